@@ -1,0 +1,1 @@
+//! Offline replay of agent sessions, and scripted fake providers.

@@ -1,0 +1,1 @@
+//! Finding the instruction files and skills that apply to a folder.

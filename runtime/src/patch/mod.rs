@@ -1,0 +1,1 @@
+//! The patch format of `apply_patch`.

@@ -1,0 +1,1 @@
+//! What commands may touch, as the operating system enforces it.

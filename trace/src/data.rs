@@ -1,0 +1,92 @@
+//! Bytes that can be read at any offset, wherever they are kept.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::Payload;
+use crate::log::Blobs;
+
+#[derive(Clone)]
+pub(crate) enum Data {
+    /// An open file, which may grow.
+    File(Arc<File>),
+    /// A file that is opened for each use, since a folder may hold more files than a process may keep open.
+    Path(PathBuf),
+    Memory(Bytes),
+    /// A file that was imported: each chunk with its offset.
+    Chunks(Arc<Blobs>, Arc<[(u64, Payload)]>),
+}
+
+impl Data {
+    pub(crate) fn open(path: &Path) -> io::Result<Self> {
+        File::open(path).map(|file| Self::File(Arc::new(file)))
+    }
+
+    pub(crate) fn chunks(blobs: Arc<Blobs>, chunks: &[Payload]) -> Self {
+        let mut end = 0_u64;
+        let placed = chunks.iter().map(|chunk| {
+            let start = end;
+            end = end.saturating_add(chunk.len());
+            (start, chunk.clone())
+        });
+        Self::Chunks(blobs, placed.collect())
+    }
+
+    pub(crate) fn len(&self) -> io::Result<u64> {
+        Ok(match self {
+            Self::File(file) => file.metadata()?.len(),
+            Self::Path(path) => path.metadata()?.len(),
+            Self::Memory(bytes) => bytes.len() as u64,
+            Self::Chunks(_, chunks) => chunks.last().map_or(0, |(start, chunk)| start.saturating_add(chunk.len())),
+        })
+    }
+
+    /// Exactly `len` bytes from `offset`.
+    pub(crate) fn read(&self, offset: u64, len: u64) -> io::Result<Bytes> {
+        let mut bytes = vec![0; usize::try_from(len).map_err(io::Error::other)?];
+        self.reader(offset)?.read_exact(&mut bytes)?;
+        Ok(bytes.into())
+    }
+
+    /// Reads on from `offset`.
+    pub(crate) fn reader(&self, offset: u64) -> io::Result<DataReader> {
+        let data = if let Self::Path(path) = self { Self::open(path)? } else { self.clone() };
+        Ok(DataReader { data, offset })
+    }
+
+    fn read_some(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        let skip = |bytes: &[u8], count: u64, buffer: &mut [u8]| {
+            usize::try_from(count).ok().and_then(|count| bytes.get(count..)).unwrap_or_default().read(buffer)
+        };
+        match self {
+            Self::File(file) => file.read_at(buffer, offset),
+            Self::Path(path) => File::open(path)?.read_at(buffer, offset),
+            Self::Memory(bytes) => skip(bytes, offset, buffer),
+            Self::Chunks(blobs, chunks) => {
+                let Some((start, chunk)) = chunks[..chunks.partition_point(|(start, _)| *start <= offset)].last()
+                else {
+                    return Ok(0);
+                };
+                skip(&blobs.read(chunk).map_err(io::Error::other)?, offset - start, buffer)
+            }
+        }
+    }
+}
+
+pub(crate) struct DataReader {
+    data: Data,
+    offset: u64,
+}
+
+impl Read for DataReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.data.read_some(self.offset, buffer)?;
+        self.offset += count as u64;
+        Ok(count)
+    }
+}

@@ -1,0 +1,267 @@
+//! The one event model that the runtime, the recorder and every importer write.
+//!
+//! An event that creates an object (a thread, turn, inference, call, approval or compaction) names it by its own
+//! sequence number, and names the object's owner. `docs/format.md` lists the fields as they are stored.
+
+mod call;
+mod inference;
+mod item;
+mod session;
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::call::{
+    Access, CallKind, CallResult, CallStatus, Change, Decider, FileChange, Requester, Scope, Verdict,
+};
+pub use self::inference::{Ending, Exchange, Failure, FailureKind, InferenceStatus, Owner, Response, Usage};
+pub use self::item::{Item, ItemKind, Origin, Role};
+pub use self::session::{Gap, Outcome, Settings, Trigger};
+use crate::wire::{Request, Run};
+use crate::{
+    ApprovalId, CallId, CompactionId, Digest, InferenceId, Payload, Seq, ThreadId, Timestamp, ToolCall, TurnId,
+};
+
+/// An event with its position.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Record {
+    /// Its position in the session.
+    pub seq: Seq,
+    /// When it happened, if the source says.
+    #[serde(rename = "time_ms")]
+    pub time: Option<Timestamp>,
+    /// The hash of its stored bytes. Events derived from another agent's file have none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<Digest>,
+    /// The line of another agent's file that it was derived from.
+    #[serde(skip)]
+    pub place: Option<Place>,
+    /// What happened.
+    pub event: Event,
+}
+
+/// A line of another agent's file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Place {
+    /// Which of [`Trace::files`](crate::Trace::files).
+    pub file: u32,
+    /// The line, counted from 1.
+    pub line: u64,
+}
+
+/// Something that happened in a session.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs, reason = "a field is documented where its name and type leave a question")]
+pub enum Event {
+    /// The first event of every session.
+    SessionStarted {
+        id: String,
+        /// The program that ran the session: `rollbook`, `codex`, or what a recorder's user gave.
+        agent: String,
+        version: String,
+        /// Set only by Rollbook's own runtime: the version of its decisions.
+        behaviour: Option<u32>,
+        forked_from: Option<String>,
+        /// What this kind of source cannot know.
+        not_recorded: Vec<Gap>,
+    },
+    /// A new process took the session up. Whatever was running before is gone.
+    SessionResumed { version: String, behaviour: Option<u32> },
+    /// The process let go of the session in good order.
+    SessionStopped {},
+    /// A conversation with a model began. The first one is the session's root.
+    ThreadStarted { name: Option<String>, parent: Option<ThreadId>, spawned_by: Option<CallId> },
+    /// The call that spawned a thread was learnt after the thread's start.
+    ThreadLinked { thread: ThreadId, spawned_by: CallId },
+    /// A sub-agent was closed.
+    ThreadClosed { thread: ThreadId },
+    /// From here on the thread runs under these settings.
+    Configured { thread: ThreadId, settings: Box<Settings> },
+    /// A person said something. It is a Responses message, and reaches the model through a later `ItemAdded`.
+    InputReceived { thread: ThreadId, message: Payload },
+    /// A person asked the thread to stop.
+    InterruptRequested { thread: ThreadId },
+    /// Work on one user request began.
+    TurnStarted { thread: ThreadId },
+    /// It ended.
+    TurnEnded { turn: TurnId, outcome: Outcome, error: Option<Failure> },
+    /// An item joined the end of the thread's context.
+    ItemAdded { thread: ThreadId, item: Item },
+    /// The context became these earlier items, which are numbered from 0 in each thread: a rollback or a branch.
+    ContextReplaced { thread: ThreadId, keep: Vec<Range<u32>> },
+    /// A request went to the model. `attempt` counts from 1.
+    InferenceStarted { owner: Owner, attempt: u32, request: Option<Box<Request>> },
+    /// More of a response's body arrived, exactly as the provider sent it.
+    BytesReceived { inference: InferenceId, bytes: Payload },
+    /// The attempt ended. `response` is what the bytes decode to; `exchange` is how they were carried.
+    InferenceFinished { inference: InferenceId, response: Box<Response>, exchange: Option<Box<Exchange>> },
+    /// A failed attempt will be repeated after a pause.
+    RetryScheduled { inference: InferenceId, delay_ms: u64 },
+    /// The pause is over.
+    RetryDue { inference: InferenceId },
+    /// The model, or a code cell, asked for a tool.
+    CallRequested {
+        requester: Requester,
+        /// The requester was worked out by an importer, because the source does not name it.
+        inferred: bool,
+        kind: CallKind,
+        call_id: String,
+        name: String,
+        namespace: Option<String>,
+        /// The arguments as written: JSON, or raw text such as a patch.
+        input: Payload,
+        /// The shell command in them, whatever the vendor calls it.
+        command: Option<Payload>,
+    },
+    /// The tool is about to run. `grant` hashes exactly what will run, for comparison with an approval.
+    CallStarted { call: CallId, access: Option<Access>, grant: Option<Digest> },
+    /// A long-running call printed something.
+    OutputReceived { call: CallId, bytes: Payload },
+    /// The tool gave its result, before any truncation or layout for the model.
+    CallFinished { call: CallId, result: Box<CallResult> },
+    /// The call ended with no result from its tool: it was refused, or its process was killed.
+    CallClosed { call: CallId, status: CallStatus, message: String },
+    /// A call needs someone's consent. `grant` hashes exactly what is being asked for.
+    ApprovalRequested { call: CallId, reason: String, grant: Option<Digest> },
+    /// It was given or refused.
+    ApprovalResolved { approval: ApprovalId, verdict: Verdict, by: Decider, scope: Scope, reason: Option<String> },
+    /// The context is to be made smaller.
+    CompactionStarted { thread: ThreadId, turn: Option<TurnId>, trigger: Trigger },
+    /// Unless it has an `error`, the context became the items in `keep` followed by `summary`.
+    CompactionFinished { compaction: CompactionId, keep: Vec<Range<u32>>, summary: Vec<Item>, error: Option<Failure> },
+    /// Something that the user should know, and that stopped nothing.
+    Warned { thread: Option<ThreadId>, message: String },
+    /// One file of an imported session. Such a log stores only files; events are derived from them on each read.
+    FileStored { name: String, chunks: Vec<Payload> },
+    /// An event of a kind that this build does not know.
+    #[serde(skip_deserializing)]
+    Unknown { kind: String },
+}
+
+impl Event {
+    /// The event for a call that `requester` is known to have asked for.
+    pub fn call_requested(requester: Requester, kind: CallKind, call: &ToolCall) -> Self {
+        Self::CallRequested {
+            requester,
+            inferred: false,
+            kind,
+            call_id: call.call_id.clone(),
+            name: call.name.clone(),
+            namespace: call.namespace.clone(),
+            input: call.input.as_str().into(),
+            command: call.command().map(Payload::new),
+        }
+    }
+
+    /// The name under which it is stored.
+    pub fn kind(&self) -> &str {
+        match self {
+            Self::SessionStarted { .. } => "session_started",
+            Self::SessionResumed { .. } => "session_resumed",
+            Self::SessionStopped {} => "session_stopped",
+            Self::ThreadStarted { .. } => "thread_started",
+            Self::ThreadLinked { .. } => "thread_linked",
+            Self::ThreadClosed { .. } => "thread_closed",
+            Self::Configured { .. } => "configured",
+            Self::InputReceived { .. } => "input_received",
+            Self::InterruptRequested { .. } => "interrupt_requested",
+            Self::TurnStarted { .. } => "turn_started",
+            Self::TurnEnded { .. } => "turn_ended",
+            Self::ItemAdded { .. } => "item_added",
+            Self::ContextReplaced { .. } => "context_replaced",
+            Self::InferenceStarted { .. } => "inference_started",
+            Self::BytesReceived { .. } => "bytes_received",
+            Self::InferenceFinished { .. } => "inference_finished",
+            Self::RetryScheduled { .. } => "retry_scheduled",
+            Self::RetryDue { .. } => "retry_due",
+            Self::CallRequested { .. } => "call_requested",
+            Self::CallStarted { .. } => "call_started",
+            Self::OutputReceived { .. } => "output_received",
+            Self::CallFinished { .. } => "call_finished",
+            Self::CallClosed { .. } => "call_closed",
+            Self::ApprovalRequested { .. } => "approval_requested",
+            Self::ApprovalResolved { .. } => "approval_resolved",
+            Self::CompactionStarted { .. } => "compaction_started",
+            Self::CompactionFinished { .. } => "compaction_finished",
+            Self::Warned { .. } => "warned",
+            Self::FileStored { .. } => "file_stored",
+            Self::Unknown { kind } => kind,
+        }
+    }
+
+    /// Every payload in the event.
+    pub(crate) fn payloads_mut(&mut self) -> Vec<&mut Payload> {
+        fn bodies(items: &mut [Item]) -> Vec<&mut Payload> {
+            items.iter_mut().map(|item| &mut item.json).collect()
+        }
+        match self {
+            Self::Configured { settings, .. } => {
+                let Settings { instructions, tools, options, .. } = &mut **settings;
+                [instructions, tools, options].into_iter().flatten().collect()
+            }
+            Self::InputReceived { message: payload, .. }
+            | Self::BytesReceived { bytes: payload, .. }
+            | Self::OutputReceived { bytes: payload, .. }
+            | Self::ItemAdded { item: Item { json: payload, .. }, .. } => vec![payload],
+            Self::InferenceStarted { request: Some(request), .. } => {
+                let Request { head, pieces, tail, .. } = &mut **request;
+                let new =
+                    pieces.iter_mut().filter_map(|run| if let Run::New(piece) = run { Some(piece) } else { None });
+                [head].into_iter().chain(new).chain([tail]).collect()
+            }
+            Self::InferenceFinished { response, .. } => bodies(&mut response.output),
+            Self::CompactionFinished { summary, .. } => bodies(summary),
+            Self::CallRequested { input, command, .. } => [input].into_iter().chain(command).collect(),
+            Self::CallFinished { result, .. } => {
+                let CallResult { output, images, .. } = &mut **result;
+                [output].into_iter().chain(images).collect()
+            }
+            Self::FileStored { chunks, .. } => chunks.iter_mut().collect(),
+            Self::SessionStarted { .. }
+            | Self::SessionResumed { .. }
+            | Self::SessionStopped {}
+            | Self::ThreadStarted { .. }
+            | Self::ThreadLinked { .. }
+            | Self::ThreadClosed { .. }
+            | Self::InterruptRequested { .. }
+            | Self::TurnStarted { .. }
+            | Self::TurnEnded { .. }
+            | Self::ContextReplaced { .. }
+            | Self::InferenceStarted { request: None, .. }
+            | Self::RetryScheduled { .. }
+            | Self::RetryDue { .. }
+            | Self::CallStarted { .. }
+            | Self::CallClosed { .. }
+            | Self::ApprovalRequested { .. }
+            | Self::ApprovalResolved { .. }
+            | Self::CompactionStarted { .. }
+            | Self::Warned { .. }
+            | Self::Unknown { .. } => Vec::new(),
+        }
+    }
+}
+
+/// Declares an enum of plain words, with one spelling for storage, JSON and display.
+macro_rules! words {
+    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal,)* }) => {
+        $(#[$meta])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+        pub enum $name { $($(#[$doc])* #[serde(rename = $word)] $variant,)* }
+
+        impl $name {
+            /// The word for it in logs and JSON.
+            pub fn as_str(self) -> &'static str {
+                match self { $(Self::$variant => $word,)* }
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+    };
+}
+pub(crate) use words;

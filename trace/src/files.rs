@@ -1,0 +1,47 @@
+//! Creating files and folders that only their owner can read, and that survive a crash.
+
+use std::fs::{DirBuilder, File, OpenOptions};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::Path;
+
+use crate::error::{IoContext, Result};
+
+pub(crate) fn private() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.mode(0o600);
+    options
+}
+
+pub(crate) fn create_folder(path: &Path) -> Result<()> {
+    if path.is_dir() {
+        return Ok(());
+    }
+    DirBuilder::new().recursive(true).mode(0o700).create(path).doing("create the folder", path)?;
+    sync_name(path)
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Makes the folder entry for `path` durable.
+pub(crate) fn sync_name(path: &Path) -> Result<()> {
+    let folder = folder_of(path);
+    File::open(folder).and_then(|file| file.sync_all()).doing("sync", folder)
+}
+
+/// Gives `path` the content that `write` produces: all of it, or none and no change.
+pub(crate) fn replace<T>(path: &Path, write: impl FnOnce(&mut File) -> Result<T>) -> Result<T> {
+    let mut draft =
+        tempfile::Builder::new().prefix(".draft-").tempfile_in(folder_of(path)).map_err(plain).doing("create", path)?;
+    let value = write(draft.as_file_mut())?;
+    draft.as_file().sync_data().doing("sync", path)?;
+    draft.persist(path).map_err(|error| error.error).doing("write", path)?;
+    sync_name(path)?;
+    Ok(value)
+}
+
+/// Drops the draft's random name from an error, which would only puzzle its reader.
+fn plain(error: std::io::Error) -> std::io::Error {
+    error.kind().into()
+}

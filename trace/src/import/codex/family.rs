@@ -1,0 +1,174 @@
+//! Which rollouts belong together, and which of a thread's lines are its own work.
+//!
+//! A sub-agent's file names its parent. A fork or revert either points into another file with `history_base`, or
+//! starts with a copy of its parent's lines. Inherited lines give history only, so that no work is counted twice.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use super::Head;
+use super::line::{self, Body, Line};
+use crate::FlawKind;
+use crate::data::Data;
+use crate::error::Result;
+use crate::event::Place;
+use crate::import::{At, Candidate, Derived, SourceFile};
+
+/// Sorts rollouts into sessions. A session's own files come first, its root's before all.
+pub(in crate::import) fn group(mut candidates: Vec<Candidate>) -> Vec<(String, Vec<Arc<SourceFile>>)> {
+    // Of two copies of one rollout, the plain one wins, and then the longer.
+    candidates
+        .sort_by_cached_key(|it| (it.head.rollout.clone(), it.file.is_compressed(), u64::MAX - it.file.stored_bytes()));
+    candidates.dedup_by(|later, kept| later.head.rollout == kept.head.rollout);
+    candidates.sort_by(|a, b| (a.head.started, &a.file.path).cmp(&(b.head.started, &b.file.path)));
+    let parents = parents(candidates.iter().map(|it| &it.head));
+    let by_rollout: HashMap<&str, &Candidate> = candidates.iter().map(|it| (it.head.rollout.as_str(), it)).collect();
+    let mut sessions: BTreeMap<&str, Vec<&Candidate>> = BTreeMap::new();
+    for candidate in &candidates {
+        sessions.entry(root_of(&candidate.head.thread, &parents)).or_default().push(candidate);
+    }
+    let with_bases = |(id, mut own): (&str, Vec<&Candidate>)| {
+        own.sort_by_key(|it| it.head.thread != id);
+        let mut files: Vec<_> = own.iter().map(|it| it.file.clone()).collect();
+        let mut known: HashSet<String> = own.iter().map(|it| it.head.rollout.clone()).collect();
+        for candidate in &own {
+            let mut next = inherits_from(&candidate.head);
+            while let Some(rollout) = next.take().filter(|rollout| known.insert(rollout.clone())) {
+                let given = by_rollout.get(rollout.as_str()).map(|base| (base.file.clone(), base.head.clone()));
+                let wanted = candidate.alone && candidate.head.base.is_some();
+                if let Some((file, head)) = given.or_else(|| wanted.then(|| nearby(&candidate.file.path, &rollout))?) {
+                    files.push(file);
+                    next = inherits_from(&head);
+                }
+            }
+        }
+        (own.first().and_then(|it| it.head.started), id.to_owned(), files)
+    };
+    let mut sessions: Vec<_> = sessions.into_iter().map(with_bases).collect();
+    sessions.sort_by_key(|(started, ..)| *started);
+    sessions.into_iter().map(|(_, id, files)| (id, files)).collect()
+}
+
+fn inherits_from(head: &Head) -> Option<String> {
+    head.base.as_ref().map(|(rollout, _)| rollout.clone()).or_else(|| head.forked_from.clone())
+}
+
+fn parents<'a>(heads: impl Iterator<Item = &'a Head>) -> HashMap<&'a str, Option<&'a str>> {
+    heads.map(|head| (head.thread.as_str(), head.parent.as_deref())).collect()
+}
+
+/// The furthest ancestor of `thread` whose file is here. A thread in a cycle of parents is its own root.
+fn root_of<'a>(thread: &'a str, parents: &HashMap<&'a str, Option<&'a str>>) -> &'a str {
+    let ancestors = std::iter::successors(Some(thread), |thread| {
+        parents.get(thread)?.filter(|parent| parents.contains_key(parent))
+    });
+    let line: Vec<_> = ancestors.take(parents.len() + 1).collect();
+    if line.len() > parents.len() { thread } else { line.last().copied().unwrap_or(thread) }
+}
+
+/// Looks for a rollout in the folder of `file`, or in the whole `sessions/YYYY/MM/DD` tree if it is in one.
+fn nearby(file: &Path, rollout: &str) -> Option<(Arc<SourceFile>, Head)> {
+    let file = std::path::absolute(file).ok()?;
+    let tree = file.ancestors().nth(4).filter(|folder| folder.ends_with("sessions"));
+    let entries = walkdir::WalkDir::new(tree.or(file.parent())?)
+        .max_depth(if tree.is_some() { 4 } else { 1 })
+        .sort_by_file_name();
+    entries.into_iter().flatten().filter(|entry| entry.file_type().is_file()).find_map(|entry| {
+        let name = entry.file_name().to_str().filter(|name| name.contains(rollout))?.to_owned();
+        let file = SourceFile::new(entry.path().to_owned(), name, Data::Path(entry.path().to_owned()));
+        let head = Head::read(&file).ok()?.filter(|head| head.rollout == rollout)?;
+        Some((file.into(), head))
+    })
+}
+
+/// The rollouts of one session, and those that it inherits from.
+pub(super) struct Family<'a> {
+    members: Vec<(u32, &'a SourceFile, Head)>,
+}
+
+/// One thread's lines, across its files and what they inherit.
+pub(super) struct ThreadLines<'a> {
+    pub(super) head: &'a Head,
+    pub(super) file: u32,
+    pub(super) lines: Vec<Line>,
+}
+
+impl<'a> Family<'a> {
+    pub(super) fn of(files: &'a [Arc<SourceFile>]) -> Result<Self> {
+        let mut members = Vec::new();
+        for (index, file) in (0..).zip(files) {
+            members.extend(Head::read(file)?.map(|head| (index, &**file, head)));
+        }
+        Ok(Self { members })
+    }
+
+    /// The threads of the session `id`: its root, then the others in the order of their files.
+    pub(super) fn threads(&self, id: &str, out: &mut Derived) -> Result<Vec<ThreadLines<'_>>> {
+        let mut parents = parents(self.members.iter().map(|(.., head)| head));
+        parents.entry(id).and_modify(|parent| *parent = None);
+        let mut threads: Vec<ThreadLines<'_>> = Vec::new();
+        for (index, file, head) in self.members.iter().filter(|(.., head)| root_of(&head.thread, &parents) == id) {
+            let mut own = line::read(file, *index, head.bare, Some(out))?;
+            self.mark_copied(head, &mut own)?;
+            let at = At { place: Place { file: *index, line: 1 }, time: head.started };
+            let mut lines = vec![Line { at, ordinal: None, own: true, body: Body::FileStarted }];
+            lines.extend(self.inherited(head, at.place, out)?);
+            lines.append(&mut own);
+            match threads.iter_mut().find(|thread| thread.head.thread == head.thread) {
+                Some(thread) => thread.lines.append(&mut lines),
+                None => threads.push(ThreadLines { head, file: *index, lines }),
+            }
+        }
+        Ok(threads)
+    }
+
+    fn member(&self, rollout: &str) -> Option<&(u32, &'a SourceFile, Head)> {
+        self.members.iter().find(|(.., head)| head.rollout == rollout)
+    }
+
+    /// The lines that `head` reaches through a chain of `history_base`.
+    fn inherited(&self, head: &Head, place: Place, out: &mut Derived) -> Result<Vec<Line>> {
+        let (mut lines, mut visited, mut end) = (Vec::new(), HashSet::from([&head.rollout]), u64::MAX);
+        let mut next = head.base.as_ref();
+        while let Some((rollout, before)) = next {
+            let Some((index, file, base)) = self.member(rollout).filter(|_| visited.insert(rollout)) else {
+                let problem = if self.member(rollout).is_some() {
+                    "whose own history leads back here"
+                } else {
+                    "which is not among the files given"
+                };
+                out.flaw(FlawKind::MissingParent, place, format!("the history starts in rollout {rollout}, {problem}"));
+                break;
+            };
+            end = end.min(*before);
+            let earlier = line::read(file, *index, base.bare, None)?
+                .into_iter()
+                .take_while(|line| line.ordinal.is_none_or(|ordinal| ordinal < end));
+            lines.splice(0..0, earlier.map(|line| Line { own: false, ..line }));
+            next = base.base.as_ref();
+        }
+        Ok(lines)
+    }
+
+    /// Marks the lines at the start of a file that are a copy of its parent's.
+    fn mark_copied(&self, head: &Head, lines: &mut [Line]) -> Result<()> {
+        let parent = head.forked_from.as_deref().filter(|_| head.base.is_none()).and_then(|parent| self.member(parent));
+        let copied = match (head.own_from, parent) {
+            (Some(own_from), _) => {
+                lines.iter().take_while(|line| line.ordinal.is_some_and(|ordinal| ordinal < own_from)).count()
+            }
+            (None, Some((index, file, parent))) => {
+                let turn =
+                    |line: &Line| if let Body::TurnStarted { id, .. } = &line.body { Some(id.clone()) } else { None };
+                let theirs: HashSet<_> = line::read(file, *index, parent.bare, None)?.iter().filter_map(turn).collect();
+                let own = lines.iter().position(|line| turn(line).is_some_and(|id| !theirs.contains(&id)));
+                own.unwrap_or(if theirs.is_empty() { 0 } else { lines.len() })
+            }
+            // Without the parent there is no telling, and the copy is all that is left of that work.
+            (None, None) => 0,
+        };
+        lines[..copied].iter_mut().for_each(|line| line.own = false);
+        Ok(())
+    }
+}

@@ -1,0 +1,278 @@
+//! One line of a rollout, reduced to what events are derived from. Bodies stay in the file.
+
+use serde_json::value::RawValue;
+
+use super::output::{self, Execution, Output};
+use crate::error::{IoContext, Result};
+use crate::event::{Failure, FailureKind, ItemKind, Origin, Place, Role, Usage};
+use crate::import::lines::{self, Found, RawLine};
+use crate::import::{At, Derived, SourceFile};
+use crate::items::{call_of, input_of, kind_of};
+use crate::json::{self, Object};
+use crate::payload::View;
+use crate::wire::classify;
+use crate::{FlawKind, Payload, Timestamp, ToolCall};
+
+/// How the texts start that Codex puts in the user's voice.
+const INJECTED: [(&str, Origin); 10] = [
+    ("# AGENTS.md instructions", Origin::Instructions),
+    ("<user_instructions>", Origin::Instructions),
+    ("<environment_context>", Origin::Environment),
+    ("<skill>", Origin::Environment),
+    ("<turn_aborted>", Origin::Notice),
+    ("<user_shell_command>", Origin::Notice),
+    ("<user_action>", Origin::Notice),
+    ("<command_sessions>", Origin::Notice),
+    ("<subagent_notification>", Origin::Agent),
+    ("Another language model started to solve this problem", Origin::Summary),
+];
+
+pub(super) struct Line {
+    pub(super) at: At,
+    pub(super) ordinal: Option<u64>,
+    /// False for a line that is another thread's work, and only history here.
+    pub(super) own: bool,
+    pub(super) body: Body,
+}
+
+pub(super) enum Body {
+    /// Not a line: one of the thread's files begins, with an empty history.
+    FileStarted,
+    Meta {
+        cwd: Option<String>,
+        provider: Option<String>,
+        instructions: Option<Payload>,
+    },
+    TurnContext {
+        model: Option<String>,
+        cwd: Option<String>,
+        options: Payload,
+    },
+    Item(Box<ItemLine>),
+    /// `summary` is present when a model wrote one in plain text.
+    Compacted {
+        summary: Option<Payload>,
+        replacement: Option<Vec<ItemLine>>,
+    },
+    TurnStarted {
+        id: String,
+        context_window: Option<u64>,
+    },
+    TurnComplete(Option<Failure>),
+    TurnAborted,
+    /// The thread's running total, and its latest response's usage.
+    TokenCount(Option<Box<(Usage, Usage)>>),
+    UsageRecord {
+        usage: Usage,
+        response_id: Option<String>,
+    },
+    RolledBack(usize),
+    Executed(Box<Execution>),
+    /// The bare format's only sign that a response is over.
+    State,
+}
+
+pub(super) struct ItemLine {
+    pub(super) kind: ItemKind,
+    pub(super) json: Payload,
+    pub(super) part: Part,
+}
+
+/// The part that an item plays.
+pub(super) enum Part {
+    Input(Origin),
+    /// A message or reasoning of the model's, or a summary that the provider made.
+    Said,
+    Call(CallLine),
+    Output(Output),
+}
+
+pub(super) struct CallLine {
+    /// Without its input, except for the few calls that name another thread.
+    pub(super) call: ToolCall,
+    pub(super) input: Payload,
+    pub(super) command: Option<Payload>,
+}
+
+/// Reads a rollout's lines. Its faults go to `out`, unless it is read only for another thread's history.
+pub(super) fn read(file: &SourceFile, index: u32, bare: bool, mut out: Option<&mut Derived>) -> Result<Vec<Line>> {
+    let (mut parsed, mut last_ordinal, mut last_line) = (Vec::new(), None, 1);
+    let mut flaw = |kind, line, message| {
+        out.iter_mut().for_each(|out| out.flaw(kind, Place { file: index, line }, String::clone(&message)))
+    };
+    let visit = |raw: RawLine<'_>, found: Found<'_>| {
+        last_line = raw.number;
+        match found {
+            Found::Flaw(kind, message) => flaw(kind, raw.number, message),
+            Found::Record(record) => {
+                let ordinal: Option<u64> = record.number("ordinal");
+                if let Some((ordinal, last)) = ordinal.zip(last_ordinal).filter(|(ordinal, last)| ordinal <= last) {
+                    flaw(FlawKind::Disorder, raw.number, format!("ordinal {ordinal} comes after ordinal {last}"));
+                }
+                last_ordinal = ordinal.or(last_ordinal);
+                let at = At {
+                    place: Place { file: index, line: raw.number },
+                    time: record.str("timestamp").and_then(|time| Timestamp::parse(&time)),
+                };
+                let body = if bare { unwrapped(raw, &record) } else { enveloped(raw, &record) };
+                parsed.extend(body.map(|body| Line { at, ordinal, own: true, body }));
+            }
+        }
+        true
+    };
+    file.content().and_then(|content| lines::each(content, index, visit)).doing("read", &file.path)?;
+    if let Some(error) = file.unpack_error() {
+        flaw(FlawKind::Damage, last_line, format!("the file cannot be unpacked past this line: {error}"));
+    }
+    Ok(parsed)
+}
+
+fn unwrapped(raw: RawLine<'_>, record: &Object<'_>) -> Option<Body> {
+    if record.get("record_type").is_some() {
+        return Some(Body::State);
+    }
+    record.get("type")?;
+    Some(Body::Item(item(raw, record, Payload::new(record.with("", None)))?.into()))
+}
+
+fn enveloped(raw: RawLine<'_>, record: &Object<'_>) -> Option<Body> {
+    let value = record.get("payload")?;
+    let stored_item = |value: &RawValue| item(raw, &Object::of(value)?, raw.span(value, View::CodexItem));
+    let kind = record.str("type")?;
+    if kind == "response_item" {
+        return Some(Body::Item(stored_item(value)?.into()));
+    }
+    let payload = Object::of(value)?;
+    Some(match kind.as_ref() {
+        "event_msg" => return event(raw, &payload),
+        "session_meta" => {
+            let instructions = payload.object("base_instructions").get("text").or(payload.get("instructions"));
+            let instructions = instructions.map(|text| raw.span(text, View::Text));
+            Body::Meta { cwd: payload.string("cwd"), provider: payload.string("model_provider"), instructions }
+        }
+        "turn_context" => {
+            let options = ["approval_policy", "sandbox_policy", "effort"]
+                .map(|key| Some(format!("\"{key}\":{}", payload.get(key)?.get())));
+            let options = Payload::new(format!("{{{}}}", options.into_iter().flatten().collect::<Vec<_>>().join(",")));
+            Body::TurnContext { model: payload.string("model"), cwd: payload.string("cwd"), options }
+        }
+        "compacted" => {
+            let replacement = payload
+                .get("replacement_history")
+                .map(|items| json::array(items).into_iter().filter_map(stored_item).collect());
+            Body::Compacted {
+                summary: payload.string("message").filter(|text| !text.is_empty()).map(Payload::new),
+                replacement,
+            }
+        }
+        "token_usage_record" => {
+            Body::UsageRecord { usage: usage(&payload.object("usage")), response_id: payload.string("response_id") }
+        }
+        _ => return None,
+    })
+}
+
+fn event(raw: RawLine<'_>, event: &Object<'_>) -> Option<Body> {
+    Some(match event.str("type")?.as_ref() {
+        "task_started" | "turn_started" => Body::TurnStarted {
+            id: event.string("turn_id").unwrap_or_default(),
+            context_window: event.number("model_context_window"),
+        },
+        "task_complete" | "turn_complete" => Body::TurnComplete(event.get("error").map(failure)),
+        "turn_aborted" => Body::TurnAborted,
+        "token_count" => {
+            let counts = |info: Object<'_>| {
+                Box::new((usage(&info.object("total_token_usage")), usage(&info.object("last_token_usage"))))
+            };
+            Body::TokenCount(event.get("info").and_then(Object::of).map(counts))
+        }
+        "thread_rolled_back" => Body::RolledBack(event.number("num_turns")?),
+        kind => Body::Executed(output::execution(raw, kind, event)?.into()),
+    })
+}
+
+fn item(raw: RawLine<'_>, item: &Object<'_>, json: Payload) -> Option<ItemLine> {
+    let kind = kind_of(item);
+    let call = || {
+        let mut call = call_of(item);
+        let command = call.command().map(Payload::new);
+        if call.name != "close_agent" {
+            call.input = String::new();
+        }
+        Part::Call(CallLine {
+            call,
+            input: input_of(item).map(|input| raw.span(input, View::Text)).unwrap_or_default(),
+            command,
+        })
+    };
+    let part = match &kind {
+        ItemKind::Message(Role::Assistant) | ItemKind::Reasoning => Part::Said,
+        ItemKind::Message(role) => {
+            Part::Input(injected(item).unwrap_or(if *role == Role::User { Origin::User } else { Origin::Environment }))
+        }
+        ItemKind::Call(_) => call(),
+        ItemKind::Result(_) => Part::Output(output::read(raw, item)),
+        ItemKind::Other(name) => match name.as_str() {
+            // A snapshot for undoing, which the model never sees.
+            "ghost_snapshot" => return None,
+            "agent_message" => Part::Input(Origin::Agent),
+            "compaction" | "context_compaction" => Part::Input(Origin::Summary),
+            name if name.ends_with("_call") => call(),
+            _ => Part::Input(Origin::Environment),
+        },
+    };
+    Some(ItemLine { kind, json, part })
+}
+
+/// Where a message came from, if Codex wrote it. Instructions and the environment can share one message.
+fn injected(message: &Object<'_>) -> Option<Origin> {
+    let texts: Vec<_> = message.array("content").into_iter().filter_map(|part| Object::of(part)?.get("text")).collect();
+    let starts_one =
+        |start: &str| texts.iter().any(|text| text.get().strip_prefix('"').is_some_and(|text| text.starts_with(start)));
+    INJECTED.into_iter().find(|(start, _)| starts_one(start)).map(|(_, origin)| origin)
+}
+
+fn usage(counts: &Object<'_>) -> Usage {
+    let count = |key| counts.number(key).unwrap_or(0);
+    Usage {
+        input: count("input_tokens"),
+        cached_input: count("cached_input_tokens"),
+        cache_write_input: count("cache_write_input_tokens"),
+        output: count("output_tokens"),
+        reasoning_output: count("reasoning_output_tokens"),
+    }
+}
+
+/// A turn's error: Codex's class for it, and a message that may be the provider's whole error body.
+fn failure(error: &RawValue) -> Failure {
+    let fields = Object::of(error).unwrap_or_default();
+    let message = fields.string("message").unwrap_or_else(|| crate::items::text_of(error));
+    let (class, status) = match fields.object("codex_error_info").members().next() {
+        Some((class, details)) => {
+            (class.to_owned(), Object::of(details).and_then(|details| details.number("http_status_code")))
+        }
+        None => (fields.string("codex_error_info").unwrap_or_default(), None),
+    };
+    let mut failure = classify(status, &message);
+    if !message.starts_with('{') {
+        failure.message = message.clone();
+    }
+    failure.kind = match class.as_str() {
+        "context_window_exceeded" => FailureKind::ContextOverflow,
+        "usage_limit_exceeded" => FailureKind::Quota,
+        "unauthorized" => FailureKind::Auth,
+        "bad_request" => FailureKind::BadRequest,
+        "server_overloaded" | "internal_server_error" => FailureKind::Server,
+        _ if status.is_some() || message.starts_with('{') || failure.kind != FailureKind::Server => failure.kind,
+        "response_stream_disconnected" => FailureKind::StreamCut,
+        "http_connection_failed" | "response_stream_connection_failed" => FailureKind::Network,
+        _ => FailureKind::Other,
+    };
+    failure
+}
+
+/// A stored item, without the bookkeeping that Codex keeps with it.
+pub(in crate::import) fn as_sent(item: &RawValue) -> String {
+    Object::of(item)
+        .map_or_else(|| item.get().to_owned(), |item| item.with("internal_chat_message_metadata_passthrough", None))
+}

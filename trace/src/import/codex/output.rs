@@ -1,0 +1,133 @@
+//! How a call went. A rollout has no flag for that, so it is read from the output's heading and from UI events.
+
+use crate::event::{CallStatus, Change, FileChange};
+use crate::import::lines::RawLine;
+use crate::items::command_line;
+use crate::json::Object;
+use crate::payload::View;
+use crate::{Payload, Timestamp};
+
+/// A heading, or a whole refusal, is within this many bytes of an output's start.
+const HEADING_BYTES: usize = 400;
+/// How a heading starts.
+const HEADINGS: [&str; 4] = ["Chunk ID: ", "Wall time", "Exit code: ", "Script "];
+/// What Codex tells the model, in place of an output or in its heading, when a call did not succeed.
+const VERDICTS: [(&str, CallStatus); 10] = [
+    ("aborted by user", CallStatus::Interrupted),
+    ("Script terminated", CallStatus::Interrupted),
+    ("unsupported call: ", CallStatus::Invalid),
+    ("failed to parse function arguments", CallStatus::Invalid),
+    ("patch rejected", CallStatus::Denied),
+    ("exec command rejected", CallStatus::Denied),
+    ("apply_patch verification failed", CallStatus::Failed),
+    ("Script failed", CallStatus::Failed),
+    ("exec_command failed", CallStatus::Failed),
+    ("write_stdin failed", CallStatus::Failed),
+];
+
+/// A call's output item.
+pub(super) struct Output {
+    pub(super) text: Payload,
+    pub(super) status: CallStatus,
+    pub(super) exit_code: Option<i32>,
+    pub(super) process: Option<u64>,
+    /// The thread that a spawn's output names, by id or by path.
+    pub(super) spawned: Option<String>,
+}
+
+pub(super) fn read(raw: RawLine<'_>, item: &Object<'_>) -> Output {
+    let value = item.get("output").or(item.get("tools"));
+    let first =
+        value.map(|value| item.array("output").first().and_then(|part| Object::of(part)?.get("text")).unwrap_or(value));
+    // Still escaped: only the start is looked at, so a long output is never decoded.
+    let escaped = first.map_or("", |text| text.get().trim_start_matches('"'));
+    let start = &escaped[..escaped.floor_char_boundary(HEADING_BYTES)];
+    let headed = HEADINGS.iter().any(|heading| start.starts_with(heading));
+    let lines: Vec<_> =
+        start.split("\\n").take_while(|line| *line != "Output:").take(if headed { 6 } else { 1 }).collect();
+    let after =
+        |prefix: &str| lines.iter().find_map(|line| line.strip_prefix(prefix)).map(|rest| rest.trim_end_matches('"'));
+    let document = start.starts_with('{').then(|| crate::json::string(first?)).flatten().unwrap_or_default();
+    let document = Object::parse(document.as_bytes()).unwrap_or_default();
+    let stated = after("Process exited with code ").or(after("Exit code: ")).and_then(|code| code.parse().ok());
+    let exit_code = stated.or_else(|| document.object("metadata").number("exit_code"));
+    let status = match VERDICTS.into_iter().find(|(words, _)| after(words).is_some()) {
+        Some((_, CallStatus::Failed)) if start.contains("rejected by user") => CallStatus::Denied,
+        Some((_, status)) => status,
+        None if exit_code.is_some_and(|code| code != 0) => CallStatus::Failed,
+        None => CallStatus::Succeeded,
+    };
+    Output {
+        text: value.map(|value| raw.span(value, View::CodexOutput)).unwrap_or_default(),
+        status,
+        exit_code,
+        process: after("Process running with session ID ").and_then(|id| id.parse().ok()),
+        spawned: document.string("agent_id").or_else(|| document.string("task_name")),
+    }
+}
+
+/// What a tool printed, without the ids and times that Codex puts above it.
+pub(in crate::import) fn without_heading(text: String) -> String {
+    let document = Object::parse(text.as_bytes()).filter(|document| document.get("metadata").is_some());
+    let below = || HEADINGS.iter().any(|heading| text.starts_with(heading)).then(|| text.split_once("\nOutput:"))?;
+    let printed = document.and_then(|document| document.string("output"));
+    printed.or_else(|| below().map(|(_, rest)| rest.strip_prefix('\n').unwrap_or(rest).to_owned())).unwrap_or(text)
+}
+
+/// A UI event that says how a tool ran. It is the only trace of a call that a code cell made.
+pub(super) struct Execution {
+    pub(super) call_id: String,
+    pub(super) name: String,
+    pub(super) command: Option<Payload>,
+    pub(super) started: Option<Timestamp>,
+    pub(super) status: CallStatus,
+    pub(super) exit_code: Option<i32>,
+    pub(super) output: Payload,
+    pub(super) files: Vec<FileChange>,
+}
+
+pub(super) fn execution(raw: RawLine<'_>, kind: &str, event: &Object<'_>) -> Option<Execution> {
+    let item = event.get("item").filter(|_| kind == "item_completed").and_then(Object::of);
+    let fields = item.as_ref().unwrap_or(event);
+    let name = match fields.str("type")?.as_ref() {
+        "CommandExecution" | "exec_command_end" => "exec_command".into(),
+        "FileChange" | "patch_apply_end" => "apply_patch".into(),
+        "McpToolCall" => fields.string("tool")?,
+        "mcp_tool_call_end" => fields.object("invocation").string("tool")?,
+        _ => return None,
+    };
+    let (exit_code, result) = (fields.number("exit_code"), fields.object("result"));
+    let refused = result.get("Err").is_some() || result.object("Ok").flag("isError") == Some(true);
+    let status = match fields.str("status").as_deref() {
+        Some("declined") => CallStatus::Denied,
+        Some("failed") => CallStatus::Failed,
+        _ if refused || fields.flag("success") == Some(false) || exit_code.is_some_and(|code| code != 0) => {
+            CallStatus::Failed
+        }
+        _ => CallStatus::Succeeded,
+    };
+    let mut files = Vec::new();
+    for (path, details) in fields.object("changes").members().filter(|_| status == CallStatus::Succeeded) {
+        let details = Object::of(details).unwrap_or_default();
+        let mut note = |path: &str, change| files.push(FileChange { path: path.to_owned(), change, hash: None });
+        match (details.str("type").as_deref(), details.str("move_path")) {
+            (Some("add"), _) => note(path, Change::Add),
+            (Some("delete"), _) => note(path, Change::Delete),
+            (_, None) => note(path, Change::Update),
+            (_, Some(target)) => [(path, Change::Delete), (&target, Change::Add)]
+                .into_iter()
+                .for_each(|(path, change)| note(path, change)),
+        }
+    }
+    let output = ["aggregated_output", "stdout", "result"].into_iter().find_map(|key| fields.get(key));
+    Some(Execution {
+        call_id: fields.string("id").or_else(|| fields.string("call_id"))?,
+        name,
+        command: fields.get("command").and_then(command_line).map(Payload::new),
+        started: event.number("started_at_ms").map(Timestamp),
+        status,
+        exit_code,
+        output: output.map(|output| raw.span(output, View::Text)).unwrap_or_default(),
+        files,
+    })
+}

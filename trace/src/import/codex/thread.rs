@@ -1,0 +1,365 @@
+//! Cutting one thread's lines into turns, requests and compactions.
+//!
+//! | Line | What it does to the response that is open |
+//! | --- | --- |
+//! | An item of the model's | Opens one, if none is. Its request is the history so far |
+//! | `token_usage_record`, or `token_count` with a new total | Completes it |
+//! | `token_count` with no new total | Says that its stream broke, or was interrupted |
+//! | An input, a turn's start, `compacted` | Ends it with no word of how |
+//! | `task_complete` with an error | Stands for one more request, which failed |
+
+use std::collections::VecDeque;
+
+use super::Head;
+use super::calls::Calls;
+use super::history::History;
+use super::line::{Body, ItemLine, Line, Part};
+use crate::event::{
+    CallStatus, Event, Failure, FailureKind, InferenceStatus, Item, ItemKind, Origin, Outcome, Owner, Response, Role,
+    Settings, Trigger, Usage,
+};
+use crate::import::{At, Derived};
+use crate::{CompactionId, InferenceId, Payload, ThreadId, Timestamp, TurnId};
+
+pub(super) struct ThreadReader<'a> {
+    pub(super) id: ThreadId,
+    pub(super) head: &'a Head,
+    pub(super) calls: Calls,
+    lines: VecDeque<Line>,
+    history: History,
+    settings: Settings,
+    /// The settings that were last written as an event.
+    announced: Option<Settings>,
+    /// Whether the file marks turns. If not, each prompt starts one.
+    marks_turns: bool,
+    reports_usage: bool,
+    turn: Option<TurnId>,
+    /// Inside what Codex calls a turn, and is only a compaction that the user asked for.
+    manual_compaction: bool,
+    /// A compaction whose summary has been asked for, and whose `compacted` line is still to come.
+    compaction: Option<CompactionId>,
+    response: Option<Open>,
+    failed_attempts: u32,
+    /// When the context last changed, which is when the next request could be sent.
+    ready: Option<Timestamp>,
+    total: Usage,
+    /// The next new total repeats what a `token_usage_record` has said.
+    recorded: bool,
+    /// Usage that came before the items of its response.
+    early_usage: Option<Usage>,
+}
+
+struct Open {
+    id: InferenceId,
+    last: At,
+    /// The items of a summary, which do not join the context.
+    summary: Vec<Item>,
+}
+
+impl<'a> ThreadReader<'a> {
+    pub(super) fn new(id: ThreadId, at: At, head: &'a Head, lines: Vec<Line>) -> Self {
+        Self {
+            id,
+            head,
+            calls: Calls::default(),
+            history: History::new(id),
+            settings: Settings::default(),
+            announced: None,
+            marks_turns: lines.iter().any(|line| matches!(line.body, Body::TurnStarted { .. })),
+            reports_usage: lines
+                .iter()
+                .any(|line| matches!(line.body, Body::TokenCount(Some(_)) | Body::UsageRecord { .. })),
+            lines: lines.into(),
+            turn: None,
+            manual_compaction: false,
+            compaction: None,
+            response: None,
+            failed_attempts: 0,
+            ready: at.time,
+            total: Usage::default(),
+            recorded: false,
+            early_usage: None,
+        }
+    }
+
+    /// The time of the next line, unless there is none.
+    pub(super) fn next_time(&self) -> Option<Timestamp> {
+        self.lines.front().map(|line| line.at.time.filter(|_| line.own).max(self.head.started).unwrap_or_default())
+    }
+
+    pub(super) fn step(&mut self, out: &mut Derived) {
+        let Some(Line { at, own, body, .. }) = self.lines.pop_front() else { return };
+        if own {
+            self.work(at, body, out)
+        } else {
+            self.inherit(At { time: None, ..at }, body, out)
+        }
+        if self.lines.is_empty() {
+            self.leave_response(out);
+            self.announce_settings(at, out);
+        }
+    }
+
+    /// A line of another thread's work, which gives this one only its history.
+    fn inherit(&mut self, at: At, body: Body, out: &mut Derived) {
+        match body {
+            Body::Item(item) => self.history.carry(at, &item, out),
+            Body::Compacted { summary, replacement } => {
+                let keep = self.history.clear(replacement.is_none());
+                out.push(at, Event::ContextReplaced { thread: self.id, keep });
+                self.refill(at, summary, replacement, out);
+            }
+            Body::RolledBack(turns) => self.history.roll_back(turns, at, out),
+            Body::TokenCount(Some(counts)) => self.total = counts.0,
+            Body::TurnStarted { .. } | Body::TurnAborted => self.history.abort_unanswered(at, |_| None, out),
+            body => self.configure(body),
+        }
+    }
+
+    fn work(&mut self, at: At, body: Body, out: &mut Derived) {
+        match body {
+            Body::Item(item) => self.item(at, &item, out),
+            Body::FileStarted => {
+                self.cut_short(at, CallStatus::OutcomeUnknown, out);
+                self.history.restart(at, out);
+            }
+            Body::TurnStarted { context_window, .. } => {
+                self.settings.context_window = context_window.or(self.settings.context_window);
+                self.cut_short(at, CallStatus::OutcomeUnknown, out);
+                self.manual_compaction = self.only_compacts();
+                if !self.manual_compaction {
+                    self.start_turn(at, out);
+                }
+            }
+            Body::TurnComplete(error) => self.complete_turn(at, error, out),
+            Body::TurnAborted => {
+                self.finish(Response::empty(InferenceStatus::Cancelled), out);
+                let turn = self.turn;
+                self.cut_short(at, CallStatus::Interrupted, out);
+                turn.map(|turn| out.push(at, Event::TurnEnded { turn, outcome: Outcome::Interrupted, error: None }));
+            }
+            Body::UsageRecord { usage, response_id } => {
+                self.recorded = true;
+                self.response.iter_mut().for_each(|open| open.last = at);
+                self.spent(at, usage, response_id, out);
+            }
+            Body::TokenCount(counts) => self.token_count(at, counts.map(|counts| *counts), out),
+            Body::Compacted { summary, replacement } => {
+                self.leave_response(out);
+                let compaction = self.compaction.take().unwrap_or_else(|| {
+                    // A remote compaction leaves no line for its request.
+                    self.open_response(at, true, out);
+                    self.finish(Response::empty(InferenceStatus::Completed), out);
+                    self.compaction.take().unwrap_or_default()
+                });
+                let keep = self.history.clear(replacement.is_none());
+                out.push(at, Event::CompactionFinished { compaction, keep, summary: Vec::new(), error: None });
+                self.refill(at, summary, replacement, out);
+                self.ready = at.time;
+            }
+            Body::RolledBack(turns) => self.history.roll_back(turns, at, out),
+            Body::Executed(ran) => self.calls.executed(at, &ran, self.settings.cwd.as_deref(), out),
+            body @ (Body::State | Body::Meta { .. } | Body::TurnContext { .. }) => {
+                self.leave_response(out);
+                self.configure(body);
+            }
+        }
+    }
+
+    fn configure(&mut self, body: Body) {
+        let settings = &mut self.settings;
+        match body {
+            Body::Meta { cwd, provider, instructions } if settings.cwd.is_none() => {
+                (settings.cwd, settings.provider, settings.instructions) = (cwd, provider, instructions);
+            }
+            Body::TurnContext { model, cwd, options } => {
+                (settings.model, settings.cwd, settings.options) = (model, cwd.or(settings.cwd.take()), Some(options));
+            }
+            _ => {}
+        }
+    }
+
+    fn announce_settings(&mut self, at: At, out: &mut Derived) {
+        if self.announced.as_ref() != Some(&self.settings) {
+            self.announced = Some(self.settings.clone());
+            out.push(at, Event::Configured { thread: self.id, settings: self.settings.clone().into() });
+        }
+    }
+
+    fn item(&mut self, at: At, item: &ItemLine, out: &mut Derived) {
+        match (&item.part, &item.kind) {
+            (Part::Input(origin), _) => {
+                if self.aborts_next() {
+                    self.finish(Response::empty(InferenceStatus::Cancelled), out);
+                }
+                self.leave_response(out);
+                if *origin == Origin::User && !self.marks_turns {
+                    self.cut_short(at, CallStatus::OutcomeUnknown, out);
+                    self.start_turn(at, out);
+                }
+                self.history.add(at, item, *origin, out);
+                self.ready = at.time;
+            }
+            (Part::Output(output), kind) => {
+                let call = if let ItemKind::Result(id) = kind { self.calls.answer(at, id, output, out) } else { None };
+                self.history.add(at, item, call.map_or(Origin::Carried, Origin::Tool), out);
+                self.ready = at.time;
+            }
+            (Part::Said | Part::Call(_), kind) => {
+                if self.response.is_none() {
+                    self.open_response(at, matches!(item.part, Part::Said) && self.compacts_next(true), out);
+                }
+                let Some(open) = &mut self.response else { return };
+                open.last = at;
+                let (inference, origin) = (open.id, Origin::Model(open.id));
+                if self.compaction.is_some() {
+                    return open.summary.push(Item { kind: kind.clone(), origin, json: item.json.clone() });
+                }
+                self.history.add(at, item, origin, out);
+                if let Part::Call(call) = &item.part {
+                    self.calls.request(at, inference, call, !matches!(kind, ItemKind::Call(_)), out);
+                }
+            }
+        }
+    }
+
+    fn refill(&mut self, at: At, summary: Option<Payload>, replacement: Option<Vec<ItemLine>>, out: &mut Derived) {
+        match (replacement, summary.as_ref().and_then(Payload::bytes)) {
+            (Some(items), _) => items.iter().for_each(|item| self.history.carry(at, item, out)),
+            (None, Some(text)) => {
+                let summary = Item::message(Role::User, Origin::Summary, &String::from_utf8_lossy(text), &[]);
+                self.history.push(at, summary, Origin::Summary, out);
+            }
+            (None, None) => {}
+        }
+    }
+
+    fn start_turn(&mut self, at: At, out: &mut Derived) -> TurnId {
+        (self.ready, self.failed_attempts) = (at.time, 0);
+        *self.turn.insert(TurnId(out.push(at, Event::TurnStarted { thread: self.id })))
+    }
+
+    /// Closes what a turn left open when it was interrupted, or when its process died.
+    fn cut_short(&mut self, at: At, status: CallStatus, out: &mut Derived) {
+        self.leave_response(out);
+        self.calls.abandon(at, Some(status), out);
+        self.history.abort_unanswered(at, |call_id| self.calls.id(call_id), out);
+        (self.turn, self.compaction) = (None, None);
+    }
+
+    fn complete_turn(&mut self, at: At, error: Option<Failure>, out: &mut Derived) {
+        if let Some(error) = &error {
+            if self.response.is_none() {
+                self.open_response(at, self.manual_compaction, out);
+            }
+            self.response.iter_mut().for_each(|open| open.last = at);
+            self.finish(Response::failed(error.clone()), out);
+        }
+        self.finish(Response::empty(InferenceStatus::Completed), out);
+        self.calls.abandon(at, None, out);
+        let outcome = if error.is_some() { Outcome::Failed } else { Outcome::Completed };
+        self.turn.take().map(|turn| out.push(at, Event::TurnEnded { turn, outcome, error }));
+    }
+
+    fn token_count(&mut self, at: At, counts: Option<(Usage, Usage)>, out: &mut Derived) {
+        // The total is repeated when nothing was spent, and `last` is only an estimate after a compaction or overflow.
+        let new =
+            counts.filter(|(total, last)| std::mem::replace(&mut self.total, *total) != *total && last.total() > 0);
+        match new {
+            Some(_) if std::mem::take(&mut self.recorded) => {}
+            Some((_, last)) if self.response.is_none() && self.head.before(60) => self.early_usage = Some(last),
+            Some((_, last)) => self.spent(at, last, None, out),
+            None if self.head.before(144) => {}
+            None if self.aborts_next() => self.finish(Response::empty(InferenceStatus::Cancelled), out),
+            None if !self.reports_usage
+                || matches!(self.lines.front().map(|line| &line.body), Some(Body::TurnComplete(None))) =>
+            {
+                self.finish(Response::empty(InferenceStatus::Completed), out);
+            }
+            None => self.finish(
+                Response::failed(Failure::new(
+                    FailureKind::StreamCut,
+                    "the stream ended before the response completed",
+                )),
+                out,
+            ),
+        }
+    }
+
+    /// A response completed. If none is open, it had no item, or it was a remote compaction's.
+    fn spent(&mut self, at: At, usage: Usage, id: Option<String>, out: &mut Derived) {
+        if self.response.is_none() {
+            self.open_response(at, self.compacts_next(false), out);
+        }
+        self.finish(Response { usage: Some(usage), id, ..Response::empty(InferenceStatus::Completed) }, out);
+    }
+
+    fn open_response(&mut self, at: At, compacts: bool, out: &mut Derived) {
+        let sent = At { time: self.ready.or(at.time), ..at };
+        self.announce_settings(sent, out);
+        let owner = if compacts {
+            let trigger = if self.manual_compaction { Trigger::Manual } else { Trigger::Limit };
+            let started = Event::CompactionStarted { thread: self.id, turn: self.turn, trigger };
+            Owner::Compaction(*self.compaction.get_or_insert_with(|| CompactionId(out.push(sent, started))))
+        } else {
+            Owner::Turn(self.turn.unwrap_or_else(|| self.start_turn(sent, out)))
+        };
+        let id = InferenceId(
+            out.push(sent, Event::InferenceStarted { owner, attempt: self.failed_attempts + 1, request: None }),
+        );
+        self.response = Some(Open { id, last: at, summary: Vec::new() });
+    }
+
+    fn finish(&mut self, response: Response, out: &mut Derived) {
+        let Some(Open { id, last, summary }) = self.response.take() else { return };
+        self.failed_attempts = if response.status == InferenceStatus::Failed { self.failed_attempts + 1 } else { 0 };
+        self.ready = self.ready.max(last.time);
+        let response = Response { usage: response.usage.or(self.early_usage.take()), output: summary, ..response };
+        out.push(last, Event::InferenceFinished { inference: id, response: response.into(), exchange: None });
+    }
+
+    /// Something shows that the open response is over. Where its usage should have followed it, it never ended.
+    fn leave_response(&mut self, out: &mut Derived) {
+        if self.early_usage.is_some() || self.head.before(60) {
+            self.finish(Response::empty(InferenceStatus::Completed), out);
+        }
+        self.response = None;
+    }
+
+    /// Whether `compacted` follows with only counts between, or, for a `local` one, the rest of one plain answer.
+    fn compacts_next(&self, local: bool) -> bool {
+        let mut counted = false;
+        let decisive = self.lines.iter().find(|line| match &line.body {
+            Body::TokenCount(_) | Body::UsageRecord { .. } => {
+                counted = true;
+                false
+            }
+            Body::Item(item) => !(local && !counted && matches!(item.part, Part::Said)),
+            body => !matches!(body, Body::TurnContext { .. }),
+        });
+        matches!(decisive.map(|line| &line.body), Some(Body::Compacted { summary, .. }) if summary.is_some() || !local)
+    }
+
+    fn aborts_next(&self) -> bool {
+        let is_note =
+            |line: &&Line| matches!(&line.body, Body::Item(item) if matches!(item.part, Part::Input(Origin::Notice)));
+        matches!(self.lines.iter().find(|line| !is_note(line)).map(|line| &line.body), Some(Body::TurnAborted))
+    }
+
+    /// Whether the turn that starts here has a compaction, and no prompt or call.
+    fn only_compacts(&self) -> bool {
+        let mut compacts = false;
+        for line in &self.lines {
+            match &line.body {
+                Body::Compacted { .. } => compacts = true,
+                Body::Item(item) if matches!(item.part, Part::Input(Origin::User | Origin::Agent) | Part::Call(_)) => {
+                    return false;
+                }
+                Body::TurnComplete(_) => return compacts,
+                Body::TurnAborted | Body::TurnStarted { .. } => return false,
+                _ => {}
+            }
+        }
+        false
+    }
+}

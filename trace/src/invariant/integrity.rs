@@ -1,0 +1,45 @@
+//! Rules about the record itself.
+
+use std::collections::HashSet;
+
+use super::{Judge, Rule, Severity};
+use crate::FlawKind;
+use crate::event::Event;
+
+pub(super) fn judge(judge: &mut Judge<'_>) {
+    let trace = judge.trace;
+    for rule in [Rule::RecordIsIntact, Rule::OrderIsKept, Rule::ParentExists] {
+        judge.applied(rule, true);
+    }
+    for flaw in trace.flaws() {
+        let (rule, severity) = match flaw.kind {
+            FlawKind::TornTail => (Rule::RecordIsIntact, Severity::Warning),
+            FlawKind::Damage => (Rule::RecordIsIntact, Severity::Error),
+            FlawKind::Disorder => (Rule::OrderIsKept, Severity::Error),
+            FlawKind::MissingParent => (Rule::ParentExists, Severity::Error),
+        };
+        judge.found_at(rule, severity, flaw.at, flaw.message.clone());
+    }
+    let mut missing = HashSet::new();
+    for (seq, what, id) in trace.session().dangling.iter().filter(|(.., id)| missing.insert(*id)) {
+        judge.found(Rule::ParentExists, *seq, format!("it names {what} {id}, which is not in the session"));
+    }
+    // A frame's checksum shows that its bytes are as written. Only a blob's hash shows that they were written right.
+    let mut read = HashSet::new();
+    for record in trace.records().iter().filter(|record| record.id.is_some()) {
+        let mut event = record.event.clone();
+        if let Event::Unknown { kind } = &event {
+            let message = format!("this build cannot decode its `{kind}` event, and leaves it out of every view");
+            judge.found_at(Rule::RecordIsIntact, Severity::Warning, crate::Position::Event(record.seq), message);
+        }
+        let unread = event
+            .payloads_mut()
+            .into_iter()
+            .filter(|payload| payload.digest().is_some_and(|digest| read.insert(digest)));
+        for error in unread.filter_map(|payload| trace.read(payload).err()) {
+            let reason =
+                if let crate::Error::MissingContent { reason, .. } = error { reason } else { error.to_string() };
+            judge.found(Rule::RecordIsIntact, record.seq, format!("its content cannot be read: {reason}"));
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! The rule that each request extends the last, which is what a provider's prompt cache needs.
+
+use std::collections::HashMap;
+
+use bytes::Bytes;
+
+use super::{Judge, Rule};
+use crate::event::{Event, Gap, Owner};
+use crate::json::Object;
+use crate::wire::{Request, Wire};
+use crate::{InferenceId, Payload, ThreadId, Trace, estimate_tokens};
+
+/// The members of a request that come before the conversation in a provider's cache key.
+const CACHED: [&str; 4] = ["model", "tools", "instructions", "system"];
+
+/// A thread's last recorded request.
+struct Last<'a> {
+    id: InferenceId,
+    request: &'a Request,
+    pieces: Vec<Payload>,
+    /// Whether an event since then gives the next request a reason to differ.
+    explained: bool,
+}
+
+pub(super) fn judge(judge: &mut Judge<'_>) {
+    let (trace, session) = (judge.trace, judge.trace.session());
+    let unrecorded =
+        session.inferences.keys().all(|id| trace.recorded_request(id.0).is_none_or(|request| request.wire.is_none()));
+    if session.not_recorded.contains(&Gap::RequestBodies) || (unrecorded && !session.inferences.is_empty()) {
+        return judge.cannot_tell(Rule::PrefixIsStable);
+    }
+    judge.applied(Rule::PrefixIsStable, false);
+    let mut threads: HashMap<ThreadId, Last<'_>> = HashMap::new();
+    for record in trace.records() {
+        let thread = match &record.event {
+            Event::Configured { thread, .. }
+            | Event::ContextReplaced { thread, .. }
+            | Event::CompactionStarted { thread, .. } => *thread,
+            Event::CompactionFinished { compaction, .. } => {
+                session.compactions.get(compaction).map(|it| it.thread).unwrap_or_default()
+            }
+            Event::InferenceStarted { request: Some(request), owner: Owner::Turn(_), .. } => {
+                let id = InferenceId(record.seq);
+                let (Some(inference), Some(wire)) = (session.inferences.get(&id), request.wire) else { continue };
+                let Some((last, now)) = step(trace, threads.remove(&inference.thread), id, request) else { continue };
+                if let Some(Replaced { last, from }) = last.filter(|replaced| !replaced.last.explained) {
+                    judge.applied(Rule::PrefixIsStable, true);
+                    if let Some((field, bytes)) = change(trace, wire, &last, from, &now) {
+                        let message = format!(
+                            "request {} changes `{field}` for no recorded reason, which costs about {} cached tokens",
+                            inference.number,
+                            estimate_tokens(bytes)
+                        );
+                        judge.found(Rule::PrefixIsStable, record.seq, message);
+                    }
+                }
+                threads.insert(inference.thread, now);
+                continue;
+            }
+            _ => continue,
+        };
+        threads.entry(thread).and_modify(|last| last.explained = true);
+    }
+}
+
+/// The last request, of whose pieces only those from position `from` on are left: the new one shares the others.
+struct Replaced<'a> {
+    last: Last<'a>,
+    from: usize,
+}
+
+/// Moves on to `request`, in time for what changed if it is built on the last one.
+fn step<'a>(
+    trace: &Trace,
+    last: Option<Last<'a>>,
+    id: InferenceId,
+    request: &'a Request,
+) -> Option<(Option<Replaced<'a>>, Last<'a>)> {
+    let now = |pieces| Last { id, request, pieces, explained: false };
+    match last {
+        Some(mut last) if request.base == Some(last.id) => {
+            let from = request.kept().min(last.pieces.len());
+            let rest = last.pieces[from..].to_vec();
+            request.apply(&mut last.pieces)?;
+            let pieces = std::mem::replace(&mut last.pieces, rest);
+            Some((Some(Replaced { last, from }), now(pieces)))
+        }
+        last => Some((last.map(|last| Replaced { last, from: 0 }), now(trace.pieces(id).ok()?))),
+    }
+}
+
+/// The first field in which `now` does not extend `last`, and how many bytes of `last` come from there on.
+fn change(trace: &Trace, wire: Wire, last: &Last<'_>, from: usize, now: &Last<'_>) -> Option<(String, u64)> {
+    let size = |pieces: &[Payload]| pieces.iter().map(Payload::len).sum::<u64>();
+    if (&last.request.head, &last.request.tail) != (&now.request.head, &now.request.tail) {
+        let shell =
+            |request: &Request| Some([trace.read(&request.head).ok()?, trace.read(&request.tail).ok()?].concat());
+        let (before, after) = (shell(last.request)?, shell(now.request)?);
+        let (old, new) = (Object::parse(&before)?, Object::parse(&after)?);
+        if let Some(key) =
+            CACHED.into_iter().find(|key| old.get(key).map(|it| it.get()) != new.get(key).map(|it| it.get()))
+        {
+            return Some((key.into(), before.len() as u64 + size(&now.pieces[..from]) + size(&last.pieces)));
+        }
+    }
+    // Pieces may differ and still carry the same items: a cache mark moves, or a message gains a block.
+    let items = |piece: &Payload| trace.read(piece).map(|piece| wire.items(&piece)).unwrap_or_default();
+    let mut new = now.pieces[from..].iter().flat_map(items);
+    let at = last.pieces.iter().position(|piece| items(piece).into_iter().any(|old: Bytes| new.next() != Some(old)))?;
+    Some((format!("{}[{}]", wire.conversation(), from + at), size(&last.pieces[at..])))
+}

@@ -1,0 +1,146 @@
+//! Reading JSON without re-encoding it, so that bytes, key order and even lone surrogates stay as they were.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+/// A JSON object's members, in order, with their values unparsed.
+#[derive(Default)]
+pub(crate) struct Object<'a>(Vec<(Cow<'a, str>, &'a RawValue)>);
+
+#[derive(Deserialize)]
+struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl<'de: 'a, 'a> Deserialize<'de> for Object<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Members;
+        impl<'de> Visitor<'de> for Members {
+            type Value = Object<'de>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a JSON object")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+                let mut members = Vec::with_capacity(8);
+                while let Some((Key(key), value)) = map.next_entry()? {
+                    members.push((key, value));
+                }
+                Ok(Object(members))
+            }
+        }
+        deserializer.deserialize_map(Members)
+    }
+}
+
+impl<'a> Object<'a> {
+    pub(crate) fn parse(json: &'a [u8]) -> Option<Self> {
+        serde_json::from_slice(json).ok()
+    }
+
+    pub(crate) fn of(value: &'a RawValue) -> Option<Self> {
+        serde_json::from_str(value.get()).ok()
+    }
+
+    /// The member `key`. Null counts as absent.
+    pub(crate) fn get(&self, key: &str) -> Option<&'a RawValue> {
+        self.0.iter().find(|(name, _)| name == key).map(|(_, value)| *value).filter(|value| value.get() != "null")
+    }
+
+    pub(crate) fn members(&self) -> impl Iterator<Item = (&str, &'a RawValue)> {
+        self.0.iter().map(|(key, value)| (key.as_ref(), *value))
+    }
+
+    pub(crate) fn str(&self, key: &str) -> Option<Cow<'a, str>> {
+        string(self.get(key)?)
+    }
+
+    pub(crate) fn string(&self, key: &str) -> Option<String> {
+        self.str(key).map(Cow::into_owned)
+    }
+
+    pub(crate) fn number<N: std::str::FromStr>(&self, key: &str) -> Option<N> {
+        self.get(key)?.get().parse().ok()
+    }
+
+    pub(crate) fn flag(&self, key: &str) -> Option<bool> {
+        self.get(key)?.get().parse().ok()
+    }
+
+    /// The object at `key`, or an empty one.
+    pub(crate) fn object(&self, key: &str) -> Self {
+        self.get(key).and_then(Self::of).unwrap_or_default()
+    }
+
+    /// The array at `key`, or an empty one.
+    pub(crate) fn array(&self, key: &str) -> Vec<&'a RawValue> {
+        self.get(key).map(array).unwrap_or_default()
+    }
+
+    /// The object again, with `key` given this JSON value in its place, or left out.
+    pub(crate) fn with(&self, key: &str, json: Option<&str>) -> String {
+        let members = self.members().filter_map(|(name, value)| {
+            let value = if name == key { json? } else { value.get() };
+            Some(format!("{}:{value}", quote(name)))
+        });
+        format!("{{{}}}", members.collect::<Vec<_>>().join(","))
+    }
+}
+
+/// The elements of an array; none if `value` is something else.
+pub(crate) fn array(value: &RawValue) -> Vec<&RawValue> {
+    serde_json::from_str(value.get()).unwrap_or_default()
+}
+
+/// The text of a JSON string. A lone surrogate becomes U+FFFD.
+pub(crate) fn string(value: &RawValue) -> Option<Cow<'_, str>> {
+    let inner = value.get().strip_prefix('"')?.strip_suffix('"')?;
+    if memchr::memchr(b'\\', inner.as_bytes()).is_none() {
+        return Some(Cow::Borrowed(inner));
+    }
+    let parsed = serde_json::from_str(value.get()).or_else(|_| serde_json::from_str(&mend_surrogates(value.get())));
+    parsed.ok().map(Cow::Owned)
+}
+
+/// `text` as a JSON string.
+pub(crate) fn quote(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}
+
+/// The offsets in JSON text of each `\uXXXX` escape that is half of a surrogate pair with no other half.
+pub(crate) fn lone_surrogates(json: &[u8]) -> Vec<usize> {
+    let unit = |at: usize| {
+        let digits = json.get(at..at + 6)?.strip_prefix(b"\\u")?;
+        u16::from_str_radix(std::str::from_utf8(digits).ok()?, 16).ok()
+    };
+    let (mut found, mut resume) = (Vec::new(), 0);
+    for at in memchr::memchr_iter(b'\\', json) {
+        if at < resume {
+            continue;
+        }
+        resume = at + 2;
+        match unit(at) {
+            Some(0xD800..=0xDBFF) if matches!(unit(at + 6), Some(0xDC00..=0xDFFF)) => resume = at + 12,
+            Some(0xD800..=0xDFFF) => found.push(at),
+            _ => {}
+        }
+    }
+    found
+}
+
+/// JSON text with each lone surrogate replaced by U+FFFD.
+pub(crate) fn mend_surrogates(json: &str) -> Cow<'_, str> {
+    let mut mended = Cow::Borrowed(json);
+    for at in lone_surrogates(json.as_bytes()) {
+        mended.to_mut().replace_range(at..at + 6, "\\ufffd");
+    }
+    mended
+}
+
+/// Where `part`, which was borrowed from `whole`, starts in it.
+pub(crate) fn offset_in(whole: &[u8], part: &RawValue) -> usize {
+    part.get().as_ptr().addr() - whole.as_ptr().addr()
+}

@@ -1,0 +1,65 @@
+//! Rollbook's event log, and everything that reads one.
+//!
+//! - [`Trace`] reads a session: a log, a bundle, or the files that another agent left.
+//! - [`Session`] is its reduced state, [`OwnerGraph`] says who caused what, and [`check`] judges it by the built-in rules.
+//! - [`Recorder`] lets a program with its own agent loop write a session.
+//! - [`Store`] is a folder of sessions.
+//!
+//! ```
+//! use rollbook_trace::event::{CallResult, Outcome};
+//! use rollbook_trace::{Answer, Recorder, check};
+//!
+//! let mut recorder = Recorder::in_memory("my-agent", "my-model")?;
+//! let turn = recorder.start_turn("List the files.")?;
+//! let request = recorder.start_inference(turn)?;
+//! let calls = recorder.finish_inference(request, Answer::new().call("c1", "shell", r#"{"cmd": "ls"}"#))?;
+//! recorder.finish_call(calls[0], CallResult::exited(0, "README.md\n"))?;
+//! recorder.end_turn(turn, Outcome::Completed)?;
+//!
+//! let trace = recorder.finish()?;
+//! assert!(check(&trace).ok);
+//! assert_eq!(trace.session().calls.len(), 1);
+//! # Ok::<(), rollbook_trace::Error>(())
+//! ```
+//!
+//! This crate uses no async runtime, network or terminal.
+
+mod data;
+mod error;
+pub mod event;
+mod files;
+mod flaw;
+mod id;
+mod import;
+mod invariant;
+mod items;
+mod json;
+mod locate;
+mod log;
+mod owner;
+mod payload;
+mod recorder;
+mod reduce;
+mod sent;
+mod source;
+mod store;
+mod trace;
+pub mod wire;
+
+pub use self::error::{Error, Result};
+pub use self::flaw::{Flaw, FlawKind, Position};
+pub use self::id::{ApprovalId, CallId, CompactionId, Digest, InferenceId, Seq, ThreadId, Timestamp, TurnId};
+pub use self::invariant::{Finding, Report, Rule, Severity, Standing, check};
+pub use self::items::{Content, ToolCall, estimate_tokens};
+pub use self::log::{FORMAT_VERSION, Log, Medium, MemoryMedium};
+pub use self::owner::{Node, OwnerGraph, Relation};
+pub use self::payload::Payload;
+pub use self::recorder::{Answer, Recorder};
+pub use self::reduce::{
+    Activity, Approval, Call, Compaction, Context, Entry, Inference, Interval, Lifetime, Session, Stats, Thread,
+    Timing, Turn, Warning,
+};
+pub use self::sent::Sent;
+pub use self::source::Source;
+pub use self::store::{Imported, Store, Summary};
+pub use self::trace::Trace;

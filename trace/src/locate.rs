@@ -1,0 +1,71 @@
+//! Finding the event that a person names.
+
+use crate::error::{Error, Result};
+use crate::event::{Event, Record};
+use crate::{Seq, Trace};
+
+/// A shorter prefix of an event id would be taken for too many other things.
+const LEAST_PREFIX: usize = 4;
+const SHORT_ID: usize = 8;
+
+impl Trace {
+    /// The event that `query` names: a sequence number, `request:N`, `line:N`, a call id, or the start of an event id.
+    ///
+    /// # Errors
+    /// If it names none, or several.
+    pub fn locate(&self, query: &str) -> Result<&Record> {
+        let session = self.session();
+        let none = |reason: String| Error::NoSuchEvent { query: query.to_owned(), reason };
+        if let Some(number) = query.strip_prefix("request:") {
+            let request = number.parse().ok().and_then(|number| session.request(number));
+            let reason = || format!("requests are numbered from 1, and the session has {}", session.inferences.len());
+            return request.and_then(|request| self.record(request.id.0)).ok_or_else(|| none(reason()));
+        }
+        if let Some(line) = query.strip_prefix("line:") {
+            let line = line.parse().ok();
+            let on_line =
+                |record: &&Record| record.place.is_some_and(|place| place.file == 0 && Some(place.line) == line);
+            // One line can give several events. That of a call is the one that has the most owners to tell of.
+            let rank = |record: &&Record| matches!(record.event, Event::CallRequested { .. });
+            let reason = if self.source_files().is_empty() {
+                "a Rollbook log has no lines"
+            } else {
+                "no event comes from that line"
+            };
+            return self.records().iter().filter(on_line).max_by_key(rank).ok_or_else(|| none(reason.into()));
+        }
+        let by_number = query.parse().ok().and_then(|seq| self.record(Seq(seq)));
+        let by_call =
+            || session.calls.values().find(|call| call.call_id == query).and_then(|call| self.record(call.id.0));
+        if let Some(record) = by_number.or_else(by_call) {
+            return Ok(record);
+        }
+        let prefixed = |record: &&Record| {
+            query.len() >= LEAST_PREFIX && record.id.is_some_and(|id| id.to_string().starts_with(query))
+        };
+        match self.records().iter().filter(prefixed).collect::<Vec<_>>().as_slice() {
+            [record] => Ok(record),
+            [] => {
+                let last = self.records().last().map(|record| record.seq).unwrap_or_default();
+                Err(none(format!(
+                    "it is not a number from 1 to {last}, a call id, an event id, `request:N` or `line:N`"
+                )))
+            }
+            several => Err(none(format!("{} event ids start that way; give more of it", several.len()))),
+        }
+    }
+
+    /// The shortest start of an event's id, of at least 8 digits, that names only that event.
+    pub fn short_id(&self, record: &Record) -> Option<String> {
+        let id = record.id?.to_string();
+        let others = self.records().iter().filter(|other| other.seq != record.seq).filter_map(|other| other.id);
+        Some(shortest_prefix(&id, others.map(|other| other.to_string())).to_owned())
+    }
+}
+
+/// The shortest start of `id`, of at least 8 characters, that none of `others` shares.
+pub(crate) fn shortest_prefix(id: &str, others: impl IntoIterator<Item = impl AsRef<str>>) -> &str {
+    let shared = |other: &str| id.bytes().zip(other.bytes()).take_while(|(a, b)| a == b).count();
+    let needed = others.into_iter().map(|other| shared(other.as_ref()) + 1).max().unwrap_or(0);
+    &id[..id.ceil_char_boundary(needed.max(SHORT_ID))]
+}

@@ -1,0 +1,131 @@
+//! Blobs: content named by its hash and compressed, kept in a log's own frames or in a store's shared folder.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+
+use super::frame::MAX_BYTES;
+use crate::data::Data;
+use crate::error::{Error, IoContext, Result};
+use crate::{Digest, Payload, files};
+
+/// In a store, content of this size or more is shared across sessions.
+pub(super) const SHARED_BYTES: u64 = 256 << 10;
+/// A blob frame's body starts with the content's hash and plain length.
+pub(super) const LABEL_BYTES: usize = 40;
+
+pub(super) fn label(digest: Digest, len: u64) -> [u8; LABEL_BYTES] {
+    let mut label = [0; LABEL_BYTES];
+    label[..32].copy_from_slice(&digest.0);
+    label[32..].copy_from_slice(&len.to_le_bytes());
+    label
+}
+
+pub(super) fn parse_label(body: &[u8]) -> Option<(Digest, u64)> {
+    let (digest, rest) = body.split_first_chunk()?;
+    Some((Digest(*digest), u64::from_le_bytes(*rest.first_chunk()?)))
+}
+
+thread_local! {
+    // Setting up a zstd context costs more than a small blob does.
+    static COMPRESSOR: RefCell<zstd::bulk::Compressor<'static>> = RefCell::default();
+    static DECOMPRESSOR: RefCell<zstd::bulk::Decompressor<'static>> = RefCell::default();
+}
+
+pub(super) fn compress(plain: &[u8]) -> io::Result<Vec<u8>> {
+    COMPRESSOR.with_borrow_mut(|compressor| compressor.compress(plain))
+}
+
+/// The content of a blob, if it is what its name says.
+pub(super) fn unpack(packed: &[u8], digest: Digest, len: u64) -> Option<Bytes> {
+    let capacity = usize::try_from(len).ok().filter(|_| len <= MAX_BYTES)?;
+    let plain = DECOMPRESSOR.with_borrow_mut(|decompressor| decompressor.decompress(packed, capacity)).ok()?;
+    (plain.len() == capacity && Digest::of(&plain) == digest).then(|| plain.into())
+}
+
+/// A store's folder of large blobs, one file each.
+#[derive(Debug, Clone)]
+pub(super) struct Shared(PathBuf);
+
+impl Shared {
+    /// The folder that serves the log at `log`: `blobs`, beside the folder that the log is in.
+    pub(super) fn beside(log: &Path) -> Option<Self> {
+        Some(Self(std::path::absolute(log).ok()?.parent()?.parent()?.join("blobs")))
+    }
+
+    fn path(&self, digest: Digest) -> PathBuf {
+        let name = digest.to_string();
+        self.0.join(&name[..2]).join(name)
+    }
+
+    /// Keeps a collector away until the returned file is dropped.
+    pub(super) fn lock(&self) -> Result<std::fs::File> {
+        files::create_folder(&self.0)?;
+        let path = self.0.join("lock");
+        let file = files::private().create(true).append(true).open(&path).doing("open", &path)?;
+        file.lock_shared().doing("lock", &path)?;
+        Ok(file)
+    }
+
+    /// Makes the blob durable. A copy that is there and damaged is replaced.
+    pub(super) fn publish(&self, digest: Digest, len: u64, packed: &[u8]) -> Result<()> {
+        let path = self.path(digest);
+        if std::fs::read(&path).is_ok_and(|present| unpack(&present, digest, len).is_some()) {
+            return Ok(());
+        }
+        files::create_folder(path.parent().unwrap_or(&self.0))?;
+        files::replace(&path, |file| file.write_all(packed).doing("write", &path))
+    }
+}
+
+/// Where a blob's compressed bytes are.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Location {
+    Frame { offset: u64, len: u64 },
+    Shared,
+}
+
+/// The blobs of one log.
+#[derive(Clone)]
+pub(crate) struct Blobs {
+    pub(super) path: PathBuf,
+    pub(super) data: Data,
+    pub(super) index: HashMap<Digest, Location>,
+}
+
+impl Blobs {
+    /// Whether reading `payload` can be tried at all.
+    pub(crate) fn has(&self, payload: &Payload) -> bool {
+        payload.digest().is_none_or(|digest| self.index.contains_key(&digest))
+    }
+
+    /// The content of `payload`, checked against its name.
+    pub(crate) fn read(&self, payload: &Payload) -> Result<Bytes> {
+        match (payload.bytes(), payload.digest()) {
+            (Some(bytes), _) => Ok(bytes.clone()),
+            (None, Some(digest)) => unpack(&self.packed(digest)?, digest, payload.len())
+                .ok_or_else(|| self.missing(format!("blob {digest:.12} does not match its hash"))),
+            (None, None) => Err(self.missing("it belongs to another session's files".into())),
+        }
+    }
+
+    pub(super) fn packed(&self, digest: Digest) -> Result<Bytes> {
+        match self.index.get(&digest) {
+            Some(Location::Frame { offset, len }) => self.data.read(*offset, *len).doing("read", &self.path),
+            Some(Location::Shared) => {
+                let path = Shared::beside(&self.path).map(|shared| shared.path(digest)).unwrap_or_default();
+                let unreadable =
+                    |cause| self.missing(format!("cannot read the shared blob {}: {cause}", path.display()));
+                std::fs::read(&path).map(Bytes::from).map_err(unreadable)
+            }
+            None => Err(self.missing(format!("blob {digest:.12} is in no intact frame"))),
+        }
+    }
+
+    fn missing(&self, reason: String) -> Error {
+        Error::MissingContent { path: self.path.clone(), reason }
+    }
+}

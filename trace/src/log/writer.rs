@@ -1,0 +1,214 @@
+//! Appending to a log.
+
+use std::collections::HashSet;
+use std::fs::{File, TryLockError};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::blob::{self, SHARED_BYTES, Shared};
+use super::frame::{self, Envelope, Form, Kind, MAX_BYTES};
+use super::{Medium, Reader};
+use crate::data::Data;
+use crate::error::{Error, IoContext, Result};
+use crate::event::{Event, Record};
+use crate::{Digest, FlawKind, Position, Seq, Timestamp, Trace, files};
+
+/// The writing end of one session's log.
+///
+/// An appended event is visible to readers at once, and durable after [`Log::sync`]. After any failed write the log
+/// refuses all further ones, since it no longer knows what the disk holds.
+pub struct Log {
+    medium: Box<dyn Medium>,
+    path: PathBuf,
+    shared: Option<Shared>,
+    stored: HashSet<Digest>,
+    head: Option<(Seq, Digest)>,
+    /// Frames on their way to the medium.
+    buffer: Vec<u8>,
+    unsynced: bool,
+    failed: bool,
+}
+
+impl Log {
+    /// Starts a log on an empty `medium`.
+    pub fn new(medium: impl Medium + 'static) -> Self {
+        Self {
+            medium: Box::new(medium),
+            path: PathBuf::from("the log"),
+            shared: None,
+            stored: HashSet::new(),
+            head: None,
+            buffer: frame::file_header(Form::Log).to_vec(),
+            unsynced: false,
+            failed: false,
+        }
+    }
+
+    /// Goes on from `trace`, which was read from `medium`. The caller has cut the medium to [`Trace::intact_bytes`].
+    ///
+    /// # Errors
+    /// If the trace is damaged, or is not an open log.
+    pub fn after(trace: &Trace, medium: impl Medium + 'static) -> Result<Self> {
+        let path = trace.path().to_owned();
+        let Some(reader) = trace.reader().filter(|reader| !reader.is_bundle()) else {
+            return Err(Error::Unrecordable(format!("{} is not a log that can be continued", path.display())));
+        };
+        if let Some(flaw) = trace.flaws().iter().find(|flaw| flaw.kind != FlawKind::TornTail) {
+            let offset = if let Position::Byte { offset, .. } = flaw.at { offset } else { 0 };
+            return Err(Error::Damaged { path, offset, reason: flaw.message.clone() });
+        }
+        let stored = reader.blobs.index.keys().copied().collect();
+        // What the last writer left unsynced must be durable before anything is built on it.
+        Ok(Self { path, stored, head: reader.head, buffer: Vec::new(), unsynced: true, ..Self::new(medium) })
+    }
+
+    /// Starts a log in a new file that only its owner can read.
+    ///
+    /// # Errors
+    /// If the file exists or cannot be made.
+    pub fn create(path: &Path) -> Result<Self> {
+        let file = files::private().append(true).create_new(true).open(path).doing("create", path)?;
+        lock(&file, path)?;
+        files::sync_name(path)?;
+        Ok(Self { path: path.to_owned(), ..Self::new(file) })
+    }
+
+    /// Takes over the log at `path`. A torn tail is first saved beside it, then cut off.
+    pub(crate) fn reopen(path: &Path) -> Result<(Self, Trace)> {
+        let file = files::private().append(true).open(path).doing("open", path)?;
+        lock(&file, path)?;
+        let data = Data::File(Arc::new(File::open(path).doing("open", path)?));
+        let trace = Trace::from_log(Reader::new(path, data.clone()))?;
+        let log = Self::after(&trace, file.try_clone().doing("open", path)?)?;
+        let (intact, len) = (trace.intact_bytes(), data.len().doing("read", path)?);
+        if intact < len {
+            let tail = data.read(intact, len - intact).doing("read", path)?;
+            let aside = path.with_extension(format!("torn-{intact}-{:.8}", Digest::of(&tail)));
+            files::replace(&aside, |file| file.write_all(&tail).doing("write", &aside))?;
+            file.set_len(intact).and_then(|()| file.sync_data()).doing("repair", path)?;
+        }
+        Ok((log, trace))
+    }
+
+    /// Keeps large blobs in the store that the log is in.
+    pub(crate) fn sharing(self) -> Self {
+        Self { shared: Shared::beside(&self.path), ..self }
+    }
+
+    /// The sequence number that the next event will get.
+    pub fn next_seq(&self) -> Seq {
+        self.head.map_or(Seq(1), |(seq, _)| seq.next())
+    }
+
+    /// Appends `event`, after whichever of its payloads the log does not have yet.
+    ///
+    /// # Errors
+    /// If the write fails, or a payload is a handle to content that is not in this log.
+    pub fn append(&mut self, time: Option<Timestamp>, mut event: Event) -> Result<Record> {
+        self.usable()?;
+        let mut collector_lock = None;
+        for payload in event.payloads_mut() {
+            let digest = payload.digest();
+            let Some(bytes) = payload.bytes() else {
+                if digest.is_some_and(|digest| self.stored.contains(&digest)) {
+                    continue;
+                }
+                return Err(Error::Unrecordable("an event names content that was not loaded".into()));
+            };
+            if let Some(digest) = digest.filter(|digest| !self.stored.contains(digest)) {
+                self.put_blob(digest, bytes, &mut collector_lock)?;
+            }
+        }
+        let seq = self.next_seq();
+        let envelope = Envelope { seq, prev: self.head.map(|(_, id)| id), time_ms: time, event: &event };
+        let body = rmp_serde::to_vec_named(&envelope).map_err(|error| Error::Unrecordable(error.to_string()))?;
+        fits(body.len())?;
+        frame::put(&mut self.buffer, Kind::Event, &[&body]);
+        self.flush()?;
+        let id = Digest::of(&body);
+        self.head = Some((seq, id));
+        Ok(Record { seq, time, id: Some(id), place: None, event })
+    }
+
+    /// Stores `payload` now and lets go of its bytes, for an event that names more content than fits in memory.
+    pub(crate) fn put(&mut self, payload: &mut crate::Payload) -> Result<()> {
+        if let (Some(digest), Some(bytes)) =
+            (payload.digest().filter(|digest| !self.stored.contains(digest)), payload.bytes())
+        {
+            self.put_blob(digest, bytes, &mut None)?;
+        }
+        payload.hold(None);
+        if self.buffer.len() >= 1 << 20 { self.flush() } else { Ok(()) }
+    }
+
+    fn put_blob(&mut self, digest: Digest, plain: &[u8], collector_lock: &mut Option<File>) -> Result<()> {
+        let len = plain.len() as u64;
+        let (label, packed) = (blob::label(digest, len), blob::compress(plain).doing("compress for", &self.path)?);
+        fits(plain.len().max(label.len() + packed.len()))?;
+        if let Some(shared) = self.shared.as_ref().filter(|_| len >= SHARED_BYTES) {
+            if collector_lock.is_none() {
+                *collector_lock = Some(shared.lock()?);
+            }
+            shared.publish(digest, len, &packed)?;
+            frame::put(&mut self.buffer, Kind::SharedBlob, &[&label]);
+        } else {
+            frame::put(&mut self.buffer, Kind::Blob, &[&label, &packed]);
+        }
+        self.stored.insert(digest);
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let written = self.medium.append(&self.buffer);
+        self.buffer.clear();
+        (self.unsynced, self.failed) = (true, written.is_err());
+        written.doing("append to", &self.path)
+    }
+
+    /// Makes every appended event durable.
+    ///
+    /// # Errors
+    /// If the medium cannot promise that.
+    pub fn sync(&mut self) -> Result<()> {
+        self.usable()?;
+        if !std::mem::take(&mut self.unsynced) {
+            return Ok(());
+        }
+        let synced = self.medium.sync();
+        self.failed = synced.is_err();
+        synced.doing("sync", &self.path)
+    }
+
+    fn usable(&self) -> Result<()> {
+        if self.failed {
+            Err(std::io::Error::other("an earlier write failed")).doing("append to", &self.path)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+fn fits(bytes: usize) -> Result<()> {
+    if bytes as u64 > MAX_BYTES {
+        return Err(Error::Unrecordable(format!("{bytes} bytes are more than the {MAX_BYTES} that a record may hold")));
+    }
+    Ok(())
+}
+
+/// Becomes the one writer of `file`, until it is closed or the process dies.
+pub(crate) fn lock(file: &File, path: &Path) -> Result<()> {
+    // A reader that asks whether there is a writer holds the lock for an instant, and so does a child between
+    // fork and exec. Only a lock that outlasts these pauses is another writer's.
+    for pause_ms in [0, 2, 10, 50, 200] {
+        std::thread::sleep(Duration::from_millis(pause_ms));
+        match file.try_lock() {
+            Ok(()) => return Ok(()),
+            Err(TryLockError::WouldBlock) => {}
+            Err(TryLockError::Error(cause)) => return Err(cause).doing("lock", path),
+        }
+    }
+    let id = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+    Err(Error::Locked { id, path: path.to_owned() })
+}

@@ -1,0 +1,237 @@
+//! The owner graph: who caused what.
+//!
+//! session → thread → turn → inference → call or code cell → nested call → approval or child thread.
+//! Every object has the one owner that its event names. Other edges say which files a call changed, and which
+//! request first saw a call's result.
+
+use std::collections::{BTreeMap, HashMap};
+
+use petgraph::Direction::{Incoming, Outgoing};
+use petgraph::graph::{DiGraph, NodeIndex};
+use petgraph::visit::EdgeRef;
+
+use crate::event::{Event, Origin, Owner, Record, Requester, words};
+use crate::{ApprovalId, CallId, CompactionId, Context, InferenceId, Seq, Session, ThreadId, TurnId};
+
+/// An object in the owner graph.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Node {
+    /// The session itself.
+    Session,
+    /// A thread.
+    Thread(ThreadId),
+    /// A turn.
+    Turn(TurnId),
+    /// An attempt at a model request.
+    Inference(InferenceId),
+    /// A tool call or code cell.
+    Call(CallId),
+    /// An approval request.
+    Approval(ApprovalId),
+    /// A compaction.
+    Compaction(CompactionId),
+    /// A file that a call changed. It has no owner.
+    File(String),
+}
+
+impl Node {
+    /// The event that created it.
+    pub fn seq(&self) -> Option<Seq> {
+        match *self {
+            Self::Thread(ThreadId(seq))
+            | Self::Turn(TurnId(seq))
+            | Self::Inference(InferenceId(seq))
+            | Self::Call(CallId(seq))
+            | Self::Approval(ApprovalId(seq))
+            | Self::Compaction(CompactionId(seq)) => Some(seq),
+            Self::Session | Self::File(_) => None,
+        }
+    }
+
+    /// The object that an event is about.
+    pub fn of(record: &Record, session: &Session) -> Self {
+        let seq = record.seq;
+        // An event that names only its thread belongs to the turn that was running there.
+        let during = |thread: ThreadId| {
+            let latest =
+                session.turns.range(..TurnId(seq)).rev().map(|(_, turn)| turn).find(|turn| turn.thread == thread);
+            latest
+                .filter(|turn| turn.life.end.is_none_or(|end| end > seq))
+                .map_or(Self::Thread(thread), |turn| Self::Turn(turn.id))
+        };
+        match &record.event {
+            Event::ThreadStarted { .. } => Self::Thread(ThreadId(seq)),
+            Event::TurnStarted { .. } => Self::Turn(TurnId(seq)),
+            Event::InferenceStarted { .. } => Self::Inference(InferenceId(seq)),
+            Event::CallRequested { .. } => Self::Call(CallId(seq)),
+            Event::ApprovalRequested { .. } => Self::Approval(ApprovalId(seq)),
+            Event::CompactionStarted { .. } => Self::Compaction(CompactionId(seq)),
+            Event::ThreadLinked { thread, .. } | Event::ThreadClosed { thread } | Event::Configured { thread, .. } => {
+                Self::Thread(*thread)
+            }
+            Event::ItemAdded { thread, item } => match item.origin {
+                Origin::Model(inference) => Self::Inference(inference),
+                Origin::Tool(call) => Self::Call(call),
+                _ => during(*thread),
+            },
+            Event::InputReceived { thread, .. }
+            | Event::InterruptRequested { thread }
+            | Event::ContextReplaced { thread, .. }
+            | Event::Warned { thread: Some(thread), .. } => during(*thread),
+            Event::TurnEnded { turn, .. } => Self::Turn(*turn),
+            Event::BytesReceived { inference, .. }
+            | Event::InferenceFinished { inference, .. }
+            | Event::RetryScheduled { inference, .. }
+            | Event::RetryDue { inference } => Self::Inference(*inference),
+            Event::CallStarted { call, .. }
+            | Event::OutputReceived { call, .. }
+            | Event::CallFinished { call, .. }
+            | Event::CallClosed { call, .. } => Self::Call(*call),
+            Event::ApprovalResolved { approval, .. } => Self::Approval(*approval),
+            Event::CompactionFinished { compaction, .. } => Self::Compaction(*compaction),
+            Event::SessionStarted { .. }
+            | Event::SessionResumed { .. }
+            | Event::SessionStopped {}
+            | Event::Warned { thread: None, .. }
+            | Event::FileStored { .. }
+            | Event::Unknown { .. } => Self::Session,
+        }
+    }
+}
+
+words! {
+    /// What an edge says of its two ends.
+    Relation {
+        /// The first owns the second.
+        Owns = "owns",
+        /// The call changed the file.
+        Changed = "changed",
+        /// The call's result first reached the model in this request.
+        SeenBy = "seen_by",
+    }
+}
+
+/// The objects of a session and the edges between them.
+#[derive(Debug, Clone)]
+pub struct OwnerGraph {
+    graph: DiGraph<Node, Relation>,
+    index: HashMap<Node, NodeIndex>,
+}
+
+impl OwnerGraph {
+    /// The graph of `session`. An object whose owner is missing has none here: owners are never guessed.
+    pub fn of(session: &Session) -> Self {
+        let mut owned: Vec<(Node, Node)> = Vec::new();
+        owned.extend(session.threads.values().map(|thread| {
+            let owner = thread.spawned_by.map(Node::Call).or(thread.parent.map(Node::Thread));
+            (Node::Thread(thread.id), owner.unwrap_or(Node::Session))
+        }));
+        owned.extend(session.turns.values().map(|turn| (Node::Turn(turn.id), Node::Thread(turn.thread))));
+        owned.extend(session.inferences.values().map(|inference| {
+            let owner = match inference.owner {
+                Owner::Turn(id) => Node::Turn(id),
+                Owner::Compaction(id) => Node::Compaction(id),
+                Owner::Approval(id) => Node::Approval(id),
+            };
+            (Node::Inference(inference.id), owner)
+        }));
+        owned.extend(session.calls.values().map(|call| match call.requester {
+            Requester::Model(id) => (Node::Call(call.id), Node::Inference(id)),
+            Requester::CodeCell(id) => (Node::Call(call.id), Node::Call(id)),
+        }));
+        owned.extend(
+            session.approvals.values().map(|approval| (Node::Approval(approval.id), Node::Call(approval.call))),
+        );
+        owned.extend(
+            session
+                .compactions
+                .values()
+                .map(|it| (Node::Compaction(it.id), it.turn.map_or(Node::Thread(it.thread), Node::Turn))),
+        );
+        owned.sort_by_key(|(node, _)| node.seq());
+
+        let mut this = Self { graph: DiGraph::new(), index: HashMap::new() };
+        this.node(Node::Session);
+        for (node, owner) in owned {
+            // Only what exists already can own something, so a forged log cannot make a cycle.
+            let owner = this.index.get(&owner).copied();
+            let node = this.node(node);
+            owner.map(|owner| this.graph.add_edge(owner, node, Relation::Owns));
+        }
+        for call in session.calls.values() {
+            for file in call.result.iter().flat_map(|result| &result.files) {
+                this.link(Node::Call(call.id), Node::File(file.path.clone()), Relation::Changed);
+            }
+        }
+        this.link_results(session);
+        this
+    }
+
+    fn link_results(&mut self, session: &Session) {
+        let mut last_seen: BTreeMap<ThreadId, &Context> = BTreeMap::new();
+        for inference in session.inferences.values() {
+            let Some(thread) = session.threads.get(&inference.thread) else { continue };
+            let added = last_seen
+                .insert(thread.id, &inference.context)
+                .and_then(|earlier| inference.context.added_since(earlier));
+            for entry in added.and_then(|added| thread.items.get(added)).unwrap_or_default() {
+                if let Origin::Tool(call) = entry.item.origin
+                    && session.calls.contains_key(&call)
+                {
+                    self.link(Node::Call(call), Node::Inference(inference.id), Relation::SeenBy);
+                }
+            }
+        }
+    }
+
+    fn node(&mut self, node: Node) -> NodeIndex {
+        *self.index.entry(node).or_insert_with_key(|node| self.graph.add_node(node.clone()))
+    }
+
+    fn link(&mut self, from: Node, to: Node, relation: Relation) {
+        let (from, to) = (self.node(from), self.node(to));
+        self.graph.add_edge(from, to, relation);
+    }
+
+    /// Every object: the session, then the others in the order of their events, then files.
+    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.graph.node_weights()
+    }
+
+    /// Every edge.
+    pub fn edges(&self) -> impl Iterator<Item = (&Node, Relation, &Node)> {
+        self.graph
+            .edge_references()
+            .map(|edge| (&self.graph[edge.source()], *edge.weight(), &self.graph[edge.target()]))
+    }
+
+    fn neighbours(&self, node: &Node, relation: Relation, direction: petgraph::Direction) -> Vec<&Node> {
+        let edges = self.index.get(node).into_iter().flat_map(|node| self.graph.edges_directed(*node, direction));
+        let related = edges.filter(|edge| *edge.weight() == relation);
+        let mut ends: Vec<_> =
+            related.map(|edge| if direction == Outgoing { edge.target() } else { edge.source() }).collect();
+        ends.sort_unstable();
+        ends.into_iter().map(|end| &self.graph[end]).collect()
+    }
+
+    /// What `node` has this relation to, in order: for [`Relation::Owns`], what it owns.
+    pub fn targets(&self, node: &Node, relation: Relation) -> Vec<&Node> {
+        self.neighbours(node, relation, Outgoing)
+    }
+
+    /// What has this relation to `node`, in order: for [`Relation::Changed`], the calls that changed a file.
+    pub fn sources(&self, node: &Node, relation: Relation) -> Vec<&Node> {
+        self.neighbours(node, relation, Incoming)
+    }
+
+    /// The owner of `node`.
+    pub fn owner(&self, node: &Node) -> Option<&Node> {
+        self.sources(node, Relation::Owns).pop()
+    }
+
+    /// The owner of `node`, that one's owner, and so on up to the session.
+    pub fn owners(&self, node: &Node) -> Vec<&Node> {
+        std::iter::successors(self.owner(node), |node| self.owner(node)).collect()
+    }
+}

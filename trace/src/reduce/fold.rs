@@ -1,0 +1,280 @@
+//! How each event changes a session's state.
+//!
+//! Any sequence of events folds. One that names an object that is not there is noted for the `parent-exists` rule,
+//! and as much of it is kept as makes sense, so that damage to one record does not hide the others.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::{Approval, Call, Compaction, Context, Entry, Inference, Lifetime, Session, Thread, Turn, Warning};
+use crate::event::{
+    CallKind, CallResult, CallStatus, Event, Gap, InferenceStatus, Item, Origin, Outcome, Owner, Record, Requester,
+    Response,
+};
+use crate::{ApprovalId, CallId, CompactionId, InferenceId, Seq, ThreadId, TurnId};
+
+/// Looks an object up for the event at `$seq`, and notes if it is missing.
+macro_rules! named {
+    ($session:ident.$map:ident, $what:literal, $id:expr, $seq:expr) => {
+        find(&mut $session.$map, &$id, &mut $session.dangling, ($seq, $what, $id.0))
+    };
+}
+
+fn find<'a, K: Ord, V, N>(map: &'a mut BTreeMap<K, V>, id: &K, notes: &mut Vec<N>, note: N) -> Option<&'a mut V> {
+    let found = map.get_mut(id);
+    if found.is_none() {
+        notes.push(note);
+    }
+    found
+}
+
+impl Lifetime {
+    fn starting(record: &Record) -> Self {
+        Self { started: record.time, ended: None, end: None }
+    }
+
+    fn close(&mut self, record: &Record) {
+        (self.ended, self.end) = (record.time, Some(record.seq));
+    }
+}
+
+impl Session {
+    /// Folds in one event.
+    pub fn apply(&mut self, record: &Record) {
+        let (seq, life) = (record.seq, Lifetime::starting(record));
+        self.life.started = self.life.started.or(record.time);
+        (self.life.ended, self.life.end) = (self.life.ended.max(record.time), Some(seq));
+        match &record.event {
+            Event::SessionStarted { id, agent, version, behaviour, forked_from, not_recorded } => {
+                (self.id, self.agent, self.version) = (id.clone(), agent.clone(), version.clone());
+                (self.behaviour, self.forked_from, self.not_recorded) =
+                    (*behaviour, forked_from.clone(), not_recorded.clone());
+            }
+            Event::ThreadStarted { name, parent, spawned_by } => {
+                parent.map(|parent| named!(self.threads, "thread", parent, seq));
+                spawned_by.map(|call| named!(self.calls, "call", call, seq));
+                let (id, name) = (ThreadId(seq), name.clone());
+                self.threads
+                    .insert(id, Thread { id, name, parent: *parent, spawned_by: *spawned_by, ..Thread::default() });
+            }
+            Event::ThreadLinked { thread, spawned_by } => {
+                named!(self.calls, "call", *spawned_by, seq);
+                self.thread(*thread, seq).spawned_by = Some(*spawned_by);
+            }
+            Event::ThreadClosed { thread } => self.thread(*thread, seq).closed = Some(seq),
+            Event::Configured { thread, settings } => self.thread(*thread, seq).settings = (**settings).clone().into(),
+            Event::InputReceived { thread, .. } | Event::InterruptRequested { thread } => {
+                drop(self.thread(*thread, seq))
+            }
+            Event::TurnStarted { thread } => {
+                let id = TurnId(seq);
+                let previous = self.thread(*thread, seq).turn.replace(id);
+                let number = previous.and_then(|turn| self.turns.get(&turn)).map_or(1, |turn| turn.number + 1);
+                let outcome =
+                    if self.not_recorded.contains(&Gap::TurnEnds) { Outcome::Unknown } else { Outcome::Unfinished };
+                self.turns.insert(id, Turn { id, thread: *thread, number, prompt: None, outcome, error: None, life });
+            }
+            Event::TurnEnded { turn, outcome, error } => {
+                if let Some(turn) = named!(self.turns, "turn", *turn, seq) {
+                    (turn.outcome, turn.error) = (*outcome, error.clone());
+                    turn.life.close(record);
+                }
+            }
+            Event::ItemAdded { thread, item } => {
+                if let Origin::Model(inference) = item.origin
+                    && let Some(inference) = named!(self.inferences, "inference", inference, seq)
+                {
+                    inference.output.push(item.clone());
+                }
+                self.add(*thread, seq, item);
+            }
+            Event::ContextReplaced { thread, keep } => self.keep(*thread, seq, keep),
+            Event::InferenceStarted { owner, attempt, .. } => self.start_inference(record, *owner, *attempt),
+            Event::BytesReceived { inference, .. } => drop(named!(self.inferences, "inference", *inference, seq)),
+            Event::InferenceFinished { inference, response, .. } => self.finish_inference(record, *inference, response),
+            Event::RetryScheduled { inference, .. } => {
+                if let Some(inference) = named!(self.inferences, "inference", *inference, seq) {
+                    inference.retry = Some(life);
+                }
+            }
+            Event::RetryDue { inference } => {
+                if let Some(Inference { retry: Some(pause), .. }) =
+                    named!(self.inferences, "inference", *inference, seq)
+                {
+                    pause.close(record);
+                }
+            }
+            Event::CallRequested { requester, inferred, kind, call_id, name, input, command, .. } => {
+                let (thread, turn) = self.request_call(CallId(seq), *requester);
+                let call = Call {
+                    id: CallId(seq),
+                    requester: *requester,
+                    inferred: *inferred,
+                    thread,
+                    turn,
+                    kind: *kind,
+                    call_id: call_id.clone(),
+                    name: name.clone(),
+                    input: input.clone(),
+                    command: command.clone(),
+                    start: None,
+                    access: None,
+                    approval: None,
+                    status: CallStatus::Unfinished,
+                    result: None,
+                    life,
+                    repeats: Vec::new(),
+                };
+                self.calls.insert(call.id, call);
+            }
+            Event::CallStarted { call, access, grant } => match named!(self.calls, "call", *call, seq) {
+                Some(call) if call.start.is_some() => call.repeats.push(seq),
+                Some(call) => {
+                    (call.start, call.access, call.life.started) = (Some((seq, *grant)), *access, record.time)
+                }
+                None => {}
+            },
+            Event::OutputReceived { call, .. } => drop(named!(self.calls, "call", *call, seq)),
+            Event::CallFinished { call, result } => self.end_call(record, *call, result.clone()),
+            Event::CallClosed { call, status, message } => {
+                self.end_call(record, *call, CallResult::new(*status, message.as_str()).into())
+            }
+            Event::ApprovalRequested { call, reason, grant } => {
+                let id = ApprovalId(seq);
+                if let Some(call) = named!(self.calls, "call", *call, seq) {
+                    call.approval = Some(id);
+                }
+                self.approvals.insert(
+                    id,
+                    Approval { id, call: *call, reason: reason.clone(), grant: *grant, answer: None, life },
+                );
+            }
+            Event::ApprovalResolved { approval, verdict, by, scope, .. } => {
+                if let Some(approval) = named!(self.approvals, "approval", *approval, seq) {
+                    approval.answer = Some((*verdict, *by, *scope));
+                    approval.life.close(record);
+                }
+            }
+            Event::CompactionStarted { thread, turn, trigger } => {
+                turn.map(|turn| named!(self.turns, "turn", turn, seq));
+                let (id, before) = (CompactionId(seq), self.thread(*thread, seq).context.clone());
+                self.compactions.insert(
+                    id,
+                    Compaction { id, thread: *thread, turn: *turn, trigger: *trigger, before, error: None, life },
+                );
+            }
+            Event::CompactionFinished { compaction, keep, summary, error } => {
+                let Some(compaction) = named!(self.compactions, "compaction", *compaction, seq) else { return };
+                compaction.error = error.clone();
+                compaction.life.close(record);
+                let thread = compaction.thread;
+                if error.is_none() {
+                    self.keep(thread, seq, keep);
+                    summary.iter().for_each(|item| self.add(thread, seq, item));
+                }
+            }
+            Event::Warned { message, .. } => self.warnings.push(Warning { seq, message: message.clone() }),
+            Event::SessionResumed { .. }
+            | Event::SessionStopped {}
+            | Event::FileStored { .. }
+            | Event::Unknown { .. } => {}
+        }
+    }
+
+    /// The thread `id`. If its start was lost, one stands in for it.
+    fn thread(&mut self, id: ThreadId, seq: Seq) -> &mut Thread {
+        named!(self.threads, "thread", id, seq);
+        self.threads.entry(id).or_insert_with(|| Thread { id, ..Thread::default() })
+    }
+
+    /// Where an object goes whose owner was lost: the root thread, in no turn.
+    fn adrift(&self) -> (ThreadId, Option<TurnId>) {
+        (self.root().map(|thread| thread.id).unwrap_or_default(), None)
+    }
+
+    fn add(&mut self, thread: ThreadId, seq: Seq, item: &Item) {
+        let thread = self.thread(thread, seq);
+        thread.items.push(Entry { seq, item: item.clone() });
+        thread.context.push();
+        if let (Origin::User | Origin::Agent, Some(turn)) = (item.origin, thread.turn)
+            && let Some(turn) = self.turns.get_mut(&turn).filter(|turn| turn.life.end.is_none())
+        {
+            turn.prompt.get_or_insert_with(|| item.json.clone());
+        }
+    }
+
+    fn keep(&mut self, thread: ThreadId, seq: Seq, keep: &[Range<u32>]) {
+        let thread = self.thread(thread, seq);
+        thread.context = Context::keeping(keep, thread.items.len());
+    }
+
+    fn start_inference(&mut self, record: &Record, owner: Owner, attempt: u32) {
+        let seq = record.seq;
+        let place = match owner {
+            Owner::Turn(id) => named!(self.turns, "turn", id, seq).map(|turn| (turn.thread, Some(id))),
+            Owner::Compaction(id) => {
+                named!(self.compactions, "compaction", id, seq).map(|owner| (owner.thread, owner.turn))
+            }
+            Owner::Approval(id) => named!(self.approvals, "approval", id, seq)
+                .and_then(|approval| self.calls.get(&approval.call))
+                .map(|call| (call.thread, call.turn)),
+        };
+        let (thread, turn) = place.unwrap_or_else(|| self.adrift());
+        let number = self.inferences.len() as u32 + 1;
+        let Thread { settings, context, .. } = self.thread(thread, seq);
+        let inference = Inference {
+            id: InferenceId(seq),
+            number,
+            owner,
+            thread,
+            turn,
+            attempt,
+            settings: settings.clone(),
+            context: context.clone(),
+            status: InferenceStatus::Unfinished,
+            error: None,
+            usage: None,
+            output: Vec::new(),
+            calls: Vec::new(),
+            retry: None,
+            life: Lifetime::starting(record),
+        };
+        self.inferences.insert(inference.id, inference);
+    }
+
+    fn finish_inference(&mut self, record: &Record, id: InferenceId, response: &Response) {
+        let Some(inference) = named!(self.inferences, "inference", id, record.seq) else { return };
+        (inference.status, inference.error, inference.usage) =
+            (response.status, response.error.clone(), response.usage);
+        inference.output.extend(response.output.iter().cloned());
+        inference.life.close(record);
+        if let (InferenceStatus::Completed, Owner::Turn(_), thread) =
+            (response.status, inference.owner, inference.thread)
+        {
+            response.output.iter().for_each(|item| self.add(thread, record.seq, item));
+        }
+    }
+
+    /// Ties a new call to its requester, and says which thread and turn that puts it in.
+    fn request_call(&mut self, id: CallId, requester: Requester) -> (ThreadId, Option<TurnId>) {
+        let place = match requester {
+            Requester::Model(inference) => named!(self.inferences, "inference", inference, id.0).map(|inference| {
+                inference.calls.push(id);
+                (inference.thread, inference.turn)
+            }),
+            Requester::CodeCell(cell) => {
+                named!(self.calls, "code cell", cell, id.0).map(|cell| (cell.thread, cell.turn))
+            }
+        };
+        place.unwrap_or_else(|| self.adrift())
+    }
+
+    fn end_call(&mut self, record: &Record, id: CallId, result: Box<CallResult>) {
+        let Some(call) = named!(self.calls, "call", id, record.seq) else { return };
+        if call.life.end.is_some() && call.kind == CallKind::Tool {
+            return call.repeats.push(record.seq);
+        }
+        (call.status, call.result) = (result.status, Some(result));
+        call.life.close(record);
+    }
+}

@@ -1,0 +1,12 @@
+//! Reducers: the views that are built from a session's events. They hold handles to payloads, never bodies.
+
+mod context;
+mod fold;
+mod state;
+mod stats;
+mod timing;
+
+pub use self::context::{Context, Entry};
+pub use self::state::{Approval, Call, Compaction, Inference, Lifetime, Session, Thread, Turn, Warning};
+pub use self::stats::Stats;
+pub use self::timing::{Activity, Interval, Timing};

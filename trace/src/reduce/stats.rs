@@ -1,0 +1,76 @@
+//! Counts, which add up across sessions.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::{Session, Timing};
+use crate::event::{CallKind, InferenceStatus, Outcome, Owner, Requester, Usage, Verdict};
+
+/// What happened in one or more sessions, in numbers. Work that was later rolled back still counts.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Stats {
+    /// How many sessions were added.
+    pub sessions: u64,
+    /// Their threads, sub-agents included.
+    pub threads: u64,
+    /// The turns of root threads.
+    pub turns: BTreeMap<Outcome, u64>,
+    /// Attempts at a model request, other than for a compaction.
+    pub inferences: BTreeMap<InferenceStatus, u64>,
+    /// Calls that were asked for, run or not, by requester: `model` or `code_cell`.
+    pub tool_calls: BTreeMap<&'static str, u64>,
+    /// The same calls by name.
+    pub tools: BTreeMap<String, u64>,
+    /// Code cells, which are not among the calls.
+    pub code_cells: u64,
+    /// Compactions that replaced a context.
+    pub compactions: u64,
+    /// Approval requests that were answered.
+    pub approvals: BTreeMap<Verdict, u64>,
+    /// All reported usage.
+    pub tokens: Usage,
+    /// Where the time went.
+    pub time: Timing,
+}
+
+impl Stats {
+    /// The counts of one session.
+    pub fn of(session: &Session) -> Self {
+        let mut stats = Self::default();
+        stats.add(session);
+        stats
+    }
+
+    /// Counts another session in.
+    pub fn add(&mut self, session: &Session) {
+        fn count<K: Ord>(counts: &mut BTreeMap<K, u64>, key: K) {
+            *counts.entry(key).or_default() += 1;
+        }
+        self.sessions += 1;
+        self.threads += session.threads.len() as u64;
+        session.root_turns().for_each(|turn| count(&mut self.turns, turn.outcome));
+        for inference in session.inferences.values() {
+            self.tokens += inference.usage.unwrap_or_default();
+            if !matches!(inference.owner, Owner::Compaction(_)) {
+                count(&mut self.inferences, inference.status);
+            }
+        }
+        for call in session.calls.values() {
+            if call.kind == CallKind::CodeCell {
+                self.code_cells += 1;
+                continue;
+            }
+            count(&mut self.tool_calls, if let Requester::Model(_) = call.requester { "model" } else { "code_cell" });
+            count(&mut self.tools, call.name.clone());
+        }
+        self.compactions += session.compactions.values().filter(|compaction| compaction.succeeded()).count() as u64;
+        session
+            .approvals
+            .values()
+            .filter_map(|approval| approval.answer)
+            .for_each(|(verdict, ..)| count(&mut self.approvals, verdict));
+        self.time.add(Timing::of(session));
+    }
+}

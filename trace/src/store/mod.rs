@@ -1,0 +1,184 @@
+//! A store: a folder of sessions that only its owner can read.
+//!
+//! `sessions/<id>.log` is the truth. `blobs/` holds large content that sessions share, and `catalog/` is a cache for
+//! listing, which may be deleted at any time. Naming a session or reading one writes nothing.
+
+mod catalog;
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+pub use self::catalog::Summary;
+use crate::error::{Error, IoContext, Result};
+use crate::locate::shortest_prefix;
+use crate::log::{Target, lock};
+use crate::{Digest, Log, Source, Trace, files};
+
+/// A folder of sessions. It is created when the first one is written.
+#[derive(Debug, Clone)]
+pub struct Store {
+    home: PathBuf,
+}
+
+/// What an import did.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Imported {
+    /// The session is new to the store.
+    Added,
+    /// The store had an earlier part of it.
+    Extended,
+    /// The store had all of it already.
+    Unchanged,
+}
+
+/// A log in the store, as its folder describes it.
+struct Listing {
+    id: String,
+    modified: SystemTime,
+    bytes: u64,
+}
+
+impl Store {
+    /// The store in the folder `home`.
+    pub fn new(home: impl Into<PathBuf>) -> Self {
+        Self { home: home.into() }
+    }
+
+    /// Its folder.
+    pub fn home(&self) -> &Path {
+        &self.home
+    }
+
+    fn folder(&self) -> PathBuf {
+        self.home.join("sessions")
+    }
+
+    /// An id comes from a file that anyone may have written, so one that is not a plain name is replaced by its hash.
+    fn name(id: &str) -> String {
+        let plain = (1..=128).contains(&id.len())
+            && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'));
+        if plain { id.to_owned() } else { format!("{:.32}", Digest::of(id.as_bytes())) }
+    }
+
+    fn path(&self, id: &str) -> PathBuf {
+        self.folder().join(Self::name(id) + ".log")
+    }
+
+    /// Starts the log of a new session.
+    ///
+    /// # Errors
+    /// If the store cannot be written, or has this id already.
+    pub fn create(&self, id: &str) -> Result<Log> {
+        files::create_folder(&self.folder())?;
+        Ok(Log::create(&self.path(id))?.sharing())
+    }
+
+    /// Becomes the writer of a session, and reads it. A torn tail is saved beside the log and cut off.
+    ///
+    /// # Errors
+    /// If another process is writing it, or its log is damaged anywhere else.
+    pub fn resume(&self, id: &str) -> Result<(Log, Trace)> {
+        Log::reopen(&self.path(id)).map(|(log, trace)| (log.sharing(), trace))
+    }
+
+    /// The session that `query` names: an id, the start of one, or `last` for the one that was written last.
+    ///
+    /// # Errors
+    /// If it names none, or several.
+    pub fn find(&self, query: &str) -> Result<Source> {
+        let mut ids = match query {
+            "last" => self.listings()?.into_iter().take(1).map(|listing| listing.id).collect(),
+            _ if self.path(query).is_file() => vec![query.to_owned()],
+            _ => self.ids()?.into_iter().filter(|id| !query.is_empty() && id.starts_with(query)).collect::<Vec<_>>(),
+        };
+        ids.sort();
+        match ids.as_slice() {
+            [id] => Ok(Source::log(self.path(id))),
+            [] => Err(Error::NoSuchSession { query: query.to_owned(), store: self.home.clone() }),
+            _ => Err(Error::AmbiguousSession { query: query.to_owned(), ids }),
+        }
+    }
+
+    /// For each of `ids`, its shortest start, of at least 8 characters, that names only that session here.
+    ///
+    /// # Errors
+    /// If the store cannot be read.
+    pub fn short_ids(&self, ids: &[&str]) -> Result<Vec<String>> {
+        let all = self.ids()?;
+        let short = |id: String| shortest_prefix(&id, all.iter().filter(|other| **other != id)).to_owned();
+        Ok(ids.iter().map(|id| short(Self::name(id))).collect())
+    }
+
+    fn ids(&self) -> Result<Vec<String>> {
+        let folder = self.folder();
+        let entries = match std::fs::read_dir(&folder) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries.doing("read", &folder)?,
+        };
+        let names = entries
+            .map(|entry| entry.map(|entry| entry.file_name()))
+            .collect::<Result<Vec<_>, _>>()
+            .doing("read", &folder)?;
+        Ok(names.iter().filter_map(|name| name.to_str()?.strip_suffix(".log")).map(str::to_owned).collect())
+    }
+
+    /// The logs that have any content, the one written last first.
+    fn listings(&self) -> Result<Vec<Listing>> {
+        let describe = |id: String| {
+            let metadata = self.path(&id).metadata().ok().filter(|metadata| metadata.len() > 0)?;
+            Some(Listing { id, modified: metadata.modified().ok()?, bytes: metadata.len() })
+        };
+        let mut listings: Vec<_> = self.ids()?.into_iter().filter_map(describe).collect();
+        listings.sort_by(|a, b| (b.modified, &b.id).cmp(&(a.modified, &a.id)));
+        Ok(listings)
+    }
+
+    /// Describes up to `limit` sessions that `wanted` accepts, the one written last first.
+    ///
+    /// # Errors
+    /// If the store cannot be read. A session that cannot be read is listed with its error.
+    pub fn list(&self, limit: usize, wanted: impl Fn(&Summary) -> bool) -> Result<Vec<Summary>> {
+        Ok(catalog::summaries(self, self.listings()?, limit, &wanted))
+    }
+
+    /// Copies a session into the store. Another agent's files are stored as they are, byte for byte.
+    ///
+    /// # Errors
+    /// If the source is a damaged log, or the store has a session with this id that `trace` does not continue.
+    pub fn import(&self, trace: &Trace) -> Result<Imported> {
+        let id = &trace.session().id;
+        let path = self.path(id);
+        files::create_folder(&self.folder())?;
+        let imports = self.folder().join("import.lock");
+        let one_at_a_time = files::private().create(true).append(true).open(&imports).doing("open", &imports)?;
+        one_at_a_time.lock().doing("lock", &imports)?;
+        if !path.exists() {
+            return trace.copy(Target::Store, &path).map(|()| Imported::Added);
+        }
+        let present = Source::log(path.clone()).read()?;
+        if contains(&present, trace)? {
+            return Ok(Imported::Unchanged);
+        }
+        // Under the writer's lock, nothing can be appended between this comparison and the replacement.
+        let writer = std::fs::File::open(&path).doing("open", &path)?;
+        lock(&writer, &path)?;
+        if !contains(trace, &Source::log(path.clone()).read()?)? {
+            return Err(Error::Conflict { id: id.clone() });
+        }
+        trace.copy(Target::Store, &path).map(|()| Imported::Extended)
+    }
+}
+
+/// Whether `whole` has everything that `part` has.
+fn contains(whole: &Trace, part: &Trace) -> Result<bool> {
+    if part.source_files().is_empty() {
+        // An event's id names the whole history up to it.
+        return Ok(part
+            .records()
+            .last()
+            .is_some_and(|last| whole.record(last.seq).is_some_and(|same| same.id == last.id)));
+    }
+    crate::import::contains(whole.source_files(), part.source_files())
+}

@@ -1,0 +1,231 @@
+//! A session that has been read: its events, its reduced state, and the way to its payloads.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::data::Data;
+use crate::error::{Error, IoContext, Result};
+use crate::event::{Event, Record};
+use crate::import::{self, SourceFile};
+use crate::log::{self, Reader, Scan, Target};
+use crate::{Flaw, FlawKind, Payload, Seq, Session, Source, files};
+
+/// A session that has been read, from a log, a bundle or another agent's files.
+///
+/// Reading gets past damage: what could be read is here, and [`Trace::flaws`] says what could not.
+#[derive(Clone)]
+pub struct Trace {
+    path: PathBuf,
+    records: Vec<Record>,
+    session: Session,
+    flaws: Vec<Flaw>,
+    /// The log or bundle that it was read from. For an import, that holds `files`.
+    reader: Option<Reader>,
+    files: Vec<Arc<SourceFile>>,
+}
+
+impl Trace {
+    /// Reads the one session at `path`: a log, a bundle, or another agent's file or folder.
+    ///
+    /// # Errors
+    /// If `path` cannot be read, or holds no session or several.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Source::one(path.as_ref())?.read()
+    }
+
+    /// Reads a log or bundle that is in memory. `name` stands for its path in messages.
+    ///
+    /// # Errors
+    /// If `bytes` hold no event, or are in a newer format.
+    pub fn from_bytes(name: impl AsRef<Path>, bytes: impl Into<Bytes>) -> Result<Self> {
+        Self::from_log(Reader::new(name.as_ref(), Data::Memory(bytes.into())))
+    }
+
+    pub(crate) fn from_log(mut reader: Reader) -> Result<Self> {
+        let Scan { records, flaws } = reader.scan()?;
+        let path = reader.path().to_owned();
+        if records.is_empty() {
+            let reason = match flaws.first() {
+                Some(Flaw { at: crate::Position::Byte { offset, .. }, message, .. }) => {
+                    format!("at byte {offset}, {message}")
+                }
+                _ => "it ends before its first event".into(),
+            };
+            return Err(Error::NotASession { path, reason });
+        }
+        let mut trace = match import::stored(&records, &reader.blobs)? {
+            Some(imported) => imported,
+            None => Self::new(path.clone(), records, Vec::new(), Vec::new()),
+        };
+        trace.flaws.splice(0..0, flaws);
+        Ok(Self { path, reader: Some(reader), ..trace })
+    }
+
+    pub(crate) fn new(path: PathBuf, records: Vec<Record>, flaws: Vec<Flaw>, files: Vec<Arc<SourceFile>>) -> Self {
+        let mut session = Session::default();
+        records.iter().for_each(|record| session.apply(record));
+        Self { path, records, session, flaws, reader: None, files }
+    }
+
+    /// The file that it was read from; of several, the first.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The other agent's files that its events were derived from; none for a log.
+    pub fn files(&self) -> Vec<&Path> {
+        self.files.iter().map(|file| file.path.as_path()).collect()
+    }
+
+    /// Its events, in order.
+    pub fn records(&self) -> &[Record] {
+        &self.records
+    }
+
+    /// The event at `seq`.
+    pub fn record(&self, seq: Seq) -> Option<&Record> {
+        self.records.binary_search_by_key(&seq, |record| record.seq).ok().map(|at| &self.records[at])
+    }
+
+    /// Its state after the last event.
+    pub fn session(&self) -> &Session {
+        &self.session
+    }
+
+    /// The faults that were found while it was read.
+    pub fn flaws(&self) -> &[Flaw] {
+        &self.flaws
+    }
+
+    /// The session as it stood just after the event at `seq`.
+    #[must_use]
+    pub fn until(&self, seq: Seq) -> Self {
+        let records = self.records.iter().take_while(|record| record.seq <= seq).cloned().collect();
+        Self { reader: self.reader.clone(), ..Self::new(self.path.clone(), records, Vec::new(), self.files.clone()) }
+    }
+
+    /// The content of one of its payloads.
+    ///
+    /// # Errors
+    /// If the content is missing or damaged, or its file can no longer be read.
+    pub fn read(&self, payload: &Payload) -> Result<Bytes> {
+        let foreign = payload.span().and_then(|span| Some((self.files.get(span.file as usize)?, span)));
+        match (payload.bytes(), foreign, &self.reader) {
+            (Some(bytes), ..) => Ok(bytes.clone()),
+            (None, Some((file, span)), _) => file.read(span),
+            (None, None, Some(reader)) => reader.blobs.read(payload),
+            (None, None, None) => {
+                Err(Error::MissingContent { path: self.path.clone(), reason: "it is another session's".into() })
+            }
+        }
+    }
+
+    /// The content of a payload as text, for showing. If it cannot be read, the text says so.
+    pub fn text(&self, payload: &Payload) -> String {
+        self.read(payload)
+            .map_or_else(|error| format!("[unreadable: {error}]"), |bytes| String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// What an item says, for showing. If it cannot be read, its text says so.
+    pub fn content(&self, item: &Payload) -> crate::Content {
+        crate::Content::parse(self.text(item).as_bytes())
+    }
+
+    /// A copy of `record` in which every payload holds its bytes.
+    ///
+    /// # Errors
+    /// If one of them cannot be read.
+    pub fn load(&self, record: &Record) -> Result<Record> {
+        let mut record = record.clone();
+        for payload in record.event.payloads_mut().into_iter().filter(|payload| payload.bytes().is_none()) {
+            let bytes = self.read(payload)?;
+            if payload.span().is_some() {
+                *payload = Payload::new(bytes);
+            } else {
+                payload.hold(Some(bytes));
+            }
+        }
+        Ok(record)
+    }
+
+    /// Whether a process has the log open for writing.
+    pub fn is_live(&self) -> bool {
+        self.reader.as_ref().is_some_and(Reader::has_writer)
+    }
+
+    /// Reads the events that a writer has added since, and says how many there were.
+    ///
+    /// # Errors
+    /// If the file can no longer be read.
+    pub fn refresh(&mut self) -> Result<usize> {
+        let Some(reader) = self.reader.as_mut().filter(|reader| !reader.is_bundle() && self.files.is_empty()) else {
+            return self.reread();
+        };
+        let Scan { records, flaws } = reader.scan()?;
+        self.flaws.retain(|flaw| flaw.kind != FlawKind::TornTail);
+        self.flaws.extend(flaws);
+        records.iter().for_each(|record| self.session.apply(record));
+        let count = records.len();
+        self.records.extend(records);
+        Ok(count)
+    }
+
+    /// Another agent's files are derived afresh, since a later line can change what an earlier one means.
+    fn reread(&mut self) -> Result<usize> {
+        if self.reader.is_some() {
+            return Ok(0);
+        }
+        let before = self.records.len();
+        *self = import::read(&self.session.id, self.files.clone())?;
+        Ok(self.records.len().saturating_sub(before))
+    }
+
+    /// How much of its log is whole frames. What follows is a torn tail.
+    pub fn intact_bytes(&self) -> u64 {
+        self.reader.as_ref().map_or(0, |reader| reader.offset)
+    }
+
+    /// Writes the session and all its content to one file. The same session always gives the same bytes.
+    ///
+    /// # Errors
+    /// If `path` cannot be written, or the log is damaged. `path` is then left as it was.
+    pub fn export_bundle(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.copy(Target::Bundle, path.as_ref())
+    }
+
+    pub(crate) fn copy(&self, target: Target, path: &Path) -> Result<()> {
+        let packed;
+        let reader = match &self.reader {
+            Some(reader) => reader,
+            None => {
+                let draft = tempfile::tempfile().doing("create a temporary file for", path)?;
+                import::pack(self, draft.try_clone().doing("write", path)?)?;
+                packed = Reader::new(&self.path, Data::File(draft.into()));
+                &packed
+            }
+        };
+        files::replace(path, |file| log::copy(&reader.blobs, target, file, path))
+    }
+
+    /// Its log, unless that only holds another agent's files.
+    pub(crate) fn reader(&self) -> Option<&Reader> {
+        self.reader.as_ref().filter(|_| self.files.is_empty())
+    }
+
+    pub(crate) fn source_files(&self) -> &[Arc<SourceFile>] {
+        &self.files
+    }
+
+    /// The request that the event at `seq` sent, if its bytes were recorded.
+    pub(crate) fn recorded_request(&self, seq: Seq) -> Option<&crate::wire::Request> {
+        if let Event::InferenceStarted { request, .. } = &self.record(seq)?.event { request.as_deref() } else { None }
+    }
+}
+
+impl std::fmt::Debug for Trace {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Trace({}, {} events)", self.path.display(), self.records.len())
+    }
+}

@@ -1,0 +1,148 @@
+//! Providers' wire formats, as pure functions between bytes and items.
+//!
+//! The runtime encodes requests and decodes responses; replay decodes the recorded bytes again; a fake provider
+//! goes the other way. All of them use this one interface, whose items are Responses items on every wire.
+
+mod decoder;
+mod failure;
+mod request;
+mod responses;
+mod sendable;
+mod sse;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use self::decoder::Assemble;
+pub use self::decoder::{Decoder, Delta};
+pub(crate) use self::failure::classify;
+pub use self::request::{Request, Run, body};
+pub use self::sendable::unsendable;
+use crate::Payload;
+use crate::event::{Item, Usage, words};
+
+words! {
+    /// A provider's API.
+    Wire {
+        /// OpenAI Responses.
+        Responses = "responses",
+    }
+}
+
+/// A tool as the model is told of it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ToolSpec {
+    /// Its name.
+    pub name: String,
+    /// What it does and when to use it.
+    pub description: String,
+    /// The JSON Schema of its arguments, as text. A tool with none takes raw text.
+    pub parameters: Option<String>,
+}
+
+/// All of a request but its conversation.
+#[derive(Debug, Clone, Default)]
+pub struct Prompt<'a> {
+    /// The model's name.
+    pub model: &'a str,
+    /// The system prompt.
+    pub instructions: &'a str,
+    /// The tools on offer.
+    pub tools: &'a [ToolSpec],
+    /// How hard the model should think, in the provider's words.
+    pub reasoning_effort: Option<&'a str>,
+    /// What summary of its reasoning to send, in the provider's words.
+    pub reasoning_summary: Option<&'a str>,
+    /// The most tokens that the answer may have.
+    pub max_output_tokens: Option<u64>,
+    /// A JSON Schema that the final answer must fit.
+    pub output_schema: Option<&'a str>,
+    /// Names the session to the provider's prompt cache.
+    pub cache_key: &'a str,
+}
+
+/// A response for a fake provider to send.
+#[derive(Debug, Clone)]
+pub struct Reply<'a> {
+    /// The response's id.
+    pub id: &'a str,
+    /// What the model says. Each item holds its bytes.
+    pub items: &'a [Item],
+    /// How the stream ends.
+    pub end: ReplyEnd<'a>,
+}
+
+/// How a fake provider's stream ends.
+#[derive(Debug, Clone, Copy)]
+pub enum ReplyEnd<'a> {
+    /// Properly, with this usage.
+    Completed(Usage),
+    /// With an error inside the stream.
+    Failed {
+        /// The error's code, in OpenAI's words.
+        code: &'a str,
+        /// Its message.
+        message: &'a str,
+    },
+    /// Before its last event.
+    Cut,
+}
+
+/// What each wire format implements. [`Wire`] documents the methods.
+trait Codec: Sync {
+    fn path(&self) -> &'static str;
+    fn conversation(&self) -> &'static str;
+    fn envelope(&self, prompt: &Prompt<'_>) -> (String, String);
+    fn encode(&self, items: &[Item]) -> Vec<Payload>;
+    fn restart(&self, items: &[Item]) -> usize;
+    fn items(&self, piece: &Bytes) -> Vec<Bytes>;
+    fn assembler(&self) -> Box<dyn Assemble>;
+    fn stream(&self, reply: &Reply<'_>) -> String;
+}
+
+impl Wire {
+    fn codec(self) -> &'static dyn Codec {
+        match self {
+            Self::Responses => &responses::Responses,
+        }
+    }
+
+    /// The route, below a base URL that ends in `/v1`.
+    pub fn path(self) -> &'static str {
+        self.codec().path()
+    }
+
+    /// The member of a request that holds the conversation.
+    pub fn conversation(self) -> &'static str {
+        self.codec().conversation()
+    }
+
+    /// What goes before and after the conversation. A body is the first, the pieces joined by commas, and the second.
+    pub fn envelope(self, prompt: &Prompt<'_>) -> (Payload, Payload) {
+        let (head, tail) = self.codec().envelope(prompt);
+        (Payload::new(head), Payload::new(tail))
+    }
+
+    /// The pieces that carry `items`, each of which holds its bytes. What the provider would refuse is mended or left out.
+    pub fn encode(self, items: &[Item]) -> Vec<Payload> {
+        self.codec().encode(items)
+    }
+
+    /// How many of `items` have pieces that stay the same whatever is appended.
+    ///
+    /// For `n = restart(items)` and any `longer` that starts with `items`, `encode(longer)` is `encode(items)`
+    /// without its last `encode(&items[n..]).len()` pieces, followed by `encode(&longer[n..])`.
+    pub fn restart(self, items: &[Item]) -> usize {
+        self.codec().restart(items)
+    }
+
+    /// The Responses items that one piece of a request carries.
+    pub fn items(self, piece: &Bytes) -> Vec<Bytes> {
+        self.codec().items(piece)
+    }
+
+    /// The body of a successful HTTP response that streams `reply`.
+    pub fn stream(self, reply: &Reply<'_>) -> String {
+        self.codec().stream(reply)
+    }
+}
