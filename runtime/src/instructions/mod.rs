@@ -1,1 +1,175 @@
-//! Finding the instruction files and skills that apply to a folder.
+//! Finds what the model is told about a project: instruction files, skills and an outline.
+//!
+//! Discovery never fails. It accounts for every file that it considered, so that a user can learn why one is not in
+//! the prompt.
+
+mod budget;
+mod files;
+mod front_matter;
+mod outline;
+mod read;
+mod skills;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+/// Where to look, and how much to take.
+pub(crate) struct Search<'a> {
+    pub cwd: &'a Path,
+    /// Rollbook's home, for `AGENTS.md` and `skills/`.
+    pub home: Option<&'a Path>,
+    /// The user's home, for `.agents/skills`.
+    pub user_home: Option<&'a Path>,
+    pub root_markers: &'a [String],
+    pub fallback_names: &'a [String],
+    /// Shared by the project's instruction files.
+    pub max_bytes: u64,
+    /// Shared by the lines that list skills.
+    pub skills_bytes: u64,
+    /// The size of the whole outline; 0 for none.
+    pub outline_bytes: u64,
+}
+
+/// Three messages that are ready to send, and how they came about.
+#[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Found {
+    pub project: Option<String>,
+    pub skills: Option<String>,
+    pub outline: Option<String>,
+    pub candidates: Vec<Candidate>,
+    pub warnings: Vec<String>,
+}
+
+/// A file that could have reached the prompt.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Candidate {
+    /// Where it was found.
+    pub path: String,
+    /// What it would have been.
+    pub kind: CandidateKind,
+    /// What became of it.
+    pub fate: Fate,
+    /// Its size on disk, or 0 if that is not known.
+    pub bytes: u64,
+}
+
+/// The two kinds of file that instruct the model.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CandidateKind {
+    /// `AGENTS.md`, or a file in its place. Its text is sent.
+    File,
+    /// A `SKILL.md`. Its name and description are sent.
+    Skill,
+}
+
+/// Whether a candidate reached the prompt, and if not, why.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Fate {
+    /// All of the file was sent, or the skill was listed in full.
+    Loaded,
+    /// Only the start of the file, or of the skill's description, was sent.
+    Cut {
+        /// How many bytes of it.
+        kept: u64,
+    },
+    /// Another file in its folder, or another skill of its name, came first.
+    Shadowed {
+        /// The path of that one.
+        by: String,
+    },
+    /// The budget had no room for any of it.
+    OverBudget,
+    /// It holds only white space.
+    Empty,
+    /// It lies in a folder above the project.
+    AboveRoot {
+        /// The project's root.
+        root: String,
+    },
+    /// It could not be read, or was refused.
+    Unreadable {
+        /// Why.
+        reason: String,
+    },
+}
+
+impl fmt::Display for Fate {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Loaded => write!(out, "loaded"),
+            Self::Cut { kept } => write!(out, "cut to {kept} bytes by the budget"),
+            Self::Shadowed { by } => write!(out, "shadowed by {by}"),
+            Self::OverBudget => write!(out, "left out by the budget"),
+            Self::Empty => write!(out, "empty"),
+            Self::AboveRoot { root } => write!(out, "above the project root, {root}"),
+            Self::Unreadable { reason } => write!(out, "not read: {reason}"),
+        }
+    }
+}
+
+/// The working folder and the root above it, without symbolic links.
+struct Project {
+    root: PathBuf,
+    cwd: PathBuf,
+}
+
+impl Project {
+    fn around(search: &Search<'_>) -> Self {
+        let cwd = search.cwd.canonicalize().unwrap_or_else(|_| search.cwd.to_owned());
+        let is_root = |folder: &&Path| search.root_markers.iter().any(|marker| folder.join(marker).exists());
+        Self { root: cwd.ancestors().find(is_root).unwrap_or(&cwd).to_owned(), cwd }
+    }
+
+    /// The folders from the root down to the working folder.
+    fn folders(&self) -> Vec<&Path> {
+        let mut folders: Vec<_> = self.cwd.ancestors().take_while(|folder| folder.starts_with(&self.root)).collect();
+        folders.reverse();
+        folders
+    }
+}
+
+pub(crate) fn discover(search: &Search<'_>) -> Found {
+    let project = Project::around(search);
+    let mut found = Found::default();
+    found.project = files::message(search, &project, &mut found.candidates);
+    found.skills = skills::message(search, &project, &mut found.candidates, &mut found.warnings);
+    found.outline = outline::message(&project, budget::size(search.outline_bytes));
+    found.warnings.extend(warnings(search, &found.candidates));
+    found
+}
+
+/// Reports the losses that the user did not ask for. A budget of zero asks for them.
+fn warnings(search: &Search<'_>, candidates: &[Candidate]) -> Vec<String> {
+    let unreadable = candidates.iter().filter(|candidate| matches!(candidate.fate, Fate::Unreadable { .. }));
+    let mut warnings: Vec<_> = unreadable.map(|lost| format!("{} was {}", lost.path, lost.fate)).collect();
+    let budgets = [
+        (CandidateKind::File, "project_doc_max_bytes", search.max_bytes),
+        (CandidateKind::Skill, "skills_max_bytes", search.skills_bytes),
+    ];
+    for (kind, key, bytes) in budgets {
+        let is_short = |it: &&Candidate| it.kind == kind && matches!(it.fate, Fate::Cut { .. } | Fate::OverBudget);
+        let short: Vec<_> = candidates.iter().filter(is_short).collect();
+        if let Some(first) = short.first().filter(|_| bytes > 0) {
+            let others =
+                if short.len() > 1 { format!(", and {} more did not fit", short.len() - 1) } else { String::new() };
+            warnings.push(format!("{} was {}{others}; shorten it or raise {key} ({bytes})", first.path, first.fate));
+        }
+    }
+    warnings
+}
+
+/// Text that stays on its line in a message, whatever a file or a skill is called.
+fn one_line(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}
+
+fn shown(path: &Path) -> String {
+    one_line(&path.to_string_lossy())
+}

@@ -1,0 +1,112 @@
+//! A listing of the working folder, breadth first, bounded in both size and work.
+//!
+//! The walk is our own because `ignore`'s goes depth first, and would wait for ever on a FIFO named `.gitignore`.
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+
+use super::{Project, read, shown};
+
+const MAX_FOLDERS: usize = 500;
+/// How many names are read from one folder, and how many of them are shown.
+const NAMES_READ: usize = 2000;
+const NAMES_SHOWN: usize = 50;
+const IGNORE_FILE_BYTES: u64 = 64 * 1024;
+
+const HEADING: &str = "# Outline of the working folder\n\n";
+const UNFINISHED: &str = "[The rest is not shown.]\n";
+
+pub(super) fn message(project: &Project, bytes: usize) -> Option<String> {
+    let room = bytes.checked_sub(HEADING.len() + UNFINISHED.len())?;
+    let mut ignores = Ignores { root: &project.root, files: Vec::new() };
+    ignores.add(&project.root, ".git/info/exclude");
+    for folder in project.folders().into_iter().filter(|folder| *folder != project.cwd) {
+        ignores.add(folder, ".gitignore");
+    }
+
+    let mut lines = String::new();
+    let mut pending = VecDeque::from([PathBuf::new()]);
+    let mut unfinished = false;
+    for _ in 0..MAX_FOLDERS {
+        let Some(relative) = pending.pop_front() else { break };
+        let folder = project.cwd.join(&relative);
+        ignores.add(&folder, ".gitignore");
+        let Listing { entries, more } = Listing::of(&folder, &ignores);
+        if entries.is_empty() {
+            continue;
+        }
+        let label = if relative.as_os_str().is_empty() { ".".to_owned() } else { shown(&relative) };
+        let names = entries.iter().map(|entry| shown(&entry.name) + if entry.is_file { "" } else { "/" });
+        let mut names: Vec<_> = names.collect();
+        let line =
+            |names: &[String], more| format!("{label}/: {}{}\n", names.join(", "), if more { ", ..." } else { "" });
+        while !names.is_empty() && lines.len() + line(&names, more || unfinished).len() > room {
+            names.pop();
+            unfinished = true;
+        }
+        if !names.is_empty() {
+            lines += &line(&names, more || unfinished);
+        }
+        if unfinished {
+            break;
+        }
+        pending.extend(entries.iter().filter(|entry| !entry.is_file).map(|entry| relative.join(&entry.name)));
+    }
+    let end = if unfinished || !pending.is_empty() { UNFINISHED } else { "" };
+    (!lines.is_empty()).then(|| format!("{HEADING}{lines}{end}"))
+}
+
+/// Ordered with folders first. A symbolic link counts as a file, so it is never followed.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Entry {
+    is_file: bool,
+    name: PathBuf,
+}
+
+struct Listing {
+    entries: Vec<Entry>,
+    more: bool,
+}
+
+impl Listing {
+    fn of(folder: &Path, ignores: &Ignores<'_>) -> Self {
+        let mut names = folder.read_dir().into_iter().flatten().flatten();
+        let mut entries = Vec::new();
+        for found in names.by_ref().take(NAMES_READ) {
+            let is_folder = found.file_type().is_ok_and(|kind| kind.is_dir());
+            if found.file_name() != ".git" && !ignores.hide(&found.path(), is_folder) {
+                entries.push(Entry { is_file: !is_folder, name: found.file_name().into() });
+            }
+        }
+        entries.sort();
+        let more = entries.len() > NAMES_SHOWN || names.next().is_some();
+        entries.truncate(NAMES_SHOWN);
+        Self { entries, more }
+    }
+}
+
+/// The ignore files met so far, outermost first.
+struct Ignores<'a> {
+    root: &'a Path,
+    files: Vec<Gitignore>,
+}
+
+impl Ignores<'_> {
+    fn add(&mut self, folder: &Path, name: &str) {
+        let Ok(file) = read::start(&folder.join(name), Some(self.root), IGNORE_FILE_BYTES) else { return };
+        let mut builder = GitignoreBuilder::new(folder);
+        for line in file.text.lines() {
+            // Git, too, passes over a pattern that it cannot read.
+            let _ = builder.add_line(None, line);
+        }
+        self.files.extend(builder.build());
+    }
+
+    fn hide(&self, path: &Path, is_folder: bool) -> bool {
+        let nearest_first = self.files.iter().rev().filter(|file| path.starts_with(file.path()));
+        let mut verdicts = nearest_first.map(|file| file.matched(path, is_folder));
+        verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore())
+    }
+}
