@@ -1,1 +1,215 @@
 //! The patch format of `apply_patch`.
+//!
+//! A patch is parsed, then worked out in memory against the files, and only then written: all of it or none. It runs
+//! inside Rollbook, not in a sandbox, so it checks the sandbox's rules itself.
+
+mod disk;
+mod edit;
+mod parse;
+#[cfg(test)]
+mod tests;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use std::time::Instant;
+
+use rollbook_trace::Digest;
+use rollbook_trace::event::{CallResult, Change, FileChange};
+use rustix::fs::FileType;
+
+use self::disk::{Content, Step};
+use self::parse::{Chunk, Section};
+use crate::sandbox::{Confinement, Refusal, Rules, resolve, resolve_parent};
+
+/// Two patches to one file, from parallel calls or threads, must not both start from the same content.
+static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+
+/// Each path that `patch` names, as written. A move is a deletion and an addition. An error is a message for the model.
+pub(crate) fn targets(patch: &str) -> Result<Vec<(String, Change)>, String> {
+    let mut targets = Vec::new();
+    for section in parse::parse(patch)? {
+        match section {
+            Section::Add { path, .. } => targets.push((path.into(), Change::Add)),
+            Section::Delete { path } => targets.push((path.into(), Change::Delete)),
+            Section::Update { path, move_to: None, .. } => targets.push((path.into(), Change::Update)),
+            Section::Update { path, move_to: Some(to), .. } => {
+                targets.extend([(path.into(), Change::Delete), (to.into(), Change::Add)]);
+            }
+        }
+    }
+    Ok(targets)
+}
+
+/// Applies `patch` to the files under `cwd`, with full access if there is no `confinement`. Blocks.
+pub(crate) fn apply(patch: &str, cwd: &Path, confinement: Option<&Confinement>) -> CallResult {
+    let started = Instant::now();
+    let _alone = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+    let outcome = Draft::of(patch, cwd, confinement)
+        .map_err(|message| format!("{message}\nNo file was changed.\n"))
+        .and_then(Draft::commit);
+    let result = outcome.unwrap_or_else(|message| CallResult::exited(1, message.as_str()));
+    CallResult { duration_ms: Some(started.elapsed().as_millis() as u64), ..result }
+}
+
+/// What a patch will do, worked out in memory. Later sections see what earlier ones did.
+struct Draft {
+    cwd: PathBuf,
+    rules: Option<Rules>,
+    files: Vec<DraftFile>,
+    /// A line for each section.
+    summary: String,
+}
+
+struct DraftFile {
+    path: PathBuf,
+    existed: bool,
+    content: Option<Content>,
+}
+
+impl Draft {
+    fn of(patch: &str, cwd: &Path, confinement: Option<&Confinement>) -> Result<Self, String> {
+        let sections = parse::parse(patch)?;
+        let resolved = cwd.canonicalize().map_err(|error| format!("Cannot work in {}: {error}.", cwd.display()))?;
+        let mut draft =
+            Self { cwd: resolved, rules: confinement.map(Rules::of), files: Vec::new(), summary: String::new() };
+        for section in &sections {
+            let (verb, path, done) = match section {
+                Section::Add { path, lines } => ("add", path, draft.add(path, lines)),
+                Section::Delete { path } => ("delete", path, draft.delete(path)),
+                Section::Update { path, move_to, chunks } => ("update", path, draft.update(path, *move_to, chunks)),
+            };
+            done.map_err(|reason| format!("Cannot {verb} {path}: {reason}"))?;
+        }
+        Ok(draft)
+    }
+
+    fn add(&mut self, written: &str, lines: &[&str]) -> Result<(), String> {
+        let path = self.locate(written, resolve_parent)?;
+        if self.kind(&path)?.is_some() {
+            return Err("it exists already. Use `*** Update File:`, or delete it earlier in the same patch.".into());
+        }
+        let bytes = lines.iter().flat_map(|line| line.bytes().chain(*b"\n")).collect();
+        // A script that is deleted and written anew stays executable.
+        let like = disk::read(&path).ok().and_then(|old| old.like);
+        self.set(path, false, Some(Content { bytes, like }));
+        self.summary += &format!("A {written}\n");
+        Ok(())
+    }
+
+    fn delete(&mut self, written: &str) -> Result<(), String> {
+        let path = self.locate(written, resolve_parent)?;
+        match self.kind(&path)? {
+            None => return Err("there is no such file.".into()),
+            Some(FileType::Directory) => return Err("it is a folder. Delete its files one by one.".into()),
+            Some(_) => self.set(path, true, None),
+        }
+        self.summary += &format!("D {written}\n");
+        Ok(())
+    }
+
+    fn update(&mut self, written: &str, move_to: Option<&str>, chunks: &[Chunk<'_>]) -> Result<(), String> {
+        // An edit goes to a link's target, unless this patch has removed the link. A move is about the name itself.
+        let is_drafted = resolve_parent(&self.cwd.join(written)).is_ok_and(|name| self.drafted(&name).is_some());
+        let path = self.locate(written, if move_to.is_some() || is_drafted { resolve_parent } else { resolve })?;
+        let old = match self.kind(&path)? {
+            None => return Err("there is no such file. Use `*** Add File:` to create it.".into()),
+            Some(FileType::RegularFile) => match self.drafted(&path).and_then(|file| file.content.clone()) {
+                Some(content) => content,
+                None => disk::read(&path).map_err(sentence)?,
+            },
+            Some(FileType::Symlink) => return Err("it is a symbolic link, which a patch cannot move.".into()),
+            Some(_) => return Err("it is not a regular file.".into()),
+        };
+        let new = Content { bytes: edit::apply(&old.bytes, chunks)?, ..old };
+        if let Some(written) = move_to {
+            self.set(path, true, None);
+            let refusal = |reason| format!("cannot move it to {written}: {reason}");
+            let target = self.locate(written, resolve_parent).map_err(refusal)?;
+            if self.kind(&target).map_err(refusal)?.is_some() {
+                return Err(refusal("that exists already. Delete it earlier in the same patch.".into()));
+            }
+            self.set(target, false, Some(new));
+        } else {
+            self.set(path, true, Some(new));
+        }
+        self.summary += &format!("M {}\n", move_to.unwrap_or(written));
+        Ok(())
+    }
+
+    /// Where a path of the patch leads, if that may be written.
+    fn locate(&self, written: &str, resolve: fn(&Path) -> std::io::Result<PathBuf>) -> Result<PathBuf, String> {
+        let path = resolve(&self.cwd.join(written)).map_err(sentence)?;
+        let Some(rules) = &self.rules else { return Ok(path) };
+        match rules.check(&path) {
+            Ok(()) => Ok(path),
+            Err(Refusal::Protected(kept)) => Err(format!("the sandbox keeps {} read-only.", kept.display())),
+            Err(Refusal::Outside) if rules.writable.is_empty() => Err("the sandbox is read-only.".into()),
+            Err(Refusal::Outside) => {
+                let roots: Vec<_> = rules.writable.iter().map(|root| root.to_string_lossy()).collect();
+                Err(format!("{} is outside the sandbox's writable roots ({}).", path.display(), roots.join(", ")))
+            }
+        }
+    }
+
+    fn drafted(&self, path: &Path) -> Option<&DraftFile> {
+        self.files.iter().find(|file| file.path == path)
+    }
+
+    fn kind(&self, path: &Path) -> Result<Option<FileType>, String> {
+        match self.drafted(path) {
+            Some(file) => Ok(file.content.as_ref().map(|_| FileType::RegularFile)),
+            None => disk::kind(path).map_err(sentence),
+        }
+    }
+
+    /// `existed` counts only the first time that a path is touched.
+    fn set(&mut self, path: PathBuf, existed: bool, content: Option<Content>) {
+        match self.files.iter_mut().find(|file| file.path == path) {
+            Some(file) => file.content = content,
+            None => self.files.push(DraftFile { path, existed, content }),
+        }
+    }
+
+    fn commit(self) -> Result<CallResult, String> {
+        let changed = self.files.iter().filter(|file| file.existed || file.content.is_some());
+        let steps: Vec<_> = changed
+            .map(|file| Step { path: &file.path, existed: file.existed, content: file.content.as_ref() })
+            .collect();
+        disk::commit(&steps).map_err(|failure| {
+            let left: Vec<_> = failure.left.iter().map(|path| self.shown(path)).collect();
+            let state = match left.is_empty() {
+                true => "No file was changed.".into(),
+                false => format!("These could not be put back as they were: {}.", left.join(", ")),
+            };
+            format!("Cannot write {}: {}.\n{state}\n", self.shown(failure.path), failure.error)
+        })?;
+
+        let files = steps.iter().map(|step| FileChange {
+            path: self.shown(step.path),
+            change: match step.content {
+                None => Change::Delete,
+                Some(_) if step.existed => Change::Update,
+                Some(_) => Change::Add,
+            },
+            hash: step.content.map(|content| Digest::of(&content.bytes)),
+        });
+        let output = format!("Success. Updated the following files:\n{}", self.summary);
+        Ok(CallResult { files: files.collect(), ..CallResult::exited(0, output.as_str()) })
+    }
+
+    fn shown(&self, path: &Path) -> String {
+        path.strip_prefix(&self.cwd).unwrap_or(path).to_string_lossy().into_owned()
+    }
+}
+
+fn sentence(error: std::io::Error) -> String {
+    format!("{error}.")
+}
+
+/// A line for a message, cut if it is long.
+fn excerpt(line: &str) -> String {
+    match line.char_indices().nth(200) {
+        Some((end, _)) => format!("{}…", &line[..end]),
+        None => line.to_owned(),
+    }
+}

@@ -1,1 +1,250 @@
 //! The processes that a session starts.
+//!
+//! A call waits for its command only until the yield time. After that the command goes on under its number, and later
+//! calls collect what it has printed since. Nothing that a command starts outlives [`Processes`]: see [`keeper`].
+
+mod child;
+mod keeper;
+mod output;
+#[cfg(test)]
+pub(crate) mod tests;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use rollbook_trace::Payload;
+use rollbook_trace::event::{CallResult, CallStatus};
+use tokio::time::timeout;
+
+use self::child::Child;
+use crate::sandbox::Confinement;
+
+/// How many commands may run at once. As many again may wait to be collected, and as many leave background jobs.
+const MAX_PROCESSES: usize = 64;
+
+/// How long to wait for killed processes, which may be stuck in the kernel.
+const KILL_WAIT: Duration = Duration::from_secs(2);
+
+const CTRL_C: &str = "\u{3}";
+
+/// A command to start.
+#[derive(Debug, Clone)]
+pub(crate) struct Command {
+    /// What later calls name it by, if it goes on running.
+    pub number: u64,
+    pub argv: Vec<String>,
+    pub cwd: PathBuf,
+    /// Whether it gets a terminal. Without one its standard input is empty.
+    pub tty: bool,
+    /// How long the call waits for it.
+    pub yield_time: Duration,
+    /// `None` gives it full access.
+    pub confinement: Option<Confinement>,
+}
+
+/// The commands of one session.
+pub(crate) struct Processes {
+    env: Vec<(OsString, OsString)>,
+    table: Mutex<Table>,
+}
+
+#[derive(Default)]
+struct Table {
+    /// Those whose end has not been reported.
+    open: BTreeMap<u64, Arc<Child>>,
+    /// Those that may have left background jobs, oldest first.
+    closed: Vec<Arc<Child>>,
+}
+
+impl Processes {
+    /// `env` is the whole environment of every command.
+    pub(crate) fn new(env: Vec<(OsString, OsString)>) -> Self {
+        Self { env, table: Mutex::default() }
+    }
+
+    /// Starts `command`, and waits until it ends, its yield time is up or `cancel` is ready, which ends it.
+    ///
+    /// `progress` sees the first mebibyte of output as it arrives.
+    pub(crate) async fn exec(
+        &self,
+        command: Command,
+        progress: impl Fn(&[u8]) + Send + Sync,
+        cancel: impl Future<Output = ()> + Send,
+    ) -> CallResult {
+        let started = Instant::now();
+        let result = match self.start(&command) {
+            Ok(child) => self.collect(command.number, &child, command.yield_time, progress, cancel).await,
+            Err(message) => failed(&message),
+        };
+        timed(result, started)
+    }
+
+    /// Types `chars` into a running command, then waits as [`exec`](Self::exec) does. With no `chars` it only waits.
+    ///
+    /// A command without a terminal takes nothing but a lone Ctrl-C, as SIGINT.
+    pub(crate) async fn write_stdin(
+        &self,
+        number: u64,
+        chars: &str,
+        yield_time: Duration,
+        progress: impl Fn(&[u8]) + Send + Sync,
+        cancel: impl Future<Output = ()> + Send,
+    ) -> CallResult {
+        let started = Instant::now();
+        let result = match self.send(number, chars) {
+            Ok(child) => self.collect(number, &child, yield_time, progress, cancel).await,
+            Err(message) => failed(&message),
+        };
+        timed(result, started)
+    }
+
+    /// Ends every command and all that they started, and blocks until they are gone.
+    pub(crate) fn kill_all(&self) {
+        let table = std::mem::take(&mut *self.table());
+        let children = || table.open.values().chain(&table.closed);
+        children().for_each(|child| child.end());
+        let deadline = Instant::now() + KILL_WAIT;
+        children().for_each(|child| child.block_until_gone(deadline));
+    }
+
+    fn table(&self) -> MutexGuard<'_, Table> {
+        self.table.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn start(&self, command: &Command) -> Result<Arc<Child>, String> {
+        let program = command.argv.first().ok_or("The command is empty.")?;
+        if !command.cwd.is_dir() {
+            return Err(format!("Cannot run in {}: there is no such folder.", command.cwd.display()));
+        }
+        let mut table = self.table();
+        if table.open.contains_key(&command.number) {
+            return Err(format!("There is already a process {}.", command.number));
+        }
+        if table.running().count() >= MAX_PROCESSES {
+            return Err(format!(
+                "{MAX_PROCESSES} processes are running, which is the limit. End one by sending it \\u0003 with \
+                 write_stdin. {}",
+                table.list_running()
+            ));
+        }
+        table.trim();
+        let child = Child::spawn(command, &self.env).map_err(|error| format!("Cannot run {program}: {error}."))?;
+        table.open.insert(command.number, Arc::clone(&child));
+        Ok(child)
+    }
+
+    fn send(&self, number: u64, chars: &str) -> Result<Arc<Child>, String> {
+        let table = self.table();
+        let Some(child) = table.open.get(&number) else {
+            return Err(format!("There is no process {number}: it has ended, or never ran. {}", table.list_running()));
+        };
+        if chars.is_empty() || child.state().exit_code.is_some() {
+            // There is only something to collect.
+        } else if child.on_terminal {
+            child.type_in(chars.as_bytes());
+        } else if chars == CTRL_C {
+            child.interrupt();
+        } else {
+            return Err(format!(
+                "The input of process {number} is closed. To type into a command, start it with tty set to true."
+            ));
+        }
+        Ok(Arc::clone(child))
+    }
+
+    async fn collect(
+        &self,
+        number: u64,
+        child: &Child,
+        yield_time: Duration,
+        progress: impl Fn(&[u8]) + Send + Sync,
+        cancel: impl Future<Output = ()> + Send,
+    ) -> CallResult {
+        let cancelled = tokio::select! {
+            biased;
+            _ = timeout(yield_time, follow(child, &progress)) => false,
+            () = cancel => true,
+        };
+        if cancelled {
+            child.end();
+            _ = timeout(KILL_WAIT, follow(child, &progress)).await;
+        }
+
+        let (exit_code, (bytes, dropped_bytes)) = {
+            let mut state = child.state();
+            let ended = cancelled || state.exit_code.is_some();
+            (state.exit_code, state.output.take(ended))
+        };
+        let output = Payload::new(bytes);
+        let result = match exit_code {
+            _ if cancelled => CallResult::new(CallStatus::Interrupted, output),
+            Some(code) => CallResult::exited(code, output),
+            None => CallResult { process: Some(number), ..CallResult::new(CallStatus::Succeeded, output) },
+        };
+        if result.process.is_none() {
+            self.table().close(number);
+        }
+        CallResult { dropped_bytes, ..result }
+    }
+}
+
+impl Drop for Processes {
+    fn drop(&mut self) {
+        self.kill_all();
+    }
+}
+
+impl Table {
+    fn running(&self) -> impl Iterator<Item = u64> {
+        self.open.iter().filter(|(_, child)| child.state().exit_code.is_none()).map(|(number, _)| *number)
+    }
+
+    fn list_running(&self) -> String {
+        let numbers: Vec<_> = self.running().map(|number| number.to_string()).collect();
+        if numbers.is_empty() { "None is running.".into() } else { format!("Running: {}.", numbers.join(", ")) }
+    }
+
+    fn close(&mut self, number: u64) {
+        self.closed.extend(self.open.remove(&number));
+    }
+
+    /// Gives up the oldest results that nobody collected, and the oldest background jobs, beyond the limit.
+    fn trim(&mut self) {
+        let ended = self.open.iter().filter(|(_, child)| child.state().exit_code.is_some());
+        let stale: Vec<_> = ended.rev().skip(MAX_PROCESSES).map(|(number, _)| *number).collect();
+        stale.into_iter().for_each(|number| self.close(number));
+        self.closed.retain(|child| !child.state().gone);
+        let excess = self.closed.len().saturating_sub(MAX_PROCESSES);
+        self.closed.drain(..excess).for_each(|child| child.end());
+    }
+}
+
+/// Passes on output until the command has exited.
+async fn follow(child: &Child, progress: &(impl Fn(&[u8]) + Sync)) {
+    loop {
+        // Made before the look at the state, so that no change falls between the two.
+        let changed = child.changed.notified();
+        let (fresh, exited) = {
+            let mut state = child.state();
+            (state.output.progress(), state.exit_code.is_some())
+        };
+        if !fresh.is_empty() {
+            progress(&fresh);
+        }
+        if exited {
+            return;
+        }
+        changed.await;
+    }
+}
+
+fn failed(message: &str) -> CallResult {
+    CallResult::new(CallStatus::Failed, message)
+}
+
+fn timed(result: CallResult, started: Instant) -> CallResult {
+    CallResult { duration_ms: Some(started.elapsed().as_millis() as u64), ..result }
+}

@@ -1,0 +1,284 @@
+//! The process that stands between Rollbook and each command, so that no command outlives its session.
+//!
+//! The keeper is a fork that never calls `exec`, in a session of its own. It shares a socket with Rollbook, the
+//! lifeline. When that closes, because Rollbook closed it or died, the keeper ends everything that the command started.
+//! On Linux it adopts the command's orphans, so `setsid` and double forks do not escape; elsewhere it reaches the
+//! command's process group.
+//!
+//! | On the lifeline | Means |
+//! | --- | --- |
+//! | a byte to the keeper | send the command's group SIGINT |
+//! | the end, to the keeper | end everything |
+//! | a byte from the keeper | the command's exit code, 128 + the signal if one ended it |
+//! | the end, from the keeper | nothing is left |
+//!
+//! All of this runs in the child of a threaded process: it must not allocate, take a lock or panic.
+#![allow(unsafe_code)]
+
+use std::mem::zeroed;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+use std::{io, ptr};
+
+use rustix::io::Errno;
+use rustix::process::{self, Pid, Signal, WaitOptions};
+
+use crate::sandbox::Launch;
+
+/// How long a command has between SIGTERM and SIGKILL, to remove its lock files.
+const GRACE: Duration = Duration::from_millis(200);
+
+/// Where the keeper moves the lifeline, since `pselect` takes only low numbers.
+const LIFELINE: RawFd = 0;
+
+/// All that the forked child needs, prepared before the fork.
+pub(super) struct Plan {
+    pub launch: Launch,
+    lifeline: UnixStream,
+    on_terminal: bool,
+    /// The descriptors that the keeper leaves open, in order.
+    kept: Vec<RawFd>,
+}
+
+impl Plan {
+    pub(super) fn new(launch: Launch, lifeline: UnixStream, on_terminal: bool) -> Self {
+        let mut kept: Vec<_> = launch.placeholders.descriptors().collect();
+        kept.sort_unstable();
+        Self { launch, lifeline, on_terminal, kept }
+    }
+
+    /// Splits the calling child in two. It returns only in the half that is to `exec` the command.
+    ///
+    /// # Safety
+    /// Only for a freshly forked child: the keeper closes descriptors that other values own.
+    pub(super) unsafe fn split(&self) -> io::Result<()> {
+        set_mask(&signals(libc::sigfillset));
+        process::setsid()?;
+        let keeper = process::getpid();
+        #[cfg(target_os = "linux")]
+        process::set_child_subreaper(Some(keeper))?;
+        set_handler(libc::SIGCHLD, wake as *const () as libc::sighandler_t);
+        // SAFETY: this process has one thread, and both halves keep to async-signal-safe calls.
+        match unsafe { libc::fork() } {
+            -1 => Err(io::Error::last_os_error()),
+            child => match Pid::from_raw(child) {
+                Some(command) => self.keep(command),
+                None => self.become_command(keeper),
+            },
+        }
+    }
+
+    fn become_command(&self, keeper: Pid) -> io::Result<()> {
+        process::setsid()?;
+        if self.on_terminal && !self.launch.takes_terminal {
+            // SAFETY: standard input is open: it is the terminal.
+            process::ioctl_tiocsctty(unsafe { BorrowedFd::borrow_raw(0) })?;
+        }
+        #[cfg(target_os = "linux")]
+        {
+            process::set_parent_process_death_signal(Some(Signal::KILL))?;
+            // What Rollbook inherited from its own parent is no business of the command's.
+            // SAFETY: this only sets a flag on descriptors.
+            unsafe { libc::syscall(libc::SYS_close_range, 3, RawFd::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+        }
+        if process::getppid() != Some(keeper) {
+            return Err(Errno::SRCH.into());
+        }
+        // An ignored signal would stay ignored across `exec`, as after `nohup rollbook`.
+        for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM] {
+            set_handler(signal, libc::SIG_DFL);
+        }
+        set_mask(&signals(libc::sigemptyset));
+        self.launch.enter.as_ref().map_or(Ok(()), |enter| enter())
+    }
+
+    fn keep(&self, command: Pid) -> ! {
+        // SAFETY: both are open descriptors, and the keeper has no use for standard input.
+        unsafe { libc::dup2(self.lifeline.as_raw_fd(), LIFELINE) };
+        // Above all the other commands' lifelines, and the lock on the session's log.
+        let mut first = LIFELINE + 1;
+        for &kept in &self.kept {
+            close_between(first, kept);
+            first = kept + 1;
+        }
+        close_between(first, RawFd::MAX);
+        _ = process::chdir(c"/");
+        #[cfg(target_os = "linux")]
+        {
+            // Under Rollbook's own name, `killall -9 rollbook` would take the keeper too.
+            _ = rustix::thread::set_name(c"command-keeper");
+        }
+
+        let mut keeper = Keeper { command, exit_code: None, reported: false };
+        keeper.watch(self.launch.keeps_background);
+        keeper.end_all();
+        self.launch.placeholders.release();
+        keeper.report();
+        // SAFETY: `_exit` runs none of the parent's destructors or exit handlers.
+        unsafe { libc::_exit(0) }
+    }
+}
+
+struct Keeper {
+    command: Pid,
+    exit_code: Option<u8>,
+    reported: bool,
+}
+
+impl Keeper {
+    /// Returns when nothing is left, or when what is left has to go.
+    fn watch(&mut self, keeps_background: bool) {
+        while self.reap() {
+            if self.exit_code.is_some() && !keeps_background {
+                return;
+            }
+            self.report();
+            if !sleep(Some(LIFELINE), None) {
+                continue;
+            }
+            match rustix::io::read(lifeline(), &mut [0]) {
+                Ok(1) => self.signal(Signal::INT),
+                _ => return self.ask_to_end(),
+            }
+        }
+    }
+
+    fn ask_to_end(&mut self) {
+        self.signal(Signal::TERM);
+        let asked = Instant::now();
+        while self.reap() && self.exit_code.is_none() && asked.elapsed() < GRACE {
+            sleep(None, Some(GRACE.saturating_sub(asked.elapsed())));
+        }
+    }
+
+    fn end_all(&mut self) {
+        // Without adoption the group is all that can be found, even just after its leader has gone.
+        if self.exit_code.is_none() || !cfg!(target_os = "linux") {
+            _ = process::kill_process_group(self.command, Signal::KILL);
+        }
+        // Each death hands the keeper the next generation. It gives up on what it may not signal, such as `sudo`.
+        while self.reap() && kill_children() {
+            sleep(None, Some(Duration::from_millis(20)));
+        }
+        self.reap();
+    }
+
+    fn signal(&self, signal: Signal) {
+        // Once the command is reaped, its number may be somebody else's.
+        if self.exit_code.is_none() && process::kill_process_group(self.command, signal).is_err() {
+            _ = process::kill_process(self.command, signal);
+        }
+    }
+
+    /// Collects the dead, and says whether any child is left.
+    fn reap(&mut self) -> bool {
+        loop {
+            match process::wait(WaitOptions::NOHANG) {
+                Ok(Some((pid, status))) if pid == self.command => {
+                    let code = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
+                    self.exit_code = code.map(|code| code as u8);
+                }
+                Ok(Some(_)) => {}
+                Ok(None) => return true,
+                Err(_) => return false,
+            }
+        }
+    }
+
+    fn report(&mut self) {
+        if let Some(code) = self.exit_code.filter(|_| !self.reported) {
+            _ = rustix::io::write(lifeline(), &[code]);
+            self.reported = true;
+        }
+    }
+}
+
+/// Kills every child of this process, and says whether there was one that it could.
+#[cfg(target_os = "linux")]
+fn kill_children() -> bool {
+    use rustix::fs::{Mode, OFlags, RawDir, open};
+    use rustix::process::{WaitId, WaitIdOptions};
+
+    let Ok(all) = open(c"/proc", OFlags::RDONLY | OFlags::DIRECTORY, Mode::empty()) else { return false };
+    let mut buffer = [std::mem::MaybeUninit::uninit(); 4096];
+    let mut entries = RawDir::new(all, &mut buffer);
+    let mut killed = false;
+    while let Some(Ok(entry)) = entries.next() {
+        let Some(pid) = entry.file_name().to_str().ok().and_then(|name| Pid::from_raw(name.parse().ok()?)) else {
+            continue;
+        };
+        // Only a parent may wait, and a child's number is not reused before it is reaped: no stranger is hit.
+        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        if process::waitid(WaitId::Pid(pid), peek).is_ok() {
+            killed |= process::kill_process(pid, Signal::KILL).is_ok();
+        }
+    }
+    killed
+}
+
+#[cfg(not(target_os = "linux"))]
+fn kill_children() -> bool {
+    false
+}
+
+fn lifeline() -> BorrowedFd<'static> {
+    // SAFETY: the keeper puts the lifeline there first of all, and never closes it.
+    unsafe { BorrowedFd::borrow_raw(LIFELINE) }
+}
+
+/// Sleeps until a child ends, `watched` can be read or the time is up. Says whether it was `watched`.
+fn sleep(watched: Option<RawFd>, time: Option<Duration>) -> bool {
+    let time = time.map(|time| libc::timespec { tv_sec: time.as_secs() as _, tv_nsec: time.subsec_nanos() as _ });
+    let time = time.as_ref().map_or(ptr::null(), ptr::from_ref);
+    let mut mask = signals(libc::sigfillset);
+    // SAFETY: zeroes are an empty set, the descriptor is below FD_SETSIZE, and every pointer is null or to a local.
+    unsafe {
+        // SIGCHLD gets through only during the call, so none is lost between a look at the children and the sleep.
+        libc::sigdelset(&mut mask, libc::SIGCHLD);
+        let mut readable: libc::fd_set = zeroed();
+        if let Some(watched) = watched {
+            libc::FD_SET(watched, &mut readable);
+        }
+        libc::pselect(LIFELINE + 1, &mut readable, ptr::null_mut(), ptr::null_mut(), time, &mask) > 0
+    }
+}
+
+/// Closes the descriptors from `first` up to, but without, `end`.
+fn close_between(first: RawFd, end: RawFd) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: the values that own these descriptors are never used or dropped in the keeper.
+    if first >= end || unsafe { libc::syscall(libc::SYS_close_range, first, end - 1, 0) } == 0 {
+        return;
+    }
+    let limit = process::getrlimit(process::Resource::Nofile).current.unwrap_or(u64::MAX).min(1 << 16);
+    for descriptor in first..end.min(limit as RawFd) {
+        // SAFETY: as above.
+        unsafe { libc::close(descriptor) };
+    }
+}
+
+extern "C" fn wake(_signal: libc::c_int) {}
+
+fn set_handler(signal: libc::c_int, handler: libc::sighandler_t) {
+    // SAFETY: zeroes are a valid action, and the handler is the default or does nothing.
+    unsafe {
+        let mut action: libc::sigaction = zeroed();
+        action.sa_sigaction = handler;
+        libc::sigaction(signal, &action, ptr::null_mut());
+    }
+}
+
+fn signals(fill: unsafe extern "C" fn(*mut libc::sigset_t) -> libc::c_int) -> libc::sigset_t {
+    // SAFETY: a signal set is plain bits, and `fill` is one of the two functions that initialise one.
+    unsafe {
+        let mut set = zeroed();
+        fill(&mut set);
+        set
+    }
+}
+
+fn set_mask(blocked: &libc::sigset_t) {
+    // SAFETY: the set is initialised, and the old one is not asked for.
+    unsafe { libc::sigprocmask(libc::SIG_SETMASK, blocked, ptr::null_mut()) };
+}

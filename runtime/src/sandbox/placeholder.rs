@@ -1,0 +1,77 @@
+//! Empty folders that stand in for protected paths which do not exist, since a mount needs something to cover.
+//!
+//! Removing one would take the mount away from every sandbox that uses it, in any session. So each command holds a
+//! shared lock on it, and whoever can then lock it alone removes it. The sticky bit tells it from a user's own folder.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code))]
+
+use std::ffi::CString;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::Duration;
+use std::{io, thread};
+
+use rustix::fs::{self, FlockOperation, Mode, OFlags};
+use rustix::io::Errno;
+
+/// The stand-ins that one command relies on.
+#[derive(Debug, Default)]
+pub(crate) struct Placeholders(Vec<(CString, OwnedFd)>);
+
+impl Placeholders {
+    /// Makes sure that something is at `path` until [`release`](Self::release).
+    pub(super) fn hold(&mut self, path: &Path) -> io::Result<()> {
+        let path = CString::new(path.as_os_str().as_bytes())?;
+        // Each retry means that another command was removing the folder just then.
+        for _ in 0..200 {
+            let created = match fs::lstat(&path) {
+                Ok(found) if Mode::from_raw_mode(found.st_mode).contains(Mode::SVTX) => false,
+                Ok(_) => return Ok(()),
+                Err(_) => match fs::mkdir(&path, Mode::from_raw_mode(0o1755)) {
+                    Err(Errno::EXIST) => continue,
+                    made => made.map(|()| true)?,
+                },
+            };
+            let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+            let folder = match fs::open(&path, flags, Mode::empty()) {
+                Err(Errno::NOENT) => continue,
+                Err(_) if !created => return Ok(()),
+                opened => opened?,
+            };
+            let busy = fs::flock(&folder, FlockOperation::NonBlockingLockShared) == Err(Errno::WOULDBLOCK);
+            if !busy && is_at(&folder, &path) {
+                self.0.push((path, folder));
+                return Ok(());
+            }
+            thread::sleep(Duration::from_millis(1));
+        }
+        Err(Errno::WOULDBLOCK.into())
+    }
+
+    /// The descriptors that hold the locks.
+    pub(crate) fn descriptors(&self) -> impl Iterator<Item = RawFd> {
+        self.0.iter().map(|(_, folder)| folder.as_raw_fd())
+    }
+
+    /// Removes those that are still empty and that nobody else holds. Safe in a forked child.
+    pub(crate) fn release(&self) {
+        for (path, folder) in &self.0 {
+            // Unlock first, or two commands that end together could each leave it to the other.
+            _ = fs::flock(folder, FlockOperation::Unlock);
+            if fs::flock(folder, FlockOperation::NonBlockingLockExclusive).is_err() {
+                continue;
+            }
+            if is_at(folder, path) {
+                _ = fs::rmdir(path.as_c_str());
+            }
+            _ = fs::flock(folder, FlockOperation::Unlock);
+        }
+    }
+}
+
+fn is_at(folder: &OwnedFd, path: &CString) -> bool {
+    match (fs::fstat(folder), fs::lstat(path.as_c_str())) {
+        (Ok(held), Ok(named)) => (held.st_dev, held.st_ino) == (named.st_dev, named.st_ino),
+        _ => false,
+    }
+}

@@ -1,0 +1,146 @@
+//! Which paths may be written, with every link resolved.
+//!
+//! The deepest rule above a path decides, and a protected path wins over a root at the same place.
+
+use std::fs;
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+
+use super::Confinement;
+
+/// What is read-only in each writable root, because programs outside the sandbox act on it.
+const PROTECTED_NAMES: [&str; 3] = [".git", ".rollbook", ".agents"];
+
+/// As many as Linux follows.
+const MAX_LINKS: usize = 40;
+
+/// A [`Confinement`] as it applies to the file system now.
+#[derive(Debug)]
+pub(crate) struct Rules {
+    /// These exist. A folder sorts before what it holds.
+    pub writable: Vec<PathBuf>,
+    /// These need not exist. A link is listed beside its target.
+    pub protected: Vec<PathBuf>,
+    pub network: bool,
+}
+
+/// Why a path may not be written.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Refusal<'a> {
+    Outside,
+    Protected(&'a Path),
+}
+
+impl Rules {
+    pub(crate) fn of(confinement: &Confinement) -> Self {
+        let writable = roots(&confinement.writable);
+        let mut named = confinement.protected.clone();
+        for root in writable.iter().filter(|root| root.is_dir()) {
+            // A stand-in for /tmp/.git would make all of /tmp look like a repository to the machine's other programs.
+            let shared = fs::metadata(root).is_ok_and(|folder| folder.mode() & 0o1002 == 0o1002);
+            let inside = PROTECTED_NAMES.iter().map(|name| root.join(name));
+            named.extend(inside.filter(|path| !shared || path.symlink_metadata().is_ok()));
+            named.extend(git_folders(root));
+        }
+        let mut protected: Vec<_> =
+            named.iter().flat_map(|path| [resolve_parent(path), resolve(path)]).filter_map(Result::ok).collect();
+        protected.sort();
+        protected.dedup();
+        Self { writable, protected, network: confinement.network }
+    }
+
+    /// Whether the resolved `path` may be written.
+    pub(crate) fn check(&self, path: &Path) -> Result<(), Refusal<'_>> {
+        let root = self.root_of(path).ok_or(Refusal::Outside)?;
+        match self.protected.iter().find(|kept| kept.starts_with(root) && starts_with_any_case(path, kept)) {
+            Some(kept) => Err(Refusal::Protected(kept)),
+            None => Ok(()),
+        }
+    }
+
+    /// The deepest writable root that holds `path`.
+    pub(super) fn root_of(&self, path: &Path) -> Option<&Path> {
+        self.writable.iter().rfind(|root| path.starts_with(root)).map(PathBuf::as_path)
+    }
+}
+
+/// On some file systems `.GIT` is `.git`.
+fn starts_with_any_case(path: &Path, prefix: &Path) -> bool {
+    let mut parts = path.iter();
+    prefix.iter().all(|wanted| parts.next().is_some_and(|part| part.eq_ignore_ascii_case(wanted)))
+}
+
+/// Resolves the roots that exist. One that is reached through a link in a writable place is left out, since an earlier
+/// command may have put that link there.
+fn roots(named: &[PathBuf]) -> Vec<PathBuf> {
+    let resolved: Vec<_> =
+        named.iter().filter_map(|root| follow(root).ok()).filter(|(root, _)| root.exists()).collect();
+    let is_writable = |link: &PathBuf| resolved.iter().any(|(root, _)| link.starts_with(root));
+    let mut roots: Vec<_> =
+        resolved.iter().filter(|(_, links)| !links.iter().any(is_writable)).map(|(root, _)| root.clone()).collect();
+    roots.sort();
+    roots.dedup();
+    roots
+}
+
+/// Where a worktree or a submodule keeps its repository, and the main repository, which has the hooks.
+fn git_folders(root: &Path) -> Vec<PathBuf> {
+    let Some(own) =
+        first_line(&root.join(".git")).and_then(|line| Some(root.join(line.strip_prefix("gitdir:")?.trim())))
+    else {
+        return Vec::new();
+    };
+    let common = first_line(&own.join("commondir")).map(|line| own.join(line));
+    [own].into_iter().chain(common).collect()
+}
+
+fn first_line(path: &Path) -> Option<String> {
+    if !path.is_file() {
+        return None;
+    }
+    let mut text = String::new();
+    fs::File::open(path).ok()?.take(8192).read_to_string(&mut text).ok()?;
+    text.lines().next().map(str::to_owned)
+}
+
+/// The absolute path, free of links and `..`, that `path` leads to. It need not exist.
+pub(crate) fn resolve(path: &Path) -> io::Result<PathBuf> {
+    Ok(follow(path)?.0)
+}
+
+/// The same, but a link at the very end stays a link.
+pub(crate) fn resolve_parent(path: &Path) -> io::Result<PathBuf> {
+    match (path.parent(), path.file_name()) {
+        (Some(parent), Some(name)) => Ok(resolve(parent)?.join(name)),
+        _ => resolve(path),
+    }
+}
+
+/// Where `path` leads, and the links on the way.
+fn follow(path: &Path) -> io::Result<(PathBuf, Vec<PathBuf>)> {
+    let (mut place, mut links) = (PathBuf::new(), Vec::new());
+    walk(&mut place, &std::path::absolute(path)?, &mut links)?;
+    Ok((place, links))
+}
+
+fn walk(place: &mut PathBuf, path: &Path, links: &mut Vec<PathBuf>) -> io::Result<()> {
+    for part in path.components() {
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir => _ = place.pop(),
+            Component::Prefix(_) | Component::RootDir => place.push(part),
+            Component::Normal(name) => {
+                place.push(name);
+                let Ok(target) = fs::read_link(&place) else { continue };
+                if links.len() >= MAX_LINKS {
+                    return Err(rustix::io::Errno::LOOP.into());
+                }
+                links.push(place.clone());
+                place.pop();
+                walk(place, &target, links)?;
+            }
+        }
+    }
+    Ok(())
+}

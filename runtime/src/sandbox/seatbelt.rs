@@ -1,0 +1,83 @@
+//! The Seatbelt backend: a profile and a command line for the `sandbox-exec` of macOS.
+//!
+//! Paths travel as parameters, never in the profile's text, so no file name can change the rules.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use super::Rules;
+
+const PROGRAM: &str = "/usr/bin/sandbox-exec";
+
+const BASE: &str = r#"(version 1)
+(deny default)
+(allow file-read*)
+(allow process-exec process-fork)
+(allow signal process-info* (target same-sandbox))
+(allow sysctl-read)
+(allow ipc-posix-sem)
+(allow pseudo-tty)
+(allow user-preference-read)
+(allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"))
+(allow file-write-data file-ioctl
+  (literal "/dev/null") (literal "/dev/zero") (literal "/dev/tty") (literal "/dev/ptmx")
+  (subpath "/dev/fd") (regex #"^/dev/ttys[0-9]+$"))
+"#;
+
+/// Sockets, and the services that resolve names and check certificates.
+const NETWORK: &str = r#"(allow network* system-socket)
+(allow mach-lookup
+  (global-name "com.apple.SecurityServer")
+  (global-name "com.apple.SystemConfiguration.DNSConfiguration")
+  (global-name "com.apple.SystemConfiguration.configd")
+  (global-name "com.apple.networkd")
+  (global-name "com.apple.ocspd")
+  (global-name "com.apple.trustd.agent"))
+"#;
+
+/// It does not work inside another Seatbelt sandbox, so it has to be tried.
+pub(super) fn works() -> bool {
+    if !cfg!(target_os = "macos") {
+        return false;
+    }
+    let mut trial = Command::new(PROGRAM);
+    trial.args(["-p", BASE, "/usr/bin/true"]).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    trial.status().is_ok_and(|status| status.success())
+}
+
+pub(super) fn command_line(rules: &Rules, argv: &[String]) -> Vec<OsString> {
+    // The last rule that matches decides: so shallow paths come first, and at one path the denial comes last.
+    let writable = rules.writable.iter().map(|path| (path.as_path(), "allow"));
+    let protected = rules.protected.iter().map(|path| (path.as_path(), "deny"));
+    let subtrees: BTreeSet<_> = writable.chain(protected).collect();
+    // Renaming a folder would carry what it holds out from under its rule.
+    let pinned: BTreeSet<_> =
+        subtrees.iter().flat_map(|(path, _)| path.ancestors()).filter(|path| rules.check(path).is_ok()).collect();
+
+    let mut profile = String::from(BASE);
+    let mut parameters = Vec::new();
+    let mut add = |verdict: &str, operation: &str, filter: &str, path: &Path| {
+        let name = format!("PATH_{}", parameters.len());
+        profile.push_str(&format!("({verdict} {operation} ({filter} (param \"{name}\")))\n"));
+        let mut parameter = OsString::from(format!("-D{name}="));
+        parameter.push(path);
+        parameters.push(parameter);
+    };
+    for (path, verdict) in subtrees {
+        add(verdict, "file-write*", "subpath", path);
+    }
+    for path in pinned {
+        add("deny", "file-write-unlink", "literal", path);
+    }
+    if rules.network {
+        profile.push_str(NETWORK);
+    }
+
+    let mut line = vec![PROGRAM.into(), "-p".into(), profile.into()];
+    line.extend(parameters);
+    line.push("--".into());
+    line.extend(argv.iter().map(OsString::from));
+    line
+}
