@@ -16,6 +16,8 @@ pub(crate) fn create_folder(path: &Path) -> Result<()> {
     if path.is_dir() {
         return Ok(());
     }
+    // One at a time, since each new name must be made durable.
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).map_or(Ok(()), create_folder)?;
     DirBuilder::new().recursive(true).mode(0o700).create(path).doing("create the folder", path)?;
     sync_name(path)
 }
@@ -32,6 +34,10 @@ pub(crate) fn sync_name(path: &Path) -> Result<()> {
 
 /// Gives `path` the content that `write` produces: all of it, or none and no change.
 pub(crate) fn replace<T>(path: &Path, write: impl FnOnce(&mut File) -> Result<T>) -> Result<T> {
+    // Renaming would put a file in the place of a device or a pipe.
+    if path.metadata().is_ok_and(|present| !present.is_file()) {
+        return Err(std::io::Error::other("it is not a regular file")).doing("write", path);
+    }
     let mut draft =
         tempfile::Builder::new().prefix(".draft-").tempfile_in(folder_of(path)).map_err(plain).doing("create", path)?;
     let value = write(draft.as_file_mut())?;

@@ -4,7 +4,7 @@
 //! Every object has the one owner that its event names. Other edges say which files a call changed, and which
 //! request first saw a call's result.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use petgraph::Direction::{Incoming, Outgoing};
 use petgraph::graph::{DiGraph, NodeIndex};
@@ -170,14 +170,18 @@ impl OwnerGraph {
 
     fn link_results(&mut self, session: &Session) {
         let mut last_seen: BTreeMap<ThreadId, &Context> = BTreeMap::new();
+        let mut linked = HashSet::new();
         for inference in session.inferences.values() {
             let Some(thread) = session.threads.get(&inference.thread) else { continue };
             let added = last_seen
                 .insert(thread.id, &inference.context)
                 .and_then(|earlier| inference.context.added_since(earlier));
-            for entry in added.and_then(|added| thread.items.get(added)).unwrap_or_default() {
+            // After a compaction or a rollback, a result that no request has seen may be anywhere.
+            let positions: Vec<_> = added.map_or_else(|| inference.context.positions().collect(), Iterator::collect);
+            for entry in positions.into_iter().filter_map(|at| thread.items.get(at)) {
                 if let Origin::Tool(call) = entry.item.origin
                     && session.calls.contains_key(&call)
+                    && linked.insert(call)
                 {
                     self.link(Node::Call(call), Node::Inference(inference.id), Relation::SeenBy);
                 }

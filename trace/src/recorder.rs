@@ -256,12 +256,16 @@ impl Recorder {
     /// The context was replaced by the project instructions, its last `keep_last` other items, and `summary`.
     pub fn compact(&mut self, summary: &str, keep_last: usize) -> Result<CompactionId> {
         let (turn, keep) = self.session.threads.get(&self.thread).map_or((None, Vec::new()), |thread| {
-            let recent = thread.context.len().saturating_sub(keep_last);
-            let stays =
-                |(nth, at): &(usize, usize)| *nth >= recent || thread.items[*at].item.origin == Origin::Instructions;
+            let lasting = |at: usize| thread.items[at].item.origin == Origin::Instructions;
+            let others = thread.context.positions().filter(|at| !lasting(*at)).count();
+            let mut passed = 0;
+            let stays = |at: &usize| {
+                passed += usize::from(!lasting(*at));
+                lasting(*at) || passed > others.saturating_sub(keep_last)
+            };
             let running =
                 thread.turn.filter(|turn| self.session.turns.get(turn).is_some_and(|turn| turn.life.end.is_none()));
-            (running, Context::ranges(thread.context.positions().enumerate().filter(stays).map(|(_, at)| at as u32)))
+            (running, Context::ranges(thread.context.positions().filter(stays).map(|at| at as u32)))
         });
         let compaction = CompactionId(self.append(Event::CompactionStarted {
             thread: self.thread,

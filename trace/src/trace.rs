@@ -192,7 +192,15 @@ impl Trace {
     /// # Errors
     /// If `path` cannot be written, or the log is damaged. `path` is then left as it was.
     pub fn export_bundle(&self, path: impl AsRef<Path>) -> Result<()> {
-        self.copy(Target::Bundle, path.as_ref())
+        let path = path.as_ref();
+        let log = self.reader.as_ref().filter(|reader| !reader.is_bundle()).map(Reader::path);
+        if let Ok(target) = path.canonicalize()
+            && log.into_iter().chain(self.files()).any(|source| source.canonicalize().is_ok_and(|it| it == target))
+        {
+            let cause = std::io::Error::other("the session is read from that file; choose another name");
+            return Err(cause).doing("write", path);
+        }
+        self.copy(Target::Bundle, path)
     }
 
     pub(crate) fn copy(&self, target: Target, path: &Path) -> Result<()> {
@@ -206,7 +214,9 @@ impl Trace {
                 &packed
             }
         };
-        files::replace(path, |file| log::copy(&reader.blobs, target, file, path))
+        // The log may have grown since it was read, and this may be only the start of it.
+        let last = self.records.last().and_then(|record| record.id);
+        files::replace(path, |file| log::copy(&reader.blobs, last, target, file, path))
     }
 
     /// Its log, unless that only holds another agent's files.

@@ -53,7 +53,8 @@ pub(super) struct Shared(PathBuf);
 impl Shared {
     /// The folder that serves the log at `log`: `blobs`, beside the folder that the log is in.
     pub(super) fn beside(log: &Path) -> Option<Self> {
-        Some(Self(std::path::absolute(log).ok()?.parent()?.parent()?.join("blobs")))
+        let log = if log.is_symlink() { log.canonicalize() } else { std::path::absolute(log) };
+        Some(Self(log.ok()?.parent()?.parent()?.join("blobs")))
     }
 
     fn path(&self, digest: Digest) -> PathBuf {

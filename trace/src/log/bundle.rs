@@ -5,9 +5,9 @@ use std::path::Path;
 
 use super::blob::{self, LABEL_BYTES, SHARED_BYTES, Shared};
 use super::frame::{self, Form, Kind};
-use super::{Blobs, Reader};
+use super::{Blobs, Reader, undamaged};
+use crate::Digest;
 use crate::error::{Error, IoContext, Result};
-use crate::{FlawKind, Position};
 
 /// What a copy is to become.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -19,7 +19,15 @@ pub(crate) enum Target {
 }
 
 /// Writes the session that `blobs` belongs to into `out`, which will be the file `path`. Damage stops the copy.
-pub(crate) fn copy(blobs: &Blobs, target: Target, out: &mut dyn Write, path: &Path) -> Result<()> {
+///
+/// It ends with the event `last`, if that is given.
+pub(crate) fn copy(
+    blobs: &Blobs,
+    last: Option<Digest>,
+    target: Target,
+    out: &mut dyn Write,
+    path: &Path,
+) -> Result<()> {
     let shared = Shared::beside(path).filter(|_| target == Target::Store);
     let mut collector_lock = None;
     let mut out = BufWriter::new(out);
@@ -27,7 +35,11 @@ pub(crate) fn copy(blobs: &Blobs, target: Target, out: &mut dyn Write, path: &Pa
     // Blobs wait here for their event, so that those of a torn append are left behind.
     let mut frames = frame::file_header(form).to_vec();
     let mut reader = Reader::new(&blobs.path, blobs.data.clone());
+    let mut copied = None;
     let scan = reader.scan_frames(&mut |kind, body| {
+        if last.is_some() && copied == last {
+            return Ok(());
+        }
         match (kind, blob::parse_label(body)) {
             (Kind::Event, _) => frame::put(&mut frames, kind, &[body]),
             (Kind::Blob | Kind::SharedBlob, Some((digest, len))) => {
@@ -54,15 +66,13 @@ pub(crate) fn copy(blobs: &Blobs, target: Target, out: &mut dyn Write, path: &Pa
         if kind == Kind::Event {
             out.write_all(&frames).doing("write", path)?;
             frames.clear();
+            copied = Some(Digest::of(body));
         }
         Ok(())
     })?;
-    if let Some(flaw) = scan.flaws.into_iter().find(|flaw| flaw.kind != FlawKind::TornTail) {
-        let offset = if let Position::Byte { offset, .. } = flaw.at { offset } else { 0 };
-        return Err(Error::Damaged { path: blobs.path.clone(), offset, reason: flaw.message });
-    }
+    undamaged(&blobs.path, &scan.flaws)?;
     frames.clear();
-    if let (Target::Bundle, Some((_, last))) = (target, reader.head) {
+    if let (Target::Bundle, Some(last)) = (target, copied) {
         frame::put(&mut frames, Kind::End, &[&last.0]);
     }
     out.write_all(&frames).and_then(|()| out.flush()).doing("write", path)

@@ -79,6 +79,15 @@ impl Header {
         let whole = bytes.starts_with(&MARK) && sealed(*bytes) == *bytes && u64::from(word(4)) <= MAX_BYTES;
         whole.then(|| Self { kind, len: word(4), checksum: word(8) })
     }
+
+    /// The header that `bytes` were, if only one bit of them is wrong.
+    pub(super) fn one_bit_from(bytes: &[u8; HEADER_BYTES]) -> Option<Self> {
+        (0..HEADER_BYTES * 8).find_map(|bit| {
+            let mut mended = *bytes;
+            mended[bit / 8] ^= 1 << (bit % 8);
+            Self::parse(&mended)
+        })
+    }
 }
 
 /// Appends a frame whose body is `parts`, which together are at most [`MAX_BYTES`].
@@ -102,6 +111,9 @@ pub(super) struct Envelope<E> {
     pub(super) prev: Option<Digest>,
     pub(super) time_ms: Option<Timestamp>,
     pub(super) event: E,
+    /// Always true. It keeps the last byte far from zero, so that damage cannot pass for the zeros of a power cut.
+    #[serde(default)]
+    pub(super) end: bool,
 }
 
 fn from_msgpack<T: for<'de> Deserialize<'de>>(body: &[u8]) -> Result<T, rmp_serde::decode::Error> {
@@ -114,10 +126,10 @@ impl Envelope<Event> {
     /// An event that this build cannot decode keeps its place in the chain, as [`Event::Unknown`].
     pub(super) fn decode(body: &[u8]) -> Result<Self, String> {
         from_msgpack(body).or_else(|error| {
-            let Envelope::<BTreeMap<String, IgnoredAny>> { seq, prev, time_ms, event } =
+            let Envelope::<BTreeMap<String, IgnoredAny>> { seq, prev, time_ms, event, end } =
                 from_msgpack(body).map_err(|_| error.to_string())?;
             let kind = event.into_keys().next().ok_or("it holds no event")?;
-            Ok(Self { seq, prev, time_ms, event: Event::Unknown { kind } })
+            Ok(Self { seq, prev, time_ms, event: Event::Unknown { kind }, end })
         })
     }
 }

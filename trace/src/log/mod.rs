@@ -15,6 +15,6 @@ pub(crate) use self::bundle::{Target, copy};
 pub use self::frame::FORMAT_VERSION;
 pub(crate) use self::frame::looks_like_log;
 pub use self::medium::{Medium, MemoryMedium};
-pub(crate) use self::reader::{Reader, Scan};
+pub(crate) use self::reader::{Reader, Scan, undamaged};
 pub use self::writer::Log;
 pub(crate) use self::writer::lock;

@@ -22,6 +22,15 @@ pub(crate) struct Scan {
     pub(crate) flaws: Vec<Flaw>,
 }
 
+/// Fails at the first of a log's `flaws` that is worse than a torn tail.
+pub(crate) fn undamaged(path: &Path, flaws: &[Flaw]) -> Result<()> {
+    let damage = flaws.iter().filter(|flaw| flaw.kind != FlawKind::TornTail).find_map(|flaw| {
+        let Position::Byte { offset, .. } = flaw.at else { return None };
+        Some(Error::Damaged { path: path.to_owned(), offset, reason: flaw.message.clone() })
+    });
+    damage.map_or(Ok(()), Err)
+}
+
 /// A position in a log, from which it can be read on as it grows.
 #[derive(Clone)]
 pub(crate) struct Reader {
@@ -74,7 +83,9 @@ impl Reader {
         let from = |offset| data.reader(offset).map(|reader| BufReader::with_capacity(BUFFER_BYTES, reader));
         let mut input = from(self.offset).doing("read", &path)?;
         let mut body = Vec::new();
-        while self.offset > 0 && self.offset + HEADER_BYTES as u64 <= len {
+        // An append is some blobs and then their event. Until the event is whole, the blobs are part of the tail.
+        let (mut settled, mut waiting) = (self.offset, Vec::new());
+        while self.offset > 0 && !self.sealed && self.offset + HEADER_BYTES as u64 <= len {
             let mut bytes = [0; HEADER_BYTES];
             input.read_exact(&mut bytes).doing("read", &path)?;
             let start = self.offset + HEADER_BYTES as u64;
@@ -82,13 +93,14 @@ impl Reader {
                 if self.form == Form::Log && lost_to_zeros(&data, self.offset, start, len).doing("read", &path)? {
                     break;
                 }
-                let next = next_frame(&data, self.offset + 1, len).doing("read", &path)?;
-                self.lose(
-                    &mut scan,
-                    next,
-                    format!("{} bytes are in no frame with an intact header", next - self.offset),
-                );
-                input = from(next).doing("read", &path)?;
+                settled = match Header::one_bit_from(&bytes) {
+                    Some(header) => len.min(start + u64::from(header.len)),
+                    None => next_frame(&data, self.offset + 1, len).doing("read", &path)?,
+                };
+                let message = format!("{} bytes are in no frame with an intact header", settled - self.offset);
+                self.lose(&mut scan, settled, message);
+                self.index(&mut waiting);
+                input = from(settled).doing("read", &path)?;
                 continue;
             };
             let end = start + u64::from(header.len);
@@ -103,22 +115,40 @@ impl Reader {
                 }
                 let what = if header.kind == Some(Kind::Event) { "an event" } else { "a frame of content" };
                 self.lose(&mut scan, end, format!("{what} does not match its checksum"));
+                self.index(&mut waiting);
+                settled = end;
                 continue;
             }
+            match header.kind {
+                Some(kind @ (Kind::Blob | Kind::SharedBlob)) => {
+                    waiting.extend(self.blob(kind, &body, start, &mut scan))
+                }
+                Some(Kind::Event) => {
+                    self.index(&mut waiting);
+                    self.event(&body, &mut scan);
+                    settled = end;
+                }
+                Some(Kind::End) => {
+                    self.end_mark(&body, &mut scan);
+                    settled = end;
+                }
+                None => {}
+            }
             if let Some(kind) = header.kind {
-                self.accept(kind, &body, start, &mut scan);
                 visit(kind, &body)?;
             }
             self.offset = end;
         }
-        if self.form == Form::Bundle && !self.sealed && !self.gap {
-            scan.flaws
-                .push(self.flaw(FlawKind::Damage, "the bundle stops before its end mark; it was cut short".into()));
-        } else if self.offset < len {
-            let kind = if self.form == Form::Log { FlawKind::TornTail } else { FlawKind::Damage };
-            scan.flaws.push(
-                self.flaw(kind, format!("the last {} bytes are part of an unfinished record", len - self.offset)),
-            );
+        self.offset = settled;
+        let rest = len.saturating_sub(self.offset);
+        let flaw = match self.form {
+            Form::Bundle if self.sealed => (FlawKind::Damage, format!("{rest} bytes follow the end mark")),
+            Form::Bundle => (FlawKind::Damage, "the bundle stops before its end mark; it was cut short".into()),
+            Form::Log => (FlawKind::TornTail, format!("the last {rest} bytes are part of an unfinished record")),
+        };
+        // If the last frame was lost, it may have been the end mark.
+        if rest > 0 || (self.form == Form::Bundle && !self.sealed && !self.gap) {
+            scan.flaws.push(self.flaw(flaw.0, flaw.1));
         }
         Ok(scan)
     }
@@ -137,31 +167,34 @@ impl Reader {
         Ok(())
     }
 
-    fn accept(&mut self, kind: Kind, body: &[u8], start: u64, scan: &mut Scan) {
-        let mut note = |reader: &mut Self, location| match blob::parse_label(body) {
-            Some((digest, _)) => drop(std::sync::Arc::make_mut(&mut reader.blobs).index.insert(digest, location)),
-            None => scan.flaws.push(reader.flaw(FlawKind::Damage, "a blob has no name".into())),
+    fn blob(&self, kind: Kind, body: &[u8], start: u64, scan: &mut Scan) -> Option<(Digest, Location)> {
+        let Some((digest, _)) = blob::parse_label(body) else {
+            scan.flaws.push(self.flaw(FlawKind::Damage, "a blob has no name".into()));
+            return None;
         };
-        match kind {
-            Kind::Event => self.event(body, scan),
-            Kind::Blob => {
-                let len = body.len().saturating_sub(blob::LABEL_BYTES) as u64;
-                note(self, Location::Frame { offset: start + blob::LABEL_BYTES as u64, len });
-            }
+        if kind == Kind::SharedBlob {
             // A bundle comes from elsewhere, and may not name files on this machine.
-            Kind::SharedBlob if self.form == Form::Bundle => {}
-            Kind::SharedBlob => note(self, Location::Shared),
-            Kind::End => {
-                self.sealed = true;
-                if !self.gap && self.head.is_none_or(|(_, id)| id.0 != body) {
-                    scan.flaws.push(self.flaw(FlawKind::Damage, "the end mark does not name the last event".into()));
-                }
-            }
+            return (self.form == Form::Log).then_some((digest, Location::Shared));
+        }
+        let (offset, len) = (start + blob::LABEL_BYTES as u64, (body.len() - blob::LABEL_BYTES) as u64);
+        Some((digest, Location::Frame { offset, len }))
+    }
+
+    fn index(&mut self, blobs: &mut Vec<(Digest, Location)>) {
+        if !blobs.is_empty() {
+            std::sync::Arc::make_mut(&mut self.blobs).index.extend(blobs.drain(..));
+        }
+    }
+
+    fn end_mark(&mut self, body: &[u8], scan: &mut Scan) {
+        self.sealed = self.form == Form::Bundle;
+        if !self.gap && self.head.is_none_or(|(_, id)| id.0 != body) {
+            scan.flaws.push(self.flaw(FlawKind::Damage, "the end mark does not name the last event".into()));
         }
     }
 
     fn event(&mut self, body: &[u8], scan: &mut Scan) {
-        let Envelope { seq, prev, time_ms, mut event } = match Envelope::decode(body) {
+        let Envelope { seq, prev, time_ms, mut event, .. } = match Envelope::decode(body) {
             Ok(envelope) => envelope,
             Err(reason) => return self.lose(scan, self.offset, format!("an event cannot be decoded: {reason}")),
         };
@@ -194,13 +227,17 @@ impl Reader {
     }
 }
 
-/// The offset of the first intact frame header from `offset` on, or `len`.
+/// The offset of the first whole frame from `offset` on, or `len`.
 fn next_frame(data: &Data, mut offset: u64, len: u64) -> io::Result<u64> {
     while offset + HEADER_BYTES as u64 <= len {
         let window = data.read(offset, (len - offset).min(BUFFER_BYTES as u64))?;
-        let intact = |at: &usize| window[*at..].first_chunk().and_then(Header::parse).is_some();
-        if let Some(at) = memchr::memmem::find_iter(&window, &MARK).find(intact) {
-            return Ok(offset + at as u64);
+        for at in memchr::memmem::find_iter(&window, &MARK) {
+            let Some(header) = window[at..].first_chunk().and_then(Header::parse) else { continue };
+            // A tool's output may quote a header, whose length would swallow the frames that follow.
+            let (start, size) = (offset + (at + HEADER_BYTES) as u64, u64::from(header.len));
+            if start + size <= len && crc32fast::hash(&data.read(start, size)?) == header.checksum {
+                return Ok(offset + at as u64);
+            }
         }
         offset += (window.len() - HEADER_BYTES + 1) as u64;
     }
@@ -210,10 +247,6 @@ fn next_frame(data: &Data, mut offset: u64, len: u64) -> io::Result<u64> {
 /// Whether the file is all zeros from `start`, or from a sector boundary before `end`, to its last byte.
 fn lost_to_zeros(data: &Data, start: u64, end: u64, len: u64) -> io::Result<bool> {
     let from = (end.saturating_sub(1) / SECTOR_BYTES * SECTOR_BYTES).max(start);
-    // A record may end in a few zeros of its own, and damage to it must not pass for a power cut.
-    if len - from < HEADER_BYTES as u64 {
-        return Ok(false);
-    }
     for byte in BufReader::new(data.reader(from)?.take(len - from)).bytes() {
         if byte? != 0 {
             return Ok(false);

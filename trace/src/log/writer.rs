@@ -3,17 +3,18 @@
 use std::collections::HashSet;
 use std::fs::{File, TryLockError};
 use std::io::Write;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::blob::{self, SHARED_BYTES, Shared};
 use super::frame::{self, Envelope, Form, Kind, MAX_BYTES};
-use super::{Medium, Reader};
+use super::{Medium, Reader, undamaged};
 use crate::data::Data;
 use crate::error::{Error, IoContext, Result};
 use crate::event::{Event, Record};
-use crate::{Digest, FlawKind, Position, Seq, Timestamp, Trace, files};
+use crate::{Digest, Payload, Seq, Timestamp, Trace, files};
 
 /// The writing end of one session's log.
 ///
@@ -55,9 +56,9 @@ impl Log {
         let Some(reader) = trace.reader().filter(|reader| !reader.is_bundle()) else {
             return Err(Error::Unrecordable(format!("{} is not a log that can be continued", path.display())));
         };
-        if let Some(flaw) = trace.flaws().iter().find(|flaw| flaw.kind != FlawKind::TornTail) {
-            let offset = if let Position::Byte { offset, .. } = flaw.at { offset } else { 0 };
-            return Err(Error::Damaged { path, offset, reason: flaw.message.clone() });
+        undamaged(&path, trace.flaws())?;
+        if reader.head.map(|(seq, _)| seq) != trace.records().last().map(|record| record.seq) {
+            return Err(Error::Unrecordable(format!("{} can be continued only from its last event", path.display())));
         }
         let stored = reader.blobs.index.keys().copied().collect();
         // What the last writer left unsynced must be durable before anything is built on it.
@@ -79,7 +80,13 @@ impl Log {
     pub(crate) fn reopen(path: &Path) -> Result<(Self, Trace)> {
         let file = files::private().append(true).open(path).doing("open", path)?;
         lock(&file, path)?;
-        let data = Data::File(Arc::new(File::open(path).doing("open", path)?));
+        let readable = File::open(path).doing("open", path)?;
+        // An import may have put a longer log in its place while the lock was awaited.
+        let inode = |file: &File| file.metadata().map(|metadata| metadata.ino()).doing("read", path);
+        if inode(&file)? != inode(&readable)? {
+            return Self::reopen(path);
+        }
+        let data = Data::File(Arc::new(readable));
         let trace = Trace::from_log(Reader::new(path, data.clone()))?;
         let log = Self::after(&trace, file.try_clone().doing("open", path)?)?;
         let (intact, len) = (trace.intact_bytes(), data.len().doing("read", path)?);
@@ -109,20 +116,20 @@ impl Log {
     pub fn append(&mut self, time: Option<Timestamp>, mut event: Event) -> Result<Record> {
         self.usable()?;
         let mut collector_lock = None;
-        for payload in event.payloads_mut() {
-            let digest = payload.digest();
-            let Some(bytes) = payload.bytes() else {
-                if digest.is_some_and(|digest| self.stored.contains(&digest)) {
-                    continue;
-                }
-                return Err(Error::Unrecordable("an event names content that was not loaded".into()));
-            };
-            if let Some(digest) = digest.filter(|digest| !self.stored.contains(digest)) {
+        let payloads = event.payloads_mut();
+        let stored = |payload: &Payload| payload.digest().is_some_and(|digest| self.stored.contains(&digest));
+        if payloads.iter().any(|payload| payload.bytes().is_none() && !stored(payload)) {
+            return Err(Error::Unrecordable("an event names content that was not loaded".into()));
+        }
+        for payload in payloads {
+            if let (Some(digest), Some(bytes)) = (payload.digest(), payload.bytes())
+                && !self.stored.contains(&digest)
+            {
                 self.put_blob(digest, bytes, &mut collector_lock)?;
             }
         }
         let seq = self.next_seq();
-        let envelope = Envelope { seq, prev: self.head.map(|(_, id)| id), time_ms: time, event: &event };
+        let envelope = Envelope { seq, prev: self.head.map(|(_, id)| id), time_ms: time, event: &event, end: true };
         let body = rmp_serde::to_vec_named(&envelope).map_err(|error| Error::Unrecordable(error.to_string()))?;
         fits(body.len())?;
         frame::put(&mut self.buffer, Kind::Event, &[&body]);
@@ -133,7 +140,7 @@ impl Log {
     }
 
     /// Stores `payload` now and lets go of its bytes, for an event that names more content than fits in memory.
-    pub(crate) fn put(&mut self, payload: &mut crate::Payload) -> Result<()> {
+    pub(crate) fn put(&mut self, payload: &mut Payload) -> Result<()> {
         if let (Some(digest), Some(bytes)) =
             (payload.digest().filter(|digest| !self.stored.contains(digest)), payload.bytes())
         {

@@ -64,7 +64,7 @@ impl Session {
             Event::ThreadClosed { thread } => self.thread(*thread, seq).closed = Some(seq),
             Event::Configured { thread, settings } => self.thread(*thread, seq).settings = (**settings).clone().into(),
             Event::InputReceived { thread, .. } | Event::InterruptRequested { thread } => {
-                drop(self.thread(*thread, seq))
+                self.thread(*thread, seq);
             }
             Event::TurnStarted { thread } => {
                 let id = TurnId(seq);

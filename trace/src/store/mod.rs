@@ -12,7 +12,7 @@ use std::time::SystemTime;
 pub use self::catalog::Summary;
 use crate::error::{Error, IoContext, Result};
 use crate::locate::shortest_prefix;
-use crate::log::{Target, lock};
+use crate::log::{Target, lock, undamaged};
 use crate::{Digest, Log, Source, Trace, files};
 
 /// A folder of sessions. It is created when the first one is written.
@@ -57,9 +57,7 @@ impl Store {
 
     /// An id comes from a file that anyone may have written, so one that is not a plain name is replaced by its hash.
     fn name(id: &str) -> String {
-        let plain = (1..=128).contains(&id.len())
-            && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'));
-        if plain { id.to_owned() } else { format!("{:.32}", Digest::of(id.as_bytes())) }
+        if is_plain(id) { id.to_owned() } else { format!("{:.32}", Digest::of(id.as_bytes())) }
     }
 
     fn path(&self, id: &str) -> PathBuf {
@@ -80,7 +78,12 @@ impl Store {
     /// # Errors
     /// If another process is writing it, or its log is damaged anywhere else.
     pub fn resume(&self, id: &str) -> Result<(Log, Trace)> {
-        Log::reopen(&self.path(id)).map(|(log, trace)| (log.sharing(), trace))
+        match Log::reopen(&self.path(id)) {
+            Err(Error::Io { action: "open", cause, .. }) if cause.kind() == ErrorKind::NotFound => {
+                Err(Error::NoSuchSession { query: id.to_owned(), store: self.home.clone() })
+            }
+            reopened => reopened.map(|(log, trace)| (log.sharing(), trace)),
+        }
     }
 
     /// The session that `query` names: an id, the start of one, or `last` for the one that was written last.
@@ -121,7 +124,8 @@ impl Store {
             .map(|entry| entry.map(|entry| entry.file_name()))
             .collect::<Result<Vec<_>, _>>()
             .doing("read", &folder)?;
-        Ok(names.iter().filter_map(|name| name.to_str()?.strip_suffix(".log")).map(str::to_owned).collect())
+        let ids = names.iter().filter_map(|name| name.to_str()?.strip_suffix(".log"));
+        Ok(ids.filter(|id| is_plain(id)).map(str::to_owned).collect())
     }
 
     /// The logs that have any content, the one written last first.
@@ -146,8 +150,9 @@ impl Store {
     /// Copies a session into the store. Another agent's files are stored as they are, byte for byte.
     ///
     /// # Errors
-    /// If the source is a damaged log, or the store has a session with this id that `trace` does not continue.
+    /// If either copy is a damaged log, or the store has a session with this id that `trace` does not continue.
     pub fn import(&self, trace: &Trace) -> Result<Imported> {
+        undamaged(trace.path(), trace.flaws())?;
         let id = &trace.session().id;
         let path = self.path(id);
         files::create_folder(&self.folder())?;
@@ -158,6 +163,7 @@ impl Store {
             return trace.copy(Target::Store, &path).map(|()| Imported::Added);
         }
         let present = Source::log(path.clone()).read()?;
+        undamaged(&path, present.flaws())?;
         if contains(&present, trace)? {
             return Ok(Imported::Unchanged);
         }
@@ -169,6 +175,12 @@ impl Store {
         }
         trace.copy(Target::Store, &path).map(|()| Imported::Extended)
     }
+}
+
+/// Whether `id` can be both a file's name and a command's argument.
+fn is_plain(id: &str) -> bool {
+    let legal = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
+    (1..=128).contains(&id.len()) && id.bytes().all(legal) && !id.starts_with('-') && id != "last"
 }
 
 /// Whether `whole` has everything that `part` has.

@@ -1,0 +1,125 @@
+//! The catalog only makes a listing faster. Whatever state it is in, the listing is right.
+
+use proptest::prelude::*;
+use proptest::sample::Index;
+use rollbook_trace::event::Outcome;
+use rollbook_trace::{Recorder, Summary};
+
+use crate::support::*;
+
+fn list(home: &Home) -> Vec<Summary> {
+    home.store.list(usize::MAX, |_| true).unwrap()
+}
+
+fn listed_once() -> (Home, Vec<Summary>) {
+    let home = Home::new();
+    for prompt in ["one", "two", "three"] {
+        let mut recorder = Recorder::in_store(&home.store, "agent", "model").unwrap();
+        let turn = recorder.start_turn(prompt).unwrap();
+        recorder.end_turn(turn, Outcome::Completed).unwrap();
+    }
+    let listing = list(&home);
+    let mut titles: Vec<_> = listing.iter().map(|summary| summary.title.as_str()).collect();
+    titles.sort_unstable();
+    assert_eq!(titles, ["one", "three", "two"]);
+    (home, listing)
+}
+
+/// Whether a listing takes `id` from the catalog: it then misses a change that keeps the log's size and time.
+fn is_cached(home: &Home, id: &str) -> bool {
+    let path = home.log(id);
+    let (content, time) = (std::fs::read(&path).unwrap(), path.metadata().unwrap().modified().unwrap());
+    let put = |content: &[u8]| {
+        std::fs::write(&path, content).unwrap();
+        std::fs::File::open(&path).unwrap().set_modified(time).unwrap();
+    };
+    put(&vec![1; content.len()]);
+    // The lock of the last listing may linger on a busy machine.
+    let cached = (0..5).any(|_| list(home).iter().all(|summary| summary.error.is_none()));
+    put(&content);
+    cached
+}
+
+#[test]
+fn a_missing_catalog_is_rebuilt() {
+    let (home, expected) = listed_once();
+    assert!(is_cached(&home, &expected[0].id));
+    std::fs::remove_dir_all(home.store.home().join("catalog")).unwrap();
+    assert!(!is_cached(&home, &expected[0].id));
+    assert_eq!(list(&home), expected);
+    assert!(is_cached(&home, &expected[0].id));
+}
+
+#[test]
+fn a_log_that_grows_or_goes_is_listed_as_it_is() {
+    let home = Home::new();
+    let mut recorder = Recorder::in_store(&home.store, "agent", "model").unwrap();
+    let turn = recorder.start_turn("one").unwrap();
+    assert_eq!(list(&home)[0].outcome, Outcome::Unfinished);
+    recorder.end_turn(turn, Outcome::Failed).unwrap();
+    assert_eq!(list(&home)[0].outcome, Outcome::Failed);
+    std::fs::remove_file(recorder.finish().unwrap().path()).unwrap();
+    assert_eq!(list(&home), []);
+}
+
+#[test]
+fn an_unreadable_log_is_listed_with_its_error() {
+    let (home, _) = listed_once();
+    std::fs::write(home.log("broken"), "not a log").unwrap();
+    let broken = home.store.list(1, |summary| summary.error.is_some()).unwrap();
+    assert_eq!((list(&home).len(), broken[0].id.as_str()), (4, "broken"));
+}
+
+#[test]
+fn a_locked_catalog_is_passed_over_and_left_alone() {
+    let (home, expected) = listed_once();
+    let database = home.store.home().join("catalog/db");
+    let holder = std::fs::File::open(&database).unwrap();
+    holder.lock().unwrap();
+    assert_eq!(list(&home), expected);
+    drop(holder);
+    assert!(is_cached(&home, &expected[0].id));
+}
+
+#[test]
+fn listings_at_the_same_time_agree() {
+    let (home, expected) = listed_once();
+    std::fs::remove_dir_all(home.store.home().join("catalog")).unwrap();
+    std::thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| (0..3).for_each(|_| assert_eq!(list(&home), expected)));
+        }
+    });
+}
+
+#[test]
+fn a_file_in_the_catalogs_place_is_passed_over() {
+    let (home, expected) = listed_once();
+    let catalog = home.store.home().join("catalog");
+    std::fs::remove_dir_all(&catalog).unwrap();
+    std::fs::write(&catalog, "a file").unwrap();
+    assert_eq!(list(&home), expected);
+}
+
+proptest! {
+    #![proptest_config(seeded(60))]
+
+    #[test]
+    fn a_corrupt_catalog_changes_no_listing(file: Index, at: Index, how in 0..4) {
+        let (home, expected) = listed_once();
+        assert_eq!(list(&home), expected);
+        let path = file.get(&home.files("catalog")).clone();
+        let mut content = std::fs::read(&path).unwrap();
+        let used = content.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
+        match how {
+            0 if used > 0 => content[at.index(used)] ^= 0x10,
+            1 => content.truncate(at.index(used + 1)),
+            2 => content = noise(0, content.len()),
+            _ => content = noise(1, at.index(40)),
+        }
+        std::fs::write(&path, content).unwrap();
+        prop_assert_eq!(list(&home), expected.clone());
+        prop_assert_eq!(list(&home), expected.clone());
+        prop_assert!(is_cached(&home, &expected[0].id));
+    }
+}
