@@ -55,11 +55,9 @@ impl Child {
     pub(super) fn spawn(command: &Command, env: &[(OsString, OsString)]) -> io::Result<Arc<Self>> {
         // One pipe for both streams keeps their order.
         let (ours, theirs) = if command.tty { open_terminal()? } else { open_pipe()? };
-        rustix::io::ioctl_fionbio(&ours, true)?;
-        let stream = AsyncFd::new(ours)?;
+        let stream = register(ours)?;
         let (lifeline, keepers_end) = UnixStream::pair()?;
-        lifeline.set_nonblocking(true)?;
-        let reports = AsyncFd::with_interest(lifeline.try_clone()?, Interest::READABLE)?;
+        let reports = register(lifeline.try_clone()?.into())?;
         let stdin = if command.tty { theirs.try_clone()?.into() } else { Stdio::null() };
         let stdout = theirs.try_clone()?;
 
@@ -118,7 +116,7 @@ impl Child {
     }
 
     /// Runs until the keeper has gone, whether or not a call is waiting, so that the command never blocks on output.
-    async fn pump(&self, stream: AsyncFd<OwnedFd>, reports: AsyncFd<UnixStream>) {
+    async fn pump(&self, stream: AsyncFd<OwnedFd>, reports: AsyncFd<OwnedFd>) {
         let mut buffer = vec![0; READ_BYTES];
         let mut open = true;
         while !self.state().gone {
@@ -175,10 +173,17 @@ impl Child {
 }
 
 /// The exit code, or `None` once the keeper has gone.
-async fn read_report(reports: &AsyncFd<UnixStream>) -> Option<u8> {
+async fn read_report(reports: &AsyncFd<OwnedFd>) -> Option<u8> {
     let mut code = [0];
     let read = reports.async_io(Interest::READABLE, |socket| Ok(rustix::io::read(socket, &mut code)?)).await;
     matches!(read, Ok(1)).then_some(code[0])
+}
+
+#[allow(unsafe_code)]
+fn register(descriptor: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+    rustix::io::ioctl_fionbio(&descriptor, true)?;
+    // SAFETY: an `OwnedFd` keeps one descriptor open until it is dropped, and nothing here replaces it.
+    Ok(unsafe { AsyncFd::register(descriptor) }?)
 }
 
 fn open_pipe() -> io::Result<(OwnedFd, OwnedFd)> {

@@ -36,7 +36,8 @@ impl Rules {
     pub(crate) fn of(confinement: &Confinement) -> Self {
         let writable = roots(&confinement.writable);
         let mut named = confinement.protected.clone();
-        for root in writable.iter().filter(|root| root.is_dir()) {
+        // A root that was left out may still lie inside another.
+        for root in confinement.writable.iter().filter(|root| root.is_dir()) {
             // A stand-in for /tmp/.git would make all of /tmp look like a repository to the machine's other programs.
             let shared = fs::metadata(root).is_ok_and(|folder| folder.mode() & 0o1002 == 0o1002);
             let inside = PROTECTED_NAMES.iter().map(|name| root.join(name));
