@@ -1,8 +1,12 @@
 //! What decoding a response has in common on every wire: HTTP errors, event framing, and streams that end early.
 
-use super::{Wire, failure, sse};
+use std::collections::HashSet;
+
+use super::compose::Json;
+use super::{Wire, failure, sse, translate};
 use crate::event::{Ending, Failure, FailureKind, InferenceStatus, Item, Origin, Response, Usage};
-use crate::{InferenceId, json};
+use crate::json::{self, Object};
+use crate::{Content, InferenceId};
 
 /// How much of a body is kept for explaining an error.
 const ERROR_BODY_BYTES: usize = 64 << 10;
@@ -25,6 +29,20 @@ pub(super) struct Draft {
     pub(super) items: Vec<String>,
     /// Set by the stream's last event.
     pub(super) end: Option<Result<(), Failure>>,
+}
+
+impl Draft {
+    /// The model was stopped, for a `reason` in the provider's words.
+    pub(super) fn stop(&mut self, kind: FailureKind, reason: &str) {
+        self.fail(Failure::new(kind, format!("the model was stopped: {reason}")));
+    }
+
+    /// Ends a response that was cut short. A call whose arguments were cut with it did not arrive whole.
+    pub(super) fn fail(&mut self, failure: Failure) {
+        let call = |item: &String| Content::parse(item.as_bytes()).call;
+        self.items.retain(|item| call(item).is_none_or(|call| call.freeform || translate::is_object(&call.input)));
+        self.end = Some(Err(failure));
+    }
 }
 
 /// Builds a [`Draft`] from one wire's events.
@@ -117,10 +135,35 @@ impl Decoder {
             Some(Err(error)) => (InferenceStatus::Failed, Some(error)),
             None => (InferenceStatus::Cancelled, None),
         };
+        name_calls(&mut self.draft.items, self.inference);
         // A lone surrogate would make every later request of the session illegal.
         let item =
             |json: &String| Item::from_json(Origin::Model(self.inference), json::mend_surrogates(json).into_owned());
         let output = self.draft.items.iter().filter_map(item).collect();
-        Response { status, error, id: self.draft.id, usage: self.draft.usage, output }
+        Response { status, error, id: self.draft.id, usage: self.draft.usage.map(consistent), output }
+    }
+}
+
+/// Gives an id to each call that has none, or has that of an earlier one. Replay gives it the same id again.
+fn name_calls(items: &mut [String], inference: InferenceId) {
+    let mut taken = HashSet::new();
+    for (at, json) in items.iter_mut().enumerate() {
+        let Some(item) = Object::parse(json.as_bytes()) else { continue };
+        let is_call = matches!(item.str("type").as_deref(), Some("function_call" | "custom_tool_call"));
+        if is_call && !item.string("call_id").is_some_and(|id| !id.is_empty() && taken.insert(id)) {
+            let id = format!("call_unnamed_{}_{at}", inference.0);
+            *json = Json::without(&item, "call_id").text("call_id", &id).to_string();
+        }
+    }
+}
+
+/// Gateways count some parts themselves, and can arrive at more than the whole.
+fn consistent(usage: Usage) -> Usage {
+    let cached_input = usage.cached_input.min(usage.input);
+    Usage {
+        cached_input,
+        cache_write_input: usage.cache_write_input.min(usage.input - cached_input),
+        reasoning_output: usage.reasoning_output.min(usage.output),
+        ..usage
     }
 }

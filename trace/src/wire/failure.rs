@@ -1,5 +1,6 @@
 //! Telling providers' errors apart. Each names the same few causes in its own way.
 
+use super::compose::Json;
 use crate::event::{Failure, FailureKind};
 use crate::json::{self, Object};
 
@@ -14,11 +15,20 @@ const SIGNS: [(FailureKind, &[&str]); 2] = [
             "maximum context length",
             "prompt is too long",
             "exceeds the context window",
+            "exceed context limit",
         ],
     ),
     (
         FailureKind::Quota,
-        &["insufficient_quota", "usage_limit", "usage_not_included", "credit_balance", "billing_error", "spend_limit"],
+        &[
+            "insufficient_quota",
+            "usage_limit",
+            "usage_not_included",
+            "credit_balance",
+            "credit balance",
+            "billing_error",
+            "spend_limit",
+        ],
     ),
 ];
 
@@ -69,6 +79,12 @@ pub(super) fn not_a_stream(body: &str) -> Failure {
         excerpt(body)
     );
     Failure::new(FailureKind::Other, message)
+}
+
+/// An error in OpenAI's shape, for a fake provider to send.
+pub(super) fn openai_body(http_status: Option<u16>, code: &str, message: &str) -> String {
+    let kind = if matches!(http_status, Some(400..500)) { "invalid_request_error" } else { "server_error" };
+    Json::new().raw("error", Json::typed(kind).text("code", code).text("message", message)).to_string()
 }
 
 fn excerpt(body: &str) -> String {

@@ -3,12 +3,16 @@
 //! The runtime encodes requests and decodes responses; replay decodes the recorded bytes again; a fake provider
 //! goes the other way. All of them use this one interface, whose items are Responses items on every wire.
 
+mod chat;
+mod compose;
 mod decoder;
 mod failure;
+mod messages;
 mod request;
 mod responses;
 mod sendable;
 mod sse;
+mod translate;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -26,6 +30,10 @@ words! {
     Wire {
         /// OpenAI Responses.
         Responses = "responses",
+        /// Chat Completions: OpenAI's, and that of most other servers.
+        Chat = "chat",
+        /// Anthropic Messages.
+        Messages = "messages",
     }
 }
 
@@ -36,7 +44,8 @@ pub struct ToolSpec {
     pub name: String,
     /// What it does and when to use it.
     pub description: String,
-    /// The JSON Schema of its arguments, as text. A tool with none takes raw text.
+    /// The JSON Schema of its arguments, as text. A tool with none takes raw text; on a wire that has only functions,
+    /// it is offered and called as a function with one string parameter, `input`.
     pub parameters: Option<String>,
 }
 
@@ -49,7 +58,7 @@ pub struct Prompt<'a> {
     pub instructions: &'a str,
     /// The tools on offer.
     pub tools: &'a [ToolSpec],
-    /// How hard the model should think, in the provider's words.
+    /// How hard the model should think, in the provider's words. For Anthropic, a number is a budget of tokens.
     pub reasoning_effort: Option<&'a str>,
     /// What summary of its reasoning to send, in the provider's words.
     pub reasoning_summary: Option<&'a str>,
@@ -96,14 +105,21 @@ trait Codec: Sync {
     fn encode(&self, items: &[Item]) -> Vec<Payload>;
     fn restart(&self, items: &[Item]) -> usize;
     fn items(&self, piece: &Bytes) -> Vec<Bytes>;
+    fn refusal(&self, pieces: &[Bytes]) -> Option<String>;
     fn assembler(&self) -> Box<dyn Assemble>;
     fn stream(&self, reply: &Reply<'_>) -> String;
+
+    fn error_body(&self, status: u16, code: &str, message: &str) -> String {
+        failure::openai_body(Some(status), code, message)
+    }
 }
 
 impl Wire {
     fn codec(self) -> &'static dyn Codec {
         match self {
             Self::Responses => &responses::Responses,
+            Self::Chat => &chat::Chat,
+            Self::Messages => &messages::Messages,
         }
     }
 
@@ -118,6 +134,8 @@ impl Wire {
     }
 
     /// What goes before and after the conversation. A body is the first, the pieces joined by commas, and the second.
+    ///
+    /// For Chat Completions the first ends with the system message and a comma, so a body needs at least one piece.
     pub fn envelope(self, prompt: &Prompt<'_>) -> (Payload, Payload) {
         let (head, tail) = self.codec().envelope(prompt);
         (Payload::new(head), Payload::new(tail))
@@ -139,6 +157,19 @@ impl Wire {
     /// The Responses items that one piece of a request carries.
     pub fn items(self, piece: &Bytes) -> Vec<Bytes> {
         self.codec().items(piece)
+    }
+
+    /// Why a provider would refuse these consecutive pieces, at whose start no call awaits its result.
+    ///
+    /// These are the wire's own rules of order, roles, ids and content. That each call has a result in the end, and
+    /// that no item is [`unsendable`], hold on every wire and are for the caller to check.
+    pub fn refusal(self, pieces: &[Bytes]) -> Option<String> {
+        self.codec().refusal(pieces)
+    }
+
+    /// The body of an HTTP error with this `status`. `code` is in OpenAI's words, and is translated for Anthropic.
+    pub fn error_body(self, status: u16, code: &str, message: &str) -> String {
+        self.codec().error_body(status, code, message)
     }
 
     /// The body of a successful HTTP response that streams `reply`.

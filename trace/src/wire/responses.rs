@@ -1,14 +1,13 @@
 //! OpenAI Responses. Its items are Rollbook's own, so they pass through byte for byte.
 
-use std::fmt::Write;
-
 use bytes::Bytes;
-use serde_json::json;
 
+use super::compose::Json;
 use super::decoder::{Assemble, Delta, Draft};
 use super::sendable::legal_name;
-use super::{Codec, Prompt, Reply, ReplyEnd, ToolSpec, classify};
-use crate::event::{Failure, FailureKind, Item, ItemKind, Usage};
+use super::{Codec, Prompt, Reply, ReplyEnd, ToolSpec, classify, sse, translate};
+use crate::event::{FailureKind, Item, ItemKind, Usage};
+use crate::items::kind_of;
 use crate::json::{Object, quote};
 use crate::{Content, Payload};
 
@@ -60,6 +59,10 @@ impl Codec for Responses {
         vec![piece.clone()]
     }
 
+    fn refusal(&self, pieces: &[Bytes]) -> Option<String> {
+        translate::first_refusal(pieces, judge)
+    }
+
     fn assembler(&self) -> Box<dyn Assemble> {
         Box::new(Self)
     }
@@ -67,10 +70,7 @@ impl Codec for Responses {
     fn stream(&self, reply: &Reply<'_>) -> String {
         let (mut stream, mut number) = (String::new(), 0);
         let mut send = |kind: &str, members: String| {
-            let _ = write!(
-                stream,
-                "event: {kind}\ndata: {{\"type\":\"{kind}\",\"sequence_number\":{number},{members}}}\n\n"
-            );
+            stream += &sse::event(Some(kind), &format!(r#"{{"type":"{kind}","sequence_number":{number},{members}}}"#));
             number += 1;
         };
         let response = |status: &str, more: &str| {
@@ -86,21 +86,23 @@ impl Codec for Responses {
             };
             let whole = String::from_utf8_lossy(json);
             send("response.output_item.added", format!(r#""output_index":{index},"item":{whole}"#));
-            for words in Content::parse(json).text.split_inclusive(' ').collect::<Vec<_>>().chunks(8) {
-                send(kind, format!(r#""output_index":{index},"{place}":0,"delta":{}"#, quote(&words.concat())));
+            for words in translate::fragments(&Content::parse(json).text) {
+                send(kind, format!(r#""output_index":{index},"{place}":0,"delta":{}"#, quote(&words)));
             }
             send("response.output_item.done", format!(r#""output_index":{index},"item":{whole}"#));
             output.push(whole);
         }
         match reply.end {
             ReplyEnd::Completed(usage) => {
-                let usage = json!({
-                    "input_tokens": usage.input,
-                    "input_tokens_details": {"cached_tokens": usage.cached_input, "cache_write_tokens": usage.cache_write_input},
-                    "output_tokens": usage.output,
-                    "output_tokens_details": {"reasoning_tokens": usage.reasoning_output},
-                    "total_tokens": usage.total(),
-                });
+                let input = Json::new()
+                    .raw("cached_tokens", usage.cached_input)
+                    .raw("cache_write_tokens", usage.cache_write_input);
+                let usage = Json::new()
+                    .raw("input_tokens", usage.input)
+                    .raw("input_tokens_details", input)
+                    .raw("output_tokens", usage.output)
+                    .raw("output_tokens_details", Json::new().raw("reasoning_tokens", usage.reasoning_output))
+                    .raw("total_tokens", usage.total());
                 send(
                     "response.completed",
                     response("completed", &format!(r#","output":[{}],"usage":{usage}"#, output.join(","))),
@@ -109,7 +111,10 @@ impl Codec for Responses {
             ReplyEnd::Failed { code, message } => {
                 send(
                     "response.failed",
-                    response("failed", &format!(r#","error":{}"#, json!({"code": code, "message": message}))),
+                    response(
+                        "failed",
+                        &format!(r#","error":{}"#, Json::new().text("code", code).text("message", message)),
+                    ),
                 );
             }
             ReplyEnd::Cut => {}
@@ -130,12 +135,7 @@ fn tool(spec: &ToolSpec) -> String {
 fn piece(item: &Item) -> Option<Payload> {
     let object = || Object::parse(item.json.bytes()?);
     match item.kind {
-        // With `store: false` the provider keeps nothing, and refuses reasoning that is only an id and a summary.
-        ItemKind::Reasoning => {
-            let reasoning = object()?;
-            (reasoning.get("encrypted_content").is_some() || !reasoning.array("content").is_empty())
-                .then(|| item.json.clone())
-        }
+        ItemKind::Reasoning | ItemKind::Other(_) => judge(&object()?).ok().map(|()| item.json.clone()),
         ItemKind::Call(_) => {
             let call = object()?;
             let mended = call.str("name").map(|name| (legal_name(&name), name)).filter(|(legal, name)| legal != name);
@@ -146,7 +146,41 @@ fn piece(item: &Item) -> Option<Payload> {
                 ),
             )
         }
-        ItemKind::Message(_) | ItemKind::Result(_) | ItemKind::Other(_) => Some(item.json.clone()),
+        ItemKind::Message(_) | ItemKind::Result(_) => Some(item.json.clone()),
+    }
+}
+
+/// Whether the provider takes this item. New kinds of item and part appear often, so only known mistakes are refused.
+fn judge(item: &Object<'_>) -> Result<(), String> {
+    if let Some(wire) = item.str("wire") {
+        return Err(format!("an item is for the `{wire}` wire alone"));
+    }
+    let role = item.str("role").unwrap_or_default();
+    let (holder, key, wrong): (_, _, &[&str]) = match (kind_of(item), role.as_ref()) {
+        // With `store: false` the provider keeps nothing, and refuses reasoning that is only an id and a summary.
+        (ItemKind::Reasoning, _) if item.get("encrypted_content").is_none() && item.array("content").is_empty() => {
+            return Err("a reasoning item has no encrypted content".into());
+        }
+        (ItemKind::Call(id) | ItemKind::Result(id), _) if id.is_empty() => return Err("a call_id is empty".into()),
+        (ItemKind::Other(kind), _) if kind.starts_with("function_call") || kind.starts_with("custom_tool_call") => {
+            return Err(format!("a {kind} item has no call_id"));
+        }
+        (ItemKind::Result(_), _) => ("a call's output".into(), "output", &["output_text", "refusal"]),
+        (ItemKind::Message(_), "assistant") => {
+            ("a message with the role `assistant`".into(), "content", &["input_text", "input_image", "input_file"])
+        }
+        (ItemKind::Message(_), "user" | "developer" | "system") => {
+            (format!("a message with the role `{role}`"), "content", &["output_text", "refusal"])
+        }
+        (ItemKind::Message(_), _) => return Err(format!("a message has the role {role:?}")),
+        (ItemKind::Reasoning | ItemKind::Call(_) | ItemKind::Other(_), _) => return Ok(()),
+    };
+    let of_other_wires = ["", "text", "image", "image_url"];
+    let mut kinds =
+        item.array(key).into_iter().map(|it| Object::of(it).and_then(|it| it.str("type")).unwrap_or_default());
+    match kinds.find(|kind| wrong.contains(&kind.as_ref()) || of_other_wires.contains(&kind.as_ref())) {
+        Some(kind) => Err(format!("{holder} has a content part of type {kind:?}")),
+        None => Ok(()),
     }
 }
 
@@ -170,15 +204,15 @@ impl Assemble for Responses {
                 if draft.items.is_empty() {
                     draft.items = response.array("output").iter().map(|item| item.get().to_owned()).collect();
                 }
-                draft.end = Some(match kind {
-                    "response.completed" => Ok(()),
-                    "response.failed" => Err(classify(None, response.get("error").map_or("", |error| error.get()))),
+                let error = || classify(None, response.get("error").map_or("", |error| error.get()));
+                match kind {
+                    "response.completed" => draft.end = Some(Ok(())),
+                    "response.failed" => draft.end = Some(Err(error())),
                     _ => {
-                        let reason =
-                            response.object("incomplete_details").string("reason").unwrap_or("no reason given".into());
-                        Err(Failure::new(FailureKind::Incomplete, format!("the model was stopped: {reason}")))
+                        let reason = response.object("incomplete_details").str("reason");
+                        draft.stop(FailureKind::Incomplete, reason.as_deref().unwrap_or("no reason given"));
                     }
-                });
+                }
             }
             _ => {}
         }

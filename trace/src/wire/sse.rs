@@ -1,5 +1,12 @@
 //! Server-sent events, from bytes that arrive in pieces of any size.
 
+/// One event as a server sends it.
+pub(super) fn event(name: Option<&str>, data: &str) -> String {
+    let name = name.map(|name| format!("event: {name}\n")).unwrap_or_default();
+    let lines: String = data.split(['\r', '\n']).map(|line| format!("data: {line}\n")).collect();
+    format!("{name}{lines}\n")
+}
+
 /// Gathers lines into events. An event that the stream ends inside is never delivered.
 #[derive(Default)]
 pub(super) struct Parser {

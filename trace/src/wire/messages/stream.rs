@@ -1,0 +1,194 @@
+//! The events of a streamed Anthropic message: reading a server's, and writing a fake provider's.
+
+use std::collections::BTreeMap;
+
+use super::{error, native_block, native_item, text};
+use crate::Digest;
+use crate::event::{FailureKind, Item, ItemKind, Role, Usage};
+use crate::json::{self, Object, quote};
+use crate::wire::compose::{Fragments, Json};
+use crate::wire::decoder::{Assemble, Delta, Draft};
+use crate::wire::translate::{self, fragments, is_blank};
+use crate::wire::{Reply, ReplyEnd, classify, sse};
+
+#[derive(Default)]
+pub(super) struct Assembler {
+    /// The blocks that have started and not stopped.
+    blocks: BTreeMap<u64, Block>,
+    stop_reason: Option<String>,
+}
+
+struct Block {
+    /// Its JSON when it started.
+    start: String,
+    /// Its text, its thinking, or the JSON of its input.
+    body: Fragments,
+    signature: Option<String>,
+}
+
+impl Assemble for Assembler {
+    fn event(&mut self, data: &str, draft: &mut Draft, progress: &mut dyn FnMut(Delta<'_>)) {
+        let Some(event) = Object::parse(data.as_bytes()) else { return };
+        let index = event.number("index").unwrap_or(0);
+        match event.str("type").unwrap_or_default().as_ref() {
+            "message_start" => {
+                let message = event.object("message");
+                draft.id = message.string("id");
+                count(&message, draft);
+            }
+            "content_block_start" => {
+                let Some(start) = event.get("content_block") else { return };
+                let mut block = Block { start: start.get().into(), body: Fragments::default(), signature: None };
+                block.add(&event.object("content_block"), progress);
+                draft.items.extend(self.blocks.insert(index, block).and_then(Block::item));
+            }
+            "content_block_delta" => {
+                if let Some(block) = self.blocks.get_mut(&index) {
+                    block.add(&event.object("delta"), progress);
+                }
+            }
+            "content_block_stop" => draft.items.extend(self.blocks.remove(&index).and_then(Block::item)),
+            "message_delta" => {
+                self.stop_reason = event.object("delta").string("stop_reason").or(self.stop_reason.take());
+                count(&event, draft);
+            }
+            "message_stop" => {
+                draft.items.extend(std::mem::take(&mut self.blocks).into_values().filter_map(Block::item));
+                match self.stop_reason.as_deref() {
+                    Some(reason @ ("max_tokens" | "refusal" | "pause_turn" | "schema_enforcement_failed")) => {
+                        draft.stop(FailureKind::Incomplete, reason);
+                    }
+                    Some(reason @ "model_context_window_exceeded") => draft.stop(FailureKind::ContextOverflow, reason),
+                    _ => draft.end = Some(Ok(())),
+                }
+            }
+            // llama.cpp gives its errors no type.
+            _ if event.get("error").is_some() => draft.end = Some(Err(classify(None, data))),
+            _ => {}
+        }
+    }
+}
+
+impl Block {
+    /// Takes a delta, or the content that the block starts with. Citations are not kept: the text stands without them.
+    fn add(&mut self, delta: &Object<'_>, progress: &mut dyn FnMut(Delta<'_>)) {
+        for key in ["text", "thinking", "partial_json"] {
+            let Some((raw, text)) = delta.get(key).and_then(|raw| Some((raw, json::string(raw)?))) else { continue };
+            self.body.push(raw);
+            match key {
+                "text" if !text.is_empty() => progress(Delta::Text(&text)),
+                "thinking" if !text.is_empty() => progress(Delta::Reasoning(&text)),
+                _ => {}
+            }
+        }
+        self.signature = delta.string("signature").or(self.signature.take());
+    }
+
+    fn item(self) -> Option<String> {
+        let (start, body) = (Object::parse(self.start.as_bytes())?, self.body.text());
+        let whole = match start.str("type")?.as_ref() {
+            "text" => return (!body.is_empty()).then(|| translate::message_item(Role::Assistant, &body, &[])),
+            "tool_use" => {
+                let arguments = if is_blank(&body) { start.get("input").map_or("{}", |it| it.get()) } else { &body };
+                let [id, name] = ["id", "name"].map(|key| start.str(key).unwrap_or_default());
+                return Some(translate::call_item(&id, &name, arguments));
+            }
+            "thinking" => {
+                let unsigned = Json::without(&start, "thinking").text("thinking", &body).to_string();
+                let signature = self.signature.as_deref().map(quote);
+                Json::without(&Object::parse(unsigned.as_bytes())?, "signature")
+                    .maybe("signature", signature)
+                    .to_string()
+            }
+            _ if translate::is_object(&body) => Json::without(&start, "input").raw("input", body.trim()).to_string(),
+            _ => self.start.clone(),
+        };
+        Some(native_item(&Object::parse(whole.as_bytes())?))
+    }
+}
+
+/// Takes the counts in `holder`. Each is a running total, and one that is absent stays as it was.
+fn count(holder: &Object<'_>, draft: &mut Draft) {
+    let Some(counts) = holder.get("usage").and_then(Object::of) else { return };
+    let old = draft.usage.unwrap_or_default();
+    let cached_input = counts.number("cache_read_input_tokens").unwrap_or(old.cached_input);
+    let cache_write_input = counts.number("cache_creation_input_tokens").unwrap_or(old.cache_write_input);
+    let uncached: u64 = counts.number("input_tokens").unwrap_or(uncached(&old));
+    draft.usage = Some(Usage {
+        input: uncached.saturating_add(cached_input).saturating_add(cache_write_input),
+        cached_input,
+        cache_write_input,
+        output: counts.number("output_tokens").unwrap_or(old.output),
+        reasoning_output: counts
+            .object("output_tokens_details")
+            .number("thinking_tokens")
+            .unwrap_or(old.reasoning_output),
+    });
+}
+
+/// What Anthropic calls `input_tokens`.
+fn uncached(usage: &Usage) -> u64 {
+    usage.input.saturating_sub(usage.cached_input).saturating_sub(usage.cache_write_input)
+}
+
+pub(super) fn write(reply: &Reply<'_>) -> String {
+    let mut stream = String::new();
+    let mut send = |kind: &str, members: &dyn Fn(Json) -> Json| {
+        stream += &sse::event(Some(kind), &members(Json::typed(kind)).to_string());
+    };
+    let usage = if let ReplyEnd::Completed(usage) = reply.end { Some(usage) } else { None };
+    let prompt_counts = usage.map(|usage| {
+        Json::new()
+            .raw("input_tokens", uncached(&usage))
+            .raw("cache_creation_input_tokens", usage.cache_write_input)
+            .raw("cache_read_input_tokens", usage.cached_input)
+            .raw("output_tokens", 0)
+    });
+    let message = Json::typed("message").text("id", reply.id).text("role", "assistant").raw("content", "[]");
+    let message = message.maybe("usage", prompt_counts);
+    send("message_start", &|event| event.raw("message", &message));
+    for (index, (start, deltas)) in reply.items.iter().filter_map(block).enumerate() {
+        send("content_block_start", &|event| event.raw("index", index).raw("content_block", &start));
+        for delta in deltas {
+            send("content_block_delta", &|event| event.raw("index", index).raw("delta", &delta));
+        }
+        send("content_block_stop", &|event| event.raw("index", index));
+    }
+    match reply.end {
+        ReplyEnd::Completed(usage) => {
+            let calls = reply.items.iter().any(|item| matches!(item.kind, ItemKind::Call(_)));
+            let delta = Json::new().text("stop_reason", if calls { "tool_use" } else { "end_turn" });
+            let details = Json::new().raw("thinking_tokens", usage.reasoning_output);
+            let counts = Json::new().raw("output_tokens", usage.output).raw("output_tokens_details", details);
+            send("message_delta", &|event| event.raw("delta", &delta).raw("usage", &counts));
+            send("message_stop", &|event| event);
+        }
+        ReplyEnd::Failed { code, message } => send("error", &|_| error(None, code, message)),
+        ReplyEnd::Cut => {}
+    }
+    stream
+}
+
+/// The start and the deltas of the block that carries `item`.
+fn block(item: &Item) -> Option<(Json, Vec<Json>)> {
+    let deltas = |kind: &str, key: &str, whole: &str| -> Vec<_> {
+        fragments(whole).iter().map(|text| Json::typed(kind).text(key, text)).collect()
+    };
+    let content = translate::content(item);
+    match (native_block(item), &item.kind, &content.call) {
+        (Some(block), ..) => Some((block, Vec::new())),
+        (None, ItemKind::Message(_), _) => Some((text(""), deltas("text_delta", "text", &content.text))),
+        (None, ItemKind::Reasoning, _) => {
+            let encrypted = Object::parse(item.json.bytes()?)?.string("encrypted_content");
+            let signature = encrypted.unwrap_or_else(|| Digest::of(content.text.as_bytes()).to_string());
+            let mut deltas = deltas("thinking_delta", "thinking", &content.text);
+            deltas.push(Json::typed("signature_delta").text("signature", &signature));
+            Some((Json::typed("thinking").text("thinking", "").text("signature", ""), deltas))
+        }
+        (None, _, Some(call)) => {
+            let start = Json::typed("tool_use").text("id", &call.call_id).text("name", &call.name).raw("input", "{}");
+            Some((start, deltas("input_json_delta", "partial_json", &translate::arguments(call))))
+        }
+        (None, _, None) => None,
+    }
+}
