@@ -67,7 +67,7 @@ fn calls(judge: &mut Judge<'_>) {
     judge.applied(Rule::CallRunsOnce, !calls.is_empty());
     judge.applied(Rule::AgentMakesProgress, !calls.is_empty());
     // For each call that failed the last time it was made: how, and how many times running.
-    let mut failing: HashMap<(ThreadId, Digest), (Option<Digest>, u32)> = HashMap::new();
+    let mut failing: HashMap<(ThreadId, Digest), (_, u32)> = HashMap::new();
     for call in calls.values() {
         for seq in &call.repeats {
             judge.found(
@@ -82,8 +82,10 @@ fn calls(judge: &mut Judge<'_>) {
             }
             continue;
         }
-        let how =
-            call.result.as_ref().and_then(|result| trace.read(&result.output).ok()).map(|output| Digest::of(&output));
+        let how = call
+            .result
+            .as_ref()
+            .and_then(|result| Some((result.exit_code, Digest::of(&trace.read(&result.output).ok()?))));
         let streak = failing.entry((call.thread, identity(judge, call))).or_insert((how, 0));
         *streak = (how, if streak.0 == how { streak.1 + 1 } else { 1 });
         if streak.1 == REPEATS {

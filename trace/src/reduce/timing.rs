@@ -1,11 +1,12 @@
 //! Where a session's time went.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
 use super::{Lifetime, Session};
-use crate::event::{InferenceStatus, words};
+use crate::event::{InferenceStatus, Outcome, words};
 use crate::{Seq, Timestamp};
 
 /// How many of the longest intervals are named.
@@ -137,11 +138,11 @@ fn waits(session: &Session) -> Vec<Wait> {
             waits.push(Wait { activity, from, to, event, label });
         }
     };
-    for inference in session.inferences.values() {
-        // An attempt that failed while its turn went on was retried, whether or not the source says so.
-        let turn = inference.turn.and_then(|turn| session.turns.get(&turn));
-        let retried = inference.status == InferenceStatus::Failed
-            && (inference.retry.is_some() || turn.is_some_and(|turn| turn.error.is_none()));
+    let mut next_attempts = BTreeMap::new();
+    for inference in session.inferences.values().rev() {
+        // Not every source records the pause, but each numbers the attempts.
+        let repeated = next_attempts.insert(inference.thread, inference.attempt).is_some_and(|next| next > 1);
+        let retried = inference.status == InferenceStatus::Failed && (inference.retry.is_some() || repeated);
         let label = format!("request {}", inference.number);
         add(Activity::Retries, inference.retry.unwrap_or_default(), inference.id.0, format!("pause after {label}"));
         add(if retried { Activity::Retries } else { Activity::Model }, inference.life, inference.id.0, label);
@@ -154,9 +155,35 @@ fn waits(session: &Session) -> Vec<Wait> {
     for approval in session.approvals.values() {
         add(Activity::Person, approval.life, approval.id.0, "an approval".into());
     }
-    for (before, turn) in session.root_turns().zip(session.root_turns().skip(1)) {
-        let life = Lifetime { started: before.life.ended, ended: turn.life.started, end: None };
-        add(Activity::Person, life, turn.id.0, format!("the prompt of turn {}", turn.number));
+    let asked = asked_for(session);
+    for ((before, _), (event, (next, label))) in asked.values().zip(asked.iter().skip(1)) {
+        add(
+            Activity::Person,
+            Lifetime { started: before.ended, ended: next.started, end: None },
+            *event,
+            label.clone(),
+        );
     }
+    waits.sort_by_key(|wait| wait.event);
     waits
+}
+
+/// What the user asked the root thread to do, each with a name for the wait before it.
+fn asked_for(session: &Session) -> BTreeMap<Seq, (Lifetime, String)> {
+    let turns =
+        session.root_turns().map(|turn| (turn.id.0, (turn.life, format!("the prompt of turn {}", turn.number))));
+    let mut asked: BTreeMap<_, _> = turns.collect();
+    // Where the format records no ends, a turn lasted until its last response.
+    for inference in session.inferences.values() {
+        let turn = inference.turn.and_then(|turn| session.turns.get(&turn));
+        if let Some((life, _)) =
+            turn.filter(|turn| turn.outcome == Outcome::Unknown).and_then(|turn| asked.get_mut(&turn.id.0))
+        {
+            life.ended = life.ended.max(inference.life.ended);
+        }
+    }
+    let root = session.root().map(|thread| thread.id);
+    let between_turns = session.compactions.values().filter(|it| it.turn.is_none() && Some(it.thread) == root);
+    asked.extend(between_turns.map(|it| (it.id.0, (it.life, "the request to compact".into()))));
+    asked
 }

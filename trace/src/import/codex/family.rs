@@ -3,11 +3,13 @@
 //! A sub-agent's file names its parent. A fork or revert either points into another file with `history_base`, or
 //! starts with a copy of its parent's lines. Inherited lines give history only, so that no work is counted twice.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
 use super::Head;
+use super::landmarks::Landmarks;
 use super::line::{self, Body, Line};
 use crate::FlawKind;
 use crate::data::Data;
@@ -108,9 +110,11 @@ impl<'a> Family<'a> {
         let mut parents = parents(self.members.iter().map(|(.., head)| head));
         parents.entry(id).and_modify(|parent| *parent = None);
         let mut threads: Vec<ThreadLines<'_>> = Vec::new();
+        // A parent is read once for this, however many children it has.
+        let mut landmarks = HashMap::new();
         for (index, file, head) in self.members.iter().filter(|(.., head)| root_of(&head.thread, &parents) == id) {
             let mut own = line::read(file, *index, head.bare, Some(out))?;
-            self.mark_copied(head, &mut own)?;
+            self.mark_copied(head, &mut own, &mut landmarks)?;
             let at = At { place: Place { file: *index, line: 1 }, time: head.started };
             let mut lines = vec![Line { at, ordinal: None, own: true, body: Body::FileStarted }];
             lines.extend(self.inherited(head, at.place, out)?);
@@ -152,18 +156,18 @@ impl<'a> Family<'a> {
     }
 
     /// Marks the lines at the start of a file that are a copy of its parent's.
-    fn mark_copied(&self, head: &Head, lines: &mut [Line]) -> Result<()> {
-        let parent = head.forked_from.as_deref().filter(|_| head.base.is_none()).and_then(|parent| self.member(parent));
-        let copied = match (head.own_from, parent) {
+    fn mark_copied(&self, head: &Head, lines: &mut [Line], parents: &mut HashMap<u32, Landmarks>) -> Result<()> {
+        let parent = head.forked_from.as_ref().or(head.parent.as_ref()).filter(|_| head.base.is_none());
+        let copied = match (head.own_from, parent.and_then(|parent| self.member(parent))) {
             (Some(own_from), _) => {
                 lines.iter().take_while(|line| line.ordinal.is_some_and(|ordinal| ordinal < own_from)).count()
             }
             (None, Some((index, file, parent))) => {
-                let turn =
-                    |line: &Line| if let Body::TurnStarted { id, .. } = &line.body { Some(id.clone()) } else { None };
-                let theirs: HashSet<_> = line::read(file, *index, parent.bare, None)?.iter().filter_map(turn).collect();
-                let own = lines.iter().position(|line| turn(line).is_some_and(|id| !theirs.contains(&id)));
-                own.unwrap_or(if theirs.is_empty() { 0 } else { lines.len() })
+                let landmarks = match parents.entry(*index) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(slot) => slot.insert(Landmarks::of(&line::read(file, *index, parent.bare, None)?)),
+                };
+                landmarks.copied(lines, head.forked_from.is_some())
             }
             // Without the parent there is no telling, and the copy is all that is left of that work.
             (None, None) => 0,

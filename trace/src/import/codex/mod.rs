@@ -7,6 +7,7 @@ mod calls;
 mod family;
 mod head;
 mod history;
+mod landmarks;
 mod line;
 mod output;
 mod thread;

@@ -10,9 +10,17 @@ use crate::{Payload, Timestamp};
 /// A heading, or a whole refusal, is within this many bytes of an output's start.
 const HEADING_BYTES: usize = 400;
 /// How a heading starts.
-const HEADINGS: [&str; 4] = ["Chunk ID: ", "Wall time", "Exit code: ", "Script "];
+const HEADINGS: [&str; 7] = [
+    "Chunk ID: ",
+    "Wall time",
+    "Exit code: ",
+    "Script completed",
+    "Script running",
+    "Script failed",
+    "Script terminated",
+];
 /// What Codex tells the model, in place of an output or in its heading, when a call did not succeed.
-const VERDICTS: [(&str, CallStatus); 10] = [
+const VERDICTS: [(&str, CallStatus); 11] = [
     ("aborted by user", CallStatus::Interrupted),
     ("Script terminated", CallStatus::Interrupted),
     ("unsupported call: ", CallStatus::Invalid),
@@ -23,6 +31,7 @@ const VERDICTS: [(&str, CallStatus); 10] = [
     ("Script failed", CallStatus::Failed),
     ("exec_command failed", CallStatus::Failed),
     ("write_stdin failed", CallStatus::Failed),
+    ("collab spawn failed", CallStatus::Failed),
 ];
 
 /// A call's output item.
@@ -41,6 +50,7 @@ pub(super) fn read(raw: RawLine<'_>, item: &Object<'_>) -> Output {
         value.map(|value| item.array("output").first().and_then(|part| Object::of(part)?.get("text")).unwrap_or(value));
     // Still escaped: only the start is looked at, so a long output is never decoded.
     let escaped = first.map_or("", |text| text.get().trim_start_matches('"'));
+    let escaped = past_command(escaped, "\\n");
     let start = &escaped[..escaped.floor_char_boundary(HEADING_BYTES)];
     let headed = HEADINGS.iter().any(|heading| start.starts_with(heading));
     let lines: Vec<_> =
@@ -66,10 +76,17 @@ pub(super) fn read(raw: RawLine<'_>, item: &Object<'_>) -> Output {
     }
 }
 
+/// Some releases put the command, of any length, above the heading.
+fn past_command<'a>(text: &'a str, newline: &str) -> &'a str {
+    let heading = text.starts_with("Command: ").then(|| text.find(&format!("{newline}Chunk ID: "))).flatten();
+    heading.map_or(text, |at| &text[at + newline.len()..])
+}
+
 /// What a tool printed, without the ids and times that Codex puts above it.
 pub(in crate::import) fn without_heading(text: String) -> String {
     let document = Object::parse(text.as_bytes()).filter(|document| document.get("metadata").is_some());
-    let below = || HEADINGS.iter().any(|heading| text.starts_with(heading)).then(|| text.split_once("\nOutput:"))?;
+    let rest = past_command(&text, "\n");
+    let below = || HEADINGS.iter().any(|heading| rest.starts_with(heading)).then(|| rest.split_once("\nOutput:"))?;
     let printed = document.and_then(|document| document.string("output"));
     printed.or_else(|| below().map(|(_, rest)| rest.strip_prefix('\n').unwrap_or(rest).to_owned())).unwrap_or(text)
 }

@@ -5,10 +5,10 @@
 //! | An item of the model's | Opens one, if none is. Its request is the history so far |
 //! | `token_usage_record`, or `token_count` with a new total | Completes it |
 //! | `token_count` with no new total | Says that its stream broke, or was interrupted |
-//! | An input, a turn's start, `compacted` | Ends it with no word of how |
+//! | An input that no usage follows, a turn's start, `compacted` | Ends it with no word of how |
 //! | `task_complete` with an error | Stands for one more request, which failed |
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 
 use super::Head;
 use super::calls::Calls;
@@ -45,6 +45,8 @@ pub(super) struct ThreadReader<'a> {
     total: Usage,
     /// The next new total repeats what a `token_usage_record` has said.
     recorded: bool,
+    /// The responses whose usage has been counted.
+    response_ids: HashSet<String>,
     /// Usage that came before the items of its response.
     early_usage: Option<Usage>,
 }
@@ -78,6 +80,7 @@ impl<'a> ThreadReader<'a> {
             ready: at.time,
             total: Usage::default(),
             recorded: false,
+            response_ids: HashSet::new(),
             early_usage: None,
         }
     }
@@ -127,7 +130,9 @@ impl<'a> ThreadReader<'a> {
                 self.settings.context_window = context_window.or(self.settings.context_window);
                 self.cut_short(at, CallStatus::OutcomeUnknown, out);
                 self.manual_compaction = self.only_compacts();
-                if !self.manual_compaction {
+                if self.manual_compaction {
+                    self.ready = at.time;
+                } else {
                     self.start_turn(at, out);
                 }
             }
@@ -138,6 +143,7 @@ impl<'a> ThreadReader<'a> {
                 self.cut_short(at, CallStatus::Interrupted, out);
                 turn.map(|turn| out.push(at, Event::TurnEnded { turn, outcome: Outcome::Interrupted, error: None }));
             }
+            Body::UsageRecord { response_id: Some(ref id), .. } if !self.response_ids.insert(id.clone()) => {}
             Body::UsageRecord { usage, response_id } => {
                 self.recorded = true;
                 self.response.iter_mut().for_each(|open| open.last = at);
@@ -192,7 +198,9 @@ impl<'a> ThreadReader<'a> {
                 if self.aborts_next() {
                     self.finish(Response::empty(InferenceStatus::Cancelled), out);
                 }
-                self.leave_response(out);
+                if !self.usage_follows() {
+                    self.leave_response(out);
+                }
                 if *origin == Origin::User && !self.marks_turns {
                     self.cut_short(at, CallStatus::OutcomeUnknown, out);
                     self.start_turn(at, out);
@@ -338,6 +346,21 @@ impl<'a> ThreadReader<'a> {
             body => !matches!(body, Body::TurnContext { .. }),
         });
         matches!(decisive.map(|line| &line.body), Some(Body::Compacted { summary, .. }) if summary.is_some() || !local)
+    }
+
+    /// Whether a response is open and its usage is still to come: Codex can add a note while the calls run.
+    fn usage_follows(&self) -> bool {
+        if self.response.is_none() || self.head.before(60) {
+            return false;
+        }
+        let decisive = self.lines.iter().find(|line| match &line.body {
+            Body::Item(item) => matches!(item.part, Part::Said | Part::Call(_)),
+            body => !matches!(body, Body::Executed(_)),
+        });
+        match decisive.map(|line| &line.body) {
+            Some(Body::TokenCount(Some(counts))) => counts.0 != self.total && counts.1.total() > 0,
+            body => matches!(body, Some(Body::UsageRecord { .. })),
+        }
     }
 
     fn aborts_next(&self) -> bool {
