@@ -11,7 +11,7 @@ use crate::wire::{Request, Wire};
 use crate::{InferenceId, Payload, ThreadId, Trace, estimate_tokens};
 
 /// The members of a request that come before the conversation in a provider's cache key.
-const CACHED: [&str; 4] = ["model", "tools", "instructions", "system"];
+const CACHED: [&str; 5] = ["model", "tools", "instructions", "system", "messages"];
 
 /// A thread's last recorded request.
 struct Last<'a> {
@@ -93,8 +93,10 @@ fn step<'a>(
 fn change(trace: &Trace, wire: Wire, last: &Last<'_>, from: usize, now: &Last<'_>) -> Option<(String, u64)> {
     let size = |pieces: &[Payload]| pieces.iter().map(Payload::len).sum::<u64>();
     if (&last.request.head, &last.request.tail) != (&now.request.head, &now.request.tail) {
-        let shell =
-            |request: &Request| Some([trace.read(&request.head).ok()?, trace.read(&request.tail).ok()?].concat());
+        // A chat request's head ends with its system message and a comma, so something must stand for the pieces.
+        let shell = |request: &Request| {
+            Some([trace.read(&request.head).ok()?, "0".into(), trace.read(&request.tail).ok()?].concat())
+        };
         let (before, after) = (shell(last.request)?, shell(now.request)?);
         let (old, new) = (Object::parse(&before)?, Object::parse(&after)?);
         if let Some(key) =

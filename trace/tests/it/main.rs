@@ -2,12 +2,16 @@
 
 mod bundles;
 mod catalog;
+mod chat;
 mod codex_damage;
 mod codex_history;
 mod codex_turns;
+mod conversations;
 mod crashes;
 mod damage;
+mod messages;
 mod owners;
+mod real_streams;
 mod recording;
 mod requests;
 mod responses;
@@ -17,3 +21,4 @@ mod storing;
 mod support;
 mod timing;
 mod versions;
+mod wires;

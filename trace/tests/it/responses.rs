@@ -63,3 +63,21 @@ fn each_ending_has_its_class() {
         assert_eq!((response.status, response.error.unwrap().kind), (InferenceStatus::Failed, kind), "{event}");
     }
 }
+
+#[test]
+fn what_the_api_refuses_is_refused() {
+    let says = |role, kind| json!({"role": role, "content": [{"type": kind, "text": "t"}]});
+    for (item, words) in [
+        (json!({"type": "reasoning", "id": "rs_1", "summary": []}), "no encrypted content"),
+        (json!({"type": "reasoning", "content": [{}], "wire": "chat"}), "`chat` wire"),
+        (says("assistant", "input_text"), "input_text"),
+        (says("user", "output_text"), "output_text"),
+        (says("developer", "text"), "of type \"text\""),
+        (says("tool", "input_text"), "role \"tool\""),
+        (json!({"type": "function_call", "name": "f"}), "no call_id"),
+        (json!({"type": "function_call_output", "call_id": ""}), "empty"),
+        (json!({"type": "function_call_output", "call_id": "c", "output": [{"type": "output_text"}]}), "output_text"),
+    ] {
+        crate::conversations::assert_refused(Wire::Responses, &[item], words);
+    }
+}
