@@ -141,7 +141,9 @@ impl Wire {
         (Payload::new(head), Payload::new(tail))
     }
 
-    /// The pieces that carry `items`, each of which holds its bytes. What the provider would refuse is mended or left out.
+    /// The pieces that carry `items`, each of which holds its bytes.
+    ///
+    /// What the provider would refuse is mended or left out.
     pub fn encode(self, items: &[Item]) -> Vec<Payload> {
         self.codec().encode(items)
     }

@@ -23,7 +23,10 @@ fn answer(deltas: impl IntoIterator<Item = Value>, reason: &str) -> Response {
 
 /// A fragment of a call.
 fn piece(index: impl Into<Value>, id: &str, name: &str, arguments: impl Into<Value>) -> Value {
-    json!({"content": null, "tool_calls": [{"index": index.into(), "id": id, "function": {"name": name, "arguments": arguments.into()}}]})
+    json!({
+        "content": null,
+        "tool_calls": [{"index": index.into(), "id": id, "function": {"name": name, "arguments": arguments.into()}}],
+    })
 }
 
 #[test]
@@ -76,9 +79,15 @@ fn text_is_joined_even_inside_a_character() {
 fn reasoning_goes_back_in_the_member_that_it_came_in() {
     let details = [
         json!({"reasoning": "h", "reasoning_details": [{"type": "reasoning.text", "index": 0, "text": "h"}]}),
-        json!({"reasoning": "m", "reasoning_details": [{"type": "reasoning.text", "index": 0, "text": "m", "signature": null}]}),
+        json!({
+            "reasoning": "m",
+            "reasoning_details": [{"type": "reasoning.text", "index": 0, "text": "m", "signature": null}],
+        }),
         json!({"reasoning_details": [{"type": "reasoning.text", "index": 0, "signature": "sig"}]}),
-        json!({"reasoning_details": [{"type": "reasoning.encrypted", "data": "a"}, {"type": "reasoning.encrypted", "data": "b"}]}),
+        json!({"reasoning_details": [
+            {"type": "reasoning.encrypted", "data": "a"},
+            {"type": "reasoning.encrypted", "data": "b"},
+        ]}),
     ];
     let joined = json!([
         {"type": "reasoning.text", "index": 0, "text": "hm", "signature": "sig"},
@@ -170,7 +179,10 @@ fn a_conversation_takes_the_order_and_roles_that_every_server_accepts() {
 
 #[test]
 fn a_request_has_only_what_was_asked_for() {
-    let bare = json!({"model": "m", "stream": true, "stream_options": {"include_usage": true}, "messages": [{"role": "user", "content": "Go."}]});
+    let bare = json!({
+        "model": "m", "stream": true, "stream_options": {"include_usage": true},
+        "messages": [{"role": "user", "content": "Go."}],
+    });
     assert_eq!(request(Wire::Chat, &Prompt { model: "m", ..Prompt::default() }, &[user("Go.")]), bare);
 
     let tools = tools();

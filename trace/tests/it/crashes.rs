@@ -84,7 +84,10 @@ proptest! {
             file.append(piece).unwrap();
             seen += follower.refresh().unwrap();
         }
-        prop_assert_eq!((seen, follower.records(), follower.flaws()), (outputs.len() + 1, &written.records[..], &[][..]));
+        prop_assert_eq!(
+            (seen, follower.records(), follower.flaws()),
+            (outputs.len() + 1, &written.records[..], &[][..]),
+        );
         for (record, expected) in follower.records()[1..].iter().zip(&outputs) {
             prop_assert_eq!(&output_of(&follower, record).unwrap(), expected);
         }

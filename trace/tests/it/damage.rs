@@ -124,7 +124,11 @@ proptest! {
         let damaged = flipped(&written.bytes, bit);
         let home = Home::holding(&damaged);
         let (trace, out) = (Trace::open(home.log("s")).unwrap(), home.folder.path().join("out"));
-        let refusals = [home.store.resume("s").err(), trace.export_bundle(&out).err(), Home::new().store.import(&trace).err()];
+        let refusals = [
+            home.store.resume("s").err(),
+            trace.export_bundle(&out).err(),
+            Home::new().store.import(&trace).err(),
+        ];
         for refusal in refusals {
             assert!(matches!(refusal, Some(Error::Damaged { .. })), "{refusal:?}");
         }
@@ -132,7 +136,11 @@ proptest! {
     }
 
     #[test]
-    fn a_wiped_stretch_spares_the_events_outside_it(sizes in prop::collection::vec(0..600_usize, 3..9), start: Index, len in 1..500_usize) {
+    fn a_wiped_stretch_spares_the_events_outside_it(
+        sizes in prop::collection::vec(0..600_usize, 3..9),
+        start: Index,
+        len in 1..500_usize,
+    ) {
         let outputs: Vec<_> = sizes.iter().map(|size| noise(*size as u64, *size)).collect();
         let written = Written::new(session(&outputs));
         let start = written.ends[0] + start.index(written.bytes.len() - written.ends[0]);

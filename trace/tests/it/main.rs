@@ -9,6 +9,7 @@ mod codex_turns;
 mod conversations;
 mod crashes;
 mod damage;
+mod format;
 mod messages;
 mod owners;
 mod real_streams;

@@ -96,11 +96,15 @@ fn each_stop_reason_has_its_class() {
 
 #[test]
 fn counts_are_running_totals_and_input_includes_the_cache() {
-    let first = json!({"input_tokens": 1, "cache_read_input_tokens": 20, "cache_creation_input_tokens": 300, "output_tokens": 1});
+    let first = json!({
+        "input_tokens": 1, "cache_read_input_tokens": 20, "cache_creation_input_tokens": 300, "output_tokens": 1,
+    });
     let events = [
         json!({"type": "message_start", "message": {"usage": first}}),
         json!({"type": "message_delta", "usage": {"output_tokens": 5, "input_tokens": 2}}),
-        json!({"type": "message_delta", "usage": {"output_tokens": 7, "input_tokens": null, "cache_read_input_tokens": 40}}),
+        json!({
+            "type": "message_delta", "usage": {"output_tokens": 7, "input_tokens": null, "cache_read_input_tokens": 40},
+        }),
         json!({"type": "message_stop"}),
     ];
     let expected = Usage { input: 342, cached_input: 40, cache_write_input: 300, output: 7, reasoning_output: 0 };
@@ -123,7 +127,10 @@ fn a_conversation_takes_the_order_and_blocks_that_the_api_accepts() {
     let png = json!({"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}});
     let linked = json!({"type": "image", "source": {"type": "url", "url": pictures[1]}});
     let expected = json!([
-        {"role": "user", "content": [text("rules"), png, linked, text("(an image in a format that this model does not take)")]},
+        {
+            "role": "user",
+            "content": [text("rules"), png, linked, text("(an image in a format that this model does not take)")],
+        },
         {"role": "assistant", "content": [
             {"type": "tool_use", "id": "a", "name": "run", "input": {"invalid_arguments": "[1]"}},
             {"type": "tool_use", "id": "b", "name": "run", "input": {"cache_control": 1}},
@@ -149,7 +156,10 @@ fn ids_from_other_providers_become_legal_and_stay_distinct() {
 
 #[test]
 fn tools_and_the_system_prompt_are_cached() {
-    let bare = json!({"model": "m", "max_tokens": 32000, "stream": true, "messages": [{"role": "user", "content": [marked(text("Go."))]}]});
+    let bare = json!({
+        "model": "m", "max_tokens": 32000, "stream": true,
+        "messages": [{"role": "user", "content": [marked(text("Go."))]}],
+    });
     assert_eq!(request(Wire::Messages, &Prompt { model: "m", ..Prompt::default() }, &[user("Go.")]), bare);
 
     let tools = tools();

@@ -101,7 +101,11 @@ proptest! {
     #![proptest_config(seeded(200))]
 
     #[test]
-    fn an_incremental_request_equals_one_from_scratch(steps in steps(), strides in prop::collection::vec(1..5_usize, 60), shuffle: Index) {
+    fn an_incremental_request_equals_one_from_scratch(
+        steps in steps(),
+        strides in prop::collection::vec(1..5_usize, 60),
+        shuffle: Index,
+    ) {
         let mut items = steps.concat();
         // The law has no conditions, so it must hold for items in a senseless order too.
         let by = shuffle.index(items.len());
@@ -138,7 +142,11 @@ proptest! {
             let counts = |items: &[Item]| {
                 let kinds = |wanted: fn(&ItemKind) -> bool| items.iter().filter(|item| wanted(&item.kind)).count();
                 let images = items.iter().flat_map(|item| Content::parse(item.json.bytes().unwrap()).images);
-                (kinds(|kind| matches!(kind, ItemKind::Call(_))), kinds(|kind| matches!(kind, ItemKind::Result(_))), images.count())
+                (
+                    kinds(|kind| matches!(kind, ItemKind::Call(_))),
+                    kinds(|kind| matches!(kind, ItemKind::Result(_))),
+                    images.count(),
+                )
             };
             prop_assert_eq!(counts(&read), counts(&items));
             earlier = now;
@@ -156,12 +164,21 @@ proptest! {
         let stream = wire.stream(&Reply { id: "r1", items: &items, end: ReplyEnd::Completed(usage) });
         let whole = decode_in(wire, 200, stream.as_bytes(), &[usize::MAX]);
         let Decoded { response, text, reasoning } = &whole;
-        prop_assert_eq!((response.status, response.id.as_deref(), response.usage), (InferenceStatus::Completed, Some("r1"), Some(usage)));
+        prop_assert_eq!(
+            (response.status, response.id.as_deref(), response.usage),
+            (InferenceStatus::Completed, Some("r1"), Some(usage)),
+        );
         prop_assert_eq!(outline(&response.output), outline(&items));
-        let said = |kind| items.iter().filter(|item| item.kind == kind).map(|it| Content::parse(it.json.bytes().unwrap()).text).collect::<String>();
+        let said = |kind| {
+            let of_kind = items.iter().filter(|item| item.kind == kind);
+            of_kind.map(|item| Content::parse(item.json.bytes().unwrap()).text).collect::<String>()
+        };
         prop_assert_eq!((text, reasoning), (&said(ItemKind::Message(Role::Assistant)), &said(ItemKind::Reasoning)));
 
-        let dressed = format!("\u{feff}{}", stream.replace("\n\n", "\n\n: keep-alive\n\n").replace("\ndata: ", "\ndata:"));
+        let dressed = format!(
+            "\u{feff}{}",
+            stream.replace("\n\n", "\n\n: keep-alive\n\n").replace("\ndata: ", "\ndata:"),
+        );
         prop_assert_eq!(&decode_in(wire, 200, dressed.replace('\n', line_end).as_bytes(), &sizes), &whole);
     }
 
@@ -184,7 +201,8 @@ proptest! {
         changes in prop::collection::vec((any::<Index>(), select(&b"\"\\{}[]:,0n \n\xff"[..])), 1..5),
         size in 1..50_usize,
     ) {
-        let mut stream = wire.stream(&Reply { id: "r1", items: &items, end: ReplyEnd::Completed(Usage::default()) }).into_bytes();
+        let reply = Reply { id: "r1", items: &items, end: ReplyEnd::Completed(Usage::default()) };
+        let mut stream = wire.stream(&reply).into_bytes();
         changes.iter().for_each(|(at, byte)| *at.get_mut(&mut stream) = *byte);
         let whole = decode_in(wire, 200, &stream, &[usize::MAX]);
         prop_assert_eq!(&decode_in(wire, 200, &stream, &[size]), &whole);
