@@ -5,7 +5,7 @@
 
 mod catalog;
 
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -13,7 +13,10 @@ pub use self::catalog::Summary;
 use crate::error::{Error, IoContext, Result};
 use crate::locate::shortest_prefix;
 use crate::log::{Target, lock, undamaged};
-use crate::{Digest, Log, Source, Trace, files};
+use crate::{Digest, Log, Seq, Source, Trace, files};
+
+/// The extension of the file, beside an imported log, that holds the number of its last imported event.
+const IMPORT_MARK: &str = "imported";
 
 /// A folder of sessions. It is created when the first one is written.
 #[derive(Debug, Clone)]
@@ -160,7 +163,7 @@ impl Store {
         let one_at_a_time = files::private().create(true).append(true).open(&imports).doing("open", &imports)?;
         one_at_a_time.lock().doing("lock", &imports)?;
         if !path.exists() {
-            return trace.copy(Target::Store, &path).map(|()| Imported::Added);
+            return self.adopt(trace, &path).map(|()| Imported::Added);
         }
         let present = Source::log(path.clone()).read()?;
         undamaged(&path, present.flaws())?;
@@ -173,7 +176,28 @@ impl Store {
         if !contains(trace, &Source::log(path.clone()).read()?)? {
             return Err(Error::Conflict { id: id.clone() });
         }
-        trace.copy(Target::Store, &path).map(|()| Imported::Extended)
+        self.adopt(trace, &path).map(|()| Imported::Extended)
+    }
+
+    fn adopt(&self, trace: &Trace, path: &Path) -> Result<()> {
+        // The mark comes first, so that no crash leaves events from elsewhere looking like this machine's own.
+        if let Some(last) = trace.records().last().filter(|_| trace.session().behaviour.is_some()) {
+            let mark = path.with_extension(IMPORT_MARK);
+            files::replace(&mark, |file| writeln!(file, "{}", last.seq).doing("write", &mark))?;
+        }
+        trace.copy(Target::Store, path)
+    }
+
+    /// The last event of a session that was imported and not written here. Approvals up to it give no lasting right.
+    ///
+    /// # Errors
+    /// If the store cannot be read.
+    pub fn imported_until(&self, id: &str) -> Result<Option<Seq>> {
+        let mark = self.path(id).with_extension(IMPORT_MARK);
+        match std::fs::read_to_string(&mark) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            text => Ok(Some(Seq(text.doing("read", &mark)?.trim().parse().unwrap_or(u64::MAX)))),
+        }
     }
 }
 

@@ -186,17 +186,13 @@ fn a_request_has_only_what_was_asked_for() {
     assert_eq!(request(Wire::Chat, &Prompt { model: "m", ..Prompt::default() }, &[user("Go.")]), bare);
 
     let tools = tools();
-    for (model, limit) in [
-        ("gpt-5.5", "max_completion_tokens"),
-        ("o3", "max_completion_tokens"),
-        ("gpt-oss:20b", "max_tokens"),
-        ("olmo", "max_tokens"),
-    ] {
+    // A model's name switches nothing.
+    for model in ["gpt-5.5", "olmo"] {
         let prompt =
             Prompt { model, instructions: "i", tools: &tools, reasoning_effort: Some("low"), ..Prompt::default() };
         let prompt = Prompt { max_output_tokens: Some(9), output_schema: Some("{}"), ..prompt };
         let body = request(Wire::Chat, &prompt, &[user("Go.")]);
-        assert_eq!((&body[limit], &body["reasoning_effort"]), (&json!(9), &json!("low")));
+        assert_eq!((&body["max_tokens"], &body["reasoning_effort"]), (&json!(9), &json!("low")));
         assert_eq!(body["messages"][0], json!({"role": "system", "content": "i"}));
         assert_eq!(body["response_format"]["json_schema"]["schema"], json!({}));
         assert_eq!(body["tools"][1]["function"]["parameters"]["properties"], json!({"input": {"type": "string"}}));

@@ -27,8 +27,6 @@ impl Codec for Chat {
     }
 
     fn envelope(&self, prompt: &Prompt<'_>) -> (String, String) {
-        // OpenAI's reasoning models refuse `max_tokens`, and several other servers ignore its newer name.
-        let limit = if is_openai(prompt.model) { "max_completion_tokens" } else { "max_tokens" };
         let format = prompt.output_schema.map(|schema| {
             let named = Json::new().text("name", "output").raw("strict", true).raw("schema", schema);
             Json::typed("json_schema").raw("json_schema", named)
@@ -40,7 +38,7 @@ impl Codec for Chat {
         }
         let mut head = request
             .maybe("reasoning_effort", prompt.reasoning_effort.map(quote))
-            .maybe(limit, prompt.max_output_tokens)
+            .maybe("max_tokens", prompt.max_output_tokens)
             .maybe("response_format", format)
             .raw("stream", true)
             .raw("stream_options", Json::new().raw("include_usage", true))
@@ -76,12 +74,6 @@ impl Codec for Chat {
     fn stream(&self, reply: &Reply<'_>) -> String {
         stream::write(reply)
     }
-}
-
-fn is_openai(model: &str) -> bool {
-    let numbered =
-        |family| model.strip_prefix(family).is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
-    numbered("gpt-") || numbered("o")
 }
 
 fn tool(spec: &ToolSpec) -> Json {
