@@ -123,7 +123,7 @@ struct Project {
 impl Project {
     fn around(search: &Search<'_>) -> Self {
         let cwd = search.cwd.canonicalize().unwrap_or_else(|_| search.cwd.to_owned());
-        let is_root = |folder: &&Path| search.root_markers.iter().any(|marker| folder.join(marker).exists());
+        let is_root = |folder: &&Path| search.root_markers.iter().any(|marker| marks_root(&folder.join(marker)));
         Self { root: cwd.ancestors().find(is_root).unwrap_or(&cwd).to_owned(), cwd }
     }
 
@@ -172,4 +172,11 @@ fn one_line(text: &str) -> String {
 
 fn shown(path: &Path) -> String {
     one_line(&path.to_string_lossy())
+}
+
+/// An empty `.git` is no repository: the sandbox keeps one in place of a missing one while a command runs.
+fn marks_root(marker: &Path) -> bool {
+    let is_placeholder =
+        || marker.ends_with(".git") && marker.read_dir().is_ok_and(|mut entries| entries.next().is_none());
+    marker.exists() && !is_placeholder()
 }

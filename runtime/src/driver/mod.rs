@@ -1,0 +1,320 @@
+//! The driver: it writes each of the machine's decisions to the log, makes it durable, and only then acts on it.
+//!
+//! It is synchronous, and reaches the clock and all effects through a [`World`] and storage through a [`Log`]. If a
+//! write fails, no further effect starts.
+
+mod secrets;
+mod world;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rollbook_trace::event::{CallResult, CallStatus, Ending, Event, Exchange, Record, Trigger};
+use rollbook_trace::wire::{Decoder, Wire};
+use rollbook_trace::{CallId, InferenceId, Log, Payload, Seq, ThreadId, Timestamp, Trace};
+
+pub use self::secrets::Secrets;
+pub use self::world::{Effect, Job, Report, World};
+use crate::machine::{BEHAVIOUR, Machine, Setup};
+use crate::{Error, Input, Result};
+
+/// Progress is written once this much has gathered, or once it has waited this long.
+const BATCH_BYTES: usize = 64 << 10;
+const BATCH_MS: u64 = 500;
+/// How much of a call's live output is logged. Its result is logged in any case.
+const LIVE_OUTPUT_BYTES: usize = 1 << 20;
+/// A response that goes on past this is taken to be broken.
+const RESPONSE_BYTES: usize = 256 << 20;
+/// The response headers that are logged. The rest may hold cookies or account details.
+const LOGGED_HEADERS: [&str; 6] =
+    ["retry-after", "x-should-retry", "x-request-id", "request-id", "x-ratelimit-", "anthropic-ratelimit-"];
+
+/// One session's machine, log and world.
+pub struct Driver<W> {
+    machine: Machine,
+    log: Log,
+    world: W,
+    secrets: Secrets,
+    responses: BTreeMap<InferenceId, Streaming>,
+    outputs: BTreeMap<CallId, Batch>,
+    /// Effects that have been started and not cancelled.
+    started: BTreeSet<Seq>,
+    /// Events that are not durable yet.
+    uncommitted: Vec<Record>,
+}
+
+struct Streaming {
+    wire: Wire,
+    decoder: Decoder,
+    exchange: Exchange,
+    batch: Batch,
+}
+
+/// Progress on its way to the log.
+#[derive(Default)]
+struct Batch {
+    bytes: Vec<u8>,
+    since: Timestamp,
+    /// Bytes that may be the start of a secret.
+    held: Vec<u8>,
+    total: usize,
+}
+
+impl Batch {
+    fn add(&mut self, bytes: &[u8], now: Timestamp) {
+        if self.bytes.is_empty() {
+            self.since = now;
+        }
+        self.bytes.extend_from_slice(bytes);
+        self.total += bytes.len();
+    }
+
+    fn take_if_due(&mut self, now: Timestamp) -> Option<Payload> {
+        let due = self.bytes.len() >= BATCH_BYTES || (!self.bytes.is_empty() && now.since_ms(self.since) >= BATCH_MS);
+        due.then(|| Payload::new(std::mem::take(&mut self.bytes)))
+    }
+}
+
+impl<W: World> Driver<W> {
+    /// Starts the session `id` on an empty log.
+    ///
+    /// # Errors
+    /// If the log cannot be written.
+    pub fn start(log: Log, world: W, secrets: Secrets, id: &str, setup: &Setup) -> Result<Self> {
+        let (agent, version) = ("rollbook".into(), env!("CARGO_PKG_VERSION").into());
+        let opening = Event::SessionStarted {
+            id: id.into(),
+            agent,
+            version,
+            behaviour: Some(BEHAVIOUR),
+            forked_from: None,
+            not_recorded: Vec::new(),
+        };
+        Self::open(Machine::default(), log, world, secrets, opening, setup)
+    }
+
+    /// Goes on with the session in `trace`, whose log is `log`. A call that was running is closed, and never run again.
+    ///
+    /// # Errors
+    /// If the session cannot be read or was not run by this runtime, or the log cannot be written.
+    pub fn resume(log: Log, world: W, secrets: Secrets, trace: &Trace, setup: &Setup) -> Result<Self> {
+        let mut machine = Machine::default();
+        let folded =
+            |record: &&Record| !matches!(record.event, Event::BytesReceived { .. } | Event::OutputReceived { .. });
+        for record in trace.records().iter().filter(folded) {
+            machine.apply(&trace.load(record)?)?;
+        }
+        let opening = Event::SessionResumed { version: env!("CARGO_PKG_VERSION").into(), behaviour: Some(BEHAVIOUR) };
+        Self::open(machine, log, world, secrets, opening, setup)
+    }
+
+    fn open(machine: Machine, log: Log, world: W, secrets: Secrets, opening: Event, setup: &Setup) -> Result<Self> {
+        let mut settings = setup
+            .to_event()
+            .map_err(|error| Error::Path { path: setup.surroundings.cwd.clone(), reason: error.to_string() })?;
+        [&mut settings.instructions, &mut settings.tools, &mut settings.options]
+            .into_iter()
+            .flatten()
+            .for_each(|it| secrets.payload(it));
+        let (responses, outputs, started, uncommitted) = Default::default();
+        let mut driver = Self { machine, log, world, secrets, responses, outputs, started, uncommitted };
+        driver.record(opening)?;
+        // All that can be decided without settings is to start the root thread, which has no effect.
+        driver.decide()?;
+        driver.observe(Event::Configured { thread: driver.root(), settings: settings.into() })?;
+        Ok(driver)
+    }
+
+    /// The machine, as it stands after the last event.
+    pub fn machine(&self) -> &Machine {
+        &self.machine
+    }
+
+    /// The world.
+    pub fn world(&mut self) -> &mut W {
+        &mut self.world
+    }
+
+    fn root(&self) -> ThreadId {
+        self.machine.root().unwrap_or_default()
+    }
+
+    /// The user speaks. That starts a turn, or joins the one that is running.
+    ///
+    /// # Errors
+    /// This and the methods below fail if the log cannot be written. The driver must then be dropped.
+    pub fn input(&mut self, input: &Input) -> Result<()> {
+        let mut message = input.message();
+        self.secrets.payload(&mut message);
+        self.observe(Event::InputReceived { thread: self.root(), message })
+    }
+
+    /// Stops the turn or compaction that is running, if there is one.
+    pub fn interrupt(&mut self) -> Result<()> {
+        if !self.machine.is_busy() {
+            return Ok(());
+        }
+        self.observe(Event::InterruptRequested { thread: self.root() })
+    }
+
+    /// Compacts the context, between turns.
+    ///
+    /// # Errors
+    /// Also, with nothing changed, if a turn is running or calls are waiting for one.
+    pub fn compact(&mut self) -> Result<()> {
+        if self.machine.is_busy() || self.machine.has_pending_calls() {
+            return Err(Error::CallsPending);
+        }
+        self.observe(Event::CompactionStarted { thread: self.root(), turn: None, trigger: Trigger::Manual })
+    }
+
+    /// Takes in what came of an effect.
+    pub fn report(&mut self, report: Report) -> Result<()> {
+        let open = |effect: Seq| self.machine.open_effects().any(|open| open == effect);
+        match report {
+            Report::Head { inference, status, headers } => {
+                if let Some(response) = self.responses.get_mut(&inference) {
+                    let logged = headers
+                        .into_iter()
+                        .filter(|(name, _)| LOGGED_HEADERS.iter().any(|start| name.starts_with(start)));
+                    response.exchange.headers = logged.map(|(name, value)| (name, self.secrets.text(value))).collect();
+                    (response.exchange.status, response.decoder) =
+                        (Some(status), Decoder::new(response.wire, inference, Some(status)));
+                }
+                Ok(())
+            }
+            Report::Body { inference, bytes } => self.receive(inference, &bytes),
+            Report::End { inference, ending } => self.finish_response(inference, ending),
+            Report::Due { inference } if open(inference.0) && !self.responses.contains_key(&inference) => {
+                self.observe(Event::RetryDue { inference })
+            }
+            Report::Output { call, bytes } if open(call.0) => {
+                let batch = self.outputs.entry(call).or_default();
+                let bytes = self.secrets.stream(&mut batch.held, &bytes);
+                self.world.call_progress(call, &bytes);
+                batch.add(&bytes[..bytes.len().min(LIVE_OUTPUT_BYTES - batch.total)], self.world.now());
+                self.tick()
+            }
+            Report::Finished { call, mut result } if open(call.0) => {
+                self.outputs.remove(&call);
+                self.secrets.payload(&mut result.output);
+                self.observe(Event::CallFinished { call, result })
+            }
+            Report::Answered { approval, consent, by } if open(approval.0) => {
+                let (verdict, scope, reason) = consent.into_parts();
+                self.observe(Event::ApprovalResolved {
+                    approval,
+                    verdict,
+                    by,
+                    scope,
+                    reason: reason.map(|reason| self.secrets.text(reason)),
+                })
+            }
+            Report::Warning(message) => {
+                self.observe(Event::Warned { thread: Some(self.root()), message: self.secrets.text(message) })
+            }
+            Report::Due { .. } | Report::Output { .. } | Report::Finished { .. } | Report::Answered { .. } => Ok(()),
+        }
+    }
+
+    /// Writes progress that has waited long enough, unsynced. Call it a few times a second while effects run.
+    pub fn tick(&mut self) -> Result<()> {
+        let now = self.world.now();
+        let responses = self
+            .responses
+            .iter_mut()
+            .filter_map(|(id, it)| Some(Event::BytesReceived { inference: *id, bytes: it.batch.take_if_due(now)? }));
+        let outputs = self
+            .outputs
+            .iter_mut()
+            .filter_map(|(id, it)| Some(Event::OutputReceived { call: *id, bytes: it.take_if_due(now)? }));
+        for event in responses.chain(outputs) {
+            self.log.append(Some(now), event)?;
+        }
+        Ok(())
+    }
+
+    /// Ends the session in good order. A turn that is running is interrupted, without waiting for its tools.
+    pub fn stop(&mut self) -> Result<()> {
+        self.interrupt()?;
+        for call in self.machine.unwanted_effects().map(CallId).collect::<Vec<_>>() {
+            self.report(Report::Finished { call, result: CallResult::new(CallStatus::Interrupted, "").into() })?;
+        }
+        self.observe(Event::SessionStopped {})
+    }
+
+    fn receive(&mut self, inference: InferenceId, bytes: &[u8]) -> Result<()> {
+        let Some(response) = self.responses.get_mut(&inference) else { return Ok(()) };
+        let bytes = self.secrets.stream(&mut response.batch.held, bytes);
+        response.batch.add(&bytes, self.world.now());
+        response.decoder.push(&bytes, &mut |delta| self.world.model_progress(delta));
+        match response {
+            _ if response.decoder.is_done() => self.finish_response(inference, Ending::Closed),
+            _ if response.batch.total > RESPONSE_BYTES => {
+                self.finish_response(inference, Ending::Broken("the response went on past 256 MiB".into()))
+            }
+            _ => self.tick(),
+        }
+    }
+
+    fn finish_response(&mut self, inference: InferenceId, ending: Ending) -> Result<()> {
+        let Some(Streaming { mut decoder, mut exchange, mut batch, .. }) = self.responses.remove(&inference) else {
+            return Ok(());
+        };
+        decoder.push(&batch.held, &mut |_| {});
+        batch.bytes.append(&mut batch.held);
+        if !batch.bytes.is_empty() {
+            self.log
+                .append(Some(self.world.now()), Event::BytesReceived { inference, bytes: Payload::new(batch.bytes) })?;
+        }
+        exchange.ending =
+            if let Ending::Broken(reason) = ending { Ending::Broken(self.secrets.text(reason)) } else { ending };
+        let response = decoder.finish(&exchange.ending).into();
+        self.observe(Event::InferenceFinished { inference, response, exchange: Some(exchange.into()) })
+    }
+
+    fn record(&mut self, event: Event) -> Result<Vec<Effect>> {
+        tracing::debug!(seq = self.log.next_seq().0, kind = event.kind(), "appending");
+        let record = self.log.append(Some(self.world.now()), event)?;
+        self.machine.apply(&record)?;
+        let effects = self.machine.effects(&record);
+        self.uncommitted.push(record);
+        Ok(effects)
+    }
+
+    fn decide(&mut self) -> Result<Vec<Effect>> {
+        let mut effects = Vec::new();
+        while let Some(decision) = self.machine.next_decision() {
+            effects.extend(self.record(decision)?);
+        }
+        Ok(effects)
+    }
+
+    /// Appends an observation and every decision that follows from it, syncs once, and then acts.
+    fn observe(&mut self, observation: Event) -> Result<()> {
+        self.record(observation)?;
+        let effects = self.decide()?;
+        // Sync first: after a crash the log must show that each of these may have happened.
+        self.log.sync()?;
+        for record in std::mem::take(&mut self.uncommitted) {
+            self.world.committed(&record);
+        }
+        let open: BTreeSet<_> = self.machine.open_effects().collect();
+        let unwanted: BTreeSet<_> = self.machine.unwanted_effects().collect();
+        for effect in self.started.extract_if(.., |effect| !open.contains(effect) || unwanted.contains(effect)) {
+            self.world.cancel(effect);
+        }
+        effects.into_iter().for_each(|effect| self.begin(effect));
+        unwanted.into_iter().try_for_each(|effect| self.finish_response(InferenceId(effect), Ending::Cancelled))
+    }
+
+    fn begin(&mut self, effect: Effect) {
+        if let Effect::Infer { inference, request, .. } = &effect {
+            let exchange = Exchange { status: None, headers: BTreeMap::new(), ending: Ending::Closed };
+            let decoder = Decoder::new(request.wire, *inference, None);
+            self.responses
+                .insert(*inference, Streaming { wire: request.wire, decoder, exchange, batch: Batch::default() });
+        }
+        self.started.insert(effect.id());
+        self.world.start(effect);
+    }
+}

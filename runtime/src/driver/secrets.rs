@@ -1,0 +1,58 @@
+//! Keeping credentials out of the log. A provider may echo a key in an error, and a command may print one.
+
+use std::ffi::OsStr;
+
+use rollbook_trace::Payload;
+
+use crate::machine::bytes;
+
+/// A shorter value, such as `none` for a local server, is no secret, and masking it would damage ordinary text.
+const LEAST_BYTES: usize = 8;
+
+/// Values that are replaced by as many `*` wherever they turn up.
+#[derive(Clone, Default)]
+pub struct Secrets(Vec<Vec<u8>>);
+
+impl Secrets {
+    /// Takes those of `values` that have at least 8 bytes.
+    pub fn new(values: impl IntoIterator<Item = String>) -> Self {
+        Self(values.into_iter().filter(|value| value.len() >= LEAST_BYTES).map(String::into_bytes).collect())
+    }
+
+    pub(crate) fn appear_in(&self, value: &OsStr) -> bool {
+        self.0.iter().any(|secret| memchr::memmem::find(value.as_encoded_bytes(), secret).is_some())
+    }
+
+    fn mask(&self, bytes: &mut [u8]) {
+        for secret in &self.0 {
+            for at in memchr::memmem::find_iter(bytes, secret).collect::<Vec<_>>() {
+                bytes[at..at + secret.len()].fill(b'*');
+            }
+        }
+    }
+
+    pub(crate) fn text(&self, text: String) -> String {
+        let mut bytes = text.into_bytes();
+        self.mask(&mut bytes);
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
+    pub(super) fn payload(&self, payload: &mut Payload) {
+        if self.0.iter().any(|secret| memchr::memmem::find(bytes(payload), secret).is_some()) {
+            let mut masked = bytes(payload).to_vec();
+            self.mask(&mut masked);
+            *payload = Payload::new(masked);
+        }
+    }
+
+    /// Masks more of a stream. An ending that could be the start of a secret waits in `held` for what follows.
+    pub(super) fn stream(&self, held: &mut Vec<u8>, more: &[u8]) -> Vec<u8> {
+        let mut bytes = std::mem::take(held);
+        bytes.extend_from_slice(more);
+        self.mask(&mut bytes);
+        let overlap = |secret: &Vec<u8>| (1..secret.len()).rev().find(|len| bytes.ends_with(&secret[..*len]));
+        let waiting = self.0.iter().filter_map(overlap).max().unwrap_or(0);
+        *held = bytes.split_off(bytes.len() - waiting);
+        bytes
+    }
+}

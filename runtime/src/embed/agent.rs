@@ -1,0 +1,267 @@
+//! Starting and resuming threads. This is where the machine that Rollbook runs on is looked at, once for each.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rollbook_trace::{Log, Stats, Store, Trace};
+
+use super::effects::Effects;
+use super::progress::Narrator;
+use super::session::{self, Live, Message};
+use crate::driver::{Driver, Report, Secrets};
+use crate::instructions::{self, Search};
+use crate::machine::{Setup, Surroundings};
+use crate::process::Processes;
+use crate::{Approver, Backend, Error, Provider, Result, Rules, SandboxMode, Settings, Thread, Tool, tool};
+
+/// Variables that hold a model provider's key by convention. Commands never get them.
+const KEY_VARIABLES: [&str; 4] = ["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CODEX_API_KEY"];
+
+/// A model, settings and tools, from which threads are started and resumed.
+///
+/// A resumed thread takes all of these from the agent, and none from its log: a recording carries no authority.
+#[derive(Clone)]
+#[must_use]
+pub struct Agent {
+    store: Store,
+    home: PathBuf,
+    provider: Arc<dyn Provider>,
+    settings: Settings,
+    cwd: PathBuf,
+    env: Vec<(OsString, OsString)>,
+    key_variables: Vec<String>,
+    rules: Rules,
+    tools: Vec<Tool>,
+    approver: Option<Arc<dyn Approver>>,
+    warnings: Vec<String>,
+}
+
+impl Agent {
+    /// An agent that works in the process's own folder and environment, and keeps its sessions in `store`.
+    pub fn new(store: Store, provider: impl Provider + 'static, settings: Settings) -> Self {
+        Self {
+            home: store.home().to_owned(),
+            store,
+            provider: Arc::new(provider),
+            settings,
+            cwd: ".".into(),
+            env: std::env::vars_os().collect(),
+            key_variables: KEY_VARIABLES.map(String::from).into(),
+            rules: Rules::default(),
+            tools: Vec::new(),
+            approver: None,
+            warnings: Vec::new(),
+        }
+    }
+
+    /// Works in this folder.
+    pub fn cwd(self, folder: impl Into<PathBuf>) -> Self {
+        Self { cwd: folder.into(), ..self }
+    }
+
+    /// Keeps the user's own AGENTS.md, `skills/` and saved `rules/` in this folder, in place of the store's.
+    pub fn home(self, folder: impl Into<PathBuf>) -> Self {
+        Self { home: folder.into(), ..self }
+    }
+
+    /// Takes this environment in place of the process's. Commands get it, less whatever holds a key.
+    pub fn env(self, variables: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>) -> Self {
+        Self { env: variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect(), ..self }
+    }
+
+    /// Treats this variable as a key: commands do not get it, and its value is masked in the log.
+    pub fn key_variable(mut self, name: impl Into<String>) -> Self {
+        self.key_variables.push(name.into());
+        self
+    }
+
+    /// Judges commands by these rules.
+    pub fn rules(self, rules: Rules) -> Self {
+        Self { rules, ..self }
+    }
+
+    /// Offers a tool of one's own.
+    pub fn tool(mut self, tool: Tool) -> Self {
+        self.tools.push(tool);
+        self
+    }
+
+    /// Puts approval requests and questions to `approver`.
+    pub fn approver(self, approver: impl Approver + 'static) -> Self {
+        Self { approver: Some(Arc::new(approver)), ..self }
+    }
+
+    /// Records a warning at each start and resume, such as one about the program's configuration.
+    pub fn warning(mut self, message: impl Into<String>) -> Self {
+        self.warnings.push(message.into());
+        self
+    }
+
+    /// Starts a new session.
+    ///
+    /// # Errors
+    /// If the settings, a tool or the folder cannot be used, or the store cannot be written.
+    pub async fn start_thread(&self) -> Result<Thread> {
+        self.open(None).await
+    }
+
+    /// Goes on with the session that has this id. Calls that a killed process left running are closed, not repeated.
+    ///
+    /// # Errors
+    /// As for a start, and if the session is missing, damaged, another agent's, or being written by another process.
+    pub async fn resume_thread(&self, id: &str) -> Result<Thread> {
+        self.open(Some(id.to_owned())).await
+    }
+
+    async fn open(&self, resumed: Option<String>) -> Result<Thread> {
+        let (agent, runtime) = (self.clone(), tokio::runtime::Handle::current());
+        let (sender, messages) = std::sync::mpsc::channel();
+        let (opened, outcome) = tokio::sync::oneshot::channel();
+        let control = super::thread::Control(sender.clone());
+        let driver = std::thread::Builder::new().name("rollbook-session".into()).spawn(move || {
+            let report = Box::new(move |report| drop(sender.send(Message::Report(report))));
+            match agent.driver(resumed, runtime, report) {
+                Ok((id, driver)) => opened.send(Ok(id)).map_or(Ok(()), |()| session::serve(driver, &messages)),
+                Err(error) => opened.send(Err(error)).or(Ok(())),
+            }
+        });
+        let driver = driver.map_err(|_| Error::Stopped)?;
+        let mut thread = Thread { id: String::new(), control, driver: Some(driver) };
+        thread.id = outcome.await.map_err(|_| Error::Stopped)??;
+        Ok(thread)
+    }
+
+    fn driver(
+        self,
+        resumed: Option<String>,
+        runtime: tokio::runtime::Handle,
+        report: Box<dyn Fn(Report) + Send + Sync>,
+    ) -> Result<(String, Driver<Live>)> {
+        let (mut setup, warnings) = self.setup()?;
+        let (id, log, past) = match resumed {
+            Some(query) => {
+                let id = self.store.find(&query)?.id();
+                let (log, trace) = self.reopen(&id)?;
+                setup.surroundings.imported_until = self.store.imported_until(&id)?;
+                (id, log, Some(trace))
+            }
+            None => {
+                let id = uuid::Uuid::new_v4().to_string();
+                (id.clone(), self.store.create(&id)?, None)
+            }
+        };
+        // Only now is the store sure to exist.
+        setup.surroundings.protected = [self.store.home(), &self.home]
+            .iter()
+            .filter_map(|it| it.canonicalize().or_else(|_| std::path::absolute(it)).ok())
+            .collect();
+        setup.surroundings.protected.dedup();
+        let is_key = |name: &OsString| self.key_variables.iter().any(|key| name == key.as_str());
+        let keys = self
+            .env
+            .iter()
+            .filter(|(name, _)| is_key(name))
+            .filter_map(|(_, value)| Some(value.to_str()?.trim().to_owned()));
+        let secrets = Secrets::new(keys.chain(self.provider.secrets()));
+        let env = self.env.iter().filter(|(name, value)| !is_key(name) && !secrets.appear_in(value)).cloned().collect();
+        let rules_file = self.home.join("rules").join("approved.toml");
+        let effects = Effects {
+            provider: self.provider,
+            approver: self.approver,
+            tools: self.tools,
+            processes: Processes::new(env),
+            rules_file,
+            report,
+        };
+        let mut driver = match &past {
+            Some(trace) => Driver::resume(log, Live::new(effects, runtime, narrator(trace)?), secrets, trace, &setup)?,
+            None => Driver::start(log, Live::new(effects, runtime, Narrator::default()), secrets, &id, &setup)?,
+        };
+        warnings.into_iter().try_for_each(|warning| driver.report(Report::Warning(warning)))?;
+        Ok((id, driver))
+    }
+
+    fn reopen(&self, id: &str) -> Result<(Log, Trace)> {
+        match self.store.resume(id) {
+            Err(rollbook_trace::Error::Unrecordable(_)) => {
+                Err(Error::Foreign { agent: self.store.find(id)?.read()?.session().agent.clone() })
+            }
+            reopened => Ok(reopened?),
+        }
+    }
+
+    fn variable(&self, name: &str) -> Option<&Path> {
+        self.env
+            .iter()
+            .find(|(key, _)| key == name)
+            .map(|(_, value)| Path::new(value))
+            .filter(|path| path.is_absolute())
+    }
+
+    fn setup(&self) -> Result<(Setup, Vec<String>)> {
+        self.settings.validate()?;
+        let cwd = folder(&self.cwd)?;
+        let mut settings = self.settings.clone();
+        for root in &mut settings.sandbox_workspace_write.writable_roots {
+            *root = folder(&cwd.join(&root))?;
+        }
+        let mut warnings = self.warnings.clone();
+        let sandboxed = settings.sandbox_mode != SandboxMode::DangerFullAccess;
+        let backend = sandboxed.then(|| Backend::detect_in(&cwd, settings.sandbox_fallback)).flatten();
+        match backend {
+            Some(backend) => warnings.extend(backend.caveat().map(str::to_owned)),
+            None if sandboxed => warnings.push("no sandbox backend works here, so commands are refused; install bubblewrap, or pass `--sandbox danger-full-access`".into()),
+            None => {}
+        }
+        let found = instructions::discover(&Search {
+            cwd: &cwd,
+            home: Some(&self.home),
+            user_home: self.variable("HOME"),
+            root_markers: &settings.project_root_markers,
+            fallback_names: &settings.project_doc_fallback_filenames,
+            max_bytes: settings.project_doc_max_bytes,
+            skills_bytes: settings.skills_max_bytes,
+            outline_bytes: settings.outline_max_bytes,
+        });
+        warnings.extend(found.warnings.iter().cloned());
+        let shells =
+            self.variable("SHELL").filter(|shell| tool::is_shell(shell)).into_iter().chain([Path::new("/bin/bash")]);
+        let surroundings = Surroundings {
+            cwd,
+            shell: shells.filter(|shell| shell.is_file()).find_map(Path::to_str).unwrap_or("/bin/sh").to_owned(),
+            date: jiff::ZonedDateTime::now().date().to_string(),
+            os: std::env::consts::OS.into(),
+            tmpdir: self.variable("TMPDIR").and_then(|path| folder(path).ok()),
+            backend,
+            attended: self.approver.as_ref().is_some_and(|approver| approver.takes_questions()),
+            ..Surroundings::default()
+        };
+        let mut setup = Setup { rules: self.rules.clone(), found, ..Setup::new(settings, surroundings) };
+        for tool in &self.tools {
+            setup.tools.push(tool.register(&setup.tools)?);
+        }
+        Ok((setup, warnings))
+    }
+}
+
+/// `path` with its links resolved, if it is a folder whose name can be told to a model.
+fn folder(path: &Path) -> Result<PathBuf> {
+    let unusable = |reason: String| Error::Path { path: path.to_owned(), reason };
+    match path.canonicalize().map_err(|error| unusable(error.to_string()))? {
+        real if !real.is_dir() => Err(unusable("it is not a folder".into())),
+        real if real.to_str().is_none() => Err(unusable("its name is not UTF-8".into())),
+        real => Ok(real),
+    }
+}
+
+fn narrator(trace: &Trace) -> Result<Narrator> {
+    let open = trace
+        .session()
+        .calls
+        .values()
+        .filter(|call| call.life.end.is_none())
+        .filter_map(|call| trace.record(call.id.0));
+    let open = open.map(|record| trace.load(record)).collect::<Result<Vec<_>, _>>()?;
+    Ok(Narrator::new(Stats::of(trace.session()).tokens, &open))
+}

@@ -1,0 +1,222 @@
+//! Carrying effects out on tokio.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use rollbook_trace::event::{CallResult, CallStatus, Decider, Ending, Scope};
+use rollbook_trace::{ApprovalId, CallId, InferenceId, Payload};
+use tokio::sync::oneshot;
+use tokio::time::{sleep, timeout};
+
+use crate::driver::{Effect, Job, Report};
+use crate::process::{Command, Processes};
+use crate::tool::{Action, Tool, image};
+use crate::{ApprovalRequest, Approver, Consent, Incoming, Outgoing, Provider, Question, patch, policy};
+
+/// How long a response that is no longer wanted may take to end, which lets its connection be used again.
+const LINGER: Duration = Duration::from_millis(100);
+
+/// Everything that effects need.
+pub(super) struct Effects {
+    pub(super) provider: Arc<dyn Provider>,
+    pub(super) approver: Option<Arc<dyn Approver>>,
+    pub(super) tools: Vec<Tool>,
+    pub(super) processes: Processes,
+    /// Where lasting approvals are saved.
+    pub(super) rules_file: PathBuf,
+    pub(super) report: Box<dyn Fn(Report) + Send + Sync>,
+}
+
+impl Effects {
+    /// Carries `effect` out, until the other end of `cancel` is dropped.
+    pub(super) async fn perform(self: Arc<Self>, effect: Effect, cancel: oneshot::Receiver<()>) {
+        let cancel = async { drop(cancel.await) };
+        match effect {
+            Effect::Infer { inference, request, idle_timeout_ms } => {
+                let lingered = async {
+                    cancel.await;
+                    sleep(LINGER).await;
+                };
+                if let Some(ending) =
+                    unless(lingered, self.infer(inference, request, Duration::from_millis(idle_timeout_ms))).await
+                {
+                    (self.report)(Report::End { inference, ending });
+                }
+            }
+            Effect::Pause { inference, delay_ms } => {
+                if unless(cancel, sleep(Duration::from_millis(delay_ms))).await.is_some() {
+                    (self.report)(Report::Due { inference });
+                }
+            }
+            Effect::Ask { approval, request } => {
+                // In a task of its own, so that an approver that panics refuses the call and does not hang the turn.
+                let asking = tokio::spawn(self.clone().ask(approval, *request));
+                let abort = asking.abort_handle();
+                match unless(cancel, asking).await {
+                    Some(Err(_)) => {
+                        (self.report)(Report::Answered {
+                            approval,
+                            consent: Consent::Deny(Some("the approver failed".into())),
+                            by: Decider::Program,
+                        });
+                    }
+                    _ => abort.abort(),
+                }
+            }
+            Effect::Run { call, job } => {
+                let started = Instant::now();
+                let running = tokio::spawn(self.clone().run(call, *job, cancel)).await;
+                let mut result = running.unwrap_or_else(|_| CallResult::new(CallStatus::Failed, "The tool crashed."));
+                result.duration_ms.get_or_insert(started.elapsed().as_millis() as u64);
+                (self.report)(Report::Finished { call, result: result.into() });
+            }
+        }
+    }
+
+    async fn infer(&self, inference: InferenceId, request: Outgoing, idle: Duration) -> Ending {
+        let Incoming { status, headers, mut body } = match timeout(idle, self.provider.send(request)).await {
+            Ok(Ok(incoming)) => incoming,
+            Ok(Err(reason)) => return Ending::Broken(reason),
+            Err(_) => return Ending::TimedOut,
+        };
+        (self.report)(Report::Head { inference, status, headers });
+        loop {
+            match timeout(idle, body.chunk()).await {
+                Ok(Ok(Some(bytes))) => (self.report)(Report::Body { inference, bytes }),
+                Ok(Ok(None)) => return Ending::Closed,
+                Ok(Err(reason)) => return Ending::Broken(reason),
+                Err(_) => return Ending::TimedOut,
+            }
+        }
+    }
+
+    async fn ask(self: Arc<Self>, approval: ApprovalId, request: ApprovalRequest) {
+        let Some(approver) = &self.approver else {
+            let subject = request.subject.lines().find(|line| *line != "*** Begin Patch").unwrap_or_default();
+            (self.report)(Report::Warning(format!(
+                "denied `{subject}`: it needs approval, because {}, and there is nobody to ask",
+                request.reason
+            )));
+            let consent = Consent::Deny(Some("there is nobody to ask in this run.".into()));
+            return (self.report)(Report::Answered { approval, consent, by: Decider::Program });
+        };
+        let rule = request.rule.as_ref().map(|prefix| policy::allow_rule_text(prefix, request.rule_keeps_sandbox));
+        let consent = match (approver.approve(request).await, rule) {
+            (Consent::Approve(Scope::Rule), Some(rule)) => {
+                Consent::Approve(save_rule(&self.rules_file, &rule).map_or_else(
+                    |error| {
+                        (self.report)(Report::Warning(format!(
+                            "cannot save the rule to {}: {error}",
+                            self.rules_file.display()
+                        )));
+                        Scope::Session
+                    },
+                    |()| Scope::Rule,
+                ))
+            }
+            (Consent::Approve(Scope::Rule), None) => Consent::Approve(Scope::Session),
+            (consent, _) => consent,
+        };
+        (self.report)(Report::Answered { approval, consent, by: approver.decider() });
+    }
+
+    async fn run(self: Arc<Self>, call: CallId, job: Job, cancel: impl Future<Output = ()> + Send) -> CallResult {
+        let Job { action, cwd, shell, confinement, .. } = job;
+        let progress = |bytes: &[u8]| (self.report)(Report::Output { call, bytes: Bytes::copy_from_slice(bytes) });
+        let wait =
+            |asked: Option<u64>, usual: u64, most: u64| Duration::from_millis(asked.unwrap_or(usual).clamp(250, most));
+        let blocking = async |work: Box<dyn FnOnce() -> CallResult + Send>| {
+            tokio::task::spawn_blocking(work)
+                .await
+                .unwrap_or_else(|_| CallResult::new(CallStatus::Failed, "The tool crashed."))
+        };
+        let answered = match action {
+            Action::Exec(exec) => {
+                let flag = if exec.login == Some(true) { "-lc" } else { "-c" };
+                let command = Command {
+                    number: call.0.0,
+                    argv: vec![exec.shell.map_or(shell, system_shell), flag.into(), exec.cmd],
+                    cwd: exec.workdir.map_or_else(|| cwd.clone(), |folder| cwd.join(folder)),
+                    tty: exec.tty == Some(true),
+                    yield_time: wait(exec.yield_time_ms, 10_000, 30_000),
+                    confinement,
+                };
+                return self.processes.exec(command, progress, cancel).await;
+            }
+            Action::WriteStdin(input) => {
+                let wait = if input.chars.is_empty() {
+                    wait(input.yield_time_ms, 5_000, 300_000)
+                } else {
+                    wait(input.yield_time_ms, 250, 30_000)
+                };
+                return self.processes.write_stdin(input.session_id, &input.chars, wait, progress, cancel).await;
+            }
+            // A patch is never abandoned halfway.
+            Action::Patch { patch } => {
+                return blocking(Box::new(move || patch::apply(&patch, &cwd, confinement.as_ref()))).await;
+            }
+            Action::ViewImage { path } => return blocking(Box::new(move || view_image(&cwd.join(path)))).await,
+            Action::Plan(_) => Some(Ok("Plan updated".to_owned())),
+            Action::Questions(questions) => unless(cancel, self.answers(questions)).await,
+            Action::Custom { name, arguments } => match self.tools.iter().find(|tool| tool.offer.spec.name == name) {
+                Some(tool) => {
+                    unless(cancel, (tool.handler)(serde_json::from_str(&arguments).unwrap_or_default())).await
+                }
+                None => Some(Err(format!("The tool {name} is no longer there."))),
+            },
+        };
+        match answered {
+            Some(Ok(output)) => CallResult::new(CallStatus::Succeeded, Payload::new(output)),
+            Some(Err(output)) => CallResult::new(CallStatus::Failed, Payload::new(output)),
+            None => CallResult::new(CallStatus::Interrupted, ""),
+        }
+    }
+
+    async fn answers(&self, questions: Vec<Question>) -> Result<String, String> {
+        let approver = self.approver.as_ref().filter(|approver| approver.takes_questions());
+        let approver = approver
+            .ok_or("Nobody is there to answer. Go by the user's messages, or choose and say what you chose.")?;
+        let mut answers = BTreeMap::new();
+        for question in questions {
+            answers.insert(
+                question.id.clone(),
+                serde_json::json!({"answers": Vec::from_iter(approver.answer(question).await)}),
+            );
+        }
+        Ok(serde_json::json!({"answers": answers}).to_string())
+    }
+}
+
+/// What `work` gives, unless `cancel` comes first.
+async fn unless<T>(cancel: impl Future<Output = ()>, work: impl Future<Output = T>) -> Option<T> {
+    tokio::select! {
+        value = work => Some(value),
+        () = cancel => None,
+    }
+}
+
+/// A bare name is not looked up in PATH, which may lead into the project.
+fn system_shell(name: String) -> String {
+    if name.contains('/') { name } else { format!("/bin/{name}") }
+}
+
+fn view_image(path: &Path) -> CallResult {
+    match image::data_url(path) {
+        Ok(url) => CallResult { images: vec![Payload::new(url)], ..CallResult::new(CallStatus::Succeeded, "") },
+        Err(reason) => {
+            CallResult::new(CallStatus::Failed, Payload::new(format!("Cannot show {}: {reason}", path.display())))
+        }
+    }
+}
+
+fn save_rule(path: &Path, rule: &str) -> std::io::Result<()> {
+    use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
+    let mut file = std::fs::OpenOptions::new().create(true).append(true).mode(0o600).open(path)?;
+    file.write_all(format!("\n{rule}").as_bytes())?;
+    file.sync_data()
+}

@@ -1,0 +1,15 @@
+//! The embedding API, and the tokio world behind it.
+
+mod agent;
+mod approver;
+mod effects;
+mod input;
+mod progress;
+mod session;
+mod thread;
+
+pub use self::agent::Agent;
+pub use self::approver::{ApprovalRequest, Approver, Consent, Question};
+pub use self::input::Input;
+pub use self::progress::{CallInfo, Progress, TurnResult};
+pub use self::thread::{Control, Thread, Turn};

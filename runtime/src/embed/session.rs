@@ -1,0 +1,159 @@
+//! The thread that owns a session's driver. It may block on the disk, so it is not one of tokio's.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::Duration;
+
+use rollbook_trace::event::Record;
+use rollbook_trace::wire::Delta;
+use rollbook_trace::{CallId, Seq, Timestamp};
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::oneshot;
+
+use super::effects::Effects;
+use super::progress::Narrator;
+use crate::driver::{Driver, Effect, Report, World};
+use crate::{Error, Input, Progress, Result, TurnResult};
+
+const TICK: Duration = Duration::from_millis(250);
+
+pub(super) enum Message {
+    /// A turn with this input, or with none a compaction.
+    Work(Option<Input>, UnboundedSender<Update>),
+    Steer(Input, oneshot::Sender<bool>),
+    Interrupt,
+    Report(Report),
+    Stop,
+}
+
+pub(super) enum Update {
+    Progress(Progress),
+    Ended(Result<TurnResult>),
+}
+
+pub(super) struct Live {
+    effects: Arc<Effects>,
+    runtime: tokio::runtime::Handle,
+    /// Dropping one cancels its effect.
+    running: BTreeMap<Seq, oneshot::Sender<()>>,
+    narrator: Narrator,
+    audience: Option<UnboundedSender<Update>>,
+    /// What happened between turns, such as a warning at the start. The next turn's caller is told.
+    untold: Vec<Progress>,
+}
+
+impl Live {
+    pub(super) fn new(effects: Effects, runtime: tokio::runtime::Handle, narrator: Narrator) -> Self {
+        Self {
+            effects: effects.into(),
+            runtime,
+            running: BTreeMap::new(),
+            narrator,
+            audience: None,
+            untold: Vec::new(),
+        }
+    }
+
+    fn tell(&mut self, progress: Progress) {
+        match &self.audience {
+            Some(audience) => drop(audience.send(Update::Progress(progress))),
+            None => self.untold.push(progress),
+        }
+    }
+
+    fn end(&mut self, result: Result<TurnResult>) {
+        if let Some(audience) = self.audience.take() {
+            let _ = audience.send(Update::Ended(result));
+        }
+    }
+}
+
+impl World for Live {
+    fn now(&mut self) -> Timestamp {
+        Timestamp::now()
+    }
+
+    fn start(&mut self, effect: Effect) {
+        let (keep, cancel) = oneshot::channel();
+        self.running.insert(effect.id(), keep);
+        self.runtime.spawn(self.effects.clone().perform(effect, cancel));
+    }
+
+    fn cancel(&mut self, effect: Seq) {
+        self.running.remove(&effect);
+    }
+
+    fn committed(&mut self, record: &Record) {
+        let mut news = Vec::new();
+        let result = self.narrator.follow(record, &mut |progress| news.push(progress));
+        news.into_iter().for_each(|progress| self.tell(progress));
+        if let Some(result) = result {
+            self.end(Ok(result));
+        }
+    }
+
+    fn model_progress(&mut self, delta: Delta<'_>) {
+        match delta {
+            _ if self.narrator.is_summarising() => {}
+            Delta::Text(text) => self.tell(Progress::TextDelta(text.to_owned())),
+            Delta::Reasoning(text) => self.tell(Progress::ReasoningDelta(text.to_owned())),
+        }
+    }
+
+    fn call_progress(&mut self, call: CallId, bytes: &[u8]) {
+        if let Some(call_id) = self.narrator.call_id(call) {
+            self.tell(Progress::Output { call_id, bytes: bytes.to_vec() });
+        }
+    }
+}
+
+/// Drives the session until it is told to stop or its log fails. Either way, none of its processes is left.
+pub(super) fn serve(mut driver: Driver<Live>, messages: &Receiver<Message>) -> Result<()> {
+    let result = pump(&mut driver, messages);
+    let world = driver.world();
+    world.running.clear();
+    world.effects.processes.kill_all();
+    match result {
+        Err(error) if world.audience.is_some() => {
+            world.end(Err(error));
+            Ok(())
+        }
+        result => result,
+    }
+}
+
+fn pump(driver: &mut Driver<Live>, messages: &Receiver<Message>) -> Result<()> {
+    // Work that was asked for while a turn whose caller went away is still winding down.
+    let mut queued: VecDeque<(Option<Input>, UnboundedSender<Update>)> = VecDeque::new();
+    loop {
+        while let Some((input, audience)) = queued.pop_front_if(|_| !driver.machine().is_busy()) {
+            let world = driver.world();
+            world.audience = Some(audience);
+            std::mem::take(&mut world.untold).into_iter().for_each(|progress| world.tell(progress));
+            match if let Some(input) = &input { driver.input(input) } else { driver.compact() } {
+                Err(Error::CallsPending) => driver.world().end(Err(Error::CallsPending)),
+                other => other?,
+            }
+        }
+        let message =
+            if driver.machine().is_busy() { messages.recv_timeout(TICK) } else { messages.recv().map_err(Into::into) };
+        match message {
+            Ok(Message::Work(input, audience)) => queued.push_back((input, audience)),
+            Ok(Message::Steer(input, joined)) => {
+                let running = driver.machine().is_busy() && driver.world().narrator.is_steerable();
+                if running {
+                    driver.input(&input)?;
+                }
+                let _ = joined.send(running);
+            }
+            Ok(Message::Interrupt) => {
+                queued.retain(|(_, audience)| !audience.is_closed());
+                driver.interrupt()?;
+            }
+            Ok(Message::Report(report)) => driver.report(report)?,
+            Err(RecvTimeoutError::Timeout) => driver.tick()?,
+            Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => return driver.stop(),
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! What stops the agent. A failed tool, a refused approval or a provider's error is an event instead.
+
+use std::path::PathBuf;
+
+use rollbook_trace::Seq;
+
+/// The result of an operation on the agent.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why the agent cannot go on.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its variant and fields mean")]
+pub enum Error {
+    #[error(transparent)]
+    Log(#[from] rollbook_trace::Error),
+    #[error("event {seq} cannot happen at that point of a session: {reason}")]
+    IllegalEvent { seq: Seq, reason: String },
+    #[error("the session was run by {agent}, not by Rollbook's runtime")]
+    Foreign { agent: String },
+    #[error(
+        "the session has behaviour version {found}, and this build knows versions up to {}",
+        crate::machine::BEHAVIOUR
+    )]
+    NewerBehaviour { found: u32 },
+    #[error("the setting `{key}` {problem}")]
+    Setting { key: String, problem: String },
+    #[error("cannot use {}: {reason}", path.display())]
+    Path { path: PathBuf, reason: String },
+    #[error("the provider cannot be used: {0}")]
+    Provider(String),
+    #[error("the tool `{name}` cannot be offered: {reason}")]
+    Tool { name: String, reason: String },
+    #[error("a call from before the resume still waits for an answer; run a turn first")]
+    CallsPending,
+    #[error("the thread has stopped")]
+    Stopped,
+}

@@ -1,0 +1,162 @@
+//! Whether a call may run, must be asked about, or is refused, and with what access.
+//!
+//! | The call | `untrusted` | `on-request` | `never` |
+//! | --- | --- | --- | --- |
+//! | A command that a rule forbids, or any command when the sandbox has no backend | refuse | refuse | refuse |
+//! | A command that a rule allows outside the sandbox | run | run | run |
+//! | A command that asks for more than the sandbox gives | ask | ask | refuse |
+//! | A command that a rule asks about, or a destructive one | ask | ask | refuse |
+//! | A command that a rule allows, or one that only reads | run | run | run |
+//! | Any other command, a patch inside the writable roots, input to a sandboxed process | ask | run | run |
+//! | A patch outside the writable roots, input to a process that has more than the sandbox gives | ask | ask | refuse |
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use rollbook_trace::Digest;
+use rollbook_trace::event::Access;
+
+use super::Setup;
+use crate::policy::Judgement;
+use crate::sandbox::Confinement;
+use crate::tool::{Action, Escalation, Exec, resolve};
+use crate::{ApprovalPolicy, patch};
+
+/// Folders that stay read-only directly inside a writable root.
+const GUARDED: [&str; 3] = [".git", ".rollbook", ".agents"];
+
+pub(super) enum Gate {
+    Run(Permit),
+    Ask(Permit, String),
+    Refuse(String),
+}
+
+/// What a call may have beyond the thread's sandbox.
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize)]
+pub(super) struct Permit {
+    pub(super) unconfined: bool,
+    writable: Vec<PathBuf>,
+    network: bool,
+}
+
+impl Permit {
+    fn unconfined() -> Self {
+        Self { unconfined: true, ..Self::default() }
+    }
+
+    pub(super) fn is_plain(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub(super) fn confinement(&self, setup: &Setup) -> Option<Confinement> {
+        let mut confinement = setup.confinement().filter(|_| !self.unconfined)?;
+        confinement.writable.extend(self.writable.iter().cloned());
+        confinement.network |= self.network;
+        Some(confinement)
+    }
+
+    pub(super) fn access(&self, setup: &Setup) -> Access {
+        if self.confinement(setup).is_some() { Access::Sandboxed } else { Access::Full }
+    }
+
+    /// The hash that binds an approval to a run: the tool, what it would do, the folder and all that it may touch.
+    pub(super) fn grant(&self, action: &Action, setup: &Setup) -> Digest {
+        let limits = self.confinement(setup).map(|confinement| (confinement.writable, confinement.network));
+        Digest::of(&serde_json::to_vec(&(action, &setup.surroundings.cwd, limits)).unwrap_or_default())
+    }
+
+    /// What it adds to the sandbox, for a person to read.
+    pub(super) fn describe(&self) -> Vec<String> {
+        let writable = self.writable.iter().map(|root| format!("write to {}", root.display()));
+        let others = [(self.unconfined, "run outside the sandbox"), (self.network, "use the network")];
+        others.into_iter().filter(|(wanted, _)| *wanted).map(|(_, words)| words.to_owned()).chain(writable).collect()
+    }
+}
+
+/// `processes` holds the permit of each process that is still running.
+pub(super) fn judge(action: &Action, setup: &Setup, processes: &BTreeMap<u64, Permit>) -> Gate {
+    let policy = setup.settings.approval_policy;
+    let cautious = |reason: &str| match policy {
+        ApprovalPolicy::Untrusted => Gate::Ask(Permit::default(), reason.into()),
+        ApprovalPolicy::OnRequest | ApprovalPolicy::Never => Gate::Run(Permit::default()),
+    };
+    let gate = match action {
+        Action::Exec(exec) => command(exec, setup).unwrap_or_else(|| cautious("it is not known to only read")),
+        Action::WriteStdin(input) if input.chars.is_empty() || input.chars == "\u{3}" => Gate::Run(Permit::default()),
+        // What is typed into a shell is a command too.
+        Action::WriteStdin(input) => match (setup.rules.judge(&input.chars), processes.get(&input.session_id)) {
+            (Judgement::Forbidden(reason), _) => Gate::Refuse(forbidden(&reason)),
+            (_, Some(permit)) if !permit.is_plain() => {
+                Gate::Ask(permit.clone(), "the process has more access than the sandbox gives".into())
+            }
+            (Judgement::Ask(reason) | Judgement::Destructive(reason), _) => Gate::Ask(Permit::default(), reason),
+            _ => cautious("it types into a running process"),
+        },
+        Action::Patch { patch } => {
+            let confinement = setup.confinement();
+            let targets = patch::targets(patch)
+                .unwrap_or_default()
+                .into_iter()
+                .map(|(path, _)| resolve(&setup.surroundings.cwd, path.as_ref()));
+            match targets
+                .into_iter()
+                .find(|path| confinement.as_ref().is_some_and(|confinement| !writable(confinement, path)))
+            {
+                Some(path) => {
+                    Gate::Ask(Permit::unconfined(), format!("the sandbox does not allow writing to {}", path.display()))
+                }
+                None => cautious("it changes files"),
+            }
+        }
+        Action::Plan(_) | Action::ViewImage { .. } | Action::Questions(_) | Action::Custom { .. } => {
+            Gate::Run(Permit::default())
+        }
+    };
+    match gate {
+        Gate::Ask(_, reason) if policy == ApprovalPolicy::Never => {
+            Gate::Refuse(format!("Not run: it needs approval, because {reason}, and the approval policy is `never`."))
+        }
+        gate => gate,
+    }
+}
+
+/// `None` for a command that nothing is known about.
+fn command(exec: &Exec, setup: &Setup) -> Option<Gate> {
+    let confinement = setup.confinement();
+    let wanted = match exec.sandbox_permissions.filter(|_| confinement.is_some()) {
+        Some(Escalation::RequireEscalated) => Permit::unconfined(),
+        Some(Escalation::WithAdditionalPermissions) => {
+            let extra = exec.additional_permissions.clone().unwrap_or_default();
+            let writable = extra.file_system.write.iter().map(|root| resolve(&setup.surroundings.cwd, root)).collect();
+            Permit { unconfined: false, writable, network: extra.network.enabled }
+        }
+        Some(Escalation::UseDefault) | None => Permit::default(),
+    };
+    Some(match setup.rules.judge(&exec.cmd) {
+        Judgement::Forbidden(reason) => Gate::Refuse(forbidden(&reason)),
+        _ if confinement.as_ref().is_some_and(|confinement| confinement.backend.is_none()) => Gate::Refuse(
+            "Not run: this machine has no sandbox backend. The user can install bubblewrap, or pass `--sandbox danger-full-access`.".into(),
+        ),
+        Judgement::Allowed { sandboxed: false } if confinement.is_some() => Gate::Run(Permit::unconfined()),
+        Judgement::Ask(reason) | Judgement::Destructive(reason) => Gate::Ask(wanted, reason),
+        _ if !wanted.is_plain() => {
+            let reason = format!("it asks to {}", wanted.describe().join(" and "));
+            Gate::Ask(wanted, reason)
+        }
+        Judgement::Allowed { .. } | Judgement::ReadOnly => Gate::Run(wanted),
+        Judgement::Unknown => return None,
+    })
+}
+
+fn forbidden(reason: &str) -> String {
+    format!("Not run: {reason}. Do not try to get the same effect another way.")
+}
+
+/// Judged on the path's text. Where links lead is enforced when the patch is applied.
+fn writable(confinement: &Confinement, path: &Path) -> bool {
+    let guarded = |root: &PathBuf| GUARDED.iter().any(|name| path.starts_with(root.join(name)));
+    let roots = &confinement.writable;
+    roots.iter().any(|root| path.starts_with(root))
+        && !roots.iter().any(guarded)
+        && !confinement.protected.iter().any(|it| path.starts_with(it))
+}

@@ -1,0 +1,55 @@
+//! How a tool's raw result is put to the model. The log keeps the whole of it.
+
+use rollbook_trace::event::{CallResult, CallStatus, Item};
+use rollbook_trace::{CallId, ToolCall, estimate_tokens};
+
+use super::text;
+use crate::Settings;
+use crate::tool::Action;
+
+/// The item that tells the model of `result`. `action` is absent for a call that never ran.
+pub(super) fn result(
+    id: CallId,
+    call: &ToolCall,
+    action: Option<&Action>,
+    result: &CallResult,
+    settings: &Settings,
+) -> Item {
+    let asked = action.and_then(Action::max_output_tokens).unwrap_or(u64::MAX);
+    let output = text(&result.output);
+    let body = cut(&output, result.dropped_bytes, asked.min(settings.tool_output_token_limit));
+    let seconds = format!("{}.{:03}0", result.duration_ms.unwrap_or(0) / 1000, result.duration_ms.unwrap_or(0) % 1000);
+    let state = match (result.status, result.exit_code, result.process) {
+        (CallStatus::Interrupted, ..) => Some("aborted by user".to_owned()),
+        (_, Some(code), _) => Some(format!("Process exited with code {code}")),
+        (_, None, Some(process)) => Some(format!("Process running with session ID {process}")),
+        (_, None, None) => None,
+    };
+    let laid_out = match (action, state) {
+        (Some(Action::Exec(_) | Action::WriteStdin(_)), Some(state)) => {
+            let tokens = estimate_tokens((output.len() as u64).saturating_add(result.dropped_bytes));
+            format!(
+                "Chunk ID: {:06x}\nWall time: {seconds} seconds\n{state}\nOriginal token count: {tokens}\nOutput:\n{body}",
+                id.0.0
+            )
+        }
+        (Some(Action::Patch { .. }), _) if result.status == CallStatus::Succeeded => {
+            format!("Exit code: 0\nWall time: {seconds} seconds\nOutput:\n{body}")
+        }
+        (Some(_), Some(state)) if body.is_empty() => state,
+        _ => body,
+    };
+    let images: Vec<_> = result.images.iter().map(|image| text(image).into_owned()).collect();
+    Item::result(id, call, &laid_out, &images)
+}
+
+/// The start and end of `text`, within about `tokens`. `dropped` bytes were already taken from its middle.
+pub(super) fn cut(text: &str, dropped: u64, tokens: u64) -> String {
+    let room = usize::try_from(tokens.saturating_mul(4)).unwrap_or(usize::MAX).min(text.len());
+    if room == text.len() && dropped == 0 {
+        return text.to_owned();
+    }
+    let (head, tail) = (text.floor_char_boundary(room / 2), text.ceil_char_boundary(text.len() - (room - room / 2)));
+    let missing = estimate_tokens(((tail - head) as u64).saturating_add(dropped));
+    format!("{}…{missing} tokens truncated…{}", &text[..head], &text[tail..])
+}

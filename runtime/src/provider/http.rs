@@ -1,0 +1,143 @@
+//! A provider on the other end of HTTP or HTTPS.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use reqwest::Url;
+use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+
+use super::{Body, BoxFuture, Incoming, Outgoing, Provider};
+use crate::{Error, Result};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A server that speaks one of the wire formats.
+#[derive(Clone)]
+pub struct HttpProvider {
+    client: reqwest::Client,
+    base: Url,
+    headers: HeaderMap,
+    secrets: Vec<String>,
+}
+
+impl HttpProvider {
+    /// A provider whose routes are below `base_url`, such as `https://api.openai.com/v1`.
+    ///
+    /// # Errors
+    /// If that is not an HTTP or HTTPS URL, or TLS cannot be set up.
+    pub fn new(base_url: &str) -> Result<Self> {
+        let usable = |url: &Url| matches!(url.scheme(), "http" | "https") && url.has_host();
+        let base = Url::parse(base_url).ok().filter(usable);
+        let base = base
+            .ok_or_else(|| Error::Provider("its base_url must be a URL that starts with http:// or https://".into()))?;
+        // The program may have chosen another implementation already.
+        #[allow(
+            deprecated,
+            reason = "ring has no post-quantum key exchange, and builds in a fraction of aws-lc's time"
+        )]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        // A redirect would carry the request, and perhaps the key, to a host that the user never named.
+        let mut builder = reqwest::Client::builder()
+            .user_agent(concat!("rollbook/", env!("CARGO_PKG_VERSION")))
+            .connect_timeout(CONNECT_TIMEOUT)
+            .redirect(reqwest::redirect::Policy::none());
+        if base.scheme() == "http" {
+            // Reading the system's certificates is most of the start-up time.
+            builder = builder.tls_certs_only([]);
+        }
+        let host = base.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        if host == "localhost" || host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback()) {
+            builder = builder.no_proxy();
+        }
+        let client = builder.build().map_err(|error| Error::Provider(causes(&error)))?;
+        let secrets = base.password().map(str::to_owned).into_iter().collect();
+        Ok(Self { client, base, headers: HeaderMap::new(), secrets })
+    }
+
+    /// Sends `key` as a bearer token.
+    ///
+    /// # Errors
+    /// If it has a character that a header cannot carry.
+    pub fn bearer(mut self, key: &str) -> Result<Self> {
+        self.secrets.push(key.to_owned());
+        self.header("authorization", &format!("Bearer {key}"))
+    }
+
+    /// Sends a header whose value is a credential.
+    ///
+    /// # Errors
+    /// If the name or the value has a character that a header cannot carry.
+    pub fn secret_header(mut self, name: &str, value: &str) -> Result<Self> {
+        self.secrets.push(value.to_owned());
+        self.header(name, value)
+    }
+
+    /// Sends a header with every request.
+    ///
+    /// # Errors
+    /// If the name or the value has a character that a header cannot carry.
+    pub fn header(mut self, name: &str, value: &str) -> Result<Self> {
+        let illegal = |part| {
+            Error::Provider(format!("the {part} of the header {name:?} has a character that HTTP does not allow"))
+        };
+        let mut value = HeaderValue::from_str(value).map_err(|_| illegal("value"))?;
+        value.set_sensitive(true);
+        self.headers.insert(HeaderName::try_from(name).map_err(|_| illegal("name"))?, value);
+        Ok(self)
+    }
+
+    /// Adds a parameter to the URL of every request.
+    #[must_use]
+    pub fn query(mut self, name: &str, value: &str) -> Self {
+        self.base.query_pairs_mut().append_pair(name, value);
+        self
+    }
+}
+
+impl Provider for HttpProvider {
+    fn send(&self, request: Outgoing) -> BoxFuture<'_, Result<Incoming, String>> {
+        Box::pin(async move {
+            let mut url = self.base.clone();
+            url.set_path(&format!("{}{}", self.base.path().trim_end_matches('/'), request.wire.path()));
+            // The rest of a URL can hold credentials.
+            let origin = url.origin().ascii_serialization();
+            tracing::debug!(origin, pieces = request.pieces.len(), "sending a request");
+            let sending =
+                self.client.post(url).header(CONTENT_TYPE, "application/json").header(ACCEPT, "text/event-stream");
+            let sent = sending.headers(self.headers.clone()).body(request.body()).send().await;
+            let response = sent.map_err(|error| format!("cannot reach {origin}: {}", causes(&error.without_url())))?;
+            let headers = response
+                .headers()
+                .iter()
+                .filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.to_owned())));
+            Ok(Incoming {
+                status: response.status().as_u16(),
+                headers: headers.collect(),
+                body: Box::new(HttpBody(response)),
+            })
+        })
+    }
+
+    fn secrets(&self) -> Vec<String> {
+        self.secrets.clone()
+    }
+}
+
+struct HttpBody(reqwest::Response);
+
+impl Body for HttpBody {
+    fn chunk(&mut self) -> BoxFuture<'_, Result<Option<Bytes>, String>> {
+        Box::pin(async {
+            self.0.chunk().await.map_err(|error| format!("the connection broke: {}", causes(&error.without_url())))
+        })
+    }
+}
+
+/// The innermost cause, which is the one that says what happened.
+fn causes(error: &dyn std::error::Error) -> String {
+    let mut innermost = error;
+    while let Some(source) = innermost.source() {
+        innermost = source;
+    }
+    innermost.to_string()
+}

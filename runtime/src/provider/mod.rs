@@ -1,0 +1,63 @@
+//! Carrying a request to a model and its answer back, as bytes. Encoding, decoding and retries happen elsewhere.
+
+mod http;
+
+use std::pin::Pin;
+
+use bytes::Bytes;
+use rollbook_trace::wire::{self, Wire};
+
+pub use self::http::HttpProvider;
+
+/// A future that a trait object can return.
+pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+
+/// Something that answers model requests: a server, or a fake.
+pub trait Provider: Send + Sync {
+    /// Sends one attempt. An error says, for a person, why no HTTP status came back.
+    fn send(&self, request: Outgoing) -> BoxFuture<'_, Result<Incoming, String>>;
+
+    /// The credentials that it sends. They are masked in all that is logged, and kept from child processes.
+    fn secrets(&self) -> Vec<String> {
+        Vec::new()
+    }
+}
+
+/// A request, cut at the elements of its conversation.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Outgoing {
+    /// Its API.
+    pub wire: Wire,
+    /// What comes before the conversation.
+    pub head: Bytes,
+    /// The elements of the conversation.
+    pub pieces: Vec<Bytes>,
+    /// How many pieces at the start are those of the thread's last request.
+    pub kept: usize,
+    /// What comes after the conversation.
+    pub tail: Bytes,
+}
+
+impl Outgoing {
+    /// The whole body.
+    pub fn body(&self) -> Vec<u8> {
+        wire::body(&self.head, &self.pieces, ",", &self.tail)
+    }
+}
+
+/// The start of a response.
+pub struct Incoming {
+    /// Its HTTP status.
+    pub status: u16,
+    /// Its headers, with lower-case names. Only those about request ids, retries and rate limits are logged.
+    pub headers: Vec<(String, String)>,
+    /// The rest of it.
+    pub body: Box<dyn Body>,
+}
+
+/// A response's body, as it arrives.
+pub trait Body: Send {
+    /// The next bytes, or `None` at the end. An error says how the connection broke.
+    fn chunk(&mut self) -> BoxFuture<'_, Result<Option<Bytes>, String>>;
+}

@@ -1,0 +1,143 @@
+//! The arguments of the built-in tools, in the shapes that models know from Codex.
+//!
+//! An action's serialised form is what an approval is bound to. It leaves out only what cannot change what runs.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Question;
+
+/// A call that the router has accepted.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Action {
+    Exec(Exec),
+    WriteStdin(WriteStdin),
+    Patch { patch: String },
+    Plan(Plan),
+    ViewImage { path: PathBuf },
+    Questions(Vec<Question>),
+    Custom { name: String, arguments: String },
+}
+
+impl Action {
+    /// Whether the sandbox applies to it.
+    pub(crate) fn is_confined(&self) -> bool {
+        matches!(self, Self::Exec(_) | Self::WriteStdin(_) | Self::Patch { .. })
+    }
+
+    pub(crate) fn max_output_tokens(&self) -> Option<u64> {
+        match self {
+            Self::Exec(Exec { max_output_tokens, .. }) | Self::WriteStdin(WriteStdin { max_output_tokens, .. }) => {
+                *max_output_tokens
+            }
+            _ => None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Exec {
+    pub(crate) cmd: String,
+    pub(crate) workdir: Option<PathBuf>,
+    pub(crate) shell: Option<String>,
+    pub(crate) login: Option<bool>,
+    pub(crate) tty: Option<bool>,
+    #[serde(skip_serializing)]
+    pub(crate) yield_time_ms: Option<u64>,
+    #[serde(skip_serializing)]
+    pub(crate) max_output_tokens: Option<u64>,
+    // What these two come to is in the permit, which the approval is bound to as well.
+    #[serde(skip_serializing)]
+    pub(crate) sandbox_permissions: Option<Escalation>,
+    #[serde(skip_serializing)]
+    pub(crate) additional_permissions: Option<Permissions>,
+    #[serde(skip_serializing)]
+    pub(crate) justification: Option<String>,
+    #[serde(skip_serializing)]
+    pub(crate) prefix_rule: Option<Vec<String>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Escalation {
+    UseDefault,
+    RequireEscalated,
+    WithAdditionalPermissions,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(crate) struct Permissions {
+    pub(crate) network: Network,
+    pub(crate) file_system: FileSystem,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(crate) struct Network {
+    pub(crate) enabled: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(crate) struct FileSystem {
+    pub(crate) write: Vec<PathBuf>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct WriteStdin {
+    pub(crate) session_id: u64,
+    #[serde(default)]
+    pub(crate) chars: String,
+    #[serde(skip_serializing)]
+    pub(crate) yield_time_ms: Option<u64>,
+    #[serde(skip_serializing)]
+    pub(crate) max_output_tokens: Option<u64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Plan {
+    pub(crate) plan: Vec<PlanStep>,
+}
+
+/// One step of the model's plan.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PlanStep {
+    /// What is to be done.
+    pub step: String,
+    /// How far it is.
+    pub status: StepStatus,
+}
+
+/// How far a step of a plan is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StepStatus {
+    /// Not begun.
+    Pending,
+    /// Being worked on.
+    InProgress,
+    /// Done.
+    Completed,
+}
+
+impl fmt::Display for PlanStep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mark = match self.status {
+            StepStatus::Pending => ' ',
+            StepStatus::InProgress => '>',
+            StepStatus::Completed => 'x',
+        };
+        write!(f, "[{mark}] {}", self.step)
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.plan.iter().map(PlanStep::to_string).collect::<Vec<_>>().join("\n"))
+    }
+}

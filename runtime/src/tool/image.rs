@@ -1,0 +1,30 @@
+//! Image files as data URLs.
+
+use std::io::Read;
+use std::path::Path;
+
+use base64::Engine;
+
+/// No provider takes a larger image.
+const MAX_BYTES: u64 = 20 << 20;
+
+/// The data URL of the image at `path`, or why there is none.
+pub(crate) fn data_url(path: &Path) -> Result<String, String> {
+    // Opening a pipe could wait for ever.
+    if !path.metadata().map_err(|error| error.to_string())?.is_file() {
+        return Err("it is not a file".into());
+    }
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| error.to_string())?;
+    let format = match bytes.as_slice() {
+        _ if bytes.len() as u64 > MAX_BYTES => return Err("it is larger than 20 MiB; scale it down".into()),
+        [0x89, b'P', b'N', b'G', ..] => "png",
+        [0xFF, 0xD8, 0xFF, ..] => "jpeg",
+        [b'G', b'I', b'F', b'8', ..] => "gif",
+        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => "webp",
+        _ => return Err("it is not a PNG, JPEG, GIF or WebP image".into()),
+    };
+    Ok(format!("data:image/{format};base64,{}", base64::engine::general_purpose::STANDARD.encode(bytes)))
+}

@@ -1,0 +1,41 @@
+//! Tools: what the model is offered, and the router that turns what it wrote into something that can run.
+
+mod action;
+mod custom;
+pub(crate) mod image;
+mod router;
+mod specs;
+
+use std::path::{Component, Path, PathBuf};
+
+use rollbook_trace::wire::ToolSpec;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::action::{Action, Escalation, Exec, Plan};
+pub use self::action::{PlanStep, StepStatus};
+pub use self::custom::Tool;
+pub(crate) use self::router::{is_shell, patch_text, route};
+pub(crate) use self::specs::built_in;
+
+/// A tool in the registry.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Offer {
+    pub(crate) spec: ToolSpec,
+    /// Whether its calls may overlap those of other such tools.
+    pub(crate) parallel: bool,
+    /// Whether the embedding program supplies it.
+    pub(crate) custom: bool,
+}
+
+/// `path` from `base`, with `.` and `..` worked out from the text alone.
+pub(crate) fn resolve(base: &Path, path: &Path) -> PathBuf {
+    let mut resolved = PathBuf::new();
+    for component in base.join(path).components() {
+        match component {
+            Component::ParentDir => drop(resolved.pop()),
+            Component::CurDir => {}
+            component => resolved.push(component),
+        }
+    }
+    resolved
+}
