@@ -1,0 +1,257 @@
+//! Putting a mismatch into words: which field, in which request, with both sides.
+
+use rollbook_trace::event::{Event, Item, Origin, Record};
+use rollbook_trace::wire::{self, Request};
+use rollbook_trace::{Content, InferenceId, Node, Payload, Seq, Trace};
+use serde_json::Value;
+
+use crate::verify::Sent;
+use crate::{Cause, Divergence, Error};
+
+/// How much of a long text is shown, and how much of that comes before the first difference.
+const EXCERPT_CHARS: usize = 160;
+const LEAD_CHARS: usize = 40;
+/// A request's members in the order in which a difference in them is reported. The conversation comes last.
+const FIRST: [&str; 4] = ["model", "instructions", "system", "tools"];
+
+/// The record at which a replay stopped holding.
+pub(crate) struct Scene<'a> {
+    pub(crate) trace: &'a Trace,
+    pub(crate) record: &'a Record,
+    pub(crate) sent: &'a Sent,
+}
+
+struct Difference {
+    field: String,
+    recorded: String,
+    now: String,
+}
+
+impl Scene<'_> {
+    /// The record cannot happen at all in the state that the machine is in.
+    pub(crate) fn illegal(&self, reason: &str) -> Divergence {
+        let difference = Difference {
+            field: "event".into(),
+            recorded: describe(&self.record.event),
+            now: format!("impossible here: {reason}"),
+        };
+        self.divergence(Cause::Outcome, difference, None)
+    }
+
+    /// This build has `now` where the record has something else.
+    pub(crate) fn decision(&self, now: Option<&Event>) -> Result<Divergence, Error> {
+        let recorded = self.trace.load(self.record)?.event;
+        let (cause, difference) = match (&recorded, now) {
+            (
+                Event::InferenceStarted { request: Some(old), .. },
+                Some(Event::InferenceStarted { request: Some(new), .. }),
+            ) if old != new => self.requests(new)?,
+            (Event::ItemAdded { item: old, thread }, Some(Event::ItemAdded { item: new, .. }))
+                if old.json != new.json =>
+            {
+                let before = self.trace.until(Seq(self.record.seq.0 - 1));
+                let position = before.session().threads.get(thread).map_or(0, |thread| thread.context.len());
+                let (cause, field) = (if old.origin == new.origin { old } else { new }, format!("input[{position}]"));
+                (cause_of_item(cause), bodies(field, held(&old.json), held(&new.json)))
+            }
+            (_, Some(now)) if now.kind() == recorded.kind() => {
+                let fields = |event| {
+                    serde_json::to_value(event)
+                        .ok()
+                        .and_then(|mut value| Some(value.get_mut(now.kind())?.take()))
+                        .unwrap_or_default()
+                };
+                (cause_of(now), values(now.kind().into(), &fields(&recorded), &fields(now)))
+            }
+            (_, now) => {
+                let cause =
+                    [now, Some(&recorded)].into_iter().flatten().map(cause_of).find(|cause| *cause != Cause::Outcome);
+                let now = now.map_or_else(|| "nothing: it waits".into(), describe);
+                (
+                    cause.unwrap_or(Cause::Outcome),
+                    Some(Difference { field: "next step".into(), recorded: describe(&recorded), now }),
+                )
+            }
+        };
+        let stored_otherwise = || Difference {
+            field: recorded.kind().into(),
+            recorded: "the same content".into(),
+            now: "the same content, in other bytes".into(),
+        };
+        Ok(self.divergence(cause, difference.unwrap_or_else(stored_otherwise), now))
+    }
+
+    fn requests(&self, now: &Request) -> Result<(Cause, Option<Difference>), Error> {
+        let recorded = self.trace.request_body(InferenceId(self.record.seq))?.unwrap_or_default();
+        let pieces = self.sent.peek(now);
+        let body =
+            wire::body(held(&now.head), &pieces.iter().map(held).collect::<Vec<_>>(), &now.separator, held(&now.tail));
+        let (old, new) = (json(&recorded), json(&body));
+        let conversation = now.wire.map_or("input", |wire| wire.conversation());
+        let mut others: Vec<_> = [&old, &new]
+            .into_iter()
+            .filter_map(Value::as_object)
+            .flat_map(|members| members.keys().map(String::as_str))
+            .collect();
+        others.sort_by_key(|key| (*key == conversation, *key));
+        let Some(key) = FIRST.into_iter().chain(others).find(|key| old[key] != new[key]) else {
+            return Ok((
+                Cause::Settings,
+                texts("body".into(), &String::from_utf8_lossy(&recorded), &String::from_utf8_lossy(&body)),
+            ));
+        };
+        let cause = match key {
+            "instructions" | "system" => Cause::Instructions,
+            "tools" => Cause::Tools,
+            _ if key == conversation => {
+                let element = (0..).find(|at| old[key].get(*at) != new[key].get(*at) || new[key].get(*at).is_none());
+                let piece = element.and_then(|at: usize| pieces.get(at)?.bytes());
+                let item = now.wire.zip(piece).and_then(|(wire, piece)| wire.items(piece).pop());
+                item.map_or(Cause::Outcome, |item| cause_of_kind(&Content::parse(&item).kind))
+            }
+            _ => Cause::Settings,
+        };
+        Ok((cause, values(key.into(), &old[key], &new[key])))
+    }
+
+    fn divergence(
+        &self,
+        cause: Cause,
+        Difference { field, recorded, now }: Difference,
+        wanted: Option<&Event>,
+    ) -> Divergence {
+        let (session, seq) = (self.trace.session(), self.record.seq);
+        let sent = session.inferences.range(..InferenceId(seq)).count() as u32;
+        let node = Node::of(self.record, session);
+        let request = match (&node, &self.record.event) {
+            (Node::Inference(id), _) => session.inferences.get(id).map(|inference| inference.number),
+            (_, Event::CallRequested { .. } | Event::TurnEnded { .. } | Event::SessionStopped {})
+                if !matches!(wanted, Some(Event::InferenceStarted { .. })) =>
+            {
+                Some(sent)
+            }
+            _ => Some(sent + 1),
+        };
+        let call = if let Node::Call(id) = node { session.calls.get(&id) } else { None };
+        let turn = session.turns.range(..=rollbook_trace::TurnId(seq)).next_back().map(|(_, turn)| turn.number);
+        let call_id = call.map(|call| call.call_id.clone());
+        Divergence {
+            cause,
+            request: request.filter(|number| *number > 0),
+            call_id,
+            event: seq,
+            line: None,
+            turn,
+            field,
+            recorded,
+            now,
+        }
+    }
+}
+
+fn held(payload: &Payload) -> &[u8] {
+    payload.bytes().map_or(&[], |bytes| bytes)
+}
+
+fn json(bytes: &[u8]) -> Value {
+    serde_json::from_slice(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes).into())
+}
+
+fn bodies(field: String, old: &[u8], new: &[u8]) -> Option<Difference> {
+    values(field.clone(), &json(old), &json(new))
+        .or_else(|| texts(field, &String::from_utf8_lossy(old), &String::from_utf8_lossy(new)))
+}
+
+/// The first place at which two JSON values differ.
+fn values(field: String, old: &Value, new: &Value) -> Option<Difference> {
+    match (old, new) {
+        _ if old == new => None,
+        (Value::Object(a), Value::Object(b)) => {
+            let mut keys: Vec<_> = a.keys().chain(b.keys()).collect();
+            keys.sort();
+            keys.into_iter().find_map(|key| values(format!("{field}.{key}"), &old[key], &new[key]))
+        }
+        (Value::Array(a), Value::Array(b)) => {
+            (0..a.len().max(b.len())).find_map(|at| values(format!("{field}[{at}]"), &old[at], &new[at]))
+        }
+        // An event carries its items as JSON text.
+        (Value::String(a), Value::String(b)) if field.ends_with(".json") => {
+            bodies(field.trim_end_matches(".json").into(), a.as_bytes(), b.as_bytes())
+        }
+        (Value::String(a), Value::String(b)) => texts(field, a, b),
+        _ => {
+            let shown = |value: &Value| if value.is_null() { "nothing".into() } else { excerpt(&value.to_string(), 0) };
+            Some(Difference { field, recorded: shown(old), now: shown(new) })
+        }
+    }
+}
+
+fn texts(field: String, old: &str, new: &str) -> Option<Difference> {
+    let same = old.chars().zip(new.chars()).take_while(|(a, b)| a == b).count();
+    let shown = |text: &str| {
+        let size =
+            if old.len().max(new.len()) > EXCERPT_CHARS { format!(" ({} bytes)", text.len()) } else { String::new() };
+        format!("{:?}{size}", excerpt(text, same.saturating_sub(LEAD_CHARS)))
+    };
+    (old != new).then(|| Difference { field, recorded: shown(old), now: shown(new) })
+}
+
+fn excerpt(text: &str, from: usize) -> String {
+    let mut rest = text.chars().skip(from);
+    let shown: String = rest.by_ref().take(EXCERPT_CHARS).collect();
+    format!("{}{shown}{}", if from > 0 { "…" } else { "" }, if rest.next().is_some() { "…" } else { "" })
+}
+
+pub(crate) fn cause_of_item(item: &Item) -> Cause {
+    match item.origin {
+        Origin::User | Origin::Agent => Cause::UserInput,
+        Origin::Model(_) => Cause::ModelOutput,
+        Origin::Tool(_) => Cause::ToolOutput,
+        Origin::Instructions => Cause::Instructions,
+        Origin::Environment => Cause::Settings,
+        Origin::Summary => Cause::Compaction,
+        Origin::Notice => Cause::Outcome,
+        Origin::Carried => cause_of_kind(&item.kind),
+    }
+}
+
+pub(crate) fn cause_of_kind(kind: &rollbook_trace::event::ItemKind) -> Cause {
+    use rollbook_trace::event::{ItemKind, Role};
+    match kind {
+        ItemKind::Message(Role::User) => Cause::UserInput,
+        ItemKind::Message(Role::Developer) => Cause::Instructions,
+        ItemKind::Message(Role::Assistant) | ItemKind::Reasoning | ItemKind::Call(_) | ItemKind::Other(_) => {
+            Cause::ModelOutput
+        }
+        ItemKind::Result(_) => Cause::ToolOutput,
+    }
+}
+
+fn cause_of(event: &Event) -> Cause {
+    match event {
+        Event::ItemAdded { item, .. } => cause_of_item(item),
+        Event::InferenceFinished { .. } | Event::CallRequested { .. } => Cause::ModelOutput,
+        Event::ApprovalRequested { .. }
+        | Event::ApprovalResolved { .. }
+        | Event::CallStarted { .. }
+        | Event::CallClosed { .. } => Cause::Approval,
+        Event::CompactionStarted { .. } | Event::CompactionFinished { .. } => Cause::Compaction,
+        _ => Cause::Outcome,
+    }
+}
+
+/// An event in a few words.
+pub(crate) fn describe(event: &Event) -> String {
+    let detail = match event {
+        Event::TurnEnded { outcome, error, .. } => {
+            error.as_ref().map_or_else(|| outcome.to_string(), |error| format!("{outcome}: {}", error.message))
+        }
+        Event::ItemAdded { item, .. } => Content::parse(held(&item.json)).text,
+        Event::CallRequested { name, call_id, .. } => format!("{name} {call_id}"),
+        Event::CallClosed { message, .. } | Event::ApprovalRequested { reason: message, .. } => message.clone(),
+        Event::RetryScheduled { delay_ms, .. } => format!("in {delay_ms} ms"),
+        Event::CompactionStarted { trigger, .. } => trigger.to_string(),
+        _ => return event.kind().to_owned(),
+    };
+    format!("{} ({})", event.kind(), excerpt(&detail, 0))
+}

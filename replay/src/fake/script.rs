@@ -1,0 +1,194 @@
+//! The text that a fake provider follows. `docs/scripts.md` describes it for its users.
+
+use std::str::FromStr;
+
+use rollbook_trace::event::Usage;
+
+const VERBS: &str = "say, think, run, patch, call, usage, http, header, fail, cut, stall and window";
+
+/// The replies of a fake provider, in order.
+///
+/// ```text
+/// think The test fails, so read it first.
+/// run cat check.sh
+/// ---
+/// http 429 rate_limit_exceeded Slow down.
+/// ---
+/// say It compares the wrong columns.
+///   A line that starts with two spaces continues the one before.
+/// ```
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Script {
+    pub(super) replies: Vec<Reply>,
+    /// The most tokens that a request may have.
+    pub(super) window: Option<u64>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(super) struct Reply {
+    pub(super) parts: Vec<Part>,
+    pub(super) usage: Option<Usage>,
+    pub(super) headers: Vec<(String, String)>,
+    pub(super) end: End,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Part {
+    Say(String),
+    Think(String),
+    Patch(String),
+    Call { name: String, arguments: String },
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(super) enum End {
+    #[default]
+    Completed,
+    Http {
+        status: u16,
+        code: String,
+        message: String,
+    },
+    Failed {
+        code: String,
+        message: String,
+    },
+    Cut,
+    Stall,
+}
+
+/// What is wrong with a script.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("line {line}: {problem}")]
+#[non_exhaustive]
+pub struct ScriptError {
+    /// The line, from 1.
+    pub line: usize,
+    /// The cause and the fix.
+    pub problem: String,
+}
+
+impl FromStr for Script {
+    type Err = ScriptError;
+
+    fn from_str(text: &str) -> Result<Self, ScriptError> {
+        let (mut script, mut reply) = (Self::default(), Reply::default());
+        for (line, step) in steps(text)? {
+            if step.trim_end() == "---" {
+                script.replies.extend(Some(std::mem::take(&mut reply)).filter(|reply| *reply != Reply::default()));
+            } else {
+                script.step(&mut reply, &step).map_err(|problem| ScriptError { line, problem })?;
+            }
+        }
+        script.replies.extend(Some(reply).filter(|reply| *reply != Reply::default()));
+        if script.replies.is_empty() {
+            return Err(ScriptError {
+                line: 1,
+                problem: "the script has no reply; start with a line such as `say Hello.`".into(),
+            });
+        }
+        Ok(script)
+    }
+}
+
+/// Each step with its line number, and with the lines that continue it.
+fn steps(text: &str) -> Result<Vec<(usize, String)>, ScriptError> {
+    let (mut steps, mut blanks): (Vec<(usize, String)>, usize) = (Vec::new(), 0);
+    for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
+        match (line.strip_prefix("  ").or_else(|| line.strip_prefix('\t')), steps.last_mut()) {
+            _ if line.trim().is_empty() => blanks += 1,
+            (Some(more), Some((_, step))) => {
+                step.extend(std::iter::repeat_n("\n", std::mem::take(&mut blanks) + 1).chain([more]))
+            }
+            (Some(_), None) => {
+                return Err(ScriptError {
+                    line: number,
+                    problem: "an indented line continues the step before it, and there is none".into(),
+                });
+            }
+            (None, _) if line.starts_with('#') => {}
+            (None, _) => {
+                steps.push((number, line.to_owned()));
+                blanks = 0;
+            }
+        }
+    }
+    Ok(steps)
+}
+
+/// The first word, and what follows it.
+fn word(text: &str) -> (&str, &str) {
+    let text = text.trim_start();
+    text.split_once(char::is_whitespace)
+        .map_or((text, ""), |(first, rest)| (first, rest.trim_start_matches([' ', '\t']).trim_start_matches('\n')))
+}
+
+impl Script {
+    fn step(&mut self, reply: &mut Reply, step: &str) -> Result<(), String> {
+        let (verb, rest) = word(step);
+        let needs = |what: &str| format!("`{verb}` needs {what}");
+        let text = || {
+            Some(rest.to_owned())
+                .filter(|text| !text.trim().is_empty())
+                .ok_or_else(|| needs("some text, on its line or indented below it"))
+        };
+        let (first, others) = word(rest);
+        match (verb, &reply.end) {
+            ("header" | "window", _) | (_, End::Completed) => {}
+            _ => return Err("this reply has ended already; start the next one with a line `---`".into()),
+        }
+        match verb {
+            "say" => reply.parts.push(Part::Say(text()?)),
+            "think" => reply.parts.push(Part::Think(text()?)),
+            "run" => reply.parts.push(Part::Call {
+                name: "exec_command".into(),
+                arguments: serde_json::json!({"cmd": text()?}).to_string(),
+            }),
+            "patch" if rest.starts_with("*** Begin Patch") => reply.parts.push(Part::Patch(text()? + "\n")),
+            "patch" => reply.parts.push(Part::Patch(format!("*** Begin Patch\n{}\n*** End Patch\n", text()?))),
+            "call" if first.is_empty() => return Err(needs("a tool's name, then its arguments")),
+            "call" => reply.parts.push(Part::Call {
+                name: first.into(),
+                arguments: if others.is_empty() { "{}" } else { others }.into(),
+            }),
+            "usage" => {
+                let counts = first.parse().ok().zip(others.trim().parse().ok());
+                let (input, output) = counts.ok_or_else(|| needs("two numbers: the tokens in, and the tokens out"))?;
+                reply.usage = Some(Usage { input, output, ..Usage::default() });
+            }
+            "window" => self.window = Some(rest.trim().parse().map_err(|_| needs("a number of tokens"))?),
+            "header" if others.is_empty() => return Err(needs("a name and a value")),
+            "header" => reply.headers.push((first.trim_end_matches(':').to_lowercase(), others.trim().into())),
+            "http" if !reply.parts.is_empty() => {
+                return Err("an HTTP error carries no answer; put a line `---` before it".into());
+            }
+            "http" => {
+                let status = first.parse().ok().filter(|status| (400..600).contains(status));
+                let status =
+                    status.ok_or_else(|| needs("a status from 400 to 599, then an error code and a message"))?;
+                let (code, message) = error(others);
+                reply.end = End::Http { status, code, message };
+            }
+            "fail" => {
+                let (code, message) = error(rest);
+                reply.end = End::Failed { code, message };
+            }
+            "cut" | "stall" if !rest.trim().is_empty() => return Err(needs("nothing after it")),
+            "cut" => reply.end = End::Cut,
+            "stall" => reply.end = End::Stall,
+            _ => {
+                return Err(format!(
+                    "{:?} is not a step; the steps are {VERBS}",
+                    verb.chars().take(40).collect::<String>()
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// An error's code, which is its first word if that is in `snake_case`, and its message.
+fn error(text: &str) -> (String, String) {
+    let (code, message) = Some(word(text)).filter(|(first, _)| first.contains('_')).unwrap_or(("scripted_error", text));
+    (code.into(), if message.trim().is_empty() { "The script says to fail here." } else { message }.into())
+}

@@ -1,0 +1,150 @@
+//! What a replay found.
+
+use rollbook_trace::event::{Failure, Gap, Outcome};
+use rollbook_trace::{Seq, ThreadId, Trace};
+use serde::Serialize;
+
+/// The result of a replay. The same session and options always give the same one.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// Whether the session replayed. It may have replayed a failure.
+    pub ok: bool,
+    /// How many requests were replayed.
+    pub requests: u32,
+    /// How the last turn ended.
+    pub outcome: Outcome,
+    /// The first point at which the replay did not hold.
+    pub divergence: Option<Divergence>,
+    /// What kind of replay it was.
+    pub mode: Mode,
+    /// The session's id.
+    pub session: String,
+    /// How many of the machine's decisions matched the record.
+    pub decisions: u64,
+    /// Every turn that failed, also those that the user went on from.
+    pub failures: Vec<TurnFailure>,
+    /// What the machine would do after the last event that was replayed.
+    pub next: Option<String>,
+    /// Damage to the log, before which the replay stopped.
+    pub damage: Option<String>,
+    /// What the session's source cannot know.
+    pub not_recorded: Vec<Gap>,
+}
+
+/// What kind of replay a session allows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    /// Rollbook's machine ran again, on the recorded bytes and results.
+    Verified,
+    /// The requests were put together again and checked.
+    Rebuilt,
+}
+
+/// A turn that failed.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct TurnFailure {
+    /// The turn's number in its thread.
+    pub turn: u32,
+    /// Its thread.
+    pub thread: ThreadId,
+    /// The turn's last request.
+    pub request: Option<u32>,
+    /// The event that ended it.
+    pub event: Seq,
+    /// That event's line in another agent's file.
+    pub line: Option<u64>,
+    /// Why it failed.
+    pub error: Option<Failure>,
+}
+
+/// A point at which a replay does not hold.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Divergence {
+    /// What kind of thing differs.
+    pub cause: Cause,
+    /// The first request that carries the difference; for `model_output`, the one whose answer differs.
+    pub request: Option<u32>,
+    /// The call that it is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub call_id: Option<String>,
+    /// The event at which it shows.
+    pub event: Seq,
+    /// That event's line in another agent's file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub line: Option<u64>,
+    /// The number of the turn that it is in.
+    pub turn: Option<u32>,
+    /// The field that differs, such as `input[7].output`.
+    pub field: String,
+    /// What the record has there.
+    pub recorded: String,
+    /// What this build has there; in a rebuilt session, what the fake provider says.
+    pub now: String,
+}
+
+/// What kind of thing differs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    /// The model, or another setting.
+    Settings,
+    /// The system prompt or the project's instructions.
+    Instructions,
+    /// The tools on offer.
+    Tools,
+    /// What the user said.
+    UserInput,
+    /// What the model said.
+    ModelOutput,
+    /// A call's result, or how it was put to the model.
+    ToolOutput,
+    /// Whether a call was allowed.
+    Approval,
+    /// A compaction.
+    Compaction,
+    /// What the agent did next, or how its turn ended.
+    Outcome,
+}
+
+impl Report {
+    pub(crate) fn new(trace: &Trace, mode: Mode) -> Self {
+        let session = trace.session();
+        let failures = session.turns.values().filter(|turn| turn.outcome == Outcome::Failed).map(|turn| {
+            let event = turn.life.end.unwrap_or(turn.id.0);
+            let mut during = session
+                .inferences
+                .range(rollbook_trace::InferenceId(turn.id.0)..=rollbook_trace::InferenceId(event.max(turn.id.0)));
+            let request =
+                during.rfind(|(_, inference)| inference.turn == Some(turn.id)).map(|(_, inference)| inference.number);
+            TurnFailure {
+                turn: turn.number,
+                thread: turn.thread,
+                request,
+                event,
+                line: line_of(trace, event),
+                error: turn.error.clone(),
+            }
+        });
+        Self {
+            ok: true,
+            requests: 0,
+            outcome: session.outcome(),
+            divergence: None,
+            mode,
+            session: session.id.clone(),
+            decisions: 0,
+            failures: failures.collect(),
+            next: None,
+            damage: None,
+            not_recorded: session.not_recorded.clone(),
+        }
+    }
+}
+
+pub(crate) fn line_of(trace: &Trace, event: Seq) -> Option<u64> {
+    trace.record(event)?.place.map(|place| place.line)
+}

@@ -1,0 +1,141 @@
+//! Driving the machine through a recording.
+//!
+//! Each recorded decision must be the one that the machine makes at that point, and each observation must come where
+//! it has none to make. Responses are decoded again from their bytes.
+
+use std::collections::BTreeMap;
+
+use rollbook_runtime::machine::{Machine, Setup, is_decision};
+use rollbook_trace::event::{Event, Record};
+use rollbook_trace::wire::{Decoder, Request, Wire};
+use rollbook_trace::{InferenceId, Payload, Trace};
+
+use crate::compare::{self, Scene};
+use crate::{Divergence, Error, Options, Report};
+
+/// Settings whose effect is on what a run observes.
+const OBSERVED: [&str; 6] = [
+    "project_doc_",
+    "project_root_markers",
+    "skills_max_bytes",
+    "outline_max_bytes",
+    "sandbox_fallback",
+    "stream_idle_timeout_ms",
+];
+
+/// The pieces of each request that no later one has been built on yet.
+#[derive(Default)]
+pub(crate) struct Sent(BTreeMap<InferenceId, Vec<Payload>>);
+
+impl Sent {
+    /// The pieces of `request`, which is sent as `id`.
+    pub(crate) fn advance(&mut self, id: InferenceId, request: &Request) -> Option<&[Payload]> {
+        let mut pieces = request.base.and_then(|base| self.0.remove(&base)).unwrap_or_default();
+        request.apply(&mut pieces)?;
+        Some(self.0.entry(id).or_insert(pieces))
+    }
+
+    /// The pieces that `request` would have.
+    pub(crate) fn peek(&self, request: &Request) -> Vec<Payload> {
+        let mut pieces = request.base.and_then(|base| self.0.get(&base)).cloned().unwrap_or_default();
+        request.apply(&mut pieces).map(|_| pieces).unwrap_or_default()
+    }
+}
+
+struct Verifier<'a> {
+    trace: &'a Trace,
+    options: &'a Options,
+    machine: Machine,
+    sent: Sent,
+    /// For each request that is out: its wire, and the bytes of its response so far.
+    responses: BTreeMap<InferenceId, (Wire, Vec<&'a Payload>)>,
+}
+
+pub(crate) fn verify(trace: &Trace, options: &Options, report: &mut Report) -> Result<(), Error> {
+    if let Some((key, _)) =
+        options.overrides.iter().find(|(key, _)| OBSERVED.iter().any(|start| key.starts_with(start)))
+    {
+        return Err(Error::NotReplayable { key: key.clone() });
+    }
+    let mut verifier =
+        Verifier { trace, options, machine: Machine::default(), sent: Sent::default(), responses: BTreeMap::new() };
+    for record in trace.records() {
+        if let Some(divergence) = verifier.step(record)? {
+            report.divergence = Some(divergence);
+            return Ok(());
+        }
+        report.decisions += u64::from(is_decision(&record.event));
+        report.requests += u32::from(matches!(record.event, Event::InferenceStarted { .. }));
+    }
+    // A log that was closed in good order ends with an observation, so only a kill or `until` leaves a decision here.
+    report.next = verifier.machine.next_decision().map(|decision| compare::describe(&decision));
+    Ok(())
+}
+
+impl<'a> Verifier<'a> {
+    fn step(&mut self, record: &'a Record) -> Result<Option<Divergence>, Error> {
+        // A process that was killed may have died with decisions still to write.
+        let wanted = self.machine.next_decision().filter(|_| !matches!(record.event, Event::SessionResumed { .. }));
+        let scene = Scene { trace: self.trace, record, sent: &self.sent };
+        let event = match (wanted, &record.event) {
+            (Some(decision), recorded) if decision == *recorded => decision,
+            (wanted, recorded) if wanted.is_some() || is_decision(recorded) => {
+                return Ok(Some(scene.decision(wanted.as_ref())?));
+            }
+            (_, Event::BytesReceived { inference, bytes }) => {
+                self.responses.entry(*inference).and_modify(|(_, body)| body.push(bytes));
+                return Ok(None);
+            }
+            (_, Event::OutputReceived { .. }) => return Ok(None),
+            (_, recorded @ Event::InferenceFinished { inference, exchange, .. }) => {
+                let (Some((wire, body)), Some(exchange)) = (self.responses.remove(inference), exchange) else {
+                    return Ok(Some(
+                        scene.illegal("no request is waiting for this response, or it lacks its exchange"),
+                    ));
+                };
+                let mut decoder = Decoder::new(wire, *inference, exchange.status);
+                for bytes in body {
+                    decoder.push(&self.trace.read(bytes)?, &mut |_| {});
+                }
+                let decoded = Event::InferenceFinished {
+                    inference: *inference,
+                    response: decoder.finish(&exchange.ending).into(),
+                    exchange: Some(exchange.clone()),
+                };
+                if decoded != *recorded {
+                    return Ok(Some(scene.decision(Some(&decoded))?));
+                }
+                decoded
+            }
+            _ => self.changed(self.trace.load(record)?.event)?,
+        };
+        if let Event::InferenceStarted { request: Some(request), .. } = &event {
+            self.sent.advance(InferenceId(record.seq), request);
+            self.responses.extend(request.wire.map(|wire| (InferenceId(record.seq), (wire, Vec::new()))));
+        }
+        match self.machine.apply(&Record { event, seq: record.seq, time: record.time, id: record.id, place: None }) {
+            Err(rollbook_runtime::Error::IllegalEvent { reason, .. }) => {
+                Ok(Some(Scene { trace: self.trace, record, sent: &self.sent }.illegal(&reason)))
+            }
+            applied => Ok(applied.map(|()| None)?),
+        }
+    }
+
+    /// An observation, as it would have been under the options.
+    fn changed(&self, mut event: Event) -> Result<Event, Error> {
+        if let Event::Configured { settings, .. } = &mut event
+            && (self.options.latest || !self.options.overrides.is_empty())
+            && let Ok(mut setup) = Setup::from_event(settings)
+        {
+            if self.options.latest {
+                setup.use_latest();
+            }
+            for (key, value) in &self.options.overrides {
+                setup.settings.set(key, value.clone())?;
+            }
+            // It was read from JSON, so it can be written as JSON.
+            **settings = setup.to_event().unwrap_or_default();
+        }
+        Ok(event)
+    }
+}
