@@ -1,0 +1,76 @@
+//! `rollbook demo`: the real runtime and tools, with a script in place of a model.
+
+use rollbook_replay::FakeProvider;
+use rollbook_runtime::{Agent, ApprovalPolicy, Backend, SandboxMode, Settings};
+use rollbook_trace::event::Outcome;
+
+use super::replay;
+use crate::failure::{Failure, Result};
+use crate::view::objects::outcome_style;
+use crate::view::{BOLD, DIM, Line, invocation};
+use crate::{App, Status};
+
+const PROMPT: &str = "check.sh fails. Find the bug and fix it.";
+const FILES: [(&str, &str); 3] = [
+    ("total.sh", "total=0\nshift\nfor price in \"$@\"; do\n  total=$((total + price))\ndone\necho \"$total\"\n"),
+    (
+        "check.sh",
+        "got=$(sh total.sh 5 10 20)\n[ \"$got\" = 35 ] || { echo \"expected 35, got $got\"; exit 1; }\necho ok\n",
+    ),
+    ("AGENTS.md", "Run check.sh before you say that something is fixed.\n"),
+];
+
+pub(super) fn run(app: &mut App) -> Result<Status> {
+    app.out.line(format!("Running the agent twice in a temporary project, with a script for a model: \"{PROMPT}\""));
+    let passed = session(app, include_str!("../demo/passed.script"))?;
+    let failed = session(app, include_str!("../demo/failed.script"))?;
+    app.out.blank();
+    app.out.line(Line::styled(BOLD, format!("$ {} replay {failed}", invocation())));
+    let status = replay::run(app, &replay::Arguments::plain(failed.clone()))?;
+    app.out.blank();
+    app.out.line(format!("Both sessions are in {}. Try:", app.store.home().display()));
+    let suggestions = [
+        (format!("show {passed}"), "the timeline"),
+        (format!("why {passed} total.sh"), "who changed this file"),
+        (format!("check {failed}"), "the built-in rules"),
+        (format!("replay {passed} -c tool_output_token_limit=8"), "where a changed setting first matters"),
+        ("list ~/.codex/sessions".into(), "your Codex sessions, which every command reads in place"),
+    ];
+    let width = suggestions.iter().map(|(command, _)| command.len()).max().unwrap_or(0);
+    for (command, purpose) in suggestions {
+        app.out.line(Line::from(format!("  {} {command:width$}", invocation())).with(DIM, format!("  # {purpose}")));
+    }
+    Ok(status)
+}
+
+/// Runs `script` in a new project, and returns the session's short id.
+fn session(app: &mut App, script: &str) -> Result<String> {
+    let project = tempfile::Builder::new()
+        .prefix("rollbook-demo-")
+        .tempdir()
+        .map_err(|cause| Failure::io("create a folder in", &std::env::temp_dir(), &cause))?;
+    for (name, text) in FILES {
+        let path = project.path().join(name);
+        std::fs::write(&path, text).map_err(|cause| Failure::io("write", &path, &cause))?;
+    }
+    let mut settings = Settings::for_model("scripted");
+    (settings.model_provider, settings.approval_policy) = ("script".into(), ApprovalPolicy::Never);
+    // These commands are the demo's own, so they may run where there is no sandbox.
+    if Backend::detect(true).is_none() {
+        settings.sandbox_mode = SandboxMode::DangerFullAccess;
+    }
+    let provider = FakeProvider::new(script.parse().map_err(Failure::new)?);
+    let agent = Agent::new(app.store.clone(), provider, settings)
+        .cwd(project.path())
+        .env(std::env::vars_os().filter(|(name, _)| name == "PATH"));
+    let (id, outcome): (String, Outcome) = super::run::block_on(async {
+        let mut thread = agent.start_thread().await?;
+        let (outcome, id) = (thread.run(PROMPT).await?.outcome, thread.id().to_owned());
+        thread.close()?;
+        Ok((id, outcome))
+    })?;
+    let id = app.store.short_ids(&[&id])?.pop().unwrap_or(id);
+    app.out.line(Line::styled(BOLD, format!("  {id}  ")).with(outcome_style(outcome), outcome.as_str()));
+    app.out.flush();
+    Ok(id)
+}

@@ -1,0 +1,165 @@
+//! `rollbook graph`
+
+use std::collections::HashMap;
+
+use rollbook_trace::{Node, OwnerGraph, Relation, Trace};
+use serde_json::{Value, json};
+
+use crate::failure::Result;
+use crate::view::objects::label;
+use crate::view::{DIM, Line, Out};
+use crate::{App, Status, sessions};
+
+/// How wide a title may be: in a tree it leaves room for the outcome, and in a drawing it keeps boxes small.
+const TITLE_WIDTH: usize = 60;
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    session: sessions::One,
+    /// How to print it
+    #[arg(long, value_enum, default_value_t = Format::Tree)]
+    format: Format,
+    /// The same as --format json
+    #[arg(long, conflicts_with = "format")]
+    json: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Tree,
+    Dot,
+    Mermaid,
+    Json,
+}
+
+pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
+    let trace = arguments.session.read(app)?;
+    sessions::warn_of_flaws(app, &trace);
+    let graph = OwnerGraph::of(trace.session());
+    match if arguments.json { Format::Json } else { arguments.format } {
+        Format::Tree => tree(&mut app.out, &trace, &graph),
+        Format::Dot => draw(&mut app.out, &trace, &graph, &DOT),
+        Format::Mermaid => draw(&mut app.out, &trace, &graph, &MERMAID),
+        Format::Json => {
+            let nodes: Vec<_> = graph.nodes().map(|node| described(&trace, &graph, node)).collect();
+            let edges: Vec<_> = graph
+                .edges()
+                .map(|(from, relation, to)| json!({"from": name(from), "relation": relation, "to": name(to)}))
+                .collect();
+            app.out.json(&json!({"nodes": nodes, "edges": edges}));
+        }
+    }
+    Ok(Status::Holds)
+}
+
+/// A node's id in JSON.
+fn name(node: &Node) -> String {
+    match (node, node.seq()) {
+        (Node::File(path), _) => format!("file:{path}"),
+        (_, Some(seq)) => format!("event:{seq}"),
+        (_, None) => "session".into(),
+    }
+}
+
+pub(super) fn described(trace: &Trace, graph: &OwnerGraph, node: &Node) -> Value {
+    let label = label(trace, node);
+    let line = node.seq().and_then(|seq| trace.record(seq)?.place).map(|place| place.line);
+    let mut value = json!({
+        "id": name(node), "kind": label.kind, "title": label.title, "status": label.status,
+        "owner": graph.owner(node).map(name), "event": node.seq(), "line": line,
+    });
+    if let Some(call) = if let Node::Call(id) = node { trace.session().calls.get(id) } else { None } {
+        let files = call.result.as_ref().map_or(&[][..], |result| &result.files);
+        (value["call_id"], value["tool"], value["files"]) = (json!(call.call_id), json!(call.name), json!(files));
+        value["owner_inferred"] = json!(call.inferred);
+    }
+    value
+}
+
+fn tree(out: &mut Out, trace: &Trace, graph: &OwnerGraph) {
+    // What has lost its owner stands beside the session, so that damage hides nothing.
+    let roots = graph.nodes().filter(|node| !matches!(node, Node::File(_)) && graph.owner(node).is_none());
+    let mut stack: Vec<_> = roots.map(|node| (node, String::new(), "")).collect();
+    stack.reverse();
+    while let Some((node, indent, branch)) = stack.pop() {
+        let label = label(trace, node);
+        let title = if let Node::File(path) = node { format!("changed {path}") } else { label.title };
+        out.fitted(
+            Line::styled(DIM, format!("{indent}{branch}"))
+                .then(Line::from(title).fitted(TITLE_WIDTH))
+                .text("  ")
+                .then(label.detail),
+        );
+        let below = format!("{indent}{}", branch.replace("├─", "│ ").replace("└─", "  "));
+        let children = [Relation::Owns, Relation::Changed]
+            .into_iter()
+            .flat_map(|relation| graph.targets(node, relation))
+            .collect::<Vec<_>>();
+        stack.extend(
+            children
+                .into_iter()
+                .rev()
+                .enumerate()
+                .map(|(at, child)| (child, below.clone(), if at == 0 { "└─ " } else { "├─ " })),
+        );
+    }
+}
+
+/// A language for drawing graphs. Titles are users' text, so each has its own escaping.
+struct Language {
+    opening: &'static [&'static str],
+    closing: &'static [&'static str],
+    node: fn(usize, &str) -> String,
+    edge: fn(usize, Option<Relation>, usize) -> String,
+}
+
+const DOT: Language = Language {
+    opening: &["digraph session {", "  rankdir=LR; node [shape=box];"],
+    closing: &["}"],
+    node: |id, title| {
+        format!("  n{id} [label=\"{}\"];", title.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;"))
+    },
+    edge: |from, relation, to| match relation {
+        None => format!("  n{from} -> n{to};"),
+        Some(relation) => format!(
+            "  n{from} -> n{to} [style=dashed, label=\"{relation}\", constraint={}];",
+            relation == Relation::Changed
+        ),
+    },
+};
+
+const MERMAID: Language = Language {
+    opening: &["flowchart LR"],
+    closing: &[],
+    node: |id, title| {
+        let escape = |c: char| {
+            if c.is_ascii_punctuation() && !".,_-/()".contains(c) {
+                format!("#{};", u32::from(c))
+            } else {
+                c.to_string()
+            }
+        };
+        format!("  n{id}[\"{}\"]", title.chars().map(escape).collect::<String>())
+    },
+    edge: |from, relation, to| match relation {
+        None => format!("  n{from} --> n{to}"),
+        Some(relation) => format!("  n{from} -.->|{relation}| n{to}"),
+    },
+};
+
+fn draw(out: &mut Out, trace: &Trace, graph: &OwnerGraph, language: &Language) {
+    language.opening.iter().for_each(|line| out.line(line));
+    let ids: HashMap<_, _> = graph.nodes().zip(0..).collect();
+    for node in graph.nodes() {
+        let label = label(trace, node);
+        let title = Line::from(label.title)
+            .fitted(TITLE_WIDTH)
+            .text(label.status.map(|status| format!(" ({status})")).unwrap_or_default());
+        out.line((language.node)(ids[node], &title.render(false)));
+    }
+    for (from, relation, to) in graph.edges() {
+        out.line((language.edge)(ids[from], Some(relation).filter(|relation| *relation != Relation::Owns), ids[to]));
+    }
+    language.closing.iter().for_each(|line| out.line(line));
+}

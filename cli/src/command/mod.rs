@@ -1,0 +1,73 @@
+//! The commands, one file each.
+
+mod check;
+mod config;
+mod context;
+mod demo;
+mod export;
+mod graph;
+mod import;
+mod list;
+mod replay;
+mod run;
+mod show;
+mod stats;
+mod trust;
+mod why;
+
+use crate::failure::Result;
+use crate::{App, Status};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Record two short sessions and replay the one that failed; needs no key or network
+    Demo,
+    /// Run one turn of the agent
+    #[command(alias = "exec")]
+    Run(Box<run::Arguments>),
+    /// List sessions, the latest first
+    List(list::Arguments),
+    /// Show a session as a timeline
+    Show(show::Arguments),
+    /// Show what the model was sent in one request
+    Context(context::Arguments),
+    /// Show who owns what in a session
+    Graph(graph::Arguments),
+    /// Show the chain of owners behind an event or a changed file
+    Why(why::Arguments),
+    /// Count turns, requests, calls, tokens and time
+    Stats(stats::Arguments),
+    /// Check sessions against the built-in rules
+    Check(check::Arguments),
+    /// Replay a session offline, and say how it ended or where it diverges
+    Replay(replay::Arguments),
+    /// Write a session to one self-contained file
+    Export(export::Arguments),
+    /// Copy bundles and other agents' sessions into the store
+    Import(import::Arguments),
+    /// Print each setting's value, and where it came from
+    Config(config::Arguments),
+    /// Let a project's own settings and rules apply
+    Trust(trust::Arguments),
+}
+
+impl Command {
+    pub(crate) fn run(self, app: &mut App) -> Result<Status> {
+        match self {
+            Self::Demo => demo::run(app),
+            Self::Run(arguments) => run::run(app, *arguments),
+            Self::List(arguments) => list::run(app, &arguments),
+            Self::Show(arguments) => show::run(app, &arguments),
+            Self::Context(arguments) => context::run(app, &arguments),
+            Self::Graph(arguments) => graph::run(app, &arguments),
+            Self::Why(arguments) => why::run(app, &arguments),
+            Self::Stats(arguments) => stats::run(app, &arguments),
+            Self::Check(arguments) => check::run(app, &arguments),
+            Self::Replay(arguments) => replay::run(app, &arguments),
+            Self::Export(arguments) => export::run(app, &arguments),
+            Self::Import(arguments) => import::run(app, &arguments),
+            Self::Config(arguments) => config::run(app, &arguments),
+            Self::Trust(arguments) => trust::run(app, &arguments),
+        }
+    }
+}

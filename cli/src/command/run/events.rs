@@ -1,0 +1,110 @@
+//! `run --json`: the events of `codex exec --json`.
+
+use std::collections::HashMap;
+
+use rollbook_runtime::{CallInfo, Progress, StepStatus, TurnResult};
+use rollbook_trace::event::{CallStatus, Outcome};
+use serde_json::{Value, json};
+
+use super::Display;
+use crate::App;
+
+#[derive(Default)]
+pub(super) struct Events {
+    items: u64,
+    /// The item of each call that has started.
+    open: HashMap<String, String>,
+    /// The plan is one item, which completes with the turn.
+    plan: Option<Value>,
+}
+
+impl Events {
+    fn new_id(&mut self) -> String {
+        self.items += 1;
+        format!("item_{}", self.items - 1)
+    }
+
+    fn whole(&mut self, kind: &str, field: &str, text: String) -> Value {
+        json!({"type": "item.completed", "item": {"id": self.new_id(), "type": kind, field: text}})
+    }
+}
+
+/// The item for a call, if it is of a kind that has one.
+fn item(call: &CallInfo, status: &str, output: &str, exit_code: Option<i32>) -> Option<Value> {
+    match (call.tool.as_str(), &call.command) {
+        ("exec_command", Some(command)) => Some(
+            json!({"type": "command_execution", "command": command, "aggregated_output": output, "exit_code": exit_code, "status": status}),
+        ),
+        ("apply_patch", _) if !call.files.is_empty() => {
+            let changes: Vec<_> = call.files.iter().map(|(path, kind)| json!({"path": path, "kind": kind})).collect();
+            Some(json!({"type": "file_change", "changes": changes, "status": status.replace("declined", "failed")}))
+        }
+        _ => None,
+    }
+}
+
+impl Display for Events {
+    fn started(&mut self, app: &mut App, id: &str) {
+        app.out.json(&json!({"type": "thread.started", "thread_id": id}));
+        app.out.flush();
+    }
+
+    fn progress(&mut self, app: &mut App, progress: Progress) {
+        let event = match progress {
+            Progress::Started => json!({"type": "turn.started"}),
+            Progress::Message(text) => self.whole("agent_message", "text", text),
+            Progress::Reasoning(text) => self.whole("reasoning", "text", text),
+            Progress::Warning(message) => self.whole("error", "message", message),
+            Progress::Retrying { attempt, error, .. } => {
+                json!({"type": "error", "message": format!("Reconnecting... {attempt} ({})", error.message)})
+            }
+            Progress::CallStarted(call) => {
+                let Some(mut item) = item(&call, "in_progress", "", None) else { return };
+                let id = self.new_id();
+                item["id"] = json!(id);
+                self.open.insert(call.call_id, id);
+                json!({"type": "item.started", "item": item})
+            }
+            Progress::CallEnded { call, status, output, exit_code, .. } => {
+                let status = match status {
+                    CallStatus::Succeeded => "completed",
+                    CallStatus::Denied => "declined",
+                    _ => "failed",
+                };
+                let Some(mut item) = item(&call, status, &output, exit_code) else { return };
+                item["id"] = json!(self.open.remove(&call.call_id).unwrap_or_else(|| self.new_id()));
+                json!({"type": "item.completed", "item": item})
+            }
+            Progress::Plan(steps) => {
+                let items: Vec<_> = steps
+                    .iter()
+                    .map(|step| json!({"text": step.step, "completed": step.status == StepStatus::Completed}))
+                    .collect();
+                let (kind, id) = match &self.plan {
+                    Some(plan) => ("item.updated", plan["id"].clone()),
+                    None => ("item.started", json!(self.new_id())),
+                };
+                json!({"type": kind, "item": self.plan.insert(json!({"id": id, "type": "todo_list", "items": items}))})
+            }
+            _ => return,
+        };
+        app.out.json(&event);
+    }
+
+    fn ended(&mut self, app: &mut App, result: &TurnResult) {
+        if let Some(plan) = self.plan.take() {
+            app.out.json(&json!({"type": "item.completed", "item": plan}));
+        }
+        match (result.outcome, &result.error, result.total_usage) {
+            (Outcome::Completed, _, usage) => app.out.json(&json!({"type": "turn.completed", "usage": {
+                "input_tokens": usage.input, "cached_input_tokens": usage.cached_input, "cache_write_input_tokens": usage.cache_write_input,
+                "output_tokens": usage.output, "reasoning_output_tokens": usage.reasoning_output,
+            }})),
+            (_, Some(error), _) => {
+                app.out.json(&json!({"type": "error", "message": error.message}));
+                app.out.json(&json!({"type": "turn.failed", "error": {"message": error.message}}));
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! A turn for a person to watch: its progress on stderr, and only the answer on stdout.
+
+use rollbook_runtime::{CallInfo, Progress, TurnResult};
+use rollbook_trace::event::{CallStatus, FailureKind, Outcome};
+
+use super::Display;
+use crate::App;
+use crate::view::objects::{ending, failure, title};
+use crate::view::timeline::{Depth, fold};
+use crate::view::{ACCENT, BAD, DIM, Line, WARN, duration, invocation, number, one_line};
+
+pub(super) struct Narration {
+    /// Both streams are one terminal, so messages are shown as they arrive and not repeated.
+    streams: bool,
+    /// A message is being streamed, and its line is not finished.
+    mid_line: bool,
+    /// The latest message, which is the answer unless more follows.
+    held: Option<String>,
+    /// The call whose start was the last thing shown.
+    last_started: Option<String>,
+    kept: bool,
+    id: String,
+}
+
+impl Narration {
+    /// `kept` says whether the session will still be there afterwards.
+    pub(super) fn new(app: &App, kept: bool) -> Self {
+        Self {
+            streams: app.out.is_terminal() && app.err.is_terminal(),
+            mid_line: false,
+            held: None,
+            last_started: None,
+            kept,
+            id: String::new(),
+        }
+    }
+
+    fn line(&mut self, app: &mut App, line: Line) {
+        self.settle(app);
+        app.err.fitted(line);
+    }
+
+    fn settle(&mut self, app: &mut App) {
+        self.held.take().into_iter().for_each(|message| app.err.text(&(message + "\n")));
+        if std::mem::take(&mut self.mid_line) {
+            app.err.blank();
+        }
+        self.last_started = None;
+    }
+}
+
+fn heading(call: &CallInfo) -> Line {
+    let files: Vec<_> = call.files.iter().map(|(path, _)| path.as_str()).collect();
+    Line::styled(
+        ACCENT,
+        match &call.command {
+            Some(command) => format!("$ {}", one_line(command)),
+            None if files.is_empty() => title(&call.tool, &call.input),
+            None => format!("patch {}", files.join(", ")),
+        },
+    )
+}
+
+impl Display for Narration {
+    fn started(&mut self, app: &mut App, id: &str) {
+        self.id = app.store.short_ids(&[id]).ok().and_then(|mut ids| ids.pop()).unwrap_or_else(|| id.to_owned());
+        if self.kept {
+            app.err.line(Line::styled(DIM, format!("session {}", self.id)));
+        }
+    }
+
+    fn progress(&mut self, app: &mut App, progress: Progress) {
+        let quiet = |call: &CallInfo| matches!(call.tool.as_str(), "update_plan" | "request_user_input");
+        match progress {
+            Progress::TextDelta(text) if self.streams => {
+                app.err.text(&text);
+                self.mid_line = true;
+            }
+            Progress::Message(text) => {
+                let streamed = self.mid_line;
+                self.settle(app);
+                self.held = (!streamed).then_some(text);
+            }
+            Progress::Reasoning(text) if !self.mid_line => self.line(app, Line::styled(DIM, one_line(&text))),
+            Progress::CallStarted(call) if !quiet(&call) => {
+                self.line(app, heading(&call));
+                self.last_started = Some(call.call_id);
+            }
+            Progress::CallEnded { call, status, output, exit_code, changed }
+                if !quiet(&call) || status != CallStatus::Succeeded =>
+            {
+                if self.last_started.as_ref() != Some(&call.call_id) {
+                    self.line(app, heading(&call));
+                }
+                for line in fold(if changed.is_empty() { &output } else { "" }, Depth::Folded) {
+                    self.line(app, Line::styled(DIM, "  │ ").then(line));
+                }
+                self.line(
+                    app,
+                    Line::from("  ").then(ending(status, exit_code.filter(|_| call.files.is_empty()), None)),
+                );
+            }
+            Progress::Plan(steps) => steps.iter().for_each(|step| self.line(app, Line::styled(DIM, step.to_string()))),
+            Progress::Retrying { delay_ms, error, .. } => self
+                .line(app, Line::styled(WARN, format!("{}; trying again in {}", failure(&error), duration(delay_ms)))),
+            Progress::Compacted => self.line(app, Line::styled(DIM, "The context was replaced by a summary.")),
+            Progress::Warning(message) => {
+                self.settle(app);
+                crate::sessions::warn(app, &message);
+            }
+            _ => {}
+        }
+    }
+
+    fn ended(&mut self, app: &mut App, result: &TurnResult) {
+        if let Some(answer) = self.held.take_if(|_| result.outcome == Outcome::Completed) {
+            app.out.text(&(answer + "\n"));
+            app.out.flush();
+        }
+        self.settle(app);
+        let next = |command: &str| {
+            if self.kept { format!(" · {} {command} {}", invocation(), self.id) } else { String::new() }
+        };
+        let spent = format!("{} tokens in, {} out", number(result.usage.input), number(result.usage.output));
+        match (&result.error, result.outcome) {
+            (Some(error), _) => {
+                app.err.line(
+                    Line::styled(BAD, format!("Turn failed: {}", failure(error)))
+                        .text(format!(": {}", one_line(&error.message))),
+                );
+                let hint = match error.kind {
+                    FailureKind::Auth => Some("check the provider's key"),
+                    FailureKind::Network => Some("check the provider's base_url, and that the server is running"),
+                    FailureKind::ContextOverflow => {
+                        Some("set model_context_window, so that the context is compacted earlier")
+                    }
+                    FailureKind::Incomplete => Some("raise model_max_output_tokens, or ask for less at once"),
+                    _ if error.http_status == Some(404) => {
+                        Some("check the model's name, and the provider's base_url and wire_api")
+                    }
+                    _ => None,
+                };
+                hint.into_iter().for_each(|hint| app.err.line(Line::styled(DIM, "hint: ").text(hint)));
+                app.err.line(Line::styled(DIM, spent + &next("replay")));
+            }
+            (None, Outcome::Completed) => app.err.line(Line::styled(DIM, spent + &next("show"))),
+            (None, _) => app.err.line(Line::styled(WARN, "Interrupted").with(DIM, next("run resume"))),
+        }
+    }
+}

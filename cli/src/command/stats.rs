@@ -1,0 +1,72 @@
+//! `rollbook stats`
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use rollbook_trace::Stats;
+use rollbook_trace::event::Gap;
+
+use crate::failure::Result;
+use crate::view::{DIM, Line, number, summary};
+use crate::{App, Status, sessions};
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// Ids, bundles, or other agents' files and folders
+    #[arg(value_name = "SESSION", required = true)]
+    sessions: Vec<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
+    let mut stats = Stats::default();
+    let (mut has_approvals, mut has_usage) = (false, false);
+    sessions::each(app, &arguments.sessions, |app, trace| {
+        sessions::warn_of_flaws(app, &trace);
+        stats.add(trace.session());
+        has_approvals |= !trace.session().not_recorded.contains(&Gap::Approvals);
+        has_usage |= !trace.session().not_recorded.contains(&Gap::Usage);
+        Ok(())
+    })?;
+    if arguments.json {
+        app.out.json(&stats);
+        return Ok(Status::Holds);
+    }
+    let if_recorded = |recorded: bool, text: String| if recorded { text } else { "not recorded".into() };
+    let tokens = stats.tokens;
+    let tokens =
+        format!("{} in ({} cached), {} out", number(tokens.input), number(tokens.cached_input), number(tokens.output));
+    let [split, longest] = summary::time(&stats.time, stats.sessions > 1);
+    let rows = [
+        ("Sessions", number(stats.sessions)),
+        ("Threads", number(stats.threads)),
+        ("Turns", tally(&stats.turns)),
+        ("Inferences", tally(&stats.inferences)),
+        ("Tool calls", tally(&stats.tools)),
+        ("Code cells", number(stats.code_cells)),
+        ("Compactions", number(stats.compactions)),
+        ("Approvals", if_recorded(has_approvals, tally(&stats.approvals))),
+        ("Tokens", if_recorded(has_usage, tokens)),
+        ("Time", split),
+        ("Longest", longest),
+    ];
+    for (name, value) in rows.into_iter().filter(|(_, value)| !value.is_empty()) {
+        app.out.line(Line::styled(DIM, name).padded(13).text(value));
+    }
+    Ok(Status::Holds)
+}
+
+/// `5: 3 completed, 2 failed`, the most frequent first.
+fn tally(counts: &BTreeMap<impl Display, u64>) -> String {
+    let mut parts: Vec<_> = counts.iter().collect();
+    parts.sort_by_key(|(_, count)| Reverse(**count));
+    let listed = parts.iter().map(|(name, count)| format!("{} {name}", number(**count))).collect::<Vec<_>>().join(", ");
+    match parts.len() {
+        0 => "0".into(),
+        1 => listed,
+        _ => format!("{}: {listed}", number(counts.values().sum())),
+    }
+}

@@ -1,0 +1,115 @@
+//! TOML from several places, merged key by key, with each value's origin.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use toml::{Table, Value};
+
+use crate::failure::{Failure, Result};
+
+/// No file of settings, rules or scripts is larger.
+const MAX_BYTES: u64 = 64 << 20;
+
+/// The names on the way to a value. A name may itself hold dots, as a model's does.
+pub(crate) type Key = Vec<String>;
+
+pub(super) struct Entry {
+    pub(super) value: Value,
+    pub(super) origin: String,
+}
+
+#[derive(Default)]
+pub(super) struct Layers(BTreeMap<Key, Entry>);
+
+impl Layers {
+    pub(super) fn add(&mut self, table: Table, origin: &str) {
+        leaves(table).into_iter().for_each(|(key, value)| self.set(key, value, origin));
+    }
+
+    pub(super) fn set(&mut self, key: Key, value: Value, origin: &str) {
+        self.0.insert(key, Entry { value, origin: origin.to_owned() });
+    }
+
+    pub(super) fn get(&self, key: &[&str]) -> Option<&Entry> {
+        self.0.get(&key.iter().copied().map(str::to_owned).collect::<Key>())
+    }
+
+    pub(super) fn text(&self, key: &[&str]) -> Option<&str> {
+        self.get(key)?.value.as_str()
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&Key, &Entry)> {
+        self.0.iter()
+    }
+
+    /// The entries below `prefix`, with the rest of their keys.
+    pub(super) fn below<'a>(&'a self, prefix: &[&str]) -> impl Iterator<Item = (&'a [String], &'a Entry)> {
+        self.iter()
+            .filter(move |(key, _)| key.len() > prefix.len() && key.iter().zip(prefix).all(|(a, b)| a == b))
+            .map(move |(key, entry)| (&key[prefix.len()..], entry))
+    }
+}
+
+/// Every value in `table` that is not itself a table with entries.
+pub(super) fn leaves(table: Table) -> Vec<(Key, Value)> {
+    let mut found = Vec::new();
+    for (name, value) in table {
+        match value {
+            Value::Table(inner) if !inner.is_empty() => {
+                found.extend(
+                    leaves(inner).into_iter().map(|(rest, value)| ([vec![name.clone()], rest].concat(), value)),
+                );
+            }
+            value => found.push((vec![name], value)),
+        }
+    }
+    found
+}
+
+/// A key as it is written in TOML.
+pub(super) fn dotted(key: &[String]) -> String {
+    let bare = |name: &String| name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-'));
+    key.iter().map(|name| if bare(name) { name.clone() } else { format!("{name:?}") }).collect::<Vec<_>>().join(".")
+}
+
+/// The keys that `-c KEY=VALUE` sets. A value that is not TOML is a string.
+pub(crate) fn parse_override(text: &str) -> Result<Vec<(Key, Value)>> {
+    let unusable = || {
+        Failure::new(format!("`-c {text}` is not KEY=VALUE")).hint("write, for example, -c model_reasoning_effort=high")
+    };
+    let (key, value) = text.split_once('=').ok_or_else(unusable)?;
+    let parse = |value: &str| format!("{key} = {value}").parse::<Table>().ok();
+    // A version such as 5.5 is a model's name, not a number.
+    let as_toml = parse(value).filter(|_| key.trim() != "model" || value.starts_with(['"', '\'']));
+    as_toml.or_else(|| parse(&Value::from(value).to_string())).map(leaves).ok_or_else(unusable)
+}
+
+/// The content of a text file, without a byte order mark.
+pub(crate) fn read_text(path: &Path) -> Result<String> {
+    use std::io::Read;
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|cause| Failure::io("read", path, &cause))?;
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(Failure::new(format!("{} is larger than 64 MiB", path.display())));
+    }
+    let text = String::from_utf8(bytes).map_err(|error| {
+        let line = error.as_bytes()[..error.utf8_error().valid_up_to()].split(|byte| *byte == b'\n').count();
+        Failure::new(format!("{}, line {line}: this is not UTF-8", path.display())).hint("save the file as UTF-8")
+    })?;
+    Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
+}
+
+/// A TOML file, or `None` if there is no such file.
+pub(super) fn read(path: &Path) -> Result<Option<Table>> {
+    if !path.is_file() {
+        return Ok(None);
+    }
+    let text = read_text(path)?;
+    text.parse().map(Some).map_err(|error: toml::de::Error| {
+        // The parser's own message quotes the line, which may hold a key.
+        let line = error.span().and_then(|span| text.get(..span.start)).map_or(1, |before| before.split('\n').count());
+        Failure::new(format!("{}, line {line}: {}", path.display(), error.message())).hint("the file must be TOML")
+    })
+}

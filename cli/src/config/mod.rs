@@ -1,0 +1,179 @@
+//! Configuration: the user's file, a project's, a profile, then the command line. A later layer wins key by key.
+
+mod layers;
+mod project;
+mod provider;
+
+use std::path::{Path, PathBuf};
+
+use rollbook_runtime::{Rules, Settings};
+use serde_json::json;
+
+pub(crate) use self::layers::{Key, parse_override, read_text};
+use self::layers::{Layers, dotted};
+pub(crate) use self::project::Project;
+pub(crate) use self::provider::ProviderEntry;
+use crate::failure::{Failure, Result};
+
+/// Keys that choose a provider, and are not among a thread's settings.
+const OTHER_KEYS: [&str; 1] = ["openai_base_url"];
+
+/// The options that choose and override configuration.
+#[derive(Clone, Default, clap::Args)]
+pub(crate) struct Options {
+    /// Set one key; the value is TOML, or else a string
+    #[arg(short = 'c', long = "config", value_name = "KEY=VALUE")]
+    pub(crate) overrides: Vec<String>,
+    /// Add the settings of [profiles.NAME] in config.toml, or of NAME.config.toml beside it
+    #[arg(short, long, value_name = "NAME")]
+    pub(crate) profile: Option<String>,
+    /// Work in this folder
+    #[arg(short = 'C', long = "cd", value_name = "DIR")]
+    pub(crate) folder: Option<PathBuf>,
+    /// Do not read config.toml
+    #[arg(long)]
+    pub(crate) ignore_user_config: bool,
+}
+
+impl Options {
+    /// These options, followed by `later`.
+    pub(crate) fn then(mut self, later: Self) -> Self {
+        self.overrides.extend(later.overrides);
+        Self {
+            overrides: self.overrides,
+            profile: later.profile.or(self.profile),
+            folder: later.folder.or(self.folder),
+            ignore_user_config: self.ignore_user_config || later.ignore_user_config,
+        }
+    }
+}
+
+/// The effective configuration.
+pub(crate) struct Config {
+    pub(crate) cwd: PathBuf,
+    pub(crate) settings: Settings,
+    pub(crate) warnings: Vec<String>,
+    home: PathBuf,
+    project: Option<Project>,
+    layers: Layers,
+}
+
+impl Config {
+    /// Reads every layer. `flags` are keys that an option other than `-c` sets, each with that option's name.
+    pub(crate) fn load(home: &Path, options: &Options, flags: Vec<(&str, &str, toml::Value)>) -> Result<Self> {
+        let folder = options.folder.as_deref().unwrap_or(Path::new("."));
+        let cwd = folder.canonicalize().map_err(|cause| Failure::io("work in", folder, &cause))?;
+        let (mut layers, mut warnings) = (Layers::default(), Vec::new());
+        provider::add_built_in(&mut layers);
+        let file = home.join("config.toml");
+        let mut own = if options.ignore_user_config { None } else { layers::read(&file)? }.unwrap_or_default();
+        let profiles =
+            own.remove("profiles").and_then(|profiles| profiles.try_into::<toml::Table>().ok()).unwrap_or_default();
+        layers.add(own, &file.to_string_lossy());
+        let project = Project::around(&cwd, home)?;
+        if let Some(project) = &project {
+            warnings.extend(project.add_to(&mut layers)?);
+        }
+        if let Some(name) = &options.profile {
+            let own_file = home.join(format!("{name}.config.toml"));
+            let (table, origin) = match profiles.get(name).and_then(toml::Value::as_table) {
+                Some(table) => (Some(table.clone()), format!("profile {name}")),
+                None => (layers::read(&own_file)?, own_file.to_string_lossy().into_owned()),
+            };
+            let missing = Failure::new(format!("there is no profile `{name}`"))
+                .details(profiles.keys().map(|known| format!("there is `{known}`")));
+            layers.add(
+                table.ok_or(missing.hint(format!(
+                    "add [profiles.{name}] to {}, or create {}",
+                    file.display(),
+                    own_file.display()
+                )))?,
+                &origin,
+            );
+        }
+        for text in &options.overrides {
+            parse_override(text)?.into_iter().for_each(|(key, value)| layers.set(key, value, "-c"));
+        }
+        flags
+            .into_iter()
+            .for_each(|(flag, key, value)| layers.set(key.split('.').map(str::to_owned).collect(), value, flag));
+        provider::add_implied(&mut layers);
+
+        let mut settings = Settings::default();
+        let known: Vec<_> = settings.entries().into_iter().map(|(key, _)| key).collect();
+        for (key, entry) in layers.iter() {
+            let name = dotted(key);
+            if known.contains(&name) {
+                settings.set(&name, json!(entry.value)).map_err(|error| Failure::new(error).within(&entry.origin))?;
+            } else if let Some(candidates) =
+                provider::unknown(key).or_else(|| (key[0] != provider::TABLE).then(|| known.clone()))
+            {
+                let candidates = candidates.into_iter().chain(OTHER_KEYS.map(String::from));
+                let nearest =
+                    candidates.min_by_key(|known| strsim::damerau_levenshtein(known, &name)).unwrap_or_default();
+                warnings.extend(
+                    (nearest != name).then(|| {
+                        format!("{}: unknown key `{name}`; the nearest known one is `{nearest}`", entry.origin)
+                    }),
+                );
+            }
+        }
+        Ok(Self { cwd, settings, warnings, home: home.to_owned(), project, layers })
+    }
+
+    /// Every key that has a value, with that value and where it came from. Header values are hidden.
+    pub(crate) fn effective(&self) -> Vec<(String, serde_json::Value, String)> {
+        let origin = |name: &str| {
+            self.layers
+                .iter()
+                .find(|(key, _)| dotted(key) == name)
+                .map_or("default".into(), |(_, entry)| entry.origin.clone())
+        };
+        let settings = self
+            .settings
+            .entries()
+            .into_iter()
+            .map(|(name, value)| (origin(&name), name, value))
+            .map(|(origin, name, value)| (name, value, origin));
+        let chosen = |key: &Key| key[0] == provider::TABLE && key.get(1) == Some(&self.settings.model_provider);
+        let provider = self.layers.iter().filter(|(key, _)| chosen(key) && provider::unknown(key).is_none());
+        settings
+            .chain(provider.map(|(key, entry)| (dotted(key), provider::shown(key, entry), entry.origin.clone())))
+            .collect()
+    }
+
+    /// The user's rules for commands, and those of a trusted project. A file that does not parse is an error.
+    pub(crate) fn rules(&self) -> Result<Rules> {
+        let mut rules = Rules::default();
+        for folder in [self.home.join("rules")].into_iter().chain(self.project.as_ref().and_then(Project::rules)) {
+            let entries = match std::fs::read_dir(&folder) {
+                Err(error)
+                    if matches!(error.kind(), std::io::ErrorKind::NotFound | std::io::ErrorKind::NotADirectory) =>
+                {
+                    continue;
+                }
+                entries => entries
+                    .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()),
+            };
+            let mut files = entries.map_err(|cause| Failure::io("read", &folder, &cause))?;
+            files.sort();
+            for file in files.iter().filter(|file| file.extension().is_some_and(|extension| extension == "toml")) {
+                let parsed = Rules::parse(&file.to_string_lossy(), &read_text(file)?);
+                rules.extend(
+                    parsed.map_err(|error| Failure::new(error).hint("nothing runs until the rules can be read"))?,
+                );
+            }
+        }
+        Ok(rules)
+    }
+
+    /// The chosen provider, once it is known to have this model.
+    pub(crate) fn provider(&self) -> Result<ProviderEntry> {
+        provider::chosen(&self.layers, &self.settings, &self.home.join("config.toml"))
+    }
+
+    /// The variables that hold the key of any provider, chosen or not.
+    pub(crate) fn key_variables(&self) -> Vec<String> {
+        provider::key_variables(&self.layers)
+    }
+}

@@ -1,0 +1,113 @@
+//! Why a command could not do its work, with what to do about it. Every hint for a library's error is here.
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use crate::view::{BAD, DIM, Line, Out, invocation};
+
+pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
+
+#[derive(Debug)]
+pub(crate) struct Failure {
+    message: String,
+    details: Vec<String>,
+    hint: Option<String>,
+}
+
+impl Failure {
+    pub(crate) fn new(message: impl ToString) -> Self {
+        Self { message: message.to_string(), details: Vec::new(), hint: None }
+    }
+
+    pub(crate) fn io(action: &str, path: &Path, cause: &std::io::Error) -> Self {
+        Self { hint: io_hint(cause), ..Self::new(format!("cannot {action} {}: {cause}", path.display())) }
+    }
+
+    pub(crate) fn hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: Some(hint.into()), ..self }
+    }
+
+    pub(crate) fn details(self, details: impl IntoIterator<Item = String>) -> Self {
+        Self { details: details.into_iter().collect(), ..self }
+    }
+
+    /// Says where the cause is, such as a file and key.
+    pub(crate) fn within(self, place: &str) -> Self {
+        Self { message: format!("{place}: {}", self.message), ..self }
+    }
+
+    pub(crate) fn print(&self, err: &mut Out) {
+        err.line(Line::styled(BAD, "error: ").text(&self.message));
+        self.details.iter().for_each(|detail| err.line(Line::from("  ").text(detail)));
+        self.hint.iter().for_each(|hint| err.line(Line::styled(DIM, "hint: ").text(hint)));
+    }
+}
+
+fn io_hint(cause: &std::io::Error) -> Option<String> {
+    Some(match cause.kind() {
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
+            "free some space. Nothing that was recorded is lost, and a session can be resumed".into()
+        }
+        ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem | ErrorKind::NotADirectory => {
+            "check the path and its permissions. ROLLBOOK_HOME moves the store".into()
+        }
+        ErrorKind::NotFound => "check the path".into(),
+        _ => return None,
+    })
+}
+
+impl From<rollbook_trace::Error> for Failure {
+    fn from(error: rollbook_trace::Error) -> Self {
+        use rollbook_trace::Error;
+        let failure = Self::new(&error);
+        match error {
+            Error::Io { cause, .. } => Self { hint: io_hint(&cause), ..failure },
+            Error::NotASession { .. } => {
+                failure.hint("give a session id, a .rollbook bundle, or an agent's session file or folder")
+            }
+            Error::SeveralSessions { sessions, .. } => failure
+                .details(sessions.iter().map(|(id, path)| format!("{id}  {}", path.display())))
+                .hint("choose one with `--session ID`, or give its file"),
+            Error::NewerFormat { .. } => failure.hint("update Rollbook"),
+            Error::Damaged { .. } | Error::MissingContent { .. } => failure
+                .hint(format!("`{0} check` lists the damage, and `{0} show` shows what is readable", invocation())),
+            Error::Locked { id, .. } => {
+                failure.hint(format!("wait for that process, or watch it with `{} show {id} --follow`", invocation()))
+            }
+            Error::NoSuchSession { .. } => {
+                failure.hint(format!("no file has that name either. `{} list` shows the sessions", invocation()))
+            }
+            Error::AmbiguousSession { ids, .. } => failure.details(ids).hint("give more of the id"),
+            Error::Conflict { .. } => failure.hint("read the file in place, or import it into another ROLLBOOK_HOME"),
+            Error::NoSuchEvent { .. } => failure
+                .hint(format!("`{} show SESSION` has each event's number or line in its first column", invocation())),
+            _ => failure,
+        }
+    }
+}
+
+impl From<rollbook_runtime::Error> for Failure {
+    fn from(error: rollbook_runtime::Error) -> Self {
+        use rollbook_runtime::Error;
+        let failure = Self::new(&error);
+        match error {
+            Error::Log(error) => error.into(),
+            Error::Foreign { .. } => failure.hint("it can be shown, checked and replayed, but not resumed"),
+            Error::NewerBehaviour { .. } => failure.hint("update Rollbook"),
+            Error::IllegalEvent { .. } => {
+                failure.hint(format!("`{} replay` shows where the log goes wrong", invocation()))
+            }
+            _ => failure,
+        }
+    }
+}
+
+impl From<rollbook_replay::Error> for Failure {
+    fn from(error: rollbook_replay::Error) -> Self {
+        match error {
+            rollbook_replay::Error::Trace(error) => error.into(),
+            rollbook_replay::Error::Runtime(error) => error.into(),
+            error => Self::new(error),
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! The `rollbook` command: arguments, configuration files and rendering. The libraries decide everything else.
+
+mod command;
+mod config;
+mod failure;
+mod sessions;
+mod view;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{ColorChoice, Parser};
+use rollbook_trace::Store;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::fmt::writer::BoxMakeWriter;
+use tracing_subscriber::prelude::*;
+
+use self::failure::{Failure, Result};
+use self::view::Out;
+
+const ABOUT_SESSIONS: &str = "\
+A SESSION is an id, the start of one, `last`, a bundle, or another agent's file or folder.
+An EVENT is a sequence number, the start of an event id, a call id, `request:N` or `line:N`.
+Sessions and config.toml are in $ROLLBOOK_HOME, by default in your data folder.
+Exit status: 0 it holds, 1 it does not, 2 bad usage or unreadable input.
+
+Start with: rollbook demo";
+
+/// A coding agent whose only state is its log, and tools to replay and check any agent's sessions.
+#[derive(Parser)]
+#[command(name = "rollbook", version, after_help = ABOUT_SESSIONS, max_term_width = 110)]
+struct Arguments {
+    #[command(subcommand)]
+    command: command::Command,
+    /// When to use colour
+    #[arg(long, global = true, default_value = "auto", value_name = "WHEN", help_heading = "Global options")]
+    color: ColorChoice,
+    /// Write debug logs at this level: error, warn, info, debug or trace
+    #[arg(long, global = true, env = "ROLLBOOK_LOG", value_name = "LEVEL", help_heading = "Global options")]
+    log: Option<LevelFilter>,
+    /// Append debug logs to this file instead of stderr
+    #[arg(long, global = true, env = "ROLLBOOK_LOG_FILE", value_name = "FILE", help_heading = "Global options")]
+    log_file: Option<PathBuf>,
+}
+
+/// What every command works with.
+struct App {
+    store: Store,
+    out: Out,
+    err: Out,
+}
+
+/// Whether what a command was asked about holds: exit status 0 or 1.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Status {
+    Holds,
+    Fails,
+}
+
+impl From<bool> for Status {
+    fn from(holds: bool) -> Self {
+        if holds { Self::Holds } else { Self::Fails }
+    }
+}
+
+/// Runs the command with this process's arguments. It is a library function so that the end-to-end tests can link it.
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let color = arguments.color;
+    match run(arguments) {
+        Ok(Status::Holds) => ExitCode::SUCCESS,
+        Ok(Status::Fails) => ExitCode::from(1),
+        Err(failure) => {
+            failure.print(&mut Out::stderr(color));
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn run(arguments: Arguments) -> Result<Status> {
+    start_logging(arguments.log, arguments.log_file)?;
+    let home = std::env::var_os("ROLLBOOK_HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
+    let home = home.or_else(|| Some(dirs::data_dir()?.join("rollbook")));
+    let home = home
+        .ok_or_else(|| Failure::new("there is no data folder for the store").hint("set ROLLBOOK_HOME to a folder"))?;
+    let mut app = App { store: Store::new(home), out: Out::stdout(arguments.color), err: Out::stderr(arguments.color) };
+    let status = arguments.command.run(&mut app);
+    app.out.finish()?;
+    status
+}
+
+fn start_logging(level: Option<LevelFilter>, file: Option<PathBuf>) -> Result<()> {
+    let Some(level) = level.or(file.is_some().then_some(LevelFilter::DEBUG)) else { return Ok(()) };
+    let writer = match file {
+        Some(path) => {
+            let file = std::fs::OpenOptions::new().create(true).append(true).open(&path);
+            BoxMakeWriter::new(file.map_err(|cause| Failure::io("open the debug log", &path, &cause))?)
+        }
+        None => BoxMakeWriter::new(std::io::stderr),
+    };
+    // Only Rollbook's own crates: the HTTP client's logs can hold URLs and headers.
+    let own = Targets::new().with_target("rollbook", level);
+    tracing_subscriber::registry().with(tracing_subscriber::fmt::layer().with_writer(writer)).with(own).init();
+    Ok(())
+}

@@ -1,0 +1,196 @@
+//! A session's objects in a few words each.
+
+use anstyle::Style;
+use rollbook_trace::event::{CallKind, CallStatus, Failure, FailureKind, InferenceStatus, Outcome, Owner};
+use rollbook_trace::{Call, Inference, Node, Seq, ToolCall, Trace};
+
+use super::{BAD, DIM, GOOD, Line, PLAIN, WARN, number, one_line};
+
+/// Where an event is, as an EVENT argument: its line in another agent's file, or its number.
+pub(crate) fn place(trace: &Trace, seq: Seq) -> String {
+    match trace.record(seq).and_then(|record| record.place) {
+        Some(place) => format!("line {}", place.line),
+        None => format!("event {seq}"),
+    }
+}
+
+pub(crate) fn outcome_style(outcome: Outcome) -> Style {
+    match outcome {
+        Outcome::Completed => GOOD,
+        Outcome::Failed => BAD,
+        Outcome::Interrupted | Outcome::Unfinished => WARN,
+        Outcome::Unknown => DIM,
+    }
+}
+
+/// What a call asks for: the command, the files of a patch, or else its arguments.
+pub(crate) fn subject(call: &ToolCall) -> String {
+    if let Some(command) = call.command() {
+        return command;
+    }
+    let unwrapped = serde_json::from_str::<serde_json::Value>(&call.input)
+        .ok()
+        .and_then(|it| Some(it.get("input")?.as_str()?.to_owned()));
+    let headers = ["*** Add File: ", "*** Update File: ", "*** Delete File: "];
+    let lines = unwrapped.as_deref().unwrap_or(&call.input).lines().filter(|_| call.name == "apply_patch");
+    let files: Vec<_> = lines.filter_map(|line| headers.iter().find_map(|header| line.strip_prefix(header))).collect();
+    if files.is_empty() { call.input.clone() } else { files.join(", ") }
+}
+
+/// `exec_command: cat stats.py`
+pub(crate) fn call_title(trace: &Trace, call: &Call) -> String {
+    let subject = match &call.command {
+        Some(command) => trace.text(command),
+        None => subject(&ToolCall::new("", &call.name, trace.text(&call.input))),
+    };
+    let changed = || {
+        call.result
+            .iter()
+            .flat_map(|result| &result.files)
+            .map(|file| file.path.as_str())
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
+    title(&call.name, &if subject.is_empty() { changed() } else { subject })
+}
+
+pub(crate) fn title(name: &str, subject: &str) -> String {
+    if subject.trim().is_empty() { name.to_owned() } else { format!("{name}: {}", one_line(subject)) }
+}
+
+/// `exit 0`, `denied`, `outcome unknown`.
+pub(crate) fn ending(status: CallStatus, exit_code: Option<i32>, process: Option<u64>) -> Line {
+    match (status, exit_code, process) {
+        (CallStatus::Succeeded, None, Some(process)) => Line::from(format!("still running as process {process}")),
+        (CallStatus::Succeeded, Some(code), _) => Line::styled(GOOD, format!("exit {code}")),
+        (CallStatus::Succeeded, ..) => Line::styled(GOOD, "ok"),
+        (CallStatus::Failed, Some(code), _) => Line::styled(BAD, format!("exit {code}")),
+        (CallStatus::Failed | CallStatus::Invalid | CallStatus::Denied, ..) => Line::styled(BAD, status.as_str()),
+        (CallStatus::Interrupted | CallStatus::OutcomeUnknown | CallStatus::Unfinished, ..) => {
+            Line::styled(WARN, status.as_str().replace('_', " "))
+        }
+    }
+}
+
+pub(crate) fn call_ending(call: &Call) -> Line {
+    let (exit_code, process) = call.result.as_ref().map_or((None, None), |result| (result.exit_code, result.process));
+    // A patch is no process, whatever exit code it reports to the model.
+    ending(call.status, exit_code.filter(|_| call.name != "apply_patch"), process)
+}
+
+pub(crate) fn failure(error: &Failure) -> String {
+    let status = error.http_status.map(|status| format!(" (HTTP {status})")).unwrap_or_default();
+    format!("{}{status}", error.kind.describe())
+}
+
+/// `8,261 in, 30 out`, or how the request failed.
+pub(crate) fn request_ending(inference: &Inference) -> Line {
+    match (inference.status, &inference.error, inference.usage) {
+        (InferenceStatus::Completed, _, Some(usage)) => {
+            Line::styled(DIM, format!("{} in, {} out", number(usage.input), number(usage.output)))
+        }
+        (InferenceStatus::Completed, ..) => Line::styled(DIM, "usage not recorded"),
+        (_, Some(error), _) => match error.kind {
+            FailureKind::ContextOverflow | FailureKind::BadRequest | FailureKind::Auth | FailureKind::Quota => {
+                Line::styled(BAD, "refused by the provider").text(format!(": {}", failure(error)))
+            }
+            _ => Line::styled(BAD, failure(error)),
+        },
+        (status, ..) => Line::styled(WARN, status.as_str()),
+    }
+}
+
+/// A node of the owner graph, as graphs and chains of owners show it.
+pub(crate) struct Label {
+    /// `turn`, `inference`, `call` and so on.
+    pub(crate) kind: &'static str,
+    /// `request 2`, `exec_command: ls`.
+    pub(crate) title: String,
+    /// How it ended, in the words of the JSON.
+    pub(crate) status: Option<&'static str>,
+    pub(crate) detail: Line,
+}
+
+pub(crate) fn label(trace: &Trace, node: &Node) -> Label {
+    let session = trace.session();
+    let plain = |kind, title: String| Label { kind, title, status: None, detail: Line::default() };
+    let found = match node {
+        Node::Session => Some(plain("session", format!("session {}", session.id))),
+        Node::Thread(id) => session.threads.get(id).map(|thread| {
+            let name = thread.name.as_deref().unwrap_or(if thread.parent.is_none() { "root" } else { "child" });
+            Label {
+                detail: Line::styled(DIM, thread.settings.model.as_deref().unwrap_or_default()),
+                ..plain("thread", format!("thread {name}"))
+            }
+        }),
+        Node::Turn(id) => session.turns.get(id).map(|turn| Label {
+            kind: "turn",
+            title: title(
+                &format!("turn {}", turn.number),
+                &turn.prompt.as_ref().map(|prompt| trace.content(prompt).text).unwrap_or_default(),
+            ),
+            status: Some(turn.outcome.as_str()),
+            detail: Line::styled(outcome_style(turn.outcome), turn.outcome.as_str()),
+        }),
+        Node::Inference(id) => session.inferences.get(id).map(|inference| {
+            let purpose = if let Owner::Compaction(_) = inference.owner { " (summary)" } else { "" };
+            let title = format!("request {}{purpose}", inference.number);
+            Label {
+                kind: "inference",
+                title,
+                status: Some(inference.status.as_str()),
+                detail: request_ending(inference),
+            }
+        }),
+        Node::Call(id) => session.calls.get(id).map(|call| Label {
+            kind: if call.kind == CallKind::CodeCell { "code_cell" } else { "call" },
+            title: call_title(trace, call),
+            status: Some(call.status.as_str()),
+            detail: call_ending(call)
+                .with(DIM, format!("  {}{}", call.call_id, if call.inferred { ", owner inferred" } else { "" })),
+        }),
+        Node::Approval(id) => session.approvals.get(id).map(|approval| Label {
+            kind: "approval",
+            title: title("approval", &approval.reason),
+            status: approval.answer.map(|(verdict, ..)| verdict.as_str()),
+            detail: approval
+                .answer
+                .map_or_else(|| Line::styled(WARN, "unanswered"), |(verdict, by, scope)| answer(verdict, by, scope)),
+        }),
+        Node::Compaction(id) => session.compactions.get(id).map(|compaction| {
+            let status = if compaction.succeeded() {
+                "completed"
+            } else if compaction.error.is_some() {
+                "failed"
+            } else {
+                "unfinished"
+            };
+            let detail = Line::styled(if compaction.succeeded() { PLAIN } else { BAD }, status);
+            Label {
+                kind: "compaction",
+                title: format!("compaction ({})", compaction.trigger),
+                status: Some(status),
+                detail,
+            }
+        }),
+        Node::File(path) => Some(plain("file", path.clone())),
+        _ => None,
+    };
+    found.unwrap_or_else(|| plain("missing", "an object that is not in the session".into()))
+}
+
+pub(crate) fn answer(
+    verdict: rollbook_trace::event::Verdict,
+    by: rollbook_trace::event::Decider,
+    scope: rollbook_trace::event::Scope,
+) -> Line {
+    use rollbook_trace::event::{Scope, Verdict};
+    let scope = match scope {
+        Scope::Once => "",
+        Scope::Turn => " for the turn",
+        Scope::Session => " for the session",
+        Scope::Rule => " for good",
+    };
+    Line::styled(if verdict == Verdict::Approved { GOOD } else { BAD }, verdict.as_str())
+        .text(format!("{scope} by the {by}"))
+}

@@ -1,0 +1,142 @@
+//! Standard output and standard error. Once a write fails the rest is dropped, and a closed pipe is no error.
+
+use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
+
+use clap::ColorChoice;
+
+use super::line::{Line, clean, is_active};
+use crate::failure::{Failure, Result};
+
+/// The width of output that goes to no terminal.
+const DEFAULT_WIDTH: usize = 120;
+
+pub(crate) struct Out {
+    writer: Box<dyn Write + Send>,
+    color: bool,
+    terminal: bool,
+    width: usize,
+    error: Option<io::Error>,
+}
+
+impl Out {
+    pub(crate) fn stdout(choice: ColorChoice) -> Self {
+        Self::new(
+            Box::new(BufWriter::new(io::stdout())),
+            &io::stdout(),
+            anstream::AutoStream::choice(&io::stdout()),
+            choice,
+        )
+    }
+
+    pub(crate) fn stderr(choice: ColorChoice) -> Self {
+        Self::new(Box::new(io::stderr()), &io::stderr(), anstream::AutoStream::choice(&io::stderr()), choice)
+    }
+
+    fn new(
+        writer: Box<dyn Write + Send>,
+        stream: &(impl IsTerminal + std::os::fd::AsFd),
+        detected: anstream::ColorChoice,
+        choice: ColorChoice,
+    ) -> Self {
+        let color =
+            choice == ColorChoice::Always || (choice == ColorChoice::Auto && detected != anstream::ColorChoice::Never);
+        let width =
+            terminal_size::terminal_size_of(stream).map_or(DEFAULT_WIDTH, |(width, _)| usize::from(width.0).max(40));
+        Self { writer, color, terminal: stream.is_terminal(), width, error: None }
+    }
+
+    pub(crate) fn is_terminal(&self) -> bool {
+        self.terminal
+    }
+
+    /// Whether nobody is reading any more.
+    pub(crate) fn is_closed(&self) -> bool {
+        self.error.is_some()
+    }
+
+    fn write(&mut self, bytes: &[u8]) {
+        if self.error.is_none() {
+            self.error = self.writer.write_all(bytes).err();
+        }
+    }
+
+    pub(crate) fn line(&mut self, line: impl Into<Line>) {
+        self.write((line.into().render(self.color) + "\n").as_bytes());
+    }
+
+    /// A line that is cut to the terminal's width.
+    pub(crate) fn fitted(&mut self, line: Line) {
+        self.line(line.fitted(self.width));
+    }
+
+    /// The start of a line, such as a question.
+    pub(crate) fn prompt(&mut self, line: &Line) {
+        self.write((line.render(self.color) + " ").as_bytes());
+        self.flush();
+    }
+
+    pub(crate) fn blank(&mut self) {
+        self.write(b"\n");
+    }
+
+    /// Text of any number of lines, or part of one.
+    pub(crate) fn text(&mut self, text: &str) {
+        self.write(clean(text, &['\n', '\t']).as_bytes());
+    }
+
+    /// Bytes exactly as they are, unless they would go to a terminal.
+    pub(crate) fn exact(&mut self, bytes: &[u8]) {
+        if self.terminal { self.text(&(String::from_utf8_lossy(bytes) + "\n")) } else { self.write(bytes) }
+    }
+
+    /// Columns that line up. Those listed in `right` are aligned to the right, and the last is cut to fit.
+    pub(crate) fn table(&mut self, rows: Vec<Vec<Line>>, right: &[usize]) {
+        let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
+        let widths: Vec<_> = (0..columns)
+            .map(|at| rows.iter().filter_map(|row| row.get(at)).map(Line::width).max().unwrap_or(0))
+            .collect();
+        for row in rows {
+            let last = row.len().saturating_sub(1);
+            let cells = row.into_iter().enumerate().map(|(at, cell)| match (right.contains(&at), at == last) {
+                (true, _) => Line::default().padded(widths[at] - cell.width()).then(cell),
+                (false, false) => cell.padded(widths[at]),
+                (false, true) => cell,
+            });
+            self.fitted(cells.reduce(|line, cell| line.text("  ").then(cell)).unwrap_or_default());
+        }
+    }
+
+    /// One JSON document on one line. Characters that JSON allows raw and a terminal would act on are escaped.
+    pub(crate) fn json(&mut self, value: &impl serde::Serialize) {
+        let mut json = match serde_json::to_string(value) {
+            Ok(json) => json,
+            Err(error) => return self.error = Some(error.into()),
+        };
+        if json.contains(is_active) {
+            // Outside strings, only white space can be such a character.
+            let escape = |c: char| match c {
+                '\t' | '\n' | '\r' => " ".into(),
+                _ if is_active(c) => format!("\\u{:04x}", u32::from(c)),
+                _ => c.to_string(),
+            };
+            json = json.chars().map(escape).collect();
+        }
+        self.write((json + "\n").as_bytes());
+    }
+
+    pub(crate) fn flush(&mut self) {
+        if self.error.is_none() {
+            self.error = self.writer.flush().err();
+        }
+    }
+
+    pub(crate) fn finish(&mut self) -> Result<()> {
+        self.flush();
+        match self.error.take() {
+            Some(error) if error.kind() != ErrorKind::BrokenPipe => {
+                Err(Failure::io("write", "the output".as_ref(), &error))
+            }
+            _ => Ok(()),
+        }
+    }
+}
