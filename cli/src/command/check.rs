@@ -17,7 +17,7 @@ pub(crate) struct Arguments {
 }
 
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
-    let (mut report, mut checked) = (Report::default(), 0_u64);
+    let (mut report, mut checked) = (<Report>::default(), 0_u64);
     sessions::each(app, &arguments.sessions, |_, trace| {
         report.merge(rollbook_trace::check(&trace));
         checked += 1;

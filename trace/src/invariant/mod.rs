@@ -8,6 +8,7 @@ mod context;
 mod integrity;
 mod prefix;
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -63,7 +64,7 @@ words! {
 }
 
 words! {
-    /// How a rule came out. Over several sessions, the later in this list wins.
+    /// How a rule came out.
     Standing {
         /// The source cannot show whether it held.
         NotRecorded = "not-recorded",
@@ -76,12 +77,21 @@ words! {
     }
 }
 
-/// One place where a rule does not hold.
+impl Standing {
+    /// How a rule came out over two sessions. It has not held over both if one could not be judged.
+    #[must_use]
+    pub fn and(self, other: Self) -> Self {
+        let worst_first = [Self::Violated, Self::NotRecorded, Self::Held];
+        worst_first.into_iter().find(|it| [self, other].contains(it)).unwrap_or(Self::NotExercised)
+    }
+}
+
+/// One place where a rule does not hold. `R` is a [`Rule`], or a name where users' own rules are judged too.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
-pub struct Finding {
+pub struct Finding<R = Rule> {
     /// The rule.
-    pub rule: Rule,
+    pub rule: R,
     /// How bad it is.
     pub severity: Severity,
     /// The session's id.
@@ -101,7 +111,24 @@ pub struct Finding {
     /// What happened.
     pub message: String,
     /// What that causes, and what to do.
-    pub advice: &'static str,
+    pub advice: Cow<'static, str>,
+}
+
+impl<R> Finding<R> {
+    /// A finding with no advice yet, which points at the file and line behind `at`.
+    pub(crate) fn new(trace: &Trace, rule: R, severity: Severity, at: Position, message: String) -> Self {
+        let (place, event, offset) = match at {
+            Position::Event(seq) => {
+                (trace.record(seq).and_then(|record| record.place).map(|at| (at.file, at.line)), Some(seq), None)
+            }
+            Position::Line { file, line } => (Some((file, line)), None, None),
+            Position::Byte { offset, after } => (None, after, Some(offset)),
+        };
+        let file = place.and_then(|(file, _)| trace.source_files().get(file as usize));
+        let file = file.map_or(trace.path(), |file| &file.path).to_owned();
+        let (session, line) = (trace.session().id.clone(), place.map(|(_, line)| line));
+        Self { rule, severity, session, file, line, event, offset, message, advice: Cow::Borrowed("") }
+    }
 }
 
 fn lossy_path<S: serde::Serializer>(path: &std::path::Path, serializer: S) -> Result<S::Ok, S::Error> {
@@ -111,30 +138,33 @@ fn lossy_path<S: serde::Serializer>(path: &std::path::Path, serializer: S) -> Re
 /// The verdict on one or more sessions.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
-pub struct Report {
+pub struct Report<R = Rule> {
     /// False if any finding is an error.
     pub ok: bool,
     /// The findings, in the order of their rules.
-    pub findings: Vec<Finding>,
+    pub findings: Vec<Finding<R>>,
     /// How each rule came out.
-    pub rules: BTreeMap<Rule, Standing>,
+    pub rules: BTreeMap<R, Standing>,
 }
 
-impl Default for Report {
+impl<R> Default for Report<R> {
     fn default() -> Self {
         Self { ok: true, findings: Vec::new(), rules: BTreeMap::new() }
     }
 }
 
-impl Report {
+impl<R: Ord> Report<R> {
     /// Adds the verdict on another session.
     pub fn merge(&mut self, other: Self) {
         self.ok &= other.ok;
         self.findings.extend(other.findings);
-        other.rules.into_iter().for_each(|(rule, standing)| self.raise(rule, standing));
+        for (rule, standing) in other.rules {
+            self.rules.entry(rule).and_modify(|current| *current = current.and(standing)).or_insert(standing);
+        }
     }
 
-    fn raise(&mut self, rule: Rule, standing: Standing) {
+    /// Within one session, the later of two standings in their declared order wins.
+    fn raise(&mut self, rule: R, standing: Standing) {
         let current = self.rules.entry(rule).or_insert(standing);
         *current = standing.max(*current);
     }
@@ -172,33 +202,13 @@ impl Judge<'_> {
     }
 
     fn found_at(&mut self, rule: Rule, severity: Severity, at: Position, message: String) {
-        let (place, event, offset) = match at {
-            Position::Event(seq) => {
-                (self.trace.record(seq).and_then(|record| record.place).map(|at| (at.file, at.line)), Some(seq), None)
-            }
-            Position::Line { file, line } => (Some((file, line)), None, None),
-            Position::Byte { offset, after } => (None, after, Some(offset)),
-        };
-        let file = place
-            .and_then(|(file, _)| self.trace.source_files().get(file as usize))
-            .map_or(self.trace.path(), |file| &file.path);
-        let (session, line) = (self.trace.session().id.clone(), place.map(|(_, line)| line));
         let advice = if (rule, severity) == (Rule::RecordIsIntact, Severity::Warning) {
             "A crash, or a copy made during a write, leaves this. Everything before it is whole."
         } else {
             rule.advice()
         };
-        self.report.findings.push(Finding {
-            rule,
-            severity,
-            session,
-            file: file.to_owned(),
-            line,
-            event,
-            offset,
-            message,
-            advice,
-        });
+        let finding = Finding::new(self.trace, rule, severity, at, message);
+        self.report.findings.push(Finding { advice: advice.into(), ..finding });
         self.report.ok &= severity == Severity::Warning;
         self.report.raise(rule, Standing::Violated);
     }
