@@ -1,14 +1,13 @@
 //! Finding the sessions in files and folders, by content.
 
 use std::collections::HashSet;
-use std::io::Read;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use crate::Trace;
 use crate::data::Data;
 use crate::error::{Error, IoContext, Result};
-use crate::import::{self, Candidate, SourceFile};
+use crate::import::{self, Finder, Group, SourceFile};
 use crate::log::{Reader, looks_like_log};
 
 /// A session that has been found and not yet read.
@@ -16,13 +15,7 @@ use crate::log::{Reader, looks_like_log};
 pub struct Source {
     path: PathBuf,
     /// For another agent's session, its id and all its files.
-    foreign: Option<(String, Vec<Arc<SourceFile>>)>,
-}
-
-enum Found {
-    Log,
-    Foreign(Box<Candidate>),
-    Nothing(&'static str),
+    foreign: Option<Group>,
 }
 
 impl Source {
@@ -34,42 +27,19 @@ impl Source {
     /// # Errors
     /// If one of `paths` itself cannot be read or holds no session.
     pub fn find(paths: &[impl AsRef<Path>]) -> Result<(Vec<Self>, Vec<Error>)> {
-        let (mut logs, mut foreign, mut unreadable, mut seen) = (Vec::new(), Vec::new(), Vec::new(), HashSet::new());
+        let mut search = Search::default();
         for path in paths.iter().map(AsRef::as_ref) {
-            let given_folder = path.metadata().doing("read", path)?.is_dir();
-            let mut reason = Some("no file in this folder is a Rollbook log or bundle, or another agent's session");
-            for entry in walkdir::WalkDir::new(path).sort_by_file_name() {
-                let found = match entry {
-                    Ok(entry) if given_folder && !entry.file_type().is_file() => continue,
-                    Ok(entry) => recognise(entry.path(), path).map(|found| (entry.into_path(), found)),
-                    Err(error) => {
-                        let at = error.path().unwrap_or(path).to_owned();
-                        Err(error.into_io_error().unwrap_or_else(|| std::io::Error::other("links form a loop")))
-                            .doing("read", &at)
-                    }
-                };
-                match found {
-                    Err(error) if given_folder => unreadable.push(error),
-                    Err(error) => return Err(error),
-                    Ok((_, Found::Nothing(_))) if given_folder => {}
-                    Ok((_, Found::Nothing(why))) => reason = Some(why),
-                    Ok((file, found)) => {
-                        reason = None;
-                        match (seen.insert(file.canonicalize().unwrap_or_else(|_| file.clone())), found) {
-                            (true, Found::Log) => logs.push(Self::log(file)),
-                            (true, Found::Foreign(candidate)) => foreign.push(candidate.alone(!given_folder)),
-                            _ => {}
-                        }
-                    }
-                }
-            }
+            let reason = if path.metadata().doing("read", path)?.is_dir() {
+                search.folder(path)?
+            } else {
+                search.file(path, None)?
+            };
             if let Some(reason) = reason {
-                return Err(unreadable
-                    .pop()
-                    .unwrap_or(Error::NotASession { path: path.to_owned(), reason: reason.into() }));
+                return Err(Error::NotASession { path: path.to_owned(), reason: reason.into() });
             }
         }
-        let foreign = import::group(foreign).into_iter().map(|(id, files)| {
+        let Search { logs, foreign, unreadable, .. } = search;
+        let foreign = foreign.sessions().into_iter().map(|(id, files)| {
             let path = files.first().map(|file| file.path.clone()).unwrap_or_default();
             Self { path, foreign: Some((id, files)) }
         });
@@ -116,24 +86,71 @@ impl Source {
     }
 }
 
-fn recognise(path: &Path, given: &Path) -> Result<Found> {
-    // Opening a pipe or a device could wait for ever, and neither can be read twice.
-    if !path.metadata().doing("read", path)?.is_file() {
-        return Ok(Found::Nothing("it is not a regular file; save it to one first"));
+/// Why a file or folder holds no session, if it holds none.
+type Refusal = Option<&'static str>;
+
+#[derive(Default)]
+struct Search {
+    logs: Vec<Source>,
+    foreign: Finder,
+    unreadable: Vec<Error>,
+    /// The device and inode of each file that holds a session, since the paths given may overlap.
+    seen: HashSet<(u64, u64)>,
+}
+
+impl Search {
+    fn folder(&mut self, given: &Path) -> Result<Refusal> {
+        let (mut found, faults_before) = (false, self.unreadable.len());
+        // Files come before folders, so that a file can claim a folder beside it.
+        let order = |entry: &walkdir::DirEntry| (entry.file_type().is_dir(), entry.file_name().to_owned());
+        let mut entries = walkdir::WalkDir::new(given).sort_by_key(order).into_iter();
+        while let Some(entry) = entries.next() {
+            match entry {
+                Ok(entry) if entry.file_type().is_file() => match self.file(entry.path(), Some(given)) {
+                    Ok(refusal) => found |= refusal.is_none(),
+                    Err(error) => self.unreadable.push(error),
+                },
+                Ok(entry) if entry.file_type().is_dir() && self.foreign.has_claimed(entry.path()) => {
+                    entries.skip_current_dir();
+                }
+                Ok(_) => {}
+                Err(error) => {
+                    let path = error.path().unwrap_or(given).to_owned();
+                    let cause = error.into_io_error().unwrap_or_else(|| std::io::Error::other("links form a loop"));
+                    self.unreadable.push(Error::Io { action: "read", path, cause });
+                }
+            }
+        }
+        if found {
+            return Ok(None);
+        }
+        let nothing = "no file in this folder is a Rollbook log or bundle, or another agent's session";
+        self.unreadable.drain(faults_before..).next_back().map_or(Ok(Some(nothing)), Err)
     }
-    let mut start = Vec::new();
-    std::fs::File::open(path).and_then(|file| file.take(64).read_to_end(&mut start)).doing("read", path)?;
-    if start.is_empty() {
-        return Ok(Found::Nothing("the file is empty"));
+
+    fn file(&mut self, path: &Path, folder: Option<&Path>) -> Result<Refusal> {
+        let metadata = path.metadata().doing("read", path)?;
+        // Opening a pipe or a device could wait for ever, and neither can be read twice.
+        if !metadata.is_file() {
+            return Ok(Some("it is not a regular file; save it to one first"));
+        }
+        if metadata.len() == 0 {
+            return Ok(Some("the file is empty"));
+        }
+        let identity = (metadata.dev(), metadata.ino());
+        if self.seen.contains(&identity) {
+            return Ok(None);
+        }
+        let name = folder.and_then(|folder| path.strip_prefix(folder).ok());
+        let name = name.unwrap_or(Path::new(path.file_name().unwrap_or_default())).to_string_lossy().into_owned();
+        let file = SourceFile::new(path.to_owned(), name, Data::Path(path.to_owned()));
+        let start = file.start()?;
+        if looks_like_log(&start[..start.len().min(64)]) {
+            self.logs.push(Source::log(path.to_owned()));
+        } else if !self.foreign.offer(file, &start, folder.is_none())? {
+            return Ok(Some("from its first lines, it is not a Rollbook log or bundle, or a Codex rollout"));
+        }
+        self.seen.insert(identity);
+        Ok(None)
     }
-    if looks_like_log(&start) {
-        return Ok(Found::Log);
-    }
-    let relative = path.strip_prefix(given).ok().filter(|relative| !relative.as_os_str().is_empty());
-    let name = relative.unwrap_or(Path::new(path.file_name().unwrap_or_default())).to_string_lossy().into_owned();
-    let candidate = import::recognise(SourceFile::new(path.to_owned(), name, Data::Path(path.to_owned())))?;
-    Ok(candidate.map_or(
-        Found::Nothing("from its first line, it is not a Rollbook log or bundle, or a Codex rollout"),
-        |candidate| Found::Foreign(candidate.into()),
-    ))
 }

@@ -40,6 +40,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let tokens =
         format!("{} in ({} cached), {} out", number(tokens.input), number(tokens.cached_input), number(tokens.output));
     let [split, longest] = summary::time(&stats.time, stats.sessions > 1);
+    let unknown = format!("records by type, {}", tally(&stats.unknown_records));
     let rows = [
         ("Sessions", number(stats.sessions)),
         ("Threads", number(stats.threads)),
@@ -50,6 +51,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         ("Compactions", number(stats.compactions)),
         ("Approvals", if_recorded(has_approvals, tally(&stats.approvals))),
         ("Tokens", if_recorded(has_usage, tokens)),
+        ("Unknown", if stats.unknown_records.is_empty() { String::new() } else { unknown }),
         ("Time", split),
         ("Longest", longest),
     ];

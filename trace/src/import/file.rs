@@ -1,7 +1,8 @@
 //! One of another agent's files, plain or compressed, on disk or inside an import.
 
 use std::io::{self, BufRead, BufReader, Read};
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use serde_json::value::RawValue;
@@ -13,6 +14,8 @@ use crate::payload::{Span, View};
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xB5, 0x2F, 0xFD];
 /// A compressed file is read into memory, so this is the most that one may unpack to.
 const MAX_UNPACKED_BYTES: u64 = 1 << 30;
+/// How much of a file every format is shown, to tell whether it is worth a closer look.
+const START_BYTES: u64 = 8 << 10;
 
 #[derive(Clone)]
 pub(crate) struct SourceFile {
@@ -37,6 +40,49 @@ impl SourceFile {
 
     pub(super) fn is_compressed(&self) -> bool {
         self.stored.read(0, 4).is_ok_and(|start| *start == ZSTD_MAGIC)
+    }
+
+    /// The first few KiB of its content.
+    pub(crate) fn start(&self) -> Result<Vec<u8>> {
+        let mut start = Vec::with_capacity(START_BYTES as usize);
+        let stored = self.stored.reader(0).doing("read", &self.path)?;
+        stored.take(START_BYTES).read_to_end(&mut start).doing("read", &self.path)?;
+        if start.starts_with(&ZSTD_MAGIC) {
+            start.clear();
+            // What cannot be unpacked is reported when the file is read, if enough of it is there to be recognised.
+            let _ = self.content().and_then(|content| content.take(START_BYTES).read_to_end(&mut start));
+        }
+        Ok(start)
+    }
+
+    /// The name that the file at `relative`, seen from this one's folder, has among the same files.
+    ///
+    /// `None` for a path that is absolute or leaves the folder that the user gave.
+    pub(super) fn name_beside(&self, relative: &str) -> Option<String> {
+        let mut name = Path::new(&self.name).parent()?.to_owned();
+        for component in Path::new(relative).components() {
+            match component {
+                Component::Normal(part) => name.push(part),
+                Component::CurDir => {}
+                Component::ParentDir => name.pop().then_some(())?,
+                Component::RootDir | Component::Prefix(_) => return None,
+            }
+        }
+        name.into_os_string().into_string().ok()
+    }
+
+    /// The regular file at `relative`, seen from this one's folder, for [`Format::group`](super::Format::group).
+    ///
+    /// `relative` may come from inside a file, so neither it nor a link may lead out of the folder that the user gave.
+    #[allow(dead_code, reason = "no format has companions yet")]
+    pub(super) fn companion(&self, relative: &str) -> Option<Arc<Self>> {
+        let name = self.name_beside(relative)?;
+        let given = self.path.ancestors().nth(Path::new(&self.name).components().count())?;
+        let path = given.join(&name);
+        let mut below = path.ancestors().take(Path::new(&name).components().count());
+        let is_file = below.next()?.symlink_metadata().ok()?.is_file();
+        let is_inside = below.all(|folder| folder.symlink_metadata().is_ok_and(|it| it.is_dir()));
+        (is_file && is_inside).then(|| Self::new(path.clone(), name, Data::Path(path)).into())
     }
 
     /// Its content from the start.

@@ -174,10 +174,8 @@ impl Session {
                 }
             }
             Event::Warned { message, .. } => self.warnings.push(Warning { seq, message: message.clone() }),
-            Event::SessionResumed { .. }
-            | Event::SessionStopped {}
-            | Event::FileStored { .. }
-            | Event::Unknown { .. } => {}
+            Event::Unknown { kind } => *self.unknown_records.entry(kind.clone()).or_default() += 1,
+            Event::SessionResumed { .. } | Event::SessionStopped {} | Event::FileStored { .. } => {}
         }
     }
 

@@ -42,6 +42,8 @@ pub struct Session {
     pub compactions: BTreeMap<CompactionId, Compaction>,
     /// Warnings.
     pub warnings: Vec<Warning>,
+    /// How many records there are of each type that this build does not know.
+    pub unknown_records: BTreeMap<String, u64>,
     /// Events that name an object that is not there, with what they name.
     pub(crate) dangling: Vec<(Seq, &'static str, Seq)>,
 }

@@ -31,6 +31,8 @@ pub struct Stats {
     pub approvals: BTreeMap<Verdict, u64>,
     /// All reported usage.
     pub tokens: Usage,
+    /// Records of a type that this build does not know, by type.
+    pub unknown_records: BTreeMap<String, u64>,
     /// Where the time went.
     pub time: Timing,
 }
@@ -71,6 +73,9 @@ impl Stats {
             .values()
             .filter_map(|approval| approval.answer)
             .for_each(|(verdict, ..)| count(&mut self.approvals, verdict));
+        for (kind, count) in &session.unknown_records {
+            *self.unknown_records.entry(kind.clone()).or_default() += count;
+        }
         self.time.add(Timing::of(session));
     }
 }

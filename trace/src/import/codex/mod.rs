@@ -15,19 +15,36 @@ mod thread;
 use std::sync::Arc;
 
 use self::family::Family;
-pub(super) use self::family::group;
 pub(super) use self::head::Head;
 use self::line::Body;
 pub(super) use self::line::as_sent;
 pub(super) use self::output::without_heading;
 use self::thread::ThreadReader;
-use super::{At, Derived, SourceFile};
+use super::{At, Candidate, Derived, Format, Group, SourceFile};
 use crate::ThreadId;
 use crate::error::{Error, Result};
 use crate::event::{Event, Gap, Place};
 
+pub(super) struct Codex;
+
+impl Format for Codex {
+    type Head = Head;
+
+    fn recognise(file: &SourceFile, _start: &[u8]) -> Result<Option<Head>> {
+        Head::read(file)
+    }
+
+    fn group(candidates: Vec<Candidate<Head>>) -> Vec<Group> {
+        family::group(candidates)
+    }
+
+    fn read(id: &str, files: &[Arc<SourceFile>], out: &mut Derived) -> Result<()> {
+        read(id, files, out)
+    }
+}
+
 /// Derives the events of the session whose root thread is `id`.
-pub(super) fn read(id: &str, files: &[Arc<SourceFile>], out: &mut Derived) -> Result<()> {
+fn read(id: &str, files: &[Arc<SourceFile>], out: &mut Derived) -> Result<()> {
     let family = Family::of(files)?;
     let mut waiting = family.threads(id, out)?;
     let Some(root) = waiting.first() else {
