@@ -28,6 +28,7 @@ mod error;
 mod instructions;
 #[deny(clippy::disallowed_types, clippy::disallowed_methods)]
 pub mod machine;
+mod mcp;
 mod patch;
 mod policy;
 mod process;
@@ -41,6 +42,7 @@ pub use self::embed::{
 };
 pub use self::error::{Error, Result};
 pub use self::instructions::{Candidate, CandidateKind, Fate};
+pub use self::mcp::{McpApproval, McpServer};
 pub use self::policy::{Rules, RulesError};
 pub use self::provider::{Body, BoxFuture, HttpProvider, Incoming, Outgoing, Provider};
 pub use self::sandbox::Backend;

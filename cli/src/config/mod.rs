@@ -1,12 +1,14 @@
 //! Configuration: the user's file, a project's, a profile, then the command line. A later layer wins key by key.
 
 mod layers;
+mod mcp;
 mod project;
 mod provider;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use rollbook_runtime::{Rules, Settings};
+use rollbook_runtime::{McpServer, Rules, Settings};
 use serde_json::json;
 
 pub(crate) use self::layers::{Key, parse_override, read_text};
@@ -52,6 +54,7 @@ impl Options {
 pub(crate) struct Config {
     pub(crate) cwd: PathBuf,
     pub(crate) settings: Settings,
+    pub(crate) mcp_servers: BTreeMap<String, McpServer>,
     pub(crate) warnings: Vec<String>,
     home: PathBuf,
     project: Option<Project>,
@@ -105,9 +108,11 @@ impl Config {
             let name = dotted(key);
             if known.contains(&name) {
                 settings.set(&name, json!(entry.value)).map_err(|error| Failure::new(error).within(&entry.origin))?;
-            } else if let Some(candidates) =
-                provider::unknown(key).or_else(|| (key[0] != provider::TABLE).then(|| known.clone()))
-            {
+            } else if let Some(candidates) = match key[0].as_str() {
+                provider::TABLE => provider::unknown(key),
+                mcp::TABLE => mcp::unknown(key),
+                _ => Some(known.clone()),
+            } {
                 let candidates = candidates.into_iter().chain(OTHER_KEYS.map(String::from));
                 let nearest =
                     candidates.min_by_key(|known| strsim::damerau_levenshtein(known, &name)).unwrap_or_default();
@@ -118,10 +123,11 @@ impl Config {
                 );
             }
         }
-        Ok(Self { cwd, settings, warnings, home: home.to_owned(), project, layers })
+        let mcp_servers = mcp::servers(&layers)?;
+        Ok(Self { cwd, settings, mcp_servers, warnings, home: home.to_owned(), project, layers })
     }
 
-    /// Every key that has a value, with that value and where it came from. Header values are hidden.
+    /// Every key that has a value, with that value and where it came from. Values that may be credentials are hidden.
     pub(crate) fn effective(&self) -> Vec<(String, serde_json::Value, String)> {
         let origin = |name: &str| {
             self.layers
@@ -137,8 +143,10 @@ impl Config {
             .map(|(origin, name, value)| (name, value, origin));
         let chosen = |key: &Key| key[0] == provider::TABLE && key.get(1) == Some(&self.settings.model_provider);
         let provider = self.layers.iter().filter(|(key, _)| chosen(key) && provider::unknown(key).is_none());
+        let servers = self.layers.iter().filter(|(key, _)| key[0] == mcp::TABLE && mcp::unknown(key).is_none());
         settings
             .chain(provider.map(|(key, entry)| (dotted(key), provider::shown(key, entry), entry.origin.clone())))
+            .chain(servers.map(|(key, entry)| (dotted(key), mcp::shown(key, entry), entry.origin.clone())))
             .collect()
     }
 
@@ -172,8 +180,8 @@ impl Config {
         provider::chosen(&self.layers, &self.settings, &self.home.join("config.toml"))
     }
 
-    /// The variables that hold the key of any provider, chosen or not.
+    /// The variables that hold the key of any provider or MCP server, in use or not.
     pub(crate) fn key_variables(&self) -> Vec<String> {
-        provider::key_variables(&self.layers)
+        provider::key_variables(&self.layers).into_iter().chain(mcp::key_variables(&self.layers)).collect()
     }
 }

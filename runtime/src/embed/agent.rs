@@ -1,5 +1,6 @@
 //! Starting and resuming threads. This is where the machine that Rollbook runs on is looked at, once for each.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,8 +13,9 @@ use super::session::{self, Live, Message};
 use crate::driver::{Driver, Report, Secrets};
 use crate::instructions::{self, Search};
 use crate::machine::{Setup, Surroundings};
+use crate::mcp::{Host, Servers};
 use crate::process::Processes;
-use crate::{Approver, Backend, Error, Provider, Result, Rules, SandboxMode, Settings, Thread, Tool, tool};
+use crate::{Approver, Backend, Error, McpServer, Provider, Result, Rules, SandboxMode, Settings, Thread, Tool, tool};
 
 /// Variables that hold a model provider's key by convention. Commands never get them.
 const KEY_VARIABLES: [&str; 4] = ["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CODEX_API_KEY"];
@@ -33,6 +35,7 @@ pub struct Agent {
     key_variables: Vec<String>,
     rules: Rules,
     tools: Vec<Tool>,
+    mcp_servers: BTreeMap<String, McpServer>,
     approver: Option<Arc<dyn Approver>>,
     warnings: Vec<String>,
 }
@@ -50,6 +53,7 @@ impl Agent {
             key_variables: KEY_VARIABLES.map(String::from).into(),
             rules: Rules::default(),
             tools: Vec::new(),
+            mcp_servers: BTreeMap::new(),
             approver: None,
             warnings: Vec::new(),
         }
@@ -84,6 +88,14 @@ impl Agent {
     /// Offers a tool of one's own.
     pub fn tool(mut self, tool: Tool) -> Self {
         self.tools.push(tool);
+        self
+    }
+
+    /// Offers the tools of an MCP server, as `mcp__<id>__<tool>`. Each start and resume starts it anew, and records a
+    /// warning if that fails. A second server with the same `id` replaces the first.
+    pub fn mcp_server(mut self, id: impl Into<String>, server: McpServer) -> Self {
+        self.key_variables.extend(server.bearer_token_env_var.clone());
+        self.mcp_servers.insert(id.into(), server);
         self
     }
 
@@ -138,14 +150,32 @@ impl Agent {
         runtime: tokio::runtime::Handle,
         report: Box<dyn Fn(Report) + Send + Sync>,
     ) -> Result<(String, Driver<Live>)> {
-        let (mut setup, warnings) = self.setup()?;
-        let (id, log, past) = match resumed {
+        let (mut setup, mut warnings) = self.setup()?;
+        let is_key = |name: &OsString| self.key_variables.iter().any(|key| name == key.as_str());
+        let keys: BTreeMap<_, _> = self
+            .env
+            .iter()
+            .filter(|(name, _)| is_key(name))
+            .filter_map(|(name, value)| Some((name.to_str()?.to_owned(), value.to_str()?.trim().to_owned())))
+            .collect();
+        let credentials = self.mcp_servers.values().flat_map(McpServer::credentials);
+        let secrets = Secrets::new(keys.values().cloned().chain(self.provider.secrets()).chain(credentials));
+        let env: Vec<_> =
+            self.env.iter().filter(|(name, value)| !is_key(name) && !secrets.appear_in(value)).cloned().collect();
+        // Servers can be slow to start: none does for a session that cannot be resumed, and no new log waits empty.
+        let resumed = match resumed {
             Some(query) => {
                 let id = self.store.find(&query)?.id();
                 let (log, trace) = self.reopen(&id)?;
                 setup.surroundings.imported_until = self.store.imported_until(&id)?;
-                (id, log, Some(trace))
+                Some((id, log, Some(trace)))
             }
+            None => None,
+        };
+        let host = Host { cwd: setup.surroundings.cwd.clone(), env: env.clone(), keys };
+        let servers = Servers::start(&self.mcp_servers, host, &mut setup.tools, &mut warnings);
+        let (id, log, past) = match resumed {
+            Some(resumed) => resumed,
             None => {
                 let id = uuid::Uuid::new_v4().to_string();
                 (id.clone(), self.store.create(&id)?, None)
@@ -157,20 +187,13 @@ impl Agent {
             .filter_map(|it| it.canonicalize().or_else(|_| std::path::absolute(it)).ok())
             .collect();
         setup.surroundings.protected.dedup();
-        let is_key = |name: &OsString| self.key_variables.iter().any(|key| name == key.as_str());
-        let keys = self
-            .env
-            .iter()
-            .filter(|(name, _)| is_key(name))
-            .filter_map(|(_, value)| Some(value.to_str()?.trim().to_owned()));
-        let secrets = Secrets::new(keys.chain(self.provider.secrets()));
-        let env = self.env.iter().filter(|(name, value)| !is_key(name) && !secrets.appear_in(value)).cloned().collect();
         let rules_file = self.home.join("rules").join("approved.toml");
         let effects = Effects {
             provider: self.provider,
             approver: self.approver,
             tools: self.tools,
             processes: Processes::new(env),
+            servers,
             rules_file,
             report,
         };
@@ -201,6 +224,7 @@ impl Agent {
 
     fn setup(&self) -> Result<(Setup, Vec<String>)> {
         self.settings.validate()?;
+        self.mcp_servers.iter().try_for_each(|(id, server)| server.validate(id))?;
         let cwd = folder(&self.cwd)?;
         let mut settings = self.settings.clone();
         for root in &mut settings.sandbox_workspace_write.writable_roots {

@@ -38,9 +38,9 @@ pub trait Approver: Send + Sync {
 pub struct ApprovalRequest {
     /// The provider's id for the call.
     pub call_id: String,
-    /// The tool.
+    /// The tool. An MCP tool is `mcp__<server>__<tool>`.
     pub tool: String,
-    /// Exactly what will run: the command, the patch, or the input to a process.
+    /// Exactly what will run: the command, the patch, the input to a process, or an MCP tool with its arguments.
     pub subject: String,
     /// The folder that it will run in.
     pub folder: PathBuf,
@@ -64,18 +64,28 @@ impl ApprovalRequest {
         permissions: Vec<String>,
         rule: Option<(Vec<String>, bool)>,
     ) -> Self {
+        let mcp_call;
         let (subject, folder, justification) = match action {
             Action::Exec(exec) => {
                 (&exec.cmd, exec.workdir.as_ref().map(|folder| resolve(cwd, folder)), exec.justification.clone())
             }
             Action::WriteStdin(input) => (&input.chars, None, None),
             Action::Patch { patch } => (patch, None, None),
+            Action::Mcp { tool, arguments } => {
+                mcp_call = format!("{}.{} {arguments}", tool.server, tool.name);
+                (&mcp_call, None, None)
+            }
             _ => (&call.input, None, None),
         };
         let (rule, sandboxed) = rule.unzip();
+        // With its server, or a tool that is called `apply_patch` there could pass for the built-in one.
+        let tool = match action {
+            Action::Mcp { tool, .. } => format!("{}__{}", tool.namespace(), tool.name),
+            _ => call.name.clone(),
+        };
         Self {
             call_id: call.call_id.clone(),
-            tool: call.name.clone(),
+            tool,
             subject: subject.clone(),
             folder: folder.unwrap_or_else(|| cwd.to_owned()),
             reason: reason.to_owned(),

@@ -13,6 +13,7 @@ use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
 use crate::driver::{Effect, Job, Report};
+use crate::mcp::Servers;
 use crate::process::{Command, Processes};
 use crate::tool::{Action, Tool, image};
 use crate::{ApprovalRequest, Approver, Consent, Incoming, Outgoing, Provider, Question, patch, policy};
@@ -26,6 +27,7 @@ pub(super) struct Effects {
     pub(super) approver: Option<Arc<dyn Approver>>,
     pub(super) tools: Vec<Tool>,
     pub(super) processes: Processes,
+    pub(super) servers: Servers,
     /// Where lasting approvals are saved.
     pub(super) rules_file: PathBuf,
     pub(super) report: Box<dyn Fn(Report) + Send + Sync>,
@@ -160,6 +162,10 @@ impl Effects {
                 return blocking(Box::new(move || patch::apply(&patch, &cwd, confinement.as_ref()))).await;
             }
             Action::ViewImage { path } => return blocking(Box::new(move || view_image(&cwd.join(path)))).await,
+            Action::Mcp { tool, arguments } => match unless(cancel, self.servers.call(&tool, &arguments)).await {
+                Some(result) => return result,
+                None => None,
+            },
             Action::Plan(_) => Some(Ok("Plan updated".to_owned())),
             Action::Questions(questions) => unless(cancel, self.answers(questions)).await,
             Action::Custom { name, arguments } => match self.tools.iter().find(|tool| tool.offer.spec.name == name) {

@@ -9,7 +9,7 @@ use rollbook_trace::{CallId, Content, ToolCall};
 
 use crate::machine::{bytes, text};
 use crate::tool::{Plan, patch_text};
-use crate::{PlanStep, patch};
+use crate::{PlanStep, mcp, patch};
 
 /// Something that happened in a running turn. All but the deltas and `Output` is durable by the time it is told.
 #[derive(Debug, Clone, PartialEq)]
@@ -54,8 +54,12 @@ pub enum Progress {
 pub struct CallInfo {
     /// The provider's id for it.
     pub call_id: String,
-    /// The tool.
+    /// The tool. An MCP tool has its bare name here, which may be that of a built-in tool too.
     pub tool: String,
+    /// The MCP server that the tool belongs to.
+    pub server: Option<String>,
+    /// Once an MCP server has answered, its result as the protocol has it: `content`, `isError` and so on.
+    pub mcp_result: Option<serde_json::Value>,
     /// Its arguments.
     pub input: String,
     /// The shell command in them.
@@ -137,33 +141,41 @@ impl Narrator {
             Event::RetryScheduled { delay_ms, .. } => {
                 tell(Progress::Retrying { attempt: self.attempt.0, delay_ms: *delay_ms, error: self.error.take()? })
             }
-            Event::CallRequested { call_id, name, input, command, .. } => {
+            Event::CallRequested { call_id, name, namespace, input, command, .. } => {
+                let server = namespace.as_deref().and_then(mcp::server_in).map(str::to_owned);
                 let input = text(input).into_owned();
                 let call =
                     ToolCall { freeform: !input.trim_start().starts_with('{'), ..ToolCall::new(call_id, name, &input) };
-                let files = (name == "apply_patch")
+                let files = (name == "apply_patch" && server.is_none())
                     .then(|| patch::targets(&patch_text(&call).ok()?).ok())
                     .flatten()
                     .unwrap_or_default();
                 let command = command.as_ref().map(|command| text(command).into_owned());
                 self.calls.insert(
                     CallId(record.seq),
-                    CallInfo { call_id: call.call_id, tool: call.name, input, command, files },
+                    CallInfo {
+                        call_id: call.call_id,
+                        tool: call.name,
+                        server,
+                        mcp_result: None,
+                        input,
+                        command,
+                        files,
+                    },
                 );
             }
             Event::CallStarted { call, .. } => tell(Progress::CallStarted(self.calls.get(call)?.clone())),
             Event::CallFinished { call, result } => {
-                let call = self.calls.remove(call)?;
-                let plan =
-                    (call.tool == "update_plan").then(|| serde_json::from_str::<Plan>(&call.input).ok()).flatten();
+                let mut call = self.calls.remove(call)?;
+                let mut output = text(&result.output).into_owned();
+                if call.server.is_some() {
+                    (call.mcp_result, output) = (mcp::result::original(result), mcp::result::readable(&output));
+                }
+                let plan = (call.tool == "update_plan" && call.server.is_none())
+                    .then(|| serde_json::from_str::<Plan>(&call.input).ok())
+                    .flatten();
                 let changed = result.files.iter().map(|file| (file.path.clone(), file.change)).collect();
-                tell(Progress::CallEnded {
-                    call,
-                    status: result.status,
-                    output: text(&result.output).into_owned(),
-                    exit_code: result.exit_code,
-                    changed,
-                });
+                tell(Progress::CallEnded { call, status: result.status, output, exit_code: result.exit_code, changed });
                 tell(Progress::Plan(plan?.plan));
             }
             Event::CallClosed { call, status, message } => {

@@ -114,6 +114,7 @@ pub(super) fn serve(mut driver: Driver<Live>, messages: &Receiver<Message>) -> R
     let world = driver.world();
     world.running.clear();
     world.effects.processes.kill_all();
+    world.effects.servers.stop();
     match result {
         Err(error) if world.audience.is_some() => {
             world.end(Err(error));

@@ -211,7 +211,7 @@ impl Calls {
         interrupted: bool,
     ) -> Option<Event> {
         if let Some(slot) = self.slots.iter().find(|slot| slot.stage == Stage::Written) {
-            return Some(Event::call_requested(Requester::Model(slot.inference), CallKind::Tool, &slot.call));
+            return Some(requested(slot, setup));
         }
         if let Some(Slot { id, call, action, stage: Stage::Done { result, ran }, .. }) = self.slots.front() {
             let item = layout::result(*id, call, action.as_ref().ok().filter(|_| *ran), result, &setup.settings);
@@ -221,7 +221,7 @@ impl Calls {
         for slot in &self.slots {
             let close =
                 |status, message: &str| Some(Event::CallClosed { call: slot.id, status, message: message.into() });
-            let parallel = setup.tools.iter().any(|offer| offer.parallel && offer.spec.name == slot.call.name);
+            let parallel = setup.tool_for(&slot.call).is_some_and(|offer| offer.parallel);
             match (&slot.stage, &slot.action) {
                 (Stage::Written | Stage::Done { .. }, _) => {}
                 (Stage::Running(_), _) => (running, blocked) = (true, blocked || !parallel),
@@ -283,6 +283,18 @@ impl Calls {
     pub(super) fn questions_again(&self, setup: &Setup) -> Vec<Effect> {
         self.slots.iter().filter(|slot| slot.is_open_question()).filter_map(|slot| run(slot, setup)).collect()
     }
+}
+
+/// An MCP call is logged under its namespace and bare name, whichever way the model named it.
+fn requested(slot: &Slot, setup: &Setup) -> Event {
+    let mut event = Event::call_requested(Requester::Model(slot.inference), CallKind::Tool, &slot.call);
+    if let Some(tool) = setup.tool_for(&slot.call).and_then(|offer| offer.mcp.as_ref())
+        && let Event::CallRequested { name, namespace, command, .. } = &mut event
+    {
+        // An argument that happens to be called `command` is no shell command.
+        (*name, *namespace, *command) = (tool.name.clone(), Some(tool.namespace()), None);
+    }
+    event
 }
 
 fn run(slot: &Slot, setup: &Setup) -> Option<Effect> {

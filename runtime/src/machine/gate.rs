@@ -9,6 +9,9 @@
 //! | A command that a rule allows, or one that only reads | run | run | run |
 //! | Any other command, a patch inside the writable roots, input to a sandboxed process | ask | run | run |
 //! | A patch outside the writable roots, input to a process that has more than the sandbox gives | ask | ask | refuse |
+//! | An MCP tool set to `approve`, or one on `auto` that says it only reads | run | run | run |
+//! | Any other MCP tool on `auto` | ask | run | run |
+//! | An MCP tool set to `prompt` | ask | ask | refuse |
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -20,7 +23,7 @@ use super::Setup;
 use crate::policy::Judgement;
 use crate::sandbox::Confinement;
 use crate::tool::{Action, Escalation, Exec, resolve};
-use crate::{ApprovalPolicy, patch};
+use crate::{ApprovalPolicy, McpApproval, patch};
 
 /// Folders that stay read-only directly inside a writable root.
 const GUARDED: [&str; 3] = [".git", ".rollbook", ".agents"];
@@ -108,6 +111,13 @@ pub(super) fn judge(action: &Action, setup: &Setup, processes: &BTreeMap<u64, Pe
                 None => cautious("it changes files"),
             }
         }
+        Action::Mcp { tool, .. } => match tool.approval {
+            McpApproval::Prompt => Gate::Ask(Permit::unconfined(), "the settings ask for it for this MCP tool".into()),
+            McpApproval::Auto if policy == ApprovalPolicy::Untrusted && !tool.read_only => {
+                Gate::Ask(Permit::unconfined(), "the MCP tool does not say that it only reads".into())
+            }
+            McpApproval::Auto | McpApproval::Approve => Gate::Run(Permit::unconfined()),
+        },
         Action::Plan(_) | Action::ViewImage { .. } | Action::Questions(_) | Action::Custom { .. } => {
             Gate::Run(Permit::default())
         }

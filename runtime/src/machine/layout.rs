@@ -4,8 +4,8 @@ use rollbook_trace::event::{CallResult, CallStatus, Item};
 use rollbook_trace::{CallId, ToolCall, estimate_tokens};
 
 use super::text;
-use crate::Settings;
 use crate::tool::Action;
+use crate::{Settings, mcp};
 
 /// The item that tells the model of `result`. `action` is absent for a call that never ran.
 pub(super) fn result(
@@ -16,7 +16,10 @@ pub(super) fn result(
     settings: &Settings,
 ) -> Item {
     let asked = action.and_then(Action::max_output_tokens).unwrap_or(u64::MAX);
-    let output = text(&result.output);
+    let output = match action {
+        Some(Action::Mcp { .. }) => mcp::result::readable(&text(&result.output)).into(),
+        _ => text(&result.output),
+    };
     let body = cut(&output, result.dropped_bytes, asked.min(settings.tool_output_token_limit));
     let seconds = format!("{}.{:03}0", result.duration_ms.unwrap_or(0) / 1000, result.duration_ms.unwrap_or(0) % 1000);
     let state = match (result.status, result.exit_code, result.process) {

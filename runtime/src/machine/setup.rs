@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 
 use rollbook_trace::wire::{Prompt, ToolSpec};
-use rollbook_trace::{Payload, Seq, event};
+use rollbook_trace::{Payload, Seq, ToolCall, event};
 use serde::{Deserialize, Serialize};
 
 use super::bytes;
 use crate::instructions::{Candidate, Found};
 use crate::sandbox::Confinement;
 use crate::tool::{self, Offer};
-use crate::{Backend, Rules, SandboxMode, Settings};
+use crate::{Backend, Rules, SandboxMode, Settings, mcp};
 
 /// What a thread runs under: its settings, what was found around it, and this build's prompts and tools.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -126,6 +126,15 @@ impl Setup {
             "view_image" => tools.view_image.enabled && *model_takes_images,
             "request_user_input" => tools.request_user_input.enabled && self.surroundings.attended,
             _ => true,
+        })
+    }
+
+    /// The tool that `call` names. A name in an MCP namespace never means a built-in tool.
+    pub(crate) fn tool_for(&self, call: &ToolCall) -> Option<&Offer> {
+        let in_server = call.namespace.as_deref().and_then(mcp::server_in).is_some();
+        self.offered().find(|offer| match &offer.mcp {
+            Some(tool) => tool.is_named_by(call) || offer.spec.name == call.name,
+            None => !in_server && offer.spec.name == call.name,
         })
     }
 

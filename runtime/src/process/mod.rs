@@ -6,6 +6,7 @@
 mod child;
 mod keeper;
 mod output;
+pub(crate) mod piped;
 #[cfg(test)]
 pub(crate) mod tests;
 

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::Question;
+use crate::mcp::McpTool;
 
 /// A call that the router has accepted.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -20,6 +21,7 @@ pub(crate) enum Action {
     ViewImage { path: PathBuf },
     Questions(Vec<Question>),
     Custom { name: String, arguments: String },
+    Mcp { tool: McpTool, arguments: String },
 }
 
 impl Action {

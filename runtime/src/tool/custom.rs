@@ -30,7 +30,7 @@ impl Tool {
     {
         let spec = ToolSpec { name: name.into(), description: description.into(), parameters: Some(parameters.into()) };
         Self {
-            offer: Offer { spec, parallel: false, custom: true },
+            offer: Offer { spec, parallel: false, custom: true, mcp: None },
             handler: Arc::new(move |arguments| Box::pin(handler(arguments))),
         }
     }

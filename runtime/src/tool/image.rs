@@ -18,7 +18,12 @@ pub(crate) fn data_url(path: &Path) -> Result<String, String> {
     std::fs::File::open(path)
         .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
         .map_err(|error| error.to_string())?;
-    let format = match bytes.as_slice() {
+    encode(&bytes)
+}
+
+/// The data URL of the image that `bytes` are, or why there is none.
+pub(crate) fn encode(bytes: &[u8]) -> Result<String, String> {
+    let format = match bytes {
         _ if bytes.len() as u64 > MAX_BYTES => return Err("it is larger than 20 MiB; scale it down".into()),
         [0x89, b'P', b'N', b'G', ..] => "png",
         [0xFF, 0xD8, 0xFF, ..] => "jpeg",

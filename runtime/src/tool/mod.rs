@@ -16,6 +16,7 @@ pub use self::action::{PlanStep, StepStatus};
 pub use self::custom::Tool;
 pub(crate) use self::router::{is_shell, patch_text, route};
 pub(crate) use self::specs::built_in;
+use crate::mcp::McpTool;
 
 /// A tool in the registry.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -23,8 +24,10 @@ pub(crate) struct Offer {
     pub(crate) spec: ToolSpec,
     /// Whether its calls may overlap those of other such tools.
     pub(crate) parallel: bool,
-    /// Whether the embedding program supplies it.
+    /// Whether the embedding program or an MCP server supplies it.
     pub(crate) custom: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) mcp: Option<McpTool>,
 }
 
 /// `path` from `base`, with `.` and `..` worked out from the text alone.

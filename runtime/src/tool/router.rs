@@ -20,14 +20,18 @@ pub(crate) fn is_shell(program: &Path) -> bool {
 
 /// What `call` comes to, or what is wrong with it.
 pub(crate) fn route(call: &ToolCall, setup: &Setup) -> Result<Action, String> {
-    let Some(offer) = setup.offered().find(|offer| offer.spec.name == call.name) else {
+    let Some(offer) = setup.tool_for(call) else {
         let names: Vec<_> = setup.offered().map(|offer| offer.spec.name.as_str()).collect();
         return Err(format!("unsupported call: {}. The tools are: {}.", call.name, names.join(", ")));
     };
     match call.name.as_str() {
         _ if offer.custom => {
             fits_schema(&parse(call)?, offer.spec.parameters.as_deref().unwrap_or_default())?;
-            Ok(Action::Custom { name: call.name.clone(), arguments: arguments(call).to_owned() })
+            let arguments = arguments(call).to_owned();
+            Ok(match &offer.mcp {
+                Some(tool) => Action::Mcp { tool: tool.clone(), arguments },
+                None => Action::Custom { name: call.name.clone(), arguments },
+            })
         }
         "exec_command" => parse(call).and_then(exec),
         "write_stdin" => parse(call).map(Action::WriteStdin),

@@ -64,6 +64,7 @@ pub(crate) fn built_in() -> Vec<Offer> {
             spec: ToolSpec { name: name.into(), description: description.into(), parameters },
             parallel,
             custom: false,
+            mcp: None,
         }
     };
     vec![

@@ -32,6 +32,7 @@ impl Events {
 /// The item for a call, if it is of a kind that has one.
 fn item(call: &CallInfo, status: &str, output: &str, exit_code: Option<i32>) -> Option<Value> {
     match (call.tool.as_str(), &call.command) {
+        _ if call.server.is_some() => Some(mcp_item(call, &status.replace("declined", "failed"), output)),
         ("exec_command", Some(command)) => Some(
             json!({"type": "command_execution", "command": command, "aggregated_output": output, "exit_code": exit_code, "status": status}),
         ),
@@ -41,6 +42,27 @@ fn item(call: &CallInfo, status: &str, output: &str, exit_code: Option<i32>) -> 
         }
         _ => None,
     }
+}
+
+/// A result that the server marks as an error is still a result. `error` is for a call that got none.
+fn mcp_item(call: &CallInfo, status: &str, output: &str) -> Value {
+    let arguments = match call.input.trim() {
+        "" => json!({}),
+        input => serde_json::from_str(input).unwrap_or_else(|_| json!(input)),
+    };
+    let result = call.mcp_result.as_ref().map(|given| {
+        let mut result = json!({"content": given["content"], "structured_content": given["structuredContent"]});
+        if let Some(meta) = given.get("_meta") {
+            result["_meta"] = meta.clone();
+        }
+        result
+    });
+    let message = if output.is_empty() { "aborted by user" } else { output };
+    let error = (result.is_none() && status == "failed").then(|| json!({"message": message}));
+    json!({
+        "type": "mcp_tool_call", "server": call.server, "tool": call.tool, "arguments": arguments,
+        "result": result, "error": error, "status": status,
+    })
 }
 
 impl Display for Events {

@@ -108,6 +108,7 @@ fn agent(app: &App, store: Store, options: &Options, config: &Config) -> Result<
         .key_variables()
         .into_iter()
         .fold(agent.cwd(&config.cwd).home(app.store.home()).rules(rules), Agent::key_variable);
+    let agent = config.mcp_servers.iter().fold(agent, |agent, (id, server)| agent.mcp_server(id, server.clone()));
     Ok(config.warnings.iter().fold(agent, Agent::warning))
 }
 

@@ -53,10 +53,11 @@ fn heading(call: &CallInfo) -> Line {
     let files: Vec<_> = call.files.iter().map(|(path, _)| path.as_str()).collect();
     Line::styled(
         ACCENT,
-        match &call.command {
-            Some(command) => format!("$ {}", one_line(command)),
-            None if files.is_empty() => title(&call.tool, &call.input),
-            None => format!("patch {}", files.join(", ")),
+        match (&call.server, &call.command) {
+            (Some(server), _) => title(&format!("{server}.{}", call.tool), &call.input),
+            (None, Some(command)) => format!("$ {}", one_line(command)),
+            (None, None) if files.is_empty() => title(&call.tool, &call.input),
+            (None, None) => format!("patch {}", files.join(", ")),
         },
     )
 }
@@ -70,7 +71,9 @@ impl Display for Narration {
     }
 
     fn progress(&mut self, app: &mut App, progress: Progress) {
-        let quiet = |call: &CallInfo| matches!(call.tool.as_str(), "update_plan" | "request_user_input");
+        let quiet = |call: &CallInfo| {
+            call.server.is_none() && matches!(call.tool.as_str(), "update_plan" | "request_user_input")
+        };
         match progress {
             Progress::TextDelta(text) if self.streams => {
                 app.err.text(&text);

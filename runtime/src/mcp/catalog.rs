@@ -1,0 +1,108 @@
+//! The servers' tools as entries of the registry: names and schemas that every provider takes, in a stable order.
+
+use std::collections::BTreeMap;
+
+use rollbook_trace::wire::ToolSpec;
+use rollbook_trace::{Digest, ToolCall};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::{McpApproval, McpServer};
+use crate::tool::Offer;
+
+const PREFIX: &str = "mcp__";
+const MAX_NAME: usize = 64;
+const HASH_DIGITS: usize = 8;
+
+/// All that is recorded of where a tool comes from.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct McpTool {
+    pub(crate) server: String,
+    /// The server's own name for it.
+    pub(crate) name: String,
+    pub(crate) read_only: bool,
+    pub(crate) approval: McpApproval,
+}
+
+impl McpTool {
+    pub(crate) fn namespace(&self) -> String {
+        format!("{PREFIX}{}", self.server)
+    }
+
+    /// Whether `call` names it by its namespace and its bare name.
+    pub(crate) fn is_named_by(&self, call: &ToolCall) -> bool {
+        let server = call.namespace.as_deref().and_then(server_in);
+        self.name == call.name
+            && server.is_some_and(|id| id == self.server || id.strip_suffix("__") == Some(&self.server))
+    }
+}
+
+/// The server that a call's namespace names, if it names one.
+pub(crate) fn server_in(namespace: &str) -> Option<&str> {
+    namespace.strip_prefix(PREFIX)
+}
+
+pub(super) fn is_legal(character: char) -> bool {
+    character.is_ascii_alphanumeric() || matches!(character, '_' | '-')
+}
+
+/// The entries for the tools that a server listed, by name, and what the user should know about them.
+pub(super) fn offers(id: &str, server: &McpServer, listed: Vec<rmcp::model::Tool>) -> (Vec<Offer>, Vec<String>) {
+    let listed: BTreeMap<_, _> = listed.into_iter().map(|tool| (tool.name.to_string(), tool)).collect();
+    // A misspelt name would leave a tool unguarded.
+    let named = server.enabled_tools.iter().flatten().chain(&server.disabled_tools).chain(server.tool_approvals.keys());
+    let mut warnings = Vec::new();
+    for name in named.filter(|name| !listed.contains_key(*name)) {
+        let nearest = listed.keys().min_by_key(|known| strsim::damerau_levenshtein(known, name));
+        let nearest = nearest.map(|known| format!("; the nearest that it has is {known:?}")).unwrap_or_default();
+        warnings.push(format!("the MCP server `{id}` has no tool {name:?}, which its settings name{nearest}"));
+    }
+    warnings.extend(listed.is_empty().then(|| format!("the MCP server `{id}` has no tools")));
+
+    let offer = |(name, tool): (String, rmcp::model::Tool)| {
+        let read_only = tool.annotations.and_then(|hints| hints.read_only_hint).unwrap_or(false);
+        let approval = server.tool_approvals.get(&name).copied().unwrap_or(server.approval);
+        let spec = ToolSpec {
+            name: format!("{PREFIX}{id}__{name}").replace(|character| !is_legal(character), "_"),
+            description: tool.description.map(String::from).or(tool.title).unwrap_or_else(|| name.clone()),
+            parameters: Some(portable(tool.input_schema.as_ref().clone()).to_string()),
+        };
+        let mcp = McpTool { server: id.to_owned(), name, read_only, approval };
+        Offer { spec, parallel: read_only, custom: true, mcp: Some(mcp) }
+    };
+    (listed.into_iter().filter(|(name, _)| server.offers(name)).map(offer).collect(), warnings)
+}
+
+/// Ends each MCP tool's name with a hash if it is too long, or another tool has it too. Neither of two keeps the plain
+/// name, so it cannot come to mean the other when the order changes.
+pub(super) fn settle_names(registry: &mut [Offer]) {
+    let mut uses: BTreeMap<String, usize> = BTreeMap::new();
+    registry.iter().for_each(|offer| *uses.entry(offer.spec.name.clone()).or_default() += 1);
+    for Offer { spec, mcp, .. } in registry {
+        let Some(tool) = mcp.as_ref().filter(|_| spec.name.len() > MAX_NAME || uses[&spec.name] > 1) else { continue };
+        let hash = Digest::of(format!("{}\0{}", tool.server, tool.name).as_bytes()).to_string();
+        spec.name.truncate(MAX_NAME - HASH_DIGITS - 1);
+        spec.name = format!("{}_{}", spec.name, &hash[..HASH_DIGITS]);
+    }
+}
+
+/// A schema that is a plain object at its top. A provider refuses the whole request over one tool whose schema is not,
+/// and the server checks the arguments against its own in any case.
+fn portable(mut schema: Map<String, Value>) -> Value {
+    let mut properties = match schema.remove("properties") {
+        Some(Value::Object(properties)) => properties,
+        _ => Map::new(),
+    };
+    for branches in ["allOf", "anyOf", "oneOf"].into_iter().filter_map(|word| schema.remove(word)) {
+        let members = branches.as_array().into_iter().flatten().filter_map(|branch| branch["properties"].as_object());
+        for (name, member) in members.flatten() {
+            let known = properties.entry(name).or_insert_with(|| member.clone());
+            if known != member {
+                *known = json!({"anyOf": [known.take(), member]});
+            }
+        }
+    }
+    schema.insert("type".into(), "object".into());
+    schema.insert("properties".into(), properties.into());
+    schema.into()
+}

@@ -1,0 +1,132 @@
+//! The client side of the Model Context Protocol.
+//!
+//! Servers are started at each start and resume, from local configuration alone. Their tools join the recorded
+//! registry, so the machine routes, gates and replays calls to them without a server.
+//!
+//! The connections live on a thread of their own. A session is closed by blocking its caller, whose runtime could then
+//! not say goodbye to a server.
+
+mod catalog;
+mod connection;
+mod http;
+pub(crate) mod result;
+mod server;
+mod stdio;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::thread::JoinHandle;
+
+use rollbook_trace::event::CallResult;
+use tokio::sync::oneshot;
+use tokio::task::JoinSet;
+
+pub(crate) use self::catalog::{McpTool, server_in};
+use self::connection::Connection;
+pub use self::server::{McpApproval, McpServer};
+use crate::tool::Offer;
+
+/// What servers get from the agent.
+pub(crate) struct Host {
+    pub(crate) cwd: PathBuf,
+    /// The environment, without keys.
+    pub(crate) env: Vec<(OsString, OsString)>,
+    /// The keys, by their variables. A server is sent only the one that its settings name.
+    pub(crate) keys: BTreeMap<String, String>,
+}
+
+type Opened = Result<(Arc<Connection>, Vec<rmcp::model::Tool>), String>;
+
+/// The servers of one session. None outlives this.
+#[derive(Default)]
+pub(crate) struct Servers {
+    connections: BTreeMap<String, Arc<Connection>>,
+    /// Dropping the sender stops the thread.
+    thread: Mutex<Option<(oneshot::Sender<()>, JoinHandle<()>)>>,
+}
+
+impl Servers {
+    /// Starts all of `servers` at once, and blocks until each has added its tools to `registry` or has left a warning.
+    pub(crate) fn start(
+        servers: &BTreeMap<String, McpServer>,
+        host: Host,
+        registry: &mut Vec<Offer>,
+        warnings: &mut Vec<String>,
+    ) -> Self {
+        let mut started = Self::default();
+        if servers.is_empty() {
+            return started;
+        }
+        let mut outcomes = started.spawn(servers.clone(), host);
+        for (id, server) in servers {
+            match outcomes.remove(id).unwrap_or_else(|| Err("the MCP client could not run".into())) {
+                Ok((connection, listed)) => {
+                    let (offers, remarks) = catalog::offers(id, server, listed);
+                    registry.extend(offers);
+                    warnings.extend(remarks);
+                    started.connections.insert(id.clone(), connection);
+                }
+                Err(problem) => warnings.push(format!("the MCP server `{id}` is left out: {problem}")),
+            }
+        }
+        catalog::settle_names(registry);
+        started
+    }
+
+    fn spawn(&mut self, servers: BTreeMap<String, McpServer>, host: Host) -> BTreeMap<String, Opened> {
+        let (opened, outcomes) = mpsc::channel();
+        let (stop, stopped) = oneshot::channel();
+        let thread = std::thread::Builder::new().name("rollbook-mcp".into()).spawn(move || {
+            if let Ok(runtime) = tokio::runtime::Builder::new_current_thread().enable_all().build() {
+                runtime.block_on(serve(servers, host.into(), opened, stopped));
+                // A name lookup that hangs must not hold up the end of the session.
+                runtime.shutdown_background();
+            }
+        });
+        self.thread = Mutex::new(thread.ok().map(|thread| (stop, thread)));
+        outcomes.recv().unwrap_or_default()
+    }
+
+    /// Calls a tool. Whatever goes wrong is its result. Dropping the future cancels the call.
+    pub(crate) async fn call(&self, tool: &McpTool, arguments: &str) -> CallResult {
+        match self.connections.get(&tool.server) {
+            Some(connection) => connection.call(&tool.name, arguments).await,
+            None => result::failed(&format!("the MCP server `{}` is not running", tool.server)),
+        }
+    }
+
+    /// Blocks until every server has been told goodbye and its processes are gone. Needs no runtime.
+    pub(crate) fn stop(&self) {
+        if let Some((stop, thread)) = self.thread.lock().unwrap_or_else(PoisonError::into_inner).take() {
+            drop(stop);
+            _ = thread.join();
+        }
+    }
+}
+
+impl Drop for Servers {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+async fn serve(
+    servers: BTreeMap<String, McpServer>,
+    host: Arc<Host>,
+    opened: mpsc::Sender<BTreeMap<String, Opened>>,
+    stopped: oneshot::Receiver<()>,
+) {
+    let open = |(id, server)| {
+        let host = host.clone();
+        async move { (id, Connection::open(server, &host).await.map(|(it, tools)| (Arc::new(it), tools))) }
+    };
+    let outcomes: BTreeMap<_, Opened> =
+        servers.into_iter().map(open).collect::<JoinSet<_>>().join_all().await.into_iter().collect();
+    let connections: Vec<_> = outcomes.values().flatten().map(|(connection, _)| connection.clone()).collect();
+    _ = opened.send(outcomes);
+    _ = stopped.await;
+    let closing = connections.into_iter().map(|connection| async move { connection.close().await });
+    closing.collect::<JoinSet<_>>().join_all().await;
+}

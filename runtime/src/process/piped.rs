@@ -1,0 +1,61 @@
+//! A long-lived program that is spoken to over its standard streams, under a keeper like any command.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::Stdio;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
+
+use super::keeper::Plan;
+use crate::sandbox::Launch;
+
+/// Dropping it ends the program and all that it started, and so does the death of this process.
+pub(crate) struct Piped {
+    lifeline: tokio::net::UnixStream,
+    exit_code: Option<u8>,
+}
+
+impl Piped {
+    /// Starts `argv` outside the sandbox. Needs a tokio runtime.
+    #[allow(unsafe_code)]
+    pub(crate) fn spawn(
+        argv: &[String],
+        cwd: &Path,
+        env: &[(OsString, OsString)],
+    ) -> io::Result<(Self, ChildStdin, ChildStdout, ChildStderr)> {
+        let (program, arguments) = argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+        let (lifeline, keepers_end) = UnixStream::pair()?;
+        lifeline.set_nonblocking(true)?;
+        let lifeline = tokio::net::UnixStream::from_std(lifeline)?;
+
+        let mut process = tokio::process::Command::new(program);
+        process.args(arguments).current_dir(cwd).env_clear().envs(env.iter().cloned());
+        process.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        // A background job would hold the pipes open, and hide that the program has died.
+        let plan = Plan::new(Launch { keeps_background: false, ..Launch::new(argv) }, keepers_end, false);
+        // SAFETY: the closure runs in the forked child, as `split` requires, and makes only async-signal-safe calls.
+        unsafe { process.pre_exec(move || plan.split()) };
+        let mut keeper = process.spawn()?;
+        let streams = keeper.stdin.take().zip(keeper.stdout.take()).zip(keeper.stderr.take());
+        let ((stdin, stdout), stderr) = streams.ok_or(io::ErrorKind::BrokenPipe)?;
+        tokio::spawn(async move { keeper.wait().await });
+        Ok((Self { lifeline, exit_code: None }, stdin, stdout, stderr))
+    }
+
+    /// Waits until nothing of the program is left, and gives its exit code. It is safe to cancel.
+    pub(crate) async fn gone(&mut self) -> Option<u8> {
+        while let Ok(code) = self.lifeline.read_u8().await {
+            self.exit_code = Some(code);
+        }
+        self.exit_code
+    }
+
+    /// Has the keeper end it: SIGTERM, and soon after SIGKILL.
+    pub(crate) async fn end(&mut self) {
+        _ = self.lifeline.shutdown().await;
+        _ = tokio::time::timeout(super::KILL_WAIT, self.gone()).await;
+    }
+}
