@@ -134,7 +134,7 @@ const MERMAID: Language = Language {
     closing: &[],
     node: |id, title| {
         let escape = |c: char| {
-            if c.is_ascii_punctuation() && !".,_-/()".contains(c) {
+            if c.is_ascii_punctuation() && !".,:_-/()".contains(c) {
                 format!("#{};", u32::from(c))
             } else {
                 c.to_string()

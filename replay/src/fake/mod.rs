@@ -140,6 +140,10 @@ impl State {
                 );
                 Item::from_json(Origin::Carried, reasoning)
             }
+            Part::Compaction(text) => Item::from_json(
+                Origin::Carried,
+                format!(r#"{{"type":"compaction","encrypted_content":{}}}"#, json!(text)),
+            ),
             Part::Patch(patch) if wire == Wire::Responses => call("apply_patch", patch.clone(), true),
             Part::Patch(patch) => call("apply_patch", json!({"input": patch}).to_string(), false),
             Part::Call { name, arguments } => call(name, arguments.clone(), false),

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use rollbook_trace::event::Usage;
 
-const VERBS: &str = "say, think, run, patch, call, usage, http, header, fail, cut, stall and window";
+const VERBS: &str = "say, think, run, patch, call, compaction, usage, http, header, fail, cut, stall and window";
 
 /// The replies of a fake provider, in order.
 ///
@@ -37,7 +37,12 @@ pub(super) enum Part {
     Say(String),
     Think(String),
     Patch(String),
-    Call { name: String, arguments: String },
+    /// The opaque item of a remote compaction.
+    Compaction(String),
+    Call {
+        name: String,
+        arguments: String,
+    },
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -140,6 +145,7 @@ impl Script {
         match verb {
             "say" => reply.parts.push(Part::Say(text()?)),
             "think" => reply.parts.push(Part::Think(text()?)),
+            "compaction" => reply.parts.push(Part::Compaction(text()?)),
             "run" => reply.parts.push(Part::Call {
                 name: "exec_command".into(),
                 arguments: serde_json::json!({"cmd": text()?}).to_string(),

@@ -1,0 +1,86 @@
+//! How a session's cost grows with its length: `cargo bench --workspace --bench growth`.
+//!
+//! Each step is a real command with 4 KB of distinct output. The benchmark fails if ten times the steps cost more than
+//! 15 times the bytes, the replay time or the replay memory. Memory is read from `/proc`, so it needs Linux.
+
+use std::fmt::Write;
+use std::path::Path;
+use std::process::{Command, ExitCode, Stdio};
+use std::time::Instant;
+
+/// Set when this program is run again as `rollbook`.
+const AS_ROLLBOOK: &str = "GROWTH_AS_ROLLBOOK";
+const STEPS: [usize; 2] = [100, 1_000];
+const MOST_GROWTH: f64 = 15.0;
+const WORDS: [&str; 8] = ["parse", "load", "merge", "index", "token", "cache", "route", "queue"];
+
+fn main() -> ExitCode {
+    if std::env::var_os(AS_ROLLBOOK).is_some() {
+        let status = rollbook::main();
+        let memory = std::fs::read_to_string("/proc/self/status").expect("Linux");
+        eprintln!(
+            "{}",
+            memory.lines().find_map(|line| line.strip_prefix("VmHWM:")).expect("a peak").trim_end_matches("kB").trim()
+        );
+        return status;
+    }
+    let [short, long] = STEPS.map(measure);
+    println!("{:18}{:>12}{:>12}{:>9}", "steps", STEPS[0], STEPS[1], "growth");
+    let mut holds = true;
+    for (name, (short, long)) in
+        ["store, kB", "replay, ms", "replay peak, MB"].into_iter().zip(short.into_iter().zip(long))
+    {
+        println!("{name:18}{short:12.1}{long:12.1}{:8.1}x", long / short);
+        holds &= long / short <= MOST_GROWTH;
+    }
+    if holds { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn measure(steps: usize) -> [f64; 3] {
+    let folder = tempfile::tempdir().expect("a folder");
+    let (mut rng, mut script) = (fastrand::Rng::with_seed(1), String::new());
+    for step in 0..steps {
+        let mut module = String::new();
+        while module.len() < 4096 {
+            let _ = writeln!(
+                module,
+                "{}_{:06x} = {}({})",
+                WORDS[rng.usize(..8)],
+                rng.u32(..1 << 24),
+                WORDS[rng.usize(..8)],
+                rng.u32(..1 << 20)
+            );
+        }
+        std::fs::write(folder.path().join(format!("m{step}")), &module[..4096]).expect("a file");
+        let _ = writeln!(script, "think Reading module {step}\nrun cat m{step}\n---");
+    }
+    std::fs::write(folder.path().join("script"), script + "say I read them all.").expect("a file");
+    rollbook(folder.path(), &["run", "--script", "script", "--sandbox", "danger-full-access", "Read every module."]);
+    let replays: Vec<_> = (0..9).map(|_| rollbook(folder.path(), &["replay", "last", "--json"])).collect();
+    let least = |pick: fn(&(f64, f64)) -> f64| replays.iter().map(pick).fold(f64::MAX, f64::min);
+    [size(&folder.path().join("home")) as f64 / 1e3, least(|run| run.0), least(|run| run.1)]
+}
+
+/// Runs a command that must succeed. Returns its milliseconds and its peak megabytes.
+fn rollbook(folder: &Path, arguments: &[&str]) -> (f64, f64) {
+    let mut command = Command::new(std::env::current_exe().expect("this program"));
+    command
+        .args(arguments)
+        .current_dir(folder)
+        .env(AS_ROLLBOOK, "1")
+        .env("ROLLBOOK_HOME", folder.join("home"))
+        .env("HOME", folder)
+        .stdin(Stdio::null());
+    let started = Instant::now();
+    let output = command.output().expect("a process");
+    let (elapsed, said) = (started.elapsed(), String::from_utf8_lossy(&output.stderr));
+    assert!(output.status.success(), "{said}");
+    (elapsed.as_secs_f64() * 1e3, said.lines().last().and_then(|kb| kb.parse::<f64>().ok()).expect("a peak") / 1e3)
+}
+
+fn size(path: &Path) -> u64 {
+    match path.read_dir() {
+        Ok(entries) => entries.flatten().map(|entry| size(&entry.path())).sum(),
+        Err(_) => path.metadata().map_or(0, |metadata| metadata.len()),
+    }
+}
