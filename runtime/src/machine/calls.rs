@@ -46,6 +46,8 @@ struct Slot {
     /// What it comes to, or what the model is told is wrong with it.
     action: Result<Action, String>,
     stage: Stage,
+    /// A person has been asked about it.
+    asked: bool,
     /// It waited for a person when the process died, or stands behind a call that did.
     carried: bool,
     /// The process died before it was started.
@@ -107,6 +109,7 @@ impl Calls {
             id: CallId::default(),
             action: Err(String::new()),
             stage: Stage::Written,
+            asked: false,
             carried: false,
             dropped: false,
         };
@@ -167,6 +170,7 @@ impl Calls {
             Ok(Gate::Run(permit) | Gate::Ask(permit, _)) => permit,
             Ok(Gate::Refuse(_)) | Err(_) => Permit::default(),
         };
+        slot.asked |= matches!(record.event, Event::ApprovalRequested { .. });
         slot.stage = match (&record.event, &slot.stage) {
             (Event::ApprovalRequested { grant, .. }, _) => Stage::Asking(ApprovalId(record.seq), *grant),
             (Event::ApprovalResolved { verdict: Verdict::Approved, scope, .. }, Stage::Asking(_, grant)) => {
@@ -243,14 +247,25 @@ impl Calls {
         None
     }
 
+    /// A call that a person was asked about runs only with their answer, even if a resume has made the policy laxer.
+    fn judge(&self, slot: &Slot, action: &Action, setup: &Setup) -> Gate {
+        match gate::judge(action, setup, &self.processes) {
+            Gate::Run(permit) if slot.asked && slot.carried => {
+                Gate::Ask(permit, "it was waiting for approval when the agent was killed".into()).under(setup)
+            }
+            gate => gate,
+        }
+    }
+
     fn admit(&self, slot: &Slot, action: &Action, setup: &Setup) -> Event {
-        let (permit, reason) = match gate::judge(action, setup, &self.processes) {
+        let (permit, reason) = match self.judge(slot, action, setup) {
             Gate::Refuse(message) => return Event::CallClosed { call: slot.id, status: CallStatus::Denied, message },
             Gate::Run(permit) => (permit, None),
             Gate::Ask(permit, reason) => (permit, Some(reason)),
         };
         let grant = permit.grant(action, setup);
-        match reason.filter(|_| slot.stage != Stage::Approved(Some(grant)) && !self.grants.contains_key(&grant)) {
+        let granted = slot.stage == Stage::Approved(Some(grant)) || (!slot.asked && self.grants.contains_key(&grant));
+        match reason.filter(|_| !granted) {
             Some(reason) => Event::ApprovalRequested { call: slot.id, reason, grant: Some(grant) },
             None => Event::CallStarted {
                 call: slot.id,
@@ -267,7 +282,7 @@ impl Calls {
         let slot = self.slots.iter().find(|slot| slot.id == *call)?;
         let Event::ApprovalRequested { reason, .. } = &record.event else { return run(slot, setup) };
         let action = slot.action.as_ref().ok()?;
-        let Gate::Ask(permit, _) = gate::judge(action, setup, &self.processes) else { return None };
+        let Gate::Ask(permit, _) = self.judge(slot, action, setup) else { return None };
         let request = ApprovalRequest::new(
             &slot.call,
             action,

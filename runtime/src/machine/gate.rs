@@ -34,6 +34,18 @@ pub(super) enum Gate {
     Refuse(String),
 }
 
+impl Gate {
+    /// Where nobody may be asked, a question is a refusal.
+    pub(super) fn under(self, setup: &Setup) -> Self {
+        match self {
+            Self::Ask(_, reason) if setup.settings.approval_policy == ApprovalPolicy::Never => Self::Refuse(format!(
+                "Not run: it needs approval, because {reason}, and the approval policy is `never`."
+            )),
+            gate => gate,
+        }
+    }
+}
+
 /// What a call may have beyond the thread's sandbox.
 #[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize)]
 pub(super) struct Permit {
@@ -122,12 +134,7 @@ pub(super) fn judge(action: &Action, setup: &Setup, processes: &BTreeMap<u64, Pe
             Gate::Run(Permit::default())
         }
     };
-    match gate {
-        Gate::Ask(_, reason) if policy == ApprovalPolicy::Never => {
-            Gate::Refuse(format!("Not run: it needs approval, because {reason}, and the approval policy is `never`."))
-        }
-        gate => gate,
-    }
+    gate.under(setup)
 }
 
 /// `None` for a command that nothing is known about.

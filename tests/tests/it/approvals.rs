@@ -201,6 +201,16 @@ fn a_pending_approval_and_a_question_survive_kills() {
 }
 
 #[test]
+fn a_laxer_policy_after_a_kill_does_not_answer_a_pending_approval() {
+    for policy in [ApprovalPolicy::OnRequest, ApprovalPolicy::Never] {
+        let mut session = Stepper::start(&setup(ApprovalPolicy::Untrusted, SandboxMode::WorkspaceWrite), "Go.");
+        session.reply("run make");
+        let mut session = session.resume(&setup(policy, SandboxMode::WorkspaceWrite), "Go on.");
+        assert_eq!((asks(&mut session), session.running()), (policy == ApprovalPolicy::OnRequest, Vec::new()));
+    }
+}
+
+#[test]
 fn input_to_a_process_that_left_the_sandbox_needs_approval() {
     for (start, chars, expected) in
         [("run python3", "1", false), (ESCALATED, "1", true), (ESCALATED, "", false), ("run sh", "rm -rf x", true)]

@@ -22,6 +22,9 @@ fn every_test_file_is_declared() {
         let path = entry.unwrap().path();
         let name = path.file_stem().unwrap().to_str().unwrap();
         let declared = include_str!("main.rs").contains(&format!("mod {name};"));
-        assert!(declared || ["main", "snapshots"].contains(&name), "{name} is not declared in main.rs");
+        assert!(
+            declared || name.starts_with('.') || ["main", "snapshots"].contains(&name),
+            "{name} is not declared in main.rs"
+        );
     }
 }
