@@ -188,7 +188,7 @@ impl Calls {
             (Event::CallFinished { result, .. }, Stage::Running(permit)) => {
                 match (&slot.action, result.process) {
                     (Ok(Action::Exec(_)), Some(process)) => drop(self.processes.insert(process, permit.clone())),
-                    (Ok(Action::WriteStdin(input)), None) if result.exit_code.is_some() => {
+                    (Ok(Action::WriteStdin(input)), _) if result.exit_code.is_some() => {
                         drop(self.processes.remove(&input.session_id))
                     }
                     _ => {}

@@ -99,6 +99,8 @@ impl Processes {
             Ok(child) => self.collect(number, &child, yield_time, progress, cancel).await,
             Err(message) => failed(&message),
         };
+        // Naming the process that exited lets a reader of the log give the status to the call that started it.
+        let result = CallResult { process: result.process.or(result.exit_code.map(|_| number)), ..result };
         timed(result, started)
     }
 

@@ -149,7 +149,7 @@ pub(crate) async fn check_terminal(confinement: Option<Confinement>) {
     }
     // The line ends a `read` that began just after the signal.
     let result = send(&processes, "\u{3}\n", LONG).await;
-    assert_eq!(result.exit_code, Some(5), "{result:?}");
+    assert_eq!((result.exit_code, result.process), (Some(5), Some(1)), "{result:?}");
     assert!(text(&result).contains("caught grüß"), "{result:?}");
 }
 

@@ -68,7 +68,7 @@ pub struct CallResult {
     pub images: Vec<Payload>,
     /// The command's exit status.
     pub exit_code: Option<i32>,
-    /// The number of the process, if it goes on running.
+    /// The number of a process that goes on running or, beside `exit_code`, of one that this call saw exit.
     pub process: Option<u64>,
     /// The files that it is known to have changed.
     pub files: Vec<FileChange>,

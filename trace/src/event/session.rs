@@ -71,6 +71,8 @@ words! {
         TurnEnds = "turn_ends",
         /// Token usage.
         Usage = "usage",
+        /// The work of a sub-agent whose file is not among those read.
+        SubAgents = "sub_agents",
     }
 }
 
@@ -85,6 +87,7 @@ impl Gap {
             Self::Approvals => "approvals",
             Self::TurnEnds => "turn ends",
             Self::Usage => "token usage",
+            Self::SubAgents => "the work of some sub-agents",
         }
     }
 }

@@ -157,7 +157,6 @@ impl Derived {
     }
 
     /// Keeps a record of a type that the importer does not know. `stats` counts these by `kind`.
-    #[allow(dead_code, reason = "no format reports one yet")]
     fn unknown(&mut self, at: At, kind: &str) {
         self.push(at, Event::Unknown { kind: kind.into() });
     }

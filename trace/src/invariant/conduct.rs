@@ -50,7 +50,11 @@ fn children(judge: &mut Judge<'_>) {
     if session.not_recorded.contains(&Gap::TurnEnds) && !children.is_empty() {
         return judge.cannot_tell(Rule::ChildHasOutcome);
     }
-    judge.applied(Rule::ChildHasOutcome, !children.is_empty());
+    if session.not_recorded.contains(&Gap::SubAgents) {
+        judge.cannot_tell(Rule::ChildHasOutcome);
+    } else {
+        judge.applied(Rule::ChildHasOutcome, !children.is_empty());
+    }
     for child in children {
         let ended = child.turn.and_then(|turn| session.turns.get(&turn)).is_some_and(|turn| turn.life.end.is_some());
         if !ended && child.closed.is_none() {
@@ -82,7 +86,8 @@ fn calls(judge: &mut Judge<'_>) {
             }
             continue;
         }
-        let how = call
+        // What a long command failed with was printed to the call that saw it exit.
+        let how = (call.exit_seen_by.and_then(|poll| calls.get(&poll)).unwrap_or(call))
             .result
             .as_ref()
             .and_then(|result| Some((result.exit_code, Digest::of(&trace.read(&result.output).ok()?))));

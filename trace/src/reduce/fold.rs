@@ -122,6 +122,7 @@ impl Session {
                     approval: None,
                     status: CallStatus::Unfinished,
                     result: None,
+                    exit_seen_by: None,
                     life,
                     repeats: Vec::new(),
                 };
@@ -272,7 +273,23 @@ impl Session {
         if call.life.end.is_some() && call.kind == CallKind::Tool {
             return call.repeats.push(record.seq);
         }
+        let (process, exit_code) = (result.process.map(|number| (call.thread, number)), result.exit_code);
         (call.status, call.result) = (result.status, Some(result));
         call.life.close(record);
+        match (process, exit_code) {
+            (Some(process), None) if call.command.is_some() => drop(self.running.insert(process, id)),
+            (Some(process), Some(code)) => self.end_process(process, code, id),
+            _ => {}
+        }
+    }
+
+    /// Gives an exit status, which `poll` saw, to the call that started the process.
+    fn end_process(&mut self, process: (ThreadId, u64), code: i32, poll: CallId) {
+        let Some(call) = self.running.remove(&process).and_then(|id| self.calls.get_mut(&id)) else { return };
+        call.status = if code == 0 { CallStatus::Succeeded } else { CallStatus::Failed };
+        call.exit_seen_by = Some(poll);
+        if let Some(result) = &mut call.result {
+            (result.status, result.exit_code) = (call.status, Some(code));
+        }
     }
 }

@@ -44,6 +44,8 @@ pub struct Session {
     pub warnings: Vec<Warning>,
     /// How many records there are of each type that this build does not know.
     pub unknown_records: BTreeMap<String, u64>,
+    /// The processes that outlived their calls, with the call that started each.
+    pub(crate) running: BTreeMap<(ThreadId, u64), CallId>,
     /// Events that name an object that is not there, with what they name.
     pub(crate) dangling: Vec<(Seq, &'static str, Seq)>,
 }
@@ -181,6 +183,8 @@ pub struct Call {
     pub status: CallStatus,
     /// What it gave back, or why it did not run.
     pub result: Option<Box<CallResult>>,
+    /// The later call that saw its process exit. The exit code and status here are then the ones that it saw.
+    pub exit_seen_by: Option<CallId>,
     /// From its start, or from its request if no start was recorded, to its end.
     pub life: Lifetime,
     /// Events that start or end it a second time.

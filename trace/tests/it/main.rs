@@ -3,7 +3,9 @@
 mod bundles;
 mod catalog;
 mod chat;
+mod codex_calls;
 mod codex_damage;
+mod codex_files;
 mod codex_history;
 mod codex_turns;
 mod conversations;

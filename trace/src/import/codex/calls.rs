@@ -1,19 +1,119 @@
 //! A thread's calls: pairing outputs and UI events with them, and finding the threads that they spawned.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 
-use super::Head;
 use super::line::CallLine;
 use super::output::{Execution, Output};
 use crate::event::{CallKind, CallResult, CallStatus, Event, FileChange, Requester};
 use crate::import::{At, Derived};
-use crate::{CallId, InferenceId, ThreadId};
+use crate::{CallId, InferenceId, ThreadId, ToolCall};
 
 struct Known {
     id: CallId,
     answered: bool,
     /// What a UI event said of it before its output came.
-    ran: Option<(CallStatus, Option<i32>, Vec<FileChange>)>,
+    ran: Option<Ran>,
+    hints: Hints,
+}
+
+/// The status, exit code and changed files that a UI event gives.
+pub(super) type Ran = (CallStatus, Option<i32>, Vec<FileChange>);
+
+/// What a call's arguments say about its result.
+#[derive(Default)]
+pub(super) struct Hints {
+    polls: Option<u64>,
+    patches: Vec<FileChange>,
+    spawns: bool,
+}
+
+impl Hints {
+    pub(super) fn of(line: &CallLine) -> Self {
+        Self { polls: line.polls, patches: line.patches.clone(), spawns: line.call.name == "spawn_agent" }
+    }
+
+    /// The result of the call, from its output and from its UI event if it has one.
+    pub(super) fn result(&self, output: &Output, ran: Option<Ran>, cwd: Option<&str>) -> CallResult {
+        let (status, exit_code, mut files) = ran.unwrap_or((output.status, None, Vec::new()));
+        let status =
+            if output.status == CallStatus::Succeeded || status == CallStatus::Denied { status } else { output.status };
+        let exit_code =
+            output.exit_code.or(exit_code.filter(|_| matches!(status, CallStatus::Succeeded | CallStatus::Failed)));
+        if files.is_empty() && output.patched {
+            files.clone_from(&self.patches);
+        }
+        let process = output.process.or(exit_code.and(self.polls));
+        CallResult { exit_code, process, files: inside(&files, cwd), ..CallResult::new(status, output.text.clone()) }
+    }
+
+    /// The thread that the call spawned, by id or by path.
+    pub(super) fn spawned(&self, output: &Output) -> Option<String> {
+        output.spawned.clone().filter(|_| self.spawns)
+    }
+}
+
+/// The same changes, with paths relative to `cwd` where they are inside it.
+fn inside(files: &[FileChange], cwd: Option<&str>) -> Vec<FileChange> {
+    let inside = |file: &FileChange| {
+        let relative = cwd.and_then(|cwd| file.path.strip_prefix(cwd.trim_end_matches('/'))?.strip_prefix('/'));
+        FileChange { path: relative.unwrap_or(&file.path).to_owned(), ..file.clone() }
+    };
+    files.iter().map(inside).collect()
+}
+
+/// The event for a call that `requester` asked for.
+pub(super) fn requested(requester: Requester, line: &CallLine) -> Event {
+    let call = &line.call;
+    Event::CallRequested {
+        requester,
+        inferred: false,
+        kind: if is_cell(call) { CallKind::CodeCell } else { CallKind::Tool },
+        call_id: call.call_id.clone(),
+        name: call.name.clone(),
+        namespace: call.namespace.clone(),
+        input: line.input.clone(),
+        command: line.command.clone(),
+    }
+}
+
+pub(super) fn is_cell(call: &ToolCall) -> bool {
+    call.freeform && call.name == "exec"
+}
+
+/// A thread's calls that spawned or closed another, each with the text that names that one.
+#[derive(Default)]
+pub(super) struct Children {
+    spawns: Vec<(At, CallId, String, Cell<bool>)>,
+    closes: Vec<(At, String)>,
+}
+
+impl Children {
+    pub(super) fn requested(&mut self, at: At, call: &ToolCall) {
+        self.closes.extend((call.name == "close_agent").then(|| (at, call.input.clone())));
+    }
+
+    pub(super) fn spawned(&mut self, at: At, call: CallId, name: Option<String>) {
+        self.spawns.extend(name.map(|name| (at, call, name, Cell::new(false))));
+    }
+
+    /// Says which call spawned `child`, which goes by these `names`, and whether one closed it.
+    pub(super) fn link(&self, child: ThreadId, names: [Option<&String>; 2], out: &mut Derived) {
+        // A path can be used again once its agent is closed, so each spawn is taken only once.
+        let spawn = self.spawns.iter().find(|(.., name, taken)| names.contains(&Some(name)) && !taken.replace(true));
+        if let Some((at, call, ..)) = spawn {
+            out.push(*at, Event::ThreadLinked { thread: child, spawned_by: *call });
+        }
+        let names_child = |input: &str| names.iter().flatten().any(|name| input.contains(&crate::json::quote(name)));
+        if let Some((at, _)) = self.closes.iter().find(|(_, input)| names_child(input)) {
+            out.push(*at, Event::ThreadClosed { thread: child });
+        }
+    }
+
+    /// Whether a thread was spawned that has not been linked.
+    pub(super) fn any_missing(&self) -> bool {
+        self.spawns.iter().any(|(.., taken)| !taken.get())
+    }
 }
 
 #[derive(Default)]
@@ -22,9 +122,7 @@ pub(super) struct Calls {
     /// Calls that had no output when they were last looked at, oldest first.
     pending: Vec<String>,
     last_cell: Option<CallId>,
-    /// Calls that spawned or closed a thread, with the text that names it.
-    spawns: Vec<(At, CallId, String)>,
-    closes: Vec<(At, String)>,
+    pub(super) children: Children,
 }
 
 impl Calls {
@@ -35,50 +133,36 @@ impl Calls {
     /// The model asked for a call. One that the provider runs itself, such as a web search, gets no output.
     pub(super) fn request(&mut self, at: At, inference: InferenceId, line: &CallLine, hosted: bool, out: &mut Derived) {
         let call = &line.call;
-        let kind = if call.freeform && call.name == "exec" { CallKind::CodeCell } else { CallKind::Tool };
-        let event = Event::CallRequested {
-            requester: Requester::Model(inference),
-            inferred: false,
-            kind,
-            call_id: call.call_id.clone(),
-            name: call.name.clone(),
-            namespace: call.namespace.clone(),
-            input: line.input.clone(),
-            command: line.command.clone(),
-        };
-        let id = CallId(out.push(at, event));
+        let id = CallId(out.push(at, requested(Requester::Model(inference), line)));
         if hosted {
             out.push(at, Event::CallFinished { call: id, result: CallResult::new(CallStatus::Succeeded, "").into() });
             return;
         }
-        self.last_cell = (kind == CallKind::CodeCell).then_some(id).or(self.last_cell);
-        self.closes.extend((call.name == "close_agent").then(|| (at, call.input.clone())));
+        self.last_cell = is_cell(call).then_some(id).or(self.last_cell);
+        self.children.requested(at, call);
         self.pending.push(call.call_id.clone());
-        self.by_id.insert(call.call_id.clone(), Known { id, answered: false, ran: None });
+        self.by_id.insert(call.call_id.clone(), Known { id, answered: false, ran: None, hints: Hints::of(line) });
     }
 
-    pub(super) fn answer(&mut self, at: At, call_id: &str, output: &Output, out: &mut Derived) -> Option<CallId> {
+    pub(super) fn answer(
+        &mut self,
+        at: At,
+        call_id: &str,
+        output: &Output,
+        cwd: Option<&str>,
+        out: &mut Derived,
+    ) -> Option<CallId> {
         let known = self.by_id.get_mut(call_id)?;
         known.answered = true;
-        let (status, exit_code, files) = known.ran.take().unwrap_or((output.status, None, Vec::new()));
-        let status =
-            if output.status == CallStatus::Succeeded || status == CallStatus::Denied { status } else { output.status };
-        let exit_code =
-            output.exit_code.or(exit_code.filter(|_| matches!(status, CallStatus::Succeeded | CallStatus::Failed)));
-        let result =
-            CallResult { exit_code, process: output.process, files, ..CallResult::new(status, output.text.clone()) };
+        let result = known.hints.result(output, known.ran.take(), cwd);
         out.push(at, Event::CallFinished { call: known.id, result: result.into() });
-        self.spawns.extend(output.spawned.clone().map(|name| (at, known.id, name)));
+        self.children.spawned(at, known.id, known.hints.spawned(output));
         Some(known.id)
     }
 
     /// A UI event told how a tool ran. If the model did not ask for that call, the latest code cell did.
     pub(super) fn executed(&mut self, at: At, ran: &Execution, cwd: Option<&str>, out: &mut Derived) {
-        let inside = |file: &FileChange| {
-            let relative = cwd.and_then(|cwd| file.path.strip_prefix(cwd.trim_end_matches('/'))?.strip_prefix('/'));
-            FileChange { path: relative.unwrap_or(&file.path).to_owned(), ..file.clone() }
-        };
-        let files = ran.files.iter().map(inside).collect();
+        let files = inside(&ran.files, cwd);
         if let Some(known) = self.by_id.get_mut(&ran.call_id) {
             known.ran = Some((ran.status, ran.exit_code, files));
         } else if let Some(cell) = self.last_cell {
@@ -114,18 +198,6 @@ impl Calls {
                     },
                 );
             }
-        }
-    }
-
-    /// Says which of these calls spawned `child`, and whether one closed it.
-    pub(super) fn link(&self, child: ThreadId, head: &Head, out: &mut Derived) {
-        let names = [Some(&head.thread), head.agent_path.as_ref()];
-        if let Some((at, call, _)) = self.spawns.iter().find(|(.., name)| names.contains(&Some(name))) {
-            out.push(*at, Event::ThreadLinked { thread: child, spawned_by: *call });
-        }
-        let names_child = |input: &str| names.iter().flatten().any(|name| input.contains(&crate::json::quote(name)));
-        if let Some((at, _)) = self.closes.iter().find(|(_, input)| names_child(input)) {
-            out.push(*at, Event::ThreadClosed { thread: child });
         }
     }
 }

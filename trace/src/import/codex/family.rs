@@ -9,7 +9,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::Head;
-use super::landmarks::Landmarks;
+use super::landmarks::{Landmarks, copied_by_spawn};
 use super::line::{self, Body, Line};
 use crate::FlawKind;
 use crate::data::Data;
@@ -60,23 +60,33 @@ fn parents<'a>(heads: impl Iterator<Item = &'a Head>) -> HashMap<&'a str, Option
     heads.map(|head| (head.thread.as_str(), head.parent.as_deref())).collect()
 }
 
-/// The furthest ancestor of `thread` whose file is here. A thread in a cycle of parents is its own root.
+/// The furthest ancestor of `thread` whose file is here. Of a cycle of parents, the least id is the root.
 fn root_of<'a>(thread: &'a str, parents: &HashMap<&'a str, Option<&'a str>>) -> &'a str {
     let ancestors = std::iter::successors(Some(thread), |thread| {
         parents.get(thread)?.filter(|parent| parents.contains_key(parent))
     });
-    let line: Vec<_> = ancestors.take(parents.len() + 1).collect();
-    if line.len() > parents.len() { thread } else { line.last().copied().unwrap_or(thread) }
+    let (mut line, mut seen) = (Vec::new(), HashMap::new());
+    for ancestor in ancestors {
+        if let Some(first) = seen.insert(ancestor, line.len()) {
+            return line[first..].iter().copied().min().unwrap_or(thread);
+        }
+        line.push(ancestor);
+    }
+    line.last().copied().unwrap_or(thread)
 }
 
-/// Looks for a rollout in the folder of `file`, or in the whole `sessions/YYYY/MM/DD` tree if it is in one.
+/// Looks for a rollout in the folder of `file` or, if that is in a Codex home, among its live and archived sessions.
 fn nearby(file: &Path, rollout: &str) -> Option<(Arc<SourceFile>, Head)> {
     let file = std::path::absolute(file).ok()?;
-    let tree = file.ancestors().nth(4).filter(|folder| folder.ends_with("sessions"));
-    let entries = walkdir::WalkDir::new(tree.or(file.parent())?)
-        .max_depth(if tree.is_some() { 4 } else { 1 })
-        .sort_by_file_name();
-    entries.into_iter().flatten().filter(|entry| entry.file_type().is_file()).find_map(|entry| {
+    let above = |levels, name| file.ancestors().nth(levels).filter(|folder| folder.ends_with(name))?.parent();
+    let home = above(4, "sessions").or(above(1, "archived_sessions")).or(above(4, "archived_sessions"));
+    let (folders, depth) = match home {
+        Some(home) => (vec![home.join("sessions"), home.join("archived_sessions")], 4),
+        None => (vec![file.parent()?.to_owned()], 1),
+    };
+    let entries =
+        folders.into_iter().flat_map(|folder| walkdir::WalkDir::new(folder).max_depth(depth).sort_by_file_name());
+    entries.flatten().filter(|entry| entry.file_type().is_file()).find_map(|entry| {
         let name = entry.file_name().to_str().filter(|name| name.contains(rollout))?.to_owned();
         let file = SourceFile::new(entry.path().to_owned(), name, Data::Path(entry.path().to_owned()));
         let head = Head::read(&file).ok()?.filter(|head| head.rollout == rollout)?;
@@ -113,9 +123,16 @@ impl<'a> Family<'a> {
         // A parent is read once for this, however many children it has.
         let mut landmarks = HashMap::new();
         for (index, file, head) in self.members.iter().filter(|(.., head)| root_of(&head.thread, &parents) == id) {
-            let mut own = line::read(file, *index, head.bare, Some(out))?;
+            let mut own = line::read(file, *index, head, Some(out))?;
             self.mark_copied(head, &mut own, &mut landmarks)?;
             let at = At { place: Place { file: *index, line: 1 }, time: head.started };
+            if let Some(parent) = head.parent.as_deref().filter(|_| head.thread == id)
+                && parents.contains_key(parent)
+                && root_of(parent, &parents) == id
+            {
+                let message = format!("its parent is thread {parent}, whose own parents lead back here");
+                out.flaw(FlawKind::MissingParent, at.place, message);
+            }
             let mut lines = vec![Line { at, ordinal: None, own: true, body: Body::FileStarted }];
             lines.extend(self.inherited(head, at.place, out)?);
             lines.append(&mut own);
@@ -146,7 +163,7 @@ impl<'a> Family<'a> {
                 break;
             };
             end = end.min(*before);
-            let earlier = line::read(file, *index, base.bare, None)?
+            let earlier = line::read(file, *index, base, None)?
                 .into_iter()
                 .take_while(|line| line.ordinal.is_none_or(|ordinal| ordinal < end));
             lines.splice(0..0, earlier.map(|line| Line { own: false, ..line }));
@@ -165,10 +182,11 @@ impl<'a> Family<'a> {
             (None, Some((index, file, parent))) => {
                 let landmarks = match parents.entry(*index) {
                     Entry::Occupied(known) => known.into_mut(),
-                    Entry::Vacant(slot) => slot.insert(Landmarks::of(&line::read(file, *index, parent.bare, None)?)),
+                    Entry::Vacant(slot) => slot.insert(Landmarks::of(&line::read(file, *index, parent, None)?)),
                 };
                 landmarks.copied(lines, head.forked_from.is_some())
             }
+            (None, None) if head.parent.is_some() && head.base.is_none() => copied_by_spawn(head, lines),
             // Without the parent there is no telling, and the copy is all that is left of that work.
             (None, None) => 0,
         };

@@ -2,6 +2,7 @@
 
 use std::io::Read;
 
+use super::document;
 use crate::Timestamp;
 use crate::error::{IoContext, Result};
 use crate::import::SourceFile;
@@ -30,11 +31,17 @@ pub(in crate::import) struct Head {
     pub(super) started: Option<Timestamp>,
     /// The oldest format: items with no envelope, times or usage.
     pub(super) bare: bool,
+    /// Older still: the same items, in one JSON document.
+    pub(super) document: bool,
 }
 
 impl Head {
     /// `None` if `file` is not a rollout.
     pub(in crate::import) fn read(file: &SourceFile) -> Result<Option<Self>> {
+        if let Some(session) = document::session(file)? {
+            let head = Self::of(&Object::parse(&session).unwrap_or_default());
+            return Ok(Some(Self { rollout: head.thread.clone(), bare: true, document: true, ..head }));
+        }
         let mut content = file.content().doing("read", &file.path)?;
         let might_be_json = content
             .fill_buf()
@@ -101,11 +108,17 @@ impl Head {
             version: meta.string("cli_version").unwrap_or_default(),
             started: meta.str("timestamp").and_then(|time| Timestamp::parse(&time)),
             bare: false,
+            document: false,
         }
     }
 
     pub(super) fn name(&self) -> Option<String> {
         self.agent_path.clone().or_else(|| self.nickname.clone())
+    }
+
+    /// What its parent's calls may call it.
+    pub(super) fn names(&self) -> [Option<&String>; 2] {
+        [Some(&self.thread), self.agent_path.as_ref()]
     }
 
     /// Whether Codex was older than `0.<minor>` when it started the file.

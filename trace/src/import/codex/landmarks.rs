@@ -3,6 +3,7 @@
 
 use std::collections::HashSet;
 
+use super::Head;
 use super::line::{Body, Line, Part};
 use crate::event::{Origin, Usage};
 
@@ -42,6 +43,31 @@ impl Landmarks {
         let first = lines[..last].iter().position(same).unwrap_or(last);
         lines[first..].iter().position(is_prompt).map_or(lines.len(), |after| first + after)
     }
+}
+
+/// How many of a sub-agent's `lines` are a copy of its parent's, when the parent's file is not here.
+///
+/// Such a copy ends in the turn that spawned the sub-agent, which was still open.
+pub(super) fn copied_by_spawn(head: &Head, lines: &[Line]) -> usize {
+    let metas = lines.iter().filter(|line| matches!(line.body, Body::Meta { .. })).count();
+    let mut starts = lines.iter().enumerate().filter_map(|(at, line)| Some((at, turn_id(line)?))).peekable();
+    let Some(&(first, first_id)) = starts.peek() else { return 0 };
+    if let (Some(born), Some(began)) = (minted(&head.thread), minted(first_id)) {
+        let own = starts.find(|(_, id)| minted(id) >= Some(born)).map_or(lines.len(), |(at, _)| at);
+        return if began < born { own } else { 0 };
+    }
+    let (mut open, mut after) = (true, lines.iter().enumerate().skip(first + 1));
+    let own = after.find(|(_, line)| {
+        open &= !matches!(line.body, Body::TurnComplete(_));
+        turn_id(line).is_some() && std::mem::replace(&mut open, true)
+    });
+    own.filter(|_| head.forked_from.is_some() || metas > 1).map_or(0, |(at, _)| at)
+}
+
+/// When an id was made, if it is a UUID of version 7, as those of threads and turns are.
+fn minted(id: &str) -> Option<(u64, u32)> {
+    let id = uuid::Uuid::try_parse(id).ok().filter(|id| id.get_version_num() == 7)?;
+    id.get_timestamp().map(|time| time.to_unix())
 }
 
 fn turn_id(line: &Line) -> Option<&str> {

@@ -3,11 +3,12 @@
 use serde_json::value::RawValue;
 
 use super::output::{self, Execution, Output};
+use super::{Head, document, patch};
 use crate::error::{IoContext, Result};
-use crate::event::{Failure, FailureKind, ItemKind, Origin, Place, Role, Usage};
+use crate::event::{Failure, FailureKind, FileChange, ItemKind, Origin, Place, Role, Usage};
 use crate::import::lines::{self, Found, RawLine};
 use crate::import::{At, Derived, SourceFile};
-use crate::items::{call_of, input_of, kind_of};
+use crate::items::{call_of, input_of, kind_of, text_of};
 use crate::json::{self, Object};
 use crate::payload::View;
 use crate::wire::classify;
@@ -25,6 +26,39 @@ const INJECTED: [(&str, Origin); 10] = [
     ("<command_sessions>", Origin::Notice),
     ("<subagent_notification>", Origin::Agent),
     ("Another language model started to solve this problem", Origin::Summary),
+];
+
+/// Types of record that Codex writes and that add nothing to what its other records say.
+const PASSED_OVER: [&str; 7] = [
+    "world_state",
+    "inter_agent_communication",
+    "inter_agent_communication_metadata",
+    "security_risk_score",
+    "realtime_item",
+    "dynamic_tools_updated",
+    "retained_context",
+];
+/// The same for UI events, by how their types start.
+const PASSED_OVER_EVENTS: [&str; 19] = [
+    "agent_message",
+    "agent_reasoning",
+    "collab_",
+    "context_compacted",
+    "dynamic_tool_call_",
+    "entered_review_mode",
+    "error",
+    "exited_review_mode",
+    "guardian_assessment",
+    "image_generation_end",
+    "item_completed",
+    "sub_agent_activity",
+    "thread_goal_updated",
+    "thread_name_updated",
+    "thread_settings_applied",
+    "undo_completed",
+    "user_message",
+    "view_image_tool_call",
+    "web_search_end",
 ];
 
 pub(super) struct Line {
@@ -70,6 +104,8 @@ pub(super) enum Body {
     Executed(Box<Execution>),
     /// The bare format's only sign that a response is over.
     State,
+    /// A record of this type, which no release is known to write.
+    Unknown(String),
 }
 
 pub(super) struct ItemLine {
@@ -92,10 +128,54 @@ pub(super) struct CallLine {
     pub(super) call: ToolCall,
     pub(super) input: Payload,
     pub(super) command: Option<Payload>,
+    /// The process that it writes to or waits for.
+    pub(super) polls: Option<u64>,
+    /// What it changes if it is a patch, and applies.
+    pub(super) patches: Vec<FileChange>,
+}
+
+impl CallLine {
+    pub(super) fn new(mut call: ToolCall, input: Payload) -> Self {
+        let command = call.command();
+        let polls = (call.name == "write_stdin").then(|| Object::parse(call.input.as_bytes())?.number("session_id"));
+        let patches = patch::changes(&call, command.as_deref());
+        if call.name != "close_agent" {
+            call.input = String::new();
+        }
+        Self { call, input, command: command.map(Payload::new), polls: polls.flatten(), patches }
+    }
+}
+
+/// Where the body of a record is kept.
+pub(super) trait Keep: Copy {
+    fn keep(self, value: &RawValue, view: View) -> Payload;
+}
+
+impl Keep for RawLine<'_> {
+    fn keep(self, value: &RawValue, view: View) -> Payload {
+        self.span(value, view)
+    }
+}
+
+/// For a record that is not one line of a file.
+#[derive(Clone, Copy)]
+pub(super) struct InMemory;
+
+impl Keep for InMemory {
+    fn keep(self, value: &RawValue, view: View) -> Payload {
+        Payload::new(match view {
+            View::CodexItem => as_sent(value),
+            View::CodexOutput => output::without_heading(text_of(value)),
+            _ => text_of(value),
+        })
+    }
 }
 
 /// Reads a rollout's lines. Its faults go to `out`, unless it is read only for another thread's history.
-pub(super) fn read(file: &SourceFile, index: u32, bare: bool, mut out: Option<&mut Derived>) -> Result<Vec<Line>> {
+pub(super) fn read(file: &SourceFile, index: u32, head: &Head, mut out: Option<&mut Derived>) -> Result<Vec<Line>> {
+    if head.document {
+        return document::read(file, index, out);
+    }
     let (mut parsed, mut last_ordinal, mut last_line) = (Vec::new(), None, 1);
     let mut flaw = |kind, line, message| {
         out.iter_mut().for_each(|out| out.flaw(kind, Place { file: index, line }, String::clone(&message)))
@@ -114,7 +194,7 @@ pub(super) fn read(file: &SourceFile, index: u32, bare: bool, mut out: Option<&m
                     place: Place { file: index, line: raw.number },
                     time: record.str("timestamp").and_then(|time| Timestamp::parse(&time)),
                 };
-                let body = if bare { unwrapped(raw, &record) } else { enveloped(raw, &record) };
+                let body = if head.bare { unwrapped(raw, &record) } else { enveloped(raw, &record) };
                 parsed.extend(body.map(|body| Line { at, ordinal, own: true, body }));
             }
         }
@@ -168,7 +248,8 @@ fn enveloped(raw: RawLine<'_>, record: &Object<'_>) -> Option<Body> {
         "token_usage_record" => {
             Body::UsageRecord { usage: usage(&payload.object("usage")), response_id: payload.string("response_id") }
         }
-        _ => return None,
+        kind if PASSED_OVER.contains(&kind) => return None,
+        kind => Body::Unknown(kind.into()),
     })
 }
 
@@ -187,23 +268,19 @@ fn event(raw: RawLine<'_>, event: &Object<'_>) -> Option<Body> {
             Body::TokenCount(event.get("info").and_then(Object::of).map(counts))
         }
         "thread_rolled_back" => Body::RolledBack(event.number("num_turns")?),
-        kind => Body::Executed(output::execution(raw, kind, event)?.into()),
+        kind => match output::execution(raw, kind, event) {
+            Some(ran) => Body::Executed(ran.into()),
+            None if PASSED_OVER_EVENTS.iter().any(|start| kind.starts_with(start)) => return None,
+            None => Body::Unknown(format!("event_msg/{kind}")),
+        },
     })
 }
 
-fn item(raw: RawLine<'_>, item: &Object<'_>, json: Payload) -> Option<ItemLine> {
+pub(super) fn item(raw: impl Keep, item: &Object<'_>, json: Payload) -> Option<ItemLine> {
     let kind = kind_of(item);
     let call = || {
-        let mut call = call_of(item);
-        let command = call.command().map(Payload::new);
-        if call.name != "close_agent" {
-            call.input = String::new();
-        }
-        Part::Call(CallLine {
-            call,
-            input: input_of(item).map(|input| raw.span(input, View::Text)).unwrap_or_default(),
-            command,
-        })
+        let input = input_of(item).map(|input| raw.keep(input, View::Text));
+        Part::Call(CallLine::new(call_of(item), input.unwrap_or_default()))
     };
     let part = match &kind {
         ItemKind::Message(Role::Assistant) | ItemKind::Reasoning => Part::Said,
@@ -232,7 +309,7 @@ fn injected(message: &Object<'_>) -> Option<Origin> {
     INJECTED.into_iter().find(|(start, _)| starts_one(start)).map(|(_, origin)| origin)
 }
 
-fn usage(counts: &Object<'_>) -> Usage {
+pub(super) fn usage(counts: &Object<'_>) -> Usage {
     let count = |key| counts.number(key).unwrap_or(0);
     Usage {
         input: count("input_tokens"),
@@ -244,9 +321,9 @@ fn usage(counts: &Object<'_>) -> Usage {
 }
 
 /// A turn's error: Codex's class for it, and a message that may be the provider's whole error body.
-fn failure(error: &RawValue) -> Failure {
+pub(super) fn failure(error: &RawValue) -> Failure {
     let fields = Object::of(error).unwrap_or_default();
-    let message = fields.string("message").unwrap_or_else(|| crate::items::text_of(error));
+    let message = fields.string("message").unwrap_or_else(|| text_of(error));
     let (class, status) = match fields.object("codex_error_info").members().next() {
         Some((class, details)) => {
             (class.to_owned(), Object::of(details).and_then(|details| details.number("http_status_code")))

@@ -4,12 +4,14 @@
 //! ended is worked out from the order of its lines.
 
 mod calls;
+mod document;
 mod family;
 mod head;
 mod history;
 mod landmarks;
 mod line;
 mod output;
+mod patch;
 mod thread;
 
 use std::sync::Arc;
@@ -92,8 +94,20 @@ fn read(id: &str, files: &[Arc<SourceFile>], out: &mut Derived) -> Result<()> {
     }
     for child in &readers {
         if let Some(parent) = readers.iter().find(|parent| Some(&parent.head.thread) == child.head.parent.as_ref()) {
-            parent.calls.link(child.id, child.head, out);
+            parent.calls.children.link(child.id, child.head.names(), out);
         }
     }
+    if readers.iter().any(|reader| reader.calls.children.any_missing()) {
+        lacks(Gap::SubAgents, out);
+    }
     Ok(())
+}
+
+/// Adds to what the session's first event says is not recorded.
+fn lacks(gap: Gap, out: &mut Derived) {
+    if let Some(Event::SessionStarted { not_recorded, .. }) = out.records.first_mut().map(|record| &mut record.event)
+        && !not_recorded.contains(&gap)
+    {
+        not_recorded.push(gap);
+    }
 }

@@ -1,7 +1,9 @@
 //! How a call went. A rollout has no flag for that, so it is read from the output's heading and from UI events.
 
+use serde_json::value::RawValue;
+
+use super::line::Keep;
 use crate::event::{CallStatus, Change, FileChange};
-use crate::import::lines::RawLine;
 use crate::items::command_line;
 use crate::json::Object;
 use crate::payload::View;
@@ -42,12 +44,18 @@ pub(super) struct Output {
     pub(super) process: Option<u64>,
     /// The thread that a spawn's output names, by id or by path.
     pub(super) spawned: Option<String>,
+    /// Whether it says that a patch was applied.
+    pub(super) patched: bool,
 }
 
-pub(super) fn read(raw: RawLine<'_>, item: &Object<'_>) -> Output {
-    let value = item.get("output").or(item.get("tools"));
-    let first =
-        value.map(|value| item.array("output").first().and_then(|part| Object::of(part)?.get("text")).unwrap_or(value));
+pub(super) fn read(raw: impl Keep, item: &Object<'_>) -> Output {
+    of(raw, item.get("output").or(item.get("tools")))
+}
+
+/// An output that is a text or a list of parts.
+pub(super) fn of(raw: impl Keep, value: Option<&RawValue>) -> Output {
+    let first_part = |value| Object::of(crate::json::array(value).first()?)?.get("text");
+    let first = value.map(|value| value.get().starts_with('[').then(|| first_part(value)).flatten().unwrap_or(value));
     // Still escaped: only the start is looked at, so a long output is never decoded.
     let escaped = first.map_or("", |text| text.get().trim_start_matches('"'));
     let escaped = past_command(escaped, "\\n");
@@ -68,11 +76,12 @@ pub(super) fn read(raw: RawLine<'_>, item: &Object<'_>) -> Output {
         None => CallStatus::Succeeded,
     };
     Output {
-        text: value.map(|value| raw.span(value, View::CodexOutput)).unwrap_or_default(),
+        text: value.map(|value| raw.keep(value, View::CodexOutput)).unwrap_or_default(),
         status,
         exit_code,
         process: after("Process running with session ID ").and_then(|id| id.parse().ok()),
         spawned: document.string("agent_id").or_else(|| document.string("task_name")),
+        patched: start.contains("Success. Updated the following files") || start.contains("Done!"),
     }
 }
 
@@ -103,7 +112,7 @@ pub(super) struct Execution {
     pub(super) files: Vec<FileChange>,
 }
 
-pub(super) fn execution(raw: RawLine<'_>, kind: &str, event: &Object<'_>) -> Option<Execution> {
+pub(super) fn execution(raw: impl Keep, kind: &str, event: &Object<'_>) -> Option<Execution> {
     let item = event.get("item").filter(|_| kind == "item_completed").and_then(Object::of);
     let fields = item.as_ref().unwrap_or(event);
     let name = match fields.str("type")?.as_ref() {
@@ -144,7 +153,7 @@ pub(super) fn execution(raw: RawLine<'_>, kind: &str, event: &Object<'_>) -> Opt
         started: event.number("started_at_ms").map(Timestamp),
         status,
         exit_code,
-        output: output.map(|output| raw.span(output, View::Text)).unwrap_or_default(),
+        output: output.map(|output| raw.keep(output, View::Text)).unwrap_or_default(),
         files,
     })
 }

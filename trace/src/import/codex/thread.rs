@@ -21,11 +21,15 @@ use crate::event::{
 use crate::import::{At, Derived};
 use crate::{CompactionId, InferenceId, Payload, ThreadId, Timestamp, TurnId};
 
+/// By default, Codex compacts by itself when this much of the window is taken.
+const AUTO_COMPACT_PERCENT: u64 = 90;
+
 pub(super) struct ThreadReader<'a> {
     pub(super) id: ThreadId,
     pub(super) head: &'a Head,
     pub(super) calls: Calls,
     lines: VecDeque<Line>,
+    unknown: VecDeque<Line>,
     history: History,
     settings: Settings,
     /// The settings that were last written as an event.
@@ -43,6 +47,8 @@ pub(super) struct ThreadReader<'a> {
     /// When the context last changed, which is when the next request could be sent.
     ready: Option<Timestamp>,
     total: Usage,
+    /// How many tokens the last response left in the context.
+    occupied: u64,
     /// The next new total repeats what a `token_usage_record` has said.
     recorded: bool,
     /// The responses whose usage has been counted.
@@ -60,8 +66,12 @@ struct Open {
 
 impl<'a> ThreadReader<'a> {
     pub(super) fn new(id: ThreadId, at: At, head: &'a Head, lines: Vec<Line>) -> Self {
+        // These are set aside, so that they never stand between two lines that are read together.
+        let (unknown, lines): (Vec<_>, Vec<_>) =
+            lines.into_iter().partition(|line| matches!(line.body, Body::Unknown(_)));
         Self {
             id,
+            unknown: unknown.into(),
             head,
             calls: Calls::default(),
             history: History::new(id),
@@ -79,6 +89,7 @@ impl<'a> ThreadReader<'a> {
             failed_attempts: 0,
             ready: at.time,
             total: Usage::default(),
+            occupied: 0,
             recorded: false,
             response_ids: HashSet::new(),
             early_usage: None,
@@ -96,6 +107,17 @@ impl<'a> ThreadReader<'a> {
             self.work(at, body, out)
         } else {
             self.inherit(At { time: None, ..at }, body, out)
+        }
+        let next = self.lines.front().map(|line| line.at.place);
+        let is_due = |line: &mut Line| {
+            next.is_none_or(|next| {
+                line.at.place.file == at.place.file && (next.file != at.place.file || line.at.place.line < next.line)
+            })
+        };
+        while let Some(line) = self.unknown.pop_front_if(is_due) {
+            if let (true, Body::Unknown(kind)) = (line.own, line.body) {
+                out.unknown(line.at, &kind);
+            }
         }
         if self.lines.is_empty() {
             self.leave_response(out);
@@ -165,6 +187,7 @@ impl<'a> ThreadReader<'a> {
             }
             Body::RolledBack(turns) => self.history.roll_back(turns, at, out),
             Body::Executed(ran) => self.calls.executed(at, &ran, self.settings.cwd.as_deref(), out),
+            Body::Unknown(_) => {}
             body @ (Body::State | Body::Meta { .. } | Body::TurnContext { .. }) => {
                 self.leave_response(out);
                 self.configure(body);
@@ -209,7 +232,11 @@ impl<'a> ThreadReader<'a> {
                 self.ready = at.time;
             }
             (Part::Output(output), kind) => {
-                let call = if let ItemKind::Result(id) = kind { self.calls.answer(at, id, output, out) } else { None };
+                let call = if let ItemKind::Result(id) = kind {
+                    self.calls.answer(at, id, output, self.settings.cwd.as_deref(), out)
+                } else {
+                    None
+                };
                 self.history.add(at, item, call.map_or(Origin::Carried, Origin::Tool), out);
                 self.ready = at.time;
             }
@@ -262,6 +289,10 @@ impl<'a> ThreadReader<'a> {
             }
             self.response.iter_mut().for_each(|open| open.last = at);
             self.finish(Response::failed(error.clone()), out);
+            if let Some(compaction) = self.compaction.take() {
+                let (keep, summary) = Default::default();
+                out.push(at, Event::CompactionFinished { compaction, keep, summary, error: Some(error.clone()) });
+            }
         }
         self.finish(Response::empty(InferenceStatus::Completed), out);
         self.calls.abandon(at, None, out);
@@ -270,6 +301,7 @@ impl<'a> ThreadReader<'a> {
     }
 
     fn token_count(&mut self, at: At, counts: Option<(Usage, Usage)>, out: &mut Derived) {
+        self.occupied = counts.map(|(_, last)| last.total()).filter(|tokens| *tokens > 0).unwrap_or(self.occupied);
         // The total is repeated when nothing was spent, and `last` is only an estimate after a compaction or overflow.
         let new =
             counts.filter(|(total, last)| std::mem::replace(&mut self.total, *total) != *total && last.total() > 0);
@@ -369,7 +401,12 @@ impl<'a> ThreadReader<'a> {
         matches!(self.lines.iter().find(|line| !is_note(line)).map(|line| &line.body), Some(Body::TurnAborted))
     }
 
-    /// Whether the turn that starts here has a compaction, and no prompt or call.
+    fn is_nearly_full(&self) -> bool {
+        let limit = self.settings.context_window.map(|window| window.saturating_mul(AUTO_COMPACT_PERCENT) / 100);
+        limit.is_some_and(|limit| self.occupied >= limit)
+    }
+
+    /// Whether the turn that starts here has a compaction, or the failure of one, and no prompt or call.
     fn only_compacts(&self) -> bool {
         let mut compacts = false;
         for line in &self.lines {
@@ -378,7 +415,9 @@ impl<'a> ThreadReader<'a> {
                 Body::Item(item) if matches!(item.part, Part::Input(Origin::User | Origin::Agent) | Part::Call(_)) => {
                     return false;
                 }
-                Body::TurnComplete(_) => return compacts,
+                // Codex also compacts by itself before it writes a turn's prompt, but only when the window is nearly full.
+                Body::TurnComplete(Some(_)) => return compacts || (self.occupied > 0 && !self.is_nearly_full()),
+                Body::TurnComplete(None) => return compacts,
                 Body::TurnAborted | Body::TurnStarted { .. } => return false,
                 _ => {}
             }
