@@ -1,14 +1,13 @@
 //! `rollbook context`
 
-use rollbook_runtime::machine::Setup;
 use rollbook_runtime::{Candidate, CandidateKind, Fate};
-use rollbook_trace::event::{Item, ItemKind, Origin, Settings};
+use rollbook_trace::event::{Item, ItemKind, Origin};
 use rollbook_trace::{Content, Inference, Payload, Trace, estimate_tokens};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
 use crate::failure::{Failure, Result};
-use crate::view::objects::{place, request_ending, subject, title};
+use crate::view::objects::{place, request_ending, setup, subject, title};
 use crate::view::timeline::{Depth, fold};
 use crate::view::{BOLD, DIM, GOOD, Line, WARN, count, number, one_line, summary};
 use crate::{App, Status, sessions};
@@ -230,10 +229,7 @@ fn lost_instructions(trace: &Trace, inference: &Inference) -> Option<String> {
 }
 
 fn considered(trace: &Trace, inference: &Inference) -> Vec<Considered> {
-    let options = inference.settings.options.as_ref().and_then(|options| trace.read(options).ok());
-    let Ok(setup) = Setup::from_event(&Settings { options: options.map(Payload::new), ..Settings::default() }) else {
-        return Vec::new();
-    };
+    let Some(setup) = setup(trace, &inference.settings) else { return Vec::new() };
     let judge = |candidate: &Candidate| {
         let sent = matches!(candidate.fate, Fate::Loaded | Fate::Cut { .. });
         let (in_request, note) = match candidate.kind {

@@ -153,14 +153,18 @@ fn rows(app: &mut App, filter: &Filter<'_>, trace: &Trace, from: usize) -> usize
 }
 
 fn follow(app: &mut App, arguments: &Arguments, trace: &mut Trace) -> Result<Status> {
-    let mut shown = 0;
+    let (mut shown, mut sizes) = (0, Vec::new());
     loop {
         // Another agent holds no lock, so its session counts as live until its turn ends.
         let live = trace.is_live()
             || (!trace.files().is_empty()
                 && trace.files()[0] == trace.path()
                 && trace.session().outcome() == Outcome::Unfinished);
-        trace.refresh()?;
+        // Another agent's files are read from the start each time, so only when one has changed.
+        let now: Vec<_> = trace.files().iter().map(|file| file.metadata().ok().map(|it| it.len())).collect();
+        if now.is_empty() || std::mem::replace(&mut sizes, now) != sizes {
+            trace.refresh()?;
+        }
         let filter = Filter::new(arguments, trace);
         if arguments.json {
             trace

@@ -1,8 +1,13 @@
 //! A session's objects in a few words each.
 
 use anstyle::Style;
-use rollbook_trace::event::{CallKind, CallStatus, Failure, FailureKind, InferenceStatus, Outcome, Owner};
-use rollbook_trace::{Call, Inference, Node, Seq, ToolCall, Trace};
+use rollbook_runtime::SandboxMode;
+use rollbook_runtime::machine::Setup;
+use rollbook_trace::event::{
+    CallKind, CallStatus, Decider, Failure, FailureKind, InferenceStatus, Outcome, Owner, Scope, Settings, Verdict,
+};
+use rollbook_trace::{Call, Inference, Node, Payload, Seq, ToolCall, Trace};
+use serde_json::json;
 
 use super::{BAD, DIM, GOOD, Line, PLAIN, WARN, number, one_line};
 
@@ -21,6 +26,29 @@ pub(crate) fn outcome_style(outcome: Outcome) -> Style {
         Outcome::Interrupted | Outcome::Unfinished => WARN,
         Outcome::Unknown => DIM,
     }
+}
+
+/// What Rollbook's runtime ran under; `None` for another agent's settings.
+pub(crate) fn setup(trace: &Trace, settings: &Settings) -> Option<Setup> {
+    let options = trace.read(settings.options.as_ref()?).ok()?;
+    Setup::from_event(&Settings { options: Some(Payload::new(options)), ..Settings::default() }).ok()
+}
+
+/// `some-model over chat, workspace-write (bubblewrap), approvals on-request, in /project`
+pub(crate) fn permissions(Setup { settings, surroundings, .. }: &Setup) -> String {
+    let word = |value: serde_json::Value| value.as_str().unwrap_or_default().to_owned();
+    let backend = match surroundings.backend {
+        _ if settings.sandbox_mode == SandboxMode::DangerFullAccess => String::new(),
+        Some(backend) => format!(" ({backend})"),
+        None => " (no backend)".into(),
+    };
+    let (sandbox, policy) = (word(json!(settings.sandbox_mode)), word(json!(settings.approval_policy)));
+    format!(
+        "{} over {}, {sandbox}{backend}, approvals {policy}, in {}",
+        settings.model,
+        settings.wire_api,
+        surroundings.cwd.display()
+    )
 }
 
 /// What a call asks for: the command, the files of a patch, or else its arguments.
@@ -179,12 +207,7 @@ pub(crate) fn label(trace: &Trace, node: &Node) -> Label {
     found.unwrap_or_else(|| plain("missing", "an object that is not in the session".into()))
 }
 
-pub(crate) fn answer(
-    verdict: rollbook_trace::event::Verdict,
-    by: rollbook_trace::event::Decider,
-    scope: rollbook_trace::event::Scope,
-) -> Line {
-    use rollbook_trace::event::{Scope, Verdict};
+pub(crate) fn answer(verdict: Verdict, by: Decider, scope: Scope) -> Line {
     let scope = match scope {
         Scope::Once => "",
         Scope::Turn => " for the turn",

@@ -4,7 +4,9 @@ use anstyle::Style;
 use rollbook_trace::event::{CallStatus, Event, InferenceStatus, ItemKind, Origin, Outcome, Owner, Record, Requester};
 use rollbook_trace::{Call, CallId, Inference, Node, Seq, Session, ThreadId, Trace, TurnId};
 
-use super::objects::{answer, call_ending, call_title, outcome_style, request_ending, subject, title};
+use super::objects::{
+    answer, call_ending, call_title, outcome_style, permissions, request_ending, setup, subject, title,
+};
 use super::{ACCENT, BAD, BOLD, DIM, Line, Out, PLAIN, WARN, bytes, count, duration, one_line};
 
 /// How many lines of a long text are shown at its start, and at its end.
@@ -158,8 +160,9 @@ impl<'a> Timeline<'a> {
                     .text(error.as_ref().map(|it| format!(": {}", it.message)).unwrap_or_default());
                 Row { is_error: true, ..row(outcome_style(*outcome), "turn", line) }
             }
-            Event::ThreadStarted { parent: Some(_), name, .. } => {
-                row(ACCENT, "spawned", Line::from(name.as_deref().unwrap_or("a sub-agent")))
+            Event::ThreadStarted { parent: Some(_), .. } => row(ACCENT, "spawned", Line::default()),
+            Event::Configured { settings, .. } if self.depth != Depth::Brief => {
+                row(DIM, "settings", Line::styled(DIM, permissions(&setup(trace, settings)?)))
             }
             Event::ContextReplaced { .. } if self.depth != Depth::Brief => {
                 row(WARN, "context", Line::from("replaced by some of its earlier items"))
@@ -242,6 +245,11 @@ impl<'a> Timeline<'a> {
             request.lines.extend(parts.map(|part| Line::default().padded(indent).then(part)));
         }
         request.body = inference.error.as_ref().map(|error| error.message.clone()).unwrap_or_default();
+        if let (Depth::Full, Some(Event::InferenceFinished { exchange: Some(exchange), .. })) =
+            (self.depth, inference.life.end.and_then(|end| trace.record(end)).map(|record| &record.event))
+        {
+            request.body.extend(exchange.headers.iter().map(|(name, value)| format!("\n{name}: {value}")));
+        }
         Row { is_error: inference.status == InferenceStatus::Failed, ..request }
     }
 

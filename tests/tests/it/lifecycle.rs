@@ -157,14 +157,15 @@ fn json_events_are_those_of_codex_exec() {
     );
     let events = place.play(&script, &["--experimental-json", "-o", "answer", "Go."]).exits(0).json_lines();
     assert_eq!(events[0], json!({"type": "thread.started", "thread_id": place.trace().session().id}));
-    insta::assert_snapshot!(events[1..].iter().map(Value::to_string).collect::<Vec<_>>().join("\n"), @r#"
+    let lines = events[1..].iter().map(Value::to_string).collect::<Vec<_>>().join("\n");
+    insta::assert_snapshot!(lines.replace(place.root().to_str().unwrap(), ""), @r#"
     {"type":"turn.started"}
     {"item":{"id":"item_0","text":"Hm.","type":"reasoning"},"type":"item.completed"}
     {"item":{"aggregated_output":"","command":"echo hi; exit 3","exit_code":null,"id":"item_1","status":"in_progress","type":"command_execution"},"type":"item.started"}
     {"item":{"aggregated_output":"hi\n","command":"echo hi; exit 3","exit_code":3,"id":"item_1","status":"failed","type":"command_execution"},"type":"item.completed"}
     {"message":"Reconnecting... 1 (Oops)","type":"error"}
-    {"item":{"changes":[{"kind":"add","path":"a"}],"id":"item_2","status":"in_progress","type":"file_change"},"type":"item.started"}
-    {"item":{"changes":[{"kind":"add","path":"a"}],"id":"item_2","status":"completed","type":"file_change"},"type":"item.completed"}
+    {"item":{"changes":[{"kind":"add","path":"/project/a"}],"id":"item_2","status":"in_progress","type":"file_change"},"type":"item.started"}
+    {"item":{"changes":[{"kind":"add","path":"/project/a"}],"id":"item_2","status":"completed","type":"file_change"},"type":"item.completed"}
     {"item":{"id":"item_3","items":[{"completed":true,"text":"Add it"}],"type":"todo_list"},"type":"item.started"}
     {"item":{"id":"item_4","text":"Done.","type":"agent_message"},"type":"item.completed"}
     {"item":{"id":"item_3","items":[{"completed":true,"text":"Add it"}],"type":"todo_list"},"type":"item.completed"}

@@ -1,6 +1,7 @@
 //! `run --json`: the events of `codex exec --json`.
 
 use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 
 use rollbook_runtime::{CallInfo, Progress, StepStatus, TurnResult};
 use rollbook_trace::event::{CallStatus, Outcome};
@@ -9,8 +10,8 @@ use serde_json::{Value, json};
 use super::Display;
 use crate::App;
 
-#[derive(Default)]
 pub(super) struct Events {
+    cwd: PathBuf,
     items: u64,
     /// The item of each call that has started.
     open: HashMap<String, String>,
@@ -19,6 +20,10 @@ pub(super) struct Events {
 }
 
 impl Events {
+    pub(super) fn new(cwd: &Path) -> Self {
+        Self { cwd: cwd.to_owned(), items: 0, open: HashMap::new(), plan: None }
+    }
+
     fn new_id(&mut self) -> String {
         self.items += 1;
         format!("item_{}", self.items - 1)
@@ -30,14 +35,18 @@ impl Events {
 }
 
 /// The item for a call, if it is of a kind that has one.
-fn item(call: &CallInfo, status: &str, output: &str, exit_code: Option<i32>) -> Option<Value> {
+fn item(cwd: &Path, call: &CallInfo, status: &str, output: &str, exit_code: Option<i32>) -> Option<Value> {
     match (call.tool.as_str(), &call.command) {
         _ if call.server.is_some() => Some(mcp_item(call, &status.replace("declined", "failed"), output)),
         ("exec_command", Some(command)) => Some(
             json!({"type": "command_execution", "command": command, "aggregated_output": output, "exit_code": exit_code, "status": status}),
         ),
         ("apply_patch", _) if !call.files.is_empty() => {
-            let changes: Vec<_> = call.files.iter().map(|(path, kind)| json!({"path": path, "kind": kind})).collect();
+            let changes: Vec<_> = call
+                .files
+                .iter()
+                .map(|(path, kind)| json!({"path": cwd.join(path).to_string_lossy(), "kind": kind}))
+                .collect();
             Some(json!({"type": "file_change", "changes": changes, "status": status.replace("declined", "failed")}))
         }
         _ => None,
@@ -81,7 +90,7 @@ impl Display for Events {
                 json!({"type": "error", "message": format!("Reconnecting... {attempt} ({})", error.message)})
             }
             Progress::CallStarted(call) => {
-                let Some(mut item) = item(&call, "in_progress", "", None) else { return };
+                let Some(mut item) = item(&self.cwd, &call, "in_progress", "", None) else { return };
                 let id = self.new_id();
                 item["id"] = json!(id);
                 self.open.insert(call.call_id, id);
@@ -93,7 +102,7 @@ impl Display for Events {
                     CallStatus::Denied => "declined",
                     _ => "failed",
                 };
-                let Some(mut item) = item(&call, status, &output, exit_code) else { return };
+                let Some(mut item) = item(&self.cwd, &call, status, &output, exit_code) else { return };
                 item["id"] = json!(self.open.remove(&call.call_id).unwrap_or_else(|| self.new_id()));
                 json!({"type": "item.completed", "item": item})
             }

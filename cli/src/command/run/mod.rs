@@ -55,8 +55,11 @@ pub(super) fn run(app: &mut App, arguments: Arguments) -> Result<Status> {
     #[cfg(target_os = "linux")]
     let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
 
-    let mut display: Box<dyn Display> =
-        if options.json { Box::new(Events::default()) } else { Box::new(Narration::new(app, !options.ephemeral)) };
+    let mut display: Box<dyn Display> = if options.json {
+        Box::new(Events::new(&config.cwd))
+    } else {
+        Box::new(Narration::new(app, !options.ephemeral))
+    };
     let result = block_on(async {
         let mut thread = match &resumed {
             Some(id) => agent.resume_thread(id).await?,

@@ -6,6 +6,7 @@ use crate::config::{self, read_text};
 use crate::failure::{Failure, Result};
 
 #[derive(clap::Args)]
+#[command(disable_help_subcommand = true)]
 pub(crate) struct Arguments {
     #[command(flatten)]
     options: Options,
