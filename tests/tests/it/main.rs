@@ -7,6 +7,7 @@ mod bad_input;
 mod compaction;
 mod config;
 mod divergence;
+mod docs;
 mod embedding;
 mod lifecycle;
 mod providers;
