@@ -20,6 +20,7 @@ const MAX_PAGES: usize = 1000;
 const CLOSE_WAIT: Duration = Duration::from_secs(1);
 /// How much of a server's own words an error quotes.
 const QUOTED_BYTES: usize = 600;
+const CLOSED: &str = "it closed the connection";
 
 type Service = RunningService<RoleClient, ClientConfig>;
 
@@ -108,16 +109,13 @@ async fn connect(server: &McpServer, host: &Host, process: &mut Option<Process>)
         Ok(service) => Ok(service),
         Err(ClientInitializeError::JsonRpcError(refusal)) => {
             let discover = ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::LATEST] };
-            attempt(discover).await?.map_err(|_| format!("{REFUSED}{}", refusal.message))
+            attempt(discover).await?.map_err(|_| format!("it refused the handshake: {}", refusal.message))
         }
         Err(ClientInitializeError::TransportError { error, .. }) => Err(http::explain(&error)),
         Err(ClientInitializeError::ConnectionClosed(_)) => Err(CLOSED.into()),
         Err(error) => Err(format!("it does not speak the protocol: {error}")),
     }
 }
-
-const REFUSED: &str = "it refused the handshake: ";
-const CLOSED: &str = "it closed the connection";
 
 async fn list(service: &Service) -> Result<Vec<Tool>, ServiceError> {
     if service.peer_info().is_some_and(|info| info.capabilities.tools.is_none()) {

@@ -10,6 +10,7 @@ mod divergence;
 mod docs;
 mod embedding;
 mod lifecycle;
+mod mcp;
 mod providers;
 mod reading;
 mod simulation;
