@@ -78,7 +78,8 @@ impl From<rollbook_trace::Error> for Failure {
                 failure.hint(format!("no file has that name either. `{} list` shows the sessions", invocation()))
             }
             Error::AmbiguousSession { ids, .. } => failure.details(ids).hint("give more of the id"),
-            Error::Conflict { .. } => failure.hint("read the file in place, or import it into another ROLLBOOK_HOME"),
+            Error::Conflict { .. } => failure
+                .hint(format!("read the file in place, or first remove the stored one with `{} rm`", invocation())),
             Error::NoSuchEvent { .. } => failure
                 .hint(format!("`{} show SESSION` has each event's number or line in its first column", invocation())),
             _ => failure,

@@ -3,6 +3,7 @@
 mod command;
 mod config;
 mod failure;
+mod parallel;
 mod sessions;
 mod view;
 

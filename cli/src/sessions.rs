@@ -6,6 +6,7 @@ use rollbook_trace::{Source, Trace};
 
 use crate::App;
 use crate::failure::{Failure, Result};
+use crate::parallel::{self, Heavy};
 use crate::view::{Line, WARN, invocation, quoted};
 
 /// The argument of a command that reads one session.
@@ -37,13 +38,18 @@ impl One {
             Some(choice) => {
                 let (mut chosen, others): (Vec<_>, Vec<_>) =
                     Source::find(&[path])?.0.into_iter().partition(|it| it.id().starts_with(choice));
+                if chosen.iter().any(|it| it.id() == *choice) {
+                    chosen.retain(|it| it.id() == *choice);
+                }
                 let candidates = if chosen.is_empty() { &others } else { &chosen };
                 let refusal = Failure::new(format!(
                     "{} sessions in {} have an id that starts with `{choice}`",
                     chosen.len(),
                     path.display()
                 ));
-                let refusal = refusal.details(candidates.iter().map(Source::id)).hint("give one of these ids");
+                let refusal = refusal
+                    .details(candidates.iter().map(|it| format!("{}  {}", it.id(), it.path().display())))
+                    .hint("give one of these ids, or its file");
                 chosen.pop().filter(|_| chosen.is_empty()).ok_or(refusal)?
             }
         };
@@ -59,6 +65,11 @@ impl One {
 
 /// Every session that `names` name. What cannot be read inside a folder gets a warning.
 pub(crate) fn find(app: &mut App, names: &[String]) -> Result<Vec<Source>> {
+    search(app, names).map(|(sources, _)| sources)
+}
+
+/// The same, with whether there was no such warning.
+pub(crate) fn search(app: &mut App, names: &[String]) -> Result<(Vec<Source>, bool)> {
     let (paths, stored): (Vec<_>, Vec<_>) = names.iter().partition(|name| is_path(name));
     let (mut sources, unreadable) = Source::find(&paths)?;
     unreadable.iter().for_each(|error| warn(app, &error.to_string()));
@@ -68,28 +79,57 @@ pub(crate) fn find(app: &mut App, names: &[String]) -> Result<Vec<Source>> {
             sources.push(source);
         }
     }
-    Ok(sources)
+    Ok((sources, unreadable.is_empty()))
 }
 
-/// Reads each of those sessions in turn, and says whether all could be read. It fails only if none could.
-pub(crate) fn each(
+/// Reads those sessions on all cores, visits them in order, and says whether all could be read.
+///
+/// It fails only if none could, or if `visit` does.
+pub(crate) fn each(app: &mut App, names: &[String], visit: impl FnMut(&mut App, Trace) -> Result<()>) -> Result<bool> {
+    read_all(app, names, Heavy::UntilTaken, |trace| trace, visit)
+}
+
+/// The same, with `work` done on the core that read the session. Its result should not hold on to the trace.
+pub(crate) fn map<T: Send>(
     app: &mut App,
     names: &[String],
-    mut visit: impl FnMut(&mut App, Trace) -> Result<()>,
+    work: impl Fn(Trace) -> T + Sync,
+    visit: impl FnMut(&mut App, T) -> Result<()>,
+) -> Result<bool> {
+    read_all(app, names, Heavy::WhileWorked, work, visit)
+}
+
+fn read_all<T: Send>(
+    app: &mut App,
+    names: &[String],
+    heavy: Heavy,
+    work: impl Fn(Trace) -> T + Sync,
+    mut visit: impl FnMut(&mut App, T) -> Result<()>,
 ) -> Result<bool> {
     let sources = find(app, names)?;
     let mut unread = 0;
-    for source in &sources {
-        match source.read() {
-            Ok(trace) => visit(app, trace)?,
-            Err(error) if unread + 1 == sources.len() => return Err(error.into()),
-            Err(error) => {
-                unread += 1;
-                warn(app, &error.to_string());
-            }
+    let take = |_: &Source, result: rollbook_trace::Result<T>| match result {
+        Ok(value) => visit(app, value),
+        Err(error) if unread + 1 == sources.len() => Err(error.into()),
+        Err(error) => {
+            unread += 1;
+            warn(app, &error.to_string());
+            Ok(())
         }
-    }
+    };
+    parallel::in_order(&sources, weight, heavy, |source| source.read().map(&work), take)?;
     Ok(unread == 0)
+}
+
+/// How large a plain file would be that takes as much memory to read as `source` does.
+pub(crate) fn weight(source: &Source) -> u64 {
+    let factor = match source.path().extension().and_then(|extension| extension.to_str()) {
+        // It is unpacked into memory, where a plain file stays on disk.
+        Some("zst") => 32,
+        Some("log" | "rollbook") => 8,
+        _ => 1,
+    };
+    source.bytes().saturating_mul(factor)
 }
 
 pub(crate) fn warn(app: &mut App, message: &str) {
@@ -98,10 +138,15 @@ pub(crate) fn warn(app: &mut App, message: &str) {
 
 /// Says on stderr that what is shown is not all there was.
 pub(crate) fn warn_of_flaws(app: &mut App, trace: &Trace) {
+    flaw_warnings(trace).iter().for_each(|warning| warn(app, warning));
+}
+
+pub(crate) fn flaw_warnings(trace: &Trace) -> Vec<String> {
     use rollbook_trace::{FlawKind, Position};
     const MOST: usize = 3;
     let flaws: Vec<_> =
         trace.flaws().iter().filter(|flaw| flaw.kind != FlawKind::TornTail || !trace.is_live()).collect();
+    let mut warnings = Vec::new();
     for flaw in flaws.iter().take(MOST) {
         let place = match flaw.at {
             Position::Byte { offset, .. } => format!("{}, byte {offset}", trace.path().display()),
@@ -110,9 +155,10 @@ pub(crate) fn warn_of_flaws(app: &mut App, trace: &Trace) {
             }
             Position::Event(seq) => format!("{}, event {seq}", trace.path().display()),
         };
-        warn(app, &format!("{place}: {}", flaw.message));
+        warnings.push(format!("{place}: {}", flaw.message));
     }
     if flaws.len() > MOST {
-        warn(app, &format!("{} more faults; `{} check` lists them", flaws.len() - MOST, invocation()));
+        warnings.push(format!("{} more faults; `{} check` lists them", flaws.len() - MOST, invocation()));
     }
+    warnings
 }

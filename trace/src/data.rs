@@ -8,8 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::Payload;
-use crate::log::Blobs;
+use crate::import::StoredFile;
 
 #[derive(Clone)]
 pub(crate) enum Data {
@@ -18,8 +17,8 @@ pub(crate) enum Data {
     /// A file that is opened for each use, since a folder may hold more files than a process may keep open.
     Path(PathBuf),
     Memory(Bytes),
-    /// A file that was imported: each chunk with its offset.
-    Chunks(Arc<Blobs>, Arc<[(u64, Payload)]>),
+    /// A file that was imported.
+    Stored(Arc<StoredFile>),
 }
 
 impl Data {
@@ -27,22 +26,12 @@ impl Data {
         File::open(path).map(|file| Self::File(Arc::new(file)))
     }
 
-    pub(crate) fn chunks(blobs: Arc<Blobs>, chunks: &[Payload]) -> Self {
-        let mut end = 0_u64;
-        let placed = chunks.iter().map(|chunk| {
-            let start = end;
-            end = end.saturating_add(chunk.len());
-            (start, chunk.clone())
-        });
-        Self::Chunks(blobs, placed.collect())
-    }
-
     pub(crate) fn len(&self) -> io::Result<u64> {
         Ok(match self {
             Self::File(file) => file.metadata()?.len(),
             Self::Path(path) => path.metadata()?.len(),
             Self::Memory(bytes) => bytes.len() as u64,
-            Self::Chunks(_, chunks) => chunks.last().map_or(0, |(start, chunk)| start.saturating_add(chunk.len())),
+            Self::Stored(file) => file.len(),
         })
     }
 
@@ -67,13 +56,7 @@ impl Data {
             Self::File(file) => file.read_at(buffer, offset),
             Self::Path(path) => File::open(path)?.read_at(buffer, offset),
             Self::Memory(bytes) => skip(bytes, offset, buffer),
-            Self::Chunks(blobs, chunks) => {
-                let Some((start, chunk)) = chunks[..chunks.partition_point(|(start, _)| *start <= offset)].last()
-                else {
-                    return Ok(0);
-                };
-                skip(&blobs.read(chunk).map_err(io::Error::other)?, offset - start, buffer)
-            }
+            Self::Stored(file) => skip(&file.rest_of_piece(offset)?, 0, buffer),
         }
     }
 }

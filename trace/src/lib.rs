@@ -27,7 +27,9 @@
 mod data;
 mod error;
 pub mod event;
+mod export;
 mod files;
+mod flat;
 mod flaw;
 mod id;
 mod import;
@@ -56,10 +58,10 @@ pub use self::owner::{Node, OwnerGraph, Relation};
 pub use self::payload::Payload;
 pub use self::recorder::{Answer, Recorder};
 pub use self::reduce::{
-    Activity, Approval, Call, Compaction, Context, Entry, Inference, Interval, Lifetime, Session, Stats, Thread,
-    Timing, Turn, Warning,
+    Activity, Approval, Breakdown, By, Call, Compaction, Context, Entry, Inference, Interval, Lifetime, Session, Stats,
+    Tally, Thread, Timing, Turn, Warning,
 };
 pub use self::sent::Sent;
 pub use self::source::Source;
-pub use self::store::{Imported, Store, Summary};
+pub use self::store::{Freed, Imported, Importer, Store, Summary};
 pub use self::trace::Trace;

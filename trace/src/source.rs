@@ -74,6 +74,16 @@ impl Source {
         &self.path
     }
 
+    /// The size of its files. For a log, that leaves out content that it shares with others.
+    pub fn bytes(&self) -> u64 {
+        let log = || self.path.metadata().map_or(0, |metadata| metadata.len());
+        self.foreign_files().map_or_else(log, |files| files.iter().map(|file| file.stored_bytes()).sum())
+    }
+
+    pub(crate) fn foreign_files(&self) -> Option<&[std::sync::Arc<SourceFile>]> {
+        self.foreign.as_ref().map(|(_, files)| files.as_slice())
+    }
+
     /// Reads it. Nothing is written, here or beside the source.
     ///
     /// # Errors

@@ -1,11 +1,18 @@
 //! `rollbook import`
 
-use rollbook_trace::Imported;
+use std::collections::{BTreeMap, HashMap};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use rollbook_trace::{Imported, Source};
 use serde_json::json;
 
 use crate::failure::{Failure, Result};
-use crate::view::{BOLD, DIM, Line};
+use crate::parallel::{self, Heavy};
+use crate::view::{BOLD, DIM, Line, count, number};
 use crate::{App, Status, sessions};
+
+/// Of more sessions than this, those that were there already are only counted.
+const MOST_UNCHANGED: usize = 20;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -17,35 +24,95 @@ pub(crate) struct Arguments {
     json: bool,
 }
 
+struct Done<'a> {
+    name: String,
+    imported: Imported,
+    source: &'a Source,
+}
+
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
-    let (mut done, mut refused) = (Vec::new(), Vec::new());
-    let all_read = sessions::each(app, &arguments.paths, |app, trace| {
-        match app.store.import(&trace) {
-            Ok(imported) => {
-                done.push((trace.session().id.clone(), imported, trace.path().to_string_lossy().into_owned()))
-            }
-            Err(error) => refused.push(Failure::from(error)),
-        }
-        Ok(())
-    })?;
+    let (sources, all_found) = sessions::search(app, &arguments.paths)?;
+    let (done, mut refused) = import(app, &sources)?;
     let fatal = if done.is_empty() { refused.pop() } else { None };
     refused.iter().for_each(|failure| failure.print(&mut app.err));
     fatal.map_or(Ok(()), Err)?;
     if arguments.json {
-        let sessions: Vec<_> =
-            done.iter().map(|(id, imported, path)| json!({"id": id, "result": imported, "source": path})).collect();
-        app.out.json(&json!({"sessions": sessions}));
+        let describe = |done: &Done<'_>| json!({"id": done.name, "result": done.imported, "source": done.source.path().to_string_lossy()});
+        app.out.json(&json!({"sessions": done.iter().map(describe).collect::<Vec<_>>()}));
     } else {
-        let ids = app.store.short_ids(&done.iter().map(|(id, ..)| id.as_str()).collect::<Vec<_>>())?;
-        let word = |imported: &Imported| match imported {
-            Imported::Added => "added",
-            Imported::Extended => "extended",
-            Imported::Unchanged => "unchanged",
-        };
-        let rows = done.iter().zip(ids).map(|((_, imported, path), id)| {
-            vec![Line::styled(BOLD, id), word(imported).into(), Line::styled(DIM, path)]
-        });
-        app.out.table(rows.collect(), &[]);
+        print(app, &done)?;
     }
-    Ok((all_read && refused.is_empty()).into())
+    Ok((all_found && refused.is_empty()).into())
+}
+
+fn import<'a>(app: &App, sources: &'a [Source]) -> Result<(Vec<Done<'a>>, Vec<Failure>)> {
+    // Sessions with one id go to one worker, so that the same one always gets the plain name.
+    let (mut groups, mut group_of) = (Vec::<Vec<&Source>>::new(), HashMap::new());
+    for source in sources {
+        let at = *group_of.entry(source.id()).or_insert(groups.len());
+        groups.resize(groups.len().max(at + 1), Vec::new());
+        groups[at].push(source);
+    }
+    let bar = if app.err.is_terminal() { progress_bar(sources) } else { ProgressBar::hidden() };
+    let importer = app.store.importer()?;
+    let one = |source: &'a Source| {
+        let result = importer.import(source).map(|(name, imported)| Done { name, imported, source });
+        bar.inc(source.bytes());
+        result
+    };
+    let (mut done, mut refused) = (Vec::new(), Vec::new());
+    parallel::in_order(
+        &groups,
+        |group| group.iter().copied().map(sessions::weight).max().unwrap_or(0),
+        Heavy::WhileWorked,
+        |group| group.iter().copied().map(one).collect::<Vec<_>>(),
+        |_, results| {
+            for result in results {
+                match result {
+                    Ok(session) => done.push(session),
+                    Err(error) => refused.push(error.into()),
+                }
+            }
+            Ok::<_, Failure>(())
+        },
+    )?;
+    bar.finish_and_clear();
+    Ok((done, refused))
+}
+
+fn progress_bar(sources: &[Source]) -> ProgressBar {
+    let style =
+        ProgressStyle::with_template("Importing {wide_bar} {decimal_bytes} of {decimal_total_bytes}, {eta} left");
+    let bar = ProgressBar::new(sources.iter().map(Source::bytes).sum());
+    bar.set_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+    bar.enable_steady_tick(std::time::Duration::from_millis(200));
+    bar
+}
+
+fn print(app: &mut App, done: &[Done<'_>]) -> Result<()> {
+    let word = |imported| match imported {
+        Imported::Added => "added",
+        Imported::Extended => "extended",
+        Imported::Variant => "variant",
+        Imported::Unchanged => "unchanged",
+    };
+    let listed: Vec<_> =
+        done.iter().filter(|it| it.imported != Imported::Unchanged || done.len() <= MOST_UNCHANGED).collect();
+    let ids = app.store.short_ids(&listed.iter().map(|it| it.name.as_str()).collect::<Vec<_>>())?;
+    let rows = listed.iter().zip(ids).map(|(it, id)| {
+        vec![Line::styled(BOLD, id), word(it.imported).into(), Line::styled(DIM, it.source.path().to_string_lossy())]
+    });
+    app.out.table(rows.collect(), &[]);
+    let mut counts = BTreeMap::<_, u64>::new();
+    done.iter().for_each(|it| *counts.entry(it.imported).or_default() += 1);
+    if done.len() > 1 {
+        let parts: Vec<_> = counts.iter().map(|(result, n)| format!("{} {}", number(*n), word(*result))).collect();
+        app.out.line(format!("{}: {}", count(done.len(), "session"), parts.join(", ")));
+    }
+    if counts.contains_key(&Imported::Variant) {
+        let note =
+            "A variant has the id of a stored session and other content. Both are kept; its name ends in a number.";
+        app.out.line(Line::styled(DIM, note));
+    }
+    Ok(())
 }

@@ -5,8 +5,9 @@ use std::cmp::Reverse;
 use rollbook_trace::Summary;
 
 use crate::failure::Result;
+use crate::parallel::{self, Heavy};
 use crate::view::objects::outcome_style;
-use crate::view::{BAD, BOLD, DIM, Line, bytes, date, invocation, one_line};
+use crate::view::{BAD, BOLD, DIM, Line, bytes, date, invocation, one_line, quoted};
 use crate::{App, Status, sessions};
 
 #[derive(clap::Args)]
@@ -27,13 +28,9 @@ pub(crate) struct Arguments {
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let limit = if arguments.all { usize::MAX } else { arguments.limit };
     let in_store = arguments.paths.is_empty();
-    let mut summaries = if in_store {
-        app.store.list(limit.saturating_add(1), |_| true)?
-    } else {
-        let mut summaries: Vec<_> = sessions::find(app, &arguments.paths)?.iter().map(Summary::read).collect();
-        summaries.sort_by_key(|summary| Reverse(summary.started));
-        summaries
-    };
+    let mut summaries =
+        if in_store { app.store.list(limit.saturating_add(1), |_| true)? } else { describe(app, &arguments.paths)? };
+    let mut all_ids: Vec<_> = summaries.iter().map(|summary| summary.id.clone()).collect();
     let more = summaries.len() > limit;
     summaries.truncate(limit);
     if arguments.json {
@@ -45,9 +42,9 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         return Ok(Status::Holds);
     }
     let ids: Vec<_> = summaries.iter().map(|summary| summary.id.as_str()).collect();
-    let ids = if in_store { app.store.short_ids(&ids)? } else { ids.into_iter().map(str::to_owned).collect() };
+    let ids = if in_store { app.store.short_ids(&ids)? } else { short_ids(&ids, &mut all_ids) };
     let mut rows = vec![
-        ["ID", "STARTED", "AGENT", "OUTCOME", "TURNS", "SIZE", "PROMPT"].map(|name| Line::styled(DIM, name)).to_vec(),
+        ["ID", "STARTED", "AGENT", "OUTCOME", "TURNS", "SIZE", "TITLE"].map(|name| Line::styled(DIM, name)).to_vec(),
     ];
     rows.extend(summaries.iter().zip(ids).map(|(summary, id)| {
         let (outcome, title) = match &summary.error {
@@ -63,5 +60,37 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     if more {
         app.out.line(Line::styled(DIM, "There are more: --all lists them."));
     }
+    if let [path] = arguments.paths.as_slice()
+        && all_ids.len() > 1
+    {
+        app.out.line(Line::styled(DIM, format!("To see one: {} show {} --session ID", invocation(), quoted(path))));
+    }
     Ok(Status::Holds)
+}
+
+/// The sessions at `paths`, the one that started last first. One that cannot be read is there with its error.
+fn describe(app: &mut App, paths: &[String]) -> Result<Vec<Summary>> {
+    let (sources, mut summaries) = (sessions::find(app, paths)?, Vec::new());
+    parallel::in_order(&sources, sessions::weight, Heavy::WhileWorked, Summary::read, |_, summary| {
+        summaries.push(summary);
+        Result::<()>::Ok(())
+    })?;
+    summaries.sort_by_key(|summary| Reverse(summary.started));
+    Ok(summaries)
+}
+
+/// For each of `ids`, a start that `--session` takes for no other of `all`. It ends where a part of the id does.
+fn short_ids(ids: &[&str], all: &mut [String]) -> Vec<String> {
+    const LEAST_BYTES: usize = 8;
+    all.sort();
+    let shorten = |id: &&str| {
+        let is_unique = |start: &&str| {
+            let from = all.partition_point(|other| other.as_str() < *start);
+            all[from..].iter().take_while(|other| other.starts_with(start)).all(|other| other == id)
+        };
+        // Only a long id is likely to be a random one, whose end says nothing to a reader.
+        let cuts = id.match_indices('-').filter(|(at, _)| *at >= LEAST_BYTES && id.len() >= 4 * LEAST_BYTES);
+        cuts.map(|(at, _)| &id[..at]).find(is_unique).unwrap_or(id).to_owned()
+    };
+    ids.iter().map(shorten).collect()
 }

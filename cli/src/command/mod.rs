@@ -5,10 +5,12 @@ mod config;
 mod context;
 mod demo;
 mod export;
+mod gc;
 mod graph;
 mod import;
 mod list;
 mod replay;
+mod rm;
 mod run;
 mod show;
 mod stats;
@@ -41,10 +43,14 @@ pub(crate) enum Command {
     Check(check::Arguments),
     /// Replay a session offline, and say how it ended or where it diverges
     Replay(replay::Arguments),
-    /// Write a session to one self-contained file
+    /// Write a session as a bundle, as its original files, or for other tools
     Export(export::Arguments),
     /// Copy bundles and other agents' sessions into the store
     Import(import::Arguments),
+    /// Remove sessions from the store
+    Rm(rm::Arguments),
+    /// Free the shared content that no session names
+    Gc(gc::Arguments),
     /// Print each setting's value, and where it came from
     Config(config::Arguments),
     /// Let a project's own settings and rules apply
@@ -66,6 +72,8 @@ impl Command {
             Self::Replay(arguments) => replay::run(app, &arguments),
             Self::Export(arguments) => export::run(app, &arguments),
             Self::Import(arguments) => import::run(app, &arguments),
+            Self::Rm(arguments) => rm::run(app, &arguments),
+            Self::Gc(arguments) => gc::run(app, &arguments),
             Self::Config(arguments) => config::run(app, &arguments),
             Self::Trust(arguments) => trust::run(app, &arguments),
         }

@@ -4,11 +4,12 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use rollbook_trace::Stats;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use rollbook_trace::event::Gap;
+use rollbook_trace::{Breakdown, By, Stats, Trace};
 
 use crate::failure::Result;
-use crate::view::{DIM, Line, number, summary};
+use crate::view::{DIM, Line, breakdown, number, summary};
 use crate::{App, Status, sessions};
 
 #[derive(clap::Args)]
@@ -16,19 +17,56 @@ pub(crate) struct Arguments {
     /// Ids, bundles, or other agents' files and folders
     #[arg(value_name = "SESSION", required = true)]
     sessions: Vec<String>,
+    /// Print a row for each of these, in place of the totals
+    #[arg(long, value_name = "WHAT", value_parser = by_parser())]
+    by: Option<By>,
+    /// Print the rows as CSV, by default one for each session
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
+fn by_parser() -> impl TypedValueParser<Value = By> {
+    PossibleValuesParser::new(By::ALL.iter().map(|by| by.as_str()))
+        .try_map(|word| By::ALL.iter().copied().find(|by| by.as_str() == word).ok_or("there is no such grouping"))
+}
+
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
-    let mut stats = Stats::default();
-    let (mut has_approvals, mut has_usage) = (false, false);
+    match arguments.by.or(arguments.csv.then_some(By::Session)) {
+        Some(by) => rows(app, arguments, by),
+        None => totals(app, arguments),
+    }
+}
+
+fn rows(app: &mut App, arguments: &Arguments, by: By) -> Result<Status> {
+    let mut counts = Breakdown::new(by);
     sessions::each(app, &arguments.sessions, |app, trace| {
         sessions::warn_of_flaws(app, &trace);
-        stats.add(trace.session());
-        has_approvals |= !trace.session().not_recorded.contains(&Gap::Approvals);
-        has_usage |= !trace.session().not_recorded.contains(&Gap::Usage);
+        counts.add(trace.session());
+        Ok(())
+    })?;
+    let print = match (arguments.json, arguments.csv) {
+        (true, _) => breakdown::json,
+        (_, true) => breakdown::csv,
+        _ => breakdown::table,
+    };
+    print(&mut app.out, by, &counts.rows());
+    Ok(Status::Holds)
+}
+
+fn totals(app: &mut App, arguments: &Arguments) -> Result<Status> {
+    let mut stats = Stats::default();
+    let (mut has_approvals, mut has_usage) = (false, false);
+    let count = |trace: Trace| {
+        (Stats::of(trace.session()), trace.session().not_recorded.clone(), sessions::flaw_warnings(&trace))
+    };
+    sessions::map(app, &arguments.sessions, count, |app, (counted, not_recorded, warnings)| {
+        warnings.iter().for_each(|warning| sessions::warn(app, warning));
+        stats.merge(counted);
+        has_approvals |= !not_recorded.contains(&Gap::Approvals);
+        has_usage |= !not_recorded.contains(&Gap::Usage);
         Ok(())
     })?;
     if arguments.json {

@@ -1,5 +1,6 @@
 //! Output for people. Whatever comes from a session reaches the terminal only through a [`Line`], which disarms it.
 
+pub(crate) mod breakdown;
 mod format;
 mod line;
 pub(crate) mod objects;

@@ -134,7 +134,16 @@ pub enum Event {
     /// Something that the user should know, and that stopped nothing.
     Warned { thread: Option<ThreadId>, message: String },
     /// One file of an imported session. Such a log stores only files; events are derived from them on each read.
-    FileStored { name: String, chunks: Vec<Payload> },
+    FileStored {
+        name: String,
+        chunks: Vec<Payload>,
+        /// For each chunk, the values that were lifted out of it.
+        #[serde(default)]
+        stamps: Vec<Payload>,
+        /// For each chunk, its size with those put back.
+        #[serde(default)]
+        sizes: Vec<u64>,
+    },
     /// An event of a kind that this build does not know.
     #[serde(skip_deserializing)]
     Unknown { kind: String },
@@ -218,7 +227,7 @@ impl Event {
                 let CallResult { output, images, .. } = &mut **result;
                 [output].into_iter().chain(images).collect()
             }
-            Self::FileStored { chunks, .. } => chunks.iter_mut().collect(),
+            Self::FileStored { chunks, stamps, .. } => chunks.iter_mut().chain(stamps).collect(),
             Self::SessionStarted { .. }
             | Self::SessionResumed { .. }
             | Self::SessionStopped {}

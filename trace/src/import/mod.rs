@@ -4,7 +4,9 @@
 //! its files' bytes, and its events are derived again on each read, so a better importer improves old imports.
 
 mod codex;
+mod cutter;
 mod file;
+mod flat;
 mod lines;
 mod packed;
 
@@ -12,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub(crate) use self::file::SourceFile;
-pub(crate) use self::packed::{contains, pack, stored};
+pub(crate) use self::packed::{Packed, StoredFile, pack, pack_files, stored};
 use crate::error::{Error, Result};
 use crate::event::{Event, Place, Record};
 use crate::{Flaw, FlawKind, Position, Seq, Timestamp, Trace};
@@ -90,7 +92,7 @@ impl Default for Finder {
             Box::new(Pile::<F>(Vec::new()))
         }
         // The first format that recognises a file gets it.
-        let piles = vec![pile::<codex::Codex>()];
+        let piles = vec![pile::<flat::Flat>(), pile::<codex::Codex>()];
         Self { piles, claimed: Vec::new() }
     }
 }

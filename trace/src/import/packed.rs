@@ -1,85 +1,194 @@
 //! Another agent's files inside a log: a session's start, then one `FileStored` event for each file.
 
+use std::cmp::Ordering;
+use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, Read};
-use std::sync::Arc;
+use std::io::{self, BufReader, Read};
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use bytes::Bytes;
 
 use super::SourceFile;
+use super::cutter::{self, Cutter};
 use crate::data::Data;
 use crate::error::{IoContext, Result};
 use crate::event::{Event, Record};
-use crate::log::Blobs;
-use crate::payload::CHUNK_BYTES;
+use crate::log::{Batch, Blobs};
 use crate::{Log, Payload, Trace};
 
-/// Writes the files of `trace` as a log. It has no times, so the same files always give the same bytes.
+/// A smaller chunk stays in its log, since a file of its own would cost more than a second copy does.
+const SHARED_CHUNK_BYTES: u64 = 8 << 10;
+/// How many pieces of one import are kept unpacked. Payloads are read mostly in order, from a few files at a time.
+const RECENT_PIECES: usize = 16;
+
+/// Writes the files of `trace` as a log that needs no other file.
 pub(crate) fn pack(trace: &Trace, out: File) -> Result<()> {
-    let mut log = Log::new(out);
-    let (id, agent) = (trace.session().id.clone(), trace.session().agent.clone());
-    log.append(
-        None,
-        Event::SessionStarted {
-            id,
-            agent,
-            version: String::new(),
-            behaviour: None,
-            forked_from: None,
-            not_recorded: Vec::new(),
-        },
-    )?;
-    let (least, usual, most) = CHUNK_BYTES;
-    for file in trace.source_files() {
-        let mut chunks = Vec::new();
-        for chunk in
-            fastcdc::v2020::StreamCDC::new(file.stored.reader(0).doing("read", &file.path)?, least, usual, most)
-        {
-            let mut chunk = Payload::new(chunk.map_err(io::Error::from).doing("read", &file.path)?.data);
-            log.put(&mut chunk)?;
+    pack_files(&trace.session().id, &trace.session().agent, trace.source_files(), Log::new(out), None)
+}
+
+/// Writes `files` to `log`. It has no times, so the same files always give the same bytes.
+///
+/// With `shared`, all but the smallest chunks go there.
+pub(crate) fn pack_files(
+    id: &str,
+    agent: &str,
+    files: &[Arc<SourceFile>],
+    mut log: Log,
+    mut shared: Option<&mut Batch>,
+) -> Result<()> {
+    let started = Event::SessionStarted {
+        id: id.into(),
+        agent: agent.into(),
+        version: String::new(),
+        behaviour: None,
+        forked_from: None,
+        not_recorded: Vec::new(),
+    };
+    log.append(None, started)?;
+    for file in files {
+        let mut cutter = Cutter::new(BufReader::with_capacity(64 << 10, file.bytes()?));
+        let (mut chunks, mut stamps, mut sizes) = (Vec::new(), Vec::new(), Vec::new());
+        while let Some(piece) = cutter.next_piece().doing("read", &file.path)? {
+            let (mut chunk, mut lifted) = (Payload::new(piece.chunk), Payload::new(piece.stamps));
+            let batch = shared.as_deref_mut().filter(|_| chunk.len() >= SHARED_CHUNK_BYTES);
+            log.put(&mut chunk, batch)?;
+            log.put(&mut lifted, None)?;
             chunks.push(chunk);
+            stamps.push(lifted);
+            sizes.push(piece.size);
         }
-        log.append(None, Event::FileStored { name: file.name.clone(), chunks })?;
+        log.append(None, Event::FileStored { name: file.name.clone(), chunks, stamps, sizes })?;
     }
     Ok(())
 }
 
+/// What the log of an import holds.
+pub(crate) struct Packed {
+    pub(crate) id: String,
+    pub(crate) agent: String,
+    pub(crate) files: Vec<Arc<SourceFile>>,
+}
+
+impl Packed {
+    /// The files that `records` store, if they store any. None is read yet.
+    pub(crate) fn of(records: &[Record], blobs: &Arc<Blobs>) -> Option<Self> {
+        let mut packed = Self { id: String::new(), agent: String::new(), files: Vec::new() };
+        let recent = Arc::default();
+        for record in records {
+            match &record.event {
+                Event::SessionStarted { id, agent, .. } => (packed.id, packed.agent) = (id.clone(), agent.clone()),
+                Event::FileStored { name, chunks, stamps, sizes } => {
+                    let mut end = 0_u64;
+                    let piece = |(at, chunk): (usize, &Payload)| {
+                        let start = end;
+                        end = end.saturating_add(sizes.get(at).copied().unwrap_or(chunk.len()));
+                        Piece { start, end, chunk: chunk.clone(), stamps: stamps.get(at).cloned().unwrap_or_default() }
+                    };
+                    let pieces = chunks.iter().enumerate().map(piece).collect();
+                    let file = StoredFile { blobs: blobs.clone(), pieces, recent: Arc::clone(&recent) };
+                    packed.files.push(SourceFile::new(name.into(), name.clone(), Data::Stored(file.into())).into());
+                }
+                _ => return None,
+            }
+        }
+        (!packed.files.is_empty()).then_some(packed)
+    }
+}
+
 /// The session in the files that `records` store, if they store any.
 pub(crate) fn stored(records: &[Record], blobs: &Arc<Blobs>) -> Result<Option<Trace>> {
-    let (mut session, mut files) = ("", Vec::new());
-    for record in records {
-        match &record.event {
-            Event::SessionStarted { id, .. } => session = id,
-            Event::FileStored { name, chunks } => {
-                files.push(Arc::new(SourceFile::new(name.into(), name.clone(), Data::chunks(blobs.clone(), chunks))));
-            }
-            _ => return Ok(None),
-        }
-    }
-    (!files.is_empty()).then(|| super::read(session, files)).transpose()
+    Packed::of(records, blobs).map(|Packed { id, files, .. }| super::read(&id, files)).transpose()
 }
 
-/// Whether each file of `part` is the start of a file of `whole`.
-pub(crate) fn contains(whole: &[Arc<SourceFile>], part: &[Arc<SourceFile>]) -> Result<bool> {
-    'files: for file in part {
-        for candidate in whole {
-            if starts_with(candidate, file).doing("compare", &file.path)? {
-                continue 'files;
-            }
-        }
-        return Ok(false);
-    }
-    Ok(true)
+#[derive(Clone, PartialEq)]
+struct Piece {
+    start: u64,
+    end: u64,
+    chunk: Payload,
+    stamps: Payload,
 }
 
-fn starts_with(whole: &SourceFile, part: &SourceFile) -> io::Result<bool> {
-    let (mut whole, mut part) = (whole.content()?, part.content()?);
-    let (mut expected, mut found) = (Vec::new(), Vec::new());
+/// One file of an import, which can be read at any offset.
+pub(crate) struct StoredFile {
+    blobs: Arc<Blobs>,
+    pieces: Vec<Piece>,
+    recent: Arc<Mutex<VecDeque<(Piece, Bytes)>>>,
+}
+
+impl StoredFile {
+    pub(crate) fn len(&self) -> u64 {
+        self.pieces.last().map_or(0, |piece| piece.end)
+    }
+
+    /// Some of the bytes from `offset` on; none at the end.
+    pub(crate) fn rest_of_piece(&self, offset: u64) -> io::Result<Bytes> {
+        let Some(piece) = self.pieces.get(self.pieces.partition_point(|piece| piece.end <= offset)) else {
+            return Ok(Bytes::new());
+        };
+        let mut recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = recent.iter().position(|(known, _)| known == piece).and_then(|at| recent.remove(at));
+        let bytes = known.map_or_else(|| self.unpack(piece), |(_, bytes)| Ok(bytes))?;
+        recent.truncate(RECENT_PIECES - 1);
+        recent.push_front((piece.clone(), bytes.clone()));
+        Ok(bytes.slice((offset - piece.start) as usize..))
+    }
+
+    fn unpack(&self, piece: &Piece) -> io::Result<Bytes> {
+        let read = |payload| self.blobs.read(payload).map_err(io::Error::other);
+        cutter::restamp(&read(&piece.chunk)?, &read(&piece.stamps)?)
+            .filter(|whole| whole.len() as u64 == piece.end - piece.start)
+            .map(Bytes::from)
+            .ok_or_else(|| io::Error::other("a chunk of the import does not fit its stamps and size"))
+    }
+}
+
+impl SourceFile {
+    /// Its path below the folder that it was found in. That of an import may be anything.
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The same file under another name.
+    pub(crate) fn named(&self, name: &str) -> Self {
+        Self::new(self.path.clone(), name.into(), self.stored.clone())
+    }
+
+    /// Its bytes as they are stored, still compressed if they are.
+    pub(crate) fn bytes(&self) -> Result<impl Read + use<>> {
+        self.stored.reader(0).doing("read", &self.path)
+    }
+
+    /// Whether it has the start of `other`, all of it, or more. `None` if neither starts the other.
+    ///
+    /// An agent may compress a file that has been idle, so one that is compressed is compared by its content.
+    pub(crate) fn compare(&self, other: &Self) -> Result<Option<Ordering>> {
+        let paths = [self.path.as_path(), &other.path];
+        let stored = compare([Box::new(self.bytes()?), Box::new(other.bytes()?)], paths)?;
+        if stored.is_some() || !(self.is_compressed() || other.is_compressed()) {
+            return Ok(stored);
+        }
+        let contents = [self.content().doing("read", paths[0])?, other.content().doing("read", paths[1])?];
+        // What cannot be unpacked is not known to be the same.
+        Ok(compare(contents.map(|content| Box::new(content) as _), paths).unwrap_or(None))
+    }
+}
+
+fn compare(mut sides: [Box<dyn Read>; 2], paths: [&Path; 2]) -> Result<Option<Ordering>> {
+    const BLOCK_BYTES: usize = 64 << 10;
+    let mut blocks = [(); 2].map(|()| Vec::with_capacity(BLOCK_BYTES));
     loop {
-        expected.clear();
-        found.clear();
-        let len = part.by_ref().take(64 << 10).read_to_end(&mut expected)?;
-        whole.by_ref().take(len as u64).read_to_end(&mut found)?;
-        if len == 0 || expected != found {
-            return Ok(len == 0);
+        for ((side, block), path) in sides.iter_mut().zip(&mut blocks).zip(paths) {
+            block.clear();
+            side.take(BLOCK_BYTES as u64).read_to_end(block).doing("read", path)?;
+        }
+        let [first, second] = &blocks;
+        let common = first.len().min(second.len());
+        if first[..common] != second[..common] {
+            return Ok(None);
+        }
+        if common < BLOCK_BYTES {
+            return Ok(Some(first.len().cmp(&second.len())));
         }
     }
 }

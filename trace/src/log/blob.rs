@@ -2,15 +2,16 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::PathBuf;
 
 use bytes::Bytes;
 
+use super::Shared;
 use super::frame::MAX_BYTES;
 use crate::data::Data;
 use crate::error::{Error, IoContext, Result};
-use crate::{Digest, Payload, files};
+use crate::{Digest, Payload};
 
 /// In a store, content of this size or more is shared across sessions.
 pub(super) const SHARED_BYTES: u64 = 256 << 10;
@@ -44,42 +45,6 @@ pub(super) fn unpack(packed: &[u8], digest: Digest, len: u64) -> Option<Bytes> {
     let capacity = usize::try_from(len).ok().filter(|_| len <= MAX_BYTES)?;
     let plain = DECOMPRESSOR.with_borrow_mut(|decompressor| decompressor.decompress(packed, capacity)).ok()?;
     (plain.len() == capacity && Digest::of(&plain) == digest).then(|| plain.into())
-}
-
-/// A store's folder of large blobs, one file each.
-#[derive(Debug, Clone)]
-pub(super) struct Shared(PathBuf);
-
-impl Shared {
-    /// The folder that serves the log at `log`: `blobs`, beside the folder that the log is in.
-    pub(super) fn beside(log: &Path) -> Option<Self> {
-        let log = if log.is_symlink() { log.canonicalize() } else { std::path::absolute(log) };
-        Some(Self(log.ok()?.parent()?.parent()?.join("blobs")))
-    }
-
-    fn path(&self, digest: Digest) -> PathBuf {
-        let name = digest.to_string();
-        self.0.join(&name[..2]).join(name)
-    }
-
-    /// Keeps a collector away until the returned file is dropped.
-    pub(super) fn lock(&self) -> Result<std::fs::File> {
-        files::create_folder(&self.0)?;
-        let path = self.0.join("lock");
-        let file = files::private().create(true).append(true).open(&path).doing("open", &path)?;
-        file.lock_shared().doing("lock", &path)?;
-        Ok(file)
-    }
-
-    /// Makes the blob durable. A copy that is there and damaged is replaced.
-    pub(super) fn publish(&self, digest: Digest, len: u64, packed: &[u8]) -> Result<()> {
-        let path = self.path(digest);
-        if std::fs::read(&path).is_ok_and(|present| unpack(&present, digest, len).is_some()) {
-            return Ok(());
-        }
-        files::create_folder(path.parent().unwrap_or(&self.0))?;
-        files::replace(&path, |file| file.write_all(packed).doing("write", &path))
-    }
 }
 
 /// Where a blob's compressed bytes are.

@@ -3,9 +3,9 @@
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
-use super::blob::{self, LABEL_BYTES, SHARED_BYTES, Shared};
+use super::blob::{self, LABEL_BYTES, SHARED_BYTES};
 use super::frame::{self, Form, Kind};
-use super::{Blobs, Reader, undamaged};
+use super::{Blobs, Reader, Shared, undamaged};
 use crate::Digest;
 use crate::error::{Error, IoContext, Result};
 

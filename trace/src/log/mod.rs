@@ -8,6 +8,7 @@ mod bundle;
 mod frame;
 mod medium;
 mod reader;
+mod shared;
 mod writer;
 
 pub(crate) use self::blob::Blobs;
@@ -16,5 +17,6 @@ pub use self::frame::FORMAT_VERSION;
 pub(crate) use self::frame::looks_like_log;
 pub use self::medium::{Medium, MemoryMedium};
 pub(crate) use self::reader::{Reader, Scan, undamaged};
+pub(crate) use self::shared::{Batch, Shared};
 pub use self::writer::Log;
 pub(crate) use self::writer::lock;

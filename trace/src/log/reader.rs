@@ -1,6 +1,6 @@
 //! Reading a log: every frame that is whole, and an account of every byte that is not in one.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::{self, BufReader, Read};
 use std::path::Path;
 
@@ -70,6 +70,16 @@ impl Reader {
     /// Reads what was added since the last scan.
     pub(crate) fn scan(&mut self) -> Result<Scan> {
         self.scan_frames(&mut |_, _| Ok(()))
+    }
+
+    /// The same, with the shared blobs that those frames name, also in an append that is not finished.
+    pub(crate) fn scan_shared(&mut self) -> Result<(Scan, HashSet<Digest>)> {
+        let mut named = HashSet::new();
+        let scan = self.scan_frames(&mut |kind, body| {
+            named.extend(blob::parse_label(body).filter(|_| kind == Kind::SharedBlob).map(|(digest, _)| digest));
+            Ok(())
+        })?;
+        Ok((scan, named))
     }
 
     /// The same, showing `visit` each whole frame.

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::blob::{self, SHARED_BYTES, Shared};
+use super::blob::{self, SHARED_BYTES};
 use super::frame::{self, Envelope, Form, Kind, MAX_BYTES};
-use super::{Medium, Reader, undamaged};
+use super::{Batch, Medium, Reader, Shared, undamaged};
 use crate::data::Data;
 use crate::error::{Error, IoContext, Result};
 use crate::event::{Event, Record};
@@ -104,6 +104,11 @@ impl Log {
         Self { shared: Shared::beside(&self.path), ..self }
     }
 
+    /// Names the file in errors.
+    pub(crate) fn called(self, path: &Path) -> Self {
+        Self { path: path.to_owned(), ..self }
+    }
+
     /// The sequence number that the next event will get.
     pub fn next_seq(&self) -> Seq {
         self.head.map_or(Seq(1), |(seq, _)| seq.next())
@@ -140,11 +145,19 @@ impl Log {
     }
 
     /// Stores `payload` now and lets go of its bytes, for an event that names more content than fits in memory.
-    pub(crate) fn put(&mut self, payload: &mut Payload) -> Result<()> {
+    ///
+    /// With `batch`, the content goes there, and only its name into the log.
+    pub(crate) fn put(&mut self, payload: &mut Payload, batch: Option<&mut Batch>) -> Result<()> {
         if let (Some(digest), Some(bytes)) =
             (payload.digest().filter(|digest| !self.stored.contains(digest)), payload.bytes())
         {
-            self.put_blob(digest, bytes, &mut None)?;
+            if let Some(batch) = batch {
+                batch.publish(digest, bytes)?;
+                frame::put(&mut self.buffer, Kind::SharedBlob, &[&blob::label(digest, payload.len())]);
+                self.stored.insert(digest);
+            } else {
+                self.put_blob(digest, bytes, &mut None)?;
+            }
         }
         payload.hold(None);
         if self.buffer.len() >= 1 << 20 { self.flush() } else { Ok(()) }

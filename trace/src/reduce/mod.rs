@@ -1,11 +1,13 @@
 //! Reducers: the views that are built from a session's events. They hold handles to payloads, never bodies.
 
+mod breakdown;
 mod context;
 mod fold;
 mod state;
 mod stats;
 mod timing;
 
+pub use self::breakdown::{Breakdown, By, Tally};
 pub use self::context::{Context, Entry};
 pub use self::state::{Approval, Call, Compaction, Inference, Lifetime, Session, Thread, Turn, Warning};
 pub use self::stats::Stats;

@@ -45,6 +45,40 @@ impl Stats {
         stats
     }
 
+    /// Adds the counts of other sessions.
+    pub fn merge(&mut self, other: Self) {
+        fn sum<K: Ord>(counts: &mut BTreeMap<K, u64>, more: BTreeMap<K, u64>) {
+            more.into_iter().for_each(|(key, count)| *counts.entry(key).or_default() += count);
+        }
+        // With no `..`, a new count cannot be forgotten here.
+        let Self {
+            sessions,
+            threads,
+            turns,
+            inferences,
+            tool_calls,
+            tools,
+            code_cells,
+            compactions,
+            approvals,
+            tokens,
+            unknown_records,
+            time,
+        } = other;
+        self.sessions += sessions;
+        self.threads += threads;
+        sum(&mut self.turns, turns);
+        sum(&mut self.inferences, inferences);
+        sum(&mut self.tool_calls, tool_calls);
+        sum(&mut self.tools, tools);
+        self.code_cells += code_cells;
+        self.compactions += compactions;
+        sum(&mut self.approvals, approvals);
+        self.tokens += tokens;
+        sum(&mut self.unknown_records, unknown_records);
+        self.time.add(time);
+    }
+
     /// Counts another session in.
     pub fn add(&mut self, session: &Session) {
         fn count<K: Ord>(counts: &mut BTreeMap<K, u64>, key: K) {

@@ -13,7 +13,7 @@ use crate::event::Outcome;
 use crate::{Source, Timestamp, Trace};
 
 /// Part of every entry's stamp. A build that summarises differently changes it.
-const REVISION: &str = concat!(env!("CARGO_PKG_VERSION"), "/1");
+const REVISION: &str = concat!(env!("CARGO_PKG_VERSION"), "/2");
 const TITLE_CHARS: usize = 200;
 
 /// One session, as a listing shows it.
@@ -41,6 +41,8 @@ pub struct Summary {
     pub turns: u64,
     /// The size of its files.
     pub bytes: u64,
+    /// Its file; of several, the first.
+    pub path: String,
     /// Why it cannot be read.
     pub error: Option<String>,
 }
@@ -64,6 +66,7 @@ impl Summary {
             outcome: session.outcome(),
             turns: session.root_turns().count() as u64,
             bytes: trace.source_files().iter().map(|file| file.stored_bytes()).sum::<u64>().max(trace.intact_bytes()),
+            path: trace.path().to_string_lossy().into_owned(),
             error: None,
         }
     }
@@ -80,7 +83,8 @@ impl Summary {
             started: None,
             outcome: Outcome::Unknown,
             turns: 0,
-            bytes: source.path().metadata().map_or(0, |metadata| metadata.len()),
+            bytes: source.bytes(),
+            path: source.path().to_string_lossy().into_owned(),
             error: Some(error.to_string()),
         })
     }
@@ -94,6 +98,7 @@ pub(super) fn summaries(
 ) -> Vec<Summary> {
     let catalog = if listings.is_empty() { None } else { open(&store.home.join("catalog")) };
     let summarise = |listing: Listing| {
+        let path = store.path(&listing.id);
         let nanos = listing.modified.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
         let stamp = format!("{REVISION} {} {nanos}", listing.bytes);
         let cached = catalog.as_ref().and_then(|catalog| catalog.get(&listing.id).ok()?);
@@ -101,13 +106,11 @@ pub(super) fn summaries(
             .and_then(|entry| rmp_serde::from_slice::<(String, Summary)>(&entry).ok())
             .filter(|(old, _)| *old == stamp)
         {
-            return summary;
+            // The store may have been moved.
+            return Summary { path: path.to_string_lossy().into_owned(), ..summary };
         }
-        let summary = Summary {
-            id: listing.id.clone(),
-            bytes: listing.bytes,
-            ..Summary::read(&Source::log(store.path(&listing.id)))
-        };
+        let summary = Summary::read(&Source::log(path));
+        let summary = Summary { id: listing.id.clone(), bytes: summary.bytes.max(listing.bytes), ..summary };
         if let (Some(catalog), None, Ok(entry)) =
             (&catalog, &summary.error, rmp_serde::to_vec_named(&(stamp, &summary)))
             && let Err(error) = catalog.insert(&listing.id, entry)

@@ -1,18 +1,22 @@
 //! A store: a folder of sessions that only its owner can read.
 //!
-//! `sessions/<id>.log` is the truth. `blobs/` holds large content that sessions share, and `catalog/` is a cache for
+//! `sessions/<id>.log` is the truth. `blobs/` holds content that sessions share, and `catalog/` is a cache for
 //! listing, which may be deleted at any time. Naming a session or reading one writes nothing.
 
 mod catalog;
+mod collect;
+mod import;
+mod merge;
 
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 pub use self::catalog::Summary;
+pub use self::collect::Freed;
+pub use self::import::{Imported, Importer};
 use crate::error::{Error, IoContext, Result};
 use crate::locate::shortest_prefix;
-use crate::log::{Target, lock, undamaged};
 use crate::{Digest, Log, Seq, Source, Trace, files};
 
 /// The extension of the file, beside an imported log, that holds the number of its last imported event.
@@ -22,18 +26,6 @@ const IMPORT_MARK: &str = "imported";
 #[derive(Debug, Clone)]
 pub struct Store {
     home: PathBuf,
-}
-
-/// What an import did.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Imported {
-    /// The session is new to the store.
-    Added,
-    /// The store had an earlier part of it.
-    Extended,
-    /// The store had all of it already.
-    Unchanged,
 }
 
 /// A log in the store, as its folder describes it.
@@ -112,8 +104,14 @@ impl Store {
     /// # Errors
     /// If the store cannot be read.
     pub fn short_ids(&self, ids: &[&str]) -> Result<Vec<String>> {
-        let all = self.ids()?;
-        let short = |id: String| shortest_prefix(&id, all.iter().filter(|other| **other != id)).to_owned();
+        let mut all = self.ids()?;
+        all.sort();
+        let short = |id: String| {
+            // Of sorted names, only its neighbours can share the most with it.
+            let at = all.partition_point(|other| *other < id);
+            let near = all[at.saturating_sub(1)..].iter().take(3);
+            shortest_prefix(&id, near.filter(|other| **other != id)).to_owned()
+        };
         Ok(ids.iter().map(|id| short(Self::name(id))).collect())
     }
 
@@ -150,44 +148,6 @@ impl Store {
         Ok(catalog::summaries(self, self.listings()?, limit, &wanted))
     }
 
-    /// Copies a session into the store. Another agent's files are stored as they are, byte for byte.
-    ///
-    /// # Errors
-    /// If either copy is a damaged log, or the store has a session with this id that `trace` does not continue.
-    pub fn import(&self, trace: &Trace) -> Result<Imported> {
-        undamaged(trace.path(), trace.flaws())?;
-        let id = &trace.session().id;
-        let path = self.path(id);
-        files::create_folder(&self.folder())?;
-        let imports = self.folder().join("import.lock");
-        let one_at_a_time = files::private().create(true).append(true).open(&imports).doing("open", &imports)?;
-        one_at_a_time.lock().doing("lock", &imports)?;
-        if !path.exists() {
-            return self.adopt(trace, &path).map(|()| Imported::Added);
-        }
-        let present = Source::log(path.clone()).read()?;
-        undamaged(&path, present.flaws())?;
-        if contains(&present, trace)? {
-            return Ok(Imported::Unchanged);
-        }
-        // Under the writer's lock, nothing can be appended between this comparison and the replacement.
-        let writer = std::fs::File::open(&path).doing("open", &path)?;
-        lock(&writer, &path)?;
-        if !contains(trace, &Source::log(path.clone()).read()?)? {
-            return Err(Error::Conflict { id: id.clone() });
-        }
-        self.adopt(trace, &path).map(|()| Imported::Extended)
-    }
-
-    fn adopt(&self, trace: &Trace, path: &Path) -> Result<()> {
-        // The mark comes first, so that no crash leaves events from elsewhere looking like this machine's own.
-        if let Some(last) = trace.records().last().filter(|_| trace.session().behaviour.is_some()) {
-            let mark = path.with_extension(IMPORT_MARK);
-            files::replace(&mark, |file| writeln!(file, "{}", last.seq).doing("write", &mark))?;
-        }
-        trace.copy(Target::Store, path)
-    }
-
     /// The last event of a session that was imported and not written here. Approvals up to it give no lasting right.
     ///
     /// # Errors
@@ -205,16 +165,4 @@ impl Store {
 fn is_plain(id: &str) -> bool {
     let legal = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
     (1..=128).contains(&id.len()) && id.bytes().all(legal) && !id.starts_with('-') && id != "last"
-}
-
-/// Whether `whole` has everything that `part` has.
-fn contains(whole: &Trace, part: &Trace) -> Result<bool> {
-    if part.source_files().is_empty() {
-        // An event's id names the whole history up to it.
-        return Ok(part
-            .records()
-            .last()
-            .is_some_and(|last| whole.record(last.seq).is_some_and(|same| same.id == last.id)));
-    }
-    crate::import::contains(whole.source_files(), part.source_files())
 }

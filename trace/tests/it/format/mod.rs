@@ -41,7 +41,7 @@ fn every_kind_of_event_and_every_word_is_in_the_page() {
 }
 
 /// Events of many kinds, with their optional parts. An event's number is at the start of its line.
-fn sample() -> Vec<Event> {
+pub(crate) fn sample() -> Vec<Event> {
     let (hash, long, large) = (Digest::of(b"x"), "é".repeat(49), "large ".repeat(50_000));
     let item = |text: &str| json!({"kind": {"message": "user"}, "origin": "user", "json": text});
     let error = json!({"kind": "server", "message": "m", "http_status": 500});

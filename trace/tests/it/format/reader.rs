@@ -69,6 +69,10 @@ fn text(value: &Value) -> &str {
     value.as_str().unwrap()
 }
 
+fn bytes(payload: &Value) -> Vec<u8> {
+    payload.as_str().map_or_else(|| each(payload).map(|byte| int(byte) as u8).collect(), |text| text.into())
+}
+
 fn each(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().unwrap().iter()
 }
@@ -150,5 +154,20 @@ pub(super) fn contexts(envelopes: &[Value]) -> BTreeMap<usize, Vec<&str>> {
 /// The name and content of each file of an import.
 pub(super) fn files(envelopes: &[Value]) -> Vec<(&str, String)> {
     let stored = events(envelopes).filter(|(_, kind, _)| *kind == "file_stored");
-    stored.map(|(.., file)| (text(&file["name"]), each(&file["chunks"]).map(text).collect())).collect()
+    let piece = |file: &Value, at: usize| {
+        let lifted = bytes(&file["stamps"][at]);
+        let (mut chunk, mut stamps) = (text(&file["chunks"][at]), &lifted[..]);
+        let mut piece = String::new();
+        while !stamps.is_empty() {
+            let (before, stamp);
+            (before, chunk) = chunk.split_at(number(&stamps[..4]));
+            (stamp, stamps) = stamps[5..].split_at(number(&stamps[4..5]));
+            piece += before;
+            piece += std::str::from_utf8(stamp).unwrap();
+        }
+        assert_eq!(piece.len() + chunk.len(), int(&file["sizes"][at]));
+        piece + chunk
+    };
+    let content = |file: &Value| (0..each(&file["chunks"]).count()).map(|at| piece(file, at)).collect();
+    stored.map(|(.., file)| (text(&file["name"]), content(file))).collect()
 }

@@ -49,12 +49,12 @@ impl Schema {
             ("int" | "seq", Packed::Integer(number)) => json!(number.as_i64().unwrap()),
             ("bool", Packed::Boolean(flag)) => json!(flag),
             ("hash", Packed::Binary(bytes)) if bytes.len() == 32 => json!(hex(bytes)),
-            ("payload", Packed::Binary(bytes)) if bytes.len() <= 96 => json!(String::from_utf8_lossy(bytes)),
+            ("payload", Packed::Binary(bytes)) if bytes.len() <= 96 => payload(bytes),
             ("payload", Packed::Map(_)) => {
                 let name = self.read("BlobName", value, blobs);
                 let content = &blobs[name["blob"].as_str().unwrap()];
                 assert!(name["len"] == content.len() && content.len() > 96);
-                json!(String::from_utf8_lossy(content))
+                payload(content)
             }
             ("headers", Packed::Map(entries)) => {
                 entries.iter().map(|(name, value)| (name.as_str().unwrap(), value.as_str().unwrap())).collect()
@@ -84,4 +84,9 @@ impl Schema {
         assert_eq!(stored, fields.iter().map(|(name, _)| *name).collect::<Vec<_>>(), "the log, then docs/format.md");
         fields.iter().map(|(name, kind)| (*name, self.read(kind.unwrap(), &value[*name], blobs))).collect()
     }
+}
+
+/// Text, or else a list of bytes.
+fn payload(bytes: &[u8]) -> Value {
+    std::str::from_utf8(bytes).map_or_else(|_| json!(bytes), Value::from)
 }

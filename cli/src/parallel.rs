@@ -1,0 +1,141 @@
+//! Working through a list on all cores, with results in the list's order and a bound on what is in hand.
+
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::{Condvar, Mutex, PoisonError, mpsc};
+
+/// The most bytes of files that are being worked on at once. A larger item is worked on alone.
+const BUDGET_BYTES: u64 = 256 << 20;
+/// The most results that wait for an earlier, slower one.
+const MOST_AHEAD: usize = 256;
+
+/// How long an item's bytes count against the budget.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Heavy {
+    /// Its result is small.
+    WhileWorked,
+    /// Its result holds what was read.
+    UntilTaken,
+}
+
+#[derive(Default)]
+struct Progress {
+    next: usize,
+    taken: usize,
+    held_bytes: u64,
+    stopped: bool,
+}
+
+struct Queue {
+    weights: Vec<u64>,
+    progress: Mutex<Progress>,
+    changed: Condvar,
+}
+
+impl Queue {
+    /// Waits until there is room for the next item. They start in order, so the one that is awaited always has.
+    fn start(&self) -> Option<usize> {
+        let must_wait = |it: &mut Progress| {
+            let too_heavy = |weight: &u64| it.held_bytes > 0 && it.held_bytes + weight > BUDGET_BYTES;
+            !it.stopped
+                && self.weights.get(it.next).is_some_and(|weight| too_heavy(weight) || it.next >= it.taken + MOST_AHEAD)
+        };
+        let progress = self.progress.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut progress = self.changed.wait_while(progress, must_wait).unwrap_or_else(PoisonError::into_inner);
+        let weight = self.weights.get(progress.next).filter(|_| !progress.stopped)?;
+        progress.held_bytes += weight;
+        progress.next += 1;
+        Some(progress.next - 1)
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Progress)) {
+        change(&mut self.progress.lock().unwrap_or_else(PoisonError::into_inner));
+        self.changed.notify_all();
+    }
+}
+
+/// Lets the workers go, however the caller's loop ends.
+struct StopOnDrop<'a>(&'a Queue);
+
+impl Drop for StopOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.update(|progress| progress.stopped = true);
+    }
+}
+
+/// Does `work` on each of `items`, and gives the results to `take` in order, on this thread, until it fails.
+pub(crate) fn in_order<I: Sync, T: Send, E>(
+    items: &[I],
+    bytes: impl Fn(&I) -> u64,
+    heavy: Heavy,
+    work: impl Fn(&I) -> T + Sync,
+    mut take: impl FnMut(&I, T) -> Result<(), E>,
+) -> Result<(), E> {
+    let workers = std::thread::available_parallelism().map_or(1, usize::from).min(items.len());
+    if workers <= 1 {
+        return items.iter().try_for_each(|item| take(item, work(item)));
+    }
+    let weights = items.iter().map(|item| bytes(item).min(BUDGET_BYTES)).collect();
+    let queue = &Queue { weights, progress: Mutex::default(), changed: Condvar::new() };
+    let (work, (sender, finished)) = (&work, mpsc::channel());
+    std::thread::scope(|scope| {
+        let _stop = StopOnDrop(queue);
+        for sender in std::iter::repeat_n(sender, workers) {
+            scope.spawn(move || {
+                while let Some(at) = queue.start() {
+                    let _ = sender.send((at, catch_unwind(AssertUnwindSafe(|| work(&items[at])))));
+                    if heavy == Heavy::WhileWorked {
+                        queue.update(|progress| progress.held_bytes -= queue.weights[at]);
+                    }
+                }
+            });
+        }
+        let (mut early, mut next) = (BTreeMap::new(), 0);
+        for (at, result) in finished {
+            early.insert(at, result);
+            while let Some(result) = early.remove(&next) {
+                take(&items[next], result.unwrap_or_else(|panic| resume_unwind(panic)))?;
+                let released = if heavy == Heavy::UntilTaken { queue.weights[next] } else { 0 };
+                next += 1;
+                queue.update(|progress| (progress.taken, progress.held_bytes) = (next, progress.held_bytes - released));
+            }
+        }
+        Ok(())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+    use super::*;
+
+    #[test]
+    fn results_keep_their_order_and_stay_within_the_budget() {
+        let items: Vec<u64> = (0..2000).map(|at| at % 7 * BUDGET_BYTES / 6).collect();
+        let (held, mut taken) = (AtomicU64::new(0), Vec::new());
+        let work = |bytes: &u64| held.fetch_add(*bytes, SeqCst) + bytes;
+        let take = |bytes: &u64, held_then: u64| {
+            held.fetch_sub(*bytes, SeqCst);
+            taken.push(*bytes);
+            if held_then <= BUDGET_BYTES { Ok(()) } else { Err(held_then) }
+        };
+        assert_eq!(in_order(&items, |bytes| *bytes, Heavy::UntilTaken, work, take), Ok(()));
+        assert_eq!(taken, items);
+    }
+
+    #[test]
+    fn a_failure_stops_the_work() {
+        let (items, worked) = (Vec::from_iter(0..5000_u64), AtomicU64::new(0));
+        let take = |item: &u64, _| if *item == 3 { Err(*item) } else { Ok(()) };
+        assert_eq!(in_order(&items, |_| 1, Heavy::WhileWorked, |_| worked.fetch_add(1, SeqCst), take), Err(3));
+        assert!(worked.into_inner() <= 3 + MOST_AHEAD as u64);
+    }
+
+    #[test]
+    #[should_panic(expected = "a bug")]
+    fn a_panic_reaches_the_caller() {
+        let work = |item: &u64| assert_ne!(*item, 1, "a bug");
+        let _ = in_order(&Vec::from_iter(0..5000), |_| 1, Heavy::UntilTaken, work, |_, ()| Ok::<_, ()>(()));
+    }
+}

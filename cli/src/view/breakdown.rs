@@ -1,0 +1,92 @@
+//! The rows of `stats --by`, as a table, as JSON and as CSV.
+
+use rollbook_trace::{By, Tally};
+use serde_json::{Value, json};
+
+use super::line::clean;
+use super::{BOLD, DIM, Line, Out, duration, number};
+
+/// A longer name is cut in a table, so that the numbers stay in view.
+const NAME_WIDTH: usize = 36;
+
+/// A column's name in JSON and CSV, its heading in a table if it is shown there, and its value.
+type Column = (&'static str, Option<&'static str>, fn(&Tally) -> Value);
+
+fn columns(by: By) -> Vec<Column> {
+    let agent: Column = ("agent", Some("AGENT"), |row| json!(row.agent));
+    let sessions: Column = ("sessions", Some("SESSIONS"), |row| json!(row.sessions));
+    let turns: [Column; 2] = [
+        ("turns", Some("TURNS"), |row| json!(row.turns)),
+        ("failed_turns", Some("FAILED"), |row| json!(row.failed_turns)),
+    ];
+    let requests: [Column; 2] = [
+        ("inferences", Some("REQUESTS"), |row| json!(row.inferences)),
+        ("failed_inferences", (by == By::Model).then_some("FAILED"), |row| json!(row.failed_inferences)),
+    ];
+    let calls: [Column; 3] = [
+        ("tool_calls", Some("CALLS"), |row| json!(row.tool_calls)),
+        ("failed_calls", (by == By::Tool).then_some("FAILED"), |row| json!(row.failed_calls)),
+        ("denied_calls", (by == By::Tool).then_some("DENIED"), |row| json!(row.denied_calls)),
+    ];
+    let tokens: [Column; 3] = [
+        ("input_tokens", Some("INPUT"), |row| json!(row.tokens.map(|tokens| tokens.input))),
+        ("cached_input_tokens", (by != By::Session).then_some("CACHED"), |row| {
+            json!(row.tokens.map(|it| it.cached_input))
+        }),
+        ("output_tokens", Some("OUTPUT"), |row| json!(row.tokens.map(|tokens| tokens.output))),
+    ];
+    let time: Column = ("time_ms", Some("TIME"), |row| json!(row.time_ms));
+    let name =
+        |heading| -> Column { (by.as_str(), Some(heading), |row| json!(Some(&row.name).filter(|it| !it.is_empty()))) };
+    match by {
+        By::Session => [&[name("SESSION"), agent][..], &turns, &requests, &calls, &tokens, &[time]].concat(),
+        By::Version => [&[agent, name("VERSION"), sessions][..], &turns, &requests, &calls, &tokens, &[time]].concat(),
+        By::Model => [&[name("MODEL"), sessions][..], &requests, &calls, &tokens, &[time]].concat(),
+        By::Tool => [&[name("TOOL"), sessions][..], &calls, &[time]].concat(),
+    }
+}
+
+pub(crate) fn json(out: &mut Out, by: By, rows: &[&Tally]) {
+    let columns = columns(by);
+    let object = |row: &&Tally| Value::Object(columns.iter().map(|(name, _, of)| ((*name).into(), of(row))).collect());
+    out.json(&json!({"by": by, "rows": rows.iter().map(object).collect::<Vec<_>>()}));
+}
+
+pub(crate) fn table(out: &mut Out, by: By, rows: &[&Tally]) {
+    let columns: Vec<_> = columns(by).into_iter().filter(|(_, heading, _)| heading.is_some()).collect();
+    let cell = |name: &str, value: Value| match (value.as_str(), value.as_u64()) {
+        (Some(text), _) if name == "agent" => Line::from(text).fitted(NAME_WIDTH),
+        (Some(text), _) => Line::styled(BOLD, text).fitted(NAME_WIDTH),
+        (_, Some(ms)) if name == "time_ms" => duration(ms).into(),
+        (_, Some(count)) => number(count).into(),
+        _ if name == by.as_str() => Line::styled(DIM, "not recorded"),
+        _ => Line::styled(DIM, "-"),
+    };
+    let mut lines =
+        vec![columns.iter().map(|(_, heading, _)| Line::styled(DIM, heading.unwrap_or_default())).collect()];
+    lines.extend(rows.iter().map(|row| columns.iter().map(|(name, _, of)| cell(name, of(row))).collect()));
+    let names = if matches!(by, By::Session | By::Version) { 2 } else { 1 };
+    out.table(lines, &Vec::from_iter(names..columns.len()));
+}
+
+pub(crate) fn csv(out: &mut Out, by: By, rows: &[&Tally]) {
+    let columns = columns(by);
+    let mut line = |cells: Vec<String>| out.text(&(cells.join(",") + "\n"));
+    line(columns.iter().map(|(name, ..)| (*name).to_owned()).collect());
+    for row in rows {
+        line(columns.iter().map(|(.., of)| csv_cell(&of(row))).collect());
+    }
+}
+
+/// Names come from sessions, and a spreadsheet runs a cell that starts like a formula, quoted or not.
+fn csv_cell(value: &Value) -> String {
+    let Value::String(text) = value else { return value.as_u64().map(|count| count.to_string()).unwrap_or_default() };
+    // Where cells are split at semicolons, one of those starts a cell too.
+    let guarded = |part: &str| {
+        let first = part.chars().find(|character| !character.is_whitespace() && *character != '"');
+        let is_formula = first.is_some_and(|first| "=+-@＝＋－＠".contains(first));
+        if is_formula { format!("'{part}") } else { part.to_owned() }
+    };
+    let text = clean(text, &[]).split(';').map(guarded).collect::<Vec<_>>().join(";");
+    if text.contains([',', '"', ';']) { format!("\"{}\"", text.replace('"', "\"\"")) } else { text }
+}

@@ -1,0 +1,123 @@
+//! Flat JSON Lines: one event a row, with what a query would otherwise have to join in.
+
+use std::io::{BufWriter, Write};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use crate::error::{IoContext, Result};
+use crate::event::{Event, Gap, Item, ItemKind, Record};
+use crate::flat::{self, Row};
+use crate::{ApprovalId, CallId, CompactionId, Content, InferenceId, Lifetime, Seq, ThreadId, Trace, TurnId};
+
+/// These start each line, for those who read it as text.
+const LEADING: [&str; 3] = ["type", "seq", "time"];
+
+impl Trace {
+    /// Writes the session as flat JSON Lines, which [`Trace::open`] reads back. Provider traffic is left out.
+    ///
+    /// # Errors
+    /// If some of its content is missing or damaged, or `out` fails.
+    pub fn export_jsonl(&self, out: impl Write) -> Result<()> {
+        let mut out = BufWriter::new(out);
+        for record in self.records().iter().filter_map(without_traffic) {
+            let row = self.row(&self.load(&record)?);
+            write_row(&mut out, &row).doing("write", "the export".as_ref())?;
+        }
+        out.flush().doing("write", "the export".as_ref())
+    }
+
+    fn row(&self, record: &Record) -> Row {
+        let mut row = flat::row(&record.event);
+        let mut add = |column: &str, value: Value| {
+            row.entry(column).or_insert(value);
+        };
+        add("seq", json!(record.seq));
+        add("time", json!(record.time.and_then(super::rfc3339)));
+        add("time_ms", json!(record.time));
+        add("session", json!(self.session().id));
+        let text = |item: &Item| Content::parse(item.json.bytes().map_or(&[], |json| json)).text;
+        let mut output = None;
+        match &record.event {
+            Event::SessionStarted { .. } => add("format", flat::FORMAT.into()),
+            Event::ItemAdded { item, .. } => add("text", text(item).into()),
+            Event::InferenceFinished { response, .. } => {
+                let messages = response.output.iter().filter(|item| matches!(item.kind, ItemKind::Message(_)));
+                add("text", messages.map(text).collect::<Vec<_>>().join("\n").into());
+            }
+            Event::OutputReceived { bytes, .. } => output = bytes.bytes(),
+            Event::CallFinished { result, .. } => output = result.output.bytes(),
+            _ => {}
+        }
+        let binary = output.filter(|bytes| std::str::from_utf8(bytes).is_err());
+        add("output_base64", json!(binary.map(|bytes| BASE64_STANDARD.encode(bytes))));
+        self.add_owners(record, &mut row);
+        row.retain(|column, value| !value.is_null() && (column != "text" || value != ""));
+        row
+    }
+
+    /// Repeats on the row what the event that created its object says, so that most queries need no join.
+    fn add_owners(&self, record: &Record, row: &mut Row) {
+        let session = self.session();
+        let named = |column: &str| row.get(column).and_then(Value::as_u64).map(Seq);
+        let either = |column| [Some(record.seq), named(column)].into_iter().flatten();
+        let approval = either("approval").find_map(|seq| session.approvals.get(&ApprovalId(seq)));
+        let call = either("call").chain(approval.map(|it| it.call.0)).find_map(|seq| session.calls.get(&CallId(seq)));
+        let inference = either("inference").find_map(|seq| session.inferences.get(&InferenceId(seq)));
+        let compaction = either("compaction").find_map(|seq| session.compactions.get(&CompactionId(seq)));
+        let turn = either("turn").find_map(|seq| session.turns.get(&TurnId(seq)));
+        let thread = either("thread").map(ThreadId).find(|thread| session.threads.contains_key(thread));
+        let owners: [Option<(ThreadId, Option<TurnId>, Lifetime)>; 5] = [
+            call.map(|it| (it.thread, it.turn, it.life)),
+            inference.map(|it| (it.thread, it.turn, it.life)),
+            compaction.map(|it| (it.thread, it.turn, it.life)),
+            turn.map(|it| (it.thread, Some(it.id), it.life)),
+            thread.map(|thread| (thread, self.turn_at(thread, record.seq), Lifetime::default())),
+        ];
+        let Some((thread, turn, life)) = owners.into_iter().flatten().next() else { return };
+        let mut columns = vec![("thread", json!(thread)), ("turn", json!(turn))];
+        columns.extend(inference.map(|it| ("model", json!(it.settings.model))));
+        if let Some(call) = call {
+            let command = call.command.as_ref().map(|command| self.text(command));
+            columns.extend([("call", json!(call.id)), ("call_id", json!(call.call_id))]);
+            columns.extend([("name", json!(call.name)), ("command", json!(command))]);
+        }
+        if life.end == Some(record.seq) {
+            columns.push(("elapsed_ms", json!(life.duration_ms())));
+        }
+        for (column, value) in columns {
+            row.entry(column).or_insert(value);
+        }
+    }
+
+    /// The turn of `thread` that was running at the event `seq`.
+    fn turn_at(&self, thread: ThreadId, seq: Seq) -> Option<TurnId> {
+        let mut earlier = self.session().turns.range(..TurnId(seq)).rev().map(|(_, turn)| turn);
+        let latest = earlier.find(|turn| turn.thread == thread)?;
+        latest.life.end.is_none_or(|end| seq < end).then_some(latest.id)
+    }
+}
+
+/// The event less the bytes that went to and from the provider, which only a bundle keeps.
+fn without_traffic(record: &Record) -> Option<Record> {
+    let mut record = record.clone();
+    match &mut record.event {
+        Event::BytesReceived { .. } => return None,
+        Event::SessionStarted { behaviour, not_recorded, .. } => {
+            *behaviour = None;
+            not_recorded.extend((!not_recorded.contains(&Gap::RequestBodies)).then_some(Gap::RequestBodies));
+        }
+        Event::SessionResumed { behaviour, .. } => *behaviour = None,
+        Event::InferenceStarted { request, .. } => *request = None,
+        Event::InferenceFinished { exchange, .. } => *exchange = None,
+        _ => {}
+    }
+    Some(record)
+}
+
+fn write_row(out: &mut impl Write, row: &Row) -> std::io::Result<()> {
+    let mut columns: Vec<_> = row.iter().collect();
+    columns.sort_by_key(|(name, _)| (LEADING.iter().position(|first| first == name).unwrap_or(LEADING.len()), *name));
+    serde::Serializer::collect_map(&mut serde_json::Serializer::new(&mut *out), columns)?;
+    out.write_all(b"\n")
+}

@@ -1,0 +1,86 @@
+//! Giving back the files that a session was read or imported from.
+//!
+//! Their names may come from a bundle that anyone wrote, so none is trusted as a path. Every place is checked before
+//! the first file is written, and a file that is there is never replaced.
+
+use std::collections::HashSet;
+use std::io::{self, ErrorKind, Read};
+use std::path::{Component, Path, PathBuf};
+
+use crate::error::{IoContext, Result};
+use crate::import::SourceFile;
+use crate::log::undamaged;
+use crate::{Trace, files};
+
+impl Trace {
+    /// Writes the other agent's files that the session comes from, byte for byte, and gives their paths.
+    ///
+    /// They go below the folder `target`, under the names that they were found by. A session of one file becomes
+    /// `target` itself, unless that is a folder or ends with `/`. A file that is there with the same bytes is left.
+    ///
+    /// # Errors
+    /// If the session is a log and has no such files, if some of their content is lost, or if something else is in
+    /// the place of one of them.
+    pub fn export_original(&self, target: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
+        let target = target.as_ref();
+        // The damage might have been one of the files.
+        undamaged(self.path(), self.flaws())?;
+        let names_folder = target.is_dir() || target.as_os_str().as_encoded_bytes().ends_with(b"/");
+        let paths = match self.source_files() {
+            [] => return refuse(target, "the session is a Rollbook log, with no other original; export a bundle"),
+            [_] if !names_folder => vec![target.to_owned()],
+            several => places(target, several.iter().map(|file| file.name()))?,
+        };
+        let mut absent = Vec::new();
+        for (file, path) in self.source_files().iter().zip(&paths) {
+            match path.symlink_metadata() {
+                Err(error) if error.kind() == ErrorKind::NotFound => absent.push((file, path)),
+                Err(error) => return Err(error).doing("write", path),
+                Ok(present) if present.is_file() && has_bytes_of(path, file)? => {}
+                Ok(_) => return refuse(path, "something else has that name; export to a new file or folder"),
+            }
+        }
+        absent.into_iter().try_for_each(|(file, path)| write(file, path))?;
+        Ok(paths)
+    }
+}
+
+fn refuse<T>(path: &Path, reason: &str) -> Result<T> {
+    Err(io::Error::other(reason)).doing("write", path)
+}
+
+/// A path below `folder` for each of `names`, all different, and none through a link.
+fn places<'a>(folder: &Path, names: impl Iterator<Item = &'a str>) -> Result<Vec<PathBuf>> {
+    let (mut paths, mut taken) = (Vec::new(), HashSet::new());
+    for name in names {
+        let parts = Path::new(name).components().filter(|part| matches!(part, Component::Normal(_)));
+        let name = Some(parts.collect::<PathBuf>()).filter(|name| name.file_name().is_some()).unwrap_or("file".into());
+        // Files from two folders may have one name. The later goes into a folder with a number.
+        let (mut relative, mut number) = (name.clone(), 1);
+        while !taken.insert(relative.clone()) {
+            number += 1;
+            relative = Path::new(&number.to_string()).join(&name);
+        }
+        let between = relative.ancestors().skip(1).filter(|part| part.file_name().is_some());
+        if let Some(link) = between.map(|part| folder.join(part)).find(|part| part.is_symlink()) {
+            return refuse(&link, "it is a link, which may lead out of the folder; export to a new folder");
+        }
+        paths.push(folder.join(relative));
+    }
+    Ok(paths)
+}
+
+fn has_bytes_of(path: &Path, file: &SourceFile) -> Result<bool> {
+    let hash = |reader: &mut dyn Read| blake3::Hasher::new().update_reader(reader).map(|hasher| hasher.finalize());
+    let present = std::fs::File::open(path).and_then(|mut present| hash(&mut present)).doing("read", path)?;
+    Ok(present == hash(&mut file.bytes()?).doing("read", &file.path)?)
+}
+
+fn write(file: &SourceFile, path: &Path) -> Result<()> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    files::create_folder(folder)?;
+    let mut draft = tempfile::Builder::new().prefix(".draft-").tempfile_in(folder).doing("create", path)?;
+    io::copy(&mut file.bytes()?, &mut draft).and_then(|_| draft.as_file().sync_data()).doing("write", path)?;
+    draft.persist_noclobber(path).map_err(|error| error.error).doing("write", path)?;
+    files::sync_name(path)
+}

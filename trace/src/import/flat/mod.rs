@@ -1,0 +1,75 @@
+//! Flat JSON Lines: what `export --format jsonl` writes, and what a program in any language can write for Rollbook.
+//!
+//! A line is one event, or a short form that stands for several. A mistake costs at most its line, and is reported.
+
+mod reader;
+mod short;
+
+use std::io::Read;
+use std::sync::Arc;
+
+use self::reader::Reader;
+use super::lines::{self, Found};
+use super::{Candidate, Derived, Format, Group, SourceFile};
+use crate::FlawKind;
+use crate::error::{Error, IoContext, Result};
+use crate::event::Place;
+
+/// The first line must end within this many bytes.
+const HEAD_BYTES: u64 = 1 << 20;
+
+pub(super) struct Flat;
+
+impl Format for Flat {
+    /// The session's id.
+    type Head = String;
+
+    fn recognise(file: &SourceFile, start: &[u8]) -> Result<Option<String>> {
+        if memchr::memmem::find(start, br#""session_started""#).is_none() {
+            return Ok(None);
+        }
+        let mut id = None;
+        // What cannot be unpacked is reported when the file is read.
+        let _ = lines::each(file.content().doing("read", &file.path)?.take(HEAD_BYTES), 0, |_, found| {
+            if let Found::Record(first) = found
+                && first.str("type").is_some_and(|kind| kind == "session_started")
+                && first.get("session").or(first.get("agent")).is_some()
+            {
+                let stem = file.name.rsplit('/').next().and_then(|name| name.split('.').next());
+                id = first.string("session").or(stem.map(str::to_owned));
+            }
+            false
+        });
+        Ok(id)
+    }
+
+    fn group(candidates: Vec<Candidate<String>>) -> Vec<Group> {
+        candidates.into_iter().map(|candidate| (candidate.head, vec![candidate.file])).collect()
+    }
+
+    fn read(id: &str, files: &[Arc<SourceFile>], out: &mut Derived) -> Result<()> {
+        let Some(file) = files.first() else { return Ok(()) };
+        let mut reader = Reader::new(id, out);
+        let mut last = Place { file: 0, line: 1 };
+        lines::each(file.content().doing("read", &file.path)?, 0, |line, found| {
+            last.line = line.number;
+            match found {
+                Found::Record(record) => return reader.line(line, &record),
+                Found::Flaw(kind, message) => reader.out.flaw(kind, last, message),
+            }
+            true
+        })
+        .doing("read", &file.path)?;
+        reader.finish();
+        if let Some(cause) = file.unpack_error() {
+            out.flaw(FlawKind::Damage, last, format!("the rest of the file cannot be unpacked: {cause}"));
+        }
+        match out.flaws.first().filter(|_| out.records.is_empty()) {
+            Some(flaw) => Err(Error::NotASession {
+                path: file.path.clone(),
+                reason: format!("on its first line, {}", flaw.message),
+            }),
+            None => Ok(()),
+        }
+    }
+}

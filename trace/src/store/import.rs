@@ -1,0 +1,220 @@
+//! Copying sessions into a store, so that importing twice changes nothing and no import loses an earlier one's bytes.
+//!
+//! Another agent's id does not name one history: files grow, get rewritten, and get copied and edited. So each id has
+//! a series of slots, `ID`, `ID-2`, `ID-3`, and files go to the slot whose files they agree with, or else to a new one.
+
+use std::collections::{BTreeSet, HashSet};
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use super::merge::{Files, Merged, merge};
+use super::{IMPORT_MARK, Store};
+use crate::data::Data;
+use crate::error::{Error, IoContext, Result};
+use crate::import::{Packed, pack_files};
+use crate::log::{Batch, MemoryMedium, Reader, Shared, Target, lock, undamaged};
+use crate::{Digest, Log, Source, Trace, files};
+
+/// What an import did.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Imported {
+    /// The session is new to the store.
+    Added,
+    /// The store had an earlier part of it.
+    Extended,
+    /// The store has a different session with the same id. Both are kept, and this one got another name.
+    Variant,
+    /// The store had all of it already.
+    Unchanged,
+}
+
+/// A run of imports, which any number of threads may share. Imports by other processes wait until it is dropped.
+pub struct Importer<'a> {
+    store: &'a Store,
+    _one_at_a_time: File,
+    /// The names that are taken in the store.
+    names: Mutex<BTreeSet<String>>,
+    /// Sessions with one id take turns, at the lock that the first byte of its hash picks.
+    turns: [Mutex<()>; 256],
+}
+
+impl Store {
+    /// Starts a run of imports.
+    ///
+    /// # Errors
+    /// If the store cannot be written.
+    pub fn importer(&self) -> Result<Importer<'_>> {
+        let one_at_a_time = self.import_lock()?;
+        let names = Mutex::new(self.ids()?.into_iter().collect());
+        Ok(Importer { store: self, _one_at_a_time: one_at_a_time, names, turns: [const { Mutex::new(()) }; 256] })
+    }
+
+    /// Copies one session into the store, as [`Importer::import`] does.
+    ///
+    /// # Errors
+    /// As there.
+    pub fn import(&self, trace: &Trace) -> Result<Imported> {
+        undamaged(trace.path(), trace.flaws())?;
+        self.importer()?.trace(trace).map(|(_, imported)| imported)
+    }
+
+    pub(super) fn import_lock(&self) -> Result<File> {
+        files::create_folder(&self.folder())?;
+        let path = self.folder().join("import.lock");
+        let file = files::private().create(true).append(true).open(&path).doing("open", &path)?;
+        file.lock().doing("lock", &path)?;
+        Ok(file)
+    }
+}
+
+impl Importer<'_> {
+    /// Copies a session into the store, and gives its name there. Another agent's files are stored byte for byte.
+    ///
+    /// # Errors
+    /// If the source cannot be read or the store cannot be written. For a log or bundle, also if either copy is
+    /// damaged, or the store has a session with this id that it does not continue.
+    pub fn import(&self, source: &Source) -> Result<(String, Imported)> {
+        match source.foreign_files() {
+            // Only a new session is parsed, which shows that it can be read.
+            Some(files) => self.files(&source.id(), files, &|| Ok(source.read()?.session().agent.clone())),
+            None => self.trace(&source.read()?),
+        }
+    }
+
+    fn trace(&self, trace: &Trace) -> Result<(String, Imported)> {
+        undamaged(trace.path(), trace.flaws())?;
+        let session = trace.session();
+        if !trace.source_files().is_empty() {
+            return self.files(&session.id, trace.source_files(), &|| Ok(session.agent.clone()));
+        }
+        let _held = self.begin(&session.id)?;
+        let name = Store::name(&session.id);
+        let imported = self.log(trace, &self.store.path(&name))?;
+        locked(&self.names).insert(name.clone());
+        Ok((name, imported))
+    }
+
+    /// Keeps other imports of `id` and the collector away, from before a blob is found until a log names it.
+    fn begin(&self, id: &str) -> Result<(MutexGuard<'_, ()>, File)> {
+        let turn = locked(&self.turns[usize::from(Digest::of(id.as_bytes()).0[0])]);
+        Ok((turn, self.shared().lock()?))
+    }
+
+    fn shared(&self) -> Shared {
+        Shared::of_store(self.store.home())
+    }
+
+    fn log(&self, trace: &Trace, path: &Path) -> Result<Imported> {
+        if !path.exists() {
+            return adopt(trace, path).map(|()| Imported::Added);
+        }
+        let present = Source::log(path.to_owned()).read()?;
+        undamaged(path, present.flaws())?;
+        if continues(&present, trace) {
+            return Ok(Imported::Unchanged);
+        }
+        // Under the writer's lock, nothing can be appended between this comparison and the replacement.
+        let writer = File::open(path).doing("open", path)?;
+        lock(&writer, path)?;
+        if !continues(trace, &Source::log(path.to_owned()).read()?) {
+            return Err(Error::Conflict { id: trace.session().id.clone() });
+        }
+        adopt(trace, path).map(|()| Imported::Extended)
+    }
+
+    fn files(&self, id: &str, files: &Files, agent: &dyn Fn() -> Result<String>) -> Result<(String, Imported)> {
+        let _held = self.begin(id)?;
+        let (slots, mut extensible) = (self.slots(id), None);
+        for name in &slots {
+            // A slot that is damaged, or holds something else, is left as it is.
+            let Some((present, blobs)) = read_slot(&self.store.path(name), id) else { continue };
+            let merged = merge(&present.files, files).or_else(|_| {
+                // If the store has lost shared content, these files may have it.
+                self.write(id, &present.agent, files, Log::new(MemoryMedium::default()), HashSet::new())?;
+                Ok::<_, Error>(merge(&present.files, files).unwrap_or(Merged::Apart))
+            })?;
+            match merged {
+                Merged::Nothing => return Ok((name.clone(), Imported::Unchanged)),
+                Merged::More(files) if extensible.is_none() => extensible = Some((name, present.agent, files, blobs)),
+                Merged::More(_) | Merged::Apart => {}
+            }
+        }
+        if let Some((name, agent, files, blobs)) = extensible {
+            self.replace(name, id, &agent, &files, blobs)?;
+            return Ok((name.clone(), Imported::Extended));
+        }
+        let (agent, name) = (agent()?, self.free_slot(id));
+        self.replace(&name, id, &agent, files, HashSet::new())?;
+        let imported = if slots.is_empty() && name == Store::name(id) { Imported::Added } else { Imported::Variant };
+        Ok((name, imported))
+    }
+
+    /// The slots of `id` that are in use, in order.
+    fn slots(&self, id: &str) -> Vec<String> {
+        let (names, stem) = (locked(&self.names), stem(id));
+        let later = names.range(stem.clone()..).map_while(|name| Some((name.strip_prefix(&stem)?, name)));
+        let mut numbered: Vec<(u32, _)> = later.filter_map(|(end, name)| Some((end.parse().ok()?, name))).collect();
+        numbered.extend(names.get(&Store::name(id)).map(|first| (0, first)));
+        numbered.sort();
+        numbered.into_iter().map(|(_, name)| name.clone()).collect()
+    }
+
+    fn free_slot(&self, id: &str) -> String {
+        let (mut names, mut name) = (locked(&self.names), Store::name(id));
+        let mut number = 1;
+        while self.store.path(&name).exists() || !names.insert(name.clone()) {
+            number += 1;
+            name = format!("{}{number}", stem(id));
+        }
+        name
+    }
+
+    fn replace(&self, name: &str, id: &str, agent: &str, files: &Files, present: HashSet<Digest>) -> Result<()> {
+        let path = self.store.path(name);
+        files::replace(&path, |draft| {
+            let log = Log::new(draft.try_clone().doing("write", &path)?).called(&path);
+            self.write(id, agent, files, log, present)
+        })
+    }
+
+    fn write(&self, id: &str, agent: &str, files: &Files, log: Log, present: HashSet<Digest>) -> Result<()> {
+        let mut batch = Batch::new(self.shared(), present);
+        pack_files(id, agent, files, log, Some(&mut batch))?;
+        batch.sync()
+    }
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// What comes before the number in the names of an id's later slots. It leaves room for that in a plain name.
+fn stem(id: &str) -> String {
+    format!("{:.100}-", Store::name(id))
+}
+
+/// The import of `id` at `path`, and the shared blobs that it names.
+fn read_slot(path: &Path, id: &str) -> Option<(Packed, HashSet<Digest>)> {
+    let mut reader = Reader::new(path, Data::open(path).ok()?);
+    let (scan, blobs) = reader.scan_shared().ok()?;
+    let packed = Packed::of(&scan.records, &reader.blobs)?;
+    (scan.flaws.is_empty() && packed.id == id).then_some((packed, blobs))
+}
+
+fn adopt(trace: &Trace, path: &Path) -> Result<()> {
+    // The mark comes first, so that no crash leaves events from elsewhere looking like this machine's own.
+    if let Some(last) = trace.records().last().filter(|_| trace.session().behaviour.is_some()) {
+        let mark = path.with_extension(IMPORT_MARK);
+        files::replace(&mark, |file| writeln!(file, "{}", last.seq).doing("write", &mark))?;
+    }
+    trace.copy(Target::Store, path)
+}
+
+/// Whether the log `whole` has every event of the log `part`. An event's id names the whole history up to it.
+fn continues(whole: &Trace, part: &Trace) -> bool {
+    let last = part.records().last().filter(|last| last.id.is_some());
+    last.is_some_and(|last| whole.record(last.seq).is_some_and(|same| same.id == last.id))
+}

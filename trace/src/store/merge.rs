@@ -1,0 +1,84 @@
+//! Whether the files that are being imported are a later state of those that a store has.
+
+use std::cmp::Ordering;
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::error::Result;
+use crate::import::SourceFile;
+
+pub(super) type Files = [Arc<SourceFile>];
+
+/// What some files add to those in a slot.
+pub(super) enum Merged {
+    Nothing,
+    /// Together they are these.
+    More(Vec<Arc<SourceFile>>),
+    /// They are another history.
+    Apart,
+}
+
+/// Pairs each of `found` with the stored file that it is a version of, and keeps the longer of each pair.
+///
+/// A stored file with no partner is kept too: agents delete old files, and a user may name only one of several.
+pub(super) fn merge(stored: &Files, found: &Files) -> Result<Merged> {
+    let mut unpaired: HashMap<&str, Vec<usize>> = HashMap::new();
+    for (at, file) in stored.iter().enumerate() {
+        unpaired.entry(base_name(file)).or_default().push(at);
+    }
+    let (mut merged, mut paired) = (Vec::new(), vec![false; stored.len()]);
+    let (mut grown, mut same_root) = (false, false);
+    for (index, file) in found.iter().enumerate() {
+        let namesakes = unpaired.get(base_name(file)).map_or(&[][..], Vec::as_slice);
+        let free = || namesakes.iter().copied().filter(|at| !paired[*at]);
+        let at_same_path = free().find(|at| same_path(&stored[*at], file));
+        // A file may have been moved, as Codex archives one, and a session's main file even renamed.
+        let moved = || free().chain((index == 0 && !paired[0]).then_some(0)).collect();
+        let mut partner = None;
+        for at in at_same_path.map_or_else(moved, |at| vec![at]) {
+            if let Some(order) = file.compare(&stored[at])? {
+                partner = Some((at, order));
+                break;
+            }
+        }
+        if partner.is_none() && at_same_path.is_some() {
+            return Ok(Merged::Apart);
+        }
+        if let Some((at, _)) = partner {
+            paired[at] = true;
+            same_root |= index == 0 || at == 0;
+        }
+        match partner {
+            Some((at, Ordering::Less)) => merged.push(stored[at].named(file.name()).into()),
+            Some((_, Ordering::Equal)) => merged.push(file.clone()),
+            Some((_, Ordering::Greater)) | None => {
+                merged.push(file.clone());
+                grown = true;
+            }
+        }
+    }
+    let kept = stored.iter().zip(&paired).filter(|(_, paired)| !**paired).map(|(file, _)| file.clone());
+    // The main file stays first.
+    let place = if paired[0] { merged.len() } else { 0 };
+    merged.splice(place..place, kept);
+    Ok(match (same_root, grown) {
+        (false, _) => Merged::Apart,
+        (true, false) => Merged::Nothing,
+        (true, true) => Merged::More(merged),
+    })
+}
+
+fn plain_name(file: &SourceFile) -> &str {
+    file.name().strip_suffix(".zst").unwrap_or(file.name())
+}
+
+fn base_name(file: &SourceFile) -> &str {
+    plain_name(file).rsplit('/').next().unwrap_or_default()
+}
+
+/// Names are relative to the folder that the user gave, which may be higher or lower this time.
+fn same_path(a: &SourceFile, b: &SourceFile) -> bool {
+    let (a, b) = (Path::new(plain_name(a)), Path::new(plain_name(b)));
+    a.ends_with(b) || b.ends_with(a)
+}
