@@ -52,3 +52,19 @@ pub enum Position {
     /// An event.
     Event(Seq),
 }
+
+/// How two sources of one session compare.
+#[derive(Debug, Clone)]
+pub(crate) struct Comparison {
+    /// Whether they overlap, and both are whole enough for the differences to be all that there are.
+    pub(crate) complete: bool,
+    pub(crate) differences: Vec<Difference>,
+}
+
+/// A record of one source that the other lacks or contradicts.
+#[derive(Debug, Clone)]
+pub(crate) struct Difference {
+    pub(crate) severity: crate::Severity,
+    pub(crate) place: crate::event::Place,
+    pub(crate) message: String,
+}

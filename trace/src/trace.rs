@@ -8,6 +8,7 @@ use bytes::Bytes;
 use crate::data::Data;
 use crate::error::{Error, IoContext, Result};
 use crate::event::{Event, Record};
+use crate::flaw::Comparison;
 use crate::import::{self, SourceFile};
 use crate::log::{self, Reader, Scan, Target};
 use crate::{Flaw, FlawKind, Payload, Seq, Session, Source, files};
@@ -21,6 +22,8 @@ pub struct Trace {
     records: Vec<Record>,
     session: Session,
     flaws: Vec<Flaw>,
+    /// How its two sources compare, if it has two.
+    pub(crate) comparison: Option<Comparison>,
     /// The log or bundle that it was read from. For an import, that holds `files`.
     reader: Option<Reader>,
     files: Vec<Arc<SourceFile>>,
@@ -66,7 +69,11 @@ impl Trace {
     pub(crate) fn new(path: PathBuf, records: Vec<Record>, flaws: Vec<Flaw>, files: Vec<Arc<SourceFile>>) -> Self {
         let mut session = Session::default();
         records.iter().for_each(|record| session.apply(record));
-        Self { path, records, session, flaws, reader: None, files }
+        Self { path, records, session, flaws, comparison: None, reader: None, files }
+    }
+
+    pub(crate) fn compared(self, comparison: Option<Comparison>) -> Self {
+        Self { comparison, ..self }
     }
 
     /// The file that it was read from; of several, the first.

@@ -40,6 +40,11 @@ trait Format: 'static {
     /// Sorts files into sessions. [`SourceFile::companion`] adds files that were not recognised themselves.
     fn group(candidates: Vec<Candidate<Self::Head>>) -> Vec<Group>;
 
+    /// How many of a session's files, from the first, its payloads may point into. The others are not unpacked for it.
+    fn read_in_place(files: &[Arc<SourceFile>]) -> Result<usize> {
+        Ok(files.len())
+    }
+
     /// Derives the events of the session `id`. It may use only `files`, since they are all that an import keeps.
     fn read(id: &str, files: &[Arc<SourceFile>], out: &mut Derived) -> Result<()>;
 }
@@ -60,6 +65,7 @@ trait AnyPile {
     /// Keeps `file` if it is in this format, and then adds the folder that it claims to `claimed`.
     fn offer(&mut self, file: &Arc<SourceFile>, start: &[u8], alone: bool, claimed: &mut Vec<PathBuf>) -> Result<bool>;
     fn group(self: Box<Self>) -> Vec<Group>;
+    fn read_in_place(&self, files: &[Arc<SourceFile>]) -> Result<usize>;
     fn read(&self, id: &str, files: &[Arc<SourceFile>], out: &mut Derived) -> Result<()>;
 }
 
@@ -73,6 +79,10 @@ impl<F: Format> AnyPile for Pile<F> {
 
     fn group(self: Box<Self>) -> Vec<Group> {
         F::group(self.0)
+    }
+
+    fn read_in_place(&self, files: &[Arc<SourceFile>]) -> Result<usize> {
+        F::read_in_place(files)
     }
 
     fn read(&self, id: &str, files: &[Arc<SourceFile>], out: &mut Derived) -> Result<()> {
@@ -124,14 +134,16 @@ impl Finder {
 
 /// Derives the events of the session `id` from its `files`. The first that is recognised gives the format.
 pub(crate) fn read(id: &str, files: Vec<Arc<SourceFile>>) -> Result<Trace> {
-    let files = files.iter().map(|file| file.opened().map(Arc::new)).collect::<Result<Vec<_>>>()?;
     let path = files.first().map(|file| file.path.clone()).unwrap_or_default();
     let mut finder = Finder::default();
     for file in &files {
         if let Some(format) = finder.place(file, &file.start()?, false)? {
+            let (in_place, others) = files.split_at(finder.piles[format].read_in_place(&files)?);
+            let opened = in_place.iter().map(|file| file.opened().map(Arc::new));
+            let files = opened.chain(others.iter().cloned().map(Ok)).collect::<Result<Vec<_>>>()?;
             let mut derived = Derived::default();
             finder.piles[format].read(id, &files, &mut derived)?;
-            return Ok(Trace::new(path, derived.records, derived.flaws, files));
+            return Ok(Trace::new(path, derived.records, derived.flaws, files).compared(derived.comparison));
         }
     }
     Err(Error::NotASession { path, reason: "its first lines are no longer those of a session".into() })
@@ -149,11 +161,17 @@ struct At {
 struct Derived {
     records: Vec<Record>,
     flaws: Vec<Flaw>,
+    comparison: Option<crate::flaw::Comparison>,
 }
 
 impl Derived {
+    /// The position that the next event will have.
+    fn next(&self) -> Seq {
+        Seq(self.records.len() as u64 + 1)
+    }
+
     fn push(&mut self, at: At, event: Event) -> Seq {
-        let seq = Seq(self.records.len() as u64 + 1);
+        let seq = self.next();
         self.records.push(Record { seq, time: at.time, id: None, place: Some(at.place), event });
         seq
     }

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use super::{Judge, Rule, Severity};
 use crate::FlawKind;
 use crate::event::Event;
+use crate::flaw::Difference;
 
 pub(super) fn judge(judge: &mut Judge<'_>) {
     let trace = judge.trace;
@@ -19,6 +20,14 @@ pub(super) fn judge(judge: &mut Judge<'_>) {
             FlawKind::MissingParent => (Rule::ParentExists, Severity::Error),
         };
         judge.found_at(rule, severity, flaw.at, flaw.message.clone());
+    }
+    match &trace.comparison {
+        Some(comparison) if comparison.complete => judge.applied(Rule::SourcesAgree, true),
+        _ => judge.cannot_tell(Rule::SourcesAgree),
+    }
+    for Difference { severity, place, message } in trace.comparison.iter().flat_map(|it| &it.differences) {
+        let at = crate::Position::Line { file: place.file, line: place.line };
+        judge.found_at(Rule::SourcesAgree, *severity, at, message.clone());
     }
     let mut missing = HashSet::new();
     for (seq, what, id) in trace.session().dangling.iter().filter(|(.., id)| missing.insert(*id)) {

@@ -50,6 +50,8 @@ words! {
         PrefixIsStable = "prefix-is-stable",
         /// The same call does not fail the same way again and again.
         AgentMakesProgress = "agent-makes-progress",
+        /// A rollout and its trace bundles tell the same story.
+        SourcesAgree = "sources-agree",
     }
 }
 
@@ -224,7 +226,8 @@ impl Rule {
             | Self::ResultHasCall
             | Self::CallRunsOnce
             | Self::ItemIsSendable
-            | Self::ApprovalPrecedesRun => Severity::Error,
+            | Self::ApprovalPrecedesRun
+            | Self::SourcesAgree => Severity::Error,
             Self::TurnEnds
             | Self::TurnSucceeds
             | Self::ChildHasOutcome
@@ -275,6 +278,9 @@ impl Rule {
             }
             Self::AgentMakesProgress => {
                 "The agent is stuck. Fix what the call fails on, or tell the agent another way."
+            }
+            Self::SourcesAgree => {
+                "One source is incomplete or was edited, and views follow the rollout. Read each alone to see its side."
             }
         }
     }

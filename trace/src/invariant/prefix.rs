@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use bytes::Bytes;
 
 use super::{Judge, Rule};
-use crate::event::{Event, Gap, Owner};
+use crate::event::{Event, Gap, Owner, Record};
 use crate::json::Object;
 use crate::wire::{Request, Wire};
-use crate::{InferenceId, Payload, ThreadId, Trace, estimate_tokens};
+use crate::{Inference, InferenceId, Payload, ThreadId, Trace, estimate_tokens};
 
 /// The members of a request that come before the conversation in a provider's cache key.
 const CACHED: [&str; 5] = ["model", "tools", "instructions", "system", "messages"];
@@ -18,8 +18,13 @@ struct Last<'a> {
     id: InferenceId,
     request: &'a Request,
     pieces: Vec<Payload>,
-    /// Whether an event since then gives the next request a reason to differ.
-    explained: bool,
+    /// The first event since then that gives the next request a reason to differ.
+    reason: Option<&'a Record>,
+}
+
+/// Whether `reason` explains `request`. What an importer reads from a request itself is no reason for it.
+fn explains(reason: &Record, request: &Record) -> bool {
+    matches!(reason.event, Event::CompactionStarted { .. }) || reason.place.is_none() || reason.place != request.place
 }
 
 pub(super) fn judge(judge: &mut Judge<'_>) {
@@ -29,7 +34,8 @@ pub(super) fn judge(judge: &mut Judge<'_>) {
     if session.not_recorded.contains(&Gap::RequestBodies) || (unrecorded && !session.inferences.is_empty()) {
         return judge.cannot_tell(Rule::PrefixIsStable);
     }
-    judge.applied(Rule::PrefixIsStable, false);
+    let is_whole = |it: &Inference| !matches!(it.owner, Owner::Turn(_)) || trace.recorded_request(it.id.0).is_some();
+    let (whole, mut exercised) = (session.inferences.values().all(is_whole), false);
     let mut threads: HashMap<ThreadId, Last<'_>> = HashMap::new();
     for record in trace.records() {
         let thread = match &record.event {
@@ -43,8 +49,13 @@ pub(super) fn judge(judge: &mut Judge<'_>) {
                 let id = InferenceId(record.seq);
                 let (Some(inference), Some(wire)) = (session.inferences.get(&id), request.wire) else { continue };
                 let Some((last, now)) = step(trace, threads.remove(&inference.thread), id, request) else { continue };
-                if let Some(Replaced { last, from }) = last.filter(|replaced| !replaced.last.explained) {
-                    judge.applied(Rule::PrefixIsStable, true);
+                // Requests in two files were sent by two processes: the session was resumed between them.
+                let file = |seq| trace.record(seq).and_then(|record| record.place).map(|place| place.file);
+                let last = last.filter(|replaced| file(replaced.last.id.0) == file(record.seq));
+                if let Some(Replaced { last, from }) =
+                    last.filter(|replaced| !replaced.last.reason.is_some_and(|it| explains(it, record)))
+                {
+                    exercised = true;
                     if let Some((field, bytes)) = change(trace, wire, &last, from, &now) {
                         let message = format!(
                             "request {} changes `{field}` for no recorded reason, which costs about {} cached tokens",
@@ -59,8 +70,10 @@ pub(super) fn judge(judge: &mut Judge<'_>) {
             }
             _ => continue,
         };
-        threads.entry(thread).and_modify(|last| last.explained = true);
+        threads.entry(thread).and_modify(|last| last.reason = last.reason.or(Some(record)));
     }
+    // Where some requests are missing, those that are there can break the rule but cannot show that it held.
+    if whole { judge.applied(Rule::PrefixIsStable, exercised) } else { judge.cannot_tell(Rule::PrefixIsStable) }
 }
 
 /// The last request, of whose pieces only those from position `from` on are left: the new one shares the others.
@@ -76,7 +89,7 @@ fn step<'a>(
     id: InferenceId,
     request: &'a Request,
 ) -> Option<(Option<Replaced<'a>>, Last<'a>)> {
-    let now = |pieces| Last { id, request, pieces, explained: false };
+    let now = |pieces| Last { id, request, pieces, reason: None };
     match last {
         Some(mut last) if request.base == Some(last.id) => {
             let from = request.kept().min(last.pieces.len());

@@ -217,7 +217,7 @@ fn prefix_is_stable() {
 #[test]
 fn a_rule_is_not_said_to_hold_where_it_judged_nothing() {
     let mut report = check(&asked().answer("ok").read().trace);
-    assert_eq!(report.rules.len(), 15);
+    assert_eq!(report.rules.len(), 16);
     assert_eq!(report.rules[&Rule::CallHasResult], Standing::NotExercised);
     assert_eq!(report.rules[&Rule::ApprovalPrecedesRun], Standing::NotRecorded);
     assert_eq!(report.rules[&Rule::PrefixIsStable], Standing::NotRecorded);

@@ -15,16 +15,21 @@ use crate::FlawKind;
 use crate::data::Data;
 use crate::error::Result;
 use crate::event::Place;
-use crate::import::{At, Candidate, Derived, SourceFile};
+use crate::import::{At, Candidate, Derived, Group, SourceFile};
 
 /// Sorts rollouts into sessions. A session's own files come first, its root's before all.
-pub(in crate::import) fn group(mut candidates: Vec<Candidate>) -> Vec<(String, Vec<Arc<SourceFile>>)> {
+///
+/// `traced` are the threads that have bundles, which hold their sub-agents too. Also returns each thread's session.
+pub(super) fn group(mut candidates: Vec<Candidate>, traced: &HashSet<&str>) -> (Vec<Group>, HashMap<String, String>) {
     // Of two copies of one rollout, the plain one wins, and then the longer.
     candidates
         .sort_by_cached_key(|it| (it.head.rollout.clone(), it.file.is_compressed(), u64::MAX - it.file.stored_bytes()));
     candidates.dedup_by(|later, kept| later.head.rollout == kept.head.rollout);
     candidates.sort_by(|a, b| (a.head.started, &a.file.path).cmp(&(b.head.started, &b.file.path)));
-    let parents = parents(candidates.iter().map(|it| &it.head));
+    let mut parents = parents(candidates.iter().map(|it| &it.head));
+    for thread in traced {
+        parents.entry(thread).or_default();
+    }
     let by_rollout: HashMap<&str, &Candidate> = candidates.iter().map(|it| (it.head.rollout.as_str(), it)).collect();
     let mut sessions: BTreeMap<&str, Vec<&Candidate>> = BTreeMap::new();
     for candidate in &candidates {
@@ -49,7 +54,8 @@ pub(in crate::import) fn group(mut candidates: Vec<Candidate>) -> Vec<(String, V
     };
     let mut sessions: Vec<_> = sessions.into_iter().map(with_bases).collect();
     sessions.sort_by_key(|(started, ..)| *started);
-    sessions.into_iter().map(|(_, id, files)| (id, files)).collect()
+    let roots = traced.iter().map(|thread| (thread.to_string(), root_of(thread, &parents).to_owned())).collect();
+    (sessions.into_iter().map(|(_, id, files)| (id, files)).collect(), roots)
 }
 
 fn inherits_from(head: &Head) -> Option<String> {
@@ -113,6 +119,14 @@ impl<'a> Family<'a> {
             members.extend(Head::read(file)?.map(|head| (index, &**file, head)));
         }
         Ok(Self { members })
+    }
+
+    pub(super) fn has(&self, thread: &str) -> bool {
+        self.members.iter().any(|(.., head)| head.thread == thread)
+    }
+
+    pub(super) fn path(&self) -> std::path::PathBuf {
+        self.members.first().map(|(_, file, _)| file.path.clone()).unwrap_or_default()
     }
 
     /// The threads of the session `id`: its root, then the others in the order of their files.

@@ -2,6 +2,7 @@
 
 use serde_json::value::RawValue;
 
+use super::calls::Ran;
 use super::line::Keep;
 use crate::event::{CallStatus, Change, FileChange};
 use crate::items::command_line;
@@ -122,6 +123,22 @@ pub(super) fn execution(raw: impl Keep, kind: &str, event: &Object<'_>) -> Optio
         "mcp_tool_call_end" => fields.object("invocation").string("tool")?,
         _ => return None,
     };
+    let (status, exit_code, files) = ran(fields);
+    let output = ["aggregated_output", "stdout", "result"].into_iter().find_map(|key| fields.get(key));
+    Some(Execution {
+        call_id: fields.string("id").or_else(|| fields.string("call_id"))?,
+        name,
+        command: fields.get("command").and_then(command_line).map(Payload::new),
+        started: event.number("started_at_ms").map(Timestamp),
+        status,
+        exit_code,
+        output: output.map(|output| raw.keep(output, View::Text)).unwrap_or_default(),
+        files,
+    })
+}
+
+/// How a tool ran, from the fields of its UI event. A bundle stores the same fields.
+pub(super) fn ran(fields: &Object<'_>) -> Ran {
     let (exit_code, result) = (fields.number("exit_code"), fields.object("result"));
     let refused = result.get("Err").is_some() || result.object("Ok").flag("isError") == Some(true);
     let status = match fields.str("status").as_deref() {
@@ -145,15 +162,5 @@ pub(super) fn execution(raw: impl Keep, kind: &str, event: &Object<'_>) -> Optio
                 .for_each(|(path, change)| note(path, change)),
         }
     }
-    let output = ["aggregated_output", "stdout", "result"].into_iter().find_map(|key| fields.get(key));
-    Some(Execution {
-        call_id: fields.string("id").or_else(|| fields.string("call_id"))?,
-        name,
-        command: fields.get("command").and_then(command_line).map(Payload::new),
-        started: event.number("started_at_ms").map(Timestamp),
-        status,
-        exit_code,
-        output: output.map(|output| raw.keep(output, View::Text)).unwrap_or_default(),
-        files,
-    })
+    (status, exit_code, files)
 }

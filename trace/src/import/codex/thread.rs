@@ -12,6 +12,7 @@ use std::collections::{HashSet, VecDeque};
 
 use super::Head;
 use super::calls::Calls;
+use super::guide::{Guide, Sign};
 use super::history::History;
 use super::line::{Body, ItemLine, Line, Part};
 use crate::event::{
@@ -19,15 +20,25 @@ use crate::event::{
     Settings, Trigger, Usage,
 };
 use crate::import::{At, Derived};
-use crate::{CompactionId, InferenceId, Payload, ThreadId, Timestamp, TurnId};
+use crate::{CompactionId, Inference, InferenceId, Payload, ThreadId, Timestamp, TurnId};
 
 /// By default, Codex compacts by itself when this much of the window is taken.
 const AUTO_COMPACT_PERCENT: u64 = 90;
+
+/// Whether a turn that failed before it had a prompt was a compaction that the user asked for.
+///
+/// Codex also compacts by itself before it writes a prompt, but only when `occupied` nearly fills the window.
+pub(super) fn chose_to_compact(occupied: u64, settings: &Settings) -> bool {
+    let limit = settings.context_window.map(|window| window.saturating_mul(AUTO_COMPACT_PERCENT) / 100);
+    occupied > 0 && limit.is_none_or(|limit| occupied < limit)
+}
 
 pub(super) struct ThreadReader<'a> {
     pub(super) id: ThreadId,
     pub(super) head: &'a Head,
     pub(super) calls: Calls,
+    /// What its bundles know, if it has any.
+    pub(super) guide: Option<Guide<'a>>,
     lines: VecDeque<Line>,
     unknown: VecDeque<Line>,
     history: History,
@@ -42,7 +53,7 @@ pub(super) struct ThreadReader<'a> {
     manual_compaction: bool,
     /// A compaction whose summary has been asked for, and whose `compacted` line is still to come.
     compaction: Option<CompactionId>,
-    response: Option<Open>,
+    response: Option<Open<'a>>,
     failed_attempts: u32,
     /// When the context last changed, which is when the next request could be sent.
     ready: Option<Timestamp>,
@@ -57,15 +68,17 @@ pub(super) struct ThreadReader<'a> {
     early_usage: Option<Usage>,
 }
 
-struct Open {
+struct Open<'a> {
     id: InferenceId,
     last: At,
     /// The items of a summary, which do not join the context.
     summary: Vec<Item>,
+    /// The same attempt in a bundle.
+    traced: Option<&'a Inference>,
 }
 
 impl<'a> ThreadReader<'a> {
-    pub(super) fn new(id: ThreadId, at: At, head: &'a Head, lines: Vec<Line>) -> Self {
+    pub(super) fn new(id: ThreadId, at: At, head: &'a Head, lines: Vec<Line>, guide: Option<Guide<'a>>) -> Self {
         // These are set aside, so that they never stand between two lines that are read together.
         let (unknown, lines): (Vec<_>, Vec<_>) =
             lines.into_iter().partition(|line| matches!(line.body, Body::Unknown(_)));
@@ -73,6 +86,7 @@ impl<'a> ThreadReader<'a> {
             id,
             unknown: unknown.into(),
             head,
+            guide,
             calls: Calls::default(),
             history: History::new(id),
             settings: Settings::default(),
@@ -121,6 +135,7 @@ impl<'a> ThreadReader<'a> {
         }
         if self.lines.is_empty() {
             self.leave_response(out);
+            self.leave_turn(out);
             self.announce_settings(at, out);
         }
     }
@@ -148,14 +163,15 @@ impl<'a> ThreadReader<'a> {
                 self.cut_short(at, CallStatus::OutcomeUnknown, out);
                 self.history.restart(at, out);
             }
-            Body::TurnStarted { context_window, .. } => {
+            Body::TurnStarted { id, context_window } => {
                 self.settings.context_window = context_window.or(self.settings.context_window);
                 self.cut_short(at, CallStatus::OutcomeUnknown, out);
                 self.manual_compaction = self.only_compacts();
                 if self.manual_compaction {
                     self.ready = at.time;
                 } else {
-                    self.start_turn(at, out);
+                    let turn = self.start_turn(at, out);
+                    self.guide.iter_mut().for_each(|guide| guide.enter(turn, id.clone()));
                 }
             }
             Body::TurnComplete(error) => self.complete_turn(at, error, out),
@@ -176,7 +192,7 @@ impl<'a> ThreadReader<'a> {
                 self.leave_response(out);
                 let compaction = self.compaction.take().unwrap_or_else(|| {
                     // A remote compaction leaves no line for its request.
-                    self.open_response(at, true, out);
+                    self.open_response(at, true, Sign::Empty, out);
                     self.finish(Response::empty(InferenceStatus::Completed), out);
                     self.compaction.take().unwrap_or_default()
                 });
@@ -186,6 +202,7 @@ impl<'a> ThreadReader<'a> {
                 self.ready = at.time;
             }
             Body::RolledBack(turns) => self.history.roll_back(turns, at, out),
+            Body::Executed(ran) if self.guide.as_ref().is_some_and(|guide| guide.has_nested(&ran.call_id)) => {}
             Body::Executed(ran) => self.calls.executed(at, &ran, self.settings.cwd.as_deref(), out),
             Body::Unknown(_) => {}
             body @ (Body::State | Body::Meta { .. } | Body::TurnContext { .. }) => {
@@ -232,6 +249,7 @@ impl<'a> ThreadReader<'a> {
                 self.ready = at.time;
             }
             (Part::Output(output), kind) => {
+                self.guide.iter_mut().for_each(|guide| guide.catch_up(&self.calls, out));
                 let call = if let ItemKind::Result(id) = kind {
                     self.calls.answer(at, id, output, self.settings.cwd.as_deref(), out)
                 } else {
@@ -242,7 +260,12 @@ impl<'a> ThreadReader<'a> {
             }
             (Part::Said | Part::Call(_), kind) => {
                 if self.response.is_none() {
-                    self.open_response(at, matches!(item.part, Part::Said) && self.compacts_next(true), out);
+                    self.open_response(
+                        at,
+                        matches!(item.part, Part::Said) && self.compacts_next(true),
+                        Sign::Item(&item.json),
+                        out,
+                    );
                 }
                 let Some(open) = &mut self.response else { return };
                 open.last = at;
@@ -277,15 +300,22 @@ impl<'a> ThreadReader<'a> {
     /// Closes what a turn left open when it was interrupted, or when its process died.
     fn cut_short(&mut self, at: At, status: CallStatus, out: &mut Derived) {
         self.leave_response(out);
+        self.leave_turn(out);
         self.calls.abandon(at, Some(status), out);
         self.history.abort_unanswered(at, |call_id| self.calls.id(call_id), out);
         (self.turn, self.compaction) = (None, None);
     }
 
+    fn leave_turn(&mut self, out: &mut Derived) {
+        if let (Some(guide), Some(turn)) = (&mut self.guide, self.turn) {
+            guide.leave(turn, &self.calls, out);
+        }
+    }
+
     fn complete_turn(&mut self, at: At, error: Option<Failure>, out: &mut Derived) {
         if let Some(error) = &error {
             if self.response.is_none() {
-                self.open_response(at, self.manual_compaction, out);
+                self.open_response(at, self.manual_compaction, Sign::Failure, out);
             }
             self.response.iter_mut().for_each(|open| open.last = at);
             self.finish(Response::failed(error.clone()), out);
@@ -295,6 +325,7 @@ impl<'a> ThreadReader<'a> {
             }
         }
         self.finish(Response::empty(InferenceStatus::Completed), out);
+        self.leave_turn(out);
         self.calls.abandon(at, None, out);
         let outcome = if error.is_some() { Outcome::Failed } else { Outcome::Completed };
         self.turn.take().map(|turn| out.push(at, Event::TurnEnded { turn, outcome, error }));
@@ -329,12 +360,12 @@ impl<'a> ThreadReader<'a> {
     /// A response completed. If none is open, it had no item, or it was a remote compaction's.
     fn spent(&mut self, at: At, usage: Usage, id: Option<String>, out: &mut Derived) {
         if self.response.is_none() {
-            self.open_response(at, self.compacts_next(false), out);
+            self.open_response(at, self.compacts_next(false), Sign::Empty, out);
         }
         self.finish(Response { usage: Some(usage), id, ..Response::empty(InferenceStatus::Completed) }, out);
     }
 
-    fn open_response(&mut self, at: At, compacts: bool, out: &mut Derived) {
+    fn open_response(&mut self, at: At, compacts: bool, sign: Sign<'_>, out: &mut Derived) {
         let sent = At { time: self.ready.or(at.time), ..at };
         self.announce_settings(sent, out);
         let owner = if compacts {
@@ -344,14 +375,24 @@ impl<'a> ThreadReader<'a> {
         } else {
             Owner::Turn(self.turn.unwrap_or_else(|| self.start_turn(sent, out)))
         };
+        if let (Some(guide), Owner::Turn(turn)) = (&mut self.guide, owner)
+            && let Some((id, traced)) = guide.open(turn, sign, &self.calls, out)
+        {
+            self.response = Some(Open { id, last: at, summary: Vec::new(), traced: Some(traced) });
+            return;
+        }
         let id = InferenceId(
             out.push(sent, Event::InferenceStarted { owner, attempt: self.failed_attempts + 1, request: None }),
         );
-        self.response = Some(Open { id, last: at, summary: Vec::new() });
+        self.response = Some(Open { id, last: at, summary: Vec::new(), traced: None });
     }
 
     fn finish(&mut self, response: Response, out: &mut Derived) {
-        let Some(Open { id, last, summary }) = self.response.take() else { return };
+        let Some(Open { id, last, summary, traced }) = self.response.take() else { return };
+        let response = match self.guide.as_mut().zip(traced) {
+            Some((guide, traced)) => guide.merge(last, response, traced),
+            None => response,
+        };
         self.failed_attempts = if response.status == InferenceStatus::Failed { self.failed_attempts + 1 } else { 0 };
         self.ready = self.ready.max(last.time);
         let response = Response { usage: response.usage.or(self.early_usage.take()), output: summary, ..response };
@@ -360,7 +401,11 @@ impl<'a> ThreadReader<'a> {
 
     /// Something shows that the open response is over. Where its usage should have followed it, it never ended.
     fn leave_response(&mut self, out: &mut Derived) {
-        if self.early_usage.is_some() || self.head.before(60) {
+        let traced = self.response.as_ref().and_then(|open| open.traced);
+        if traced.is_some_and(|attempt| attempt.life.end.is_some())
+            || self.early_usage.is_some()
+            || self.head.before(60)
+        {
             self.finish(Response::empty(InferenceStatus::Completed), out);
         }
         self.response = None;
@@ -401,11 +446,6 @@ impl<'a> ThreadReader<'a> {
         matches!(self.lines.iter().find(|line| !is_note(line)).map(|line| &line.body), Some(Body::TurnAborted))
     }
 
-    fn is_nearly_full(&self) -> bool {
-        let limit = self.settings.context_window.map(|window| window.saturating_mul(AUTO_COMPACT_PERCENT) / 100);
-        limit.is_some_and(|limit| self.occupied >= limit)
-    }
-
     /// Whether the turn that starts here has a compaction, or the failure of one, and no prompt or call.
     fn only_compacts(&self) -> bool {
         let mut compacts = false;
@@ -415,8 +455,7 @@ impl<'a> ThreadReader<'a> {
                 Body::Item(item) if matches!(item.part, Part::Input(Origin::User | Origin::Agent) | Part::Call(_)) => {
                     return false;
                 }
-                // Codex also compacts by itself before it writes a turn's prompt, but only when the window is nearly full.
-                Body::TurnComplete(Some(_)) => return compacts || (self.occupied > 0 && !self.is_nearly_full()),
+                Body::TurnComplete(Some(_)) => return compacts || chose_to_compact(self.occupied, &self.settings),
                 Body::TurnComplete(None) => return compacts,
                 Body::TurnAborted | Body::TurnStarted { .. } => return false,
                 _ => {}
