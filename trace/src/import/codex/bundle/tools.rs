@@ -119,6 +119,8 @@ impl Tools {
             // A cell's own event has said so already, if it came first.
             if known.stage == Stage::Asked || !is_cell(&known.call) {
                 out.push(step.at, Event::CallStarted { call: known.id, access: None, grant: None });
+            }
+            if known.stage == Stage::Asked {
                 known.stage = Stage::Started;
             }
         }
