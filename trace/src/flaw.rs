@@ -23,6 +23,8 @@ pub struct Flaw {
 pub enum FlawKind {
     /// The file ends inside a record, as it does after a crash or when it is copied while being written.
     TornTail,
+    /// Whole records share a line. Nothing is lost.
+    Glued,
     /// A record is not what was written, or is gone.
     Damage,
     /// A sequence number repeats or goes back.

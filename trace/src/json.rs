@@ -3,36 +3,55 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use serde::de::{MapAccess, Visitor};
+use serde::de::{DeserializeSeed, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 /// A JSON object's members, in order, with their values unparsed.
 #[derive(Default)]
-pub(crate) struct Object<'a>(Vec<(Cow<'a, str>, &'a RawValue)>);
+pub(crate) struct Object<'a> {
+    members: Vec<(Cow<'a, str>, &'a RawValue)>,
+    /// The members that [`Object::parse_opening`] parsed instead.
+    opened: Vec<(&'static str, Object<'a>)>,
+}
 
 #[derive(Deserialize)]
 struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
-impl<'de: 'a, 'a> Deserialize<'de> for Object<'a> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Members;
-        impl<'de> Visitor<'de> for Members {
-            type Value = Object<'de>;
+/// Reads an object, and in the same pass the objects under these keys, at any depth.
+#[derive(Clone, Copy)]
+struct Opening(&'static [&'static str]);
 
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a JSON object")
-            }
+impl<'de> DeserializeSeed<'de> for Opening {
+    type Value = Object<'de>;
 
-            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-                let mut members = Vec::with_capacity(8);
-                while let Some((Key(key), value)) = map.next_entry()? {
-                    members.push((key, value));
-                }
-                Ok(Object(members))
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
+        deserializer.deserialize_map(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Opening {
+    type Value = Object<'de>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a JSON object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let mut object = Object { members: Vec::with_capacity(16), opened: Vec::new() };
+        while let Some(Key(key)) = map.next_key()? {
+            match self.0.iter().find(|opened| **opened == key) {
+                Some(key) => object.opened.push((key, map.next_value_seed(self)?)),
+                None => object.members.push((key, map.next_value()?)),
             }
         }
-        deserializer.deserialize_map(Members)
+        Ok(object)
+    }
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for Object<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Opening(&[]).deserialize(deserializer)
     }
 }
 
@@ -41,17 +60,33 @@ impl<'a> Object<'a> {
         serde_json::from_slice(json).ok()
     }
 
+    /// Parses `json`, and with it the objects under `keys`, which only [`Object::take`] then finds.
+    ///
+    /// `None` also if one of those members is not an object.
+    pub(crate) fn parse_opening(json: &'a str, keys: &'static [&'static str]) -> Option<Self> {
+        let mut deserializer = serde_json::Deserializer::from_str(json);
+        Opening(keys).deserialize(&mut deserializer).ok().filter(|_| deserializer.end().is_ok())
+    }
+
+    /// The object at `key`, opened or not, or an empty one. An opened one is given only once.
+    pub(crate) fn take(&mut self, key: &str) -> Self {
+        match self.opened.iter().position(|(name, _)| *name == key) {
+            Some(at) => self.opened.swap_remove(at).1,
+            None => self.object(key),
+        }
+    }
+
     pub(crate) fn of(value: &'a RawValue) -> Option<Self> {
         serde_json::from_str(value.get()).ok()
     }
 
     /// The member `key`. Null counts as absent.
     pub(crate) fn get(&self, key: &str) -> Option<&'a RawValue> {
-        self.0.iter().find(|(name, _)| name == key).map(|(_, value)| *value).filter(|value| value.get() != "null")
+        self.members.iter().find(|(name, _)| name == key).map(|(_, value)| *value).filter(|value| value.get() != "null")
     }
 
     pub(crate) fn members(&self) -> impl Iterator<Item = (&str, &'a RawValue)> {
-        self.0.iter().map(|(key, value)| (key.as_ref(), *value))
+        self.members.iter().map(|(key, value)| (key.as_ref(), *value))
     }
 
     pub(crate) fn str(&self, key: &str) -> Option<Cow<'a, str>> {

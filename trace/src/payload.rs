@@ -8,6 +8,7 @@ use serde::de::{self, value::MapAccessDeserializer};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::Digest;
+use crate::event::Role;
 
 /// Content up to this size stays inside its event, where it costs less than a hash and a frame.
 const INLINE_BYTES: usize = 96;
@@ -53,6 +54,16 @@ pub(crate) enum View {
     Text,
     /// The same, less the heading that Codex puts above a command's output.
     CodexOutput,
+    /// The value, without the space between its tokens.
+    Json,
+    /// A message item, from a string or a list of blocks.
+    Message(Role),
+    /// A reasoning item, from a thinking block or a string.
+    Reasoning,
+    /// A call item, from a call's block.
+    Call,
+    /// A result item, from a string or a list of blocks. The call's id is a string elsewhere in the file.
+    Output { id_at: u64, id_len: u16 },
 }
 
 impl Payload {

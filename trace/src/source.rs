@@ -158,7 +158,11 @@ impl Search {
         if looks_like_log(&start[..start.len().min(64)]) {
             self.logs.push(Source::log(path.to_owned()));
         } else if !self.foreign.offer(file, &start, folder.is_none())? {
-            return Ok(Some("from its first lines, it is not a Rollbook log or bundle, or a Codex rollout"));
+            return Ok(Some(if start.starts_with(&[0xFF, 0xFE]) || start.starts_with(&[0xFE, 0xFF]) {
+                "it is UTF-16, and agents write UTF-8; convert it back with `iconv -f UTF-16 -t UTF-8`"
+            } else {
+                "from its first lines, it is not a Rollbook session, or one of Codex, Claude Code, pi or ATIF"
+            }));
         }
         self.seen.insert(identity);
         Ok(None)

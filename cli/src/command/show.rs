@@ -116,6 +116,10 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         .filter(|(_, text)| !text.is_empty() && session.life.started.is_some());
     timed.for_each(|(name, text)| app.out.line(Line::styled(DIM, format!("{name} {text}"))));
     summary::not_recorded(&trace).into_iter().for_each(|gaps| app.out.line(Line::styled(DIM, gaps)));
+    let unknown: Vec<_> = session.unknown_records.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
+    if !unknown.is_empty() {
+        app.out.line(Line::styled(DIM, format!("Records of unknown types: {}.", unknown.join(", "))));
+    }
     if overview {
         let turn = session
             .root_turns()

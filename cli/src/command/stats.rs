@@ -58,7 +58,7 @@ fn rows(app: &mut App, arguments: &Arguments, by: By) -> Result<Status> {
 
 fn totals(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let mut stats = Stats::default();
-    let (mut has_approvals, mut has_usage) = (false, false);
+    let (mut has_approvals, mut has_usage, mut lacks_output) = (false, false, false);
     let count = |trace: Trace| {
         (Stats::of(trace.session()), trace.session().not_recorded.clone(), sessions::flaw_warnings(&trace))
     };
@@ -67,6 +67,7 @@ fn totals(app: &mut App, arguments: &Arguments) -> Result<Status> {
         stats.merge(counted);
         has_approvals |= !not_recorded.contains(&Gap::Approvals);
         has_usage |= !not_recorded.contains(&Gap::Usage);
+        lacks_output |= not_recorded.contains(&Gap::OutputTokens);
         Ok(())
     })?;
     if arguments.json {
@@ -75,8 +76,8 @@ fn totals(app: &mut App, arguments: &Arguments) -> Result<Status> {
     }
     let if_recorded = |recorded: bool, text: String| if recorded { text } else { "not recorded".into() };
     let tokens = stats.tokens;
-    let tokens =
-        format!("{} in ({} cached), {} out", number(tokens.input), number(tokens.cached_input), number(tokens.output));
+    let output = format!("{}{}", if lacks_output { "at least " } else { "" }, number(tokens.output));
+    let tokens = format!("{} in ({} cached), {output} out", number(tokens.input), number(tokens.cached_input));
     let [split, longest] = summary::time(&stats.time, stats.sessions > 1);
     let unknown = format!("records by type, {}", tally(&stats.unknown_records));
     let rows = [

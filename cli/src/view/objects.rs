@@ -51,14 +51,22 @@ pub(crate) fn permissions(Setup { settings, surroundings, .. }: &Setup) -> Strin
     )
 }
 
-/// What a call asks for: the command, the files of a patch, or else its arguments.
+/// What a call asks for: the command, the file or the files of a patch, an errand, or else its arguments.
 pub(crate) fn subject(call: &ToolCall) -> String {
     if let Some(command) = call.command() {
         return command;
     }
-    let unwrapped = serde_json::from_str::<serde_json::Value>(&call.input)
-        .ok()
-        .and_then(|it| Some(it.get("input")?.as_str()?.to_owned()));
+    let arguments = serde_json::from_str::<serde_json::Value>(&call.input).unwrap_or_default();
+    let text = |key: &str| Some(arguments.get(key)?.as_str()?.to_owned());
+    let key = match call.name.to_lowercase().as_str() {
+        "read" | "write" | "edit" | "multiedit" => ["file_path", "path"].as_slice(),
+        "task" | "agent" => &["description"],
+        _ => &["keystrokes"],
+    };
+    if let Some(subject) = key.iter().find_map(|key| text(key)) {
+        return subject;
+    }
+    let unwrapped = text("input");
     let headers = ["*** Add File: ", "*** Update File: ", "*** Delete File: "];
     let lines = unwrapped.as_deref().unwrap_or(&call.input).lines().filter(|_| call.name == "apply_patch");
     let files: Vec<_> = lines.filter_map(|line| headers.iter().find_map(|header| line.strip_prefix(header))).collect();

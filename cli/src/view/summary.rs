@@ -59,6 +59,7 @@ pub(crate) fn headline(out: &mut Out, trace: &Trace) {
         out.line(Line::styled(WARN, format!("{whose} failed")).text(format!(": {}", cause(trace, turn))));
     }
     let agent = match session.agent.as_str() {
+        "claude-code" => "Claude Code",
         "codex" => "Codex",
         "rollbook" => "Rollbook",
         other => other,

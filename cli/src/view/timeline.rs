@@ -170,7 +170,10 @@ impl<'a> Timeline<'a> {
             Event::SessionResumed { .. } => row(DIM, "resumed", Line::default()),
             Event::InterruptRequested { .. } => row(WARN, "interrupt", Line::default()),
             Event::Warned { message, .. } if self.depth != Depth::Brief => row(WARN, "warning", Line::from(message)),
-            Event::Unknown { kind } => row(WARN, "unknown", Line::from(kind)),
+            // Another agent may write one at every step, so they are counted below the timeline.
+            Event::Unknown { kind } if record.place.is_none() || self.depth == Depth::Full => {
+                row(WARN, "unknown", Line::from(kind))
+            }
             _ => return None,
         })
     }

@@ -71,6 +71,10 @@ words! {
         TurnEnds = "turn_ends",
         /// Token usage.
         Usage = "usage",
+        /// The final count of some replies' output tokens, so that a total is a lower bound.
+        OutputTokens = "output_tokens",
+        /// The system prompt and the project's instructions.
+        Instructions = "instructions",
         /// The work of a sub-agent whose file is not among those read.
         SubAgents = "sub_agents",
     }
@@ -87,6 +91,8 @@ impl Gap {
             Self::Approvals => "approvals",
             Self::TurnEnds => "turn ends",
             Self::Usage => "token usage",
+            Self::OutputTokens => "some output tokens",
+            Self::Instructions => "instructions",
             Self::SubAgents => "the work of some sub-agents",
         }
     }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde_json::value::RawValue;
 
+use super::blocks;
 use crate::data::Data;
 use crate::error::{IoContext, Result};
 use crate::payload::{Span, View};
@@ -55,6 +56,11 @@ impl SourceFile {
         Ok(start)
     }
 
+    /// Its name without folders or extensions.
+    pub(super) fn stem(&self) -> &str {
+        self.name.rsplit('/').next().unwrap_or_default().split('.').next().unwrap_or_default()
+    }
+
     /// The name that the file at `relative`, seen from this one's folder, has among the same files.
     ///
     /// `None` for a path that is absolute or leaves the folder that the user gave.
@@ -74,7 +80,6 @@ impl SourceFile {
     /// The regular file at `relative`, seen from this one's folder, for [`Format::group`](super::Format::group).
     ///
     /// `relative` may come from inside a file, so neither it nor a link may lead out of the folder that the user gave.
-    #[allow(dead_code, reason = "no format has companions yet")]
     pub(super) fn companion(&self, relative: &str) -> Option<Arc<Self>> {
         let name = self.name_beside(relative)?;
         let given = self.path.ancestors().nth(Path::new(&self.name).components().count())?;
@@ -116,18 +121,22 @@ impl SourceFile {
     }
 
     pub(crate) fn read(&self, span: Span) -> Result<Bytes> {
-        let bytes = self
-            .unpacked
-            .as_ref()
-            .map_or(&self.stored, |(data, _)| data)
-            .read(span.offset, span.len)
-            .doing("read", &self.path)?;
+        let data = self.unpacked.as_ref().map_or(&self.stored, |(data, _)| data);
+        let bytes = data.read(span.offset, span.len).doing("read", &self.path)?;
         let changed = |_| io::Error::other("it changed while it was being read");
         let value: &RawValue = serde_json::from_slice(&bytes).map_err(changed).doing("read", &self.path)?;
         Ok(match span.view {
             View::CodexItem => super::codex::as_sent(value),
             View::Text => crate::items::text_of(value),
             View::CodexOutput => super::codex::without_heading(crate::items::text_of(value)),
+            View::Json => blocks::compact(value),
+            View::Message(role) => blocks::as_message(role, value),
+            View::Reasoning => blocks::as_reasoning(value),
+            View::Call => blocks::as_call(value),
+            View::Output { id_at, id_len } => {
+                let id = data.read(id_at, id_len.into()).doing("read", &self.path)?;
+                blocks::as_output(serde_json::from_slice(&id).map_err(changed).doing("read", &self.path)?, value)
+            }
         }
         .into())
     }

@@ -4,12 +4,19 @@ use std::io::{self, BufRead, Read};
 
 use serde_json::value::RawValue;
 
+use super::{Derived, SourceFile};
 use crate::FlawKind;
-use crate::json::{self, Object};
+use crate::error::{IoContext, Result};
+use crate::event::Place;
+use crate::json::Object;
 use crate::payload::{Payload, Span, View};
 
 /// A longer line is reported and skipped, without being held in memory.
 pub(super) const MAX_LINE_BYTES: u64 = 512 << 20;
+/// A record whose lists and objects nest deeper is reported and skipped.
+pub(super) const MAX_DEPTH: usize = 1000;
+/// A file is recognised by the lines that start within this many bytes.
+const SNIFF_BYTES: u64 = 16 << 20;
 /// How many places on a damaged line are tried as the start of a whole record.
 const RESCUE_ATTEMPTS: usize = 16;
 
@@ -22,11 +29,24 @@ pub(super) struct RawLine<'a> {
     bytes: &'a [u8],
 }
 
-impl RawLine<'_> {
+impl<'a> RawLine<'a> {
+    /// A file that is one JSON document.
+    pub(super) fn whole(file: u32, bytes: &'a [u8]) -> Self {
+        Self { file, number: 1, offset: 0, bytes }
+    }
+
     /// A payload that leaves `value`, which is on this line, in the file.
     pub(super) fn span(&self, value: &RawValue, view: View) -> Payload {
-        let offset = self.offset + json::offset_in(self.bytes, value) as u64;
-        Payload::at(Span { file: self.file, offset, len: value.get().len() as u64, view })
+        self.span_of(value.get(), view)
+    }
+
+    pub(super) fn span_of(&self, json: &str, view: View) -> Payload {
+        Payload::at(Span { file: self.file, offset: self.offset_of(json), len: json.len() as u64, view })
+    }
+
+    /// Where `part`, which was borrowed from this line, starts in the file.
+    pub(super) fn offset_of(&self, part: &str) -> u64 {
+        self.offset + (part.as_ptr().addr() - self.bytes.as_ptr().addr()) as u64
     }
 }
 
@@ -38,8 +58,57 @@ pub(super) enum Found<'a> {
 
 /// Shows `visit` every record and every fault of `input`, until it returns `false`.
 pub(super) fn each(
+    input: impl BufRead,
+    file: u32,
+    visit: impl for<'a> FnMut(RawLine<'a>, Found<'a>) -> bool,
+) -> io::Result<()> {
+    each_opening(input, file, &[], visit)
+}
+
+/// Shows `visit` every record of `file`, with the objects under `keys` opened. Faults go to `out`.
+pub(super) fn records(
+    file: &SourceFile,
+    index: u32,
+    keys: &'static [&'static str],
+    out: &mut Derived,
+    mut visit: impl for<'a> FnMut(RawLine<'a>, Object<'a>),
+) -> Result<()> {
+    let mut place = Place { file: index, line: 1 };
+    let content = file.content().doing("read", &file.path)?;
+    each_opening(content, index, keys, |line, found| {
+        place.line = line.number;
+        match found {
+            Found::Record(record) => visit(line, record),
+            Found::Flaw(kind, message) => out.flaw(kind, place, message),
+        }
+        true
+    })
+    .doing("read", &file.path)?;
+    if let Some(error) = file.unpack_error() {
+        out.flaw(FlawKind::Damage, place, format!("the file cannot be unpacked past this line: {error}"));
+    }
+    Ok(())
+}
+
+/// Shows `visit` the first records of `file`, until it returns `false`. Faults are left for the full reading.
+pub(super) fn first_records(file: &SourceFile, mut visit: impl FnMut(u64, Object<'_>) -> bool) -> Result<()> {
+    let _ = each(file.content().doing("read", &file.path)?, 0, |line, found| match found {
+        _ if line.offset > SNIFF_BYTES => false,
+        Found::Record(record) => visit(line.number, record),
+        Found::Flaw(..) => visit(line.number, Object::default()),
+    });
+    Ok(())
+}
+
+/// Whether `key`, with its quotes, is in `start`. Inside a string its last quote would be escaped.
+pub(super) fn mentions(start: &[u8], key: &str) -> bool {
+    memchr::memmem::find(start, key.as_bytes()).is_some()
+}
+
+fn each_opening(
     mut input: impl BufRead,
     file: u32,
+    keys: &'static [&'static str],
     mut visit: impl for<'a> FnMut(RawLine<'a>, Found<'a>) -> bool,
 ) -> io::Result<()> {
     let (mut buffer, mut offset) = (Vec::new(), 0);
@@ -56,8 +125,13 @@ pub(super) fn each(
                 FlawKind::Damage,
                 format!("the line has {len} bytes, more than the {MAX_LINE_BYTES} that are read"),
             )]
+        } else if is_too_deep(&buffer) {
+            let message = format!("the line nests more than {MAX_DEPTH} levels deep; the record is lost");
+            vec![Found::Flaw(FlawKind::Damage, message)]
         } else {
-            parse(buffer.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&buffer))
+            let text = without_bom(&buffer);
+            let whole = std::str::from_utf8(text).ok().and_then(|text| Object::parse_opening(text, keys));
+            whole.map_or_else(|| parse(text), |record| vec![Found::Record(record)])
         };
         if !found.into_iter().all(|found| visit(line, found)) {
             break;
@@ -67,6 +141,36 @@ pub(super) fn each(
     Ok(())
 }
 
+pub(super) fn without_bom(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
+}
+
+pub(super) fn is_too_deep(json: &[u8]) -> bool {
+    // Counting is many times faster than following strings, and clears nearly every line.
+    let count = |byte| memchr::memchr_iter(byte, json).count();
+    if json.len() <= MAX_DEPTH || count(b'[') + count(b'{') <= MAX_DEPTH {
+        return false;
+    }
+    let (mut at, mut depth) = (0, 0_usize);
+    while let Some(byte) = json.get(at).filter(|_| depth <= MAX_DEPTH) {
+        match byte {
+            b'"' => at += string_len(&json[at..]) - 1,
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        at += 1;
+    }
+    depth > MAX_DEPTH
+}
+
+/// The length of the string that `json` starts with, quotes included; or of all `json`, if the string has no end.
+pub(super) fn string_len(json: &[u8]) -> usize {
+    let is_escaped = |at: usize| json[..at].iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 1;
+    memchr::memchr_iter(b'"', json).find(|at| *at > 0 && !is_escaped(*at)).map_or(json.len(), |at| at + 1)
+}
+
+/// A line that is not simply one record.
 fn parse(line: &[u8]) -> Vec<Found<'_>> {
     let mut found = Vec::with_capacity(1);
     let mut records = serde_json::Deserializer::from_slice(line).into_iter::<Object<'_>>();
@@ -74,7 +178,7 @@ fn parse(line: &[u8]) -> Vec<Found<'_>> {
         match records.next() {
             None if found.len() > 1 => {
                 found.push(Found::Flaw(
-                    FlawKind::Damage,
+                    FlawKind::Glued,
                     format!("{} records share one line; all were read", found.len()),
                 ));
                 return found;
@@ -90,10 +194,12 @@ fn parse(line: &[u8]) -> Vec<Found<'_>> {
     }
     // A writer that died in mid-record, or a run of NULs, is often followed on the same line by a whole record.
     let rest = &line[records.byte_offset()..];
-    let rescued = memchr::memmem::find_iter(rest, b"{\"")
-        .skip_while(|at| *at == 0)
-        .take(RESCUE_ATTEMPTS)
-        .find_map(|at| Object::parse(&rest[at..]));
+    // A record most likely starts as the torn one did, or with a key that only whole records open with.
+    let starts = [&rest[..rest.len().min(12)], b"{\"parentUuid\"", b"{\"timestamp\"", b"{\""];
+    let rescued = starts.into_iter().filter(|start| start.starts_with(b"{")).find_map(|start| {
+        let places = memchr::memmem::find_iter(rest, start).filter(|at| *at > 0);
+        places.take(RESCUE_ATTEMPTS).find_map(|at| Object::parse(&rest[at..]))
+    });
     let cause = match error.classify() {
         _ if rest.contains(&0) => "it holds NUL bytes".into(),
         _ if std::str::from_utf8(rest).is_err() => "it is not valid UTF-8".into(),

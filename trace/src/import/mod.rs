@@ -3,12 +3,17 @@
 //! Files are read in place and never written to. Payloads stay in them, as spans. Importing a session stores only
 //! its files' bytes, and its events are derived again on each read, so a better importer improves old imports.
 
+mod atif;
+mod blocks;
+mod claude;
 mod codex;
 mod cutter;
 mod file;
 mod flat;
 mod lines;
 mod packed;
+mod pi;
+mod story;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -102,7 +107,13 @@ impl Default for Finder {
             Box::new(Pile::<F>(Vec::new()))
         }
         // The first format that recognises a file gets it.
-        let piles = vec![pile::<flat::Flat>(), pile::<codex::Codex>()];
+        let piles = vec![
+            pile::<flat::Flat>(),
+            pile::<claude::ClaudeCode>(),
+            pile::<pi::Pi>(),
+            pile::<atif::Atif>(),
+            pile::<codex::Codex>(),
+        ];
         Self { piles, claimed: Vec::new() }
     }
 }
@@ -154,6 +165,19 @@ pub(crate) fn read(id: &str, files: Vec<Arc<SourceFile>>) -> Result<Trace> {
 struct At {
     place: Place,
     time: Option<Timestamp>,
+}
+
+impl At {
+    /// The start of a file.
+    fn start(file: u32, time: Option<Timestamp>) -> Self {
+        Self { place: Place { file, line: 1 }, time }
+    }
+
+    /// A record that has its time in `timestamp`.
+    fn of(line: lines::RawLine<'_>, record: &crate::json::Object<'_>) -> Self {
+        let time = record.str("timestamp").and_then(|time| Timestamp::parse(&time));
+        Self { place: Place { file: line.file, line: line.number }, time }
+    }
 }
 
 /// What an importer has produced so far.

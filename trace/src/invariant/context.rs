@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::{Judge, Rule};
-use crate::event::{ItemKind, Origin, Owner};
+use crate::event::{Gap, ItemKind, Origin, Owner};
 use crate::wire::unsendable;
 use crate::{Context, Seq, Thread, ThreadId};
 
@@ -18,8 +18,13 @@ pub(super) fn judge(judge: &mut Judge<'_>) {
     for compaction in session.compactions.values() {
         uses.entry(compaction.thread).or_default().push((compaction.id.0, &compaction.before, Use::Compaction));
     }
-    for rule in [Rule::CallHasResult, Rule::ResultHasCall, Rule::ItemIsSendable, Rule::InstructionsSurvive] {
+    for rule in [Rule::CallHasResult, Rule::ResultHasCall, Rule::ItemIsSendable] {
         judge.applied(rule, false);
+    }
+    if session.not_recorded.contains(&Gap::Instructions) {
+        judge.cannot_tell(Rule::InstructionsSurvive);
+    } else {
+        judge.applied(Rule::InstructionsSurvive, false);
     }
     for thread in session.threads.values() {
         let mut uses = uses.remove(&thread.id).unwrap_or_default();
@@ -117,7 +122,9 @@ impl<'a> Walk<'a> {
             judge.found(Rule::CallHasResult, self.thread.items[at].seq, format!("{id} had no result when {when}"));
         }
         let Use::Request(number) = purpose else { return };
-        judge.applied(Rule::InstructionsSurvive, self.has_instructions);
+        if self.has_instructions {
+            judge.applied(Rule::InstructionsSurvive, true);
+        }
         if std::mem::replace(&mut self.had_instructions, self.has_instructions) && !self.has_instructions {
             let ends = judge
                 .trace

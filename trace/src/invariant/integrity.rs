@@ -14,7 +14,7 @@ pub(super) fn judge(judge: &mut Judge<'_>) {
     }
     for flaw in trace.flaws() {
         let (rule, severity) = match flaw.kind {
-            FlawKind::TornTail => (Rule::RecordIsIntact, Severity::Warning),
+            FlawKind::TornTail | FlawKind::Glued => (Rule::RecordIsIntact, Severity::Warning),
             FlawKind::Damage => (Rule::RecordIsIntact, Severity::Error),
             FlawKind::Disorder => (Rule::OrderIsKept, Severity::Error),
             FlawKind::MissingParent => (Rule::ParentExists, Severity::Error),

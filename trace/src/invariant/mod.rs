@@ -205,7 +205,7 @@ impl Judge<'_> {
 
     fn found_at(&mut self, rule: Rule, severity: Severity, at: Position, message: String) {
         let advice = if (rule, severity) == (Rule::RecordIsIntact, Severity::Warning) {
-            "A crash, or a copy made during a write, leaves this. Everything before it is whole."
+            "A crash, or a copy made during a write, leaves this. Every whole record was read."
         } else {
             rule.advice()
         };

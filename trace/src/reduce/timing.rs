@@ -12,7 +12,7 @@ use crate::{Seq, Timestamp};
 /// How many of the longest intervals are named.
 const LONGEST: usize = 3;
 /// The tool through which a model asks its user a question. Its time is a person's, not a tool's.
-const QUESTION_TOOL: &str = "request_user_input";
+const QUESTION_TOOLS: [&str; 3] = ["request_user_input", "AskUserQuestion", "ExitPlanMode"];
 
 words! {
     /// What a session was waiting for. Where several overlap, the moment counts for the first in this list.
@@ -149,7 +149,7 @@ fn waits(session: &Session) -> Vec<Wait> {
     }
     // A call whose outcome is unknown ends at the resume, which says nothing of how long it ran.
     for call in session.calls.values().filter(|call| call.status != crate::event::CallStatus::OutcomeUnknown) {
-        let activity = if call.name == QUESTION_TOOL { Activity::Person } else { Activity::Tools };
+        let activity = if QUESTION_TOOLS.contains(&call.name.as_str()) { Activity::Person } else { Activity::Tools };
         add(activity, call.life, call.id.0, format!("{} {}", call.name, call.call_id));
     }
     for approval in session.approvals.values() {

@@ -49,14 +49,14 @@ fn the_plain_file_wins_over_its_compressed_copy() {
 #[test]
 fn a_whole_record_on_a_damaged_line_is_rescued() {
     let files = [
-        edited(6, |line| [&[0; 40], line].concat()),
-        edited(6, |line| [&line[..50], line].concat()),
-        edited(6, |line| line.trim_ascii_end().to_vec()),
+        (edited(6, |line| [&[0; 40], line].concat()), "error"),
+        (edited(6, |line| [&line[..50], line].concat()), "error"),
+        (edited(6, |line| line.trim_ascii_end().to_vec()), "warning"),
     ];
-    for file in files {
+    for (file, severity) in files {
         let read = Read::bytes(file);
         assert_eq!(read.requests(), REQUESTS);
-        assert_eq!(read.findings(), ["error record-is-intact:6"]);
+        assert_eq!(read.findings(), [format!("{severity} record-is-intact:6")]);
     }
 }
 

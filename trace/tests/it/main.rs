@@ -1,8 +1,12 @@
 //! Tests of the trace crate through its public API.
 
+mod atif;
 mod bundles;
 mod catalog;
 mod chat;
+mod claude_agents;
+mod claude_damage;
+mod claude_turns;
 mod codex_bundles;
 mod codex_calls;
 mod codex_damage;
@@ -19,6 +23,7 @@ mod format;
 mod importing;
 mod messages;
 mod owners;
+mod pi;
 mod real_streams;
 mod recording;
 mod requests;
@@ -29,5 +34,6 @@ mod storing;
 mod support;
 mod timing;
 mod traced;
+mod transcript;
 mod versions;
 mod wires;

@@ -1,0 +1,239 @@
+//! The content blocks of Claude Code, pi and ATIF, as Responses items.
+//!
+//! An item is put together only when it is read. Strings are copied with their escapes, so that a lone surrogate is
+//! still there for `item-is-sendable` to find.
+
+use serde_json::value::RawValue;
+
+use super::At;
+use super::lines::RawLine;
+use super::story::{Answer, Part, Request};
+use crate::Payload;
+use crate::event::{CallResult, CallStatus, Failure, FailureKind, Item, ItemKind, Origin, Role};
+use crate::json::{self, Object, quote};
+use crate::payload::View;
+use crate::wire::classify;
+
+/// Words in an error that came with neither a status nor a body.
+const PLAIN_ERRORS: [(&str, FailureKind); 7] = [
+    ("rate limit", FailureKind::RateLimit),
+    ("limit reached", FailureKind::Quota),
+    ("overloaded", FailureKind::Server),
+    ("timed out", FailureKind::Timeout),
+    ("was closed", FailureKind::StreamCut),
+    ("connect", FailureKind::Network),
+    ("api key", FailureKind::Auth),
+];
+
+/// A message whose content, a string or a list of blocks, is `content`.
+pub(super) fn input(line: RawLine<'_>, content: &RawValue, role: Role, origin: Origin) -> Item {
+    Item { kind: ItemKind::Message(role), origin, json: line.span(content, View::Message(role)) }
+}
+
+/// The blocks in a list, each with its own text. It reads the list once, however large they are.
+pub(super) fn each(list: &RawValue) -> impl Iterator<Item = (&str, Object<'_>)> {
+    let mut rest = list.get().strip_prefix('[').unwrap_or_default();
+    std::iter::from_fn(move || {
+        loop {
+            rest = rest.trim_start_matches([',', ' ', '\t', '\r', '\n']);
+            if rest.starts_with('{')
+                && let Some((block, len)) = first::<Object<'_>>(rest)
+            {
+                let text;
+                (text, rest) = rest.split_at(len);
+                return Some((text, block));
+            }
+            rest = &rest[first::<&RawValue>(rest)?.1..];
+        }
+    })
+}
+
+/// The JSON value at the start of `text`, and its length.
+fn first<'a, T: serde::Deserialize<'a>>(text: &'a str) -> Option<(T, usize)> {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter();
+    Some((values.next()?.ok()?, values.byte_offset()))
+}
+
+/// The parts of a reply with this content. `inspect` says what a call's name and arguments mean.
+pub(super) fn parts(
+    line: RawLine<'_>,
+    at: At,
+    content: &RawValue,
+    mut inspect: impl FnMut(&str, &mut Request, Option<&RawValue>),
+) -> Vec<Part> {
+    let part = |kind, json| Part { at, kind, json, call: None };
+    let said = |text| part(ItemKind::Message(Role::Assistant), line.span(text, View::Message(Role::Assistant)));
+    if content.get().starts_with('"') {
+        return Vec::from_iter((content.get() != "\"\"").then(|| said(content)));
+    }
+    let read = |(text, block): (&str, Object<'_>)| {
+        Some(match block.str("type")?.as_ref() {
+            "text" => {
+                let json = line.span(block.get("text")?, View::Message(Role::Assistant));
+                part(ItemKind::Message(Role::Assistant), json)
+            }
+            "thinking" | "redacted_thinking" => part(ItemKind::Reasoning, line.span_of(text, View::Reasoning)),
+            "tool_use" | "toolCall" => call(line, at, text, &block, &mut inspect),
+            other => part(ItemKind::Other(other.into()), line.span_of(text, View::Json)),
+        })
+    };
+    each(content).filter_map(read).collect()
+}
+
+/// The call in `block`, whose text is `text`.
+pub(super) fn call(
+    line: RawLine<'_>,
+    at: At,
+    text: &str,
+    block: &Object<'_>,
+    mut inspect: impl FnMut(&str, &mut Request, Option<&RawValue>),
+) -> Part {
+    let [id, name, arguments] = members_of_call(block);
+    let [id, name] = [id, name].map(|value| value.and_then(json::string).unwrap_or_default().into_owned());
+    let input = arguments.map_or_else(|| "{}".into(), |arguments| line.span(arguments, View::Json));
+    let mut request = Request { name, input, command: None, writes: None };
+    inspect(&id, &mut request, arguments);
+    Part { at, kind: ItemKind::Call(id), json: line.span_of(text, View::Call), call: Some(request.into()) }
+}
+
+fn members_of_call<'a>(block: &Object<'a>) -> [Option<&'a RawValue>; 3] {
+    [["id", "tool_call_id"], ["name", "function_name"], ["input", "arguments"]]
+        .map(|keys| keys.into_iter().find_map(|key| block.get(key)))
+}
+
+/// A successful result for the call that the string `id` names.
+pub(super) fn answer(line: RawLine<'_>, id: &RawValue, content: Option<&RawValue>) -> Answer {
+    let call_id = json::string(id).unwrap_or_default().into_owned();
+    let view =
+        u16::try_from(id.get().len()).ok().map(|id_len| View::Output { id_at: line.offset_of(id.get()), id_len });
+    let json = match content.zip(view) {
+        Some((content, view)) => line.span(content, view),
+        None => output_of(&call_id, ""),
+    };
+    let output = content.map(|content| line.span(content, View::Text)).unwrap_or_default();
+    Answer {
+        call_id,
+        json,
+        result: CallResult::new(CallStatus::Succeeded, output),
+        implies_zero: false,
+        created: false,
+    }
+}
+
+/// A result item whose text is not in any file.
+pub(super) fn output_of(call_id: &str, text: &str) -> Payload {
+    Payload::new(output_item(&quote(call_id), &quote(text)))
+}
+
+/// The text that a string or a list of blocks starts with, still escaped, and with whatever follows it.
+pub(super) fn opening(content: &RawValue) -> &str {
+    let first_text = || each(content).find_map(|(_, block)| block.get("text")).map(RawValue::get);
+    let text = if content.get().starts_with('[') { first_text() } else { Some(content.get()) };
+    text.and_then(|text| text.strip_prefix('"')).unwrap_or_default()
+}
+
+/// The number that `text` starts with.
+pub(super) fn leading_number(text: &str) -> Option<i32> {
+    text.split(|character: char| !character.is_ascii_digit() && character != '-').next()?.parse().ok()
+}
+
+/// The failure that a client describes with `text`: often a status, and then the provider's own body.
+pub(super) fn failure(text: &str) -> Failure {
+    let status =
+        leading_number(text).and_then(|status| u16::try_from(status).ok()).filter(|it| (400..600).contains(it));
+    let body = text.find('{').map(|at| &text[at..]).filter(|body| Object::parse(body.as_bytes()).is_some());
+    let mut failure = classify(status, body.unwrap_or(text));
+    if status.is_none() && body.is_none() && failure.kind == FailureKind::Server {
+        let words = text.to_lowercase();
+        let known = PLAIN_ERRORS.into_iter().find(|(sign, _)| words.contains(sign));
+        failure.kind = known.map_or(FailureKind::Other, |(_, kind)| kind);
+    }
+    failure
+}
+
+pub(super) fn as_message(role: Role, content: &RawValue) -> String {
+    format!(r#"{{"type":"message","role":"{role}","content":{}}}"#, content_parts(role, content))
+}
+
+/// `value` is a thinking block, or only its text.
+pub(super) fn as_reasoning(value: &RawValue) -> String {
+    let text = Object::of(value).map_or(Some(value), |block| block.get("thinking"));
+    let summary = text.map(|text| format!(r#"{{"type":"summary_text","text":{}}}"#, as_string(text)));
+    format!(r#"{{"type":"reasoning","summary":[{}]}}"#, summary.unwrap_or_default())
+}
+
+pub(super) fn as_call(block: &RawValue) -> String {
+    let [id, name, arguments] = members_of_call(&Object::of(block).unwrap_or_default());
+    let [id, name] = [id, name].map(|value| value.map_or_else(|| quote(""), as_string));
+    let arguments = arguments.map_or_else(|| quote("{}"), as_string);
+    format!(r#"{{"type":"function_call","call_id":{id},"name":{name},"arguments":{arguments}}}"#)
+}
+
+pub(super) fn as_output(id: &RawValue, content: &RawValue) -> String {
+    let output = if content.get().starts_with('[') { content_parts(Role::User, content) } else { as_string(content) };
+    output_item(&as_string(id), &output)
+}
+
+fn output_item(id: &str, output: &str) -> String {
+    format!(r#"{{"type":"function_call_output","call_id":{id},"output":{output}}}"#)
+}
+
+fn content_parts(role: Role, content: &RawValue) -> String {
+    let kind = if role == Role::Assistant { "output_text" } else { "input_text" };
+    let text = |string: String| format!(r#"{{"type":"{kind}","text":{string}}}"#);
+    if !content.get().starts_with('[') {
+        return format!("[{}]", text(as_string(content)));
+    }
+    let part = |(_, block): (&str, Object<'_>)| {
+        let kind = block.str("type").unwrap_or_default();
+        Some(match (kind.as_ref(), block.get("text"), image_url(&block)) {
+            // A result that shares its line with a message is an item of its own.
+            ("tool_result", ..) => return None,
+            (_, Some(string), _) => text(as_string(string)),
+            ("image", _, Some(url)) => format!(r#"{{"type":"input_image","image_url":{}}}"#, quote(&url)),
+            // A medium that is kept in a file of its own is named, and never opened.
+            _ => {
+                let name = block.object("source").string("path").or_else(|| block.string("tool_name"));
+                text(quote(&name.map_or_else(|| format!("[{kind}]"), |name| format!("[{kind}: {name}]"))))
+            }
+        })
+    };
+    format!("[{}]", each(content).filter_map(part).collect::<Vec<_>>().join(","))
+}
+
+fn image_url(block: &Object<'_>) -> Option<String> {
+    let source = block.object("source");
+    let media_type = source.str("media_type").or_else(|| block.str("mimeType"));
+    let inline = media_type.zip(source.str("data").or_else(|| block.str("data")));
+    inline.map(|(media_type, data)| format!("data:{media_type};base64,{data}")).or_else(|| source.string("url"))
+}
+
+/// A string as it is, and any other value as a string that holds its JSON.
+fn as_string(value: &RawValue) -> String {
+    if value.get().starts_with('"') {
+        return value.get().to_owned();
+    }
+    let json = compact(value);
+    let (mut string, mut from) = (String::from('"'), 0);
+    for at in json::lone_surrogates(json.as_bytes()).into_iter().chain([json.len()]) {
+        let quoted = quote(&json[from..at]);
+        string += &quoted[1..quoted.len() - 1];
+        from = json.len().min(at + r"\ud800".len());
+        string += &json[at..from];
+    }
+    string + "\""
+}
+
+/// `value` without the space between its tokens, so that a file's layout does not change what it says.
+pub(super) fn compact(value: &RawValue) -> String {
+    let mut json = String::with_capacity(value.get().len());
+    let mut rest = value.get();
+    while !rest.is_empty() {
+        let (tokens, from_string) = rest.split_at(rest.find('"').unwrap_or(rest.len()));
+        json.extend(tokens.split_ascii_whitespace());
+        let (string, after) = from_string.split_at(super::lines::string_len(from_string.as_bytes()));
+        json += string;
+        rest = after;
+    }
+    json
+}

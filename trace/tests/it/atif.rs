@@ -1,0 +1,145 @@
+//! ATIF trajectories give threads, requests and calls, and name no file outside the folder given.
+
+use rollbook_trace::Trace;
+use rollbook_trace::event::Gap;
+use serde_json::{Value, json};
+
+use crate::rollout::{Folder, Read};
+use crate::transcript::{children, effects};
+
+fn trajectory(name: &str, steps: &[Value]) -> Value {
+    json!({"schema_version": "ATIF-v1.7", "trajectory_id": name, "agent": {"name": name, "version": "1"}, "steps": steps})
+}
+
+fn step(source: &str, message: impl Into<Value>) -> Value {
+    let metrics =
+        (source == "agent").then(|| json!({"prompt_tokens": 100, "cached_tokens": 60, "completion_tokens": 10}));
+    json!({"step_id": 1, "source": source, "message": message.into(), "metrics": metrics})
+}
+
+fn calls(ids: &[&str], results: Value) -> Value {
+    let call = |id| json!({"tool_call_id": id, "function_name": "shell", "arguments": {"command": "make"}});
+    let mut step = step("agent", "");
+    (step["tool_calls"], step["observation"]) = (ids.iter().map(call).collect(), json!({"results": results}));
+    step
+}
+
+fn delegating(name: &str, reference: Value) -> Value {
+    let result = json!([{"source_call_id": "d", "content": "found", "subagent_trajectory_ref": [reference]}]);
+    trajectory(name, &[step("user", "go"), calls(&["d"], result), step("agent", "done")])
+}
+
+fn scout() -> Value {
+    let mut copied = step("agent", "earlier");
+    copied["is_copied_context"] = true.into();
+    trajectory("scout", &[copied, step("user", "look"), step("agent", "found")])
+}
+
+#[test]
+fn every_version_and_layout_gives_the_same_session() {
+    let picture = json!([{"type": "text", "text": "go"}, {"type": "image", "source": {"path": "../a.png"}}]);
+    let steps = [
+        step("system", "Be brief."),
+        step("user", picture),
+        calls(&["a"], json!([{"content": "1"}])),
+        step("agent", "done"),
+    ];
+    let mut document = trajectory("main", &steps);
+    let id = Read::bytes(document.to_string()).trace.session().id.clone();
+    for version in (0..=8).map(|minor| json!(format!("ATIF-v1.{minor}"))).chain([Value::Null]) {
+        document["schema_version"] = version;
+        let read = Read::bytes(format!("\u{feff}{document:#}").replace('\n', "\r\n"));
+        assert_eq!(read.requests()[1], "completed: go\n[image: ../a.png], call a, result a");
+        let session = read.trace.session();
+        assert_eq!(read.trace.text(&session.calls.values().next().unwrap().input), r#"{"command":"make"}"#);
+        assert_eq!(read.trace.text(session.root().unwrap().settings.instructions.as_ref().unwrap()), "Be brief.");
+        assert_eq!((&session.id, read.stats().tokens.input, read.outcomes()), (&id, 200, vec!["unknown"]));
+        read.assert_clean();
+    }
+}
+
+#[test]
+fn results_need_no_ids_and_calls_no_results() {
+    let failed = json!([{"source_call_id": "c", "content": "", "extra": {"exit_code": 2}}, {"content": "note"}]);
+    let steps = [
+        step("user", "go"),
+        calls(&["a", "b"], json!([{"content": "both"}])),
+        calls(&["c"], failed),
+        calls(&["d"], json!([])),
+    ];
+    let read = Read::bytes(trajectory("main", &[&steps[..], &[step("agent", "done")]].concat()).to_string());
+    assert_eq!(read.requests()[3], "completed: go, call a, call b, result a, result b, call c, result c, note");
+    assert_eq!(effects(&read)[1..], ["shell succeeded make", "shell failed 2 make", "shell outcome_unknown make"]);
+    read.assert_clean();
+
+    let orphan = trajectory("main", &[calls(&[], json!([{"source_call_id": "z", "content": ""}]))]);
+    assert_eq!(Read::bytes(orphan.to_string()).findings(), ["error result-has-call:1"]);
+}
+
+#[test]
+fn a_sub_agent_is_embedded_or_in_a_file_and_its_copied_steps_are_not_counted() {
+    let mut embedding = delegating("main", json!({"trajectory_id": "scout"}));
+    embedding["subagent_trajectories"] = json!([scout()]);
+    let folder = Folder::of(&[]);
+    folder.write("a-scout.json", scout().to_string());
+    folder.write("main.json", delegating("main", json!({"trajectory_path": "./a-scout.json"})).to_string());
+    for read in [Read::bytes(embedding.to_string()), folder.only()] {
+        assert_eq!(children(&read), ["scout <- d"]);
+        assert_eq!(read.requests(), ["completed: go", "completed: earlier, look", "completed: go, call d, result d"]);
+        assert_eq!(read.stats().tokens.input, 300);
+    }
+}
+
+#[test]
+fn a_compaction_or_a_continuation_replaces_the_context() {
+    let mut compaction = step("system", "so far");
+    compaction["extra"] = json!({"context_management": {"type": "compaction", "boundary": "replace"}});
+    let mut first = trajectory("main", &[step("user", "go"), step("agent", "1"), compaction, step("agent", "2")]);
+    first["continued_trajectory_ref"] = "next.json".into();
+    let folder = Folder::of(&[]);
+    folder.write("main.json", first.to_string());
+    folder.write("next.json", scout().to_string());
+    assert_eq!(folder.only().requests(), ["completed: go", "completed: so far", "completed: earlier, look"]);
+}
+
+#[test]
+fn no_path_or_link_is_followed_out_of_the_folder() {
+    let folder = Folder::of(&[]);
+    let (outside, inside) = (folder.write("scout.json", scout().to_string()), folder.path().join("in"));
+    std::fs::create_dir(&inside).unwrap();
+    std::os::unix::fs::symlink(&outside, inside.join("link.json")).unwrap();
+    std::os::unix::fs::symlink(folder.path(), inside.join("up")).unwrap();
+    for path in ["../scout.json", outside.to_str().unwrap(), "link.json", "up/scout.json"] {
+        let file = folder.write("in/main.json", delegating("main", json!({"trajectory_path": path})).to_string());
+        for trace in [&inside, &file].map(|given| Trace::open(given).unwrap()) {
+            assert_eq!(trace.files().len(), 1, "{path}");
+            assert!(trace.session().not_recorded.contains(&Gap::SubAgents));
+        }
+    }
+    folder.write("in/main.json", delegating("main", json!({"trajectory_path": "../scout.json"})).to_string());
+    assert_eq!(children(&folder.only()), ["scout <- d"]);
+}
+
+#[test]
+fn files_that_name_each_other_end_in_a_finding() {
+    let folder = Folder::of(&[]);
+    folder.write("a.json", delegating("a", json!({"trajectory_path": "b.json"})).to_string());
+    folder.write("b.json", delegating("b", json!({"trajectory_path": "a.json"})).to_string());
+    assert_eq!(folder.only().findings(), ["error parent-exists:1"]);
+}
+
+#[test]
+fn what_cannot_be_read_is_refused_with_its_cause() {
+    let text = format!("{:#}", scout());
+    let deep = text.replace("\"look\"", &format!("{}{}", "[".repeat(5000), "]".repeat(5000)));
+    let cases = [
+        (&text[..text.len() - 9], "JSON is broken"),
+        (&text.replace("v1.7", "v2.0"), "ATIF-v2.0"),
+        (&deep, "levels deep"),
+    ];
+    for (text, cause) in cases {
+        let folder = Folder::of(&[]);
+        let error = Trace::open(folder.write("trajectory.json", text)).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}
