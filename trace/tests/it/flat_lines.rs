@@ -82,6 +82,8 @@ fn a_mistake_is_named_with_its_line_and_costs_no_other() {
     let newer = Folder::of(&[]);
     let error = Trace::open(newer.write("s", r#"{"type":"session_started","agent":"a","format":2}"#)).unwrap_err();
     assert!(error.to_string().contains("`format` is 2"), "{error}");
+    let error = Trace::open(newer.write("s", "{\"type\":\"session_started\",\"agent\":\"a\",}\n")).unwrap_err();
+    assert!(error.to_string().contains("on its first line") && error.to_string().contains("column 39"), "{error}");
 }
 
 #[test]

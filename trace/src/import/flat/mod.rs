@@ -25,19 +25,26 @@ impl Format for Flat {
     type Head = String;
 
     fn recognise(file: &SourceFile, start: &[u8]) -> Result<Option<String>> {
+        let first_line = start.trim_ascii_start().split(|byte| *byte == b'\n').next().unwrap_or_default();
+        let has = |text: &str| memchr::memmem::find(first_line, text.as_bytes()).is_some();
         if memchr::memmem::find(start, br#""session_started""#).is_none() {
             return Ok(None);
         }
+        let stem = file.name.rsplit('/').next().and_then(|name| name.split('.').next()).map(str::to_owned);
         let mut id = None;
         // What cannot be unpacked is reported when the file is read.
         let _ = lines::each(file.content().doing("read", &file.path)?.take(HEAD_BYTES), 0, |_, found| {
-            if let Found::Record(first) = found
-                && first.str("type").is_some_and(|kind| kind == "session_started")
-                && first.get("session").or(first.get("agent")).is_some()
-            {
-                let stem = file.name.rsplit('/').next().and_then(|name| name.split('.').next());
-                id = first.string("session").or(stem.map(str::to_owned));
-            }
+            id = match found {
+                Found::Record(first) => {
+                    let is_start = first.str("type").is_some_and(|kind| kind == "session_started");
+                    let is_named = first.get("session").or(first.get("agent")).is_some();
+                    first.string("session").or(stem.clone()).filter(|_| is_start && is_named)
+                }
+                // A slip in a first line that was typed by hand deserves its own message.
+                Found::Flaw(..) => stem.clone().filter(|_| {
+                    first_line.starts_with(br#"{"type""#) && has(r#""session_started""#) && has(r#""agent""#)
+                }),
+            };
             false
         });
         Ok(id)
@@ -57,7 +64,7 @@ impl Format for Flat {
                 Found::Record(record) => return reader.line(line, &record),
                 Found::Flaw(kind, message) => reader.out.flaw(kind, last, message),
             }
-            true
+            !reader.out.records.is_empty()
         })
         .doing("read", &file.path)?;
         reader.finish();
