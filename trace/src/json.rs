@@ -97,8 +97,10 @@ impl<'a> Object<'a> {
         self.str(key).map(Cow::into_owned)
     }
 
+    /// The number at `key`. A file that has been through another tool may spell 12 as `12.0`, `1.2e1` or `"12"`.
     pub(crate) fn number<N: std::str::FromStr>(&self, key: &str) -> Option<N> {
-        self.get(key)?.get().parse().ok()
+        let text = self.get(key)?.get().trim_matches('"');
+        text.parse().ok().or_else(|| text.parse::<f64>().ok()?.to_string().parse().ok())
     }
 
     pub(crate) fn flag(&self, key: &str) -> Option<bool> {

@@ -160,6 +160,8 @@ impl Search {
         } else if !self.foreign.offer(file, &start, folder.is_none())? {
             return Ok(Some(if start.starts_with(&[0xFF, 0xFE]) || start.starts_with(&[0xFE, 0xFF]) {
                 "it is UTF-16, and agents write UTF-8; convert it back with `iconv -f UTF-16 -t UTF-8`"
+            } else if start.trim_ascii_start().starts_with(b"[") {
+                "it starts as a JSON list; if that holds an agent's records, `jq -c '.[]'` puts them one to a line"
             } else {
                 "from its first lines, it is not a Rollbook session, or one of Codex, Claude Code, pi or ATIF"
             }));

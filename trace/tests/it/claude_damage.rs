@@ -37,6 +37,15 @@ fn line_endings_marks_and_compression_change_nothing() {
 }
 
 #[test]
+fn a_count_is_read_however_it_is_spelt() {
+    for count in ["60.0", "6e1", "\"60\""] {
+        let text = healthy().text().replace("tokens\":60", &format!("tokens\":{count}"));
+        assert!(text.contains(count));
+        assert_eq!(Read::bytes(text).stats().tokens.cached_input, 120);
+    }
+}
+
+#[test]
 fn damage_costs_at_most_its_record() {
     let deep = format!("{{\"a\":{}{}}}\n", "[".repeat(100_000), "]".repeat(100_000));
     let cases = [

@@ -14,7 +14,6 @@ use self::steps::Source;
 use super::lines::{self, MAX_DEPTH, MAX_LINE_BYTES};
 use super::story::{Body, Step, Story};
 use super::{Candidate, Derived, Format, Group, SourceFile, blocks};
-use crate::Digest;
 use crate::error::{Error, IoContext, Result};
 use crate::event::Gap;
 use crate::json::Object;
@@ -152,9 +151,17 @@ fn id_of(file: &SourceFile, root: &Object<'_>) -> String {
     if uuid::Uuid::try_parse(&declared).is_ok() {
         return declared.into();
     }
-    let steps = root.get("steps").map(blocks::compact).unwrap_or_default();
+    // It is a hash of what they say, so that a file keeps its id when it is saved in another layout.
+    let mut hasher = blake3::Hasher::new();
+    for (_, step) in root.get("steps").into_iter().flat_map(blocks::each) {
+        hasher.update(&steps::time(&step).unwrap_or_default().0.to_le_bytes());
+        let results = step.object("observation").get("results").into_iter().flat_map(blocks::each);
+        for text in step.get("message").into_iter().chain(results.filter_map(|(_, result)| result.get("content"))) {
+            hasher.update(crate::items::text_of(text).as_bytes()).update(&[0]);
+        }
+    }
     // The hash comes first, because lists show only the start of an id.
-    format!("{:.8}-{declared}", Digest::of(steps.as_bytes()))
+    format!("{:.8}-{declared}", hasher.finalize().to_hex().as_str())
 }
 
 /// Adds the paths of the other trajectories that `document` names.

@@ -162,7 +162,7 @@ impl<'a> Source<'a> {
 }
 
 /// A time without an offset is read as UTC.
-fn time(step: &Object<'_>) -> Option<Timestamp> {
+pub(super) fn time(step: &Object<'_>) -> Option<Timestamp> {
     let time = step.str("timestamp")?;
     Timestamp::parse(&time).or_else(|| Timestamp::parse(&format!("{time}Z")))
 }
