@@ -49,6 +49,8 @@ struct App {
     store: Store,
     out: Out,
     err: Out,
+    /// The files that were passed over because they could not be read, with the reason for each.
+    unread: Vec<(PathBuf, String)>,
 }
 
 /// Whether what a command was asked about holds: exit status 0 or 1.
@@ -84,7 +86,8 @@ fn run(arguments: Arguments) -> Result<Status> {
     let home = home.or_else(|| Some(dirs::data_dir()?.join("rollbook")));
     let home = home
         .ok_or_else(|| Failure::new("there is no data folder for the store").hint("set ROLLBOOK_HOME to a folder"))?;
-    let mut app = App { store: Store::new(home), out: Out::stdout(arguments.color), err: Out::stderr(arguments.color) };
+    let (out, err) = (Out::stdout(arguments.color), Out::stderr(arguments.color));
+    let mut app = App { store: Store::new(home), out, err, unread: Vec::new() };
     let status = arguments.command.run(&mut app);
     app.out.finish()?;
     status

@@ -72,7 +72,7 @@ pub(crate) fn find(app: &mut App, names: &[String]) -> Result<Vec<Source>> {
 pub(crate) fn search(app: &mut App, names: &[String]) -> Result<(Vec<Source>, bool)> {
     let (paths, stored): (Vec<_>, Vec<_>) = names.iter().partition(|name| is_path(name));
     let (mut sources, unreadable) = Source::find(&paths)?;
-    unreadable.iter().for_each(|error| warn(app, &error.to_string()));
+    unreadable.iter().for_each(|error| pass_over(app, error.path().unwrap_or(Path::new("")), error));
     for name in stored {
         let source = app.store.find(name)?;
         if sources.iter().all(|known| known.path() != source.path()) {
@@ -108,12 +108,12 @@ fn read_all<T: Send>(
 ) -> Result<bool> {
     let sources = find(app, names)?;
     let mut unread = 0;
-    let take = |_: &Source, result: rollbook_trace::Result<T>| match result {
+    let take = |source: &Source, result: rollbook_trace::Result<T>| match result {
         Ok(value) => visit(app, value),
         Err(error) if unread + 1 == sources.len() => Err(error.into()),
         Err(error) => {
             unread += 1;
-            warn(app, &error.to_string());
+            pass_over(app, source.path(), &error);
             Ok(())
         }
     };
@@ -130,6 +130,12 @@ pub(crate) fn weight(source: &Source) -> u64 {
         _ => 1,
     };
     source.bytes().saturating_mul(factor)
+}
+
+/// Warns that `path` cannot be read, and notes that for a command whose verdict must take it in.
+fn pass_over(app: &mut App, path: &Path, error: &rollbook_trace::Error) {
+    warn(app, &error.to_string());
+    app.unread.push((path.to_owned(), error.to_string()));
 }
 
 pub(crate) fn warn(app: &mut App, message: &str) {

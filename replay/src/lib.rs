@@ -15,6 +15,7 @@ mod compare;
 mod fake;
 mod rebuild;
 mod report;
+pub mod testing;
 mod verify;
 
 use rollbook_trace::{FlawKind, Position, Seq, Trace};

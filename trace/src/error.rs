@@ -37,6 +37,20 @@ pub enum Error {
     Unrecordable(String),
 }
 
+impl Error {
+    /// The file or folder that could not be read or written.
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Io { path, .. }
+            | Self::NotASession { path, .. }
+            | Self::NewerFormat { path, .. }
+            | Self::Damaged { path, .. }
+            | Self::MissingContent { path, .. } => Some(path),
+            _ => None,
+        }
+    }
+}
+
 /// Names the file and the action in an I/O error.
 pub(crate) trait IoContext<T> {
     fn doing(self, action: &'static str, path: &Path) -> Result<T>;

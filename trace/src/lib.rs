@@ -2,6 +2,7 @@
 //!
 //! - [`Trace`] reads a session: a log, a bundle, or the files that another agent left.
 //! - [`Session`] is its reduced state, [`OwnerGraph`] says who caused what, and [`check`] judges it by the built-in rules.
+//! - [`Query`] asks it typed questions, [`RuleSet`] adds rules of one's own, and [`testing`] asserts both in tests.
 //! - [`Recorder`] lets a program with its own agent loop write a session.
 //! - [`Store`] is a folder of sessions.
 //!
@@ -40,11 +41,14 @@ mod locate;
 mod log;
 mod owner;
 mod payload;
+mod query;
 mod recorder;
 mod reduce;
+mod rules;
 mod sent;
 mod source;
 mod store;
+pub mod testing;
 mod trace;
 pub mod wire;
 
@@ -56,11 +60,13 @@ pub use self::items::{Content, ToolCall, estimate_tokens};
 pub use self::log::{FORMAT_VERSION, Log, Medium, MemoryMedium};
 pub use self::owner::{Node, OwnerGraph, Relation};
 pub use self::payload::Payload;
+pub use self::query::{ChangedFile, Located, NotRecorded, Query, View};
 pub use self::recorder::{Answer, Recorder};
 pub use self::reduce::{
     Activity, Approval, Breakdown, By, Call, Compaction, Context, Entry, Inference, Interval, Lifetime, Session, Stats,
     Tally, Thread, Timing, Turn, Warning,
 };
+pub use self::rules::{Checked, Level, RuleFileError, RuleSet, UnknownRule};
 pub use self::sent::Sent;
 pub use self::source::Source;
 pub use self::store::{Freed, Imported, Importer, Store, Summary};

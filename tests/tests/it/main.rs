@@ -4,6 +4,7 @@ mod support;
 
 mod approvals;
 mod bad_input;
+mod checking;
 mod compaction;
 mod config;
 mod corpus_imports;
@@ -15,6 +16,7 @@ mod lifecycle;
 mod mcp;
 mod providers;
 mod reading;
+mod scenarios;
 mod simulation;
 mod terminal;
 mod turns;

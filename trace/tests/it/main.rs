@@ -1,5 +1,6 @@
 //! Tests of the trace crate through its public API.
 
+mod assertions;
 mod atif;
 mod bundles;
 mod catalog;
@@ -22,6 +23,7 @@ mod flat_lines;
 mod format;
 mod importing;
 mod messages;
+mod own_rules;
 mod owners;
 mod pi;
 mod real_streams;
@@ -29,6 +31,7 @@ mod recording;
 mod requests;
 mod responses;
 mod rollout;
+mod rule_files;
 mod rules;
 mod storing;
 mod support;

@@ -1,0 +1,142 @@
+//! `rollbook check`
+
+mod junit;
+mod text;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use rollbook_trace::{Checked, Level, Report, RuleSet, Standing, Trace};
+use serde::Serialize;
+
+use self::junit::Junit;
+use crate::failure::{Failure, Result};
+use crate::{App, Status, sessions};
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// Ids, bundles, or other agents' files and folders
+    #[arg(value_name = "SESSION", required = true)]
+    sessions: Vec<String>,
+    /// Also check by the rules and levels in this TOML file
+    #[arg(long, value_name = "FILE")]
+    rules: Vec<PathBuf>,
+    /// Leave these rules out
+    #[arg(long, value_name = "RULE", value_delimiter = ',')]
+    allow: Vec<String>,
+    /// Make these rules' findings warnings
+    #[arg(long, value_name = "RULE", value_delimiter = ',')]
+    warn: Vec<String>,
+    /// Make these rules' findings errors; `warnings` stands for all warnings
+    #[arg(long, value_name = "RULE", value_delimiter = ',')]
+    deny: Vec<String>,
+    /// Give a finding where a session does not record enough to judge one of your own rules
+    #[arg(long, requires = "rules")]
+    strict: bool,
+    /// Print every finding, not only a few for each rule
+    #[arg(long)]
+    all: bool,
+    /// Print JSON, with every finding
+    #[arg(long)]
+    json: bool,
+    /// Also write JUnit XML to this file; with `-`, print only that
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+}
+
+/// How all the sessions came out. It is also the JSON.
+#[derive(Default, Serialize)]
+struct Summary {
+    #[serde(flatten)]
+    report: Report<String>,
+    /// How many sessions were read and judged.
+    sessions: u64,
+    /// For each rule, how many sessions have each standing.
+    tally: BTreeMap<String, BTreeMap<Standing, u64>>,
+    /// For each own rule that is not recorded somewhere, what is missing, and in how many sessions.
+    not_recorded: BTreeMap<String, BTreeMap<String, u64>>,
+    allowed: Vec<String>,
+    unreadable: Vec<Unreadable>,
+}
+
+#[derive(Serialize)]
+struct Unreadable {
+    file: String,
+    message: String,
+}
+
+impl Summary {
+    fn add(&mut self, Checked { report, reasons, .. }: Checked) {
+        self.sessions += 1;
+        for (rule, standing) in &report.rules {
+            *self.tally.entry(rule.clone()).or_default().entry(*standing).or_default() += 1;
+        }
+        for (rule, reason) in reasons {
+            *self.not_recorded.entry(rule).or_default().entry(reason).or_default() += 1;
+        }
+        self.report.merge(report);
+    }
+}
+
+pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
+    let prints_junit = arguments.junit.as_deref() == Some(Path::new("-"));
+    if prints_junit && arguments.json {
+        return Err(Failure::new("JSON and JUnit XML cannot both be printed").hint("give `--junit` a file"));
+    }
+    let rules = rules(arguments)?;
+    arguments.junit.as_deref().filter(|_| !prints_junit).map(junit::may_replace).transpose()?;
+    let mut summary = Summary { allowed: rules.allowed().map(String::from).collect(), ..Summary::default() };
+    let mut junit = arguments.junit.as_ref().map(|path| (path, Junit::default()));
+    let judge = |trace: Trace| (trace.session().id.clone(), trace.path().to_owned(), rules.check(&trace));
+    sessions::map(app, &arguments.sessions, judge, |_, (id, path, checked)| {
+        junit.iter_mut().for_each(|(_, junit)| junit.session(&id, &path, &checked));
+        summary.add(checked);
+        Ok(())
+    })?;
+    let unreadable = |(path, message): (PathBuf, _)| Unreadable { file: path.display().to_string(), message };
+    summary.unreadable = app.unread.drain(..).map(unreadable).collect();
+    summary.report.ok &= summary.unreadable.is_empty();
+
+    if arguments.json {
+        app.out.json(&summary);
+    } else if !prints_junit {
+        text::print(&mut app.out, &summary, arguments.all);
+    }
+    match junit.map(|(path, junit)| (path, junit.finish(&summary.unreadable))) {
+        Some((_, xml)) if prints_junit => app.out.text(&xml),
+        Some((path, xml)) => std::fs::write(path, xml).map_err(|cause| Failure::io("write", path, &cause))?,
+        None => {}
+    }
+    Ok(summary.report.ok.into())
+}
+
+/// The files' rules, and then the flags, which win over the files' levels.
+fn rules(arguments: &Arguments) -> Result<RuleSet> {
+    let mut rules = arguments.rules.iter().try_fold(RuleSet::built_in(), RuleSet::with_file).map_err(Failure::new)?;
+    let flags = [
+        ("--allow", &arguments.allow, Level::Allow),
+        ("--warn", &arguments.warn, Level::Warning),
+        ("--deny", &arguments.deny, Level::Error),
+    ];
+    let mut given = BTreeMap::new();
+    for (flag, names, level) in flags {
+        for name in names {
+            if let Some(other) = given.insert(name, flag).filter(|other| *other != flag) {
+                return Err(Failure::new(format!("`{name}` is given to both {other} and {flag}")).hint("keep one"));
+            }
+            rules = rules.with_level(name, level).map_err(|error| Failure::new(error).within(flag))?;
+        }
+    }
+    Ok(if arguments.strict { rules.strict() } else { rules })
+}
+
+/// Where a finding is: `file:line`, or the byte or event in a log.
+fn place(finding: &rollbook_trace::Finding<String>) -> String {
+    let file = finding.file.display();
+    match (finding.line, finding.offset, finding.event) {
+        (Some(line), ..) => format!("{file}:{line}"),
+        (_, Some(offset), _) => format!("{file}, byte {offset}"),
+        (_, _, Some(event)) => format!("{file}, event {event}"),
+        _ => file.to_string(),
+    }
+}

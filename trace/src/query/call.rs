@@ -1,0 +1,234 @@
+//! Questions about a call: who asked for it, whether it ran, and what it changed.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::{Known, Located, NotRecorded, View, excerpt};
+use crate::event::{CallKind, CallStatus, Change, Gap, Requester};
+use crate::{Approval, Call, Inference, Payload, Seq, Thread, Trace, Turn};
+
+/// The tools with which agents edit files, in lower case.
+const EDITORS: &[&str] = &["apply_patch", "edit", "multiedit", "notebookedit", "write"];
+/// Agents' own tools that change no file. Any other tool may.
+#[rustfmt::skip]
+const READERS: &[&str] = &[
+    "askuserquestion", "close_agent", "enterplanmode", "exitplanmode", "find", "glob", "grep", "grep_files",
+    "list_agents", "list_dir", "ls", "read", "read_file", "request_user_input", "send_input", "send_message",
+    "todowrite", "tool_search", "toolsearch", "update_plan", "view_image", "wait", "wait_agent", "web_search",
+    "webfetch", "websearch",
+];
+/// The tools that start a sub-agent.
+const SPAWNERS: &[&str] = &["agent", "spawn_agent", "task"];
+
+fn among(names: &[&str], name: &str) -> bool {
+    names.iter().any(|known| known.eq_ignore_ascii_case(name))
+}
+
+/// What a tool's name tells of its calls.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ToolClass {
+    Editor,
+    Reader,
+    Spawner,
+    Other,
+}
+
+impl ToolClass {
+    pub(crate) fn of(name: &str) -> Self {
+        let classes = [(EDITORS, Self::Editor), (READERS, Self::Reader), (SPAWNERS, Self::Spawner)];
+        classes.into_iter().find(|(names, _)| among(names, name)).map_or(Self::Other, |(_, class)| class)
+    }
+}
+
+impl<'a> View<'a, Call> {
+    /// Its thread.
+    pub fn thread(self) -> Option<View<'a, Thread>> {
+        self.query.thread(self.object.thread)
+    }
+
+    /// The turn that it was asked for in.
+    pub fn turn(self) -> Option<View<'a, Turn>> {
+        self.query.turn(self.object.turn)
+    }
+
+    /// The code cell that asked for it; `None` if the model did.
+    pub fn cell(self) -> Option<Self> {
+        match self.requester {
+            // Only what exists already can own something, so a forged log cannot make a cycle.
+            Requester::CodeCell(cell) if cell < self.id => self.query.call(cell),
+            Requester::CodeCell(_) | Requester::Model(_) => None,
+        }
+    }
+
+    /// The request whose response asked for it, or for its code cell.
+    pub fn inference(self) -> Option<View<'a, Inference>> {
+        let outermost = std::iter::successors(Some(self), |call| call.cell()).last()?;
+        let Requester::Model(id) = outermost.requester else { return None };
+        self.query.session().inferences.get(&id).map(|inference| self.query.view(inference))
+    }
+
+    /// For a code cell, the recorded calls that its program made.
+    pub fn nested(self) -> impl DoubleEndedIterator<Item = Self> {
+        self.query.nested.get(&self.id).into_iter().flatten().map(move |call| self.query.view(*call))
+    }
+
+    /// The sub-agent that it started.
+    pub fn spawned(self) -> Option<View<'a, Thread>> {
+        self.query.spawned.get(&self.id).map(|thread| self.query.view(*thread))
+    }
+
+    /// The latest approval that it asked for.
+    ///
+    /// # Errors
+    /// If the source has no approvals.
+    pub fn approval(self) -> Result<Option<View<'a, Approval>>, NotRecorded> {
+        self.query.records(Gap::Approvals)?;
+        let approval = self.object.approval.and_then(|id| self.query.session().approvals.get(&id));
+        Ok(approval.map(|approval| self.query.view(approval)))
+    }
+
+    /// Its shell command, whatever the vendor calls it.
+    pub fn command(self) -> Option<String> {
+        self.object.command.as_ref().map(|command| self.query.trace.text(command))
+    }
+
+    /// Its arguments as written: JSON, or raw text such as a patch.
+    ///
+    /// # Errors
+    /// If the source tells only that the call was made.
+    pub fn input(self) -> Result<String, NotRecorded> {
+        if self.inferred && self.object.input.is_empty() {
+            return Err(NotRecorded("the source lacks the arguments of a code cell's calls"));
+        }
+        self.read(&self.object.input)
+    }
+
+    /// What it gave back, or why it did not run.
+    ///
+    /// # Errors
+    /// If it has no recorded end.
+    pub fn output(self) -> Result<String, NotRecorded> {
+        self.read(&self.result.as_ref().ok_or(NotRecorded("a call has no result"))?.output)
+    }
+
+    pub(crate) fn read(self, payload: &Payload) -> Known<String> {
+        let bytes = self.query.trace.read(payload).map_err(|_| NotRecorded("a call's content cannot be read"))?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// Whether its tool was started.
+    ///
+    /// # Errors
+    /// If it was cut short, in a source that does not record starts.
+    pub fn ran(self) -> Result<bool, NotRecorded> {
+        match self.status {
+            _ if self.start.is_some() => Ok(true),
+            CallStatus::Succeeded | CallStatus::Failed | CallStatus::OutcomeUnknown => Ok(true),
+            CallStatus::Invalid | CallStatus::Denied => Ok(false),
+            _ if self.query.session().behaviour.is_some() => Ok(false),
+            _ => Err(NotRecorded("the source does not say whether a call that was cut short had started")),
+        }
+    }
+
+    /// Its command's exit status; `None` if it has no command, or that did not run to its end.
+    ///
+    /// # Errors
+    /// If its command ran and the source has no status for it.
+    pub fn exit_code(self) -> Result<Option<i32>, NotRecorded> {
+        let code = self.result.as_ref().and_then(|result| result.exit_code);
+        let stopped = matches!(self.status, CallStatus::Invalid | CallStatus::Denied | CallStatus::Interrupted);
+        if code.is_some() || self.object.command.is_none() || stopped || self.ran() == Ok(false) {
+            return Ok(code);
+        }
+        Err(NotRecorded("a command has no exit status"))
+    }
+
+    /// Whether it is a patch or an edit that was applied, under any vendor's name for the tool.
+    pub fn edited(self) -> bool {
+        let named_files = self.result.as_ref().is_some_and(|result| !result.files.is_empty());
+        let is_patch = || self.command().is_some_and(|command| command.starts_with("apply_patch"));
+        named_files
+            || (self.status == CallStatus::Succeeded && (ToolClass::of(&self.name) == ToolClass::Editor || is_patch()))
+    }
+
+    /// Every file that it changed. Those of a code cell or a sub-agent belong to the calls in it.
+    ///
+    /// # Errors
+    /// If it may have changed files that the source does not name, as any shell command may.
+    pub fn files(self) -> Result<Vec<ChangedFile<'a>>, NotRecorded> {
+        let named: Vec<_> = self.named_files().collect();
+        if self.kind == CallKind::CodeCell || self.spawned().is_some() || self.ran() == Ok(false) {
+            return Ok(named);
+        }
+        match ToolClass::of(&self.name) {
+            _ if self.object.command.is_some() => {
+                Err(NotRecorded("a shell command ran, and there are no snapshots of the files"))
+            }
+            ToolClass::Editor if named.is_empty() && self.status != CallStatus::Failed => {
+                Err(NotRecorded("the source does not name the files of an edit"))
+            }
+            ToolClass::Spawner | ToolClass::Other if named.is_empty() => {
+                Err(NotRecorded("a tool ran that does not say which files it changes"))
+            }
+            _ => Ok(named),
+        }
+    }
+
+    /// The changes that its result names, which may not be all.
+    pub(crate) fn named_files(self) -> impl Iterator<Item = ChangedFile<'a>> {
+        let files = self.object.result.iter().flat_map(|result| &result.files);
+        files.map(move |file| ChangedFile { path: normal(&file.path), change: file.change, call: self })
+    }
+}
+
+/// `path` without `.` and `..`, so that `src/../x` is not taken for a file under `src/`.
+fn normal(path: &str) -> String {
+    let mut parts = Vec::new();
+    for part in path.split('/').filter(|part| !matches!(*part, "" | ".")) {
+        if part != ".." || parts.pop_if(|last| *last != "..").is_none() {
+            parts.push(part);
+        }
+    }
+    format!("{}{}", if path.starts_with('/') { "/" } else { "" }, parts.join("/"))
+}
+
+/// One change to one file.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct ChangedFile<'a> {
+    /// The file, relative to the working folder if it is inside it.
+    pub path: String,
+    /// What happened to it.
+    pub change: Change,
+    /// The call that did it.
+    pub call: View<'a, Call>,
+}
+
+impl Located for ChangedFile<'_> {
+    fn location(&self) -> (&Trace, Seq) {
+        self.call.location()
+    }
+}
+
+impl Display for ChangedFile<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{} of {} by {}", self.change, excerpt(&self.path), self.call.name)
+    }
+}
+
+impl Display for View<'_, Call> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let files = || {
+            let paths: Vec<_> = self.named_files().map(|file| file.path).collect();
+            (!paths.is_empty()).then(|| paths.join(", "))
+        };
+        let subject = self.command().or_else(files).unwrap_or_else(|| self.input().unwrap_or_default());
+        f.write_str(&excerpt(&self.name))?;
+        if !subject.trim().is_empty() {
+            write!(f, " `{}`", excerpt(&subject))?;
+        }
+        match self.exit_code() {
+            Ok(Some(code)) => write!(f, " (exit {code})"),
+            _ => write!(f, " ({})", self.status),
+        }
+    }
+}

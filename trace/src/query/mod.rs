@@ -1,0 +1,236 @@
+//! Typed questions about a session: its calls, turns, inferences and approvals, each with its owners.
+//!
+//! An answer that the source cannot give is a [`NotRecorded`], never a default.
+
+mod call;
+mod owners;
+mod unseen;
+
+use std::collections::HashMap;
+use std::ops::Deref;
+
+pub use self::call::ChangedFile;
+pub(crate) use self::call::ToolClass;
+pub(crate) use self::unseen::Unseen;
+use crate::event::{Gap, InferenceStatus, Requester, Usage};
+use crate::{Approval, Call, CallId, Inference, Seq, Session, Thread, ThreadId, Trace, Turn, TurnId};
+
+/// Why a session's source cannot answer a question.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("not recorded: {0}")]
+pub struct NotRecorded(pub &'static str);
+
+pub(crate) type Known<T> = Result<T, NotRecorded>;
+
+/// A session, indexed for questions.
+///
+/// ```no_run
+/// let trace = rollbook_trace::Trace::open("session.rollbook")?;
+/// for call in trace.query().calls().filter(|call| call.name == "apply_patch") {
+///     println!("{call}, in turn {:?}", call.turn().map(|turn| turn.number));
+/// }
+/// # Ok::<(), rollbook_trace::Error>(())
+/// ```
+pub struct Query<'a> {
+    trace: &'a Trace,
+    turns: HashMap<TurnId, TurnParts<'a>>,
+    nested: HashMap<CallId, Vec<&'a Call>>,
+    spawned: HashMap<CallId, &'a Thread>,
+}
+
+#[derive(Default)]
+struct TurnParts<'a> {
+    calls: Vec<&'a Call>,
+    inferences: Vec<&'a Inference>,
+    spent: Spent,
+}
+
+/// A sum of token counts, which is unknown once one of them is.
+#[derive(Default, Clone, Copy)]
+struct Spent {
+    usage: Usage,
+    missing: Option<NotRecorded>,
+}
+
+impl Spent {
+    fn add(&mut self, usage: Known<Usage>) {
+        match usage {
+            Ok(usage) => self.usage += usage,
+            Err(why) => self.missing = Some(why),
+        }
+    }
+
+    fn total(self) -> Known<Usage> {
+        self.missing.map_or(Ok(self.usage), Err)
+    }
+}
+
+impl Trace {
+    /// Indexes the session for typed questions, in one pass.
+    pub fn query(&self) -> Query<'_> {
+        let session = self.session();
+        let spawned = session.threads.values().filter_map(|thread| Some((thread.spawned_by?, thread))).collect();
+        let mut query = Query { trace: self, turns: HashMap::new(), nested: HashMap::new(), spawned };
+        for call in session.calls.values() {
+            if let Some(turn) = call.turn {
+                query.turns.entry(turn).or_default().calls.push(call);
+            }
+            if let Requester::CodeCell(cell) = call.requester {
+                query.nested.entry(cell).or_default().push(call);
+            }
+        }
+        for inference in session.inferences.values() {
+            if let Some(turn) = inference.turn {
+                let parts = query.turns.entry(turn).or_default();
+                parts.inferences.push(inference);
+                parts.spent.add(usage_of(inference));
+            }
+        }
+        query
+    }
+}
+
+/// An attempt that did not complete counts as what it reported, which is usually nothing.
+fn usage_of(inference: &Inference) -> Known<Usage> {
+    match (inference.usage, inference.status) {
+        (None, InferenceStatus::Completed) => Err(NotRecorded("a response has no token usage")),
+        (usage, _) => Ok(usage.unwrap_or_default()),
+    }
+}
+
+impl<'a> Query<'a> {
+    /// The session that it indexes.
+    pub fn trace(&self) -> &'a Trace {
+        self.trace
+    }
+
+    /// The root thread, then the sub-agents.
+    pub fn threads(&self) -> impl DoubleEndedIterator<Item = View<'_, Thread>> {
+        self.session().threads.values().map(|thread| self.view(thread))
+    }
+
+    /// The turns of all threads, in order.
+    pub fn turns(&self) -> impl DoubleEndedIterator<Item = View<'_, Turn>> {
+        self.session().turns.values().map(|turn| self.view(turn))
+    }
+
+    /// The recorded attempts at model requests, in order.
+    pub fn inferences(&self) -> impl DoubleEndedIterator<Item = View<'_, Inference>> {
+        self.session().inferences.values().map(|inference| self.view(inference))
+    }
+
+    /// The recorded tool calls and code cells, in order, whether they ran or not.
+    pub fn calls(&self) -> impl DoubleEndedIterator<Item = View<'_, Call>> {
+        self.session().calls.values().map(|call| self.view(call))
+    }
+
+    /// The approval requests, in order.
+    ///
+    /// # Errors
+    /// If the source records none, so that an empty list would mislead.
+    pub fn approvals(&self) -> Result<impl DoubleEndedIterator<Item = View<'_, Approval>>, NotRecorded> {
+        self.records(Gap::Approvals)?;
+        Ok(self.session().approvals.values().map(|approval| self.view(approval)))
+    }
+
+    /// The tokens of all requests, those of sub-agents and compactions included.
+    ///
+    /// # Errors
+    /// If a response has no token counts, or a sub-agent is missing.
+    pub fn usage(&self) -> Result<Usage, NotRecorded> {
+        self.records(Gap::Usage).and(self.records(Gap::SubAgents))?;
+        let mut spent = Spent::default();
+        self.session().inferences.values().for_each(|inference| spent.add(usage_of(inference)));
+        spent.total()
+    }
+
+    pub(crate) fn session(&self) -> &'a Session {
+        self.trace.session()
+    }
+
+    pub(crate) fn view<'b, T>(&'b self, object: &'b T) -> View<'b, T> {
+        View { query: self, object }
+    }
+
+    pub(crate) fn thread(&self, id: ThreadId) -> Option<View<'_, Thread>> {
+        self.session().threads.get(&id).map(|thread| self.view(thread))
+    }
+
+    pub(crate) fn turn(&self, id: Option<TurnId>) -> Option<View<'_, Turn>> {
+        self.session().turns.get(&id?).map(|turn| self.view(turn))
+    }
+
+    pub(crate) fn call(&self, id: CallId) -> Option<View<'_, Call>> {
+        self.session().calls.get(&id).map(|call| self.view(call))
+    }
+
+    pub(crate) fn records(&self, gap: Gap) -> Known<()> {
+        if !self.session().not_recorded.contains(&gap) {
+            return Ok(());
+        }
+        Err(NotRecorded(match gap {
+            Gap::Approvals => "the source has no approvals",
+            Gap::Usage => "the source has no token usage",
+            Gap::TurnEnds => "the source has no turn ends",
+            Gap::Retries => "the source leaves out attempts that were retried",
+            Gap::SubAgents => "a sub-agent's own record is missing",
+            gap => gap.describe(),
+        }))
+    }
+}
+
+/// An object of a session, with the way to its owners and its content. It dereferences to the object's own fields.
+pub struct View<'a, T> {
+    pub(crate) query: &'a Query<'a>,
+    pub(crate) object: &'a T,
+}
+
+impl<T> Clone for View<'_, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for View<'_, T> {}
+
+impl<T> Deref for View<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.object
+    }
+}
+
+impl<T> std::fmt::Debug for View<'_, T>
+where
+    Self: std::fmt::Display,
+{
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:?}", self.to_string())
+    }
+}
+
+/// An object that an assertion can point at.
+pub trait Located: std::fmt::Display {
+    /// Its session, and the event that created it.
+    fn location(&self) -> (&Trace, Seq);
+}
+
+macro_rules! located {
+    ($($object:ty),*) => {$(
+        impl Located for View<'_, $object> {
+            fn location(&self) -> (&Trace, Seq) {
+                (self.query.trace, self.id.0)
+            }
+        }
+    )*};
+}
+located!(Thread, Turn, Inference, Call, Approval);
+
+/// The start of `text`, on one line.
+pub(crate) fn excerpt(text: &str) -> String {
+    const MOST_BYTES: usize = 120;
+    let text = text.trim();
+    let start = &text[..text.floor_char_boundary(MOST_BYTES)];
+    start.split_whitespace().collect::<Vec<_>>().join(" ") + if start.len() < text.len() { "…" } else { "" }
+}

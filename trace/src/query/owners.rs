@@ -1,0 +1,132 @@
+//! Questions about threads, turns, inferences and approvals.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::{NotRecorded, View, excerpt, usage_of};
+use crate::event::{Gap, ItemKind, Owner, Role, Usage};
+use crate::{Approval, Call, Inference, Thread, Turn};
+
+impl<'a> View<'a, Thread> {
+    /// The thread that started it.
+    pub fn parent(self) -> Option<Self> {
+        self.query.thread(self.object.parent?)
+    }
+
+    /// The call that started it.
+    pub fn spawned_by(self) -> Option<View<'a, Call>> {
+        self.query.call(self.object.spawned_by?)
+    }
+}
+
+impl<'a> View<'a, Turn> {
+    /// Its thread.
+    pub fn thread(self) -> Option<View<'a, Thread>> {
+        self.query.thread(self.object.thread)
+    }
+
+    /// What the user asked.
+    pub fn prompt(self) -> String {
+        self.object.prompt.as_ref().map(|prompt| self.query.trace.content(prompt).text).unwrap_or_default()
+    }
+
+    /// The last thing that the model said in it.
+    pub fn answer(self) -> Option<String> {
+        let steps = self.inferences().rev().filter(|inference| matches!(inference.owner, Owner::Turn(_)));
+        steps.map(|inference| inference.text()).find(|text| !text.is_empty())
+    }
+
+    /// Its recorded calls, those of code cells included.
+    pub fn calls(self) -> impl DoubleEndedIterator<Item = View<'a, Call>> {
+        let parts = self.query.turns.get(&self.id);
+        parts.into_iter().flat_map(|parts| &parts.calls).map(move |call| self.query.view(*call))
+    }
+
+    /// Its recorded attempts at model requests.
+    pub fn inferences(self) -> impl DoubleEndedIterator<Item = View<'a, Inference>> {
+        let parts = self.query.turns.get(&self.id);
+        parts.into_iter().flat_map(|parts| &parts.inferences).map(move |inference| self.query.view(*inference))
+    }
+
+    /// The tokens of its requests. A sub-agent's count for the sub-agent's own turns.
+    ///
+    /// # Errors
+    /// If one of its responses has no token counts.
+    pub fn usage(self) -> Result<Usage, NotRecorded> {
+        self.query.records(Gap::Usage)?;
+        self.query.turns.get(&self.id).map_or(Ok(Usage::default()), |parts| parts.spent.total())
+    }
+}
+
+impl<'a> View<'a, Inference> {
+    /// Its thread.
+    pub fn thread(self) -> Option<View<'a, Thread>> {
+        self.query.thread(self.object.thread)
+    }
+
+    /// The turn that it was made in.
+    pub fn turn(self) -> Option<View<'a, Turn>> {
+        self.query.turn(self.object.turn)
+    }
+
+    /// The calls that its response asked for.
+    pub fn calls(self) -> impl DoubleEndedIterator<Item = View<'a, Call>> {
+        self.object.calls.iter().filter_map(move |call| self.query.call(*call))
+    }
+
+    /// What the model said, without its reasoning and calls.
+    pub fn text(self) -> String {
+        let messages = self.output.iter().filter(|item| item.kind == ItemKind::Message(Role::Assistant));
+        messages.map(|item| self.query.trace.content(&item.json).text).collect::<Vec<_>>().join("\n")
+    }
+
+    /// Its tokens. An attempt that failed and reported none has none.
+    ///
+    /// # Errors
+    /// If it completed and has no token counts.
+    pub fn usage(self) -> Result<Usage, NotRecorded> {
+        self.query.records(Gap::Usage)?;
+        usage_of(self.object)
+    }
+}
+
+impl<'a> View<'a, Approval> {
+    /// The call that needed it.
+    pub fn call(self) -> Option<View<'a, Call>> {
+        self.query.call(self.object.call)
+    }
+}
+
+impl Display for View<'_, Thread> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match (&self.name, self.object.parent) {
+            (_, None) => f.write_str("the root thread"),
+            (Some(name), _) => write!(f, "sub-agent {}", excerpt(name)),
+            (None, _) => f.write_str("a sub-agent"),
+        }
+    }
+}
+
+impl Display for View<'_, Turn> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "turn {}", self.number)?;
+        if let Some(thread) = self.thread().filter(|thread| thread.parent.is_some()) {
+            write!(f, " of {thread}")?;
+        }
+        let prompt = excerpt(&self.prompt());
+        if prompt.is_empty() { Ok(()) } else { write!(f, " \"{prompt}\"") }
+    }
+}
+
+impl Display for View<'_, Inference> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "request {} ({})", self.number, self.status)
+    }
+}
+
+impl Display for View<'_, Approval> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let verdict = self.answer.map_or("unanswered", |(verdict, ..)| verdict.as_str());
+        write!(f, "approval ({verdict})")?;
+        self.call().map_or(Ok(()), |call| write!(f, " of {call}"))
+    }
+}

@@ -1,0 +1,63 @@
+//! Calls that a session may have had, and that its source does not show.
+
+use super::{Known, NotRecorded, Query, ToolClass, View};
+use crate::event::{CallKind, CallStatus, Gap};
+use crate::{Call, FlawKind};
+
+/// Any number of calls, none included, that may have been made on behalf of `owner`.
+#[derive(Debug, Clone)]
+pub(crate) struct Unseen<'a> {
+    pub(crate) owner: View<'a, Call>,
+    /// Their tool, if `owner` is a code cell. Of a missing sub-agent's calls nothing is known.
+    pub(crate) tool: Option<String>,
+    pub(crate) why: NotRecorded,
+}
+
+impl<'a> View<'a, Call> {
+    pub(crate) fn unseen(self) -> Vec<Unseen<'a>> {
+        if self.ran() == Ok(false) {
+            return Vec::new();
+        }
+        if ToolClass::of(&self.name) == ToolClass::Spawner && self.spawned().is_none() {
+            let why = NotRecorded("a sub-agent's own record is missing");
+            let refused = self.status == CallStatus::Failed;
+            return if refused { Vec::new() } else { vec![Unseen { owner: self, tool: None, why }] };
+        }
+        // A source without requests is a transcript, which has only some of a cell's calls. The program names the rest.
+        if self.kind != CallKind::CodeCell || self.query.records(Gap::RequestBodies).is_ok() {
+            return Vec::new();
+        }
+        let program = self.input().unwrap_or_default();
+        let mut tools = tools_named(&program);
+        tools.retain(|tool| self.nested().all(|call| Some(call.name.as_str()) != *tool));
+        let why = NotRecorded("the source lacks some of a code cell's calls");
+        tools.into_iter().map(|tool| Unseen { owner: self, tool: tool.map(str::to_owned), why }).collect()
+    }
+}
+
+/// Each `tools.NAME` in a program, and `None` if it uses `tools` in a way that could reach any.
+fn tools_named(program: &str) -> Vec<Option<&str>> {
+    let in_name = |character: char| character.is_alphanumeric() || character == '_';
+    let mut names = Vec::new();
+    for (at, word) in program.match_indices("tools") {
+        let (before, after) = (&program[..at], &program[at + word.len()..]);
+        match after.strip_prefix('.') {
+            _ if before.ends_with(in_name) => {}
+            Some(rest) if rest.starts_with(in_name) => names.push(rest.split(|it| !in_name(it)).next()),
+            _ if after.starts_with('[') || before.trim_end().ends_with('=') => names.push(None),
+            _ => {}
+        }
+    }
+    names.sort_unstable();
+    names.dedup();
+    names
+}
+
+impl Query<'_> {
+    /// Whether no record is known to be lost. A lost one may have held anything.
+    pub(crate) fn whole(&self) -> Known<()> {
+        let lost =
+            self.trace.flaws().iter().any(|flaw| matches!(flaw.kind, FlawKind::Damage | FlawKind::MissingParent));
+        if lost { Err(NotRecorded("part of the session is damaged or missing")) } else { Ok(()) }
+    }
+}

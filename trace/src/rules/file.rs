@@ -1,0 +1,180 @@
+//! Reading a rules file. Whatever is wrong in it is an error with its line.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::judge::{Claim, OwnRule};
+use super::object::Kind;
+use super::predicate::{Invalid, Predicate};
+use super::{Level, RuleSet, unknown};
+use crate::Rule;
+
+/// Why a rules file cannot be used.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{}{}: {problem}", path.display(), line.map(|line| format!(":{line}")).unwrap_or_default())]
+#[non_exhaustive]
+pub struct RuleFileError {
+    /// The file.
+    pub path: PathBuf,
+    /// The line, from 1.
+    pub line: Option<usize>,
+    /// The cause and the fix.
+    pub problem: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Document {
+    #[serde(default)]
+    levels: BTreeMap<Spanned<String>, Level>,
+    #[serde(default)]
+    rules: BTreeMap<Spanned<String>, Entry>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as [rules.no-push]")]
+struct Entry {
+    each: Kind,
+    #[serde(rename = "where")]
+    only: Option<Spanned<String>>,
+    require: Option<Spanned<String>>,
+    forbid: Option<Spanned<String>>,
+    followed_by: Option<Spanned<String>>,
+    preceded_by: Option<Spanned<String>>,
+    at_least: Option<usize>,
+    at_most: Option<usize>,
+    per: Option<Spanned<Kind>>,
+    level: Option<Level>,
+    advice: Option<String>,
+}
+
+struct File<'a> {
+    path: &'a Path,
+    text: &'a str,
+}
+
+impl RuleSet {
+    /// Adds the rules and levels in the file at `path`.
+    ///
+    /// # Errors
+    /// If the file cannot be read, or has a mistake.
+    pub fn with_file(self, path: impl AsRef<Path>) -> Result<Self, RuleFileError> {
+        let path = path.as_ref();
+        let text = std::fs::read_to_string(path).map_err(|cause| {
+            let problem = match cause.kind() {
+                std::io::ErrorKind::InvalidData => "a rules file is TOML, which must be saved as UTF-8".into(),
+                _ => format!("cannot read the rules: {cause}"),
+            };
+            RuleFileError { path: path.to_owned(), line: None, problem }
+        })?;
+        self.with_text(path, &text)
+    }
+
+    /// Adds the rules and levels in `text`. `name` stands for its file in messages.
+    ///
+    /// # Errors
+    /// If it has a mistake.
+    pub fn with_text(mut self, name: impl AsRef<Path>, text: &str) -> Result<Self, RuleFileError> {
+        let file = File { path: name.as_ref(), text: text.trim_start_matches('\u{feff}') };
+        let document: Document = toml::from_str(file.text)
+            .map_err(|error| file.error(error.span().unwrap_or_default(), error.message().trim().to_owned()))?;
+        if document.rules.is_empty() && document.levels.is_empty() {
+            return Err(file.error(0..0, "there is no rule here; start one with a line such as [rules.no-push]".into()));
+        }
+        let mut entries: Vec<_> = document.rules.into_iter().collect();
+        entries.sort_by_key(|(name, _)| name.span().start);
+        for (name, entry) in entries {
+            let is_plain = |character: char| character.is_alphanumeric() || matches!(character, '-' | '_');
+            let problem = match name.get_ref().as_str() {
+                name if name.is_empty() || !name.chars().all(is_plain) => {
+                    Some("a rule's name is made of letters, digits, `-` and `_`".into())
+                }
+                name if name == Self::WARNINGS || Rule::ALL.iter().any(|rule| rule.as_str() == name) => {
+                    Some(format!("`{name}` is built in; choose another name, or set its level under [levels]"))
+                }
+                name if self.is_own(name) => Some(format!("an earlier file has a rule `{name}` too")),
+                _ => None,
+            };
+            if let Some(problem) = problem {
+                return Err(file.error(name.span(), problem));
+            }
+            self.levels.extend(entry.level.map(|level| (name.get_ref().clone(), level)));
+            self.own.push(Arc::new(file.rule(&name, entry)?));
+        }
+        for (name, level) in document.levels {
+            self =
+                self.with_level(name.get_ref(), level).map_err(|error| file.error(name.span(), error.to_string()))?;
+        }
+        Ok(self)
+    }
+}
+
+impl File<'_> {
+    fn line(&self, offset: usize) -> usize {
+        1 + self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
+    }
+
+    fn error(&self, span: Range<usize>, problem: String) -> RuleFileError {
+        RuleFileError { path: self.path.to_owned(), line: Some(self.line(span.start)), problem }
+    }
+
+    fn rule(&self, name: &Spanned<String>, entry: Entry) -> Result<OwnRule, RuleFileError> {
+        let refuse = |span, problem: &str| Err(self.error(span, format!("in rule `{}`, {problem}", name.get_ref())));
+        let own = [entry.each];
+        let any: Vec<_> = own.iter().chain(Kind::ALL.iter().filter(|kind| **kind != entry.each)).copied().collect();
+        let parse = |source: &Option<Spanned<String>>, kinds: &[Kind]| {
+            source.as_ref().map(|source| self.predicate(source, kinds)).transpose()
+        };
+        let only = parse(&entry.only, &own)?;
+        let claims = [
+            parse(&entry.require, &own)?.map(Claim::Require),
+            parse(&entry.forbid, &own)?.map(Claim::Forbid),
+            parse(&entry.followed_by, &any)?.map(Claim::FollowedBy),
+            parse(&entry.preceded_by, &any)?.map(Claim::PrecededBy),
+            entry.at_least.map(Claim::AtLeast),
+            entry.at_most.map(Claim::AtMost),
+        ];
+        let claims: Vec<_> = claims.into_iter().flatten().collect();
+        if claims.is_empty() {
+            let keys = "`require`, `forbid`, `followed_by`, `preceded_by`, `at_least` or `at_most`";
+            return refuse(name.span(), &format!("nothing is claimed; add {keys}"));
+        }
+        if entry.at_least.zip(entry.at_most).is_some_and(|(least, most)| least > most) {
+            return refuse(name.span(), "`at_least` is more than `at_most`");
+        }
+        if let Some(per) = &entry.per {
+            let scopes = [Kind::Turn, Kind::Thread, Kind::Session];
+            let ordered = claims.iter().filter_map(|claim| match claim {
+                Claim::FollowedBy(other) | Claim::PrecededBy(other) => Some(other.kind),
+                _ => None,
+            });
+            let largest = ordered.fold(entry.each, Ord::max);
+            if !scopes.contains(per.get_ref()) {
+                return refuse(per.span(), &unknown("scope", per.get_ref().as_str(), scopes.map(Kind::as_str)));
+            } else if *per.get_ref() < largest {
+                return refuse(per.span(), &format!("a {} holds no {largest}", per.get_ref()));
+            } else if claims.iter().all(|claim| matches!(claim, Claim::Require(_) | Claim::Forbid(_))) {
+                return refuse(per.span(), "`per` has no effect, since nothing is counted or ordered");
+            }
+        }
+        let place = format!("The rule is at {}:{}.", self.path.display(), self.line(name.span().start));
+        let advice = entry.advice.map_or_else(|| place.clone(), |advice| format!("{} {place}", advice.trim()));
+        let per = entry.per.map_or(Kind::Session, Spanned::into_inner);
+        Ok(OwnRule { name: name.get_ref().clone(), advice, each: entry.each, only, per, claims })
+    }
+
+    fn predicate(&self, source: &Spanned<String>, kinds: &[Kind]) -> Result<Predicate, RuleFileError> {
+        Predicate::parse(source.get_ref(), kinds).map_err(|Invalid { line, problem }| {
+            let Range { start, end } = source.span();
+            // TOML drops a line break that directly follows the opening quotes.
+            let after_quotes = self.text.get(start + 3..end).unwrap_or_default();
+            let line = self.line(start) + usize::from(after_quotes.starts_with(['\r', '\n'])) + line;
+            RuleFileError { path: self.path.to_owned(), line: Some(line.min(self.line(end))), problem }
+        })
+    }
+}

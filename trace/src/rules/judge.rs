@@ -1,0 +1,242 @@
+//! Judging one of a user's rules on one session, in a few passes over its objects.
+//!
+//! A rule is violated only by what is certain. Where the answer rests on something that is not recorded, so is the rule.
+
+use std::collections::BTreeMap;
+
+use super::object::{Kind, Object};
+use super::predicate::{Predicate, Truth, Undecided};
+use crate::{Query, Seq};
+
+pub(super) struct OwnRule {
+    pub(super) name: String,
+    pub(super) advice: String,
+    pub(super) each: Kind,
+    pub(super) only: Option<Predicate>,
+    /// Within what it counts and orders: each turn, each thread, or the session.
+    pub(super) per: Kind,
+    pub(super) claims: Vec<Claim>,
+}
+
+pub(super) enum Claim {
+    Require(Predicate),
+    Forbid(Predicate),
+    FollowedBy(Predicate),
+    PrecededBy(Predicate),
+    AtLeast(usize),
+    AtMost(usize),
+}
+
+#[derive(Default)]
+pub(super) struct Judgement {
+    pub(super) exercised: bool,
+    pub(super) violations: Vec<(Seq, String)>,
+    /// The first place where the source left the answer open.
+    pub(super) not_recorded: Option<(Seq, String)>,
+    /// The first place where an expression could not be evaluated.
+    pub(super) failed: Option<(Seq, String)>,
+}
+
+/// An object that a condition selects, or may select.
+struct Selected<'a> {
+    object: Object<'a>,
+    doubt: Option<Undecided>,
+}
+
+impl Judgement {
+    fn undecided(&mut self, at: Seq, why: Undecided) {
+        match why {
+            Undecided::NotRecorded(why) => self.not_recorded.get_or_insert((at, why)),
+            Undecided::Failed(why) => self.failed.get_or_insert((at, why)),
+        };
+    }
+
+    /// Takes in whether a claim holds of `subject`, and says whether that was a violation.
+    fn weigh(&mut self, subject: &Selected<'_>, holds: Truth, message: impl FnOnce() -> String) -> bool {
+        let at = subject.object.seq();
+        match (holds, &subject.doubt) {
+            (Ok(true), _) => {}
+            (Ok(false), None) => {
+                self.violations.push((at, format!("{}: {}", subject.object, message())));
+                return true;
+            }
+            (_, Some(why)) => self.undecided(at, why.clone()),
+            (Err(why), None) => self.undecided(at, why),
+        }
+        false
+    }
+
+    fn select<'a>(&mut self, query: &'a Query<'a>, kind: Kind, only: Option<&'a Predicate>) -> Vec<Selected<'a>> {
+        let mut test = only.map(|only| only.over(query));
+        let mut selected = Vec::new();
+        for object in Object::all(query, kind) {
+            let doubt = match test.as_mut().map_or(Ok(true), |test| test(&object)) {
+                Ok(false) => continue,
+                Ok(true) => object.exists().err().map(Undecided::from),
+                Err(why) => Some(why),
+            };
+            if let Some(why @ Undecided::Failed(_)) = &doubt {
+                self.undecided(object.seq(), why.clone());
+            }
+            selected.push(Selected { object, doubt });
+        }
+        selected
+    }
+}
+
+/// Objects by the turn, thread or session that they are in. Under `None` are those that may be in any.
+type Groups<'s, 'a> = BTreeMap<Option<Seq>, Vec<&'s Selected<'a>>>;
+
+impl OwnRule {
+    pub(super) fn judge<'a>(&'a self, query: &'a Query<'a>) -> Judgement {
+        let mut judgement = Judgement::default();
+        let subjects = judgement.select(query, self.each, self.only.as_ref());
+        judgement.exercised = subjects.iter().any(|subject| subject.doubt.is_none());
+        for claim in &self.claims {
+            match claim {
+                Claim::Require(predicate) | Claim::Forbid(predicate) => {
+                    let (wanted, mut test) = (matches!(claim, Claim::Require(_)), predicate.over(query));
+                    for subject in &subjects {
+                        let message = || {
+                            let values = predicate.values(query, &subject.object);
+                            format!("`{}` is {}{values}", predicate.source, !wanted)
+                        };
+                        judgement.weigh(subject, test(&subject.object).map(|truth| truth == wanted), message);
+                    }
+                }
+                Claim::FollowedBy(predicate) => self.order(query, &subjects, predicate, Side::After, &mut judgement),
+                Claim::PrecededBy(predicate) => self.order(query, &subjects, predicate, Side::Before, &mut judgement),
+                Claim::AtLeast(least) => self.count(query, &subjects, *least, usize::MAX, &mut judgement),
+                Claim::AtMost(most) => self.count(query, &subjects, 0, *most, &mut judgement),
+            }
+        }
+        // A damaged session can lack what would change a sum or a list, whatever kind the rule ranges over.
+        if let Err(why) = query.whole() {
+            judgement.undecided(Object::Session(query).seq(), why.into());
+        }
+        judgement.violations.sort_by_key(|(at, _)| *at);
+        judgement
+    }
+
+    fn group<'s, 'a>(&self, query: &Query<'_>, objects: &'s [Selected<'a>]) -> Groups<'s, 'a> {
+        let (mut groups, session) = (Groups::new(), Object::Session(query).seq());
+        for selected in objects {
+            let (thread, turn) = selected.object.owners();
+            let scope = match self.per {
+                Kind::Turn => turn.map(|turn| turn.0).or(thread.map(|thread| thread.0)),
+                Kind::Thread => thread.map(|thread| thread.0),
+                _ => Some(session),
+            };
+            groups.entry(scope).or_default().push(selected);
+        }
+        groups
+    }
+
+    fn count<'a>(
+        &self,
+        query: &'a Query<'a>,
+        subjects: &[Selected<'a>],
+        least: usize,
+        most: usize,
+        out: &mut Judgement,
+    ) {
+        let groups = self.group(query, subjects);
+        let anywhere = groups.get(&None).and_then(|group| group.first());
+        let condition = self.only.as_ref().map(|only| format!(" where `{}`", only.source)).unwrap_or_default();
+        let counted = |count| format!("{count} {}{}{condition}", self.each, if count == 1 { "" } else { "s" });
+        for scope in Object::all(query, self.per) {
+            if let Err(why) = scope.exists() {
+                // A missing turn or thread has too few of anything, or too many only if there may be any.
+                if least > 0 {
+                    out.undecided(scope.seq(), why.into());
+                }
+                continue;
+            }
+            out.exercised = true;
+            let group = groups.get(&Some(scope.seq())).into_iter().flatten().chain(anywhere);
+            let (sure, doubtful): (Vec<&&Selected<'_>>, Vec<_>) = group.partition(|it| it.doubt.is_none());
+            let stands_for_many = doubtful.iter().any(|it| it.object.exists().is_err());
+            let possible = if stands_for_many { usize::MAX } else { sure.len() + doubtful.len() };
+            if let Some(extra) = sure.get(most) {
+                let message = format!("{scope} has {}, and may have {most}", counted(sure.len()));
+                out.violations.push((extra.object.seq(), format!("{}: {message}", extra.object)));
+            } else if possible < least {
+                out.violations.push((scope.seq(), format!("{scope} has {}, and needs {least}", counted(sure.len()))));
+            } else if let Some(Selected { object, doubt: Some(why) }) = doubtful.first()
+                && (sure.len() < least || possible > most)
+            {
+                out.undecided(object.seq(), why.clone());
+            }
+        }
+    }
+
+    /// Each subject needs another object on `side` of it. The furthest one that way answers for all of a scope.
+    fn order<'a>(
+        &self,
+        query: &'a Query<'a>,
+        subjects: &[Selected<'a>],
+        predicate: &'a Predicate,
+        side: Side,
+        out: &mut Judgement,
+    ) {
+        let others = out.select(query, predicate.kind, Some(predicate));
+        let groups = self.group(query, &others);
+        let anywhere = groups.get(&None).map_or(&[][..], Vec::as_slice);
+        for (scope, mut subjects) in self.group(query, subjects) {
+            let others = || groups.get(&scope).into_iter().flatten().chain(anywhere).copied();
+            let sure = others().filter(|it| it.doubt.is_none()).map(|it| side.near_edge(&it.object).0).max();
+            // A subject is not its own neighbour, so the second furthest may be needed.
+            let mut possible: Vec<_> = others().map(|it| (side.near_edge(&it.object).1, it)).collect();
+            possible.sort_by_key(|(reach, _)| std::cmp::Reverse(*reach));
+            subjects.sort_by_key(|subject| std::cmp::Reverse(side.far_edge(&subject.object)));
+            for subject in subjects {
+                let (least, most) = side.far_edge(&subject.object);
+                let is_itself = |other: &Selected<'_>| {
+                    other.object.seq() == subject.object.seq()
+                        && other.object.exists().and(subject.object.exists()).is_ok()
+                };
+                let holds = match possible.iter().find(|(_, other)| !is_itself(other)) {
+                    _ if sure.is_some_and(|sure| sure > most) => Ok(true),
+                    Some((reach, other)) if *reach > least => Err(other.doubt.clone().unwrap_or_else(|| {
+                        Undecided::NotRecorded("the source does not say in which order two calls ran".into())
+                    })),
+                    _ => Ok(false),
+                };
+                let message = || {
+                    let (word, kind) = (if side == Side::After { "after" } else { "before" }, predicate.kind);
+                    format!("no {kind} {word} it in the {} has `{}`", self.per, predicate.source)
+                };
+                // The rest of the scope's subjects would only repeat this finding.
+                if out.weigh(subject, holds, message) {
+                    break;
+                }
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Side {
+    After,
+    Before,
+}
+
+/// Edges are measured towards the side, each as the least and the most that it can be.
+impl Side {
+    /// The edge of a neighbour that faces the subject: for one after it, its start.
+    fn near_edge(self, object: &Object<'_>) -> (i128, i128) {
+        let span = object.span();
+        self.measure(if self == Self::After { span.start } else { span.end })
+    }
+
+    /// The edge of a subject that faces the side.
+    fn far_edge(self, object: &Object<'_>) -> (i128, i128) {
+        let span = object.span();
+        self.measure(if self == Self::After { span.end } else { span.start })
+    }
+
+    fn measure(self, range: std::ops::RangeInclusive<Seq>) -> (i128, i128) {
+        let (first, last) = (i128::from(range.start().0), i128::from(range.end().0));
+        if self == Self::After { (first, last) } else { (-last, -first) }
+    }
+}

@@ -1,0 +1,185 @@
+//! The rules that a user checks by: the built-in ones at the levels they choose, and their own.
+//!
+//! `docs/testing.md` describes the file. Its expressions are CEL, and are checked when it is loaded.
+
+mod fields;
+mod file;
+mod judge;
+mod object;
+mod predicate;
+mod types;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use self::file::RuleFileError;
+use self::judge::{Judgement, OwnRule};
+use crate::event::words;
+use crate::{Finding, Position, Report, Rule, Severity, Standing, Trace};
+
+words! {
+    /// What a rule's findings count as.
+    Level {
+        /// Nothing: the rule is left out.
+        Allow = "allow",
+        /// Warnings.
+        Warning = "warning",
+        /// Errors.
+        Error = "error",
+    }
+}
+
+/// The built-in rules, a user's own, and their levels.
+///
+/// ```
+/// use rollbook_trace::{Level, RuleSet};
+///
+/// let own = r#"
+///     [rules.no-push]
+///     each = "call"
+///     forbid = "call.ran && call.command.matches('git +push')"
+/// "#;
+/// let rules = RuleSet::built_in().with_text("rules.toml", own)?.with_level("turn-succeeds", Level::Error)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Default)]
+#[must_use]
+pub struct RuleSet {
+    own: Vec<Arc<OwnRule>>,
+    levels: BTreeMap<String, Level>,
+    strict: bool,
+}
+
+/// A name that is not a rule's, with the nearest that is.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct UnknownRule(String);
+
+/// How a session came out under a [`RuleSet`].
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Checked {
+    /// The findings and standings, by the rules' names. A rule that is allowed has neither.
+    pub report: Report<String>,
+    /// For each own rule that is not recorded, what the source lacks.
+    pub reasons: BTreeMap<String, String>,
+}
+
+impl RuleSet {
+    /// The name that makes errors of all warnings, except those of rules that were given a level.
+    pub const WARNINGS: &str = "warnings";
+
+    /// The built-in rules at their own levels.
+    pub fn built_in() -> Self {
+        Self::default()
+    }
+
+    /// Sets the level of a built-in rule, an own rule, or [`Self::WARNINGS`].
+    ///
+    /// # Errors
+    /// If no rule has this name.
+    pub fn with_level(mut self, rule: &str, level: Level) -> Result<Self, UnknownRule> {
+        if rule == Self::WARNINGS && level == Level::Allow {
+            return Err(UnknownRule("warnings fail nothing, and are allowed one rule at a time".into()));
+        } else if rule != Self::WARNINGS && self.names().all(|name| name != rule) {
+            return Err(UnknownRule(unknown("rule", rule, self.names().chain([Self::WARNINGS]))));
+        }
+        self.levels.insert(rule.to_owned(), level);
+        Ok(self)
+    }
+
+    /// Gives a finding for each own rule that a session does not record enough to judge.
+    pub fn strict(self) -> Self {
+        Self { strict: true, ..self }
+    }
+
+    /// The rules that are left out.
+    pub fn allowed(&self) -> impl Iterator<Item = &str> {
+        self.names().filter(|name| self.is_allowed(name))
+    }
+
+    /// Judges a session.
+    pub fn check(&self, trace: &Trace) -> Checked {
+        let built_in = crate::check(trace);
+        let mut checked = Checked::default();
+        checked.report.rules.extend(built_in.rules.into_iter().map(|(rule, standing)| (rule.to_string(), standing)));
+        checked.report.findings.extend(built_in.findings.into_iter().map(by_name));
+        if !self.own.is_empty() {
+            predicate::on_deep_stack(|| {
+                let query = trace.query();
+                for rule in self.own.iter().filter(|rule| !self.is_allowed(&rule.name)) {
+                    self.add(&mut checked, trace, rule, rule.judge(&query));
+                }
+            });
+        }
+        let report = &mut checked.report;
+        report.rules.retain(|name, _| !self.is_allowed(name));
+        report.findings.retain_mut(|finding| {
+            let is_warning = finding.severity == Severity::Warning;
+            match self.levels.get(&finding.rule).or(self.levels.get(Self::WARNINGS).filter(|_| is_warning)) {
+                Some(Level::Allow) => return false,
+                Some(Level::Warning) => finding.severity = Severity::Warning,
+                Some(Level::Error) => finding.severity = Severity::Error,
+                None => {}
+            }
+            true
+        });
+        report.ok = report.findings.iter().all(|finding| finding.severity == Severity::Warning);
+        checked
+    }
+
+    fn add(&self, checked: &mut Checked, trace: &Trace, rule: &OwnRule, judgement: Judgement) {
+        let Judgement { exercised, mut violations, not_recorded, failed } = judgement;
+        // An expression that cannot be evaluated guards nothing, and must not look as if it did.
+        violations.extend(failed);
+        let standing = match not_recorded {
+            _ if !violations.is_empty() => Standing::Violated,
+            Some((at, why)) => {
+                violations.extend(self.strict.then(|| (at, format!("it cannot be judged: {why}"))));
+                checked.reasons.insert(rule.name.clone(), why);
+                Standing::NotRecorded
+            }
+            None if exercised => Standing::Held,
+            None => Standing::NotExercised,
+        };
+        checked.report.rules.insert(rule.name.clone(), standing);
+        checked.report.findings.extend(violations.into_iter().map(|(at, message)| {
+            let finding = Finding::new(trace, rule.name.clone(), Severity::Error, Position::Event(at), message);
+            Finding { advice: rule.advice.clone().into(), ..finding }
+        }));
+    }
+
+    fn names(&self) -> impl Iterator<Item = &str> {
+        Rule::ALL.iter().map(|rule| -> &str { rule.as_str() }).chain(self.own.iter().map(|rule| rule.name.as_str()))
+    }
+
+    fn is_own(&self, name: &str) -> bool {
+        self.own.iter().any(|rule| rule.name == name)
+    }
+
+    fn is_allowed(&self, name: &str) -> bool {
+        self.levels.get(name) == Some(&Level::Allow)
+    }
+}
+
+impl std::fmt::Debug for RuleSet {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let own: Vec<_> = self.own.iter().map(|rule| &rule.name).collect();
+        f.debug_struct("RuleSet").field("own", &own).field("levels", &self.levels).finish_non_exhaustive()
+    }
+}
+
+fn by_name(finding: Finding) -> Finding<String> {
+    let Finding { rule, severity, session, file, line, event, offset, message, advice } = finding;
+    Finding { rule: rule.to_string(), severity, session, file, line, event, offset, message, advice }
+}
+
+/// Says that `name` is no such thing, and which of `known` was probably meant; or else what there is.
+fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let known: Vec<_> = known.into_iter().collect();
+    let distance = |other: &str| strsim::damerau_levenshtein(&name.to_lowercase(), &other.to_lowercase());
+    match known.iter().min_by_key(|other| distance(other)).filter(|other| distance(other) <= other.len().div_ceil(3)) {
+        Some(nearest) => format!("`{name}` is no {what}; did you mean `{nearest}`?"),
+        None => format!("`{name}` is no {what}; there are {}", known.join(", ")),
+    }
+}

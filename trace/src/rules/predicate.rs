@@ -1,0 +1,231 @@
+//! One CEL condition: parsed and checked once, then evaluated on objects whose fields are read only when asked for.
+//!
+//! A field that is not recorded is an error to CEL, whose `&&`, `||`, `all` and `exists` ignore an error where the
+//! other operands decide. That is the logic of three values that rules need.
+
+use std::sync::{Arc, LazyLock};
+
+use cel::common::traits::Indexer;
+use cel::common::types::{self, CelBool, CelInt, CelList, CelNull, CelString};
+use cel::common::value::{CowVal, Val};
+use cel::extractors::This;
+use cel::{Context, Env, ExecutionError, IdedExpr};
+
+use super::fields::Value;
+use super::object::{Kind, Object};
+use super::types::{Checker, MATCHES, Mistake};
+use crate::Query;
+use crate::query::excerpt;
+
+const MOST_DEPTH: u16 = 24;
+const MOST_BYTES: usize = 8192;
+const NOT_RECORDED: &str = "not recorded";
+
+static STANDARD: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
+static OBJECT: types::Type = types::Type::simple_type(types::Kind::Opaque, "object");
+
+pub(super) struct Predicate {
+    /// What it is about.
+    pub(super) kind: Kind,
+    /// As written, on one line.
+    pub(super) source: String,
+    expression: IdedExpr,
+    paths: Vec<Vec<String>>,
+    patterns: Arc<std::collections::HashMap<String, regex::Regex>>,
+}
+
+/// What is wrong with an expression, and on which of its lines, from 0.
+pub(super) struct Invalid {
+    pub(super) line: usize,
+    pub(super) problem: String,
+}
+
+/// Why a condition is neither true nor false.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Undecided {
+    NotRecorded(String),
+    /// The expression does not fit this object, for example by reading a field of null.
+    Failed(String),
+}
+
+impl From<crate::NotRecorded> for Undecided {
+    fn from(why: crate::NotRecorded) -> Self {
+        Self::NotRecorded(why.0.to_owned())
+    }
+}
+
+pub(super) type Truth = Result<bool, Undecided>;
+
+/// In a debug build, parsing or evaluating [`MOST_DEPTH`] levels takes more stack than a test's thread has.
+pub(super) fn on_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    const STACK_BYTES: usize = 64 << 20;
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
+        thread.expect("a thread can be started").join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+impl Predicate {
+    /// A condition on one of `kinds`: the one that it names, or else the first. It may also name the session.
+    pub(super) fn parse(source: &str, kinds: &[Kind]) -> Result<Self, Invalid> {
+        on_deep_stack(|| Self::parse_here(source, kinds))
+    }
+
+    fn parse_here(source: &str, kinds: &[Kind]) -> Result<Self, Invalid> {
+        let whole = |problem: String| Invalid { line: 0, problem };
+        if source.trim().is_empty() || source.len() > MOST_BYTES {
+            return Err(whole(format!("an expression needs from 1 to {MOST_BYTES} bytes")));
+        }
+        let parser = cel::parser::Parser::new().max_recursion_depth(MOST_DEPTH);
+        let (mut expression, places) = parser.parse_with_source_info(source).map_err(|errors| {
+            let Some(error) = errors.errors.first() else { return whole("this is not CEL".into()) };
+            if errors.errors.iter().any(|error| error.msg.contains("Recursion limit")) {
+                return whole(format!("an expression may nest {MOST_DEPTH} levels deep; split the rule"));
+            }
+            // The parser's list of what it expected is in its grammar's own terms.
+            let cause = error.msg.trim_start_matches("Syntax error: ").split(" expecting {").next();
+            let cause = cause.unwrap_or_default().replace("token recognition error at:", "unexpected");
+            // A no-break space would look like a space.
+            let problem = format!("this is not CEL: {}", excerpt(&cause.replace('\u{a0}', "\\u{a0}")));
+            Invalid { line: usize::try_from(error.pos.0 - 1).unwrap_or(0), problem }
+        })?;
+        let variables: Vec<_> =
+            kinds.iter().copied().filter(|it| *it != Kind::Session).chain([Kind::Session]).collect();
+        let checker = Checker::condition(&mut expression, &variables).map_err(|Mistake(id, problem)| {
+            let offset = places.offset_for(id).map_or(0, |(start, _)| start as usize);
+            Invalid { line: source.bytes().take(offset).filter(|byte| *byte == b'\n').count(), problem }
+        })?;
+        let kind = match checker.used.iter().filter(|kind| **kind != Kind::Session).collect::<Vec<_>>()[..] {
+            [] => kinds[0],
+            [kind] => *kind,
+            [first, second, ..] => {
+                let problem = format!("this names both `{first}` and `{second}`; reach one through the other's fields");
+                return Err(whole(problem));
+            }
+        };
+        let source = source.split_whitespace().collect::<Vec<_>>().join(" ");
+        Ok(Self { kind, source, expression, paths: checker.paths, patterns: checker.patterns.into() })
+    }
+
+    /// The condition as a function of the objects of one session.
+    pub(super) fn over<'a>(&'a self, query: &'a Query<'a>) -> impl FnMut(&Object<'a>) -> Truth {
+        let mut context = Context::with_env(Arc::clone(&STANDARD));
+        let patterns = Arc::clone(&self.patterns);
+        let matches = move |This(text): This<Arc<String>>, pattern: Arc<String>| {
+            patterns.get(&*pattern).is_some_and(|regex| regex.is_match(&text))
+        };
+        context.add_function(MATCHES, matches).expect("the standard library has no function of this name");
+        context.add_variable_as_val(Kind::Session.as_str(), Box::new(Object::Session(query)));
+        move |object| {
+            context.add_variable_as_val(self.kind.as_str(), Box::new(object.clone()));
+            let cause = match cel::Value::resolve_val(&self.expression, &context) {
+                Ok(value) => match value.downcast_ref::<CelBool>() {
+                    Some(truth) => return Ok(*truth.inner()),
+                    None => "it is not true or false".into(),
+                },
+                Err(ExecutionError::FunctionError { function, message }) if function == NOT_RECORDED => {
+                    return Err(Undecided::NotRecorded(message));
+                }
+                Err(ExecutionError::NoSuchKey(key)) => format!("there is no `{key}`; test for it with `has` first"),
+                Err(error) if error.to_string().to_lowercase().contains("null") => {
+                    "it uses a value that is null here; test that with `!= null` first".into()
+                }
+                Err(error) => excerpt(&error.to_string()),
+            };
+            object.exists()?;
+            let values = self.values(query, object);
+            Err(Undecided::Failed(format!("{object}: `{}` cannot be evaluated: {cause}{values}", self.source)))
+        }
+    }
+
+    /// The plain values that it reads from `object`, as ` (turn.tokens = 12)`, for a finding.
+    pub(super) fn values<'a>(&self, query: &'a Query<'a>, object: &Object<'a>) -> String {
+        let title = object.to_string();
+        let describe = |path: &Vec<String>| {
+            let root = if path[0] == Kind::Session.as_str() { Object::Session(query) } else { object.clone() };
+            let (mut value, mut depth) = (Value::Object(root), 1);
+            while let (Value::Object(object), Some(name)) = (&value, path.get(depth)) {
+                (value, depth) = (object.field(name).ok()?, depth + 1);
+            }
+            let shown = match value {
+                Value::Null => "null".into(),
+                Value::Bool(truth) => truth.to_string(),
+                Value::Int(number) => number.to_string(),
+                Value::Text(text) if !text.is_empty() && title.contains(&excerpt(&text)) => return None,
+                Value::Text(text) => format!("\"{}\"", excerpt(&text)),
+                Value::List(list) => format!("a list of {}", list.len()),
+                Value::Json(_) | Value::Object(_) => return None,
+            };
+            Some(format!("{} = {shown}", path[..depth].join(".")))
+        };
+        let values: Vec<_> = self.paths.iter().filter_map(describe).collect();
+        if values.is_empty() { String::new() } else { format!(" ({})", values.join(", ")) }
+    }
+}
+
+impl Val for Object<'_> {
+    fn get_type(&self) -> &types::Type {
+        &OBJECT
+    }
+
+    fn cel_type() -> &'static types::Type {
+        &OBJECT
+    }
+
+    fn as_indexer<'b, 'v>(&'b self) -> Option<&'b (dyn Indexer + 'v)>
+    where
+        Self: 'v,
+    {
+        Some(self)
+    }
+
+    fn clone_as_boxed<'v>(&self) -> Box<dyn Val + 'v>
+    where
+        Self: 'v,
+    {
+        Box::new(self.clone())
+    }
+}
+
+impl Indexer for Object<'_> {
+    fn get<'b, 'v>(&'b self, name: &dyn Val) -> Result<CowVal<'b, 'v>, ExecutionError>
+    where
+        Self: 'v,
+    {
+        let name = name.downcast_ref::<CelString>().map_or("", CelString::inner);
+        let boxed = |object| Box::new(object) as Box<dyn Val + 'v>;
+        let value = self.field(name).map_err(|why| ExecutionError::function_error(NOT_RECORDED, why.0))?;
+        Ok(CowVal::Owned(match value {
+            Value::Null => Box::new(CelNull),
+            Value::Bool(truth) => Box::new(CelBool::from(truth)),
+            Value::Int(number) => Box::new(CelInt::from(number)),
+            Value::Text(text) => Box::new(CelString::from(text)),
+            Value::Json(json) => <Box<dyn Val>>::try_from(from_json(json))?,
+            Value::Object(object) => boxed(object),
+            Value::List(list) => Box::new(CelList::from(list.into_iter().map(boxed).collect::<Vec<_>>())),
+        }))
+    }
+
+    fn steal<'v>(self: Box<Self>, name: &dyn Val) -> Result<Box<dyn Val + 'v>, ExecutionError>
+    where
+        Self: 'v,
+    {
+        self.get(name).map(CowVal::into_owned)
+    }
+}
+
+/// Whole numbers become `int`, where the crate's own conversion gives `uint`, which CEL does not add to a literal.
+fn from_json(json: serde_json::Value) -> cel::Value {
+    use serde_json::Value as Json;
+    match json {
+        Json::Null => cel::Value::Null,
+        Json::Bool(truth) => truth.into(),
+        Json::Number(number) => number.as_i64().map_or_else(|| number.as_f64().unwrap_or(f64::NAN).into(), Into::into),
+        Json::String(text) => text.into(),
+        Json::Array(items) => items.into_iter().map(from_json).collect::<Vec<_>>().into(),
+        Json::Object(members) => {
+            let members = members.into_iter().map(|(name, value)| (name, from_json(value)));
+            members.collect::<std::collections::HashMap<_, _>>().into()
+        }
+    }
+}

@@ -1,0 +1,332 @@
+//! Checking an expression before it meets a session, so that a typo is an error even where nothing would evaluate it.
+//!
+//! The `cel` crate has no checker. This one knows the operators, the macros and the functions in [`FUNCTIONS`].
+
+use std::collections::{BTreeSet, HashMap};
+use std::fmt::{self, Display, Formatter};
+
+use cel::IdedExpr;
+use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue, operators as op};
+use regex::Regex;
+
+use super::fields::fields;
+use super::object::Kind;
+use super::unknown;
+
+/// What `matches` is renamed to. The crate's own would compile its pattern at every call.
+pub(super) const MATCHES: &str = "matchesCompiled";
+const FUNCTIONS: [&str; 15] = [
+    "matches",
+    "contains",
+    "startsWith",
+    "endsWith",
+    "size",
+    "int",
+    "double",
+    "string",
+    "has",
+    "all",
+    "exists",
+    "exists_one",
+    "existsOne",
+    "filter",
+    "map",
+];
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Type {
+    Bool,
+    Number,
+    Text,
+    /// Text that is one of these words.
+    Word(Vec<&'static str>),
+    Null,
+    Object(Kind),
+    List(Box<Type>),
+    /// Whatever a tool's JSON holds.
+    Any,
+}
+
+impl Type {
+    pub(super) fn list(kind: Kind) -> Self {
+        Self::List(Self::Object(kind).into())
+    }
+
+    fn fits(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Any, _) | (_, Self::Any) | (Self::Text | Self::Word(_), Self::Text | Self::Word(_)) => true,
+            (Self::List(left), Self::List(right)) => left.fits(right),
+            _ => self == other,
+        }
+    }
+}
+
+impl Display for Type {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Bool => f.write_str("true or false"),
+            Self::Number => f.write_str("a number"),
+            Self::Text | Self::Word(_) => f.write_str("text"),
+            Self::Null => f.write_str("null"),
+            Self::Object(kind @ (Kind::Approval | Kind::Inference)) => write!(f, "an {kind}"),
+            Self::Object(kind) => write!(f, "a {kind}"),
+            Self::List(_) => f.write_str("a list"),
+            Self::Any => f.write_str("a JSON value"),
+        }
+    }
+}
+
+/// What is wrong, and the id of the part of the expression that has it.
+pub(super) struct Mistake(pub(super) u64, pub(super) String);
+
+type Checked<T = Type> = Result<T, Mistake>;
+
+#[derive(Default)]
+pub(super) struct Checker {
+    /// The variables in scope, the innermost last.
+    scope: Vec<(String, Type)>,
+    /// How many of those the rule gives. The rest are macros'.
+    given: usize,
+    /// Which of those the expression uses.
+    pub(super) used: BTreeSet<Kind>,
+    /// The chains of fields that it reads from them, such as `call.turn.tokens`.
+    pub(super) paths: Vec<Vec<String>>,
+    pub(super) patterns: HashMap<String, Regex>,
+}
+
+impl Checker {
+    /// Checks that `expression` is a condition on `variables`.
+    pub(super) fn condition(expression: &mut IdedExpr, variables: &[Kind]) -> Checked<Self> {
+        let scope = variables.iter().map(|kind| (kind.to_string(), Type::Object(*kind))).collect();
+        let mut checker = Self { scope, given: variables.len(), ..Self::default() };
+        checker.expect(expression, &Type::Bool)?;
+        Ok(checker)
+    }
+
+    fn expect(&mut self, expression: &mut IdedExpr, wanted: &Type) -> Checked {
+        let found = self.check(expression)?;
+        if found.fits(wanted) {
+            return Ok(found);
+        }
+        Err(Mistake(expression.id, format!("{} is {found}, where {wanted} is needed", named(expression))))
+    }
+
+    fn check(&mut self, expression: &mut IdedExpr) -> Checked {
+        let id = expression.id;
+        let given = |name: &String| self.scope.iter().rposition(|it| it.0 == *name).is_some_and(|at| at < self.given);
+        if let Some(path) = path(expression).filter(|path| path.len() > 1 && given(&path[0]))
+            && !self.paths.iter().any(|known| known.starts_with(&path))
+        {
+            self.paths.push(path);
+        }
+        match &mut expression.expr {
+            Expr::Literal(LiteralValue::Boolean(_)) => Ok(Type::Bool),
+            Expr::Literal(LiteralValue::Int(_) | LiteralValue::UInt(_) | LiteralValue::Double(_)) => Ok(Type::Number),
+            Expr::Literal(LiteralValue::String(_)) => Ok(Type::Text),
+            Expr::Literal(LiteralValue::Null) => Ok(Type::Null),
+            Expr::Ident(name) => self.variable(id, name),
+            Expr::Select(select) => match self.check(&mut select.operand)? {
+                Type::Any => Ok(if select.test { Type::Bool } else { Type::Any }),
+                Type::Object(kind) => {
+                    let (fields, name) = (fields(kind), &select.field);
+                    let missing = || unknown(&format!("field of {kind}"), name, fields.iter().map(|field| field.0));
+                    let field = fields.iter().find(|field| field.0 == name).ok_or_else(|| Mistake(id, missing()))?;
+                    let always = || Mistake(id, format!("`has` is always true of `{name}`; test it with `!= null`"));
+                    if select.test { Err(always()) } else { Ok(field.1.clone()) }
+                }
+                other => {
+                    Err(Mistake(id, format!("{} is {other}, which has no `{}`", named(&select.operand), select.field)))
+                }
+            },
+            Expr::List(list) => {
+                let types = list.elements.iter_mut().map(|it| self.check(it)).collect::<Checked<Vec<_>>>()?;
+                let common = types.first().filter(|first| types.iter().all(|it| it.fits(first)));
+                Ok(Type::List(common.cloned().unwrap_or(Type::Any).into()))
+            }
+            Expr::Map(map) => {
+                for entry in &mut map.entries {
+                    if let EntryExpr::MapEntry(entry) = &mut entry.expr {
+                        self.check(&mut entry.key)?;
+                        self.check(&mut entry.value)?;
+                    }
+                }
+                Ok(Type::Any)
+            }
+            Expr::Comprehension(comprehension) => self.comprehension(comprehension),
+            Expr::Call(call) if call.func_name.starts_with(char::is_alphabetic) => self.function(id, call),
+            Expr::Call(call) => self.operator(id, call),
+            Expr::Literal(LiteralValue::Bytes(_)) | Expr::Struct(_) | Expr::Unspecified => {
+                Err(Mistake(id, "rules have no bytes and no messages".into()))
+            }
+        }
+    }
+
+    fn variable(&mut self, id: u64, name: &str) -> Checked {
+        let Some(at) = self.scope.iter().rposition(|(known, _)| known == name) else {
+            let names = self.scope.iter().map(|(name, _)| name.as_str()).filter(|name| !name.starts_with('@'));
+            let owner = match self.scope.first() {
+                Some((subject, Type::Object(kind))) if fields(*kind).iter().any(|(field, _)| *field == name) => {
+                    Some(format!("`{name}` is no variable here; write `{subject}.{name}`"))
+                }
+                _ => None,
+            };
+            return Err(Mistake(id, owner.unwrap_or_else(|| unknown("variable", name, names))));
+        };
+        if let (Type::Object(kind), true) = (&self.scope[at].1, at < self.given) {
+            self.used.insert(*kind);
+        }
+        Ok(self.scope[at].1.clone())
+    }
+
+    fn comprehension(&mut self, parts: &mut ComprehensionExpr) -> Checked {
+        let element = match self.expect(&mut parts.iter_range, &Type::List(Type::Any.into()))? {
+            Type::List(element) => *element,
+            _ => Type::Any,
+        };
+        let (start, outer) = (self.check(&mut parts.accu_init)?, self.scope.len());
+        self.scope.extend([(parts.iter_var.clone(), element), (parts.accu_var.clone(), start)]);
+        // The step tells what a list that starts empty comes to hold.
+        self.scope[outer + 1].1 = self.check(&mut parts.loop_step)?;
+        let result = self.check(&mut parts.result);
+        self.scope.truncate(outer);
+        result
+    }
+
+    fn operator(&mut self, id: u64, call: &mut CallExpr) -> Checked {
+        match (call.func_name.as_str(), call.args.as_mut_slice()) {
+            (op::LOGICAL_AND | op::LOGICAL_OR | op::LOGICAL_NOT, operands) => {
+                operands.iter_mut().try_fold(Type::Bool, |_, it| self.expect(it, &Type::Bool).map(|_| Type::Bool))
+            }
+            (op::SUBSTRACT | op::MULTIPLY | op::DIVIDE | op::MODULO | op::NEGATE, operands) => {
+                operands.iter_mut().try_fold(Type::Number, |_, it| self.expect(it, &Type::Number))
+            }
+            (op::CONDITIONAL, [condition, then, otherwise]) => {
+                self.expect(condition, &Type::Bool)?;
+                let first = self.check(then)?;
+                self.expect(otherwise, &first)?;
+                Ok(if let Type::Word(_) = first { Type::Text } else { first })
+            }
+            (op::ADD, [left, right]) => {
+                let first = self.check(left)?;
+                match self.expect(right, &first)? {
+                    Type::Word(_) => Ok(Type::Text),
+                    Type::Bool | Type::Null | Type::Object(_) => Err(Mistake(id, format!("`+` cannot add {first}"))),
+                    second => Ok(second),
+                }
+            }
+            (op::EQUALS | op::NOT_EQUALS, [left, right]) => {
+                let types = (self.check(left)?, self.check(right)?);
+                comparable(id, &types.0, &types.1)?;
+                known_word(&types.0, right).and(known_word(&types.1, left)).map(|()| Type::Bool)
+            }
+            (op::LESS | op::LESS_EQUALS | op::GREATER | op::GREATER_EQUALS, [left, right]) => {
+                let first = self.check(left)?;
+                if !first.fits(&Type::Number) && !first.fits(&Type::Text) {
+                    return Err(Mistake(id, format!("{} is {first}, which has no order", named(left))));
+                }
+                self.expect(right, &first).map(|_| Type::Bool)
+            }
+            (op::IN, [item, list]) => {
+                let item = self.check(item)?;
+                if let Type::List(element) = self.expect(list, &Type::List(Type::Any.into()))? {
+                    comparable(id, &item, &element)?;
+                }
+                if let Expr::List(list) = &list.expr {
+                    list.elements.iter().try_for_each(|element| known_word(&item, element))?;
+                }
+                Ok(Type::Bool)
+            }
+            (op::INDEX, [list, index]) => match self.expect(list, &Type::List(Type::Any.into()))? {
+                Type::List(element) => self.expect(index, &Type::Number).map(|_| *element),
+                _ => self.check(index).map(|_| Type::Any),
+            },
+            (name, _) => Err(Mistake(id, unknown("function", name, FUNCTIONS))),
+        }
+    }
+
+    fn function(&mut self, id: u64, call: &mut CallExpr) -> Checked {
+        let (name, is_method) = (call.func_name.clone(), call.target.is_some());
+        let mut arguments: Vec<_> = call.target.as_deref_mut().into_iter().chain(&mut call.args).collect();
+        match (name.as_str(), arguments.as_mut_slice()) {
+            ("contains" | "startsWith" | "endsWith", [text, part]) if is_method => {
+                self.expect(text, &Type::Text)?;
+                self.expect(part, &Type::Text).map(|_| Type::Bool)
+            }
+            ("matches", [text, pattern]) if is_method => {
+                self.expect(text, &Type::Text)?;
+                self.pattern(pattern)?;
+                call.func_name = MATCHES.into();
+                Ok(Type::Bool)
+            }
+            ("size", [sized]) => match self.check(sized)? {
+                Type::Text | Type::Word(_) | Type::List(_) | Type::Any => Ok(Type::Number),
+                other => Err(Mistake(id, format!("{} is {other}, which has no size", named(sized)))),
+            },
+            ("int" | "double" | "string", [value]) if !is_method => match self.check(value)? {
+                other @ (Type::List(_) | Type::Object(_) | Type::Null) => {
+                    Err(Mistake(id, format!("`{name}` cannot convert {other}")))
+                }
+                _ => Ok(if name == "string" { Type::Text } else { Type::Number }),
+            },
+            ("contains" | "startsWith" | "endsWith" | "matches", _) => {
+                Err(Mistake(id, format!("write `TEXT.{name}(TEXT)`")))
+            }
+            ("size" | "int" | "double" | "string" | "has", _) => Err(Mistake(id, format!("write `{name}(VALUE)`"))),
+            _ if FUNCTIONS.contains(&name.as_str()) => Err(Mistake(id, format!("write `LIST.{name}(x, EXPRESSION)`"))),
+            _ => Err(Mistake(id, unknown("function", &name, FUNCTIONS))),
+        }
+    }
+
+    fn pattern(&mut self, pattern: &IdedExpr) -> Checked<()> {
+        let Expr::Literal(LiteralValue::String(text)) = &pattern.expr else {
+            return Err(Mistake(pattern.id, "the pattern of `matches` must be written out in quotes".into()));
+        };
+        let text = text.inner();
+        // Both TOML and CEL read `\b` as a backspace, so such a pattern would never match and its rule always hold.
+        if text.contains('\u{8}') {
+            let fix = r"`\b` became a backspace; write the pattern as r'...' inside TOML's ''' quotes";
+            return Err(Mistake(pattern.id, fix.into()));
+        }
+        let regex = Regex::new(text).map_err(|error| {
+            let error = error.to_string();
+            let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+            Mistake(pattern.id, format!("`{text}` is not a regular expression: {cause}"))
+        })?;
+        self.patterns.insert(text.to_owned(), regex);
+        Ok(())
+    }
+}
+
+fn comparable(id: u64, left: &Type, right: &Type) -> Checked<()> {
+    match (left, right) {
+        (Type::Null, _) | (_, Type::Null) => Ok(()),
+        (Type::Object(_), _) | (_, Type::Object(_)) => {
+            Err(Mistake(id, format!("{left} cannot be compared with {right}; compare a field, such as `seq`")))
+        }
+        _ if left.fits(right) => Ok(()),
+        _ => Err(Mistake(id, format!("{left} is never equal to {right}"))),
+    }
+}
+
+/// If `other` is a text and `field` holds only certain words, it must be one of them.
+fn known_word(field: &Type, other: &IdedExpr) -> Checked<()> {
+    match (field, &other.expr) {
+        (Type::Word(words), Expr::Literal(LiteralValue::String(word))) if !words.contains(&word.inner()) => {
+            Err(Mistake(other.id, unknown("value", word.inner(), words.iter().copied())))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The names in `a.b.c`.
+fn path(expression: &IdedExpr) -> Option<Vec<String>> {
+    match &expression.expr {
+        Expr::Ident(name) => Some(vec![name.clone()]),
+        Expr::Select(select) => Some([path(&select.operand)?, vec![select.field.clone()]].concat()),
+        _ => None,
+    }
+}
+
+fn named(expression: &IdedExpr) -> String {
+    path(expression).map_or_else(|| "this".into(), |path| format!("`{}`", path.join(".")))
+}
