@@ -235,6 +235,7 @@ fn cause_of(event: &Event) -> Cause {
         | Event::ApprovalResolved { .. }
         | Event::CallStarted { .. }
         | Event::CallClosed { .. } => Cause::Approval,
+        Event::CellPaused { .. } | Event::CallFinished { .. } => Cause::ToolOutput,
         Event::CompactionStarted { .. } | Event::CompactionFinished { .. } => Cause::Compaction,
         _ => Cause::Outcome,
     }

@@ -1,14 +1,16 @@
 //! Driving the machine through a recording.
 //!
 //! Each recorded decision must be the one that the machine makes at that point, and each observation must come where
-//! it has none to make. Responses are decoded again from their bytes.
+//! it has none to make. Responses are decoded again from their bytes, and code cells are run again.
 
 use std::collections::BTreeMap;
 
+use rollbook_runtime::cell::{Engine, Pause, Wake};
+use rollbook_runtime::driver::Effect;
 use rollbook_runtime::machine::{Machine, Setup, is_decision};
 use rollbook_trace::event::{Event, Record};
 use rollbook_trace::wire::{Decoder, Request, Wire};
-use rollbook_trace::{InferenceId, Payload, Trace};
+use rollbook_trace::{CallId, InferenceId, Payload, Trace};
 
 use crate::compare::{self, Scene};
 use crate::{Divergence, Error, Options, Report};
@@ -49,6 +51,8 @@ struct Verifier<'a> {
     sent: Sent,
     /// For each request that is out: its wire, and the bytes of its response so far.
     responses: BTreeMap<InferenceId, (Wire, Vec<&'a Payload>)>,
+    /// Each code cell's program, and what its open step was given.
+    cells: BTreeMap<CallId, (Engine, Option<Box<Wake>>)>,
 }
 
 pub(crate) fn verify(trace: &Trace, options: &Options, report: &mut Report) -> Result<(), Error> {
@@ -57,8 +61,14 @@ pub(crate) fn verify(trace: &Trace, options: &Options, report: &mut Report) -> R
     {
         return Err(Error::NotReplayable { key: key.clone() });
     }
-    let mut verifier =
-        Verifier { trace, options, machine: Machine::default(), sent: Sent::default(), responses: BTreeMap::new() };
+    let mut verifier = Verifier {
+        trace,
+        options,
+        machine: Machine::default(),
+        sent: Sent::default(),
+        responses: BTreeMap::new(),
+        cells: BTreeMap::new(),
+    };
     for record in trace.records() {
         if let Some(divergence) = verifier.step(record)? {
             report.divergence = Some(divergence);
@@ -107,17 +117,45 @@ impl<'a> Verifier<'a> {
                 }
                 decoded
             }
+            (_, Event::CellPaused { cell, .. }) => {
+                let recorded = self.trace.load(record)?.event;
+                if let (Event::CellPaused { json, .. }, Some((engine, wake))) = (&recorded, self.cells.get_mut(cell))
+                    && let Some(wake) =
+                        wake.take().filter(|_| Pause::from_payload(json).is_ok_and(|pause| pause.is_repeatable()))
+                    && let again = (Event::CellPaused { cell: *cell, json: engine.step(&wake).to_payload() })
+                    && again != recorded
+                {
+                    return Ok(Some(scene.decision(Some(&again))?));
+                }
+                recorded
+            }
             _ => self.changed(self.trace.load(record)?.event)?,
         };
         if let Event::InferenceStarted { request: Some(request), .. } = &event {
             self.sent.advance(InferenceId(record.seq), request);
             self.responses.extend(request.wire.map(|wire| (InferenceId(record.seq), (wire, Vec::new()))));
         }
-        match self.machine.apply(&Record { event, seq: record.seq, time: record.time, id: record.id, place: None }) {
+        let applied = Record { event, seq: record.seq, time: record.time, id: record.id, place: None };
+        match self.machine.apply(&applied) {
             Err(rollbook_runtime::Error::IllegalEvent { reason, .. }) => {
-                Ok(Some(Scene { trace: self.trace, record, sent: &self.sent }.illegal(&reason)))
+                return Ok(Some(Scene { trace: self.trace, record, sent: &self.sent }.illegal(&reason)));
             }
-            applied => Ok(applied.map(|()| None)?),
+            other => other?,
+        }
+        self.follow_cells(&applied);
+        Ok(None)
+    }
+
+    fn follow_cells(&mut self, record: &Record) {
+        match &record.event {
+            Event::CellResumed { .. } => {
+                if let Some(Effect::Step { cell, wake, .. }) = self.machine.effects(record).pop() {
+                    self.cells.entry(cell).or_default().1 = Some(wake);
+                }
+            }
+            Event::CallFinished { call, result } if result.process.is_none() => drop(self.cells.remove(call)),
+            Event::TurnEnded { .. } | Event::SessionResumed { .. } => self.cells.clear(),
+            _ => {}
         }
     }
 

@@ -18,10 +18,11 @@
 //! # Ok(()) }
 //! ```
 //!
-//! The modules [`machine`] and [`driver`] are the layer below, for programs that supply their own storage, clock and
-//! effects, as replay and the simulation do. An embedding program needs neither.
+//! The modules [`machine`], [`driver`] and [`cell`] are the layer below, for programs that supply their own storage, clock and
+//! effects, as replay and the simulation do. An embedding program needs none of them.
 #![allow(clippy::disallowed_types, clippy::disallowed_methods, reason = "only the machine must avoid them")]
 
+pub mod cell;
 pub mod driver;
 mod embed;
 mod error;
@@ -46,5 +47,5 @@ pub use self::mcp::{McpApproval, McpServer};
 pub use self::policy::{Rules, RulesError};
 pub use self::provider::{Body, BoxFuture, HttpProvider, Incoming, Outgoing, Provider};
 pub use self::sandbox::Backend;
-pub use self::settings::{ApprovalPolicy, SandboxMode, Settings, Switch, ToolSettings, WorkspaceWrite};
+pub use self::settings::{ApprovalPolicy, Features, SandboxMode, Settings, Switch, ToolSettings, WorkspaceWrite};
 pub use self::tool::{PlanStep, StepStatus, Tool};

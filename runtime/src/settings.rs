@@ -65,6 +65,8 @@ pub struct Settings {
     pub approval_policy: ApprovalPolicy,
     /// Which of the optional built-in tools are offered.
     pub tools: ToolSettings,
+    /// Which features are on.
+    pub features: Features,
     /// How many bytes of AGENTS.md files are sent.
     pub project_doc_max_bytes: u64,
     /// File names to try in a folder that has no AGENTS.md.
@@ -106,6 +108,7 @@ impl Default for Settings {
             sandbox_fallback: true,
             approval_policy: ApprovalPolicy::OnRequest,
             tools: ToolSettings::default(),
+            features: Features::default(),
             project_doc_max_bytes: 32 << 10,
             project_doc_fallback_filenames: Vec::new(),
             project_root_markers: vec![".git".into()],
@@ -166,6 +169,15 @@ pub struct ToolSettings {
     pub view_image: Switch,
     /// `request_user_input`, if there is someone to ask.
     pub request_user_input: Switch,
+}
+
+/// Features that are off unless they are asked for.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Features {
+    /// Offers `exec` and `wait`, with which the model runs JavaScript that calls the other tools.
+    pub code_mode: bool,
 }
 
 /// Whether a tool is offered. By default it is.

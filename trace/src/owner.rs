@@ -87,12 +87,16 @@ impl Node {
             Event::CallStarted { call, .. }
             | Event::OutputReceived { call, .. }
             | Event::CallFinished { call, .. }
+            | Event::CellResumed { cell: call, .. }
+            | Event::CellPaused { cell: call, .. }
             | Event::CallClosed { call, .. } => Self::Call(*call),
+            Event::TimerFired { timer } if session.calls.contains_key(&CallId(*timer)) => Self::Call(CallId(*timer)),
             Event::ApprovalResolved { approval, .. } => Self::Approval(*approval),
             Event::CompactionFinished { compaction, .. } => Self::Compaction(*compaction),
             Event::SessionStarted { .. }
             | Event::SessionResumed { .. }
             | Event::SessionStopped {}
+            | Event::TimerFired { .. }
             | Event::Warned { thread: None, .. }
             | Event::FileStored { .. }
             | Event::Unknown { .. } => Self::Session,

@@ -144,8 +144,8 @@ impl State {
                 Origin::Carried,
                 format!(r#"{{"type":"compaction","encrypted_content":{}}}"#, json!(text)),
             ),
-            Part::Patch(patch) if wire == Wire::Responses => call("apply_patch", patch.clone(), true),
-            Part::Patch(patch) => call("apply_patch", json!({"input": patch}).to_string(), false),
+            Part::Raw { name, text } if wire == Wire::Responses => call(name, text.clone(), true),
+            Part::Raw { name, text } => call(name, json!({"input": text}).to_string(), false),
             Part::Call { name, arguments } => call(name, arguments.clone(), false),
         }
     }

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use rollbook_trace::event::Usage;
 
-const VERBS: &str = "say, think, run, patch, call, compaction, usage, http, header, fail, cut, stall and window";
+const VERBS: &str = "say, think, run, patch, cell, call, compaction, usage, http, header, fail, cut, stall and window";
 
 /// The replies of a fake provider, in order.
 ///
@@ -36,7 +36,11 @@ pub(super) struct Reply {
 pub(super) enum Part {
     Say(String),
     Think(String),
-    Patch(String),
+    /// A call to a tool that takes raw text.
+    Raw {
+        name: &'static str,
+        text: String,
+    },
     /// The opaque item of a remote compaction.
     Compaction(String),
     Call {
@@ -145,13 +149,19 @@ impl Script {
         match verb {
             "say" => reply.parts.push(Part::Say(text()?)),
             "think" => reply.parts.push(Part::Think(text()?)),
+            "cell" => reply.parts.push(Part::Raw { name: "exec", text: text()? }),
             "compaction" => reply.parts.push(Part::Compaction(text()?)),
             "run" => reply.parts.push(Part::Call {
                 name: "exec_command".into(),
                 arguments: serde_json::json!({"cmd": text()?}).to_string(),
             }),
-            "patch" if rest.starts_with("*** Begin Patch") => reply.parts.push(Part::Patch(text()? + "\n")),
-            "patch" => reply.parts.push(Part::Patch(format!("*** Begin Patch\n{}\n*** End Patch\n", text()?))),
+            "patch" if rest.starts_with("*** Begin Patch") => {
+                reply.parts.push(Part::Raw { name: "apply_patch", text: text()? + "\n" })
+            }
+            "patch" => reply.parts.push(Part::Raw {
+                name: "apply_patch",
+                text: format!("*** Begin Patch\n{}\n*** End Patch\n", text()?),
+            }),
             "call" if first.is_empty() => return Err(needs("a tool's name, then its arguments")),
             "call" => reply.parts.push(Part::Call {
                 name: first.into(),

@@ -14,6 +14,7 @@ use rollbook_trace::{CallId, InferenceId, Log, Payload, Seq, ThreadId, Timestamp
 
 pub use self::secrets::Secrets;
 pub use self::world::{Effect, Job, Report, World};
+use crate::cell::Pause;
 use crate::machine::{BEHAVIOUR, Machine, Setup};
 use crate::{Error, Input, Result};
 
@@ -36,6 +37,8 @@ pub struct Driver<W> {
     secrets: Secrets,
     responses: BTreeMap<InferenceId, Streaming>,
     outputs: BTreeMap<CallId, Batch>,
+    /// The cell of each step that is running.
+    steps: BTreeMap<Seq, CallId>,
     /// Effects that have been started and not cancelled.
     started: BTreeSet<Seq>,
     /// Events that are not durable yet.
@@ -115,8 +118,8 @@ impl<W: World> Driver<W> {
             .into_iter()
             .flatten()
             .for_each(|it| secrets.payload(it));
-        let (responses, outputs, started, uncommitted) = Default::default();
-        let mut driver = Self { machine, log, world, secrets, responses, outputs, started, uncommitted };
+        let (responses, outputs, steps, started, uncommitted) = Default::default();
+        let mut driver = Self { machine, log, world, secrets, responses, outputs, steps, started, uncommitted };
         driver.record(opening)?;
         // All that can be decided without settings is to start the root thread, which has no effect.
         driver.decide()?;
@@ -199,6 +202,11 @@ impl<W: World> Driver<W> {
                 self.secrets.payload(&mut result.output);
                 self.observe(Event::CallFinished { call, result })
             }
+            Report::Paused { step, pause } => self
+                .steps
+                .remove(&step)
+                .map_or(Ok(()), |cell| self.observe(Event::CellPaused { cell, json: pause.to_payload() })),
+            Report::Fired { timer } if open(timer) => self.observe(Event::TimerFired { timer }),
             Report::Answered { approval, consent, by } if open(approval.0) => {
                 let (verdict, scope, reason) = consent.into_parts();
                 self.observe(Event::ApprovalResolved {
@@ -212,7 +220,11 @@ impl<W: World> Driver<W> {
             Report::Warning(message) => {
                 self.observe(Event::Warned { thread: Some(self.root()), message: self.secrets.text(message) })
             }
-            Report::Due { .. } | Report::Output { .. } | Report::Finished { .. } | Report::Answered { .. } => Ok(()),
+            Report::Due { .. }
+            | Report::Fired { .. }
+            | Report::Output { .. }
+            | Report::Finished { .. }
+            | Report::Answered { .. } => Ok(()),
         }
     }
 
@@ -236,6 +248,9 @@ impl<W: World> Driver<W> {
     /// Ends the session in good order. A turn that is running is interrupted, without waiting for its tools.
     pub fn stop(&mut self) -> Result<()> {
         self.interrupt()?;
+        while let Some(step) = self.steps.keys().next().copied() {
+            self.report(Report::Paused { step, pause: Pause::stopped().into() })?;
+        }
         for call in self.machine.unwanted_effects().map(CallId).collect::<Vec<_>>() {
             self.report(Report::Finished { call, result: CallResult::new(CallStatus::Interrupted, "").into() })?;
         }
@@ -291,8 +306,8 @@ impl<W: World> Driver<W> {
 
     /// Appends an observation and every decision that follows from it, syncs once, and then acts.
     fn observe(&mut self, observation: Event) -> Result<()> {
-        self.record(observation)?;
-        let effects = self.decide()?;
+        let mut effects = self.record(observation)?;
+        effects.extend(self.decide()?);
         // Sync first: after a crash the log must show that each of these may have happened.
         self.log.sync()?;
         for record in std::mem::take(&mut self.uncommitted) {
@@ -303,7 +318,8 @@ impl<W: World> Driver<W> {
         for effect in self.started.extract_if(.., |effect| !open.contains(effect) || unwanted.contains(effect)) {
             self.world.cancel(effect);
         }
-        effects.into_iter().for_each(|effect| self.begin(effect));
+        // A later decision may have made a timer needless already.
+        effects.into_iter().filter(|effect| open.contains(&effect.id())).for_each(|effect| self.begin(effect));
         unwanted.into_iter().try_for_each(|effect| self.finish_response(InferenceId(effect), Ending::Cancelled))
     }
 
@@ -313,6 +329,9 @@ impl<W: World> Driver<W> {
             let decoder = Decoder::new(request.wire, *inference, None);
             self.responses
                 .insert(*inference, Streaming { wire: request.wire, decoder, exchange, batch: Batch::default() });
+        }
+        if let Effect::Step { step, cell, .. } = effect {
+            self.steps.insert(step, cell);
         }
         self.started.insert(effect.id());
         self.world.start(effect);

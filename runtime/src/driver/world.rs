@@ -7,6 +7,7 @@ use rollbook_trace::event::{CallResult, Decider, Ending, Record};
 use rollbook_trace::wire::Delta;
 use rollbook_trace::{ApprovalId, CallId, InferenceId, Seq, Timestamp};
 
+use crate::cell::{Pause, Wake};
 use crate::sandbox::Confinement;
 use crate::tool::Action;
 use crate::{ApprovalRequest, Consent, Outgoing};
@@ -19,7 +20,7 @@ pub trait World {
     /// Begins an effect whose event is durable. Its outcome comes back through [`Driver::report`](super::Driver::report).
     fn start(&mut self, effect: Effect);
 
-    /// The effect that belongs to this event is no longer wanted. A tool must still report its end; nothing else need.
+    /// The effect that belongs to this event is no longer wanted. A tool or a step must still report its end; nothing else need.
     fn cancel(&mut self, effect: Seq);
 
     /// An event is durable, and may be shown as final.
@@ -42,6 +43,10 @@ pub enum Effect {
     Pause { inference: InferenceId, delay_ms: u64 },
     /// Run a tool, and report its output and its result.
     Run { call: CallId, job: Box<Job> },
+    /// Run one step of a code cell, and report its pause.
+    Step { step: Seq, cell: CallId, wake: Box<Wake> },
+    /// Wait, and report that the timer fired.
+    Timer { timer: Seq, delay_ms: u64 },
     /// Ask for approval, and report the answer.
     Ask { approval: ApprovalId, request: Box<ApprovalRequest> },
 }
@@ -52,6 +57,7 @@ impl Effect {
         match self {
             Self::Infer { inference, .. } | Self::Pause { inference, .. } => inference.0,
             Self::Run { call, .. } => call.0,
+            Self::Step { step: seq, .. } | Self::Timer { timer: seq, .. } => *seq,
             Self::Ask { approval, .. } => approval.0,
         }
     }
@@ -84,6 +90,10 @@ pub enum Report {
     Output { call: CallId, bytes: Bytes },
     /// A tool gave its result.
     Finished { call: CallId, result: Box<CallResult> },
+    /// A step of a code cell is over.
+    Paused { step: Seq, pause: Box<Pause> },
+    /// A timer's time is up.
+    Fired { timer: Seq },
     /// An approval request was answered.
     Answered { approval: ApprovalId, consent: Consent, by: Decider },
     /// Something that the user should know.

@@ -192,6 +192,7 @@ impl Agent {
             provider: self.provider,
             approver: self.approver,
             tools: self.tools,
+            cells: Default::default(),
             processes: Processes::new(env),
             servers,
             rules_file,

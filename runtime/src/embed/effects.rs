@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -12,6 +12,7 @@ use rollbook_trace::{ApprovalId, CallId, InferenceId, Payload};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
+use crate::cell::{Engine, Pause, Wake};
 use crate::driver::{Effect, Job, Report};
 use crate::mcp::Servers;
 use crate::process::{Command, Processes};
@@ -28,6 +29,7 @@ pub(super) struct Effects {
     pub(super) tools: Vec<Tool>,
     pub(super) processes: Processes,
     pub(super) servers: Servers,
+    pub(super) cells: Mutex<BTreeMap<CallId, Engine>>,
     /// Where lasting approvals are saved.
     pub(super) rules_file: PathBuf,
     pub(super) report: Box<dyn Fn(Report) + Send + Sync>,
@@ -54,6 +56,15 @@ impl Effects {
                     (self.report)(Report::Due { inference });
                 }
             }
+            Effect::Timer { timer, delay_ms } => {
+                if unless(cancel, sleep(Duration::from_millis(delay_ms))).await.is_some() {
+                    (self.report)(Report::Fired { timer });
+                }
+            }
+            Effect::Step { step, cell, wake } => {
+                let pause = self.step(cell, *wake, cancel).await.into();
+                (self.report)(Report::Paused { step, pause });
+            }
             Effect::Ask { approval, request } => {
                 // In a task of its own, so that an approver that panics refuses the call and does not hang the turn.
                 let asking = tokio::spawn(self.clone().ask(approval, *request));
@@ -77,6 +88,25 @@ impl Effects {
                 (self.report)(Report::Finished { call, result: result.into() });
             }
         }
+    }
+
+    /// The program of each cell that is between two steps.
+    pub(super) fn cells(&self) -> MutexGuard<'_, BTreeMap<CallId, Engine>> {
+        self.cells.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn step(&self, cell: CallId, wake: Wake, cancel: impl Future<Output = ()>) -> Pause {
+        let mut engine = self.cells().remove(&cell).unwrap_or_default();
+        let stopper = engine.stopper();
+        let running = tokio::task::spawn_blocking(move || (engine.step(&wake), engine));
+        let Some(Ok((pause, engine))) = unless(cancel, running).await else {
+            stopper.stop();
+            return Pause::stopped();
+        };
+        if pause.end.is_none() {
+            self.cells().insert(cell, engine);
+        }
+        pause
     }
 
     async fn infer(&self, inference: InferenceId, request: Outgoing, idle: Duration) -> Ending {
@@ -166,6 +196,7 @@ impl Effects {
                 Some(result) => return result,
                 None => None,
             },
+            Action::Code(_) | Action::Wait(_) => Some(Err("The machine answers this call itself.".into())),
             Action::Plan(_) => Some(Ok("Plan updated".to_owned())),
             Action::Questions(questions) => unless(cancel, self.answers(questions)).await,
             Action::Custom { name, arguments } => match self.tools.iter().find(|tool| tool.offer.spec.name == name) {

@@ -8,7 +8,7 @@ use rollbook_trace::event::{
 use rollbook_trace::{CallId, Content, ToolCall};
 
 use crate::machine::{bytes, text};
-use crate::tool::{Plan, patch_text};
+use crate::tool::{Plan, raw_text};
 use crate::{PlanStep, mcp, patch};
 
 /// Something that happened in a running turn. All but the deltas and `Output` is durable by the time it is told.
@@ -147,7 +147,7 @@ impl Narrator {
                 let call =
                     ToolCall { freeform: !input.trim_start().starts_with('{'), ..ToolCall::new(call_id, name, &input) };
                 let files = (name == "apply_patch" && server.is_none())
-                    .then(|| patch::targets(&patch_text(&call).ok()?).ok())
+                    .then(|| patch::targets(&raw_text(&call).ok()?).ok())
                     .flatten()
                     .unwrap_or_default();
                 let command = command.as_ref().map(|command| text(command).into_owned());

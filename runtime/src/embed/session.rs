@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
-use rollbook_trace::event::Record;
+use rollbook_trace::event::{Event, Record};
 use rollbook_trace::wire::Delta;
 use rollbook_trace::{CallId, Seq, Timestamp};
 use tokio::sync::mpsc::UnboundedSender;
@@ -85,6 +85,9 @@ impl World for Live {
     }
 
     fn committed(&mut self, record: &Record) {
+        if let Event::TurnEnded { .. } = record.event {
+            self.effects.cells().clear();
+        }
         let mut news = Vec::new();
         let result = self.narrator.follow(record, &mut |progress| news.push(progress));
         news.into_iter().for_each(|progress| self.tell(progress));

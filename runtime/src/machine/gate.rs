@@ -130,9 +130,12 @@ pub(super) fn judge(action: &Action, setup: &Setup, processes: &BTreeMap<u64, Pe
             }
             McpApproval::Auto | McpApproval::Approve => Gate::Run(Permit::unconfined()),
         },
-        Action::Plan(_) | Action::ViewImage { .. } | Action::Questions(_) | Action::Custom { .. } => {
-            Gate::Run(Permit::default())
-        }
+        Action::Code(_)
+        | Action::Wait(_)
+        | Action::Plan(_)
+        | Action::ViewImage { .. }
+        | Action::Questions(_)
+        | Action::Custom { .. } => Gate::Run(Permit::default()),
     };
     gate.under(setup)
 }

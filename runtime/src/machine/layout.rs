@@ -29,6 +29,15 @@ pub(super) fn result(
         (_, None, None) => None,
     };
     let laid_out = match (action, state) {
+        (Some(Action::Code(_) | Action::Wait(_)), _) => {
+            let state = match (result.process, result.status) {
+                (Some(cell), _) => format!("running with cell ID {cell}"),
+                (None, CallStatus::Succeeded) => "completed".into(),
+                (None, CallStatus::Failed) => "failed".into(),
+                (None, _) => "terminated".into(),
+            };
+            format!("Script {state}\nWall time {seconds} seconds\nOutput:\n{body}")
+        }
         (Some(Action::Exec(_) | Action::WriteStdin(_)), Some(state)) => {
             let tokens = estimate_tokens((output.len() as u64).saturating_add(result.dropped_bytes));
             format!(

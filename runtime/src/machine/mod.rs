@@ -38,7 +38,8 @@ pub struct Machine {
     threads: BTreeMap<ThreadId, Thread>,
 }
 
-/// Whether the machine writes this event. Any other is an observation, which it can only be told.
+/// Whether only the machine writes such an event. Any other is an observation, but for the result of a code cell,
+/// which [`Machine::apply`] checks against the cell's steps.
 pub fn is_decision(event: &Event) -> bool {
     match event {
         Event::ThreadStarted { .. }
@@ -53,6 +54,7 @@ pub fn is_decision(event: &Event) -> bool {
         | Event::CallRequested { .. }
         | Event::CallStarted { .. }
         | Event::CallClosed { .. }
+        | Event::CellResumed { .. }
         | Event::ApprovalRequested { .. }
         | Event::CompactionFinished { .. } => true,
         Event::CompactionStarted { trigger, .. } => *trigger != Trigger::Manual,
@@ -67,6 +69,8 @@ pub fn is_decision(event: &Event) -> bool {
         | Event::RetryDue { .. }
         | Event::OutputReceived { .. }
         | Event::CallFinished { .. }
+        | Event::CellPaused { .. }
+        | Event::TimerFired { .. }
         | Event::ApprovalResolved { .. }
         | Event::Warned { .. }
         | Event::FileStored { .. }
@@ -143,13 +147,13 @@ impl Machine {
         self.threads.values().flat_map(Thread::open_effects)
     }
 
-    /// Those of them that belong to a thread that was interrupted.
+    /// Those of them that belong to a thread that was interrupted, or to a cell that is ending.
     pub(crate) fn unwanted_effects(&self) -> impl Iterator<Item = Seq> {
-        self.threads.values().filter(|thread| thread.interrupted).flat_map(Thread::open_effects)
+        self.threads.values().flat_map(Thread::unwanted_effects)
     }
 
     /// What must be done in the world for `record`, which has just been applied.
-    pub(crate) fn effects(&self, record: &Record) -> Vec<Effect> {
+    pub fn effects(&self, record: &Record) -> Vec<Effect> {
         self.threads.values().flat_map(|thread| thread.effects(record)).collect()
     }
 }
@@ -171,7 +175,11 @@ fn subject(event: &Event) -> Option<Seq> {
         | Event::RetryScheduled { inference, .. }
         | Event::RetryDue { inference }
         | Event::CallRequested { requester: Requester::Model(inference), .. } => inference.0,
-        Event::CallStarted { call, .. }
+        Event::TimerFired { timer } => *timer,
+        Event::CallRequested { requester: Requester::CodeCell(call), .. }
+        | Event::CellResumed { cell: call, .. }
+        | Event::CellPaused { cell: call, .. }
+        | Event::CallStarted { call, .. }
         | Event::CallFinished { call, .. }
         | Event::CallClosed { call, .. }
         | Event::ApprovalRequested { call, .. } => call.0,

@@ -120,8 +120,9 @@ impl Setup {
 
     /// The tools that the model is told of.
     pub(crate) fn offered(&self) -> impl Iterator<Item = &Offer> {
-        let Settings { tools, model_takes_images, .. } = &self.settings;
+        let Settings { tools, features, model_takes_images, .. } = &self.settings;
         self.tools.iter().filter(move |offer| match offer.spec.name.as_str() {
+            "exec" | "wait" => features.code_mode,
             "update_plan" => tools.update_plan.enabled,
             "view_image" => tools.view_image.enabled && *model_takes_images,
             "request_user_input" => tools.request_user_input.enabled && self.surroundings.attended,

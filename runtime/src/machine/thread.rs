@@ -34,7 +34,7 @@ pub(super) struct Thread {
     turn: Option<Turn>,
     compaction: Option<Compaction>,
     step: Step,
-    pub(super) interrupted: bool,
+    interrupted: bool,
 }
 
 /// A setup, and what follows from it alone.
@@ -105,6 +105,10 @@ impl Thread {
         self.step.open_effect().into_iter().chain(self.calls.open_effects())
     }
 
+    pub(super) fn unwanted_effects(&self) -> impl Iterator<Item = Seq> {
+        self.open_effects().filter(|_| self.interrupted).chain(self.calls.unwanted_effects())
+    }
+
     pub(super) fn apply(&mut self, record: &Record) -> Result<(), String> {
         if let Event::Configured { settings, .. } = &record.event {
             let setup = Setup::from_event(settings)?;
@@ -121,7 +125,7 @@ impl Thread {
                 self.inbox.push_back(message.clone());
                 self.woken = true;
             }
-            Event::InterruptRequested { .. } => self.interrupted = busy,
+            Event::InterruptRequested { .. } => self.interrupt(busy),
             Event::TurnStarted { .. } => {
                 self.turn =
                     Some(Turn { id: TurnId(record.seq), first_item: self.conversation.added(), ..Turn::default() });
@@ -160,11 +164,18 @@ impl Thread {
                 }
             }
             event => {
-                self.interrupted |= matches!(event, Event::ApprovalResolved { verdict: Verdict::Aborted, .. });
-                self.calls.apply(record, setup)?;
+                self.calls.apply(record, setup, self.turn.is_some())?;
+                if matches!(event, Event::ApprovalResolved { verdict: Verdict::Aborted, .. }) {
+                    self.interrupt(busy);
+                }
             }
         }
         Ok(())
+    }
+
+    fn interrupt(&mut self, busy: bool) {
+        self.interrupted = busy;
+        self.calls.interrupt();
     }
 
     fn add(&mut self, item: &Item) {
@@ -223,7 +234,10 @@ impl Thread {
         match &self.turn {
             None => self.woken.then_some(Event::TurnStarted { thread: self.id }),
             Some(_) if !self.calls.is_empty() => None,
-            Some(turn) => Some(self.continue_turn(turn, ready)),
+            Some(turn) => match self.continue_turn(turn, ready) {
+                Event::TurnEnded { .. } if self.calls.has_live_cells() => self.calls.stop_cell(),
+                decision => Some(decision),
+            },
         }
     }
 

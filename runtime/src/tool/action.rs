@@ -5,6 +5,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use rollbook_trace::{CallId, Seq};
 use serde::{Deserialize, Serialize};
 
 use crate::Question;
@@ -18,6 +19,8 @@ pub(crate) enum Action {
     WriteStdin(WriteStdin),
     Patch { patch: String },
     Plan(Plan),
+    Code(Code),
+    Wait(Wait),
     ViewImage { path: PathBuf },
     Questions(Vec<Question>),
     Custom { name: String, arguments: String },
@@ -35,6 +38,8 @@ impl Action {
             Self::Exec(Exec { max_output_tokens, .. }) | Self::WriteStdin(WriteStdin { max_output_tokens, .. }) => {
                 *max_output_tokens
             }
+            Self::Code(code) => code.options.max_output_tokens,
+            Self::Wait(wait) => wait.max_tokens,
             _ => None,
         }
     }
@@ -98,6 +103,48 @@ pub(crate) struct WriteStdin {
     pub(crate) yield_time_ms: Option<u64>,
     #[serde(skip_serializing)]
     pub(crate) max_output_tokens: Option<u64>,
+}
+
+/// The longest that the model may wait for a cell in one call.
+const MOST_PATIENCE_MS: u64 = 300_000;
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub(crate) struct Code {
+    pub(crate) source: String,
+    pub(crate) options: CodeOptions,
+}
+
+/// What a cell's first line may say, after `// @exec:`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct CodeOptions {
+    yield_time_ms: Option<u64>,
+    max_output_tokens: Option<u64>,
+}
+
+impl Code {
+    pub(crate) fn patience_ms(&self) -> u64 {
+        self.options.yield_time_ms.unwrap_or(30_000).min(MOST_PATIENCE_MS)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Wait {
+    /// Models write it as a string or as a number.
+    pub(crate) cell_id: serde_json::Value,
+    yield_time_ms: Option<u64>,
+    max_tokens: Option<u64>,
+    pub(crate) terminate: Option<bool>,
+}
+
+impl Wait {
+    pub(crate) fn cell(&self) -> Option<CallId> {
+        self.cell_id.as_u64().or_else(|| self.cell_id.as_str()?.parse().ok()).map(|number| CallId(Seq(number)))
+    }
+
+    pub(crate) fn patience_ms(&self) -> u64 {
+        self.yield_time_ms.unwrap_or(10_000).min(MOST_PATIENCE_MS)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

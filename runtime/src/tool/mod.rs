@@ -11,10 +11,10 @@ use std::path::{Component, Path, PathBuf};
 use rollbook_trace::wire::ToolSpec;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::action::{Action, Escalation, Exec, Plan};
+pub(crate) use self::action::{Action, Code, Escalation, Exec, Plan, Wait};
 pub use self::action::{PlanStep, StepStatus};
 pub use self::custom::Tool;
-pub(crate) use self::router::{is_shell, patch_text, route};
+pub(crate) use self::router::{is_shell, raw_text, route};
 pub(crate) use self::specs::built_in;
 use crate::mcp::McpTool;
 
@@ -28,6 +28,13 @@ pub(crate) struct Offer {
     pub(crate) custom: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) mcp: Option<McpTool>,
+}
+
+impl Offer {
+    /// Whether a code cell may call it. A question could not be put again after a kill, since its cell would be gone.
+    pub(crate) fn is_nestable(&self) -> bool {
+        !["exec", "wait", "request_user_input"].contains(&self.spec.name.as_str())
+    }
 }
 
 /// `path` from `base`, with `.` and `..` worked out from the text alone.

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Action, Exec, Plan, StepStatus};
+use super::{Action, Code, Exec, Plan, StepStatus};
 use crate::machine::Setup;
 use crate::{Question, patch};
 
@@ -18,10 +18,14 @@ pub(crate) fn is_shell(program: &Path) -> bool {
     program.file_name().is_some_and(|name| SHELLS.iter().any(|shell| name == *shell))
 }
 
-/// What `call` comes to, or what is wrong with it.
-pub(crate) fn route(call: &ToolCall, setup: &Setup) -> Result<Action, String> {
-    let Some(offer) = setup.tool_for(call) else {
-        let names: Vec<_> = setup.offered().map(|offer| offer.spec.name.as_str()).collect();
+/// What `call` comes to, or what is wrong with it. A `nested` call is a code cell's.
+pub(crate) fn route(call: &ToolCall, setup: &Setup, nested: bool) -> Result<Action, String> {
+    let Some(offer) = setup.tool_for(call).filter(|offer| !nested || offer.is_nestable()) else {
+        let names: Vec<_> = setup
+            .offered()
+            .filter(|offer| !nested || offer.is_nestable())
+            .map(|offer| offer.spec.name.as_str())
+            .collect();
         return Err(format!("unsupported call: {}. The tools are: {}.", call.name, names.join(", ")));
     };
     match call.name.as_str() {
@@ -36,10 +40,12 @@ pub(crate) fn route(call: &ToolCall, setup: &Setup) -> Result<Action, String> {
         "exec_command" => parse(call).and_then(exec),
         "write_stdin" => parse(call).map(Action::WriteStdin),
         "apply_patch" => {
-            let patch = patch_text(call)?;
+            let patch = raw_text(call)?;
             patch::targets(&patch).map_err(|problem| format!("apply_patch verification failed: {problem}"))?;
             Ok(Action::Patch { patch })
         }
+        "exec" => raw_text(call).and_then(code),
+        "wait" => parse(call).map(Action::Wait),
         "update_plan" => parse(call).and_then(plan),
         "view_image" => {
             #[derive(Deserialize)]
@@ -60,8 +66,8 @@ pub(crate) fn route(call: &ToolCall, setup: &Setup) -> Result<Action, String> {
     }
 }
 
-/// The patch in a call to `apply_patch`. Where a provider has no raw-text tools, it is the argument `input`.
-pub(crate) fn patch_text(call: &ToolCall) -> Result<String, String> {
+/// The text given to `apply_patch` or `exec`. Where a provider has no raw-text tools, it is the argument `input`.
+pub(crate) fn raw_text(call: &ToolCall) -> Result<String, String> {
     #[derive(Deserialize)]
     struct Arguments {
         #[serde(alias = "patch")]
@@ -100,6 +106,13 @@ fn exec(exec: Exec) -> Result<Action, String> {
         }
         _ => Ok(Action::Exec(exec)),
     }
+}
+
+fn code(source: String) -> Result<Action, String> {
+    let options =
+        source.lines().next().and_then(|line| line.trim().strip_prefix("// @exec:")).map(serde_json::from_str);
+    let options = options.transpose().map_err(|error| invalid(format!("in the `// @exec:` line, {error}")))?;
+    Ok(Action::Code(Code { source, options: options.unwrap_or_default() }))
 }
 
 fn plan(plan: Plan) -> Result<Action, String> {

@@ -57,6 +57,24 @@ const APPLY_PATCH: &str = "Adds, changes, moves and deletes files. The patch app
 file; there are no line numbers. Give about three lines that stay on each side of a change, enough to match only one \
 place. Adding or moving onto a file that exists is refused. Paths are relative to the working folder.";
 
+const EXEC: &str = "Runs JavaScript as the body of an async function, to call tools in loops or at once and show only what \
+matters. There is no Node, console, file or network. Work that is not awaited is stopped at the end.
+
+- await tools.NAME(argument) calls any of your tools but exec, wait and request_user_input. tools.exec_command({cmd}) \
+gives {output, exit_code, session_id}; tools.apply_patch(patch) takes a string; an MCP tool gives {content, isError}. A \
+call that is refused or does not work throws. ALL_TOOLS lists them.
+- text(value) and image(dataUrl) are all that you will see. notify(value) and yield_control() return it to you now.
+- store(key, value) and load(key) keep JSON for later cells. There are also exit(), setTimeout and clearTimeout.
+
+A script that takes over 30 seconds goes on running, and its cell ID is returned for wait. It is stopped when your turn \
+ends. The first line may be: // @exec: {\"yield_time_ms\": 5000, \"max_output_tokens\": 1000}";
+
+const WAIT: &str = r#"{"type":"object","required":["cell_id"],"properties":{
+"cell_id":{"type":"string"},
+"yield_time_ms":{"type":"integer","description":"How long to wait. By default, 10000."},
+"max_tokens":{"type":"integer","description":"How much output to return."},
+"terminate":{"type":"boolean","description":"Whether to stop the cell."}}}"#;
+
 pub(crate) fn built_in() -> Vec<Offer> {
     let offer = |name: &str, parallel, description: &str, parameters: Option<&str>| {
         let parameters = parameters.map(|schema| schema.replace('\n', ""));
@@ -81,6 +99,8 @@ pub(crate) fn built_in() -> Vec<Offer> {
             Some(WRITE_STDIN),
         ),
         offer("apply_patch", false, APPLY_PATCH, None),
+        offer("exec", false, EXEC, None),
+        offer("wait", false, "Waits for a cell that exec left running, and returns its new output.", Some(WAIT)),
         offer(
             "update_plan",
             false,

@@ -94,7 +94,8 @@ fn setup(rng: &mut Rng) -> Setup {
         [ApprovalPolicy::Untrusted, ApprovalPolicy::OnRequest, ApprovalPolicy::Never][rng.usize(0..3)];
     settings.sandbox_mode =
         [SandboxMode::ReadOnly, SandboxMode::WorkspaceWrite, SandboxMode::DangerFullAccess][rng.usize(0..3)];
-    settings.model_auto_compact_token_limit = rng.bool().then(|| rng.u64(1_800..3_200));
+    settings.model_auto_compact_token_limit = rng.bool().then(|| rng.u64(2_200..3_600));
+    settings.features.code_mode = rng.u8(0..3) > 0;
     settings.max_turn_steps = (rng.u8(0..6) == 0).then_some(3);
     // Short, so that the time goes into histories and not into hashing one prompt.
     settings.base_instructions = Some("Work.".into());

@@ -1,9 +1,10 @@
 //! The model, the tools, the user and the clock, all drawn from one seed.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use fastrand::Rng;
 use rollbook_replay::FakeProvider;
+use rollbook_runtime::cell::{Engine, Pause};
 use rollbook_runtime::driver::{Effect, Report, World};
 use rollbook_runtime::{Consent, Outgoing};
 use rollbook_trace::event::{CallResult, CallStatus, Decider, Ending, Record, Scope};
@@ -11,7 +12,13 @@ use rollbook_trace::{CallId, Digest, InferenceId, Seq, Timestamp};
 
 use super::disk::Disk;
 
-const CALLS: [&str; 12] = [
+const CALLS: [&str; 18] = [
+    "cell text(await Promise.all(['ls', 'make', 'rm -rf build'].map(cmd => tools.exec_command({cmd}))));",
+    "cell const run = cmd => tools.exec_command({cmd});\n  store('won', await Promise.race([run('make'), run('ls')]));",
+    "cell notify(load('won'));\n  await new Promise(done => setTimeout(done, 50));\n  await tools.exec_command({cmd: `echo ${Math.random()} ${Date.now()}`});",
+    "cell await tools.nothing();",
+    r#"call wait {"cell_id": "CELL"}"#,
+    r#"call wait {"cell_id": "CELL", "terminate": true}"#,
     "run ls",
     "run cat notes",
     "run make",
@@ -49,13 +56,21 @@ pub(super) struct Simulated<'a> {
     disk: Disk,
     memory: &'a mut Memory,
     provider: FakeProvider,
+    cells: BTreeMap<CallId, Engine>,
     /// What each effect under way has still to report, in order.
     pending: Vec<(Seq, VecDeque<Report>)>,
 }
 
 impl<'a> Simulated<'a> {
     pub(super) fn new(rng: Rng, disk: Disk, memory: &'a mut Memory) -> Self {
-        Self { rng, disk, memory, provider: FakeProvider::new(Default::default()), pending: Vec::new() }
+        Self {
+            rng,
+            disk,
+            memory,
+            provider: FakeProvider::new(Default::default()),
+            cells: BTreeMap::new(),
+            pending: Vec::new(),
+        }
     }
 
     pub(super) fn fail(&mut self, problem: String) {
@@ -86,7 +101,8 @@ impl<'a> Simulated<'a> {
     }
 
     fn infer(&mut self, inference: InferenceId, request: &Outgoing) -> VecDeque<Report> {
-        let reply = self.reply(request);
+        let latest_cell = self.cells.keys().next_back().map_or(0, |cell| cell.0.0);
+        let reply = self.reply(request).replace("CELL", &latest_cell.to_string());
         self.provider.extend(reply.parse().expect("a script"));
         let served = self.provider.answer(request);
         if served.status != 200 && !reply.starts_with("http") {
@@ -139,6 +155,10 @@ impl World for Simulated<'_> {
                 ]
                 .into()
             }
+            Effect::Timer { timer, .. } => [Report::Fired { timer: *timer }].into(),
+            Effect::Step { step, cell, wake } => {
+                [Report::Paused { step: *step, pause: self.cells.entry(*cell).or_default().step(wake).into() }].into()
+            }
             Effect::Ask { approval, .. } => {
                 let consent = match self.rng.usize(0..8) {
                     0 => Consent::Abort,
@@ -158,6 +178,7 @@ impl World for Simulated<'_> {
                 Some(Report::Finished { call, .. }) => {
                     [Report::Finished { call, result: CallResult::new(CallStatus::Interrupted, "").into() }].into()
                 }
+                Some(Report::Paused { step, .. }) => [Report::Paused { step, pause: Pause::stopped().into() }].into(),
                 _ => VecDeque::new(),
             };
         }

@@ -82,14 +82,14 @@ async fn a_tool_of_ones_own_is_routed_logged_and_replayed() {
 async fn a_streamed_turn_tells_its_progress_and_can_be_steered() {
     let (place, release) = (Place::new(), Arc::new(Notify::new()));
     let released = release.clone();
-    let wait = Tool::new("wait", "Waits.", "{}", move |_| {
+    let wait = Tool::new("hold", "Waits.", "{}", move |_| {
         let released = released.clone();
         async move {
             released.notified().await;
             Ok("waited".into())
         }
     });
-    let mut thread = agent(&place, "run echo live\n---\ncall wait\n---\nsay In French, then.")
+    let mut thread = agent(&place, "run echo live\n---\ncall hold\n---\nsay In French, then.")
         .tool(wait)
         .start_thread()
         .await
@@ -99,7 +99,7 @@ async fn a_streamed_turn_tells_its_progress_and_can_be_steered() {
     let (mut turn, mut told) = (thread.run_streamed("Go."), Vec::new());
     while let Some(progress) = turn.next().await {
         told.push(match progress {
-            Progress::CallStarted(call) if call.tool == "wait" => {
+            Progress::CallStarted(call) if call.tool == "hold" => {
                 assert!(control.steer("In French.").await);
                 release.notify_one();
                 "steered".into()

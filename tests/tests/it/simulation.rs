@@ -36,7 +36,7 @@ fn every_history_resumes_replays_and_starts_no_command_twice() {
                 .map(|it| format!("compaction {}", it.trigger)),
         );
     }
-    let expected = "session_resumed, retry_due, approval_resolved, output_received, call outcome_unknown, call interrupted, call denied, \
+    let expected = "session_resumed, cell_paused, timer_fired, retry_due, approval_resolved, output_received, call outcome_unknown, call interrupted, call denied, \
         call invalid, turn unfinished, turn failed, turn interrupted, compaction limit, compaction overflow, compaction manual";
     let missing: Vec<_> = expected.split(", ").filter(|what| !seen.contains(*what)).collect();
     assert!(chosen.is_some() || missing.is_empty(), "no history had {missing:?}");

@@ -10,7 +10,7 @@ use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 
 use crate::support::{Place, wait_until};
 
-struct Terminal {
+pub(crate) struct Terminal {
     child: Child,
     keys: File,
     screen: Arc<Mutex<Vec<u8>>>,
@@ -19,7 +19,7 @@ struct Terminal {
 }
 
 impl Terminal {
-    fn open(mut command: Command) -> Self {
+    pub(crate) fn open(mut command: Command) -> Self {
         let keys = File::from(openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap());
         grantpt(&keys).and_then(|()| unlockpt(&keys)).unwrap();
         let name = ptsname(&keys, Vec::new()).unwrap();
@@ -48,18 +48,18 @@ impl Terminal {
     }
 
     #[track_caller]
-    fn shows(&mut self, text: &str) -> &mut Self {
+    pub(crate) fn shows(&mut self, text: &str) -> &mut Self {
         wait_until(text, || self.screen()[self.read..].contains(text));
         self.read += self.screen()[self.read..].find(text).unwrap() + text.len();
         self
     }
 
-    fn types(&mut self, line: &str) -> &mut Self {
+    pub(crate) fn types(&mut self, line: &str) -> &mut Self {
         writeln!(self.keys, "{line}").unwrap();
         self
     }
 
-    fn succeeds(&mut self) {
+    pub(crate) fn succeeds(&mut self) {
         assert!(self.child.wait().unwrap().success(), "{}", self.screen());
     }
 }

@@ -123,6 +123,12 @@ pub enum Event {
     CallFinished { call: CallId, result: Box<CallResult> },
     /// The call ended with no result from its tool: it was refused, or its process was killed.
     CallClosed { call: CallId, status: CallStatus, message: String },
+    /// A code cell runs on: with the result of this nested call, or else from its start or for a timer.
+    CellResumed { cell: CallId, result_of: Option<CallId> },
+    /// It can only wait, or has ended. `json` has what it called, printed and stored meanwhile.
+    CellPaused { cell: CallId, json: Payload },
+    /// The wait that the event `timer` began is over.
+    TimerFired { timer: Seq },
     /// A call needs someone's consent. `grant` hashes exactly what is being asked for.
     ApprovalRequested { call: CallId, reason: String, grant: Option<Digest> },
     /// It was given or refused.
@@ -190,6 +196,9 @@ impl Event {
             Self::OutputReceived { .. } => "output_received",
             Self::CallFinished { .. } => "call_finished",
             Self::CallClosed { .. } => "call_closed",
+            Self::CellResumed { .. } => "cell_resumed",
+            Self::CellPaused { .. } => "cell_paused",
+            Self::TimerFired { .. } => "timer_fired",
             Self::ApprovalRequested { .. } => "approval_requested",
             Self::ApprovalResolved { .. } => "approval_resolved",
             Self::CompactionStarted { .. } => "compaction_started",
@@ -213,6 +222,7 @@ impl Event {
             Self::InputReceived { message: payload, .. }
             | Self::BytesReceived { bytes: payload, .. }
             | Self::OutputReceived { bytes: payload, .. }
+            | Self::CellPaused { json: payload, .. }
             | Self::ItemAdded { item: Item { json: payload, .. }, .. } => vec![payload],
             Self::InferenceStarted { request: Some(request), .. } => {
                 let Request { head, pieces, tail, .. } = &mut **request;
@@ -243,6 +253,8 @@ impl Event {
             | Self::RetryDue { .. }
             | Self::CallStarted { .. }
             | Self::CallClosed { .. }
+            | Self::CellResumed { .. }
+            | Self::TimerFired { .. }
             | Self::ApprovalRequested { .. }
             | Self::ApprovalResolved { .. }
             | Self::CompactionStarted { .. }

@@ -135,7 +135,9 @@ impl Session {
                 }
                 None => {}
             },
-            Event::OutputReceived { call, .. } => drop(named!(self.calls, "call", *call, seq)),
+            Event::OutputReceived { call, .. }
+            | Event::CellResumed { cell: call, .. }
+            | Event::CellPaused { cell: call, .. } => drop(named!(self.calls, "call", *call, seq)),
             Event::CallFinished { call, result } => self.end_call(record, *call, result.clone()),
             Event::CallClosed { call, status, message } => {
                 self.end_call(record, *call, CallResult::new(*status, message.as_str()).into())
@@ -176,7 +178,10 @@ impl Session {
             }
             Event::Warned { message, .. } => self.warnings.push(Warning { seq, message: message.clone() }),
             Event::Unknown { kind } => *self.unknown_records.entry(kind.clone()).or_default() += 1,
-            Event::SessionResumed { .. } | Event::SessionStopped {} | Event::FileStored { .. } => {}
+            Event::SessionResumed { .. }
+            | Event::SessionStopped {}
+            | Event::TimerFired { .. }
+            | Event::FileStored { .. } => {}
         }
     }
 

@@ -122,7 +122,10 @@ pub(crate) fn sample() -> Vec<Event> {
         (35, "call_closed", json!({"call": 14, "status": "outcome_unknown", "message": "m"})),
         (36, "warned", json!({"thread": 2, "message": "m"})),
         (37, "turn_ended", json!({"turn": 5, "outcome": "failed", "error": error})),
-        (38, "session_stopped", json!({})),
+        (38, "cell_resumed", json!({"cell": 14, "result_of": 14})),
+        (39, "cell_paused", json!({"cell": 14, "json": "{}"})),
+        (40, "timer_fired", json!({"timer": 39})),
+        (41, "session_stopped", json!({})),
     ];
     events.map(|(_, kind, fields)| serde_json::from_value(json!({kind: fields})).expect(kind)).into()
 }

@@ -1,7 +1,11 @@
 //! The calls of one response, from the model's items to their results in the context.
 //!
 //! Calls to tools that are marked parallel run together; any other runs alone, and so does one that waits for
-//! approval. Results are logged as they arrive, and join the context in the order of the calls.
+//! approval. Results are logged as they arrive, and join the context in the order of the calls. The calls of
+//! a code cell wait in the same slots, under the same rules among themselves, and their results go to the cell.
+
+mod cells;
+mod memo;
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -10,14 +14,13 @@ use rollbook_trace::event::{
 };
 use rollbook_trace::{ApprovalId, CallId, Content, Digest, InferenceId, Seq, ThreadId, ToolCall};
 
+use self::cells::Cells;
+pub(super) use self::memo::Memo;
 use super::gate::{self, Gate, Permit};
-use super::{Setup, bytes, layout, text};
+use super::{Setup, bytes, layout};
 use crate::driver::{Effect, Job};
 use crate::tool::{self, Action};
 use crate::{ApprovalRequest, policy};
-
-/// How much of a failure's output a summary repeats.
-const FAILURE_TOKENS: u64 = 250;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Calls {
@@ -26,20 +29,13 @@ pub(super) struct Calls {
     grants: BTreeMap<Digest, (Scope, Seq)>,
     /// The permit of each process that is still running.
     processes: BTreeMap<u64, Permit>,
+    cells: Cells,
     pub(super) memo: Memo,
-}
-
-/// What calls have left that a compaction must not lose.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub(super) struct Memo {
-    pub(super) plan: Option<String>,
-    /// The call in a few words, and the end of its output. It is forgotten when the same call succeeds.
-    pub(super) failure: Option<(String, String)>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
 struct Slot {
-    inference: InferenceId,
+    requester: Requester,
     call: ToolCall,
     /// Given by its `CallRequested`.
     id: CallId,
@@ -71,30 +67,58 @@ enum Stage {
 }
 
 impl Slot {
+    fn new(requester: Requester, call: ToolCall) -> Self {
+        let (id, action) = (CallId::default(), Err(String::new()));
+        Self { requester, call, id, action, stage: Stage::Written, asked: false, carried: false, dropped: false }
+    }
+
+    fn is_nested(&self) -> bool {
+        matches!(self.requester, Requester::CodeCell(_))
+    }
+
+    /// The approval or the tool's run that it waits for. What an `exec` or `wait` call waits for belongs to its cell.
+    fn open_effect(&self) -> Option<Seq> {
+        match (&self.stage, &self.action) {
+            (Stage::Asking(approval, _), _) => Some(approval.0),
+            (Stage::Running(_), Ok(Action::Code(_) | Action::Wait(_))) => None,
+            (Stage::Running(_), _) => Some(self.id.0),
+            _ => None,
+        }
+    }
+
     fn is_open_question(&self) -> bool {
         matches!((&self.stage, &self.action), (Stage::Running(_), Ok(Action::Questions(_))))
     }
 }
 
 impl Calls {
+    /// Whether the model has the result of each of its calls.
     pub(super) fn is_empty(&self) -> bool {
-        self.slots.is_empty()
+        self.slots.iter().all(Slot::is_nested)
     }
 
     pub(super) fn knows(&self, object: Seq) -> bool {
-        self.slots.iter().any(|slot| match slot.stage {
-            Stage::Written => slot.inference.0 == object,
-            Stage::Asking(approval, _) if approval.0 == object => true,
-            _ => slot.id.0 == object,
-        })
+        self.cells.knows(object)
+            || self.slots.iter().any(|slot| match slot.stage {
+                Stage::Written => slot.requester == Requester::Model(InferenceId(object)),
+                Stage::Asking(approval, _) if approval.0 == object => true,
+                _ => slot.id.0 == object,
+            })
     }
 
     pub(super) fn open_effects(&self) -> impl Iterator<Item = Seq> {
-        self.slots.iter().filter_map(|slot| match slot.stage {
-            Stage::Asking(approval, _) => Some(approval.0),
-            Stage::Running(_) => Some(slot.id.0),
-            _ => None,
-        })
+        self.slots.iter().filter_map(Slot::open_effect).chain(self.cells.open_effects())
+    }
+
+    /// The effects of cells that are ending.
+    pub(super) fn unwanted_effects(&self) -> impl Iterator<Item = Seq> {
+        let abandoned = self.slots.iter().filter(|slot| self.cells.has_abandoned(slot));
+        abandoned.filter_map(Slot::open_effect).chain(self.cells.unwanted_effects())
+    }
+
+    pub(super) fn interrupt(&mut self) {
+        self.cells.interrupt();
+        self.sweep(true);
     }
 
     /// Takes the calls of a response that completed.
@@ -103,17 +127,7 @@ impl Calls {
             .iter()
             .filter(|item| matches!(item.kind, ItemKind::Call(_)))
             .filter_map(|item| Content::parse(bytes(&item.json)).call);
-        let slot = |call| Slot {
-            inference,
-            call,
-            id: CallId::default(),
-            action: Err(String::new()),
-            stage: Stage::Written,
-            asked: false,
-            carried: false,
-            dropped: false,
-        };
-        self.slots.extend(calls.map(slot));
+        self.slots.extend(calls.map(|call| Slot::new(Requester::Model(inference), call)));
     }
 
     pub(super) fn delivered(&mut self, call: CallId) {
@@ -122,6 +136,7 @@ impl Calls {
 
     pub(super) fn end_turn(&mut self) {
         self.grants.retain(|_, (scope, _)| *scope != Scope::Turn);
+        self.sweep(false);
     }
 
     pub(super) fn reconfigured(&mut self, setup: &Setup) {
@@ -130,25 +145,36 @@ impl Calls {
 
     /// The process died. Nothing that was running is started again, and only a question to a person outlives it.
     pub(super) fn resume(&mut self, interrupted: bool) {
+        self.cells.resume();
         self.end_turn();
         self.processes.clear();
         let mut waits = false;
         for slot in &mut self.slots {
             waits |= !interrupted
+                && !slot.is_nested()
                 && !slot.dropped
                 && (matches!(slot.stage, Stage::Asking(..))
                     || slot.is_open_question()
                     || (slot.carried && slot.stage == Stage::Requested));
-            (slot.carried, slot.dropped) = (waits, !waits);
+            slot.carried = waits && !slot.is_nested();
+            slot.dropped = !slot.carried;
             match slot.stage {
-                Stage::Running(_) if !(waits && slot.is_open_question()) => slot.stage = Stage::Lost,
+                Stage::Running(_) if !(slot.carried && slot.is_open_question()) => slot.stage = Stage::Lost,
                 Stage::Asking(..) | Stage::Approved(_) => slot.stage = Stage::Requested,
                 _ => {}
             }
         }
     }
 
-    pub(super) fn apply(&mut self, record: &Record, setup: &mut Setup) -> Result<(), String> {
+    pub(super) fn apply(&mut self, record: &Record, setup: &mut Setup, in_turn: bool) -> Result<(), String> {
+        if !self.apply_to_cell(record, setup)? {
+            self.apply_to_slot(record, setup)?;
+        }
+        self.sweep(in_turn);
+        Ok(())
+    }
+
+    fn apply_to_slot(&mut self, record: &Record, setup: &mut Setup) -> Result<(), String> {
         let concerns = |slot: &&mut Slot| match (&record.event, &slot.stage) {
             (Event::CallRequested { .. }, Stage::Written) => true,
             (Event::ApprovalResolved { approval, .. }, Stage::Asking(asked, _)) => approval == asked,
@@ -184,7 +210,10 @@ impl Calls {
                 "Not run: approval was refused{}",
                 reason.as_ref().map_or(".".into(), |reason| format!(": {reason}"))
             )),
-            (Event::CallStarted { .. }, _) => Stage::Running(permit(slot)),
+            (Event::CallStarted { .. }, _) => {
+                self.cells.start(slot, record.time.unwrap_or_default());
+                Stage::Running(permit(slot))
+            }
             (Event::CallFinished { result, .. }, Stage::Running(permit)) => {
                 match (&slot.action, result.process) {
                     (Ok(Action::Exec(_)), Some(process)) => drop(self.processes.insert(process, permit.clone())),
@@ -200,7 +229,7 @@ impl Calls {
                 Stage::Done { result: CallResult::new(*status, message.as_str()).into(), ran: false }
             }
             _ => {
-                (slot.id, slot.action) = (CallId(record.seq), tool::route(&slot.call, setup));
+                (slot.id, slot.action) = (CallId(record.seq), tool::route(&slot.call, setup, slot.is_nested()));
                 Stage::Requested
             }
         };
@@ -217,12 +246,22 @@ impl Calls {
         if let Some(slot) = self.slots.iter().find(|slot| slot.stage == Stage::Written) {
             return Some(requested(slot, setup));
         }
-        if let Some(Slot { id, call, action, stage: Stage::Done { result, ran }, .. }) = self.slots.front() {
+        if let Some(Slot { id, call, action, stage: Stage::Done { result, ran }, .. }) =
+            self.slots.iter().find(|slot| !slot.is_nested())
+        {
             let item = layout::result(*id, call, action.as_ref().ok().filter(|_| *ran), result, &setup.settings);
             return Some(Event::ItemAdded { thread, item });
         }
+        let mut requesters: Vec<_> = self.slots.iter().map(|slot| slot.requester).collect();
+        requesters.dedup();
+        let advance = |requester| self.advance(requester, setup, in_turn, interrupted);
+        self.cell_decision().or_else(|| requesters.into_iter().find_map(advance))
+    }
+
+    /// The next thing to do about the calls of one response or cell.
+    fn advance(&self, requester: Requester, setup: &Setup, in_turn: bool, interrupted: bool) -> Option<Event> {
         let (mut running, mut blocked) = (false, !in_turn);
-        for slot in &self.slots {
+        for slot in self.slots.iter().filter(|slot| slot.requester == requester) {
             let close =
                 |status, message: &str| Some(Event::CallClosed { call: slot.id, status, message: message.into() });
             let parallel = setup.tool_for(&slot.call).is_some_and(|offer| offer.parallel);
@@ -239,6 +278,9 @@ impl Calls {
                     return close(CallStatus::Interrupted, "Not run: the agent was killed before this call started.");
                 }
                 _ if interrupted => return close(CallStatus::Interrupted, "Not run: aborted by user."),
+                _ if self.cells.has_abandoned(slot) => {
+                    return close(CallStatus::Interrupted, "Not run: its cell had ended.");
+                }
                 (Stage::Asking(..), _) => blocked = true,
                 _ if blocked || (running && !parallel) => blocked = true,
                 (Stage::Requested | Stage::Approved(_), Ok(action)) => return Some(self.admit(slot, action, setup)),
@@ -258,6 +300,11 @@ impl Calls {
     }
 
     fn admit(&self, slot: &Slot, action: &Action, setup: &Setup) -> Event {
+        if let Action::Wait(wait) = action
+            && let Some(message) = self.cells.refusal(wait)
+        {
+            return Event::CallClosed { call: slot.id, status: CallStatus::Invalid, message };
+        }
         let (permit, reason) = match self.judge(slot, action, setup) {
             Gate::Refuse(message) => return Event::CallClosed { call: slot.id, status: CallStatus::Denied, message },
             Gate::Run(permit) => (permit, None),
@@ -277,10 +324,12 @@ impl Calls {
 
     pub(super) fn effect(&self, record: &Record, setup: &Setup) -> Option<Effect> {
         let (Event::CallStarted { call, .. } | Event::ApprovalRequested { call, .. }) = &record.event else {
-            return None;
+            return self.cells.effect(record.seq);
         };
         let slot = self.slots.iter().find(|slot| slot.id == *call)?;
-        let Event::ApprovalRequested { reason, .. } = &record.event else { return run(slot, setup) };
+        let Event::ApprovalRequested { reason, .. } = &record.event else {
+            return if slot.open_effect().is_some() { run(slot, setup) } else { self.cells.effect(call.0) };
+        };
         let action = slot.action.as_ref().ok()?;
         let Gate::Ask(permit, _) = self.judge(slot, action, setup) else { return None };
         let request = ApprovalRequest::new(
@@ -302,7 +351,9 @@ impl Calls {
 
 /// An MCP call is logged under its namespace and bare name, whichever way the model named it.
 fn requested(slot: &Slot, setup: &Setup) -> Event {
-    let mut event = Event::call_requested(Requester::Model(slot.inference), CallKind::Tool, &slot.call);
+    let is_cell = !slot.is_nested() && setup.tool_for(&slot.call).is_some_and(|offer| offer.spec.name == "exec");
+    let mut event =
+        Event::call_requested(slot.requester, if is_cell { CallKind::CodeCell } else { CallKind::Tool }, &slot.call);
     if let Some(tool) = setup.tool_for(&slot.call).and_then(|offer| offer.mcp.as_ref())
         && let Event::CallRequested { name, namespace, command, .. } = &mut event
     {
@@ -333,21 +384,4 @@ fn lasting_rule(slot: &Slot, permit: &Permit) -> Option<(Vec<String>, bool)> {
         return None;
     }
     Some((policy::lasting_prefix(&exec.cmd, exec.prefix_rule.as_deref())?, !permit.unconfined))
-}
-
-impl Memo {
-    fn note(&mut self, slot: &Slot, result: &CallResult) {
-        let name = || match &slot.action {
-            Ok(Action::Exec(exec)) => format!("`{}`", layout::cut(&exec.cmd, 0, FAILURE_TOKENS)),
-            _ => slot.call.name.clone(),
-        };
-        match (result.status, &slot.action) {
-            (CallStatus::Succeeded, Ok(Action::Plan(plan))) => self.plan = Some(plan.to_string()),
-            (CallStatus::Succeeded, _) => drop(self.failure.take_if(|(failed, _)| *failed == name())),
-            (CallStatus::Failed, _) => {
-                self.failure = Some((name(), layout::cut(&text(&result.output), result.dropped_bytes, FAILURE_TOKENS)))
-            }
-            _ => {}
-        }
-    }
 }

@@ -1,0 +1,111 @@
+//! One cell's QuickJS, on a thread of its own. It has no module loader and no native function, so it reaches nothing.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::{Receiver, Sender, channel};
+
+use rquickjs::{Context, Function, Object, Persistent, Runtime};
+
+use super::{End, Pause, Wake};
+
+const MEMORY_BYTES: usize = 64 << 20;
+const STACK_BYTES: usize = 1 << 20;
+/// QuickJS asks whether to go on about once in 10,000 branches and calls, which makes a clock that never varies.
+const WORK_TICKS: u64 = 5_000;
+/// A program that waits in a loop would otherwise fill the log.
+const MOST_STEPS: u32 = 5_000;
+
+/// The program of one cell. Dropping it frees the program.
+pub struct Engine {
+    wakes: Sender<String>,
+    pauses: Receiver<Pause>,
+    stopper: Stopper,
+    steps: u32,
+}
+
+/// Stops a step from another thread.
+#[derive(Debug, Clone, Default)]
+pub struct Stopper(Arc<AtomicBool>);
+
+impl Stopper {
+    /// Makes the step that is running, and any later one, end as stopped.
+    pub fn stop(&self) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+impl Default for Engine {
+    fn default() -> Self {
+        let ((wakes, inbox), (outbox, pauses), stopper) = (channel(), channel(), Stopper::default());
+        let stopped = stopper.0.clone();
+        // If the thread or the engine cannot start, the channels close, and the first step says so.
+        let thread = std::thread::Builder::new().name("rollbook-cell".into()).stack_size(8 * STACK_BYTES);
+        let _ = thread.spawn(move || serve(&inbox, &outbox, &stopped));
+        Self { wakes, pauses, stopper, steps: 0 }
+    }
+}
+
+impl Engine {
+    /// Runs the program until it can only wait. The first wake brings its source.
+    pub fn step(&mut self, wake: &Wake) -> Pause {
+        self.steps += 1;
+        if self.steps > MOST_STEPS {
+            return Pause::limit(&format!("The script waited for tools and timers more than {MOST_STEPS} times."));
+        }
+        let _ = self.wakes.send(serde_json::to_string(wake).unwrap_or_default());
+        self.pauses.recv().unwrap_or_else(|_| Pause::limit("The JavaScript engine could not be started."))
+    }
+
+    /// A handle that stops it.
+    pub fn stopper(&self) -> Stopper {
+        self.stopper.clone()
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.stopper.stop();
+    }
+}
+
+fn serve(wakes: &Receiver<String>, pauses: &Sender<Pause>, stopped: &Arc<AtomicBool>) -> rquickjs::Result<()> {
+    let (runtime, ticks) = (Runtime::new()?, Arc::new(AtomicU64::new(0)));
+    runtime.set_memory_limit(MEMORY_BYTES);
+    runtime.set_max_stack_size(STACK_BYTES);
+    let (counted, watched) = (ticks.clone(), stopped.clone());
+    runtime.set_interrupt_handler(Some(Box::new(move || {
+        counted.fetch_add(1, Relaxed) >= WORK_TICKS || watched.load(Relaxed)
+    })));
+    let must_stop = || match () {
+        () if stopped.load(Relaxed) => Some(Pause::stopped()),
+        () if ticks.load(Relaxed) > WORK_TICKS => {
+            Some(Pause::limit("The script used up its limit on work. It may loop for ever."))
+        }
+        () => None,
+    };
+    let context = Context::full(&runtime)?;
+    let host =
+        context.with(|js| js.eval(include_str!("prelude.js")).map(|host: Object<'_>| Persistent::save(&js, host)))?;
+    let call = |name: &str, json: &str| -> rquickjs::Result<String> {
+        context.with(|js| host.clone().restore(&js)?.get::<_, Function<'_>>(name)?.call((json,)))
+    };
+    let step = |json: &str| {
+        call("wake", json)?;
+        while must_stop().is_none() && context.with(|js| js.drain_jobs().is_err()) {}
+        call("pause", "")
+    };
+    for json in wakes {
+        // The prelude catches whatever the program throws, so only a lack of memory can break the prelude itself.
+        let outcome = match step(&json).map(|json| serde_json::from_str(&json)) {
+            Ok(Ok(pause)) => pause,
+            Ok(Err(_)) => {
+                Pause { end: Some(End::Failed), ..Pause::limit("The script broke a built-in that its host needs.") }
+            }
+            Err(_) => Pause::limit("InternalError: out of memory"),
+        };
+        if pauses.send(must_stop().unwrap_or(outcome)).is_err() {
+            break;
+        }
+    }
+    Ok(())
+}
