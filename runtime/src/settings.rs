@@ -49,7 +49,7 @@ pub struct Settings {
     pub max_turn_tokens: Option<u64>,
     /// How many tokens of one tool's output the model sees. The log keeps more.
     pub tool_output_token_limit: u64,
-    /// A JSON Schema, as text, that the final answer must fit.
+    /// A JSON Schema, as text, that the provider is asked to hold the final answer to.
     pub output_schema: Option<String>,
     /// A system prompt in place of the built-in one.
     pub base_instructions: Option<String>,
@@ -250,6 +250,11 @@ impl Settings {
             _ if self.stream_idle_timeout_ms == 0 => refuse("stream_idle_timeout_ms", "must be more than 0"),
             _ => Ok(()),
         }
+    }
+
+    /// How many tokens of one output the model sees. One that filled the window would be compacted away unread.
+    pub(crate) fn output_limit(&self) -> u64 {
+        self.tool_output_token_limit.min(self.compaction_limit().map_or(u64::MAX, |limit| limit / 4))
     }
 
     /// The size in tokens at which the context is compacted.

@@ -58,6 +58,9 @@ pub(crate) fn headline(out: &mut Out, trace: &Trace) {
             if last.is_some_and(|last| last.thread == turn.thread) { "An earlier turn" } else { "A sub-agent's turn" };
         out.line(Line::styled(WARN, format!("{whose} failed")).text(format!(": {}", cause(trace, turn))));
     }
+    for turn in session.root_turns().rev().skip(1).filter(|turn| turn.outcome == Outcome::Unfinished).take(3) {
+        out.line(Line::styled(WARN, "An earlier turn never ended").text(format!(" ({})", whereabouts(trace, turn))));
+    }
     let agent = match session.agent.as_str() {
         "claude-code" => "Claude Code",
         "codex" => "Codex",

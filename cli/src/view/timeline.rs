@@ -61,7 +61,7 @@ impl<'a> Timeline<'a> {
 
     pub(crate) fn row(&self, record: &Record) -> Option<Row> {
         let (trace, session) = (self.trace, self.trace.session());
-        let (thread, _) = belonging(record, session);
+        let (thread, turn) = belonging(record, session);
         let row = |style: Style, label: &str, line: Line| Row {
             seq: record.seq,
             thread,
@@ -92,6 +92,29 @@ impl<'a> Timeline<'a> {
                 };
                 let (first, rest) = self.split(&content.text);
                 Row { body: rest, ..row(style, label, Line::styled(style, first).with(DIM, images)) }
+            }
+            Event::InputReceived { thread, message } if !self.live => {
+                let end = session.turns.get(&turn?)?.life.end.or(session
+                    .threads
+                    .get(thread)?
+                    .turn
+                    .filter(|last| Some(*last) != turn)
+                    .map(|last| last.0));
+                let items = &session.threads.get(thread)?.items;
+                let later = &items[items.partition_point(|entry| entry.seq < record.seq)..];
+                if later
+                    .iter()
+                    .take_while(|entry| end.is_none_or(|end| entry.seq < end))
+                    .any(|entry| entry.item.json == *message)
+                {
+                    return None;
+                }
+                row(
+                    WARN,
+                    "queued",
+                    Line::from(one_line(&trace.content(message).text))
+                        .with(DIM, "  (not sent in this turn; it goes with the next)"),
+                )
             }
             Event::InferenceStarted { .. } if !self.live => {
                 self.request(session.inferences.get(&rollbook_trace::InferenceId(record.seq))?, &row)
@@ -385,7 +408,9 @@ pub(crate) fn belonging(record: &Record, session: &Session) -> (Option<ThreadId>
 
 /// The lines of `text`, with the middle of a long one left out.
 pub(crate) fn fold(text: &str, depth: Depth) -> Vec<Line> {
-    let lines: Vec<_> = text.trim_matches('\n').lines().collect();
+    // Colours and cursor movements are noise in a summary. In full they are spelt out.
+    let text = if depth == Depth::Full { text.to_owned() } else { anstream::adapter::strip_str(text).to_string() };
+    let lines: Vec<_> = text.trim_matches(['\n', '\r']).lines().collect();
     let (head, tail) = match depth {
         Depth::Full => (usize::MAX / 2, 0),
         Depth::Folded => FOLD,

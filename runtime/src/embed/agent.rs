@@ -5,7 +5,9 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rollbook_trace::event::Event;
 use rollbook_trace::{Log, Stats, Store, Trace};
+use serde_json::json;
 
 use super::effects::Effects;
 use super::progress::Narrator;
@@ -167,6 +169,7 @@ impl Agent {
             Some(query) => {
                 let id = self.store.find(&query)?.id();
                 let (log, trace) = self.reopen(&id)?;
+                warnings.extend(changes(&trace, &setup));
                 setup.surroundings.imported_until = self.store.imported_until(&id)?;
                 Some((id, log, Some(trace)))
             }
@@ -278,6 +281,25 @@ fn folder(path: &Path) -> Result<PathBuf> {
         real if real.to_str().is_none() => Err(unusable("its name is not UTF-8".into())),
         real => Ok(real),
     }
+}
+
+/// A warning if a resume does not run where, or with the access that, the session last did.
+fn changes(trace: &Trace, now: &Setup) -> Option<String> {
+    let last = trace.records().iter().rfind(|record| matches!(record.event, Event::Configured { .. }))?;
+    let Event::Configured { settings, .. } = trace.load(last).ok()?.event else { return None };
+    let facts = |Setup { settings, surroundings, .. }: &Setup| {
+        [
+            ("folder", json!(surroundings.cwd)),
+            ("sandbox_mode", json!(settings.sandbox_mode)),
+            ("approval_policy", json!(settings.approval_policy)),
+        ]
+    };
+    let pairs = facts(&Setup::from_event(&settings).ok()?).into_iter().zip(facts(now));
+    let changed: Vec<_> = pairs
+        .filter(|(old, new)| old != new)
+        .map(|((name, old), (_, new))| format!("{name} was {old} and is now {new}"))
+        .collect();
+    (!changed.is_empty()).then(|| format!("a resume runs under today's settings: {}", changed.join("; ")))
 }
 
 fn narrator(trace: &Trace) -> Result<Narrator> {

@@ -15,6 +15,8 @@ use super::conversation::Conversation;
 use super::retry::Step;
 use super::{Setup, bytes};
 
+const TRIMMED: &str = "Some of the conversation was too long to summarise, and is left out. Calls in it did run, so check before you repeat one.";
+
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Compaction {
     pub(super) id: CompactionId,
@@ -62,9 +64,9 @@ impl Compaction {
         if step.failure().is_some() {
             return step.retry(settings).unwrap_or_else(fail);
         }
-        let kept = view.kept();
+        let kept = view.kept(self.halvings);
         if let Some(answer) = &self.answer {
-            return match summary(answer, settings.remote_compaction, memo) {
+            return match summary(answer, settings.remote_compaction, self.halvings > 0, memo) {
                 Some(summary) => {
                     Event::CompactionFinished { compaction: self.id, keep: Context::ranges(kept), summary, error: None }
                 }
@@ -102,7 +104,7 @@ impl Compaction {
 
 impl View<'_> {
     /// The positions of the items that stay: the preamble, then the user's messages.
-    fn kept(&self) -> Vec<u32> {
+    fn kept(&self, halvings: u32) -> Vec<u32> {
         let settings = &self.setup.settings;
         let mut kept: Vec<_> = self.conversation.told().map(|(_, position)| position).collect();
         kept.sort_unstable();
@@ -110,6 +112,10 @@ impl View<'_> {
             settings.compaction_limit().map_or(u64::MAX, |limit| limit / 4).min(settings.compact_user_token_budget);
         let messages =
             self.conversation.entries().rev().filter(|(item, _)| item.origin == Origin::User).map(|(_, facts)| facts);
+        // A message may itself be what the provider finds too long, so these are halved along with the work.
+        if halvings > 0 {
+            room = room.min(messages.clone().map(|facts| facts.tokens).sum::<u64>() >> halvings.min(63));
+        }
         let fitting = messages.take_while(|facts| {
             let fits = facts.tokens <= room || self.first_item.is_some_and(|first| facts.position >= first);
             room = room.saturating_sub(facts.tokens);
@@ -153,7 +159,7 @@ impl View<'_> {
 }
 
 /// The items that stand for what was dropped, or `None` if the answer has no summary.
-fn summary(answer: &[Item], remote: bool, memo: &Memo) -> Option<Vec<Item>> {
+fn summary(answer: &[Item], remote: bool, trimmed: bool, memo: &Memo) -> Option<Vec<Item>> {
     let mut items = Vec::new();
     let mut sections = Vec::new();
     if remote {
@@ -164,6 +170,7 @@ fn summary(answer: &[Item], remote: bool, memo: &Memo) -> Option<Vec<Item>> {
         let text = messages.map(|item| Content::parse(bytes(&item.json)).text).collect::<Vec<_>>().join("\n");
         sections.push(Some(text).filter(|text| !text.trim().is_empty())?);
     }
+    sections.extend(trimmed.then(|| TRIMMED.to_owned()));
     sections.extend(memo.plan.as_ref().map(|plan| format!("The plan:\n{plan}")));
     sections.extend(memo.failure.as_ref().map(|(call, output)| format!("The latest failure, of {call}:\n{output}")));
     if !sections.is_empty() {

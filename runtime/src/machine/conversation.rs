@@ -52,7 +52,7 @@ impl Conversation {
         self.added
     }
 
-    pub(super) fn entries(&self) -> impl DoubleEndedIterator<Item = (&Item, Facts)> {
+    pub(super) fn entries(&self) -> impl DoubleEndedIterator<Item = (&Item, Facts)> + Clone {
         self.items.iter().zip(self.facts.iter().copied())
     }
 

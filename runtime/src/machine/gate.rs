@@ -3,7 +3,7 @@
 //! | The call | `untrusted` | `on-request` | `never` |
 //! | --- | --- | --- | --- |
 //! | A command that a rule forbids, or any command when the sandbox has no backend | refuse | refuse | refuse |
-//! | A command that a rule allows outside the sandbox | run | run | run |
+//! | A command that a rule allows outside the sandbox, in the working folder itself | run | run | run |
 //! | A command that asks for more than the sandbox gives | ask | ask | refuse |
 //! | A command that a rule asks about, or a destructive one | ask | ask | refuse |
 //! | A command that a rule allows, or one that only reads | run | run | run |
@@ -22,7 +22,7 @@ use rollbook_trace::event::Access;
 use super::Setup;
 use crate::policy::Judgement;
 use crate::sandbox::Confinement;
-use crate::tool::{Action, Escalation, Exec, resolve};
+use crate::tool::{Action, Escalation, Exec, WriteStdin, resolve};
 use crate::{ApprovalPolicy, McpApproval, patch};
 
 /// Folders that stay read-only directly inside a writable root.
@@ -44,6 +44,14 @@ impl Gate {
             gate => gate,
         }
     }
+}
+
+/// A process that is still running.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Process {
+    pub(super) permit: Permit,
+    /// What has been typed into it since the last end of a line.
+    pub(super) typed: String,
 }
 
 /// What a call may have beyond the thread's sandbox.
@@ -88,8 +96,7 @@ impl Permit {
     }
 }
 
-/// `processes` holds the permit of each process that is still running.
-pub(super) fn judge(action: &Action, setup: &Setup, processes: &BTreeMap<u64, Permit>) -> Gate {
+pub(super) fn judge(action: &Action, setup: &Setup, processes: &BTreeMap<u64, Process>) -> Gate {
     let policy = setup.settings.approval_policy;
     let cautious = |reason: &str| match policy {
         ApprovalPolicy::Untrusted => Gate::Ask(Permit::default(), reason.into()),
@@ -98,15 +105,16 @@ pub(super) fn judge(action: &Action, setup: &Setup, processes: &BTreeMap<u64, Pe
     let gate = match action {
         Action::Exec(exec) => command(exec, setup).unwrap_or_else(|| cautious("it is not known to only read")),
         Action::WriteStdin(input) if input.chars.is_empty() || input.chars == "\u{3}" => Gate::Run(Permit::default()),
-        // What is typed into a shell is a command too.
-        Action::WriteStdin(input) => match (setup.rules.judge(&input.chars), processes.get(&input.session_id)) {
-            (Judgement::Forbidden(reason), _) => Gate::Refuse(forbidden(&reason)),
-            (_, Some(permit)) if !permit.is_plain() => {
-                Gate::Ask(permit.clone(), "the process has more access than the sandbox gives".into())
+        Action::WriteStdin(input) => {
+            match (typed(input, setup, processes), processes.get(&input.session_id).map(|it| &it.permit)) {
+                (Judgement::Forbidden(reason), _) => Gate::Refuse(forbidden(&reason)),
+                (_, Some(permit)) if !permit.is_plain() => {
+                    Gate::Ask(permit.clone(), "the process has more access than the sandbox gives".into())
+                }
+                (Judgement::Ask(reason) | Judgement::Destructive(reason), _) => Gate::Ask(Permit::default(), reason),
+                _ => cautious("it types into a running process"),
             }
-            (Judgement::Ask(reason) | Judgement::Destructive(reason), _) => Gate::Ask(Permit::default(), reason),
-            _ => cautious("it types into a running process"),
-        },
+        }
         Action::Patch { patch } => {
             let confinement = setup.confinement();
             let targets = patch::targets(patch)
@@ -140,9 +148,16 @@ pub(super) fn judge(action: &Action, setup: &Setup, processes: &BTreeMap<u64, Pe
     gate.under(setup)
 }
 
+/// What is typed into a shell is a command too, in however many pieces it comes.
+fn typed(input: &WriteStdin, setup: &Setup, processes: &BTreeMap<u64, Process>) -> Judgement {
+    let earlier = processes.get(&input.session_id).map_or("", |process| &process.typed);
+    setup.rules.judge(&format!("{earlier}{}", input.chars).replace('\r', "\n"))
+}
+
 /// `None` for a command that nothing is known about.
 fn command(exec: &Exec, setup: &Setup) -> Option<Gate> {
-    let confinement = setup.confinement();
+    let (confinement, cwd) = (setup.confinement(), &setup.surroundings.cwd);
+    let in_place = exec.workdir.as_ref().is_none_or(|folder| cwd.join(folder) == *cwd);
     let wanted = match exec.sandbox_permissions.filter(|_| confinement.is_some()) {
         Some(Escalation::RequireEscalated) => Permit::unconfined(),
         Some(Escalation::WithAdditionalPermissions) => {
@@ -157,7 +172,8 @@ fn command(exec: &Exec, setup: &Setup) -> Option<Gate> {
         _ if confinement.as_ref().is_some_and(|confinement| confinement.backend.is_none()) => Gate::Refuse(
             "Not run: this machine has no sandbox backend. The user can install bubblewrap, or pass `--sandbox danger-full-access`.".into(),
         ),
-        Judgement::Allowed { sandboxed: false } if confinement.is_some() => Gate::Run(Permit::unconfined()),
+        // In a folder of the model's choosing, a trusted program may run whatever the model has put there.
+        Judgement::Allowed { sandboxed: false } if confinement.is_some() && in_place => Gate::Run(Permit::unconfined()),
         Judgement::Ask(reason) | Judgement::Destructive(reason) => Gate::Ask(wanted, reason),
         _ if !wanted.is_plain() => {
             let reason = format!("it asks to {}", wanted.describe().join(" and "));

@@ -20,7 +20,7 @@ pub(super) fn result(
         Some(Action::Mcp { .. }) => mcp::result::readable(&text(&result.output)).into(),
         _ => text(&result.output),
     };
-    let body = cut(&output, result.dropped_bytes, asked.min(settings.tool_output_token_limit));
+    let body = cut(&output, result.dropped_bytes, asked.min(settings.output_limit()));
     let seconds = format!("{}.{:03}0", result.duration_ms.unwrap_or(0) / 1000, result.duration_ms.unwrap_or(0) % 1000);
     let state = match (result.status, result.exit_code, result.process) {
         (CallStatus::Interrupted, ..) => Some("aborted by user".to_owned()),

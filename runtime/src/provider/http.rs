@@ -50,7 +50,11 @@ impl HttpProvider {
             builder = builder.no_proxy();
         }
         let client = builder.build().map_err(|error| Error::Provider(causes(&error)))?;
-        let secrets = base.password().map(str::to_owned).into_iter().collect();
+        let in_query = base
+            .query_pairs()
+            .filter(|(name, _)| name.to_lowercase().contains("key"))
+            .map(|(_, value)| value.into_owned());
+        let secrets = base.password().map(str::to_owned).into_iter().chain(in_query).collect();
         Ok(Self { client, base, headers: HeaderMap::new(), secrets })
     }
 
@@ -84,6 +88,13 @@ impl HttpProvider {
         value.set_sensitive(true);
         self.headers.insert(HeaderName::try_from(name).map_err(|_| illegal("name"))?, value);
         Ok(self)
+    }
+
+    /// Adds a parameter whose value is a credential to the URL of every request.
+    #[must_use]
+    pub fn secret_query(mut self, name: &str, value: &str) -> Self {
+        self.secrets.push(value.to_owned());
+        self.query(name, value)
     }
 
     /// Adds a parameter to the URL of every request.

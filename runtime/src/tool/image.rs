@@ -31,5 +31,16 @@ pub(crate) fn encode(bytes: &[u8]) -> Result<String, String> {
         [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => "webp",
         _ => return Err("it is not a PNG, JPEG, GIF or WebP image".into()),
     };
+    // A provider refuses every request that carries a broken image, so one that is cut short must not get in.
+    let has = |mark: &[u8]| memchr::memmem::find(bytes, mark).is_some();
+    let is_whole = match format {
+        "png" => has(b"IHDR") && has(b"IDAT") && has(b"IEND"),
+        "jpeg" => has(&[0xFF, 0xD9]),
+        "gif" => has(b"\0;"),
+        _ => bytes[4..].first_chunk().is_some_and(|size| u32::from_le_bytes(*size) as usize <= bytes.len() - 8),
+    };
+    if !is_whole {
+        return Err(format!("it starts as a {} image, and is cut short", format.to_uppercase()));
+    }
     Ok(format!("data:image/{format};base64,{}", base64::engine::general_purpose::STANDARD.encode(bytes)))
 }

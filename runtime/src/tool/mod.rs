@@ -11,7 +11,7 @@ use std::path::{Component, Path, PathBuf};
 use rollbook_trace::wire::ToolSpec;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::action::{Action, Code, Escalation, Exec, Plan, Wait};
+pub(crate) use self::action::{Action, Code, Escalation, Exec, Plan, Wait, WriteStdin};
 pub use self::action::{PlanStep, StepStatus};
 pub use self::custom::Tool;
 pub(crate) use self::router::{is_shell, raw_text, route};

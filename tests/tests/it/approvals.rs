@@ -69,6 +69,7 @@ fn each_cell_of_policy_by_sandbox_by_verdict() {
         ("?s ?s ?F | ?s ?s ?F | -- -- --", "run rm -rf build"),
         (" s  s  F |  s  s  F |  s  s  F", "run test all"),
         (" F  F  F |  F  F  F |  F  F  F", "run fetch all"),
+        (" s  s  F |  s  s  F |  s  s  F", r#"call exec_command {"cmd": "fetch all", "workdir": "sub"}"#),
         ("?s ?s ?F | ?s ?s ?F | -- -- --", "run ls && publish it"),
         ("-- -- -- | -- -- -- | -- -- --", "run test all; deploy it"),
         ("?F ?F ?F | ?F ?F  F | -- --  F", ESCALATED),
@@ -208,6 +209,29 @@ fn a_laxer_policy_after_a_kill_does_not_answer_a_pending_approval() {
         let mut session = session.resume(&setup(policy, SandboxMode::WorkspaceWrite), "Go on.");
         assert_eq!((asks(&mut session), session.running()), (policy == ApprovalPolicy::OnRequest, Vec::new()));
     }
+}
+
+#[test]
+fn a_pending_call_does_not_follow_a_resume_to_another_folder() {
+    let (mut session, mut moved) = (Stepper::start(&usual(), "Go."), usual());
+    session.reply("run rm -rf build\nrun make");
+    moved.surroundings.cwd = "/elsewhere".into();
+    let mut session = session.resume(&moved, "Go on.");
+    assert_eq!(body(&session.reply("say Done.")).matches("Not run").count(), 2);
+    session.verified();
+}
+
+#[test]
+fn a_command_that_is_typed_in_pieces_is_judged_whole() {
+    let mut session = Stepper::start(&usual(), "Go.");
+    let running = || CallResult { process: Some(7), ..CallResult::new(CallStatus::Succeeded, "") };
+    let typing = |chars: &str| format!(r#"call write_stdin {{"session_id": 7, "chars": "{chars}"}}"#);
+    for reply in ["run sh".into(), typing("ls\\nrm "), typing("-rf victim\\n")] {
+        assert!(!asks(&mut session));
+        session.running().into_iter().for_each(|call| session.finish_call(call, running()));
+        session.reply(&reply);
+    }
+    assert!(asks(&mut session));
 }
 
 #[test]

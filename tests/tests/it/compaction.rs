@@ -132,6 +132,25 @@ fn a_compaction_that_frees_too_little_or_gives_nothing_ends_the_turn() {
 }
 
 #[test]
+fn neither_one_output_nor_an_old_prompt_can_fill_the_window_for_good() {
+    let mut session = start(|_| {}, "Count.");
+    session.reply("run seq 100000");
+    session.finish(0, &"12345 ".repeat(100_000));
+    assert!(body(&session.reply("window 10000\nsay Done.")).contains("tokens truncated"));
+
+    let mut session = start(|settings| settings.model_context_window = None, &"word ".repeat(8_000));
+    let answer_all = |session: &mut Stepper| {
+        while !session.effects().is_empty() {
+            session.reply("window 4000\nsay Fine.");
+        }
+        session.verified().session().outcome()
+    };
+    assert_eq!(answer_all(&mut session), Outcome::Failed);
+    session.say("Something short.");
+    assert_eq!(answer_all(&mut session), Outcome::Completed);
+}
+
+#[test]
 fn a_remote_compaction_keeps_the_opaque_item() {
     let mut session = start(|settings| settings.remote_compaction = true, "Go.");
     session.reply("run cat big\nusage 9500 10");

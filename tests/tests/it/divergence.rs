@@ -192,7 +192,7 @@ fn a_changed_setting_shows_where_it_first_matters() {
     assert_eq!(with("tools.update_plan.enabled", json!(false)).unwrap().0, Cause::Tools);
     assert_eq!(with("tool_output_token_limit", json!(10)), Some((Cause::ToolOutput, 2, "input[4].output".into())));
     assert_eq!(with("request_max_retries", json!(0)), Some((Cause::Outcome, 2, "next step".into())));
-    assert_eq!(with("model_auto_compact_token_limit", json!(100)), Some((Cause::Compaction, 2, "next step".into())));
+    assert_eq!(with("model_auto_compact_token_limit", json!(1000)), Some((Cause::Compaction, 2, "next step".into())));
     assert_eq!(with("tool_output_token_limit", json!(5000)), None);
 }
 

@@ -106,6 +106,7 @@ fn after_a_kill_an_open_call_is_closed_as_unknown_and_never_run_again() {
     );
     assert_eq!(Stats::of(trace.session()).turns, [(Outcome::Unfinished, 1), (Outcome::Completed, 1)].into());
     place.run(&["context", "last", "--full"]).says("Outcome unknown");
+    place.run(&["show", "last"]).says("An earlier turn never ended (turn 1");
 }
 
 #[test]
@@ -198,7 +199,9 @@ fn an_imported_session_resumes_under_local_settings() {
     theirs.run(&["export", "last", "-o", bundle.to_str().unwrap()]).exits(0);
     ours.play("say No.", &["resume", bundle.to_str().unwrap()]).exits(2).says("first run `rollbook import`");
     ours.run(&["import", bundle.to_str().unwrap()]).exits(0);
-    ours.play("run pwd > where\n---\nsay Here.", &["resume", "last", "Where?"]).exits(0);
+    ours.play("run pwd > where\n---\nsay Here.", &["resume", "last", "Where?"])
+        .exits(0)
+        .says("today's settings: folder was");
     assert_eq!(Path::new(ours.read("where").unwrap().trim()), ours.project());
     let trace = ours.verified();
     let options = trace.text(trace.session().root().unwrap().settings.options.as_ref().unwrap());

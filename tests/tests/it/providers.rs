@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::support::{Place, Seen, Server, wait_until};
 
 const KEY: &str = "sk-test-0123456789abcdef";
-const PNG: &[u8] = b"\x89PNG\r\n\x1a\nnot much of a picture";
+const PNG: &[u8] = b"\x89PNG\r\n\x1a\nIHDR IDAT IEND";
 
 fn with_key(name: &str) -> Place {
     let mut place = Place::new();
@@ -54,6 +54,8 @@ fn images_and_an_output_schema_reach_the_model_on_each_wire() {
         assert!(images == [1, 2] && server.seen()[0].body.contains(r#""colour""#), "{wire}");
         place.verified();
         place.run(&["run", "-i", "schema.json", "Colour?"]).exits(2).says("not a PNG, JPEG, GIF or WebP image");
+        place.write("cut.png", &PNG[..12]);
+        place.run(&["run", "-i", "cut.png", "Colour?"]).exits(2).says("is cut short");
     }
 }
 
@@ -98,8 +100,9 @@ fn a_key_reaches_no_log_child_or_message() {
     ]);
     // The command prints the key in two writes, and goes on long enough for its output to be logged live.
     let leak = "run env > seen; head -c 9 .env; sleep 0.7; tail -c +10 .env; sleep 0.7";
-    let server = Server::new(&[leak, &format!("http 401 invalid_api_key Incorrect API key provided: {KEY}.")]);
-    place.configure(&(server.config("responses") + "env_key = 'MY_KEY'"));
+    let server =
+        Server::new(&[leak, &format!("http 401 invalid_api_key Incorrect API key provided: {KEY} in-the-query.")]);
+    place.configure(&(server.config("responses") + "env_key = 'MY_KEY'\nquery_params.key = 'in-the-query'"));
     place.write(".env", KEY);
     place.write("AGENTS.md", format!("The key is {KEY}."));
     place
@@ -107,6 +110,7 @@ fn a_key_reaches_no_log_child_or_message() {
         .exits(1)
         .says("Incorrect API key provided: ****")
         .says("appending")
+        .never_says("in-the-query")
         .never_says(KEY);
 
     let environment = place.read("seen").unwrap();

@@ -66,6 +66,18 @@ fn show() {
 }
 
 #[test]
+fn a_message_that_an_interrupt_kept_from_the_model_is_shown_as_queued() {
+    let (place, mut session) = (Place::new(), Stepper::start(&Stepper::setup(Settings::for_model("m")), "Go."));
+    session.say("Delivered.");
+    session.reply("say Ok.");
+    session.say("Held back.");
+    session.driver.stop().unwrap();
+    session.verified().export_bundle(place.project().join("s.rollbook")).unwrap();
+    let shown = place.run(&["show", "s.rollbook"]).says("queued     Held back.").says("user       Delivered.");
+    assert_eq!(shown.stdout.matches("queued").count(), 1);
+}
+
+#[test]
 fn graph_and_why() {
     let place = recorded();
     let commands = [

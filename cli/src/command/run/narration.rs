@@ -19,6 +19,8 @@ pub(super) struct Narration {
     /// The call whose start was the last thing shown.
     last_started: Option<String>,
     kept: bool,
+    /// Whether this is a turn, and not a compaction.
+    in_turn: bool,
     id: String,
 }
 
@@ -30,6 +32,7 @@ impl Narration {
             mid_line: false,
             held: None,
             last_started: None,
+            in_turn: false,
             kept,
             id: String::new(),
         }
@@ -75,6 +78,7 @@ impl Display for Narration {
             call.server.is_none() && matches!(call.tool.as_str(), "update_plan" | "request_user_input")
         };
         match progress {
+            Progress::Started => self.in_turn = true,
             Progress::TextDelta(text) if self.streams => {
                 app.err.text(&text);
                 self.mid_line = true;
@@ -121,6 +125,9 @@ impl Display for Narration {
             app.out.flush();
         }
         self.settle(app);
+        if result.outcome == Outcome::Completed && result.answer.is_none() && self.in_turn {
+            crate::sessions::warn(app, "the model ended the turn without a message");
+        }
         let next = |command: &str| {
             if self.kept { format!(" · {} {command} {}", invocation(), self.id) } else { String::new() }
         };
@@ -138,6 +145,9 @@ impl Display for Narration {
                         Some("set model_context_window, so that the context is compacted earlier")
                     }
                     FailureKind::Incomplete => Some("raise model_max_output_tokens, or ask for less at once"),
+                    FailureKind::BadRequest if error.message.contains("image") => {
+                        Some("resume with `-c model_takes_images=false` to go on without the images")
+                    }
                     _ if error.http_status == Some(404) => {
                         Some("check the model's name, and the provider's base_url and wire_api")
                     }

@@ -71,7 +71,7 @@ pub(super) struct Options {
     /// Attach an image to the prompt
     #[arg(short, long = "image", value_name = "FILE")]
     pub(super) images: Vec<PathBuf>,
-    /// A JSON Schema that the final answer must fit
+    /// Ask the provider for a final answer that fits this JSON Schema
     #[arg(long, value_name = "FILE")]
     output_schema: Option<PathBuf>,
     /// Also write the final answer to this file

@@ -8,6 +8,7 @@ mod cells;
 mod memo;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::path::PathBuf;
 
 use rollbook_trace::event::{
     CallKind, CallResult, CallStatus, Event, Item, ItemKind, Record, Requester, Scope, Verdict,
@@ -16,7 +17,7 @@ use rollbook_trace::{ApprovalId, CallId, Content, Digest, InferenceId, Seq, Thre
 
 use self::cells::Cells;
 pub(super) use self::memo::Memo;
-use super::gate::{self, Gate, Permit};
+use super::gate::{self, Gate, Permit, Process};
 use super::{Setup, bytes, layout};
 use crate::driver::{Effect, Job};
 use crate::tool::{self, Action};
@@ -27,8 +28,9 @@ pub(super) struct Calls {
     slots: VecDeque<Slot>,
     /// Approvals that outlast their call, each with its scope and the event that gave it.
     grants: BTreeMap<Digest, (Scope, Seq)>,
-    /// The permit of each process that is still running.
-    processes: BTreeMap<u64, Permit>,
+    processes: BTreeMap<u64, Process>,
+    /// The working folder that the calls were written for.
+    folder: PathBuf,
     cells: Cells,
     pub(super) memo: Memo,
 }
@@ -141,6 +143,13 @@ impl Calls {
 
     pub(super) fn reconfigured(&mut self, setup: &Setup) {
         self.grants.retain(|_, (_, given)| Some(*given) > setup.surroundings.imported_until);
+        // In another folder, the same words would do something that the model never meant.
+        if std::mem::replace(&mut self.folder, setup.surroundings.cwd.clone()) != self.folder {
+            self.slots
+                .iter_mut()
+                .filter(|slot| !slot.is_open_question())
+                .for_each(|slot| (slot.carried, slot.dropped) = (false, true));
+        }
     }
 
     /// The process died. Nothing that was running is started again, and only a question to a person outlives it.
@@ -216,9 +225,17 @@ impl Calls {
             }
             (Event::CallFinished { result, .. }, Stage::Running(permit)) => {
                 match (&slot.action, result.process) {
-                    (Ok(Action::Exec(_)), Some(process)) => drop(self.processes.insert(process, permit.clone())),
+                    (Ok(Action::Exec(_)), Some(process)) => {
+                        drop(self.processes.insert(process, Process { permit: permit.clone(), typed: String::new() }))
+                    }
                     (Ok(Action::WriteStdin(input)), _) if result.exit_code.is_some() => {
                         drop(self.processes.remove(&input.session_id))
+                    }
+                    (Ok(Action::WriteStdin(input)), _) => {
+                        if let Some(Process { typed, .. }) = self.processes.get_mut(&input.session_id) {
+                            typed.push_str(&input.chars);
+                            typed.drain(..typed.rfind(['\n', '\r', '\u{3}']).map_or(0, |end| end + 1));
+                        }
                     }
                     _ => {}
                 }
