@@ -138,7 +138,7 @@ impl<'a> Query<'a> {
     /// # Errors
     /// If a response has no token counts, or a sub-agent is missing.
     pub fn usage(&self) -> Result<Usage, NotRecorded> {
-        self.records(Gap::Usage).and(self.records(Gap::SubAgents))?;
+        self.records(Gap::Usage).and(self.records(Gap::OutputTokens)).and(self.records(Gap::SubAgents))?;
         let mut spent = Spent::default();
         self.session().inferences.values().for_each(|inference| spent.add(usage_of(inference)));
         spent.total()
@@ -171,6 +171,7 @@ impl<'a> Query<'a> {
         Err(NotRecorded(match gap {
             Gap::Approvals => "the source has no approvals",
             Gap::Usage => "the source has no token usage",
+            Gap::OutputTokens => "the source lacks some output tokens; input tokens are known",
             Gap::TurnEnds => "the source has no turn ends",
             Gap::Retries => "the source leaves out attempts that were retried",
             Gap::SubAgents => "a sub-agent's own record is missing",

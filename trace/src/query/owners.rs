@@ -50,8 +50,13 @@ impl<'a> View<'a, Turn> {
     /// The tokens of its requests. A sub-agent's count for the sub-agent's own turns.
     ///
     /// # Errors
-    /// If one of its responses has no token counts.
+    /// If one of its responses has no final token counts.
     pub fn usage(self) -> Result<Usage, NotRecorded> {
+        self.query.records(Gap::OutputTokens).and(self.usage_so_far())
+    }
+
+    /// The same, where the output tokens may be too few.
+    pub(crate) fn usage_so_far(self) -> Result<Usage, NotRecorded> {
         self.query.records(Gap::Usage)?;
         self.query.turns.get(&self.id).map_or(Ok(Usage::default()), |parts| parts.spent.total())
     }
@@ -82,8 +87,13 @@ impl<'a> View<'a, Inference> {
     /// Its tokens. An attempt that failed and reported none has none.
     ///
     /// # Errors
-    /// If it completed and has no token counts.
+    /// If it completed and has no final token counts.
     pub fn usage(self) -> Result<Usage, NotRecorded> {
+        self.query.records(Gap::OutputTokens).and(self.usage_so_far())
+    }
+
+    /// The same, where the output tokens may be too few.
+    pub(crate) fn usage_so_far(self) -> Result<Usage, NotRecorded> {
         self.query.records(Gap::Usage)?;
         usage_of(self.object)
     }

@@ -5,6 +5,7 @@ use rollbook_trace::{Answer, Level, Recorder, RuleSet, Severity, Trace};
 use serde_json::json;
 
 use crate::rollout::{Rollout, exited};
+use crate::transcript::Transcript;
 
 const EXAMPLES: &str = include_str!("../../examples/rules.toml");
 
@@ -201,4 +202,13 @@ fn levels_change_what_a_finding_counts_as() {
     assert_eq!(severities(&[("no-force-push", Level::Allow)]), (true, vec![Severity::Warning]));
     let swapped = [("no-force-push", Level::Warning), (RuleSet::WARNINGS, Level::Error)];
     assert_eq!(severities(&swapped), (false, vec![Severity::Error, Severity::Warning]));
+}
+
+#[test]
+fn a_total_that_may_be_too_low_holds_no_budget() {
+    let read = |answer: &str| Transcript::new("s").user("go").says(answer).read();
+    let undercounted = read(&"word ".repeat(400));
+    assert_eq!(judged(EXAMPLES, "turn-budget", &read("short").trace), "held");
+    assert_eq!(judged(EXAMPLES, "turn-budget", &undercounted.trace), "not-recorded");
+    rule("each = 'turn'; require = 'turn.input_tokens < 200000'", &undercounted.trace, "held");
 }
