@@ -1,7 +1,6 @@
 //! A server on the other end of streamable HTTP.
 
 use std::error::Error;
-use std::net::IpAddr;
 
 use reqwest::Url;
 use reqwest::header::HeaderValue;
@@ -9,6 +8,7 @@ use rmcp::transport::streamable_http_client::{StreamableHttpClientTransportConfi
 use rmcp::transport::{DynamicTransportError, StreamableHttpClientTransport};
 
 use super::{Host, McpServer};
+use crate::provider::{client, innermost};
 
 pub(super) fn transport(
     url: &str,
@@ -26,23 +26,6 @@ pub(super) fn transport(
     Ok(StreamableHttpClientTransport::with_client(client, config))
 }
 
-fn client(url: &Url) -> reqwest::Result<reqwest::Client> {
-    #[allow(deprecated, reason = "the providers' client uses ring too")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    // A redirect would carry the call, and perhaps the token, to a host that the user never named.
-    let mut builder = reqwest::Client::builder()
-        .user_agent(concat!("rollbook/", env!("CARGO_PKG_VERSION")))
-        .redirect(reqwest::redirect::Policy::none());
-    if url.scheme() == "http" {
-        builder = builder.tls_certs_only([]);
-    }
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
-        builder = builder.no_proxy();
-    }
-    builder.build()
-}
-
 /// What went wrong with a transport, without the URL that the HTTP client would quote.
 pub(super) fn explain(error: &DynamicTransportError) -> String {
     match error.error.downcast_ref::<StreamableHttpError<reqwest::Error>>() {
@@ -56,8 +39,4 @@ pub(super) fn explain(error: &DynamicTransportError) -> String {
         },
         _ => innermost(error),
     }
-}
-
-fn innermost(error: &dyn Error) -> String {
-    error.source().map_or_else(|| error.to_string(), innermost)
 }

@@ -1,15 +1,11 @@
 //! A provider on the other end of HTTP or HTTPS.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use reqwest::Url;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 
-use super::{Body, BoxFuture, Incoming, Outgoing, Provider};
+use super::{Body, BoxFuture, Incoming, Outgoing, Provider, client, innermost};
 use crate::{Error, Result};
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A server that speaks one of the wire formats.
 #[derive(Clone)]
@@ -30,26 +26,7 @@ impl HttpProvider {
         let base = Url::parse(base_url).ok().filter(usable);
         let base = base
             .ok_or_else(|| Error::Provider("its base_url must be a URL that starts with http:// or https://".into()))?;
-        // The program may have chosen another implementation already.
-        #[allow(
-            deprecated,
-            reason = "ring has no post-quantum key exchange, and builds in a fraction of aws-lc's time"
-        )]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        // A redirect would carry the request, and perhaps the key, to a host that the user never named.
-        let mut builder = reqwest::Client::builder()
-            .user_agent(concat!("rollbook/", env!("CARGO_PKG_VERSION")))
-            .connect_timeout(CONNECT_TIMEOUT)
-            .redirect(reqwest::redirect::Policy::none());
-        if base.scheme() == "http" {
-            // Reading the system's certificates is most of the start-up time.
-            builder = builder.tls_certs_only([]);
-        }
-        let host = base.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        if host == "localhost" || host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback()) {
-            builder = builder.no_proxy();
-        }
-        let client = builder.build().map_err(|error| Error::Provider(causes(&error)))?;
+        let client = client(&base).map_err(|error| Error::Provider(innermost(&error)))?;
         let in_query = base
             .query_pairs()
             .filter(|(name, _)| name.to_lowercase().contains("key"))
@@ -116,7 +93,8 @@ impl Provider for HttpProvider {
             let sending =
                 self.client.post(url).header(CONTENT_TYPE, "application/json").header(ACCEPT, "text/event-stream");
             let sent = sending.headers(self.headers.clone()).body(request.body()).send().await;
-            let response = sent.map_err(|error| format!("cannot reach {origin}: {}", causes(&error.without_url())))?;
+            let response =
+                sent.map_err(|error| format!("cannot reach {origin}: {}", innermost(&error.without_url())))?;
             let headers = response
                 .headers()
                 .iter()
@@ -139,16 +117,7 @@ struct HttpBody(reqwest::Response);
 impl Body for HttpBody {
     fn chunk(&mut self) -> BoxFuture<'_, Result<Option<Bytes>, String>> {
         Box::pin(async {
-            self.0.chunk().await.map_err(|error| format!("the connection broke: {}", causes(&error.without_url())))
+            self.0.chunk().await.map_err(|error| format!("the connection broke: {}", innermost(&error.without_url())))
         })
     }
-}
-
-/// The innermost cause, which is the one that says what happened.
-fn causes(error: &dyn std::error::Error) -> String {
-    let mut innermost = error;
-    while let Some(source) = innermost.source() {
-        innermost = source;
-    }
-    innermost.to_string()
 }

@@ -1,5 +1,6 @@
 //! Carrying a request to a model and its answer back, as bytes. Encoding, decoding and retries happen elsewhere.
 
+mod client;
 mod http;
 
 use std::pin::Pin;
@@ -7,6 +8,7 @@ use std::pin::Pin;
 use bytes::Bytes;
 use rollbook_trace::wire::{self, Wire};
 
+pub(crate) use self::client::{client, innermost};
 pub use self::http::HttpProvider;
 
 /// A future that a trait object can return.

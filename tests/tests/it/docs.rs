@@ -38,6 +38,31 @@ fn the_readmes_commands_print_what_it_shows() {
 }
 
 #[test]
+fn the_command_reference_is_what_help_prints() {
+    fn section(place: &Place, words: &[&str]) -> String {
+        let help = place.run(&[words, &["--help"]].concat()).exits(0).stdout;
+        let listed = help.split("Commands:\n").nth(1).unwrap_or_default().lines().take_while(|line| !line.is_empty());
+        let commands = listed
+            .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
+            .filter(|name| !["", "help"].contains(name));
+        let below: String = commands.map(|name| section(place, &[words, &[name]].concat())).collect();
+        // The options of `run` and the global ones stand once.
+        let end =
+            ["\nGlobal options:", "\n  -m, --model"].iter().take(words.len()).filter_map(|mark| help.find(mark)).min();
+        let shown: String =
+            help[..end.unwrap_or(help.len())].trim_end().lines().map(|line| format!("{}\n", line.trim_end())).collect();
+        format!("\n## {}\n\n```text\n{shown}```\n{below}", [&["rollbook"], words].concat().join(" "))
+    }
+    let introduction = "# Commands\n\nThis page is what `--help` prints. `UPDATE_DOCS=1 cargo test --workspace command_reference` writes it.\n\
+        `run resume` and `run compact` also take the options of `run`.\n";
+    let reference = format!("{introduction}{}", section(&Place::new(), &[]));
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        std::fs::write(root().join("docs/cli.md"), &reference).unwrap();
+    }
+    assert_eq!(page("docs/cli.md"), reference);
+}
+
+#[test]
 fn every_setting_is_in_the_configuration_page() {
     let page = page("docs/configuration.md");
     for (key, _) in rollbook_runtime::Settings::default().entries() {

@@ -12,6 +12,7 @@ mod corpus_imports;
 mod divergence;
 mod docs;
 mod embedding;
+mod fixtures;
 mod keeping;
 mod lifecycle;
 mod mcp;
