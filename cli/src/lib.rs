@@ -21,7 +21,8 @@ use self::view::Out;
 
 const ABOUT_SESSIONS: &str = "\
 A SESSION is an id, the start of one, `last`, a bundle, or another agent's file or folder.
-An EVENT is a sequence number, the start of an event id, a call id, `request:N` or `line:N`.
+An EVENT is a sequence number, the start of an event id, a call id, `request:N` or `line:N`
+(`line:F:N` in a session's file number F).
 Sessions and config.toml are in $ROLLBOOK_HOME, by default in your data folder.
 Exit status: 0 it holds, 1 it does not, 2 bad usage or unreadable input.
 

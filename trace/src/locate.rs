@@ -10,6 +10,7 @@ const SHORT_ID: usize = 8;
 
 impl Trace {
     /// The event that `query` names: a sequence number, `request:N`, `line:N`, a call id, or the start of an event id.
+    /// `line:F:N` is a line of the session's file number F, counted from 1.
     ///
     /// # Errors
     /// If it names none, or several.
@@ -22,9 +23,11 @@ impl Trace {
             return request.and_then(|request| self.record(request.id.0)).ok_or_else(|| none(reason()));
         }
         if let Some(line) = query.strip_prefix("line:") {
-            let line = line.parse().ok();
-            let on_line =
-                |record: &&Record| record.place.is_some_and(|place| place.file == 0 && Some(place.line) == line);
+            let (file, line) = line.split_once(':').unwrap_or(("1", line));
+            let (file, line) = (file.parse::<u32>().ok().and_then(|file| file.checked_sub(1)), line.parse().ok());
+            let on_line = |record: &&Record| {
+                record.place.is_some_and(|place| Some(place.file) == file && Some(place.line) == line)
+            };
             // One line can give several events. That of a call is the one that has the most owners to tell of.
             let rank = |record: &&Record| matches!(record.event, Event::CallRequested { .. });
             let reason = if self.source_files().is_empty() {

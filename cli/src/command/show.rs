@@ -120,6 +120,12 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     if !unknown.is_empty() {
         app.out.line(Line::styled(DIM, format!("Records of unknown types: {}.", unknown.join(", "))));
     }
+    for (number, file) in (1..).zip(trace.files()).skip(1).filter(|_| !overview) {
+        let has_events = |record: &Record| record.place.is_some_and(|place| place.file + 1 == number);
+        if trace.records().iter().any(has_events) {
+            app.out.line(Line::styled(DIM, format!("{number}:N is line N of {}", file.display())));
+        }
+    }
     if overview {
         let turn = session
             .root_turns()

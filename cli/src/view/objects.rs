@@ -4,7 +4,8 @@ use anstyle::Style;
 use rollbook_runtime::SandboxMode;
 use rollbook_runtime::machine::Setup;
 use rollbook_trace::event::{
-    CallKind, CallStatus, Decider, Failure, FailureKind, InferenceStatus, Outcome, Owner, Scope, Settings, Verdict,
+    CallKind, CallStatus, Decider, Failure, FailureKind, InferenceStatus, Outcome, Owner, Place, Scope, Settings,
+    Verdict,
 };
 use rollbook_trace::{Call, Inference, Node, Payload, Seq, ToolCall, Trace};
 use serde_json::json;
@@ -14,9 +15,14 @@ use super::{BAD, DIM, GOOD, Line, PLAIN, WARN, number, one_line};
 /// Where an event is, as an EVENT argument: its line in another agent's file, or its number.
 pub(crate) fn place(trace: &Trace, seq: Seq) -> String {
     match trace.record(seq).and_then(|record| record.place) {
-        Some(place) => format!("line {}", place.line),
+        Some(place) => format!("line {}", line_number(place)),
         None => format!("event {seq}"),
     }
+}
+
+/// A line as `line:` takes it. In any file but the session's first, the file's number comes before it.
+pub(crate) fn line_number(place: Place) -> String {
+    if place.file == 0 { place.line.to_string() } else { format!("{}:{}", place.file + 1, place.line) }
 }
 
 pub(crate) fn outcome_style(outcome: Outcome) -> Style {

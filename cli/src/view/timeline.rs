@@ -5,7 +5,7 @@ use rollbook_trace::event::{CallStatus, Event, InferenceStatus, ItemKind, Origin
 use rollbook_trace::{Call, CallId, Inference, Node, Seq, Session, ThreadId, Trace, TurnId};
 
 use super::objects::{
-    answer, call_ending, call_title, outcome_style, permissions, request_ending, setup, subject, title,
+    answer, call_ending, call_title, line_number, outcome_style, permissions, request_ending, setup, subject, title,
 };
 use super::{ACCENT, BAD, BOLD, DIM, Line, Out, PLAIN, WARN, bytes, count, duration, one_line};
 
@@ -54,9 +54,9 @@ pub(crate) struct Timeline<'a> {
 
 impl<'a> Timeline<'a> {
     pub(crate) fn new(trace: &'a Trace, depth: Depth, live: bool) -> Self {
-        let last = trace.records().iter().map(position).max().unwrap_or(0);
+        let number_width = trace.records().iter().map(|record| position(record).len()).max().unwrap_or(0).max(4);
         let label_width = format!("request {}", trace.session().inferences.len()).len().max(if live { 11 } else { 9 });
-        Self { trace, depth, live, number_width: last.to_string().len().max(4), label_width }
+        Self { trace, depth, live, number_width, label_width }
     }
 
     pub(crate) fn row(&self, record: &Record) -> Option<Row> {
@@ -350,7 +350,7 @@ impl<'a> Timeline<'a> {
         let lane = child
             .map(|thread| Line::styled(DIM, format!("[{}] ", thread.name.as_deref().unwrap_or("sub-agent"))))
             .unwrap_or_default();
-        let number = self.trace.record(row.seq).map_or(row.seq.0, position);
+        let number = self.trace.record(row.seq).map(position).unwrap_or_default();
         let mut margin = Line::styled(DIM, format!("{number:>0$}  ", self.number_width))
             .then(row.label.padded(self.label_width + 2));
         let blank = Line::default().padded(margin.width());
@@ -387,8 +387,8 @@ impl<'a> Timeline<'a> {
 }
 
 /// The number that a row is known by: its line in another agent's file, or its event's.
-fn position(record: &Record) -> u64 {
-    record.place.map_or(record.seq.0, |place| place.line)
+fn position(record: &Record) -> String {
+    record.place.map_or_else(|| record.seq.to_string(), line_number)
 }
 
 /// The thread and the turn that an event happened in.

@@ -6,7 +6,7 @@
   const MOST_IMAGES = 20;
   const MOST_STORED = 1 << 20;
   const { parse, stringify } = JSON;
-  const AsyncFunction = (async () => {}).constructor;
+  const AsyncFunction = /** @type {FunctionConstructor} */ ((async () => {}).constructor);
   const RealDate = Date;
 
   const fresh = () => ({ calls: [], text: "", images: [], stored: Object.create(null), yields: false, end: null });
@@ -35,17 +35,17 @@
   function UtcDate(...parts) {
     if (!new.target) return new RealDate(now).toUTCString();
     const [first] = parts;
-    if (parts.length !== 1) return Reflect.construct(RealDate, [parts.length ? RealDate.UTC(...parts) : now], new.target);
-    return Reflect.construct(RealDate, [typeof first === "string" ? parseDate(first) : first], new.target);
+    const given = typeof first === "string" ? parseDate(first) : first;
+    const time = parts.length > 1 ? Reflect.apply(RealDate.UTC, RealDate, parts) : given;
+    return Reflect.construct(RealDate, [parts.length ? time : now], new.target);
   }
   const dates = RealDate.prototype;
   Object.assign(UtcDate, { prototype: dates, now: () => now, parse: parseDate, UTC: RealDate.UTC });
   for (const name of Object.getOwnPropertyNames(dates)) {
     if (/^[gs]etUTC/.test(name)) dates[name.replace("UTC", "")] = dates[name];
     if (/^to(Locale)?(Date|Time)?String$/.test(name)) dates[name] = dates.toUTCString;
+    if (/^[gs]etYear$/.test(name)) delete dates[name];
   }
-  delete dates.getYear;
-  delete dates.setYear;
   Object.assign(dates, { constructor: UtcDate, getTimezoneOffset: () => 0 });
 
   const asText = (value) => (typeof value === "string" ? value : (stringify(value) ?? String(value))).toWellFormed();
@@ -120,7 +120,7 @@
     // A tool that does not exist is called all the same, so that the mistake is in the log like any other.
     const known = Object.fromEntries(tools.map(({ name }) => [name, caller(name)]));
     globalThis.tools = new Proxy(known, {
-      get: (_, name) => known[name] ?? (typeof name === "string" && !["then", "toJSON"].includes(name) ? caller(name) : undefined),
+      get: (_, name) => (typeof name === "string" && !["then", "toJSON"].includes(name) ? caller(name) : undefined),
     });
     globalThis.ALL_TOOLS = tools;
     new AsyncFunction(source)().then(() => (step.end ??= "completed"), fail);
