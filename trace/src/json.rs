@@ -57,7 +57,8 @@ impl<'de: 'a, 'a> Deserialize<'de> for Object<'a> {
 
 impl<'a> Object<'a> {
     pub(crate) fn parse(json: &'a [u8]) -> Option<Self> {
-        serde_json::from_slice(json).ok()
+        // One check of the whole is faster than one for each member.
+        serde_json::from_str(std::str::from_utf8(json).ok()?).ok()
     }
 
     /// Parses `json`, and with it the objects under `keys`, which only [`Object::take`] then finds.
@@ -74,6 +75,28 @@ impl<'a> Object<'a> {
             Some(at) => self.opened.swap_remove(at).1,
             None => self.object(key),
         }
+    }
+
+    /// The same with its text, which is in `json`, the text of this object. `None` if there is no object at `key`.
+    pub(crate) fn take_with_text(&mut self, key: &str, json: &'a str) -> Option<(Self, &'a str)> {
+        let Some(at) = self.opened.iter().position(|(name, _)| *name == key) else {
+            let value = self.get(key)?;
+            return Some((Self::of(value)?, value.get()));
+        };
+        let object = self.opened.swap_remove(at).1;
+        match object.text_in(json) {
+            Some(text) => Some((object, text)),
+            None => serde_json::from_str::<Self>(json).ok()?.take_with_text(key, json),
+        }
+    }
+
+    /// Finds its braces in `json` from its first key and its last value, if those are both borrowed from there.
+    fn text_in(&self, json: &'a str) -> Option<&'a str> {
+        let (Cow::Borrowed(first), _) = self.members.first().filter(|_| self.opened.is_empty())? else { return None };
+        let (_, last) = self.members.last()?;
+        let start = json[..first.as_ptr().addr() - json.as_ptr().addr()].rfind('{')?;
+        let after = offset_in(json.as_bytes(), last) + last.get().len();
+        Some(&json[start..=after + json[after..].find('}')?])
     }
 
     pub(crate) fn of(value: &'a RawValue) -> Option<Self> {
@@ -180,4 +203,21 @@ pub(crate) fn mend_surrogates(json: &str) -> Cow<'_, str> {
 /// Where `part`, which was borrowed from `whole`, starts in it.
 pub(crate) fn offset_in(whole: &[u8], part: &RawValue) -> usize {
     part.get().as_ptr().addr() - whole.as_ptr().addr()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_opened_object_has_the_text_and_members_that_it_has_unopened() {
+        let inner = [r#"{"a":1}"#, r#"{ "{" : "}" , "b" : {} }"#, "{}", r#"{"\u0061":1}"#, r#"{"a":1,"in":{"b":2}}"#];
+        for inner in inner {
+            let json = format!(r#"{{"before":{{}}, "in": {inner} ,"after":{{}}}}"#);
+            let mut outer = Object::parse_opening(&json, &["in"]).unwrap();
+            let (object, text) = outer.take_with_text("in", &json).unwrap();
+            assert_eq!(text, inner);
+            assert_eq!(object.with("", None), Object::parse(inner.as_bytes()).unwrap().with("", None));
+        }
+    }
 }

@@ -120,6 +120,12 @@ impl SourceFile {
         self.unpacked.as_ref()?.1.as_deref()
     }
 
+    /// Adds its content from `offset` on to `bytes`, as it is, and no more than `most` bytes of it.
+    pub(crate) fn read_up_to(&self, offset: u64, most: u64, bytes: &mut Vec<u8>) -> io::Result<usize> {
+        bytes.reserve_exact(usize::try_from(most).map_err(io::Error::other)?);
+        self.unpacked.as_ref().map_or(&self.stored, |(data, _)| data).reader(offset)?.take(most).read_to_end(bytes)
+    }
+
     pub(crate) fn read(&self, span: Span) -> Result<Bytes> {
         let data = self.unpacked.as_ref().map_or(&self.stored, |(data, _)| data);
         let bytes = data.read(span.offset, span.len).doing("read", &self.path)?;

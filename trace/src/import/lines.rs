@@ -27,12 +27,14 @@ pub(super) struct RawLine<'a> {
     pub(super) number: u64,
     offset: u64,
     bytes: &'a [u8],
+    /// The line without its BOM, if it is UTF-8.
+    pub(super) text: &'a str,
 }
 
 impl<'a> RawLine<'a> {
     /// A file that is one JSON document.
     pub(super) fn whole(file: u32, bytes: &'a [u8]) -> Self {
-        Self { file, number: 1, offset: 0, bytes }
+        Self { file, number: 1, offset: 0, bytes, text: "" }
     }
 
     /// A payload that leaves `value`, which is on this line, in the file.
@@ -105,7 +107,8 @@ pub(super) fn mentions(start: &[u8], key: &str) -> bool {
     memchr::memmem::find(start, key.as_bytes()).is_some()
 }
 
-fn each_opening(
+/// The same as [`each`], with the objects under `keys` opened.
+pub(super) fn each_opening(
     mut input: impl BufRead,
     file: u32,
     keys: &'static [&'static str],
@@ -118,7 +121,7 @@ fn each_opening(
         if len == 0 {
             break;
         }
-        let line = RawLine { file, number, offset, bytes: &buffer };
+        let mut line = RawLine { file, number, offset, bytes: &buffer, text: "" };
         let found = if len == MAX_LINE_BYTES && !buffer.ends_with(b"\n") {
             len += input.skip_until(b'\n')? as u64;
             vec![Found::Flaw(
@@ -130,8 +133,8 @@ fn each_opening(
             vec![Found::Flaw(FlawKind::Damage, message)]
         } else {
             let text = without_bom(&buffer);
-            let whole = std::str::from_utf8(text).ok().and_then(|text| Object::parse_opening(text, keys));
-            whole.map_or_else(|| parse(text), |record| vec![Found::Record(record)])
+            line.text = std::str::from_utf8(text).unwrap_or_default();
+            Object::parse_opening(line.text, keys).map_or_else(|| parse(text), |record| vec![Found::Record(record)])
         };
         if !found.into_iter().all(|found| visit(line, found)) {
             break;

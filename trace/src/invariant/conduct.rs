@@ -1,6 +1,6 @@
 //! Rules about what the agent did: its turns, calls, approvals, children and compactions.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::{Judge, Rule};
 use crate::event::{CallStatus, Gap, Outcome, Owner, Trigger, Verdict};
@@ -72,6 +72,8 @@ fn calls(judge: &mut Judge<'_>) {
     judge.applied(Rule::AgentMakesProgress, !calls.is_empty());
     // For each call that failed the last time it was made: how, and how many times running.
     let mut failing: HashMap<(ThreadId, Digest), (_, u32)> = HashMap::new();
+    // Telling calls apart means reading their arguments, which is spared for a tool that has never failed.
+    let mut failed_tools = HashSet::new();
     for call in calls.values() {
         for seq in &call.repeats {
             judge.found(
@@ -81,11 +83,12 @@ fn calls(judge: &mut Judge<'_>) {
             );
         }
         if !matches!(call.status, CallStatus::Failed | CallStatus::Invalid | CallStatus::Denied) {
-            if !failing.is_empty() {
+            if !failing.is_empty() && failed_tools.contains(&call.name) {
                 failing.remove(&(call.thread, identity(judge, call)));
             }
             continue;
         }
+        failed_tools.insert(&call.name);
         // What a long command failed with was printed to the call that saw it exit.
         let how = (call.exit_seen_by.and_then(|poll| calls.get(&poll)).unwrap_or(call))
             .result

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::{Judge, Rule};
 use crate::event::{Gap, ItemKind, Origin, Owner};
-use crate::wire::unsendable;
 use crate::{Context, Seq, Thread, ThreadId};
 
 pub(super) fn judge(judge: &mut Judge<'_>) {
@@ -36,20 +35,8 @@ pub(super) fn judge(judge: &mut Judge<'_>) {
         }
         // What is in the context at the end would go out with the next request.
         walk.advance(&thread.context, judge);
-        for entry in &thread.items {
-            judge.applied(Rule::ItemIsSendable, true);
-            if let Some(reason) = judge.trace.read(&entry.item.json).ok().and_then(|json| unsendable(&json))
-                && !sent_mended(judge, entry)
-            {
-                judge.found(Rule::ItemIsSendable, entry.seq, format!("an item cannot be sent: {reason}"));
-            }
-        }
+        super::sendable::judge(judge, thread);
     }
-}
-
-/// Rollbook's own codecs mend the name in a call as they send it, so what the model wrote does not reach it again.
-fn sent_mended(judge: &Judge<'_>, entry: &crate::Entry) -> bool {
-    judge.trace.session().behaviour.is_some() && matches!(entry.item.kind, ItemKind::Call(_))
 }
 
 #[derive(Clone, Copy)]

@@ -7,6 +7,7 @@ mod conduct;
 mod context;
 mod integrity;
 mod prefix;
+mod sendable;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;

@@ -251,6 +251,8 @@ impl Session {
         (inference.status, inference.error, inference.usage) =
             (response.status, response.error.clone(), response.usage);
         inference.output.extend(response.output.iter().cloned());
+        // Most responses have one or two items, and a list starts with room for four.
+        inference.output.shrink_to_fit();
         inference.life.close(record);
         if let (InferenceStatus::Completed, Owner::Turn(_), thread) =
             (response.status, inference.owner, inference.thread)

@@ -22,6 +22,7 @@ pub use self::decoder::{Decoder, Delta};
 pub(crate) use self::failure::classify;
 pub use self::request::{Request, Run, body};
 pub use self::sendable::unsendable;
+pub(crate) use self::sendable::{has_legal_name, is_plain};
 use crate::Payload;
 use crate::event::{Item, Usage, words};
 

@@ -149,10 +149,11 @@ impl<'a> Family<'a> {
             }
             let mut lines = vec![Line { at, ordinal: None, own: true, body: Body::FileStarted }];
             lines.extend(self.inherited(head, at.place, out)?);
-            lines.append(&mut own);
+            // In place, since a copy would double the memory that a long thread takes.
+            own.splice(0..0, lines);
             match threads.iter_mut().find(|thread| thread.head.thread == head.thread) {
-                Some(thread) => thread.lines.append(&mut lines),
-                None => threads.push(ThreadLines { head, file: *index, lines }),
+                Some(thread) => thread.lines.append(&mut own),
+                None => threads.push(ThreadLines { head, file: *index, lines: own }),
             }
         }
         Ok(threads)

@@ -194,13 +194,14 @@ pub(super) fn read(file: &SourceFile, index: u32, head: &Head, mut out: Option<&
                     place: Place { file: index, line: raw.number },
                     time: record.str("timestamp").and_then(|time| Timestamp::parse(&time)),
                 };
-                let body = if head.bare { unwrapped(raw, &record) } else { enveloped(raw, &record) };
+                let body = if head.bare { unwrapped(raw, &record) } else { enveloped(raw, record) };
                 parsed.extend(body.map(|body| Line { at, ordinal, own: true, body }));
             }
         }
         true
     };
-    file.content().and_then(|content| lines::each(content, index, visit)).doing("read", &file.path)?;
+    let opened: &[&str] = if head.bare { &[] } else { &["payload"] };
+    file.content().and_then(|content| lines::each_opening(content, index, opened, visit)).doing("read", &file.path)?;
     if let Some(error) = file.unpack_error() {
         flaw(FlawKind::Damage, last_line, format!("the file cannot be unpacked past this line: {error}"));
     }
@@ -215,14 +216,13 @@ fn unwrapped(raw: RawLine<'_>, record: &Object<'_>) -> Option<Body> {
     Some(Body::Item(item(raw, record, Payload::new(record.with("", None)))?.into()))
 }
 
-fn enveloped(raw: RawLine<'_>, record: &Object<'_>) -> Option<Body> {
-    let value = record.get("payload")?;
+fn enveloped<'a>(raw: RawLine<'a>, mut record: Object<'a>) -> Option<Body> {
+    let (payload, text) = record.take_with_text("payload", raw.text)?;
     let stored_item = |value: &RawValue| item(raw, &Object::of(value)?, raw.span(value, View::CodexItem));
     let kind = record.str("type")?;
     if kind == "response_item" {
-        return Some(Body::Item(stored_item(value)?.into()));
+        return Some(Body::Item(item(raw, &payload, raw.span_of(text, View::CodexItem))?.into()));
     }
-    let payload = Object::of(value)?;
     Some(match kind.as_ref() {
         "event_msg" => return event(raw, &payload),
         "session_meta" => {

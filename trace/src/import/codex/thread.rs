@@ -78,13 +78,12 @@ struct Open<'a> {
 }
 
 impl<'a> ThreadReader<'a> {
-    pub(super) fn new(id: ThreadId, at: At, head: &'a Head, lines: Vec<Line>, guide: Option<Guide<'a>>) -> Self {
+    pub(super) fn new(id: ThreadId, at: At, head: &'a Head, mut lines: Vec<Line>, guide: Option<Guide<'a>>) -> Self {
         // These are set aside, so that they never stand between two lines that are read together.
-        let (unknown, lines): (Vec<_>, Vec<_>) =
-            lines.into_iter().partition(|line| matches!(line.body, Body::Unknown(_)));
+        let unknown = lines.extract_if(.., |line| matches!(line.body, Body::Unknown(_))).collect();
         Self {
             id,
-            unknown: unknown.into(),
+            unknown,
             head,
             guide,
             calls: Calls::default(),

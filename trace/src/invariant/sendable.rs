@@ -1,0 +1,70 @@
+//! The rule that no item would be refused by a provider.
+//!
+//! Putting each item of another agent's file together costs more than reading the file did. So items are first looked
+//! at as they are stored, many to a read, and only those that might be at fault are put together.
+
+use std::ops::Range;
+
+use super::{Judge, Rule};
+use crate::event::{Item, ItemKind};
+use crate::payload::{Span, View};
+use crate::wire::{has_legal_name, is_plain, unsendable};
+use crate::{Thread, Trace};
+
+/// How much of a file is read at once, unless an item is larger.
+const WINDOW_BYTES: u64 = 64 << 10;
+
+pub(super) fn judge(judge: &mut Judge<'_>, thread: &Thread) {
+    let trace = judge.trace;
+    judge.applied(Rule::ItemIsSendable, !thread.items.is_empty());
+    let mut window = Window::default();
+    for entry in &thread.items {
+        // Rollbook's own codecs mend a call's name as they send it, so what the model wrote does not reach it again.
+        let sent_mended = trace.session().behaviour.is_some() && matches!(entry.item.kind, ItemKind::Call(_));
+        if sent_mended || window.clears(trace, &entry.item) {
+            continue;
+        }
+        if let Some(reason) = trace.read(&entry.item.json).ok().and_then(|json| unsendable(&json)) {
+            judge.found(Rule::ItemIsSendable, entry.seq, format!("an item cannot be sent: {reason}"));
+        }
+    }
+}
+
+/// The part of a file that was read last.
+#[derive(Default)]
+struct Window {
+    file: u32,
+    offset: u64,
+    bytes: Vec<u8>,
+}
+
+impl Window {
+    /// Whether the stored bytes of `item` show that it can be sent.
+    fn clears(&mut self, trace: &Trace, item: &Item) -> bool {
+        let Some(span) = item.json.span() else { return false };
+        let is_call = match (span.view, &item.kind) {
+            (View::Call, _) | (View::CodexItem, ItemKind::Call(_)) => true,
+            (View::CodexItem | View::Message(_) | View::Reasoning, _) => false,
+            // The id is stored outside the span. A lone surrogate in it has become U+FFFD here.
+            (View::Output { .. }, ItemKind::Result(id)) if !id.is_empty() && id.is_ascii() => false,
+            _ => return false,
+        };
+        self.show(trace, span).is_some_and(|stored| is_plain(stored) && (!is_call || has_legal_name(stored)))
+    }
+
+    fn show(&mut self, trace: &Trace, span: Span) -> Option<&[u8]> {
+        if self.find(span).is_none() {
+            (self.file, self.offset) = (span.file, span.offset);
+            self.bytes.clear();
+            let file = trace.source_files().get(span.file as usize)?;
+            file.read_up_to(span.offset, span.len.max(WINDOW_BYTES), &mut self.bytes).ok()?;
+        }
+        self.bytes.get(self.find(span)?)
+    }
+
+    fn find(&self, span: Span) -> Option<Range<usize>> {
+        let start = usize::try_from(span.offset.checked_sub(self.offset)?).ok()?;
+        let end = start.checked_add(usize::try_from(span.len).ok()?)?;
+        (span.file == self.file && end <= self.bytes.len()).then_some(start..end)
+    }
+}
