@@ -3,10 +3,13 @@
 //! Each step is a real command with 4 KB of distinct output. The benchmark fails if ten times the steps cost more than
 //! 15 times the bytes, the replay time or the replay memory. Memory is read from `/proc`, so it needs Linux.
 
+mod support;
+
 use std::fmt::Write;
 use std::path::Path;
-use std::process::{Command, ExitCode, Stdio};
-use std::time::Instant;
+use std::process::ExitCode;
+
+use self::support::{command_in, size, timed};
 
 /// Set when this program is run again as `rollbook`.
 const AS_ROLLBOOK: &str = "GROWTH_AS_ROLLBOOK";
@@ -63,24 +66,8 @@ fn measure(steps: usize) -> [f64; 3] {
 
 /// Runs a command that must succeed. Returns its milliseconds and its peak megabytes.
 fn rollbook(folder: &Path, arguments: &[&str]) -> (f64, f64) {
-    let mut command = Command::new(std::env::current_exe().expect("this program"));
-    command
-        .args(arguments)
-        .current_dir(folder)
-        .env(AS_ROLLBOOK, "1")
-        .env("ROLLBOOK_HOME", folder.join("home"))
-        .env("HOME", folder)
-        .stdin(Stdio::null());
-    let started = Instant::now();
-    let output = command.output().expect("a process");
-    let (elapsed, said) = (started.elapsed(), String::from_utf8_lossy(&output.stderr));
-    assert!(output.status.success(), "{said}");
+    let mut command = command_in(folder, std::env::current_exe().expect("this program"));
+    let (elapsed, output) = timed(command.args(arguments).env(AS_ROLLBOOK, "1"), &[0]);
+    let said = String::from_utf8_lossy(&output.stderr);
     (elapsed.as_secs_f64() * 1e3, said.lines().last().and_then(|kb| kb.parse::<f64>().ok()).expect("a peak") / 1e3)
-}
-
-fn size(path: &Path) -> u64 {
-    match path.read_dir() {
-        Ok(entries) => entries.flatten().map(|entry| size(&entry.path())).sum(),
-        Err(_) => path.metadata().map_or(0, |metadata| metadata.len()),
-    }
 }

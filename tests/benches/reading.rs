@@ -1,0 +1,213 @@
+//! How fast other agents' files are read: `cargo bench --workspace --bench reading`.
+//!
+//! It needs the corpus's path in `ROLLBOOK_CORPUS`, ccusage's native binary in `CCUSAGE`, GNU `time`, `unshare`, and
+//! 2 GB in the temporary folder. It fails if a target in `docs/performance.md` is missed.
+
+mod support;
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use regex::bytes::Regex;
+use serde_json::Value;
+
+use self::support::{command_in, size, timed};
+
+const ROLLBOOK: &str = env!("CARGO_BIN_EXE_rollbook-under-test");
+const MIXED_BYTES: u64 = 500_000_000;
+const LONG_BYTES: u64 = 2_000_000_000;
+const MIXED_MOST_MB: f64 = 200.0;
+const LONG_MOST_MB: f64 = 300.0;
+const ROUNDS: usize = 5;
+/// Each agent's folder in the corpus, and in a home.
+const FOLDERS: [(&str, &str); 2] = [("claude-code", "claude/projects"), ("codex", "codex/sessions")];
+
+fn main() -> ExitCode {
+    let path_in = |name| std::env::var_os(name).and_then(|path| fs::canonicalize(path).ok());
+    let (Some(corpus), Some(ccusage)) = (path_in("ROLLBOOK_CORPUS"), path_in("CCUSAGE")) else {
+        eprintln!("Set ROLLBOOK_CORPUS to the corpus and CCUSAGE to ccusage's native binary, as absolute paths.");
+        return ExitCode::FAILURE;
+    };
+    let public = corpus.join("public");
+    let holds = [mixed(&public, &ccusage), long(&public.join("codex"))];
+    if holds.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+}
+
+/// Compares `stats` and `check` with ccusage on many ordinary sessions.
+fn mixed(public: &Path, ccusage: &Path) -> bool {
+    let home = tempfile::tempdir().expect("a folder");
+    let home = home.path();
+    let files = fill(home, public);
+    println!("{:.0} MB in {files} files, the median of {ROUNDS} runs", size(home) as f64 / 1e6);
+
+    let rollbook = Path::new(ROLLBOOK);
+    let commands = [
+        ("ccusage daily", ccusage, ["daily", "--offline", "--json"].as_slice()),
+        ("rollbook stats", rollbook, &["stats", "--json", "claude", "codex"]),
+        ("rollbook check", rollbook, &["check", "--json", "claude", "codex"]),
+    ];
+    // They take turns, so that a change in the machine's load falls on all alike.
+    let rounds: Vec<_> =
+        (0..ROUNDS).map(|_| commands.map(|(_, program, arguments)| Run::of(home, program, arguments))).collect();
+    let runs = [0, 1, 2].map(|at| Run::typical(rounds.iter().map(|round| &round[at]).collect()));
+    println!("{:16}{:>16}{:>16}{:>16}", "", "wall, s", "CPU, s", "peak, MB");
+    let [theirs, stats, check] = &runs;
+    for ((name, ..), run) in commands.iter().zip(&runs) {
+        let cells = [(run.wall, theirs.wall), (run.cpu, theirs.cpu), (run.peak, theirs.peak)];
+        println!("{name:16}{}", cells.map(|(ours, theirs)| format!("{ours:9.2}{:6.2}x", ours / theirs)).concat());
+    }
+
+    let count = |counts: &Value, key: &str| counts[key].as_u64().unwrap_or_else(|| panic!("no {key} in {counts}"));
+    let [fresh, read, written, output] = ["inputTokens", "cacheReadTokens", "cacheCreationTokens", "outputTokens"]
+        .map(|key| count(&theirs.printed["totals"], key));
+    let expected = [fresh + read + written, read, written, output];
+    let counted =
+        ["input", "cached_input", "cache_write_input", "output"].map(|key| count(&stats.printed["tokens"], key));
+    println!("tokens in, cached, written, out: ccusage {expected:?}, rollbook {counted:?}");
+    let holds = [
+        verdict("both count the same tokens", counted == expected),
+        verdict("stats takes no longer than ccusage", stats.wall <= theirs.wall),
+        verdict("check takes at most three times as long", check.wall <= 3.0 * theirs.wall),
+        verdict(&format!("both stay under {MIXED_MOST_MB} MB"), stats.peak.max(check.peak) < MIXED_MOST_MB),
+    ];
+    !holds.contains(&false)
+}
+
+/// Fills `home` with copies of the corpus's sessions, and says how many files that took.
+fn fill(home: &Path, public: &Path) -> usize {
+    let mut originals = Vec::new();
+    for (from, to) in FOLDERS {
+        let from = public.join(from);
+        for path in sessions_in(&from) {
+            let name = path.strip_prefix(&from).expect("a path below").to_str().expect("a UTF-8 name");
+            originals.push((to, Template::of(name.into()), Template::of(fs::read(&path).expect("a file"))));
+        }
+    }
+    let each: usize = originals.iter().map(|(.., content)| content.bytes.len()).sum();
+    let copies = MIXED_BYTES.div_ceil(each as u64) as usize;
+    for copy in 0..copies {
+        for (folder, name, content) in &originals {
+            let name = String::from_utf8(name.copy(copy)).expect("a UTF-8 name");
+            let path = home.join(folder).join(format!("{copy}-{name}"));
+            fs::create_dir_all(path.parent().expect("a folder")).expect("a folder");
+            fs::write(path, content.copy(copy)).expect("room for the files");
+        }
+    }
+    copies * originals.len()
+}
+
+/// Checks one rollout that goes through the turns of the corpus's longest again and again.
+fn long(rollouts: &Path) -> bool {
+    let home = tempfile::tempdir().expect("a folder");
+    let longest = sessions_in(rollouts).into_iter().max_by_key(|path| size(path)).expect("a rollout");
+    let original = fs::read(longest).expect("a file");
+    let lines: Vec<_> = original.split_inclusive(|byte| *byte == b'\n').collect();
+    let turns = Template::of(lines[1..].concat());
+    let copies = LONG_BYTES.div_ceil(turns.bytes.len() as u64) as usize;
+    let mut file = File::create(home.path().join("rollout.jsonl")).expect("a file");
+    file.write_all(lines[0]).expect("room for the rollout");
+    (0..copies).for_each(|copy| file.write_all(&turns.copy(copy)).expect("room for the rollout"));
+
+    let largest = lines.iter().map(|line| line.len()).max().unwrap_or(0) as f64 / 1e6;
+    let (megabytes, records) = (size(home.path()) as f64 / 1e6, 1 + copies * (lines.len() - 1));
+    println!("\n{megabytes:.0} MB in one rollout of {records} records, the largest of {largest:.2} MB");
+    let Run { wall, cpu, peak, printed } =
+        Run::of(home.path(), Path::new(ROLLBOOK), &["check", "--json", "rollout.jsonl"]);
+    let most = LONG_MOST_MB + 2.0 * largest;
+    println!("rollbook check: {wall:.2} s, {cpu:.2} s of CPU, {peak:.0} MB, {:.2}x the limit", peak / most);
+    let holds = [
+        verdict("it has no error, as the original has none", printed["ok"] == true),
+        verdict(&format!("check stays under {most:.1} MB"), peak < most),
+    ];
+    !holds.contains(&false)
+}
+
+fn verdict(claim: &str, holds: bool) -> bool {
+    println!("{:7}{claim}", if holds { "met" } else { "MISSED" });
+    holds
+}
+
+fn sessions_in(folder: &Path) -> Vec<PathBuf> {
+    let entries = folder.read_dir().unwrap_or_else(|error| panic!("cannot read {}: {error}", folder.display()));
+    let below = |path: PathBuf| if path.is_dir() { sessions_in(&path) } else { vec![path] };
+    let files = entries.map(|entry| entry.expect("an entry").path()).flat_map(below);
+    files.filter(|path| path.extension().is_some_and(|extension| extension == "jsonl")).collect()
+}
+
+/// Text whose copies have ids and times of their own, so that neither program takes one for a repeat of another.
+struct Template {
+    bytes: Vec<u8>,
+    /// Where each id ends.
+    ids: Vec<usize>,
+    /// Where each year ends.
+    years: Vec<usize>,
+}
+
+impl Template {
+    fn of(bytes: Vec<u8>) -> Self {
+        let ends = |pattern| Regex::new(pattern).expect("a pattern").find_iter(&bytes).map(|it| it.end()).collect();
+        let ids = ends(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|(msg|req|resp|toolu|call)_[0-9A-Za-z_]{20,}");
+        let years = ends(r#""timestamp": ?"[0-9]{4}"#);
+        Self { bytes, ids, years }
+    }
+
+    fn copy(&self, number: usize) -> Vec<u8> {
+        let (mut bytes, mark) = (self.bytes.clone(), format!("{number:04x}"));
+        for &end in &self.ids {
+            bytes[end - mark.len()..end].copy_from_slice(mark.as_bytes());
+        }
+        for &end in &self.years {
+            let digits = &mut bytes[end - 4..end];
+            let year: usize = String::from_utf8_lossy(digits).parse().expect("a year");
+            digits.copy_from_slice(format!("{:04}", year + number).as_bytes());
+        }
+        bytes
+    }
+}
+
+/// What a command cost, in seconds and megabytes, and the JSON that it printed.
+struct Run {
+    wall: f64,
+    cpu: f64,
+    peak: f64,
+    printed: Value,
+}
+
+impl Run {
+    /// Runs `program` with no network, and with nothing in its environment that leads out of `home`.
+    fn of(home: &Path, program: &Path, arguments: &[&str]) -> Self {
+        let mut command = command_in(home, "unshare");
+        command.args(["--map-root-user", "--net", "time", "--format", "%U %S %M", "env", "-i"]);
+        for (name, folder) in [("HOME", ""), ("CLAUDE_CONFIG_DIR", "claude"), ("CODEX_HOME", "codex")] {
+            command.arg(format!("{name}={}", home.join(folder).display()));
+        }
+        // `check` ends with 1 when it finds an error.
+        let (wall, output) = timed(command.arg(program).args(arguments), &[0, 1]);
+        let said = String::from_utf8_lossy(&output.stderr);
+        let figures = said.lines().last().unwrap_or_default().split(' ').filter_map(|it| it.parse::<f64>().ok());
+        let ([user, system, kibibytes], Ok(printed)) = (
+            <[f64; 3]>::try_from(figures.collect::<Vec<_>>()).unwrap_or_else(|_| panic!("no figures in: {said}")),
+            serde_json::from_slice(&output.stdout),
+        ) else {
+            panic!("{} printed no JSON: {said}", program.display())
+        };
+        Self { wall: wall.as_secs_f64(), cpu: user + system, peak: kibibytes * 1024.0 / 1e6, printed }
+    }
+
+    /// The median times, and the highest peak.
+    fn typical(runs: Vec<&Self>) -> Self {
+        let ranked = |pick: fn(&Self) -> f64, rank: usize| {
+            let mut figures: Vec<_> = runs.iter().map(|run| pick(run)).collect();
+            figures.sort_by(f64::total_cmp);
+            figures[rank]
+        };
+        Self {
+            wall: ranked(|run| run.wall, runs.len() / 2),
+            cpu: ranked(|run| run.cpu, runs.len() / 2),
+            peak: ranked(|run| run.peak, runs.len() - 1),
+            printed: runs[0].printed.clone(),
+        }
+    }
+}
