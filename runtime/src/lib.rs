@@ -18,8 +18,8 @@
 //! # Ok(()) }
 //! ```
 //!
-//! The modules [`machine`], [`driver`] and [`cell`] are the layer below, for programs that supply their own storage, clock and
-//! effects, as replay and the simulation do. An embedding program needs none of them.
+//! The modules [`machine`], [`driver`] and [`cell`] are the layer below, for programs that supply their own
+//! storage, clock and effects, as replay and the simulation do. An embedding program needs none of them.
 #![allow(clippy::disallowed_types, clippy::disallowed_methods, reason = "only the machine must avoid them")]
 
 pub mod cell;

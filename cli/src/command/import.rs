@@ -37,7 +37,10 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     refused.iter().for_each(|failure| failure.print(&mut app.err));
     fatal.map_or(Ok(()), Err)?;
     if arguments.json {
-        let describe = |done: &Done<'_>| json!({"id": done.name, "result": done.imported, "source": done.source.path().to_string_lossy()});
+        let describe = |done: &Done<'_>| {
+            let source = done.source.path().to_string_lossy();
+            json!({"id": done.name, "result": done.imported, "source": source})
+        };
         app.out.json(&json!({"sessions": done.iter().map(describe).collect::<Vec<_>>()}));
     } else {
         print(app, &done)?;

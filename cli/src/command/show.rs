@@ -97,7 +97,10 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
             .map(|it| event(&trace, it, arguments.full))
             .collect();
         let (time, not_recorded) = (Timing::of(session), &session.not_recorded);
-        app.out.json(&json!({"session": Summary::of(&trace), "time": time, "not_recorded": not_recorded, "flaws": trace.flaws(), "events": events}));
+        app.out.json(&json!({
+            "session": Summary::of(&trace), "time": time, "not_recorded": not_recorded,
+            "flaws": trace.flaws(), "events": events,
+        }));
         return Ok(Status::Holds);
     }
     summary::headline(&mut app.out, &trace);

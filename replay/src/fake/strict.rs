@@ -33,7 +33,8 @@ struct Seen {
 impl Strict {
     /// Judges a conversation of `len` elements, of which the first `kept` are those of the last one.
     ///
-    /// With a `wire`, they are its pieces as sent. Without, they are items, and only what holds on every wire is judged.
+    /// With a `wire`, they are its pieces as sent. Without, they are items, and only what holds on every wire is
+    /// judged.
     pub(crate) fn judge<E>(
         &mut self,
         wire: Option<Wire>,

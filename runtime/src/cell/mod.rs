@@ -104,7 +104,8 @@ impl Pause {
         Payload::new(serde_json::to_vec(self).unwrap_or_default())
     }
 
-    /// Whether running the step again must give the same. Where a limit or a stop strikes depends on the build and the moment.
+    /// Whether running the step again must give the same. Where a limit or a stop strikes depends on the build and the
+    /// moment.
     pub fn is_repeatable(&self) -> bool {
         !matches!(self.end, Some(End::Limit | End::Stopped))
     }

@@ -102,18 +102,22 @@
     store: (key, value) => {
       const [name, json] = [asText(key), stringify(value) ?? "null"];
       const others = Object.entries(store).reduce((sum, [k, v]) => (k === name ? sum : sum + k.length + v.length), 0);
-      if (others + name.length + json.length > MOST_STORED) throw new RangeError(`the store holds at most ${MOST_STORED} characters`);
+      if (others + name.length + json.length > MOST_STORED) {
+        throw new RangeError(`the store holds at most ${MOST_STORED} characters`);
+      }
       store[name] = step.stored[name] = json;
     },
     load: (key) => (asText(key) in store ? parse(store[asText(key)]) : undefined),
     setTimeout: (action, delay = 0, ...values) => {
-      timers.set(++timerIds, { due: now + Math.min(Math.max(Math.ceil(delay) || 0, 0), 2 ** 31), run: () => action(...values) });
+      const due = now + Math.min(Math.max(Math.ceil(delay) || 0, 0), 2 ** 31);
+      timers.set(++timerIds, { due, run: () => action(...values) });
       return timerIds;
     },
     clearTimeout: (id) => void timers.delete(id),
   });
 
-  const nextTimer = () => [...timers].reduce((first, timer) => (!first || timer[1].due < first[1].due ? timer : first), null);
+  const nextTimer = () =>
+    [...timers].reduce((first, timer) => (!first || timer[1].due < first[1].due ? timer : first), null);
 
   function start({ source, tools, ...given }) {
     [seed, store] = [given.seed, Object.assign(store, given.store)];

@@ -17,10 +17,12 @@ pub trait World {
     /// The time, which is stamped on each event.
     fn now(&mut self) -> Timestamp;
 
-    /// Begins an effect whose event is durable. Its outcome comes back through [`Driver::report`](super::Driver::report).
+    /// Begins an effect whose event is durable. Its outcome comes back through
+    /// [`Driver::report`](super::Driver::report).
     fn start(&mut self, effect: Effect);
 
-    /// The effect that belongs to this event is no longer wanted. A tool or a step must still report its end; nothing else need.
+    /// The effect that belongs to this event is no longer wanted. A tool or a step must still report its end; nothing
+    /// else need.
     fn cancel(&mut self, effect: Seq);
 
     /// An event is durable, and may be shown as final.

@@ -239,7 +239,11 @@ impl Agent {
         let backend = sandboxed.then(|| Backend::detect_in(&cwd, settings.sandbox_fallback)).flatten();
         match backend {
             Some(backend) => warnings.extend(backend.caveat().map(str::to_owned)),
-            None if sandboxed => warnings.push("no sandbox backend works here, so commands are refused; install bubblewrap, or pass `--sandbox danger-full-access`".into()),
+            None if sandboxed => warnings.push(
+                "no sandbox backend works here, so commands are refused; \
+                install bubblewrap, or pass `--sandbox danger-full-access`"
+                    .into(),
+            ),
             None => {}
         }
         let found = instructions::discover(&Search {

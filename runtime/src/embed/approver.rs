@@ -50,7 +50,8 @@ pub struct ApprovalRequest {
     pub permissions: Vec<String>,
     /// Why the model says it needs that.
     pub justification: Option<String>,
-    /// The first words of the commands that [`Scope::Rule`] would allow for good. Without them it acts as [`Scope::Session`].
+    /// The first words of the commands that [`Scope::Rule`] would allow for good. Without them it acts as
+    /// [`Scope::Session`].
     pub rule: Option<Vec<String>>,
     pub(crate) rule_keeps_sandbox: bool,
 }

@@ -15,7 +15,8 @@ use super::conversation::Conversation;
 use super::retry::Step;
 use super::{Setup, bytes};
 
-const TRIMMED: &str = "Some of the conversation was too long to summarise, and is left out. Calls in it did run, so check before you repeat one.";
+const TRIMMED: &str = "Some of the conversation was too long to summarise, and is left out. Calls in it \
+    did run, so check before you repeat one.";
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Compaction {
@@ -126,7 +127,8 @@ impl View<'_> {
         kept
     }
 
-    /// The context with its oldest work left out, `halvings` times half of it. `None` once that leaves nothing new to try.
+    /// The context with its oldest work left out, `halvings` times half of it. `None` once that leaves nothing new to
+    /// try.
     fn trimmed(&self, kept: &BTreeSet<u32>, halvings: u32) -> Option<Vec<Item>> {
         // A group is one response with the results of its calls, or any other single item.
         let mut groups: Vec<(Option<Origin>, u32, u64)> = Vec::new();

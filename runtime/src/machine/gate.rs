@@ -170,7 +170,9 @@ fn command(exec: &Exec, setup: &Setup) -> Option<Gate> {
     Some(match setup.rules.judge(&exec.cmd) {
         Judgement::Forbidden(reason) => Gate::Refuse(forbidden(&reason)),
         _ if confinement.as_ref().is_some_and(|confinement| confinement.backend.is_none()) => Gate::Refuse(
-            "Not run: this machine has no sandbox backend. The user can install bubblewrap, or pass `--sandbox danger-full-access`.".into(),
+            "Not run: this machine has no sandbox backend. The user can install bubblewrap, or pass \
+                `--sandbox danger-full-access`."
+                .into(),
         ),
         // In a folder of the model's choosing, a trusted program may run whatever the model has put there.
         Judgement::Allowed { sandboxed: false } if confinement.is_some() && in_place => Gate::Run(Permit::unconfined()),

@@ -41,7 +41,8 @@ pub(super) fn result(
         (Some(Action::Exec(_) | Action::WriteStdin(_)), Some(state)) => {
             let tokens = estimate_tokens((output.len() as u64).saturating_add(result.dropped_bytes));
             format!(
-                "Chunk ID: {:06x}\nWall time: {seconds} seconds\n{state}\nOriginal token count: {tokens}\nOutput:\n{body}",
+                "Chunk ID: {:06x}\nWall time: {seconds} seconds\n{state}\nOriginal token count: \
+                    {tokens}\nOutput:\n{body}",
                 id.0.0
             )
         }

@@ -72,7 +72,8 @@ impl Connection {
             }
             Ok(Err(error)) => self.server.redact(&explain(&error)),
             Err(_) => format!(
-                "the MCP server gave no answer within {} s (`tool_timeout_sec`). The call may still have had its effect.",
+                "the MCP server gave no answer within {} s (`tool_timeout_sec`). The call may still \
+                    have had its effect.",
                 self.server.tool_timeout.as_secs_f64()
             ),
         };

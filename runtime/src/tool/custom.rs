@@ -20,9 +20,11 @@ pub struct Tool {
 }
 
 impl Tool {
-    /// A tool whose arguments have the JSON Schema `parameters`. The model is told what `handler` returns, also an error.
+    /// A tool whose arguments have the JSON Schema `parameters`. The model is told what `handler` returns, also an
+    /// error.
     ///
-    /// Before `handler` runs, the arguments are known to be an object that has the required members, of the right types.
+    /// Before `handler` runs, the arguments are known to be an object that has the required members, of the right
+    /// types.
     pub fn new<F, R>(name: &str, description: &str, parameters: &str, handler: F) -> Self
     where
         F: Fn(Value) -> R + Send + Sync + 'static,

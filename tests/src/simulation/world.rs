@@ -15,7 +15,8 @@ use super::disk::Disk;
 const CALLS: [&str; 18] = [
     "cell text(await Promise.all(['ls', 'make', 'rm -rf build'].map(cmd => tools.exec_command({cmd}))));",
     "cell const run = cmd => tools.exec_command({cmd});\n  store('won', await Promise.race([run('make'), run('ls')]));",
-    "cell notify(load('won'));\n  await new Promise(done => setTimeout(done, 50));\n  await tools.exec_command({cmd: `echo ${Math.random()} ${Date.now()}`});",
+    "cell notify(load('won'));\n  await new Promise(done => setTimeout(done, 50));\n  await \
+        tools.exec_command({cmd: `echo ${Math.random()} ${Date.now()}`});",
     "cell await tools.nothing();",
     r#"call wait {"cell_id": "CELL"}"#,
     r#"call wait {"cell_id": "CELL", "terminate": true}"#,

@@ -38,9 +38,10 @@ impl Events {
 fn item(cwd: &Path, call: &CallInfo, status: &str, output: &str, exit_code: Option<i32>) -> Option<Value> {
     match (call.tool.as_str(), &call.command) {
         _ if call.server.is_some() => Some(mcp_item(call, &status.replace("declined", "failed"), output)),
-        ("exec_command", Some(command)) => Some(
-            json!({"type": "command_execution", "command": command, "aggregated_output": output, "exit_code": exit_code, "status": status}),
-        ),
+        ("exec_command", Some(command)) => Some(json!({
+            "type": "command_execution", "command": command, "aggregated_output": output,
+            "exit_code": exit_code, "status": status,
+        })),
         ("apply_patch", _) if !call.files.is_empty() => {
             let changes: Vec<_> = call
                 .files
@@ -128,7 +129,8 @@ impl Display for Events {
         }
         match (result.outcome, &result.error, result.total_usage) {
             (Outcome::Completed, _, usage) => app.out.json(&json!({"type": "turn.completed", "usage": {
-                "input_tokens": usage.input, "cached_input_tokens": usage.cached_input, "cache_write_input_tokens": usage.cache_write_input,
+                "input_tokens": usage.input, "cached_input_tokens": usage.cached_input,
+                "cache_write_input_tokens": usage.cache_write_input,
                 "output_tokens": usage.output, "reasoning_output_tokens": usage.reasoning_output,
             }})),
             (_, Some(error), _) => {

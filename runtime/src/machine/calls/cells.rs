@@ -331,7 +331,8 @@ fn callable(setup: &Setup) -> Vec<Callable> {
         .collect()
 }
 
-/// A nested call's result as the program gets it. A command's exit status is a value; a call that did not work is an error.
+/// A nested call's result as the program gets it. A command's exit status is a value; a call that did not work is an
+/// error.
 fn settlement(slot: &Slot) -> Option<Cause> {
     let Stage::Done { result, ran } = &slot.stage else { return None };
     let output = layout::cut(&text(&result.output), result.dropped_bytes, u64::MAX);

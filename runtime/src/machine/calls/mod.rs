@@ -286,7 +286,8 @@ impl Calls {
                 (Stage::Written | Stage::Done { .. }, _) => {}
                 (Stage::Running(_), _) => (running, blocked) = (true, blocked || !parallel),
                 (Stage::Lost, _) => {
-                    let message = "Outcome unknown: the agent was killed while this call ran. It was not run again. Check what it did before you repeat it.";
+                    let message = "Outcome unknown: the agent was killed while this call ran. It was \
+                        not run again. Check what it did before you repeat it.";
                     return close(CallStatus::OutcomeUnknown, message);
                 }
                 (Stage::Refused(message), _) => return close(CallStatus::Denied, message),
