@@ -24,13 +24,14 @@ fn record_of(kind: &str) -> Option<&'static str> {
 }
 
 /// Fields that have another name as a column: the kind of event, the field and the column.
-const RENAMED: [(&str, &str, &str); 7] = [
+const RENAMED: [(&str, &str, &str); 8] = [
     ("session_started", "id", "session"),
     ("input_received", "message", "item"),
     ("inference_finished", "id", "response_id"),
     ("inference_finished", "output", "items"),
     ("compaction_finished", "summary", "items"),
     ("output_received", "bytes", "output"),
+    ("cell_paused", "json", "report"),
     ("approval_resolved", "by", "decided_by"),
 ];
 

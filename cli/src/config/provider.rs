@@ -127,22 +127,18 @@ pub(super) fn chosen(layers: &Layers, settings: &Settings, file: &Path) -> Resul
     if !known.contains(id.as_str()) {
         let listed = known.into_iter().collect::<Vec<_>>().join(", ");
         return Err(match id.as_str() {
-            "" if key_in("OPENAI_API_KEY").is_some() => Failure::new(
-                "both OPENAI_API_KEY and \
-                ANTHROPIC_API_KEY are set, and no provider is chosen",
-            )
-            .hint(format!("pass --provider with one of {listed}, or set model_provider in {}", file.display())),
+            "" if key_in("OPENAI_API_KEY").is_some() => {
+                Failure::new("both OPENAI_API_KEY and ANTHROPIC_API_KEY are set, and no provider is chosen")
+                    .hint(format!("pass --provider with one of {listed}, or set model_provider in {}", file.display()))
+            }
             "" => Failure::new("no model provider is set up").hint(format!(
                 "set OPENAI_API_KEY or ANTHROPIC_API_KEY, pass `--provider ollama`, \
                  or add one to {}. `{} demo` needs none",
                 file.display(),
                 crate::view::invocation()
             )),
-            _ => Failure::new(format!(
-                "there is no provider `{id}`; there are \
-                {listed}"
-            ))
-            .hint(format!("add [{TABLE}.{id}] with a base_url to {}", file.display())),
+            _ => Failure::new(format!("there is no provider `{id}`; there are {listed}"))
+                .hint(format!("add [{TABLE}.{id}] with a base_url to {}", file.display())),
         });
     }
     let prefix = [TABLE, id, "models"];

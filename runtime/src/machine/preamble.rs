@@ -12,8 +12,8 @@ use super::conversation::Conversation;
 use super::{Setup, Surroundings, bytes};
 use crate::ApprovalPolicy;
 
-pub(super) const INTERRUPTED: &str = "<turn_aborted>\nThe user stopped this turn on purpose. Commands \
-    that were running were ended, \
+pub(super) const INTERRUPTED: &str = "<turn_aborted>\nThe user stopped this turn on purpose. \
+    Commands that were running were ended, \
      and may have done part of their work. Check before you rely on them.\n</turn_aborted>";
 const PROJECT: &str = "project";
 const WITHDRAWN: &str =
@@ -84,16 +84,14 @@ fn permissions(setup: &Setup) -> String {
         }
         ApprovalPolicy::OnRequest => "The user is asked before a destructive command runs.",
         ApprovalPolicy::Untrusted => {
-            "The user is asked before every patch, and before every command \
-            that does more than read."
+            "The user is asked before every patch, and before every command that does more than read."
         }
     });
     if confinement.is_some() && setup.settings.approval_policy != ApprovalPolicy::Never {
         text.push_str(
             " If a command that the task needs fails because of the sandbox, call it again with a \
-                `justification`, and with \
-             `sandbox_permissions` set to `with_additional_permissions` to name just the folders or \
-             network that it needs, or to \
+             `justification`, and with `sandbox_permissions` set to `with_additional_permissions` to name just the \
+             folders or network that it needs, or to \
              `require_escalated` to leave the sandbox. The user is then asked. Do not work around a refusal.",
         );
     }
