@@ -46,7 +46,7 @@ impl Head {
         let might_be_json = content
             .fill_buf()
             .is_ok_and(|start| memchr::memmem::find(start, b"{\"").is_some() || start.starts_with(b"{"));
-        let stem = file.name.rsplit('/').next().unwrap_or_default().split('.').next().unwrap_or_default();
+        let stem = file.stem();
         let mut head: Option<Self> = None;
         let mut visit = |line: lines::RawLine<'_>, found: Found<'_>| {
             let Found::Record(record) = found else { return line.number < SNIFF_LINES };

@@ -30,7 +30,7 @@ impl Format for Flat {
         if memchr::memmem::find(start, br#""session_started""#).is_none() {
             return Ok(None);
         }
-        let stem = file.name.rsplit('/').next().and_then(|name| name.split('.').next()).map(str::to_owned);
+        let stem = Some(file.stem().to_owned());
         let mut id = None;
         // What cannot be unpacked is reported when the file is read.
         let _ = lines::each(file.content().doing("read", &file.path)?.take(HEAD_BYTES), 0, |_, found| {
