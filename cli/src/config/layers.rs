@@ -48,6 +48,14 @@ impl Layers {
             .filter(move |(key, _)| key.len() > prefix.len() && key.iter().zip(prefix).all(|(a, b)| a == b))
             .map(move |(key, entry)| (&key[prefix.len()..], entry))
     }
+
+    /// The strings at or below any of `fields`, in every member of `table`.
+    pub(super) fn texts(&self, table: &str, fields: &[&str]) -> Vec<String> {
+        self.below(&[table])
+            .filter(|(rest, _)| rest.get(1).is_some_and(|field| fields.contains(&field.as_str())))
+            .filter_map(|(_, entry)| Some(entry.value.as_str()?.to_owned()))
+            .collect()
+    }
 }
 
 /// Every value in `table` that is not itself a table with entries.

@@ -110,8 +110,6 @@ pub(super) fn shown(key: &Key, entry: &Entry) -> serde_json::Value {
 }
 
 /// The variables that hold the token of any server, enabled or not.
-pub(super) fn key_variables(layers: &Layers) -> impl Iterator<Item = String> {
-    let tokens =
-        layers.below(&[TABLE]).filter(|(rest, _)| rest.get(1).is_some_and(|key| key == "bearer_token_env_var"));
-    tokens.filter_map(|(_, entry)| Some(entry.value.as_str()?.to_owned()))
+pub(super) fn key_variables(layers: &Layers) -> Vec<String> {
+    layers.texts(TABLE, &["bearer_token_env_var"])
 }

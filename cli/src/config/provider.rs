@@ -113,12 +113,7 @@ pub(super) fn shown(key: &Key, entry: &Entry) -> serde_json::Value {
 }
 
 pub(super) fn key_variables(layers: &Layers) -> Vec<String> {
-    let names_one = |rest: &[String]| matches!(rest.get(1).map(String::as_str), Some("env_key" | "env_http_headers"));
-    layers
-        .below(&[TABLE])
-        .filter(|(rest, _)| names_one(rest))
-        .filter_map(|(_, entry)| Some(entry.value.as_str()?.to_owned()))
-        .collect()
+    layers.texts(TABLE, &["env_key", "env_http_headers"])
 }
 
 pub(super) fn chosen(layers: &Layers, settings: &Settings, file: &Path) -> Result<ProviderEntry> {
