@@ -5,7 +5,10 @@ mod config;
 mod failure;
 mod parallel;
 mod sessions;
+mod telemetry;
+mod tui;
 mod view;
+mod viewer;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

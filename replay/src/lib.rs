@@ -12,9 +12,15 @@
 //! ```
 
 mod compare;
+pub mod diff;
 mod fake;
+pub mod fork;
+pub mod http;
+pub mod live;
 mod rebuild;
+pub mod redact;
 mod report;
+pub mod shrink;
 pub mod testing;
 mod verify;
 

@@ -1,26 +1,37 @@
 //! The commands, one file each.
 
+mod app_server;
 mod check;
+mod checkout;
+mod completions;
 mod config;
 mod context;
 mod demo;
+mod diff;
 mod export;
+mod fork;
 mod gc;
 mod graph;
 mod import;
 mod list;
+mod mcp_server;
+mod record;
 mod replay;
 mod rm;
 mod run;
+mod serve;
 mod show;
+mod shrink;
 mod stats;
 mod trust;
+mod view;
 mod why;
 
 use crate::failure::Result;
 use crate::{App, Status};
 
 #[derive(clap::Subcommand)]
+#[allow(clippy::large_enum_variant, reason = "one value is made, once")]
 pub(crate) enum Command {
     /// Record two short sessions and replay the one that failed; needs no key or network
     Demo,
@@ -43,6 +54,26 @@ pub(crate) enum Command {
     Check(check::Arguments),
     /// Replay a session offline, and say how it ended or where it diverges
     Replay(replay::Arguments),
+    /// Serve Codex's JSON-RPC protocol on standard input and output
+    AppServer(app_server::Arguments),
+    /// Rebuild the workspace as it was at an event
+    Checkout(checkout::Arguments),
+    /// Print a shell's completion script
+    Completions(completions::Arguments),
+    /// Find where two sessions part, and why
+    Diff(diff::Arguments),
+    /// Go on from any event of a session, with a change
+    Fork(fork::Arguments),
+    /// Serve threads and the debugging commands as MCP tools
+    McpServer(mcp_server::Arguments),
+    /// Record any agent through a proxy
+    Record(record::Arguments),
+    /// Serve a session, or a script, as a provider
+    Serve(serve::Arguments),
+    /// Cut a failing session down to the smallest that still fails
+    Shrink(shrink::Arguments),
+    /// Open a session in the visual debugger
+    View(view::Arguments),
     /// Write a session as a bundle, as its original files, or for other tools
     Export(export::Arguments),
     /// Copy bundles and other agents' sessions into the store
@@ -70,6 +101,16 @@ impl Command {
             Self::Stats(arguments) => stats::run(app, &arguments),
             Self::Check(arguments) => check::run(app, &arguments),
             Self::Replay(arguments) => replay::run(app, &arguments),
+            Self::AppServer(arguments) => app_server::run(app, &arguments),
+            Self::Checkout(arguments) => checkout::run(app, &arguments),
+            Self::Completions(arguments) => completions::run(app, &arguments),
+            Self::Diff(arguments) => diff::run(app, &arguments),
+            Self::Fork(arguments) => fork::run(app, &arguments),
+            Self::McpServer(arguments) => mcp_server::run(app, &arguments),
+            Self::Record(arguments) => record::run(app, &arguments),
+            Self::Serve(arguments) => serve::run(app, &arguments),
+            Self::Shrink(arguments) => shrink::run(app, &arguments),
+            Self::View(arguments) => view::run(app, &arguments),
             Self::Export(arguments) => export::run(app, &arguments),
             Self::Import(arguments) => import::run(app, &arguments),
             Self::Rm(arguments) => rm::run(app, &arguments),

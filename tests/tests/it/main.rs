@@ -2,6 +2,8 @@
 
 mod support;
 
+mod agents;
+mod app_server;
 mod approvals;
 mod bad_input;
 mod cells;
@@ -9,19 +11,34 @@ mod checking;
 mod compaction;
 mod config;
 mod corpus_imports;
+mod diffing;
 mod divergence;
 mod docs;
 mod embedding;
 mod fixtures;
+mod forking;
+mod hooks;
 mod keeping;
 mod lifecycle;
+mod live_tools;
 mod mcp;
+mod mcp_server;
+mod memory;
 mod providers;
 mod reading;
+mod recording;
+mod redacting;
+mod reviewer;
 mod scenarios;
+mod serving;
+mod shrinking;
 mod simulation;
+mod telemetry;
 mod terminal;
+mod tui;
 mod turns;
+mod viewer;
+mod workspace;
 
 #[test]
 fn every_test_file_is_declared() {

@@ -1,0 +1,11 @@
+//! `rollbook mcp-server`
+
+use crate::failure::{Failure, Result};
+use crate::{App, Status};
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {}
+
+pub(super) fn run(_app: &mut App, _arguments: &Arguments) -> Result<Status> {
+    Err(Failure::new("this command is not built yet"))
+}

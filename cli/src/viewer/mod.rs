@@ -1,0 +1,1 @@
+//! The visual debugger, as one page.

@@ -1,0 +1,1 @@
+//! Where two sessions part, and why.

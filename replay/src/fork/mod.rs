@@ -1,0 +1,1 @@
+//! Going on from any event of a session.

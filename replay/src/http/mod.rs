@@ -1,0 +1,1 @@
+//! Sessions as providers over HTTP, and a recording proxy.

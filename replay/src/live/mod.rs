@@ -1,0 +1,1 @@
+//! Replay with real tools.

@@ -1,0 +1,1 @@
+//! The smallest session that still fails in the same way.
