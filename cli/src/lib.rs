@@ -1,5 +1,6 @@
 //! The `rollbook` command: arguments, configuration files and rendering. The libraries decide everything else.
 
+mod agent;
 mod command;
 mod config;
 mod failure;
@@ -36,7 +37,7 @@ Start with: rollbook demo";
 #[command(name = "rollbook", version, after_help = ABOUT_SESSIONS, max_term_width = 110)]
 struct Arguments {
     #[command(subcommand)]
-    command: command::Command,
+    command: Option<command::Command>,
     /// When to use colour
     #[arg(long, global = true, default_value = "auto", value_name = "WHEN", help_heading = "Global options")]
     color: ColorChoice,
@@ -92,7 +93,7 @@ fn run(arguments: Arguments) -> Result<Status> {
         .ok_or_else(|| Failure::new("there is no data folder for the store").hint("set ROLLBOOK_HOME to a folder"))?;
     let (out, err) = (Out::stdout(arguments.color), Out::stderr(arguments.color));
     let mut app = App { store: Store::new(home), out, err, unread: Vec::new() };
-    let status = arguments.command.run(&mut app);
+    let status = arguments.command.unwrap_or_else(|| command::Command::Chat(Box::default())).run(&mut app);
     app.out.finish()?;
     status
 }

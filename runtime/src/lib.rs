@@ -40,10 +40,12 @@ mod tool;
 
 pub use self::embed::{
     Agent, ApprovalRequest, Approver, CallInfo, Consent, Control, Input, Progress, Question, Thread, Turn, TurnResult,
+    narrate,
 };
 pub use self::error::{Error, Result};
 pub use self::instructions::{Candidate, CandidateKind, Fate};
 pub use self::mcp::{McpApproval, McpServer};
+pub use self::patch::FileEdit;
 pub use self::policy::{Rules, RulesError};
 pub use self::provider::{Body, BoxFuture, HttpProvider, Incoming, Outgoing, Provider};
 pub use self::sandbox::Backend;

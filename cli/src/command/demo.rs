@@ -63,7 +63,7 @@ fn session(app: &mut App, script: &str) -> Result<String> {
     let agent = Agent::new(app.store.clone(), provider, settings)
         .cwd(project.path())
         .env(std::env::vars_os().filter(|(name, _)| name == "PATH"));
-    let (id, outcome): (String, Outcome) = super::run::block_on(async {
+    let (id, outcome): (String, Outcome) = crate::agent::block_on(async {
         let mut thread = agent.start_thread().await?;
         let (outcome, id) = (thread.run(PROMPT).await?.outcome, thread.id().to_owned());
         thread.close()?;

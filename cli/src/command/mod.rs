@@ -35,6 +35,8 @@ use crate::{App, Status};
 pub(crate) enum Command {
     /// Record two short sessions and replay the one that failed; needs no key or network
     Demo,
+    /// Work with the agent in a terminal UI; no command does the same
+    Chat(Box<crate::tui::Arguments>),
     /// Run one turn of the agent
     #[command(alias = "exec")]
     Run(Box<run::Arguments>),
@@ -92,6 +94,7 @@ impl Command {
     pub(crate) fn run(self, app: &mut App) -> Result<Status> {
         match self {
             Self::Demo => demo::run(app),
+            Self::Chat(arguments) => crate::tui::run(app, *arguments),
             Self::Run(arguments) => run::run(app, *arguments),
             Self::List(arguments) => list::run(app, &arguments),
             Self::Show(arguments) => show::run(app, &arguments),

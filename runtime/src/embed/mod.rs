@@ -11,5 +11,5 @@ mod thread;
 pub use self::agent::Agent;
 pub use self::approver::{ApprovalRequest, Approver, Consent, Question};
 pub use self::input::Input;
-pub use self::progress::{CallInfo, Progress, TurnResult};
+pub use self::progress::{CallInfo, Progress, TurnResult, narrate};
 pub use self::thread::{Control, Thread, Turn};

@@ -5,17 +5,19 @@ use std::collections::BTreeMap;
 use rollbook_trace::event::{
     CallStatus, Change, Event, Failure, InferenceStatus, Item, ItemKind, Outcome, Owner, Record, Usage,
 };
-use rollbook_trace::{CallId, Content, ToolCall};
+use rollbook_trace::{CallId, Content, ToolCall, Trace};
 
 use crate::machine::{bytes, text};
 use crate::tool::{Plan, raw_text};
-use crate::{PlanStep, mcp, patch};
+use crate::{FileEdit, PlanStep, Result, mcp, patch};
 
 /// Something that happened in a running turn. All but the deltas and `Output` is durable by the time it is told.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the fields are named for what they hold")]
 pub enum Progress {
+    /// An event joined the log. What it means to a user, if anything, is told next.
+    Recorded(Box<Record>),
     /// The turn began.
     Started,
     /// More of a message. If the attempt fails, the message is void.
@@ -26,6 +28,8 @@ pub enum Progress {
     Message(String),
     /// The readable part of a whole piece of reasoning.
     Reasoning(String),
+    /// A call was asked for. It may yet be refused.
+    CallRequested(CallInfo),
     /// A tool began to run.
     CallStarted(CallInfo),
     /// A running call printed something.
@@ -52,6 +56,8 @@ pub enum Progress {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CallInfo {
+    /// The event that requested it.
+    pub id: CallId,
     /// The provider's id for it.
     pub call_id: String,
     /// The tool. An MCP tool has its bare name here, which may be that of a built-in tool too.
@@ -66,6 +72,8 @@ pub struct CallInfo {
     pub command: Option<String>,
     /// For a patch, the files that it names.
     pub files: Vec<(String, Change)>,
+    /// For a patch, what it does to each.
+    pub edits: Vec<FileEdit>,
 }
 
 /// How a turn, or a compaction that was asked for, ended.
@@ -82,6 +90,20 @@ pub struct TurnResult {
     pub usage: Usage,
     /// What the session has cost so far, earlier runs included.
     pub total_usage: Usage,
+}
+
+/// Tells the past of a session as its turns told it while they ran, less the deltas and live output.
+///
+/// # Errors
+/// If some of its content cannot be read.
+pub fn narrate(trace: &Trace, mut tell: impl FnMut(Progress)) -> Result<()> {
+    let mut narrator = Narrator::default();
+    for record in trace.records() {
+        if !matches!(record.event, Event::BytesReceived { .. } | Event::OutputReceived { .. }) {
+            narrator.follow(&trace.load(record)?, &mut tell);
+        }
+    }
+    Ok(())
 }
 
 /// Follows a session's events.
@@ -121,7 +143,9 @@ impl Narrator {
 
     /// Tells what `record` means to the caller. Returns the result if it ends the work.
     pub(super) fn follow(&mut self, record: &Record, tell: &mut dyn FnMut(Progress)) -> Option<TurnResult> {
+        tell(Progress::Recorded(record.clone().into()));
         match &record.event {
+            Event::SessionResumed { .. } => (self.in_turn, self.interrupted) = (false, false),
             Event::TurnStarted { .. } => {
                 self.in_turn = true;
                 tell(Progress::Started);
@@ -146,23 +170,20 @@ impl Narrator {
                 let input = text(input).into_owned();
                 let call =
                     ToolCall { freeform: !input.trim_start().starts_with('{'), ..ToolCall::new(call_id, name, &input) };
-                let files = (name == "apply_patch" && server.is_none())
-                    .then(|| patch::targets(&raw_text(&call).ok()?).ok())
-                    .flatten()
-                    .unwrap_or_default();
-                let command = command.as_ref().map(|command| text(command).into_owned());
-                self.calls.insert(
-                    CallId(record.seq),
-                    CallInfo {
-                        call_id: call.call_id,
-                        tool: call.name,
-                        server,
-                        mcp_result: None,
-                        input,
-                        command,
-                        files,
-                    },
-                );
+                let patch = (name == "apply_patch" && server.is_none()).then(|| raw_text(&call).ok()).flatten();
+                let call = CallInfo {
+                    id: CallId(record.seq),
+                    call_id: call_id.clone(),
+                    tool: name.clone(),
+                    server,
+                    mcp_result: None,
+                    command: command.as_ref().map(|command| text(command).into_owned()),
+                    files: patch.as_ref().and_then(|patch| patch::targets(patch).ok()).unwrap_or_default(),
+                    edits: patch.as_deref().map(patch::edits).unwrap_or_default(),
+                    input,
+                };
+                self.calls.insert(call.id, call.clone());
+                tell(Progress::CallRequested(call));
             }
             Event::CallStarted { call, .. } => tell(Progress::CallStarted(self.calls.get(call)?.clone())),
             Event::CallFinished { call, result } => {

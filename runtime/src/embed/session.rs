@@ -25,6 +25,7 @@ pub(super) enum Message {
     Interrupt,
     Report(Report),
     Stop,
+    Abandon,
 }
 
 pub(super) enum Update {
@@ -157,6 +158,7 @@ fn pump(driver: &mut Driver<Live>, messages: &Receiver<Message>) -> Result<()> {
             }
             Ok(Message::Report(report)) => driver.report(report)?,
             Err(RecvTimeoutError::Timeout) => driver.tick()?,
+            Ok(Message::Abandon) => return Ok(()),
             Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => return driver.stop(),
         }
     }

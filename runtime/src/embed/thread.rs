@@ -133,4 +133,10 @@ impl Control {
     pub fn interrupt(&self) {
         let _ = self.0.send(Message::Interrupt);
     }
+
+    /// Stops the thread and its processes without recording anything more, as if this process had died. The turn stays
+    /// unfinished, and an approval that it waited for is asked for again after a resume.
+    pub fn abandon(&self) {
+        let _ = self.0.send(Message::Abandon);
+    }
 }

@@ -6,6 +6,7 @@
 mod disk;
 mod edit;
 mod parse;
+mod preview;
 #[cfg(test)]
 mod tests;
 
@@ -19,6 +20,8 @@ use rustix::fs::FileType;
 
 use self::disk::{Content, Step};
 use self::parse::{Chunk, Section};
+pub use self::preview::FileEdit;
+pub(crate) use self::preview::edits;
 use crate::sandbox::{Confinement, Refusal, Rules, resolve, resolve_parent};
 
 /// Two patches to one file, from parallel calls or threads, must not both start from the same content.

@@ -99,6 +99,7 @@ async fn a_streamed_turn_tells_its_progress_and_can_be_steered() {
     let (mut turn, mut told) = (thread.run_streamed("Go."), Vec::new());
     while let Some(progress) = turn.next().await {
         told.push(match progress {
+            Progress::Recorded(_) | Progress::CallRequested(_) => continue,
             Progress::CallStarted(call) if call.tool == "hold" => {
                 assert!(control.steer("In French.").await);
                 release.notify_one();

@@ -8,8 +8,7 @@ mod terminal;
 use std::io::{IsTerminal, Read};
 use std::path::Path;
 
-use rollbook_replay::FakeProvider;
-use rollbook_runtime::{Agent, Input, Progress, Thread, TurnResult};
+use rollbook_runtime::{Input, Progress, Thread, TurnResult};
 use rollbook_trace::Store;
 use rollbook_trace::event::Outcome;
 use tokio::signal::unix::{SignalKind, signal};
@@ -19,7 +18,7 @@ use self::narration::Narration;
 pub(crate) use self::options::Arguments;
 use self::options::{Options, Task, Which};
 use self::terminal::Terminal;
-use crate::config::{Config, read_text};
+use crate::agent::{block_on, hide_keys};
 use crate::failure::{Failure, Result};
 use crate::view::invocation;
 use crate::{App, Status};
@@ -36,7 +35,7 @@ trait Display {
 
 pub(super) fn run(app: &mut App, arguments: Arguments) -> Result<Status> {
     let (options, task) = arguments.resolve()?;
-    let config = Config::load(app.store.home(), &options.config, options.flags()?)?;
+    let config = options.agent.config(app.store.home(), options.flags()?)?;
     // It goes, with the session in it, when this command ends.
     let scratch = options
         .ephemeral
@@ -44,16 +43,14 @@ pub(super) fn run(app: &mut App, arguments: Arguments) -> Result<Status> {
         .transpose()
         .map_err(|cause| Failure::io("create", &std::env::temp_dir(), &cause))?;
     let store = scratch.as_ref().map_or_else(|| app.store.clone(), |scratch| Store::new(scratch.path()));
-    let mut agent = agent(app, store.clone(), &options, &config)?;
+    let mut agent = options.agent.agent(app.store.home(), store.clone(), &config)?;
     let resumed = task.session.as_ref().map(|which| session_id(&store, which, &config.cwd)).transpose()?;
     let input = input(&task, &options)?;
     let mut terminal = Terminal::attach();
     if let Some(terminal) = &terminal {
         agent = agent.approver(terminal.approver());
     }
-    // Otherwise a command that runs as the same user could read the keys in this process's environment.
-    #[cfg(target_os = "linux")]
-    let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
+    hide_keys();
 
     let mut display: Box<dyn Display> = if options.json {
         Box::new(Events::new(&config.cwd))
@@ -81,38 +78,6 @@ pub(super) fn run(app: &mut App, arguments: Arguments) -> Result<Status> {
     display.ended(app, &result);
     saved.transpose()?;
     Ok((result.outcome == Outcome::Completed).into())
-}
-
-pub(super) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    runtime.map_err(|cause| Failure::new(format!("cannot start the runtime: {cause}")))?.block_on(work)
-}
-
-fn agent(app: &App, store: Store, options: &Options, config: &Config) -> Result<Agent> {
-    let mut settings = config.settings.clone();
-    for folder in &options.add_dir {
-        let root = std::path::absolute(folder).map_err(|cause| Failure::io("use", folder, &cause))?;
-        settings.sandbox_workspace_write.writable_roots.push(root);
-    }
-    let agent = match &options.script {
-        Some(path) => {
-            let script =
-                read_text(path)?.parse().map_err(|error| Failure::new(format!("{}, {error}", path.display())))?;
-            settings.model_provider = "script".into();
-            if settings.model.is_empty() {
-                settings.model = "scripted".into();
-            }
-            Agent::new(store, FakeProvider::new(script), settings)
-        }
-        None => Agent::new(store, config.provider()?.connect()?, settings),
-    };
-    let rules = if options.ignore_rules { Default::default() } else { config.rules()? };
-    let agent = config
-        .key_variables()
-        .into_iter()
-        .fold(agent.cwd(&config.cwd).home(app.store.home()).rules(rules), Agent::key_variable);
-    let agent = config.mcp_servers.iter().fold(agent, |agent, (id, server)| agent.mcp_server(id, server.clone()));
-    Ok(config.warnings.iter().fold(agent, Agent::warning))
 }
 
 fn session_id(store: &Store, which: &Which, cwd: &Path) -> Result<String> {

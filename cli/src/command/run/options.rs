@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use crate::config::{self, read_text};
+use crate::agent::{self, Flag};
+use crate::config::read_text;
 use crate::failure::{Failure, Result};
 
 #[derive(clap::Args)]
@@ -44,30 +45,8 @@ struct Resumed {
 #[derive(clap::Args)]
 #[group(skip)]
 pub(super) struct Options {
-    /// The model's name
-    #[arg(short, long)]
-    model: Option<String>,
-    /// The provider: openai, anthropic, ollama, or one from config.toml
-    #[arg(long, value_name = "ID")]
-    provider: Option<String>,
-    /// The same as --provider ollama
-    #[arg(long, conflicts_with = "provider")]
-    oss: bool,
-    /// Take the model's replies from this script, and call no provider
-    #[arg(long, value_name = "FILE")]
-    pub(super) script: Option<PathBuf>,
-    /// What commands and patches may touch
-    #[arg(short, long, value_name = "MODE", value_parser = ["read-only", "workspace-write", "danger-full-access"])]
-    sandbox: Option<String>,
-    /// Let them also write in this folder
-    #[arg(long, value_name = "DIR")]
-    pub(super) add_dir: Vec<PathBuf>,
-    /// When to ask before a call runs
-    #[arg(short, long, value_name = "POLICY", value_parser = ["untrusted", "on-request", "never"])]
-    ask_for_approval: Option<String>,
-    /// The same as --sandbox danger-full-access --ask-for-approval never
-    #[arg(long, conflicts_with_all = ["sandbox", "ask_for_approval"])]
-    dangerously_bypass_approvals_and_sandbox: bool,
+    #[command(flatten)]
+    pub(super) agent: agent::Options,
     /// Attach an image to the prompt
     #[arg(short, long = "image", value_name = "FILE")]
     pub(super) images: Vec<PathBuf>,
@@ -83,11 +62,6 @@ pub(super) struct Options {
     /// Keep no session
     #[arg(long)]
     pub(super) ephemeral: bool,
-    /// Do not read rules files
-    #[arg(long)]
-    pub(super) ignore_rules: bool,
-    #[command(flatten)]
-    pub(super) config: config::Options,
     /// Accepted for scripts written for Codex: Rollbook runs in any folder
     #[arg(long, hide = true)]
     skip_git_repo_check: bool,
@@ -132,41 +106,20 @@ impl Arguments {
 impl Options {
     fn then(self, later: Self) -> Self {
         Self {
-            model: later.model.or(self.model),
-            provider: later.provider.or(self.provider),
-            oss: self.oss || later.oss,
-            script: later.script.or(self.script),
-            sandbox: later.sandbox.or(self.sandbox),
-            add_dir: [self.add_dir, later.add_dir].concat(),
-            ask_for_approval: later.ask_for_approval.or(self.ask_for_approval),
-            dangerously_bypass_approvals_and_sandbox: self.dangerously_bypass_approvals_and_sandbox
-                || later.dangerously_bypass_approvals_and_sandbox,
+            agent: self.agent.then(later.agent),
             images: [self.images, later.images].concat(),
             output_schema: later.output_schema.or(self.output_schema),
             output_last_message: later.output_last_message.or(self.output_last_message),
             json: self.json || later.json,
             ephemeral: self.ephemeral || later.ephemeral,
-            ignore_rules: self.ignore_rules || later.ignore_rules,
-            config: self.config.then(later.config),
             ..later
         }
     }
 
-    /// The keys that these options set, each with its option's name.
-    pub(super) fn flags(&self) -> Result<Vec<(&'static str, &'static str, toml::Value)>> {
-        const BYPASS: &str = "--dangerously-bypass-approvals-and-sandbox";
-        let bypass = |value: &str| self.dangerously_bypass_approvals_and_sandbox.then(|| value.to_owned());
-        let flags = [
-            (BYPASS, "sandbox_mode", bypass("danger-full-access")),
-            (BYPASS, "approval_policy", bypass("never")),
-            ("--oss", "model_provider", self.oss.then(|| "ollama".into())),
-            ("--model", "model", self.model.clone()),
-            ("--provider", "model_provider", self.provider.clone()),
-            ("--sandbox", "sandbox_mode", self.sandbox.clone()),
-            ("--ask-for-approval", "approval_policy", self.ask_for_approval.clone()),
-            ("--output-schema", "output_schema", self.output_schema.as_deref().map(schema).transpose()?),
-        ];
-        Ok(flags.into_iter().filter_map(|(flag, key, value)| Some((flag, key, value?.into()))).collect())
+    /// The keys that only `run`'s own options set.
+    pub(super) fn flags(&self) -> Result<Vec<Flag<'static>>> {
+        let schema = self.output_schema.as_deref().map(schema).transpose()?;
+        Ok(schema.into_iter().map(|schema| ("--output-schema", "output_schema", schema.into())).collect())
     }
 }
 
