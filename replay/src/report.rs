@@ -86,8 +86,8 @@ pub struct Divergence {
     pub now: String,
 }
 
-/// What kind of thing differs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+/// What kind of thing differs. Where several meet in one request, the least is named.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
     /// The model, or another setting.
@@ -108,6 +108,23 @@ pub enum Cause {
     Compaction,
     /// What the agent did next, or how its turn ended.
     Outcome,
+}
+
+impl Cause {
+    /// The words for it in a sentence.
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Settings => "settings",
+            Self::Instructions => "instructions",
+            Self::Tools => "tools",
+            Self::UserInput => "user input",
+            Self::ModelOutput => "model output",
+            Self::ToolOutput => "tool output",
+            Self::Approval => "approval",
+            Self::Compaction => "compaction",
+            Self::Outcome => "outcome",
+        }
+    }
 }
 
 impl Report {

@@ -1,0 +1,156 @@
+//! The normalisers that come with Rollbook.
+//!
+//! Each pattern is tied to the words around a value, so that a number or a path elsewhere is never hidden.
+
+/// What must be known of a match, beyond its pattern, before it is masked.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Guard {
+    None,
+    /// It is no part of a path.
+    OutsidePath,
+    /// It starts with a date on which the session ran. Any other time is data.
+    DuringSession,
+    /// It is a process's number. The mask says which of the session's processes it is.
+    Process,
+}
+
+pub(super) struct BuiltIn {
+    pub(super) name: &'static str,
+    pub(super) about: &'static str,
+    pub(super) mask: &'static str,
+    /// Members that are dropped from a request, an item or a content part, but never from a call's arguments.
+    pub(super) fields: &'static [&'static str],
+    pub(super) patterns: &'static [(Guard, &'static str)],
+}
+
+pub(crate) const IDS: &str = "ids";
+pub(crate) const CALL_IDS: &str = "call-ids";
+pub(crate) const TIMES: &str = "times";
+pub(crate) const TEMP_PATHS: &str = "temp-paths";
+pub(crate) const WORKING_FOLDER: &str = "working-folder";
+pub(crate) const CALL_ORDER: &str = "call-order";
+pub(crate) const ENCRYPTED: &str = "encrypted";
+
+// JSON that a tool printed may be quoted once more, so a quote in these patterns may have backslashes before it.
+pub(super) const ALL: [BuiltIn; 12] = [
+    BuiltIn {
+        name: IDS,
+        about: "ids of sessions, items and sub-agents, and UUIDs outside paths",
+        mask: "<id>",
+        fields: &[
+            "id",
+            "previous_response_id",
+            "prompt_cache_key",
+            "client_metadata",
+            "metadata",
+            "user",
+            "safety_identifier",
+            "internal_chat_message_metadata_passthrough",
+        ],
+        patterns: &[
+            (Guard::None, r#""agent_id\\*":\\*"[^"]*",\\*"nickname\\*":\\*"([^"\\]*)"#),
+            (Guard::OutsidePath, r"[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}"),
+            (Guard::None, r"agentId: ([0-9a-f]{7,})"),
+            (Guard::None, r"x-anthropic-billing-header: ([^\n]*)"),
+        ],
+    },
+    BuiltIn {
+        name: CALL_IDS,
+        about: "the provider's ids for calls",
+        mask: "<call>",
+        fields: &["call_id", "tool_call_id", "tool_use_id"],
+        patterns: &[(Guard::None, r"toolu_[0-9A-Za-z]{20,}")],
+    },
+    BuiltIn {
+        name: TIMES,
+        about: "how long a call took, today's date, and timestamps from the days of the run",
+        mask: "<time>",
+        fields: &[],
+        patterns: &[
+            (Guard::None, r"Wall time:? ([0-9.]+) seconds"),
+            (Guard::None, r#""(?:wall_time_seconds|duration_seconds)\\*": ?([0-9.e-]+)"#),
+            (Guard::None, r"aborted by user after ([0-9.]+)s"),
+            (Guard::None, r"<(?:current_date|timezone)>([^<\n]*)<"),
+            (Guard::None, r"Today's date(?: is|:) ([0-9-]{10})"),
+            (Guard::DuringSession, r"[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]+)?"),
+        ],
+    },
+    BuiltIn {
+        name: "test-times",
+        about: "the run times that pytest, unittest, Cargo, Go and Jest print",
+        mask: "<time>",
+        fields: &[],
+        patterns: &[
+            (Guard::None, r"[0-9] (?:passed|failed|skipped|deselected|xfailed|errors?|warnings?) in ([0-9.]+)s"),
+            (Guard::None, r"Ran [0-9]+ tests? in ([0-9.]+)s"),
+            (Guard::None, r"(?:filtered out; finished|target\(s\)) in ((?:[0-9]+m )?[0-9.]+)s"),
+            (Guard::None, r"(?m)^(?:ok  |FAIL)\t[^\t\n]+\t([0-9.]+)s"),
+            (Guard::None, r"(?m)^Time: {8}([0-9.]+) s"),
+        ],
+    },
+    BuiltIn {
+        name: "chunk-ids",
+        about: "the id above each piece of a command's output",
+        mask: "<chunk>",
+        fields: &[],
+        patterns: &[(Guard::None, r"Chunk ID: ([0-9a-f]+)"), (Guard::None, r#""chunk_id\\*": ?\\*"([0-9a-f]{6})\\*""#)],
+    },
+    BuiltIn {
+        name: "token-counts",
+        about: "token counts that are derived from an output",
+        mask: "<count>",
+        fields: &[],
+        patterns: &[
+            (Guard::None, r"Original token count: ([0-9]+)"),
+            (Guard::None, r#""original_token_count\\*": ?([0-9]+)"#),
+        ],
+    },
+    BuiltIn {
+        name: "process-ids",
+        about: "the numbers that an agent gives to running commands",
+        mask: "<process>",
+        fields: &[],
+        patterns: &[
+            (Guard::Process, r"Process running with session ID ([0-9]+)"),
+            (Guard::Process, r#""session_id\\*": ?([0-9]+)"#),
+            (Guard::None, r"<command_sessions>running ([0-9, ]+)"),
+        ],
+    },
+    BuiltIn {
+        name: TEMP_PATHS,
+        about: "the random part of a temporary path, and a working folder that is temporary",
+        mask: "<tmp>",
+        fields: &[],
+        patterns: &[
+            (Guard::None, r"/var/folders/([0-9a-z_]{2}/[0-9a-z_]{20,})/"),
+            (
+                Guard::None,
+                r"/(?:tmp|T)/(tmp\.[0-9A-Za-z]{10}|\.tmp[0-9A-Za-z]{6}|tmp[0-9a-z_]{8}|go-build[0-9]+)(?-u:\b)",
+            ),
+            (Guard::None, r"/pytest-of-[^/\n]+/pytest-([0-9]+)"),
+            (Guard::None, r"/codex-arg0([0-9A-Za-z]{6})"),
+        ],
+    },
+    BuiltIn {
+        name: WORKING_FOLDER,
+        about: "each mention of the working folder; the setting itself is still compared",
+        mask: "<cwd>",
+        fields: &[],
+        patterns: &[],
+    },
+    BuiltIn {
+        name: ENCRYPTED,
+        about: "encrypted reasoning and its signatures",
+        mask: "",
+        fields: &["encrypted_content", "signature"],
+        patterns: &[],
+    },
+    BuiltIn {
+        name: "hints",
+        about: "cache marks, the status of an item, and the detail asked of an image",
+        mask: "",
+        fields: &["cache_control", "status", "detail"],
+        patterns: &[],
+    },
+    BuiltIn { name: CALL_ORDER, about: "the order in which parallel calls end", mask: "", fields: &[], patterns: &[] },
+];

@@ -1,0 +1,131 @@
+//! What normalisers know of the session that a text comes from.
+
+use std::borrow::Cow;
+use std::ops::{Range, RangeInclusive};
+
+use rollbook_trace::Session;
+
+use super::built_in::{Guard, IDS, TEMP_PATHS, WORKING_FOLDER};
+
+const TEMPORARY: [&str; 5] = ["/tmp/", "/var/tmp/", "/private/tmp/", "/var/folders/", "/private/var/folders/"];
+/// A shorter id, such as `run-1`, could be any word.
+const LEAST_ID_BYTES: usize = 16;
+const DAY_MS: i64 = 86_400_000;
+
+/// One session's own ids, folder and days. The default knows none, and takes every timestamp for a time.
+#[derive(Default)]
+pub(crate) struct Local {
+    id: Option<String>,
+    cwd: Option<String>,
+    /// Counted from 1970, with a day to spare on each side for time zones.
+    days: Option<RangeInclusive<i64>>,
+    /// In the order in which they started.
+    processes: Vec<u64>,
+}
+
+fn cwd(session: &Session) -> Option<&str> {
+    let first = session.inferences.values().next().map(|inference| &inference.settings);
+    first.or(session.root().map(|root| &root.settings))?.cwd.as_deref()
+}
+
+impl Local {
+    /// What is particular to `session` when it is compared with `other`.
+    pub(crate) fn of(session: &Session, other: &Session) -> Self {
+        let day = |time: rollbook_trace::Timestamp| time.0.div_euclid(DAY_MS);
+        let days = session.life.started.zip(session.life.ended).map(|(first, last)| day(first) - 1..=day(last) + 1);
+        let starts = session.calls.values().filter(|call| call.command.is_some());
+        Self {
+            id: Some(session.id.clone()).filter(|id| id.len() >= LEAST_ID_BYTES && *id != other.id),
+            cwd: cwd(session).filter(|own| own.len() > 1 && cwd(other) != Some(own)).map(String::from),
+            days: Some(days.unwrap_or(0..=0)),
+            processes: starts.filter_map(|call| call.result.as_ref()?.process).collect(),
+        }
+    }
+
+    /// Whether `folder` is below one that the system keeps for temporary files.
+    pub(crate) fn is_temporary(folder: &str) -> bool {
+        TEMPORARY.iter().any(|root| folder.starts_with(root))
+    }
+
+    /// Texts to mask wherever they stand, each with the normaliser that does it.
+    pub(super) fn literals(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let cwd = self.cwd.as_deref();
+        let temporary = cwd.filter(|cwd| Self::is_temporary(cwd));
+        let all = [(WORKING_FOLDER, cwd), (TEMP_PATHS, temporary), (IDS, self.id.as_deref())];
+        all.into_iter().filter_map(|(name, literal)| Some((name, literal?)))
+    }
+
+    /// What stands for `text[range]`, if `guard` lets it be masked.
+    pub(super) fn mask<'a>(
+        &self,
+        guard: Guard,
+        text: &str,
+        range: Range<usize>,
+        mask: &'a str,
+    ) -> Option<Cow<'a, str>> {
+        let (before, found, after) = (&text[..range.start], &text[range.clone()], &text[range.end..]);
+        let allowed = match guard {
+            Guard::None => true,
+            Guard::OutsidePath => !is_in_path(before, after),
+            Guard::DuringSession => {
+                !is_in_path(before, "")
+                    && self.days.as_ref().is_none_or(|days| day_of(found).is_some_and(|day| days.contains(&day)))
+            }
+            Guard::Process if self.days.is_none() => true,
+            Guard::Process => {
+                let place = self.processes.iter().position(|process| found.parse() == Ok(*process))?;
+                return Some(format!("<process {}>", place + 1).into());
+            }
+        };
+        allowed.then_some(mask.into())
+    }
+}
+
+fn is_name(character: char) -> bool {
+    character.is_alphanumeric() || matches!(character, '-' | '_')
+}
+
+/// Whether what stands between `before` and `after` is part of a file's or a folder's name.
+fn is_in_path(before: &str, after: &str) -> bool {
+    let in_name = |character| is_name(character) || character == '.';
+    let (before, after) = (before.trim_end_matches(in_name), after.trim_start_matches(is_name));
+    before.ends_with('/') || after.starts_with('/') || has_extension(after)
+}
+
+fn has_extension(after: &str) -> bool {
+    after.strip_prefix('.').is_some_and(|rest| rest.starts_with(char::is_alphanumeric))
+}
+
+/// Where `literal` stands in `text`. A folder must be the whole start of a path: `/app` is not in `/src/apple`.
+pub(super) fn mentions<'a>(text: &'a str, literal: &'a str) -> impl Iterator<Item = Range<usize>> + 'a {
+    // `contains` is several times faster than `match_indices`, and most texts have no mention.
+    let text = if text.contains(literal) { text } else { "" };
+    text.match_indices(literal).map(|(at, _)| at..at + literal.len()).filter(|range| {
+        let (before, after) = (&text[..range.start], &text[range.end..]);
+        !literal.starts_with('/') || !(before.ends_with(is_name) || after.starts_with(is_name) || has_extension(after))
+    })
+}
+
+/// The day, counted from 1970, of a text that starts with `YYYY-MM-DD`.
+fn day_of(date: &str) -> Option<i64> {
+    let number = |range| date.get(range).and_then(|digits: &str| digits.parse::<i64>().ok());
+    let (year, month, day) = (number(0..4)?, number(5..7)?, number(8..10)?);
+    // With March as the first month, a leap day is the last of its year.
+    let (year, month) = if month > 2 { (year, month - 3) } else { (year - 1, month + 9) };
+    Some(year * 365 + year / 4 - year / 100 + year / 400 + (153 * month + 2) / 5 + day - 719_469)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn days_are_counted_from_1970() {
+        assert_eq!(["1970-01-01", "2000-02-29", "2026-12-25"].map(day_of), [Some(0), Some(11_016), Some(20_812)]);
+    }
+
+    #[test]
+    fn a_folder_is_found_only_as_the_start_of_a_path() {
+        assert_eq!(Vec::from_iter(mentions("/app/a /apple /src/app /app.old in /app.", "/app")), [0..4, 35..39]);
+    }
+}

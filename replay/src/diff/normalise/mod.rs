@@ -1,0 +1,356 @@
+//! Named ways to ignore what differs between any two runs.
+
+pub(super) mod built_in;
+mod local;
+
+use std::borrow::Cow;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use regex::{Regex, RegexSet};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use self::built_in::Guard;
+pub(super) use self::local::Local;
+
+/// The members whose elements are still the protocol's own objects, and not a tool's data.
+const CONTAINERS: [&str; 8] = ["input", "messages", "content", "output", "summary", "system", "tools", "tool_calls"];
+
+/// One thing to ignore.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Normaliser {
+    /// What it is switched off by.
+    pub name: String,
+    /// What it ignores.
+    pub about: String,
+    /// Whether it applies.
+    pub on: bool,
+    /// Whether it comes with Rollbook.
+    pub built_in: bool,
+    #[serde(skip)]
+    mask: String,
+    #[serde(skip)]
+    fields: Vec<String>,
+}
+
+#[derive(Debug, Clone)]
+struct Pattern {
+    owner: usize,
+    guard: Guard,
+    regex: Regex,
+}
+
+/// A set of normalisers. The default has every built-in one, switched on.
+///
+/// ```
+/// let normalisers = rollbook_replay::diff::Normalisers::default().with_pattern("ports", r"localhost:(\d+)")?;
+/// assert_eq!(normalisers.text("Wall time: 0.5 seconds, localhost:4312"), "Wall time: <time> seconds, localhost:<ports>");
+/// # Ok::<(), rollbook_replay::diff::NormaliserError>(())
+/// ```
+#[derive(Debug, Clone)]
+pub struct Normalisers {
+    all: Vec<Normaliser>,
+    patterns: Vec<Pattern>,
+    /// All of `patterns`, so that one pass over a text says which of them to run.
+    any: RegexSet,
+}
+
+/// Why a normaliser could not be added or switched off.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its variant and fields mean")]
+pub enum NormaliserError {
+    #[error("there is no normaliser `{name}`; there are {known}")]
+    Unknown { name: String, known: String },
+    #[error("`{name}` is a built-in normaliser; give yours another name")]
+    Taken { name: String },
+    #[error("the pattern of `{name}` cannot be used: {reason}")]
+    Pattern { name: String, reason: String },
+    #[error("{}: {reason}", path.display())]
+    File { path: PathBuf, reason: String },
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    #[serde(default)]
+    off: Vec<String>,
+    #[serde(default)]
+    normaliser: Vec<Own>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Own {
+    name: String,
+    pattern: Option<String>,
+    field: Option<String>,
+}
+
+impl Default for Normalisers {
+    fn default() -> Self {
+        static BUILT_IN: LazyLock<Normalisers> = LazyLock::new(|| {
+            let (mut all, mut patterns) = (Vec::new(), Vec::new());
+            for (owner, it) in built_in::ALL.iter().enumerate() {
+                let (name, about, mask) = (it.name.into(), it.about.into(), it.mask.into());
+                let fields = it.fields.iter().map(|field| (*field).into()).collect();
+                all.push(Normaliser { name, about, on: true, built_in: true, mask, fields });
+                for (guard, pattern) in it.patterns {
+                    let regex = Regex::new(pattern).expect("a built-in pattern is valid");
+                    patterns.push(Pattern { owner, guard: *guard, regex });
+                }
+            }
+            let any = set_of(&patterns).expect("the built-in patterns fit in one set");
+            Normalisers { all, patterns, any }
+        });
+        BUILT_IN.clone()
+    }
+}
+
+fn set_of(patterns: &[Pattern]) -> Result<RegexSet, regex::Error> {
+    RegexSet::new(patterns.iter().map(|pattern| pattern.regex.as_str()))
+}
+
+impl Normalisers {
+    /// Each of them, also those that are off.
+    pub fn list(&self) -> &[Normaliser] {
+        &self.all
+    }
+
+    /// Whether there is one of this name, and it applies.
+    pub fn is_on(&self, name: &str) -> bool {
+        self.all.iter().any(|it| it.on && it.name == name)
+    }
+
+    /// Switches one off. `all` stands for every built-in one.
+    ///
+    /// # Errors
+    /// If none has this name.
+    pub fn without(mut self, name: &str) -> Result<Self, NormaliserError> {
+        let is_named = |it: &Normaliser| it.name == name || (name == "all" && it.built_in);
+        if !self.all.iter().any(is_named) {
+            let known = self.all.iter().map(|it| it.name.as_str()).collect::<Vec<_>>().join(", ");
+            return Err(NormaliserError::Unknown { name: name.into(), known });
+        }
+        self.all.iter_mut().filter(|it| is_named(it)).for_each(|it| it.on = false);
+        Ok(self)
+    }
+
+    /// Also ignores what `pattern` matches in any text or, if it has groups, what they match.
+    ///
+    /// # Errors
+    /// If `pattern` is no regular expression, or `name` is a built-in one's.
+    pub fn with_pattern(mut self, name: &str, pattern: &str) -> Result<Self, NormaliserError> {
+        let unusable = |error: regex::Error| {
+            // The library's message draws the pattern over several lines, and ends with the cause.
+            let reason = error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").into();
+            NormaliserError::Pattern { name: name.into(), reason }
+        };
+        let regex = Regex::new(pattern).map_err(unusable)?;
+        let owner = self.own(name, pattern)?;
+        self.patterns.push(Pattern { owner, guard: Guard::None, regex });
+        self.any = set_of(&self.patterns).map_err(unusable)?;
+        Ok(self)
+    }
+
+    /// Also ignores every JSON member called `field`, at any depth.
+    ///
+    /// # Errors
+    /// If `name` is a built-in one's.
+    pub fn with_field(mut self, name: &str, field: &str) -> Result<Self, NormaliserError> {
+        let owner = self.own(name, &format!("the field `{field}`"))?;
+        self.all[owner].fields.push(field.into());
+        Ok(self)
+    }
+
+    /// Applies a TOML file: `off = [NAME]`, and `[[normaliser]]` tables with a `name` and a `pattern` or a `field`.
+    ///
+    /// # Errors
+    /// If the file cannot be read, or something in it cannot be used.
+    pub fn with_file(mut self, path: impl AsRef<Path>) -> Result<Self, NormaliserError> {
+        let failed = |reason: String| NormaliserError::File { path: path.as_ref().into(), reason };
+        let within = |error: NormaliserError| failed(error.to_string());
+        let text = std::fs::read_to_string(&path).map_err(|cause| failed(cause.to_string()))?;
+        let text = text.trim_start_matches('\u{feff}');
+        let file: File = toml::from_str(text).map_err(|error| {
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            failed(format!("line {}: {}", before.matches('\n').count() + 1, error.message()))
+        })?;
+        for Own { name, pattern, field } in file.normaliser {
+            self = match (pattern, field) {
+                (Some(pattern), None) => self.with_pattern(&name, &pattern).map_err(within)?,
+                (None, Some(field)) => self.with_field(&name, &field).map_err(within)?,
+                _ => return Err(failed(format!("give `{name}` either a `pattern` or a `field`"))),
+            };
+        }
+        file.off.iter().try_fold(self, |all, name| all.without(name)).map_err(within)
+    }
+
+    /// Finds or adds the user's normaliser `name`, which now also covers `about`.
+    fn own(&mut self, name: &str, about: &str) -> Result<usize, NormaliserError> {
+        if name == "all" || self.all.iter().any(|it| it.built_in && it.name == name) {
+            return Err(NormaliserError::Taken { name: name.into() });
+        }
+        if let Some(at) = self.all.iter().position(|it| it.name == name) {
+            self.all[at].about += &format!(", {about}");
+            return Ok(at);
+        }
+        let (mask, fields) = (format!("<{name}>"), Vec::new());
+        self.all.push(Normaliser { name: name.into(), about: about.into(), on: true, built_in: false, mask, fields });
+        Ok(self.all.len() - 1)
+    }
+
+    /// `text`, with a mask such as `<time>` in place of each thing to ignore.
+    pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        self.text_in(&Local::default(), text, &mut Masked::default())
+    }
+
+    /// Normalises a request of any wire, an item or a list of items: it drops the members to ignore and those that
+    /// are null, masks each string, and sorts the keys. Equal values then also print alike.
+    pub fn json(&self, value: &mut Value) {
+        self.json_in(&Local::default(), value, true, &mut Masked::default());
+    }
+
+    /// Parses and normalises JSON. Anything else becomes one string.
+    pub fn parse(&self, json: &[u8]) -> Value {
+        let mut value = super::change::parse(json);
+        self.json(&mut value);
+        value
+    }
+
+    pub(super) fn text_in<'a>(&self, local: &Local, text: &'a str, masked: &mut Masked) -> Cow<'a, str> {
+        let mut text = Cow::Borrowed(text);
+        for (name, literal) in local.literals() {
+            if let Some(owner) = self.all.iter().position(|it| it.on && it.name == name) {
+                let mask = &self.all[owner].mask;
+                let found = local::mentions(&text, literal).map(|range| (range, Cow::Borrowed(&**mask))).collect();
+                masked.replace(&mut text, owner, found);
+            }
+        }
+        if !self.any.is_match(&text) {
+            return text;
+        }
+        for Pattern { owner, guard, regex } in self.any.matches(&text).into_iter().map(|at| &self.patterns[at]) {
+            let Normaliser { on: true, mask, .. } = &self.all[*owner] else { continue };
+            let mut found = Vec::new();
+            for captures in regex.captures_iter(&text) {
+                let groups = captures.iter().skip(usize::from(captures.len() > 1)).flatten();
+                let ranges = groups.map(|group| group.range()).filter(|range| !range.is_empty());
+                found.extend(ranges.filter_map(|range| Some((range.clone(), local.mask(*guard, &text, range, mask)?))));
+            }
+            masked.replace(&mut text, *owner, found);
+        }
+        text
+    }
+
+    /// `protocol` says whether `value` is the protocol's own, where a member such as `id` means nothing to the model.
+    pub(super) fn json_in(&self, local: &Local, value: &mut Value, protocol: bool, masked: &mut Masked) {
+        match value {
+            Value::String(text) => {
+                if let Cow::Owned(changed) = self.text_in(local, text, masked) {
+                    *text = changed;
+                }
+            }
+            Value::Array(elements) => elements.iter_mut().for_each(|it| self.json_in(local, it, protocol, masked)),
+            Value::Object(members) => {
+                members.sort_keys();
+                members.retain(|key, member| {
+                    let drops = |it: &Normaliser| it.on && (protocol || !it.built_in) && it.fields.contains(key);
+                    if let Some(owner) = self.all.iter().position(drops) {
+                        masked.note(owner, &*member);
+                        return false;
+                    }
+                    let inner = protocol && member.is_array() && CONTAINERS.contains(&key.as_str());
+                    self.json_in(local, member, inner, masked);
+                    !(protocol && member.is_null())
+                });
+            }
+            Value::Null | Value::Bool(_) | Value::Number(_) => {}
+        }
+    }
+}
+
+/// What was masked in one text: each normaliser's position, with a hash of what it hid.
+#[derive(Default)]
+pub(super) struct Masked(Vec<(usize, u64)>);
+
+impl Masked {
+    fn note(&mut self, owner: usize, hidden: &(impl Hash + ?Sized)) {
+        let mut hasher = DefaultHasher::new();
+        hidden.hash(&mut hasher);
+        self.0.push((owner, hasher.finish()));
+    }
+
+    fn replace(&mut self, text: &mut Cow<'_, str>, owner: usize, found: Vec<(Range<usize>, Cow<'_, str>)>) {
+        if found.is_empty() {
+            return;
+        }
+        let (mut changed, mut done) = (String::with_capacity(text.len()), 0);
+        for (range, mask) in found {
+            // A group inside another is already gone.
+            if range.start >= done {
+                self.note(owner, &text[range.clone()]);
+                changed.push_str(&text[done..range.start]);
+                changed.push_str(&mask);
+                done = range.end;
+            }
+        }
+        changed.push_str(&text[done..]);
+        *text = Cow::Owned(changed);
+    }
+
+    /// The normalisers that hid one thing here and another in `other`.
+    pub(super) fn differing<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = usize> + 'a {
+        self.0.iter().zip(&other.0).filter(|(a, b)| a.0 == b.0 && a.1 != b.1).map(|(a, _)| a.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_always_differs_is_masked() {
+        let pairs = [
+            ("Chunk ID: 44a54a\nWall time: 0.5767 seconds", "Chunk ID: 28d16c\nWall time: 12.0 seconds"),
+            (
+                r#"{\"chunk_id\":\"44a54a\",\"wall_time_seconds\":1e-6}"#,
+                r#"{\"chunk_id\":\"000000\",\"wall_time_seconds\":2}"#,
+            ),
+            ("wrote /tmp/tmp.a1B2c3D4e5/out", "wrote /tmp/tmp.ZZZZZZZZZZ/out"),
+            ("== 3 passed in 0.12s ==", "== 3 passed in 9.00s =="),
+            ("agent 01a2ad00-4a5e-7281-8713-4b79d7568741", "agent 01a2ad00-4a5e-7281-8713-000000000000"),
+        ];
+        let normalisers = Normalisers::default();
+        for (a, b) in pairs {
+            assert_eq!(normalisers.text(a), normalisers.text(b));
+            let none = normalisers.clone().without("all").unwrap();
+            assert_eq!(none.text(a), a);
+        }
+    }
+
+    #[test]
+    fn a_number_or_a_path_is_never_masked() {
+        let texts = [
+            "timeout after 30 seconds, in 0.5s",
+            "/tmp/report.txt /tmp/build/a.o /tmp/tmpfile",
+            "/data/01a2ad00-4a5e-7281-8713-4b79d7568741/rows.csv",
+            "01a2ad00-4a5e-7281-8713-4b79d7568741.json",
+            "commit 44a54a1, 1700000000, due 2020-01-01",
+        ];
+        texts.into_iter().for_each(|text| assert_eq!(Normalisers::default().text(text), text));
+    }
+
+    #[test]
+    fn an_id_is_dropped_from_an_item_and_kept_in_arguments_and_schemas() {
+        let request = br#"{"messages":[{"content":[{"id":"a","input":{"id":7},"cache_control":{}}]}],
+            "tools":[{"input_schema":{"properties":{"id":{}}}}],"metadata":{"user_id":"u"}}"#;
+        let kept =
+            r#"{"messages":[{"content":[{"input":{"id":7}}]}],"tools":[{"input_schema":{"properties":{"id":{}}}}]}"#;
+        assert_eq!(Normalisers::default().parse(request).to_string(), kept);
+    }
+}
