@@ -207,7 +207,7 @@ pub(crate) fn cause_of_item(item: &Item) -> Cause {
         Origin::User | Origin::Agent => Cause::UserInput,
         Origin::Model(_) => Cause::ModelOutput,
         Origin::Tool(_) => Cause::ToolOutput,
-        Origin::Instructions => Cause::Instructions,
+        Origin::Instructions | Origin::Hook(_) => Cause::Instructions,
         Origin::Environment => Cause::Settings,
         Origin::Summary => Cause::Compaction,
         Origin::Notice => Cause::Outcome,
@@ -233,8 +233,10 @@ fn cause_of(event: &Event) -> Cause {
         Event::InferenceFinished { .. } | Event::CallRequested { .. } => Cause::ModelOutput,
         Event::ApprovalRequested { .. }
         | Event::ApprovalResolved { .. }
+        | Event::ReviewStarted { .. }
         | Event::CallStarted { .. }
         | Event::CallClosed { .. } => Cause::Approval,
+        Event::Configured { .. } | Event::HookStarted { .. } => Cause::Settings,
         Event::CellPaused { .. } | Event::CallFinished { .. } => Cause::ToolOutput,
         Event::CompactionStarted { .. } | Event::CompactionFinished { .. } => Cause::Compaction,
         _ => Cause::Outcome,

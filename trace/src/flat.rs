@@ -15,18 +15,19 @@ pub(crate) const FORMAT: u64 = 1;
 /// The record whose fields become columns of its event's row.
 fn record_of(kind: &str) -> Option<&'static str> {
     match kind {
-        "configured" => Some("settings"),
+        "configured" | "review_started" => Some("settings"),
         "item_added" => Some("item"),
         "inference_finished" => Some("response"),
-        "call_finished" => Some("result"),
+        "call_finished" | "hook_finished" => Some("result"),
         _ => None,
     }
 }
 
 /// Fields that have another name as a column: the kind of event, the field and the column.
-const RENAMED: [(&str, &str, &str); 8] = [
+const RENAMED: [(&str, &str, &str); 9] = [
     ("session_started", "id", "session"),
     ("input_received", "message", "item"),
+    ("message_sent", "message", "item"),
     ("inference_finished", "id", "response_id"),
     ("inference_finished", "output", "items"),
     ("compaction_finished", "summary", "items"),
@@ -48,14 +49,16 @@ const SPREAD: [(&str, &str, &str); 8] = [
 ];
 
 /// Words that carry a value. The word stays in its field, and the value gets a column: the field, word and column.
-const CARRIED: [(&str, &str, &str); 11] = [
+const CARRIED: [(&str, &str, &str); 13] = [
     ("owner", "turn", "turn"),
     ("owner", "compaction", "compaction"),
     ("owner", "approval", "approval"),
+    ("owner", "call", "call"),
     ("requester", "model", "inference"),
     ("requester", "code_cell", "code_cell"),
     ("origin", "model", "inference"),
     ("origin", "tool", "call"),
+    ("origin", "hook", "hook"),
     ("kind", "message", "role"),
     ("kind", "call", "call_id"),
     ("kind", "result", "call_id"),

@@ -43,6 +43,8 @@ object_ids! {
     CallId;
     /// An approval, named by the event that asked for it.
     ApprovalId;
+    /// One run of a hook, named by the event that started it.
+    HookId;
     /// A compaction, named by the event that started it.
     CompactionId;
 }

@@ -54,7 +54,7 @@ pub mod wire;
 
 pub use self::error::{Error, Result};
 pub use self::flaw::{Flaw, FlawKind, Position};
-pub use self::id::{ApprovalId, CallId, CompactionId, Digest, InferenceId, Seq, ThreadId, Timestamp, TurnId};
+pub use self::id::{ApprovalId, CallId, CompactionId, Digest, HookId, InferenceId, Seq, ThreadId, Timestamp, TurnId};
 pub use self::invariant::{Finding, Report, Rule, Severity, Standing, check};
 pub use self::items::{Content, ToolCall, estimate_tokens};
 pub use self::log::{FORMAT_VERSION, Log, Medium, MemoryMedium};
@@ -63,8 +63,8 @@ pub use self::payload::Payload;
 pub use self::query::{ChangedFile, Located, NotRecorded, Query, View};
 pub use self::recorder::{Answer, Recorder};
 pub use self::reduce::{
-    Activity, Approval, Breakdown, By, Call, Compaction, Context, Entry, Inference, Interval, Lifetime, Session, Stats,
-    Tally, Thread, Timing, Turn, Warning,
+    Activity, Approval, Breakdown, By, Call, Compaction, Context, Entry, Hook, Inference, Interval, Lifetime, Session,
+    Stats, Tally, Thread, Timing, Turn, Warning,
 };
 pub use self::rules::{Checked, Level, RuleFileError, RuleSet, UnknownRule};
 pub use self::sent::Sent;

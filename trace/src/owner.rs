@@ -1,8 +1,8 @@
 //! The owner graph: who caused what.
 //!
 //! session → thread → turn → inference → call or code cell → nested call → approval or child thread.
-//! Every object has the one owner that its event names. Other edges say which files a call changed, and which
-//! request first saw a call's result.
+//! Every object has the one owner that its event names. Other edges say which files a call changed, which
+//! request first saw a call's result, and what passed between a sub-agent and its parent.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -10,8 +10,8 @@ use petgraph::Direction::{Incoming, Outgoing};
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::EdgeRef;
 
-use crate::event::{Event, Origin, Owner, Record, Requester, words};
-use crate::{ApprovalId, CallId, CompactionId, Context, InferenceId, Seq, Session, ThreadId, TurnId};
+use crate::event::{Event, HookOwner, Origin, Owner, Record, Requester, words};
+use crate::{ApprovalId, CallId, CompactionId, Context, HookId, InferenceId, Seq, Session, ThreadId, TurnId};
 
 /// An object in the owner graph.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -29,6 +29,8 @@ pub enum Node {
     Call(CallId),
     /// An approval request.
     Approval(ApprovalId),
+    /// One run of a hook.
+    Hook(HookId),
     /// A compaction.
     Compaction(CompactionId),
     /// A file that a call changed. It has no owner.
@@ -44,6 +46,7 @@ impl Node {
             | Self::Inference(InferenceId(seq))
             | Self::Call(CallId(seq))
             | Self::Approval(ApprovalId(seq))
+            | Self::Hook(HookId(seq))
             | Self::Compaction(CompactionId(seq)) => Some(seq),
             Self::Session | Self::File(_) => None,
         }
@@ -67,12 +70,20 @@ impl Node {
             Event::CallRequested { .. } => Self::Call(CallId(seq)),
             Event::ApprovalRequested { .. } => Self::Approval(ApprovalId(seq)),
             Event::CompactionStarted { .. } => Self::Compaction(CompactionId(seq)),
-            Event::ThreadLinked { thread, .. } | Event::ThreadClosed { thread } | Event::Configured { thread, .. } => {
-                Self::Thread(*thread)
+            Event::HookStarted { .. } => Self::Hook(HookId(seq)),
+            Event::HookFinished { hook, .. } => Self::Hook(*hook),
+            Event::ReviewStarted { approval, .. } | Event::Warned { approval: Some(approval), .. } => {
+                Self::Approval(*approval)
             }
+            Event::ThreadLinked { thread, .. }
+            | Event::MessageSent { thread, .. }
+            | Event::ResultDelivered { thread, .. }
+            | Event::ThreadClosed { thread }
+            | Event::Configured { thread, .. } => Self::Thread(*thread),
             Event::ItemAdded { thread, item } => match item.origin {
                 Origin::Model(inference) => Self::Inference(inference),
                 Origin::Tool(call) => Self::Call(call),
+                Origin::Hook(hook) => Self::Hook(hook),
                 _ => during(*thread),
             },
             Event::InputReceived { thread, .. }
@@ -113,6 +124,10 @@ words! {
         Changed = "changed",
         /// The call's result first reached the model in this request.
         SeenBy = "seen_by",
+        /// The call sent the sub-agent a message, other than the one that it was started with.
+        Messaged = "messaged",
+        /// The sub-agent's result went into this call's result, or as a message into this thread.
+        DeliveredTo = "delivered_to",
     }
 }
 
@@ -153,6 +168,15 @@ impl OwnerGraph {
                 .values()
                 .map(|it| (Node::Compaction(it.id), it.turn.map_or(Node::Thread(it.thread), Node::Turn))),
         );
+        owned.extend(session.hooks.values().map(|hook| {
+            let owner = match hook.owner {
+                HookOwner::Turn(id) => Node::Turn(id),
+                HookOwner::Call(id) => Node::Call(id),
+                HookOwner::Approval(id) => Node::Approval(id),
+                HookOwner::Compaction(id) => Node::Compaction(id),
+            };
+            (Node::Hook(hook.id), owner)
+        }));
         owned.sort_by_key(|(node, _)| node.seq());
 
         let mut this = Self { graph: DiGraph::new(), index: HashMap::new() };
@@ -169,13 +193,28 @@ impl OwnerGraph {
             }
         }
         this.link_results(session);
+        this.link_children(session);
         this
+    }
+
+    fn link_children(&mut self, session: &Session) {
+        let known = |call: &CallId| session.calls.contains_key(call);
+        for child in session.threads.values() {
+            for call in child.messaged_by.iter().filter(|call| known(call) && Some(**call) != child.spawned_by) {
+                self.link(Node::Call(*call), Node::Thread(child.id), Relation::Messaged);
+            }
+            let parent = child.parent.filter(|parent| session.threads.contains_key(parent)).map(Node::Thread);
+            let receiver = |call: &Option<CallId>| call.filter(known).map(Node::Call).or(parent.clone());
+            for receiver in child.delivered_by.iter().filter_map(receiver) {
+                self.link(Node::Thread(child.id), receiver, Relation::DeliveredTo);
+            }
+        }
     }
 
     fn link_results(&mut self, session: &Session) {
         let mut last_seen: BTreeMap<ThreadId, &Context> = BTreeMap::new();
         let mut linked = HashSet::new();
-        for inference in session.inferences.values() {
+        for inference in session.inferences.values().filter(|it| !matches!(it.owner, Owner::Approval(_))) {
             let Some(thread) = session.threads.get(&inference.thread) else { continue };
             let added = last_seen
                 .insert(thread.id, &inference.context)

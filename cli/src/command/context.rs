@@ -1,13 +1,13 @@
 //! `rollbook context`
 
 use rollbook_runtime::{Candidate, CandidateKind, Fate};
-use rollbook_trace::event::{Item, ItemKind, Origin};
+use rollbook_trace::event::{Item, ItemKind, Origin, Owner};
 use rollbook_trace::{Content, Inference, Payload, Trace, estimate_tokens};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
 use crate::failure::{Failure, Result};
-use crate::view::objects::{place, request_ending, setup, subject, title};
+use crate::view::objects::{permissions, place, request_ending, setup, subject, title};
 use crate::view::timeline::{Depth, fold};
 use crate::view::{BOLD, DIM, GOOD, Line, WARN, count, number, one_line, summary};
 use crate::{App, Status, sessions};
@@ -39,6 +39,9 @@ struct Document<'a> {
     input: Vec<&'a RawValue>,
     request: u32,
     model: Option<&'a str>,
+    /// The sub-agent that sent it.
+    agent: Option<&'a str>,
+    tools: Option<Vec<String>>,
     instructions: Option<String>,
     sources: Vec<Share>,
     candidates: Vec<Considered>,
@@ -83,12 +86,16 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let sent = trace.sent(inference)?;
     let (sources, candidates) = (shares(&trace, inference), considered(&trace, inference));
     let instructions = inference.settings.instructions.as_ref().map(|text| trace.text(text));
+    let thread = trace.session().threads.get(&inference.thread).filter(|thread| thread.parent.is_some());
+    let agent = thread.map(|thread| thread.name.as_deref().unwrap_or("a sub-agent"));
+    let tools = tool_names(&trace, inference);
     if arguments.json {
         let input = sent.input.iter().map(|item| serde_json::from_slice(item)).collect::<Result<_, _>>();
         let input =
             input.map_err(|error| Failure::new(format!("request {wanted} has an item that is not JSON: {error}")))?;
         let model = inference.settings.model.as_deref();
-        app.out.json(&Document { exact: sent.exact, input, request: wanted, model, instructions, sources, candidates });
+        let (exact, request) = (sent.exact, wanted);
+        app.out.json(&Document { exact, input, request, model, agent, tools, instructions, sources, candidates });
         return Ok(Status::Holds);
     }
 
@@ -99,6 +106,13 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
             .text(format!(", {how} ({}): ", place(&trace, inference.id.0)))
             .then(request_ending(inference)),
     );
+    if let Some(agent) = agent {
+        let under = setup(&trace, &inference.settings).map(|setup| format!(": {}", permissions(&setup)));
+        out.line(Line::styled(DIM, "Sent by ").text(agent).text(under.unwrap_or_default()));
+    }
+    if let Some(tools) = tools {
+        out.line(Line::styled(DIM, "Tools: ").text(if tools.is_empty() { "none".into() } else { tools.join(", ") }));
+    }
     out.blank();
     let total = sources.iter().map(|share| share.tokens).sum::<u64>().max(1);
     let mut rows = vec![["SOURCE", "~TOKENS", "SHARE"].map(|name| Line::styled(DIM, name)).to_vec()];
@@ -139,6 +153,15 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     Ok(Status::Holds)
 }
 
+/// The tools that were on offer, if the source says.
+fn tool_names(trace: &Trace, inference: &Inference) -> Option<Vec<String>> {
+    let tools: Vec<serde_json::Value> = serde_json::from_str(&trace.text(inference.settings.tools.as_ref()?)).ok()?;
+    let name = |tool: &serde_json::Value| {
+        ["/name", "/function/name", "/type"].into_iter().find_map(|at| Some(tool.pointer(at)?.as_str()?.to_owned()))
+    };
+    Some(tools.iter().filter_map(name).collect())
+}
+
 fn describe(Content { kind, text, images, call, .. }: Content, full: bool) -> (String, String) {
     let text = if images.is_empty() { text } else { format!("[{}] {text}", count(images.len(), "image")) };
     match (kind, call) {
@@ -167,12 +190,17 @@ fn source_of(trace: &Trace, item: &Item) -> &'static str {
                 ("<permissions", "permissions"),
                 ("<developer_", "developer instructions"),
                 ("<project_outline", "project outline"),
+                ("<sub_agent", "role"),
+                ("<agent_roles", "roles"),
+                ("<memory", "memory"),
             ];
             let text = trace.content(&item.json).text;
             tags.into_iter().find(|(tag, _)| text.starts_with(tag)).map_or("environment", |(_, source)| source)
         }
         (Origin::Summary, _) => "summaries",
-        (Origin::Notice | Origin::Agent, _) => "notices",
+        (Origin::Notice, _) => "notices",
+        (Origin::Agent, _) => "other agents",
+        (Origin::Hook(_), _) => "hooks",
         (_, ItemKind::Result(_)) => "tool results",
         (_, ItemKind::Call(_)) => "tool calls",
         (_, ItemKind::Reasoning) => "reasoning",
@@ -188,6 +216,9 @@ fn shares(trace: &Trace, inference: &Inference) -> Vec<Share> {
         .session()
         .seen_by(inference)
         .map(|entry| (source_of(trace, &entry.item), tokens(trace, &entry.item.json)));
+    let reviewed = matches!(inference.owner, Owner::Approval(_)).then(|| trace.sent(inference).ok()).flatten();
+    let reviewed = reviewed.into_iter().flat_map(|sent| sent.input);
+    let items = items.chain(reviewed.map(|item| ("approval request", tokens(trace, &Payload::new(item)))));
     let mut shares: Vec<Share> = Vec::new();
     for (source, tokens) in fixed.chain(items) {
         match shares.iter_mut().find(|share| share.source == source) {
@@ -200,6 +231,9 @@ fn shares(trace: &Trace, inference: &Inference) -> Vec<Share> {
 
 /// If the thread had an item that `wanted` accepts before this request, and the request has none: how it was lost.
 fn lost(trace: &Trace, inference: &Inference, wanted: impl Fn(&Item) -> bool) -> Option<String> {
+    if let Owner::Approval(_) = inference.owner {
+        return None;
+    }
     let session = trace.session();
     let had = session
         .threads

@@ -4,8 +4,8 @@ use anstyle::Style;
 use rollbook_runtime::SandboxMode;
 use rollbook_runtime::machine::Setup;
 use rollbook_trace::event::{
-    CallKind, CallStatus, Decider, Failure, FailureKind, InferenceStatus, Outcome, Owner, Place, Scope, Settings,
-    Verdict,
+    CallKind, CallStatus, Decider, Failure, FailureKind, HookResult, HookVerdict, InferenceStatus, Outcome, Owner,
+    Place, Scope, Settings, Verdict,
 };
 use rollbook_trace::{Call, Inference, Node, Payload, Seq, ToolCall, Trace};
 use serde_json::json;
@@ -67,6 +67,7 @@ pub(crate) fn subject(call: &ToolCall) -> String {
     let key = match call.name.to_lowercase().as_str() {
         "read" | "write" | "edit" | "multiedit" => ["file_path", "path"].as_slice(),
         "task" | "agent" => &["description"],
+        "spawn_agent" => &["message"],
         _ => &["keystrokes"],
     };
     if let Some(subject) = key.iter().find_map(|key| text(key)) {
@@ -142,6 +143,28 @@ pub(crate) fn request_ending(inference: &Inference) -> Line {
     }
 }
 
+/// What marks a request that is not a step of a turn.
+pub(crate) fn purpose(inference: &Inference) -> &'static str {
+    match inference.owner {
+        Owner::Turn(_) => "",
+        Owner::Compaction(_) => " (summary)",
+        Owner::Approval(_) => " (review)",
+    }
+}
+
+/// `passed, and rewrote the call`, `blocked: not on a Friday`.
+pub(crate) fn hook_ending(result: &HookResult) -> Line {
+    let style = match result.verdict {
+        HookVerdict::Passed | HookVerdict::Approved => GOOD,
+        HookVerdict::Blocked | HookVerdict::Failed => BAD,
+        HookVerdict::Cancelled => WARN,
+    };
+    let did = [(&result.input, ", and rewrote the call"), (&result.context, ", and added context")];
+    let did: String = did.into_iter().filter(|(given, _)| given.is_some()).map(|(_, words)| words).collect();
+    let reason = result.reason.as_ref().map(|reason| format!(": {}", one_line(reason)));
+    Line::styled(style, result.verdict.as_str()).text(did).text(reason.unwrap_or_default())
+}
+
 /// A node of the owner graph, as graphs and chains of owners show it.
 pub(crate) struct Label {
     /// `turn`, `inference`, `call` and so on.
@@ -175,8 +198,7 @@ pub(crate) fn label(trace: &Trace, node: &Node) -> Label {
             detail: Line::styled(outcome_style(turn.outcome), turn.outcome.as_str()),
         }),
         Node::Inference(id) => session.inferences.get(id).map(|inference| {
-            let purpose = if let Owner::Compaction(_) = inference.owner { " (summary)" } else { "" };
-            let title = format!("request {}{purpose}", inference.number);
+            let title = format!("request {}{}", inference.number, purpose(inference));
             Label {
                 kind: "inference",
                 title,
@@ -214,6 +236,12 @@ pub(crate) fn label(trace: &Trace, node: &Node) -> Label {
                 status: Some(status),
                 detail,
             }
+        }),
+        Node::Hook(id) => session.hooks.get(id).map(|hook| Label {
+            kind: "hook",
+            title: title(&format!("hook {}", hook.point), &hook.handler),
+            status: hook.result.as_ref().map(|result| result.verdict.as_str()),
+            detail: hook.result.as_deref().map_or_else(|| Line::styled(WARN, "unfinished"), hook_ending),
         }),
         Node::File(path) => Some(plain("file", path.clone())),
         _ => None,

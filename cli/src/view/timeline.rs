@@ -1,11 +1,14 @@
 //! A session as rows: one for each thing that a person would want to see happen.
 
 use anstyle::Style;
-use rollbook_trace::event::{CallStatus, Event, InferenceStatus, ItemKind, Origin, Outcome, Owner, Record, Requester};
+use rollbook_trace::event::{
+    CallStatus, Event, HookVerdict, InferenceStatus, ItemKind, Origin, Outcome, Record, Requester,
+};
 use rollbook_trace::{Call, CallId, Inference, Node, Seq, Session, ThreadId, Trace, TurnId};
 
 use super::objects::{
-    answer, call_ending, call_title, line_number, outcome_style, permissions, request_ending, setup, subject, title,
+    answer, call_ending, call_title, hook_ending, line_number, outcome_style, permissions, purpose, request_ending,
+    setup, subject, title,
 };
 use super::{ACCENT, BAD, BOLD, DIM, Line, Out, PLAIN, WARN, bytes, count, duration, one_line};
 
@@ -77,7 +80,7 @@ impl<'a> Timeline<'a> {
                 let (style, label) = match item.origin {
                     Origin::User => (BOLD, "user"),
                     Origin::Agent => (BOLD, "agent"),
-                    Origin::Instructions | Origin::Environment | Origin::Notice | Origin::Summary
+                    Origin::Instructions | Origin::Environment | Origin::Notice | Origin::Hook(_) | Origin::Summary
                         if self.depth == Depth::Full =>
                     {
                         (DIM, "context")
@@ -158,6 +161,23 @@ impl<'a> Timeline<'a> {
                     .text(reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default());
                 Row { tools: tools_of(&session.approvals.get(approval)?.call), ..row(WARN, "approval", line) }
             }
+            Event::HookFinished { hook, result } => {
+                let is_error = matches!(result.verdict, HookVerdict::Blocked | HookVerdict::Failed);
+                let hook = session.hooks.get(hook).filter(|_| is_error || self.depth != Depth::Brief)?;
+                let line = Line::from(format!("{} ", hook.point)).then(hook_ending(result));
+                let body = match result.command.as_ref().or(result.input.as_ref()).or(result.context.as_ref()) {
+                    _ if self.depth == Depth::Full => trace.text(&result.stdout) + &trace.text(&result.stderr),
+                    shown => shown.map(|text| trace.text(text)).unwrap_or_default(),
+                };
+                Row { is_error, body, ..row(WARN, "hook", line.with(DIM, format!("  {}", one_line(&hook.handler)))) }
+            }
+            Event::ResultDelivered { call, .. } if self.depth != Depth::Brief => {
+                let call = call.and_then(|call| session.calls.get(&call));
+                let how =
+                    call.map_or("as a message".into(), |call| format!("through {} ({})", call.call_id, call.name));
+                row(ACCENT, "delivered", Line::styled(DIM, how))
+            }
+            Event::ThreadClosed { .. } if self.depth != Depth::Brief => row(ACCENT, "closed", Line::default()),
             Event::CompactionFinished { error: Some(error), .. } => {
                 Row { is_error: true, ..row(BAD, "compact", Line::styled(BAD, "failed: ").text(&error.message)) }
             }
@@ -192,7 +212,10 @@ impl<'a> Timeline<'a> {
             }
             Event::SessionResumed { .. } => row(DIM, "resumed", Line::default()),
             Event::InterruptRequested { .. } => row(WARN, "interrupt", Line::default()),
-            Event::Warned { message, .. } if self.depth != Depth::Brief => row(WARN, "warning", Line::from(message)),
+            Event::Warned { message, .. } if self.depth != Depth::Brief => {
+                let id = record.id.map(|id| format!("{id:.8} ")).unwrap_or_default();
+                row(WARN, "warning", Line::styled(DIM, id).text(message))
+            }
             // Another agent may write one at every step, so they are counted below the timeline.
             Event::Unknown { kind } if record.place.is_none() || self.depth == Depth::Full => {
                 row(WARN, "unknown", Line::from(kind))
@@ -212,11 +235,10 @@ impl<'a> Timeline<'a> {
 
     fn request(&self, inference: &Inference, row: &dyn Fn(Style, &str, Line) -> Row) -> Row {
         let (trace, session) = (self.trace, self.trace.session());
-        let summarising = matches!(inference.owner, Owner::Compaction(_));
         let mut request = row(
             PLAIN,
             &format!("request {}", inference.number),
-            request_ending(inference).with(DIM, if summarising { " (summary)" } else { "" }),
+            request_ending(inference).with(DIM, purpose(inference)),
         );
         let mut parts = Vec::new();
         for item in &inference.output {
@@ -400,6 +422,7 @@ pub(crate) fn belonging(record: &Record, session: &Session) -> (Option<ThreadId>
         Node::Inference(id) => session.inferences.get(&id).map(|inference| (inference.thread, inference.turn)),
         Node::Call(id) => of_call(id),
         Node::Approval(id) => session.approvals.get(&id).and_then(|approval| of_call(approval.call)),
+        Node::Hook(id) => session.hooks.get(&id).map(|hook| (hook.thread, hook.turn)),
         Node::Compaction(id) => session.compactions.get(&id).map(|compaction| (compaction.thread, compaction.turn)),
         _ => None,
     };

@@ -217,9 +217,11 @@ impl<W: World> Driver<W> {
                     reason: reason.map(|reason| self.secrets.text(reason)),
                 })
             }
-            Report::Warning(message) => {
-                self.observe(Event::Warned { thread: Some(self.root()), message: self.secrets.text(message) })
-            }
+            Report::Warning(message) => self.observe(Event::Warned {
+                thread: Some(self.root()),
+                approval: None,
+                message: self.secrets.text(message),
+            }),
             Report::Due { .. }
             | Report::Fired { .. }
             | Report::Output { .. }

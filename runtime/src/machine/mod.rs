@@ -44,6 +44,8 @@ pub fn is_decision(event: &Event) -> bool {
     match event {
         Event::ThreadStarted { .. }
         | Event::ThreadLinked { .. }
+        | Event::MessageSent { .. }
+        | Event::ResultDelivered { .. }
         | Event::ThreadClosed { .. }
         | Event::TurnStarted { .. }
         | Event::TurnEnded { .. }
@@ -56,6 +58,8 @@ pub fn is_decision(event: &Event) -> bool {
         | Event::CallClosed { .. }
         | Event::CellResumed { .. }
         | Event::ApprovalRequested { .. }
+        | Event::ReviewStarted { .. }
+        | Event::HookStarted { .. }
         | Event::CompactionFinished { .. } => true,
         Event::CompactionStarted { trigger, .. } => *trigger != Trigger::Manual,
         Event::SessionStarted { .. }
@@ -72,6 +76,7 @@ pub fn is_decision(event: &Event) -> bool {
         | Event::CellPaused { .. }
         | Event::TimerFired { .. }
         | Event::ApprovalResolved { .. }
+        | Event::HookFinished { .. }
         | Event::Warned { .. }
         | Event::FileStored { .. }
         | Event::Unknown { .. } => false,

@@ -142,6 +142,8 @@ words! {
         Program = "program",
         /// A model.
         Reviewer = "reviewer",
+        /// A hook.
+        Hook = "hook",
     }
 }
 

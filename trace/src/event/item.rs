@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::words;
-use crate::{CallId, InferenceId, Payload};
+use crate::{CallId, HookId, InferenceId, Payload};
 
 /// One entry of the model's context. Whatever the provider, it is kept as an OpenAI Responses item.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -62,6 +62,8 @@ pub enum Origin {
     Notice,
     /// Another agent.
     Agent,
+    /// This hook.
+    Hook(HookId),
     /// A compaction.
     Summary,
     /// An earlier context: it is a copy, made by a compaction or a fork.

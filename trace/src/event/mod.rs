@@ -1,9 +1,10 @@
 //! The one event model that the runtime, the recorder and every importer write.
 //!
-//! An event that creates an object (a thread, turn, inference, call, approval or compaction) names it by its own
+//! An event that creates an object (a thread, turn, inference, call, approval, hook or compaction) names it by its own
 //! sequence number, and names the object's owner. `docs/format.md` lists the fields as they are stored.
 
 mod call;
+mod hook;
 mod inference;
 mod item;
 mod session;
@@ -15,12 +16,13 @@ use serde::{Deserialize, Serialize};
 pub use self::call::{
     Access, CallKind, CallResult, CallStatus, Change, Decider, FileChange, Requester, Scope, Verdict,
 };
+pub use self::hook::{HookOwner, HookPoint, HookResult, HookVerdict};
 pub use self::inference::{Ending, Exchange, Failure, FailureKind, InferenceStatus, Owner, Response, Usage};
 pub use self::item::{Item, ItemKind, Origin, Role};
 pub use self::session::{Gap, Outcome, Settings, Trigger};
 use crate::wire::{Request, Run};
 use crate::{
-    ApprovalId, CallId, CompactionId, Digest, InferenceId, Payload, Seq, ThreadId, Timestamp, ToolCall, TurnId,
+    ApprovalId, CallId, CompactionId, Digest, HookId, InferenceId, Payload, Seq, ThreadId, Timestamp, ToolCall, TurnId,
 };
 
 /// An event with its position.
@@ -75,13 +77,17 @@ pub enum Event {
     ThreadStarted { name: Option<String>, parent: Option<ThreadId>, spawned_by: Option<CallId> },
     /// The call that spawned a thread was learnt after the thread's start.
     ThreadLinked { thread: ThreadId, spawned_by: CallId },
+    /// `call` sent a sub-agent a Responses message, which reaches its model through a later `ItemAdded`.
+    MessageSent { thread: ThreadId, call: CallId, message: Payload },
+    /// How a sub-agent's work ended reached its parent: in the result of `call`, or else as a message.
+    ResultDelivered { thread: ThreadId, call: Option<CallId> },
     /// A sub-agent was closed.
     ThreadClosed { thread: ThreadId },
     /// From here on the thread runs under these settings.
     Configured { thread: ThreadId, settings: Box<Settings> },
     /// A person said something. It is a Responses message, and reaches the model through a later `ItemAdded`.
     InputReceived { thread: ThreadId, message: Payload },
-    /// A person asked the thread to stop.
+    /// A person, or a sub-agent's parent, asked the thread to stop.
     InterruptRequested { thread: ThreadId },
     /// Work on one user request began.
     TurnStarted { thread: ThreadId },
@@ -131,14 +137,20 @@ pub enum Event {
     TimerFired { timer: Seq },
     /// A call needs someone's consent. `grant` hashes exactly what is being asked for.
     ApprovalRequested { call: CallId, reason: String, grant: Option<Digest> },
+    /// A model is to judge it, under these settings.
+    ReviewStarted { approval: ApprovalId, settings: Box<Settings> },
     /// It was given or refused.
     ApprovalResolved { approval: ApprovalId, verdict: Verdict, by: Decider, scope: Scope, reason: Option<String> },
+    /// The shell command `handler` is about to run as a hook, with `input` on its standard input.
+    HookStarted { owner: HookOwner, point: HookPoint, handler: String, input: Payload },
+    /// It ended.
+    HookFinished { hook: HookId, result: Box<HookResult> },
     /// The context is to be made smaller.
     CompactionStarted { thread: ThreadId, turn: Option<TurnId>, trigger: Trigger },
     /// Unless it has an `error`, the context became the items in `keep` followed by `summary`.
     CompactionFinished { compaction: CompactionId, keep: Vec<Range<u32>>, summary: Vec<Item>, error: Option<Failure> },
-    /// Something that the user should know, and that stopped nothing.
-    Warned { thread: Option<ThreadId>, message: String },
+    /// Something that the user should know, and that stopped nothing. It names an `approval` whose review failed.
+    Warned { thread: Option<ThreadId>, approval: Option<ApprovalId>, message: String },
     /// One file of an imported session. Such a log stores only files; events are derived from them on each read.
     FileStored {
         name: String,
@@ -178,6 +190,8 @@ impl Event {
             Self::SessionStopped {} => "session_stopped",
             Self::ThreadStarted { .. } => "thread_started",
             Self::ThreadLinked { .. } => "thread_linked",
+            Self::MessageSent { .. } => "message_sent",
+            Self::ResultDelivered { .. } => "result_delivered",
             Self::ThreadClosed { .. } => "thread_closed",
             Self::Configured { .. } => "configured",
             Self::InputReceived { .. } => "input_received",
@@ -200,7 +214,10 @@ impl Event {
             Self::CellPaused { .. } => "cell_paused",
             Self::TimerFired { .. } => "timer_fired",
             Self::ApprovalRequested { .. } => "approval_requested",
+            Self::ReviewStarted { .. } => "review_started",
             Self::ApprovalResolved { .. } => "approval_resolved",
+            Self::HookStarted { .. } => "hook_started",
+            Self::HookFinished { .. } => "hook_finished",
             Self::CompactionStarted { .. } => "compaction_started",
             Self::CompactionFinished { .. } => "compaction_finished",
             Self::Warned { .. } => "warned",
@@ -215,11 +232,13 @@ impl Event {
             items.iter_mut().map(|item| &mut item.json).collect()
         }
         match self {
-            Self::Configured { settings, .. } => {
+            Self::Configured { settings, .. } | Self::ReviewStarted { settings, .. } => {
                 let Settings { instructions, tools, options, .. } = &mut **settings;
                 [instructions, tools, options].into_iter().flatten().collect()
             }
             Self::InputReceived { message: payload, .. }
+            | Self::MessageSent { message: payload, .. }
+            | Self::HookStarted { input: payload, .. }
             | Self::BytesReceived { bytes: payload, .. }
             | Self::OutputReceived { bytes: payload, .. }
             | Self::CellPaused { json: payload, .. }
@@ -237,12 +256,17 @@ impl Event {
                 let CallResult { output, images, .. } = &mut **result;
                 [output].into_iter().chain(images).collect()
             }
+            Self::HookFinished { result, .. } => {
+                let HookResult { stdout, stderr, context, input, command, .. } = &mut **result;
+                [stdout, stderr].into_iter().chain([context, input, command].into_iter().flatten()).collect()
+            }
             Self::FileStored { chunks, stamps, .. } => chunks.iter_mut().chain(stamps).collect(),
             Self::SessionStarted { .. }
             | Self::SessionResumed { .. }
             | Self::SessionStopped {}
             | Self::ThreadStarted { .. }
             | Self::ThreadLinked { .. }
+            | Self::ResultDelivered { .. }
             | Self::ThreadClosed { .. }
             | Self::InterruptRequested { .. }
             | Self::TurnStarted { .. }

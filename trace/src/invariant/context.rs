@@ -9,7 +9,7 @@ use crate::{Context, Seq, Thread, ThreadId};
 pub(super) fn judge(judge: &mut Judge<'_>) {
     let session = judge.trace.session();
     let mut uses: BTreeMap<ThreadId, Vec<(Seq, &Context, Use)>> = BTreeMap::new();
-    for inference in session.inferences.values() {
+    for inference in session.inferences.values().filter(|it| !matches!(it.owner, Owner::Approval(_))) {
         let purpose =
             if let Owner::Turn(_) = inference.owner { Use::Request(inference.number) } else { Use::Compaction };
         uses.entry(inference.thread).or_default().push((inference.id.0, &inference.context, purpose));

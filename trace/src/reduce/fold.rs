@@ -6,12 +6,12 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::{Approval, Call, Compaction, Context, Entry, Inference, Lifetime, Session, Thread, Turn, Warning};
+use super::{Approval, Call, Compaction, Context, Entry, Hook, Inference, Lifetime, Session, Thread, Turn, Warning};
 use crate::event::{
-    CallKind, CallResult, CallStatus, Event, Gap, InferenceStatus, Item, Origin, Outcome, Owner, Record, Requester,
-    Response,
+    CallKind, CallResult, CallStatus, Event, Gap, HookOwner, HookResult, InferenceStatus, Item, Origin, Outcome, Owner,
+    Record, Requester, Response,
 };
-use crate::{ApprovalId, CallId, CompactionId, InferenceId, Seq, ThreadId, TurnId};
+use crate::{ApprovalId, CallId, CompactionId, HookId, InferenceId, Seq, ThreadId, TurnId};
 
 /// Looks an object up for the event at `$seq`, and notes if it is missing.
 macro_rules! named {
@@ -60,6 +60,14 @@ impl Session {
             Event::ThreadLinked { thread, spawned_by } => {
                 named!(self.calls, "call", *spawned_by, seq);
                 self.thread(*thread, seq).spawned_by = Some(*spawned_by);
+            }
+            Event::MessageSent { thread, call, .. } => {
+                named!(self.calls, "call", *call, seq);
+                self.thread(*thread, seq).messaged_by.push(*call);
+            }
+            Event::ResultDelivered { thread, call } => {
+                call.map(|call| named!(self.calls, "call", call, seq));
+                self.thread(*thread, seq).delivered_by.push(*call);
             }
             Event::ThreadClosed { thread } => self.thread(*thread, seq).closed = Some(seq),
             Event::Configured { thread, settings } => self.thread(*thread, seq).settings = (**settings).clone().into(),
@@ -149,7 +157,15 @@ impl Session {
                 }
                 self.approvals.insert(
                     id,
-                    Approval { id, call: *call, reason: reason.clone(), grant: *grant, answer: None, life },
+                    Approval {
+                        id,
+                        call: *call,
+                        reason: reason.clone(),
+                        grant: *grant,
+                        reviewer: None,
+                        answer: None,
+                        life,
+                    },
                 );
             }
             Event::ApprovalResolved { approval, verdict, by, scope, .. } => {
@@ -158,6 +174,17 @@ impl Session {
                     approval.life.close(record);
                 }
             }
+            Event::ReviewStarted { approval, settings } => {
+                if let Some(approval) = named!(self.approvals, "approval", *approval, seq) {
+                    approval.reviewer = Some((**settings).clone().into());
+                }
+            }
+            Event::HookStarted { owner, point, handler, .. } => {
+                let (id, (thread, turn)) = (HookId(seq), self.place_of_hook(*owner, seq));
+                let (owner, point, handler) = (*owner, *point, handler.clone());
+                self.hooks.insert(id, Hook { id, owner, thread, turn, point, handler, result: None, life });
+            }
+            Event::HookFinished { hook, result } => self.finish_hook(record, *hook, result),
             Event::CompactionStarted { thread, turn, trigger } => {
                 turn.map(|turn| named!(self.turns, "turn", turn, seq));
                 let (id, before) = (CompactionId(seq), self.thread(*thread, seq).context.clone());
@@ -226,6 +253,12 @@ impl Session {
         let (thread, turn) = place.unwrap_or_else(|| self.adrift());
         let number = self.inferences.len() as u32 + 1;
         let Thread { settings, context, .. } = self.thread(thread, seq);
+        let (mut settings, mut context) = (settings.clone(), context.clone());
+        // A reviewer holds a conversation of its own, which is only in its request.
+        if let Owner::Approval(id) = owner {
+            context = Context::default();
+            settings = self.approvals.get(&id).and_then(|approval| approval.reviewer.clone()).unwrap_or(settings);
+        }
         let inference = Inference {
             id: InferenceId(seq),
             number,
@@ -233,8 +266,8 @@ impl Session {
             thread,
             turn,
             attempt,
-            settings: settings.clone(),
-            context: context.clone(),
+            settings,
+            context,
             status: InferenceStatus::Unfinished,
             error: None,
             usage: None,
@@ -258,6 +291,30 @@ impl Session {
             (response.status, inference.owner, inference.thread)
         {
             response.output.iter().for_each(|item| self.add(thread, record.seq, item));
+        }
+    }
+
+    fn place_of_hook(&mut self, owner: HookOwner, seq: Seq) -> (ThreadId, Option<TurnId>) {
+        let place = match owner {
+            HookOwner::Turn(id) => named!(self.turns, "turn", id, seq).map(|turn| (turn.thread, Some(id))),
+            HookOwner::Call(id) => named!(self.calls, "call", id, seq).map(|call| (call.thread, call.turn)),
+            HookOwner::Approval(id) => named!(self.approvals, "approval", id, seq)
+                .and_then(|approval| self.calls.get(&approval.call))
+                .map(|call| (call.thread, call.turn)),
+            HookOwner::Compaction(id) => named!(self.compactions, "compaction", id, seq).map(|it| (it.thread, it.turn)),
+        };
+        place.unwrap_or_else(|| self.adrift())
+    }
+
+    fn finish_hook(&mut self, record: &Record, id: HookId, result: &HookResult) {
+        let Some(hook) = named!(self.hooks, "hook", id, record.seq) else { return };
+        hook.result = Some(result.clone().into());
+        hook.life.close(record);
+        // Rules and views must go by what ran.
+        if let (HookOwner::Call(call), Some(input)) = (hook.owner, &result.input)
+            && let Some(call) = self.calls.get_mut(&call)
+        {
+            (call.input, call.command) = (input.clone(), result.command.clone());
         }
     }
 

@@ -9,6 +9,6 @@ mod timing;
 
 pub use self::breakdown::{Breakdown, By, Tally};
 pub use self::context::{Context, Entry};
-pub use self::state::{Approval, Call, Compaction, Inference, Lifetime, Session, Thread, Turn, Warning};
+pub use self::state::{Approval, Call, Compaction, Hook, Inference, Lifetime, Session, Thread, Turn, Warning};
 pub use self::stats::Stats;
 pub use self::timing::{Activity, Interval, Timing};

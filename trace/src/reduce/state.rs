@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use super::{Context, Entry};
 use crate::event::{
-    Access, CallKind, CallResult, CallStatus, Decider, Failure, Gap, InferenceStatus, Item, Outcome, Owner, Requester,
-    Scope, Settings, Trigger, Usage, Verdict,
+    Access, CallKind, CallResult, CallStatus, Decider, Failure, Gap, HookOwner, HookPoint, HookResult, InferenceStatus,
+    Item, Outcome, Owner, Requester, Scope, Settings, Trigger, Usage, Verdict,
 };
-use crate::{ApprovalId, CallId, CompactionId, Digest, InferenceId, Payload, Seq, ThreadId, Timestamp, TurnId};
+use crate::{ApprovalId, CallId, CompactionId, Digest, HookId, InferenceId, Payload, Seq, ThreadId, Timestamp, TurnId};
 
 /// A session, reduced from its events. Each map is in the order in which its objects were created.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -38,6 +38,8 @@ pub struct Session {
     pub calls: BTreeMap<CallId, Call>,
     /// Approval requests.
     pub approvals: BTreeMap<ApprovalId, Approval>,
+    /// Runs of hooks.
+    pub hooks: BTreeMap<HookId, Hook>,
     /// Compactions.
     pub compactions: BTreeMap<CompactionId, Compaction>,
     /// Warnings.
@@ -81,6 +83,10 @@ pub struct Thread {
     pub parent: Option<ThreadId>,
     /// The call that started it.
     pub spawned_by: Option<CallId>,
+    /// The calls that sent it a message.
+    pub messaged_by: Vec<CallId>,
+    /// For each of its results that reached its parent, the call that carried it, if it did not come as a message.
+    pub delivered_by: Vec<Option<CallId>>,
     /// The event that closed it.
     pub closed: Option<Seq>,
     /// Its latest settings.
@@ -169,7 +175,7 @@ pub struct Call {
     pub call_id: String,
     /// The tool's name, without a namespace.
     pub name: String,
-    /// The arguments as written.
+    /// The arguments as written, or as a hook rewrote them.
     pub input: Payload,
     /// The shell command in them.
     pub command: Option<Payload>,
@@ -203,9 +209,33 @@ pub struct Approval {
     pub reason: String,
     /// The hash of what was asked for.
     pub grant: Option<Digest>,
+    /// The settings of the model that was to judge it.
+    pub reviewer: Option<Arc<Settings>>,
     /// The answer, who gave it, and for how long.
     pub answer: Option<(Verdict, Decider, Scope)>,
     /// From the question to the answer.
+    pub life: Lifetime,
+}
+
+/// One run of a hook.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Hook {
+    /// Its id.
+    pub id: HookId,
+    /// What it was run for.
+    pub owner: HookOwner,
+    /// Its thread.
+    pub thread: ThreadId,
+    /// The turn that it ran in.
+    pub turn: Option<TurnId>,
+    /// When it ran.
+    pub point: HookPoint,
+    /// Its shell command.
+    pub handler: String,
+    /// What came of it.
+    pub result: Option<Box<HookResult>>,
+    /// How long it ran.
     pub life: Lifetime,
 }
 

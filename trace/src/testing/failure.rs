@@ -119,6 +119,7 @@ fn describe(query: &Query<'_>, node: &Node) -> String {
         Node::Inference(id) => session.inferences.get(id).map(|inference| query.view(inference).to_string()),
         Node::Call(id) => query.call(*id).map(|call| call.to_string()),
         Node::Approval(id) => session.approvals.get(id).map(|approval| query.view(approval).to_string()),
+        Node::Hook(id) => Some(format!("the hook at event {}", id.0)),
         Node::Compaction(id) => Some(format!("the compaction at event {}", id.0)),
         Node::File(path) => Some(path.clone()),
         Node::Session => Some(format!("session {}", session.id)),

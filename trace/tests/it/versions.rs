@@ -62,7 +62,11 @@ fn unknown_fields_and_events_survive_a_bundle_an_import_and_a_resume() {
     let unknown = |kind: &str| Event::Unknown { kind: kind.into() };
     assert_eq!(
         events,
-        [Event::Warned { thread: None, message: "hello".into() }, unknown("dreamt"), unknown("turn_ended")]
+        [
+            Event::Warned { thread: None, approval: None, message: "hello".into() },
+            unknown("dreamt"),
+            unknown("turn_ended")
+        ]
     );
     assert_eq!(append_all(&mut log, [output("more")])[0].seq, Seq(5));
 

@@ -15,8 +15,21 @@ use crate::payload::View;
 use crate::{CallId, FlawKind, InferenceId, Payload, Seq, Session, ThreadId, Timestamp};
 
 /// Columns that hold the `seq` of an earlier row.
-const REFERENCES: [&str; 9] =
-    ["thread", "parent", "turn", "inference", "call", "code_cell", "spawned_by", "approval", "compaction"];
+const REFERENCES: [&str; 13] = [
+    "thread",
+    "parent",
+    "turn",
+    "inference",
+    "call",
+    "code_cell",
+    "spawned_by",
+    "approval",
+    "compaction",
+    "hook",
+    "cell",
+    "result_of",
+    "timer",
+];
 /// Columns that any row may have. An export repeats them from the row's owners, so most types ignore them.
 const COMMON: [&str; 12] =
     ["type", "seq", "time", "time_ms", "session", "thread", "turn", "model", "call_id", "name", "elapsed_ms", "extra"];

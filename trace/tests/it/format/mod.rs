@@ -29,7 +29,7 @@ fn every_kind_of_event_and_every_word_is_in_the_page() {
     }
     use event::*;
     let choices = choices!(
-        Access CallKind CallStatus Change Decider Ending FailureKind Gap InferenceStatus ItemKind Origin Outcome Owner
+        Access CallKind CallStatus Change Decider Ending FailureKind Gap HookOwner HookPoint HookVerdict InferenceStatus ItemKind Origin Outcome Owner
         Requester Role Run Scope Trigger Verdict Wire
     );
     assert_eq!(Vec::from_iter(schema.choices.keys().copied()), choices.each_ref().map(|(name, _)| *name));
@@ -71,6 +71,10 @@ pub(crate) fn sample() -> Vec<Event> {
     let result = json!({
         "status": "failed", "output": large, "dropped_bytes": 1, "images": [long], "exit_code": -1, "process": 2,
         "files": files, "duration_ms": 3,
+    });
+    let hooked = json!({
+        "verdict": "blocked", "reason": "r", "exit_code": 2, "stdout": long, "stderr": "e", "context": "c",
+        "input": "{}", "command": "ls",
     });
     let events = [
         (
@@ -120,12 +124,17 @@ pub(crate) fn sample() -> Vec<Event> {
         (33, "interrupt_requested", json!({"thread": 2})),
         (34, "session_resumed", json!({"version": "2", "behaviour": 1})),
         (35, "call_closed", json!({"call": 14, "status": "outcome_unknown", "message": "m"})),
-        (36, "warned", json!({"thread": 2, "message": "m"})),
+        (36, "warned", json!({"thread": 2, "approval": 15, "message": "m"})),
         (37, "turn_ended", json!({"turn": 5, "outcome": "failed", "error": error})),
         (38, "cell_resumed", json!({"cell": 14, "result_of": 14})),
         (39, "cell_paused", json!({"cell": 14, "json": "{}"})),
         (40, "timer_fired", json!({"timer": 39})),
-        (41, "session_stopped", json!({})),
+        (41, "message_sent", json!({"thread": 20, "call": 14, "message": long})),
+        (42, "result_delivered", json!({"thread": 20, "call": 14})),
+        (43, "review_started", json!({"approval": 15, "settings": settings})),
+        (44, "hook_started", json!({"owner": {"call": 14}, "point": "stop", "handler": "true", "input": "{}"})),
+        (45, "hook_finished", json!({"hook": 44, "result": hooked})),
+        (46, "session_stopped", json!({})),
     ];
     events.map(|(_, kind, fields)| serde_json::from_value(json!({kind: fields})).expect(kind)).into()
 }

@@ -306,5 +306,5 @@ fn reported_error(turn: &str, later: &[Step], log: &mut Log<'_>) -> Option<Failu
 }
 
 fn warn(at: At, message: String, out: &mut Derived) {
-    out.push(at, Event::Warned { thread: None, message });
+    out.push(at, Event::Warned { thread: None, approval: None, message });
 }
