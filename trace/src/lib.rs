@@ -45,6 +45,7 @@ mod query;
 mod recorder;
 mod reduce;
 mod rules;
+pub mod secret;
 mod sent;
 mod source;
 mod store;

@@ -33,6 +33,7 @@ mod responses;
 mod rollout;
 mod rule_files;
 mod rules;
+mod secrets;
 mod storing;
 mod support;
 mod timing;

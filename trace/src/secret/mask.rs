@@ -1,0 +1,135 @@
+//! Replacing secrets in place.
+//!
+//! A replacement is numbered, not hashed, so it is no help in guessing a weak password. It keeps white space, quotes
+//! and slashes, and the width of every other character. So a text keeps its length however it is encoded, and a
+//! command or a path keeps its parts.
+
+use std::collections::HashMap;
+
+use super::known::{Known, Sighting};
+use super::{Finder, Unescaped};
+
+const WORD: &str = "REDACTED";
+
+/// Gives each secret one replacement of its own length, such as `REDACTED1xxxxxxxxxxx`.
+///
+/// A value that has been found once is from then on also replaced where no pattern would find it. To replace it in
+/// earlier texts too, mask copies of them all first.
+pub struct Masker {
+    finder: Finder,
+    /// Each secret's kind and replacement.
+    secrets: Vec<(&'static str, Vec<u8>)>,
+    numbers: HashMap<Vec<u8>, usize>,
+    known: Known,
+}
+
+impl Masker {
+    /// A masker of what `finder` finds.
+    pub fn new(finder: Finder) -> Self {
+        Self { finder, secrets: Vec::new(), numbers: HashMap::new(), known: Known::default() }
+    }
+
+    /// Replaces the secrets in `text`, and says whether there were any. UTF-8 stays UTF-8.
+    pub fn mask(&mut self, text: &mut [u8]) -> bool {
+        let Some(plain) = Unescaped::at_any_depth(text) else {
+            let sightings = self.sightings(text, |_| true);
+            self.cover(text, &sightings);
+            return !sightings.is_empty();
+        };
+        let (inner, mut masked) = (self.sightings(plain.text(), |_| true), plain.text().to_vec());
+        self.cover(&mut masked, &inner);
+        // A backslash need not be an escape: `DOMAIN\nancy` has a name in it, not a line break.
+        let taken: Vec<_> = inner.iter().map(|sighting| plain.source_of(sighting.range.clone())).collect();
+        let literal = self.sightings(text, |range| !taken.iter().any(|taken| super::overlap(taken, range)));
+        if !inner.is_empty() {
+            plain.write_back(&masked, text);
+        }
+        self.cover(text, &literal);
+        !inner.is_empty() || !literal.is_empty()
+    }
+
+    /// The kind of each different secret that has been found, in the order of their numbers.
+    pub fn kinds(&self) -> impl ExactSizeIterator<Item = &'static str> {
+        self.secrets.iter().map(|(kind, _)| *kind)
+    }
+
+    /// The kind of a secret that has been found before and is still in `text`, if there is one.
+    pub fn remnant(&self, text: &[u8]) -> Option<&'static str> {
+        let within = |text: &[u8]| self.known.find(text).pop().map(|sighting| self.secrets[sighting.secret].0);
+        within(text).or_else(|| within(Unescaped::at_any_depth(text)?.text()))
+    }
+
+    /// Shorter ones come first, so that of two that overlap the longer is what shows.
+    fn sightings(&mut self, text: &[u8], wanted: impl Fn(&std::ops::Range<usize>) -> bool) -> Vec<Sighting> {
+        let mut matches = Vec::new();
+        for found in self.finder.matches(text).into_iter().filter(|found| wanted(&found.range)) {
+            let secret = self.number(found.kind, &text[found.range.clone()]);
+            matches.push(Sighting { secret, offset: 0, range: found.range });
+        }
+        let mut sightings = self.known.find(text);
+        sightings.retain(|sighting| wanted(&sighting.range));
+        sightings.append(&mut matches);
+        sightings.sort_by_key(|sighting| sighting.range.len());
+        sightings
+    }
+
+    fn number(&mut self, kind: &'static str, value: &[u8]) -> usize {
+        if let Some(number) = self.numbers.get(value) {
+            return *number;
+        }
+        let number = self.secrets.len();
+        self.secrets.push((kind, replacement(value, number + 1)));
+        self.numbers.insert(value.to_vec(), number);
+        if Known::is_distinctive(value) {
+            self.known.add(number, value);
+        }
+        number
+    }
+
+    fn cover(&self, text: &mut [u8], sightings: &[Sighting]) {
+        for Sighting { secret, offset, range } in sightings {
+            let mask = &self.secrets[*secret].1[*offset..];
+            // A part of a secret may begin or end inside a character, which must then stay whole.
+            let inside = |at: usize| mask.get(at).is_some_and(|byte| byte & 0xC0 == 0x80);
+            let start = (0..range.len()).find(|at| !inside(*at)).unwrap_or(range.len());
+            let end = (start..=range.len()).rfind(|at| !inside(*at)).unwrap_or(start);
+            text[range.start + start..range.start + end].copy_from_slice(&mask[start..end]);
+        }
+    }
+}
+
+fn is_kept(character: char) -> bool {
+    character.is_ascii_control() || matches!(character, ' ' | '"' | '\'' | '/' | '\\')
+}
+
+fn replacement(value: &[u8], number: usize) -> Vec<u8> {
+    let room = value.iter().filter(|byte| byte.is_ascii() && !is_kept(char::from(**byte))).count();
+    let label = match format!("{WORD}{number}") {
+        // It may be a number in JSON or in a program.
+        _ if value.iter().all(u8::is_ascii_digit) => format!("9{number:0>width$}", width = room.saturating_sub(1)),
+        label if label.len() <= room => label,
+        _ => format!("{number:x>room$}"),
+    };
+    let mut label = label.chars();
+    let mut mask = Vec::with_capacity(value.len());
+    for chunk in value.utf8_chunks() {
+        let masked = chunk.valid().chars().map(|character| match character.len_utf8() {
+            _ if is_kept(character) => character,
+            1 => label.next().unwrap_or('x'),
+            2 => '×',
+            3 => '✕',
+            _ => '𝑥',
+        });
+        mask.extend_from_slice(masked.collect::<String>().as_bytes());
+        mask.extend(chunk.invalid().iter().map(|_| b'x'));
+    }
+    mask
+}
+
+/// Whether `value` has the form of a replacement, so that what has been redacted is not found again.
+pub(super) fn is_mask(value: &[u8]) -> bool {
+    let shown: Vec<_> = value.iter().copied().filter(|byte| byte.is_ascii() && !is_kept(char::from(*byte))).collect();
+    let is_short = shown.starts_with(b"x") && shown.iter().all(|byte| *byte == b'x' || byte.is_ascii_digit());
+    let is_number = shown.starts_with(b"900") && shown.iter().all(u8::is_ascii_digit);
+    is_short || is_number || memchr::memmem::find(&shown, WORD.as_bytes()).is_some()
+}
