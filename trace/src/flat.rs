@@ -19,6 +19,7 @@ fn record_of(kind: &str) -> Option<&'static str> {
         "item_added" => Some("item"),
         "inference_finished" => Some("response"),
         "call_finished" | "hook_finished" => Some("result"),
+        "snapshot_taken" => Some("snapshot"),
         _ => None,
     }
 }

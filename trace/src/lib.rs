@@ -52,6 +52,7 @@ mod store;
 pub mod testing;
 mod trace;
 pub mod wire;
+pub mod workspace;
 
 pub use self::error::{Error, Result};
 pub use self::flaw::{Flaw, FlawKind, Position};

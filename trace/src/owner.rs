@@ -104,6 +104,10 @@ impl Node {
             Event::TimerFired { timer } if session.calls.contains_key(&CallId(*timer)) => Self::Call(CallId(*timer)),
             Event::ApprovalResolved { approval, .. } => Self::Approval(*approval),
             Event::CompactionFinished { compaction, .. } => Self::Compaction(*compaction),
+            Event::SnapshotTaken { snapshot } => match snapshot.calls[..] {
+                [call] => Self::Call(call),
+                _ => Self::Session,
+            },
             Event::SessionStarted { .. }
             | Event::SessionResumed { .. }
             | Event::SessionStopped {}

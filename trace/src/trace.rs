@@ -10,7 +10,7 @@ use crate::error::{Error, IoContext, Result};
 use crate::event::{Event, Record};
 use crate::flaw::Comparison;
 use crate::import::{self, SourceFile};
-use crate::log::{self, Reader, Scan, Target};
+use crate::log::{self, Reader, Scan, Target, Workspace};
 use crate::{Flaw, FlawKind, Payload, Seq, Session, Source, files};
 
 /// A session that has been read, from a log, a bundle or another agent's files.
@@ -194,12 +194,24 @@ impl Trace {
         self.reader.as_ref().map_or(0, |reader| reader.offset)
     }
 
-    /// Writes the session and all its content to one file. The same session always gives the same bytes.
+    /// Writes the session and all its content to one file, less the workspace files of its snapshots. The same session
+    /// always gives the same bytes.
     ///
     /// # Errors
     /// If `path` cannot be written, or the log is damaged. `path` is then left as it was.
     pub fn export_bundle(&self, path: impl AsRef<Path>) -> Result<()> {
-        let path = path.as_ref();
+        self.bundle(path.as_ref(), &Workspace { left_out: self.workspace_blobs(), borrowed: None })
+    }
+
+    /// The same with the workspace files, from which the bundle can be checked out.
+    ///
+    /// # Errors
+    /// As for [`Trace::export_bundle`].
+    pub fn export_bundle_with_files(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.bundle(path.as_ref(), &Workspace::default())
+    }
+
+    fn bundle(&self, path: &Path, workspace: &Workspace<'_>) -> Result<()> {
         let log = self.reader.as_ref().filter(|reader| !reader.is_bundle()).map(Reader::path);
         if let Ok(target) = path.canonicalize()
             && log.into_iter().chain(self.files()).any(|source| source.canonicalize().is_ok_and(|it| it == target))
@@ -207,10 +219,10 @@ impl Trace {
             let cause = std::io::Error::other("the session is read from that file; choose another name");
             return Err(cause).doing("write", path);
         }
-        self.copy(Target::Bundle, path)
+        self.copy(Target::Bundle, workspace, path)
     }
 
-    pub(crate) fn copy(&self, target: Target, path: &Path) -> Result<()> {
+    pub(crate) fn copy(&self, target: Target, workspace: &Workspace<'_>, path: &Path) -> Result<()> {
         let packed;
         let reader = match &self.reader {
             Some(reader) => reader,
@@ -223,7 +235,7 @@ impl Trace {
         };
         // The log may have grown since it was read, and this may be only the start of it.
         let last = self.records.last().and_then(|record| record.id);
-        files::replace(path, |file| log::copy(&reader.blobs, last, target, file, path))
+        files::replace(path, |file| log::copy(&reader.blobs, last, target, workspace, file, path))
     }
 
     /// Its log, unless that only holds another agent's files.

@@ -78,6 +78,7 @@ pub fn is_decision(event: &Event) -> bool {
         | Event::ApprovalResolved { .. }
         | Event::HookFinished { .. }
         | Event::Warned { .. }
+        | Event::SnapshotTaken { .. }
         | Event::FileStored { .. }
         | Event::Unknown { .. } => false,
     }
@@ -108,6 +109,7 @@ impl Machine {
             }
             (
                 Event::SessionStopped {}
+                | Event::SnapshotTaken { .. }
                 | Event::Warned { .. }
                 | Event::BytesReceived { .. }
                 | Event::OutputReceived { .. },

@@ -8,6 +8,7 @@ mod hook;
 mod inference;
 mod item;
 mod session;
+mod snapshot;
 
 use std::ops::Range;
 
@@ -20,6 +21,7 @@ pub use self::hook::{HookOwner, HookPoint, HookResult, HookVerdict};
 pub use self::inference::{Ending, Exchange, Failure, FailureKind, InferenceStatus, Owner, Response, Usage};
 pub use self::item::{Item, ItemKind, Origin, Role};
 pub use self::session::{Gap, Outcome, Settings, Trigger};
+pub use self::snapshot::{BlobName, Part, Snapshot};
 use crate::wire::{Request, Run};
 use crate::{
     ApprovalId, CallId, CompactionId, Digest, HookId, InferenceId, Payload, Seq, ThreadId, Timestamp, ToolCall, TurnId,
@@ -151,6 +153,8 @@ pub enum Event {
     CompactionFinished { compaction: CompactionId, keep: Vec<Range<u32>>, summary: Vec<Item>, error: Option<Failure> },
     /// Something that the user should know, and that stopped nothing. It names an `approval` whose review failed.
     Warned { thread: Option<ThreadId>, approval: Option<ApprovalId>, message: String },
+    /// The working folder was looked at, and this is new. No decision depends on it.
+    SnapshotTaken { snapshot: Box<Snapshot> },
     /// One file of an imported session. Such a log stores only files; events are derived from them on each read.
     FileStored {
         name: String,
@@ -221,6 +225,7 @@ impl Event {
             Self::CompactionStarted { .. } => "compaction_started",
             Self::CompactionFinished { .. } => "compaction_finished",
             Self::Warned { .. } => "warned",
+            Self::SnapshotTaken { .. } => "snapshot_taken",
             Self::FileStored { .. } => "file_stored",
             Self::Unknown { kind } => kind,
         }
@@ -283,6 +288,7 @@ impl Event {
             | Self::ApprovalResolved { .. }
             | Self::CompactionStarted { .. }
             | Self::Warned { .. }
+            | Self::SnapshotTaken { .. }
             | Self::Unknown { .. } => Vec::new(),
         }
     }

@@ -14,7 +14,7 @@ use crate::error::{Error, IoContext, Result};
 use crate::{Digest, Payload};
 
 /// In a store, content of this size or more is shared across sessions.
-pub(super) const SHARED_BYTES: u64 = 256 << 10;
+pub(crate) const SHARED_BYTES: u64 = 256 << 10;
 /// A blob frame's body starts with the content's hash and plain length.
 pub(super) const LABEL_BYTES: usize = 40;
 
@@ -36,7 +36,7 @@ thread_local! {
     static DECOMPRESSOR: RefCell<zstd::bulk::Decompressor<'static>> = RefCell::default();
 }
 
-pub(super) fn compress(plain: &[u8]) -> io::Result<Vec<u8>> {
+pub(crate) fn compress(plain: &[u8]) -> io::Result<Vec<u8>> {
     COMPRESSOR.with_borrow_mut(|compressor| compressor.compress(plain))
 }
 
@@ -65,17 +65,25 @@ pub(crate) struct Blobs {
 impl Blobs {
     /// Whether reading `payload` can be tried at all.
     pub(crate) fn has(&self, payload: &Payload) -> bool {
-        payload.digest().is_none_or(|digest| self.index.contains_key(&digest))
+        payload.digest().is_none_or(|digest| self.holds(digest))
+    }
+
+    pub(crate) fn holds(&self, digest: Digest) -> bool {
+        self.index.contains_key(&digest)
     }
 
     /// The content of `payload`, checked against its name.
     pub(crate) fn read(&self, payload: &Payload) -> Result<Bytes> {
         match (payload.bytes(), payload.digest()) {
             (Some(bytes), _) => Ok(bytes.clone()),
-            (None, Some(digest)) => unpack(&self.packed(digest)?, digest, payload.len())
-                .ok_or_else(|| self.missing(format!("blob {digest:.12} does not match its hash"))),
+            (None, Some(digest)) => self.read_named(digest, payload.len()),
             (None, None) => Err(self.missing("it belongs to another session's files".into())),
         }
+    }
+
+    pub(crate) fn read_named(&self, digest: Digest, len: u64) -> Result<Bytes> {
+        unpack(&self.packed(digest)?, digest, len)
+            .ok_or_else(|| self.missing(format!("blob {digest:.12} does not match its hash")))
     }
 
     pub(super) fn packed(&self, digest: Digest) -> Result<Bytes> {

@@ -1,13 +1,15 @@
 //! Copying a session between a store and a bundle. Events are copied as stored, so ids and unknown fields survive.
 
+use std::collections::{HashMap, HashSet};
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
-use super::blob::{self, LABEL_BYTES, SHARED_BYTES};
+use super::blob::{self, LABEL_BYTES, Location, SHARED_BYTES};
 use super::frame::{self, Form, Kind};
 use super::{Blobs, Reader, Shared, undamaged};
 use crate::Digest;
 use crate::error::{Error, IoContext, Result};
+use crate::event::BlobName;
 
 /// What a copy is to become.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -18,6 +20,14 @@ pub(crate) enum Target {
     Store,
 }
 
+/// How a copy differs from its source in workspace blobs, which a session is whole without.
+#[derive(Default)]
+pub(crate) struct Workspace<'a> {
+    pub(crate) left_out: HashSet<Digest>,
+    /// Another copy of the session, and the blobs to take from it before the event with each id.
+    pub(crate) borrowed: Option<(&'a Blobs, HashMap<Digest, Vec<BlobName>>)>,
+}
+
 /// Writes the session that `blobs` belongs to into `out`, which will be the file `path`. Damage stops the copy.
 ///
 /// It ends with the event `last`, if that is given.
@@ -25,6 +35,7 @@ pub(crate) fn copy(
     blobs: &Blobs,
     last: Option<Digest>,
     target: Target,
+    workspace: &Workspace<'_>,
     out: &mut dyn Write,
     path: &Path,
 ) -> Result<()> {
@@ -36,30 +47,42 @@ pub(crate) fn copy(
     let mut frames = frame::file_header(form).to_vec();
     let mut reader = Reader::new(&blobs.path, blobs.data.clone());
     let mut copied = None;
+    let mut put_blob = |frames: &mut Vec<u8>, source: &Blobs, BlobName { blob: digest, len }, own: Option<&[u8]>| {
+        let fetched = own.is_none().then(|| source.packed(digest)).transpose()?;
+        let (label, packed) = (blob::label(digest, len), fetched.as_deref().or(own).unwrap_or_default());
+        // A wrong blob must not spread: in a store, other sessions would take it by its name.
+        if blob::unpack(packed, digest, len).is_none() {
+            let reason = format!("blob {digest:.12} does not match its hash");
+            return Err(Error::MissingContent { path: source.path.clone(), reason });
+        }
+        let was_shared = matches!(source.index.get(&digest), Some(Location::Shared));
+        if let Some(shared) = shared.as_ref().filter(|_| len >= SHARED_BYTES || was_shared) {
+            if collector_lock.is_none() {
+                collector_lock = Some(shared.lock()?);
+            }
+            shared.publish(digest, len, packed)?;
+            frame::put(frames, Kind::SharedBlob, &[&label]);
+        } else {
+            frame::put(frames, Kind::Blob, &[&label, packed]);
+        }
+        Ok(())
+    };
     let scan = reader.scan_frames(&mut |kind, body| {
         if last.is_some() && copied == last {
             return Ok(());
         }
         match (kind, blob::parse_label(body)) {
-            (Kind::Event, _) => frame::put(&mut frames, kind, &[body]),
-            (Kind::Blob | Kind::SharedBlob, Some((digest, len))) => {
-                let (label, own) = body.split_at(LABEL_BYTES);
-                let fetched = (kind == Kind::SharedBlob).then(|| blobs.packed(digest)).transpose()?;
-                let packed = fetched.as_deref().unwrap_or(own);
-                // A wrong blob must not spread: in a store, other sessions would take it by its name.
-                if blob::unpack(packed, digest, len).is_none() {
-                    let reason = format!("blob {digest:.12} does not match its hash");
-                    return Err(Error::MissingContent { path: blobs.path.clone(), reason });
-                }
-                if let Some(shared) = shared.as_ref().filter(|_| len >= SHARED_BYTES) {
-                    if collector_lock.is_none() {
-                        collector_lock = Some(shared.lock()?);
+            (Kind::Event, _) => {
+                if let Some((lender, names)) = &workspace.borrowed {
+                    for name in names.get(&Digest::of(body)).into_iter().flatten() {
+                        put_blob(&mut frames, lender, *name, None)?;
                     }
-                    shared.publish(digest, len, packed)?;
-                    frame::put(&mut frames, Kind::SharedBlob, &[label]);
-                } else {
-                    frame::put(&mut frames, Kind::Blob, &[label, packed]);
                 }
+                frame::put(&mut frames, kind, &[body]);
+            }
+            (Kind::Blob | Kind::SharedBlob, Some((blob, len))) if !workspace.left_out.contains(&blob) => {
+                let own = (kind == Kind::Blob).then(|| &body[LABEL_BYTES..]);
+                put_blob(&mut frames, blobs, BlobName { blob, len }, own)?;
             }
             (Kind::Blob | Kind::SharedBlob | Kind::End, _) => {}
         }

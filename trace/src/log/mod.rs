@@ -11,8 +11,8 @@ mod reader;
 mod shared;
 mod writer;
 
-pub(crate) use self::blob::Blobs;
-pub(crate) use self::bundle::{Target, copy};
+pub(crate) use self::blob::{Blobs, SHARED_BYTES, compress};
+pub(crate) use self::bundle::{Target, Workspace, copy};
 pub use self::frame::FORMAT_VERSION;
 pub(crate) use self::frame::looks_like_log;
 pub use self::medium::{Medium, MemoryMedium};

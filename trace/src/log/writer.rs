@@ -13,7 +13,8 @@ use super::frame::{self, Envelope, Form, Kind, MAX_BYTES};
 use super::{Batch, Medium, Reader, Shared, undamaged};
 use crate::data::Data;
 use crate::error::{Error, IoContext, Result};
-use crate::event::{Event, Record};
+use crate::event::{BlobName, Event, Record};
+use crate::workspace::Packed;
 use crate::{Digest, Payload, Seq, Timestamp, Trace, files};
 
 /// The writing end of one session's log.
@@ -144,6 +145,22 @@ impl Log {
         Ok(Record { seq, time, id: Some(id), place: None, event })
     }
 
+    /// Stores those of a snapshot's blobs that the log does not have yet. The snapshot's event must come next.
+    ///
+    /// # Errors
+    /// If a write fails.
+    pub fn keep(&mut self, blobs: &[Packed]) -> Result<()> {
+        self.usable()?;
+        let mut collector_lock = None;
+        for blob in blobs {
+            if !self.stored.contains(&blob.name.blob) {
+                self.put_packed(blob, &mut collector_lock)?;
+            }
+        }
+        // A collector must find their names as soon as the lock is gone.
+        if collector_lock.is_some() { self.flush() } else { Ok(()) }
+    }
+
     /// Stores `payload` now and lets go of its bytes, for an event that names more content than fits in memory.
     ///
     /// With `batch`, the content goes there, and only its name into the log.
@@ -165,16 +182,23 @@ impl Log {
 
     fn put_blob(&mut self, digest: Digest, plain: &[u8], collector_lock: &mut Option<File>) -> Result<()> {
         let len = plain.len() as u64;
-        let (label, packed) = (blob::label(digest, len), blob::compress(plain).doing("compress for", &self.path)?);
-        fits(plain.len().max(label.len() + packed.len()))?;
-        if let Some(shared) = self.shared.as_ref().filter(|_| len >= SHARED_BYTES) {
+        let bytes = blob::compress(plain).doing("compress for", &self.path)?;
+        let packed = Packed { name: BlobName { blob: digest, len }, bytes, shared: len >= SHARED_BYTES };
+        self.put_packed(&packed, collector_lock)
+    }
+
+    fn put_packed(&mut self, blob: &Packed, collector_lock: &mut Option<File>) -> Result<()> {
+        let (BlobName { blob: digest, len }, packed) = (blob.name, &blob.bytes);
+        let label = blob::label(digest, len);
+        fits((len as usize).max(label.len() + packed.len()))?;
+        if let Some(shared) = self.shared.as_ref().filter(|_| blob.shared) {
             if collector_lock.is_none() {
                 *collector_lock = Some(shared.lock()?);
             }
-            shared.publish(digest, len, &packed)?;
+            shared.publish(digest, len, packed)?;
             frame::put(&mut self.buffer, Kind::SharedBlob, &[&label]);
         } else {
-            frame::put(&mut self.buffer, Kind::Blob, &[&label, &packed]);
+            frame::put(&mut self.buffer, Kind::Blob, &[&label, packed]);
         }
         self.stored.insert(digest);
         Ok(())

@@ -153,11 +153,26 @@ impl<'a> View<'a, Call> {
     /// Every file that it changed. Those of a code cell or a sub-agent belong to the calls in it.
     ///
     /// # Errors
-    /// If it may have changed files that the source does not name, as any shell command may.
+    /// If it may have changed files that the source does not name, as any shell command may where there are no
+    /// snapshots; or if a file changed while it ran beside another call.
     pub fn files(self) -> Result<Vec<ChangedFile<'a>>, NotRecorded> {
+        self.hides_no_change()?;
+        if self.query.seen.get(&self.id).into_iter().flatten().any(|changed| changed.call().is_none()) {
+            return Err(NOT_PINNED);
+        }
+        Ok(self.known_files().collect())
+    }
+
+    /// Whether the source has every change that it made.
+    pub(crate) fn hides_no_change(self) -> Known<()> {
         let named: Vec<_> = self.named_files().collect();
         if self.kind == CallKind::CodeCell || self.spawned().is_some() || self.ran() == Ok(false) {
-            return Ok(named);
+            return Ok(());
+        }
+        let is_plain = self.name == "apply_patch" && self.status == CallStatus::Succeeded
+            || ToolClass::of(&self.name) == ToolClass::Reader && self.object.command.is_none();
+        if self.query.watch.was_on(self.object) && !is_plain {
+            return self.query.watch.saw_all_of(self.object, self.query.trace);
         }
         match ToolClass::of(&self.name) {
             _ if self.object.command.is_some() => {
@@ -169,14 +184,25 @@ impl<'a> View<'a, Call> {
             ToolClass::Spawner | ToolClass::Other if named.is_empty() => {
                 Err(NotRecorded("a tool ran that does not say which files it changes"))
             }
-            _ => Ok(named),
+            _ => Ok(()),
         }
+    }
+
+    /// The changes that it reported or a snapshot saw. One that several calls may have made is under the first.
+    pub(crate) fn known_files(self) -> impl Iterator<Item = ChangedFile<'a>> {
+        let seen = self.query.seen.get(&self.id).into_iter().flatten().filter(move |it| it.calls[0] == self.id);
+        self.named_files().chain(seen.map(move |it| ChangedFile {
+            path: normal(&it.path),
+            change: it.change,
+            call: self,
+            pinned: it.call().is_some(),
+        }))
     }
 
     /// The changes that its result names, which may not be all.
     pub(crate) fn named_files(self) -> impl Iterator<Item = ChangedFile<'a>> {
         let files = self.object.result.iter().flat_map(|result| &result.files);
-        files.map(move |file| ChangedFile { path: normal(&file.path), change: file.change, call: self })
+        files.map(move |file| ChangedFile { path: normal(&file.path), change: file.change, call: self, pinned: true })
     }
 }
 
@@ -199,8 +225,18 @@ pub struct ChangedFile<'a> {
     pub path: String,
     /// What happened to it.
     pub change: Change,
-    /// The call that did it.
+    /// The call that did it, or the first of those that may have.
     pub call: View<'a, Call>,
+    pinned: bool,
+}
+
+const NOT_PINNED: NotRecorded = NotRecorded("a file changed while several calls ran, and any of them may have done it");
+
+impl<'a> ChangedFile<'a> {
+    /// The call that is known to have done it.
+    pub(crate) fn author(&self) -> Known<View<'a, Call>> {
+        if self.pinned { Ok(self.call) } else { Err(NOT_PINNED) }
+    }
 }
 
 impl Located for ChangedFile<'_> {
@@ -211,7 +247,8 @@ impl Located for ChangedFile<'_> {
 
 impl Display for ChangedFile<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "{} of {} by {}", self.change, excerpt(&self.path), self.call.name)
+        let others = if self.pinned { "" } else { " or a call that ran beside it" };
+        write!(f, "{} of {} by {}{others}", self.change, excerpt(&self.path), self.call.name)
     }
 }
 

@@ -13,6 +13,7 @@ pub use self::call::ChangedFile;
 pub(crate) use self::call::ToolClass;
 pub(crate) use self::unseen::Unseen;
 use crate::event::{Gap, InferenceStatus, Requester, Usage};
+use crate::workspace::{Changed, Watch};
 use crate::{Approval, Call, CallId, Inference, Seq, Session, Thread, ThreadId, Trace, Turn, TurnId};
 
 /// Why a session's source cannot answer a question.
@@ -36,6 +37,9 @@ pub struct Query<'a> {
     turns: HashMap<TurnId, TurnParts<'a>>,
     nested: HashMap<CallId, Vec<&'a Call>>,
     spawned: HashMap<CallId, &'a Thread>,
+    watch: Watch,
+    /// The changes that only snapshots tell of, under each call that may have made them.
+    seen: HashMap<CallId, Vec<Changed>>,
 }
 
 #[derive(Default)]
@@ -70,7 +74,11 @@ impl Trace {
     pub fn query(&self) -> Query<'_> {
         let session = self.session();
         let spawned = session.threads.values().filter_map(|thread| Some((thread.spawned_by?, thread))).collect();
-        let mut query = Query { trace: self, turns: HashMap::new(), nested: HashMap::new(), spawned };
+        let (turns, nested, seen) = Default::default();
+        let mut query = Query { trace: self, turns, nested, spawned, watch: Watch::of(self), seen };
+        for changed in self.file_changes().iter().filter(|changed| !changed.is_reported() && !changed.outside) {
+            changed.calls.iter().for_each(|call| query.seen.entry(*call).or_default().push(changed.clone()));
+        }
         for call in session.calls.values() {
             if let Some(turn) = call.turn {
                 query.turns.entry(turn).or_default().calls.push(call);

@@ -208,6 +208,7 @@ impl Session {
             Event::SessionResumed { .. }
             | Event::SessionStopped {}
             | Event::TimerFired { .. }
+            | Event::SnapshotTaken { .. }
             | Event::FileStored { .. } => {}
         }
     }

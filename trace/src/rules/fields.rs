@@ -79,7 +79,7 @@ fields! {
     File(file) {
         "path": Text => text(&file.path),
         "change": word!(Change) => text(file.change),
-        "call": Type::Object(Kind::Call) => Value::Object(Object::Call(file.call)),
+        "call": Type::Object(Kind::Call) => Value::Object(Object::Call(file.author()?)),
     }
     Approval(approval) {
         "verdict": word!(Verdict, "unanswered") => text(approval.answer.map_or("unanswered", |it| it.0.as_str())),

@@ -73,7 +73,7 @@ impl<'a> Object<'a> {
             Kind::Inference => query.inferences().map(Self::Inference).collect(),
             Kind::Call => query.calls().map(Self::Call).collect(),
             Kind::Approval => query.approvals().into_iter().flatten().map(Self::Approval).collect(),
-            Kind::File => query.calls().flat_map(View::named_files).map(Self::File).collect(),
+            Kind::File => query.calls().flat_map(View::known_files).map(Self::File).collect(),
         };
         all.extend(Self::missing(query, kind).into_iter().map(Self::Missing));
         all
@@ -83,7 +83,9 @@ impl<'a> Object<'a> {
         let mut missing = Vec::new();
         match (kind, query.records(Gap::Retries)) {
             (Kind::File, _) => {
-                missing.extend(query.calls().filter_map(|call| Some(Missing::Changes(call, call.files().err()?))));
+                missing.extend(
+                    query.calls().filter_map(|call| Some(Missing::Changes(call, call.hides_no_change().err()?))),
+                );
             }
             (Kind::Inference, Err(why)) => missing.extend(query.turns().map(|turn| Missing::Retries(turn, why))),
             _ => {}

@@ -14,7 +14,7 @@ use super::{IMPORT_MARK, Store};
 use crate::data::Data;
 use crate::error::{Error, IoContext, Result};
 use crate::import::{Packed, pack_files};
-use crate::log::{Batch, MemoryMedium, Reader, Shared, Target, lock, undamaged};
+use crate::log::{Batch, MemoryMedium, Reader, Shared, Target, Workspace, lock, undamaged};
 use crate::{Digest, Log, Source, Trace, files};
 
 /// What an import did.
@@ -109,20 +109,25 @@ impl Importer<'_> {
 
     fn log(&self, trace: &Trace, path: &Path) -> Result<Imported> {
         if !path.exists() {
-            return adopt(trace, path).map(|()| Imported::Added);
+            return adopt(trace, &Workspace::default(), path).map(|()| Imported::Added);
         }
         let present = Source::log(path.to_owned()).read()?;
         undamaged(path, present.flaws())?;
-        if continues(&present, trace) {
+        if continues(&present, trace) && present.lacking_from(trace).is_empty() {
             return Ok(Imported::Unchanged);
         }
         // Under the writer's lock, nothing can be appended between this comparison and the replacement.
         let writer = File::open(path).doing("open", path)?;
         lock(&writer, path)?;
-        if !continues(trace, &Source::log(path.to_owned()).read()?) {
+        let present = Source::log(path.to_owned()).read()?;
+        // Either may have workspace files that the other lacks.
+        if continues(&present, trace) {
+            return present.copy(Target::Store, &borrowing(&present, trace), path).map(|()| Imported::Extended);
+        }
+        if !continues(trace, &present) {
             return Err(Error::Conflict { id: trace.session().id.clone() });
         }
-        adopt(trace, path).map(|()| Imported::Extended)
+        adopt(trace, &borrowing(trace, &present), path).map(|()| Imported::Extended)
     }
 
     fn files(&self, id: &str, files: &Files, agent: &dyn Fn() -> Result<String>) -> Result<(String, Imported)> {
@@ -204,13 +209,18 @@ fn read_slot(path: &Path, id: &str) -> Option<(Packed, HashSet<Digest>)> {
     (scan.flaws.is_empty() && packed.id == id).then_some((packed, blobs))
 }
 
-fn adopt(trace: &Trace, path: &Path) -> Result<()> {
+fn borrowing<'a>(trace: &Trace, lender: &'a Trace) -> Workspace<'a> {
+    let borrowed = lender.reader().map(|reader| (&*reader.blobs, trace.lacking_from(lender)));
+    Workspace { borrowed, ..Workspace::default() }
+}
+
+fn adopt(trace: &Trace, workspace: &Workspace<'_>, path: &Path) -> Result<()> {
     // The mark comes first, so that no crash leaves events from elsewhere looking like this machine's own.
     if let Some(last) = trace.records().last().filter(|_| trace.session().behaviour.is_some()) {
         let mark = path.with_extension(IMPORT_MARK);
         files::replace(&mark, |file| writeln!(file, "{}", last.seq).doing("write", &mark))?;
     }
-    trace.copy(Target::Store, path)
+    trace.copy(Target::Store, workspace, path)
 }
 
 /// Whether the log `whole` has every event of the log `part`. An event's id names the whole history up to it.

@@ -76,6 +76,11 @@ pub(crate) fn sample() -> Vec<Event> {
         "verdict": "blocked", "reason": "r", "exit_code": 2, "stdout": long, "stderr": "e", "context": "c",
         "input": "{}", "command": "ls",
     });
+    let name = json!({"blob": hash, "len": 1});
+    let snapshot = json!({
+        "as_of": 4, "whole": true, "parts": [{"listing": name, "content": name}], "changes": files, "calls": [14],
+        "left_out": 1, "partial": true,
+    });
     let events = [
         (
             1,
@@ -134,7 +139,8 @@ pub(crate) fn sample() -> Vec<Event> {
         (43, "review_started", json!({"approval": 15, "settings": settings})),
         (44, "hook_started", json!({"owner": {"call": 14}, "point": "stop", "handler": "true", "input": "{}"})),
         (45, "hook_finished", json!({"hook": 44, "result": hooked})),
-        (46, "session_stopped", json!({})),
+        (46, "snapshot_taken", json!({"snapshot": snapshot})),
+        (47, "session_stopped", json!({})),
     ];
     events.map(|(_, kind, fields)| serde_json::from_value(json!({kind: fields})).expect(kind)).into()
 }

@@ -1,0 +1,137 @@
+//! Which calls changed which files, from what patches report and what snapshots saw. It needs no workspace blob.
+
+use std::collections::HashMap;
+
+use crate::event::{CallStatus, Change, Event, FileChange};
+use crate::query::Known;
+use crate::{Call, CallId, Digest, NotRecorded, Seq, Trace};
+
+/// One change to one file.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Changed {
+    /// The file, relative to the working folder if it is inside it.
+    pub path: String,
+    /// What happened to it. A new mode is an update.
+    pub change: Change,
+    /// The hash of its new content, where that is known.
+    pub hash: Option<Digest>,
+    /// The event that tells of it: a call's result, or a snapshot.
+    pub event: Seq,
+    /// The snapshot that saw it.
+    pub snapshot: Option<Seq>,
+    /// The calls that may have made it. There are several if they ran at the same time.
+    pub calls: Vec<CallId>,
+    /// Whether it came from outside the session or, if there are `calls`, may have.
+    pub outside: bool,
+}
+
+impl Changed {
+    fn new(file: &FileChange, event: Seq, calls: Vec<CallId>) -> Self {
+        let FileChange { path, change, hash } = file.clone();
+        Self { path, change, hash, event, snapshot: None, outside: calls.is_empty(), calls }
+    }
+
+    /// The call that made it, if it can be pinned on one.
+    pub fn call(&self) -> Option<CallId> {
+        self.calls.first().copied().filter(|_| self.calls.len() == 1 && !self.outside)
+    }
+
+    /// Whether the call's own result names it.
+    pub(crate) fn is_reported(&self) -> bool {
+        self.snapshot != Some(self.event)
+    }
+}
+
+impl Trace {
+    /// Every change to a file that a call reported or a snapshot saw, in order, and each once.
+    pub fn file_changes(&self) -> Vec<Changed> {
+        let calls = &self.session().calls;
+        let (mut all, mut reported) = (Vec::new(), HashMap::new());
+        for call in calls.values() {
+            for file in call.result.iter().flat_map(|result| &result.files) {
+                reported.insert((call.id, file.path.as_str()), all.len());
+                all.push(Changed::new(file, call.life.end.unwrap_or(call.id.0), vec![call.id]));
+            }
+        }
+        for (record, snapshot) in self.snapshots() {
+            let suspects: Vec<_> = snapshot
+                .calls
+                .iter()
+                .copied()
+                .filter(|id| calls.get(id).is_some_and(|it| !names_its_files(it)))
+                .collect();
+            for file in &snapshot.changes {
+                let same = |other: &Changed| {
+                    (other.change == Change::Delete) == (file.change == Change::Delete)
+                        && (file.hash.is_none() || other.hash == file.hash)
+                };
+                let mut own = snapshot.calls.iter().filter_map(|call| reported.get(&(*call, file.path.as_str())));
+                match own.find(|at| same(&all[**at])) {
+                    Some(at) => all[*at].snapshot = Some(record.seq),
+                    None => {
+                        let changed = Changed::new(file, record.seq, suspects.clone());
+                        // Before a whole snapshot no process was watching.
+                        let outside = changed.outside || snapshot.whole;
+                        all.push(Changed { snapshot: Some(record.seq), outside, ..changed });
+                    }
+                }
+            }
+        }
+        all.sort_by_key(|changed| changed.event);
+        all
+    }
+}
+
+/// A patch that came to its end changed no file but those in its result.
+fn names_its_files(call: &Call) -> bool {
+    let named = call.result.as_ref().is_some_and(|result| !result.files.is_empty());
+    call.name == "apply_patch" && (named || call.status == CallStatus::Failed)
+}
+
+const OFF: Known<()> = Err(NotRecorded("a shell command ran, and there are no snapshots of the files"));
+const PARTIAL: Known<()> = Err(NotRecorded("the folder has more files than its snapshots cover"));
+const CUT_SHORT: Known<()> = Err(NotRecorded("the agent was killed before it saw what a command had changed"));
+
+/// Whether snapshots were seeing every change, from each of these events on.
+#[derive(Default)]
+pub(crate) struct Watch(Vec<(Seq, Known<()>)>);
+
+impl Watch {
+    pub(crate) fn of(trace: &Trace) -> Self {
+        let marks = trace.records().iter().filter_map(|record| match &record.event {
+            Event::SnapshotTaken { snapshot } => {
+                Some((snapshot.as_of.unwrap_or(record.seq), if snapshot.partial { PARTIAL } else { Ok(()) }))
+            }
+            Event::SessionResumed { .. } => Some((record.seq, OFF)),
+            _ => None,
+        });
+        Self(marks.collect())
+    }
+
+    /// Whether there were snapshots when `call` started.
+    pub(crate) fn was_on(&self, call: &Call) -> bool {
+        self.marks(call).next().is_some_and(|mark| mark != OFF)
+    }
+
+    /// Whether every change that `call` made in the working folder was seen.
+    pub(crate) fn saw_all_of(&self, call: &Call, trace: &Trace) -> Known<()> {
+        let lives_on = call.result.as_ref().is_some_and(|it| it.process.is_some() && it.exit_code.is_none());
+        let turn_ended = call.turn.and_then(|turn| trace.session().turns.get(&turn)?.life.end).is_some();
+        match call.status {
+            _ if !self.was_on(call) => OFF,
+            CallStatus::Unfinished | CallStatus::OutcomeUnknown => CUT_SHORT,
+            _ if lives_on && !turn_ended => CUT_SHORT,
+            _ => self.marks(call).collect(),
+        }
+    }
+
+    /// The mark in force at the start of `call`, and those up to its end.
+    fn marks(&self, call: &Call) -> impl Iterator<Item = Known<()>> {
+        let start = call.start.map_or(call.id.0, |(seq, _)| seq);
+        let end = call.life.end.unwrap_or(start).max(start);
+        let first = self.0.partition_point(|(from, _)| *from <= start).checked_sub(1);
+        let later = first.map_or(&[][..], |first| &self.0[first..]);
+        later.iter().take_while(move |(from, _)| *from <= end).map(|(_, mark)| *mark)
+    }
+}

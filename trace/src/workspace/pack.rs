@@ -1,0 +1,91 @@
+//! Turning a snapshot's entries into blobs.
+//!
+//! A blob for each of 20,000 files would cost as many syncs, so small files are packed together. Their paths decide
+//! where a pack ends. Two sessions in nearly the same tree therefore make nearly the same packs, and share them.
+
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+
+use super::Entry;
+use crate::Digest;
+use crate::event::{BlobName, Part};
+use crate::log::{SHARED_BYTES, compress};
+
+/// A pack ends after one path in this many, or at this size.
+const USUAL_ENTRIES: u32 = 512;
+const MOST_PACK_BYTES: usize = 4 << 20;
+/// So many files of a step get a blob each, which makes content that comes back cost nothing.
+const FILES_ALONE: usize = 32;
+/// The next session is likely to start from the same files, so even small blobs of a whole snapshot are shared.
+const WHOLE_SHARED_BYTES: u64 = 8 << 10;
+
+/// A compressed blob on its way to [`Log::keep`](crate::Log::keep).
+pub struct Packed {
+    pub(crate) name: BlobName,
+    pub(crate) bytes: Vec<u8>,
+    pub(crate) shared: bool,
+}
+
+/// Makes the parts of one snapshot. It touches no log, so it may work on another thread.
+#[derive(Default)]
+pub struct Packer {
+    whole: bool,
+    alone: usize,
+    listing: Vec<u8>,
+    content: Vec<u8>,
+    parts: Vec<Part>,
+    blobs: Vec<Packed>,
+}
+
+impl Packer {
+    /// For a snapshot that lists everything, or for one that lists changes.
+    pub fn new(whole: bool) -> Self {
+        Self { whole, ..Self::default() }
+    }
+
+    /// Adds an entry whose path it does not have yet. `content` is what its hash names, or else empty.
+    ///
+    /// # Errors
+    /// If memory for compression runs out.
+    pub fn add(&mut self, entry: &Entry, content: &[u8]) -> io::Result<()> {
+        let one_of_few = !self.whole && !content.is_empty() && self.alone < FILES_ALONE;
+        if one_of_few || content.len() as u64 >= SHARED_BYTES {
+            self.alone += 1;
+            let mut listing = Vec::new();
+            entry.encode(&mut listing);
+            return self.part(&listing, content);
+        }
+        entry.encode(&mut self.listing);
+        self.content.extend_from_slice(content);
+        let ends_pack = crc32fast::hash(entry.path.as_os_str().as_bytes()).is_multiple_of(USUAL_ENTRIES);
+        if ends_pack || self.content.len() >= MOST_PACK_BYTES { self.end_pack() } else { Ok(()) }
+    }
+
+    /// The parts for the event, and the blobs that they name.
+    ///
+    /// # Errors
+    /// As for [`Packer::add`].
+    pub fn finish(mut self) -> io::Result<(Vec<Part>, Vec<Packed>)> {
+        self.end_pack()?;
+        Ok((self.parts, self.blobs))
+    }
+
+    fn end_pack(&mut self) -> io::Result<()> {
+        let (listing, content) = (std::mem::take(&mut self.listing), std::mem::take(&mut self.content));
+        if listing.is_empty() { Ok(()) } else { self.part(&listing, &content) }
+    }
+
+    fn part(&mut self, listing: &[u8], content: &[u8]) -> io::Result<()> {
+        let listing = self.blob(listing)?;
+        let content = (!content.is_empty()).then(|| self.blob(content)).transpose()?;
+        self.parts.push(Part { listing, content });
+        Ok(())
+    }
+
+    fn blob(&mut self, plain: &[u8]) -> io::Result<BlobName> {
+        let name = BlobName { blob: Digest::of(plain), len: plain.len() as u64 };
+        let shared = name.len >= if self.whole { WHOLE_SHARED_BYTES } else { SHARED_BYTES };
+        self.blobs.push(Packed { name, bytes: compress(plain)?, shared });
+        Ok(name)
+    }
+}
