@@ -115,6 +115,13 @@ impl Log {
         self.head.map_or(Seq(1), |(seq, _)| seq.next())
     }
 
+    /// Leaves a gap, so that the next event gets `seq`. The first event is always 1, and numbers never go back.
+    pub fn skip_to(&mut self, seq: Seq) {
+        if let Some((last, _)) = &mut self.head {
+            last.0 = last.0.max(seq.0.saturating_sub(1));
+        }
+    }
+
     /// Appends `event`, after whichever of its payloads the log does not have yet.
     ///
     /// # Errors
