@@ -43,6 +43,8 @@ pub struct Served {
     pub body: String,
     /// Whether the connection then stays open and silent.
     pub stalls: bool,
+    /// Why the request was refused, if that was not the script's doing.
+    pub refusal: Option<String>,
 }
 
 impl FakeProvider {
@@ -64,24 +66,37 @@ impl FakeProvider {
 
     /// The answer to `request`.
     pub fn answer(&self, request: &Outgoing) -> Served {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).answer(request)
+        self.answer_with(request, &mut |reply| request.wire.stream(reply))
+    }
+
+    /// The same, with a body that `write` makes of a reply.
+    pub(crate) fn answer_with(&self, request: &Outgoing, write: &mut dyn FnMut(&Reply<'_>) -> String) -> Served {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).answer(request, write)
+    }
+
+    /// How many replies have not been given.
+    pub fn left(&self) -> usize {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).replies.len()
     }
 }
 
 impl State {
-    fn answer(&mut self, request: &Outgoing) -> Served {
+    fn answer(&mut self, request: &Outgoing, write: &mut dyn FnMut(&Reply<'_>) -> String) -> Served {
         let Outgoing { wire, head, pieces, kept, tail, .. } = request;
         let error = |status, code: &str, message: &str| Served {
             status,
             headers: Vec::new(),
             body: wire.error_body(status, code, message),
             stalls: false,
+            refusal: None,
         };
+        let refuse =
+            |reason: String| Served { refusal: Some(reason.clone()), ..error(400, "invalid_request", &reason) };
         self.requests += 1;
         let Ok(refusal) =
             self.strict.judge(Some(*wire), pieces.len(), *kept, |at| Ok::<_, Infallible>(pieces[at].clone()));
         if let Some(Refusal { at, reason, .. }) = refusal {
-            return error(400, "invalid_request", &format!("{}[{at}]: {reason}", wire.conversation()));
+            return refuse(format!("{}[{at}]: {reason}", wire.conversation()));
         }
         let size = |pieces: &[Bytes]| {
             estimate_tokens(pieces.iter().map(Bytes::len).sum::<usize>() as u64 + (head.len() + tail.len()) as u64)
@@ -94,11 +109,10 @@ impl State {
             );
         }
         let Some(reply) = self.replies.pop_front() else {
-            return error(
-                400,
-                "invalid_request",
-                &format!("the script has no reply left for request {}; add one after a line `---`", self.requests),
-            );
+            return refuse(format!(
+                "the script has no reply left for request {}; add one after a line `---`",
+                self.requests
+            ));
         };
         // A resumed session has calls from an earlier script, whose ids must not come again.
         let latest = self.strict.call_ids().rev().find_map(|id| id.strip_prefix("call_")?.parse().ok());
@@ -119,8 +133,8 @@ impl State {
             End::Failed { code, message } => ReplyEnd::Failed { code, message },
             End::Cut | End::Stall => ReplyEnd::Cut,
         };
-        let body = wire.stream(&Reply { id: &format!("resp_{}", self.requests), items: &items, end });
-        Served { status: 200, headers: reply.headers.clone(), body, stalls: reply.end == End::Stall }
+        let body = write(&Reply { id: &format!("resp_{}", self.requests), items: &items, end });
+        Served { status: 200, headers: reply.headers.clone(), body, stalls: reply.end == End::Stall, refusal: None }
     }
 
     fn item(&mut self, part: &Part, wire: Wire) -> Option<Item> {
@@ -153,7 +167,7 @@ impl State {
 
 impl Provider for FakeProvider {
     fn send(&self, request: Outgoing) -> BoxFuture<'_, Result<Incoming, String>> {
-        let Served { status, headers, body, stalls } = self.answer(&request);
+        let Served { status, headers, body, stalls, .. } = self.answer(&request);
         Box::pin(
             async move { Ok(Incoming { status, headers, body: Box::new(Rest { bytes: Some(body.into()), stalls }) }) },
         )

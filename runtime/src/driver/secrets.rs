@@ -23,7 +23,8 @@ impl Secrets {
         self.0.iter().any(|secret| memchr::memmem::find(value.as_encoded_bytes(), secret).is_some())
     }
 
-    fn mask(&self, bytes: &mut [u8]) {
+    /// Masks them in place.
+    pub fn mask(&self, bytes: &mut [u8]) {
         for secret in &self.0 {
             for at in memchr::memmem::find_iter(bytes, secret).collect::<Vec<_>>() {
                 bytes[at..at + secret.len()].fill(b'*');
@@ -31,7 +32,8 @@ impl Secrets {
         }
     }
 
-    pub(crate) fn text(&self, text: String) -> String {
+    /// `text` with them masked.
+    pub fn text(&self, text: String) -> String {
         let mut bytes = text.into_bytes();
         self.mask(&mut bytes);
         String::from_utf8_lossy(&bytes).into_owned()
@@ -46,7 +48,7 @@ impl Secrets {
     }
 
     /// Masks more of a stream. An ending that could be the start of a secret waits in `held` for what follows.
-    pub(super) fn stream(&self, held: &mut Vec<u8>, more: &[u8]) -> Vec<u8> {
+    pub fn stream(&self, held: &mut Vec<u8>, more: &[u8]) -> Vec<u8> {
         let mut bytes = std::mem::take(held);
         bytes.extend_from_slice(more);
         self.mask(&mut bytes);

@@ -159,7 +159,10 @@ pub(super) fn as_message(role: Role, content: &RawValue) -> String {
 pub(super) fn as_reasoning(value: &RawValue) -> String {
     let text = Object::of(value).map_or(Some(value), |block| block.get("thinking"));
     let summary = text.map(|text| format!(r#"{{"type":"summary_text","text":{}}}"#, as_string(text)));
-    format!(r#"{{"type":"reasoning","summary":[{}]}}"#, summary.unwrap_or_default())
+    // Anthropic takes its thinking back only with the signature, or as the data that stands for it.
+    let signed = Object::of(value).filter(|block| block.get("signature").or(block.get("data")).is_some());
+    let native = signed.map(|block| format!(r#","wire":"messages","block":{}"#, block.with("thinking", None)));
+    format!(r#"{{"type":"reasoning","summary":[{}]{}}}"#, summary.unwrap_or_default(), native.unwrap_or_default())
 }
 
 pub(super) fn as_call(block: &RawValue) -> String {

@@ -44,6 +44,14 @@ impl Json {
         }
     }
 
+    /// Adds the members of `more`.
+    pub(super) fn then(mut self, more: Self) -> Self {
+        if !self.0.is_empty() && !more.0.is_empty() {
+            self.0.push(',');
+        }
+        Self(self.0 + &more.0)
+    }
+
     /// The object, unless it has no member.
     pub(super) fn filled(self) -> Option<Self> {
         (!self.0.is_empty()).then_some(self)

@@ -25,6 +25,7 @@ pub use self::sendable::unsendable;
 pub(crate) use self::sendable::{has_legal_name, is_plain};
 use crate::Payload;
 use crate::event::{Item, Usage, words};
+use crate::json::Object;
 
 words! {
     /// A provider's API.
@@ -87,6 +88,8 @@ pub struct Reply<'a> {
 pub enum ReplyEnd<'a> {
     /// Properly, with this usage.
     Completed(Usage),
+    /// At the limit on the answer's length, with this usage.
+    Incomplete(Usage),
     /// With an error inside the stream.
     Failed {
         /// The error's code, in OpenAI's words.
@@ -96,6 +99,15 @@ pub enum ReplyEnd<'a> {
     },
     /// Before its last event.
     Cut,
+}
+
+impl ReplyEnd<'_> {
+    fn usage(self) -> Option<Usage> {
+        match self {
+            Self::Completed(usage) | Self::Incomplete(usage) => Some(usage),
+            Self::Failed { .. } | Self::Cut => None,
+        }
+    }
 }
 
 /// What each wire format implements. [`Wire`] documents the methods.
@@ -108,7 +120,9 @@ trait Codec: Sync {
     fn items(&self, piece: &Bytes) -> Vec<Bytes>;
     fn refusal(&self, pieces: &[Bytes]) -> Option<String>;
     fn assembler(&self) -> Box<dyn Assemble>;
-    fn stream(&self, reply: &Reply<'_>) -> String;
+    fn stream(&self, reply: &Reply<'_>, model: Option<&str>) -> String;
+    fn document(&self, reply: &Reply<'_>, model: &str) -> String;
+    fn events_of(&self, document: &Object<'_>) -> Option<String>;
 
     fn error_body(&self, status: u16, code: &str, message: &str) -> String {
         failure::openai_body(Some(status), code, message)
@@ -177,6 +191,21 @@ impl Wire {
 
     /// The body of a successful HTTP response that streams `reply`.
     pub fn stream(self, reply: &Reply<'_>) -> String {
-        self.codec().stream(reply)
+        self.codec().stream(reply, None)
+    }
+
+    /// The same, from a provider that names its `model`, as clients other than Rollbook expect.
+    pub fn stream_from(self, model: &str, reply: &Reply<'_>) -> String {
+        self.codec().stream(reply, Some(model))
+    }
+
+    /// The body of a successful HTTP response that is not streamed. A failure has none: see [`Wire::error_body`].
+    pub fn document(self, model: &str, reply: &Reply<'_>) -> String {
+        self.codec().document(reply, model)
+    }
+
+    /// Events that say what a response which was not streamed says, for a [`Decoder`]. `None` if it is no response.
+    pub fn events_of(self, document: &[u8]) -> Option<String> {
+        self.codec().events_of(&Object::parse(document)?)
     }
 }

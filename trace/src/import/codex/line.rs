@@ -301,6 +301,13 @@ pub(super) fn item(raw: impl Keep, item: &Object<'_>, json: Payload) -> Option<I
     Some(ItemLine { kind, json, part })
 }
 
+impl Origin {
+    /// Where the Responses message `json` came from, if it is one of those that Codex writes in the user's voice.
+    pub fn injected(json: &[u8]) -> Option<Self> {
+        injected(&Object::parse(json)?)
+    }
+}
+
 /// Where a message came from, if Codex wrote it. Instructions and the environment can share one message.
 fn injected(message: &Object<'_>) -> Option<Origin> {
     let texts: Vec<_> = message.array("content").into_iter().filter_map(|part| Object::of(part)?.get("text")).collect();

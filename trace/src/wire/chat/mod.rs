@@ -1,6 +1,7 @@
 //! Chat Completions, as OpenAI speaks it and as DeepSeek, Ollama, vLLM, llama.cpp and gateways do.
 
 mod conversation;
+mod document;
 mod stream;
 
 use bytes::Bytes;
@@ -10,7 +11,7 @@ use super::decoder::Assemble;
 use super::{Codec, Prompt, Reply, ToolSpec, Wire, translate};
 use crate::Payload;
 use crate::event::Item;
-use crate::json::quote;
+use crate::json::{Object, quote};
 
 /// The names that servers give to the text of a model's reasoning.
 const REASONING_FIELDS: [&str; 2] = ["reasoning_content", "reasoning"];
@@ -71,8 +72,16 @@ impl Codec for Chat {
         Box::<stream::Assembler>::default()
     }
 
-    fn stream(&self, reply: &Reply<'_>) -> String {
-        stream::write(reply)
+    fn stream(&self, reply: &Reply<'_>, model: Option<&str>) -> String {
+        stream::write(reply, model)
+    }
+
+    fn document(&self, reply: &Reply<'_>, model: &str) -> String {
+        document::write(reply, model)
+    }
+
+    fn events_of(&self, document: &Object<'_>) -> Option<String> {
+        document::events_of(document)
     }
 }
 

@@ -190,9 +190,28 @@ fn usage(counts: &Object<'_>) -> Option<Usage> {
     })
 }
 
-pub(super) fn write(reply: &Reply<'_>) -> String {
+pub(super) fn counts(usage: Usage) -> Json {
+    let input = Json::new().raw("cached_tokens", usage.cached_input).raw("cache_write_tokens", usage.cache_write_input);
+    Json::new()
+        .raw("prompt_tokens", usage.input)
+        .raw("completion_tokens", usage.output)
+        .raw("total_tokens", usage.total())
+        .raw("prompt_tokens_details", input)
+        .raw("completion_tokens_details", Json::new().raw("reasoning_tokens", usage.reasoning_output))
+}
+
+pub(super) fn finish_reason(reply: &Reply<'_>) -> &'static str {
+    match reply.end {
+        ReplyEnd::Incomplete(_) => "length",
+        _ if reply.items.iter().any(|item| matches!(item.kind, ItemKind::Call(_))) => "tool_calls",
+        _ => "stop",
+    }
+}
+
+pub(super) fn write(reply: &Reply<'_>, model: Option<&str>) -> String {
     let chunk = |choices: &str| {
-        Json::new().text("id", reply.id).text("object", "chat.completion.chunk").raw("choices", choices)
+        let chunk = Json::new().text("id", reply.id).text("object", "chat.completion.chunk");
+        chunk.maybe("created", model.map(|_| 0)).maybe("model", model.map(quote)).raw("choices", choices)
     };
     let choice = |delta: Json, finish: &str| {
         chunk(&list([Json::new().raw("index", 0).raw("delta", delta).raw("finish_reason", finish)])).to_string()
@@ -223,17 +242,9 @@ pub(super) fn write(reply: &Reply<'_>) -> String {
     }
     let mut events: Vec<_> = deltas.into_iter().map(|delta| choice(delta, "null")).collect();
     match reply.end {
-        ReplyEnd::Completed(usage) => {
-            let input =
-                Json::new().raw("cached_tokens", usage.cached_input).raw("cache_write_tokens", usage.cache_write_input);
-            let counts = Json::new()
-                .raw("prompt_tokens", usage.input)
-                .raw("completion_tokens", usage.output)
-                .raw("total_tokens", usage.total())
-                .raw("prompt_tokens_details", input)
-                .raw("completion_tokens_details", Json::new().raw("reasoning_tokens", usage.reasoning_output));
-            events.push(choice(Json::new(), &quote(if calls > 0 { "tool_calls" } else { "stop" })));
-            events.extend([chunk("[]").raw("usage", counts).to_string(), "[DONE]".into()]);
+        ReplyEnd::Completed(usage) | ReplyEnd::Incomplete(usage) => {
+            events.push(choice(Json::new(), &quote(finish_reason(reply))));
+            events.extend([chunk("[]").raw("usage", counts(usage)).to_string(), "[DONE]".into()]);
         }
         ReplyEnd::Failed { code, message } => events.push(failure::openai_body(None, code, message)),
         ReplyEnd::Cut => {}

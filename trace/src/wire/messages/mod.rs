@@ -1,6 +1,7 @@
 //! Anthropic Messages.
 
 mod conversation;
+mod document;
 mod stream;
 
 use bytes::Bytes;
@@ -80,8 +81,16 @@ impl Codec for Messages {
         Box::<stream::Assembler>::default()
     }
 
-    fn stream(&self, reply: &Reply<'_>) -> String {
-        stream::write(reply)
+    fn stream(&self, reply: &Reply<'_>, model: Option<&str>) -> String {
+        stream::write(reply, model)
+    }
+
+    fn document(&self, reply: &Reply<'_>, model: &str) -> String {
+        document::write(reply, model)
+    }
+
+    fn events_of(&self, document: &Object<'_>) -> Option<String> {
+        document::events_of(document)
     }
 
     fn error_body(&self, status: u16, code: &str, message: &str) -> String {

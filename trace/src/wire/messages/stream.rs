@@ -131,21 +131,41 @@ fn uncached(usage: &Usage) -> u64 {
     usage.input.saturating_sub(usage.cached_input).saturating_sub(usage.cache_write_input)
 }
 
-pub(super) fn write(reply: &Reply<'_>) -> String {
+pub(super) fn prompt_counts(usage: Usage) -> Json {
+    Json::new()
+        .raw("input_tokens", uncached(&usage))
+        .raw("cache_creation_input_tokens", usage.cache_write_input)
+        .raw("cache_read_input_tokens", usage.cached_input)
+}
+
+pub(super) fn stop_reason(reply: &Reply<'_>) -> &'static str {
+    match reply.end {
+        ReplyEnd::Incomplete(_) => "max_tokens",
+        _ if reply.items.iter().any(|item| matches!(item.kind, ItemKind::Call(_))) => "tool_use",
+        _ => "end_turn",
+    }
+}
+
+/// What signs a reasoning item as a thinking block, or `None` if it is a block of another type.
+pub(super) fn signature(item: &Item) -> Option<String> {
+    let object = Object::parse(item.json.bytes()?)?;
+    let block = object.object("block");
+    let given = match block.str("type").as_deref() {
+        Some("thinking") => block.string("signature"),
+        Some(_) => return None,
+        None => object.string("encrypted_content"),
+    };
+    Some(given.unwrap_or_else(|| Digest::of(translate::content(item).text.as_bytes()).to_string()))
+}
+
+pub(super) fn write(reply: &Reply<'_>, model: Option<&str>) -> String {
     let mut stream = String::new();
     let mut send = |kind: &str, members: &dyn Fn(Json) -> Json| {
         stream += &sse::event(Some(kind), &members(Json::typed(kind)).to_string());
     };
-    let usage = if let ReplyEnd::Completed(usage) = reply.end { Some(usage) } else { None };
-    let prompt_counts = usage.map(|usage| {
-        Json::new()
-            .raw("input_tokens", uncached(&usage))
-            .raw("cache_creation_input_tokens", usage.cache_write_input)
-            .raw("cache_read_input_tokens", usage.cached_input)
-            .raw("output_tokens", 0)
-    });
+    let counts = reply.end.usage().map(|usage| prompt_counts(usage).raw("output_tokens", 0));
     let message = Json::typed("message").text("id", reply.id).text("role", "assistant").raw("content", "[]");
-    let message = message.maybe("usage", prompt_counts);
+    let message = message.maybe("model", model.map(quote)).maybe("usage", counts);
     send("message_start", &|event| event.raw("message", &message));
     for (index, (start, deltas)) in reply.items.iter().filter_map(block).enumerate() {
         send("content_block_start", &|event| event.raw("index", index).raw("content_block", &start));
@@ -155,9 +175,8 @@ pub(super) fn write(reply: &Reply<'_>) -> String {
         send("content_block_stop", &|event| event.raw("index", index));
     }
     match reply.end {
-        ReplyEnd::Completed(usage) => {
-            let calls = reply.items.iter().any(|item| matches!(item.kind, ItemKind::Call(_)));
-            let delta = Json::new().text("stop_reason", if calls { "tool_use" } else { "end_turn" });
+        ReplyEnd::Completed(usage) | ReplyEnd::Incomplete(usage) => {
+            let delta = Json::new().text("stop_reason", stop_reason(reply)).raw("stop_sequence", "null");
             let details = Json::new().raw("thinking_tokens", usage.reasoning_output);
             let counts = Json::new().raw("output_tokens", usage.output).raw("output_tokens_details", details);
             send("message_delta", &|event| event.raw("delta", &delta).raw("usage", &counts));
@@ -176,15 +195,13 @@ fn block(item: &Item) -> Option<(Json, Vec<Json>)> {
     };
     let content = translate::content(item);
     match (native_block(item), &item.kind, &content.call) {
-        (Some(block), ..) => Some((block, Vec::new())),
-        (None, ItemKind::Message(_), _) => Some((text(""), deltas("text_delta", "text", &content.text))),
-        (None, ItemKind::Reasoning, _) => {
-            let encrypted = Object::parse(item.json.bytes()?)?.string("encrypted_content");
-            let signature = encrypted.unwrap_or_else(|| Digest::of(content.text.as_bytes()).to_string());
+        (_, ItemKind::Reasoning, _) if let Some(signature) = signature(item) => {
             let mut deltas = deltas("thinking_delta", "thinking", &content.text);
             deltas.push(Json::typed("signature_delta").text("signature", &signature));
             Some((Json::typed("thinking").text("thinking", "").text("signature", ""), deltas))
         }
+        (Some(block), ..) => Some((block, Vec::new())),
+        (None, ItemKind::Message(_), _) => Some((text(""), deltas("text_delta", "text", &content.text))),
         (None, _, Some(call)) => {
             let start = Json::typed("tool_use").text("id", &call.call_id).text("name", &call.name).raw("input", "{}");
             Some((start, deltas("input_json_delta", "partial_json", &translate::arguments(call))))

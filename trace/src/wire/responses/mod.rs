@@ -1,15 +1,16 @@
 //! OpenAI Responses. Its items are Rollbook's own, so they pass through byte for byte.
 
+mod reply;
+
 use bytes::Bytes;
 
-use super::compose::Json;
 use super::decoder::{Assemble, Delta, Draft};
 use super::sendable::legal_name;
-use super::{Codec, Prompt, Reply, ReplyEnd, ToolSpec, classify, sse, translate};
+use super::{Codec, Prompt, Reply, ToolSpec, classify, translate};
+use crate::Payload;
 use crate::event::{FailureKind, Item, ItemKind, Usage};
 use crate::items::kind_of;
 use crate::json::{Object, quote};
-use crate::{Content, Payload};
 
 pub(super) struct Responses;
 
@@ -67,59 +68,16 @@ impl Codec for Responses {
         Box::new(Self)
     }
 
-    fn stream(&self, reply: &Reply<'_>) -> String {
-        let (mut stream, mut number) = (String::new(), 0);
-        let mut send = |kind: &str, members: String| {
-            stream += &sse::event(Some(kind), &format!(r#"{{"type":"{kind}","sequence_number":{number},{members}}}"#));
-            number += 1;
-        };
-        let response = |status: &str, more: &str| {
-            format!(r#""response":{{"id":{},"object":"response","status":"{status}"{more}}}"#, quote(reply.id))
-        };
-        send("response.created", response("in_progress", r#","output":[]"#));
-        let mut output = Vec::new();
-        for (index, item) in reply.items.iter().enumerate() {
-            let json = item.json.bytes().map_or(&[][..], |bytes| bytes);
-            let (kind, place) = match item.kind {
-                ItemKind::Message(_) => ("response.output_text.delta", "content_index"),
-                _ => ("response.reasoning_summary_text.delta", "summary_index"),
-            };
-            let whole = String::from_utf8_lossy(json);
-            send("response.output_item.added", format!(r#""output_index":{index},"item":{whole}"#));
-            for words in translate::fragments(&Content::parse(json).text) {
-                send(kind, format!(r#""output_index":{index},"{place}":0,"delta":{}"#, quote(&words)));
-            }
-            send("response.output_item.done", format!(r#""output_index":{index},"item":{whole}"#));
-            output.push(whole);
-        }
-        match reply.end {
-            ReplyEnd::Completed(usage) => {
-                let input = Json::new()
-                    .raw("cached_tokens", usage.cached_input)
-                    .raw("cache_write_tokens", usage.cache_write_input);
-                let usage = Json::new()
-                    .raw("input_tokens", usage.input)
-                    .raw("input_tokens_details", input)
-                    .raw("output_tokens", usage.output)
-                    .raw("output_tokens_details", Json::new().raw("reasoning_tokens", usage.reasoning_output))
-                    .raw("total_tokens", usage.total());
-                send(
-                    "response.completed",
-                    response("completed", &format!(r#","output":[{}],"usage":{usage}"#, output.join(","))),
-                );
-            }
-            ReplyEnd::Failed { code, message } => {
-                send(
-                    "response.failed",
-                    response(
-                        "failed",
-                        &format!(r#","error":{}"#, Json::new().text("code", code).text("message", message)),
-                    ),
-                );
-            }
-            ReplyEnd::Cut => {}
-        }
-        stream
+    fn stream(&self, reply: &Reply<'_>, model: Option<&str>) -> String {
+        reply::stream(reply, model)
+    }
+
+    fn document(&self, reply: &Reply<'_>, model: &str) -> String {
+        reply::document(reply, Some(model)).to_string()
+    }
+
+    fn events_of(&self, document: &Object<'_>) -> Option<String> {
+        reply::events_of(document)
     }
 }
 

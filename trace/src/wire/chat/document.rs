@@ -1,0 +1,51 @@
+//! A chat completion that is not streamed.
+
+use super::REASONING_FIELDS;
+use super::stream::{counts, finish_reason};
+use crate::event::ItemKind;
+use crate::json::{Object, quote};
+use crate::wire::compose::{Json, list};
+use crate::wire::{Reply, Wire, sse, translate};
+
+pub(super) fn write(reply: &Reply<'_>, model: &str) -> String {
+    let (mut text, mut reasoning, mut calls) = (None::<String>, Json::new(), Vec::new());
+    for item in reply.items {
+        let content = translate::content(item);
+        match (&item.kind, &content.call) {
+            (ItemKind::Message(_), _) => text.get_or_insert_default().push_str(&content.text),
+            (ItemKind::Reasoning, _) => {
+                let native = translate::native(item, Wire::Chat).unwrap_or_default();
+                let field = native.str("field").unwrap_or(REASONING_FIELDS[0].into());
+                reasoning =
+                    Json::new().text(&field, &content.text).maybe("reasoning_details", native.get("reasoning_details"));
+            }
+            (_, Some(call)) => {
+                let function = Json::new().text("name", &call.name).text("arguments", &translate::arguments(call));
+                calls.push(Json::typed("function").text("id", &call.call_id).raw("function", function));
+            }
+            (_, None) => {}
+        }
+    }
+    let message = Json::new()
+        .text("role", "assistant")
+        .raw("content", text.map_or("null".into(), |text| quote(&text)))
+        .then(reasoning)
+        .maybe("tool_calls", (!calls.is_empty()).then(|| list(calls)));
+    let choice = Json::new().raw("index", 0).raw("message", message).text("finish_reason", finish_reason(reply));
+    Json::new()
+        .text("id", reply.id)
+        .text("object", "chat.completion")
+        .raw("created", 0)
+        .text("model", model)
+        .raw("choices", list([choice]))
+        .maybe("usage", reply.end.usage().map(counts))
+        .to_string()
+}
+
+/// One chunk, whose delta is the whole message.
+pub(super) fn events_of(document: &Object<'_>) -> Option<String> {
+    let choice = Object::of(document.array("choices").first()?)?;
+    let choice = Json::without(&choice, "message").raw("delta", choice.get("message")?);
+    let chunk = Json::without(document, "choices").raw("choices", list([choice]));
+    Some(sse::event(None, &chunk.to_string()) + &sse::event(None, "[DONE]"))
+}
