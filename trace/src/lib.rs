@@ -48,6 +48,7 @@ mod rules;
 pub mod secret;
 mod sent;
 mod source;
+mod source_lines;
 mod store;
 pub mod testing;
 mod trace;

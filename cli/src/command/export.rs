@@ -7,6 +7,7 @@ use rollbook_trace::{Error, Trace};
 
 use crate::failure::{Failure, Result};
 use crate::view::{bytes, count};
+use crate::viewer::Page;
 use crate::{App, Status, sessions};
 
 #[derive(clap::Args)]
@@ -31,6 +32,8 @@ enum Format {
     Jsonl,
     /// The trajectory format of Harbor
     Atif,
+    /// The visual debugger, as one page that works offline
+    Html,
 }
 
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
@@ -52,12 +55,13 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         }
         Format::Jsonl => text(app, &trace, output, |out| trace.export_jsonl(out))?,
         Format::Atif => text(app, &trace, output, |out| trace.export_atif(out))?,
+        Format::Html => super::view::save(app, &trace, &Page::of(&trace, None)?, output)?,
     }
     Ok(Status::Holds)
 }
 
 /// Writes a format that is text: all of it, or none and no change to `output`.
-fn text(
+pub(super) fn text(
     app: &mut App,
     trace: &Trace,
     output: &Path,

@@ -1,11 +1,104 @@
 //! `rollbook view`
 
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use rollbook_trace::{Error, Trace};
+
+use super::export;
 use crate::failure::{Failure, Result};
-use crate::{App, Status};
+use crate::view::count;
+use crate::viewer::Page;
+use crate::{App, Status, sessions};
+
+/// A browser that cannot start says so within this time. One that can may run for hours.
+const WATCH: Duration = Duration::from_secs(1);
+const POLL: Duration = Duration::from_millis(20);
 
 #[derive(clap::Args)]
-pub(crate) struct Arguments {}
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    session: sessions::One,
+    /// Open at this event: a number, an id, a call id, request:N or line:N
+    #[arg(long, value_name = "EVENT")]
+    at: Option<String>,
+    /// Write the page to this file, and open no browser
+    #[arg(short, long, value_name = "PATH")]
+    output: Option<PathBuf>,
+}
 
-pub(super) fn run(_app: &mut App, _arguments: &Arguments) -> Result<Status> {
-    Err(Failure::new("this command is not built yet"))
+pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
+    let trace = arguments.session.read(app)?;
+    let start = arguments.at.as_ref().map(|event| trace.locate(event)).transpose()?.map(|record| record.seq);
+    let page = Page::of(&trace, start)?;
+    if let Some(output) = &arguments.output {
+        return save(app, &trace, &page, output).map(|()| Status::Holds);
+    }
+    sessions::warn_of_flaws(app, &trace);
+    warn_of_cuts(app, &page);
+    // It outlives this process, since the browser reads it later. Only its owner can read it.
+    let failed = |cause| Failure::io("write a page in", &std::env::temp_dir(), &cause);
+    let mut file = tempfile::Builder::new().prefix("rollbook-").suffix(".html").tempfile().map_err(failed)?;
+    page.write(&mut file).map_err(failed)?;
+    let (_, path) = file.keep().map_err(|error| failed(error.error))?;
+    app.out.line(path.display().to_string());
+    app.out.flush();
+    if let Err(reason) = open(&path) {
+        sessions::warn(app, &format!("{reason}. Open that file in a browser, or name one in BROWSER"));
+    }
+    Ok(Status::Holds)
+}
+
+/// Writes the page of `trace` as `export` writes any text.
+pub(super) fn save(app: &mut App, trace: &Trace, page: &Page, output: &Path) -> Result<()> {
+    warn_of_cuts(app, page);
+    let failed = |cause| Error::Io { action: "write", path: output.to_owned(), cause };
+    export::text(app, trace, output, |out| page.write(out).map_err(failed))
+}
+
+fn warn_of_cuts(app: &mut App, page: &Page) {
+    if page.cut > 0 {
+        let texts = count(page.cut, "long text");
+        sessions::warn(app, &format!("the page leaves out the middle of {texts}; `show --full` has all of it"));
+    }
+}
+
+/// Starts the user's browser on `page`, or says why not.
+fn open(page: &Path) -> Result<(), String> {
+    let variable = |name| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
+    let has_display = variable("DISPLAY").or(variable("WAYLAND_DISPLAY")).is_some();
+    let browser = match variable("BROWSER") {
+        Some(browser) => browser,
+        None if cfg!(target_os = "macos") => "open".into(),
+        None if has_display => "xdg-open".into(),
+        None => return Err("there is no display".into()),
+    };
+    // By custom BROWSER is a list of commands to try, in which `%s` stands for the page.
+    let mut reasons = Vec::new();
+    for command in browser.split(':').filter(|command| !command.trim().is_empty()) {
+        match start(command, page) {
+            Ok(()) => return Ok(()),
+            Err(reason) => reasons.push(format!("`{command}` {reason}")),
+        }
+    }
+    Err(if reasons.is_empty() { "BROWSER names no command".into() } else { reasons.join(", and ") })
+}
+
+fn start(command: &str, page: &Path) -> Result<(), String> {
+    let words = if Path::new(command).is_file() { Some(vec![command.to_owned()]) } else { shlex::split(command) };
+    let (program, arguments) = words.as_deref().and_then(<[_]>::split_first).ok_or("is not a command")?;
+    let mut browser = Command::new(program);
+    browser.args(arguments.iter().map(|word| word.replace("%s", &page.to_string_lossy())));
+    browser.args(Some(page).filter(|_| !command.contains("%s")));
+    browser.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    let mut child = browser.spawn().map_err(|cause| format!("cannot be started ({})", cause.kind()))?;
+    for _ in 0..WATCH.as_millis() / POLL.as_millis() {
+        match child.try_wait() {
+            Ok(None) => std::thread::sleep(POLL),
+            Ok(Some(status)) if !status.success() => return Err(format!("failed ({status})")),
+            _ => break,
+        }
+    }
+    Ok(())
 }

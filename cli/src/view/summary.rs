@@ -1,7 +1,7 @@
 //! What stands above and below a timeline: how the session ended, and where its time went.
 
 use rollbook_trace::event::Outcome;
-use rollbook_trace::{Activity, InferenceId, Timing, Trace, Turn};
+use rollbook_trace::{Activity, InferenceId, Seq, Timing, Trace, Turn};
 
 use super::objects::{outcome_style, place};
 use super::{DIM, Line, Out, WARN, count, duration};
@@ -24,31 +24,38 @@ fn cause(trace: &Trace, turn: &Turn) -> String {
 
 /// How the session ended, any earlier turn that failed, and what ran it.
 pub(crate) fn headline(out: &mut Out, trace: &Trace) {
+    verdicts(trace).into_iter().for_each(|(line, _)| out.line(line));
+    out.line(Line::styled(DIM, facts(trace)));
+}
+
+/// How the session ended, and then any earlier turn that went wrong, each with the event that shows it.
+pub(crate) fn verdicts(trace: &Trace) -> Vec<(Line, Option<Seq>)> {
+    let event = |turn: &Turn| turn.life.end.unwrap_or(turn.id.0);
     let session = trace.session();
     let last = session.root_turns().next_back();
     let style = outcome_style(session.outcome());
-    out.line(match last.map(|turn| (turn, turn.outcome)) {
-        None => Line::from("Session has no turns"),
-        Some((turn, Outcome::Failed)) => {
-            Line::styled(style, "Session failed").text(format!(": {}", cause(trace, turn)))
-        }
-        Some((_, Outcome::Completed)) => {
-            Line::styled(style, "Session completed").text(format!(": {}", count(session.root_turns().count(), "turn")))
-        }
-        Some((turn, Outcome::Interrupted)) => {
-            Line::styled(style, "Session interrupted").text(format!(" ({})", whereabouts(trace, turn)))
-        }
-        Some((turn, Outcome::Unfinished)) if trace.is_live() => {
-            Line::styled(style, "Session running").text(format!(": turn {}", turn.number))
-        }
-        Some((turn, Outcome::Unfinished)) => {
-            Line::styled(style, "Session unfinished").text(format!(": no end was recorded for turn {}", turn.number))
-        }
-        Some((_, Outcome::Unknown)) => Line::from(format!(
-            "Session of {}; its format does not record how they ended",
-            count(session.root_turns().count(), "turn")
-        )),
-    });
+    let ending =
+        match last.map(|turn| (turn, turn.outcome)) {
+            None => Line::from("Session has no turns"),
+            Some((turn, Outcome::Failed)) => {
+                Line::styled(style, "Session failed").text(format!(": {}", cause(trace, turn)))
+            }
+            Some((_, Outcome::Completed)) => Line::styled(style, "Session completed")
+                .text(format!(": {}", count(session.root_turns().count(), "turn"))),
+            Some((turn, Outcome::Interrupted)) => {
+                Line::styled(style, "Session interrupted").text(format!(" ({})", whereabouts(trace, turn)))
+            }
+            Some((turn, Outcome::Unfinished)) if trace.is_live() => {
+                Line::styled(style, "Session running").text(format!(": turn {}", turn.number))
+            }
+            Some((turn, Outcome::Unfinished)) => Line::styled(style, "Session unfinished")
+                .text(format!(": no end was recorded for turn {}", turn.number)),
+            Some((_, Outcome::Unknown)) => Line::from(format!(
+                "Session of {}; its format does not record how they ended",
+                count(session.root_turns().count(), "turn")
+            )),
+        };
+    let mut lines = vec![(ending, last.map(event))];
     for turn in session
         .turns
         .values()
@@ -56,11 +63,19 @@ pub(crate) fn headline(out: &mut Out, trace: &Trace) {
     {
         let whose =
             if last.is_some_and(|last| last.thread == turn.thread) { "An earlier turn" } else { "A sub-agent's turn" };
-        out.line(Line::styled(WARN, format!("{whose} failed")).text(format!(": {}", cause(trace, turn))));
+        let line = Line::styled(WARN, format!("{whose} failed")).text(format!(": {}", cause(trace, turn)));
+        lines.push((line, Some(event(turn))));
     }
     for turn in session.root_turns().rev().skip(1).filter(|turn| turn.outcome == Outcome::Unfinished).take(3) {
-        out.line(Line::styled(WARN, "An earlier turn never ended").text(format!(" ({})", whereabouts(trace, turn))));
+        let line = Line::styled(WARN, "An earlier turn never ended").text(format!(" ({})", whereabouts(trace, turn)));
+        lines.push((line, Some(event(turn))));
     }
+    lines
+}
+
+/// `Codex 0.177.3 · some-model · 4.1s`
+pub(crate) fn facts(trace: &Trace) -> String {
+    let session = trace.session();
     let agent = match session.agent.as_str() {
         "claude-code" => "Claude Code",
         "codex" => "Codex",
@@ -73,10 +88,7 @@ pub(crate) fn headline(out: &mut Out, trace: &Trace) {
         session.life.duration_ms().map(duration),
         session.forked_from.as_ref().map(|parent| format!("forked from {parent}")),
     ];
-    out.line(Line::styled(
-        DIM,
-        facts.into_iter().flatten().filter(|fact| !fact.is_empty()).collect::<Vec<_>>().join(" · "),
-    ));
+    facts.into_iter().flatten().filter(|fact| !fact.is_empty()).collect::<Vec<_>>().join(" · ")
 }
 
 /// The split of the time, and the longest waits. `name_sessions` is for timings of several.

@@ -1,0 +1,145 @@
+// The parts that the inspector is made of: texts, items, images, file changes and links to steps.
+
+import { textOf } from "./data.js";
+import { diffOfHunks } from "./diff.js";
+import { button, el, fill, firstMatch, foldable, link, marked } from "./dom.js";
+import { compact, count, indented, number, parsed, toneOf } from "./format.js";
+
+/** @import { Changed, Finding, Item, TextId } from "./data.js" */
+/** @import { Child } from "./dom.js" */
+/** @import { Run } from "./run.js" */
+
+/** A text with more than this is folded. */
+const FOLD = { lines: 24, characters: 3000 };
+// eslint-disable-next-line no-control-regex
+const COLOURS = /\x1b\[[\d;]*m/g;
+/** Any other address would be a request, or could hold a script. */
+const INLINE_IMAGE = /^data:image\/(png|jpeg|gif|webp);base64,[\w+/=]*$/;
+
+/** @param {Child | Child[]} heading @param {(Child | Child[])[]} content */
+export const section = (heading, ...content) => el("section", "", el("h3", "", heading), ...content);
+
+/** @param {string} text */
+export const aside = (text) => el("span", "aside", text);
+
+/** @param {[string, Child | Child[]][]} facts */
+export function factList(facts) {
+  return facts.length > 0 && el("dl", "facts", facts.flatMap(([name, value]) => [el("dt", "", name), el("dd", "", value)]));
+}
+
+/** Text as it is, less a terminal's colours. It is folded unless that would hide what is searched for. @param {string} whole */
+export function textBlock(whole) {
+  const text = whole.replace(COLOURS, "").replace(/\n$/, "");
+  const lines = text.split("\n");
+  const start = lines.slice(0, FOLD.lines).join("\n").slice(0, FOLD.characters);
+  const block = el("div", "text");
+  const unfold = () => fill(block, el("pre", "", marked(text)));
+  if (text.length - start.length < 200 || firstMatch(text) >= start.length) return unfold();
+  const size = lines.length > FOLD.lines ? count(lines.length, "line") : count(text.length, "character");
+  const more = button(`Show all ${size}`, "", unfold);
+  more.className = "more";
+  return fill(block, el("pre", "", marked(start)), more);
+}
+
+/** A JSON object as its members, so that a string in it reads as text. Anything else as it is. @param {string} text */
+export function valueBlock(text) {
+  const value = parsed(text);
+  const members = value === null || Array.isArray(value) ? [] : Object.entries(value);
+  // A number that JavaScript would round must stay as it was written.
+  if (members.length === 0 || members.length > 40 || /[:,[]\s*-?\d{16}/.test(text)) return textBlock(indented(text));
+  const rows = members.flatMap(([name, member]) => [
+    el("dt", "", marked(name)),
+    el("dd", "", textBlock(typeof member === "string" ? member : JSON.stringify(member, null, 2))),
+  ]);
+  return el("dl", "members", rows);
+}
+
+/** @param {TextId} id */
+export function imageBlock(id) {
+  const url = textOf(id);
+  if (!INLINE_IMAGE.test(url)) return el("p", "note", `An image that this page does not load: ${url.slice(0, 200)}`);
+  const image = el("img", "");
+  image.src = url;
+  image.alt = "An image from the session";
+  return image;
+}
+
+/** An item as one line, which opens on its content. @param {Run} run @param {Item} item */
+export function itemBlock(run, item, open = false, classes = "") {
+  const summary = [
+    el("span", "tag", item.origin ?? item.label),
+    el("span", "title", marked(item.summary || "(no readable text)")),
+    aside(`~${compact(item.tokens)}`),
+  ];
+  const body = () => [
+    textOf(item.text) !== "" && (item.label === "call" ? valueBlock : textBlock)(textOf(item.text)),
+    ...item.images.map(imageBlock),
+    el(
+      "p",
+      "note",
+      `${[item.label, item.call_id, `about ${count(item.tokens, "token")}`].filter(Boolean).join(" · ")}`,
+      item.event !== null && [" · added at ", link(run.address(item.event), "", run.placeOf(item.event))],
+    ),
+    foldable(["Item as JSON"], () => [textBlock(indented(textOf(item.raw)))]),
+  ];
+  const details = foldable(summary, body, open);
+  details.className = `item ${classes}`;
+  return details;
+}
+
+/** @param {Changed} change */
+export function changeCounts({ added, removed }) {
+  return [added > 0 && el("span", "good", `+${number(added)}`), removed > 0 && el("span", "bad", `−${number(removed)}`)];
+}
+
+/** @param {Changed} change */
+export function changeBlock(change) {
+  const heading = el("header", "", el("span", "tag", change.change), el("b", "title", marked(change.path)));
+  heading.append(el("span", "counts", changeCounts(change)), aside(change.note));
+  const block = el("div", "change", heading, change.diff !== null && diffOfHunks(textOf(change.diff)));
+  block.dataset.path = change.path;
+  return block;
+}
+
+/** A step in one line: its kind as a colour, its title, and how it ended. @param {Run} run @param {number} seq */
+export function stepLine(run, seq) {
+  const [thing, event] = [run.things.get(seq), run.events.get(seq)];
+  if (!thing) {
+    const name = el("b", event?.kind === "warned" ? "warn" : "", event?.step ?? event?.kind);
+    const id = event?.kind === "warned" && event.id && el("code", "aside", event.id.slice(0, 12));
+    return [el("i", "dot step"), el("span", "title", name, " ", marked(event?.summary ?? "")), id];
+  }
+  const [, name, rest] = /^(.*?)(?:: (.*))?$/s.exec(thing.title) ?? [];
+  const isCall = thing.call_id !== null;
+  const subject = el(isCall ? "code" : "span", thing.said ? "said" : "", marked(rest ?? thing.said ?? ""));
+  const tone = toneOf(thing.status);
+  return [
+    el("i", `dot ${thing.kind}`),
+    el("span", "title", el("b", "", marked(name)), " ", subject),
+    el("span", `ending ${tone === "good" ? "plain" : tone}`, thing.ending),
+  ];
+}
+
+/** @param {Run} run @param {number} seq */
+export const stepLink = (run, seq) => link(run.address(seq), "entry", stepLine(run, seq));
+
+/** @param {Run} run @param {Finding} finding */
+export function findingBlock(run, { rule, severity, message, advice, event, place }) {
+  const heading = el("header", "", el("b", toneOf(severity), severity), el("code", "", rule));
+  heading.append(el("span", "place", place ?? (event === null ? "" : run.placeOf(event))));
+  const content = [heading, el("p", "", message), advice && el("p", "note", advice)];
+  const classes = `finding on-${toneOf(severity)}`;
+  return event === null ? el("div", classes, content) : link(run.address(event), classes, content);
+}
+
+/** Parts of a whole as one bar, with a legend. @param {[string, number, string][]} parts @param {(value: number) => string} format */
+export function shareBar(parts, format) {
+  const shown = parts.filter(([, value]) => value > 0);
+  const segments = shown.map(([, value, colour]) => {
+    const segment = el("i", colour);
+    segment.style.flexGrow = String(value);
+    return segment;
+  });
+  const legend = shown.map(([name, value, colour]) => el("span", "", el("i", `dot ${colour}`), name, aside(format(value))));
+  return shown.length > 0 && el("div", "shares", el("div", "bar", segments), el("div", "legend", legend));
+}

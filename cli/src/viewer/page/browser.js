@@ -1,0 +1,132 @@
+// The lower half of the page: a list, and the inspector of what is selected in it.
+
+import { Search } from "./data.js";
+import { button, el, fill, setHighlight } from "./dom.js";
+import { clamp, count } from "./format.js";
+import { inspect } from "./inspector.js";
+import { List } from "./list.js";
+import { OWNER_TAB, collapsed } from "./rows.js";
+
+/** @import { Row, Tab } from "./rows.js" */
+/** @import { Run } from "./run.js" */
+
+export class Browser {
+  /** @param {Run} run @param {Tab[]} tabs @param {(run: Run, seq: number) => void} selected Called after each move. */
+  constructor(run, tabs, selected) {
+    this.run = run;
+    this.seq = 0;
+    this.tabs = tabs;
+    this.tab = tabs[0];
+    this.selected = selected;
+    /** @type {Search | null} */
+    this.search = null;
+    /** @type {Row[]} */
+    this.rows = [];
+    this.list = new List((at) => this.rows[at].draw(), (at, event) => this.click(at, event));
+    this.buttons = tabs.map((tab, at) => button(tab.name, `Key: ${at + 1}`, () => this.open(tab)));
+    this.tally = el("span", "aside tally");
+    this.tally.role = "status";
+    this.inspector = el("article", "inspector");
+    this.inspector.tabIndex = 0;
+    const tabBar = el("nav", "tabs", this.buttons, this.tally);
+    this.element = el("main", "", el("div", "left", tabBar, this.list.element), this.inspector);
+    this.relist();
+  }
+
+  /** @param {Tab} tab */
+  open(tab) {
+    this.tab = tab;
+    this.relist();
+    this.select(this.run, this.seq);
+  }
+
+  /** @param {string} query */
+  find(query) {
+    this.search = query === "" ? null : new Search(query);
+    setHighlight(this.search?.pattern ?? null);
+    this.open(this.tab);
+  }
+
+  relist() {
+    const { tab, search } = this;
+    this.rows = tab.rows(this.run, search);
+    this.buttons.forEach((it, at) => (it.ariaCurrent = String(this.tabs[at] === tab)));
+    this.list.element.ariaLabel = tab.name;
+    this.list.reset(this.rows.length, search ? "Nothing here matches. The Events list searches every raw record." : tab.whenEmpty);
+    const matches = this.rows.filter((row) => !row.isContext).length;
+    fill(this.tally, this.run.name && `run ${this.run.name} · `, count(matches, search ? "result" : "row"));
+  }
+
+  /** Shows an event, or the overview for 0. @param {Run} run @param {number} seq @param {number} [at] Its row. */
+  select(run, seq, at) {
+    // A link may lead into a part of the tree that is closed.
+    const opened = run.ownersOf(run.stepOf(seq)).filter((owner) => collapsed.delete(run.address(owner.seq)));
+    const isOther = run !== this.run;
+    [this.run, this.seq] = [run, seq];
+    if (isOther || opened.length > 0) this.relist();
+    this.list.moveTo(at ?? this.rows.findIndex((row) => this.tab.stands(row, run, seq)));
+    const row = this.rows[this.list.cursor];
+    fill(this.inspector, inspect(run, seq)).scrollTop = 0;
+    const changes = [...this.inspector.querySelectorAll("div")].filter((it) => it.dataset.path !== undefined);
+    const target = changes.slice(1).find((it) => it.dataset.path === row?.path) ?? this.inspector.querySelector("mark");
+    target?.scrollIntoView({ block: "nearest" });
+    this.selected(run, seq);
+  }
+
+  /** Selects a row. Stepping would flood the history, so it replaces the address. @param {number} at */
+  goTo(at, isStep = true) {
+    const row = this.rows[at];
+    if (!row) return;
+    this.select(row.run, row.seq, at);
+    this.remember(isStep);
+  }
+
+  /** Puts the selection into the address. @param {boolean} isStep */
+  remember(isStep) {
+    const hash = `#${this.run.address(this.seq)}`;
+    try {
+      if (hash !== location.hash) history[isStep ? "replaceState" : "pushState"](null, "", hash);
+    } catch {
+      // Safari refuses more than a few a second, and a sandboxed preview refuses all.
+    }
+  }
+
+  /** @param {number} at @param {MouseEvent} event */
+  click(at, event) {
+    const isTwist = event.target instanceof Element && event.target.matches(".twist.open, .twist.closed");
+    this.goTo(at, false);
+    if (isTwist) this.fold(!collapsed.has(this.run.address(this.seq)));
+  }
+
+  /** @param {number} rows */
+  step(rows) {
+    const { cursor } = this.list;
+    // What is selected may have no row here. Then the step starts from where it would be.
+    const after = cursor >= 0 ? cursor : this.rows.findLastIndex((row) => row.seq <= this.seq) + Number(rows < 0);
+    this.goTo(clamp(after + rows, 0, this.rows.length - 1));
+  }
+
+  /** Goes to the next search result, or with no search to the next notable row, round the ends. @param {1 | -1} direction */
+  jump(direction) {
+    const { length } = this.rows;
+    const from = this.list.cursor < 0 && direction < 0 ? 0 : this.list.cursor;
+    for (let distance = 1; distance <= length; distance++) {
+      const at = (from + direction * distance + length) % length;
+      if (this.search ? !this.rows[at].isContext : this.rows[at].isNotable) return this.goTo(at);
+    }
+  }
+
+  /** Closes or opens the selected step of the tree. If it is so already, goes to its owner or first child. @param {boolean} close */
+  fold(close) {
+    const { run } = this;
+    const seq = run.stepOf(this.seq);
+    const [address, children] = [run.address(seq), run.children.get(seq)];
+    if (this.tab === OWNER_TAB && !this.search && children && collapsed.has(address) !== close) {
+      collapsed[close ? "add" : "delete"](address);
+      this.open(this.tab);
+    } else {
+      this.select(run, close ? run.parentOf(seq) : (children?.[0] ?? seq));
+      this.remember(true);
+    }
+  }
+}

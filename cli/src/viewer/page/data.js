@@ -1,0 +1,165 @@
+// The data that Rollbook put into the page, and its table of texts. The Rust that writes each shape documents it.
+
+/** @typedef {number} TextId */
+/** @typedef {string | (string | TextId)[] | {head: string, gap: string, tail: string}} StoredText */
+/** @typedef {{input: number, cached_input: number, output: number}} Usage */
+
+/**
+ * @typedef {object} LogEvent
+ * @property {number} seq
+ * @property {number | null} time
+ * @property {string | null} id
+ * @property {string} kind
+ * @property {number} object
+ * @property {string} summary
+ * @property {string | null} step
+ * @property {number[]} items
+ * @property {TextId} raw
+ * @property {string | null} line
+ * @property {TextId | null} source
+ */
+
+/**
+ * An object of the owner graph.
+ * @typedef {object} Thing
+ * @property {number} seq
+ * @property {string} kind
+ * @property {string} title
+ * @property {string | null} status
+ * @property {string} ending
+ * @property {number | null} owner
+ * @property {number | null} thread
+ * @property {number | null} seen_by
+ * @property {string | null} said
+ * @property {string | null} call_id
+ * @property {number | null} from
+ * @property {number | null} to
+ * @property {number | null} started
+ * @property {number | null} ended
+ * @property {[string, string][]} facts
+ * @property {[string, TextId][]} parts
+ * @property {TextId[]} images
+ */
+
+/**
+ * @typedef {object} Item
+ * @property {string} label
+ * @property {string | null} origin
+ * @property {string} summary
+ * @property {string | null} call_id
+ * @property {TextId} text
+ * @property {TextId[]} images
+ * @property {TextId} raw
+ * @property {number} tokens
+ * @property {number | null} event
+ */
+
+/**
+ * @typedef {object} Sent
+ * @property {number} seq
+ * @property {number} number
+ * @property {boolean} exact
+ * @property {number | null} previous
+ * @property {number} kept
+ * @property {{start: number, end: number}[]} rest
+ * @property {string | null} model
+ * @property {TextId | null} instructions
+ * @property {TextId | null} tools
+ * @property {TextId | null} envelope
+ * @property {Usage | null} usage
+ * @property {number} estimate
+ * @property {number | null} window
+ */
+
+/**
+ * @typedef {object} Changed
+ * @property {number} step
+ * @property {number[]} suspects
+ * @property {string} path
+ * @property {string} change
+ * @property {TextId | null} diff
+ * @property {number} added
+ * @property {number} removed
+ * @property {string} note
+ */
+
+/**
+ * @typedef {object} Finding
+ * @property {string} rule
+ * @property {string} severity
+ * @property {string} message
+ * @property {string} advice
+ * @property {number | null} event
+ * @property {string | null} place
+ */
+
+/**
+ * @typedef {object} Timing
+ * @property {number} total_ms
+ * @property {number} model_ms
+ * @property {number} tools_ms
+ * @property {number} retries_ms
+ * @property {number} person_ms
+ * @property {number} other_ms
+ * @property {{ms: number, event: number, label: string, activity: string}[]} longest
+ */
+
+/**
+ * @typedef {object} RunData
+ * @property {string} id
+ * @property {string} outcome
+ * @property {[string, number | null][]} verdicts
+ * @property {string} facts
+ * @property {string | null} not_recorded
+ * @property {{tokens: Usage, time: Timing, turns: Record<string, number>}} stats
+ * @property {Finding[]} findings
+ * @property {Record<string, string>} rules
+ * @property {string[]} files
+ * @property {LogEvent[]} events
+ * @property {Thing[]} objects
+ * @property {Sent[]} requests
+ * @property {Item[]} items
+ * @property {Changed[]} changes
+ */
+
+/**
+ * @typedef {object} Data
+ * @property {string} version
+ * @property {RunData[]} runs
+ * @property {number | null} start
+ * @property {number} cut
+ * @property {StoredText[]} texts
+ */
+
+/** @type {Data} */
+export const data = JSON.parse(document.getElementById("data")?.textContent ?? "");
+
+/** @param {TextId} id @returns {string} */
+export function textOf(id) {
+  const stored = data.texts[id];
+  if (typeof stored === "string") return stored;
+  if (!Array.isArray(stored)) return stored.head + stored.gap + stored.tail;
+  return stored.map((part) => (typeof part === "string" ? part : JSON.stringify(textOf(part)))).join("");
+}
+
+/** What is being searched for. It reads each text once, however many events hold it. */
+export class Search {
+  /** @param {string} query */
+  constructor(query) {
+    this.pattern = new RegExp(query.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "i");
+    /** @type {Map<TextId, boolean>} */
+    this.seen = new Map();
+  }
+
+  /** @param {string | TextId | null} text @returns {boolean} */
+  finds = (text) => {
+    if (typeof text !== "number") return text !== null && this.pattern.test(text);
+    let found = this.seen.get(text);
+    if (found === undefined) {
+      const stored = data.texts[text];
+      found = Array.isArray(stored) ? stored.some(this.finds) : this.pattern.test(textOf(text));
+      this.seen.set(text, found);
+    }
+    return found;
+  };
+}

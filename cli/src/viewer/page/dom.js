@@ -1,0 +1,104 @@
+// Building elements. Logged text reaches the page only through here, and only as text.
+
+/** @typedef {Node | string | null | undefined | false} Child */
+
+/** Characters that are invisible, or that reorder the text around them. */
+// eslint-disable-next-line no-control-regex
+const ACTIVE = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]|\r(?!\n|$)/g;
+
+/** `text` with each such character spelt out. @param {string} text */
+export function spelt(text) {
+  return text.replace(ACTIVE, (character) => {
+    const code = character.charCodeAt(0).toString(16);
+    return code.length > 2 ? `\\u{${code}}` : `\\x${code.padStart(2, "0")}`;
+  });
+}
+
+/**
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag @param {string} classes @param {(Child | Child[])[]} children
+ */
+export function el(tag, classes, ...children) {
+  const element = document.createElement(tag);
+  if (classes) element.className = classes;
+  return fill(element, ...children);
+}
+
+/**
+ * Replaces what is in `element`.
+ * @template {HTMLElement} Parent
+ * @param {Parent} element @param {(Child | Child[])[]} children
+ */
+export function fill(element, ...children) {
+  element.replaceChildren();
+  for (const child of children.flat()) {
+    if (child) element.append(typeof child === "string" ? spelt(child) : child);
+  }
+  return element;
+}
+
+/** A link within the page. @param {string} target @param {string} classes @param {(Child | Child[])[]} children */
+export function link(target, classes, ...children) {
+  const anchor = el("a", classes, ...children);
+  anchor.href = `#${target}`;
+  return anchor;
+}
+
+/** @param {string} label @param {string} title @param {() => void} action */
+export function button(label, title, action) {
+  const element = el("button", "", label);
+  element.title = title;
+  element.addEventListener("click", action);
+  return element;
+}
+
+/** What opens on a click. Its body is made only then. @param {Child[]} summary @param {() => Child[]} body */
+export function foldable(summary, body, open = false) {
+  const details = el("details", "", el("summary", "", summary));
+  const build = () => details.children.length === 1 && details.append(el("div", "body", body()));
+  details.addEventListener("toggle", build);
+  if (open) build();
+  details.open = open;
+  return details;
+}
+
+/**
+ * A list that shows its first entries, and more on a click.
+ * @template Entry
+ * @param {Entry[]} entries @param {(entry: Entry, at: number) => HTMLElement} render
+ */
+export function paged(entries, render, first = 40) {
+  const list = el("div", "entries");
+  let shown = 0;
+  /** @param {number} size */
+  const extend = (size) => {
+    more.before(...entries.slice(shown, shown + size).map((entry, at) => render(entry, shown + at)));
+    shown += size;
+    more.textContent = `Show more (${entries.length - shown} left)`;
+    if (shown >= entries.length) more.remove();
+  };
+  const more = button("", "", () => extend(500));
+  more.className = "more";
+  list.append(more);
+  extend(first);
+  return list;
+}
+
+/** @type {RegExp | null} */
+let highlight = null;
+
+/** Makes `marked` mark this pattern from now on. @param {RegExp | null} pattern */
+export function setHighlight(pattern) {
+  highlight = pattern && new RegExp(`(${pattern.source})`, "i");
+}
+
+/** Where `text` first has what is searched for, or -1. @param {string} text */
+export const firstMatch = (text) => (highlight ? text.search(highlight) : -1);
+
+/** `text` with what is searched for marked. @param {string} text @returns {Child[]} */
+export function marked(text) {
+  const MOST_PARTS = 1000;
+  const parts = highlight ? text.split(highlight) : [text];
+  const shown = parts.slice(0, MOST_PARTS).map((part, at) => (at % 2 ? el("mark", "", part) : part));
+  return [...shown, parts.slice(MOST_PARTS).join("")];
+}

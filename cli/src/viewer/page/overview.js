@@ -1,0 +1,130 @@
+// What the page opens on: how the session ended, and what is wrong with it.
+
+import { aside, changeCounts, findingBlock, section, shareBar, stepLink, textBlock } from "./blocks.js";
+import { data, textOf } from "./data.js";
+import { el, foldable, link, paged } from "./dom.js";
+import { compact, count, duration, number, toneOf } from "./format.js";
+import { grouped } from "./run.js";
+
+/** @import { Run } from "./run.js" */
+
+/** @param {Run} run */
+export function overviewOf(run) {
+  const { stats, not_recorded, files, objects } = run.data;
+  const failed = objects.filter((thing) => thing.kind !== "turn" && toneOf(thing.status) === "bad");
+  const notes = [
+    not_recorded,
+    data.cut > 0 && `To keep this page small, the middle of ${count(data.cut, "long text")} is left out.`,
+    ...files.map((name, at) => (at === 0 ? `Read from ${name}.` : `${at + 1}:N is line N of ${name}.`)),
+    `Session ${run.data.id}. Page written by Rollbook ${data.version}.`,
+  ];
+  return [
+    outcomeBlock(run),
+    figures(run),
+    findingsBlock(run),
+    warningsBlock(run),
+    failed.length > 0 &&
+      section(["Steps that failed", aside(number(failed.length))], paged(failed, (it) => stepLink(run, it.seq), 6)),
+    filesBlock(run),
+    stats.time.total_ms > 0 && timeBlock(run),
+    el("footer", "", notes.map((note) => note && el("p", "note", note))),
+  ];
+}
+
+/** @param {Run} run */
+function outcomeBlock(run) {
+  const [[headline, event], ...others] = run.data.verdicts;
+  const turn = run.things.get(run.events.get(event ?? 0)?.object ?? -1);
+  const error = turn?.parts.find(([heading]) => heading === "Error");
+  return el(
+    "div",
+    `outcome on-${toneOf(run.data.outcome)}`,
+    el("h2", "", event === null ? headline : link(run.address(event), "", headline)),
+    error && textBlock(textOf(error[1])),
+    others.map(([text, at]) => el("p", "", link(run.address(at ?? 0), "", text))),
+  );
+}
+
+/** @param {Run} run */
+function figures(run) {
+  const { stats, requests, objects, events } = run.data;
+  const { input, cached_input, output } = stats.tokens;
+  const counted = requests.some((request) => request.usage);
+  const shown = [
+    [number(Object.values(stats.turns).reduce((sum, turns) => sum + turns, 0)), "turns"],
+    [number(requests.length), "requests"],
+    [number(objects.filter((thing) => thing.call_id !== null).length), "calls"],
+    [number(events.length), "events"],
+    counted && [compact(input), "tokens in"],
+    input > 0 && [`${Math.round((100 * cached_input) / input)}%`, "cached"],
+    counted && [compact(output), "tokens out"],
+  ];
+  return el("div", "figures", shown.map((it) => it && el("div", "", el("b", "", it[0]), it[0] === "1" ? it[1].replace(/s$/, "") : it[1])));
+}
+
+/** @param {Run} run */
+function findingsBlock(run) {
+  const { findings, rules } = run.data;
+  const errorsFirst = findings.toSorted((a, b) => Number(b.severity === "error") - Number(a.severity === "error"));
+  const byRule = [...grouped(errorsFirst, (finding) => `${finding.rule} ${finding.severity}`).values()];
+  const standings = [...grouped(Object.keys(rules), (rule) => rules[rule].replace("-", " "))];
+  const tally = standings.map(([standing, names]) => `${names.length} ${standing}`).join(", ");
+  return section(
+    ["Findings", aside(findings.length > 0 ? number(findings.length) : "none")],
+    byRule.map((group) => paged(group, (it, at) => findingBlock(run, at === 0 ? it : { ...it, advice: "" }), 3)),
+    foldable([`Built-in rules: ${tally}`], () =>
+      standings.map(([standing, names]) => el("p", "note", el("b", "", `${standing}: `), names.join(", "))),
+    ),
+  );
+}
+
+/** @param {Run} run */
+function warningsBlock(run) {
+  const warnings = run.data.events.filter((event) => event.kind === "warned");
+  const list = paged(
+    warnings,
+    ({ seq, id, summary }) => {
+      const heading = el("header", "", id && el("code", "", id.slice(0, 12)), el("span", "place", run.placeOf(seq)));
+      return link(run.address(seq), "finding on-warn", heading, el("p", "", summary));
+    },
+    4,
+  );
+  return warnings.length > 0 && section(["Warnings", aside(number(warnings.length))], list);
+}
+
+/** @param {Run} run */
+function filesBlock(run) {
+  const files = [...grouped(run.data.changes, (change) => change.path)];
+  const list = paged(
+    files,
+    ([path, changes]) => {
+      /** @param {"added" | "removed"} key */
+      const sum = (key) => changes.reduce((total, change) => total + change[key], 0);
+      const last = changes[changes.length - 1];
+      const counts = el("span", "counts", changeCounts({ ...last, added: sum("added"), removed: sum("removed") }));
+      return link(run.address(last.step), "entry", el("code", "title", path), counts, aside(count(changes.length, "change")));
+    },
+    6,
+  );
+  return files.length > 0 && section(["Files changed", aside(number(files.length))], list);
+}
+
+/** @param {Run} run */
+function timeBlock(run) {
+  const time = run.data.stats.time;
+  const bar = shareBar(
+    [
+      ["model", time.model_ms, "inference"],
+      ["tools", time.tools_ms, "call"],
+      ["retries", time.retries_ms, "compaction"],
+      ["waiting for a person", time.person_ms, "approval"],
+      ["other", time.other_ms, "thread"],
+    ],
+    duration,
+  );
+  const longest = time.longest.map(({ ms, event, label, activity }) => {
+    const title = el("span", "title", activity === "person" ? `waiting for ${label}` : label);
+    return link(run.address(event), "entry", el("span", "tag", duration(ms)), title);
+  });
+  return section(["Time", aside(duration(time.total_ms))], bar, longest);
+}

@@ -1,0 +1,134 @@
+// One session, with the look-ups that the views share.
+
+/** @import { LogEvent, RunData, Search, Sent, Thing } from "./data.js" */
+
+/**
+ * @template Key, Value
+ * @param {Value[]} values @param {(value: Value) => Key} key
+ */
+export function grouped(values, key) {
+  /** @type {Map<Key, Value[]>} */
+  const groups = new Map();
+  for (const value of values) {
+    const group = groups.get(key(value));
+    if (group) group.push(value);
+    else groups.set(key(value), [value]);
+  }
+  return groups;
+}
+
+export class Run {
+  /** @param {RunData} source @param {string} name `A` or `B` beside another run, and otherwise empty. */
+  constructor(source, name) {
+    this.data = source;
+    this.name = name;
+    this.events = new Map(source.events.map((event) => [event.seq, event]));
+    this.things = new Map(source.objects.map((thing) => [thing.seq, thing]));
+    this.requests = new Map(source.requests.map((request) => [request.seq, request]));
+    this.eventsOf = grouped(source.events, (event) => event.object);
+    this.changesOf = grouped(source.changes, (change) => change.step);
+    this.findingsOf = grouped(source.findings, (finding) => this.stepOf(finding.event ?? -1));
+    this.threads = source.objects.filter((thing) => thing.kind === "thread");
+    const steps = source.events.filter((event) => this.stepOf(event.seq) === event.seq).map((event) => event.seq);
+    /** What each object owns, and the other steps that belong to it, in order. */
+    this.children = grouped(steps, (seq) => this.parentOf(seq));
+  }
+
+  /** What stands for an event in the owner graph: itself, or the object that it is about. @param {number} seq */
+  stepOf(seq) {
+    const event = this.events.get(seq);
+    if (!event) return 0;
+    // An event whose object is lost must still be seen.
+    return event.step === null && this.things.has(event.object) ? event.object : seq;
+  }
+
+  /** The step above a step. What has lost its owner is shown below the session. @param {number} seq */
+  parentOf(seq) {
+    const owner = this.things.has(seq) ? this.things.get(seq)?.owner : this.events.get(seq)?.object;
+    return owner && owner < seq && this.things.has(owner) ? owner : 0;
+  }
+
+  /** The recorded owners of an event, from the session down. @param {number} seq */
+  ownersOf(seq) {
+    const owners = [];
+    let next = this.things.has(seq) ? this.things.get(seq)?.owner : this.events.get(seq)?.object;
+    for (let thing; (thing = this.things.get(next ?? -1)); next = thing.owner) owners.push(thing);
+    return owners.reverse();
+  }
+
+  /** @param {number} seq */
+  threadOf(seq) {
+    return this.things.get(this.events.get(seq)?.object ?? 0)?.thread ?? this.threads[0]?.seq ?? 0;
+  }
+
+  /** The address of an event within the page. @param {number} seq */
+  address(seq) {
+    return (this.name === "B" ? "b/" : "") + (seq || "overview");
+  }
+
+  /** `event 12`, or `line 40` in another agent's file. @param {number} seq */
+  placeOf(seq) {
+    const line = this.events.get(seq)?.line;
+    return line ? `line ${line}` : `event ${seq}`;
+  }
+
+  /** The event that an EVENT argument names. @param {string} query @returns {number | undefined} */
+  locate(query) {
+    const { events, objects, requests } = this.data;
+    if (query === "overview") return 0;
+    if (query.startsWith("request:")) return requests.find((it) => `request:${it.number}` === query)?.seq;
+    if (query.startsWith("line:")) {
+      const found = events.filter((event) => event.line && [`line:${event.line}`, `line:1:${event.line}`].includes(query));
+      return (found.findLast((event) => event.kind === "call_requested") ?? found.at(-1))?.seq;
+    }
+    if (/^\d+$/.test(query) && this.events.has(Number(query))) return Number(query);
+    const prefixed = events.filter((event) => query.length >= 4 && event.id?.startsWith(query));
+    return objects.find((thing) => thing.call_id === query)?.seq ?? (prefixed.length === 1 ? prefixed[0].seq : undefined);
+  }
+
+  /** @param {Sent} request */
+  previous(request) {
+    return this.requests.get(request.previous ?? 0);
+  }
+
+  /** The items that a request carried, in order. @param {Sent} request */
+  itemsSent(request) {
+    const chain = [];
+    /** @type {Sent | undefined} */
+    let next = request;
+    for (; next; next = next.kept > 0 ? this.previous(next) : undefined) chain.push(next);
+    /** @type {number[]} */
+    const items = [];
+    for (const { kept, rest } of chain.reverse()) {
+      items.length = kept;
+      for (const { start, end } of rest) for (let id = start; id < end; id++) items.push(id);
+    }
+    return items;
+  }
+
+  /** The items that an object's events logged. @param {Thing} thing */
+  itemsOf(thing) {
+    return (this.eventsOf.get(thing.seq) ?? []).filter((event) => !event.step).flatMap((event) => event.items);
+  }
+
+  /** Whether anything that a click on this step shows has what is searched for. @param {number} seq @param {Search} search */
+  stepHas(seq, search) {
+    const [thing, event] = [this.things.get(seq), this.events.get(seq)];
+    if (!thing) return event !== undefined && this.eventHas(event, search);
+    const items = this.itemsOf(thing).map((id) => this.data.items[id]);
+    return [
+      thing.title,
+      thing.ending,
+      thing.call_id,
+      ...thing.parts.map(([, text]) => text),
+      // A call has a row of its own.
+      ...items.filter((item) => item.label !== "call" || !this.children.has(seq)).map((item) => item.text),
+      ...(this.changesOf.get(seq) ?? []).flatMap((change) => [change.path, change.diff]),
+    ].some(search.finds);
+  }
+
+  /** @param {LogEvent} event @param {Search} search */
+  eventHas(event, search) {
+    return [event.kind, event.summary, event.raw, event.source].some(search.finds);
+  }
+}

@@ -1,0 +1,189 @@
+//! The page's table of texts, which holds each text once and keeps the page small enough for a browser.
+//!
+//! A tool's output is in its result, in the item that the model got, in a request and in a source line, each time as a
+//! string inside other JSON. So JSON is stored around its long strings, which become texts of their own.
+
+use std::collections::HashMap;
+
+use rollbook_trace::Digest;
+use serde::Serialize;
+
+use crate::view::bytes;
+
+/// A shorter JSON string stays where it is.
+const LEAST_SHARED_BYTES: usize = 80;
+/// The most of one text that a page holds. It is halved whenever all of them together exceed [`BUDGET_BYTES`].
+const MOST_BYTES: usize = 2 << 20;
+const LEAST_MOST_BYTES: usize = 512;
+const BUDGET_BYTES: usize = 96 << 20;
+
+/// A position in the table.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
+pub(super) struct TextId(usize);
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Text {
+    Whole(String),
+    Json(Vec<Part>),
+    Cut { head: String, gap: String, tail: String, size: usize },
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Part {
+    Literal(String),
+    /// That text as a JSON string.
+    Quoted(TextId),
+}
+
+#[derive(Serialize)]
+#[serde(transparent)]
+pub(super) struct Texts {
+    table: Vec<Text>,
+    #[serde(skip)]
+    known: HashMap<Digest, TextId>,
+    #[serde(skip)]
+    most: usize,
+    #[serde(skip)]
+    room: usize,
+    #[serde(skip)]
+    used: usize,
+}
+
+impl Texts {
+    pub(super) fn new() -> Self {
+        Self::within(MOST_BYTES, BUDGET_BYTES)
+    }
+
+    fn within(most: usize, room: usize) -> Self {
+        Self { table: Vec::new(), known: HashMap::new(), most, room, used: 0 }
+    }
+
+    pub(super) fn add(&mut self, text: &str) -> TextId {
+        let digest = Digest::of(text.as_bytes());
+        if let Some(id) = self.known.get(&digest) {
+            return *id;
+        }
+        let mut entry = self.around_strings(text).map_or_else(|| Text::Whole(text.to_owned()), Text::Json);
+        self.used += entry.fit(self.most);
+        let id = TextId(self.table.len());
+        self.table.push(entry);
+        self.known.insert(digest, id);
+        while self.used > self.room && self.most > LEAST_MOST_BYTES {
+            self.most /= 2;
+            self.used = self.table.iter_mut().map(|text| text.fit(self.most)).sum();
+        }
+        id
+    }
+
+    /// How many texts lack their middle.
+    pub(super) fn cut(&self) -> usize {
+        self.table.iter().filter(|text| matches!(text, Text::Cut { .. })).count()
+    }
+
+    /// `json` with its long strings taken out. Only one that is written the usual way is, so that it reads back exactly.
+    fn around_strings(&mut self, json: &str) -> Option<Vec<Part>> {
+        if !json.starts_with(['{', '[']) {
+            return None;
+        }
+        let long = strings(json).filter(|range| range.len() >= LEAST_SHARED_BYTES);
+        let shared: Vec<_> = long
+            .filter_map(|range| {
+                let text: String = serde_json::from_str(&json[range.clone()]).ok()?;
+                (serde_json::to_string(&text).ok()? == json[range.clone()]).then_some((range, text))
+            })
+            .collect();
+        let left = json.len() - shared.iter().map(|(range, _)| range.len()).sum::<usize>();
+        if shared.is_empty() || left > self.most {
+            return None;
+        }
+        let (mut parts, mut done) = (Vec::new(), 0);
+        for (range, text) in shared {
+            parts.extend([Part::Literal(json[done..range.start].to_owned()), Part::Quoted(self.add(&text))]);
+            done = range.end;
+        }
+        parts.push(Part::Literal(json[done..].to_owned()));
+        Some(parts)
+    }
+}
+
+impl Text {
+    /// Leaves out the middle if it is longer than `most`, and says how many bytes of it could still be left out.
+    fn fit(&mut self, most: usize) -> usize {
+        let (head, tail, size) = match &*self {
+            Self::Json(_) => return 0,
+            Self::Whole(text) if text.len() <= most => return text.len(),
+            Self::Whole(text) => (text, text, text.len()),
+            Self::Cut { head, tail, size, .. } => (head, tail, *size),
+        };
+        let head = head[..head.floor_char_boundary(most / 2)].to_owned();
+        let tail = tail[tail.ceil_char_boundary(tail.len().saturating_sub(most / 2))..].to_owned();
+        let kept = head.len() + tail.len();
+        let gap = format!("\n[… {} left out of this page …]\n", bytes((size - kept) as u64));
+        *self = Self::Cut { head, gap, tail, size };
+        kept
+    }
+}
+
+/// Where the strings of `json` are, quotes included.
+fn strings(json: &str) -> impl Iterator<Item = std::ops::Range<usize>> {
+    let mut from = 0;
+    std::iter::from_fn(move || {
+        let start = from + json[from..].find('"')?;
+        let mut end = start;
+        loop {
+            end += 1 + json[end + 1..].find('"')?;
+            let backslashes = json[..end].bytes().rev().take_while(|byte| *byte == b'\\').count();
+            if backslashes % 2 == 0 {
+                from = end + 1;
+                return Some(start..from);
+            }
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn read(texts: &Texts, id: TextId) -> String {
+        match &texts.table[id.0] {
+            Text::Whole(text) => text.clone(),
+            Text::Cut { head, gap, tail, .. } => format!("{head}{gap}{tail}"),
+            Text::Json(parts) => parts
+                .iter()
+                .map(|part| match part {
+                    Part::Literal(text) => text.clone(),
+                    Part::Quoted(id) => json!(read(texts, *id)).to_string(),
+                })
+                .collect(),
+        }
+    }
+
+    #[test]
+    fn a_text_inside_json_is_held_once_and_everything_reads_back_exactly() {
+        let output = "a \"line\" with é and \\\n".repeat(500);
+        let item = json!({"output": output}).to_string();
+        let odd = format!(r#"{{"a": "\ud800{0}", "b": "\/{0}", "c": "{0}\\", "torn": "{0}"#, "x".repeat(100));
+        let mut texts = Texts::new();
+        for text in [output.clone(), json!({"item": item}).to_string(), item, odd, "[\"".into(), String::new()] {
+            let id = texts.add(&text);
+            assert_eq!(read(&texts, id), text);
+        }
+        assert!(json!(texts).to_string().len() < json!(output).to_string().len() + 1000);
+    }
+
+    #[test]
+    fn over_the_budget_the_longest_texts_lose_their_middle_and_say_so() {
+        let mut texts = Texts::within(8_000, 10_000);
+        let short = texts.add(&"s".repeat(400));
+        let long: Vec<_> = (0..8).map(|n| texts.add(&format!("start{n}{}end{n}", "é".repeat(3_000)))).collect();
+        assert!(texts.used <= 10_000);
+        assert_eq!((texts.cut(), read(&texts, short).len()), (8, 400));
+        let first = read(&texts, long[0]);
+        assert!(first.starts_with("start0") && first.ends_with("end0") && first.contains("5.0 kB left out"), "{first}");
+    }
+}
