@@ -1,0 +1,83 @@
+//! `rollbook diff SESSION --requests N M`
+
+use rollbook_replay::diff::{CacheDiff, cache};
+use rollbook_trace::event::Owner;
+use rollbook_trace::{Inference, Trace};
+
+use super::Arguments;
+use super::change::{print_change, print_lines};
+use crate::failure::{Failure, Result};
+use crate::view::{BOLD, DIM, GOOD, Line, Out, count, number};
+use crate::{App, Status};
+
+/// How many fields are printed unless all are asked for.
+const MOST_FIELDS: usize = 3;
+
+pub(super) fn run(app: &mut App, arguments: &Arguments, trace: &Trace) -> Result<Status> {
+    let session = trace.session();
+    let request = |number: u32| {
+        let known = count(session.inferences.len(), "request");
+        let failure = Failure::new(format!("there is no request {number}: the session has {known}, numbered from 1"));
+        session.request(number).ok_or(failure)
+    };
+    let (earlier, later) = match arguments.requests[..] {
+        [a, b] => (request(a.min(b))?, request(a.max(b))?),
+        [number] => {
+            let later = request(number)?;
+            let is_step = |it: &&Inference| it.thread == later.thread && !matches!(it.owner, Owner::Approval(_));
+            let earlier = session.inferences.range(..later.id).map(|(_, it)| it).rfind(is_step);
+            let failure = Failure::new(format!("request {number} is the first of its thread"));
+            (earlier.ok_or(failure.hint("give a later request, or two numbers"))?, later)
+        }
+        _ => return Err(Failure::new("--requests takes one number or two").hint("give it once")),
+    };
+    let found = cache(trace, earlier, later)?;
+    if arguments.json {
+        app.out.json(&found);
+    } else {
+        print(&mut app.out, &found, arguments.all);
+    }
+    Ok(found.same.into())
+}
+
+fn print(out: &mut Out, found: &CacheDiff, all: bool) {
+    let (a, b) = (found.a.request, found.b.request);
+    match &found.first {
+        None => out.line(Line::styled(GOOD, format!("Request {b} extends request {a}")).text(format!(
+            ": nothing in it breaks the prompt cache, and it adds {}",
+            count(found.b.items - found.shared_items, "item")
+        ))),
+        Some(first) => {
+            let (field, cause) = (&first.change.field, first.cause.describe());
+            out.line(
+                Line::styled(BOLD, format!("Request {b} breaks the prompt cache of request {a} at {field}"))
+                    .text(format!(" ({cause})")),
+            );
+        }
+    }
+    let shown = if all { found.changes.len() } else { found.changes.len().min(MOST_FIELDS) };
+    for change in found.changes[..shown].iter().map(|it| &it.change) {
+        let order = if change.order_only { ", only the order changed" } else { "" };
+        out.fitted(Line::styled(DIM, format!("  {}{order}:", change.field)));
+        if all { print_lines(out, change, 4, None) } else { print_change(out, change, 4) }
+    }
+    if shown < found.changes.len() {
+        out.line(Line::styled(DIM, format!("  … {}", count(found.changes.len() - shown, "more field"))));
+    }
+    if !found.same {
+        out.line(format!("About {} of request {a} must be read again.", count(found.lost_tokens, "token")));
+    }
+    let mut rows = vec![["", "items", "input tokens", "cached"].map(|name| Line::styled(DIM, name)).to_vec()];
+    for it in [&found.a, &found.b] {
+        let figures =
+            [Some(it.items as u64), it.input_tokens, it.cached_tokens].map(|it| it.map_or("-".into(), number));
+        rows.push([format!("  request {}", it.request)].into_iter().chain(figures).map(Line::from).collect());
+    }
+    out.table(rows, &[1, 2, 3]);
+    if !(found.a.exact && found.b.exact) {
+        out.line(Line::styled(
+            DIM,
+            "Rebuilt from the session's items: a change in what it does not record is not seen.",
+        ));
+    }
+}

@@ -1,0 +1,72 @@
+//! One field's two sides, as lines with the changed words marked.
+
+use rollbook_replay::diff::{Change, ChangedLine};
+
+use crate::view::{BAD, DIM, GOOD, Line, Out, PLAIN, count};
+
+/// How many lines of a change are printed unless all are asked for.
+const MOST_LINES: usize = 12;
+/// In a line longer than this, the changed words are bracketed, and only `AROUND_CHARS` are kept on each side of them.
+const SHORT_CHARS: usize = 60;
+const AROUND_CHARS: usize = 30;
+
+/// Prints the start of `change`, this many columns in.
+pub(crate) fn print_change(out: &mut Out, change: &Change, indent: usize) {
+    print_lines(out, change, indent, Some(MOST_LINES));
+}
+
+/// The same with at most this many lines, or with all of them uncut.
+pub(super) fn print_lines(out: &mut Out, change: &Change, indent: usize, most: Option<usize>) {
+    let (margin, mut lines) = (" ".repeat(indent), change.lines());
+    let total = lines.len();
+    // A long run of removed lines must not push what replaced them out of sight.
+    if let Some(most) = most.filter(|most| total > *most) {
+        let has = |sign| lines.iter().any(|line| line.sign == sign);
+        let (mut removed, room) = (0, if has('-') && has('+') { most / 2 } else { most });
+        lines.retain(|line| {
+            removed += usize::from(line.sign == '-');
+            line.sign != '-' || removed <= room
+        });
+        lines.truncate(most);
+    }
+    for line in &lines {
+        let shown = Line::from(&margin).then(marked(line, most.is_some()));
+        if most.is_some() { out.fitted(shown) } else { out.line(shown) }
+    }
+    if lines.len() < total {
+        out.line(Line::styled(DIM, format!("{margin}… {}", count(total - lines.len(), "more line"))));
+    }
+}
+
+fn marked(ChangedLine { sign, words, .. }: &ChangedLine, brief: bool) -> Line {
+    let style = match sign {
+        '-' => BAD,
+        '+' => GOOD,
+        _ => DIM,
+    };
+    let length = |wanted: bool| words.iter().filter(|it| it.0 == wanted).map(|it| it.1.chars().count()).sum::<usize>();
+    let (changed, same) = (length(true), length(false));
+    let mut line = Line::styled(style, format!("{sign} "));
+    if changed + same <= SHORT_CHARS || changed == 0 || changed > same {
+        let rest = if changed == 0 { style } else { PLAIN };
+        return words.iter().fold(line, |line, (is_new, text)| line.with(if *is_new { style } else { rest }, text));
+    }
+    for (at, (is_new, text)) in words.iter().enumerate() {
+        line = match is_new {
+            true => line.with(style, format!("[{sign}{text}{sign}]")),
+            false if brief => line.text(shortened(text, at > 0, at + 1 < words.len())),
+            false => line.text(text),
+        };
+    }
+    line
+}
+
+/// The start or the end of `text`, or both.
+fn shortened(text: &str, start: bool, end: bool) -> String {
+    let characters: Vec<_> = text.chars().collect();
+    let [head, tail] = [start, end].map(|wanted| if wanted { AROUND_CHARS } else { 0 });
+    if characters.len() <= head + tail + 1 {
+        return text.to_owned();
+    }
+    characters[..head].iter().chain(&['…']).chain(&characters[characters.len() - tail..]).collect()
+}

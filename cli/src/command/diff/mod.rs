@@ -1,0 +1,134 @@
+//! `rollbook diff`
+
+mod batch;
+mod cache;
+mod change;
+mod steps;
+mod text;
+
+use std::path::PathBuf;
+
+use rollbook_replay::diff::{Normalisers, diff};
+use rollbook_trace::Source;
+
+pub(super) use self::change::print_change;
+use crate::failure::{Failure, Result};
+use crate::view::{BOLD, DIM, Line, WARN};
+use crate::{App, Status, sessions};
+
+/// The file in the store's folder whose normalisers always apply.
+const OWN_NORMALISERS: &str = "normalisers.toml";
+/// How many sessions of a folder are named when one was wanted.
+const MOST_LISTED: usize = 20;
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// The earlier or the good session; with --batch, a folder of them
+    #[arg(value_name = "A", required_unless_present = "list_normalisers")]
+    a: Option<String>,
+    /// The session, or the folder, to compare it with
+    #[arg(value_name = "B", required_unless_present_any = ["list_normalisers", "requests"])]
+    b: Option<String>,
+    /// Compare two requests of A, and name what broke the prompt cache; with one number, that and the one before it
+    #[arg(long, alias = "request", value_name = "N", num_args = 1..=2, conflicts_with_all = ["b", "batch"])]
+    requests: Vec<u32>,
+    /// Print every difference and every step, in full
+    #[arg(long)]
+    all: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// List what is ignored, and stop
+    #[arg(long, alias = "list-normalizers", help_heading = "What to ignore")]
+    list_normalisers: bool,
+    #[command(flatten)]
+    ignoring: Ignoring,
+    #[command(flatten)]
+    batch: batch::Options,
+}
+
+/// The options of a command that compares through normalisers.
+#[derive(clap::Args)]
+pub(crate) struct Ignoring {
+    /// Also ignore what this regular expression matches or, if it has groups, what they match
+    #[arg(long, value_name = "REGEX", help_heading = "What to ignore")]
+    ignore: Vec<String>,
+    /// Switch these normalisers off; `all` stands for every built-in one
+    #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = "What to ignore")]
+    keep: Vec<String>,
+    /// Also apply the normalisers in this TOML file
+    #[arg(long = "normalisers", alias = "normalizers", value_name = "FILE", help_heading = "What to ignore")]
+    files: Vec<PathBuf>,
+}
+
+impl Ignoring {
+    /// The built-in normalisers, then the store's file, then the files given, then the flags.
+    pub(crate) fn normalisers(&self, app: &App) -> Result<Normalisers> {
+        let own = Some(app.store.home().join(OWN_NORMALISERS)).filter(|path| path.exists());
+        let mut files = own.iter().chain(&self.files);
+        let mut all = files.try_fold(Normalisers::default(), Normalisers::with_file).map_err(Failure::new)?;
+        for pattern in &self.ignore {
+            all = all.with_pattern("ignore", pattern).map_err(|error| Failure::new(error).within(pattern))?;
+        }
+        self.keep.iter().try_fold(all, |all, name| all.without(name)).map_err(|it| Failure::new(it).within("--keep"))
+    }
+}
+
+pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
+    let names = [&arguments.a, &arguments.b].map(|name| name.as_deref().unwrap_or_default());
+    if arguments.list_normalisers {
+        return list(app, arguments);
+    }
+    if !arguments.requests.is_empty() {
+        let trace = sessions::One::named(names[0].to_owned()).read(app)?;
+        sessions::warn_of_flaws(app, &trace);
+        return cache::run(app, arguments, &trace);
+    }
+    if arguments.batch.batch {
+        return batch::run(app, arguments, names);
+    }
+    let sources = [source(app, names[0])?, source(app, names[1])?];
+    // Building the patterns takes as long as reading a short session does, so that too is done meanwhile.
+    let (a, b, normalisers) = std::thread::scope(|scope| {
+        let [a, b] = sources.map(|source| scope.spawn(move || source.read()));
+        let normalisers = arguments.ignoring.normalisers(app);
+        let [a, b] = [a, b].map(|reader| reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        (a, b, normalisers)
+    });
+    let (traces, normalisers) = ([a?, b?], normalisers?);
+    traces.iter().for_each(|trace| sessions::warn_of_flaws(app, trace));
+    let found = diff(&traces[0], &traces[1], &normalisers);
+    if arguments.json {
+        app.out.json(&found);
+    } else {
+        text::print(&mut app.out, &found, traces.each_ref(), arguments.all);
+    }
+    Ok(found.same.into())
+}
+
+fn source(app: &mut App, name: &str) -> Result<Source> {
+    let mut found = sessions::find(app, &[name.to_owned()])?;
+    match found.pop() {
+        Some(source) if found.is_empty() => Ok(source),
+        last => {
+            found.extend(last);
+            let listed = found.iter().take(MOST_LISTED).map(|it| format!("{}  {}", it.id(), it.path().display()));
+            let failure = Failure::new(format!("{name} holds {} sessions", found.len())).details(listed);
+            Err(failure.hint("give the file of one, or compare two folders of runs with `--batch`"))
+        }
+    }
+}
+
+fn list(app: &mut App, arguments: &Arguments) -> Result<Status> {
+    let normalisers = arguments.ignoring.normalisers(app)?;
+    if arguments.json {
+        app.out.json(&serde_json::json!({"normalisers": normalisers.list()}));
+        return Ok(Status::Holds);
+    }
+    let rows = normalisers.list().iter().map(|it| {
+        let state = if it.on { Line::styled(DIM, "on") } else { Line::styled(WARN, "off") };
+        vec![Line::styled(BOLD, &it.name), state, Line::from(&it.about)]
+    });
+    app.out.table(rows.collect(), &[]);
+    Ok(Status::Holds)
+}

@@ -1,0 +1,241 @@
+//! Two sessions' differences for people: the first one, then what matters of the others, then what followed.
+
+use rollbook_replay::diff::{Diff, Difference, FileDiff, Nature, Spot, Totals};
+use rollbook_trace::event::Gap;
+use rollbook_trace::{Call, Trace};
+
+use super::change::print_lines;
+use super::{print_change, steps};
+use crate::view::objects::{call_ending, call_title, outcome_style, place};
+use crate::view::{BAD, BOLD, DIM, GOOD, Line, Out, WARN, count, duration, number, one_line};
+
+/// How many inputs, fields of one difference, and files are printed unless all are asked for.
+const MOST_INPUTS: usize = 5;
+const MOST_FIELDS: usize = 4;
+const MOST_FILES: usize = 8;
+/// How many lines a change gets in a list.
+const LISTED_LINES: usize = 6;
+
+pub(super) fn print(out: &mut Out, diff: &Diff, traces: [&Trace; 2], all: bool) {
+    let Some(first) = &diff.first else {
+        let (requests, calls) = (count(diff.a.requests, "request"), count(diff.a.calls, "call"));
+        out.line(Line::styled(GOOD, diff.headline()).text(format!(" in {requests} and {calls}")));
+        files(out, diff, all);
+        return footer(out, diff);
+    };
+    out.line(Line::styled(BOLD, diff.headline()));
+    if diff.unrelated && !all {
+        return unrelated(out, diff, traces);
+    }
+    let mut page = Page { out, traces, all };
+    page.difference(first, 2, true);
+    page.others(diff);
+    out.blank();
+    steps::print(out, diff, traces, all);
+    files(out, diff, all);
+    totals(out, &diff.a, &diff.b);
+    footer(out, diff);
+}
+
+fn unrelated(out: &mut Out, diff: &Diff, traces: [&Trace; 2]) {
+    let rows = ["A", "B"].into_iter().zip([&diff.a, &diff.b]).zip(traces).map(|((name, totals), trace)| {
+        let prompt = trace.session().root_turns().find_map(|turn| turn.prompt.as_ref());
+        let prompt = prompt.map(|prompt| one_line(&trace.content(prompt).text)).unwrap_or_default();
+        let cells = [format!("  {name}"), totals.agent.clone(), count(totals.requests, "request"), prompt];
+        cells.map(Line::from).to_vec()
+    });
+    out.table(rows.collect(), &[]);
+    out.line(Line::styled(DIM, "--all compares them anyway"));
+}
+
+struct Page<'a> {
+    out: &'a mut Out,
+    traces: [&'a Trace; 2],
+    all: bool,
+}
+
+impl Page<'_> {
+    /// What a reworded answer would bury: the inputs that differ, and the first action that does.
+    fn others(&mut self, diff: &Diff) {
+        let rest = || diff.differences.iter().skip(1);
+        if self.all {
+            for difference in rest() {
+                self.out.blank();
+                self.out.line(Line::styled(BOLD, difference.summary()));
+                self.difference(difference, 2, true);
+            }
+            return;
+        }
+        let inputs: Vec<_> = rest().filter(|it| it.nature == Nature::Input).collect();
+        if !inputs.is_empty() {
+            let other = if diff.differences[0].nature == Nature::Input { "Other inputs" } else { "Inputs" };
+            self.out.blank();
+            self.out.line(Line::styled(BOLD, format!("{other} that differ:")));
+        }
+        for difference in inputs.iter().take(MOST_INPUTS) {
+            self.out.line(format!("  {}", difference.summary()));
+            self.difference(difference, 4, false);
+        }
+        let action = diff.first_action().filter(|action| !std::ptr::eq(*action, &diff.differences[0]));
+        if let Some(action) = action {
+            self.out.blank();
+            self.out.line(Line::styled(BOLD, "First action that differs: ").text(action.summary()));
+            self.difference(action, 2, true);
+        }
+        let of = |nature| rest().filter(|it| it.nature == nature).count();
+        let unseen = [
+            (inputs.len().saturating_sub(MOST_INPUTS), "input"),
+            (of(Nature::Action) - usize::from(action.is_some()), "action"),
+            (of(Nature::Outcome), "ending"),
+            (of(Nature::Wording), "rewording"),
+        ];
+        let unseen: Vec<_> = unseen.into_iter().filter(|it| it.0 > 0).map(|(many, noun)| count(many, noun)).collect();
+        if diff.differences.iter().all(|it| it.nature == Nature::Wording) {
+            self.out.blank();
+            self.out.line("Only wording differs: the inputs and the actions are the same.");
+        }
+        if !unseen.is_empty() {
+            self.out.blank();
+            self.out.line(Line::styled(DIM, format!("Also {}; --all prints them", unseen.join(", "))));
+        }
+    }
+
+    fn difference(&mut self, difference: &Difference, indent: usize, at_length: bool) {
+        let margin = " ".repeat(indent);
+        let calls = [(0, difference.a), (1, difference.b)].map(|(side, spot)| call_at(self.traces[side], spot?));
+        let call = calls.into_iter().zip(self.traces).find_map(|(call, trace)| Some((call?, trace)));
+        let call = call.filter(|_| difference.call_id.is_some());
+        let mut notes = Vec::new();
+        let title = match call {
+            Some((call, trace)) => {
+                let [a, b] = calls.map(|call| call.map(|call| call_ending(call).render(false)));
+                notes.extend(if difference.nature == Nature::Input {
+                    a.filter(|a| Some(a) == b.as_ref())
+                } else {
+                    None
+                });
+                notes.extend((difference.nature != Nature::Input).then(|| difference.subject.clone()));
+                Line::from(format!("{}  {}", call.call_id, call_title(trace, call))).fitted(70)
+            }
+            None => Line::from(&difference.subject).fitted(70),
+        };
+        notes.extend(difference.order_only.then(|| "only the order changed".into()));
+        notes.extend(self.places([difference.a, difference.b]));
+        let notes = if notes.is_empty() { String::new() } else { format!("  ({})", notes.join(", ")) };
+        self.out.line(Line::from(&margin).then(title).with(DIM, notes));
+
+        let shown = if self.all { usize::MAX } else { MOST_FIELDS };
+        for change in difference.changes.iter().take(shown) {
+            let is_plain =
+                difference.changes.len() == 1 && (change.field == "output" || change.field == difference.subject);
+            if !change.field.is_empty() && (!is_plain || change.line > 1) {
+                let from = if change.line > 1 { format!(", from line {}", change.line) } else { String::new() };
+                self.out.fitted(Line::styled(DIM, format!("{margin}  {}{from}:", change.field)));
+            }
+            match (self.all, at_length) {
+                (true, _) => print_lines(self.out, change, indent + 2, None),
+                (false, true) => print_change(self.out, change, indent + 2),
+                (false, false) => print_lines(self.out, change, indent + 2, Some(LISTED_LINES)),
+            }
+        }
+        if let Some(more) = difference.changes.len().checked_sub(shown).filter(|more| *more > 0) {
+            self.out.line(Line::styled(DIM, format!("{margin}  … {}", count(more, "more field"))));
+        }
+    }
+
+    /// `line 20 in both`, or `event 7 in A, line 9 in B`.
+    fn places(&self, spots: [Option<Spot>; 2]) -> Vec<String> {
+        match [0, 1].map(|side| spots[side].map(|spot| place(self.traces[side], spot.event))) {
+            [Some(a), Some(b)] if a == b => vec![format!("{a} in both")],
+            places => {
+                places.into_iter().zip(["A", "B"]).filter_map(|(at, side)| Some(format!("{} in {side}", at?))).collect()
+            }
+        }
+    }
+}
+
+/// The call that the event at `spot` is about.
+fn call_at(trace: &Trace, spot: Spot) -> Option<&Call> {
+    use rollbook_trace::event::{Event, Origin};
+    let id = match &trace.record(spot.event)?.event {
+        Event::CallRequested { .. } => rollbook_trace::CallId(spot.event),
+        Event::CallFinished { call, .. } | Event::CallClosed { call, .. } | Event::ApprovalRequested { call, .. } => {
+            *call
+        }
+        Event::ItemAdded { item: rollbook_trace::event::Item { origin: Origin::Tool(call), .. }, .. } => *call,
+        _ => return None,
+    };
+    trace.session().calls.get(&id)
+}
+
+fn files(out: &mut Out, diff: &Diff, all: bool) {
+    let differing: Vec<_> = diff.files.iter().filter(|file| !file.same).collect();
+    if differing.is_empty() {
+        return;
+    }
+    out.line(Line::styled(BOLD, "Files:"));
+    let row = |file: &&FileDiff| {
+        let how = match (file.a, file.b) {
+            (Some(a), Some(b)) if a == b => "changed otherwise in B".to_owned(),
+            (Some(a), Some(b)) => format!("{a} in A, {b} in B"),
+            (Some(a), None) => format!("{a} only in A"),
+            (None, b) => format!("{} only in B", b.map_or("", |b| b.as_str())),
+        };
+        vec![Line::from(format!("  {}", file.path)).fitted(80), Line::styled(WARN, how)]
+    };
+    let shown = if all { differing.len() } else { differing.len().min(MOST_FILES) };
+    out.table(differing[..shown].iter().map(row).collect(), &[]);
+    let rest = [(differing.len() - shown, "that differ"), (diff.files.len() - differing.len(), "changed alike")];
+    for (many, how) in rest.into_iter().filter(|(many, _)| *many > 0) {
+        out.line(Line::styled(DIM, format!("  and {} {how}", number(many as u64))));
+    }
+}
+
+fn totals(out: &mut Out, a: &Totals, b: &Totals) {
+    let mut rows = vec![vec![Line::default(), Line::styled(DIM, "A"), Line::styled(DIM, "B")]];
+    let mut add = |name: &str, [a, b]: [Line; 2]| rows.push(vec![Line::from(format!("  {name}")), a, b]);
+    let agents = [a, b].map(|it| format!("{} {}", it.agent, it.version).trim_end().to_owned());
+    if agents[0] != agents[1] {
+        add("agent", agents.map(Line::from));
+    }
+    add("outcome", [a, b].map(|it| Line::styled(outcome_style(it.outcome), it.outcome.as_str())));
+    let figures = [
+        ("requests", [a, b].map(|it| Some(it.requests))),
+        ("calls", [a, b].map(|it| Some(it.calls))),
+        ("input tokens", [a, b].map(|it| it.tokens.map(|tokens| tokens.input))),
+        ("cached tokens", [a, b].map(|it| it.tokens.map(|tokens| tokens.cached_input))),
+        ("output tokens", [a, b].map(|it| it.tokens.map(|tokens| tokens.output))),
+    ];
+    for (name, both) in figures.into_iter().filter(|(name, [a, b])| a != b || (*name == "input tokens" && a.is_some()))
+    {
+        add(name, compared(both, number));
+    }
+    if a.time_ms.or(b.time_ms).is_some() {
+        add("time", compared([a.time_ms, b.time_ms], duration));
+    }
+    out.table(rows, &[]);
+}
+
+/// Two figures, the second with its distance from the first.
+fn compared(both: [Option<u64>; 2], show: fn(u64) -> String) -> [Line; 2] {
+    let [first, second] = both.map(|it| it.map_or_else(|| Line::styled(DIM, "not recorded"), |it| show(it).into()));
+    match both {
+        [Some(a), Some(b)] if show(a) != show(b) => [
+            first,
+            second.with(
+                if b > a { BAD } else { GOOD },
+                format!(" ({}{})", if b > a { '+' } else { '-' }, show(a.abs_diff(b))),
+            ),
+        ],
+        _ => [first, second],
+    }
+}
+
+fn footer(out: &mut Out, diff: &Diff) {
+    let gaps: Vec<_> = diff.not_compared.iter().copied().map(Gap::describe).collect();
+    for (heading, list) in [("Ignored", diff.ignored.join(", ")), ("Not recorded, so not compared", gaps.join(", "))] {
+        if !list.is_empty() {
+            out.line(Line::styled(DIM, format!("{heading}: {list}")));
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Pairing the elements of two lists, in order, by ever weaker likeness.
+
+use std::collections::{HashMap, HashSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::{Duration, Instant};
+
+use similar::{Algorithm, DiffOp};
+
+use super::change::sorted;
+
+/// After this long, what is left of two huge lists is paired by a weaker key. The first difference stays the same.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// What an element is, what it is like, and what it may be paired with at all.
+pub(super) type Keys = [u64; 3];
+
+pub(super) fn key(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+/// Two lists side by side.
+pub(super) struct Alignment {
+    /// Every element once, in the first list's order. One of the second list's alone stands where it was inserted.
+    pub(super) pairs: Vec<[Option<usize>; 2]>,
+    /// If both lists have the same elements in another order, the first of `pairs` that is out of place.
+    pub(super) reordered: Option<usize>,
+}
+
+pub(super) fn align(a: &[Keys], b: &[Keys]) -> Alignment {
+    let exact = |list: &[Keys]| sorted(list.iter().map(|keys| keys[0]).collect());
+    let first = a.iter().zip(b).position(|(a, b)| a[0] != b[0]);
+    if let Some(first) = first.filter(|_| a.len() == b.len() && exact(a) == exact(b)) {
+        let mut places: HashMap<u64, Vec<usize>> = HashMap::new();
+        b.iter().enumerate().rev().for_each(|(at, keys)| places.entry(keys[0]).or_default().push(at));
+        let pairs = a.iter().enumerate().map(|(at, keys)| [Some(at), places.get_mut(&keys[0]).and_then(Vec::pop)]);
+        return Alignment { pairs: pairs.collect(), reordered: Some(first) };
+    }
+    let mut pairs = Vec::with_capacity(a.len().max(b.len()));
+    pair(0, (0, a), (0, b), &mut pairs);
+    Alignment { pairs, reordered: None }
+}
+
+/// Pairs by the key at `level`, and then what lies between those pairs by the next. Each list comes with its offset.
+fn pair(
+    level: usize,
+    (from_a, a): (usize, &[Keys]),
+    (from_b, b): (usize, &[Keys]),
+    pairs: &mut Vec<[Option<usize>; 2]>,
+) {
+    if a.is_empty() || b.is_empty() || level == a[0].len() {
+        pairs.extend((0..a.len()).map(|at| [Some(from_a + at), None]));
+        pairs.extend((0..b.len()).map(|at| [None, Some(from_b + at)]));
+        return;
+    }
+    let at_level = |list: &[Keys]| Vec::from_iter(list.iter().map(|keys| keys[level]));
+    let (mut next_a, mut next_b) = (0, 0);
+    for (at_a, at_b) in common(&at_level(a), &at_level(b)) {
+        pair(level + 1, (from_a + next_a, &a[next_a..at_a]), (from_b + next_b, &b[next_b..at_b]), pairs);
+        pairs.push([Some(from_a + at_a), Some(from_b + at_b)]);
+        (next_a, next_b) = (at_a + 1, at_b + 1);
+    }
+    pair(level + 1, (from_a + next_a, &a[next_a..]), (from_b + next_b, &b[next_b..]), pairs);
+}
+
+/// The positions of a longest common subsequence that starts with the whole of the common prefix.
+fn common(a: &[u64], b: &[u64]) -> Vec<(usize, usize)> {
+    let same = a.iter().zip(b).take_while(|(a, b)| a == b).count();
+    // Leaving out what only one side has keeps this fast for two runs that went their own ways.
+    let shared = |own: &[u64], other: &[u64]| -> (Vec<usize>, Vec<u64>) {
+        let theirs: HashSet<_> = other[same..].iter().collect();
+        own.iter().copied().enumerate().skip(same).filter(|(_, key)| theirs.contains(key)).unzip()
+    };
+    let ((places_a, old), (places_b, new)) = (shared(a, b), shared(b, a));
+    let mut found: Vec<_> = (0..same).map(|at| (at, at)).collect();
+    if old.is_empty() {
+        return found;
+    }
+    let (mut capture, deadline) = (similar::algorithms::Capture::new(), Some(Instant::now() + PATIENCE));
+    let Ok(()) = similar::algorithms::diff_slices_deadline(Algorithm::Myers, &mut capture, &old, &new, deadline);
+    for operation in capture.into_ops() {
+        if let DiffOp::Equal { old_index, new_index, len } = operation {
+            found.extend((0..len).map(|at| (places_a[old_index + at], places_b[new_index + at])));
+        }
+    }
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Letters are equal if they are the same, and may be paired if they have the same case.
+    fn aligned(a: &str, b: &str) -> String {
+        let keys = |text: &str| Vec::from_iter(text.chars().map(|it| [key(it), key(it), key(it.is_uppercase())]));
+        let letter = |text: &str, at: Option<usize>| at.map_or('-', |at| text.as_bytes()[at].into());
+        let pairs = align(&keys(a), &keys(b)).pairs.into_iter();
+        Vec::from_iter(pairs.map(|[x, y]| format!("{}{}", letter(a, x), letter(b, y)))).join(" ")
+    }
+
+    #[test]
+    fn lists_realign_after_an_insertion_a_gap_and_a_change() {
+        assert_eq!(aligned("abcde", "aXbdf"), "aa -X bb c- dd ef");
+        assert_eq!(aligned("aab", "aXcab"), "aa -X -c aa bb");
+        assert_eq!(aligned("abc", "acb"), "aa bb cc");
+    }
+}

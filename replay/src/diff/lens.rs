@@ -1,0 +1,199 @@
+//! Comparing one text, value or item of each session, through the normalisers.
+//!
+//! Most pairs are equal or nearly so. They are first compared as stored, and decoded only as far as they differ.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+
+use rollbook_trace::event::Gap;
+use rollbook_trace::{Payload, Trace};
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::normalise::Masked;
+use super::normalise::built_in::{IDS, TIMES};
+use super::side::Side;
+use super::{Change, Normalisers, change};
+
+pub(super) struct Lens<'a> {
+    pub(super) sides: [Side<'a>; 2],
+    pub(super) normalisers: &'a Normalisers,
+    /// Whether a built-in normaliser is off, so that every field of an item counts.
+    pub(super) strict: bool,
+    pub(super) same_agent: bool,
+    /// The positions of the normalisers that hid something.
+    hid: RefCell<BTreeSet<usize>>,
+}
+
+/// The members of an item, or of a vendor's block, that the model reads.
+#[derive(Deserialize)]
+struct Body<'a> {
+    #[serde(rename = "type")]
+    kind: &'a str,
+    #[serde(borrow)]
+    output: Option<&'a RawValue>,
+    #[serde(borrow)]
+    content: Option<&'a RawValue>,
+    #[serde(borrow)]
+    summary: Option<&'a RawValue>,
+    #[serde(borrow)]
+    thinking: Option<&'a RawValue>,
+}
+
+impl<'a> Body<'a> {
+    fn parts(json: &'a str) -> Option<[&'a str; 4]> {
+        let Self { kind, output, content, summary, thinking } = serde_json::from_str(json).ok()?;
+        let is_whole = matches!(kind, "message" | "reasoning" | "thinking") || kind.ends_with("_call_output");
+        is_whole.then(|| [output, content, summary, thinking].map(|part| part.map_or("", RawValue::get)))
+    }
+}
+
+impl<'a> Lens<'a> {
+    pub(super) fn new(a: &'a Trace, b: &'a Trace, normalisers: &'a Normalisers) -> Self {
+        let lens = Self {
+            sides: [Side::new(a, b.session(), normalisers), Side::new(b, a.session(), normalisers)],
+            normalisers,
+            strict: normalisers.list().iter().any(|it| it.built_in && !it.on),
+            same_agent: a.session().agent == b.session().agent,
+            hid: RefCell::default(),
+        };
+        // Those of the events themselves are never looked at.
+        lens.hides(IDS);
+        lens.hides(TIMES);
+        lens
+    }
+
+    /// Applies `read` to each side and its own one of `things`.
+    pub(super) fn each<T, R>(&self, things: [T; 2], read: impl Fn(&Side<'a>, T) -> R) -> [R; 2] {
+        let [a, b] = things;
+        [read(&self.sides[0], a), read(&self.sides[1], b)]
+    }
+
+    pub(super) fn either_lacks(&self, gap: Gap) -> bool {
+        self.sides.iter().any(|side| side.lacks(gap))
+    }
+
+    /// Whether both come from one kind of source, so that what only one has is really absent from the other.
+    pub(super) fn same_source(&self) -> bool {
+        let traits = |side: &Side<'_>| [Gap::RequestBodies, Gap::ToolSchemas, Gap::Retries].map(|gap| side.lacks(gap));
+        self.same_agent && traits(&self.sides[0]) == traits(&self.sides[1])
+    }
+
+    /// Whether the normaliser `name` is on. If so, it is noted as having hidden something.
+    pub(super) fn hides(&self, name: &str) -> bool {
+        let place = self.normalisers.list().iter().position(|it| it.on && it.name == name);
+        self.hid.borrow_mut().extend(place);
+        place.is_some()
+    }
+
+    pub(super) fn ignored(&self) -> Vec<String> {
+        self.hid.borrow().iter().map(|at| self.normalisers.list()[*at].name.clone()).collect()
+    }
+
+    /// Whether two payloads are known to have the same content, without reading either.
+    pub(super) fn identical(&self, [a, b]: [&Payload; 2]) -> bool {
+        a == b && (a.bytes().is_some() || self.sides.iter().all(Side::is_log))
+    }
+
+    /// The same, reading them as they are stored if need be.
+    pub(super) fn stored_alike(&self, payloads: [&Payload; 2]) -> bool {
+        self.identical(payloads) || {
+            let [a, b] = self.each(payloads, |side, payload| side.stored.borrow_mut().get(payload));
+            a.is_some() && a == b
+        }
+    }
+
+    pub(super) fn texts(&self, field: &str, [a, b]: [&str; 2]) -> Option<Change> {
+        if a == b {
+            return None;
+        }
+        let mut masked = [Masked::default(), Masked::default()];
+        let a = self.normalisers.text_in(&self.sides[0].local, a, &mut masked[0]);
+        let b = self.normalisers.text_in(&self.sides[1].local, b, &mut masked[1]);
+        self.hid.borrow_mut().extend(masked[0].differing(&masked[1]));
+        Change::of_texts(field, Some(&a), Some(&b))
+    }
+
+    /// `protocol` says whether the values are items, and not a tool's data.
+    pub(super) fn values(&self, field: &str, mut values: [Value; 2], protocol: bool) -> Vec<Change> {
+        if values[0] == values[1] {
+            return Vec::new();
+        }
+        // A field that is the same as written is no difference, even if only one side's normalisers would mask it.
+        let written: BTreeSet<_> =
+            Change::of_values(field, &values[0], &values[1]).into_iter().map(|it| it.field).collect();
+        let mut masked = [Masked::default(), Masked::default()];
+        for ((side, value), masked) in self.sides.iter().zip(&mut values).zip(&mut masked) {
+            self.normalisers.json_in(&side.local, value, protocol, masked);
+        }
+        self.hid.borrow_mut().extend(masked[0].differing(&masked[1]));
+        let mut changes = Change::of_values(field, &values[0], &values[1]);
+        changes.retain(|change| written.contains(&change.field));
+        changes
+    }
+
+    /// How what two lists of items say differs. Where one item ends and the next starts is no difference.
+    pub(super) fn items(&self, field: &str, items: [&[&Payload]; 2]) -> Vec<Change> {
+        let pairs = || items[0].iter().zip(items[1]).map(|(a, b)| [*a, *b]);
+        let paired = items[0].len() == items[1].len();
+        if paired && !self.strict && pairs().all(|pair| self.surely_alike(pair)) {
+            return Vec::new();
+        }
+        let said = self.each(items, |side, items| {
+            let mut said: Vec<_> = items.iter().map(|item| side.said(item)).filter(|said| said != "").collect();
+            match said.iter().map(Value::as_str).collect::<Option<Vec<_>>>() {
+                Some(texts) => texts.join("\n").into(),
+                None if said.len() == 1 => said.swap_remove(0),
+                None => said.into(),
+            }
+        });
+        let mut changes = match &said {
+            [Value::String(a), Value::String(b)] => Vec::from_iter(self.texts(field, [a, b])),
+            _ => self.values(field, said, true),
+        };
+        if changes.is_empty() && paired && self.strict && self.same_agent {
+            for pair in pairs() {
+                let whole = self.each(pair, |side, item| change::parse(side.trace.text(item).as_bytes()));
+                changes.extend(self.values(field, whole, true));
+            }
+        }
+        changes
+    }
+
+    /// Whether two items say the same. `false` only means that a closer look is needed.
+    fn surely_alike(&self, items: [&Payload; 2]) -> bool {
+        if self.identical(items) {
+            return true;
+        }
+        let [Some(a), Some(b)] = self.each(items, |side, item| side.stored.borrow_mut().get(item)) else {
+            return false;
+        };
+        if a == b {
+            return true;
+        }
+        let (Ok(a), Ok(b)) = (str::from_utf8(&a), str::from_utf8(&b)) else { return false };
+        match Body::parts(a).zip(Body::parts(b)) {
+            Some((a, b)) => a.into_iter().zip(b).all(|(a, b)| a == b || self.alike_below_heading([a, b])),
+            None => self.alike_below_heading([a, b]),
+        }
+    }
+
+    /// Whether two JSON strings end in the same lines, above which only what is ignored differs.
+    fn alike_below_heading(&self, [a, b]: [&str; 2]) -> bool {
+        let shared = common_end(a.as_bytes(), b.as_bytes());
+        let line_end = a.as_bytes()[a.len() - shared..].windows(2).position(|pair| pair == b"\\n");
+        let Some(line_end) = line_end else { return false };
+        let heading =
+            |text: &str| serde_json::from_str::<String>(&format!("{}\"", &text[..text.len() - shared + line_end]));
+        matches!((heading(a), heading(b)), (Ok(a), Ok(b)) if self.texts("", [&a, &b]).is_none())
+    }
+}
+
+/// How many bytes at their ends are the same.
+fn common_end(a: &[u8], b: &[u8]) -> usize {
+    const BLOCK: usize = 32;
+    let whole = BLOCK * a.rchunks_exact(BLOCK).zip(b.rchunks_exact(BLOCK)).take_while(|(a, b)| a == b).count();
+    let (a, b) = (&a[..a.len() - whole], &b[..b.len() - whole]);
+    whole + a.iter().rev().zip(b.iter().rev()).take_while(|(a, b)| a == b).count()
+}

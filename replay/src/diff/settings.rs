@@ -1,0 +1,124 @@
+//! What a request was made under: settings, system prompt and tools.
+
+use std::collections::BTreeMap;
+
+use rollbook_trace::Inference;
+use rollbook_trace::event::{Event, Settings};
+use rollbook_trace::wire::Request;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
+
+use super::Change;
+use super::change::parse;
+use super::lens::Lens;
+use super::normalise::Local;
+use super::normalise::built_in::TEMP_PATHS;
+use super::request::{CONVERSATION, cause_of_member};
+use super::side::Side;
+use crate::Cause;
+
+/// The options of Rollbook's runtime that are compared elsewhere, or that say where and when it ran.
+const ELSEWHERE: [&str; 10] = [
+    "model",
+    "model_provider",
+    "model_context_window",
+    "base_instructions",
+    "developer_instructions",
+    "cwd",
+    "date",
+    "tmpdir",
+    "protected",
+    "imported_until",
+];
+
+/// The settings by name, without the working folder, the system prompt and the tools.
+pub(super) fn named(side: &Side<'_>, settings: &Settings) -> Map<String, Value> {
+    let options = settings.options.as_ref().map(|options| parse(side.trace.text(options).as_bytes()));
+    let members = |value: Option<&Value>| value.and_then(Value::as_object).cloned().unwrap_or_default();
+    let mut named = match &options {
+        Some(own) if side.session.behaviour.is_some() => {
+            let mut named = members(own.get("settings"));
+            named.extend(members(own.get("surroundings")));
+            named.retain(|key, _| !ELSEWHERE.contains(&key.as_str()));
+            named.extend([
+                ("rules".into(), own["rules"].clone()),
+                ("summary_prompt".into(), own["prompts"]["compact"].clone()),
+            ]);
+            named
+        }
+        _ => members(options.as_ref()),
+    };
+    let Settings { model, provider, context_window, .. } = settings;
+    named.extend(members(Some(&json!({"model": model, "provider": provider, "context_window": context_window}))));
+    named.retain(|_, value| !value.is_null());
+    named
+}
+
+/// The request as it was sent, if it was recorded and can hold settings that the events do not.
+pub(super) fn recorded<'a>(side: &Side<'a>, inference: &Inference) -> Option<&'a Request> {
+    side.session.behaviour.is_none().then_some(())?;
+    let Event::InferenceStarted { request, .. } = &side.trace.record(inference.id.0)?.event else { return None };
+    request.as_deref().filter(|request| request.wire.is_some())
+}
+
+/// A request's members but its conversation, by their causes.
+pub(super) fn envelope(side: &Side<'_>, request: &Request, cause: Cause) -> Map<String, Value> {
+    // A chat request's head may end with its system message and a comma, so something must stand for the pieces.
+    let shell = [side.trace.text(&request.head), "0".into(), side.trace.text(&request.tail)].concat();
+    let members: BTreeMap<String, &RawValue> = serde_json::from_str(&shell).unwrap_or_default();
+    let is_wanted = |key: &str| key != "model" && !CONVERSATION.contains(&key) && cause_of_member(key) == cause;
+    members
+        .into_iter()
+        .filter(|(key, _)| is_wanted(key))
+        .map(|(key, value)| (key, parse(value.get().as_bytes())))
+        .collect()
+}
+
+impl Lens<'_> {
+    /// How two sets of settings differ. What only one source records is left out.
+    pub(super) fn settings(&self, both: [&Settings; 2]) -> Vec<(Cause, Vec<Change>)> {
+        let mut named = self.each(both, named);
+        if !self.same_source() {
+            let shared: Vec<_> = named[0].keys().filter(|key| named[1].contains_key(*key)).cloned().collect();
+            named.iter_mut().for_each(|named| named.retain(|key, _| shared.contains(key)));
+        }
+        let mut settings = self.values("", named.map(Value::Object), false);
+        if let [Some(a), Some(b)] = both.map(|settings| settings.cwd.as_deref()) {
+            let temporary = a != b && Local::is_temporary(a) && Local::is_temporary(b) && self.hides(TEMP_PATHS);
+            settings.extend(if temporary {
+                self.texts("cwd", [a, b])
+            } else {
+                Change::of_texts("cwd", Some(a), Some(b))
+            });
+        }
+        settings.sort_by_key(|change| change.field != "model");
+
+        let read = |payloads: [Option<&rollbook_trace::Payload>; 2]| match payloads {
+            [Some(a), Some(b)] if self.identical([a, b]) => None,
+            [None, _] | [_, None] if !self.same_source() => None,
+            _ => Some(self.each(payloads, |side, payload| payload.map(|payload| side.trace.text(payload)))),
+        };
+        let instructions = read(both.map(|settings| settings.instructions.as_ref()))
+            .and_then(|[a, b]| self.texts("system prompt", [&a.unwrap_or_default(), &b.unwrap_or_default()]));
+        let tools = read(both.map(|settings| settings.tools.as_ref())).map(|texts| {
+            self.values("tools", texts.map(|text| text.map_or_else(|| json!([]), |text| parse(text.as_bytes()))), true)
+        });
+        vec![
+            (Cause::Settings, settings),
+            (Cause::Instructions, Vec::from_iter(instructions)),
+            (Cause::Tools, tools.unwrap_or_default()),
+        ]
+    }
+
+    /// How two recorded requests differ outside their conversations, in what `known` does not already hold.
+    pub(super) fn envelopes(&self, both: [&Request; 2], known: [&Settings; 2]) -> Vec<(Cause, Vec<Change>)> {
+        let unknown = [
+            (Cause::Settings, true),
+            (Cause::Instructions, known.iter().all(|settings| settings.instructions.is_none())),
+            (Cause::Tools, known.iter().all(|settings| settings.tools.is_none())),
+        ];
+        let changes = |cause| self.values("", self.each(both, |side, it| envelope(side, it, cause).into()), true);
+        let comparable = |(_, is_unknown): &(Cause, bool)| *is_unknown && both[0].wire == both[1].wire;
+        unknown.into_iter().filter(comparable).map(|(cause, _)| (cause, changes(cause))).collect()
+    }
+}

@@ -1,0 +1,154 @@
+//! One of the two sessions, indexed for a comparison.
+
+use std::borrow::Cow;
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use rollbook_trace::event::{Gap, ItemKind, Origin, Owner, Requester};
+use rollbook_trace::{Call, CallId, Content, Digest, Entry, Inference, Payload, Seq, Session, Stored, ThreadId, Trace};
+use serde_json::Value;
+
+use super::align::key;
+use super::normalise::{Local, Masked};
+use super::{Normalisers, Spot, change};
+
+/// Arguments in which a model explains a call, and which change nothing that it does.
+const EXPLANATIONS: [&str; 4] = ["description", "justification", "explanation", "activeForm"];
+/// A JSON number of more digits than this may not survive parsing.
+const EXACT_DIGITS: usize = 17;
+
+pub(super) struct Side<'a> {
+    pub(super) trace: &'a Trace,
+    pub(super) session: &'a Session,
+    pub(super) local: Local,
+    normalisers: &'a Normalisers,
+    pub(super) stored: RefCell<Stored<'a>>,
+    /// The items that tell the model of calls' results, sorted by call.
+    told: Vec<(CallId, &'a Entry)>,
+    /// The calls that each code cell made.
+    nested: HashMap<CallId, Vec<&'a Call>>,
+    /// Each thread's requests, without those of a reviewer.
+    requests: HashMap<ThreadId, Vec<&'a Inference>>,
+}
+
+impl<'a> Side<'a> {
+    pub(super) fn new(trace: &'a Trace, other: &Session, normalisers: &'a Normalisers) -> Self {
+        let session = trace.session();
+        let entries = session.threads.values().flat_map(|thread| &thread.items);
+        let result =
+            |entry: &'a Entry| if let Origin::Tool(call) = entry.item.origin { Some((call, entry)) } else { None };
+        let mut told: Vec<_> = entries.filter_map(result).collect();
+        told.sort_by_key(|(call, _)| *call);
+        let mut nested: HashMap<_, Vec<_>> = HashMap::new();
+        for call in session.calls.values() {
+            if let Requester::CodeCell(cell) = call.requester {
+                nested.entry(cell).or_default().push(call);
+            }
+        }
+        let mut requests: HashMap<_, Vec<_>> = HashMap::new();
+        for inference in session.inferences.values().filter(|it| !matches!(it.owner, Owner::Approval(_))) {
+            requests.entry(inference.thread).or_default().push(inference);
+        }
+        let (local, stored) = (Local::of(session, other), trace.stored().into());
+        Self { trace, session, local, normalisers, stored, told, nested, requests }
+    }
+
+    pub(super) fn lacks(&self, gap: Gap) -> bool {
+        self.session.not_recorded.contains(&gap)
+    }
+
+    /// Whether it is a log of its own, whose payloads are named by their content.
+    pub(super) fn is_log(&self) -> bool {
+        self.trace.records().first().is_some_and(|record| record.id.is_some())
+    }
+
+    pub(super) fn spot(&self, event: Seq) -> Spot {
+        Spot { event, line: crate::report::line_of(self.trace, event) }
+    }
+
+    pub(super) fn told(&self, call: CallId) -> &[(CallId, &'a Entry)] {
+        let rest = &self.told[self.told.partition_point(|(id, _)| *id < call)..];
+        &rest[..rest.iter().take_while(|(id, _)| *id == call).count()]
+    }
+
+    pub(super) fn calls_of(&self, inference: &Inference) -> Vec<&'a Call> {
+        inference.calls.iter().filter_map(|id| self.session.calls.get(id)).collect()
+    }
+
+    pub(super) fn nested(&self, cell: &Call) -> &[&'a Call] {
+        self.nested.get(&cell.id).map_or(&[], Vec::as_slice)
+    }
+
+    /// The thread's last request up to the event `at`, and its first after it.
+    pub(super) fn requests_around(&self, thread: Option<ThreadId>, at: Seq) -> [Option<&'a Inference>; 2] {
+        let all = thread.and_then(|thread| self.requests.get(&thread)).map_or(&[][..], Vec::as_slice);
+        let (before, after) = all.split_at(all.partition_point(|inference| inference.id.0 <= at));
+        [before.last().copied(), after.first().copied()]
+    }
+
+    pub(super) fn normal<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        self.normalisers.text_in(&self.local, text, &mut Masked::default())
+    }
+
+    /// `protocol` says whether `value` is an item, and not a tool's data.
+    pub(super) fn normal_value(&self, mut value: Value, protocol: bool) -> Value {
+        self.normalisers.json_in(&self.local, &mut value, protocol, &mut Masked::default());
+        value
+    }
+
+    /// What an item says: its text, or the whole of it if it has none.
+    pub(super) fn said(&self, item: &Payload) -> Value {
+        let json = self.trace.text(item);
+        let Content { kind, mut text, images, call, .. } = Content::parse(json.as_bytes());
+        images.iter().for_each(|url| text += &image(url.as_bytes()));
+        match (call, kind) {
+            (Some(call), _) => format!("{}: {}", call.name, call.input).into(),
+            (_, ItemKind::Result(_) | ItemKind::Other(_)) if text.is_empty() && !json.contains(r#""output""#) => {
+                change::parse(json.as_bytes())
+            }
+            _ => text.into(),
+        }
+    }
+
+    /// A call's arguments: an object if they are one, and otherwise their text.
+    pub(super) fn arguments(&self, call: &Call) -> Value {
+        let text = self.trace.text(&call.input);
+        let is_exact = || {
+            text.as_bytes().split(|byte| !byte.is_ascii_digit() && *byte != b'.').all(|run| run.len() <= EXACT_DIGITS)
+        };
+        match (text.trim_start().starts_with('{') && is_exact()).then(|| change::parse(text.as_bytes())) {
+            // A tool that takes raw text is called as a function of `input` on a wire that has only functions.
+            Some(Value::Object(members)) if call.name == "apply_patch" && members.len() == 1 => {
+                members.into_values().next().unwrap_or_default()
+            }
+            Some(value) => value,
+            None => text.into(),
+        }
+    }
+
+    /// What a call does: its command under any tool's name, or else its tool and arguments.
+    pub(super) fn action(&self, call: &Call) -> u64 {
+        if let Some(command) = &call.command {
+            return key(self.normal(&self.trace.text(command)));
+        }
+        let mut arguments = self.normal_value(self.arguments(call), false);
+        if let Some(members) = arguments.as_object_mut() {
+            members.retain(|name, _| !is_explanation(name));
+        }
+        key((&call.name, arguments))
+    }
+
+    /// A call in one text: `exec_command: ls`.
+    pub(super) fn describe(&self, call: &Call) -> String {
+        format!("{}: {}", call.name, self.normal(&self.trace.text(call.command.as_ref().unwrap_or(&call.input))))
+    }
+}
+
+pub(super) fn is_explanation(field: &str) -> bool {
+    EXPLANATIONS.contains(&field.rsplit('.').next().unwrap_or_default())
+}
+
+/// A line that stands for an image in a text.
+pub(super) fn image(url: &[u8]) -> String {
+    format!("\n[image {:.12}, {} bytes]", Digest::of(url), url.len())
+}

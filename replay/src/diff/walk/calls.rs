@@ -1,0 +1,220 @@
+//! Comparing calls: what was asked for, then whether it was allowed, then what came of it.
+//!
+//! Each of those is compared only if the one before is the same, since it would otherwise differ as a consequence.
+
+use rollbook_trace::event::{CallResult, CallStatus, Gap, Requester, Verdict};
+use rollbook_trace::{Call, Seq};
+
+use super::notes::Note;
+use super::{Both, Walk, change, only, pick};
+use crate::Cause;
+use crate::diff::align::align;
+use crate::diff::normalise::built_in::{CALL_IDS, CALL_ORDER};
+use crate::diff::side::{Side, image, is_explanation};
+use crate::diff::steps::Calls;
+use crate::diff::{Change, Nature, RowKind};
+
+/// How much the lengths of two items that tell of one output can differ by the times and ids above it.
+const HEADING_SLACK_BYTES: u64 = 2;
+/// Code cells cannot nest, but a damaged file may say that they do.
+const MOST_DEPTH: usize = 8;
+
+impl<'a> Walk<'a> {
+    /// Unless `compared`, the calls get rows and no differences.
+    pub(super) fn calls(&mut self, both: [&Calls<'a>; 2], compared: bool) {
+        self.calls_at(both, compared, 0);
+    }
+
+    fn calls_at(&mut self, both: [&Calls<'a>; 2], compared: bool, depth: usize) {
+        let (lens, alignment) = (self.lens, align(&both[0].keys, &both[1].keys));
+        // Given the same program, a code cell's calls follow from what earlier ones returned, and when.
+        let (cause, nature) =
+            if depth == 0 { (Cause::ModelOutput, Nature::Action) } else { (Cause::ToolOutput, Nature::Input) };
+        let mut ends = Vec::new();
+        for (at, places) in alignment.pairs.into_iter().enumerate() {
+            let calls = pick(both.map(|calls| calls.list.as_slice()), places).map(Option::<&&Call>::copied);
+            let events = calls.map(|call| call.map(|call| call.id.0));
+            self.row(RowKind::Call, events);
+            if compared && alignment.reordered == Some(at) && !(depth > 0 && lens.hides(CALL_ORDER)) {
+                let listed = lens.each(both, |side, calls| {
+                    Some(String::from_iter(calls.list.iter().map(|call| side.describe(call) + "\n")))
+                });
+                let note = Note::new(cause, nature, "the same calls", events).of_call(calls).of_order();
+                self.note(note.with(change("calls", listed)));
+            }
+            let mut same = false;
+            match calls {
+                [Some(a), Some(b)] if compared => {
+                    self.paired_calls.insert(a.id, b.id);
+                    same = self.asked([a, b], cause, nature);
+                    if same && self.allowed([a, b]) {
+                        self.results([a, b]);
+                    }
+                    ends.extend(a.life.end.zip(b.life.end).map(|ends| (ends, [a, b])));
+                }
+                // Some sources have only some of a cell's calls.
+                _ if compared && (depth == 0 || lens.same_source()) => {
+                    let shown = lens.each(calls, |side, call| call.map(|call| side.describe(call)));
+                    let note = Note::new(cause, nature, format!("a call {}", only(&calls)), events);
+                    self.note(note.of_call(calls).with(change("", shown)));
+                }
+                _ if compared => {}
+                [Some(_), Some(_)] => self.mark_unlike(both, places),
+                _ => {}
+            }
+            let nested = lens.each(calls, |side, call| call.map_or(&[][..], |call| side.nested(call)).to_vec());
+            if depth < MOST_DEPTH && nested.iter().any(|list| !list.is_empty()) {
+                self.calls_at(lens.each(nested, Calls::new).each_ref(), same, depth + 1);
+            }
+        }
+        ends.sort_by_key(|(ends, _)| *ends);
+        if let Some(pair) = ends.windows(2).find(|pair| pair[0].0.1 > pair[1].0.1).filter(|_| !lens.hides(CALL_ORDER)) {
+            let ((a, b), calls) = pair[0];
+            let note = Note::new(Cause::ToolOutput, Nature::Input, "the ends of parallel calls", [Some(a), Some(b)]);
+            self.note(note.of_call(calls.map(Some)).of_order());
+        }
+    }
+
+    /// Marks the row of two calls that are not compared, if they plainly differ.
+    fn mark_unlike(&mut self, both: [&Calls<'a>; 2], places: Both<usize>) {
+        let [a, b] = pick(both.map(|calls| calls.keys.as_slice()), places);
+        if let Some(row) = self.threads.last_mut().and_then(|thread| thread.rows.last_mut()).filter(|_| a != b) {
+            row.mark = crate::diff::Mark::Changed;
+        }
+    }
+
+    /// Compares what two calls ask for, and says whether they do the same.
+    fn asked(&mut self, calls @ [a, b]: [&'a Call; 2], cause: Cause, nature: Nature) -> bool {
+        let lens = self.lens;
+        let same_tool = a.name == b.name && (lens.same_source() || matches!(a.requester, Requester::Model(_)));
+        let mut changes = match (&a.command, &b.command) {
+            // A source may keep the command of a cell's call, and not its arguments.
+            _ if same_tool && !a.input.is_empty() && lens.stored_alike([&a.input, &b.input]) => Vec::new(),
+            (Some(x), Some(y)) if !same_tool || !lens.same_agent || a.input.is_empty() => {
+                let [x, y] = lens.each([x, y], |side, command| side.trace.text(command));
+                Vec::from_iter(lens.texts("command", [&x, &y]))
+            }
+            _ if same_tool => lens.values("", lens.each(calls, Side::arguments), false),
+            _ if a.name == b.name => Vec::new(),
+            _ => Vec::from_iter(change("", lens.each(calls, |side, call| Some(side.describe(call))))),
+        };
+        if a.name != b.name && lens.same_source() && changes.is_empty() {
+            changes.extend(change("tool", calls.map(|call| Some(call.name.clone()))));
+        }
+        if a.call_id != b.call_id && !lens.hides(CALL_IDS) {
+            changes.extend(change("call_id", calls.map(|call| Some(call.call_id.clone()))));
+        }
+        let same = changes.iter().all(|change| is_explanation(&change.field) || change.field == "call_id");
+        if !changes.is_empty() {
+            let (nature, subject) =
+                if same { (Nature::Wording, "how a call is put") } else { (nature, "another call") };
+            let note = Note::new(cause, nature, subject, calls.map(|call| Some(call.id.0)));
+            self.note(note.of_call(calls.map(Some)).with(changes));
+        }
+        same
+    }
+
+    /// Compares the verdicts on two calls, and says whether both or neither could run.
+    fn allowed(&mut self, calls: [&'a Call; 2]) -> bool {
+        let recorded = !self.lens.either_lacks(Gap::Approvals);
+        let verdicts = self.lens.each(calls, |side, call| {
+            let approval = call.approval.filter(|_| recorded).and_then(|id| side.session.approvals.get(&id));
+            match approval.map(|approval| approval.answer.map(|(verdict, ..)| verdict)) {
+                Some(Some(verdict)) => (verdict.as_str(), verdict == Verdict::Approved),
+                Some(None) => ("unanswered", false),
+                None if call.status == CallStatus::Denied => ("denied without a question", false),
+                None => ("allowed without a question", true),
+            }
+        });
+        if verdicts[0] == verdicts[1] {
+            return true;
+        }
+        // Where approvals are not recorded, whether anyone was asked is not known.
+        let word = |(word, ran): (&str, bool)| {
+            if recorded {
+                word.into()
+            } else if ran {
+                "allowed".into()
+            } else {
+                "denied".into()
+            }
+        };
+        let events = calls.map(|call| Some(call.approval.map_or(call.id.0, |approval| approval.0)));
+        let note = Note::new(Cause::Approval, Nature::Input, "whether a call may run", events).of_call(calls.map(Some));
+        self.note(note.with(change("verdict", verdicts.map(|verdict| Some(word(verdict))))));
+        verdicts.iter().all(|(_, ran)| *ran)
+    }
+
+    fn results(&mut self, calls @ [a, b]: [&'a Call; 2]) {
+        let is_cut = |call: &Call| {
+            matches!(call.status, CallStatus::Interrupted | CallStatus::OutcomeUnknown | CallStatus::Unfinished)
+        };
+        // The exit of a process that outlived its call is news of the call that saw it.
+        let own_ends = calls.iter().all(|call| call.exit_seen_by.is_none());
+        let codes = calls.map(|call| call.result.as_ref().and_then(|result| result.exit_code));
+        let mut changes = Vec::from_iter(match codes {
+            _ if !own_ends => None,
+            [Some(x), Some(y)] if x != y => change("exit code", [x, y].map(|code| Some(code.to_string()))),
+            _ if a.status != b.status => change("status", calls.map(|call| Some(call.status.to_string()))),
+            _ => None,
+        });
+        let (cause, nature, subject) = if a.status != b.status && (is_cut(a) || is_cut(b)) {
+            (Cause::Outcome, Nature::Outcome, "how a call ended")
+        } else {
+            if let (Some(x), Some(y)) = (&a.result, &b.result) {
+                changes.extend(self.outputs(calls, [x, y]));
+            }
+            (Cause::ToolOutput, Nature::Input, "a call's result")
+        };
+        if !changes.is_empty() {
+            let events = self.lens.each(calls, |side, call| Some(told_at(side, call)));
+            self.note(Note::new(cause, nature, subject, events).of_call(calls.map(Some)).with(changes));
+        }
+    }
+
+    /// How two outputs differ; or, if they do not, how what the models were told of them does.
+    fn outputs(&self, calls: [&'a Call; 2], results: [&CallResult; 2]) -> Vec<Change> {
+        let lens = self.lens;
+        let identical = lens.identical(results.map(|result| &result.output)) && results[0].images == results[1].images;
+        let told = lens.each(calls, |side, call| Vec::from_iter(side.told(call.id).iter().map(|it| &it.1.item.json)));
+        let mut as_told = Vec::new();
+        if lens.same_agent && told.iter().any(|items| !items.is_empty()) {
+            let size = |side: usize| {
+                told[side].iter().map(|item| item.len()).sum::<u64>() + calls[1 - side].call_id.len() as u64
+            };
+            let are_logs = lens.sides.iter().all(Side::is_log);
+            // In a log the item is laid out from the output, so at equal size it was cut at the same place.
+            if identical && are_logs && !lens.strict && size(0).abs_diff(size(1)) <= HEADING_SLACK_BYTES {
+                return Vec::new();
+            }
+            as_told = lens.items("output as the model saw it", [&told[0], &told[1]]);
+            // In another agent's file it is the other way round.
+            if as_told.is_empty() && !lens.sides.iter().any(Side::is_log) {
+                return Vec::new();
+            }
+        }
+        if identical {
+            return as_told;
+        }
+        let [a, b] = lens.each(results, |side, result| {
+            let mut text =
+                side.trace.read(&result.output).map_or_else(|_| side.trace.text(&result.output), |it| spelt(&it));
+            // Some agents trim what a command printed.
+            text.truncate(if lens.same_agent { text.len() } else { text.trim_end().len() });
+            result.images.iter().fold(text, |text, url| text + &image(side.trace.text(url).as_bytes()))
+        });
+        lens.texts("output", [&a, &b]).map_or(as_told, |change| vec![change])
+    }
+}
+
+/// `bytes` as text, in which bytes that are not UTF-8 stay apart from each other.
+fn spelt(bytes: &[u8]) -> String {
+    bytes
+        .utf8_chunks()
+        .fold(String::new(), |text, chunk| text + chunk.valid() + &chunk.invalid().escape_ascii().to_string())
+}
+
+/// The event at which the model was given a call's result, or the nearest to it.
+fn told_at(side: &Side<'_>, call: &Call) -> Seq {
+    side.told(call.id).first().map(|(_, entry)| entry.seq).or(call.life.end).unwrap_or(call.id.0)
+}

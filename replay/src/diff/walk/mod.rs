@@ -1,0 +1,219 @@
+//! Going through two sessions side by side: their threads, then their turns, then their steps.
+
+mod calls;
+mod notes;
+mod steps;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use rollbook_trace::event::{Gap, Outcome, Settings};
+use rollbook_trace::wire::Request;
+use rollbook_trace::{CallId, Seq, Thread, ThreadId, Turn};
+
+use self::notes::{Found, Note};
+use super::align::{align, key};
+use super::lens::Lens;
+use super::steps::{Stretch, are_alike, threads};
+use super::{Change, Diff, Nature, RowKind, ThreadPair, Totals, totals};
+use crate::Cause;
+
+/// What can be missing from a source and would otherwise be compared.
+const COMPARED: [Gap; 6] =
+    [Gap::Instructions, Gap::ToolSchemas, Gap::Approvals, Gap::Retries, Gap::TurnEnds, Gap::SubAgents];
+/// Sessions with unlike prompts are unrelated if fewer than one of this many steps are the same.
+const RELATED_SHARE: usize = 5;
+
+/// Something of A and its counterpart in B. At least one is there.
+type Both<T> = [Option<T>; 2];
+
+pub(super) struct Walk<'a> {
+    lens: &'a Lens<'a>,
+    threads: Vec<ThreadPair>,
+    found: Vec<Found>,
+    here: Here,
+    /// Each call of A that was paired, with B's.
+    paired_calls: HashMap<CallId, CallId>,
+    /// The settings and requests that were last compared, and each change of those that was reported.
+    last_settings: Option<[&'a Settings; 2]>,
+    last_requests: Option<[&'a Request; 2]>,
+    reported: HashSet<Change>,
+    alike_prompts: bool,
+    same_steps: usize,
+}
+
+/// Where the walk is on each side.
+#[derive(Default)]
+struct Here {
+    threads: Both<ThreadId>,
+    turn: Option<u32>,
+    /// The latest step that was passed.
+    passed: [Seq; 2],
+    /// The end of the turn.
+    end: Both<Seq>,
+}
+
+fn pick<T>(lists: [&[T]; 2], places: Both<usize>) -> Both<&T> {
+    [0, 1].map(|side| places[side].and_then(|at| lists[side].get(at)))
+}
+
+fn either<T: Copy>([a, b]: Both<T>) -> Option<T> {
+    a.or(b)
+}
+
+/// `only in A` or `only in B`.
+fn only<T>(both: &Both<T>) -> &'static str {
+    if both[0].is_some() { "only in A" } else { "only in B" }
+}
+
+fn change(field: &str, [a, b]: Both<String>) -> Option<Change> {
+    Change::of_texts(field, a.as_deref(), b.as_deref())
+}
+
+impl<'a> Walk<'a> {
+    pub(super) fn new(lens: &'a Lens<'a>) -> Self {
+        Self {
+            lens,
+            threads: Vec::new(),
+            found: Vec::new(),
+            here: Here::default(),
+            paired_calls: HashMap::new(),
+            last_settings: None,
+            last_requests: None,
+            reported: HashSet::new(),
+            alike_prompts: false,
+            same_steps: 0,
+        }
+    }
+
+    pub(super) fn run(mut self) -> Diff {
+        let lens = self.lens;
+        let mut stretches = lens.sides.each_ref().map(threads);
+        let mut waiting = self.children([None, None], true);
+        while let Some(pair) = waiting.pop() {
+            self.thread(pair, &mut stretches);
+            waiting.extend(self.children(pair, false));
+        }
+        let [a, b] = lens.sides.each_ref().map(Totals::of);
+        let has_prompts = lens.sides.iter().all(|side| side.session.root_turns().any(|turn| turn.prompt.is_some()));
+        let few_shared = self.same_steps * RELATED_SHARE < (a.requests.min(b.requests) as usize).max(1);
+        let unrelated = has_prompts && !self.alike_prompts && few_shared;
+        // A recorder's user may give the tools, although the recorder cannot promise them.
+        let has_tools = lens.sides.iter().all(|side| side.session.root().is_some_and(|it| it.settings.tools.is_some()));
+        let is_lacking = |gap: &Gap| lens.either_lacks(*gap) && !(*gap == Gap::ToolSchemas && has_tools);
+        let (differences, threads) = self.in_order();
+        Diff {
+            same: differences.is_empty(),
+            first: differences.first().cloned(),
+            unrelated: unrelated && !differences.is_empty(),
+            differences,
+            threads,
+            files: totals::files(lens),
+            a,
+            b,
+            ignored: lens.ignored(),
+            not_compared: COMPARED.into_iter().filter(is_lacking).collect(),
+        }
+    }
+
+    /// The children of two threads or, with `roots`, the threads that have no parent. The last pair comes first.
+    fn children(&self, parents: Both<&Thread>, roots: bool) -> Vec<Both<&'a Thread>> {
+        let [mut a, mut b] = self.lens.each(parents, |side, parent| {
+            // A parent comes before its child, so a damaged file cannot make this go round in a circle.
+            let parent_of = |it: &Thread| it.parent.filter(|id| *id < it.id && side.session.threads.contains_key(id));
+            let is_child = |it: &&Thread| (roots || parent.is_some()) && parent_of(it) == parent.map(|it| it.id);
+            Vec::from_iter(side.session.threads.values().filter(is_child))
+        });
+        let mut pairs = Vec::new();
+        a.retain(|ours| {
+            let spawn = ours.spawned_by.and_then(|call| self.paired_calls.get(&call));
+            let theirs = b.iter().position(|theirs| spawn.is_some() && theirs.spawned_by.as_ref() == spawn);
+            pairs.extend(theirs.map(|at| [Some(*ours), Some(b.remove(at))]));
+            theirs.is_none()
+        });
+        let [keys_a, keys_b] = self.lens.each([&a, &b], |side, threads| {
+            let prompt = |thread: &Thread| {
+                let first = side.session.turns.get(&thread.turn?)?.prompt.as_ref()?;
+                Some(side.normal_value(side.said(first), true))
+            };
+            let keys = |it: &&Thread| if roots { [0; 3] } else { [key(prompt(it)), key(&it.name), 0] };
+            Vec::from_iter(threads.iter().map(keys))
+        });
+        let rest = align(&keys_a, &keys_b).pairs.into_iter();
+        pairs.extend(rest.map(|places| pick([&a, &b], places).map(Option::<&&Thread>::copied)));
+        pairs.reverse();
+        pairs
+    }
+
+    fn thread(&mut self, both: Both<&'a Thread>, all: &mut [BTreeMap<ThreadId, Vec<Stretch<'a>>>; 2]) {
+        let ids = both.map(|thread| thread.map(|thread| thread.id));
+        let number = self.threads.len();
+        let name = (number > 0).then(|| either(both).and_then(|it| it.name.clone()).unwrap_or(number.to_string()));
+        self.threads.push(ThreadPair { a: ids[0], b: ids[1], name, rows: Vec::new() });
+        self.here = Here { threads: ids, ..Here::default() };
+        let [a, b] = [0, 1].map(|side| ids[side].and_then(|id| all[side].remove(&id)).unwrap_or_default());
+        let [keys_a, keys_b] =
+            self.lens.each([&a, &b], |side, all| Vec::from_iter(all.iter().map(|it| it.own_keys(side))));
+        let alignment = align(&keys_a, &keys_b);
+        if both.contains(&None) && !self.lens.either_lacks(Gap::SubAgents) {
+            let prompts = [&a, &b].map(|all| all.iter().find_map(Stretch::prompt).map(String::from));
+            let subject = format!("a {} {}", if number == 0 { "conversation" } else { "sub-agent" }, only(&both));
+            let note = Note::new(Cause::ModelOutput, Nature::Action, subject, ids.map(|id| id.map(|id| id.0)));
+            self.note(note.with(change("task", prompts)));
+        }
+        for (at, places) in alignment.pairs.into_iter().enumerate() {
+            self.stretch(pick([&a, &b], places), alignment.reordered == Some(at));
+        }
+        if let ([Some(a), Some(b)], None) = (both, self.last_settings) {
+            self.here.passed = Default::default();
+            self.settings([&a.settings, &b.settings], [None, None]);
+        }
+    }
+
+    fn stretch(&mut self, both: Both<&Stretch<'a>>, reordered: bool) {
+        let turns = both.map(|stretch| stretch?.turn);
+        let starts = turns.map(|turn| turn.map(|turn| turn.id.0));
+        let prompts = both.map(|stretch| stretch?.prompt());
+        self.here.turn = either(turns).map(|turn| turn.number);
+        self.here.end = both.map(|stretch| stretch?.end);
+        if let ([Some(a), Some(b)], 1, false) = (prompts, self.threads.len(), self.alike_prompts) {
+            self.alike_prompts = are_alike(a, b);
+        }
+        // Whatever is in a turn or a thread that the other side lacks is one difference.
+        let is_paired = !self.here.threads.contains(&None);
+        let compared = is_paired && turns[0].is_some() == turns[1].is_some();
+        if either(turns).is_some() {
+            self.row(RowKind::Turn, starts);
+            if is_paired && !compared {
+                let note = Note::new(Cause::UserInput, Nature::Input, format!("a turn {}", only(&turns)), starts);
+                self.note(note.with(change("prompt", prompts.map(|prompt| prompt.map(String::from)))));
+            } else if reordered {
+                self.note(Note::new(Cause::UserInput, Nature::Input, "the same turns", starts).of_order());
+            }
+        }
+        let ended = self.endings(turns);
+        self.steps(both, compared, ended.is_empty());
+        if either(turns).is_some() {
+            let ends = turns.map(|turn| turn.map(|turn| turn.life.end.unwrap_or(turn.id.0)));
+            self.row(RowKind::End, ends);
+            if !ended.is_empty() {
+                self.note(Note::new(Cause::Outcome, Nature::Outcome, "how the turn ended", ends).with(ended));
+            }
+            (0..2).for_each(|side| self.pass(side, ends[side]));
+        }
+    }
+
+    fn endings(&self, turns: Both<&Turn>) -> Vec<Change> {
+        let [Some(a), Some(b)] = turns.map(|turn| turn.filter(|turn| turn.outcome != Outcome::Unknown)) else {
+            return Vec::new();
+        };
+        let [a, b] = [a, b].map(|turn| match &turn.error {
+            Some(error) => format!("{}: {}", turn.outcome, error.message),
+            None => turn.outcome.to_string(),
+        });
+        Vec::from_iter(self.lens.texts("outcome", [&a, &b]))
+    }
+
+    fn pass(&mut self, side: usize, step: Option<Seq>) {
+        self.here.passed[side] = self.here.passed[side].max(step.unwrap_or_default());
+    }
+}

@@ -1,0 +1,241 @@
+//! Comparing the steps of two turns: inputs, requests and compactions.
+
+use rollbook_trace::event::{Event, Gap, InferenceStatus, Item, ItemKind, Origin, Role, Settings};
+use rollbook_trace::{Compaction, Inference, Payload, Seq};
+use serde_json::Value;
+
+use super::notes::Note;
+use super::{Both, Walk, change, either, only, pick};
+use crate::Cause;
+use crate::diff::align::align;
+use crate::diff::settings::recorded;
+use crate::diff::side::Side;
+use crate::diff::steps::{Calls, Input, Request, Step, Stretch};
+use crate::diff::{Change, Nature, RowKind};
+
+impl<'a> Walk<'a> {
+    /// Unless `compared`, the steps get rows and no differences. `end_alike` says that the turns end the same way.
+    pub(super) fn steps(&mut self, both: Both<&Stretch<'a>>, compared: bool, mut end_alike: bool) {
+        let lists = both.map(|stretch| stretch.map_or(&[][..], |stretch| &stretch.steps));
+        let [keys_a, keys_b] = both.map(|stretch| stretch.map_or(&[][..], |stretch| &stretch.keys));
+        let alignment = align(keys_a, keys_b);
+        let last_requests = lists.map(|list| list.iter().rfind(|it| matches!(it, Step::Request(_))).map(Step::seq));
+        for (at, places) in alignment.pairs.into_iter().enumerate() {
+            let steps = pick(lists, places);
+            let events = steps.map(|step| step.map(Step::seq));
+            let Some(step) = either(steps) else { continue };
+            let (kind, cause, nature) = match step {
+                Step::Input(input) => (RowKind::Item, input.cause, Nature::Input),
+                Step::Request(_) => (RowKind::Request, Cause::ModelOutput, Nature::Action),
+                Step::Compaction(_) => (RowKind::Compaction, Cause::Compaction, Nature::Action),
+                Step::Rollback(..) => (RowKind::Item, Cause::Compaction, Nature::Input),
+            };
+            self.row(kind, events);
+            if alignment.reordered == Some(at) {
+                let next = [0, 1].map(|side| lists[side].get(at));
+                let shown = self.lens.each(next, |side, step| step.map(|step| describe(side, step)));
+                self.note(Note::new(cause, nature, "the same steps", events).with(change("next", shown)).of_order());
+            }
+            let requests = steps.map(|step| if let Some(Step::Request(it)) = step { Some(it) } else { None });
+            match steps {
+                _ if !compared => {}
+                [Some(Step::Input(a)), Some(Step::Input(b))] => self.inputs([a, b]),
+                [Some(Step::Compaction(a)), Some(Step::Compaction(b))] => self.compactions([a, b]),
+                [Some(Step::Rollback(_, a)), Some(Step::Rollback(_, b))] => {
+                    self.kept("a rollback", events, change("items kept", [a, b].map(|it| Some(it.to_string()))));
+                }
+                [Some(Step::Request(a)), Some(Step::Request(b))] => self.requests([a, b]),
+                _ => {
+                    let other = usize::from(steps[0].is_some());
+                    let other_stopped = last_requests[other].is_none_or(|last| last <= self.here.passed[other]);
+                    if !other_stopped || either(requests).is_none() {
+                        self.alone(steps, cause, nature);
+                    } else if std::mem::take(&mut end_alike) {
+                        // That the other side stopped is one difference, however long this one goes on.
+                        let subject = format!("the turn goes on {}", only(&steps));
+                        self.note(Note::new(Cause::Outcome, Nature::Outcome, subject, events));
+                    }
+                }
+            }
+            (0..2).for_each(|side| self.pass(side, events[side]));
+            if either(requests).is_some() {
+                let none = Calls::default();
+                self.calls(requests.map(|it| it.map_or(&none, |it| &it.calls)), !requests.iter().any(Option::is_none));
+            }
+        }
+    }
+
+    /// A step that the other side lacks.
+    fn alone(&mut self, steps: Both<&Step<'a>>, cause: Cause, nature: Nature) {
+        let (events, lacking) = (steps.map(|step| step.map(Step::seq)), usize::from(steps[0].is_some()));
+        let lacks = |gap| !self.lens.same_source() && self.lens.sides[lacking].lacks(gap);
+        let (what, nature) = match either(steps) {
+            Some(Step::Input(input)) if input.is_preamble && lacks(Gap::Instructions) => return,
+            Some(Step::Input(input)) if input.cause == Cause::Outcome => (input.subject.as_str(), Nature::Outcome),
+            Some(Step::Input(input)) => (input.subject.as_str(), nature),
+            Some(Step::Request(Request { inference, retried, .. })) => {
+                let next =
+                    self.lens.sides[lacking].requests_around(self.here.threads[lacking], self.here.passed[lacking]);
+                let unrecorded = *retried && inference.output.is_empty() && lacks(Gap::Retries);
+                if let Some(next) = next[1] {
+                    self.conditions(if lacking == 0 { [next, inference] } else { [inference, next] }, events);
+                }
+                match retried {
+                    _ if unrecorded => return,
+                    true => ("a failed attempt", Nature::Input),
+                    false => ("a step", nature),
+                }
+            }
+            Some(Step::Compaction(_)) => ("a compaction", nature),
+            Some(Step::Rollback(..)) | None => ("a rollback", nature),
+        };
+        let shown = self.lens.each(steps, |side, step| step.map(|step| describe(side, step)));
+        self.note(Note::new(cause, nature, format!("{what} {}", only(&steps)), events).with(change("", shown)));
+    }
+
+    fn inputs(&mut self, [a, b]: [&Input; 2]) {
+        let field = if a.cause == Cause::Tools { "" } else { &a.subject };
+        let changes = match [&a.said, &b.said] {
+            [Value::String(a), Value::String(b)] => Vec::from_iter(self.lens.texts(field, [a, b])),
+            said => self.lens.values(field, said.map(Value::clone), true),
+        };
+        // An agent repeats its preamble to each sub-agent and after each compaction.
+        let changes = if a.is_preamble { self.unreported(changes) } else { changes };
+        if !changes.is_empty() {
+            let nature = if a.cause == Cause::Outcome { Nature::Outcome } else { Nature::Input };
+            self.note(Note::new(a.cause, nature, &a.subject, [Some(a.seq), Some(b.seq)]).with(changes));
+        }
+    }
+
+    fn unreported(&mut self, mut changes: Vec<Change>) -> Vec<Change> {
+        changes.retain(|change| self.reported.insert(change.clone()));
+        changes
+    }
+
+    /// Compares what two requests were made under, unless that is as it was for the last two.
+    fn conditions(&mut self, both: [&'a Inference; 2], events: Both<Seq>) {
+        let settings = both.map(|inference| &*inference.settings);
+        self.settings(settings, events);
+        if let [Some(a), Some(b)] = self.lens.each(both, recorded) {
+            let shell = |both: [&'a rollbook_trace::wire::Request; 2]| both.map(|it| (&it.head, &it.tail));
+            if self.last_requests.replace([a, b]).map(shell) != Some(shell([a, b])) {
+                self.report(self.lens.envelopes([a, b], settings), events);
+            }
+        }
+    }
+
+    pub(super) fn settings(&mut self, both: [&'a Settings; 2], events: Both<Seq>) {
+        let is_same = |last: [&Settings; 2]| (0..2).all(|side| std::ptr::eq(last[side], both[side])) || last == both;
+        if !self.last_settings.replace(both).is_some_and(is_same) {
+            self.report(self.lens.settings(both), events);
+        }
+    }
+
+    fn report(&mut self, found: Vec<(Cause, Vec<Change>)>, events: Both<Seq>) {
+        for (cause, changes) in found {
+            let changes = self.unreported(changes);
+            if !changes.is_empty() {
+                let subject = Vec::from_iter(changes.iter().map(|change| change.field.as_str())).join(", ");
+                self.note(Note::new(cause, Nature::Input, subject, events).with(changes));
+            }
+        }
+    }
+
+    fn requests(&mut self, both: [&Request<'a>; 2]) {
+        let inferences = both.map(|request| request.inference);
+        let events = inferences.map(|inference| Some(inference.id.0));
+        self.conditions(inferences, events);
+        let [a, b] = inferences.map(ending);
+        if let Some(change) = self.lens.texts("response", [&a, &b]) {
+            let (cause, nature) = match inferences.map(|inference| inference.status) {
+                [InferenceStatus::Failed, _] | [_, InferenceStatus::Failed] => (Cause::ModelOutput, Nature::Input),
+                _ => (Cause::Outcome, Nature::Outcome),
+            };
+            return self.note(Note::new(cause, nature, "how the request ended", events).with([change]));
+        }
+        let mut changes = Vec::new();
+        for (field, kind) in [("reasoning", ItemKind::Reasoning), ("text", ItemKind::Message(Role::Assistant))] {
+            let [a, b] = inferences.map(|inference| bodies(&inference.output, |item| item.kind == kind));
+            changes.extend(self.lens.items(field, [&a, &b]));
+        }
+        let [a, b] = both.map(|request| &request.calls.keys);
+        self.same_steps += usize::from(a == b && (!a.is_empty() || changes.is_empty()));
+        if !changes.is_empty() {
+            self.note(Note::new(Cause::ModelOutput, Nature::Wording, "what the model said", events).with(changes));
+        }
+    }
+
+    fn compactions(&mut self, both: [&'a Compaction; 2]) {
+        let events = both.map(|compaction| Some(compaction.life.end.unwrap_or(compaction.id.0)));
+        let [a, b] = both.map(|compaction| match &compaction.error {
+            Some(error) => format!("failed: {}", error.message),
+            None if compaction.succeeded() => "completed".into(),
+            None => "unfinished".into(),
+        });
+        if let Some(change) = self.lens.texts("compaction", [&a, &b]) {
+            self.note(Note::new(Cause::Compaction, Nature::Input, "how a compaction ended", events).with([change]));
+        } else if let [Some(a), Some(b)] = self.lens.each(both, left_by) {
+            let changes = |field, is_summary| {
+                let [a, b] = [a.1, b.1].map(|items| bodies(items, |it| (it.origin == Origin::Summary) == is_summary));
+                self.lens.items(field, [&a, &b])
+            };
+            let (summary, mut kept) = (changes("summary", true), changes("kept", false));
+            kept.extend(change("items kept", [a.0, b.0].map(|count| Some(count.to_string()))));
+            self.kept("what a compaction kept", events, kept);
+            if !summary.is_empty() {
+                self.note(Note::new(Cause::Compaction, Nature::Wording, "a summary", events).with(summary));
+            }
+        }
+        (0..2).for_each(|side| self.pass(side, events[side]));
+    }
+
+    /// What is kept of two contexts is news only while those are the same.
+    fn kept(&mut self, subject: &str, events: Both<Seq>, changes: impl IntoIterator<Item = Change>) {
+        let changes = Vec::from_iter(changes);
+        if self.found.is_empty() && !changes.is_empty() {
+            self.note(Note::new(Cause::Compaction, Nature::Input, subject, events).with(changes));
+        }
+    }
+}
+
+fn bodies(items: &[Item], is_wanted: impl Fn(&Item) -> bool) -> Vec<&Payload> {
+    items.iter().filter(|item| is_wanted(item)).map(|item| &item.json).collect()
+}
+
+/// How many items a compaction kept, and those that it added.
+fn left_by<'a>(side: &Side<'a>, compaction: &Compaction) -> Option<(usize, &'a [Item])> {
+    let Event::CompactionFinished { keep, summary, .. } = &side.trace.record(compaction.life.end?)?.event else {
+        return None;
+    };
+    Some((keep.iter().map(ExactSizeIterator::len).sum(), summary))
+}
+
+/// A provider's message holds ids and counts, so only its class is compared.
+fn ending(inference: &Inference) -> std::borrow::Cow<'static, str> {
+    match &inference.error {
+        Some(error) => format!("{}: {}", inference.status, error.kind.describe()).into(),
+        None => inference.status.as_str().into(),
+    }
+}
+
+/// A step as a text.
+fn describe(side: &Side<'_>, step: &Step<'_>) -> String {
+    match step {
+        Step::Input(Input { said, .. }) => match side.normal_value(said.clone(), true) {
+            Value::String(text) => text,
+            other => other.to_string(),
+        },
+        Step::Request(Request { inference, .. }) if inference.status != InferenceStatus::Completed => {
+            ending(inference).into()
+        }
+        Step::Request(Request { inference, calls, .. }) if calls.list.is_empty() => {
+            let texts = bodies(&inference.output, |item| matches!(item.kind, ItemKind::Message(_)));
+            Vec::from_iter(texts.into_iter().map(|item| side.trace.content(item).text)).join("\n")
+        }
+        Step::Request(Request { calls, .. }) => {
+            Vec::from_iter(calls.list.iter().map(|call| side.describe(call))).join("\n")
+        }
+        Step::Compaction(it) => format!("{} items compacted (trigger: {})", it.before.len(), it.trigger),
+        Step::Rollback(_, kept) => format!("the context is cut back to {kept} items"),
+    }
+}
