@@ -26,6 +26,21 @@ pub(crate) fn client(base: &reqwest::Url) -> reqwest::Result<reqwest::Client> {
     builder.build()
 }
 
+impl super::HttpProvider {
+    /// The client that providers are reached with, for a program that makes its own requests to `base`'s host.
+    ///
+    /// # Errors
+    /// If TLS cannot be set up.
+    pub fn client(base: &reqwest::Url) -> reqwest::Result<reqwest::Client> {
+        client(base)
+    }
+
+    /// What went wrong with one of its requests, without the URL, which can hold credentials.
+    pub fn cause(error: reqwest::Error) -> String {
+        innermost(&error.without_url())
+    }
+}
+
 /// The innermost cause, which is the one that says what happened.
 pub(crate) fn innermost(error: &dyn Error) -> String {
     error.source().map_or_else(|| error.to_string(), innermost)
