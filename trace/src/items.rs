@@ -1,9 +1,7 @@
 //! Writing and reading the OpenAI Responses items in which every conversation is kept.
 
-use serde_json::value::RawValue;
-
 use crate::event::{Item, ItemKind, Origin, Role};
-use crate::json::{self, Object, quote};
+use crate::json::{self, Object, Raw, quote};
 use crate::{CallId, Payload};
 
 impl Item {
@@ -99,7 +97,7 @@ impl ToolCall {
 }
 
 /// A command given as a string or as an argument list. `sh -c SCRIPT` is its script.
-pub(crate) fn command_line(value: &RawValue) -> Option<String> {
+pub(crate) fn command_line(value: Raw<'_>) -> Option<String> {
     if let Some(text) = json::string(value) {
         return Some(text.into_owned());
     }
@@ -157,18 +155,18 @@ pub(crate) fn call_of(item: &Object<'_>) -> ToolCall {
 }
 
 /// The member of a call item that holds its arguments.
-pub(crate) fn input_of<'a>(item: &Object<'a>) -> Option<&'a RawValue> {
+pub(crate) fn input_of<'a>(item: &Object<'a>) -> Option<Raw<'a>> {
     ["arguments", "input", "action"].into_iter().find_map(|key| item.get(key))
 }
 
 /// The text of a JSON string or of a list of content parts. Any other value is its own text.
-pub(crate) fn text_of(value: &RawValue) -> String {
+pub(crate) fn text_of(value: Raw<'_>) -> String {
     let mut texts = Vec::new();
     gather(value, &mut texts, &mut Vec::new());
     joined(texts)
 }
 
-fn gather(body: &RawValue, texts: &mut Vec<String>, images: &mut Vec<String>) {
+fn gather(body: Raw<'_>, texts: &mut Vec<String>, images: &mut Vec<String>) {
     if !body.get().starts_with('[') {
         return texts.push(json::string(body).map_or_else(|| body.get().to_owned(), Into::into));
     }

@@ -3,14 +3,12 @@
 //! An item is put together only when it is read. Strings are copied with their escapes, so that a lone surrogate is
 //! still there for `item-is-sendable` to find.
 
-use serde_json::value::RawValue;
-
 use super::At;
 use super::lines::RawLine;
 use super::story::{Answer, Part, Request};
 use crate::Payload;
 use crate::event::{CallResult, CallStatus, Failure, FailureKind, Item, ItemKind, Origin, Role};
-use crate::json::{self, Object, quote};
+use crate::json::{self, Object, Raw, quote};
 use crate::payload::View;
 use crate::wire::classify;
 
@@ -26,40 +24,16 @@ const PLAIN_ERRORS: [(&str, FailureKind); 7] = [
 ];
 
 /// A message whose content, a string or a list of blocks, is `content`.
-pub(super) fn input(line: RawLine<'_>, content: &RawValue, role: Role, origin: Origin) -> Item {
+pub(super) fn input(line: RawLine<'_>, content: Raw<'_>, role: Role, origin: Origin) -> Item {
     Item { kind: ItemKind::Message(role), origin, json: line.span(content, View::Message(role)) }
-}
-
-/// The blocks in a list, each with its own text. It reads the list once, however large they are.
-pub(super) fn each(list: &RawValue) -> impl Iterator<Item = (&str, Object<'_>)> {
-    let mut rest = list.get().strip_prefix('[').unwrap_or_default();
-    std::iter::from_fn(move || {
-        loop {
-            rest = rest.trim_start_matches([',', ' ', '\t', '\r', '\n']);
-            if rest.starts_with('{')
-                && let Some((block, len)) = first::<Object<'_>>(rest)
-            {
-                let text;
-                (text, rest) = rest.split_at(len);
-                return Some((text, block));
-            }
-            rest = &rest[first::<&RawValue>(rest)?.1..];
-        }
-    })
-}
-
-/// The JSON value at the start of `text`, and its length.
-fn first<'a, T: serde::Deserialize<'a>>(text: &'a str) -> Option<(T, usize)> {
-    let mut values = serde_json::Deserializer::from_str(text).into_iter();
-    Some((values.next()?.ok()?, values.byte_offset()))
 }
 
 /// The parts of a reply with this content. `inspect` says what a call's name and arguments mean.
 pub(super) fn parts(
     line: RawLine<'_>,
     at: At,
-    content: &RawValue,
-    mut inspect: impl FnMut(&str, &mut Request, Option<&RawValue>),
+    content: Raw<'_>,
+    mut inspect: impl FnMut(&str, &mut Request, Option<Raw<'_>>),
 ) -> Vec<Part> {
     let part = |kind, json| Part { at, kind, json, call: None };
     let said = |text| part(ItemKind::Message(Role::Assistant), line.span(text, View::Message(Role::Assistant)));
@@ -77,7 +51,7 @@ pub(super) fn parts(
             other => part(ItemKind::Other(other.into()), line.span_of(text, View::Json)),
         })
     };
-    each(content).filter_map(read).collect()
+    json::objects(content).filter_map(read).collect()
 }
 
 /// The call in `block`, whose text is `text`.
@@ -86,7 +60,7 @@ pub(super) fn call(
     at: At,
     text: &str,
     block: &Object<'_>,
-    mut inspect: impl FnMut(&str, &mut Request, Option<&RawValue>),
+    mut inspect: impl FnMut(&str, &mut Request, Option<Raw<'_>>),
 ) -> Part {
     let [id, name, arguments] = members_of_call(block);
     let [id, name] = [id, name].map(|value| value.and_then(json::string).unwrap_or_default().into_owned());
@@ -96,13 +70,13 @@ pub(super) fn call(
     Part { at, kind: ItemKind::Call(id), json: line.span_of(text, View::Call), call: Some(request.into()) }
 }
 
-fn members_of_call<'a>(block: &Object<'a>) -> [Option<&'a RawValue>; 3] {
+fn members_of_call<'a>(block: &Object<'a>) -> [Option<Raw<'a>>; 3] {
     [["id", "tool_call_id"], ["name", "function_name"], ["input", "arguments"]]
         .map(|keys| keys.into_iter().find_map(|key| block.get(key)))
 }
 
 /// A successful result for the call that the string `id` names.
-pub(super) fn answer(line: RawLine<'_>, id: &RawValue, content: Option<&RawValue>) -> Answer {
+pub(super) fn answer(line: RawLine<'_>, id: Raw<'_>, content: Option<Raw<'_>>) -> Answer {
     let call_id = json::string(id).unwrap_or_default().into_owned();
     let view =
         u16::try_from(id.get().len()).ok().map(|id_len| View::Output { id_at: line.offset_of(id.get()), id_len });
@@ -126,8 +100,8 @@ pub(super) fn output_of(call_id: &str, text: &str) -> Payload {
 }
 
 /// The text that a string or a list of blocks starts with, still escaped, and with whatever follows it.
-pub(super) fn opening(content: &RawValue) -> &str {
-    let first_text = || each(content).find_map(|(_, block)| block.get("text")).map(RawValue::get);
+pub(super) fn opening(content: Raw<'_>) -> &str {
+    let first_text = || json::objects(content).find_map(|(_, block)| block.get("text")).map(Raw::get);
     let text = if content.get().starts_with('[') { first_text() } else { Some(content.get()) };
     text.and_then(|text| text.strip_prefix('"')).unwrap_or_default()
 }
@@ -151,12 +125,12 @@ pub(super) fn failure(text: &str) -> Failure {
     failure
 }
 
-pub(super) fn as_message(role: Role, content: &RawValue) -> String {
+pub(super) fn as_message(role: Role, content: Raw<'_>) -> String {
     format!(r#"{{"type":"message","role":"{role}","content":{}}}"#, content_parts(role, content))
 }
 
 /// `value` is a thinking block, or only its text.
-pub(super) fn as_reasoning(value: &RawValue) -> String {
+pub(super) fn as_reasoning(value: Raw<'_>) -> String {
     let text = Object::of(value).map_or(Some(value), |block| block.get("thinking"));
     let summary = text.map(|text| format!(r#"{{"type":"summary_text","text":{}}}"#, as_string(text)));
     // Anthropic takes its thinking back only with the signature, or as the data that stands for it.
@@ -165,14 +139,14 @@ pub(super) fn as_reasoning(value: &RawValue) -> String {
     format!(r#"{{"type":"reasoning","summary":[{}]{}}}"#, summary.unwrap_or_default(), native.unwrap_or_default())
 }
 
-pub(super) fn as_call(block: &RawValue) -> String {
+pub(super) fn as_call(block: Raw<'_>) -> String {
     let [id, name, arguments] = members_of_call(&Object::of(block).unwrap_or_default());
     let [id, name] = [id, name].map(|value| value.map_or_else(|| quote(""), as_string));
     let arguments = arguments.map_or_else(|| quote("{}"), as_string);
     format!(r#"{{"type":"function_call","call_id":{id},"name":{name},"arguments":{arguments}}}"#)
 }
 
-pub(super) fn as_output(id: &RawValue, content: &RawValue) -> String {
+pub(super) fn as_output(id: Raw<'_>, content: Raw<'_>) -> String {
     let output = if content.get().starts_with('[') { content_parts(Role::User, content) } else { as_string(content) };
     output_item(&as_string(id), &output)
 }
@@ -181,7 +155,7 @@ fn output_item(id: &str, output: &str) -> String {
     format!(r#"{{"type":"function_call_output","call_id":{id},"output":{output}}}"#)
 }
 
-fn content_parts(role: Role, content: &RawValue) -> String {
+fn content_parts(role: Role, content: Raw<'_>) -> String {
     let kind = if role == Role::Assistant { "output_text" } else { "input_text" };
     let text = |string: String| format!(r#"{{"type":"{kind}","text":{string}}}"#);
     if !content.get().starts_with('[') {
@@ -201,7 +175,7 @@ fn content_parts(role: Role, content: &RawValue) -> String {
             }
         })
     };
-    format!("[{}]", each(content).filter_map(part).collect::<Vec<_>>().join(","))
+    format!("[{}]", json::objects(content).filter_map(part).collect::<Vec<_>>().join(","))
 }
 
 fn image_url(block: &Object<'_>) -> Option<String> {
@@ -212,7 +186,7 @@ fn image_url(block: &Object<'_>) -> Option<String> {
 }
 
 /// A string as it is, and any other value as a string that holds its JSON.
-fn as_string(value: &RawValue) -> String {
+fn as_string(value: Raw<'_>) -> String {
     if value.get().starts_with('"') {
         return value.get().to_owned();
     }
@@ -228,7 +202,7 @@ fn as_string(value: &RawValue) -> String {
 }
 
 /// `value` without the space between its tokens, so that a file's layout does not change what it says.
-pub(super) fn compact(value: &RawValue) -> String {
+pub(super) fn compact(value: Raw<'_>) -> String {
     let mut json = String::with_capacity(value.get().len());
     let mut rest = value.get();
     while !rest.is_empty() {

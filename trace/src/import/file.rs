@@ -5,11 +5,11 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use serde_json::value::RawValue;
 
 use super::blocks;
 use crate::data::Data;
 use crate::error::{IoContext, Result};
+use crate::json::Raw;
 use crate::payload::{Span, View};
 
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xB5, 0x2F, 0xFD];
@@ -129,8 +129,8 @@ impl SourceFile {
     pub(crate) fn read(&self, span: Span) -> Result<Bytes> {
         let data = self.unpacked.as_ref().map_or(&self.stored, |(data, _)| data);
         let bytes = data.read(span.offset, span.len).doing("read", &self.path)?;
-        let changed = |_| io::Error::other("it changed while it was being read");
-        let value: &RawValue = serde_json::from_slice(&bytes).map_err(changed).doing("read", &self.path)?;
+        let changed = || io::Error::other("it changed while it was being read");
+        let value = Raw::parse(&bytes).ok_or_else(changed).doing("read", &self.path)?;
         Ok(match span.view {
             View::CodexItem => super::codex::as_sent(value),
             View::Text => crate::items::text_of(value),
@@ -141,7 +141,7 @@ impl SourceFile {
             View::Call => blocks::as_call(value),
             View::Output { id_at, id_len } => {
                 let id = data.read(id_at, id_len.into()).doing("read", &self.path)?;
-                blocks::as_output(serde_json::from_slice(&id).map_err(changed).doing("read", &self.path)?, value)
+                blocks::as_output(Raw::parse(&id).ok_or_else(changed).doing("read", &self.path)?, value)
             }
         }
         .into())

@@ -1,14 +1,12 @@
 //! JSON Lines as they are really found: with CRLF, a BOM, blank lines, records glued together, and torn ones.
 
-use std::io::{self, BufRead, Read};
-
-use serde_json::value::RawValue;
+use std::io::{self, BufRead};
 
 use super::{Derived, SourceFile};
 use crate::FlawKind;
 use crate::error::{IoContext, Result};
 use crate::event::Place;
-use crate::json::Object;
+use crate::json::{self, Object, Raw};
 use crate::payload::{Payload, Span, View};
 
 /// A longer line is reported and skipped, without being held in memory.
@@ -27,18 +25,16 @@ pub(super) struct RawLine<'a> {
     pub(super) number: u64,
     offset: u64,
     bytes: &'a [u8],
-    /// The line without its BOM, if it is UTF-8.
-    pub(super) text: &'a str,
 }
 
 impl<'a> RawLine<'a> {
     /// A file that is one JSON document.
     pub(super) fn whole(file: u32, bytes: &'a [u8]) -> Self {
-        Self { file, number: 1, offset: 0, bytes, text: "" }
+        Self { file, number: 1, offset: 0, bytes }
     }
 
     /// A payload that leaves `value`, which is on this line, in the file.
-    pub(super) fn span(&self, value: &RawValue, view: View) -> Payload {
+    pub(super) fn span(&self, value: Raw<'_>, view: View) -> Payload {
         self.span_of(value.get(), view)
     }
 
@@ -107,41 +103,95 @@ pub(super) fn mentions(start: &[u8], key: &str) -> bool {
     memchr::memmem::find(start, key.as_bytes()).is_some()
 }
 
+/// Where a line starts in its file.
+#[derive(Clone, Copy)]
+pub(super) struct Start {
+    pub(super) number: u64,
+    pub(super) offset: u64,
+}
+
+impl Start {
+    pub(super) const FIRST: Self = Self { number: 1, offset: 0 };
+}
+
 /// The same as [`each`], with the objects under `keys` opened.
 pub(super) fn each_opening(
+    input: impl BufRead,
+    file: u32,
+    keys: &[&str],
+    visit: impl for<'a> FnMut(RawLine<'a>, Found<'a>) -> bool,
+) -> io::Result<()> {
+    stretch(input, file, keys, Start::FIRST, u64::MAX, visit).map(drop)
+}
+
+/// The same for an `input` that is at `start`, and only for the lines that start before the offset `end`.
+///
+/// Gives the line that it stopped before, unless the file or `visit` ended first.
+pub(super) fn stretch(
     mut input: impl BufRead,
     file: u32,
-    keys: &'static [&'static str],
+    keys: &[&str],
+    mut start: Start,
+    end: u64,
     mut visit: impl for<'a> FnMut(RawLine<'a>, Found<'a>) -> bool,
-) -> io::Result<()> {
-    let (mut buffer, mut offset) = (Vec::new(), 0);
-    for number in 1.. {
-        buffer.clear();
-        let mut len = input.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut buffer)? as u64;
-        if len == 0 {
-            break;
-        }
-        let mut line = RawLine { file, number, offset, bytes: &buffer, text: "" };
-        let found = if len == MAX_LINE_BYTES && !buffer.ends_with(b"\n") {
-            len += input.skip_until(b'\n')? as u64;
-            vec![Found::Flaw(
-                FlawKind::Damage,
-                format!("the line has {len} bytes, more than the {MAX_LINE_BYTES} that are read"),
-            )]
-        } else if is_too_deep(&buffer) {
-            let message = format!("the line nests more than {MAX_DEPTH} levels deep; the record is lost");
-            vec![Found::Flaw(FlawKind::Damage, message)]
+) -> io::Result<Option<Start>> {
+    let mut copy = Vec::new();
+    while start.offset < end {
+        let Start { number, offset } = start;
+        let at_hand = input.fill_buf()?;
+        // Most lines are read where they are, and only one that runs past the buffer is copied.
+        let (len, goes_on) = if let Some(last) = memchr::memchr(b'\n', at_hand) {
+            let goes_on = show(RawLine { file, number, offset, bytes: &at_hand[..=last] }, keys, &mut visit);
+            input.consume(last + 1);
+            (last as u64 + 1, goes_on)
         } else {
-            let text = without_bom(&buffer);
-            line.text = std::str::from_utf8(text).unwrap_or_default();
-            Object::parse_opening(line.text, keys).map_or_else(|| parse(text), |record| vec![Found::Record(record)])
+            let (len, is_ended) = copy_line(&mut input, &mut copy)?;
+            let line = RawLine { file, number, offset, bytes: &copy };
+            if len > MAX_LINE_BYTES {
+                let message = format!("the line has {len} bytes, more than the {MAX_LINE_BYTES} that are read");
+                (len, visit(line, Found::Flaw(FlawKind::Damage, message)) && is_ended)
+            } else {
+                (len, len > 0 && show(line, keys, &mut visit) && is_ended)
+            }
         };
-        if !found.into_iter().all(|found| visit(line, found)) {
-            break;
+        if !goes_on {
+            return Ok(None);
         }
-        offset += len;
+        start = Start { number: number + 1, offset: offset + len };
     }
-    Ok(())
+    Ok(Some(start))
+}
+
+/// Passes a line, and keeps it in `copy` unless it is too long. Gives its length, and whether it has a line end.
+fn copy_line(input: &mut impl BufRead, copy: &mut Vec<u8>) -> io::Result<(u64, bool)> {
+    copy.clear();
+    let mut len = 0;
+    loop {
+        let at_hand = input.fill_buf()?;
+        let last = memchr::memchr(b'\n', at_hand);
+        let count = last.map_or(at_hand.len(), |last| last + 1);
+        len += count as u64;
+        if len <= MAX_LINE_BYTES {
+            copy.extend_from_slice(&at_hand[..count]);
+        }
+        input.consume(count);
+        if last.is_some() || count == 0 {
+            return Ok((len, last.is_some()));
+        }
+    }
+}
+
+/// Shows `visit` what is on `line`, and says whether it wants more.
+fn show(line: RawLine<'_>, keys: &[&str], visit: &mut impl for<'a> FnMut(RawLine<'a>, Found<'a>) -> bool) -> bool {
+    let text = without_bom(line.bytes);
+    if let Some(record) = json::utf8(text).and_then(|text| Object::parse_opening(text, keys)) {
+        return visit(line, Found::Record(record));
+    }
+    if is_too_deep(text) {
+        let message = format!("the line nests more than {MAX_DEPTH} levels deep; the record is lost");
+        return visit(line, Found::Flaw(FlawKind::Damage, message));
+    }
+    parse(text).into_iter().all(|found| visit(line, found))
 }
 
 pub(super) fn without_bom(text: &[u8]) -> &[u8] {
@@ -173,7 +223,7 @@ pub(super) fn string_len(json: &[u8]) -> usize {
     memchr::memchr_iter(b'"', json).find(|at| *at > 0 && !is_escaped(*at)).map_or(json.len(), |at| at + 1)
 }
 
-/// A line that is not simply one record.
+/// A line that is not simply one ordinary record.
 fn parse(line: &[u8]) -> Vec<Found<'_>> {
     let mut found = Vec::with_capacity(1);
     let mut records = serde_json::Deserializer::from_slice(line).into_iter::<Object<'_>>();

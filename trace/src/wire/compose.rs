@@ -2,9 +2,7 @@
 
 use std::fmt::{self, Display, Write};
 
-use serde_json::value::RawValue;
-
-use crate::json::{self, Object, quote};
+use crate::json::{self, Object, Raw, quote};
 
 /// A JSON object that keeps its members in the order in which they are given.
 #[derive(Default, Clone)]
@@ -81,7 +79,7 @@ pub(super) struct Fragments(String);
 
 impl Fragments {
     /// Adds a JSON string. Any other value is added as its own text.
-    pub(super) fn push(&mut self, value: &RawValue) {
+    pub(super) fn push(&mut self, value: Raw<'_>) {
         let quoted = if value.get().starts_with('"') { value.get().into() } else { quote(value.get()) };
         self.0.push_str(&quoted[1..quoted.len() - 1]);
     }

@@ -90,7 +90,7 @@ impl Request {
         let elements = json::array(document.get(wire.conversation())?);
         let ranges: Vec<_> = elements
             .iter()
-            .map(|item| json::offset_in(body, item))
+            .map(|item| json::offset_in(body, *item))
             .zip(&elements)
             .map(|(at, item)| at..at + item.get().len())
             .collect();

@@ -13,10 +13,10 @@ use std::sync::Arc;
 use self::steps::Source;
 use super::lines::{self, MAX_DEPTH, MAX_LINE_BYTES};
 use super::story::{Body, Step, Story};
-use super::{Candidate, Derived, Format, Group, SourceFile, blocks};
+use super::{Candidate, Derived, Format, Group, SourceFile};
 use crate::error::{Error, IoContext, Result};
 use crate::event::Gap;
-use crate::json::Object;
+use crate::json::{self, Object};
 
 /// How deep sub-agents may be embedded in each other.
 const MAX_EMBEDDING: usize = 32;
@@ -42,7 +42,7 @@ impl Format for Atif {
         }
         let head = content(file).and_then(|bytes| {
             let root = parse(file, &bytes)?;
-            let first_step = root.get("steps").and_then(|steps| blocks::each(steps).next());
+            let first_step = root.get("steps").and_then(|steps| json::objects(steps).next());
             let has_steps = first_step.is_some_and(|(_, step)| step.get("source").is_some());
             let mut named = Vec::new();
             paths(&root, 0, &mut named);
@@ -153,9 +153,9 @@ fn id_of(file: &SourceFile, root: &Object<'_>) -> String {
     }
     // It is a hash of what they say, so that a file keeps its id when it is saved in another layout.
     let mut hasher = blake3::Hasher::new();
-    for (_, step) in root.get("steps").into_iter().flat_map(blocks::each) {
+    for (_, step) in root.get("steps").into_iter().flat_map(json::objects) {
         hasher.update(&steps::time(&step).unwrap_or_default().0.to_le_bytes());
-        let results = step.object("observation").get("results").into_iter().flat_map(blocks::each);
+        let results = step.object("observation").get("results").into_iter().flat_map(json::objects);
         for text in step.get("message").into_iter().chain(results.filter_map(|(_, result)| result.get("content"))) {
             hasher.update(crate::items::text_of(text).as_bytes()).update(&[0]);
         }

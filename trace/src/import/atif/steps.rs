@@ -3,14 +3,12 @@
 use std::collections::HashSet;
 use std::mem::take;
 
-use serde_json::value::RawValue;
-
 use crate::event::{CallStatus, InferenceStatus, ItemKind, Origin, Place, Response, Role, Trigger, Usage};
 use crate::import::lines::RawLine;
 use crate::import::story::{Answer, Body, Compaction, Part, Reply, Request, Step, Thread};
 use crate::import::{At, blocks};
 use crate::items::command_line;
-use crate::json::{self, Object};
+use crate::json::{self, Object, Raw};
 use crate::payload::View;
 use crate::{Payload, Timestamp};
 
@@ -45,7 +43,7 @@ impl<'a> Source<'a> {
     }
 
     pub(super) fn start_of(&self, trajectory: &Object<'a>) -> At {
-        let first = trajectory.get("steps").and_then(|steps| blocks::each(steps).next());
+        let first = trajectory.get("steps").and_then(|steps| json::objects(steps).next());
         first.map_or(At::start(self.raw.file, None), |(text, step)| self.at(text, time(&step)))
     }
 
@@ -57,10 +55,10 @@ impl<'a> Source<'a> {
         settings.tools =
             settings.tools.take().or(agent.get("tool_definitions").map(|it| self.raw.span(it, View::Json)));
         let mut references = Vec::new();
-        for (index, (text, step)) in trajectory.get("steps").into_iter().flat_map(blocks::each).enumerate() {
+        for (index, (text, step)) in trajectory.get("steps").into_iter().flat_map(json::objects).enumerate() {
             let (at, own) = (self.at(text, time(&step)), step.flag("is_copied_context") != Some(true));
             let results: Vec<_> =
-                step.object("observation").get("results").into_iter().flat_map(blocks::each).collect();
+                step.object("observation").get("results").into_iter().flat_map(json::objects).collect();
             let is_system = step.str("source").is_some_and(|source| source == "system");
             if index == 0 && is_system && results.is_empty() {
                 thread.settings.instructions = step.get("message").map(|it| self.raw.span(it, View::Text));
@@ -116,7 +114,7 @@ impl<'a> Source<'a> {
         };
         let reasoning = said("reasoning_content", ItemKind::Reasoning, View::Reasoning);
         let message = said("message", ItemKind::Message(Role::Assistant), View::Message(Role::Assistant));
-        let calls = step.get("tool_calls").into_iter().flat_map(blocks::each);
+        let calls = step.get("tool_calls").into_iter().flat_map(json::objects);
         let calls = calls.map(|(text, call)| blocks::call(self.raw, self.at(text, at.time), text, &call, inspect));
         let response =
             Response { usage: usage(&step.object("metrics")), ..Response::empty(InferenceStatus::Completed) };
@@ -142,15 +140,15 @@ impl<'a> Source<'a> {
                 None => unnamed.push(result),
             }
         }
-        let calls = step.get("tool_calls").into_iter().flat_map(blocks::each);
+        let calls = step.get("tool_calls").into_iter().flat_map(json::objects);
         let ids = calls.filter_map(|(_, call)| call.get("tool_call_id"));
-        let open: Vec<_> = ids.filter(|id| !answered.contains(&json::string(id))).collect();
+        let open: Vec<_> = ids.filter(|id| !answered.contains(&json::string(*id))).collect();
         results.extend(unnamed.split_off(open.len().min(unnamed.len())));
         if let Some(last) = unnamed.pop() {
             let shared = (unnamed.len() + 1..open.len()).map(|_| None);
             pairs.extend(open.into_iter().zip(unnamed.into_iter().map(Some).chain(shared).chain([Some(last)])));
         }
-        let answer = |(id, result): (&RawValue, Option<Observed<'_>>)| match result {
+        let answer = |(id, result): (Raw<'_>, Option<Observed<'_>>)| match result {
             Some((text, result)) => {
                 let answer = judged(blocks::answer(self.raw, id, result.get("content")), &result);
                 (self.at(text, at.time), Body::Answer(answer.into()))
@@ -184,7 +182,7 @@ fn usage(metrics: &Object<'_>) -> Option<Usage> {
 }
 
 /// Any agent can write ATIF, so a call is known by the names that the common ones give their tools and arguments.
-fn inspect(_call_id: &str, request: &mut Request, arguments: Option<&RawValue>) {
+fn inspect(_call_id: &str, request: &mut Request, arguments: Option<Raw<'_>>) {
     let (name, arguments) = (request.name.to_lowercase(), arguments.and_then(Object::of).unwrap_or_default());
     let first = |keys: &[&str]| keys.iter().find_map(|key| arguments.get(key));
     let path = || first(&["file_path", "path"]).and_then(json::string).map(Into::into);

@@ -2,15 +2,13 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use serde_json::value::RawValue;
-
 use super::tools::{self, Errand, News, Outcome};
 use crate::error::Result;
 use crate::event::{Failure, FailureKind, InferenceStatus, Item, ItemKind, Origin, Response, Role, Trigger, Usage};
 use crate::import::lines::{self, RawLine};
 use crate::import::story::{Reply, Request};
 use crate::import::{At, Derived, SourceFile, blocks};
-use crate::json::{self, Object};
+use crate::json::{self, Object, Raw};
 use crate::wire::classify;
 use crate::{Digest, Payload};
 
@@ -166,7 +164,7 @@ fn user(raw: RawLine<'_>, record: &mut Object<'_>) -> User {
     let mut user = User { news: tools::polled(&details), ..User::default() };
     let mut first_text = content.get().starts_with('"').then_some(content);
     let mut speaks = first_text.is_some();
-    for (_, block) in blocks::each(content) {
+    for (_, block) in json::objects(content) {
         if block.str("type").is_some_and(|kind| kind == "tool_result") {
             user.results.extend(tools::outcome(raw, &block, &details));
         } else {
@@ -222,7 +220,7 @@ fn assistant(raw: RawLine<'_>, at: At, record: &mut Object<'_>) -> Said {
         let message = content.map(|it| (blocks::input(raw, it, Role::Assistant, Origin::Notice), Voice::Plain));
         return Said::User(User { message, ..User::default() }.into());
     } else {
-        let inspect = |id: &str, request: &mut Request, arguments: Option<&RawValue>| {
+        let inspect = |id: &str, request: &mut Request, arguments: Option<Raw<'_>>| {
             errands.extend(tools::inspect(raw, id, request, arguments));
         };
         let parts = content.map(|content| blocks::parts(raw, at, content, inspect)).unwrap_or_default();
@@ -278,7 +276,7 @@ fn system(at: At, record: &Object<'_>) -> Said {
         }
         Some("api_error") => {
             let error = record.object("error");
-            let body = error.get("error").map(RawValue::get).unwrap_or_default();
+            let body = error.get("error").map(Raw::get).unwrap_or_default();
             let failure = match error.number("status") {
                 None if body.is_empty() => Failure::new(FailureKind::Network, "no answer arrived"),
                 status => classify(status, body),

@@ -1,13 +1,11 @@
 //! What the calls and results of Claude Code's own tools mean, in every vendor's terms.
 
-use serde_json::value::RawValue;
-
 use super::line::Key;
 use crate::event::CallStatus;
 use crate::import::blocks;
 use crate::import::lines::RawLine;
 use crate::import::story::{Answer, Request};
-use crate::json::Object;
+use crate::json::{Object, Raw};
 use crate::payload::View;
 
 /// How the text of an error starts, where that says more than that the tool failed.
@@ -45,7 +43,7 @@ pub(super) struct News {
     pub(super) exit_code: i32,
 }
 
-pub(super) fn inspect(raw: RawLine<'_>, id: &str, request: &mut Request, input: Option<&RawValue>) -> Option<Errand> {
+pub(super) fn inspect(raw: RawLine<'_>, id: &str, request: &mut Request, input: Option<Raw<'_>>) -> Option<Errand> {
     let arguments = || input.and_then(Object::of).unwrap_or_default();
     match request.name.as_str() {
         "Bash" | "PowerShell" => request.command = arguments().get("command").map(|it| raw.span(it, View::Text)),

@@ -2,14 +2,12 @@
 
 use std::io::Read;
 
-use serde_json::value::RawValue;
-
 use super::line::{self, Body, InMemory, Keep, Line, Part};
 use crate::error::{IoContext, Result};
 use crate::event::Place;
 use crate::import::lines::MAX_LINE_BYTES;
 use crate::import::{At, Derived, SourceFile};
-use crate::json::{self, Object};
+use crate::json::{self, Object, Raw};
 use crate::payload::View;
 use crate::{FlawKind, Payload};
 
@@ -34,7 +32,7 @@ impl<'a> Cursor<'a> {
         (self.text[next] == mark).then(|| self.at = next + 1)
     }
 
-    pub(super) fn value(&mut self) -> Option<&'a RawValue> {
+    pub(super) fn value(&mut self) -> Option<Raw<'a>> {
         let mut values = serde_json::Deserializer::from_slice(self.text.get(self.at..)?).into_iter();
         let value = values.next()?.ok()?;
         self.at += values.byte_offset();
@@ -70,7 +68,8 @@ pub(super) fn session(file: &SourceFile) -> Result<Option<Vec<u8>>> {
     let (mut session, mut items) = (Cursor::new(&start), Cursor::new(&start));
     let session = session.enter("session").and_then(|()| session.value());
     let is_named = |session: Object<'_>| session.str("id").is_some() && session.str("timestamp").is_some();
-    let session = session.filter(|session| Object::of(session).is_some_and(is_named) && items.enter("items").is_some());
+    let session =
+        session.filter(|session| Object::of(*session).is_some_and(is_named) && items.enter("items").is_some());
     Ok(session.map(|session| session.get().into()))
 }
 
@@ -106,7 +105,7 @@ pub(super) fn read(file: &SourceFile, index: u32, out: Option<&mut Derived>) -> 
         cursor.take(b',');
     }
     if let (None, Some(out)) = (cursor.take(b']'), out) {
-        let rest = serde_json::from_slice::<&RawValue>(&text[cursor.at..]);
+        let rest = serde_json::from_slice::<Raw<'_>>(&text[cursor.at..]);
         let place = place(text.len() - text[cursor.at..].trim_ascii_start().len());
         let (kind, message) = match rest.is_err_and(|error| error.is_eof()) {
             _ if text.len() as u64 == MAX_LINE_BYTES => {

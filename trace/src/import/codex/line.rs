@@ -1,7 +1,5 @@
 //! One line of a rollout, reduced to what events are derived from. Bodies stay in the file.
 
-use serde_json::value::RawValue;
-
 use super::output::{self, Execution, Output};
 use super::{Head, document, patch};
 use crate::error::{IoContext, Result};
@@ -9,7 +7,7 @@ use crate::event::{Failure, FailureKind, FileChange, ItemKind, Origin, Place, Ro
 use crate::import::lines::{self, Found, RawLine};
 use crate::import::{At, Derived, SourceFile};
 use crate::items::{call_of, input_of, kind_of, text_of};
-use crate::json::{self, Object};
+use crate::json::{self, Object, Raw};
 use crate::payload::View;
 use crate::wire::classify;
 use crate::{FlawKind, Payload, Timestamp, ToolCall};
@@ -148,11 +146,11 @@ impl CallLine {
 
 /// Where the body of a record is kept.
 pub(super) trait Keep: Copy {
-    fn keep(self, value: &RawValue, view: View) -> Payload;
+    fn keep(self, value: Raw<'_>, view: View) -> Payload;
 }
 
 impl Keep for RawLine<'_> {
-    fn keep(self, value: &RawValue, view: View) -> Payload {
+    fn keep(self, value: Raw<'_>, view: View) -> Payload {
         self.span(value, view)
     }
 }
@@ -162,7 +160,7 @@ impl Keep for RawLine<'_> {
 pub(super) struct InMemory;
 
 impl Keep for InMemory {
-    fn keep(self, value: &RawValue, view: View) -> Payload {
+    fn keep(self, value: Raw<'_>, view: View) -> Payload {
         Payload::new(match view {
             View::CodexItem => as_sent(value),
             View::CodexOutput => output::without_heading(text_of(value)),
@@ -216,9 +214,9 @@ fn unwrapped(raw: RawLine<'_>, record: &Object<'_>) -> Option<Body> {
     Some(Body::Item(item(raw, record, Payload::new(record.with("", None)))?.into()))
 }
 
-fn enveloped<'a>(raw: RawLine<'a>, mut record: Object<'a>) -> Option<Body> {
-    let (payload, text) = record.take_with_text("payload", raw.text)?;
-    let stored_item = |value: &RawValue| item(raw, &Object::of(value)?, raw.span(value, View::CodexItem));
+fn enveloped(raw: RawLine<'_>, mut record: Object<'_>) -> Option<Body> {
+    let (payload, text) = record.take_with_text("payload")?;
+    let stored_item = |value: Raw<'_>| item(raw, &Object::of(value)?, raw.span(value, View::CodexItem));
     let kind = record.str("type")?;
     if kind == "response_item" {
         return Some(Body::Item(item(raw, &payload, raw.span_of(text, View::CodexItem))?.into()));
@@ -328,7 +326,7 @@ pub(super) fn usage(counts: &Object<'_>) -> Usage {
 }
 
 /// A turn's error: Codex's class for it, and a message that may be the provider's whole error body.
-pub(super) fn failure(error: &RawValue) -> Failure {
+pub(super) fn failure(error: Raw<'_>) -> Failure {
     let fields = Object::of(error).unwrap_or_default();
     let message = fields.string("message").unwrap_or_else(|| text_of(error));
     let (class, status) = match fields.object("codex_error_info").members().next() {
@@ -356,7 +354,7 @@ pub(super) fn failure(error: &RawValue) -> Failure {
 }
 
 /// A stored item, without the bookkeeping that Codex keeps with it.
-pub(in crate::import) fn as_sent(item: &RawValue) -> String {
+pub(in crate::import) fn as_sent(item: Raw<'_>) -> String {
     Object::of(item)
         .map_or_else(|| item.get().to_owned(), |item| item.with("internal_chat_message_metadata_passthrough", None))
 }

@@ -1,12 +1,10 @@
 //! How a call went. A rollout has no flag for that, so it is read from the output's heading and from UI events.
 
-use serde_json::value::RawValue;
-
 use super::calls::Ran;
 use super::line::Keep;
 use crate::event::{CallStatus, Change, FileChange};
 use crate::items::command_line;
-use crate::json::Object;
+use crate::json::{Object, Raw};
 use crate::payload::View;
 use crate::{Payload, Timestamp};
 
@@ -54,8 +52,8 @@ pub(super) fn read(raw: impl Keep, item: &Object<'_>) -> Output {
 }
 
 /// An output that is a text or a list of parts.
-pub(super) fn of(raw: impl Keep, value: Option<&RawValue>) -> Output {
-    let first_part = |value| Object::of(crate::json::array(value).first()?)?.get("text");
+pub(super) fn of(raw: impl Keep, value: Option<Raw<'_>>) -> Output {
+    let first_part = |value| Object::of(*crate::json::array(value).first()?)?.get("text");
     let first = value.map(|value| value.get().starts_with('[').then(|| first_part(value)).flatten().unwrap_or(value));
     // Still escaped: only the start is looked at, so a long output is never decoded.
     let escaped = first.map_or("", |text| text.get().trim_start_matches('"'));

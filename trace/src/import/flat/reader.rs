@@ -3,14 +3,13 @@
 use std::collections::HashMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::event::{Event, Gap, Place, Settings};
 use crate::flat::{self, Row};
 use crate::import::lines::RawLine;
 use crate::import::{At, Derived};
-use crate::json::{self, Object};
+use crate::json::{self, Object, Raw};
 use crate::payload::View;
 use crate::{CallId, FlawKind, InferenceId, Payload, Seq, Session, ThreadId, Timestamp};
 
@@ -267,13 +266,13 @@ impl<'a> Reader<'a> {
     pub(super) fn push_from(&mut self, mut event: Event, line: RawLine<'_>, record: &Object<'_>) -> Seq {
         let items = record.array("items").into_iter().filter_map(|item| Object::of(item)?.get("item"));
         let values = record.members().map(|(_, value)| value).chain(items).chain(record.array("images"));
-        let long: Vec<&RawValue> = values.filter(|value| value.get().len() as u64 > HELD_BYTES).collect();
+        let long: Vec<Raw<'_>> = values.filter(|value| value.get().len() as u64 > HELD_BYTES).collect();
         for payload in event.payloads_mut().into_iter().filter(|payload| payload.len() > HELD_BYTES) {
-            let holds = |value: &&&RawValue| {
-                json::string(value).is_some_and(|text| payload.bytes().is_some_and(|bytes| bytes == text.as_bytes()))
+            let holds = |value: &&Raw<'_>| {
+                json::string(**value).is_some_and(|text| payload.bytes().is_some_and(|bytes| bytes == text.as_bytes()))
             };
             if let Some(value) = long.iter().find(holds) {
-                *payload = line.span(value, View::Text);
+                *payload = line.span(*value, View::Text);
             }
         }
         self.push(event)

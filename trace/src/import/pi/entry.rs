@@ -1,12 +1,10 @@
 //! What one entry of a pi session means. Bodies stay in the file.
 
-use serde_json::value::RawValue;
-
 use crate::event::{CallStatus, InferenceStatus, Item, Origin, Response, Role, Trigger, Usage};
 use crate::import::lines::RawLine;
 use crate::import::story::{Answer, Body, Compaction, Reply, Request};
 use crate::import::{At, blocks};
-use crate::json::Object;
+use crate::json::{Object, Raw};
 use crate::payload::View;
 
 /// `None` for an entry that the model never sees. A compaction keeps the steps from `keep_from` on.
@@ -26,7 +24,7 @@ pub(super) fn read(line: RawLine<'_>, at: At, entry: &mut Object<'_>, keep_from:
     }
 }
 
-fn input(line: RawLine<'_>, content: Option<&RawValue>, origin: Origin) -> Option<Body> {
+fn input(line: RawLine<'_>, content: Option<Raw<'_>>, origin: Origin) -> Option<Body> {
     Some(Body::Input(blocks::input(line, content?, Role::User, origin)))
 }
 
@@ -48,7 +46,7 @@ fn message(line: RawLine<'_>, at: At, message: &Object<'_>) -> Option<Body> {
 }
 
 fn reply(line: RawLine<'_>, at: At, message: &Object<'_>) -> Reply {
-    let inspect = |_: &str, request: &mut Request, arguments: Option<&RawValue>| {
+    let inspect = |_: &str, request: &mut Request, arguments: Option<Raw<'_>>| {
         let arguments = || arguments.and_then(Object::of).unwrap_or_default();
         match request.name.as_str() {
             "bash" => request.command = arguments().get("command").map(|command| line.span(command, View::Text)),

@@ -44,7 +44,7 @@ pub(super) fn write(reply: &Reply<'_>, model: &str) -> String {
 
 /// One chunk, whose delta is the whole message.
 pub(super) fn events_of(document: &Object<'_>) -> Option<String> {
-    let choice = Object::of(document.array("choices").first()?)?;
+    let choice = Object::of(*document.array("choices").first()?)?;
     let choice = Json::without(&choice, "message").raw("delta", choice.get("message")?);
     let chunk = Json::without(document, "choices").raw("choices", list([choice]));
     Some(sse::event(None, &chunk.to_string()) + &sse::event(None, "[DONE]"))

@@ -1,13 +1,12 @@
 //! Cutting a thread's requests into items. Each repeats the one before it, so only what differs is parsed.
 
 use bytes::Bytes;
-use serde_json::value::RawValue;
 
 use crate::event::{ItemKind, Origin};
 use crate::import::codex::document::Cursor;
 use crate::import::codex::line::{self, Part};
 use crate::items::{kind_of, text_of};
-use crate::json::Object;
+use crate::json::{Object, Raw};
 use crate::wire::{Request, Run, Wire};
 use crate::{Content, Digest, InferenceId, Payload};
 
@@ -22,7 +21,7 @@ pub(super) struct Piece {
 }
 
 impl Piece {
-    pub(super) fn of(value: &RawValue) -> Option<Self> {
+    pub(super) fn of(value: Raw<'_>) -> Option<Self> {
         let item = Object::of(value)?;
         let kind = kind_of(&item);
         let input = match kind {
@@ -52,7 +51,7 @@ pub(in crate::import::codex) fn likeness(json: &[u8]) -> Digest {
         _ => {
             let Content { text, images, .. } = Content::parse(json);
             images.iter().chain([&text]).for_each(|text| add(text));
-            add(item.get("tools").map_or("", RawValue::get));
+            add(item.get("tools").map_or("", Raw::get));
         }
     }
     Digest(*hasher.finalize().as_bytes())

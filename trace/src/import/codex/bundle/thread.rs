@@ -206,7 +206,7 @@ impl Thread {
     /// A request that holds only what came after `response`. If that was a warm-up, the whole is stored beside it.
     fn go_on_from(&mut self, step: &Step, response: &str, added: &[Piece], log: &mut Log<'_>, out: &mut Derived) {
         let warmed = log.body(step, "warmup_context_payload", out).and_then(|body| {
-            let whole: &serde_json::value::RawValue = serde_json::from_slice(&body).ok()?;
+            let whole = crate::json::Raw::parse(&body)?;
             let items = Object::of(whole).and_then(|request| request.get("input")).unwrap_or(whole);
             Some(crate::json::array(items).into_iter().filter_map(Piece::of).collect::<Vec<_>>())
         });
