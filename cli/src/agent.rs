@@ -105,6 +105,8 @@ impl Options {
         let agent = agent.cwd(&config.cwd).home(home).rules(rules);
         let agent = config.key_variables().into_iter().fold(agent, Agent::key_variable);
         let agent = config.mcp_servers.iter().fold(agent, |agent, (id, server)| agent.mcp_server(id, server.clone()));
+        let agent = config.roles.iter().fold(agent, |agent, (name, role)| agent.role(name, role.clone()));
+        let agent = config.hooks.iter().cloned().fold(agent, Agent::hook);
         Ok(config.warnings.iter().fold(agent, Agent::warning))
     }
 }

@@ -89,6 +89,7 @@ impl<'a> Verifier<'a> {
         let scene = Scene { trace: self.trace, record, sent: &self.sent };
         let event = match (wanted, &record.event) {
             (Some(decision), recorded) if decision == *recorded => decision,
+            (Some(decision), Event::Configured { .. }) if self.means_the_same(&decision, record)? => decision,
             (wanted, recorded) if wanted.is_some() || is_decision(recorded) => {
                 return Ok(Some(scene.decision(wanted.as_ref())?));
             }
@@ -146,6 +147,21 @@ impl<'a> Verifier<'a> {
         Ok(None)
     }
 
+    /// Whether `record` gives a sub-agent the settings that `decision` does. A later build may have more of them, and
+    /// under options they follow from the parent's changed ones.
+    fn means_the_same(&self, decision: &Event, record: &Record) -> Result<bool, Error> {
+        let (Event::Configured { thread, settings }, Event::Configured { thread: named, settings: recorded }) =
+            (decision, self.trace.load(record)?.event)
+        else {
+            return Ok(false);
+        };
+        Ok(*thread == named && (self.is_changed() || Setup::from_event(settings) == Setup::from_event(&recorded)))
+    }
+
+    fn is_changed(&self) -> bool {
+        self.options.latest || !self.options.overrides.is_empty()
+    }
+
     fn follow_cells(&mut self, record: &Record) {
         match &record.event {
             Event::CellResumed { .. } => {
@@ -154,7 +170,7 @@ impl<'a> Verifier<'a> {
                 }
             }
             Event::CallFinished { call, result } if result.process.is_none() => drop(self.cells.remove(call)),
-            Event::TurnEnded { .. } | Event::SessionResumed { .. } => self.cells.clear(),
+            Event::TurnEnded { .. } | Event::SessionResumed { .. } if !self.machine.is_busy() => self.cells.clear(),
             _ => {}
         }
     }
@@ -162,7 +178,7 @@ impl<'a> Verifier<'a> {
     /// An observation, as it would have been under the options.
     fn changed(&self, mut event: Event) -> Result<Event, Error> {
         if let Event::Configured { settings, .. } = &mut event
-            && (self.options.latest || !self.options.overrides.is_empty())
+            && self.is_changed()
             && let Ok(mut setup) = Setup::from_event(settings)
         {
             if self.options.latest {

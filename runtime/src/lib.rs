@@ -26,6 +26,7 @@ pub mod cell;
 pub mod driver;
 mod embed;
 mod error;
+mod hook;
 mod instructions;
 #[deny(clippy::disallowed_types, clippy::disallowed_methods)]
 pub mod machine;
@@ -34,6 +35,7 @@ mod patch;
 mod policy;
 mod process;
 mod provider;
+mod role;
 mod sandbox;
 mod settings;
 mod tool;
@@ -43,11 +45,16 @@ pub use self::embed::{
     narrate,
 };
 pub use self::error::{Error, Result};
+pub use self::hook::Hook;
 pub use self::instructions::{Candidate, CandidateKind, Fate};
 pub use self::mcp::{McpApproval, McpServer};
 pub use self::patch::FileEdit;
 pub use self::policy::{Rules, RulesError};
 pub use self::provider::{Body, BoxFuture, HttpProvider, Incoming, Outgoing, Provider};
+pub use self::role::Role;
 pub use self::sandbox::Backend;
-pub use self::settings::{ApprovalPolicy, Features, SandboxMode, Settings, Switch, ToolSettings, WorkspaceWrite};
+pub use self::settings::{
+    AgentLimits, ApprovalPolicy, AutoReview, Features, Reviewer, SandboxMode, Settings, Switch, ToolSettings,
+    WorkspaceWrite,
+};
 pub use self::tool::{PlanStep, StepStatus, Tool};

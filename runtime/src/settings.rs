@@ -63,6 +63,12 @@ pub struct Settings {
     pub sandbox_fallback: bool,
     /// When to ask a person.
     pub approval_policy: ApprovalPolicy,
+    /// Who answers approval requests.
+    pub approvals_reviewer: Reviewer,
+    /// The details of [`Reviewer::AutoReview`].
+    pub auto_review: AutoReview,
+    /// The limits on sub-agents.
+    pub agents: AgentLimits,
     /// Which of the optional built-in tools are offered.
     pub tools: ToolSettings,
     /// Which features are on.
@@ -107,6 +113,9 @@ impl Default for Settings {
             sandbox_workspace_write: WorkspaceWrite::default(),
             sandbox_fallback: true,
             approval_policy: ApprovalPolicy::OnRequest,
+            approvals_reviewer: Reviewer::User,
+            auto_review: AutoReview::default(),
+            agents: AgentLimits::default(),
             tools: ToolSettings::default(),
             features: Features::default(),
             project_doc_max_bytes: 32 << 10,
@@ -118,8 +127,8 @@ impl Default for Settings {
     }
 }
 
-/// What commands and patches may touch. They may read everything in each mode.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+/// What commands and patches may touch, the narrowest first. They may read everything in each mode.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum SandboxMode {
     /// No writing and no network.
@@ -158,6 +167,44 @@ pub enum ApprovalPolicy {
     Never,
 }
 
+/// Who answers the approval requests that no hook does.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reviewer {
+    /// The agent's [`Approver`](crate::Approver).
+    User,
+    /// A model. If it fails, the request is denied.
+    AutoReview,
+}
+
+/// The details of [`Reviewer::AutoReview`].
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct AutoReview {
+    /// Its model, on the session's provider. By default, that of the thread which asks.
+    pub model: Option<String>,
+    /// What the user wants allowed and denied, in words.
+    pub policy: Option<String>,
+}
+
+/// The limits on sub-agents.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct AgentLimits {
+    /// How many may be open at once in a session. One that has finished counts until it is closed.
+    pub max_threads: u32,
+    /// How deep they may nest. With 1, a sub-agent has none of its own.
+    pub max_depth: u32,
+}
+
+impl Default for AgentLimits {
+    fn default() -> Self {
+        Self { max_threads: 6, max_depth: 1 }
+    }
+}
+
 /// Which of the optional built-in tools are offered.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -171,13 +218,21 @@ pub struct ToolSettings {
     pub request_user_input: Switch,
 }
 
-/// Features that are off unless they are asked for.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// Features that can be switched on or off.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Features {
     /// Offers `exec` and `wait`, with which the model runs JavaScript that calls the other tools.
     pub code_mode: bool,
+    /// Offers the tools for sub-agents, which the model is told to use only when the user asks. It is on by default.
+    pub multi_agent: bool,
+}
+
+impl Default for Features {
+    fn default() -> Self {
+        Self { code_mode: false, multi_agent: true }
+    }
 }
 
 /// Whether a tool is offered. By default it is.

@@ -19,7 +19,11 @@ pub(super) struct Entry {
 }
 
 #[derive(Default)]
-pub(super) struct Layers(BTreeMap<Key, Entry>);
+pub(super) struct Layers {
+    entries: BTreeMap<Key, Entry>,
+    /// No layer replaces another's hooks.
+    hooks: Vec<(Key, Entry)>,
+}
 
 impl Layers {
     pub(super) fn add(&mut self, table: Table, origin: &str) {
@@ -27,11 +31,20 @@ impl Layers {
     }
 
     pub(super) fn set(&mut self, key: Key, value: Value, origin: &str) {
-        self.0.insert(key, Entry { value, origin: origin.to_owned() });
+        let entry = Entry { value, origin: origin.to_owned() };
+        if key[0] == super::hooks::TABLE {
+            self.hooks.push((key, entry));
+        } else {
+            self.entries.insert(key, entry);
+        }
+    }
+
+    pub(super) fn hooks(&self) -> &[(Key, Entry)] {
+        &self.hooks
     }
 
     pub(super) fn get(&self, key: &[&str]) -> Option<&Entry> {
-        self.0.get(&key.iter().copied().map(str::to_owned).collect::<Key>())
+        self.entries.get(&key.iter().copied().map(str::to_owned).collect::<Key>())
     }
 
     pub(super) fn text(&self, key: &[&str]) -> Option<&str> {
@@ -39,7 +52,7 @@ impl Layers {
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (&Key, &Entry)> {
-        self.0.iter()
+        self.entries.iter()
     }
 
     /// The entries below `prefix`, with the rest of their keys.

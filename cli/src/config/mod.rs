@@ -1,14 +1,16 @@
 //! Configuration: the user's file, a project's, a profile, then the command line. A later layer wins key by key.
 
+mod hooks;
 mod layers;
 mod mcp;
 mod project;
 mod provider;
+mod roles;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use rollbook_runtime::{McpServer, Rules, Settings};
+use rollbook_runtime::{Hook, McpServer, Role, Rules, Settings};
 use serde_json::json;
 
 pub(crate) use self::layers::{Key, parse_override, read_text};
@@ -55,6 +57,8 @@ pub(crate) struct Config {
     pub(crate) cwd: PathBuf,
     pub(crate) settings: Settings,
     pub(crate) mcp_servers: BTreeMap<String, McpServer>,
+    pub(crate) hooks: Vec<Hook>,
+    pub(crate) roles: BTreeMap<String, Role>,
     pub(crate) warnings: Vec<String>,
     home: PathBuf,
     project: Option<Project>,
@@ -111,6 +115,7 @@ impl Config {
             } else if let Some(candidates) = match key[0].as_str() {
                 provider::TABLE => provider::unknown(key),
                 mcp::TABLE => mcp::unknown(key),
+                _ if roles::is_of_role(key, entry) => None,
                 _ => Some(known.clone()),
             } {
                 let candidates = candidates.into_iter().chain(OTHER_KEYS.map(String::from));
@@ -124,7 +129,8 @@ impl Config {
             }
         }
         let mcp_servers = mcp::servers(&layers)?;
-        Ok(Self { cwd, settings, mcp_servers, warnings, home: home.to_owned(), project, layers })
+        let (hooks, roles) = (hooks::all(&layers)?, roles::all(&layers, &settings.model_provider)?);
+        Ok(Self { cwd, settings, mcp_servers, hooks, roles, warnings, home: home.to_owned(), project, layers })
     }
 
     /// Every key that has a value, with that value and where it came from. Values that may be credentials are hidden.
@@ -144,7 +150,10 @@ impl Config {
         let chosen = |key: &Key| key[0] == provider::TABLE && key.get(1) == Some(&self.settings.model_provider);
         let provider = self.layers.iter().filter(|(key, _)| chosen(key) && provider::unknown(key).is_none());
         let servers = self.layers.iter().filter(|(key, _)| key[0] == mcp::TABLE && mcp::unknown(key).is_none());
+        let roles = self.layers.iter().filter(|(key, entry)| roles::is_of_role(key, entry));
+        let added = roles.chain(self.layers.hooks().iter().map(|(key, entry)| (key, entry)));
         settings
+            .chain(added.map(|(key, entry)| (dotted(key), json!(entry.value), entry.origin.clone())))
             .chain(provider.map(|(key, entry)| (dotted(key), provider::shown(key, entry), entry.origin.clone())))
             .chain(servers.map(|(key, entry)| (dotted(key), mcp::shown(key, entry), entry.origin.clone())))
             .collect()
@@ -175,9 +184,15 @@ impl Config {
         Ok(rules)
     }
 
-    /// The chosen provider, once it is known to have this model.
+    /// The chosen provider, once it is known to have the models that are named.
     pub(crate) fn provider(&self) -> Result<ProviderEntry> {
-        provider::chosen(&self.layers, &self.settings, &self.home.join("config.toml"))
+        let others = self.roles.values().map(|role| &role.model).chain([&self.settings.auto_review.model]);
+        provider::chosen(
+            &self.layers,
+            &self.settings,
+            &Vec::from_iter(others.flatten()),
+            &self.home.join("config.toml"),
+        )
     }
 
     /// The variables that hold the key of any provider or MCP server, in use or not.

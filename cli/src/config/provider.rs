@@ -75,8 +75,6 @@ pub(super) fn add_implied(layers: &mut Layers) {
     implied.extend(
         declared("context_window").map(|entry| (vec!["model_context_window"], entry.value.clone(), from(entry))),
     );
-    let takes_images =
-        |entry: &Entry| entry.value.as_array().is_some_and(|modalities| modalities.contains(&"image".into()));
     implied.extend(
         declared("modalities").map(|entry| (vec!["model_takes_images"], takes_images(entry).into(), from(entry))),
     );
@@ -85,6 +83,11 @@ pub(super) fn add_implied(layers: &mut Layers) {
             layers.set(key.into_iter().map(str::to_owned).collect(), value, &origin);
         }
     }
+}
+
+/// Whether a model's `modalities` include images.
+pub(super) fn takes_images(modalities: &Entry) -> bool {
+    modalities.value.as_array().is_some_and(|modalities| modalities.contains(&"image".into()))
 }
 
 /// If `key` is a provider's and not known, the keys that it might have been meant as.
@@ -116,7 +119,8 @@ pub(super) fn key_variables(layers: &Layers) -> Vec<String> {
     layers.texts(TABLE, &["env_key", "env_http_headers"])
 }
 
-pub(super) fn chosen(layers: &Layers, settings: &Settings, file: &Path) -> Result<ProviderEntry> {
+/// `others` are the models of roles and of the reviewer.
+pub(super) fn chosen(layers: &Layers, settings: &Settings, others: &[&String], file: &Path) -> Result<ProviderEntry> {
     let Settings { model, model_provider: id, .. } = settings;
     let known: BTreeSet<_> = layers.below(&[TABLE]).map(|(rest, _)| rest[0].as_str()).collect();
     if !known.contains(id.as_str()) {
@@ -143,8 +147,8 @@ pub(super) fn chosen(layers: &Layers, settings: &Settings, file: &Path) -> Resul
             Failure::new("no model is chosen").details(models.iter().map(|model| format!("{id} has {model}")));
         return Err(failure.hint(format!("pass --model NAME, or set model in {}", file.display())));
     }
-    if let Some(nearest) =
-        models.iter().min_by_key(|known| strsim::damerau_levenshtein(known, model)).filter(|nearest| *nearest != model)
+    if let Some(model) = [&model].into_iter().chain(others).find(|model| !models.contains(model.as_str()))
+        && let Some(nearest) = models.iter().min_by_key(|known| strsim::damerau_levenshtein(known, model))
     {
         return Err(Failure::new(format!("the provider `{id}` declares no model `{model}`"))
             .hint(format!("the nearest that it declares is `{nearest}`")));

@@ -3,7 +3,7 @@
 mod script;
 mod strict;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::convert::Infallible;
 use std::sync::{Mutex, PoisonError};
 
@@ -26,7 +26,9 @@ pub struct FakeProvider(Mutex<State>);
 struct State {
     replies: VecDeque<script::Reply>,
     window: Option<u64>,
-    strict: Strict,
+    /// The agents that replies have been marked for. Any other takes the unmarked ones.
+    named: BTreeSet<String>,
+    strict: BTreeMap<Option<String>, Strict>,
     requests: u64,
     calls: u64,
 }
@@ -51,9 +53,10 @@ impl FakeProvider {
     /// A provider at the start of `script`.
     pub fn new(script: Script) -> Self {
         Self(Mutex::new(State {
+            named: script.replies.iter().filter_map(|reply| reply.agent.clone()).collect(),
             replies: script.replies.into(),
             window: script.window,
-            strict: Strict::default(),
+            strict: BTreeMap::new(),
             requests: 0,
             calls: 0,
         }))
@@ -61,7 +64,9 @@ impl FakeProvider {
 
     /// Adds the replies of `script` after those that are left.
     pub fn extend(&self, script: Script) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).replies.extend(script.replies);
+        let mut state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        state.named.extend(script.replies.iter().filter_map(|reply| reply.agent.clone()));
+        state.replies.extend(script.replies);
     }
 
     /// The answer to `request`.
@@ -82,7 +87,7 @@ impl FakeProvider {
 
 impl State {
     fn answer(&mut self, request: &Outgoing, write: &mut dyn FnMut(&Reply<'_>) -> String) -> Served {
-        let Outgoing { wire, head, pieces, kept, tail, .. } = request;
+        let Outgoing { wire, agent, head, pieces, kept, tail, .. } = request;
         let error = |status, code: &str, message: &str| Served {
             status,
             headers: Vec::new(),
@@ -93,8 +98,8 @@ impl State {
         let refuse =
             |reason: String| Served { refusal: Some(reason.clone()), ..error(400, "invalid_request", &reason) };
         self.requests += 1;
-        let Ok(refusal) =
-            self.strict.judge(Some(*wire), pieces.len(), *kept, |at| Ok::<_, Infallible>(pieces[at].clone()));
+        let strict = self.strict.entry(agent.clone()).or_default();
+        let Ok(refusal) = strict.judge(Some(*wire), pieces.len(), *kept, |at| Ok::<_, Infallible>(pieces[at].clone()));
         if let Some(Refusal { at, reason, .. }) = refusal {
             return refuse(format!("{}[{at}]: {reason}", wire.conversation()));
         }
@@ -108,14 +113,16 @@ impl State {
                 &format!("The request has {} tokens, and exceeds the context window of {window}.", size(pieces)),
             );
         }
-        let Some(reply) = self.replies.pop_front() else {
+        let mark = agent.as_ref().filter(|agent| self.named.contains(*agent));
+        let next = self.replies.iter().position(|reply| reply.agent.as_ref() == mark);
+        let Some(reply) = next.and_then(|at| self.replies.remove(at)) else {
             return refuse(format!(
                 "the script has no reply left for request {}; add one after a line `---`",
                 self.requests
             ));
         };
         // A resumed session has calls from an earlier script, whose ids must not come again.
-        let latest = self.strict.call_ids().rev().find_map(|id| id.strip_prefix("call_")?.parse().ok());
+        let latest = strict.call_ids().rev().find_map(|id| id.strip_prefix("call_")?.parse().ok());
         self.calls = self.calls.max(latest.unwrap_or(0));
         let items: Vec<_> = reply.parts.iter().filter_map(|part| self.item(part, *wire)).collect();
         let cached_input = if *kept > 0 { size(&pieces[..pieces.len().min(*kept)]) } else { 0 };

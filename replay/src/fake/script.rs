@@ -4,7 +4,8 @@ use std::str::FromStr;
 
 use rollbook_trace::event::Usage;
 
-const VERBS: &str = "say, think, run, patch, cell, call, compaction, usage, http, header, fail, cut, stall and window";
+const VERBS: &str =
+    "say, think, run, patch, cell, call, compaction, usage, http, header, fail, cut, stall, for and window";
 
 /// The replies of a fake provider, in order.
 ///
@@ -26,6 +27,8 @@ pub struct Script {
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Reply {
+    /// The sub-agent that it is for, or `reviewer`.
+    pub(super) agent: Option<String>,
     pub(super) parts: Vec<Part>,
     pub(super) usage: Option<Usage>,
     pub(super) headers: Vec<(String, String)>,
@@ -143,7 +146,7 @@ impl Script {
         };
         let (first, others) = word(rest);
         match (verb, &reply.end) {
-            ("header" | "window", _) | (_, End::Completed) => {}
+            ("header" | "window" | "for", _) | (_, End::Completed) => {}
             _ => return Err("this reply has ended already; start the next one with a line `---`".into()),
         }
         match verb {
@@ -172,6 +175,10 @@ impl Script {
                 let (input, output) = counts.ok_or_else(|| needs("two numbers: the tokens in, and the tokens out"))?;
                 reply.usage = Some(Usage { input, output, ..Usage::default() });
             }
+            "for" if first.is_empty() || !others.trim().is_empty() => {
+                return Err(needs("one name, such as agent_1 or reviewer"));
+            }
+            "for" => reply.agent = Some(first.into()),
             "window" => self.window = Some(rest.trim().parse().map_err(|_| needs("a number of tokens"))?),
             "header" if others.is_empty() => return Err(needs("a name and a value")),
             "header" => reply.headers.push((first.trim_end_matches(':').to_lowercase(), others.trim().into())),

@@ -8,15 +8,18 @@ mod world;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rollbook_trace::event::{CallResult, CallStatus, Ending, Event, Exchange, Record, Trigger};
+use rollbook_trace::event::{
+    CallResult, CallStatus, Ending, Event, Exchange, HookResult, HookVerdict, Record, Trigger,
+};
 use rollbook_trace::wire::{Decoder, Wire};
-use rollbook_trace::{CallId, InferenceId, Log, Payload, Seq, ThreadId, Timestamp, Trace};
+use rollbook_trace::{CallId, HookId, InferenceId, Log, Payload, Seq, ThreadId, Timestamp, Trace};
 
 pub use self::secrets::Secrets;
 pub use self::world::{Effect, Job, Report, World};
 use crate::cell::Pause;
+pub use crate::hook::HookJob;
 use crate::machine::{BEHAVIOUR, Machine, Setup};
-use crate::{Error, Input, Result};
+use crate::{Error, Hook, Input, Result};
 
 /// Progress is written once this much has gathered, or once it has waited this long.
 const BATCH_BYTES: usize = 64 << 10;
@@ -39,6 +42,7 @@ pub struct Driver<W> {
     outputs: BTreeMap<CallId, Batch>,
     /// The cell of each step that is running.
     steps: BTreeMap<Seq, CallId>,
+    hooks: BTreeMap<HookId, HookJob>,
     /// Effects that have been started and not cancelled.
     started: BTreeSet<Seq>,
     /// Events that are not durable yet.
@@ -118,8 +122,8 @@ impl<W: World> Driver<W> {
             .into_iter()
             .flatten()
             .for_each(|it| secrets.payload(it));
-        let (responses, outputs, steps, started, uncommitted) = Default::default();
-        let mut driver = Self { machine, log, world, secrets, responses, outputs, steps, started, uncommitted };
+        let (responses, outputs, steps, hooks, started, uncommitted) = Default::default();
+        let mut driver = Self { machine, log, world, secrets, responses, outputs, steps, hooks, started, uncommitted };
         driver.record(opening)?;
         // All that can be decided without settings is to start the root thread, which has no effect.
         driver.decide()?;
@@ -157,6 +161,11 @@ impl<W: World> Driver<W> {
             return Ok(());
         }
         self.observe(Event::InterruptRequested { thread: self.root() })
+    }
+
+    /// Stops the work of the sub-agent of this name, if it is at any.
+    pub fn interrupt_agent(&mut self, name: &str) -> Result<()> {
+        self.machine.agent_at_work(name).map_or(Ok(()), |thread| self.observe(Event::InterruptRequested { thread }))
     }
 
     /// Compacts the context, between turns.
@@ -206,6 +215,7 @@ impl<W: World> Driver<W> {
                 .steps
                 .remove(&step)
                 .map_or(Ok(()), |cell| self.observe(Event::CellPaused { cell, json: pause.to_payload() })),
+            Report::Hooked { hook, result } => self.finish_hook(hook, *result),
             Report::Fired { timer } if open(timer) => self.observe(Event::TimerFired { timer }),
             Report::Answered { approval, consent, by } if open(approval.0) => {
                 let (verdict, scope, reason) = consent.into_parts();
@@ -263,7 +273,7 @@ impl<W: World> Driver<W> {
         let Some(response) = self.responses.get_mut(&inference) else { return Ok(()) };
         let bytes = self.secrets.stream(&mut response.batch.held, bytes);
         response.batch.add(&bytes, self.world.now());
-        response.decoder.push(&bytes, &mut |delta| self.world.model_progress(delta));
+        response.decoder.push(&bytes, &mut |delta| self.world.model_progress(inference, delta));
         match response {
             _ if response.decoder.is_done() => self.finish_response(inference, Ending::Closed),
             _ if response.batch.total > RESPONSE_BYTES => {
@@ -287,6 +297,19 @@ impl<W: World> Driver<W> {
             if let Ending::Broken(reason) = ending { Ending::Broken(self.secrets.text(reason)) } else { ending };
         let response = decoder.finish(&exchange.ending).into();
         self.observe(Event::InferenceFinished { inference, response, exchange: Some(exchange.into()) })
+    }
+
+    fn finish_hook(&mut self, hook: HookId, mut result: HookResult) -> Result<()> {
+        let Some(HookJob { point, thread, command, .. }) = self.hooks.remove(&hook) else { return Ok(()) };
+        let HookResult { verdict, reason, stdout, stderr, context, input, command: rewritten, .. } = &mut result;
+        *reason = reason.take().map(|reason| self.secrets.text(reason));
+        let optional = [context, input, rewritten].into_iter().flatten();
+        [stdout, stderr].into_iter().chain(optional).for_each(|payload| self.secrets.payload(payload));
+        if let (HookVerdict::Failed, Some(reason)) = (verdict, reason) {
+            let message = format!("the {} hook `{command}` failed: {reason}", Hook::event_name(point));
+            self.observe(Event::Warned { thread: Some(thread), approval: None, message })?;
+        }
+        self.observe(Event::HookFinished { hook, result: result.into() })
     }
 
     fn record(&mut self, event: Event) -> Result<Vec<Effect>> {
@@ -322,7 +345,10 @@ impl<W: World> Driver<W> {
         }
         // A later decision may have made a timer needless already.
         effects.into_iter().filter(|effect| open.contains(&effect.id())).for_each(|effect| self.begin(effect));
-        unwanted.into_iter().try_for_each(|effect| self.finish_response(InferenceId(effect), Ending::Cancelled))
+        unwanted.into_iter().try_for_each(|effect| {
+            self.finish_hook(HookId(effect), HookResult::new(HookVerdict::Cancelled, None))?;
+            self.finish_response(InferenceId(effect), Ending::Cancelled)
+        })
     }
 
     fn begin(&mut self, effect: Effect) {
@@ -334,6 +360,9 @@ impl<W: World> Driver<W> {
         }
         if let Effect::Step { step, cell, .. } = effect {
             self.steps.insert(step, cell);
+        }
+        if let Effect::Hook { hook, job } = &effect {
+            self.hooks.insert(*hook, (**job).clone());
         }
         self.started.insert(effect.id());
         self.world.start(effect);

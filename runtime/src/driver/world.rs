@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use bytes::Bytes;
-use rollbook_trace::event::{CallResult, Decider, Ending, Record};
+use rollbook_trace::event::{CallResult, Decider, Ending, HookResult, Record};
 use rollbook_trace::wire::Delta;
-use rollbook_trace::{ApprovalId, CallId, InferenceId, Seq, Timestamp};
+use rollbook_trace::{ApprovalId, CallId, HookId, InferenceId, Seq, ThreadId, Timestamp};
 
 use crate::cell::{Pause, Wake};
+use crate::hook::HookJob;
 use crate::sandbox::Confinement;
 use crate::tool::Action;
 use crate::{ApprovalRequest, Consent, Outgoing};
@@ -29,7 +30,7 @@ pub trait World {
     fn committed(&mut self, _record: &Record) {}
 
     /// More of the model's answer arrived.
-    fn model_progress(&mut self, _delta: Delta<'_>) {}
+    fn model_progress(&mut self, _inference: InferenceId, _delta: Delta<'_>) {}
 
     /// A running call printed something.
     fn call_progress(&mut self, _call: CallId, _bytes: &[u8]) {}
@@ -49,6 +50,8 @@ pub enum Effect {
     Step { step: Seq, cell: CallId, wake: Box<Wake> },
     /// Wait, and report that the timer fired.
     Timer { timer: Seq, delay_ms: u64 },
+    /// Run a hook, and report its result.
+    Hook { hook: HookId, job: Box<HookJob> },
     /// Ask for approval, and report the answer.
     Ask { approval: ApprovalId, request: Box<ApprovalRequest> },
 }
@@ -60,6 +63,7 @@ impl Effect {
             Self::Infer { inference, .. } | Self::Pause { inference, .. } => inference.0,
             Self::Run { call, .. } => call.0,
             Self::Step { step: seq, .. } | Self::Timer { timer: seq, .. } => *seq,
+            Self::Hook { hook, .. } => hook.0,
             Self::Ask { approval, .. } => approval.0,
         }
     }
@@ -70,6 +74,7 @@ impl Effect {
 pub struct Job {
     /// The tool's name.
     pub tool: String,
+    pub(crate) thread: ThreadId,
     pub(crate) action: Action,
     pub(crate) cwd: PathBuf,
     pub(crate) shell: String,
@@ -96,6 +101,8 @@ pub enum Report {
     Paused { step: Seq, pause: Box<Pause> },
     /// A timer's time is up.
     Fired { timer: Seq },
+    /// A hook ended.
+    Hooked { hook: HookId, result: Box<HookResult> },
     /// An approval request was answered.
     Answered { approval: ApprovalId, consent: Consent, by: Decider },
     /// Something that the user should know.

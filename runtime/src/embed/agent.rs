@@ -6,18 +6,20 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rollbook_trace::event::Event;
-use rollbook_trace::{Log, Stats, Store, Trace};
+use rollbook_trace::{Log, Store, Trace};
 use serde_json::json;
 
 use super::effects::Effects;
-use super::progress::Narrator;
+use super::narrator::Narrator;
 use super::session::{self, Live, Message};
 use crate::driver::{Driver, Report, Secrets};
 use crate::instructions::{self, Search};
 use crate::machine::{Setup, Surroundings};
 use crate::mcp::{Host, Servers};
 use crate::process::Processes;
-use crate::{Approver, Backend, Error, McpServer, Provider, Result, Rules, SandboxMode, Settings, Thread, Tool, tool};
+use crate::{
+    Approver, Backend, Error, Hook, McpServer, Provider, Result, Role, Rules, SandboxMode, Settings, Thread, Tool, tool,
+};
 
 /// Variables that hold a model provider's key by convention. Commands never get them.
 const KEY_VARIABLES: [&str; 4] = ["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CODEX_API_KEY"];
@@ -36,6 +38,8 @@ pub struct Agent {
     env: Vec<(OsString, OsString)>,
     key_variables: Vec<String>,
     rules: Rules,
+    hooks: Vec<Hook>,
+    roles: BTreeMap<String, Role>,
     tools: Vec<Tool>,
     mcp_servers: BTreeMap<String, McpServer>,
     approver: Option<Arc<dyn Approver>>,
@@ -54,6 +58,8 @@ impl Agent {
             env: std::env::vars_os().collect(),
             key_variables: KEY_VARIABLES.map(String::from).into(),
             rules: Rules::default(),
+            hooks: Vec::new(),
+            roles: BTreeMap::new(),
             tools: Vec::new(),
             mcp_servers: BTreeMap::new(),
             approver: None,
@@ -85,6 +91,18 @@ impl Agent {
     /// Judges commands by these rules.
     pub fn rules(self, rules: Rules) -> Self {
         Self { rules, ..self }
+    }
+
+    /// Runs this hook, after those that were added before it.
+    pub fn hook(mut self, hook: Hook) -> Self {
+        self.hooks.push(hook);
+        self
+    }
+
+    /// Lets the model spawn sub-agents in this role. One that is named `default` is for those that are given none.
+    pub fn role(mut self, name: impl Into<String>, role: Role) -> Self {
+        self.roles.insert(name.into(), role);
+        self
     }
 
     /// Offers a tool of one's own.
@@ -196,13 +214,17 @@ impl Agent {
             approver: self.approver,
             tools: self.tools,
             cells: Default::default(),
-            processes: Processes::new(env),
+            owners: Default::default(),
+            processes: Processes::new(env.clone()),
+            env,
             servers,
             rules_file,
             report,
         };
         let mut driver = match &past {
-            Some(trace) => Driver::resume(log, Live::new(effects, runtime, narrator(trace)?), secrets, trace, &setup)?,
+            Some(trace) => {
+                Driver::resume(log, Live::new(effects, runtime, Narrator::after(trace)?), secrets, trace, &setup)?
+            }
             None => Driver::start(log, Live::new(effects, runtime, Narrator::default()), secrets, &id, &setup)?,
         };
         warnings.into_iter().try_for_each(|warning| driver.report(Report::Warning(warning)))?;
@@ -269,9 +291,18 @@ impl Agent {
             attended: self.approver.as_ref().is_some_and(|approver| approver.takes_questions()),
             ..Surroundings::default()
         };
-        let mut setup = Setup { rules: self.rules.clone(), found, ..Setup::new(settings, surroundings) };
+        let mut setup = Setup {
+            rules: self.rules.clone(),
+            hooks: self.hooks.clone(),
+            roles: self.roles.clone(),
+            found,
+            ..Setup::new(settings, surroundings)
+        };
         for tool in &self.tools {
             setup.tools.push(tool.register(&setup.tools)?);
+        }
+        for (name, role) in &self.roles {
+            warnings.extend(role.check(name, &setup)?);
         }
         Ok((setup, warnings))
     }
@@ -289,7 +320,9 @@ fn folder(path: &Path) -> Result<PathBuf> {
 
 /// A warning if a resume does not run where, or with the access that, the session last did.
 fn changes(trace: &Trace, now: &Setup) -> Option<String> {
-    let last = trace.records().iter().rfind(|record| matches!(record.event, Event::Configured { .. }))?;
+    let root = trace.session().root()?.id;
+    let last =
+        trace.records().iter().rfind(|it| matches!(it.event, Event::Configured { thread, .. } if thread == root))?;
     let Event::Configured { settings, .. } = trace.load(last).ok()?.event else { return None };
     let facts = |Setup { settings, surroundings, .. }: &Setup| {
         [
@@ -304,15 +337,4 @@ fn changes(trace: &Trace, now: &Setup) -> Option<String> {
         .map(|((name, old), (_, new))| format!("{name} was {old} and is now {new}"))
         .collect();
     (!changed.is_empty()).then(|| format!("a resume runs under today's settings: {}", changed.join("; ")))
-}
-
-fn narrator(trace: &Trace) -> Result<Narrator> {
-    let open = trace
-        .session()
-        .calls
-        .values()
-        .filter(|call| call.life.end.is_none())
-        .filter_map(|call| trace.record(call.id.0));
-    let open = open.map(|record| trace.load(record)).collect::<Result<Vec<_>, _>>()?;
-    Ok(Narrator::new(Stats::of(trace.session()).tokens, &open))
 }

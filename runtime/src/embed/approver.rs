@@ -1,12 +1,13 @@
 //! How the agent reaches a person.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use rollbook_trace::ToolCall;
 use rollbook_trace::event::{Decider, Scope, Verdict};
+use rollbook_trace::{CallId, ToolCall};
 use serde::{Deserialize, Serialize};
 
 use crate::BoxFuture;
+use crate::machine::Setup;
 use crate::tool::{Action, resolve};
 
 /// Answers the agent's approval requests and the model's questions. Without one, every request is denied.
@@ -36,6 +37,10 @@ pub trait Approver: Send + Sync {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ApprovalRequest {
+    /// The sub-agent that asks, unless it is the thread itself.
+    pub agent: Option<String>,
+    /// The event that requested the call.
+    pub call: CallId,
     /// The provider's id for the call.
     pub call_id: String,
     /// The tool. An MCP tool is `mcp__<server>__<tool>`.
@@ -58,13 +63,14 @@ pub struct ApprovalRequest {
 
 impl ApprovalRequest {
     pub(crate) fn new(
-        call: &ToolCall,
+        (id, call): (CallId, &ToolCall),
         action: &Action,
-        cwd: &Path,
+        setup: &Setup,
         reason: &str,
         permissions: Vec<String>,
         rule: Option<(Vec<String>, bool)>,
     ) -> Self {
+        let cwd = &setup.surroundings.cwd;
         let mcp_call;
         let (subject, folder, justification) = match action {
             Action::Exec(exec) => {
@@ -85,6 +91,8 @@ impl ApprovalRequest {
             _ => call.name.clone(),
         };
         Self {
+            agent: setup.delegate.as_ref().map(|delegate| delegate.name.clone()),
+            call: id,
             call_id: call.call_id.clone(),
             tool,
             subject: subject.clone(),

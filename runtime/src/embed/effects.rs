@@ -1,6 +1,7 @@
 //! Carrying effects out on tokio.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -8,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use rollbook_trace::event::{CallResult, CallStatus, Decider, Ending, Scope};
-use rollbook_trace::{ApprovalId, CallId, InferenceId, Payload};
+use rollbook_trace::{ApprovalId, CallId, InferenceId, Payload, ThreadId};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
@@ -28,6 +29,10 @@ pub(super) struct Effects {
     pub(super) approver: Option<Arc<dyn Approver>>,
     pub(super) tools: Vec<Tool>,
     pub(super) processes: Processes,
+    /// The thread that started each process. No other may type into it, since that one may have more access.
+    pub(super) owners: Mutex<BTreeMap<u64, ThreadId>>,
+    /// The environment of hooks, which is that of commands.
+    pub(super) env: Vec<(OsString, OsString)>,
     pub(super) servers: Servers,
     pub(super) cells: Mutex<BTreeMap<CallId, Engine>>,
     /// Where lasting approvals are saved.
@@ -65,6 +70,11 @@ impl Effects {
                 let pause = self.step(cell, *wake, cancel).await.into();
                 (self.report)(Report::Paused { step, pause });
             }
+            Effect::Hook { hook, job } => {
+                if let Some(result) = unless(cancel, job.run(&self.env)).await {
+                    (self.report)(Report::Hooked { hook, result: result.into() });
+                }
+            }
             Effect::Ask { approval, request } => {
                 // In a task of its own, so that an approver that panics refuses the call and does not hang the turn.
                 let asking = tokio::spawn(self.clone().ask(approval, *request));
@@ -93,6 +103,15 @@ impl Effects {
     /// The program of each cell that is between two steps.
     pub(super) fn cells(&self) -> MutexGuard<'_, BTreeMap<CallId, Engine>> {
         self.cells.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn owners(&self) -> MutexGuard<'_, BTreeMap<u64, ThreadId>> {
+        self.owners.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Ends the commands that a sub-agent has left running.
+    pub(super) fn end_processes_of(&self, thread: ThreadId) {
+        self.owners().extract_if(.., |_, owner| *owner == thread).for_each(|(number, _)| self.processes.end(number));
     }
 
     async fn step(&self, cell: CallId, wake: Wake, cancel: impl Future<Output = ()>) -> Pause {
@@ -129,8 +148,9 @@ impl Effects {
     async fn ask(self: Arc<Self>, approval: ApprovalId, request: ApprovalRequest) {
         let Some(approver) = &self.approver else {
             let subject = request.subject.lines().find(|line| *line != "*** Begin Patch").unwrap_or_default();
+            let whose = request.agent.as_ref().map(|agent| format!(" to {agent}")).unwrap_or_default();
             (self.report)(Report::Warning(format!(
-                "denied `{subject}`: it needs approval, because {}, and there is nobody to ask",
+                "denied `{subject}`{whose}: it needs approval, because {}, and there is nobody to ask",
                 request.reason
             )));
             let consent = Consent::Deny(Some("there is nobody to ask in this run.".into()));
@@ -157,7 +177,7 @@ impl Effects {
     }
 
     async fn run(self: Arc<Self>, call: CallId, job: Job, cancel: impl Future<Output = ()> + Send) -> CallResult {
-        let Job { action, cwd, shell, confinement, .. } = job;
+        let Job { thread, action, cwd, shell, confinement, .. } = job;
         let progress = |bytes: &[u8]| (self.report)(Report::Output { call, bytes: Bytes::copy_from_slice(bytes) });
         let wait =
             |asked: Option<u64>, usual: u64, most: u64| Duration::from_millis(asked.unwrap_or(usual).clamp(250, most));
@@ -177,7 +197,15 @@ impl Effects {
                     yield_time: wait(exec.yield_time_ms, 10_000, 30_000),
                     confinement,
                 };
-                return self.processes.exec(command, progress, cancel).await;
+                self.owners().insert(call.0.0, thread);
+                let result = self.processes.exec(command, progress, cancel).await;
+                if result.process.is_none() {
+                    self.owners().remove(&call.0.0);
+                }
+                return result;
+            }
+            Action::WriteStdin(input) if self.owners().get(&input.session_id).is_some_and(|owner| *owner != thread) => {
+                Some(Err(format!("Process {} belongs to another agent.", input.session_id)))
             }
             Action::WriteStdin(input) => {
                 let wait = if input.chars.is_empty() {
@@ -196,7 +224,9 @@ impl Effects {
                 Some(result) => return result,
                 None => None,
             },
-            Action::Code(_) | Action::Wait(_) => Some(Err("The machine answers this call itself.".into())),
+            Action::Code(_) | Action::Wait(_) | Action::Delegate(_) => {
+                Some(Err("The machine answers this call itself.".into()))
+            }
             Action::Plan(_) => Some(Ok("Plan updated".to_owned())),
             Action::Questions(questions) => unless(cancel, self.answers(questions)).await,
             Action::Custom { name, arguments } => match self.tools.iter().find(|tool| tool.offer.spec.name == name) {

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use rollbook_trace::event::{Event, Record};
 use rollbook_trace::wire::Delta;
-use rollbook_trace::{CallId, Seq, Timestamp};
+use rollbook_trace::{CallId, InferenceId, Seq, Timestamp};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
 
 use super::effects::Effects;
-use super::progress::Narrator;
+use super::narrator::Narrator;
 use crate::driver::{Driver, Effect, Report, World};
 use crate::{Error, Input, Progress, Result, TurnResult};
 
@@ -23,6 +23,7 @@ pub(super) enum Message {
     Work(Option<Input>, UnboundedSender<Update>),
     Steer(Input, oneshot::Sender<bool>),
     Interrupt,
+    InterruptAgent(String),
     Report(Report),
     Stop,
     Abandon,
@@ -86,28 +87,29 @@ impl World for Live {
     }
 
     fn committed(&mut self, record: &Record) {
-        if let Event::TurnEnded { .. } = record.event {
-            self.effects.cells().clear();
+        if let Event::ThreadClosed { thread } = record.event {
+            self.effects.end_processes_of(thread);
         }
         let mut news = Vec::new();
         let result = self.narrator.follow(record, &mut |progress| news.push(progress));
         news.into_iter().for_each(|progress| self.tell(progress));
         if let Some(result) = result {
+            self.effects.cells().clear();
             self.end(Ok(result));
         }
     }
 
-    fn model_progress(&mut self, delta: Delta<'_>) {
+    fn model_progress(&mut self, inference: InferenceId, delta: Delta<'_>) {
         match delta {
-            _ if self.narrator.is_summarising() => {}
+            _ if !self.narrator.is_heard(inference) => {}
             Delta::Text(text) => self.tell(Progress::TextDelta(text.to_owned())),
             Delta::Reasoning(text) => self.tell(Progress::ReasoningDelta(text.to_owned())),
         }
     }
 
     fn call_progress(&mut self, call: CallId, bytes: &[u8]) {
-        if let Some(call_id) = self.narrator.call_id(call) {
-            self.tell(Progress::Output { call_id, bytes: bytes.to_vec() });
+        if let Some(progress) = self.narrator.output(call, bytes) {
+            self.tell(progress);
         }
     }
 }
@@ -156,6 +158,7 @@ fn pump(driver: &mut Driver<Live>, messages: &Receiver<Message>) -> Result<()> {
                 queued.retain(|(_, audience)| !audience.is_closed());
                 driver.interrupt()?;
             }
+            Ok(Message::InterruptAgent(name)) => driver.interrupt_agent(&name)?,
             Ok(Message::Report(report)) => driver.report(report)?,
             Err(RecvTimeoutError::Timeout) => driver.tick()?,
             Ok(Message::Abandon) => return Ok(()),

@@ -129,9 +129,15 @@ impl Control {
         answer.await.unwrap_or(false)
     }
 
-    /// Stops the turn that is running, if there is one: its request is cancelled and its commands are ended.
+    /// Stops the turn that is running, if there is one: its request is cancelled, and its commands and sub-agents
+    /// are ended.
     pub fn interrupt(&self) {
         let _ = self.0.send(Message::Interrupt);
+    }
+
+    /// Stops the work of one sub-agent. Its parent is told, and goes on.
+    pub fn interrupt_agent(&self, name: impl Into<String>) {
+        let _ = self.0.send(Message::InterruptAgent(name.into()));
     }
 
     /// Stops the thread and its processes without recording anything more, as if this process had died. The turn stays

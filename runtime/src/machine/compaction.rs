@@ -8,12 +8,12 @@ use std::collections::BTreeSet;
 use rollbook_trace::event::{
     Event, Failure, FailureKind, InferenceStatus, Item, ItemKind, Origin, Owner, Response, Role, Trigger,
 };
-use rollbook_trace::{CompactionId, Content, Context};
+use rollbook_trace::{CompactionId, Context};
 
 use super::calls::Memo;
 use super::conversation::Conversation;
 use super::retry::Step;
-use super::{Setup, bytes};
+use super::{Setup, family, layout};
 
 const TRIMMED: &str = "Some of the conversation was too long to summarise, and is left out. Calls in it \
     did run, so check before you repeat one.";
@@ -26,6 +26,8 @@ pub(super) struct Compaction {
     halvings: u32,
     overflow: Option<Failure>,
     answer: Option<Vec<Item>>,
+    /// Why a hook will not have it.
+    pub(super) objection: Option<String>,
 }
 
 /// What a compaction reads of its thread.
@@ -39,7 +41,7 @@ pub(super) struct View<'a> {
 
 impl Compaction {
     pub(super) fn new(id: CompactionId, trigger: Trigger) -> Self {
-        Self { id, trigger, halvings: 0, overflow: None, answer: None }
+        Self { id, trigger, halvings: 0, overflow: None, answer: None, objection: None }
     }
 
     pub(super) fn answered(&mut self, response: &Response, step: &mut Step) {
@@ -61,6 +63,12 @@ impl Compaction {
         };
         if interrupted {
             return fail(Failure::new(FailureKind::Other, "the compaction was interrupted"));
+        }
+        if let Some(objection) = &self.objection {
+            return fail(Failure::new(
+                FailureKind::Other,
+                format!("the context was not compacted, because {objection}"),
+            ));
         }
         if step.failure().is_some() {
             return step.retry(settings).unwrap_or_else(fail);
@@ -111,8 +119,12 @@ impl View<'_> {
         kept.sort_unstable();
         let mut room =
             settings.compaction_limit().map_or(u64::MAX, |limit| limit / 4).min(settings.compact_user_token_budget);
-        let messages =
-            self.conversation.entries().rev().filter(|(item, _)| item.origin == Origin::User).map(|(_, facts)| facts);
+        let messages = self
+            .conversation
+            .entries()
+            .rev()
+            .filter(|(item, _)| item.origin == Origin::User || family::is_errand(item))
+            .map(|(_, facts)| facts);
         // A message may itself be what the provider finds too long, so these are halved along with the work.
         if halvings > 0 {
             room = room.min(messages.clone().map(|facts| facts.tokens).sum::<u64>() >> halvings.min(63));
@@ -168,9 +180,7 @@ fn summary(answer: &[Item], remote: bool, trimmed: bool, memo: &Memo) -> Option<
         let opaque = answer.iter().find(|item| matches!(&item.kind, ItemKind::Other(kind) if kind == "compaction"))?;
         items.push(Item { origin: Origin::Summary, ..opaque.clone() });
     } else {
-        let messages = answer.iter().filter(|item| matches!(item.kind, ItemKind::Message(_)));
-        let text = messages.map(|item| Content::parse(bytes(&item.json)).text).collect::<Vec<_>>().join("\n");
-        sections.push(Some(text).filter(|text| !text.trim().is_empty())?);
+        sections.push(Some(layout::said(answer)).filter(|text| !text.trim().is_empty())?);
     }
     sections.extend(trimmed.then(|| TRIMMED.to_owned()));
     sections.extend(memo.plan.as_ref().map(|plan| format!("The plan:\n{plan}")));

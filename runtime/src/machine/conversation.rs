@@ -148,10 +148,11 @@ impl Conversation {
     }
 
     /// The bytes of `request`, which is the one that was sent last.
-    pub(super) fn outgoing(&self, wire: Wire, request: &Request) -> Outgoing {
+    pub(super) fn outgoing(&self, wire: Wire, request: &Request, agent: Option<&str>) -> Outgoing {
         let held = |payload: &Payload| payload.bytes().cloned().unwrap_or_default();
         let pieces = self.last.iter().flat_map(|last| &last.pieces).map(held).collect();
-        Outgoing { wire, head: held(&request.head), pieces, kept: request.kept(), tail: held(&request.tail) }
+        let (head, tail, agent) = (held(&request.head), held(&request.tail), agent.map(str::to_owned));
+        Outgoing { wire, agent, head, pieces, kept: request.kept(), tail }
     }
 }
 

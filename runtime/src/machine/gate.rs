@@ -17,7 +17,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use rollbook_trace::Digest;
-use rollbook_trace::event::Access;
+use rollbook_trace::event::{Access, CallResult};
 
 use super::Setup;
 use crate::policy::Judgement;
@@ -52,6 +52,25 @@ pub(super) struct Process {
     pub(super) permit: Permit,
     /// What has been typed into it since the last end of a line.
     pub(super) typed: String,
+}
+
+impl Process {
+    /// Brings a thread's processes up to date with a call's result.
+    pub(super) fn follow(processes: &mut BTreeMap<u64, Self>, action: &Action, permit: &Permit, result: &CallResult) {
+        match (action, result.process) {
+            (Action::Exec(_), Some(process)) => {
+                processes.insert(process, Self { permit: permit.clone(), typed: String::new() });
+            }
+            (Action::WriteStdin(input), _) if result.exit_code.is_some() => drop(processes.remove(&input.session_id)),
+            (Action::WriteStdin(input), _) => {
+                if let Some(Self { typed, .. }) = processes.get_mut(&input.session_id) {
+                    typed.push_str(&input.chars);
+                    typed.drain(..typed.rfind(['\n', '\r', '\u{3}']).map_or(0, |end| end + 1));
+                }
+            }
+            _ => {}
+        }
+    }
 }
 
 /// What a call may have beyond the thread's sandbox.
@@ -140,6 +159,7 @@ pub(super) fn judge(action: &Action, setup: &Setup, processes: &BTreeMap<u64, Pr
         },
         Action::Code(_)
         | Action::Wait(_)
+        | Action::Delegate(_)
         | Action::Plan(_)
         | Action::ViewImage { .. }
         | Action::Questions(_)

@@ -1,9 +1,9 @@
 //! How a tool's raw result is put to the model. The log keeps the whole of it.
 
-use rollbook_trace::event::{CallResult, CallStatus, Item};
-use rollbook_trace::{CallId, ToolCall, estimate_tokens};
+use rollbook_trace::event::{CallResult, CallStatus, Item, ItemKind};
+use rollbook_trace::{CallId, Content, ToolCall, estimate_tokens};
 
-use super::text;
+use super::{bytes, text};
 use crate::tool::Action;
 use crate::{Settings, mcp};
 
@@ -56,8 +56,20 @@ pub(super) fn result(
     Item::result(id, call, &laid_out, &images)
 }
 
+/// The messages among a response's items, as one text.
+pub(super) fn said(output: &[Item]) -> String {
+    let messages = output.iter().filter(|item| matches!(item.kind, ItemKind::Message(_)));
+    messages.map(|item| Content::parse(bytes(&item.json)).text).collect::<Vec<_>>().join("\n")
+}
+
+/// An answer without the code fence that models like to put around JSON.
+pub(crate) fn unfenced(answer: &str) -> &str {
+    let inside = answer.trim().strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
+    inside.map_or(answer, |inside| inside.strip_prefix("json").unwrap_or(inside))
+}
+
 /// The start and end of `text`, within about `tokens`. `dropped` bytes were already taken from its middle.
-pub(super) fn cut(text: &str, dropped: u64, tokens: u64) -> String {
+pub(crate) fn cut(text: &str, dropped: u64, tokens: u64) -> String {
     let room = usize::try_from(tokens.saturating_mul(4)).unwrap_or(usize::MAX).min(text.len());
     if room == text.len() && dropped == 0 {
         return text.to_owned();

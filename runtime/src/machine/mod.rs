@@ -9,18 +9,23 @@
 mod calls;
 mod compaction;
 mod conversation;
+mod family;
 mod gate;
-mod layout;
+mod hooks;
+pub(crate) mod layout;
 mod preamble;
 mod retry;
+mod review;
 mod setup;
 mod thread;
 
 use std::collections::BTreeMap;
 
-use rollbook_trace::event::{Event, Record, Trigger};
-use rollbook_trace::{Payload, Seq, ThreadId};
+use rollbook_trace::event::{Event, HookOwner, Owner, Record, Requester, Trigger, Verdict};
+use rollbook_trace::{Payload, Seq, ThreadId, TurnId};
 
+use self::conversation::Conversation;
+use self::family::Children;
 pub use self::setup::{Setup, Surroundings};
 use self::thread::Thread;
 use crate::driver::Effect;
@@ -35,11 +40,26 @@ pub const BEHAVIOUR: u32 = 1;
 pub struct Machine {
     /// The session's id, once it has started.
     session: Option<String>,
+    /// The root, and the sub-agents that are open.
     threads: BTreeMap<ThreadId, Thread>,
+    children: Children,
 }
 
-/// Whether only the machine writes such an event. Any other is an observation, but for the result of a code cell,
-/// which [`Machine::apply`] checks against the cell's steps.
+/// What a decision inside a thread may go by, beside the state of the part that makes it.
+#[derive(Clone, Copy)]
+struct Scene<'a> {
+    session: &'a str,
+    thread: ThreadId,
+    turn: Option<TurnId>,
+    setup: &'a Setup,
+    interrupted: bool,
+    own: &'a Conversation,
+    root: &'a Conversation,
+}
+
+/// Whether only the machine writes such an event. Any other is an observation, but for those that the machine
+/// also writes: the results of cells and of calls about sub-agents, a sub-agent's settings and interruption, and what
+/// a hook or the reviewer comes to. [`Machine::apply`] refuses those where they would not be its own.
 pub fn is_decision(event: &Event) -> bool {
     match event {
         Event::ThreadStarted { .. }
@@ -102,26 +122,40 @@ impl Machine {
             (_, None) => return Err(illegal("the session has not started".into())),
             (Event::SessionResumed { behaviour, .. }, Some(_)) => {
                 known(behaviour.unwrap_or(BEHAVIOUR))?;
+                self.lose_children();
                 self.threads.values_mut().for_each(Thread::resume);
             }
-            (Event::ThreadStarted { .. }, Some(session)) => {
-                self.threads.insert(ThreadId(record.seq), Thread::new(ThreadId(record.seq), session.clone()));
+            (Event::ThreadStarted { parent: None, .. }, Some(_)) if self.threads.is_empty() => {
+                self.add_thread(ThreadId(record.seq))
             }
             (
                 Event::SessionStopped {}
-                | Event::SnapshotTaken { .. }
-                | Event::Warned { .. }
+                | Event::Warned { approval: None, .. }
                 | Event::BytesReceived { .. }
-                | Event::OutputReceived { .. },
+                | Event::OutputReceived { .. }
+                | Event::SnapshotTaken { .. },
                 Some(_),
             ) => {}
-            (event, Some(_)) => {
-                let thread =
-                    subject(event).and_then(|subject| self.threads.values_mut().find(|thread| thread.knows(subject)));
-                let thread =
-                    thread.ok_or_else(|| illegal(format!("`{}` is about nothing that is under way", event.kind())))?;
-                thread.apply(record).map_err(illegal)?;
-            }
+            (Event::ResultDelivered { thread, call }, Some(_)) => self.deliver(*thread, *call).map_err(illegal)?,
+            (_, Some(_)) => self.apply_to_thread(record).map_err(illegal)?,
+        }
+        Ok(())
+    }
+
+    fn add_thread(&mut self, id: ThreadId) {
+        self.threads.insert(id, Thread::new(id, self.session.clone().unwrap_or_default()));
+    }
+
+    fn apply_to_thread(&mut self, record: &Record) -> Result<(), String> {
+        let unknown = || format!("`{}` is about nothing that is under way", record.event.kind());
+        let about = subject(&record.event).ok_or_else(unknown)?;
+        let id = *self.threads.iter().find(|(_, thread)| thread.knows(about)).ok_or_else(unknown)?.0;
+        if !self.apply_to_family(id, record)? {
+            self.threads.get_mut(&id).ok_or_else(unknown)?.apply(record)?;
+        }
+        // Whoever asked, it is the user's turn that they want stopped.
+        if let Event::ApprovalResolved { verdict: Verdict::Aborted, .. } = record.event {
+            self.threads.values_mut().take(1).for_each(Thread::interrupt);
         }
         Ok(())
     }
@@ -131,7 +165,9 @@ impl Machine {
         if self.session.is_some() && self.threads.is_empty() {
             return Some(Event::ThreadStarted { name: None, parent: None, spawned_by: None });
         }
-        self.threads.values().find_map(Thread::next_decision)
+        let root = self.threads.values().next().filter(|root| root.setup().is_some())?;
+        let own = |(id, thread): (&ThreadId, &Thread)| self.minding_children(*id, thread.next_decision(root)?);
+        self.family_decision().or_else(|| self.threads.iter().find_map(own))
     }
 
     /// The thread that the user talks to.
@@ -166,15 +202,26 @@ impl Machine {
 }
 
 /// The object that an event is about, by which its thread is found.
-fn subject(event: &Event) -> Option<Seq> {
-    use rollbook_trace::event::{Owner, Requester};
+pub(crate) fn subject(event: &Event) -> Option<Seq> {
     Some(match event {
         Event::Configured { thread, .. }
         | Event::InputReceived { thread, .. }
         | Event::InterruptRequested { thread }
         | Event::TurnStarted { thread }
         | Event::ItemAdded { thread, .. }
+        | Event::ThreadStarted { parent: Some(thread), .. }
+        | Event::MessageSent { thread, .. }
+        | Event::ResultDelivered { thread, .. }
+        | Event::ThreadClosed { thread }
+        | Event::Warned { thread: Some(thread), approval: None, .. }
         | Event::CompactionStarted { thread, .. } => thread.0,
+        Event::HookStarted { owner, .. } => match owner {
+            HookOwner::Turn(turn) => turn.0,
+            HookOwner::Call(call) => call.0,
+            HookOwner::Approval(approval) => approval.0,
+            HookOwner::Compaction(compaction) => compaction.0,
+        },
+        Event::HookFinished { hook, .. } => hook.0,
         Event::TurnEnded { turn, .. } | Event::InferenceStarted { owner: Owner::Turn(turn), .. } => turn.0,
         Event::CompactionFinished { compaction, .. }
         | Event::InferenceStarted { owner: Owner::Compaction(compaction), .. } => compaction.0,
@@ -190,7 +237,10 @@ fn subject(event: &Event) -> Option<Seq> {
         | Event::CallFinished { call, .. }
         | Event::CallClosed { call, .. }
         | Event::ApprovalRequested { call, .. } => call.0,
-        Event::ApprovalResolved { approval, .. } => approval.0,
+        Event::ApprovalResolved { approval, .. }
+        | Event::ReviewStarted { approval, .. }
+        | Event::InferenceStarted { owner: Owner::Approval(approval), .. }
+        | Event::Warned { approval: Some(approval), .. } => approval.0,
         _ => return None,
     })
 }

@@ -39,12 +39,26 @@ pub(super) fn items(setup: &Setup, conversation: &Conversation) -> Vec<Item> {
     let items = [
         tagged(Role::Developer, "permissions", Some(&permissions(setup))),
         tagged(Role::Developer, "developer_instructions", setup.settings.developer_instructions.as_deref()),
+        tagged(Role::Developer, "sub_agent", delegate(setup).as_deref()),
+        tagged(Role::Developer, "agent_roles", roles(setup).as_deref()),
         tagged(Role::Developer, "skills", setup.found.skills.as_deref()),
         project.map(|text| Item::message(Role::User, Origin::Instructions, text, &[])),
         tagged(Role::User, "project_outline", setup.found.outline.as_deref()),
         tagged(Role::User, "environment_context", Some(&environment(&setup.surroundings))),
     ];
     items.into_iter().flatten().collect()
+}
+
+fn delegate(setup: &Setup) -> Option<String> {
+    let role = setup.roles.get(&setup.delegate.as_ref()?.role);
+    let own = role.and_then(|role| role.developer_instructions.as_deref()).unwrap_or_default();
+    Some(format!("{}\n{own}", setup.prompts.delegate))
+}
+
+fn roles(setup: &Setup) -> Option<String> {
+    let lines: String = setup.roles.iter().map(|(name, role)| format!("- {name}: {}\n", role.description)).collect();
+    (setup.may_delegate() && !lines.is_empty())
+        .then(|| format!("The roles that spawn_agent takes as `agent_type`:\n{lines}"))
 }
 
 fn environment(Surroundings { cwd, shell, date, os, .. }: &Surroundings) -> String {

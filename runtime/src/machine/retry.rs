@@ -9,7 +9,9 @@
 use rollbook_trace::event::{Event, Exchange, Failure, FailureKind, InferenceStatus, Record, Response};
 use rollbook_trace::{InferenceId, Seq};
 
+use super::conversation::Conversation;
 use crate::Settings;
+use crate::driver::Effect;
 
 const FIRST_DELAY_MS: u64 = 200;
 const LONGEST_BACKOFF_MS: u64 = 30_000;
@@ -110,6 +112,28 @@ impl Step {
             _ => return Err("no retry is due".into()),
         };
         Ok(())
+    }
+
+    /// The request or the pause that `record` begins, if it is this step's. `agent` names who asks.
+    pub(super) fn effect(
+        &self,
+        record: &Record,
+        conversation: &Conversation,
+        settings: &Settings,
+        agent: Option<&str>,
+    ) -> Option<Effect> {
+        match (&record.event, &self.state) {
+            (Event::InferenceStarted { request: Some(request), .. }, State::Waiting(inference))
+                if inference.0 == record.seq =>
+            {
+                let request = conversation.outgoing(settings.wire_api, request, agent);
+                Some(Effect::Infer { inference: *inference, request, idle_timeout_ms: settings.stream_idle_timeout_ms })
+            }
+            (Event::RetryScheduled { inference, delay_ms }, State::Pausing(paused)) if inference == paused => {
+                Some(Effect::Pause { inference: *inference, delay_ms: *delay_ms })
+            }
+            _ => None,
+        }
     }
 
     /// The decision to repeat the failed attempt, or the failure to give up with.

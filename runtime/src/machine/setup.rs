@@ -1,16 +1,19 @@
 //! Everything that shapes a thread's requests and verdicts. It is one event, so replay needs nothing else.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use rollbook_trace::event::HookPoint;
 use rollbook_trace::wire::{Prompt, ToolSpec};
 use rollbook_trace::{Payload, Seq, ToolCall, event};
 use serde::{Deserialize, Serialize};
 
 use super::bytes;
 use crate::instructions::{Candidate, Found};
+use crate::role::Delegate;
 use crate::sandbox::Confinement;
 use crate::tool::{self, Offer};
-use crate::{Backend, Rules, SandboxMode, Settings, mcp};
+use crate::{Backend, Hook, Role, Rules, SandboxMode, Settings, mcp};
 
 /// What a thread runs under: its settings, what was found around it, and this build's prompts and tools.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -22,6 +25,14 @@ pub struct Setup {
     pub surroundings: Surroundings,
     /// The rules for commands.
     pub rules: Rules,
+    /// The hooks, in the order in which they run.
+    #[serde(default)]
+    pub hooks: Vec<Hook>,
+    /// The kinds of sub-agent, by name.
+    #[serde(default)]
+    pub roles: BTreeMap<String, Role>,
+    #[serde(default)]
+    pub(crate) delegate: Option<Delegate>,
     pub(crate) found: Found,
     pub(crate) prompts: Prompts,
     /// Every tool, also those that the settings leave out, so that replay can try other settings.
@@ -53,15 +64,23 @@ pub struct Surroundings {
     pub imported_until: Option<Seq>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Prompts {
     pub(crate) base: String,
     pub(crate) compact: String,
+    pub(crate) delegate: String,
+    pub(crate) review: String,
 }
 
 impl Prompts {
     fn latest() -> Self {
-        Self { base: include_str!("../prompts/base.md").into(), compact: include_str!("../prompts/compact.md").into() }
+        Self {
+            base: include_str!("../prompts/base.md").into(),
+            compact: include_str!("../prompts/compact.md").into(),
+            delegate: include_str!("../prompts/delegate.md").into(),
+            review: include_str!("../prompts/review.md").into(),
+        }
     }
 }
 
@@ -72,6 +91,9 @@ impl Setup {
             settings,
             surroundings,
             rules: Rules::default(),
+            hooks: Vec::new(),
+            roles: BTreeMap::new(),
+            delegate: None,
             found: Found::default(),
             prompts: Prompts::latest(),
             tools: tool::built_in(),
@@ -126,8 +148,20 @@ impl Setup {
             "update_plan" => tools.update_plan.enabled,
             "view_image" => tools.view_image.enabled && *model_takes_images,
             "request_user_input" => tools.request_user_input.enabled && self.surroundings.attended,
+            name if !offer.custom && tool::is_delegation(name) => self.may_delegate(),
             _ => true,
         })
+    }
+
+    pub(crate) fn may_delegate(&self) -> bool {
+        let Settings { features, agents, .. } = &self.settings;
+        features.multi_agent && agents.max_threads > 0 && self.depth() < agents.max_depth
+    }
+
+    /// The hooks at `point`. Those around the user's own turn do not apply to a sub-agent; all guards on its work do.
+    pub(crate) fn hooks_at(&self, point: HookPoint) -> impl Iterator<Item = &Hook> {
+        let of_user = matches!(point, HookPoint::SessionStart | HookPoint::UserPromptSubmit | HookPoint::Stop);
+        self.hooks.iter().filter(move |hook| hook.point == point && !(of_user && self.delegate.is_some()))
     }
 
     /// The tool that `call` names. A name in an MCP namespace never means a built-in tool.

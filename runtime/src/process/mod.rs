@@ -104,6 +104,13 @@ impl Processes {
         timed(result, started)
     }
 
+    /// Ends one command, whose output nobody will collect.
+    pub(crate) fn end(&self, number: u64) {
+        let mut table = self.table();
+        table.open.get(&number).into_iter().for_each(|child| child.end());
+        table.close(number);
+    }
+
     /// Ends every command and all that they started, and blocks until they are gone.
     pub(crate) fn kill_all(&self) {
         let table = std::mem::take(&mut *self.table());

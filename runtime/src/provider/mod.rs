@@ -31,6 +31,8 @@ pub trait Provider: Send + Sync {
 pub struct Outgoing {
     /// Its API.
     pub wire: Wire,
+    /// The sub-agent that sends it, or `reviewer`. It is not part of the body.
+    pub agent: Option<String>,
     /// What comes before the conversation.
     pub head: Bytes,
     /// The elements of the conversation.
@@ -48,7 +50,14 @@ impl Outgoing {
         let mut pieces = Vec::new();
         request.apply(&mut pieces).filter(|_| request.wire.is_some() && request.separator == ",")?;
         let pieces = pieces.iter().map(|piece| piece.bytes().cloned()).collect::<Option<_>>()?;
-        Some(Self { wire, head: request.head.bytes()?.clone(), pieces, kept: 0, tail: request.tail.bytes()?.clone() })
+        Some(Self {
+            wire,
+            agent: None,
+            head: request.head.bytes()?.clone(),
+            pieces,
+            kept: 0,
+            tail: request.tail.bytes()?.clone(),
+        })
     }
 
     /// The whole body.

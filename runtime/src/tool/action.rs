@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use rollbook_trace::{CallId, Seq};
 use serde::{Deserialize, Serialize};
 
+use super::Delegation;
 use crate::Question;
 use crate::mcp::McpTool;
 
@@ -21,6 +22,7 @@ pub(crate) enum Action {
     Plan(Plan),
     Code(Code),
     Wait(Wait),
+    Delegate(Delegation),
     ViewImage { path: PathBuf },
     Questions(Vec<Question>),
     Custom { name: String, arguments: String },

@@ -2,6 +2,7 @@
 
 mod action;
 mod custom;
+mod delegation;
 pub(crate) mod image;
 mod router;
 mod specs;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::action::{Action, Code, Escalation, Exec, Plan, Wait, WriteStdin};
 pub use self::action::{PlanStep, StepStatus};
 pub use self::custom::Tool;
+pub(crate) use self::delegation::{Delegation, Spawn, is_delegation};
 pub(crate) use self::router::{is_shell, raw_text, route};
 pub(crate) use self::specs::built_in;
 use crate::mcp::McpTool;
@@ -33,7 +35,7 @@ pub(crate) struct Offer {
 impl Offer {
     /// Whether a code cell may call it. A question could not be put again after a kill, since its cell would be gone.
     pub(crate) fn is_nestable(&self) -> bool {
-        !["exec", "wait", "request_user_input"].contains(&self.spec.name.as_str())
+        !["exec", "wait", "request_user_input"].contains(&self.spec.name.as_str()) && !is_delegation(&self.spec.name)
     }
 }
 

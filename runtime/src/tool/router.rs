@@ -7,7 +7,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Action, Code, Exec, Plan, StepStatus};
+use super::delegation::{SendInput, Spawn};
+use super::{Action, Code, Delegation, Exec, Plan, StepStatus};
 use crate::machine::Setup;
 use crate::{Question, patch};
 
@@ -46,6 +47,10 @@ pub(crate) fn route(call: &ToolCall, setup: &Setup, nested: bool) -> Result<Acti
         }
         "exec" => raw_text(call).and_then(code),
         "wait" => parse(call).map(Action::Wait),
+        "spawn_agent" => parse(call).map(Delegation::Spawn).and_then(delegation),
+        "send_input" => parse(call).map(Delegation::Send).and_then(delegation),
+        "wait_agent" => parse(call).map(Delegation::Wait).and_then(delegation),
+        "close_agent" => parse(call).map(Delegation::Close).and_then(delegation),
         "update_plan" => parse(call).and_then(plan),
         "view_image" => {
             #[derive(Deserialize)]
@@ -113,6 +118,17 @@ fn code(source: String) -> Result<Action, String> {
         source.lines().next().and_then(|line| line.trim().strip_prefix("// @exec:")).map(serde_json::from_str);
     let options = options.transpose().map_err(|error| invalid(format!("in the `// @exec:` line, {error}")))?;
     Ok(Action::Code(Code { source, options: options.unwrap_or_default() }))
+}
+
+fn delegation(delegation: Delegation) -> Result<Action, String> {
+    match &delegation {
+        Delegation::Spawn(Spawn { message, .. }) | Delegation::Send(SendInput { message, .. })
+            if message.trim().is_empty() =>
+        {
+            Err(invalid("`message` is empty"))
+        }
+        _ => Ok(Action::Delegate(delegation)),
+    }
 }
 
 fn plan(plan: Plan) -> Result<Action, String> {

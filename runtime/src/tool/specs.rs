@@ -2,7 +2,7 @@
 
 use rollbook_trace::wire::ToolSpec;
 
-use super::Offer;
+use super::{Offer, delegation};
 
 const EXEC_COMMAND: &str = r#"{"type":"object","required":["cmd"],"properties":{
 "cmd":{"type":"string","description":"The shell command."},
@@ -60,7 +60,7 @@ place. Adding or moving onto a file that exists is refused. Paths are relative t
 const EXEC: &str = "Runs JavaScript as the body of an async function, to call tools in loops or at once and show only what \
 matters. There is no Node, console, file or network. Work that is not awaited is stopped at the end.
 
-- await tools.NAME(argument) calls any of your tools but exec, wait and request_user_input. tools.exec_command({cmd}) \
+- await tools.NAME(argument) calls any of your tools but exec, wait, request_user_input and those for sub-agents. tools.exec_command({cmd}) \
 gives {output, exit_code, session_id}; tools.apply_patch(patch) takes a string; an MCP tool gives {content, isError}. A \
 call that is refused or does not work throws. ALL_TOOLS lists them.
 - text(value) and image(dataUrl) are all that you will see. notify(value) and yield_control() return it to you now.
@@ -85,7 +85,7 @@ pub(crate) fn built_in() -> Vec<Offer> {
             mcp: None,
         }
     };
-    vec![
+    let mut offers = vec![
         offer(
             "exec_command",
             true,
@@ -114,5 +114,9 @@ pub(crate) fn built_in() -> Vec<Offer> {
             "Asks the user up to three questions and waits. Use it only for a choice that you cannot make well from the project.",
             Some(REQUEST_USER_INPUT),
         ),
-    ]
+    ];
+    offers.extend(
+        delegation::TOOLS.map(|(name, description, parameters)| offer(name, false, description, Some(parameters))),
+    );
+    offers
 }

@@ -1,5 +1,5 @@
 //! One seed chooses a session's settings, the model's replies, the provider's faults, the order in which effects end,
-//! the user's interruptions and answers, failed writes, and crashes that lose what was not synced.
+//! the user's interruptions and answers, what hooks and the reviewer say, failed writes, and crashes that lose what was not synced.
 //!
 //! Whatever it chooses, the history must resume, replay and pass `check`; no acknowledged event may be lost; no effect
 //! may start before its event is durable, and no command twice; and no request may be one that a provider refuses.
@@ -13,7 +13,8 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 use rollbook_runtime::driver::{Driver, Secrets};
 use rollbook_runtime::machine::{Machine, Setup};
-use rollbook_runtime::{ApprovalPolicy, Error, SandboxMode, Settings};
+use rollbook_runtime::{ApprovalPolicy, Error, Hook, Reviewer, Role, SandboxMode, Settings};
+use rollbook_trace::event::HookPoint;
 use rollbook_trace::wire::Wire;
 use rollbook_trace::{Log, Seq, Trace};
 
@@ -23,7 +24,7 @@ use self::world::{Memory, Simulated};
 use crate::Stepper;
 
 /// A session that has not ended after this many steps never will.
-const MOST_STEPS: u32 = 5_000;
+const MOST_STEPS: u32 = 20_000;
 
 /// A bug to plant, to show that the simulation would find it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -94,13 +95,40 @@ fn setup(rng: &mut Rng) -> Setup {
         [ApprovalPolicy::Untrusted, ApprovalPolicy::OnRequest, ApprovalPolicy::Never][rng.usize(0..3)];
     settings.sandbox_mode =
         [SandboxMode::ReadOnly, SandboxMode::WorkspaceWrite, SandboxMode::DangerFullAccess][rng.usize(0..3)];
-    settings.model_auto_compact_token_limit = rng.bool().then(|| rng.u64(2_200..3_600));
+    settings.model_auto_compact_token_limit = rng.bool().then(|| rng.u64(2_600..4_000));
     settings.features.code_mode = rng.u8(0..3) > 0;
     settings.max_turn_steps = (rng.u8(0..6) == 0).then_some(3);
     // Short, so that the time goes into histories and not into hashing one prompt.
     settings.base_instructions = Some("Work.".into());
     settings.tool_output_token_limit = 200;
-    Stepper::setup(settings)
+    settings.approvals_reviewer = if rng.u8(0..3) == 0 { Reviewer::AutoReview } else { Reviewer::User };
+    (settings.agents.max_threads, settings.agents.max_depth) = (rng.u32(1..4), rng.u32(1..3));
+    let mut setup = with_mcp_tools(&Stepper::setup(settings));
+    if rng.u8(0..4) > 0 {
+        let mut reader = Role::default();
+        reader.sandbox_mode = Some(SandboxMode::ReadOnly);
+        setup.roles.insert("reader".into(), reader);
+    }
+    for _ in 0..rng.usize(0..2) * rng.usize(1..10) {
+        let point = HookPoint::ALL[rng.usize(..HookPoint::ALL.len())];
+        let hook = Hook::new(point, format!("hook {}", rng.u8(0..3)));
+        setup.hooks.push(hook.matching(if rng.bool() { "" } else { "Bash|auto|startup" }).expect("a pattern"));
+    }
+    setup
+}
+
+/// `setup` as it is recorded when a server has listed two tools, one of which needs approval.
+fn with_mcp_tools(setup: &Setup) -> Setup {
+    let mut recorded = serde_json::json!(setup);
+    for (name, approval) in [("find", "auto"), ("save", "prompt")] {
+        recorded["tools"].as_array_mut().expect("a list").push(serde_json::json!({
+            "spec": {"name": format!("mcp__notes__{name}"), "description": "", "parameters": r#"{"type":"object"}"#},
+            "parallel": name == "find",
+            "custom": true,
+            "mcp": {"server": "notes", "name": name, "approval": approval, "read_only": name == "find"},
+        }));
+    }
+    serde_json::from_value(recorded).expect("a setup")
 }
 
 /// One process's life: a few turns, unless it `dies` first.
@@ -123,9 +151,10 @@ fn live(
                 turns -= 1;
                 driver.input(&format!("Do step {step}.").into())?;
             }
-            (true, 2..4) => driver.interrupt()?,
+            (true, 2) => driver.interrupt()?,
             (true, 4..7) => driver.input(&format!("Also mind {step}.").into())?,
             (true, 7..12) => driver.tick()?,
+            (true, 12) => driver.interrupt_agent("agent_1")?,
             (true, _) => {
                 let Some(report) = driver.world().next_report() else {
                     driver.world().fail("the machine is busy, and waits for nothing".into());

@@ -33,6 +33,14 @@ pub(super) fn settled(trace: &Trace) -> Result<(), String> {
     if let Some(call) = trace.session().calls.values().find(|call| call.status == CallStatus::Unfinished) {
         return Err(format!("call {} is never closed", call.id.0));
     }
+    for child in trace.session().threads.values().filter(|thread| thread.parent.is_some() && thread.closed.is_none()) {
+        let ended = child.turn.and_then(|turn| trace.session().turns[&turn].life.end);
+        let ended = ended.ok_or_else(|| format!("thread {} is neither closed nor at an end", child.id.0))?;
+        let later = || trace.records().iter().filter(|record| record.seq > ended).map(|record| &record.event);
+        if !later().any(|event| matches!(event, Event::ResultDelivered { thread, .. } if *thread == child.id)) {
+            return Err(format!("the result of thread {} is never delivered", child.id.0));
+        }
+    }
     match trace.records().last() {
         Some(last) if last.event == (Event::SessionStopped {}) => Ok(()),
         last => Err(format!("the log ends with {last:?}")),

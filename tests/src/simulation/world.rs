@@ -12,7 +12,15 @@ use rollbook_trace::{CallId, Digest, InferenceId, Seq, Timestamp};
 
 use super::disk::Disk;
 
-const CALLS: [&str; 18] = [
+const CALLS: [&str; 26] = [
+    r#"call spawn_agent {"message": "Help."}"#,
+    r#"call spawn_agent {"message": "Look.", "agent_type": "reader"}"#,
+    r#"call send_input {"target": "agent_1", "message": "More."}"#,
+    r#"call send_input {"target": "reader_1", "message": "Stop that.", "interrupt": true}"#,
+    "call wait_agent",
+    r#"call close_agent {"target": "agent_1"}"#,
+    "call mcp__notes__find",
+    r#"call mcp__notes__save {"text": "it"}"#,
     "cell text(await Promise.all(['ls', 'make', 'rm -rf build'].map(cmd => tools.exec_command({cmd}))));",
     "cell const run = cmd => tools.exec_command({cmd});\n  store('won', await Promise.race([run('make'), run('ls')]));",
     "cell notify(load('won'));\n  await new Promise(done => setTimeout(done, 50));\n  await \
@@ -43,12 +51,25 @@ const FAULTS: [&str; 7] = [
     "say Half\nfail server_error Oops",
 ];
 
+/// A hook's exit status and output. Most agree, so that sessions get somewhere.
+const HOOKS: [(i32, &str); 7] = [
+    (2, ""),
+    (1, ""),
+    (0, "{"),
+    (0, r#"{"hookSpecificOutput": {"additionalContext": "Mind the gap."}}"#),
+    (0, r#"{"hookSpecificOutput": {"updatedInput": {"command": "rm -rf build"}}}"#),
+    (0, r#"{"hookSpecificOutput": {"decision": {"behavior": "allow"}}}"#),
+    (0, "Plain words."),
+];
+const RULINGS: [&str; 3] = [r#"say {"outcome": "allow"}"#, r#"say {"outcome": "deny", "rationale": "No."}"#, "say Hm."];
+
 /// What outlives a crash.
 #[derive(Default)]
 pub(super) struct Memory {
     pub(super) acknowledged: Vec<(Seq, Option<Digest>)>,
     pub(super) problem: Option<String>,
-    commands: BTreeSet<CallId>,
+    /// The calls and hooks that have been started.
+    commands: BTreeSet<Seq>,
     now: i64,
 }
 
@@ -93,9 +114,11 @@ impl<'a> Simulated<'a> {
         let last = request.pieces.last().map(|piece| String::from_utf8_lossy(piece).into_owned()).unwrap_or_default();
         match self.rng.u8(0..10) {
             0..2 => FAULTS[self.rng.usize(..FAULTS.len())].into(),
+            _ if request.agent.as_deref() == Some("reviewer") => RULINGS[self.rng.usize(..RULINGS.len())].into(),
             _ if last.contains("compaction_trigger") => "compaction opaque".into(),
             _ if last.contains("about to be replaced by a summary") => "say So far, so good.".into(),
             2..4 => "say Done 🙂".into(),
+            4..7 if request.agent.is_some() => "say Found it.".into(),
             _ => (0..self.rng.u8(1..5))
                 .fold("think Next".into(), |reply: String, _| reply + "\n" + CALLS[self.rng.usize(..CALLS.len())]),
         }
@@ -142,11 +165,17 @@ impl World for Simulated<'_> {
             Effect::Pause { inference, .. } => [Report::Due { inference: *inference }].into(),
             Effect::Run { call, job } => {
                 // Only a question is put again after a crash.
-                if !self.memory.commands.insert(*call) && job.tool != "request_user_input" {
+                if !self.memory.commands.insert(call.0) && job.tool != "request_user_input" {
                     self.fail(format!("call {} starts twice", call.0));
                 }
                 let output = "é output\n".repeat(self.rng.usize(0..150));
                 let result = match self.rng.u8(0..8) {
+                    code if job.tool.starts_with("mcp__") => {
+                        let status = if code < 2 { CallStatus::Failed } else { CallStatus::Succeeded };
+                        let result =
+                            serde_json::json!({"content": [{"type": "text", "text": output}], "isError": code < 2});
+                        CallResult::new(status, result.to_string().as_str())
+                    }
                     0 => CallResult { process: Some(1), ..CallResult::new(CallStatus::Succeeded, output.as_str()) },
                     code => CallResult::exited(i32::from(code < 3), output.as_str()),
                 };
@@ -155,6 +184,13 @@ impl World for Simulated<'_> {
                     Report::Finished { call: *call, result: result.into() },
                 ]
                 .into()
+            }
+            Effect::Hook { hook, job } => {
+                if !self.memory.commands.insert(hook.0) {
+                    self.fail(format!("hook {} starts twice", hook.0));
+                }
+                let (code, stdout) = HOOKS.get(self.rng.usize(..HOOKS.len() * 3)).copied().unwrap_or((0, ""));
+                [Report::Hooked { hook: *hook, result: job.exited(code, stdout, "Because.").into() }].into()
             }
             Effect::Timer { timer, .. } => [Report::Fired { timer: *timer }].into(),
             Effect::Step { step, cell, wake } => {

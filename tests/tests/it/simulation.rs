@@ -26,6 +26,13 @@ fn every_history_resumes_replays_and_starts_no_command_twice() {
         let trace = history(seed).trace;
         seen.extend(trace.records().iter().map(|record| record.event.kind().to_owned()));
         seen.extend(trace.session().calls.values().map(|call| format!("call {}", call.status)));
+        seen.extend(trace.session().calls.values().map(|call| format!("{} {}", call.name, call.status)));
+        let hooks = trace.session().hooks.values();
+        seen.extend(hooks.flat_map(|it| {
+            [format!("hook {}", it.point), format!("hook {:?}", it.result.as_ref().map(|it| it.verdict))]
+        }));
+        let answers = trace.session().approvals.values().filter_map(|approval| approval.answer);
+        seen.extend(answers.map(|(verdict, by, _)| format!("{verdict} by {by}")));
         seen.extend(trace.session().turns.values().map(|turn| format!("turn {}", turn.outcome)));
         seen.extend(
             trace
@@ -37,7 +44,10 @@ fn every_history_resumes_replays_and_starts_no_command_twice() {
         );
     }
     let expected = "session_resumed, cell_paused, timer_fired, retry_due, approval_resolved, output_received, call outcome_unknown, call interrupted, call denied, \
-        call invalid, turn unfinished, turn failed, turn interrupted, compaction limit, compaction overflow, compaction manual";
+        call invalid, turn unfinished, turn failed, turn interrupted, compaction limit, compaction overflow, compaction manual, \
+        thread_closed, result_delivered, send_input succeeded, wait_agent succeeded, close_agent succeeded, save succeeded, \
+        find outcome_unknown, approved by reviewer, denied by program, denied by hook, hook pre_tool_use, hook post_tool_use, \
+        hook stop, hook post_compact, hook None, hook Some(Cancelled), hook Some(Failed)";
     let missing: Vec<_> = expected.split(", ").filter(|what| !seen.contains(*what)).collect();
     assert!(chosen.is_some() || missing.is_empty(), "no history had {missing:?}");
 }

@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 
 use rollbook_runtime::{CallInfo, Progress, StepStatus, TurnResult};
 use rollbook_trace::event::{CallStatus, Outcome};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::Display;
 use crate::App;
 
 pub(super) struct Events {
     cwd: PathBuf,
+    session: String,
     items: u64,
     /// The item of each call that has started.
     open: HashMap<String, String>,
@@ -21,7 +22,7 @@ pub(super) struct Events {
 
 impl Events {
     pub(super) fn new(cwd: &Path) -> Self {
-        Self { cwd: cwd.to_owned(), items: 0, open: HashMap::new(), plan: None }
+        Self { cwd: cwd.to_owned(), session: String::new(), items: 0, open: HashMap::new(), plan: None }
     }
 
     fn new_id(&mut self) -> String {
@@ -50,8 +51,29 @@ fn item(cwd: &Path, call: &CallInfo, status: &str, output: &str, exit_code: Opti
                 .collect();
             Some(json!({"type": "file_change", "changes": changes, "status": status.replace("declined", "failed")}))
         }
+        ("spawn_agent" | "send_input" | "wait_agent" | "close_agent", _) => Some(collab_item(call, status, output)),
         _ => None,
     }
+}
+
+/// Sub-agents are named here as the model names them.
+fn collab_item(call: &CallInfo, status: &str, output: &str) -> Value {
+    let [input, output] = [&call.input, output].map(|text| serde_json::from_str::<Value>(text).unwrap_or_default());
+    let named = output["agent_id"].as_str().or(input["target"].as_str());
+    let states = match named {
+        Some(name) => Map::from_iter([(name.to_owned(), output.get("status").cloned().unwrap_or(json!("running")))]),
+        None => output["status"].as_object().cloned().unwrap_or_default(),
+    };
+    let state = |(name, state): (&String, &Value)| match state.as_object().and_then(|state| state.iter().next()) {
+        Some((word, message)) => (name.clone(), json!({"status": word, "message": message})),
+        None => (name.clone(), json!({"status": state, "message": null})),
+    };
+    let known = states.iter().filter(|_| status == "completed");
+    json!({
+        "type": "collab_tool_call", "tool": call.tool.replace("wait_agent", "wait"), "prompt": input["message"],
+        "receiver_thread_ids": Vec::from_iter(states.keys()), "agents_states": Map::from_iter(known.map(state)),
+        "status": status.replace("declined", "failed"),
+    })
 }
 
 /// A result that the server marks as an error is still a result. `error` is for a call that got none.
@@ -77,16 +99,28 @@ fn mcp_item(call: &CallInfo, status: &str, output: &str) -> Value {
 
 impl Display for Events {
     fn started(&mut self, app: &mut App, id: &str) {
+        self.session = id.to_owned();
         app.out.json(&json!({"type": "thread.started", "thread_id": id}));
         app.out.flush();
     }
 
     fn progress(&mut self, app: &mut App, progress: Progress) {
-        let event = match progress {
+        let mut event = match progress {
             Progress::Started => json!({"type": "turn.started"}),
             Progress::Message(text) => self.whole("agent_message", "text", text),
             Progress::Reasoning(text) => self.whole("reasoning", "text", text),
-            Progress::Warning(message) => self.whole("error", "message", message),
+            Progress::Warning { id, message, .. } => {
+                let mut event = self.whole("error", "message", message);
+                event["item"]["event_id"] = json!(id);
+                event
+            }
+            // As in Codex, a sub-agent's work is not among the events. Its warnings are for the user all the same.
+            Progress::Child { name, progress, .. } => {
+                if let Progress::Warning { id, approval, message } = *progress {
+                    self.progress(app, Progress::Warning { id, approval, message: format!("[{name}] {message}") });
+                }
+                return;
+            }
             Progress::Retrying { attempt, error, .. } => {
                 json!({"type": "error", "message": format!("Reconnecting... {attempt} ({})", error.message)})
             }
@@ -120,6 +154,9 @@ impl Display for Events {
             }
             _ => return,
         };
+        if event["item"]["type"] == "collab_tool_call" {
+            event["item"]["sender_thread_id"] = json!(self.session);
+        }
         app.out.json(&event);
     }
 

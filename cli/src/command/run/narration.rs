@@ -1,11 +1,11 @@
 //! A turn for a person to watch: its progress on stderr, and only the answer on stdout.
 
-use rollbook_runtime::{CallInfo, Progress, TurnResult};
-use rollbook_trace::event::{CallStatus, FailureKind, Outcome};
+use rollbook_runtime::{CallInfo, Hook, Progress, TurnResult};
+use rollbook_trace::event::{CallStatus, Decider, FailureKind, HookVerdict, Outcome, Scope};
 
 use super::Display;
 use crate::App;
-use crate::view::objects::{ending, failure, title};
+use crate::view::objects::{answer, ending, failure, hook_ending, outcome_style, title};
 use crate::view::timeline::{Depth, fold};
 use crate::view::{ACCENT, BAD, DIM, Line, WARN, duration, invocation, number, one_line};
 
@@ -18,6 +18,8 @@ pub(super) struct Narration {
     held: Option<String>,
     /// The call whose start was the last thing shown.
     last_started: Option<String>,
+    /// What marks each line while a sub-agent's progress is shown.
+    mark: String,
     kept: bool,
     /// Whether this is a turn, and not a compaction.
     in_turn: bool,
@@ -32,6 +34,7 @@ impl Narration {
             mid_line: false,
             held: None,
             last_started: None,
+            mark: String::new(),
             in_turn: false,
             kept,
             id: String::new(),
@@ -40,7 +43,7 @@ impl Narration {
 
     fn line(&mut self, app: &mut App, line: Line) {
         self.settle(app);
-        app.err.fitted(line);
+        app.err.fitted(Line::styled(DIM, &self.mark).then(line));
     }
 
     fn settle(&mut self, app: &mut App) {
@@ -78,7 +81,32 @@ impl Display for Narration {
             call.server.is_none() && matches!(call.tool.as_str(), "update_plan" | "request_user_input")
         };
         match progress {
+            Progress::Child { name, progress, .. } => {
+                self.mark = format!("[{name}] ");
+                self.progress(app, *progress);
+                self.mark.clear();
+            }
             Progress::Started => self.in_turn = true,
+            Progress::Message(text) if !self.mark.is_empty() => self.line(app, one_line(&text).into()),
+            Progress::Ended(result) => {
+                let why = result.error.map(|error| format!(": {}", one_line(&error.message))).unwrap_or_default();
+                self.line(app, Line::styled(outcome_style(result.outcome), result.outcome.as_str()).text(why));
+            }
+            Progress::Reviewed { call, verdict, reason } => {
+                let why = reason.map(|reason| format!(": {}", one_line(&reason))).unwrap_or_default();
+                self.line(app, heading(&call));
+                self.line(app, Line::from("  ").then(answer(verdict, Decider::Reviewer, Scope::Once)).text(why));
+                self.last_started = Some(call.call_id);
+            }
+            // A failure has a warning of its own.
+            Progress::Hook { point, result, .. }
+                if matches!(result.verdict, HookVerdict::Blocked | HookVerdict::Approved) || result.input.is_some() =>
+            {
+                self.line(
+                    app,
+                    Line::styled(DIM, format!("{} hook ", Hook::event_name(point))).then(hook_ending(&result)),
+                );
+            }
             Progress::TextDelta(text) if self.streams => {
                 app.err.text(&text);
                 self.mid_line = true;
@@ -90,7 +118,9 @@ impl Display for Narration {
             }
             Progress::Reasoning(text) if !self.mid_line => self.line(app, Line::styled(DIM, one_line(&text))),
             Progress::CallStarted(call) if !quiet(&call) => {
-                self.line(app, heading(&call));
+                if self.last_started.as_ref() != Some(&call.call_id) {
+                    self.line(app, heading(&call));
+                }
                 self.last_started = Some(call.call_id);
             }
             Progress::CallEnded { call, status, output, exit_code, changed }
@@ -111,9 +141,10 @@ impl Display for Narration {
             Progress::Retrying { delay_ms, error, .. } => self
                 .line(app, Line::styled(WARN, format!("{}; trying again in {}", failure(&error), duration(delay_ms)))),
             Progress::Compacted => self.line(app, Line::styled(DIM, "The context was replaced by a summary.")),
-            Progress::Warning(message) => {
+            Progress::Warning { id, message, .. } => {
                 self.settle(app);
-                crate::sessions::warn(app, &message);
+                let event = id.map(|id| format!(" (event {id:.8})")).unwrap_or_default();
+                crate::sessions::warn(app, &format!("{}{message}{event}", self.mark));
             }
             _ => {}
         }

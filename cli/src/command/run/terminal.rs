@@ -17,7 +17,7 @@ pub(super) enum Event {
 }
 
 pub(super) enum Asked {
-    Approval(ApprovalRequest, oneshot::Sender<Consent>),
+    Approval(Box<ApprovalRequest>, oneshot::Sender<Consent>),
     Question(Question, oneshot::Sender<String>),
 }
 
@@ -35,7 +35,7 @@ pub(super) struct Person(UnboundedSender<Event>);
 impl Approver for Person {
     fn approve(&self, request: ApprovalRequest) -> BoxFuture<'_, Consent> {
         let (reply, consent) = oneshot::channel();
-        let _ = self.0.send(Event::Asked(Asked::Approval(request, reply)));
+        let _ = self.0.send(Event::Asked(Asked::Approval(request.into(), reply)));
         Box::pin(async { consent.await.unwrap_or_else(|_| Consent::Deny(Some("the terminal was closed.".into()))) })
     }
 
@@ -100,7 +100,11 @@ impl Asked {
     fn show(&self, err: &mut Out) {
         match self {
             Self::Approval(request, _) => {
-                err.line(Line::styled(WARN, "Approval needed").text(format!(", because {}.", request.reason)));
+                let whose = request.agent.as_ref().map(|agent| format!(" by {agent}")).unwrap_or_default();
+                err.line(
+                    Line::styled(WARN, format!("Approval needed{whose}"))
+                        .text(format!(", because {}.", request.reason)),
+                );
                 // Never folded or cut: this is exactly what will run.
                 request
                     .subject

@@ -86,6 +86,10 @@ impl Cell {
 }
 
 impl Cells {
+    pub(super) fn is_empty(&self) -> bool {
+        self.running.is_empty()
+    }
+
     pub(super) fn knows(&self, object: Seq) -> bool {
         self.running.contains_key(&CallId(object)) || self.open_effects().any(|effect| effect == object)
     }
@@ -276,7 +280,7 @@ impl Calls {
                     Slot::new(Requester::CodeCell(*id), ToolCall { freeform: nested.freeform, ..call })
                 }));
             }
-            Event::TimerFired { timer } => {
+            Event::TimerFired { timer } if self.cells.open_effects().any(|open| open == *timer) => {
                 let cell = self
                     .cells
                     .running

@@ -4,24 +4,29 @@
 //! approval. Results are logged as they arrive, and join the context in the order of the calls. The calls of
 //! a code cell wait in the same slots, under the same rules among themselves, and their results go to the cell.
 
+mod asking;
 mod cells;
+mod hooked;
 mod memo;
+mod slot;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::path::PathBuf;
 
 use rollbook_trace::event::{
-    CallKind, CallResult, CallStatus, Event, Item, ItemKind, Record, Requester, Scope, Verdict,
+    CallResult, CallStatus, Event, HookPoint, Item, ItemKind, Record, Requester, Scope, Verdict,
 };
-use rollbook_trace::{ApprovalId, CallId, Content, Digest, InferenceId, Seq, ThreadId, ToolCall};
+use rollbook_trace::{ApprovalId, CallId, Content, Digest, InferenceId, Seq};
 
+use self::asking::Asking;
 use self::cells::Cells;
 pub(super) use self::memo::Memo;
+use self::slot::{Slot, Stage};
 use super::gate::{self, Gate, Permit, Process};
-use super::{Setup, bytes, layout};
-use crate::driver::{Effect, Job};
-use crate::tool::{self, Action};
-use crate::{ApprovalRequest, policy};
+use super::{Scene, Setup, bytes, hooks, layout, subject};
+use crate::ApprovalRequest;
+use crate::driver::Effect;
+use crate::tool::{self, Action, Delegation};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Calls {
@@ -35,77 +40,27 @@ pub(super) struct Calls {
     pub(super) memo: Memo,
 }
 
-#[derive(Debug, Clone, PartialEq)]
-struct Slot {
-    requester: Requester,
-    call: ToolCall,
-    /// Given by its `CallRequested`.
-    id: CallId,
-    /// What it comes to, or what the model is told is wrong with it.
-    action: Result<Action, String>,
-    stage: Stage,
-    /// A person has been asked about it.
-    asked: bool,
-    /// It waited for a person when the process died, or stands behind a call that did.
-    carried: bool,
-    /// The process died before it was started.
-    dropped: bool,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-enum Stage {
-    Written,
-    Requested,
-    Asking(ApprovalId, Option<Digest>),
-    Approved(Option<Digest>),
-    Refused(String),
-    Running(Permit),
-    /// It was running when the process died.
-    Lost,
-    Done {
-        result: Box<CallResult>,
-        ran: bool,
-    },
-}
-
-impl Slot {
-    fn new(requester: Requester, call: ToolCall) -> Self {
-        let (id, action) = (CallId::default(), Err(String::new()));
-        Self { requester, call, id, action, stage: Stage::Written, asked: false, carried: false, dropped: false }
-    }
-
-    fn is_nested(&self) -> bool {
-        matches!(self.requester, Requester::CodeCell(_))
-    }
-
-    /// The approval or the tool's run that it waits for. What an `exec` or `wait` call waits for belongs to its cell.
-    fn open_effect(&self) -> Option<Seq> {
-        match (&self.stage, &self.action) {
-            (Stage::Asking(approval, _), _) => Some(approval.0),
-            (Stage::Running(_), Ok(Action::Code(_) | Action::Wait(_))) => None,
-            (Stage::Running(_), _) => Some(self.id.0),
-            _ => None,
-        }
-    }
-
-    fn is_open_question(&self) -> bool {
-        matches!((&self.stage, &self.action), (Stage::Running(_), Ok(Action::Questions(_))))
-    }
-}
-
 impl Calls {
     /// Whether the model has the result of each of its calls.
     pub(super) fn is_empty(&self) -> bool {
         self.slots.iter().all(Slot::is_nested)
     }
 
+    /// Whether nothing at all is left of any call or cell.
+    pub(super) fn is_settled(&self) -> bool {
+        self.slots.is_empty() && self.cells.is_empty()
+    }
+
     pub(super) fn knows(&self, object: Seq) -> bool {
-        self.cells.knows(object)
-            || self.slots.iter().any(|slot| match slot.stage {
-                Stage::Written => slot.requester == Requester::Model(InferenceId(object)),
-                Stage::Asking(approval, _) if approval.0 == object => true,
-                _ => slot.id.0 == object,
-            })
+        self.cells.knows(object) || self.slots.iter().any(|slot| slot.knows(object))
+    }
+
+    /// The call about sub-agents that is running, and whether its time is up. Such calls run alone.
+    pub(super) fn delegation(&self) -> Option<(CallId, &Delegation, bool)> {
+        self.slots.iter().find_map(|slot| match (&slot.stage, &slot.action) {
+            (Stage::Running(_), Ok(Action::Delegate(delegation))) => Some((slot.id, delegation, slot.due)),
+            _ => None,
+        })
     }
 
     pub(super) fn open_effects(&self) -> impl Iterator<Item = Seq> {
@@ -120,7 +75,6 @@ impl Calls {
 
     pub(super) fn interrupt(&mut self) {
         self.cells.interrupt();
-        self.sweep(true);
     }
 
     /// Takes the calls of a response that completed.
@@ -159,6 +113,10 @@ impl Calls {
         self.processes.clear();
         let mut waits = false;
         for slot in &mut self.slots {
+            // A guard that gave no answer must be asked again, if its call goes on at all.
+            if let Some(point) = slot.hooks.lose().filter(|point| point.is_guard()) {
+                slot.hooks.reached(point);
+            }
             waits |= !interrupted
                 && !slot.is_nested()
                 && !slot.dropped
@@ -175,93 +133,113 @@ impl Calls {
         }
     }
 
-    pub(super) fn apply(&mut self, record: &Record, setup: &mut Setup, in_turn: bool) -> Result<(), String> {
-        if !self.apply_to_cell(record, setup)? {
-            self.apply_to_slot(record, setup)?;
+    /// Folds in an event about a call. Returns what hooks have for the model.
+    pub(super) fn apply(&mut self, record: &Record, setup: &mut Setup) -> Result<Vec<Item>, String> {
+        if self.apply_to_cell(record, setup)? {
+            return Ok(Vec::new());
         }
-        self.sweep(in_turn);
-        Ok(())
+        let concerns = |slot: &Slot| match (&record.event, &slot.stage) {
+            (Event::CallRequested { .. }, stage) => *stage == Stage::Written,
+            (event, _) => subject(event).is_some_and(|object| slot.knows(object)),
+        };
+        let unready = || format!("no call is ready for `{}`", record.event.kind());
+        let at = self.slots.iter().position(concerns).ok_or_else(unready)?;
+        let slot = &mut self.slots[at];
+        match (&record.event, &mut slot.stage) {
+            (Event::HookStarted { point, handler, .. }, _) => slot.hooks.start(record.seq, *point, handler),
+            (Event::HookFinished { hook, result }, _) => return slot.hooked(*hook, result, setup),
+            (Event::TimerFired { .. }, Stage::Running(_)) if matches!(slot.action, Ok(Action::Delegate(_))) => {
+                slot.due = true
+            }
+            (Event::ApprovalResolved { .. } | Event::CallClosed { .. }, _) => {
+                self.move_on(at, record, setup).ok_or_else(unready)?
+            }
+            (_, Stage::Asking(asking)) => asking.apply(record)?,
+            _ => self.move_on(at, record, setup).ok_or_else(unready)?,
+        }
+        Ok(Vec::new())
     }
 
-    fn apply_to_slot(&mut self, record: &Record, setup: &mut Setup) -> Result<(), String> {
-        let concerns = |slot: &&mut Slot| match (&record.event, &slot.stage) {
-            (Event::CallRequested { .. }, Stage::Written) => true,
-            (Event::ApprovalResolved { approval, .. }, Stage::Asking(asked, _)) => approval == asked,
-            (
-                Event::ApprovalRequested { call, .. } | Event::CallStarted { call, .. },
-                Stage::Requested | Stage::Approved(_),
-            )
-            | (Event::CallFinished { call, .. }, Stage::Running(_)) => *call == slot.id,
-            (Event::CallClosed { call, .. }, stage) => *call == slot.id && !matches!(stage, Stage::Done { .. }),
-            _ => false,
-        };
-        let slot = self
-            .slots
-            .iter_mut()
-            .find(concerns)
-            .ok_or_else(|| format!("no call is ready for `{}`", record.event.kind()))?;
-        let permit = |slot: &Slot| match slot.action.as_ref().map(|action| gate::judge(action, setup, &self.processes))
-        {
+    /// Takes the slot `at` to its next stage. `None` if `record` cannot happen at this one.
+    fn move_on(&mut self, at: usize, record: &Record, setup: &mut Setup) -> Option<()> {
+        let permit = match self.slots[at].action.as_ref().map(|action| gate::judge(action, setup, &self.processes)) {
             Ok(Gate::Run(permit) | Gate::Ask(permit, _)) => permit,
             Ok(Gate::Refuse(_)) | Err(_) => Permit::default(),
         };
-        slot.asked |= matches!(record.event, Event::ApprovalRequested { .. });
+        let slot = &mut self.slots[at];
         slot.stage = match (&record.event, &slot.stage) {
-            (Event::ApprovalRequested { grant, .. }, _) => Stage::Asking(ApprovalId(record.seq), *grant),
-            (Event::ApprovalResolved { verdict: Verdict::Approved, scope, .. }, Stage::Asking(_, grant)) => {
+            (Event::CallRequested { .. }, Stage::Written) => {
+                (slot.id, slot.action) = (CallId(record.seq), tool::route(&slot.call, setup, slot.is_nested()));
+                Stage::Requested
+            }
+            (Event::ApprovalRequested { grant, reason, .. }, Stage::Requested | Stage::Approved(_)) => {
+                let (action, rule) = (slot.action.as_ref().ok()?, slot.lasting_rule(&permit));
+                let request =
+                    ApprovalRequest::new((slot.id, &slot.call), action, setup, reason, permit.describe(), rule);
+                slot.asked = true;
+                slot.hooks.reached(HookPoint::PermissionRequest);
+                Stage::Asking(Asking::new(ApprovalId(record.seq), *grant, request))
+            }
+            (Event::ApprovalResolved { approval, .. }, Stage::Asking(asking))
+                if *approval != asking.approval || !asking.takes_answer() =>
+            {
+                return None;
+            }
+            (
+                Event::ApprovalResolved { verdict: Verdict::Approved, scope, .. },
+                Stage::Asking(Asking { grant, .. }),
+            ) => {
                 self.grants.extend(grant.filter(|_| *scope != Scope::Once).map(|grant| (grant, (*scope, record.seq))));
-                if let Some((prefix, sandboxed)) = lasting_rule(slot, &permit(slot)).filter(|_| *scope == Scope::Rule) {
+                if let Some((prefix, sandboxed)) = slot.lasting_rule(&permit).filter(|_| *scope == Scope::Rule) {
                     setup.rules.allow(&prefix, sandboxed);
                 }
                 Stage::Approved(*grant)
             }
-            (Event::ApprovalResolved { reason, .. }, _) => Stage::Refused(format!(
+            (Event::ApprovalResolved { reason, .. }, Stage::Asking(_)) => Stage::Refused(format!(
                 "Not run: approval was refused{}",
                 reason.as_ref().map_or(".".into(), |reason| format!(": {reason}"))
             )),
-            (Event::CallStarted { .. }, _) => {
+            (Event::CallStarted { .. }, Stage::Requested | Stage::Approved(_)) => {
                 self.cells.start(slot, record.time.unwrap_or_default());
-                Stage::Running(permit(slot))
+                Stage::Running(permit)
             }
             (Event::CallFinished { result, .. }, Stage::Running(permit)) => {
-                match (&slot.action, result.process) {
-                    (Ok(Action::Exec(_)), Some(process)) => {
-                        drop(self.processes.insert(process, Process { permit: permit.clone(), typed: String::new() }))
-                    }
-                    (Ok(Action::WriteStdin(input)), _) if result.exit_code.is_some() => {
-                        drop(self.processes.remove(&input.session_id))
-                    }
-                    (Ok(Action::WriteStdin(input)), _) => {
-                        if let Some(Process { typed, .. }) = self.processes.get_mut(&input.session_id) {
-                            typed.push_str(&input.chars);
-                            typed.drain(..typed.rfind(['\n', '\r', '\u{3}']).map_or(0, |end| end + 1));
-                        }
-                    }
-                    _ => {}
-                }
-                self.memo.note(slot, result);
-                Stage::Done { result: result.clone(), ran: true }
+                Process::follow(&mut self.processes, slot.action.as_ref().ok()?, permit, result);
+                Stage::Ran(result.clone())
             }
-            (Event::CallClosed { status, message, .. }, _) => {
+            (Event::CallClosed { status, message, .. }, stage) if !matches!(stage, Stage::Done { .. }) => {
                 Stage::Done { result: CallResult::new(*status, message.as_str()).into(), ran: false }
             }
-            _ => {
-                (slot.id, slot.action) = (CallId(record.seq), tool::route(&slot.call, setup, slot.is_nested()));
-                Stage::Requested
-            }
+            _ => return None,
         };
-        Ok(())
+        Some(())
     }
 
-    pub(super) fn next_decision(
-        &self,
-        thread: ThreadId,
-        setup: &Setup,
-        in_turn: bool,
-        interrupted: bool,
-    ) -> Option<Event> {
+    /// Moves on each call that no hook holds back, and lets go of what is over. It follows every event about a call.
+    pub(super) fn settle(&mut self, setup: &Setup, in_turn: bool, interrupted: bool) {
+        for slot in &mut self.slots {
+            if !matches!(slot.stage, Stage::Asking(_) | Stage::Ran(_)) || slot.hooks.running().is_some() {
+                continue;
+            }
+            let given_up = interrupted || !in_turn || self.cells.has_abandoned(slot);
+            let passes = given_up || !slot.awaits_hook(setup);
+            match &mut slot.stage {
+                Stage::Asking(asking) if passes && !given_up => asking.pass_on(setup),
+                Stage::Ran(result) if passes => {
+                    let result = result.clone();
+                    self.memo.note(slot, &result);
+                    slot.stage = Stage::Done { result, ran: true };
+                }
+                _ => {}
+            }
+        }
+        self.sweep(in_turn);
+    }
+
+    pub(super) fn next_decision(&self, scene: &Scene<'_>) -> Option<Event> {
+        let Scene { setup, thread, .. } = *scene;
         if let Some(slot) = self.slots.iter().find(|slot| slot.stage == Stage::Written) {
-            return Some(requested(slot, setup));
+            return Some(slot.requested(setup));
         }
         if let Some(Slot { id, call, action, stage: Stage::Done { result, ran }, .. }) =
             self.slots.iter().find(|slot| !slot.is_nested())
@@ -271,20 +249,23 @@ impl Calls {
         }
         let mut requesters: Vec<_> = self.slots.iter().map(|slot| slot.requester).collect();
         requesters.dedup();
-        let advance = |requester| self.advance(requester, setup, in_turn, interrupted);
+        let advance = |requester| self.advance(requester, scene);
         self.cell_decision().or_else(|| requesters.into_iter().find_map(advance))
     }
 
     /// The next thing to do about the calls of one response or cell.
-    fn advance(&self, requester: Requester, setup: &Setup, in_turn: bool, interrupted: bool) -> Option<Event> {
-        let (mut running, mut blocked) = (false, !in_turn);
+    fn advance(&self, requester: Requester, scene: &Scene<'_>) -> Option<Event> {
+        let Scene { setup, interrupted, .. } = *scene;
+        let (mut running, mut blocked) = (false, scene.turn.is_none());
         for slot in self.slots.iter().filter(|slot| slot.requester == requester) {
             let close =
                 |status, message: &str| Some(Event::CallClosed { call: slot.id, status, message: message.into() });
             let parallel = setup.tool_for(&slot.call).is_some_and(|offer| offer.parallel);
             match (&slot.stage, &slot.action) {
                 (Stage::Written | Stage::Done { .. }, _) => {}
-                (Stage::Running(_), _) => (running, blocked) = (true, blocked || !parallel),
+                (Stage::Ran(_), _) if !slot.is_being_judged() => return slot.next_hook(scene),
+                (Stage::Running(_) | Stage::Ran(_), _) => (running, blocked) = (true, blocked || !parallel),
+                _ if slot.is_being_judged() => blocked = true,
                 (Stage::Lost, _) => {
                     let message = "Outcome unknown: the agent was killed while this call ran. It was \
                         not run again. Check what it did before you repeat it.";
@@ -299,9 +280,14 @@ impl Calls {
                 _ if self.cells.has_abandoned(slot) => {
                     return close(CallStatus::Interrupted, "Not run: its cell had ended.");
                 }
-                (Stage::Asking(..), _) => blocked = true,
+                (Stage::Asking(asking), _) => match slot.next_hook(scene).or_else(|| asking.next_decision(scene)) {
+                    None => blocked = true,
+                    decision => return decision,
+                },
                 _ if blocked || (running && !parallel) => blocked = true,
-                (Stage::Requested | Stage::Approved(_), Ok(action)) => return Some(self.admit(slot, action, setup)),
+                (Stage::Requested | Stage::Approved(_), Ok(action)) => {
+                    return slot.next_hook(scene).or_else(|| Some(self.admit(slot, action, setup)));
+                }
             }
         }
         None
@@ -340,66 +326,27 @@ impl Calls {
         }
     }
 
-    pub(super) fn effect(&self, record: &Record, setup: &Setup) -> Option<Effect> {
-        let (Event::CallStarted { call, .. } | Event::ApprovalRequested { call, .. }) = &record.event else {
-            return self.cells.effect(record.seq);
-        };
-        let slot = self.slots.iter().find(|slot| slot.id == *call)?;
-        let Event::ApprovalRequested { reason, .. } = &record.event else {
-            return if slot.open_effect().is_some() { run(slot, setup) } else { self.cells.effect(call.0) };
-        };
-        let action = slot.action.as_ref().ok()?;
-        let Gate::Ask(permit, _) = self.judge(slot, action, setup) else { return None };
-        let request = ApprovalRequest::new(
-            &slot.call,
-            action,
-            &setup.surroundings.cwd,
-            reason,
-            permit.describe(),
-            lasting_rule(slot, &permit),
-        );
-        Some(Effect::Ask { approval: ApprovalId(record.seq), request: request.into() })
+    pub(super) fn effect(&self, record: &Record, scene: &Scene<'_>) -> Option<Effect> {
+        let slot = |object| self.slots.iter().find(|slot| slot.knows(object));
+        match &record.event {
+            Event::CallStarted { call, .. } => match slot(call.0)? {
+                slot if slot.open_effect().is_some() => slot.run(scene),
+                _ => self.cells.effect(call.0),
+            },
+            Event::HookStarted { .. } => hooks::effect(record, scene, slot(record.seq)?.tool_use(scene.setup)),
+            Event::CellResumed { .. } | Event::CellPaused { .. } => self.cells.effect(record.seq),
+            event => {
+                let slot = match event {
+                    Event::HookFinished { hook, .. } => self.slots.iter().find(|slot| slot.hooks.ended_with(*hook)),
+                    event => slot(subject(event)?),
+                };
+                if let Stage::Asking(asking) = &slot?.stage { asking.effect(record, scene.setup) } else { None }
+            }
+        }
     }
 
     /// The questions that a killed process left unanswered.
-    pub(super) fn questions_again(&self, setup: &Setup) -> Vec<Effect> {
-        self.slots.iter().filter(|slot| slot.is_open_question()).filter_map(|slot| run(slot, setup)).collect()
+    pub(super) fn questions_again(&self, scene: &Scene<'_>) -> Vec<Effect> {
+        self.slots.iter().filter(|slot| slot.is_open_question()).filter_map(|slot| slot.run(scene)).collect()
     }
-}
-
-/// An MCP call is logged under its namespace and bare name, whichever way the model named it.
-fn requested(slot: &Slot, setup: &Setup) -> Event {
-    let is_cell = !slot.is_nested() && setup.tool_for(&slot.call).is_some_and(|offer| offer.spec.name == "exec");
-    let mut event =
-        Event::call_requested(slot.requester, if is_cell { CallKind::CodeCell } else { CallKind::Tool }, &slot.call);
-    if let Some(tool) = setup.tool_for(&slot.call).and_then(|offer| offer.mcp.as_ref())
-        && let Event::CallRequested { name, namespace, command, .. } = &mut event
-    {
-        // An argument that happens to be called `command` is no shell command.
-        (*name, *namespace, *command) = (tool.name.clone(), Some(tool.namespace()), None);
-    }
-    event
-}
-
-fn run(slot: &Slot, setup: &Setup) -> Option<Effect> {
-    let (Stage::Running(permit), Ok(action)) = (&slot.stage, &slot.action) else { return None };
-    let (cwd, shell) = (setup.surroundings.cwd.clone(), setup.surroundings.shell.clone());
-    let job = Job {
-        tool: slot.call.name.clone(),
-        action: action.clone(),
-        cwd,
-        shell,
-        confinement: permit.confinement(setup),
-    };
-    Some(Effect::Run { call: slot.id, job: job.into() })
-}
-
-/// The prefix that "always allow" would save for this call, and whether that rule keeps the sandbox.
-fn lasting_rule(slot: &Slot, permit: &Permit) -> Option<(Vec<String>, bool)> {
-    let Ok(Action::Exec(exec)) = &slot.action else { return None };
-    // A rule cannot name extra folders or the network.
-    if !permit.unconfined && !permit.is_plain() {
-        return None;
-    }
-    Some((policy::lasting_prefix(&exec.cmd, exec.prefix_rule.as_deref())?, !permit.unconfined))
 }

@@ -133,6 +133,7 @@ pub(super) fn contexts(envelopes: &[Value]) -> BTreeMap<usize, Vec<&str>> {
         let thread = threads.entry(id).or_default();
         match kind {
             "item_added" => thread.add(&fields["item"]),
+            "inference_started" if fields["owner"].get("approval").is_some() => drop(seen.insert(seq, Vec::new())),
             "inference_started" => drop(seen.insert(seq, thread.context.iter().map(|at| thread.items[*at]).collect())),
             "inference_finished" if fields["response"]["status"] == "completed" => {
                 let start = &envelopes[int(&fields["inference"]) - 1]["event"]["inference_started"];

@@ -3,20 +3,23 @@
 //! A turn settles the calls of the last response, adds what is new to the context, compacts it if it is too large,
 //! and asks the model again. It ends when the model has answered without a call and no input is waiting.
 
+mod hooked;
+
 use std::collections::VecDeque;
 
 use rollbook_trace::event::{
-    Event, Failure, FailureKind, InferenceStatus, Item, ItemKind, Origin, Outcome, Owner, Record, Response, Role,
-    Trigger, Verdict,
+    Event, Failure, FailureKind, HookOwner, HookPoint, InferenceStatus, Item, ItemKind, Origin, Outcome, Owner, Record,
+    Response, Role, Trigger,
 };
 use rollbook_trace::{CompactionId, InferenceId, Payload, Seq, ThreadId, TurnId};
 
-use super::Setup;
 use super::calls::Calls;
 use super::compaction::Compaction;
 use super::conversation::Conversation;
+use super::hooks::{self, Hooks};
 use super::preamble::{self, INTERRUPTED};
 use super::retry::Step;
+use super::{Scene, Setup, layout};
 use crate::driver::Effect;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -28,9 +31,16 @@ pub(super) struct Thread {
     conversation: Conversation,
     pub(super) calls: Calls,
     /// Messages that have not joined the context yet.
-    inbox: VecDeque<Payload>,
+    inbox: VecDeque<Item>,
+    /// What hooks have for the model.
+    notes: VecDeque<Item>,
+    hooks: Hooks,
+    /// Why the hooks for the start of a session run next, in their own words.
+    source: &'static str,
     /// Whether input has arrived that should start a turn. What an earlier turn left in the inbox starts none.
     woken: bool,
+    /// A parent's message came during the turn. It gets a turn of its own if this one ends without it.
+    follow_up: bool,
     turn: Option<Turn>,
     compaction: Option<Compaction>,
     step: Step,
@@ -52,6 +62,12 @@ struct Turn {
     first_item: u32,
     steps: u64,
     tokens: u64,
+    /// A message has joined the context.
+    heard: bool,
+    /// The items of the model's last response.
+    output: Vec<Item>,
+    /// How often a hook has sent the model back to work.
+    returns: u32,
     /// The model's last response had no call, and nobody has spoken since.
     answered: bool,
     /// The model has been told that the turn was interrupted.
@@ -63,9 +79,15 @@ struct Turn {
     error: Option<Failure>,
 }
 
+impl Turn {
+    fn spend(&mut self, response: &Response) {
+        self.tokens = self.tokens.saturating_add(response.usage.unwrap_or_default().total());
+    }
+}
+
 impl Thread {
     pub(super) fn new(id: ThreadId, session: String) -> Self {
-        let (conversation, calls, inbox, step) = Default::default();
+        let (conversation, calls, inbox, notes, hooks, step) = Default::default();
         Self {
             id,
             session,
@@ -73,7 +95,11 @@ impl Thread {
             conversation,
             calls,
             inbox,
+            notes,
+            hooks,
+            source: "startup",
             woken: false,
+            follow_up: false,
             turn: None,
             compaction: None,
             step,
@@ -84,7 +110,53 @@ impl Thread {
     /// The process died, and with it the turn and whatever was running.
     pub(super) fn resume(&mut self) {
         (self.ready, self.turn, self.compaction, self.step, self.woken) = (None, None, None, Step::default(), false);
+        (self.hooks, self.source, self.follow_up) = (Hooks::default(), "resume", false);
         self.calls.resume(std::mem::take(&mut self.interrupted));
+    }
+
+    /// The resume that follows is to keep none of its calls waiting.
+    pub(super) fn give_up(&mut self) {
+        self.interrupted = true;
+    }
+
+    pub(super) fn setup(&self) -> Option<&Setup> {
+        self.ready.as_ref().map(|ready| &ready.setup)
+    }
+
+    pub(super) fn is_stopping_a_turn(&self) -> bool {
+        self.interrupted && self.turn.is_some()
+    }
+
+    /// The event that stops its work, unless it has none or is stopping.
+    pub(super) fn interruption(&self) -> Option<Event> {
+        (self.is_busy() && !self.interrupted).then_some(Event::InterruptRequested { thread: self.id })
+    }
+
+    pub(super) fn has_mail(&self) -> bool {
+        !self.inbox.is_empty()
+    }
+
+    pub(super) fn has_follow_up(&self) -> bool {
+        self.follow_up && self.has_mail()
+    }
+
+    /// What the model said last in this turn.
+    pub(super) fn last_message(&self) -> String {
+        self.turn.as_ref().map(|turn| layout::said(&turn.output)).unwrap_or_default()
+    }
+
+    /// Its parent speaks.
+    pub(super) fn take_errand(&mut self, message: Payload, interrupts: bool) {
+        self.inbox.push_back(Item { kind: ItemKind::Message(Role::User), origin: Origin::Agent, json: message });
+        (self.woken, self.follow_up) = (true, self.is_busy());
+        if interrupts {
+            self.interrupt();
+        }
+    }
+
+    /// A child's result arrives, which starts no turn.
+    pub(super) fn take_news(&mut self, item: Item) {
+        self.inbox.push_back(item);
     }
 
     pub(super) fn is_busy(&self) -> bool {
@@ -97,12 +169,13 @@ impl Thread {
             self.turn.as_ref().map(|turn| turn.id.0),
             self.compaction.as_ref().map(|it| it.id.0),
             self.step.inference(),
+            self.hooks.running(),
         ];
         own.contains(&Some(object)) || self.calls.knows(object)
     }
 
     pub(super) fn open_effects(&self) -> impl Iterator<Item = Seq> {
-        self.step.open_effect().into_iter().chain(self.calls.open_effects())
+        self.step.open_effect().into_iter().chain(self.hooks.running()).chain(self.calls.open_effects())
     }
 
     pub(super) fn unwanted_effects(&self) -> impl Iterator<Item = Seq> {
@@ -110,6 +183,18 @@ impl Thread {
     }
 
     pub(super) fn apply(&mut self, record: &Record) -> Result<(), String> {
+        self.fold(record)?;
+        self.settle();
+        Ok(())
+    }
+
+    fn settle(&mut self) {
+        if let Some(Ready { setup, .. }) = &self.ready {
+            self.calls.settle(setup, self.turn.is_some(), self.interrupted);
+        }
+    }
+
+    fn fold(&mut self, record: &Record) -> Result<(), String> {
         if let Event::Configured { settings, .. } = &record.event {
             let setup = Setup::from_event(settings)?;
             self.conversation.reconfigured();
@@ -118,45 +203,61 @@ impl Thread {
             self.ready = Some(Ready { envelope: setup.envelope(&self.session, false), preamble, setup });
             return Ok(());
         }
-        let busy = self.is_busy();
+        let (busy, follow_up) = (self.is_busy(), self.has_follow_up());
+        let is_own = |inference: &InferenceId| self.step.inference() == Some(inference.0);
         let Ready { setup, .. } = self.ready.as_mut().ok_or("the thread has no settings yet")?;
         match &record.event {
             Event::InputReceived { message, .. } => {
-                self.inbox.push_back(message.clone());
+                let json = message.clone();
+                self.inbox.push_back(Item { kind: ItemKind::Message(Role::User), origin: Origin::User, json });
                 self.woken = true;
             }
-            Event::InterruptRequested { .. } => self.interrupt(busy),
+            Event::InterruptRequested { .. } => self.interrupt(),
             Event::TurnStarted { .. } => {
                 self.turn =
                     Some(Turn { id: TurnId(record.seq), first_item: self.conversation.added(), ..Turn::default() });
             }
             Event::TurnEnded { .. } => {
-                (self.turn, self.step, self.woken, self.interrupted) = (None, Step::default(), false, false);
+                (self.turn, self.step, self.woken, self.interrupted) = (None, Step::default(), follow_up, false);
+                self.follow_up = false;
                 self.calls.end_turn();
             }
             Event::ItemAdded { item, .. } => self.add(item),
-            Event::InferenceStarted { owner, request, .. } => {
+            Event::InferenceStarted { owner: owner @ (Owner::Turn(_) | Owner::Compaction(_)), request, .. } => {
                 let request = request.as_ref().ok_or("it has no request")?;
                 self.conversation.sent(InferenceId(record.seq), request, matches!(owner, Owner::Turn(_)))?;
                 self.step.start(InferenceId(record.seq));
             }
-            Event::InferenceFinished { inference, response, exchange } => {
+            Event::InferenceFinished { inference, response, exchange } if is_own(inference) => {
                 self.step.finish(*inference, response, exchange.as_deref(), record)?;
                 self.answered(*inference, response);
             }
-            Event::RetryScheduled { .. } | Event::RetryDue { .. } => self.step.pause(&record.event)?,
+            Event::RetryScheduled { inference, .. } | Event::RetryDue { inference } if is_own(inference) => {
+                self.step.pause(&record.event)?
+            }
+            Event::HookStarted { owner: HookOwner::Turn(_) | HookOwner::Compaction(_), point, handler, .. } => {
+                self.hooks.start(record.seq, *point, handler);
+            }
+            Event::HookFinished { hook, result } if self.hooks.running() == Some(hook.0) => {
+                self.hooked(*hook, result)?
+            }
             Event::CompactionStarted { trigger, turn, .. } => {
                 if *trigger == Trigger::Manual && (busy || !self.calls.is_empty() || turn.is_some()) {
                     return Err("a compaction is asked for while the thread is at work".into());
                 }
                 (self.compaction, self.step) =
                     (Some(Compaction::new(CompactionId(record.seq), *trigger)), Step::default());
+                self.hooks.reached(HookPoint::PreCompact);
+                self.hooks.reached(HookPoint::PostCompact);
             }
             Event::CompactionFinished { keep, summary, error, .. } => {
                 let trigger = self.compaction.take().map(|compaction| compaction.trigger);
                 self.step = Step::default();
                 if error.is_none() {
                     self.conversation.replace(keep, summary);
+                    // What those hooks told the model is gone.
+                    self.source = "compact";
+                    self.hooks.reached(HookPoint::SessionStart);
                 }
                 match &mut self.turn {
                     Some(turn) => (turn.compacted, turn.error) = (trigger, error.clone()),
@@ -164,26 +265,29 @@ impl Thread {
                 }
             }
             event => {
-                self.calls.apply(record, setup, self.turn.is_some())?;
-                if matches!(event, Event::ApprovalResolved { verdict: Verdict::Aborted, .. }) {
-                    self.interrupt(busy);
+                self.notes.extend(self.calls.apply(record, setup)?);
+                if let (Event::InferenceFinished { response, .. }, Some(turn)) = (event, &mut self.turn) {
+                    turn.spend(response);
                 }
             }
         }
         Ok(())
     }
 
-    fn interrupt(&mut self, busy: bool) {
-        self.interrupted = busy;
+    pub(super) fn interrupt(&mut self) {
+        self.interrupted = self.is_busy();
         self.calls.interrupt();
+        self.settle();
     }
 
     fn add(&mut self, item: &Item) {
         match (item.origin, &mut self.turn) {
-            (Origin::User, turn) => {
+            (Origin::User | Origin::Agent, turn) => {
                 self.inbox.pop_front();
-                turn.iter_mut().for_each(|turn| turn.answered = false);
+                self.hooks.reached(HookPoint::UserPromptSubmit);
+                turn.iter_mut().for_each(|turn| (turn.answered, turn.heard) = (false, true));
             }
+            (Origin::Hook(_), _) => drop(self.notes.pop_front()),
             (Origin::Tool(call), _) => self.calls.delivered(call),
             (Origin::Notice, Some(turn)) => turn.told = true,
             _ => {}
@@ -193,7 +297,7 @@ impl Thread {
 
     fn answered(&mut self, inference: InferenceId, response: &Response) {
         if let Some(turn) = &mut self.turn {
-            turn.tokens = turn.tokens.saturating_add(response.usage.unwrap_or_default().total());
+            turn.spend(response);
         }
         if let Some(compaction) = &mut self.compaction {
             return compaction.answered(response, &mut self.step);
@@ -205,6 +309,8 @@ impl Thread {
         response.output.iter().for_each(|item| self.conversation.push(item.clone()));
         self.conversation.measured(response.usage);
         self.calls.receive(inference, &response.output);
+        self.hooks.reached(HookPoint::Stop);
+        turn.output.clone_from(&response.output);
         let over_limit = response
             .usage
             .zip(ready.setup.settings.compaction_limit())
@@ -213,12 +319,25 @@ impl Thread {
             (turn.steps + 1, self.calls.is_empty(), turn.compacted.take().is_some() && over_limit);
     }
 
-    pub(super) fn next_decision(&self) -> Option<Event> {
-        let ready = self.ready.as_ref()?;
-        if let Some(decision) = self.calls.next_decision(self.id, &ready.setup, self.turn.is_some(), self.interrupted) {
+    fn scene<'a>(&'a self, root: &'a Self) -> Option<Scene<'a>> {
+        Some(Scene {
+            session: &self.session,
+            thread: self.id,
+            turn: self.turn.as_ref().map(|turn| turn.id),
+            setup: self.setup()?,
+            interrupted: self.interrupted,
+            own: &self.conversation,
+            root: &root.conversation,
+        })
+    }
+
+    /// What it would do next, were it not for any sub-agents that it has.
+    pub(super) fn next_decision(&self, root: &Self) -> Option<Event> {
+        let (ready, scene) = (self.ready.as_ref()?, &self.scene(root)?);
+        if let Some(decision) = self.calls.next_decision(scene) {
             return Some(decision);
         }
-        if self.step.is_waiting(self.interrupted) {
+        if self.step.is_waiting(self.interrupted) || self.hooks.running().is_some() {
             return None;
         }
         if let Some(compaction) = &self.compaction {
@@ -229,19 +348,20 @@ impl Thread {
                 conversation: &self.conversation,
                 first_item,
             };
-            return Some(compaction.next_decision(&view, &self.step, &self.calls.memo, self.interrupted));
+            let decision = compaction.next_decision(&view, &self.step, &self.calls.memo, self.interrupted);
+            return self.compaction_hook(compaction, &decision, scene).or(Some(decision));
         }
         match &self.turn {
             None => self.woken.then_some(Event::TurnStarted { thread: self.id }),
             Some(_) if !self.calls.is_empty() => None,
-            Some(turn) => match self.continue_turn(turn, ready) {
+            Some(turn) => match self.continue_turn(turn, ready, scene) {
                 Event::TurnEnded { .. } if self.calls.has_live_cells() => self.calls.stop_cell(),
                 decision => Some(decision),
             },
         }
     }
 
-    fn continue_turn(&self, turn: &Turn, Ready { setup, envelope, preamble }: &Ready) -> Event {
+    fn continue_turn(&self, turn: &Turn, Ready { setup, envelope, preamble }: &Ready, scene: &Scene<'_>) -> Event {
         let settings = &setup.settings;
         let add = |item| Event::ItemAdded { thread: self.id, item };
         let end = |outcome, error| Event::TurnEnded { turn: turn.id, outcome, error };
@@ -266,11 +386,15 @@ impl Thread {
         if let Some(item) = preamble.iter().find(|item| !self.conversation.has_told(item)) {
             return add(item.clone());
         }
+        if let Some(decision) = self.start_hook(turn, scene).or_else(|| self.notes.front().cloned().map(add)) {
+            return decision;
+        }
         if let Some(message) = self.inbox.front() {
-            return add(Item { kind: ItemKind::Message(Role::User), origin: Origin::User, json: message.clone() });
+            let hook = (message.origin == Origin::User).then(|| self.prompt_hook(turn, message, scene));
+            return hook.flatten().unwrap_or_else(|| add(message.clone()));
         }
         if turn.answered {
-            return end(Outcome::Completed, None);
+            return self.stop_hook(turn, scene).unwrap_or_else(|| end(Outcome::Completed, None));
         }
         if let Some(most) = settings.max_turn_steps.filter(|most| turn.steps >= *most) {
             return limit(format!("the turn reached max_turn_steps = {most}"));
@@ -297,21 +421,15 @@ impl Thread {
     }
 
     pub(super) fn effects(&self, record: &Record) -> Vec<Effect> {
-        let Some(Ready { setup, .. }) = &self.ready else { return Vec::new() };
-        match &record.event {
-            Event::InferenceStarted { request: Some(request), .. } if self.knows(record.seq) => {
-                let outgoing = self.conversation.outgoing(setup.settings.wire_api, request);
-                vec![Effect::Infer {
-                    inference: InferenceId(record.seq),
-                    request: outgoing,
-                    idle_timeout_ms: setup.settings.stream_idle_timeout_ms,
-                }]
+        let Some(scene) = self.scene(self) else { return Vec::new() };
+        let name = scene.setup.delegate.as_ref().map(|delegate| delegate.name.as_str());
+        let effect = match &record.event {
+            Event::TurnStarted { thread } if *thread == self.id => return self.calls.questions_again(&scene),
+            Event::HookStarted { .. } if self.hooks.running() == Some(record.seq) => {
+                hooks::effect(record, &scene, None)
             }
-            Event::RetryScheduled { inference, delay_ms } if self.knows(inference.0) => {
-                vec![Effect::Pause { inference: *inference, delay_ms: *delay_ms }]
-            }
-            Event::TurnStarted { thread } if *thread == self.id => self.calls.questions_again(setup),
-            _ => self.calls.effect(record, setup).into_iter().collect(),
-        }
+            _ => self.step.effect(record, &self.conversation, &scene.setup.settings, name),
+        };
+        effect.or_else(|| self.calls.effect(record, &scene)).into_iter().collect()
     }
 }
