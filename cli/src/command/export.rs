@@ -55,7 +55,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         }
         Format::Jsonl => text(app, &trace, output, |out| trace.export_jsonl(out))?,
         Format::Atif => text(app, &trace, output, |out| trace.export_atif(out))?,
-        Format::Html => super::view::save(app, &trace, &Page::of(&trace, None)?, output)?,
+        Format::Html => super::view::save(app, &trace, &Page::to_share(&trace, false)?, output)?,
     }
     Ok(Status::Holds)
 }
@@ -104,7 +104,7 @@ impl Write for Stdout<'_> {
     }
 }
 
-fn check_target(trace: &Trace, output: &Path) -> Result<()> {
+pub(super) fn check_target(trace: &Trace, output: &Path) -> Result<()> {
     let Ok(existing) = output.canonicalize() else { return Ok(()) };
     let mut sources = trace.files().into_iter().chain([trace.path()]);
     if sources.any(|source| source.canonicalize().is_ok_and(|source| source == existing)) {

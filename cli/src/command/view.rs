@@ -4,8 +4,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use rollbook_replay::diff::diff;
 use rollbook_trace::{Error, Trace};
 
+use super::diff::Ignoring;
 use super::export;
 use crate::failure::{Failure, Result};
 use crate::view::count;
@@ -20,18 +22,31 @@ const POLL: Duration = Duration::from_millis(20);
 pub(crate) struct Arguments {
     #[command(flatten)]
     session: sessions::One,
+    /// Another session, to show beside the first and aligned with it
+    #[arg(value_name = "OTHER")]
+    other: Option<String>,
     /// Open at this event: a number, an id, a call id, request:N or line:N
     #[arg(long, value_name = "EVENT")]
     at: Option<String>,
     /// Write the page to this file, and open no browser
     #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    ignoring: Ignoring,
 }
 
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let trace = arguments.session.read(app)?;
     let start = arguments.at.as_ref().map(|event| trace.locate(event)).transpose()?.map(|record| record.seq);
-    let page = Page::of(&trace, start)?;
+    let page = match &arguments.other {
+        None => Page::of(&trace, start)?,
+        Some(name) => {
+            let other = sessions::One::named(name.clone()).read(app)?;
+            arguments.output.iter().try_for_each(|output| export::check_target(&other, output))?;
+            sessions::warn_of_flaws(app, &other);
+            Page::of_pair([&trace, &other], &diff(&trace, &other, &arguments.ignoring.normalisers(app)?), start)?
+        }
+    };
     if let Some(output) = &arguments.output {
         return save(app, &trace, &page, output).map(|()| Status::Holds);
     }

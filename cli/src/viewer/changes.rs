@@ -10,6 +10,7 @@ use serde::Serialize;
 use serde_json::Value;
 use similar::TextDiff;
 
+use super::events::Lines;
 use super::texts::{TextId, Texts};
 
 /// After this long a diff settles for one that is not the shortest.
@@ -31,13 +32,19 @@ pub(super) struct Entry {
     note: &'static str,
 }
 
-pub(super) fn of(trace: &Trace, texts: &mut Texts) -> Vec<Entry> {
-    let versions = trace.file_versions().ok();
+pub(super) fn of(trace: &Trace, texts: &mut Texts, source: &Lines, with_files: bool) -> Vec<Entry> {
+    let versions = with_files.then(|| trace.file_versions().ok()).flatten();
     let entry = |changed: Changed| {
         let call = changed.call().and_then(|id| trace.session().calls.get(&id));
+        let written = || {
+            call.and_then(|call| asked(trace, call, &changed.path)).or_else(|| {
+                let place = trace.record(changed.event)?.place?;
+                reported(&texts.read(*source.get(&(place.file, place.line))?), &changed)
+            })
+        };
         let (diff, note) = match seen(versions.as_ref(), &changed) {
             Ok(diff) => (Some(diff), ""),
-            Err(reason) => match call.and_then(|call| asked(trace, call, &changed.path)) {
+            Err(reason) => match written() {
                 Some(diff) => (Some(diff), "as the call wrote it"),
                 None => (None, reason),
             },
@@ -59,8 +66,9 @@ pub(super) fn of(trace: &Trace, texts: &mut Texts) -> Vec<Entry> {
 
 /// The diff between the snapshots around a change, or why there is none.
 fn seen(versions: Option<&Versions<'_>>, changed: &Changed) -> Result<String, &'static str> {
-    const ABSENT: &str = "its content is not in the session";
-    let versions = versions.ok_or(ABSENT)?;
+    const ABSENT: &str = "its content is not recorded";
+    changed.snapshot.ok_or(ABSENT)?;
+    let versions = versions.ok_or("its content was not exported")?;
     let (before, after) = versions.around(changed).ok_or(ABSENT)?;
     let text = |version: Option<&Version>| {
         let Some(version) = version else { return Ok(String::new()) };
@@ -92,6 +100,20 @@ fn asked(trace: &Trace, call: &Call, path: &str) -> Option<String> {
     written().or_else(replaced).or(patched).filter(|diff| !diff.is_empty())
 }
 
+/// The change in the source line that tells of it. Of a patch that a code cell made, Codex records only that.
+fn reported(line: &str, changed: &Changed) -> Option<String> {
+    let line = serde_json::from_str::<Value>(line).ok()?;
+    let files =
+        ["/payload/item/changes", "/payload/changes"].into_iter().find_map(|at| line.pointer(at)?.as_object())?;
+    let named = files.iter().filter(|(path, _)| Path::new(path).ends_with(&changed.path));
+    let (_, file) = named.min_by_key(|(path, _)| path.len())?;
+    match changed.change {
+        Change::Update => file["unified_diff"].as_str().map(str::to_owned),
+        Change::Add => Some(unified("", file["content"].as_str()?)),
+        Change::Delete => Some(unified(file["content"].as_str()?, "")),
+    }
+}
+
 fn replacement(edit: &Value) -> Option<String> {
     let either = |names: [&str; 2]| names.into_iter().find_map(|name| edit[name].as_str());
     let (before, after) = (either(["old_string", "oldText"])?, either(["new_string", "newText"])?);
@@ -118,4 +140,19 @@ fn section(patch: &str, path: &str) -> Option<String> {
     let shortest = || (0..sections.len()).filter(|at| named(sections[*at].0)).min_by_key(|at| sections[*at].0.len());
     let at = exact.or_else(shortest)?;
     Some(sections.swap_remove(at).1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_file_gets_its_own_section_of_a_patch() {
+        let patch = "apply_patch <<'E'\r\n*** Begin Patch\r\n*** Add File: lib/a.txt\r\n+deep\r\n\
+            *** Update File: ./a.txt\r\n*** Move to: b.txt\r\n@@\r\n-old\r\n+new\r\n*** End of File\r\n\
+            *** Add File: /project/c.txt\r\n+last\r\n*** End Patch\r\nE";
+        let sections = ["lib/a.txt", "a.txt", "b.txt", "c.txt", "d.txt"].map(|path| section(patch, path));
+        let expected = [Some("+deep\n"), Some(""), Some("@@\n-old\n+new\n"), Some("+last\n"), None];
+        assert_eq!(sections.each_ref().map(Option::as_deref), expected);
+    }
 }

@@ -61,7 +61,11 @@ pub(super) fn of(
             id: record.id,
             kind: record.event.kind().to_owned(),
             object,
-            summary: super::brief(summary),
+            summary: if let Event::Warned { message, .. } = &record.event {
+                message.clone()
+            } else {
+                super::brief(summary)
+            },
             step: step(trace, record, changing).filter(|_| object != record.seq),
             items: logged,
             raw: texts.add(&raw.unwrap_or_else(|error| format!("[unreadable: {error}]"))),
@@ -142,7 +146,8 @@ fn summary(trace: &Trace, record: &Record) -> Option<String> {
         Event::SnapshotTaken { snapshot } => {
             one_line(&snapshot.changes.iter().map(|file| file.path.as_str()).collect::<Vec<_>>().join(", "))
         }
-        Event::Warned { message, .. } => one_line(message),
+        Event::TurnEnded { outcome, error: Some(error), .. } => format!("{outcome}: {}", one_line(&error.message)),
+        Event::TurnEnded { outcome, .. } => outcome.to_string(),
         Event::MessageSent { message, .. } => one_line(&trace.content(message).text),
         Event::Unknown { .. } => "a record of a kind that this build does not know".into(),
         _ => return None,

@@ -4,6 +4,7 @@
 //! sets logged text only as text. Its content policy allows its one script, and no request.
 
 mod changes;
+mod compare;
 mod events;
 mod items;
 mod objects;
@@ -14,10 +15,12 @@ mod texts;
 use std::io::{self, BufWriter, Write};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use rollbook_replay::diff::Diff;
 use rollbook_trace::{Seq, Trace};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
+use self::compare::Comparison;
 use self::run::Run;
 use self::texts::Texts;
 use crate::failure::{Failure, Result};
@@ -29,7 +32,12 @@ const MOST_DATA_BYTES: usize = 400 << 20;
 const MOST_TITLE_BYTES: usize = 240;
 
 const TEMPLATE: &str = include_str!("page/page.html");
-const STYLE: &str = include_str!("page/page.css");
+const STYLE: &str = concat!(
+    include_str!("page/base.css"),
+    include_str!("page/layout.css"),
+    include_str!("page/inspector.css"),
+    include_str!("page/compare.css")
+);
 /// Each comes after those whose values it needs while it loads.
 const MODULES: &[&str] = &[
     include_str!("page/data.js"),
@@ -48,6 +56,7 @@ const MODULES: &[&str] = &[
     include_str!("page/plot.js"),
     include_str!("page/timeline.js"),
     include_str!("page/rows.js"),
+    include_str!("page/compare.js"),
     include_str!("page/browser.js"),
     include_str!("page/main.js"),
 ];
@@ -56,6 +65,7 @@ const MODULES: &[&str] = &[
 struct Data {
     version: &'static str,
     runs: Vec<Run>,
+    comparison: Option<Comparison>,
     /// The event of the first run to open at.
     start: Option<Seq>,
     cut: usize,
@@ -72,9 +82,24 @@ pub(crate) struct Page {
 impl Page {
     /// The page of one session.
     pub(crate) fn of(trace: &Trace, start: Option<Seq>) -> Result<Self> {
+        Self::new(&[trace], None, start, true)
+    }
+
+    /// The same for other people. Like a bundle, it has what only snapshots hold of the files only `with_files`.
+    pub(crate) fn to_share(trace: &Trace, with_files: bool) -> Result<Self> {
+        Self::new(&[trace], None, None, with_files)
+    }
+
+    /// The page of two sessions side by side, which compare as `diff` says.
+    pub(crate) fn of_pair(traces: [&Trace; 2], diff: &Diff, start: Option<Seq>) -> Result<Self> {
+        Self::new(&traces, Some(diff), start, true)
+    }
+
+    fn new(traces: &[&Trace], diff: Option<&Diff>, start: Option<Seq>, with_files: bool) -> Result<Self> {
         let mut texts = Texts::new();
-        let runs = vec![Run::of(trace, &mut texts)?];
-        let data = Data { version: env!("CARGO_PKG_VERSION"), runs, start, cut: texts.cut(), texts };
+        let runs = traces.iter().map(|trace| Run::of(trace, &mut texts, with_files)).collect::<Result<_, _>>()?;
+        let comparison = diff.map(|diff| Comparison::of(diff, &mut texts));
+        let data = Data { version: env!("CARGO_PKG_VERSION"), runs, comparison, start, cut: texts.cut(), texts };
         // With no `<` in it, nothing in the data can end its element or open a comment.
         let json = serde_json::to_string(&data).map_err(Failure::new)?.replace('<', "\\u003c");
         if json.len() > MOST_DATA_BYTES {
@@ -102,10 +127,15 @@ impl Page {
     }
 }
 
-/// The modules as one. They then share a scope, so their imports, each of one line, are left out.
+/// The modules as one. They then share a scope, so their imports are left out.
 fn script() -> String {
-    let lines = MODULES.iter().flat_map(|module| module.lines()).filter(|line| !line.starts_with("import "));
-    lines.flat_map(|line| [line, "\n"]).collect()
+    let mut in_import = false;
+    let is_kept = |line: &&str| {
+        let is_import = in_import || line.starts_with("import ");
+        in_import = is_import && !line.ends_with(';');
+        !is_import
+    };
+    MODULES.iter().flat_map(|module| module.lines()).filter(is_kept).flat_map(|line| [line, "\n"]).collect()
 }
 
 fn brief(mut text: String) -> String {

@@ -77,6 +77,19 @@ impl Texts {
         id
     }
 
+    /// A text as the page reads it.
+    pub(super) fn read(&self, id: TextId) -> String {
+        let part = |part: &Part| match part {
+            Part::Literal(text) => text.clone(),
+            Part::Quoted(id) => serde_json::Value::from(self.read(*id)).to_string(),
+        };
+        match &self.table[id.0] {
+            Text::Whole(text) => text.clone(),
+            Text::Json(parts) => parts.iter().map(part).collect(),
+            Text::Cut { head, gap, tail, .. } => format!("{head}{gap}{tail}"),
+        }
+    }
+
     /// How many texts lack their middle.
     pub(super) fn cut(&self) -> usize {
         self.table.iter().filter(|text| matches!(text, Text::Cut { .. })).count()
@@ -149,20 +162,6 @@ mod tests {
 
     use super::*;
 
-    fn read(texts: &Texts, id: TextId) -> String {
-        match &texts.table[id.0] {
-            Text::Whole(text) => text.clone(),
-            Text::Cut { head, gap, tail, .. } => format!("{head}{gap}{tail}"),
-            Text::Json(parts) => parts
-                .iter()
-                .map(|part| match part {
-                    Part::Literal(text) => text.clone(),
-                    Part::Quoted(id) => json!(read(texts, *id)).to_string(),
-                })
-                .collect(),
-        }
-    }
-
     #[test]
     fn a_text_inside_json_is_held_once_and_everything_reads_back_exactly() {
         let output = "a \"line\" with é and \\\n".repeat(500);
@@ -171,7 +170,7 @@ mod tests {
         let mut texts = Texts::new();
         for text in [output.clone(), json!({"item": item}).to_string(), item, odd, "[\"".into(), String::new()] {
             let id = texts.add(&text);
-            assert_eq!(read(&texts, id), text);
+            assert_eq!(texts.read(id), text);
         }
         assert!(json!(texts).to_string().len() < json!(output).to_string().len() + 1000);
     }
@@ -182,8 +181,8 @@ mod tests {
         let short = texts.add(&"s".repeat(400));
         let long: Vec<_> = (0..8).map(|n| texts.add(&format!("start{n}{}end{n}", "é".repeat(3_000)))).collect();
         assert!(texts.used <= 10_000);
-        assert_eq!((texts.cut(), read(&texts, short).len()), (8, 400));
-        let first = read(&texts, long[0]);
+        assert_eq!((texts.cut(), texts.read(short).len()), (8, 400));
+        let first = texts.read(long[0]);
         assert!(first.starts_with("start0") && first.ends_with("end0") && first.contains("5.0 kB left out"), "{first}");
     }
 }

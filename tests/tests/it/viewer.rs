@@ -16,6 +16,7 @@ const SCRIPT: &str = "\
 think Look first.
 run cat notes.txt
 run exit 3
+run rm -rf notes.txt
 ---
 http 500 server_error Try again.
 ---
@@ -190,6 +191,24 @@ fn view_starts_the_browser_on_a_private_file_or_says_why_not() {
     place.run(&["view", "last", "-o", &log]).exits(2).says("the session's own file");
 }
 
+/// The logs of two runs that differ in what one command printed.
+fn two_runs(place: &Place) -> [String; 2] {
+    ["A note.", "Another note."].map(|notes| {
+        record(place, notes, &[]);
+        place.trace().path().display().to_string()
+    })
+}
+
+#[test]
+fn two_runs_compare_as_diff_compares_them() {
+    let place = Place::new();
+    let [a, b] = two_runs(&place);
+    let view = |options: &[&str]| place.run(&[&["view", &a, &b, "-o"], options].concat());
+    view(&["-"]).exits(0).says("tool output, first sent in request 2");
+    view(&["-", "--ignore", "A(?:nother)? note"]).exits(0).says("\"headline\":\"No difference\"");
+    view(&[&b]).exits(2).says("the session's own file");
+}
+
 /// Writes the page of `sessions`, and runs one scenario of `viewer.mjs` on it.
 #[track_caller]
 fn browse(place: &Place, scenario: &str, sessions: &[&str]) {
@@ -216,8 +235,25 @@ fn in_a_browser_a_long_session_has_only_the_rows_in_view() {
     browse(&place, "long", &["long.log"]);
 }
 
+#[test]
+#[ignore = "needs Chromium, Node and playwright-core"]
+fn in_a_browser_two_runs_open_at_their_first_difference() {
+    let place = Place::new();
+    let [a, b] = two_runs(&place);
+    browse(&place, "pair", &[&a, &b]);
+}
+
 fn corpus() -> PathBuf {
     std::env::var_os("ROLLBOOK_CORPUS").expect("ROLLBOOK_CORPUS names the corpus").into()
+}
+
+#[test]
+#[ignore = "needs the corpus"]
+fn a_patch_that_a_codex_cell_made_has_its_diff() {
+    let sessions = corpus().join("codex/0.177.3/handbook/sessions");
+    let page = Page::of(&Place::new(), sessions.to_str().unwrap());
+    let change = &page.all("changes")[0];
+    assert!(change["added"] == 1 && page.text(&change["diff"]).starts_with("@@ -0,0 +1 @@\n+"), "{change}");
 }
 
 #[test]

@@ -35,7 +35,7 @@ export class Axis {
 
     // A pause for a night would leave no room for the work, so no gap is drawn much longer than the usual long one.
     const gaps = this.times.map((time, at) => time - (this.times[at - 1] ?? time));
-    const longest = Math.max(30_000, 3 * (gaps.toSorted()[Math.floor(gaps.length * 0.9)] ?? 0));
+    const longest = Math.max(60_000, 3 * (gaps.toSorted()[Math.floor(gaps.length * 0.9)] ?? 0));
     let sum = 0;
     this.places = gaps.map((gap) => (sum += Math.min(gap, longest)));
     /** The middle of each gap that is drawn shorter than it was. */

@@ -24,10 +24,20 @@ export const aside = (text) => el("span", "aside", text);
 
 /** @param {[string, Child | Child[]][]} facts */
 export function factList(facts) {
-  return facts.length > 0 && el("dl", "facts", facts.flatMap(([name, value]) => [el("dt", "", name), el("dd", "", value)]));
+  return (
+    facts.length > 0 &&
+    el(
+      "dl",
+      "facts",
+      facts.flatMap(([name, value]) => [el("dt", "", name), el("dd", "", value)]),
+    )
+  );
 }
 
-/** Text as it is, less a terminal's colours. It is folded unless that would hide what is searched for. @param {string} whole */
+/**
+ * Text as it is, less a terminal's colours. It is folded unless that would hide what is searched for.
+ * @param {string} whole
+ */
 export function textBlock(whole) {
   const text = whole.replace(COLOURS, "").replace(/\n$/, "");
   const lines = text.split("\n");
@@ -89,7 +99,10 @@ export function itemBlock(run, item, open = false, classes = "") {
 
 /** @param {Changed} change */
 export function changeCounts({ added, removed }) {
-  return [added > 0 && el("span", "good", `+${number(added)}`), removed > 0 && el("span", "bad", `−${number(removed)}`)];
+  return [
+    added > 0 && el("span", "good", `+${number(added)}`),
+    removed > 0 && el("span", "bad", `−${number(removed)}`),
+  ];
 }
 
 /** @param {Changed} change */
@@ -105,7 +118,9 @@ export function changeBlock(change) {
 export function stepLine(run, seq) {
   const [thing, event] = [run.things.get(seq), run.events.get(seq)];
   if (!thing) {
-    const name = el("b", event?.kind === "warned" ? "warn" : "", event?.step ?? event?.kind);
+    const item = event?.kind === "item_added" ? run.data.items[event.items[0]] : undefined;
+    const words = event?.step ?? item?.origin ?? item?.label ?? event?.kind.replaceAll("_", " ");
+    const name = el("b", event?.kind === "warned" ? "warn" : "", words);
     const id = event?.kind === "warned" && event.id && el("code", "aside", event.id.slice(0, 12));
     return [el("i", "dot step"), el("span", "title", name, " ", marked(event?.summary ?? "")), id];
   }
@@ -132,7 +147,10 @@ export function findingBlock(run, { rule, severity, message, advice, event, plac
   return event === null ? el("div", classes, content) : link(run.address(event), classes, content);
 }
 
-/** Parts of a whole as one bar, with a legend. @param {[string, number, string][]} parts @param {(value: number) => string} format */
+/**
+ * Parts of a whole as one bar, with a legend.
+ * @param {[string, number, string][]} parts @param {(value: number) => string} format
+ */
 export function shareBar(parts, format) {
   const shown = parts.filter(([, value]) => value > 0);
   const segments = shown.map(([, value, colour]) => {
@@ -140,6 +158,8 @@ export function shareBar(parts, format) {
     segment.style.flexGrow = String(value);
     return segment;
   });
-  const legend = shown.map(([name, value, colour]) => el("span", "", el("i", `dot ${colour}`), name, aside(format(value))));
+  const legend = shown.map(([name, value, colour]) =>
+    el("span", "", el("i", `dot ${colour}`), name, aside(format(value))),
+  );
   return shown.length > 0 && el("div", "shares", el("div", "bar", segments), el("div", "legend", legend));
 }

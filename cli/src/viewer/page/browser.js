@@ -11,7 +11,10 @@ import { OWNER_TAB, collapsed } from "./rows.js";
 /** @import { Run } from "./run.js" */
 
 export class Browser {
-  /** @param {Run} run @param {Tab[]} tabs @param {(run: Run, seq: number) => void} selected Called after each move. */
+  /**
+   * @param {Run} run @param {Tab[]} tabs
+   * @param {(run: Run, seq: number, row?: Row) => void} selected Called after each move.
+   */
   constructor(run, tabs, selected) {
     this.run = run;
     this.seq = 0;
@@ -22,7 +25,10 @@ export class Browser {
     this.search = null;
     /** @type {Row[]} */
     this.rows = [];
-    this.list = new List((at) => this.rows[at].draw(), (at, event) => this.click(at, event));
+    this.list = new List(
+      (at) => this.rows[at].draw(),
+      (at, event) => this.click(at, event),
+    );
     this.buttons = tabs.map((tab, at) => button(tab.name, `Key: ${at + 1}`, () => this.open(tab)));
     this.tally = el("span", "aside tally");
     this.tally.role = "status";
@@ -52,9 +58,16 @@ export class Browser {
     this.rows = tab.rows(this.run, search);
     this.buttons.forEach((it, at) => (it.ariaCurrent = String(this.tabs[at] === tab)));
     this.list.element.ariaLabel = tab.name;
-    this.list.reset(this.rows.length, search ? "Nothing here matches. The Events list searches every raw record." : tab.whenEmpty);
+    this.list.reset(
+      this.rows.length,
+      search ? "Nothing here matches. The Events list searches every raw record." : tab.whenEmpty,
+    );
     const matches = this.rows.filter((row) => !row.isContext).length;
-    fill(this.tally, this.run.name && `run ${this.run.name} · `, count(matches, search ? "result" : "row"));
+    fill(
+      this.tally,
+      this.run.name && !tab.picked && `run ${this.run.name} · `,
+      count(matches, search ? "result" : "row"),
+    );
   }
 
   /** Shows an event, or the overview for 0. @param {Run} run @param {number} seq @param {number} [at] Its row. */
@@ -70,18 +83,21 @@ export class Browser {
     const changes = [...this.inspector.querySelectorAll("div")].filter((it) => it.dataset.path !== undefined);
     const target = changes.slice(1).find((it) => it.dataset.path === row?.path) ?? this.inspector.querySelector("mark");
     target?.scrollIntoView({ block: "nearest" });
-    this.selected(run, seq);
+    this.selected(run, seq, row);
   }
 
-  /** Selects a row. Stepping would flood the history, so it replaces the address. @param {number} at */
-  goTo(at, isStep = true) {
+  /** Steps to a row. @param {number} at */
+  goTo(at) {
     const row = this.rows[at];
     if (!row) return;
     this.select(row.run, row.seq, at);
-    this.remember(isStep);
+    this.remember(true);
   }
 
-  /** Puts the selection into the address. @param {boolean} isStep */
+  /**
+   * Puts the selection into the address. Steps would flood the history, so they replace its entry.
+   * @param {boolean} isStep
+   */
   remember(isStep) {
     const hash = `#${this.run.address(this.seq)}`;
     try {
@@ -93,9 +109,11 @@ export class Browser {
 
   /** @param {number} at @param {MouseEvent} event */
   click(at, event) {
-    const isTwist = event.target instanceof Element && event.target.matches(".twist.open, .twist.closed");
-    this.goTo(at, false);
-    if (isTwist) this.fold(!collapsed.has(this.run.address(this.seq)));
+    const target = /** @type {Element} */ (event.target);
+    const { run, seq } = this.tab.picked?.(this.rows[at], target) ?? this.rows[at];
+    this.select(run, seq, at);
+    this.remember(false);
+    if (target.matches(".twist.open, .twist.closed")) this.fold(!collapsed.has(this.run.address(this.seq)));
   }
 
   /** @param {number} rows */
@@ -106,7 +124,10 @@ export class Browser {
     this.goTo(clamp(after + rows, 0, this.rows.length - 1));
   }
 
-  /** Goes to the next search result, or with no search to the next notable row, round the ends. @param {1 | -1} direction */
+  /**
+   * Goes to the next search result, or with no search to the next notable row, round the ends.
+   * @param {1 | -1} direction
+   */
   jump(direction) {
     const { length } = this.rows;
     const from = this.list.cursor < 0 && direction < 0 ? 0 : this.list.cursor;
@@ -116,7 +137,10 @@ export class Browser {
     }
   }
 
-  /** Closes or opens the selected step of the tree. If it is so already, goes to its owner or first child. @param {boolean} close */
+  /**
+   * Closes or opens the selected step of the tree. If it is so already, goes to its owner or first child.
+   * @param {boolean} close
+   */
   fold(close) {
     const { run } = this;
     const seq = run.stepOf(this.seq);

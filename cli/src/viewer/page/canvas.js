@@ -5,7 +5,7 @@ import { el } from "./dom.js";
 /** @type {Map<string, string>} */
 const colours = new Map();
 
-/** The value that a colour of page.css has now. @param {string} name */
+/** The value that a colour of base.css has now. @param {string} name */
 export function colour(name) {
   let value = colours.get(name);
   if (value === undefined) {
@@ -21,7 +21,10 @@ export function colour(name) {
 /** To be called when the theme changes. */
 export const forgetColours = () => colours.clear();
 
-/** Clears `canvas` and gives it this size in CSS pixels. @param {HTMLCanvasElement} canvas @param {number} width @param {number} height */
+/**
+ * Clears `canvas` and gives it this size in CSS pixels.
+ * @param {HTMLCanvasElement} canvas @param {number} width @param {number} height
+ */
 export function penFor(canvas, width, height) {
   canvas.width = width * devicePixelRatio;
   canvas.height = height * devicePixelRatio;

@@ -122,10 +122,23 @@
  * @property {Changed[]} changes
  */
 
+/** @typedef {{sides: (number | null)[], mark: string, differences: number[]}} Pair */
+/** @typedef {{name: string, sides: (TextId | null)[], line: number}} Field */
+
+/**
+ * @typedef {object} Comparison
+ * @property {string} headline
+ * @property {Pair[]} pairs
+ * @property {{summary: string, subject: string, order_only: boolean, fields: Field[]}[]} differences
+ * @property {string[]} ignored
+ * @property {string[]} not_compared
+ */
+
 /**
  * @typedef {object} Data
  * @property {string} version
  * @property {RunData[]} runs
+ * @property {Comparison | null} comparison
  * @property {number | null} start
  * @property {number} cut
  * @property {StoredText[]} texts

@@ -44,10 +44,12 @@ export function edits(a, b) {
 }
 
 /** The lines that differ, with a few around them. @param {string} before @param {string} after */
-export function diffOfTexts(before, after) {
+export function diffOfTexts(before, after, firstLine = 1) {
+  // A last line end is shown, as an empty line, only if it is a difference.
+  const isEnded = [before, after].every((text) => text === "" || text.endsWith("\n"));
   /** @param {string} text */
-  const split = (text) => (text === "" ? [] : text.split("\n"));
-  let [old, now] = [0, 0];
+  const split = (text) => (text === "" ? [] : text.split("\n").slice(0, isEnded ? -1 : undefined));
+  let [old, now] = [firstLine - 1, firstLine - 1];
   const all = edits(split(before), split(after)).map(([sign, text]) => ({
     sign,
     text,
@@ -75,7 +77,12 @@ export function diffOfHunks(text) {
       [old, now] = [Number(from), Number(to)];
     }
     if (!" +-".includes(sign)) return { sign: "@", text: line === "@@" ? "⋯" : line };
-    return { sign, text: line.slice(1), before: sign === "+" ? undefined : old++, after: sign === "-" ? undefined : now++ };
+    return {
+      sign,
+      text: line.slice(1),
+      before: sign === "+" ? undefined : old++,
+      after: sign === "-" ? undefined : now++,
+    };
   };
   return diffBlock(text.replace(/^@@\n/, "").replace(/\n$/, "").split("\n").map(read));
 }
@@ -94,9 +101,17 @@ function diffBlock(lines) {
   const numbered = lines.some((line) => line.before || line.after);
   /** @param {DiffLine} line */
   const draw = (line) => {
-    const numbers = numbered ? [line.before, line.after].map((value) => el("span", "number", value ? `${value}` : "")) : [];
+    const numbers = numbered
+      ? [line.before, line.after].map((value) => el("span", "number", value ? `${value}` : ""))
+      : [];
     const kind = { "+": "added", "-": "removed", "@": "hunk" }[line.sign] ?? "";
-    return el("div", `line ${kind}`, numbers, el("span", "sign", line.sign.replace("@", "")), el("span", "code", words(line)));
+    return el(
+      "div",
+      `line ${kind}`,
+      numbers,
+      el("span", "sign", line.sign.replace("@", "")),
+      el("span", "code", words(line)),
+    );
   };
   return el("div", "diff", paged(lines, draw, 200));
 }
@@ -109,5 +124,7 @@ function words({ text, partner }) {
   const steps = edits(own, other).filter(([sign]) => sign !== "+");
   const kept = steps.reduce((sum, [sign, word]) => sum + (sign === " " ? word.trim().length : 0), 0);
   const isRewritten = kept < Math.min(text.trim().length, partner.trim().length) / 3;
-  return isRewritten ? marked(text) : steps.flatMap(([sign, word]) => (sign === " " ? marked(word) : [el("em", "", word)]));
+  return isRewritten
+    ? marked(text)
+    : steps.flatMap(([sign, word]) => (sign === " " ? marked(word) : [el("em", "", word)]));
 }

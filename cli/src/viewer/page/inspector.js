@@ -1,7 +1,18 @@
 // What a click on an event or object shows: its owners, its content and its raw records.
 
-import { aside, changeBlock, factList, findingBlock, imageBlock, itemBlock } from "./blocks.js";
-import { section, stepLine, stepLink, textBlock, valueBlock } from "./blocks.js";
+import {
+  aside,
+  changeBlock,
+  factList,
+  findingBlock,
+  imageBlock,
+  itemBlock,
+  section,
+  stepLine,
+  stepLink,
+  textBlock,
+  valueBlock,
+} from "./blocks.js";
 import { textOf } from "./data.js";
 import { el, foldable, link, marked, paged } from "./dom.js";
 import { dateOf, duration, indented, number, toneOf } from "./format.js";
@@ -38,7 +49,11 @@ export function inspect(run, seq) {
 
 /** @param {Run} run @param {LogEvent} event */
 function permalink(run, { seq, line, id }) {
-  const anchor = link(run.address(seq), "place", [`event ${seq}`, line && `line ${line}`, id?.slice(0, 12)].filter(Boolean).join(" · "));
+  const anchor = link(
+    run.address(seq),
+    "place",
+    [`event ${seq}`, line && `line ${line}`, id?.slice(0, 12)].filter(Boolean).join(" · "),
+  );
   anchor.title = "The link to this event";
   return anchor;
 }
@@ -47,7 +62,12 @@ function permalink(run, { seq, line, id }) {
 function ownerChain(run, seq) {
   const owners = run.ownersOf(seq);
   const links = owners.map((owner) => {
-    const anchor = link(run.address(owner.seq), "", el("i", `dot ${owner.kind}`), owner.seq === 0 ? "session" : owner.title.split(": ")[0]);
+    const anchor = link(
+      run.address(owner.seq),
+      "",
+      el("i", `dot ${owner.kind}`),
+      owner.seq === 0 ? "session" : owner.title.split(": ")[0],
+    );
     anchor.title = owner.title;
     return anchor;
   });
@@ -67,12 +87,18 @@ function aboutThing(run, thing, event) {
   /** @type {[string, Child][]} */
   const facts = [...thing.facts];
   if (event.time !== null) {
-    const took = thing.started !== null && thing.ended !== null && `, for ${duration(Math.max(0, thing.ended - thing.started))}`;
+    const took =
+      thing.started !== null && thing.ended !== null && `, for ${duration(Math.max(0, thing.ended - thing.started))}`;
     facts.push(["Time", dateOf(thing.started ?? event.time) + (took || "")]);
   }
   if (seenBy) facts.push(["Result first sent in", link(run.address(seenBy.seq), "", `request ${seenBy.number}`)]);
   const parts = thing.parts.map(([heading, text]) =>
-    section(heading, (heading === "Arguments" ? valueBlock : textBlock)(thing.kind === "thread" ? indented(textOf(text)) : textOf(text))),
+    section(
+      heading,
+      (heading === "Arguments" ? valueBlock : textBlock)(
+        thing.kind === "thread" ? indented(textOf(text)) : textOf(text),
+      ),
+    ),
   );
   const itemList = paged(items, (item) => itemBlock(run, item, item.label === "assistant"));
   return [
@@ -81,10 +107,17 @@ function aboutThing(run, thing, event) {
     ...parts,
     thing.images.length > 0 && section("Images", thing.images.map(imageBlock)),
     items.length > 0 && section(ITEM_HEADINGS[thing.kind] ?? "Added to the context", itemList),
-    owned.length > 0 && section(["Owns", aside(number(owned.length))], paged(owned, (seq) => stepLink(run, seq), 8)),
+    owned.length > 0 &&
+      section(
+        ["Owns", aside(number(owned.length))],
+        paged(owned, (seq) => stepLink(run, seq), 8),
+      ),
     request && changedSince(run, request),
     request && whatWasSeen(run, request),
-    section(["Raw records", aside(number(events.length))], paged(events, (it) => recordBlock(run, it), 12)),
+    section(
+      ["Raw records", aside(number(events.length))],
+      paged(events, (it) => recordBlock(run, it), 12),
+    ),
   ];
 }
 
@@ -104,8 +137,16 @@ function aboutEvent(run, event) {
     factList(facts),
     about && about.seq !== 0 && section("Belongs to", link(run.address(about.seq), "entry", stepLine(run, about.seq))),
     changes.length > 0 && section("Changes that no single call is known to have made", paged(changes, changeBlock, 20)),
-    suspects.length > 0 && section("Running at the time", suspects.map((call) => stepLink(run, call))),
-    items.length > 0 && section("Items", paged(items, (item) => itemBlock(run, item, items.length < 4))),
+    suspects.length > 0 &&
+      section(
+        "Running at the time",
+        suspects.map((call) => stepLink(run, call)),
+      ),
+    items.length > 0 &&
+      section(
+        "Items",
+        paged(items, (item) => itemBlock(run, item, items.length < 4)),
+      ),
     ...rawRecord(event).map(([heading, block]) => section(heading, block)),
   ];
 }
@@ -127,7 +168,9 @@ function recordBlock(run, event) {
     el("span", "title plain", event.summary),
     link(run.address(event.seq), "place", run.placeOf(event.seq)),
   ];
-  const details = foldable(summary, () => rawRecord(event).flatMap(([heading, block]) => [el("p", "note", heading), block]));
+  const details = foldable(summary, () =>
+    rawRecord(event).flatMap(([heading, block]) => [el("p", "note", heading), block]),
+  );
   details.className = "item record";
   return details;
 }

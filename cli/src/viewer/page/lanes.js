@@ -1,4 +1,4 @@
-// A lane for each thread: its turns, below them its requests and compactions, and below those its calls and approvals.
+// A lane for each thread: its turns, then its requests and compactions, its calls, and its approvals and hooks.
 
 import { GUTTER } from "./axis.js";
 import { colour, paint, penFor, write } from "./canvas.js";
@@ -9,14 +9,21 @@ import { grouped } from "./run.js";
 /** @import { Axis } from "./axis.js" */
 /** @import { Thing } from "./data.js" */
 /** @import { Run } from "./run.js" */
-/** @typedef {{thing: Thing, from: number, to: number, top: number}} Bar */
+/** @typedef {{thing: Thing, from: number, to: number, top: number, isCrowded: boolean}} Bar */
 
 const BAR_HEIGHT = 14;
 const TRACK_HEIGHT = 16;
 const LANE_PADDING = 5;
-/** More calls than this at once are drawn over each other. */
-const MOST_TRACKS = 4;
+/** How many bars each band of a lane shows at once. More are drawn over each other. */
+const MOST_TRACKS = [1, 2, 4, 2];
 const LEAST_BAR_WIDTH = 3;
+
+/** What is written in a bar of this width. @param {Thing} thing @param {number} width */
+function labelOf({ kind, title }, width) {
+  if (kind === "inference") return width < 84 ? title.split(" ")[1] : title;
+  // A command says more than its tool's name does, and JSON says less.
+  return width > 44 && (kind === "call" ? title.replace(/^\S*: (?!\{)/, "") : title);
+}
 
 export class Lanes {
   /** @param {Run} run @param {Axis} axis */
@@ -44,39 +51,54 @@ export class Lanes {
     this.lanes = this.run.threads.map((thread) => {
       const bars = (byThread.get(thread.seq) ?? []).map((thing) => {
         const [from, to] = this.axis.extent(thing);
-        return { thing, from, to, top: 0 };
+        return { thing, from, to, top: 0, isCrowded: false };
       });
       const last = bars.reduce((latest, bar) => Math.max(latest, bar.to), 0);
       const turns = bars.filter((bar) => bar.thing.kind === "turn");
       for (const [at, turn] of turns.entries()) {
         if (turn.thing.to === null) turn.to = Math.max(turn.from, turns[at + 1]?.from ?? last);
       }
-      /** Where each track of calls is free again. @type {number[]} */
-      const ends = [];
-      for (const bar of bars.sort((a, b) => a.from - b.from)) {
-        bar.top = top + LANE_PADDING + TRACK_HEIGHT * this.trackOf(bar, ends);
-        this.bars.push(bar);
-      }
-      const lane = { thread, top, height: 2 * LANE_PADDING + TRACK_HEIGHT * (2 + ends.length) };
+      const bands = grouped(
+        bars.sort((a, b) => a.from - b.from),
+        (bar) => this.bandOf(bar.thing),
+      );
+      let bottom = top + LANE_PADDING;
+      for (const [band, most] of MOST_TRACKS.entries()) bottom = this.stack(bands.get(band) ?? [], bottom, most);
+      const lane = { thread, top, height: Math.max(bottom - top, 2 * TRACK_HEIGHT + LANE_PADDING) + LANE_PADDING };
       top += lane.height;
       return lane;
     });
     // What matters most is drawn last, so that a crowd does not hide it.
     /** @param {Bar} bar */
-    const rank = ({ thing }) => (toneOf(thing.status) === "bad" ? 2 : Number(["compaction", "approval"].includes(thing.kind)));
+    const rank = ({ thing }) =>
+      toneOf(thing.status) === "bad" ? 2 : Number(["compaction", "approval"].includes(thing.kind));
     this.bars.sort((a, b) => rank(a) - rank(b));
     this.sheet.style.height = `${top}px`;
   }
 
-  /** @param {Bar} bar @param {number[]} ends */
-  trackOf({ thing, from, to }, ends) {
-    const owner = this.run.things.get(thing.owner ?? 0);
-    if (thing.kind === "turn") return 0;
-    if (thing.kind === "compaction" || (thing.kind === "inference" && owner?.kind !== "compaction")) return 1;
-    const free = ends.findIndex((end) => end <= from);
-    const track = free >= 0 ? free : Math.min(ends.length, MOST_TRACKS - 1);
-    ends[track] = Math.max(to, ends[track] ?? 0);
-    return 2 + track;
+  /** @param {Thing} thing */
+  bandOf({ kind, owner }) {
+    // A request for a summary or a review goes below what it serves.
+    if (kind === "inference") return { compaction: 2, approval: 3 }[this.run.things.get(owner ?? 0)?.kind ?? ""] ?? 1;
+    return { turn: 0, compaction: 1, call: 2, code_cell: 2 }[kind] ?? 3;
+  }
+
+  /**
+   * Puts each of `bars` on the first track that is free, and says where the tracks end.
+   * @param {Bar[]} bars @param {number} top @param {number} most
+   */
+  stack(bars, top, most) {
+    /** @type {Bar[]} */
+    const last = [];
+    for (const bar of bars) {
+      const free = last.findIndex((other) => other.to <= bar.from);
+      const track = free >= 0 ? free : Math.min(last.length, most - 1);
+      if (free < 0 && last[track]) bar.isCrowded = last[track].isCrowded = true;
+      if (!last[track] || bar.to >= last[track].to) last[track] = bar;
+      bar.top = top + TRACK_HEIGHT * track;
+      this.bars.push(bar);
+    }
+    return top + TRACK_HEIGHT * last.length;
   }
 
   /** A bar's left edge and width in pixels. @param {Bar} bar */
@@ -112,21 +134,21 @@ export class Lanes {
     const chosen = this.run.events.get(selected)?.object;
     pen.translate(0, -scrollTop);
     for (const place of this.axis.byTime ? this.axis.breaks : []) {
-      paint(pen, "line", this.axis.pixel(place) - 2, scrollTop, 1, height);
-      paint(pen, "line", this.axis.pixel(place) + 1, scrollTop, 1, height);
+      paint(pen, "pause", this.axis.pixel(place) - 2, scrollTop, 4, height);
     }
     for (const bar of this.bars) {
       const [start, whole] = this.box(bar);
       const [left, right] = [Math.max(start, GUTTER), Math.min(start + whole, width)];
       if (right <= left || bar.top + BAR_HEIGHT < scrollTop || bar.top > scrollTop + height) continue;
-      const { kind, status, title } = bar.thing;
+      const { kind, status } = bar.thing;
       const failed = toneOf(status) === "bad";
       const isTurn = kind === "turn";
       const fill = isTurn ? (failed ? "bad-wash" : "turn-wash") : failed ? "bad" : kind;
       paint(pen, fill, left, bar.top, right - left, BAR_HEIGHT);
       // A failure keeps a strip in the colour of its kind.
       if (failed && !isTurn) paint(pen, kind, left, bar.top + BAR_HEIGHT - 2, right - left, 2);
-      if (right - left > 44) write(pen, isTurn ? "text" : "on-bar", spelt(title), left + 4, bar.top + 7.5, right - left - 8);
+      const label = right - left > 24 && !bar.isCrowded && labelOf(bar.thing, right - left);
+      if (label) write(pen, isTurn ? "text" : "on-bar", spelt(label), left + 4, bar.top + 7.5, right - left - 8);
     }
     const outlined = this.bars.find((bar) => bar.thing.seq === chosen);
     if (outlined) {

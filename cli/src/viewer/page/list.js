@@ -2,7 +2,7 @@
 
 import { el, fill } from "./dom.js";
 
-/** As in page.css. */
+/** As in layout.css. */
 const ROW_HEIGHT = 26;
 /** How many rows are made beyond each edge. */
 const SPARE_ROWS = 12;
@@ -44,7 +44,8 @@ export class List {
     const top = at * ROW_HEIGHT;
     const nearest = Math.max(top + 2 * ROW_HEIGHT - clientHeight, Math.min(top - ROW_HEIGHT, scrollTop));
     // A step keeps the list still, and a jump shows what is around its target.
-    if (at >= 0) this.element.scrollTop = Math.abs(nearest - scrollTop) > 3 * ROW_HEIGHT ? top - clientHeight / 3 : nearest;
+    if (at >= 0)
+      this.element.scrollTop = Math.abs(nearest - scrollTop) > 3 * ROW_HEIGHT ? top - clientHeight / 3 : nearest;
     this.draw();
   }
 

@@ -2,6 +2,7 @@
 
 import { Browser } from "./browser.js";
 import { forgetColours } from "./canvas.js";
+import { Aligned } from "./compare.js";
 import { data } from "./data.js";
 import { button, el, fill, link } from "./dom.js";
 import { toneOf } from "./format.js";
@@ -17,16 +18,21 @@ const LEGEND = [
   ["code_cell", "cell"],
   ["approval", "approval"],
   ["compaction", "compaction"],
+  ["hook", "hook"],
   ["failure", "failed"],
+  ["pause", "long wait, shortened"],
   ["context", "context"],
   ["cached", "cached"],
 ];
 
 const runs = data.runs.map((source, at) => new Run(source, data.runs.length > 1 ? "AB"[at] : ""));
 const timelines = runs.map((run) => new Timeline(run));
-const tabs = [OWNER_TAB, EVENT_TAB, FILE_TAB];
-const browser = new Browser(runs[0], tabs, (run, seq) => {
-  timelines[runs.indexOf(run)].select(seq);
+const aligned = data.comparison && new Aligned(data.comparison, runs);
+const tabs = [...(aligned ? [aligned] : []), OWNER_TAB, EVENT_TAB, FILE_TAB];
+const browser = new Browser(runs[0], tabs, (run, seq, row) => {
+  const pair = row?.pair ?? aligned?.pairAt(run, seq);
+  timelines.forEach((timeline, side) => timeline.select(timeline.run === run ? seq : (pair?.sides[side] ?? 0)));
+  if (aligned) browser.inspector.prepend(...aligned.lead(run, seq, pair));
   notice.hidden = true;
 });
 const notice = el("p", "notice on-warn");
@@ -34,7 +40,10 @@ const searchBox = el("input", "");
 const axisButton = button("", "Draw by time or by the order of events (key: x)", switchAxis);
 const help = el("dialog", "help");
 
-/** Each entry has its keys, what it does in words, and the action. @type {[string[], string, (key: string) => void][]} */
+/**
+ * Each entry has its keys, what it does in words, and the action.
+ * @type {[string[], string, (key: string) => void][]}
+ */
 const KEYS = [
   [["j", "ArrowDown"], "Next row", () => browser.step(1)],
   [["k", "ArrowUp"], "Previous row", () => browser.step(-1)],
@@ -47,7 +56,11 @@ const KEYS = [
   [["/"], "Search", () => searchBox.select()],
   [["o"], "Overview", () => (location.hash = browser.run.address(0))],
   [tabs.map((_, at) => `${at + 1}`), "Choose the list", (key) => browser.open(tabs[Number(key) - 1])],
-  [["+", "-"], "Zoom the timeline; the wheel does too", (key) => timelines.forEach((it) => it.zoom(key === "+" ? 2 : 0.5))],
+  [
+    ["+", "-"],
+    "Zoom the timeline; the wheel does too",
+    (key) => timelines.forEach((it) => it.zoom(key === "+" ? 2 : 0.5)),
+  ],
   [["0"], "Show the whole timeline", () => timelines.forEach((it) => it.reset())],
   [["x"], "Timeline by time or by order", switchAxis],
   [["t"], "Light or dark", switchTheme],
@@ -77,7 +90,9 @@ function switchAxis() {
 
 function switchTheme() {
   const root = document.documentElement;
-  const isDark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  const isDark = root.dataset.theme
+    ? root.dataset.theme === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
   root.dataset.theme = isDark ? "light" : "dark";
   repaint();
 }
@@ -94,6 +109,11 @@ function followAddress() {
     address = decodeURIComponent(address);
   } catch {
     // Then it is taken as it was typed.
+  }
+  if (address === "" && data.start === null && aligned?.first) {
+    const { run, seq } = aligned.sideOf(aligned.first, runs[0]);
+    const at = browser.rows.findIndex((row) => row.pair === aligned.first);
+    return browser.select(run, seq, at < 0 ? undefined : at);
   }
   if (address === "") return browser.select(runs[0], data.start ?? 0);
   const [run, query] = runs[1] && address.startsWith("b/") ? [runs[1], address.slice(2)] : [runs[0], address];
@@ -126,22 +146,37 @@ function press(event) {
 function runHeading(run) {
   const { verdicts, outcome, facts } = run.data;
   const headline = el("b", `title ${toneOf(outcome)}`, verdicts[0][0]);
-  return link(run.address(0), "run", run.name && el("span", "side", run.name), headline, el("span", "title plain", facts));
+  return link(
+    run.address(0),
+    "run",
+    run.name && el("span", "side", run.name),
+    headline,
+    el("span", "title plain", facts),
+  );
 }
 
 function buildPage() {
   const ARROWS = new Map(Object.entries({ ArrowDown: "↓", ArrowUp: "↑", ArrowLeft: "←", ArrowRight: "→" }));
   const keyRows = KEYS.flatMap(([keys, meaning]) => [
-    el("dt", "", keys.map((key) => el("kbd", "", ARROWS.get(key) ?? key))),
+    el(
+      "dt",
+      "",
+      keys.map((key) => el("kbd", "", ARROWS.get(key) ?? key)),
+    ),
     el("dd", "", meaning),
   ]);
-  fill(help, el("h2", "", "Keys"), el("dl", "facts", keyRows), button("Close", "", () => help.close()));
+  fill(
+    help,
+    el("h2", "", "Keys"),
+    el("dl", "facts", keyRows),
+    button("Close", "", () => help.close()),
+  );
   Object.assign(searchBox, { type: "search", placeholder: "Search  /", ariaLabel: "Search", spellcheck: false });
   const bar = el(
     "header",
     "top",
     link(runs[0].address(0), "brand", "Rollbook"),
-    runHeading(runs[0]),
+    aligned ? link("", "run", el("b", "title", aligned.comparison.headline)) : runHeading(runs[0]),
     searchBox,
     button("Theme", "Light or dark (key: t)", switchTheme),
     button("Keys", "Key: ?", () => help.showModal()),
@@ -156,7 +191,13 @@ function buildPage() {
     button("+", "Zoom in (key: +)", () => timelines.forEach((it) => it.zoom(2))),
     button("Fit", "Show the whole timeline (key: 0)", () => timelines.forEach((it) => it.reset())),
   );
-  const charts = el("div", "charts", timelines.map((timeline) => timeline.element));
+  if (aligned) timelines.forEach(({ element, run }) => element.prepend(runHeading(run)));
+  document.body.classList.toggle("two", aligned !== null);
+  const charts = el(
+    "div",
+    "charts",
+    timelines.map((timeline) => timeline.element),
+  );
   document.body.append(bar, notice, legend, charts, browser.element, help);
   document.title = `${runs.map((run) => run.data.id.slice(0, 8)).join(" and ")} · Rollbook`;
 }
@@ -172,5 +213,5 @@ searchBox.addEventListener("input", () => {
 addEventListener("keydown", press);
 addEventListener("hashchange", followAddress);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", repaint);
-// After the first frame, for whoever measures or drives the page.
-requestAnimationFrame(() => setTimeout(() => (document.documentElement.dataset.ready = "true")));
+// How many milliseconds the first frame took to come, for whoever measures or drives the page.
+requestAnimationFrame(() => setTimeout(() => (document.documentElement.dataset.ready = `${performance.now()}`)));

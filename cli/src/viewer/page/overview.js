@@ -24,10 +24,17 @@ export function overviewOf(run) {
     findingsBlock(run),
     warningsBlock(run),
     failed.length > 0 &&
-      section(["Steps that failed", aside(number(failed.length))], paged(failed, (it) => stepLink(run, it.seq), 6)),
+      section(
+        ["Steps that failed", aside(number(failed.length))],
+        paged(failed, (it) => stepLink(run, it.seq), 6),
+      ),
     filesBlock(run),
     stats.time.total_ms > 0 && timeBlock(run),
-    el("footer", "", notes.map((note) => note && el("p", "note", note))),
+    el(
+      "footer",
+      "",
+      notes.map((note) => note && el("p", "note", note)),
+    ),
   ];
 }
 
@@ -49,17 +56,20 @@ function outcomeBlock(run) {
 function figures(run) {
   const { stats, requests, objects, events } = run.data;
   const { input, cached_input, output } = stats.tokens;
-  const counted = requests.some((request) => request.usage);
   const shown = [
     [number(Object.values(stats.turns).reduce((sum, turns) => sum + turns, 0)), "turns"],
     [number(requests.length), "requests"],
     [number(objects.filter((thing) => thing.call_id !== null).length), "calls"],
     [number(events.length), "events"],
-    counted && [compact(input), "tokens in"],
+    run.hasUsage && [compact(input), "tokens in"],
     input > 0 && [`${Math.round((100 * cached_input) / input)}%`, "cached"],
-    counted && [compact(output), "tokens out"],
+    run.hasUsage && [compact(output), "tokens out"],
   ];
-  return el("div", "figures", shown.map((it) => it && el("div", "", el("b", "", it[0]), it[0] === "1" ? it[1].replace(/s$/, "") : it[1])));
+  return el(
+    "div",
+    "figures",
+    shown.map((it) => it && el("div", "", el("b", "", it[0]), it[0] === "1" ? it[1].replace(/s$/, "") : it[1])),
+  );
 }
 
 /** @param {Run} run */
@@ -102,7 +112,13 @@ function filesBlock(run) {
       const sum = (key) => changes.reduce((total, change) => total + change[key], 0);
       const last = changes[changes.length - 1];
       const counts = el("span", "counts", changeCounts({ ...last, added: sum("added"), removed: sum("removed") }));
-      return link(run.address(last.step), "entry", el("code", "title", path), counts, aside(count(changes.length, "change")));
+      return link(
+        run.address(last.step),
+        "entry",
+        el("code", "title", path),
+        counts,
+        aside(count(changes.length, "change")),
+      );
     },
     6,
   );

@@ -95,10 +95,11 @@ export class Plot {
       write(pen, "muted", label, x, floor + 10);
     }
     pen.textAlign = "left";
-    const name = this.run.threads.length > 1 ? ` of ${this.run.things.get(this.thread)?.title.replace(/^thread /, "")}` : "";
+    const name =
+      this.run.threads.length > 1 ? ` of ${this.run.things.get(this.thread)?.title.replace(/^thread /, "")}` : "";
     const notes = [
       points.length === 0 ? "no requests" : `peak ${isEstimate ? "about " : ""}${compact(peak)} tokens`,
-      limit <= scale ? `limit ${compact(limit)} (dashed)` : "",
+      limit <= scale ? `- - limit ${compact(limit)}` : "",
     ];
     write(pen, "text", spelt(`context${name}`), 14, 13, GUTTER - 22);
     notes.forEach((note, at) => write(pen, "muted", note, 14, 28 + 15 * at, GUTTER - 18));

@@ -38,8 +38,8 @@ export function changedSince(run, request) {
     request.model !== previous.model && `The model is now ${request.model}, not ${previous.model}.`,
     steps.length === 0 && "The conversation is the same.",
     steps.length > 0 && request.kept === before.length && `${count(added.length, "item")} added at the end.`,
-    request.kept < before.length &&
-      `${count(removed.length, "item")} removed and ${added.length} added; the start is unchanged for ${request.kept} of ${before.length}.`,
+    request.kept < before.length && `${count(removed.length, "item")} removed and ${added.length} added.`,
+    request.kept < before.length && `A cache can serve only the first ${count(request.kept, "item")}.`,
   ];
   return section(
     ["What changed since ", link(run.address(previous.seq), "", `request ${previous.number}`)],

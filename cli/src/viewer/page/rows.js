@@ -4,7 +4,7 @@ import { changeCounts, stepLine } from "./blocks.js";
 import { el, marked } from "./dom.js";
 import { duration, toneOf } from "./format.js";
 
-/** @import { Search } from "./data.js" */
+/** @import { Pair, Search } from "./data.js" */
 /** @import { Run } from "./run.js" */
 
 /**
@@ -14,6 +14,7 @@ import { duration, toneOf } from "./format.js";
  * @property {() => HTMLElement} draw
  * @property {boolean} [isContext] It is listed only because something below it was found.
  * @property {boolean} [isNotable] It failed, has a finding, or differs.
+ * @property {Pair} [pair] The steps of two runs that it shows.
  * @property {string} [path] The file that it is about.
  */
 
@@ -23,6 +24,7 @@ import { duration, toneOf } from "./format.js";
  * @property {string} whenEmpty
  * @property {(run: Run, search: Search | null) => Row[]} rows
  * @property {(row: Row, run: Run, seq: number) => boolean} stands Whether a row stands for that event.
+ * @property {(row: Row, target: Element) => {run: Run, seq: number}} [picked] What a click on it selects.
  */
 
 /** Deeper rows are indented no further. */
@@ -33,7 +35,10 @@ export const collapsed = new Set();
 
 /** @param {Run} run @param {number} seq */
 const isNotable = (run, seq) =>
-  seq > 0 && (run.findingsOf.has(seq) || run.events.get(seq)?.kind === "warned" || toneOf(run.things.get(seq)?.status ?? null) === "bad");
+  seq > 0 &&
+  (run.findingsOf.has(seq) ||
+    run.events.get(seq)?.kind === "warned" ||
+    toneOf(run.things.get(seq)?.status ?? null) === "bad");
 
 /** @param {Run} run @param {number} seq */
 export const margin = (run, seq) => el("span", "margin", seq === 0 ? "" : (run.events.get(seq)?.line ?? `${seq}`));
@@ -77,7 +82,17 @@ export const OWNER_TAB = {
         indent.style.width = `${14 * Math.min(depth, MOST_INDENT)}px`;
         const twist = el("span", children.length === 0 ? "twist" : `twist ${isOpen ? "open" : "closed"}`);
         const [dot, title, ending] = stepLine(run, seq);
-        return el("div", isContext ? "context" : "", margin(run, seq), indent, twist, dot, title, flag(run, seq), ending);
+        return el(
+          "div",
+          isContext ? "context" : "",
+          margin(run, seq),
+          indent,
+          twist,
+          dot,
+          title,
+          flag(run, seq),
+          ending,
+        );
       };
       rows.push({ run, seq, draw, isContext, isNotable: isNotable(run, seq) });
       if (isOpen) for (const child of children.toReversed()) stack.push([child, depth + 1]);

@@ -28,6 +28,7 @@ export class Run {
     this.eventsOf = grouped(source.events, (event) => event.object);
     this.changesOf = grouped(source.changes, (change) => change.step);
     this.findingsOf = grouped(source.findings, (finding) => this.stepOf(finding.event ?? -1));
+    this.hasUsage = source.requests.some((request) => request.usage !== null);
     this.threads = source.objects.filter((thing) => thing.kind === "thread");
     const steps = source.events.filter((event) => this.stepOf(event.seq) === event.seq).map((event) => event.seq);
     /** What each object owns, and the other steps that belong to it, in order. */
@@ -78,12 +79,16 @@ export class Run {
     if (query === "overview") return 0;
     if (query.startsWith("request:")) return requests.find((it) => `request:${it.number}` === query)?.seq;
     if (query.startsWith("line:")) {
-      const found = events.filter((event) => event.line && [`line:${event.line}`, `line:1:${event.line}`].includes(query));
+      const found = events.filter(
+        (event) => event.line && [`line:${event.line}`, `line:1:${event.line}`].includes(query),
+      );
       return (found.findLast((event) => event.kind === "call_requested") ?? found.at(-1))?.seq;
     }
     if (/^\d+$/.test(query) && this.events.has(Number(query))) return Number(query);
     const prefixed = events.filter((event) => query.length >= 4 && event.id?.startsWith(query));
-    return objects.find((thing) => thing.call_id === query)?.seq ?? (prefixed.length === 1 ? prefixed[0].seq : undefined);
+    return (
+      objects.find((thing) => thing.call_id === query)?.seq ?? (prefixed.length === 1 ? prefixed[0].seq : undefined)
+    );
   }
 
   /** @param {Sent} request */
@@ -111,7 +116,10 @@ export class Run {
     return (this.eventsOf.get(thing.seq) ?? []).filter((event) => !event.step).flatMap((event) => event.items);
   }
 
-  /** Whether anything that a click on this step shows has what is searched for. @param {number} seq @param {Search} search */
+  /**
+   * Whether anything that a click on this step shows has what is searched for.
+   * @param {number} seq @param {Search} search
+   */
   stepHas(seq, search) {
     const [thing, event] = [this.things.get(seq), this.events.get(seq)];
     if (!thing) return event !== undefined && this.eventHas(event, search);

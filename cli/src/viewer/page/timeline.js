@@ -93,15 +93,19 @@ export class Timeline {
     });
     canvas.addEventListener("pointercancel", () => (press = null));
     canvas.addEventListener("pointerleave", () => (this.tip.hidden = true));
-    canvas.addEventListener("wheel", (event) => {
-      // Over the names, the wheel scrolls the lanes.
-      if (event.offsetX < GUTTER) return;
-      event.preventDefault();
-      const pixels = event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? 1 : 30;
-      axis.zoom(Math.exp((-event.deltaY * pixels) / 300), axis.placeAt(event.offsetX));
-      axis.panTo(axis.start + ((event.deltaX * pixels) / axis.width) * axis.span);
-      this.redraw();
-    }, { passive: false });
+    canvas.addEventListener(
+      "wheel",
+      (event) => {
+        // Over the names, the wheel scrolls the lanes.
+        if (event.offsetX < GUTTER) return;
+        event.preventDefault();
+        const pixels = event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? 1 : 30;
+        axis.zoom(Math.exp((-event.deltaY * pixels) / 300), axis.placeAt(event.offsetX));
+        axis.panTo(axis.start + ((event.deltaX * pixels) / axis.width) * axis.span);
+        this.redraw();
+      },
+      { passive: false },
+    );
   }
 
   /** Says beside the pointer what is under it. @param {number | undefined} seq @param {PointerEvent} event */
