@@ -25,8 +25,10 @@ fn record_of(kind: &str) -> Option<&'static str> {
 }
 
 /// Fields that have another name as a column: the kind of event, the field and the column.
-const RENAMED: [(&str, &str, &str); 9] = [
+const RENAMED: [(&str, &str, &str); 11] = [
     ("session_started", "id", "session"),
+    ("forked", "id", "session"),
+    ("forked", "history", "items"),
     ("input_received", "message", "item"),
     ("message_sent", "message", "item"),
     ("inference_finished", "id", "response_id"),

@@ -110,6 +110,7 @@ impl Node {
             },
             Event::SessionStarted { .. }
             | Event::SessionResumed { .. }
+            | Event::Forked { .. }
             | Event::SessionStopped {}
             | Event::TimerFired { .. }
             | Event::Warned { thread: None, .. }

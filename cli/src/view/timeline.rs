@@ -210,6 +210,10 @@ impl<'a> Timeline<'a> {
             Event::ContextReplaced { .. } if self.depth != Depth::Brief => {
                 row(WARN, "context", Line::from("replaced by some of its earlier items"))
             }
+            Event::Forked { forked_from, history, .. } => {
+                let carried = (!history.is_empty()).then(|| format!(", with {}", super::count(history.len(), "item")));
+                row(WARN, "forked", Line::from(format!("from {forked_from}{}", carried.unwrap_or_default())))
+            }
             Event::SessionResumed { .. } => row(DIM, "resumed", Line::default()),
             Event::InterruptRequested { .. } => row(WARN, "interrupt", Line::default()),
             Event::Warned { message, .. } if self.depth != Depth::Brief => {

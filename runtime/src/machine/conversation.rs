@@ -98,7 +98,7 @@ impl Conversation {
 
     /// Whether there is any earlier work that a compaction could replace, or has.
     pub(super) fn has_history(&self) -> bool {
-        self.items.iter().any(|item| matches!(item.origin, Origin::Model(_) | Origin::Summary))
+        self.items.iter().any(|item| matches!(item.origin, Origin::Model(_) | Origin::Summary | Origin::Carried))
     }
 
     /// The provider counted the context, the response that has just joined it included.

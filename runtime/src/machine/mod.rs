@@ -84,6 +84,7 @@ pub fn is_decision(event: &Event) -> bool {
         Event::CompactionStarted { trigger, .. } => *trigger != Trigger::Manual,
         Event::SessionStarted { .. }
         | Event::SessionResumed { .. }
+        | Event::Forked { .. }
         | Event::SessionStopped {}
         | Event::Configured { .. }
         | Event::InputReceived { .. }
@@ -102,6 +103,12 @@ pub fn is_decision(event: &Event) -> bool {
         | Event::FileStored { .. }
         | Event::Unknown { .. } => false,
     }
+}
+
+/// Whether such an event may stand where the machine has a decision to make: a process may be killed, and a fork may be
+/// cut, before one is written.
+pub fn breaks_in(event: &Event) -> bool {
+    matches!(event, Event::SessionResumed { .. } | Event::Forked { .. })
 }
 
 impl Machine {
@@ -124,6 +131,13 @@ impl Machine {
                 known(behaviour.unwrap_or(BEHAVIOUR))?;
                 self.lose_children();
                 self.threads.values_mut().for_each(Thread::resume);
+            }
+            // The session keeps the id that it started with, which names its prompts to the provider's cache.
+            (Event::Forked { history, .. }, Some(_)) => {
+                self.lose_children();
+                self.threads.values_mut().for_each(Thread::fork);
+                self.threads.values_mut().skip(1).for_each(Thread::resume);
+                self.threads.values_mut().take(1).for_each(|root| root.carry(history));
             }
             (Event::ThreadStarted { parent: None, .. }, Some(_)) if self.threads.is_empty() => {
                 self.add_thread(ThreadId(record.seq))
@@ -178,6 +192,11 @@ impl Machine {
     /// Whether a turn or a compaction is under way.
     pub fn is_busy(&self) -> bool {
         self.threads.values().any(Thread::is_busy)
+    }
+
+    /// Whether the root has a turn under way or about to start, and waits for nothing in the world.
+    pub fn can_go_on(&self) -> bool {
+        self.threads.values().next().is_some_and(Thread::has_work) && self.open_effects().next().is_none()
     }
 
     /// Whether calls are waiting for a turn to go on in.

@@ -73,6 +73,9 @@ pub enum Event {
     },
     /// A new process took the session up. Whatever was running before is gone.
     SessionResumed { version: String, behaviour: Option<u32> },
+    /// From here on this is the session `id`, and the events before are those of `forked_from`. If another agent ran
+    /// that, they are not here, and its conversation joins the root's context as `history`.
+    Forked { id: String, forked_from: String, history: Vec<Item> },
     /// The process let go of the session in good order.
     SessionStopped {},
     /// A conversation with a model began. The first one is the session's root.
@@ -191,6 +194,7 @@ impl Event {
         match self {
             Self::SessionStarted { .. } => "session_started",
             Self::SessionResumed { .. } => "session_resumed",
+            Self::Forked { .. } => "forked",
             Self::SessionStopped {} => "session_stopped",
             Self::ThreadStarted { .. } => "thread_started",
             Self::ThreadLinked { .. } => "thread_linked",
@@ -232,7 +236,7 @@ impl Event {
     }
 
     /// Every payload in the event.
-    pub(crate) fn payloads_mut(&mut self) -> Vec<&mut Payload> {
+    pub fn payloads_mut(&mut self) -> Vec<&mut Payload> {
         fn bodies(items: &mut [Item]) -> Vec<&mut Payload> {
             items.iter_mut().map(|item| &mut item.json).collect()
         }
@@ -255,7 +259,7 @@ impl Event {
                 [head].into_iter().chain(new).chain([tail]).collect()
             }
             Self::InferenceFinished { response, .. } => bodies(&mut response.output),
-            Self::CompactionFinished { summary, .. } => bodies(summary),
+            Self::CompactionFinished { summary: items, .. } | Self::Forked { history: items, .. } => bodies(items),
             Self::CallRequested { input, command, .. } => [input].into_iter().chain(command).collect(),
             Self::CallFinished { result, .. } => {
                 let CallResult { output, images, .. } = &mut **result;

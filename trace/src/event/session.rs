@@ -77,6 +77,8 @@ words! {
         Instructions = "instructions",
         /// The work of a sub-agent whose file is not among those read.
         SubAgents = "sub_agents",
+        /// Secrets, which were replaced when it was exported.
+        Redacted = "redacted",
     }
 }
 
@@ -94,6 +96,7 @@ impl Gap {
             Self::OutputTokens => "some output tokens",
             Self::Instructions => "instructions",
             Self::SubAgents => "the work of some sub-agents",
+            Self::Redacted => "text that was redacted",
         }
     }
 }

@@ -91,12 +91,14 @@ impl<'a> Writer<'a> {
             "model_name": thread.settings.model,
             "tool_definitions": tools,
         });
+        let redacted = session.not_recorded.contains(&crate::event::Gap::Redacted).then_some(true);
+        let extra = json!({"name": thread.name, "cwd": thread.settings.cwd, "turns": turns, "redacted": redacted});
         let mut trajectory = sparse(json!({
             "schema_version": SCHEMA,
             "session_id": session.id,
             "trajectory_id": self.trajectory_id(thread),
             "agent": sparse(agent),
-            "extra": sparse(json!({"name": thread.name, "cwd": thread.settings.cwd, "turns": turns})),
+            "extra": sparse(extra),
         }));
         trajectory["steps"] = steps.into();
         if !children.is_empty() {

@@ -29,13 +29,14 @@ impl Trace {
 
     fn row(&self, record: &Record) -> Row {
         let mut row = flat::row(&record.event);
+        // The rows that a fork inherited are its own too.
+        row.insert("session".into(), json!(self.session().id));
         let mut add = |column: &str, value: Value| {
             row.entry(column).or_insert(value);
         };
         add("seq", json!(record.seq));
         add("time", json!(record.time.and_then(super::rfc3339)));
         add("time_ms", json!(record.time));
-        add("session", json!(self.session().id));
         let text = |item: &Item| Content::parse(item.json.bytes().map_or(&[], |json| json)).text;
         let mut output = None;
         match &record.event {

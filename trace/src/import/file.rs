@@ -28,11 +28,17 @@ pub(crate) struct SourceFile {
     pub(super) stored: Data,
     /// For a compressed file that is being read, its content, and why that stops early if it does.
     unpacked: Option<(Data, Option<String>)>,
+    /// Whether secrets have been replaced in it.
+    pub(super) redacted: bool,
 }
 
 impl SourceFile {
     pub(crate) fn new(path: PathBuf, name: String, stored: Data) -> Self {
-        Self { path, name, stored, unpacked: None }
+        Self { path, name, stored, unpacked: None, redacted: false }
+    }
+
+    pub(super) fn marked(self, redacted: bool) -> Self {
+        Self { redacted, ..self }
     }
 
     pub(crate) fn stored_bytes(&self) -> u64 {

@@ -13,6 +13,7 @@ mod flat;
 mod lines;
 mod packed;
 mod pi;
+mod rewrite;
 mod story;
 
 use std::path::{Path, PathBuf};
@@ -154,6 +155,7 @@ pub(crate) fn read(id: &str, files: Vec<Arc<SourceFile>>) -> Result<Trace> {
             let files = opened.chain(others.iter().cloned().map(Ok)).collect::<Result<Vec<_>>>()?;
             let mut derived = Derived::default();
             finder.piles[format].read(id, &files, &mut derived)?;
+            rewrite::declare(&files, &mut derived.records);
             return Ok(Trace::new(path, derived.records, derived.flaws, files).compared(derived.comparison));
         }
     }

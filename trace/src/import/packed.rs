@@ -13,7 +13,7 @@ use super::SourceFile;
 use super::cutter::{self, Cutter};
 use crate::data::Data;
 use crate::error::{IoContext, Result};
-use crate::event::{Event, Record};
+use crate::event::{Event, Gap, Record};
 use crate::log::{Batch, Blobs};
 use crate::{Log, Payload, Trace};
 
@@ -43,7 +43,7 @@ pub(crate) fn pack_files(
         version: String::new(),
         behaviour: None,
         forked_from: None,
-        not_recorded: Vec::new(),
+        not_recorded: super::rewrite::gaps(files),
     };
     log.append(None, started)?;
     for file in files {
@@ -74,10 +74,13 @@ impl Packed {
     /// The files that `records` store, if they store any. None is read yet.
     pub(crate) fn of(records: &[Record], blobs: &Arc<Blobs>) -> Option<Self> {
         let mut packed = Self { id: String::new(), agent: String::new(), files: Vec::new() };
-        let recent = Arc::default();
+        let (recent, mut redacted) = (Arc::default(), false);
         for record in records {
             match &record.event {
-                Event::SessionStarted { id, agent, .. } => (packed.id, packed.agent) = (id.clone(), agent.clone()),
+                Event::SessionStarted { id, agent, not_recorded, .. } => {
+                    (packed.id, packed.agent) = (id.clone(), agent.clone());
+                    redacted = not_recorded.contains(&Gap::Redacted);
+                }
                 Event::FileStored { name, chunks, stamps, sizes } => {
                     let mut end = 0_u64;
                     let piece = |(at, chunk): (usize, &Payload)| {
@@ -87,7 +90,8 @@ impl Packed {
                     };
                     let pieces = chunks.iter().enumerate().map(piece).collect();
                     let file = StoredFile { blobs: blobs.clone(), pieces, recent: Arc::clone(&recent) };
-                    packed.files.push(SourceFile::new(name.into(), name.clone(), Data::Stored(file.into())).into());
+                    let file = SourceFile::new(name.into(), name.clone(), Data::Stored(file.into()));
+                    packed.files.push(file.marked(redacted).into());
                 }
                 _ => return None,
             }
@@ -151,7 +155,7 @@ impl SourceFile {
 
     /// The same file under another name.
     pub(crate) fn named(&self, name: &str) -> Self {
-        Self::new(self.path.clone(), name.into(), self.stored.clone())
+        Self::new(self.path.clone(), name.into(), self.stored.clone()).marked(self.redacted)
     }
 
     /// Its bytes as they are stored, still compressed if they are.

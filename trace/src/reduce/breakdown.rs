@@ -86,7 +86,8 @@ impl Breakdown {
     }
 
     /// Counts another session in.
-    pub fn add(&mut self, session: &Session) {
+    pub fn add(&mut self, whole: &Session) {
+        let session = &*whole.own_work();
         let calls = || session.calls.values().filter(|call| call.kind == CallKind::Tool);
         let mut names = BTreeSet::new();
         match self.by {
@@ -107,7 +108,7 @@ impl Breakdown {
                     row.inference(inference);
                     row.time(inference.life.duration_ms());
                 }
-                calls().for_each(|call| self.shared_row(model_behind(session, call), &mut names).call(call));
+                calls().for_each(|call| self.shared_row(model_behind(whole, call), &mut names).call(call));
             }
             By::Tool => {
                 for call in calls() {

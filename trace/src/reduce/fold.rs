@@ -50,6 +50,12 @@ impl Session {
                 (self.behaviour, self.forked_from, self.not_recorded) =
                     (*behaviour, forked_from.clone(), not_recorded.clone());
             }
+            Event::Forked { id, forked_from, history } => {
+                (self.id, self.forked_from) = (id.clone(), Some(forked_from.clone()));
+                self.forked_at = Some((seq, record.time));
+                let (root, _) = self.adrift();
+                history.iter().for_each(|item| self.add(root, seq, item));
+            }
             Event::ThreadStarted { name, parent, spawned_by } => {
                 parent.map(|parent| named!(self.threads, "thread", parent, seq));
                 spawned_by.map(|call| named!(self.calls, "call", call, seq));

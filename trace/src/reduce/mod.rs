@@ -3,6 +3,7 @@
 mod breakdown;
 mod context;
 mod fold;
+mod inherited;
 mod state;
 mod stats;
 mod timing;

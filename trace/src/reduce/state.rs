@@ -24,6 +24,8 @@ pub struct Session {
     pub behaviour: Option<u32>,
     /// The session that it was forked from.
     pub forked_from: Option<String>,
+    /// The event from which it is a session of its own, and its time, if Rollbook forked it.
+    pub forked_at: Option<(Seq, Option<Timestamp>)>,
     /// What its source cannot know.
     pub not_recorded: Vec<Gap>,
     /// From its first event to its latest.

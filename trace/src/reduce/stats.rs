@@ -8,6 +8,7 @@ use super::{Session, Timing};
 use crate::event::{CallKind, InferenceStatus, Outcome, Owner, Requester, Usage, Verdict};
 
 /// What happened in one or more sessions, in numbers. Work that was later rolled back still counts.
+/// What a fork inherited counts for its parent alone.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Stats {
@@ -84,6 +85,7 @@ impl Stats {
         fn count<K: Ord>(counts: &mut BTreeMap<K, u64>, key: K) {
             *counts.entry(key).or_default() += 1;
         }
+        let session = &*session.own_work();
         self.sessions += 1;
         self.threads += session.threads.len() as u64;
         session.root_turns().for_each(|turn| count(&mut self.turns, turn.outcome));

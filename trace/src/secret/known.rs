@@ -1,6 +1,6 @@
 //! Finding values that are known to be secret, whole or in part, where nothing around them says so.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 /// A text is sampled at every fourth byte, which finds any match of seven bytes or more.
@@ -55,10 +55,10 @@ impl Known {
         let after = text[at..].iter().zip(&value[offset..]).take_while(|(a, b)| a == b).count();
         let range = at - before..at + after;
         let whole = range.len() == value.len();
-        // A part that is several words is more likely to be prose that the two have in common.
+        // Several words are more likely to be prose that the two have in common, and one letter repeated is padding.
         let is_part = || {
             let mut words = text[range.clone()].split(|byte| !byte.is_ascii_graphic());
-            words.any(|word| word.len() >= LEAST_PART_BYTES)
+            words.any(|word| word.len() >= LEAST_PART_BYTES && word.iter().collect::<HashSet<_>>().len() > 4)
         };
         (whole || is_part()).then(|| (Sighting { secret: *secret, offset: offset - before, range }, whole))
     }

@@ -5,6 +5,7 @@
 
 mod catalog;
 mod collect;
+mod fork;
 mod import;
 mod merge;
 

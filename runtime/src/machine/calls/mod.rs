@@ -36,6 +36,8 @@ pub(super) struct Calls {
     processes: BTreeMap<u64, Process>,
     /// The working folder that the calls were written for.
     folder: PathBuf,
+    /// They are a fork's parent's, and have not been read under the fork's settings yet.
+    inherited: bool,
     cells: Cells,
     pub(super) memo: Memo,
 }
@@ -97,12 +99,32 @@ impl Calls {
 
     pub(super) fn reconfigured(&mut self, setup: &Setup) {
         self.grants.retain(|_, (_, given)| Some(*given) > setup.surroundings.imported_until);
+        // A fork's folder stands for its parent's, and what its tools are and may do is for it alone to say.
+        if std::mem::take(&mut self.inherited) {
+            self.folder.clone_from(&setup.surroundings.cwd);
+            for slot in self.slots.iter_mut().filter(|slot| slot.stage == Stage::Requested) {
+                slot.action = tool::route(&slot.call, setup, slot.is_nested());
+            }
+        }
         // In another folder, the same words would do something that the model never meant.
         if std::mem::replace(&mut self.folder, setup.surroundings.cwd.clone()) != self.folder {
             self.slots
                 .iter_mut()
                 .filter(|slot| !slot.is_open_question())
                 .for_each(|slot| (slot.carried, slot.dropped) = (false, true));
+        }
+    }
+
+    /// Nothing that the parent was granted holds in a fork. A call that has not started is judged from the beginning.
+    pub(super) fn fork(&mut self) {
+        self.grants.clear();
+        self.processes.clear();
+        self.inherited = true;
+        for slot in &mut self.slots {
+            if matches!(slot.stage, Stage::Requested | Stage::Asking(_) | Stage::Approved(_)) {
+                let fresh = Slot::new(slot.requester, slot.call.clone());
+                *slot = Slot { id: slot.id, stage: Stage::Requested, dropped: slot.dropped, ..fresh };
+            }
         }
     }
 

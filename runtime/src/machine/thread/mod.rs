@@ -114,6 +114,19 @@ impl Thread {
         self.calls.resume(std::mem::take(&mut self.interrupted));
     }
 
+    /// It is a fork's now. Its turn may go on, once it has this machine's settings, whose hooks have seen nothing yet.
+    pub(super) fn fork(&mut self) {
+        if self.ready.take().is_some() {
+            (self.hooks, self.source) = (Hooks::default(), "resume");
+        }
+        self.calls.fork();
+    }
+
+    /// Takes another agent's conversation.
+    pub(super) fn carry(&mut self, history: &[Item]) {
+        history.iter().for_each(|item| self.conversation.push(item.clone()));
+    }
+
     /// The resume that follows is to keep none of its calls waiting.
     pub(super) fn give_up(&mut self) {
         self.interrupted = true;
@@ -157,6 +170,10 @@ impl Thread {
     /// A child's result arrives, which starts no turn.
     pub(super) fn take_news(&mut self, item: Item) {
         self.inbox.push_back(item);
+    }
+
+    pub(super) fn has_work(&self) -> bool {
+        self.turn.is_some() || self.woken
     }
 
     pub(super) fn is_busy(&self) -> bool {
@@ -203,15 +220,17 @@ impl Thread {
             self.ready = Some(Ready { envelope: setup.envelope(&self.session, false), preamble, setup });
             return Ok(());
         }
+        // A fork's message comes before its settings, so that nothing is decided without it.
+        if let Event::InputReceived { message, .. } = &record.event {
+            let json = message.clone();
+            self.inbox.push_back(Item { kind: ItemKind::Message(Role::User), origin: Origin::User, json });
+            self.woken = true;
+            return Ok(());
+        }
         let (busy, follow_up) = (self.is_busy(), self.has_follow_up());
         let is_own = |inference: &InferenceId| self.step.inference() == Some(inference.0);
         let Ready { setup, .. } = self.ready.as_mut().ok_or("the thread has no settings yet")?;
         match &record.event {
-            Event::InputReceived { message, .. } => {
-                let json = message.clone();
-                self.inbox.push_back(Item { kind: ItemKind::Message(Role::User), origin: Origin::User, json });
-                self.woken = true;
-            }
             Event::InterruptRequested { .. } => self.interrupt(),
             Event::TurnStarted { .. } => {
                 self.turn =

@@ -140,7 +140,8 @@ pub(crate) fn sample() -> Vec<Event> {
         (44, "hook_started", json!({"owner": {"call": 14}, "point": "stop", "handler": "true", "input": "{}"})),
         (45, "hook_finished", json!({"hook": 44, "result": hooked})),
         (46, "snapshot_taken", json!({"snapshot": snapshot})),
-        (47, "session_stopped", json!({})),
+        (47, "forked", json!({"id": "s", "forked_from": "t", "history": [item(&long)]})),
+        (48, "session_stopped", json!({})),
     ];
     events.map(|(_, kind, fields)| serde_json::from_value(json!({kind: fields})).expect(kind)).into()
 }

@@ -1,0 +1,187 @@
+//! Masking events one by one, whatever their kind.
+//!
+//! Every payload and every string of an event is masked unless it is known to belong to a protocol, so a new kind of
+//! event needs nothing here. Only what arrives in chunks does, since a secret may lie across two.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+
+use rollbook_trace::event::{Event, Gap, Record};
+use rollbook_trace::wire::Request;
+use rollbook_trace::{CallId, Digest, InferenceId, Payload, Result, Seq, Trace};
+use serde_json::Value;
+
+use super::scrub::{Scrub, is_image_url, is_protocol_value};
+use super::stream;
+
+/// Fields of events that hold a provider's or a session's id, beside those that the protocols share.
+const ID_FIELDS: [&str; 5] = ["call", "result", "forked_from", "parent", "separator"];
+
+pub(super) struct Events<'a> {
+    trace: &'a Trace,
+    /// The chunks of each response and of each call's live output, by the event that they belong to.
+    chunks: BTreeMap<Seq, Vec<&'a Payload>>,
+    /// Those that have been masked, and wait for their event.
+    masked: BTreeMap<Seq, VecDeque<Payload>>,
+    /// The pieces of the last request that had no known shape.
+    unshaped: Option<(InferenceId, Vec<Payload>)>,
+    stand_ins: HashMap<String, Digest>,
+}
+
+impl<'a> Events<'a> {
+    pub(super) fn new(trace: &'a Trace) -> Self {
+        let mut chunks = BTreeMap::<_, Vec<_>>::new();
+        for record in trace.records() {
+            if let Event::BytesReceived { inference: InferenceId(owner), bytes }
+            | Event::OutputReceived { call: CallId(owner), bytes } = &record.event
+            {
+                chunks.entry(*owner).or_default().push(bytes);
+            }
+        }
+        Self { trace, chunks, masked: BTreeMap::new(), unshaped: None, stand_ins: HashMap::new() }
+    }
+
+    /// The event of `record`, masked, with its payloads loaded. Chunks must be asked for in order.
+    pub(super) fn mask(&mut self, scrub: &mut Scrub, record: &Record) -> Result<Event> {
+        match &record.event {
+            Event::BytesReceived { inference, .. } => {
+                let bytes = self.next_chunk(inference.0, |body| stream::mask(scrub, body))?;
+                return Ok(Event::BytesReceived { inference: *inference, bytes });
+            }
+            Event::OutputReceived { call, .. } => {
+                let result = self.trace.session().calls.get(call).and_then(|call| call.result.as_ref());
+                let trace = self.trace;
+                let whole = || result.and_then(|result| trace.read(&result.output).ok());
+                let bytes = self.next_chunk(call.0, |live| mask_live(scrub, live, &whole().unwrap_or_default()))?;
+                return Ok(Event::OutputReceived { call: *call, bytes });
+            }
+            Event::InferenceStarted { owner, attempt, request: Some(request) } if request.wire.is_none() => {
+                let request = Some(self.unshaped(scrub, InferenceId(record.seq))?.into());
+                return Ok(Event::InferenceStarted { owner: *owner, attempt: *attempt, request });
+            }
+            _ => {}
+        }
+        let mut event = self.trace.load(record)?.event;
+        let mask: fn(&mut Scrub, &mut [u8]) -> bool = match event {
+            Event::InferenceStarted { .. } => Scrub::fragment,
+            Event::Configured { .. }
+            | Event::ReviewStarted { .. }
+            | Event::InputReceived { .. }
+            | Event::MessageSent { .. }
+            | Event::ItemAdded { .. }
+            | Event::InferenceFinished { .. }
+            | Event::CompactionFinished { .. }
+            | Event::CellPaused { .. }
+            | Event::HookStarted { .. }
+            | Event::Forked { .. } => Scrub::protocol,
+            _ => Scrub::data,
+        };
+        let payloads: Vec<_> = event.payloads_mut().into_iter().map(std::mem::take).collect();
+        let mut event = self.mask_fields(scrub, event);
+        for (place, payload) in event.payloads_mut().into_iter().zip(payloads) {
+            let mut bytes = payload.bytes().map(|bytes| bytes.to_vec()).unwrap_or_default();
+            *place = if !is_image_url(&bytes) && mask(scrub, &mut bytes) { Payload::new(bytes) } else { payload };
+        }
+        if let Event::SessionStarted { not_recorded, .. } = &mut event
+            && !not_recorded.contains(&Gap::Redacted)
+        {
+            not_recorded.push(Gap::Redacted);
+        }
+        Ok(event)
+    }
+
+    fn next_chunk(&mut self, owner: Seq, mask: impl FnOnce(&mut [u8])) -> Result<Payload> {
+        if let Some(chunks) = self.chunks.remove(&owner) {
+            let chunks = chunks.into_iter().map(|chunk| self.trace.read(chunk)).collect::<Result<Vec<_>>>()?;
+            let mut joined = chunks.concat();
+            mask(&mut joined);
+            let mut rest = bytes::Bytes::from(joined);
+            self.masked.insert(owner, chunks.iter().map(|chunk| Payload::new(rest.split_to(chunk.len()))).collect());
+        }
+        Ok(self.masked.get_mut(&owner).and_then(VecDeque::pop_front).unwrap_or_default())
+    }
+
+    /// Its pieces were cut wherever its content said, so it is masked whole and cut again.
+    fn unshaped(&mut self, scrub: &mut Scrub, id: InferenceId) -> Result<Request> {
+        let mut body = self.trace.request_body(id)?.unwrap_or_default();
+        scrub.protocol(&mut body);
+        let last = self.unshaped.take();
+        let request = Request::split(None, &body.into(), last.as_ref().map(|(base, pieces)| (*base, &pieces[..])));
+        let mut pieces = last.map(|(_, pieces)| pieces).unwrap_or_default();
+        self.unshaped = request.apply(&mut pieces).map(|_| (id, pieces));
+        Ok(request)
+    }
+
+    /// Masks the strings of an event whose payloads are empty, and takes out the hashes of what it does not hold.
+    fn mask_fields(&mut self, scrub: &mut Scrub, mut event: Event) -> Event {
+        let Ok(mut fields) = serde_json::to_value(&event) else { return event };
+        let mut texts = Vec::new();
+        if self.visit(scrub, &mut fields, "", &mut String::new(), &mut texts) {
+            event = serde_json::from_value(fields.clone()).unwrap_or(event);
+        }
+        if texts.is_empty() {
+            return event;
+        }
+        // One of the format's own words is a string here too. Masked, it no longer reads as an event, and so it stays.
+        let with = |fields: &Value, texts: &[(String, String)]| {
+            let mut fields = fields.clone();
+            for (pointer, text) in texts {
+                *fields.pointer_mut(pointer)? = text.as_str().into();
+            }
+            Some((serde_json::from_value::<Event>(fields.clone()).ok()?, fields))
+        };
+        if let Some((masked, _)) = with(&fields, &texts) {
+            return masked;
+        }
+        texts.chunks(1).fold((event, fields), |kept, text| with(&kept.1, text).unwrap_or(kept)).0
+    }
+
+    /// Gathers each string that has a secret, masked, under its pointer. Says whether a hash was taken out.
+    fn visit(
+        &mut self,
+        scrub: &mut Scrub,
+        value: &mut Value,
+        key: &str,
+        pointer: &mut String,
+        texts: &mut Vec<(String, String)>,
+    ) -> bool {
+        let mut inner = |value: &mut Value, key: &str, step: &str| {
+            let len = pointer.len();
+            pointer.extend(["/", &step.replace('~', "~0").replace('/', "~1")]);
+            let changed = self.visit(scrub, value, key, pointer, texts);
+            pointer.truncate(len);
+            changed
+        };
+        match value {
+            Value::Object(members) => members.iter_mut().fold(false, |any, (key, value)| inner(value, key, key) | any),
+            Value::Array(values) => {
+                values.iter_mut().enumerate().fold(false, |any, (at, value)| inner(value, key, &at.to_string()) | any)
+            }
+            // Against the hash of a file or a command, a weak password could be guessed offline.
+            Value::String(_) if key == "hash" => !value.take().is_null(),
+            Value::String(digest) if matches!(key, "grant" | "blob") => {
+                let next = Digest::of(format!("redacted {}", self.stand_ins.len()).as_bytes());
+                *digest = self.stand_ins.entry(digest.clone()).or_insert(next).to_string();
+                true
+            }
+            Value::String(text) if !ID_FIELDS.contains(&key) && !is_protocol_value(key.as_bytes(), text.as_bytes()) => {
+                let mut bytes = text.clone().into_bytes();
+                if scrub.text(&mut bytes) {
+                    texts.push((pointer.clone(), String::from_utf8_lossy(&bytes).into_owned()));
+                }
+                false
+            }
+            _ => false,
+        }
+    }
+}
+
+/// Live output stops being logged at any byte, perhaps inside a secret. The call's result has the rest of it.
+fn mask_live(scrub: &mut Scrub, live: &mut [u8], result: &[u8]) {
+    if !result.starts_with(live) {
+        scrub.data(live);
+        return;
+    }
+    let mut whole = result.to_vec();
+    scrub.data(&mut whole);
+    live.copy_from_slice(&whole[..live.len()]);
+}

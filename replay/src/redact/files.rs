@@ -1,0 +1,78 @@
+//! Masking another agent's files, so that they stay in its format, line for line.
+
+use std::io::{self, BufRead};
+
+use rollbook_trace::{Error, Position, Result, Trace};
+
+use super::json::is_document;
+use super::scrub::Scrub;
+
+/// Masks each file, and gives `take` each part of it in order, with the line that the part starts on.
+pub(super) fn mask(trace: &Trace, scrub: &mut Scrub, mut take: impl FnMut(&Scrub, Position, &[u8])) -> Result<()> {
+    for (file, (path, content)) in (0..).zip(trace.files().into_iter().zip(trace.original_contents())) {
+        // Claude Code keeps long outputs beside its transcript.
+        let is_output = path.extension().is_some_and(|extension| extension == "txt");
+        let mut line = 1;
+        let visit = |part: &mut [u8]| {
+            if is_output {
+                scrub.data(part)
+            } else {
+                scrub.protocol(part)
+            };
+            take(scrub, Position::Line { file, line }, part);
+            line += 1;
+        };
+        content.and_then(|content| parts(content, is_output, visit)).map_err(|cause| Error::Io {
+            action: "read",
+            path: path.to_owned(),
+            cause,
+        })?;
+    }
+    Ok(())
+}
+
+/// JSON Lines come a line at a time. Anything else comes whole, since a secret may have several lines.
+fn parts(mut content: impl BufRead, whole: bool, mut visit: impl FnMut(&mut [u8])) -> io::Result<()> {
+    // A compressed file that was cut short is read as far as it goes.
+    let tolerant = |read: io::Result<usize>| match read {
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(false),
+        read => read.map(|len| len > 0),
+    };
+    let mut part = Vec::new();
+    let mut more = tolerant(content.read_until(b'\n', &mut part))?;
+    if whole || !is_document(&part) {
+        tolerant(content.read_to_end(&mut part))?;
+        let has_records = !whole && !is_document(&part) && part.split(|byte| *byte == b'\n').any(is_document);
+        part.split_inclusive_mut(|byte| has_records && *byte == b'\n').for_each(visit);
+        return Ok(());
+    }
+    while !part.is_empty() {
+        visit(&mut part);
+        part.clear();
+        more = more && tolerant(content.read_until(b'\n', &mut part))?;
+    }
+    Ok(())
+}
+
+/// The session that the masked files hold.
+pub(super) fn rewrite(trace: &Trace, scrub: &mut Scrub) -> Result<Trace> {
+    let mut contents = vec![Vec::new(); trace.files().len()];
+    mask(trace, scrub, |_, at, part| {
+        if let Position::Line { file, .. } = at {
+            contents[file as usize].extend_from_slice(part);
+        }
+    })?;
+    // A folder may be named for the project or its owner. A name that has the session's id ties its files together.
+    let id = trace.session().id.as_str();
+    let rename = |name: &str| {
+        let masked = name.split('/').map(|part| {
+            let mut bytes = part.as_bytes().to_vec();
+            if !part.contains(id) {
+                scrub.text(&mut bytes);
+            }
+            String::from_utf8_lossy(&bytes).into_owned()
+        });
+        masked.collect::<Vec<_>>().join("/")
+    };
+    trace.with_redacted_originals(contents, rename)
+}

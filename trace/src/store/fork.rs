@@ -1,0 +1,37 @@
+//! Starting a session from another's events.
+
+use super::Store;
+use crate::error::{IoContext, Result};
+use crate::event::Event;
+use crate::log::{Shared, Target, Workspace};
+use crate::{Log, Timestamp, Trace, files};
+
+impl Store {
+    /// Creates the session `id`: the events of `inherited` as they are stored, if it is given, and then `own`.
+    ///
+    /// The new log needs nothing of the one that it copies. It appears whole or not at all.
+    ///
+    /// # Errors
+    /// If `inherited` is damaged, the store cannot be written, or it has this id already.
+    pub fn fork(&self, id: &str, inherited: Option<&Trace>, own: Vec<Event>) -> Result<()> {
+        files::create_folder(&self.folder())?;
+        // Until the log has its name, the collector does not see which blobs it needs.
+        let _no_collector = Shared::of_store(&self.home).lock()?;
+        let path = self.path(id);
+        let draft = self.folder().join(format!(".draft-{}", Self::name(id)));
+        let draft = tempfile::TempPath::try_from_path(draft).doing("create", &path)?;
+        let mut log = match inherited {
+            Some(inherited) => {
+                inherited.copy(Target::Store, &Workspace::default(), &draft)?;
+                Log::reopen(&draft)?.0.sharing()
+            }
+            None => Log::create(&draft)?.sharing(),
+        };
+        for event in own {
+            log.append(Some(Timestamp::now()), event)?;
+        }
+        log.sync()?;
+        draft.persist_noclobber(&path).map_err(|error| error.error).doing("create", &path)?;
+        files::sync_name(&path)
+    }
+}
