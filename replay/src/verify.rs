@@ -16,7 +16,8 @@ use crate::compare::{self, Scene};
 use crate::{Divergence, Error, Options, Report};
 
 /// Settings whose effect is on what a run observes.
-const OBSERVED: [&str; 6] = [
+const OBSERVED: [&str; 7] = [
+    "snapshots",
     "project_doc_",
     "project_root_markers",
     "skills_max_bytes",

@@ -33,6 +33,8 @@ pub enum Error {
     Tool { name: String, reason: String },
     #[error("a call from before the resume still waits for an answer; run a turn first")]
     CallsPending,
+    #[error("a recording's commands run only under bubblewrap, which does not work here")]
+    NoBubblewrap,
     #[error("the thread has stopped")]
     Stopped,
 }

@@ -39,6 +39,7 @@ mod role;
 mod sandbox;
 mod settings;
 mod tool;
+pub mod workspace;
 
 pub use self::embed::{
     Agent, ApprovalRequest, Approver, CallInfo, Consent, Control, Input, Progress, Question, Thread, Turn, TurnResult,
@@ -58,3 +59,4 @@ pub use self::settings::{
     WorkspaceWrite,
 };
 pub use self::tool::{PlanStep, StepStatus, Tool};
+pub use self::workspace::Snapshots;

@@ -83,6 +83,8 @@ pub struct Settings {
     pub skills_max_bytes: u64,
     /// How many bytes an outline of the project's files may have. With 0 none is sent.
     pub outline_max_bytes: u64,
+    /// What is recorded of the working folder's files.
+    pub snapshots: crate::Snapshots,
 }
 
 impl Default for Settings {
@@ -123,6 +125,7 @@ impl Default for Settings {
             project_root_markers: vec![".git".into()],
             skills_max_bytes: 8_000,
             outline_max_bytes: 0,
+            snapshots: crate::Snapshots::default(),
         }
     }
 }

@@ -1,11 +1,125 @@
 //! `rollbook checkout`
 
+use std::path::PathBuf;
+
+use rollbook_trace::workspace::{Error, Kind, Tree};
+use rollbook_trace::{CallId, Seq, Trace};
+use serde_json::json;
+
 use crate::failure::{Failure, Result};
-use crate::{App, Status};
+use crate::view::{Line, WARN, bytes, count, invocation};
+use crate::{App, Status, sessions};
+
+/// How many of the files that were left out are named.
+const MOST_NAMED: usize = 10;
 
 #[derive(clap::Args)]
-pub(crate) struct Arguments {}
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    session: sessions::One,
+    /// The folder to write, which must be empty or missing
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+    /// The files as they were at this event; a call id means before that call [default: the session's end]
+    #[arg(long, value_name = "EVENT")]
+    at: Option<String>,
+    /// The files as this call left them
+    #[arg(long, value_name = "CALL", conflicts_with = "at")]
+    after: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
 
-pub(super) fn run(_app: &mut App, _arguments: &Arguments) -> Result<Status> {
-    Err(Failure::new("this command is not built yet"))
+pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
+    let trace = arguments.session.read(app)?;
+    sessions::warn_of_flaws(app, &trace);
+    let at = match (&arguments.at, &arguments.after) {
+        (Some(event), _) => trace.locate(event)?.seq,
+        (None, Some(call)) => end_of(&trace, call)?,
+        (None, None) => trace.session().life.end.unwrap_or_default(),
+    };
+    let tree = trace.files_at(at)?;
+    tree.check_out(&arguments.folder)?;
+    let written = || tree.entries().filter(|entry| entry.hash.is_some());
+    let (files, size) = (written().count(), written().map(|entry| entry.size).sum());
+    if arguments.json {
+        let left_out = tree.entries().filter(|entry| entry.left_out.is_some()).map(|entry| {
+            json!({"path": entry.path.to_string_lossy(), "kind": entry.kind, "size": entry.size, "reason": entry.left_out})
+        });
+        app.out.json(&json!({
+            "folder": arguments.folder.to_string_lossy(), "event": at, "snapshot": tree.taken(), "files": files,
+            "bytes": size, "left_out": left_out.collect::<Vec<_>>(), "partial": is_partial(&trace, &tree),
+        }));
+        return Ok(Status::Holds);
+    }
+    let folder = arguments.folder.display();
+    app.out.line(format!("Wrote {folder}: {}, {}, as of event {at}", count(files, "file"), bytes(size)));
+    left_out(app, &trace, &tree);
+    let mut running = trace.session().calls.values().filter(|call| {
+        call.start.is_some_and(|(start, _)| start <= at) && call.life.end.is_none_or(|end| end > at.next())
+    });
+    if let Some(call) = running.next() {
+        sessions::warn(app, &format!("{} had not ended by then, so some of its changes may be missing", call.call_id));
+    }
+    Ok(Status::Holds)
+}
+
+fn end_of(trace: &Trace, call: &str) -> Result<Seq> {
+    let calls = &trace.session().calls;
+    let Some(found) = calls.get(&CallId(trace.locate(call)?.seq)) else {
+        return Err(Failure::new(format!("`{call}` is not a call")).hint("give a call id, or use --at for any event"));
+    };
+    // A process may outlive the call that started it.
+    let last = found.exit_seen_by.and_then(|poll| calls.get(&poll)).unwrap_or(found);
+    last.life
+        .end
+        .ok_or_else(|| Failure::new(format!("{call} has no recorded end")).hint("--at gives the files before it"))
+}
+
+fn is_partial(trace: &Trace, tree: &Tree<'_>) -> bool {
+    trace.snapshots().any(|(record, snapshot)| record.seq == tree.taken() && snapshot.partial)
+}
+
+/// Says what a checkout of `tree` lacks.
+pub(super) fn left_out(app: &mut App, trace: &Trace, tree: &Tree<'_>) {
+    let all: Vec<_> = tree.entries().filter_map(|entry| Some((entry, entry.left_out?))).collect();
+    for (entry, reason) in all.iter().take(MOST_NAMED) {
+        let (path, why) = (entry.path.display(), reason.describe());
+        app.err.line(Line::styled(WARN, "left out: ").text(match entry.kind {
+            Kind::Folder => format!("{path}/: {why}"),
+            Kind::Special => format!("{path}: a pipe, socket or device"),
+            _ => format!("{path} ({}): {why}", bytes(entry.size)),
+        }));
+    }
+    if all.len() > MOST_NAMED {
+        app.err.line(
+            Line::styled(WARN, "left out: ")
+                .text(format!("{} more; `checkout --json` lists them", all.len() - MOST_NAMED)),
+        );
+    }
+    if is_partial(trace, tree) {
+        sessions::warn(app, "the working folder had more files than its snapshots cover");
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let failure = Self::new(&error);
+        match error {
+            Error::Trace(error) => error.into(),
+            Error::NotRecorded(_) => {
+                failure.hint("only Rollbook's own runs have snapshots, unless `snapshots.enabled` is false")
+            }
+            Error::NotExported { .. } => failure.hint(format!(
+                "where the session was recorded, run `{} export SESSION --with-files -o FILE`",
+                invocation()
+            )),
+            Error::Malformed(_) => {
+                failure.hint("nothing was written. Rollbook did not record this, or it was edited since")
+            }
+            Error::NotEmpty { .. } => failure.hint("give a new or empty folder; nothing is ever overwritten"),
+            _ => failure,
+        }
+    }
 }

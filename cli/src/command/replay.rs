@@ -1,11 +1,14 @@
 //! `rollbook replay`
 
+mod live;
+
 use rollbook_replay::{Divergence, Mode, Options, Report};
 use rollbook_trace::event::{CallStatus, FailureKind, InferenceStatus, Origin, Outcome};
 use rollbook_trace::{Inference, Stats, Trace, Turn};
 use serde_json::json;
 
 use super::context::tokens;
+use super::diff::Ignoring;
 use crate::config::parse_override;
 use crate::failure::Result;
 use crate::view::objects::{call_title, place};
@@ -17,6 +20,7 @@ use crate::{App, Status, sessions};
 const ROWS: usize = 16;
 
 #[derive(clap::Args)]
+#[command(mut_group("Ignoring", |group| group.requires("live_tools")))]
 pub(crate) struct Arguments {
     #[command(flatten)]
     session: sessions::One,
@@ -29,9 +33,17 @@ pub(crate) struct Arguments {
     /// Replay with this build's prompts and tool schemas in place of the recorded ones
     #[arg(long)]
     latest: bool,
+    /// Run the recorded commands and patches again, sandboxed, in a scratch copy of the starting files
+    #[arg(long, conflicts_with_all = ["latest", "overrides"])]
+    live_tools: bool,
+    /// With --live-tools, start from a copy of this folder in place of the session's snapshot
+    #[arg(long, value_name = "DIR", requires = "live_tools")]
+    workspace: Option<std::path::PathBuf>,
     /// Print JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    ignoring: Option<Ignoring>,
 }
 
 #[derive(serde::Serialize)]
@@ -44,7 +56,9 @@ struct Document<'a> {
 
 impl Arguments {
     pub(super) fn plain(session: String) -> Self {
-        Self { session: sessions::One::named(session), until: None, overrides: Vec::new(), latest: false, json: false }
+        let (until, overrides, workspace, ignoring) = Default::default();
+        let session = sessions::One::named(session);
+        Self { session, until, overrides, latest: false, live_tools: false, workspace, json: false, ignoring }
     }
 }
 
@@ -54,6 +68,9 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let mut options = Options::default();
     options.latest = arguments.latest;
     options.until = arguments.until.as_ref().map(|event| whole.locate(event).map(|record| record.seq)).transpose()?;
+    if arguments.live_tools {
+        return live::run(app, &whole, arguments, options.until);
+    }
     for text in &arguments.overrides {
         options.overrides.extend(parse_override(text)?.into_iter().map(|(key, value)| (key.join("."), json!(value))));
     }

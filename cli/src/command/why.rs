@@ -1,21 +1,27 @@
 //! `rollbook why`
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
-use rollbook_trace::{Node, OwnerGraph, Relation, Trace};
-use serde_json::json;
+use rollbook_trace::event::Change;
+use rollbook_trace::workspace::Changed;
+use rollbook_trace::{Node, OwnerGraph, Trace};
+use serde_json::{Value, json};
 
 use super::graph::described;
 use crate::failure::{Failure, Result};
 use crate::view::objects::{label, place};
-use crate::view::{BOLD, DIM, Line, count};
+use crate::view::{BOLD, DIM, Line, Out, PLAIN, WARN, count};
 use crate::{App, Status, sessions};
+
+/// How many changed files an error lists.
+const MOST_LISTED: usize = 20;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     #[command(flatten)]
     session: sessions::One,
-    /// An event (a number, an id, a call id, request:N or line:N), or a file that a patch changed
+    /// An event (a number, an id, a call id, request:N or line:N), or a file that changed
     #[arg(value_name = "EVENT|FILE")]
     target: String,
     /// Print JSON
@@ -26,57 +32,128 @@ pub(crate) struct Arguments {
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let trace = arguments.session.read(app)?;
     sessions::warn_of_flaws(app, &trace);
-    let graph = OwnerGraph::of(trace.session());
-    let files: Vec<_> =
-        graph.nodes().filter_map(|node| if let Node::File(path) = node { Some(path) } else { None }).collect();
-    let (heading, starts) = match (trace.locate(&arguments.target), file_named(&trace, &files, &arguments.target)) {
-        (Ok(record), _) => {
-            let id = trace.short_id(record).map(|id| format!(", id {id}")).unwrap_or_default();
-            (
-                format!("{} ({}{id})", record.event.kind(), place(&trace, record.seq)),
-                vec![Node::of(record, trace.session())],
-            )
+    let owners = Owners { trace: &trace, graph: OwnerGraph::of(trace.session()) };
+    let (target, out) = (&arguments.target, &mut app.out);
+    let error = match trace.locate(target) {
+        Ok(record) => {
+            let start = Node::of(record, trace.session());
+            if arguments.json {
+                out.json(&json!({"target": target, "chains": [owners.json(&start)]}));
+            } else {
+                let id = trace.short_id(record).map(|id| format!(", id {id}")).unwrap_or_default();
+                out.line(Line::styled(BOLD, format!("{} ({}{id})", record.event.kind(), place(&trace, record.seq))));
+                out.blank();
+                owners.print(out, &start);
+            }
+            return Ok(Status::Holds);
         }
-        (_, Some(path)) => {
-            let calls: Vec<_> =
-                graph.sources(&Node::File(path.clone()), Relation::Changed).into_iter().cloned().collect();
-            (format!("{path} was changed by {}", count(calls.len(), "call")), calls)
-        }
-        (Err(error), None) if files.is_empty() => return Err(error.into()),
-        (Err(error), None) => {
-            let known = files.iter().take(20).map(|path| format!("changed: {path}"));
-            return Err(Failure::from(error)
-                .details(known)
-                .hint("give an event or one of these files. What a shell command changed is not recorded"));
-        }
+        Err(error) => error,
     };
-    let chains = starts.iter().map(|start| std::iter::once(start).chain(graph.owners(start)).collect::<Vec<_>>());
+    let all = trace.file_changes();
+    let files: BTreeSet<_> = all.iter().map(|changed| changed.path.as_str()).collect();
+    let Some(path) = file_named(&trace, &files, target) else { return Err(unknown(&trace, error, &files, target)) };
+    let changes: Vec<_> = all.iter().filter(|changed| changed.path == path).collect();
     if arguments.json {
-        let chains: Vec<Vec<_>> =
-            chains.map(|chain| chain.into_iter().map(|node| described(&trace, &graph, node)).collect()).collect();
-        app.out.json(&json!({"target": arguments.target, "chains": chains}));
-        return Ok(Status::Holds);
-    }
-    app.out.line(Line::styled(BOLD, heading));
-    for chain in chains {
-        app.out.blank();
-        let rows = chain.into_iter().enumerate().map(|(depth, node)| {
-            let label = label(&trace, node);
-            let step = Line::styled(DIM, if depth == 0 { "" } else { "← " })
-                .then(Line::from(label.title).fitted(70))
-                .text("  ")
-                .then(label.detail);
-            vec![Line::styled(DIM, node.seq().map(|seq| place(&trace, seq)).unwrap_or_default()), step]
+        let calls = changes.iter().flat_map(|changed| &changed.calls);
+        let chains: Vec<_> = calls.map(|call| owners.json(&Node::Call(*call))).collect();
+        let changes = changes.iter().map(|it| {
+            json!({
+                "change": it.change, "hash": it.hash, "event": it.event, "calls": it.calls,
+                "pinned": it.call().is_some(), "outside": it.outside,
+            })
         });
-        app.out.table(rows.collect(), &[0]);
+        out.json(&json!({"target": target, "path": path, "changes": changes.collect::<Vec<_>>(), "chains": chains}));
+    } else {
+        owners.history(out, path, &changes);
     }
     Ok(Status::Holds)
 }
 
+struct Owners<'a> {
+    trace: &'a Trace,
+    graph: OwnerGraph,
+}
+
+impl Owners<'_> {
+    fn chain<'a>(&'a self, start: &'a Node) -> impl Iterator<Item = &'a Node> {
+        std::iter::once(start).chain(self.graph.owners(start))
+    }
+
+    fn json(&self, start: &Node) -> Vec<Value> {
+        self.chain(start).map(|node| described(self.trace, &self.graph, node)).collect()
+    }
+
+    fn print(&self, out: &mut Out, start: &Node) {
+        let rows = self.chain(start).enumerate().map(|(depth, node)| {
+            let label = label(self.trace, node);
+            let step = Line::styled(DIM, if depth == 0 { "" } else { "← " })
+                .then(Line::from(label.title).fitted(70))
+                .text("  ")
+                .then(label.detail);
+            vec![Line::styled(DIM, node.seq().map(|seq| place(self.trace, seq)).unwrap_or_default()), step]
+        });
+        out.table(rows.collect(), &[0]);
+    }
+
+    fn history(&self, out: &mut Out, path: &str, changes: &[&Changed]) {
+        let how = match changes.iter().map(|changed| changed.call()).collect::<Option<BTreeSet<_>>>() {
+            Some(calls) => format!("by {}", count(calls.len(), "call")),
+            None => count(changes.len(), "time"),
+        };
+        out.line(Line::styled(BOLD, format!("{path} was changed {how}")));
+        for changed in changes {
+            out.blank();
+            out.line(Line::styled(if changed.call().is_some() { PLAIN } else { WARN }, self.lead(changed)));
+            for (index, call) in changed.calls.iter().enumerate() {
+                if index > 0 {
+                    out.line(Line::styled(WARN, "or by:"));
+                }
+                self.print(out, &Node::Call(*call));
+            }
+        }
+    }
+
+    fn lead(&self, changed: &Changed) -> String {
+        let done = match changed.change {
+            Change::Add => "Added",
+            Change::Update => "Updated",
+            Change::Delete => "Deleted",
+        };
+        let seen = place(self.trace, changed.event);
+        match (changed.calls.len(), changed.outside) {
+            (0, _) => {
+                format!("{done} while no call could write (seen at {seen}): by a person, a hook or another program")
+            }
+            (_, true) => format!("{done} while the session was not running (seen at {seen}), or before that by:"),
+            (1, false) => format!("{done} by:"),
+            (calls, false) => {
+                format!("{done} while {calls} calls were running, so it cannot be pinned on one. Either by:")
+            }
+        }
+    }
+}
+
 /// The changed file that `target` names: by its path, relative or absolute, or by an ending that only it has.
-fn file_named<'a>(trace: &Trace, files: &[&'a String], target: &str) -> Option<&'a String> {
+fn file_named<'a>(trace: &Trace, files: &BTreeSet<&'a str>, target: &str) -> Option<&'a str> {
     let cwd = Path::new(trace.session().root().and_then(|root| root.settings.cwd.as_deref()).unwrap_or_default());
     let exact = files.iter().find(|path| cwd.join(path) == cwd.join(target));
     let mut endings = files.iter().filter(|path| Path::new(path).ends_with(target));
     exact.or_else(|| endings.next().filter(|_| endings.next().is_none())).copied()
+}
+
+fn unknown(trace: &Trace, error: rollbook_trace::Error, files: &BTreeSet<&str>, target: &str) -> Failure {
+    let has_snapshots = trace.snapshots().next().is_some();
+    if files.is_empty() && !(has_snapshots && target.contains(['.', '/'])) {
+        return error.into();
+    }
+    let mut listed: Vec<_> = files.iter().collect();
+    listed.sort_by_key(|path| !Path::new(path).ends_with(target));
+    let more = (listed.len() > MOST_LISTED).then(|| format!("and {} more", listed.len() - MOST_LISTED));
+    let known = listed.into_iter().take(MOST_LISTED).map(|path| format!("changed: {path}")).chain(more);
+    let advice = if files.is_empty() { "no file was seen to change" } else { "give an event or one of these files" };
+    let unseen = match has_snapshots {
+        true => "What a command does to an ignored file, or outside the working folder, is not recorded",
+        false => "What a shell command changed is not recorded",
+    };
+    Failure::from(error).details(known).hint(format!("{advice}. {unseen}"))
 }

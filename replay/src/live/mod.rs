@@ -1,1 +1,101 @@
-//! Replay with real tools.
+//! Running a recording's commands and patches again, to see whether they still do the same.
+//!
+//! The model is not asked: its calls are the recorded ones. They run in a scratch copy of the starting files, under
+//! bubblewrap and with no network, whatever the recording was allowed to do.
+
+mod compare;
+mod files;
+mod plan;
+mod run;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use rollbook_trace::event::Outcome;
+use rollbook_trace::{Seq, Trace, workspace};
+use serde::Serialize;
+
+use crate::Divergence;
+use crate::diff::Normalisers;
+
+/// Where the calls run, and what counts as a difference.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// A folder with the files that the session started from, in place of its snapshot. It is only read.
+    pub workspace: Option<PathBuf>,
+    /// Folders that commands must not see, such as the user's home and store. `/home` and `/root` never are seen.
+    pub hidden: Vec<PathBuf>,
+    /// The environment, of which commands get `PATH`, `HOME`, the locale and little else.
+    pub env: Vec<(OsString, OsString)>,
+    /// Run only the calls that had ended by this event.
+    pub until: Option<Seq>,
+    /// What to ignore in outputs.
+    pub normalisers: Normalisers,
+}
+
+/// What came of running the calls again.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// Whether every call that ran did as it had.
+    pub ok: bool,
+    /// How many requests the session had made by the point that was reached.
+    pub requests: u32,
+    /// How the recording's last turn ended.
+    pub outcome: Outcome,
+    /// The first output or file that differs.
+    pub divergence: Option<Divergence>,
+    /// Always `live`.
+    pub mode: &'static str,
+    /// The session's id.
+    pub session: String,
+    /// How many calls ran again and did the same.
+    pub calls: u64,
+    /// How many changes to files were as recorded.
+    pub files: u64,
+    /// Whether the recording has all that its commands changed, so that a further change would have been found.
+    pub files_complete: bool,
+    /// The calls up to that point that may have had an effect, and were not run again.
+    pub skipped: Vec<Skipped>,
+    /// The files that the copy lacked, or had in an older state, because the recording lacks their content.
+    pub missing: Vec<String>,
+}
+
+/// A call that was not run again.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Skipped {
+    /// The provider's id for it.
+    pub call_id: String,
+    /// Its tool.
+    pub name: String,
+    /// Why not.
+    pub reason: &'static str,
+}
+
+/// Why the calls could not be run. If they are and one differs, that is a [`Report`].
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its variant and fields mean")]
+pub enum Error {
+    #[error(transparent)]
+    Trace(#[from] rollbook_trace::Error),
+    #[error(transparent)]
+    Runtime(#[from] rollbook_runtime::Error),
+    #[error(transparent)]
+    Workspace(#[from] workspace::Error),
+    #[error("{call_id} changed files with `{name}`, and that edit cannot be made again from what is recorded")]
+    Edit { call_id: String, name: String, event: Seq },
+    #[error("the session has no command or patch that can be run again")]
+    NothingToRun,
+}
+
+/// Runs the commands and patches of `trace` again, up to the first that differs. It needs a tokio runtime.
+///
+/// # Errors
+/// If there are no starting files, or bubblewrap does not work here, or a call that others rest on cannot be run.
+pub async fn replay(trace: &Trace, options: &Options) -> Result<Report, Error> {
+    let plan = plan::Plan::of(trace, options.until.unwrap_or(Seq(u64::MAX)))?;
+    run::Runner::new(trace, options, &plan).run().await
+}

@@ -4,6 +4,7 @@
 //! write fails, no further effect starts.
 
 mod secrets;
+mod snapshots;
 mod world;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -209,6 +210,7 @@ impl<W: World> Driver<W> {
             Report::Finished { call, mut result } if open(call.0) => {
                 self.outputs.remove(&call);
                 self.secrets.payload(&mut result.output);
+                self.snapshot_before_result(call, &result)?;
                 self.observe(Event::CallFinished { call, result })
             }
             Report::Paused { step, pause } => self
@@ -333,6 +335,7 @@ impl<W: World> Driver<W> {
     fn observe(&mut self, observation: Event) -> Result<()> {
         let mut effects = self.record(observation)?;
         effects.extend(self.decide()?);
+        self.snapshot_before_effects(&effects)?;
         // Sync first: after a crash the log must show that each of these may have happened.
         self.log.sync()?;
         for record in std::mem::take(&mut self.uncommitted) {

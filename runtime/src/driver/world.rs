@@ -11,6 +11,7 @@ use crate::cell::{Pause, Wake};
 use crate::hook::HookJob;
 use crate::sandbox::Confinement;
 use crate::tool::Action;
+use crate::workspace::{Moment, Taken};
 use crate::{ApprovalRequest, Consent, Outgoing};
 
 /// The clock, the effects and the audience of a session. tokio is one world; a seeded simulation is another.
@@ -25,6 +26,14 @@ pub trait World {
     /// The effect that belongs to this event is no longer wanted. A tool or a step must still report its end; nothing
     /// else need.
     fn cancel(&mut self, effect: Seq);
+
+    /// The snapshots of the working folder to log at this moment.
+    ///
+    /// # Errors
+    /// If one cannot be taken. The run then stops, as it does when a write fails.
+    fn snapshots(&mut self, _moment: Moment<'_>) -> crate::Result<Vec<Taken>> {
+        Ok(Vec::new())
+    }
 
     /// An event is durable, and may be shown as final.
     fn committed(&mut self, _record: &Record) {}

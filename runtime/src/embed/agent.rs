@@ -17,6 +17,7 @@ use crate::instructions::{self, Search};
 use crate::machine::{Setup, Surroundings};
 use crate::mcp::{Host, Servers};
 use crate::process::Processes;
+use crate::workspace::Watcher;
 use crate::{
     Approver, Backend, Error, Hook, McpServer, Provider, Result, Role, Rules, SandboxMode, Settings, Thread, Tool, tool,
 };
@@ -221,11 +222,11 @@ impl Agent {
             rules_file,
             report,
         };
+        let watcher = Watcher::new(&setup, &secrets, past.as_ref());
+        let live = |narrator| Live::new(effects, runtime, narrator, watcher);
         let mut driver = match &past {
-            Some(trace) => {
-                Driver::resume(log, Live::new(effects, runtime, Narrator::after(trace)?), secrets, trace, &setup)?
-            }
-            None => Driver::start(log, Live::new(effects, runtime, Narrator::default()), secrets, &id, &setup)?,
+            Some(trace) => Driver::resume(log, live(Narrator::after(trace)?), secrets, trace, &setup)?,
+            None => Driver::start(log, live(Narrator::default()), secrets, &id, &setup)?,
         };
         warnings.into_iter().try_for_each(|warning| driver.report(Report::Warning(warning)))?;
         Ok((id, driver))

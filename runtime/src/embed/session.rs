@@ -14,6 +14,7 @@ use tokio::sync::oneshot;
 use super::effects::Effects;
 use super::narrator::Narrator;
 use crate::driver::{Driver, Effect, Report, World};
+use crate::workspace::{Moment, Taken, Watcher};
 use crate::{Error, Input, Progress, Result, TurnResult};
 
 const TICK: Duration = Duration::from_millis(250);
@@ -40,18 +41,25 @@ pub(super) struct Live {
     /// Dropping one cancels its effect.
     running: BTreeMap<Seq, oneshot::Sender<()>>,
     narrator: Narrator,
+    watcher: Option<Watcher>,
     audience: Option<UnboundedSender<Update>>,
     /// What happened between turns, such as a warning at the start. The next turn's caller is told.
     untold: Vec<Progress>,
 }
 
 impl Live {
-    pub(super) fn new(effects: Effects, runtime: tokio::runtime::Handle, narrator: Narrator) -> Self {
+    pub(super) fn new(
+        effects: Effects,
+        runtime: tokio::runtime::Handle,
+        narrator: Narrator,
+        watcher: Option<Watcher>,
+    ) -> Self {
         Self {
             effects: effects.into(),
             runtime,
             running: BTreeMap::new(),
             narrator,
+            watcher,
             audience: None,
             untold: Vec::new(),
         }
@@ -84,6 +92,10 @@ impl World for Live {
 
     fn cancel(&mut self, effect: Seq) {
         self.running.remove(&effect);
+    }
+
+    fn snapshots(&mut self, moment: Moment<'_>) -> Result<Vec<Taken>> {
+        self.watcher.as_mut().map_or(Ok(Vec::new()), |watcher| watcher.at(moment, &self.effects.processes))
     }
 
     fn committed(&mut self, record: &Record) {

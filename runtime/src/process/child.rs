@@ -19,9 +19,9 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::Notify;
 
-use super::Command;
 use super::keeper::Plan;
 use super::output::{MAX_BYTES, Output};
+use super::{Command, Launcher};
 use crate::sandbox::Launch;
 
 /// The exit code of a command whose keeper was killed, which kills the command.
@@ -30,6 +30,7 @@ const KILLED: i32 = 128 + libc::SIGKILL;
 const READ_BYTES: usize = 64 * 1024;
 
 pub(super) struct Child {
+    pub number: u64,
     pub on_terminal: bool,
     /// Wakes whoever waits for a change in the state.
     pub changed: Notify,
@@ -52,7 +53,11 @@ pub(super) struct State {
 impl Child {
     /// Starts `command` under a keeper. Needs a tokio runtime.
     #[allow(unsafe_code)]
-    pub(super) fn spawn(command: &Command, env: &[(OsString, OsString)]) -> io::Result<Arc<Self>> {
+    pub(super) fn spawn(
+        command: &Command,
+        launcher: Option<Launcher<'_>>,
+        env: &[(OsString, OsString)],
+    ) -> io::Result<Arc<Self>> {
         // One pipe for both streams keeps their order.
         let (ours, theirs) = if command.tty { open_terminal()? } else { open_pipe()? };
         let stream = register(ours)?;
@@ -61,11 +66,12 @@ impl Child {
         let stdin = if command.tty { theirs.try_clone()?.into() } else { Stdio::null() };
         let stdout = theirs.try_clone()?;
 
-        let launch = match &command.confinement {
-            Some(confinement) => {
+        let launch = match (launcher, &command.confinement) {
+            (Some(launcher), _) => launcher()?,
+            (None, Some(confinement)) => {
                 confinement.launch(&command.argv, &command.cwd, command.tty.then(|| theirs.as_fd()))?
             }
-            None => Launch::new(&command.argv),
+            (None, None) => Launch::new(&command.argv),
         };
         let mut process = tokio::process::Command::new(&launch.argv[0]);
         process.args(&launch.argv[1..]).current_dir(&command.cwd).env_clear().envs(env.iter().cloned());
@@ -77,7 +83,14 @@ impl Child {
         let mut keeper = process.spawn().inspect_err(|_| plan.launch.placeholders.release())?;
 
         let (changed, typed) = (Notify::new(), Notify::new());
-        let child = Arc::new(Self { on_terminal: command.tty, changed, state: Mutex::default(), typed, lifeline });
+        let child = Arc::new(Self {
+            number: command.number,
+            on_terminal: command.tty,
+            changed,
+            state: Mutex::default(),
+            typed,
+            lifeline,
+        });
         let pumped = Arc::clone(&child);
         tokio::spawn(async move {
             pumped.pump(stream, reports).await;

@@ -21,7 +21,7 @@ use rollbook_trace::event::{CallResult, CallStatus};
 use tokio::time::timeout;
 
 use self::child::Child;
-use crate::sandbox::Confinement;
+use crate::sandbox::{Confinement, Launch};
 
 /// How many commands may run at once. As many again may wait to be collected, and as many leave background jobs.
 const MAX_PROCESSES: usize = 64;
@@ -45,6 +45,9 @@ pub(crate) struct Command {
     /// `None` gives it full access.
     pub confinement: Option<Confinement>,
 }
+
+/// Says how to start a command, in place of its confinement.
+pub(crate) type Launcher<'a> = &'a (dyn Fn() -> std::io::Result<Launch> + Sync);
 
 /// The commands of one session.
 pub(crate) struct Processes {
@@ -75,8 +78,19 @@ impl Processes {
         progress: impl Fn(&[u8]) + Send + Sync,
         cancel: impl Future<Output = ()> + Send,
     ) -> CallResult {
+        self.exec_launched(command, None, progress, cancel).await
+    }
+
+    /// The same, in a sandbox that the caller sets up.
+    pub(crate) async fn exec_launched(
+        &self,
+        command: Command,
+        launcher: Option<Launcher<'_>>,
+        progress: impl Fn(&[u8]) + Send + Sync,
+        cancel: impl Future<Output = ()> + Send,
+    ) -> CallResult {
         let started = Instant::now();
-        let result = match self.start(&command) {
+        let result = match self.start(&command, launcher) {
             Ok(child) => self.collect(command.number, &child, command.yield_time, progress, cancel).await,
             Err(message) => failed(&message),
         };
@@ -120,11 +134,17 @@ impl Processes {
         children().for_each(|child| child.block_until_gone(deadline));
     }
 
+    /// Whether the command with this number, or anything that it started, may still be running.
+    pub(crate) fn is_alive(&self, number: u64) -> bool {
+        let table = self.table();
+        table.open.values().chain(&table.closed).any(|child| child.number == number && !child.state().gone)
+    }
+
     fn table(&self) -> MutexGuard<'_, Table> {
         self.table.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn start(&self, command: &Command) -> Result<Arc<Child>, String> {
+    fn start(&self, command: &Command, launcher: Option<Launcher<'_>>) -> Result<Arc<Child>, String> {
         let program = command.argv.first().ok_or("The command is empty.")?;
         if !command.cwd.is_dir() {
             return Err(format!("Cannot run in {}: there is no such folder.", command.cwd.display()));
@@ -141,7 +161,8 @@ impl Processes {
             ));
         }
         table.trim();
-        let child = Child::spawn(command, &self.env).map_err(|error| format!("Cannot run {program}: {error}."))?;
+        let child =
+            Child::spawn(command, launcher, &self.env).map_err(|error| format!("Cannot run {program}: {error}."))?;
         table.open.insert(command.number, Arc::clone(&child));
         Ok(child)
     }

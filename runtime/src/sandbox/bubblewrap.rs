@@ -41,35 +41,59 @@ pub(super) fn works_in(folder: &Path) -> bool {
 }
 
 pub(super) fn launch(rules: &Rules, argv: &[String], cwd: &Path, on_terminal: bool) -> io::Result<Launch> {
-    let bwrap = find(&search_path(), "bwrap", &rules.writable)
-        .ok_or_else(|| io::Error::other("there is no bwrap on PATH outside the writable roots. Install bubblewrap"))?;
-    let filter = filter_pipe(rules.network)?;
+    let launcher = Launcher::new(&rules.writable, rules.network)?;
     let cwd = fs::canonicalize(cwd)?;
 
-    let mut launch = Launch::new([bwrap]);
-    let mut mounts = mounts(rules, &mut launch.placeholders);
-    let mut add = |words: &[&dyn AsRef<OsStr>]| launch.argv.extend(words.iter().map(OsString::from));
-    for flag in ISOLATION.iter().chain((!rules.network).then_some(&"--unshare-net")) {
-        add(&[flag]);
-    }
+    let (mut words, mut placeholders) = (Vec::new(), Placeholders::default());
+    let mut mounts = mounts(rules, &mut placeholders);
+    let mut add = |more: &[&dyn AsRef<OsStr>]| words.extend(more.iter().map(OsString::from));
     let top = mounts.remove(Path::new("/")).unwrap_or(Mount::ReadOnly);
-    add(&[&top.flag(), &"/", &"/", &"--dev", &"/dev", &"--proc", &"/proc"]);
-    if geteuid().is_root() {
-        // Root needs no capability to change the kernel's settings.
-        add(&[&"--ro-bind", &"/proc/sys", &"/proc/sys"]);
-    }
+    add(&[&top.flag(), &"/", &"/"]);
+    kernel_mounts().for_each(|word| add(&[&word]));
     for (path, mount) in &mounts {
         add(&[&mount.flag(), path, path]);
     }
-    add(&[&"--seccomp", &filter.as_raw_fd().to_string(), &"--chdir", &cwd, &"--"]);
-    // If bwrap itself were on the terminal, Ctrl-C would end it and the whole sandbox, not just reach the command.
-    let setsid = on_terminal.then(|| find(OsStr::new("/usr/bin:/bin"), "setsid", &[])).flatten();
-    if let Some(setsid) = &setsid {
-        add(&[setsid, &"-c", &"--"]);
+    Ok(Launch { placeholders, ..launcher.launch(words, argv, &cwd, on_terminal) })
+}
+
+/// The arguments for `/dev` and `/proc`.
+pub(super) fn kernel_mounts() -> impl Iterator<Item = &'static str> {
+    // Root needs no capability to change the kernel's settings.
+    let settings = geteuid().is_root().then_some(["--ro-bind", "/proc/sys", "/proc/sys"]);
+    ["--dev", "/dev", "--proc", "/proc"].into_iter().chain(settings.into_iter().flatten())
+}
+
+/// All of a sandbox but its mounts.
+pub(super) struct Launcher {
+    bwrap: PathBuf,
+    filter: io::PipeReader,
+    network: bool,
+}
+
+impl Launcher {
+    pub(super) fn new(writable: &[PathBuf], network: bool) -> io::Result<Self> {
+        let bwrap = find(&search_path(), "bwrap", writable).ok_or_else(|| {
+            io::Error::other("there is no bwrap on PATH outside the writable roots. Install bubblewrap")
+        })?;
+        Ok(Self { bwrap, filter: filter_pipe(network)?, network })
     }
-    launch.argv.extend(argv.iter().map(OsString::from));
-    launch.enter = Some(Box::new(move || Ok(fcntl_setfd(&filter, FdFlags::empty())?)));
-    Ok(Launch { takes_terminal: setsid.is_some(), keeps_background: false, ..launch })
+
+    pub(super) fn launch(self, mounts: Vec<OsString>, argv: &[String], cwd: &Path, on_terminal: bool) -> Launch {
+        let Self { bwrap, filter, network } = self;
+        let mut launch = Launch::new([bwrap]);
+        launch.argv.extend(ISOLATION.iter().chain((!network).then_some(&"--unshare-net")).map(OsString::from));
+        launch.argv.extend(mounts);
+        let mut add = |words: &[&dyn AsRef<OsStr>]| launch.argv.extend(words.iter().map(OsString::from));
+        add(&[&"--seccomp", &filter.as_raw_fd().to_string(), &"--chdir", &cwd, &"--"]);
+        // If bwrap itself were on the terminal, Ctrl-C would end it and the whole sandbox, not just reach the command.
+        let setsid = on_terminal.then(|| find(OsStr::new("/usr/bin:/bin"), "setsid", &[])).flatten();
+        if let Some(setsid) = &setsid {
+            add(&[setsid, &"-c", &"--"]);
+        }
+        launch.argv.extend(argv.iter().map(OsString::from));
+        launch.enter = Some(Box::new(move || Ok(fcntl_setfd(&filter, FdFlags::empty())?)));
+        Launch { takes_terminal: setsid.is_some(), keeps_background: false, ..launch }
+    }
 }
 
 impl Mount {

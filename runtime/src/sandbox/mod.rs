@@ -6,6 +6,7 @@
 
 #[cfg(target_os = "linux")]
 mod bubblewrap;
+mod jail;
 #[cfg(target_os = "linux")]
 mod landlock;
 mod placeholder;
@@ -23,6 +24,7 @@ use std::{env, fmt, io};
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::jail::Jail;
 pub(crate) use self::placeholder::Placeholders;
 pub(crate) use self::rules::{Refusal, Rules, resolve, resolve_parent};
 

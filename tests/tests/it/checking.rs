@@ -10,7 +10,9 @@ const RULES: &str = "[rules.no-echo]\neach = 'call'\nforbid = \"call.command.sta
 
 fn save(place: &Place, name: &str, script: &str) {
     place.write(name, "");
-    Scenario::new(script).run().trace().export_bundle(place.project().join(name)).unwrap();
+    // Without snapshots, a rule about files is not recorded where a command ran.
+    let scenario = Scenario::new(script).settings(|settings| settings.snapshots.enabled = false);
+    scenario.run().trace().export_bundle(place.project().join(name)).unwrap();
 }
 
 /// A clean session, a failed one, and one with five commands that break a rule.

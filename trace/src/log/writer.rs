@@ -160,7 +160,8 @@ impl Log {
         self.usable()?;
         let mut collector_lock = None;
         for blob in blobs {
-            if !self.stored.contains(&blob.name.blob) {
+            // The log may have the name of a shared blob whose file has since been lost.
+            if blob.shared || !self.stored.contains(&blob.name.blob) {
                 self.put_packed(blob, &mut collector_lock)?;
             }
         }
@@ -204,7 +205,7 @@ impl Log {
             }
             shared.publish(digest, len, packed)?;
             frame::put(&mut self.buffer, Kind::SharedBlob, &[&label]);
-        } else {
+        } else if !self.stored.contains(&digest) {
             frame::put(&mut self.buffer, Kind::Blob, &[&label, packed]);
         }
         self.stored.insert(digest);

@@ -1,0 +1,100 @@
+//! `rollbook replay --live-tools`
+
+use rollbook_replay::live::{self, Error, Options, Report};
+use rollbook_trace::{Seq, Trace, workspace};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::Arguments;
+use crate::failure::{Failure, Result};
+use crate::view::objects::{call_title, place};
+use crate::view::{BAD, DIM, GOOD, Line, Out, WARN, count};
+use crate::{App, Status, sessions};
+
+/// How many skipped calls, and how many missing files, are named.
+const MOST_NAMED: usize = 5;
+
+pub(super) fn run(app: &mut App, trace: &Trace, arguments: &Arguments, until: Option<Seq>) -> Result<Status> {
+    let mut options = Options::default();
+    options.workspace = arguments.workspace.clone();
+    options.hidden = dirs::home_dir().into_iter().chain([app.store.home().to_owned()]).collect();
+    options.env = std::env::vars_os().collect();
+    (options.until, options.normalisers) =
+        (until, arguments.ignoring.as_ref().map(|it| it.normalisers(app)).transpose()?.unwrap_or_default());
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Failure::new)?;
+    let report = runtime.block_on(async {
+        // Stopping in good order removes the scratch copy.
+        let listen = |kind| signal(kind).map_err(|cause| Failure::new(format!("cannot listen for signals: {cause}")));
+        let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+        tokio::select! {
+            report = live::replay(trace, &options) => report.map_err(failure),
+            _ = interrupt.recv() => Err(Failure::new("interrupted")),
+            _ = terminate.recv() => Err(Failure::new("terminated")),
+        }
+    })?;
+    if arguments.json {
+        app.out.json(&report);
+    } else {
+        print(&mut app.out, trace, &report, &arguments.session, arguments.workspace.is_some());
+    }
+    Ok(report.ok.into())
+}
+
+fn failure(error: Error) -> Failure {
+    let failure = Failure::new(&error);
+    match error {
+        Error::Trace(error) => error.into(),
+        Error::Runtime(rollbook_runtime::Error::NoBubblewrap) => {
+            failure.hint("install bubblewrap. Plain `replay` needs no sandbox, since it runs nothing")
+        }
+        Error::Runtime(error) => error.into(),
+        Error::Workspace(workspace::Error::NotRecorded(_)) => {
+            failure.hint("give a folder with the files that the session started from, as --workspace DIR")
+        }
+        Error::Workspace(workspace::Error::NotExported { .. }) => {
+            failure.hint("give the starting files as --workspace DIR, or have the session exported --with-files")
+        }
+        Error::Workspace(error) => error.into(),
+        Error::Edit { event, .. } => failure
+            .hint(format!("later calls rest on it. `--until {}` runs those before it", event.0.saturating_sub(1))),
+        _ => failure.hint("plain `replay` checks the rest of it"),
+    }
+}
+
+fn print(out: &mut Out, trace: &Trace, report: &Report, session: &sessions::One, has_folder: bool) {
+    let same = format!("{} and {}", count(report.calls, "call"), count(report.files, "changed file"));
+    if let Some(divergence) = &report.divergence {
+        let call = trace.session().calls.values().find(|call| call.life.end == Some(divergence.event));
+        let context = divergence.turn.map(|turn| format!("turn {turn}")).into_iter().chain(divergence.call_id.clone());
+        out.line(
+            Line::styled(BAD, format!("Live tools differ at {}", place(trace, divergence.event)))
+                .text(format!(" ({})", context.collect::<Vec<_>>().join(", "))),
+        );
+        let title = call.map(|call| call_title(trace, call)).unwrap_or_default();
+        out.fitted(Line::styled(DIM, format!("  {:<10}", "call:")).text(title));
+        for (name, value) in
+            [("at:", &divergence.field), ("recorded:", &divergence.recorded), ("now:", &divergence.now)]
+        {
+            out.line(Line::styled(DIM, format!("  {name:<10}")).text(value));
+        }
+        out.line(format!("Before it, {same} were as recorded."));
+    } else {
+        out.line(Line::styled(GOOD, "Live tools agree").text(format!(": {same} are as recorded.")));
+    }
+    if !report.files_complete {
+        out.line("The recording does not say which files its commands changed, so those were not compared.");
+    }
+    let skipped = report.skipped.iter().map(|it| format!("{} ({}), since {}", it.call_id, it.name, it.reason));
+    named(out, "Not run: ", skipped.collect());
+    named(out, "Not in the copy as it was: ", report.missing.clone());
+    if let Some(divergence) = &report.divergence {
+        if !has_folder {
+            out.line("The copy has no .git and no ignored files. --workspace DIR starts from a folder that has them.");
+        }
+        out.line(format!("Next: {}", session.command("why", &divergence.event.to_string())));
+    }
+}
+
+fn named(out: &mut Out, lead: &str, all: Vec<String>) {
+    let more = (all.len() > MOST_NAMED).then(|| format!("{} more; --json lists them", all.len() - MOST_NAMED));
+    all.into_iter().take(MOST_NAMED).chain(more).for_each(|it| out.line(Line::styled(WARN, lead).text(it)));
+}

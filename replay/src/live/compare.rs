@@ -1,0 +1,95 @@
+//! Where an output or a file first differs from the recorded one.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+/// How much of a line is shown before the first character that differs, and in all.
+const LEAD_BYTES: usize = 40;
+const SHOWN_BYTES: usize = 160;
+
+/// What Codex puts above an output that it shortened, and in the place of what it took out.
+static HEADING: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?m)^(?:Warning: truncated output \(.*\)\n)?Total output lines: [0-9]+\n\n").expect("it is valid")
+});
+static GAP: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"…[0-9]+ (?:tokens|chars) truncated…|\n*\[\.\.\. omitted [^\]\n]*\]\n*").expect("it is valid")
+});
+
+/// What differs, and how.
+pub(super) struct Mismatch {
+    pub(super) field: String,
+    pub(super) recorded: String,
+    pub(super) now: String,
+}
+
+impl Mismatch {
+    pub(super) fn new(field: impl Into<String>, recorded: impl Into<String>, now: impl Into<String>) -> Self {
+        Self { field: field.into(), recorded: recorded.into(), now: now.into() }
+    }
+}
+
+/// The first line in which two texts differ.
+pub(super) fn texts(field: &str, recorded: &str, now: &str) -> Option<Mismatch> {
+    let (mut old, mut new) = (recorded.split_inclusive('\n'), now.split_inclusive('\n'));
+    let pairs = std::iter::from_fn(|| Some((old.next(), new.next())).filter(|pair| *pair != (None, None)));
+    let (number, (old, new)) = (1_u64..).zip(pairs).find(|(_, (old, new))| old != new)?;
+    let same = old.unwrap_or_default().bytes().zip(new.unwrap_or_default().bytes()).take_while(|(a, b)| a == b).count();
+    // A line's end is shown only where it is what differs.
+    let both_ended = [old, new].into_iter().flatten().all(|line| line.ends_with('\n'));
+    let shown = |line: &str| {
+        let line = line.strip_suffix('\n').filter(|_| both_ended).unwrap_or(line);
+        let start = line.floor_char_boundary(same.saturating_sub(LEAD_BYTES));
+        let end = line.floor_char_boundary(start + SHOWN_BYTES);
+        let dots = |cut: bool| if cut { "…" } else { "" };
+        format!("{}{:?}{}", dots(start > 0), &line[start..end], dots(end < line.len()))
+    };
+    let [old, new] = [old, new].map(|line| line.map_or_else(|| "nothing".into(), shown));
+    Some(Mismatch::new(format!("{field}, line {number}"), old, new))
+}
+
+/// The same for the output of a process that is still running, of which either may have more.
+pub(super) fn so_far(recorded: &str, now: &str) -> Option<Mismatch> {
+    let lines = recorded.matches('\n').count().min(now.matches('\n').count());
+    let start = |text: &str| text.split_inclusive('\n').take(lines).collect::<String>();
+    texts("output", &start(recorded), &start(now))
+}
+
+/// Another agent's record of an output, without its heading. Where it took some out, `now` supplies that.
+pub(super) fn filled_in(recorded: &str, now: &str) -> String {
+    let recorded = HEADING.replace_all(recorded, "");
+    let mut pieces = GAP.split(&recorded).peekable();
+    let mut filled = pieces.next().unwrap_or_default().to_owned();
+    while let Some(piece) = pieces.next() {
+        let rest = now.get(filled.len()..).unwrap_or_default();
+        let gap = match pieces.peek() {
+            Some(_) => rest.find(piece).unwrap_or(0),
+            None => rest.floor_char_boundary(rest.len().saturating_sub(piece.len())),
+        };
+        filled.extend([&rest[..gap], piece]);
+    }
+    filled
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_another_agent_took_out_is_no_difference_and_what_it_kept_is() {
+        let recorded = "Warning: truncated output (original token count: 9)\nTotal output lines: 4\n\na\né…2 tokens truncated…c\nd\n";
+        let differs = |now: &str| texts("output", &filled_in(recorded, now), now).map(|it| it.field);
+        assert_eq!(differs("a\néé\nanything\nc\nd\n"), None);
+        assert_eq!(differs("b\néé\nc\nd\n").as_deref(), Some("output, line 1"));
+        assert_eq!(differs("a\néé\nc\ne\n").as_deref(), Some("output, line 4"));
+        assert_eq!(differs("").as_deref(), Some("output, line 1"));
+    }
+
+    #[test]
+    fn a_line_end_is_shown_where_it_differs() {
+        let shown = |a, b| texts("f", a, b).map(|it| (it.recorded, it.now)).unwrap();
+        assert_eq!(shown("a\n", "a"), (r#""a\n""#.into(), r#""a""#.into()));
+        assert_eq!(shown("a\r\n", "a\n"), (r#""a\r""#.into(), r#""a""#.into()));
+        assert_eq!(shown("a\n", "a\nb\n"), ("nothing".into(), r#""b""#.into()));
+    }
+}

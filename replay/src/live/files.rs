@@ -1,0 +1,122 @@
+//! Holding the scratch copy against the recorded changes, and making those that no call of this run will.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::path::Path;
+
+use rollbook_runtime::workspace::Scratch;
+use rollbook_trace::event::{Change, Event, FileChange};
+use rollbook_trace::workspace::{Changed, Entry, Kind, Version, Versions};
+use rollbook_trace::{Seq, Trace};
+
+use super::compare::{self, Mismatch};
+use super::plan::Plan;
+
+pub(super) struct Files<'a> {
+    /// `None` if the session lacks its workspace files.
+    versions: Option<Versions<'a>>,
+    /// The changes to come, each with the event from which it holds.
+    ahead: VecDeque<(Seq, Changed)>,
+    /// The latest change to each file since the last comparison.
+    expected: BTreeMap<String, Changed>,
+    pub(super) missing: BTreeSet<String>,
+    pub(super) matched: u64,
+}
+
+impl<'a> Files<'a> {
+    pub(super) fn new(trace: &'a Trace) -> Self {
+        let from = |changed: &Changed| match trace.record(changed.event).map(|record| &record.event) {
+            Some(Event::SnapshotTaken { snapshot }) => snapshot.as_of.unwrap_or(changed.event),
+            _ => changed.event,
+        };
+        let inside =
+            trace.file_changes().into_iter().filter(|it| !it.path.starts_with('/') && !it.path.starts_with("../"));
+        let mut ahead: Vec<_> = inside.map(|changed| (from(&changed), changed)).collect();
+        // Where a folder becomes a file, what it held must go first.
+        ahead.sort_by_key(|(from, changed)| (*from, changed.event, changed.change != Change::Delete));
+        let (expected, missing) = Default::default();
+        Self { versions: trace.file_versions().ok(), ahead: ahead.into(), expected, missing, matched: 0 }
+    }
+
+    /// The copy was made from the files at `seq`.
+    pub(super) fn start_at(&mut self, seq: Seq) {
+        self.ahead.retain(|(from, _)| *from > seq);
+        self.expected.clear();
+    }
+
+    /// Takes up the changes until `seq`. A person's edit, or that of a call which is not run, is made here.
+    pub(super) fn advance(&mut self, seq: Seq, plan: &Plan<'_>, scratch: &Scratch) {
+        while let Some((_, changed)) = self.ahead.pop_front_if(|(from, _)| *from <= seq) {
+            let by_steps = !changed.outside && changed.calls.iter().all(|call| plan.steps.contains_key(call));
+            if !by_steps && self.make(&changed, scratch).is_none() {
+                self.missing.insert(changed.path);
+            } else {
+                self.expected.insert(changed.path.clone(), changed);
+            }
+        }
+    }
+
+    fn make(&self, changed: &Changed, scratch: &Scratch) -> Option<()> {
+        if changed.change == Change::Delete {
+            return scratch.remove(Path::new(&changed.path)).ok();
+        }
+        let after = self.after(changed)?;
+        scratch.put(&after.entry, &self.versions.as_ref()?.read(after).ok()??).ok()
+    }
+
+    fn after<'b>(&'b self, changed: &'b Changed) -> Option<&'b Version> {
+        self.versions.as_ref()?.around(changed)?.1
+    }
+
+    /// The first file that is not as recorded. With `complete`, so is one that changed only now.
+    pub(super) fn compare(&mut self, scratch: &Scratch, complete: bool) -> Option<Mismatch> {
+        let mut live: BTreeMap<_, _> = scratch.changes().into_iter().map(|file| (file.path.clone(), file)).collect();
+        for (path, changed) in std::mem::take(&mut self.expected) {
+            if let Some(mismatch) = self.file(&changed, live.remove(&path), scratch) {
+                return Some(mismatch);
+            }
+            self.matched += u64::from(!changed.outside);
+        }
+        let FileChange { path, change, .. } =
+            live.into_values().find(|it| complete && !self.missing.contains(&it.path))?;
+        let (recorded, now) = match change {
+            Change::Add => ("no such file", "added"),
+            Change::Update => ("unchanged", "changed"),
+            Change::Delete => ("unchanged", "deleted"),
+        };
+        Some(Mismatch::new(format!("file {path}"), recorded, now))
+    }
+
+    fn file(&self, changed: &Changed, live: Option<FileChange>, scratch: &Scratch) -> Option<Mismatch> {
+        let (field, after) = (format!("file {}", changed.path), self.after(changed));
+        // Without its listing, a name that is not UTF-8 is known only as a snapshot would write it.
+        if after.is_none() && live.is_some_and(|it| (it.change, it.hash) == (changed.change, changed.hash)) {
+            return None;
+        }
+        let path = after.map_or(Path::new(&changed.path), |after| &after.entry.path);
+        let (now, content) = match (scratch.read(path), changed.change) {
+            (None, Change::Delete) => return None,
+            (Some(_), Change::Delete) => return Some(Mismatch::new(field, "deleted", "still there")),
+            (None, _) => return Some(Mismatch::new(field, "written", "no such file")),
+            (Some(found), _) => found,
+        };
+        if let Some(after) = after.filter(|after| sort(&after.entry) != sort(&now)) {
+            return Some(Mismatch::new(field, sort(&after.entry), sort(&now)));
+        }
+        let (old_hash, new_hash) = changed.hash.zip(now.hash).filter(|(old, new)| old != new)?;
+        let old = after.and_then(|after| self.versions.as_ref()?.read(after).ok()?);
+        let as_text =
+            || compare::texts(&field, str::from_utf8(old.as_ref()?).ok()?, str::from_utf8(content.as_ref()?).ok()?);
+        as_text()
+            .or_else(|| Some(Mismatch::new(&field, format!("hash {old_hash:.12}"), format!("hash {new_hash:.12}"))))
+    }
+}
+
+/// The rest of a mode comes from the umask, which is the machine's and not the command's.
+fn sort(entry: &Entry) -> &'static str {
+    match entry.kind {
+        Kind::File if entry.mode & 0o100 != 0 => "an executable file",
+        Kind::File => "a plain file",
+        Kind::Link => "a link",
+        _ => "a special file",
+    }
+}

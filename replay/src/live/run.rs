@@ -1,0 +1,301 @@
+//! Going through the recording: each call starts where it started, and is judged where it ended.
+//!
+//! Calls that overlapped therefore overlap again. How a process's output is spread over the calls that poll it depends
+//! on timing, so it is compared as a whole, and files are compared only while nothing runs.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rollbook_runtime::workspace::{Scratch, Shell};
+use rollbook_trace::event::{CallResult, CallStatus, Event, Record};
+use rollbook_trace::{Call, CallId, InferenceId, Seq, ThreadId, Trace};
+use tokio::task::{JoinHandle, spawn, spawn_blocking};
+
+use super::compare::{self, Mismatch};
+use super::files::Files;
+use super::plan::{Plan, Step, Work};
+use super::{Error, Options, Report, Skipped};
+use crate::report::line_of;
+use crate::{Cause, Divergence};
+
+/// A command, and all that it has printed then and now.
+#[derive(Default)]
+struct Process {
+    number: u64,
+    recorded: Vec<u8>,
+    now: Vec<u8>,
+    exit_code: Option<i32>,
+    /// The middle of one of several pieces was dropped, so that the whole cannot be put together.
+    has_gaps: bool,
+}
+
+pub(super) struct Runner<'a> {
+    trace: &'a Trace,
+    options: &'a Options,
+    plan: &'a Plan<'a>,
+    files: Files<'a>,
+    /// Each thread's working folder, as recorded.
+    folders: BTreeMap<ThreadId, PathBuf>,
+    /// The copy, and the folder that it stands for.
+    scratch: Option<(Arc<Scratch>, PathBuf)>,
+    running: BTreeMap<CallId, JoinHandle<CallResult>>,
+    /// Those that outlived their calls, by their recorded numbers.
+    processes: BTreeMap<(ThreadId, u64), Process>,
+    /// The call that ended last, if the files have not been compared since, and whether they are all recorded.
+    unchecked: Option<(&'a Call, bool)>,
+    calls: u64,
+    files_complete: bool,
+}
+
+impl<'a> Runner<'a> {
+    pub(super) fn new(trace: &'a Trace, options: &'a Options, plan: &'a Plan<'a>) -> Self {
+        let (folders, running, processes) = Default::default();
+        let files = Files::new(trace);
+        Self {
+            trace,
+            options,
+            plan,
+            files,
+            folders,
+            scratch: None,
+            running,
+            processes,
+            unchecked: None,
+            calls: 0,
+            files_complete: true,
+        }
+    }
+
+    pub(super) async fn run(mut self) -> Result<Report, Error> {
+        let (session, until) = (self.trace.session(), self.plan.until);
+        let (mut found, mut reached) = (None, Seq::default());
+        for record in self.trace.records().iter().take_while(|record| record.seq <= until) {
+            (found, reached) = (self.step(record).await?, record.seq);
+            if found.is_some() {
+                break;
+            }
+        }
+        let found = found.or_else(|| self.check_files());
+        let skipped = self.plan.skipped.range(..=CallId(reached)).map(|(id, reason)| {
+            let call = &session.calls[id];
+            Skipped { call_id: call.call_id.clone(), name: call.name.clone(), reason }
+        });
+        Ok(Report {
+            ok: found.is_none(),
+            requests: session.inferences.range(..=InferenceId(reached)).count() as u32,
+            outcome: session.outcome(),
+            calls: self.calls - u64::from(found.is_some()),
+            divergence: found.map(|(call, mismatch)| self.divergence(call, mismatch)),
+            mode: "live",
+            session: session.id.clone(),
+            files: self.files.matched,
+            files_complete: self.files_complete,
+            skipped: skipped.collect(),
+            missing: self.files.missing.iter().cloned().collect(),
+        })
+    }
+
+    async fn step(&mut self, record: &Record) -> Result<Option<(&'a Call, Mismatch)>, Error> {
+        let plan = self.plan;
+        if let Some((scratch, _)) = &self.scratch {
+            self.files.advance(record.seq, plan, scratch);
+        }
+        match &record.event {
+            Event::Configured { thread, settings } => {
+                self.folders.extend(settings.cwd.as_ref().map(|it| (*thread, it.into())))
+            }
+            Event::SessionResumed { .. } => {
+                self.processes.clear();
+                self.scratch.iter().for_each(|(scratch, _)| scratch.end_processes());
+                return Ok(self.check_files());
+            }
+            Event::CallStarted { call, .. } => {
+                if let Some(step) =
+                    plan.steps.get(call).filter(|it| it.call.start.is_some_and(|(at, _)| at == record.seq))
+                {
+                    self.start(step, record.seq)?;
+                }
+            }
+            Event::CallFinished { call, .. } => {
+                let Some(step) = plan.steps.get(call).filter(|it| it.call.life.end == Some(record.seq)) else {
+                    return Ok(None);
+                };
+                // Not every agent records starts.
+                if !self.running.contains_key(call) {
+                    self.start(step, Seq(record.seq.0 - 1))?;
+                    self.scratch.iter().for_each(|(scratch, _)| self.files.advance(record.seq, plan, scratch));
+                }
+                if let Some(mismatch) = self.finish(step).await? {
+                    return Ok(Some((step.call, mismatch)));
+                }
+                if self.running.is_empty() && self.processes.is_empty() {
+                    return Ok(self.check_files());
+                }
+            }
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    /// The copy for a call that starts at `seq`. A session that has moved to another folder gets a new one.
+    fn scratch(&mut self, seq: Seq) -> Result<(Arc<Scratch>, PathBuf), Error> {
+        let Options { workspace, hidden, env, .. } = self.options;
+        let given = || std::path::absolute(workspace.as_ref()?).ok();
+        let folder = self.folders.values().next().cloned().or_else(given).unwrap_or_else(|| "/workspace".into());
+        if let Some(current) = self.scratch.clone().filter(|(_, old)| *old == folder) {
+            return Ok(current);
+        }
+        let earlier = self.scratch.take();
+        let new = || Scratch::new(&folder, hidden, env);
+        let scratch = match (self.trace.files_at(seq), workspace, earlier) {
+            (_, Some(workspace), None) => new().and_then(|it| it.copy_from(workspace).map(|()| it))?,
+            (Ok(tree), ..) => {
+                let scratch = new()?;
+                scratch.check_out(&tree)?;
+                self.files.start_at(seq);
+                let left_out = tree.entries().filter(|entry| entry.left_out.is_some());
+                self.files.missing.extend(left_out.map(|entry| entry.path.to_string_lossy().into_owned()));
+                scratch
+            }
+            (Err(_), _, Some((earlier, _))) => new().and_then(|it| it.take_over(&earlier).map(|()| it))?,
+            (Err(error), None, None) => return Err(error.into()),
+        };
+        scratch.changes();
+        self.files.advance(seq, self.plan, &scratch);
+        self.processes.clear();
+        Ok(self.scratch.insert((Arc::new(scratch), folder)).clone())
+    }
+
+    fn start(&mut self, step: &Step<'_>, seq: Seq) -> Result<(), Error> {
+        let ((scratch, root), Step { call, wait, .. }) = (self.scratch(seq)?, step);
+        let (number, wait) = (call.id.0.0, *wait);
+        let from_folder = |cwd: &Path| self.folders.get(&call.thread).unwrap_or(&root).join(cwd);
+        let task = match step.work.clone() {
+            Work::Run(shell) => {
+                let shell = Shell { cwd: from_folder(&shell.cwd), ..shell };
+                spawn(async move { scratch.run(number, shell, wait).await })
+            }
+            Work::Type { process, chars } => {
+                let alive =
+                    self.processes.get(&(call.thread, process)).filter(|it| it.exit_code.is_none()).map(|it| it.number);
+                spawn(async move {
+                    let Some(number) = alive else { return CallResult::new(CallStatus::Succeeded, "") };
+                    scratch.type_in(number, &chars, wait).await
+                })
+            }
+            Work::Patch { patch, cwd } => {
+                let cwd = from_folder(&cwd);
+                spawn_blocking(move || scratch.patch(&patch, &cwd))
+            }
+        };
+        self.running.insert(call.id, task);
+        Ok(())
+    }
+
+    async fn finish(&mut self, step: &Step<'a>) -> Result<Option<Mismatch>, Error> {
+        let (Step { call, result, .. }, is_ours) = (step, self.trace.session().behaviour.is_some());
+        let Some(task) = self.running.remove(&call.id) else { return Ok(None) };
+        let live = task.await.unwrap_or_else(|_| CallResult::new(CallStatus::Failed, "The tool crashed."));
+        self.calls += 1;
+        self.files_complete &= step.watched;
+        self.unchecked = Some((call, step.watched && self.unchecked.is_none_or(|(_, watched)| watched)));
+        let (printed, live_printed) = (self.trace.read(&result.output)?, self.trace.read(&live.output)?);
+        let (key, mut process) = match &step.work {
+            // Each agent words the result of a patch in its own way.
+            Work::Patch { .. } if !is_ours => {
+                let said =
+                    |result: &CallResult| format!("{}: {:?}", result.status, self.trace.text(&result.output).trim());
+                return Ok((live.status != result.status).then(|| Mismatch::new("status", said(result), said(&live))));
+            }
+            Work::Type { process, .. } => match self.processes.remove(&(call.thread, *process)) {
+                Some(known) => (Some(*process), known),
+                None => return Ok(None),
+            },
+            _ => (result.process, Process { number: call.id.0.0, ..Process::default() }),
+        };
+        let key = key.filter(|_| result.exit_code.is_none());
+        let is_only_piece = key.is_none() && !matches!(step.work, Work::Type { .. });
+        process.has_gaps |= !(is_ours && is_only_piece) && result.dropped_bytes.max(live.dropped_bytes) > 0;
+        process.recorded.extend(printed);
+        process.now.extend(live_printed);
+        process.exit_code = process.exit_code.or(live.exit_code);
+        let mismatch = self.output(&process, key.is_none());
+        if let Some(key) = key {
+            self.processes.insert((call.thread, key), process);
+            return Ok(mismatch);
+        }
+        let ending = match (result.exit_code, process.exit_code) {
+            (_, None) if live.process.is_some() => {
+                return Ok(Some(Mismatch::new(
+                    "exit_code",
+                    "it ended",
+                    format!("still running after {} s", step.wait.as_secs()),
+                )));
+            }
+            (Some(old), new) if Some(old) != new => Some(Mismatch::new(
+                "exit_code",
+                old.to_string(),
+                new.map_or("it did not start".into(), |it| it.to_string()),
+            )),
+            _ => (is_ours && is_only_piece && result.dropped_bytes != live.dropped_bytes).then(|| {
+                Mismatch::new("dropped_bytes", result.dropped_bytes.to_string(), live.dropped_bytes.to_string())
+            }),
+        };
+        // The output says more about the cause, so it leads, with the exit codes beside it.
+        Ok(match (mismatch, ending) {
+            (Some(Mismatch { field, recorded, now }), Some(ending)) if ending.field == "exit_code" => {
+                Some(Mismatch::new(
+                    field,
+                    format!("{recorded} (exit {})", ending.recorded),
+                    format!("{now} (exit {})", ending.now),
+                ))
+            }
+            (mismatch, ending) => mismatch.or(ending),
+        })
+    }
+
+    fn output(&self, process: &Process, ended: bool) -> Option<Mismatch> {
+        let (recorded, now) = (String::from_utf8_lossy(&process.recorded), String::from_utf8_lossy(&process.now));
+        let normal = |text| self.options.normalisers.text(text);
+        let (recorded, now) = (normal(&recorded), normal(&now));
+        match self.trace.session().behaviour {
+            _ if process.has_gaps => None,
+            Some(_) if ended => compare::texts("output", &recorded, &now),
+            Some(_) => compare::so_far(&recorded, &now),
+            // Some agents trim an output.
+            None if ended => {
+                compare::texts("output", &compare::filled_in(recorded.trim_end(), now.trim_end()), now.trim_end())
+            }
+            None => None,
+        }
+    }
+
+    fn check_files(&mut self) -> Option<(&'a Call, Mismatch)> {
+        let ((call, complete), (scratch, _)) = self.unchecked.take().zip(self.scratch.as_ref())?;
+        Some((call, self.files.compare(scratch, complete)?))
+    }
+
+    fn divergence(&self, call: &Call, Mismatch { field, recorded, now }: Mismatch) -> Divergence {
+        let (session, event) = (self.trace.session(), call.life.end.unwrap_or(call.id.0));
+        let mut later = session.inferences.range(InferenceId(event)..).map(|(_, inference)| inference);
+        Divergence {
+            cause: Cause::ToolOutput,
+            request: later.find(|inference| inference.thread == call.thread).map(|inference| inference.number),
+            call_id: Some(call.call_id.clone()),
+            event,
+            line: line_of(self.trace, event),
+            turn: call.turn.and_then(|turn| session.turns.get(&turn)).map(|turn| turn.number),
+            field,
+            recorded,
+            now,
+        }
+    }
+}
+
+impl Drop for Runner<'_> {
+    /// A task holds the copy, which is removed only when the last of them is gone.
+    fn drop(&mut self) {
+        self.running.values().for_each(JoinHandle::abort);
+    }
+}

@@ -1,0 +1,33 @@
+//! Logging snapshots. They are observations that the machine ignores, so they stand where it has nothing to decide.
+
+use rollbook_trace::CallId;
+use rollbook_trace::event::{CallResult, Event};
+
+use super::{Driver, Effect, World};
+use crate::Result;
+use crate::workspace::{Moment, Taken};
+
+impl<W: World> Driver<W> {
+    pub(super) fn snapshot_before_result(&mut self, call: CallId, result: &CallResult) -> Result<()> {
+        let taken = self.world.snapshots(Moment::Finishing { call, result })?;
+        self.keep(taken)
+    }
+
+    pub(super) fn snapshot_before_effects(&mut self, effects: &[Effect]) -> Result<()> {
+        let moment = Moment::Decided { records: &self.uncommitted, effects, is_busy: self.machine.is_busy() };
+        let taken = self.world.snapshots(moment)?;
+        self.keep(taken)
+    }
+
+    /// The sync that follows in any case makes them durable.
+    fn keep(&mut self, taken: Vec<Taken>) -> Result<()> {
+        for Taken { snapshot, blobs, warning } in taken {
+            self.log.keep(&blobs)?;
+            self.record(Event::SnapshotTaken { snapshot: snapshot.into() })?;
+            if let Some(message) = warning {
+                self.record(Event::Warned { thread: Some(self.root()), approval: None, message })?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,111 @@
+//! Git's rules for what is ignored, read without git and with or without a repository.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use ignore::gitignore::{Gitignore, GitignoreBuilder, gitconfig_excludes_path};
+use rustix::fs::{self, FileType, Mode, OFlags};
+
+use super::stamp::Seen;
+
+pub(super) const IGNORE_FILE: &str = ".gitignore";
+const MOST_BYTES: u64 = 1 << 20;
+
+/// The rules in force in one folder. The last that has a verdict wins.
+#[derive(Clone, Default)]
+pub(super) struct Ignores(Vec<Arc<Gitignore>>);
+
+impl Ignores {
+    pub(super) fn covers(&self, path: &Path, is_folder: bool) -> bool {
+        let mut verdicts = self.0.iter().rev().map(|rules| rules.matched(path, is_folder));
+        verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore())
+    }
+
+    /// These, and then the rules of a file that applies from `folder` down.
+    pub(super) fn and(&self, folder: &Path, file: &RuleFile) -> Self {
+        let mut all = self.clone();
+        if !file.text.is_empty() {
+            let mut builder = GitignoreBuilder::new(folder);
+            for line in file.text.trim_start_matches('\u{feff}').lines() {
+                // Git too passes over a pattern that makes no sense.
+                let _ = builder.add_line(None, line);
+            }
+            all.0.extend(builder.build().ok().map(Arc::new));
+        }
+        all
+    }
+}
+
+/// A file of rules as it was read. One that is missing has no text.
+#[derive(Default)]
+pub(super) struct RuleFile {
+    pub(super) seen: Option<Seen>,
+    pub(super) text: String,
+}
+
+impl RuleFile {
+    pub(super) fn read(path: &Path) -> Self {
+        let seen = fs::stat(path).ok().as_ref().map(Seen::new);
+        let mut bytes = Vec::new();
+        if seen.is_some_and(|seen| seen.stamp.kind == FileType::RegularFile)
+            && let Ok(file) = fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())
+        {
+            let _ = File::from(file).take(MOST_BYTES).read_to_end(&mut bytes);
+        }
+        Self { seen, text: String::from_utf8_lossy(&bytes).into_owned() }
+    }
+
+    pub(super) fn is_current(&self, path: &Path) -> bool {
+        match (&self.seen, fs::stat(path)) {
+            (Some(seen), Ok(now)) => seen.vouches_for(&now),
+            (seen, now) => seen.is_none() && now.is_err(),
+        }
+    }
+}
+
+/// The rules from outside the working folder: the user's own, the repository's, and those of the folders above.
+pub(super) struct Outer {
+    root: PathBuf,
+    /// Each file, weakest first, with the folder that it applies from.
+    files: Vec<(PathBuf, PathBuf, RuleFile)>,
+}
+
+impl Outer {
+    pub(super) fn of(root: &Path) -> Self {
+        let top = root.ancestors().find(|folder| is_repository(folder)).unwrap_or(root);
+        let mut above: Vec<_> = root.ancestors().skip(1).filter(|folder| folder.starts_with(top)).collect();
+        above.reverse();
+        let general = gitconfig_excludes_path().into_iter().chain([top.join(".git/info/exclude")]).map(|it| (it, top));
+        let files = general.chain(above.into_iter().map(|folder| (folder.join(IGNORE_FILE), folder)));
+        let files = files.map(|(path, folder)| (path, folder.to_owned(), RuleFile::default())).collect();
+        Self { root: root.to_owned(), files }
+    }
+
+    /// Reads what has changed, and says whether any rule did.
+    pub(super) fn refresh(&mut self) -> bool {
+        let mut changed = false;
+        for (path, _, file) in self.files.iter_mut().filter(|(path, _, file)| !file.is_current(path)) {
+            let old = std::mem::replace(file, RuleFile::read(path));
+            changed |= old.text != file.text;
+        }
+        changed
+    }
+
+    /// A working folder that the repository around it ignores is no part of that repository, and takes no rule from it.
+    pub(super) fn ignores(&self) -> Ignores {
+        let all = self.files.iter().fold(Ignores::default(), |all, (_, folder, file)| all.and(folder, file));
+        let is_ignored = |path: &Path| {
+            let above = all.0.iter().filter(|rules| rules.path() != path && path.starts_with(rules.path()));
+            Ignores(above.cloned().collect()).covers(path, true)
+        };
+        if self.root.ancestors().any(is_ignored) { Ignores::default() } else { all }
+    }
+}
+
+/// The sandbox's stand-in for a `.git` is an empty folder.
+fn is_repository(folder: &Path) -> bool {
+    let git = folder.join(".git");
+    git.is_file() || git.join("HEAD").exists()
+}

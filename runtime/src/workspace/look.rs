@@ -1,0 +1,131 @@
+//! What one look at the working folder finds: reading the files that may have changed, within its limits.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use rollbook_trace::Digest;
+use rollbook_trace::event::{Change, FileChange};
+use rollbook_trace::workspace::{Entry, Kind, Packer, Reason};
+use rustix::fs::{self, FileType, Mode, OFlags};
+
+use super::stamp::{Seen, Stamp};
+use crate::Snapshots;
+use crate::driver::Secrets;
+
+/// On a slow disk, a look stops reading content after the first of these, and finding new files after the second.
+const READING_TIME: Duration = Duration::from_secs(10);
+const LISTING_TIME: Duration = Duration::from_secs(15);
+
+/// A file, as the last look left it.
+pub(super) struct Known {
+    pub(super) seen: Seen,
+    pub(super) entry: Entry,
+}
+
+pub(super) struct Look {
+    /// `None` if only the changes are wanted.
+    pub(super) packer: Option<Packer>,
+    pub(super) changes: Vec<FileChange>,
+    /// Whether any entry differs from the last look's.
+    pub(super) differs: bool,
+    secrets: Secrets,
+    most_file_bytes: u64,
+    room_bytes: u64,
+    started: Instant,
+}
+
+impl Look {
+    pub(super) fn new(packer: Option<Packer>, limits: &Snapshots, secrets: &Secrets) -> Self {
+        Self {
+            packer,
+            changes: Vec::new(),
+            differs: false,
+            secrets: secrets.clone(),
+            most_file_bytes: limits.max_file_bytes,
+            room_bytes: limits.max_bytes,
+            started: Instant::now(),
+        }
+    }
+
+    pub(super) fn is_late(&self) -> bool {
+        self.started.elapsed() > LISTING_TIME
+    }
+
+    /// Puts an entry into the snapshot.
+    pub(super) fn list(&mut self, entry: &Entry, content: &[u8]) -> io::Result<()> {
+        self.differs = true;
+        let Some(packer) = &mut self.packer else { return Ok(()) };
+        if !self.secrets.appear_in(entry.path.as_os_str()) {
+            return packer.add(entry, content);
+        }
+        let path = self.secrets.text(entry.path.to_string_lossy().into_owned()).into();
+        packer.add(&Entry { path, ..entry.clone() }, content)
+    }
+
+    /// Notes a change that someone made.
+    pub(super) fn note(&mut self, path: &Path, change: Change, hash: Option<Digest>) {
+        self.changes.push(FileChange { path: self.secrets.text(path.to_string_lossy().into_owned()), change, hash });
+    }
+
+    /// Reads the file `name` in `folder` again. With `quiet`, a new one has only come into view, and is no change.
+    pub(super) fn file(
+        &mut self,
+        (folder, name): (&OwnedFd, &OsStr),
+        path: PathBuf,
+        seen: Seen,
+        old: Option<&Known>,
+        quiet: bool,
+    ) -> io::Result<Known> {
+        let same_stamp = old.filter(|old| old.seen.stamp == seen.stamp);
+        if let Some(old) = same_stamp.filter(|old| old.entry.hash.is_none()) {
+            return Ok(Known { seen, entry: old.entry.clone() });
+        }
+        let Stamp { kind, mode, size, .. } = seen.stamp;
+        let kind = match kind {
+            FileType::RegularFile => Kind::File,
+            FileType::Symlink => Kind::Link,
+            _ => Kind::Special,
+        };
+        // One that is only read to make sure has had its share of the budget.
+        let spent = same_stamp.is_none() && (size > self.room_bytes || self.started.elapsed() > READING_TIME);
+        let content = match kind {
+            Kind::Special => Err(Reason::Unreadable),
+            Kind::Link => fs::readlinkat(folder, name, []).map(|it| it.into_bytes()).map_err(|_| Reason::Unreadable),
+            _ if size > self.most_file_bytes => Err(Reason::TooLarge),
+            _ if spent && size > 0 => Err(Reason::OverBudget),
+            _ => read(folder, name, size, self.most_file_bytes),
+        };
+        let has_key = |content: &Vec<u8>| self.secrets.appear_in(OsStr::from_bytes(content));
+        let content = content.and_then(|content| if has_key(&content) { Err(Reason::Secret) } else { Ok(content) });
+        let entry = match &content {
+            Ok(content) => {
+                Entry { size: content.len() as u64, hash: Some(Digest::of(content)), ..Entry::bare(path, kind, mode) }
+            }
+            Err(reason) => Entry { size, left_out: Some(*reason), ..Entry::bare(path, kind, mode) },
+        };
+        // Without a hash, the new stamp is all that there is to go by.
+        if old.is_none_or(|old| old.entry != entry || entry.hash.is_none()) {
+            let content = content.unwrap_or_default();
+            self.room_bytes = self.room_bytes.saturating_sub(content.len() as u64);
+            self.list(&entry, &content)?;
+            if old.is_some() || !quiet {
+                self.note(&entry.path, if old.is_some() { Change::Update } else { Change::Add }, entry.hash);
+            }
+        }
+        Ok(Known { seen, entry })
+    }
+}
+
+/// The file may have become a link or a pipe, or have grown, since it was seen.
+pub(super) fn read(folder: &OwnedFd, name: &OsStr, size: u64, most_bytes: u64) -> Result<Vec<u8>, Reason> {
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file = File::from(fs::openat(folder, name, flags, Mode::empty()).map_err(|_| Reason::Unreadable)?);
+    let mut content = Vec::with_capacity(size as usize + 1);
+    file.take(most_bytes.saturating_add(1)).read_to_end(&mut content).map_err(|_| Reason::Unreadable)?;
+    if content.len() as u64 > most_bytes { Err(Reason::TooLarge) } else { Ok(content) }
+}

@@ -1,0 +1,214 @@
+//! A throwaway working folder, in which a recording's commands and patches can do no harm.
+
+use std::ffi::OsString;
+use std::future::pending;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use rollbook_trace::event::{CallResult, FileChange};
+use rollbook_trace::workspace::{Entry, Kind, Tree};
+use rollbook_trace::{Digest, Payload};
+use rustix::fs::{self, AtFlags, FileType};
+use tempfile::TempDir;
+
+use super::scan::Scanner;
+use super::stamp::Stamp;
+use super::{Snapshots, look, within};
+use crate::driver::Secrets;
+use crate::machine::text;
+use crate::process::{Command, Processes};
+use crate::sandbox::{Confinement, Jail};
+use crate::{Backend, Error, Result, patch};
+
+/// What commands get of the environment. The rest may hold keys, or name what is hidden.
+const VARIABLES: [&str; 7] = ["HOME", "LANG", "LOGNAME", "PATH", "TERM", "TZ", "USER"];
+const PATCH_HEADERS: [&str; 4] = ["*** Add File:", "*** Update File:", "*** Delete File:", "*** Move to:"];
+/// A larger file is not read back.
+const MOST_FILE_BYTES: u64 = 256 << 20;
+
+/// What a command may write to. None of it outlasts the scratch folder.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Writes {
+    /// Nothing.
+    Nothing,
+    /// The copy, and its own `/tmp`.
+    Workspace,
+    /// Also the empty folders that stand for homes.
+    Anywhere,
+}
+
+/// A command from a recording.
+#[derive(Debug, Clone)]
+pub struct Shell {
+    /// The program and its arguments.
+    pub argv: Vec<String>,
+    /// Where it runs, as the recording names it.
+    pub cwd: PathBuf,
+    /// Whether it gets a terminal.
+    pub tty: bool,
+    /// What it may write to.
+    pub writes: Writes,
+}
+
+/// A copy of a working folder, which commands see at the folder's recorded path. Dropping it ends them and removes it.
+pub struct Scratch {
+    processes: Processes,
+    jail: Jail,
+    recorded: PathBuf,
+    hidden: Vec<PathBuf>,
+    scanner: Mutex<Scanner>,
+    copy: PathBuf,
+    tmp: PathBuf,
+    folder: TempDir,
+}
+
+impl Scratch {
+    /// An empty one. Commands get a few variables of `env`, and see nothing of the folders in `hidden`.
+    ///
+    /// # Errors
+    /// If bubblewrap does not work here, or nothing can be mounted at `recorded`.
+    pub fn new(recorded: &Path, hidden: &[PathBuf], env: &[(OsString, OsString)]) -> Result<Self> {
+        let temporary = std::env::temp_dir();
+        let folder = tempfile::Builder::new().prefix("rollbook-live-").tempdir().map_err(unusable(&temporary))?;
+        let root = folder.path().canonicalize().map_err(unusable(&temporary))?;
+        // Whoever ran the recording may have opened the copy to everyone.
+        within::unlock(&root);
+        let (copy, tmp) = (root.join("copy"), root.join("tmp"));
+        [&copy, &tmp].into_iter().try_for_each(std::fs::create_dir).map_err(unusable(&temporary))?;
+        if Backend::detect_in(&copy, false) != Some(Backend::Bubblewrap) {
+            return Err(Error::NoBubblewrap);
+        }
+        let passes = |name: &str| VARIABLES.contains(&name) || name.starts_with("LC_");
+        let env = env.iter().filter(|(name, _)| name.to_str().is_some_and(passes)).cloned().collect();
+        Ok(Self {
+            processes: Processes::new(env),
+            jail: Jail::new(&copy, &tmp, recorded, hidden).map_err(unusable(recorded))?,
+            recorded: recorded.to_owned(),
+            hidden: hidden.iter().filter_map(|path| path.canonicalize().ok()).chain([root]).collect(),
+            scanner: Mutex::new(Scanner::new(&copy, &Snapshots::default(), Secrets::default(), Vec::new())),
+            copy,
+            tmp,
+            folder,
+        })
+    }
+
+    /// Fills it from a snapshot.
+    ///
+    /// # Errors
+    /// If the files cannot be read or written.
+    pub fn check_out(&self, tree: &Tree<'_>) -> Result<(), rollbook_trace::workspace::Error> {
+        tree.check_out(&self.copy)
+    }
+
+    /// Fills it with all that `folder` holds, ignored files and `.git` included, but for the hidden folders.
+    ///
+    /// # Errors
+    /// If the files cannot be read or written.
+    pub fn copy_from(&self, folder: &Path) -> Result<()> {
+        let real = folder.canonicalize().map_err(unusable(folder))?;
+        within::copy(&real, &self.copy, &self.hidden).map_err(|(path, error)| unusable(&path)(error))
+    }
+
+    /// Fills it with the files of another, whose commands it ends.
+    ///
+    /// # Errors
+    /// If the files cannot be read or written.
+    pub fn take_over(&self, other: &Self) -> Result<()> {
+        other.end_processes();
+        self.copy_from(&other.copy)
+    }
+
+    /// Starts a command as process `number`, and waits for it for at most `wait`.
+    pub async fn run(&self, number: u64, shell: Shell, wait: Duration) -> CallResult {
+        let Shell { argv, cwd, tty, writes } = shell;
+        let launch = || self.jail.launch(&argv, &cwd, writes, tty);
+        let command = Command { number, argv: argv.clone(), cwd: "/".into(), tty, yield_time: wait, confinement: None };
+        self.processes.exec_launched(command, Some(&launch), |_| {}, pending()).await
+    }
+
+    /// Types into that process, and waits likewise.
+    pub async fn type_in(&self, number: u64, chars: &str, wait: Duration) -> CallResult {
+        self.processes.write_stdin(number, chars, wait, |_| {}, pending()).await
+    }
+
+    /// Ends every command.
+    pub fn end_processes(&self) {
+        self.processes.kill_all();
+    }
+
+    /// Applies a patch that was written for `cwd`. It reaches only what a command could write to.
+    pub fn patch(&self, patch: &str, cwd: &Path) -> CallResult {
+        let places = [(self.recorded.as_path(), &self.copy), (Path::new("/tmp"), &self.tmp)];
+        let real = |path: &Path| {
+            let inside = places.iter().find_map(|(seen, real)| Some(real.join(path.strip_prefix(seen).ok()?)));
+            inside.unwrap_or_else(|| path.to_owned())
+        };
+        let moved = |line: &str| {
+            let (header, path) = PATCH_HEADERS.iter().find_map(|it| Some((it, line.strip_prefix(it)?)))?;
+            Some(format!("{header} {}{}", real(Path::new(path.trim())).display(), &path[path.trim_end().len()..]))
+        };
+        let patch: String =
+            patch.split_inclusive('\n').map(|line| moved(line).unwrap_or_else(|| line.into())).collect();
+        let writable = vec![self.copy.clone(), self.tmp.clone()];
+        let confinement = Confinement { backend: None, writable, protected: Vec::new(), network: false };
+        let result = patch::apply(&patch, &real(cwd), Some(&confinement));
+        let as_seen = |output: String, (seen, real): &(&Path, &PathBuf)| {
+            output.replace(&*real.to_string_lossy(), &seen.to_string_lossy())
+        };
+        CallResult { output: Payload::new(places.iter().fold(text(&result.output).into_owned(), as_seen)), ..result }
+    }
+
+    /// The files that have changed since this was last asked, by the rules of a snapshot. The first answer is empty.
+    pub fn changes(&self) -> Vec<FileChange> {
+        // Only packing can fail, and nothing is packed.
+        let look = self.scanner.lock().unwrap_or_else(PoisonError::into_inner).look(None);
+        look.map(|look| look.changes).unwrap_or_default()
+    }
+
+    /// What is at `path`, unless that is nothing or a folder, with its content if that can be read.
+    pub fn read(&self, path: &Path) -> Option<(Entry, Option<Vec<u8>>)> {
+        let (folder, name) = within::parent(&self.copy, path, false).ok()?;
+        let Stamp { kind, mode, size, .. } = Stamp::of(&fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW).ok()?);
+        let (kind, content) = match kind {
+            FileType::Directory => return None,
+            FileType::Symlink => (Kind::Link, fs::readlinkat(&folder, name, []).ok().map(|it| it.into_bytes())),
+            FileType::RegularFile => {
+                (Kind::File, look::read(&folder, name, size.min(MOST_FILE_BYTES), MOST_FILE_BYTES).ok())
+            }
+            _ => (Kind::Special, None),
+        };
+        Some((
+            Entry { size, hash: content.as_deref().map(Digest::of), ..Entry::bare(path.to_owned(), kind, mode) },
+            content,
+        ))
+    }
+
+    /// Writes a file or a link, in place of what is there.
+    ///
+    /// # Errors
+    /// If that fails, or a link or a file is on the way to it.
+    pub fn put(&self, entry: &Entry, content: &[u8]) -> io::Result<()> {
+        within::put(&self.copy, entry, content)
+    }
+
+    /// Removes a file or a link, if it is there.
+    ///
+    /// # Errors
+    /// As for [`Scratch::put`].
+    pub fn remove(&self, path: &Path) -> io::Result<()> {
+        within::remove(&self.copy, path)
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        self.end_processes();
+        within::unlock(self.folder.path());
+    }
+}
+
+fn unusable(path: &Path) -> impl Fn(io::Error) -> Error {
+    move |error| Error::Path { path: path.to_owned(), reason: error.to_string() }
+}

@@ -1,0 +1,58 @@
+//! The stat cache's key: what tells, without reading a file, that it has not changed.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use rustix::fs::{FileType, Stat};
+
+/// The kernel stamps files from a clock that moves in ticks, and some file systems keep only every other second.
+const TICK_NS: i128 = 50_000_000;
+const COARSE_TICK_NS: i128 = 2_100_000_000;
+
+/// A program can set a file's modification time back, but not its change time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Stamp {
+    pub(super) kind: FileType,
+    pub(super) mode: u16,
+    pub(super) size: u64,
+    inode: u64,
+    modified: (i64, u32),
+    changed: (i64, u32),
+}
+
+impl Stamp {
+    // The types of these fields differ from one target to the next.
+    #[allow(clippy::unnecessary_cast)]
+    pub(super) fn of(stat: &Stat) -> Self {
+        Self {
+            kind: FileType::from_raw_mode(stat.st_mode),
+            mode: (stat.st_mode & 0o7777) as u16,
+            size: stat.st_size as u64,
+            inode: stat.st_ino as u64,
+            modified: (stat.st_mtime as i64, stat.st_mtime_nsec as u32),
+            changed: (stat.st_ctime as i64, stat.st_ctime_nsec as u32),
+        }
+    }
+}
+
+/// A stamp that was taken before its file was read.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Seen {
+    pub(super) stamp: Stamp,
+    /// The file had only just changed, so a further change in the same tick would leave the stamp as it is.
+    too_fresh: bool,
+}
+
+impl Seen {
+    pub(super) fn new(stat: &Stat) -> Self {
+        let stamp = Stamp::of(stat);
+        let (seconds, nanoseconds) = stamp.changed;
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as i128);
+        let age = now - (i128::from(seconds) * 1_000_000_000 + i128::from(nanoseconds));
+        Self { stamp, too_fresh: age.abs() < if nanoseconds == 0 { COARSE_TICK_NS } else { TICK_NS } }
+    }
+
+    /// Whether what was read then is sure to be what is there now.
+    pub(super) fn vouches_for(&self, now: &Stat) -> bool {
+        !self.too_fresh && self.stamp == Stamp::of(now)
+    }
+}

@@ -1,0 +1,314 @@
+//! When the working folder is looked at, and which calls may have made what is found.
+//!
+//! | When | Why |
+//! | --- | --- |
+//! | A turn starts | On another thread, beside the first request. It is logged before any tool runs |
+//! | A call that may write is about to start, and the last look is old | So that a person's edit is not laid on that call |
+//! | Such a call has ended | It is logged ahead of the result |
+//! | The last turn ends, and a process or a hook may have written | Nothing else would see that |
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use rollbook_trace::event::{CallKind, CallResult, Change, Event, Outcome, Record, Snapshot};
+use rollbook_trace::workspace::{Entry, Kind, Packed, Packer, Reason};
+use rollbook_trace::{Call, CallId, Seq, Trace};
+
+use super::look::Look;
+use super::scan::Scanner;
+use crate::driver::{Effect, Job, Secrets};
+use crate::machine::Setup;
+use crate::policy::Judgement;
+use crate::process::Processes;
+use crate::tool::Action;
+use crate::{Error, Result, Rules};
+
+/// A look is old after this long, or after ten times what it costs if that is more.
+const OLD: Duration = Duration::from_millis(200);
+/// How long an interrupted turn waits for the look that began with it.
+const IMPATIENCE: Duration = Duration::from_secs(1);
+
+/// A point in a session at which its files may need a look.
+#[derive(Debug, Clone, Copy)]
+#[allow(missing_docs, reason = "the fields are named for what they hold")]
+pub enum Moment<'a> {
+    /// A call's result is about to be logged.
+    Finishing { call: CallId, result: &'a CallResult },
+    /// An observation and its decisions have been logged, and their effects are about to start.
+    Decided { records: &'a [Record], effects: &'a [Effect], is_busy: bool },
+}
+
+/// A snapshot on its way to the log.
+pub struct Taken {
+    pub(crate) snapshot: Snapshot,
+    pub(crate) blobs: Vec<Packed>,
+    pub(crate) warning: Option<String>,
+}
+
+/// What one look gave, and when it began.
+type Looked = (io::Result<Option<Taken>>, Instant);
+
+pub(crate) struct Watcher {
+    root: PathBuf,
+    eye: Arc<Mutex<Eye>>,
+    pending: Option<Receiver<Looked>>,
+    /// When the last look began. `None` if there is reason to look again.
+    looked: Option<Instant>,
+    /// How long a look takes that finds nothing.
+    cost: Duration,
+    running: BTreeMap<CallId, Writer>,
+    /// Calls that have ended, and whose processes have not.
+    lasting: BTreeMap<CallId, Writer>,
+    /// The calls that may have written since the last look.
+    suspects: BTreeSet<CallId>,
+}
+
+/// How a call may come to change files.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Writer {
+    Itself,
+    /// Also by a job that it leaves in the background.
+    Forking,
+    /// Not at all: it waits for another call's process.
+    Polling,
+}
+
+impl Watcher {
+    /// `None` if snapshots are off. `past` is the session so far, if it is being resumed.
+    pub(crate) fn new(setup: &Setup, secrets: &Secrets, past: Option<&Trace>) -> Option<Self> {
+        let (root, limits) = (setup.surroundings.cwd.clone(), &setup.settings.snapshots);
+        if !limits.enabled {
+            return None;
+        }
+        // The store itself may be the working folder, and a snapshot must not hold the log that holds it.
+        let own = setup.surroundings.protected.iter();
+        let excluded = own.flat_map(|home| ["", "sessions", "blobs", "catalog"].map(|name| home.join(name))).collect();
+        let scanner = Scanner::new(&root, limits, secrets.clone(), excluded);
+        let past =
+            past.filter(|trace| trace.session().root().and_then(|it| it.settings.cwd.as_deref()) == root.to_str());
+        Some(Self {
+            root,
+            eye: Arc::new(Mutex::new(Eye { scanner, past: past.and_then(last_files), warned: false })),
+            pending: None,
+            looked: None,
+            cost: Duration::ZERO,
+            running: BTreeMap::new(),
+            lasting: BTreeMap::new(),
+            suspects: past.map(cut_short).unwrap_or_default(),
+        })
+    }
+
+    /// The snapshots to log at this moment. It blocks while files are read.
+    pub(crate) fn at(&mut self, moment: Moment<'_>, processes: &Processes) -> Result<Vec<Taken>> {
+        let mut taken = Vec::new();
+        let done = match moment {
+            Moment::Finishing { call, result } => self.finishing(call, result, processes, &mut taken),
+            Moment::Decided { records, effects, is_busy } => {
+                self.decided(records, effects, is_busy, processes, &mut taken)
+            }
+        };
+        let failed = |error| Error::Path { path: self.root.clone(), reason: format!("its snapshot failed: {error}") };
+        done.map(|()| taken).map_err(failed)
+    }
+
+    fn finishing(
+        &mut self,
+        call: CallId,
+        result: &CallResult,
+        processes: &Processes,
+        taken: &mut Vec<Taken>,
+    ) -> io::Result<()> {
+        let Some(writer) = self.running.remove(&call) else { return Ok(()) };
+        let process = result.process.map(|number| CallId(Seq(number)));
+        if writer == Writer::Forking || process == Some(call) {
+            self.lasting.insert(call, writer);
+        }
+        if let Some(ended) =
+            process.filter(|it| result.exit_code.is_some() && self.lasting.get(it) == Some(&Writer::Itself))
+        {
+            self.lasting.remove(&ended);
+        }
+        self.look(None, processes, taken)
+    }
+
+    fn decided(
+        &mut self,
+        records: &[Record],
+        effects: &[Effect],
+        is_busy: bool,
+        processes: &Processes,
+        taken: &mut Vec<Taken>,
+    ) -> io::Result<()> {
+        let any = |holds: fn(&Event) -> bool| records.iter().any(|record| holds(&record.event));
+        let as_of = records.first().map(|record| record.seq);
+        if self.running.is_empty() && self.pending.is_none() && any(|event| matches!(event, Event::TurnStarted { .. }))
+        {
+            let (look, (sender, receiver)) = (self.plan(as_of, processes), mpsc::channel());
+            std::thread::Builder::new().name("rollbook-snapshot".into()).spawn(move || drop(sender.send(look())))?;
+            self.pending = Some(receiver);
+        }
+        let ended = !is_busy && any(|event| matches!(event, Event::TurnEnded { .. }));
+        if ended || effects.iter().any(|effect| !matches!(effect, Effect::Infer { .. } | Effect::Pause { .. })) {
+            let interrupted = any(|event| matches!(event, Event::TurnEnded { outcome: Outcome::Interrupted, .. }));
+            self.settle(if ended && interrupted { IMPATIENCE } else { Duration::MAX }, taken)?;
+        }
+        if any(|event| matches!(event, Event::HookFinished { .. })) {
+            self.looked = None;
+        }
+        let writers = effects.iter().filter_map(|effect| match effect {
+            Effect::Run { call, job } => Some((*call, writer(job)?)),
+            _ => None,
+        });
+        let writers: Vec<_> = writers.collect();
+        let is_old = self.looked.is_none_or(|looked| looked.elapsed() > OLD.max(self.cost * 10));
+        let unseen = self.pending.is_none() && (self.looked.is_none() || !self.suspects.is_empty());
+        if (is_old && !writers.is_empty()) || (ended && unseen) {
+            self.look(as_of, processes, taken)?;
+        }
+        self.suspects.extend(writers.iter().filter(|(_, writer)| *writer != Writer::Polling).map(|(call, _)| *call));
+        self.running.extend(writers);
+        Ok(())
+    }
+
+    fn settle(&mut self, patience: Duration, taken: &mut Vec<Taken>) -> io::Result<()> {
+        match self.pending.as_ref().map(|pending| pending.recv_timeout(patience)) {
+            None | Some(Err(RecvTimeoutError::Timeout)) => {}
+            Some(Err(RecvTimeoutError::Disconnected)) => return Err(io::Error::other("its thread crashed")),
+            Some(Ok((found, began))) => {
+                (self.pending, self.looked) = (None, Some(began));
+                taken.extend(found?);
+            }
+        }
+        Ok(())
+    }
+
+    fn look(&mut self, as_of: Option<Seq>, processes: &Processes, taken: &mut Vec<Taken>) -> io::Result<()> {
+        self.settle(Duration::MAX, taken)?;
+        let (found, began) = self.plan(as_of, processes)();
+        self.looked = Some(began);
+        match found? {
+            Some(found) => taken.push(found),
+            None => self.cost = began.elapsed(),
+        }
+        Ok(())
+    }
+
+    /// A look, to be made here or on another thread.
+    fn plan(&mut self, as_of: Option<Seq>, processes: &Processes) -> impl FnOnce() -> Looked + Send + use<> {
+        self.lasting.retain(|call, _| processes.is_alive(call.0.0));
+        let active = self.running.iter().chain(&self.lasting).filter(|(_, writer)| **writer != Writer::Polling);
+        let calls = std::mem::replace(&mut self.suspects, active.map(|(call, _)| *call).collect());
+        let eye = Arc::clone(&self.eye);
+        move || {
+            let began = Instant::now();
+            (eye.lock().unwrap_or_else(PoisonError::into_inner).take(as_of, calls), began)
+        }
+    }
+}
+
+/// `None` for a call that cannot change a file.
+fn writer(job: &Job) -> Option<Writer> {
+    match &job.action {
+        Action::WriteStdin(input) if input.chars.is_empty() => Some(Writer::Polling),
+        Action::Exec(_) if job.confinement.as_ref().is_some_and(|it| it.writable.is_empty()) => None,
+        Action::Exec(exec) if exec.login != Some(true) && Rules::default().judge(&exec.cmd) == Judgement::ReadOnly => {
+            None
+        }
+        Action::Exec(exec) if may_fork(&exec.cmd) => Some(Writer::Forking),
+        Action::Exec(_) | Action::WriteStdin(_) | Action::Patch { .. } | Action::Mcp { .. } | Action::Custom { .. } => {
+            Some(Writer::Itself)
+        }
+        _ => None,
+    }
+}
+
+/// Whether it has an `&` that is no part of `&&` or of a redirection. The process table then tells if a job is left.
+fn may_fork(script: &str) -> bool {
+    let is_alone =
+        |at: usize| !script[..at].ends_with(['&', '>', '<', '|']) && !script[at + 1..].starts_with(['&', '>']);
+    script.match_indices('&').any(|(at, _)| is_alone(at)) || script.contains("setsid")
+}
+
+/// The files as the last process saw them last.
+fn last_files(trace: &Trace) -> Option<BTreeMap<PathBuf, Entry>> {
+    let tree = trace.files_at(trace.records().last()?.seq).ok()?;
+    Some(tree.entries().map(|entry| (entry.path.clone(), entry.clone())).collect())
+}
+
+/// The calls that were running, or whose processes were, when the last process that took snapshots ended.
+fn cut_short(trace: &Trace) -> BTreeSet<CallId> {
+    let whole = trace.snapshots().rfind(|(_, snapshot)| snapshot.whole);
+    let since = whole.map(|(record, snapshot)| snapshot.as_of.unwrap_or(record.seq));
+    let was_running = |call: &&Call| {
+        let lived_on = call.result.as_ref().is_none_or(|it| it.process.is_some() && it.exit_code.is_none());
+        call.kind == CallKind::Tool && lived_on && call.start.is_some_and(|(start, _)| Some(start) > since)
+    };
+    trace.session().calls.values().filter(was_running).map(|call| call.id).collect()
+}
+
+/// What makes a snapshot of a look.
+struct Eye {
+    scanner: Scanner,
+    /// What the first look is compared with.
+    past: Option<BTreeMap<PathBuf, Entry>>,
+    warned: bool,
+}
+
+impl Eye {
+    fn take(&mut self, as_of: Option<Seq>, calls: BTreeSet<CallId>) -> io::Result<Option<Taken>> {
+        let whole = self.scanner.is_new();
+        let mut look = self.scanner.look(Some(Packer::new(whole)))?;
+        if !look.differs && !whole {
+            return Ok(None);
+        }
+        if let Some(past) = self.past.take() {
+            self.compare(past, &mut look);
+        }
+        let Look { packer, mut changes, .. } = look;
+        changes.sort_by(|a, b| a.path.cmp(&b.path));
+        let (parts, blobs) = packer.unwrap_or_default().finish()?;
+        let reasons: Vec<_> = self.scanner.left_out().collect();
+        let partial = reasons.contains(&Reason::TooMany);
+        let limit =
+            if partial { Some("max_files") } else { reasons.contains(&Reason::OverBudget).then_some("max_bytes") };
+        let warning = limit.filter(|_| !std::mem::replace(&mut self.warned, true)).map(|limit| {
+            format!(
+                "{} is too large for its snapshots to be complete. Ignore some of it in .gitignore, raise \
+                 `snapshots.{limit}`, or set `snapshots.enabled = false`",
+                self.scanner.root().display()
+            )
+        });
+        let (calls, left_out) = (calls.into_iter().collect(), reasons.len() as u64);
+        Ok(Some(Taken {
+            snapshot: Snapshot { as_of, whole, parts, changes, calls, left_out, partial },
+            blobs,
+            warning,
+        }))
+    }
+
+    /// Notes what changed while no process was watching.
+    fn compare(&self, mut past: BTreeMap<PathBuf, Entry>, look: &mut Look) {
+        let was_complete = past.values().all(|entry| entry.left_out != Some(Reason::TooMany));
+        for now in self.scanner.files() {
+            let differs = |old: &Entry| {
+                (old.kind, old.mode, old.size) != (now.kind, now.mode, now.size)
+                    || old.hash.zip(now.hash).is_some_and(|(old, now)| old != now)
+            };
+            match past.remove(&now.path).filter(|old| old.kind != Kind::Folder) {
+                Some(old) if differs(&old) => look.note(&now.path, Change::Update, now.hash),
+                None if was_complete => look.note(&now.path, Change::Add, now.hash),
+                _ => {}
+            }
+        }
+        for old in past.values().filter(|old| old.kind != Kind::Folder) {
+            // It may only be ignored now.
+            if self.scanner.root().join(&old.path).symlink_metadata().ok().is_none_or(|now| now.is_dir()) {
+                look.note(&old.path, Change::Delete, None);
+            }
+        }
+    }
+}
