@@ -1,11 +1,197 @@
 //! `rollbook shrink`
 
+use std::io;
+use std::ops::ControlFlow;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use rollbook_replay::shrink::{self, Error, Options, Shrunk, Size, Test};
+use rollbook_trace::RuleSet;
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::signal::unix::{SignalKind, signal};
+
 use crate::failure::{Failure, Result};
-use crate::{App, Status};
+use crate::view::{BOLD, DIM, Line, bytes, count, invocation, quoted};
+use crate::{App, Status, sessions};
+
+/// A smaller session that keeps the command busy for this many times as long as the whole one did has hung it.
+const PATIENCE: u32 = 10;
+const LEAST_PATIENCE: Duration = Duration::from_secs(10);
+
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 #[derive(clap::Args)]
-pub(crate) struct Arguments {}
+#[command(group = clap::ArgGroup::new("test").args(["rule", "command"]).required(true))]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    session: sessions::One,
+    /// Keep a finding of this rule, built in or your own
+    #[arg(long, value_name = "RULE")]
+    rule: Option<String>,
+    /// Read your own rules from this TOML file
+    #[arg(long, value_name = "FILE", conflicts_with = "command")]
+    rules: Vec<PathBuf>,
+    /// Keep the rule's Nth finding instead of its first, counting errors before warnings
+    #[arg(long, value_name = "N", conflicts_with = "command")]
+    finding: Option<std::num::NonZeroUsize>,
+    /// Keep this shell command failing with the same exit status. The session's path is "$1", or else is added to it
+    #[arg(long, value_name = "CMD")]
+    command: Option<String>,
+    /// Also replace all free text and paths, and list the words that the failure needs
+    #[arg(long)]
+    anonymize: bool,
+    /// Stop searching after this long, and write the smallest so far. Ctrl-C does the same
+    #[arg(long, value_name = "SECONDS")]
+    time_limit: Option<u64>,
+    /// The new file to write, or folder if several files are left
+    #[arg(short, long, value_name = "PATH")]
+    output: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
 
-pub(super) fn run(_app: &mut App, _arguments: &Arguments) -> Result<Status> {
-    Err(Failure::new("this command is not built yet"))
+pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
+    let rules = arguments.rules.iter().try_fold(RuleSet::built_in(), RuleSet::with_file).map_err(Failure::new)?;
+    let trace = arguments.session.read(app)?;
+    notice_signals()?;
+    let (started, limit) = (Instant::now(), arguments.time_limit.map(Duration::from_secs));
+    let bar = if app.err.is_terminal() { ProgressBar::new_spinner() } else { ProgressBar::hidden() };
+    bar.set_style(ProgressStyle::default_spinner());
+    let mut watcher = |size: Size, trials: u64| {
+        bar.set_message(format!("{} after {}", describe(size), count(trials, "trial")));
+        let is_over = INTERRUPTED.load(Ordering::Relaxed) || limit.is_some_and(|limit| started.elapsed() >= limit);
+        if is_over { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    };
+    let mut judge = Judge::new(arguments.command.as_deref().unwrap_or_default());
+    let mut fails = |path: &Path| judge.fails(path);
+    let test = match &arguments.rule {
+        Some(name) => Test::Rule { rules: &rules, name, nth: arguments.finding.map_or(0, |nth| nth.get() - 1) },
+        None => Test::Custom(&mut fails),
+    };
+    let mut options = Options::default();
+    options.anonymize = arguments.anonymize;
+    options.watcher = Some(&mut watcher);
+    let shrunk = shrink::shrink(trace, test, &arguments.output, options);
+    bar.finish_and_clear();
+    let shrunk = shrunk.map_err(|error| explain(error, arguments))?;
+    if arguments.json {
+        app.out.json(&shrunk);
+    } else {
+        print(app, &shrunk, &arguments.output, judge.first.map(|(status, _)| status));
+    }
+    Ok(Status::Holds)
+}
+
+/// The first signal ends the search, and a second the process.
+fn notice_signals() -> Result<()> {
+    let failed = |cause| Failure::new(format!("cannot listen for signals: {cause}"));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
+    let listen = |kind| runtime.block_on(async { signal(kind) }).map_err(failed);
+    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    std::thread::spawn(move || {
+        loop {
+            runtime.block_on(async {
+                tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+            });
+            if INTERRUPTED.swap(true, Ordering::Relaxed) {
+                std::process::exit(130);
+            }
+        }
+    });
+    Ok(())
+}
+
+/// A user's command, as the test of a session.
+struct Judge {
+    script: String,
+    /// How it ended on the whole session, and how long that took.
+    first: Option<(ExitStatus, Duration)>,
+}
+
+impl Judge {
+    fn new(command: &str) -> Self {
+        let names_path = ["$1", "${1", "$@"].iter().any(|name| command.contains(name));
+        Self { script: if names_path { command.into() } else { format!("{command} \"$1\"") }, first: None }
+    }
+
+    fn fails(&mut self, session: &Path) -> io::Result<bool> {
+        let mut command = Command::new("sh");
+        command.args(["-c", &self.script, "sh"]).arg(session).process_group(0);
+        let mut child = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        let (started, was_interrupted) = (Instant::now(), INTERRUPTED.load(Ordering::Relaxed));
+        let patience = self.first.map(|(_, took)| LEAST_PATIENCE.max(took * PATIENCE));
+        let status = loop {
+            if let Some(status) = child.try_wait()? {
+                break status;
+            }
+            let is_interrupted = INTERRUPTED.load(Ordering::Relaxed) && !was_interrupted;
+            if is_interrupted || patience.is_some_and(|patience| started.elapsed() > patience) {
+                let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
+                child.wait()?;
+                return self.first.map(|_| false).ok_or_else(|| io::Error::other("the command was interrupted"));
+            }
+            std::thread::sleep((started.elapsed() / 8).clamp(Duration::from_micros(500), Duration::from_millis(50)));
+        };
+        if let (None, Some(code @ (126 | 127))) = (self.first, status.code()) {
+            return Err(io::Error::other(format!("the shell cannot run `{}` (status {code})", self.script)));
+        }
+        let (first, _) = self.first.get_or_insert((status, started.elapsed()));
+        Ok(!status.success() && status == *first)
+    }
+}
+
+fn explain(error: Error, arguments: &Arguments) -> Failure {
+    let failure = Failure::new(&error);
+    match error {
+        Error::Trace(error) => error.into(),
+        Error::UnknownRule(_) if arguments.rules.is_empty() => failure.hint("a rule of your own needs `--rules FILE`"),
+        Error::NotBroken { broken, .. } if broken.is_empty() => {
+            failure.hint("it breaks no rule. For a failure that only a program can see, use `--command`")
+        }
+        Error::NotBroken { broken, .. } => failure.hint(format!("it breaks {}", broken.join(", "))),
+        Error::NoSuchFinding { rule, count: found } => {
+            Failure::new(format!("`{rule}` has {} in this session", count(found, "finding")))
+                .hint(format!("`{}` lists them", arguments.session.command("check", "--all")))
+        }
+        Error::Passes => Failure::new("the command succeeds on the whole session, so there is no failure to keep")
+            .hint("it must exit with another status than 0 while the failure is there; `! COMMAND` turns it round"),
+        Error::Healed => failure.hint("such damage cannot be shrunk. `check` gives its place, for `head -c` or `dd`"),
+        Error::Exists(_) => failure.hint("remove it, or give -o another path"),
+        _ => failure,
+    }
+}
+
+fn describe(size: Size) -> String {
+    let files = if size.files > 1 { format!(" in {}", count(size.files, "file")) } else { String::new() };
+    format!("{}{files}, {}", count(size.records, "record"), bytes(size.bytes))
+}
+
+fn print(app: &mut App, shrunk: &Shrunk, output: &Path, status: Option<ExitStatus>) {
+    let out = &mut app.out;
+    out.line(Line::styled(BOLD, format!("Wrote {}: {}", output.display(), describe(shrunk.after))));
+    out.line(format!("  from {}, in {}", describe(shrunk.before), count(shrunk.trials, "trial")));
+    if !shrunk.finished {
+        out.line("  The search was stopped. Shrink the result to go on.");
+    }
+    if let Some(finding) = &shrunk.finding {
+        let place = finding.line.map(|line| format!(":{line}")).or(finding.event.map(|seq| format!(", event {seq}")));
+        out.line(format!("It still breaks {}", finding.rule));
+        out.line(format!("  {}{}: {}", finding.file.display(), place.unwrap_or_default(), finding.message));
+    } else if let Some(status) = status {
+        out.line(format!("The command still ends with {status}"));
+    }
+    match shrunk.kept_words.as_deref() {
+        Some([]) => out.line("All free text and paths were replaced. Times and numbers are as they were."),
+        Some(words) => {
+            out.line("The failure needs these words. All other free text and paths were replaced:");
+            out.line(format!("  {}", words.join(" ")));
+        }
+        None => {}
+    }
+    out.line(Line::styled(DIM, format!("Next: {} show {}", invocation(), quoted(&output.to_string_lossy()))));
 }

@@ -1,0 +1,247 @@
+//! A Rollbook log as lines of JSON, and those as a log again.
+//!
+//! Events keep their numbers, so what they name stays true. What counts positions is counted again: the items that a
+//! context keeps, and the pieces that a request copies.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use rollbook_trace::event::Event;
+use rollbook_trace::wire::{Request, Run};
+use rollbook_trace::{InferenceId, Log, Payload, Seq, Session, ThreadId, Timestamp, Trace};
+use serde::{Deserialize, Serialize};
+
+use super::case::{Doing, Layout, Part, Places};
+use super::links::Link;
+use super::load::Loader;
+use super::{Result, json};
+
+/// The fields that hold the number of an event without which this one makes no sense.
+const OWNERS: [&str; 15] = [
+    "hook",
+    "thread",
+    "parent",
+    "spawned_by",
+    "turn",
+    "inference",
+    "call",
+    "cell",
+    "code_cell",
+    "result_of",
+    "timer",
+    "approval",
+    "compaction",
+    "model",
+    "tool",
+];
+/// The one member of an object that stands for a string of JSON. Written so, that can be shrunk by its structure.
+pub(super) const EMBEDDED: &[u8] = b"$json";
+/// A byte that is not UTF-8 is carried as the private character this far above it.
+const BYTE_PLANE: u32 = 0x10_FF00;
+
+#[derive(Serialize, Deserialize)]
+struct Line {
+    seq: Seq,
+    time_ms: Option<Timestamp>,
+    event: Event,
+}
+
+/// What positions meant in the whole session.
+pub(super) struct Outline {
+    /// The event that added each item of a thread.
+    items: HashMap<ThreadId, Vec<Seq>>,
+    /// Each request, with its own pieces blank.
+    requests: BTreeMap<Seq, Request>,
+    /// The last request that is built on each.
+    last_use: HashMap<Seq, Seq>,
+}
+
+pub(super) fn load(trace: &Trace, loader: &mut Loader) -> Result<Part> {
+    let threads = trace.session().threads.values();
+    let items = threads.map(|thread| (thread.id, thread.items.iter().map(|entry| entry.seq).collect())).collect();
+    let mut outline = Outline { items, requests: BTreeMap::new(), last_use: HashMap::new() };
+    let mut records = Vec::new();
+    for record in trace.records().iter().filter(|record| !matches!(record.event, Event::Unknown { .. })) {
+        let mut line = Line { seq: record.seq, time_ms: record.time, event: trace.load(record)?.event };
+        if let Event::InferenceStarted { request: Some(request), .. } = &line.event {
+            let blank = |run: &Run| if let Run::New(_) = run { Run::New(Payload::default()) } else { run.clone() };
+            let (head, tail, pieces) =
+                (Payload::default(), Payload::default(), request.pieces.iter().map(blank).collect());
+            outline.requests.insert(record.seq, Request { head, tail, pieces, ..(**request).clone() });
+            outline.last_use.extend(request.base.map(|base| (base.0, record.seq)));
+        }
+        recode(&mut line.event, as_text);
+        let text = embed(&serde_json::to_vec(&line).map_err(Into::into).doing("read", trace.path())?);
+        let body = loader.spill.put(&text)?;
+        records.push(loader.record(body, link(&text)));
+    }
+    let (name, disk) = ("session.rollbook".into(), loader.spill.path.clone());
+    Ok(Part { name, disk, layout: Layout::Log(outline.into()), has_header: true, records })
+}
+
+pub(super) fn link(text: &[u8]) -> Option<Arc<Link>> {
+    let nodes = json::nodes(text, 5)?;
+    let is_owner = |node: &&json::Node| {
+        let is_embedded = node.parent.is_some_and(|parent| nodes[parent].name(text) == EMBEDDED);
+        OWNERS.iter().any(|name| name.as_bytes() == node.name(text)) && node.number(text).is_some() && !is_embedded
+    };
+    let owners = nodes.iter().filter(is_owner).map(|node| text[node.value.clone()].to_vec()).collect();
+    Some(Link::new(text[json::member(text, &nodes, "seq")?].to_vec(), owners))
+}
+
+fn embed(text: &[u8]) -> Vec<u8> {
+    let embedded = |node: &json::Node| {
+        text[node.string(text)?].first().filter(|first| b"{[".contains(first))?;
+        let inner: String = serde_json::from_slice(&text[node.value.clone()]).ok()?;
+        json::nodes(inner.as_bytes(), 0).filter(|_| inner.ends_with(['}', ']']))?;
+        Some((node.value.clone(), [b"{\"", EMBEDDED, b"\":", inner.as_bytes(), b"}"].concat()))
+    };
+    json::splice(text, json::nodes(text, usize::MAX).unwrap_or_default().iter().filter_map(embedded))
+}
+
+fn parse(text: &[u8]) -> Option<Line> {
+    let nodes = json::nodes(text, usize::MAX)?;
+    let quoted = |node: &json::Node| {
+        let string = serde_json::to_vec(&String::from_utf8_lossy(&text[node.value.clone()])).ok()?;
+        Some((nodes[node.parent?].value.clone(), string))
+    };
+    let text = json::splice(text, nodes.iter().filter(|node| node.name(text) == EMBEDDED).filter_map(quoted));
+    let mut line: Line = serde_json::from_slice(&text).ok()?;
+    recode(&mut line.event, as_bytes);
+    Some(line)
+}
+
+/// Converts the payloads that may hold any bytes.
+fn recode(event: &mut Event, convert: fn(&[u8]) -> Vec<u8>) {
+    let payloads = match event {
+        Event::BytesReceived { bytes, .. } | Event::OutputReceived { bytes, .. } => vec![bytes],
+        Event::CallFinished { result, .. } => vec![&mut result.output],
+        Event::InferenceStarted { request: Some(request), .. } if request.wire.is_none() => request
+            .pieces
+            .iter_mut()
+            .filter_map(|run| if let Run::New(piece) = run { Some(piece) } else { None })
+            .collect(),
+        _ => Vec::new(),
+    };
+    for payload in payloads {
+        if let Some(bytes) = payload.bytes().filter(|bytes| !bytes.is_ascii()) {
+            *payload = Payload::new(convert(bytes));
+        }
+    }
+}
+
+fn as_text(bytes: &[u8]) -> Vec<u8> {
+    let mut text = String::new();
+    let carried = |byte: &u8| char::from_u32(BYTE_PLANE + u32::from(*byte));
+    for chunk in bytes.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            match u32::from(character) {
+                BYTE_PLANE.. => text.extend(character.to_string().as_bytes().iter().filter_map(carried)),
+                _ => text.push(character),
+            }
+        }
+        text.extend(chunk.invalid().iter().filter_map(carried));
+    }
+    text.into()
+}
+
+fn as_bytes(text: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    for character in String::from_utf8_lossy(text).chars() {
+        match u32::from(character).checked_sub(BYTE_PLANE) {
+            Some(byte) => bytes.push(byte as u8),
+            None => bytes.extend(character.encode_utf8(&mut [0; 4]).bytes()),
+        }
+    }
+    bytes
+}
+
+/// A request's pieces, with a blank for each that is gone, and the nearest request before it that was written.
+#[derive(Clone, Default)]
+struct Chain {
+    pieces: Vec<Payload>,
+    written: Option<(InferenceId, Vec<Payload>)>,
+}
+
+impl Outline {
+    /// Writes the events of `part` as a log. `None` if one of them is no longer an event.
+    pub(super) fn write(&self, part: &Part, path: &Path) -> Result<Option<Places>> {
+        let mut log = Log::new(File::create(path).doing("create", path)?);
+        let (mut reader, mut session, mut places) = (part.reader(), Session::default(), Places::new());
+        let (mut requests, mut chains) = (self.requests.iter().peekable(), HashMap::new());
+        for record in &part.records {
+            let Some(Line { seq, time_ms, mut event }) = parse(&reader.read(record)?) else { return Ok(None) };
+            match &mut event {
+                Event::ContextReplaced { thread, keep } => *keep = self.recount(&session, *thread, keep),
+                Event::CompactionFinished { compaction, keep, .. } => {
+                    let thread = session.compactions.get(compaction).map(|it| it.thread).unwrap_or_default();
+                    *keep = self.recount(&session, thread, keep);
+                }
+                Event::InferenceStarted { request: Some(request), .. } => {
+                    while let Some((earlier, gone)) = requests.next_if(|(earlier, _)| **earlier < seq) {
+                        let chain = self.chain(&mut chains, *earlier, gone);
+                        chains.extend(chain.map(|chain| (*earlier, chain)));
+                    }
+                    requests.next_if(|(own, _)| **own == seq);
+                    let Some(chain) = self.chain(&mut chains, seq, request) else { return Ok(None) };
+                    let left: Vec<_> = chain.pieces.iter().filter(|piece| !piece.is_empty()).cloned().collect();
+                    let (base, before) = chain.written.unzip();
+                    (request.base, request.pieces) = (base, Run::between(&before.unwrap_or_default(), 0, left.clone()));
+                    chains.insert(seq, Chain { pieces: chain.pieces, written: Some((InferenceId(seq), left)) });
+                }
+                _ => {}
+            }
+            log.skip_to(seq);
+            match log.append(time_ms, event) {
+                Ok(appended) => session.apply(&appended),
+                Err(rollbook_trace::Error::Unrecordable(_)) => return Ok(None),
+                Err(error) => return Err(error.into()),
+            }
+            places.push((seq.0, record.origin));
+        }
+        Ok(Some(places))
+    }
+
+    /// Applies the request at `seq` to its base.
+    fn chain(&self, chains: &mut HashMap<Seq, Chain>, seq: Seq, request: &Request) -> Option<Chain> {
+        let mut chain = match request.base {
+            Some(InferenceId(base)) if self.last_use.get(&base) == Some(&seq) => chains.remove(&base)?,
+            Some(InferenceId(base)) => chains.get(&base)?.clone(),
+            None => Chain::default(),
+        };
+        request.apply(&mut chain.pieces)?;
+        Some(chain)
+    }
+
+    /// Where those of the items in `keep` that are left are now.
+    fn recount(&self, session: &Session, thread: ThreadId, keep: &[Range<u32>]) -> Vec<Range<u32>> {
+        let (Some(old), Some(new)) = (self.items.get(&thread), session.threads.get(&thread)) else { return Vec::new() };
+        let mut ranges = Vec::<Range<u32>>::new();
+        for at in keep.iter().flat_map(|range| range.start as usize..old.len().min(range.end as usize)) {
+            let within_event = at - old.partition_point(|seq| *seq < old[at]);
+            let now = new.items.partition_point(|entry| entry.seq < old[at]) + within_event;
+            if new.items.get(now).is_some_and(|entry| entry.seq == old[at]) {
+                match ranges.last_mut().filter(|last| last.end as usize == now) {
+                    Some(last) => last.end += 1,
+                    None => ranges.push(now as u32..now as u32 + 1),
+                }
+            }
+        }
+        ranges
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_bytes_survive_as_text() {
+        let bytes = [&b"a\xff\xc3"[..], "é\u{10ff41}".as_bytes()].concat();
+        let text = String::from_utf8(as_text(&bytes)).unwrap();
+        assert_eq!(as_bytes(text.as_bytes()), bytes);
+    }
+}
