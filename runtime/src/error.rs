@@ -35,6 +35,8 @@ pub enum Error {
     CallsPending,
     #[error("a recording's commands run only under bubblewrap, which does not work here")]
     NoBubblewrap,
+    #[error("the memory cannot be changed: {0}")]
+    Memory(String),
     #[error("the thread has stopped")]
     Stopped,
 }

@@ -31,6 +31,7 @@ mod instructions;
 #[deny(clippy::disallowed_types, clippy::disallowed_methods)]
 pub mod machine;
 mod mcp;
+mod memory;
 mod patch;
 mod policy;
 mod process;
@@ -49,6 +50,7 @@ pub use self::error::{Error, Result};
 pub use self::hook::Hook;
 pub use self::instructions::{Candidate, CandidateKind, Fate};
 pub use self::mcp::{McpApproval, McpServer};
+pub use self::memory::{Memory, Note, Notes, Setback};
 pub use self::patch::FileEdit;
 pub use self::policy::{Rules, RulesError};
 pub use self::provider::{Body, BoxFuture, HttpProvider, Incoming, Outgoing, Provider};

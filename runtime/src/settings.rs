@@ -230,11 +230,13 @@ pub struct Features {
     pub code_mode: bool,
     /// Offers the tools for sub-agents, which the model is told to use only when the user asks. It is on by default.
     pub multi_agent: bool,
+    /// Gives each session the [`Memory`](crate::Memory) of earlier ones.
+    pub memories: bool,
 }
 
 impl Default for Features {
     fn default() -> Self {
-        Self { code_mode: false, multi_agent: true }
+        Self { code_mode: false, multi_agent: true, memories: false }
     }
 }
 

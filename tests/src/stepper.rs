@@ -76,6 +76,11 @@ impl Stepper {
         &self.driver.world().effects
     }
 
+    /// Takes them all, for a test that carries them out itself.
+    pub fn take_all(&mut self) -> Vec<Effect> {
+        std::mem::take(&mut self.driver.world().effects)
+    }
+
     #[track_caller]
     fn take<T>(&mut self, pick: impl Fn(&Effect) -> Option<T>) -> T {
         let effects = &mut self.driver.world().effects;

@@ -15,6 +15,7 @@ mod graph;
 mod import;
 mod list;
 mod mcp_server;
+mod memory;
 mod record;
 mod replay;
 mod rm;
@@ -84,6 +85,8 @@ pub(crate) enum Command {
     Rm(rm::Arguments),
     /// Free the shared content that no session names
     Gc(gc::Arguments),
+    /// Show what is remembered of earlier sessions, or bring it up to date
+    Memory(memory::Arguments),
     /// Print each setting's value, and where it came from
     Config(config::Arguments),
     /// Let a project's own settings and rules apply
@@ -118,6 +121,7 @@ impl Command {
             Self::Import(arguments) => import::run(app, &arguments),
             Self::Rm(arguments) => rm::run(app, &arguments),
             Self::Gc(arguments) => gc::run(app, &arguments),
+            Self::Memory(arguments) => memory::run(app, &arguments),
             Self::Config(arguments) => config::run(app, &arguments),
             Self::Trust(arguments) => trust::run(app, &arguments),
         }

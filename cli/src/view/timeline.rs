@@ -2,7 +2,8 @@
 
 use anstyle::Style;
 use rollbook_trace::event::{
-    CallStatus, Event, HookVerdict, InferenceStatus, ItemKind, Origin, Outcome, Record, Requester,
+    CallStatus, Event, HookPoint, HookResult, HookVerdict, InferenceStatus, ItemKind, Origin, Outcome, Record,
+    Requester,
 };
 use rollbook_trace::{Call, CallId, Inference, Node, Seq, Session, ThreadId, Trace, TurnId};
 
@@ -112,11 +113,17 @@ impl<'a> Timeline<'a> {
                 {
                     return None;
                 }
+                let mut hooks = session.hooks.range(rollbook_trace::HookId(record.seq)..).map(|(_, hook)| hook);
+                let stops = |result: &HookResult| matches!(result.verdict, HookVerdict::Blocked | HookVerdict::Failed);
+                let blocked = hooks.any(|hook| {
+                    (hook.turn, hook.point) == (turn, HookPoint::UserPromptSubmit)
+                        && hook.result.as_deref().is_some_and(stops)
+                });
+                let note = if blocked { "  (not sent)" } else { "  (not sent in this turn; it goes with the next)" };
                 row(
                     WARN,
-                    "queued",
-                    Line::from(one_line(&trace.content(message).text))
-                        .with(DIM, "  (not sent in this turn; it goes with the next)"),
+                    if blocked { "user" } else { "queued" },
+                    Line::from(one_line(&trace.content(message).text)).with(DIM, note),
                 )
             }
             Event::InferenceStarted { .. } if !self.live => {

@@ -1,5 +1,7 @@
 //! Starting and resuming threads. This is where the machine that Rollbook runs on is looked at, once for each.
 
+mod for_memory;
+
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -45,6 +47,8 @@ pub struct Agent {
     mcp_servers: BTreeMap<String, McpServer>,
     approver: Option<Arc<dyn Approver>>,
     warnings: Vec<String>,
+    /// For the phases of the memory: the only tools that there are.
+    only_tools: Option<&'static [&'static str]>,
 }
 
 impl Agent {
@@ -65,6 +69,7 @@ impl Agent {
             mcp_servers: BTreeMap::new(),
             approver: None,
             warnings: Vec::new(),
+            only_tools: None,
         }
     }
 
@@ -209,6 +214,7 @@ impl Agent {
             .filter_map(|it| it.canonicalize().or_else(|_| std::path::absolute(it)).ok())
             .collect();
         setup.surroundings.protected.dedup();
+        self.narrow_for_memory(&mut setup);
         let rules_file = self.home.join("rules").join("approved.toml");
         let effects = Effects {
             provider: self.provider,
@@ -269,7 +275,7 @@ impl Agent {
             ),
             None => {}
         }
-        let found = instructions::discover(&Search {
+        let mut found = instructions::discover(&Search {
             cwd: &cwd,
             home: Some(&self.home),
             user_home: self.variable("HOME"),
@@ -280,6 +286,9 @@ impl Agent {
             outline_bytes: settings.outline_max_bytes,
         });
         warnings.extend(found.warnings.iter().cloned());
+        if settings.features.memories {
+            found.memory = crate::memory::recall(&self.home).map_err(|warning| warnings.push(warning)).ok();
+        }
         let shells =
             self.variable("SHELL").filter(|shell| tool::is_shell(shell)).into_iter().chain([Path::new("/bin/bash")]);
         let surroundings = Surroundings {

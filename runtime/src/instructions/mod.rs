@@ -34,13 +34,14 @@ pub(crate) struct Search<'a> {
     pub outline_bytes: u64,
 }
 
-/// Three messages that are ready to send, and how they came about.
+/// Messages that are ready to send, and how they came about.
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Found {
     pub project: Option<String>,
     pub skills: Option<String>,
     pub outline: Option<String>,
+    pub memory: Option<String>,
     pub candidates: Vec<Candidate>,
     pub warnings: Vec<String>,
 }

@@ -43,6 +43,7 @@ pub(super) fn items(setup: &Setup, conversation: &Conversation) -> Vec<Item> {
         tagged(Role::Developer, "agent_roles", roles(setup).as_deref()),
         tagged(Role::Developer, "skills", setup.found.skills.as_deref()),
         project.map(|text| Item::message(Role::User, Origin::Instructions, text, &[])),
+        tagged(Role::User, "memory", setup.found.memory.as_deref()),
         tagged(Role::User, "project_outline", setup.found.outline.as_deref()),
         tagged(Role::User, "environment_context", Some(&environment(&setup.surroundings))),
     ];

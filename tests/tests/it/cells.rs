@@ -3,6 +3,7 @@
 use rollbook_trace::event::{CallKind, CallStatus, Event, Requester};
 use rollbook_trace::{Log, MemoryMedium, Payload, Stats, Trace};
 use serde_json::json;
+use sha2::{Digest, Sha256};
 
 use crate::support::{Place, Server, wait_until};
 
@@ -68,7 +69,10 @@ fn handbook(settings: &str, answer: Option<&str>) {
         request["input"].to_string().contains("MARKER-7")
             && contract["description"].as_str().unwrap().contains("apply_patch")
     );
-    assert_eq!((place.read("effect.txt").unwrap().as_str(), server.seen().len()), ("handbook e2e side effect\n", 3));
+    let hash: String =
+        Sha256::digest(place.read("effect.txt").unwrap()).iter().map(|byte| format!("{byte:02x}")).collect();
+    assert_eq!(hash, "a907eb01bd391443cf4b48174c04ec6155d728d3d59aa29d99f08b8559e9908e");
+    assert_eq!(server.seen().len(), 3);
     let trace = place.verified();
     let stats = json!(Stats::of(trace.session()));
     assert_eq!(

@@ -226,7 +226,11 @@ fn a_server_that_cannot_start_leaves_a_recorded_warning_and_the_turn_goes_on() {
         stdio("lost", &[]),
     ));
     let ran = place.play(&script(&["good__write {}"]), &["Go."]).exits(0).never_says("\x1b");
-    let warnings: Vec<_> = ran.stderr.lines().filter_map(|it| it.strip_prefix("warning: the MCP server ")).collect();
+    let warnings: Vec<_> = ran
+        .stderr
+        .lines()
+        .filter_map(|it| it.strip_prefix("warning: the MCP server ")?.split(" (event ").next())
+        .collect();
     insta::assert_snapshot!(warnings.join("\n"), @r#"
     `endless` is left out: its tools cannot be listed: listing did not finish within 1000 pages; its standard error ends: \u{1b}]0;a title\u{7}listening
     `exits` is left out: it exited with code 3; its standard error ends: no database at <env.PLACE>

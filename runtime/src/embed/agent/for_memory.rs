@@ -1,0 +1,59 @@
+//! The agent that the phases of the memory run as.
+
+use std::path::Path;
+
+use rollbook_trace::Store;
+
+use super::Agent;
+use crate::machine::Setup;
+use crate::{ApprovalPolicy, SandboxMode, Settings};
+
+/// A phase that needs more requests than this in one turn is lost.
+const MOST_STEPS: u64 = 12;
+
+impl Agent {
+    pub(crate) fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// An agent with this one's model, store and keys, and nothing else of it. It may write only in `folder`.
+    pub(crate) fn for_memory(&self, folder: &Path, instructions: &str, tools: &'static [&'static str]) -> Self {
+        let mut settings = self.settings.clone();
+        (settings.base_instructions, settings.developer_instructions) = (Some(instructions.to_owned()), None);
+        (settings.output_schema, settings.max_turn_steps) = (None, Some(MOST_STEPS));
+        (settings.sandbox_mode, settings.approval_policy) = (SandboxMode::WorkspaceWrite, ApprovalPolicy::Never);
+        (settings.project_doc_max_bytes, settings.skills_max_bytes, settings.outline_max_bytes) = (0, 0, 0);
+        (settings.features.memories, settings.snapshots.enabled) = (false, false);
+        let sandbox = &mut settings.sandbox_workspace_write;
+        (sandbox.writable_roots, sandbox.network_access) = (Vec::new(), false);
+        (sandbox.exclude_slash_tmp, sandbox.exclude_tmpdir_env_var) = (true, true);
+        let (rules, hooks, roles, own_tools, mcp_servers, approver, warnings) = Default::default();
+        let (home, cwd, only_tools) = (folder.to_owned(), folder.to_owned(), Some(tools));
+        Self {
+            home,
+            cwd,
+            settings,
+            only_tools,
+            rules,
+            hooks,
+            roles,
+            tools: own_tools,
+            mcp_servers,
+            approver,
+            warnings,
+            ..self.clone()
+        }
+    }
+
+    pub(super) fn narrow_for_memory(&self, setup: &mut Setup) {
+        if let Some(tools) = self.only_tools {
+            setup.tools.retain(|offer| tools.contains(&offer.spec.name.as_str()));
+            // Its folder is inside the store, and is the only place where it can write.
+            setup.surroundings.protected.clear();
+        }
+    }
+}
