@@ -48,7 +48,7 @@ pub(crate) struct Arguments {
 }
 
 /// The options of a command that compares through normalisers.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub(crate) struct Ignoring {
     /// Also ignore what this regular expression matches or, if it has groups, what they match
     #[arg(long, value_name = "REGEX", help_heading = "What to ignore")]
