@@ -1,6 +1,7 @@
 //! The seeded simulation, and a driver that a test moves by hand. Both run the real machine, driver and log.
-//! Beside them stands a writer of Codex rollouts.
+//! Beside them stand a writer of Codex rollouts, and plain HTTP for the tests of `serve` and `record`.
 
+pub mod http;
 mod rollout;
 pub mod simulation;
 mod stepper;

@@ -114,6 +114,7 @@ impl Node {
             | Event::SessionStopped {}
             | Event::TimerFired { .. }
             | Event::Warned { thread: None, .. }
+            | Event::HttpExchanged { .. }
             | Event::FileStored { .. }
             | Event::Unknown { .. } => Self::Session,
         }

@@ -20,7 +20,8 @@ use crate::{App, Status, sessions};
 const ROWS: usize = 16;
 
 #[derive(clap::Args)]
-#[command(mut_group("Ignoring", |group| group.requires("live_tools")))]
+#[command(group(clap::ArgGroup::new("really").args(["live_tools", "command"])))]
+#[command(mut_group("Ignoring", |group| group.requires("really")))]
 pub(crate) struct Arguments {
     #[command(flatten)]
     session: sessions::One,
@@ -44,6 +45,8 @@ pub(crate) struct Arguments {
     json: bool,
     #[command(flatten)]
     ignoring: Option<Ignoring>,
+    #[command(flatten)]
+    client: super::serve::drive::Driving,
 }
 
 #[derive(serde::Serialize)]
@@ -56,15 +59,19 @@ struct Document<'a> {
 
 impl Arguments {
     pub(super) fn plain(session: String) -> Self {
-        let (until, overrides, workspace, ignoring) = Default::default();
+        let (until, overrides, workspace, ignoring, client) = Default::default();
         let session = sessions::One::named(session);
-        Self { session, until, overrides, latest: false, live_tools: false, workspace, json: false, ignoring }
+        Self { session, until, overrides, latest: false, live_tools: false, workspace, json: false, ignoring, client }
     }
 }
 
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let whole = arguments.session.read(app)?;
     sessions::warn_of_flaws(app, &whole);
+    if arguments.client.has_command() {
+        let normalisers = arguments.ignoring.as_ref().unwrap_or(&Ignoring::default()).normalisers(app)?;
+        return arguments.client.run(app, &arguments.session, whole, normalisers, arguments.json);
+    }
     let mut options = Options::default();
     options.latest = arguments.latest;
     options.until = arguments.until.as_ref().map(|event| whole.locate(event).map(|record| record.seq)).transpose()?;

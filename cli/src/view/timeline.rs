@@ -227,6 +227,10 @@ impl<'a> Timeline<'a> {
                 let id = record.id.map(|id| format!("{id:.8} ")).unwrap_or_default();
                 row(WARN, "warning", Line::styled(DIM, id).text(message))
             }
+            Event::HttpExchanged { method, path, exchange, .. } if self.depth != Depth::Brief => {
+                let status = exchange.status.map_or_else(|| "no answer".into(), |status| status.to_string());
+                row(DIM, "http", Line::styled(DIM, format!("{method} {path} → {status}")))
+            }
             // Another agent may write one at every step, so they are counted below the timeline.
             Event::Unknown { kind } if record.place.is_none() || self.depth == Depth::Full => {
                 row(WARN, "unknown", Line::from(kind))

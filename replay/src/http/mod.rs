@@ -1,1 +1,42 @@
-//! Sessions as providers over HTTP, and a recording proxy.
+//! Sessions over HTTP: a [`Server`] that plays one to a real client, and a [`Proxy`] that records one from any client.
+//!
+//! Both take their connections from a [`Listener`], which refuses web pages and malformed requests, and both need a
+//! tokio runtime. The server opens no connection of its own. The proxy opens them only to its one [`Upstream`].
+//!
+//! ```no_run
+//! use rollbook_replay::http::{Listener, Matching, Server};
+//!
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let server = Server::session(rollbook_trace::Trace::open("regression.rollbook")?, Matching::default())?;
+//! let listener = Listener::bind("127.0.0.1:0").await?;
+//! let base_url = format!("{}/v1", listener.origin());
+//! tokio::spawn(server.run(listener));
+//! // Run the client against `base_url`, and then:
+//! assert!(server.report().ok);
+//! # Ok(()) }
+//! ```
+
+mod coding;
+mod listener;
+mod record;
+mod request;
+mod serve;
+
+pub use self::listener::Listener;
+pub use self::record::{Proxy, Recorded, Upstream};
+pub use self::serve::{Matching, ServeReport, Server};
+
+/// Why a server or a proxy could not do its work.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its variant and fields mean")]
+pub enum Error {
+    #[error(transparent)]
+    Trace(#[from] rollbook_trace::Error),
+    #[error("cannot listen on {address}: {cause}")]
+    Listen { address: String, cause: std::io::Error },
+    #[error("the upstream cannot be used: {reason}")]
+    Upstream { reason: String },
+    #[error("the thread that writes the log has failed")]
+    Writer,
+}

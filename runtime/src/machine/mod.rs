@@ -100,6 +100,7 @@ pub fn is_decision(event: &Event) -> bool {
         | Event::HookFinished { .. }
         | Event::Warned { .. }
         | Event::SnapshotTaken { .. }
+        | Event::HttpExchanged { .. }
         | Event::FileStored { .. }
         | Event::Unknown { .. } => false,
     }

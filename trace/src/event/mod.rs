@@ -158,6 +158,8 @@ pub enum Event {
     Warned { thread: Option<ThreadId>, approval: Option<ApprovalId>, message: String },
     /// The working folder was looked at, and this is new. No decision depends on it.
     SnapshotTaken { snapshot: Box<Snapshot> },
+    /// A proxy passed on a request to a route that is no model's. `path` has its query, less credentials.
+    HttpExchanged { method: String, path: String, request: Payload, response: Payload, exchange: Box<Exchange> },
     /// One file of an imported session. Such a log stores only files; events are derived from them on each read.
     FileStored {
         name: String,
@@ -230,6 +232,7 @@ impl Event {
             Self::CompactionFinished { .. } => "compaction_finished",
             Self::Warned { .. } => "warned",
             Self::SnapshotTaken { .. } => "snapshot_taken",
+            Self::HttpExchanged { .. } => "http_exchanged",
             Self::FileStored { .. } => "file_stored",
             Self::Unknown { kind } => kind,
         }
@@ -269,6 +272,7 @@ impl Event {
                 let HookResult { stdout, stderr, context, input, command, .. } = &mut **result;
                 [stdout, stderr].into_iter().chain([context, input, command].into_iter().flatten()).collect()
             }
+            Self::HttpExchanged { request, response, .. } => vec![request, response],
             Self::FileStored { chunks, stamps, .. } => chunks.iter_mut().chain(stamps).collect(),
             Self::SessionStarted { .. }
             | Self::SessionResumed { .. }

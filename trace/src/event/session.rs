@@ -79,6 +79,8 @@ words! {
         SubAgents = "sub_agents",
         /// Secrets, which were replaced when it was exported.
         Redacted = "redacted",
+        /// How tools ran and what they changed: a proxy sees only what the model is told of it.
+        ToolRuns = "tool_runs",
     }
 }
 
@@ -97,6 +99,7 @@ impl Gap {
             Self::Instructions => "instructions",
             Self::SubAgents => "the work of some sub-agents",
             Self::Redacted => "text that was redacted",
+            Self::ToolRuns => "how tools ran",
         }
     }
 }

@@ -103,7 +103,7 @@ impl Trace {
 fn without_traffic(record: &Record) -> Option<Record> {
     let mut record = record.clone();
     match &mut record.event {
-        Event::BytesReceived { .. } => return None,
+        Event::BytesReceived { .. } | Event::HttpExchanged { .. } => return None,
         Event::SessionStarted { behaviour, not_recorded, .. } => {
             *behaviour = None;
             not_recorded.extend((!not_recorded.contains(&Gap::RequestBodies)).then_some(Gap::RequestBodies));

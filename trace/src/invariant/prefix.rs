@@ -39,6 +39,12 @@ pub(super) fn judge(judge: &mut Judge<'_>) {
     let mut threads: HashMap<ThreadId, Last<'_>> = HashMap::new();
     for record in trace.records() {
         let thread = match &record.event {
+            // A proxy reads these from the very request that they would explain.
+            Event::Configured { .. } | Event::ContextReplaced { .. }
+                if session.not_recorded.contains(&Gap::ToolRuns) =>
+            {
+                continue;
+            }
             Event::Configured { thread, .. }
             | Event::ContextReplaced { thread, .. }
             | Event::CompactionStarted { thread, .. } => *thread,

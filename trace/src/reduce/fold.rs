@@ -215,6 +215,7 @@ impl Session {
             | Event::SessionStopped {}
             | Event::TimerFired { .. }
             | Event::SnapshotTaken { .. }
+            | Event::HttpExchanged { .. }
             | Event::FileStored { .. } => {}
         }
     }

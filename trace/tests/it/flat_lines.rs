@@ -91,7 +91,9 @@ fn every_event_comes_back_from_an_export() {
     let binary = Event::OutputReceived { call: rollbook_trace::CallId(Seq(14)), bytes: Payload::new(noise(0, 2000)) };
     // Provider bytes are not exported. A warning in their place keeps the numbers of the events after them.
     let events = crate::format::sample().into_iter().chain([binary]).map(|event| match event {
-        Event::BytesReceived { .. } => Event::Warned { approval: None, thread: None, message: String::new() },
+        Event::BytesReceived { .. } | Event::HttpExchanged { .. } => {
+            Event::Warned { approval: None, thread: None, message: String::new() }
+        }
         event => event,
     });
     let source = Written::new(events).trace();

@@ -162,7 +162,9 @@ impl<'a> Reader<'a> {
     ) -> Result<(Seq, Vec<String>), Mistake> {
         let event = match kind {
             "unknown" => Event::Unknown { kind: record.string("kind").unwrap_or_default() },
-            "bytes_received" | "file_stored" => return Err(format!("`{kind}` is only for logs").into()),
+            "bytes_received" | "http_exchanged" | "file_stored" => {
+                return Err(format!("`{kind}` is only for logs").into());
+            }
             _ => {
                 if kind == "session_started" {
                     self.head(&mut row)?;

@@ -81,6 +81,10 @@ pub(crate) fn sample() -> Vec<Event> {
         "as_of": 4, "whole": true, "parts": [{"listing": name, "content": name}], "changes": files, "calls": [14],
         "left_out": 1, "partial": true,
     });
+    let other = json!({
+        "method": "GET", "path": "/v1/models", "request": "", "response": long,
+        "exchange": {"status": 200, "headers": {}, "ending": "closed"},
+    });
     let events = [
         (
             1,
@@ -141,7 +145,8 @@ pub(crate) fn sample() -> Vec<Event> {
         (45, "hook_finished", json!({"hook": 44, "result": hooked})),
         (46, "snapshot_taken", json!({"snapshot": snapshot})),
         (47, "forked", json!({"id": "s", "forked_from": "t", "history": [item(&long)]})),
-        (48, "session_stopped", json!({})),
+        (48, "http_exchanged", other),
+        (49, "session_stopped", json!({})),
     ];
     events.map(|(_, kind, fields)| serde_json::from_value(json!({kind: fields})).expect(kind)).into()
 }

@@ -1,0 +1,130 @@
+//! `rollbook serve`, and what it shares with `record` and `replay -- COMMAND`.
+
+pub(super) mod client;
+pub(super) mod drive;
+mod report;
+
+use std::io::ErrorKind;
+use std::path::PathBuf;
+
+use rollbook_replay::diff::Normalisers;
+use rollbook_replay::http::{Error, Listener, Matching, Server};
+
+use self::client::Signals;
+use self::report::ReportFile;
+use crate::config::read_text;
+use crate::failure::{Failure, Result};
+use crate::view::{Line, count};
+use crate::{App, Status, sessions};
+
+#[derive(clap::Args)]
+#[command(override_usage = "rollbook serve [OPTIONS] <SESSION>\n       rollbook serve [OPTIONS] --script <FILE>")]
+#[command(mut_arg("name", |name| name.required(false).required_unless_present("script")))]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    session: Option<sessions::One>,
+    /// Serve the replies in this script, and no session
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["name", "choice", "loose", "Ignoring"])]
+    script: Option<PathBuf>,
+    #[command(flatten)]
+    listening: Listening,
+    #[command(flatten)]
+    judging: Judging,
+    #[command(flatten)]
+    ignoring: super::diff::Ignoring,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Listening {
+    /// Where to listen: HOST:PORT, or a port on loopback. Port 0 is any free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
+    listen: String,
+    /// Also take requests that call this machine by this name
+    #[arg(long, value_name = "NAME")]
+    allow_host: Vec<String>,
+}
+
+/// How a client's requests are compared with a session's.
+#[derive(clap::Args, Default)]
+pub(super) struct Judging {
+    /// Answer the client in the recorded order whatever it asks, and only report the differences
+    #[arg(long)]
+    loose: bool,
+    /// At the end, write how the client's run went to this file, as JSON
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+}
+
+impl Judging {
+    fn matching(&self, normalisers: Normalisers) -> Matching {
+        Matching { normalisers, loose: self.loose }
+    }
+}
+
+impl Listening {
+    pub(super) async fn bind(&self, app: &mut App) -> Result<Listener> {
+        let listener = Listener::bind(&self.listen).await?;
+        if !listener.is_loopback() {
+            sessions::warn(app, &format!("whoever can reach {} can use this server: it asks for no key", self.listen));
+        }
+        Ok(self.allow_host.iter().fold(listener, |listener, name| listener.allow_host(name)))
+    }
+}
+
+pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
+    let file = ReportFile::open(arguments.judging.report.as_deref())?;
+    let server = match (&arguments.script, &arguments.session) {
+        (Some(path), _) => {
+            let script = read_text(path)?.parse();
+            Server::script(script.map_err(|error| Failure::new(format!("{}, {error}", path.display())))?)
+        }
+        (None, Some(session)) => {
+            let trace = session.read(app)?;
+            sessions::warn_of_flaws(app, &trace);
+            Server::session(trace, arguments.judging.matching(arguments.ignoring.normalisers(app)?))?
+        }
+        (None, None) => return Err(Failure::new("there is nothing to serve").hint("give a session, or --script FILE")),
+    };
+    let told = crate::agent::block_on(async {
+        let mut signals = Signals::listen()?;
+        let listener = arguments.listening.bind(app).await?;
+        let what = count(server.report().recorded, if arguments.script.is_some() { "response" } else { "request" });
+        announce(app, &listener, &format!("Serving {what}"));
+        tokio::spawn(server.run(listener));
+        let divergence = tokio::select! {
+            _ = signals.next() => return Ok::<_, Failure>(false),
+            divergence = server.diverged() => divergence,
+        };
+        report::divergence(&mut app.err, &divergence);
+        signals.next().await;
+        Ok(true)
+    })?;
+    let report = server.report();
+    report::print(&mut app.err, &report, arguments.session.as_ref(), told);
+    file.write(&report)?;
+    Ok(report.ok.into())
+}
+
+/// Says that `listener` is ready. The base URL is all that goes to stdout, for a script to read.
+pub(super) fn announce(app: &mut App, listener: &Listener, doing: &str) {
+    let origin = listener.origin();
+    app.err.line(format!("{doing} until Ctrl-C. Point the client at it with one of:"));
+    client::base_urls(&origin).iter().for_each(|(name, url)| app.err.line(Line::from(format!("  {name}={url}"))));
+    app.out.line(format!("{origin}/v1"));
+    app.out.flush();
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let failure = Self::new(&error);
+        match error {
+            Error::Trace(error) => error.into(),
+            Error::Listen { cause, .. } if cause.kind() == ErrorKind::AddrInUse => {
+                failure.hint("stop the program that has this port, or give --listen another; port 0 is any free one")
+            }
+            Error::Listen { .. } => failure.hint("give --listen an address of this machine, such as 127.0.0.1:8399"),
+            Error::Upstream { .. } => failure.hint("give --upstream a base URL, such as https://api.openai.com/v1"),
+            _ => failure,
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! A proxy that records. It only passes bytes on; a thread of its own reads them and writes the log.
+
+mod heard;
+mod result;
+mod scribe;
+mod story;
+mod thread;
+mod upstream;
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::http::Method;
+use axum::response::Response;
+use bytes::Bytes;
+use rollbook_runtime::HttpProvider;
+use rollbook_trace::event::Ending;
+use rollbook_trace::{Store, Timestamp};
+use tokio::sync::watch;
+
+use self::scribe::{Letter, Note, Scribe};
+pub use self::upstream::Upstream;
+use super::listener::{BEFORE_BREAK, error, refusal};
+use super::request::{Arrival, Members};
+use super::{Error, Listener};
+
+/// How long a client that has exited may take to be seen to have gone.
+const LINGER: Duration = Duration::from_millis(500);
+
+/// Forwards requests to one upstream, passes each answer on as it arrives, and writes both to a new session.
+pub struct Proxy {
+    shared: Arc<Shared>,
+    scribe: JoinHandle<Result<Recorded, rollbook_trace::Error>>,
+}
+
+/// What a proxy has recorded.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Recorded {
+    /// The session's id. No session is made before the first request.
+    pub session: Option<String>,
+    /// How many requests went to a model.
+    pub requests: u32,
+    /// How many went to other routes.
+    pub others: u32,
+}
+
+struct Shared {
+    upstream: Upstream,
+    client: reqwest::Client,
+    letters: mpsc::Sender<Letter>,
+    begun: AtomicU64,
+    /// How many exchanges have begun and not ended.
+    open: watch::Sender<usize>,
+}
+
+impl Proxy {
+    /// A proxy whose session goes into `store`.
+    ///
+    /// # Errors
+    /// If the store cannot be written, or TLS cannot be set up.
+    pub fn new(upstream: Upstream, store: &Store) -> Result<Self, Error> {
+        let client = HttpProvider::client(&upstream.0)
+            .map_err(|error| Error::Upstream { reason: HttpProvider::cause(error) })?;
+        let scribe = Scribe::new(store, &upstream)?;
+        let (letters, inbox) = mpsc::channel();
+        let scribe = std::thread::Builder::new().spawn(move || scribe.run(&inbox)).map_err(|_| Error::Writer)?;
+        let shared = Shared { upstream, client, letters, begun: AtomicU64::new(0), open: watch::Sender::new(0) };
+        Ok(Self { shared: shared.into(), scribe })
+    }
+
+    /// Takes requests until the future is dropped.
+    pub fn run(&self, listener: Listener) -> impl Future<Output = ()> + Send + use<> {
+        let shared = self.shared.clone();
+        listener.run(move |arrival| shared.clone().forward(arrival))
+    }
+
+    /// Ends the session. An exchange that is still open is logged as broken.
+    ///
+    /// # Errors
+    /// If the log could not be written. No request was forwarded once that was known.
+    pub async fn finish(self) -> Result<Recorded, Error> {
+        let _ = tokio::time::timeout(LINGER, self.shared.open.subscribe().wait_for(|open| *open == 0)).await;
+        let _ = self.shared.letters.send(Letter::Stop);
+        let joined = tokio::task::spawn_blocking(|| self.scribe.join()).await;
+        Ok(joined.ok().and_then(Result::ok).ok_or(Error::Writer)??)
+    }
+}
+
+impl Shared {
+    async fn forward(self: Arc<Self>, arrival: Arrival) -> Response {
+        let wire = arrival.wire();
+        if let Some(Err(reason)) = wire.map(|wire| Members::parse(wire, &arrival.body)) {
+            return refusal(wire, 400, &reason);
+        }
+        let Some(url) = self.upstream.url_for(&arrival) else {
+            return refusal(wire, 400, "the path leads out of the upstream's base URL");
+        };
+        let has_no_body = arrival.method == Method::HEAD;
+        let request = self.client.request(arrival.method.clone(), url);
+        let request = request.headers(upstream::passed(arrival.headers.clone())).body(arrival.sent.clone());
+        let Some(mut exchange) = Exchange::begin(&self, arrival) else {
+            return refusal(wire, 507, "the log cannot be written, so nothing more is forwarded");
+        };
+        let mut answer = match request.send().await {
+            Ok(answer) => answer,
+            Err(cause) => {
+                let reason = format!("cannot reach {}: {}", self.upstream.origin(), HttpProvider::cause(cause));
+                exchange.end(Ending::Broken(reason.clone()));
+                return error(wire, 502, &reason);
+            }
+        };
+        let (status, length) = (answer.status(), answer.content_length());
+        let headers = std::mem::take(answer.headers_mut());
+        exchange.note(Note::Answered { status: status.as_u16(), headers: headers.clone() });
+        let body = if has_no_body || length == Some(0) {
+            exchange.end(Ending::Closed);
+            Body::empty()
+        } else {
+            Body::from_stream(futures_util::stream::unfold(Relay { answer, exchange, left: length }, Relay::next))
+        };
+        let mut response = Response::new(body);
+        (*response.status_mut(), *response.headers_mut()) = (status, upstream::passed(headers));
+        response
+    }
+}
+
+/// One exchange's line to the log. If it is dropped before its end, the client has gone.
+struct Exchange {
+    shared: Arc<Shared>,
+    number: u64,
+    has_ended: bool,
+}
+
+impl Exchange {
+    fn begin(shared: &Arc<Shared>, arrival: Arrival) -> Option<Self> {
+        shared.open.send_modify(|open| *open += 1);
+        let number = shared.begun.fetch_add(1, Ordering::Relaxed);
+        let exchange = Self { shared: shared.clone(), number, has_ended: false };
+        exchange.note(Note::Asked(arrival.into())).then_some(exchange)
+    }
+
+    /// Says whether the log is still being written.
+    fn note(&self, note: Note) -> bool {
+        self.shared.letters.send(Letter::About(self.number, Timestamp::now(), note)).is_ok()
+    }
+
+    fn end(&mut self, ending: Ending) {
+        if !std::mem::replace(&mut self.has_ended, true) {
+            self.note(Note::Ended(ending));
+            self.shared.open.send_modify(|open| *open -= 1);
+        }
+    }
+}
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        self.end(Ending::Cancelled);
+    }
+}
+
+/// An answer's body on its way to the client. Each chunk is noted first, so the log has it before the next request.
+struct Relay {
+    answer: reqwest::Response,
+    exchange: Exchange,
+    /// How much is still to come, if the upstream said. A client that has it all never asks for the end.
+    left: Option<u64>,
+}
+
+impl Relay {
+    async fn next(mut self) -> Option<(std::io::Result<Bytes>, Self)> {
+        if self.exchange.has_ended {
+            return None;
+        }
+        match self.answer.chunk().await {
+            Ok(Some(chunk)) => {
+                self.exchange.note(Note::Chunk(chunk.clone()));
+                self.left = self.left.map(|left| left.saturating_sub(chunk.len() as u64));
+                if self.left == Some(0) {
+                    self.exchange.end(Ending::Closed);
+                }
+                Some((Ok(chunk), self))
+            }
+            Ok(None) => {
+                self.exchange.end(Ending::Closed);
+                None
+            }
+            Err(cause) => {
+                let reason = format!("the connection broke: {}", HttpProvider::cause(cause));
+                self.exchange.end(Ending::Broken(reason.clone()));
+                tokio::time::sleep(BEFORE_BREAK).await;
+                Some((Err(std::io::Error::other(reason)), self))
+            }
+        }
+    }
+}

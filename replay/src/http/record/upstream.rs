@@ -1,0 +1,101 @@
+//! The one server that a proxy forwards to, and which headers cross.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use axum::http::{HeaderMap, HeaderValue};
+use reqwest::Url;
+
+use crate::http::request::{Arrival, header, secrets_in};
+use crate::http::{Error, coding};
+
+/// Headers about one connection, which end with it.
+const OF_ONE_HOP: [&str; 11] = [
+    "connection",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+    "host",
+    "expect",
+];
+/// How the names start of the response headers that are logged. The rest may hold cookies or account details.
+const LOGGED: [&str; 9] = [
+    "content-type",
+    "retry-after",
+    "x-should-retry",
+    "x-request-id",
+    "request-id",
+    "x-ratelimit-",
+    "anthropic-ratelimit-",
+    "openai-model",
+    "x-reasoning-included",
+];
+
+/// A provider's base URL: the one that the client would be given if there were no proxy.
+#[derive(Clone)]
+pub struct Upstream(pub(super) Url);
+
+impl FromStr for Upstream {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https") && url.has_host());
+        url.map(Self).ok_or_else(|| Error::Upstream { reason: "its URL must start with http:// or https://".into() })
+    }
+}
+
+impl Upstream {
+    /// Its host's name.
+    pub fn host(&self) -> &str {
+        self.0.host_str().unwrap_or_default()
+    }
+
+    /// Its scheme, host and port. The rest of a URL can hold credentials.
+    pub fn origin(&self) -> String {
+        self.0.origin().ascii_serialization()
+    }
+
+    pub(super) fn secrets(&self) -> Vec<String> {
+        self.0.password().map(String::from).into_iter().chain(secrets_in(self.0.query())).collect()
+    }
+
+    /// Where a request goes, or `None` if its path leads out of the base URL.
+    pub(super) fn url_for(&self, arrival: &Arrival) -> Option<Url> {
+        let (base, path) = (self.0.path().trim_end_matches('/'), arrival.uri.path());
+        // OpenAI's clients take the version as part of the base URL, and Anthropic's add it themselves.
+        let has_version =
+            base.ends_with("/v1") || !(base.is_empty() || arrival.headers.contains_key("anthropic-version"));
+        let rest = path.strip_prefix("/v1").filter(|rest| has_version && rest.starts_with('/')).unwrap_or(path);
+        let mut url = self.0.clone();
+        url.set_path(&format!("{base}{rest}"));
+        let query: Vec<_> = [self.0.query(), arrival.uri.query()].into_iter().flatten().collect();
+        url.set_query(Some(query.join("&")).filter(|query| !query.is_empty()).as_deref());
+        url.path().starts_with(&format!("{base}/")).then_some(url)
+    }
+}
+
+/// The headers that go on to the other side.
+pub(super) fn passed(mut headers: HeaderMap) -> HeaderMap {
+    let named = header(&headers, "connection").unwrap_or_default().to_owned();
+    for name in OF_ONE_HOP.into_iter().chain(named.split(',').map(str::trim)) {
+        headers.remove(name);
+    }
+    // An answer in any other encoding could be passed on, but not read.
+    if let Some(offered) = header(&headers, "accept-encoding") {
+        let is_known = |offer: &&str| coding::KNOWN.contains(&offer.split(';').next().unwrap_or_default().trim());
+        let known = offered.split(',').filter(is_known).collect::<Vec<_>>().join(",");
+        let known = HeaderValue::from_str(known.trim()).ok().filter(|known| !known.is_empty());
+        headers.insert("accept-encoding", known.unwrap_or(HeaderValue::from_static("identity")));
+    }
+    headers
+}
+
+pub(super) fn logged(headers: &HeaderMap) -> BTreeMap<String, String> {
+    let allowed = headers.iter().filter(|(name, _)| LOGGED.iter().any(|start| name.as_str().starts_with(start)));
+    allowed.filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.to_owned()))).collect()
+}

@@ -1,0 +1,142 @@
+//! A request that has arrived whole: its route, its credentials, and the members of its body.
+
+use std::collections::BTreeMap;
+
+use axum::http::{HeaderMap, Method, Uri};
+use bytes::Bytes;
+use rollbook_runtime::driver::Secrets;
+use rollbook_trace::wire::Wire;
+use serde_json::value::RawValue;
+
+/// A header or a query parameter is a credential if its name has one of these in it.
+const SECRET_NAMES: [&str; 7] = ["auth", "key", "token", "secret", "password", "sig", "cookie"];
+/// Members that say how the answer is to be carried, and nothing about what it is.
+pub(super) const CARRIAGE: [&str; 2] = ["stream", "stream_options"];
+
+pub(super) struct Arrival {
+    pub(super) method: Method,
+    pub(super) uri: Uri,
+    pub(super) headers: HeaderMap,
+    /// The body as it was sent.
+    pub(super) sent: Bytes,
+    /// The same, no longer compressed.
+    pub(super) body: Bytes,
+}
+
+/// The API of a request to a model. Any other request has none.
+pub(super) fn wire_of(method: &Method, path: &str) -> Option<Wire> {
+    let path = path.trim_end_matches('/');
+    // OpenAI has routes of its own that end in `/messages`.
+    let is_route = |wire: &Wire| {
+        let base = path.strip_suffix(wire.path());
+        base.is_some_and(|base| *wire != Wire::Messages || base.is_empty() || base.ends_with("/v1"))
+    };
+    Wire::ALL.iter().copied().find(is_route).filter(|_| method == Method::POST)
+}
+
+pub(super) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
+}
+
+fn is_secret(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    SECRET_NAMES.iter().any(|word| name.contains(word))
+}
+
+fn parameters(query: Option<&str>) -> impl Iterator<Item = (&str, &str)> {
+    query.into_iter().flat_map(|query| query.split('&')).map(|pair| pair.split_once('=').unwrap_or((pair, "")))
+}
+
+/// The values of the parameters in `query` that are credentials.
+pub(super) fn secrets_in(query: Option<&str>) -> impl Iterator<Item = String> {
+    parameters(query).filter(|(name, _)| is_secret(name)).map(|(_, value)| value.to_owned())
+}
+
+impl Arrival {
+    pub(super) fn wire(&self) -> Option<Wire> {
+        wire_of(&self.method, self.uri.path())
+    }
+
+    /// The path and the query, with `*` for each credential.
+    pub(super) fn target(&self) -> String {
+        let shown = |(name, value)| format!("{name}={}", if is_secret(name) { "*" } else { value });
+        let query: Vec<_> = parameters(self.uri.query()).map(shown).collect();
+        format!("{}{}{}", self.uri.path(), if query.is_empty() { "" } else { "?" }, query.join("&"))
+    }
+
+    /// The credentials that it carries, and `more`.
+    pub(super) fn secrets(&self, more: &[String]) -> Secrets {
+        let values = self.headers.iter().filter(|(name, _)| is_secret(name.as_str()));
+        let values = values.filter_map(|(name, value)| Some((name == "cookie", value.to_str().ok()?)));
+        let in_headers = values.flat_map(|(is_cookie, value)| match is_cookie {
+            true => value.split(';').filter_map(|cookie| Some(cookie.split_once('=')?.1)).collect(),
+            // What comes before a space is a scheme, such as `Bearer`.
+            false => Vec::from_iter(value.rsplit(' ').next()),
+        });
+        Secrets::new(in_headers.map(String::from).chain(secrets_in(self.uri.query())).chain(more.iter().cloned()))
+    }
+}
+
+/// The members of a request to a model, with their values unparsed.
+pub(super) struct Members<'a> {
+    pub(super) wire: Wire,
+    pub(super) all: BTreeMap<String, &'a RawValue>,
+}
+
+impl<'a> Members<'a> {
+    /// An error says, for the client's user, why `body` is no such request.
+    pub(super) fn parse(wire: Wire, body: &'a [u8]) -> Result<Self, String> {
+        let text = std::str::from_utf8(body).map_err(|error| format!("the body is not UTF-8: {error}"))?;
+        let all = serde_json::from_str(text).map_err(|error| format!("the body is not a JSON object: {error}"))?;
+        let members = Self { wire, all };
+        let is_elsewhere = || ["prompt", "previous_response_id", "conversation"].iter().any(|it| members.has(it));
+        match (members.get(wire.conversation()).and_then(|value| value.chars().next()), wire) {
+            (Some('['), _) | (Some('"'), Wire::Responses) => Ok(members),
+            (None, Wire::Responses) if is_elsewhere() => Ok(members),
+            _ => Err(format!("the body has no list `{}`", wire.conversation())),
+        }
+    }
+
+    /// A member's JSON. Null counts as absent.
+    pub(super) fn get(&self, name: &str) -> Option<&'a str> {
+        self.all.get(name).map(|value| value.get()).filter(|json| *json != "null")
+    }
+
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.get(name).is_some()
+    }
+
+    pub(super) fn text(&self, name: &str) -> Option<String> {
+        serde_json::from_str(self.get(name)?).ok()
+    }
+
+    pub(super) fn is_streamed(&self) -> bool {
+        self.get("stream") == Some("true")
+    }
+
+    /// The elements of the conversation. A plain string is its one element.
+    pub(super) fn pieces(&self) -> Vec<&'a str> {
+        match self.get(self.wire.conversation()) {
+            Some(text) if text.starts_with('"') => vec![text],
+            list => elements(list.unwrap_or_default()),
+        }
+    }
+}
+
+/// The JSON of each element of a list; none if `json` is something else.
+pub(super) fn elements(json: &str) -> Vec<&str> {
+    serde_json::from_str::<Vec<&RawValue>>(json).unwrap_or_default().into_iter().map(RawValue::get).collect()
+}
+
+/// The JSON of one member of an object.
+pub(super) fn member<'a>(json: &'a str, name: &str) -> Option<&'a str> {
+    serde_json::from_str::<BTreeMap<String, &RawValue>>(json).ok()?.get(name).map(|value| value.get())
+}
+
+/// The Responses items that one of [`Members::pieces`] carries.
+pub(super) fn items(wire: Wire, piece: &str) -> Vec<Bytes> {
+    if piece.starts_with('"') {
+        return vec![format!(r#"{{"type":"message","role":"user","content":{piece}}}"#).into()];
+    }
+    wire.items(&Bytes::copy_from_slice(piece.as_bytes()))
+}

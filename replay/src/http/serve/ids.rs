@@ -1,0 +1,115 @@
+//! Ids that a client makes up anew in each run, such as those of processes and sub-agents.
+//!
+//! Each first shows in the result of a call. The ids in a live result are paired with those at the same places in the
+//! recorded result of that call. From then on, requests are read with the recorded ids and answered with the live ones.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+use regex::Regex;
+use rollbook_trace::Content;
+use rollbook_trace::event::ItemKind;
+
+use crate::diff::Normalisers;
+
+/// Where a result shows an id, each with the normaliser that switches it off.
+const PLACES: [(&str, &str); 7] = [
+    ("process-ids", r"running with session ID ([0-9]+)"),
+    ("process-ids", r#""session_id\\*": ?([0-9]+)"#),
+    ("process-ids", r"running in background with ID: ([0-9A-Za-z_]+)"),
+    ("ids", r"([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})"),
+    ("ids", r#""nickname\\*": ?\\*"([^"\\]+)"#),
+    ("ids", r"agentId: ([0-9a-f]{7,})"),
+    ("temp-paths", r"/(?:tmp|T)/(tmp\.[0-9A-Za-z]{10}|\.tmp[0-9A-Za-z]{6}|tmp[0-9a-z_]{8})(?-u:\b)"),
+];
+
+pub(super) struct Ids {
+    places: Option<Regex>,
+    /// For each `call_id`, the ids in each recorded result that has any.
+    recorded: HashMap<String, Vec<Vec<String>>>,
+    pub(super) to_recorded: Swaps,
+    pub(super) to_live: Swaps,
+}
+
+#[derive(Default)]
+pub(super) struct Swaps {
+    pairs: HashMap<String, String>,
+    /// Finds the ids that do not stand for themselves.
+    changed: Option<Regex>,
+}
+
+impl Ids {
+    pub(super) fn new(normalisers: &Normalisers) -> Self {
+        let places: Vec<_> = PLACES.iter().filter(|(name, _)| normalisers.is_on(name)).map(|(_, it)| *it).collect();
+        let (recorded, to_recorded, to_live) = Default::default();
+        Self { places: any_of(&places), recorded, to_recorded, to_live }
+    }
+
+    fn in_result(&self, item: &[u8]) -> Option<(String, Vec<String>)> {
+        let Content { kind: ItemKind::Result(call_id), text, .. } = Content::parse(item) else { return None };
+        let found = self.places.as_ref()?.captures_iter(&text);
+        let ids: Vec<_> =
+            found.filter_map(|groups| Some(groups.iter().skip(1).flatten().next()?.as_str().into())).collect();
+        (!ids.is_empty()).then_some((call_id, ids))
+    }
+
+    pub(super) fn note_recorded(&mut self, item: &[u8]) {
+        if let Some((call_id, ids)) = self.in_result(item) {
+            self.recorded.entry(call_id).or_default().push(ids);
+        }
+    }
+
+    pub(super) fn has_any(&self) -> bool {
+        !self.recorded.is_empty()
+    }
+
+    pub(super) fn note_live(&mut self, item: &[u8]) {
+        let Some((call_id, live)) = self.in_result(item) else { return };
+        let is_unpaired = |id: &String| !self.to_live.pairs.contains_key(id);
+        let mut results = self.recorded.get(&call_id).into_iter().flatten();
+        let Some(recorded) = results.find(|ids| ids.len() == live.len() && ids.iter().any(is_unpaired)) else { return };
+        for (recorded, live) in recorded.iter().zip(&live) {
+            if !self.to_live.pairs.contains_key(recorded) && !self.to_recorded.pairs.contains_key(live) {
+                self.to_live.pairs.insert(recorded.clone(), live.clone());
+                self.to_recorded.pairs.insert(live.clone(), recorded.clone());
+            }
+        }
+        if *recorded != live {
+            self.to_live.compile();
+            self.to_recorded.compile();
+        }
+    }
+}
+
+fn any_of(patterns: &[impl std::borrow::Borrow<str>]) -> Option<Regex> {
+    if patterns.is_empty() { None } else { Regex::new(&patterns.join("|")).ok() }
+}
+
+impl Swaps {
+    fn compile(&mut self) {
+        let mut ids: Vec<_> =
+            self.pairs.iter().filter(|(from, to)| from != to).map(|(it, _)| regex::escape(it)).collect();
+        ids.sort_by_key(|id| std::cmp::Reverse(id.len()));
+        self.changed = any_of(&ids);
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.changed.is_none()
+    }
+
+    /// `json` with each id swapped where it stands as a whole word.
+    pub(super) fn apply<'a>(&self, json: &'a str) -> Cow<'a, str> {
+        let Some(changed) = &self.changed else { return json.into() };
+        let in_word = |character: char| character.is_alphanumeric() || character == '_';
+        let (mut swapped, mut done) = (String::new(), 0);
+        for found in changed.find_iter(json) {
+            let (before, after) = (&json[..found.start()], &json[found.end()..]);
+            let starts = !before.ends_with(in_word) || [r"\n", r"\r", r"\t"].iter().any(|it| before.ends_with(it));
+            if let Some(other) = self.pairs.get(found.as_str()).filter(|_| starts && !after.starts_with(in_word)) {
+                swapped.extend([&json[done..found.start()], other]);
+                done = found.end();
+            }
+        }
+        if done == 0 { json.into() } else { (swapped + &json[done..]).into() }
+    }
+}

@@ -1,0 +1,235 @@
+//! What makes two requests equal, as keys that can be looked up.
+//!
+//! A request whose bytes were recorded is compared **whole**, member by member and element by element. One that is
+//! known only by its items, or that comes on another wire, is compared by its **parts**: each text, image, call and
+//! result of its conversation, in a form that no wire changes. Both are normalised first.
+//!
+//! Each request repeats most of the one before, so an element is normalised only the first time that its bytes are seen.
+
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use rollbook_trace::event::{ItemKind, Role};
+use rollbook_trace::wire::Wire;
+use rollbook_trace::{Content, Digest};
+use serde_json::{Value, json};
+
+use super::ids::Ids;
+use crate::diff::Normalisers;
+use crate::http::request::{CARRIAGE, Members, elements, items, member};
+
+/// Where the provider keeps a conversation, this id is all that a request says of it.
+const PREVIOUS: &str = "previous_response_id";
+
+pub(super) type Key = u128;
+
+pub(super) fn hash(bytes: &[u8]) -> Key {
+    Digest::of(bytes).as_bytes().first_chunk().map_or(0, |start| Key::from_le_bytes(*start))
+}
+
+/// One key for several, in their order.
+pub(super) fn chain(keys: impl IntoIterator<Item = Key>) -> Key {
+    const ODD: Key = 0x2360_ed05_1fc6_5da4_4385_df64_9fcc_f645;
+    keys.into_iter().fold(ODD, |all, key| (all.rotate_left(61) ^ key).wrapping_mul(ODD))
+}
+
+/// The keys of something as it was written, and once it is normalised.
+#[derive(Clone, Copy)]
+pub(super) struct Whole {
+    pub(super) written: Key,
+    pub(super) normal: Key,
+}
+
+impl Whole {
+    pub(super) fn chain(all: impl Iterator<Item = Self> + Clone) -> Self {
+        Self { written: chain(all.clone().map(|it| it.written)), normal: chain(all.map(|it| it.normal)) }
+    }
+}
+
+/// Whose ids a text has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Side {
+    Recorded,
+    Live,
+}
+
+pub(super) struct Keys {
+    normalisers: Normalisers,
+    pub(super) ids: Ids,
+    /// Where a source lacks what its client adds to a conversation: the keys of the texts that it has in their place.
+    pub(super) stand_ins: Option<HashSet<Key>>,
+    /// By the key of what was written. A member that is ignored has none.
+    members: HashMap<Key, Option<Key>>,
+    pieces: HashMap<Key, Key>,
+    parts: HashMap<(Wire, Key), Arc<[Key]>>,
+}
+
+impl Keys {
+    pub(super) fn new(normalisers: Normalisers) -> Self {
+        // A client is given the recorded call ids, and they tie each of its results to a call.
+        let normalisers = normalisers.clone().without("call-ids").unwrap_or(normalisers);
+        let (members, pieces, parts) = Default::default();
+        Self { ids: Ids::new(&normalisers), stand_ins: None, normalisers, members, pieces, parts }
+    }
+
+    /// `piece` with the recorded ids, once those that it shows for the first time are known.
+    fn as_recorded<'a>(&mut self, wire: Wire, piece: &'a str, side: Side) -> Cow<'a, str> {
+        if side == Side::Recorded || !self.ids.has_any() {
+            return piece.into();
+        }
+        items(wire, piece).iter().for_each(|item| self.ids.note_live(item));
+        self.ids.to_recorded.apply(piece)
+    }
+
+    pub(super) fn piece(&mut self, wire: Wire, piece: &str, side: Side) -> Whole {
+        let written = hash(piece.as_bytes());
+        if let Some(&normal) = self.pieces.get(&written) {
+            return Whole { written, normal };
+        }
+        let piece = self.as_recorded(wire, piece, side);
+        let value = self.normalisers.parse(piece.as_bytes());
+        // A reference has nothing but its id, which the normalisers drop.
+        let normal = if value["type"] == "item_reference" { written } else { hash(value.to_string().as_bytes()) };
+        self.pieces.insert(written, normal);
+        Whole { written, normal }
+    }
+
+    /// All of a request but its conversation.
+    pub(super) fn envelope(&mut self, request: &Members<'_>) -> Whole {
+        let mut kept = Vec::new();
+        for (name, value) in &request.all {
+            if name == request.wire.conversation() || CARRIAGE.contains(&name.as_str()) {
+                continue;
+            }
+            let written = chain([name.as_str(), value.get()].map(|text| hash(text.as_bytes())));
+            let normal = *self.members.entry(written).or_insert_with(|| {
+                let alone = self.normalisers.parse(format!("{{{}:{value}}}", json!(name)).as_bytes());
+                let is_previous = name == PREVIOUS && request.has(PREVIOUS);
+                if is_previous {
+                    Some(written)
+                } else {
+                    (alone != json!({})).then(|| hash(alone.to_string().as_bytes()))
+                }
+            });
+            kept.extend(normal.map(|normal| Whole { written, normal }));
+        }
+        Whole::chain(kept.into_iter())
+    }
+
+    /// A whole request as it is compared, for showing how it differs.
+    pub(super) fn normal(&self, body: &[u8], side: Side) -> Value {
+        let body = String::from_utf8_lossy(body);
+        let body = if side == Side::Live { self.ids.to_recorded.apply(&body) } else { Cow::Borrowed(&*body) };
+        let mut value = self.normalisers.parse(body.as_bytes());
+        if let Some(members) = value.as_object_mut() {
+            members.retain(|name, _| !CARRIAGE.contains(&name.as_str()));
+            let previous = member(&body, PREVIOUS).and_then(|id| serde_json::from_str::<String>(id).ok());
+            members.extend(previous.map(|id| (PREVIOUS.into(), id.into())));
+        }
+        value
+    }
+
+    pub(super) fn keys_of_piece(&mut self, wire: Wire, piece: &str) -> Arc<[Key]> {
+        let written = (wire, hash(piece.as_bytes()));
+        if let Some(keys) = self.parts.get(&written) {
+            return keys.clone();
+        }
+        let keys = keys_of(&self.parts_of_piece(wire, piece));
+        self.parts.insert(written, keys.clone());
+        keys
+    }
+
+    pub(super) fn parts_of_piece(&mut self, wire: Wire, piece: &str) -> Vec<Value> {
+        let piece = self.as_recorded(wire, piece, Side::Live);
+        // The codec would join the parts of a user's chat message.
+        let is_chat_prompt = wire == Wire::Chat && member(&piece, "role") == Some(r#""user""#);
+        let content = elements(member(&piece, "content").filter(|_| is_chat_prompt).unwrap_or_default());
+        let alone = content.iter().flat_map(|part| items(wire, &format!(r#"{{"role":"user","content":[{part}]}}"#)));
+        let items = if content.is_empty() { items(wire, &piece) } else { alone.collect() };
+        items.iter().flat_map(|item| self.parts_of_item(item)).collect()
+    }
+
+    /// Reasoning has none: it is the provider's own, and each client and wire keeps something else of it.
+    pub(super) fn parts_of_item(&self, item: &[u8]) -> Vec<Value> {
+        let (Content { kind, text, images, call, .. }, json) = (Content::parse(item), String::from_utf8_lossy(item));
+        let mut parts = match (kind, call) {
+            (ItemKind::Reasoning, _) => Vec::new(),
+            (ItemKind::Message(role), _) => self.parts_of_message(role, &json, text),
+            (_, Some(call)) => {
+                let parsed = || serde_json::from_str(&call.input).unwrap_or_else(|_| json!(call.input));
+                let arguments = if call.freeform { json!({"input": call.input}) } else { parsed() };
+                vec![
+                    json!({"type": "function_call", "call_id": call.call_id, "name": call.name, "arguments": arguments}),
+                ]
+            }
+            (ItemKind::Result(call_id), _) => {
+                let tools = member(&json, "tools").map(|tools| self.normalisers.parse(tools.as_bytes()));
+                let kind = "function_call_output";
+                vec![json!({"type": kind, "call_id": call_id, "output": text, "images": images, "tools": tools})]
+            }
+            _ => vec![self.normalisers.parse(member(&json, "block").map_or(item, str::as_bytes))],
+        };
+        parts.iter_mut().for_each(|part| self.normalisers.json(part));
+        parts
+    }
+
+    fn parts_of_message(&self, role: Role, json: &str, text: String) -> Vec<Value> {
+        // Only one wire has a developer's role in mid-conversation.
+        let role = if role == Role::Assistant { role } else { Role::User };
+        let content = |part: &str| {
+            let Content { text, images, .. } = Content::parse(format!(r#"{{"content":[{part}]}}"#).as_bytes());
+            let is_text = member(part, "text").or(member(part, "refusal")).is_some();
+            match images.first() {
+                Some(url) => json!({"image_url": url}),
+                None if is_text => text.into(),
+                None => self.normalisers.parse(part.as_bytes()),
+            }
+        };
+        let listed = elements(member(json, "content").unwrap_or_default());
+        let all = if listed.is_empty() { vec![text.into()] } else { listed.into_iter().map(content).collect() };
+        let is_added = |text: &str| {
+            let known = self.stand_ins.as_ref();
+            known.is_some_and(|known| text.starts_with("<system-reminder>") || known.contains(&hash(text.as_bytes())))
+        };
+        let is_left_out =
+            |content: &Value| content.as_str().is_some_and(|text| text.trim().is_empty() || is_added(text));
+        all.into_iter().filter(|it| !is_left_out(it)).map(|content| json!({"role": role, "content": content})).collect()
+    }
+}
+
+pub(super) fn keys_of(parts: &[Value]) -> Arc<[Key]> {
+    parts.iter().map(|part| hash(part.to_string().as_bytes())).collect()
+}
+
+/// Whether `piece` is a system prompt, which a session that has only items does not know.
+pub(super) fn is_system(piece: &str) -> bool {
+    matches!(member(piece, "role"), Some(r#""developer""# | r#""system""#))
+        && member(piece, "type").is_none_or(|kind| kind == r#""message""#)
+}
+
+/// Whether `part` asks for a summary. A session that has only items knows that one was asked for, but not how.
+pub(super) fn asks_for_summary(part: &Value) -> bool {
+    let text = part["content"].as_str().filter(|_| part["role"] == "user").unwrap_or_default();
+    part["type"] == "compaction_trigger" || text.to_lowercase().contains("summar")
+}
+
+/// Whether an item is the one that asks OpenAI to compact. Only some sources have it in the context.
+pub(super) fn is_trigger(kind: &ItemKind) -> bool {
+    matches!(kind, ItemKind::Other(kind) if kind == "compaction_trigger")
+}
+
+/// The key of a request to any other route.
+pub(super) fn of_other(keys: &Keys, method: &str, path: &str, body: &[u8]) -> Key {
+    let body = match (std::str::from_utf8(body), body.strip_prefix(b"--")) {
+        // The parts of a form are parted by a random line, which is also its first.
+        (_, Some(rest)) => {
+            let boundary = String::from_utf8_lossy(rest.split(|byte| *byte == b'\r').next().unwrap_or_default());
+            let boundary = regex::bytes::Regex::new(&regex::escape(&boundary));
+            hash(&boundary.map_or(body.into(), |boundary| boundary.replace_all(body, b"")))
+        }
+        (Ok(_), None) => hash(keys.normal(body, Side::Live).to_string().as_bytes()),
+        (Err(_), None) => hash(body),
+    };
+    chain([hash(method.as_bytes()), hash(path.as_bytes()), body])
+}

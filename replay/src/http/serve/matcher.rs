@@ -1,0 +1,103 @@
+//! Finding the recorded request that a live one repeats. Equal requests are answered first in, first out.
+
+use std::collections::{BTreeSet, HashMap};
+
+use rollbook_trace::event::{Gap, InferenceStatus};
+
+use super::keys::{self, Key, Keys, Side, Whole};
+use super::recording::{Form, Recording};
+use crate::http::request::{Arrival, Members};
+
+/// Among this many equal requests, one with the very same bytes goes first.
+const LOOKAHEAD: usize = 256;
+
+pub(super) struct Matcher {
+    pub(super) keys: Keys,
+    /// The positions of the recorded requests that have not been answered.
+    pub(super) waiting: BTreeSet<usize>,
+    /// For each key, how many of its first requests are known to have been answered.
+    passed: HashMap<(Form, Key), usize>,
+}
+
+/// What a live request is.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Match {
+    /// The recorded request at this position.
+    Next(usize),
+    /// One that was answered already, and may be answered again.
+    Again(usize),
+    /// One that was answered already, as often as it was recorded.
+    Spent(usize),
+    None,
+}
+
+impl Matcher {
+    pub(super) fn new(keys: Keys, recording: &Recording) -> Self {
+        Self { keys, waiting: (0..recording.expected.len()).collect(), passed: HashMap::new() }
+    }
+
+    pub(super) fn model(&mut self, recording: &Recording, request: &Members<'_>) -> Match {
+        let (wire, pieces, mut best) = (request.wire, request.pieces(), Match::None);
+        if recording.expected.iter().any(|it| it.is_whole_on(wire)) {
+            let mut all = vec![self.keys.envelope(request)];
+            all.extend(pieces.iter().map(|piece| self.keys.piece(wire, piece, Side::Live)));
+            let Whole { written, normal } = Whole::chain(all.into_iter());
+            best = self.first(recording, (Form::Whole(wire), normal), Some(written), |_| true);
+        }
+        if matches!(best, Match::Next(_)) || !recording.by_parts.contains(&wire) {
+            return best;
+        }
+        let each: Vec<_> = pieces.iter().map(|piece| self.keys.keys_of_piece(wire, piece)).collect();
+        let parts = each.concat();
+        let system = each.first().filter(|_| keys::is_system(pieces[0])).map(|keys| keys.len());
+        let model = request.text("model");
+        let fits = |at: usize| {
+            let recorded = recording.inference(at).and_then(|inference| inference.settings.model.as_deref());
+            !recording.expected[at].is_whole_on(wire) && is_same_model(recorded, model.as_deref())
+        };
+        for parts in [Some(0), system].into_iter().flatten().map(|start| &parts[start..]) {
+            best = best.min(self.first(recording, (Form::Parts, keys::chain(parts.iter().copied())), None, fits));
+            let summary = (Form::Summary, keys::chain(parts[..parts.len().saturating_sub(1)].iter().copied()));
+            if let Some(last) = pieces.last().filter(|_| recording.equal.contains_key(&summary))
+                && self.keys.parts_of_piece(wire, last).last().is_some_and(keys::asks_for_summary)
+            {
+                best = best.min(self.first(recording, summary, None, fits));
+            }
+        }
+        best
+    }
+
+    pub(super) fn other(&mut self, recording: &Recording, arrival: &Arrival, body: &[u8]) -> Match {
+        let key = keys::of_other(&self.keys, arrival.method.as_str(), &arrival.target(), body);
+        self.first(recording, (Form::Other, key), None, |_| true)
+    }
+
+    fn first(
+        &mut self,
+        recording: &Recording,
+        key: (Form, Key),
+        written: Option<Key>,
+        fits: impl Fn(usize) -> bool,
+    ) -> Match {
+        let Some(equal) = recording.equal.get(&key) else { return Match::None };
+        let passed = self.passed.entry(key).or_default();
+        *passed += equal[*passed..].iter().take_while(|at| !self.waiting.contains(at)).count();
+        let mut open = equal[*passed..].iter().copied().filter(|at| self.waiting.contains(at) && fits(*at));
+        let is_same = |at: &usize| written.is_none() || recording.expected[*at].sent.map(|it| it.written) == written;
+        if let Some(at) = open.clone().take(LOOKAHEAD).find(is_same).or_else(|| open.next()) {
+            return Match::Next(at);
+        }
+        let Some(at) = equal.iter().copied().rfind(|at| fits(*at)) else { return Match::None };
+        // Such a source has one failure for all the attempts that the client made.
+        let stands_for_retries = recording.trace.session().not_recorded.contains(&Gap::Retries)
+            && recording.inference(at).is_some_and(|inference| inference.status == InferenceStatus::Failed);
+        if stands_for_retries || recording.expected[at].only_reads { Match::Again(at) } else { Match::Spent(at) }
+    }
+}
+
+/// A transcript names the model that answered, which may be a dated version of the one that was asked for.
+pub(super) fn is_same_model(recorded: Option<&str>, live: Option<&str>) -> bool {
+    let Some(recorded) = recorded else { return true };
+    let is_date = |rest: &str| rest.len() > 8 && rest.bytes().all(|byte| byte == b'-' || byte.is_ascii_digit());
+    live.and_then(|live| recorded.strip_prefix(live)).is_some_and(|rest| rest.is_empty() || is_date(rest))
+}

@@ -1,0 +1,216 @@
+//! Putting a miss into words: the nearest recorded request, the field that differs, and the cause.
+
+use std::collections::HashSet;
+
+use rollbook_trace::Result;
+use rollbook_trace::event::{Event, Owner};
+use serde_json::{Value, json};
+
+use super::keys::{self, Keys, Side};
+use super::matcher::{Matcher, is_same_model};
+use super::recording::Recording;
+use crate::diff::{self, RequestChange};
+use crate::http::request::{Arrival, Members};
+use crate::report::line_of;
+use crate::{Cause, Divergence};
+
+/// The next request of at most this many threads is weighed.
+const MOST_CANDIDATES: usize = 128;
+/// How much of a long text is shown, and how much of that comes before the first difference.
+const EXCERPT_CHARS: usize = 160;
+const LEAD_CHARS: usize = 40;
+
+/// A recorded request and a live one, in one form.
+struct Pair {
+    at: usize,
+    recorded: Value,
+    live: Value,
+    /// For each element of the live conversation, the one in the request as sent that it is part of.
+    sources: Option<Vec<usize>>,
+}
+
+impl Recording {
+    /// A divergence at the recorded request `at`, or after the last one.
+    pub(super) fn divergence(&self, at: Option<usize>, cause: Cause, [field, recorded, now]: [&str; 3]) -> Divergence {
+        let session = self.trace.session();
+        let inference = at.and_then(|at| self.inference(at));
+        let event = at.map(|at| self.expected[at].event).or(session.life.end).unwrap_or_default();
+        let past_the_end = at.is_none().then_some(session.inferences.len() as u32 + 1);
+        Divergence {
+            cause,
+            request: inference.map(|inference| inference.number).or(past_the_end),
+            call_id: None,
+            event,
+            line: line_of(&self.trace, event),
+            turn: inference.and_then(|inference| session.turns.get(&inference.turn?)).map(|turn| turn.number),
+            field: field.into(),
+            recorded: recorded.into(),
+            now: now.into(),
+        }
+    }
+
+    fn route(&self, at: usize) -> Option<String> {
+        match &self.trace.record(self.expected[at].event)?.event {
+            Event::HttpExchanged { method, path, .. } => Some(format!("{method} {path}")),
+            _ => None,
+        }
+    }
+
+    pub(super) fn never_sent(&self, at: usize) -> Divergence {
+        let recorded = self.route(at).unwrap_or_else(|| "one more request".into());
+        self.divergence(Some(at), Cause::Outcome, ["next request", &recorded, "the client never sent it"])
+    }
+
+    pub(super) fn sent_again(&self, at: usize) -> Divergence {
+        self.divergence(
+            Some(at),
+            Cause::Outcome,
+            ["next request", "no further one like this", "the client sent it again"],
+        )
+    }
+
+    pub(super) fn past_the_end(&self) -> Divergence {
+        self.divergence(
+            None,
+            Cause::Outcome,
+            ["next request", "none: all have been answered", "the client sent one more"],
+        )
+    }
+
+    /// How a request to a model differs from the nearest one that is still awaited.
+    pub(super) fn nearest(&self, matcher: &mut Matcher, request: &Members<'_>, body: &[u8]) -> Result<Divergence> {
+        let mut threads = HashSet::new();
+        let is_next = |at: &&usize| self.inference(**at).is_some_and(|inference| threads.insert(inference.thread));
+        let candidates: Vec<_> = matcher.waiting.iter().filter(is_next).take(MOST_CANDIDATES).copied().collect();
+        let mut best: Option<((u64, usize), Pair)> = None;
+        for at in candidates {
+            let pair = self.pair(at, &mut matcher.keys, request, body)?;
+            let nearness = pair.nearness();
+            if best.as_ref().is_none_or(|(most, _)| nearness > *most) {
+                best = Some((nearness, pair));
+            }
+        }
+        Ok(best.map_or_else(|| self.past_the_end(), |(_, pair)| self.difference(&pair)))
+    }
+
+    /// How a request to a model differs from the recorded one at `at`.
+    pub(super) fn against(&self, at: usize, keys: &mut Keys, request: &Members<'_>, body: &[u8]) -> Result<Divergence> {
+        Ok(self.difference(&self.pair(at, keys, request, body)?))
+    }
+
+    /// How a request to another route differs from the next one there, if any is awaited.
+    pub(super) fn other(&self, matcher: &Matcher, arrival: &Arrival) -> Result<Divergence> {
+        let route = format!("{} {}", arrival.method, arrival.target());
+        let same = matcher.waiting.iter().find(|at| self.route(**at).as_ref() == Some(&route));
+        let recorded = same.and_then(|at| Some((*at, &self.trace.record(self.expected[*at].event)?.event)));
+        let Some((at, Event::HttpExchanged { request, .. })) = recorded else {
+            let divergence = self.divergence(None, Cause::Outcome, ["route", "no further request to it", &route]);
+            return Ok(Divergence { request: None, ..divergence });
+        };
+        let recorded = matcher.keys.normal(&self.trace.read(request)?, Side::Recorded);
+        let found = self.difference(&Pair {
+            at,
+            recorded,
+            live: matcher.keys.normal(&arrival.body, Side::Live),
+            sources: None,
+        });
+        Ok(Divergence { field: format!("{route}: {}", found.field), ..found })
+    }
+
+    fn pair(&self, at: usize, keys: &mut Keys, request: &Members<'_>, body: &[u8]) -> Result<Pair> {
+        let (wire, pieces) = (request.wire, request.pieces());
+        let Some(inference) = self.inference(at).filter(|_| !self.expected[at].is_whole_on(wire)) else {
+            let recorded = self.trace.request_body(rollbook_trace::InferenceId(self.expected[at].event))?;
+            let recorded = keys.normal(&recorded.unwrap_or_default(), Side::Recorded);
+            return Ok(Pair { at, recorded, live: keys.normal(body, Side::Live), sources: None });
+        };
+        let mut recorded = Vec::new();
+        for entry in self.trace.session().seen_by(inference).filter(|entry| !keys::is_trigger(&entry.item.kind)) {
+            recorded.extend(keys.parts_of_item(&self.trace.read(&entry.item.json)?));
+        }
+        let mut live = Vec::new();
+        for (source, piece) in pieces.iter().enumerate() {
+            let parts = keys.parts_of_piece(wire, piece);
+            if source > 0 || !keys::is_system(piece) || recorded.starts_with(&parts) {
+                live.extend(parts.into_iter().map(|part| (source, part)));
+            }
+        }
+        if matches!(inference.owner, Owner::Compaction(_))
+            && live.pop_if(|(_, last)| keys::asks_for_summary(last)).is_none()
+        {
+            recorded.push(json!({"type": "compaction", "content": "a request for a summary"}));
+        }
+        let (sources, live): (Vec<_>, Vec<_>) = live.into_iter().unzip();
+        let (asked, known) = (request.text("model"), inference.settings.model.as_deref());
+        let known = if is_same_model(known, asked.as_deref()) { asked.as_deref() } else { known };
+        Ok(Pair {
+            at,
+            recorded: json!({"model": known, wire.conversation(): recorded}),
+            live: json!({"model": asked, wire.conversation(): live}),
+            sources: Some(sources),
+        })
+    }
+
+    fn difference(&self, pair: &Pair) -> Divergence {
+        let Some(RequestChange { cause, element, change }) =
+            diff::requests(&pair.recorded, &pair.live).into_iter().next()
+        else {
+            return self.divergence(Some(pair.at), Cause::Outcome, ["body", "other ids or bytes", "the same text"]);
+        };
+        let mut field = change.field;
+        if let Some((at, sources)) = element.zip(pair.sources.as_ref()) {
+            let source = sources.get(at).copied().unwrap_or_else(|| sources.last().map_or(0, |last| last + 1));
+            field = field.replacen(&format!("[{at}]"), &format!("[{source}]"), 1);
+        }
+        let [recorded, now] = excerpts(change.a.as_deref(), change.b.as_deref());
+        let call_id = element.and_then(|at| pair.call_id(at));
+        Divergence { call_id, ..self.divergence(Some(pair.at), cause, [&field, &recorded, &now]) }
+    }
+}
+
+/// A request's members, and the elements of its conversation.
+fn fields(request: &Value) -> Vec<(&str, &Value)> {
+    let mut fields = Vec::new();
+    for (name, value) in request.as_object().into_iter().flatten() {
+        match value.as_array().filter(|_| matches!(name.as_str(), "input" | "messages")) {
+            Some(elements) => fields.extend(elements.iter().map(|element| (name.as_str(), element))),
+            None => fields.push((name, value)),
+        }
+    }
+    fields
+}
+
+impl Pair {
+    /// The share of their fields that both have, and then how much text the others start and end with alike.
+    fn nearness(&self) -> (u64, usize) {
+        let [recorded, live] = [&self.recorded, &self.live].map(fields);
+        let [old, new] = [&recorded, &live].map(|fields| fields.iter().collect::<HashSet<_>>());
+        let share = 1_000_000 * old.intersection(&new).count() / old.union(&new).count().max(1);
+        let [old, new] = [(&recorded, &new), (&live, &old)].map(|(own, other)| {
+            own.iter().filter(|field| !other.contains(field)).map(|(_, value)| value.to_string()).collect::<String>()
+        });
+        let starts = old.bytes().zip(new.bytes()).take_while(|(a, b)| a == b).count();
+        let ends = old.bytes().rev().zip(new.bytes().rev()).take_while(|(a, b)| a == b).count();
+        (share as u64, starts + ends)
+    }
+
+    /// The call that the element at `at` is about, on whichever wire.
+    fn call_id(&self, at: usize) -> Option<String> {
+        let [old, new] = [&self.recorded, &self.live].map(|it| &it.get("input").unwrap_or(&it["messages"])[at]);
+        let blocks = old["content"].as_array().into_iter().flatten();
+        let block = blocks.enumerate().find(|(at, block)| **block != new["content"][at]).map(|(_, block)| block);
+        let ids = [&old["call_id"], &old["tool_call_id"]].into_iter().chain(block.map(|block| &block["tool_use_id"]));
+        ids.into_iter().find_map(Value::as_str).map(Into::into)
+    }
+}
+
+fn excerpts(a: Option<&str>, b: Option<&str>) -> [String; 2] {
+    let same = a.unwrap_or_default().chars().zip(b.unwrap_or_default().chars()).take_while(|(a, b)| a == b).count();
+    let from = same.saturating_sub(LEAD_CHARS);
+    [a, b].map(|text| {
+        let Some(text) = text else { return "nothing".into() };
+        let mut rest = text.chars().skip(from);
+        let shown: String = rest.by_ref().take(EXCERPT_CHARS).collect();
+        format!("{}{shown:?}{}", if from > 0 { "…" } else { "" }, if rest.next().is_some() { "…" } else { "" })
+    })
+}

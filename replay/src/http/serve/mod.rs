@@ -1,0 +1,198 @@
+//! A provider that plays a session, or a script. It never opens a connection of its own.
+
+mod answer;
+mod ids;
+mod keys;
+mod matcher;
+mod miss;
+mod playback;
+mod recording;
+mod scripted;
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use axum::response::Response;
+use rollbook_trace::event::Outcome;
+use rollbook_trace::{Seq, Trace};
+use serde::Serialize;
+use tokio::sync::watch;
+
+use self::playback::{Miss, Playback};
+use super::listener::refusal;
+use super::request::{Arrival, Members};
+use super::{Error, Listener};
+use crate::diff::Normalisers;
+use crate::{Cause, Divergence, FakeProvider, Script};
+
+const MOST_UNKNOWN_ROUTES: usize = 100;
+
+/// How a [`Server`] tells which recorded request a live one is.
+#[derive(Debug, Clone, Default)]
+pub struct Matching {
+    /// What to ignore in both.
+    pub normalisers: Normalisers,
+    /// Answer in the recorded order whatever is asked, and only report the differences.
+    pub loose: bool,
+}
+
+/// How a client's run against a [`Server`] went.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct ServeReport {
+    /// Whether the client sent the recorded requests, all of them and no others.
+    pub ok: bool,
+    /// How many requests to a model were answered.
+    pub requests: u32,
+    /// How the session's last turn ended.
+    pub outcome: Outcome,
+    /// The first request that had no answer, or else the first recorded one that was never sent.
+    pub divergence: Option<Divergence>,
+    /// The session's id. A script has none.
+    pub session: Option<String>,
+    /// How many requests the session has, or how many replies the script has.
+    pub recorded: u32,
+    /// In loose matching, how each request differed from the one whose answer it got.
+    pub differences: Vec<Divergence>,
+    /// The routes that got a 404 because the session's source knows only requests to a model.
+    pub unknown_routes: Vec<String>,
+}
+
+impl ServeReport {
+    fn new(requests: u32, recorded: u32, divergence: Option<Divergence>) -> Self {
+        let (ok, outcome, (session, differences, unknown_routes)) =
+            (divergence.is_none(), Outcome::Unknown, Default::default());
+        Self { ok, requests, outcome, divergence, session, recorded, differences, unknown_routes }
+    }
+}
+
+/// A provider on the Responses, Chat Completions and Messages routes, for one run of a client.
+///
+/// A request that was not recorded gets HTTP 400, and so does every request after it.
+pub struct Server(Arc<Shared>);
+
+struct Shared {
+    source: Source,
+    divergence: watch::Sender<Option<Divergence>>,
+    unknown_routes: Mutex<BTreeSet<String>>,
+}
+
+enum Source {
+    Session(Box<Playback>),
+    /// With how many replies it had.
+    Script(FakeProvider, usize),
+}
+
+impl Server {
+    /// A server that plays `trace`.
+    ///
+    /// # Errors
+    /// If some of the session's content cannot be read.
+    pub fn session(trace: Trace, matching: Matching) -> Result<Self, Error> {
+        Ok(Self::new(Source::Session(Playback::new(trace, matching)?.into())))
+    }
+
+    /// A server that gives the replies of `script` in order. A request that the fake refuses is a divergence.
+    pub fn script(script: Script) -> Self {
+        let fake = FakeProvider::new(script);
+        let replies = fake.left();
+        Self::new(Source::Script(fake, replies))
+    }
+
+    fn new(source: Source) -> Self {
+        Self(Shared { source, divergence: watch::Sender::new(None), unknown_routes: Mutex::default() }.into())
+    }
+
+    /// Takes requests until the future is dropped.
+    pub fn run(&self, listener: Listener) -> impl Future<Output = ()> + Send + use<> {
+        let shared = self.0.clone();
+        listener.run(move |arrival| shared.clone().respond(arrival))
+    }
+
+    /// Waits for the first request that has no answer.
+    pub async fn diverged(&self) -> Divergence {
+        let mut changes = self.0.divergence.subscribe();
+        loop {
+            if let Some(divergence) = changes.borrow_and_update().clone() {
+                return divergence;
+            }
+            let _ = changes.changed().await;
+        }
+    }
+
+    /// What the run comes to, if the client sends no more.
+    pub fn report(&self) -> ServeReport {
+        let divergence = self.0.divergence.borrow().clone();
+        let report = match &self.0.source {
+            Source::Session(playback) => playback.report(divergence),
+            Source::Script(fake, replies) => {
+                ServeReport::new((replies - fake.left()) as u32, *replies as u32, divergence)
+            }
+        };
+        let routes = self.0.unknown_routes.lock().unwrap_or_else(PoisonError::into_inner);
+        ServeReport { unknown_routes: routes.iter().cloned().collect(), ..report }
+    }
+}
+
+impl Shared {
+    async fn respond(self: Arc<Self>, arrival: Arrival) -> Response {
+        let wire = arrival.wire();
+        let request = match wire.map(|wire| Members::parse(wire, &arrival.body)).transpose() {
+            Ok(request) => request,
+            Err(reason) => return refusal(wire, 400, &reason),
+        };
+        if let Some(first) = &*self.divergence.borrow() {
+            return refusal(wire, 400, &format!("nothing more is served, since earlier {}", explain(first)));
+        }
+        let answer = match (&self.source, &request) {
+            (Source::Session(playback), request) => match playback.answer(&arrival, request.as_ref()) {
+                Ok((answer, at)) => {
+                    playback.in_order(at).await;
+                    Ok(answer)
+                }
+                Err(miss) => Err(miss),
+            },
+            (Source::Script(fake, replies), Some(request)) => scripted::answer(fake, request)
+                .map_err(|reason| Miss::Diverged(off_script(replies - fake.left(), reason).into())),
+            (Source::Script(..), None) => Err(Miss::UnknownRoute),
+        };
+        match answer {
+            Ok(answer) => answer.send(request.is_some_and(|request| request.is_streamed())).await,
+            Err(Miss::Diverged(divergence)) => {
+                let message = explain(&divergence);
+                self.divergence.send_modify(|first| *first = first.take().or(Some(*divergence)));
+                refusal(wire, 400, &message)
+            }
+            Err(Miss::UnknownRoute) => {
+                let route = format!("{} {}", arrival.method, arrival.uri.path());
+                let known = "the routes are POST /v1/responses, /v1/chat/completions and /v1/messages";
+                let response = refusal(wire, 404, &format!("nothing was recorded for {route}; {known}"));
+                let mut routes = self.unknown_routes.lock().unwrap_or_else(PoisonError::into_inner);
+                if routes.len() < MOST_UNKNOWN_ROUTES {
+                    routes.insert(route);
+                }
+                response
+            }
+        }
+    }
+}
+
+fn off_script(answered: usize, reason: String) -> Divergence {
+    Divergence {
+        cause: Cause::Outcome,
+        request: Some(answered as u32 + 1),
+        call_id: None,
+        event: Seq::default(),
+        line: None,
+        turn: None,
+        field: "request".into(),
+        recorded: "one that a provider would take, and that the script has a reply for".into(),
+        now: reason,
+    }
+}
+
+fn explain(divergence: &Divergence) -> String {
+    let Divergence { cause, request, field, recorded, now, .. } = divergence;
+    let place = request.map(|number| format!(" at request {number}")).unwrap_or_default();
+    format!("the replay diverged{place}, in {field} ({}). Recorded: {recorded}. Now: {now}", cause.describe())
+}

@@ -1,0 +1,168 @@
+//! One run of a client against a session: what has been answered, and where the two parted.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use rollbook_trace::event::Gap;
+use rollbook_trace::{Result, Trace};
+use tokio::sync::watch;
+
+use super::answer::{Answer, Wish};
+use super::keys::Keys;
+use super::matcher::{Match, Matcher};
+use super::recording::Recording;
+use super::{Matching, ServeReport};
+use crate::http::request::{Arrival, Members};
+use crate::{Cause, Divergence};
+
+/// How much longer than in the recording a related thread may take over its next request.
+const PATIENCE: Duration = Duration::from_secs(2);
+const MOST_WAIT: Duration = Duration::from_secs(60);
+/// The most time that a client is given to act on a related thread's answer before it gets a sub-agent's.
+const HEAD_START: Duration = Duration::from_millis(300);
+
+pub(super) struct Playback {
+    recording: Recording,
+    loose: bool,
+    state: Mutex<State>,
+    /// Changes with each request of a related thread. It turns false once the client has failed to keep their order.
+    keeps_order: watch::Sender<bool>,
+}
+
+struct State {
+    matcher: Matcher,
+    requests: u32,
+    differences: Vec<Divergence>,
+}
+
+/// Why a request gets no recorded answer.
+pub(super) enum Miss {
+    Diverged(Box<Divergence>),
+    /// It went to a route of which the session's source knows nothing.
+    UnknownRoute,
+}
+
+impl Playback {
+    pub(super) fn new(trace: Trace, Matching { normalisers, loose }: Matching) -> Result<Self> {
+        let mut keys = Keys::new(normalisers);
+        let recording = Recording::load(trace, &mut keys)?;
+        let state = State { matcher: Matcher::new(keys, &recording), requests: 0, differences: Vec::new() };
+        Ok(Self { recording, loose, state: state.into(), keeps_order: watch::Sender::new(true) })
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The answer, and the position of its recorded request. `request` is there if it goes to a model.
+    pub(super) fn answer(&self, arrival: &Arrival, request: Option<&Members<'_>>) -> Result<(Answer, usize), Miss> {
+        self.try_answer(&mut self.state(), arrival, request).unwrap_or_else(|error| {
+            let sides = ["content", &error.to_string(), "a request that needs it"];
+            Err(Miss::Diverged(self.recording.divergence(None, Cause::Outcome, sides).into()))
+        })
+    }
+
+    fn try_answer(
+        &self,
+        state: &mut State,
+        arrival: &Arrival,
+        request: Option<&Members<'_>>,
+    ) -> Result<Result<(Answer, usize), Miss>> {
+        let (recording, matcher) = (&self.recording, &mut state.matcher);
+        let found = self.find(matcher, arrival, request);
+        let next = matcher.waiting.iter().copied().find(|at| recording.inference(*at).is_some());
+        let diverged = |divergence: Divergence| Ok(Err(Miss::Diverged(divergence.into())));
+        let at = match (found, request, next) {
+            (_, Some(request), Some(next)) if self.loose => {
+                if found != Match::Next(next) {
+                    let difference = recording.against(next, &mut matcher.keys, request, &arrival.body)?;
+                    state.differences.push(difference);
+                }
+                next
+            }
+            (Match::Next(at) | Match::Again(at), ..) => at,
+            (Match::Spent(at), ..) => return diverged(recording.sent_again(at)),
+            (Match::None, Some(request), _) => return diverged(recording.nearest(matcher, request, &arrival.body)?),
+            (Match::None, None, _) if !self.knows(arrival) => return Ok(Err(Miss::UnknownRoute)),
+            (Match::None, None, _) => {
+                let difference = recording.other(matcher, arrival)?;
+                match matcher.waiting.iter().find(|at| recording.expected[**at].event == difference.event) {
+                    Some(at) if self.loose => {
+                        state.differences.push(difference);
+                        *at
+                    }
+                    _ => return diverged(difference),
+                }
+            }
+        };
+        state.requests += u32::from(matcher.waiting.remove(&at) && request.is_some());
+        let answer = recording.answer(at, request.map(Wish::of).as_ref(), &matcher.keys.ids.to_live)?;
+        Ok(Ok((answer, at)))
+    }
+
+    fn find(&self, matcher: &mut Matcher, arrival: &Arrival, request: Option<&Members<'_>>) -> Match {
+        let mut look_up = |request: Option<&Members<'_>>, body: &[u8]| match request {
+            Some(request) => matcher.model(&self.recording, request),
+            None => matcher.other(&self.recording, arrival, body),
+        };
+        let found = look_up(request, &arrival.body);
+        if found != Match::None {
+            return found;
+        }
+        // Where a request held its own key, the log has a mask.
+        let mut masked = arrival.body.to_vec();
+        arrival.secrets(&[]).mask(&mut masked);
+        look_up(request.and_then(|request| Members::parse(request.wire, &masked).ok()).as_ref(), &masked)
+    }
+
+    /// Whether the session would have this request, had it been sent. Only a proxy sees other routes.
+    fn knows(&self, arrival: &Arrival) -> bool {
+        self.recording.trace.session().not_recorded.contains(&Gap::ToolRuns) && arrival.uri.path().starts_with("/v1/")
+    }
+
+    /// Waits until the answer at `at` is due.
+    ///
+    /// A sub-agent's result enters its parent's conversation when it arrives. So among related threads, an answer
+    /// waits for the requests that were sent before it ended.
+    pub(super) async fn in_order(&self, at: usize) {
+        let (expected, session) = (&self.recording.expected, self.recording.trace.session());
+        let Some((own, inference)) = expected[at].family.zip(self.recording.inference(at)) else { return };
+        self.keeps_order.send_modify(|_| {});
+        let Some(end) = inference.life.end.filter(|_| !self.loose) else { return };
+        let before = expected.partition_point(|other| other.event < end);
+        let is_related = |at: &usize| expected[*at].family.is_some_and(|thread| thread != own);
+        let took = Duration::from_millis(inference.life.duration_ms().unwrap_or(0));
+        let mut changes = self.keeps_order.subscribe();
+        let wait = async {
+            while *changes.borrow_and_update() && self.state().matcher.waiting.range(..before).any(is_related) {
+                let _ = changes.changed().await;
+            }
+        };
+        if tokio::time::timeout(took.min(MOST_WAIT) + PATIENCE, wait).await.is_err() {
+            self.keeps_order.send_replace(false);
+        }
+        let is_child = session.threads.get(&own).is_some_and(|thread| thread.parent.is_some());
+        let ended_meanwhile =
+            |at: usize| self.recording.inference(at).is_some_and(|it| it.life.ended > inference.life.started);
+        if is_child && *self.keeps_order.borrow() && (0..before).rfind(is_related).is_some_and(ended_meanwhile) {
+            tokio::time::sleep(took.min(HEAD_START)).await;
+        }
+    }
+
+    /// What it comes to, if the client sends no more.
+    pub(super) fn report(&self, mut divergence: Option<Divergence>) -> ServeReport {
+        let (state, session) = (self.state(), self.recording.trace.session());
+        let mut differences = state.differences.clone();
+        let unsent = state.matcher.waiting.iter().find(|at| !self.recording.expected[**at].only_reads);
+        match unsent.map(|at| self.recording.never_sent(*at)) {
+            unsent if self.loose => differences.extend(unsent),
+            unsent => divergence = divergence.or(unsent),
+        }
+        ServeReport {
+            outcome: session.outcome(),
+            session: Some(session.id.clone()),
+            differences,
+            ..ServeReport::new(state.requests, session.inferences.len() as u32, divergence)
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! The scripted fake behind HTTP.
+
+use rollbook_runtime::Outgoing;
+use rollbook_trace::wire::{Reply, ReplyEnd};
+
+use super::answer::{Answer, Then, Wish};
+use crate::FakeProvider;
+use crate::http::request::Members;
+
+/// The script's next reply, or why the fake refuses the request.
+pub(super) fn answer(fake: &FakeProvider, request: &Members<'_>) -> Result<Answer, String> {
+    let (wish, mut pieces) = (Wish::of(request), request.pieces());
+    // The fake judges a whole conversation. A plain prompt has no rule to break, and a part of one cannot be judged.
+    let is_partial = ["previous_response_id", "conversation", "prompt"].iter().any(|name| request.has(name));
+    let prompt = format!(r#"{{"role":"user","content":{}}}"#, serde_json::json!(pieces.concat()));
+    if is_partial || pieces.first().is_some_and(|piece| piece.starts_with('"')) {
+        pieces = vec![&prompt];
+    }
+    let name = wish.wire.conversation();
+    let others = request.all.iter().filter(|(other, _)| *other != name);
+    let others: String = others.map(|(name, value)| format!("{}:{value},", serde_json::json!(name))).collect();
+    let outgoing = Outgoing::parse(wish.wire, format!(r#"{{{others}"{name}":[{}]}}"#, pieces.join(",")));
+    let outgoing = outgoing.ok_or_else(|| format!("`{name}` is empty"))?;
+    let (mut status, mut is_cut) = (None, false);
+    let served = fake.answer_with(&outgoing, &mut |reply| {
+        let (own, body) = wish.write(&Reply { items: &wish.complete(reply.id, reply.items, false), ..*reply });
+        (status, is_cut) = (Some(own), matches!(reply.end, ReplyEnd::Cut));
+        body
+    });
+    let then = match served.refusal {
+        Some(reason) => return Err(reason),
+        None if served.stalls => Then::Hold,
+        None if is_cut && !wish.is_streamed => Then::Break,
+        None => Then::Close,
+    };
+    Ok(Answer { status: status.or(Some(served.status)), headers: served.headers, body: served.body.into(), then })
+}

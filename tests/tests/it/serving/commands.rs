@@ -1,0 +1,70 @@
+//! `record -- COMMAND` and `replay SESSION -- COMMAND`.
+
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+
+use rustix::process::{Pid, Signal};
+
+use super::rig::Running;
+use crate::support::{Place, Ran, wait_until};
+
+/// Rollbook's own agent is the client, with a store of its own. Its prompt is `$1`.
+const AGENT: &str = r#"export ROLLBOOK_HOME="$HOME/agent"
+"$ROLLBOOK" run -m m --sandbox danger-full-access -c model_provider=p -c "model_providers.p.base_url='$OPENAI_BASE_URL'" "$1""#;
+
+fn recorded() -> Place {
+    let place = Place::new();
+    let upstream = Running::script(&place, "run echo café > ../made; echo done\n---\nsay Fait.");
+    let url = format!("http://127.0.0.1:{}/v1", upstream.port);
+    let ran =
+        place.run(&["record", "--upstream", &url, "-o", "../séance.rollbook", "--", "sh", "-c", AGENT, "sh", "Go."]);
+    assert_eq!(ran.exits(0).says("Recorded 2 requests").stdout, "Fait.\n");
+    place
+}
+
+fn replay(place: &Place, options: &[&str], script: &str, prompt: &str) -> Ran {
+    place.run(&[&["replay", "../séance.rollbook"], options, &["--", "sh", "-c", script, "sh", prompt]].concat())
+}
+
+#[test]
+fn a_command_is_recorded_and_replayed_and_its_tools_really_run() {
+    let place = recorded();
+    std::fs::remove_file(place.root().join("made")).unwrap();
+    let ran = replay(&place, &[], AGENT, "Go.").exits(0).says("own tools really run").says("Served 2 of 2");
+    assert_eq!((ran.stdout.as_str(), place.read("../made").as_deref()), ("Fait.\n", Some("café\n")));
+    assert_eq!(replay(&place, &["--json"], AGENT, "Go.").exits(0).json()["requests"], 2);
+}
+
+#[test]
+fn a_replay_fails_if_the_command_fails_swallows_a_miss_or_stops_early() {
+    let place = recorded();
+    replay(&place, &[], &format!("{AGENT}; exit 3"), "Go.").exits(1).says("exit status: 3").says("each matched");
+    replay(&place, &[], &format!("{AGENT}; exit 0"), "Stop.").exits(1).says("user input").never_says("command failed");
+    replay(&place, &[], "true", "").exits(1).says("the client never sent it");
+    replay(&place, &["--loose"], AGENT, "Stop.").exits(0).says("with 2 differences");
+    place.run(&["replay", "last", "--", "./absent"]).exits(2).says("cannot run ./absent");
+    place.run(&["replay", "last", "--loose"]).exits(2).says("<COMMAND>");
+}
+
+#[test]
+fn signals_reach_the_command() {
+    let place = recorded();
+    for (signal, name) in [(Signal::INT, "INT"), (Signal::TERM, "TERM")] {
+        let script = format!("trap 'echo got {name}; exit 0' {name}; touch ../{name}; while :; do sleep 0.05; done");
+        let child = place.command(&["replay", "last", "--", "sh", "-c", &script]).process_group(0).spawn().unwrap();
+        wait_until("the command starts", || place.root().join(name).exists());
+        rustix::process::kill_process(Pid::from_child(&child), signal).unwrap();
+        Ran::from(child.wait_with_output().unwrap()).exits(1).says(&format!("got {name}"));
+    }
+}
+
+#[test]
+fn codex_gets_its_provider_after_the_users_own_settings() {
+    let place = recorded();
+    place.write("codex", "#!/bin/sh\necho \"$@\" | sed \"s|$ROLLBOOK_BASE_URL|URL|\"");
+    std::fs::set_permissions(place.project().join("codex"), PermissionsExt::from_mode(0o755)).unwrap();
+    let ours = r#"-c model_provider="rollbook" -c model_providers.rollbook={name="rollbook",base_url="URL",wire_api="responses"}"#;
+    let shown = |words: &[&str]| place.run(&[&["replay", "last", "--", "./codex"], words].concat()).stdout;
+    assert!(shown(&["exec", "Go."]).starts_with(ours));
+    assert!(shown(&["exec", "-c", "a=1", "Go."]).starts_with(&format!("exec -c a=1 {ours}")));
+}
