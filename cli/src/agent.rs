@@ -111,6 +111,11 @@ impl Options {
     }
 }
 
+/// A folder for the store of a session that is not to be kept. It goes, with the session in it, when it is dropped.
+pub(crate) fn scratch() -> Result<tempfile::TempDir> {
+    tempfile::tempdir().map_err(|cause| Failure::io("create a folder in", &std::env::temp_dir(), &cause))
+}
+
 /// Keeps a command that runs as the same user from reading the keys in this process's environment.
 pub(crate) fn hide_keys() {
     #[cfg(target_os = "linux")]

@@ -36,10 +36,27 @@ impl Failure {
         Self { message: format!("{place}: {}", self.message), ..self }
     }
 
+    pub(crate) fn message(&self) -> &str {
+        &self.message
+    }
+
+    pub(crate) fn lines(&self) -> Vec<Line> {
+        let details = self.details.iter().map(|detail| Line::from("  ").text(detail));
+        let hint = self.hint.iter().map(|hint| Line::styled(DIM, "hint: ").text(hint));
+        [Line::styled(BAD, "error: ").text(&self.message)].into_iter().chain(details).chain(hint).collect()
+    }
+
     pub(crate) fn print(&self, err: &mut Out) {
-        err.line(Line::styled(BAD, "error: ").text(&self.message));
-        self.details.iter().for_each(|detail| err.line(Line::from("  ").text(detail)));
-        self.hint.iter().for_each(|hint| err.line(Line::styled(DIM, "hint: ").text(hint)));
+        self.lines().into_iter().for_each(|line| err.line(line));
+    }
+}
+
+/// All of it as one text, for a protocol's error.
+impl std::fmt::Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.message)?;
+        self.details.iter().try_for_each(|detail| write!(f, "\n  {detail}"))?;
+        self.hint.iter().try_for_each(|hint| write!(f, "\nhint: {hint}"))
     }
 }
 

@@ -3,9 +3,11 @@
 mod agent;
 mod command;
 mod config;
+mod conversation;
 mod failure;
 mod parallel;
 mod sessions;
+mod signals;
 mod telemetry;
 mod tui;
 mod view;

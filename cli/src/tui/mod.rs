@@ -1,11 +1,113 @@
-//! The terminal UI.
+//! The terminal UI. This file has its loop: keys, news and signals change a [`Chat`], which is then drawn.
 
+mod cells;
+mod chat;
+mod editor;
+mod keys;
+mod layout;
+mod markdown;
+mod picker;
+mod screen;
+mod transcript;
+mod welcome;
+mod wrap;
+
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until};
+
+use self::chat::Chat;
+use self::keys::Effect;
+use self::screen::Screen;
 use crate::failure::{Failure, Result};
-use crate::{App, Status};
+use crate::signals::Signals;
+use crate::view::{DIM, Line, invocation, number};
+use crate::{App, Status, agent};
+
+/// Changes that come faster than this are drawn together.
+const FRAME: Duration = Duration::from_millis(25);
+/// How often the spinner and the clock move.
+const TICK: Duration = Duration::from_millis(120);
 
 #[derive(Default, clap::Args)]
-pub(crate) struct Arguments {}
+pub(crate) struct Arguments {
+    /// Go on with this session, or choose one from a list
+    #[arg(short, long, value_name = "ID")]
+    #[allow(clippy::option_option, reason = "it is clap's way to say that an option's value is optional")]
+    resume: Option<Option<String>>,
+    #[command(flatten)]
+    options: agent::Options,
+    /// The first message
+    prompt: Option<String>,
+}
 
-pub(crate) fn run(_app: &mut App, _arguments: Arguments) -> Result<Status> {
-    Err(Failure::new("this command is not built yet"))
+pub(crate) fn run(app: &mut App, Arguments { resume, options, prompt }: Arguments) -> Result<Status> {
+    if !std::io::stdin().is_terminal() || !app.out.is_terminal() || std::env::var("TERM").is_ok_and(|it| it == "dumb") {
+        return Err(Failure::new("the terminal UI needs a terminal")
+            .hint(format!("`{0} run PROMPT` needs none, and `{0} --help` lists the commands", invocation())));
+    }
+    let config = options.config(app.store.home(), Vec::new())?;
+    let agent = match options.agent(app.store.home(), app.store.clone(), &config) {
+        Err(failure) if options.script.is_none() && config.settings.model_provider.is_empty() => {
+            return welcome::run(app, &failure);
+        }
+        agent => agent?,
+    };
+    agent::hide_keys();
+    let mut chat = Chat::new(agent, app.store.clone(), &config);
+    match resume {
+        Some(Some(id)) => chat.open(Some(app.store.find(&id)?.id())),
+        Some(None) => chat.list_sessions(),
+        None => {}
+    }
+    chat.queued.extend(prompt);
+    let color = app.out.has_color();
+    let left = agent::block_on(async {
+        let signals = Signals::listen()?;
+        let shown = show(&mut chat, signals, color).await;
+        // The session is closed in good order even if the terminal has failed.
+        let left = chat.close().await;
+        shown.map_err(|cause| Failure::io("use", "the terminal".as_ref(), &cause))?;
+        left
+    })?;
+    if let Some((id, usage)) = left {
+        let id = app.store.short_ids(&[&id])?.pop().unwrap_or(id);
+        app.out.line(format!("Session {id}: {} tokens in, {} out", number(usage.input), number(usage.output)));
+        for (command, purpose) in [(format!("chat --resume {id}"), "go on"), (format!("show {id}"), "its timeline")] {
+            app.out.line(Line::from(format!("  {} {command:24}", invocation())).with(DIM, format!("# {purpose}")));
+        }
+    }
+    Ok(Status::Holds)
+}
+
+/// Runs the UI until the user quits, the terminal closes or a signal comes.
+async fn show(chat: &mut Chat, mut signals: Signals, color: bool) -> std::io::Result<()> {
+    let mut screen = Screen::enter()?;
+    let mut events = screen::events();
+    let mut drawn = Instant::now();
+    let mut due = Some(drawn);
+    loop {
+        chat.deliver().await;
+        tokio::select! {
+            biased;
+            () = signals.next() => return Ok(()),
+            () = sleep_until(due.unwrap_or(drawn)), if due.is_some() => {
+                screen.draw(|frame| layout::draw(frame, chat, color))?;
+                drawn = Instant::now();
+                due = chat.working_since().map(|_| drawn + TICK);
+                continue;
+            }
+            event = events.recv() => match event.map_or(Effect::Quit, |event| keys::handle(chat, event)) {
+                Effect::None => {}
+                Effect::Redraw => screen.clear()?,
+                Effect::Suspend => screen.suspend()?,
+                Effect::Quit => return Ok(()),
+            },
+            happening = chat.next() => chat.follow(happening),
+        }
+        due = Some(drawn + FRAME);
+        // A timer fires only while the runtime has control, which a flood of output would never give it.
+        tokio::task::coop::consume_budget().await;
+    }
 }

@@ -5,6 +5,7 @@ mod format;
 mod line;
 pub(crate) mod objects;
 mod out;
+pub(crate) mod progress;
 pub(crate) mod summary;
 pub(crate) mod timeline;
 

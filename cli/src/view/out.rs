@@ -49,6 +49,10 @@ impl Out {
         self.terminal
     }
 
+    pub(crate) fn has_color(&self) -> bool {
+        self.color
+    }
+
     /// Whether nobody is reading any more.
     pub(crate) fn is_closed(&self) -> bool {
         self.error.is_some()

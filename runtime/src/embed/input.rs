@@ -26,6 +26,16 @@ impl Input {
         Ok(self)
     }
 
+    /// Attaches the image in a `data:` URL.
+    ///
+    /// # Errors
+    /// As for a file, and if the URL is of another kind.
+    pub fn image_url(mut self, url: &str) -> Result<Self> {
+        let unusable = |reason| Error::Path { path: "the image's URL".into(), reason };
+        self.images.push(image::checked_url(url).map_err(unusable)?);
+        Ok(self)
+    }
+
     pub(crate) fn message(&self) -> Payload {
         Item::message(Role::User, Origin::User, &self.text, &self.images).json
     }

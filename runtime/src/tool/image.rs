@@ -21,6 +21,13 @@ pub(crate) fn data_url(path: &Path) -> Result<String, String> {
     encode(&bytes)
 }
 
+/// The same for an image that is in a data URL already. Its type is taken from its bytes.
+pub(crate) fn checked_url(url: &str) -> Result<String, String> {
+    let data = url.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,"));
+    let (_, data) = data.ok_or("it is not a `data:` URL in base64")?;
+    encode(&base64::engine::general_purpose::STANDARD.decode(data).map_err(|error| error.to_string())?)
+}
+
 /// The data URL of the image that `bytes` are, or why there is none.
 pub(crate) fn encode(bytes: &[u8]) -> Result<String, String> {
     let format = match bytes {

@@ -18,20 +18,26 @@ pub(crate) struct Terminal {
     read: usize,
 }
 
+/// Gives `command` a new pseudo-terminal, and returns its other end.
+pub(crate) fn pty(command: &mut Command) -> File {
+    let keys = File::from(openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap());
+    grantpt(&keys).and_then(|()| unlockpt(&keys)).unwrap();
+    let name = ptsname(&keys, Vec::new()).unwrap();
+    let end = || {
+        rustix::fs::open(
+            &name,
+            rustix::fs::OFlags::RDWR | rustix::fs::OFlags::NOCTTY | rustix::fs::OFlags::CLOEXEC,
+            rustix::fs::Mode::empty(),
+        )
+        .unwrap()
+    };
+    command.env("TERM", "xterm").stdin(end()).stdout(end()).stderr(end());
+    keys
+}
+
 impl Terminal {
     pub(crate) fn open(mut command: Command) -> Self {
-        let keys = File::from(openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap());
-        grantpt(&keys).and_then(|()| unlockpt(&keys)).unwrap();
-        let name = ptsname(&keys, Vec::new()).unwrap();
-        let end = || {
-            rustix::fs::open(
-                &name,
-                rustix::fs::OFlags::RDWR | rustix::fs::OFlags::NOCTTY | rustix::fs::OFlags::CLOEXEC,
-                rustix::fs::Mode::empty(),
-            )
-            .unwrap()
-        };
-        let child = command.env("TERM", "xterm").stdin(end()).stdout(end()).stderr(end()).spawn().unwrap();
+        let (keys, child) = (pty(&mut command), command.spawn().unwrap());
         let (screen, mut output) = (Arc::<Mutex<Vec<u8>>>::default(), keys.try_clone().unwrap());
         let written = screen.clone();
         std::thread::spawn(move || {

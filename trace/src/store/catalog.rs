@@ -13,7 +13,7 @@ use crate::event::Outcome;
 use crate::{Source, Timestamp, Trace};
 
 /// Part of every entry's stamp. A build that summarises differently changes it.
-const REVISION: &str = concat!(env!("CARGO_PKG_VERSION"), "/2");
+const REVISION: &str = concat!(env!("CARGO_PKG_VERSION"), "/3");
 const TITLE_CHARS: usize = 200;
 
 /// One session, as a listing shows it.
@@ -30,6 +30,8 @@ pub struct Summary {
     pub title: String,
     /// Its latest model.
     pub model: Option<String>,
+    /// Its latest provider.
+    pub provider: Option<String>,
     /// Its latest working folder.
     pub cwd: Option<String>,
     /// When it started.
@@ -61,6 +63,7 @@ impl Summary {
                 .map(|prompt| trace.content(prompt).text.trim().chars().take(TITLE_CHARS).collect())
                 .unwrap_or_default(),
             model: settings.model.clone(),
+            provider: settings.provider.clone(),
             cwd: settings.cwd.clone(),
             started: session.life.started,
             outcome: session.outcome(),
@@ -79,6 +82,7 @@ impl Summary {
             resumable: false,
             title: String::new(),
             model: None,
+            provider: None,
             cwd: None,
             started: None,
             outcome: Outcome::Unknown,

@@ -11,15 +11,15 @@ use std::path::Path;
 use rollbook_runtime::{Input, Progress, Thread, TurnResult};
 use rollbook_trace::Store;
 use rollbook_trace::event::Outcome;
-use tokio::signal::unix::{SignalKind, signal};
 
 use self::events::Events;
 use self::narration::Narration;
 pub(crate) use self::options::Arguments;
 use self::options::{Options, Task, Which};
 use self::terminal::Terminal;
-use crate::agent::{block_on, hide_keys};
+use crate::agent::{block_on, hide_keys, scratch};
 use crate::failure::{Failure, Result};
+use crate::signals::Signals;
 use crate::view::invocation;
 use crate::{App, Status};
 
@@ -36,12 +36,7 @@ trait Display {
 pub(super) fn run(app: &mut App, arguments: Arguments) -> Result<Status> {
     let (options, task) = arguments.resolve()?;
     let config = options.agent.config(app.store.home(), options.flags()?)?;
-    // It goes, with the session in it, when this command ends.
-    let scratch = options
-        .ephemeral
-        .then(tempfile::tempdir)
-        .transpose()
-        .map_err(|cause| Failure::io("create", &std::env::temp_dir(), &cause))?;
+    let scratch = options.ephemeral.then(scratch).transpose()?;
     let store = scratch.as_ref().map_or_else(|| app.store.clone(), |scratch| Store::new(scratch.path()));
     let mut agent = options.agent.agent(app.store.home(), store.clone(), &config)?;
     let resumed = task.session.as_ref().map(|which| session_id(&store, which, &config.cwd)).transpose()?;
@@ -134,9 +129,7 @@ async fn drive(
     display: &mut dyn Display,
     mut terminal: Option<&mut Terminal>,
 ) -> Result<Option<TurnResult>> {
-    let listen = |kind| signal(kind).map_err(|cause| Failure::new(format!("cannot listen for signals: {cause}")));
-    let (mut interrupt, mut terminate, mut hangup) =
-        (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?, listen(SignalKind::hangup())?);
+    let mut signals = Signals::listen()?;
     display.started(app, thread.id());
     let control = thread.control();
     let mut turn = match input {
@@ -145,9 +138,6 @@ async fn drive(
     };
     let mut stopping = false;
     loop {
-        let signalled = async {
-            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {}, _ = hangup.recv() => {} }
-        };
         // Progress comes first, so that a question is asked below what led to it.
         tokio::select! {
             biased;
@@ -155,7 +145,7 @@ async fn drive(
                 Some(progress) => display.progress(app, progress),
                 None => return Ok(Some(turn.finish().await?)),
             },
-            () = signalled => {
+            () = signals.next() => {
                 if std::mem::replace(&mut stopping, true) {
                     return Ok(None);
                 }

@@ -1,13 +1,14 @@
 //! A turn for a person to watch: its progress on stderr, and only the answer on stdout.
 
-use rollbook_runtime::{CallInfo, Hook, Progress, TurnResult};
-use rollbook_trace::event::{CallStatus, Decider, FailureKind, HookVerdict, Outcome, Scope};
+use rollbook_runtime::{Hook, Progress, TurnResult};
+use rollbook_trace::event::{CallStatus, Decider, HookVerdict, Outcome, Scope};
 
 use super::Display;
 use crate::App;
-use crate::view::objects::{answer, ending, failure, hook_ending, outcome_style, title};
+use crate::view::objects::{answer, ending, failure, hook_ending, outcome_style};
+use crate::view::progress::{advice, heading, is_quiet};
 use crate::view::timeline::{Depth, fold};
-use crate::view::{ACCENT, BAD, DIM, Line, WARN, duration, invocation, number, one_line};
+use crate::view::{BAD, DIM, Line, WARN, duration, invocation, number, one_line};
 
 pub(super) struct Narration {
     /// Both streams are one terminal, so messages are shown as they arrive and not repeated.
@@ -55,19 +56,6 @@ impl Narration {
     }
 }
 
-fn heading(call: &CallInfo) -> Line {
-    let files: Vec<_> = call.files.iter().map(|(path, _)| path.as_str()).collect();
-    Line::styled(
-        ACCENT,
-        match (&call.server, &call.command) {
-            (Some(server), _) => title(&format!("{server}.{}", call.tool), &call.input),
-            (None, Some(command)) => format!("$ {}", one_line(command)),
-            (None, None) if files.is_empty() => title(&call.tool, &call.input),
-            (None, None) => format!("patch {}", files.join(", ")),
-        },
-    )
-}
-
 impl Display for Narration {
     fn started(&mut self, app: &mut App, id: &str) {
         self.id = app.store.short_ids(&[id]).ok().and_then(|mut ids| ids.pop()).unwrap_or_else(|| id.to_owned());
@@ -77,9 +65,6 @@ impl Display for Narration {
     }
 
     fn progress(&mut self, app: &mut App, progress: Progress) {
-        let quiet = |call: &CallInfo| {
-            call.server.is_none() && matches!(call.tool.as_str(), "update_plan" | "request_user_input")
-        };
         match progress {
             Progress::Child { name, progress, .. } => {
                 self.mark = format!("[{name}] ");
@@ -117,14 +102,14 @@ impl Display for Narration {
                 self.held = (!streamed).then_some(text);
             }
             Progress::Reasoning(text) if !self.mid_line => self.line(app, Line::styled(DIM, one_line(&text))),
-            Progress::CallStarted(call) if !quiet(&call) => {
+            Progress::CallStarted(call) if !is_quiet(&call) => {
                 if self.last_started.as_ref() != Some(&call.call_id) {
                     self.line(app, heading(&call));
                 }
                 self.last_started = Some(call.call_id);
             }
             Progress::CallEnded { call, status, output, exit_code, changed }
-                if !quiet(&call) || status != CallStatus::Succeeded =>
+                if !is_quiet(&call) || status != CallStatus::Succeeded =>
             {
                 if self.last_started.as_ref() != Some(&call.call_id) {
                     self.line(app, heading(&call));
@@ -169,22 +154,7 @@ impl Display for Narration {
                     Line::styled(BAD, format!("Turn failed: {}", failure(error)))
                         .text(format!(": {}", one_line(&error.message))),
                 );
-                let hint = match error.kind {
-                    FailureKind::Auth => Some("check the provider's key"),
-                    FailureKind::Network => Some("check the provider's base_url, and that the server is running"),
-                    FailureKind::ContextOverflow => {
-                        Some("set model_context_window, so that the context is compacted earlier")
-                    }
-                    FailureKind::Incomplete => Some("raise model_max_output_tokens, or ask for less at once"),
-                    FailureKind::BadRequest if error.message.contains("image") => {
-                        Some("resume with `-c model_takes_images=false` to go on without the images")
-                    }
-                    _ if error.http_status == Some(404) => {
-                        Some("check the model's name, and the provider's base_url and wire_api")
-                    }
-                    _ => None,
-                };
-                hint.into_iter().for_each(|hint| app.err.line(Line::styled(DIM, "hint: ").text(hint)));
+                advice(error).into_iter().for_each(|hint| app.err.line(Line::styled(DIM, "hint: ").text(hint)));
                 app.err.line(Line::styled(DIM, spent + &next("replay")));
             }
             (None, Outcome::Completed) => app.err.line(Line::styled(DIM, spent + &next("show"))),

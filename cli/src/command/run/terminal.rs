@@ -3,12 +3,12 @@
 use std::collections::VecDeque;
 use std::io::IsTerminal;
 
-use rollbook_runtime::{ApprovalRequest, Approver, BoxFuture, Consent, Question};
-use rollbook_trace::event::Scope;
+use rollbook_runtime::Consent;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
-use tokio::sync::oneshot;
 
-use crate::view::{ACCENT, BOLD, DIM, Line, Out, WARN, quoted};
+use crate::conversation::{Answer, Asked, Person};
+use crate::view::progress::{circumstances, rule_prefix};
+use crate::view::{ACCENT, BOLD, DIM, Line, Out, WARN};
 
 pub(super) enum Event {
     /// A line, or `None` once the terminal is closed.
@@ -16,9 +16,10 @@ pub(super) enum Event {
     Asked(Asked),
 }
 
-pub(super) enum Asked {
-    Approval(Box<ApprovalRequest>, oneshot::Sender<Consent>),
-    Question(Question, oneshot::Sender<String>),
+impl From<Asked> for Event {
+    fn from(asked: Asked) -> Self {
+        Self::Asked(asked)
+    }
 }
 
 pub(super) struct Terminal {
@@ -27,27 +28,6 @@ pub(super) struct Terminal {
     /// The first is on the screen.
     open: VecDeque<Asked>,
     closed: bool,
-}
-
-/// The end of a [`Terminal`] that the agent holds.
-pub(super) struct Person(UnboundedSender<Event>);
-
-impl Approver for Person {
-    fn approve(&self, request: ApprovalRequest) -> BoxFuture<'_, Consent> {
-        let (reply, consent) = oneshot::channel();
-        let _ = self.0.send(Event::Asked(Asked::Approval(request.into(), reply)));
-        Box::pin(async { consent.await.unwrap_or_else(|_| Consent::Deny(Some("the terminal was closed.".into()))) })
-    }
-
-    fn takes_questions(&self) -> bool {
-        true
-    }
-
-    fn answer(&self, question: Question) -> BoxFuture<'_, Option<String>> {
-        let (reply, answer) = oneshot::channel();
-        let _ = self.0.send(Event::Asked(Asked::Question(question, reply)));
-        Box::pin(async { answer.await.ok() })
-    }
 }
 
 impl Terminal {
@@ -67,8 +47,8 @@ impl Terminal {
         Some(Self { sender, events, open: VecDeque::new(), closed: false })
     }
 
-    pub(super) fn approver(&self) -> Person {
-        Person(self.sender.clone())
+    pub(super) fn approver(&self) -> Person<Event> {
+        Person::new(self.sender.clone(), true)
     }
 
     pub(super) async fn next(&mut self) -> Option<Event> {
@@ -78,92 +58,59 @@ impl Terminal {
     /// Acts on an event. Returns a message that is meant for the model.
     pub(super) fn handle(&mut self, err: &mut Out, event: Event) -> Option<String> {
         match event {
-            Event::Asked(_) if self.closed => return None,
             Event::Asked(asked) => {
                 self.open.push_back(asked);
-                if self.open.len() > 1 {
+                if self.open.len() > 1 && !self.closed {
                     return None;
                 }
             }
-            Event::Typed(None) => (self.closed, self.open) = (true, VecDeque::new()),
+            Event::Typed(None) => self.closed = true,
             Event::Typed(Some(line)) => match self.open.pop_front() {
                 None => return Some(line).filter(|line| !line.trim().is_empty()),
-                Some(asked) => asked.answer(line.trim()).into_iter().for_each(|again| self.open.push_front(again)),
+                Some(asked) => match asked.read(&line) {
+                    Some(answer) => asked.answer(answer),
+                    None => self.open.push_front(asked),
+                },
             },
         }
-        self.open.front()?.show(err);
+        if self.closed {
+            let refusal = || Answer::Consent(Consent::Deny(Some("the terminal was closed.".into())));
+            self.open.drain(..).for_each(|asked| asked.answer(refusal()));
+        }
+        show(self.open.front()?, err);
         None
     }
 }
 
-impl Asked {
-    fn show(&self, err: &mut Out) {
-        match self {
-            Self::Approval(request, _) => {
-                let whose = request.agent.as_ref().map(|agent| format!(" by {agent}")).unwrap_or_default();
-                err.line(
-                    Line::styled(WARN, format!("Approval needed{whose}"))
-                        .text(format!(", because {}.", request.reason)),
-                );
-                // Never folded or cut: this is exactly what will run.
-                request
-                    .subject
-                    .trim_end_matches('\n')
-                    .split('\n')
-                    .for_each(|line| err.line(Line::styled(DIM, "  │ ").with(BOLD, line)));
-                err.line(Line::styled(DIM, "  in ").text(request.folder.to_string_lossy()));
-                request
-                    .permissions
-                    .iter()
-                    .for_each(|permission| err.line(Line::styled(DIM, "  it may ").with(WARN, permission)));
-                request
-                    .justification
-                    .iter()
-                    .for_each(|why| err.line(Line::styled(DIM, "  the model says: ").text(why)));
-                let rule = request.rule.as_ref().map(|words| {
-                    format!(", [a]lways for `{}`", words.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" "))
-                });
-                err.prompt(&Line::styled(
-                    ACCENT,
-                    format!(
-                        "[y]es, this [t]urn, this [s]ession{}, [n]o and why, [q]uit the turn:",
-                        rule.unwrap_or_default()
-                    ),
-                ));
-            }
-            Self::Question(question, _) => {
-                err.line(Line::styled(BOLD, &question.question));
-                for (number, (label, description)) in (1..).zip(question.options()) {
-                    err.line(Line::from(format!("  {number}. {label}  ")).with(DIM, description));
-                }
-                err.prompt(&Line::styled(ACCENT, "Answer:"));
-            }
+fn show(asked: &Asked, err: &mut Out) {
+    match asked {
+        Asked::Approval(request, _) => {
+            let whose = request.agent.as_ref().map(|agent| format!(" by {agent}")).unwrap_or_default();
+            err.line(
+                Line::styled(WARN, format!("Approval needed{whose}")).text(format!(", because {}.", request.reason)),
+            );
+            // Never folded or cut: this is exactly what will run.
+            request
+                .subject
+                .trim_end_matches('\n')
+                .split('\n')
+                .for_each(|line| err.line(Line::styled(DIM, "  │ ").with(BOLD, line)));
+            circumstances(request).into_iter().for_each(|line| err.line(Line::from("  ").then(line)));
+            let rule = rule_prefix(request).map(|prefix| format!(", [a]lways for `{prefix}`"));
+            err.prompt(&Line::styled(
+                ACCENT,
+                format!(
+                    "[y]es, this [t]urn, this [s]ession{}, [n]o and why, [q]uit the turn:",
+                    rule.unwrap_or_default()
+                ),
+            ));
         }
-    }
-
-    /// Gives the answer, or gives the question back if `line` is none.
-    fn answer(self, line: &str) -> Option<Self> {
-        match self {
-            Self::Approval(request, reply) => {
-                let (word, reason) = line.split_once([' ', ',']).unwrap_or((line, ""));
-                let consent = match (word.to_lowercase().as_str(), reason.trim()) {
-                    ("y" | "yes", "") => Consent::Approve(Scope::Once),
-                    ("t" | "turn", "") => Consent::Approve(Scope::Turn),
-                    ("s" | "session", "") => Consent::Approve(Scope::Session),
-                    ("a" | "always", "") if request.rule.is_some() => Consent::Approve(Scope::Rule),
-                    ("n" | "no", reason) => Consent::Deny(Some(reason.to_owned()).filter(|reason| !reason.is_empty())),
-                    ("q" | "quit", "") => Consent::Abort,
-                    _ => return Some(Self::Approval(request, reply)),
-                };
-                let _ = reply.send(consent);
+        Asked::Question(question, _) => {
+            err.line(Line::styled(BOLD, &question.question));
+            for (number, (label, description)) in (1..).zip(question.options()) {
+                err.line(Line::from(format!("  {number}. {label}  ")).with(DIM, description));
             }
-            Self::Question(question, reply) if line.is_empty() => return Some(Self::Question(question, reply)),
-            Self::Question(question, reply) => {
-                let chosen =
-                    line.parse::<usize>().ok().and_then(|number| question.options().nth(number.checked_sub(1)?));
-                let _ = reply.send(chosen.map_or(line, |(label, _)| label).to_owned());
-            }
+            err.prompt(&Line::styled(ACCENT, "Answer:"));
         }
-        None
     }
 }

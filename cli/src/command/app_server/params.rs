@@ -1,0 +1,216 @@
+//! What clients send, and what it means in Rollbook's terms.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use rollbook_runtime::{ApprovalPolicy, ApprovalRequest, Consent, Input, SandboxMode};
+use rollbook_trace::event::Scope;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::rpc::Refusal;
+use crate::conversation::{Answer, Asked};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Initialize {
+    pub(super) client_info: ClientInfo,
+    pub(super) capabilities: Option<Capabilities>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct ClientInfo {
+    pub(super) name: String,
+    pub(super) version: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Capabilities {
+    pub(super) experimental_api: Option<bool>,
+    pub(super) opt_out_notification_methods: Option<Vec<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct OfThread {
+    pub(super) thread_id: String,
+}
+
+/// What starting and forking take besides [`Overrides`].
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Creation {
+    pub(super) ephemeral: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Interrupt {
+    pub(super) turn_id: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Steer {
+    pub(super) expected_turn_id: String,
+}
+
+/// The user's message in `turn/start` and `turn/steer`.
+#[derive(Deserialize)]
+pub(super) struct Said {
+    input: Vec<Part>,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "camelCase")]
+enum Part {
+    Text { text: String },
+    Image { url: String },
+    LocalImage { path: PathBuf },
+    Skill { name: String, path: String },
+    Mention { name: String, path: String },
+}
+
+impl Said {
+    /// An image's path is relative to `cwd`.
+    pub(super) fn input(self, cwd: &std::path::Path) -> Result<Input, Refusal> {
+        let texts = self.input.iter().filter_map(|part| match part {
+            Part::Text { text } => Some(text.clone()),
+            Part::Skill { name, path } => Some(format!("Use the skill {name} ({path}).")),
+            Part::Mention { name, path } => Some(format!("{name} ({path})")),
+            Part::Image { .. } | Part::LocalImage { .. } => None,
+        });
+        let texts: Vec<_> = texts.collect();
+        if texts.len() == self.input.len() && texts.iter().all(|text| text.trim().is_empty()) {
+            return Err(Refusal::params("input has no text and no image"));
+        }
+        let attach = |input: Input, part: &Part| match part {
+            Part::Image { url } => input.image_url(url),
+            Part::LocalImage { path } => input.image(cwd.join(path)),
+            Part::Text { .. } | Part::Skill { .. } | Part::Mention { .. } => Ok(input),
+        };
+        self.input
+            .iter()
+            .try_fold(texts.join("\n\n").into(), attach)
+            .map_err(|error| Refusal::params(error.to_string()))
+    }
+}
+
+/// The settings that a request about a thread or a turn may carry.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Overrides {
+    model: Option<String>,
+    model_provider: Option<String>,
+    cwd: Option<PathBuf>,
+    approval_policy: Option<ApprovalPolicy>,
+    approvals_reviewer: Option<String>,
+    sandbox: Option<SandboxMode>,
+    sandbox_policy: Option<SandboxPolicy>,
+    config: Option<BTreeMap<String, Value>>,
+    base_instructions: Option<String>,
+    developer_instructions: Option<String>,
+    effort: Option<String>,
+    summary: Option<String>,
+    output_schema: Option<Box<RawValue>>,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
+enum SandboxPolicy {
+    ReadOnly {},
+    WorkspaceWrite {
+        writable_roots: Option<Vec<String>>,
+        network_access: Option<bool>,
+        exclude_slash_tmp: Option<bool>,
+        exclude_tmpdir_env_var: Option<bool>,
+    },
+    DangerFullAccess {},
+    /// The client has put the whole server in a sandbox of its own.
+    ExternalSandbox {},
+}
+
+/// What a client has chosen for one thread, over the server's own configuration.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Choices {
+    pub(super) cwd: Option<PathBuf>,
+    /// The members of `config`, which are read as `-c` is.
+    pub(super) config: BTreeMap<String, toml::Value>,
+    pub(super) keys: BTreeMap<&'static str, toml::Value>,
+}
+
+impl Choices {
+    /// These choices, changed by `overrides`. All of them last but an output schema, which is for one turn.
+    pub(super) fn with(&self, overrides: Overrides) -> Result<Self, Refusal> {
+        let mut keys = vec![
+            ("model", json!(overrides.model)),
+            ("model_provider", json!(overrides.model_provider)),
+            ("approval_policy", json!(overrides.approval_policy)),
+            ("approvals_reviewer", json!(overrides.approvals_reviewer)),
+            ("sandbox_mode", json!(overrides.sandbox)),
+            ("base_instructions", json!(overrides.base_instructions)),
+            ("developer_instructions", json!(overrides.developer_instructions)),
+            ("model_reasoning_effort", json!(overrides.effort)),
+            ("model_reasoning_summary", json!(overrides.summary)),
+            ("output_schema", json!(overrides.output_schema.as_deref().map(RawValue::get))),
+        ];
+        keys.extend(overrides.sandbox_policy.map(SandboxPolicy::keys).unwrap_or_default());
+        let toml = |key: &str, value: Value| {
+            toml::Value::try_from(value).map_err(|error| Refusal::params(format!("{key} is no TOML value: {error}")))
+        };
+        let mut choices = self.clone();
+        choices.keys.remove("output_schema");
+        choices.cwd = overrides.cwd.or(choices.cwd);
+        for (key, value) in keys.into_iter().filter(|(_, value)| !value.is_null()) {
+            choices.keys.insert(key, toml(key, value)?);
+        }
+        for (key, value) in overrides.config.into_iter().flatten().filter(|(_, value)| !value.is_null()) {
+            choices.config.insert(key.clone(), toml(&key, value)?);
+        }
+        Ok(choices)
+    }
+}
+
+impl SandboxPolicy {
+    fn keys(self) -> Vec<(&'static str, Value)> {
+        let mode = |mode: SandboxMode| ("sandbox_mode", json!(mode));
+        match self {
+            Self::ReadOnly {} => vec![mode(SandboxMode::ReadOnly)],
+            Self::DangerFullAccess {} | Self::ExternalSandbox {} => vec![mode(SandboxMode::DangerFullAccess)],
+            Self::WorkspaceWrite { writable_roots, network_access, exclude_slash_tmp, exclude_tmpdir_env_var } => vec![
+                mode(SandboxMode::WorkspaceWrite),
+                ("sandbox_workspace_write.writable_roots", json!(writable_roots.unwrap_or_default())),
+                ("sandbox_workspace_write.network_access", json!(network_access.unwrap_or_default())),
+                ("sandbox_workspace_write.exclude_slash_tmp", json!(exclude_slash_tmp.unwrap_or_default())),
+                ("sandbox_workspace_write.exclude_tmpdir_env_var", json!(exclude_tmpdir_env_var.unwrap_or_default())),
+            ],
+        }
+    }
+}
+
+/// What a client's response says to `asked`, if it is an answer to it.
+pub(super) fn answer(asked: &Asked, result: &Value) -> Option<Answer> {
+    match asked {
+        Asked::Approval(request, _) => consent(request, result.get("decision")?).map(Answer::Consent),
+        Asked::Question(question, _) => {
+            let answers = result["answers"][&question.id]["answers"].as_array()?.iter().filter_map(Value::as_str);
+            Some(answers.collect::<Vec<_>>().join("\n")).filter(|text| !text.is_empty()).map(Answer::Text)
+        }
+    }
+}
+
+fn consent(request: &ApprovalRequest, decision: &Value) -> Option<Consent> {
+    Some(match decision.as_str() {
+        Some("accept") => Consent::Approve(Scope::Once),
+        Some("acceptForSession") => Consent::Approve(Scope::Session),
+        Some("decline") => Consent::Deny(None),
+        Some("cancel") => Consent::Abort,
+        // Only the rule that was proposed can be saved, so no other is taken for it.
+        _ if decision["acceptWithExecpolicyAmendment"]["execpolicy_amendment"] == json!(request.rule.as_ref()?) => {
+            Consent::Approve(Scope::Rule)
+        }
+        _ => return None,
+    })
+}

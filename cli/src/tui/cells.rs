@@ -1,0 +1,227 @@
+//! How each thing in the transcript looks.
+
+use anstyle::{AnsiColor, Style};
+use rollbook_runtime::{ApprovalRequest, FileEdit, PlanStep, Question, StepStatus};
+use rollbook_trace::event::{CallStatus, Change, Failure, Outcome};
+
+use super::markdown;
+use super::wrap::{Break, Rows};
+use crate::conversation::{Body, Call, Item, Stage, Turn, Warning};
+use crate::view::objects::{answer, ending, failure};
+use crate::view::progress::{advice, circumstances, heading, is_quiet};
+use crate::view::{ACCENT, BAD, BOLD, DIM, GOOD, Line, PLAIN, WARN, count, duration, one_line};
+
+const REMOVED: Style = AnsiColor::Red.on_default();
+/// How many lines a folded cell shows: of output from its start and its end, and of one file's diff.
+const FOLDED_OUTPUT: (usize, usize) = (2, 4);
+const FOLDED_DIFF: usize = 30;
+const FOLDED_MESSAGE: usize = 12;
+
+pub(super) enum Cell {
+    Item(Item),
+    Plan(Vec<PlanStep>),
+    /// A turn that did not complete.
+    Ending(Turn),
+    Retry {
+        delay_ms: u64,
+        error: Failure,
+    },
+    Warning(Warning),
+    /// Something that the UI itself has to say.
+    Note(Vec<Line>),
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Detail {
+    #[default]
+    Folded,
+    Full,
+}
+
+impl Cell {
+    pub(super) fn add_to(&self, rows: &mut Rows, detail: Detail) {
+        match self {
+            Self::Item(it) => item(rows, it, detail),
+            Self::Plan(steps) => plan(rows, steps),
+            Self::Ending(Turn { error: Some(error), .. }) => {
+                let title = Line::styled(BAD, format!("Failed: {}", failure(error)));
+                let hint = advice(error).map(|hint| Line::styled(DIM, "hint: ").text(hint));
+                rows.prose(
+                    Line::styled(BAD, "✗ "),
+                    [title].into_iter().chain(lines(PLAIN, &error.message)).chain(hint),
+                );
+            }
+            Self::Ending(turn) => {
+                let is_interrupted = turn.outcome == Some(Outcome::Interrupted);
+                let text = if is_interrupted { "Interrupted" } else { "This turn was left unfinished" };
+                rows.prose(Line::styled(WARN, "■ "), [Line::styled(WARN, text)]);
+            }
+            Self::Retry { delay_ms, error } => {
+                let text = format!("{}; trying again in {}", failure(error), duration(*delay_ms));
+                rows.prose(Line::styled(WARN, "! "), [Line::styled(WARN, text)]);
+            }
+            Self::Warning(Warning { seq, id, message, agent, .. }) => {
+                let id = id.map(|id| format!(" · {id:.12}")).unwrap_or_default();
+                let title = by(agent.as_deref()).with(WARN, "Warning").with(DIM, format!(" · event {seq}{id}"));
+                rows.prose(Line::styled(WARN, "! "), [title].into_iter().chain(lines(PLAIN, message)));
+            }
+            Self::Note(lines) => rows.prose(Line::from("  "), lines.iter().cloned()),
+        }
+    }
+}
+
+fn lines(style: Style, text: &str) -> impl Iterator<Item = Line> {
+    text.lines().map(move |line| Line::styled(style, line))
+}
+
+/// The mark of a sub-agent.
+fn by(agent: Option<&str>) -> Line {
+    agent.map(|name| Line::styled(AnsiColor::Magenta.on_default(), format!("{name} › "))).unwrap_or_default()
+}
+
+fn more(hidden: usize) -> Line {
+    Line::styled(DIM, format!("… {} (Ctrl-O)", count(hidden, "more line")))
+}
+
+fn item(rows: &mut Rows, item: &Item, detail: Detail) {
+    match &item.body {
+        Body::User { text, images } => {
+            let most = if detail == Detail::Full { usize::MAX } else { FOLDED_MESSAGE };
+            let hidden = text.lines().count().checked_sub(most).filter(|hidden| *hidden > 0).map(more);
+            let images = (!images.is_empty()).then(|| Line::styled(DIM, count(images.len(), "image")));
+            rows.prose(Line::styled(ACCENT.bold(), "› "), lines(BOLD, text).take(most).chain(hidden).chain(images));
+        }
+        Body::Message(text) => markdown::add(rows, Line::from("• "), text),
+        Body::Reasoning(text) if text.trim().is_empty() => {}
+        Body::Reasoning(text) if detail == Detail::Full => {
+            rows.prose(Line::styled(DIM, "· "), lines(DIM.italic(), text.trim()));
+        }
+        Body::Reasoning(text) => rows.cut(Line::styled(DIM, "· ").with(DIM.italic(), one_line(text).replace("**", ""))),
+        Body::Call(it) => call(rows, it, item.agent.as_deref(), detail),
+        Body::Compaction(Some(true)) => rows.cut(Line::styled(DIM, "· The context was replaced by a summary.")),
+        Body::Compaction(_) => {}
+    }
+}
+
+fn call(rows: &mut Rows, call: &Call, agent: Option<&str>, detail: Detail) {
+    let Call { info, stage, .. } = call;
+    let succeeded = *stage == Stage::Ended(CallStatus::Succeeded);
+    let has_ended = matches!(stage, Stage::Ended(_));
+    if is_quiet(info) && (!has_ended || (succeeded && info.tool == "update_plan")) {
+        return;
+    }
+    match &info.command {
+        _ if !info.edits.is_empty() => info.edits.iter().for_each(|it| edit(rows, it, agent, detail)),
+        Some(command) if detail == Detail::Full => {
+            let (mut first, rest) = (by(agent).with(ACCENT, "$ "), Line::from("  "));
+            for line in lines(ACCENT, command) {
+                rows.hang(&std::mem::replace(&mut first, rest.clone()), &rest, &line, Break::Anywhere);
+            }
+        }
+        _ => rows.cut(by(agent).then(heading(info))),
+    }
+    if info.edits.is_empty() || !succeeded {
+        output(rows, &call.output, has_ended, detail);
+    }
+    let status = match stage {
+        Stage::Requested => Line::styled(DIM, "waiting"),
+        Stage::Asking(_) => Line::styled(WARN, "waiting for approval"),
+        Stage::Reviewing(_) => Line::styled(WARN, "being reviewed"),
+        Stage::Running => Line::styled(DIM, "running"),
+        Stage::Ended(status) => ending(*status, call.exit_code.filter(|_| info.edits.is_empty()), call.process),
+    };
+    let time = call.duration_ms.filter(|ms| *ms >= 1000).map(|ms| Line::styled(DIM, duration(ms)));
+    let approval = call.approval.map(|(verdict, by, scope)| answer(verdict, by, scope));
+    // "denied · denied by the user" would say it twice.
+    let status = (approval.is_none() || *stage != Stage::Ended(CallStatus::Denied)).then_some(status);
+    let parts = [status, time, approval].into_iter().flatten().reduce(|line, part| line.with(DIM, " · ").then(part));
+    rows.cut(Line::styled(DIM, "  └ ").then(parts.unwrap_or_default()));
+}
+
+/// While a call runs, its latest lines. Afterwards, its first and last.
+fn output(rows: &mut Rows, text: &str, has_ended: bool, detail: Detail) {
+    let bar = Line::styled(DIM, "  │ ");
+    // As on a terminal, a progress bar shows its last state, and colours are not text.
+    let shown = |line: &&str| {
+        let last = line.trim_end_matches('\r').rsplit('\r').next().unwrap_or_default();
+        Line::styled(DIM, anstream::adapter::strip_str(last).to_string())
+    };
+    let all: Vec<_> = text.trim_matches(['\n', '\r']).lines().collect();
+    let (head, tail) = if has_ended { FOLDED_OUTPUT } else { (0, FOLDED_OUTPUT.0 + FOLDED_OUTPUT.1) };
+    if detail == Detail::Full || all.len() <= 2 {
+        let most = if detail == Detail::Full { usize::MAX } else { rows.width * (head + tail) / 2 };
+        return all.iter().for_each(|line| rows.hang(&bar, &bar, &shown(line).fitted(most), Break::Anywhere));
+    }
+    let hidden = all.len().checked_sub(head + tail).filter(|hidden| *hidden > 1).unwrap_or(0);
+    let (first, rest) = all.split_at(head);
+    let gap = (hidden > 0 && has_ended).then(|| more(hidden));
+    for line in first.iter().map(shown).chain(gap).chain(rest[hidden..].iter().map(shown)) {
+        rows.cut(bar.clone().then(line));
+    }
+}
+
+fn diff_style(line: &str) -> Style {
+    match line.chars().next() {
+        Some('+') => GOOD,
+        Some('-') => REMOVED,
+        Some('@') => DIM,
+        _ if line.starts_with("*** ") => BOLD,
+        _ => PLAIN,
+    }
+}
+
+fn edit(rows: &mut Rows, edit: &FileEdit, agent: Option<&str>, detail: Detail) {
+    let verb = match edit.change {
+        Change::Add => "Add",
+        Change::Update => "Edit",
+        Change::Delete => "Delete",
+    };
+    let moved = edit.moved_to.as_ref().map(|path| format!(" → {path}")).unwrap_or_default();
+    let mut title = by(agent).with(ACCENT, format!("± {verb} {}{moved}", edit.path));
+    for (sign, style) in [('+', GOOD), ('-', REMOVED)] {
+        let changed = edit.diff.lines().filter(|line| line.starts_with(sign)).count();
+        title = title.with(style, if changed > 0 { format!(" {sign}{changed}") } else { String::new() });
+    }
+    rows.cut(title);
+    let all: Vec<_> = edit.diff.strip_prefix("@@\n").unwrap_or(&edit.diff).lines().collect();
+    let most = if detail == Detail::Full || all.len() <= FOLDED_DIFF + 1 { all.len() } else { FOLDED_DIFF };
+    let bar = Line::styled(DIM, "  │ ");
+    for line in &all[..most] {
+        rows.hang(&bar, &bar.clone().text(" "), &Line::styled(diff_style(line), line), Break::Anywhere);
+    }
+    if most < all.len() {
+        rows.cut(bar.then(more(all.len() - most)));
+    }
+}
+
+pub(super) fn plan(rows: &mut Rows, steps: &[PlanStep]) {
+    let done = steps.iter().filter(|step| step.status == StepStatus::Completed).count();
+    rows.cut(Line::styled(BOLD, "≡ Plan").with(DIM, format!(" {done}/{}", steps.len())));
+    for step in steps {
+        let (mark, style) = match step.status {
+            StepStatus::Completed => (Line::styled(GOOD, "  ✓ "), DIM),
+            StepStatus::InProgress => (Line::styled(ACCENT, "  ▸ "), ACCENT),
+            StepStatus::Pending => (Line::styled(DIM, "  ○ "), PLAIN),
+        };
+        rows.cut(mark.with(style, one_line(&step.step)));
+    }
+}
+
+/// Never folded or cut: this is exactly what will run. A row that only continues a long line has a broken bar.
+pub(super) fn approval(rows: &mut Rows, request: &ApprovalRequest, is_patch: bool) {
+    let title = by(request.agent.as_deref()).with(WARN.bold(), "Approval needed");
+    rows.prose(Line::styled(WARN.bold(), "? "), [title.text(format!(", because {}.", request.reason))]);
+    for line in request.subject.trim_end_matches('\n').split('\n') {
+        let line = Line::styled(if is_patch { diff_style(line) } else { BOLD }, line);
+        rows.hang(&Line::styled(WARN, "  │ "), &Line::styled(WARN, "  ┊ "), &line, Break::Anywhere);
+    }
+    circumstances(request).into_iter().for_each(|line| rows.prose(Line::from("  "), [line]));
+}
+
+pub(super) fn question(rows: &mut Rows, question: &Question) {
+    rows.prose(Line::styled(WARN.bold(), "? "), lines(BOLD, &question.question));
+    for (number, (label, description)) in (1..).zip(question.options()) {
+        let option = Line::from(label).with(DIM, format!("  {description}"));
+        rows.prose(Line::styled(ACCENT, format!("  {number}. ")), [option]);
+    }
+}

@@ -1,0 +1,79 @@
+//! Taking the terminal over, and giving it back however the program ends.
+
+use std::io::{self, BufWriter, Stdout};
+use std::sync::{Arc, Mutex};
+
+use crossterm::event::{DisableBracketedPaste, EnableBracketedPaste, Event};
+use crossterm::terminal::{EnterAlternateScreen, LeaveAlternateScreen, disable_raw_mode, enable_raw_mode};
+use crossterm::{cursor, execute};
+use ratatui::backend::CrosstermBackend;
+use ratatui::{Frame, Terminal};
+use rustix::process::{Signal, kill_current_process_group};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+
+pub(super) struct Screen {
+    terminal: Terminal<CrosstermBackend<BufWriter<Stdout>>>,
+    /// What panics said. Printed at once, it would vanish with the alternate screen.
+    panics: Arc<Mutex<Vec<String>>>,
+}
+
+fn take_over() -> io::Result<()> {
+    enable_raw_mode()?;
+    execute!(io::stdout(), EnterAlternateScreen, EnableBracketedPaste)
+}
+
+fn give_back() -> io::Result<()> {
+    let left = execute!(io::stdout(), DisableBracketedPaste, LeaveAlternateScreen, cursor::Show);
+    disable_raw_mode().and(left)
+}
+
+impl Screen {
+    pub(super) fn enter() -> io::Result<Self> {
+        let terminal = Terminal::new(CrosstermBackend::new(BufWriter::new(io::stdout())))?;
+        let mut screen = Self { terminal, panics: Arc::default() };
+        let panics = screen.panics.clone();
+        std::panic::set_hook(Box::new(move |panic| drop(panics.lock().map(|mut all| all.push(panic.to_string())))));
+        take_over()?;
+        screen.clear()?;
+        Ok(screen)
+    }
+
+    pub(super) fn draw(&mut self, paint: impl FnOnce(&mut Frame<'_>)) -> io::Result<()> {
+        self.terminal.draw(paint).map(drop)
+    }
+
+    /// Makes the next frame a whole one. ratatui's own `clear` waits for a reply that the thread in [`events`] would take.
+    pub(super) fn clear(&mut self) -> io::Result<()> {
+        let area = self.terminal.size()?.into();
+        self.terminal.resize(area)
+    }
+
+    /// Does what Ctrl-Z does outside raw mode, and returns when the shell has continued the job.
+    pub(super) fn suspend(&mut self) -> io::Result<()> {
+        give_back()?;
+        kill_current_process_group(Signal::TSTP)?;
+        take_over()?;
+        self.clear()
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        use io::Write;
+        let _ = give_back();
+        // A hook cannot be changed while its panic unwinds.
+        if !std::thread::panicking() {
+            drop(std::panic::take_hook());
+        }
+        for panic in self.panics.lock().iter().flat_map(|all| all.iter()) {
+            let _ = writeln!(io::stderr(), "{panic}");
+        }
+    }
+}
+
+/// Keys, pastes and resizes, until the terminal closes.
+pub(super) fn events() -> UnboundedReceiver<Event> {
+    let (sender, events) = unbounded_channel();
+    std::thread::spawn(move || while crossterm::event::read().is_ok_and(|event| sender.send(event).is_ok()) {});
+    events
+}
