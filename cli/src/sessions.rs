@@ -86,7 +86,7 @@ pub(crate) fn search(app: &mut App, names: &[String]) -> Result<(Vec<Source>, bo
 ///
 /// It fails only if none could, or if `visit` does.
 pub(crate) fn each(app: &mut App, names: &[String], visit: impl FnMut(&mut App, Trace) -> Result<()>) -> Result<bool> {
-    read_all(app, names, Heavy::UntilTaken, |trace| trace, visit)
+    read_all(app, names, Heavy::UntilTaken, Source::read, visit)
 }
 
 /// The same, with `work` done on the core that read the session. Its result should not hold on to the trace.
@@ -96,6 +96,16 @@ pub(crate) fn map<T: Send>(
     work: impl Fn(Trace) -> T + Sync,
     visit: impl FnMut(&mut App, T) -> Result<()>,
 ) -> Result<bool> {
+    map_unread(app, names, |source| source.read().map(&work), visit)
+}
+
+/// The same, for `work` that has its own way of reading.
+pub(crate) fn map_unread<T: Send>(
+    app: &mut App,
+    names: &[String],
+    work: impl Fn(&Source) -> rollbook_trace::Result<T> + Sync,
+    visit: impl FnMut(&mut App, T) -> Result<()>,
+) -> Result<bool> {
     read_all(app, names, Heavy::WhileWorked, work, visit)
 }
 
@@ -103,7 +113,7 @@ fn read_all<T: Send>(
     app: &mut App,
     names: &[String],
     heavy: Heavy,
-    work: impl Fn(Trace) -> T + Sync,
+    work: impl Fn(&Source) -> rollbook_trace::Result<T> + Sync,
     mut visit: impl FnMut(&mut App, T) -> Result<()>,
 ) -> Result<bool> {
     let sources = find(app, names)?;
@@ -117,7 +127,7 @@ fn read_all<T: Send>(
             Ok(())
         }
     };
-    parallel::in_order(&sources, weight, heavy, |source| source.read().map(&work), take)?;
+    parallel::in_order(&sources, weight, heavy, work, take)?;
     Ok(unread == 0)
 }
 

@@ -39,6 +39,7 @@ mod items;
 mod json;
 mod locate;
 mod log;
+mod names;
 mod owner;
 mod payload;
 mod query;

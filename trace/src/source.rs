@@ -89,10 +89,18 @@ impl Source {
     /// # Errors
     /// If its files cannot be read at all.
     pub fn read(&self) -> Result<Trace> {
-        match &self.foreign {
-            Some((id, files)) => import::read(id, files.clone()),
-            None => Trace::from_log(Reader::new(&self.path, Data::open(&self.path).doing("read", &self.path)?)),
+        self.read_by(import::read)
+    }
+
+    /// The same, with `derive` to read another agent's files, in place or imported.
+    pub(crate) fn read_by(
+        &self,
+        derive: impl FnOnce(&str, Vec<std::sync::Arc<SourceFile>>) -> Result<Trace>,
+    ) -> Result<Trace> {
+        if let Some((id, files)) = &self.foreign {
+            return derive(id, files.clone());
         }
+        Trace::from_log_by(Reader::new(&self.path, Data::open(&self.path).doing("read", &self.path)?), derive)
     }
 }
 

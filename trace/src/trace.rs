@@ -9,7 +9,7 @@ use crate::data::Data;
 use crate::error::{Error, IoContext, Result};
 use crate::event::{Event, Record};
 use crate::flaw::Comparison;
-use crate::import::{self, SourceFile};
+use crate::import::{self, Packed, SourceFile};
 use crate::log::{self, Reader, Scan, Target, Workspace};
 use crate::{Flaw, FlawKind, Payload, Seq, Session, Source, files};
 
@@ -20,8 +20,8 @@ use crate::{Flaw, FlawKind, Payload, Seq, Session, Source, files};
 pub struct Trace {
     path: PathBuf,
     records: Vec<Record>,
-    session: Session,
-    flaws: Vec<Flaw>,
+    pub(crate) session: Session,
+    pub(crate) flaws: Vec<Flaw>,
     /// How its two sources compare, if it has two.
     pub(crate) comparison: Option<Comparison>,
     /// The log or bundle that it was read from. For an import, that holds `files`.
@@ -46,7 +46,15 @@ impl Trace {
         Self::from_log(Reader::new(name.as_ref(), Data::Memory(bytes.into())))
     }
 
-    pub(crate) fn from_log(mut reader: Reader) -> Result<Self> {
+    pub(crate) fn from_log(reader: Reader) -> Result<Self> {
+        Self::from_log_by(reader, import::read)
+    }
+
+    /// The same, with `derive` to read the files that the log holds if it is an import.
+    pub(crate) fn from_log_by(
+        mut reader: Reader,
+        derive: impl FnOnce(&str, Vec<Arc<SourceFile>>) -> Result<Self>,
+    ) -> Result<Self> {
         let Scan { records, flaws } = reader.scan()?;
         let path = reader.path().to_owned();
         if records.is_empty() {
@@ -58,8 +66,8 @@ impl Trace {
             };
             return Err(Error::NotASession { path, reason });
         }
-        let mut trace = match import::stored(&records, &reader.blobs)? {
-            Some(imported) => imported,
+        let mut trace = match Packed::of(&records, &reader.blobs) {
+            Some(Packed { id, files, .. }) => derive(&id, files)?,
             None => Self::new(path.clone(), records, Vec::new(), Vec::new()),
         };
         trace.flaws.splice(0..0, flaws);

@@ -105,6 +105,12 @@ impl SourceFile {
         Ok(Box::new(BufReader::with_capacity(64 << 10, reader)))
     }
 
+    /// The content of a file that is [opened](Self::opened), from `offset` on.
+    pub(super) fn content_from(&self, offset: u64) -> io::Result<impl BufRead + use<>> {
+        let reader = self.unpacked.as_ref().map_or(&self.stored, |(data, _)| data).reader(offset)?;
+        Ok(BufReader::with_capacity(64 << 10, reader))
+    }
+
     /// The file, made ready for spans to be read from it.
     pub(super) fn opened(&self) -> Result<Self> {
         let mut file = Self { unpacked: None, ..self.clone() };

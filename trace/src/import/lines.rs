@@ -115,7 +115,7 @@ impl Start {
 }
 
 /// The same as [`each`], with the objects under `keys` opened.
-pub(super) fn each_opening(
+fn each_opening(
     input: impl BufRead,
     file: u32,
     keys: &[&str],

@@ -20,10 +20,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub(crate) use self::file::SourceFile;
-pub(crate) use self::packed::{Packed, StoredFile, pack, pack_files, stored};
+pub(crate) use self::packed::{Packed, StoredFile, pack, pack_files};
 use crate::error::{Error, Result};
-use crate::event::{Event, Place, Record};
+use crate::event::{Event, Gap, Place, Record};
+use crate::invariant::{Watch, Watched};
 use crate::{Flaw, FlawKind, Position, Seq, Timestamp, Trace};
+
+/// How much of its files an importer that streams has at hand, for each event of the window.
+const BYTES_PER_EVENT: u64 = 256;
 
 /// A session's id, and every file that reading it needs. The first file is the one that names it in messages.
 pub(crate) type Group = (String, Vec<Arc<SourceFile>>);
@@ -144,22 +148,58 @@ impl Finder {
     }
 }
 
-/// Derives the events of the session `id` from its `files`. The first that is recognised gives the format.
+/// Derives the events of the session `id` from its `files`.
 pub(crate) fn read(id: &str, files: Vec<Arc<SourceFile>>) -> Result<Trace> {
-    let path = files.first().map(|file| file.path.clone()).unwrap_or_default();
-    let mut finder = Finder::default();
-    for file in &files {
-        if let Some(format) = finder.place(file, &file.start()?, false)? {
-            let (in_place, others) = files.split_at(finder.piles[format].read_in_place(&files)?);
-            let opened = in_place.iter().map(|file| file.opened().map(Arc::new));
-            let files = opened.chain(others.iter().cloned().map(Ok)).collect::<Result<Vec<_>>>()?;
-            let mut derived = Derived::default();
-            finder.piles[format].read(id, &files, &mut derived)?;
-            rewrite::declare(&files, &mut derived.records);
-            return Ok(Trace::new(path, derived.records, derived.flaws, files).compared(derived.comparison));
+    let opened = Opened::of(files)?;
+    Ok(opened.trace(opened.derive(id, Derived::default())?))
+}
+
+/// A session's files, ready to be read.
+pub(crate) struct Opened {
+    path: PathBuf,
+    files: Vec<Arc<SourceFile>>,
+    format: Box<dyn AnyPile>,
+}
+
+impl Opened {
+    /// The first of `files` that is recognised gives the format.
+    pub(crate) fn of(files: Vec<Arc<SourceFile>>) -> Result<Self> {
+        let path = files.first().map(|file| file.path.clone()).unwrap_or_default();
+        let mut finder = Finder::default();
+        for file in &files {
+            if let Some(format) = finder.place(file, &file.start()?, false)? {
+                let format = finder.piles.swap_remove(format);
+                let (in_place, others) = files.split_at(format.read_in_place(&files)?);
+                let opened = in_place.iter().map(|file| file.opened().map(Arc::new));
+                let files = opened.chain(others.iter().cloned().map(Ok)).collect::<Result<_>>()?;
+                return Ok(Self { path, files, format });
+            }
         }
+        Err(Error::NotASession { path, reason: "its first lines are no longer those of a session".into() })
     }
-    Err(Error::NotASession { path, reason: "its first lines are no longer those of a session".into() })
+
+    fn derive(&self, id: &str, mut out: Derived) -> Result<Derived> {
+        self.format.read(id, &self.files, &mut out)?;
+        rewrite::gaps(&self.files).into_iter().for_each(|gap| out.lacks(gap));
+        Ok(out)
+    }
+
+    fn trace(&self, derived: Derived) -> Trace {
+        Trace::new(self.path.clone(), derived.records, derived.flaws, self.files.clone()).compared(derived.comparison)
+    }
+
+    /// A trace with no events, through which payloads can be read.
+    pub(crate) fn empty_trace(&self) -> Trace {
+        self.trace(Derived::default())
+    }
+
+    /// Derives the events of the session `id`. If its importer can do without them, only `watch` gets them.
+    pub(crate) fn watch(&self, id: &str, watch: Box<Watch>) -> Result<Watched> {
+        let mut derived = self.derive(id, Derived { offered: Some(watch), ..Derived::default() })?;
+        let Some(mut watch) = derived.watch.take() else { return Ok(Watched::Whole(self.trace(derived).into())) };
+        watch.note(derived.flaws);
+        Ok(Watched::Streamed(watch))
+    }
 }
 
 /// The line that an event is derived from, and its time.
@@ -185,21 +225,50 @@ impl At {
 /// What an importer has produced so far.
 #[derive(Default)]
 struct Derived {
+    /// Its events, unless `watch` gets them.
     records: Vec<Record>,
+    count: u64,
     flaws: Vec<Flaw>,
     comparison: Option<crate::flaw::Comparison>,
+    /// What becomes `watch` if the importer streams.
+    offered: Option<Box<Watch>>,
+    watch: Option<Box<Watch>>,
 }
 
 impl Derived {
+    /// Promises, before the first event, that the importer will not look at `records` and that no event has the bytes
+    /// of a request. Gives how many bytes of its files it should have at hand.
+    fn stream(&mut self) -> u64 {
+        self.watch = self.offered.take();
+        self.watch.as_ref().map_or(u64::MAX, |watch| watch.window().saturating_mul(BYTES_PER_EVENT))
+    }
+
     /// The position that the next event will have.
     fn next(&self) -> Seq {
-        Seq(self.records.len() as u64 + 1)
+        Seq(self.count + 1)
     }
 
     fn push(&mut self, at: At, event: Event) -> Seq {
         let seq = self.next();
-        self.records.push(Record { seq, time: at.time, id: None, place: Some(at.place), event });
+        self.count = seq.0;
+        let record = Record { seq, time: at.time, id: None, place: Some(at.place), event };
+        match &mut self.watch {
+            Some(watch) => watch.see(&record),
+            None => self.records.push(record),
+        }
         seq
+    }
+
+    /// Adds to what the session's first event says is not recorded.
+    fn lacks(&mut self, gap: Gap) {
+        let not_recorded = match (&mut self.watch, self.records.first_mut().map(|record| &mut record.event)) {
+            (Some(watch), _) => watch.not_recorded(),
+            (None, Some(Event::SessionStarted { not_recorded, .. })) => not_recorded,
+            (None, _) => return,
+        };
+        if !not_recorded.contains(&gap) {
+            not_recorded.push(gap);
+        }
     }
 
     /// Keeps a record of a type that the importer does not know. `stats` counts these by `kind`.

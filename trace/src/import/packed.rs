@@ -100,11 +100,6 @@ impl Packed {
     }
 }
 
-/// The session in the files that `records` store, if they store any.
-pub(crate) fn stored(records: &[Record], blobs: &Arc<Blobs>) -> Result<Option<Trace>> {
-    Packed::of(records, blobs).map(|Packed { id, files, .. }| super::read(&id, files)).transpose()
-}
-
 #[derive(Clone, PartialEq)]
 struct Piece {
     start: u64,

@@ -7,7 +7,7 @@ use super::SourceFile;
 use crate::Trace;
 use crate::data::Data;
 use crate::error::{IoContext, Result};
-use crate::event::{Event, Gap, Record};
+use crate::event::{Gap, Record};
 
 impl Trace {
     /// A session of these records in its place, which is in no log. Their payloads must hold their bytes.
@@ -46,12 +46,4 @@ impl Trace {
 /// What a session of these files lacks because of the files themselves, whatever their format.
 pub(super) fn gaps(files: &[Arc<SourceFile>]) -> Vec<Gap> {
     Vec::from_iter(files.iter().any(|file| file.redacted).then_some(Gap::Redacted))
-}
-
-/// Says so in the first of its `records`.
-pub(super) fn declare(files: &[Arc<SourceFile>], records: &mut [Record]) {
-    if let Some(Record { event: Event::SessionStarted { not_recorded, .. }, .. }) = records.first_mut() {
-        let undeclared: Vec<_> = gaps(files).into_iter().filter(|gap| !not_recorded.contains(gap)).collect();
-        not_recorded.extend(undeclared);
-    }
 }

@@ -1,41 +1,69 @@
 //! Rules about what the model is sent. Each context is judged only for what is new since the one before it.
 
 use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
 
 use super::{Judge, Rule};
 use crate::event::{Gap, ItemKind, Origin, Owner};
-use crate::{Context, Seq, Thread, ThreadId};
+use crate::names::Names;
+use crate::{Context, Entry, Seq, ThreadId};
 
-pub(super) fn judge(judge: &mut Judge<'_>) {
-    let session = judge.trace.session();
-    let mut uses: BTreeMap<ThreadId, Vec<(Seq, &Context, Use)>> = BTreeMap::new();
-    for inference in session.inferences.values().filter(|it| !matches!(it.owner, Owner::Approval(_))) {
-        let purpose =
-            if let Owner::Turn(_) = inference.owner { Use::Request(inference.number) } else { Use::Compaction };
-        uses.entry(inference.thread).or_default().push((inference.id.0, &inference.context, purpose));
+/// How far each thread's contexts have been judged.
+#[derive(Default)]
+pub(super) struct Walks {
+    threads: BTreeMap<ThreadId, Walk>,
+    /// The last event that has been taken in.
+    seen: Option<Seq>,
+}
+
+impl Walks {
+    /// Takes in the items that the threads hold, and judges the contexts that were used since the last time.
+    pub(super) fn take(&mut self, judge: &mut Judge<'_>) {
+        let session = judge.trace.session();
+        let mut uses: BTreeMap<ThreadId, Vec<(Seq, &Context, Use)>> = BTreeMap::new();
+        for inference in session.inferences.values().filter(|it| !matches!(it.owner, Owner::Approval(_))) {
+            let purpose =
+                if let Owner::Turn(_) = inference.owner { Use::Request(inference.number) } else { Use::Compaction };
+            uses.entry(inference.thread).or_default().push((inference.id.0, &inference.context, purpose));
+        }
+        for compaction in session.compactions.values() {
+            uses.entry(compaction.thread).or_default().push((compaction.id.0, &compaction.before, Use::Compaction));
+        }
+        for thread in session.threads.values() {
+            let mut uses = uses.remove(&thread.id).unwrap_or_default();
+            uses.retain(|(seq, ..)| Some(*seq) > self.seen);
+            uses.sort_by_key(|(seq, ..)| *seq);
+            let walk = self.threads.entry(thread.id).or_insert_with(|| Walk { thread: thread.id, ..Walk::default() });
+            thread.items.iter().for_each(|entry| walk.add(entry));
+            for (seq, context, purpose) in uses {
+                walk.advance(context, judge);
+                walk.used(seq, purpose, judge);
+            }
+            super::sendable::judge(judge, thread);
+        }
+        self.seen = session.life.end;
     }
-    for compaction in session.compactions.values() {
-        uses.entry(compaction.thread).or_default().push((compaction.id.0, &compaction.before, Use::Compaction));
-    }
-    for rule in [Rule::CallHasResult, Rule::ResultHasCall, Rule::ItemIsSendable] {
-        judge.applied(rule, false);
-    }
-    if session.not_recorded.contains(&Gap::Instructions) {
-        judge.cannot_tell(Rule::InstructionsSurvive);
-    } else {
-        judge.applied(Rule::InstructionsSurvive, false);
-    }
-    for thread in session.threads.values() {
-        let mut uses = uses.remove(&thread.id).unwrap_or_default();
-        uses.sort_by_key(|(seq, ..)| *seq);
-        let mut walk = Walk::new(thread);
-        for (seq, context, purpose) in uses {
-            walk.advance(context, judge);
-            walk.used(seq, purpose, judge);
+
+    pub(super) fn finish(&mut self, judge: &mut Judge<'_>) {
+        let session = judge.trace.session();
+        for rule in [Rule::CallHasResult, Rule::ResultHasCall, Rule::ItemIsSendable] {
+            judge.applied(rule, false);
+        }
+        if session.not_recorded.contains(&Gap::Instructions) {
+            judge.cannot_tell(Rule::InstructionsSurvive);
+        } else {
+            judge.applied(Rule::InstructionsSurvive, false);
         }
         // What is in the context at the end would go out with the next request.
-        walk.advance(&thread.context, judge);
-        super::sendable::judge(judge, thread);
+        for (walk, thread) in self.threads.values_mut().zip(session.threads.values()) {
+            walk.advance(&thread.context, judge);
+        }
+    }
+
+    /// The size of a thread's items at these positions.
+    pub(super) fn bytes(&self, thread: ThreadId, positions: Range<usize>) -> u64 {
+        let items = self.threads.get(&thread).and_then(|walk| walk.items.get(positions));
+        items.unwrap_or_default().iter().map(|item| u64::from(item.bytes)).sum()
     }
 }
 
@@ -45,13 +73,37 @@ enum Use {
     Compaction,
 }
 
-struct Walk<'a> {
-    thread: &'a Thread,
-    context: Option<&'a Context>,
-    /// The ids of the calls in the context.
-    calls: HashSet<&'a str>,
-    /// Those that have no result yet, with their positions.
-    unanswered: Vec<(&'a str, usize)>,
+/// What is remembered of an item. Any item can come back into a context, so there is one of these for each.
+#[derive(Clone, Copy)]
+#[repr(Rust, packed)]
+struct Mark {
+    seq: Seq,
+    bytes: u32,
+    /// For a call or a result, the number of the call's id.
+    call: u32,
+    part: Part,
+    is_instructions: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Part {
+    Call,
+    Result,
+    Other,
+}
+
+#[derive(Default)]
+struct Walk {
+    thread: ThreadId,
+    items: Vec<Mark>,
+    call_ids: Names,
+    context: Option<Context>,
+    /// How many times the context was built afresh.
+    round: u32,
+    /// For each call id, the latest round whose context had the call.
+    called_in: Vec<u32>,
+    /// The calls in the context that have no result yet, with their positions.
+    unanswered: Vec<(u32, usize)>,
     has_instructions: bool,
     /// Whether the last request had them.
     had_instructions: bool,
@@ -59,73 +111,71 @@ struct Walk<'a> {
     reported: HashSet<usize>,
 }
 
-impl<'a> Walk<'a> {
-    fn new(thread: &'a Thread) -> Self {
-        let (calls, unanswered, reported) = Default::default();
-        Self { thread, context: None, calls, unanswered, has_instructions: false, had_instructions: false, reported }
+impl Walk {
+    fn add(&mut self, Entry { seq, item, .. }: &Entry) {
+        let (part, (call, is_new)) = match &item.kind {
+            ItemKind::Call(id) => (Part::Call, self.call_ids.add(id)),
+            ItemKind::Result(id) => (Part::Result, self.call_ids.add(id)),
+            ItemKind::Message(_) | ItemKind::Reasoning | ItemKind::Other(_) => (Part::Other, (0, false)),
+        };
+        self.called_in.extend(is_new.then_some(0));
+        let bytes = u32::try_from(item.json.len()).unwrap_or(u32::MAX);
+        self.items.push(Mark { seq: *seq, bytes, call, part, is_instructions: item.origin == Origin::Instructions });
     }
 
-    fn advance(&mut self, context: &'a Context, judge: &mut Judge<'_>) {
-        match self.context.replace(context).and_then(|earlier| context.added_since(earlier)) {
+    fn advance(&mut self, context: &Context, judge: &mut Judge<'_>) {
+        match self.context.replace(context.clone()).and_then(|earlier| context.added_since(&earlier)) {
             Some(added) => added.for_each(|at| self.see(at, judge)),
             None => {
-                (self.calls, self.unanswered, self.has_instructions) = Default::default();
+                (self.round, self.unanswered, self.has_instructions) = (self.round + 1, Vec::new(), false);
                 context.positions().for_each(|at| self.see(at, judge));
             }
         }
     }
 
     fn see(&mut self, at: usize, judge: &mut Judge<'_>) {
-        let Some(entry) = self.thread.items.get(at) else { return };
-        self.has_instructions |= entry.item.origin == Origin::Instructions;
-        match &entry.item.kind {
-            ItemKind::Call(id) => {
-                self.calls.insert(id);
-                self.unanswered.push((id, at));
+        let Some(&Mark { seq, call, part, is_instructions, .. }) = self.items.get(at) else { return };
+        self.has_instructions |= is_instructions;
+        match part {
+            Part::Call => {
+                self.called_in[call as usize] = self.round;
+                self.unanswered.push((call, at));
             }
-            ItemKind::Result(id) => {
+            Part::Result => {
+                let has_call = self.called_in[call as usize] == self.round;
                 judge.applied(Rule::ResultHasCall, true);
-                judge.applied(Rule::CallHasResult, self.calls.contains(id.as_str()));
-                self.unanswered.retain(|(call, _)| call != id);
-                if !self.calls.contains(id.as_str()) && self.reported.insert(at) {
-                    judge.found(
-                        Rule::ResultHasCall,
-                        entry.seq,
-                        format!("the result for {id} is in a context that lacks its call"),
-                    );
+                judge.applied(Rule::CallHasResult, has_call);
+                self.unanswered.retain(|(other, _)| *other != call);
+                if !has_call && self.reported.insert(at) {
+                    let id = self.call_ids.name(call);
+                    let message = format!("the result for {id} is in a context that lacks its call");
+                    judge.found_in(self.thread.0, Rule::ResultHasCall, seq, message);
                 }
             }
-            ItemKind::Message(_) | ItemKind::Reasoning | ItemKind::Other(_) => {}
+            Part::Other => {}
         }
     }
 
     fn used(&mut self, seq: Seq, purpose: Use, judge: &mut Judge<'_>) {
-        for (id, at) in std::mem::take(&mut self.unanswered).into_iter().filter(|(_, at)| self.reported.insert(*at)) {
+        for (call, at) in std::mem::take(&mut self.unanswered).into_iter().filter(|(_, at)| self.reported.insert(*at)) {
             let when = if let Use::Request(number) = purpose {
                 format!("request {number} was sent")
             } else {
                 "the context was compacted".into()
             };
-            judge.found(Rule::CallHasResult, self.thread.items[at].seq, format!("{id} had no result when {when}"));
+            let message = format!("{} had no result when {when}", self.call_ids.name(call));
+            judge.found_in(self.thread.0, Rule::CallHasResult, self.items[at].seq, message);
         }
         let Use::Request(number) = purpose else { return };
         if self.has_instructions {
             judge.applied(Rule::InstructionsSurvive, true);
         }
         if std::mem::replace(&mut self.had_instructions, self.has_instructions) && !self.has_instructions {
-            let ends = judge
-                .trace
-                .session()
-                .compactions
-                .values()
-                .filter(|it| it.thread == self.thread.id)
-                .filter_map(|it| it.life.end);
+            let compactions = judge.trace.session().compactions.values();
+            let ends = compactions.filter(|it| it.thread == self.thread).filter_map(|it| it.life.end);
             let at = ends.filter(|end| *end < seq).max().unwrap_or(seq);
-            judge.found(
-                Rule::InstructionsSurvive,
-                at,
-                format!("request {number} lacks the project instructions that the one before it had"),
-            );
+            let message = format!("request {number} lacks the project instructions that the one before it had");
+            judge.found_in(self.thread.0, Rule::InstructionsSurvive, at, message);
         }
     }
 }

@@ -2,12 +2,19 @@
 //!
 //! An error means that data was lost, that a provider would refuse the next request, or that a safety promise was
 //! broken. What agents ordinarily write, such as an interrupted call or a torn last line, is at most a warning.
+//!
+//! A session may be too long to hold. So the rules are shown each turn, inference, call and item once, in
+//! [`Rules::take`], after which it may be gone, and keep what little they need of it. A rule that looks only at the
+//! other objects, or at events that only a log has, can wait for [`Rules::finish`].
 
 mod conduct;
 mod context;
 mod integrity;
+mod places;
 mod prefix;
+mod progress;
 mod sendable;
+mod watch;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -15,7 +22,10 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
+use self::places::Places;
+pub(crate) use self::watch::{Watch, Watched};
 use crate::event::words;
+use crate::reduce::Sweep;
 use crate::{Position, Seq, Trace};
 
 words! {
@@ -175,45 +185,109 @@ impl<R: Ord> Report<R> {
 
 /// Judges a session by every built-in rule. It reads every payload, so it also finds content that does not match its hash.
 pub fn check(trace: &Trace) -> Report {
-    let mut judge = Judge { trace, report: Report::default() };
-    integrity::judge(&mut judge);
-    context::judge(&mut judge);
-    conduct::judge(&mut judge);
-    prefix::judge(&mut judge);
-    judge.report.findings.sort_by_key(|finding| finding.rule);
-    judge.report
+    Rules::default().finish(trace)
 }
 
-/// What the rules write their verdicts to.
-struct Judge<'a> {
-    trace: &'a Trace,
+/// What the rules know of a session so far.
+#[derive(Default)]
+struct Rules {
+    verdicts: Verdicts,
+    walks: context::Walks,
+    progress: progress::Notes,
+    /// Where the events came from, if they are not kept.
+    places: Places,
+}
+
+impl Rules {
+    /// Judges what `sweep` takes, which will not change again.
+    fn take(&mut self, trace: &Trace, sweep: &Sweep) {
+        let judge = &mut Judge { trace, verdicts: &mut self.verdicts };
+        self.walks.take(judge);
+        conduct::take(judge, sweep);
+        self.progress.take(judge, sweep);
+    }
+
+    /// Judges all that is left of a session that has been read to its end.
+    fn finish(mut self, trace: &Trace) -> Report {
+        self.take(trace, &Sweep::last());
+        let judge = &mut Judge { trace, verdicts: &mut self.verdicts };
+        integrity::judge(judge);
+        self.walks.finish(judge);
+        conduct::finish(judge);
+        self.progress.finish(judge, &self.walks);
+        prefix::judge(judge);
+
+        let Verdicts { mut report, mut found } = self.verdicts;
+        found.sort_by_key(|found| (found.rule, found.object));
+        report.findings.extend(found.into_iter().map(|found| found.into_finding(trace, &self.places)));
+        report
+    }
+}
+
+#[derive(Default)]
+struct Verdicts {
+    /// It gets its findings at the end.
     report: Report,
+    found: Vec<Found>,
 }
 
-impl Judge<'_> {
-    /// Says whether the session had anything for `rule` to judge.
-    fn applied(&mut self, rule: Rule, exercised: bool) {
-        self.report.raise(rule, if exercised { Standing::Held } else { Standing::NotExercised });
-    }
+struct Found {
+    rule: Rule,
+    /// A rule's findings are listed in the order of the objects that they are about, whenever those were judged.
+    object: Seq,
+    severity: Severity,
+    at: Position,
+    message: String,
+}
 
-    fn cannot_tell(&mut self, rule: Rule) {
-        self.report.raise(rule, Standing::NotRecorded);
-    }
-
-    fn found(&mut self, rule: Rule, seq: Seq, message: String) {
-        self.found_at(rule, rule.severity(), Position::Event(seq), message);
-    }
-
-    fn found_at(&mut self, rule: Rule, severity: Severity, at: Position, message: String) {
+impl Found {
+    fn into_finding(self, trace: &Trace, places: &Places) -> Finding {
+        let Self { rule, severity, at, message, .. } = self;
         let advice = if (rule, severity) == (Rule::RecordIsIntact, Severity::Warning) {
             "A crash, or a copy made during a write, leaves this. Every whole record was read."
         } else {
             rule.advice()
         };
-        let finding = Finding::new(self.trace, rule, severity, at, message);
-        self.report.findings.push(Finding { advice: advice.into(), ..finding });
-        self.report.ok &= severity == Severity::Warning;
-        self.report.raise(rule, Standing::Violated);
+        let event = if let Position::Event(seq) = at { Some(seq) } else { None };
+        let line = event.and_then(|seq| places.get(seq)).map(|it| Position::Line { file: it.file, line: it.line });
+        let finding = Finding::new(trace, rule, severity, line.unwrap_or(at), message);
+        Finding { advice: advice.into(), event: finding.event.or(event), ..finding }
+    }
+}
+
+/// What the rules write their verdicts to.
+struct Judge<'a> {
+    trace: &'a Trace,
+    verdicts: &'a mut Verdicts,
+}
+
+impl Judge<'_> {
+    /// Says whether the session had anything for `rule` to judge.
+    fn applied(&mut self, rule: Rule, exercised: bool) {
+        self.verdicts.report.raise(rule, if exercised { Standing::Held } else { Standing::NotExercised });
+    }
+
+    fn cannot_tell(&mut self, rule: Rule) {
+        self.verdicts.report.raise(rule, Standing::NotRecorded);
+    }
+
+    fn found(&mut self, rule: Rule, seq: Seq, message: String) {
+        self.found_in(Seq::default(), rule, seq, message);
+    }
+
+    /// The same, of the object that the event at `object` created.
+    fn found_in(&mut self, object: Seq, rule: Rule, seq: Seq, message: String) {
+        self.add(Found { rule, object, severity: rule.severity(), at: Position::Event(seq), message });
+    }
+
+    fn found_at(&mut self, rule: Rule, severity: Severity, at: Position, message: String) {
+        self.add(Found { rule, object: Seq::default(), severity, at, message });
+    }
+
+    fn add(&mut self, found: Found) {
+        self.verdicts.report.ok &= found.severity == Severity::Warning;
+        self.verdicts.report.raise(found.rule, Standing::Violated);
+        self.verdicts.found.push(found);
     }
 }
 

@@ -24,8 +24,12 @@ pub(super) fn judge(judge: &mut Judge<'_>, thread: &Thread) {
         if sent_mended || window.clears(trace, &entry.item) {
             continue;
         }
+        // An item may be very large, and is about to be in memory twice.
+        if entry.item.json.len() > WINDOW_BYTES {
+            window = Window::default();
+        }
         if let Some(reason) = trace.read(&entry.item.json).ok().and_then(|json| unsendable(&json)) {
-            judge.found(Rule::ItemIsSendable, entry.seq, format!("an item cannot be sent: {reason}"));
+            judge.found_in(thread.id.0, Rule::ItemIsSendable, entry.seq, format!("an item cannot be sent: {reason}"));
         }
     }
 }

@@ -26,9 +26,10 @@ pub struct Context {
 }
 
 impl Context {
-    /// The context that keeps these of a thread's `total` items. What is out of range or repeated is left out.
-    pub(super) fn keeping(keep: &[Range<u32>], total: usize) -> Self {
-        let total = total as u32;
+    /// The context that follows this one and keeps these of its thread's items. What is out of range or repeated is
+    /// left out.
+    pub(super) fn keeping(&self, keep: &[Range<u32>]) -> Self {
+        let total = self.since.end;
         let mut room = total;
         let mut fitted = |range: &Range<u32>| {
             let range = range.start..range.end.min(total);

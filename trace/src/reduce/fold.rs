@@ -244,7 +244,7 @@ impl Session {
 
     fn keep(&mut self, thread: ThreadId, seq: Seq, keep: &[Range<u32>]) {
         let thread = self.thread(thread, seq);
-        thread.context = Context::keeping(keep, thread.items.len());
+        thread.context = thread.context.keeping(keep);
     }
 
     fn start_inference(&mut self, record: &Record, owner: Owner, attempt: u32) {
@@ -259,7 +259,7 @@ impl Session {
                 .map(|call| (call.thread, call.turn)),
         };
         let (thread, turn) = place.unwrap_or_else(|| self.adrift());
-        let number = self.inferences.len() as u32 + 1;
+        let number = self.inferences.values().next_back().map_or(1, |latest| latest.number + 1);
         let Thread { settings, context, .. } = self.thread(thread, seq);
         let (mut settings, mut context) = (settings.clone(), context.clone());
         // A reviewer holds a conversation of its own, which is only in its request.

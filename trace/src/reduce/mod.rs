@@ -6,10 +6,12 @@ mod fold;
 mod inherited;
 mod state;
 mod stats;
+mod sweep;
 mod timing;
 
 pub use self::breakdown::{Breakdown, By, Tally};
 pub use self::context::{Context, Entry};
 pub use self::state::{Approval, Call, Compaction, Hook, Inference, Lifetime, Session, Thread, Turn, Warning};
 pub use self::stats::Stats;
+pub(crate) use self::sweep::Sweep;
 pub use self::timing::{Activity, Interval, Timing};

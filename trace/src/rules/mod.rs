@@ -15,7 +15,7 @@ use std::sync::Arc;
 pub use self::file::RuleFileError;
 use self::judge::{Judgement, OwnRule};
 use crate::event::words;
-use crate::{Finding, Position, Report, Rule, Severity, Standing, Trace};
+use crate::{Finding, Position, Report, Rule, Severity, Source, Standing, Trace};
 
 words! {
     /// What a rule's findings count as.
@@ -59,10 +59,21 @@ pub struct UnknownRule(String);
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Checked {
+    /// The session's id.
+    pub session: String,
     /// The findings and standings, by the rules' names. A rule that is allowed has neither.
     pub report: Report<String>,
     /// For each own rule that is not recorded, what the source lacks.
     pub reasons: BTreeMap<String, String>,
+}
+
+impl Checked {
+    fn of(session: String, built_in: Report) -> Self {
+        let mut checked = Self { session, ..Self::default() };
+        checked.report.rules.extend(built_in.rules.into_iter().map(|(rule, standing)| (rule.to_string(), standing)));
+        checked.report.findings.extend(built_in.findings.into_iter().map(by_name));
+        checked
+    }
 }
 
 impl RuleSet {
@@ -100,10 +111,7 @@ impl RuleSet {
 
     /// Judges a session.
     pub fn check(&self, trace: &Trace) -> Checked {
-        let built_in = crate::check(trace);
-        let mut checked = Checked::default();
-        checked.report.rules.extend(built_in.rules.into_iter().map(|(rule, standing)| (rule.to_string(), standing)));
-        checked.report.findings.extend(built_in.findings.into_iter().map(by_name));
+        let mut checked = Checked::of(trace.session().id.clone(), crate::check(trace));
         if !self.own.is_empty() {
             predicate::on_deep_stack(|| {
                 let query = trace.query();
@@ -112,6 +120,22 @@ impl RuleSet {
                 }
             });
         }
+        self.at_levels(checked)
+    }
+
+    /// Reads a session and judges it. Own rules need the whole of it; without any, it is read as [`Source::check`] does.
+    ///
+    /// # Errors
+    /// As for [`Source::read`].
+    pub fn check_source(&self, source: &Source) -> crate::Result<Checked> {
+        if !self.own.is_empty() {
+            return Ok(self.check(&source.read()?));
+        }
+        let (session, built_in) = source.check_with_id(Source::WINDOW)?;
+        Ok(self.at_levels(Checked::of(session, built_in)))
+    }
+
+    fn at_levels(&self, mut checked: Checked) -> Checked {
         let report = &mut checked.report;
         report.rules.retain(|name, _| !self.is_allowed(name));
         report.findings.retain_mut(|finding| {

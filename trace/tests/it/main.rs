@@ -2,6 +2,7 @@
 
 mod assertions;
 mod atif;
+mod bounded;
 mod bundles;
 mod catalog;
 mod chat;

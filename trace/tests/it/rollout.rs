@@ -3,9 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use rollbook_trace::event::ItemKind;
-use rollbook_trace::{Source, Stats, Trace, check};
+use rollbook_trace::{Source, Stats, Trace};
 use serde_json::{Value, json};
 use tempfile::TempDir;
+
+use crate::bounded::agreed;
 
 /// A rollout in the making. Each line is stamped one second after the one before it.
 #[derive(Clone)]
@@ -235,23 +237,28 @@ impl Folder {
 
     /// Its one session.
     pub(crate) fn only(self) -> Read {
-        Read { trace: Trace::open(self.path()).unwrap(), _folder: self }
+        Read::of(Source::one(self.path()).unwrap(), self)
     }
 
     /// The session `id`, of several.
     pub(crate) fn session(self, id: &str) -> Read {
         let (sources, _) = Source::find(&[self.path()]).unwrap();
-        Read { trace: sources.iter().find(|source| source.id() == id).unwrap().read().unwrap(), _folder: self }
+        Read::of(sources.into_iter().find(|source| source.id() == id).unwrap(), self)
     }
 }
 
 /// A session, with the files that its payloads are still in.
 pub(crate) struct Read {
     pub(crate) trace: Trace,
+    source: Source,
     _folder: Folder,
 }
 
 impl Read {
+    fn of(source: Source, folder: Folder) -> Self {
+        Self { trace: source.read().unwrap(), source, _folder: folder }
+    }
+
     pub(crate) fn bytes(bytes: impl AsRef<[u8]>) -> Self {
         let folder = Folder::of(&[]);
         folder.write("rollout-ü.jsonl", bytes);
@@ -283,9 +290,9 @@ impl Read {
         self.trace.session().calls.values().map(|call| format!("{} {}", call.name, call.status)).collect()
     }
 
-    /// Each finding, as `severity rule:line`.
+    /// Each finding, as `severity rule:line`. A check that holds little of the session must find the same.
     pub(crate) fn findings(&self) -> Vec<String> {
-        let findings = check(&self.trace).findings.into_iter();
+        let findings = agreed(&self.source).findings.into_iter();
         findings.map(|it| format!("{} {}:{}", it.severity, it.rule, it.line.unwrap())).collect()
     }
 

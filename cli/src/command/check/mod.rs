@@ -6,7 +6,7 @@ mod text;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use rollbook_trace::{Checked, Level, Report, RuleSet, Standing, Trace};
+use rollbook_trace::{Checked, Level, Report, RuleSet, Source, Standing};
 use serde::Serialize;
 
 use self::junit::Junit;
@@ -87,9 +87,9 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     arguments.junit.as_deref().filter(|_| !prints_junit).map(junit::may_replace).transpose()?;
     let mut summary = Summary { allowed: rules.allowed().map(String::from).collect(), ..Summary::default() };
     let mut junit = arguments.junit.as_ref().map(|path| (path, Junit::default()));
-    let judge = |trace: Trace| (trace.session().id.clone(), trace.path().to_owned(), rules.check(&trace));
-    sessions::map(app, &arguments.sessions, judge, |_, (id, path, checked)| {
-        junit.iter_mut().for_each(|(_, junit)| junit.session(&id, &path, &checked));
+    let judge = |source: &Source| Ok((source.path().to_owned(), rules.check_source(source)?));
+    sessions::map_unread(app, &arguments.sessions, judge, |_, (path, checked)| {
+        junit.iter_mut().for_each(|(_, junit)| junit.session(&checked.session, &path, &checked));
         summary.add(checked);
         Ok(())
     })?;

@@ -13,7 +13,7 @@ use crate::wire::classify;
 use crate::{Digest, Payload};
 
 /// The members that hold most of a file's bytes, and are parsed in the same pass as their line.
-const OPENED: &[&str] = &["message", "data", "toolUseResult"];
+const OPENED: &[&str] = &["message", "data", "toolUseResult", "usage"];
 
 /// How the texts start that are in the user's role and are not simply a prompt.
 const MARKS: [(&str, Origin, Voice); 7] = [
@@ -209,7 +209,7 @@ fn message_key(record: &Object<'_>, message: &Object<'_>) -> Option<Key> {
 }
 
 fn assistant(raw: RawLine<'_>, at: At, record: &mut Object<'_>) -> Said {
-    let message = record.take("message");
+    let mut message = record.take("message");
     let (content, model) = (message.get("content"), message.string("model"));
     let mut errands = Vec::new();
     let reply = if record.flag("isApiErrorMessage") == Some(true) {
@@ -228,7 +228,7 @@ fn assistant(raw: RawLine<'_>, at: At, record: &mut Object<'_>) -> Said {
             Some(reason) => reason == "tool_use",
             None => parts.last().is_none_or(|part| part.kind == ItemKind::Reasoning),
         };
-        let usage = message.get("usage").and_then(Object::of).map(|counts| usage(&counts));
+        let usage = message.take_with_text("usage").map(|(counts, _)| usage(&counts));
         let response = Response { id: message.string("id"), usage, ..Response::empty(InferenceStatus::Completed) };
         Reply { parts, model, partial, ..Reply::new(at, response) }
     };

@@ -1,17 +1,18 @@
 //! A thread's calls: pairing outputs and UI events with them, and finding the threads that they spawned.
 
 use std::cell::Cell;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::line::CallLine;
 use super::output::{Execution, Output};
 use crate::event::{CallKind, CallResult, CallStatus, Event, FileChange, Requester};
 use crate::import::{At, Derived};
+use crate::names::Names;
 use crate::{CallId, InferenceId, ThreadId, ToolCall};
 
-struct Known {
-    id: CallId,
-    answered: bool,
+/// What is known of a call until its output comes.
+#[derive(Default)]
+struct Awaited {
     /// What a UI event said of it before its output came.
     ran: Option<Ran>,
     hints: Hints,
@@ -118,16 +119,19 @@ impl Children {
 
 #[derive(Default)]
 pub(super) struct Calls {
-    by_id: HashMap<String, Known>,
-    /// Calls that had no output when they were last looked at, oldest first.
-    pending: Vec<String>,
+    call_ids: Names,
+    /// For each of those, the latest call that has it.
+    latest: Vec<CallId>,
+    awaited: BTreeMap<CallId, Awaited>,
+    /// The calls of this turn that have no output yet.
+    pending: BTreeSet<CallId>,
     last_cell: Option<CallId>,
     pub(super) children: Children,
 }
 
 impl Calls {
     pub(super) fn id(&self, call_id: &str) -> Option<CallId> {
-        self.by_id.get(call_id).map(|known| known.id)
+        self.call_ids.number(call_id).map(|number| self.latest[number as usize])
     }
 
     /// The model asked for a call. One that the provider runs itself, such as a web search, gets no output.
@@ -140,8 +144,16 @@ impl Calls {
         }
         self.last_cell = is_cell(call).then_some(id).or(self.last_cell);
         self.children.requested(at, call);
-        self.pending.push(call.call_id.clone());
-        self.by_id.insert(call.call_id.clone(), Known { id, answered: false, ran: None, hints: Hints::of(line) });
+        match self.call_ids.add(&call.call_id) {
+            (_, true) => self.latest.push(id),
+            (number, false) => {
+                let earlier = std::mem::replace(&mut self.latest[number as usize], id);
+                self.pending.remove(&earlier);
+                self.awaited.remove(&earlier);
+            }
+        }
+        self.pending.insert(id);
+        self.awaited.insert(id, Awaited { ran: None, hints: Hints::of(line) });
     }
 
     pub(super) fn answer(
@@ -152,19 +164,19 @@ impl Calls {
         cwd: Option<&str>,
         out: &mut Derived,
     ) -> Option<CallId> {
-        let known = self.by_id.get_mut(call_id)?;
-        known.answered = true;
-        let result = known.hints.result(output, known.ran.take(), cwd);
-        out.push(at, Event::CallFinished { call: known.id, result: result.into() });
-        self.children.spawned(at, known.id, known.hints.spawned(output));
-        Some(known.id)
+        let call = self.id(call_id)?;
+        self.pending.remove(&call);
+        let Awaited { ran, hints } = self.awaited.remove(&call).unwrap_or_default();
+        out.push(at, Event::CallFinished { call, result: hints.result(output, ran, cwd).into() });
+        self.children.spawned(at, call, hints.spawned(output));
+        Some(call)
     }
 
     /// A UI event told how a tool ran. If the model did not ask for that call, the latest code cell did.
     pub(super) fn executed(&mut self, at: At, ran: &Execution, cwd: Option<&str>, out: &mut Derived) {
         let files = inside(&ran.files, cwd);
-        if let Some(known) = self.by_id.get_mut(&ran.call_id) {
-            known.ran = Some((ran.status, ran.exit_code, files));
+        if let Some(call) = self.id(&ran.call_id) {
+            self.awaited.entry(call).and_modify(|awaited| awaited.ran = Some((ran.status, ran.exit_code, files)));
         } else if let Some(cell) = self.last_cell {
             let event = Event::CallRequested {
                 requester: Requester::CodeCell(cell),
@@ -185,19 +197,10 @@ impl Calls {
 
     /// Ends the calls that are still open: with `status` if their turn was cut short, and otherwise not at all.
     pub(super) fn abandon(&mut self, at: At, status: Option<CallStatus>, out: &mut Derived) {
-        for call_id in std::mem::take(&mut self.pending) {
-            if let (Some(known), Some(status)) = (self.by_id.get_mut(&call_id).filter(|known| !known.answered), status)
-            {
-                known.answered = true;
-                out.push(
-                    at,
-                    Event::CallClosed {
-                        call: known.id,
-                        status,
-                        message: "Codex wrote no output for this call.".into(),
-                    },
-                );
-            }
+        let pending = std::mem::take(&mut self.pending);
+        let Some(status) = status else { return };
+        for call in pending {
+            out.push(at, Event::CallClosed { call, status, message: "Codex wrote no output for this call.".into() });
         }
     }
 }

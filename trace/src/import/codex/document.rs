@@ -74,7 +74,7 @@ pub(super) fn session(file: &SourceFile) -> Result<Option<Vec<u8>>> {
 }
 
 /// Its items, as the lines of a bare rollout.
-pub(super) fn read(file: &SourceFile, index: u32, out: Option<&mut Derived>) -> Result<Vec<Line>> {
+pub(super) fn read(file: &SourceFile, index: u32, out: &mut Derived) -> Result<Vec<Line>> {
     let mut text = Vec::new();
     file.content().and_then(|content| content.take(MAX_LINE_BYTES).read_to_end(&mut text)).doing("read", &file.path)?;
     let (mut counted, mut number) = (0, 1);
@@ -104,7 +104,7 @@ pub(super) fn read(file: &SourceFile, index: u32, out: Option<&mut Derived>) -> 
         }
         cursor.take(b',');
     }
-    if let (None, Some(out)) = (cursor.take(b']'), out) {
+    if cursor.take(b']').is_none() {
         let rest = serde_json::from_slice::<Raw<'_>>(&text[cursor.at..]);
         let place = place(text.len() - text[cursor.at..].trim_ascii_start().len());
         let (kind, message) = match rest.is_err_and(|error| error.is_eof()) {

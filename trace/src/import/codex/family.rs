@@ -9,8 +9,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::Head;
-use super::landmarks::{Landmarks, copied_by_spawn};
-use super::line::{self, Body, Line};
+use super::landmarks::{Landmarks, Outline};
+use super::line::{Body, Line};
+use super::piece::Piece;
+use super::queue::Queue;
 use crate::FlawKind;
 use crate::data::Data;
 use crate::error::Result;
@@ -109,7 +111,23 @@ pub(super) struct Family<'a> {
 pub(super) struct ThreadLines<'a> {
     pub(super) head: &'a Head,
     pub(super) file: u32,
-    pub(super) lines: Vec<Line>,
+    pub(super) lines: Queue<'a>,
+    /// Whether its files mark turns. If not, each prompt starts one.
+    pub(super) marks_turns: bool,
+    pub(super) reports_usage: bool,
+}
+
+impl<'a> ThreadLines<'a> {
+    fn of((head, file, pieces): (&'a Head, u32, Vec<Piece<'a>>)) -> Result<Self> {
+        let has = |wanted: fn(&Body) -> bool| {
+            pieces
+                .iter()
+                .try_fold(false, |found, piece| if found { Ok(true) } else { piece.any(|it| wanted(&it.body)) })
+        };
+        let marks_turns = has(|body| matches!(body, Body::TurnStarted { .. }))?;
+        let reports_usage = has(|body| matches!(body, Body::TokenCount(Some(_)) | Body::UsageRecord { .. }))?;
+        Ok(Self { head, file, lines: Queue::of(pieces), marks_turns, reports_usage })
+    }
 }
 
 impl<'a> Family<'a> {
@@ -130,15 +148,19 @@ impl<'a> Family<'a> {
     }
 
     /// The threads of the session `id`: its root, then the others in the order of their files.
-    pub(super) fn threads(&self, id: &str, out: &mut Derived) -> Result<Vec<ThreadLines<'_>>> {
+    ///
+    /// Together, they have the lines of about `bytes` of their files at hand.
+    pub(super) fn threads(&self, id: &str, bytes: u64, out: &mut Derived) -> Result<Vec<ThreadLines<'_>>> {
+        let batch_bytes = (bytes / self.members.len().max(1) as u64).max(1);
         let mut parents = parents(self.members.iter().map(|(.., head)| head));
         parents.entry(id).and_modify(|parent| *parent = None);
-        let mut threads: Vec<ThreadLines<'_>> = Vec::new();
+        let mut threads: Vec<(&Head, u32, Vec<Piece<'_>>)> = Vec::new();
         // A parent is read once for this, however many children it has.
         let mut landmarks = HashMap::new();
-        for (index, file, head) in self.members.iter().filter(|(.., head)| root_of(&head.thread, &parents) == id) {
-            let mut own = line::read(file, *index, head, Some(out))?;
-            self.mark_copied(head, &mut own, &mut landmarks)?;
+        for member @ (index, _, head) in self.members.iter().filter(|(.., head)| root_of(&head.thread, &parents) == id)
+        {
+            let mut own = Piece::open(member, None, batch_bytes)?;
+            own.copied = self.copied(head, &own, batch_bytes, &mut landmarks)?;
             let at = At { place: Place { file: *index, line: 1 }, time: head.started };
             if let Some(parent) = head.parent.as_deref().filter(|_| head.thread == id)
                 && parents.contains_key(parent)
@@ -147,28 +169,27 @@ impl<'a> Family<'a> {
                 let message = format!("its parent is thread {parent}, whose own parents lead back here");
                 out.flaw(FlawKind::MissingParent, at.place, message);
             }
-            let mut lines = vec![Line { at, ordinal: None, own: true, body: Body::FileStarted }];
-            lines.extend(self.inherited(head, at.place, out)?);
-            // In place, since a copy would double the memory that a long thread takes.
-            own.splice(0..0, lines);
-            match threads.iter_mut().find(|thread| thread.head.thread == head.thread) {
-                Some(thread) => thread.lines.append(&mut own),
-                None => threads.push(ThreadLines { head, file: *index, lines: own }),
+            let mut pieces = vec![Piece::of(Line { at, ordinal: None, own: true, body: Body::FileStarted })];
+            pieces.extend(self.inherited(head, at.place, batch_bytes, out)?.into_iter().rev());
+            pieces.push(own);
+            match threads.iter_mut().find(|(first, ..)| first.thread == head.thread) {
+                Some((.., earlier)) => earlier.append(&mut pieces),
+                None => threads.push((head, *index, pieces)),
             }
         }
-        Ok(threads)
+        threads.into_iter().map(ThreadLines::of).collect()
     }
 
     fn member(&self, rollout: &str) -> Option<&(u32, &'a SourceFile, Head)> {
         self.members.iter().find(|(.., head)| head.rollout == rollout)
     }
 
-    /// The lines that `head` reaches through a chain of `history_base`.
-    fn inherited(&self, head: &Head, place: Place, out: &mut Derived) -> Result<Vec<Line>> {
-        let (mut lines, mut visited, mut end) = (Vec::new(), HashSet::from([&head.rollout]), u64::MAX);
+    /// The lines that `head` reaches through a chain of `history_base`, the latest file first.
+    fn inherited(&self, head: &Head, place: Place, batch_bytes: u64, out: &mut Derived) -> Result<Vec<Piece<'_>>> {
+        let (mut pieces, mut visited, mut end) = (Vec::new(), HashSet::from([&head.rollout]), u64::MAX);
         let mut next = head.base.as_ref();
         while let Some((rollout, before)) = next {
-            let Some((index, file, base)) = self.member(rollout).filter(|_| visited.insert(rollout)) else {
+            let Some(member @ (.., base)) = self.member(rollout).filter(|_| visited.insert(rollout)) else {
                 let problem = if self.member(rollout).is_some() {
                     "whose own history leads back here"
                 } else {
@@ -178,34 +199,43 @@ impl<'a> Family<'a> {
                 break;
             };
             end = end.min(*before);
-            let earlier = line::read(file, *index, base, None)?
-                .into_iter()
-                .take_while(|line| line.ordinal.is_none_or(|ordinal| ordinal < end));
-            lines.splice(0..0, earlier.map(|line| Line { own: false, ..line }));
+            pieces.push(Piece::open(member, Some(end), batch_bytes)?);
             next = base.base.as_ref();
         }
-        Ok(lines)
+        Ok(pieces)
     }
 
-    /// Marks the lines at the start of a file that are a copy of its parent's.
-    fn mark_copied(&self, head: &Head, lines: &mut [Line], parents: &mut HashMap<u32, Landmarks>) -> Result<()> {
+    /// How many lines at the start of a file are a copy of its parent's.
+    fn copied(
+        &self,
+        head: &Head,
+        lines: &Piece<'_>,
+        batch_bytes: u64,
+        parents: &mut HashMap<u32, Landmarks>,
+    ) -> Result<usize> {
         let parent = head.forked_from.as_ref().or(head.parent.as_ref()).filter(|_| head.base.is_none());
-        let copied = match (head.own_from, parent.and_then(|parent| self.member(parent))) {
+        Ok(match (head.own_from, parent.and_then(|parent| self.member(parent))) {
             (Some(own_from), _) => {
-                lines.iter().take_while(|line| line.ordinal.is_some_and(|ordinal| ordinal < own_from)).count()
+                let mut copied = 0;
+                lines.any(|line| {
+                    let is_own = line.ordinal.is_none_or(|ordinal| ordinal >= own_from);
+                    copied += usize::from(!is_own);
+                    is_own
+                })?;
+                copied
             }
-            (None, Some((index, file, parent))) => {
+            (None, Some(parent @ (index, ..))) => {
                 let landmarks = match parents.entry(*index) {
                     Entry::Occupied(known) => known.into_mut(),
-                    Entry::Vacant(slot) => slot.insert(Landmarks::of(&line::read(file, *index, parent, None)?)),
+                    Entry::Vacant(slot) => {
+                        slot.insert(Landmarks::of(&Outline::of(&Piece::open(parent, None, batch_bytes)?)?))
+                    }
                 };
-                landmarks.copied(lines, head.forked_from.is_some())
+                landmarks.copied(&Outline::of(lines)?, head.forked_from.is_some())
             }
-            (None, None) if head.parent.is_some() && head.base.is_none() => copied_by_spawn(head, lines),
+            (None, None) if head.parent.is_some() && head.base.is_none() => Outline::of(lines)?.copied_by_spawn(head),
             // Without the parent there is no telling, and the copy is all that is left of that work.
             (None, None) => 0,
-        };
-        lines[..copied].iter_mut().for_each(|line| line.own = false);
-        Ok(())
+        })
     }
 }

@@ -11,8 +11,17 @@ const KEPT_PROMPT_TOKENS: u64 = 20_000;
 /// An item that is in the context.
 struct Held {
     position: u32,
-    origin: Origin,
-    bytes: u64,
+    bytes: u32,
+    voice: Voice,
+}
+
+/// As much of an item's origin as rollbacks and compactions go by.
+#[derive(PartialEq)]
+enum Voice {
+    Prompt,
+    /// What Codex adds before a prompt.
+    Preamble,
+    Other,
 }
 
 #[derive(Default)]
@@ -50,7 +59,13 @@ impl History {
     }
 
     pub(super) fn push(&mut self, at: At, item: Item, held_as: Origin, out: &mut Derived) {
-        self.context.push(Held { position: self.added, origin: held_as, bytes: item.json.len() });
+        let voice = match held_as {
+            Origin::User => Voice::Prompt,
+            Origin::Environment | Origin::Instructions => Voice::Preamble,
+            _ => Voice::Other,
+        };
+        let bytes = u32::try_from(item.json.len()).unwrap_or(u32::MAX);
+        self.context.push(Held { position: self.added, bytes, voice });
         self.added += 1;
         out.push(at, Event::ItemAdded { thread: self.thread, item });
     }
@@ -58,9 +73,9 @@ impl History {
     /// Forgets all but what a compaction with no replacement history keeps, or everything. Returns what is left.
     pub(super) fn clear(&mut self, keep_prompts: bool) -> Vec<std::ops::Range<u32>> {
         let mut room = if keep_prompts { KEPT_PROMPT_TOKENS } else { 0 };
-        let prompts = std::mem::take(&mut self.context).into_iter().rev().filter(|held| held.origin == Origin::User);
+        let prompts = std::mem::take(&mut self.context).into_iter().rev().filter(|held| held.voice == Voice::Prompt);
         self.context = prompts
-            .take_while(|held| room.checked_sub(estimate_tokens(held.bytes)).map(|left| room = left).is_some())
+            .take_while(|held| room.checked_sub(estimate_tokens(held.bytes.into())).map(|left| room = left).is_some())
             .collect();
         self.context.reverse();
         self.unanswered.clear();
@@ -77,14 +92,11 @@ impl History {
 
     /// Drops the last `turns` prompts, what followed them, and the context that was added for the first of them.
     pub(super) fn roll_back(&mut self, turns: usize, at: At, out: &mut Derived) {
-        let prompts: Vec<_> = (0..self.context.len()).filter(|at| self.context[*at].origin == Origin::User).collect();
+        let prompts: Vec<_> = (0..self.context.len()).filter(|at| self.context[*at].voice == Voice::Prompt).collect();
         let (Some(first), Some(cut)) = (prompts.first(), prompts.get(prompts.len().saturating_sub(turns))) else {
             return;
         };
-        let preamble = self.context[*first..*cut]
-            .iter()
-            .rev()
-            .take_while(|held| matches!(held.origin, Origin::Environment | Origin::Instructions));
+        let preamble = self.context[*first..*cut].iter().rev().take_while(|held| held.voice == Voice::Preamble);
         self.context.truncate(cut - preamble.count());
         self.unanswered.retain(|(position, _)| self.context.iter().any(|held| held.position == *position));
         self.announce(at, out);

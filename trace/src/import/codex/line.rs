@@ -1,16 +1,18 @@
 //! One line of a rollout, reduced to what events are derived from. Bodies stay in the file.
 
 use super::output::{self, Execution, Output};
-use super::{Head, document, patch};
-use crate::error::{IoContext, Result};
-use crate::event::{Failure, FailureKind, FileChange, ItemKind, Origin, Place, Role, Usage};
-use crate::import::lines::{self, Found, RawLine};
-use crate::import::{At, Derived, SourceFile};
+use super::patch;
+use crate::event::{Failure, FailureKind, FileChange, ItemKind, Origin, Role, Usage};
+use crate::import::At;
+use crate::import::lines::RawLine;
 use crate::items::{call_of, input_of, kind_of, text_of};
 use crate::json::{self, Object, Raw};
 use crate::payload::View;
 use crate::wire::classify;
-use crate::{FlawKind, Payload, Timestamp, ToolCall};
+use crate::{Payload, ToolCall};
+
+/// The members that are parsed in the same pass as their line.
+pub(super) const OPENED: &[&str] = &["payload", "info", "total_token_usage", "last_token_usage"];
 
 /// How the texts start that Codex puts in the user's voice.
 const INJECTED: [(&str, Origin); 10] = [
@@ -169,44 +171,7 @@ impl Keep for InMemory {
     }
 }
 
-/// Reads a rollout's lines. Its faults go to `out`, unless it is read only for another thread's history.
-pub(super) fn read(file: &SourceFile, index: u32, head: &Head, mut out: Option<&mut Derived>) -> Result<Vec<Line>> {
-    if head.document {
-        return document::read(file, index, out);
-    }
-    let (mut parsed, mut last_ordinal, mut last_line) = (Vec::new(), None, 1);
-    let mut flaw = |kind, line, message| {
-        out.iter_mut().for_each(|out| out.flaw(kind, Place { file: index, line }, String::clone(&message)))
-    };
-    let visit = |raw: RawLine<'_>, found: Found<'_>| {
-        last_line = raw.number;
-        match found {
-            Found::Flaw(kind, message) => flaw(kind, raw.number, message),
-            Found::Record(record) => {
-                let ordinal: Option<u64> = record.number("ordinal");
-                if let Some((ordinal, last)) = ordinal.zip(last_ordinal).filter(|(ordinal, last)| ordinal <= last) {
-                    flaw(FlawKind::Disorder, raw.number, format!("ordinal {ordinal} comes after ordinal {last}"));
-                }
-                last_ordinal = ordinal.or(last_ordinal);
-                let at = At {
-                    place: Place { file: index, line: raw.number },
-                    time: record.str("timestamp").and_then(|time| Timestamp::parse(&time)),
-                };
-                let body = if head.bare { unwrapped(raw, &record) } else { enveloped(raw, record) };
-                parsed.extend(body.map(|body| Line { at, ordinal, own: true, body }));
-            }
-        }
-        true
-    };
-    let opened: &[&str] = if head.bare { &[] } else { &["payload"] };
-    file.content().and_then(|content| lines::each_opening(content, index, opened, visit)).doing("read", &file.path)?;
-    if let Some(error) = file.unpack_error() {
-        flaw(FlawKind::Damage, last_line, format!("the file cannot be unpacked past this line: {error}"));
-    }
-    Ok(parsed)
-}
-
-fn unwrapped(raw: RawLine<'_>, record: &Object<'_>) -> Option<Body> {
+pub(super) fn unwrapped(raw: RawLine<'_>, record: &Object<'_>) -> Option<Body> {
     if record.get("record_type").is_some() {
         return Some(Body::State);
     }
@@ -214,15 +179,15 @@ fn unwrapped(raw: RawLine<'_>, record: &Object<'_>) -> Option<Body> {
     Some(Body::Item(item(raw, record, Payload::new(record.with("", None)))?.into()))
 }
 
-fn enveloped(raw: RawLine<'_>, mut record: Object<'_>) -> Option<Body> {
-    let (payload, text) = record.take_with_text("payload")?;
+pub(super) fn enveloped(raw: RawLine<'_>, mut record: Object<'_>) -> Option<Body> {
+    let (mut payload, text) = record.take_with_text("payload")?;
     let stored_item = |value: Raw<'_>| item(raw, &Object::of(value)?, raw.span(value, View::CodexItem));
     let kind = record.str("type")?;
     if kind == "response_item" {
         return Some(Body::Item(item(raw, &payload, raw.span_of(text, View::CodexItem))?.into()));
     }
     Some(match kind.as_ref() {
-        "event_msg" => return event(raw, &payload),
+        "event_msg" => return event(raw, &mut payload),
         "session_meta" => {
             let instructions = payload.object("base_instructions").get("text").or(payload.get("instructions"));
             let instructions = instructions.map(|text| raw.span(text, View::Text));
@@ -251,7 +216,7 @@ fn enveloped(raw: RawLine<'_>, mut record: Object<'_>) -> Option<Body> {
     })
 }
 
-fn event(raw: RawLine<'_>, event: &Object<'_>) -> Option<Body> {
+fn event(raw: RawLine<'_>, event: &mut Object<'_>) -> Option<Body> {
     Some(match event.str("type")?.as_ref() {
         "task_started" | "turn_started" => Body::TurnStarted {
             id: event.string("turn_id").unwrap_or_default(),
@@ -260,10 +225,10 @@ fn event(raw: RawLine<'_>, event: &Object<'_>) -> Option<Body> {
         "task_complete" | "turn_complete" => Body::TurnComplete(event.get("error").map(failure)),
         "turn_aborted" => Body::TurnAborted,
         "token_count" => {
-            let counts = |info: Object<'_>| {
-                Box::new((usage(&info.object("total_token_usage")), usage(&info.object("last_token_usage"))))
+            let counts = |(mut info, _): (Object<'_>, _)| {
+                Box::new((usage(&info.take("total_token_usage")), usage(&info.take("last_token_usage"))))
             };
-            Body::TokenCount(event.get("info").and_then(Object::of).map(counts))
+            Body::TokenCount(event.take_with_text("info").map(counts))
         }
         "thread_rolled_back" => Body::RolledBack(event.number("num_turns")?),
         kind => match output::execution(raw, kind, event) {

@@ -16,6 +16,8 @@ mod landmarks;
 mod line;
 mod output;
 mod patch;
+mod piece;
+mod queue;
 mod thread;
 
 use std::collections::{HashMap, HashSet};
@@ -26,14 +28,13 @@ use self::bundle::Bundle;
 use self::family::Family;
 use self::guide::{Guide, Traced};
 pub(super) use self::head::Head;
-use self::line::Body;
 pub(super) use self::line::as_sent;
 pub(super) use self::output::without_heading;
 use self::thread::ThreadReader;
 use super::{At, Candidate, Derived, Format, Group, SourceFile};
-use crate::ThreadId;
 use crate::error::{Error, Result};
 use crate::event::{Event, Gap, Place};
+use crate::{FlawKind, Position, ThreadId};
 
 pub(super) struct Codex;
 
@@ -112,17 +113,19 @@ fn read_rollouts<'a>(
     traced: Option<&'a Traced<'a>>,
     out: &mut Derived,
 ) -> Result<Vec<ThreadReader<'a>>> {
-    let mut waiting = family.threads(id, out)?;
+    // Comparing with bundles needs every event.
+    let bytes_at_hand = if traced.is_none() { out.stream() } else { u64::MAX };
+    let earlier_flaws = out.flaws.len();
+    let mut waiting = family.threads(id, bytes_at_hand, out)?;
     let Some(root) = waiting.first() else {
         let reason = "its first lines are no longer those of a Codex rollout".into();
         return Err(Error::NotASession { path: family.path(), reason });
     };
-    let has = |wanted: fn(&Body) -> bool| root.lines.iter().any(|line| wanted(&line.body));
     let mut not_recorded = match traced {
         Some(_) => vec![Gap::HttpStatus, Gap::Approvals],
         None => vec![Gap::RequestBodies, Gap::ToolSchemas, Gap::HttpStatus, Gap::Retries, Gap::Approvals],
     };
-    not_recorded.extend((!has(|body| matches!(body, Body::TurnStarted { .. }))).then_some(Gap::TurnEnds));
+    not_recorded.extend((!root.marks_turns).then_some(Gap::TurnEnds));
     not_recorded.extend(root.head.bare.then_some(Gap::Usage));
     let start = |head: &Head, file| At { place: Place { file, line: 1 }, time: head.started };
     let (version, forked_from) = (root.head.version.clone(), root.head.forked_from.clone());
@@ -151,12 +154,21 @@ fn read_rollouts<'a>(
                 let id =
                     ThreadId(out.push(at, Event::ThreadStarted { name: thread.head.name(), parent, spawned_by: None }));
                 let guide = traced.and_then(|traced| Guide::new(traced, &thread.head.thread));
-                readers.push(ThreadReader::new(id, at, thread.head, thread.lines, guide));
+                readers.push(ThreadReader::new(id, at, thread, guide));
             }
             (_, Some((_, at))) => readers[at].step(out),
             _ => break,
         }
     }
+    let unread = waiting.iter_mut().map(|thread| &mut thread.lines);
+    for lines in readers.iter_mut().map(|reader| &mut reader.lines).chain(unread) {
+        out.flaws.extend(lines.finish()?);
+    }
+    // File by file, and in each the faults of its lines before those of its ancestry.
+    out.flaws[earlier_flaws..].sort_by_key(|flaw| {
+        let file = if let Position::Line { file, .. } = flaw.at { Some(file) } else { None };
+        (file, flaw.kind == FlawKind::MissingParent)
+    });
     for child in &readers {
         if let Some(parent) = readers.iter().find(|parent| Some(&parent.head.thread) == child.head.parent.as_ref()) {
             parent.calls.children.link(child.id, child.head.names(), out);
@@ -170,7 +182,7 @@ fn read_rollouts<'a>(
 
 fn note_missing_children(readers: &[ThreadReader<'_>], out: &mut Derived) {
     if readers.iter().any(|reader| reader.calls.children.any_missing()) {
-        lacks(Gap::SubAgents, out);
+        out.lacks(Gap::SubAgents);
     }
 }
 
@@ -206,13 +218,4 @@ fn join(
         out.push(traced.at(record.seq), record.event.clone());
     }
     Ok(())
-}
-
-/// Adds to what the session's first event says is not recorded.
-fn lacks(gap: Gap, out: &mut Derived) {
-    if let Some(Event::SessionStarted { not_recorded, .. }) = out.records.first_mut().map(|record| &mut record.event)
-        && !not_recorded.contains(&gap)
-    {
-        not_recorded.push(gap);
-    }
 }

@@ -91,12 +91,18 @@ fn past_command<'a>(text: &'a str, newline: &str) -> &'a str {
 }
 
 /// What a tool printed, without the ids and times that Codex puts above it.
-pub(in crate::import) fn without_heading(text: String) -> String {
+pub(in crate::import) fn without_heading(mut text: String) -> String {
     let document = Object::parse(text.as_bytes()).filter(|document| document.get("metadata").is_some());
+    if let Some(printed) = document.and_then(|document| document.string("output")) {
+        return printed;
+    }
     let rest = past_command(&text, "\n");
-    let below = || HEADINGS.iter().any(|heading| rest.starts_with(heading)).then(|| rest.split_once("\nOutput:"))?;
-    let printed = document.and_then(|document| document.string("output"));
-    printed.or_else(|| below().map(|(_, rest)| rest.strip_prefix('\n').unwrap_or(rest).to_owned())).unwrap_or(text)
+    let is_headed = HEADINGS.iter().any(|heading| rest.starts_with(heading));
+    if let Some((_, below)) = is_headed.then(|| rest.split_once("\nOutput:")).flatten() {
+        // In place, since an output may be very large.
+        text.drain(..text.len() - below.strip_prefix('\n').unwrap_or(below).len());
+    }
+    text
 }
 
 /// A UI event that says how a tool ran. It is the only trace of a call that a code cell made.

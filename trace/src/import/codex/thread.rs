@@ -8,18 +8,19 @@
 //! | An input that no usage follows, a turn's start, `compacted` | Ends it with no word of how |
 //! | `task_complete` with an error | Stands for one more request, which failed |
 
-use std::collections::{HashSet, VecDeque};
-
 use super::Head;
 use super::calls::Calls;
+use super::family::ThreadLines;
 use super::guide::{Guide, Sign};
 use super::history::History;
 use super::line::{Body, ItemLine, Line, Part};
+use super::queue::Queue;
 use crate::event::{
     CallStatus, Event, Failure, FailureKind, InferenceStatus, Item, ItemKind, Origin, Outcome, Owner, Response, Role,
     Settings, Trigger, Usage,
 };
 use crate::import::{At, Derived};
+use crate::names::Names;
 use crate::{CompactionId, Inference, InferenceId, Payload, ThreadId, Timestamp, TurnId};
 
 /// By default, Codex compacts by itself when this much of the window is taken.
@@ -39,8 +40,7 @@ pub(super) struct ThreadReader<'a> {
     pub(super) calls: Calls,
     /// What its bundles know, if it has any.
     pub(super) guide: Option<Guide<'a>>,
-    lines: VecDeque<Line>,
-    unknown: VecDeque<Line>,
+    pub(super) lines: Queue<'a>,
     history: History,
     settings: Settings,
     /// The settings that were last written as an event.
@@ -63,7 +63,7 @@ pub(super) struct ThreadReader<'a> {
     /// The next new total repeats what a `token_usage_record` has said.
     recorded: bool,
     /// The responses whose usage has been counted.
-    response_ids: HashSet<String>,
+    response_ids: Names,
     /// Usage that came before the items of its response.
     early_usage: Option<Usage>,
 }
@@ -78,23 +78,19 @@ struct Open<'a> {
 }
 
 impl<'a> ThreadReader<'a> {
-    pub(super) fn new(id: ThreadId, at: At, head: &'a Head, mut lines: Vec<Line>, guide: Option<Guide<'a>>) -> Self {
-        // These are set aside, so that they never stand between two lines that are read together.
-        let unknown = lines.extract_if(.., |line| matches!(line.body, Body::Unknown(_))).collect();
+    pub(super) fn new(id: ThreadId, at: At, thread: ThreadLines<'a>, guide: Option<Guide<'a>>) -> Self {
+        let ThreadLines { head, lines, marks_turns, reports_usage, .. } = thread;
         Self {
             id,
-            unknown,
             head,
             guide,
             calls: Calls::default(),
             history: History::new(id),
             settings: Settings::default(),
             announced: None,
-            marks_turns: lines.iter().any(|line| matches!(line.body, Body::TurnStarted { .. })),
-            reports_usage: lines
-                .iter()
-                .any(|line| matches!(line.body, Body::TokenCount(Some(_)) | Body::UsageRecord { .. })),
-            lines: lines.into(),
+            marks_turns,
+            reports_usage,
+            lines,
             turn: None,
             manual_compaction: false,
             compaction: None,
@@ -104,7 +100,7 @@ impl<'a> ThreadReader<'a> {
             total: Usage::default(),
             occupied: 0,
             recorded: false,
-            response_ids: HashSet::new(),
+            response_ids: Names::default(),
             early_usage: None,
         }
     }
@@ -115,7 +111,7 @@ impl<'a> ThreadReader<'a> {
     }
 
     pub(super) fn step(&mut self, out: &mut Derived) {
-        let Some(Line { at, own, body, .. }) = self.lines.pop_front() else { return };
+        let Some(Line { at, own, body, .. }) = self.lines.pop() else { return };
         if own {
             self.work(at, body, out)
         } else {
@@ -127,12 +123,12 @@ impl<'a> ThreadReader<'a> {
                 line.at.place.file == at.place.file && (next.file != at.place.file || line.at.place.line < next.line)
             })
         };
-        while let Some(line) = self.unknown.pop_front_if(is_due) {
+        while let Some(line) = self.lines.unknown.pop_front_if(is_due) {
             if let (true, Body::Unknown(kind)) = (line.own, line.body) {
                 out.unknown(line.at, &kind);
             }
         }
-        if self.lines.is_empty() {
+        if next.is_none() {
             self.leave_response(out);
             self.leave_turn(out);
             self.announce_settings(at, out);
@@ -180,7 +176,7 @@ impl<'a> ThreadReader<'a> {
                 self.cut_short(at, CallStatus::Interrupted, out);
                 turn.map(|turn| out.push(at, Event::TurnEnded { turn, outcome: Outcome::Interrupted, error: None }));
             }
-            Body::UsageRecord { response_id: Some(ref id), .. } if !self.response_ids.insert(id.clone()) => {}
+            Body::UsageRecord { response_id: Some(ref id), .. } if !self.response_ids.add(id).1 => {}
             Body::UsageRecord { usage, response_id } => {
                 self.recorded = true;
                 self.response.iter_mut().for_each(|open| open.last = at);
@@ -259,12 +255,8 @@ impl<'a> ThreadReader<'a> {
             }
             (Part::Said | Part::Call(_), kind) => {
                 if self.response.is_none() {
-                    self.open_response(
-                        at,
-                        matches!(item.part, Part::Said) && self.compacts_next(true),
-                        Sign::Item(&item.json),
-                        out,
-                    );
+                    let compacts = matches!(item.part, Part::Said) && self.compacts_next(true);
+                    self.open_response(at, compacts, Sign::Item(&item.json), out);
                 }
                 let Some(open) = &mut self.response else { return };
                 open.last = at;
@@ -359,7 +351,8 @@ impl<'a> ThreadReader<'a> {
     /// A response completed. If none is open, it had no item, or it was a remote compaction's.
     fn spent(&mut self, at: At, usage: Usage, id: Option<String>, out: &mut Derived) {
         if self.response.is_none() {
-            self.open_response(at, self.compacts_next(false), Sign::Empty, out);
+            let compacts = self.compacts_next(false);
+            self.open_response(at, compacts, Sign::Empty, out);
         }
         self.finish(Response { usage: Some(usage), id, ..Response::empty(InferenceStatus::Completed) }, out);
     }
@@ -411,9 +404,9 @@ impl<'a> ThreadReader<'a> {
     }
 
     /// Whether `compacted` follows with only counts between, or, for a `local` one, the rest of one plain answer.
-    fn compacts_next(&self, local: bool) -> bool {
+    fn compacts_next(&mut self, local: bool) -> bool {
         let mut counted = false;
-        let decisive = self.lines.iter().find(|line| match &line.body {
+        let decisive = self.lines.find(|body| match body {
             Body::TokenCount(_) | Body::UsageRecord { .. } => {
                 counted = true;
                 false
@@ -421,45 +414,44 @@ impl<'a> ThreadReader<'a> {
             Body::Item(item) => !(local && !counted && matches!(item.part, Part::Said)),
             body => !matches!(body, Body::TurnContext { .. }),
         });
-        matches!(decisive.map(|line| &line.body), Some(Body::Compacted { summary, .. }) if summary.is_some() || !local)
+        matches!(decisive, Some(Body::Compacted { summary, .. }) if summary.is_some() || !local)
     }
 
     /// Whether a response is open and its usage is still to come: Codex can add a note while the calls run.
-    fn usage_follows(&self) -> bool {
+    fn usage_follows(&mut self) -> bool {
         if self.response.is_none() || self.head.before(60) {
             return false;
         }
-        let decisive = self.lines.iter().find(|line| match &line.body {
+        let decisive = self.lines.find(|body| match body {
             Body::Item(item) => matches!(item.part, Part::Said | Part::Call(_)),
             body => !matches!(body, Body::Executed(_)),
         });
-        match decisive.map(|line| &line.body) {
+        match decisive {
             Some(Body::TokenCount(Some(counts))) => counts.0 != self.total && counts.1.total() > 0,
             body => matches!(body, Some(Body::UsageRecord { .. })),
         }
     }
 
-    fn aborts_next(&self) -> bool {
+    fn aborts_next(&mut self) -> bool {
         let is_note =
-            |line: &&Line| matches!(&line.body, Body::Item(item) if matches!(item.part, Part::Input(Origin::Notice)));
-        matches!(self.lines.iter().find(|line| !is_note(line)).map(|line| &line.body), Some(Body::TurnAborted))
+            |body: &Body| matches!(body, Body::Item(item) if matches!(item.part, Part::Input(Origin::Notice)));
+        matches!(self.lines.find(|body| !is_note(body)), Some(Body::TurnAborted))
     }
 
     /// Whether the turn that starts here has a compaction, or the failure of one, and no prompt or call.
-    fn only_compacts(&self) -> bool {
+    fn only_compacts(&mut self) -> bool {
         let mut compacts = false;
-        for line in &self.lines {
-            match &line.body {
-                Body::Compacted { .. } => compacts = true,
-                Body::Item(item) if matches!(item.part, Part::Input(Origin::User | Origin::Agent) | Part::Call(_)) => {
-                    return false;
-                }
-                Body::TurnComplete(Some(_)) => return compacts || chose_to_compact(self.occupied, &self.settings),
-                Body::TurnComplete(None) => return compacts,
-                Body::TurnAborted | Body::TurnStarted { .. } => return false,
-                _ => {}
+        let decisive = self.lines.find(|body| {
+            compacts |= matches!(body, Body::Compacted { .. });
+            match body {
+                Body::Item(item) => matches!(item.part, Part::Input(Origin::User | Origin::Agent) | Part::Call(_)),
+                body => matches!(body, Body::TurnComplete(_) | Body::TurnAborted | Body::TurnStarted { .. }),
             }
+        });
+        match decisive {
+            Some(Body::TurnComplete(Some(_))) => compacts || chose_to_compact(self.occupied, &self.settings),
+            Some(Body::TurnComplete(None)) => compacts,
+            _ => false,
         }
-        false
     }
 }

@@ -141,6 +141,7 @@ impl Story {
         let Self { id, agent, version, forked_from, not_recorded, threads } = self;
         let Some(root) = threads.first() else { return };
         let marks_ends = !not_recorded.contains(&Gap::TurnEnds);
+        out.stream();
         out.push(root.at, Event::SessionStarted { id, agent, version, behaviour: None, forked_from, not_recorded });
 
         let mut waiting: HashMap<(usize, usize), Vec<usize>> = HashMap::new();

@@ -255,7 +255,7 @@ impl Reader {
             }
         }
         if self.members.iter().any(|member| member.thread.tools.children.any_missing()) {
-            crate::import::codex::lacks(crate::event::Gap::SubAgents, out);
+            out.lacks(crate::event::Gap::SubAgents);
         }
         self.names
     }

@@ -1,0 +1,162 @@
+//! Rules about getting somewhere: calls that keep failing, and compactions that free nothing.
+//!
+//! Calls and requests are shown in any order, each once. They leave short notes, which are judged at the end.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Bound;
+
+use super::context::Walks;
+use super::{Judge, Rule};
+use crate::event::{CallStatus, Owner, Trigger};
+use crate::names::Names;
+use crate::reduce::Sweep;
+use crate::{Call, CallId, Context, InferenceId, Seq, Session, ThreadId, Trace, estimate_tokens};
+
+/// A call that fails the same way this many times running is stuck.
+const REPEATS: u32 = 3;
+/// A compaction should leave less than this share of the tokens.
+const LEFT_PERCENT: u64 = 90;
+
+/// Half of a hash, which is plenty to tell a session's calls apart.
+type Key = [u8; 16];
+
+fn key(heading: &str, content: &[u8]) -> Key {
+    let mut key = Key::default();
+    blake3::Hasher::new().update(heading.as_bytes()).update(&[0]).update(content).finalize_xof().fill(&mut key);
+    key
+}
+
+#[derive(Default)]
+pub(super) struct Notes {
+    /// Each thread's calls, with what each asked for. Those that neither rule will look at may be left out.
+    made: BTreeMap<ThreadId, Vec<(CallId, Key)>>,
+    /// The calls that failed, with how, and the number of their tool.
+    failed: Vec<(CallId, Key, u32)>,
+    failed_tools: Names,
+    /// A thread's first and last measured request after each start or end of a compaction, up to the next.
+    measured: BTreeMap<(ThreadId, Seq), [Measured; 2]>,
+}
+
+/// A step of a turn whose usage is known.
+#[derive(Clone)]
+struct Measured {
+    id: InferenceId,
+    context: Context,
+    tokens: u64,
+}
+
+impl Notes {
+    pub(super) fn take(&mut self, judge: &mut Judge<'_>, sweep: &Sweep) {
+        let (trace, session) = (judge.trace, judge.trace.session());
+        judge.applied(Rule::AgentMakesProgress, !session.calls.is_empty());
+        let calls = || session.calls.values().filter(|call| sweep.takes(call.id.0));
+        let last_compaction = session.compactions.keys().next_back().map(|id| id.0);
+        for call in calls() {
+            if matches!(call.status, CallStatus::Failed | CallStatus::Invalid | CallStatus::Denied) {
+                self.failed.push((call.id, failure(trace, call), self.failed_tools.add(&call.name).0));
+            }
+            // Telling calls apart means reading their arguments, which is spared where nothing can come of it.
+            let may_matter = self.failed_tools.number(&call.name).is_some() || Some(call.id.0) < last_compaction;
+            if may_matter || !sweep.is_last() {
+                self.made.entry(call.thread).or_default().push((call.id, identity(trace, call)));
+            }
+        }
+        self.measure(session, sweep);
+    }
+
+    fn measure(&mut self, session: &Session, sweep: &Sweep) {
+        let mut edges: Vec<_> = session.compactions.values().flat_map(|it| [Some(it.id.0), it.life.end]).collect();
+        edges.sort_unstable();
+        for inference in session.inferences.values().filter(|inference| sweep.takes(inference.id.0)) {
+            let (Some(usage), Owner::Turn(_)) = (inference.usage, inference.owner) else { continue };
+            let edge = edges[..edges.partition_point(|edge| *edge < Some(inference.id.0))].last().copied().flatten();
+            let this = Measured { id: inference.id, context: inference.context.clone(), tokens: usage.input };
+            let stretch = self.measured.entry((inference.thread, edge.unwrap_or_default()));
+            match stretch.or_insert_with(|| [this.clone(), this.clone()]) {
+                [first, _] if this.id < first.id => *first = this,
+                [_, last] if this.id > last.id => *last = this,
+                _ => {}
+            }
+        }
+    }
+
+    pub(super) fn finish(mut self, judge: &mut Judge<'_>, walks: &Walks) {
+        self.made.values_mut().for_each(|calls| calls.sort_unstable());
+        self.failed.sort_unstable();
+        self.made.values().for_each(|calls| self.streaks(judge, calls));
+        self.compactions(judge, walks);
+    }
+
+    fn streaks(&self, judge: &mut Judge<'_>, calls: &[(CallId, Key)]) {
+        // For each call that failed the last time it was made: how, and how many times running.
+        let mut failing: HashMap<&Key, (&Key, u32)> = HashMap::new();
+        for (id, asked) in calls {
+            let Ok(at) = self.failed.binary_search_by_key(id, |(id, ..)| *id) else {
+                failing.remove(asked);
+                continue;
+            };
+            let (_, how, tool) = &self.failed[at];
+            let streak = failing.entry(asked).or_insert((how, 0));
+            *streak = (how, if streak.0 == how { streak.1 + 1 } else { 1 });
+            if streak.1 == REPEATS {
+                let tool = self.failed_tools.name(*tool);
+                let message = format!("the same {tool} call failed the same way {REPEATS} times running");
+                judge.found_in(id.0, Rule::AgentMakesProgress, id.0, message);
+            }
+        }
+    }
+
+    fn compactions(&self, judge: &mut Judge<'_>, walks: &Walks) {
+        let succeeded = || judge.trace.session().compactions.values().filter(|compaction| compaction.succeeded());
+        let automatic: Vec<_> = succeeded().filter(|compaction| compaction.trigger != Trigger::Manual).collect();
+        judge.applied(Rule::CompactionMakesProgress, succeeded().next().is_some());
+        // For each thread: its last compaction, and the calls that led up to that.
+        let mut previous: HashMap<ThreadId, (Seq, Vec<&Key>)> = HashMap::new();
+        for compaction in automatic {
+            let (thread, start) = (compaction.thread, compaction.id.0);
+            let end = compaction.life.end.unwrap_or(start);
+            // The last request lacks the results that came after it, which may be what filled the window.
+            let before = self.measured.range((thread, Seq(0))..(thread, start)).next_back().map(|(_, [_, last])| {
+                let added = compaction.before.added_since(&last.context).unwrap_or_default();
+                last.tokens.saturating_add(estimate_tokens(walks.bytes(thread, added)))
+            });
+            let later = (Bound::Included((thread, end)), Bound::Included((thread, Seq(u64::MAX))));
+            let after = self.measured.range(later).next().map(|(_, [first, _])| first.tokens);
+            let (since, earlier) = previous.remove(&thread).unwrap_or_default();
+            let made = self.made_between(thread, since, start);
+            let is_little =
+                |(before, after): &(u64, u64)| after.saturating_mul(100) >= before.saturating_mul(LEFT_PERCENT);
+            if !made.is_empty() && made == earlier {
+                let message = "the agent made the same calls as before the last compaction, and compacted again";
+                judge.found(Rule::CompactionMakesProgress, end, message.into());
+            } else if let Some((before, after)) = before.zip(after).filter(is_little) {
+                let message = format!("the context had about {before} tokens before it, and {after} after it");
+                judge.found(Rule::CompactionMakesProgress, end, message);
+            }
+            previous.insert(thread, (start, made));
+        }
+    }
+
+    /// What `thread` asked for between two events, as a sorted set.
+    fn made_between(&self, thread: ThreadId, from: Seq, to: Seq) -> Vec<&Key> {
+        let calls = self.made.get(&thread).map(Vec::as_slice).unwrap_or_default();
+        let [from, to] = [from, to].map(|seq| calls.partition_point(|(id, _)| id.0 < seq));
+        let mut made: Vec<_> = calls[from..to].iter().map(|(_, asked)| asked).collect();
+        made.sort_unstable();
+        made.dedup();
+        made
+    }
+}
+
+/// What makes two calls the same: the tool, and the command or else the arguments.
+fn identity(trace: &Trace, call: &Call) -> Key {
+    key(&call.name, &trace.read(call.command.as_ref().unwrap_or(&call.input)).unwrap_or_default())
+}
+
+/// What makes two failures the same: the exit code and the output.
+fn failure(trace: &Trace, call: &Call) -> Key {
+    // What a long command failed with was printed to the call that saw it exit.
+    let result = call.exit_seen_by.and_then(|poll| trace.session().calls.get(&poll)).unwrap_or(call).result.as_ref();
+    let read = result.and_then(|result| Some((result.exit_code, trace.read(&result.output).ok()?)));
+    read.map(|(code, output)| key(&format!("{code:?}"), &output)).unwrap_or_default()
+}

@@ -1,0 +1,127 @@
+//! Judging another agent's session while it is read, in far less memory than the whole of it would take.
+//!
+//! Events are folded and dropped. At intervals the rules are shown the objects that have grown old, and those are let
+//! go of too. Nearly every event names only recent objects. If one reaches further back, the session is read again
+//! with that object kept, so the verdict is always the one that the whole session gives.
+
+use std::collections::BTreeSet;
+
+use super::{Report, Rules};
+use crate::error::Result;
+use crate::event::{Gap, Record};
+use crate::reduce::Sweep;
+use crate::{Seq, Source, Trace, import};
+
+impl Source {
+    /// The `window` that `rollbook check` reads with. It costs some tens of megabytes.
+    pub const WINDOW: u64 = 32_768;
+
+    /// Gives the report that [`check`](crate::check) gives for the whole session, while holding only what between
+    /// `window` and twice as many of its latest events created, and a few dozen bytes for each older item and call.
+    ///
+    /// A log, flat JSON Lines, and a session that has trace bundles are still held whole.
+    ///
+    /// # Errors
+    /// As for [`Source::read`].
+    pub fn check(&self, window: u64) -> Result<Report> {
+        self.check_with_id(window).map(|(_, report)| report)
+    }
+
+    pub(crate) fn check_with_id(&self, window: u64) -> Result<(String, Report)> {
+        let mut rules = Rules::default();
+        let trace = self.read_by(|id, files| {
+            let (files, mut spared) = (import::Opened::of(files)?, BTreeSet::new());
+            loop {
+                let watch = match files.watch(id, Watch::new(files.empty_trace(), window, spared.clone()))? {
+                    Watched::Streamed(watch) => watch,
+                    Watched::Whole(trace) => return Ok(*trace),
+                };
+                // An object that is missing although it was spared is really not there.
+                let count = spared.len();
+                spared.extend(watch.trace.session().dangling.iter().map(|(.., id)| *id));
+                if spared.len() == count {
+                    rules = watch.rules;
+                    return Ok(watch.trace);
+                }
+            }
+        })?;
+        Ok((trace.session().id.clone(), rules.finish(&trace)))
+    }
+}
+
+/// What came of reading a session under a [`Watch`].
+pub(crate) enum Watched {
+    Streamed(Box<Watch>),
+    /// Its importer needs its events at hand, so the watch saw none.
+    Whole(Box<Trace>),
+}
+
+/// One reading of a session.
+pub(crate) struct Watch {
+    /// It has no events, and its session has only recent objects.
+    trace: Trace,
+    rules: Rules,
+    window: u64,
+    /// The objects that an earlier reading let go of too soon.
+    spared: BTreeSet<Seq>,
+}
+
+impl Watch {
+    fn new(trace: Trace, window: u64, spared: BTreeSet<Seq>) -> Box<Self> {
+        Box::new(Self { trace, rules: Rules::default(), window: window.max(1), spared })
+    }
+
+    pub(crate) fn window(&self) -> u64 {
+        self.window
+    }
+
+    pub(crate) fn see(&mut self, record: &Record) {
+        self.trace.session.apply(record);
+        self.rules.places.push(record.place);
+        if record.seq.0.is_multiple_of(self.window) {
+            let sweep = Sweep::of(&self.trace.session, Seq(record.seq.0 - self.window), &self.spared);
+            self.rules.take(&self.trace, &sweep);
+            sweep.clear(&mut self.trace.session);
+        }
+    }
+
+    /// What the session does not record. An importer may add to it until the end.
+    pub(crate) fn not_recorded(&mut self) -> &mut Vec<Gap> {
+        &mut self.trace.session.not_recorded
+    }
+
+    pub(crate) fn note(&mut self, flaws: Vec<crate::Flaw>) {
+        self.trace.flaws = flaws;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::event::{CallResult, Outcome};
+    use crate::{Answer, Recorder};
+
+    #[test]
+    fn what_is_held_does_not_grow_with_the_session() -> Result<()> {
+        const WINDOW: u64 = 20;
+        let mut recorder = Recorder::in_memory("agent", "model")?;
+        for number in 0..200 {
+            let turn = recorder.start_turn("List the files.")?;
+            let request = recorder.start_inference(turn)?;
+            let calls = recorder.finish_inference(request, Answer::new().call(format!("c{number}"), "shell", "{}"))?;
+            recorder.finish_call(calls[0], CallResult::exited(0, ""))?;
+            recorder.end_turn(turn, Outcome::Completed)?;
+        }
+        let trace = recorder.finish()?;
+        let mut watch = Watch::new(trace.until(Seq(0)), WINDOW, BTreeSet::new());
+        for record in trace.records() {
+            watch.see(record);
+            let session = watch.trace.session();
+            let items = session.threads.values().map(|thread| thread.items.len()).sum::<usize>();
+            let held = session.turns.len() + session.inferences.len() + session.calls.len() + items;
+            assert!(held as u64 <= 2 * WINDOW, "{held} objects after event {}", record.seq);
+        }
+        assert_eq!(watch.trace.session().dangling, []);
+        Ok(())
+    }
+}
