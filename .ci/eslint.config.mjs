@@ -9,7 +9,10 @@ const IN_A_PAGE = "document location getComputedStyle requestAnimationFrame setT
 export default [
   js.configs.recommended,
   { files: [".ci/*.mjs"], languageOptions: { globals: names("process") } },
-  { files: ["tests/tests/browser/*.mjs"], languageOptions: { globals: names(`process console OffscreenCanvas ${IN_A_PAGE}`) } },
+  {
+    files: ["tests/tests/browser/*.mjs"],
+    languageOptions: { globals: names(`process console OffscreenCanvas ${IN_A_PAGE}`) },
+  },
   {
     files: ["cli/src/viewer/page/*.js"],
     rules: {

@@ -113,12 +113,15 @@ const TOLD: [&str; 22] = [
 
 fn step(trace: &Trace, record: &Record, changing: &HashSet<Seq>) -> Option<String> {
     let name = match &record.event {
-        Event::ItemAdded { item: Item { origin: Origin::User, json, .. }, .. } => {
+        Event::ItemAdded { item: Item { origin: origin @ (Origin::User | Origin::Agent), json, .. }, .. } => {
             // A turn's first message is its title.
-            let Node::Turn(turn) = Node::of(record, trace.session()) else { return Some("user".into()) };
-            (trace.session().turns.get(&turn)?.prompt.as_ref() != Some(json)).then_some("user")?
+            if let Node::Turn(turn) = Node::of(record, trace.session())
+                && trace.session().turns.get(&turn)?.prompt.as_ref() == Some(json)
+            {
+                return None;
+            }
+            if *origin == Origin::User { "user" } else { "agent" }
         }
-        Event::ItemAdded { item: Item { origin: Origin::Agent, .. }, .. } => "agent",
         Event::SnapshotTaken { .. } => changing.contains(&record.seq).then_some("files changed")?,
         Event::Warned { .. } => "warning",
         Event::RetryScheduled { .. } => "retry",

@@ -75,7 +75,7 @@ impl Items {
         let Content { kind, text, images, call, .. } = Content::parse(json.as_bytes());
         let summary = match &call {
             Some(call) => title(&call.name, &subject(call)),
-            None if images.is_empty() => one_line(&text),
+            None if images.is_empty() => one_line(below_heading(&kind, &text)),
             None => format!("[{}] {}", count(images.len(), "image"), one_line(&text)),
         };
         let (label, call_id) = match kind {
@@ -88,7 +88,9 @@ impl Items {
         let text = call.map_or(text, |call| call.input);
         let tokens = estimate_tokens(text.len() as u64) + IMAGE_TOKENS * images.len() as u64;
         let (id, text) = (self.table.len(), texts.add(&text));
-        let twin = self.table.get(*self.by_meaning.entry((label.clone(), call_id.clone(), text)).or_insert(id));
+        // Some APIs have no developer, and get its messages as the user's.
+        let meaning = (label.replace("developer", "user"), call_id.clone(), text);
+        let twin = self.table.get(*self.by_meaning.entry(meaning).or_insert(id));
         let (event, origin) = twin.map_or((None, None), |twin| (twin.event, twin.origin));
         let images = images.iter().map(|url| texts.add(url)).collect();
         let summary = super::brief(summary);
@@ -99,6 +101,17 @@ impl Items {
 
     pub(super) fn tokens(&self, items: &[ItemId]) -> u64 {
         items.iter().map(|id| self.table[*id].tokens).sum()
+    }
+}
+
+/// A result without the chunk id and times above a command's output, which would fill its summary.
+fn below_heading<'a>(kind: &ItemKind, text: &'a str) -> &'a str {
+    const MOST_HEADING_BYTES: usize = 300;
+    match (kind, text.split_once("\nOutput:\n")) {
+        (ItemKind::Result(_), Some((heading, output))) if heading.len() < MOST_HEADING_BYTES && !output.is_empty() => {
+            output
+        }
+        _ => text,
     }
 }
 

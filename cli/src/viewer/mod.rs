@@ -29,7 +29,7 @@ use crate::view::{bytes, invocation};
 /// A browser's strings end at 512 MiB, and the data is one of them.
 const MOST_DATA_BYTES: usize = 400 << 20;
 /// The most of a title or summary that is kept. No row is wider.
-const MOST_TITLE_BYTES: usize = 240;
+const MOST_TITLE_BYTES: usize = 180;
 
 const TEMPLATE: &str = include_str!("page/page.html");
 const STYLE: &str = concat!(

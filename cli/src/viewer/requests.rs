@@ -109,7 +109,13 @@ impl Reader<'_> {
 
     fn joined(&mut self, payloads: Vec<Payload>) -> TextId {
         *self.read.entry(payloads).or_insert_with_key(|payloads| {
-            self.texts.add(&payloads.iter().map(|payload| self.trace.text(payload)).collect::<String>())
+            let mut text = String::new();
+            for payload in payloads {
+                // A head that holds the system message ends in the comma before the first piece.
+                text.truncate(text.trim_end_matches(',').len());
+                text += &self.trace.text(payload);
+            }
+            self.texts.add(&text)
         })
     }
 

@@ -12,6 +12,8 @@ use crate::view::bytes;
 
 /// A shorter JSON string stays where it is.
 const LEAST_SHARED_BYTES: usize = 80;
+/// A text that ends in another of at least this size shares it, if no more than this comes before.
+const ENDING_BYTES: usize = 512;
 /// The most of one text that a page holds. It is halved whenever all of them together exceed [`BUDGET_BYTES`].
 const MOST_BYTES: usize = 2 << 20;
 const LEAST_MOST_BYTES: usize = 512;
@@ -26,7 +28,17 @@ pub(super) struct TextId(usize);
 enum Text {
     Whole(String),
     Json(Vec<Part>),
-    Cut { head: String, gap: String, tail: String, size: usize },
+    /// A heading above another text, which is how a model is given a tool's output.
+    Headed {
+        head: String,
+        rest: TextId,
+    },
+    Cut {
+        head: String,
+        gap: String,
+        tail: String,
+        size: usize,
+    },
 }
 
 #[derive(Serialize)]
@@ -43,6 +55,12 @@ pub(super) struct Texts {
     table: Vec<Text>,
     #[serde(skip)]
     known: HashMap<Digest, TextId>,
+    /// The same by the hash of a text as a JSON string, so that one that comes again is not decoded again.
+    #[serde(skip)]
+    quoted: HashMap<Digest, TextId>,
+    /// The latest whole text with each ending.
+    #[serde(skip)]
+    endings: HashMap<Digest, TextId>,
     #[serde(skip)]
     most: usize,
     #[serde(skip)]
@@ -57,7 +75,8 @@ impl Texts {
     }
 
     fn within(most: usize, room: usize) -> Self {
-        Self { table: Vec::new(), known: HashMap::new(), most, room, used: 0 }
+        let (known, quoted, endings) = Default::default();
+        Self { table: Vec::new(), known, quoted, endings, most, room, used: 0 }
     }
 
     pub(super) fn add(&mut self, text: &str) -> TextId {
@@ -65,7 +84,7 @@ impl Texts {
         if let Some(id) = self.known.get(&digest) {
             return *id;
         }
-        let mut entry = self.around_strings(text).map_or_else(|| Text::Whole(text.to_owned()), Text::Json);
+        let mut entry = self.around_strings(text).map_or_else(|| self.plain(text), Text::Json);
         self.used += entry.fit(self.most);
         let id = TextId(self.table.len());
         self.table.push(entry);
@@ -77,6 +96,20 @@ impl Texts {
         id
     }
 
+    /// The entry for `text`, which will be the next in the table.
+    fn plain(&mut self, text: &str) -> Text {
+        let Some(start) = text.len().checked_sub(ENDING_BYTES) else { return Text::Whole(text.to_owned()) };
+        let ending = Digest::of(&text.as_bytes()[start..]);
+        if let Some(&rest) = self.endings.get(&ending)
+            && let Text::Whole(other) = &self.table[rest.0]
+            && let Some(head) = text.strip_suffix(other).filter(|head| head.len() <= ENDING_BYTES)
+        {
+            return Text::Headed { head: head.to_owned(), rest };
+        }
+        self.endings.insert(ending, TextId(self.table.len()));
+        Text::Whole(text.to_owned())
+    }
+
     /// A text as the page reads it.
     pub(super) fn read(&self, id: TextId) -> String {
         let part = |part: &Part| match part {
@@ -86,6 +119,7 @@ impl Texts {
         match &self.table[id.0] {
             Text::Whole(text) => text.clone(),
             Text::Json(parts) => parts.iter().map(part).collect(),
+            Text::Headed { head, rest } => format!("{head}{}", self.read(*rest)),
             Text::Cut { head, gap, tail, .. } => format!("{head}{gap}{tail}"),
         }
     }
@@ -95,29 +129,41 @@ impl Texts {
         self.table.iter().filter(|text| matches!(text, Text::Cut { .. })).count()
     }
 
-    /// `json` with its long strings taken out. Only one that is written the usual way is, so that it reads back exactly.
+    /// `json` with its long strings taken out.
     fn around_strings(&mut self, json: &str) -> Option<Vec<Part>> {
         if !json.starts_with(['{', '[']) {
             return None;
         }
-        let long = strings(json).filter(|range| range.len() >= LEAST_SHARED_BYTES);
-        let shared: Vec<_> = long
-            .filter_map(|range| {
-                let text: String = serde_json::from_str(&json[range.clone()]).ok()?;
-                (serde_json::to_string(&text).ok()? == json[range.clone()]).then_some((range, text))
-            })
-            .collect();
-        let left = json.len() - shared.iter().map(|(range, _)| range.len()).sum::<usize>();
-        if shared.is_empty() || left > self.most {
+        let long: Vec<_> = strings(json).filter(|range| range.len() >= LEAST_SHARED_BYTES).collect();
+        // What is left cannot be cut.
+        if json.len() - long.iter().map(ExactSizeIterator::len).sum::<usize>() > self.most {
             return None;
         }
         let (mut parts, mut done) = (Vec::new(), 0);
-        for (range, text) in shared {
-            parts.extend([Part::Literal(json[done..range.start].to_owned()), Part::Quoted(self.add(&text))]);
+        for range in long {
+            let Some(id) = self.add_quoted(&json[range.clone()]) else { continue };
+            parts.extend([Part::Literal(json[done..range.start].to_owned()), Part::Quoted(id)]);
             done = range.end;
         }
         parts.push(Part::Literal(json[done..].to_owned()));
-        Some(parts)
+        let left: usize = parts.iter().map(|part| if let Part::Literal(text) = part { text.len() } else { 0 }).sum();
+        (done > 0 && left <= self.most).then_some(parts)
+    }
+
+    /// Adds the text of a JSON string, if that is written the usual way and so reads back exactly.
+    fn add_quoted(&mut self, string: &str) -> Option<TextId> {
+        let digest = Digest::of(string.as_bytes());
+        if let Some(id) = self.quoted.get(&digest) {
+            return Some(*id);
+        }
+        let text: String = serde_json::from_str(string).ok()?;
+        // No other escape has a second spelling.
+        if (string.contains("\\u") || string.contains("\\/")) && serde_json::to_string(&text).ok()? != string {
+            return None;
+        }
+        let id = self.add(&text);
+        self.quoted.insert(digest, id);
+        Some(id)
     }
 }
 
@@ -125,7 +171,7 @@ impl Text {
     /// Leaves out the middle if it is longer than `most`, and says how many bytes of it could still be left out.
     fn fit(&mut self, most: usize) -> usize {
         let (head, tail, size) = match &*self {
-            Self::Json(_) => return 0,
+            Self::Json(_) | Self::Headed { .. } => return 0,
             Self::Whole(text) if text.len() <= most => return text.len(),
             Self::Whole(text) => (text, text, text.len()),
             Self::Cut { head, tail, size, .. } => (head, tail, *size),
@@ -165,7 +211,7 @@ mod tests {
     #[test]
     fn a_text_inside_json_is_held_once_and_everything_reads_back_exactly() {
         let output = "a \"line\" with é and \\\n".repeat(500);
-        let item = json!({"output": output}).to_string();
+        let item = json!({"output": format!("Exit code: 0\n{output}")}).to_string();
         let odd = format!(r#"{{"a": "\ud800{0}", "b": "\/{0}", "c": "{0}\\", "torn": "{0}"#, "x".repeat(100));
         let mut texts = Texts::new();
         for text in [output.clone(), json!({"item": item}).to_string(), item, odd, "[\"".into(), String::new()] {

@@ -158,13 +158,20 @@ const SCENARIOS = {
   },
 
   async threads() {
+    await sectionOf("Warnings").locator("a", { hasText: "The reviewer's request is wrong." }).click();
+    await shows(".owners", "spawn_agent", "thread agent_1", "exec_command", "approval");
+    await rowOf("(review)").click();
+    await shows(sectionOf("What changed"), "the first request of its conversation");
+    await sectionOf("What the model saw").locator("summary").last().click();
+    await shows(sectionOf("What the model saw"), "1 item, as sent", "rm -rf build");
+    await page.mouse.click(...(await pointOf(".lanes canvas", "hook")));
+    await shows(sectionOf("Standard error"), "seen");
     await rowOf("echo from the child").click();
     await shows(".owners", "spawn_agent", "thread");
     // The child has a lane of its own below the root's, and a click on its name selects it.
     const { x, y, height } = await page.locator(".lanes canvas").boundingBox();
     await page.mouse.click(x + 20, y + height - 6);
-    await shows(".owners", "spawn_agent");
-    await shows(".heading h2", "thread");
+    await shows(".heading h2", "thread agent_1");
     await SCENARIOS.any();
   },
 

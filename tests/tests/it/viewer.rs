@@ -49,7 +49,11 @@ struct Page(Value);
 
 impl Page {
     fn of(place: &Place, session: &str) -> Self {
-        let html = place.run(&["export", session, "--format", "html", "-o", "-"]).exits(0).stdout;
+        Self::written_by(place, &["export", session, "--format", "html"])
+    }
+
+    fn written_by(place: &Place, command: &[&str]) -> Self {
+        let html = place.run(&[command, &["-o", "-"]].concat()).exits(0).stdout;
         let json = html.split_once("id=\"data\">").unwrap().1.split_once("</script>").unwrap().0;
         Self(serde_json::from_str(json).unwrap())
     }
@@ -62,6 +66,7 @@ impl Page {
         let part = |part: &Value| part.as_str().map_or_else(|| json!(self.text(part)).to_string(), str::to_owned);
         match &self.0["texts"][index(id)] {
             Value::Array(parts) => parts.iter().map(part).collect(),
+            Value::Object(text) => format!("{}{}", text["head"].as_str().unwrap(), self.text(&text["rest"])),
             whole => whole.as_str().unwrap().to_owned(),
         }
     }
@@ -106,9 +111,10 @@ fn logged_text_cannot_leave_the_pages_data() {
 fn the_page_has_every_record_and_what_each_request_carried_on_every_wire() {
     for wire in ["responses", "chat", "messages"] {
         let place = Place::new();
-        record(&place, &"A long note. ".repeat(40), &["-c", &format!("wire_api={wire}")]);
+        record(&place, &"A long note. ".repeat(80), &["-c", &format!("wire_api={wire}")]);
         let (page, trace) = (Page::of(&place, "last"), place.trace());
         page.has_the_requests_of(&trace);
+        serde_json::from_str::<Value>(&page.text(&page.all("requests")[0]["envelope"])).unwrap();
         let shown: Vec<_> = page.all("events").iter().map(|event| page.text(&event["raw"])).collect();
         let logged = trace.records().iter().map(|it| serde_json::to_string(&trace.load(it).unwrap()).unwrap());
         assert_eq!(shown, logged.collect::<Vec<_>>());
@@ -138,6 +144,23 @@ fn another_agents_lines_edits_and_damage_are_in_the_page() {
     assert_eq!((&change["path"], page.text(&change["diff"])), (&json!("a.txt"), "@@\n one\n-two\n+three\n".into()));
     let damage = page.all("findings").iter().find(|finding| finding["rule"] == "record-is-intact").unwrap();
     assert!(damage["place"] == "line 3" && damage["event"].is_u64(), "{damage}");
+}
+
+#[test]
+fn what_a_command_changed_is_a_diff_in_view_and_only_named_in_an_export() {
+    let place = Place::new();
+    place.write("price.txt", "item\r\ncosts 41\r\n");
+    place.write("new.txt", "item\r\ncosts 4242\r\n");
+    place.play("run cp new.txt price.txt; printf '\\0' > data.bin\n---\nsay Done.", &["Raise it."]).exits(0);
+    let page = Page::written_by(&place, &["view", "last"]);
+    let [binary, price] = page.all("changes") else { panic!("{:?}", page.all("changes")) };
+    assert_eq!((&binary["note"], &binary["diff"]), (&json!("not text"), &Value::Null));
+    assert_eq!(page.text(&price["diff"]), "@@ -1,2 +1,2 @@\n item\r\n-costs 41\r\n+costs 4242\r\n");
+    assert_eq!(price["step"], json!(place.trace().session().calls.keys().next()));
+
+    let exported = Page::of(&place, "last");
+    assert_eq!(exported.all("changes")[1]["note"], "its content was not exported");
+    assert!(!exported.0.to_string().contains("costs 4"));
 }
 
 /// A session of this many steps, each with 1 KB of output.
@@ -225,6 +248,20 @@ fn in_a_browser_our_session_can_be_debugged() {
     let place = Place::new();
     record(&place, "A note.", &[]);
     browse(&place, "own", &["last"]);
+}
+
+#[test]
+#[ignore = "needs Chromium, Node and playwright-core"]
+fn in_a_browser_sub_agents_hooks_and_reviews_have_their_owners() {
+    let place = Place::new();
+    place.configure(
+        "approvals_reviewer = 'auto_review'\n[[hooks.PreToolUse]]\nmatcher = 'Bash'\ncommand = 'echo seen >&2'",
+    );
+    let script = "call spawn_agent {\"message\": \"Tidy up.\"}\n---\nsay Waiting.\n---\nsay Done.\n---\n\
+        for agent_1\nrun echo from the child\nrun rm -rf build\n---\nfor agent_1\nsay I could not.\n---\n\
+        for reviewer\nhttp 400 The reviewer's request is wrong.";
+    place.play(script, &["Use a sub-agent."]).exits(0);
+    browse(&place, "threads", &["last"]);
 }
 
 #[test]

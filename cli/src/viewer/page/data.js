@@ -1,7 +1,9 @@
 // The data that Rollbook put into the page, and its table of texts. The Rust that writes each shape documents it.
 
 /** @typedef {number} TextId */
-/** @typedef {string | (string | TextId)[] | {head: string, gap: string, tail: string}} StoredText */
+/** @typedef {string | (string | TextId)[] | Headed | Cut} StoredText */
+/** @typedef {{head: string, rest: TextId}} Headed */
+/** @typedef {{head: string, gap: string, tail: string}} Cut */
 /** @typedef {{input: number, cached_input: number, output: number}} Usage */
 
 /**
@@ -151,7 +153,8 @@ export const data = JSON.parse(document.getElementById("data")?.textContent ?? "
 export function textOf(id) {
   const stored = data.texts[id];
   if (typeof stored === "string") return stored;
-  if (!Array.isArray(stored)) return stored.head + stored.gap + stored.tail;
+  if ("rest" in stored) return stored.head + textOf(stored.rest);
+  if ("gap" in stored) return stored.head + stored.gap + stored.tail;
   return stored.map((part) => (typeof part === "string" ? part : JSON.stringify(textOf(part)))).join("");
 }
 

@@ -62,9 +62,12 @@ export function whatWasSeen(run, request) {
   const items = run.itemsSent(request).map((id) => run.data.items[id]);
   /** @param {string} [share] */
   const tokens = (share) => items.reduce((sum, item) => sum + (!share || shareOf(item) === share ? item.tokens : 0), 0);
+  // Some requests carry the system prompt as an item, and then it counts once.
+  const prompt = items.find((item) => item.text === request.instructions);
+  const apart = request.estimate - tokens() - (prompt?.tokens ?? 0);
   const bar = shareBar(
     [
-      ["system prompt and tools", request.estimate - tokens(), "thread"],
+      ["system prompt and tools", apart, "thread"],
       ["instructions and notices", tokens("instructions"), "approval"],
       ["summaries", tokens("summaries"), "compaction"],
       ["user", tokens("user"), "turn"],
@@ -75,6 +78,7 @@ export function whatWasSeen(run, request) {
     (value) => `~${compact(value)}`,
   );
   const parts = fixedParts(request).map(([name, text]) => {
+    if ((text === null && request.exact) || (prompt && text === prompt.text)) return null;
     if (text === null) return el("div", "entry", el("span", "tag", name), el("span", "title plain", "not recorded"));
     const start = textOf(text).slice(0, 200).replace(/\s+/g, " ");
     const details = foldable([el("span", "tag", name), el("span", "title", start)], () => [textBlock(readable(text))]);
