@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use rollbook_runtime::cell::{Engine, Pause, Wake};
 use rollbook_runtime::driver::Effect;
-use rollbook_runtime::machine::{Machine, Setup, is_decision};
+use rollbook_runtime::machine::{Machine, Setup, breaks_in, is_decision};
 use rollbook_trace::event::{Event, Record};
 use rollbook_trace::wire::{Decoder, Request, Wire};
 use rollbook_trace::{CallId, InferenceId, Payload, Trace};
@@ -85,8 +85,7 @@ pub(crate) fn verify(trace: &Trace, options: &Options, report: &mut Report) -> R
 
 impl<'a> Verifier<'a> {
     fn step(&mut self, record: &'a Record) -> Result<Option<Divergence>, Error> {
-        // A process that was killed may have died with decisions still to write.
-        let wanted = self.machine.next_decision().filter(|_| !matches!(record.event, Event::SessionResumed { .. }));
+        let wanted = self.machine.next_decision().filter(|_| !breaks_in(&record.event));
         let scene = Scene { trace: self.trace, record, sent: &self.sent };
         let event = match (wanted, &record.event) {
             (Some(decision), recorded) if decision == *recorded => decision,

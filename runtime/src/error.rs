@@ -37,6 +37,8 @@ pub enum Error {
     NoBubblewrap,
     #[error("the memory cannot be changed: {0}")]
     Memory(String),
+    #[error("the session is not a new fork in the middle of a turn, so there is no turn to take up")]
+    NoTurnToTakeUp,
     #[error("the thread has stopped")]
     Stopped,
 }

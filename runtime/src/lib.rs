@@ -43,8 +43,8 @@ mod tool;
 pub mod workspace;
 
 pub use self::embed::{
-    Agent, ApprovalRequest, Approver, CallInfo, Consent, Control, Input, Progress, Question, Thread, Turn, TurnResult,
-    narrate,
+    Agent, ApprovalRequest, Approver, CallInfo, Consent, Control, Imposed, Input, Progress, Question, Thread, Turn,
+    TurnResult, narrate,
 };
 pub use self::error::{Error, Result};
 pub use self::hook::Hook;

@@ -1,11 +1,188 @@
-//! `rollbook fork`
+//! `rollbook fork`, and the part of `run fork` that comes before its turn.
 
+use std::path::{Path, PathBuf};
+
+use rollbook_replay::fork::{Change, Error, Fork};
+use rollbook_runtime::{Agent, Imposed};
+use rollbook_trace::event::{CallResult, CallStatus};
+use rollbook_trace::{Payload, Store, Trace, workspace};
+
+use super::run;
 use crate::failure::{Failure, Result};
-use crate::{App, Status};
+use crate::view::{DIM, Line, count, invocation};
+use crate::{App, Status, sessions};
 
 #[derive(clap::Args)]
-pub(crate) struct Arguments {}
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    session: sessions::One,
+    /// What to say there. At one of the session's prompts, it takes that one's place
+    prompt: Option<String>,
+    /// Where to take over: an event's number or id, a call id, request:N or line:N; by default, at the end
+    #[arg(long, value_name = "EVENT")]
+    at: Option<String>,
+    /// Check that step's files out into this new or empty folder; by default, a temporary one
+    #[arg(long, value_name = "DIR")]
+    into: Option<PathBuf>,
+    /// Approve the call at EVENT, if it needs that
+    #[arg(long, group = "imposed", requires = "at")]
+    approve: bool,
+    /// Refuse the call at EVENT
+    #[arg(long, group = "imposed", requires = "at", value_name = "REASON", num_args = 0..=1, require_equals = true)]
+    deny: Option<Option<String>>,
+    /// Do not run the call at EVENT, and give it this output
+    #[arg(long, group = "imposed", group = "output", requires = "at", value_name = "TEXT")]
+    result: Option<String>,
+    /// The same, with the output in this file
+    #[arg(long, group = "imposed", group = "output", requires = "at", value_name = "FILE")]
+    result_file: Option<PathBuf>,
+    /// With --result or --result-file: the exit status; by default 0
+    #[arg(long, requires = "output", value_name = "N", allow_negative_numbers = true)]
+    exit_code: Option<i32>,
+    #[command(flatten)]
+    options: run::Options,
+}
 
-pub(super) fn run(_app: &mut App, _arguments: &Arguments) -> Result<Status> {
-    Err(Failure::new("this command is not built yet"))
+/// What to fork, where, and with what change.
+pub(super) struct Request {
+    pub(super) parent: Trace,
+    pub(super) at: Option<String>,
+    pub(super) imposed: Option<Imposed>,
+    pub(super) folder: Folder,
+}
+
+/// Where a fork works.
+pub(super) enum Folder {
+    /// In the working folder, as it is.
+    AsItIs,
+    /// In a checkout there.
+    Into(PathBuf),
+    /// In a checkout in a temporary folder, if the session has its files.
+    Anywhere,
+}
+
+/// A fork that is in the store, and the agent that is to open it.
+pub(super) struct Prepared {
+    pub(super) fork: Fork,
+    pub(super) id: String,
+    pub(super) agent: Agent,
+    pub(super) cwd: PathBuf,
+}
+
+pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
+    let imposed = arguments.imposed()?;
+    let Arguments { session, prompt, at, into, options, .. } = arguments;
+    let folder = match into {
+        Some(folder) => Folder::Into(folder.clone()),
+        None if options.agent.config.folder.is_some() => Folder::AsItIs,
+        None => Folder::Anywhere,
+    };
+    let request = Request { parent: session.read(app)?, at: at.clone(), imposed, folder };
+    run::fork(app, options, prompt.clone(), request)
+}
+
+impl Arguments {
+    fn imposed(&self) -> Result<Option<Imposed>> {
+        let read = |path: &PathBuf| std::fs::read(path).map_err(|cause| Failure::io("read", path, &cause));
+        let output = self.result_file.as_ref().map(read).transpose()?;
+        let Some(output) = output.or(self.result.clone().map(String::into_bytes)).map(Payload::new) else {
+            return Ok(self.deny.clone().map(Imposed::Refusal).or(self.approve.then_some(Imposed::Approval)));
+        };
+        let result = match self.exit_code {
+            Some(code) => CallResult::exited(code, output),
+            None => CallResult::new(CallStatus::Succeeded, output),
+        };
+        Ok(Some(Imposed::Result(result.into())))
+    }
+}
+
+impl Request {
+    /// Checks the files out, writes the fork to `store`, and says what it starts from.
+    pub(super) fn prepare(
+        self,
+        app: &mut App,
+        store: &Store,
+        agent: Agent,
+        cwd: &Path,
+        has_prompt: bool,
+    ) -> Result<Prepared> {
+        let parent = &self.parent;
+        sessions::warn_of_flaws(app, parent);
+        let asked = self.at.as_deref().map(|at| parent.locate(at)).transpose()?.map(|record| record.seq);
+        let fork = match asked {
+            Some(event) => Fork::at(parent, event, &Change { prompt: has_prompt, call: self.imposed.clone() })?,
+            None => Fork::at_end(parent)?,
+        };
+        let mut notes = fork.notes();
+        let checkout = self.check_out(&fork, cwd, &mut notes)?;
+        let id = fork.write(store)?;
+        let after = match parent.record(fork.after()).and_then(|record| record.place) {
+            Some(place) => format!("line {}", place.line),
+            None => format!("event {}", fork.after()),
+        };
+        if let Some((at, inside)) = self.at.as_ref().zip(fork.moved_out_of()) {
+            sessions::warn(app, &format!("{at} is inside {inside}, so the fork point moved to just after {after}"));
+        }
+        let place = checkout.as_ref().map(|folder| format!(", with that step's files in {}", folder.display()));
+        let summary = format!("Forked {} after {after}{}", parent.session().id, place.unwrap_or_default());
+        app.err.line(Line::styled(DIM, summary));
+        let cwd = checkout.unwrap_or_else(|| cwd.to_owned());
+        // As warnings they are shown, and they stay in the fork's log.
+        let agent =
+            notes.iter().fold(agent.cwd(&cwd), |agent, note| agent.warning(format!("not carried over: {note}")));
+        Ok(Prepared { fork, id, agent, cwd })
+    }
+
+    /// The folder that has the files of the fork's step, if the fork is to have one.
+    fn check_out(&self, fork: &Fork, cwd: &Path, notes: &mut Vec<String>) -> Result<Option<PathBuf>> {
+        use workspace::Error::{NotExported, NotRecorded};
+        if matches!(self.folder, Folder::AsItIs) {
+            return Ok(None);
+        }
+        let tree = match (self.parent.files_at(fork.after()), &self.folder) {
+            (Err(error @ (NotRecorded(_) | NotExported { .. })), Folder::Anywhere) => {
+                notes.push(format!("that step's files, since {error}. The fork works in {} as it is", cwd.display()));
+                return Ok(None);
+            }
+            (Err(error @ (NotRecorded(_) | NotExported { .. })), _) => {
+                return Err(Failure::new(error).hint("put the files in a folder yourself, and give that with -C"));
+            }
+            (tree, _) => tree?,
+        };
+        let folder = match &self.folder {
+            Folder::Into(folder) => {
+                tree.check_out(folder)?;
+                folder.clone()
+            }
+            _ => {
+                let made = tempfile::Builder::new().prefix("rollbook-fork-").tempdir();
+                let made = made.map_err(|cause| Failure::io("create a folder in", &std::env::temp_dir(), &cause))?;
+                tree.check_out(made.path())?;
+                made.keep()
+            }
+        };
+        let left_out: Vec<_> = tree.entries().filter(|entry| entry.left_out.is_some()).collect();
+        if let Some(first) = left_out.first() {
+            let files = count(left_out.len(), "file");
+            notes.push(format!("{files} that the snapshots left out, such as {}", first.path.display()));
+        }
+        folder.canonicalize().map(Some).map_err(|cause| Failure::io("work in", &folder, &cause))
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let failure = Self::new(&error);
+        match error {
+            Error::Trace(error) => error.into(),
+            Error::Runtime(error) => error.into(),
+            Error::NotACall { .. } => {
+                failure.hint(format!("give --at a call's id or number, which `{} show` has", invocation()))
+            }
+            Error::FixedCall { .. } => {
+                failure.hint("fork at its request, and say in a prompt what should be otherwise")
+            }
+            _ => failure,
+        }
+    }
 }

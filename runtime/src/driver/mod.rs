@@ -5,12 +5,13 @@
 
 mod secrets;
 mod snapshots;
+mod takeover;
 mod world;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use rollbook_trace::event::{
-    CallResult, CallStatus, Ending, Event, Exchange, HookResult, HookVerdict, Record, Trigger,
+    CallResult, CallStatus, Ending, Event, Exchange, HookResult, HookVerdict, Record, Settings, Trigger,
 };
 use rollbook_trace::wire::{Decoder, Wire};
 use rollbook_trace::{CallId, HookId, InferenceId, Log, Payload, Seq, ThreadId, Timestamp, Trace};
@@ -48,6 +49,8 @@ pub struct Driver<W> {
     started: BTreeSet<Seq>,
     /// Events that are not durable yet.
     uncommitted: Vec<Record>,
+    /// The settings of a fork whose turn has not been taken up yet.
+    held: Option<Event>,
 }
 
 struct Streaming {
@@ -105,17 +108,22 @@ impl<W: World> Driver<W> {
     /// # Errors
     /// If the session cannot be read or was not run by this runtime, or the log cannot be written.
     pub fn resume(log: Log, world: W, secrets: Secrets, trace: &Trace, setup: &Setup) -> Result<Self> {
+        let opening = Event::SessionResumed { version: env!("CARGO_PKG_VERSION").into(), behaviour: Some(BEHAVIOUR) };
+        Self::open(Self::fold(trace)?, log, world, secrets, opening, setup)
+    }
+
+    fn fold(trace: &Trace) -> Result<Machine> {
         let mut machine = Machine::default();
         let folded =
             |record: &&Record| !matches!(record.event, Event::BytesReceived { .. } | Event::OutputReceived { .. });
         for record in trace.records().iter().filter(folded) {
             machine.apply(&trace.load(record)?)?;
         }
-        let opening = Event::SessionResumed { version: env!("CARGO_PKG_VERSION").into(), behaviour: Some(BEHAVIOUR) };
-        Self::open(machine, log, world, secrets, opening, setup)
+        Ok(machine)
     }
 
-    fn open(machine: Machine, log: Log, world: W, secrets: Secrets, opening: Event, setup: &Setup) -> Result<Self> {
+    /// A driver that has written nothing, and the settings that it is to record.
+    fn new(machine: Machine, log: Log, world: W, secrets: Secrets, setup: &Setup) -> Result<(Self, Settings)> {
         let mut settings = setup
             .to_event()
             .map_err(|error| Error::Path { path: setup.surroundings.cwd.clone(), reason: error.to_string() })?;
@@ -124,7 +132,15 @@ impl<W: World> Driver<W> {
             .flatten()
             .for_each(|it| secrets.payload(it));
         let (responses, outputs, steps, hooks, started, uncommitted) = Default::default();
-        let mut driver = Self { machine, log, world, secrets, responses, outputs, steps, hooks, started, uncommitted };
+        let held = None;
+        Ok((
+            Self { machine, log, world, secrets, responses, outputs, steps, hooks, started, uncommitted, held },
+            settings,
+        ))
+    }
+
+    fn open(machine: Machine, log: Log, world: W, secrets: Secrets, opening: Event, setup: &Setup) -> Result<Self> {
+        let (mut driver, settings) = Self::new(machine, log, world, secrets, setup)?;
         driver.record(opening)?;
         // All that can be decided without settings is to start the root thread, which has no effect.
         driver.decide()?;
@@ -153,12 +169,13 @@ impl<W: World> Driver<W> {
     pub fn input(&mut self, input: &Input) -> Result<()> {
         let mut message = input.message();
         self.secrets.payload(&mut message);
-        self.observe(Event::InputReceived { thread: self.root(), message })
+        self.observe(Event::InputReceived { thread: self.root(), message })?;
+        self.held.take().map_or(Ok(()), |settings| self.observe(settings))
     }
 
     /// Stops the turn or compaction that is running, if there is one.
     pub fn interrupt(&mut self) -> Result<()> {
-        if !self.machine.is_busy() {
+        if !self.is_busy() {
             return Ok(());
         }
         self.observe(Event::InterruptRequested { thread: self.root() })
@@ -174,7 +191,7 @@ impl<W: World> Driver<W> {
     /// # Errors
     /// Also, with nothing changed, if a turn is running or calls are waiting for one.
     pub fn compact(&mut self) -> Result<()> {
-        if self.machine.is_busy() || self.machine.has_pending_calls() {
+        if self.machine.is_busy() || self.machine.has_pending_calls() || self.held.is_some() {
             return Err(Error::CallsPending);
         }
         self.observe(Event::CompactionStarted { thread: self.root(), turn: None, trigger: Trigger::Manual })

@@ -8,12 +8,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rollbook_trace::event::Event;
-use rollbook_trace::{Log, Store, Trace};
+use rollbook_trace::{CallId, Log, Store, Trace};
 use serde_json::json;
 
 use super::effects::Effects;
 use super::narrator::Narrator;
 use super::session::{self, Live, Message};
+use super::takeover::{Imposed, Takeover};
 use crate::driver::{Driver, Report, Secrets};
 use crate::instructions::{self, Search};
 use crate::machine::{Setup, Surroundings};
@@ -49,6 +50,12 @@ pub struct Agent {
     warnings: Vec<String>,
     /// For the phases of the memory: the only tools that there are.
     only_tools: Option<&'static [&'static str]>,
+}
+
+enum Opening {
+    Start,
+    Resume(String),
+    TakeOver(String, Option<(CallId, Imposed)>),
 }
 
 impl Agent {
@@ -141,7 +148,7 @@ impl Agent {
     /// # Errors
     /// If the settings, a tool or the folder cannot be used, or the store cannot be written.
     pub async fn start_thread(&self) -> Result<Thread> {
-        self.open(None).await
+        self.open(Opening::Start).await
     }
 
     /// Goes on with the session that has this id. Calls that a killed process left running are closed, not repeated.
@@ -149,17 +156,26 @@ impl Agent {
     /// # Errors
     /// As for a start, and if the session is missing, damaged, another agent's, or being written by another process.
     pub async fn resume_thread(&self, id: &str) -> Result<Thread> {
-        self.open(Some(id.to_owned())).await
+        self.open(Opening::Resume(id.to_owned())).await
     }
 
-    async fn open(&self, resumed: Option<String>) -> Result<Thread> {
+    /// Opens a new fork that was cut inside a turn. [`Thread::proceed`] goes on with that turn, and so does
+    /// [`Thread::run`], which adds a message to it. `imposed` settles one of the calls that are waiting there.
+    ///
+    /// # Errors
+    /// As for a resume, and if the session is no such fork.
+    pub async fn take_over(&self, id: &str, imposed: Option<(CallId, Imposed)>) -> Result<Thread> {
+        self.open(Opening::TakeOver(id.to_owned(), imposed)).await
+    }
+
+    async fn open(&self, opening: Opening) -> Result<Thread> {
         let (agent, runtime) = (self.clone(), tokio::runtime::Handle::current());
         let (sender, messages) = std::sync::mpsc::channel();
         let (opened, outcome) = tokio::sync::oneshot::channel();
         let control = super::thread::Control(sender.clone());
         let driver = std::thread::Builder::new().name("rollbook-session".into()).spawn(move || {
             let report = Box::new(move |report| drop(sender.send(Message::Report(report))));
-            match agent.driver(resumed, runtime, report) {
+            match agent.driver(opening, runtime, report) {
                 Ok((id, driver)) => opened.send(Ok(id)).map_or(Ok(()), |()| session::serve(driver, &messages)),
                 Err(error) => opened.send(Err(error)).or(Ok(())),
             }
@@ -172,7 +188,7 @@ impl Agent {
 
     fn driver(
         self,
-        resumed: Option<String>,
+        opening: Opening,
         runtime: tokio::runtime::Handle,
         report: Box<dyn Fn(Report) + Send + Sync>,
     ) -> Result<(String, Driver<Live>)> {
@@ -189,15 +205,15 @@ impl Agent {
         let env: Vec<_> =
             self.env.iter().filter(|(name, value)| !is_key(name) && !secrets.appear_in(value)).cloned().collect();
         // Servers can be slow to start: none does for a session that cannot be resumed, and no new log waits empty.
-        let resumed = match resumed {
-            Some(query) => {
-                let id = self.store.find(&query)?.id();
+        let resumed = match &opening {
+            Opening::Resume(query) | Opening::TakeOver(query, _) => {
+                let id = self.store.find(query)?.id();
                 let (log, trace) = self.reopen(&id)?;
                 warnings.extend(changes(&trace, &setup));
                 setup.surroundings.imported_until = self.store.imported_until(&id)?;
                 Some((id, log, Some(trace)))
             }
-            None => None,
+            Opening::Start => None,
         };
         let host = Host { cwd: setup.surroundings.cwd.clone(), env: env.clone(), keys };
         let servers = Servers::start(&self.mcp_servers, host, &mut setup.tools, &mut warnings);
@@ -231,10 +247,17 @@ impl Agent {
         let watcher = Watcher::new(&setup, &secrets, past.as_ref());
         let live = |narrator| Live::new(effects, runtime, narrator, watcher);
         let mut driver = match &past {
+            Some(trace) if matches!(opening, Opening::TakeOver(..)) => {
+                Driver::take_over(log, live(Narrator::after(trace)?), secrets, trace, &setup)?
+            }
             Some(trace) => Driver::resume(log, live(Narrator::after(trace)?), secrets, trace, &setup)?,
             None => Driver::start(log, live(Narrator::default()), secrets, &id, &setup)?,
         };
         warnings.into_iter().try_for_each(|warning| driver.report(Report::Warning(warning)))?;
+        if let (Some(trace), Opening::TakeOver(_, imposed)) = (&past, opening) {
+            let under_way = driver.machine().is_busy();
+            driver.world().take_over(Takeover::new(trace, &setup.surroundings.cwd, imposed), under_way);
+        }
         Ok((id, driver))
     }
 
@@ -342,9 +365,13 @@ fn changes(trace: &Trace, now: &Setup) -> Option<String> {
         ]
     };
     let pairs = facts(&Setup::from_event(&settings).ok()?).into_iter().zip(facts(now));
+    // A fork is expected to work in a folder of its own.
+    let is_fork = matches!(trace.records().last()?.event, Event::Forked { .. });
     let changed: Vec<_> = pairs
+        .skip(usize::from(is_fork))
         .filter(|(old, new)| old != new)
         .map(|((name, old), (_, new))| format!("{name} was {old} and is now {new}"))
         .collect();
-    (!changed.is_empty()).then(|| format!("a resume runs under today's settings: {}", changed.join("; ")))
+    let opening = if is_fork { "fork" } else { "resume" };
+    (!changed.is_empty()).then(|| format!("a {opening} runs under today's settings: {}", changed.join("; ")))
 }

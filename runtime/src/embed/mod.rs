@@ -7,6 +7,7 @@ mod input;
 mod narrator;
 mod progress;
 mod session;
+mod takeover;
 mod thread;
 
 pub use self::agent::Agent;
@@ -14,4 +15,5 @@ pub use self::approver::{ApprovalRequest, Approver, Consent, Question};
 pub use self::input::Input;
 pub use self::narrator::narrate;
 pub use self::progress::{CallInfo, Progress, TurnResult};
+pub use self::takeover::Imposed;
 pub use self::thread::{Control, Thread, Turn};

@@ -90,6 +90,11 @@ impl Narrator {
         self.root.attempts.get(&inference).is_some_and(|(_, is_step)| *is_step)
     }
 
+    /// The root is in a turn whose start this narrator has not seen.
+    pub(super) fn enter_turn(&mut self) {
+        self.root.in_turn = true;
+    }
+
     pub(super) fn is_steerable(&self) -> bool {
         self.root.in_turn && !self.root.interrupted
     }

@@ -13,15 +13,22 @@ use tokio::sync::oneshot;
 
 use super::effects::Effects;
 use super::narrator::Narrator;
+use super::takeover::Takeover;
 use crate::driver::{Driver, Effect, Report, World};
 use crate::workspace::{Moment, Taken, Watcher};
 use crate::{Error, Input, Progress, Result, TurnResult};
 
 const TICK: Duration = Duration::from_millis(250);
 
+pub(super) enum Work {
+    Turn(Input),
+    /// What is left of the turn that a fork inherited.
+    Rest,
+    Compaction,
+}
+
 pub(super) enum Message {
-    /// A turn with this input, or with none a compaction.
-    Work(Option<Input>, UnboundedSender<Update>),
+    Work(Work, UnboundedSender<Update>),
     Steer(Input, oneshot::Sender<bool>),
     Interrupt,
     InterruptAgent(String),
@@ -42,6 +49,7 @@ pub(super) struct Live {
     running: BTreeMap<Seq, oneshot::Sender<()>>,
     narrator: Narrator,
     watcher: Option<Watcher>,
+    takeover: Takeover,
     audience: Option<UnboundedSender<Update>>,
     /// What happened between turns, such as a warning at the start. The next turn's caller is told.
     untold: Vec<Progress>,
@@ -59,9 +67,19 @@ impl Live {
             runtime,
             running: BTreeMap::new(),
             narrator,
+            takeover: Takeover::default(),
             watcher,
             audience: None,
             untold: Vec::new(),
+        }
+    }
+
+    /// The session is a fork that goes on with its parent's work. A turn that is `under_way` has no start of its own.
+    pub(super) fn take_over(&mut self, takeover: Takeover, under_way: bool) {
+        self.takeover = takeover;
+        if under_way {
+            self.narrator.enter_turn();
+            self.tell(Progress::Started);
         }
     }
 
@@ -85,6 +103,9 @@ impl World for Live {
     }
 
     fn start(&mut self, effect: Effect) {
+        if let Some(reports) = self.takeover.answer(&effect) {
+            return reports.into_iter().for_each(&self.effects.report);
+        }
         let (keep, cancel) = oneshot::channel();
         self.running.insert(effect.id(), keep);
         self.runtime.spawn(self.effects.clone().perform(effect, cancel));
@@ -102,6 +123,7 @@ impl World for Live {
         if let Event::ThreadClosed { thread } = record.event {
             self.effects.end_processes_of(thread);
         }
+        self.takeover.missed(record).map(Report::Warning).into_iter().for_each(&self.effects.report);
         let mut news = Vec::new();
         let result = self.narrator.follow(record, &mut |progress| news.push(progress));
         news.into_iter().for_each(|progress| self.tell(progress));
@@ -144,23 +166,27 @@ pub(super) fn serve(mut driver: Driver<Live>, messages: &Receiver<Message>) -> R
 
 fn pump(driver: &mut Driver<Live>, messages: &Receiver<Message>) -> Result<()> {
     // Work that was asked for while a turn whose caller went away is still winding down.
-    let mut queued: VecDeque<(Option<Input>, UnboundedSender<Update>)> = VecDeque::new();
+    let mut queued: VecDeque<(Work, UnboundedSender<Update>)> = VecDeque::new();
     loop {
-        while let Some((input, audience)) = queued.pop_front_if(|_| !driver.machine().is_busy()) {
+        while let Some((work, audience)) = queued.pop_front_if(|_| !driver.is_busy()) {
             let world = driver.world();
             world.audience = Some(audience);
             std::mem::take(&mut world.untold).into_iter().for_each(|progress| world.tell(progress));
-            match if let Some(input) = &input { driver.input(input) } else { driver.compact() } {
-                Err(Error::CallsPending) => driver.world().end(Err(Error::CallsPending)),
+            let begun = match work {
+                Work::Turn(input) => driver.input(&input),
+                Work::Rest => driver.proceed(),
+                Work::Compaction => driver.compact(),
+            };
+            match begun {
+                Err(refusal @ (Error::CallsPending | Error::NoTurnToTakeUp)) => driver.world().end(Err(refusal)),
                 other => other?,
             }
         }
-        let message =
-            if driver.machine().is_busy() { messages.recv_timeout(TICK) } else { messages.recv().map_err(Into::into) };
+        let message = if driver.is_busy() { messages.recv_timeout(TICK) } else { messages.recv().map_err(Into::into) };
         match message {
-            Ok(Message::Work(input, audience)) => queued.push_back((input, audience)),
+            Ok(Message::Work(work, audience)) => queued.push_back((work, audience)),
             Ok(Message::Steer(input, joined)) => {
-                let running = driver.machine().is_busy() && driver.world().narrator.is_steerable();
+                let running = driver.is_busy() && driver.world().narrator.is_steerable();
                 if running {
                     driver.input(&input)?;
                 }

@@ -6,7 +6,7 @@ use std::thread::JoinHandle;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::oneshot;
 
-use super::session::{Message, Update};
+use super::session::{Message, Update, Work};
 use crate::{Error, Input, Progress, Result, TurnResult};
 
 /// A session that is open for writing. Dropping it interrupts its turn, ends its processes and closes its log.
@@ -33,18 +33,23 @@ impl Thread {
 
     /// Starts one turn, whose progress can be followed.
     pub fn run_streamed(&mut self, input: impl Into<Input>) -> Turn<'_> {
-        self.work(Some(input.into()))
+        self.work(Work::Turn(input.into()))
+    }
+
+    /// Goes on with the turn that [`Agent::take_over`](crate::Agent::take_over) found under way, adding no message.
+    pub fn proceed(&mut self) -> Turn<'_> {
+        self.work(Work::Rest)
     }
 
     /// Starts to replace the context by a summary, now and whatever its size.
     pub fn compact(&mut self) -> Turn<'_> {
-        self.work(None)
+        self.work(Work::Compaction)
     }
 
-    fn work(&mut self, input: Option<Input>) -> Turn<'_> {
+    fn work(&mut self, work: Work) -> Turn<'_> {
         let (audience, updates) = unbounded_channel();
         // If the session has stopped, the channel closes with the message, and the turn says so.
-        let _ = self.control.0.send(Message::Work(input, audience));
+        let _ = self.control.0.send(Message::Work(work, audience));
         Turn { control: &self.control, updates, result: None, over: false }
     }
 

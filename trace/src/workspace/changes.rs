@@ -103,7 +103,7 @@ impl Watch {
             Event::SnapshotTaken { snapshot } => {
                 Some((snapshot.as_of.unwrap_or(record.seq), if snapshot.partial { PARTIAL } else { Ok(()) }))
             }
-            Event::SessionResumed { .. } => Some((record.seq, OFF)),
+            Event::SessionResumed { .. } | Event::Forked { .. } => Some((record.seq, OFF)),
             _ => None,
         });
         Self(marks.collect())

@@ -43,7 +43,7 @@ impl Trace {
         // A process that took no snapshots may have run calls between that one and `at`.
         let between = |from: Seq, to: Seq| self.records().iter().filter(move |it| (from..=to).contains(&it.seq));
         let mut unwatched = between(all[last].1, at)
-            .skip_while(|it| !matches!(it.event, Event::SessionResumed { .. }))
+            .skip_while(|it| !matches!(it.event, Event::SessionResumed { .. } | Event::Forked { .. }))
             .chain(between(at, *first));
         if unwatched.any(|record| matches!(record.event, Event::CallStarted { .. })) {
             return Err(Error::NotRecorded("snapshots were off in that part of the session"));

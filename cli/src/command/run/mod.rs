@@ -8,23 +8,31 @@ mod terminal;
 use std::io::{IsTerminal, Read};
 use std::path::Path;
 
+use rollbook_replay::fork::CONTINUE;
 use rollbook_runtime::{Input, Progress, Thread, TurnResult};
 use rollbook_trace::Store;
 use rollbook_trace::event::Outcome;
 
 use self::events::Events;
 use self::narration::Narration;
-pub(crate) use self::options::Arguments;
-use self::options::{Options, Task, Which};
+pub(crate) use self::options::{Arguments, Options};
+use self::options::{Task, Which};
 use self::terminal::Terminal;
+use super::fork::{Prepared, Request};
 use crate::agent::{block_on, hide_keys, scratch};
+use crate::config::Config;
 use crate::failure::{Failure, Result};
 use crate::signals::Signals;
 use crate::view::invocation;
 use crate::{App, Status};
 
-/// What a resume says when its user has nothing to add.
-const CONTINUE: &str = "Continue where you left off.";
+/// What a thread is to do once it is open.
+enum Work {
+    Turn(Input),
+    /// What is left of the turn that a fork inherited.
+    Rest,
+    Compaction,
+}
 
 /// How a turn is shown while it runs.
 trait Display {
@@ -34,13 +42,52 @@ trait Display {
 }
 
 pub(super) fn run(app: &mut App, arguments: Arguments) -> Result<Status> {
-    let (options, task) = arguments.resolve()?;
+    let (options, mut task) = arguments.resolve()?;
     let config = options.agent.config(app.store.home(), options.flags()?)?;
+    let Some(folder) = task.fork.take() else { return carry_out(app, &options, config, &task, None) };
+    let name = match task.session.take() {
+        Some(Which::Named(name)) => name,
+        last => session_id(&app.store, &last.unwrap_or(Which::Last { anywhere: false }), &config.cwd)?,
+    };
+    let request = Request { parent: crate::sessions::One::named(name).read(app)?, at: None, imposed: None, folder };
+    carry_out(app, &options, config, &task, Some(request))
+}
+
+/// Runs the turn of `rollbook fork`.
+pub(super) fn fork(app: &mut App, options: &Options, prompt: Option<String>, request: Request) -> Result<Status> {
+    let config = options.agent.config(app.store.home(), options.flags()?)?;
+    carry_out(app, options, config, &Task { session: None, prompt, compacts: false, fork: None }, Some(request))
+}
+
+fn carry_out(
+    app: &mut App,
+    options: &Options,
+    mut config: Config,
+    task: &Task,
+    fork: Option<Request>,
+) -> Result<Status> {
     let scratch = options.ephemeral.then(scratch).transpose()?;
     let store = scratch.as_ref().map_or_else(|| app.store.clone(), |scratch| Store::new(scratch.path()));
     let mut agent = options.agent.agent(app.store.home(), store.clone(), &config)?;
     let resumed = task.session.as_ref().map(|which| session_id(&store, which, &config.cwd)).transpose()?;
-    let input = input(&task, &options)?;
+    let prompt = if task.compacts { None } else { prompt(task)? };
+    let with_images = |text: &str| options.images.iter().try_fold(Input::from(text), Input::image).map(Work::Turn);
+    let mut work = match prompt {
+        _ if task.compacts => Work::Compaction,
+        Some(prompt) => with_images(&prompt)?,
+        None if fork.is_some() && options.images.is_empty() => Work::Rest,
+        None if fork.is_some() || resumed.is_some() => with_images(CONTINUE)?,
+        None => return Err(Failure::new("there is no prompt").hint("give it as an argument, or on standard input")),
+    };
+    let mut forked = None;
+    if let Some(request) = fork {
+        let has_prompt = matches!(work, Work::Turn(_));
+        let Prepared { fork, id, agent: moved, cwd } = request.prepare(app, &store, agent, &config.cwd, has_prompt)?;
+        if let Some(prompt) = fork.prompt().filter(|_| !has_prompt) {
+            work = Work::Turn(prompt.into());
+        }
+        (agent, config.cwd, forked) = (moved, cwd, Some((fork, id)));
+    }
     let mut terminal = Terminal::attach();
     if let Some(terminal) = &terminal {
         agent = agent.approver(terminal.approver());
@@ -53,11 +100,13 @@ pub(super) fn run(app: &mut App, arguments: Arguments) -> Result<Status> {
         Box::new(Narration::new(app, !options.ephemeral))
     };
     let result = block_on(async {
-        let mut thread = match &resumed {
-            Some(id) => agent.resume_thread(id).await?,
-            None => agent.start_thread().await?,
+        let mut thread = match (&forked, &resumed) {
+            // A fork that cannot be opened holds nothing of its own.
+            (Some((fork, id)), _) => fork.open(&agent, id).await.inspect_err(|_| drop(store.remove(id)))?,
+            (None, Some(id)) => agent.resume_thread(id).await?,
+            (None, None) => agent.start_thread().await?,
         };
-        let result = drive(app, &mut thread, input, &mut *display, terminal.as_mut()).await?;
+        let result = drive(app, &mut thread, work, &mut *display, terminal.as_mut()).await?;
         // The session is closed before its end is printed, since a caller may kill this process on reading that.
         thread.close()?;
         Ok(result)
@@ -95,11 +144,8 @@ fn session_id(store: &Store, which: &Which, cwd: &Path) -> Result<String> {
     }
 }
 
-/// The user's message; `None` for a compaction.
-fn input(task: &Task, options: &Options) -> Result<Option<Input>> {
-    if task.compacts {
-        return Ok(None);
-    }
+/// What the user has to say, if anything.
+fn prompt(task: &Task) -> Result<Option<String>> {
     let mut piped = String::new();
     if !std::io::stdin().is_terminal() || task.prompt.as_deref() == Some("-") {
         std::io::stdin()
@@ -113,28 +159,26 @@ fn input(task: &Task, options: &Options) -> Result<Option<Input>> {
         (Some(prompt), true) => prompt.to_owned(),
         (Some(prompt), false) => format!("{prompt}\n\n<stdin>\n{}\n</stdin>", piped.trim_end()),
         (None, false) => piped,
-        (None, true) if task.session.is_some() => CONTINUE.into(),
-        (None, true) => {
-            return Err(Failure::new("there is no prompt").hint("give it as an argument, or on standard input"));
-        }
+        (None, true) => return Ok(None),
     };
-    Ok(Some(options.images.iter().try_fold(Input::from(text), Input::image)?))
+    Ok(Some(text))
 }
 
 /// Runs the turn. The first signal interrupts it; a second gives up waiting, and then there is no result.
 async fn drive(
     app: &mut App,
     thread: &mut Thread,
-    input: Option<Input>,
+    work: Work,
     display: &mut dyn Display,
     mut terminal: Option<&mut Terminal>,
 ) -> Result<Option<TurnResult>> {
     let mut signals = Signals::listen()?;
     display.started(app, thread.id());
     let control = thread.control();
-    let mut turn = match input {
-        Some(input) => thread.run_streamed(input),
-        None => thread.compact(),
+    let mut turn = match work {
+        Work::Turn(input) => thread.run_streamed(input),
+        Work::Rest => thread.proceed(),
+        Work::Compaction => thread.compact(),
     };
     let mut stopping = false;
     loop {

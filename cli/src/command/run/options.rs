@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use crate::agent::{self, Flag};
+use crate::command::fork::Folder;
 use crate::config::read_text;
 use crate::failure::{Failure, Result};
 
@@ -21,6 +22,14 @@ pub(crate) struct Arguments {
 enum Continuation {
     /// Run another turn of a session, under today's configuration
     Resume(Resumed),
+    /// Run another turn in a copy of a session, which may be a bundle or another agent's
+    Fork {
+        #[command(flatten)]
+        parent: Resumed,
+        /// Work in a checkout of its files, in this new or empty folder
+        #[arg(long, value_name = "DIR")]
+        into: Option<PathBuf>,
+    },
     /// Replace a session's context by a summary
     Compact(Resumed),
 }
@@ -44,9 +53,9 @@ struct Resumed {
 
 #[derive(clap::Args)]
 #[group(skip)]
-pub(super) struct Options {
+pub(crate) struct Options {
     #[command(flatten)]
-    pub(super) agent: agent::Options,
+    pub(crate) agent: agent::Options,
     /// Attach an image to the prompt
     #[arg(short, long = "image", value_name = "FILE")]
     pub(super) images: Vec<PathBuf>,
@@ -75,6 +84,8 @@ pub(super) struct Task {
     pub(super) session: Option<Which>,
     pub(super) prompt: Option<String>,
     pub(super) compacts: bool,
+    /// Where a copy of the session is to work, if the turn is to run in one.
+    pub(super) fork: Option<Folder>,
 }
 
 pub(super) enum Which {
@@ -84,9 +95,14 @@ pub(super) enum Which {
 
 impl Arguments {
     pub(super) fn resolve(self) -> Result<(Options, Task)> {
+        let mut fork = None;
         let (compacts, Resumed { id, prompt, last, all, options }) = match self.continuation {
-            None => return Ok((self.options, Task { session: None, prompt: self.prompt, compacts: false })),
+            None => return Ok((self.options, Task { session: None, prompt: self.prompt, compacts: false, fork })),
             Some(Continuation::Resume(resumed)) => (false, resumed),
+            Some(Continuation::Fork { parent, into }) => {
+                fork = Some(into.map_or(Folder::AsItIs, Folder::Into));
+                (false, parent)
+            }
             Some(Continuation::Compact(resumed)) => (true, resumed),
         };
         // With --last, the first word is already the prompt.
@@ -97,9 +113,9 @@ impl Arguments {
         let mut prompts: Vec<_> = prompts.into_iter().flatten().collect();
         if prompts.len() > usize::from(!compacts) {
             return Err(Failure::new("there are too many arguments")
-                .hint("give an id or --last; `resume` then takes one prompt, in quotes"));
+                .hint("give an id or --last; `resume` or `fork` then takes one prompt, in quotes"));
         }
-        Ok((self.options.then(options), Task { session: Some(session), prompt: prompts.pop(), compacts }))
+        Ok((self.options.then(options), Task { session: Some(session), prompt: prompts.pop(), compacts, fork }))
     }
 }
 

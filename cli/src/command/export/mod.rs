@@ -1,12 +1,15 @@
 //! `rollbook export`
 
+mod redact;
+
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use rollbook_trace::{Error, Trace};
+use rollbook_trace::{Error, Trace, workspace};
 
+use self::redact::Reach;
 use crate::failure::{Failure, Result};
-use crate::view::{bytes, count};
+use crate::view::{DIM, Line, bytes, count};
 use crate::viewer::Page;
 use crate::{App, Status, sessions};
 
@@ -20,6 +23,11 @@ pub(crate) struct Arguments {
     /// The file to write; a folder for several original files; `-` sends text formats to standard output
     #[arg(short, long, value_name = "PATH")]
     output: PathBuf,
+    /// Put the workspace files into the bundle or page too
+    #[arg(long)]
+    with_files: bool,
+    #[command(flatten)]
+    redaction: redact::Options,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -37,15 +45,41 @@ enum Format {
 }
 
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
-    let (trace, output) = (arguments.session.read(app)?, arguments.output.as_path());
+    let reach = match (arguments.format, arguments.with_files) {
+        (Format::Bundle | Format::Html, true) => Reach::Files,
+        (_, true) => {
+            return Err(Failure::new("this format has no place for workspace files")
+                .hint("--with-files is for a bundle or a page"));
+        }
+        (Format::Bundle | Format::Original, false) => Reach::Replay,
+        (_, false) => Reach::Events,
+    };
+    let trace = arguments.session.read(app)?;
+    let names_files = trace.snapshots().any(|(_, snapshot)| !snapshot.parts.is_empty());
+    if arguments.with_files && names_files && !trace.has_workspace_files() {
+        return Err(workspace::Error::NotExported { path: trace.path().to_owned() }.into());
+    }
+    arguments.redaction.around(app, &trace, reach, |app, trace| write(app, arguments, trace))?;
+    Ok(Status::Holds)
+}
+
+fn write(app: &mut App, arguments: &Arguments, trace: &Trace) -> Result<()> {
+    let output = arguments.output.as_path();
     match arguments.format {
         Format::Bundle | Format::Original if output == "-" => {
             return Err(Failure::new("this format cannot go to standard output").hint("give -o a path"));
         }
         Format::Bundle => {
-            check_target(&trace, output)?;
-            trace.export_bundle(output)?;
-            announce(app, &trace, output);
+            check_target(trace, output)?;
+            if arguments.with_files {
+                trace.export_bundle_with_files(output)?
+            } else {
+                trace.export_bundle(output)?
+            }
+            announce(app, trace, output);
+            if !arguments.with_files && trace.has_workspace_files() {
+                app.err.line(Line::styled(DIM, "The workspace files are left out; --with-files adds them."));
+            }
         }
         Format::Original => {
             let files = trace.export_original(output)?;
@@ -53,11 +87,11 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
             let size = bytes(files.iter().map(|file| size(file)).sum());
             app.err.line(format!("Wrote {}: {}, {size}", place.display(), count(files.len(), "file")));
         }
-        Format::Jsonl => text(app, &trace, output, |out| trace.export_jsonl(out))?,
-        Format::Atif => text(app, &trace, output, |out| trace.export_atif(out))?,
-        Format::Html => super::view::save(app, &trace, &Page::to_share(&trace, false)?, output)?,
+        Format::Jsonl => text(app, trace, output, |out| trace.export_jsonl(out))?,
+        Format::Atif => text(app, trace, output, |out| trace.export_atif(out))?,
+        Format::Html => super::view::save(app, trace, &Page::to_share(trace, arguments.with_files)?, output)?,
     }
-    Ok(Status::Holds)
+    Ok(())
 }
 
 /// Writes a format that is text: all of it, or none and no change to `output`.

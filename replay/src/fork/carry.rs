@@ -1,0 +1,129 @@
+//! What a fork takes from another agent's session: its root's conversation, in items that any provider accepts.
+
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
+
+use rollbook_trace::event::{Item, ItemKind, Origin, Role};
+use rollbook_trace::wire::unsendable;
+use rollbook_trace::{CallId, Content, Result, ToolCall, Trace};
+
+const NO_RESULT: &str = "No result was recorded for this call. It may or may not have run.";
+/// Other agents' tools that do, under the same name, what Rollbook's do.
+const SHARED_TOOLS: [&str; 5] = ["exec_command", "write_stdin", "apply_patch", "update_plan", "view_image"];
+
+#[derive(Default)]
+pub(super) struct Carried {
+    pub(super) items: Vec<Item>,
+    /// The user's last message, if no answer follows it. It is the last of `items`.
+    pub(super) unanswered: Option<String>,
+    /// What had to stay behind.
+    pub(super) notes: Vec<String>,
+}
+
+#[derive(Default)]
+struct Losses {
+    reasoning: usize,
+    images: usize,
+    stray_results: usize,
+    missing_results: usize,
+    sealed_summary: bool,
+    other_items: BTreeSet<String>,
+    tools: BTreeSet<String>,
+}
+
+/// The conversation at the end of `trace`. With `replaced`, that call gets this text for its result.
+pub(super) fn carry(trace: &Trace, replaced: Option<(CallId, &str)>) -> Result<Carried> {
+    let mut entries = Vec::new();
+    if let Some(root) = trace.session().root() {
+        for entry in root.context.positions().filter_map(|at| root.items.get(at)) {
+            entries.push((&entry.item, Content::parse(&trace.read(&entry.item.json)?)));
+        }
+    }
+    let mut results = HashMap::<_, VecDeque<_>>::new();
+    for (at, (item, _)) in entries.iter().enumerate() {
+        if let ItemKind::Result(id) = &item.kind {
+            results.entry(id).or_default().push_back(at);
+        }
+    }
+    let replaced = replaced.and_then(|(call, text)| Some((&trace.session().calls.get(&call)?.call_id, text)));
+    let (mut carried, mut losses) = (Carried::default(), Losses::default());
+    let (mut waiting, mut taken_ids, mut paired) = (Vec::new(), HashSet::new(), HashSet::new());
+    for (at, (item, content)) in entries.iter().enumerate() {
+        // Some APIs want the results straight after their calls.
+        if !matches!(item.kind, ItemKind::Call(_)) {
+            carried.items.append(&mut waiting);
+        }
+        match (&item.kind, &content.call) {
+            _ if matches!(item.origin, Origin::Instructions | Origin::Environment | Origin::Hook(_)) => {}
+            (ItemKind::Message(Role::Developer), _) => {}
+            (ItemKind::Message(_), _) if content.text.trim().is_empty() && content.images.is_empty() => {}
+            (ItemKind::Message(role), _) => {
+                let message = |images: &[String]| Item::message(*role, Origin::Carried, &content.text, images);
+                carried.items.push(losses.sendable(message, &content.images));
+                let is_prompt = item.origin == Origin::User && content.images.is_empty();
+                carried.unanswered = is_prompt.then(|| content.text.clone());
+            }
+            (ItemKind::Call(id), Some(call)) => {
+                let queue = results.get_mut(id);
+                let result = queue.and_then(|queue| std::iter::from_fn(|| queue.pop_front()).find(|later| *later > at));
+                paired.extend(result);
+                let (text, images) = match (replaced, result) {
+                    (Some((replaced, text)), _) if replaced == id => (text, &[][..]),
+                    (_, Some(result)) => (entries[result].1.text.as_str(), &entries[result].1.images[..]),
+                    (_, None) => {
+                        losses.missing_results += 1;
+                        (NO_RESULT, &[][..])
+                    }
+                };
+                let is_new = !id.is_empty() && taken_ids.insert(id);
+                let call_id = if is_new { id.clone() } else { format!("{id}_carried_{at}") };
+                let call = ToolCall { call_id, ..call.clone() };
+                losses.tools.extend((!SHARED_TOOLS.contains(&call.name.as_str())).then(|| call.name.clone()));
+                let result = |images: &[String]| Item {
+                    origin: Origin::Carried,
+                    ..Item::result(CallId::default(), &call, text, images)
+                };
+                waiting.push(losses.sendable(result, images));
+                carried.items.push(Item::call(Origin::Carried, &call));
+                carried.unanswered = None;
+            }
+            (ItemKind::Result(_), _) => losses.stray_results += usize::from(!paired.contains(&at)),
+            (ItemKind::Reasoning, _) => losses.reasoning += 1,
+            (ItemKind::Other(kind), _) if kind.contains("compaction") => losses.sealed_summary = true,
+            (ItemKind::Other(kind) | ItemKind::Call(kind), _) => drop(losses.other_items.insert(kind.clone())),
+        }
+    }
+    carried.items.append(&mut waiting);
+    carried.notes = losses.notes(trace);
+    Ok(carried)
+}
+
+impl Losses {
+    /// The item that `make` gives, without its images if a provider would refuse them.
+    fn sendable(&mut self, make: impl Fn(&[String]) -> Item, images: &[String]) -> Item {
+        let item = make(images);
+        if images.is_empty() || item.json.bytes().is_some_and(|json| unsendable(json).is_none()) {
+            return item;
+        }
+        self.images += images.len();
+        make(&[])
+    }
+
+    fn notes(self, trace: &Trace) -> Vec<String> {
+        let session = trace.session();
+        let list = |names: BTreeSet<String>| Vec::from_iter(names).join(", ");
+        let counted = |count: usize, what: &str| (count > 0).then(|| format!("{what} ({count})"));
+        let notes = [
+            Some(format!("the prompts, settings and approvals of {}: this machine's apply", session.agent)),
+            (!self.tools.is_empty())
+                .then(|| format!("the tools {}: their calls and results stay in the history", list(self.tools))),
+            counted(self.reasoning, "reasoning, which only its own provider can take back"),
+            self.sealed_summary.then(|| "the summary of a compaction, which its provider encrypted".into()),
+            (!self.other_items.is_empty()).then(|| format!("items of type {}", list(self.other_items))),
+            counted(session.threads.len().saturating_sub(1), "sub-agents, but for what they reported"),
+            counted(self.images, "images that a provider would refuse"),
+            counted(self.stray_results, "results that answer no call"),
+            counted(self.missing_results, "results that were never recorded, for which a notice stands in"),
+        ];
+        notes.into_iter().flatten().collect()
+    }
+}

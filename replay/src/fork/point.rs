@@ -1,0 +1,198 @@
+//! Where a session can be cut.
+//!
+//! A fork is a new process, so it cannot take up a stream, a running tool or a sub-agent at work. Nor may it act on an
+//! approval or a hook's answer that was given to its parent. Each of those is a span of events, and a cut is valid
+//! where no span is open. A cut is the number of records that the fork keeps.
+
+use std::collections::BTreeMap;
+
+use rollbook_trace::event::{Event, HookOwner, Origin, Outcome, Owner, Record, Verdict};
+use rollbook_trace::{CallId, Node, Seq, Session, ThreadId, Trace};
+
+/// A cut after the record `first` and before the record `last` is inside it.
+struct Span {
+    first: usize,
+    last: usize,
+    what: String,
+}
+
+pub(super) struct Cuts<'a> {
+    trace: &'a Trace,
+    spans: Vec<Span>,
+    /// For each call, the first and the last record about it after its request.
+    calls: BTreeMap<CallId, (usize, usize)>,
+}
+
+/// Which way a cut may move.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Lean {
+    Nearest,
+    Earlier,
+    Later,
+}
+
+/// The call that `record` is about, also by way of its approval or its hooks.
+pub(super) fn call_of(record: &Record, session: &Session) -> Option<CallId> {
+    let of_approval = |approval| session.approvals.get(&approval).map(|approval| approval.call);
+    match Node::of(record, session) {
+        _ if matches!(record.event, Event::SnapshotTaken { .. }) => None,
+        Node::Call(call) => Some(call),
+        Node::Approval(approval) => of_approval(approval),
+        Node::Inference(inference) => match session.inferences.get(&inference)?.owner {
+            Owner::Approval(approval) => of_approval(approval),
+            Owner::Turn(_) | Owner::Compaction(_) => None,
+        },
+        Node::Hook(hook) => match session.hooks.get(&hook)?.owner {
+            HookOwner::Call(call) => Some(call),
+            HookOwner::Approval(approval) => of_approval(approval),
+            HookOwner::Turn(_) | HookOwner::Compaction(_) => None,
+        },
+        _ => None,
+    }
+}
+
+impl<'a> Cuts<'a> {
+    pub(super) fn of(trace: &'a Trace) -> Self {
+        let mut cuts = Self { trace, spans: Vec::new(), calls: BTreeMap::new() };
+        for (at, record) in trace.records().iter().enumerate() {
+            if let Some(call) = call_of(record, trace.session()).filter(|call| call.0 != record.seq) {
+                cuts.calls.entry(call).or_insert((at, at)).1 = at;
+            }
+        }
+        if trace.session().behaviour.is_some() {
+            cuts.add_own_spans();
+        } else {
+            cuts.add_foreign_spans();
+        }
+        cuts
+    }
+
+    pub(super) fn index(&self, seq: Seq) -> usize {
+        self.trace.records().partition_point(|record| record.seq < seq)
+    }
+
+    /// The cut just before anything was done about `call`.
+    pub(super) fn before_call(&self, call: CallId) -> usize {
+        self.calls.get(&call).map_or(self.index(call.0) + 1, |(first, _)| *first)
+    }
+
+    /// The first record after `start` that `ends` accepts. Failing that, the work was lost with its process.
+    fn until(&self, start: usize, ends: impl Fn(&Event) -> bool) -> usize {
+        let records = self.trace.records();
+        let is_end =
+            |at: &usize| ends(&records[*at].event) || matches!(records[*at].event, Event::SessionResumed { .. });
+        (start + 1..records.len()).find(is_end).unwrap_or(records.len())
+    }
+
+    fn end(&self, start: Seq, end: Option<Seq>) -> usize {
+        end.map_or_else(|| self.until(self.index(start), |_| false), |end| self.index(end))
+    }
+
+    fn add(&mut self, first: usize, last: usize, what: impl Into<String>) {
+        self.spans.push(Span { first, last, what: what.into() });
+    }
+
+    fn add_own_spans(&mut self) {
+        let (trace, session) = (self.trace, self.trace.session());
+        for (id, (first, last)) in self.calls.clone() {
+            let Some(call) = session.calls.get(&id) else { continue };
+            let last = if call.life.end.is_some() { last } else { trace.records().len() };
+            self.add(first, last, format!("the call {} ({})", call.call_id, call.name));
+        }
+        for inference in session.inferences.values() {
+            let last = self.end(inference.id.0, inference.calls.last().map(|call| call.0).or(inference.life.end));
+            self.add(self.index(inference.id.0), last, format!("the response to request {}", inference.number));
+        }
+        for compaction in session.compactions.values() {
+            self.add(self.index(compaction.id.0), self.end(compaction.id.0, compaction.life.end), "a compaction");
+        }
+        for hook in session.hooks.values() {
+            // The event after it is what came of its answer.
+            self.add(self.index(hook.id.0), self.end(hook.id.0, hook.life.end) + 1, "a hook");
+        }
+        let root = session.root().map(|root| root.id);
+        let ends_turn_of = |thread: ThreadId| {
+            move |event: &Event| match event {
+                Event::TurnEnded { turn, .. } => session.turns.get(turn).is_some_and(|turn| turn.thread == thread),
+                Event::ThreadClosed { thread: closed } => *closed == thread,
+                _ => false,
+            }
+        };
+        let is_stopped = |event: &Event| {
+            matches!(event, Event::TurnEnded { outcome: Outcome::Interrupted, .. } | Event::SessionStopped {})
+        };
+        for (at, record) in trace.records().iter().enumerate() {
+            let (last, what) = match &record.event {
+                Event::SessionStarted { .. } | Event::SessionResumed { .. } | Event::Forked { .. } => {
+                    (self.until(at, |event| matches!(event, Event::Configured { .. })), "the start of a process")
+                }
+                Event::RetryScheduled { inference, .. } => {
+                    let is_due = |event: &Event| *event == Event::RetryDue { inference: *inference };
+                    (self.until(at, |event| is_due(event) || is_stopped(event)), "the pause before a retry")
+                }
+                Event::InterruptRequested { thread } if Some(*thread) == root => {
+                    let ends = |event: &Event| ends_turn_of(*thread)(event) || is_stopped(event);
+                    (self.until(at, ends), "the end of an interrupted turn")
+                }
+                Event::ApprovalResolved { verdict: Verdict::Aborted, .. } => {
+                    (self.until(at, is_stopped), "the end of an interrupted turn")
+                }
+                Event::ThreadStarted { parent: Some(_), .. } => {
+                    (self.until(at, ends_turn_of(ThreadId(record.seq))), "the work of a sub-agent")
+                }
+                Event::MessageSent { thread, .. } | Event::TurnStarted { thread } if Some(*thread) != root => {
+                    (self.until(at, ends_turn_of(*thread)), "the work of a sub-agent")
+                }
+                _ => continue,
+            };
+            self.add(at, last, what);
+        }
+    }
+
+    /// Only the root's conversation is carried over, and its calls cannot be run here. So a step is all or nothing.
+    fn add_foreign_spans(&mut self) {
+        let session = self.trace.session();
+        let root = session.root().map(|root| root.id);
+        let mut said = BTreeMap::new();
+        for entry in session.root().iter().flat_map(|root| &root.items) {
+            if let Origin::Model(inference) = entry.item.origin {
+                said.insert(inference, entry.seq);
+            }
+        }
+        for inference in session.inferences.values().filter(|inference| Some(inference.thread) == root) {
+            let own = [inference.life.end, said.get(&inference.id).copied()].into_iter().flatten();
+            let results = inference.calls.iter().filter_map(|call| self.calls.get(call)).map(|(_, last)| *last);
+            let last = own.map(|seq| self.index(seq)).chain(results).max().unwrap_or(0);
+            let calls = if inference.calls.is_empty() { "" } else { " and its calls" };
+            self.add(self.index(inference.id.0), last, format!("the response to request {}{calls}", inference.number));
+        }
+        for compaction in session.compactions.values().filter(|compaction| Some(compaction.thread) == root) {
+            let last = compaction.life.end.map_or(0, |end| self.index(end));
+            self.add(self.index(compaction.id.0), last, "a compaction");
+        }
+    }
+
+    /// The valid cut for `wanted` and, if that is another, what `wanted` is inside. `None` if there is no valid cut.
+    pub(super) fn settle(&self, wanted: usize, lean: Lean) -> Option<(usize, Option<&str>)> {
+        let inside = self.spans.iter().find(|span| span.first < wanted && wanted <= span.last);
+        let len = self.trace.records().len();
+        let mut steps = vec![0_i64; len + 2];
+        for span in self.spans.iter().filter(|span| span.first < span.last) {
+            steps[span.first + 1] += 1;
+            steps[span.last.min(len) + 1] -= 1;
+        }
+        let open = steps.iter().scan(0, |open, step| {
+            *open += step;
+            Some(*open)
+        });
+        let valid: Vec<_> = open.enumerate().filter(|(cut, open)| *open == 0 && (1..=len).contains(cut)).collect();
+        let earlier = valid.iter().map(|(cut, _)| *cut).rfind(|cut| *cut <= wanted);
+        let later = valid.iter().map(|(cut, _)| *cut).find(|cut| *cut >= wanted);
+        let cut = match (earlier, later, lean) {
+            (Some(earlier), Some(later), Lean::Nearest) if later - wanted < wanted - earlier => later,
+            (_, Some(later), Lean::Later) => later,
+            _ => earlier.or(later)?,
+        };
+        Some((cut, inside.map(|span| span.what.as_str())))
+    }
+}

@@ -1,0 +1,122 @@
+//! Standing in for the world when a fork takes up calls that its parent's model asked for.
+//!
+//! Such a call goes through hooks, rules and the gate like any other. Only what would be asked or run is answered here,
+//! so the machine sees ordinary observations, and a replay needs to know nothing of it.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use rollbook_trace::event::{CallResult, CallStatus, Decider, Event, Record, Scope};
+use rollbook_trace::{CallId, Trace};
+
+use crate::Consent;
+use crate::driver::{Effect, Report};
+use crate::tool::Action;
+
+/// The tools whose results the machine works out itself.
+const OWN_TOOLS: [&str; 6] = ["exec", "wait", "spawn_agent", "send_input", "wait_agent", "close_agent"];
+
+/// What becomes of one of a fork's inherited calls, whatever became of it in the parent.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Imposed {
+    /// If a person would be asked, the answer is yes, for this once.
+    Approval,
+    /// It does not run, and the model is told this reason.
+    Refusal(Option<String>),
+    /// It does not run, and gives this result. A command with no exit code in it exits with 0.
+    Result(Box<CallResult>),
+}
+
+impl Imposed {
+    /// Whether anything can be imposed on a call to this tool.
+    pub fn fits(tool: &str) -> bool {
+        !OWN_TOOLS.contains(&tool)
+    }
+
+    /// What the call gives in place of running; `None` if it runs.
+    pub fn result(&self) -> Option<CallResult> {
+        match self {
+            Self::Approval => None,
+            Self::Refusal(reason) => {
+                let ending = reason.as_ref().map_or(".".into(), |reason| format!(": {reason}"));
+                Some(CallResult::new(CallStatus::Denied, format!("Not run: approval was refused{ending}").as_str()))
+            }
+            Self::Result(result) => Some((**result).clone()),
+        }
+    }
+}
+
+/// The inherited calls that are not simply to be asked about and run, each with the provider's id for it.
+#[derive(Default)]
+pub(super) struct Takeover(BTreeMap<CallId, (String, Fate)>);
+
+enum Fate {
+    Imposed(Imposed),
+    /// It names the parent's folder, and would change the parent's files.
+    Astray(String),
+}
+
+impl Takeover {
+    /// For the fork in `trace`, which is to work in `cwd`.
+    pub(super) fn new(trace: &Trace, cwd: &Path, imposed: Option<(CallId, Imposed)>) -> Self {
+        let session = trace.session();
+        let left = session.root().and_then(|root| root.settings.cwd.as_deref());
+        let left = left.filter(|left| Path::new(left) != cwd && *left != "/");
+        let fates = session.calls.values().filter(|call| call.life.end.is_none()).filter_map(|call| {
+            let imposed = imposed.clone().filter(|(id, _)| *id == call.id).map(|(_, imposed)| imposed);
+            let astray = left.filter(|left| trace.text(&call.input).contains(left)).map(|left| {
+                format!(
+                    "Not run: it names {left}, and the work has moved to {}. Call it again for there.",
+                    cwd.display()
+                )
+            });
+            let fate = match (imposed, astray) {
+                (None | Some(Imposed::Approval), Some(message)) => Fate::Astray(message),
+                (imposed, _) => Fate::Imposed(imposed?),
+            };
+            Some((call.id, (call.call_id.clone(), fate)))
+        });
+        Self(fates.collect())
+    }
+
+    /// What comes of `effect`, if it is not to be performed.
+    pub(super) fn answer(&mut self, effect: &Effect) -> Option<Vec<Report>> {
+        match effect {
+            Effect::Ask { approval, request } => {
+                let consent = match &self.0.get(&request.call)?.1 {
+                    Fate::Imposed(Imposed::Refusal(reason)) => Consent::Deny(reason.clone()),
+                    Fate::Imposed(Imposed::Approval | Imposed::Result(_)) => Consent::Approve(Scope::Once),
+                    Fate::Astray(message) => Consent::Deny(Some(message.trim_start_matches("Not run: ").into())),
+                };
+                if matches!(consent, Consent::Deny(_)) {
+                    self.0.remove(&request.call);
+                }
+                Some(vec![Report::Answered { approval: *approval, consent, by: Decider::Program }])
+            }
+            Effect::Run { call, job } => {
+                let (call_id, fate) = self.0.remove(call)?;
+                let (mut result, why) = match fate {
+                    Fate::Imposed(imposed) => (imposed.result()?, "its result was given when the session was forked"),
+                    Fate::Astray(message) => {
+                        (CallResult::new(CallStatus::Denied, message.as_str()), "it names the parent's folder")
+                    }
+                };
+                if matches!(job.action, Action::Exec(_)) && result.status == CallStatus::Succeeded {
+                    result.exit_code.get_or_insert(0);
+                }
+                let warning = Report::Warning(format!("{call_id} was not run: {why}"));
+                Some(vec![warning, Report::Finished { call: *call, result: result.into() }])
+            }
+            _ => None,
+        }
+    }
+
+    /// A warning if `record` ends a call before what was imposed on it could take effect.
+    pub(super) fn missed(&mut self, record: &Record) -> Option<String> {
+        let Event::CallClosed { call, .. } = &record.event else { return None };
+        let (call_id, Fate::Imposed(Imposed::Approval | Imposed::Result(_))) = self.0.remove(call)? else {
+            return None;
+        };
+        Some(format!("{call_id} was stopped under this fork's settings, before what was given for it could apply"))
+    }
+}
