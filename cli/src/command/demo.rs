@@ -1,5 +1,6 @@
 //! `rollbook demo`: the real runtime and tools, with a script in place of a model.
 
+use clap::Parser;
 use rollbook_replay::FakeProvider;
 use rollbook_runtime::{Agent, ApprovalPolicy, Backend, SandboxMode, Settings};
 use rollbook_trace::event::Outcome;
@@ -7,32 +8,49 @@ use rollbook_trace::event::Outcome;
 use super::replay;
 use crate::failure::{Failure, Result};
 use crate::view::objects::outcome_style;
-use crate::view::{BOLD, DIM, Line, invocation};
+use crate::view::{BOLD, DIM, Line, invocation, quoted};
 use crate::{App, Status};
 
 const PROMPT: &str = "check.sh fails. Find the bug and fix it.";
-const FILES: [(&str, &str); 3] = [
+const FILES: [(&str, &str); 2] = [
     ("total.sh", "total=0\nshift\nfor price in \"$@\"; do\n  total=$((total + price))\ndone\necho \"$total\"\n"),
     (
         "check.sh",
         "got=$(sh total.sh 5 10 20)\n[ \"$got\" = 35 ] || { echo \"expected 35, got $got\"; exit 1; }\necho ok\n",
     ),
-    ("AGENTS.md", "Run check.sh before you say that something is fixed.\n"),
 ];
+/// AGENTS.md as it was when the session passed, and as it is when it fails.
+const INSTRUCTIONS: [&str; 2] = [
+    "Read a file before you patch it.\nRun check.sh before you say that something is fixed.\n",
+    "Run check.sh before you say that something is fixed.\n",
+];
+const RULES: &str = include_str!("../demo/rules.toml");
+
+/// A command line, as a user would type it.
+#[derive(Parser)]
+struct Typed {
+    #[command(subcommand)]
+    command: super::Command,
+}
 
 pub(super) fn run(app: &mut App) -> Result<Status> {
     app.out.line(format!("Running the agent twice in a temporary project, with a script for a model: \"{PROMPT}\""));
-    let passed = session(app, include_str!("../demo/passed.script"))?;
-    let failed = session(app, include_str!("../demo/failed.script"))?;
-    app.out.blank();
-    app.out.line(Line::styled(BOLD, format!("$ {} replay {failed}", invocation())));
-    let status = replay::run(app, &replay::Arguments::plain(failed.clone()))?;
+    let passed = session(app, include_str!("../demo/passed.script"), INSTRUCTIONS[0])?;
+    let failed = session(app, include_str!("../demo/failed.script"), INSTRUCTIONS[1])?;
+    let rules = app.store.home().join("demo-rules.toml");
+    std::fs::write(&rules, RULES).map_err(|cause| Failure::io("write", &rules, &cause))?;
+
+    announce(app, "1. Replay the failure, offline", &["replay", &failed]);
+    let replayed = replay::run(app, &replay::Arguments::plain(failed.clone()))?;
+    let compared = show(app, "2. Diff it with the run that passed", &["diff", &passed, &failed])?;
+    let check = ["check", &failed, "--rules", &rules.to_string_lossy()];
+    let checked = show(app, "3. Assert that it does not happen again", &check)?;
     app.out.blank();
     app.out.line(format!("Both sessions are in {}. Try:", app.store.home().display()));
     let suggestions = [
         (format!("show {passed}"), "the timeline"),
         (format!("why {passed} total.sh"), "who changed this file"),
-        (format!("check {failed}"), "the built-in rules"),
+        (format!("diff {passed} --requests 2"), "whether a request kept the prompt cache"),
         (format!("replay {passed} -c tool_output_token_limit=8"), "where a changed setting first matters"),
         ("list ~/.codex/sessions".into(), "your Codex sessions, which every command reads in place"),
     ];
@@ -40,16 +58,30 @@ pub(super) fn run(app: &mut App) -> Result<Status> {
     for (command, purpose) in suggestions {
         app.out.line(Line::from(format!("  {} {command:width$}", invocation())).with(DIM, format!("  # {purpose}")));
     }
-    Ok(status)
+    // The demo holds if the failure replays, and both the diff and the rule catch it.
+    Ok(([replayed, compared, checked] == [Status::Holds, Status::Fails, Status::Fails]).into())
+}
+
+fn announce(app: &mut App, heading: &str, words: &[&str]) {
+    let line: Vec<_> = words.iter().map(|word| quoted(word)).collect();
+    app.out.blank();
+    app.out.line(Line::styled(DIM, format!("# {heading}")));
+    app.out.line(Line::styled(BOLD, format!("$ {} {}", invocation(), line.join(" "))));
+}
+
+/// Prints a command line under `heading`, and runs just that.
+fn show(app: &mut App, heading: &str, words: &[&str]) -> Result<Status> {
+    announce(app, heading, words);
+    Typed::try_parse_from(["rollbook"].iter().chain(words)).map_err(Failure::new)?.command.run(app)
 }
 
 /// Runs `script` in a new project, and returns the session's short id.
-fn session(app: &mut App, script: &str) -> Result<String> {
+fn session(app: &mut App, script: &str, instructions: &str) -> Result<String> {
     let project = tempfile::Builder::new()
         .prefix("rollbook-demo-")
         .tempdir()
         .map_err(|cause| Failure::io("create a folder in", &std::env::temp_dir(), &cause))?;
-    for (name, text) in FILES {
+    for (name, text) in FILES.into_iter().chain([("AGENTS.md", instructions)]) {
         let path = project.path().join(name);
         std::fs::write(&path, text).map_err(|cause| Failure::io("write", &path, &cause))?;
     }

@@ -1,4 +1,8 @@
-//! Pairing the elements of two lists, in order, by ever weaker likeness.
+//! Pairing the elements of two lists, in order.
+//!
+//! The equal start and end are paired first. What lies between is paired so that the pairs are most alike in sum, which
+//! keeps one test run from being paired with a much later one only because both are the same command. Where that would
+//! take too long, the lists are first cut at their equal elements, then at their like ones.
 
 use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -11,8 +15,28 @@ use super::change::sorted;
 /// After this long, what is left of two huge lists is paired by a weaker key. The first difference stays the same.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// What an element is, what it is like, and what it may be paired with at all.
-pub(super) type Keys = [u64; 3];
+/// The most pairs that are weighed against each other.
+const MOST_WEIGHED: usize = 1 << 14;
+
+/// What an element is, what it is like, what it may be paired with at all, and the [`bits`] of its parts.
+pub(super) type Keys = [u64; 4];
+/// How many of those are compared for equality.
+const LEVELS: usize = 3;
+
+/// A set of keys in one word, in which a subset's bits are a subset.
+pub(super) fn bits(keys: impl Iterator<Item = u64>) -> u64 {
+    keys.flat_map(|key| [0, 6, 12, 18].map(|shift| 1 << (key >> shift & 63))).fold(0, |all, bit| all | bit)
+}
+
+fn likeness(a: &Keys, b: &Keys) -> u32 {
+    let shared = a[3] & b[3];
+    match () {
+        () if a[0] == b[0] => 10,
+        () if shared != 0 && (shared == a[3] || shared == b[3]) => 7,
+        () if a[1] == b[1] => 4,
+        () => u32::from(a[2] == b[2]),
+    }
+}
 
 pub(super) fn key(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
@@ -49,10 +73,22 @@ fn pair(
     (from_b, b): (usize, &[Keys]),
     pairs: &mut Vec<[Option<usize>; 2]>,
 ) {
-    if a.is_empty() || b.is_empty() || level == a[0].len() {
+    let is_equal = |(a, b): &(&Keys, &Keys)| a[0] == b[0];
+    let start = a.iter().zip(b).take_while(is_equal).count();
+    let end = a[start..].iter().rev().zip(b[start..].iter().rev()).take_while(is_equal).count();
+    if start + end > 0 {
+        let (rest_a, rest_b) = (a.len() - end, b.len() - end);
+        pairs.extend((0..start).map(|at| [Some(from_a + at), Some(from_b + at)]));
+        pair(level, (from_a + start, &a[start..rest_a]), (from_b + start, &b[start..rest_b]), pairs);
+        return pairs.extend((0..end).map(|at| [Some(from_a + rest_a + at), Some(from_b + rest_b + at)]));
+    }
+    if a.is_empty() || b.is_empty() || level == LEVELS {
         pairs.extend((0..a.len()).map(|at| [Some(from_a + at), None]));
-        pairs.extend((0..b.len()).map(|at| [None, Some(from_b + at)]));
-        return;
+        return pairs.extend((0..b.len()).map(|at| [None, Some(from_b + at)]));
+    }
+    if a.len().saturating_mul(b.len()) <= MOST_WEIGHED {
+        let weighed = most_alike(a, b).into_iter();
+        return pairs.extend(weighed.map(|[a, b]| [a.map(|at| from_a + at), b.map(|at| from_b + at)]));
     }
     let at_level = |list: &[Keys]| Vec::from_iter(list.iter().map(|keys| keys[level]));
     let (mut next_a, mut next_b) = (0, 0);
@@ -62,6 +98,27 @@ fn pair(
         (next_a, next_b) = (at_a + 1, at_b + 1);
     }
     pair(level + 1, (from_a + next_a, &a[next_a..]), (from_b + next_b, &b[next_b..]), pairs);
+}
+
+/// The pairing with the greatest sum of likeness; of several, the one that pairs earliest.
+fn most_alike(a: &[Keys], b: &[Keys]) -> Vec<[Option<usize>; 2]> {
+    // `best[x][y]` is that sum for what comes from `a[x]` and `b[y]` on.
+    let mut best = vec![vec![0; b.len() + 1]; a.len() + 1];
+    for x in (0..a.len()).rev() {
+        for y in (0..b.len()).rev() {
+            best[x][y] = (best[x + 1][y + 1] + likeness(&a[x], &b[y])).max(best[x + 1][y]).max(best[x][y + 1]);
+        }
+    }
+    let (mut pairs, mut x, mut y) = (Vec::new(), 0, 0);
+    while x < a.len() || y < b.len() {
+        let own = a.get(x).zip(b.get(y)).map_or(0, |(a, b)| likeness(a, b));
+        let is_pair = own > 0 && best[x][y] == best[x + 1][y + 1] + own;
+        let takes_a = is_pair || (x < a.len() && best[x][y] == best[x + 1][y]);
+        let takes_b = is_pair || !takes_a;
+        pairs.push([takes_a.then_some(x), takes_b.then_some(y)]);
+        (x, y) = (x + usize::from(takes_a), y + usize::from(takes_b));
+    }
+    pairs
 }
 
 /// The positions of a longest common subsequence that starts with the whole of the common prefix.
@@ -93,7 +150,7 @@ mod tests {
 
     /// Letters are equal if they are the same, and may be paired if they have the same case.
     fn aligned(a: &str, b: &str) -> String {
-        let keys = |text: &str| Vec::from_iter(text.chars().map(|it| [key(it), key(it), key(it.is_uppercase())]));
+        let keys = |text: &str| Vec::from_iter(text.chars().map(|it| [key(it), key(it), key(it.is_uppercase()), 0]));
         let letter = |text: &str, at: Option<usize>| at.map_or('-', |at| text.as_bytes()[at].into());
         let pairs = align(&keys(a), &keys(b)).pairs.into_iter();
         Vec::from_iter(pairs.map(|[x, y]| format!("{}{}", letter(a, x), letter(b, y)))).join(" ")
@@ -104,5 +161,12 @@ mod tests {
         assert_eq!(aligned("abcde", "aXbdf"), "aa -X bb c- dd ef");
         assert_eq!(aligned("aab", "aXcab"), "aa -X -c aa bb");
         assert_eq!(aligned("abc", "acb"), "aa bb cc");
+    }
+
+    #[test]
+    fn lists_that_are_too_long_to_weigh_realign_too() {
+        let middle = "abcdefg".repeat(40);
+        let found = aligned(&format!("x{middle}y"), &format!("Xz{middle}"));
+        assert!(found.starts_with("-X xz aa bb") && found.ends_with("ff gg y-"), "{found}");
     }
 }

@@ -131,7 +131,11 @@ fn reworded(old: &str, new: &str, deadline: Instant) -> Vec<ChangedLine> {
         sides[1].1.extend(new[to].iter().map(|word| (tag != DiffTag::Equal, *word)));
     }
     let mut shown = Vec::new();
-    for (sign, marked) in sides {
+    for (sign, mut marked) in sides {
+        // A phrase that changed is marked as one.
+        for at in 1..marked.len().saturating_sub(1) {
+            marked[at].0 |= marked[at].1 == " " && marked[at - 1].0 && marked[at + 1].0;
+        }
         for line in marked.split_inclusive(|(_, word)| *word == "\n") {
             let line = if let [rest @ .., (_, "\n")] = line { rest } else { line };
             let runs = line.chunk_by(|a, b| a.0 == b.0);

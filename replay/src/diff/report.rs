@@ -40,7 +40,7 @@ pub struct Difference {
     /// What kind of thing differs.
     pub cause: Cause,
     /// The first request that carries it; for `model_output`, the one whose answer differs; for `outcome`, the last
-    /// one before it. The number is A's, or B's if A has no such request.
+    /// one that both made. The number is A's, or B's if A has no such request.
     pub request: Option<u32>,
     /// The call that it is about, by A's id if A has the call.
     #[serde(skip_serializing_if = "Option::is_none")]

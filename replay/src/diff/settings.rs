@@ -40,10 +40,9 @@ pub(super) fn named(side: &Side<'_>, settings: &Settings) -> Map<String, Value> 
             let mut named = members(own.get("settings"));
             named.extend(members(own.get("surroundings")));
             named.retain(|key, _| !ELSEWHERE.contains(&key.as_str()));
-            named.extend([
-                ("rules".into(), own["rules"].clone()),
-                ("summary_prompt".into(), own["prompts"]["compact"].clone()),
-            ]);
+            named.extend(["rules", "hooks", "roles"].map(|key| (key.into(), own[key].clone())));
+            let prompts = members(own.get("prompts")).into_iter().filter(|(name, _)| name != "base");
+            named.extend(prompts.map(|(name, text)| (format!("prompts.{name}"), text)));
             named
         }
         _ => members(options.as_ref()),
@@ -75,11 +74,12 @@ pub(super) fn envelope(side: &Side<'_>, request: &Request, cause: Cause) -> Map<
 }
 
 impl Lens<'_> {
-    /// How two sets of settings differ. What only one source records is left out.
+    /// How two sets of settings differ. What only one source records, or records in another form, is left out.
     pub(super) fn settings(&self, both: [&Settings; 2]) -> Vec<(Cause, Vec<Change>)> {
         let mut named = self.each(both, named);
         if !self.same_source() {
-            let shared: Vec<_> = named[0].keys().filter(|key| named[1].contains_key(*key)).cloned().collect();
+            let form = |side: usize, key: &str| named[side].get(key).map(std::mem::discriminant);
+            let shared: Vec<_> = named[0].keys().filter(|key| form(0, key) == form(1, key)).cloned().collect();
             named.iter_mut().for_each(|named| named.retain(|key, _| shared.contains(key)));
         }
         let mut settings = self.values("", named.map(Value::Object), false);

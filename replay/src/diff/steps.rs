@@ -1,12 +1,13 @@
 //! A session as threads of turns of steps, with the keys by which those are aligned.
 
 use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
 
-use rollbook_trace::event::{Event, InferenceStatus, Item, ItemKind, Origin, Owner};
-use rollbook_trace::{Call, Compaction, Inference, InferenceId, Seq, ThreadId, Turn, TurnId};
+use rollbook_trace::event::{Event, InferenceStatus, Item, ItemKind, Origin, Owner, Record};
+use rollbook_trace::{Call, Compaction, CompactionId, Inference, InferenceId, Seq, ThreadId, Turn, TurnId};
 use serde_json::Value;
 
-use super::align::{Keys, key};
+use super::align::{Keys, bits, key};
 use super::change::{parse, sorted};
 use super::request::{cause_of_topic, topic};
 use super::side::Side;
@@ -26,7 +27,7 @@ pub(super) struct Stretch<'a> {
 pub(super) enum Step<'a> {
     Input(Input),
     Request(Request<'a>),
-    Compaction(&'a Compaction),
+    Compaction(Compacted<'a>),
     /// The context was cut back to this many earlier items.
     Rollback(Seq, usize),
 }
@@ -48,6 +49,14 @@ pub(super) struct Request<'a> {
     pub(super) calls: Calls<'a>,
 }
 
+pub(super) struct Compacted<'a> {
+    pub(super) compaction: &'a Compaction,
+    /// How many items stayed in the context.
+    pub(super) kept: usize,
+    /// Its summary, and what the model was then told once more.
+    pub(super) added: Vec<Input>,
+}
+
 /// The calls of one response or one code cell.
 #[derive(Default)]
 pub(super) struct Calls<'a> {
@@ -60,7 +69,7 @@ impl<'a> Calls<'a> {
         let keys = |call: &&Call| {
             let command = call.command.as_ref().and_then(|command| command.bytes());
             let program = command.and_then(|command| command.split(|byte| *byte == b' ').next());
-            [side.action(call), key(program.unwrap_or(call.name.as_bytes())), 0]
+            [side.action(call), key(program.unwrap_or(call.name.as_bytes())), 0, 0]
         };
         Self { keys: list.iter().map(keys).collect(), list }
     }
@@ -71,24 +80,26 @@ impl Step<'_> {
         match self {
             Self::Input(input) => input.seq,
             Self::Request(request) => request.inference.id.0,
-            Self::Compaction(compaction) => compaction.id.0,
+            Self::Compaction(it) => it.compaction.id.0,
             Self::Rollback(seq, _) => *seq,
         }
     }
 
     fn keys(&self, side: &Side<'_>) -> Keys {
+        let plain = |kind: &str| [key(kind), key(kind), key(kind), 0];
         match self {
-            Self::Input(Input { cause, subject, said, .. }) => {
-                [key((cause, side.normal_value(said.clone(), true))), key((cause, subject)), key(cause)]
+            Self::Input(Input { cause, subject, said, is_preamble, .. }) => {
+                let topic = key((cause, subject));
+                let exact = key((cause, side.normal_value(said.clone(), true)));
+                [exact, topic, if *is_preamble { topic } else { key(cause) }, 0]
             }
             Self::Request(Request { inference, retried, calls }) => {
                 let completed = inference.status == InferenceStatus::Completed;
-                let by =
-                    |level: usize| key((completed, retried, sorted(calls.keys.iter().map(|it| it[level]).collect())));
-                [by(0), by(1), key(("request", retried))]
+                let by = |level: usize| key((completed, sorted(calls.keys.iter().map(|it| it[level]).collect())));
+                [by(0), by(1), key(("request", retried)), bits(calls.keys.iter().map(|it| it[0]))]
             }
-            Self::Compaction(_) => [key("compaction"); 3],
-            Self::Rollback(..) => [key("rollback"); 3],
+            Self::Compaction(_) => plain("compaction"),
+            Self::Rollback(..) => plain("rollback"),
         }
     }
 }
@@ -105,61 +116,108 @@ impl Stretch<'_> {
 
     pub(super) fn own_keys(&self, side: &Side<'_>) -> Keys {
         let kind = key(self.turn.is_some());
-        [key((kind, self.prompt().map(|prompt| side.normal(prompt)))), kind, kind]
+        [key((kind, self.prompt().map(|prompt| side.normal(prompt)))), kind, kind, 0]
+    }
+}
+
+/// One thread's stretches, while they are gathered.
+#[derive(Default)]
+struct Gathering<'a> {
+    stretches: Vec<Stretch<'a>>,
+    /// The preamble that the thread has been told so far.
+    told: HashSet<u64>,
+    /// The positions of the stretch and the step of a compaction that no request has followed yet.
+    compacting: Option<(usize, usize)>,
+}
+
+impl<'a> Gathering<'a> {
+    /// The stretch that the event at `seq` is in.
+    fn stretch(&mut self, seq: Seq) -> &mut Stretch<'a> {
+        let open = self.stretches.pop_if(|last| last.end.is_none_or(|end| seq < end));
+        self.stretches.push_mut(open.unwrap_or_default())
+    }
+
+    fn start(&mut self, turn: &'a Turn) {
+        if let Some(last) = self.stretches.last_mut().filter(|last| last.turn.is_some()) {
+            last.end = Some(last.end.map_or(turn.id.0, |end| end.min(turn.id.0)));
+        }
+        let stretch = self.stretch(turn.id.0);
+        (stretch.turn, stretch.end) = (Some(turn), turn.life.end);
+    }
+
+    fn add(&mut self, side: &Side<'a>, step: Step<'a>) {
+        let (is_compaction, is_request) = (matches!(step, Step::Compaction(_)), matches!(step, Step::Request(_)));
+        let stretch = self.stretch(step.seq());
+        stretch.keys.push(step.keys(side));
+        stretch.steps.push(step);
+        let place = stretch.steps.len() - 1;
+        if is_compaction || is_request {
+            self.compacting = is_compaction.then_some((self.stretches.len() - 1, place));
+        }
+    }
+
+    /// What a compaction puts back into the context is part of that compaction, and no new input.
+    fn tell(&mut self, side: &Side<'a>, item: &Item, input: Input) {
+        let is_repeat = input.is_preamble && !self.told.insert(key(&input.said));
+        let is_restated = is_repeat || matches!(item.origin, Origin::Summary | Origin::Carried);
+        match self.compacting.filter(|_| is_restated).map(|(stretch, step)| &mut self.stretches[stretch].steps[step]) {
+            Some(Step::Compaction(compacted)) => compacted.added.push(input),
+            _ => self.add(side, Step::Input(input)),
+        }
     }
 }
 
 /// Each thread's stretches, in order.
 pub(super) fn threads<'a>(side: &Side<'a>) -> BTreeMap<ThreadId, Vec<Stretch<'a>>> {
-    let session = side.session;
-    let mut threads: BTreeMap<_, Vec<Stretch<'a>>> = session.threads.keys().map(|id| (*id, Vec::new())).collect();
-    let mut add = |thread: ThreadId, seq: Seq, turn: Option<&'a Turn>, step: Option<Step<'a>>| {
-        let stretches = threads.entry(thread).or_default();
-        if let Some(last) = stretches.last_mut().filter(|last| last.turn.is_some() && turn.is_some()) {
-            last.end = last.end.or(Some(seq));
-        }
-        if stretches.last().is_none_or(|last| last.end.is_some_and(|end| end <= seq)) {
-            stretches.push(Stretch::default());
-        }
-        let Some(last) = stretches.last_mut() else { return };
-        if let Some(turn) = turn {
-            (last.turn, last.end) = (Some(turn), turn.life.end);
-        }
-        if let Some(step) = step {
-            last.keys.push(step.keys(side));
-            last.steps.push(step);
-        }
-    };
+    let (session, mut threads) = (side.session, BTreeMap::<_, Gathering<'a>>::new());
     for record in side.trace.records() {
         let seq = record.seq;
         match &record.event {
-            Event::TurnStarted { thread } => add(*thread, seq, session.turns.get(&TurnId(seq)), None),
+            Event::TurnStarted { thread } => {
+                session
+                    .turns
+                    .get(&TurnId(seq))
+                    .into_iter()
+                    .for_each(|it| threads.entry(*thread).or_default().start(it));
+            }
             Event::ItemAdded { thread, item } => {
-                inputs(side, seq, item).into_iter().for_each(|it| add(*thread, seq, None, Some(Step::Input(it))));
+                for input in inputs(side, seq, item) {
+                    threads.entry(*thread).or_default().tell(side, item, input);
+                }
             }
             Event::InferenceStarted { owner: Owner::Turn(_), .. } => {
                 let Some(inference) = session.inferences.get(&InferenceId(seq)) else { continue };
                 let next = || side.requests_around(Some(inference.thread), seq)[1];
                 let retried =
                     inference.status == InferenceStatus::Failed && next().is_some_and(|it| it.turn == inference.turn);
-                let calls = Calls::new(side, side.calls_of(inference));
-                add(inference.thread, seq, None, Some(Step::Request(Request { inference, retried, calls })));
+                let request = Request { inference, retried, calls: Calls::new(side, side.calls_of(inference)) };
+                threads.entry(inference.thread).or_default().add(side, Step::Request(request));
             }
             Event::CompactionStarted { thread, .. } => {
-                add(
-                    *thread,
-                    seq,
-                    None,
-                    session.compactions.get(&rollbook_trace::CompactionId(seq)).map(Step::Compaction),
-                );
+                let Some(compaction) = session.compactions.get(&CompactionId(seq)) else { continue };
+                threads.entry(*thread).or_default().add(side, Step::Compaction(compacted(side, compaction)));
             }
             Event::ContextReplaced { thread, keep } => {
-                add(*thread, seq, None, Some(Step::Rollback(seq, keep.iter().map(ExactSizeIterator::len).sum())));
+                threads.entry(*thread).or_default().add(side, Step::Rollback(seq, items_in(keep)));
             }
             _ => {}
         }
     }
-    threads
+    threads.into_iter().map(|(id, gathered)| (id, gathered.stretches)).collect()
+}
+
+fn items_in(ranges: &[Range<u32>]) -> usize {
+    ranges.iter().map(ExactSizeIterator::len).sum()
+}
+
+fn compacted<'a>(side: &Side<'a>, compaction: &'a Compaction) -> Compacted<'a> {
+    match compaction.life.end.and_then(|end| side.trace.record(end)) {
+        Some(Record { seq, event: Event::CompactionFinished { keep, summary, .. }, .. }) => {
+            let added = summary.iter().flat_map(|item| inputs(side, *seq, item)).collect();
+            Compacted { compaction, kept: items_in(keep), added }
+        }
+        _ => Compacted { compaction, kept: 0, added: Vec::new() },
+    }
 }
 
 /// The inputs in an item. An agent may put several topics into the parts of one message.

@@ -47,7 +47,8 @@ fn marked(ChangedLine { sign, words, .. }: &ChangedLine, brief: bool) -> Line {
     let length = |wanted: bool| words.iter().filter(|it| it.0 == wanted).map(|it| it.1.chars().count()).sum::<usize>();
     let (changed, same) = (length(true), length(false));
     let mut line = Line::styled(style, format!("{sign} "));
-    if changed + same <= SHORT_CHARS || changed == 0 || changed > same {
+    let starts_late = words.first().is_some_and(|(is_new, text)| !is_new && text.chars().count() > SHORT_CHARS);
+    if changed + same <= SHORT_CHARS || changed == 0 || (changed > same && !starts_late) {
         let rest = if changed == 0 { style } else { PLAIN };
         return words.iter().fold(line, |line, (is_new, text)| line.with(if *is_new { style } else { rest }, text));
     }

@@ -79,7 +79,7 @@ fn before(diff: &Diff, rows: &[Row], trace: &Trace) -> Option<String> {
 /// `same patch to stats.py, same answer`
 fn same_after(rows: &[Row], trace: &Trace) -> Option<String> {
     let mut same: Vec<_> = match calls(rows, trace).as_slice() {
-        calls if calls.len() > MOST_NAMED => vec![count(calls.len(), "call")],
+        calls if calls.len() >= MOST_NAMED => vec![count(calls.len(), "call")],
         calls => calls.iter().map(|call| call_title(trace, call).replacen("apply_patch: ", "patch to ", 1)).collect(),
     };
     let requests = rows.iter().filter(|row| row.kind == RowKind::Request);
@@ -130,10 +130,18 @@ impl Table<'_> {
     }
 
     fn line(&self, row: &Row) -> Line {
-        let [a, b] = [(0, row.a), (1, row.b)].map(|(side, seq)| seq.map(|seq| step(self.traces[side], row.kind, seq)));
+        let [mut a, mut b] =
+            [(0, row.a), (1, row.b)].map(|(side, seq)| seq.map(|seq| step(self.traces[side], row.kind, seq)));
+        // The start of a long instruction says less than its topic does.
+        if row.kind == RowKind::Item && !row.differences.is_empty() {
+            let topics = Vec::from_iter(row.differences.iter().map(|at| self.diff.differences[*at].subject.as_str()));
+            let told = [&mut a, &mut b].into_iter().flatten().filter(|(title, _)| title.starts_with("told"));
+            told.for_each(|(title, _)| *title = topics.join(", "));
+        }
         let same_title = a.as_ref().zip(b.as_ref()).is_some_and(|(a, b)| a.0 == b.0);
         let cell = |(title, ending): (String, Line), width: usize| {
-            Line::from(title).fitted(width.saturating_sub(ending.width() + 2)).text("  ").then(ending)
+            let gap = if ending.width() > 0 { "  " } else { "" };
+            Line::from(title).fitted(width.saturating_sub(ending.width() + 2).max(COLUMN / 3)).text(gap).then(ending)
         };
         let wide = |step: Option<_>| step.map(|step| cell(step, 2 * COLUMN)).unwrap_or_default();
         match (row.mark, a, b) {

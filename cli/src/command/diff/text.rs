@@ -128,9 +128,12 @@ impl Page<'_> {
         for change in difference.changes.iter().take(shown) {
             let is_plain =
                 difference.changes.len() == 1 && (change.field == "output" || change.field == difference.subject);
-            if !change.field.is_empty() && (!is_plain || change.line > 1) {
-                let from = if change.line > 1 { format!(", from line {}", change.line) } else { String::new() };
-                self.out.fitted(Line::styled(DIM, format!("{margin}  {}{from}:", change.field)));
+            let field = Some(change.field.clone()).filter(|field| !field.is_empty() && !is_plain);
+            let label = Vec::from_iter(
+                field.into_iter().chain((change.line > 1).then(|| format!("from line {}", change.line))),
+            );
+            if !label.is_empty() {
+                self.out.fitted(Line::styled(DIM, format!("{margin}  {}:", label.join(", "))));
             }
             match (self.all, at_length) {
                 (true, _) => print_lines(self.out, change, indent + 2, None),

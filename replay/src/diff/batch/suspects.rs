@@ -119,7 +119,8 @@ pub(super) fn ranked(tasks: &[Task<'_>]) -> Vec<Suspect> {
     scored.sort_by(|(x, a), (y, b)| {
         let by_score = y.total_cmp(x).then(b.accounts_for.total_cmp(&a.accounts_for));
         // Of changes that the runs cannot tell apart, the model comes first.
-        let by_kind = |it: &Suspect| (it.kind, it.name != "model", it.name == "agent" || it.name == "cwd");
+        let by_kind =
+            |it: &Suspect| (it.kind, !it.throughout, it.name != "model", it.name == "agent" || it.name == "cwd");
         by_score.then(by_kind(a).cmp(&by_kind(b))).then(b.runs[1].cmp(&a.runs[1]))
     });
     let rounded = |suspect: Suspect| Suspect { accounts_for: (suspect.accounts_for * 10.0).round() / 10.0, ..suspect };
@@ -169,12 +170,19 @@ fn changed_inputs(losses: &Losses<'_>) -> Vec<(f64, Suspect)> {
         for (task, runs) in variants.iter().flat_map(|(_, seen)| &seen.0) {
             runs[1].iter().for_each(|run| all.add(*task, 1, run));
         }
+        let judged = |change: &Change, seen| {
+            let (score, suspect) = losses.judge(SuspectKind::Input, &field, seen)?;
+            Some((score, Suspect { cause: Some(cause), change: Some(change.clone()), ..suspect }))
+        };
+        let (commonest, its_runs) = &variants[0];
+        let Some(((score, whole), (_, shown))) = judged(commonest, &all).zip(judged(commonest, its_runs)) else {
+            continue;
+        };
         let least = (VARIANT * losses.tasks.len() as f64).max(2.0);
         let common = variants.iter().filter(|(_, seen)| variants.len() > 1 && seen.0.len() as f64 >= least);
-        for (change, seen) in common.map(|(change, seen)| (change, seen)).chain([(&variants[0].0, &all)]) {
-            let described = |(score, it)| (score, Suspect { cause: Some(cause), change: Some(change.clone()), ..it });
-            scored.extend(losses.judge(SuspectKind::Input, &field, seen).map(described));
-        }
+        let telling = |(own, it): &(f64, Suspect)| !it.throughout && *own > if whole.throughout { 0.0 } else { score };
+        scored.extend(common.filter_map(|(change, seen)| judged(change, seen)).filter(telling));
+        scored.push((score, Suspect { example: shown.example, ..whole }));
     }
     scored
 }

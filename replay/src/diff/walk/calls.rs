@@ -47,7 +47,8 @@ impl<'a> Walk<'a> {
                 [Some(a), Some(b)] if compared => {
                     self.paired_calls.insert(a.id, b.id);
                     same = self.asked([a, b], cause, nature);
-                    if same && self.allowed([a, b]) {
+                    // What a cell's call returned is in no item, so each kind of source keeps it in its own form.
+                    if same && self.allowed([a, b]) && (depth == 0 || lens.same_source()) {
                         self.results([a, b]);
                     }
                     ends.extend(a.life.end.zip(b.life.end).map(|ends| (ends, [a, b])));
@@ -99,12 +100,14 @@ impl<'a> Walk<'a> {
             _ => Vec::from_iter(change("", lens.each(calls, |side, call| Some(side.describe(call))))),
         };
         if a.name != b.name && lens.same_source() && changes.is_empty() {
-            changes.extend(change("tool", calls.map(|call| Some(call.name.clone()))));
+            changes.extend(change("tool's name", calls.map(|call| Some(call.name.clone()))));
         }
         if a.call_id != b.call_id && !lens.hides(CALL_IDS) {
             changes.extend(change("call_id", calls.map(|call| Some(call.call_id.clone()))));
         }
-        let same = changes.iter().all(|change| is_explanation(&change.field) || change.field == "call_id");
+        let same = changes
+            .iter()
+            .all(|change| is_explanation(&change.field) || ["call_id", "tool's name"].contains(&&*change.field));
         if !changes.is_empty() {
             let (nature, subject) =
                 if same { (Nature::Wording, "how a call is put") } else { (nature, "another call") };

@@ -37,6 +37,8 @@ pub(super) struct Walk<'a> {
     last_settings: Option<[&'a Settings; 2]>,
     last_requests: Option<[&'a Request; 2]>,
     reported: HashSet<Change>,
+    /// What turned out to be recorded on one side only.
+    unchecked: Vec<Gap>,
     alike_prompts: bool,
     same_steps: usize,
 }
@@ -48,6 +50,8 @@ struct Here {
     turn: Option<u32>,
     /// The latest step that was passed.
     passed: [Seq; 2],
+    /// The number of A's latest request in this turn that B has too.
+    shared_request: Option<u32>,
     /// The end of the turn.
     end: Both<Seq>,
 }
@@ -80,6 +84,7 @@ impl<'a> Walk<'a> {
             last_settings: None,
             last_requests: None,
             reported: HashSet::new(),
+            unchecked: Vec::new(),
             alike_prompts: false,
             same_steps: 0,
         }
@@ -100,6 +105,7 @@ impl<'a> Walk<'a> {
         // A recorder's user may give the tools, although the recorder cannot promise them.
         let has_tools = lens.sides.iter().all(|side| side.session.root().is_some_and(|it| it.settings.tools.is_some()));
         let is_lacking = |gap: &Gap| lens.either_lacks(*gap) && !(*gap == Gap::ToolSchemas && has_tools);
+        let not_compared = COMPARED.into_iter().filter(|gap| is_lacking(gap) || self.unchecked.contains(gap)).collect();
         let (differences, threads) = self.in_order();
         Diff {
             same: differences.is_empty(),
@@ -111,7 +117,7 @@ impl<'a> Walk<'a> {
             a,
             b,
             ignored: lens.ignored(),
-            not_compared: COMPARED.into_iter().filter(is_lacking).collect(),
+            not_compared,
         }
     }
 
@@ -135,7 +141,7 @@ impl<'a> Walk<'a> {
                 let first = side.session.turns.get(&thread.turn?)?.prompt.as_ref()?;
                 Some(side.normal_value(side.said(first), true))
             };
-            let keys = |it: &&Thread| if roots { [0; 3] } else { [key(prompt(it)), key(&it.name), 0] };
+            let keys = |it: &&Thread| if roots { [0; 4] } else { [key(prompt(it)), key(&it.name), 0, 0] };
             Vec::from_iter(threads.iter().map(keys))
         });
         let rest = align(&keys_a, &keys_b).pairs.into_iter();
@@ -174,6 +180,7 @@ impl<'a> Walk<'a> {
         let starts = turns.map(|turn| turn.map(|turn| turn.id.0));
         let prompts = both.map(|stretch| stretch?.prompt());
         self.here.turn = either(turns).map(|turn| turn.number);
+        self.here.shared_request = None;
         self.here.end = both.map(|stretch| stretch?.end);
         if let ([Some(a), Some(b)], 1, false) = (prompts, self.threads.len(), self.alike_prompts) {
             self.alike_prompts = are_alike(a, b);

@@ -89,7 +89,7 @@ impl Walk<'_> {
         let [a, b] = [0, 1].map(|side| events[side].map(|event| sides[side].spot(event)));
         let difference = Difference {
             cause,
-            request: either(requests).map(|request| request.number),
+            request: here.shared_request.filter(|_| cause == Cause::Outcome).or(either(requests).map(|it| it.number)),
             call_id,
             turn: here.turn,
             thread: thread.and_then(|thread| thread.name.clone()),

@@ -1,7 +1,7 @@
 //! Comparing the steps of two turns: inputs, requests and compactions.
 
-use rollbook_trace::event::{Event, Gap, InferenceStatus, Item, ItemKind, Origin, Role, Settings};
-use rollbook_trace::{Compaction, Inference, Payload, Seq};
+use rollbook_trace::event::{Gap, InferenceStatus, Item, ItemKind, Role, Settings};
+use rollbook_trace::{Inference, Payload, Seq};
 use serde_json::Value;
 
 use super::notes::Note;
@@ -10,7 +10,7 @@ use crate::Cause;
 use crate::diff::align::align;
 use crate::diff::settings::recorded;
 use crate::diff::side::Side;
-use crate::diff::steps::{Calls, Input, Request, Step, Stretch};
+use crate::diff::steps::{Calls, Compacted, Input, Request, Step, Stretch};
 use crate::diff::{Change, Nature, RowKind};
 
 impl<'a> Walk<'a> {
@@ -60,7 +60,8 @@ impl<'a> Walk<'a> {
             (0..2).for_each(|side| self.pass(side, events[side]));
             if either(requests).is_some() {
                 let none = Calls::default();
-                self.calls(requests.map(|it| it.map_or(&none, |it| &it.calls)), !requests.iter().any(Option::is_none));
+                let [a, b] = requests.map(|request| request.map(|it| it.inference.status));
+                self.calls(requests.map(|it| it.map_or(&none, |it| &it.calls)), a == b);
             }
         }
     }
@@ -71,6 +72,16 @@ impl<'a> Walk<'a> {
         let lacks = |gap| !self.lens.same_source() && self.lens.sides[lacking].lacks(gap);
         let (what, nature) = match either(steps) {
             Some(Step::Input(input)) if input.is_preamble && lacks(Gap::Instructions) => return,
+            // A recorded request may carry its system prompt and its tools as items, which a rebuilt one then lacks.
+            Some(Step::Input(input))
+                if self.lens.same_agent
+                    && lacks(Gap::RequestBodies)
+                    && input.is_preamble
+                    && matches!(input.subject.as_str(), "instructions" | "tools") =>
+            {
+                self.unchecked.push(if cause == Cause::Tools { Gap::ToolSchemas } else { Gap::Instructions });
+                return;
+            }
             Some(Step::Input(input)) if input.cause == Cause::Outcome => (input.subject.as_str(), Nature::Outcome),
             Some(Step::Input(input)) => (input.subject.as_str(), nature),
             Some(Step::Request(Request { inference, retried, .. })) => {
@@ -144,6 +155,7 @@ impl<'a> Walk<'a> {
     fn requests(&mut self, both: [&Request<'a>; 2]) {
         let inferences = both.map(|request| request.inference);
         let events = inferences.map(|inference| Some(inference.id.0));
+        self.here.shared_request = Some(inferences[0].number);
         self.conditions(inferences, events);
         let [a, b] = inferences.map(ending);
         if let Some(change) = self.lens.texts("response", [&a, &b]) {
@@ -165,7 +177,8 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn compactions(&mut self, both: [&'a Compaction; 2]) {
+    fn compactions(&mut self, compacted: [&Compacted<'a>; 2]) {
+        let both = compacted.map(|it| it.compaction);
         let events = both.map(|compaction| Some(compaction.life.end.unwrap_or(compaction.id.0)));
         let [a, b] = both.map(|compaction| match &compaction.error {
             Some(error) => format!("failed: {}", error.message),
@@ -174,13 +187,16 @@ impl<'a> Walk<'a> {
         });
         if let Some(change) = self.lens.texts("compaction", [&a, &b]) {
             self.note(Note::new(Cause::Compaction, Nature::Input, "how a compaction ended", events).with([change]));
-        } else if let [Some(a), Some(b)] = self.lens.each(both, left_by) {
+        } else {
             let changes = |field, is_summary| {
-                let [a, b] = [a.1, b.1].map(|items| bodies(items, |it| (it.origin == Origin::Summary) == is_summary));
-                self.lens.items(field, [&a, &b])
+                let wanted = |it: &&Input| (it.cause == Cause::Compaction) == is_summary;
+                let [a, b] = self.lens.each(compacted, |side, it| {
+                    String::from_iter(it.added.iter().filter(wanted).map(|input| text(side, input) + "\n"))
+                });
+                Vec::from_iter(Change::of_texts(field, Some(&a), Some(&b)))
             };
             let (summary, mut kept) = (changes("summary", true), changes("kept", false));
-            kept.extend(change("items kept", [a.0, b.0].map(|count| Some(count.to_string()))));
+            kept.extend(change("items kept", compacted.map(|it| Some(it.kept.to_string()))));
             self.kept("what a compaction kept", events, kept);
             if !summary.is_empty() {
                 self.note(Note::new(Cause::Compaction, Nature::Wording, "a summary", events).with(summary));
@@ -192,7 +208,7 @@ impl<'a> Walk<'a> {
     /// What is kept of two contexts is news only while those are the same.
     fn kept(&mut self, subject: &str, events: Both<Seq>, changes: impl IntoIterator<Item = Change>) {
         let changes = Vec::from_iter(changes);
-        if self.found.is_empty() && !changes.is_empty() {
+        if self.found.is_empty() && self.lens.same_source() && !changes.is_empty() {
             self.note(Note::new(Cause::Compaction, Nature::Input, subject, events).with(changes));
         }
     }
@@ -202,12 +218,11 @@ fn bodies(items: &[Item], is_wanted: impl Fn(&Item) -> bool) -> Vec<&Payload> {
     items.iter().filter(|item| is_wanted(item)).map(|item| &item.json).collect()
 }
 
-/// How many items a compaction kept, and those that it added.
-fn left_by<'a>(side: &Side<'a>, compaction: &Compaction) -> Option<(usize, &'a [Item])> {
-    let Event::CompactionFinished { keep, summary, .. } = &side.trace.record(compaction.life.end?)?.event else {
-        return None;
-    };
-    Some((keep.iter().map(ExactSizeIterator::len).sum(), summary))
+fn text(side: &Side<'_>, input: &Input) -> String {
+    match side.normal_value(input.said.clone(), true) {
+        Value::String(text) => text,
+        other => other.to_string(),
+    }
 }
 
 /// A provider's message holds ids and counts, so only its class is compared.
@@ -221,10 +236,7 @@ fn ending(inference: &Inference) -> std::borrow::Cow<'static, str> {
 /// A step as a text.
 fn describe(side: &Side<'_>, step: &Step<'_>) -> String {
     match step {
-        Step::Input(Input { said, .. }) => match side.normal_value(said.clone(), true) {
-            Value::String(text) => text,
-            other => other.to_string(),
-        },
+        Step::Input(input) => text(side, input),
         Step::Request(Request { inference, .. }) if inference.status != InferenceStatus::Completed => {
             ending(inference).into()
         }
@@ -235,7 +247,9 @@ fn describe(side: &Side<'_>, step: &Step<'_>) -> String {
         Step::Request(Request { calls, .. }) => {
             Vec::from_iter(calls.list.iter().map(|call| side.describe(call))).join("\n")
         }
-        Step::Compaction(it) => format!("{} items compacted (trigger: {})", it.before.len(), it.trigger),
+        Step::Compaction(Compacted { compaction: it, .. }) => {
+            format!("{} items compacted (trigger: {})", it.before.len(), it.trigger)
+        }
         Step::Rollback(_, kept) => format!("the context is cut back to {kept} items"),
     }
 }

@@ -1,0 +1,173 @@
+//! One change is planted at a random step of a random session, amid fresh ids and times.
+
+use std::fmt::Write;
+
+use fastrand::Rng;
+use rollbook_replay::Cause;
+use rollbook_replay::diff::{Normalisers, diff};
+use rollbook_trace::event::{CallResult, CallStatus, Failure, FailureKind, Outcome, Settings, Verdict};
+use rollbook_trace::{Answer, Recorder, Trace};
+use serde_json::json;
+
+const SEEDS: u64 = 20;
+const COMMANDS: [&str; 4] = ["cargo test", "git status", "cat src/lib.rs", "ls"];
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Planted {
+    Nothing,
+    Model,
+    SystemPrompt,
+    ProjectInstructions,
+    Tool,
+    UserMessage,
+    Command,
+    Wording,
+    ExtraStep,
+    Retry,
+    Number,
+    Path,
+    Verdict,
+    Compaction,
+    Interruption,
+}
+
+/// Each change with its cause, and by how much the request that is named comes after the step's own.
+const EXPECTED: [(Planted, Cause, u32); 14] = [
+    (Planted::Model, Cause::Settings, 0),
+    (Planted::SystemPrompt, Cause::Instructions, 0),
+    (Planted::ProjectInstructions, Cause::Instructions, 0),
+    (Planted::Tool, Cause::Tools, 0),
+    (Planted::UserMessage, Cause::UserInput, 0),
+    (Planted::Command, Cause::ModelOutput, 0),
+    (Planted::Wording, Cause::ModelOutput, 0),
+    (Planted::ExtraStep, Cause::ModelOutput, 0),
+    (Planted::Retry, Cause::ModelOutput, 0),
+    (Planted::Number, Cause::ToolOutput, 1),
+    (Planted::Path, Cause::ToolOutput, 1),
+    (Planted::Verdict, Cause::Approval, 1),
+    (Planted::Compaction, Cause::Compaction, 0),
+    (Planted::Interruption, Cause::Outcome, 0),
+];
+
+/// What a step is to do. Commands repeat often, which is what makes alignment hard.
+struct Step {
+    starts_turn: bool,
+    commands: Vec<&'static str>,
+    number: u32,
+}
+
+fn plan(rng: &mut Rng) -> Vec<Step> {
+    let step = |at| {
+        let mut commands = COMMANDS.to_vec();
+        rng.shuffle(&mut commands);
+        commands.truncate(rng.usize(1..=3));
+        Step { starts_turn: at > 0 && rng.u8(..5) == 0, commands, number: rng.u32(..1000) }
+    };
+    (0..12).map(step).collect()
+}
+
+/// What a command prints, with all that differs between runs.
+fn output(fresh: &mut Rng, cwd: &str, number: u32, path: &str) -> String {
+    let name: String = std::iter::repeat_with(|| fresh.alphanumeric()).take(10).collect();
+    let mut text = format!("Chunk ID: {:06x}\nWall time: {:.4} seconds\n", fresh.u32(..1 << 24), fresh.f32());
+    let _ = writeln!(text, "job {:08x}-0000-4000-8000-000000000000 in /tmp/tmp.{name}/{path}", fresh.u32(..));
+    let _ = writeln!(text, "{cwd}/src/lib.rs took {number} seconds\n3 passed in {:.2}s", fresh.f32());
+    text
+}
+
+/// Runs `plan` with `planted` at step `at`. Returns the session, that step's request, and its first call's id.
+fn record(plan: &[Step], planted: Planted, at: usize, fresh: &mut Rng) -> rollbook_trace::Result<(Trace, u32, String)> {
+    let cwd = format!("/tmp/work-{:08x}", fresh.u32(..));
+    let settings = |is: &dyn Fn(Planted) -> bool| Settings {
+        model: Some(if is(Planted::Model) { "model-2" } else { "model-1" }.into()),
+        cwd: Some(cwd.clone()),
+        instructions: Some(if is(Planted::SystemPrompt) { "Be bold." } else { "Be brief." }.into()),
+        tools: Some(json!([{"name": "shell", "strict": is(Planted::Tool)}]).to_string().as_str().into()),
+        ..Settings::default()
+    };
+    let mut recorder = Recorder::in_memory("agent", "model-1")?;
+    recorder.configure(settings(&|_| false))?;
+    let (mut turn, mut requests, mut found) = (recorder.start_turn("Fix the tests.")?, 0, (0, String::new()));
+    for (index, step) in plan.iter().enumerate() {
+        let is = |change| index == at && planted == change;
+        if step.starts_turn {
+            let last = recorder.start_inference(turn)?;
+            recorder.finish_inference(last, Answer::new().text("Done."))?;
+            recorder.end_turn(turn, Outcome::Completed)?;
+            (turn, requests) = (recorder.start_turn("Go on.")?, requests + 1);
+        }
+        match planted {
+            _ if index != at => {}
+            Planted::Model | Planted::SystemPrompt | Planted::Tool => recorder.configure(settings(&is))?,
+            Planted::ProjectInstructions => recorder.instructions("Never push.")?,
+            Planted::UserMessage => recorder.user_message("Mind the docs.")?,
+            Planted::Compaction => drop(recorder.compact("So far, so good.", 1)?),
+            Planted::Retry => {
+                let attempt = recorder.start_inference(turn)?;
+                recorder.fail_inference(attempt, Failure::new(FailureKind::Server, "Busy."))?;
+            }
+            Planted::ExtraStep => {
+                let extra = recorder.start_inference(turn)?;
+                let calls =
+                    recorder.finish_inference(extra, Answer::new().call("extra", "shell", r#"{"cmd":"pwd"}"#))?;
+                recorder.finish_call(calls[0], CallResult::exited(0, "here"))?;
+            }
+            _ => {}
+        }
+        let (request, ids) = (recorder.start_inference(turn)?, [(); 3].map(|()| format!("call_{:x}", fresh.u64(..))));
+        requests += 1;
+        found = if index == at { (requests, ids[0].clone()) } else { found };
+        let mut answer = Answer::new().text(if is(Planted::Wording) { "Let me see." } else { "Looking." });
+        for (place, command) in step.commands.iter().enumerate() {
+            let command = if place == 0 && is(Planted::Command) { "make" } else { command };
+            answer = answer.call(&ids[place], "shell", json!({"cmd": command}).to_string());
+        }
+        let mut calls: Vec<_> = recorder.finish_inference(request, answer)?.into_iter().enumerate().collect();
+        fresh.shuffle(&mut calls);
+        for (place, call) in calls {
+            let is = |change| place == 0 && is(change);
+            let approval = recorder.request_approval(call, "It may write.")?;
+            recorder
+                .resolve_approval(approval, if is(Planted::Verdict) { Verdict::Denied } else { Verdict::Approved })?;
+            let path = if is(Planted::Path) { "b.o" } else { "a.o" };
+            let printed = output(fresh, &cwd, step.number + u32::from(is(Planted::Number)), path);
+            let status = if is(Planted::Verdict) { CallStatus::Denied } else { CallStatus::Succeeded };
+            recorder.finish_call(call, CallResult::new(status, printed.as_str()))?;
+        }
+        if is(Planted::Interruption) {
+            recorder.end_turn(turn, Outcome::Interrupted)?;
+            return Ok((recorder.finish()?, found.0, found.1));
+        }
+    }
+    let last = recorder.start_inference(turn)?;
+    recorder.finish_inference(last, Answer::new().text("Done."))?;
+    recorder.end_turn(turn, Outcome::Completed)?;
+    Ok((recorder.finish()?, found.0, found.1))
+}
+
+#[test]
+fn one_planted_change_is_named_by_its_step_and_cause_and_none_is_the_same() {
+    let normalisers = Normalisers::default();
+    for seed in 0..SEEDS {
+        let mut rng = Rng::with_seed(seed);
+        let plan = plan(&mut rng);
+        let run = |planted, at, rng: &mut Rng| record(&plan, planted, at, rng).unwrap();
+        let (base, again) = (run(Planted::Nothing, 0, &mut rng).0, run(Planted::Nothing, 0, &mut rng).0);
+        let found = diff(&base, &again, &normalisers);
+        assert!(found.same, "seed {seed}: {:#?}", found.first);
+        assert!(!diff(&base, &again, &normalisers.clone().without("all").unwrap()).same);
+
+        for (planted, cause, later) in EXPECTED {
+            let (changed, request, call_id) = run(planted, rng.usize(..plan.len()), &mut rng);
+            for (a, b, is_first) in [(&changed, &base, true), (&base, &changed, false)] {
+                let found = diff(a, b, &normalisers);
+                let first = found.first.unwrap_or_else(|| panic!("seed {seed}: {planted:?} was not seen"));
+                let context = format!("seed {seed}, {planted:?}: {first:#?}");
+                assert_eq!((first.cause, first.request), (cause, Some(request + later)), "{context}");
+                assert!(later == 0 || !is_first || first.call_id.as_ref() == Some(&call_id), "{context}");
+                // Everything after the change is aligned again.
+                assert!(found.differences.len() == 1 || planted == Planted::Interruption, "{:#?}", found.differences);
+            }
+        }
+    }
+}
