@@ -217,6 +217,17 @@ impl OwnerGraph {
         }
     }
 
+    /// Also links the changes that only snapshots saw, where they can be pinned on one call.
+    #[must_use]
+    pub fn with_snapshots(mut self, trace: &crate::Trace) -> Self {
+        let seen = trace.file_changes().into_iter().filter(|changed| !changed.is_reported());
+        let pinned: std::collections::BTreeSet<_> = seen.filter_map(|it| Some((it.call()?, it.path))).collect();
+        for (call, path) in pinned {
+            self.link(Node::Call(call), Node::File(path), Relation::Changed);
+        }
+        self
+    }
+
     fn link_results(&mut self, session: &Session) {
         let mut last_seen: BTreeMap<ThreadId, &Context> = BTreeMap::new();
         let mut linked = HashSet::new();

@@ -36,7 +36,7 @@ enum Format {
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let trace = arguments.session.read(app)?;
     sessions::warn_of_flaws(app, &trace);
-    let graph = OwnerGraph::of(trace.session());
+    let graph = OwnerGraph::of(trace.session()).with_snapshots(&trace);
     match if arguments.json { Format::Json } else { arguments.format } {
         Format::Tree => tree(&mut app.out, &trace, &graph),
         Format::Dot => draw(&mut app.out, &trace, &graph, &DOT),

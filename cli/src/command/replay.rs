@@ -44,7 +44,7 @@ pub(crate) struct Arguments {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    ignoring: Option<Ignoring>,
+    ignoring: Ignoring,
     #[command(flatten)]
     client: super::serve::drive::Driving,
 }
@@ -69,7 +69,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let whole = arguments.session.read(app)?;
     sessions::warn_of_flaws(app, &whole);
     if arguments.client.has_command() {
-        let normalisers = arguments.ignoring.as_ref().unwrap_or(&Ignoring::default()).normalisers(app)?;
+        let normalisers = arguments.ignoring.normalisers(app)?;
         return arguments.client.run(app, &arguments.session, whole, normalisers, arguments.json);
     }
     let mut options = Options::default();

@@ -221,6 +221,10 @@ impl<'a> Timeline<'a> {
                 let carried = (!history.is_empty()).then(|| format!(", with {}", super::count(history.len(), "item")));
                 row(WARN, "forked", Line::from(format!("from {forked_from}{}", carried.unwrap_or_default())))
             }
+            Event::SnapshotTaken { snapshot } if self.depth != Depth::Brief => Row {
+                tools: snapshot.calls.iter().flat_map(tools_of).collect(),
+                ..row(DIM, "files", self.changes(snapshot)?)
+            },
             Event::SessionResumed { .. } => row(DIM, "resumed", Line::default()),
             Event::InterruptRequested { .. } => row(WARN, "interrupt", Line::default()),
             Event::Warned { message, .. } if self.depth != Depth::Brief => {
@@ -314,6 +318,21 @@ impl<'a> Timeline<'a> {
             request.body.extend(exchange.headers.iter().map(|(name, value)| format!("\n{name}: {value}")));
         }
         Row { is_error: inference.status == InferenceStatus::Failed, ..request }
+    }
+
+    /// What a snapshot saw change, unless a patch's own row says it.
+    fn changes(&self, snapshot: &rollbook_trace::event::Snapshot) -> Option<Line> {
+        const MOST: usize = 8;
+        let is_patch = |call| self.trace.session().calls.get(call).is_some_and(|call| call.name == "apply_patch");
+        let by_patches = !snapshot.whole && !snapshot.calls.is_empty() && snapshot.calls.iter().all(is_patch);
+        if snapshot.changes.is_empty() || by_patches {
+            return None;
+        }
+        let named = snapshot.changes.iter().take(MOST).map(|file| format!("{} {}", file.change, file.path));
+        let more =
+            snapshot.changes.get(MOST..).filter(|rest| !rest.is_empty()).map(|rest| format!("{} more", rest.len()));
+        let note = if snapshot.calls.is_empty() { "  (by no call)" } else { "" };
+        Some(Line::from(named.chain(more).collect::<Vec<_>>().join(", ")).with(DIM, note))
     }
 
     fn result(&self, call: &Call, row: &dyn Fn(Style, &str, Line) -> Row) -> Row {

@@ -108,6 +108,7 @@ fn work(call: View<'_, Call>, trace: &Trace) -> Option<Work> {
         "apply_patch" if !input.is_empty() && call.command().is_none() => {
             return Some(Work::Patch { patch: text("input").or(text("patch")).unwrap_or(&input).into(), cwd });
         }
+        "apply_patch" if call.inferred => return Some(Work::Patch { patch: patch_in_cell(call)?, cwd }),
         _ => {}
     }
     let script = call.command()?;
@@ -130,6 +131,28 @@ fn work(call: View<'_, Call>, trace: &Trace) -> Option<Work> {
     let flag = if arguments["login"] == true { "-lc" } else { "-c" };
     let argv = vec![shell.unwrap_or_else(|| "/bin/sh".into()), flag.into(), script];
     Some(Work::Run(Shell { argv, cwd, tty: arguments["tty"] == true, writes: writes(&call, &arguments, &options) }))
+}
+
+/// A rollout lacks the arguments of a code cell's calls. A patch is mostly a literal in the program, so it is taken from
+/// there, if the program has one for each of its patches and this one names the call's files.
+fn patch_in_cell(call: View<'_, Call>) -> Option<String> {
+    let (cell, result) = (call.cell()?, call.result.as_ref()?);
+    let program = cell.input().ok()?;
+    let literal = |(at, _)| {
+        let (quote, rest) = (program[..at].chars().next_back()?, &program[at..]);
+        match quote {
+            '"' => serde_json::Deserializer::from_str(&program[at - 1..]).into_iter::<String>().next()?.ok(),
+            '`' => rest
+                .split_once('`')
+                .map(|(text, _)| text.to_owned())
+                .filter(|it| !it.contains('\\') && !it.contains("${")),
+            _ => None,
+        }
+    };
+    let mut literals = program.match_indices("*** Begin Patch").map(literal).collect::<Option<Vec<_>>>()?;
+    let patches: Vec<_> = cell.nested().filter(|it| it.name == "apply_patch").map(|it| it.id).collect();
+    let position = patches.iter().position(|id| *id == call.id).filter(|_| patches.len() == literals.len())?;
+    Some(literals.swap_remove(position)).filter(|patch| result.files.iter().all(|file| patch.contains(&file.path)))
 }
 
 /// The folder and the rest of `[cd FOLDER &&] apply_patch …`.

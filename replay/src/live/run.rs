@@ -105,7 +105,7 @@ impl<'a> Runner<'a> {
             Event::Configured { thread, settings } => {
                 self.folders.extend(settings.cwd.as_ref().map(|it| (*thread, it.into())))
             }
-            Event::SessionResumed { .. } => {
+            Event::SessionResumed { .. } | Event::Forked { .. } => {
                 self.processes.clear();
                 self.scratch.iter().for_each(|(scratch, _)| scratch.end_processes());
                 return Ok(self.check_files());

@@ -18,8 +18,7 @@ pub(super) fn run(app: &mut App, trace: &Trace, arguments: &Arguments, until: Op
     options.workspace = arguments.workspace.clone();
     options.hidden = dirs::home_dir().into_iter().chain([app.store.home().to_owned()]).collect();
     options.env = std::env::vars_os().collect();
-    (options.until, options.normalisers) =
-        (until, arguments.ignoring.as_ref().map(|it| it.normalisers(app)).transpose()?.unwrap_or_default());
+    (options.until, options.normalisers) = (until, arguments.ignoring.normalisers(app)?);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Failure::new)?;
     let report = runtime.block_on(async {
         // Stopping in good order removes the scratch copy.

@@ -13,8 +13,8 @@ use crate::json::{self, Object, Raw};
 use crate::payload::View;
 use crate::{CallId, FlawKind, InferenceId, Payload, Seq, Session, ThreadId, Timestamp};
 
-/// Columns that hold the `seq` of an earlier row.
-const REFERENCES: [&str; 13] = [
+/// Columns that hold the `seq` of an earlier row, or a list of them.
+const REFERENCES: [&str; 15] = [
     "thread",
     "parent",
     "turn",
@@ -28,6 +28,8 @@ const REFERENCES: [&str; 13] = [
     "cell",
     "result_of",
     "timer",
+    "as_of",
+    "calls",
 ];
 /// Columns that any row may have. An export repeats them from the row's owners, so most types ignore them.
 const COMMON: [&str; 12] =
@@ -143,10 +145,17 @@ impl<'a> Reader<'a> {
             if let ("items", Value::Array(items)) = (name.as_str(), &mut *value) {
                 items.iter_mut().filter_map(Value::as_object_mut).try_for_each(|item| self.resolve(item))?;
             } else if REFERENCES.contains(&name.as_str()) {
-                let missing = || {
-                    Mistake(FlawKind::MissingParent, format!("`{name}` is {value}, and no earlier line has that `seq`"))
+                let values = match value {
+                    Value::Array(values) if name == "calls" => values.as_mut_slice(),
+                    value => std::slice::from_mut(value),
                 };
-                *value = json!(value.as_u64().and_then(|label| self.labels.get(&label)).ok_or_else(missing)?);
+                for value in values {
+                    let missing = || {
+                        let message = format!("`{name}` is {value}, and no earlier line has that `seq`");
+                        Mistake(FlawKind::MissingParent, message)
+                    };
+                    *value = json!(value.as_u64().and_then(|label| self.labels.get(&label)).ok_or_else(missing)?);
+                }
             }
         }
         Ok(())
