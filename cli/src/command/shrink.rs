@@ -12,9 +12,9 @@ use indicatif::{ProgressBar, ProgressStyle};
 use rollbook_replay::shrink::{self, Error, Options, Shrunk, Size, Test};
 use rollbook_trace::RuleSet;
 use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::failure::{Failure, Result};
+use crate::signals::Signals;
 use crate::view::{BOLD, DIM, Line, bytes, count, invocation, quoted};
 use crate::{App, Status, sessions};
 
@@ -91,13 +91,10 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
 fn notice_signals() -> Result<()> {
     let failed = |cause| Failure::new(format!("cannot listen for signals: {cause}"));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
-    let listen = |kind| runtime.block_on(async { signal(kind) }).map_err(failed);
-    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let mut signals = runtime.block_on(async { Signals::listen() })?;
     std::thread::spawn(move || {
         loop {
-            runtime.block_on(async {
-                tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
-            });
+            runtime.block_on(signals.next());
             if INTERRUPTED.swap(true, Ordering::Relaxed) {
                 std::process::exit(130);
             }

@@ -3,6 +3,7 @@
 mod hooks;
 mod layers;
 mod mcp;
+mod otel;
 mod project;
 mod provider;
 mod roles;
@@ -59,6 +60,7 @@ pub(crate) struct Config {
     pub(crate) mcp_servers: BTreeMap<String, McpServer>,
     pub(crate) hooks: Vec<Hook>,
     pub(crate) roles: BTreeMap<String, Role>,
+    pub(crate) otel: crate::telemetry::Settings,
     pub(crate) warnings: Vec<String>,
     home: PathBuf,
     project: Option<Project>,
@@ -115,6 +117,7 @@ impl Config {
             } else if let Some(candidates) = match key[0].as_str() {
                 provider::TABLE => provider::unknown(key),
                 mcp::TABLE => mcp::unknown(key),
+                otel::TABLE => otel::unknown(key),
                 _ if roles::is_of_role(key, entry) => None,
                 _ => Some(known.clone()),
             } {
@@ -129,8 +132,9 @@ impl Config {
             }
         }
         let mcp_servers = mcp::servers(&layers)?;
+        let otel = otel::settings(&layers)?;
         let (hooks, roles) = (hooks::all(&layers)?, roles::all(&layers, &settings.model_provider)?);
-        Ok(Self { cwd, settings, mcp_servers, hooks, roles, warnings, home: home.to_owned(), project, layers })
+        Ok(Self { cwd, settings, mcp_servers, hooks, roles, otel, warnings, home: home.to_owned(), project, layers })
     }
 
     /// Every key that has a value, with that value and where it came from. Values that may be credentials are hidden.
@@ -156,6 +160,7 @@ impl Config {
             .chain(added.map(|(key, entry)| (dotted(key), json!(entry.value), entry.origin.clone())))
             .chain(provider.map(|(key, entry)| (dotted(key), provider::shown(key, entry), entry.origin.clone())))
             .chain(servers.map(|(key, entry)| (dotted(key), mcp::shown(key, entry), entry.origin.clone())))
+            .chain(otel::effective(&self.layers))
             .collect()
     }
 
@@ -195,8 +200,12 @@ impl Config {
         )
     }
 
-    /// The variables that hold the key of any provider or MCP server, in use or not.
+    /// The variables that hold the key of any provider, MCP server or collector, in use or not.
     pub(crate) fn key_variables(&self) -> Vec<String> {
-        provider::key_variables(&self.layers).into_iter().chain(mcp::key_variables(&self.layers)).collect()
+        provider::key_variables(&self.layers)
+            .into_iter()
+            .chain(mcp::key_variables(&self.layers))
+            .chain(otel::key_variables(&self.layers))
+            .collect()
     }
 }

@@ -18,6 +18,7 @@ pub(crate) use self::item::{Body, Call, Item, Stage, Stream, Tokens, Turn, Updat
 pub(crate) use self::person::{Answer, Asked, Person};
 pub(crate) use self::projection::Projection;
 use crate::failure::{Failure, Result};
+use crate::telemetry::Telemetry;
 
 /// What an open conversation has to tell.
 pub(crate) enum News {
@@ -67,6 +68,7 @@ impl Conversation {
         store: Store,
         resumed: Option<String>,
         takes_questions: bool,
+        telemetry: Telemetry,
     ) -> Result<(Self, Vec<Update>)> {
         let (ask, asked) = unbounded_channel();
         let agent = agent.approver(Person::new(ask, takes_questions));
@@ -82,10 +84,14 @@ impl Conversation {
         let worker = tokio::spawn(async move {
             let mut thread = thread;
             tokio::select! {
-                () = work(&mut thread, taken, asked, report) => {}
+                () = work(&mut thread, taken, asked, report, &telemetry) => {}
                 _ = closed => {}
             }
-            spawn_blocking(|| thread.close()).await.unwrap_or(Err(Error::Stopped))
+            let id = thread.id().to_owned();
+            let closed = spawn_blocking(|| thread.close()).await.unwrap_or(Err(Error::Stopped));
+            // Closing may have ended a turn.
+            telemetry.turn_ended(&id);
+            closed
         });
         let (news, prompts, prompts_made, busy) = Default::default();
         Ok((Self { id, control, orders, reports, keep, worker, projection, news, prompts, prompts_made, busy }, past))
@@ -199,6 +205,7 @@ async fn work(
     mut orders: UnboundedReceiver<Option<Input>>,
     mut asked: UnboundedReceiver<Asked>,
     reports: UnboundedSender<Report>,
+    telemetry: &Telemetry,
 ) {
     let report = |report| drop(reports.send(report));
     while let Some(order) = orders.recv().await {
@@ -220,6 +227,7 @@ async fn work(
         if let Err(error) = turn.finish().await {
             report(Report::Failed(error));
         }
+        telemetry.turn_ended(thread.id());
     }
 }
 

@@ -15,6 +15,7 @@ use super::transcript::Transcript;
 use crate::config::Config;
 use crate::conversation::{Body, Conversation, Item, News, Prompt, Update};
 use crate::failure::{Failure, Result};
+use crate::telemetry::Telemetry;
 use crate::view::{BOLD, DIM, Line, WARN};
 
 /// A session, and its past.
@@ -23,6 +24,7 @@ type Opened = Result<(Conversation, Vec<Update>)>;
 pub(super) struct Chat {
     agent: Agent,
     store: Store,
+    telemetry: Telemetry,
     pub(super) cwd: PathBuf,
     pub(super) settings: Settings,
     /// The first message starts a session, so that looking in leaves nothing behind.
@@ -58,6 +60,7 @@ fn greeted() -> Transcript {
 impl Chat {
     pub(super) fn new(agent: Agent, store: Store, config: &Config) -> Self {
         Self {
+            telemetry: Telemetry::start(&config.otel, &store),
             agent,
             store,
             cwd: config.cwd.clone(),
@@ -87,13 +90,14 @@ impl Chat {
     /// Leaves the session that is open for a new one, or for the one with this id.
     pub(super) fn open(&mut self, resumed: Option<String>) {
         let (before, agent, store) = (self.conversation.take(), self.agent.clone(), self.store.clone());
+        let telemetry = self.telemetry.clone();
         self.since = Instant::now();
         self.opening = Some(Box::pin(async move {
             // It may be the same session, whose log must be let go of first.
             if let Some(before) = before {
                 before.close().await?;
             }
-            Conversation::open(agent, store, resumed, true).await
+            Conversation::open(agent, store, resumed, true, telemetry).await
         }));
     }
 

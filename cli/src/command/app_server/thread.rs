@@ -15,6 +15,7 @@ use super::params::{self, Choices, Creation, Interrupt, Said, Steer};
 use super::rpc::{Message, Refusal, Request};
 use super::{Server, catalog, wire};
 use crate::conversation::{Answer, Asked, Conversation, News, Turn, Update, off_thread};
+use crate::telemetry::{self, Telemetry};
 
 pub(super) enum Opening {
     Start,
@@ -29,6 +30,7 @@ struct Configured {
     settings: Settings,
     cwd: PathBuf,
     agent: Agent,
+    otel: telemetry::Settings,
 }
 
 struct Thread {
@@ -42,6 +44,7 @@ struct Thread {
     asked: BTreeMap<u64, u64>,
     /// Holds an ephemeral thread's store.
     scratch: Option<TempDir>,
+    telemetry: Telemetry,
 }
 
 /// Opens a thread in answer to `request`, and serves it until it stops or the client leaves.
@@ -79,6 +82,9 @@ pub(super) async fn serve(server: Arc<Server>, request: Request, opening: Openin
         }
     }
     server.unlist(&thread.id, messages);
+    // This may wait for the collector, which the other threads must not.
+    let telemetry = std::mem::take(&mut thread.telemetry);
+    let _ = tokio::task::spawn_blocking(|| telemetry.finish()).await;
 }
 
 impl Configured {
@@ -89,7 +95,7 @@ impl Configured {
         let keys = choices.keys.iter().map(|(key, value)| ("the request", *key, value.clone()));
         let config = options.config(home, keys.collect())?;
         let agent = options.agent(home, store.clone(), &config)?;
-        Ok(Self { choices, agent, settings: config.settings, cwd: config.cwd })
+        Ok(Self { choices, agent, settings: config.settings, cwd: config.cwd, otel: config.otel })
     }
 }
 
@@ -117,11 +123,17 @@ impl Thread {
         let scratch = (ephemeral == Some(true) && resumed.is_none()).then(crate::agent::scratch).transpose()?;
         let store = scratch.as_ref().map_or_else(|| server.store.clone(), |scratch| Store::new(scratch.path()));
         let configured = Configured::new(server, &store, choices)?;
-        let (conversation, past) =
-            Conversation::open(configured.agent.clone(), store.clone(), resumed, server.client.takes_questions())
-                .await?;
+        let telemetry = Telemetry::start(&configured.otel, &store);
+        let (conversation, past) = Conversation::open(
+            configured.agent.clone(),
+            store.clone(),
+            resumed,
+            server.client.takes_questions(),
+            telemetry.clone(),
+        )
+        .await?;
         let (server, id, conversation) = (server.clone(), conversation.id().to_owned(), Some(conversation));
-        Ok((Self { server, id, store, configured, conversation, asked: BTreeMap::new(), scratch }, past))
+        Ok((Self { server, id, store, configured, conversation, asked: BTreeMap::new(), scratch, telemetry }, past))
     }
 
     fn conversation(&mut self) -> Result<&mut Conversation, Refusal> {
@@ -245,8 +257,14 @@ impl Thread {
 
     async fn reopen(&mut self, agent: Agent) -> Result<(), Refusal> {
         let takes_questions = self.server.client.takes_questions();
-        let (conversation, past) =
-            Conversation::open(agent, self.store.clone(), Some(self.id.clone()), takes_questions).await?;
+        let (conversation, past) = Conversation::open(
+            agent,
+            self.store.clone(),
+            Some(self.id.clone()),
+            takes_questions,
+            self.telemetry.clone(),
+        )
+        .await?;
         self.conversation = Some(conversation);
         self.publish_opening(past);
         Ok(())

@@ -23,6 +23,9 @@ pub(crate) struct Arguments {
     /// The file to write; a folder for several original files; `-` sends text formats to standard output
     #[arg(short, long, value_name = "PATH")]
     output: PathBuf,
+    /// With `--format otlp`, include prompts, arguments and outputs
+    #[arg(long)]
+    content: bool,
     /// Put the workspace files into the bundle or page too
     #[arg(long)]
     with_files: bool,
@@ -42,6 +45,8 @@ enum Format {
     Atif,
     /// The visual debugger, as one page that works offline
     Html,
+    /// OpenTelemetry spans, as protobuf. -o may be the URL of a collector
+    Otlp,
 }
 
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
@@ -66,7 +71,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
 fn write(app: &mut App, arguments: &Arguments, trace: &Trace) -> Result<()> {
     let output = arguments.output.as_path();
     match arguments.format {
-        Format::Bundle | Format::Original if output == "-" => {
+        Format::Bundle | Format::Original | Format::Otlp if output == "-" => {
             return Err(Failure::new("this format cannot go to standard output").hint("give -o a path"));
         }
         Format::Bundle => {
@@ -89,6 +94,12 @@ fn write(app: &mut App, arguments: &Arguments, trace: &Trace) -> Result<()> {
         }
         Format::Jsonl => text(app, trace, output, |out| trace.export_jsonl(out))?,
         Format::Atif => text(app, trace, output, |out| trace.export_atif(out))?,
+        Format::Otlp => {
+            let export = crate::telemetry::Export::new(app, trace, arguments.content)?;
+            if !export.send(app, output)? {
+                text(app, trace, output, |out| export.write(out))?;
+            }
+        }
         Format::Html => super::view::save(app, trace, &Page::to_share(trace, arguments.with_files)?, output)?,
     }
     Ok(())

@@ -23,6 +23,7 @@ use crate::agent::{block_on, hide_keys, scratch};
 use crate::config::Config;
 use crate::failure::{Failure, Result};
 use crate::signals::Signals;
+use crate::telemetry::Telemetry;
 use crate::view::invocation;
 use crate::{App, Status};
 
@@ -99,6 +100,7 @@ fn carry_out(
     } else {
         Box::new(Narration::new(app, !options.ephemeral))
     };
+    let telemetry = Telemetry::start(&config.otel, &store);
     let result = block_on(async {
         let mut thread = match (&forked, &resumed) {
             // A fork that cannot be opened holds nothing of its own.
@@ -107,8 +109,10 @@ fn carry_out(
             (None, None) => agent.start_thread().await?,
         };
         let result = drive(app, &mut thread, work, &mut *display, terminal.as_mut()).await?;
+        let id = thread.id().to_owned();
         // The session is closed before its end is printed, since a caller may kill this process on reading that.
         thread.close()?;
+        telemetry.turn_ended(&id);
         Ok(result)
     })?;
     let Some(result) = result else { return Ok(Status::Fails) };
@@ -120,6 +124,8 @@ fn carry_out(
     let saved =
         saved.map(|(path, answer)| std::fs::write(path, answer).map_err(|cause| Failure::io("write", path, &cause)));
     display.ended(app, &result);
+    app.out.flush();
+    telemetry.finish().iter().for_each(|cause| crate::sessions::warn(app, cause));
     saved.transpose()?;
     Ok((result.outcome == Outcome::Completed).into())
 }

@@ -1,0 +1,51 @@
+//! Telemetry: `[otel]`.
+
+use super::layers::{Entry, Key, Layers, dotted};
+use crate::failure::{Failure, Result};
+use crate::telemetry::{Settings, endpoint};
+
+pub(super) const TABLE: &str = "otel";
+const KEYS: [&str; 5] = ["endpoint", "headers", "env_headers", "content", "service_name"];
+
+pub(super) fn settings(layers: &Layers) -> Result<Settings> {
+    let mut settings = Settings::default();
+    for (key, Entry { value, origin }) in layers.iter().filter(|(key, _)| key[0] == TABLE) {
+        // The value is not quoted, since it may be a credential.
+        let wrong = |wanted| Failure::new(format!("the setting `{}` must be {wanted}", dotted(key))).within(origin);
+        let text = || value.as_str().map(str::to_owned).ok_or_else(|| wrong("a string"));
+        match key.iter().map(String::as_str).collect::<Vec<_>>()[1..] {
+            ["endpoint"] if text()?.is_empty() => settings.endpoint = None,
+            ["endpoint"] => settings.endpoint = Some(endpoint(&text()?).ok_or_else(|| wrong("an http or https URL"))?),
+            ["headers", name] => settings.headers.push((name.into(), text()?)),
+            ["env_headers", name] => settings.headers.extend(std::env::var(text()?).ok().map(|it| (name.into(), it))),
+            ["content"] => settings.content = value.as_bool().ok_or_else(|| wrong("true or false"))?,
+            ["service_name"] => settings.service_name = Some(text()?),
+            [] | ["headers" | "env_headers"] if !value.is_table() => return Err(wrong("a table")),
+            _ => {}
+        }
+    }
+    Ok(settings)
+}
+
+/// For a key below this table that means nothing, the keys that could have been meant.
+pub(super) fn unknown(key: &Key) -> Option<Vec<String>> {
+    match key.iter().map(String::as_str).collect::<Vec<_>>()[1..] {
+        [] | ["headers" | "env_headers", _] => None,
+        [name] if KEYS.contains(&name) => None,
+        _ => Some(KEYS.iter().map(|name| format!("{TABLE}.{name}")).collect()),
+    }
+}
+
+/// The values as `rollbook config` prints them. Headers, and a URL's password or parameters, may be credentials.
+pub(super) fn effective(layers: &Layers) -> impl Iterator<Item = (String, serde_json::Value, String)> {
+    layers.iter().filter(|(key, _)| key[0] == TABLE && unknown(key).is_none()).map(|(key, entry)| {
+        let is_secret = key.get(1).is_some_and(|name| name == "headers")
+            || entry.value.as_str().is_some_and(|url| url.contains(['@', '?']));
+        (dotted(key), if is_secret { "(hidden)".into() } else { serde_json::json!(entry.value) }, entry.origin.clone())
+    })
+}
+
+/// The variables that hold a header's value.
+pub(super) fn key_variables(layers: &Layers) -> Vec<String> {
+    layers.below(&[TABLE, "env_headers"]).filter_map(|(_, entry)| Some(entry.value.as_str()?.to_owned())).collect()
+}
