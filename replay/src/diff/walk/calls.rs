@@ -181,7 +181,9 @@ impl<'a> Walk<'a> {
         let identical = lens.identical(results.map(|result| &result.output)) && results[0].images == results[1].images;
         let told = lens.each(calls, |side, call| Vec::from_iter(side.told(call.id).iter().map(|it| &it.1.item.json)));
         let mut as_told = Vec::new();
-        if lens.same_agent && told.iter().any(|items| !items.is_empty()) {
+        // One kind of source may lack a result that was compacted before any recorded request carried it.
+        let sides_told = told.iter().filter(|items| !items.is_empty()).count();
+        if lens.same_agent && (sides_told == 2 || (sides_told == 1 && lens.same_source())) {
             let size = |side: usize| {
                 told[side].iter().map(|item| item.len()).sum::<u64>() + calls[1 - side].call_id.len() as u64
             };
