@@ -54,17 +54,18 @@ pub(crate) fn json(out: &mut Out, by: By, rows: &[&Tally]) {
 
 pub(crate) fn table(out: &mut Out, by: By, rows: &[&Tally]) {
     let columns: Vec<_> = columns(by).into_iter().filter(|(_, heading, _)| heading.is_some()).collect();
-    let cell = |name: &str, value: Value| match (value.as_str(), value.as_u64()) {
+    let cell = |row: &Tally, name: &str, value: Value| match (value.as_str(), value.as_u64()) {
         (Some(text), _) if name == "agent" => Line::from(text).fitted(NAME_WIDTH),
         (Some(text), _) => Line::styled(BOLD, text).fitted(NAME_WIDTH),
         (_, Some(ms)) if name == "time_ms" => duration(ms).into(),
+        (_, Some(count)) if name == "output_tokens" && row.lacks_output => format!("at least {}", number(count)).into(),
         (_, Some(count)) => number(count).into(),
         _ if name == by.as_str() => Line::styled(DIM, "not recorded"),
         _ => Line::styled(DIM, "-"),
     };
     let mut lines =
         vec![columns.iter().map(|(_, heading, _)| Line::styled(DIM, heading.unwrap_or_default())).collect()];
-    lines.extend(rows.iter().map(|row| columns.iter().map(|(name, _, of)| cell(name, of(row))).collect()));
+    lines.extend(rows.iter().map(|row| columns.iter().map(|(name, _, of)| cell(row, name, of(row))).collect()));
     let names = if matches!(by, By::Session | By::Version) { 2 } else { 1 };
     out.table(lines, &Vec::from_iter(names..columns.len()));
 }

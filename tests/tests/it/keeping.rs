@@ -109,6 +109,16 @@ fn rows_split_the_totals() {
 }
 
 #[test]
+fn a_row_whose_output_is_a_lower_bound_says_so() {
+    let place = two_sessions();
+    let gap = r#""not_recorded":["output_tokens"],"agent""#;
+    place.write("logs/three.jsonl", session("three", 3, "small", &["shell"]).replacen(r#""agent""#, gap, 1));
+    let table = place.run(&["stats", "logs", "--by", "model"]).exits(0).stdout;
+    let marked: Vec<_> = table.lines().filter(|row| row.contains("at least")).collect();
+    assert!(matches!(marked[..], [row] if row.starts_with("small") && row.contains("at least 15")), "{table}");
+}
+
+#[test]
 fn no_csv_cell_can_become_a_formula() {
     let place = Place::new();
     for (name, cell) in [

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Call, Inference, Session};
-use crate::event::{CallKind, CallStatus, InferenceStatus, Outcome, Owner, Requester, Usage, words};
+use crate::event::{CallKind, CallStatus, Gap, InferenceStatus, Outcome, Owner, Requester, Usage, words};
 
 words! {
     /// What each row of a [`Breakdown`] stands for.
@@ -45,13 +45,16 @@ pub struct Tally {
     pub denied_calls: u64,
     /// Reported usage, if there is any.
     pub tokens: Option<Usage>,
+    /// Whether a session behind that usage lacks some output tokens, so that the row's count is a lower bound.
+    pub lacks_output: bool,
     /// The time of the row's sessions, of its model's requests or of its tool's calls, if any is known.
     pub time_ms: Option<u64>,
 }
 
 impl Tally {
-    fn inference(&mut self, inference: &Inference) {
+    fn inference(&mut self, session: &Session, inference: &Inference) {
         if let Some(usage) = inference.usage {
+            self.lacks_output |= session.not_recorded.contains(&Gap::OutputTokens);
             *self.tokens.get_or_insert_default() += usage;
         }
         if !matches!(inference.owner, Owner::Compaction(_)) {
@@ -98,14 +101,14 @@ impl Breakdown {
                 row.sessions += 1;
                 row.turns += session.root_turns().count() as u64;
                 row.failed_turns += session.root_turns().filter(|turn| turn.outcome == Outcome::Failed).count() as u64;
-                session.inferences.values().for_each(|inference| row.inference(inference));
+                session.inferences.values().for_each(|inference| row.inference(session, inference));
                 calls().for_each(|call| row.call(call));
                 row.time(session.life.duration_ms());
             }
             By::Model => {
                 for inference in session.inferences.values() {
                     let row = self.shared_row(inference.settings.model.as_deref().unwrap_or_default(), &mut names);
-                    row.inference(inference);
+                    row.inference(session, inference);
                     row.time(inference.life.duration_ms());
                 }
                 calls().for_each(|call| self.shared_row(model_behind(whole, call), &mut names).call(call));
