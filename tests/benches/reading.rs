@@ -6,12 +6,12 @@
 mod support;
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use regex::bytes::Regex;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use self::support::{command_in, size, timed};
 
@@ -20,6 +20,8 @@ const MIXED_BYTES: u64 = 500_000_000;
 const LONG_BYTES: u64 = 2_000_000_000;
 const MIXED_MOST_MB: f64 = 200.0;
 const LONG_MOST_MB: f64 = 300.0;
+/// A step of the corpus's rollouts takes several times as much.
+const DENSE_OUTPUT_BYTES: usize = 1000;
 const ROUNDS: usize = 5;
 /// Each agent's folder in the corpus, and in a home.
 const FOLDERS: [(&str, &str); 2] = [("claude-code", "claude/projects"), ("codex", "codex/sessions")];
@@ -31,7 +33,7 @@ fn main() -> ExitCode {
         return ExitCode::FAILURE;
     };
     let public = corpus.join("public");
-    let holds = [mixed(&public, &ccusage), long(&public.join("codex"))];
+    let holds = [mixed(&public, &ccusage), repeated(&public.join("codex")), dense()];
     if holds.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }
 
@@ -99,26 +101,68 @@ fn fill(home: &Path, public: &Path) -> usize {
 }
 
 /// Checks one rollout that goes through the turns of the corpus's longest again and again.
-fn long(rollouts: &Path) -> bool {
-    let home = tempfile::tempdir().expect("a folder");
+fn repeated(rollouts: &Path) -> bool {
     let longest = sessions_in(rollouts).into_iter().max_by_key(|path| size(path)).expect("a rollout");
     let original = fs::read(longest).expect("a file");
     let lines: Vec<_> = original.split_inclusive(|byte| *byte == b'\n').collect();
     let turns = Template::of(lines[1..].concat());
-    let copies = LONG_BYTES.div_ceil(turns.bytes.len() as u64) as usize;
-    let mut file = File::create(home.path().join("rollout.jsonl")).expect("a file");
-    file.write_all(lines[0]).expect("room for the rollout");
-    (0..copies).for_each(|copy| file.write_all(&turns.copy(copy)).expect("room for the rollout"));
+    long("of real turns", lines[0], |copy| turns.copy(copy))
+}
 
-    let largest = lines.iter().map(|line| line.len()).max().unwrap_or(0) as f64 / 1e6;
-    let (megabytes, records) = (size(home.path()) as f64 / 1e6, 1 + copies * (lines.len() - 1));
-    println!("\n{megabytes:.0} MB in one rollout of {records} records, the largest of {largest:.2} MB");
+/// Checks a rollout of the shape that leaves the most to remember: one turn of short steps, never compacted.
+fn dense() -> bool {
+    let line = |kind: &str, payload: Value| {
+        format!("{}\n", json!({"timestamp": "2026-01-01T00:00:00.000Z", "type": kind, "payload": payload}))
+    };
+    let usage = |tokens: usize| {
+        json!({
+            "input_tokens": tokens, "cached_input_tokens": 0, "output_tokens": tokens, "reasoning_output_tokens": 0,
+            "total_tokens": 2 * tokens,
+        })
+    };
+    let start = [
+        line("session_meta", json!({"id": "dense", "cwd": "/project", "cli_version": "0.144.6"})),
+        line("event_msg", json!({"type": "task_started", "turn_id": "only"})),
+        line("response_item", json!({"type": "message", "role": "user", "content": "Read every file."})),
+    ];
+    long("of one turn", start.concat().as_bytes(), |step| {
+        let (id, arguments) = (format!("call_{step:024}"), json!({"cmd": format!("cat {step}.txt")}).to_string());
+        let output = format!("Chunk ID: 1a\nProcess exited with code 0\nOutput:\n{}", "x".repeat(DENSE_OUTPUT_BYTES));
+        let counts = json!({"total_token_usage": usage(100 * (step + 1)), "last_token_usage": usage(100)});
+        let call = json!({"type": "function_call", "name": "exec_command", "call_id": id, "arguments": arguments});
+        let lines = [
+            line("response_item", call),
+            line("response_item", json!({"type": "function_call_output", "call_id": id, "output": output})),
+            line("event_msg", json!({"type": "token_count", "info": counts})),
+        ];
+        lines.concat().into_bytes()
+    })
+}
+
+/// Checks a rollout that has `start`, and then as many numbered `part`s as make it long.
+fn long(shape: &str, start: &[u8], part: impl Fn(usize) -> Vec<u8>) -> bool {
+    let home = tempfile::tempdir().expect("a folder");
+    let mut file = BufWriter::new(File::create(home.path().join("rollout.jsonl")).expect("a file"));
+    let (mut bytes, mut records, mut largest) = (0, 0, 0);
+    for part in std::iter::once(start.to_vec()).chain((0..).map(part)) {
+        file.write_all(&part).expect("room for the rollout");
+        for line in part.split_inclusive(|byte| *byte == b'\n') {
+            (bytes, records, largest) = (bytes + line.len() as u64, records + 1, largest.max(line.len()));
+        }
+        if bytes >= LONG_BYTES {
+            break;
+        }
+    }
+    file.flush().expect("room for the rollout");
+
+    let (megabytes, largest) = (bytes as f64 / 1e6, largest as f64 / 1e6);
+    println!("\n{megabytes:.0} MB in one rollout {shape}: {records} records, the largest of {largest:.2} MB");
     let Run { wall, cpu, peak, printed } =
         Run::of(home.path(), Path::new(ROLLBOOK), &["check", "--json", "rollout.jsonl"]);
     let most = LONG_MOST_MB + 2.0 * largest;
     println!("rollbook check: {wall:.2} s, {cpu:.2} s of CPU, {peak:.0} MB, {:.2}x the limit", peak / most);
     let holds = [
-        verdict("it has no error, as the original has none", printed["ok"] == true),
+        verdict("it finds no error, as there is none", printed["ok"] == true),
         verdict(&format!("check stays under {most:.1} MB"), peak < most),
     ];
     !holds.contains(&false)
