@@ -28,11 +28,12 @@ def answer(question: str) -> str:
         if not calls:
             return response.output_text
         for call in calls:
+            items.append(
+                {"type": "function_call", "call_id": call.call_id, "name": call.name, "arguments": call.arguments}
+            )
+        for call in calls:
             count = STOCK.get(json.loads(call.arguments)["part"], 0)
-            items += [
-                {"type": "function_call", "call_id": call.call_id, "name": call.name, "arguments": call.arguments},
-                {"type": "function_call_output", "call_id": call.call_id, "output": str(count)},
-            ]
+            items.append({"type": "function_call_output", "call_id": call.call_id, "output": str(count)})
 
 
 if __name__ == "__main__":

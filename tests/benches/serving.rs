@@ -107,7 +107,7 @@ fn median(mut values: Vec<f64>) -> f64 {
 
 fn first_byte() -> bool {
     let upstream = http::listen(|_, connection| {
-        drop(connection.start_stream().write_chunk(&delta("Yes.")).write_chunk(END).write_chunk(b""))
+        connection.start_stream().write_chunk(&delta("Yes.")).write_chunk(END).write_chunk(b"");
     });
     let folder = tempfile::tempdir().expect("a folder");
     let (proxy, mut rng) = (Process::recorder(folder.path(), upstream), fastrand::Rng::with_seed(1));
@@ -119,7 +119,7 @@ fn first_byte() -> bool {
         assert!(request.len() >= 100_000, "{} bytes", request.len());
         for (connection, times) in &mut routes {
             // A model takes a while over each request, so the recorder is at rest when the next one comes.
-            std::thread::sleep(Duration::from_millis(5));
+            std::thread::sleep(Duration::from_millis(20));
             let started = Instant::now();
             let (head, _) =
                 (connection.write(&request).head().expect("an answer"), connection.chunk().expect("a chunk"));

@@ -20,6 +20,8 @@ use crate::http::request::{Arrival, header};
 /// A stream's bytes reach the log in batches of this size, or of this age. Ended exchanges are synced as often.
 const BATCH_BYTES: usize = 64 << 10;
 const BATCH_AGE: Duration = Duration::from_millis(200);
+/// A request is read only once it is this old, so that on a machine with few cores it is on its way first.
+const RIGHT_OF_WAY: Duration = Duration::from_millis(3);
 /// No more of one response is logged. The client still gets all of it.
 const MOST_RESPONSE_BYTES: usize = 256 << 20;
 
@@ -166,6 +168,8 @@ impl Scribe {
     fn take(&mut self, number: u64, note: Note) -> Result<()> {
         match (note, self.open.get_mut(&number)) {
             (Note::Asked(arrival), _) => {
+                let age = Duration::from_millis(Timestamp::now().since_ms(self.pen.now));
+                std::thread::sleep(RIGHT_OF_WAY.saturating_sub(age));
                 let open = self.begin(&arrival)?;
                 self.open.insert(number, open);
             }

@@ -142,6 +142,7 @@ impl Keys {
 
     pub(super) fn parts_of_piece(&mut self, wire: Wire, piece: &str) -> Vec<Value> {
         let piece = self.as_recorded(wire, piece, Side::Live);
+        let piece = spell_references(&piece).map_or(piece, Cow::Owned);
         // The codec would join the parts of a user's chat message.
         let is_chat_prompt = wire == Wire::Chat && member(&piece, "role") == Some(r#""user""#);
         let content = elements(member(&piece, "content").filter(|_| is_chat_prompt).unwrap_or_default());
@@ -196,6 +197,18 @@ impl Keys {
             |content: &Value| content.as_str().is_some_and(|text| text.trim().is_empty() || is_added(text));
         all.into_iter().filter(|it| !is_left_out(it)).map(|content| json!({"role": role, "content": content})).collect()
     }
+}
+
+/// An Anthropic message whose results name tools, with each such block as the text that stands for it in an item.
+fn spell_references(piece: &str) -> Option<String> {
+    const KIND: &str = "tool_reference";
+    let mut message: Value = serde_json::from_str(Some(piece).filter(|piece| piece.contains(KIND))?).ok()?;
+    let results = message.get_mut("content")?.as_array_mut()?.iter_mut();
+    let blocks = results.filter_map(|result| result.get_mut("content")?.as_array_mut()).flatten();
+    for block in blocks.filter(|block| block["type"] == KIND) {
+        *block = json!({"type": "text", "text": format!("[{KIND}: {}]", block["tool_name"].as_str()?)});
+    }
+    Some(message.to_string())
 }
 
 pub(super) fn keys_of(parts: &[Value]) -> Arc<[Key]> {

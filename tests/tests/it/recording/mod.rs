@@ -116,6 +116,17 @@ fn each_way_to_end_is_recorded_as_what_it_was_and_served_so() {
 }
 
 #[test]
+fn a_client_that_leaves_before_any_answer_is_recorded_so() {
+    let place = Place::new();
+    let proxy = Running::recorder(&place, http::listen(|_, _| {}));
+    let waiting = proxy.begin("POST", CHAT, &[], &prompt("Go."));
+    wait_for(&place, "inference_started");
+    drop(waiting);
+    wait_for(&place, "inference_finished");
+    assert_eq!(endings(&place.trace()), [Ending::Cancelled]);
+}
+
+#[test]
 fn a_killed_recorder_leaves_a_log_that_opens_and_serves() {
     let upstream = http::listen(|_, connection| drop(connection.start_stream().write_chunk(&delta("Half")).head()));
     let place = Place::new();

@@ -66,6 +66,14 @@ fn each_kind_of_change_has_its_cause() {
 }
 
 #[test]
+fn what_the_user_ignores_is_no_difference() {
+    let place = recorded();
+    let server = Running::server(&place, &["--ignore", r"the (\w+) parser"]);
+    assert_eq!(server.chat(&main("Fix the fast parser.")), "500 server");
+    assert_eq!(server.chat(&main("Fix the fast lexer.")), "400 bad_request");
+}
+
+#[test]
 fn a_request_too_few_or_too_many_fails_the_run() {
     let place = recorded();
     for (times, request) in [(1, 2), (2, 1)] {
