@@ -141,7 +141,7 @@ impl Request {
         }
         let tree = match (self.parent.files_at(fork.after()), &self.folder) {
             (Err(error @ (NotRecorded(_) | NotExported { .. })), Folder::Anywhere) => {
-                notes.push(format!("that step's files, since {error}. The fork works in {} as it is", cwd.display()));
+                notes.push(format!("that step's files, so the fork works in {} as it is ({error})", cwd.display()));
                 return Ok(None);
             }
             (Err(error @ (NotRecorded(_) | NotExported { .. })), _) => {

@@ -113,7 +113,7 @@ impl Losses {
         let list = |names: BTreeSet<String>| Vec::from_iter(names).join(", ");
         let counted = |count: usize, what: &str| (count > 0).then(|| format!("{what} ({count})"));
         let notes = [
-            Some(format!("the prompts, settings and approvals of {}: this machine's apply", session.agent)),
+            Some(format!("the system prompt, settings and approvals of {}", session.agent)),
             (!self.tools.is_empty())
                 .then(|| format!("the tools {}: their calls and results stay in the history", list(self.tools))),
             counted(self.reasoning, "reasoning, which only its own provider can take back"),

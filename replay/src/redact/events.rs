@@ -5,11 +5,13 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
-use rollbook_trace::event::{Event, Gap, Record};
+use rollbook_runtime::machine::Setup;
+use rollbook_trace::event::{Event, Gap, Record, Settings};
 use rollbook_trace::wire::Request;
 use rollbook_trace::{CallId, Digest, InferenceId, Payload, Result, Seq, Trace};
 use serde_json::Value;
 
+use super::json::{Outline, Token};
 use super::scrub::{Scrub, is_image_url, is_protocol_value};
 use super::stream;
 
@@ -75,11 +77,15 @@ impl<'a> Events<'a> {
             | Event::Forked { .. } => Scrub::protocol,
             _ => Scrub::data,
         };
+        let recorded = if let Event::Configured { settings, .. } = &event { Some(settings.clone()) } else { None };
         let payloads: Vec<_> = event.payloads_mut().into_iter().map(std::mem::take).collect();
         let mut event = self.mask_fields(scrub, event);
         for (place, payload) in event.payloads_mut().into_iter().zip(payloads) {
             let mut bytes = payload.bytes().map(|bytes| bytes.to_vec()).unwrap_or_default();
             *place = if !is_image_url(&bytes) && mask(scrub, &mut bytes) { Payload::new(bytes) } else { payload };
+        }
+        if let (Event::Configured { settings, .. }, Some(recorded)) = (&mut event, recorded) {
+            keep_words(&recorded, settings);
         }
         if let Event::SessionStarted { not_recorded, .. } = &mut event
             && !not_recorded.contains(&Gap::Redacted)
@@ -173,6 +179,25 @@ impl<'a> Events<'a> {
             _ => false,
         }
     }
+}
+
+/// A pattern for `user` or `read` also matches words that the runtime's own settings are chosen from. Those go back.
+fn keep_words(recorded: &Settings, masked: &mut Settings) {
+    let options = |settings: &Settings| settings.options.as_ref()?.bytes().cloned();
+    let (Some(old), Some(new)) = (options(recorded), options(masked)) else { return };
+    if old == new || Setup::from_event(masked).is_ok() || Setup::from_event(recorded).is_err() {
+        return;
+    }
+    let mut kept = old.to_vec();
+    for Token { range, .. } in Outline::of(&old).tokens {
+        if old[range.clone()] != new[range.clone()] {
+            kept[range.clone()].copy_from_slice(&new[range.clone()]);
+            if serde_json::from_slice::<Setup>(&kept).is_err() {
+                kept[range.clone()].copy_from_slice(&old[range]);
+            }
+        }
+    }
+    masked.options = Some(Payload::new(kept));
 }
 
 /// Live output stops being logged at any byte, perhaps inside a secret. The call's result has the rest of it.

@@ -3,9 +3,13 @@
 use std::io::{self, BufRead};
 
 use rollbook_trace::{Error, Position, Result, Trace};
+use serde::de::IgnoredAny;
 
 use super::json::is_document;
 use super::scrub::Scrub;
+
+/// The most that stands before a record of a binary file, to give its length and its id.
+const HEADER_BYTES: usize = 64;
 
 /// Masks each file, and gives `take` each part of it in order, with the line that the part starts on.
 pub(super) fn mask(trace: &Trace, scrub: &mut Scrub, mut take: impl FnMut(&Scrub, Position, &[u8])) -> Result<()> {
@@ -14,11 +18,11 @@ pub(super) fn mask(trace: &Trace, scrub: &mut Scrub, mut take: impl FnMut(&Scrub
         let is_output = path.extension().is_some_and(|extension| extension == "txt");
         let mut line = 1;
         let visit = |part: &mut [u8]| {
-            if is_output {
-                scrub.data(part)
-            } else {
-                scrub.protocol(part)
-            };
+            match part.iter().take(HEADER_BYTES).any(|byte| *byte == 0) {
+                _ if is_output => drop(scrub.data(part)),
+                true => mask_framed(scrub, part),
+                false => drop(scrub.protocol(part)),
+            }
             take(scrub, Position::Line { file, line }, part);
             line += 1;
         };
@@ -29,6 +33,25 @@ pub(super) fn mask(trace: &Trace, scrub: &mut Scrub, mut take: impl FnMut(&Scrub
         })?;
     }
     Ok(())
+}
+
+/// Codex's trace keeps JSON in binary frames. Their headers stay, and whatever else is not JSON is taken as text.
+fn mask_framed(scrub: &mut Scrub, bytes: &mut [u8]) {
+    let (mut done, mut at) = (0, 0);
+    while let Some(start) = bytes[at..].windows(2).position(|pair| pair == b"{\"").map(|offset| at + offset) {
+        let mut values = serde_json::Deserializer::from_slice(&bytes[start..]).into_iter::<IgnoredAny>();
+        if !matches!(values.next(), Some(Ok(_))) {
+            at = start + 1;
+            continue;
+        }
+        at = start + values.byte_offset();
+        if start - done > HEADER_BYTES {
+            scrub.text(&mut bytes[done..start]);
+        }
+        scrub.fragment(&mut bytes[start..at]);
+        done = at;
+    }
+    scrub.text(&mut bytes[done..]);
 }
 
 /// JSON Lines come a line at a time. Anything else comes whole, since a secret may have several lines.

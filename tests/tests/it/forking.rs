@@ -210,7 +210,7 @@ fn a_point_inside_a_stream_or_a_call_moves_and_says_so() {
 #[tokio::test]
 async fn a_fork_at_any_event_completes_replays_and_checks() {
     let place = Place::new();
-    let hook = "[[hooks.PreToolUse]]\n[[hooks.PreToolUse.hooks]]\ntype = 'command'\ncommand = 'true'\n";
+    let hook = "[[hooks.PreToolUse]]\ncommand = 'true'\n";
     place.configure(&format!("features.code_mode = true\n{hook}"));
     let script = "http 500 Oops.\n---\nrun ls\nrun pwd\ncall nonsense {}\n---\n\
         cell text((await tools.exec_command({cmd: 'ls'})).output)\n---\nrun touch refused\n---\nsay First.";
