@@ -6,7 +6,7 @@ use std::fmt::Display;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use rollbook_trace::event::Gap;
-use rollbook_trace::{Breakdown, By, Stats, Trace};
+use rollbook_trace::{Breakdown, By, Source, Stats};
 
 use crate::failure::Result;
 use crate::view::{DIM, Line, breakdown, number, summary};
@@ -59,10 +59,11 @@ fn rows(app: &mut App, arguments: &Arguments, by: By) -> Result<Status> {
 fn totals(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let mut stats = Stats::default();
     let (mut has_approvals, mut has_usage, mut lacks_output) = (false, false, false);
-    let count = |trace: Trace| {
-        (Stats::of(trace.session()), trace.session().not_recorded.clone(), sessions::flaw_warnings(&trace))
+    let count = |source: &Source| {
+        let trace = source.read_state()?;
+        Ok((Stats::of(trace.session()), trace.session().not_recorded.clone(), sessions::flaw_warnings(&trace)))
     };
-    sessions::map(app, &arguments.sessions, count, |app, (counted, not_recorded, warnings)| {
+    sessions::map_unread(app, &arguments.sessions, count, |app, (counted, not_recorded, warnings)| {
         warnings.iter().for_each(|warning| sessions::warn(app, warning));
         stats.merge(counted);
         has_approvals |= !not_recorded.contains(&Gap::Approvals);

@@ -17,8 +17,8 @@ const REPEATS: u32 = 3;
 /// A compaction should leave less than this share of the tokens.
 const LEFT_PERCENT: u64 = 90;
 
-/// Half of a hash, which is plenty to tell a session's calls apart.
-type Key = [u8; 16];
+/// The start of a hash, which is enough to tell a session's calls apart.
+type Key = [u8; 8];
 
 fn key(heading: &str, content: &[u8]) -> Key {
     let mut key = Key::default();

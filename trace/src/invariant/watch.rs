@@ -27,6 +27,22 @@ impl Source {
         self.check_with_id(window).map(|(_, report)| report)
     }
 
+    /// Reads it for its [state](Trace::session) and [flaws](Trace::flaws) alone, which is faster than
+    /// [`Source::read`]. The trace may have no [records](Trace::records).
+    ///
+    /// # Errors
+    /// As for [`Source::read`].
+    pub fn read_state(&self) -> Result<Trace> {
+        self.read_by(|id, files| {
+            let files = import::Opened::of(files)?;
+            // No session fills this window, so nothing is judged or let go of.
+            Ok(match files.watch(id, Watch::new(files.empty_trace(), u64::MAX, BTreeSet::new()))? {
+                Watched::Streamed(watch) => watch.trace,
+                Watched::Whole(trace) => *trace,
+            })
+        })
+    }
+
     pub(crate) fn check_with_id(&self, window: u64) -> Result<(String, Report)> {
         let mut rules = Rules::default();
         let trace = self.read_by(|id, files| {

@@ -15,7 +15,8 @@ use crate::support::seeded;
 #[track_caller]
 pub(crate) fn agreed(source: &Source) -> Report {
     let trace = source.read().unwrap();
-    let whole = check(&trace);
+    let (whole, state) = (check(&trace), source.read_state().unwrap());
+    assert_eq!((state.session(), state.flaws()), (trace.session(), trace.flaws()));
     // Each sweep looks at every thread and compaction, so the least window grows with the session.
     let least = 1 + trace.records().len() as u64 / 1000;
     for window in [least, 3 * least, 16 * least] {
