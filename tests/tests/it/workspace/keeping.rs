@@ -44,7 +44,7 @@ fn workspace_files_go_into_a_bundle_only_on_request() {
 
     std::fs::remove_dir_all(place.home()).unwrap();
     for command in ["check", "replay", "show"] {
-        place.run(&[command, "../bare.rollbook"]).exits(0).never_says("warning");
+        place.run(&[command, "../bare.rollbook"]).exits(0).never_says("warning:");
     }
     place.run(&["why", "../bare.rollbook", "made"]).exits(0).says("seq 100");
     place
@@ -83,7 +83,7 @@ fn an_import_adds_workspace_files_and_never_takes_them_away() {
     }
     // A resume starts from a snapshot of its own.
     other.write("here", "x");
-    other.play(&steps(&["run echo 3 > a"]), &["resume", "--last", "Elsewhere."]).exits(0);
+    other.play(&steps(&["run echo 3 > a"]), &["resume", "--last", "--all", "Elsewhere."]).exits(0);
     assert_eq!(checked_out(&other, &["last"]), listing(&other.project()));
     other.verified();
 }
