@@ -450,6 +450,30 @@ fn a_turns_settings_last_but_its_schema_does_not_and_a_failure_is_a_status() {
 }
 
 #[test]
+fn a_fork_has_its_parents_turns_up_to_the_one_named() {
+    let (place, provider) = (Place::new(), Server::answering(|seen| format!("say Reply {}.", seen.number)));
+    place.configure(&provider.config("responses"));
+    let mut client = Client::start(&place, &[]);
+    let parent = client.thread(json!({}));
+    let turns = ["Keep this.", "Drop this."].map(|prompt| {
+        client.say(&parent, prompt);
+        client.ends(&parent, "completed")["id"].clone()
+    });
+    client.refuses("thread/fork", json!({"threadId": parent, "lastTurnId": "1"}), -32600, "has no turn 1");
+    let whole = client.call("thread/fork", json!({"threadId": parent, "ephemeral": true}))["thread"].clone();
+    assert_eq!(whole["turns"].as_array().unwrap().len(), 2);
+    let fork = client.call("thread/fork", json!({"threadId": parent, "lastTurnId": turns[0]}))["thread"].clone();
+    assert_eq!((&fork["forkedFromId"], fork["turns"].as_array().unwrap().len()), (&parent, 1));
+    client.say(&fork["id"], "Instead.");
+    client.ends(&fork["id"], "completed");
+    client.leave();
+    let sent = provider.seen().pop().unwrap().body;
+    assert!(sent.contains("Keep this.") && sent.contains("Instead.") && !sent.contains("Drop this."));
+    assert_eq!(verified(&place, &parent).session().turns.len(), 2);
+    verified(&place, &fork["id"]);
+}
+
+#[test]
 fn a_reviewers_warning_goes_from_http_400_through_the_log_to_the_right_thread() {
     let place = Place::new();
     let provider = Server::new(&[

@@ -3,6 +3,7 @@
 //! This file reads messages and routes them. Each loaded thread has a task of its own, so none waits for another.
 
 mod catalog;
+mod fork;
 mod params;
 mod rpc;
 mod thread;
@@ -133,6 +134,7 @@ impl Server {
             "initialize" => return self.initialize(&request),
             _ if !self.client.is_initialized() => return Err(Refusal::invalid("Not initialized")),
             "thread/start" => drop(tasks.spawn(thread::serve(self.clone(), request, Opening::Start))),
+            "thread/fork" => drop(tasks.spawn(thread::serve(self.clone(), request, Opening::Fork))),
             "thread/list" | "thread/read" => drop(tasks.spawn(catalog::serve(self.clone(), request))),
             "thread/resume" => {
                 let OfThread { thread_id } = request.params()?;

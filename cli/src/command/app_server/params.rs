@@ -43,6 +43,7 @@ pub(super) struct OfThread {
 #[serde(rename_all = "camelCase")]
 pub(super) struct Creation {
     pub(super) ephemeral: Option<bool>,
+    pub(super) last_turn_id: Option<String>,
 }
 
 #[derive(Deserialize)]

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::params::{self, Choices, Creation, Interrupt, Said, Steer};
+use super::params::{self, Choices, Creation, Interrupt, OfThread, Said, Steer};
 use super::rpc::{Message, Refusal, Request};
 use super::{Server, catalog, wire};
 use crate::conversation::{Answer, Asked, Conversation, News, Turn, Update, off_thread};
@@ -19,6 +19,7 @@ use crate::telemetry::{self, Telemetry};
 
 pub(super) enum Opening {
     Start,
+    Fork,
     /// The thread is listed already, and these are its messages.
     Resume(String, UnboundedReceiver<Message>),
 }
@@ -50,9 +51,10 @@ struct Thread {
 /// Opens a thread in answer to `request`, and serves it until it stops or the client leaves.
 pub(super) async fn serve(server: Arc<Server>, request: Request, opening: Opening) {
     let (opened, listed) = match opening {
-        Opening::Start => (Thread::open(&server, &request, None).await, None),
+        Opening::Start => (Thread::open(&server, &request, None, false).await, None),
+        Opening::Fork => (Thread::open(&server, &request, None, true).await, None),
         Opening::Resume(id, messages) => {
-            (Thread::open(&server, &request, Some(id.clone())).await, Some((id, messages)))
+            (Thread::open(&server, &request, Some(id.clone()), false).await, Some((id, messages)))
         }
     };
     let (mut thread, past) = match opened {
@@ -113,16 +115,21 @@ impl Thread {
     async fn open(
         server: &Arc<Server>,
         request: &Request,
-        resumed: Option<String>,
+        mut resumed: Option<String>,
+        forks: bool,
     ) -> Result<(Self, Vec<Update>), Refusal> {
-        let Creation { ephemeral } = request.params()?;
+        let Creation { ephemeral, last_turn_id } = request.params()?;
+        let parent = forks.then(|| request.params::<OfThread>()).transpose()?.map(|params| params.thread_id);
         let mut choices = Choices::default().with(request.params()?)?;
-        if let Some(id) = resumed.as_ref().filter(|_| choices.cwd.is_none()) {
+        if let Some(id) = parent.as_ref().or(resumed.as_ref()).filter(|_| choices.cwd.is_none()) {
             choices.cwd = usual_folder(server.store_of(id), id.clone()).await?;
         }
         let scratch = (ephemeral == Some(true) && resumed.is_none()).then(crate::agent::scratch).transpose()?;
         let store = scratch.as_ref().map_or_else(|| server.store.clone(), |scratch| Store::new(scratch.path()));
         let configured = Configured::new(server, &store, choices)?;
+        if let Some(parent) = parent {
+            resumed = Some(super::fork::copy(server.store_of(&parent), parent, last_turn_id, store.clone()).await?);
+        }
         let telemetry = Telemetry::start(&configured.otel, &store);
         let (conversation, past) = Conversation::open(
             configured.agent.clone(),
