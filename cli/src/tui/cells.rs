@@ -1,19 +1,20 @@
 //! How each thing in the transcript looks.
 
 use anstyle::{AnsiColor, Style};
-use rollbook_runtime::{ApprovalRequest, FileEdit, PlanStep, Question, StepStatus};
+use rollbook_runtime::{ApprovalRequest, CallInfo, FileEdit, PlanStep, Question, StepStatus};
 use rollbook_trace::event::{CallStatus, Change, Failure, Outcome};
 
 use super::markdown;
 use super::wrap::{Break, Rows};
 use crate::conversation::{Body, Call, Item, Stage, Turn, Warning};
 use crate::view::objects::{answer, ending, failure};
-use crate::view::progress::{advice, circumstances, heading, is_quiet};
+use crate::view::progress::{advice, circumstances, is_quiet};
 use crate::view::{ACCENT, BAD, BOLD, DIM, GOOD, Line, PLAIN, WARN, count, duration, one_line};
 
 const REMOVED: Style = AnsiColor::Red.on_default();
-/// How many lines a folded cell shows: of output from its start and its end, and of one file's diff.
+/// How many lines a folded cell shows: of output from its start and its end, and of the rest from its start.
 const FOLDED_OUTPUT: (usize, usize) = (2, 4);
+const FOLDED_SOURCE: usize = 3;
 const FOLDED_DIFF: usize = 30;
 const FOLDED_MESSAGE: usize = 12;
 
@@ -29,6 +30,8 @@ pub(super) enum Cell {
     Warning(Warning),
     /// Something that the UI itself has to say.
     Note(Vec<Line>),
+    /// Keys or commands, each with what it does.
+    Help(&'static [(&'static str, &'static str)]),
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -64,6 +67,11 @@ impl Cell {
                 let id = id.map(|id| format!(" · {id:.12}")).unwrap_or_default();
                 let title = by(agent.as_deref()).with(WARN, "Warning").with(DIM, format!(" · event {seq}{id}"));
                 rows.prose(Line::styled(WARN, "! "), [title].into_iter().chain(lines(PLAIN, message)));
+            }
+            Self::Help(entries) => {
+                for (name, purpose) in *entries {
+                    rows.prose(Line::styled(ACCENT, format!("  {name}")).padded(21), [Line::from(purpose)]);
+                }
             }
             Self::Note(lines) => rows.prose(Line::from("  "), lines.iter().cloned()),
         }
@@ -112,13 +120,8 @@ fn call(rows: &mut Rows, call: &Call, agent: Option<&str>, detail: Detail) {
     }
     match &info.command {
         _ if !info.edits.is_empty() => info.edits.iter().for_each(|it| edit(rows, it, agent, detail)),
-        Some(command) if detail == Detail::Full => {
-            let (mut first, rest) = (by(agent).with(ACCENT, "$ "), Line::from("  "));
-            for line in lines(ACCENT, command) {
-                rows.hang(&std::mem::replace(&mut first, rest.clone()), &rest, &line, Break::Anywhere);
-            }
-        }
-        _ => rows.cut(by(agent).then(heading(info))),
+        Some(command) => source(rows, by(agent).with(ACCENT, "$ "), command, detail),
+        None => source(rows, by(agent).with(ACCENT, format!("▪ {} ", tool_name(info))), &info.input, detail),
     }
     if info.edits.is_empty() || !succeeded {
         output(rows, &call.output, has_ended, detail);
@@ -136,6 +139,26 @@ fn call(rows: &mut Rows, call: &Call, agent: Option<&str>, detail: Detail) {
     let status = (approval.is_none() || *stage != Stage::Ended(CallStatus::Denied)).then_some(status);
     let parts = [status, time, approval].into_iter().flatten().reduce(|line, part| line.with(DIM, " · ").then(part));
     rows.cut(Line::styled(DIM, "  └ ").then(parts.unwrap_or_default()));
+}
+
+fn tool_name(call: &CallInfo) -> String {
+    call.server.as_ref().map_or_else(|| call.tool.clone(), |server| format!("{server}.{}", call.tool))
+}
+
+/// A command, a program or a tool's arguments, after `mark`.
+fn source(rows: &mut Rows, mut mark: Line, text: &str, detail: Detail) {
+    let (mut whole, indent) = (Rows::new(rows.width), Line::from("  "));
+    for line in text.trim_end().split('\n') {
+        whole.hang(
+            &Line::default(),
+            &indent,
+            &std::mem::replace(&mut mark, indent.clone()).with(ACCENT, line),
+            Break::Anywhere,
+        );
+    }
+    let hidden = whole.lines.len().checked_sub(FOLDED_SOURCE).filter(|hidden| *hidden > 1 && detail == Detail::Folded);
+    whole.lines.truncate(whole.lines.len() - hidden.unwrap_or(0));
+    rows.lines.extend(whole.lines.into_iter().chain(hidden.map(|hidden| indent.then(more(hidden)))));
 }
 
 /// While a call runs, its latest lines. Afterwards, its first and last.

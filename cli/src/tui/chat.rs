@@ -48,10 +48,11 @@ pub(super) enum Happening {
     News(News),
 }
 
-fn greeted() -> Transcript {
+fn greeted(session: Option<&str>) -> Transcript {
+    let session = session.map(|id| format!(" · session {id}")).unwrap_or_default();
     let mut transcript = Transcript::default();
     transcript.push(Cell::Note(vec![
-        Line::styled(BOLD, "Rollbook").with(DIM, concat!(" ", env!("CARGO_PKG_VERSION"))),
+        Line::styled(BOLD, "Rollbook").with(DIM, concat!(" ", env!("CARGO_PKG_VERSION"))).with(DIM, session),
         Line::styled(DIM, "Every step is recorded, and can be replayed. /help lists the keys and commands."),
     ]));
     transcript
@@ -70,7 +71,7 @@ impl Chat {
             since: Instant::now(),
             queued: VecDeque::new(),
             refused: false,
-            transcript: greeted(),
+            transcript: greeted(None),
             editor: Editor::default(),
             picker: None,
             notice: None,
@@ -103,7 +104,7 @@ impl Chat {
 
     /// Leaves the session that is open, which closes itself. The next message starts another.
     pub(super) fn start_afresh(&mut self) {
-        (self.conversation, self.transcript) = (None, greeted());
+        (self.conversation, self.transcript) = (None, greeted(None));
     }
 
     pub(super) fn list_sessions(&mut self) {
@@ -204,7 +205,7 @@ impl Chat {
                 return self.lose_session();
             }
         };
-        self.transcript = greeted();
+        self.transcript = greeted(Some(conversation.id()));
         for update in past {
             if let Update::ItemCompleted(Item { body: Body::User { text, .. }, .. }) = &update {
                 self.editor.remember(text);

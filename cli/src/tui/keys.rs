@@ -37,15 +37,11 @@ pub(super) enum Effect {
 
 /// The commands that `draft` is the start of, each with what it does.
 pub(super) fn commands(draft: &str) -> Vec<Line> {
-    completions(draft).map(|(name, purpose)| entry(name, purpose, 10)).collect()
+    completions(draft).map(|(name, purpose)| Line::styled(ACCENT, name).padded(10).text(purpose)).collect()
 }
 
 fn completions(draft: &str) -> impl Iterator<Item = (&'static str, &'static str)> {
     COMMANDS.into_iter().filter(move |(name, _)| !draft.is_empty() && name.starts_with(draft))
-}
-
-fn entry(name: &str, purpose: &str, width: usize) -> Line {
-    Line::styled(ACCENT, name).padded(width).text(purpose)
 }
 
 pub(super) fn handle(chat: &mut Chat, event: Event) -> Effect {
@@ -157,9 +153,8 @@ fn submit(chat: &mut Chat) -> Effect {
     match matching[..] {
         ["/quit"] => return Effect::Quit,
         ["/help"] => {
-            let entries =
-                KEYS.iter().chain(&[("", "")]).chain(&COMMANDS).map(|(name, purpose)| entry(name, purpose, 20));
-            chat.transcript.push(Cell::Note(entries.collect()));
+            chat.transcript.push(Cell::Help(&KEYS));
+            chat.transcript.push(Cell::Help(&COMMANDS));
             chat.transcript.scroll_to_end();
         }
         [name] if chat.working_since().is_some() => {

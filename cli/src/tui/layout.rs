@@ -11,7 +11,7 @@ use serde_json::json;
 use super::chat::Chat;
 use super::editor::Window;
 use super::wrap::Rows;
-use super::{cells, keys};
+use super::{TICK, cells, keys};
 use crate::conversation::{Answer, Asked, Prompt, Tokens};
 use crate::view::progress::rule_prefix;
 use crate::view::{ACCENT, BAD, DIM, Line, PLAIN, WARN, count, duration, number, one_line};
@@ -102,8 +102,11 @@ fn panel(chat: &Chat, width: usize, height: usize) -> Vec<Line> {
         (None, Some(since)) => {
             pinned_plan(&mut rows, chat, (height / 4).max(1));
             let elapsed = since.elapsed();
-            let spinner = SPINNER[elapsed.as_millis() as usize / 120 % SPINNER.len()];
-            let time = duration(elapsed.as_secs() * 1000).replace(".0s", "s").replace("0ms", "0s");
+            let spinner = SPINNER[(elapsed.as_millis() / TICK.as_millis()) as usize % SPINNER.len()];
+            let time = match elapsed.as_secs() {
+                seconds @ 0..60 => format!("{seconds}s"),
+                seconds => duration(seconds * 1000),
+            };
             let line = Line::styled(ACCENT, format!("{spinner} {}", activity(chat)));
             rows.cut(line.with(DIM, format!(" {time} · Esc interrupts")));
         }
@@ -202,20 +205,19 @@ fn footer(chat: &Chat, width: usize) -> Line {
     let left = Line::styled(DIM, format!("  {}", model.unwrap_or_default()))
         .with(if settings.sandbox_mode == SandboxMode::DangerFullAccess { WARN } else { DIM }, sandbox)
         .with(DIM, format!(" · {}", folder.display()));
-    let right = projection.map(|projection| tokens(projection.tokens())).unwrap_or_default();
+    let right = projection.map(|projection| tokens(projection.tokens(), width >= 72)).unwrap_or_default();
     let room = width.saturating_sub(right.width() + 3);
     left.fitted(room).padded(room + 2).then(right)
 }
 
-/// `12,400 in, 310 out · context 9%`
-fn tokens(Tokens { total, last, window }: Tokens) -> Line {
+/// `12,400 in, 310 out · context 9%`. Unless there is room for both, only the context's size if that is known.
+fn tokens(Tokens { total, last, window }: Tokens, is_roomy: bool) -> Line {
+    let context = match (last.total(), window.and_then(|window| last.total().saturating_mul(100).checked_div(window))) {
+        (0, _) => None,
+        (_, Some(share)) => Some(Line::styled(if share >= 80 { WARN } else { DIM }, format!("context {share}%"))),
+        (size, None) => Some(Line::styled(DIM, format!("context {}", number(size)))),
+    };
     let spent = Line::styled(DIM, format!("{} in, {} out", number(total.input), number(total.output)));
-    match (last.total(), window.and_then(|window| last.total().saturating_mul(100).checked_div(window))) {
-        _ if total.total() == 0 => Line::default(),
-        (0, _) => spent,
-        (_, Some(share)) => {
-            spent.with(DIM, " · ").with(if share >= 80 { WARN } else { DIM }, format!("context {share}%"))
-        }
-        (size, None) => spent.with(DIM, format!(" · context {}", number(size))),
-    }
+    let spent = (total.total() > 0 && (is_roomy || context.is_none())).then_some(spent);
+    spent.into_iter().chain(context).reduce(|spent, context| spent.with(DIM, " · ").then(context)).unwrap_or_default()
 }

@@ -20,7 +20,7 @@ pub(super) fn run(app: &mut App, failure: &Failure) -> Result<Status> {
         ("OpenAI", format!("export OPENAI_API_KEY=...\n{program} chat --provider openai --model MODEL")),
         ("Anthropic", format!("export ANTHROPIC_API_KEY=...\n{program} chat --provider anthropic --model MODEL")),
         ("Ollama, on this machine", format!("{program} chat --provider ollama --model MODEL")),
-        (&format!("Any other, and for good: in {}", file.display()), EXAMPLE.to_owned()),
+        (&format!("Any other server: write {}", file.display()), EXAMPLE.to_owned()),
     ];
     app.out.line(Line::styled(BOLD, format!("Rollbook cannot start its agent: {}.", failure.message())));
     for (name, steps) in ways {
@@ -29,6 +29,10 @@ pub(super) fn run(app: &mut App, failure: &Failure) -> Result<Status> {
         steps.lines().for_each(|step| app.out.line(format!("  {step}")));
     }
     app.out.blank();
+    app.out.line(Line::styled(
+        DIM,
+        format!("With `model` and `model_provider` in that file, `{program}` needs no options."),
+    ));
     app.out.line(Line::styled(DIM, "The demo needs no provider: it records two short sessions, and replays one."));
     app.out.prompt(&Line::styled(BOLD, "Run the demo now? [Y/n]"));
     let answer = std::io::stdin().lines().next().and_then(Result::ok);

@@ -280,6 +280,42 @@ fn a_client_that_leaves_during_an_approval_leaves_it_pending() {
 }
 
 #[test]
+fn a_sub_agents_request_is_marked_and_shows_the_patch_that_a_hook_made_of_it() {
+    let place = Place::new();
+    let patch = "*** Begin Patch\n*** Add File: made\n+rewritten\n*** End Patch";
+    place.write("answer.json", json!({"hookSpecificOutput": {"updatedInput": {"command": patch}}}).to_string());
+    place.configure("[[hooks.PreToolUse]]\nmatcher = 'apply_patch'\ncommand = 'cat answer.json'");
+    let script = r#"call spawn_agent {"message": "Make it."}
+---
+call wait_agent {"targets": ["agent_1"]}
+---
+for agent_1
+patch
+  *** Add File: made
+  +original
+---
+for agent_1
+say Only for my parent.
+---
+say Done."#;
+    let mut client = Client::scripted(&place, script, &["-a", "untrusted"]);
+    let thread = client.thread(json!({}));
+    let turn = client.say(&thread, "Delegate it.");
+    let request = client.next("item/fileChange/requestApproval");
+    let params = &request["params"];
+    assert_eq!([&params["threadId"], &params["turnId"], &params["subAgent"]], [&thread, &turn, &json!("agent_1")]);
+    let shown = client.all("item/started").into_iter().rfind(|it| it["item"]["id"] == params["itemId"]).unwrap();
+    assert_eq!(shown["item"]["changes"][0]["diff"], "rewritten\n");
+    client.decide(&request, json!("accept"));
+    client.ends(&thread, "completed");
+    let said: Vec<_> = client.all("item/completed").iter().filter_map(|it| it["item"].get("text").cloned()).collect();
+    assert_eq!((said, client.all("turn/started").len()), (vec![json!("Done.")], 1));
+    client.leave();
+    assert_eq!(place.read("made").unwrap(), "rewritten\n");
+    verified(&place, &thread);
+}
+
+#[test]
 fn threads_run_at_once_and_each_is_steered_and_interrupted_by_itself() {
     let place = Place::new();
     let script = "run echo > started; while [ ! -e go ]; do sleep 0.02; done\n---\nsay Finished.";
