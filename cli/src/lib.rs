@@ -5,6 +5,7 @@ mod command;
 mod config;
 mod conversation;
 mod failure;
+mod help;
 mod parallel;
 mod sessions;
 mod signals;
@@ -16,7 +17,7 @@ mod viewer;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{ColorChoice, Parser};
+use clap::{ColorChoice, CommandFactory, FromArgMatches, Parser};
 use rollbook_trace::Store;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::fmt::writer::BoxMakeWriter;
@@ -75,7 +76,8 @@ impl From<bool> for Status {
 
 /// Runs the command with this process's arguments. It is a library function so that the end-to-end tests can link it.
 pub fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    let matches = help::described(Arguments::command()).get_matches();
+    let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let color = arguments.color;
     match run(arguments) {
         Ok(Status::Holds) => ExitCode::SUCCESS,

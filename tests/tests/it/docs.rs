@@ -41,8 +41,14 @@ fn the_readmes_commands_print_what_it_shows() {
 fn the_command_reference_is_what_help_prints() {
     fn section(place: &Place, words: &[&str]) -> String {
         let help = place.run(&[words, &["--help"]].concat()).exits(0).stdout;
-        let listed = help.split("Commands:\n").nth(1).unwrap_or_default().lines().take_while(|line| !line.is_empty());
+        // The program's own commands are grouped by job, above its options.
+        let listed = match words {
+            [] => help.split("\nOptions:").next(),
+            _ => help.split("Commands:\n").nth(1).and_then(|rest| rest.split("\n\n").next()),
+        };
         let commands = listed
+            .unwrap_or_default()
+            .lines()
             .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
             .filter(|name| !["", "help"].contains(name));
         let below: String = commands.map(|name| section(place, &[words, &[name]].concat())).collect();

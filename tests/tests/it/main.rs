@@ -17,6 +17,7 @@ mod docs;
 mod embedding;
 mod fixtures;
 mod forking;
+mod help;
 mod hooks;
 mod keeping;
 mod lifecycle;

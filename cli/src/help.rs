@@ -1,0 +1,148 @@
+//! What `--help` adds to the definitions of the arguments: the commands grouped by job, and examples of each.
+
+use std::fmt::Write;
+
+use clap::Command;
+use clap::builder::styling::Styles;
+
+/// Each job with its commands, in the order in which they are listed.
+const JOBS: [(&str, &[&str]); 7] = [
+    ("Run the agent", &["demo", "chat", "run"]),
+    ("See what happened", &["list", "show", "view", "why", "graph", "context", "stats"]),
+    ("Replay and compare", &["replay", "diff", "fork", "checkout"]),
+    ("Test an agent", &["check", "shrink", "record", "serve"]),
+    ("Keep and share sessions", &["export", "import", "rm", "gc"]),
+    ("Serve other programs", &["app-server", "mcp-server"]),
+    ("Set up", &["config", "trust", "memory", "completions"]),
+];
+
+/// Command lines, less the program's name. Each is shown under the commands that it starts with.
+const EXAMPLES: &[&str] = &[
+    "demo",
+    "chat --model NAME",
+    "chat --resume last",
+    "run --model NAME \"Make the failing test pass.\"",
+    "run --script replies.script --json \"Write a greeting.\"",
+    "run resume --last \"Now add a test for the empty case.\"",
+    "run compact --last",
+    "run fork 3fa85f64 \"Now the other way.\"",
+    "list ~/.codex/sessions",
+    "list --limit 5",
+    "show last --errors",
+    "show last --turn 2 --full",
+    "view last",
+    "view good.rollbook bad.rollbook",
+    "why last src/total.py",
+    "why last call_2",
+    "graph last --format dot | dot -Tsvg -o graph.svg",
+    "context last --request 3",
+    "stats ~/.claude/projects --by model",
+    "replay failure.rollbook",
+    "replay last -c tool_output_token_limit=2000",
+    "replay last --live-tools",
+    "diff good.rollbook bad.rollbook",
+    "diff last --requests 3 4",
+    "fork last --at request:3 --model NAME",
+    "fork last --at call_2 --result \"disk full\" --exit-code 1",
+    "checkout last --at request:3 step3",
+    "check ~/.codex/sessions",
+    "check tests/sessions --rules rules.toml --deny warnings --junit report.xml",
+    "shrink rollout.jsonl --rule result-has-call -o small.jsonl",
+    "record -o run.rollbook -- python agent.py",
+    "serve run.rollbook --listen 127.0.0.1:8399 --report report.json",
+    "serve --script replies.script",
+    "export last --redact -o failure.rollbook",
+    "export last --format html -o failure.html",
+    "import ~/.codex ~/.claude/projects",
+    "rm 3fa85f64",
+    "gc",
+    "app-server --model NAME",
+    "mcp-server --read-only",
+    "config --profile review",
+    "trust ~/src/shop",
+    "trust --revoke",
+    "memory update",
+    "memory forget 3fa85f64",
+    "completions bash > ~/.local/share/bash-completion/completions/rollbook",
+    "completions zsh > ~/.zfunc/_rollbook",
+    "completions fish > ~/.config/fish/completions/rollbook.fish",
+];
+
+/// Clap can list commands only as one group, so the jobs stand in the place of its list.
+const ROOT_LAYOUT: &str = "{about}\n\n{usage-heading} {usage}\n\n{before-help}{options}{after-help}";
+const LAYOUT: &str = "{about}\n\n{usage-heading} {usage}\n\n{before-help}{all-args}{after-help}";
+
+/// `root` with all that in its help. `-h` lists the commands without their examples.
+pub(crate) fn described(root: Command) -> Command {
+    let (short, long) = (listing(&root, false), listing(&root, true));
+    let heading = *Styles::default().get_header();
+    let layout = ROOT_LAYOUT.replace("{options}", &format!("{heading}Options:{heading:#}\n{{options}}"));
+    let root = root.help_template(layout).before_help(short).before_long_help(long);
+    root.mut_subcommands(|command| with_examples(command, ""))
+}
+
+fn examples(words: &str) -> impl Iterator<Item = &'static str> {
+    let starts_so =
+        move |example: &&str| example.strip_prefix(words).is_some_and(|rest| rest.is_empty() || rest.starts_with(' '));
+    EXAMPLES.iter().copied().filter(starts_so)
+}
+
+fn with_examples(command: Command, above: &str) -> Command {
+    let words = format!("{above}{}", command.get_name());
+    let heading = *Styles::default().get_header();
+    let lines: String = examples(&words).flat_map(|example| ["\n  rollbook ", example]).collect();
+    let command = command.help_template(LAYOUT).before_help(format!("{heading}Examples:{heading:#}{lines}"));
+    command.mut_subcommands(|below| with_examples(below, &format!("{words} ")))
+}
+
+fn listing(root: &Command, has_examples: bool) -> String {
+    let styles = Styles::default();
+    let (heading, literal, dim) = (styles.get_header(), styles.get_literal(), crate::view::DIM);
+    let width = root.get_subcommands().map(|command| command.get_name().len()).max().unwrap_or(0);
+    let job = |(job, names): (&str, &[&str])| {
+        let mut text = format!("{heading}{job}:{heading:#}");
+        for command in names.iter().filter_map(|name| root.find_subcommand(name)) {
+            let (name, about) = (command.get_name(), command.get_about().cloned().unwrap_or_default());
+            let _ = write!(text, "\n  {literal}{name:width$}{literal:#}  {about}");
+            if let Some(example) = examples(name).next().filter(|_| has_examples) {
+                let _ = write!(text, "\n  {:width$}    {dim}rollbook {example}{dim:#}", "");
+            }
+        }
+        text
+    };
+    JOBS.map(job).join("\n\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{CommandFactory, Parser};
+
+    use super::*;
+    use crate::Arguments;
+
+    #[test]
+    fn every_command_is_in_one_job_and_has_an_example() {
+        fn unexampled(command: &Command, above: &str) -> Vec<String> {
+            let words = format!("{above}{}", command.get_name());
+            let below = command.get_subcommands().flat_map(|below| unexampled(below, &format!("{words} ")));
+            below.chain(examples(&words).next().is_none().then(|| words.clone())).collect()
+        }
+        let root = Arguments::command();
+        let mut defined: Vec<_> = root.get_subcommands().map(Command::get_name).collect();
+        let mut listed = JOBS.map(|(_, names)| names).concat();
+        defined.sort_unstable();
+        listed.sort_unstable();
+        assert_eq!(listed, defined);
+        assert_eq!(root.get_subcommands().flat_map(|command| unexampled(command, "")).collect::<Vec<_>>(), [""; 0]);
+    }
+
+    #[test]
+    fn every_example_parses() {
+        let refused = EXAMPLES.iter().filter_map(|example| {
+            let words = shlex::split(&format!("rollbook {example}")).unwrap();
+            let own = words.into_iter().take_while(|word| word != "|" && word != ">");
+            Arguments::try_parse_from(own).err().map(|error| format!("{example}\n{error}"))
+        });
+        assert_eq!(refused.collect::<String>(), "");
+    }
+}
