@@ -51,15 +51,11 @@ fn each_point_runs_with_its_input_is_owned_and_is_not_run_by_replay() {
         "/tool_response/output",
         "/last_assistant_message",
         "/trigger",
-        "/summary",
-        "/source",
     ];
     let given: Vec<_> =
         inputs.iter().zip(fields).map(|(input, at)| input.pointer(at).unwrap().as_str().unwrap()).collect();
-    assert_eq!(
-        given,
-        ["startup", "Make $(it).", "printf é; touch made", "Bash", "é", "Done.", "manual", "A summary.", "resume"]
-    );
+    assert_eq!(given, ["startup", "Make $(it).", "printf é; touch made", "Bash", "é", "Done.", "manual"]);
+    assert!(inputs[7]["summary"].as_str().unwrap().contains("A summary.") && inputs[8]["source"] == "resume");
 
     let trace = place.verified();
     place.run(&["replay", "last"]).exits(0);

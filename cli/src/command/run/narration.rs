@@ -136,7 +136,9 @@ impl Display for Narration {
     }
 
     fn ended(&mut self, app: &mut App, result: &TurnResult) {
-        if let Some(answer) = self.held.take_if(|_| result.outcome == Outcome::Completed) {
+        // A warning may have come after the answer, and pushed it out to stderr.
+        let answer = || self.held.take().or(result.answer.clone().filter(|_| !self.streams));
+        if let Some(answer) = (result.outcome == Outcome::Completed).then(answer).flatten() {
             app.out.text(&(answer + "\n"));
             app.out.flush();
         }
