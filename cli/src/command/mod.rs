@@ -34,7 +34,7 @@ use crate::{App, Status};
 #[derive(clap::Subcommand)]
 #[allow(clippy::large_enum_variant, reason = "one value is made, once")]
 pub(crate) enum Command {
-    /// Record two short sessions and replay the one that failed; needs no key or network
+    /// Record two short sessions, then replay, diff and assert; needs no key or network
     Demo,
     /// Work with the agent in a terminal UI; no command does the same
     Chat(Box<crate::tui::Arguments>),

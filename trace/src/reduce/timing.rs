@@ -152,7 +152,8 @@ fn waits(session: &Session) -> Vec<Wait> {
         let activity = if QUESTION_TOOLS.contains(&call.name.as_str()) { Activity::Person } else { Activity::Tools };
         add(activity, call.life, call.id.0, format!("{} {}", call.name, call.call_id));
     }
-    for approval in session.approvals.values() {
+    let by_hook = |approval: &super::Approval| matches!(approval.answer, Some((_, crate::event::Decider::Hook, _)));
+    for approval in session.approvals.values().filter(|it| it.reviewer.is_none() && !by_hook(it)) {
         add(Activity::Person, approval.life, approval.id.0, "an approval".into());
     }
     let asked = asked_for(session);

@@ -1,9 +1,7 @@
-//! How fast a large rollout shrinks: `cargo bench --workspace --bench shrinking`.
+//! How fast a large rollout shrinks.
 //!
 //! It fails unless each rollout, of 100 MB with one fault, shrinks to under 10 kB within a minute. `SHRINK_MB` sets
 //! another size.
-
-mod support;
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
@@ -12,14 +10,13 @@ use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
-use self::support::{command_in, size, timed};
+use crate::support::{ROLLBOOK, command_in, size, timed};
 
-const ROLLBOOK: &str = env!("CARGO_BIN_EXE_rollbook-under-test");
 const MOST_BYTES: u64 = 10_000;
 const MOST_SECONDS: f64 = 60.0;
 const OUTPUT_BYTES: u64 = 4096;
 
-fn main() -> ExitCode {
+pub(crate) fn run() -> ExitCode {
     let megabytes: u64 = std::env::var("SHRINK_MB").map_or(100, |size| size.parse().expect("SHRINK_MB is a number"));
     let by_rule = ["--rule", "result-has-call"].as_slice();
     let cases = [

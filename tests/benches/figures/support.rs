@@ -5,6 +5,8 @@ use std::path::Path;
 use std::process::{Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
+pub(crate) const ROLLBOOK: &str = env!("CARGO_BIN_EXE_rollbook-under-test");
+
 /// A command that runs in `folder`, and has that for its home.
 pub(crate) fn command_in(folder: &Path, program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);

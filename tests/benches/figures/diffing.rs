@@ -1,12 +1,10 @@
-//! What a diff costs beside reading its two sessions: `cargo bench --workspace --bench diffing`.
+//! What a diff costs beside reading its two sessions.
 //!
 //! Each step is a command with 4 KB of distinct output. The two sessions have ids and times of their own, and differ in
 //! one output and one inserted step. `stats` stands for reading. The benchmark fails if `diff` takes more than twice as
 //! long. `STEPS=N` changes the length.
 
 #[allow(dead_code, reason = "each benchmark uses some of it")]
-mod support;
-
 use std::fmt::Write;
 use std::fs;
 use std::path::Path;
@@ -15,13 +13,12 @@ use std::process::ExitCode;
 use rollbook_tests::Rollout;
 use serde_json::Value;
 
-use self::support::{command_in, timed};
+use crate::support::{ROLLBOOK, command_in, timed};
 
-const ROLLBOOK: &str = env!("CARGO_BIN_EXE_rollbook-under-test");
 const MOST_RATIO: f64 = 2.0;
 const ROUNDS: usize = 15;
 
-fn main() -> ExitCode {
+pub(crate) fn run() -> ExitCode {
     let steps = std::env::var("STEPS").map_or(1_000, |steps| steps.parse().expect("a number in STEPS"));
     let folder = tempfile::tempdir().expect("a folder");
     let folder = folder.path();

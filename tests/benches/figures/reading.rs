@@ -1,9 +1,7 @@
-//! How fast other agents' files are read: `cargo bench --workspace --bench reading`.
+//! How fast other agents' files are read.
 //!
 //! It needs the corpus's path in `ROLLBOOK_CORPUS`, ccusage's native binary in `CCUSAGE`, GNU `time`, `unshare`, and
 //! 2 GB in the temporary folder. It fails if a target in `docs/performance.md` is missed.
-
-mod support;
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
@@ -13,9 +11,8 @@ use std::process::ExitCode;
 use regex::bytes::Regex;
 use serde_json::{Value, json};
 
-use self::support::{command_in, size, timed};
+use crate::support::{ROLLBOOK, command_in, size, timed};
 
-const ROLLBOOK: &str = env!("CARGO_BIN_EXE_rollbook-under-test");
 const MIXED_BYTES: u64 = 500_000_000;
 const LONG_BYTES: u64 = 2_000_000_000;
 const MIXED_MOST_MB: f64 = 200.0;
@@ -26,7 +23,7 @@ const ROUNDS: usize = 5;
 /// Each agent's folder in the corpus, and in a home.
 const FOLDERS: [(&str, &str); 2] = [("claude-code", "claude/projects"), ("codex", "codex/sessions")];
 
-fn main() -> ExitCode {
+pub(crate) fn run() -> ExitCode {
     let path_in = |name| std::env::var_os(name).and_then(|path| fs::canonicalize(path).ok());
     let (Some(corpus), Some(ccusage)) = (path_in("ROLLBOOK_CORPUS"), path_in("CCUSAGE")) else {
         eprintln!("Set ROLLBOOK_CORPUS to the corpus and CCUSAGE to ccusage's native binary, as absolute paths.");

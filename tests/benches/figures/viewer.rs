@@ -1,32 +1,25 @@
-//! How fast the viewer opens and scrolls a long session: `cargo bench --workspace --bench viewer`.
+//! How fast the viewer opens and scrolls a long session.
 //!
 //! The session is a real run of 10,000 events or more, in which each command prints 4 KB of its own. The benchmark
 //! fails if writing its page and drawing that take more than two seconds together, or if more than one frame in twenty
 //! takes two refreshes of a 60 Hz screen or longer while its list scrolls. It needs what the browser tests need.
 
 #[allow(dead_code, reason = "other benchmarks use the rest")]
-mod support;
-
 use std::fmt::Write;
 use std::path::Path;
 use std::process::ExitCode;
 
 use rollbook_trace::Store;
 
-use self::support::{command_in, size, timed};
+use crate::support::{ROLLBOOK, command_in, size, timed};
 
-/// Set when this program is run again as `rollbook`.
-const AS_ROLLBOOK: &str = "VIEWER_AS_ROLLBOOK";
 const EVENTS: usize = 10_000;
 /// A step is a request and its command, which log at least this many events.
 const EVENTS_A_STEP: usize = 7;
 const MOST_OPEN_MS: f64 = 2_000.0;
 const MOST_FRAME_MS: f64 = 33.0;
 
-fn main() -> ExitCode {
-    if std::env::var_os(AS_ROLLBOOK).is_some() {
-        return rollbook::main();
-    }
+pub(crate) fn run() -> ExitCode {
     let wanted = std::env::var("EVENTS").map_or(EVENTS, |events| events.parse().expect("EVENTS is a number"));
     let folder = tempfile::tempdir().expect("a folder");
     let events = record(folder.path(), wanted.div_ceil(EVENTS_A_STEP));
@@ -64,6 +57,6 @@ fn record(folder: &Path, steps: usize) -> usize {
 
 /// Runs a command that must succeed, and returns its milliseconds.
 fn rollbook(folder: &Path, arguments: &[&str]) -> f64 {
-    let mut command = command_in(folder, std::env::current_exe().expect("this program"));
-    timed(command.args(arguments).env(AS_ROLLBOOK, "1"), &[0]).0.as_secs_f64() * 1e3
+    let mut command = command_in(folder, ROLLBOOK);
+    timed(command.args(arguments), &[0]).0.as_secs_f64() * 1e3
 }

@@ -1,11 +1,9 @@
-//! What `record` adds and how fast `serve` answers, on loopback: `cargo bench --workspace --bench serving`.
+//! What `record` adds and how fast `serve` answers, on loopback.
 //!
 //! It needs `node`, and in `AIMOCK` the path of `dist/cli.js` of npm `@copilotkit/aimock`. `CONVERSATIONS` sets how often
 //! the conversation is played in each round. It fails if a target in `docs/performance.md` is missed.
 
 #[allow(dead_code, reason = "each benchmark uses some of it")]
-mod support;
-
 use std::io::{BufRead, BufReader};
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
@@ -20,9 +18,8 @@ use rollbook_trace::{Content, Store};
 use rustix::process::{Pid, Signal};
 use serde_json::{Value, json};
 
-use self::support::command_in;
+use crate::support::{ROLLBOOK, command_in};
 
-const ROLLBOOK: &str = env!("CARGO_BIN_EXE_rollbook-under-test");
 const MOST_ADDED_MS: f64 = 2.0;
 const LEAST_SPEEDUP: f64 = 2.0;
 const SAMPLES: usize = 301;
@@ -33,7 +30,7 @@ const CLIENTS: usize = 4;
 const ROUNDS: usize = 5;
 const END: &[u8] = b"data: {\"choices\":[{\"delta\":{},\"finish_reason\":\"stop\"}]}\n\ndata: [DONE]\n\n";
 
-fn main() -> ExitCode {
+pub(crate) fn run() -> ExitCode {
     let Some(aimock) = std::env::var_os("AIMOCK").and_then(|path| std::fs::canonicalize(path).ok()) else {
         eprintln!("Set AIMOCK to the absolute path of node_modules/@copilotkit/aimock/dist/cli.js.");
         return ExitCode::FAILURE;

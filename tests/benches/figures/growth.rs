@@ -1,32 +1,19 @@
-//! How a session's cost grows with its length: `cargo bench --workspace --bench growth`.
+//! How a session's cost grows with its length.
 //!
 //! Each step is a real command with 4 KB of distinct output. The benchmark fails if ten times the steps cost more than
-//! 15 times the bytes, the replay time or the replay memory. Memory is read from `/proc`, so it needs Linux.
-
-mod support;
+//! 15 times the bytes, the replay time or the replay memory. It needs GNU `time`.
 
 use std::fmt::Write;
 use std::path::Path;
 use std::process::ExitCode;
 
-use self::support::{command_in, size, timed};
+use crate::support::{ROLLBOOK, command_in, size, timed};
 
-/// Set when this program is run again as `rollbook`.
-const AS_ROLLBOOK: &str = "GROWTH_AS_ROLLBOOK";
 const STEPS: [usize; 2] = [100, 1_000];
 const MOST_GROWTH: f64 = 15.0;
 const WORDS: [&str; 8] = ["parse", "load", "merge", "index", "token", "cache", "route", "queue"];
 
-fn main() -> ExitCode {
-    if std::env::var_os(AS_ROLLBOOK).is_some() {
-        let status = rollbook::main();
-        let memory = std::fs::read_to_string("/proc/self/status").expect("Linux");
-        eprintln!(
-            "{}",
-            memory.lines().find_map(|line| line.strip_prefix("VmHWM:")).expect("a peak").trim_end_matches("kB").trim()
-        );
-        return status;
-    }
+pub(crate) fn run() -> ExitCode {
     let [short, long] = STEPS.map(measure);
     println!("{:18}{:>12}{:>12}{:>9}", "steps", STEPS[0], STEPS[1], "growth");
     let mut holds = true;
@@ -66,8 +53,9 @@ fn measure(steps: usize) -> [f64; 3] {
 
 /// Runs a command that must succeed. Returns its milliseconds and its peak megabytes.
 fn rollbook(folder: &Path, arguments: &[&str]) -> (f64, f64) {
-    let mut command = command_in(folder, std::env::current_exe().expect("this program"));
-    let (elapsed, output) = timed(command.args(arguments).env(AS_ROLLBOOK, "1"), &[0]);
+    let mut command = command_in(folder, "time");
+    command.args(["--format", "%M", ROLLBOOK]);
+    let (elapsed, output) = timed(command.args(arguments), &[0]);
     let said = String::from_utf8_lossy(&output.stderr);
     (elapsed.as_secs_f64() * 1e3, said.lines().last().and_then(|kb| kb.parse::<f64>().ok()).expect("a peak") / 1e3)
 }

@@ -1,30 +1,23 @@
-//! What a snapshot costs beside `git status`: `cargo bench --workspace --bench snapshots [-- FILES]`. It needs git.
+//! What a snapshot costs beside `git status`. It needs git.
 //!
 //! A session runs commands that may write and do not, in a committed tree of 20,000 files. A snapshot's cost is what a
 //! step takes with snapshots, less what it takes without. The benchmark fails if that is more than twice `git status`,
 //! or if such a step logs a snapshot.
 
 #[allow(dead_code, reason = "each benchmark needs only some of it")]
-mod support;
-
 use std::path::Path;
 use std::process::ExitCode;
 
 use rollbook_trace::{Store, Trace};
 
-use self::support::{command_in, size, timed};
+use crate::support::{ROLLBOOK, command_in, size, timed};
 
-/// Set when this program is run again as `rollbook`.
-const AS_ROLLBOOK: &str = "SNAPSHOTS_AS_ROLLBOOK";
 const FILES: usize = 20_000;
 const STEPS: usize = 41;
 const MOST_RATIO: f64 = 2.0;
 
-fn main() -> ExitCode {
-    if std::env::var_os(AS_ROLLBOOK).is_some() {
-        return rollbook::main();
-    }
-    let files = std::env::args().find_map(|word| word.parse().ok()).unwrap_or(FILES);
+pub(crate) fn run() -> ExitCode {
+    let files = std::env::var("FILES").map_or(FILES, |files| files.parse().expect("FILES is a number"));
     let folder = tempfile::tempdir().expect("a folder");
     let folder = folder.path();
     plant(&folder.join("tree"), files);
@@ -84,9 +77,9 @@ fn plant(tree: &Path, files: usize) {
 }
 
 fn session(folder: &Path, snapshots: bool) -> Trace {
-    let mut command = command_in(folder, std::env::current_exe().expect("this program"));
+    let mut command = command_in(folder, ROLLBOOK);
     command.args(["run", "--script", "script", "-C", "tree", "--sandbox", "danger-full-access"]);
-    timed(command.args(["-c", &format!("snapshots.enabled={snapshots}"), "Go."]).env(AS_ROLLBOOK, "1"), &[0]);
+    timed(command.args(["-c", &format!("snapshots.enabled={snapshots}"), "Go."]), &[0]);
     Store::new(folder.join("home")).find("last").and_then(|source| source.read()).expect("the session")
 }
 

@@ -1,0 +1,43 @@
+//! The benchmarks behind `docs/performance.md`, in one program so that they are linked once.
+//!
+//! `cargo bench --workspace --bench figures -- NAME...` runs those that are named, or else all. It fails if a target is
+//! missed.
+
+mod diffing;
+mod growth;
+mod reading;
+mod serving;
+mod shrinking;
+mod snapshots;
+mod support;
+mod viewer;
+
+use std::process::ExitCode;
+
+type Benchmark = (&'static str, fn() -> ExitCode);
+
+const ALL: [Benchmark; 7] = [
+    ("reading", reading::run),
+    ("growth", growth::run),
+    ("diffing", diffing::run),
+    ("snapshots", snapshots::run),
+    ("shrinking", shrinking::run),
+    ("serving", serving::run),
+    ("viewer", viewer::run),
+];
+
+fn main() -> ExitCode {
+    let named: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    if let Some(unknown) = named.iter().find(|name| ALL.iter().all(|(known, _)| known != name)) {
+        eprintln!("there is no benchmark `{unknown}`; there are {}", ALL.map(|(name, _)| name).join(", "));
+        return ExitCode::from(2);
+    }
+    let mut status = ExitCode::SUCCESS;
+    for (name, run) in ALL.into_iter().filter(|(name, _)| named.is_empty() || named.iter().any(|it| it == name)) {
+        println!("\n== {name}");
+        if run() != ExitCode::SUCCESS {
+            status = ExitCode::FAILURE;
+        }
+    }
+    status
+}
