@@ -19,11 +19,13 @@ use crate::support::{Place, wait_until};
 const SCRIPT: &str = "http 429 rate_limit_exceeded Private refusal.\nheader retry-after 0\n---\n\
     think Private thought.\nrun echo Private größe; exit 3\nusage 100 7\n---\nsay Private answer.";
 
+/// A request's head and body.
+type Request = (String, Vec<u8>);
+
 /// A collector on loopback that gives every request the same answer.
 struct Collector {
     url: String,
-    /// Each request's head and body.
-    seen: Arc<Mutex<Vec<(String, Vec<u8>)>>>,
+    seen: Arc<Mutex<Vec<Request>>>,
 }
 
 impl Collector {
