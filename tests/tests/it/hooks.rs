@@ -65,7 +65,7 @@ fn each_point_runs_with_its_input_is_owned_and_is_not_run_by_replay() {
     assert!(trace.session().hooks.keys().all(|hook| graph.owners(&Node::Hook(*hook)).contains(&&Node::Session)));
     place.run(&["graph", "last"]).says("hook permission_request");
     place.run(&["export", "last", "--format", "jsonl", "-o", "../flat.jsonl"]).exits(0);
-    place.run(&["check", "../flat.jsonl"]).exits(0).never_says("warning");
+    place.run(&["check", "../flat.jsonl"]).exits(0).says("0 errors, 0 warnings");
 }
 
 #[test]
