@@ -13,6 +13,9 @@ use crate::view::objects::{call_ending, line_number, request_ending};
 use crate::view::timeline::{Depth, Timeline};
 use crate::view::{bytes, one_line};
 
+const BATCH_RECORDS: usize = 64;
+const BATCHES_AHEAD: usize = 8;
+
 /// The lines of another agent's files, by file and line.
 pub(super) type Lines = HashMap<(u32, u64), TextId>;
 
@@ -44,7 +47,7 @@ pub(super) fn of(
     changing: &HashSet<Seq>,
 ) -> Vec<Entry> {
     let timeline = Timeline::new(trace, Depth::Folded, false);
-    let entry = |record: &Record| {
+    let entry = |(record, raw): (&Record, String)| {
         let logged: Vec<_> =
             logged(&record.event).iter().map(|it| items.logged(trace, texts, it, record.seq)).collect();
         let object = Node::of(record, trace.session()).seq().unwrap_or_default();
@@ -53,8 +56,6 @@ pub(super) fn of(
             (Event::ItemAdded { .. }, Some(item)) => items.table[*item].summary.clone(),
             _ => summary(trace, record).unwrap_or_else(|| described(&timeline, record)),
         };
-        // Content that damage has taken stays in the record as its name.
-        let raw = serde_json::to_string(trace.load(record).as_ref().unwrap_or(record));
         Entry {
             seq: record.seq,
             time: record.time,
@@ -68,12 +69,24 @@ pub(super) fn of(
             },
             step: step(trace, record, changing).filter(|_| object != record.seq),
             items: logged,
-            raw: texts.add(&raw.unwrap_or_else(|error| format!("[unreadable: {error}]"))),
+            raw: texts.add(&raw),
             line: record.place.map(line_number),
             source: record.place.and_then(|place| lines.get(&(place.file, place.line))).copied(),
         }
     };
-    trace.records().iter().map(entry).collect()
+    // Unpacking the records and writing them as JSON is half of the work, so another thread does that.
+    std::thread::scope(|scope| {
+        let (sender, batches) = std::sync::mpsc::sync_channel(BATCHES_AHEAD);
+        let batch = move |records: &[Record]| sender.send(Vec::from_iter(records.iter().map(|it| raw(trace, it)))).ok();
+        scope.spawn(move || trace.records().chunks(BATCH_RECORDS).try_for_each(batch));
+        trace.records().iter().zip(batches.into_iter().flatten()).map(entry).collect()
+    })
+}
+
+/// Content that damage has taken stays in the record as its name.
+fn raw(trace: &Trace, record: &Record) -> String {
+    let json = serde_json::to_string(trace.load(record).as_ref().unwrap_or(record));
+    json.unwrap_or_else(|error| format!("[unreadable: {error}]"))
 }
 
 fn logged(event: &Event) -> &[Item] {

@@ -45,12 +45,19 @@ struct Found {
 
 impl Run {
     pub(super) fn of(trace: &Trace, texts: &mut Texts, with_files: bool) -> rollbook_trace::Result<Self> {
-        let (session, report, mut items) = (trace.session(), check(trace), Items::default());
+        let (session, mut items) = (trace.session(), Items::default());
         let lines = lines(trace, texts)?;
         let changes = changes::of(trace, texts, &lines, with_files);
         let changing = changes.iter().map(|change| change.step).collect();
         let verdicts = summary::verdicts(trace).into_iter().map(|(line, event)| (line.render(false), event));
         let names = trace.files().into_iter().map(|file| file.file_name().unwrap_or_default().display().to_string());
+        // The events come first, since they tell where each item is from.
+        let events = events::of(trace, texts, &mut items, &lines, &changing);
+        let (report, objects, requests) = std::thread::scope(|scope| {
+            let checking = scope.spawn(|| check(trace));
+            let (objects, requests) = (objects::of(trace, texts), requests::of(trace, texts, &mut items));
+            (checking.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), objects, requests)
+        });
         Ok(Self {
             id: session.id.clone(),
             outcome: session.outcome(),
@@ -61,10 +68,9 @@ impl Run {
             findings: report.findings.into_iter().map(|finding| found(trace, finding)).collect(),
             rules: report.rules,
             files: names.collect(),
-            // The events come first, since they tell where each item is from.
-            events: events::of(trace, texts, &mut items, &lines, &changing),
-            objects: objects::of(trace, texts),
-            requests: requests::of(trace, texts, &mut items),
+            events,
+            objects,
+            requests,
             items: items.table,
             changes,
         })

@@ -2,6 +2,7 @@
 //!
 //! Most pairs are equal or nearly so. They are first compared as stored, and decoded only as far as they differ.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
@@ -173,7 +174,8 @@ impl<'a> Lens<'a> {
             return true;
         }
         let (Ok(a), Ok(b)) = (str::from_utf8(&a), str::from_utf8(&b)) else { return false };
-        match Body::parts(a).zip(Body::parts(b)) {
+        let short = without_shared_lines([a, b]);
+        match Body::parts(&short[0]).zip(Body::parts(&short[1])) {
             Some((a, b)) => a.into_iter().zip(b).all(|(a, b)| a == b || self.alike_below_heading([a, b])),
             None => self.alike_below_heading([a, b]),
         }
@@ -188,6 +190,19 @@ impl<'a> Lens<'a> {
             |text: &str| serde_json::from_str::<String>(&format!("{}\"", &text[..text.len() - shared + line_end]));
         matches!((heading(a), heading(b)), (Ok(a), Ok(b)) if self.texts("", [&a, &b]).is_none())
     }
+}
+
+/// Two JSON texts, less the lines that they share before their last line break, so that a long output is not parsed.
+///
+/// What is left out starts and ends just after a `\n`, and so inside a string.
+fn without_shared_lines(texts: [&str; 2]) -> [Cow<'_, str>; 2] {
+    let is_break = |pair: &[u8]| pair == b"\\n";
+    let [Some(a), Some(b)] = texts.map(|text| text.as_bytes().windows(2).rposition(is_break).map(|at| at + 2)) else {
+        return texts.map(Cow::Borrowed);
+    };
+    let shared = &texts[0].as_bytes()[a - common_end(&texts[0].as_bytes()[..a], &texts[1].as_bytes()[..b])..a];
+    let dropped = shared.windows(2).position(is_break).map_or(0, |at| shared.len() - at - 2);
+    [(texts[0], a), (texts[1], b)].map(|(text, end)| [&text[..end - dropped], &text[end..]].concat().into())
 }
 
 /// How many bytes at their ends are the same.

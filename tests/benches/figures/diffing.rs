@@ -4,7 +4,6 @@
 //! one output and one inserted step. `stats` stands for reading. The benchmark fails if `diff` takes more than twice as
 //! long. `STEPS=N` changes the length.
 
-#[allow(dead_code, reason = "each benchmark uses some of it")]
 use std::fmt::Write;
 use std::fs;
 use std::path::Path;

@@ -3,7 +3,6 @@
 //! It needs `node`, and in `AIMOCK` the path of `dist/cli.js` of npm `@copilotkit/aimock`. `CONVERSATIONS` sets how often
 //! the conversation is played in each round. It fails if a target in `docs/performance.md` is missed.
 
-#[allow(dead_code, reason = "each benchmark uses some of it")]
 use std::io::{BufRead, BufReader};
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;

@@ -4,7 +4,6 @@
 //! step takes with snapshots, less what it takes without. The benchmark fails if that is more than twice `git status`,
 //! or if such a step logs a snapshot.
 
-#[allow(dead_code, reason = "each benchmark needs only some of it")]
 use std::path::Path;
 use std::process::ExitCode;
 

@@ -4,7 +4,6 @@
 //! fails if writing its page and drawing that take more than two seconds together, or if more than one frame in twenty
 //! takes two refreshes of a 60 Hz screen or longer while its list scrolls. It needs what the browser tests need.
 
-#[allow(dead_code, reason = "other benchmarks use the rest")]
 use std::fmt::Write;
 use std::path::Path;
 use std::process::ExitCode;

@@ -1,4 +1,4 @@
-// Times a page for benches/viewer.rs: `node opening.mjs PAGE` prints milliseconds as JSON.
+// Times a page for benches/figures/viewer.rs: `node opening.mjs PAGE` prints milliseconds as JSON.
 
 import { launch, open } from "./chromium.mjs";
 

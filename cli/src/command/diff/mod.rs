@@ -103,7 +103,10 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     } else {
         text::print(&mut app.out, &found, traces.each_ref(), arguments.all);
     }
-    Ok(found.same.into())
+    let same = found.same;
+    // The process is about to end, and freeing each event would be a tenth of its time.
+    std::mem::forget((traces, found));
+    Ok(same.into())
 }
 
 fn source(app: &mut App, name: &str) -> Result<Source> {
