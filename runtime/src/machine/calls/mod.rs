@@ -184,9 +184,15 @@ impl Calls {
 
     /// Takes the slot `at` to its next stage. `None` if `record` cannot happen at this one.
     fn move_on(&mut self, at: usize, record: &Record, setup: &mut Setup) -> Option<()> {
-        let permit = match self.slots[at].action.as_ref().map(|action| gate::judge(action, setup, &self.processes)) {
-            Ok(Gate::Run(permit) | Gate::Ask(permit, _)) => permit,
-            Ok(Gate::Refuse(_)) | Err(_) => Permit::default(),
+        // Judging a command means parsing it, so that is done only for the events that use the outcome.
+        let needs_permit = matches!(
+            record.event,
+            Event::ApprovalRequested { .. } | Event::ApprovalResolved { .. } | Event::CallStarted { .. }
+        );
+        let action = self.slots[at].action.as_ref().ok().filter(|_| needs_permit);
+        let permit = match action.map(|action| gate::judge(action, setup, &self.processes)) {
+            Some(Gate::Run(permit) | Gate::Ask(permit, _)) => permit,
+            Some(Gate::Refuse(_)) | None => Permit::default(),
         };
         let slot = &mut self.slots[at];
         slot.stage = match (&record.event, &slot.stage) {
