@@ -49,6 +49,13 @@ pub struct Taken {
     pub(crate) warning: Option<String>,
 }
 
+impl Taken {
+    /// A snapshot, the blobs that its parts name, and a warning to log after it.
+    pub fn new(snapshot: Snapshot, blobs: Vec<Packed>, warning: Option<String>) -> Self {
+        Self { snapshot, blobs, warning }
+    }
+}
+
 /// What one look gave, and when it began.
 type Looked = (io::Result<Option<Taken>>, Instant);
 
