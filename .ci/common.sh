@@ -1,0 +1,11 @@
+# shellcheck shell=bash
+# What each script here starts with.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+export CI_TOOLS=$PWD/target/ci-tools
+
+step() { printf '\n== %s\n' "$*"; }
+fail() {
+  printf 'error: %s\n' "$*" >&2
+  exit 1
+}
