@@ -170,6 +170,7 @@ pub(crate) fn flaw_warnings(trace: &Trace) -> Vec<String> {
                 format!("{}:{line}", trace.files().get(file as usize).unwrap_or(&trace.path()).display())
             }
             Position::Event(seq) => format!("{}, event {seq}", trace.path().display()),
+            _ => trace.path().display().to_string(),
         };
         warnings.push(format!("{place}: {}", flaw.message));
     }

@@ -36,7 +36,7 @@ fn session(commands: &[&str]) -> rollbook_trace::Result<Trace> {
     for (number, command) in commands.iter().enumerate() {
         let request = recorder.start_inference(turn)?;
         let answer = Answer::new().call(format!("c{number}"), "shell", serde_json::json!({"cmd": command}).to_string());
-        let calls = recorder.finish_inference(request, answer.usage(Usage { input: 900, ..Usage::default() }))?;
+        let calls = recorder.finish_inference(request, answer.usage(Usage::new(900, 0)))?;
         recorder.finish_call(calls[0], CallResult::exited(0, "ok\n"))?;
     }
     recorder.end_turn(turn, Outcome::Completed)?;

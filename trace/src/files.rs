@@ -22,7 +22,8 @@ pub(crate) fn create_folder(path: &Path) -> Result<()> {
     sync_name(path)
 }
 
-fn folder_of(path: &Path) -> &Path {
+/// The folder that `path` is in, also if it is a bare name.
+pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 

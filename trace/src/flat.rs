@@ -187,8 +187,7 @@ fn gather_item(row: &mut Row) -> Result<(), String> {
             let role = row.get("role").cloned().map_or(Ok(Role::User), serde_json::from_value);
             let role = role.map_err(|error| format!("`role`: {}", plainly(&error)))?;
             let text = row.get("text").and_then(Value::as_str).ok_or("it lacks `item` or `text`")?;
-            let message = Item::message(role, Origin::User, text, &[]).json;
-            String::from_utf8_lossy(message.bytes().map_or(&[], |bytes| bytes)).into_owned()
+            Item::message(role, Origin::User, text, &[]).json.held_text()
         }
     };
     if !row.contains_key("kind") {

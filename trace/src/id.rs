@@ -121,7 +121,8 @@ impl Timestamp {
         u64::try_from(self.0.saturating_sub(earlier.0)).unwrap_or(0)
     }
 
-    pub(crate) fn parse(rfc3339: &str) -> Option<Self> {
+    /// Reads a time with its zone, such as `2026-01-31T09:30:00Z`.
+    pub fn parse(rfc3339: &str) -> Option<Self> {
         rfc3339.parse::<jiff::Timestamp>().ok().map(|time| Self(time.as_millisecond()))
     }
 }

@@ -176,6 +176,17 @@ fn gather(body: Raw<'_>, texts: &mut Vec<String>, images: &mut Vec<String>) {
     }
 }
 
+/// The URL of the image in one of Anthropic's or pi's blocks.
+pub(crate) fn image_url(block: &Object<'_>) -> Option<String> {
+    block.str("type").filter(|kind| kind == "image")?;
+    let source = block.object("source");
+    let inline = || {
+        let media_type = source.str("media_type").or_else(|| block.str("mimeType"))?;
+        Some(format!("data:{media_type};base64,{}", source.str("data").or_else(|| block.str("data"))?))
+    };
+    inline().or_else(|| source.string("url"))
+}
+
 /// Joins parts so that each starts on a line of its own.
 fn joined(texts: Vec<String>) -> String {
     let join = |all: String, part: String| {
@@ -183,6 +194,9 @@ fn joined(texts: Vec<String>) -> String {
     };
     texts.into_iter().reduce(join).unwrap_or_default()
 }
+
+/// What an image is taken to cost in tokens, whatever its size.
+pub const IMAGE_TOKENS: u64 = 1_800;
 
 /// A rough token count for this many bytes of text.
 pub fn estimate_tokens(bytes: u64) -> u64 {

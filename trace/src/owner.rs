@@ -56,13 +56,7 @@ impl Node {
     pub fn of(record: &Record, session: &Session) -> Self {
         let seq = record.seq;
         // An event that names only its thread belongs to the turn that was running there.
-        let during = |thread: ThreadId| {
-            let latest =
-                session.turns.range(..TurnId(seq)).rev().map(|(_, turn)| turn).find(|turn| turn.thread == thread);
-            latest
-                .filter(|turn| turn.life.end.is_none_or(|end| end > seq))
-                .map_or(Self::Thread(thread), |turn| Self::Turn(turn.id))
-        };
+        let during = |thread: ThreadId| session.turn_at(thread, seq).map_or(Self::Thread(thread), Self::Turn);
         match &record.event {
             Event::ThreadStarted { .. } => Self::Thread(ThreadId(seq)),
             Event::TurnStarted { .. } => Self::Turn(TurnId(seq)),

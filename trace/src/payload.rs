@@ -99,6 +99,11 @@ impl Payload {
         }
     }
 
+    /// The content that it holds, as text.
+    pub(crate) fn held_text(&self) -> String {
+        String::from_utf8_lossy(self.bytes().map_or(&[], |bytes| bytes)).into_owned()
+    }
+
     pub(crate) fn at(span: Span) -> Self {
         Self(Repr::Span(span))
     }

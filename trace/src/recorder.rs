@@ -246,9 +246,8 @@ impl Recorder {
         if ran && self.session.calls.get(&call).is_some_and(|call| call.start.is_none()) {
             self.append(Event::CallStarted { call, access: None, grant: None })?;
         }
-        let text = |payload: &Payload| String::from_utf8_lossy(payload.bytes().map_or(&[], |bytes| bytes)).into_owned();
-        let images: Vec<_> = result.images.iter().map(text).collect();
-        let item = self.open.remove(&call).map(|asked| Item::result(call, &asked, &text(&result.output), &images));
+        let images: Vec<_> = result.images.iter().map(Payload::held_text).collect();
+        let item = self.open.remove(&call).map(|asked| Item::result(call, &asked, &result.output.held_text(), &images));
         self.append(Event::CallFinished { call, result: result.into() })?;
         item.map_or(Ok(()), |item| self.add(item))
     }

@@ -11,6 +11,7 @@ impl Trace {
     ///
     /// # Errors
     /// If a file can no longer be read.
+    #[doc(hidden)]
     pub fn visit_lines(&self, mut visit: impl FnMut(Place, &[u8])) -> Result<()> {
         for (number, file) in (0..).zip(self.source_files()) {
             let mut place = Place { file: number, line: 0 };

@@ -198,6 +198,7 @@ impl Trace {
     }
 
     /// How much of its log is whole frames. What follows is a torn tail.
+    #[doc(hidden)]
     pub fn intact_bytes(&self) -> u64 {
         self.reader.as_ref().map_or(0, |reader| reader.offset)
     }

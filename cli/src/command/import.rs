@@ -98,6 +98,7 @@ fn print(app: &mut App, done: &[Done<'_>]) -> Result<()> {
         Imported::Extended => "extended",
         Imported::Variant => "variant",
         Imported::Unchanged => "unchanged",
+        _ => "imported",
     };
     let listed: Vec<_> =
         done.iter().filter(|it| it.imported != Imported::Unchanged || done.len() <= MOST_UNCHANGED).collect();

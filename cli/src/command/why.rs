@@ -116,8 +116,8 @@ impl Owners<'_> {
     fn lead(&self, changed: &Changed) -> String {
         let done = match changed.change {
             Change::Add => "Added",
-            Change::Update => "Updated",
             Change::Delete => "Deleted",
+            _ => "Updated",
         };
         let seen = place(self.trace, changed.event);
         match (changed.calls.len(), changed.outside) {

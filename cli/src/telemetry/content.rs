@@ -83,7 +83,7 @@ impl<'a> Contents<'a> {
                 )
             }
             ItemKind::Result(id) => ("tool", json!({"type": "tool_call_response", "id": id, "response": text})),
-            ItemKind::Other(_) => return None,
+            _ => return None,
         })
     }
 

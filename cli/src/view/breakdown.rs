@@ -36,13 +36,17 @@ fn columns(by: By) -> Vec<Column> {
         ("output_tokens", Some("OUTPUT"), |row| json!(row.tokens.map(|tokens| tokens.output))),
     ];
     let time: Column = ("time_ms", Some("TIME"), |row| json!(row.time_ms));
+    let bound: Column = ("output_is_lower_bound", None, |row| json!(row.lacks_output));
     let name =
         |heading| -> Column { (by.as_str(), Some(heading), |row| json!(Some(&row.name).filter(|it| !it.is_empty()))) };
     match by {
-        By::Session => [&[name("SESSION"), agent][..], &turns, &requests, &calls, &tokens, &[time]].concat(),
-        By::Version => [&[agent, name("VERSION"), sessions][..], &turns, &requests, &calls, &tokens, &[time]].concat(),
-        By::Model => [&[name("MODEL"), sessions][..], &requests, &calls, &tokens, &[time]].concat(),
+        By::Session => [&[name("SESSION"), agent][..], &turns, &requests, &calls, &tokens, &[time, bound]].concat(),
+        By::Version => {
+            [&[agent, name("VERSION"), sessions][..], &turns, &requests, &calls, &tokens, &[time, bound]].concat()
+        }
+        By::Model => [&[name("MODEL"), sessions][..], &requests, &calls, &tokens, &[time, bound]].concat(),
         By::Tool => [&[name("TOOL"), sessions][..], &calls, &[time]].concat(),
+        _ => [&[name("NAME"), sessions][..], &requests, &calls, &tokens, &[time, bound]].concat(),
     }
 }
 
@@ -81,7 +85,7 @@ pub(crate) fn csv(out: &mut Out, by: By, rows: &[&Tally]) {
 
 /// Names come from sessions, and a spreadsheet runs a cell that starts like a formula, quoted or not.
 fn csv_cell(value: &Value) -> String {
-    let Value::String(text) = value else { return value.as_u64().map(|count| count.to_string()).unwrap_or_default() };
+    let Value::String(text) = value else { return if value.is_null() { String::new() } else { value.to_string() } };
     // Where cells are split at semicolons, one of those starts a cell too.
     let guarded = |part: &str| {
         let first = part.chars().find(|character| !character.is_whitespace() && *character != '"');

@@ -7,7 +7,7 @@ use rollbook_trace::event::{
     CallKind, CallStatus, Decider, Failure, FailureKind, HookResult, HookVerdict, InferenceStatus, Outcome, Owner,
     Place, Scope, Settings, Verdict,
 };
-use rollbook_trace::{Call, Inference, Node, Payload, Seq, ToolCall, Trace};
+use rollbook_trace::{Call, Inference, Node, Payload, Seq, ToolCall, Trace, build};
 use serde_json::json;
 
 use super::{BAD, DIM, GOOD, Line, PLAIN, WARN, number, one_line};
@@ -30,14 +30,14 @@ pub(crate) fn outcome_style(outcome: Outcome) -> Style {
         Outcome::Completed => GOOD,
         Outcome::Failed => BAD,
         Outcome::Interrupted | Outcome::Unfinished => WARN,
-        Outcome::Unknown => DIM,
+        _ => DIM,
     }
 }
 
 /// What Rollbook's runtime ran under; `None` for another agent's settings.
 pub(crate) fn setup(trace: &Trace, settings: &Settings) -> Option<Setup> {
     let options = trace.read(settings.options.as_ref()?).ok()?;
-    Setup::from_event(&Settings { options: Some(Payload::new(options)), ..Settings::default() }).ok()
+    Setup::from_event(&build!(Settings { options: Some(Payload::new(options)), ..Settings::default() })).ok()
 }
 
 /// `some-model over chat, workspace-write (bubblewrap), approvals on-request, in /project`
@@ -109,9 +109,7 @@ pub(crate) fn ending(status: CallStatus, exit_code: Option<i32>, process: Option
         (CallStatus::Succeeded, ..) => Line::styled(GOOD, "ok"),
         (CallStatus::Failed, Some(code), _) => Line::styled(BAD, format!("exit {code}")),
         (CallStatus::Failed | CallStatus::Invalid | CallStatus::Denied, ..) => Line::styled(BAD, status.as_str()),
-        (CallStatus::Interrupted | CallStatus::OutcomeUnknown | CallStatus::Unfinished, ..) => {
-            Line::styled(WARN, status.as_str().replace('_', " "))
-        }
+        _ => Line::styled(WARN, status.as_str().replace('_', " ")),
     }
 }
 
@@ -146,9 +144,9 @@ pub(crate) fn request_ending(inference: &Inference) -> Line {
 /// What marks a request that is not a step of a turn.
 pub(crate) fn purpose(inference: &Inference) -> &'static str {
     match inference.owner {
-        Owner::Turn(_) => "",
         Owner::Compaction(_) => " (summary)",
         Owner::Approval(_) => " (review)",
+        _ => "",
     }
 }
 
@@ -157,7 +155,7 @@ pub(crate) fn hook_ending(result: &HookResult) -> Line {
     let style = match result.verdict {
         HookVerdict::Passed | HookVerdict::Approved => GOOD,
         HookVerdict::Blocked | HookVerdict::Failed => BAD,
-        HookVerdict::Cancelled => WARN,
+        _ => WARN,
     };
     let did = [(&result.input, ", and rewrote the call"), (&result.context, ", and added context")];
     let did: String = did.into_iter().filter(|(given, _)| given.is_some()).map(|(_, words)| words).collect();
@@ -251,10 +249,10 @@ pub(crate) fn label(trace: &Trace, node: &Node) -> Label {
 
 pub(crate) fn answer(verdict: Verdict, by: Decider, scope: Scope) -> Line {
     let scope = match scope {
-        Scope::Once => "",
         Scope::Turn => " for the turn",
         Scope::Session => " for the session",
         Scope::Rule => " for good",
+        _ => "",
     };
     Line::styled(if verdict == Verdict::Approved { GOOD } else { BAD }, verdict.as_str())
         .text(format!("{scope} by the {by}"))

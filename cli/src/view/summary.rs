@@ -54,6 +54,7 @@ pub(crate) fn verdicts(trace: &Trace) -> Vec<(Line, Option<Seq>)> {
                 "Session of {}; its format does not record how they ended",
                 count(session.root_turns().count(), "turn")
             )),
+            Some((_, outcome)) => Line::styled(style, format!("Session {outcome}")),
         };
     let mut lines = vec![(ending, last.map(event))];
     for turn in session

@@ -97,7 +97,7 @@ impl<'a> Timeline<'a> {
                 let (first, rest) = self.split(&content.text);
                 Row { body: rest, ..row(style, label, Line::styled(style, first).with(DIM, images)) }
             }
-            Event::InputReceived { thread, message } if !self.live => {
+            Event::InputReceived { thread, message, .. } if !self.live => {
                 let end = session.turns.get(&turn?)?.life.end.or(session
                     .threads
                     .get(thread)?
@@ -142,7 +142,7 @@ impl<'a> Timeline<'a> {
                     ..row(ACCENT, "nested", Line::styled(ACCENT, call_title(trace, call)))
                 }
             }
-            Event::OutputReceived { call, bytes }
+            Event::OutputReceived { call, bytes, .. }
                 if self.live
                     || session
                         .calls
@@ -163,12 +163,12 @@ impl<'a> Timeline<'a> {
             Event::ApprovalRequested { call, reason, .. } => {
                 Row { tools: tools_of(call), ..row(WARN, "approval", Line::from(format!("needed, because {reason}"))) }
             }
-            Event::ApprovalResolved { approval, verdict, by, scope, reason } => {
+            Event::ApprovalResolved { approval, verdict, by, scope, reason, .. } => {
                 let line = answer(*verdict, *by, *scope)
                     .text(reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default());
                 Row { tools: tools_of(&session.approvals.get(approval)?.call), ..row(WARN, "approval", line) }
             }
-            Event::HookFinished { hook, result } => {
+            Event::HookFinished { hook, result, .. } => {
                 let is_error = matches!(result.verdict, HookVerdict::Blocked | HookVerdict::Failed);
                 let hook = session.hooks.get(hook).filter(|_| is_error || self.depth != Depth::Brief)?;
                 let line = Line::from(format!("{} ", hook.point)).then(hook_ending(result));
@@ -221,7 +221,7 @@ impl<'a> Timeline<'a> {
                 let carried = (!history.is_empty()).then(|| format!(", with {}", super::count(history.len(), "item")));
                 row(WARN, "forked", Line::from(format!("from {forked_from}{}", carried.unwrap_or_default())))
             }
-            Event::SnapshotTaken { snapshot } if self.depth != Depth::Brief => Row {
+            Event::SnapshotTaken { snapshot, .. } if self.depth != Depth::Brief => Row {
                 tools: snapshot.calls.iter().flat_map(tools_of).collect(),
                 ..row(DIM, "files", self.changes(snapshot)?)
             },
@@ -236,7 +236,7 @@ impl<'a> Timeline<'a> {
                 row(DIM, "http", Line::styled(DIM, format!("{method} {path} → {status}")))
             }
             // Another agent may write one at every step, so they are counted below the timeline.
-            Event::Unknown { kind } if record.place.is_none() || self.depth == Depth::Full => {
+            Event::Unknown { kind, .. } if record.place.is_none() || self.depth == Depth::Full => {
                 row(WARN, "unknown", Line::from(kind))
             }
             _ => return None,

@@ -108,9 +108,9 @@ fn reported(line: &str, changed: &Changed) -> Option<String> {
     let named = files.iter().filter(|(path, _)| Path::new(path).ends_with(&changed.path));
     let (_, file) = named.min_by_key(|(path, _)| path.len())?;
     match changed.change {
-        Change::Update => file["unified_diff"].as_str().map(str::to_owned),
         Change::Add => Some(unified("", file["content"].as_str()?)),
         Change::Delete => Some(unified(file["content"].as_str()?, "")),
+        _ => file["unified_diff"].as_str().map(str::to_owned),
     }
 }
 

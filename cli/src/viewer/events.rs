@@ -159,7 +159,7 @@ fn summary(trace: &Trace, record: &Record) -> Option<String> {
         }
         Event::InputReceived { message, .. } => one_line(&trace.content(message).text),
         Event::Configured { settings, .. } => settings.model.clone().unwrap_or_default(),
-        Event::SnapshotTaken { snapshot } => {
+        Event::SnapshotTaken { snapshot, .. } => {
             one_line(&snapshot.changes.iter().map(|file| file.path.as_str()).collect::<Vec<_>>().join(", "))
         }
         Event::TurnEnded { outcome, error: Some(error), .. } => format!("{outcome}: {}", one_line(&error.message)),

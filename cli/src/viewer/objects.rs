@@ -203,7 +203,7 @@ impl Describer<'_> {
         let records = self.trace.records();
         let later = &records[records.partition_point(|record| record.seq < start)..];
         let printed = later.iter().filter_map(|record| match &record.event {
-            Event::OutputReceived { call: id, bytes } if *id == call.id => self.trace.read(bytes).ok(),
+            Event::OutputReceived { call: id, bytes, .. } if *id == call.id => self.trace.read(bytes).ok(),
             _ => None,
         });
         let printed: Vec<u8> = printed.flatten().collect();

@@ -173,14 +173,14 @@ pub(super) fn threads<'a>(side: &Side<'a>) -> BTreeMap<ThreadId, Vec<Stretch<'a>
     for record in side.trace.records() {
         let seq = record.seq;
         match &record.event {
-            Event::TurnStarted { thread } => {
+            Event::TurnStarted { thread, .. } => {
                 session
                     .turns
                     .get(&TurnId(seq))
                     .into_iter()
                     .for_each(|it| threads.entry(*thread).or_default().start(it));
             }
-            Event::ItemAdded { thread, item } => {
+            Event::ItemAdded { thread, item, .. } => {
                 for input in inputs(side, seq, item) {
                     threads.entry(*thread).or_default().tell(side, item, input);
                 }
@@ -197,7 +197,7 @@ pub(super) fn threads<'a>(side: &Side<'a>) -> BTreeMap<ThreadId, Vec<Stretch<'a>
                 let Some(compaction) = session.compactions.get(&CompactionId(seq)) else { continue };
                 threads.entry(*thread).or_default().add(side, Step::Compaction(compacted(side, compaction)));
             }
-            Event::ContextReplaced { thread, keep } => {
+            Event::ContextReplaced { thread, keep, .. } => {
                 threads.entry(*thread).or_default().add(side, Step::Rollback(seq, items_in(keep)));
             }
             _ => {}

@@ -173,7 +173,7 @@ impl Script {
             "usage" => {
                 let counts = first.parse().ok().zip(others.trim().parse().ok());
                 let (input, output) = counts.ok_or_else(|| needs("two numbers: the tokens in, and the tokens out"))?;
-                reply.usage = Some(Usage { input, output, ..Usage::default() });
+                reply.usage = Some(Usage::new(input, output));
             }
             "for" if first.is_empty() || !others.trim().is_empty() => {
                 return Err(needs("one name, such as agent_1 or reviewer"));

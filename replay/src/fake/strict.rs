@@ -93,7 +93,7 @@ impl Strict {
                     return None;
                 }
             },
-            ItemKind::Message(_) | ItemKind::Reasoning | ItemKind::Other(_) => return None,
+            _ => return None,
         };
         Some(Refusal { at, reason: format!("the output for {call_id} {problem}"), call_id: Some(call_id) })
     }

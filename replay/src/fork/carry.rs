@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 
 use rollbook_trace::event::{Item, ItemKind, Origin, Role};
 use rollbook_trace::wire::unsendable;
-use rollbook_trace::{CallId, Content, Result, ToolCall, Trace};
+use rollbook_trace::{CallId, Content, Result, ToolCall, Trace, build};
 
 const NO_RESULT: &str = "No result was recorded for this call. It may or may not have run.";
 /// Other agents' tools that do, under the same name, what Rollbook's do.
@@ -76,11 +76,10 @@ pub(super) fn carry(trace: &Trace, replaced: Option<(CallId, &str)>) -> Result<C
                 };
                 let is_new = !id.is_empty() && taken_ids.insert(id);
                 let call_id = if is_new { id.clone() } else { format!("{id}_carried_{at}") };
-                let call = ToolCall { call_id, ..call.clone() };
+                let call = build!(ToolCall { call_id, ..call.clone() });
                 losses.tools.extend((!SHARED_TOOLS.contains(&call.name.as_str())).then(|| call.name.clone()));
-                let result = |images: &[String]| Item {
-                    origin: Origin::Carried,
-                    ..Item::result(CallId::default(), &call, text, images)
+                let result = |images: &[String]| {
+                    build!(Item { origin: Origin::Carried, ..Item::result(CallId::default(), &call, text, images) })
                 };
                 waiting.push(losses.sendable(result, images));
                 carried.items.push(Item::call(Origin::Carried, &call));
@@ -90,6 +89,7 @@ pub(super) fn carry(trace: &Trace, replaced: Option<(CallId, &str)>) -> Result<C
             (ItemKind::Reasoning, _) => losses.reasoning += 1,
             (ItemKind::Other(kind), _) if kind.contains("compaction") => losses.sealed_summary = true,
             (ItemKind::Other(kind) | ItemKind::Call(kind), _) => drop(losses.other_items.insert(kind.clone())),
+            _ => drop(losses.other_items.insert("unknown".into())),
         }
     }
     carried.items.append(&mut waiting);

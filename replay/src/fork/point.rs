@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use rollbook_trace::event::{Event, HookOwner, Origin, Outcome, Owner, Record, Verdict};
-use rollbook_trace::{CallId, Node, Seq, Session, ThreadId, Trace};
+use rollbook_trace::{CallId, Node, Seq, Session, ThreadId, Trace, build};
 
 /// A cut after the record `first` and before the record `last` is inside it.
 struct Span {
@@ -40,12 +40,12 @@ pub(super) fn call_of(record: &Record, session: &Session) -> Option<CallId> {
         Node::Approval(approval) => of_approval(approval),
         Node::Inference(inference) => match session.inferences.get(&inference)?.owner {
             Owner::Approval(approval) => of_approval(approval),
-            Owner::Turn(_) | Owner::Compaction(_) => None,
+            _ => None,
         },
         Node::Hook(hook) => match session.hooks.get(&hook)?.owner {
             HookOwner::Call(call) => Some(call),
             HookOwner::Approval(approval) => of_approval(approval),
-            HookOwner::Turn(_) | HookOwner::Compaction(_) => None,
+            _ => None,
         },
         _ => None,
     }
@@ -114,12 +114,12 @@ impl<'a> Cuts<'a> {
         let ends_turn_of = |thread: ThreadId| {
             move |event: &Event| match event {
                 Event::TurnEnded { turn, .. } => session.turns.get(turn).is_some_and(|turn| turn.thread == thread),
-                Event::ThreadClosed { thread: closed } => *closed == thread,
+                Event::ThreadClosed { thread: closed, .. } => *closed == thread,
                 _ => false,
             }
         };
         let is_stopped = |event: &Event| {
-            matches!(event, Event::TurnEnded { outcome: Outcome::Interrupted, .. } | Event::SessionStopped {})
+            matches!(event, Event::TurnEnded { outcome: Outcome::Interrupted, .. } | Event::SessionStopped { .. })
         };
         for (at, record) in trace.records().iter().enumerate() {
             let (last, what) = match &record.event {
@@ -127,10 +127,10 @@ impl<'a> Cuts<'a> {
                     (self.until(at, |event| matches!(event, Event::Configured { .. })), "the start of a process")
                 }
                 Event::RetryScheduled { inference, .. } => {
-                    let is_due = |event: &Event| *event == Event::RetryDue { inference: *inference };
+                    let is_due = |event: &Event| *event == build!(Event::RetryDue { inference: *inference });
                     (self.until(at, |event| is_due(event) || is_stopped(event)), "the pause before a retry")
                 }
-                Event::InterruptRequested { thread } if Some(*thread) == root => {
+                Event::InterruptRequested { thread, .. } if Some(*thread) == root => {
                     let ends = |event: &Event| ends_turn_of(*thread)(event) || is_stopped(event);
                     (self.until(at, ends), "the end of an interrupted turn")
                 }
@@ -140,7 +140,7 @@ impl<'a> Cuts<'a> {
                 Event::ThreadStarted { parent: Some(_), .. } => {
                     (self.until(at, ends_turn_of(ThreadId(record.seq))), "the work of a sub-agent")
                 }
-                Event::MessageSent { thread, .. } | Event::TurnStarted { thread } if Some(*thread) != root => {
+                Event::MessageSent { thread, .. } | Event::TurnStarted { thread, .. } if Some(*thread) != root => {
                     (self.until(at, ends_turn_of(*thread)), "the work of a sub-agent")
                 }
                 _ => continue,

@@ -25,7 +25,7 @@ pub(super) struct Files<'a> {
 impl<'a> Files<'a> {
     pub(super) fn new(trace: &'a Trace) -> Self {
         let from = |changed: &Changed| match trace.record(changed.event).map(|record| &record.event) {
-            Some(Event::SnapshotTaken { snapshot }) => snapshot.as_of.unwrap_or(changed.event),
+            Some(Event::SnapshotTaken { snapshot, .. }) => snapshot.as_of.unwrap_or(changed.event),
             _ => changed.event,
         };
         let inside =
@@ -80,8 +80,8 @@ impl<'a> Files<'a> {
             live.into_values().find(|it| complete && !self.missing.contains(&it.path))?;
         let (recorded, now) = match change {
             Change::Add => ("no such file", "added"),
-            Change::Update => ("unchanged", "changed"),
             Change::Delete => ("unchanged", "deleted"),
+            _ => ("unchanged", "changed"),
         };
         Some(Mismatch::new(format!("file {path}"), recorded, now))
     }

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use rollbook_runtime::machine::Setup;
 use rollbook_trace::event::{Event, Gap, Record, Settings};
 use rollbook_trace::wire::Request;
-use rollbook_trace::{CallId, Digest, InferenceId, Payload, Result, Seq, Trace};
+use rollbook_trace::{CallId, Digest, InferenceId, Payload, Result, Seq, Trace, build};
 use serde_json::Value;
 
 use super::json::{Outline, Token};
@@ -33,8 +33,8 @@ impl<'a> Events<'a> {
     pub(super) fn new(trace: &'a Trace) -> Self {
         let mut chunks = BTreeMap::<_, Vec<_>>::new();
         for record in trace.records() {
-            if let Event::BytesReceived { inference: InferenceId(owner), bytes }
-            | Event::OutputReceived { call: CallId(owner), bytes } = &record.event
+            if let Event::BytesReceived { inference: InferenceId(owner), bytes, .. }
+            | Event::OutputReceived { call: CallId(owner), bytes, .. } = &record.event
             {
                 chunks.entry(*owner).or_default().push(bytes);
             }
@@ -47,18 +47,18 @@ impl<'a> Events<'a> {
         match &record.event {
             Event::BytesReceived { inference, .. } => {
                 let bytes = self.next_chunk(inference.0, |body| stream::mask(scrub, body))?;
-                return Ok(Event::BytesReceived { inference: *inference, bytes });
+                return Ok(build!(Event::BytesReceived { inference: *inference, bytes }));
             }
             Event::OutputReceived { call, .. } => {
                 let result = self.trace.session().calls.get(call).and_then(|call| call.result.as_ref());
                 let trace = self.trace;
                 let whole = || result.and_then(|result| trace.read(&result.output).ok());
                 let bytes = self.next_chunk(call.0, |live| mask_live(scrub, live, &whole().unwrap_or_default()))?;
-                return Ok(Event::OutputReceived { call: *call, bytes });
+                return Ok(build!(Event::OutputReceived { call: *call, bytes }));
             }
-            Event::InferenceStarted { owner, attempt, request: Some(request) } if request.wire.is_none() => {
+            Event::InferenceStarted { owner, attempt, request: Some(request), .. } if request.wire.is_none() => {
                 let request = Some(self.unshaped(scrub, InferenceId(record.seq))?.into());
-                return Ok(Event::InferenceStarted { owner: *owner, attempt: *attempt, request });
+                return Ok(build!(Event::InferenceStarted { owner: *owner, attempt: *attempt, request }));
             }
             _ => {}
         }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use rollbook_trace::event::Event;
 use rollbook_trace::wire::{Request, Run};
-use rollbook_trace::{InferenceId, Log, Payload, Seq, Session, ThreadId, Timestamp, Trace};
+use rollbook_trace::{InferenceId, Log, Payload, Seq, Session, ThreadId, Timestamp, Trace, build};
 use serde::{Deserialize, Serialize};
 
 use super::case::{Doing, Layout, Part, Places};
@@ -70,7 +70,7 @@ pub(super) fn load(trace: &Trace, loader: &mut Loader) -> Result<Part> {
             let blank = |run: &Run| if let Run::New(_) = run { Run::New(Payload::default()) } else { run.clone() };
             let (head, tail, pieces) =
                 (Payload::default(), Payload::default(), request.pieces.iter().map(blank).collect());
-            outline.requests.insert(record.seq, Request { head, tail, pieces, ..(**request).clone() });
+            outline.requests.insert(record.seq, build!(Request { head, tail, pieces, ..(**request).clone() }));
             outline.last_use.extend(request.base.map(|base| (base.0, record.seq)));
         }
         recode(&mut line.event, as_text);
@@ -175,7 +175,7 @@ impl Outline {
         for record in &part.records {
             let Some(Line { seq, time_ms, mut event }) = parse(&reader.read(record)?) else { return Ok(None) };
             match &mut event {
-                Event::ContextReplaced { thread, keep } => *keep = self.recount(&session, *thread, keep),
+                Event::ContextReplaced { thread, keep, .. } => *keep = self.recount(&session, *thread, keep),
                 Event::CompactionFinished { compaction, keep, .. } => {
                     let thread = session.compactions.get(compaction).map(|it| it.thread).unwrap_or_default();
                     *keep = self.recount(&session, thread, keep);

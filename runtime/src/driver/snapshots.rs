@@ -1,7 +1,7 @@
 //! Logging snapshots. They are observations that the machine ignores, so they stand where it has nothing to decide.
 
-use rollbook_trace::CallId;
-use rollbook_trace::event::{CallResult, Event};
+use rollbook_trace::event::CallResult;
+use rollbook_trace::{CallId, build};
 
 use super::{Driver, Effect, World};
 use crate::Result;
@@ -23,9 +23,9 @@ impl<W: World> Driver<W> {
     fn keep(&mut self, taken: Vec<Taken>) -> Result<()> {
         for Taken { snapshot, blobs, warning } in taken {
             self.log.keep(&blobs)?;
-            self.record(Event::SnapshotTaken { snapshot: snapshot.into() })?;
+            self.record(build!(Event::SnapshotTaken { snapshot: snapshot.into() }))?;
             if let Some(message) = warning {
-                self.record(Event::Warned { thread: Some(self.root()), approval: None, message })?;
+                self.record(build!(Event::Warned { thread: Some(self.root()), approval: None, message }))?;
             }
         }
         Ok(())

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use rollbook_trace::event::{CallResult, CallStatus, Decider, Ending, Scope};
-use rollbook_trace::{ApprovalId, CallId, InferenceId, Payload, ThreadId};
+use rollbook_trace::{ApprovalId, CallId, InferenceId, Payload, ThreadId, build};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
@@ -273,7 +273,7 @@ fn system_shell(name: String) -> String {
 
 fn view_image(path: &Path) -> CallResult {
     match image::data_url(path) {
-        Ok(url) => CallResult { images: vec![Payload::new(url)], ..CallResult::new(CallStatus::Succeeded, "") },
+        Ok(url) => build!(CallResult { images: vec![Payload::new(url)], ..CallResult::new(CallStatus::Succeeded, "") }),
         Err(reason) => {
             CallResult::new(CallStatus::Failed, Payload::new(format!("Cannot show {}: {reason}", path.display())))
         }

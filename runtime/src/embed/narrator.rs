@@ -6,7 +6,7 @@ use rollbook_trace::event::{
     Decider, Event, Failure, HookOwner, HookPoint, InferenceStatus, Item, ItemKind, Outcome, Owner, Record, Usage,
 };
 use rollbook_trace::{
-    ApprovalId, CallId, Content, HookId, InferenceId, Payload, Seq, Stats, ThreadId, ToolCall, Trace,
+    ApprovalId, CallId, Content, HookId, InferenceId, Payload, Seq, Stats, ThreadId, ToolCall, Trace, build,
 };
 
 use super::progress::{CallInfo, Progress, TurnResult};
@@ -189,7 +189,7 @@ impl Voice {
             Event::HookStarted { owner, point, handler, .. } => {
                 self.hooks.insert(HookId(record.seq), (*owner, *point, handler.clone()));
             }
-            Event::HookFinished { hook, result } => {
+            Event::HookFinished { hook, result, .. } => {
                 let (owner, point, command) = self.hooks.remove(hook)?;
                 tell(Progress::Hook { point, command, result: result.clone() });
                 if let (HookOwner::Call(call), Some(input)) = (owner, &result.input) {
@@ -208,7 +208,7 @@ impl Voice {
                 });
             }
             Event::CallStarted { call, .. } => tell(Progress::CallStarted(self.calls.get(call)?.clone())),
-            Event::CallFinished { call, result } => {
+            Event::CallFinished { call, result, .. } => {
                 let mut call = self.calls.remove(call)?;
                 let mut output = text(&result.output).into_owned();
                 if call.server.is_some() {
@@ -221,7 +221,7 @@ impl Voice {
                 tell(Progress::CallEnded { call, status: result.status, output, exit_code: result.exit_code, changed });
                 tell(Progress::Plan(plan?.plan));
             }
-            Event::CallClosed { call, status, message } => {
+            Event::CallClosed { call, status, message, .. } => {
                 tell(Progress::CallEnded {
                     call: self.calls.remove(call)?,
                     status: *status,
@@ -257,7 +257,7 @@ impl Voice {
         match item.kind {
             ItemKind::Message(_) => Some(Progress::Message(self.answer.insert(said()?).clone())),
             ItemKind::Reasoning => said().map(Progress::Reasoning),
-            ItemKind::Call(_) | ItemKind::Result(_) | ItemKind::Other(_) => None,
+            _ => None,
         }
     }
 
@@ -276,8 +276,10 @@ impl Voice {
 impl CallInfo {
     fn take_arguments(&mut self, input: &Payload, command: Option<&Payload>) {
         (self.input, self.command) = (text(input).into_owned(), command.map(|command| text(command).into_owned()));
-        let call =
-            ToolCall { freeform: !self.input.trim_start().starts_with('{'), ..ToolCall::new("", "", &self.input) };
+        let call = build!(ToolCall {
+            freeform: !self.input.trim_start().starts_with('{'),
+            ..ToolCall::new("", "", &self.input)
+        });
         let patch = (self.tool == "apply_patch" && self.server.is_none()).then(|| raw_text(&call).ok()).flatten();
         self.files = patch.as_ref().and_then(|patch| patch::targets(patch).ok()).unwrap_or_default();
         self.edits = patch.as_deref().map(patch::edits).unwrap_or_default();

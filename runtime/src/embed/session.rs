@@ -120,7 +120,7 @@ impl World for Live {
     }
 
     fn committed(&mut self, record: &Record) {
-        if let Event::ThreadClosed { thread } = record.event {
+        if let Event::ThreadClosed { thread, .. } = record.event {
             self.effects.end_processes_of(thread);
         }
         self.takeover.missed(record).map(Report::Warning).into_iter().for_each(&self.effects.report);

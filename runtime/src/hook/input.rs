@@ -6,7 +6,7 @@
 //! | `apply_patch`, `exec` | its own | `{"command": its text}` |
 //! | Any other | the one that the model is told | its arguments |
 
-use rollbook_trace::ToolCall;
+use rollbook_trace::{ToolCall, build};
 use serde_json::{Map, Value, json};
 
 use crate::tool::raw_text;
@@ -70,7 +70,7 @@ impl ToolUse {
             let text =
                 updated.get(COMMAND).and_then(Value::as_str).ok_or("`updatedInput` needs `command`, a string")?;
             if self.call.freeform {
-                return Ok(ToolCall { input: text.to_owned(), ..self.call.clone() });
+                return Ok(build!(ToolCall { input: text.to_owned(), ..self.call.clone() }));
             }
             json!({"input": text})
         } else if let Some(name) = self.shell_argument() {
@@ -80,7 +80,7 @@ impl ToolUse {
             updated.into()
         };
         arguments.sort_all_objects();
-        Ok(ToolCall { input: arguments.to_string(), ..self.call.clone() })
+        Ok(build!(ToolCall { input: arguments.to_string(), ..self.call.clone() }))
     }
 
     /// The shell command of a call that [`rewritten`](Self::rewritten) gave.

@@ -7,8 +7,8 @@
 //! | Exits with 2 | blocked, with standard error as the reason |
 //! | Anything else, or an object that cannot be understood | failed |
 
-use rollbook_trace::Payload;
 use rollbook_trace::event::{HookPoint, HookResult, HookVerdict};
+use rollbook_trace::{Payload, build};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -66,7 +66,7 @@ impl HookJob {
             _ => Err(format!("it exited with {code}: {said}")),
         };
         let result = meant.unwrap_or_else(|problem| HookResult::new(HookVerdict::Failed, Some(problem)));
-        HookResult { exit_code: Some(code), stdout: stdout.into(), stderr: stderr.into(), ..result }
+        build!(HookResult { exit_code: Some(code), stdout: stdout.into(), stderr: stderr.into(), ..result })
     }
 
     fn answer(&self, stdout: &str) -> Result<HookResult, String> {
@@ -79,7 +79,7 @@ impl HookJob {
                 return Err("it printed text before its JSON; send that to standard error".into());
             }
             let is_context = matches!(self.point, SessionStart | UserPromptSubmit) && !stdout.is_empty();
-            return Ok(HookResult { context: is_context.then(|| stdout.into()), ..result });
+            return Ok(build!(HookResult { context: is_context.then(|| stdout.into()), ..result }));
         }
         let Answer { goes_on, stop_reason, decision, reason, hook_specific_output: specific } =
             serde_json::from_str(stdout).map_err(|error| format!("its answer cannot be read: {error}"))?;

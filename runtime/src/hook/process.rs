@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
+use rollbook_trace::build;
 use rollbook_trace::event::{HookResult, HookVerdict};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
@@ -36,7 +37,7 @@ impl HookJob {
             Ok(code) => self.exited(code.into(), &out, &err),
             Err(problem) => {
                 piped.end().await;
-                HookResult { stdout: (*out).into(), stderr: (*err).into(), ..failed(problem) }
+                build!(HookResult { stdout: (*out).into(), stderr: (*err).into(), ..failed(problem) })
             }
         }
     }

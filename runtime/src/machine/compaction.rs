@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use rollbook_trace::event::{
     Event, Failure, FailureKind, InferenceStatus, Item, ItemKind, Origin, Owner, Response, Role, Trigger,
 };
-use rollbook_trace::{CompactionId, Context};
+use rollbook_trace::{CompactionId, Context, build};
 
 use super::calls::Memo;
 use super::conversation::Conversation;
@@ -55,11 +55,13 @@ impl Compaction {
 
     pub(super) fn next_decision(&self, view: &View<'_>, step: &Step, memo: &Memo, interrupted: bool) -> Event {
         let settings = &view.setup.settings;
-        let fail = |error| Event::CompactionFinished {
-            compaction: self.id,
-            keep: Vec::new(),
-            summary: Vec::new(),
-            error: Some(error),
+        let fail = |error| {
+            build!(Event::CompactionFinished {
+                compaction: self.id,
+                keep: Vec::new(),
+                summary: Vec::new(),
+                error: Some(error),
+            })
         };
         if interrupted {
             return fail(Failure::new(FailureKind::Other, "the compaction was interrupted"));
@@ -77,7 +79,12 @@ impl Compaction {
         if let Some(answer) = &self.answer {
             return match summary(answer, settings.remote_compaction, self.halvings > 0, memo) {
                 Some(summary) => {
-                    Event::CompactionFinished { compaction: self.id, keep: Context::ranges(kept), summary, error: None }
+                    build!(Event::CompactionFinished {
+                        compaction: self.id,
+                        keep: Context::ranges(kept),
+                        summary,
+                        error: None
+                    })
                 }
                 None => fail(Failure::new(
                     FailureKind::Other,
@@ -103,11 +110,11 @@ impl Compaction {
             ))
         });
         let request = view.conversation.request_for(&items, settings, &view.setup.envelope(view.session, true));
-        Event::InferenceStarted {
+        build!(Event::InferenceStarted {
             owner: Owner::Compaction(self.id),
             attempt: step.attempt(),
             request: Some(request.into()),
-        }
+        })
     }
 }
 
@@ -178,7 +185,7 @@ fn summary(answer: &[Item], remote: bool, trimmed: bool, memo: &Memo) -> Option<
     let mut sections = Vec::new();
     if remote {
         let opaque = answer.iter().find(|item| matches!(&item.kind, ItemKind::Other(kind) if kind == "compaction"))?;
-        items.push(Item { origin: Origin::Summary, ..opaque.clone() });
+        items.push(build!(Item { origin: Origin::Summary, ..opaque.clone() }));
     } else {
         sections.push(Some(layout::said(answer)).filter(|text| !text.trim().is_empty())?);
     }

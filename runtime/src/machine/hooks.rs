@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use rollbook_trace::event::{Event, HookOwner, HookPoint, HookResult, HookVerdict, Item, Origin, Record, Role};
-use rollbook_trace::{HookId, Payload, Seq};
+use rollbook_trace::{HookId, Payload, Seq, build};
 use serde_json::{Value, json};
 
 use super::{Scene, Setup, layout, text};
@@ -73,7 +73,7 @@ impl Hooks {
         // The order of keys must not depend on a feature of serde_json.
         input.sort_all_objects();
         let (handler, input) = (hook.command.clone(), Payload::new(input.to_string()));
-        Some(Event::HookStarted { owner, point, handler, input })
+        Some(build!(Event::HookStarted { owner, point, handler, input }))
     }
 
     pub(super) fn start(&mut self, seq: Seq, point: HookPoint, handler: &str) {
@@ -96,6 +96,7 @@ pub(super) fn objection(point: HookPoint, result: &HookResult) -> Option<String>
         HookVerdict::Blocked => Some(format!("a hook blocked it: {reason}")),
         HookVerdict::Failed if point.is_guard() => Some(format!("a hook that guards it failed: {reason}")),
         HookVerdict::Failed | HookVerdict::Passed | HookVerdict::Approved | HookVerdict::Cancelled => None,
+        verdict => Some(format!("a hook came to `{verdict}`: {reason}")),
     }
 }
 

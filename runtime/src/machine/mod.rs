@@ -22,7 +22,7 @@ mod thread;
 use std::collections::BTreeMap;
 
 use rollbook_trace::event::{Event, HookOwner, Owner, Record, Requester, Trigger, Verdict};
-use rollbook_trace::{Payload, Seq, ThreadId, TurnId};
+use rollbook_trace::{Payload, Seq, ThreadId, TurnId, build};
 
 use self::conversation::Conversation;
 use self::family::Children;
@@ -60,6 +60,7 @@ struct Scene<'a> {
 /// Whether only the machine writes such an event. Any other is an observation, but for those that the machine
 /// also writes: the results of cells and of calls about sub-agents, a sub-agent's settings and interruption, and what
 /// a hook or the reviewer comes to. [`Machine::apply`] refuses those where they would not be its own.
+#[deny(clippy::wildcard_enum_match_arm, reason = "each new kind of event must be placed here")]
 pub fn is_decision(event: &Event) -> bool {
     match event {
         Event::ThreadStarted { .. }
@@ -85,7 +86,7 @@ pub fn is_decision(event: &Event) -> bool {
         Event::SessionStarted { .. }
         | Event::SessionResumed { .. }
         | Event::Forked { .. }
-        | Event::SessionStopped {}
+        | Event::SessionStopped { .. }
         | Event::Configured { .. }
         | Event::InputReceived { .. }
         | Event::InterruptRequested { .. }
@@ -103,6 +104,7 @@ pub fn is_decision(event: &Event) -> bool {
         | Event::HttpExchanged { .. }
         | Event::FileStored { .. }
         | Event::Unknown { .. } => false,
+        _ => false,
     }
 }
 
@@ -144,14 +146,14 @@ impl Machine {
                 self.add_thread(ThreadId(record.seq))
             }
             (
-                Event::SessionStopped {}
+                Event::SessionStopped { .. }
                 | Event::Warned { approval: None, .. }
                 | Event::BytesReceived { .. }
                 | Event::OutputReceived { .. }
                 | Event::SnapshotTaken { .. },
                 Some(_),
             ) => {}
-            (Event::ResultDelivered { thread, call }, Some(_)) => self.deliver(*thread, *call).map_err(illegal)?,
+            (Event::ResultDelivered { thread, call, .. }, Some(_)) => self.deliver(*thread, *call).map_err(illegal)?,
             (_, Some(_)) => self.apply_to_thread(record).map_err(illegal)?,
         }
         Ok(())
@@ -178,7 +180,7 @@ impl Machine {
     /// The event that this build would write next, or `None` while it waits for an observation.
     pub fn next_decision(&self) -> Option<Event> {
         if self.session.is_some() && self.threads.is_empty() {
-            return Some(Event::ThreadStarted { name: None, parent: None, spawned_by: None });
+            return Some(build!(Event::ThreadStarted { name: None, parent: None, spawned_by: None }));
         }
         let root = self.threads.values().next().filter(|root| root.setup().is_some())?;
         let own = |(id, thread): (&ThreadId, &Thread)| self.minding_children(*id, thread.next_decision(root)?);
@@ -226,13 +228,13 @@ pub(crate) fn subject(event: &Event) -> Option<Seq> {
     Some(match event {
         Event::Configured { thread, .. }
         | Event::InputReceived { thread, .. }
-        | Event::InterruptRequested { thread }
-        | Event::TurnStarted { thread }
+        | Event::InterruptRequested { thread, .. }
+        | Event::TurnStarted { thread, .. }
         | Event::ItemAdded { thread, .. }
         | Event::ThreadStarted { parent: Some(thread), .. }
         | Event::MessageSent { thread, .. }
         | Event::ResultDelivered { thread, .. }
-        | Event::ThreadClosed { thread }
+        | Event::ThreadClosed { thread, .. }
         | Event::Warned { thread: Some(thread), approval: None, .. }
         | Event::CompactionStarted { thread, .. } => thread.0,
         Event::HookStarted { owner, .. } => match owner {
@@ -240,6 +242,7 @@ pub(crate) fn subject(event: &Event) -> Option<Seq> {
             HookOwner::Call(call) => call.0,
             HookOwner::Approval(approval) => approval.0,
             HookOwner::Compaction(compaction) => compaction.0,
+            _ => return None,
         },
         Event::HookFinished { hook, .. } => hook.0,
         Event::TurnEnded { turn, .. } | Event::InferenceStarted { owner: Owner::Turn(turn), .. } => turn.0,
@@ -247,9 +250,9 @@ pub(crate) fn subject(event: &Event) -> Option<Seq> {
         | Event::InferenceStarted { owner: Owner::Compaction(compaction), .. } => compaction.0,
         Event::InferenceFinished { inference, .. }
         | Event::RetryScheduled { inference, .. }
-        | Event::RetryDue { inference }
+        | Event::RetryDue { inference, .. }
         | Event::CallRequested { requester: Requester::Model(inference), .. } => inference.0,
-        Event::TimerFired { timer } => *timer,
+        Event::TimerFired { timer, .. } => *timer,
         Event::CallRequested { requester: Requester::CodeCell(call), .. }
         | Event::CellResumed { cell: call, .. }
         | Event::CellPaused { cell: call, .. }

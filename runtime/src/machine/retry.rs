@@ -7,7 +7,7 @@
 //! | Anything else, `x-should-retry: false`, or advice to wait over five minutes | never |
 
 use rollbook_trace::event::{Event, Exchange, Failure, FailureKind, InferenceStatus, Record, Response};
-use rollbook_trace::{InferenceId, Seq};
+use rollbook_trace::{InferenceId, Seq, build};
 
 use super::conversation::Conversation;
 use crate::Settings;
@@ -129,7 +129,7 @@ impl Step {
                 let request = conversation.outgoing(settings.wire_api, request, agent);
                 Some(Effect::Infer { inference: *inference, request, idle_timeout_ms: settings.stream_idle_timeout_ms })
             }
-            (Event::RetryScheduled { inference, delay_ms }, State::Pausing(paused)) if inference == paused => {
+            (Event::RetryScheduled { inference, delay_ms, .. }, State::Pausing(paused)) if inference == paused => {
                 Some(Effect::Pause { inference: *inference, delay_ms: *delay_ms })
             }
             _ => None,
@@ -141,7 +141,8 @@ impl Step {
         let State::Failed { inference, failure, forbidden, advice_ms, noise } = &self.state else {
             return Err(Failure::new(FailureKind::Other, "no attempt has failed"));
         };
-        let give_up = |why: String| Err(Failure { message: format!("{} ({why})", failure.message), ..failure.clone() });
+        let give_up =
+            |why: String| Err(build!(Failure { message: format!("{} ({why})", failure.message), ..failure.clone() }));
         let allowed = match failure.kind {
             _ if *forbidden => 0,
             FailureKind::Network => settings.request_max_retries,
@@ -160,7 +161,7 @@ impl Step {
             _ => {
                 let backoff_ms =
                     (FIRST_DELAY_MS << (self.failures - 1).min(16)).min(LONGEST_BACKOFF_MS) * (90 + noise % 21) / 100;
-                Ok(Event::RetryScheduled { inference: *inference, delay_ms: advice_ms.unwrap_or(backoff_ms) })
+                Ok(build!(Event::RetryScheduled { inference: *inference, delay_ms: advice_ms.unwrap_or(backoff_ms) }))
             }
         }
     }

@@ -8,7 +8,7 @@ use rollbook_trace::event::{
     Verdict,
 };
 use rollbook_trace::wire::Prompt;
-use rollbook_trace::{ApprovalId, Content, InferenceId, Seq};
+use rollbook_trace::{ApprovalId, Content, InferenceId, Seq, build};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -67,7 +67,7 @@ impl Review {
                 self.conversation.sent(InferenceId(record.seq), request.as_ref().ok_or("it has no request")?, false)?;
                 self.step.start(InferenceId(record.seq));
             }
-            Event::InferenceFinished { inference, response, exchange } => {
+            Event::InferenceFinished { inference, response, exchange, .. } => {
                 self.step.finish(*inference, response, exchange.as_deref(), record)?;
                 self.answer = (response.status == InferenceStatus::Completed).then(|| ruling(&response.output));
             }
@@ -85,10 +85,10 @@ impl Review {
         asked: &ApprovalRequest,
     ) -> Option<Event> {
         let resolved =
-            |verdict, by, reason| Event::ApprovalResolved { approval, verdict, by, scope: Scope::Once, reason };
+            |verdict, by, reason| build!(Event::ApprovalResolved { approval, verdict, by, scope: Scope::Once, reason });
         let failure = match &self.answer {
             _ if !self.started => {
-                return Some(Event::ReviewStarted { approval, settings: settings(scene.setup).into() });
+                return Some(build!(Event::ReviewStarted { approval, settings: settings(scene.setup).into() }));
             }
             Some(Ok(Ruling { outcome, rationale })) => {
                 let verdict = if *outcome == Word::Allow { Verdict::Approved } else { Verdict::Denied };
@@ -108,7 +108,7 @@ impl Review {
         let status = failure.http_status.map(|status| format!("HTTP {status}: ")).unwrap_or_default();
         let message =
             format!("the automatic review of {} failed, so it is denied: {status}{}", asked.call_id, failure.message);
-        Some(Event::Warned { thread: Some(scene.thread), approval: Some(approval), message })
+        Some(build!(Event::Warned { thread: Some(scene.thread), approval: Some(approval), message }))
     }
 
     fn ask(&self, approval: ApprovalId, scene: &Scene<'_>, asked: &ApprovalRequest) -> Event {
@@ -125,7 +125,7 @@ impl Review {
         });
         let case = [Item::message(Role::User, Origin::Notice, &case(scene, asked), &[])];
         let request = Some(self.conversation.request_for(&case, settings, &envelope).into());
-        Event::InferenceStarted { owner: Owner::Approval(approval), attempt: self.step.attempt(), request }
+        build!(Event::InferenceStarted { owner: Owner::Approval(approval), attempt: self.step.attempt(), request })
     }
 
     pub(super) fn effect(&self, record: &Record, setup: &Setup) -> Option<Effect> {
@@ -143,13 +143,13 @@ fn instructions(setup: &Setup) -> String {
 }
 
 fn settings(setup: &Setup) -> event::Settings {
-    event::Settings {
+    build!(event::Settings {
         model: Some(model(setup).to_owned()),
         provider: Some(setup.settings.model_provider.clone()).filter(|name| !name.is_empty()),
         instructions: Some(instructions(setup).as_str().into()),
         tools: Some("[]".into()),
         ..event::Settings::default()
-    }
+    })
 }
 
 /// What the reviewer is shown. It is JSON, so that no text in it can pass for another part. The action is never cut.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use rollbook_trace::event::HookPoint;
 use rollbook_trace::wire::{Prompt, ToolSpec};
-use rollbook_trace::{Payload, Seq, ToolCall, event};
+use rollbook_trace::{Payload, Seq, ToolCall, build, event};
 use serde::{Deserialize, Serialize};
 
 use super::bytes;
@@ -114,7 +114,7 @@ impl Setup {
     /// # Errors
     /// If a path in the setup is not UTF-8.
     pub fn to_event(&self) -> Result<event::Settings, serde_json::Error> {
-        Ok(event::Settings {
+        Ok(build!(event::Settings {
             model: Some(self.settings.model.clone()),
             provider: Some(self.settings.model_provider.clone()).filter(|name| !name.is_empty()),
             cwd: Some(self.surroundings.cwd.to_string_lossy().into_owned()),
@@ -122,7 +122,8 @@ impl Setup {
             instructions: Some(self.instructions().into()),
             tools: Some(Payload::new(serde_json::to_vec(&self.specs())?)),
             options: Some(Payload::new(serde_json::to_vec(self)?)),
-        })
+            ..event::Settings::default()
+        }))
     }
 
     /// Takes this build's prompts and built-in tools in place of the recorded ones.

@@ -9,8 +9,8 @@
 //! Text that starts like one of the other two is logged as JSON, so the three cannot be confused.
 
 use base64::Engine;
-use rollbook_trace::Payload;
 use rollbook_trace::event::{CallResult, CallStatus};
+use rollbook_trace::{Payload, build};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -55,7 +55,7 @@ pub(super) fn answered(result: &rmcp::model::CallToolResult) -> CallResult {
     };
     let images = logged.content.iter_mut().filter_map(take_image).map(Payload::new).collect();
     let output = logged.only_text().map_or_else(|| serde_json::to_string(&logged).unwrap_or_default(), str::to_owned);
-    CallResult { images, ..CallResult::new(status, Payload::new(output)) }
+    build!(CallResult { images, ..CallResult::new(status, Payload::new(output)) })
 }
 
 /// Goes by the bytes and not by the declared type: a provider would refuse every later request over a false one.

@@ -45,7 +45,7 @@ fn entry(trace: &Trace, record: &Record) -> Option<(&'static str, String, u64)> 
         Event::CallRequested { name, input, command, .. } => {
             ("call", format!("{name} {}", trace.text(command.as_ref().unwrap_or(input))), DONE)
         }
-        Event::CallFinished { call, result } => {
+        Event::CallFinished { call, result, .. } => {
             ("result", format!("of event {}, {}: {}", call.0, result.status, trace.text(&result.output)), DONE)
         }
         Event::CallClosed { call, message, .. } => ("result", format!("of event {}: {message}", call.0), DONE),

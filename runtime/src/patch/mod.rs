@@ -14,8 +14,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
-use rollbook_trace::Digest;
 use rollbook_trace::event::{CallResult, Change, FileChange};
+use rollbook_trace::{Digest, build};
 use rustix::fs::FileType;
 
 use self::disk::{Content, Step};
@@ -51,7 +51,7 @@ pub(crate) fn apply(patch: &str, cwd: &Path, confinement: Option<&Confinement>) 
         .map_err(|message| format!("{message}\nNo file was changed.\n"))
         .and_then(Draft::commit);
     let result = outcome.unwrap_or_else(|message| CallResult::exited(1, message.as_str()));
-    CallResult { duration_ms: Some(started.elapsed().as_millis() as u64), ..result }
+    build!(CallResult { duration_ms: Some(started.elapsed().as_millis() as u64), ..result })
 }
 
 /// What a patch will do, worked out in memory. Later sections see what earlier ones did.
@@ -187,17 +187,19 @@ impl Draft {
             format!("Cannot write {}: {}.\n{state}\n", self.shown(failure.path), failure.error)
         })?;
 
-        let files = steps.iter().map(|step| FileChange {
-            path: self.shown(step.path),
-            change: match step.content {
+        let files = steps.iter().map(|step| {
+            let change = match step.content {
                 None => Change::Delete,
                 Some(_) if step.existed => Change::Update,
                 Some(_) => Change::Add,
-            },
-            hash: step.content.map(|content| Digest::of(&content.bytes)),
+            };
+            build!(FileChange {
+                hash: step.content.map(|content| Digest::of(&content.bytes)),
+                ..FileChange::new(self.shown(step.path), change)
+            })
         });
         let output = format!("Success. Updated the following files:\n{}", self.summary);
-        Ok(CallResult { files: files.collect(), ..CallResult::exited(0, output.as_str()) })
+        Ok(build!(CallResult { files: files.collect(), ..CallResult::exited(0, output.as_str()) }))
     }
 
     fn shown(&self, path: &Path) -> String {

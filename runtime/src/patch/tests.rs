@@ -5,8 +5,8 @@ use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use rollbook_trace::Digest;
 use rollbook_trace::event::{CallResult, CallStatus, Change, FileChange};
+use rollbook_trace::{Digest, build};
 use tempfile::TempDir;
 
 use super::{Draft, apply, targets};
@@ -82,8 +82,8 @@ fn every_kind_of_section_is_applied_and_reported() {
         ("new/to", Change::Add, Some("c\n")),
     ];
     let hash = |content: &str| Digest::of(content.as_bytes());
-    let files =
-        expected.map(|(path, change, content)| FileChange { path: path.into(), change, hash: content.map(hash) });
+    let files = expected
+        .map(|(path, change, content)| build!(FileChange { hash: content.map(hash), ..FileChange::new(path, change) }));
     assert_eq!((result.exit_code, result.files), (Some(0), files.to_vec()));
     assert_eq!(targets(&patch).unwrap(), expected.map(|(path, change, _)| (path.to_owned(), change)));
     for (path, _, content) in expected {

@@ -16,8 +16,8 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use rollbook_trace::Payload;
 use rollbook_trace::event::{CallResult, CallStatus};
+use rollbook_trace::{Payload, build};
 use tokio::time::timeout;
 
 use self::child::Child;
@@ -114,7 +114,7 @@ impl Processes {
             Err(message) => failed(&message),
         };
         // Naming the process that exited lets a reader of the log give the status to the call that started it.
-        let result = CallResult { process: result.process.or(result.exit_code.map(|_| number)), ..result };
+        let result = build!(CallResult { process: result.process.or(result.exit_code.map(|_| number)), ..result });
         timed(result, started)
     }
 
@@ -213,12 +213,12 @@ impl Processes {
         let result = match exit_code {
             _ if cancelled => CallResult::new(CallStatus::Interrupted, output),
             Some(code) => CallResult::exited(code, output),
-            None => CallResult { process: Some(number), ..CallResult::new(CallStatus::Succeeded, output) },
+            None => build!(CallResult { process: Some(number), ..CallResult::new(CallStatus::Succeeded, output) }),
         };
         if result.process.is_none() {
             self.table().close(number);
         }
-        CallResult { dropped_bytes, ..result }
+        build!(CallResult { dropped_bytes, ..result })
     }
 }
 
@@ -277,5 +277,5 @@ fn failed(message: &str) -> CallResult {
 }
 
 fn timed(result: CallResult, started: Instant) -> CallResult {
-    CallResult { duration_ms: Some(started.elapsed().as_millis() as u64), ..result }
+    build!(CallResult { duration_ms: Some(started.elapsed().as_millis() as u64), ..result })
 }

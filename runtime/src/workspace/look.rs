@@ -8,9 +8,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rollbook_trace::Digest;
 use rollbook_trace::event::{Change, FileChange};
 use rollbook_trace::workspace::{Entry, Kind, Packer, Reason};
+use rollbook_trace::{Digest, build};
 use rustix::fs::{self, FileType, Mode, OFlags};
 
 use super::stamp::{Seen, Stamp};
@@ -64,12 +64,13 @@ impl Look {
             return packer.add(entry, content);
         }
         let path = self.secrets.text(entry.path.to_string_lossy().into_owned()).into();
-        packer.add(&Entry { path, ..entry.clone() }, content)
+        packer.add(&build!(Entry { path, ..entry.clone() }), content)
     }
 
     /// Notes a change that someone made.
     pub(super) fn note(&mut self, path: &Path, change: Change, hash: Option<Digest>) {
-        self.changes.push(FileChange { path: self.secrets.text(path.to_string_lossy().into_owned()), change, hash });
+        let path = self.secrets.text(path.to_string_lossy().into_owned());
+        self.changes.push(build!(FileChange { hash, ..FileChange::new(path, change) }));
     }
 
     /// Reads the file `name` in `folder` again. With `quiet`, a new one has only come into view, and is no change.
@@ -104,9 +105,13 @@ impl Look {
         let content = content.and_then(|content| if has_key(&content) { Err(Reason::Secret) } else { Ok(content) });
         let entry = match &content {
             Ok(content) => {
-                Entry { size: content.len() as u64, hash: Some(Digest::of(content)), ..Entry::bare(path, kind, mode) }
+                build!(Entry {
+                    size: content.len() as u64,
+                    hash: Some(Digest::of(content)),
+                    ..Entry::bare(path, kind, mode)
+                })
             }
-            Err(reason) => Entry { size, left_out: Some(*reason), ..Entry::bare(path, kind, mode) },
+            Err(reason) => build!(Entry { size, left_out: Some(*reason), ..Entry::bare(path, kind, mode) }),
         };
         // Without a hash, the new stamp is all that there is to go by.
         if old.is_none_or(|old| old.entry != entry || entry.hash.is_none()) {

@@ -10,6 +10,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use rollbook_trace::build;
 use rollbook_trace::event::Change;
 use rollbook_trace::workspace::{Entry, Kind, Packer, Reason};
 use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, Stat};
@@ -214,7 +215,7 @@ impl Scanner {
         if path == "" {
             Ok(())
         } else {
-            look.list(&Entry { left_out, ..Entry::bare(path.to_owned(), Kind::Folder, mode) }, &[])
+            look.list(&build!(Entry { left_out, ..Entry::bare(path.to_owned(), Kind::Folder, mode) }), &[])
         }
     }
 

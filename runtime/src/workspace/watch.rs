@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use rollbook_trace::event::{CallKind, CallResult, Change, Event, Outcome, Record, Snapshot};
 use rollbook_trace::workspace::{Entry, Kind, Packed, Packer, Reason};
-use rollbook_trace::{Call, CallId, Seq, Trace};
+use rollbook_trace::{Call, CallId, Seq, Trace, build};
 
 use super::look::Look;
 use super::scan::Scanner;
@@ -291,7 +291,16 @@ impl Eye {
         });
         let (calls, left_out) = (calls.into_iter().collect(), reasons.len() as u64);
         Ok(Some(Taken {
-            snapshot: Snapshot { as_of, whole, parts, changes, calls, left_out, partial },
+            snapshot: build!(Snapshot {
+                as_of,
+                whole,
+                parts,
+                changes,
+                calls,
+                left_out,
+                partial,
+                ..Snapshot::default()
+            }),
             blobs,
             warning,
         }))

@@ -256,7 +256,7 @@ fn a_forged_result_or_wider_settings_for_a_child_do_not_replay() {
             let swap =
                 |payload: &rollbook_trace::Payload, from, to| trace.text(payload).replace(from, to).as_str().into();
             match &mut event {
-                Event::Configured { thread, settings } if widened && *thread == child => {
+                Event::Configured { thread, settings, .. } if widened && *thread == child => {
                     settings.options =
                         Some(swap(settings.options.as_ref().unwrap(), "workspace-write", "danger-full-access"));
                 }

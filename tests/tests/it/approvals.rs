@@ -5,7 +5,7 @@ use rollbook_runtime::machine::Setup;
 use rollbook_runtime::{ApprovalPolicy, Consent, Rules, SandboxMode, Settings};
 use rollbook_tests::Stepper;
 use rollbook_trace::event::{Access, CallResult, CallStatus, Decider, Outcome, Scope, Verdict};
-use rollbook_trace::{Seq, Stats};
+use rollbook_trace::{Seq, Stats, build};
 
 use crate::support::{Place, body};
 
@@ -224,7 +224,7 @@ fn a_pending_call_does_not_follow_a_resume_to_another_folder() {
 #[test]
 fn a_command_that_is_typed_in_pieces_is_judged_whole() {
     let mut session = Stepper::start(&usual(), "Go.");
-    let running = || CallResult { process: Some(7), ..CallResult::new(CallStatus::Succeeded, "") };
+    let running = || build!(CallResult { process: Some(7), ..CallResult::new(CallStatus::Succeeded, "") });
     let typing = |chars: &str| format!(r#"call write_stdin {{"session_id": 7, "chars": "{chars}"}}"#);
     for reply in ["run sh".into(), typing("ls\\nrm "), typing("-rf victim\\n")] {
         assert!(!asks(&mut session));
@@ -243,7 +243,8 @@ fn input_to_a_process_that_left_the_sandbox_needs_approval() {
         session.reply(start);
         asks(&mut session).then(|| session.consent(Consent::Approve(Scope::Once)));
         let call = session.running()[0];
-        session.finish_call(call, CallResult { process: Some(7), ..CallResult::new(CallStatus::Succeeded, "") });
+        session
+            .finish_call(call, build!(CallResult { process: Some(7), ..CallResult::new(CallStatus::Succeeded, "") }));
         session.reply(&format!(r#"call write_stdin {{"session_id": 7, "chars": "{chars}"}}"#));
         assert_eq!(asks(&mut session), expected, "{start} {chars}");
     }

@@ -100,8 +100,10 @@ fn rows_split_the_totals() {
         csv("tool"),
         "tool,sessions,tool_calls,failed_calls,denied_calls,time_ms\nshell,2,2,1,0,2000\nedit,1,1,1,0,1000\n"
     );
-    assert!(csv("model").ends_with("\nsmall,1,2,0,2,1,0,200,80,10,0\nlarge,1,1,0,1,1,0,100,40,5,0\n"));
-    assert!(csv("version").ends_with("time_ms\nmine,1.2,2,2,0,3,0,3,2,0,300,120,15,13000\n"));
+    assert!(csv("model").ends_with("\nsmall,1,2,0,2,1,0,200,80,10,0,false\nlarge,1,1,0,1,1,0,100,40,5,0,false\n"));
+    assert!(
+        csv("version").ends_with("time_ms,output_is_lower_bound\nmine,1.2,2,2,0,3,0,3,2,0,300,120,15,13000,false\n")
+    );
     let rows = place.run(&["stats", "logs", "--by", "session", "--json"]).json();
     assert_eq!((&rows["rows"][0]["session"], &rows["rows"][1]["input_tokens"]), (&json!("one"), &json!(100)));
     place.run(&["stats", "logs", "--by", "model"]).exits(0).says("MODEL").says("small");
@@ -116,6 +118,9 @@ fn a_row_whose_output_is_a_lower_bound_says_so() {
     let table = place.run(&["stats", "logs", "--by", "model"]).exits(0).stdout;
     let marked: Vec<_> = table.lines().filter(|row| row.contains("at least")).collect();
     assert!(matches!(marked[..], [row] if row.starts_with("small") && row.contains("at least 15")), "{table}");
+    let rows = place.run(&["stats", "logs", "--by", "model", "--json"]).json();
+    assert_eq!([0, 1].map(|at| rows["rows"][at]["output_is_lower_bound"].as_bool()), [Some(true), Some(false)]);
+    place.run(&["stats", "logs", "--by", "model", "--csv"]).says(",true\nlarge,");
 }
 
 #[test]

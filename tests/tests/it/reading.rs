@@ -3,7 +3,7 @@
 use rollbook_runtime::{Consent, Settings};
 use rollbook_tests::Stepper;
 use rollbook_trace::event::{CallResult, Change, FileChange, Outcome, Scope};
-use rollbook_trace::{Answer, Recorder};
+use rollbook_trace::{Answer, Recorder, build};
 use serde_json::{Value, json};
 
 use crate::support::Place;
@@ -25,9 +25,8 @@ fn recorded() -> Place {
     session.reply("run rm -rf build\npatch *** Update File: Makefile\n  -  cc\n  +\tcc\nusage 1400 50");
     session.consent(Consent::Approve(Scope::Turn));
     session.finish(0, "");
-    let (call, files) =
-        (session.running()[0], vec![FileChange { path: "Makefile".into(), change: Change::Update, hash: None }]);
-    session.finish_call(call, CallResult { files, ..CallResult::exited(0, "Success.") });
+    let (call, files) = (session.running()[0], vec![FileChange::new("Makefile", Change::Update)]);
+    session.finish_call(call, build!(CallResult { files, ..CallResult::exited(0, "Success.") }));
     session.reply("say Fixed \"it\" <now>.\nusage 1500 10");
     session.say("And the \"tests\" <too>?");
     session.reply("http 429 insufficient_quota No credit.");

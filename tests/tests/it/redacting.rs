@@ -5,7 +5,7 @@ use std::path::Path;
 use rollbook_replay::redact::redact;
 use rollbook_trace::event::{CallResult, Event, Gap, Outcome};
 use rollbook_trace::secret::Finder;
-use rollbook_trace::{Answer, Log, MemoryMedium, Payload, Recorder, Source, Stats, Trace};
+use rollbook_trace::{Answer, Log, MemoryMedium, Payload, Recorder, Source, Stats, Trace, build};
 use serde_json::json;
 
 use crate::support::Place;
@@ -82,7 +82,7 @@ fn in_small_chunks(trace: &Trace, text: &str, size: usize) -> Trace {
             (None, Event::BytesReceived { bytes, .. }) => {
                 for chunk in in_small_deltas(bytes.bytes().unwrap(), text).chunks(size) {
                     let bytes = Payload::new(chunk.to_vec());
-                    append(&mut machine, record.time, Event::BytesReceived { inference: open.unwrap(), bytes });
+                    append(&mut machine, record.time, build!(Event::BytesReceived { inference: open.unwrap(), bytes }));
                 }
             }
             (None, Event::InferenceFinished { mut response, exchange, .. }) => {
@@ -91,7 +91,7 @@ fn in_small_chunks(trace: &Trace, text: &str, size: usize) -> Trace {
                     .output
                     .iter_mut()
                     .for_each(|item| item.origin = rollbook_trace::event::Origin::Model(inference));
-                append(&mut machine, record.time, Event::InferenceFinished { inference, response, exchange });
+                append(&mut machine, record.time, build!(Event::InferenceFinished { inference, response, exchange }));
             }
             (None, event) => drop(append(&mut machine, record.time, event)),
         }

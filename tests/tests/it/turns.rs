@@ -4,7 +4,7 @@ use rollbook_runtime::Settings;
 use rollbook_runtime::driver::Effect;
 use rollbook_tests::Stepper;
 use rollbook_trace::event::{CallResult, CallStatus, FailureKind, Outcome};
-use rollbook_trace::{Payload, Trace};
+use rollbook_trace::{Payload, Trace, build};
 
 use crate::support::body;
 
@@ -175,10 +175,10 @@ fn a_model_that_takes_no_images_gets_a_note_in_their_place() {
     let call = session.running()[0];
     session.finish_call(
         call,
-        CallResult {
+        build!(CallResult {
             images: vec![Payload::from("data:image/png;base64,AAAA")],
             ..CallResult::new(CallStatus::Succeeded, "")
-        },
+        }),
     );
     assert!(body(&session.reply("say Red.")).contains("data:image/png"));
     let mut settings = Settings::for_model("blind");

@@ -109,6 +109,13 @@ pub struct FileChange {
     pub hash: Option<crate::Digest>,
 }
 
+impl FileChange {
+    /// A change to `path`, whose new content is not known.
+    pub fn new(path: impl Into<String>, change: Change) -> Self {
+        Self { path: path.into(), change, hash: None }
+    }
+}
+
 words! {
     /// What happened to a file.
     Change {

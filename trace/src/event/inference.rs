@@ -5,6 +5,7 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
+use super::declare::known_word;
 use super::{Item, words};
 use crate::{ApprovalId, CompactionId, TurnId};
 
@@ -72,6 +73,13 @@ pub struct Exchange {
     pub ending: Ending,
 }
 
+impl Exchange {
+    /// An exchange that ended this way, with no status or headers.
+    pub fn new(ending: Ending) -> Self {
+        Self { status: None, headers: BTreeMap::new(), ending }
+    }
+}
+
 /// How the body of a response ended.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -102,6 +110,11 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// Counts with no cached or reasoning part.
+    pub fn new(input: u64, output: u64) -> Self {
+        Self { input, output, ..Self::default() }
+    }
+
     /// Input and output together.
     pub fn total(&self) -> u64 {
         self.input.saturating_add(self.output)
@@ -122,11 +135,16 @@ impl AddAssign for Usage {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Failure {
     /// The class of the cause.
+    #[serde(deserialize_with = "kind_or_other")]
     pub kind: FailureKind,
     /// The provider's or the agent's own words.
     pub message: String,
     /// The HTTP status, where one is known and was not a success.
     pub http_status: Option<u16>,
+}
+
+fn kind_or_other<'de, D: serde::Deserializer<'de>>(from: D) -> Result<FailureKind, D::Error> {
+    Ok(known_word(from)?.unwrap_or(FailureKind::Other))
 }
 
 impl Failure {

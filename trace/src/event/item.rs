@@ -16,6 +16,13 @@ pub struct Item {
     pub json: Payload,
 }
 
+impl Item {
+    /// An item whose `json` is known to be of this `kind`.
+    pub fn new(kind: ItemKind, origin: Origin, json: Payload) -> Self {
+        Self { kind, origin, json }
+    }
+}
+
 /// What an item is.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -2,8 +2,28 @@
 //!
 //! An event that creates an object (a thread, turn, inference, call, approval, hook or compaction) names it by its own
 //! sequence number, and names the object's owner. `docs/format.md` lists the fields as they are stored.
+//!
+//! A later release may add kinds of event, fields and words. So a `match` needs a `_` arm and a pattern needs `..`. A
+//! record is made by its constructor or by `default`, and then has its fields set:
+//!
+//! ```
+//! use rollbook_trace::event::{CallResult, Event};
+//!
+//! let mut result = CallResult::exited(0, "ok\n");
+//! result.duration_ms = Some(12);
+//!
+//! fn exit_code(event: &Event) -> Option<i32> {
+//!     match event {
+//!         Event::CallFinished { result, .. } => result.exit_code,
+//!         _ => None,
+//!     }
+//! }
+//! ```
+//!
+//! Events themselves are written through a [`Recorder`](crate::Recorder).
 
 mod call;
+mod declare;
 mod hook;
 mod inference;
 mod item;
@@ -17,6 +37,8 @@ use serde::{Deserialize, Serialize};
 pub use self::call::{
     Access, CallKind, CallResult, CallStatus, Change, Decider, FileChange, Requester, Scope, Verdict,
 };
+pub(crate) use self::declare::words;
+use self::declare::{events, known_words};
 pub use self::hook::{HookOwner, HookPoint, HookResult, HookVerdict};
 pub use self::inference::{Ending, Exchange, Failure, FailureKind, InferenceStatus, Owner, Response, Usage};
 pub use self::item::{Item, ItemKind, Origin, Role};
@@ -45,6 +67,13 @@ pub struct Record {
     pub event: Event,
 }
 
+impl Record {
+    /// A record that is not stored, and so has no id.
+    pub fn new(seq: Seq, time: Option<Timestamp>, event: Event) -> Self {
+        Self { seq, time, id: None, place: None, event }
+    }
+}
+
 /// A line of another agent's file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Place {
@@ -54,13 +83,9 @@ pub struct Place {
     pub line: u64,
 }
 
-/// Something that happened in a session.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[allow(missing_docs, reason = "a field is documented where its name and type leave a question")]
-pub enum Event {
+events! {
     /// The first event of every session.
-    SessionStarted {
+    SessionStarted = "session_started" {
         id: String,
         /// The program that ran the session: `rollbook`, `codex`, or what a recorder's user gave.
         agent: String,
@@ -69,51 +94,56 @@ pub enum Event {
         behaviour: Option<u32>,
         forked_from: Option<String>,
         /// What this kind of source cannot know.
+        #[serde(deserialize_with = "known_words")]
         not_recorded: Vec<Gap>,
     },
     /// A new process took the session up. Whatever was running before is gone.
-    SessionResumed { version: String, behaviour: Option<u32> },
+    SessionResumed = "session_resumed" { version: String, behaviour: Option<u32> },
     /// From here on this is the session `id`, and the events before are those of `forked_from`. If another agent ran
     /// that, they are not here, and its conversation joins the root's context as `history`.
-    Forked { id: String, forked_from: String, history: Vec<Item> },
+    Forked = "forked" { id: String, forked_from: String, history: Vec<Item> },
     /// The process let go of the session in good order.
-    SessionStopped {},
+    SessionStopped = "session_stopped" {},
     /// A conversation with a model began. The first one is the session's root.
-    ThreadStarted { name: Option<String>, parent: Option<ThreadId>, spawned_by: Option<CallId> },
+    ThreadStarted = "thread_started" { name: Option<String>, parent: Option<ThreadId>, spawned_by: Option<CallId> },
     /// The call that spawned a thread was learnt after the thread's start.
-    ThreadLinked { thread: ThreadId, spawned_by: CallId },
+    ThreadLinked = "thread_linked" { thread: ThreadId, spawned_by: CallId },
     /// `call` sent a sub-agent a Responses message, which reaches its model through a later `ItemAdded`.
-    MessageSent { thread: ThreadId, call: CallId, message: Payload },
+    MessageSent = "message_sent" { thread: ThreadId, call: CallId, message: Payload },
     /// How a sub-agent's work ended reached its parent: in the result of `call`, or else as a message.
-    ResultDelivered { thread: ThreadId, call: Option<CallId> },
+    ResultDelivered = "result_delivered" { thread: ThreadId, call: Option<CallId> },
     /// A sub-agent was closed.
-    ThreadClosed { thread: ThreadId },
+    ThreadClosed = "thread_closed" { thread: ThreadId },
     /// From here on the thread runs under these settings.
-    Configured { thread: ThreadId, settings: Box<Settings> },
+    Configured = "configured" { thread: ThreadId, settings: Box<Settings> },
     /// A person said something. It is a Responses message, and reaches the model through a later `ItemAdded`.
-    InputReceived { thread: ThreadId, message: Payload },
+    InputReceived = "input_received" { thread: ThreadId, message: Payload },
     /// A person, or a sub-agent's parent, asked the thread to stop.
-    InterruptRequested { thread: ThreadId },
+    InterruptRequested = "interrupt_requested" { thread: ThreadId },
     /// Work on one user request began.
-    TurnStarted { thread: ThreadId },
+    TurnStarted = "turn_started" { thread: ThreadId },
     /// It ended.
-    TurnEnded { turn: TurnId, outcome: Outcome, error: Option<Failure> },
+    TurnEnded = "turn_ended" { turn: TurnId, outcome: Outcome, error: Option<Failure> },
     /// An item joined the end of the thread's context.
-    ItemAdded { thread: ThreadId, item: Item },
+    ItemAdded = "item_added" { thread: ThreadId, item: Item },
     /// The context became these earlier items, which are numbered from 0 in each thread: a rollback or a branch.
-    ContextReplaced { thread: ThreadId, keep: Vec<Range<u32>> },
+    ContextReplaced = "context_replaced" { thread: ThreadId, keep: Vec<Range<u32>> },
     /// A request went to the model. `attempt` counts from 1.
-    InferenceStarted { owner: Owner, attempt: u32, request: Option<Box<Request>> },
+    InferenceStarted = "inference_started" { owner: Owner, attempt: u32, request: Option<Box<Request>> },
     /// More of a response's body arrived, exactly as the provider sent it.
-    BytesReceived { inference: InferenceId, bytes: Payload },
+    BytesReceived = "bytes_received" { inference: InferenceId, bytes: Payload },
     /// The attempt ended. `response` is what the bytes decode to; `exchange` is how they were carried.
-    InferenceFinished { inference: InferenceId, response: Box<Response>, exchange: Option<Box<Exchange>> },
+    InferenceFinished = "inference_finished" {
+        inference: InferenceId,
+        response: Box<Response>,
+        exchange: Option<Box<Exchange>>,
+    },
     /// A failed attempt will be repeated after a pause.
-    RetryScheduled { inference: InferenceId, delay_ms: u64 },
+    RetryScheduled = "retry_scheduled" { inference: InferenceId, delay_ms: u64 },
     /// The pause is over.
-    RetryDue { inference: InferenceId },
+    RetryDue = "retry_due" { inference: InferenceId },
     /// The model, or a code cell, asked for a tool.
-    CallRequested {
+    CallRequested = "call_requested" {
         requester: Requester,
         /// The requester was worked out by an importer, because the source does not name it.
         inferred: bool,
@@ -127,41 +157,58 @@ pub enum Event {
         command: Option<Payload>,
     },
     /// The tool is about to run. `grant` hashes exactly what will run, for comparison with an approval.
-    CallStarted { call: CallId, access: Option<Access>, grant: Option<Digest> },
+    CallStarted = "call_started" { call: CallId, access: Option<Access>, grant: Option<Digest> },
     /// A long-running call printed something.
-    OutputReceived { call: CallId, bytes: Payload },
+    OutputReceived = "output_received" { call: CallId, bytes: Payload },
     /// The tool gave its result, before any truncation or layout for the model.
-    CallFinished { call: CallId, result: Box<CallResult> },
+    CallFinished = "call_finished" { call: CallId, result: Box<CallResult> },
     /// The call ended with no result from its tool: it was refused, or its process was killed.
-    CallClosed { call: CallId, status: CallStatus, message: String },
+    CallClosed = "call_closed" { call: CallId, status: CallStatus, message: String },
     /// A code cell runs on: with the result of this nested call, or else from its start or for a timer.
-    CellResumed { cell: CallId, result_of: Option<CallId> },
+    CellResumed = "cell_resumed" { cell: CallId, result_of: Option<CallId> },
     /// It can only wait, or has ended. `json` has what it called, printed and stored meanwhile.
-    CellPaused { cell: CallId, json: Payload },
+    CellPaused = "cell_paused" { cell: CallId, json: Payload },
     /// The wait that the event `timer` began is over.
-    TimerFired { timer: Seq },
+    TimerFired = "timer_fired" { timer: Seq },
     /// A call needs someone's consent. `grant` hashes exactly what is being asked for.
-    ApprovalRequested { call: CallId, reason: String, grant: Option<Digest> },
+    ApprovalRequested = "approval_requested" { call: CallId, reason: String, grant: Option<Digest> },
     /// A model is to judge it, under these settings.
-    ReviewStarted { approval: ApprovalId, settings: Box<Settings> },
+    ReviewStarted = "review_started" { approval: ApprovalId, settings: Box<Settings> },
     /// It was given or refused.
-    ApprovalResolved { approval: ApprovalId, verdict: Verdict, by: Decider, scope: Scope, reason: Option<String> },
+    ApprovalResolved = "approval_resolved" {
+        approval: ApprovalId,
+        verdict: Verdict,
+        by: Decider,
+        scope: Scope,
+        reason: Option<String>,
+    },
     /// The shell command `handler` is about to run as a hook, with `input` on its standard input.
-    HookStarted { owner: HookOwner, point: HookPoint, handler: String, input: Payload },
+    HookStarted = "hook_started" { owner: HookOwner, point: HookPoint, handler: String, input: Payload },
     /// It ended.
-    HookFinished { hook: HookId, result: Box<HookResult> },
+    HookFinished = "hook_finished" { hook: HookId, result: Box<HookResult> },
     /// The context is to be made smaller.
-    CompactionStarted { thread: ThreadId, turn: Option<TurnId>, trigger: Trigger },
+    CompactionStarted = "compaction_started" { thread: ThreadId, turn: Option<TurnId>, trigger: Trigger },
     /// Unless it has an `error`, the context became the items in `keep` followed by `summary`.
-    CompactionFinished { compaction: CompactionId, keep: Vec<Range<u32>>, summary: Vec<Item>, error: Option<Failure> },
+    CompactionFinished = "compaction_finished" {
+        compaction: CompactionId,
+        keep: Vec<Range<u32>>,
+        summary: Vec<Item>,
+        error: Option<Failure>,
+    },
     /// Something that the user should know, and that stopped nothing. It names an `approval` whose review failed.
-    Warned { thread: Option<ThreadId>, approval: Option<ApprovalId>, message: String },
+    Warned = "warned" { thread: Option<ThreadId>, approval: Option<ApprovalId>, message: String },
     /// The working folder was looked at, and this is new. No decision depends on it.
-    SnapshotTaken { snapshot: Box<Snapshot> },
+    SnapshotTaken = "snapshot_taken" { snapshot: Box<Snapshot> },
     /// A proxy passed on a request to a route that is no model's. `path` has its query, less credentials.
-    HttpExchanged { method: String, path: String, request: Payload, response: Payload, exchange: Box<Exchange> },
+    HttpExchanged = "http_exchanged" {
+        method: String,
+        path: String,
+        request: Payload,
+        response: Payload,
+        exchange: Box<Exchange>,
+    },
     /// One file of an imported session. Such a log stores only files; events are derived from them on each read.
-    FileStored {
+    FileStored = "file_stored" {
         name: String,
         chunks: Vec<Payload>,
         /// For each chunk, the values that were lifted out of it.
@@ -171,13 +218,11 @@ pub enum Event {
         #[serde(default)]
         sizes: Vec<u64>,
     },
-    /// An event of a kind that this build does not know.
-    #[serde(skip_deserializing)]
-    Unknown { kind: String },
 }
 
 impl Event {
     /// The event for a call that `requester` is known to have asked for.
+    #[doc(hidden)]
     pub fn call_requested(requester: Requester, kind: CallKind, call: &ToolCall) -> Self {
         Self::CallRequested {
             requester,
@@ -191,54 +236,8 @@ impl Event {
         }
     }
 
-    /// The name under which it is stored.
-    pub fn kind(&self) -> &str {
-        match self {
-            Self::SessionStarted { .. } => "session_started",
-            Self::SessionResumed { .. } => "session_resumed",
-            Self::Forked { .. } => "forked",
-            Self::SessionStopped {} => "session_stopped",
-            Self::ThreadStarted { .. } => "thread_started",
-            Self::ThreadLinked { .. } => "thread_linked",
-            Self::MessageSent { .. } => "message_sent",
-            Self::ResultDelivered { .. } => "result_delivered",
-            Self::ThreadClosed { .. } => "thread_closed",
-            Self::Configured { .. } => "configured",
-            Self::InputReceived { .. } => "input_received",
-            Self::InterruptRequested { .. } => "interrupt_requested",
-            Self::TurnStarted { .. } => "turn_started",
-            Self::TurnEnded { .. } => "turn_ended",
-            Self::ItemAdded { .. } => "item_added",
-            Self::ContextReplaced { .. } => "context_replaced",
-            Self::InferenceStarted { .. } => "inference_started",
-            Self::BytesReceived { .. } => "bytes_received",
-            Self::InferenceFinished { .. } => "inference_finished",
-            Self::RetryScheduled { .. } => "retry_scheduled",
-            Self::RetryDue { .. } => "retry_due",
-            Self::CallRequested { .. } => "call_requested",
-            Self::CallStarted { .. } => "call_started",
-            Self::OutputReceived { .. } => "output_received",
-            Self::CallFinished { .. } => "call_finished",
-            Self::CallClosed { .. } => "call_closed",
-            Self::CellResumed { .. } => "cell_resumed",
-            Self::CellPaused { .. } => "cell_paused",
-            Self::TimerFired { .. } => "timer_fired",
-            Self::ApprovalRequested { .. } => "approval_requested",
-            Self::ReviewStarted { .. } => "review_started",
-            Self::ApprovalResolved { .. } => "approval_resolved",
-            Self::HookStarted { .. } => "hook_started",
-            Self::HookFinished { .. } => "hook_finished",
-            Self::CompactionStarted { .. } => "compaction_started",
-            Self::CompactionFinished { .. } => "compaction_finished",
-            Self::Warned { .. } => "warned",
-            Self::SnapshotTaken { .. } => "snapshot_taken",
-            Self::HttpExchanged { .. } => "http_exchanged",
-            Self::FileStored { .. } => "file_stored",
-            Self::Unknown { kind } => kind,
-        }
-    }
-
     /// Every payload in the event.
+    #[doc(hidden)]
     pub fn payloads_mut(&mut self) -> Vec<&mut Payload> {
         fn bodies(items: &mut [Item]) -> Vec<&mut Payload> {
             items.iter_mut().map(|item| &mut item.json).collect()
@@ -301,29 +300,3 @@ impl Event {
         }
     }
 }
-
-/// Declares an enum of plain words, with one spelling for storage, JSON and display.
-macro_rules! words {
-    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal,)* }) => {
-        $(#[$meta])*
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
-        pub enum $name { $($(#[$doc])* #[serde(rename = $word)] $variant,)* }
-
-        impl $name {
-            /// Every one of them.
-            pub const ALL: &[Self] = &[$(Self::$variant,)*];
-
-            /// The word for it in logs and JSON.
-            pub fn as_str(self) -> &'static str {
-                match self { $(Self::$variant => $word,)* }
-            }
-        }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(self.as_str())
-            }
-        }
-    };
-}
-pub(crate) use words;

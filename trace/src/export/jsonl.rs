@@ -73,7 +73,7 @@ impl Trace {
             inference.map(|it| (it.thread, it.turn, it.life)),
             compaction.map(|it| (it.thread, it.turn, it.life)),
             turn.map(|it| (it.thread, Some(it.id), it.life)),
-            thread.map(|thread| (thread, self.turn_at(thread, record.seq), Lifetime::default())),
+            thread.map(|thread| (thread, session.turn_at(thread, record.seq), Lifetime::default())),
         ];
         let Some((thread, turn, life)) = owners.into_iter().flatten().next() else { return };
         let mut columns = vec![("thread", json!(thread)), ("turn", json!(turn))];
@@ -89,13 +89,6 @@ impl Trace {
         for (column, value) in columns {
             row.entry(column).or_insert(value);
         }
-    }
-
-    /// The turn of `thread` that was running at the event `seq`.
-    fn turn_at(&self, thread: ThreadId, seq: Seq) -> Option<TurnId> {
-        let mut earlier = self.session().turns.range(..TurnId(seq)).rev().map(|(_, turn)| turn);
-        let latest = earlier.find(|turn| turn.thread == thread)?;
-        latest.life.end.is_none_or(|end| seq < end).then_some(latest.id)
     }
 }
 

@@ -77,7 +77,7 @@ fn has_bytes_of(path: &Path, file: &SourceFile) -> Result<bool> {
 }
 
 fn write(file: &SourceFile, path: &Path) -> Result<()> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let folder = files::folder_of(path);
     files::create_folder(folder)?;
     let mut draft = tempfile::Builder::new().prefix(".draft-").tempfile_in(folder).doing("create", path)?;
     io::copy(&mut file.bytes()?, &mut draft).and_then(|_| draft.as_file().sync_data()).doing("write", path)?;

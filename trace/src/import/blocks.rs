@@ -8,6 +8,7 @@ use super::lines::RawLine;
 use super::story::{Answer, Part, Request};
 use crate::Payload;
 use crate::event::{CallResult, CallStatus, Failure, FailureKind, Item, ItemKind, Origin, Role};
+use crate::items::image_url;
 use crate::json::{self, Object, Raw, quote};
 use crate::payload::View;
 use crate::wire::classify;
@@ -167,7 +168,7 @@ fn content_parts(role: Role, content: Raw<'_>) -> String {
             // A result that shares its line with a message is an item of its own.
             ("tool_result", ..) => return None,
             (_, Some(string), _) => text(as_string(string)),
-            ("image", _, Some(url)) => format!(r#"{{"type":"input_image","image_url":{}}}"#, quote(&url)),
+            (_, _, Some(url)) => format!(r#"{{"type":"input_image","image_url":{}}}"#, quote(&url)),
             // A medium that is kept in a file of its own is named, and never opened.
             _ => {
                 let name = block.object("source").string("path").or_else(|| block.string("tool_name"));
@@ -176,13 +177,6 @@ fn content_parts(role: Role, content: Raw<'_>) -> String {
         })
     };
     format!("[{}]", json::objects(content).filter_map(part).collect::<Vec<_>>().join(","))
-}
-
-fn image_url(block: &Object<'_>) -> Option<String> {
-    let source = block.object("source");
-    let media_type = source.str("media_type").or_else(|| block.str("mimeType"));
-    let inline = media_type.zip(source.str("data").or_else(|| block.str("data")));
-    inline.map(|(media_type, data)| format!("data:{media_type};base64,{data}")).or_else(|| source.string("url"))
 }
 
 /// A string as it is, and any other value as a string that holds its JSON.

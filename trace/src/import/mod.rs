@@ -22,9 +22,9 @@ use std::sync::Arc;
 pub(crate) use self::file::SourceFile;
 pub(crate) use self::packed::{Packed, StoredFile, pack, pack_files};
 use crate::error::{Error, Result};
-use crate::event::{Event, Gap, Place, Record};
+use crate::event::{Event, Gap, Place, Record, Settings};
 use crate::invariant::{Watch, Watched};
-use crate::{Flaw, FlawKind, Position, Seq, Timestamp, Trace};
+use crate::{Flaw, FlawKind, Position, Seq, ThreadId, Timestamp, Trace};
 
 /// How much of its files an importer that streams has at hand, for each event of the window.
 const BYTES_PER_EVENT: u64 = 256;
@@ -276,7 +276,21 @@ impl Derived {
         self.push(at, Event::Unknown { kind: kind.into() });
     }
 
+    /// Tells a thread's `settings`, unless they are those that were `announced` last.
+    fn configure(&mut self, at: At, thread: ThreadId, settings: &Settings, announced: &mut Option<Settings>) {
+        if announced.as_ref() != Some(settings) {
+            *announced = Some(settings.clone());
+            self.push(at, Event::Configured { thread, settings: settings.clone().into() });
+        }
+    }
+
     fn flaw(&mut self, kind: FlawKind, Place { file, line }: Place, message: String) {
         self.flaws.push(Flaw { kind, at: Position::Line { file, line }, message });
     }
+}
+
+/// `path`, relative to the working folder if it is inside it. The agent may have run on Windows.
+fn relative<'a>(cwd: Option<&str>, path: &'a str) -> &'a str {
+    let below = |cwd: &str| path.strip_prefix(cwd.trim_end_matches(['/', '\\']))?.strip_prefix(['/', '\\']);
+    cwd.and_then(below).or(path.strip_prefix("./")).unwrap_or(path)
 }

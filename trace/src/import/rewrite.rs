@@ -9,6 +9,7 @@ use crate::data::Data;
 use crate::error::{IoContext, Result};
 use crate::event::{Gap, Record};
 
+#[doc(hidden)]
 impl Trace {
     /// A session of these records in its place, which is in no log. Their payloads must hold their bytes.
     #[must_use]

@@ -66,6 +66,7 @@ impl Context {
     }
 
     /// Positions as the shortest list of ranges, which is how events name them.
+    #[doc(hidden)]
     pub fn ranges(positions: impl IntoIterator<Item = u32>) -> Vec<Range<u32>> {
         let mut ranges: Vec<Range<u32>> = Vec::new();
         for at in positions {

@@ -295,6 +295,12 @@ impl Session {
         self.root_turns().next_back().map_or(Outcome::Unknown, |turn| turn.outcome)
     }
 
+    /// The turn of `thread` that was running at the event `seq`.
+    pub(crate) fn turn_at(&self, thread: ThreadId, seq: Seq) -> Option<TurnId> {
+        let latest = self.turns.range(..TurnId(seq)).rev().map(|(_, turn)| turn).find(|turn| turn.thread == thread)?;
+        latest.life.end.is_none_or(|end| seq < end).then_some(latest.id)
+    }
+
     /// The request with this number.
     pub fn request(&self, number: u32) -> Option<&Inference> {
         self.inferences.values().nth(number.checked_sub(1)? as usize)

@@ -22,6 +22,7 @@ use std::ops::Range;
 
 use regex::bytes::{Captures, Regex, RegexBuilder};
 
+#[doc(hidden)]
 pub use self::escape::Unescaped;
 pub use self::mask::Masker;
 
@@ -86,6 +87,7 @@ impl Finder {
     }
 
     /// Whether all of `text` is a key or token of a well-known shape.
+    #[doc(hidden)]
     pub fn is_token(text: &[u8]) -> bool {
         shapes::tokens(text).any(|found| found.range.len() == text.len())
     }

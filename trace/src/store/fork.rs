@@ -13,6 +13,7 @@ impl Store {
     ///
     /// # Errors
     /// If `inherited` is damaged, the store cannot be written, or it has this id already.
+    #[doc(hidden)]
     pub fn fork(&self, id: &str, inherited: Option<&Trace>, own: Vec<Event>) -> Result<()> {
         files::create_folder(&self.folder())?;
         // Until the log has its name, the collector does not see which blobs it needs.

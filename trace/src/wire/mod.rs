@@ -2,6 +2,7 @@
 //!
 //! The runtime encodes requests and decodes responses; replay decodes the recorded bytes again; a fake provider
 //! goes the other way. All of them use this one interface, whose items are Responses items on every wire.
+//! It is for Rollbook's own crates: what users get is the name of a wire, and a request as an event stores it.
 
 mod chat;
 mod compose;
@@ -18,9 +19,13 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use self::decoder::Assemble;
+#[doc(hidden)]
 pub use self::decoder::{Decoder, Delta};
 pub(crate) use self::failure::classify;
-pub use self::request::{Request, Run, body};
+#[doc(hidden)]
+pub use self::request::body;
+pub use self::request::{Request, Run};
+#[doc(hidden)]
 pub use self::sendable::unsendable;
 pub(crate) use self::sendable::{has_legal_name, is_plain};
 use crate::Payload;
@@ -41,6 +46,7 @@ words! {
 
 /// A tool as the model is told of it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[doc(hidden)]
 pub struct ToolSpec {
     /// Its name.
     pub name: String,
@@ -53,6 +59,7 @@ pub struct ToolSpec {
 
 /// All of a request but its conversation.
 #[derive(Debug, Clone, Default)]
+#[doc(hidden)]
 pub struct Prompt<'a> {
     /// The model's name.
     pub model: &'a str,
@@ -74,6 +81,7 @@ pub struct Prompt<'a> {
 
 /// A response for a fake provider to send.
 #[derive(Debug, Clone)]
+#[doc(hidden)]
 pub struct Reply<'a> {
     /// The response's id.
     pub id: &'a str,
@@ -85,6 +93,7 @@ pub struct Reply<'a> {
 
 /// How a fake provider's stream ends.
 #[derive(Debug, Clone, Copy)]
+#[doc(hidden)]
 pub enum ReplyEnd<'a> {
     /// Properly, with this usage.
     Completed(Usage),
@@ -147,7 +156,10 @@ impl Wire {
     pub fn conversation(self) -> &'static str {
         self.codec().conversation()
     }
+}
 
+#[doc(hidden)]
+impl Wire {
     /// What goes before and after the conversation. A body is the first, the pieces joined by commas, and the second.
     ///
     /// For Chat Completions the first ends with the system message and a comma, so a body needs at least one piece.

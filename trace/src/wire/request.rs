@@ -44,6 +44,7 @@ pub enum Run {
     New(Payload),
 }
 
+#[doc(hidden)]
 impl Run {
     /// The runs for a request that keeps the first `kept` pieces of `base` and goes on with `rest`.
     ///
@@ -70,7 +71,13 @@ impl Run {
     }
 }
 
+#[doc(hidden)]
 impl Request {
+    /// A request whose pieces are the elements of `wire`'s conversation, inside its envelope.
+    pub fn new(wire: Wire, (head, tail): (Payload, Payload), base: Option<InferenceId>, pieces: Vec<Run>) -> Self {
+        Self { wire: Some(wire), base, head, pieces, separator: ",".into(), tail }
+    }
+
     /// Cuts a whole body at its items, or by content if it has no known shape, and stores it against `base`.
     pub fn split(wire: Option<Wire>, body: &Bytes, base: Option<(InferenceId, &[Payload])>) -> Self {
         let (mut request, pieces) = wire.and_then(|wire| Self::at_items(wire, body)).unwrap_or_else(|| {

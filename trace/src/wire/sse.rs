@@ -38,7 +38,7 @@ impl Parser {
     fn end_line(&mut self, deliver: &mut dyn FnMut(&str)) {
         let mut line = self.line.as_slice();
         if !std::mem::replace(&mut self.started, true) {
-            line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+            line = crate::json::without_bom(line);
         }
         if line.is_empty() {
             if self.data.pop().is_some() {

@@ -110,20 +110,16 @@ pub(super) fn is_object(json: &str) -> bool {
     Object::parse(json.as_bytes()).is_some()
 }
 
-fn json_of(item: &Item) -> String {
-    String::from_utf8_lossy(item.json.bytes().map_or(&[], |bytes| bytes)).into_owned()
-}
-
 pub(super) fn message_item(role: Role, text: &str, images: &[String]) -> String {
-    json_of(&Item::message(role, Origin::Carried, text, images))
+    Item::message(role, Origin::Carried, text, images).json.held_text()
 }
 
 pub(super) fn call_item(id: &str, name: &str, arguments: &str) -> String {
-    json_of(&Item::call(Origin::Carried, &ToolCall::new(id, name, arguments)))
+    Item::call(Origin::Carried, &ToolCall::new(id, name, arguments)).json.held_text()
 }
 
 pub(super) fn result_item(id: &str, text: &str, images: &[String]) -> String {
-    json_of(&Item::result(CallId::default(), &ToolCall::new(id, "", ""), text, images))
+    Item::result(CallId::default(), &ToolCall::new(id, "", ""), text, images).json.held_text()
 }
 
 /// Why a provider would refuse one of `pieces`, each of which `judge` is shown in turn.

@@ -1,4 +1,6 @@
 //! The entries of a snapshot, and their bytes in a listing. `docs/format.md` gives the layout.
+//!
+//! A kind and a reason are stored as their places in the lists below, so a new one goes last.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -71,6 +73,7 @@ pub struct Entry {
 
 impl Entry {
     /// An entry with no content.
+    #[doc(hidden)]
     pub fn bare(path: PathBuf, kind: Kind, mode: u16) -> Self {
         Self { path, kind, mode, size: 0, hash: None, left_out: None }
     }

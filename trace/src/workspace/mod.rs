@@ -24,6 +24,7 @@ use std::path::PathBuf;
 pub use self::changes::Changed;
 pub(crate) use self::changes::Watch;
 pub use self::listing::{Entry, Kind, Reason};
+#[doc(hidden)]
 pub use self::pack::{Packed, Packer};
 pub use self::tree::{Tree, Version, Versions};
 use crate::event::{BlobName, Event, Record, Snapshot};

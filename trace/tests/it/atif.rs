@@ -1,7 +1,7 @@
 //! ATIF trajectories give threads, requests and calls, and name no file outside the folder given.
 
-use rollbook_trace::Trace;
-use rollbook_trace::event::Gap;
+use rollbook_trace::event::{Gap, Usage};
+use rollbook_trace::{Answer, Recorder, Stats, Trace};
 use serde_json::{Value, json};
 
 use crate::rollout::{Folder, Read};
@@ -142,4 +142,18 @@ fn what_cannot_be_read_is_refused_with_its_cause() {
         let error = Trace::open(folder.write("trajectory.json", text)).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
     }
+}
+
+#[test]
+fn every_token_count_of_an_export_is_read_back() -> Result<(), Box<dyn std::error::Error>> {
+    let mut usage = Usage::new(900, 50);
+    (usage.cached_input, usage.cache_write_input, usage.reasoning_output) = (600, 200, 30);
+    let mut recorder = Recorder::in_memory("agent", "model")?;
+    let turn = recorder.start_turn("go")?;
+    let request = recorder.start_inference(turn)?;
+    recorder.finish_inference(request, Answer::new().text("done").usage(usage))?;
+    let file = tempfile::Builder::new().suffix(".json").tempfile()?;
+    recorder.finish()?.export_atif(&file)?;
+    assert_eq!(Stats::of(Trace::open(&file)?.session()).tokens, usage);
+    Ok(())
 }

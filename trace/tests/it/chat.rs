@@ -1,8 +1,8 @@
 //! The Chat Completions wire, with the quirks of the servers that speak it.
 
-use rollbook_trace::ToolCall;
 use rollbook_trace::event::{FailureKind, InferenceStatus, Item, Origin, Response, Role, Usage};
 use rollbook_trace::wire::{Prompt, Wire};
+use rollbook_trace::{ToolCall, build};
 use serde_json::{Value, json};
 
 use crate::conversations::*;
@@ -142,13 +142,20 @@ fn the_last_usage_counts_and_no_part_exceeds_its_whole() {
         "completion_tokens": 5, "completion_tokens_details": {"reasoning_tokens": 6},
     }});
     let events = [early.to_string(), finish("stop"), last.to_string(), r#"{"usage":{}}"#.into(), chunk(json!({}))];
-    let expected = Usage { input: 30, cached_input: 20, cache_write_input: 0, output: 5, reasoning_output: 5 };
+    let expected = build!(Usage {
+        input: 30,
+        cached_input: 20,
+        cache_write_input: 0,
+        output: 5,
+        reasoning_output: 5,
+        ..Usage::default()
+    });
     assert_eq!(decode(Wire::Chat, &sse(&events)).usage, Some(expected));
 }
 
 #[test]
 fn a_conversation_takes_the_order_and_roles_that_every_server_accepts() {
-    let nested = ToolCall { namespace: Some("files".into()), ..ToolCall::new("b", "read.all", "") };
+    let nested = build!(ToolCall { namespace: Some("files".into()), ..ToolCall::new("b", "read.all", "") });
     let items = [
         Item::message(Role::Developer, Origin::Environment, "rules", &[]),
         Item::message(Role::Developer, Origin::Environment, "", &[]),

@@ -1,7 +1,7 @@
 //! Flat JSON Lines are easy to write, say where they are wrong, and carry every event.
 
 use rollbook_trace::event::{Event, Gap};
-use rollbook_trace::{Payload, Seq, Stats, Trace, check};
+use rollbook_trace::{Payload, Seq, Stats, Trace, build, check};
 use serde_json::{Value, json};
 
 use crate::rollout::{Folder, Read, Rollout};
@@ -88,11 +88,12 @@ fn a_mistake_is_named_with_its_line_and_costs_no_other() {
 
 #[test]
 fn every_event_comes_back_from_an_export() {
-    let binary = Event::OutputReceived { call: rollbook_trace::CallId(Seq(14)), bytes: Payload::new(noise(0, 2000)) };
+    let binary =
+        build!(Event::OutputReceived { call: rollbook_trace::CallId(Seq(14)), bytes: Payload::new(noise(0, 2000)) });
     // Provider bytes are not exported. A warning in their place keeps the numbers of the events after them.
     let events = crate::format::sample().into_iter().chain([binary]).map(|event| match event {
         Event::BytesReceived { .. } | Event::HttpExchanged { .. } => {
-            Event::Warned { approval: None, thread: None, message: String::new() }
+            build!(Event::Warned { approval: None, thread: None, message: String::new() })
         }
         event => event,
     });

@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use proptest::prelude::*;
-use rollbook_trace::event::Event;
-use rollbook_trace::{Imported, Source, Stats, Trace};
+use rollbook_trace::{Imported, Source, Stats, Trace, build};
 use serde_json::json;
 
 use crate::rollout::{Folder, Rollout};
@@ -194,11 +193,13 @@ proptest! {
 /// An import whose files have these names, as a bundle from anywhere might.
 fn with_names(names: &[&str]) -> Trace {
     let rollout = Rollout::paginated("a").text();
-    let file = |name: &&str| Event::FileStored {
-        name: (*name).into(),
-        chunks: vec![rollout.as_str().into()],
-        stamps: Vec::new(),
-        sizes: Vec::new(),
+    let file = |name: &&str| {
+        build!(Event::FileStored {
+            name: (*name).into(),
+            chunks: vec![rollout.as_str().into()],
+            stamps: Vec::new(),
+            sizes: Vec::new(),
+        })
     };
     Written::new([started("a")].into_iter().chain(names.iter().map(file))).trace()
 }

@@ -2,7 +2,7 @@
 
 use rollbook_trace::event::{FailureKind, Item, Origin, Response, Role, Usage};
 use rollbook_trace::wire::{Prompt, Wire};
-use rollbook_trace::{InferenceId, Seq, ToolCall};
+use rollbook_trace::{InferenceId, Seq, ToolCall, build};
 use serde_json::{Value, json};
 
 use crate::conversations::*;
@@ -107,7 +107,14 @@ fn counts_are_running_totals_and_input_includes_the_cache() {
         }),
         json!({"type": "message_stop"}),
     ];
-    let expected = Usage { input: 342, cached_input: 40, cache_write_input: 300, output: 7, reasoning_output: 0 };
+    let expected = build!(Usage {
+        input: 342,
+        cached_input: 40,
+        cache_write_input: 300,
+        output: 7,
+        reasoning_output: 0,
+        ..Usage::default()
+    });
     assert_eq!(decode(Wire::Messages, &sse(&events)).usage, Some(expected));
 }
 

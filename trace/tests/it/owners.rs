@@ -1,7 +1,7 @@
 //! Every object has the one owner that its event names.
 
 use rollbook_trace::event::{CallKind, Event, Owner, Requester};
-use rollbook_trace::{CallId, InferenceId, Node, OwnerGraph, Relation, Seq, ThreadId, ToolCall, TurnId};
+use rollbook_trace::{CallId, InferenceId, Node, OwnerGraph, Relation, Seq, ThreadId, ToolCall, TurnId, build};
 
 use crate::recording::sample;
 use crate::support::*;
@@ -33,12 +33,12 @@ fn up_to_a_child_thread() -> Vec<Event> {
     let call = |requester, kind| Event::call_requested(requester, kind, &ToolCall::new("id", "name", "{}"));
     vec![
         started("s"),
-        Event::ThreadStarted { name: None, parent: None, spawned_by: None },
-        Event::TurnStarted { thread: ThreadId(Seq(2)) },
-        Event::InferenceStarted { owner: Owner::Turn(TurnId(Seq(3))), attempt: 1, request: None },
+        build!(Event::ThreadStarted { name: None, parent: None, spawned_by: None }),
+        build!(Event::TurnStarted { thread: ThreadId(Seq(2)) }),
+        build!(Event::InferenceStarted { owner: Owner::Turn(TurnId(Seq(3))), attempt: 1, request: None }),
         call(Requester::Model(InferenceId(Seq(4))), CallKind::CodeCell),
         call(Requester::CodeCell(CallId(Seq(5))), CallKind::Tool),
-        Event::ThreadStarted { name: None, parent: Some(ThreadId(Seq(2))), spawned_by: None },
+        build!(Event::ThreadStarted { name: None, parent: Some(ThreadId(Seq(2))), spawned_by: None }),
     ]
 }
 
@@ -51,13 +51,13 @@ fn owners_of(events: Vec<Event>, thread: u64) -> Vec<u64> {
 fn a_late_link_gives_a_thread_to_the_nested_call_that_spawned_it() {
     let mut events = up_to_a_child_thread();
     assert_eq!(owners_of(events.clone(), 7), [2]);
-    events.push(Event::ThreadLinked { thread: ThreadId(Seq(7)), spawned_by: CallId(Seq(6)) });
+    events.push(build!(Event::ThreadLinked { thread: ThreadId(Seq(7)), spawned_by: CallId(Seq(6)) }));
     assert_eq!(owners_of(events, 7), [6, 5, 4, 3, 2]);
 }
 
 #[test]
 fn a_thread_cannot_be_owned_by_its_own_call() {
     let mut events = up_to_a_child_thread();
-    events.push(Event::ThreadLinked { thread: ThreadId(Seq(2)), spawned_by: CallId(Seq(6)) });
+    events.push(build!(Event::ThreadLinked { thread: ThreadId(Seq(2)), spawned_by: CallId(Seq(6)) }));
     assert_eq!(owners_of(events, 2), [0; 0]);
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use rollbook_trace::Content;
 use rollbook_trace::event::{FailureKind, Item, ItemKind, Usage};
 use rollbook_trace::wire::Wire;
+use rollbook_trace::{Content, build};
 use serde_json::{Value, json};
 
 use crate::conversations::{encoded, outline, result, user};
@@ -47,7 +47,14 @@ type Reading = (Vec<String>, Usage, Option<FailureKind>);
 fn usage(counts: &Value, pointers: [&str; 5]) -> Usage {
     let [input, cached_input, cache_write_input, output, reasoning] =
         pointers.map(|pointer| counts.pointer(pointer).and_then(Value::as_u64).unwrap_or(0));
-    Usage { input, cached_input, cache_write_input, output, reasoning_output: reasoning.min(output) }
+    build!(Usage {
+        input,
+        cached_input,
+        cache_write_input,
+        output,
+        reasoning_output: reasoning.min(output),
+        ..Usage::default()
+    })
 }
 
 fn call_line(id: &Value, name: &Value, arguments: &str) -> String {
@@ -141,6 +148,7 @@ fn every_stream_decodes_to_its_items_and_usage_under_any_chunking() {
             Wire::Responses => read_responses(&events),
             Wire::Chat => read_chat(&events),
             Wire::Messages => read_messages(&events),
+            other => panic!("no reader for {other}"),
         };
         assert!(usage.input > 0 && (failure.is_some() || !items.is_empty()), "{path:?}");
 

@@ -6,7 +6,7 @@ use rollbook_trace::event::{
     CallResult, CallStatus, Change, Failure, FailureKind, FileChange, Outcome, Usage, Verdict,
 };
 use rollbook_trace::wire::Wire;
-use rollbook_trace::{Answer, Content, Error, Recorder, Rule, Seq, Trace, TurnId, check};
+use rollbook_trace::{Answer, Content, Error, Recorder, Rule, Seq, Trace, TurnId, build, check};
 
 use crate::support::*;
 
@@ -29,10 +29,10 @@ fn record(recorder: &mut Recorder) -> rollbook_trace::Result<()> {
     let request = recorder.start_inference_with(turn, Some(Wire::Responses), body)?;
     recorder.response_bytes(request, noise(0, 200))?;
     let answer = Answer::new().call("a", "shell", r#"{"cmd":"ls"}"#).call("b", "edit", "{}");
-    let calls = recorder.finish_inference(request, answer.usage(Usage { input: 7, ..Usage::default() }))?;
+    let calls = recorder.finish_inference(request, answer.usage(Usage::new(7, 0)))?;
     recorder.start_call(calls[0])?;
-    let files = vec![FileChange { path: "main.rs".into(), change: Change::Update, hash: None }];
-    recorder.finish_call(calls[1], CallResult { files, ..CallResult::new(CallStatus::Succeeded, "edited") })?;
+    let files = vec![FileChange::new("main.rs", Change::Update)];
+    recorder.finish_call(calls[1], build!(CallResult { files, ..CallResult::new(CallStatus::Succeeded, "edited") }))?;
     recorder.finish_call(calls[0], CallResult::exited(2, "listed"))?;
 
     let request = recorder.start_inference(turn)?;

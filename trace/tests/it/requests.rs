@@ -3,9 +3,9 @@
 use bytes::Bytes;
 use proptest::prelude::*;
 use proptest::sample::Index;
-use rollbook_trace::event::{Event, Owner};
+use rollbook_trace::event::Owner;
 use rollbook_trace::wire::{Request, Run, Wire};
-use rollbook_trace::{Error, InferenceId, Payload, Recorder, Seq, TurnId};
+use rollbook_trace::{Error, InferenceId, Payload, Recorder, Seq, TurnId, build};
 use serde_json::json;
 
 use crate::support::*;
@@ -70,7 +70,7 @@ fn pieces() -> impl Strategy<Value = Vec<Payload>> {
 }
 
 fn request(base: Option<u64>, pieces: Vec<Run>) -> Request {
-    Request { base: base.map(|seq| InferenceId(Seq(seq))), pieces, ..Request::split(None, &Bytes::new(), None) }
+    build!(Request { base: base.map(|seq| InferenceId(Seq(seq))), pieces, ..Request::split(None, &Bytes::new(), None) })
 }
 
 proptest! {
@@ -105,7 +105,8 @@ fn a_request_that_copies_what_is_not_there_is_an_error() {
         request(Some(99), copy(0, 1)),
     ];
     let owner = Owner::Turn(TurnId(Seq(1)));
-    let events = requests.map(|request| Event::InferenceStarted { owner, attempt: 1, request: Some(request.into()) });
+    let events =
+        requests.map(|request| build!(Event::InferenceStarted { owner, attempt: 1, request: Some(request.into()) }));
     let trace = Written::new(session(&[]).chain(events)).trace();
     assert_eq!(trace.request_body(InferenceId(Seq(2))).unwrap().unwrap(), b"x");
     for seq in 3..=7 {

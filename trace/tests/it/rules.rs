@@ -1,8 +1,8 @@
 //! Each built-in rule finds a session that breaks it, at the right place, and holds for a twin that does not.
 
-use rollbook_trace::event::{Decider, Event, Outcome, Scope, Settings, Verdict};
+use rollbook_trace::event::{Decider, Outcome, Scope, Settings, Verdict};
 use rollbook_trace::wire::Wire;
-use rollbook_trace::{Answer, Digest, Log, MemoryMedium, Recorder, Report, Rule, Standing, Trace, check};
+use rollbook_trace::{Answer, Digest, Log, MemoryMedium, Recorder, Report, Rule, Standing, Trace, build, check};
 use serde_json::{Value, json};
 
 use crate::rollout::{Folder, Read, Rollout, message};
@@ -160,13 +160,19 @@ fn approval(verdict: Option<Verdict>, ran: &str) -> Report {
         append(start.load(record).unwrap().event);
     }
     let grant = |command: &str| Some(Digest::of(command.as_bytes()));
-    let asked = append(Event::ApprovalRequested { call, reason: "why".into(), grant: grant("ls") });
+    let asked = append(build!(Event::ApprovalRequested { call, reason: "why".into(), grant: grant("ls") }));
     if let Some(verdict) = verdict {
         let approval = rollbook_trace::ApprovalId(asked);
-        append(Event::ApprovalResolved { approval, verdict, by: Decider::User, scope: Scope::Once, reason: None });
+        append(build!(Event::ApprovalResolved {
+            approval,
+            verdict,
+            by: Decider::User,
+            scope: Scope::Once,
+            reason: None
+        }));
     }
-    let run = append(Event::CallStarted { call, access: None, grant: grant(ran) });
-    append(Event::TurnEnded { turn, outcome: Outcome::Completed, error: None });
+    let run = append(build!(Event::CallStarted { call, access: None, grant: grant(ran) }));
+    append(build!(Event::TurnEnded { turn, outcome: Outcome::Completed, error: None }));
     let report = check(&Trace::from_bytes("s.log", memory.contents()).unwrap());
     assert!(report.findings.iter().all(|it| (it.rule, it.event) == (Rule::ApprovalPrecedesRun, Some(run))));
     report

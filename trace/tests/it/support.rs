@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use rollbook_trace::event::{Ending, Event, Record, Response};
 use rollbook_trace::wire::{Decoder, Delta, Wire};
-use rollbook_trace::{CallId, InferenceId, Log, MemoryMedium, Payload, Seq, Store, Timestamp, Trace};
+use rollbook_trace::{CallId, InferenceId, Log, MemoryMedium, Payload, Seq, Store, Timestamp, Trace, build};
 use tempfile::TempDir;
 
 /// Every run tries the same cases, unless `PROPTEST_RNG_SEED` says otherwise.
@@ -25,19 +25,19 @@ pub(crate) fn noise(seed: u64, len: usize) -> Vec<u8> {
 }
 
 pub(crate) fn started(id: &str) -> Event {
-    Event::SessionStarted {
+    build!(Event::SessionStarted {
         id: id.into(),
         agent: "test".into(),
         version: "1".into(),
         behaviour: None,
         forked_from: None,
         not_recorded: Vec::new(),
-    }
+    })
 }
 
 /// An event that carries any bytes.
 pub(crate) fn output(bytes: impl Into<Vec<u8>>) -> Event {
-    Event::OutputReceived { call: CallId(Seq(1)), bytes: Payload::new(bytes.into()) }
+    build!(Event::OutputReceived { call: CallId(Seq(1)), bytes: Payload::new(bytes.into()) })
 }
 
 /// The bytes that [`output`] was given.

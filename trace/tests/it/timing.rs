@@ -4,7 +4,9 @@ use rollbook_trace::event::{
     CallKind, CallResult, CallStatus, Decider, Event, Failure, FailureKind, InferenceStatus, Owner, Record, Requester,
     Response, Scope, Verdict,
 };
-use rollbook_trace::{ApprovalId, CallId, InferenceId, Seq, Session, ThreadId, Timestamp, Timing, ToolCall, TurnId};
+use rollbook_trace::{
+    ApprovalId, CallId, InferenceId, Seq, Session, ThreadId, Timestamp, Timing, ToolCall, TurnId, build,
+};
 use serde_json::json;
 
 use crate::rollout::Rollout;
@@ -26,33 +28,32 @@ fn each_second_counts_once_for_what_was_awaited() {
     let (mut session, mut seq) = (Session::default(), Seq(0));
     let mut at = |second: i64, event| {
         seq = seq.next();
-        session.apply(&Record { seq, time: Some(Timestamp(second * 1000)), id: None, place: None, event });
+        session.apply(&Record::new(seq, Some(Timestamp(second * 1000)), event));
         seq
     };
-    let finished = |inference, response: Response| Event::InferenceFinished {
-        inference,
-        response: response.into(),
-        exchange: None,
+    let finished = |inference, response: Response| {
+        build!(Event::InferenceFinished { inference, response: response.into(), exchange: None })
     };
-    let thread = ThreadId(at(0, Event::ThreadStarted { name: None, parent: None, spawned_by: None }));
-    let owner = Owner::Turn(TurnId(at(0, Event::TurnStarted { thread })));
+    let thread = ThreadId(at(0, build!(Event::ThreadStarted { name: None, parent: None, spawned_by: None })));
+    let owner = Owner::Turn(TurnId(at(0, build!(Event::TurnStarted { thread }))));
 
-    let inference = InferenceId(at(1, Event::InferenceStarted { owner, attempt: 1, request: None }));
+    let inference = InferenceId(at(1, build!(Event::InferenceStarted { owner, attempt: 1, request: None })));
     at(3, finished(inference, Response::failed(Failure::new(FailureKind::Server, "no"))));
-    at(3, Event::RetryScheduled { inference, delay_ms: 4000 });
-    at(7, Event::RetryDue { inference });
-    let inference = InferenceId(at(7, Event::InferenceStarted { owner, attempt: 2, request: None }));
+    at(3, build!(Event::RetryScheduled { inference, delay_ms: 4000 }));
+    at(7, build!(Event::RetryDue { inference }));
+    let inference = InferenceId(at(7, build!(Event::InferenceStarted { owner, attempt: 2, request: None })));
     at(15, finished(inference, Response::empty(InferenceStatus::Completed)));
 
     let request = |id| Event::call_requested(Requester::Model(inference), CallKind::Tool, &ToolCall::new(id, "sh", ""));
     let [first, second] = ["c1", "c2"].map(|id| CallId(at(15, request(id))));
-    let approval = ApprovalId(at(15, Event::ApprovalRequested { call: second, reason: String::new(), grant: None }));
-    at(15, Event::CallStarted { call: first, access: None, grant: None });
+    let approval =
+        ApprovalId(at(15, build!(Event::ApprovalRequested { call: second, reason: String::new(), grant: None })));
+    at(15, build!(Event::CallStarted { call: first, access: None, grant: None }));
     let (verdict, by, scope) = (Verdict::Approved, Decider::User, Scope::Once);
-    at(35, Event::ApprovalResolved { approval, verdict, by, scope, reason: None });
-    at(35, Event::CallStarted { call: second, access: None, grant: None });
+    at(35, build!(Event::ApprovalResolved { approval, verdict, by, scope, reason: None }));
+    at(35, build!(Event::CallStarted { call: second, access: None, grant: None }));
     for (second, call) in [(40, first), (45, second)] {
-        at(second, Event::CallFinished { call, result: CallResult::new(CallStatus::Succeeded, "").into() });
+        at(second, build!(Event::CallFinished { call, result: CallResult::new(CallStatus::Succeeded, "").into() }));
     }
 
     let timing = Timing::of(&session);

@@ -1,8 +1,8 @@
 //! Stored bytes keep their meaning: old ones in this build, and newer ones as far as it can tell.
 
 use rmpv::Value;
-use rollbook_trace::event::Event;
-use rollbook_trace::{Digest, Error, Seq, Trace};
+use rollbook_trace::event::{Failure, FailureKind, Gap};
+use rollbook_trace::{Digest, Error, Seq, Trace, build};
 
 use crate::support::*;
 
@@ -58,19 +58,41 @@ fn unknown_fields_and_events_survive_a_bundle_an_import_and_a_resume() {
     let bundle = bundle_of(&Trace::from_bytes("s", file).unwrap());
     home.store.import(&Trace::from_bytes("b", bundle).unwrap()).unwrap();
     let (mut log, trace) = home.store.resume("s").unwrap();
-    let events: Vec<_> = trace.records()[1..].iter().map(|record| record.event.clone()).collect();
-    let unknown = |kind: &str| Event::Unknown { kind: kind.into() };
     assert_eq!(
-        events,
-        [
-            Event::Warned { thread: None, approval: None, message: "hello".into() },
-            unknown("dreamt"),
-            unknown("turn_ended")
-        ]
+        trace.records()[1].event,
+        build!(Event::Warned { thread: None, approval: None, message: "hello".into() })
     );
+    assert_eq!(trace.session().unknown_records, [("dreamt".into(), 1), ("turn_ended".into(), 1)].into());
     assert_eq!(append_all(&mut log, [output("more")])[0].seq, Seq(5));
 
     let again = bundle_of(&Trace::open(home.log("s")).unwrap());
     let bodies: Vec<_> = frames(&again).into_iter().map(|(_, at)| again[at.start + 16..at.end].to_vec()).collect();
     assert_eq!(bodies[1..5], added);
+}
+
+#[test]
+fn a_later_releases_gap_or_kind_of_failure_costs_no_event() {
+    let gaps = Value::Array(vec!["weather".into(), "approvals".into()]);
+    let start = map([("id", "s".into()), ("agent", "a".into()), ("version", "9".into()), ("not_recorded", gaps)]);
+    let error = map([("kind", "eclipse".into()), ("message", "dark".into())]);
+    let events = [
+        map([("session_started", start)]),
+        map([("thread_started", map([]))]),
+        map([("turn_started", map([("thread", 2.into())]))]),
+        map([("turn_ended", map([("turn", 3.into()), ("outcome", "failed".into()), ("error", error)]))]),
+    ];
+    let (mut file, mut prev) = (file_header(1, 0), Value::Nil);
+    for (seq, event) in (1_u64..).zip(events) {
+        let mut body = Vec::new();
+        rmpv::encode::write_value(&mut body, &map([("seq", seq.into()), ("prev", prev), ("event", event)])).unwrap();
+        prev = Digest::of(&body).as_bytes()[..].into();
+        file.extend(frame(1, &body));
+    }
+    let trace = Trace::from_bytes("s", file).unwrap();
+    let session = trace.session();
+    assert_eq!((session.id.as_str(), &session.not_recorded[..]), ("s", &[Gap::Approvals][..]));
+    assert_eq!(session.root_turns().next().unwrap().error, Some(Failure::new(FailureKind::Other, "dark")));
+    assert!(trace.flaws().is_empty() && session.unknown_records.is_empty());
+    // In JSON, which people write, the same word is a typo.
+    assert!(serde_json::from_str::<Failure>(r#"{"kind": "eclipse", "message": ""}"#).is_err());
 }

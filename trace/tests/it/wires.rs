@@ -3,9 +3,9 @@
 use bytes::Bytes;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use rollbook_trace::event::{Ending, Event, FailureKind, InferenceStatus, Item, ItemKind, Origin, Owner, Role, Usage};
+use rollbook_trace::event::{Ending, FailureKind, InferenceStatus, Item, ItemKind, Origin, Owner, Role, Usage};
 use rollbook_trace::wire::{Decoder, Prompt, Reply, ReplyEnd, Request, Run, Wire, unsendable};
-use rollbook_trace::{CallId, Content, InferenceId, Rule, Seq, ThreadId, ToolCall, TurnId, check};
+use rollbook_trace::{CallId, Content, InferenceId, Rule, Seq, ThreadId, ToolCall, TurnId, build, check};
 use serde_json::{Value, json};
 
 use crate::conversations::*;
@@ -67,7 +67,7 @@ fn steps() -> impl Strategy<Value = Vec<Vec<Item>>> {
                         1 => format!("functions.run:{nth}"),
                         _ => format!("call_{number}_{nth}"),
                     };
-                    let call = ToolCall { freeform, ..ToolCall::new(id, name, arguments) };
+                    let call = build!(ToolCall { freeform, ..ToolCall::new(id, name, arguments) });
                     let (text, images): (String, Vec<_>) = (text, images);
                     let origin = Origin::Model(InferenceId(Seq(number as u64 + 1)));
                     said.insert(turns[0].index(said.len() + 1), Item::call(origin, &call));
@@ -83,7 +83,7 @@ fn usages() -> impl Strategy<Value = Usage> {
     any::<[u16; 5]>().prop_map(|counts| {
         let [fresh, cached_input, cache_write_input, spoken, reasoning_output] = counts.map(u64::from);
         let (input, output) = (fresh + cached_input + cache_write_input, spoken + reasoning_output);
-        Usage { input, cached_input, cache_write_input, output, reasoning_output }
+        build!(Usage { input, cached_input, cache_write_input, output, reasoning_output, ..Usage::default() })
     })
 }
 
@@ -224,7 +224,7 @@ fn reasoning_goes_back_to_its_own_wire_and_to_no_other() {
 
 #[test]
 fn a_raw_text_call_comes_back_as_a_function_call_where_there_are_only_functions() {
-    let items = [Item::call(MODEL, &ToolCall { freeform: true, ..ToolCall::new("c", "patch", "a \"b\"\n") })];
+    let items = [Item::call(MODEL, &build!(ToolCall { freeform: true, ..ToolCall::new("c", "patch", "a \"b\"\n") }))];
     for wire in [Wire::Chat, Wire::Messages] {
         let stream = wire.stream(&Reply { id: "r", items: &items, end: ReplyEnd::Completed(Usage::default()) });
         let output = decode(wire, &stream).output;
@@ -326,11 +326,15 @@ fn a_moving_cache_mark_is_no_change_of_prefix_and_a_new_system_prompt_is() {
         let requests = [("Be brief.", 1), (second, 3)].map(|(instructions, len)| {
             let (head, tail) = wire.envelope(&Prompt { instructions, ..Prompt::default() });
             let pieces = Run::between(&[], 0, wire.encode(&items[..len]));
-            let request = Request { wire: Some(wire), base: None, head, pieces, separator: ",".into(), tail };
-            Event::InferenceStarted { owner: Owner::Turn(TurnId(Seq(3))), attempt: 1, request: Some(request.into()) }
+            let request = Request::new(wire, (head, tail), None, pieces);
+            build!(Event::InferenceStarted {
+                owner: Owner::Turn(TurnId(Seq(3))),
+                attempt: 1,
+                request: Some(request.into())
+            })
         });
-        let thread = Event::ThreadStarted { name: None, parent: None, spawned_by: None };
-        let start = [started("s"), thread, Event::TurnStarted { thread: ThreadId(Seq(2)) }];
+        let thread = build!(Event::ThreadStarted { name: None, parent: None, spawned_by: None });
+        let start = [started("s"), thread, build!(Event::TurnStarted { thread: ThreadId(Seq(2)) })];
         let trace = Written::new(start.into_iter().chain(requests)).trace();
         let found = check(&trace).findings.iter().any(|it| it.rule == Rule::PrefixIsStable);
         assert_eq!(found, second != "Be brief.", "{wire}");

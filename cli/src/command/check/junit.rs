@@ -52,7 +52,7 @@ impl Junit {
                     format!(r#"<skipped message="{standing}{}"/>"#, escaped(&reason))
                 }
                 (None, Standing::Violated) => format!("<system-out>{details}</system-out>"),
-                (None, Standing::Held) => String::new(),
+                (None, _) => String::new(),
             };
             counts.tests += 1;
             let first = error.or(findings.first());

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use axum::http::HeaderMap;
 use bytes::Bytes;
 use rollbook_trace::event::{Item, ItemKind, Origin, Role, Settings};
-use rollbook_trace::{Content, Digest, Payload};
+use rollbook_trace::{Content, Digest, Payload, build};
 use serde_json::{Value, json};
 
 use crate::http::request::{CARRIAGE, Members, elements, header, items, member};
@@ -143,7 +143,7 @@ impl<'a> Heard<'a> {
             ItemKind::Other(kind) if kind == "additional_tools" => Origin::Environment,
             _ => Origin::Carried,
         };
-        Item { kind, origin, json: Payload::new(json) }
+        Item::new(kind, origin, Payload::new(json))
     }
 }
 
@@ -153,12 +153,12 @@ fn settings(members: &Members<'_>, provider: &str) -> Settings {
     let is_option = |name: &str| !NO_OPTIONS.contains(&name) && !CARRIAGE.contains(&name);
     let options = members.all.iter().filter(|(name, _)| is_option(name));
     let options: String = options.map(|(name, value)| format!(",{}:{value}", json!(name))).collect();
-    Settings {
+    build!(Settings {
         model: members.text("model"),
         provider: Some(provider.into()),
         instructions: instructions.map(Payload::new),
         tools: members.get("tools").map(Payload::from),
         options: Some(Payload::new(format!(r#"{{"api":"{}"{options}}}"#, members.wire))),
         ..Settings::default()
-    }
+    })
 }

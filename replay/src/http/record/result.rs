@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 use rollbook_trace::event::{CallResult, CallStatus};
-use rollbook_trace::{Content, Payload, ToolCall};
+use rollbook_trace::{Content, Payload, ToolCall, build};
 
 use crate::http::request::member;
 
@@ -26,10 +26,10 @@ pub(super) fn of(asked: &ToolCall, told: &[u8], is_error: bool) -> CallResult {
     let polled = || member(&asked.input, "session_id").filter(|_| heading.is_some());
     let failed = is_error || exit_code.is_some_and(|code| code != 0);
     let output = &text[heading.as_ref().map_or(0, |heading| heading[0].len())..];
-    CallResult {
+    build!(CallResult {
         exit_code,
         process: group("process").or_else(polled).and_then(|number| number.parse().ok()),
         images: images.into_iter().map(Payload::new).collect(),
         ..CallResult::new(if failed { CallStatus::Failed } else { CallStatus::Succeeded }, output)
-    }
+    })
 }

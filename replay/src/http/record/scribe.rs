@@ -10,7 +10,7 @@ use bytes::Bytes;
 use rollbook_runtime::driver::Secrets;
 use rollbook_trace::event::{Ending, Event, Exchange, Gap, Response};
 use rollbook_trace::wire::{Decoder, Wire};
-use rollbook_trace::{InferenceId, Log, Payload, Result, Seq, Store, Timestamp};
+use rollbook_trace::{InferenceId, Log, Payload, Result, Seq, Store, Timestamp, build};
 
 use super::story::Story;
 use super::{Recorded, Upstream, upstream};
@@ -160,7 +160,7 @@ impl Scribe {
             open.end(Ending::Broken("the recorder was stopped".into()), &mut self.story, &mut self.pen)?;
         }
         self.story.close(&mut self.pen)?;
-        self.pen.write(Event::SessionStopped {})?;
+        self.pen.write(build!(Event::SessionStopped {}))?;
         self.pen.log.sync()?;
         Ok(self.recorded)
     }
@@ -191,7 +191,14 @@ impl Scribe {
             let (agent, version) = product(&secrets.text(header(&arrival.headers, "user-agent").unwrap_or("").into()));
             let (id, not_recorded) = (self.id.clone(), vec![Gap::Approvals, Gap::ToolRuns]);
             let (behaviour, forked_from) = (None, None);
-            self.pen.write(Event::SessionStarted { id, agent, version, behaviour, forked_from, not_recorded })?;
+            self.pen.write(build!(Event::SessionStarted {
+                id,
+                agent,
+                version,
+                behaviour,
+                forked_from,
+                not_recorded
+            }))?;
         }
         let mut body = arrival.body.to_vec();
         secrets.mask(&mut body);
@@ -211,7 +218,7 @@ impl Scribe {
                 Subject::Other { method, path, request: Payload::new(body) }
             }
         };
-        let exchange = Exchange { status: None, headers: BTreeMap::new(), ending: Ending::Closed };
+        let exchange = Exchange::new(Ending::Closed);
         Ok(Open { subject, exchange, secrets, unpacker: None, lost: None, held: Vec::new(), batch: Vec::new() })
     }
 }
@@ -267,7 +274,10 @@ impl Open {
         if let Subject::Model { inference, .. } = self.subject
             && !self.batch.is_empty()
         {
-            pen.write(Event::BytesReceived { inference, bytes: Payload::new(std::mem::take(&mut self.batch)) })?;
+            pen.write(build!(Event::BytesReceived {
+                inference,
+                bytes: Payload::new(std::mem::take(&mut self.batch))
+            }))?;
         }
         Ok(())
     }
@@ -282,7 +292,7 @@ impl Open {
                 let (method, path, request) = (method.clone(), path.clone(), request.clone());
                 let (response, exchange) =
                     (Payload::new(std::mem::take(&mut self.batch)), self.exchange.clone().into());
-                pen.write(Event::HttpExchanged { method, path, request, response, exchange }).map(drop)
+                pen.write(build!(Event::HttpExchanged { method, path, request, response, exchange })).map(drop)
             }
         }
     }

@@ -12,9 +12,9 @@ use std::collections::HashMap;
 
 use axum::http::HeaderMap;
 use bytes::Bytes;
-use rollbook_trace::event::{Event, Exchange, ItemKind, Response, Role};
+use rollbook_trace::event::{Exchange, ItemKind, Response, Role};
 use rollbook_trace::wire::Wire;
-use rollbook_trace::{CallId, InferenceId, Result, ThreadId};
+use rollbook_trace::{CallId, InferenceId, Result, ThreadId, build};
 use serde_json::Value;
 
 use super::heard::{Heard, Memory};
@@ -123,7 +123,7 @@ impl Story {
         let named = heard.parent.as_ref().and_then(|_| self.threads.iter().find(|it| it.name == heard.parent));
         let (parent, spawned_by) = self.spawn(heard, named).unzip();
         let parent = parent.or(named.map(|thread| thread.id));
-        let id = ThreadId(pen.write(Event::ThreadStarted { name: None, parent, spawned_by })?);
+        let id = ThreadId(pen.write(build!(Event::ThreadStarted { name: None, parent, spawned_by }))?);
         if let Some(cold) = self.threads.len().checked_sub(WARM_THREADS) {
             self.threads[cold].sent = None;
         }

@@ -9,7 +9,7 @@ use rollbook_trace::event::{
 };
 use rollbook_trace::wire::Request;
 use rollbook_trace::{
-    CallId, CompactionId, Content, Context, Digest, InferenceId, Payload, Result, ThreadId, ToolCall, TurnId,
+    CallId, CompactionId, Content, Context, Digest, InferenceId, Payload, Result, ThreadId, ToolCall, TurnId, build,
 };
 
 use super::heard::{Heard, Likeness};
@@ -95,7 +95,7 @@ impl Thread {
     pub(super) fn ask(&mut self, heard: &Heard<'_>, link: Link, body: &Bytes, pen: &mut Pen) -> Result<InferenceId> {
         if self.settings.as_ref().is_none_or(|settings| !heard.compacts && *settings != heard.settings) {
             self.settings = Some(heard.settings.clone());
-            pen.write(Event::Configured { thread: self.id, settings: heard.settings.clone().into() })?;
+            pen.write(build!(Event::Configured { thread: self.id, settings: heard.settings.clone().into() }))?;
         }
         self.follow(heard, link, pen)?;
         let owner = match (&self.turn, self.compaction) {
@@ -113,8 +113,11 @@ impl Thread {
         let mut pieces = sent.map(|(_, pieces)| pieces).unwrap_or_default();
         let is_base = request.apply(&mut pieces).is_some() && request.wire.is_some();
         let attempt = self.setbacks.len() as u32 + 1;
-        self.latest =
-            InferenceId(pen.write(Event::InferenceStarted { owner, attempt, request: Some(request.into()) })?);
+        self.latest = InferenceId(pen.write(build!(Event::InferenceStarted {
+            owner,
+            attempt,
+            request: Some(request.into())
+        }))?);
         (self.is_asking, self.sent) = (true, is_base.then_some((self.latest, pieces)));
         Ok(self.latest)
     }
@@ -154,11 +157,11 @@ impl Thread {
             self.give_up_turn(pen)?;
         }
         if self.turn.is_none() && !heard.compacts {
-            self.turn = Some((TurnId(pen.write(Event::TurnStarted { thread: self.id })?), heard.turn.clone()));
+            self.turn = Some((TurnId(pen.write(build!(Event::TurnStarted { thread: self.id }))?), heard.turn.clone()));
         }
         for (at, item) in late {
             let origin = if Some(at) == summary { Origin::Summary } else { item.origin };
-            found[at] = Some(self.add_heard(heard, at, Item { origin, ..item }, pen)?);
+            found[at] = Some(self.add_heard(heard, at, build!(Item { origin, ..item }), pen)?);
         }
         self.replace(kept(&found), pen)
     }
@@ -195,10 +198,10 @@ impl Thread {
     fn add_heard(&mut self, heard: &Heard<'_>, at: usize, mut item: Item, pen: &mut Pen) -> Result<Held> {
         if let Some(call) = self.open_call(&item).map(|call| &mut self.calls[call]) {
             let result = result::of(&call.asked, &heard.json(at), heard.is_error(at));
-            pen.write(Event::CallFinished { call: call.id, result: result.into() })?;
+            pen.write(build!(Event::CallFinished { call: call.id, result: result.into() }))?;
             (call.is_open, item.origin) = (false, Origin::Tool(call.id));
         }
-        pen.write(Event::ItemAdded { thread: self.id, item })?;
+        pen.write(build!(Event::ItemAdded { thread: self.id, item }))?;
         Ok(self.hold(heard.items[at].clone()))
     }
 
@@ -213,7 +216,7 @@ impl Thread {
         let positions = |context: &[Held]| Context::ranges(context.iter().map(|held| held.position));
         let keep = positions(&context);
         if keep != positions(&std::mem::replace(&mut self.context, context)) {
-            pen.write(Event::ContextReplaced { thread: self.id, keep })?;
+            pen.write(build!(Event::ContextReplaced { thread: self.id, keep }))?;
         }
         Ok(())
     }
@@ -226,7 +229,7 @@ impl Thread {
         let gone: Vec<_> = self.calls.extract_if(.., is_gone).collect();
         for call in &gone {
             let message = "no request carried its result".into();
-            pen.write(Event::CallClosed { call: call.id, status: CallStatus::OutcomeUnknown, message })?;
+            pen.write(build!(Event::CallClosed { call: call.id, status: CallStatus::OutcomeUnknown, message }))?;
         }
         let rest = self.context.iter().filter(|held| !gone.iter().any(|call| is_call(held, call)));
         self.replace(rest.cloned().collect(), pen)
@@ -235,7 +238,8 @@ impl Thread {
     fn start_compaction(&mut self, pen: &mut Pen) -> Result<CompactionId> {
         let turn = self.turn.as_ref().map(|(turn, _)| *turn);
         self.setbacks.clear();
-        pen.write(Event::CompactionStarted { thread: self.id, turn, trigger: Trigger::Unknown }).map(CompactionId)
+        pen.write(build!(Event::CompactionStarted { thread: self.id, turn, trigger: Trigger::Unknown }))
+            .map(CompactionId)
     }
 
     fn finish_compaction(&mut self, kept: Vec<Held>, pen: &mut Pen) -> Result<()> {
@@ -248,7 +252,7 @@ impl Thread {
         if error.is_none() {
             self.context = kept;
         }
-        pen.write(Event::CompactionFinished { compaction, keep, summary: Vec::new(), error }).map(drop)
+        pen.write(build!(Event::CompactionFinished { compaction, keep, summary: Vec::new(), error })).map(drop)
     }
 
     /// Ends a turn that the model did not bring to an end.
@@ -259,7 +263,7 @@ impl Thread {
 
     fn end_turn(&mut self, outcome: Outcome, error: Option<Failure>, pen: &mut Pen) -> Result<()> {
         let Some((turn, _)) = self.turn.take() else { return Ok(()) };
-        pen.write(Event::TurnEnded { turn, outcome, error }).map(drop)
+        pen.write(build!(Event::TurnEnded { turn, outcome, error })).map(drop)
     }
 
     pub(super) fn answer(
@@ -271,7 +275,11 @@ impl Thread {
     ) -> Result<()> {
         self.is_asking = false;
         let (status, error, output) = (response.status, response.error.clone(), response.output.clone());
-        pen.write(Event::InferenceFinished { inference, response: response.into(), exchange: Some(exchange.into()) })?;
+        pen.write(build!(Event::InferenceFinished {
+            inference,
+            response: response.into(),
+            exchange: Some(exchange.into())
+        }))?;
         if status != InferenceStatus::Completed {
             self.setbacks.push(error);
             return Ok(());
@@ -306,7 +314,7 @@ impl Thread {
         }
         if let Some((compaction, error)) = self.compaction.zip(self.setbacks.last().cloned().flatten()) {
             let (keep, summary) = Default::default();
-            pen.write(Event::CompactionFinished { compaction, keep, summary, error: Some(error) })?;
+            pen.write(build!(Event::CompactionFinished { compaction, keep, summary, error: Some(error) }))?;
         }
         self.give_up_turn(pen)
     }

@@ -165,7 +165,7 @@ impl Recording {
     fn as_recorded(&self, at: usize, exchange: Option<&Exchange>, wire: Option<Wire>) -> Result<Answer> {
         let mut chunks = self.expected[at].chunks.iter().map(|it| self.trace.read(it)).collect::<Result<Vec<_>>>()?;
         let body = if chunks.len() == 1 { chunks.swap_remove(0) } else { chunks.concat().into() };
-        let Some(Exchange { status, headers, ending }) = exchange else {
+        let Some(Exchange { status, headers, ending, .. }) = exchange else {
             // The writer of the log was killed. If that was a proxy, its client saw the connection break.
             let by_proxy = self.trace.session().not_recorded.contains(&Gap::ToolRuns);
             let then = match self.inference(at).and_then(|inference| inference.life.end) {
@@ -182,7 +182,7 @@ impl Recording {
             }
             (Ending::Closed, _) => Then::Close,
             (Ending::Broken(_), _) => Then::Break,
-            (Ending::TimedOut | Ending::Cancelled, _) => Then::Hold,
+            _ => Then::Hold,
         };
         Ok(Answer { status: *status, headers: headers.clone().into_iter().collect(), body, then })
     }
@@ -216,9 +216,8 @@ fn built(inference: &Inference, wish: &Wish, id: &str, items: &[Item]) -> Answer
     let usage = inference.usage.unwrap_or_default();
     let (end, then) = match (inference.status, &inference.error) {
         (InferenceStatus::Completed, _) => (ReplyEnd::Completed(usage), Then::Close),
-        (InferenceStatus::Cancelled | InferenceStatus::Unfinished, _) => (ReplyEnd::Cut, Then::Hold),
         (InferenceStatus::Failed, None) => (ReplyEnd::Cut, Then::Close),
-        (InferenceStatus::Failed, Some(Failure { kind, message, http_status })) => {
+        (InferenceStatus::Failed, Some(Failure { kind, message, http_status, .. })) => {
             let known = CODES.iter().find(|(own, ..)| own == kind);
             let (status, code) = known.map_or((400, "invalid_prompt"), |(_, status, code)| (*status, *code));
             // Older releases of Codex know an overflow only inside a stream.
@@ -236,6 +235,7 @@ fn built(inference: &Inference, wish: &Wish, id: &str, items: &[Item]) -> Answer
                 }
             }
         }
+        _ => (ReplyEnd::Cut, Then::Hold),
     };
     let (status, body) = wish.write(&Reply { id, items, end });
     let is_cut_document = !wish.is_streamed && matches!(end, ReplyEnd::Cut) && then == Then::Close;

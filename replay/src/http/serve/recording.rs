@@ -93,7 +93,7 @@ impl Recording {
                     next.chunks.push(response.clone());
                     next.only_reads = matches!(method.as_str(), "GET" | "HEAD" | "OPTIONS");
                 }
-                Event::BytesReceived { inference, bytes } => {
+                Event::BytesReceived { inference, bytes, .. } => {
                     if let Ok(at) = expected.binary_search_by_key(&inference.0, |it| it.event) {
                         expected[at].chunks.push(bytes.clone());
                     }

@@ -1,7 +1,7 @@
 //! An approval request on its way to an answer: hooks first, then the reviewer or a person.
 
 use rollbook_trace::event::{Decider, Event, Record, Scope, Verdict};
-use rollbook_trace::{ApprovalId, Digest, Seq};
+use rollbook_trace::{ApprovalId, Digest, Seq, build};
 
 use crate::driver::Effect;
 use crate::machine::review::Review;
@@ -88,13 +88,13 @@ impl Asking {
     pub(super) fn next_decision(&self, scene: &Scene<'_>) -> Option<Event> {
         match &self.judge {
             Judge::Hooks { .. } | Judge::Person => None,
-            Judge::Ruled(verdict, reason) => Some(Event::ApprovalResolved {
+            Judge::Ruled(verdict, reason) => Some(build!(Event::ApprovalResolved {
                 approval: self.approval,
                 verdict: *verdict,
                 by: Decider::Hook,
                 scope: Scope::Once,
                 reason: reason.clone(),
-            }),
+            })),
             Judge::Model(review) => review.next_decision(self.approval, scene, &self.request),
         }
     }

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use rollbook_trace::event::{CallResult, CallStatus, Event, Record, Requester};
-use rollbook_trace::{CallId, Digest, Payload, Seq, Timestamp, ToolCall};
+use rollbook_trace::{CallId, Digest, Payload, Seq, Timestamp, ToolCall, build};
 use serde_json::{Value, json};
 
 use super::{Calls, Slot, Stage};
@@ -190,7 +190,7 @@ impl Calls {
         self.cells.running.iter().find_map(|(id, cell)| {
             let ending =
                 cell.ending().filter(|_| self.nested(*id).all(|slot| matches!(slot.stage, Stage::Done { .. })));
-            let finished = |call, result: CallResult| Some(Event::CallFinished { call, result: result.into() });
+            let finished = |call, result: CallResult| Some(build!(Event::CallFinished { call, result: result.into() }));
             match (&cell.waiter, ending) {
                 // The `exec` call was answered while the cell ran, and has yet to say how it ended.
                 (waiter, Some(status)) if !cell.closed && waiter.as_ref().is_none_or(|waiter| waiter.call != *id) => {
@@ -199,20 +199,20 @@ impl Calls {
                 (Some(waiter), ending)
                     if ending.is_some() || ((waiter.due || cell.yields) && !cell.is_winding_down()) =>
                 {
-                    let result = CallResult {
+                    let result = build!(CallResult {
                         images: cell.images.iter().map(|url| url.as_str().into()).collect(),
                         process: ending.is_none().then_some(id.0.0),
                         duration_ms: Some(cell.clock.since_ms(waiter.since)),
                         ..CallResult::new(ending.unwrap_or(CallStatus::Succeeded), cell.text.as_str())
-                    };
+                    });
                     finished(waiter.call, result)
                 }
                 _ if cell.is_winding_down() => None,
                 _ => match cell.state {
-                    State::New(_) | State::TimerDue => Some(Event::CellResumed { cell: *id, result_of: None }),
+                    State::New(_) | State::TimerDue => Some(build!(Event::CellResumed { cell: *id, result_of: None })),
                     State::Paused(_) => {
                         let done = self.nested(*id).find(|slot| matches!(slot.stage, Stage::Done { .. }))?;
-                        Some(Event::CellResumed { cell: *id, result_of: Some(done.id) })
+                        Some(build!(Event::CellResumed { cell: *id, result_of: Some(done.id) }))
                     }
                     State::Stepping(..) | State::Over(_) => None,
                 },
@@ -223,11 +223,11 @@ impl Calls {
     /// The decision that stops a cell which its turn is about to leave behind.
     pub(in crate::machine) fn stop_cell(&self) -> Option<Event> {
         let (id, _) = self.cells.running.iter().find(|(_, cell)| !cell.is_winding_down())?;
-        Some(Event::CallClosed {
+        Some(build!(Event::CallClosed {
             call: *id,
             status: CallStatus::Interrupted,
             message: "The cell was stopped when its turn ended.".into(),
-        })
+        }))
     }
 
     /// Whether a cell or one of its calls is still at work.
@@ -240,7 +240,7 @@ impl Calls {
         let now = record.time.unwrap_or_default();
         let missing = || format!("no cell is ready for `{}`", record.event.kind());
         match &record.event {
-            Event::CellResumed { cell: id, result_of } => {
+            Event::CellResumed { cell: id, result_of, .. } => {
                 let settled =
                     self.slots.iter().position(|slot| Some(slot.id) == *result_of).and_then(|at| self.slots.remove(at));
                 let Cells { running, store } = &mut self.cells;
@@ -257,7 +257,7 @@ impl Calls {
                 };
                 cell.state = State::Stepping(record.seq, Wake { now_ms: now.0, cause });
             }
-            Event::CellPaused { cell: id, json } => {
+            Event::CellPaused { cell: id, json, .. } => {
                 let cell = self
                     .cells
                     .running
@@ -277,10 +277,10 @@ impl Calls {
                 self.cells.store.extend(stored);
                 self.slots.extend(calls.into_iter().map(|nested| {
                     let call = ToolCall::new(format!("{}.{}", cell.call_id, nested.ticket), nested.name, nested.input);
-                    Slot::new(Requester::CodeCell(*id), ToolCall { freeform: nested.freeform, ..call })
+                    Slot::new(Requester::CodeCell(*id), build!(ToolCall { freeform: nested.freeform, ..call }))
                 }));
             }
-            Event::TimerFired { timer } if self.cells.open_effects().any(|open| open == *timer) => {
+            Event::TimerFired { timer, .. } if self.cells.open_effects().any(|open| open == *timer) => {
                 let cell = self
                     .cells
                     .running
@@ -294,7 +294,7 @@ impl Calls {
                     _ => return Err(missing()),
                 }
             }
-            Event::CallFinished { call, result } => {
+            Event::CallFinished { call, result, .. } => {
                 let concerned = |(id, cell): &(&CallId, &Cell)| {
                     *id == call || cell.waiter.as_ref().is_some_and(|waiter| waiter.call == *call)
                 };

@@ -16,7 +16,7 @@ use std::path::PathBuf;
 use rollbook_trace::event::{
     CallResult, CallStatus, Event, HookPoint, Item, ItemKind, Record, Requester, Scope, Verdict,
 };
-use rollbook_trace::{ApprovalId, CallId, Content, Digest, InferenceId, Seq};
+use rollbook_trace::{ApprovalId, CallId, Content, Digest, InferenceId, Seq, build};
 
 use self::asking::Asking;
 use self::cells::Cells;
@@ -169,7 +169,7 @@ impl Calls {
         let slot = &mut self.slots[at];
         match (&record.event, &mut slot.stage) {
             (Event::HookStarted { point, handler, .. }, _) => slot.hooks.start(record.seq, *point, handler),
-            (Event::HookFinished { hook, result }, _) => return slot.hooked(*hook, result, setup),
+            (Event::HookFinished { hook, result, .. }, _) => return slot.hooked(*hook, result, setup),
             (Event::TimerFired { .. }, Stage::Running(_)) if matches!(slot.action, Ok(Action::Delegate(_))) => {
                 slot.due = true
             }
@@ -273,7 +273,7 @@ impl Calls {
             self.slots.iter().find(|slot| !slot.is_nested())
         {
             let item = layout::result(*id, call, action.as_ref().ok().filter(|_| *ran), result, &setup.settings);
-            return Some(Event::ItemAdded { thread, item });
+            return Some(build!(Event::ItemAdded { thread, item }));
         }
         let mut requesters: Vec<_> = self.slots.iter().map(|slot| slot.requester).collect();
         requesters.dedup();
@@ -286,8 +286,9 @@ impl Calls {
         let Scene { setup, interrupted, .. } = *scene;
         let (mut running, mut blocked) = (false, scene.turn.is_none());
         for slot in self.slots.iter().filter(|slot| slot.requester == requester) {
-            let close =
-                |status, message: &str| Some(Event::CallClosed { call: slot.id, status, message: message.into() });
+            let close = |status, message: &str| {
+                Some(build!(Event::CallClosed { call: slot.id, status, message: message.into() }))
+            };
             let parallel = setup.tool_for(&slot.call).is_some_and(|offer| offer.parallel);
             match (&slot.stage, &slot.action) {
                 (Stage::Written | Stage::Done { .. }, _) => {}
@@ -335,22 +336,24 @@ impl Calls {
         if let Action::Wait(wait) = action
             && let Some(message) = self.cells.refusal(wait)
         {
-            return Event::CallClosed { call: slot.id, status: CallStatus::Invalid, message };
+            return build!(Event::CallClosed { call: slot.id, status: CallStatus::Invalid, message });
         }
         let (permit, reason) = match self.judge(slot, action, setup) {
-            Gate::Refuse(message) => return Event::CallClosed { call: slot.id, status: CallStatus::Denied, message },
+            Gate::Refuse(message) => {
+                return build!(Event::CallClosed { call: slot.id, status: CallStatus::Denied, message });
+            }
             Gate::Run(permit) => (permit, None),
             Gate::Ask(permit, reason) => (permit, Some(reason)),
         };
         let grant = permit.grant(action, setup);
         let granted = slot.stage == Stage::Approved(Some(grant)) || (!slot.asked && self.grants.contains_key(&grant));
         match reason.filter(|_| !granted) {
-            Some(reason) => Event::ApprovalRequested { call: slot.id, reason, grant: Some(grant) },
-            None => Event::CallStarted {
+            Some(reason) => build!(Event::ApprovalRequested { call: slot.id, reason, grant: Some(grant) }),
+            None => build!(Event::CallStarted {
                 call: slot.id,
                 access: action.is_confined().then(|| permit.access(setup)),
                 grant: Some(grant),
-            },
+            }),
         }
     }
 

@@ -1,7 +1,7 @@
 //! What the machine answers to `spawn_agent`, `send_input`, `wait_agent` and `close_agent`.
 
 use rollbook_trace::event::{CallResult, CallStatus, Event, Item, Origin, Role};
-use rollbook_trace::{CallId, Payload, ThreadId};
+use rollbook_trace::{CallId, Payload, ThreadId, build};
 use serde_json::{Map, Value, json};
 
 use super::{Child, Errand, News};
@@ -21,7 +21,7 @@ pub(super) struct Answer {
 impl Answer {
     fn ending(call: CallId, status: CallStatus, output: String) -> Self {
         let result = CallResult::new(status, Payload::new(output)).into();
-        Self { event: Event::CallFinished { call, result }, about: Vec::new(), errand: None }
+        Self { event: build!(Event::CallFinished { call, result }), about: Vec::new(), errand: None }
     }
 
     fn refusing(call: CallId, problem: String) -> Self {
@@ -100,7 +100,7 @@ impl Machine {
         }
         let stem = if spawn.role() == role::USUAL { "agent" } else { spawn.role() };
         let name = Some(format!("{stem}_{}", self.children.len() + 1));
-        let event = Event::ThreadStarted { name, parent: Some(parent), spawned_by: Some(call) };
+        let event = build!(Event::ThreadStarted { name, parent: Some(parent), spawned_by: Some(call) });
         Ok(Answer { event, about: Vec::new(), errand: None })
     }
 

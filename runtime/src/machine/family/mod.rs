@@ -15,7 +15,7 @@ mod answers;
 use std::collections::BTreeMap;
 
 use rollbook_trace::event::{CallStatus, Event, HookPoint, Item, Origin, Outcome, Owner, Record, Role};
-use rollbook_trace::{CallId, Content, Payload, ThreadId};
+use rollbook_trace::{CallId, Content, Payload, ThreadId, build};
 use serde::Serialize;
 use serde_json::json;
 
@@ -127,7 +127,7 @@ impl Machine {
     /// What is to be done about sub-agents before any thread moves on.
     pub(super) fn family_decision(&self) -> Option<Event> {
         let carried = self.children.iter().find_map(|(id, child)| match child.news {
-            News::CarriedBy(call) => Some(Event::ResultDelivered { thread: *id, call: Some(call) }),
+            News::CarriedBy(call) => Some(build!(Event::ResultDelivered { thread: *id, call: Some(call) })),
             News::None | News::Unread => None,
         });
         carried
@@ -139,23 +139,25 @@ impl Machine {
         if thread.setup().is_none() && (child.killed || child.errand.is_some()) {
             // It takes them from what its parent runs under today. The parent's were read from JSON.
             let setup = self.threads.get(&child.parent)?.setup()?.for_child(&child.name, &child.role);
-            return Some(Event::Configured { thread: id, settings: setup.to_event().ok()?.into() });
+            return Some(build!(Event::Configured { thread: id, settings: setup.to_event().ok()?.into() }));
         }
         if let Some(Errand { call, message, .. }) = &child.errand {
-            return Some(Event::MessageSent { thread: id, call: *call, message: message.clone() });
+            return Some(build!(Event::MessageSent { thread: id, call: *call, message: message.clone() }));
         }
         if !self.must_close(child) {
             return None;
         }
         let is_alone = thread.calls.is_settled() && self.children_of(id).all(|(_, child)| child.closed);
-        thread.interruption().or_else(|| (!thread.is_busy() && is_alone).then_some(Event::ThreadClosed { thread: id }))
+        thread
+            .interruption()
+            .or_else(|| (!thread.is_busy() && is_alone).then_some(build!(Event::ThreadClosed { thread: id })))
     }
 
     /// What comes of the `decision` of the thread `id`, given its children.
     pub(super) fn minding_children(&self, id: ThreadId, decision: Event) -> Option<Event> {
         let children = || self.children_of(id);
         let unread = || children().find(|(_, child)| child.news == News::Unread);
-        let deliver = || unread().map(|(thread, _)| Event::ResultDelivered { thread, call: None });
+        let deliver = || unread().map(|(thread, _)| build!(Event::ResultDelivered { thread, call: None }));
         match decision {
             Event::InferenceStarted { owner: Owner::Turn(_), .. } => deliver().or(Some(decision)),
             Event::TurnEnded { .. } | Event::HookStarted { point: HookPoint::Stop, .. } => {
@@ -208,7 +210,7 @@ impl Machine {
                 self.add_thread(ThreadId(record.seq));
                 return Ok(true);
             }
-            Event::CallFinished { call, result } if delegating == Some(*call) => {
+            Event::CallFinished { call, result, .. } if delegating == Some(*call) => {
                 // A tool's result is an observation, so replay takes it on trust. This one follows from the state.
                 let answer = self.answer(id).filter(|answer| answer.event == record.event);
                 let answer = answer.ok_or("that is not the result that the sub-agents' state gives")?;

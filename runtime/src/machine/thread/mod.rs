@@ -11,7 +11,7 @@ use rollbook_trace::event::{
     Event, Failure, FailureKind, HookOwner, HookPoint, InferenceStatus, Item, ItemKind, Origin, Outcome, Owner, Record,
     Response, Role, Trigger,
 };
-use rollbook_trace::{CompactionId, InferenceId, Payload, Seq, ThreadId, TurnId};
+use rollbook_trace::{CompactionId, InferenceId, Payload, Seq, ThreadId, TurnId, build};
 
 use super::calls::Calls;
 use super::compaction::Compaction;
@@ -142,7 +142,7 @@ impl Thread {
 
     /// The event that stops its work, unless it has none or is stopping.
     pub(super) fn interruption(&self) -> Option<Event> {
-        (self.is_busy() && !self.interrupted).then_some(Event::InterruptRequested { thread: self.id })
+        (self.is_busy() && !self.interrupted).then_some(build!(Event::InterruptRequested { thread: self.id }))
     }
 
     pub(super) fn has_mail(&self) -> bool {
@@ -160,7 +160,7 @@ impl Thread {
 
     /// Its parent speaks.
     pub(super) fn take_errand(&mut self, message: Payload, interrupts: bool) {
-        self.inbox.push_back(Item { kind: ItemKind::Message(Role::User), origin: Origin::Agent, json: message });
+        self.inbox.push_back(Item::new(ItemKind::Message(Role::User), Origin::Agent, message));
         (self.woken, self.follow_up) = (true, self.is_busy());
         if interrupts {
             self.interrupt();
@@ -223,7 +223,7 @@ impl Thread {
         // A fork's message comes before its settings, so that nothing is decided without it.
         if let Event::InputReceived { message, .. } = &record.event {
             let json = message.clone();
-            self.inbox.push_back(Item { kind: ItemKind::Message(Role::User), origin: Origin::User, json });
+            self.inbox.push_back(Item::new(ItemKind::Message(Role::User), Origin::User, json));
             self.woken = true;
             return Ok(());
         }
@@ -247,17 +247,17 @@ impl Thread {
                 self.conversation.sent(InferenceId(record.seq), request, matches!(owner, Owner::Turn(_)))?;
                 self.step.start(InferenceId(record.seq));
             }
-            Event::InferenceFinished { inference, response, exchange } if is_own(inference) => {
+            Event::InferenceFinished { inference, response, exchange, .. } if is_own(inference) => {
                 self.step.finish(*inference, response, exchange.as_deref(), record)?;
                 self.answered(*inference, response);
             }
-            Event::RetryScheduled { inference, .. } | Event::RetryDue { inference } if is_own(inference) => {
+            Event::RetryScheduled { inference, .. } | Event::RetryDue { inference, .. } if is_own(inference) => {
                 self.step.pause(&record.event)?
             }
             Event::HookStarted { owner: HookOwner::Turn(_) | HookOwner::Compaction(_), point, handler, .. } => {
                 self.hooks.start(record.seq, *point, handler);
             }
-            Event::HookFinished { hook, result } if self.hooks.running() == Some(hook.0) => {
+            Event::HookFinished { hook, result, .. } if self.hooks.running() == Some(hook.0) => {
                 self.hooked(*hook, result)?
             }
             Event::CompactionStarted { trigger, turn, .. } => {
@@ -371,7 +371,7 @@ impl Thread {
             return self.compaction_hook(compaction, &decision, scene).or(Some(decision));
         }
         match &self.turn {
-            None => self.woken.then_some(Event::TurnStarted { thread: self.id }),
+            None => self.woken.then_some(build!(Event::TurnStarted { thread: self.id })),
             Some(_) if !self.calls.is_empty() => None,
             Some(turn) => match self.continue_turn(turn, ready, scene) {
                 Event::TurnEnded { .. } if self.calls.has_live_cells() => self.calls.stop_cell(),
@@ -382,9 +382,9 @@ impl Thread {
 
     fn continue_turn(&self, turn: &Turn, Ready { setup, envelope, preamble }: &Ready, scene: &Scene<'_>) -> Event {
         let settings = &setup.settings;
-        let add = |item| Event::ItemAdded { thread: self.id, item };
-        let end = |outcome, error| Event::TurnEnded { turn: turn.id, outcome, error };
-        let compact = |trigger| Event::CompactionStarted { thread: self.id, turn: Some(turn.id), trigger };
+        let add = |item| build!(Event::ItemAdded { thread: self.id, item });
+        let end = |outcome, error| build!(Event::TurnEnded { turn: turn.id, outcome, error });
+        let compact = |trigger| build!(Event::CompactionStarted { thread: self.id, turn: Some(turn.id), trigger });
         let limit = |message: String| end(Outcome::Failed, Some(Failure::new(FailureKind::Limit, message)));
         if self.interrupted {
             return if turn.told {
@@ -430,11 +430,11 @@ impl Thread {
             Some(_) => compact(Trigger::Limit),
             None => {
                 let request = self.conversation.request(settings, envelope);
-                Event::InferenceStarted {
+                build!(Event::InferenceStarted {
                     owner: Owner::Turn(turn.id),
                     attempt: self.step.attempt(),
                     request: Some(request.into()),
-                }
+                })
             }
         }
     }
@@ -443,7 +443,7 @@ impl Thread {
         let Some(scene) = self.scene(self) else { return Vec::new() };
         let name = scene.setup.delegate.as_ref().map(|delegate| delegate.name.as_str());
         let effect = match &record.event {
-            Event::TurnStarted { thread } if *thread == self.id => return self.calls.questions_again(&scene),
+            Event::TurnStarted { thread, .. } if *thread == self.id => return self.calls.questions_again(&scene),
             Event::HookStarted { .. } if self.hooks.running() == Some(record.seq) => {
                 hooks::effect(record, &scene, None)
             }

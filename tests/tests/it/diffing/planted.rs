@@ -6,7 +6,7 @@ use fastrand::Rng;
 use rollbook_replay::Cause;
 use rollbook_replay::diff::{Normalisers, diff};
 use rollbook_trace::event::{CallResult, CallStatus, Failure, FailureKind, Outcome, Settings, Verdict};
-use rollbook_trace::{Answer, Recorder, Trace};
+use rollbook_trace::{Answer, Recorder, Trace, build};
 use serde_json::json;
 
 const SEEDS: u64 = 20;
@@ -78,12 +78,14 @@ fn output(fresh: &mut Rng, cwd: &str, number: u32, path: &str) -> String {
 /// Runs `plan` with `planted` at step `at`. Returns the session, that step's request, and its first call's id.
 fn record(plan: &[Step], planted: Planted, at: usize, fresh: &mut Rng) -> rollbook_trace::Result<(Trace, u32, String)> {
     let cwd = format!("/tmp/work-{:08x}", fresh.u32(..));
-    let settings = |is: &dyn Fn(Planted) -> bool| Settings {
-        model: Some(if is(Planted::Model) { "model-2" } else { "model-1" }.into()),
-        cwd: Some(cwd.clone()),
-        instructions: Some(if is(Planted::SystemPrompt) { "Be bold." } else { "Be brief." }.into()),
-        tools: Some(json!([{"name": "shell", "strict": is(Planted::Tool)}]).to_string().as_str().into()),
-        ..Settings::default()
+    let settings = |is: &dyn Fn(Planted) -> bool| {
+        build!(Settings {
+            model: Some(if is(Planted::Model) { "model-2" } else { "model-1" }.into()),
+            cwd: Some(cwd.clone()),
+            instructions: Some(if is(Planted::SystemPrompt) { "Be bold." } else { "Be brief." }.into()),
+            tools: Some(json!([{"name": "shell", "strict": is(Planted::Tool)}]).to_string().as_str().into()),
+            ..Settings::default()
+        })
     };
     let mut recorder = Recorder::in_memory("agent", "model-1")?;
     recorder.configure(settings(&|_| false))?;

@@ -7,7 +7,7 @@ pub(crate) mod rig;
 
 use rollbook_trace::event::{CallResult, Failure, FailureKind, Outcome, Usage};
 use rollbook_trace::wire::Wire;
-use rollbook_trace::{Answer, Recorder, Store};
+use rollbook_trace::{Answer, Recorder, Store, build};
 use serde_json::{Value, json};
 
 use self::rig::{Running, decode, route, said, says};
@@ -39,6 +39,7 @@ fn requests(wire: Wire, output: &str) -> [Vec<Value>; 2] {
                 json!({"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c1", "content": output}]}),
             ],
         ),
+        other => panic!("no conversation for {other}"),
     };
     [first.clone(), [first, step.into()].concat()]
 }
@@ -46,7 +47,8 @@ fn requests(wire: Wire, output: &str) -> [Vec<Value>; 2] {
 #[test]
 fn a_session_of_items_is_served_on_every_wire_streamed_or_not() {
     let place = Place::new();
-    let (mut recorder, usage) = (recorder(&place), Usage { input: 40, cached_input: 8, output: 5, ..Usage::default() });
+    let (mut recorder, usage) =
+        (recorder(&place), build!(Usage { input: 40, cached_input: 8, output: 5, ..Usage::default() }));
     let turn = recorder.start_turn("Combien de vis ?").unwrap();
     let request = recorder.start_inference(turn).unwrap();
     let calls = recorder.finish_inference(request, Answer::new().call("c1", "count", r#"{"part":"vis"}"#)).unwrap();

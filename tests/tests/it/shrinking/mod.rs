@@ -4,8 +4,8 @@ mod burying;
 
 use std::path::{Path, PathBuf};
 
-use rollbook_trace::event::{CallResult, Event, Outcome};
-use rollbook_trace::{Answer, Recorder, Source, Trace};
+use rollbook_trace::event::{CallResult, Outcome};
+use rollbook_trace::{Answer, Recorder, Source, Trace, build};
 use serde_json::{Value, json};
 
 use self::burying::{bury, jsonl, message};
@@ -280,7 +280,7 @@ fn a_context_that_keeps_items_by_position_keeps_the_same_ones() {
     recorded.records().iter().for_each(|record| drop(log.append(None, recorded.load(record).unwrap().event).unwrap()));
     // Each turn has three items, so this starts at the result of the eighth.
     let keep = std::iter::once(23..36).collect();
-    log.append(None, Event::ContextReplaced { thread: recorded.session().root().unwrap().id, keep }).unwrap();
+    log.append(None, build!(Event::ContextReplaced { thread: recorded.session().root().unwrap().id, keep })).unwrap();
     drop(log);
     let report = shrink(&place, "in.log", "out.rollbook", "result-has-call", &[]);
     assert!(records(&report) <= 9 && report["finding"]["message"].as_str().unwrap().contains("call_7"), "{report}");

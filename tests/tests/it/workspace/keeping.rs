@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use rollbook_trace::event::{Event, Snapshot};
+use rollbook_trace::event::Snapshot;
 use rollbook_trace::workspace::{Entry, Kind, Packer};
-use rollbook_trace::{Digest, Log, Trace};
+use rollbook_trace::{Digest, Log, Trace, build};
 
 use super::{checked_out, listing, noise, steps};
 use crate::support::Place;
@@ -128,7 +128,7 @@ fn forged(place: &Place, entries: &[(&str, Kind, &str)]) -> PathBuf {
     let mut packer = Packer::new(true);
     for (path, kind, content) in entries {
         let hash = (*kind != Kind::Folder).then(|| Digest::of(content.as_bytes()));
-        let entry = Entry { size: content.len() as u64, hash, ..Entry::bare(path.into(), *kind, 0o755) };
+        let entry = build!(Entry { size: content.len() as u64, hash, ..Entry::bare(path.into(), *kind, 0o755) });
         packer.add(&entry, content.as_bytes()).unwrap();
     }
     let (parts, blobs) = packer.finish().unwrap();
@@ -136,8 +136,13 @@ fn forged(place: &Place, entries: &[(&str, Kind, &str)]) -> PathBuf {
     let start = serde_json::json!({"session_started": {"id": "s", "agent": "a", "version": "1", "not_recorded": []}});
     log.append(None, serde_json::from_value(start).unwrap()).unwrap();
     log.keep(&blobs).unwrap();
-    log.append(None, Event::SnapshotTaken { snapshot: Snapshot { whole: true, parts, ..Snapshot::default() }.into() })
-        .unwrap();
+    log.append(
+        None,
+        build!(Event::SnapshotTaken {
+            snapshot: build!(Snapshot { whole: true, parts, ..Snapshot::default() }).into()
+        }),
+    )
+    .unwrap();
     Trace::open(folder.join("s.log")).unwrap().export_bundle_with_files(folder.join("s.rollbook")).unwrap();
     folder.join("s.rollbook")
 }

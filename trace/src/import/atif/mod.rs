@@ -37,7 +37,7 @@ impl Format for Atif {
         let is_declared = mentions("\"schema_version\"") && mentions("\"ATIF-v");
         // The version is optional, and with sorted keys a long list of tools comes before it and the steps.
         let is_likely = mentions("\"step_id\"") || (mentions("\"agent\"") && file.name.ends_with(".json"));
-        if !lines::without_bom(start).trim_ascii_start().starts_with(b"{") || !(is_declared || is_likely) {
+        if !json::without_bom(start).trim_ascii_start().starts_with(b"{") || !(is_declared || is_likely) {
             return Ok(None);
         }
         let head = content(file).and_then(|bytes| {
@@ -135,7 +135,7 @@ fn parse<'a>(file: &SourceFile, bytes: &'a [u8]) -> Result<Object<'a>> {
     if lines::is_too_deep(bytes) {
         return Err(refusal(file, format!("the trajectory nests more than {MAX_DEPTH} levels deep")));
     }
-    let root: Object<'_> = serde_json::from_slice(lines::without_bom(bytes))
+    let root: Object<'_> = serde_json::from_slice(json::without_bom(bytes))
         .map_err(|error| refusal(file, format!("it starts as an ATIF trajectory, but its JSON is broken: {error}")))?;
     match root.str("schema_version") {
         Some(version) if !version.starts_with("ATIF-v1.") => {

@@ -175,7 +175,10 @@ fn usage(metrics: &Object<'_>) -> Option<Usage> {
     input.or(output).map(|_| Usage {
         input: input.unwrap_or(0),
         cached_input: metrics.number("cached_tokens").unwrap_or(0),
-        cache_write_input: extra.number("cache_creation_input_tokens").unwrap_or(0),
+        cache_write_input: extra
+            .number("cache_write_tokens")
+            .or(extra.number("cache_creation_input_tokens"))
+            .unwrap_or(0),
         output: output.unwrap_or(0),
         reasoning_output: extra.number("reasoning_tokens").unwrap_or(0),
     })

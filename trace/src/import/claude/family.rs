@@ -5,11 +5,12 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io::{BufRead, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::line::{Key, is_bookkeeping};
 use crate::Timestamp;
 use crate::error::Result;
+use crate::files::folder_of;
 use crate::import::{Candidate, Group, SourceFile, lines};
 use crate::json::Object;
 
@@ -129,17 +130,13 @@ pub(super) fn group(mut candidates: Vec<Candidate<Head>>) -> Vec<Group> {
     groups
 }
 
-fn folder_of(file: &SourceFile) -> &Path {
-    file.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
 /// The files of the sub-agents of each session that was named by its file.
 fn agents_beside(candidates: &[Candidate<Head>]) -> Vec<Candidate<Head>> {
     let named = || candidates.iter().filter(|it| it.alone && it.head.agent.is_none());
     let ids: HashSet<_> = named().map(|it| &it.head.id).collect();
     let (mut searched, mut found) = (HashSet::<PathBuf>::new(), Vec::new());
     for Candidate { file, .. } in named() {
-        let folder = folder_of(file);
+        let folder = folder_of(&file.path);
         for (place, depth) in [(folder.to_owned(), 1), (folder.join(file.stem()).join("subagents"), usize::MAX)] {
             if !searched.insert(place.clone()) {
                 continue;
@@ -162,10 +159,10 @@ fn agents_beside(candidates: &[Candidate<Head>]) -> Vec<Candidate<Head>> {
 /// A copy of a compacted session starts at the compaction, so only a search tells whose copy it is.
 fn compactions(sessions: &[Candidate<Head>]) -> HashMap<Key, Vec<usize>> {
     let copies = sessions.iter().enumerate().filter(|(_, it)| it.head.starts_compacted);
-    let latest_copy: HashMap<_, _> = copies.map(|(index, copy)| (folder_of(&copy.file), index)).collect();
+    let latest_copy: HashMap<_, _> = copies.map(|(index, copy)| (folder_of(&copy.file.path), index)).collect();
     let mut holders: HashMap<Key, Vec<usize>> = HashMap::new();
     for (index, Candidate { file, .. }) in sessions.iter().enumerate() {
-        if latest_copy.get(folder_of(file)).is_some_and(|copy| index < *copy) {
+        if latest_copy.get(folder_of(&file.path)).is_some_and(|copy| index < *copy) {
             boundaries(file).into_iter().for_each(|boundary| holders.entry(boundary).or_default().push(index));
         }
     }

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::line::CallLine;
 use super::output::{Execution, Output};
 use crate::event::{CallKind, CallResult, CallStatus, Event, FileChange, Requester};
+use crate::import::relative;
 use crate::import::{At, Derived};
 use crate::names::Names;
 use crate::{CallId, InferenceId, ThreadId, ToolCall};
@@ -56,11 +57,7 @@ impl Hints {
 
 /// The same changes, with paths relative to `cwd` where they are inside it.
 fn inside(files: &[FileChange], cwd: Option<&str>) -> Vec<FileChange> {
-    let inside = |file: &FileChange| {
-        let relative = cwd.and_then(|cwd| file.path.strip_prefix(cwd.trim_end_matches('/'))?.strip_prefix('/'));
-        FileChange { path: relative.unwrap_or(&file.path).to_owned(), ..file.clone() }
-    };
-    files.iter().map(inside).collect()
+    files.iter().map(|file| FileChange { path: relative(cwd, &file.path).into(), ..*file }).collect()
 }
 
 /// The event for a call that `requester` asked for.

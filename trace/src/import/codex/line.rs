@@ -266,6 +266,7 @@ pub(super) fn item(raw: impl Keep, item: &Object<'_>, json: Payload) -> Option<I
 
 impl Origin {
     /// Where the Responses message `json` came from, if it is one of those that Codex writes in the user's voice.
+    #[doc(hidden)]
     pub fn injected(json: &[u8]) -> Option<Self> {
         injected(&Object::parse(json)?)
     }

@@ -221,10 +221,7 @@ impl<'a> ThreadReader<'a> {
     }
 
     fn announce_settings(&mut self, at: At, out: &mut Derived) {
-        if self.announced.as_ref() != Some(&self.settings) {
-            self.announced = Some(self.settings.clone());
-            out.push(at, Event::Configured { thread: self.id, settings: self.settings.clone().into() });
-        }
+        out.configure(at, self.id, &self.settings, &mut self.announced);
     }
 
     fn item(&mut self, at: At, item: &ItemLine, out: &mut Derived) {

@@ -19,6 +19,7 @@ use crate::event::{
     CallKind, CallStatus, Change, Event, Failure, FileChange, InferenceStatus, Item, ItemKind, Origin, Outcome, Owner,
     Requester, Role, Settings,
 };
+use crate::import::relative;
 use crate::import::{At, Derived, blocks};
 use crate::{CallId, CompactionId, InferenceId, ThreadId, Timestamp, TurnId};
 
@@ -159,10 +160,7 @@ impl Teller {
     }
 
     fn announce_settings(&mut self, at: At, out: &mut Derived) {
-        if self.announced.as_ref() != Some(&self.thread.settings) {
-            self.announced = Some(self.thread.settings.clone());
-            out.push(at, Event::Configured { thread: self.thread(), settings: self.thread.settings.clone().into() });
-        }
+        out.configure(at, self.thread(), &self.thread.settings, &mut self.announced);
     }
 
     fn input(&mut self, at: At, item: Item, out: &mut Derived) {
@@ -302,7 +300,7 @@ impl Teller {
                 let change = if created { Change::Add } else { Change::Update };
                 let written = call.writes.take().filter(|_| succeeded);
                 let cwd = self.thread.settings.cwd.as_deref();
-                result.files.extend(written.map(|path| FileChange { path: inside(cwd, path), change, hash: None }));
+                result.files.extend(written.map(|path| FileChange::new(relative(cwd, &path), change)));
                 if let Some((_, latest)) = self.turn.as_mut().filter(|(_, latest)| *latest != Latest::Refusal) {
                     *latest = if result.status == CallStatus::Denied { Latest::Refusal } else { Latest::Result };
                 }
@@ -383,10 +381,4 @@ impl Teller {
         self.context.replace(before.into_iter().map(|position| *stand_ins.get(&position).unwrap_or(&position)));
         self.announce_context(at, out);
     }
-}
-
-/// `path`, relative to the working folder if it is inside it.
-fn inside(cwd: Option<&str>, path: String) -> String {
-    let below = |cwd: &str| path.strip_prefix(cwd.trim_end_matches(['/', '\\']))?.strip_prefix(['/', '\\']);
-    cwd.and_then(below).or(path.strip_prefix("./")).map(str::to_owned).unwrap_or(path)
 }

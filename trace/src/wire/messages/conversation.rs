@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::{marked, native_block, native_item, text};
 use crate::event::{Item, ItemKind, Origin, Role};
-use crate::items::text_of;
+use crate::items::{image_url, text_of};
 use crate::json::{Object, quote};
 use crate::wire::compose::{Json, list};
 use crate::wire::translate::{self, Step, is_blank, parts};
@@ -74,12 +74,6 @@ fn image(url: &str) -> Json {
         Some(_) => return text("(an image in a format that this model does not take)"),
     };
     Json::typed("image").raw("source", source)
-}
-
-fn image_url(block: &Object<'_>) -> Option<String> {
-    let source = block.object("source");
-    let inline = || Some(format!("data:{};base64,{}", source.str("media_type")?, source.str("data")?));
-    (block.str("type")? == "image").then(|| source.string("url").or_else(inline))?
 }
 
 /// One item for each block, so that a message that gains blocks keeps its earlier items.

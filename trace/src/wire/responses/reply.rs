@@ -29,7 +29,7 @@ impl Events {
 
     /// An item starts empty, since clients add each delta to what they were given.
     fn item(&mut self, index: usize, item: &Item) {
-        let whole = json_of(item);
+        let whole = item.json.held_text();
         let object = Object::parse(whole.as_bytes()).unwrap_or_default();
         let outer = Json::new().raw("output_index", index);
         let place = outer.clone().maybe("item_id", object.get("id"));
@@ -75,10 +75,6 @@ impl Events {
     }
 }
 
-fn json_of(item: &Item) -> String {
-    String::from_utf8_lossy(item.json.bytes().map_or(&[], |bytes| bytes)).into_owned()
-}
-
 fn opening(reply: &Reply<'_>, model: Option<&str>, status: &str) -> Json {
     let response = Json::new().text("id", reply.id).text("object", "response").text("status", status);
     response.maybe("created_at", model.map(|_| 0)).maybe("model", model.map(quote))
@@ -104,7 +100,8 @@ fn status(end: ReplyEnd<'_>) -> &'static str {
 }
 
 pub(super) fn document(reply: &Reply<'_>, model: Option<&str>) -> Json {
-    let response = opening(reply, model, status(reply.end)).raw("output", list(reply.items.iter().map(json_of)));
+    let response = opening(reply, model, status(reply.end))
+        .raw("output", list(reply.items.iter().map(|item| item.json.held_text())));
     match reply.end {
         ReplyEnd::Completed(usage) => response.raw("usage", counts(usage)),
         ReplyEnd::Incomplete(usage) => response

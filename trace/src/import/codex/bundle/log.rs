@@ -51,7 +51,7 @@ impl<'a> Log<'a> {
         take: impl FnOnce(&Object<'_>) -> T,
     ) -> Option<T> {
         let body = self.body(step, key, out)?;
-        let taken = Object::parse(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body)).map(|body| take(&body));
+        let taken = Object::parse(crate::json::without_bom(&body)).map(|body| take(&body));
         if taken.is_none() {
             out.flaw(FlawKind::Damage, step.at.place, format!("its `{key}` is lost: it is not a JSON object"));
         }

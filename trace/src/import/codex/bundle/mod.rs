@@ -43,7 +43,7 @@ impl Start {
     /// `None` unless one of the first lines of `start` is a bundle's event.
     pub(super) fn of(start: &[u8]) -> Option<Self> {
         memchr::memmem::find(start, b"\"wall_time_unix_ms\"")?;
-        let start = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start);
+        let start = crate::json::without_bom(start);
         start.split(|byte| *byte == b'\n').take(4).filter_map(Object::parse).find_map(|event| {
             let fields = event.object("payload");
             event.get("seq").and(fields.get("type"))?;

@@ -152,10 +152,7 @@ impl Thread {
     }
 
     pub(super) fn announce_settings(&mut self, at: At, out: &mut Derived) {
-        if self.announced.as_ref() != Some(&self.settings) {
-            self.announced = Some(self.settings.clone());
-            out.push(at, Event::Configured { thread: self.id, settings: self.settings.clone().into() });
-        }
+        out.configure(at, self.id, &self.settings, &mut self.announced);
     }
 
     /// Makes the context what the request shows. Returns its envelope, if it holds the whole conversation.
