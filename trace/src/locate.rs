@@ -6,7 +6,7 @@ use crate::{Seq, Trace};
 
 /// A shorter prefix of an event id would be taken for too many other things.
 const LEAST_PREFIX: usize = 4;
-const SHORT_ID: usize = 8;
+pub(crate) const SHORT_ID: usize = 8;
 
 impl Trace {
     /// The event that `query` names: a sequence number, `request:N`, `line:N`, a call id, or the start of an event id.

@@ -5,6 +5,7 @@
 
 mod diffing;
 mod growth;
+mod listing;
 mod reading;
 mod serving;
 mod shrinking;
@@ -16,9 +17,10 @@ use std::process::ExitCode;
 
 type Benchmark = (&'static str, fn() -> ExitCode);
 
-const ALL: [Benchmark; 7] = [
+const ALL: [Benchmark; 8] = [
     ("reading", reading::run),
     ("growth", growth::run),
+    ("listing", listing::run),
     ("diffing", diffing::run),
     ("snapshots", snapshots::run),
     ("shrinking", shrinking::run),

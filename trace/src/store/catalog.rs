@@ -4,11 +4,12 @@
 //! open only during a listing, and a listing that cannot have it reads the logs instead.
 
 use std::path::Path;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Listing, Store};
+use super::Store;
+use super::order::Listing;
 use crate::event::Outcome;
 use crate::{Source, Timestamp, Trace};
 
@@ -100,11 +101,10 @@ pub(super) fn summaries(
     limit: usize,
     wanted: &dyn Fn(&Summary) -> bool,
 ) -> Vec<Summary> {
-    let catalog = if listings.is_empty() { None } else { open(&store.home.join("catalog")) };
+    let catalog = if listings.is_empty() { None } else { open(&store.catalog()) };
     let summarise = |listing: Listing| {
         let path = store.path(&listing.id);
-        let nanos = listing.modified.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
-        let stamp = format!("{REVISION} {} {nanos}", listing.bytes);
+        let stamp = format!("{REVISION} {} {:?}", listing.bytes, listing.modified);
         let cached = catalog.as_ref().and_then(|catalog| catalog.get(&listing.id).ok()?);
         if let Some((_, summary)) = cached
             .and_then(|entry| rmp_serde::from_slice::<(String, Summary)>(&entry).ok())

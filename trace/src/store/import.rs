@@ -93,6 +93,9 @@ impl Importer<'_> {
         let _held = self.begin(&session.id)?;
         let name = Store::name(&session.id);
         let imported = self.log(trace, &self.store.path(&name))?;
+        if imported == Imported::Extended {
+            self.store.note_change(&name);
+        }
         locked(&self.names).insert(name.clone());
         Ok((name, imported))
     }
@@ -149,6 +152,7 @@ impl Importer<'_> {
         }
         if let Some((name, agent, files, blobs)) = extensible {
             self.replace(name, id, &agent, &files, blobs)?;
+            self.store.note_change(name);
             return Ok((name.clone(), Imported::Extended));
         }
         let (agent, name) = (agent()?, self.free_slot(id));

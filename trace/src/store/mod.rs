@@ -8,16 +8,18 @@ mod collect;
 mod fork;
 mod import;
 mod merge;
+mod order;
 
+use std::collections::BTreeSet;
 use std::io::ErrorKind;
+use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 pub use self::catalog::Summary;
 pub use self::collect::Freed;
 pub use self::import::{Imported, Importer};
 use crate::error::{Error, IoContext, Result};
-use crate::locate::shortest_prefix;
+use crate::locate::{SHORT_ID, shortest_prefix};
 use crate::{Digest, Log, Seq, Source, Trace, files};
 
 /// The extension of the file, beside an imported log, that holds the number of its last imported event.
@@ -27,13 +29,6 @@ const IMPORT_MARK: &str = "imported";
 #[derive(Debug, Clone)]
 pub struct Store {
     home: PathBuf,
-}
-
-/// A log in the store, as its folder describes it.
-struct Listing {
-    id: String,
-    modified: SystemTime,
-    bytes: u64,
 }
 
 impl Store {
@@ -49,6 +44,10 @@ impl Store {
 
     fn folder(&self) -> PathBuf {
         self.home.join("sessions")
+    }
+
+    fn catalog(&self) -> PathBuf {
+        self.home.join("catalog")
     }
 
     /// An id comes from a file that anyone may have written, so one that is not a plain name is replaced by its hash.
@@ -78,7 +77,7 @@ impl Store {
             Err(Error::Io { action: "open", cause, .. }) if cause.kind() == ErrorKind::NotFound => {
                 Err(Error::NoSuchSession { query: id.to_owned(), store: self.home.clone() })
             }
-            reopened => reopened.map(|(log, trace)| (log.sharing(), trace)),
+            reopened => reopened.inspect(|_| self.note_change(id)).map(|(log, trace)| (log.sharing(), trace)),
         }
     }
 
@@ -105,7 +104,10 @@ impl Store {
     /// # Errors
     /// If the store cannot be read.
     pub fn short_ids(&self, ids: &[&str]) -> Result<Vec<String>> {
-        let mut all = self.ids()?;
+        let ids: Vec<_> = ids.iter().map(|id| Self::name(id)).collect();
+        let starts: BTreeSet<_> = ids.iter().filter_map(|id| id.as_bytes().first_chunk::<SHORT_ID>()).collect();
+        let mut all = self.recent_ids()?;
+        all.retain(|id| id.as_bytes().first_chunk().is_some_and(|start: &[u8; SHORT_ID]| starts.contains(start)));
         all.sort();
         let short = |id: String| {
             // Of sorted names, only its neighbours can share the most with it.
@@ -113,32 +115,29 @@ impl Store {
             let near = all[at.saturating_sub(1)..].iter().take(3);
             shortest_prefix(&id, near.filter(|other| **other != id)).to_owned()
         };
-        Ok(ids.iter().map(|id| short(Self::name(id))).collect())
+        Ok(ids.into_iter().map(short).collect())
     }
 
     fn ids(&self) -> Result<Vec<String>> {
-        let folder = self.folder();
-        let entries = match std::fs::read_dir(&folder) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-            entries => entries.doing("read", &folder)?,
-        };
-        let names = entries
-            .map(|entry| entry.map(|entry| entry.file_name()))
-            .collect::<Result<Vec<_>, _>>()
-            .doing("read", &folder)?;
-        let ids = names.iter().filter_map(|name| name.to_str()?.strip_suffix(".log"));
-        Ok(ids.filter(|id| is_plain(id)).map(str::to_owned).collect())
+        Ok(self.names()?.into_iter().map(|(id, _)| id).collect())
     }
 
-    /// The logs that have any content, the one written last first.
-    fn listings(&self) -> Result<Vec<Listing>> {
-        let describe = |id: String| {
-            let metadata = self.path(&id).metadata().ok().filter(|metadata| metadata.len() > 0)?;
-            Some(Listing { id, modified: metadata.modified().ok()?, bytes: metadata.len() })
+    /// The id and the inode of each log.
+    fn names(&self) -> Result<Vec<(String, u64)>> {
+        let (folder, mut names) = (self.folder(), Vec::new());
+        let entries = match std::fs::read_dir(&folder) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(names),
+            entries => entries.doing("read", &folder)?,
         };
-        let mut listings: Vec<_> = self.ids()?.into_iter().filter_map(describe).collect();
-        listings.sort_by(|a, b| (b.modified, &b.id).cmp(&(a.modified, &a.id)));
-        Ok(listings)
+        for entry in entries {
+            let entry = entry.doing("read", &folder)?;
+            let Ok(mut name) = entry.file_name().into_string() else { continue };
+            if let Some(id) = name.strip_suffix(".log").filter(|id| is_plain(id)) {
+                name.truncate(id.len());
+                names.push((name, entry.ino()));
+            }
+        }
+        Ok(names)
     }
 
     /// Describes up to `limit` sessions that `wanted` accepts, the one written last first.
@@ -146,7 +145,7 @@ impl Store {
     /// # Errors
     /// If the store cannot be read. A session that cannot be read is listed with its error.
     pub fn list(&self, limit: usize, wanted: impl Fn(&Summary) -> bool) -> Result<Vec<Summary>> {
-        Ok(catalog::summaries(self, self.listings()?, limit, &wanted))
+        Ok(catalog::summaries(self, self.recent(limit)?, limit, &wanted))
     }
 
     /// The last event of a session that was imported and not written here. Approvals up to it give no lasting right.

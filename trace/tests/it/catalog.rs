@@ -101,6 +101,75 @@ fn a_file_in_the_catalogs_place_is_passed_over() {
     assert_eq!(list(&home), expected);
 }
 
+/// More sessions than a listing looks at anyway, named `s0` for the oldest and so on, and listed once.
+fn crowded(home: &Home) {
+    let mut recorder = Recorder::in_store(&home.store, "agent", "model").unwrap();
+    recorder.start_turn("one").unwrap();
+    let first = recorder.finish().unwrap().path().to_owned();
+    for number in 0..300 {
+        let path = home.log(&format!("s{number}"));
+        std::fs::copy(&first, &path).unwrap();
+        date(&path, 1_000 + number);
+    }
+    std::fs::remove_file(first).unwrap();
+    // Until the folder has been at rest for a tick of the clock, each listing reads its names.
+    std::thread::sleep(std::time::Duration::from_millis(60));
+    assert_eq!(first_page(home), ["s299", "s298"]);
+}
+
+fn date(path: &std::path::Path, seconds: u64) {
+    let time = std::time::UNIX_EPOCH + std::time::Duration::from_secs(seconds);
+    std::fs::File::open(path).unwrap().set_modified(time).unwrap();
+}
+
+fn first_page(home: &Home) -> Vec<String> {
+    home.store.list(2, |_| true).unwrap().into_iter().map(|summary| summary.id).collect()
+}
+
+fn append(log: &mut rollbook_trace::Log) {
+    log.append(None, rollbook_trace::event::Event::SessionStopped {}).unwrap();
+}
+
+#[test]
+fn a_first_page_does_not_look_at_old_logs_and_a_full_listing_does() {
+    let home = Home::new();
+    crowded(&home);
+    // Another test's child may hold the order's lock for an instant, and that listing looks at every log.
+    date(&home.log("s0"), 5_000);
+    assert!((0..5).any(|_| first_page(&home) == ["s299", "s298"]));
+    assert_eq!(list(&home)[0].id, "s0");
+}
+
+#[test]
+fn an_old_session_that_is_resumed_comes_first() {
+    let home = Home::new();
+    crowded(&home);
+    append(&mut home.store.resume("s3").unwrap().0);
+    assert_eq!(first_page(&home), ["s3", "s299"]);
+}
+
+#[test]
+fn an_old_session_whose_writer_wakes_up_comes_first() {
+    let home = Home::new();
+    crowded(&home);
+    let (mut log, _) = home.store.resume("s3").unwrap();
+    (0..2).for_each(|_| assert_eq!(first_page(&home), ["s299", "s298"]));
+    append(&mut log);
+    drop(log);
+    assert_eq!(first_page(&home), ["s3", "s299"]);
+}
+
+#[test]
+fn a_log_that_is_copied_in_or_deleted_by_hand_is_noticed_in_a_crowded_store() {
+    let home = Home::new();
+    crowded(&home);
+    std::fs::copy(home.log("s0"), home.log("copied-in-a")).unwrap();
+    std::fs::remove_file(home.log("s299")).unwrap();
+    assert_eq!(first_page(&home), ["copied-in-a", "s298"]);
+    std::fs::copy(home.log("s0"), home.log("copied-in-b")).unwrap();
+    assert_eq!(home.store.short_ids(&["copied-in-a"]).unwrap(), ["copied-in-a"]);
+}
+
 proptest! {
     #![proptest_config(seeded(60))]
 
