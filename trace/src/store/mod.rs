@@ -63,6 +63,7 @@ impl Store {
     ///
     /// # Errors
     /// If the store cannot be written, or has this id already.
+    #[doc(hidden)]
     pub fn create(&self, id: &str) -> Result<Log> {
         files::create_folder(&self.folder())?;
         Ok(Log::create(&self.path(id))?.sharing())
@@ -72,6 +73,7 @@ impl Store {
     ///
     /// # Errors
     /// If another process is writing it, or its log is damaged anywhere else.
+    #[doc(hidden)]
     pub fn resume(&self, id: &str) -> Result<(Log, Trace)> {
         match Log::reopen(&self.path(id)) {
             Err(Error::Io { action: "open", cause, .. }) if cause.kind() == ErrorKind::NotFound => {
@@ -152,6 +154,7 @@ impl Store {
     ///
     /// # Errors
     /// If the store cannot be read.
+    #[doc(hidden)]
     pub fn imported_until(&self, id: &str) -> Result<Option<Seq>> {
         let mark = self.path(id).with_extension(IMPORT_MARK);
         match std::fs::read_to_string(&mark) {
