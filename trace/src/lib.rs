@@ -53,6 +53,7 @@ mod source_lines;
 mod store;
 mod stored;
 pub mod testing;
+mod text;
 mod trace;
 pub mod wire;
 pub mod workspace;
@@ -76,4 +77,6 @@ pub use self::sent::Sent;
 pub use self::source::Source;
 pub use self::store::{Freed, Imported, Importer, Store, Summary};
 pub use self::stored::Stored;
+#[doc(hidden)]
+pub use self::text::read_text;
 pub use self::trace::Trace;

@@ -2,9 +2,12 @@
 
 use bytes::Bytes;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, IoContext, Result};
 use crate::wire::{self, Request};
 use crate::{Inference, InferenceId, Payload, Trace};
+
+/// No request is larger. A few bytes of a log can name one large blob any number of times.
+const MAX_BYTES: u64 = 1 << 30;
 
 /// The conversation of one request.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -23,10 +26,10 @@ impl Trace {
     /// If some of its content is missing or damaged.
     pub fn sent(&self, inference: &Inference) -> Result<Sent> {
         if let Some(wire) = self.recorded_request(inference.id.0).and_then(|request| request.wire) {
-            let pieces = self.read_all(&self.pieces(inference.id)?)?;
+            let pieces = self.read_all(self.pieces(inference.id)?.iter(), "")?;
             return Ok(Sent { exact: true, input: pieces.iter().flat_map(|piece| wire.items(piece)).collect() });
         }
-        let input = self.read_all(self.session().seen_by(inference).map(|entry| &entry.item.json))?;
+        let input = self.read_all(self.session().seen_by(inference).map(|entry| &entry.item.json), "")?;
         Ok(Sent { exact: false, input })
     }
 
@@ -36,11 +39,17 @@ impl Trace {
     /// If some of its content is missing or damaged.
     pub fn request_body(&self, inference: InferenceId) -> Result<Option<Vec<u8>>> {
         let Some(Request { head, separator, tail, .. }) = self.recorded_request(inference.0) else { return Ok(None) };
-        let pieces = self.read_all(&self.pieces(inference)?)?;
+        let pieces = self.read_all(self.pieces(inference)?.iter(), separator)?;
         Ok(Some(wire::body(&self.read(head)?, &pieces, separator, &self.read(tail)?)))
     }
 
-    fn read_all<'a>(&self, payloads: impl IntoIterator<Item = &'a Payload>) -> Result<Vec<Bytes>> {
+    fn read_all<'a>(&self, payloads: impl Iterator<Item = &'a Payload>, separator: &str) -> Result<Vec<Bytes>> {
+        let payloads: Vec<_> = payloads.collect();
+        let sizes = payloads.iter().map(|payload| payload.len().saturating_add(separator.len() as u64));
+        if sizes.fold(0, u64::saturating_add) > MAX_BYTES {
+            let cause = std::io::Error::other(format!("a request in it is larger than {} GiB", MAX_BYTES >> 30));
+            return Err(cause).doing("read", self.path());
+        }
         payloads.into_iter().map(|payload| self.read(payload)).collect()
     }
 

@@ -7,9 +7,6 @@ use toml::{Table, Value};
 
 use crate::failure::{Failure, Result};
 
-/// No file of settings, rules or scripts is larger.
-const MAX_BYTES: u64 = 64 << 20;
-
 /// The names on the way to a value. A name may itself hold dots, as a model's does.
 pub(crate) type Key = Vec<String>;
 
@@ -105,21 +102,9 @@ pub(crate) fn parse_override(text: &str) -> Result<Vec<(Key, Value)>> {
     as_toml.or_else(|| parse(&Value::from(value).to_string())).map(leaves).ok_or_else(unusable)
 }
 
-/// The content of a text file, without a byte order mark.
+/// The content of a file that the user wrote, however it was saved.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
-    use std::io::Read;
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|cause| Failure::io("read", path, &cause))?;
-    if bytes.len() as u64 > MAX_BYTES {
-        return Err(Failure::new(format!("{} is larger than 64 MiB", path.display())));
-    }
-    let text = String::from_utf8(bytes).map_err(|error| {
-        let line = error.as_bytes()[..error.utf8_error().valid_up_to()].split(|byte| *byte == b'\n').count();
-        Failure::new(format!("{}, line {line}: this is not UTF-8", path.display())).hint("save the file as UTF-8")
-    })?;
-    Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
+    rollbook_trace::read_text(path).map_err(|cause| Failure::io("read", path, &cause))
 }
 
 /// A TOML file, or `None` if there is no such file.

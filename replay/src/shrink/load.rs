@@ -15,6 +15,8 @@ use super::{Result, Scratch, json, log};
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xB5, 0x2F, 0xFD];
 /// No importer reads a larger document.
 const MAX_DOCUMENT_BYTES: u64 = 512 << 20;
+/// No reader unpacks more of a trace bundle's shard.
+const MAX_SHARD_BYTES: u64 = 256 << 20;
 /// The lists that hold the records of an ATIF trajectory, and of the oldest rollouts.
 const LISTS: [&str; 2] = ["steps", "items"];
 
@@ -92,7 +94,7 @@ impl Loader {
             (part.layout, part.records) = (Layout::Whole, vec![self.record(whole, None)]);
         } else if inside.extension().is_some_and(|extension| extension == "zst") {
             (part.layout, part.disk) = (Layout::Payloads { bundle, is_shard: true }, self.spill.path.clone());
-            let mut shard = zstd::Decoder::new(File::open(&path).doing("read", &path)?).doing("read", &path)?;
+            let mut shard = File::open(&path).and_then(zstd::Decoder::new).doing("read", &path)?.take(MAX_SHARD_BYTES);
             while let Some((id, body)) = shard_record(&mut shard) {
                 let body = self.spill.put(&body)?;
                 part.records.push(self.record(body, Some(Link::new(id, Vec::new()))));

@@ -12,6 +12,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, RenameFlags, Stat, Uid};
 use rustix::io::Errno;
 
+/// A file is patched in memory, so no larger one is read.
+const MAX_BYTES: u64 = 256 << 20;
 /// On Linux, passing through a folder does not need the right to list it.
 #[cfg(target_os = "linux")]
 const PASS: OFlags = OFlags::PATH;
@@ -51,6 +53,9 @@ pub(super) fn read(path: &Path) -> io::Result<Content> {
     let found = fs::fstat(&file)?;
     if FileType::from_raw_mode(found.st_mode) != FileType::RegularFile {
         return Err(io::Error::other("it is not a regular file"));
+    }
+    if u64::try_from(found.st_size).is_ok_and(|size| size > MAX_BYTES) {
+        return Err(io::Error::other(format!("it is larger than {} MiB, so use a command", MAX_BYTES >> 20)));
     }
     let mut bytes = Vec::new();
     File::from(file).read_to_end(&mut bytes)?;

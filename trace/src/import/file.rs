@@ -96,11 +96,11 @@ impl SourceFile {
         (is_file && is_inside).then(|| Self::new(path.clone(), name, Data::Path(path)).into())
     }
 
-    /// Its content from the start.
+    /// Its content from the start. Of a compressed file it ends one byte past the limit.
     pub(super) fn content(&self) -> io::Result<Box<dyn BufRead>> {
         let reader = self.unpacked.as_ref().map_or(&self.stored, |(data, _)| data).reader(0)?;
         if self.unpacked.is_none() && self.is_compressed() {
-            return Ok(Box::new(BufReader::new(zstd::Decoder::new(reader)?)));
+            return Ok(Box::new(BufReader::new(zstd::Decoder::new(reader)?.take(MAX_UNPACKED_BYTES + 1))));
         }
         Ok(Box::new(BufReader::with_capacity(64 << 10, reader)))
     }
@@ -116,8 +116,7 @@ impl SourceFile {
         let mut file = Self { unpacked: None, ..self.clone() };
         if file.is_compressed() {
             let mut content = Vec::new();
-            let cut =
-                file.content().doing("read", &self.path)?.take(MAX_UNPACKED_BYTES + 1).read_to_end(&mut content).err();
+            let cut = file.content().doing("read", &self.path)?.read_to_end(&mut content).err();
             if content.len() as u64 > MAX_UNPACKED_BYTES {
                 return Err(io::Error::other("it unpacks to more than 1 GiB; unpack it with `zstd -d` first"))
                     .doing("read", &self.path);

@@ -1,6 +1,6 @@
 //! JSON Lines as they are really found: with CRLF, a BOM, blank lines, records glued together, and torn ones.
 
-use std::io::{self, BufRead};
+use std::io::{self, BufRead, Read};
 
 use super::{Derived, SourceFile};
 use crate::FlawKind;
@@ -15,6 +15,8 @@ pub(super) const MAX_LINE_BYTES: u64 = 512 << 20;
 pub(super) const MAX_DEPTH: usize = 1000;
 /// A file is recognised by the lines that start within this many bytes.
 const SNIFF_BYTES: u64 = 16 << 20;
+/// No real record compresses better than this.
+const USUAL_RATIO: u64 = 20;
 /// How many places on a damaged line are tried as the start of a whole record.
 const RESCUE_ATTEMPTS: usize = 16;
 
@@ -90,8 +92,10 @@ pub(super) fn records(
 
 /// Shows `visit` the first records of `file`, until it returns `false`. Faults are left for the full reading.
 pub(super) fn first_records(file: &SourceFile, mut visit: impl FnMut(u64, Object<'_>) -> bool) -> Result<()> {
-    let _ = each(file.content().doing("read", &file.path)?, 0, |line, found| match found {
-        _ if line.offset > SNIFF_BYTES => false,
+    let content = file.content().doing("read", &file.path)?;
+    // A long first record is read to its end, unless a few compressed bytes may stand for it.
+    let most = if file.is_compressed() { SNIFF_BYTES.max(file.stored_bytes() * USUAL_RATIO) } else { MAX_LINE_BYTES };
+    let _ = stretch(content.take(SNIFF_BYTES + most), 0, &[], Start::FIRST, SNIFF_BYTES, |line, found| match found {
         Found::Record(record) => visit(line.number, record),
         Found::Flaw(..) => visit(line.number, Object::default()),
     });

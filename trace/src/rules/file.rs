@@ -65,12 +65,10 @@ impl RuleSet {
     /// If the file cannot be read, or has a mistake.
     pub fn with_file(self, path: impl AsRef<Path>) -> Result<Self, RuleFileError> {
         let path = path.as_ref();
-        let text = std::fs::read_to_string(path).map_err(|cause| {
-            let problem = match cause.kind() {
-                std::io::ErrorKind::InvalidData => "a rules file is TOML, which must be saved as UTF-8".into(),
-                _ => format!("cannot read the rules: {cause}"),
-            };
-            RuleFileError { path: path.to_owned(), line: None, problem }
+        let text = crate::read_text(path).map_err(|cause| RuleFileError {
+            path: path.to_owned(),
+            line: None,
+            problem: format!("cannot read the rules: {cause}"),
         })?;
         self.with_text(path, &text)
     }

@@ -82,7 +82,12 @@ impl Options {
         for path in &self.pattern_files {
             let text = read_text(path)?;
             let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty() && !line.starts_with('#'));
+            let before = patterns.len();
             patterns.extend(lines.map(|(at, line)| (format!("{}:{at}", path.display()), line.trim().to_owned())));
+            if patterns.len() == before {
+                return Err(Failure::new(format!("{} has no pattern", path.display()))
+                    .hint("write one regular expression a line, and \\# for a # that starts one"));
+            }
         }
         patterns.into_iter().try_fold(Finder::default(), |finder, (place, pattern)| {
             finder.with_pattern(&pattern).map_err(|error| {
