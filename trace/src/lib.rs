@@ -24,6 +24,8 @@
 //! ```
 //!
 //! This crate uses no async runtime, network or terminal.
+//!
+//! What these pages show is stable. What they hide serves Rollbook's other crates, and may change in any release.
 
 mod data;
 mod error;
@@ -34,6 +36,8 @@ mod flat;
 mod flaw;
 mod id;
 mod import;
+#[doc(hidden)]
+pub mod internal;
 mod invariant;
 mod items;
 mod json;
@@ -58,12 +62,16 @@ mod trace;
 pub mod wire;
 pub mod workspace;
 
+pub use bytes::Bytes;
+
 pub use self::error::{Error, Result};
 pub use self::flaw::{Flaw, FlawKind, Position};
 pub use self::id::{ApprovalId, CallId, CompactionId, Digest, HookId, InferenceId, Seq, ThreadId, Timestamp, TurnId};
 pub use self::invariant::{Finding, Report, Rule, Severity, Standing, check};
-pub use self::items::{Content, ToolCall, estimate_tokens};
-pub use self::log::{FORMAT_VERSION, Log, Medium, MemoryMedium};
+pub use self::items::{Content, IMAGE_TOKENS, ToolCall, estimate_tokens};
+pub use self::log::FORMAT_VERSION;
+#[doc(hidden)]
+pub use self::log::{Log, Medium, MemoryMedium};
 pub use self::owner::{Node, OwnerGraph, Relation};
 pub use self::payload::Payload;
 pub use self::query::{ChangedFile, Located, NotRecorded, Query, View};
@@ -76,6 +84,7 @@ pub use self::rules::{Checked, Level, RuleFileError, RuleSet, UnknownRule};
 pub use self::sent::Sent;
 pub use self::source::Source;
 pub use self::store::{Freed, Imported, Importer, Store, Summary};
+#[doc(hidden)]
 pub use self::stored::Stored;
 #[doc(hidden)]
 pub use self::text::read_text;

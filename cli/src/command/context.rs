@@ -2,7 +2,7 @@
 
 use rollbook_runtime::{Candidate, CandidateKind, Fate};
 use rollbook_trace::event::{Item, ItemKind, Origin, Owner};
-use rollbook_trace::{Content, Inference, Payload, Trace, estimate_tokens};
+use rollbook_trace::{Content, IMAGE_TOKENS, Inference, Payload, Trace, estimate_tokens};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
@@ -11,9 +11,6 @@ use crate::view::objects::{permissions, place, request_ending, setup, subject, t
 use crate::view::timeline::{Depth, fold};
 use crate::view::{BOLD, DIM, GOOD, Line, WARN, count, number, one_line, summary};
 use crate::{App, Status, sessions};
-
-/// What an image is taken to cost, whatever its size.
-const IMAGE_TOKENS: u64 = 1_800;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -171,6 +168,7 @@ fn describe(Content { kind, text, images, call, .. }: Content, full: bool) -> (S
         (ItemKind::Result(id), _) => ("result".into(), format!("{id}\n{text}")),
         (ItemKind::Other(kind), _) => ("other".into(), format!("{kind}\n{text}")),
         (ItemKind::Reasoning | ItemKind::Call(_), _) => ("reasoning".into(), text),
+        _ => ("other".into(), text),
     }
 }
 
@@ -205,7 +203,7 @@ fn source_of(trace: &Trace, item: &Item) -> &'static str {
         (_, ItemKind::Call(_)) => "tool calls",
         (_, ItemKind::Reasoning) => "reasoning",
         (_, ItemKind::Message(rollbook_trace::event::Role::User)) => "user messages",
-        (_, ItemKind::Message(_) | ItemKind::Other(_)) => "model messages",
+        _ => "model messages",
     }
 }
 

@@ -3,15 +3,12 @@
 use std::collections::HashMap;
 
 use rollbook_trace::event::{Item, ItemKind, Origin};
-use rollbook_trace::{Content, Payload, Seq, Trace, estimate_tokens};
+use rollbook_trace::{Content, IMAGE_TOKENS, Payload, Seq, Trace, estimate_tokens};
 use serde::Serialize;
 
 use super::texts::{TextId, Texts};
 use crate::view::objects::{subject, title};
 use crate::view::{count, one_line};
-
-/// What an image is taken to cost, whatever its size.
-const IMAGE_TOKENS: u64 = 1_800;
 
 pub(super) type ItemId = usize;
 
@@ -84,6 +81,7 @@ impl Items {
             ItemKind::Call(id) => ("call".into(), Some(id)),
             ItemKind::Result(id) => ("result".into(), Some(id)),
             ItemKind::Other(kind) => (kind, None),
+            _ => ("other".into(), None),
         };
         let text = call.map_or(text, |call| call.input);
         let tokens = estimate_tokens(text.len() as u64) + IMAGE_TOKENS * images.len() as u64;

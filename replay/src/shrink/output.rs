@@ -2,15 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use rollbook_trace::internal::folder_of;
+
 use rollbook_trace::{Finding, Trace};
 
 use super::case::{Case, Doing, Part};
 use super::oracle::Likeness;
 use super::{Error, Result, Shrinker, Size};
-
-fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
 
 /// Finds out before the search whether its result could be written. An empty folder may be taken.
 pub(super) fn check(output: &Path) -> Result<()> {

@@ -9,13 +9,10 @@ use std::ops::Range;
 
 use rollbook_trace::event::{Item, ItemKind, Origin, Usage};
 use rollbook_trace::wire::{Request, Run, Wire};
-use rollbook_trace::{CallId, Content, InferenceId, Payload, ToolCall, estimate_tokens};
+use rollbook_trace::{CallId, Content, IMAGE_TOKENS, InferenceId, Payload, ToolCall, build, estimate_tokens};
 
 use super::{bytes, preamble};
 use crate::{Outgoing, Settings};
-
-/// What an image is taken to cost, whatever its size.
-const IMAGE_TOKENS: u64 = 1_800;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Conversation {
@@ -131,7 +128,7 @@ impl Conversation {
     fn assemble(&self, kept: usize, rest: Vec<Payload>, wire: Wire, (head, tail): &(Payload, Payload)) -> Request {
         let pieces = Run::between(self.last.as_ref().map_or(&[], |last| &last.pieces), kept, rest);
         let base = self.last.as_ref().map(|last| last.inference);
-        Request { wire: Some(wire), base, head: head.clone(), pieces, separator: ",".into(), tail: tail.clone() }
+        Request::new(wire, (head.clone(), tail.clone()), base, pieces)
     }
 
     /// `request` went out. Unless it carried the `whole` context, the next one is encoded from scratch.
@@ -182,7 +179,10 @@ fn without_images(item: &Item) -> Item {
     let text = format!("{}\n[{} image(s) left out: this model takes no images]", content.text, content.images.len());
     match &item.kind {
         ItemKind::Result(call_id) => {
-            Item { origin: item.origin, ..Item::result(CallId::default(), &ToolCall::new(call_id, "", ""), &text, &[]) }
+            build!(Item {
+                origin: item.origin,
+                ..Item::result(CallId::default(), &ToolCall::new(call_id, "", ""), &text, &[])
+            })
         }
         ItemKind::Message(role) => Item::message(*role, item.origin, &text, &[]),
         _ => item.clone(),

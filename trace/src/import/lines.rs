@@ -187,7 +187,7 @@ fn copy_line(input: &mut impl BufRead, copy: &mut Vec<u8>) -> io::Result<(u64, b
 
 /// Shows `visit` what is on `line`, and says whether it wants more.
 fn show(line: RawLine<'_>, keys: &[&str], visit: &mut impl for<'a> FnMut(RawLine<'a>, Found<'a>) -> bool) -> bool {
-    let text = without_bom(line.bytes);
+    let text = crate::json::without_bom(line.bytes);
     if let Some(record) = json::utf8(text).and_then(|text| Object::parse_opening(text, keys)) {
         return visit(line, Found::Record(record));
     }
@@ -196,10 +196,6 @@ fn show(line: RawLine<'_>, keys: &[&str], visit: &mut impl for<'a> FnMut(RawLine
         return visit(line, Found::Flaw(FlawKind::Damage, message));
     }
     parse(text).into_iter().all(|found| visit(line, found))
-}
-
-pub(super) fn without_bom(text: &[u8]) -> &[u8] {
-    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
 }
 
 pub(super) fn is_too_deep(json: &[u8]) -> bool {

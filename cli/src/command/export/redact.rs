@@ -132,6 +132,7 @@ fn list(app: &mut App, trace: &Trace, secrets: &[Secret]) {
             }
             Position::Event(seq) => format!("event {seq}"),
             Position::Byte { offset, .. } => format!("byte {offset}"),
+            _ => "the session".into(),
         };
         let how_many = if found > 1 { format!("{found} of them, the first at") } else { "at".into() };
         app.err.line(Line::from("  ").text(first.kind).text(format!(", {how_many} {place}")));
