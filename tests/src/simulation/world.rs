@@ -1,55 +1,21 @@
-//! The model, the tools, the user and the clock, all drawn from one seed.
+//! One process's effects and clock: tools, hooks and approvals that end as the seed says, in the order that it says.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
 use fastrand::Rng;
 use rollbook_replay::FakeProvider;
 use rollbook_runtime::cell::{Engine, Pause};
 use rollbook_runtime::driver::{Effect, Report, World};
-use rollbook_runtime::{Consent, Outgoing};
-use rollbook_trace::event::{CallResult, CallStatus, Decider, Ending, Record, Scope};
-use rollbook_trace::{CallId, Digest, InferenceId, Seq, Timestamp};
+use rollbook_runtime::workspace::{Moment, Taken};
+use rollbook_runtime::{Consent, Error, Outgoing};
+use rollbook_trace::event::{CallResult, CallStatus, Decider, Event, Owner, Record, Scope};
+use rollbook_trace::{CallId, InferenceId, Seq, Timestamp};
 
 use super::disk::Disk;
-
-const CALLS: [&str; 26] = [
-    r#"call spawn_agent {"message": "Help."}"#,
-    r#"call spawn_agent {"message": "Look.", "agent_type": "reader"}"#,
-    r#"call send_input {"target": "agent_1", "message": "More."}"#,
-    r#"call send_input {"target": "reader_1", "message": "Stop that.", "interrupt": true}"#,
-    "call wait_agent",
-    r#"call close_agent {"target": "agent_1"}"#,
-    "call mcp__notes__find",
-    r#"call mcp__notes__save {"text": "it"}"#,
-    "cell text(await Promise.all(['ls', 'make', 'rm -rf build'].map(cmd => tools.exec_command({cmd}))));",
-    "cell const run = cmd => tools.exec_command({cmd});\n  store('won', await Promise.race([run('make'), run('ls')]));",
-    "cell notify(load('won'));\n  await new Promise(done => setTimeout(done, 50));\n  await \
-        tools.exec_command({cmd: `echo ${Math.random()} ${Date.now()}`});",
-    "cell await tools.nothing();",
-    r#"call wait {"cell_id": "CELL"}"#,
-    r#"call wait {"cell_id": "CELL", "terminate": true}"#,
-    "run ls",
-    "run cat notes",
-    "run make",
-    "run make test",
-    "run rm -rf build",
-    r#"call exec_command {"cmd": "git push", "sandbox_permissions": "require_escalated"}"#,
-    r#"call exec_command {"cmd": "#,
-    r#"call write_stdin {"session_id": 1, "chars": "q"}"#,
-    r#"call update_plan {"plan": [{"step": "Try", "status": "in_progress"}]}"#,
-    r#"call request_user_input {"questions": [{"id": "which", "question": "Which?"}]}"#,
-    "call no.such.tool",
-    "patch *** Add File: new\n  +text",
-];
-const FAULTS: [&str; 7] = [
-    "say Half\nrun make\ncut",
-    "think Hm\nstall",
-    "http 500 Oops",
-    "http 429 Slow down\nheader retry-after 2",
-    "http 400 context_length_exceeded Too long",
-    "http 401 Who are you?",
-    "say Half\nfail server_error Oops",
-];
+use super::folder::Files;
+use super::ledger::Ledger;
+use super::setups::Part;
+use super::{Bug, Oracle, model};
 
 /// A hook's exit status and output. Most agree, so that sessions get somewhere.
 const HOOKS: [(i32, &str); 7] = [
@@ -61,134 +27,151 @@ const HOOKS: [(i32, &str); 7] = [
     (0, r#"{"hookSpecificOutput": {"decision": {"behavior": "allow"}}}"#),
     (0, "Plain words."),
 ];
-const RULINGS: [&str; 3] = [r#"say {"outcome": "allow"}"#, r#"say {"outcome": "deny", "rationale": "No."}"#, "say Hm."];
-
-/// What outlives a crash.
-#[derive(Default)]
-pub(super) struct Memory {
-    pub(super) acknowledged: Vec<(Seq, Option<Digest>)>,
-    pub(super) problem: Option<String>,
-    /// The calls and hooks that have been started.
-    commands: BTreeSet<Seq>,
-    now: i64,
-}
+/// The eight bytes that a PNG file starts with.
+const IMAGE: &str = "data:image/png;base64,iVBORw0KGgo=";
 
 pub(super) struct Simulated<'a> {
+    pub(super) ledger: &'a mut Ledger,
     rng: Rng,
     disk: Disk,
-    memory: &'a mut Memory,
+    part: &'a Part,
+    bug: Option<Bug>,
+    /// Whether a snapshot may fail, which ends the process.
+    may_fail: bool,
     provider: FakeProvider,
+    owners: BTreeMap<InferenceId, Owner>,
     cells: BTreeMap<CallId, Engine>,
+    latest_process: u64,
     /// What each effect under way has still to report, in order.
     pending: Vec<(Seq, VecDeque<Report>)>,
+    /// The files of each snapshot that has not been acknowledged yet. `None` until the first is taken.
+    taken: Option<VecDeque<Files>>,
+    last_acknowledged: Option<Seq>,
+    last_input: Seq,
 }
 
 impl<'a> Simulated<'a> {
-    pub(super) fn new(rng: Rng, disk: Disk, memory: &'a mut Memory) -> Self {
+    pub(super) fn new(
+        rng: Rng,
+        disk: Disk,
+        ledger: &'a mut Ledger,
+        part: &'a Part,
+        bug: Option<Bug>,
+        may_fail: bool,
+    ) -> Self {
         Self {
+            ledger,
             rng,
             disk,
-            memory,
+            part,
+            bug,
+            may_fail,
             provider: FakeProvider::new(Default::default()),
+            owners: BTreeMap::new(),
             cells: BTreeMap::new(),
+            latest_process: 0,
             pending: Vec::new(),
+            taken: None,
+            last_acknowledged: None,
+            last_input: Seq::default(),
         }
     }
 
-    pub(super) fn fail(&mut self, problem: String) {
-        self.memory.problem.get_or_insert(problem);
+    pub(super) fn last_acknowledged(&self) -> Option<Seq> {
+        self.last_acknowledged
     }
 
-    pub(super) fn last_acknowledged(&self) -> Seq {
-        self.memory.acknowledged.last().map(|(seq, _)| *seq).unwrap_or_default()
+    /// The user has been told that this message arrived.
+    pub(super) fn said(&mut self, text: String) {
+        self.ledger.said.push((self.last_input, text));
     }
 
     /// The next report of any one effect.
     pub(super) fn next_report(&mut self) -> Option<Report> {
         self.pending.retain(|(_, reports)| !reports.is_empty());
         let at = self.rng.choice(0..self.pending.len())?;
-        self.pending[at].1.pop_front()
-    }
-
-    fn reply(&mut self, request: &Outgoing) -> String {
-        let last = request.pieces.last().map(|piece| String::from_utf8_lossy(piece).into_owned()).unwrap_or_default();
-        match self.rng.u8(0..10) {
-            0..2 => FAULTS[self.rng.usize(..FAULTS.len())].into(),
-            _ if request.agent.as_deref() == Some("reviewer") => RULINGS[self.rng.usize(..RULINGS.len())].into(),
-            _ if last.contains("compaction_trigger") => "compaction opaque".into(),
-            _ if last.contains("about to be replaced by a summary") => "say So far, so good.".into(),
-            2..4 => "say Done 🙂".into(),
-            4..7 if request.agent.is_some() => "say Found it.".into(),
-            _ => (0..self.rng.u8(1..5))
-                .fold("think Next".into(), |reply: String, _| reply + "\n" + CALLS[self.rng.usize(..CALLS.len())]),
+        let report = self.pending[at].1.pop_front()?;
+        let ends_call = |report: &Report| matches!(report, Report::Finished { .. });
+        if ends_call(&report) && self.pending[..at].iter().any(|(_, earlier)| earlier.iter().any(ends_call)) {
+            self.ledger.note("calls ending out of order");
         }
+        Some(report)
     }
 
     fn infer(&mut self, inference: InferenceId, request: &Outgoing) -> VecDeque<Report> {
+        let owner = self.owners.remove(&inference).expect("a request is acknowledged before it is sent");
+        if request.agent.is_none() {
+            self.ledger.remembered.insert(inference, self.part.remembered);
+        }
         let latest_cell = self.cells.keys().next_back().map_or(0, |cell| cell.0.0);
-        let reply = self.reply(request).replace("CELL", &latest_cell.to_string());
+        let reply = model::reply(&mut self.rng, self.part.kind, owner, request);
+        if reply.starts_with("compaction") {
+            self.ledger.note("remote compaction");
+        }
+        let reply =
+            reply.replace("CELL", &latest_cell.to_string()).replace("PROCESS", &self.latest_process.to_string());
         self.provider.extend(reply.parse().expect("a script"));
         let served = self.provider.answer(request);
-        if served.status != 200 && !reply.starts_with("http") {
-            self.fail(format!("a provider refuses the request at event {}: {}", inference.0, served.body));
+        if let Some(refusal) = &served.refusal {
+            self.ledger.fail(Oracle::Sendable, format!("the request at event {} is refused: {refusal}", inference.0));
         }
-        if self.rng.u8(0..30) == 0 {
-            return [Report::End { inference, ending: Ending::Broken("refused".into()) }].into();
+        model::carry(&mut self.rng, inference, served, self.ledger)
+    }
+
+    fn run(&mut self, call: CallId, tool: &str) -> VecDeque<Report> {
+        let output = "é output\n".repeat(self.rng.usize(0..150));
+        let mut result = CallResult::new(CallStatus::Succeeded, output.as_str());
+        match (self.rng.u8(0..8), tool) {
+            (code, _) if tool.starts_with("mcp__") => {
+                let status = if code < 2 { CallStatus::Failed } else { CallStatus::Succeeded };
+                let json = serde_json::json!({"content": [{"type": "text", "text": output}], "isError": code < 2});
+                result = CallResult::new(status, json.to_string().as_str());
+            }
+            (_, "view_image") if self.bug == Some(Bug::BrokenImage) => {
+                result.images.push("data:image/png;base64,".into())
+            }
+            (_, "view_image") => result.images.push(IMAGE.into()),
+            (0 | 1, "exec_command") => (result.process, self.latest_process) = (Some(call.0.0), call.0.0),
+            (code, _) => result = CallResult::exited(i32::from(code < 4), output.as_str()),
         }
-        let mut reports = VecDeque::from([Report::Head { inference, status: served.status, headers: served.headers }]);
-        let mut rest = served.body.as_bytes();
-        while !rest.is_empty() {
-            let (chunk, later) = rest.split_at(self.rng.usize(1..=rest.len() * 2).min(rest.len()));
-            reports.push_back(Report::Body { inference, bytes: chunk.to_vec().into() });
-            rest = later;
+        let mut reports = VecDeque::from([Report::Output { call, bytes: output.into() }]);
+        if self.bug != Some(Bug::LostResult) || self.rng.u8(0..10) > 0 {
+            reports.push_back(Report::Finished { call, result: result.into() });
         }
-        reports.push_back(Report::End {
-            inference,
-            ending: if served.stalls { Ending::TimedOut } else { Ending::Closed },
-        });
         reports
+    }
+
+    fn starts_once(&mut self, what: &str, id: Seq) {
+        if !self.ledger.commands.insert(id) {
+            self.ledger.fail(Oracle::Once, format!("{what} {id} starts twice"));
+        }
     }
 }
 
 impl World for Simulated<'_> {
     fn now(&mut self) -> Timestamp {
-        self.memory.now += self.rng.i64(0..200);
-        Timestamp(self.memory.now)
+        // A wall clock is sometimes set back.
+        self.ledger.now += if self.rng.u16(0..500) == 0 { -self.ledger.now.min(60_000) } else { self.rng.i64(0..200) };
+        Timestamp(self.ledger.now)
     }
 
     fn start(&mut self, effect: Effect) {
-        if !self.disk.is_synced() || self.disk.has_failed() {
-            self.fail(format!("the effect of event {} starts before that is durable", effect.id()));
+        if !self.disk.is_durable() {
+            self.ledger.fail(Oracle::Durable, format!("the effect of event {} starts before that is", effect.id()));
         }
         let reports = match &effect {
             Effect::Infer { inference, request, .. } => self.infer(*inference, request),
             Effect::Pause { inference, .. } => [Report::Due { inference: *inference }].into(),
             Effect::Run { call, job } => {
                 // Only a question is put again after a crash.
-                if !self.memory.commands.insert(call.0) && job.tool != "request_user_input" {
-                    self.fail(format!("call {} starts twice", call.0));
+                if job.tool != "request_user_input" {
+                    self.starts_once("call", call.0);
+                    self.ledger.last_command = (self.bug == Some(Bug::RepeatedCommand)).then(|| effect.clone());
                 }
-                let output = "é output\n".repeat(self.rng.usize(0..150));
-                let result = match self.rng.u8(0..8) {
-                    code if job.tool.starts_with("mcp__") => {
-                        let status = if code < 2 { CallStatus::Failed } else { CallStatus::Succeeded };
-                        let result =
-                            serde_json::json!({"content": [{"type": "text", "text": output}], "isError": code < 2});
-                        CallResult::new(status, result.to_string().as_str())
-                    }
-                    0 => CallResult { process: Some(1), ..CallResult::new(CallStatus::Succeeded, output.as_str()) },
-                    code => CallResult::exited(i32::from(code < 3), output.as_str()),
-                };
-                [
-                    Report::Output { call: *call, bytes: output.into() },
-                    Report::Finished { call: *call, result: result.into() },
-                ]
-                .into()
+                self.run(*call, &job.tool)
             }
             Effect::Hook { hook, job } => {
-                if !self.memory.commands.insert(hook.0) {
-                    self.fail(format!("hook {} starts twice", hook.0));
-                }
+                self.starts_once("hook", hook.0);
                 let (code, stdout) = HOOKS.get(self.rng.usize(..HOOKS.len() * 3)).copied().unwrap_or((0, ""));
                 [Report::Hooked { hook: *hook, result: job.exited(code, stdout, "Because.").into() }].into()
             }
@@ -210,7 +193,11 @@ impl World for Simulated<'_> {
 
     /// A tool may be stopped in time or not, and any other effect may still report late.
     fn cancel(&mut self, effect: Seq) {
-        for (_, reports) in self.pending.iter_mut().filter(|(id, _)| *id == effect && self.rng.bool()) {
+        for (_, reports) in self.pending.iter_mut().filter(|(id, reports)| *id == effect && !reports.is_empty()) {
+            if self.rng.bool() {
+                self.ledger.note("report after a cancel");
+                continue;
+            }
             *reports = match reports.pop_back() {
                 Some(Report::Finished { call, .. }) => {
                     [Report::Finished { call, result: CallResult::new(CallStatus::Interrupted, "").into() }].into()
@@ -221,7 +208,36 @@ impl World for Simulated<'_> {
         }
     }
 
+    /// Everything when the process starts to work, and then what each call changes.
+    fn snapshots(&mut self, moment: Moment<'_>) -> Result<Vec<Taken>, Error> {
+        let (whole, by) = match (moment, &self.taken) {
+            _ if !self.part.setup.settings.snapshots.enabled => return Ok(Vec::new()),
+            (Moment::Decided { records, is_busy: true, .. }, None) => (records.first().map(|record| record.seq), None),
+            (Moment::Finishing { call, .. }, Some(_)) if self.rng.bool() => (None, Some(call)),
+            _ => return Ok(Vec::new()),
+        };
+        if self.may_fail && self.rng.u8(0..25) == 0 {
+            return Err(Error::Stopped);
+        }
+        let folder = &mut self.ledger.folder;
+        folder.change(&mut self.rng);
+        let warning = (self.rng.u8(0..10) == 0).then(|| "the folder is too large".into());
+        let taken = folder.snapshot(whole, by, warning, self.bug);
+        self.taken.get_or_insert_default().extend(taken.is_some().then(|| folder.files.clone()));
+        Ok(Vec::from_iter(taken))
+    }
+
     fn committed(&mut self, record: &Record) {
-        self.memory.acknowledged.push((record.seq, record.id));
+        self.ledger.acknowledged.push((record.seq, record.id));
+        self.last_acknowledged = Some(record.seq);
+        match &record.event {
+            Event::InferenceStarted { owner, .. } => drop(self.owners.insert(InferenceId(record.seq), *owner)),
+            Event::InputReceived { .. } => self.last_input = record.seq,
+            Event::SnapshotTaken { .. } => {
+                let files = self.taken.as_mut().and_then(VecDeque::pop_front).expect("only the world takes snapshots");
+                self.ledger.snapshots.insert(record.seq, files);
+            }
+            _ => {}
+        }
     }
 }

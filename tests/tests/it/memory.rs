@@ -1,5 +1,7 @@
 //! Memory: notes from finished sessions, MEMORY.md, and what later sessions are given.
 
+use std::os::unix::process::ExitStatusExt;
+
 use rollbook_runtime::Memory;
 use rollbook_trace::event::{CallStatus, Event};
 use rollbook_trace::{Store, Trace};
@@ -129,4 +131,59 @@ fn one_process_at_a_time_changes_it() {
     drop(held);
     // A process that another test is starting holds a copy of the lock until it runs its program.
     crate::support::wait_until("the lock is free", || update(&place, &script).status == Some(0));
+}
+
+const MINE: &str = "# Memory\n- Mine.\n";
+
+/// Kills an update while the model, having given `replies`, is at work on the next. Returns the killed session.
+fn kill_after(place: &Place, replies: &str) -> String {
+    place.write(Memory::file(&place.home()), MINE);
+    let script = format!("{replies}think Hm\nstall");
+    let replies: Vec<_> = script.split("\n---\n").collect();
+    let server = Server::new(&replies);
+    place.configure(&format!("features.memories = true\n{}", server.config("responses")));
+    let mut child = place.command(&["memory", "update"]).spawn().unwrap();
+    crate::support::wait_until("the last request is out", || server.seen().len() == replies.len());
+    update(place, "say No.").exits(2).says("another process is changing it");
+    child.kill().unwrap();
+    assert_eq!(child.wait().unwrap().signal(), Some(9));
+
+    assert_eq!(place.read(Memory::file(&place.home())).unwrap(), MINE);
+    let killed = place.verified().session().id.clone();
+    place.run(&["check", &killed]).exits(0);
+    place.run(&["replay", &killed]).exits(0).says("Session unfinished");
+    killed
+}
+
+/// The next update finishes the work with `script`, and leaves the killed session as it is.
+fn finish(place: &Place, killed: &str, script: &str, line: &str) {
+    let last_id = || Store::new(place.home()).find(killed).unwrap().read().unwrap().records().last().unwrap().id;
+    let before = last_id();
+    update(place, script).exits(0).says("Updated");
+    assert_eq!(place.read(Memory::file(&place.home())).unwrap(), format!("# Memory\n{line}\n- Mine.\n"));
+    assert!(!place.home().join("memories/draft").exists());
+    update(place, "http 400 nothing is to be asked").exits(0).says("no new notes");
+    assert_eq!(last_id(), before);
+    // The one that taught, the killed one, and a whole one for each phase.
+    assert_eq!(sessions(place).iter().map(|it| rollbook_tests::simulation::sound(it).unwrap()).count(), 4);
+}
+
+#[test]
+fn a_kill_during_extraction_leaves_the_session_unread_and_the_lock_free() {
+    let (place, call, link) = taught("true");
+    let killed = kill_after(&place, "");
+    assert_eq!(place.home().join("memories/notes").read_dir().unwrap().count(), 0);
+    let line = format!("- {FACT} {link}");
+    finish(&place, &killed, &(notes(FACT, call) + &adding(&line)), &line);
+}
+
+#[test]
+fn a_kill_after_the_draft_was_patched_leaves_no_half_memory_and_the_notes_new() {
+    let (place, call, link) = taught("true");
+    let half = adding(&format!("- Half a thought. {link}")).replace("say Done.\n---\n", "");
+    let killed = kill_after(&place, &(notes(FACT, call) + &half));
+    assert!(place.read("../home/memories/draft/MEMORY.md").unwrap().contains("Half a thought."));
+    // It has no reply for an extraction: the notes have outlived the kill.
+    let line = format!("- {FACT} {link}");
+    finish(&place, &killed, &adding(&line), &line);
 }

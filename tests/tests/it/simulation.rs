@@ -1,61 +1,133 @@
 //! The seeded simulation, and properties of the machine over its histories.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
+use std::ops::Range;
+use std::path::Path;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use rollbook_runtime::Settings;
 use rollbook_runtime::machine::Machine;
 use rollbook_tests::Stepper;
-use rollbook_tests::simulation::{Bug, History, simulate};
+use rollbook_tests::simulation::{Bug, Failure, History, Options, Oracle, simulate};
 use rollbook_trace::event::{CallResult, Event, Owner};
 use rollbook_trace::wire::{self, Wire};
 
-fn history(seed: u64) -> History {
-    simulate(seed, None).unwrap_or_else(|problem| {
-        panic!("{problem}\nrepeat it with: SEEDS={seed}..{} cargo test --workspace every_history", seed + 1)
-    })
+/// The seeds that every run of the tests tries.
+const FIXED: Range<u64> = 0..200;
+
+/// What they must reach between them.
+const REACHED: &str = "\
+    ordinary session, memory extraction, memory consolidation, memory given, memory withdrawn
+    wire /responses, wire /chat/completions, wire /messages
+    provider auth, provider context_overflow, provider network, provider quota, provider rate_limit, provider server
+    provider stream_cut, provider timeout, stream cut at any byte, page in place of a stream, event retry_due
+    request cancelled, request unfinished, calls ending out of order, report after a cancel, event output_received
+    turn completed, turn failed, turn interrupted, turn unfinished, steering, exit, exit during a turn
+    call denied, call failed, call interrupted, call invalid, call outcome_unknown
+    tool apply_patch, tool exec_command, tool write_stdin, tool view_image, tool request_user_input, tool find, tool save
+    approval approved, approval denied, approval aborted, approval for turn, approval for session, approval for rule
+    approval by user, approval by reviewer, approval by program, approval by hook
+    tool spawn_agent, tool send_input, tool wait_agent, tool close_agent, event result_delivered, child of a child
+    child turn completed, child turn failed, child turn interrupted, child turn unfinished
+    tool exec, event timer_fired, nested call succeeded, nested call interrupted, nested call outcome_unknown
+    hook session_start, hook user_prompt_submit, hook pre_tool_use, hook permission_request, hook post_tool_use
+    hook pre_compact, hook post_compact, hook stop, hook blocked, hook failed, hook cancelled, hook lost
+    compaction limit, compaction overflow, compaction manual, compaction failed, compaction lost, remote compaction
+    failed write, failed write that arrived, short write, failed sync, failed snapshot, torn tail
+    kill leaving unsynced bytes, power cut losing bytes, power cut leaving zeros, crash before the first event
+    event session_resumed, fork inside a turn, fork between turns, fork of a fork, snapshot whole, snapshot of changes";
+
+/// Of how many failures the whole story is told, and the log kept.
+const TOLD: usize = 10;
+
+fn repeat(seed: u64) -> String {
+    format!("SEEDS={seed}..{} cargo test --workspace --test it every_history", seed + 1)
+}
+
+fn history(seed: u64, options: Options) -> History {
+    simulate(seed, options).unwrap_or_else(|failure| panic!("{}\nrepeat it with: {}", failure.detail, repeat(seed)))
+}
+
+/// Past the harness, which shows what a test prints only once it has failed.
+fn tell(text: &str) {
+    let _ = writeln!(std::io::stderr(), "{text}");
 }
 
 #[test]
 fn every_history_resumes_replays_and_starts_no_command_twice() {
-    let chosen = std::env::var("SEEDS").ok();
-    let (from, to) = chosen.as_deref().unwrap_or("0..150").split_once("..").expect("SEEDS=FROM..TO");
-    let mut seen = BTreeSet::new();
-    for seed in from.parse().unwrap()..to.parse().unwrap() {
-        let trace = history(seed).trace;
-        seen.extend(trace.records().iter().map(|record| record.event.kind().to_owned()));
-        seen.extend(trace.session().calls.values().map(|call| format!("call {}", call.status)));
-        seen.extend(trace.session().calls.values().map(|call| format!("{} {}", call.name, call.status)));
-        let hooks = trace.session().hooks.values();
-        seen.extend(hooks.flat_map(|it| {
-            [format!("hook {}", it.point), format!("hook {:?}", it.result.as_ref().map(|it| it.verdict))]
-        }));
-        let answers = trace.session().approvals.values().filter_map(|approval| approval.answer);
-        seen.extend(answers.map(|(verdict, by, _)| format!("{verdict} by {by}")));
-        seen.extend(trace.session().turns.values().map(|turn| format!("turn {}", turn.outcome)));
-        seen.extend(
-            trace
-                .session()
-                .compactions
-                .values()
-                .filter(|it| it.succeeded())
-                .map(|it| format!("compaction {}", it.trigger)),
-        );
+    let chosen = std::env::var("SEEDS").ok().map(|text| {
+        let range = text.split_once("..").and_then(|(from, to)| Some(from.parse().ok()?..to.parse().ok()?));
+        range.filter(|range: &Range<u64>| !range.is_empty()).expect("SEEDS is FROM..TO, such as 0..1000")
+    });
+    let seeds = chosen.clone().unwrap_or(FIXED);
+    let (mut reached, mut events, mut failures) = (BTreeMap::<String, u64>::new(), 0, Vec::new());
+    for seed in seeds.clone() {
+        match simulate(seed, Options::default()) {
+            Ok(history) => {
+                events += history.trace.records().len();
+                history.reached.into_iter().for_each(|what| *reached.entry(what).or_default() += 1);
+            }
+            Err(Failure { oracle, detail, log }) => {
+                let line = format!("{oracle:?}: {}", repeat(seed));
+                tell(&line);
+                if failures.len() < TOLD {
+                    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("seed-{seed}.log"));
+                    std::fs::write(&path, log).unwrap();
+                    tell(&format!("{detail}\nits log is {}", path.display()));
+                }
+                failures.push(line);
+            }
+        }
     }
-    let expected = "session_resumed, cell_paused, timer_fired, retry_due, approval_resolved, output_received, call outcome_unknown, call interrupted, call denied, \
-        call invalid, turn unfinished, turn failed, turn interrupted, compaction limit, compaction overflow, compaction manual, \
-        thread_closed, result_delivered, send_input succeeded, wait_agent succeeded, close_agent succeeded, save succeeded, \
-        find outcome_unknown, approved by reviewer, denied by program, denied by hook, hook pre_tool_use, hook post_tool_use, \
-        hook stop, hook post_compact, hook None, hook Some(Cancelled), hook Some(Failed)";
-    let missing: Vec<_> = expected.split(", ").filter(|what| !seen.contains(*what)).collect();
+    let tried = seeds.end - seeds.start;
+    if chosen.is_some() {
+        tell(&format!(
+            "{} of {tried} histories held, with {events} events. So many had:",
+            tried - failures.len() as u64
+        ));
+        reached.iter().for_each(|(what, histories)| tell(&format!("{histories:>8}  {what}")));
+    }
+    assert!(failures.is_empty(), "{} of {tried} histories failed:\n{}", failures.len(), failures.join("\n"));
+    let missing: Vec<_> = REACHED.split([',', '\n']).map(str::trim).filter(|it| !reached.contains_key(*it)).collect();
     assert!(chosen.is_some() || missing.is_empty(), "no history had {missing:?}");
 }
 
 #[test]
-fn the_simulation_finds_a_missing_sync() {
-    let problem = (0..50).find_map(|seed| simulate(seed, Some(Bug::MissingSync)).err()).expect("a failure");
-    assert!(problem.contains("acknowledged, and is lost"), "{problem}");
+fn each_planted_bug_is_caught_by_its_oracle() {
+    for (bug, oracle) in [
+        (Bug::MissingSync, Oracle::Kept),
+        (Bug::LateSync, Oracle::Durable),
+        (Bug::SwallowedShortWrite, Oracle::Resumes),
+        (Bug::RepeatedCommand, Oracle::Once),
+        (Bug::StaleResume, Oracle::Replays),
+        (Bug::AlteredDecision, Oracle::Replays),
+        (Bug::DroppedDecision, Oracle::Replays),
+        (Bug::WrongOwner, Oracle::Checks),
+        (Bug::LostResult, Oracle::Ends),
+        (Bug::SkippedStop, Oracle::Settles),
+        (Bug::BrokenImage, Oracle::Sendable),
+        (Bug::DroppedSteering, Oracle::Heard),
+        (Bug::MissedRemoval, Oracle::Files),
+        (Bug::StaleMemory, Oracle::Recalled),
+        (Bug::UnconfinedPhase, Oracle::Confined),
+    ] {
+        let options = Options { bug: Some(bug), ..Options::default() };
+        let catches = |seed: &u64| simulate(*seed, options).is_err_and(|failure| failure.oracle == oracle);
+        let seed = FIXED.into_iter().find(catches).unwrap_or_else(|| panic!("{oracle:?} never catches {bug:?}"));
+        println!("{oracle:?} catches {bug:?} at seed {seed}");
+        // The bug is to blame, and not the seed.
+        history(seed, Options::default());
+    }
+}
+
+#[test]
+fn a_seed_always_writes_the_same_log() {
+    let last_id = |seed| history(seed, Options::default()).trace.records().last().unwrap().id.unwrap();
+    let ids: Vec<_> = (0..8).map(last_id).collect();
+    assert_eq!(ids, Vec::from_iter((0..8).map(last_id)));
+    assert_eq!(BTreeSet::from_iter(&ids).len(), ids.len());
 }
 
 proptest! {
@@ -63,7 +135,7 @@ proptest! {
 
     #[test]
     fn any_prefix_folds_to_the_state_that_the_live_run_had(seed in any::<u32>()) {
-        let History { trace, states, .. } = history(seed.into());
+        let History { trace, states, .. } = history(seed.into(), Options { keep_states: true, ..Options::default() });
         let (mut machine, mut compared) = (Machine::default(), 0);
         for record in trace.records() {
             machine.apply(&trace.load(record).unwrap()).unwrap();
@@ -77,7 +149,7 @@ proptest! {
 
     #[test]
     fn the_incremental_request_equals_one_encoded_from_scratch(seed in any::<u32>()) {
-        let trace = history(seed.into()).trace;
+        let trace = history(seed.into(), Options::default()).trace;
         for inference in trace.session().inferences.values().filter(|it| matches!(it.owner, Owner::Turn(_))) {
             let Event::InferenceStarted { request: Some(request), .. } = &trace.record(inference.id.0).unwrap().event else { panic!() };
             let loaded = |entry: &rollbook_trace::Entry| rollbook_trace::event::Item::from_json(entry.item.origin, trace.read(&entry.item.json).unwrap()).unwrap();

@@ -1,0 +1,64 @@
+//! Bugs to plant, which show that each oracle can fail. None of them is in the product's code.
+
+use rollbook_trace::event::Event;
+use rollbook_trace::{CallId, Log, MemoryMedium, Seq, Trace};
+
+/// A mistake in what stands around the driver.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Bug {
+    /// A sync returns without making anything durable.
+    MissingSync,
+    /// A sync is put off until the next write, so effects start ahead of it.
+    LateSync,
+    /// A write that got only part of the way is taken for a whole one.
+    SwallowedShortWrite,
+    /// A resume starts the commands that the last process left running.
+    RepeatedCommand,
+    /// A resume folds the log without its last events.
+    StaleResume,
+    /// The log has another pause before a retry than the machine chose.
+    AlteredDecision,
+    /// The log lacks the decision to end a turn.
+    DroppedDecision,
+    /// A command's output is logged under a call that does not exist.
+    WrongOwner,
+    /// A tool's result never reaches the driver.
+    LostResult,
+    /// A process exits without stopping its session.
+    SkippedStop,
+    /// A tool gives an image that no provider takes.
+    BrokenImage,
+    /// What the user says during a turn never reaches the driver.
+    DroppedSteering,
+    /// A snapshot leaves out a file that was removed.
+    MissedRemoval,
+    /// A resume keeps the memory that the session started with.
+    StaleMemory,
+    /// A phase of the memory runs with the user's own tools and settings.
+    UnconfinedPhase,
+}
+
+/// `trace` as a writer with `bug` would have left it, with a whole chain of hashes. `None` if that is the same.
+pub(super) fn forge(trace: &Trace, bug: Bug) -> Option<Trace> {
+    let medium = MemoryMedium::default();
+    let (mut log, mut forged) = (Log::new(medium.clone()), false);
+    for record in trace.records() {
+        let mut event = trace.load(record).ok()?.event;
+        match (bug, &mut event) {
+            _ if forged => {}
+            (Bug::AlteredDecision, Event::RetryScheduled { delay_ms, .. }) => {
+                (*delay_ms, forged) = (*delay_ms + 1, true)
+            }
+            (Bug::WrongOwner, Event::OutputReceived { call, .. }) => (*call, forged) = (CallId(Seq(1)), true),
+            (Bug::DroppedDecision, Event::TurnEnded { .. }) => {
+                forged = true;
+                continue;
+            }
+            _ => {}
+        }
+        log.skip_to(record.seq);
+        log.append(record.time, event).expect("memory");
+    }
+    log.sync().expect("memory");
+    forged.then(|| Trace::from_bytes("forged", medium.contents()).expect("a log"))
+}
