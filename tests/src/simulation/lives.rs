@@ -4,8 +4,7 @@ use fastrand::Rng;
 use rollbook_replay::fork::{self, Change, Fork};
 use rollbook_runtime::Error;
 use rollbook_runtime::driver::{Driver, Report, Secrets, World};
-use rollbook_trace::event::Event;
-use rollbook_trace::{Log, Seq, Timestamp, Trace};
+use rollbook_trace::{Log, Seq, Timestamp, Trace, build};
 
 use super::disk::Disk;
 use super::ledger::Ledger;
@@ -96,7 +95,7 @@ impl Lives {
         self.disk.fail_after(None, 0);
         let read = || self.disk.recover()?.ok_or((Oracle::Resumes, "a fork is empty".to_owned()));
         let parent = trace.session().id.clone();
-        let forked = Event::Forked { id: format!("{parent}-fork"), forked_from: parent, history: Vec::new() };
+        let forked = build!(Event::Forked { id: format!("{parent}-fork"), forked_from: parent, history: Vec::new() });
         let written = Log::after(&read()?, self.disk.clone())
             .and_then(|mut log| log.append(Some(Timestamp(self.ledger.now)), forked).and_then(|_| log.sync()));
         written.map_err(|error| (Oracle::Resumes, error.to_string()))?;
