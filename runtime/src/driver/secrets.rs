@@ -25,11 +25,12 @@ impl Secrets {
 
     /// Masks them in place.
     pub fn mask(&self, bytes: &mut [u8]) {
+        // All are found first: one that is part of another would otherwise hide the rest of that.
+        let mut found = Vec::new();
         for secret in &self.0 {
-            for at in memchr::memmem::find_iter(bytes, secret).collect::<Vec<_>>() {
-                bytes[at..at + secret.len()].fill(b'*');
-            }
+            found.extend(memchr::memmem::find_iter(bytes, secret).map(|at| at..at + secret.len()));
         }
+        found.into_iter().for_each(|range| bytes[range].fill(b'*'));
     }
 
     /// `text` with them masked.
@@ -56,5 +57,16 @@ impl Secrets {
         let waiting = self.0.iter().filter_map(overlap).max().unwrap_or(0);
         *held = bytes.split_off(bytes.len() - waiting);
         bytes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Secrets;
+
+    #[test]
+    fn a_secret_that_holds_another_is_masked_whole() {
+        let secrets = Secrets::new(["account-7", "account-7:its-password"].map(String::from));
+        assert_eq!(secrets.text("as account-7:its-password.".into()), format!("as {}.", "*".repeat(22)));
     }
 }
