@@ -6,11 +6,8 @@ use rollbook_trace::{Content, InferenceId, Node, Payload, Seq, Trace};
 use serde_json::Value;
 
 use crate::verify::Sent;
-use crate::{Cause, Divergence, Error};
+use crate::{Cause, Divergence, Error, excerpt};
 
-/// How much of a long text is shown, and how much of that comes before the first difference.
-const EXCERPT_CHARS: usize = 160;
-const LEAD_CHARS: usize = 40;
 /// A request's members in the order in which a difference in them is reported. The conversation comes last.
 const FIRST: [&str; 4] = ["model", "instructions", "system", "tools"];
 
@@ -149,7 +146,8 @@ impl Scene<'_> {
     }
 }
 
-fn held(payload: &Payload) -> &[u8] {
+/// The content of a payload that has been loaded.
+pub(crate) fn held(payload: &Payload) -> &[u8] {
     payload.bytes().map_or(&[], |bytes| bytes)
 }
 
@@ -180,26 +178,20 @@ fn values(field: String, old: &Value, new: &Value) -> Option<Difference> {
         }
         (Value::String(a), Value::String(b)) => texts(field, a, b),
         _ => {
-            let shown = |value: &Value| if value.is_null() { "nothing".into() } else { excerpt(&value.to_string(), 0) };
+            let shown =
+                |value: &Value| if value.is_null() { "nothing".into() } else { excerpt::start(&value.to_string()) };
             Some(Difference { field, recorded: shown(old), now: shown(new) })
         }
     }
 }
 
 fn texts(field: String, old: &str, new: &str) -> Option<Difference> {
-    let same = old.chars().zip(new.chars()).take_while(|(a, b)| a == b).count();
-    let shown = |text: &str| {
-        let size =
-            if old.len().max(new.len()) > EXCERPT_CHARS { format!(" ({} bytes)", text.len()) } else { String::new() };
-        format!("{:?}{size}", excerpt(text, same.saturating_sub(LEAD_CHARS)))
-    };
-    (old != new).then(|| Difference { field, recorded: shown(old), now: shown(new) })
-}
-
-fn excerpt(text: &str, from: usize) -> String {
-    let mut rest = text.chars().skip(from);
-    let shown: String = rest.by_ref().take(EXCERPT_CHARS).collect();
-    format!("{}{shown}{}", if from > 0 { "…" } else { "" }, if rest.next().is_some() { "…" } else { "" })
+    let [mut recorded, mut now] = excerpt::parting([Some(old), Some(new)]);
+    if old.len().max(new.len()) > excerpt::SHOWN_CHARS {
+        recorded += &format!(" ({} bytes)", old.len());
+        now += &format!(" ({} bytes)", new.len());
+    }
+    (old != new).then_some(Difference { field, recorded, now })
 }
 
 pub(crate) fn cause_of_item(item: &Item) -> Cause {
@@ -256,5 +248,5 @@ pub(crate) fn describe(event: &Event) -> String {
         Event::CompactionStarted { trigger, .. } => trigger.to_string(),
         _ => return event.kind().to_owned(),
     };
-    format!("{} ({})", event.kind(), excerpt(&detail, 0))
+    format!("{} ({})", event.kind(), excerpt::start(&detail))
 }

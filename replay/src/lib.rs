@@ -10,9 +10,14 @@
 //! assert!(report.ok, "{:#?}", report.divergence);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! What is documented here is promised, and types that are marked non-exhaustive may gain fields and variants. Whatever
+//! is hidden from this documentation is for Rollbook's own crates, and may change in any release.
 
+mod cells;
 mod compare;
 pub mod diff;
+mod excerpt;
 mod fake;
 pub mod fork;
 pub mod http;
@@ -26,7 +31,9 @@ mod verify;
 
 use rollbook_trace::{FlawKind, Position, Seq, Trace};
 
-pub use self::fake::{FakeProvider, Script, ScriptError, Served};
+#[doc(hidden)]
+pub use self::fake::Served;
+pub use self::fake::{FakeProvider, Script, ScriptError};
 pub use self::report::{Cause, Divergence, Mode, Report, TurnFailure};
 
 /// What to change for a replay.
@@ -51,8 +58,10 @@ pub enum Error {
     #[error(transparent)]
     Runtime(#[from] rollbook_runtime::Error),
     #[error("settings and prompts can be changed only for a session that Rollbook ran, and {agent} ran this one")]
+    #[non_exhaustive]
     NotOurs { agent: String },
     #[error("`{key}` decides what a run reads or waits for, and a replay takes that from the record")]
+    #[non_exhaustive]
     NotReplayable { key: String },
 }
 

@@ -32,14 +32,17 @@ pub struct Report {
     pub not_recorded: Vec<Gap>,
 }
 
-/// What kind of replay a session allows.
+/// A kind of replay.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Mode {
     /// Rollbook's machine ran again, on the recorded bytes and results.
     Verified,
     /// The requests were put together again and checked.
     Rebuilt,
+    /// The commands and patches ran again, as [`live::replay`](crate::live::replay) has them do.
+    Live,
 }
 
 /// A turn that failed.
@@ -89,6 +92,7 @@ pub struct Divergence {
 /// What kind of thing differs. Where several meet in one request, the least is named.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Cause {
     /// The model, or another setting.
     Settings,

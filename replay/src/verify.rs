@@ -5,13 +5,12 @@
 
 use std::collections::BTreeMap;
 
-use rollbook_runtime::cell::{Engine, Pause, Wake};
-use rollbook_runtime::driver::Effect;
 use rollbook_runtime::machine::{Machine, Setup, breaks_in, is_decision};
 use rollbook_trace::event::{Event, Record};
 use rollbook_trace::wire::{Decoder, Request, Wire};
-use rollbook_trace::{CallId, InferenceId, Payload, Trace};
+use rollbook_trace::{InferenceId, Payload, Trace};
 
+use crate::cells::Cells;
 use crate::compare::{self, Scene};
 use crate::{Divergence, Error, Options, Report};
 
@@ -52,8 +51,7 @@ struct Verifier<'a> {
     sent: Sent,
     /// For each request that is out: its wire, and the bytes of its response so far.
     responses: BTreeMap<InferenceId, (Wire, Vec<&'a Payload>)>,
-    /// Each code cell's program, and what its open step was given.
-    cells: BTreeMap<CallId, (Engine, Option<Box<Wake>>)>,
+    cells: Cells,
 }
 
 pub(crate) fn verify(trace: &Trace, options: &Options, report: &mut Report) -> Result<(), Error> {
@@ -68,7 +66,7 @@ pub(crate) fn verify(trace: &Trace, options: &Options, report: &mut Report) -> R
         machine: Machine::default(),
         sent: Sent::default(),
         responses: BTreeMap::new(),
-        cells: BTreeMap::new(),
+        cells: Cells::default(),
     };
     for record in trace.records() {
         if let Some(divergence) = verifier.step(record)? {
@@ -120,11 +118,8 @@ impl<'a> Verifier<'a> {
             }
             (_, Event::CellPaused { cell, .. }) => {
                 let recorded = self.trace.load(record)?.event;
-                if let (Event::CellPaused { json, .. }, Some((engine, wake))) = (&recorded, self.cells.get_mut(cell))
-                    && let Some(wake) =
-                        wake.take().filter(|_| Pause::from_payload(json).is_ok_and(|pause| pause.is_repeatable()))
-                    && let again = (Event::CellPaused { cell: *cell, json: engine.step(&wake).to_payload() })
-                    && again != recorded
+                if let Event::CellPaused { json, .. } = &recorded
+                    && let Some(again) = self.cells.step(*cell, json).filter(|again| *again != recorded)
                 {
                     return Ok(Some(scene.decision(Some(&again))?));
                 }
@@ -143,7 +138,7 @@ impl<'a> Verifier<'a> {
             }
             other => other?,
         }
-        self.follow_cells(&applied);
+        self.cells.follow(&self.machine, &applied);
         Ok(None)
     }
 
@@ -160,19 +155,6 @@ impl<'a> Verifier<'a> {
 
     fn is_changed(&self) -> bool {
         self.options.latest || !self.options.overrides.is_empty()
-    }
-
-    fn follow_cells(&mut self, record: &Record) {
-        match &record.event {
-            Event::CellResumed { .. } => {
-                if let Some(Effect::Step { cell, wake, .. }) = self.machine.effects(record).pop() {
-                    self.cells.entry(cell).or_default().1 = Some(wake);
-                }
-            }
-            Event::CallFinished { call, result } if result.process.is_none() => drop(self.cells.remove(call)),
-            Event::TurnEnded { .. } | Event::SessionResumed { .. } if !self.machine.is_busy() => self.cells.clear(),
-            _ => {}
-        }
     }
 
     /// An observation, as it would have been under the options.

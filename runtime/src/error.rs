@@ -1,6 +1,6 @@
 //! What stops the agent. A failed tool, a refused approval or a provider's error is an event instead.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rollbook_trace::Seq;
 
@@ -15,21 +15,27 @@ pub enum Error {
     #[error(transparent)]
     Log(#[from] rollbook_trace::Error),
     #[error("event {seq} cannot happen at that point of a session: {reason}")]
+    #[non_exhaustive]
     IllegalEvent { seq: Seq, reason: String },
     #[error("the session was run by {agent}, not by Rollbook's runtime")]
+    #[non_exhaustive]
     Foreign { agent: String },
     #[error(
         "the session has behaviour version {found}, and this build knows versions up to {}",
         crate::machine::BEHAVIOUR
     )]
+    #[non_exhaustive]
     NewerBehaviour { found: u32 },
     #[error("the setting `{key}` {problem}")]
+    #[non_exhaustive]
     Setting { key: String, problem: String },
     #[error("cannot use {}: {reason}", path.display())]
+    #[non_exhaustive]
     Path { path: PathBuf, reason: String },
     #[error("the provider cannot be used: {0}")]
     Provider(String),
     #[error("the tool `{name}` cannot be offered: {reason}")]
+    #[non_exhaustive]
     Tool { name: String, reason: String },
     #[error("a call from before the resume still waits for an answer; run a turn first")]
     CallsPending,
@@ -41,4 +47,9 @@ pub enum Error {
     NoTurnToTakeUp,
     #[error("the thread has stopped")]
     Stopped,
+}
+
+/// Says of an I/O error which path it makes unusable.
+pub(crate) fn unusable(path: &Path) -> impl Fn(std::io::Error) -> Error {
+    move |error| Error::Path { path: path.to_owned(), reason: error.to_string() }
 }

@@ -18,17 +18,23 @@
 //! # Ok(()) }
 //! ```
 //!
-//! The modules [`machine`], [`driver`] and [`cell`] are the layer below, for programs that supply their own
-//! storage, clock and effects, as replay and the simulation do. An embedding program needs none of them.
+//! What is documented here is promised. Types that are marked non-exhaustive may gain fields and variants, and the
+//! traits may gain methods that have a default. Whatever is hidden from this documentation is for Rollbook's own
+//! crates, and may change in any release.
 #![allow(clippy::disallowed_types, clippy::disallowed_methods, reason = "only the machine must avoid them")]
 
+#[doc(hidden)]
 pub mod cell;
+#[doc(hidden)]
 pub mod driver;
 mod embed;
 mod error;
 mod hook;
+#[doc(hidden)]
+pub mod http;
 mod instructions;
 #[deny(clippy::disallowed_types, clippy::disallowed_methods)]
+#[doc(hidden)]
 pub mod machine;
 mod mcp;
 mod memory;
@@ -40,7 +46,11 @@ mod role;
 mod sandbox;
 mod settings;
 mod tool;
+#[doc(hidden)]
 pub mod workspace;
+
+#[doc(no_inline)]
+pub use bytes::Bytes;
 
 pub use self::embed::{
     Agent, ApprovalRequest, Approver, CallInfo, Consent, Control, Imposed, Input, Progress, Question, Thread, Turn,
@@ -48,6 +58,7 @@ pub use self::embed::{
 };
 pub use self::error::{Error, Result};
 pub use self::hook::Hook;
+#[doc(hidden)]
 pub use self::instructions::{Candidate, CandidateKind, Fate};
 pub use self::mcp::{McpApproval, McpServer};
 pub use self::memory::{Memory, Note, Notes, Setback};
@@ -61,4 +72,5 @@ pub use self::settings::{
     WorkspaceWrite,
 };
 pub use self::tool::{PlanStep, StepStatus, Tool};
+#[doc(inline)]
 pub use self::workspace::Snapshots;

@@ -133,6 +133,7 @@ impl Default for Settings {
 /// What commands and patches may touch, the narrowest first. They may read everything in each mode.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum SandboxMode {
     /// No writing and no network.
     ReadOnly,
@@ -160,6 +161,7 @@ pub struct WorkspaceWrite {
 /// When to ask a person. This is apart from what the sandbox allows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum ApprovalPolicy {
     /// Before everything that is not known to only read.
     Untrusted,
@@ -173,6 +175,7 @@ pub enum ApprovalPolicy {
 /// Who answers the approval requests that no hook does.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Reviewer {
     /// The agent's [`Approver`](crate::Approver).
     User,
@@ -275,7 +278,8 @@ impl Settings {
         entries
     }
 
-    /// Sets the value of a dotted key, such as `sandbox_workspace_write.network_access`.
+    /// Sets the value of a dotted key, such as `sandbox_workspace_write.network_access`. For a table, it sets
+    /// the members that `value` has, and leaves the others.
     ///
     /// # Errors
     /// If there is no such key, or the value does not fit it. Nothing is changed then.
@@ -287,6 +291,12 @@ impl Settings {
             let nearest = keys.min_by_key(|known| strsim::damerau_levenshtein(known, key)).unwrap_or_default();
             return Err(refuse(format!("does not exist; the nearest that does is `{nearest}`")));
         };
+        if let (Value::Object(_), Value::Object(members)) = (&*slot, &value) {
+            let mut changed = self.clone();
+            members.iter().try_for_each(|(name, value)| changed.set(&format!("{key}.{name}"), value.clone()))?;
+            *self = changed;
+            return Ok(());
+        }
         let shown = value.to_string();
         *slot = value;
         *self = serde_json::from_value(all).map_err(|error| {
@@ -321,5 +331,25 @@ impl Settings {
     pub(crate) fn compaction_limit(&self) -> Option<u64> {
         let of_window = self.model_context_window.map(|window| window / 10 * 9);
         of_window.into_iter().chain(self.model_auto_compact_token_limit).min()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::Settings;
+
+    #[test]
+    fn setting_a_table_keeps_its_other_members_and_refuses_a_misspelt_one() {
+        let mut settings = Settings::default();
+        settings.set("sandbox_workspace_write.exclude_slash_tmp", json!(true)).unwrap();
+        settings.set("sandbox_workspace_write", json!({"network_access": true})).unwrap();
+        assert!(settings.sandbox_workspace_write.exclude_slash_tmp && settings.sandbox_workspace_write.network_access);
+
+        let before = settings.clone();
+        let error = settings.set("features", json!({"code_mode": true, "memorys": true})).unwrap_err();
+        assert!(error.to_string().contains("`features.memories`"), "{error}");
+        assert_eq!(settings, before);
     }
 }

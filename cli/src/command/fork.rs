@@ -110,7 +110,11 @@ impl Request {
         sessions::warn_of_flaws(app, parent);
         let asked = self.at.as_deref().map(|at| parent.locate(at)).transpose()?.map(|record| record.seq);
         let fork = match asked {
-            Some(event) => Fork::at(parent, event, &Change { prompt: has_prompt, call: self.imposed.clone() })?,
+            Some(event) => {
+                let mut change = Change::default();
+                (change.prompt, change.call) = (has_prompt, self.imposed.clone());
+                Fork::at(parent, event, &change)?
+            }
             None => Fork::at_end(parent)?,
         };
         let mut notes = fork.notes();

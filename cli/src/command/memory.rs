@@ -43,8 +43,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         None if file.exists() => app.out.text(&read_text(&file)?),
         None => app.err.line(format!("The memory is empty. `{} memory update` fills it.", invocation())),
         Some(Action::Forget { session }) => {
-            let stored = app.store.find(session).ok().map(|source| source.id());
-            let lines = Memory::open(app.store.home())?.forget(session, stored)?;
+            let lines = Memory::open(app.store.home())?.forget(&app.store, session)?;
             app.out.line(format!("Removed {} from {}", count(lines, "line"), file.display()));
         }
         Some(Action::Update(options)) => {

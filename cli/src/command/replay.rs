@@ -108,7 +108,7 @@ fn replayed(report: &Report, trace: &Trace) -> String {
         Mode::Verified => {
             format!("Verified {requests} and {}: this build sends the same bytes.", count(report.decisions, "decision"))
         }
-        Mode::Rebuilt => format!("Rebuilt {requests}. {}", summary::not_recorded(trace).unwrap_or_default()),
+        _ => format!("Rebuilt {requests}. {}", summary::not_recorded(trace).unwrap_or_default()),
     }
 }
 
@@ -228,8 +228,8 @@ fn diverged(out: &mut Out, arguments: &Arguments, report: &Report, divergence: &
     let changed = arguments.latest || !arguments.overrides.is_empty();
     let lead = match report.mode {
         Mode::Rebuilt => "A rebuilt request cannot be sent because of",
-        Mode::Verified if changed => "The change first matters at",
-        Mode::Verified => "Replay diverged at",
+        _ if changed => "The change first matters at",
+        _ => "Replay diverged at",
     };
     out.line(
         Line::styled(BAD, format!("{lead} {position}"))
@@ -242,10 +242,10 @@ fn diverged(out: &mut Out, arguments: &Arguments, report: &Report, divergence: &
     out.line(format!("Before it, {} matched.", count(report.requests, "request")));
     out.line(match report.mode {
         Mode::Rebuilt => format!("Next: {}", arguments.session.command("check", "")),
-        Mode::Verified if changed => {
+        _ if changed => {
             "The recorded answers cannot vouch for what would follow. Run the task again to see that.".into()
         }
-        Mode::Verified => format!(
+        _ => format!(
             "If the change is intended, record the session again. The state just before it: {}",
             arguments.session.command("replay", &format!("--until {}", event.0.saturating_sub(1).max(1)))
         ),

@@ -151,7 +151,7 @@ fn explain(error: Error, arguments: &Arguments) -> Failure {
             failure.hint("it breaks no rule. For a failure that only a program can see, use `--command`")
         }
         Error::NotBroken { broken, .. } => failure.hint(format!("it breaks {}", broken.join(", "))),
-        Error::NoSuchFinding { rule, count: found } => {
+        Error::NoSuchFinding { rule, count: found, .. } => {
             Failure::new(format!("`{rule}` has {} in this session", count(found, "finding")))
                 .hint(format!("`{}` lists them", arguments.session.command("check", "--all")))
         }

@@ -209,14 +209,10 @@ impl ProviderEntry {
             .map_err(refused)?;
         }
         for (map, name, value) in &self.maps {
-            let is_credential =
-                ["authorization", "key", "token", "secret"].iter().any(|word| name.to_lowercase().contains(word));
             provider = match (map.as_str(), variable(value)) {
-                ("query_params", _) if is_credential => Ok(provider.secret_query(name, value)),
                 ("query_params", _) => Ok(provider.query(name, value)),
                 ("env_http_headers", Some(value)) => provider.secret_header(name, &value),
                 ("env_http_headers", None) => Ok(provider),
-                _ if is_credential => provider.secret_header(name, value),
                 _ => provider.header(name, value),
             }
             .map_err(refused)?;

@@ -41,8 +41,6 @@ struct OpenCall {
     turn: Seq,
     agent: Option<String>,
     call: Call,
-    /// The first bytes of a character that a chunk of output ended in.
-    partial: Vec<u8>,
 }
 
 impl OpenCall {
@@ -126,7 +124,7 @@ impl Projection {
                 }
             }
             Progress::CallRequested(info) => self.request(agent, info),
-            Progress::Output { call_id, bytes } => self.output(agent, &call_id, &bytes),
+            Progress::Output { call_id, bytes, .. } => self.output(agent, &call_id, &bytes),
             Progress::CallEnded { call: info, status, output, exit_code, .. } => {
                 if let Some(mut open) = self.calls.remove(&info.id) {
                     open.call = Call { info, stage: Stage::Ended(status), output, exit_code, ..open.call };
@@ -330,7 +328,6 @@ impl Projection {
             turn: self.turn.as_ref().map(|turn| turn.id).unwrap_or_default(),
             agent: agent.map(str::to_owned),
             call: Call { info, stage: Stage::Requested, approval, output, exit_code, process, duration_ms },
-            partial: Vec::new(),
         };
         self.updates.push(Update::ItemStarted(open.item()));
         self.calls.insert(id, open);
@@ -344,32 +341,11 @@ impl Projection {
     }
 
     fn output(&mut self, agent: Option<&str>, call_id: &str, bytes: &[u8]) {
-        let is_source = |open: &&mut OpenCall| open.call.info.call_id == call_id && open.agent.as_deref() == agent;
-        let Some(open) = self.calls.values_mut().find(is_source) else { return };
-        let text = whole_characters(&mut open.partial, bytes);
+        let is_source = |open: &&OpenCall| open.call.info.call_id == call_id && open.agent.as_deref() == agent;
+        let Some(open) = self.calls.values().find(is_source) else { return };
+        let text = String::from_utf8_lossy(bytes).into_owned();
         if !text.is_empty() {
             self.updates.push(Update::Delta { item: open.call.info.id.0.to_string(), stream: Stream::Output, text });
         }
-    }
-}
-
-/// The text of `partial` followed by `bytes`. The start of a character at the end stays in `partial`.
-fn whole_characters(partial: &mut Vec<u8>, bytes: &[u8]) -> String {
-    partial.extend_from_slice(bytes);
-    let is_cut_short = |tail: &&[u8]| std::str::from_utf8(tail).is_err_and(|error| error.error_len().is_none());
-    let tail = partial.utf8_chunks().last().map(|chunk| chunk.invalid()).filter(is_cut_short).map_or(0, <[u8]>::len);
-    let rest = partial.split_off(partial.len() - tail);
-    String::from_utf8_lossy(&std::mem::replace(partial, rest)).into_owned()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::whole_characters;
-
-    #[test]
-    fn a_character_that_is_split_between_chunks_arrives_whole() {
-        let mut partial = Vec::new();
-        let chunks: [&[u8]; 4] = [b"a\xe6", b"\x97", b"\xa5\xff", b"b"];
-        assert_eq!(chunks.map(|chunk| whole_characters(&mut partial, chunk)), ["a", "", "日\u{fffd}", "b"]);
     }
 }

@@ -6,7 +6,7 @@ use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceResponse
 use prost::Message;
 use reqwest::Url;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
-use rollbook_runtime::HttpProvider;
+use rollbook_runtime::http;
 
 use crate::view::count;
 
@@ -39,7 +39,7 @@ impl Collector {
             headers.insert(name, value);
         }
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/x-protobuf"));
-        Ok(Self { client: HttpProvider::client(url).map_err(HttpProvider::cause)?, url: url.clone(), headers })
+        Ok(Self { client: http::client(url).map_err(http::cause)?, url: url.clone(), headers })
     }
 
     /// Sends each request, and says how many spans that was. The first failure ends it.
@@ -54,7 +54,7 @@ impl Collector {
 
     async fn post(&self, body: Vec<u8>) -> Result<(), String> {
         let request = self.client.post(self.url.clone()).headers(self.headers.clone()).timeout(TIMEOUT).body(body);
-        let mut response = request.send().await.map_err(HttpProvider::cause)?;
+        let mut response = request.send().await.map_err(http::cause)?;
         if !response.status().is_success() {
             return Err(format!("it answered HTTP {}", response.status()));
         }

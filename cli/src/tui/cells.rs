@@ -224,7 +224,7 @@ pub(super) fn plan(rows: &mut Rows, steps: &[PlanStep]) {
         let (mark, style) = match step.status {
             StepStatus::Completed => (Line::styled(GOOD, "  ✓ "), DIM),
             StepStatus::InProgress => (Line::styled(ACCENT, "  ▸ "), ACCENT),
-            StepStatus::Pending => (Line::styled(DIM, "  ○ "), PLAIN),
+            _ => (Line::styled(DIM, "  ○ "), PLAIN),
         };
         rows.cut(mark.with(style, one_line(&step.step)));
     }

@@ -42,7 +42,7 @@ pub struct ChangedLine {
 
 impl Change {
     /// How two texts differ, if they do. `None` stands for a field that is absent.
-    pub fn of_texts(field: impl Into<String>, a: Option<&str>, b: Option<&str>) -> Option<Self> {
+    pub(crate) fn of_texts(field: impl Into<String>, a: Option<&str>, b: Option<&str>) -> Option<Self> {
         if a == b {
             return None;
         }
@@ -60,7 +60,7 @@ impl Change {
     }
 
     /// Each place at which two JSON values differ, below `field`. Lists of named things are compared by name.
-    pub fn of_values(field: &str, a: &Value, b: &Value) -> Vec<Self> {
+    pub(crate) fn of_values(field: &str, a: &Value, b: &Value) -> Vec<Self> {
         let mut changes = Vec::new();
         values(field, Some(a), Some(b), &mut changes);
         changes

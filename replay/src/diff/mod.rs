@@ -1,8 +1,7 @@
 //! Where two sessions part, and why.
 //!
 //! [`diff`] aligns two sessions of any agents and names each difference by its [`Cause`](crate::Cause). [`cache`]
-//! compares two requests of one session, and [`batch`] two sets of runs. What differs between any two runs is left to
-//! [`Normalisers`].
+//! compares two requests of one session. What differs between any two runs is left to [`Normalisers`].
 //!
 //! ```no_run
 //! use rollbook_replay::diff::{Normalisers, diff};
@@ -14,6 +13,7 @@
 //! ```
 
 mod align;
+#[doc(hidden)]
 pub mod batch;
 mod cache;
 mod change;
@@ -33,7 +33,8 @@ pub use self::cache::{CacheDiff, CacheRequest, cache};
 pub use self::change::{Change, ChangedLine};
 pub use self::normalise::{Normaliser, NormaliserError, Normalisers};
 pub use self::report::{Diff, Difference, Mark, Nature, Row, RowKind, Spot, ThreadPair};
-pub use self::request::{RequestChange, requests};
+pub use self::request::RequestChange;
+pub(crate) use self::request::requests;
 pub use self::totals::{FileDiff, Totals};
 
 /// Compares two sessions, of the same agent or of different ones.

@@ -67,6 +67,7 @@ pub struct Difference {
 /// How a difference bears on a run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Nature {
     /// The agent was given something else: a setting, a prompt, a verdict, or another result for the same call.
     Input,
@@ -122,6 +123,7 @@ pub struct Row {
 /// What a row holds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum RowKind {
     /// The start of a turn.
     Turn,

@@ -28,7 +28,7 @@ pub struct RequestChange {
 ///
 /// The values are compared as they are, so [normalise](super::Normalisers::parse) them first. Once the conversations
 /// have elements of different kinds, the rest of them is not compared.
-pub fn requests(a: &Value, b: &Value) -> Vec<RequestChange> {
+pub(crate) fn requests(a: &Value, b: &Value) -> Vec<RequestChange> {
     let mut found = Vec::new();
     let mut add = |cause, element, changes: Vec<Change>| {
         found.extend(changes.into_iter().map(|change| RequestChange { cause, element, change }));

@@ -70,6 +70,7 @@ impl FakeProvider {
     }
 
     /// The answer to `request`.
+    #[doc(hidden)]
     pub fn answer(&self, request: &Outgoing) -> Served {
         self.answer_with(request, &mut |reply| request.wire.stream(reply))
     }
@@ -175,9 +176,7 @@ impl State {
 impl Provider for FakeProvider {
     fn send(&self, request: Outgoing) -> BoxFuture<'_, Result<Incoming, String>> {
         let Served { status, headers, body, stalls, .. } = self.answer(&request);
-        Box::pin(
-            async move { Ok(Incoming { status, headers, body: Box::new(Rest { bytes: Some(body.into()), stalls }) }) },
-        )
+        Box::pin(async move { Ok(Incoming::new(status, headers, Rest { bytes: Some(body.into()), stalls })) })
     }
 }
 

@@ -21,7 +21,8 @@
 mod carry;
 mod point;
 
-use rollbook_runtime::machine::{BEHAVIOUR, Machine};
+use rollbook_runtime::driver::fold;
+use rollbook_runtime::machine::BEHAVIOUR;
 use rollbook_runtime::{Agent, Imposed, Thread};
 use rollbook_trace::event::{CallResult, Event, Origin, Record, Requester, Scope, Verdict};
 use rollbook_trace::{Call, CallId, Seq, Store, Trace};
@@ -34,6 +35,7 @@ pub const CONTINUE: &str = "Continue where you left off.";
 
 /// What is to be different from the fork point on, beside the agent's settings.
 #[derive(Debug, Clone, Default)]
+#[non_exhaustive]
 pub struct Change {
     /// Whether the caller has a prompt for the fork. At one of the parent's prompts, it takes that one's place.
     pub prompt: bool,
@@ -53,8 +55,10 @@ pub enum Error {
     #[error("the session ends before it has begun, so there is nothing to fork")]
     Empty,
     #[error("event {event} is {kind}, and only a call can be given a verdict or a result")]
+    #[non_exhaustive]
     NotACall { event: Seq, kind: String },
     #[error("the call {call_id} cannot be changed: {reason}")]
+    #[non_exhaustive]
     FixedCall { call_id: String, reason: &'static str },
 }
 
@@ -129,10 +133,7 @@ impl Fork {
         let (mut carried, mut mid_turn) = (None, false);
         if kept.session().behaviour.is_some() {
             // What this build cannot fold must be refused before a copy of it is made.
-            let mut machine = Machine::default();
-            for record in kept.records().iter().filter(|record| !is_progress(&record.event)) {
-                machine.apply(&kept.load(record)?)?;
-            }
+            let machine = fold(&kept)?;
             if machine.root().is_none() {
                 return Err(Error::Empty);
             }
@@ -222,10 +223,6 @@ impl Fork {
 fn told(parent: &Trace, result: CallResult) -> String {
     let heading = result.exit_code.map(|code| format!("Process exited with code {code}\nOutput:\n"));
     heading.unwrap_or_default() + &parent.text(&result.output)
-}
-
-fn is_progress(event: &Event) -> bool {
-    matches!(event, Event::BytesReceived { .. } | Event::OutputReceived { .. })
 }
 
 /// The cut that naming `record` asks for.

@@ -34,8 +34,10 @@ pub enum Error {
     #[error(transparent)]
     Trace(#[from] rollbook_trace::Error),
     #[error("cannot listen on {address}: {cause}")]
+    #[non_exhaustive]
     Listen { address: String, cause: std::io::Error },
     #[error("the upstream cannot be used: {reason}")]
+    #[non_exhaustive]
     Upstream { reason: String },
     #[error("the thread that writes the log has failed")]
     Writer,

@@ -5,11 +5,10 @@ use std::collections::BTreeMap;
 use axum::http::{HeaderMap, Method, Uri};
 use bytes::Bytes;
 use rollbook_runtime::driver::Secrets;
+use rollbook_runtime::http::{credentials_in_header, is_credential};
 use rollbook_trace::wire::Wire;
 use serde_json::value::RawValue;
 
-/// A header or a query parameter is a credential if its name has one of these in it.
-const SECRET_NAMES: [&str; 7] = ["auth", "key", "token", "secret", "password", "sig", "cookie"];
 /// Members that say how the answer is to be carried, and nothing about what it is.
 pub(super) const CARRIAGE: [&str; 2] = ["stream", "stream_options"];
 
@@ -38,18 +37,8 @@ pub(super) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> 
     headers.get(name)?.to_str().ok()
 }
 
-fn is_secret(name: &str) -> bool {
-    let name = name.to_ascii_lowercase();
-    SECRET_NAMES.iter().any(|word| name.contains(word))
-}
-
 fn parameters(query: Option<&str>) -> impl Iterator<Item = (&str, &str)> {
     query.into_iter().flat_map(|query| query.split('&')).map(|pair| pair.split_once('=').unwrap_or((pair, "")))
-}
-
-/// The values of the parameters in `query` that are credentials.
-pub(super) fn secrets_in(query: Option<&str>) -> impl Iterator<Item = String> {
-    parameters(query).filter(|(name, _)| is_secret(name)).map(|(_, value)| value.to_owned())
 }
 
 impl Arrival {
@@ -59,21 +48,18 @@ impl Arrival {
 
     /// The path and the query, with `*` for each credential.
     pub(super) fn target(&self) -> String {
-        let shown = |(name, value)| format!("{name}={}", if is_secret(name) { "*" } else { value });
+        let shown = |(name, value)| format!("{name}={}", if is_credential(name) { "*" } else { value });
         let query: Vec<_> = parameters(self.uri.query()).map(shown).collect();
         format!("{}{}{}", self.uri.path(), if query.is_empty() { "" } else { "?" }, query.join("&"))
     }
 
     /// The credentials that it carries, and `more`.
     pub(super) fn secrets(&self, more: &[String]) -> Secrets {
-        let values = self.headers.iter().filter(|(name, _)| is_secret(name.as_str()));
-        let values = values.filter_map(|(name, value)| Some((name == "cookie", value.to_str().ok()?)));
-        let in_headers = values.flat_map(|(is_cookie, value)| match is_cookie {
-            true => value.split(';').filter_map(|cookie| Some(cookie.split_once('=')?.1)).collect(),
-            // What comes before a space is a scheme, such as `Bearer`.
-            false => Vec::from_iter(value.rsplit(' ').next()),
-        });
-        Secrets::new(in_headers.map(String::from).chain(secrets_in(self.uri.query())).chain(more.iter().cloned()))
+        let headers = self.headers.iter().filter(|(name, _)| is_credential(name.as_str()));
+        let in_headers =
+            headers.flat_map(|(name, value)| credentials_in_header(name.as_str(), value.to_str().unwrap_or_default()));
+        let in_query = parameters(self.uri.query()).filter(|(name, _)| is_credential(name));
+        Secrets::new(in_headers.chain(in_query.map(|(_, value)| value.to_owned())).chain(more.iter().cloned()))
     }
 }
 

@@ -4,9 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-/// How much of a line is shown before the first character that differs, and in all.
-const LEAD_BYTES: usize = 40;
-const SHOWN_BYTES: usize = 160;
+use crate::excerpt;
 
 /// What Codex puts above an output that it shortened, and in the place of what it took out.
 static HEADING: LazyLock<Regex> = LazyLock::new(|| {
@@ -34,17 +32,10 @@ pub(super) fn texts(field: &str, recorded: &str, now: &str) -> Option<Mismatch> 
     let (mut old, mut new) = (recorded.split_inclusive('\n'), now.split_inclusive('\n'));
     let pairs = std::iter::from_fn(|| Some((old.next(), new.next())).filter(|pair| *pair != (None, None)));
     let (number, (old, new)) = (1_u64..).zip(pairs).find(|(_, (old, new))| old != new)?;
-    let same = old.unwrap_or_default().bytes().zip(new.unwrap_or_default().bytes()).take_while(|(a, b)| a == b).count();
     // A line's end is shown only where it is what differs.
     let both_ended = [old, new].into_iter().flatten().all(|line| line.ends_with('\n'));
-    let shown = |line: &str| {
-        let line = line.strip_suffix('\n').filter(|_| both_ended).unwrap_or(line);
-        let start = line.floor_char_boundary(same.saturating_sub(LEAD_BYTES));
-        let end = line.floor_char_boundary(start + SHOWN_BYTES);
-        let dots = |cut: bool| if cut { "…" } else { "" };
-        format!("{}{:?}{}", dots(start > 0), &line[start..end], dots(end < line.len()))
-    };
-    let [old, new] = [old, new].map(|line| line.map_or_else(|| "nothing".into(), shown));
+    let lines = [old, new].map(|line| line.map(|line| line.strip_suffix('\n').filter(|_| both_ended).unwrap_or(line)));
+    let [old, new] = excerpt::parting(lines);
     Some(Mismatch::new(format!("{field}, line {number}"), old, new))
 }
 

@@ -15,8 +15,8 @@ use rollbook_trace::event::Outcome;
 use rollbook_trace::{Seq, Trace, workspace};
 use serde::Serialize;
 
-use crate::Divergence;
 use crate::diff::Normalisers;
+use crate::{Divergence, Mode};
 
 /// Where the calls run, and what counts as a difference.
 #[derive(Debug, Clone, Default)]
@@ -46,8 +46,8 @@ pub struct Report {
     pub outcome: Outcome,
     /// The first output or file that differs.
     pub divergence: Option<Divergence>,
-    /// Always `live`.
-    pub mode: &'static str,
+    /// Always [`Mode::Live`].
+    pub mode: Mode,
     /// The session's id.
     pub session: String,
     /// How many calls ran again and did the same.
@@ -71,7 +71,7 @@ pub struct Skipped {
     /// Its tool.
     pub name: String,
     /// Why not.
-    pub reason: &'static str,
+    pub reason: String,
 }
 
 /// Why the calls could not be run. If they are and one differs, that is a [`Report`].
@@ -86,6 +86,7 @@ pub enum Error {
     #[error(transparent)]
     Workspace(#[from] workspace::Error),
     #[error("{call_id} changed files with `{name}`, and that edit cannot be made again from what is recorded")]
+    #[non_exhaustive]
     Edit { call_id: String, name: String, event: Seq },
     #[error("the session has no command or patch that can be run again")]
     NothingToRun,

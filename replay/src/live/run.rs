@@ -17,7 +17,7 @@ use super::files::Files;
 use super::plan::{Plan, Step, Work};
 use super::{Error, Options, Report, Skipped};
 use crate::report::line_of;
-use crate::{Cause, Divergence};
+use crate::{Cause, Divergence, Mode};
 
 /// A command, and all that it has printed then and now.
 #[derive(Default)]
@@ -79,7 +79,7 @@ impl<'a> Runner<'a> {
         let found = found.or_else(|| self.check_files());
         let skipped = self.plan.skipped.range(..=CallId(reached)).map(|(id, reason)| {
             let call = &session.calls[id];
-            Skipped { call_id: call.call_id.clone(), name: call.name.clone(), reason }
+            Skipped { call_id: call.call_id.clone(), name: call.name.clone(), reason: (*reason).into() }
         });
         Ok(Report {
             ok: found.is_none(),
@@ -87,7 +87,7 @@ impl<'a> Runner<'a> {
             outcome: session.outcome(),
             calls: self.calls - u64::from(found.is_some()),
             divergence: found.map(|(call, mismatch)| self.divergence(call, mismatch)),
-            mode: "live",
+            mode: Mode::Live,
             session: session.id.clone(),
             files: self.files.matched,
             files_complete: self.files_complete,

@@ -62,12 +62,14 @@ pub enum Error {
     #[error(transparent)]
     Trace(#[from] rollbook_trace::Error),
     #[error("redacting would change what happened: event {event} is {recorded}, and would be {now}")]
+    #[non_exhaustive]
     Changed { event: Seq, recorded: String, now: String },
     #[error("redacting would change what `check` finds")]
     ChecksOtherwise,
     #[error("the session does not replay with this build, so its requests cannot be made again")]
     NotReplayable,
     #[error("a secret ({kind}) would still be in the result, because the session puts it together from other text")]
+    #[non_exhaustive]
     Left { kind: &'static str },
 }
 

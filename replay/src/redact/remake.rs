@@ -6,18 +6,17 @@
 
 use std::collections::BTreeMap;
 
-use rollbook_runtime::cell::{Engine, Pause, Wake};
-use rollbook_runtime::driver::Effect;
 use rollbook_runtime::machine::{Machine, breaks_in, is_decision};
 use rollbook_trace::event::{Event, Record};
 use rollbook_trace::wire::{Decoder, Wire};
-use rollbook_trace::{CallId, InferenceId, Log, Payload, Trace};
+use rollbook_trace::{InferenceId, Log, Payload, Trace};
 use serde_json::Value;
 
 use super::Error;
 use super::events::Events;
 use super::scrub::Scrub;
-use crate::compare::describe;
+use crate::cells::Cells;
+use crate::compare::{describe, held};
 
 struct Remaker<'a> {
     trace: &'a Trace,
@@ -25,8 +24,7 @@ struct Remaker<'a> {
     machine: Machine,
     /// For each request that is out: its wire, and the masked bytes of its response so far.
     responses: BTreeMap<InferenceId, (Wire, Vec<u8>)>,
-    /// Each code cell's program, and what its open step was given.
-    cells: BTreeMap<CallId, (Engine, Option<Box<Wake>>)>,
+    cells: Cells,
 }
 
 pub(super) fn remake(trace: &Trace, scrub: &mut Scrub, log: &mut Log) -> Result<(), Error> {
@@ -76,12 +74,7 @@ impl Remaker<'_> {
                 let response = decoder.finish(&exchange.ending).into();
                 Some(Event::InferenceFinished { inference: *inference, response, exchange: Some(exchange.clone()) })
             }
-            Event::CellPaused { cell, json } => {
-                let (engine, wake) = self.cells.get_mut(cell)?;
-                let wake =
-                    wake.take().filter(|_| Pause::from_payload(json).is_ok_and(|pause| pause.is_repeatable()))?;
-                Some(Event::CellPaused { cell: *cell, json: engine.step(&wake).to_payload() })
-            }
+            Event::CellPaused { cell, json } => self.cells.step(*cell, json),
             _ => None,
         }
     }
@@ -94,20 +87,9 @@ impl Remaker<'_> {
             Event::BytesReceived { inference, bytes } => {
                 self.responses.entry(*inference).and_modify(|(_, body)| body.extend_from_slice(held(bytes)));
             }
-            Event::CellResumed { .. } => {
-                if let Some(Effect::Step { cell, wake, .. }) = self.machine.effects(record).pop() {
-                    self.cells.entry(cell).or_default().1 = Some(wake);
-                }
-            }
-            Event::CallFinished { call, result } if result.process.is_none() => drop(self.cells.remove(call)),
-            Event::SessionResumed { .. } => self.cells.clear(),
-            _ => {}
+            _ => self.cells.follow(&self.machine, record),
         }
     }
-}
-
-fn held(payload: &Payload) -> &[u8] {
-    payload.bytes().map_or(&[], |bytes| bytes)
 }
 
 /// Whether two events are one decision: the same step, about the same things, and for a call with the same arguments

@@ -41,6 +41,7 @@ type Result<T, E = Error> = std::result::Result<T, E>;
 type Scratch = tempfile::TempDir;
 
 /// What it means for a session to fail.
+#[non_exhaustive]
 pub enum Test<'a> {
     /// It has a finding of a built-in rule or of a user's own.
     Rule {
@@ -108,8 +109,10 @@ pub enum Error {
     #[error(transparent)]
     UnknownRule(#[from] UnknownRule),
     #[error("the session does not break `{rule}`")]
+    #[non_exhaustive]
     NotBroken { rule: String, broken: Vec<String> },
     #[error("the findings of `{rule}` end with number {count}")]
+    #[non_exhaustive]
     NoSuchFinding { rule: String, count: usize },
     #[error("the session does not fail the test to begin with")]
     Passes,

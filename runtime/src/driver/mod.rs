@@ -85,6 +85,19 @@ impl Batch {
     }
 }
 
+/// The machine as it stands after the last event of `trace`.
+///
+/// # Errors
+/// If the session cannot be read, or is not one that this build can run.
+pub fn fold(trace: &Trace) -> Result<Machine> {
+    let mut machine = Machine::default();
+    let is_progress = |event: &Event| matches!(event, Event::BytesReceived { .. } | Event::OutputReceived { .. });
+    for record in trace.records().iter().filter(|record| !is_progress(&record.event)) {
+        machine.apply(&trace.load(record)?)?;
+    }
+    Ok(machine)
+}
+
 impl<W: World> Driver<W> {
     /// Starts the session `id` on an empty log.
     ///
@@ -109,17 +122,7 @@ impl<W: World> Driver<W> {
     /// If the session cannot be read or was not run by this runtime, or the log cannot be written.
     pub fn resume(log: Log, world: W, secrets: Secrets, trace: &Trace, setup: &Setup) -> Result<Self> {
         let opening = Event::SessionResumed { version: env!("CARGO_PKG_VERSION").into(), behaviour: Some(BEHAVIOUR) };
-        Self::open(Self::fold(trace)?, log, world, secrets, opening, setup)
-    }
-
-    fn fold(trace: &Trace) -> Result<Machine> {
-        let mut machine = Machine::default();
-        let folded =
-            |record: &&Record| !matches!(record.event, Event::BytesReceived { .. } | Event::OutputReceived { .. });
-        for record in trace.records().iter().filter(folded) {
-            machine.apply(&trace.load(record)?)?;
-        }
-        Ok(machine)
+        Self::open(fold(trace)?, log, world, secrets, opening, setup)
     }
 
     /// A driver that has written nothing, and the settings that it is to record.

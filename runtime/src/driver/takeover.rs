@@ -6,7 +6,7 @@
 use rollbook_trace::event::Event;
 use rollbook_trace::{Log, Trace};
 
-use super::{Driver, Secrets, World};
+use super::{Driver, Secrets, World, fold};
 use crate::machine::Setup;
 use crate::{Error, Result};
 
@@ -16,7 +16,7 @@ impl<W: World> Driver<W> {
     /// # Errors
     /// As for a resume, and if the fork has been opened before, or has no turn that can go on.
     pub fn take_over(log: Log, world: W, secrets: Secrets, trace: &Trace, setup: &Setup) -> Result<Self> {
-        let machine = Self::fold(trace)?;
+        let machine = fold(trace)?;
         let is_new = matches!(trace.records().last().map(|record| &record.event), Some(Event::Forked { .. }));
         if !is_new || !machine.can_go_on() {
             return Err(Error::NoTurnToTakeUp);

@@ -164,6 +164,7 @@ impl Agent {
     ///
     /// # Errors
     /// As for a resume, and if the session is no such fork.
+    #[doc(hidden)]
     pub async fn take_over(&self, id: &str, imposed: Option<(CallId, Imposed)>) -> Result<Thread> {
         self.open(Opening::TakeOver(id.to_owned(), imposed)).await
     }

@@ -108,6 +108,7 @@ impl ApprovalRequest {
 
 /// The answer to an [`ApprovalRequest`].
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Consent {
     /// Run it, and for this long run equal calls without asking.
     Approve(Scope),

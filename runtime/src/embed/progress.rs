@@ -28,9 +28,11 @@ pub enum Progress {
     CallRewritten(CallInfo),
     /// A tool began to run.
     CallStarted(CallInfo),
-    /// A running call printed something.
+    /// A running call printed something. No UTF-8 character is split between two of these.
+    #[non_exhaustive]
     Output { call_id: String, bytes: Vec<u8> },
     /// A call ended, whether or not it ran. `changed` lists the files that it is known to have changed.
+    #[non_exhaustive]
     CallEnded {
         call: CallInfo,
         status: CallStatus,
@@ -41,16 +43,21 @@ pub enum Progress {
     /// The model replaced its plan.
     Plan(Vec<PlanStep>),
     /// An attempt failed, and will be repeated after a pause.
+    #[non_exhaustive]
     Retrying { attempt: u32, delay_ms: u64, error: Failure },
     /// The context was replaced by a summary.
     Compacted,
     /// The automatic reviewer answered an approval request.
+    #[non_exhaustive]
     Reviewed { call: CallInfo, verdict: Verdict, reason: Option<String> },
     /// The hook with this `command` ended.
+    #[non_exhaustive]
     Hook { point: HookPoint, command: String, result: Box<HookResult> },
     /// Something that the user should know, with its event's id, and the `approval` if a review of that failed.
+    #[non_exhaustive]
     Warning { id: Option<Digest>, approval: Option<ApprovalId>, message: String },
     /// The progress of a sub-agent, at any depth. It has no deltas.
+    #[non_exhaustive]
     Child { thread: ThreadId, name: String, progress: Box<Progress> },
     /// Only in a `Child`: its turn ended.
     Ended(Box<TurnResult>),

@@ -11,13 +11,11 @@ use rollbook_trace::{CallId, Trace};
 
 use crate::Consent;
 use crate::driver::{Effect, Report};
-use crate::tool::Action;
-
-/// The tools whose results the machine works out itself.
-const OWN_TOOLS: [&str; 6] = ["exec", "wait", "spawn_agent", "send_input", "wait_agent", "close_agent"];
+use crate::tool::{Action, is_delegation};
 
 /// What becomes of one of a fork's inherited calls, whatever became of it in the parent.
 #[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
 pub enum Imposed {
     /// If a person would be asked, the answer is yes, for this once.
     Approval,
@@ -28,12 +26,14 @@ pub enum Imposed {
 }
 
 impl Imposed {
-    /// Whether anything can be imposed on a call to this tool.
+    /// Whether anything can be imposed on a call to this tool: not if the machine works its result out itself.
+    #[doc(hidden)]
     pub fn fits(tool: &str) -> bool {
-        !OWN_TOOLS.contains(&tool)
+        !["exec", "wait"].contains(&tool) && !is_delegation(tool)
     }
 
     /// What the call gives in place of running; `None` if it runs.
+    #[doc(hidden)]
     pub fn result(&self) -> Option<CallResult> {
         match self {
             Self::Approval => None,

@@ -36,7 +36,7 @@ impl Thread {
         self.work(Work::Turn(input.into()))
     }
 
-    /// Goes on with the turn that [`Agent::take_over`](crate::Agent::take_over) found under way, adding no message.
+    /// Goes on with the turn that a fork was cut in, adding no message. It fails if this thread is no such fork.
     pub fn proceed(&mut self) -> Turn<'_> {
         self.work(Work::Rest)
     }

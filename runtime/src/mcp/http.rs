@@ -8,7 +8,7 @@ use rmcp::transport::streamable_http_client::{StreamableHttpClientTransportConfi
 use rmcp::transport::{DynamicTransportError, StreamableHttpClientTransport};
 
 use super::{Host, McpServer};
-use crate::provider::{client, innermost};
+use crate::http::{client, innermost};
 
 pub(super) fn transport(
     url: &str,

@@ -7,6 +7,7 @@ use std::time::Duration;
 use reqwest::Url;
 use serde::{Deserialize, Serialize};
 
+use crate::http::web_url;
 use crate::{Error, Result};
 
 /// A variable whose name ends in one of these words holds a credential.
@@ -47,6 +48,7 @@ pub struct McpServer {
 /// When a call to an MCP tool needs approval. The policy `never` refuses a call that does.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum McpApproval {
     /// Under the policy `untrusted`, unless the server says that the tool only reads.
     #[default]
@@ -92,7 +94,6 @@ impl McpServer {
     /// # Errors
     /// If the name is not letters, digits, `_` and `-`, or the fields do not describe one transport.
     pub fn validate(&self, id: &str) -> Result<()> {
-        let is_web = |url: &str| Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
         let problem = match (&self.command, &self.url) {
             _ if id.is_empty() || !id.chars().all(super::catalog::is_legal) => {
                 "must have a name of letters, digits, `_` and `-`"
@@ -103,7 +104,7 @@ impl McpServer {
             (Some(_), None) if self.bearer_token_env_var.is_some() => {
                 "has `bearer_token_env_var`, which goes with a `url`; a `command` takes `env`"
             }
-            (None, Some(url)) if !is_web(url) => "needs a `url` that starts with http:// or https://",
+            (None, Some(url)) if web_url(url).is_none() => "needs a `url` that starts with http:// or https://",
             (None, Some(_)) if !self.args.is_empty() || !self.env.is_empty() || self.cwd.is_some() => {
                 "has `args`, `env` or `cwd`, which go with a `command` and not with a `url`"
             }

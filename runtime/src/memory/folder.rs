@@ -1,11 +1,12 @@
 //! The files of the memory: `MEMORY.md`, `notes/SESSION.json`, `draft/` and `lock`. Each is replaced whole.
 
 use std::fs::{DirBuilder, File, TryLockError};
-use std::io::{self, ErrorKind, Write};
+use std::io::{ErrorKind, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use super::Notes;
+use crate::error::unusable;
 use crate::machine::layout;
 use crate::{Error, Result};
 
@@ -34,10 +35,6 @@ pub(crate) fn recall(home: &Path) -> Result<String, String> {
     // A person may have edited it.
     super::mask(&mut [&mut text]);
     Ok(format!("{PREFACE}\n\n{}", layout::cut(&text, 0, MOST_BYTES as u64 / 4)))
-}
-
-fn unusable(path: &Path) -> impl Fn(io::Error) -> Error {
-    move |error| Error::Path { path: path.to_owned(), reason: error.to_string() }
 }
 
 /// A file's text with plain line ends; none if there is no file.

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use rollbook_trace::event::Outcome;
 use rollbook_trace::secret::{Finder, Masker};
-use rollbook_trace::{Digest, Seq, Summary};
+use rollbook_trace::{Digest, Seq, Store, Summary};
 use serde::{Deserialize, Serialize};
 
 use self::folder::Folder;
@@ -113,11 +113,11 @@ impl Memory {
     /// Returns how many lines that was.
     ///
     /// # Errors
-    /// If `session` is not the start of exactly one id in `known` or among the notes, or the files cannot be written.
-    pub fn forget(&self, session: &str, known: Option<String>) -> Result<usize> {
+    /// If `session` names none in `store` and not exactly one among the notes, or the files cannot be written.
+    pub fn forget(&self, store: &Store, session: &str) -> Result<usize> {
         let noted = self.folder.notes()?.into_iter().map(|notes| notes.session);
         let mut ids: Vec<_> = noted.filter(|id| !session.is_empty() && id.starts_with(session)).collect();
-        let id = known.or_else(|| ids.pop().filter(|_| ids.is_empty()));
+        let id = store.find(session).ok().map(|source| source.id()).or_else(|| ids.pop().filter(|_| ids.is_empty()));
         let session = id.ok_or_else(|| Error::Memory(format!("`{session}` does not name one session")))?;
         let (text, link) = (self.folder.text()?, link_start(&session));
         let (gone, kept): (Vec<_>, Vec<_>) = text.split_inclusive('\n').partition(|line| line.contains(&link));

@@ -15,6 +15,7 @@ const SHAPE: &str = "write each rule as [[rule]] with prefix = [\"git\", \"push\
 /// Why a rules file was refused.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{file}:{line}: {cause}; {fix}")]
+#[non_exhaustive]
 pub struct RulesError {
     /// The name given to [`Rules::parse`](super::Rules::parse).
     pub file: String,
@@ -23,7 +24,7 @@ pub struct RulesError {
     /// What is wrong.
     pub cause: String,
     /// What to do about it.
-    pub fix: &'static str,
+    pub fix: String,
 }
 
 #[derive(Deserialize)]
@@ -71,8 +72,8 @@ impl Source<'_> {
         self.line_ends.partition_point(|end| *end < span.start) + 1
     }
 
-    fn error(&self, span: Range<usize>, cause: impl Into<String>, fix: &'static str) -> RulesError {
-        RulesError { file: self.name.to_owned(), line: self.line(span), cause: cause.into(), fix }
+    fn error(&self, span: Range<usize>, cause: impl Into<String>, fix: &str) -> RulesError {
+        RulesError { file: self.name.to_owned(), line: self.line(span), cause: cause.into(), fix: fix.into() }
     }
 
     fn rule(&self, entry: Spanned<Entry>) -> Result<Rule, RulesError> {

@@ -4,7 +4,8 @@ use bytes::Bytes;
 use reqwest::Url;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 
-use super::{Body, BoxFuture, Incoming, Outgoing, Provider, client, innermost};
+use super::{Body, BoxFuture, Incoming, Outgoing, Provider};
+use crate::http::{cause, client, credentials_in_header, credentials_in_url, is_credential, web_url};
 use crate::{Error, Result};
 
 /// A server that speaks one of the wire formats.
@@ -22,38 +23,30 @@ impl HttpProvider {
     /// # Errors
     /// If that is not an HTTP or HTTPS URL, or TLS cannot be set up.
     pub fn new(base_url: &str) -> Result<Self> {
-        let usable = |url: &Url| matches!(url.scheme(), "http" | "https") && url.has_host();
-        let base = Url::parse(base_url).ok().filter(usable);
-        let base = base
+        let base = web_url(base_url)
             .ok_or_else(|| Error::Provider("its base_url must be a URL that starts with http:// or https://".into()))?;
-        let client = client(&base).map_err(|error| Error::Provider(innermost(&error)))?;
-        let in_query = base
-            .query_pairs()
-            .filter(|(name, _)| name.to_lowercase().contains("key"))
-            .map(|(_, value)| value.into_owned());
-        let secrets = base.password().map(str::to_owned).into_iter().chain(in_query).collect();
-        Ok(Self { client, base, headers: HeaderMap::new(), secrets })
+        let client = client(&base).map_err(|error| Error::Provider(cause(error)))?;
+        Ok(Self { client, base, headers: HeaderMap::new(), secrets: Vec::new() })
     }
 
     /// Sends `key` as a bearer token.
     ///
     /// # Errors
     /// If it has a character that a header cannot carry.
-    pub fn bearer(mut self, key: &str) -> Result<Self> {
-        self.secrets.push(key.to_owned());
+    pub fn bearer(self, key: &str) -> Result<Self> {
         self.header("authorization", &format!("Bearer {key}"))
     }
 
-    /// Sends a header whose value is a credential.
+    /// Sends a header whose value is a credential, whatever its name.
     ///
     /// # Errors
     /// If the name or the value has a character that a header cannot carry.
     pub fn secret_header(mut self, name: &str, value: &str) -> Result<Self> {
-        self.secrets.push(value.to_owned());
+        self.secrets.extend(credentials_in_header(name, value));
         self.header(name, value)
     }
 
-    /// Sends a header with every request.
+    /// Sends a header with every request. It counts as a credential if its name says so, as `X-Api-Key` does.
     ///
     /// # Errors
     /// If the name or the value has a character that a header cannot carry.
@@ -61,6 +54,9 @@ impl HttpProvider {
         let illegal = |part| {
             Error::Provider(format!("the {part} of the header {name:?} has a character that HTTP does not allow"))
         };
+        if is_credential(name) {
+            self.secrets.extend(credentials_in_header(name, value));
+        }
         let mut value = HeaderValue::from_str(value).map_err(|_| illegal("value"))?;
         value.set_sensitive(true);
         self.headers.insert(HeaderName::try_from(name).map_err(|_| illegal("name"))?, value);
@@ -74,7 +70,7 @@ impl HttpProvider {
         self.query(name, value)
     }
 
-    /// Adds a parameter to the URL of every request.
+    /// Adds a parameter to the URL of every request. It counts as a credential if its name says so.
     #[must_use]
     pub fn query(mut self, name: &str, value: &str) -> Self {
         self.base.query_pairs_mut().append_pair(name, value);
@@ -93,22 +89,17 @@ impl Provider for HttpProvider {
             let sending =
                 self.client.post(url).header(CONTENT_TYPE, "application/json").header(ACCEPT, "text/event-stream");
             let sent = sending.headers(self.headers.clone()).body(request.body()).send().await;
-            let response =
-                sent.map_err(|error| format!("cannot reach {origin}: {}", innermost(&error.without_url())))?;
+            let response = sent.map_err(|error| format!("cannot reach {origin}: {}", cause(error)))?;
             let headers = response
                 .headers()
                 .iter()
                 .filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.to_owned())));
-            Ok(Incoming {
-                status: response.status().as_u16(),
-                headers: headers.collect(),
-                body: Box::new(HttpBody(response)),
-            })
+            Ok(Incoming::new(response.status().as_u16(), Vec::from_iter(headers), HttpBody(response)))
         })
     }
 
     fn secrets(&self) -> Vec<String> {
-        self.secrets.clone()
+        self.secrets.iter().cloned().chain(credentials_in_url(&self.base)).collect()
     }
 }
 
@@ -116,8 +107,6 @@ struct HttpBody(reqwest::Response);
 
 impl Body for HttpBody {
     fn chunk(&mut self) -> BoxFuture<'_, Result<Option<Bytes>, String>> {
-        Box::pin(async {
-            self.0.chunk().await.map_err(|error| format!("the connection broke: {}", innermost(&error.without_url())))
-        })
+        Box::pin(async { self.0.chunk().await.map_err(|error| format!("the connection broke: {}", cause(error))) })
     }
 }

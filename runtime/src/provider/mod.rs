@@ -1,6 +1,5 @@
 //! Carrying a request to a model and its answer back, as bytes. Encoding, decoding and retries happen elsewhere.
 
-mod client;
 mod http;
 
 use std::pin::Pin;
@@ -8,7 +7,6 @@ use std::pin::Pin;
 use bytes::Bytes;
 use rollbook_trace::wire::{self, Wire};
 
-pub(crate) use self::client::{client, innermost};
 pub use self::http::HttpProvider;
 
 /// A future that a trait object can return.
@@ -25,7 +23,7 @@ pub trait Provider: Send + Sync {
     }
 }
 
-/// A request, cut at the elements of its conversation.
+/// A request to a model. [`Outgoing::body`] has its bytes.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Outgoing {
@@ -34,17 +32,22 @@ pub struct Outgoing {
     /// The sub-agent that sends it, or `reviewer`. It is not part of the body.
     pub agent: Option<String>,
     /// What comes before the conversation.
+    #[doc(hidden)]
     pub head: Bytes,
     /// The elements of the conversation.
+    #[doc(hidden)]
     pub pieces: Vec<Bytes>,
     /// How many pieces at the start are those of the thread's last request.
+    #[doc(hidden)]
     pub kept: usize,
     /// What comes after the conversation.
+    #[doc(hidden)]
     pub tail: Bytes,
 }
 
 impl Outgoing {
     /// Cuts a request that arrived whole. `None` unless its conversation is a list whose elements only commas part.
+    #[doc(hidden)]
     pub fn parse(wire: Wire, body: impl Into<Bytes>) -> Option<Self> {
         let request = wire::Request::split(Some(wire), &body.into(), None);
         let mut pieces = Vec::new();
@@ -67,6 +70,7 @@ impl Outgoing {
 }
 
 /// The start of a response.
+#[non_exhaustive]
 pub struct Incoming {
     /// Its HTTP status.
     pub status: u16,
@@ -74,6 +78,14 @@ pub struct Incoming {
     pub headers: Vec<(String, String)>,
     /// The rest of it.
     pub body: Box<dyn Body>,
+}
+
+impl Incoming {
+    /// A response with this status. The names of `headers` may be in any case.
+    pub fn new(status: u16, headers: impl IntoIterator<Item = (String, String)>, body: impl Body + 'static) -> Self {
+        let headers = headers.into_iter().map(|(name, value)| (name.to_ascii_lowercase(), value)).collect();
+        Self { status, headers, body: Box::new(body) }
+    }
 }
 
 /// A response's body, as it arrives.

@@ -31,6 +31,7 @@ pub(crate) use self::rules::{Refusal, Rules, resolve, resolve_parent};
 /// The means by which the operating system confines a command.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Backend {
     /// Linux namespaces, set up by the `bwrap` program, with a seccomp filter.
     Bubblewrap,

@@ -17,6 +17,7 @@ use super::scan::Scanner;
 use super::stamp::Stamp;
 use super::{Snapshots, look, within};
 use crate::driver::Secrets;
+use crate::error::unusable;
 use crate::machine::text;
 use crate::process::{Command, Processes};
 use crate::sandbox::{Confinement, Jail};
@@ -207,8 +208,4 @@ impl Drop for Scratch {
         self.end_processes();
         within::unlock(self.folder.path());
     }
-}
-
-fn unusable(path: &Path) -> impl Fn(io::Error) -> Error {
-    move |error| Error::Path { path: path.to_owned(), reason: error.to_string() }
 }

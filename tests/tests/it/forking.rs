@@ -223,7 +223,9 @@ async fn a_fork_at_any_event_completes_replays_and_checks() {
 
     let mut tried = std::collections::BTreeSet::new();
     for (event, prompt) in (1..=parent.records().len() as u64).flat_map(|seq| [(Seq(seq), false), (Seq(seq), true)]) {
-        let fork = Fork::at(&parent, event, &Change { prompt, call: None }).unwrap();
+        let mut change = Change::default();
+        change.prompt = prompt;
+        let fork = Fork::at(&parent, event, &change).unwrap();
         if !tried.insert((fork.after(), prompt)) {
             continue;
         }

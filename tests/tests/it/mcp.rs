@@ -116,9 +116,7 @@ fn a_call_may_name_a_tool_by_its_namespace_and_that_never_means_a_built_in_one()
     impl Provider for Namespacing {
         fn send(&self, request: Outgoing) -> BoxFuture<'_, Result<Incoming, String>> {
             let body = self.0.answer(&request).body.replace(r#""name":"mcp__s__"#, r#""namespace":"mcp__s","name":""#);
-            Box::pin(async {
-                Ok(Incoming { status: 200, headers: Vec::new(), body: Box::new(Whole(Some(body.into()))) })
-            })
+            Box::pin(async { Ok(Incoming::new(200, [], Whole(Some(body.into())))) })
         }
     }
 

@@ -45,9 +45,9 @@ pub(super) fn notification(update: &Update, cwd: &Path) -> Option<(&'static str,
         }
         Update::Plan(steps) => {
             let status = |status| match status {
-                StepStatus::Pending => "pending",
                 StepStatus::InProgress => "inProgress",
                 StepStatus::Completed => "completed",
+                _ => "pending",
             };
             let steps: Vec<_> = steps.iter().map(|it| json!({"step": it.step, "status": status(it.status)})).collect();
             ("turn/plan/updated", json!({"explanation": null, "plan": steps}))
@@ -283,7 +283,7 @@ pub(super) fn settings(Setup { settings, surroundings, .. }: &Setup) -> Value {
     let sandbox = match settings.sandbox_mode {
         SandboxMode::ReadOnly => json!({"type": "readOnly", "networkAccess": false}),
         SandboxMode::DangerFullAccess => json!({"type": "dangerFullAccess"}),
-        SandboxMode::WorkspaceWrite => json!({
+        _ => json!({
             "type": "workspaceWrite", "writableRoots": details.writable_roots, "networkAccess": details.network_access,
             "excludeSlashTmp": details.exclude_slash_tmp, "excludeTmpdirEnvVar": details.exclude_tmpdir_env_var,
         }),

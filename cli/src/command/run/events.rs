@@ -115,9 +115,10 @@ impl Display for Events {
                 event
             }
             // As in Codex, a sub-agent's work is not among the events. Its warnings are for the user all the same.
-            Progress::Child { name, progress, .. } => {
-                if let Progress::Warning { id, approval, message } = *progress {
-                    self.progress(app, Progress::Warning { id, approval, message: format!("[{name}] {message}") });
+            Progress::Child { name, mut progress, .. } => {
+                if let Progress::Warning { message, .. } = &mut *progress {
+                    *message = format!("[{name}] {message}");
+                    self.progress(app, *progress);
                 }
                 return;
             }

@@ -77,7 +77,7 @@ impl Display for Narration {
                 let why = result.error.map(|error| format!(": {}", one_line(&error.message))).unwrap_or_default();
                 self.line(app, Line::styled(outcome_style(result.outcome), result.outcome.as_str()).text(why));
             }
-            Progress::Reviewed { call, verdict, reason } => {
+            Progress::Reviewed { call, verdict, reason, .. } => {
                 let why = reason.map(|reason| format!(": {}", one_line(&reason))).unwrap_or_default();
                 self.line(app, heading(&call));
                 self.line(app, Line::from("  ").then(answer(verdict, Decider::Reviewer, Scope::Once)).text(why));
@@ -108,7 +108,7 @@ impl Display for Narration {
                 }
                 self.last_started = Some(call.call_id);
             }
-            Progress::CallEnded { call, status, output, exit_code, changed }
+            Progress::CallEnded { call, status, output, exit_code, changed, .. }
                 if !is_quiet(&call) || status != CallStatus::Succeeded =>
             {
                 if self.last_started.as_ref() != Some(&call.call_id) {

@@ -57,7 +57,9 @@ pub(super) struct Judging {
 
 impl Judging {
     fn matching(&self, normalisers: Normalisers) -> Matching {
-        Matching { normalisers, loose: self.loose }
+        let mut matching = Matching::default();
+        (matching.normalisers, matching.loose) = (normalisers, self.loose);
+        matching
     }
 }
 

@@ -65,12 +65,16 @@ pub struct Normalisers {
 #[allow(missing_docs, reason = "each message says what its variant and fields mean")]
 pub enum NormaliserError {
     #[error("there is no normaliser `{name}`; there are {known}")]
+    #[non_exhaustive]
     Unknown { name: String, known: String },
     #[error("`{name}` is a built-in normaliser; give yours another name")]
+    #[non_exhaustive]
     Taken { name: String },
     #[error("the pattern of `{name}` cannot be used: {reason}")]
+    #[non_exhaustive]
     Pattern { name: String, reason: String },
     #[error("{}: {reason}", path.display())]
+    #[non_exhaustive]
     File { path: PathBuf, reason: String },
 }
 
@@ -122,7 +126,7 @@ impl Normalisers {
     }
 
     /// Whether there is one of this name, and it applies.
-    pub fn is_on(&self, name: &str) -> bool {
+    pub(crate) fn is_on(&self, name: &str) -> bool {
         self.all.iter().any(|it| it.on && it.name == name)
     }
 
@@ -211,12 +215,12 @@ impl Normalisers {
 
     /// Normalises a request of any wire, an item or a list of items: it drops the members to ignore and those that
     /// are null, masks each string, and sorts the keys. Equal values then also print alike.
-    pub fn json(&self, value: &mut Value) {
+    pub(crate) fn json(&self, value: &mut Value) {
         self.json_in(&Local::default(), value, true, &mut Masked::default());
     }
 
     /// Parses and normalises JSON. Anything else becomes one string.
-    pub fn parse(&self, json: &[u8]) -> Value {
+    pub(crate) fn parse(&self, json: &[u8]) -> Value {
         let mut value = super::change::parse(json);
         self.json(&mut value);
         value

@@ -16,7 +16,7 @@ use axum::body::Body;
 use axum::http::Method;
 use axum::response::Response;
 use bytes::Bytes;
-use rollbook_runtime::HttpProvider;
+use rollbook_runtime::http;
 use rollbook_trace::event::Ending;
 use rollbook_trace::{Store, Timestamp};
 use tokio::sync::watch;
@@ -63,8 +63,7 @@ impl Proxy {
     /// # Errors
     /// If the store cannot be written, or TLS cannot be set up.
     pub fn new(upstream: Upstream, store: &Store) -> Result<Self, Error> {
-        let client = HttpProvider::client(&upstream.0)
-            .map_err(|error| Error::Upstream { reason: HttpProvider::cause(error) })?;
+        let client = http::client(&upstream.0).map_err(|error| Error::Upstream { reason: http::cause(error) })?;
         let scribe = Scribe::new(store, &upstream)?;
         let (letters, inbox) = mpsc::channel();
         let scribe = std::thread::Builder::new().spawn(move || scribe.run(&inbox)).map_err(|_| Error::Writer)?;
@@ -108,7 +107,7 @@ impl Shared {
         let mut answer = match request.send().await {
             Ok(answer) => answer,
             Err(cause) => {
-                let reason = format!("cannot reach {}: {}", self.upstream.origin(), HttpProvider::cause(cause));
+                let reason = format!("cannot reach {}: {}", self.upstream.origin(), http::cause(cause));
                 exchange.end(Ending::Broken(reason.clone()));
                 return error(wire, 502, &reason);
             }
@@ -189,7 +188,7 @@ impl Relay {
                 None
             }
             Err(cause) => {
-                let reason = format!("the connection broke: {}", HttpProvider::cause(cause));
+                let reason = format!("the connection broke: {}", http::cause(cause));
                 self.exchange.end(Ending::Broken(reason.clone()));
                 tokio::time::sleep(BEFORE_BREAK).await;
                 Some((Err(std::io::Error::other(reason)), self))

@@ -5,8 +5,9 @@ use std::str::FromStr;
 
 use axum::http::{HeaderMap, HeaderValue};
 use reqwest::Url;
+use rollbook_runtime::http::{credentials_in_url, web_url};
 
-use crate::http::request::{Arrival, header, secrets_in};
+use crate::http::request::{Arrival, header};
 use crate::http::{Error, coding};
 
 /// Headers about one connection, which end with it.
@@ -44,8 +45,9 @@ impl FromStr for Upstream {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https") && url.has_host());
-        url.map(Self).ok_or_else(|| Error::Upstream { reason: "its URL must start with http:// or https://".into() })
+        web_url(text)
+            .map(Self)
+            .ok_or_else(|| Error::Upstream { reason: "its URL must start with http:// or https://".into() })
     }
 }
 
@@ -61,7 +63,7 @@ impl Upstream {
     }
 
     pub(super) fn secrets(&self) -> Vec<String> {
-        self.0.password().map(String::from).into_iter().chain(secrets_in(self.0.query())).collect()
+        credentials_in_url(&self.0)
     }
 
     /// Where a request goes, or `None` if its path leads out of the base URL.

@@ -12,13 +12,10 @@ use super::recording::Recording;
 use crate::diff::{self, RequestChange};
 use crate::http::request::{Arrival, Members};
 use crate::report::line_of;
-use crate::{Cause, Divergence};
+use crate::{Cause, Divergence, excerpt};
 
 /// The next request of at most this many threads is weighed.
 const MOST_CANDIDATES: usize = 128;
-/// How much of a long text is shown, and how much of that comes before the first difference.
-const EXCERPT_CHARS: usize = 160;
-const LEAD_CHARS: usize = 40;
 
 /// A recorded request and a live one, in one form.
 struct Pair {
@@ -162,7 +159,7 @@ impl Recording {
             let source = sources.get(at).copied().unwrap_or_else(|| sources.last().map_or(0, |last| last + 1));
             field = field.replacen(&format!("[{at}]"), &format!("[{source}]"), 1);
         }
-        let [recorded, now] = excerpts(change.a.as_deref(), change.b.as_deref());
+        let [recorded, now] = excerpt::parting([change.a.as_deref(), change.b.as_deref()]);
         let call_id = element.and_then(|at| pair.call_id(at));
         Divergence { call_id, ..self.divergence(Some(pair.at), cause, [&field, &recorded, &now]) }
     }
@@ -202,15 +199,4 @@ impl Pair {
         let ids = [&old["call_id"], &old["tool_call_id"]].into_iter().chain(block.map(|block| &block["tool_use_id"]));
         ids.into_iter().find_map(Value::as_str).map(Into::into)
     }
-}
-
-fn excerpts(a: Option<&str>, b: Option<&str>) -> [String; 2] {
-    let same = a.unwrap_or_default().chars().zip(b.unwrap_or_default().chars()).take_while(|(a, b)| a == b).count();
-    let from = same.saturating_sub(LEAD_CHARS);
-    [a, b].map(|text| {
-        let Some(text) = text else { return "nothing".into() };
-        let mut rest = text.chars().skip(from);
-        let shown: String = rest.by_ref().take(EXCERPT_CHARS).collect();
-        format!("{}{shown:?}{}", if from > 0 { "…" } else { "" }, if rest.next().is_some() { "…" } else { "" })
-    })
 }

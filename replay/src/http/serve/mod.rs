@@ -29,6 +29,7 @@ const MOST_UNKNOWN_ROUTES: usize = 100;
 
 /// How a [`Server`] tells which recorded request a live one is.
 #[derive(Debug, Clone, Default)]
+#[non_exhaustive]
 pub struct Matching {
     /// What to ignore in both.
     pub normalisers: Normalisers,

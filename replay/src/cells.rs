@@ -1,0 +1,37 @@
+//! Running a recording's code cells again, one step at a time, beside the machine that wakes them.
+
+use std::collections::BTreeMap;
+
+use rollbook_runtime::cell::{Engine, Pause, Wake};
+use rollbook_runtime::driver::Effect;
+use rollbook_runtime::machine::Machine;
+use rollbook_trace::event::{Event, Record};
+use rollbook_trace::{CallId, Payload};
+
+/// Each cell's program, and what its open step was given.
+#[derive(Default)]
+pub(crate) struct Cells(BTreeMap<CallId, (Engine, Option<Box<Wake>>)>);
+
+impl Cells {
+    /// Takes note of `record`, which `machine` has just applied.
+    pub(crate) fn follow(&mut self, machine: &Machine, record: &Record) {
+        match &record.event {
+            Event::CellResumed { .. } => {
+                if let Some(Effect::Step { cell, wake, .. }) = machine.effects(record).pop() {
+                    self.0.entry(cell).or_default().1 = Some(wake);
+                }
+            }
+            Event::CallFinished { call, result, .. } if result.process.is_none() => drop(self.0.remove(call)),
+            // Each program has a thread, and one that its turn left behind gets no result.
+            Event::TurnEnded { .. } | Event::SessionResumed { .. } if !machine.is_busy() => self.0.clear(),
+            _ => {}
+        }
+    }
+
+    /// The event that the open step of `cell` ends in now. `None` if the `recorded` pause is to be taken on trust.
+    pub(crate) fn step(&mut self, cell: CallId, recorded: &Payload) -> Option<Event> {
+        let (engine, wake) = self.0.get_mut(&cell)?;
+        let wake = wake.take().filter(|_| Pause::from_payload(recorded).is_ok_and(|pause| pause.is_repeatable()))?;
+        Some(Event::CellPaused { cell, json: engine.step(&wake).to_payload() })
+    }
+}
