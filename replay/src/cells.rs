@@ -6,7 +6,7 @@ use rollbook_runtime::cell::{Engine, Pause, Wake};
 use rollbook_runtime::driver::Effect;
 use rollbook_runtime::machine::Machine;
 use rollbook_trace::event::{Event, Record};
-use rollbook_trace::{CallId, Payload};
+use rollbook_trace::{CallId, Payload, build};
 
 /// Each cell's program, and what its open step was given.
 #[derive(Default)]
@@ -32,6 +32,6 @@ impl Cells {
     pub(crate) fn step(&mut self, cell: CallId, recorded: &Payload) -> Option<Event> {
         let (engine, wake) = self.0.get_mut(&cell)?;
         let wake = wake.take().filter(|_| Pause::from_payload(recorded).is_ok_and(|pause| pause.is_repeatable()))?;
-        Some(Event::CellPaused { cell, json: engine.step(&wake).to_payload() })
+        Some(build!(Event::CellPaused { cell, json: engine.step(&wake).to_payload() }))
     }
 }

@@ -43,7 +43,7 @@ impl Scene<'_> {
                 Event::InferenceStarted { request: Some(old), .. },
                 Some(Event::InferenceStarted { request: Some(new), .. }),
             ) if old != new => self.requests(new)?,
-            (Event::ItemAdded { item: old, thread }, Some(Event::ItemAdded { item: new, .. }))
+            (Event::ItemAdded { item: old, thread, .. }, Some(Event::ItemAdded { item: new, .. }))
                 if old.json != new.json =>
             {
                 let before = self.trace.until(Seq(self.record.seq.0 - 1));
@@ -122,7 +122,7 @@ impl Scene<'_> {
         let node = Node::of(self.record, session);
         let request = match (&node, &self.record.event) {
             (Node::Inference(id), _) => session.inferences.get(id).map(|inference| inference.number),
-            (_, Event::CallRequested { .. } | Event::TurnEnded { .. } | Event::SessionStopped {})
+            (_, Event::CallRequested { .. } | Event::TurnEnded { .. } | Event::SessionStopped { .. })
                 if !matches!(wanted, Some(Event::InferenceStarted { .. })) =>
             {
                 Some(sent)
@@ -203,7 +203,7 @@ pub(crate) fn cause_of_item(item: &Item) -> Cause {
         Origin::Environment => Cause::Settings,
         Origin::Summary => Cause::Compaction,
         Origin::Notice => Cause::Outcome,
-        Origin::Carried => cause_of_kind(&item.kind),
+        _ => cause_of_kind(&item.kind),
     }
 }
 
@@ -212,10 +212,8 @@ pub(crate) fn cause_of_kind(kind: &rollbook_trace::event::ItemKind) -> Cause {
     match kind {
         ItemKind::Message(Role::User) => Cause::UserInput,
         ItemKind::Message(Role::Developer) => Cause::Instructions,
-        ItemKind::Message(Role::Assistant) | ItemKind::Reasoning | ItemKind::Call(_) | ItemKind::Other(_) => {
-            Cause::ModelOutput
-        }
         ItemKind::Result(_) => Cause::ToolOutput,
+        _ => Cause::ModelOutput,
     }
 }
 

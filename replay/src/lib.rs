@@ -80,7 +80,7 @@ pub fn replay(trace: &Trace, options: &Options) -> Result<Report, Error> {
         Position::Byte { offset, after } => {
             Some((after.unwrap_or_default(), format!("at byte {offset}, {}", flaw.message)))
         }
-        Position::Line { .. } | Position::Event(_) => None,
+        _ => None,
     });
     let damage = damage.filter(|(after, _)| options.until.is_none_or(|until| until > *after));
     let end = damage.as_ref().map(|(after, _)| *after).filter(|_| trace.files().is_empty()).or(options.until);

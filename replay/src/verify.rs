@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use rollbook_runtime::machine::{Machine, Setup, breaks_in, is_decision};
 use rollbook_trace::event::{Event, Record};
 use rollbook_trace::wire::{Decoder, Request, Wire};
-use rollbook_trace::{InferenceId, Payload, Trace};
+use rollbook_trace::{InferenceId, Payload, Trace, build};
 
 use crate::cells::Cells;
 use crate::compare::{self, Scene};
@@ -91,7 +91,7 @@ impl<'a> Verifier<'a> {
             (wanted, recorded) if wanted.is_some() || is_decision(recorded) => {
                 return Ok(Some(scene.decision(wanted.as_ref())?));
             }
-            (_, Event::BytesReceived { inference, bytes }) => {
+            (_, Event::BytesReceived { inference, bytes, .. }) => {
                 self.responses.entry(*inference).and_modify(|(_, body)| body.push(bytes));
                 return Ok(None);
             }
@@ -106,11 +106,11 @@ impl<'a> Verifier<'a> {
                 for bytes in body {
                     decoder.push(&self.trace.read(bytes)?, &mut |_| {});
                 }
-                let decoded = Event::InferenceFinished {
+                let decoded = build!(Event::InferenceFinished {
                     inference: *inference,
                     response: decoder.finish(&exchange.ending).into(),
                     exchange: Some(exchange.clone()),
-                };
+                });
                 if decoded != *recorded {
                     return Ok(Some(scene.decision(Some(&decoded))?));
                 }
@@ -131,7 +131,7 @@ impl<'a> Verifier<'a> {
             self.sent.advance(InferenceId(record.seq), request);
             self.responses.extend(request.wire.map(|wire| (InferenceId(record.seq), (wire, Vec::new()))));
         }
-        let applied = Record { event, seq: record.seq, time: record.time, id: record.id, place: None };
+        let applied = build!(Record { id: record.id, ..Record::new(record.seq, record.time, event) });
         match self.machine.apply(&applied) {
             Err(rollbook_runtime::Error::IllegalEvent { reason, .. }) => {
                 return Ok(Some(Scene { trace: self.trace, record, sent: &self.sent }.illegal(&reason)));
@@ -145,7 +145,7 @@ impl<'a> Verifier<'a> {
     /// Whether `record` gives a sub-agent the settings that `decision` does. A later build may have more of them, and
     /// under options they follow from the parent's changed ones.
     fn means_the_same(&self, decision: &Event, record: &Record) -> Result<bool, Error> {
-        let (Event::Configured { thread, settings }, Event::Configured { thread: named, settings: recorded }) =
+        let (Event::Configured { thread, settings, .. }, Event::Configured { thread: named, settings: recorded, .. }) =
             (decision, self.trace.load(record)?.event)
         else {
             return Ok(false);

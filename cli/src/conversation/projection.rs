@@ -155,7 +155,7 @@ impl Projection {
                     self.updates.push(Update::ReviewStarted { approval, item: open.item() });
                 }
             }
-            Event::ApprovalResolved { approval, verdict, by, scope, reason } => {
+            Event::ApprovalResolved { approval, verdict, by, scope, reason, .. } => {
                 let stages = [Stage::Asking(approval.0), Stage::Reviewing(approval.0)];
                 if let Some(open) = self.calls.values_mut().find(|open| stages.contains(&open.call.stage)) {
                     let (approval, verdict, reason) = (approval.0, *verdict, reason.clone());
@@ -167,7 +167,7 @@ impl Projection {
                     });
                 }
             }
-            Event::CallFinished { call, result } => {
+            Event::CallFinished { call, result, .. } => {
                 if let Some(OpenCall { call, .. }) = self.calls.get_mut(call) {
                     call.process = result.process.filter(|_| result.exit_code.is_none());
                     call.duration_ms = result.duration_ms;

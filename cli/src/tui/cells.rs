@@ -196,8 +196,8 @@ fn diff_style(line: &str) -> Style {
 fn edit(rows: &mut Rows, edit: &FileEdit, agent: Option<&str>, detail: Detail) {
     let verb = match edit.change {
         Change::Add => "Add",
-        Change::Update => "Edit",
         Change::Delete => "Delete",
+        _ => "Edit",
     };
     let moved = edit.moved_to.as_ref().map(|path| format!(" → {path}")).unwrap_or_default();
     let mut title = by(agent).with(ACCENT, format!("± {verb} {}{moved}", edit.path));

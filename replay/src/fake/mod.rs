@@ -11,7 +11,7 @@ use bytes::Bytes;
 use rollbook_runtime::{Body, BoxFuture, Incoming, Outgoing, Provider};
 use rollbook_trace::event::{Item, Origin, Role, Usage};
 use rollbook_trace::wire::{Reply, ReplyEnd, Wire};
-use rollbook_trace::{ToolCall, estimate_tokens};
+use rollbook_trace::{ToolCall, build, estimate_tokens};
 use serde_json::json;
 
 use self::script::{End, Part};
@@ -129,12 +129,12 @@ impl State {
         let cached_input = if *kept > 0 { size(&pieces[..pieces.len().min(*kept)]) } else { 0 };
         let output = estimate_tokens(items.iter().map(|item| item.json.len()).sum());
         let end = match &reply.end {
-            End::Completed => ReplyEnd::Completed(reply.usage.unwrap_or(Usage {
+            End::Completed => ReplyEnd::Completed(reply.usage.unwrap_or(build!(Usage {
                 input: size(pieces),
                 cached_input,
                 output,
                 ..Usage::default()
-            })),
+            }))),
             End::Http { status, code, message } => {
                 return Served { headers: reply.headers.clone(), ..error(*status, code, message) };
             }
@@ -150,7 +150,7 @@ impl State {
             self.calls = self.calls.saturating_add(1);
             Some(Item::call(
                 Origin::Carried,
-                &ToolCall { freeform, ..ToolCall::new(format!("call_{}", self.calls), name, input) },
+                &build!(ToolCall { freeform, ..ToolCall::new(format!("call_{}", self.calls), name, input) }),
             ))
         };
         match part {

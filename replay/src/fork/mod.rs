@@ -25,7 +25,7 @@ use rollbook_runtime::driver::fold;
 use rollbook_runtime::machine::BEHAVIOUR;
 use rollbook_runtime::{Agent, Imposed, Thread};
 use rollbook_trace::event::{CallResult, Event, Origin, Record, Requester, Scope, Verdict};
-use rollbook_trace::{Call, CallId, Seq, Store, Trace};
+use rollbook_trace::{Call, CallId, Seq, Store, Trace, build};
 
 use self::carry::Carried;
 use self::point::{Cuts, Lean, call_of};
@@ -192,20 +192,20 @@ impl Fork {
     pub fn write(&self, store: &Store) -> Result<String, Error> {
         let (id, parent) = (uuid::Uuid::new_v4().to_string(), self.parent.clone());
         let history = self.carried.as_ref().map(|carried| carried.items.clone()).unwrap_or_default();
-        let forked = Event::Forked { id: id.clone(), forked_from: parent.clone(), history };
+        let forked = build!(Event::Forked { id: id.clone(), forked_from: parent.clone(), history });
         if self.carried.is_none() {
             store.fork(&id, Some(&self.kept), vec![forked])?;
             return Ok(id);
         }
-        let started = Event::SessionStarted {
+        let started = build!(Event::SessionStarted {
             id: id.clone(),
             agent: "rollbook".into(),
             version: env!("CARGO_PKG_VERSION").into(),
             behaviour: Some(BEHAVIOUR),
             forked_from: Some(parent),
             not_recorded: Vec::new(),
-        };
-        let root = Event::ThreadStarted { name: None, parent: None, spawned_by: None };
+        });
+        let root = build!(Event::ThreadStarted { name: None, parent: None, spawned_by: None });
         store.fork(&id, None, vec![started, root, forked])?;
         Ok(id)
     }
@@ -252,9 +252,9 @@ fn wanted(parent: &Trace, cuts: &Cuts<'_>, record: &Record, new_prompt: bool) ->
 fn prompt_of(parent: &Trace, at: usize) -> Option<usize> {
     let (records, root) = (parent.records(), parent.session().root()?.id);
     let said = match &records[at].event {
-        Event::InputReceived { thread, message } if *thread == root => Some(message),
-        Event::ItemAdded { thread, item } if *thread == root && item.origin == Origin::User => Some(&item.json),
-        Event::TurnStarted { thread } if *thread == root => None,
+        Event::InputReceived { thread, message, .. } if *thread == root => Some(message),
+        Event::ItemAdded { thread, item, .. } if *thread == root && item.origin == Origin::User => Some(&item.json),
+        Event::TurnStarted { thread, .. } if *thread == root => None,
         _ => return None,
     };
     if parent.session().behaviour.is_some() {
@@ -265,7 +265,7 @@ fn prompt_of(parent: &Trace, at: usize) -> Option<usize> {
     let later = records.iter().enumerate().skip(at);
     let mut before_answer = later.take_while(|(_, record)| !matches!(record.event, Event::InferenceStarted { .. }));
     before_answer.find_map(|(at, record)| {
-        matches!(&record.event, Event::ItemAdded { thread, item } if *thread == root && item.origin == Origin::User)
+        matches!(&record.event, Event::ItemAdded { thread, item, .. } if *thread == root && item.origin == Origin::User)
             .then_some(at)
     })
 }
@@ -283,7 +283,7 @@ fn target<'a>(parent: &'a Trace, record: &Record, imposed: &Imposed) -> Result<&
             "it is for another agent's tool, which cannot run here"
         }
         _ if is_ours && !Imposed::fits(&call.name) => "the agent itself answers such a call",
-        Requester::Model(_) => return Ok(call),
+        _ => return Ok(call),
     };
     Err(Error::FixedCall { call_id: call.call_id.clone(), reason })
 }

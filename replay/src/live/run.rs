@@ -102,7 +102,7 @@ impl<'a> Runner<'a> {
             self.files.advance(record.seq, plan, scratch);
         }
         match &record.event {
-            Event::Configured { thread, settings } => {
+            Event::Configured { thread, settings, .. } => {
                 self.folders.extend(settings.cwd.as_ref().map(|it| (*thread, it.into())))
             }
             Event::SessionResumed { .. } | Event::Forked { .. } => {

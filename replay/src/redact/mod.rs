@@ -163,9 +163,7 @@ fn learn_from_events(trace: &Trace, scrub: &mut Scrub, secrets: &mut Vec<Secret>
 
 fn masked_records(trace: &Trace, scrub: &mut Scrub) -> Result<Vec<Record>, Error> {
     let mut events = Events::new(trace);
-    let mask = |record: &Record| {
-        Ok(Record { seq: record.seq, time: record.time, id: None, place: None, event: events.mask(scrub, record)? })
-    };
+    let mask = |record: &Record| Ok(Record::new(record.seq, record.time, events.mask(scrub, record)?));
     trace.records().iter().map(mask).collect()
 }
 

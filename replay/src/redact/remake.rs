@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use rollbook_runtime::machine::{Machine, breaks_in, is_decision};
 use rollbook_trace::event::{Event, Record};
 use rollbook_trace::wire::{Decoder, Wire};
-use rollbook_trace::{InferenceId, Log, Payload, Trace};
+use rollbook_trace::{InferenceId, Log, Payload, Trace, build};
 use serde_json::Value;
 
 use super::Error;
@@ -72,9 +72,13 @@ impl Remaker<'_> {
                 let mut decoder = Decoder::new(wire, *inference, exchange.status);
                 decoder.push(&body, &mut |_| {});
                 let response = decoder.finish(&exchange.ending).into();
-                Some(Event::InferenceFinished { inference: *inference, response, exchange: Some(exchange.clone()) })
+                Some(build!(Event::InferenceFinished {
+                    inference: *inference,
+                    response,
+                    exchange: Some(exchange.clone())
+                }))
             }
-            Event::CellPaused { cell, json } => self.cells.step(*cell, json),
+            Event::CellPaused { cell, json, .. } => self.cells.step(*cell, json),
             _ => None,
         }
     }
@@ -84,7 +88,7 @@ impl Remaker<'_> {
             Event::InferenceStarted { request: Some(request), .. } => {
                 self.responses.extend(request.wire.map(|wire| (InferenceId(record.seq), (wire, Vec::new()))));
             }
-            Event::BytesReceived { inference, bytes } => {
+            Event::BytesReceived { inference, bytes, .. } => {
                 self.responses.entry(*inference).and_modify(|(_, body)| body.extend_from_slice(held(bytes)));
             }
             _ => self.cells.follow(&self.machine, record),

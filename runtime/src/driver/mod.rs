@@ -14,7 +14,7 @@ use rollbook_trace::event::{
     CallResult, CallStatus, Ending, Event, Exchange, HookResult, HookVerdict, Record, Settings, Trigger,
 };
 use rollbook_trace::wire::{Decoder, Wire};
-use rollbook_trace::{CallId, HookId, InferenceId, Log, Payload, Seq, ThreadId, Timestamp, Trace};
+use rollbook_trace::{CallId, HookId, InferenceId, Log, Payload, Seq, ThreadId, Timestamp, Trace, build};
 
 pub use self::secrets::Secrets;
 pub use self::world::{Effect, Job, Report, World};
@@ -105,14 +105,14 @@ impl<W: World> Driver<W> {
     /// If the log cannot be written.
     pub fn start(log: Log, world: W, secrets: Secrets, id: &str, setup: &Setup) -> Result<Self> {
         let (agent, version) = ("rollbook".into(), env!("CARGO_PKG_VERSION").into());
-        let opening = Event::SessionStarted {
+        let opening = build!(Event::SessionStarted {
             id: id.into(),
             agent,
             version,
             behaviour: Some(BEHAVIOUR),
             forked_from: None,
             not_recorded: Vec::new(),
-        };
+        });
         Self::open(Machine::default(), log, world, secrets, opening, setup)
     }
 
@@ -121,7 +121,8 @@ impl<W: World> Driver<W> {
     /// # Errors
     /// If the session cannot be read or was not run by this runtime, or the log cannot be written.
     pub fn resume(log: Log, world: W, secrets: Secrets, trace: &Trace, setup: &Setup) -> Result<Self> {
-        let opening = Event::SessionResumed { version: env!("CARGO_PKG_VERSION").into(), behaviour: Some(BEHAVIOUR) };
+        let opening =
+            build!(Event::SessionResumed { version: env!("CARGO_PKG_VERSION").into(), behaviour: Some(BEHAVIOUR) });
         Self::open(fold(trace)?, log, world, secrets, opening, setup)
     }
 
@@ -147,7 +148,7 @@ impl<W: World> Driver<W> {
         driver.record(opening)?;
         // All that can be decided without settings is to start the root thread, which has no effect.
         driver.decide()?;
-        driver.observe(Event::Configured { thread: driver.root(), settings: settings.into() })?;
+        driver.observe(build!(Event::Configured { thread: driver.root(), settings: settings.into() }))?;
         Ok(driver)
     }
 
@@ -172,7 +173,7 @@ impl<W: World> Driver<W> {
     pub fn input(&mut self, input: &Input) -> Result<()> {
         let mut message = input.message();
         self.secrets.payload(&mut message);
-        self.observe(Event::InputReceived { thread: self.root(), message })?;
+        self.observe(build!(Event::InputReceived { thread: self.root(), message }))?;
         self.held.take().map_or(Ok(()), |settings| self.observe(settings))
     }
 
@@ -181,12 +182,14 @@ impl<W: World> Driver<W> {
         if !self.is_busy() {
             return Ok(());
         }
-        self.observe(Event::InterruptRequested { thread: self.root() })
+        self.observe(build!(Event::InterruptRequested { thread: self.root() }))
     }
 
     /// Stops the work of the sub-agent of this name, if it is at any.
     pub fn interrupt_agent(&mut self, name: &str) -> Result<()> {
-        self.machine.agent_at_work(name).map_or(Ok(()), |thread| self.observe(Event::InterruptRequested { thread }))
+        self.machine
+            .agent_at_work(name)
+            .map_or(Ok(()), |thread| self.observe(build!(Event::InterruptRequested { thread })))
     }
 
     /// Compacts the context, between turns.
@@ -197,7 +200,7 @@ impl<W: World> Driver<W> {
         if self.machine.is_busy() || self.machine.has_pending_calls() || self.held.is_some() {
             return Err(Error::CallsPending);
         }
-        self.observe(Event::CompactionStarted { thread: self.root(), turn: None, trigger: Trigger::Manual })
+        self.observe(build!(Event::CompactionStarted { thread: self.root(), turn: None, trigger: Trigger::Manual }))
     }
 
     /// Takes in what came of an effect.
@@ -218,7 +221,7 @@ impl<W: World> Driver<W> {
             Report::Body { inference, bytes } => self.receive(inference, &bytes),
             Report::End { inference, ending } => self.finish_response(inference, ending),
             Report::Due { inference } if open(inference.0) && !self.responses.contains_key(&inference) => {
-                self.observe(Event::RetryDue { inference })
+                self.observe(build!(Event::RetryDue { inference }))
             }
             Report::Output { call, bytes } if open(call.0) => {
                 let batch = self.outputs.entry(call).or_default();
@@ -231,29 +234,29 @@ impl<W: World> Driver<W> {
                 self.outputs.remove(&call);
                 self.secrets.payload(&mut result.output);
                 self.snapshot_before_result(call, &result)?;
-                self.observe(Event::CallFinished { call, result })
+                self.observe(build!(Event::CallFinished { call, result }))
             }
             Report::Paused { step, pause } => self
                 .steps
                 .remove(&step)
-                .map_or(Ok(()), |cell| self.observe(Event::CellPaused { cell, json: pause.to_payload() })),
+                .map_or(Ok(()), |cell| self.observe(build!(Event::CellPaused { cell, json: pause.to_payload() }))),
             Report::Hooked { hook, result } => self.finish_hook(hook, *result),
-            Report::Fired { timer } if open(timer) => self.observe(Event::TimerFired { timer }),
+            Report::Fired { timer } if open(timer) => self.observe(build!(Event::TimerFired { timer })),
             Report::Answered { approval, consent, by } if open(approval.0) => {
                 let (verdict, scope, reason) = consent.into_parts();
-                self.observe(Event::ApprovalResolved {
+                self.observe(build!(Event::ApprovalResolved {
                     approval,
                     verdict,
                     by,
                     scope,
                     reason: reason.map(|reason| self.secrets.text(reason)),
-                })
+                }))
             }
-            Report::Warning(message) => self.observe(Event::Warned {
+            Report::Warning(message) => self.observe(build!(Event::Warned {
                 thread: Some(self.root()),
                 approval: None,
                 message: self.secrets.text(message),
-            }),
+            })),
             Report::Due { .. }
             | Report::Fired { .. }
             | Report::Output { .. }
@@ -265,14 +268,13 @@ impl<W: World> Driver<W> {
     /// Writes progress that has waited long enough, unsynced. Call it a few times a second while effects run.
     pub fn tick(&mut self) -> Result<()> {
         let now = self.world.now();
-        let responses = self
-            .responses
-            .iter_mut()
-            .filter_map(|(id, it)| Some(Event::BytesReceived { inference: *id, bytes: it.batch.take_if_due(now)? }));
+        let responses = self.responses.iter_mut().filter_map(|(id, it)| {
+            Some(build!(Event::BytesReceived { inference: *id, bytes: it.batch.take_if_due(now)? }))
+        });
         let outputs = self
             .outputs
             .iter_mut()
-            .filter_map(|(id, it)| Some(Event::OutputReceived { call: *id, bytes: it.take_if_due(now)? }));
+            .filter_map(|(id, it)| Some(build!(Event::OutputReceived { call: *id, bytes: it.take_if_due(now)? })));
         for event in responses.chain(outputs) {
             self.log.append(Some(now), event)?;
         }
@@ -288,7 +290,7 @@ impl<W: World> Driver<W> {
         for call in self.machine.unwanted_effects().map(CallId).collect::<Vec<_>>() {
             self.report(Report::Finished { call, result: CallResult::new(CallStatus::Interrupted, "").into() })?;
         }
-        self.observe(Event::SessionStopped {})
+        self.observe(build!(Event::SessionStopped {}))
     }
 
     fn receive(&mut self, inference: InferenceId, bytes: &[u8]) -> Result<()> {
@@ -312,13 +314,15 @@ impl<W: World> Driver<W> {
         decoder.push(&batch.held, &mut |_| {});
         batch.bytes.append(&mut batch.held);
         if !batch.bytes.is_empty() {
-            self.log
-                .append(Some(self.world.now()), Event::BytesReceived { inference, bytes: Payload::new(batch.bytes) })?;
+            self.log.append(
+                Some(self.world.now()),
+                build!(Event::BytesReceived { inference, bytes: Payload::new(batch.bytes) }),
+            )?;
         }
         exchange.ending =
             if let Ending::Broken(reason) = ending { Ending::Broken(self.secrets.text(reason)) } else { ending };
         let response = decoder.finish(&exchange.ending).into();
-        self.observe(Event::InferenceFinished { inference, response, exchange: Some(exchange.into()) })
+        self.observe(build!(Event::InferenceFinished { inference, response, exchange: Some(exchange.into()) }))
     }
 
     fn finish_hook(&mut self, hook: HookId, mut result: HookResult) -> Result<()> {
@@ -329,9 +333,9 @@ impl<W: World> Driver<W> {
         [stdout, stderr].into_iter().chain(optional).for_each(|payload| self.secrets.payload(payload));
         if let (HookVerdict::Failed, Some(reason)) = (verdict, reason) {
             let message = format!("the {} hook `{command}` failed: {reason}", Hook::event_name(point));
-            self.observe(Event::Warned { thread: Some(thread), approval: None, message })?;
+            self.observe(build!(Event::Warned { thread: Some(thread), approval: None, message }))?;
         }
-        self.observe(Event::HookFinished { hook, result: result.into() })
+        self.observe(build!(Event::HookFinished { hook, result: result.into() }))
     }
 
     fn record(&mut self, event: Event) -> Result<Vec<Effect>> {
@@ -376,7 +380,7 @@ impl<W: World> Driver<W> {
 
     fn begin(&mut self, effect: Effect) {
         if let Effect::Infer { inference, request, .. } = &effect {
-            let exchange = Exchange { status: None, headers: BTreeMap::new(), ending: Ending::Closed };
+            let exchange = Exchange::new(Ending::Closed);
             let decoder = Decoder::new(request.wire, *inference, None);
             self.responses
                 .insert(*inference, Streaming { wire: request.wire, decoder, exchange, batch: Batch::default() });

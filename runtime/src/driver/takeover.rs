@@ -4,7 +4,7 @@
 //! listening, and has had the chance to add a message.
 
 use rollbook_trace::event::Event;
-use rollbook_trace::{Log, Trace};
+use rollbook_trace::{Log, Trace, build};
 
 use super::{Driver, Secrets, World, fold};
 use crate::machine::Setup;
@@ -22,7 +22,7 @@ impl<W: World> Driver<W> {
             return Err(Error::NoTurnToTakeUp);
         }
         let (mut driver, settings) = Self::new(machine, log, world, secrets, setup)?;
-        driver.held = Some(Event::Configured { thread: driver.root(), settings: settings.into() });
+        driver.held = Some(build!(Event::Configured { thread: driver.root(), settings: settings.into() }));
         Ok(driver)
     }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use rollbook_trace::event::{CallResult, FileChange};
 use rollbook_trace::workspace::{Entry, Kind, Tree};
-use rollbook_trace::{Digest, Payload};
+use rollbook_trace::{Digest, Payload, build};
 use rustix::fs::{self, AtFlags, FileType};
 use tempfile::TempDir;
 
@@ -158,7 +158,10 @@ impl Scratch {
         let as_seen = |output: String, (seen, real): &(&Path, &PathBuf)| {
             output.replace(&*real.to_string_lossy(), &seen.to_string_lossy())
         };
-        CallResult { output: Payload::new(places.iter().fold(text(&result.output).into_owned(), as_seen)), ..result }
+        build!(CallResult {
+            output: Payload::new(places.iter().fold(text(&result.output).into_owned(), as_seen)),
+            ..result
+        })
     }
 
     /// The files that have changed since this was last asked, by the rules of a snapshot. The first answer is empty.
@@ -181,7 +184,11 @@ impl Scratch {
             _ => (Kind::Special, None),
         };
         Some((
-            Entry { size, hash: content.as_deref().map(Digest::of), ..Entry::bare(path.to_owned(), kind, mode) },
+            build!(Entry {
+                size,
+                hash: content.as_deref().map(Digest::of),
+                ..Entry::bare(path.to_owned(), kind, mode)
+            }),
             content,
         ))
     }

@@ -37,8 +37,8 @@ pub(super) fn notification(update: &Update, cwd: &Path) -> Option<(&'static str,
         Update::ReviewEnded { approval, item, verdict, reason } => {
             let status = match verdict {
                 Verdict::Approved => "approved",
-                Verdict::Denied => "denied",
                 Verdict::Aborted => "aborted",
+                _ => "denied",
             };
             let judgement = json!({"status": status, "rationale": reason});
             ("item/autoApprovalReview/completed", review(approval.0, item, cwd, judgement))
@@ -107,7 +107,7 @@ pub(super) fn turn(turn: &Turn) -> Value {
         None => "inProgress",
         Some(Outcome::Completed | Outcome::Unknown) => "completed",
         Some(Outcome::Failed) => "failed",
-        Some(Outcome::Interrupted | Outcome::Unfinished) => "interrupted",
+        Some(_) => "interrupted",
     };
     let seconds = |time: Option<Timestamp>| time.map(|time| time.0 / 1000);
     json!({
@@ -126,7 +126,7 @@ pub(super) fn error(failure: &Failure) -> Value {
         FailureKind::Auth => json!("unauthorized"),
         FailureKind::BadRequest => json!("badRequest"),
         FailureKind::StreamCut | FailureKind::Timeout => json!({"responseStreamDisconnected": status}),
-        FailureKind::Network | FailureKind::Incomplete | FailureKind::Limit | FailureKind::Other => json!("other"),
+        _ => json!("other"),
     };
     let details = crate::view::objects::failure(failure);
     json!({"message": failure.message, "additionalDetails": details, "codexErrorInfo": info})
