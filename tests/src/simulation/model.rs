@@ -70,7 +70,7 @@ pub(super) fn reply(rng: &mut Rng, kind: Kind, owner: Owner, request: &Outgoing)
     let is_remote =
         || request.pieces.last().is_some_and(|it| String::from_utf8_lossy(it).contains("compaction_trigger"));
     match (rng.u8(0..20), owner, kind) {
-        (0..3, ..) => any(rng, FAULTS),
+        (0..=2, ..) => any(rng, FAULTS),
         // A summary or a ruling, too, may come as calls.
         (4.., Owner::Approval(_), _) => any(rng, RULINGS),
         (4.., Owner::Compaction(_), _) if is_remote() => "compaction opaque",

@@ -140,7 +140,7 @@ async fn record(root: &Path) -> Result<Recorded, Box<dyn std::error::Error>> {
     taught.finish(0, "ok");
     taught.reply("say They pass.");
     let taught = taught.trace();
-    store.importer()?.import(&taught)?;
+    store.import(&taught)?;
 
     let call = taught.session().calls.keys().next().ok_or("no call")?.0;
     let script = format!("say {}\n---\nsay Done.", json!({"notes": [{"text": FACTS[1], "events": [call]}]}));
