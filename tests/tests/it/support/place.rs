@@ -10,6 +10,7 @@ use serde_json::Value;
 pub(crate) struct Place {
     root: tempfile::TempDir,
     pub(crate) env: Vec<(String, String)>,
+    memory_mib: Option<u32>,
 }
 
 #[derive(Debug)]
@@ -69,10 +70,15 @@ impl Ran {
 
 impl Place {
     pub(crate) fn new() -> Self {
-        let place = Self { root: tempfile::tempdir().unwrap(), env: Vec::new() };
+        let place = Self { root: tempfile::tempdir().unwrap(), env: Vec::new(), memory_mib: None };
         std::fs::create_dir(place.project()).unwrap();
         place.configure("");
         place
+    }
+
+    /// A place whose commands may have only this much memory, and only so much processor time that a hang ends.
+    pub(crate) fn capped(memory_mib: u32) -> Self {
+        Self { memory_mib: Some(memory_mib), ..Self::new() }
     }
 
     pub(crate) fn root(&self) -> PathBuf {
@@ -118,6 +124,13 @@ impl Place {
     }
 
     pub(crate) fn command(&self, arguments: &[&str]) -> Command {
+        if let Some(memory_mib) = self.memory_mib {
+            // The cap is on data. One on addresses would count what the allocator only reserves for each thread.
+            let capped = format!(r#"ulimit -d {} && ulimit -t 120 && exec "$ROLLBOOK" "$@""#, memory_mib << 10);
+            let mut command = self.program("sh");
+            command.args(["-c", &capped, "sh"]).args(arguments);
+            return command;
+        }
         let mut command = self.program(env!("CARGO_BIN_EXE_rollbook-under-test"));
         command.arg0("rollbook").args(arguments);
         command

@@ -1,0 +1,127 @@
+//! The files that users write mean the same however an editor saved them, and wherever they lie.
+
+use rollbook_tests::Rollout;
+
+use crate::support::Place;
+
+/// A name for the file, and what saving does to its text.
+const SAVINGS: [(&str, fn(&str) -> String); 5] = [
+    ("clean", str::to_owned),
+    ("with CRLF", |text| text.replace('\n', "\r\n")),
+    ("with CR", |text| text.replace('\n', "\r")),
+    ("größe 日本語", |text| format!("\u{feff}{}", text.trim_end())),
+    ("re\u{301}sume\u{301} (1)", |text| format!("\u{feff}{}", text.replace('\n', "\r\n"))),
+];
+
+const CONFIG: &str = r#"# Mine.
+developer_instructions = """
+Sei höflich.
+Be brief."""
+
+[[hooks.UserPromptSubmit]]
+command = '''
+echo one > hooked
+echo two >> hooked
+'''
+
+[agents."prüfer"]
+description = "Reads."
+developer_instructions = """
+Only look.
+Touch nothing."""
+"#;
+
+const SCRIPT: &str = r#"# A comment.
+call spawn_agent {"message": "Look.", "agent_type": "prüfer"}
+run touch verboten
+patch
+  *** Add File: é
+  +a
+---
+for agent_1
+say Seen.
+---
+call wait_agent {"targets": ["agent_1"]}
+---
+say One.
+
+  Two.
+"#;
+
+const COMMAND_RULES: &str =
+    "# Mine.\n[[rule]]\nprefix = ['touch']\ndecision = 'forbid'\nreason = '''\nNö.\nNever.'''\n";
+
+fn rollout(output: &str) -> String {
+    let mut rollout = Rollout::new(1, "m", "Be brief.", "Go.");
+    rollout.step("Look.", "cat größe", 0, output);
+    rollout.answer("Done.")
+}
+
+#[test]
+fn config_roles_hooks_command_rules_and_scripts() {
+    for (name, save) in SAVINGS {
+        let place = Place::new();
+        place.write(place.home().join(format!("{name}.config.toml")), save(CONFIG));
+        place.write(place.home().join(format!("rules/{name}.toml")), save(COMMAND_RULES));
+        place.write(name, save(SCRIPT));
+        let ran = place.run(&["run", "--profile", name, "--script", name, "Go."]).exits(0).never_says("warning");
+        let files = ["hooked", "é", "verboten"].map(|file| place.read(file));
+        assert_eq!((&*ran.stdout, files), ("One.\n\nTwo.\n", [Some("one\ntwo\n".into()), Some("a\n".into()), None]));
+        let trace = place.verified();
+        let bodies = trace.session().inferences.keys().map(|id| trace.request_body(*id).unwrap().unwrap());
+        let sent = String::from_utf8(bodies.collect::<Vec<_>>().concat()).unwrap();
+        for text in [r"Sei höflich.\nBe brief.", r"Only look.\nTouch nothing.", r"Nö.\nNever."] {
+            assert!(sent.contains(text), "{name}: {text}");
+        }
+    }
+}
+
+#[test]
+fn check_rules_normalisers_labels_and_redaction_patterns() {
+    let rules = "# Mine.\n[rules.kein-cat]\neach = 'call'\nforbid = '''\ncall.command.contains('größe')\n&& true'''\n";
+    let normalisers = "# Mine.\n[[normaliser]]\nname = 'kunde'\npattern = '''(?x)\nKunde-\\d+'''\n";
+    let place = Place::new();
+    place.write("runs/a.jsonl", rollout("Kunde-1234 wohnt in Überlingen\n"));
+    place.write("runs/ä.jsonl", rollout("Kunde-5678 wohnt in Überlingen\n").replace("-7000-", "-7001-"));
+    place.run(&["diff", "runs/a.jsonl", "runs/ä.jsonl"]).exits(1);
+    for (name, save) in SAVINGS {
+        place.write(name, save(rules));
+        place
+            .run(&["check", "runs/a.jsonl", "--rules", name])
+            .exits(1)
+            .says("error[kein-cat]")
+            .says(&format!("{name}:2"));
+        place.write(name, save(normalisers));
+        place.run(&["diff", "runs/a.jsonl", "runs/ä.jsonl", "--normalisers", name]).exits(0);
+        place.write(name, save("a.jsonl,pass\nä.jsonl,fail\n"));
+        place.run(&["diff", "--batch", "runs", "runs", "--labels", name]).says("50%");
+        for patterns in ["Kunde-\\d+\nÜberlingen\n", "# Customers.\nKunde-\\d+\n\nÜberlingen\n"] {
+            place.write(name, save(patterns));
+            let ran = place.run(&["export", "runs/a.jsonl", "--format", "jsonl", "-o", "-", "--redact-patterns", name]);
+            ran.exits(0).says("wohnt in").never_says("Kunde-1234").never_says("berlingen");
+        }
+    }
+}
+
+#[test]
+fn a_file_in_another_encoding_or_with_no_pattern_is_refused_and_never_misread() {
+    let place = Place::new();
+    place.write("s.jsonl", rollout("Kunde-1234\n"));
+    let wide = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+    for (content, line) in
+        [(wide("\u{feff}Kunde-1234\n"), 1), (wide("Kunde-1234\n"), 1), (b"# a\r# gr\xF6\xDFe\r".into(), 2)]
+    {
+        place.write("file", content);
+        for command in [
+            "export s.jsonl -o out --redact-patterns file",
+            "check s.jsonl --rules file",
+            "diff s.jsonl s.jsonl --normalisers file",
+            "run --script file Go.",
+        ] {
+            place.run(&Vec::from_iter(command.split(' '))).exits(2).says(&format!("line {line}")).says("as UTF-8");
+        }
+    }
+    place.write("file", "# Kunde-1234\n");
+    place.run(&["export", "s.jsonl", "-o", "out", "--redact-patterns", "file"]).exits(2).says("has no pattern");
+    assert_eq!(place.read("out"), None);
+}
