@@ -17,7 +17,7 @@ use rollbook_trace::{Content, Store};
 use rustix::process::{Pid, Signal};
 use serde_json::{Value, json};
 
-use crate::support::{ROLLBOOK, command_in};
+use crate::support::{ROLLBOOK, command_in, median};
 
 const MOST_ADDED_MS: f64 = 2.0;
 const LEAST_SPEEDUP: f64 = 2.0;
@@ -94,11 +94,6 @@ fn delta(text: &str) -> Vec<u8> {
 /// About `bytes` of text that looks like code.
 fn code(rng: &mut fastrand::Rng, bytes: usize) -> String {
     (0..bytes / 32).map(|_| format!("let v{:08x} = load(\"{:06x}\");\n", rng.u32(..), rng.u32(..1 << 24))).collect()
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }
 
 fn first_byte() -> bool {

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use rollbook_trace::{Store, Trace};
 
-use crate::support::{ROLLBOOK, command_in, size, timed};
+use crate::support::{ROLLBOOK, command_in, median, size, timed};
 
 const FILES: usize = 20_000;
 const STEPS: usize = 41;
@@ -91,9 +91,4 @@ fn since_start(trace: &Trace, request: Option<&rollbook_trace::Inference>) -> f6
 fn step_ms(trace: &Trace) -> f64 {
     let times: Vec<_> = trace.session().inferences.values().map(|it| since_start(trace, Some(it))).collect();
     median(times.windows(2).skip(1).map(|pair| pair[1] - pair[0]).collect())
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }

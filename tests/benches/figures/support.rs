@@ -31,3 +31,8 @@ pub(crate) fn size(path: &Path) -> u64 {
         Err(_) => path.metadata().map_or(0, |metadata| metadata.len()),
     }
 }
+
+pub(crate) fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}

@@ -2,17 +2,13 @@
 
 use std::collections::HashSet;
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rollbook_trace::{Imported, Source, Stats, Store, Trace, check};
 use serde_json::{Value, json};
 
 use crate::keeping::{VALIDATE, duckdb, python};
-use crate::support::Place;
-
-fn corpus() -> PathBuf {
-    std::env::var_os("ROLLBOOK_CORPUS").expect("ROLLBOOK_CORPUS names the corpus").into()
-}
+use crate::support::{Place, corpus};
 
 /// The sessions of the whole corpus, and of each folder in it: files that share an id may hide each other in one search.
 fn sources() -> Vec<Source> {

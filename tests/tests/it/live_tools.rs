@@ -4,11 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 
-use crate::support::{Place, Ran};
-
-fn steps(calls: &[&str]) -> String {
-    calls.iter().map(|call| format!("{call}\n---\n")).collect::<String>() + "say Done."
-}
+use crate::support::{Place, Ran, steps};
 
 fn live(place: &Place, session: &str, more: &[&str]) -> Ran {
     place.run(&[&["replay", session, "--live-tools"], more].concat())

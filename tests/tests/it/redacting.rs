@@ -1,30 +1,16 @@
 //! `export --redact`: no byte of the result holds a secret, and the result is still the same session.
 
-use std::path::Path;
-
 use rollbook_replay::redact::redact;
 use rollbook_trace::event::{CallResult, Event, Gap, Outcome};
 use rollbook_trace::secret::Finder;
 use rollbook_trace::{Answer, Log, MemoryMedium, Payload, Recorder, Source, Stats, Trace, build};
 use serde_json::json;
 
-use crate::support::Place;
+use crate::support::{Place, corpus, unpacked};
 
 /// It is put together here, so that no scanner takes this file for a leak.
 fn key() -> String {
     ["ghp", "_Zq7Wm2Kd9Jp4Hv8Rb5Yn3Gf6Lc1Us0XwQ8Vk"].concat()
-}
-
-/// All bytes of a bundle, with each blob decompressed. It goes by docs/format.md, not by the code that wrote it.
-fn unpacked(bundle: &Path) -> Vec<u8> {
-    let file = std::fs::read(bundle).unwrap();
-    let (mut all, mut rest) = (Vec::new(), &file[16..]);
-    while let Some((header, after)) = rest.split_first_chunk::<16>() {
-        let (body, later) = after.split_at(u32::from_le_bytes(header[4..8].try_into().unwrap()) as usize);
-        all.extend(if header[2] == 2 { zstd::decode_all(&body[40..]).unwrap() } else { body.to_vec() });
-        rest = later;
-    }
-    all
 }
 
 /// Whether any six bytes running of `secret` are in `bytes`.
@@ -322,7 +308,7 @@ fn a_recorders_session_is_masked_event_by_event() {
 #[test]
 #[ignore = "needs the corpus, at ROLLBOOK_CORPUS"]
 fn every_real_session_keeps_its_counts_when_its_commonest_words_are_redacted() {
-    let corpus = std::path::PathBuf::from(std::env::var_os("ROLLBOOK_CORPUS").unwrap());
+    let corpus = corpus();
     let finder = Finder::default().with_pattern(r"\b(?:test|stats|python3?|call_\d+)\b").unwrap();
     let sources = Source::find(&[corpus.join("codex/0.177.3"), corpus.join("public")]).unwrap().0;
     let (mut masked, mut failures) = (0, Vec::new());

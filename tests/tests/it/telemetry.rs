@@ -1,7 +1,7 @@
 //! Spans follow the owner graph, say nothing private unless asked, and never get in a turn's way.
 
 use std::collections::BTreeSet;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
 
@@ -14,7 +14,7 @@ use prost::Message;
 use rollbook_trace::Source;
 use serde_json::{Value, json};
 
-use crate::support::{Place, wait_until};
+use crate::support::{Place, corpus, wait_until};
 
 const SCRIPT: &str = "http 429 rate_limit_exceeded Private refusal.\nheader retry-after 0\n---\n\
     think Private thought.\nrun echo Private größe; exit 3\nusage 100 7\n---\nsay Private answer.";
@@ -30,24 +30,14 @@ struct Collector {
 
 impl Collector {
     fn new(status: u16, answer: Vec<u8>) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let collector = Self { url: format!("http://{}", listener.local_addr().unwrap()), seen: Arc::default() };
-        let seen = collector.seen.clone();
-        std::thread::spawn(move || {
-            for mut stream in listener.incoming().flatten() {
-                let mut reader = BufReader::new(&stream);
-                let head: Vec<_> =
-                    reader.by_ref().lines().map(Result::unwrap).take_while(|it| !it.is_empty()).collect();
-                let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-                let mut body = vec![0; length.unwrap()];
-                reader.read_exact(&mut body).unwrap();
-                seen.lock().unwrap().push((head.join("\n"), body));
-                let head =
-                    format!("HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {}\r\n\r\n", answer.len());
-                let _ = stream.write_all(&[head.as_bytes(), &answer].concat());
-            }
+        let seen = Arc::<Mutex<Vec<Request>>>::default();
+        let log = seen.clone();
+        let port = rollbook_tests::http::listen(move |request, connection| {
+            let headers: String = request.headers.iter().map(|(name, value)| format!("\n{name}: {value}")).collect();
+            log.lock().unwrap().push((request.start + &headers, request.body));
+            connection.respond(status, &[], &answer);
         });
-        collector
+        Self { url: format!("http://127.0.0.1:{port}"), seen }
     }
 
     fn take(&self) -> (String, Vec<Span>) {
@@ -224,7 +214,7 @@ for path in sys.argv[1:]:
 #[test]
 #[ignore = "needs Python with opentelemetry-proto, and the corpus"]
 fn the_official_definitions_decode_our_spans_and_those_of_other_agents() {
-    let (place, corpus) = (Place::new(), std::path::PathBuf::from(std::env::var_os("ROLLBOOK_CORPUS").unwrap()));
+    let (place, corpus) = (Place::new(), corpus());
     place.play(SCRIPT, &["Go."]).exits(0);
     let mut sessions = vec![place.trace().path().to_owned()];
     for folder in ["public/claude-code", "public/atif", "public/pi", "public/codex"] {

@@ -1,13 +1,13 @@
 //! The visual debugger: the page that is written, and what it does in a browser.
 
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rollbook_trace::event::{CallResult, Outcome, Verdict};
 use rollbook_trace::{Answer, Recorder, Source, Trace};
 use serde_json::{Value, json};
 
-use crate::support::{Place, Ran, wait_until};
+use crate::support::{Place, Ran, corpus, wait_until};
 
 /// Markup that would run, load something or end the page's data, and a mark that would reverse the text after it.
 const MARKUP: &str = "</script><!--<script><img src=x onerror=document.body.remove()>@@DATA@@ \u{202e}é";
@@ -278,10 +278,6 @@ fn in_a_browser_two_runs_open_at_their_first_difference() {
     let place = Place::new();
     let [a, b] = two_runs(&place);
     browse(&place, "pair", &[&a, &b]);
-}
-
-fn corpus() -> PathBuf {
-    std::env::var_os("ROLLBOOK_CORPUS").expect("ROLLBOOK_CORPUS names the corpus").into()
 }
 
 #[test]

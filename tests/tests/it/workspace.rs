@@ -55,11 +55,6 @@ fn changes(place: &Place) -> Vec<String> {
     trace.file_changes().into_iter().map(described).collect()
 }
 
-/// A script with one call in each reply.
-fn steps(calls: &[&str]) -> String {
-    calls.iter().map(|call| format!("{call}\n---\n")).collect::<String>() + "say Done."
-}
-
 /// Text that does not compress.
 fn noise(seed: u64, bytes: usize) -> String {
     let mut rng = fastrand::Rng::with_seed(seed);

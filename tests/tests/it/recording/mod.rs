@@ -14,7 +14,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::serving::rig::{Running, chat, route, said, says};
-use crate::support::{Place, wait_until};
+use crate::support::{Place, corpus, wait_until};
 
 const CHAT: &str = "/v1/chat/completions";
 const END: &[u8] = b"data: {\"choices\":[{\"delta\":{},\"finish_reason\":\"stop\"}]}\n\ndata: [DONE]\n\n";
@@ -266,7 +266,7 @@ fn captures(folder: &Path) -> Vec<(PathBuf, u16, PathBuf)> {
 #[test]
 #[ignore = "needs the corpus in ROLLBOOK_CORPUS"]
 fn every_captured_exchange_passes_through_record_and_serve_byte_for_byte() {
-    let folder = Path::new(&std::env::var_os("ROLLBOOK_CORPUS").unwrap()).join("wire");
+    let folder = corpus().join("wire");
     let exchanges: Vec<_> = (captures(&folder).into_iter())
         .map(|(request, status, response)| {
             let name = request.strip_prefix(&folder).unwrap().to_str().unwrap().to_owned();

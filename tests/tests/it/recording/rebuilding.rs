@@ -1,7 +1,5 @@
 //! The turns, calls, threads and compactions that are rebuilt from traffic.
 
-use std::path::Path;
-
 use rollbook_tests::http;
 use rollbook_trace::event::{CallStatus, Origin, Outcome};
 use rollbook_trace::wire::Wire;
@@ -9,7 +7,7 @@ use rollbook_trace::{Content, Trace};
 use serde_json::{Value, json};
 
 use crate::serving::rig::{Running, calls, record, result, says};
-use crate::support::Place;
+use crate::support::{Place, corpus};
 
 /// The last session, whose rebuilt contexts must be what its requests carried, and which must break no rule.
 #[track_caller]
@@ -112,7 +110,7 @@ fn an_error_result_and_a_system_prompt_that_keeps_changing_are_found() {
 #[test]
 #[ignore = "needs the corpus in ROLLBOOK_CORPUS"]
 fn the_traffic_of_codex_tells_the_story_that_its_rollouts_tell() {
-    let folder = Path::new(&std::env::var_os("ROLLBOOK_CORPUS").unwrap()).join("codex/0.177.3");
+    let folder = corpus().join("codex/0.177.3");
     // A fork is a session of its own in a rollout.
     let scenarios = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).filter(|it| !it.ends_with("fork"));
     let mut told = 0;

@@ -9,7 +9,7 @@ use rollbook_trace::{Answer, Recorder, Source, Trace, build};
 use serde_json::{Value, json};
 
 use self::burying::{bury, jsonl, message};
-use crate::support::Place;
+use crate::support::{Place, corpus};
 
 const TIME: &str = "2026-03-02T09:00:00.000Z";
 const RULES: &str = "[rules.no-push]\neach = 'call'\nforbid = \"call.command.contains('git push')\"\n";
@@ -330,8 +330,7 @@ fn what_cannot_be_shrunk_says_why_and_nothing_is_written() {
 #[test]
 #[ignore = "needs the corpus"]
 fn each_fault_of_the_corpus_shrinks_back_out_of_a_long_session() {
-    let faults =
-        PathBuf::from(std::env::var_os("ROLLBOOK_CORPUS").expect("ROLLBOOK_CORPUS names the corpus")).join("faults");
+    let faults = corpus().join("faults");
     let mut count = 0;
     for fault in faults.read_dir().unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()) {
         let expected: Value = serde_json::from_slice(&std::fs::read(fault.join("expected.json")).unwrap()).unwrap();

@@ -1,10 +1,9 @@
 use std::collections::BTreeMap;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 
 use rollbook_replay::FakeProvider;
 use rollbook_runtime::Outgoing;
+use rollbook_tests::http;
 use rollbook_trace::wire::Wire;
 
 /// A request as the server got it.
@@ -26,16 +25,28 @@ pub(crate) struct Server {
 impl Server {
     /// Answers each request with the script that `reply` makes for it.
     pub(crate) fn answering(reply: impl Fn(&Seen) -> String + Send + Sync + 'static) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let server = Self { port: listener.local_addr().unwrap().port(), seen: Arc::default() };
-        let shared = Arc::new((reply, FakeProvider::new(Default::default()), server.seen.clone()));
-        std::thread::spawn(move || {
-            for stream in listener.incoming().flatten() {
-                let shared = shared.clone();
-                std::thread::spawn(move || serve(&stream, &shared.0, &shared.1, &shared.2));
-            }
+        let (fake, seen) = (FakeProvider::new(Default::default()), Arc::<Mutex<Vec<Seen>>>::default());
+        let log = seen.clone();
+        let port = http::listen(move |message, connection| {
+            let (path, body) = (message.subject().to_owned(), message.text());
+            let wire = [Wire::Responses, Wire::Chat, Wire::Messages].into_iter().find(|it| path.contains(it.path()));
+            let Some(request) = wire.and_then(|wire| Outgoing::parse(wire, body.clone())) else {
+                return connection.hang_up();
+            };
+            let served = {
+                let mut log = log.lock().unwrap();
+                let seen = Seen { number: log.len() + 1, path, headers: message.headers, body };
+                fake.extend(reply(&seen).parse().unwrap());
+                log.push(seen);
+                fake.answer(&request)
+            };
+            let headers: String = served.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+            // A stream stalls by being one byte short.
+            let (status, length) = (served.status, served.body.len() + usize::from(served.stalls));
+            let head = format!("HTTP/1.1 {status} X\r\ncontent-length: {length}\r\n{headers}\r\n");
+            connection.write((head + &served.body).as_bytes());
         });
-        server
+        Self { port, seen }
     }
 
     /// Gives these replies in order.
@@ -58,42 +69,5 @@ impl Server {
 
     pub(crate) fn seen(&self) -> Vec<Seen> {
         self.seen.lock().unwrap().clone()
-    }
-}
-
-fn serve(
-    mut stream: &TcpStream,
-    reply: &dyn Fn(&Seen) -> String,
-    fake: &FakeProvider,
-    log: &Mutex<Vec<Seen>>,
-) -> Option<()> {
-    let mut reader = BufReader::new(stream);
-    stream.set_nodelay(true).ok()?;
-    loop {
-        let lines: Vec<_> = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-        let path = lines.first()?.split(' ').nth(1)?.to_owned();
-        let headers: BTreeMap<_, _> = lines[1..]
-            .iter()
-            .filter_map(|line| line.split_once(": "))
-            .map(|(name, value)| (name.to_lowercase(), value.to_owned()))
-            .collect();
-        let mut body = String::new();
-        reader.by_ref().take(headers.get("content-length")?.parse().ok()?).read_to_string(&mut body).ok()?;
-        let wire = [Wire::Responses, Wire::Chat, Wire::Messages].into_iter().find(|wire| path.contains(wire.path()))?;
-        let request = Outgoing::parse(wire, body.clone())?;
-        let served = {
-            let mut log = log.lock().unwrap();
-            let seen = Seen { number: log.len() + 1, path, headers, body };
-            fake.extend(reply(&seen).parse().unwrap());
-            log.push(seen);
-            fake.answer(&request)
-        };
-        let headers: String = served.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-        let head = format!(
-            "HTTP/1.1 {} X\r\ncontent-length: {}\r\n{headers}\r\n",
-            served.status,
-            served.body.len() + usize::from(served.stalls)
-        );
-        stream.write_all((head + &served.body).as_bytes()).ok()?;
     }
 }

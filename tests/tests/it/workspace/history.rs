@@ -4,8 +4,8 @@ use std::path::Path;
 
 use rollbook_trace::event::Event;
 
-use super::{changes, checked_out, listing, names, noise, steps};
-use crate::support::Place;
+use super::{changes, checked_out, listing, names, noise};
+use crate::support::{Place, steps};
 
 /// Runs each of `calls`, and has the shell copy the project before the first and after each. Then every event of the
 /// session must check out as the copy that was the latest there.

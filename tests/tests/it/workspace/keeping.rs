@@ -1,25 +1,13 @@
 //! Workspace files in the store and in bundles.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use rollbook_trace::event::Snapshot;
 use rollbook_trace::workspace::{Entry, Kind, Packer};
 use rollbook_trace::{Digest, Log, Trace, build};
 
-use super::{checked_out, listing, noise, steps};
-use crate::support::Place;
-
-/// Every frame of a bundle, with its blobs decompressed.
-pub(super) fn unpacked(bundle: &Path) -> String {
-    let (file, mut plain) = (std::fs::read(bundle).unwrap(), Vec::new());
-    let mut rest = &file[16..];
-    while let Some((header, after)) = rest.split_first_chunk::<16>() {
-        let body;
-        (body, rest) = after.split_at(u32::from_le_bytes(header[4..8].try_into().unwrap()) as usize);
-        plain.extend(if header[2] == 2 { zstd::decode_all(&body[40..]).unwrap() } else { body.to_vec() });
-    }
-    String::from_utf8_lossy(&plain).into_owned()
-}
+use super::{checked_out, listing, noise};
+use crate::support::{Place, steps, unpacked};
 
 fn shared_bytes(place: &Place) -> usize {
     listing(&place.home().join("blobs")).values().map(|(_, content)| content.len()).sum()
@@ -35,7 +23,8 @@ fn workspace_files_go_into_a_bundle_only_on_request() {
     place.play(&steps(&calls), &["Go."]).exits(0);
     place.run(&["export", "last", "-o", "../bare.rollbook"]).exits(0).says("--with-files");
     place.run(&["export", "last", "--with-files", "-o", "../full.rollbook"]).exits(0);
-    let [bare, full] = ["bare", "full"].map(|name| unpacked(&place.root().join(format!("{name}.rollbook"))));
+    let [bare, full] = ["bare", "full"]
+        .map(|name| String::from_utf8_lossy(&unpacked(&place.root().join(format!("{name}.rollbook")))).into_owned());
     for private in ["unread-name", "tiny private", "etavirp ynit", &noise(1, 50)] {
         assert!(full.contains(private) && !bare.contains(private), "{private}");
     }

@@ -4,8 +4,8 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
 
-use super::{changes, checked_out, listing, names, noise, steps};
-use crate::support::Place;
+use super::{changes, checked_out, listing, names, noise};
+use crate::support::{Place, steps, unpacked};
 
 #[test]
 fn what_is_left_out_for_size_is_recorded_and_its_changes_are_seen() {
@@ -58,7 +58,7 @@ fn a_file_that_holds_a_key_is_not_stored() {
         .says("copy (40 B): holds a key");
     assert_eq!(names(&listing(&place.root().join("out"))), ["************************", "plain"]);
     place.run(&["export", "last", "--with-files", "-o", "../s.rollbook"]).exits(0);
-    let plain = super::keeping::unpacked(&place.root().join("s.rollbook"));
+    let plain = String::from_utf8_lossy(&unpacked(&place.root().join("s.rollbook"))).into_owned();
     assert!(plain.contains("plain") && !plain.contains(KEY));
 }
 

@@ -1,7 +1,7 @@
 //! A change leads to the call that made it, or says that it cannot.
 
-use super::{changes, checked_out, listing, steps};
-use crate::support::{Place, Ran};
+use super::{changes, checked_out, listing};
+use crate::support::{Place, Ran, steps};
 
 /// Two commands that overlap, of which the first writes `made`.
 const OVERLAPPING: &str = "run while [ ! -e ../second ]; do sleep 0.01; done; echo 1 > made
