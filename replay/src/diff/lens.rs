@@ -12,8 +12,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::normalise::Masked;
 use super::normalise::built_in::{IDS, TIMES};
+use super::normalise::{Local, Masked};
 use super::side::Side;
 use super::{Change, Normalisers, change};
 
@@ -52,13 +52,15 @@ impl<'a> Body<'a> {
 
 impl<'a> Lens<'a> {
     pub(super) fn new(a: &'a Trace, b: &'a Trace, normalisers: &'a Normalisers) -> Self {
-        let lens = Self {
+        let mut lens = Self {
             sides: [Side::new(a, b.session(), normalisers), Side::new(b, a.session(), normalisers)],
             normalisers,
             strict: normalisers.list().iter().any(|it| it.built_in && !it.on),
             same_agent: a.session().agent == b.session().agent,
             hid: RefCell::default(),
         };
+        let folders = Local::moved_between([a, b]);
+        lens.sides.iter_mut().for_each(|side| side.local.fork_folders.clone_from(&folders));
         // Those of the events themselves are never looked at.
         lens.hides(IDS);
         lens.hides(TIMES);

@@ -12,7 +12,7 @@ use super::Change;
 use super::change::parse;
 use super::lens::Lens;
 use super::normalise::Local;
-use super::normalise::built_in::TEMP_PATHS;
+use super::normalise::built_in::{FORK_FOLDER, TEMP_PATHS};
 use super::request::{CONVERSATION, cause_of_member};
 use super::side::Side;
 use crate::Cause;
@@ -83,7 +83,10 @@ impl Lens<'_> {
             named.iter_mut().for_each(|named| named.retain(|key, _| shared.contains(key)));
         }
         let mut settings = self.values("", named.map(Value::Object), false);
-        if let [Some(a), Some(b)] = both.map(|settings| settings.cwd.as_deref()) {
+        let is_forks = |folder: &str| self.sides[0].local.fork_folders.iter().any(|it| it == folder);
+        if let [Some(a), Some(b)] = both.map(|settings| settings.cwd.as_deref())
+            && !(a != b && is_forks(a) && is_forks(b) && self.hides(FORK_FOLDER))
+        {
             let temporary = a != b && Local::is_temporary(a) && Local::is_temporary(b) && self.hides(TEMP_PATHS);
             settings.extend(if temporary {
                 self.texts("cwd", [a, b])

@@ -126,6 +126,8 @@ struct Gathering<'a> {
     stretches: Vec<Stretch<'a>>,
     /// The preamble that the thread has been told so far.
     told: HashSet<u64>,
+    /// Where a fork moved: what the thread was last told on each subject, normalised.
+    latest: BTreeMap<String, u64>,
     /// The positions of the stretch and the step of a compaction that no request has followed yet.
     compacting: Option<(usize, usize)>,
 }
@@ -159,6 +161,13 @@ impl<'a> Gathering<'a> {
     /// What a compaction puts back into the context is part of that compaction, and no new input.
     fn tell(&mut self, side: &Side<'a>, item: &Item, input: Input) {
         let is_repeat = input.is_preamble && !self.told.insert(key(&input.said));
+        if input.is_preamble && !side.local.fork_folders.is_empty() {
+            // A fork is told again whatever names its folder.
+            let normal = key(side.normal_value(input.said.clone(), true));
+            if self.latest.insert(input.subject.clone(), normal) == Some(normal) && !is_repeat {
+                return;
+            }
+        }
         let is_restated = is_repeat || matches!(item.origin, Origin::Summary | Origin::Carried);
         match self.compacting.filter(|_| is_restated).map(|(stretch, step)| &mut self.stretches[stretch].steps[step]) {
             Some(Step::Compaction(compacted)) => compacted.added.push(input),

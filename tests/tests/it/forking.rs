@@ -9,7 +9,7 @@ use rollbook_trace::event::{CallStatus, Event, Outcome, Verdict};
 use rollbook_trace::{Seq, Source, Store, Trace};
 use serde_json::json;
 
-use crate::support::{Place, Ran};
+use crate::support::{Place, Ran, corpus};
 
 const STEPS: &str = "run echo one > näme.txt\n---\nrun echo two >> näme.txt\n---\nsay Both are written.";
 
@@ -351,7 +351,7 @@ fn another_agents_session_is_carried_over_and_what_is_not_is_named() {
 #[tokio::test]
 #[ignore = "needs the corpus, at ROLLBOOK_CORPUS"]
 async fn every_real_or_faulty_session_forks_into_one_that_a_strict_provider_takes() {
-    let corpus = PathBuf::from(std::env::var_os("ROLLBOOK_CORPUS").unwrap());
+    let corpus = corpus();
     let place = Place::new();
     let store = Store::new(place.home());
     let sources =
@@ -367,4 +367,22 @@ async fn every_real_or_faulty_session_forks_into_one_that_a_strict_provider_take
         let child = store.find(&id).unwrap().read().unwrap();
         rollbook_tests::simulation::sound(&child).unwrap_or_else(|problem| panic!("{parent:?}: {problem}"));
     }
+}
+
+#[test]
+fn a_diff_with_its_parent_names_the_change_and_not_the_new_folder() {
+    let (place, rest) = (Place::new(), "run pwd\n---\nsay Here.");
+    let id = parent(&place, &format!("run echo one\n---\n{rest}"), &[]).session().id.clone();
+    let differences = |more: &[&str]| {
+        let found = place.run(&[&["diff", &id, "last", "--json"], more].concat()).json();
+        let told = |it: &serde_json::Value| format!("{} {}", it["cause"].as_str().unwrap(), it["changes"][0]["field"]);
+        Vec::from_iter(found["differences"].as_array().unwrap().iter().map(told))
+    };
+    fork(&place, &id, rest, &["--at", "request:2"]).exits(0);
+    assert_eq!(differences(&[]), [""; 0]);
+    assert!(differences(&["--keep", "fork-folder"]).contains(&r#"settings "cwd""#.to_owned()));
+    fork(&place, "last", "say Here.", &["--at", "request:3", "-m", "better"]).exits(0);
+    assert_eq!(differences(&[]), [r#"settings "model""#]);
+    fork(&place, &id, rest, &["--at", "call_1", "--result", "two", "--exit-code", "0"]).exits(0);
+    assert_eq!(differences(&[]), [r#"tool_output "output""#]);
 }

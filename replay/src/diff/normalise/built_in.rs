@@ -28,11 +28,12 @@ pub(crate) const CALL_IDS: &str = "call-ids";
 pub(crate) const TIMES: &str = "times";
 pub(crate) const TEMP_PATHS: &str = "temp-paths";
 pub(crate) const WORKING_FOLDER: &str = "working-folder";
+pub(crate) const FORK_FOLDER: &str = "fork-folder";
 pub(crate) const CALL_ORDER: &str = "call-order";
 pub(crate) const ENCRYPTED: &str = "encrypted";
 
 // JSON that a tool printed may be quoted once more, so a quote in these patterns may have backslashes before it.
-pub(super) const ALL: [BuiltIn; 12] = [
+pub(super) const ALL: [BuiltIn; 13] = [
     BuiltIn {
         name: IDS,
         about: "ids of sessions, items and sub-agents, and UUIDs outside paths",
@@ -134,6 +135,13 @@ pub(super) const ALL: [BuiltIn; 12] = [
     BuiltIn {
         name: WORKING_FOLDER,
         about: "each mention of the working folder; the setting itself is still compared",
+        mask: "<cwd>",
+        fields: &[],
+        patterns: &[],
+    },
+    BuiltIn {
+        name: FORK_FOLDER,
+        about: "that a fork works in another folder than its parent did, and is told so",
         mask: "<cwd>",
         fields: &[],
         patterns: &[],

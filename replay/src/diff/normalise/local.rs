@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 use std::ops::{Range, RangeInclusive};
 
-use rollbook_trace::Session;
+use rollbook_trace::event::Event;
+use rollbook_trace::{Session, Trace};
 
-use super::built_in::{Guard, IDS, TEMP_PATHS, WORKING_FOLDER};
+use super::built_in::{FORK_FOLDER, Guard, IDS, TEMP_PATHS, WORKING_FOLDER};
 
 const TEMPORARY: [&str; 5] = ["/tmp/", "/var/tmp/", "/private/tmp/", "/var/folders/", "/private/var/folders/"];
 /// A shorter id, such as `run-1`, could be any word.
@@ -17,6 +18,8 @@ const DAY_MS: i64 = 86_400_000;
 pub(crate) struct Local {
     id: Option<String>,
     cwd: Option<String>,
+    /// The folders that stand for each other because a fork moved from one to another, the longest first.
+    pub(crate) fork_folders: Vec<String>,
     /// Counted from 1970, with a day to spare on each side for time zones.
     days: Option<RangeInclusive<i64>>,
     /// In the order in which they started.
@@ -37,9 +40,32 @@ impl Local {
         Self {
             id: Some(session.id.clone()).filter(|id| id.len() >= LEAST_ID_BYTES && *id != other.id),
             cwd: cwd(session).filter(|own| own.len() > 1 && cwd(other) != Some(own)).map(String::from),
+            fork_folders: Vec::new(),
             days: Some(days.unwrap_or(0..=0)),
             processes: starts.filter_map(|call| call.result.as_ref()?.process).collect(),
         }
+    }
+
+    /// The folders that any fork in `traces` left or moved to.
+    pub(crate) fn moved_between(traces: [&Trace; 2]) -> Vec<String> {
+        let mut folders = Vec::new();
+        for trace in traces.into_iter().filter(|trace| trace.session().forked_at.is_some()) {
+            let (mut current, mut left) = (None, None);
+            for record in trace.records() {
+                match &record.event {
+                    Event::Forked { .. } => left = current,
+                    Event::Configured { settings, .. } => {
+                        current = settings.cwd.as_deref().or(current);
+                        let moved = left.take().zip(current).filter(|(from, to)| from != to);
+                        folders.extend(moved.into_iter().flat_map(|(from, to)| [from, to]));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        folders.sort_by_key(|folder| (std::cmp::Reverse(folder.len()), *folder));
+        folders.dedup();
+        folders.into_iter().filter(|folder| folder.len() > 1).map(String::from).collect()
     }
 
     /// Whether `folder` is below one that the system keeps for temporary files.
@@ -52,7 +78,8 @@ impl Local {
         let cwd = self.cwd.as_deref();
         let temporary = cwd.filter(|cwd| Self::is_temporary(cwd));
         let all = [(WORKING_FOLDER, cwd), (TEMP_PATHS, temporary), (IDS, self.id.as_deref())];
-        all.into_iter().filter_map(|(name, literal)| Some((name, literal?)))
+        let forks = self.fork_folders.iter().map(|folder| (FORK_FOLDER, folder.as_str()));
+        forks.chain(all.into_iter().filter_map(|(name, literal)| Some((name, literal?))))
     }
 
     /// What stands for `text[range]`, if `guard` lets it be masked.
