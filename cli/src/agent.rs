@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use rollbook_replay::FakeProvider;
+use rollbook_replay::{FakeProvider, Script};
 use rollbook_runtime::Agent;
 use rollbook_trace::Store;
 
@@ -17,7 +17,7 @@ pub(crate) type Flag<'a> = (&'a str, &'a str, toml::Value);
 #[group(skip)]
 pub(crate) struct Options {
     /// The model's name
-    #[arg(short, long)]
+    #[arg(short, long, value_name = "NAME")]
     model: Option<String>,
     /// The provider: openai, anthropic, ollama, or one from config.toml
     #[arg(long, value_name = "ID")]
@@ -31,7 +31,7 @@ pub(crate) struct Options {
     /// What commands and patches may touch
     #[arg(short, long, value_name = "MODE", value_parser = ["read-only", "workspace-write", "danger-full-access"])]
     sandbox: Option<String>,
-    /// Let them also write in this folder
+    /// Let commands and patches also write in this folder
     #[arg(long, value_name = "DIR")]
     add_dir: Vec<PathBuf>,
     /// When to ask before a call runs
@@ -40,7 +40,7 @@ pub(crate) struct Options {
     /// The same as --sandbox danger-full-access --ask-for-approval never
     #[arg(long, conflicts_with_all = ["sandbox", "ask_for_approval"])]
     dangerously_bypass_approvals_and_sandbox: bool,
-    /// Do not read rules files
+    /// Do not read the rules that allow or forbid commands
     #[arg(long)]
     ignore_rules: bool,
     #[command(flatten)]
@@ -91,13 +91,11 @@ impl Options {
         }
         let agent = match &self.script {
             Some(path) => {
-                let script =
-                    read_text(path)?.parse().map_err(|error| Failure::new(format!("{}, {error}", path.display())))?;
                 settings.model_provider = "script".into();
                 if settings.model.is_empty() {
                     settings.model = "scripted".into();
                 }
-                Agent::new(store, FakeProvider::new(script), settings)
+                Agent::new(store, FakeProvider::new(read_script(path)?), settings)
             }
             None => Agent::new(store, config.provider()?.connect()?, settings),
         };
@@ -122,7 +120,15 @@ pub(crate) fn hide_keys() {
     let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
 }
 
-pub(crate) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+pub(crate) fn read_script(path: &Path) -> Result<Script> {
+    read_text(path)?.parse().map_err(|error| Failure::new(format!("{}, {error}", path.display())))
+}
+
+pub(crate) fn runtime() -> Result<tokio::runtime::Runtime> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    runtime.map_err(|cause| Failure::new(format!("cannot start the runtime: {cause}")))?.block_on(work)
+    runtime.map_err(|cause| Failure::new(format!("cannot start the runtime: {cause}")))
+}
+
+pub(crate) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    runtime()?.block_on(work)
 }

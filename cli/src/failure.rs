@@ -1,4 +1,5 @@
-//! Why a command could not do its work, with what to do about it. Every hint for a library's error is here.
+//! Why a command could not do its work, with what to do about it. An error that only one command meets has its
+//! hint in that command's file.
 
 use std::io::ErrorKind;
 use std::path::Path;

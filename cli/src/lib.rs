@@ -1,4 +1,7 @@
 //! The `rollbook` command: arguments, configuration files and rendering. The libraries decide everything else.
+//!
+//! This crate has no Rust API. To use Rollbook from Rust, depend on `rollbook-trace`, `rollbook-runtime` or
+//! `rollbook-replay`.
 
 mod agent;
 mod command;
@@ -75,6 +78,7 @@ impl From<bool> for Status {
 }
 
 /// Runs the command with this process's arguments. It is a library function so that the end-to-end tests can link it.
+#[doc(hidden)]
 pub fn main() -> ExitCode {
     let matches = help::described(Arguments::command()).get_matches();
     let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());

@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use rollbook_trace::{Source, Trace};
+use rollbook_trace::{Inference, Source, Trace};
 
 use crate::App;
 use crate::failure::{Failure, Result};
 use crate::parallel::{self, Heavy};
-use crate::view::{Line, WARN, invocation, quoted};
+use crate::view::{Line, WARN, count, invocation, quoted};
 
 /// The argument of a command that reads one session.
 #[derive(clap::Args)]
@@ -33,7 +33,11 @@ impl One {
     pub(crate) fn read(&self, app: &App) -> Result<Trace> {
         let path = Path::new(&self.name);
         let source = match &self.choice {
-            _ if !is_path(&self.name) => app.store.find(&self.name)?,
+            None if !is_path(&self.name) => app.store.find(&self.name)?,
+            Some(_) if !is_path(&self.name) => {
+                return Err(Failure::new(format!("--session chooses within a folder, and `{}` is none", self.name))
+                    .hint("leave it out: the id of a session in the store is given as SESSION"));
+            }
             None => Source::one(path)?,
             Some(choice) => {
                 let (mut chosen, others): (Vec<_>, Vec<_>) =
@@ -63,29 +67,41 @@ impl One {
     }
 }
 
-/// Every session that `names` name. What cannot be read inside a folder gets a warning.
-pub(crate) fn find(app: &mut App, names: &[String]) -> Result<Vec<Source>> {
-    search(app, names).map(|(sources, _)| sources)
+/// The request with this number.
+pub(crate) fn request(trace: &Trace, number: u32) -> Result<&Inference> {
+    trace.session().request(number).ok_or_else(|| match trace.session().inferences.len() {
+        0 => Failure::new("the session has made no request"),
+        made => Failure::new(format!(
+            "there is no request {number}: the session has {}, numbered from 1",
+            count(made, "request")
+        )),
+    })
 }
 
-/// The same, with whether there was no such warning.
-pub(crate) fn search(app: &mut App, names: &[String]) -> Result<(Vec<Source>, bool)> {
+/// Every session that `names` name.
+pub(crate) fn find(app: &mut App, names: &[String]) -> Result<Vec<Source>> {
     let (paths, stored): (Vec<_>, Vec<_>) = names.iter().partition(|name| is_path(name));
-    let (mut sources, unreadable) = Source::find(&paths)?;
-    unreadable.iter().for_each(|error| pass_over(app, error.path().unwrap_or(Path::new("")), error));
+    let mut sources = at_paths(app, &paths)?;
     for name in stored {
         let source = app.store.find(name)?;
         if sources.iter().all(|known| known.path() != source.path()) {
             sources.push(source);
         }
     }
-    Ok((sources, unreadable.is_empty()))
+    Ok(sources)
 }
 
-/// Reads those sessions on all cores, visits them in order, and says whether all could be read.
+/// Every session in these files and folders. What cannot be read inside a folder is passed over.
+pub(crate) fn at_paths(app: &mut App, paths: &[impl AsRef<Path>]) -> Result<Vec<Source>> {
+    let (sources, unreadable) = Source::find(paths)?;
+    unreadable.iter().for_each(|error| pass_over(app, error.path().unwrap_or(Path::new("")), error));
+    Ok(sources)
+}
+
+/// Reads those sessions on all cores, and visits them in order.
 ///
-/// It fails only if none could, or if `visit` does.
-pub(crate) fn each(app: &mut App, names: &[String], visit: impl FnMut(&mut App, Trace) -> Result<()>) -> Result<bool> {
+/// It fails only if none could be read, or if `visit` does.
+pub(crate) fn each(app: &mut App, names: &[String], visit: impl FnMut(&mut App, Trace) -> Result<()>) -> Result<()> {
     read_all(app, names, Heavy::UntilTaken, Source::read, visit)
 }
 
@@ -95,7 +111,7 @@ pub(crate) fn map<T: Send>(
     names: &[String],
     work: impl Fn(Trace) -> T + Sync,
     visit: impl FnMut(&mut App, T) -> Result<()>,
-) -> Result<bool> {
+) -> Result<()> {
     map_unread(app, names, |source| source.read().map(&work), visit)
 }
 
@@ -105,7 +121,7 @@ pub(crate) fn map_unread<T: Send>(
     names: &[String],
     work: impl Fn(&Source) -> rollbook_trace::Result<T> + Sync,
     visit: impl FnMut(&mut App, T) -> Result<()>,
-) -> Result<bool> {
+) -> Result<()> {
     read_all(app, names, Heavy::WhileWorked, work, visit)
 }
 
@@ -115,7 +131,7 @@ fn read_all<T: Send>(
     heavy: Heavy,
     work: impl Fn(&Source) -> rollbook_trace::Result<T> + Sync,
     mut visit: impl FnMut(&mut App, T) -> Result<()>,
-) -> Result<bool> {
+) -> Result<()> {
     let sources = find(app, names)?;
     let mut unread = 0;
     let take = |source: &Source, result: rollbook_trace::Result<T>| match result {
@@ -127,8 +143,7 @@ fn read_all<T: Send>(
             Ok(())
         }
     };
-    parallel::in_order(&sources, weight, heavy, work, take)?;
-    Ok(unread == 0)
+    parallel::in_order(&sources, weight, heavy, work, take)
 }
 
 /// How large a plain file would be that takes as much memory to read as `source` does.

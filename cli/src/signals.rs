@@ -2,26 +2,29 @@
 
 use std::task::Poll;
 
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use rustix::process::Signal;
+use tokio::signal::unix::{self, SignalKind};
 
 use crate::failure::{Failure, Result};
 
-pub(crate) struct Signals(Vec<Signal>);
+pub(crate) struct Signals(Vec<(Signal, unix::Signal)>);
 
 impl Signals {
     /// From now on they no longer end the process.
     pub(crate) fn listen() -> Result<Self> {
-        let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup(), SignalKind::quit()];
-        let signals = kinds.into_iter().map(signal).collect::<Result<_, _>>();
-        signals.map(Self).map_err(|cause| Failure::new(format!("cannot listen for signals: {cause}")))
+        let listen = |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
+        let all: std::io::Result<_> =
+            [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT].into_iter().map(listen).collect();
+        all.map(Self).map_err(|cause| Failure::new(format!("cannot listen for signals: {cause}")))
     }
 
     /// Waits for one. It is safe to cancel.
-    pub(crate) async fn next(&mut self) {
+    pub(crate) async fn next(&mut self) -> Signal {
         std::future::poll_fn(|context| {
-            let came = self.0.iter_mut().any(|signal| signal.poll_recv(context).is_ready());
-            if came { Poll::Ready(()) } else { Poll::Pending }
+            let came =
+                self.0.iter_mut().find_map(|(signal, stream)| stream.poll_recv(context).is_ready().then_some(*signal));
+            came.map_or(Poll::Pending, Poll::Ready)
         })
-        .await;
+        .await
     }
 }

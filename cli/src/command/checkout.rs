@@ -20,7 +20,7 @@ pub(crate) struct Arguments {
     /// The folder to write, which must be empty or missing
     #[arg(value_name = "DIR")]
     folder: PathBuf,
-    /// The files as they were at this event; a call id means before that call [default: the session's end]
+    /// The files as they were at this event; a call id means before that call. By default, at the end
     #[arg(long, value_name = "EVENT")]
     at: Option<String>,
     /// The files as this call left them
@@ -82,7 +82,7 @@ fn is_partial(trace: &Trace, tree: &Tree<'_>) -> bool {
 }
 
 /// Says what a checkout of `tree` lacks.
-pub(super) fn left_out(app: &mut App, trace: &Trace, tree: &Tree<'_>) {
+fn left_out(app: &mut App, trace: &Trace, tree: &Tree<'_>) {
     let all: Vec<_> = tree.entries().filter_map(|entry| Some((entry, entry.left_out?))).collect();
     for (entry, reason) in all.iter().take(MOST_NAMED) {
         let (path, why) = (entry.path.display(), reason.describe());

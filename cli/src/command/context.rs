@@ -8,8 +8,7 @@ use serde_json::value::RawValue;
 
 use crate::failure::{Failure, Result};
 use crate::view::objects::{permissions, place, request_ending, setup, subject, title};
-use crate::view::timeline::{Depth, fold};
-use crate::view::{BOLD, DIM, GOOD, Line, WARN, count, number, one_line, summary};
+use crate::view::{BOLD, DIM, Depth, GOOD, Line, WARN, count, fold, number, one_line, summary};
 use crate::{App, Status, sessions};
 
 #[derive(clap::Args)]
@@ -37,7 +36,7 @@ struct Document<'a> {
     request: u32,
     model: Option<&'a str>,
     /// The sub-agent that sent it.
-    agent: Option<&'a str>,
+    sub_agent: Option<&'a str>,
     tools: Option<Vec<String>>,
     instructions: Option<String>,
     sources: Vec<Share>,
@@ -65,13 +64,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     sessions::warn_of_flaws(app, &trace);
     let requests = trace.session().inferences.len();
     let wanted = arguments.request.unwrap_or(requests as u32);
-    let missing = || {
-        Failure::new(format!(
-            "there is no request {wanted}: the session has {}, numbered from 1",
-            count(requests, "request")
-        ))
-    };
-    let inference = trace.session().request(wanted).ok_or_else(missing)?;
+    let inference = sessions::request(&trace, wanted)?;
     if arguments.raw {
         let unrecorded = || {
             Failure::new("this session does not record the bodies of its requests")
@@ -92,7 +85,17 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
             input.map_err(|error| Failure::new(format!("request {wanted} has an item that is not JSON: {error}")))?;
         let model = inference.settings.model.as_deref();
         let (exact, request) = (sent.exact, wanted);
-        app.out.json(&Document { exact, input, request, model, agent, tools, instructions, sources, candidates });
+        app.out.json(&Document {
+            exact,
+            input,
+            request,
+            model,
+            sub_agent: agent,
+            tools,
+            instructions,
+            sources,
+            candidates,
+        });
         return Ok(Status::Holds);
     }
 

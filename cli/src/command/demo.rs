@@ -5,7 +5,6 @@ use rollbook_replay::FakeProvider;
 use rollbook_runtime::{Agent, ApprovalPolicy, Backend, SandboxMode, Settings};
 use rollbook_trace::event::Outcome;
 
-use super::replay;
 use crate::failure::{Failure, Result};
 use crate::view::objects::outcome_style;
 use crate::view::{BOLD, DIM, Line, invocation, quoted};
@@ -40,8 +39,7 @@ pub(super) fn run(app: &mut App) -> Result<Status> {
     let rules = app.store.home().join("demo-rules.toml");
     std::fs::write(&rules, RULES).map_err(|cause| Failure::io("write", &rules, &cause))?;
 
-    announce(app, "1. Replay the failure, offline", &["replay", &failed]);
-    let replayed = replay::run(app, &replay::Arguments::plain(failed.clone()))?;
+    let replayed = show(app, "1. Replay the failure, offline", &["replay", &failed])?;
     let compared = show(app, "2. Diff it with the run that passed", &["diff", &passed, &failed])?;
     let check = ["check", &failed, "--rules", &rules.to_string_lossy()];
     let checked = show(app, "3. Assert that it does not happen again", &check)?;
@@ -62,16 +60,12 @@ pub(super) fn run(app: &mut App) -> Result<Status> {
     Ok(([replayed, compared, checked] == [Status::Holds, Status::Fails, Status::Fails]).into())
 }
 
-fn announce(app: &mut App, heading: &str, words: &[&str]) {
+/// Prints a command line under `heading`, and runs just that.
+fn show(app: &mut App, heading: &str, words: &[&str]) -> Result<Status> {
     let line: Vec<_> = words.iter().map(|word| quoted(word)).collect();
     app.out.blank();
     app.out.line(Line::styled(DIM, format!("# {heading}")));
     app.out.line(Line::styled(BOLD, format!("$ {} {}", invocation(), line.join(" "))));
-}
-
-/// Prints a command line under `heading`, and runs just that.
-fn show(app: &mut App, heading: &str, words: &[&str]) -> Result<Status> {
-    announce(app, heading, words);
     Typed::try_parse_from(["rollbook"].iter().chain(words)).map_err(Failure::new)?.command.run(app)
 }
 

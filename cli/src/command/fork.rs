@@ -9,6 +9,7 @@ use rollbook_trace::{Payload, Store, Trace, workspace};
 
 use super::run;
 use crate::failure::{Failure, Result};
+use crate::view::objects::place;
 use crate::view::{DIM, Line, count, invocation};
 use crate::{App, Status, sessions};
 
@@ -120,15 +121,12 @@ impl Request {
         let mut notes = fork.notes();
         let checkout = self.check_out(&fork, cwd, &mut notes)?;
         let id = fork.write(store)?;
-        let after = match parent.record(fork.after()).and_then(|record| record.place) {
-            Some(place) => format!("line {}", place.line),
-            None => format!("event {}", fork.after()),
-        };
+        let after = place(parent, fork.after());
         if let Some((at, inside)) = self.at.as_ref().zip(fork.moved_out_of()) {
             sessions::warn(app, &format!("{at} is inside {inside}, so the fork point moved to just after {after}"));
         }
-        let place = checkout.as_ref().map(|folder| format!(", with that step's files in {}", folder.display()));
-        let summary = format!("Forked {} after {after}{}", parent.session().id, place.unwrap_or_default());
+        let files = checkout.as_ref().map(|folder| format!(", with that step's files in {}", folder.display()));
+        let summary = format!("Forked {} after {after}{}", parent.session().id, files.unwrap_or_default());
         app.err.line(Line::styled(DIM, summary));
         let cwd = checkout.unwrap_or_else(|| cwd.to_owned());
         // As warnings they are shown, and they stay in the fork's log.

@@ -64,10 +64,11 @@ fn name(node: &Node) -> String {
 
 pub(super) fn described(trace: &Trace, graph: &OwnerGraph, node: &Node) -> Value {
     let label = label(trace, node);
-    let line = node.seq().and_then(|seq| trace.record(seq)?.place).map(|place| place.line);
+    let place = node.seq().and_then(|seq| trace.record(seq)?.place);
+    let file = place.and_then(|place| Some(trace.files().get(place.file as usize)?.display().to_string()));
     let mut value = json!({
         "id": name(node), "kind": label.kind, "title": label.title, "status": label.status,
-        "owner": graph.owner(node).map(name), "event": node.seq(), "line": line,
+        "owner": graph.owner(node).map(name), "event": node.seq(), "file": file, "line": place.map(|place| place.line),
     });
     if let Some(call) = if let Node::Call(id) = node { trace.session().calls.get(id) } else { None } {
         let files = call.result.as_ref().map_or(&[][..], |result| &result.files);

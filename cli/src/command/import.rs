@@ -18,7 +18,7 @@ const MOST_UNCHANGED: usize = 20;
 pub(crate) struct Arguments {
     /// Bundles, or other agents' files and folders. They are only read
     #[arg(value_name = "PATH", required = true)]
-    paths: Vec<String>,
+    paths: Vec<std::path::PathBuf>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -31,7 +31,7 @@ struct Done<'a> {
 }
 
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
-    let (sources, all_found) = sessions::search(app, &arguments.paths)?;
+    let sources = sessions::at_paths(app, &arguments.paths)?;
     let (done, mut refused) = import(app, &sources)?;
     let fatal = if done.is_empty() { refused.pop() } else { None };
     refused.iter().for_each(|failure| failure.print(&mut app.err));
@@ -45,7 +45,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     } else {
         print(app, &done)?;
     }
-    Ok((all_found && refused.is_empty()).into())
+    Ok((app.unread.is_empty() && refused.is_empty()).into())
 }
 
 fn import<'a>(app: &App, sources: &'a [Source]) -> Result<(Vec<Done<'a>>, Vec<Failure>)> {

@@ -13,9 +13,10 @@ use crate::{App, Status, sessions};
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     /// Files or folders to list in place of the store
+    #[arg(value_name = "PATH")]
     paths: Vec<String>,
     /// How many to list
-    #[arg(short = 'n', long, default_value_t = 30)]
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 30)]
     limit: usize,
     /// List them all
     #[arg(long, conflicts_with = "limit")]

@@ -31,7 +31,7 @@ struct Update {
     #[arg(value_name = "SESSION")]
     sessions: Vec<String>,
     /// How many unread sessions to read
-    #[arg(long, value_name = "N", default_value_t = 8, conflicts_with = "sessions")]
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 8, conflicts_with = "sessions")]
     limit: usize,
     #[command(flatten)]
     agent: agent::Options,

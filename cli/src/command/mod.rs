@@ -36,7 +36,7 @@ use crate::{App, Status};
 pub(crate) enum Command {
     /// Record two short sessions, then replay, diff and assert; needs no key or network
     Demo,
-    /// Work with the agent in a terminal UI; no command does the same
+    /// Work with the agent in a terminal UI; `rollbook` alone does the same
     Chat(Box<crate::tui::Arguments>),
     /// Run one turn of the agent
     #[command(alias = "exec")]
@@ -53,7 +53,7 @@ pub(crate) enum Command {
     Why(why::Arguments),
     /// Count turns, requests, calls, tokens and time
     Stats(stats::Arguments),
-    /// Check sessions against the built-in rules
+    /// Check sessions against the built-in rules, and your own
     Check(check::Arguments),
     /// Replay a session offline, and say how it ended or where it diverges
     Replay(replay::Arguments),

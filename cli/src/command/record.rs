@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use rollbook_replay::http::{Proxy, Recorded, Upstream};
 
-use super::serve::client::{self, ANTHROPIC_URL, CodexProvider, OPENAI_URL, Signals};
+use super::serve::client::{self, ANTHROPIC_URL, CodexProvider, OPENAI_URL};
 use super::serve::{Listening, announce};
 use crate::failure::{Failure, Result};
+use crate::signals::Signals;
 use crate::view::{count, invocation};
 use crate::{App, Status, sessions};
 
@@ -19,7 +20,7 @@ pub(crate) struct Arguments {
     #[command(flatten)]
     listening: Listening,
     /// Also write the session to this file, as a bundle
-    #[arg(short, long, value_name = "PATH")]
+    #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// A client to run against the proxy. Without one, the proxy runs until it is signalled
     #[arg(last = true, value_name = "COMMAND")]

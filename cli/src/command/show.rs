@@ -8,8 +8,9 @@ use rollbook_trace::{Seq, Summary, Timing, Trace};
 use serde_json::{Value, json};
 
 use crate::failure::{Failure, Result};
-use crate::view::timeline::{Depth, Row, Timeline, belonging};
-use crate::view::{DIM, Line, count, summary};
+use crate::view::objects::belonging;
+use crate::view::timeline::{Row, Timeline};
+use crate::view::{DIM, Depth, Line, count, summary};
 use crate::{App, Status, sessions};
 
 /// A session with more requests and calls than this opens as one line a turn.
@@ -30,7 +31,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "NAME")]
     tool: Option<String>,
     /// Only rows whose whole text matches this regular expression
-    #[arg(long, value_name = "PATTERN")]
+    #[arg(long, value_name = "REGEX")]
     grep: Option<Regex>,
     /// Fold nothing, and show reasoning and instructions too
     #[arg(long)]
@@ -108,7 +109,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let narrowed = filter.by_content() || arguments.turn.is_some();
     let overview = session.inferences.len() + session.calls.len() > LONG && !narrowed && !arguments.full;
     if overview {
-        Timeline::new(&trace, Depth::Folded, false).overview(&mut app.out);
+        summary::overview(&mut app.out, &trace);
     } else if rows(app, &filter, &trace, 0) == 0 {
         app.out.line(Line::styled(DIM, if narrowed { "Nothing matches." } else { "Nothing has happened yet." }));
     }

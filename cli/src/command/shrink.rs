@@ -42,7 +42,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "CMD")]
     command: Option<String>,
     /// Also replace all free text and paths, and list the words that the failure needs
-    #[arg(long)]
+    #[arg(long, alias = "anonymise")]
     anonymize: bool,
     /// Stop searching after this long, and write the smallest so far. Ctrl-C does the same
     #[arg(long, value_name = "SECONDS")]
@@ -89,8 +89,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
 
 /// The first signal ends the search, and a second the process.
 fn notice_signals() -> Result<()> {
-    let failed = |cause| Failure::new(format!("cannot listen for signals: {cause}"));
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
+    let runtime = crate::agent::runtime()?;
     let mut signals = runtime.block_on(async { Signals::listen() })?;
     std::thread::spawn(move || {
         loop {

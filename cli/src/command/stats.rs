@@ -85,7 +85,7 @@ fn totals(app: &mut App, arguments: &Arguments) -> Result<Status> {
         ("Sessions", number(stats.sessions)),
         ("Threads", number(stats.threads)),
         ("Turns", tally(&stats.turns)),
-        ("Inferences", tally(&stats.inferences)),
+        ("Requests", tally(&stats.inferences)),
         ("Tool calls", tally(&stats.tools)),
         ("Code cells", number(stats.code_cells)),
         ("Compactions", number(stats.compactions)),

@@ -1,6 +1,6 @@
 //! `rollbook trust`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::config::Project;
 use crate::failure::{Failure, Result};
@@ -17,8 +17,14 @@ pub(crate) struct Arguments {
 }
 
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
-    let folder = arguments.folder.canonicalize().map_err(|cause| Failure::io("read", &arguments.folder, &cause))?;
-    let root = Project::around(&folder, app.store.home())?.map_or(folder, |project| project.root);
+    let folder = match arguments.folder.canonicalize() {
+        // Trust outlives a folder, and would pass to whatever is put there next.
+        Err(_) if arguments.revoke => once_at(&arguments.folder),
+        found => found,
+    };
+    let folder = folder.map_err(|cause| Failure::io("read", &arguments.folder, &cause))?;
+    let project = if folder.exists() { Project::around(&folder, app.store.home())? } else { None };
+    let root = project.map_or(folder, |project| project.root);
     Project::set_trust(app.store.home(), &root, !arguments.revoke)?;
     app.out.line(if arguments.revoke {
         format!("{} is not trusted.", root.display())
@@ -29,4 +35,11 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         )
     });
     Ok(Status::Holds)
+}
+
+/// The canonical path that a folder had while it was there.
+fn once_at(folder: &Path) -> std::io::Result<PathBuf> {
+    let whole = std::path::absolute(folder)?;
+    let below = |above: &Path| Some(above.canonicalize().ok()?.join(whole.strip_prefix(above).ok()?));
+    whole.ancestors().find_map(below).ok_or_else(|| std::io::ErrorKind::NotFound.into())
 }

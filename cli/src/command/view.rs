@@ -19,6 +19,7 @@ const WATCH: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(20);
 
 #[derive(clap::Args)]
+#[command(mut_group("Ignoring", |group| group.requires("other")))]
 pub(crate) struct Arguments {
     #[command(flatten)]
     session: sessions::One,
@@ -29,7 +30,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "EVENT")]
     at: Option<String>,
     /// Write the page to this file, and open no browser
-    #[arg(short, long, value_name = "PATH")]
+    #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
     ignoring: Ignoring,

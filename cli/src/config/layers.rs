@@ -109,7 +109,9 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
 
 /// A TOML file, or `None` if there is no such file.
 pub(super) fn read(path: &Path) -> Result<Option<Table>> {
-    if !path.is_file() {
+    // A link that leads nowhere was meant to be settings, and a guard may be among them.
+    let is_broken = path.is_dir() || (path.is_symlink() && !path.exists());
+    if !path.is_file() && !is_broken {
         return Ok(None);
     }
     let text = read_text(path)?;

@@ -100,15 +100,6 @@ pub(super) fn unknown(key: &Key) -> Option<Vec<String>> {
     }
 }
 
-/// A server's value as `rollbook config` prints it. Variables, and a URL's password or parameters, may be credentials.
-pub(super) fn shown(key: &Key, entry: &Entry) -> serde_json::Value {
-    match (key.get(2).map(String::as_str), entry.value.as_str()) {
-        (Some("env"), Some(_)) => "(hidden)".into(),
-        (Some("url"), Some(url)) if url.contains(['@', '?']) => "(hidden)".into(),
-        _ => serde_json::json!(entry.value),
-    }
-}
-
 /// The variables that hold the token of any server, enabled or not.
 pub(super) fn key_variables(layers: &Layers) -> Vec<String> {
     layers.texts(TABLE, &["bearer_token_env_var"])

@@ -155,12 +155,11 @@ impl Config {
         let provider = self.layers.iter().filter(|(key, _)| chosen(key) && provider::unknown(key).is_none());
         let servers = self.layers.iter().filter(|(key, _)| key[0] == mcp::TABLE && mcp::unknown(key).is_none());
         let roles = self.layers.iter().filter(|(key, entry)| roles::is_of_role(key, entry));
-        let added = roles.chain(self.layers.hooks().iter().map(|(key, entry)| (key, entry)));
+        let otel = self.layers.iter().filter(|(key, _)| key[0] == otel::TABLE && otel::unknown(key).is_none());
+        let hooks = self.layers.hooks().iter().map(|(key, entry)| (key, entry));
+        let added = roles.chain(hooks).chain(provider).chain(servers).chain(otel);
         settings
-            .chain(added.map(|(key, entry)| (dotted(key), json!(entry.value), entry.origin.clone())))
-            .chain(provider.map(|(key, entry)| (dotted(key), provider::shown(key, entry), entry.origin.clone())))
-            .chain(servers.map(|(key, entry)| (dotted(key), mcp::shown(key, entry), entry.origin.clone())))
-            .chain(otel::effective(&self.layers))
+            .chain(added.map(|(key, entry)| (dotted(key), shown(key, &entry.value), entry.origin.clone())))
             .collect()
     }
 
@@ -208,4 +207,18 @@ impl Config {
             .chain(otel::key_variables(&self.layers))
             .collect()
     }
+}
+
+/// A value as `rollbook config` prints it. Headers, parameters, variables and parts of a URL may be credentials.
+fn shown(key: &Key, value: &toml::Value) -> serde_json::Value {
+    let is_hidden = match key.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        [provider::TABLE, _, "http_headers" | "query_params", ..]
+        | [mcp::TABLE, _, "env", _]
+        | [otel::TABLE, "headers", _] => true,
+        [provider::TABLE, _, "base_url"] | [mcp::TABLE, _, "url"] | [otel::TABLE, "endpoint"] => {
+            value.as_str().is_some_and(|url| url.contains(['@', '?']))
+        }
+        _ => false,
+    };
+    if is_hidden { "(hidden)".into() } else { json!(value) }
 }

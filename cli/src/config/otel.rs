@@ -36,15 +36,6 @@ pub(super) fn unknown(key: &Key) -> Option<Vec<String>> {
     }
 }
 
-/// The values as `rollbook config` prints them. Headers, and a URL's password or parameters, may be credentials.
-pub(super) fn effective(layers: &Layers) -> impl Iterator<Item = (String, serde_json::Value, String)> {
-    layers.iter().filter(|(key, _)| key[0] == TABLE && unknown(key).is_none()).map(|(key, entry)| {
-        let is_secret = key.get(1).is_some_and(|name| name == "headers")
-            || entry.value.as_str().is_some_and(|url| url.contains(['@', '?']));
-        (dotted(key), if is_secret { "(hidden)".into() } else { serde_json::json!(entry.value) }, entry.origin.clone())
-    })
-}
-
 /// The variables that hold a header's value.
 pub(super) fn key_variables(layers: &Layers) -> Vec<String> {
     layers.below(&[TABLE, "env_headers"]).filter_map(|(_, entry)| Some(entry.value.as_str()?.to_owned())).collect()

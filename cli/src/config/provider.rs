@@ -106,15 +106,6 @@ pub(super) fn unknown(key: &Key) -> Option<Vec<String>> {
     }
 }
 
-/// A provider's value as `rollbook config` prints it. Headers, parameters and a URL's password may be credentials.
-pub(super) fn shown(key: &Key, entry: &Entry) -> serde_json::Value {
-    match (key.get(2).map(String::as_str), entry.value.as_str()) {
-        (Some("http_headers" | "query_params"), _) => "(hidden)".into(),
-        (Some("base_url"), Some(url)) if url.contains(['@', '?']) => "(hidden)".into(),
-        _ => serde_json::json!(entry.value),
-    }
-}
-
 pub(super) fn key_variables(layers: &Layers) -> Vec<String> {
     layers.texts(TABLE, &["env_key", "env_http_headers"])
 }

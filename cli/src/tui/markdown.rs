@@ -34,7 +34,7 @@ fn bullet(line: &str) -> Option<usize> {
 }
 
 /// `code` and **emphasis**.
-pub(super) fn inline(mut text: &str) -> Line {
+fn inline(mut text: &str) -> Line {
     let (mut line, mut style) = (Line::default(), PLAIN);
     while let Some(at) = text.find(['`', '*']) {
         let (before, marked) = text.split_at(at);

@@ -33,7 +33,7 @@ const TICK: Duration = Duration::from_millis(120);
 #[derive(Default, clap::Args)]
 pub(crate) struct Arguments {
     /// Go on with this session, or choose one from a list
-    #[arg(short, long, value_name = "ID")]
+    #[arg(short, long, value_name = "SESSION")]
     #[allow(clippy::option_option, reason = "it is clap's way to say that an option's value is optional")]
     resume: Option<Option<String>>,
     #[command(flatten)]
@@ -91,7 +91,7 @@ async fn show(chat: &mut Chat, mut signals: Signals, color: bool) -> std::io::Re
         chat.deliver().await;
         tokio::select! {
             biased;
-            () = signals.next() => return Ok(()),
+            _ = signals.next() => return Ok(()),
             () = sleep_until(due.unwrap_or(drawn)), if due.is_some() => {
                 screen.draw(|frame| layout::draw(frame, chat, color))?;
                 drawn = Instant::now();

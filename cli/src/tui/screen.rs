@@ -77,3 +77,51 @@ pub(super) fn events() -> UnboundedReceiver<Event> {
     std::thread::spawn(move || while crossterm::event::read().is_ok_and(|event| sender.send(event).is_ok()) {});
     events
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+    use std::io::Read;
+    use std::process::Command;
+
+    use rustix::fs::{Mode, OFlags};
+    use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
+    use rustix::termios::{LocalModes, tcgetattr};
+
+    /// Set in the copy of this test that has the terminal.
+    const ON_A_TERMINAL: &str = "ROLLBOOK_TEST_ON_A_TERMINAL";
+
+    #[test]
+    fn a_panic_gives_the_terminal_back_and_is_then_printed() {
+        if std::env::var_os(ON_A_TERMINAL).is_some() {
+            let _screen = super::Screen::enter().unwrap();
+            let modes = tcgetattr(std::io::stdin()).unwrap().local_modes;
+            panic!("a bug, with echo {}", if modes.contains(LocalModes::ECHO) { "on" } else { "off" });
+        }
+        let mut terminal = File::from(openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap());
+        grantpt(&terminal).and_then(|()| unlockpt(&terminal)).unwrap();
+        let size = rustix::termios::Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 };
+        rustix::termios::tcsetwinsize(&terminal, size).unwrap();
+        let name = ptsname(&terminal, Vec::new()).unwrap();
+        let end = || rustix::fs::open(&name, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty()).unwrap();
+        let mut child = Command::new(std::env::current_exe().unwrap())
+            .arg("a_panic_gives_the_terminal_back")
+            .env(ON_A_TERMINAL, "1")
+            .stdin(end())
+            .stdout(end())
+            .stderr(end())
+            .spawn()
+            .unwrap();
+        let mut shown = Vec::new();
+        // Linux ends a terminal's output with an error.
+        let _ = terminal.read_to_end(&mut shown);
+        assert!(!child.wait().unwrap().success());
+
+        let shown = String::from_utf8_lossy(&shown);
+        let (_, after) =
+            shown.split_once("\x1b[?1049l").unwrap_or_else(|| panic!("still on the other screen: {shown:?}"));
+        assert!(after.contains("a bug, with echo off"), "{shown:?}");
+        let modes = tcgetattr(&terminal).unwrap().local_modes;
+        assert!(modes.contains(LocalModes::ICANON | LocalModes::ECHO | LocalModes::ISIG));
+    }
+}

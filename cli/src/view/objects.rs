@@ -5,9 +5,9 @@ use rollbook_runtime::SandboxMode;
 use rollbook_runtime::machine::Setup;
 use rollbook_trace::event::{
     CallKind, CallStatus, Decider, Failure, FailureKind, HookResult, HookVerdict, InferenceStatus, Outcome, Owner,
-    Place, Scope, Settings, Verdict,
+    Place, Record, Scope, Settings, Verdict,
 };
-use rollbook_trace::{Call, Inference, Node, Payload, Seq, ToolCall, Trace, build};
+use rollbook_trace::{Call, Inference, Node, Payload, Seq, Session, ThreadId, ToolCall, Trace, TurnId, build};
 use serde_json::json;
 
 use super::{BAD, DIM, GOOD, Line, PLAIN, WARN, number, one_line};
@@ -256,4 +256,20 @@ pub(crate) fn answer(verdict: Verdict, by: Decider, scope: Scope) -> Line {
     };
     Line::styled(if verdict == Verdict::Approved { GOOD } else { BAD }, verdict.as_str())
         .text(format!("{scope} by the {by}"))
+}
+
+/// The thread and the turn that an event happened in.
+pub(crate) fn belonging(record: &Record, session: &Session) -> (Option<ThreadId>, Option<TurnId>) {
+    let of_call = |id| session.calls.get(&id).map(|call| (call.thread, call.turn));
+    let found = match Node::of(record, session) {
+        Node::Thread(id) => Some((id, None)),
+        Node::Turn(id) => session.turns.get(&id).map(|turn| (turn.thread, Some(id))),
+        Node::Inference(id) => session.inferences.get(&id).map(|inference| (inference.thread, inference.turn)),
+        Node::Call(id) => of_call(id),
+        Node::Approval(id) => session.approvals.get(&id).and_then(|approval| of_call(approval.call)),
+        Node::Hook(id) => session.hooks.get(&id).map(|hook| (hook.thread, hook.turn)),
+        Node::Compaction(id) => session.compactions.get(&id).map(|compaction| (compaction.thread, compaction.turn)),
+        _ => None,
+    };
+    found.map_or((None, None), |(thread, turn)| (Some(thread), turn))
 }

@@ -1,10 +1,10 @@
-//! What stands above and below a timeline: how the session ended, and where its time went.
+//! What stands above and below a timeline, or in its place: how the session ended, its turns, and where its time went.
 
-use rollbook_trace::event::Outcome;
-use rollbook_trace::{Activity, InferenceId, Seq, Timing, Trace, Turn};
+use rollbook_trace::event::{CallStatus, Outcome};
+use rollbook_trace::{Activity, InferenceId, Seq, Timing, Trace, Turn, TurnId};
 
 use super::objects::{outcome_style, place};
-use super::{DIM, Line, Out, WARN, count, duration};
+use super::{DIM, Line, Out, WARN, count, duration, one_line};
 
 /// `turn 1, request 2, line 16`
 pub(crate) fn whereabouts(trace: &Trace, turn: &Turn) -> String {
@@ -114,4 +114,28 @@ pub(crate) fn time(timing: &Timing, name_sessions: bool) -> [String; 2] {
 pub(crate) fn not_recorded(trace: &Trace) -> Option<String> {
     let gaps: Vec<_> = trace.session().not_recorded.iter().map(|gap| gap.describe()).collect();
     (!gaps.is_empty()).then(|| format!("Not recorded: {}.", gaps.join(", ")))
+}
+
+/// One line for each turn of the root thread.
+pub(crate) fn overview(out: &mut Out, trace: &Trace) {
+    let session = trace.session();
+    let mut counts = std::collections::BTreeMap::<Option<TurnId>, [usize; 3]>::new();
+    session.inferences.values().for_each(|inference| counts.entry(inference.turn).or_default()[0] += 1);
+    for call in session.calls.values() {
+        let [_, calls, failed] = counts.entry(call.turn).or_default();
+        (*calls, *failed) = (*calls + 1, *failed + usize::from(call.status != CallStatus::Succeeded));
+    }
+    let rows = session.root_turns().map(|turn| {
+        let [requests, calls, failed] = counts.get(&Some(turn.id)).copied().unwrap_or_default();
+        vec![
+            Line::from(format!("turn {}", turn.number)),
+            Line::styled(outcome_style(turn.outcome), turn.outcome.as_str()),
+            Line::styled(DIM, count(requests, "request")),
+            Line::styled(DIM, count(calls, "call")),
+            Line::styled(WARN, if failed > 0 { format!("{failed} failed") } else { String::new() }),
+            Line::styled(DIM, turn.life.duration_ms().map(duration).unwrap_or_default()),
+            Line::from(turn.prompt.as_ref().map(|it| one_line(&trace.content(it).text)).unwrap_or_default()),
+        ]
+    });
+    out.table(rows.collect(), &[2, 3, 4, 5]);
 }

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use super::items::{ItemId, Items};
 use super::texts::{TextId, Texts};
 use crate::view::objects::{call_ending, line_number, request_ending};
-use crate::view::timeline::{Depth, Timeline};
-use crate::view::{bytes, one_line};
+use crate::view::timeline::Timeline;
+use crate::view::{Depth, bytes, one_line};
 
 const BATCH_RECORDS: usize = 64;
 const BATCHES_AHEAD: usize = 8;

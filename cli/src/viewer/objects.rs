@@ -6,8 +6,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::texts::{TextId, Texts};
-use crate::view::objects::{call_ending, failure, label, permissions, setup, subject, title};
-use crate::view::timeline::belonging;
+use crate::view::objects::{belonging, call_ending, failure, label, permissions, setup, subject, title};
 use crate::view::{bytes, count, number, one_line};
 
 #[derive(Serialize)]

@@ -177,3 +177,21 @@ fn a_mistake_in_a_script_names_its_line_and_a_script_from_windows_works() {
     place.play("run true", &["Go."]).exits(1).says("the script has no reply left for request 2");
     place.play("window 10\nsay Hi.", &["Go."]).exits(1).says("context window exceeded");
 }
+
+#[test]
+fn an_option_that_would_do_nothing_or_harm_is_refused() {
+    let place = Place::new();
+    let whole = bundle(&place);
+    for (words, reason) in [
+        ("show last --session 3f", "--session chooses within a folder"),
+        ("view last --ignore port -o page.html", "<OTHER>"),
+        ("run resume --last --ephemeral Again.", "run fork --ephemeral"),
+        ("run compact last Shorter.", "unexpected argument"),
+        ("import last", "No such file"),
+        ("serve last --report s.rollbook", "holds a session"),
+        ("replay s.rollbook --report s.rollbook -- true", "holds a session"),
+    ] {
+        place.run(&Vec::from_iter(words.split(' '))).exits(2).says(reason);
+    }
+    assert_eq!(std::fs::read(place.project().join("s.rollbook")).unwrap(), whole);
+}

@@ -153,3 +153,41 @@ fn context_says_what_became_of_each_instruction_file() {
     "./sub/AGENTS.md" false "shadowed by ./sub/AGENTS.override.md"
     "#);
 }
+
+#[test]
+fn trust_in_a_folder_that_is_gone_can_be_taken_back() {
+    let place = Place::new();
+    let widen = || place.write("../shop/.rollbook/config.toml", "approval_policy = 'never'");
+    widen();
+    place.run(&["trust", "../shop"]).exits(0);
+    place.run(&["config", "-C", "../shop"]).exits(0).never_says("not trusted");
+    std::fs::remove_dir_all(place.root().join("shop")).unwrap();
+    place.run(&["trust", "../shop"]).exits(2);
+    place.run(&["trust", "--revoke", "../shop"]).exits(0);
+    widen();
+    place.run(&["config", "-C", "../shop"]).exits(0).says("not trusted");
+}
+
+#[test]
+fn a_config_file_that_leads_nowhere_stops_the_run() {
+    let place = Place::new();
+    let file = place.home().join("config.toml");
+    std::fs::remove_file(&file).unwrap();
+    std::os::unix::fs::symlink("moved.toml", &file).unwrap();
+    place.play("say Hello.", &["Go."]).exits(2).says("config.toml").never_says("Hello.");
+}
+
+#[test]
+fn config_hides_what_may_be_a_credential() {
+    let place = Place::new();
+    place.configure(
+        "model_provider = 'p'
+        model_providers.p = { base_url = 'http://u:private@127.0.0.1:1', http_headers.a = 'private', query_params.b = 'private' }
+        mcp_servers.far.url = 'http://127.0.0.1:1/?key=private'
+        mcp_servers.near = { command = 'plain-command', env.KEY = 'private' }
+        otel = { endpoint = 'http://127.0.0.1:1/?key=private', headers.c = 'private' }",
+    );
+    let ran = place.run(&["config", "--json"]).exits(0).says("plain-command").never_says(":private@");
+    let ran = ran.never_says("=private").never_says("\"private\"");
+    assert_eq!(ran.stdout.matches("(hidden)").count(), 7);
+}

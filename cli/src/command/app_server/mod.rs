@@ -98,7 +98,7 @@ async fn serve(server: Arc<Server>, mut messages: UnboundedReceiver<Message>) ->
             },
             Some(_) = tasks.join_next() => {}
             _ = left.changed() => break false,
-            () = signals.next() => break true,
+            _ = signals.next() => break true,
         }
     };
     server.left.send_replace(true);

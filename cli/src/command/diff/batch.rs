@@ -22,10 +22,10 @@ pub(super) struct Options {
     /// Compare two folders of runs of the same tasks, and rank what may have made them fail
     #[arg(long, help_heading = "Many runs")]
     pub(super) batch: bool,
-    /// Pair runs by what this matches in their paths below the folder, or else in their prompts [default: the prompt]
+    /// Pair runs by what this matches in their paths below the folder, or else in their prompts; by default, by prompt
     #[arg(long, value_name = "REGEX", requires = "batch", help_heading = "Many runs")]
     key: Option<String>,
-    /// Take pass or fail from this file; give it twice for A's and B's [default: the last turn completed]
+    /// Take pass or fail from this file; give it twice for A's and B's. By default a run passes if it completed
     #[arg(long, value_name = "FILE", requires = "batch", help_heading = "Many runs")]
     labels: Vec<PathBuf>,
     /// Count these rules' findings; without --labels, a run passes if `check` with them does

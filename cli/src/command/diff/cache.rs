@@ -8,18 +8,14 @@ use super::Arguments;
 use super::change::{print_change, print_lines};
 use crate::failure::{Failure, Result};
 use crate::view::{BOLD, DIM, GOOD, Line, Out, count, number};
-use crate::{App, Status};
+use crate::{App, Status, sessions};
 
 /// How many fields are printed unless all are asked for.
 const MOST_FIELDS: usize = 3;
 
 pub(super) fn run(app: &mut App, arguments: &Arguments, trace: &Trace) -> Result<Status> {
     let session = trace.session();
-    let request = |number: u32| {
-        let known = count(session.inferences.len(), "request");
-        let failure = Failure::new(format!("there is no request {number}: the session has {known}, numbered from 1"));
-        session.request(number).ok_or(failure)
-    };
+    let request = |number| sessions::request(trace, number);
     let (earlier, later) = match arguments.requests[..] {
         [a, b] => (request(a.min(b))?, request(a.max(b))?),
         [number] => {

@@ -11,7 +11,7 @@ const SHORT_CHARS: usize = 60;
 const AROUND_CHARS: usize = 30;
 
 /// Prints the start of `change`, this many columns in.
-pub(crate) fn print_change(out: &mut Out, change: &Change, indent: usize) {
+pub(super) fn print_change(out: &mut Out, change: &Change, indent: usize) {
     print_lines(out, change, indent, Some(MOST_LINES));
 }
 

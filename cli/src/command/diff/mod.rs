@@ -11,7 +11,6 @@ use std::path::PathBuf;
 use rollbook_replay::diff::{Normalisers, diff};
 use rollbook_trace::Source;
 
-pub(super) use self::change::print_change;
 use crate::failure::{Failure, Result};
 use crate::view::{BOLD, DIM, Line, WARN};
 use crate::{App, Status, sessions};
@@ -48,7 +47,7 @@ pub(crate) struct Arguments {
 }
 
 /// The options of a command that compares through normalisers.
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
 pub(crate) struct Ignoring {
     /// Also ignore what this regular expression matches or, if it has groups, what they match
     #[arg(long, value_name = "REGEX", help_heading = "What to ignore")]

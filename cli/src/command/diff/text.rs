@@ -4,8 +4,8 @@ use rollbook_replay::diff::{Diff, Difference, FileDiff, Nature, Spot, Totals};
 use rollbook_trace::event::Gap;
 use rollbook_trace::{Call, Trace};
 
-use super::change::print_lines;
-use super::{print_change, steps};
+use super::change::{print_change, print_lines};
+use super::steps;
 use crate::view::objects::{call_ending, call_title, outcome_style, place};
 use crate::view::{BAD, BOLD, DIM, GOOD, Line, Out, WARN, count, duration, number, one_line};
 

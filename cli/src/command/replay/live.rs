@@ -2,12 +2,14 @@
 
 use rollbook_replay::live::{self, Error, Options, Report};
 use rollbook_trace::{Seq, Trace, workspace};
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::Arguments;
+use crate::agent::block_on;
 use crate::failure::{Failure, Result};
+use crate::signals::Signals;
+use crate::view::divergence::{field, sides};
 use crate::view::objects::{call_title, place};
-use crate::view::{BAD, DIM, GOOD, Line, Out, WARN, count};
+use crate::view::{BAD, GOOD, Line, Out, WARN, count};
 use crate::{App, Status, sessions};
 
 /// How many skipped calls, and how many missing files, are named.
@@ -19,15 +21,12 @@ pub(super) fn run(app: &mut App, trace: &Trace, arguments: &Arguments, until: Op
     options.hidden = dirs::home_dir().into_iter().chain([app.store.home().to_owned()]).collect();
     options.env = std::env::vars_os().collect();
     (options.until, options.normalisers) = (until, arguments.ignoring.normalisers(app)?);
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Failure::new)?;
-    let report = runtime.block_on(async {
+    let report = block_on(async {
         // Stopping in good order removes the scratch copy.
-        let listen = |kind| signal(kind).map_err(|cause| Failure::new(format!("cannot listen for signals: {cause}")));
-        let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+        let mut signals = Signals::listen()?;
         tokio::select! {
             report = live::replay(trace, &options) => report.map_err(failure),
-            _ = interrupt.recv() => Err(Failure::new("interrupted")),
-            _ = terminate.recv() => Err(Failure::new("terminated")),
+            _ = signals.next() => Err(Failure::new("the replay was interrupted, so there is no verdict")),
         }
     })?;
     if arguments.json {
@@ -69,12 +68,8 @@ fn print(out: &mut Out, trace: &Trace, report: &Report, session: &sessions::One,
                 .text(format!(" ({})", context.collect::<Vec<_>>().join(", "))),
         );
         let title = call.map(|call| call_title(trace, call)).unwrap_or_default();
-        out.fitted(Line::styled(DIM, format!("  {:<10}", "call:")).text(title));
-        for (name, value) in
-            [("at:", &divergence.field), ("recorded:", &divergence.recorded), ("now:", &divergence.now)]
-        {
-            out.line(Line::styled(DIM, format!("  {name:<10}")).text(value));
-        }
+        out.fitted(field("call:", &title));
+        sides(out, divergence);
         out.line(format!("Before it, {same} were as recorded."));
     } else {
         out.line(Line::styled(GOOD, "Live tools agree").text(format!(": {same} are as recorded.")));

@@ -195,7 +195,7 @@ async fn drive(
                 Some(progress) => display.progress(app, progress),
                 None => return Ok(Some(turn.finish().await?)),
             },
-            () = signals.next() => {
+            _ = signals.next() => {
                 if std::mem::replace(&mut stopping, true) {
                     return Ok(None);
                 }

@@ -7,8 +7,7 @@ use super::Display;
 use crate::App;
 use crate::view::objects::{answer, ending, failure, hook_ending, outcome_style};
 use crate::view::progress::{advice, heading, is_quiet};
-use crate::view::timeline::{Depth, fold};
-use crate::view::{BAD, DIM, Line, WARN, duration, invocation, number, one_line};
+use crate::view::{BAD, DIM, Depth, Line, WARN, duration, fold, invocation, number, one_line};
 
 pub(super) struct Narration {
     /// Both streams are one terminal, so messages are shown as they arrive and not repeated.

@@ -31,22 +31,33 @@ enum Continuation {
         into: Option<PathBuf>,
     },
     /// Replace a session's context by a summary
-    Compact(Resumed),
+    Compact {
+        #[command(flatten)]
+        session: Chosen,
+        #[command(flatten)]
+        options: Options,
+    },
 }
 
 #[derive(clap::Args)]
-struct Resumed {
-    /// The session's id, or the start of it
-    #[arg(required_unless_present = "last")]
+struct Chosen {
+    /// The session: an id, the start of one, or `last`
+    #[arg(value_name = "SESSION", required_unless_present = "last")]
     id: Option<String>,
-    /// What to do next; by default, to continue
-    prompt: Option<String>,
     /// The session that was run last in this folder
     #[arg(long)]
     last: bool,
     /// With --last: in any folder
     #[arg(long, requires = "last")]
     all: bool,
+}
+
+#[derive(clap::Args)]
+struct Resumed {
+    #[command(flatten)]
+    session: Chosen,
+    /// What to do next; by default, to continue
+    prompt: Option<String>,
     #[command(flatten)]
     options: Options,
 }
@@ -96,14 +107,14 @@ pub(super) enum Which {
 impl Arguments {
     pub(super) fn resolve(self) -> Result<(Options, Task)> {
         let mut fork = None;
-        let (compacts, Resumed { id, prompt, last, all, options }) = match self.continuation {
+        let (compacts, Resumed { session: Chosen { id, last, all }, prompt, options }) = match self.continuation {
             None => return Ok((self.options, Task { session: None, prompt: self.prompt, compacts: false, fork })),
             Some(Continuation::Resume(resumed)) => (false, resumed),
             Some(Continuation::Fork { parent, into }) => {
                 fork = Some(into.map_or(Folder::AsItIs, Folder::Into));
                 (false, parent)
             }
-            Some(Continuation::Compact(resumed)) => (true, resumed),
+            Some(Continuation::Compact { session, options }) => (true, Resumed { session, prompt: None, options }),
         };
         // With --last, the first word is already the prompt.
         let (session, prompts) = match id {
@@ -113,9 +124,14 @@ impl Arguments {
         let mut prompts: Vec<_> = prompts.into_iter().flatten().collect();
         if prompts.len() > usize::from(!compacts) {
             return Err(Failure::new("there are too many arguments")
-                .hint("give an id or --last; `resume` or `fork` then takes one prompt, in quotes"));
+                .hint("give a session or --last; `resume` or `fork` then takes one prompt, in quotes"));
         }
-        Ok((self.options.then(options), Task { session: Some(session), prompt: prompts.pop(), compacts, fork }))
+        let options = self.options.then(options);
+        if options.ephemeral && fork.is_none() {
+            return Err(Failure::new("--ephemeral keeps no session, so it cannot add to one")
+                .hint("`run fork --ephemeral` goes on in a copy, and keeps nothing"));
+        }
+        Ok((options, Task { session: Some(session), prompt: prompts.pop(), compacts, fork }))
     }
 }
 

@@ -3,14 +3,13 @@
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::process::ExitStatus;
-use std::task::Poll;
 
 use rustix::process::{Pid, Signal};
 use tokio::process::Command;
-use tokio::signal::unix::{self, SignalKind};
 
 use crate::App;
 use crate::failure::{Failure, Result};
+use crate::signals::Signals;
 use crate::view::{Line, WARN};
 
 pub(in crate::command) const OPENAI_URL: &str = "OPENAI_BASE_URL";
@@ -23,27 +22,6 @@ pub(in crate::command) fn base_urls(origin: &str) -> [(&'static str, String); 2]
 
 pub(in crate::command) fn is_set(variable: &str) -> bool {
     std::env::var_os(variable).is_some_and(|value| !value.is_empty())
-}
-
-/// The signals that ask a program to stop.
-pub(in crate::command) struct Signals(Vec<(Signal, unix::Signal)>);
-
-impl Signals {
-    pub(in crate::command) fn listen() -> Result<Self> {
-        let listen = |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
-        let all: std::io::Result<_> =
-            [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT].into_iter().map(listen).collect();
-        all.map(Self).map_err(|cause| Failure::new(format!("cannot listen for signals: {cause}")))
-    }
-
-    pub(in crate::command) async fn next(&mut self) -> Signal {
-        std::future::poll_fn(|context| {
-            let ready =
-                self.0.iter_mut().find_map(|(signal, stream)| stream.poll_recv(context).is_ready().then_some(*signal));
-            ready.map_or(Poll::Pending, Poll::Ready)
-        })
-        .await
-    }
 }
 
 /// What Codex is told of its provider. It reads no base URL from the environment.

@@ -16,7 +16,7 @@ use crate::{App, Status, sessions};
 /// What else would take Codex to the network, and changes none of its requests.
 const OFFLINE: [&str; 2] = ["check_for_update_on_startup=false", "analytics.enabled=false"];
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
 #[command(next_help_heading = "With a command")]
 #[command(mut_arg("loose", |it| it.requires("command")), mut_arg("report", |it| it.requires("command")))]
 pub(in crate::command) struct Driving {

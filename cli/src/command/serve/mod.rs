@@ -10,10 +10,9 @@ use std::path::PathBuf;
 use rollbook_replay::diff::Normalisers;
 use rollbook_replay::http::{Error, Listener, Matching, Server};
 
-use self::client::Signals;
 use self::report::ReportFile;
-use crate::config::read_text;
 use crate::failure::{Failure, Result};
+use crate::signals::Signals;
 use crate::view::{Line, count};
 use crate::{App, Status, sessions};
 
@@ -45,7 +44,7 @@ pub(super) struct Listening {
 }
 
 /// How a client's requests are compared with a session's.
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
 pub(super) struct Judging {
     /// Answer the client in the recorded order whatever it asks, and only report the differences
     #[arg(long)]
@@ -76,10 +75,7 @@ impl Listening {
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let file = ReportFile::open(arguments.judging.report.as_deref())?;
     let server = match (&arguments.script, &arguments.session) {
-        (Some(path), _) => {
-            let script = read_text(path)?.parse();
-            Server::script(script.map_err(|error| Failure::new(format!("{}, {error}", path.display())))?)
-        }
+        (Some(path), _) => Server::script(crate::agent::read_script(path)?),
         (None, Some(session)) => {
             let trace = session.read(app)?;
             sessions::warn_of_flaws(app, &trace);

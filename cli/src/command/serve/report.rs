@@ -9,7 +9,8 @@ use rollbook_replay::http::ServeReport;
 
 use crate::failure::{Failure, Result};
 use crate::sessions;
-use crate::view::{BAD, DIM, Line, Out, WARN, count};
+use crate::view::divergence::cause_and_sides;
+use crate::view::{BAD, Line, Out, WARN, count};
 
 /// How many differences of a loose run are shown. The report's file has them all.
 const MOST_DIFFERENCES: usize = 5;
@@ -19,6 +20,14 @@ pub(super) struct ReportFile(Option<(File, PathBuf)>);
 
 impl ReportFile {
     pub(super) fn open(path: Option<&Path>) -> Result<Self> {
+        // As in `serve --report *.rollbook`, where the shell supplies a session.
+        if let Some(path) = path.filter(|path| path.is_file() && rollbook_trace::Source::one(path).is_ok()) {
+            return Err(Failure::new(format!(
+                "{} holds a session, so it is not replaced by the report",
+                path.display()
+            ))
+            .hint("give --report a name of its own, such as report.json"));
+        }
         let open = |path: &Path| File::create(path).map_err(|cause| Failure::io("write", path, &cause));
         Ok(Self(path.map(open).transpose()?.zip(path.map(Into::into))))
     }
@@ -43,22 +52,16 @@ fn place(divergence: &Divergence) -> String {
     }
 }
 
-fn sides(out: &mut Out, Divergence { cause, field, recorded, now, .. }: &Divergence) {
-    for (name, value) in [("cause:", cause.describe()), ("at:", field), ("recorded:", recorded), ("now:", now)] {
-        out.line(Line::styled(DIM, format!("  {name:<10}")).text(value));
-    }
-}
-
 pub(super) fn divergence(out: &mut Out, divergence: &Divergence) {
     out.line(Line::styled(BAD, "The client diverged").text(format!(" at {}", place(divergence))));
-    sides(out, divergence);
+    cause_and_sides(out, divergence);
 }
 
 /// `told` says that its divergence was printed when it happened.
 pub(super) fn print(out: &mut Out, report: &ServeReport, session: Option<&sessions::One>, told: bool) {
     for difference in report.differences.iter().take(MOST_DIFFERENCES) {
         out.line(Line::styled(WARN, "The client differed").text(format!(" at {}", place(difference))));
-        sides(out, difference);
+        cause_and_sides(out, difference);
     }
     report.divergence.iter().filter(|_| !told).for_each(|it| divergence(out, it));
     if !report.unknown_routes.is_empty() {

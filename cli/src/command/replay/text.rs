@@ -1,105 +1,30 @@
-//! `rollbook replay`
+//! A replay for people: how the session ended and why, where it diverged, or the state at which it was stopped.
 
-mod live;
-
-use rollbook_replay::{Divergence, Mode, Options, Report};
+use rollbook_replay::{Divergence, Mode, Report};
 use rollbook_trace::event::{CallStatus, FailureKind, InferenceStatus, Origin, Outcome};
 use rollbook_trace::{Inference, Stats, Trace, Turn};
-use serde_json::json;
 
-use super::context::tokens;
-use super::diff::Ignoring;
-use crate::config::parse_override;
-use crate::failure::Result;
+use super::Arguments;
+use crate::command::context::tokens;
+use crate::view::divergence::cause_and_sides;
 use crate::view::objects::{call_title, place};
-use crate::view::timeline::{Depth, Timeline};
-use crate::view::{BAD, BOLD, DIM, Line, Out, count, number, summary};
-use crate::{App, Status, sessions};
+use crate::view::timeline::Timeline;
+use crate::view::{BAD, BOLD, DIM, Depth, Line, Out, count, number, summary};
 
 /// How many rows are shown, up to the point that matters.
 const ROWS: usize = 16;
 
-#[derive(clap::Args)]
-#[command(group(clap::ArgGroup::new("really").args(["live_tools", "command"])))]
-#[command(mut_group("Ignoring", |group| group.requires("really")))]
-pub(crate) struct Arguments {
-    #[command(flatten)]
-    session: sessions::One,
-    /// Stop after this event, and print the state there
-    #[arg(long, value_name = "EVENT")]
-    until: Option<String>,
-    /// Replay with one setting changed, and show where that first matters
-    #[arg(short = 'c', long = "config", value_name = "KEY=VALUE")]
-    overrides: Vec<String>,
-    /// Replay with this build's prompts and tool schemas in place of the recorded ones
-    #[arg(long)]
-    latest: bool,
-    /// Run the recorded commands and patches again, sandboxed, in a scratch copy of the starting files
-    #[arg(long, conflicts_with_all = ["latest", "overrides"])]
-    live_tools: bool,
-    /// With --live-tools, start from a copy of this folder in place of the session's snapshot
-    #[arg(long, value_name = "DIR", requires = "live_tools")]
-    workspace: Option<std::path::PathBuf>,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    ignoring: Ignoring,
-    #[command(flatten)]
-    client: super::serve::drive::Driving,
-}
-
-#[derive(serde::Serialize)]
-struct Document<'a> {
-    #[serde(flatten)]
-    report: &'a Report,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    state: Option<serde_json::Value>,
-}
-
-impl Arguments {
-    pub(super) fn plain(session: String) -> Self {
-        let (until, overrides, workspace, ignoring, client) = Default::default();
-        let session = sessions::One::named(session);
-        Self { session, until, overrides, latest: false, live_tools: false, workspace, json: false, ignoring, client }
-    }
-}
-
-pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
-    let whole = arguments.session.read(app)?;
-    sessions::warn_of_flaws(app, &whole);
-    if arguments.client.has_command() {
-        let normalisers = arguments.ignoring.normalisers(app)?;
-        return arguments.client.run(app, &arguments.session, whole, normalisers, arguments.json);
-    }
-    let mut options = Options::default();
-    options.latest = arguments.latest;
-    options.until = arguments.until.as_ref().map(|event| whole.locate(event).map(|record| record.seq)).transpose()?;
-    if arguments.live_tools {
-        return live::run(app, &whole, arguments, options.until);
-    }
-    for text in &arguments.overrides {
-        options.overrides.extend(parse_override(text)?.into_iter().map(|(key, value)| (key.join("."), json!(value))));
-    }
-    let report = rollbook_replay::replay(&whole, &options)?;
-    let stopped = options.until.map(|until| whole.until(until));
-    let trace = stopped.as_ref().unwrap_or(&whole);
-    if arguments.json {
-        app.out.json(&Document { report: &report, state: stopped.as_ref().map(state) });
-        return Ok(report.ok.into());
-    }
-    let out = &mut app.out;
+pub(super) fn print(out: &mut Out, arguments: &Arguments, report: &Report, trace: &Trace) {
     match (&report.divergence, &report.damage) {
-        (Some(divergence), _) => diverged(out, arguments, &report, divergence),
+        (Some(divergence), _) => diverged(out, arguments, report, divergence),
         (None, Some(damage)) => {
             out.line(Line::styled(BAD, "Replay stopped at damage").text(format!(": {damage}")));
-            out.line(format!("Before it, {}", replayed(&report, trace).to_lowercase()));
+            out.line(format!("Before it, {}", replayed(report, trace).to_lowercase()));
             out.line(format!("Next: {}", arguments.session.command("check", "")));
         }
-        (None, None) if stopped.is_some() => paused(out, &report, trace),
-        (None, None) => ended(out, arguments, &report, trace),
+        (None, None) if arguments.until.is_some() => paused(out, report, trace),
+        (None, None) => ended(out, arguments, report, trace),
     }
-    Ok(report.ok.into())
 }
 
 fn replayed(report: &Report, trace: &Trace) -> String {
@@ -221,7 +146,7 @@ fn diagnosis(trace: &Trace, turn: &Turn, request: &Inference) -> Option<String> 
 }
 
 fn diverged(out: &mut Out, arguments: &Arguments, report: &Report, divergence: &Divergence) {
-    let Divergence { event, line, turn, request, call_id, field, recorded, now, cause, .. } = divergence;
+    let Divergence { event, line, turn, request, call_id, .. } = divergence;
     let position = line.map_or_else(|| format!("event {event}"), |line| format!("line {line}"));
     let context =
         [turn.map(|turn| format!("turn {turn}")), request.map(|request| format!("request {request}")), call_id.clone()];
@@ -235,10 +160,7 @@ fn diverged(out: &mut Out, arguments: &Arguments, report: &Report, divergence: &
         Line::styled(BAD, format!("{lead} {position}"))
             .text(format!(" ({})", context.into_iter().flatten().collect::<Vec<_>>().join(", "))),
     );
-    let cause = json!(cause).as_str().unwrap_or_default().replace('_', " ");
-    for (name, value) in [("cause:", &cause), ("at:", field), ("recorded:", recorded), ("now:", now)] {
-        out.line(Line::styled(DIM, format!("  {name:<10}")).text(value));
-    }
+    cause_and_sides(out, divergence);
     out.line(format!("Before it, {} matched.", count(report.requests, "request")));
     out.line(match report.mode {
         Mode::Rebuilt => format!("Next: {}", arguments.session.command("check", "")),
@@ -250,20 +172,6 @@ fn diverged(out: &mut Out, arguments: &Arguments, report: &Report, divergence: &
             arguments.session.command("replay", &format!("--until {}", event.0.saturating_sub(1).max(1)))
         ),
     });
-}
-
-/// The state of a session that was cut short, for JSON.
-fn state(trace: &Trace) -> serde_json::Value {
-    let session = trace.session();
-    let open_calls: Vec<_> =
-        session.calls.values().filter(|call| call.life.end.is_none()).map(|call| &call.call_id).collect();
-    let open_requests: Vec<_> =
-        session.inferences.values().filter(|it| it.life.end.is_none()).map(|it| it.number).collect();
-    json!({
-        "event": session.life.end, "turn": session.root_turns().next_back().map(|turn| turn.number),
-        "context_items": session.root().map(|root| root.context.len()),
-        "open_requests": open_requests, "open_calls": open_calls, "tokens": Stats::of(session).tokens,
-    })
 }
 
 fn paused(out: &mut Out, report: &Report, trace: &Trace) {

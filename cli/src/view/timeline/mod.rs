@@ -1,31 +1,15 @@
 //! A session as rows: one for each thing that a person would want to see happen.
 
+mod steps;
+
 use anstyle::Style;
 use rollbook_trace::event::{
-    CallStatus, Event, HookPoint, HookResult, HookVerdict, InferenceStatus, ItemKind, Origin, Outcome, Record,
-    Requester,
+    CallStatus, Event, HookPoint, HookResult, HookVerdict, Origin, Outcome, Record, Requester,
 };
-use rollbook_trace::{Call, CallId, Inference, Node, Seq, Session, ThreadId, Trace, TurnId};
+use rollbook_trace::{CallId, Seq, ThreadId, Trace};
 
-use super::objects::{
-    answer, call_ending, call_title, hook_ending, line_number, outcome_style, permissions, purpose, request_ending,
-    setup, subject, title,
-};
-use super::{ACCENT, BAD, BOLD, DIM, Line, Out, PLAIN, WARN, bytes, count, duration, one_line};
-
-/// How many lines of a long text are shown at its start, and at its end.
-const FOLD: (usize, usize) = (2, 2);
-
-/// How much of each row is shown.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Depth {
-    /// One line, and the start of what went wrong.
-    Brief,
-    /// Long text is folded.
-    Folded,
-    /// All text, and the preamble too.
-    Full,
-}
+use super::objects::{answer, belonging, call_title, hook_ending, line_number, outcome_style, permissions, setup};
+use super::{ACCENT, BAD, BOLD, DIM, Depth, Line, Out, WARN, count, duration, fold, one_line};
 
 pub(crate) struct Row {
     pub(crate) seq: Seq,
@@ -218,7 +202,7 @@ impl<'a> Timeline<'a> {
                 row(WARN, "context", Line::from("replaced by some of its earlier items"))
             }
             Event::Forked { forked_from, history, .. } => {
-                let carried = (!history.is_empty()).then(|| format!(", with {}", super::count(history.len(), "item")));
+                let carried = (!history.is_empty()).then(|| format!(", with {}", count(history.len(), "item")));
                 row(WARN, "forked", Line::from(format!("from {forked_from}{}", carried.unwrap_or_default())))
             }
             Event::SnapshotTaken { snapshot, .. } if self.depth != Depth::Brief => Row {
@@ -252,154 +236,6 @@ impl<'a> Timeline<'a> {
         }
     }
 
-    fn request(&self, inference: &Inference, row: &dyn Fn(Style, &str, Line) -> Row) -> Row {
-        let (trace, session) = (self.trace, self.trace.session());
-        let mut request = row(
-            PLAIN,
-            &format!("request {}", inference.number),
-            request_ending(inference).with(DIM, purpose(inference)),
-        );
-        let mut parts = Vec::new();
-        for item in &inference.output {
-            let content = trace.content(&item.json);
-            match (&item.kind, content.call) {
-                (_, Some(call)) => {
-                    let asked = inference
-                        .calls
-                        .iter()
-                        .filter_map(|id| session.calls.get(id))
-                        .find(|it| it.call_id == call.call_id);
-                    let parallel = asked.is_some_and(|call| !session.parallel_with(call).is_empty());
-                    let note = if asked.is_none() && inference.status != InferenceStatus::Completed {
-                        " (not run)"
-                    } else {
-                        ""
-                    };
-                    let subject = subject(&call);
-                    parts.push(
-                        Line::styled(DIM, if parallel { "∥ " } else { "" })
-                            .with(ACCENT, title(&call.name, &subject))
-                            .with(DIM, note),
-                    );
-                    if self.depth == Depth::Full {
-                        let whole = call.command().unwrap_or(call.input);
-                        parts.extend(
-                            whole
-                                .lines()
-                                .filter(|_| one_line(&subject) != whole)
-                                .map(|line| Line::styled(DIM, format!("  {line}"))),
-                        );
-                    }
-                    request.tools.push(call.name);
-                }
-                (ItemKind::Message(_), None) if self.depth == Depth::Full => {
-                    parts.extend(content.text.lines().map(Line::from))
-                }
-                (ItemKind::Message(_), None) => parts.push(Line::from(one_line(&content.text))),
-                (ItemKind::Reasoning, None) if self.depth == Depth::Full => {
-                    parts.extend(content.text.lines().map(|line| Line::styled(DIM, line)))
-                }
-                (ItemKind::Other(kind), None) => parts.push(Line::styled(DIM, kind)),
-                _ => {}
-            }
-        }
-        let mut parts = parts.into_iter();
-        if let Some(first) = parts.next()
-            && let Some(ending) = request.lines.pop()
-        {
-            let indent = ending.width() + 3;
-            request.lines.push(ending.with(DIM, " → ").then(first));
-            request.lines.extend(parts.map(|part| Line::default().padded(indent).then(part)));
-        }
-        request.body = inference.error.as_ref().map(|error| error.message.clone()).unwrap_or_default();
-        if let (Depth::Full, Some(Event::InferenceFinished { exchange: Some(exchange), .. })) =
-            (self.depth, inference.life.end.and_then(|end| trace.record(end)).map(|record| &record.event))
-        {
-            request.body.extend(exchange.headers.iter().map(|(name, value)| format!("\n{name}: {value}")));
-        }
-        Row { is_error: inference.status == InferenceStatus::Failed, ..request }
-    }
-
-    /// What a snapshot saw change, unless a patch's own row says it.
-    fn changes(&self, snapshot: &rollbook_trace::event::Snapshot) -> Option<Line> {
-        const MOST: usize = 8;
-        let is_patch = |call| self.trace.session().calls.get(call).is_some_and(|call| call.name == "apply_patch");
-        let by_patches = !snapshot.whole && !snapshot.calls.is_empty() && snapshot.calls.iter().all(is_patch);
-        if snapshot.changes.is_empty() || by_patches {
-            return None;
-        }
-        let named = snapshot.changes.iter().take(MOST).map(|file| format!("{} {}", file.change, file.path));
-        let more =
-            snapshot.changes.get(MOST..).filter(|rest| !rest.is_empty()).map(|rest| format!("{} more", rest.len()));
-        let note = if snapshot.calls.is_empty() { "  (by no call)" } else { "" };
-        Some(Line::from(named.chain(more).collect::<Vec<_>>().join(", ")).with(DIM, note))
-    }
-
-    fn result(&self, call: &Call, row: &dyn Fn(Style, &str, Line) -> Row) -> Row {
-        let session = self.trace.session();
-        let mut line = call_ending(call);
-        let siblings = if let Requester::Model(id) = call.requester {
-            session.inferences.get(&id).map_or(0, |it| it.calls.len())
-        } else {
-            0
-        };
-        let files = call
-            .result
-            .iter()
-            .flat_map(|result| &result.files)
-            .map(|file| format!("{} {}", file.change, file.path))
-            .collect::<Vec<_>>();
-        if !files.is_empty() {
-            line = line.text(format!(": {}", files.join(", ")));
-        } else if siblings > 1 {
-            line = line.with(
-                DIM,
-                format!(
-                    "  {}{}",
-                    if session.parallel_with(call).is_empty() { "" } else { "∥ " },
-                    call_title(self.trace, call)
-                ),
-            );
-        }
-        let mut notes = Vec::from_iter(
-            call.life.duration_ms().filter(|ms| *ms >= 1000 && call.status != CallStatus::OutcomeUnknown).map(duration),
-        );
-        if call.access == Some(rollbook_trace::event::Access::Full) && call.approval.is_some() {
-            notes.push("outside the sandbox".into());
-        }
-        notes.extend(self.truncation(call));
-        if !notes.is_empty() && self.depth != Depth::Brief {
-            line = line.with(DIM, format!("  ({})", notes.join("; ")));
-        }
-        let is_error = call.status != CallStatus::Succeeded;
-        let shown = call
-            .result
-            .as_ref()
-            .filter(|_| is_error || self.depth == Depth::Full || (self.depth == Depth::Folded && files.is_empty()));
-        let body = shown.map(|result| self.trace.text(&result.output)).unwrap_or_default();
-        Row { body, is_error, tools: vec![call.name.clone()], ..row(PLAIN, "result", line) }
-    }
-
-    /// Says so if the model saw less of a result than the log has, or the log less than there was.
-    fn truncation(&self, call: &Call) -> Option<String> {
-        let (result, items) = (call.result.as_ref()?, &self.trace.session().threads.get(&call.thread)?.items);
-        let later = &items[items.partition_point(|entry| entry.seq < call.id.0)..];
-        let told = later.iter().find(|entry| entry.item.origin == Origin::Tool(call.id))?;
-        let seen = self.trace.content(&told.item.json).text;
-        let cut = seen.contains(" tokens truncated…")
-            && (seen.len() as u64) < result.output.len().saturating_add(result.dropped_bytes);
-        let printed = (result.dropped_bytes > 0)
-            .then(|| format!(" of {}", bytes(result.output.len().saturating_add(result.dropped_bytes))));
-        cut.then(|| {
-            format!(
-                "the model saw {}, the log has {}{}",
-                bytes(seen.len() as u64),
-                bytes(result.output.len()),
-                printed.unwrap_or_default()
-            )
-        })
-    }
-
     pub(crate) fn print(&self, out: &mut Out, row: Row) {
         let session = self.trace.session();
         let child = row.thread.and_then(|id| session.threads.get(&id)).filter(|thread| thread.parent.is_some());
@@ -416,67 +252,9 @@ impl<'a> Timeline<'a> {
             if self.depth == Depth::Full { out.line(line) } else { out.fitted(line) }
         }
     }
-
-    /// One line for each turn of the root thread.
-    pub(crate) fn overview(&self, out: &mut Out) {
-        let session = self.trace.session();
-        let mut counts = std::collections::BTreeMap::<Option<TurnId>, [usize; 3]>::new();
-        session.inferences.values().for_each(|inference| counts.entry(inference.turn).or_default()[0] += 1);
-        for call in session.calls.values() {
-            let [_, calls, failed] = counts.entry(call.turn).or_default();
-            (*calls, *failed) = (*calls + 1, *failed + usize::from(call.status != CallStatus::Succeeded));
-        }
-        let rows = session.root_turns().map(|turn| {
-            let [requests, calls, failed] = counts.get(&Some(turn.id)).copied().unwrap_or_default();
-            vec![
-                Line::from(format!("turn {}", turn.number)),
-                Line::styled(outcome_style(turn.outcome), turn.outcome.as_str()),
-                Line::styled(DIM, count(requests, "request")),
-                Line::styled(DIM, count(calls, "call")),
-                Line::styled(WARN, if failed > 0 { format!("{failed} failed") } else { String::new() }),
-                Line::styled(DIM, turn.life.duration_ms().map(duration).unwrap_or_default()),
-                Line::from(turn.prompt.as_ref().map(|it| one_line(&self.trace.content(it).text)).unwrap_or_default()),
-            ]
-        });
-        out.table(rows.collect(), &[2, 3, 4, 5]);
-    }
 }
 
 /// The number that a row is known by: its line in another agent's file, or its event's.
 fn position(record: &Record) -> String {
     record.place.map_or_else(|| record.seq.to_string(), line_number)
-}
-
-/// The thread and the turn that an event happened in.
-pub(crate) fn belonging(record: &Record, session: &Session) -> (Option<ThreadId>, Option<TurnId>) {
-    let of_call = |id| session.calls.get(&id).map(|call| (call.thread, call.turn));
-    let found = match Node::of(record, session) {
-        Node::Thread(id) => Some((id, None)),
-        Node::Turn(id) => session.turns.get(&id).map(|turn| (turn.thread, Some(id))),
-        Node::Inference(id) => session.inferences.get(&id).map(|inference| (inference.thread, inference.turn)),
-        Node::Call(id) => of_call(id),
-        Node::Approval(id) => session.approvals.get(&id).and_then(|approval| of_call(approval.call)),
-        Node::Hook(id) => session.hooks.get(&id).map(|hook| (hook.thread, hook.turn)),
-        Node::Compaction(id) => session.compactions.get(&id).map(|compaction| (compaction.thread, compaction.turn)),
-        _ => None,
-    };
-    found.map_or((None, None), |(thread, turn)| (Some(thread), turn))
-}
-
-/// The lines of `text`, with the middle of a long one left out.
-pub(crate) fn fold(text: &str, depth: Depth) -> Vec<Line> {
-    // Colours and cursor movements are noise in a summary. In full they are spelt out.
-    let text = if depth == Depth::Full { text.to_owned() } else { anstream::adapter::strip_str(text).to_string() };
-    let lines: Vec<_> = text.trim_matches(['\n', '\r']).lines().collect();
-    let (head, tail) = match depth {
-        Depth::Full => (usize::MAX / 2, 0),
-        Depth::Folded => FOLD,
-        Depth::Brief => (1, 1),
-    };
-    let shown = |line: &&str| Line::styled(DIM, line);
-    if lines.len() <= head + tail + 1 {
-        return lines.iter().map(shown).collect();
-    }
-    let gap = Line::styled(DIM, format!("… {} more lines", lines.len() - head - tail));
-    lines[..head].iter().map(shown).chain([gap]).chain(lines[lines.len() - tail..].iter().map(shown)).collect()
 }

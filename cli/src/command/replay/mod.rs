@@ -1,0 +1,92 @@
+//! `rollbook replay`
+
+mod live;
+mod text;
+
+use rollbook_replay::{Options, Report};
+use rollbook_trace::{Stats, Trace};
+use serde_json::json;
+
+use super::diff::Ignoring;
+use crate::config::parse_override;
+use crate::failure::Result;
+use crate::{App, Status, sessions};
+
+#[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("really").args(["live_tools", "command"])))]
+#[command(mut_group("Ignoring", |group| group.requires("really")))]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    session: sessions::One,
+    /// Stop after this event, and print the state there
+    #[arg(long, value_name = "EVENT")]
+    until: Option<String>,
+    /// Replay with one setting changed, and show where that first matters
+    #[arg(short = 'c', long = "config", value_name = "KEY=VALUE")]
+    overrides: Vec<String>,
+    /// Replay with this build's prompts and tool schemas in place of the recorded ones
+    #[arg(long)]
+    latest: bool,
+    /// Run the recorded commands and patches again, sandboxed, in a scratch copy of the starting files
+    #[arg(long, conflicts_with_all = ["latest", "overrides"])]
+    live_tools: bool,
+    /// With --live-tools, start from a copy of this folder in place of the session's snapshot
+    #[arg(long, value_name = "DIR", requires = "live_tools")]
+    workspace: Option<std::path::PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    ignoring: Ignoring,
+    #[command(flatten)]
+    client: super::serve::drive::Driving,
+}
+
+#[derive(serde::Serialize)]
+struct Document<'a> {
+    #[serde(flatten)]
+    report: &'a Report,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    state: Option<serde_json::Value>,
+}
+
+pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
+    let whole = arguments.session.read(app)?;
+    sessions::warn_of_flaws(app, &whole);
+    if arguments.client.has_command() {
+        let normalisers = arguments.ignoring.normalisers(app)?;
+        return arguments.client.run(app, &arguments.session, whole, normalisers, arguments.json);
+    }
+    let mut options = Options::default();
+    options.latest = arguments.latest;
+    options.until = arguments.until.as_ref().map(|event| whole.locate(event).map(|record| record.seq)).transpose()?;
+    if arguments.live_tools {
+        return live::run(app, &whole, arguments, options.until);
+    }
+    for text in &arguments.overrides {
+        options.overrides.extend(parse_override(text)?.into_iter().map(|(key, value)| (key.join("."), json!(value))));
+    }
+    let report = rollbook_replay::replay(&whole, &options)?;
+    let stopped = options.until.map(|until| whole.until(until));
+    let trace = stopped.as_ref().unwrap_or(&whole);
+    if arguments.json {
+        app.out.json(&Document { report: &report, state: stopped.as_ref().map(state) });
+        return Ok(report.ok.into());
+    }
+    text::print(&mut app.out, arguments, &report, trace);
+    Ok(report.ok.into())
+}
+
+/// The state of a session that was cut short, for JSON.
+fn state(trace: &Trace) -> serde_json::Value {
+    let session = trace.session();
+    let open_calls: Vec<_> =
+        session.calls.values().filter(|call| call.life.end.is_none()).map(|call| &call.call_id).collect();
+    let open_requests: Vec<_> =
+        session.inferences.values().filter(|it| it.life.end.is_none()).map(|it| it.number).collect();
+    json!({
+        "event": session.life.end, "turn": session.root_turns().next_back().map(|turn| turn.number),
+        "context_items": session.root().map(|root| root.context.len()),
+        "open_requests": open_requests, "open_calls": open_calls, "tokens": Stats::of(session).tokens,
+    })
+}
