@@ -2,7 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::support::Place;
+use rollbook_tests::Rollout;
+use serde_json::json;
+
+use crate::support::{Place, files_below};
 
 fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
@@ -13,26 +16,56 @@ fn page(name: &str) -> String {
 }
 
 fn files(folder: &Path, extension: &str) -> Vec<PathBuf> {
-    let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
-    paths
-        .flat_map(|path| if path.is_dir() { files(&path, extension) } else { vec![path] })
-        .filter(|path| path.extension().is_some_and(|it| it == extension))
-        .collect()
+    files_below(folder).into_iter().filter(|path| path.extension().is_some_and(|it| it == extension)).collect()
+}
+
+/// What stands between backticks.
+fn code(text: &str) -> impl Iterator<Item = &str> {
+    text.split('`').skip(1).step_by(2)
+}
+
+/// A home in which other agents have left the files that the README names.
+fn readers_home() -> Place {
+    let mut place = Place::new();
+    place.env.push(("TMPDIR".into(), place.root().display().to_string()));
+    std::os::unix::fs::symlink(root().join("fixtures"), place.project().join("fixtures")).unwrap();
+    let rollout = |seed| {
+        let mut rollout = Rollout::new(seed, "m", "Be brief.", "Count the files.");
+        rollout.step("Look.", "ls | wc -l", 0, &format!("{seed}\n"));
+        rollout.answer("Counted.")
+    };
+    place.write("../.codex/sessions/2026/12/25/rollout-….jsonl", rollout(1));
+    place.write("yesterday.jsonl", rollout(2));
+    place.write("today.jsonl", rollout(3));
+    let line = json!({
+        "type": "user", "uuid": "u1", "parentUuid": null, "sessionId": "s1", "timestamp": "2026-12-25T10:00:00Z",
+        "message": {"role": "user", "content": "Hello."},
+    });
+    place.write("../.claude/projects/shop/s1.jsonl", format!("{line}\n"));
+    place
 }
 
 #[test]
 fn the_readmes_commands_print_what_it_shows() {
-    let (mut place, readme) = (Place::new(), page("README.md"));
-    place.env.push(("TMPDIR".into(), place.root().display().to_string()));
-    std::os::unix::fs::symlink(root().join("fixtures"), place.project().join("fixtures")).unwrap();
-    let blocks = readme.split("```console\n").skip(1).map(|rest| rest.split("```").next().unwrap());
-    let examples: Vec<_> = blocks.flat_map(|block| block.split("$ rollbook ").skip(1)).collect();
-    assert!(examples.len() >= 4);
-    for example in examples {
-        let (arguments, shown) = example.split_once('\n').unwrap();
-        let ran = place.shell(&format!("\"$ROLLBOOK\" {arguments}"));
-        for line in shown.lines().filter(|line| !line.is_empty()) {
-            assert!(ran.stdout.lines().any(|printed| printed == line), "no {line:?} in\n{}{}", ran.stdout, ran.stderr);
+    let (place, readme) = (readers_home(), page("README.md"));
+    let mut examples: Vec<(&str, Vec<&str>)> = Vec::new();
+    for block in readme.split("```").skip(1).step_by(2) {
+        let (language, text) = block.split_once('\n').unwrap();
+        for line in text.lines().filter(|line| !line.is_empty()) {
+            match if language == "sh" { Some(line) } else { line.strip_prefix("$ ") } {
+                Some(command) => examples.push((command, Vec::new())),
+                None => examples.last_mut().unwrap().1.push(line),
+            }
+        }
+    }
+    assert!(examples.iter().filter(|(_, shown)| !shown.is_empty()).count() >= 4);
+    // The test command is what runs this test.
+    for (command, shown) in examples.into_iter().filter(|(command, _)| *command != "cargo test --workspace") {
+        let arguments = command.strip_prefix("rollbook ").or(command.strip_prefix("cargo run -- ")).expect(command);
+        let ran = place.shell(&format!("\"$ROLLBOOK\" {arguments}")).exits(command.contains("# exits 1").into());
+        let mut printed = ran.stdout.lines();
+        for line in shown {
+            assert!(printed.any(|it| it == line), "{command}: no {line:?} in its place in\n{}", ran.stdout);
         }
     }
 }
@@ -86,29 +119,71 @@ fn every_page_is_listed_and_every_link_leads_somewhere() {
             path.display()
         );
     }
-    for path in pages.into_iter().chain([root().join("README.md")]) {
-        let text = std::fs::read_to_string(&path).unwrap();
-        let prose: String = text.split("```").step_by(2).collect();
-        let targets = prose.split("](").skip(1).map(|rest| rest.split([')', '#']).next().unwrap());
+    for path in pages.into_iter().chain(["README.md", "fixtures/README.md"].map(|name| root().join(name))) {
+        let targets = prose(&path);
+        let targets = targets.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
         for target in targets.filter(|target| !target.contains("://")) {
-            assert!(path.parent().unwrap().join(target).exists(), "{target} in {}", path.display());
+            let (file, section) = target.split_once('#').unwrap_or((target, ""));
+            let file = if file.is_empty() { path.clone() } else { path.parent().unwrap().join(file) };
+            let found = file.exists() && (section.is_empty() || anchors(&file).iter().any(|it| it == section));
+            assert!(found, "{target} in {}", path.display());
         }
     }
 }
 
+/// A page less its blocks of code.
+fn prose(path: &Path) -> String {
+    std::fs::read_to_string(path).unwrap().split("```").step_by(2).collect()
+}
+
+/// The names by which a link reaches a page's headings.
+fn anchors(path: &Path) -> Vec<String> {
+    let anchor = |heading: &str| {
+        let words = heading.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-");
+        words.chars().filter(|c| c.is_alphanumeric() || "-_".contains(*c)).collect()
+    };
+    prose(path).lines().filter(|line| line.starts_with('#')).map(anchor).collect()
+}
+
 #[test]
-fn the_tests_and_folders_that_the_architecture_names_exist() {
-    let crates = ["trace", "runtime", "replay", "cli", "tests"];
-    let sources: String = crates
-        .iter()
-        .flat_map(|name| files(&root().join(name), "rs"))
-        .map(|path| std::fs::read_to_string(path).unwrap())
-        .collect();
+fn the_folders_that_the_architecture_names_exist() {
     let page = page("docs/architecture.md");
-    let rows = page.lines().filter(|line| line.starts_with('|'));
-    let names: Vec<_> = rows.flat_map(|row| row.split('`').skip(1).step_by(2)).collect();
-    let tests: Vec<_> = names.iter().filter(|name| name.matches('_').count() > 3).collect();
-    assert!(tests.len() > 10);
-    tests.iter().for_each(|test| assert!(sources.contains(&format!("fn {test}(")), "{test}"));
-    names.iter().filter(|name| name.contains("/src")).for_each(|path| assert!(root().join(path).exists(), "{path}"));
+    let paths: Vec<_> = code(&page).filter(|name| name.contains("/src") || name.starts_with(".ci/")).collect();
+    assert!(paths.len() > 20);
+    paths.iter().for_each(|path| assert!(root().join(path).exists(), "{path}"));
+}
+
+/// Each test in `source`, and whether it is ignored.
+fn tests_in(source: &str) -> Vec<(String, bool)> {
+    let function = regex::Regex::new(r"((?:#\[.*\]\s*)+)(?:async )?fn (\w+)\(").unwrap();
+    let marked = function.captures_iter(source).filter(|found| found[1].contains("test"));
+    let mut tests: Vec<_> = marked.map(|found| (found[2].to_owned(), found[1].contains("#[ignore"))).collect();
+    // This macro makes a test for each sandbox of every function that it is given.
+    let given =
+        source.split("\nwith_each_backend!(").skip(1).flat_map(|rest| rest.split(')').next().unwrap().split(','));
+    tests.extend(given.map(|name| (name.trim().to_owned(), true)));
+    tests
+}
+
+#[test]
+fn the_tests_and_modules_that_the_evidence_names_exist() {
+    let sources = ["trace", "runtime", "replay", "cli", "tests"].map(|name| files(&root().join(name), "rs")).concat();
+    let tests: Vec<_> = sources.iter().flat_map(|path| tests_in(&std::fs::read_to_string(path).unwrap())).collect();
+    let page = page("docs/evidence.md");
+    let tables = page.split("| Claim | Owner | Test | Layer | Not proven |\n").skip(1);
+    let rows: Vec<_> =
+        tables.flat_map(|table| table.lines().skip(1).take_while(|line| line.starts_with('|'))).collect();
+    assert!(rows.len() > 30);
+    let mut wrong = Vec::new();
+    for row in rows {
+        let [_, _, owners, named, layer, _, _] = row.split('|').map(str::trim).collect::<Vec<_>>()[..] else {
+            panic!("not five cells: {row}");
+        };
+        assert!(code(owners).count() > 0 && code(named).count() > 0 && !layer.is_empty(), "{row}");
+        wrong.extend(code(owners).filter(|path| !root().join(path).exists()));
+        wrong.extend(
+            code(named).filter(|name| !tests.contains(&(name.to_string(), named.contains(&format!("`{name}` †"))))),
+        );
+    }
+    assert!(wrong.is_empty(), "missing, or marked † and not ignored, or the other way round: {wrong:#?}");
 }
