@@ -36,6 +36,7 @@ pub enum FlawKind {
 /// A position in a source.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Position {
     /// A byte offset in a log or bundle, and the last event that was read before it.
     Byte {

@@ -70,6 +70,7 @@ pub(crate) fn kind_of(item: &Object<'_>) -> ItemKind {
 
 /// A call as the model wrote it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct ToolCall {
     /// The provider's id for it.
     pub call_id: String,

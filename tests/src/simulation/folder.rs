@@ -6,7 +6,7 @@ use fastrand::Rng;
 use rollbook_runtime::workspace::Taken;
 use rollbook_trace::event::{Change, FileChange, Snapshot};
 use rollbook_trace::workspace::{Entry, Kind, Packer};
-use rollbook_trace::{CallId, Digest, Seq};
+use rollbook_trace::{CallId, Digest, Seq, build};
 
 use super::Bug;
 
@@ -53,7 +53,7 @@ impl Folder {
                 (None, _) => (Change::Add, Kind::File),
                 _ => (Change::Update, Kind::File),
             };
-            snapshot.changes.extend((was != now).then(|| FileChange { path: name.into(), change, hash }));
+            snapshot.changes.extend((was != now).then(|| build!(FileChange { hash, ..FileChange::new(name, change) })));
             let is_listed = if whole.is_some() { now.is_some() } else { was != now };
             if is_listed && (now.is_some() || bug != Some(Bug::MissedRemoval)) {
                 let (mut entry, content) = (Entry::bare(name.into(), kind, 0o644), now.copied().unwrap_or_default());

@@ -90,6 +90,7 @@ fn once(trace: &Trace) -> Judged {
         let by = match call.requester {
             Requester::Model(inference) => inference.0,
             Requester::CodeCell(cell) => cell.0,
+            other => unreachable!("the simulation has no {other:?}"),
         };
         !requested.insert((by, &call.call_id))
     });

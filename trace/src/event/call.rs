@@ -8,6 +8,7 @@ use crate::{CallId, InferenceId, Payload};
 /// Who asked for a call.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Requester {
     /// The model, in the response to this request.
     Model(InferenceId),
@@ -57,6 +58,7 @@ words! {
 
 /// What a tool gave back, before any truncation or layout for the model.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct CallResult {
     /// How it ended.
     pub status: CallStatus,
@@ -100,6 +102,7 @@ impl CallResult {
 
 /// One file that a call changed. A move is a deletion and an addition.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct FileChange {
     /// The file, relative to the working folder if it is inside it.
     pub path: String,

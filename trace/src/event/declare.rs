@@ -8,6 +8,7 @@ macro_rules! words {
     ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal,)* }) => {
         $(#[$meta])*
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+        #[non_exhaustive]
         pub enum $name {
             $($(#[$doc])* #[serde(rename = $word)] $variant,)*
         }
@@ -39,10 +40,12 @@ macro_rules! events {
         /// Something that happened in a session.
         #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
         #[allow(missing_docs, reason = "a field is documented where its name and type leave a question")]
+        #[non_exhaustive]
         pub enum Event {
-            $($(#[$doc])* #[serde(rename = $word)] $kind { $($(#[$meta])* $field: $type,)* },)*
+            $($(#[$doc])* #[serde(rename = $word)] #[non_exhaustive] $kind { $($(#[$meta])* $field: $type,)* },)*
             /// An event with a kind or a word that this build does not know.
             #[serde(rename = "unknown", skip_deserializing)]
+            #[non_exhaustive]
             Unknown { kind: String },
         }
 

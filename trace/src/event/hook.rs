@@ -37,6 +37,7 @@ impl HookPoint {
 /// What a hook was run for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum HookOwner {
     /// A turn.
     Turn(TurnId),
@@ -66,6 +67,7 @@ words! {
 
 /// What a hook printed, and what that means.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct HookResult {
     /// What came of it.
     pub verdict: HookVerdict,

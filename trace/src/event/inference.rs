@@ -12,6 +12,7 @@ use crate::{ApprovalId, CompactionId, TurnId};
 /// What a model request was made for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Owner {
     /// The next step of a turn.
     Turn(TurnId),
@@ -37,6 +38,7 @@ words! {
 
 /// What a provider's answer means.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Response {
     /// How it ended.
     pub status: InferenceStatus,
@@ -64,6 +66,7 @@ impl Response {
 
 /// How a response was carried: with its bytes, all that decoding it depends on.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Exchange {
     /// The HTTP status, if one arrived.
     pub status: Option<u16>,
@@ -83,6 +86,7 @@ impl Exchange {
 /// How the body of a response ended.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Ending {
     /// The provider had no more to send, or had sent its last event.
     Closed,
@@ -96,6 +100,7 @@ pub enum Ending {
 
 /// Token counts, in the same terms for every vendor.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Usage {
     /// The whole prompt, cache reads and writes included.
     pub input: u64,
@@ -133,6 +138,7 @@ impl AddAssign for Usage {
 
 /// Why a request, a compaction or a turn failed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Failure {
     /// The class of the cause.
     #[serde(deserialize_with = "kind_or_other")]

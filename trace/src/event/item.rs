@@ -7,6 +7,7 @@ use crate::{CallId, HookId, InferenceId, Payload};
 
 /// One entry of the model's context. Whatever the provider, it is kept as an OpenAI Responses item.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Item {
     /// What it is, so that reducers need not read its body.
     pub kind: ItemKind,
@@ -26,6 +27,7 @@ impl Item {
 /// What an item is.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum ItemKind {
     /// Text or images from one of the roles.
     Message(Role),
@@ -54,6 +56,7 @@ words! {
 /// Where an item came from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Origin {
     /// A person.
     User,

@@ -51,6 +51,7 @@ use crate::{
 
 /// An event with its position.
 #[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
 pub struct Record {
     /// Its position in the session.
     pub seq: Seq,
@@ -76,6 +77,7 @@ impl Record {
 
 /// A line of another agent's file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Place {
     /// Which of [`Trace::files`](crate::Trace::files).
     pub file: u32,

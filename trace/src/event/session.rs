@@ -7,6 +7,7 @@ use crate::Payload;
 
 /// What a thread runs under. It holds the names of secrets, never their values.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Settings {
     /// The model's name.
     pub model: Option<String>,

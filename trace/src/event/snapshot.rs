@@ -10,6 +10,7 @@ use crate::{CallId, Digest, Seq};
 /// A look that finds nothing changed is not logged.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Snapshot {
     /// The earlier event from which it holds, if the files were read while later ones were logged.
     pub as_of: Option<Seq>,
@@ -29,6 +30,7 @@ pub struct Snapshot {
 
 /// Some entries of a snapshot. These blobs are no payloads: a session is whole without them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Part {
     /// The entries.
     pub listing: BlobName,

@@ -20,6 +20,7 @@ use crate::{Digest, Log, Source, Trace, files};
 /// What an import did.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Imported {
     /// The session is new to the store.
     Added,

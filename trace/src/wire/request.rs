@@ -14,6 +14,7 @@ const MAX_PIECES: usize = 1 << 22;
 
 /// The body of a request: `head`, then its pieces with `separator` between them, then `tail`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Request {
     /// The API, if each piece is one element of its conversation. Otherwise the pieces are content-defined chunks.
     pub wire: Option<Wire>,
@@ -32,6 +33,7 @@ pub struct Request {
 /// Some of a request's pieces.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Run {
     /// Pieces of the base request.
     Copy {

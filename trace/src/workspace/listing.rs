@@ -56,6 +56,7 @@ impl Reason {
 
 /// One path in a snapshot.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Entry {
     /// Relative to the working folder.
     pub path: PathBuf,

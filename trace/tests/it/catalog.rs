@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::sample::Index;
 use rollbook_trace::event::Outcome;
-use rollbook_trace::{Recorder, Summary};
+use rollbook_trace::{Recorder, Summary, build};
 
 use crate::support::*;
 
@@ -127,7 +127,7 @@ fn first_page(home: &Home) -> Vec<String> {
 }
 
 fn append(log: &mut rollbook_trace::Log) {
-    log.append(None, rollbook_trace::event::Event::SessionStopped {}).unwrap();
+    log.append(None, build!(Event::SessionStopped {})).unwrap();
 }
 
 #[test]

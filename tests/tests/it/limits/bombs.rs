@@ -7,7 +7,7 @@ use flate2::write::{GzEncoder, ZlibEncoder};
 use rollbook_tests::http;
 use rollbook_trace::event::{Event, Owner};
 use rollbook_trace::wire::{Request, Run, Wire};
-use rollbook_trace::{InferenceId, Log, Payload, Recorder};
+use rollbook_trace::{InferenceId, Log, Payload, Recorder, build};
 use serde_json::json;
 
 use super::{MIB, packed, read_with_each, reframed, rollout, survived, zstd_bomb};
