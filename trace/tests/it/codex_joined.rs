@@ -69,6 +69,15 @@ fn sources_agree() {
 }
 
 #[test]
+fn a_turn_whose_start_was_written_twice_is_compared_whole() {
+    let (rollout, bundle) = asked();
+    let again = rollout.step("c1", "ls", 0).event("task_started", json!({"turn_id": "a-1"}));
+    let bundle = bundle.step("c1", "ls", 0).step("c2", "rm", 0).answer("ok");
+    let read = joined(&again.step("c2", "rm", 0).answer("ok"), &bundle);
+    assert_eq!((read.outcomes().len(), standing(&read)), (2, Standing::Held));
+}
+
+#[test]
 fn one_source_or_one_with_gaps_cannot_show_agreement() {
     let (rollout, bundle) = asked();
     let (rollout, mut gapped) = (rollout.answer("ok"), bundle.clone().answer("ok"));

@@ -24,22 +24,25 @@ impl Side<'_> {
     }
 }
 
+/// By the turns' names. A turn whose start was written twice is one side, which ends as its later part does.
 fn sides<'a>(
     session: &'a Session,
     records: &'a [Record],
     names: &'a HashMap<TurnId, String>,
 ) -> HashMap<&'a str, Side<'a>> {
     let side = |turn| Side { turn, attempts: Vec::new(), calls: Vec::new(), records };
-    let mut sides: HashMap<TurnId, _> = session.turns.values().map(|turn| (turn.id, side(turn))).collect();
+    let name = |turn| names.get(&turn).map(String::as_str);
+    let mut sides: HashMap<_, _> =
+        session.turns.values().filter_map(|turn| Some((name(turn.id)?, side(turn)))).collect();
     for attempt in session.inferences.values().filter(|it| matches!(it.owner, crate::event::Owner::Turn(_))) {
-        let Some(side) = attempt.turn.and_then(|turn| sides.get_mut(&turn)) else { continue };
+        let Some(side) = attempt.turn.and_then(|turn| sides.get_mut(name(turn)?)) else { continue };
         side.attempts.push(attempt);
         // A call that the provider runs itself has no id to find it by.
         let has_id =
             |call: &&Call| matches!(call.requester, Requester::Model(_)) && !HOSTED.contains(&call.name.as_str());
         side.calls.extend(attempt.calls.iter().filter_map(|call| session.calls.get(call)).filter(has_id));
     }
-    sides.into_iter().filter_map(|(turn, side)| Some((names.get(&turn)?.as_str(), side))).collect()
+    sides
 }
 
 const HOSTED: [&str; 2] = ["web_search", "image_generation"];
