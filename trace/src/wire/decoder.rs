@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use super::compose::Json;
 use super::{Wire, failure, sse, translate};
-use crate::event::{Ending, Failure, FailureKind, InferenceStatus, Item, Origin, Response, Usage};
+use crate::event::{Ending, Failure, FailureKind, InferenceStatus, Item, ItemKind, Origin, Response, Usage};
+use crate::items::kind_of;
 use crate::json::{self, Object};
 use crate::{Content, InferenceId};
 
@@ -149,7 +150,8 @@ fn name_calls(items: &mut [String], inference: InferenceId) {
     let mut taken = HashSet::new();
     for (at, json) in items.iter_mut().enumerate() {
         let Some(item) = Object::parse(json.as_bytes()) else { continue };
-        let is_call = matches!(item.str("type").as_deref(), Some("function_call" | "custom_tool_call"));
+        let is_call = matches!(item.str("type").as_deref(), Some("function_call" | "custom_tool_call"))
+            || matches!(kind_of(&item), ItemKind::Call(_));
         if is_call && !item.string("call_id").is_some_and(|id| !id.is_empty() && taken.insert(id)) {
             let id = format!("call_unnamed_{}_{at}", inference.0);
             *json = Json::without(&item, "call_id").text("call_id", &id).to_string();

@@ -244,6 +244,15 @@ fn calls_without_an_id_of_their_own_get_one_that_replay_finds_again() {
 }
 
 #[test]
+fn a_call_of_a_rarer_type_shares_its_id_with_no_other() {
+    let rare = Item::from_json(MODEL, r#"{"type":"local_shell_call","call_id":"same"}"#).unwrap();
+    let items = [call("same", "a", "{}"), rare];
+    let stream = Wire::Responses.stream(&Reply { id: "r", items: &items, end: ReplyEnd::Completed(Usage::default()) });
+    let kinds = Vec::from_iter(decode(Wire::Responses, &stream).output.into_iter().map(|item| item.kind));
+    assert_eq!(kinds, ["same", "call_unnamed_9_1"].map(|id| ItemKind::Call(id.into())));
+}
+
+#[test]
 fn a_fakes_errors_keep_their_class_and_words() {
     for (status, code, kind) in [
         (400, "context_length_exceeded", FailureKind::ContextOverflow),
