@@ -18,6 +18,7 @@ mod embedding;
 mod faults;
 mod fixtures;
 mod forking;
+mod fuzz_seeds;
 mod help;
 mod hooks;
 mod keeping;
