@@ -102,6 +102,20 @@ fn the_command_reference_is_what_help_prints() {
 }
 
 #[test]
+fn each_command_prints_the_fields_that_the_json_page_lists() {
+    let (place, page) = (readers_home(), page("docs/json.md"));
+    let table = page.split("| Command | Fields | Notes |\n").nth(1).unwrap();
+    let rows: Vec<_> = table.lines().skip(1).take_while(|line| line.starts_with('|')).collect();
+    assert!(rows.len() > 10);
+    for row in rows {
+        let cells: Vec<_> = row.split('|').collect();
+        let command = code(cells[1]).next().unwrap().replace("SESSION", "fixtures/family.rollbook");
+        let printed = place.shell(&format!("\"$ROLLBOOK\" {command} --json")).exits(0).json();
+        code(cells[2]).for_each(|field| assert!(printed.get(field).is_some(), "{command}: no {field}"));
+    }
+}
+
+#[test]
 fn every_setting_is_in_the_configuration_page() {
     let page = page("docs/configuration.md");
     for (key, _) in rollbook_runtime::Settings::default().entries() {
