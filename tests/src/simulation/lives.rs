@@ -171,6 +171,7 @@ impl User<'_, '_> {
         for _ in 0..MOST_STEPS {
             match (self.driver.is_busy(), self.rng.u16(0..400)) {
                 (_, 0..6) if dies => return Ok(()),
+                (_, 300..) if dies && self.driver.world().is_deep_in_work() => return Ok(()),
                 (false, _) if turns == 0 && self.options.bug == Some(Bug::SkippedStop) => return Ok(()),
                 (false, _) if turns == 0 => return self.driver.stop(),
                 (false, 0..48) => match self.driver.compact() {

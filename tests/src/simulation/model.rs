@@ -10,18 +10,19 @@ use rollbook_trace::InferenceId;
 use rollbook_trace::event::{Ending, Owner};
 
 use super::ledger::Ledger;
-use super::setups::Kind;
+use super::setups::{Kind, Part};
 
-/// `CELL` and `PROCESS` stand for the latest of each.
-const CALLS: &[&str] = &[
+/// What a model calls, by topic. `CELL` and `PROCESS` stand for the latest of each.
+pub(super) const TOPICS: [&[&str]; 4] = [AGENTS, CELLS, COMMANDS, OTHERS];
+const AGENTS: &[&str] = &[
     r#"call spawn_agent {"message": "Help."}"#,
     r#"call spawn_agent {"message": "Look.", "agent_type": "reader"}"#,
     r#"call send_input {"target": "agent_1", "message": "More."}"#,
     r#"call send_input {"target": "reader_1", "message": "Stop that.", "interrupt": true}"#,
     "call wait_agent",
     r#"call close_agent {"target": "agent_1"}"#,
-    "call mcp__notes__find",
-    r#"call mcp__notes__save {"text": "it"}"#,
+];
+const CELLS: &[&str] = &[
     "cell text(await Promise.all(['ls', 'make', 'rm -rf build'].map(cmd => tools.exec_command({cmd}))));",
     "cell const run = cmd => tools.exec_command({cmd});\n  store('won', await Promise.race([run('make'), run('ls')]));",
     "cell notify(load('won'));\n  await new Promise(done => setTimeout(done, 50));\n  await \
@@ -29,6 +30,8 @@ const CALLS: &[&str] = &[
     "cell await tools.nothing();",
     r#"call wait {"cell_id": "CELL"}"#,
     r#"call wait {"cell_id": "CELL", "terminate": true}"#,
+];
+const COMMANDS: &[&str] = &[
     "run ls",
     "run cat notes",
     "run make",
@@ -37,6 +40,10 @@ const CALLS: &[&str] = &[
     r#"call exec_command {"cmd": "git push", "sandbox_permissions": "require_escalated"}"#,
     r#"call exec_command {"cmd": "#,
     r#"call write_stdin {"session_id": PROCESS, "chars": "q"}"#,
+];
+const OTHERS: &[&str] = &[
+    "call mcp__notes__find",
+    r#"call mcp__notes__save {"text": "it"}"#,
     r#"call update_plan {"plan": [{"step": "Try", "status": "in_progress"}]}"#,
     r#"call request_user_input {"questions": [{"id": "which", "question": "Which?"}]}"#,
     r#"call view_image {"path": "plot.png"}"#,
@@ -65,11 +72,17 @@ fn any(rng: &mut Rng, of: &[&'static str]) -> &'static str {
     of[rng.usize(..of.len())]
 }
 
+/// Half are on one topic. Calls that were drawn evenly would seldom build on each other.
+fn call(rng: &mut Rng, part: &Part) -> &'static str {
+    let topic = if rng.bool() { part.topic } else { rng.usize(..TOPICS.len()) };
+    any(rng, TOPICS[topic])
+}
+
 /// One reply of a script.
-pub(super) fn reply(rng: &mut Rng, kind: Kind, owner: Owner, request: &Outgoing) -> String {
+pub(super) fn reply(rng: &mut Rng, part: &Part, owner: Owner, request: &Outgoing) -> String {
     let is_remote =
         || request.pieces.last().is_some_and(|it| String::from_utf8_lossy(it).contains("compaction_trigger"));
-    match (rng.u8(0..20), owner, kind) {
+    match (rng.u8(0..20), owner, part.kind) {
         (0..=2, ..) => any(rng, FAULTS),
         // A summary or a ruling, too, may come as calls.
         (4.., Owner::Approval(_), _) => any(rng, RULINGS),
@@ -79,8 +92,9 @@ pub(super) fn reply(rng: &mut Rng, kind: Kind, owner: Owner, request: &Outgoing)
         (8..16, _, Kind::Consolidation) => any(rng, MEMORY_PATCHES),
         (4, ..) => "think Nothing to say",
         (5..8, ..) => "say Done 🙂",
+        (8..12, ..) if request.agent.is_some() && TOPICS[part.topic] == AGENTS => AGENTS[0],
         (8..14, ..) if request.agent.is_some() => "say Found it.",
-        _ => return (0..rng.u8(1..5)).fold("think Next".into(), |reply: String, _| reply + "\n" + any(rng, CALLS)),
+        _ => return (0..rng.u8(1..5)).fold("think Next".into(), |reply: String, _| reply + "\n" + call(rng, part)),
     }
     .into()
 }

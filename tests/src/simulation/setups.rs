@@ -16,6 +16,7 @@ use rollbook_trace::{Store, Trace};
 use serde_json::{Value, json};
 
 use super::Bug;
+use super::model::TOPICS;
 use crate::Stepper;
 
 /// What MEMORY.md says, if the memory is on.
@@ -55,6 +56,8 @@ pub(super) struct Part {
     pub(super) prompt: &'static str,
     /// The fact in its memory.
     pub(super) remembered: Option<&'static str>,
+    /// Which of the [`TOPICS`] its model prefers.
+    pub(super) topic: usize,
 }
 
 impl Part {
@@ -64,19 +67,20 @@ impl Part {
             Kind::Consolidation => Some(&RECORDED.consolidation),
             Kind::Ordinary => None,
         };
+        let topic = rng.usize(..TOPICS.len());
         let mut part = match phase.filter(|_| bug != Some(Bug::UnconfinedPhase)) {
-            Some((setup, prompt)) => Self { kind, setup: setup.clone(), prompt, remembered: None },
+            Some((setup, prompt)) => Self { kind, setup: setup.clone(), prompt, remembered: None, topic },
             None => {
                 let fact = rng.usize(..FACTS.len());
                 let setup = ordinary(RECORDED.later[fact].clone(), rng);
-                Self { kind, setup, prompt: "Do the next step", remembered: FACTS[fact] }
+                Self { kind, setup, prompt: "Do the next step", remembered: FACTS[fact], topic }
             }
         };
         // A phase has these from the user's settings, like any session.
         let settings = &mut part.setup.settings;
         settings.wire_api = [Wire::Responses, Wire::Chat, Wire::Messages][rng.usize(0..3)];
         settings.remote_compaction = settings.wire_api == Wire::Responses && rng.u8(0..3) == 0;
-        settings.model_auto_compact_token_limit = rng.bool().then(|| rng.u64(900..2_400));
+        settings.model_auto_compact_token_limit = rng.bool().then(|| rng.u64(900..2_000));
         settings.tool_output_token_limit = 200;
         if rng.u8(0..4) == 0 {
             (settings.request_max_retries, settings.stream_max_retries) = (rng.u32(0..2), rng.u32(0..2));
@@ -94,7 +98,7 @@ fn ordinary(mut setup: Setup, rng: &mut Rng) -> Setup {
     settings.features.code_mode = rng.u8(0..3) > 0;
     settings.max_turn_steps = (rng.u8(0..6) == 0).then_some(3);
     settings.approvals_reviewer = if rng.u8(0..3) == 0 { Reviewer::AutoReview } else { Reviewer::User };
-    (settings.agents.max_threads, settings.agents.max_depth) = (rng.u32(1..4), rng.u32(1..3));
+    (settings.agents.max_threads, settings.agents.max_depth) = (rng.u32(1..6), rng.u32(1..4));
     (settings.snapshots.enabled, settings.model_takes_images) = (rng.bool(), rng.u8(0..4) > 0);
     setup.surroundings.attended = rng.u8(0..8) > 0;
     if rng.u8(0..4) > 0 {

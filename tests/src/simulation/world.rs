@@ -8,7 +8,7 @@ use rollbook_runtime::cell::{Engine, Pause};
 use rollbook_runtime::driver::{Effect, Report, World};
 use rollbook_runtime::workspace::{Moment, Taken};
 use rollbook_runtime::{Consent, Error, Outgoing};
-use rollbook_trace::event::{CallResult, CallStatus, Decider, Event, Owner, Record, Scope};
+use rollbook_trace::event::{CallResult, CallStatus, Decider, Event, Owner, Record, Requester, Scope};
 use rollbook_trace::{CallId, InferenceId, Seq, Timestamp};
 
 use super::disk::Disk;
@@ -42,6 +42,7 @@ pub(super) struct Simulated<'a> {
     owners: BTreeMap<InferenceId, Owner>,
     cells: BTreeMap<CallId, Engine>,
     latest_process: u64,
+    latest_nested_call: Option<Seq>,
     /// What each effect under way has still to report, in order.
     pending: Vec<(Seq, VecDeque<Report>)>,
     /// The files of each snapshot that has not been acknowledged yet. `None` until the first is taken.
@@ -70,6 +71,7 @@ impl<'a> Simulated<'a> {
             owners: BTreeMap::new(),
             cells: BTreeMap::new(),
             latest_process: 0,
+            latest_nested_call: None,
             pending: Vec::new(),
             taken: None,
             last_acknowledged: None,
@@ -84,6 +86,12 @@ impl<'a> Simulated<'a> {
     /// The user has been told that this message arrived.
     pub(super) fn said(&mut self, text: String) {
         self.ledger.said.push((self.last_input, text));
+    }
+
+    /// Whether a tool is running while a code cell waits. That is brief, and a crash has most to undo then.
+    pub(super) fn is_deep_in_work(&self) -> bool {
+        let is_tool = |reports: &VecDeque<Report>| matches!(reports.back(), Some(Report::Finished { .. }));
+        self.pending.iter().any(|(id, reports)| is_tool(reports) && Some(*id) == self.latest_nested_call)
     }
 
     /// The next report of any one effect.
@@ -104,7 +112,7 @@ impl<'a> Simulated<'a> {
             self.ledger.remembered.insert(inference, self.part.remembered);
         }
         let latest_cell = self.cells.keys().next_back().map_or(0, |cell| cell.0.0);
-        let reply = model::reply(&mut self.rng, self.part.kind, owner, request);
+        let reply = model::reply(&mut self.rng, self.part, owner, request);
         if reply.starts_with("compaction") {
             self.ledger.note("remote compaction");
         }
@@ -119,7 +127,9 @@ impl<'a> Simulated<'a> {
     }
 
     fn run(&mut self, call: CallId, tool: &str) -> VecDeque<Report> {
-        let output = "é output\n".repeat(self.rng.usize(0..150));
+        // Some are long enough to be cut for the model.
+        let most_lines = if self.rng.u8(0..5) == 0 { 150 } else { 8 };
+        let output = "é output\n".repeat(self.rng.usize(..most_lines));
         let mut result = CallResult::new(CallStatus::Succeeded, output.as_str());
         match (self.rng.u8(0..8), tool) {
             (code, _) if tool.starts_with("mcp__") => {
@@ -232,6 +242,9 @@ impl World for Simulated<'_> {
         self.last_acknowledged = Some(record.seq);
         match &record.event {
             Event::InferenceStarted { owner, .. } => drop(self.owners.insert(InferenceId(record.seq), *owner)),
+            Event::CallRequested { requester: Requester::CodeCell(_), .. } => {
+                self.latest_nested_call = Some(record.seq)
+            }
             Event::InputReceived { .. } => self.last_input = record.seq,
             Event::SnapshotTaken { .. } => {
                 let files = self.taken.as_mut().and_then(VecDeque::pop_front).expect("only the world takes snapshots");

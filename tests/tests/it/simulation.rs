@@ -154,6 +154,11 @@ proptest! {
             let Event::InferenceStarted { request: Some(request), .. } = &trace.record(inference.id.0).unwrap().event else { panic!() };
             let loaded = |entry: &rollbook_trace::Entry| rollbook_trace::event::Item::from_json(entry.item.origin, trace.read(&entry.item.json).unwrap()).unwrap();
             let items: Vec<_> = trace.session().seen_by(inference).map(loaded).collect();
+            // A note stands in for each image that such a model cannot take, which is not the encoder's doing.
+            let is_blind = trace.text(inference.settings.options.as_ref().unwrap()).contains(r#""model_takes_images":false"#);
+            if is_blind && items.iter().any(|item| !trace.content(&item.json).images.is_empty()) {
+                continue;
+            }
             let pieces: Vec<_> = request.wire.unwrap().encode(&items).iter().map(|piece| piece.bytes().unwrap().clone()).collect();
             let from_scratch = wire::body(&trace.read(&request.head).unwrap(), &pieces, ",", &trace.read(&request.tail).unwrap());
             prop_assert_eq!(String::from_utf8(trace.request_body(inference.id).unwrap().unwrap()), String::from_utf8(from_scratch));
