@@ -2,7 +2,7 @@
 
 use rollbook_trace::event::{Event, Item, Origin, Record};
 use rollbook_trace::wire::{self, Request};
-use rollbook_trace::{Content, InferenceId, Node, Payload, Seq, Trace};
+use rollbook_trace::{Content, InferenceId, Node, OwnerGraph, Payload, Seq, Trace};
 use serde_json::Value;
 
 use crate::verify::Sent;
@@ -130,7 +130,11 @@ impl Scene<'_> {
             _ => Some(sent + 1),
         };
         let call = if let Node::Call(id) = node { session.calls.get(&id) } else { None };
-        let turn = session.turns.range(..=rollbook_trace::TurnId(seq)).next_back().map(|(_, turn)| turn.number);
+        // Each thread numbers its own turns, so the one that began last may be a sub-agent's.
+        let graph = OwnerGraph::of(session);
+        let as_turn = |node: &Node| if let Node::Turn(id) = node { session.turns.get(id) } else { None };
+        let own = std::iter::once(&node).chain(graph.owners(&node)).find_map(as_turn);
+        let turn = own.or_else(|| session.root_turns().filter(|turn| turn.id.0 <= seq).last()).map(|turn| turn.number);
         let call_id = call.map(|call| call.call_id.clone());
         Divergence {
             cause,

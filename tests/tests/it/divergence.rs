@@ -231,3 +231,24 @@ fn the_command_shows_both_sides_and_what_to_do() {
         .exits(2)
         .says("takes that from the record");
 }
+
+#[test]
+fn a_divergence_names_its_own_turn_and_not_that_of_a_sub_agent() {
+    let mut session = Stepper::start(&Stepper::setup(Settings::for_model("m")), "Hello.");
+    session.reply("say Hello.");
+    session.say("Have a sub-agent count the files.");
+    for reply in ["call spawn_agent {\"message\": \"Count them.\"}\ncall wait_agent", "say Two.", "say There are two."]
+    {
+        session.reply(reply);
+    }
+    let trace = session.verified();
+    let turn_named = |ending| {
+        let forged = edited(&trace, nth(&trace, "turn_ended", ending), |event| {
+            let Event::TurnEnded { outcome, .. } = event else { panic!() };
+            *outcome = Outcome::Failed;
+        });
+        caught(&forged).turn
+    };
+    // The root's first turn ends, then the sub-agent's only one, then the root's second.
+    assert_eq!([0, 1, 2].map(turn_named), [Some(1), Some(1), Some(2)]);
+}
