@@ -127,6 +127,18 @@ async fn a_streamed_turn_tells_its_progress_and_can_be_steered() {
 }
 
 #[tokio::test]
+async fn an_agent_and_its_turns_can_be_moved_into_a_task() {
+    let place = Place::new();
+    let agent = agent(&place, "say From a task.");
+    let task = tokio::spawn(async move {
+        let mut thread = agent.start_thread().await?;
+        assert!(!thread.control().steer("Too early.").await);
+        thread.run("Go.").await
+    });
+    assert_eq!(task.await.unwrap().unwrap().answer.unwrap(), "From a task.");
+}
+
+#[tokio::test]
 async fn an_interrupt_or_a_dropped_turn_stops_a_stalled_request_and_the_thread_goes_on() {
     let place = Place::new();
     let mut thread =
