@@ -1,7 +1,9 @@
 //! The manual says what the product does.
 
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
+use regex::Regex;
 use rollbook_tests::Rollout;
 use serde_json::json;
 
@@ -169,8 +171,8 @@ fn the_folders_that_the_architecture_names_exist() {
 
 /// Each test in `source`, and whether it is ignored.
 fn tests_in(source: &str) -> Vec<(String, bool)> {
-    let function = regex::Regex::new(r"((?:#\[.*\]\s*)+)(?:async )?fn (\w+)\(").unwrap();
-    let marked = function.captures_iter(source).filter(|found| found[1].contains("test"));
+    static FUNCTION: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"((?:#\[.*\]\s*)+)(?:async )?fn (\w+)\(").unwrap());
+    let marked = FUNCTION.captures_iter(source).filter(|found| found[1].contains("test"));
     let mut tests: Vec<_> = marked.map(|found| (found[2].to_owned(), found[1].contains("#[ignore"))).collect();
     // This macro makes a test for each sandbox of every function that it is given.
     let given =
