@@ -275,5 +275,6 @@ pub(crate) fn bytes(payload: &Payload) -> &[u8] {
 
 /// The same as text.
 pub(crate) fn text(payload: &Payload) -> std::borrow::Cow<'_, str> {
-    String::from_utf8_lossy(bytes(payload))
+    // The strict check is several times faster, and nearly all output passes it.
+    str::from_utf8(bytes(payload)).map_or_else(|_| String::from_utf8_lossy(bytes(payload)), Into::into)
 }

@@ -197,24 +197,43 @@ impl Keeper {
 /// Kills every child of this process, and says whether there was one that it could.
 #[cfg(target_os = "linux")]
 fn kill_children() -> bool {
+    kill_listed_children() || kill_children_among_all()
+}
+
+/// The kernel's own list saves a look at each process of the machine. Not every kernel has it, and it may miss a child.
+#[cfg(target_os = "linux")]
+fn kill_listed_children() -> bool {
+    use rustix::fs::{Mode, OFlags, open};
+
+    let mut list = [0; 4096];
+    let read = open(c"/proc/thread-self/children", OFlags::RDONLY, Mode::empty())
+        .and_then(|file| rustix::io::read(file, &mut list));
+    let numbers = str::from_utf8(&list[..read.unwrap_or(0)]).unwrap_or_default();
+    numbers.split_ascii_whitespace().filter(|number| kill_if_child(number)).count() > 0
+}
+
+#[cfg(target_os = "linux")]
+fn kill_children_among_all() -> bool {
     use rustix::fs::{Mode, OFlags, RawDir, open};
-    use rustix::process::{WaitId, WaitIdOptions};
 
     let Ok(all) = open(c"/proc", OFlags::RDONLY | OFlags::DIRECTORY, Mode::empty()) else { return false };
     let mut buffer = [std::mem::MaybeUninit::uninit(); 4096];
     let mut entries = RawDir::new(all, &mut buffer);
     let mut killed = false;
     while let Some(Ok(entry)) = entries.next() {
-        let Some(pid) = entry.file_name().to_str().ok().and_then(|name| Pid::from_raw(name.parse().ok()?)) else {
-            continue;
-        };
-        // Only a parent may wait, and a child's number is not reused before it is reaped: no stranger is hit.
-        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        if process::waitid(WaitId::Pid(pid), peek).is_ok() {
-            killed |= process::kill_process(pid, Signal::KILL).is_ok();
-        }
+        killed |= entry.file_name().to_str().is_ok_and(kill_if_child);
     }
     killed
+}
+
+#[cfg(target_os = "linux")]
+fn kill_if_child(number: &str) -> bool {
+    use rustix::process::{WaitId, WaitIdOptions};
+
+    let Some(pid) = number.parse().ok().and_then(Pid::from_raw) else { return false };
+    // Only a parent may wait, and a child's number is not reused before it is reaped: no stranger is hit.
+    let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    process::waitid(WaitId::Pid(pid), peek).is_ok() && process::kill_process(pid, Signal::KILL).is_ok()
 }
 
 #[cfg(not(target_os = "linux"))]

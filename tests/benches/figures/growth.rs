@@ -9,19 +9,18 @@ use std::process::ExitCode;
 
 use crate::support::{ROLLBOOK, command_in, size, timed};
 
-const STEPS: [usize; 2] = [100, 1_000];
+const STEPS: [usize; 3] = [100, 1_000, 10_000];
 const MOST_GROWTH: f64 = 15.0;
 const WORDS: [&str; 8] = ["parse", "load", "merge", "index", "token", "cache", "route", "queue"];
 
 pub(crate) fn run() -> ExitCode {
-    let [short, long] = STEPS.map(measure);
-    println!("{:18}{:>12}{:>12}{:>9}", "steps", STEPS[0], STEPS[1], "growth");
+    let [short, medium, long] = STEPS.map(measure);
+    println!("{:18}{:>12}{:>12}{:>12}{:>18}", "steps", STEPS[0], STEPS[1], STEPS[2], "growth");
     let mut holds = true;
-    for (name, (short, long)) in
-        ["store, kB", "replay, ms", "replay peak, MB"].into_iter().zip(short.into_iter().zip(long))
-    {
-        println!("{name:18}{short:12.1}{long:12.1}{:8.1}x", long / short);
-        holds &= long / short <= MOST_GROWTH;
+    for (row, name) in ["store, kB", "replay, ms", "replay peak, MB"].into_iter().enumerate() {
+        let (short, medium, long) = (short[row], medium[row], long[row]);
+        println!("{name:18}{short:12.1}{medium:12.1}{long:12.1}{:8.1}x{:8.1}x", medium / short, long / medium);
+        holds &= (medium / short).max(long / medium) <= MOST_GROWTH;
     }
     if holds { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
