@@ -28,8 +28,6 @@ const BATCH_BYTES: usize = 64 << 10;
 const BATCH_MS: u64 = 500;
 /// How much of a call's live output is logged. Its result is logged in any case.
 const LIVE_OUTPUT_BYTES: usize = 1 << 20;
-/// A response that goes on past this is taken to be broken.
-const RESPONSE_BYTES: usize = 256 << 20;
 /// The response headers that are logged. The rest may hold cookies or account details.
 const LOGGED_HEADERS: [&str; 6] =
     ["retry-after", "x-should-retry", "x-request-id", "request-id", "x-ratelimit-", "anthropic-ratelimit-"];
@@ -298,13 +296,7 @@ impl<W: World> Driver<W> {
         let bytes = self.secrets.stream(&mut response.batch.held, bytes);
         response.batch.add(&bytes, self.world.now());
         response.decoder.push(&bytes, &mut |delta| self.world.model_progress(inference, delta));
-        match response {
-            _ if response.decoder.is_done() => self.finish_response(inference, Ending::Closed),
-            _ if response.batch.total > RESPONSE_BYTES => {
-                self.finish_response(inference, Ending::Broken("the response went on past 256 MiB".into()))
-            }
-            _ => self.tick(),
-        }
+        if response.decoder.is_done() { self.finish_response(inference, Ending::Closed) } else { self.tick() }
     }
 
     fn finish_response(&mut self, inference: InferenceId, ending: Ending) -> Result<()> {

@@ -22,6 +22,8 @@ use crate::{ApprovalRequest, Approver, Consent, Incoming, Outgoing, Provider, Qu
 
 /// How long a response that is no longer wanted may take to end, which lets its connection be used again.
 const LINGER: Duration = Duration::from_millis(100);
+/// A response that goes on past this is taken to be broken.
+const RESPONSE_BYTES: usize = 256 << 20;
 
 /// Everything that effects need.
 pub(super) struct Effects {
@@ -135,14 +137,20 @@ impl Effects {
             Err(_) => return Ending::TimedOut,
         };
         (self.report)(Report::Head { inference, status, headers });
-        loop {
+        // Counted here, since a provider may send faster than the driver logs, and reports wait in memory.
+        let mut received = 0;
+        while received <= RESPONSE_BYTES {
             match timeout(idle, body.chunk()).await {
-                Ok(Ok(Some(bytes))) => (self.report)(Report::Body { inference, bytes }),
+                Ok(Ok(Some(bytes))) => {
+                    received += bytes.len();
+                    (self.report)(Report::Body { inference, bytes });
+                }
                 Ok(Ok(None)) => return Ending::Closed,
                 Ok(Err(reason)) => return Ending::Broken(reason),
                 Err(_) => return Ending::TimedOut,
             }
         }
+        Ending::Broken(format!("the response went on past {} MiB", RESPONSE_BYTES >> 20))
     }
 
     async fn ask(self: Arc<Self>, approval: ApprovalId, request: ApprovalRequest) {

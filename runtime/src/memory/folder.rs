@@ -6,7 +6,6 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use super::Notes;
-use crate::error::unusable;
 use crate::machine::layout;
 use crate::{Error, Result};
 
@@ -43,6 +42,11 @@ pub(super) fn read(path: &Path) -> Result<String> {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(String::new()),
         text => Ok(text.map_err(unusable(path))?.trim_start_matches('\u{feff}').replace("\r\n", "\n")),
     }
+}
+
+/// The memory is part of the store, so a full or read-only disk gets the store's error, which keeps its cause.
+fn unusable(path: &Path) -> impl Fn(std::io::Error) -> Error {
+    move |cause| rollbook_trace::Error::Io { action: "use", path: path.to_owned(), cause }.into()
 }
 
 fn make(folder: &Path) -> Result<()> {

@@ -5,7 +5,9 @@ use rollbook_tests::Rollout;
 use crate::support::Place;
 
 /// A name for the file, and what saving does to its text.
-const SAVINGS: [(&str, fn(&str) -> String); 5] = [
+type Saving = (&'static str, fn(&str) -> String);
+
+const SAVINGS: [Saving; 5] = [
     ("clean", str::to_owned),
     ("with CRLF", |text| text.replace('\n', "\r\n")),
     ("with CR", |text| text.replace('\n', "\r")),
@@ -38,10 +40,10 @@ patch
   *** Add File: é
   +a
 ---
-for agent_1
+for prüfer_1
 say Seen.
 ---
-call wait_agent {"targets": ["agent_1"]}
+call wait_agent {"targets": ["prüfer_1"]}
 ---
 say One.
 
@@ -93,8 +95,8 @@ fn check_rules_normalisers_labels_and_redaction_patterns() {
             .says(&format!("{name}:2"));
         place.write(name, save(normalisers));
         place.run(&["diff", "runs/a.jsonl", "runs/ä.jsonl", "--normalisers", name]).exits(0);
-        place.write(name, save("a.jsonl,pass\nä.jsonl,fail\n"));
-        place.run(&["diff", "--batch", "runs", "runs", "--labels", name]).says("50%");
+        place.write(name, save("runs/a.jsonl,pass\nruns/ä.jsonl,fail\n"));
+        place.run(&["diff", "--batch", "runs", "runs", "--labels", name]).says("Pass rate 50.0%");
         for patterns in ["Kunde-\\d+\nÜberlingen\n", "# Customers.\nKunde-\\d+\n\nÜberlingen\n"] {
             place.write(name, save(patterns));
             let ran = place.run(&["export", "runs/a.jsonl", "--format", "jsonl", "-o", "-", "--redact-patterns", name]);

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::Store;
 use super::order::Listing;
 use crate::event::Outcome;
-use crate::{Source, Timestamp, Trace};
+use crate::{Error, Source, Timestamp, Trace};
 
 /// Part of every entry's stamp. A build that summarises differently changes it.
 const REVISION: &str = concat!(env!("CARGO_PKG_VERSION"), "/3");
@@ -77,7 +77,11 @@ impl Summary {
 
     /// Describes a session by reading it. One that cannot be read is described by its error.
     pub fn read(source: &Source) -> Self {
-        source.read().map(|trace| Self::of(&trace)).unwrap_or_else(|error| Self {
+        source.read().map_or_else(|error| Self::unread(source, &error), |trace| Self::of(&trace))
+    }
+
+    fn unread(source: &Source, error: &Error) -> Self {
+        Self {
             id: source.id(),
             agent: String::new(),
             resumable: false,
@@ -91,7 +95,7 @@ impl Summary {
             bytes: source.bytes(),
             path: source.path().to_string_lossy().into_owned(),
             error: Some(error.to_string()),
-        })
+        }
     }
 }
 
@@ -111,9 +115,15 @@ pub(super) fn summaries(
             .filter(|(old, _)| *old == stamp)
         {
             // The store may have been moved.
-            return Summary { path: path.to_string_lossy().into_owned(), ..summary };
+            return Some(Summary { path: path.to_string_lossy().into_owned(), ..summary });
         }
-        let summary = Summary::read(&Source::log(path));
+        let source = Source::log(path);
+        let summary = match source.read() {
+            Ok(trace) => Summary::of(&trace),
+            // Another process has removed it meanwhile.
+            Err(Error::Io { cause, .. }) if cause.kind() == std::io::ErrorKind::NotFound => return None,
+            Err(error) => Summary::unread(&source, &error),
+        };
         let summary = Summary { id: listing.id.clone(), bytes: summary.bytes.max(listing.bytes), ..summary };
         if let (Some(catalog), None, Ok(entry)) =
             (&catalog, &summary.error, rmp_serde::to_vec_named(&(stamp, &summary)))
@@ -121,9 +131,9 @@ pub(super) fn summaries(
         {
             tracing::debug!(%error, "cannot write to the catalog");
         }
-        summary
+        Some(summary)
     };
-    listings.into_iter().map(summarise).filter(wanted).take(limit).collect()
+    listings.into_iter().filter_map(summarise).filter(wanted).take(limit).collect()
 }
 
 fn open(path: &Path) -> Option<sled::Db> {

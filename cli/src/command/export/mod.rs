@@ -120,7 +120,11 @@ pub(super) fn text(
     let failed = |cause: std::io::Error| Failure::io("write", output, &cause.kind().into());
     let folder = output.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let mut draft = tempfile::Builder::new().prefix(".draft-").tempfile_in(folder).map_err(failed)?;
-    write(draft.as_file_mut())?;
+    write(draft.as_file_mut()).map_err(|error| match error {
+        // The library knows only a stream, and cannot name the file.
+        Error::Io { action: "write", cause, .. } => failed(cause),
+        error => error.into(),
+    })?;
     draft.as_file().sync_data().map_err(failed)?;
     draft.persist(output).map_err(|error| failed(error.error))?;
     announce(app, trace, output);

@@ -253,7 +253,13 @@ impl Open {
                 let masked = self.secrets.stream(&mut self.held, &plain);
                 self.add(&masked);
             }
-            Some(Err(cause)) => (self.unpacker, self.lost) = (None, Some(format!("the rest was not logged: {cause}"))),
+            Some(Err(cause)) => {
+                let cause = match cause.kind() {
+                    std::io::ErrorKind::FileTooLarge => format!("it is larger than {} MiB", MOST_RESPONSE_BYTES >> 20),
+                    _ => cause.to_string(),
+                };
+                (self.unpacker, self.lost) = (None, Some(format!("the rest was not logged: {cause}")));
+            }
             None => {}
         }
         // A client may act on a stream's last event, and send its next request, before the body has ended.

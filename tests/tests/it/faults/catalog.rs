@@ -44,7 +44,7 @@ const DAMAGES: [(&str, Damage); 10] = [
     }),
     ("made a folder", |path, _| replace(path, |path| std::fs::create_dir(path))),
     ("made a dead link", |path, _| replace(path, |path| std::os::unix::fs::symlink("no/where", path))),
-    ("copied by a sync tool", |path, _| drop(std::fs::copy(path, format!("{} (copy)", path.display())).unwrap())),
+    ("copied by a sync tool", |path, _| _ = std::fs::copy(path, format!("{} (copy)", path.display())).unwrap()),
 ];
 
 #[test]

@@ -34,7 +34,7 @@ fn kill(place: &Place, heard: &mut Acknowledged, round: u32, rng: &mut fastrand:
     let (mut stdout, mut printed) = (BufReader::new(child.stdout.take().unwrap()), String::new());
     // Taking up a session is the longest stretch without a line, and where a torn log is repaired.
     let (lines, most_micros) = if rng.u8(..4) == 0 { (0, 60_000) } else { (rng.usize(1..=LINES), 8_000) };
-    (0..lines).for_each(|_| drop(stdout.read_line(&mut printed).unwrap()));
+    (0..lines).for_each(|_| _ = stdout.read_line(&mut printed).unwrap());
     std::thread::sleep(Duration::from_micros(rng.u64(..most_micros)));
     child.kill().unwrap();
     stdout.read_to_string(&mut printed).unwrap();

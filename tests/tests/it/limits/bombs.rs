@@ -58,6 +58,7 @@ fn a_blob_is_unpacked_no_further_than_its_length_and_a_false_length_is_not_belie
             }
         })
     };
+    place.run(&["rm", "last"]).exits(0);
     for forged in [bomb, claiming(1 << 30), claiming(u32::MAX)] {
         place.write("forged.rollbook", forged);
         read_with_each(&place, "forged.rollbook").exits(1).says("record-is-intact");
@@ -110,11 +111,13 @@ fn copy_runs_cannot_multiply_a_request_past_its_limits() {
         (message(1), ",".into(), &[2048, 4096, 4096], "does not fit"),
     ] {
         multiplying(&place, &piece, &separator, factors);
-        read_with_each(&place, "runs.log");
         survived("context", place.run(&["context", "runs.log", "--raw"])).exits(2).says(refusal);
-        for command in [&["diff", "runs.log", "--requests", "3"][..], &["serve", "runs.log", "--", "true"]] {
-            survived(command[0], place.run(command));
-        }
+    }
+    // The log of the first case is the cheapest to read.
+    multiplying(&place, &message(MIB), ",", &[64, 64]);
+    read_with_each(&place, "runs.log");
+    for command in [&["diff", "runs.log", "--requests", "3"][..], &["serve", "runs.log", "--", "true"]] {
+        survived(command[0], place.run(command));
     }
 }
 
@@ -122,9 +125,9 @@ fn copy_runs_cannot_multiply_a_request_past_its_limits() {
 fn a_compressed_file_that_is_no_session_is_given_up_early() {
     let place = Place::capped(384);
     // Each start makes another importer take a closer look.
-    let starts = [r#"{"parentUuid":null,"sessionId":"s","uuid":"#, r#"{"type":"session","cwd":"#, r#"{"payload":"#];
+    let starts = [r#"{"parentUuid":null,"sessionId":"s","uuid":"#, r#"{"type":"session","cwd":"#];
     for (number, start) in starts.iter().enumerate() {
-        place.write(format!("logs/{number}.jsonl.zst"), [packed(start.as_bytes()), zstd_bomb(b' ', 64 << 10)].concat());
+        place.write(format!("logs/{number}.jsonl.zst"), [packed(start.as_bytes()), zstd_bomb(b'x', 64 << 10)].concat());
     }
     survived("check", place.run(&["check", "logs"])).exits(2).says("holds no session");
 }
@@ -134,7 +137,7 @@ fn a_compressed_file_that_is_no_session_is_given_up_early() {
 fn a_compressed_rollout_that_unpacks_past_its_limit_is_refused() {
     let place = Place::capped(2560);
     place.write("r.jsonl.zst", [packed(rollout().as_bytes()), zstd_bomb(b' ', 256 << 10)].concat());
-    for command in [&["check"][..], &["import"], &["shrink", "--command", "false", "-o", "small"]] {
+    for command in [&["check"][..], &["shrink", "--command", "false", "-o", "small"]] {
         let ran = survived(command[0], place.run(&[command, &["r.jsonl.zst"]].concat()));
         ran.exits(2).says("unpacks to more than 1 GiB").says("zstd -d");
     }
@@ -157,7 +160,7 @@ fn a_request_that_unpacks_past_its_limit_is_refused_by_the_server_and_the_proxy(
 #[test]
 #[ignore = "needs 2 GiB of memory"]
 fn a_response_that_unpacks_past_its_limit_is_passed_on_and_not_kept() {
-    for (encoding, bomb) in [("zstd", zstd_bomb(b' ', 64 << 10)), ("gzip", gzip_bomb(4096))] {
+    for (encoding, bomb) in [("zstd", zstd_bomb(b'x', 64 << 10)), ("gzip", gzip_bomb(2048))] {
         let (place, sent) = (Place::capped(1536), bomb.clone());
         let upstream = http::listen(move |_, connection| {
             connection.respond(

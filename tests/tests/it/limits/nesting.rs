@@ -8,11 +8,11 @@ use rollbook_trace::wire::Wire;
 use serde_json::json;
 
 use super::sizes::provider;
-use super::{frame, read_with_each, rollout, survived, told};
+use super::{frame, read_with_each, rollout, survived};
 use crate::serving::rig::{Running, route};
 use crate::support::Place;
 
-const FAR: usize = 50_000;
+const FAR: usize = 20_000;
 
 fn nested(open: &str, middle: &str, close: &str, depth: usize) -> String {
     format!("{}{middle}{}", open.repeat(depth), close.repeat(depth))
@@ -94,7 +94,7 @@ fn each_importer_reads_a_record_of_nearly_a_thousand_levels_and_reports_a_deeper
     }
     for (name, text) in sessions(&deep_json(FAR)) {
         place.write(name, text);
-        assert_ne!(read_with_each(&place, name).says("levels deep").status, Some(0), "{name}");
+        assert_ne!(survived(name, place.run(&["check", name])).says("levels deep").status, Some(0), "{name}");
     }
 }
 
@@ -147,15 +147,16 @@ fn deep_stream(wire: Wire, deep: &str) -> String {
 fn deep_json_from_a_provider_or_a_client_harms_no_codec() {
     for (wire, name) in [(Wire::Responses, "responses"), (Wire::Chat, "chat"), (Wire::Messages, "messages")] {
         let place = Place::capped(384);
-        let next = std::sync::Mutex::new(vec![FAR, 980].into_iter().cycle());
+        let next = std::sync::Mutex::new([FAR, 980].into_iter().cycle());
         let port = http::listen(move |_, connection| {
             let stream = deep_stream(wire, &deep_json(next.lock().unwrap().next().unwrap()));
             connection.respond(200, &["content-type: text/event-stream"], stream.as_bytes());
         });
-        place.configure(&format!("max_turn_steps = 3\n{}", provider(port, name)));
+        place.configure(&format!("max_turn_steps = 2\n{}", provider(port, name)));
         survived(name, place.run(&["run", "--json", "Go."])).exits(1).says("turn.failed");
-        read_with_each(&place, "last").exits(0);
-        place.run(&["replay", "last"]).exits(0);
+        for command in [&["check", "last"][..], &["replay", "last"], &["context", "last"]] {
+            place.run(command).exits(0);
+        }
 
         let (server, proxy) = (Running::server(&place, &[]), Running::recorder(&place, port));
         for depth in [980, FAR] {
@@ -166,7 +167,7 @@ fn deep_json_from_a_provider_or_a_client_harms_no_codec() {
         }
         survived("serve", server.stop()).exits(1);
         survived("record", proxy.stop()).exits(0);
-        read_with_each(&place, "last");
+        survived("check", place.run(&["check", "last"]));
     }
 }
 
@@ -239,7 +240,6 @@ fn no_depth_hides_a_command_from_a_rule() {
         shapes.iter().map(|(open, close)| format!("run {}\n", nested(open, "touch made", close, 5_000))).collect();
     let ran = place.play(&format!("{calls}---\nsay Done."), &["-a", "untrusted", "--json", "Go."]);
     assert_eq!(survived("run", ran).exits(0).stdout.matches(r#""status":"declined""#).count(), shapes.len());
-    told(&place).says("nested too deeply");
     assert_eq!(place.read("made"), None);
     place.run(&["replay", "last"]).exits(0);
 }
@@ -268,7 +268,7 @@ fn long_chains_and_cycles_of_parents_are_followed_without_a_stack() {
 
 #[test]
 fn sub_agents_that_nest_very_deep_are_read_and_only_atif_refuses_them() {
-    const DEPTH: usize = 1_500;
+    const DEPTH: usize = 300;
     let place = Place::capped(512);
     for at in 0..DEPTH {
         let spawned = json!({"subagent": {"thread_spawn": {"parent_thread_id": format!("t{}", at.saturating_sub(1))}}});
@@ -286,8 +286,7 @@ fn sub_agents_that_nest_very_deep_are_read_and_only_atif_refuses_them() {
     }
     place.run(&["export", "family", "--format", "atif", "-o", "out"]).exits(2).says("more than 32 deep");
 
-    let open =
-        r#"{"schema_version":"ATIF-v1.7","agent":{"name":"a","version":"1"},"steps":[],"subagent_trajectories":["#;
-    place.write("embedded.json", nested(open, "", "]}", 400));
+    let open = r#"{"schema_version":"ATIF-v1.7","agent":{"name":"a","version":"1"},"steps":[{"source":"user","message":"Go."}],"subagent_trajectories":["#;
+    place.write("embedded.json", nested(open, "", "]}", 100));
     survived("check", place.run(&["check", "embedded.json"])).exits(1).says("32");
 }

@@ -50,9 +50,10 @@ fn huge_files_in_the_working_folder_stop_no_run() {
         (".agents/skills/big/SKILL.md", "---\nname: big\ndescription: A large skill.\n---\n"),
         (".gitignore", "target\n"),
         ("data.bin", "first\n"),
-        ("photo.png", "\u{89}PNG"),
+        ("photo.png", "GIF89a"),
     ] {
-        write_with_hole(&place, name, head.as_bytes(), HUGE, b"\n");
+        // What is read of instructions must be text.
+        write_with_hole(&place, name, (head.to_owned() + &"more\n".repeat(30_000)).as_bytes(), HUGE, b"\n");
     }
     let script = "call view_image {\"path\": \"photo.png\"}\npatch *** Update File: data.bin\n  @@\n  -first\n  +second\n\
                   run echo x >> data.bin\n---\nsay Done.";
@@ -91,7 +92,7 @@ fn a_cell_meets_its_own_limits_before_those_of_the_process() {
         ("let a = []; for (let i = 0; i < 1e5; i++) a = [a]; text(JSON.stringify(a))", "stack"),
         ("for (;;) text('x'.repeat(1e5))", "may print at most"),
         ("store('key', 'x'.repeat(2e6))", "at most"),
-        ("for (;;) tools.update_plan({plan: []})", "at most"),
+        ("await Promise.race(Array.from({length: 1001}, () => tools.update_plan({plan: []})))", "at most"),
     ];
     for (source, error) in cases {
         let script = format!("cell // @exec: {{\"yield_time_ms\": 300000}}\n  {source}\n---\nsay Done.");
@@ -108,8 +109,8 @@ fn a_message_that_is_too_large_gets_an_error_and_the_app_server_goes_on() {
     let mut child = place.command(&["app-server"]).stdin(Stdio::piped()).spawn().unwrap();
     let (mut input, block) = (child.stdin.take().unwrap(), vec![b' '; MIB]);
     (0..400).for_each(|_| input.write_all(&block).unwrap());
-    writeln!(input, "\n{}", r#"{"id":77,"method":"initialize","params":{"clientInfo":{"name":"t","version":"1"}}}"#)
-        .unwrap();
+    let hello = r#"{"id":77,"method":"initialize","params":{"clientInfo":{"name":"t","version":"1"}}}"#;
+    writeln!(input, "\n{hello}").unwrap();
     drop(input);
     survived("app-server", child.wait_with_output().unwrap().into()).exits(0).says("128 MiB").says(r#""id":77"#);
 }
@@ -131,7 +132,7 @@ fn a_response_without_end_fails_its_turn() {
     let place = Place::capped(1280);
     let port = http::listen(|_, connection| {
         let (connection, block) = (connection.start_stream().write_chunk(b"data: "), vec![b'a'; MIB]);
-        (0..2048).for_each(|_| drop(connection.write_chunk(&block)));
+        (0..2048).for_each(|_| _ = connection.write_chunk(&block));
     });
     place.configure(&provider(port, "responses"));
     survived("run", place.run(&["run", "Go."])).exits(1).says("went on past 256 MiB");
