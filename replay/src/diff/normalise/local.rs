@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ops::{Range, RangeInclusive};
 
 use rollbook_trace::event::Event;
-use rollbook_trace::{Session, Trace};
+use rollbook_trace::{Session, Timestamp, Trace};
 
 use super::built_in::{FORK_FOLDER, Guard, IDS, TEMP_PATHS, WORKING_FOLDER};
 
@@ -34,7 +34,6 @@ fn cwd(session: &Session) -> Option<&str> {
 impl Local {
     /// What is particular to `session` when it is compared with `other`.
     pub(crate) fn of(session: &Session, other: &Session) -> Self {
-        let day = |time: rollbook_trace::Timestamp| time.0.div_euclid(DAY_MS);
         let days = session.life.started.zip(session.life.ended).map(|(first, last)| day(first) - 1..=day(last) + 1);
         let starts = session.calls.values().filter(|call| call.command.is_some());
         Self {
@@ -135,11 +134,11 @@ pub(super) fn mentions<'a>(text: &'a str, literal: &'a str) -> impl Iterator<Ite
 
 /// The day, counted from 1970, of a text that starts with `YYYY-MM-DD`.
 fn day_of(date: &str) -> Option<i64> {
-    let number = |range| date.get(range).and_then(|digits: &str| digits.parse::<i64>().ok());
-    let (year, month, day) = (number(0..4)?, number(5..7)?, number(8..10)?);
-    // With March as the first month, a leap day is the last of its year.
-    let (year, month) = if month > 2 { (year, month - 3) } else { (year - 1, month + 9) };
-    Some(year * 365 + year / 4 - year / 100 + year / 400 + (153 * month + 2) / 5 + day - 719_469)
+    Timestamp::parse(&format!("{}T00:00Z", date.get(..10)?)).map(day)
+}
+
+fn day(time: Timestamp) -> i64 {
+    time.0.div_euclid(DAY_MS)
 }
 
 #[cfg(test)]
