@@ -65,6 +65,8 @@ pub(crate) struct Watcher {
     pending: Option<Receiver<Looked>>,
     /// When the last look began. `None` if there is reason to look again.
     looked: Option<Instant>,
+    /// Whether this process has begun its first look.
+    has_begun: bool,
     /// How long a look takes that finds nothing.
     cost: Duration,
     running: BTreeMap<CallId, Writer>,
@@ -102,6 +104,7 @@ impl Watcher {
             eye: Arc::new(Mutex::new(Eye { scanner, past: past.and_then(last_files), warned: false })),
             pending: None,
             looked: None,
+            has_begun: false,
             cost: Duration::ZERO,
             running: BTreeMap::new(),
             lasting: BTreeMap::new(),
@@ -152,8 +155,10 @@ impl Watcher {
     ) -> io::Result<()> {
         let any = |holds: fn(&Event) -> bool| records.iter().any(|record| holds(&record.event));
         let as_of = records.first().map(|record| record.seq);
-        if self.running.is_empty() && self.pending.is_none() && any(|event| matches!(event, Event::TurnStarted { .. }))
-        {
+        // A fork may take up a turn that has started already, and its folder needs a first look all the same.
+        let takes_up = !self.has_begun && any(|event| matches!(event, Event::CallStarted { .. }));
+        let starts = takes_up || any(|event| matches!(event, Event::TurnStarted { .. }));
+        if starts && self.running.is_empty() && self.pending.is_none() {
             let (look, (sender, receiver)) = (self.plan(as_of, processes), mpsc::channel());
             std::thread::Builder::new().name("rollbook-snapshot".into()).spawn(move || drop(sender.send(look())))?;
             self.pending = Some(receiver);
@@ -206,6 +211,7 @@ impl Watcher {
 
     /// A look, to be made here or on another thread.
     fn plan(&mut self, as_of: Option<Seq>, processes: &Processes) -> impl FnOnce() -> Looked + Send + use<> {
+        self.has_begun = true;
         self.lasting.retain(|call, _| processes.is_alive(call.0.0));
         let active = self.running.iter().chain(&self.lasting).filter(|(_, writer)| **writer != Writer::Polling);
         let calls = std::mem::replace(&mut self.suspects, active.map(|(call, _)| *call).collect());
