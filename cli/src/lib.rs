@@ -17,6 +17,7 @@ mod tui;
 mod view;
 mod viewer;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -52,7 +53,7 @@ struct Arguments {
     log: Option<LevelFilter>,
     /// Append debug logs to this file instead of stderr
     #[arg(long, global = true, env = "ROLLBOOK_LOG_FILE", value_name = "FILE", help_heading = "Global options")]
-    log_file: Option<PathBuf>,
+    log_file: Option<OsString>,
 }
 
 /// What every command works with.
@@ -94,7 +95,8 @@ pub fn main() -> ExitCode {
 }
 
 fn run(arguments: Arguments) -> Result<Status> {
-    start_logging(arguments.log, arguments.log_file)?;
+    // An empty variable is one that is not set.
+    start_logging(arguments.log, arguments.log_file.filter(|file| !file.is_empty()).map(PathBuf::from))?;
     let home = std::env::var_os("ROLLBOOK_HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
     let home = home.or_else(|| Some(dirs::data_dir()?.join("rollbook")));
     let home = home

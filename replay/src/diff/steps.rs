@@ -164,7 +164,8 @@ impl<'a> Gathering<'a> {
         if input.is_preamble && !side.local.fork_folders.is_empty() {
             // A fork is told again whatever names its folder.
             let normal = key(side.normal_value(input.said.clone(), true));
-            if self.latest.insert(input.subject.clone(), normal) == Some(normal) && !is_repeat {
+            let is_no_news = self.latest.insert(input.subject.clone(), normal) == Some(normal);
+            if is_no_news && !(is_repeat && self.compacting.is_some()) {
                 return;
             }
         }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use rollbook_trace::event::{self, Gap, Outcome, Usage};
-use rollbook_trace::{Call, Digest};
+use rollbook_trace::event::{self, Event, Gap, Outcome, Record, Usage};
+use rollbook_trace::{Call, Digest, Turn};
 use serde::Serialize;
 
 use super::lens::Lens;
@@ -59,9 +59,19 @@ impl Totals {
             requests: session.inferences.len() as u64,
             calls: session.calls.len() as u64,
             tokens: Some(tokens).filter(|_| !side.lacks(Gap::Usage)),
-            time_ms: in_turns.or(session.life.duration_ms()),
+            time_ms: in_turns.map(|ms| ms.saturating_sub(before_forks(side))).or(session.life.duration_ms()),
         }
     }
+}
+
+/// How long turns lay still before a fork took them up, which may be days.
+fn before_forks(side: &Side<'_>) -> u64 {
+    let gap = |pair: &[Record]| {
+        matches!(pair[1].event, Event::Forked { .. }).then_some(())?;
+        let spans = |turn: &Turn| turn.id.0 < pair[1].seq && turn.life.end > Some(pair[1].seq);
+        side.session.root_turns().any(spans).then_some(pair[1].time?.since_ms(pair[0].time?))
+    };
+    side.trace.records().windows(2).filter_map(gap).sum()
 }
 
 /// What one session did to one file.

@@ -114,6 +114,7 @@ fn debug_logs_can_go_to_a_file() {
     let place = Place::new();
     place.play("say Ok.", &["--log-file", "debug.log", "Go."]).exits(0).never_says("appending");
     assert!(place.read("debug.log").unwrap().contains("turn_ended"));
+    place.shell(r#"ROLLBOOK_LOG= ROLLBOOK_LOG_FILE= "$ROLLBOOK" list"#).exits(0);
 }
 
 #[test]

@@ -95,7 +95,7 @@ fn the_command_reference_is_what_help_prints() {
         format!("\n## {}\n\n```text\n{shown}```\n{below}", [&["rollbook"], words].concat().join(" "))
     }
     let introduction = "# Commands\n\nThis page is what `--help` prints. `UPDATE_DOCS=1 cargo test --workspace command_reference` writes it.\n\
-        `run resume` and `run compact` also take the options of `run`.\n";
+        `run resume`, `run fork` and `run compact` also take the options of `run`.\n";
     let reference = format!("{introduction}{}", section(&Place::new(), &[]));
     if std::env::var_os("UPDATE_DOCS").is_some() {
         std::fs::write(root().join("docs/cli.md"), &reference).unwrap();

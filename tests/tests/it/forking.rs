@@ -380,9 +380,23 @@ fn a_diff_with_its_parent_names_the_change_and_not_the_new_folder() {
     };
     fork(&place, &id, rest, &["--at", "request:2"]).exits(0);
     assert_eq!(differences(&[]), [""; 0]);
+    let child = place.trace();
+    let (forked, time) = child.session().forked_at.unwrap();
+    let idle = time.unwrap().since_ms(child.record(Seq(forked.0 - 1)).unwrap().time.unwrap());
+    let turn = child.session().root_turns().next().unwrap().life.duration_ms().unwrap();
+    assert_eq!(place.run(&["diff", &id, "last", "--json"]).json()["b"]["time_ms"], turn - idle);
     assert!(differences(&["--keep", "fork-folder"]).contains(&r#"settings "cwd""#.to_owned()));
     fork(&place, "last", "say Here.", &["--at", "request:3", "-m", "better"]).exits(0);
     assert_eq!(differences(&[]), [r#"settings "model""#]);
     fork(&place, &id, rest, &["--at", "call_1", "--result", "two", "--exit-code", "0"]).exits(0);
     assert_eq!(differences(&[]), [r#"tool_output "output""#]);
+}
+
+#[test]
+fn a_fork_that_has_only_read_so_far_has_its_files_for_another_fork() {
+    let place = Place::new();
+    parent(&place, STEPS, &[]);
+    fork(&place, "last", "run cat näme.txt\n---\nsay Read.", &["--at", "request:2"]).exits(0);
+    fork(&place, "last", "say Again.", &["--at", "request:3"]).exits(0).never_says("not carried over");
+    assert_eq!(file(&place.verified(), "näme.txt").as_deref(), Some("one\n"));
 }
