@@ -90,7 +90,7 @@ fn multiplying(place: &Place, piece: &str, separator: &str, factors: &[u32]) {
     (request.separator, request.pieces) = (separator.into(), vec![Run::New(Payload::from(piece))]);
     let mut count = 1_u32;
     for factor in factors.iter().chain(&[1]) {
-        let started = rollbook_trace::build!(Event::InferenceStarted {
+        let started = build!(Event::InferenceStarted {
             owner: Owner::Turn(turn),
             attempt: 1,
             request: Some(request.clone().into())
