@@ -134,7 +134,7 @@ impl Scene<'_> {
         let graph = OwnerGraph::of(session);
         let as_turn = |node: &Node| if let Node::Turn(id) = node { session.turns.get(id) } else { None };
         let own = std::iter::once(&node).chain(graph.owners(&node)).find_map(as_turn);
-        let turn = own.or_else(|| session.root_turns().filter(|turn| turn.id.0 <= seq).last()).map(|turn| turn.number);
+        let turn = own.or_else(|| session.root_turns().rfind(|turn| turn.id.0 <= seq)).map(|turn| turn.number);
         let call_id = call.map(|call| call.call_id.clone());
         Divergence {
             cause,
