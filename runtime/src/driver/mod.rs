@@ -39,6 +39,7 @@ pub struct Driver<W> {
     world: W,
     secrets: Secrets,
     responses: BTreeMap<InferenceId, Streaming>,
+    /// The live output of each tool that is running.
     outputs: BTreeMap<CallId, Batch>,
     /// The cell of each step that is running.
     steps: BTreeMap<Seq, CallId>,
@@ -285,7 +286,9 @@ impl<W: World> Driver<W> {
         while let Some(step) = self.steps.keys().next().copied() {
             self.report(Report::Paused { step, pause: Pause::stopped().into() })?;
         }
-        for call in self.machine.unwanted_effects().map(CallId).collect::<Vec<_>>() {
+        // The pause before a retry is unwanted too, and is no call. It ends with its turn.
+        let tools = self.machine.unwanted_effects().map(CallId).filter(|call| self.outputs.contains_key(call));
+        for call in tools.collect::<Vec<_>>() {
             self.report(Report::Finished { call, result: CallResult::new(CallStatus::Interrupted, "").into() })?;
         }
         self.observe(build!(Event::SessionStopped {}))
@@ -376,6 +379,9 @@ impl<W: World> Driver<W> {
             let decoder = Decoder::new(request.wire, *inference, None);
             self.responses
                 .insert(*inference, Streaming { wire: request.wire, decoder, exchange, batch: Batch::default() });
+        }
+        if let Effect::Run { call, .. } = effect {
+            self.outputs.insert(call, Batch::default());
         }
         if let Effect::Step { step, cell, .. } = effect {
             self.steps.insert(step, cell);

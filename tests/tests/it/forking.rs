@@ -400,3 +400,14 @@ fn a_fork_that_has_only_read_so_far_has_its_files_for_another_fork() {
     fork(&place, "last", "say Again.", &["--at", "request:3"]).exits(0).never_says("not carried over");
     assert_eq!(file(&place.verified(), "näme.txt").as_deref(), Some("one\n"));
 }
+
+#[test]
+fn a_call_that_only_the_fork_can_run_as_a_cell_is_a_cell_there() {
+    let place = Place::new();
+    // It is answered twice, as only a cell may be: when it yields, and when its turn ends.
+    let script = "cell notify('begun'); await new Promise(done => setTimeout(done, 60000));\n---\nsay Done.";
+    let parent = parent(&place, script, &[]);
+    fork(&place, &parent.session().id, "say Done.", &["--at", "call_1", "-c", "features.code_mode=true"]).exits(0);
+    let kind = |trace: &Trace| trace.session().calls.values().next().unwrap().kind.as_str();
+    assert_eq!([kind(&parent), kind(&place.verified())], ["tool", "code_cell"]);
+}

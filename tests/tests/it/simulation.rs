@@ -8,10 +8,12 @@ use std::path::Path;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use rollbook_runtime::Settings;
+use rollbook_runtime::cell::Engine;
+use rollbook_runtime::driver::{Effect, Report};
 use rollbook_runtime::machine::Machine;
 use rollbook_tests::Stepper;
 use rollbook_tests::simulation::{Bug, Failure, History, Options, Oracle, simulate};
-use rollbook_trace::event::{CallResult, Event, Owner};
+use rollbook_trace::event::{CallResult, Event, Outcome, Owner};
 use rollbook_trace::wire::{self, Wire};
 
 /// The seeds that every run of the tests tries.
@@ -128,6 +130,28 @@ fn a_seed_always_writes_the_same_log() {
     let ids: Vec<_> = (0..8).map(last_id).collect();
     assert_eq!(ids, Vec::from_iter((0..8).map(last_id)));
     assert_eq!(BTreeSet::from_iter(&ids).len(), ids.len());
+}
+
+#[test]
+fn an_exit_during_a_retrys_pause_and_a_cells_command_leaves_a_session_that_resumes() {
+    let mut settings = Settings::for_model("m");
+    settings.features.code_mode = true;
+    let setup = Stepper::setup(settings);
+    let mut session = Stepper::start(&setup, "Go.");
+    session.reply("cell notify('begun'); await tools.exec_command({cmd: 'make'});");
+    for effect in session.take_all() {
+        if let Effect::Step { step, wake, .. } = effect {
+            session.driver.report(Report::Paused { step, pause: Engine::default().step(&wake).into() }).unwrap();
+        }
+    }
+    session.reply("http 500 Oops");
+    assert!(matches!(session.effects(), [Effect::Run { .. }, Effect::Pause { .. }]));
+    session.driver.stop().unwrap();
+    assert_eq!(session.verified().session().outcome(), Outcome::Interrupted);
+
+    let mut session = session.resume(&setup, "Go on.");
+    session.reply("say Done.");
+    assert_eq!(session.verified().session().outcome(), Outcome::Completed);
 }
 
 proptest! {

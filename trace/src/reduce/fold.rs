@@ -149,9 +149,15 @@ impl Session {
                 }
                 None => {}
             },
-            Event::OutputReceived { call, .. }
-            | Event::CellResumed { cell: call, .. }
-            | Event::CellPaused { cell: call, .. } => drop(named!(self.calls, "call", *call, seq)),
+            // A fork may run as a cell what its parent, which had no cells, took for a call to an unknown tool.
+            Event::CellResumed { cell, .. } => {
+                if let Some(call) = named!(self.calls, "call", *cell, seq) {
+                    call.kind = CallKind::CodeCell;
+                }
+            }
+            Event::OutputReceived { call, .. } | Event::CellPaused { cell: call, .. } => {
+                named!(self.calls, "call", *call, seq);
+            }
             Event::CallFinished { call, result } => self.end_call(record, *call, result.clone()),
             Event::CallClosed { call, status, message } => {
                 self.end_call(record, *call, CallResult::new(*status, message.as_str()).into())
