@@ -1,6 +1,6 @@
 //! Rules about the record itself.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::{Judge, Rule, Severity};
 use crate::FlawKind;
@@ -33,6 +33,10 @@ pub(super) fn judge(judge: &mut Judge<'_>) {
     for (seq, what, id) in trace.session().dangling.iter().filter(|(.., id)| missing.insert(*id)) {
         judge.found(Rule::ParentExists, *seq, format!("it names {what} {id}, which is not in the session"));
     }
+    // A request that went with a damaged frame has been reported already.
+    if trace.flaws().iter().all(|flaw| flaw.kind != FlawKind::Damage) {
+        requests(judge);
+    }
     // A frame's checksum shows that its bytes are as written. Only a blob's hash shows that they were written right.
     let mut read = HashSet::new();
     for record in trace.records().iter().filter(|record| record.id.is_some()) {
@@ -44,11 +48,28 @@ pub(super) fn judge(judge: &mut Judge<'_>) {
         let unread = event
             .payloads_mut()
             .into_iter()
-            .filter(|payload| payload.digest().is_some_and(|digest| read.insert(digest)));
+            .filter(|payload| payload.digest().is_some_and(|digest| read.insert((digest, payload.len()))));
         for error in unread.filter_map(|payload| trace.read(payload).err()) {
             let reason =
                 if let crate::Error::MissingContent { reason, .. } = error { reason } else { error.to_string() };
             judge.found(Rule::RecordIsIntact, record.seq, format!("its content cannot be read: {reason}"));
         }
+    }
+}
+
+/// Each request must copy only what its base has. Those that build on a broken one are not reported again.
+fn requests(judge: &mut Judge<'_>) {
+    let mut counts = HashMap::new();
+    for record in judge.trace.records() {
+        let Event::InferenceStarted { request: Some(request), .. } = &record.event else { continue };
+        let count = match request.base.map_or(Some(&Some(0)), |base| counts.get(&base.0)) {
+            Some(None) => None,
+            base => base.and_then(|base| request.count((*base)?)).or_else(|| {
+                let message = "its request copies pieces that no earlier request has";
+                judge.found(Rule::RecordIsIntact, record.seq, message.into());
+                None
+            }),
+        };
+        counts.insert(record.seq, count);
     }
 }

@@ -124,6 +124,19 @@ impl Request {
         if let Some(Run::Copy { start: 0, count }) = self.pieces.first() { *count as usize } else { 0 }
     }
 
+    /// How many pieces it has if its base has `base`. `None` where [`Request::apply`] would fail.
+    pub(crate) fn count(&self, base: usize) -> Option<usize> {
+        self.pieces.iter().try_fold(0, |sum, run| {
+            let more = match *run {
+                Run::Copy { start, count } => {
+                    Some(count as usize).filter(|_| u64::from(start) + u64::from(count) <= base as u64)?
+                }
+                Run::New(_) => 1,
+            };
+            Some(sum + more).filter(|sum| *sum <= MAX_PIECES)
+        })
+    }
+
     /// Turns the base request's `pieces` into this one's, and says how many at the start stayed as they were.
     ///
     /// It takes time for what changed, not for what was kept. `None` means that a run copies what is not there.

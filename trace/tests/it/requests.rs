@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use rollbook_trace::event::Owner;
 use rollbook_trace::wire::{Request, Run, Wire};
-use rollbook_trace::{Error, InferenceId, Payload, Recorder, Seq, TurnId, build};
+use rollbook_trace::{Error, InferenceId, Payload, Recorder, Rule, Seq, TurnId, build, check};
 use serde_json::json;
 
 use crate::support::*;
@@ -103,15 +103,30 @@ fn a_request_that_copies_what_is_not_there_is_an_error() {
         request(Some(5), copy(0, 1)),
         request(Some(1), copy(0, 1)),
         request(Some(99), copy(0, 1)),
+        request(Some(3), copy(0, 1)),
     ];
     let owner = Owner::Turn(TurnId(Seq(1)));
     let events =
         requests.map(|request| build!(Event::InferenceStarted { owner, attempt: 1, request: Some(request.into()) }));
     let trace = Written::new(session(&[]).chain(events)).trace();
     assert_eq!(trace.request_body(InferenceId(Seq(2))).unwrap().unwrap(), b"x");
-    for seq in 3..=7 {
+    for seq in 3..=8 {
         assert!(matches!(trace.request_body(InferenceId(Seq(seq))), Err(Error::MissingContent { .. })), "{seq}");
     }
+    let broken = check(&trace).findings.into_iter().filter(|finding| finding.rule == Rule::RecordIsIntact);
+    assert_eq!(Vec::from_iter(broken.map(|finding| finding.event.unwrap().0)), [3, 4, 5, 6, 7]);
+}
+
+#[test]
+fn a_piece_with_a_wrong_length_is_found_although_its_blob_was_read_before() {
+    let piece = Payload::new(vec![b'x'; 200]);
+    let name = json!({"blob": rollbook_trace::Digest::of(&[b'x'; 200]), "len": 199});
+    let events = [piece, serde_json::from_value(name).unwrap()].map(|piece| {
+        let request = Some(request(None, vec![Run::New(piece)]).into());
+        build!(Event::InferenceStarted { owner: Owner::Turn(TurnId(Seq(1))), attempt: 1, request })
+    });
+    let report = check(&Written::new(session(&[]).chain(events)).trace());
+    assert!(report.findings.iter().any(|finding| finding.rule == Rule::RecordIsIntact), "{report:?}");
 }
 
 #[test]
