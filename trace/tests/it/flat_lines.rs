@@ -48,6 +48,14 @@ fn what_a_file_never_mentions_is_not_recorded() {
 }
 
 #[test]
+fn a_session_that_is_named_by_its_file_and_then_forked_reads_the_same_from_a_bundle() {
+    let read = read(&[r#"{"type":"forked","session":"later","forked_from":"rollout-ü","items":[]}"#]);
+    assert_eq!(read.trace.session().id, "later");
+    let bundle = Trace::from_bytes("bundle", bundle_of(&read.trace)).unwrap();
+    assert_eq!(bundle.records(), read.trace.records());
+}
+
+#[test]
 fn the_rules_judge_it_like_any_session() {
     let orphan = r#"{"type":"tool_result","call_id":"nobody"}"#;
     let read = read(&[r#"{"type":"user","text":"a"}"#, orphan, r#"{"type":"assistant","text":"b"}"#]);

@@ -54,9 +54,10 @@ impl Format for Flat {
         candidates.into_iter().map(|candidate| (candidate.head, vec![candidate.file])).collect()
     }
 
-    fn read(id: &str, files: &[Arc<SourceFile>], out: &mut Derived) -> Result<()> {
+    fn read(_id: &str, files: &[Arc<SourceFile>], out: &mut Derived) -> Result<()> {
         let Some(file) = files.first() else { return Ok(()) };
-        let mut reader = Reader::new(id, out);
+        // A session that does not name itself has its file's name. Its id may be a later one, from a `forked` line.
+        let mut reader = Reader::new(file.stem(), out);
         let mut last = Place { file: 0, line: 1 };
         lines::each(file.content().doing("read", &file.path)?, 0, |line, found| {
             last.line = line.number;
