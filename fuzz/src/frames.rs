@@ -45,7 +45,9 @@ pub(super) fn log(input: &[u8]) -> bool {
     session::examine(&whole);
 
     let mut rng = choices(input);
-    if let Some(start) = read(&sealed[..rng.usize(..sealed.len())]).filter(|_| whole.files().is_empty()) {
+    // An import's events are derived from the files in it. Any other event after those makes it a plain log.
+    let is_plain = |start: &Trace| start.files().is_empty() && whole.files().is_empty();
+    if let Some(start) = read(&sealed[..rng.usize(..sealed.len())]).filter(is_plain) {
         assert!(whole.records().starts_with(start.records()), "a cut log is not the start of the whole");
         let is_torn = |trace: &Trace| trace.flaws().iter().all(|flaw| flaw.kind == FlawKind::TornTail);
         assert!(is_torn(&start) || !is_torn(&whole), "a cut was taken for damage: {:?}", start.flaws());
