@@ -17,6 +17,11 @@ pub enum Error {
     NotASession { path: PathBuf, reason: String },
     #[error("{} holds {} sessions", path.display(), sessions.len())]
     SeveralSessions { path: PathBuf, sessions: Vec<(String, PathBuf)> },
+    #[error(
+        "{} was not read: it is a copy of {} with other content; name it alone to read it",
+        path.display(), kept.display()
+    )]
+    RivalCopy { path: PathBuf, kept: PathBuf },
     #[error("{} is in log format {found}, and this build reads formats up to {}", path.display(), crate::FORMAT_VERSION)]
     NewerFormat { path: PathBuf, found: u16 },
     #[error("{} is damaged at byte {offset}: {reason}", path.display())]
@@ -43,6 +48,7 @@ impl Error {
         match self {
             Self::Io { path, .. }
             | Self::NotASession { path, .. }
+            | Self::RivalCopy { path, .. }
             | Self::NewerFormat { path, .. }
             | Self::Damaged { path, .. }
             | Self::MissingContent { path, .. } => Some(path),

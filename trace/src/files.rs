@@ -50,5 +50,8 @@ pub(crate) fn replace<T>(path: &Path, write: impl FnOnce(&mut File) -> Result<T>
 
 /// Drops the draft's random name from an error, which would only puzzle its reader.
 fn plain(error: std::io::Error) -> std::io::Error {
-    error.kind().into()
+    match error.kind() {
+        std::io::ErrorKind::NotFound => std::io::Error::new(error.kind(), "its folder does not exist; make that first"),
+        kind => kind.into(),
+    }
 }

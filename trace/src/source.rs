@@ -22,7 +22,8 @@ impl Source {
     /// The sessions in these files and folders. Files that belong together make one session.
     ///
     /// A folder is searched to any depth, without following links, and files in it that hold no session are passed
-    /// over. The second value lists what could not be read there.
+    /// over. The second value lists what could not be read there, and each copy of a file that differs from the one
+    /// that is read.
     ///
     /// # Errors
     /// If one of `paths` itself cannot be read or holds no session.
@@ -38,8 +39,10 @@ impl Source {
                 return Err(Error::NotASession { path: path.to_owned(), reason: reason.into() });
             }
         }
-        let Search { logs, foreign, unreadable, .. } = search;
-        let foreign = foreign.sessions().into_iter().map(|(id, files)| {
+        let Search { logs, foreign, mut unreadable, .. } = search;
+        let (foreign, rivals) = foreign.sessions();
+        unreadable.extend(rivals);
+        let foreign = foreign.into_iter().map(|(id, files)| {
             let path = files.first().map(|file| file.path.clone()).unwrap_or_default();
             Self { path, foreign: Some((id, files)) }
         });

@@ -7,6 +7,7 @@ mod atif;
 mod blocks;
 mod claude;
 mod codex;
+mod copies;
 mod cutter;
 mod file;
 mod flat;
@@ -19,6 +20,7 @@ mod story;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use self::copies::Rivals;
 pub(crate) use self::file::SourceFile;
 pub(crate) use self::packed::{Packed, StoredFile, pack, pack_files};
 use crate::error::{Error, Result};
@@ -48,7 +50,7 @@ trait Format: 'static {
     }
 
     /// Sorts files into sessions. [`SourceFile::companion`] adds files that were not recognised themselves.
-    fn group(candidates: Vec<Candidate<Self::Head>>) -> Vec<Group>;
+    fn group(candidates: Vec<Candidate<Self::Head>>, rivals: &mut Rivals) -> Vec<Group>;
 
     /// How many of a session's files, from the first, its payloads may point into. The others are not unpacked for it.
     fn read_in_place(files: &[Arc<SourceFile>]) -> Result<usize> {
@@ -74,7 +76,7 @@ struct Pile<F: Format>(Vec<Candidate<F::Head>>);
 trait AnyPile {
     /// Keeps `file` if it is in this format, and then adds the folder that it claims to `claimed`.
     fn offer(&mut self, file: &Arc<SourceFile>, start: &[u8], alone: bool, claimed: &mut Vec<PathBuf>) -> Result<bool>;
-    fn group(self: Box<Self>) -> Vec<Group>;
+    fn group(self: Box<Self>, rivals: &mut Rivals) -> Vec<Group>;
     fn read_in_place(&self, files: &[Arc<SourceFile>]) -> Result<usize>;
     fn read(&self, id: &str, files: &[Arc<SourceFile>], out: &mut Derived) -> Result<()>;
 }
@@ -87,8 +89,8 @@ impl<F: Format> AnyPile for Pile<F> {
         Ok(true)
     }
 
-    fn group(self: Box<Self>) -> Vec<Group> {
-        F::group(self.0)
+    fn group(self: Box<Self>, rivals: &mut Rivals) -> Vec<Group> {
+        F::group(self.0, rivals)
     }
 
     fn read_in_place(&self, files: &[Arc<SourceFile>]) -> Result<usize> {
@@ -143,8 +145,10 @@ impl Finder {
         self.claimed.iter().rposition(|claimed| claimed == folder).map(|at| self.claimed.swap_remove(at)).is_some()
     }
 
-    pub(crate) fn sessions(self) -> Vec<Group> {
-        self.piles.into_iter().flat_map(AnyPile::group).collect()
+    /// The sessions, and why any file that has something of its own is in none.
+    pub(crate) fn sessions(self) -> (Vec<Group>, Vec<Error>) {
+        let mut rivals = Rivals::default();
+        (self.piles.into_iter().flat_map(|pile| pile.group(&mut rivals)).collect(), rivals.0)
     }
 }
 

@@ -1,6 +1,6 @@
 //! A rollout is read however it is stored, and damage to it stays on its line.
 
-use rollbook_trace::{Error, Trace, check};
+use rollbook_trace::{Error, Source, Trace, check};
 
 use crate::rollout::{Folder, Read, Rollout};
 
@@ -44,6 +44,21 @@ fn the_plain_file_wins_over_its_compressed_copy() {
     let folder = Folder::of(&[&healthy()]);
     folder.write(&format!("{}.zst", healthy().file_name()), packed(&Rollout::legacy("a").turn("old", "1").text()));
     assert_eq!(folder.only().requests(), REQUESTS);
+}
+
+#[test]
+fn a_copy_is_passed_over_in_silence_only_if_it_has_nothing_of_its_own() {
+    let unread = |copy: Rollout| {
+        let folder = Folder::of(&[&healthy()]);
+        let copy = folder.write(&format!("backup-{}", healthy().file_name()), copy.text());
+        let (sessions, unread) = Source::find(&[folder.path()]).unwrap();
+        assert_eq!(sessions.len(), 1);
+        assert!(unread.iter().all(|error| matches!(error, Error::RivalCopy { path, .. } if *path == copy)));
+        unread.len()
+    };
+    assert_eq!(unread(healthy()), 0);
+    assert_eq!(unread(Rollout::legacy("a").turn("øne", "1")), 0);
+    assert_eq!(unread(Rollout::legacy("a").turn("other", "1")), 1);
 }
 
 #[test]

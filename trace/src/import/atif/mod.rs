@@ -13,7 +13,7 @@ use std::sync::Arc;
 use self::steps::Source;
 use super::lines::{self, MAX_DEPTH, MAX_LINE_BYTES};
 use super::story::{Body, Step, Story};
-use super::{Candidate, Derived, Format, Group, SourceFile};
+use super::{Candidate, Derived, Format, Group, Rivals, SourceFile};
 use crate::error::{Error, IoContext, Result};
 use crate::event::Gap;
 use crate::json::{self, Object};
@@ -51,7 +51,7 @@ impl Format for Atif {
         if is_declared { head } else { Ok(head.unwrap_or(None)) }
     }
 
-    fn group(mut candidates: Vec<Candidate<Head>>) -> Vec<Group> {
+    fn group(mut candidates: Vec<Candidate<Head>>, _: &mut Rivals) -> Vec<Group> {
         candidates.sort_by(|a, b| a.file.path.cmp(&b.file.path));
         let mut index_of: HashMap<_, _> =
             candidates.iter().zip(0..).map(|(it, at)| (it.file.path.clone(), at)).collect();

@@ -11,7 +11,7 @@ use super::line::{Key, is_bookkeeping};
 use crate::Timestamp;
 use crate::error::Result;
 use crate::files::folder_of;
-use crate::import::{Candidate, Group, SourceFile, lines};
+use crate::import::{Candidate, Group, Rivals, SourceFile, lines};
 use crate::json::Object;
 
 /// A file with this many lines that are not Claude Code's before its first message is something else.
@@ -92,11 +92,14 @@ impl Head {
     }
 }
 
-pub(super) fn group(mut candidates: Vec<Candidate<Head>>) -> Vec<Group> {
+pub(super) fn group(mut candidates: Vec<Candidate<Head>>, rivals: &mut Rivals) -> Vec<Group> {
     candidates.extend(agents_beside(&candidates));
-    // Of several copies of one file, the longest has all that the others have.
+    // Of several copies of one file, the longest should have all that the others have.
     candidates.sort_by_cached_key(|it| (it.head.id.clone(), it.head.first, u64::MAX - it.file.stored_bytes()));
-    candidates.dedup_by(|later, kept| (&later.head.id, later.head.first) == (&kept.head.id, kept.head.first));
+    candidates.dedup_by(|later, kept| {
+        (&later.head.id, later.head.first) == (&kept.head.id, kept.head.first)
+            && rivals.pass_over(&later.file, &kept.file)
+    });
     // Lines that two files share count for the one that comes first here, so no two can leave them to each other.
     candidates.sort_by_cached_key(|it| {
         (it.head.started, it.head.source().is_some(), it.file.stored_bytes(), it.file.path.clone())

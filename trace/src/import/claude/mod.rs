@@ -16,7 +16,7 @@ use self::beats::Links;
 use self::family::Head;
 use self::line::{Key, Line, Said, Transcript};
 use super::story::{Body, Step, Story, Thread};
-use super::{At, Candidate, Derived, Format, Group, SourceFile};
+use super::{At, Candidate, Derived, Format, Group, Rivals, SourceFile};
 use crate::error::Result;
 use crate::event::{Gap, ItemKind, Settings};
 
@@ -32,8 +32,8 @@ impl Format for ClaudeCode {
         Head::read(file, start)
     }
 
-    fn group(candidates: Vec<Candidate<Head>>) -> Vec<Group> {
-        family::group(candidates)
+    fn group(candidates: Vec<Candidate<Head>>, rivals: &mut Rivals) -> Vec<Group> {
+        family::group(candidates, rivals)
     }
 
     /// The first file is the session's own. The others are its sub-agents', and those of sessions that it copies.

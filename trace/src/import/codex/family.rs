@@ -17,16 +17,21 @@ use crate::FlawKind;
 use crate::data::Data;
 use crate::error::Result;
 use crate::event::Place;
-use crate::import::{At, Candidate, Derived, Group, SourceFile};
+use crate::import::{At, Candidate, Derived, Group, Rivals, SourceFile};
 
 /// Sorts rollouts into sessions. A session's own files come first, its root's before all.
 ///
 /// `traced` are the threads that have bundles, which hold their sub-agents too. Also returns each thread's session.
-pub(super) fn group(mut candidates: Vec<Candidate>, traced: &HashSet<&str>) -> (Vec<Group>, HashMap<String, String>) {
+pub(super) fn group(
+    mut candidates: Vec<Candidate>,
+    traced: &HashSet<&str>,
+    rivals: &mut Rivals,
+) -> (Vec<Group>, HashMap<String, String>) {
     // Of two copies of one rollout, the plain one wins, and then the longer.
     candidates
         .sort_by_cached_key(|it| (it.head.rollout.clone(), it.file.is_compressed(), u64::MAX - it.file.stored_bytes()));
-    candidates.dedup_by(|later, kept| later.head.rollout == kept.head.rollout);
+    candidates
+        .dedup_by(|later, kept| later.head.rollout == kept.head.rollout && rivals.pass_over(&later.file, &kept.file));
     candidates.sort_by(|a, b| (a.head.started, &a.file.path).cmp(&(b.head.started, &b.file.path)));
     let mut parents = parents(candidates.iter().map(|it| &it.head));
     for thread in traced {

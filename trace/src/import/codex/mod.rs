@@ -31,7 +31,7 @@ pub(super) use self::head::Head;
 pub(super) use self::line::as_sent;
 pub(super) use self::output::without_heading;
 use self::thread::ThreadReader;
-use super::{At, Candidate, Derived, Format, Group, SourceFile};
+use super::{At, Candidate, Derived, Format, Group, Rivals, SourceFile};
 use crate::error::{Error, Result};
 use crate::event::{Event, Gap, Place};
 use crate::{FlawKind, Position, ThreadId};
@@ -59,7 +59,7 @@ impl Format for Codex {
         matches!(start, Start::Bundle(_)).then(|| bundle::payloads_folder(file))
     }
 
-    fn group(candidates: Vec<Candidate<Start>>) -> Vec<Group> {
+    fn group(candidates: Vec<Candidate<Start>>, rivals: &mut Rivals) -> Vec<Group> {
         let (mut rollouts, mut bundles) = (Vec::new(), Vec::new());
         for Candidate { file, head, alone } in candidates {
             match head {
@@ -69,11 +69,13 @@ impl Format for Codex {
         }
         // Folder names do not sort by time. Of two copies of one bundle, the longer wins.
         bundles.sort_by_cached_key(|(start, file)| (start.time, start.trace.clone(), u64::MAX - file.stored_bytes()));
-        bundles.dedup_by(|(later, _), (kept, _)| {
-            later.trace.is_some() && (&later.trace, later.time) == (&kept.trace, kept.time)
+        bundles.dedup_by(|(later, copy), (kept, file)| {
+            later.trace.is_some()
+                && (&later.trace, later.time) == (&kept.trace, kept.time)
+                && rivals.pass_over(copy, file)
         });
         let traced = bundles.iter().map(|(start, _)| start.root.as_str()).collect();
-        let (mut sessions, roots) = family::group(rollouts, &traced);
+        let (mut sessions, roots) = family::group(rollouts, &traced, rivals);
         let mut places: HashMap<_, _> = sessions.iter().enumerate().map(|(at, (id, _))| (id.clone(), at)).collect();
         let mut folders = HashSet::new();
         for (start, log) in &bundles {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use self::reader::Reader;
 use super::lines::{self, Found};
-use super::{Candidate, Derived, Format, Group, SourceFile};
+use super::{Candidate, Derived, Format, Group, Rivals, SourceFile};
 use crate::FlawKind;
 use crate::error::{Error, IoContext, Result};
 use crate::event::Place;
@@ -50,7 +50,7 @@ impl Format for Flat {
         Ok(id)
     }
 
-    fn group(candidates: Vec<Candidate<String>>) -> Vec<Group> {
+    fn group(candidates: Vec<Candidate<String>>, _: &mut Rivals) -> Vec<Group> {
         candidates.into_iter().map(|candidate| (candidate.head, vec![candidate.file])).collect()
     }
 

@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::story::{Body, Step, Story, Thread};
-use super::{At, Candidate, Derived, Format, Group, SourceFile, lines};
+use super::{At, Candidate, Derived, Format, Group, Rivals, SourceFile, lines};
 use crate::error::Result;
 use crate::event::{Gap, Origin, Settings};
 use crate::json::Object;
@@ -49,9 +49,12 @@ impl Format for Pi {
     }
 
     /// Each file is a session. A fork starts with a copy of its parent's entries, so it reads its ancestors too.
-    fn group(mut candidates: Vec<Candidate<Head>>) -> Vec<Group> {
+    fn group(mut candidates: Vec<Candidate<Head>>, rivals: &mut Rivals) -> Vec<Group> {
         candidates.sort_by_cached_key(|it| (it.head.started, it.head.id.clone(), u64::MAX - it.file.stored_bytes()));
-        candidates.dedup_by(|later, kept| (&later.head.id, later.head.started) == (&kept.head.id, kept.head.started));
+        candidates.dedup_by(|later, kept| {
+            (&later.head.id, later.head.started) == (&kept.head.id, kept.head.started)
+                && rivals.pass_over(&later.file, &kept.file)
+        });
         let (mut groups, mut by_id): (Vec<Group>, HashMap<String, usize>) = Default::default();
         for Candidate { file, head, .. } in candidates {
             // Only an older session can be a parent, which also rules out a cycle.
