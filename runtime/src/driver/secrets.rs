@@ -1,5 +1,6 @@
 //! Keeping credentials out of the log. A provider may echo a key in an error, and a command may print one.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 
 use rollbook_trace::Payload;
@@ -16,7 +17,21 @@ pub struct Secrets(Vec<Vec<u8>>);
 impl Secrets {
     /// Takes those of `values` that have at least 8 bytes.
     pub fn new(values: impl IntoIterator<Item = String>) -> Self {
-        Self(values.into_iter().filter(|value| value.len() >= LEAST_BYTES).map(String::into_bytes).collect())
+        let mut secrets =
+            Self(values.into_iter().filter(|value| value.len() >= LEAST_BYTES).map(String::into_bytes).collect());
+        // In a stream, a secret that is part of another is masked before the rest of that arrives. So what that
+        // leaves of the longer one is looked for too.
+        let mut remains = BTreeSet::new();
+        for (whole, part) in secrets.0.iter().flat_map(|whole| secrets.0.iter().map(move |part| (whole, part))) {
+            for end in memchr::memmem::find_iter(whole, part).map(|at| at + part.len()).filter(|end| *end < whole.len())
+            {
+                let mut left = whole.clone();
+                secrets.mask(&mut left[..end]);
+                remains.insert(left);
+            }
+        }
+        secrets.0.extend(remains);
+        secrets
     }
 
     pub(crate) fn appear_in(&self, value: &OsStr) -> bool {
@@ -68,5 +83,17 @@ mod tests {
     fn a_secret_that_holds_another_is_masked_whole() {
         let secrets = Secrets::new(["account-7", "account-7:its-password"].map(String::from));
         assert_eq!(secrets.text("as account-7:its-password.".into()), format!("as {}.", "*".repeat(22)));
+    }
+
+    #[test]
+    fn so_it_is_in_a_stream_that_is_cut_anywhere() {
+        let long = "at account-7 or account-8 with its-password";
+        let secrets = Secrets::new(["account-7", "account-8", long].map(String::from));
+        let text = format!("<{long}>");
+        for size in 1..text.len() {
+            let mut held = Vec::new();
+            let out: Vec<_> = text.as_bytes().chunks(size).flat_map(|chunk| secrets.stream(&mut held, chunk)).collect();
+            assert_eq!(String::from_utf8(out).unwrap(), format!("<{}>", "*".repeat(long.len())), "chunks of {size}");
+        }
     }
 }
