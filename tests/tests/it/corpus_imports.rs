@@ -62,7 +62,13 @@ fn each_import_gives_back_its_bytes_and_reads_as_its_source_does() {
 #[ignore = "needs the corpus in ROLLBOOK_CORPUS"]
 fn one_store_keeps_the_whole_corpus() {
     let (place, sources) = (Place::new(), sources());
-    place.run(&["import", corpus().to_str().unwrap()]).exits(0);
+    // Each fault lies beside its healthy twin, and only one of two such copies is read from a folder.
+    let ran = place.run(&["import", corpus().to_str().unwrap()]).exits(1);
+    assert!(
+        ran.stderr.lines().all(|line| line.contains("/faults/") && line.contains("is a copy of")),
+        "{}",
+        ran.stderr
+    );
     let store = Store::new(place.home());
     let importer = store.importer().unwrap();
     sources.iter().for_each(|source| drop(importer.import(source).unwrap()));
