@@ -177,7 +177,9 @@ pub(super) fn settled(trace: &Trace) -> Judged {
             return open(format!("thread {} is neither closed nor at an end", child.id.0));
         };
         let mut later = trace.records().iter().filter(|record| record.seq > ended).map(|record| &record.event);
-        if !later.any(|event| matches!(event, Event::ResultDelivered { thread, .. } if *thread == child.id)) {
+        // After a crash, a result waits for the next turn.
+        let is_due = trace.session().root_turns().any(|turn| turn.life.end > Some(ended));
+        if is_due && !later.any(|event| matches!(event, Event::ResultDelivered { thread, .. } if *thread == child.id)) {
             return open(format!("the result of thread {} is never delivered", child.id.0));
         }
     }
