@@ -34,9 +34,7 @@ pub(crate) fn run() -> ExitCode {
         println!("{name:34}{few:10.1?}{many:10.1?}{growth:8.2}x");
         growth
     };
-    measure("with no catalog, which has no target", 5, |store| {
-        drop(std::fs::remove_dir_all(store.join("home/catalog")))
-    });
+    measure("with no catalog (no target)", 5, |store| drop(std::fs::remove_dir_all(store.join("home/catalog"))));
     let growths = [measure("nothing new", ROUNDS, |_| {}), measure("after a new session", ROUNDS, new_session)];
     if growths.iter().all(|growth| *growth <= MOST_GROWTH) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

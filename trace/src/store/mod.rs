@@ -107,9 +107,9 @@ impl Store {
     /// If the store cannot be read.
     pub fn short_ids(&self, ids: &[&str]) -> Result<Vec<String>> {
         let ids: Vec<_> = ids.iter().map(|id| Self::name(id)).collect();
-        let starts: BTreeSet<_> = ids.iter().filter_map(|id| id.as_bytes().first_chunk::<SHORT_ID>()).collect();
-        let mut all = self.recent_ids()?;
-        all.retain(|id| id.as_bytes().first_chunk().is_some_and(|start: &[u8; SHORT_ID]| starts.contains(start)));
+        let start = |id: &str| id.as_bytes().first_chunk::<SHORT_ID>().copied().map(u64::from_le_bytes);
+        let starts: BTreeSet<_> = ids.iter().filter_map(|id| start(id)).collect();
+        let mut all = self.recent_ids(|id| start(id).is_some_and(|start| starts.contains(&start)))?;
         all.sort();
         let short = |id: String| {
             // Of sorted names, only its neighbours can share the most with it.
@@ -166,6 +166,7 @@ impl Store {
 
 /// Whether `id` can be both a file's name and a command's argument.
 fn is_plain(id: &str) -> bool {
-    let legal = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
-    (1..=128).contains(&id.len()) && id.bytes().all(legal) && !id.starts_with('-') && id != "last"
+    // With no branch for each byte: a listing asks this of thousands of random names.
+    let legal = |all: bool, byte: u8| all & (byte.is_ascii_alphanumeric() | (byte == b'-') | (byte == b'_'));
+    (1..=128).contains(&id.len()) && id.bytes().fold(true, legal) && !id.starts_with('-') && id != "last"
 }

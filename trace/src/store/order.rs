@@ -30,8 +30,8 @@ const COARSE_TICK: Duration = Duration::from_millis(2_100);
 
 /// A log in the store, as its folder describes it.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Listing {
-    pub(super) id: String,
+pub(super) struct Listing<Id = String> {
+    pub(super) id: Id,
     /// In seconds and nanoseconds.
     pub(super) modified: (i64, i64),
     pub(super) bytes: u64,
@@ -44,10 +44,10 @@ pub(super) struct Listing {
 type Stamp = (u64, i64, i64);
 
 #[derive(Default, Serialize, Deserialize)]
-struct Order {
+struct Order<Id = String> {
     /// `None` if the folder could change again and keep its stamp.
     folder: Option<Stamp>,
-    logs: Vec<Listing>,
+    logs: Vec<Listing<Id>>,
 }
 
 impl Listing {
@@ -74,14 +74,14 @@ impl Listing {
     }
 }
 
-impl Order {
-    fn read(mut file: &File) -> Option<Self> {
-        let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes).ok()?;
+impl<'a, Id: Deserialize<'a>> Order<Id> {
+    fn parse(bytes: &'a [u8]) -> Option<Self> {
         let (checksum, body) = bytes.split_first_chunk()?;
         (*checksum == crc32fast::hash(body).to_le_bytes()).then(|| rmp_serde::from_slice(body).ok())?
     }
+}
 
+impl Order {
     fn write(&self, file: &File) -> io::Result<()> {
         let body = rmp_serde::to_vec(self).map_err(io::Error::other)?;
         file.set_len(4 + body.len() as u64)?;
@@ -90,14 +90,14 @@ impl Order {
     }
 
     /// Keeps the entries that are still among `names`, in their order, and puts the other names first.
-    fn merge(&mut self, names: Vec<(String, u64)>) {
-        let mut names: HashMap<_, _> = names.into_iter().collect();
+    fn merge(&mut self, names: &[(String, u64)]) {
+        let mut names: HashMap<_, _> = names.iter().map(|(id, inode)| (id.as_str(), *inode)).collect();
         self.logs.retain_mut(|log| {
-            let Some(inode) = names.remove(&log.id) else { return false };
+            let Some(inode) = names.remove(log.id.as_str()) else { return false };
             log.settled &= std::mem::replace(&mut log.inode, inode) == inode;
             true
         });
-        self.logs.splice(..0, names.into_iter().map(Listing::unseen));
+        self.logs.splice(..0, names.into_iter().map(|(id, inode)| Listing::unseen((id.to_owned(), inode))));
     }
 }
 
@@ -132,7 +132,7 @@ impl Store {
         let Ok((file, mut order, mut changed)) = self.take_order() else { return self.listings() };
         if order.folder != Some(stamp(&folder)) {
             order.folder = is_at_rest(&folder).then(|| stamp(&folder));
-            order.merge(self.names()?);
+            order.merge(&self.names()?);
             changed = true;
         }
         for (at, log) in order.logs.iter_mut().enumerate() {
@@ -152,9 +152,11 @@ impl Store {
     fn take_order(&self) -> io::Result<(File, Order, bool)> {
         let takes_notes = self.notes().is_dir();
         files::create_folder(&self.notes()).map_err(io::Error::other)?;
-        let file = files::private().read(true).write(true).create(true).open(self.order_file())?;
+        let mut file = files::private().read(true).write(true).create(true).open(self.order_file())?;
         file.try_lock()?;
-        let mut order = Order::read(&file).filter(|_| takes_notes).unwrap_or_default();
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes)?;
+        let mut order: Order = Order::parse(&bytes).filter(|_| takes_notes).unwrap_or_default();
         let notes: HashSet<_> = fs::read_dir(self.notes())?.map(|it| Ok(it?.file_name())).collect::<io::Result<_>>()?;
         if !notes.is_empty() {
             // If this process dies before it has written the new order, the old one must not outlast its notes.
@@ -165,13 +167,13 @@ impl Store {
         Ok((file, order, !notes.is_empty()))
     }
 
-    /// The id of every log, from the order if the folder has not changed since. It writes nothing.
-    pub(super) fn recent_ids(&self) -> Result<Vec<String>> {
+    /// The ids that are `wanted`, from the order if the folder has not changed since. It writes nothing.
+    pub(super) fn recent_ids(&self, wanted: impl Fn(&str) -> bool) -> Result<Vec<String>> {
         let now = self.folder().metadata().ok().as_ref().map(stamp);
-        let order = File::open(self.order_file()).ok().as_ref().and_then(Order::read);
-        match order.filter(|order| order.folder.is_some() && order.folder == now) {
-            Some(order) => Ok(order.logs.into_iter().map(|log| log.id).collect()),
-            None => self.ids(),
+        let bytes = fs::read(self.order_file()).unwrap_or_default();
+        match Order::<&str>::parse(&bytes).filter(|order| order.folder.is_some() && order.folder == now) {
+            Some(order) => Ok(order.logs.iter().filter(|log| wanted(log.id)).map(|log| log.id.to_owned()).collect()),
+            None => Ok(self.ids()?.into_iter().filter(|id| wanted(id)).collect()),
         }
     }
 }
