@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use rollbook_runtime::machine::{Machine, Setup, breaks_in, is_decision};
+use rollbook_runtime::machine::{BEHAVIOUR, Machine, Setup, breaks_in, is_decision};
 use rollbook_trace::event::{Event, Record};
 use rollbook_trace::wire::{Decoder, Request, Wire};
 use rollbook_trace::{InferenceId, Payload, Trace, build};
@@ -159,6 +159,13 @@ impl<'a> Verifier<'a> {
 
     /// An observation, as it would have been under the options.
     fn changed(&self, mut event: Event) -> Result<Event, Error> {
+        if let Event::SessionStarted { behaviour, .. }
+        | Event::SessionResumed { behaviour, .. }
+        | Event::Forked { behaviour, .. } = &mut event
+            && self.options.latest
+        {
+            *behaviour = behaviour.map(|recorded| recorded.max(BEHAVIOUR));
+        }
         if let Event::Configured { settings, .. } = &mut event
             && self.is_changed()
             && let Ok(mut setup) = Setup::from_event(settings)

@@ -192,7 +192,8 @@ impl Fork {
     pub fn write(&self, store: &Store) -> Result<String, Error> {
         let (id, parent) = (uuid::Uuid::new_v4().to_string(), self.parent.clone());
         let history = self.carried.as_ref().map(|carried| carried.items.clone()).unwrap_or_default();
-        let forked = build!(Event::Forked { id: id.clone(), forked_from: parent.clone(), history });
+        let forked =
+            build!(Event::Forked { id: id.clone(), forked_from: parent.clone(), history, behaviour: Some(BEHAVIOUR) });
         if self.carried.is_none() {
             store.fork(&id, Some(&self.kept), vec![forked])?;
             return Ok(id);

@@ -6,6 +6,7 @@
 //! An event is a **decision** or an **observation**. A driver appends every decision before it looks at the world
 //! again, so in a log each observation stands at a point where the machine had nothing to decide.
 
+mod behaviour;
 mod calls;
 mod compaction;
 mod conversation;
@@ -24,6 +25,8 @@ use std::collections::BTreeMap;
 use rollbook_trace::event::{Event, HookOwner, Owner, Record, Requester, Trigger, Verdict};
 use rollbook_trace::{Payload, Seq, ThreadId, TurnId, build};
 
+pub use self::behaviour::BEHAVIOUR;
+pub(crate) use self::behaviour::Behaviour;
 use self::conversation::Conversation;
 use self::family::Children;
 pub use self::setup::{Setup, Surroundings};
@@ -31,15 +34,13 @@ use self::thread::Thread;
 use crate::driver::Effect;
 use crate::{Error, Result};
 
-/// The version of this build's decisions. Each start and resume records it, and a change to a request or a decision
-/// applies only from a new version on, so that old recordings keep replaying.
-pub const BEHAVIOUR: u32 = 1;
-
 /// The state of one session, and the policy that moves it on.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Machine {
     /// The session's id, once it has started.
     session: Option<String>,
+    /// What the latest start, resume or fork recorded.
+    behaviour: Behaviour,
     /// The root, and the sub-agents that are open.
     threads: BTreeMap<ThreadId, Thread>,
     children: Children,
@@ -121,22 +122,21 @@ impl Machine {
     /// If the event cannot happen in this state, or the session is not one that this build can run.
     pub fn apply(&mut self, record: &Record) -> Result<()> {
         let illegal = |reason: String| Error::IllegalEvent { seq: record.seq, reason };
-        let known = |behaviour: u32| {
-            if behaviour > BEHAVIOUR { Err(Error::NewerBehaviour { found: behaviour }) } else { Ok(()) }
-        };
         match (&record.event, &self.session) {
             (Event::SessionStarted { id, agent, behaviour, .. }, None) => {
-                known(behaviour.ok_or_else(|| Error::Foreign { agent: agent.clone() })?)?;
+                self.behaviour =
+                    Behaviour::recorded(behaviour.ok_or_else(|| Error::Foreign { agent: agent.clone() })?)?;
                 self.session = Some(id.clone());
             }
             (_, None) => return Err(illegal("the session has not started".into())),
             (Event::SessionResumed { behaviour, .. }, Some(_)) => {
-                known(behaviour.unwrap_or(BEHAVIOUR))?;
+                self.behaviour = behaviour.map_or(Ok(self.behaviour), Behaviour::recorded)?;
                 self.lose_children();
                 self.threads.values_mut().for_each(Thread::resume);
             }
             // The session keeps the id that it started with, which names its prompts to the provider's cache.
-            (Event::Forked { history, .. }, Some(_)) => {
+            (Event::Forked { history, behaviour, .. }, Some(_)) => {
+                self.behaviour = behaviour.map_or(Ok(self.behaviour), Behaviour::recorded)?;
                 self.lose_children();
                 self.threads.values_mut().for_each(Thread::fork);
                 self.threads.values_mut().skip(1).for_each(Thread::resume);
@@ -168,7 +168,7 @@ impl Machine {
         let about = subject(&record.event).ok_or_else(unknown)?;
         let id = *self.threads.iter().find(|(_, thread)| thread.knows(about)).ok_or_else(unknown)?.0;
         if !self.apply_to_family(id, record)? {
-            self.threads.get_mut(&id).ok_or_else(unknown)?.apply(record)?;
+            self.threads.get_mut(&id).ok_or_else(unknown)?.apply(record, self.behaviour)?;
         }
         // Whoever asked, it is the user's turn that they want stopped.
         if let Event::ApprovalResolved { verdict: Verdict::Aborted, .. } = record.event {

@@ -8,7 +8,7 @@ use rollbook_trace::wire::{Prompt, ToolSpec};
 use rollbook_trace::{Payload, Seq, ToolCall, build, event};
 use serde::{Deserialize, Serialize};
 
-use super::bytes;
+use super::{Behaviour, bytes};
 use crate::instructions::{Candidate, Found};
 use crate::role::Delegate;
 use crate::sandbox::Confinement;
@@ -37,6 +37,9 @@ pub struct Setup {
     pub(crate) prompts: Prompts,
     /// Every tool, also those that the settings leave out, so that replay can try other settings.
     pub(crate) tools: Vec<Offer>,
+    /// The machine fills this in from the start, resume or fork before these settings.
+    #[serde(skip)]
+    pub(crate) behaviour: Behaviour,
 }
 
 /// What a start or resume found on its machine.
@@ -56,6 +59,8 @@ pub struct Surroundings {
     pub tmpdir: Option<PathBuf>,
     /// Rollbook's settings and store, which no sandboxed call may write to.
     pub protected: Vec<PathBuf>,
+    /// The homes of credentials, which no sandboxed call may read.
+    pub unreadable: Vec<PathBuf>,
     /// What enforces the sandbox.
     pub backend: Option<Backend>,
     /// Whether there is someone to put a question to.
@@ -97,6 +102,7 @@ impl Setup {
             found: Found::default(),
             prompts: Prompts::latest(),
             tools: tool::built_in(),
+            behaviour: Behaviour::default(),
         }
     }
 

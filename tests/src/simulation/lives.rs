@@ -95,7 +95,12 @@ impl Lives {
         self.disk.fail_after(None, 0);
         let read = || self.disk.recover()?.ok_or((Oracle::Resumes, "a fork is empty".to_owned()));
         let parent = trace.session().id.clone();
-        let forked = build!(Event::Forked { id: format!("{parent}-fork"), forked_from: parent, history: Vec::new() });
+        let forked = build!(Event::Forked {
+            id: format!("{parent}-fork"),
+            forked_from: parent,
+            history: Vec::new(),
+            behaviour: Some(rollbook_runtime::machine::BEHAVIOUR)
+        });
         let written = Log::after(&read()?, self.disk.clone())
             .and_then(|mut log| log.append(Some(Timestamp(self.ledger.now)), forked).and_then(|_| log.sync()));
         written.map_err(|error| (Oracle::Resumes, error.to_string()))?;

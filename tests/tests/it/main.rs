@@ -6,6 +6,7 @@ mod agents;
 mod app_server;
 mod approvals;
 mod bad_input;
+mod behaviour;
 mod cells;
 mod checking;
 mod compaction;

@@ -103,7 +103,14 @@ events! {
     SessionResumed = "session_resumed" { version: String, behaviour: Option<u32> },
     /// From here on this is the session `id`, and the events before are those of `forked_from`. If another agent ran
     /// that, they are not here, and its conversation joins the root's context as `history`.
-    Forked = "forked" { id: String, forked_from: String, history: Vec<Item> },
+    Forked = "forked" {
+        id: String,
+        forked_from: String,
+        history: Vec<Item>,
+        /// The version of the runtime's decisions from here on. Without one, the parent's holds.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        behaviour: Option<u32>,
+    },
     /// The process let go of the session in good order.
     SessionStopped = "session_stopped" {},
     /// A conversation with a model began. The first one is the session's root.

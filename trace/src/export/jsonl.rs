@@ -101,7 +101,7 @@ fn without_traffic(record: &Record) -> Option<Record> {
             *behaviour = None;
             not_recorded.extend((!not_recorded.contains(&Gap::RequestBodies)).then_some(Gap::RequestBodies));
         }
-        Event::SessionResumed { behaviour, .. } => *behaviour = None,
+        Event::SessionResumed { behaviour, .. } | Event::Forked { behaviour, .. } => *behaviour = None,
         Event::InferenceStarted { request, .. } => *request = None,
         Event::InferenceFinished { exchange, .. } => *exchange = None,
         _ => {}

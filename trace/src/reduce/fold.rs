@@ -50,7 +50,7 @@ impl Session {
                 (self.behaviour, self.forked_from, self.not_recorded) =
                     (*behaviour, forked_from.clone(), not_recorded.clone());
             }
-            Event::Forked { id, forked_from, history } => {
+            Event::Forked { id, forked_from, history, .. } => {
                 (self.id, self.forked_from) = (id.clone(), Some(forked_from.clone()));
                 self.forked_at = Some((seq, record.time));
                 let (root, _) = self.adrift();

@@ -115,7 +115,7 @@ fn every_event_comes_back_from_an_export() {
                 *behaviour = None;
                 not_recorded.extend(Some(Gap::RequestBodies).filter(|gap| !not_recorded.contains(gap)));
             }
-            Event::SessionResumed { behaviour, .. } => *behaviour = None,
+            Event::SessionResumed { behaviour, .. } | Event::Forked { behaviour, .. } => *behaviour = None,
             Event::InferenceStarted { request, .. } => *request = None,
             Event::InferenceFinished { exchange, .. } => *exchange = None,
             _ => {}

@@ -19,7 +19,7 @@ use super::conversation::Conversation;
 use super::hooks::{self, Hooks};
 use super::preamble::{self, INTERRUPTED};
 use super::retry::Step;
-use super::{Scene, Setup, layout};
+use super::{Behaviour, Scene, Setup, layout};
 use crate::driver::Effect;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -199,8 +199,8 @@ impl Thread {
         self.open_effects().filter(|_| self.interrupted).chain(self.calls.unwanted_effects())
     }
 
-    pub(super) fn apply(&mut self, record: &Record) -> Result<(), String> {
-        self.fold(record)?;
+    pub(super) fn apply(&mut self, record: &Record, behaviour: Behaviour) -> Result<(), String> {
+        self.fold(record, behaviour)?;
         self.settle();
         Ok(())
     }
@@ -211,9 +211,9 @@ impl Thread {
         }
     }
 
-    fn fold(&mut self, record: &Record) -> Result<(), String> {
+    fn fold(&mut self, record: &Record, behaviour: Behaviour) -> Result<(), String> {
         if let Event::Configured { settings, .. } = &record.event {
-            let setup = Setup::from_event(settings)?;
+            let setup = Setup { behaviour, ..Setup::from_event(settings)? };
             self.conversation.reconfigured();
             self.calls.reconfigured(&setup);
             let preamble = preamble::items(&setup, &self.conversation);

@@ -144,7 +144,7 @@ pub(crate) fn sample() -> Vec<Event> {
         (44, "hook_started", json!({"owner": {"call": 14}, "point": "stop", "handler": "true", "input": "{}"})),
         (45, "hook_finished", json!({"hook": 44, "result": hooked})),
         (46, "snapshot_taken", json!({"snapshot": snapshot})),
-        (47, "forked", json!({"id": "s", "forked_from": "t", "history": [item(&long)]})),
+        (47, "forked", json!({"id": "s", "forked_from": "t", "history": [item(&long)], "behaviour": 2})),
         (48, "http_exchanged", other),
         (49, "session_stopped", json!({})),
     ];
