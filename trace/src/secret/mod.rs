@@ -15,7 +15,10 @@
 mod escape;
 mod known;
 mod mask;
+mod name;
 mod shapes;
+mod value;
+mod variable;
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -25,6 +28,7 @@ use regex::bytes::{Captures, Regex, RegexBuilder};
 #[doc(hidden)]
 pub use self::escape::Unescaped;
 pub use self::mask::Masker;
+pub use self::variable::in_variable;
 
 /// The kind of whatever a user's own pattern finds. The pattern is not named, since it may spell the secret out.
 pub const OWN_PATTERN: &str = "match of your pattern";
