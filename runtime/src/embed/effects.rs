@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use rollbook_trace::event::{CallResult, CallStatus, Decider, Ending, Scope};
+use rollbook_trace::event::{CallResult, CallStatus, Decider, Ending, Event, Scope};
 use rollbook_trace::{ApprovalId, CallId, InferenceId, Payload, ThreadId, build};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
@@ -103,7 +103,7 @@ impl Effects {
     }
 
     /// The program of each cell that is between two steps.
-    pub(super) fn cells(&self) -> MutexGuard<'_, BTreeMap<CallId, Engine>> {
+    fn cells(&self) -> MutexGuard<'_, BTreeMap<CallId, Engine>> {
         self.cells.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -111,9 +111,17 @@ impl Effects {
         self.owners.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Ends the commands that a sub-agent has left running.
-    pub(super) fn end_processes_of(&self, thread: ThreadId) {
-        self.owners().extract_if(.., |_, owner| *owner == thread).for_each(|(number, _)| self.processes.end(number));
+    /// Takes note of an event that is durable.
+    pub(super) fn follow(&self, event: &Event) {
+        if let Event::ThreadClosed { thread, .. } = event {
+            let left_running = self.owners().extract_if(.., |_, owner| owner == thread).collect::<Vec<_>>();
+            left_running.into_iter().for_each(|(number, _)| self.processes.end(number));
+        }
+    }
+
+    /// Lets go of what lasts only as long as the user's turn.
+    pub(super) fn end_turn(&self) {
+        self.cells().clear();
     }
 
     async fn step(&self, cell: CallId, wake: Wake, cancel: impl Future<Output = ()>) -> Pause {

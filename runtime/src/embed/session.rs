@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
-use rollbook_trace::event::{Event, Record};
+use rollbook_trace::event::Record;
 use rollbook_trace::wire::Delta;
 use rollbook_trace::{CallId, InferenceId, Seq, Timestamp};
 use tokio::sync::mpsc::UnboundedSender;
@@ -120,15 +120,13 @@ impl World for Live {
     }
 
     fn committed(&mut self, record: &Record) {
-        if let Event::ThreadClosed { thread, .. } = record.event {
-            self.effects.end_processes_of(thread);
-        }
+        self.effects.follow(&record.event);
         self.takeover.missed(record).map(Report::Warning).into_iter().for_each(&self.effects.report);
         let mut news = Vec::new();
         let result = self.narrator.follow(record, &mut |progress| news.push(progress));
         news.into_iter().for_each(|progress| self.tell(progress));
         if let Some(result) = result {
-            self.effects.cells().clear();
+            self.effects.end_turn();
             self.end(Ok(result));
         }
     }
