@@ -111,7 +111,9 @@ impl Options {
 
 /// A folder for the store of a session that is not to be kept. It goes, with the session in it, when it is dropped.
 pub(crate) fn scratch() -> Result<tempfile::TempDir> {
-    tempfile::tempdir().map_err(|cause| Failure::io("create a folder in", &std::env::temp_dir(), &cause))
+    let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+    let made = tempfile::Builder::new().permissions(private).tempdir();
+    made.map_err(|cause| Failure::io("create a folder in", &std::env::temp_dir(), &cause))
 }
 
 /// Keeps a command that runs as the same user from reading the keys in this process's environment.

@@ -86,6 +86,7 @@ impl From<rollbook_trace::Error> for Failure {
             Error::SeveralSessions { sessions, .. } => failure
                 .details(sessions.iter().map(|(id, path)| format!("{id}  {}", path.display())))
                 .hint("choose one with `--session ID`, or give its file"),
+            Error::NotReplaced { .. } => failure.hint("give another path, or add --force to write there anyway"),
             Error::NewerFormat { .. } => failure.hint("update Rollbook"),
             Error::Damaged { .. } | Error::MissingContent { .. } => failure
                 .hint(format!("`{0} check` lists the damage, and `{0} show` shows what is readable", invocation())),

@@ -18,11 +18,11 @@ mod view;
 mod viewer;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{ColorChoice, CommandFactory, FromArgMatches, Parser};
-use rollbook_trace::Store;
+use rollbook_trace::{OutputFormat, OutputGuard, Store};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::fmt::writer::BoxMakeWriter;
 use tracing_subscriber::prelude::*;
@@ -54,6 +54,9 @@ struct Arguments {
     /// Append debug logs to this file instead of stderr
     #[arg(long, global = true, env = "ROLLBOOK_LOG_FILE", value_name = "FILE", help_heading = "Global options")]
     log_file: Option<OsString>,
+    /// Let an output file replace a file that is not Rollbook's earlier output
+    #[arg(long, global = true, help_heading = "Global options")]
+    force: bool,
 }
 
 /// What every command works with.
@@ -63,6 +66,14 @@ struct App {
     err: Out,
     /// The files that were passed over because they could not be read, with the reason for each.
     unread: Vec<(PathBuf, String)>,
+    guard: OutputGuard,
+}
+
+impl App {
+    /// What every output file is checked by. A command adds the files that it reads.
+    fn output_guard(&self) -> OutputGuard {
+        self.guard.clone()
+    }
 }
 
 /// Whether what a command was asked about holds: exit status 0 or 1.
@@ -95,26 +106,27 @@ pub fn main() -> ExitCode {
 }
 
 fn run(arguments: Arguments) -> Result<Status> {
-    // An empty variable is one that is not set.
-    start_logging(arguments.log, arguments.log_file.filter(|file| !file.is_empty()).map(PathBuf::from))?;
     let home = std::env::var_os("ROLLBOOK_HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
     let home = home.or_else(|| Some(dirs::data_dir()?.join("rollbook")));
     let home = home
         .ok_or_else(|| Failure::new("there is no data folder for the store").hint("set ROLLBOOK_HOME to a folder"))?;
-    let (out, err) = (Out::stdout(arguments.color), Out::stderr(arguments.color));
-    let mut app = App { store: Store::new(home), out, err, unread: Vec::new() };
+    let store = Store::new(home);
+    let guard = OutputGuard::default().force(arguments.force).store(&store).inputs(["/dev/stdin"]);
+    // An empty variable is one that is not set.
+    let log_file = arguments.log_file.filter(|file| !file.is_empty()).map(PathBuf::from);
+    start_logging(arguments.log, log_file.as_deref(), &guard)?;
+    let out = Out::stdout(arguments.color);
+    let err = Out::stderr(arguments.color);
+    let mut app = App { store, out, err, unread: Vec::new(), guard: guard.inputs(log_file) };
     let status = arguments.command.unwrap_or_else(|| command::Command::Chat(Box::default())).run(&mut app);
     app.out.finish()?;
     status
 }
 
-fn start_logging(level: Option<LevelFilter>, file: Option<PathBuf>) -> Result<()> {
+fn start_logging(level: Option<LevelFilter>, file: Option<&Path>, guard: &OutputGuard) -> Result<()> {
     let Some(level) = level.or(file.is_some().then_some(LevelFilter::DEBUG)) else { return Ok(()) };
     let writer = match file {
-        Some(path) => {
-            let file = std::fs::OpenOptions::new().create(true).append(true).open(&path);
-            BoxMakeWriter::new(file.map_err(|cause| Failure::io("open the debug log", &path, &cause))?)
-        }
+        Some(path) => BoxMakeWriter::new(guard.check(path, OutputFormat::DebugLog)?.append()?),
         None => BoxMakeWriter::new(std::io::stderr),
     };
     // Only Rollbook's own crates: the HTTP client's logs can hold URLs and headers.

@@ -30,6 +30,11 @@ impl One {
         Self { name, choice: None }
     }
 
+    /// The argument as it was typed.
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
     pub(crate) fn read(&self, app: &App) -> Result<Trace> {
         let path = Path::new(&self.name);
         let source = match &self.choice {

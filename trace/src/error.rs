@@ -38,6 +38,8 @@ pub enum Error {
     Conflict { id: String },
     #[error("no event matches `{query}`: {reason}")]
     NoSuchEvent { query: String, reason: String },
+    #[error("will not write {}: {reason}", path.display())]
+    NotReplaced { path: PathBuf, reason: String },
     #[error("cannot record this: {0}")]
     Unrecordable(String),
 }
@@ -50,6 +52,7 @@ impl Error {
             | Self::NotASession { path, .. }
             | Self::RivalCopy { path, .. }
             | Self::NewerFormat { path, .. }
+            | Self::NotReplaced { path, .. }
             | Self::Damaged { path, .. }
             | Self::MissingContent { path, .. } => Some(path),
             _ => None,

@@ -4,7 +4,7 @@
 //! - [`Session`] is its reduced state, [`OwnerGraph`] says who caused what, and [`check`] judges it by the built-in rules.
 //! - [`Query`] asks it typed questions, [`RuleSet`] adds rules of one's own, and [`testing`] asserts both in tests.
 //! - [`Recorder`] lets a program with its own agent loop write a session.
-//! - [`Store`] is a folder of sessions.
+//! - [`Store`] is a folder of sessions, and [`OutputGuard`] writes files without replacing what should be kept.
 //!
 //! ```
 //! use rollbook_trace::event::{CallResult, Outcome};
@@ -44,6 +44,7 @@ mod json;
 mod locate;
 mod log;
 mod names;
+mod output;
 mod owner;
 mod payload;
 mod query;
@@ -72,6 +73,7 @@ pub use self::items::{Content, IMAGE_TOKENS, ToolCall, estimate_tokens};
 pub use self::log::FORMAT_VERSION;
 #[doc(hidden)]
 pub use self::log::{Log, Medium, MemoryMedium};
+pub use self::output::{Output, OutputFormat, OutputGuard};
 pub use self::owner::{Node, OwnerGraph, Relation};
 pub use self::payload::Payload;
 pub use self::query::{ChangedFile, Located, NotRecorded, Query, View};
@@ -83,7 +85,7 @@ pub use self::reduce::{
 pub use self::rules::{Checked, Level, RuleFileError, RuleSet, UnknownRule};
 pub use self::sent::Sent;
 pub use self::source::Source;
-pub use self::store::{Freed, Imported, Importer, Store, Summary};
+pub use self::store::{Freed, Imported, Importer, RemovedFolder, Store, Summary, TemporaryFolder};
 #[doc(hidden)]
 pub use self::stored::Stored;
 #[doc(hidden)]

@@ -1,5 +1,6 @@
 //! A session that has been read: its events, its reduced state, and the way to its payloads.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use crate::event::{Event, Record};
 use crate::flaw::Comparison;
 use crate::import::{self, Packed, SourceFile};
 use crate::log::{self, Reader, Scan, Target, Workspace};
-use crate::{Flaw, FlawKind, Payload, Seq, Session, Source, files};
+use crate::{Flaw, FlawKind, Output, OutputFormat, OutputGuard, Payload, Seq, Session, Source, files};
 
 /// A session that has been read, from a log, a bundle or another agent's files.
 ///
@@ -207,9 +208,10 @@ impl Trace {
     /// always gives the same bytes.
     ///
     /// # Errors
-    /// If `path` cannot be written, or the log is damaged. `path` is then left as it was.
+    /// If `path` cannot be written, holds anything but an earlier bundle, or is the file that the session is read from,
+    /// or if the log is damaged. `path` is then left as it was.
     pub fn export_bundle(&self, path: impl AsRef<Path>) -> Result<()> {
-        self.bundle(path.as_ref(), &Workspace { left_out: self.workspace_blobs(), borrowed: None })
+        self.write_bundle(&OutputGuard::default().session(self).check(path, OutputFormat::Bundle)?).map(drop)
     }
 
     /// The same with the workspace files, from which the bundle can be checked out.
@@ -217,21 +219,35 @@ impl Trace {
     /// # Errors
     /// As for [`Trace::export_bundle`].
     pub fn export_bundle_with_files(&self, path: impl AsRef<Path>) -> Result<()> {
-        self.bundle(path.as_ref(), &Workspace::default())
+        let output = OutputGuard::default().session(self).check(path, OutputFormat::Bundle)?;
+        self.write_bundle_with_files(&output).map(drop)
     }
 
-    fn bundle(&self, path: &Path, workspace: &Workspace<'_>) -> Result<()> {
-        let log = self.reader.as_ref().filter(|reader| !reader.is_bundle()).map(Reader::path);
-        if let Ok(target) = path.canonicalize()
-            && log.into_iter().chain(self.files()).any(|source| source.canonicalize().is_ok_and(|it| it == target))
-        {
-            let cause = std::io::Error::other("the session is read from that file; choose another name");
-            return Err(cause).doing("write", path);
-        }
-        self.copy(Target::Bundle, workspace, path)
+    /// Writes what [`Trace::export_bundle`] does to an output that has been checked, and returns its size.
+    ///
+    /// # Errors
+    /// If the output cannot be written, or the log is damaged.
+    pub fn write_bundle(&self, output: &Output) -> Result<u64> {
+        self.bundle(output, &Workspace { left_out: self.workspace_blobs(), borrowed: None })
+    }
+
+    /// The same with the workspace files.
+    ///
+    /// # Errors
+    /// As for [`Trace::write_bundle`].
+    pub fn write_bundle_with_files(&self, output: &Output) -> Result<u64> {
+        self.bundle(output, &Workspace::default())
+    }
+
+    fn bundle(&self, output: &Output, workspace: &Workspace<'_>) -> Result<u64> {
+        output.write(|out| self.copy_into(Target::Bundle, workspace, out, output.path()))
     }
 
     pub(crate) fn copy(&self, target: Target, workspace: &Workspace<'_>, path: &Path) -> Result<()> {
+        files::replace(path, |file| self.copy_into(target, workspace, file, path))
+    }
+
+    fn copy_into(&self, target: Target, workspace: &Workspace<'_>, out: &mut dyn Write, path: &Path) -> Result<()> {
         let packed;
         let reader = match &self.reader {
             Some(reader) => reader,
@@ -244,7 +260,7 @@ impl Trace {
         };
         // The log may have grown since it was read, and this may be only the start of it.
         let last = self.records.last().and_then(|record| record.id);
-        files::replace(path, |file| log::copy(&reader.blobs, last, target, workspace, file, path))
+        log::copy(&reader.blobs, last, target, workspace, out, path)
     }
 
     /// Its log, unless that only holds another agent's files.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use rollbook_replay::fork::{Change, Error, Fork};
 use rollbook_runtime::{Agent, Imposed};
 use rollbook_trace::event::{CallResult, CallStatus};
-use rollbook_trace::{Payload, Store, Trace, workspace};
+use rollbook_trace::{Payload, Store, TemporaryFolder, Trace, workspace};
 
 use super::run;
 use crate::failure::{Failure, Result};
@@ -49,6 +49,8 @@ pub(super) struct Request {
     pub(super) parent: Trace,
     pub(super) at: Option<String>,
     pub(super) imposed: Option<Imposed>,
+    /// The file that the imposed result was read from.
+    pub(super) result_file: Option<PathBuf>,
     pub(super) folder: Folder,
 }
 
@@ -62,6 +64,12 @@ pub(super) enum Folder {
     Anywhere,
 }
 
+/// The folder that has the files of a fork's step.
+struct Checkout {
+    path: PathBuf,
+    temporary: Option<TemporaryFolder>,
+}
+
 /// A fork that is in the store, and the agent that is to open it.
 pub(super) struct Prepared {
     pub(super) fork: Fork,
@@ -72,13 +80,14 @@ pub(super) struct Prepared {
 
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let imposed = arguments.imposed()?;
-    let Arguments { session, prompt, at, into, options, .. } = arguments;
+    let Arguments { session, prompt, at, into, result_file, options, .. } = arguments;
     let folder = match into {
         Some(folder) => Folder::Into(folder.clone()),
         None if options.agent.config.folder.is_some() => Folder::AsItIs,
         None => Folder::Anywhere,
     };
-    let request = Request { parent: session.read(app)?, at: at.clone(), imposed, folder };
+    let request =
+        Request { parent: session.read(app)?, at: at.clone(), imposed, result_file: result_file.clone(), folder };
     run::fork(app, options, prompt.clone(), request)
 }
 
@@ -121,6 +130,14 @@ impl Request {
         let mut notes = fork.notes();
         let checkout = self.check_out(&fork, cwd, &mut notes)?;
         let id = fork.write(store)?;
+        // A fork that is not kept can never be removed, so its checkout goes with its parent.
+        let owner = if store.home() == app.store.home() { &id } else { &parent.session().id };
+        let checkout = checkout.map(|Checkout { path, temporary }| {
+            if let Some(folder) = temporary {
+                folder.keep(&app.store, &[owner]);
+            }
+            path
+        });
         let after = place(parent, fork.after());
         if let Some((at, inside)) = self.at.as_ref().zip(fork.moved_out_of()) {
             sessions::warn(app, &format!("{at} is inside {inside}, so the fork point moved to just after {after}"));
@@ -136,7 +153,7 @@ impl Request {
     }
 
     /// The folder that has the files of the fork's step, if the fork is to have one.
-    fn check_out(&self, fork: &Fork, cwd: &Path, notes: &mut Vec<String>) -> Result<Option<PathBuf>> {
+    fn check_out(&self, fork: &Fork, cwd: &Path, notes: &mut Vec<String>) -> Result<Option<Checkout>> {
         use workspace::Error::{NotExported, NotRecorded};
         if matches!(self.folder, Folder::AsItIs) {
             return Ok(None);
@@ -151,24 +168,18 @@ impl Request {
             }
             (tree, _) => tree?,
         };
-        let folder = match &self.folder {
-            Folder::Into(folder) => {
-                tree.check_out(folder)?;
-                folder.clone()
-            }
-            _ => {
-                let made = tempfile::Builder::new().prefix("rollbook-fork-").tempdir();
-                let made = made.map_err(|cause| Failure::io("create a folder in", &std::env::temp_dir(), &cause))?;
-                tree.check_out(made.path())?;
-                made.keep()
-            }
+        let (folder, temporary) = match &self.folder {
+            Folder::Into(folder) => (folder.clone(), None),
+            _ => TemporaryFolder::new("fork").map(|made| (made.path().to_owned(), Some(made)))?,
         };
+        tree.check_out(&folder)?;
         let left_out: Vec<_> = tree.entries().filter(|entry| entry.left_out.is_some()).collect();
         if let Some(first) = left_out.first() {
             let files = count(left_out.len(), "file");
             notes.push(format!("{files} that the snapshots left out, such as {}", first.path.display()));
         }
-        folder.canonicalize().map(Some).map_err(|cause| Failure::io("work in", &folder, &cause))
+        let path = folder.canonicalize().map_err(|cause| Failure::io("work in", &folder, &cause))?;
+        Ok(Some(Checkout { path, temporary }))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use rollbook_trace::RemovedFolder;
 use serde_json::json;
 
 use crate::failure::{Failure, Result};
@@ -40,13 +41,48 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         Ok(None) => sessions::warn(app, &format!("another process is adding to the store, so {later}")),
         Err(error) => sessions::warn(app, &format!("{error}; {later}")),
     }
+    let (folders, all_went) = remove_temporary_folders(app);
+    freed += folders.iter().map(|folder| folder.bytes).sum::<u64>();
     if arguments.json {
-        app.out.json(&json!({"removed": removed, "bytes": freed}));
+        let folders: Vec<_> = folders.iter().map(folder_json).collect();
+        app.out.json(&json!({"removed": removed, "bytes": freed, "temporary": folders}));
     } else {
+        folders.iter().for_each(|folder| app.out.line(describe(folder)));
         let what = if let [id] = removed.as_slice() { id.clone() } else { count(removed.len(), "session") };
         app.out.line(format!("Removed {what}, and freed {}", bytes(freed)));
     }
-    Ok(refused.is_empty().into())
+    Ok((refused.is_empty() && all_went).into())
+}
+
+/// Deletes the pages and checkouts of the sessions that are gone, and says whether none of that failed.
+fn remove_temporary_folders(app: &mut App) -> (Vec<RemovedFolder>, bool) {
+    let mut folders = Vec::new();
+    let mut all_went = true;
+    for result in app.store.remove_temporary_folders() {
+        match result {
+            Ok(folder) => folders.push(folder),
+            Err(error) => {
+                Failure::new(error)
+                    .hint("it holds content of a removed session; delete it by hand")
+                    .print(&mut app.err);
+                all_went = false;
+            }
+        }
+    }
+    (folders, all_went)
+}
+
+fn describe(folder: &RemovedFolder) -> String {
+    let path = folder.path.display();
+    match &folder.kept_for {
+        Some(id) => format!("Kept the temporary folder {path}, because session {id} works in it"),
+        None => format!("Removed the temporary folder {path}, with {}", count(folder.files, "file")),
+    }
+}
+
+fn folder_json(folder: &RemovedFolder) -> serde_json::Value {
+    let path = folder.path.to_string_lossy();
+    json!({"path": path, "files": folder.files, "bytes": folder.bytes, "kept_for": folder.kept_for})
 }
 
 fn resolve(app: &App, name: &str) -> Result<String> {

@@ -1,27 +1,73 @@
-//! Putting the result in its place: all of it or none, and over nothing.
+//! Putting the result in its place, over nothing but an earlier result.
 
+use std::fs::{DirBuilder, File};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use rollbook_trace::internal::folder_of;
-
-use rollbook_trace::{Finding, Trace};
+use rollbook_trace::{Finding, OutputFormat, OutputGuard, TemporaryFolder, Trace};
 
 use super::case::{Case, Doing, Part};
 use super::oracle::Likeness;
 use super::{Error, Result, Shrinker, Size};
 
-/// Finds out before the search whether its result could be written. An empty folder may be taken.
 pub(super) fn check(output: &Path) -> Result<()> {
-    let is_empty_folder = output.read_dir().is_ok_and(|mut entries| entries.next().is_none());
-    if output.symlink_metadata().is_ok_and(|present| !(present.is_dir() && is_empty_folder)) {
-        return Err(Error::Exists(output.to_owned()));
-    }
-    draft(output).map(drop)
+    check_guarded(output, &OutputGuard::default())
 }
 
-fn draft(output: &Path) -> Result<tempfile::TempDir> {
-    let draft = tempfile::Builder::new().prefix(".draft-").tempdir_in(folder_of(output));
-    draft.map_err(|error| error.kind().into()).doing("write", output)
+/// Finds out before the search whether its result could be written. A folder must hold nothing but an earlier result.
+pub(super) fn check_guarded(output: &Path, guard: &OutputGuard) -> Result<()> {
+    if !output.is_dir() {
+        guard.check(without_final_slash(output), OutputFormat::Shrunk)?;
+        return Ok(());
+    }
+    guard.check_folder(output)?;
+    files_below(output)?.iter().try_for_each(|file| guard.check(file, OutputFormat::Shrunk).map(drop))?;
+    tempfile::tempfile_in(output).map(drop).map_err(|error| error.kind().into()).doing("write", output)
+}
+
+fn without_final_slash(path: &Path) -> PathBuf {
+    path.components().collect()
+}
+
+/// A result has nothing but files and folders, so anything else is someone's own.
+fn files_below(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in folder.read_dir().doing("read", folder)? {
+        let path = entry.doing("read", folder)?.path();
+        match path.symlink_metadata().doing("read", &path)? {
+            metadata if metadata.is_dir() => files.extend(files_below(&path)?),
+            metadata if metadata.is_file() && metadata.len() > 0 => files.push(path),
+            _ if path.is_symlink() || !path.is_file() => return Err(Error::Exists(path)),
+            _ => {}
+        }
+    }
+    Ok(files)
+}
+
+fn copy(source: &Path, target: &Path, guard: &OutputGuard) -> Result<()> {
+    let mut source = File::open(source).doing("read", source)?;
+    let output = guard.check(target, OutputFormat::Shrunk)?;
+    output.write(|out| std::io::copy(&mut source, out).map(drop).doing("write", target)).map(drop)
+}
+
+/// Copies the `files` of `draft` to the folder `output`, and removes what is left there of an earlier result.
+fn copy_folder(draft: &Path, files: &[PathBuf], output: &Path, guard: &OutputGuard) -> Result<()> {
+    check_guarded(output, guard)?;
+    if output.is_file() {
+        std::fs::remove_file(without_final_slash(output)).doing("replace", output)?;
+    }
+    let mut earlier = if output.is_dir() { files_below(output)? } else { Vec::new() };
+    // Force lets a file be written over another. It does not empty a folder.
+    earlier.retain(|file| guard.clone().force(false).check(file, OutputFormat::Shrunk).is_ok());
+    for file in files {
+        let target = output.join(file.strip_prefix(draft).unwrap_or(file));
+        let folder = folder_of(&target);
+        DirBuilder::new().recursive(true).mode(0o700).create(folder).doing("create", folder)?;
+        copy(file, &target, guard)?;
+        earlier.retain(|file| *file != target);
+    }
+    earlier.iter().try_for_each(|file| std::fs::remove_file(file).doing("remove", file))
 }
 
 pub(super) fn bytes(files: &[impl AsRef<Path>]) -> u64 {
@@ -33,8 +79,16 @@ pub(super) fn source_bytes(trace: &Trace) -> u64 {
 }
 
 impl Shrinker<'_> {
-    /// Writes the case to `output`, and gives its size and its finding there.
     pub(super) fn publish(&mut self, output: &Path) -> Result<(Size, Option<Finding<String>>)> {
+        self.publish_guarded(output, &OutputGuard::default())
+    }
+
+    /// Writes the case to `output`, and gives its size and its finding there.
+    pub(super) fn publish_guarded(
+        &mut self,
+        output: &Path,
+        guard: &OutputGuard,
+    ) -> Result<(Size, Option<Finding<String>>)> {
         (self.is_stopped, self.may_stop) = (false, false);
         let wants_folder = output.is_dir() || output.as_os_str().as_encoded_bytes().ends_with(b"/");
         // Some formats take an id or their very kind from the file's name. If that matters, it keeps its name.
@@ -47,7 +101,7 @@ impl Shrinker<'_> {
             }
             _ => false,
         };
-        let draft = draft(output)?;
+        let draft = TemporaryFolder::new("shrink")?;
         let folder = draft.path().join("result");
         let written = self.case.write(&folder)?.ok_or(Error::Healed)?;
         // This makes the finding name the files as they are now.
@@ -61,8 +115,11 @@ impl Shrinker<'_> {
         }
         let size = Size { bytes: bytes(&written.files), ..self.case.size() };
         let whole = if is_file { &written.path } else { &folder };
-        check(output)?;
-        std::fs::rename(whole, output).doing("write", output)?;
+        if is_file {
+            copy(whole, output, guard)?;
+        } else {
+            copy_folder(whole, &written.files, output, guard)?;
+        }
         let mut finding = self.oracle.finding().cloned();
         if let Some(finding) = &mut finding {
             let inside = finding.file.strip_prefix(whole).unwrap_or(Path::new("")).components();

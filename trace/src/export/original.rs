@@ -1,16 +1,18 @@
 //! Giving back the files that a session was read or imported from.
 //!
 //! Their names may come from a bundle that anyone wrote, so none is trusted as a path. Every place is checked before
-//! the first file is written, and a file that is there is never replaced.
+//! the first file is written, and only an earlier export is replaced.
 
 use std::collections::HashSet;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 
 use crate::error::{IoContext, Result};
 use crate::import::SourceFile;
 use crate::log::undamaged;
-use crate::{Trace, files};
+use crate::{OutputFormat, OutputGuard, Trace, files};
+
+const LINK: &str = "it is a link, which may lead out of the folder; export to a new folder";
 
 impl Trace {
     /// Writes the other agent's files that the session comes from, byte for byte, and gives their paths.
@@ -19,10 +21,17 @@ impl Trace {
     /// `target` itself, unless that is a folder or ends with `/`. A file that is there with the same bytes is left.
     ///
     /// # Errors
-    /// If the session is a log and has no such files, if some of their content is lost, or if something else is in
-    /// the place of one of them.
+    /// If the session is a log and has no such files, if some of their content is lost, or if anything but an earlier
+    /// export is in the place of one of them.
     pub fn export_original(&self, target: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
-        let target = target.as_ref();
+        self.write_original(target.as_ref(), &OutputGuard::default().session(self))
+    }
+
+    /// The same, with `guard` to say what may be replaced.
+    ///
+    /// # Errors
+    /// As for [`Trace::export_original`].
+    pub fn write_original(&self, target: &Path, guard: &OutputGuard) -> Result<Vec<PathBuf>> {
         // The damage might have been one of the files.
         undamaged(self.path(), self.flaws())?;
         let names_folder = target.is_dir() || target.as_os_str().as_encoded_bytes().ends_with(b"/");
@@ -31,16 +40,24 @@ impl Trace {
             [_] if !names_folder => vec![target.to_owned()],
             several => places(target, several.iter().map(|file| file.name()))?,
         };
-        let mut absent = Vec::new();
+        let mut to_write = Vec::new();
         for (file, path) in self.source_files().iter().zip(&paths) {
-            match path.symlink_metadata() {
-                Err(error) if error.kind() == ErrorKind::NotFound => absent.push((file, path)),
-                Err(error) => return Err(error).doing("write", path),
-                Ok(present) if present.is_file() && has_bytes_of(path, file)? => {}
-                Ok(_) => return refuse(path, "something else has that name; export to a new file or folder"),
+            let is_inside_target = path != target;
+            if is_inside_target && path.is_symlink() {
+                return refuse(path, LINK);
             }
+            if path.symlink_metadata().is_ok_and(|present| present.is_file()) && has_bytes_of(path, file)? {
+                continue;
+            }
+            let folder = files::folder_of(path);
+            if folder.symlink_metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
+                guard.check_folder(folder)?;
+            } else {
+                guard.check(path, OutputFormat::Original)?;
+            }
+            to_write.push((file, path));
         }
-        absent.into_iter().try_for_each(|(file, path)| write(file, path))?;
+        to_write.into_iter().try_for_each(|(file, path)| write(file, path, guard))?;
         Ok(paths)
     }
 }
@@ -63,7 +80,7 @@ fn places<'a>(folder: &Path, names: impl Iterator<Item = &'a str>) -> Result<Vec
         }
         let between = relative.ancestors().skip(1).filter(|part| part.file_name().is_some());
         if let Some(link) = between.map(|part| folder.join(part)).find(|part| part.is_symlink()) {
-            return refuse(&link, "it is a link, which may lead out of the folder; export to a new folder");
+            return refuse(&link, LINK);
         }
         paths.push(folder.join(relative));
     }
@@ -76,11 +93,8 @@ fn has_bytes_of(path: &Path, file: &SourceFile) -> Result<bool> {
     Ok(present == hash(&mut file.bytes()?).doing("read", &file.path)?)
 }
 
-fn write(file: &SourceFile, path: &Path) -> Result<()> {
-    let folder = files::folder_of(path);
-    files::create_folder(folder)?;
-    let mut draft = tempfile::Builder::new().prefix(".draft-").tempfile_in(folder).doing("create", path)?;
-    io::copy(&mut file.bytes()?, &mut draft).and_then(|_| draft.as_file().sync_data()).doing("write", path)?;
-    draft.persist_noclobber(path).map_err(|error| error.error).doing("write", path)?;
-    files::sync_name(path)
+fn write(file: &SourceFile, path: &Path, guard: &OutputGuard) -> Result<()> {
+    files::create_folder(files::folder_of(path))?;
+    let output = guard.check(path, OutputFormat::Original)?;
+    output.write(|out| io::copy(&mut file.bytes()?, out).map(drop).doing("read", &file.path)).map(drop)
 }

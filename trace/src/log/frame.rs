@@ -71,6 +71,11 @@ pub(crate) fn looks_like_log(start: &[u8]) -> bool {
     start.starts_with(MAGIC) || (!start.is_empty() && MAGIC.starts_with(start)) || first_frame.is_some()
 }
 
+/// Whether a file that starts with these bytes is a bundle, and not a log.
+pub(crate) fn is_bundle(start: &[u8]) -> bool {
+    start.first_chunk().and_then(parse_file_header).is_some_and(|(_, form)| form == Form::Bundle)
+}
+
 impl Header {
     pub(super) fn parse(bytes: &[u8; HEADER_BYTES]) -> Option<Self> {
         let word = |at: usize| u32::from_le_bytes([bytes[at], bytes[at + 1], bytes[at + 2], bytes[at + 3]]);

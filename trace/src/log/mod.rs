@@ -14,7 +14,7 @@ mod writer;
 pub(crate) use self::blob::{Blobs, SHARED_BYTES, compress};
 pub(crate) use self::bundle::{Target, Workspace, copy};
 pub use self::frame::FORMAT_VERSION;
-pub(crate) use self::frame::looks_like_log;
+pub(crate) use self::frame::{is_bundle, looks_like_log};
 pub use self::medium::{Medium, MemoryMedium};
 pub(crate) use self::reader::{Reader, Scan, undamaged};
 pub(crate) use self::shared::{Batch, Shared};

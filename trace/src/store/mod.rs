@@ -9,6 +9,7 @@ mod fork;
 mod import;
 mod merge;
 mod order;
+mod temporary;
 
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
@@ -18,12 +19,15 @@ use std::path::{Path, PathBuf};
 pub use self::catalog::Summary;
 pub use self::collect::Freed;
 pub use self::import::{Imported, Importer};
+pub use self::temporary::{RemovedFolder, TemporaryFolder};
 use crate::error::{Error, IoContext, Result};
 use crate::locate::{SHORT_ID, shortest_prefix};
 use crate::{Digest, Log, Seq, Source, Trace, files};
 
 /// The extension of the file, beside an imported log, that holds the number of its last imported event.
 const IMPORT_MARK: &str = "imported";
+/// The folder of links to the sessions' temporary pages and checkouts.
+const TEMPORARY: &str = "temporary";
 
 /// A folder of sessions. It is created when the first one is written.
 #[derive(Debug, Clone)]
@@ -48,6 +52,18 @@ impl Store {
 
     fn catalog(&self) -> PathBuf {
         self.home.join("catalog")
+    }
+
+    /// The folder that remembers Rollbook's outputs on file systems without extended attributes.
+    pub(crate) fn output_marks(&self) -> PathBuf {
+        self.home.join("outputs")
+    }
+
+    /// Whether `resolved`, a path with no link in it, is in one of the folders that only the store writes.
+    pub(crate) fn holds(&self, resolved: &Path) -> bool {
+        let blobs = crate::log::Shared::of_store(&self.home).folder().to_owned();
+        let folders = [self.folder(), blobs, self.catalog(), self.home.join(TEMPORARY)];
+        folders.iter().any(|folder| folder.canonicalize().is_ok_and(|folder| resolved.starts_with(folder)))
     }
 
     /// An id comes from a file that anyone may have written, so one that is not a plain name is replaced by its hash.

@@ -9,13 +9,11 @@
 //!
 //! A file that could not be read is a suite with one `error`.
 
-use std::io::Read;
 use std::path::Path;
 
 use rollbook_trace::{Checked, Finding, Severity, Standing};
 
 use super::{Unreadable, place};
-use crate::failure::{Failure, Result};
 use crate::view::{Line, one_line};
 
 #[derive(Default)]
@@ -83,21 +81,6 @@ impl Junit {
         self.counts.failures += failures;
         self.counts.errors += errors;
     }
-}
-
-/// Refuses a file that holds something else, as in `check --junit *.jsonl`, where the shell supplies a session.
-pub(super) fn may_replace(path: &Path) -> Result<()> {
-    let mut start = Vec::new();
-    if path.is_file() {
-        let read = std::fs::File::open(path).and_then(|file| file.take(64).read_to_end(&mut start));
-        read.map_err(|cause| Failure::io("read", path, &cause))?;
-    }
-    let start = String::from_utf8_lossy(&start);
-    if start.is_empty() || start.trim_start_matches('\u{feff}').trim_start().starts_with('<') {
-        return Ok(());
-    }
-    Err(Failure::new(format!("{} is not XML, so it is not replaced by the report", path.display()))
-        .hint("give `--junit` a name of its own, such as report.xml"))
 }
 
 fn case(name: &str, class: &str, file: &str, line: Option<u64>, body: &str) -> String {

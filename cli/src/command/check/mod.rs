@@ -6,7 +6,7 @@ mod text;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use rollbook_trace::{Checked, Level, Report, RuleSet, Source, Standing};
+use rollbook_trace::{Checked, Level, OutputFormat, Report, RuleSet, Source, Standing};
 use serde::Serialize;
 
 use self::junit::Junit;
@@ -84,12 +84,14 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         return Err(Failure::new("JSON and JUnit XML cannot both be printed").hint("give `--junit` a file"));
     }
     let rules = rules(arguments)?;
-    arguments.junit.as_deref().filter(|_| !prints_junit).map(junit::may_replace).transpose()?;
+    let guard = app.output_guard().inputs(&arguments.sessions).inputs(&arguments.rules);
+    let file = arguments.junit.as_ref().filter(|_| !prints_junit);
+    let output = file.map(|path| guard.check(path, OutputFormat::Junit)).transpose()?;
     let mut summary = Summary { allowed: rules.allowed().map(String::from).collect(), ..Summary::default() };
-    let mut junit = arguments.junit.as_ref().map(|path| (path, Junit::default()));
+    let mut junit = arguments.junit.is_some().then(Junit::default);
     let judge = |source: &Source| Ok((source.path().to_owned(), rules.check_source(source)?));
     sessions::map_unread(app, &arguments.sessions, judge, |_, (path, checked)| {
-        junit.iter_mut().for_each(|(_, junit)| junit.session(&checked.session, &path, &checked));
+        junit.iter_mut().for_each(|junit| junit.session(&checked.session, &path, &checked));
         summary.add(checked);
         Ok(())
     })?;
@@ -102,10 +104,13 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     } else if !prints_junit {
         text::print(&mut app.out, &summary, arguments.all);
     }
-    match junit.map(|(path, junit)| (path, junit.finish(&summary.unreadable))) {
-        Some((_, xml)) if prints_junit => app.out.text(&xml),
-        Some((path, xml)) => std::fs::write(path, xml).map_err(|cause| Failure::io("write", path, &cause))?,
-        None => {}
+    match (junit.map(|junit| junit.finish(&summary.unreadable)), output) {
+        (Some(xml), Some(output)) => {
+            app.out.flush();
+            output.write_bytes(xml.as_bytes())?;
+        }
+        (Some(xml), None) => app.out.text(&xml),
+        (None, _) => {}
     }
     Ok(summary.report.ok.into())
 }

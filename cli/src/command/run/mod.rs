@@ -10,8 +10,8 @@ use std::path::Path;
 
 use rollbook_replay::fork::CONTINUE;
 use rollbook_runtime::{Input, Progress, Thread, TurnResult};
-use rollbook_trace::Store;
 use rollbook_trace::event::Outcome;
+use rollbook_trace::{OutputFormat, Store};
 
 use self::events::Events;
 use self::narration::Narration;
@@ -50,7 +50,8 @@ pub(super) fn run(app: &mut App, arguments: Arguments) -> Result<Status> {
         Some(Which::Named(name)) => name,
         last => session_id(&app.store, &last.unwrap_or(Which::Last { anywhere: false }), &config.cwd)?,
     };
-    let request = Request { parent: crate::sessions::One::named(name).read(app)?, at: None, imposed: None, folder };
+    let parent = crate::sessions::One::named(name).read(app)?;
+    let request = Request { parent, at: None, imposed: None, result_file: None, folder };
     carry_out(app, &options, config, &task, Some(request))
 }
 
@@ -67,6 +68,10 @@ fn carry_out(
     task: &Task,
     fork: Option<Request>,
 ) -> Result<Status> {
+    let guard = app.output_guard().inputs(options.inputs());
+    let guard = fork.iter().fold(guard, |guard, fork| guard.session(&fork.parent).inputs(&fork.result_file));
+    let output = options.output_last_message.as_ref().map(|path| guard.check(path, OutputFormat::Answer));
+    let output = output.transpose()?;
     let scratch = options.ephemeral.then(scratch).transpose()?;
     let store = scratch.as_ref().map_or_else(|| app.store.clone(), |scratch| Store::new(scratch.path()));
     let mut agent = options.agent.agent(app.store.home(), store.clone(), &config)?;
@@ -116,13 +121,8 @@ fn carry_out(
         Ok(result)
     })?;
     let Some(result) = result else { return Ok(Status::Fails) };
-    let saved = options
-        .output_last_message
-        .as_ref()
-        .zip(result.answer.as_ref())
-        .filter(|_| result.outcome == Outcome::Completed);
-    let saved =
-        saved.map(|(path, answer)| std::fs::write(path, answer).map_err(|cause| Failure::io("write", path, &cause)));
+    let answer = result.answer.as_ref().filter(|_| result.outcome == Outcome::Completed);
+    let saved = output.zip(answer).map(|(output, answer)| output.write_bytes(answer.as_bytes()));
     display.ended(app, &result);
     app.out.flush();
     telemetry.finish().iter().for_each(|cause| crate::sessions::warn(app, cause));

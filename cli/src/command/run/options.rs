@@ -148,6 +148,11 @@ impl Options {
         }
     }
 
+    /// The files that these options have a run read.
+    pub(super) fn inputs(&self) -> impl Iterator<Item = &PathBuf> {
+        self.images.iter().chain(&self.output_schema).chain(&self.agent.script)
+    }
+
     /// The keys that only `run`'s own options set.
     pub(super) fn flags(&self) -> Result<Vec<Flag<'static>>> {
         let schema = self.output_schema.as_deref().map(schema).transpose()?;

@@ -40,7 +40,7 @@ impl Driving {
         normalisers: Normalisers,
         json: bool,
     ) -> Result<Status> {
-        let file = ReportFile::open(self.judging.report.as_deref())?;
+        let file = ReportFile::check(self.judging.report.as_deref(), &app.output_guard().session(&trace))?;
         let codex = CodexProvider { is_openai: was_openai(&trace), more: "", settings: &OFFLINE };
         let server = Server::session(trace, self.judging.matching(normalisers))?;
         let succeeded = crate::agent::block_on(async {

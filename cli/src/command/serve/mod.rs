@@ -73,7 +73,9 @@ impl Listening {
 }
 
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
-    let file = ReportFile::open(arguments.judging.report.as_deref())?;
+    let guard = app.output_guard().inputs(&arguments.script);
+    let guard = guard.inputs(arguments.session.as_ref().map(sessions::One::name));
+    let file = ReportFile::check(arguments.judging.report.as_deref(), &guard)?;
     let server = match (&arguments.script, &arguments.session) {
         (Some(path), _) => Server::script(crate::agent::read_script(path)?),
         (None, Some(session)) => {

@@ -1,11 +1,10 @@
 //! Telling how a client's run against a session went.
 
-use std::fs::File;
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rollbook_replay::Divergence;
 use rollbook_replay::http::ServeReport;
+use rollbook_trace::{Output, OutputFormat, OutputGuard};
 
 use crate::failure::{Failure, Result};
 use crate::sessions;
@@ -15,27 +14,22 @@ use crate::view::{BAD, Line, Out, WARN, count};
 /// How many differences of a loose run are shown. The report's file has them all.
 const MOST_DIFFERENCES: usize = 5;
 
-/// It is opened before the run, so that a bad path costs no run and no older report passes for this one.
-pub(super) struct ReportFile(Option<(File, PathBuf)>);
+/// The file that `--report` names, if any.
+pub(super) struct ReportFile(Option<Output>);
 
 impl ReportFile {
-    pub(super) fn open(path: Option<&Path>) -> Result<Self> {
-        // As in `serve --report *.rollbook`, where the shell supplies a session.
-        if let Some(path) = path.filter(|path| path.is_file() && rollbook_trace::Source::one(path).is_ok()) {
-            return Err(Failure::new(format!(
-                "{} holds a session, so it is not replaced by the report",
-                path.display()
-            ))
-            .hint("give --report a name of its own, such as report.json"));
-        }
-        let open = |path: &Path| File::create(path).map_err(|cause| Failure::io("write", path, &cause));
-        Ok(Self(path.map(open).transpose()?.zip(path.map(Into::into))))
+    /// It is called before the run, so that a bad path costs no run and no older report passes for this one.
+    pub(super) fn check(path: Option<&Path>, guard: &OutputGuard) -> Result<Self> {
+        let output = path.map(|path| guard.check(path, OutputFormat::Report)).transpose()?;
+        output.iter().try_for_each(Output::remove_earlier)?;
+        Ok(Self(output))
     }
 
     pub(super) fn write(self, report: &ServeReport) -> Result<()> {
-        let Some((mut file, path)) = self.0 else { return Ok(()) };
+        let Some(output) = self.0 else { return Ok(()) };
         let json = serde_json::to_string(report).map_err(Failure::new)?;
-        writeln!(file, "{json}").map_err(|cause| Failure::io("write", &path, &cause))
+        output.write_bytes(format!("{json}\n").as_bytes())?;
+        Ok(())
     }
 }
 

@@ -1,0 +1,113 @@
+//! The formats of outputs, and how a file of each is known by its first bytes.
+
+use std::io::Read;
+use std::path::Path;
+
+/// How much of a file is read to tell its format.
+const START_BYTES: u64 = 4096;
+
+/// What an output holds. It may replace only an earlier output of the same format.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OutputFormat {
+    /// A session and its content in one file.
+    Bundle,
+    /// A copy of another agent's file.
+    Original,
+    /// Flat JSON Lines.
+    Jsonl,
+    /// An ATIF trajectory.
+    Atif,
+    /// The visual debugger as a page.
+    Html,
+    /// OpenTelemetry spans.
+    Otlp,
+    /// A session that was shrunk, in the format of its source.
+    Shrunk,
+    /// The JUnit XML of a check.
+    Junit,
+    /// The report of a client's run against a recording.
+    Report,
+    /// The last message of a turn.
+    Answer,
+    /// Rollbook's debug log.
+    DebugLog,
+}
+
+impl OutputFormat {
+    /// Its name in a mark. Marks are stored, so a name must not change.
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Bundle => "bundle",
+            Self::Original => "original",
+            Self::Jsonl => "jsonl",
+            Self::Atif => "atif",
+            Self::Html => "html",
+            Self::Otlp => "otlp",
+            Self::Shrunk => "shrunk",
+            Self::Junit => "junit",
+            Self::Report => "report",
+            Self::Answer => "answer",
+            Self::DebugLog => "debug-log",
+        }
+    }
+
+    pub(super) fn description(self) -> &'static str {
+        match self {
+            Self::Bundle => "a bundle",
+            Self::Original => "an exported original",
+            Self::Jsonl => "a JSON Lines export",
+            Self::Atif => "an ATIF export",
+            Self::Html => "a page",
+            Self::Otlp => "an OTLP export",
+            Self::Shrunk => "a shrunk session",
+            Self::Junit => "a JUnit report",
+            Self::Report => "a replay's report",
+            Self::Answer => "an answer",
+            Self::DebugLog => "a debug log",
+        }
+    }
+
+    /// Programs ask for these in a temporary file that they hold open, and read them through that handle.
+    pub(super) fn fills_empty_file(self) -> bool {
+        matches!(self, Self::Junit | Self::Report | Self::Answer)
+    }
+
+    /// Whether the content of the file shows that Rollbook wrote it in this format. Unlike a mark, that survives a
+    /// copy or a git checkout.
+    pub(super) fn recognises(self, path: &Path) -> bool {
+        let mut start = Vec::new();
+        if std::fs::File::open(path).and_then(|file| file.take(START_BYTES).read_to_end(&mut start)).is_err() {
+            return false;
+        }
+        let text = String::from_utf8_lossy(&start);
+        match self {
+            Self::Bundle => crate::log::is_bundle(&start),
+            // A program that writes this format itself does not number its lines.
+            Self::Jsonl => text.starts_with(r#"{"type":"session_started","seq":1,"#),
+            Self::Html => text.starts_with("<!doctype html>") && text.contains(PAGE_HEAD),
+            Self::Otlp => text.starts_with('\n') && text.contains("\x0cservice.name") && text.contains("\x08rollbook"),
+            Self::Junit => text.starts_with("<?xml") && text.contains(r#"<testsuites name="rollbook check""#),
+            Self::Report => is_report(&text),
+            Self::DebugLog => is_debug_log(&text),
+            // These look the same whoever wrote them.
+            Self::Original | Self::Atif | Self::Shrunk | Self::Answer => false,
+        }
+    }
+}
+
+const PAGE_HEAD: &str = "<title>Rollbook</title>\n<link rel=\"icon\" href=\"data:,\">";
+
+fn is_report(text: &str) -> bool {
+    let rest = text.strip_prefix(r#"{"ok":true,"#).or_else(|| text.strip_prefix(r#"{"ok":false,"#));
+    rest.is_some_and(|rest| rest.starts_with(r#""requests":"#) && rest.contains(r#","divergence":"#))
+}
+
+/// Each line is a time, a level, and then the module that wrote it.
+fn is_debug_log(text: &str) -> bool {
+    let line = text.lines().next().unwrap_or_default();
+    let mut words = line.split_whitespace();
+    let has_time = words.next().is_some_and(|time| time.parse::<jiff::Timestamp>().is_ok());
+    let has_level = words.next().is_some_and(|level| level.parse::<tracing::Level>().is_ok());
+    has_time && has_level && words.any(|word| word.starts_with("rollbook") && word.ends_with(':'))
+}

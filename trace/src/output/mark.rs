@@ -1,0 +1,72 @@
+//! Knowing an earlier output whose content does not show who wrote it, such as an answer in plain text.
+//!
+//! A mark holds the output's format and the hash of its content, so it stops counting once anyone changes the file.
+//! It is kept in an extended attribute of the file, or in the store where the file system has none.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::XattrFlags;
+
+use super::OutputFormat;
+use crate::error::IoContext;
+use crate::{Digest, Store, files};
+
+const ATTRIBUTE: &str = "user.rollbook.output";
+const MAX_MARK_BYTES: usize = 128;
+
+pub(super) fn text(format: OutputFormat, hash: blake3::Hash) -> String {
+    format!("{} {hash}", format.name())
+}
+
+/// Says whether the file system took the mark.
+pub(super) fn set(file: &File, mark: &str) -> bool {
+    rustix::fs::fsetxattr(file, ATTRIBUTE, mark.as_bytes(), XattrFlags::empty()).is_ok()
+}
+
+/// If this fails, the output is still whole, and replacing it takes force.
+pub(super) fn keep_in_store(store: &Store, target: &Path, mark: &str) {
+    let path = path_in_store(store, target);
+    let kept = files::create_folder(files::folder_of(&path));
+    if let Err(error) = kept.and_then(|()| std::fs::write(&path, mark).doing("write", &path)) {
+        tracing::debug!(%error, "an output was not marked");
+    }
+}
+
+/// Whether `target` is still as Rollbook wrote it in this format.
+pub(super) fn matches(target: &Path, format: OutputFormat, store: Option<&Store>) -> bool {
+    let mut buffer = [0; MAX_MARK_BYTES];
+    let on_file = rustix::fs::getxattr(target, ATTRIBUTE, &mut buffer).ok().map(|len| buffer[..len].to_vec());
+    let in_store = store.and_then(|store| std::fs::read(path_in_store(store, target)).ok());
+    let is_current = |mark: Vec<u8>| hash_of(target).is_ok_and(|hash| mark == text(format, hash).as_bytes());
+    on_file.into_iter().chain(in_store).any(is_current)
+}
+
+fn hash_of(path: &Path) -> std::io::Result<blake3::Hash> {
+    Ok(blake3::Hasher::new().update_reader(File::open(path)?)?.finalize())
+}
+
+fn path_in_store(store: &Store, target: &Path) -> PathBuf {
+    store.output_marks().join(format!("{:.32}", Digest::of(target.as_os_str().as_encoded_bytes())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mark_in_the_store_counts_until_the_file_changes() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::new(folder.path().join("store"));
+        let target = folder.path().join("answer.txt");
+        std::fs::write(&target, "Done.").unwrap();
+        assert!(!matches(&target, OutputFormat::Answer, Some(&store)));
+
+        keep_in_store(&store, &target, &text(OutputFormat::Answer, blake3::hash(b"Done.")));
+        assert!(matches(&target, OutputFormat::Answer, Some(&store)));
+        assert!(!matches(&target, OutputFormat::Original, Some(&store)));
+
+        std::fs::write(&target, "Mine.").unwrap();
+        assert!(!matches(&target, OutputFormat::Answer, Some(&store)));
+    }
+}

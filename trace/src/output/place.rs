@@ -1,0 +1,84 @@
+//! Where the path of an output leads.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, ErrorKind};
+use std::os::fd::{FromRawFd, RawFd};
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Access, OFlags};
+use rustix::io::Errno;
+
+use crate::error::{IoContext, Result};
+use crate::files::folder_of;
+
+/// As many links as Linux follows.
+const MAX_LINKS: usize = 40;
+
+#[derive(Debug)]
+pub(super) enum Place {
+    /// A regular file, or a name that is free. The path has no link in it.
+    File(PathBuf),
+    /// A pipe or a device. It is opened only to be written, since opening a pipe waits for its reader.
+    Device(PathBuf),
+    /// A copy of a descriptor of this process. Opening its name again would lose its position in a file.
+    Descriptor(File),
+}
+
+impl Place {
+    pub(super) fn of(path: &Path) -> Result<Self> {
+        Self::resolve(path).doing("write", path)
+    }
+
+    fn resolve(path: &Path) -> io::Result<Self> {
+        let mut path = path.to_owned();
+        for _ in 0..MAX_LINKS {
+            let names_folder = path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/");
+            let Some(name) = path.file_name().filter(|_| !names_folder) else {
+                return Err(io::Error::other("it is not a regular file; give the name of a file"));
+            };
+            let folder = folder_of(&path).canonicalize().map_err(|error| match error.kind() {
+                ErrorKind::NotFound => io::Error::new(error.kind(), "its folder does not exist; make that first"),
+                _ => error,
+            })?;
+            let is_descriptors = Path::new("/dev/fd").canonicalize().is_ok_and(|own| own == folder);
+            if let Some(number) = name.to_str().and_then(|name| name.parse().ok()).filter(|_| is_descriptors) {
+                return duplicate(number).map(Self::Descriptor);
+            }
+            path = folder.join(name);
+            match path.metadata().map(|metadata| metadata.file_type()) {
+                Ok(kind) if kind.is_socket() && !path.is_symlink() => return Err(io::Error::other("it is a socket")),
+                _ if path.is_symlink() => path = folder.join(path.read_link()?),
+                Ok(kind) if !kind.is_file() => {
+                    rustix::fs::access(&path, Access::WRITE_OK)?;
+                    return Ok(Self::Device(path));
+                }
+                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+                _ => return Ok(Self::File(path)),
+            }
+        }
+        Err(Errno::LOOP.into())
+    }
+
+    pub(super) fn open_stream(&self) -> io::Result<File> {
+        match self {
+            Self::File(path) | Self::Device(path) => OpenOptions::new().write(true).open(path),
+            Self::Descriptor(file) => file.try_clone(),
+        }
+    }
+}
+
+#[allow(unsafe_code)]
+fn duplicate(number: RawFd) -> io::Result<File> {
+    // SAFETY: `fcntl` takes any number, and fails if it is not an open descriptor.
+    let copy = unsafe { libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 3) };
+    if copy < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    let file = unsafe { File::from_raw_fd(copy) };
+    if !rustix::fs::fcntl_getfl(&file)?.intersects(OFlags::WRONLY | OFlags::RDWR) {
+        return Err(io::Error::other("it is open only for reading"));
+    }
+    Ok(file)
+}
