@@ -171,7 +171,7 @@ pub(super) fn judge(action: &Action, setup: &Setup, processes: &BTreeMap<u64, Pr
 /// What is typed into a shell is a command too, in however many pieces it comes.
 fn typed(input: &WriteStdin, setup: &Setup, processes: &BTreeMap<u64, Process>) -> Judgement {
     let earlier = processes.get(&input.session_id).map_or("", |process| &process.typed);
-    setup.rules.judge(&format!("{earlier}{}", input.chars).replace('\r', "\n"))
+    setup.rules.judge(&format!("{earlier}{}", input.chars).replace('\r', "\n"), setup.behaviour)
 }
 
 /// `None` for a command that nothing is known about.
@@ -187,7 +187,7 @@ fn command(exec: &Exec, setup: &Setup) -> Option<Gate> {
         }
         Some(Escalation::UseDefault) | None => Permit::default(),
     };
-    Some(match setup.rules.judge(&exec.cmd) {
+    Some(match setup.rules.judge(&exec.cmd, setup.behaviour) {
         Judgement::Forbidden(reason) => Gate::Refuse(forbidden(&reason)),
         _ if confinement.as_ref().is_some_and(|confinement| confinement.backend.is_none()) => Gate::Refuse(
             "Not run: this machine has no sandbox backend. The user can install bubblewrap, or pass \

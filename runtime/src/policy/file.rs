@@ -8,6 +8,7 @@ use toml::{Spanned, Value};
 use super::rule::{Decision, Fit, Rule};
 use super::script::Script;
 use super::{MAX_DEPTH, wrapper};
+use crate::machine::Behaviour;
 
 const SHAPE: &str = "write each rule as [[rule]] with prefix = [\"git\", \"push\"] and decision = \"allow\", \"ask\" \
                      or \"forbid\"; reason, sandbox, match and not_match are optional";
@@ -84,8 +85,9 @@ impl Source<'_> {
         }
         let sandboxed = sandbox.is_none_or(Spanned::into_inner);
         let rule = Rule { prefix: self.prefix(prefix)?, decision, sandboxed, reason, origin };
-        for (examples, expected, verb) in [(matching, true, "does not match"), (not_match, false, "matches")] {
-            if let Some(example) = examples.iter().find(|example| meets(&rule, example.get_ref(), 0) != expected) {
+        // A command that would only be asked about, because it is in doubt, contradicts neither list.
+        for (examples, wrong, verb) in [(matching, Fit::No, "does not match"), (not_match, Fit::Yes, "matches")] {
+            if let Some(example) = examples.iter().find(|example| best_fit(&rule, example.get_ref(), 0) == wrong) {
                 let cause = format!("the rule {verb} its example {:?}", example.get_ref());
                 return Err(self.error(example.span(), cause, "correct the prefix or the example"));
             }
@@ -116,20 +118,17 @@ pub(super) fn is_program_name(word: &str) -> bool {
     !word.is_empty() && !word.contains(char::is_whitespace)
 }
 
-/// Whether any part of `script` meets `rule`.
-fn meets(rule: &Rule, script: &str, depth: usize) -> bool {
+/// How well the part of `script` that fits `rule` best does so.
+fn best_fit(rule: &Rule, script: &str, depth: usize) -> Fit {
+    let mut best = Fit::No;
     let mut pending: Vec<_> = Script::parse(script).commands.into_iter().map(|command| (command, depth)).collect();
     while let Some((command, depth)) = pending.pop() {
-        if rule.fit(&command) == Fit::Yes {
-            return true;
-        }
+        best = best.max(rule.fit(&command, Behaviour::default()));
         let Some(wrapped) = wrapper::look_inside(&command).filter(|_| depth < MAX_DEPTH) else { continue };
-        if wrapped.scripts.iter().any(|inner| meets(rule, inner, depth + 1)) {
-            return true;
-        }
+        best = wrapped.scripts.iter().map(|inner| best_fit(rule, inner, depth + 1)).fold(best, Fit::max);
         pending.extend(wrapped.commands.into_iter().map(|inner| (inner, depth + 1)));
     }
-    false
+    best
 }
 
 /// An allow rule, as text to append to a rules file, whether or not that ends in a newline.

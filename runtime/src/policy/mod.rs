@@ -8,7 +8,7 @@
 //! | A part that | Is |
 //! | --- | --- |
 //! | meets a `forbid` rule | `Forbidden` |
-//! | meets an `ask` rule, or would meet either kind if an expansion came out that way | `Ask` |
+//! | meets an `ask` rule, or would meet either kind if an expansion or an option were read that way | `Ask` |
 //! | is built in as destructive, and has no `allow` rule | `Destructive` |
 //! | cannot be known from the text, or has no rule and no class | `Unknown` |
 //! | meets an `allow` rule | `Allowed` |
@@ -18,7 +18,9 @@ mod command;
 mod destructive;
 mod file;
 mod lasting;
+mod options;
 mod read_only;
+mod reading;
 mod rule;
 mod script;
 #[cfg(test)]
@@ -34,6 +36,8 @@ pub(crate) use lasting::lasting_prefix;
 use rule::{Decision, Fit, Rule};
 use script::Script;
 use wrapper::Wrapped;
+
+use crate::machine::Behaviour;
 
 /// How many wrappers and `sh -c` scripts may enclose one another. It bounds both the stack and the work.
 const MAX_DEPTH: usize = 16;
@@ -102,10 +106,18 @@ impl Rules {
         }
     }
 
-    pub(crate) fn judge(&self, script: &str) -> Judgement {
-        self.judge_script(script, 0)
+    pub(crate) fn judge(&self, script: &str, behaviour: Behaviour) -> Judgement {
+        Judge { rules: &self.rules, behaviour }.judge_script(script, 0)
     }
+}
 
+/// Rules, and the version of the way in which they are matched.
+struct Judge<'a> {
+    rules: &'a [Rule],
+    behaviour: Behaviour,
+}
+
+impl Judge<'_> {
     fn judge_script(&self, text: &str, depth: usize) -> Judgement {
         let script = Script::parse(text);
         let parts = script.commands.iter().map(|command| self.judge_command(command, depth));
@@ -145,8 +157,9 @@ impl Rules {
     /// The strictest of the `forbid` and `ask` rules that `command` meets.
     fn restriction(&self, command: &Command) -> Option<Judgement> {
         let restricting = self.rules.iter().filter(|rule| rule.decision != Decision::Allow);
-        let met = restricting.filter_map(|rule| match rule.fit(command) {
+        let met = restricting.filter_map(|rule| match rule.fit(command, self.behaviour) {
             Fit::No => None,
+            Fit::Ambiguous => Some(Judgement::Ask(format!("an argument may be the value of an option, and {rule}"))),
             Fit::Perhaps => Some(Judgement::Ask(format!("an argument is known only at run time, and {rule}"))),
             Fit::Yes if rule.decision == Decision::Forbid => Some(Judgement::Forbidden(rule.to_string())),
             Fit::Yes => Some(Judgement::Ask(rule.to_string())),
@@ -157,7 +170,8 @@ impl Rules {
     /// What the `allow` rules that spell out at least the word at `reach` grant to `command`.
     fn permission(&self, command: &Command, reach: usize) -> Option<Judgement> {
         let allowing = self.rules.iter().filter(|rule| rule.decision == Decision::Allow && rule.prefix.len() > reach);
-        let sandboxed = allowing.filter(|rule| rule.fit(command) == Fit::Yes).map(|rule| rule.sandboxed).min()?;
+        let sandboxed =
+            allowing.filter(|rule| rule.fit(command, self.behaviour) == Fit::Yes).map(|rule| rule.sandboxed).min()?;
         Some(Judgement::Allowed { sandboxed })
     }
 }

@@ -7,6 +7,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::command::{Command, Word, base_name};
+use super::reading;
+use crate::machine::Behaviour;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Rule {
@@ -32,13 +34,15 @@ pub(super) enum Decision {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Fit {
     No,
+    /// It depends on whether a word is the value of the option before it.
+    Ambiguous,
     /// It depends on a word that is known only at run time.
     Perhaps,
     Yes,
 }
 
 impl Rule {
-    pub(super) fn fit(&self, command: &Command) -> Fit {
+    pub(super) fn fit(&self, command: &Command, behaviour: Behaviour) -> Fit {
         let Some((programs, rest)) = self.prefix.split_first() else { return Fit::No };
         if self.decision == Decision::Allow {
             let named = is_among(command.word(0), programs) || is_among(command.system_program(), programs);
@@ -47,6 +51,10 @@ impl Rule {
         }
         if !programs.iter().any(|program| Some(base_name(program)) == command.program()) {
             return Fit::No;
+        }
+        if behaviour >= Behaviour::V2 {
+            let fit = reading::fit(command.program().unwrap_or_default(), rest, &command.words[1..]);
+            return if defines_git_alias(command) { fit.max(Fit::Perhaps) } else { fit };
         }
         let fit = fit_past_options(rest, &command.words[1..]);
         if command.program() != Some("git") {
@@ -60,11 +68,17 @@ impl Rule {
     }
 }
 
-fn is_among(word: Option<&str>, spellings: &[String]) -> bool {
+/// With `git -c alias.p=push p`, any subcommand may stand for any other.
+fn defines_git_alias(command: &Command) -> bool {
+    let is_alias = |option: &String| option.trim_start_matches("--config-env=").to_lowercase().starts_with("alias.");
+    command.program() == Some("git") && command.words[..command.git_subcommand_at()].iter().flatten().any(is_alias)
+}
+
+pub(super) fn is_among(word: Option<&str>, spellings: &[String]) -> bool {
     spellings.iter().any(|spelling| Some(spelling.as_str()) == word)
 }
 
-/// Matches `prefix` while passing over options that it does not mention, as in `cargo +nightly -q publish`.
+/// How sessions of the first behaviour version matched `prefix`: past options, but not past their values.
 fn fit_past_options(mut prefix: &[Vec<String>], words: &[Word]) -> Fit {
     let mut failure = Fit::No;
     for word in words {

@@ -42,13 +42,19 @@ fn rules() -> Rules {
     Rules::parse("team.toml", RULES).unwrap()
 }
 
+impl Rules {
+    fn judge_now(&self, script: &str) -> Judgement {
+        self.judge(script, Behaviour::default())
+    }
+}
+
 fn words(text: &str) -> Vec<String> {
     text.split_whitespace().map(str::to_owned).collect()
 }
 
 #[track_caller]
 fn check(rules: &Rules, expected: &str, scripts: &[&str]) {
-    let name = |script: &str| match rules.judge(script) {
+    let name = |script: &str| match rules.judge_now(script) {
         Judgement::Forbidden(_) => "forbidden",
         Judgement::Ask(_) => "ask",
         Judgement::Allowed { sandboxed: true } => "allowed",
@@ -141,6 +147,83 @@ fn ask_beats_allow_and_covers_what_might_match() {
         "git -c alias.p=push p",
     ];
     check(&rules(), "ask", &scripts);
+}
+
+fn forbidding(prefixes: &[&str]) -> Rules {
+    let rule = |prefix: &&str| format!("[[rule]]\nprefix = {:?}\ndecision = \"forbid\"\n", words(prefix));
+    Rules::parse("team.toml", &prefixes.iter().map(rule).collect::<String>()).unwrap()
+}
+
+#[test]
+fn a_forbidden_command_is_found_past_options_and_their_values() {
+    let rules = forbidding(&[
+        "git push",
+        "git stash drop",
+        "npm publish",
+        "cargo publish",
+        "kubectl delete",
+        "docker compose down",
+        "gh pr merge",
+        "terraform destroy",
+        "make deploy",
+        "ship release",
+    ]);
+    let forbidden = [
+        "npm --prefix app publish",
+        "npm -w app --dry-run false publish",
+        "npm -- publish",
+        "cargo +stable --color never -qZ unstable-options publish",
+        "kubectl -n prod --context=eu delete pod x",
+        "kubectl -nprod -v 6 delete pod x",
+        "kubectl -n delete delete pod x",
+        "kubectl -n \"$ns\" delete pod x",
+        "docker --context prod compose -f a.yml -p b down",
+        "gh -R a/b pr --repo a/b merge",
+        "git -C stash push",
+        "git -C app stash -q drop",
+        "terraform -chdir=infra destroy",
+        "make -C app deploy",
+        "ship --verbose release",
+        "sudo -u me sh -c 'npm --prefix app publish'",
+    ];
+    check(&rules, "forbidden", &forbidden);
+    let in_doubt = [
+        "ship --env prod release",
+        "ship -e prod -v --size 1 2 release",
+        "ship --env prod $verb",
+        "npm --new-option x publish",
+        "npm -cache x publish",
+        "git stash -m x drop",
+        "make ENV=prod deploy",
+        "echo prod delete | xargs kubectl -n",
+        "git --config-env=alias.p=VERB p",
+    ];
+    check(&rules, "ask", &in_doubt);
+    let others = [
+        "git stash push",
+        "git -C app --no-pager stash push -m drop",
+        "git -C push commit -m push",
+        "npm --silent run publish",
+        "npm --prefix app run publish",
+        "cargo -q test publish",
+        "kubectl -n delete get pods",
+        "kubectl -n \"$ns\" get pod delete",
+        "ship notes release",
+        "ship --env=prod notes release",
+        "ship --env prod status",
+    ];
+    check(&rules, "unknown", &others);
+}
+
+#[test]
+fn an_allow_rule_does_not_see_past_options() {
+    check(&rules(), "unknown", &["git -C app fetch", "git --no-pager fetch"]);
+}
+
+#[test]
+fn the_first_behaviour_version_stops_at_the_value_of_an_option() {
+    assert_eq!(rules().judge("npm --prefix app publish", Behaviour::V1), Judgement::Unknown);
+    assert!(matches!(rules().judge("npm --prefix app publish", Behaviour::V2), Judgement::Ask(_)));
 }
 
 #[test]
@@ -303,7 +386,7 @@ fn depth_hides_nothing() {
 #[test]
 fn a_reason_names_the_rule() {
     let reason = "a rule forbids `git push` (team.toml:2): CI pushes";
-    assert_eq!(rules().judge("git push"), Judgement::Forbidden(reason.into()));
+    assert_eq!(rules().judge_now("git push"), Judgement::Forbidden(reason.into()));
 }
 
 #[test]
@@ -371,8 +454,8 @@ fn a_saved_rule_allows_the_command_that_it_came_from() {
         granted.allow(&prefix, sandboxed);
         let saved = Rules::parse("x", &format!("# no newline{}", allow_rule_text(&prefix, sandboxed))).unwrap();
         for rules in [granted, saved] {
-            assert_eq!(rules.judge(script), Judgement::Allowed { sandboxed });
-            assert_eq!(rules.judge("make other"), Judgement::Unknown);
+            assert_eq!(rules.judge_now(script), Judgement::Allowed { sandboxed });
+            assert_eq!(rules.judge_now("make other"), Judgement::Unknown);
         }
     }
 }

@@ -21,7 +21,7 @@ use rollbook_trace::{Call, CallId, Seq, Trace, build};
 use super::look::Look;
 use super::scan::Scanner;
 use crate::driver::{Effect, Job, Secrets};
-use crate::machine::Setup;
+use crate::machine::{Behaviour, Setup};
 use crate::policy::Judgement;
 use crate::process::Processes;
 use crate::tool::Action;
@@ -228,7 +228,10 @@ fn writer(job: &Job) -> Option<Writer> {
     match &job.action {
         Action::WriteStdin(input) if input.chars.is_empty() => Some(Writer::Polling),
         Action::Exec(_) if job.confinement.as_ref().is_some_and(|it| it.writable.is_empty()) => None,
-        Action::Exec(exec) if exec.login != Some(true) && Rules::default().judge(&exec.cmd) == Judgement::ReadOnly => {
+        Action::Exec(exec)
+            if exec.login != Some(true)
+                && Rules::default().judge(&exec.cmd, Behaviour::default()) == Judgement::ReadOnly =>
+        {
             None
         }
         Action::Exec(exec) if may_fork(&exec.cmd) => Some(Writer::Forking),
