@@ -310,13 +310,14 @@ impl Settings {
 
     pub(crate) fn validate(&self) -> Result<()> {
         let refuse = |key: &str, problem: &str| Err(Error::Setting { key: key.into(), problem: problem.into() });
-        let is_object = |schema: &String| serde_json::from_str(schema).is_ok_and(|schema: Value| schema.is_object());
         match self {
             _ if self.model.trim().is_empty() => refuse("model", "is not set"),
             _ if self.remote_compaction && self.wire_api != Wire::Responses => {
                 refuse("remote_compaction", "needs `wire_api = \"responses\"`")
             }
-            _ if !self.output_schema.iter().all(is_object) => refuse("output_schema", "is not a JSON object"),
+            _ if let Some(Err(problem)) = self.output_schema.as_deref().map(crate::machine::OutputSchema::new) => {
+                refuse("output_schema", &problem)
+            }
             _ if self.stream_idle_timeout_ms == 0 => refuse("stream_idle_timeout_ms", "must be more than 0"),
             _ => Ok(()),
         }

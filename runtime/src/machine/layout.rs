@@ -62,6 +62,15 @@ pub(super) fn said(output: &[Item]) -> String {
     messages.map(|item| Content::parse(bytes(&item.json)).text).collect::<Vec<_>>().join("\n")
 }
 
+/// The last message among a response's items that has any text. It is what the caller of a turn gets as its answer.
+pub(super) fn final_answer(output: &[Item]) -> String {
+    let messages = output.iter().filter(|item| matches!(item.kind, ItemKind::Message(_)));
+    messages
+        .map(|item| Content::parse(bytes(&item.json)).text)
+        .rfind(|text| !text.trim().is_empty())
+        .unwrap_or_default()
+}
+
 /// An answer without the code fence that models like to put around JSON.
 pub(crate) fn unfenced(answer: &str) -> &str {
     let inside = answer.trim().strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));

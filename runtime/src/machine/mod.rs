@@ -17,6 +17,7 @@ pub(crate) mod layout;
 mod preamble;
 mod retry;
 mod review;
+mod schema;
 mod setup;
 mod thread;
 
@@ -29,6 +30,7 @@ pub use self::behaviour::BEHAVIOUR;
 pub(crate) use self::behaviour::Behaviour;
 use self::conversation::Conversation;
 use self::family::Children;
+pub(crate) use self::schema::OutputSchema;
 pub use self::setup::{Setup, Surroundings};
 use self::thread::Thread;
 use crate::driver::Effect;

@@ -91,6 +91,7 @@ pub(super) fn reply(rng: &mut Rng, part: &Part, owner: Owner, request: &Outgoing
         (4..14, _, Kind::Extraction) => r#"say {"notes": [{"text": "Tests run with make check.", "events": [9]}]}"#,
         (8..16, _, Kind::Consolidation) => any(rng, MEMORY_PATCHES),
         (4, ..) => "think Nothing to say",
+        (5..7, ..) if part.setup.settings.output_schema.is_some() => r#"say {"done": true}"#,
         (5..8, ..) => "say Done 🙂",
         (8..12, ..) if request.agent.is_some() && TOPICS[part.topic] == AGENTS => AGENTS[0],
         (8..14, ..) if request.agent.is_some() => "say Found it.",

@@ -22,6 +22,11 @@ pub(super) fn in_log(trace: &Trace) -> BTreeSet<String> {
                 let how = if text.contains("None any more") { "withdrawn" } else { "given" };
                 text.starts_with("<memory>").then_some(("memory", how))
             }
+            Event::ItemAdded { item, .. } if item.origin == Origin::Notice => trace
+                .content(&item.json)
+                .text
+                .starts_with("<output_schema>")
+                .then_some(("answer", "outside its schema")),
             Event::Forked { .. } => {
                 forks += 1;
                 (forks > 1).then_some(("fork", "of a fork"))

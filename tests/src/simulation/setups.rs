@@ -100,6 +100,7 @@ fn ordinary(mut setup: Setup, rng: &mut Rng) -> Setup {
     settings.approvals_reviewer = if rng.u8(0..3) == 0 { Reviewer::AutoReview } else { Reviewer::User };
     (settings.agents.max_threads, settings.agents.max_depth) = (rng.u32(1..6), rng.u32(1..4));
     (settings.snapshots.enabled, settings.model_takes_images) = (rng.bool(), rng.u8(0..4) > 0);
+    settings.output_schema = (rng.u8(0..6) == 0).then(|| r#"{"required": ["done"]}"#.into());
     setup.surroundings.attended = rng.u8(0..8) > 0;
     if rng.u8(0..4) > 0 {
         let mut reader = Role::default();

@@ -36,6 +36,7 @@ const REACHED: &str = "\
     tool exec, event timer_fired, nested call succeeded, nested call interrupted, nested call outcome_unknown
     hook session_start, hook user_prompt_submit, hook pre_tool_use, hook permission_request, hook post_tool_use
     hook pre_compact, hook post_compact, hook stop, hook blocked, hook failed, hook cancelled, hook lost
+    answer outside its schema
     compaction limit, compaction overflow, compaction manual, compaction failed, compaction lost, remote compaction
     failed write, failed write that arrived, short write, failed sync, failed snapshot, torn tail
     kill leaving unsynced bytes, power cut losing bytes, power cut leaving zeros, crash before the first event

@@ -1,5 +1,7 @@
 //! The turn loop: calls, retries, steering, limits and what the model is told.
 
+mod schema;
+
 use rollbook_runtime::Settings;
 use rollbook_runtime::driver::Effect;
 use rollbook_tests::Stepper;

@@ -158,14 +158,17 @@ impl Machine {
         let children = || self.children_of(id);
         let unread = || children().find(|(_, child)| child.news == News::Unread);
         let deliver = || unread().map(|(thread, _)| build!(Event::ResultDelivered { thread, call: None }));
+        // An answer is final, and so held to the output schema, only once the model has its children's results.
+        let rejects_answer = self.threads.get(&id).is_some_and(|thread| thread.rejects_answer(&decision));
+        let ends_work = matches!(decision, Event::TurnEnded { .. } | Event::HookStarted { point: HookPoint::Stop, .. });
         match decision {
             Event::InferenceStarted { owner: Owner::Turn(_), .. } => deliver().or(Some(decision)),
-            Event::TurnEnded { .. } | Event::HookStarted { point: HookPoint::Stop, .. } => {
+            _ if ends_work || rejects_answer => {
                 let mut busy =
                     children().filter(|(_, it)| it.is_at_work() || (!it.closed && self.must_close(it))).peekable();
                 match decision {
                     _ if busy.peek().is_none() => deliver().or(Some(decision)),
-                    Event::TurnEnded { outcome: Outcome::Failed, .. } => {
+                    Event::TurnEnded { outcome: Outcome::Failed, .. } if !rejects_answer => {
                         busy.find_map(|(child, _)| self.threads.get(&child)?.interruption())
                     }
                     // The model is not asked again for each result, only when it has them all.

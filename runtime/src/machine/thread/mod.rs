@@ -1,7 +1,8 @@
 //! One thread's turn loop.
 //!
 //! A turn settles the calls of the last response, adds what is new to the context, compacts it if it is too large,
-//! and asks the model again. It ends when the model has answered without a call and no input is waiting.
+//! and asks the model again. It ends when the model has answered without a call and no input is waiting. An answer that
+//! does not fit the output schema goes back to the model once in a turn, and the next such answer fails the turn.
 
 mod hooked;
 
@@ -19,7 +20,7 @@ use super::conversation::Conversation;
 use super::hooks::{self, Hooks};
 use super::preamble::{self, INTERRUPTED};
 use super::retry::Step;
-use super::{Behaviour, Scene, Setup, layout};
+use super::{Behaviour, OutputSchema, Scene, Setup, layout, schema};
 use crate::driver::Effect;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -53,6 +54,7 @@ struct Ready {
     setup: Setup,
     envelope: (Payload, Payload),
     preamble: Vec<Item>,
+    schema: Option<OutputSchema>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -70,6 +72,8 @@ struct Turn {
     returns: u32,
     /// The model's last response had no call, and nobody has spoken since.
     answered: bool,
+    /// The model has been told that an answer did not fit the output schema.
+    corrected: bool,
     /// The model has been told that the turn was interrupted.
     told: bool,
     /// Why the context was compacted since the last completed step.
@@ -158,6 +162,17 @@ impl Thread {
         self.turn.as_ref().map(|turn| layout::said(&turn.output)).unwrap_or_default()
     }
 
+    /// Whether its `decision` is about an answer that does not fit the output schema.
+    pub(super) fn rejects_answer(&self, decision: &Event) -> bool {
+        let has_answer = self.turn.as_ref().is_some_and(|turn| turn.answered && turn.error.is_none());
+        let objects = match decision {
+            Event::ItemAdded { item, .. } => item.origin == Origin::Notice,
+            Event::TurnEnded { outcome, .. } => *outcome == Outcome::Failed,
+            _ => false,
+        };
+        objects && has_answer && !self.interrupted && self.ready.as_ref().is_some_and(|ready| ready.schema.is_some())
+    }
+
     /// Its parent speaks.
     pub(super) fn take_errand(&mut self, message: Payload, interrupts: bool) {
         self.inbox.push_back(Item::new(ItemKind::Message(Role::User), Origin::Agent, message));
@@ -217,7 +232,9 @@ impl Thread {
             self.conversation.reconfigured();
             self.calls.reconfigured(&setup);
             let preamble = preamble::items(&setup, &self.conversation);
-            self.ready = Some(Ready { envelope: setup.envelope(&self.session, false), preamble, setup });
+            let schema = setup.settings.output_schema.as_deref().filter(|_| behaviour >= Behaviour::V2);
+            let schema = schema.map(OutputSchema::new).transpose().map_err(|why| format!("its output schema {why}"))?;
+            self.ready = Some(Ready { envelope: setup.envelope(&self.session, false), preamble, schema, setup });
             return Ok(());
         }
         // A fork's message comes before its settings, so that nothing is decided without it.
@@ -308,7 +325,11 @@ impl Thread {
             }
             (Origin::Hook(_), _) => drop(self.notes.pop_front()),
             (Origin::Tool(call), _) => self.calls.delivered(call),
-            (Origin::Notice, Some(turn)) => turn.told = true,
+            (Origin::Notice, Some(turn)) if self.interrupted => turn.told = true,
+            (Origin::Notice, Some(turn)) => {
+                turn.corrected = true;
+                turn.answered = false;
+            }
             _ => {}
         }
         self.conversation.push(item.clone());
@@ -380,7 +401,8 @@ impl Thread {
         }
     }
 
-    fn continue_turn(&self, turn: &Turn, Ready { setup, envelope, preamble }: &Ready, scene: &Scene<'_>) -> Event {
+    fn continue_turn(&self, turn: &Turn, ready: &Ready, scene: &Scene<'_>) -> Event {
+        let Ready { setup, envelope, preamble, schema } = ready;
         let settings = &setup.settings;
         let add = |item| build!(Event::ItemAdded { thread: self.id, item });
         let end = |outcome, error| build!(Event::TurnEnded { turn: turn.id, outcome, error });
@@ -413,7 +435,14 @@ impl Thread {
             return hook.flatten().unwrap_or_else(|| add(message.clone()));
         }
         if turn.answered {
-            return self.stop_hook(turn, scene).unwrap_or_else(|| end(Outcome::Completed, None));
+            return match schema.as_ref().and_then(|schema| schema.misfit(&layout::final_answer(&turn.output))) {
+                None => self.stop_hook(turn, scene).unwrap_or_else(|| end(Outcome::Completed, None)),
+                Some(misfit) if turn.corrected => {
+                    let message = format!("the second answer does not fit the output schema either: {misfit}");
+                    end(Outcome::Failed, Some(Failure::new(FailureKind::Other, message)))
+                }
+                Some(misfit) => add(Item::message(Role::User, Origin::Notice, &schema::correction(&misfit), &[])),
+            };
         }
         if let Some(most) = settings.max_turn_steps.filter(|most| turn.steps >= *most) {
             return limit(format!("the turn reached max_turn_steps = {most}"));
