@@ -11,7 +11,7 @@ use crate::view::{Line, WARN, bytes, count, invocation};
 use crate::{App, Status, sessions};
 
 /// How many of the files that were left out are named.
-const MOST_NAMED: usize = 10;
+const MAX_NAMED: usize = 10;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -40,22 +40,28 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         (None, None) => trace.session().life.end.unwrap_or_default(),
     };
     let tree = trace.files_at(at)?;
+    app.output_guard().check_folder(&arguments.folder)?;
     tree.check_out(&arguments.folder)?;
-    let written = || tree.entries().filter(|entry| entry.hash.is_some());
+    let written = || tree.entries().filter(|entry| entry.hash.is_some()).chain(tree.private_entries());
     let (files, size) = (written().count(), written().map(|entry| entry.size).sum());
     if arguments.json {
         let left_out = tree.entries().filter(|entry| entry.left_out.is_some()).map(|entry| {
             json!({"path": entry.path.to_string_lossy(), "kind": entry.kind, "size": entry.size, "reason": entry.left_out})
         });
+        let private: Vec<_> = tree.private_entries().map(|entry| entry.path.to_string_lossy()).collect();
+        let earlier =
+            tree.earlier_private_copies().map(|(path, event)| json!({"path": path.to_string_lossy(), "event": event}));
         app.out.json(&json!({
             "folder": arguments.folder.to_string_lossy(), "event": at, "snapshot": tree.taken(), "files": files,
             "bytes": size, "left_out": left_out.collect::<Vec<_>>(), "partial": is_partial(&trace, &tree),
+            "private": private, "earlier": earlier.collect::<Vec<_>>(),
         }));
         return Ok(Status::Holds);
     }
     let folder = arguments.folder.display();
     app.out.line(format!("Wrote {folder}: {}, {}, as of event {at}", count(files, "file"), bytes(size)));
     left_out(app, &trace, &tree);
+    private_copies(app, &tree);
     let mut running = trace.session().calls.values().filter(|call| {
         call.start.is_some_and(|(start, _)| start <= at) && call.life.end.is_none_or(|end| end > at.next())
     });
@@ -84,7 +90,7 @@ fn is_partial(trace: &Trace, tree: &Tree<'_>) -> bool {
 /// Says what a checkout of `tree` lacks.
 fn left_out(app: &mut App, trace: &Trace, tree: &Tree<'_>) {
     let all: Vec<_> = tree.entries().filter_map(|entry| Some((entry, entry.left_out?))).collect();
-    for (entry, reason) in all.iter().take(MOST_NAMED) {
+    for (entry, reason) in all.iter().take(MAX_NAMED) {
         let (path, why) = (entry.path.display(), reason.describe());
         app.err.line(Line::styled(WARN, "left out: ").text(match entry.kind {
             Kind::Folder => format!("{path}/: {why}"),
@@ -92,14 +98,32 @@ fn left_out(app: &mut App, trace: &Trace, tree: &Tree<'_>) {
             _ => format!("{path} ({}): {why}", bytes(entry.size)),
         }));
     }
-    if all.len() > MOST_NAMED {
+    if all.len() > MAX_NAMED {
         app.err.line(
             Line::styled(WARN, "left out: ")
-                .text(format!("{} more; `checkout --json` lists them", all.len() - MOST_NAMED)),
+                .text(format!("{} more; `checkout --json` lists them", all.len() - MAX_NAMED)),
         );
     }
     if is_partial(trace, tree) {
         sessions::warn(app, "the working folder had more files than its snapshots cover");
+    }
+}
+
+/// Says which files came from private copies, and where those of earlier times are to be had.
+fn private_copies(app: &mut App, tree: &Tree<'_>) {
+    if let Some(first) = tree.private_entries().next() {
+        let files = count(tree.private_entries().count(), "file");
+        app.out.line(format!("From private copies, which no export holds: {files}, such as {}", first.path.display()));
+    }
+    if tree.entries().any(|entry| entry.path.ends_with(".gitignore")) {
+        app.err.line(Line::styled(WARN, "left out: ").text("ignored files, unless the session went on to change them"));
+    }
+    let earlier: Vec<_> = tree.earlier_private_copies().collect();
+    for (path, event) in earlier.iter().take(MAX_NAMED) {
+        app.out.line(format!("{} had been changed or deleted; `--at {event}` gives it as it was", path.display()));
+    }
+    if earlier.len() > MAX_NAMED {
+        app.out.line(format!("So had {} more; `checkout --json` lists them", earlier.len() - MAX_NAMED));
     }
 }
 

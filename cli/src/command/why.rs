@@ -152,7 +152,10 @@ fn unknown(trace: &Trace, error: rollbook_trace::Error, files: &BTreeSet<&str>, 
     let known = listed.into_iter().take(MOST_LISTED).map(|path| format!("changed: {path}")).chain(more);
     let advice = if files.is_empty() { "no file was seen to change" } else { "give an event or one of these files" };
     let unseen = match has_snapshots {
-        true => "What a command does to an ignored file, or outside the working folder, is not recorded",
+        true => {
+            "What a command does to an ignored file, or outside the working folder, is not recorded. \
+            `checkout` names the ignored files that it can restore"
+        }
         false => "What a shell command changed is not recorded",
     };
     Failure::from(error).details(known).hint(format!("{advice}. {unseen}"))

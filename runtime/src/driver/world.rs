@@ -88,6 +88,8 @@ pub struct Job {
     pub(crate) cwd: PathBuf,
     pub(crate) shell: String,
     pub(crate) confinement: Option<Confinement>,
+    /// The paths that the user has allowed this call to write to, beyond what its sandbox gives.
+    pub(crate) approved_roots: Vec<PathBuf>,
 }
 
 /// What came of an effect. A report about an effect that is over is ignored.

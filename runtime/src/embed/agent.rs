@@ -245,7 +245,7 @@ impl Agent {
             rules_file,
             report,
         };
-        let watcher = Watcher::new(&setup, &secrets, past.as_ref());
+        let watcher = Watcher::new(&setup, &secrets, &self.store, &id, past.as_ref());
         let live = |narrator| Live::new(effects, runtime, narrator, watcher);
         let mut driver = match &past {
             Some(trace) if matches!(opening, Opening::TakeOver(..)) => {

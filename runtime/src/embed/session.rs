@@ -102,9 +102,12 @@ impl World for Live {
         Timestamp::now()
     }
 
-    fn start(&mut self, effect: Effect) {
+    fn start(&mut self, mut effect: Effect) {
         if let Some(reports) = self.takeover.answer(&effect) {
             return reports.into_iter().for_each(&self.effects.report);
+        }
+        if let (Effect::Run { call, job }, Some(watcher)) = (&mut effect, &mut self.watcher) {
+            watcher.guard(*call, job);
         }
         let (keep, cancel) = oneshot::channel();
         self.running.insert(effect.id(), keep);
@@ -195,7 +198,12 @@ fn pump(driver: &mut Driver<Live>, messages: &Receiver<Message>) -> Result<()> {
                 driver.interrupt()?;
             }
             Ok(Message::InterruptAgent(name)) => driver.interrupt_agent(&name)?,
-            Ok(Message::Report(report)) => driver.report(report)?,
+            Ok(Message::Report(mut report)) => {
+                if let (Report::Finished { call, result }, Some(watcher)) = (&mut report, &mut driver.world().watcher) {
+                    watcher.explain(*call, result);
+                }
+                driver.report(report)?;
+            }
             Err(RecvTimeoutError::Timeout) => driver.tick()?,
             Ok(Message::Abandon) => return Ok(()),
             Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => return driver.stop(),

@@ -9,17 +9,18 @@
 //! | A command that a rule allows, or one that only reads | run | run | run |
 //! | Any other command, a patch inside the writable roots, input to a sandboxed process | ask | run | run |
 //! | A patch outside the writable roots, input to a process that has more than the sandbox gives | ask | ask | refuse |
+//! | A patch that is sent again after it failed on a file that has no copy | ask | ask | refuse |
 //! | An MCP tool set to `approve`, or one on `auto` that says it only reads | run | run | run |
 //! | Any other MCP tool on `auto` | ask | run | run |
 //! | An MCP tool set to `prompt` | ask | ask | refuse |
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use rollbook_trace::Digest;
 use rollbook_trace::event::{Access, CallResult};
 
-use super::Setup;
+use super::{Behaviour, Setup, text};
 use crate::policy::Judgement;
 use crate::sandbox::Confinement;
 use crate::tool::{Action, Escalation, Exec, WriteStdin, resolve};
@@ -27,6 +28,10 @@ use crate::{ApprovalPolicy, McpApproval, patch};
 
 /// Folders that stay read-only directly inside a writable root.
 const GUARDED: [&str; 3] = [".git", ".rollbook", ".agents"];
+
+/// Ends the result of a patch that failed on a file which is read-only until approved. Recorded results hold these
+/// words, and a replay finds them again.
+pub(crate) const SEND_PATCH_AGAIN: &str = "To ask the user for approval, send exactly the same patch again.";
 
 pub(super) enum Gate {
     Run(Permit),
@@ -73,11 +78,31 @@ impl Process {
     }
 }
 
+/// The patches that failed on a file which is read-only until approved, by their hashes. Only the driver knows which
+/// files those are, so the machine learns it from the result.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(super) struct BlockedPatches(BTreeSet<Digest>);
+
+impl BlockedPatches {
+    pub(super) fn follow(&mut self, action: &Action, result: &CallResult, setup: &Setup) {
+        if let Action::Patch { patch } = action
+            && setup.behaviour >= Behaviour::V2
+            && text(&result.output).trim_end().ends_with(SEND_PATCH_AGAIN)
+        {
+            self.0.insert(Digest::of(patch.as_bytes()));
+        }
+    }
+
+    fn contains(&self, patch: &str) -> bool {
+        !self.0.is_empty() && self.0.contains(&Digest::of(patch.as_bytes()))
+    }
+}
+
 /// What a call may have beyond the thread's sandbox.
 #[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize)]
 pub(super) struct Permit {
     pub(super) unconfined: bool,
-    writable: Vec<PathBuf>,
+    pub(super) writable: Vec<PathBuf>,
     network: bool,
 }
 
@@ -115,7 +140,12 @@ impl Permit {
     }
 }
 
-pub(super) fn judge(action: &Action, setup: &Setup, processes: &BTreeMap<u64, Process>) -> Gate {
+pub(super) fn judge(
+    action: &Action,
+    setup: &Setup,
+    processes: &BTreeMap<u64, Process>,
+    blocked: &BlockedPatches,
+) -> Gate {
     let policy = setup.settings.approval_policy;
     let cautious = |reason: &str| match policy {
         ApprovalPolicy::Untrusted => Gate::Ask(Permit::default(), reason.into()),
@@ -146,6 +176,9 @@ pub(super) fn judge(action: &Action, setup: &Setup, processes: &BTreeMap<u64, Pr
             {
                 Some(path) => {
                     Gate::Ask(Permit::unconfined(), format!("the sandbox does not allow writing to {}", path.display()))
+                }
+                None if confinement.is_some() && blocked.contains(patch) => {
+                    Gate::Ask(Permit::unconfined(), "it changes a file that has no copy to undo that from".into())
                 }
                 None => cautious("it changes files"),
             }

@@ -30,6 +30,7 @@ pub use self::behaviour::BEHAVIOUR;
 pub(crate) use self::behaviour::Behaviour;
 use self::conversation::Conversation;
 use self::family::Children;
+pub(crate) use self::gate::SEND_PATCH_AGAIN;
 pub(crate) use self::schema::OutputSchema;
 pub use self::setup::{Setup, Surroundings};
 use self::thread::Thread;

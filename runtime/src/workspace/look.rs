@@ -13,6 +13,7 @@ use rollbook_trace::workspace::{Entry, Kind, Packer, Reason};
 use rollbook_trace::{Digest, build};
 use rustix::fs::{self, FileType, Mode, OFlags};
 
+use super::secret::is_secret_file;
 use super::stamp::{Seen, Stamp};
 use crate::Snapshots;
 use crate::driver::Secrets;
@@ -101,8 +102,10 @@ impl Look {
             _ if spent && size > 0 => Err(Reason::OverBudget),
             _ => read(folder, name, size, self.most_file_bytes),
         };
-        let has_key = |content: &Vec<u8>| self.secrets.appear_in(OsStr::from_bytes(content));
-        let content = content.and_then(|content| if has_key(&content) { Err(Reason::Secret) } else { Ok(content) });
+        let is_secret = |content: &[u8]| {
+            self.secrets.appear_in(OsStr::from_bytes(content)) || (kind == Kind::File && is_secret_file(&path, content))
+        };
+        let content = content.and_then(|content| if is_secret(&content) { Err(Reason::Secret) } else { Ok(content) });
         let entry = match &content {
             Ok(content) => {
                 build!(Entry {

@@ -30,7 +30,7 @@ pub(super) struct Scanner {
     root: PathBuf,
     limits: Snapshots,
     secrets: Secrets,
-    /// Rollbook's own folders, which may lie inside the working folder.
+    /// Rollbook's own folders and the homes of credentials, which may lie inside the working folder.
     excluded: Vec<PathBuf>,
     outer: Outer,
     /// By their paths from the root, whose own is empty.
@@ -38,6 +38,15 @@ pub(super) struct Scanner {
     /// The files and folders in view, and how many there may be.
     count: usize,
     most: usize,
+    /// The folders that have been listed since [`Scanner::take_left_out`] was last called.
+    visited: BTreeSet<PathBuf>,
+}
+
+/// A file whose content is not in the snapshots, or a folder whose files are not.
+pub(super) struct LeftOut {
+    pub(super) path: PathBuf,
+    /// Whether an ignore rule matches this very path.
+    pub(super) is_ignored: bool,
 }
 
 #[derive(Default)]
@@ -70,7 +79,17 @@ impl Scanner {
     pub(super) fn new(root: &Path, limits: &Snapshots, secrets: Secrets, excluded: Vec<PathBuf>) -> Self {
         let most = usize::try_from(limits.max_files).unwrap_or(usize::MAX);
         let (root, limits, outer) = (root.to_owned(), limits.clone(), Outer::of(root));
-        Self { root, limits, secrets, excluded, outer, folders: BTreeMap::new(), count: 0, most }
+        Self {
+            root,
+            limits,
+            secrets,
+            excluded,
+            outer,
+            folders: BTreeMap::new(),
+            count: 0,
+            most,
+            visited: BTreeSet::new(),
+        }
     }
 
     pub(super) fn root(&self) -> &Path {
@@ -92,6 +111,43 @@ impl Scanner {
         folders.chain(self.files().filter_map(|entry| entry.left_out))
     }
 
+    /// What is left out of the folders that have changed since this was last called.
+    pub(super) fn take_left_out(&mut self) -> Vec<LeftOut> {
+        let mut all = Vec::new();
+        for path in std::mem::take(&mut self.visited) {
+            let Some(folder) = self.folders.get(&path) else { continue };
+            let unlisted = if folder.left_out().is_some() { self.unlisted(&path, folder) } else { Some(Vec::new()) };
+            let Some(unlisted) = unlisted else {
+                all.push(LeftOut { path, is_ignored: false });
+                continue;
+            };
+            all.extend(unlisted);
+            all.extend(folder.ignored.iter().map(|name| LeftOut { path: path.join(name), is_ignored: true }));
+            let without_content = folder.files.values().filter(|known| known.entry.left_out.is_some());
+            all.extend(without_content.map(|known| LeftOut { path: known.entry.path.clone(), is_ignored: false }));
+        }
+        all
+    }
+
+    /// The rest of a folder that was not listed to its end. `None` if the folder is better taken as a whole.
+    fn unlisted(&self, path: &Path, folder: &Folder) -> Option<Vec<LeftOut>> {
+        if folder.files.is_empty() && folder.folders.is_empty() {
+            return None;
+        }
+        let mut rest = Vec::new();
+        for found in self.root.join(path).read_dir().ok()?.flatten() {
+            let name = found.file_name();
+            if !folder.files.contains_key(&name) && !folder.folders.contains(&name) {
+                let is_ignored = folder.ignores.covers(&found.path(), found.file_type().is_ok_and(|it| it.is_dir()));
+                rest.push(LeftOut { path: path.join(name), is_ignored });
+            }
+            if rest.len() as u64 > self.limits.max_private_files.saturating_mul(2) {
+                return None;
+            }
+        }
+        Some(rest)
+    }
+
     /// Finds what has changed since the last look. The first one lists everything, and calls nothing a change.
     pub(super) fn look(&mut self, packer: Option<Packer>) -> io::Result<Look> {
         let (first, mut look) = (self.is_new(), Look::new(packer, &self.limits, &self.secrets));
@@ -105,6 +161,7 @@ impl Scanner {
             if known.is_some() || visit.inherited.is_some() {
                 let mut folder = known.unwrap_or_default();
                 self.visit(&path, &mut folder, visit, &mut queue, &mut look)?;
+                self.visited.insert(path.clone());
                 self.folders.insert(path, folder);
             }
         }
@@ -341,7 +398,7 @@ fn open(path: &Path) -> Result<(OwnedFd, Stat), Errno> {
 }
 
 /// A repository's own files, and the drafts of a patch that is being applied.
-fn is_never_kept(name: &OsStr) -> bool {
+pub(super) fn is_never_kept(name: &OsStr) -> bool {
     let name = name.as_bytes();
     matches!(name, b"." | b"..")
         || name.eq_ignore_ascii_case(b".git")

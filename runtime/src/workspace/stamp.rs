@@ -2,6 +2,7 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use rollbook_trace::Timestamp;
 use rustix::fs::{FileType, Stat};
 
 /// The kernel stamps files from a clock that moves in ticks, and some file systems keep only every other second.
@@ -49,6 +50,14 @@ impl Seen {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as i128);
         let age = now - (i128::from(seconds) * 1_000_000_000 + i128::from(nanoseconds));
         Self { stamp, too_fresh: age.abs() < if nanoseconds == 0 { COARSE_TICK_NS } else { TICK_NS } }
+    }
+
+    /// A time since which the file has not changed.
+    pub(super) fn unchanged_since(&self) -> Timestamp {
+        let (seconds, nanoseconds) = self.stamp.changed;
+        // One tick of the kernel's clock later, which is at most this long.
+        let tick_ms = if nanoseconds == 0 { (COARSE_TICK_NS / 1_000_000) as i64 } else { 10 };
+        Timestamp(seconds.saturating_mul(1_000).saturating_add(i64::from(nanoseconds / 1_000_000) + tick_ms))
     }
 
     /// Whether what was read then is sure to be what is there now.

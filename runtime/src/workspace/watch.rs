@@ -6,6 +6,8 @@
 //! | A call that may write is about to start, and the last look is old | So that a person's edit is not laid on that call |
 //! | Such a call has ended | It is logged ahead of the result |
 //! | The last turn ends, and a process or a hook may have written | Nothing else would see that |
+//!
+//! The private copies are first made before the first call that may write, and brought up to date after each look.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -16,8 +18,10 @@ use std::time::{Duration, Instant};
 
 use rollbook_trace::event::{CallKind, CallResult, Change, Event, Outcome, Record, Snapshot};
 use rollbook_trace::workspace::{Entry, Kind, Packed, Packer, Reason};
-use rollbook_trace::{Call, CallId, Seq, Trace, build};
+use rollbook_trace::{Call, CallId, Seq, Store, Trace, build};
 
+use super::backup::Backups;
+use super::guard::{Guarded, patched_files};
 use super::look::Look;
 use super::scan::Scanner;
 use crate::driver::{Effect, Job, Secrets};
@@ -74,6 +78,13 @@ pub(crate) struct Watcher {
     lasting: BTreeMap<CallId, Writer>,
     /// The calls that may have written since the last look.
     suspects: BTreeSet<CallId>,
+    backups: Backups,
+    /// The event from which the oldest look holds that the private copies have not caught up with.
+    backups_due: Option<Seq>,
+    /// The number after that of the last event seen.
+    next: Seq,
+    /// The running calls for which some files are read-only.
+    guarded: BTreeMap<CallId, Guarded>,
 }
 
 /// How a call may come to change files.
@@ -87,15 +98,19 @@ enum Writer {
 }
 
 impl Watcher {
-    /// `None` if snapshots are off. `past` is the session so far, if it is being resumed.
-    pub(crate) fn new(setup: &Setup, secrets: &Secrets, past: Option<&Trace>) -> Option<Self> {
+    /// `None` if snapshots are off. `past` is the session `id` so far, if it is being resumed.
+    pub(crate) fn new(setup: &Setup, secrets: &Secrets, store: &Store, id: &str, past: Option<&Trace>) -> Option<Self> {
+        store.sweep_private_copies();
         let (root, limits) = (setup.surroundings.cwd.clone(), &setup.settings.snapshots);
         if !limits.enabled {
             return None;
         }
         // The store itself may be the working folder, and a snapshot must not hold the log that holds it.
         let own = setup.surroundings.protected.iter();
-        let excluded = own.flat_map(|home| ["", "sessions", "blobs", "catalog"].map(|name| home.join(name))).collect();
+        let own = own.flat_map(|home| ["", "sessions", "blobs", "catalog", "private"].map(|name| home.join(name)));
+        let all = own.chain(setup.surroundings.unreadable.iter().cloned());
+        let excluded: Vec<_> = all.filter(|path| path.starts_with(&root) && *path != root).collect();
+        let backups = Backups::new(&root, limits, excluded.clone(), store, id);
         let scanner = Scanner::new(&root, limits, secrets.clone(), excluded);
         let past =
             past.filter(|trace| trace.session().root().and_then(|it| it.settings.cwd.as_deref()) == root.to_str());
@@ -109,7 +124,23 @@ impl Watcher {
             running: BTreeMap::new(),
             lasting: BTreeMap::new(),
             suspects: past.map(cut_short).unwrap_or_default(),
+            backups,
+            backups_due: None,
+            next: Seq::default(),
+            guarded: BTreeMap::new(),
         })
+    }
+
+    /// Makes the files that have no copy read-only for a call that is about to start.
+    pub(crate) fn guard(&mut self, call: CallId, job: &mut Job) {
+        self.guarded.extend(Guarded::apply(&self.backups, job).map(|guarded| (call, guarded)));
+    }
+
+    /// Tells the model why and how to ask, if the call failed on such a file.
+    pub(crate) fn explain(&mut self, call: CallId, result: &mut CallResult) {
+        if let Some(guarded) = self.guarded.remove(&call) {
+            guarded.explain(&self.root, result);
+        }
     }
 
     /// The snapshots to log at this moment. It blocks while files are read.
@@ -142,7 +173,8 @@ impl Watcher {
         {
             self.lasting.remove(&ended);
         }
-        self.look(None, processes, taken)
+        self.look(None, processes, taken)?;
+        self.update_backups()
     }
 
     fn decided(
@@ -155,6 +187,7 @@ impl Watcher {
     ) -> io::Result<()> {
         let any = |holds: fn(&Event) -> bool| records.iter().any(|record| holds(&record.event));
         let as_of = records.first().map(|record| record.seq);
+        self.next = records.last().map_or(self.next, |record| record.seq.next());
         // A fork may take up a turn that has started already, and its folder needs a first look all the same.
         let takes_up = !self.has_begun && any(|event| matches!(event, Event::CallStarted { .. }));
         let starts = takes_up || any(|event| matches!(event, Event::TurnStarted { .. }));
@@ -181,9 +214,23 @@ impl Watcher {
         if (is_old && !writers.is_empty()) || (ended && unseen) {
             self.look(as_of, processes, taken)?;
         }
+        if !writers.is_empty() || self.backups.has_begun() {
+            self.update_backups()?;
+        }
+        for effect in effects {
+            if let Effect::Run { job, .. } = effect {
+                patched_files(job).iter().for_each(|file| self.backups.copy_for_patch(file));
+            }
+        }
         self.suspects.extend(writers.iter().filter(|(_, writer)| *writer != Writer::Polling).map(|(call, _)| *call));
         self.running.extend(writers);
         Ok(())
+    }
+
+    fn update_backups(&mut self) -> io::Result<()> {
+        let Some(due) = self.backups_due.take_if(|_| self.pending.is_none()) else { return Ok(()) };
+        let left_out = self.eye.lock().unwrap_or_else(PoisonError::into_inner).scanner.take_left_out();
+        self.backups.update(left_out, due)
     }
 
     fn settle(&mut self, patience: Duration, taken: &mut Vec<Taken>) -> io::Result<()> {
@@ -212,6 +259,7 @@ impl Watcher {
     /// A look, to be made here or on another thread.
     fn plan(&mut self, as_of: Option<Seq>, processes: &Processes) -> impl FnOnce() -> Looked + Send + use<> {
         self.has_begun = true;
+        self.backups_due.get_or_insert(as_of.unwrap_or(self.next));
         self.lasting.retain(|call, _| processes.is_alive(call.0.0));
         let active = self.running.iter().chain(&self.lasting).filter(|(_, writer)| **writer != Writer::Polling);
         let calls = std::mem::replace(&mut self.suspects, active.map(|(call, _)| *call).collect());
@@ -293,8 +341,8 @@ impl Eye {
             if partial { Some("max_files") } else { reasons.contains(&Reason::OverBudget).then_some("max_bytes") };
         let warning = limit.filter(|_| !std::mem::replace(&mut self.warned, true)).map(|limit| {
             format!(
-                "{} is too large for its snapshots to be complete. Ignore some of it in .gitignore, raise \
-                 `snapshots.{limit}`, or set `snapshots.enabled = false`",
+                "{} is too large for its snapshots to be complete, so commands may need approval to change some \
+                 of it. To keep all of it, raise `snapshots.{limit}`",
                 self.scanner.root().display()
             )
         });

@@ -4,6 +4,8 @@ mod history;
 mod keeping;
 mod limits;
 mod owners;
+mod private;
+mod read_only;
 
 use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;

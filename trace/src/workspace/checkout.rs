@@ -3,19 +3,22 @@
 //! Each name is created by a call that fails if it is taken, and links come last. So nothing is written through a link,
 //! even on a file system that takes two spellings for one name.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::fs::{self, DirBuilder, Permissions};
-use std::io::{ErrorKind, Write};
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use super::private::PrivateFile;
 use super::{Entry, Error, Kind, Tree};
 use crate::error::IoContext;
 use crate::files;
 
 impl Tree<'_> {
-    /// Writes the files into `folder`, which is created if it is missing. What the snapshot left out is not there.
+    /// Writes the files into `folder`, which is created with mode 700 if it is missing. What the snapshot left out is
+    /// not there, unless it has a private copy.
     ///
     /// # Errors
     /// If `folder` is not empty, or content is missing, or a write fails. What was written is then removed.
@@ -28,12 +31,11 @@ impl Tree<'_> {
             }
             Ok(false) | Err(_) => return Err(Error::NotEmpty { path: folder.to_owned() }),
         };
-        fs::create_dir_all(folder).doing("create", folder)?;
+        DirBuilder::new().recursive(true).mode(0o700).create(folder).doing("create", folder)?;
         let mut made = Vec::new();
         self.write(folder, &mut made).inspect_err(|_| {
-            for entry in made.iter().rev() {
-                let path = folder.join(&entry.path);
-                let _ = if entry.kind == Kind::Folder { fs::remove_dir(path) } else { fs::remove_file(path) };
+            for path in made.iter().rev() {
+                let _ = fs::remove_file(path).or_else(|_| fs::remove_dir(path));
             }
             if is_new {
                 let _ = fs::remove_dir(folder);
@@ -41,28 +43,26 @@ impl Tree<'_> {
         })
     }
 
-    fn write<'b>(&'b self, folder: &Path, made: &mut Vec<&'b Entry>) -> Result<(), Error> {
+    fn write(&self, folder: &Path, made: &mut Vec<PathBuf>) -> Result<(), Error> {
         let of_kind = |kind| self.versions.values().filter(move |version| version.entry.kind == kind);
-        for entry in of_kind(Kind::Folder).map(|version| &version.entry) {
-            let path = folder.join(&entry.path);
+        let listed = of_kind(Kind::Folder).map(|version| version.entry.path.as_path());
+        let ignored = self.private_entries().flat_map(|entry| entry.path.ancestors().skip(1));
+        for path in listed.chain(ignored).filter(|path| *path != "").collect::<BTreeSet<_>>() {
+            let path = folder.join(path);
             DirBuilder::new().mode(0o700).create(&path).doing("create", &path)?;
-            made.push(entry);
+            made.push(path);
         }
-        // In this order, each pack is unpacked once for the files and once for the links.
-        let mut rest: Vec<_> = of_kind(Kind::File).chain(of_kind(Kind::Link)).collect();
-        rest.sort_by_key(|version| (version.entry.kind, version.place.map(|(name, _)| name.blob)));
-        for version in rest {
-            let (entry, path) = (&version.entry, folder.join(&version.entry.path));
-            let Some(content) = self.content(version)? else { continue };
-            if entry.kind == Kind::Link {
-                symlink(OsStr::from_bytes(&content), &path).doing("create", &path)?;
-                made.push(entry);
-            } else {
-                let mut file = files::private().write(true).create_new(true).open(&path).doing("create", &path)?;
-                made.push(entry);
-                file.write_all(&content)
-                    .and_then(|()| file.set_permissions(permissions(entry)))
-                    .doing("write", &path)?;
+        for kind in [Kind::File, Kind::Link] {
+            // In this order, each pack is unpacked once for the files and once for the links.
+            let mut versions: Vec<_> = of_kind(kind).collect();
+            versions.sort_by_key(|version| version.place.map(|(name, _)| name.blob));
+            for version in versions {
+                if let Some(content) = self.content(version)? {
+                    create(folder, &version.entry, &content[..], made)?;
+                }
+            }
+            for PrivateFile { entry, copy } in self.private.current.values().filter(|file| file.entry.kind == kind) {
+                create(folder, entry, File::open(copy).doing("read", copy)?, made)?;
             }
         }
         // Only now, and from the inside out, since a folder may be closed to writing.
@@ -72,6 +72,25 @@ impl Tree<'_> {
         }
         Ok(())
     }
+}
+
+/// Creates a file or a link in `folder`, and notes it in `made`.
+fn create(folder: &Path, entry: &Entry, mut content: impl Read, made: &mut Vec<PathBuf>) -> Result<(), Error> {
+    let path = folder.join(&entry.path);
+    if entry.kind == Kind::Link {
+        let mut target = Vec::new();
+        content
+            .read_to_end(&mut target)
+            .and_then(|_| symlink(OsStr::from_bytes(&target), &path))
+            .doing("create", &path)?;
+        made.push(path);
+        return Ok(());
+    }
+    let mut file = files::private().write(true).create_new(true).open(&path).doing("create", &path)?;
+    made.push(path.clone());
+    Ok(io::copy(&mut content, &mut file)
+        .and_then(|_| file.set_permissions(permissions(entry)))
+        .doing("write", &path)?)
 }
 
 /// A file from a bundle must not run with the rights of whoever checked it out.

@@ -34,7 +34,7 @@ words! {
         OverBudget = "over_budget",
         /// The folder's files went past the limit on their number.
         TooMany = "too_many",
-        /// It holds one of the session's keys.
+        /// It holds one of the session's keys, or is a secret as a whole, as `.env` and a private key are.
         Secret = "secret",
         /// It could not be read, or is of a kind that has no content.
         Unreadable = "unreadable",
@@ -48,7 +48,7 @@ impl Reason {
             Self::TooLarge => "larger than snapshots.max_file_bytes",
             Self::OverBudget => "past snapshots.max_bytes or the time limit",
             Self::TooMany => "has files past snapshots.max_files or the time limit",
-            Self::Secret => "holds a key",
+            Self::Secret => "holds a key or another secret",
             Self::Unreadable => "could not be read",
         }
     }

@@ -1,7 +1,8 @@
 //! Workspace history: the files of the working folder at each event, and the calls that changed them.
 //!
 //! A snapshot's event names the files that changed. Its listings and content are blobs that no payload names, so
-//! replay never reads them and a bundle may leave them out.
+//! replay never reads them and a bundle may leave them out. What snapshots leave out may have a private copy in the
+//! store, which a checkout restores and no bundle holds.
 //!
 //! ```no_run
 //! let trace = rollbook_trace::Trace::open("session.rollbook")?;
@@ -16,6 +17,7 @@ mod changes;
 mod checkout;
 mod listing;
 mod pack;
+mod private;
 mod tree;
 
 use std::collections::{HashMap, HashSet};
@@ -26,6 +28,7 @@ pub(crate) use self::changes::Watch;
 pub use self::listing::{Entry, Kind, Reason};
 #[doc(hidden)]
 pub use self::pack::{Packed, Packer};
+pub use self::private::{CopyId, PrivateCopies};
 pub use self::tree::{Tree, Version, Versions};
 use crate::event::{BlobName, Event, Record, Snapshot};
 use crate::{Digest, Trace};

@@ -7,6 +7,7 @@ use std::sync::{Mutex, PoisonError};
 
 use bytes::Bytes;
 
+use super::private::{Copies, PrivateFile};
 use super::{Changed, Entry, Error, Kind};
 use crate::event::{BlobName, Event, Snapshot};
 use crate::{Digest, Seq, Trace};
@@ -28,6 +29,7 @@ pub struct Tree<'a> {
     /// The blob that was read last. Neighbours are mostly in the same one.
     open: Mutex<Option<(BlobName, Bytes)>>,
     taken: Seq,
+    pub(super) private: Copies,
 }
 
 impl Trace {
@@ -59,6 +61,7 @@ impl Trace {
         let mut tree = Tree::new(self);
         all[start..=last].iter().try_for_each(|(_, seq, snapshot)| tree.apply(*seq, snapshot))?;
         tree.check()?;
+        tree.add_private(Copies::at(self, at.max(*first)));
         Ok(tree)
     }
 
@@ -83,7 +86,13 @@ impl Trace {
 
 impl<'a> Tree<'a> {
     fn new(trace: &'a Trace) -> Self {
-        Self { trace, versions: BTreeMap::new(), open: Mutex::default(), taken: Seq::default() }
+        Self {
+            trace,
+            versions: BTreeMap::new(),
+            open: Mutex::default(),
+            taken: Seq::default(),
+            private: Copies::default(),
+        }
     }
 
     /// The event of the latest snapshot in it.
@@ -94,6 +103,34 @@ impl<'a> Tree<'a> {
     /// Its files, links and folders, each folder before what it holds. Those that were left out are among them.
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
         self.versions.values().map(|version| &version.entry)
+    }
+
+    /// The files and links that only a private copy in the store has: ignored, secret or large ones that the session
+    /// went on to change. [`Tree::check_out`] writes them, and [`Tree::read`] does not give them.
+    pub fn private_entries(&self) -> impl Iterator<Item = &Entry> {
+        self.private.current.values().map(|file| &file.entry)
+    }
+
+    /// The files whose private copies are of an earlier time, each with an event at which its oldest copy holds.
+    pub fn earlier_private_copies(&self) -> impl Iterator<Item = (&Path, Seq)> {
+        self.private.earlier.iter().map(|(path, event)| (path.as_path(), *event))
+    }
+
+    fn add_private(&mut self, Copies { current, earlier }: Copies) {
+        self.private.earlier = earlier;
+        // A folder comes before what it holds, so a file above a path is known by the time of that path.
+        for (path, PrivateFile { entry, copy }) in current {
+            let is_taken =
+                self.versions.get(&path).is_some_and(|it| it.entry.hash.is_some() || it.entry.kind == Kind::Folder);
+            let is_no_folder = |above: &Path| {
+                self.private.current.contains_key(above)
+                    || self.versions.get(above).is_some_and(|it| it.entry.kind != Kind::Folder)
+            };
+            if is_plain(&path) && !is_taken && !path.ancestors().skip(1).any(is_no_folder) {
+                self.versions.entry(path.clone()).and_modify(|listed| listed.entry.left_out = None);
+                self.private.current.insert(path, PrivateFile { entry, copy });
+            }
+        }
     }
 
     /// The content of a file, or the target of a link; `None` if there is none, or it was left out.

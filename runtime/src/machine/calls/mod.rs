@@ -22,7 +22,7 @@ use self::asking::Asking;
 use self::cells::Cells;
 pub(super) use self::memo::Memo;
 use self::slot::{Slot, Stage};
-use super::gate::{self, Gate, Permit, Process};
+use super::gate::{self, BlockedPatches, Gate, Permit, Process};
 use super::{Scene, Setup, bytes, hooks, layout, subject};
 use crate::ApprovalRequest;
 use crate::driver::Effect;
@@ -34,6 +34,7 @@ pub(super) struct Calls {
     /// Approvals that outlast their call, each with its scope and the event that gave it.
     grants: BTreeMap<Digest, (Scope, Seq)>,
     processes: BTreeMap<u64, Process>,
+    blocked_patches: BlockedPatches,
     /// The working folder that the calls were written for.
     folder: PathBuf,
     /// They are a fork's parent's, and have not been read under the fork's settings yet.
@@ -119,6 +120,7 @@ impl Calls {
     pub(super) fn fork(&mut self) {
         self.grants.clear();
         self.processes.clear();
+        self.blocked_patches = BlockedPatches::default();
         self.inherited = true;
         for slot in &mut self.slots {
             if matches!(slot.stage, Stage::Requested | Stage::Asking(_) | Stage::Approved(_)) {
@@ -190,7 +192,7 @@ impl Calls {
             Event::ApprovalRequested { .. } | Event::ApprovalResolved { .. } | Event::CallStarted { .. }
         );
         let action = self.slots[at].action.as_ref().ok().filter(|_| needs_permit);
-        let permit = match action.map(|action| gate::judge(action, setup, &self.processes)) {
+        let permit = match action.map(|action| gate::judge(action, setup, &self.processes, &self.blocked_patches)) {
             Some(Gate::Run(permit) | Gate::Ask(permit, _)) => permit,
             Some(Gate::Refuse(_)) | None => Permit::default(),
         };
@@ -233,6 +235,7 @@ impl Calls {
             }
             (Event::CallFinished { result, .. }, Stage::Running(permit)) => {
                 Process::follow(&mut self.processes, slot.action.as_ref().ok()?, permit, result);
+                self.blocked_patches.follow(slot.action.as_ref().ok()?, result, setup);
                 Stage::Ran(result.clone())
             }
             (Event::CallClosed { status, message, .. }, stage) if !matches!(stage, Stage::Done { .. }) => {
@@ -324,7 +327,7 @@ impl Calls {
 
     /// A call that a person was asked about runs only with their answer, even if a resume has made the policy laxer.
     fn judge(&self, slot: &Slot, action: &Action, setup: &Setup) -> Gate {
-        match gate::judge(action, setup, &self.processes) {
+        match gate::judge(action, setup, &self.processes, &self.blocked_patches) {
             Gate::Run(permit) if slot.asked && slot.carried => {
                 Gate::Ask(permit, "it was waiting for approval when the agent was killed".into()).under(setup)
             }

@@ -128,6 +128,7 @@ impl Slot {
             cwd: setup.surroundings.cwd.clone(),
             shell: setup.surroundings.shell.clone(),
             confinement: permit.confinement(setup),
+            approved_roots: permit.writable.clone(),
         };
         Some(Effect::Run { call: self.id, job: job.into() })
     }

@@ -112,6 +112,8 @@ fn what_is_ignored_is_left_alone_with_or_without_a_repository() {
         let mut kept = vec![
             ".gitignore",
             "cache",
+            // It ignores itself, and has a private copy because the second call changes it.
+            "cache/.gitignore",
             "keep.log",
             "mine",
             "sub",

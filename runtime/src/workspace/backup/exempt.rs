@@ -1,0 +1,42 @@
+//! Build output and caches, which can be made again. They are neither copied nor made read-only.
+//!
+//! `docs/workspace.md` states this rule for users.
+
+use std::ffi::OsStr;
+use std::path::Path;
+
+/// Folders whose names mean nothing else, separated by spaces.
+const FOLDERS: &str = "node_modules bower_components __pycache__ __pypackages__ .venv .tox .nox .eggs .mypy_cache \
+    .pytest_cache .ruff_cache .hypothesis .cache .gradle .next .nuxt .output .svelte-kit .angular .astro .docusaurus \
+    .turbo .parcel-cache .vite .pnpm-store .nyc_output .sass-cache .dart_tool .build .stack-work dist-newstyle \
+    .zig-cache zig-cache zig-out .ccache CMakeFiles DerivedData";
+/// Folders that are build output where an ignore rule names them. Inside an ignored `data/` they may be anything.
+const IGNORED_FOLDERS: &str = "target build _build dist obj coverage htmlcov _site Pods";
+/// Files by which a tool marks a folder as its own.
+const MARKERS: &str = "CACHEDIR.TAG pyvenv.cfg conda-meta CMakeCache.txt build.ninja";
+const FILE_ENDINGS: &str = ".o .a .so .dylib .dll .rlib .rmeta .class .pyc .pyo .tsbuildinfo .eslintcache .DS_Store";
+
+fn is_listed(list: &str, name: &OsStr) -> bool {
+    list.split_whitespace().any(|listed| name == listed)
+}
+
+/// Whether the name of `path` makes it exempt. `is_ignored` says that an ignore rule matches this very path.
+pub(super) fn by_name(path: &Path, is_folder: bool, is_ignored: bool) -> bool {
+    let name = path.file_name().unwrap_or_default();
+    let ends_with = |ending: &str| name.as_encoded_bytes().ends_with(ending.as_bytes());
+    if !is_folder {
+        return FILE_ENDINGS.split_whitespace().any(ends_with);
+    }
+    is_listed(FOLDERS, name) || ends_with(".egg-info") || (is_ignored && is_listed(IGNORED_FOLDERS, name))
+}
+
+/// Whether a tool has marked `folder` as its own.
+pub(super) fn by_marker(folder: &Path) -> bool {
+    let has = |name: &str| folder.join(name).symlink_metadata().is_ok();
+    let is_named = |name: &str| folder.file_name().is_some_and(|own| own == name);
+    MARKERS.split_whitespace().any(has)
+        // Packages that Composer, Go or Bundler have fetched.
+        || (is_named("vendor") && ["autoload.php", "modules.txt", "bundle"].into_iter().any(has))
+        // The output of a .NET project.
+        || (is_named("bin") && has("../obj/project.assets.json"))
+}

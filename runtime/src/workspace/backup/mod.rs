@@ -1,0 +1,306 @@
+//! A way back for the files that snapshots leave out: those that are ignored, secret, or past a limit.
+//!
+//! | Such a file | Before a call that may write |
+//! | --- | --- |
+//! | Is build output or a cache | Nothing is done, and its folder is never entered |
+//! | Fits in the limits | It gets a private copy, which is kept only if the file changes |
+//! | Does not fit, or cannot be copied | It is read-only until the user approves a change |
+//!
+//! A copy serves every later call too, so a step costs one `stat` for each copied file and each read-only path.
+
+mod exempt;
+mod read_only;
+mod survey;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use rollbook_trace::workspace::{CopyId, Entry, Kind, PrivateCopies};
+use rollbook_trace::{Seq, Store};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat};
+
+use self::read_only::ReadOnly;
+use self::survey::{Plan, Size, Survey};
+use super::scan::LeftOut;
+use super::stamp::Seen;
+use super::{Snapshots, within};
+
+/// The earlier versions that one process keeps may take this many times the room of the current copies.
+const KEPT_FACTOR: u64 = 4;
+
+pub(super) struct Backups {
+    root: PathBuf,
+    excluded: Vec<PathBuf>,
+    limit: Size,
+    store: Store,
+    session: String,
+    /// Made with the first copy.
+    copies: Option<PrivateCopies>,
+    /// The files that have a copy of their current content, by their paths from the root.
+    files: BTreeMap<PathBuf, Copied>,
+    /// The folders in which a new file needs a copy too.
+    folders: BTreeMap<PathBuf, Seen>,
+    read_only: ReadOnly,
+    /// What the session itself has closed to reading. It must be able to open that again, so it is not made read-only.
+    closed: Vec<PathBuf>,
+    copied_bytes: u64,
+    kept_bytes: u64,
+    /// The event from which the last update holds.
+    updated: Option<Seq>,
+}
+
+struct Copied {
+    copy: CopyId,
+    seen: Seen,
+}
+
+/// What a copy is made from.
+enum Source {
+    File(File),
+    Link(Vec<u8>),
+}
+
+impl Backups {
+    /// Nothing at or below a path in `excluded` is ever read.
+    pub(super) fn new(root: &Path, limits: &Snapshots, excluded: Vec<PathBuf>, store: &Store, session: &str) -> Self {
+        Self {
+            root: root.to_owned(),
+            excluded,
+            limit: Size { files: limits.max_private_files, bytes: limits.max_private_bytes },
+            store: store.clone(),
+            session: session.to_owned(),
+            copies: None,
+            files: BTreeMap::new(),
+            folders: BTreeMap::new(),
+            read_only: ReadOnly::default(),
+            closed: Vec::new(),
+            copied_bytes: 0,
+            kept_bytes: 0,
+            updated: None,
+        }
+    }
+
+    pub(super) fn has_begun(&self) -> bool {
+        self.updated.is_some()
+    }
+
+    /// The absolute paths that a command may not change unasked.
+    pub(super) fn read_only(&self) -> impl Iterator<Item = PathBuf> {
+        // Collecting the components drops the `/` that joining the root's own empty path leaves.
+        self.read_only.paths().map(|path| self.root.join(path).components().collect())
+    }
+
+    /// Keeps the copies of files that have changed, and copies what is new. That holds from the event `now` on.
+    ///
+    /// `left_out` has at least what the snapshots have come to leave out since the last update.
+    pub(super) fn update(&mut self, left_out: Vec<LeftOut>, now: Seq) -> io::Result<()> {
+        let root = self.open_root();
+        let mut paths = self.keep_changed(root.as_ref(), now)?;
+        paths.extend(self.new_in_folders(root.as_ref()));
+        paths.extend(self.read_only.take_changed(&self.root));
+        paths.append(&mut self.closed);
+        let mut wanted: BTreeMap<_, _> = paths.into_iter().map(|path| (path, false)).collect();
+        let mut verdicts = BTreeMap::new();
+        for LeftOut { path, is_ignored } in left_out {
+            if !self.knows(&path) && !self.is_inside_exempt(&path, &mut verdicts) {
+                wanted.insert(path, is_ignored);
+            }
+        }
+        let mut survey = Survey::new(self);
+        let mut plans: Vec<_> =
+            wanted.iter().map(|(path, is_ignored)| (path, survey.plan(path, *is_ignored))).collect();
+        // The smallest come first, by the limit that they use more of, so that as little as possible is read-only.
+        let bytes_for_a_file = self.limit.bytes / self.limit.files.max(1);
+        plans.sort_by_key(|(_, Plan { size, .. })| {
+            (size.bytes.max(size.files.saturating_mul(bytes_for_a_file)), size.bytes)
+        });
+        for (path, plan) in plans {
+            let plan = if plan.size.fits(self.room()) { plan } else { Plan::read_only(path) };
+            self.carry_out(plan, now);
+        }
+        self.read_only.shorten();
+        self.updated = Some(now);
+        Ok(())
+    }
+
+    /// Copies the file at the absolute `path` for a patch, which changes only the files that it names. So a small file
+    /// in a read-only folder can be patched with no question.
+    pub(super) fn copy_for_patch(&mut self, path: &Path) {
+        let (Some(path), Some(now)) = (self.lacking_copy(path), self.updated) else { return };
+        let room = self.limit.bytes.min(self.room_in_store());
+        let is_excluded = self.excluded.iter().any(|excluded| self.root.join(path).starts_with(excluded));
+        if !is_excluded && self.root.join(path).symlink_metadata().is_ok_and(|file| file.len() <= room) {
+            // Without a copy it stays read-only.
+            let _ = self.copy(path, now);
+        }
+    }
+
+    /// The absolute `path` from the root, if something is there that is read-only and has no copy.
+    pub(super) fn lacking_copy<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        let inside = path.strip_prefix(&self.root).ok()?;
+        let lacks = self.read_only.covers(inside) && !self.files.contains_key(inside);
+        (lacks && path.symlink_metadata().is_ok()).then_some(inside)
+    }
+
+    fn knows(&self, path: &Path) -> bool {
+        self.files.contains_key(path) || self.folders.contains_key(path) || self.read_only.covers(path)
+    }
+
+    fn room(&self) -> Size {
+        // Some room is kept for the files that the session itself adds.
+        let allowed = |limit: u64| if self.has_begun() { limit.saturating_add(limit / 10) } else { limit };
+        Size {
+            files: allowed(self.limit.files).saturating_sub((self.files.len() + self.folders.len()) as u64),
+            bytes: allowed(self.limit.bytes).saturating_sub(self.copied_bytes).min(self.room_in_store()),
+        }
+    }
+
+    fn room_in_store(&self) -> u64 {
+        self.limit.bytes.saturating_mul(KEPT_FACTOR + 1).saturating_sub(self.copied_bytes + self.kept_bytes)
+    }
+
+    /// Whether a tool has marked `folder` as its own. The working folder is never exempt as a whole.
+    fn is_marked(&self, folder: &Path) -> bool {
+        folder != "" && exempt::by_marker(&self.root.join(folder))
+    }
+
+    /// Build output that no rule ignores is listed by the snapshots, until it passes one of their limits.
+    fn is_inside_exempt(&self, path: &Path, verdicts: &mut BTreeMap<PathBuf, bool>) -> bool {
+        path.ancestors().skip(1).any(|folder| {
+            let is_exempt = || exempt::by_name(folder, true, false) || self.is_marked(folder);
+            *verdicts.entry(folder.to_owned()).or_insert_with(is_exempt)
+        })
+    }
+
+    fn open_root(&self) -> Option<OwnedFd> {
+        fs::open(&self.root, OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).ok()
+    }
+
+    /// Keeps the copy of each file that is gone or has other content, and gives their paths.
+    fn keep_changed(&mut self, root: Option<&OwnedFd>, now: Seq) -> io::Result<Vec<PathBuf>> {
+        let Some(copies) = &self.copies else { return Ok(Vec::new()) };
+        let has_changed = |path: &PathBuf, copied: &mut Copied| {
+            if stat(root, path).is_some_and(|stat| copied.seen.vouches_for(&stat)) {
+                return false;
+            }
+            let Ok((source, seen)) = open(&self.root, path) else { return true };
+            let is_alike = (seen.stamp.kind, seen.stamp.size) == (copied.seen.stamp.kind, copied.seen.stamp.size);
+            let is_same = is_alike
+                && match source {
+                    Source::File(file) => copies.matches(copied.copy, file),
+                    Source::Link(target) => copies.matches(copied.copy, &target[..]),
+                };
+            if is_same {
+                copied.seen = seen;
+            }
+            !is_same
+        };
+        let changed: Vec<_> = self.files.extract_if(.., has_changed).collect();
+        for (_, Copied { copy, seen }) in &changed {
+            copies.keep(*copy, now)?;
+            self.copied_bytes -= seen.stamp.size;
+            self.kept_bytes += seen.stamp.size;
+        }
+        if !changed.is_empty() {
+            copies.sync()?;
+        }
+        Ok(changed.into_iter().map(|(path, _)| path).collect())
+    }
+
+    /// The names in each watched folder that has changed. One that can no longer be listed is given itself.
+    fn new_in_folders(&mut self, root: Option<&OwnedFd>) -> BTreeSet<PathBuf> {
+        let mut paths = BTreeSet::new();
+        self.folders.retain(|path, seen| {
+            let now = stat(root, path);
+            if now.is_some_and(|now| seen.vouches_for(&now)) {
+                return true;
+            }
+            let now = now.as_ref().map(Seen::new).filter(|now| now.stamp.kind == FileType::Directory);
+            // A folder that was still empty may have become a cache. One with copies does not lose them that way.
+            let mut below = self.files.range(path.clone()..).take_while(|(file, _)| file.starts_with(path));
+            let is_cache = below.next().is_none() && exempt::by_marker(&self.root.join(path));
+            let listing = now.filter(|_| !is_cache).and_then(|now| Some((now, self.root.join(path).read_dir().ok()?)));
+            let Some((now, listing)) = listing else {
+                paths.insert(path.clone());
+                return false;
+            };
+            *seen = now;
+            paths.extend(listing.flatten().map(|entry| path.join(entry.file_name())));
+            true
+        });
+        paths
+    }
+
+    fn carry_out(&mut self, plan: Plan, now: Seq) {
+        let Plan { copy, watch, mut too_large, mut unreadable, .. } = plan;
+        self.folders.extend(watch);
+        for path in copy {
+            match self.copy(&path, now).map_err(|error| error.kind()) {
+                Ok(()) | Err(ErrorKind::NotFound) => {}
+                Err(ErrorKind::PermissionDenied) => unreadable.push(path),
+                // The store's disk may be full.
+                Err(_) => too_large.push(path),
+            }
+        }
+        if self.has_begun() {
+            self.closed.append(&mut unreadable);
+        }
+        too_large.into_iter().chain(unreadable).for_each(|path| self.read_only.add(&self.root, path));
+    }
+
+    fn copy(&mut self, path: &Path, now: Seq) -> io::Result<()> {
+        if self.files.contains_key(path) {
+            return Ok(());
+        }
+        let (source, seen) = open(&self.root, path)?;
+        // A file that this process found in place may have been there for an earlier process's events too.
+        let since = (!self.has_begun()).then(|| seen.unchanged_since());
+        let copies = match &mut self.copies {
+            Some(copies) => copies,
+            // Whatever the cause, the file is then one that cannot be copied, and not one that is gone or closed.
+            none => {
+                none.insert(PrivateCopies::create(&self.store, &self.session, &self.root).map_err(io::Error::other)?)
+            }
+        };
+        let entry = |kind| Entry::bare(path.to_owned(), kind, seen.stamp.mode);
+        let copy = match source {
+            Source::File(file) => copies.add(&entry(Kind::File), file.take(seen.stamp.size), now, since),
+            Source::Link(target) => copies.add(&entry(Kind::Link), &target[..], now, since),
+        };
+        self.files.insert(path.to_owned(), Copied { copy: copy.map_err(io::Error::other)?, seen });
+        self.copied_bytes += seen.stamp.size;
+        Ok(())
+    }
+}
+
+impl Drop for Backups {
+    /// Saves comparing the content of each file whose stamp shows that it is unchanged.
+    fn drop(&mut self) {
+        let Some(copies) = &self.copies else { return };
+        let root = self.open_root();
+        for (path, Copied { copy, seen }) in &self.files {
+            if stat(root.as_ref(), path).is_some_and(|stat| seen.vouches_for(&stat)) {
+                copies.discard(*copy);
+            }
+        }
+    }
+}
+
+fn stat(root: Option<&OwnedFd>, path: &Path) -> Option<Stat> {
+    fs::statat(root?, if path == "" { Path::new(".") } else { path }, AtFlags::SYMLINK_NOFOLLOW).ok()
+}
+
+/// Opens a file or reads a link, and follows no link on the way. Anything else counts as not found.
+fn open(root: &Path, path: &Path) -> io::Result<(Source, Seen)> {
+    let (folder, name) = within::parent(root, path, false)?;
+    let seen = Seen::new(&fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)?);
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    match seen.stamp.kind {
+        FileType::RegularFile => Ok((Source::File(fs::openat(&folder, name, flags, Mode::empty())?.into()), seen)),
+        FileType::Symlink => Ok((Source::Link(fs::readlinkat(&folder, name, [])?.into_bytes()), seen)),
+        _ => Err(ErrorKind::NotFound.into()),
+    }
+}

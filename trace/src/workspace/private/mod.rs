@@ -1,0 +1,233 @@
+//! Private copies of the files that snapshots leave out. They lie beside the logs, so no export can hold one.
+//!
+//! A copy is made before a call may change its file. It is kept if the file changes, and deleted otherwise:
+//!
+//! | The process that made the copies | Who deletes those of unchanged files |
+//! | --- | --- |
+//! | Ends in good order | That process |
+//! | Is killed | A small shell that waits for that |
+//! | Is killed together with that shell | The next start, resume or collection in the store |
+//!
+//! `docs/format.md` gives the layout.
+
+mod index;
+mod janitor;
+mod lookup;
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use self::index::{Index, Row};
+use self::janitor::Janitor;
+pub(super) use self::lookup::{Copies, PrivateFile};
+use super::{Entry, Kind};
+use crate::error::IoContext;
+use crate::{Digest, Freed, Seq, Store, Timestamp, files};
+
+/// Folders whose process may still be running, or whose copies have not been compared with their files yet.
+const OPEN: &str = "private/open";
+/// Folders that hold only copies of files that changed.
+const KEPT: &str = "private/kept";
+const INDEX: &str = "index";
+/// A copy that is not complete yet.
+const DRAFT: &str = "draft";
+
+/// The private copies that one process makes for a session. Dropping it deletes those whose files are unchanged.
+pub struct PrivateCopies {
+    home: PathBuf,
+    folder: PathBuf,
+    /// Locked for as long as the copies are in use.
+    index: File,
+    added: u64,
+    _janitor: Option<Janitor>,
+}
+
+/// Names one of the [`PrivateCopies`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct CopyId(u64);
+
+impl PrivateCopies {
+    /// Starts an empty set for the session with this id, which works in the folder `root`.
+    ///
+    /// # Errors
+    /// If the store cannot be written.
+    pub fn create(store: &Store, session: &str, root: &Path) -> io::Result<Self> {
+        let home = std::path::absolute(store.home())?;
+        let folder = home.join(OPEN).join(format!("{}{}", prefix(session), uuid::Uuid::new_v4().simple()));
+        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+        let mut index = files::private().append(true).create_new(true).open(folder.join(INDEX))?;
+        // A sweep passes over an index that is empty, so it cannot take this one before it is locked.
+        index.lock()?;
+        index.write_all(&index::heading(root))?;
+        let janitor = Janitor::start(&folder, root).inspect_err(|error| tracing::debug!(%error, "no janitor")).ok();
+        Ok(Self { home, folder, index, added: 0, _janitor: janitor })
+    }
+
+    /// Copies the `content` of a file or link, which holds from the event `from` on. If the file is known to have been
+    /// the same `since` an earlier time, the copy also stands for it at the events after that time.
+    ///
+    /// # Errors
+    /// If reading or writing fails. Nothing of the copy is left then.
+    pub fn add(
+        &mut self,
+        entry: &Entry,
+        mut content: impl Read,
+        from: Seq,
+        since: Option<Timestamp>,
+    ) -> io::Result<CopyId> {
+        self.added += 1;
+        let row = Row { number: self.added, from, since, mode: entry.mode, kind: entry.kind, path: entry.path.clone() };
+        let draft = self.folder.join(DRAFT);
+        let mut write = || {
+            io::copy(&mut content, &mut files::private().write(true).create(true).truncate(true).open(&draft)?)?;
+            self.index.write_all(&row.line())?;
+            fs::rename(&draft, self.path(CopyId(row.number)))
+        };
+        write().inspect_err(|_| drop(fs::remove_file(&draft)))?;
+        Ok(CopyId(row.number))
+    }
+
+    /// Whether `copy` has exactly this content.
+    pub fn matches(&self, copy: CopyId, content: impl Read) -> bool {
+        has_content(&self.path(copy), content).unwrap_or(false)
+    }
+
+    /// Keeps `copy` for good, since its file was no longer the same at the event `until`.
+    ///
+    /// # Errors
+    /// If the store cannot be written.
+    pub fn keep(&self, copy: CopyId, until: Seq) -> io::Result<()> {
+        File::open(self.path(copy))?.sync_data()?;
+        fs::rename(self.path(copy), self.folder.join(format!("{}-{until}", copy.0)))
+    }
+
+    /// Makes what has been kept so far survive a power cut.
+    ///
+    /// # Errors
+    /// If the disk cannot promise that.
+    pub fn sync(&self) -> io::Result<()> {
+        self.index.sync_data()?;
+        let mut folders = self.folder.ancestors().take_while(|folder| folder.starts_with(&self.home));
+        folders.try_for_each(|folder| File::open(folder)?.sync_all())
+    }
+
+    /// Deletes `copy`, whose file is known to be unchanged.
+    pub fn discard(&self, copy: CopyId) {
+        // If this fails, closing the folder tries again.
+        let _ = fs::remove_file(self.path(copy));
+    }
+
+    fn path(&self, copy: CopyId) -> PathBuf {
+        self.folder.join(copy.0.to_string())
+    }
+}
+
+impl Drop for PrivateCopies {
+    fn drop(&mut self) {
+        close(&self.home, &self.folder);
+    }
+}
+
+impl Store {
+    /// Deletes the private copies of unchanged files that killed processes have left. What fails is tried next time.
+    pub fn sweep_private_copies(&self) {
+        for folder in children(&self.home().join(OPEN)) {
+            let Ok(index) = File::open(folder.join(INDEX)) else { continue };
+            if index.metadata().is_ok_and(|index| index.len() > 0) && index.try_lock().is_ok() {
+                close(self.home(), &folder);
+            }
+        }
+    }
+
+    /// Deletes all private copies of the session with this id. No process may be writing that session.
+    ///
+    /// # Errors
+    /// If one cannot be deleted.
+    pub fn remove_private_copies(&self, id: &str) -> crate::Result<Freed> {
+        let mut freed = Freed::default();
+        for folder in folders_of(self.home(), id) {
+            for file in children(&folder).iter().filter_map(|file| file.metadata().ok()) {
+                freed.files += 1;
+                freed.bytes += file.len();
+            }
+            fs::remove_dir_all(&folder).doing("delete", &folder)?;
+        }
+        Ok(freed)
+    }
+}
+
+/// Deletes the copies in `folder` whose files are unchanged, and moves the rest among those that are kept.
+fn close(home: &Path, folder: &Path) {
+    let attempt = || {
+        let Index { root, rows } = Index::read(folder)?;
+        let _ = fs::remove_file(folder.join(DRAFT));
+        for row in rows {
+            let copy = folder.join(row.number.to_string());
+            match File::open(&copy) {
+                Ok(_) if is_unchanged(&copy, &root, &row) => fs::remove_file(copy)?,
+                Ok(changed) => changed.sync_data()?,
+                Err(_) => {}
+            }
+        }
+        if children(folder).iter().all(|file| file.ends_with(INDEX)) {
+            return fs::remove_dir_all(folder);
+        }
+        File::open(folder.join(INDEX))?.sync_data()?;
+        DirBuilder::new().recursive(true).mode(0o700).create(home.join(KEPT))?;
+        fs::rename(folder, home.join(KEPT).join(folder.file_name().unwrap_or_default()))
+    };
+    if let Err(error) = attempt() {
+        tracing::debug!(%error, folder = %folder.display(), "private copies were left open");
+    }
+}
+
+/// Whether the file of `row` is still what `copy` holds.
+fn is_unchanged(copy: &Path, root: &Path, row: &Row) -> bool {
+    let original = root.join(&row.path);
+    let compare = || {
+        if row.kind == Kind::Link {
+            return has_content(copy, fs::read_link(&original)?.as_os_str().as_bytes());
+        }
+        // It may have become a link or a pipe.
+        let file = File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(&original)?;
+        Ok(file.metadata()?.is_file() && has_content(copy, file)?)
+    };
+    compare().unwrap_or(false)
+}
+
+fn has_content(copy: &Path, mut content: impl Read) -> io::Result<bool> {
+    const CHUNK_BYTES: usize = 64 << 10;
+    let mut copy = BufReader::with_capacity(CHUNK_BYTES, File::open(copy)?);
+    let mut other = vec![0; CHUNK_BYTES];
+    loop {
+        let chunk = copy.fill_buf()?;
+        let len = chunk.len();
+        if len == 0 {
+            return Ok(content.read(&mut other)? == 0);
+        }
+        if content.read_exact(&mut other[..len]).is_err() || other[..len] != *chunk {
+            return Ok(false);
+        }
+        copy.consume(len);
+    }
+}
+
+/// How the names of a session's folders start.
+fn prefix(session: &str) -> String {
+    format!("{:.32}.", Digest::of(session.as_bytes()))
+}
+
+/// One folder for each process that has made copies for the session.
+fn folders_of(home: &Path, session: &str) -> Vec<PathBuf> {
+    let prefix = prefix(session);
+    let is_own =
+        |folder: &PathBuf| folder.file_name().is_some_and(|name| name.as_bytes().starts_with(prefix.as_bytes()));
+    [OPEN, KEPT].iter().flat_map(|place| children(&home.join(place))).filter(is_own).collect()
+}
+
+fn children(folder: &Path) -> Vec<PathBuf> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+}
