@@ -71,10 +71,7 @@ fn show(app: &mut App, heading: &str, words: &[&str]) -> Result<Status> {
 
 /// Runs `script` in a new project, and returns the session's short id.
 fn session(app: &mut App, script: &str, instructions: &str) -> Result<String> {
-    let project = tempfile::Builder::new()
-        .prefix("rollbook-demo-")
-        .tempdir()
-        .map_err(|cause| Failure::io("create a folder in", &std::env::temp_dir(), &cause))?;
+    let project = rollbook_trace::TemporaryFolder::new("demo")?;
     for (name, text) in FILES.into_iter().chain([("AGENTS.md", instructions)]) {
         let path = project.path().join(name);
         std::fs::write(&path, text).map_err(|cause| Failure::io("write", &path, &cause))?;

@@ -116,6 +116,9 @@ impl Request {
         cwd: &Path,
         has_prompt: bool,
     ) -> Result<Prepared> {
+        if let Folder::Into(folder) = &self.folder {
+            app.output_guard().check_folder(folder)?;
+        }
         let parent = &self.parent;
         sessions::warn_of_flaws(app, parent);
         let asked = self.at.as_deref().map(|at| parent.locate(at)).transpose()?.map(|record| record.seq);

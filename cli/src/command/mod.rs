@@ -1,8 +1,9 @@
-//! The commands, one file each.
+//! The commands, one module each. `client` is what `record` and `replay` share to run a user's command.
 
 mod app_server;
 mod check;
 mod checkout;
+mod client;
 mod completions;
 mod config;
 mod context;

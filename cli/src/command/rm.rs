@@ -11,7 +11,8 @@ use crate::{App, Status, sessions};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// Sessions in the store: ids, their starts, or `last`. Files that they were imported from are not touched
+    /// Sessions in the store: ids, their starts, or `last`. Their temporary pages and checkouts go too, and files that
+    /// they were imported from stay
     #[arg(value_name = "SESSION", required = true)]
     sessions: Vec<String>,
     /// Print JSON

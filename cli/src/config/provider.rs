@@ -45,6 +45,16 @@ fn key_in(name: &str) -> Option<String> {
 
 pub(super) fn add_built_in(layers: &mut Layers) {
     layers.add(BUILT_IN.parse().unwrap_or_default(), "built in");
+    // A key that was exported beside a gateway's URL is the gateway's, and must not go to the vendor.
+    let from_environment =
+        [("openai", "OPENAI_API_BASE"), ("openai", "OPENAI_BASE_URL"), ("anthropic", "ANTHROPIC_BASE_URL")];
+    for (id, name) in from_environment {
+        let Some(url) = variable(name) else { continue };
+        let url = url.trim_end_matches('/');
+        // Anthropic's SDKs add the version themselves.
+        let version = if id == "anthropic" && !url.ends_with("/v1") { "/v1" } else { "" };
+        layers.set([TABLE, id, "base_url"].map(String::from).into(), format!("{url}{version}").into(), name);
+    }
 }
 
 /// Chooses a provider if the environment leaves no doubt, and copies what its entry says to the top level.
@@ -185,7 +195,9 @@ impl ProviderEntry {
             }
             let hint =
                 text("env_key_instructions").map_or_else(|| format!("export {name}=..., with the key"), str::to_owned);
-            let key = key_in(name).ok_or_else(|| {
+            // `CODEX_API_KEY` is OpenAI's, so another provider's own variable comes first.
+            let own = variable(name).filter(|_| self.id != "openai");
+            let key = own.or_else(|| key_in(name)).ok_or_else(|| {
                 Failure::new(format!("the provider `{}` needs a key, and {name} is not set", self.id)).hint(hint)
             })?;
             provider = match text("auth").unwrap_or(if self.wire == Wire::Messages { "x-api-key" } else { "bearer" }) {

@@ -32,7 +32,7 @@ use super::request::{Arrival, header, wire_of};
 
 const MOST_BODY_BYTES: usize = 64 << 20;
 /// How long a refused client may pause while it sends the rest of its body.
-const DRAIN_PAUSE: Duration = Duration::from_millis(500);
+pub(super) const DRAIN_PAUSE: Duration = Duration::from_millis(500);
 /// Breaking a connection discards what has not been written to it, so that gets this long first.
 pub(super) const BEFORE_BREAK: Duration = Duration::from_millis(50);
 
@@ -62,6 +62,20 @@ impl Listener {
         let socket = TcpListener::bind(&address).await.map_err(failed)?;
         let guard = Guard { address: socket.local_addr().map_err(failed)?, hosts: Vec::new() };
         Ok(Self { socket, guard })
+    }
+
+    /// Takes over a socket that listens already, such as one in another network namespace.
+    ///
+    /// # Errors
+    /// If the socket cannot be used.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn from_std(socket: std::net::TcpListener) -> Result<Self, Error> {
+        let failed = |cause| Error::Listen { address: "the given socket".into(), cause };
+        socket.set_nonblocking(true).map_err(failed)?;
+        let guard = Guard { address: socket.local_addr().map_err(failed)?, hosts: Vec::new() };
+        Ok(Self { socket: TcpListener::from_std(socket).map_err(failed)?, guard })
     }
 
     /// Also takes requests that call this machine by `name`.

@@ -1,7 +1,7 @@
 //! Sessions over HTTP: a [`Server`] that plays one to a real client, and a [`Proxy`] that records one from any client.
 //!
 //! Both take their connections from a [`Listener`], which refuses web pages and malformed requests, and both need a
-//! tokio runtime. The server opens no connection of its own. The proxy opens them only to its one [`Upstream`].
+//! tokio runtime. The server opens no connection of its own. The proxy opens them only to its [`Upstreams`].
 //!
 //! ```no_run
 //! use rollbook_replay::http::{Listener, Matching, Server};
@@ -19,11 +19,13 @@
 mod coding;
 mod listener;
 mod record;
+mod refusing;
 mod request;
 mod serve;
 
 pub use self::listener::Listener;
-pub use self::record::{Proxy, Recorded, Upstream};
+pub use self::record::{Proxy, Recorded, Unrouted, Upstream, Upstreams, Vendor};
+pub use self::refusing::RefusingProxy;
 pub use self::serve::{Matching, ServeReport, Server};
 
 /// Why a server or a proxy could not do its work.

@@ -53,13 +53,18 @@ impl Arrival {
         format!("{}{}{}", self.uri.path(), if query.is_empty() { "" } else { "?" }, query.join("&"))
     }
 
-    /// The credentials that it carries, and `more`.
-    pub(super) fn secrets(&self, more: &[String]) -> Secrets {
+    /// The credentials that it carries.
+    pub(super) fn credentials(&self) -> Vec<String> {
         let headers = self.headers.iter().filter(|(name, _)| is_credential(name.as_str()));
         let in_headers =
             headers.flat_map(|(name, value)| credentials_in_header(name.as_str(), value.to_str().unwrap_or_default()));
         let in_query = parameters(self.uri.query()).filter(|(name, _)| is_credential(name));
-        Secrets::new(in_headers.chain(in_query.map(|(_, value)| value.to_owned())).chain(more.iter().cloned()))
+        in_headers.chain(in_query.map(|(_, value)| value.to_owned())).collect()
+    }
+
+    /// Its credentials and `more`, to be masked.
+    pub(super) fn secrets(&self, more: &[String]) -> Secrets {
+        Secrets::new(self.credentials().into_iter().chain(more.iter().cloned()))
     }
 }
 

@@ -189,7 +189,7 @@ fn an_option_that_would_do_nothing_or_harm_is_refused() {
         ("run compact last Shorter.", "unexpected argument"),
         ("import last", "No such file"),
         ("serve last --report s.rollbook", "holds a session"),
-        ("replay s.rollbook --report s.rollbook -- true", "holds a session"),
+        ("replay s.rollbook --report s.rollbook -- true", "an input of this command"),
     ] {
         place.run(&Vec::from_iter(words.split(' '))).exits(2).says(reason);
     }

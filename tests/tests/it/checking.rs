@@ -81,7 +81,7 @@ fn junit_is_escaped_and_replaces_no_session() {
     let place = sessions();
     let ran = place.run(&["check", "s", "--rules", "rules.toml", "--junit", "-"]).exits(1);
     ran.says(r"&lt;a b=&quot;&amp;&quot;&gt;]]&gt;\x1b[2J\u{ffff}").says(r#"<skipped message="not-recorded: a shell"#);
-    place.run(&["check", "--junit", "s/clean.rollbook", "s/failed.rollbook"]).exits(2).says("not XML");
+    place.run(&["check", "--junit", "s/clean.rollbook", "s/failed.rollbook"]).exits(2).says("holds a session");
     place.run(&["check", "s/clean.rollbook"]).exits(0);
 }
 

@@ -46,10 +46,7 @@ fn a_folder_is_listed_imported_exported_and_removed() {
     place.run(&["import", "logs"]).exits(0).says("1 variant, 1 unchanged");
     place.run(&["export", "one-2", "--format", "original", "-o", "back.jsonl"]).exits(0);
     assert_eq!(place.read("back.jsonl"), place.read("logs/one.jsonl"));
-    place
-        .run(&["export", "one", "--format", "original", "-o", "back.jsonl"])
-        .exits(2)
-        .says("something else has that name");
+    place.run(&["export", "one", "--format", "original", "-o", "logs/one.jsonl"]).exits(2).says("holds a session");
     place.run(&["export", "two", "--format", "original", "-o", "out/"]).exits(0);
     assert_eq!(place.read("out/deep/twö.jsonl"), place.read("logs/deep/twö.jsonl"));
 

@@ -29,6 +29,7 @@ mod live_tools;
 mod mcp;
 mod mcp_server;
 mod memory;
+mod outputs;
 mod providers;
 mod reading;
 mod recording;

@@ -139,6 +139,11 @@ impl Output {
         !matches!(self.place, Place::File(_))
     }
 
+    /// Whether writing would replace a file that has content.
+    pub fn replaces_file(&self) -> bool {
+        matches!(&self.place, Place::File(target) if target.metadata().is_ok_and(|file| file.len() > 0))
+    }
+
     /// Writes what `produce` gives, and returns its size in bytes.
     ///
     /// # Errors
@@ -191,7 +196,7 @@ impl Output {
     /// If it can be neither removed nor emptied.
     pub fn remove_earlier(&self) -> Result<()> {
         match &self.place {
-            Place::File(target) if target.metadata().is_ok_and(|file| file.len() > 0) => {
+            Place::File(target) if self.replaces_file() => {
                 std::fs::remove_file(target).or_else(|_| File::create(target).map(drop)).doing("remove", &self.path)
             }
             _ => Ok(()),
@@ -224,8 +229,11 @@ impl Output {
             (_, Some(file)) if file.file_type().is_block_device() => "it is a disk".into(),
             (Place::File(target), _) if self.guard.is_in_store(target) => IN_STORE.into(),
             (Place::File(target), Some(file)) if file.len() > 0 && !self.is_earlier_output(target) => {
-                let content = if Source::one(target).is_ok() { "holds a session" } else { "has other content" };
-                format!("it {content}, and is not {} as Rollbook wrote it", self.format.description())
+                let kind = self.format.description();
+                match Source::one(target) {
+                    Ok(_) => format!("it holds a session, and is not {kind} that Rollbook wrote"),
+                    Err(_) => format!("it is not {kind} that Rollbook wrote, or it was changed since"),
+                }
             }
             _ => return Ok(()),
         };

@@ -70,7 +70,7 @@ fn an_export_replaces_neither_its_source_nor_what_is_no_file() {
     let link = home.folder.path().join("link");
     std::os::unix::fs::symlink(home.folder.path(), &link).unwrap();
     for (path, reason) in [
-        (home.store.home().join("sessions/../sessions/s.log"), "choose another name"),
+        (home.store.home().join("sessions/../sessions/s.log"), "an input of this command"),
         (link.clone(), "not a regular file"),
         (home.folder.path().join("absent/s.rollbook"), "absent/s.rollbook"),
     ] {

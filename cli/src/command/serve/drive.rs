@@ -2,15 +2,20 @@
 
 use std::ffi::OsString;
 
+use rollbook_replay::Cause;
 use rollbook_replay::diff::Normalisers;
-use rollbook_replay::http::{Listener, Server};
+use rollbook_replay::http::{ServeReport, Server};
 use rollbook_trace::Trace;
 use rollbook_trace::event::ItemKind;
 
 use super::Judging;
-use super::client::{self, ANTHROPIC_URL, CodexProvider, OPENAI_URL};
 use super::report::{self, ReportFile};
+use crate::command::client::codex::CodexProvider;
+use crate::command::client::network::{Network, NetworkReport};
+use crate::command::client::vendors::VENDORS;
+use crate::command::client::{self, Client, agents, keys};
 use crate::failure::Result;
+use crate::view::{DIM, Line};
 use crate::{App, Status, sessions};
 
 /// What else would take Codex to the network, and changes none of its requests.
@@ -22,9 +27,20 @@ const OFFLINE: [&str; 2] = ["check_for_update_on_startup=false", "analytics.enab
 pub(in crate::command) struct Driving {
     #[command(flatten)]
     judging: Judging,
+    /// Leave the command its network and its real keys. By default it reaches only Rollbook and its own servers
+    #[arg(long, requires = "command")]
+    allow_network: bool,
     /// A real client to serve the session to. The model's answers are recorded ones; the client's own tools really run
     #[arg(last = true, value_name = "COMMAND", conflicts_with_all = ["until", "overrides", "latest", "live_tools"])]
     command: Vec<OsString>,
+}
+
+#[derive(serde::Serialize)]
+struct Report {
+    #[serde(flatten)]
+    served: ServeReport,
+    #[serde(flatten)]
+    network: NetworkReport,
 }
 
 impl Driving {
@@ -41,30 +57,54 @@ impl Driving {
         json: bool,
     ) -> Result<Status> {
         let file = ReportFile::check(self.judging.report.as_deref(), &app.output_guard().session(&trace))?;
-        let codex = CodexProvider { is_openai: was_openai(&trace), more: "", settings: &OFFLINE };
+        let codex = CodexProvider { is_openai: was_openai(&trace), more: String::new(), settings: &OFFLINE };
         let server = Server::session(trace, self.judging.matching(normalisers))?;
-        let succeeded = crate::agent::block_on(async {
-            let listener = Listener::bind("127.0.0.1:0").await?;
-            let mut command = client::command(&self.command, &listener.origin(), &[OPENAI_URL, ANTHROPIC_URL], &codex);
-            // The SDKs do not start without a key, and the server reads none.
-            let keys = [["OPENAI_API_KEY"].as_slice(), &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"]];
-            let unset = keys.into_iter().filter(|names| !names.iter().any(|name| client::is_set(name)));
-            command.envs(unset.map(|names| (names[0], "rollbook-replay-needs-no-key")));
+        let (succeeded, network) = crate::agent::block_on(async {
+            let (network, listener) = Network::create(self.allow_network).await?;
+            let origin = listener.origin();
+            let mut client = Client::new(&self.command, &origin, &VENDORS, &codex);
+            keys::add_missing(&mut client);
+            if !self.allow_network {
+                keys::replace_real(&mut client);
+            }
+            let _settings = agents::redirect(&mut client, &origin)?;
+            network.warning().iter().for_each(|warning| sessions::warn(app, warning));
+            let (mut command, network_report) = network.command(client, &origin);
             if json {
                 command.stdout(std::io::stderr());
             }
             tokio::spawn(server.run(listener));
-            app.err.line("The model's answers come from the recording. The client's own tools really run.");
-            client::run(app, command).await
+            let reach = if self.allow_network { "with the network" } else { "offline" };
+            app.err.line(format!(
+                "The model's answers come from the recording. The client's own tools really run, {reach}."
+            ));
+            Ok((client::run(app, command).await?, network_report()))
         })?;
-        let report = server.report();
+        let report = Report { served: server.report(), network };
+        if !report.network.refused.is_empty() {
+            sessions::warn(app, &format!("the command was refused these hosts: {}", report.network.refused.join(", ")));
+        }
+        let holds = succeeded && report.served.ok;
         if json {
-            app.out.json(&report)
+            app.out.json(&report);
+            app.out.flush();
         } else {
-            report::print(&mut app.err, &report, Some(session), false)
+            report::print(&mut app.err, &report.served, Some(session), false);
+            self.suggest(app, &report.served, holds);
         }
         file.write(&report)?;
-        Ok((succeeded && report.ok).into())
+        Ok(holds.into())
+    }
+
+    /// Names the causes of a failure that the report cannot show.
+    fn suggest(&self, app: &mut App, report: &ServeReport, holds: bool) {
+        let hint = |text: &str| Line::styled(DIM, "hint: ").text(text);
+        if report.requests == 0 && report.divergence.as_ref().is_some_and(|it| it.cause == Cause::Outcome) {
+            app.err.line(hint("if the client's own settings name its provider, have them name $ROLLBOOK_BASE_URL"));
+        }
+        if !holds && !self.allow_network {
+            app.err.line(hint("if its tools need the network, a server on this machine or a key, add --allow-network"));
+        }
     }
 }
 

@@ -1,6 +1,5 @@
 //! `rollbook serve`, and what it shares with `record` and `replay -- COMMAND`.
 
-pub(super) mod client;
 pub(super) mod drive;
 mod report;
 
@@ -11,6 +10,7 @@ use rollbook_replay::diff::Normalisers;
 use rollbook_replay::http::{Error, Listener, Matching, Server};
 
 use self::report::ReportFile;
+use super::client::vendors::{ANTHROPIC, OPENAI, VendorSetup};
 use crate::failure::{Failure, Result};
 use crate::signals::Signals;
 use crate::view::{Line, count};
@@ -89,7 +89,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         let mut signals = Signals::listen()?;
         let listener = arguments.listening.bind(app).await?;
         let what = count(server.report().recorded, if arguments.script.is_some() { "response" } else { "request" });
-        announce(app, &listener, &format!("Serving {what}"));
+        announce(app, &listener, &format!("Serving {what}"), &[&OPENAI, &ANTHROPIC]);
         tokio::spawn(server.run(listener));
         let divergence = tokio::select! {
             _ = signals.next() => return Ok::<_, Failure>(false),
@@ -106,10 +106,12 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
 }
 
 /// Says that `listener` is ready. The base URL is all that goes to stdout, for a script to read.
-pub(super) fn announce(app: &mut App, listener: &Listener, doing: &str) {
+pub(super) fn announce(app: &mut App, listener: &Listener, doing: &str, vendors: &[&VendorSetup]) {
     let origin = listener.origin();
     app.err.line(format!("{doing} until Ctrl-C. Point the client at it with one of:"));
-    client::base_urls(&origin).iter().for_each(|(name, url)| app.err.line(Line::from(format!("  {name}={url}"))));
+    for setup in vendors {
+        app.err.line(Line::from(format!("  {}={}", setup.url_variables[0], setup.base_url(&origin))));
+    }
     app.out.line(format!("{origin}/v1"));
     app.out.flush();
 }

@@ -25,7 +25,7 @@ impl ReportFile {
         Ok(Self(output))
     }
 
-    pub(super) fn write(self, report: &ServeReport) -> Result<()> {
+    pub(super) fn write(self, report: &impl serde::Serialize) -> Result<()> {
         let Some(output) = self.0 else { return Ok(()) };
         let json = serde_json::to_string(report).map_err(Failure::new)?;
         output.write_bytes(format!("{json}\n").as_bytes())?;

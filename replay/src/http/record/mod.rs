@@ -2,13 +2,15 @@
 
 mod heard;
 mod result;
+mod routing;
 mod scribe;
 mod story;
 mod thread;
 mod upstream;
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -21,6 +23,7 @@ use rollbook_trace::event::Ending;
 use rollbook_trace::{Store, Timestamp};
 use tokio::sync::watch;
 
+pub use self::routing::{Unrouted, Upstreams, Vendor};
 use self::scribe::{Letter, Note, Scribe};
 pub use self::upstream::Upstream;
 use super::listener::{BEFORE_BREAK, error, refusal};
@@ -30,7 +33,7 @@ use super::{Error, Listener};
 /// How long a client that has exited may take to be seen to have gone.
 const LINGER: Duration = Duration::from_millis(500);
 
-/// Forwards requests to one upstream, passes each answer on as it arrives, and writes both to a new session.
+/// Forwards each request to its vendor's upstream, passes the answer on as it arrives, and writes both to a new session.
 pub struct Proxy {
     shared: Arc<Shared>,
     scribe: JoinHandle<Result<Recorded, rollbook_trace::Error>>,
@@ -46,11 +49,14 @@ pub struct Recorded {
     pub requests: u32,
     /// How many went to other routes.
     pub others: u32,
+    /// How many were refused because they had no upstream, for each reason. They are not in the session.
+    pub refused: BTreeMap<Unrouted, u32>,
 }
 
 struct Shared {
-    upstream: Upstream,
-    client: reqwest::Client,
+    upstreams: Upstreams,
+    clients: BTreeMap<Vendor, (Upstream, reqwest::Client)>,
+    refused: Mutex<BTreeMap<Unrouted, u32>>,
     letters: mpsc::Sender<Letter>,
     begun: AtomicU64,
     /// How many exchanges have begun and not ended.
@@ -58,16 +64,33 @@ struct Shared {
 }
 
 impl Proxy {
-    /// A proxy whose session goes into `store`.
+    /// A proxy whose session goes into `store`. Unless `upstream` is one vendor's own API, it gets every request.
     ///
     /// # Errors
     /// If the store cannot be written, or TLS cannot be set up.
     pub fn new(upstream: Upstream, store: &Store) -> Result<Self, Error> {
-        let client = http::client(&upstream.0).map_err(|error| Error::Upstream { reason: http::cause(error) })?;
-        let scribe = Scribe::new(store, &upstream)?;
+        Self::with_upstreams(upstream.into(), store)
+    }
+
+    /// The same, with an upstream for each vendor.
+    ///
+    /// # Errors
+    /// As for [`Proxy::new`].
+    pub fn with_upstreams(upstreams: Upstreams, store: &Store) -> Result<Self, Error> {
+        let mut clients: BTreeMap<_, (Upstream, reqwest::Client)> = BTreeMap::new();
+        for (vendor, upstream) in upstreams.iter() {
+            let client = match clients.values().find(|(other, _)| other == upstream) {
+                Some((_, client)) => client.clone(),
+                None => http::client(&upstream.0).map_err(|error| Error::Upstream { reason: http::cause(error) })?,
+            };
+            clients.insert(vendor, (upstream.clone(), client));
+        }
+        let scribe = Scribe::new(store, &upstreams)?;
         let (letters, inbox) = mpsc::channel();
         let scribe = std::thread::Builder::new().spawn(move || scribe.run(&inbox)).map_err(|_| Error::Writer)?;
-        let shared = Shared { upstream, client, letters, begun: AtomicU64::new(0), open: watch::Sender::new(0) };
+        let refused = Mutex::default();
+        let shared =
+            Shared { upstreams, clients, refused, letters, begun: AtomicU64::new(0), open: watch::Sender::new(0) };
         Ok(Self { shared: shared.into(), scribe })
     }
 
@@ -85,7 +108,9 @@ impl Proxy {
         let _ = tokio::time::timeout(LINGER, self.shared.open.subscribe().wait_for(|open| *open == 0)).await;
         let _ = self.shared.letters.send(Letter::Stop);
         let joined = tokio::task::spawn_blocking(|| self.scribe.join()).await;
-        Ok(joined.ok().and_then(Result::ok).ok_or(Error::Writer)??)
+        let recorded = joined.ok().and_then(Result::ok).ok_or(Error::Writer)??;
+        let refused = self.shared.refused.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        Ok(Recorded { refused, ..recorded })
     }
 }
 
@@ -95,19 +120,26 @@ impl Shared {
         if let Some(Err(reason)) = wire.map(|wire| Members::parse(wire, &arrival.body)) {
             return refusal(wire, 400, &reason);
         }
-        let Some(url) = self.upstream.url_for(&arrival) else {
+        let (upstream, client) = match self.upstreams.route(&arrival) {
+            Ok(vendor) => &self.clients[&vendor],
+            Err(reason) => {
+                *self.refused.lock().unwrap_or_else(PoisonError::into_inner).entry(reason).or_default() += 1;
+                return refusal(wire, 400, &reason.to_string());
+            }
+        };
+        let Some(url) = upstream.url_for(&arrival) else {
             return refusal(wire, 400, "the path leads out of the upstream's base URL");
         };
         let has_no_body = arrival.method == Method::HEAD;
-        let request = self.client.request(arrival.method.clone(), url);
+        let request = client.request(arrival.method.clone(), url);
         let request = request.headers(upstream::passed(arrival.headers.clone())).body(arrival.sent.clone());
-        let Some(mut exchange) = Exchange::begin(&self, arrival) else {
+        let Some(mut exchange) = Exchange::begin(&self, arrival, upstream) else {
             return refusal(wire, 507, "the log cannot be written, so nothing more is forwarded");
         };
         let mut answer = match request.send().await {
             Ok(answer) => answer,
             Err(cause) => {
-                let reason = format!("cannot reach {}: {}", self.upstream.origin(), http::cause(cause));
+                let reason = format!("cannot reach {}: {}", upstream.origin(), http::cause(cause));
                 exchange.end(Ending::Broken(reason.clone()));
                 return error(wire, 502, &reason);
             }
@@ -135,11 +167,11 @@ struct Exchange {
 }
 
 impl Exchange {
-    fn begin(shared: &Arc<Shared>, arrival: Arrival) -> Option<Self> {
+    fn begin(shared: &Arc<Shared>, arrival: Arrival, upstream: &Upstream) -> Option<Self> {
         shared.open.send_modify(|open| *open += 1);
         let number = shared.begun.fetch_add(1, Ordering::Relaxed);
         let exchange = Self { shared: shared.clone(), number, has_ended: false };
-        exchange.note(Note::Asked(arrival.into())).then_some(exchange)
+        exchange.note(Note::Asked(arrival.into(), upstream.host().into())).then_some(exchange)
     }
 
     /// Says whether the log is still being written.

@@ -13,7 +13,7 @@ use rollbook_trace::wire::{Decoder, Wire};
 use rollbook_trace::{InferenceId, Log, Payload, Result, Seq, Store, Timestamp, build};
 
 use super::story::Story;
-use super::{Recorded, Upstream, upstream};
+use super::{Recorded, Upstreams, upstream};
 use crate::http::coding::Unpacker;
 use crate::http::request::{Arrival, header};
 
@@ -32,8 +32,12 @@ pub(super) enum Letter {
 }
 
 pub(super) enum Note {
-    Asked(Box<Arrival>),
-    Answered { status: u16, headers: HeaderMap },
+    /// With the host of the upstream that it goes to.
+    Asked(Box<Arrival>, String),
+    Answered {
+        status: u16,
+        headers: HeaderMap,
+    },
     Chunk(Bytes),
     Ended(Ending),
 }
@@ -117,16 +121,16 @@ impl Reader {
 }
 
 impl Scribe {
-    pub(super) fn new(store: &Store, upstream: &Upstream) -> Result<Self> {
+    pub(super) fn new(store: &Store, upstreams: &Upstreams) -> Result<Self> {
         let id = uuid::Uuid::new_v4().to_string();
         Ok(Self {
             pen: Pen { log: store.create(&id)?, now: Timestamp::now() },
             path: store.find(&id)?.path().to_owned(),
             id,
-            secrets: upstream.secrets(),
-            story: Story::new(upstream.host()),
+            secrets: upstreams.iter().flat_map(|(_, upstream)| upstream.secrets()).collect(),
+            story: Story::default(),
             open: BTreeMap::new(),
-            recorded: Recorded { session: None, requests: 0, others: 0 },
+            recorded: Recorded { session: None, requests: 0, others: 0, refused: BTreeMap::new() },
         })
     }
 
@@ -167,10 +171,10 @@ impl Scribe {
 
     fn take(&mut self, number: u64, note: Note) -> Result<()> {
         match (note, self.open.get_mut(&number)) {
-            (Note::Asked(arrival), _) => {
+            (Note::Asked(arrival, provider), _) => {
                 let age = Duration::from_millis(Timestamp::now().since_ms(self.pen.now));
                 std::thread::sleep(RIGHT_OF_WAY.saturating_sub(age));
-                let open = self.begin(&arrival)?;
+                let open = self.begin(&arrival, &provider)?;
                 self.open.insert(number, open);
             }
             (Note::Answered { status, headers }, Some(open)) => open.answered(status, &headers),
@@ -185,7 +189,7 @@ impl Scribe {
         Ok(())
     }
 
-    fn begin(&mut self, arrival: &Arrival) -> Result<Open> {
+    fn begin(&mut self, arrival: &Arrival, provider: &str) -> Result<Open> {
         let secrets = arrival.secrets(&self.secrets);
         if self.recorded.session.replace(self.id.clone()).is_none() {
             let (agent, version) = product(&secrets.text(header(&arrival.headers, "user-agent").unwrap_or("").into()));
@@ -204,7 +208,7 @@ impl Scribe {
         secrets.mask(&mut body);
         let body = Bytes::from(body);
         let asked = match arrival.wire() {
-            Some(wire) => Some(wire).zip(self.story.ask(wire, &body, &arrival.headers, &mut self.pen)?),
+            Some(wire) => Some(wire).zip(self.story.ask(wire, &body, &arrival.headers, provider, &mut self.pen)?),
             None => None,
         };
         let subject = match asked {
@@ -304,7 +308,8 @@ impl Open {
     }
 
     fn end(mut self, ending: Ending, story: &mut Story, pen: &mut Pen) -> Result<()> {
-        let held = std::mem::take(&mut self.held);
+        let mut held = std::mem::take(&mut self.held);
+        self.secrets.mask(&mut held);
         self.add(&held);
         self.exchange.ending = self.lost.take().map_or(ending, Ending::Broken);
         self.conclude(story, pen)

@@ -27,8 +27,8 @@ const LEAST_QUOTE_BYTES: usize = 12;
 /// Only this many of the latest threads keep their last request, for the next to be stored against.
 const WARM_THREADS: usize = 256;
 
+#[derive(Default)]
 pub(super) struct Story {
-    provider: String,
     memory: Memory,
     threads: Vec<Thread>,
     /// The thread of each request that is open.
@@ -38,21 +38,17 @@ pub(super) struct Story {
 }
 
 impl Story {
-    pub(super) fn new(provider: &str) -> Self {
-        let (memory, threads, asking, responses) = Default::default();
-        Self { provider: provider.into(), memory, threads, asking, responses }
-    }
-
     /// Writes all that a request shows to have happened, and then the request. `None` if `body` is none.
     pub(super) fn ask(
         &mut self,
         wire: Wire,
         body: &Bytes,
         headers: &HeaderMap,
+        provider: &str,
         pen: &mut Pen,
     ) -> Result<Option<InferenceId>> {
         let Ok(members) = Members::parse(wire, body) else { return Ok(None) };
-        let heard = Heard::new(members, headers, &self.provider, &mut self.memory);
+        let heard = Heard::new(members, headers, provider, &mut self.memory);
         let (at, link) = match self.place(&heard) {
             Some(found) => found,
             None => (self.start_thread(&heard, pen)?, Link::default()),

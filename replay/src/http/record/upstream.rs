@@ -1,4 +1,4 @@
-//! The one server that a proxy forwards to, and which headers cross.
+//! A server that a proxy forwards to, and which headers cross.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -48,6 +48,14 @@ impl FromStr for Upstream {
         web_url(text)
             .map(Self)
             .ok_or_else(|| Error::Upstream { reason: "its URL must start with http:// or https://".into() })
+    }
+}
+
+/// Two URLs that differ only in a final `/v1` lead to the same routes.
+impl PartialEq for Upstream {
+    fn eq(&self, other: &Self) -> bool {
+        let base = |url: &Url| url.path().trim_end_matches('/').trim_end_matches("/v1").to_owned();
+        self.0.origin() == other.0.origin() && base(&self.0) == base(&other.0)
     }
 }
 

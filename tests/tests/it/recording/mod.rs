@@ -1,6 +1,7 @@
 //! `record`: what passes through the proxy, and what reaches the disk.
 
 mod rebuilding;
+mod vendors;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};

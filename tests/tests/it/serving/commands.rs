@@ -9,10 +9,10 @@ use super::rig::Running;
 use crate::support::{Place, Ran, wait_until};
 
 /// Rollbook's own agent is the client, with a store of its own. Its prompt is `$1`.
-const AGENT: &str = r#"export ROLLBOOK_HOME="$HOME/agent"
+pub(super) const AGENT: &str = r#"export ROLLBOOK_HOME="$HOME/agent"
 "$ROLLBOOK" run -m m --sandbox danger-full-access -c model_provider=p -c "model_providers.p.base_url='$OPENAI_BASE_URL'" "$1""#;
 
-fn recorded() -> Place {
+pub(super) fn recorded() -> Place {
     let place = Place::new();
     let upstream = Running::script(&place, "run echo café > ../made; echo done\n---\nsay Fait.");
     let url = format!("http://127.0.0.1:{}/v1", upstream.port);
@@ -22,7 +22,7 @@ fn recorded() -> Place {
     place
 }
 
-fn replay(place: &Place, options: &[&str], script: &str, prompt: &str) -> Ran {
+pub(super) fn replay(place: &Place, options: &[&str], script: &str, prompt: &str) -> Ran {
     place.run(&[&["replay", "../séance.rollbook"], options, &["--", "sh", "-c", script, "sh", prompt]].concat())
 }
 
@@ -67,4 +67,26 @@ fn codex_gets_its_provider_after_the_users_own_settings() {
     let shown = |words: &[&str]| place.run(&[&["replay", "last", "--", "./codex"], words].concat()).stdout;
     assert!(shown(&["exec", "Go."]).starts_with(ours));
     assert!(shown(&["exec", "-c", "a=1", "Go."]).starts_with(&format!("exec -c a=1 {ours}")));
+}
+
+#[test]
+fn a_failed_recording_leaves_the_earlier_file_and_a_good_one_replaces_it() {
+    let place = recorded();
+    let bundle = || std::fs::read(place.root().join("séance.rollbook")).unwrap();
+    let earlier = bundle();
+    let record = |replies: &str, output: &str, script: &str| {
+        let upstream = Running::script(&place, replies);
+        let url = format!("http://127.0.0.1:{}/v1", upstream.port);
+        place.run(&["record", "--upstream", &url, "-o", output, "--", "sh", "-c", script, "sh", "Go."])
+    };
+    let fails = format!("{AGENT}; exit 3");
+    record("say Non.", "../séance.rollbook", &fails).exits(1).says("is left as it was");
+    record("http 400 The key is wrong.", "../séance.rollbook", &format!("{AGENT}; exit 0"))
+        .exits(1)
+        .says("is left as it was");
+    record("say Non.", "../séance.rollbook", "true").exits(1).says("no request arrived");
+    assert_eq!(bundle(), earlier);
+    record("say Non.", "../new.rollbook", &fails).exits(1).says("Wrote ../new.rollbook");
+    record("say Oui.", "../séance.rollbook", AGENT).exits(0);
+    place.run(&["show", "../séance.rollbook"]).exits(0).says("Oui.");
 }

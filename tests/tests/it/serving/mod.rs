@@ -3,6 +3,7 @@
 mod commands;
 mod guards;
 mod matching;
+mod offline;
 pub(crate) mod rig;
 
 use rollbook_trace::event::{CallResult, Failure, FailureKind, Outcome, Usage};

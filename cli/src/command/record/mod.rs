@@ -1,0 +1,169 @@
+//! `rollbook record`
+
+mod upstreams;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use rollbook_replay::http::{Listener, Proxy, Recorded, Unrouted, Upstream, Vendor};
+use rollbook_trace::event::InferenceStatus;
+use rollbook_trace::{Output, OutputFormat, Trace};
+
+use self::upstreams::{Choice, Environment, cannot_tell};
+use super::client::codex::{CodexProvider, OwnProvider};
+use super::client::vendors::{ANTHROPIC, OPENAI, VENDORS, variable};
+use super::client::{self, Client};
+use super::serve::{Listening, announce};
+use crate::failure::{Failure, Result};
+use crate::signals::Signals;
+use crate::view::{count, invocation, quoted};
+use crate::{App, Status, sessions};
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// The provider's base URL, or one vendor's as openai=URL, anthropic=URL or google=URL. By default, each vendor's
+    /// is the one that its SDK would use
+    #[arg(long, value_name = "URL", required_unless_present = "command")]
+    upstream: Vec<String>,
+    #[command(flatten)]
+    listening: Listening,
+    /// Also write the session to this file, as a bundle
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// A client to run against the proxy. Without one, the proxy runs until it is signalled
+    #[arg(last = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
+    let output = arguments.output.as_ref().map(|path| app.output_guard().check(path, OutputFormat::Bundle));
+    let output = output.transpose()?;
+    let (ran, recorded) = crate::agent::block_on(async {
+        let mut signals = Signals::listen()?;
+        let listener = arguments.listening.bind(app).await?;
+        let (choice, codex) = choose(arguments, &listener)?;
+        let doing = format!("Recording the traffic to {}", destinations(&choice));
+        let proxy = Proxy::with_upstreams(choice.upstreams, &app.store)?;
+        let ran = if arguments.command.is_empty() {
+            announce(app, &listener, &doing, &choice.led);
+            tokio::spawn(proxy.run(listener));
+            signals.next().await;
+            Ok(true)
+        } else {
+            app.err.line(format!("{doing}."));
+            let command = Client::new(&arguments.command, &listener.origin(), &choice.led, &codex).command();
+            tokio::spawn(proxy.run(listener));
+            client::run(app, command).await
+        };
+        Ok::<_, Failure>((ran, proxy.finish().await?))
+    })?;
+    let succeeded = ran? && recorded.refused.is_empty();
+    warn_of_refusals(app, &recorded);
+    let Some(id) = &recorded.session else {
+        warn_of_no_request(app, arguments, &recorded);
+        return Ok((succeeded && arguments.command.is_empty() && output.is_none()).into());
+    };
+    let short = app.store.short_ids(&[id])?.concat();
+    let others =
+        if recorded.others > 0 { format!(", and {} to other routes,", recorded.others) } else { String::new() };
+    app.err.line(format!("Recorded {}{others} as session {short}.", count(recorded.requests, "request")));
+    let mut is_saved = true;
+    if let Some(output) = &output {
+        let trace = app.store.find(id)?.read()?;
+        is_saved = !output.replaces_file() || (succeeded && was_answered(&trace));
+        if is_saved {
+            trace.write_bundle(output)?;
+            app.err.line(format!("Wrote {}", output.path().display()));
+        } else {
+            warn_of_kept_file(app, output, &short);
+        }
+    }
+    app.err.line(format!("Next: {} show {short}", invocation()));
+    Ok((succeeded && is_saved).into())
+}
+
+/// The upstreams, and what Codex is to be told if it is the command.
+fn choose(arguments: &Arguments, listener: &Listener) -> Result<(Choice, CodexProvider)> {
+    let program = client::program(&arguments.command);
+    let own = if program == Some("codex") { OwnProvider::of(&arguments.command) } else { OwnProvider::Default };
+    if own == OwnProvider::Unknown && arguments.upstream.is_empty() {
+        return Err(cannot_tell("Codex's arguments or settings choose one whose URL is not known"));
+    }
+    let own_url = |url: &str| url.parse::<Upstream>().ok();
+    let is_this_proxy =
+        |url: &str| own_url(&url.replace("//localhost:", "//127.0.0.1:")) == own_url(&listener.origin());
+    let lookup = |name: &str| match &own {
+        // Codex's settings beat the environment.
+        OwnProvider::Named { base_url, .. } if name == OPENAI.url_variables[0] => Some(base_url.clone()),
+        _ => variable(name),
+    };
+    // The shell may have been set up for this very proxy already.
+    let variable = |name: &str| lookup(name).filter(|value| !is_this_proxy(value));
+    let choice = Environment { program, variable: &variable }.choose(&arguments.upstream)?;
+    let codex = codex_provider(choice.upstreams.get(Vendor::OpenAi), &own);
+    Ok((choice, codex))
+}
+
+fn codex_provider(upstream: Option<&Upstream>, own: &OwnProvider) -> CodexProvider {
+    let host = upstream.map(Upstream::host).unwrap_or_default();
+    let is_openai = ["api.openai.com", "chatgpt.com"].contains(&host);
+    let key_variable = match own {
+        OwnProvider::Named { base_url, key_variable } if base_url.parse().ok().as_ref() == upstream => {
+            key_variable.as_deref()
+        }
+        // That variable then holds the key of the provider in the settings, which this upstream is not.
+        OwnProvider::Named { key_variable: Some(name), .. } if is_openai && name == OPENAI.key_variables[0] => None,
+        _ => Some(OPENAI.key_variables[0]),
+    };
+    let more = match key_variable.filter(|name| variable(name).is_some() && host != "chatgpt.com") {
+        Some(name) => format!(",env_key={}", toml::Value::from(name)),
+        None if is_openai => ",requires_openai_auth=true".into(),
+        None => String::new(),
+    };
+    CodexProvider { is_openai, more, settings: &[] }
+}
+
+/// Each upstream, with the vendors whose requests and keys it gets.
+fn destinations(choice: &Choice) -> String {
+    let mut all: Vec<(String, Vec<&str>)> = Vec::new();
+    for setup in &choice.led {
+        let origin = choice.upstreams.get(setup.vendor).map(Upstream::origin).unwrap_or_default();
+        match all.iter_mut().find(|(known, _)| *known == origin) {
+            Some((_, vendors)) => vendors.push(setup.vendor.name()),
+            None => all.push((origin, vec![setup.vendor.name()])),
+        }
+    }
+    all.iter().map(|(origin, vendors)| format!("{origin} ({})", vendors.join(", "))).collect::<Vec<_>>().join(" and ")
+}
+
+/// A client can swallow every error of a provider that is down, and still exit 0.
+fn was_answered(trace: &Trace) -> bool {
+    let requests = &trace.session().inferences;
+    requests.is_empty() || requests.values().any(|request| request.status == InferenceStatus::Completed)
+}
+
+fn warn_of_refusals(app: &mut App, recorded: &Recorded) {
+    for (reason, times) in &recorded.refused {
+        let setup = VENDORS.into_iter().find(|setup| *reason == Unrouted::NoUpstream(setup.vendor));
+        let remedy = setup.map(|setup| format!(". Add `--upstream {}=URL`", setup.id)).unwrap_or_default();
+        sessions::warn(app, &format!("refused {}: {reason}{remedy}", count(*times, "request")));
+    }
+}
+
+fn warn_of_no_request(app: &mut App, arguments: &Arguments, recorded: &Recorded) {
+    if !recorded.refused.is_empty() {
+        return sessions::warn(app, "no request was passed on, so there is no session");
+    }
+    sessions::warn(app, "no request arrived, so there is no session");
+    if !arguments.command.is_empty() {
+        let openai = OPENAI.url_variables[0];
+        let anthropic = ANTHROPIC.url_variables[0];
+        app.err.line(format!("If the command reads neither {openai} nor {anthropic}, give it $ROLLBOOK_BASE_URL."));
+    }
+}
+
+fn warn_of_kept_file(app: &mut App, output: &Output, session: &str) {
+    let path = output.path().to_string_lossy();
+    let export = format!("{} export {session} -o {}", invocation(), quoted(&path));
+    sessions::warn(app, &format!("the run failed, so {path} is left as it was. `{export}` replaces it"));
+}

@@ -1,0 +1,198 @@
+//! Which upstream each vendor gets, from `--upstream` and the environment. The first row that fits decides.
+//!
+//! | The vendor | Its upstream |
+//! | --- | --- |
+//! | Is named, as in `--upstream openai=URL` | That URL |
+//! | Is one that a plain `--upstream URL` is for; see [`Environment::served_by`] | That URL |
+//! | Has a base URL in the environment | That URL |
+//! | Has a key in the environment | The vendor's own API |
+//! | Has neither | None: its requests are refused |
+
+use rollbook_replay::http::{Upstream, Upstreams, Vendor};
+
+use crate::command::client::vendors::{ANTHROPIC, OPENAI, VENDORS, VendorSetup};
+use crate::failure::{Failure, Result};
+
+/// What the command would work with if there were no proxy.
+pub(super) struct Environment<'a> {
+    pub(super) program: Option<&'a str>,
+    pub(super) variable: &'a dyn Fn(&str) -> Option<String>,
+}
+
+/// The upstreams, and the vendors whose clients are to be led to the proxy.
+pub(super) struct Choice {
+    pub(super) upstreams: Upstreams,
+    pub(super) led: Vec<&'static VendorSetup>,
+}
+
+impl Environment<'_> {
+    pub(super) fn choose(&self, given: &[String]) -> Result<Choice> {
+        let (named, plain) = parse(given)?;
+        let served = plain.as_ref().map(|upstream| self.served_by(upstream)).unwrap_or_default();
+        let mut choice = Choice { upstreams: Upstreams::default(), led: Vec::new() };
+        for setup in VENDORS {
+            let keys = setup.key_variables.iter().filter_map(|name| (self.variable)(name));
+            keys.for_each(|key| choice.upstreams.add_key(setup.vendor, &key));
+            let by_name = named.iter().rfind(|(vendor, _)| *vendor == setup.vendor).map(|(_, upstream)| upstream);
+            let by_option = by_name.or(plain.as_ref().filter(|_| served.contains(&setup.vendor)));
+            let upstream = match by_option {
+                Some(upstream) => upstream.clone(),
+                None if self.is_set_up(setup) => self.own_upstream(setup)?,
+                None => continue,
+            };
+            // Few gateways speak Google's API, so a client that was not set up for it is not sent to one.
+            let is_a_guess = served.len() > 1 && by_name.is_none() && !self.is_set_up(setup);
+            if setup.vendor != Vendor::Google || !is_a_guess {
+                choice.led.push(setup);
+            }
+            choice.upstreams.set(setup.vendor, upstream);
+        }
+        let own = self.program_vendor().map(|setup| setup.vendor);
+        if own.map_or(choice.led.is_empty(), |vendor| choice.upstreams.get(vendor).is_none()) {
+            return Err(cannot_tell("no key or base URL for it is set"));
+        }
+        Ok(choice)
+    }
+
+    /// The vendors that a plain `--upstream` is for.
+    fn served_by(&self, upstream: &Upstream) -> Vec<Vendor> {
+        let vendors = |holds: &dyn Fn(&VendorSetup) -> bool| -> Vec<_> {
+            VENDORS.into_iter().filter(|setup| holds(setup)).map(|setup| setup.vendor).collect()
+        };
+        if let Some(vendor) = Vendor::of(upstream) {
+            return vec![vendor];
+        }
+        let has_url = |setup: &VendorSetup| self.url(setup).is_some();
+        let is_its_url = |setup: &VendorSetup| {
+            self.url(setup).is_some_and(|(_, url)| url.parse().is_ok_and(|own: Upstream| own == *upstream))
+        };
+        let known = vendors(&|setup| is_its_url(setup) || self.program == Some(setup.program));
+        if !known.is_empty() {
+            return known;
+        }
+        // It is a gateway, but not for a vendor that has its own URL while it can be meant for another.
+        let set_up = vendors(&|setup| self.is_set_up(setup));
+        let is_meant_for_another =
+            [&OPENAI, &ANTHROPIC].into_iter().any(|setup| self.is_set_up(setup) && !has_url(setup));
+        vendors(&|setup| match setup.vendor {
+            Vendor::Google => !self.is_set_up(setup) || set_up.len() == 1,
+            _ => !(has_url(setup) && is_meant_for_another),
+        })
+    }
+
+    fn program_vendor(&self) -> Option<&'static VendorSetup> {
+        VENDORS.into_iter().find(|setup| self.program == Some(setup.program))
+    }
+
+    /// The variable that gives the vendor a base URL, and its value.
+    fn url(&self, setup: &VendorSetup) -> Option<(&'static str, String)> {
+        setup.url_variables.iter().find_map(|name| Some((*name, (self.variable)(name)?)))
+    }
+
+    fn is_set_up(&self, setup: &VendorSetup) -> bool {
+        setup.key_variables.iter().chain(setup.url_variables).any(|name| (self.variable)(name).is_some())
+    }
+
+    fn own_upstream(&self, setup: &VendorSetup) -> Result<Upstream> {
+        match self.url(setup) {
+            Some((name, url)) => url.parse::<Upstream>().map_err(|error| Failure::from(error).within(name)),
+            None => Ok(setup.default_url.parse()?),
+        }
+    }
+}
+
+pub(super) fn cannot_tell(reason: &str) -> Failure {
+    Failure::new(format!("cannot tell which provider the command uses: {reason}"))
+        .hint(format!("give --upstream its base URL, such as {} or {}", OPENAI.default_url, ANTHROPIC.default_url))
+}
+
+/// The upstreams that name their vendor, and the one that does not.
+type Given = (Vec<(Vendor, Upstream)>, Option<Upstream>);
+
+fn parse(given: &[String]) -> Result<Given> {
+    let mut named = Vec::new();
+    let mut plain = None;
+    for text in given {
+        let Some((id, url)) = text.split_once('=').filter(|(id, _)| !id.contains([':', '/'])) else {
+            let upstream: Upstream = text.parse()?;
+            match Vendor::of(&upstream).filter(|_| given.len() > 1) {
+                Some(vendor) => named.push((vendor, upstream)),
+                None if plain.is_none() => plain = Some(upstream),
+                None => {
+                    return Err(Failure::new("two upstreams do not say whose they are")
+                        .hint("name each vendor, as in `--upstream openai=URL --upstream anthropic=URL`"));
+                }
+            }
+            continue;
+        };
+        let Some(setup) = VENDORS.into_iter().find(|setup| setup.id.eq_ignore_ascii_case(id)) else {
+            let known = VENDORS.map(|setup| setup.id).join(", ");
+            return Err(Failure::new(format!("--upstream names no vendor that is known: `{id}`"))
+                .hint(format!("use one of {known}")));
+        };
+        named.push((setup.vendor, url.parse()?));
+    }
+    Ok((named, plain))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each vendor that is led to the proxy, with the host of its upstream.
+    fn chosen(given: &[&str], program: &str, set: &str) -> String {
+        let variable = |name: &str| {
+            let mut pairs = set.split(' ').map(|pair| pair.split_once('=').unwrap_or((pair, "key")));
+            pairs.find(|(known, _)| *known == name).map(|(_, value)| value.to_owned())
+        };
+        let given: Vec<_> = given.iter().map(ToString::to_string).collect();
+        match (Environment { program: Some(program), variable: &variable }).choose(&given) {
+            Ok(Choice { upstreams, led }) => {
+                let pair =
+                    |setup: &&VendorSetup| format!("{}={}", setup.id, upstreams.get(setup.vendor).unwrap().host());
+                led.iter().map(pair).collect::<Vec<_>>().join(" ")
+            }
+            Err(failure) => failure.message().to_owned(),
+        }
+    }
+
+    #[test]
+    fn each_vendor_keeps_its_own_upstream_unless_another_was_named_for_it() {
+        let keys = "OPENAI_API_KEY ANTHROPIC_API_KEY";
+        let urls = "OPENAI_BASE_URL=http://o/v1 ANTHROPIC_BASE_URL=http://a";
+        let cases: [(&[&str], _, _, _); 16] = [
+            (&[], "python", "OPENAI_API_KEY", "openai=api.openai.com"),
+            (&[], "python", "OPENAI_API_KEY OPENAI_API_BASE=http://o", "openai=o"),
+            (&[], "python", keys, "openai=api.openai.com anthropic=api.anthropic.com"),
+            (&[], "python", urls, "openai=o anthropic=a"),
+            (&[], "python", "GEMINI_API_KEY", "google=generativelanguage.googleapis.com"),
+            (&[OPENAI.default_url], "python", keys, "openai=api.openai.com anthropic=api.anthropic.com"),
+            (&[OPENAI.default_url], "python", "", "openai=api.openai.com"),
+            (&["http://o"], "python", urls, "openai=o anthropic=a"),
+            (&["http://o"], "python", "OPENAI_BASE_URL=http://o/v1/", "openai=o"),
+            (&["http://u"], "python", "OPENAI_API_KEY ANTHROPIC_BASE_URL=http://a", "openai=u anthropic=a"),
+            (&["http://u"], "claude", keys, "openai=api.openai.com anthropic=u"),
+            (&["http://u"], "python", keys, "openai=u anthropic=u"),
+            (&["http://u"], "python", urls, "openai=u anthropic=u"),
+            (
+                &["http://u"],
+                "python",
+                "OPENAI_API_KEY GOOGLE_GEMINI_BASE_URL=http://g",
+                "openai=u anthropic=u google=g",
+            ),
+            (&["anthropic=http://u"], "python", "OPENAI_BASE_URL=http://o", "openai=o anthropic=u"),
+            (&["openai=http://u?key=1"], "python", "", "openai=u"),
+        ];
+        for (given, program, set, expected) in cases {
+            assert_eq!(chosen(given, program, set), expected, "{given:?} {program} {set}");
+        }
+    }
+
+    #[test]
+    fn an_upstream_is_never_guessed() {
+        assert!(chosen(&[], "python", "").starts_with("cannot tell"));
+        assert!(chosen(&[], "claude", "OPENAI_API_KEY").starts_with("cannot tell"));
+        assert!(chosen(&["http://a", "http://b"], "python", "").starts_with("two upstreams"));
+        assert!(chosen(&["opnai=http://a"], "python", "").contains("no vendor"));
+    }
+}
