@@ -4,10 +4,11 @@
 //! and slashes, and the width of every other character. So a text keeps its length however it is encoded, and a
 //! command or a path keeps its parts.
 
-use std::collections::HashMap;
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
 
 use super::known::{Known, Sighting};
-use super::{Finder, Unescaped};
+use super::{Finder, Found, Taken, Unescaped, value};
 
 const WORD: &str = "REDACTED";
 
@@ -21,12 +22,20 @@ pub struct Masker {
     secrets: Vec<(&'static str, Vec<u8>)>,
     numbers: HashMap<Vec<u8>, usize>,
     known: Known,
+    /// The position in `secrets` of each value that `known` has.
+    known_secrets: Vec<usize>,
 }
 
 impl Masker {
     /// A masker of what `finder` finds.
     pub fn new(finder: Finder) -> Self {
-        Self { finder, secrets: Vec::new(), numbers: HashMap::new(), known: Known::default() }
+        Self {
+            finder,
+            secrets: Vec::new(),
+            numbers: HashMap::new(),
+            known: Known::default(),
+            known_secrets: Vec::new(),
+        }
     }
 
     /// Replaces the secrets in `text`, and says whether there were any. UTF-8 stays UTF-8.
@@ -39,8 +48,8 @@ impl Masker {
         let (inner, mut masked) = (self.sightings(plain.text(), |_| true), plain.text().to_vec());
         self.cover(&mut masked, &inner);
         // A backslash need not be an escape: `DOMAIN\nancy` has a name in it, not a line break.
-        let taken: Vec<_> = inner.iter().map(|sighting| plain.source_of(sighting.range.clone())).collect();
-        let literal = self.sightings(text, |range| !taken.iter().any(|taken| super::overlap(taken, range)));
+        let taken = Taken::new(inner.iter().map(|sighting| plain.source_of(sighting.range.clone())));
+        let literal = self.sightings(text, |range| !taken.overlaps(range));
         if !inner.is_empty() {
             plain.write_back(&masked, text);
         }
@@ -55,22 +64,36 @@ impl Masker {
 
     /// The kind of a secret that has been found before and is still in `text`, if there is one.
     pub fn remnant(&self, text: &[u8]) -> Option<&'static str> {
-        let within = |text: &[u8]| self.known.find(text).pop().map(|sighting| self.secrets[sighting.secret].0);
+        let within = |text: &[u8]| self.find_known(text).pop().map(|sighting| self.secrets[sighting.secret].0);
         within(text).or_else(|| within(Unescaped::at_any_depth(text)?.text()))
     }
 
     /// Shorter ones come first, so that of two that overlap the longer is what shows.
     fn sightings(&mut self, text: &[u8], wanted: impl Fn(&std::ops::Range<usize>) -> bool) -> Vec<Sighting> {
+        let mut found = self.finder.matches(text);
+        found.retain(|found| wanted(&found.range));
+        let mut sightings = self.find_known(text);
+        // A cut copy of a known secret may match a pattern too, and is no new secret.
+        let copies: HashSet<_> = sightings.iter().map(|sighting| sighting.range.clone()).collect();
+        let known_before = self.known_secrets.len();
         let mut matches = Vec::new();
-        for found in self.finder.matches(text).into_iter().filter(|found| wanted(&found.range)) {
-            let secret = self.number(found.kind, &text[found.range.clone()]);
-            matches.push(Sighting { secret, offset: 0, range: found.range });
+        for Found { kind, range } in found {
+            if !copies.contains(&range) || self.numbers.contains_key(&text[range.clone()]) {
+                matches.push(Sighting { secret: self.number(kind, &text[range.clone()]), offset: 0, range });
+            }
         }
-        let mut sightings = self.known.find(text);
+        if self.known_secrets.len() > known_before {
+            sightings = self.find_known(text);
+        }
         sightings.retain(|sighting| wanted(&sighting.range));
         sightings.append(&mut matches);
-        sightings.sort_by_key(|sighting| sighting.range.len());
+        sightings.sort_by_key(|sighting| (sighting.range.len(), Reverse(self.secrets[sighting.secret].1.len())));
         sightings
+    }
+
+    fn find_known(&self, text: &[u8]) -> Vec<Sighting> {
+        let numbered = |sighting: Sighting| Sighting { secret: self.known_secrets[sighting.secret], ..sighting };
+        self.known.find(text).into_iter().map(numbered).collect()
     }
 
     fn number(&mut self, kind: &'static str, value: &[u8]) -> usize {
@@ -80,8 +103,9 @@ impl Masker {
         let number = self.secrets.len();
         self.secrets.push((kind, replacement(value, number + 1)));
         self.numbers.insert(value.to_vec(), number);
-        if Known::is_distinctive(value) {
-            self.known.add(number, value);
+        if is_distinctive(value) {
+            self.known.add(value);
+            self.known_secrets.push(number);
         }
         number
     }
@@ -96,6 +120,16 @@ impl Masker {
             text[range.start + start..range.start + end].copy_from_slice(&mask[start..end]);
         }
     }
+}
+
+/// Whether `value` is unlikely to turn up by chance. A password `postgres` must not take that word everywhere.
+fn is_distinctive(value: &[u8]) -> bool {
+    let min_len = match value {
+        _ if value::mixes_letters_and_digits(value) => 7,
+        _ if value.iter().all(u8::is_ascii_lowercase) => 10,
+        _ => 8,
+    };
+    value.len() >= min_len && !value::is_default_password(value)
 }
 
 fn is_kept(character: char) -> bool {

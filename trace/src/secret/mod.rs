@@ -1,7 +1,8 @@
 //! Finding what looks like a credential, and replacing it.
 //!
 //! A [`Finder`] judges one text. A [`Masker`] remembers what it has found, so that one value gets one replacement in
-//! every text. Both see through JSON escapes. Neither decodes base64 or anything compressed.
+//! every text. Both see through JSON escapes. Neither decodes base64 or anything compressed. [`Known`] finds values
+//! that are given to it, also where output has wrapped or cut them.
 //!
 //! ```
 //! use rollbook_trace::secret::{Finder, Masker};
@@ -12,13 +13,19 @@
 //! assert_eq!(text, b"psql postgres://app:REDACTED1xxxxxx@db/shop");
 //! ```
 
+mod assignment;
+mod copy;
 mod escape;
+mod frame;
 mod known;
 mod mask;
 mod name;
 mod shapes;
+mod token;
+mod url;
 mod value;
 mod variable;
+mod weight;
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -27,6 +34,7 @@ use regex::bytes::{Captures, Regex, RegexBuilder};
 
 #[doc(hidden)]
 pub use self::escape::Unescaped;
+pub use self::known::{Known, Sighting};
 pub use self::mask::Masker;
 pub use self::variable::in_variable;
 
@@ -72,6 +80,11 @@ impl Finder {
         Ok(self)
     }
 
+    /// Whether it has a pattern beside the built-in ones.
+    pub fn has_own_patterns(&self) -> bool {
+        !self.own.is_empty()
+    }
+
     /// The likely secrets in `text`, in order. One that lies inside another is left out.
     pub fn find(&self, text: &[u8]) -> Vec<Found> {
         let mut found = Vec::new();
@@ -79,12 +92,8 @@ impl Finder {
             let inner = self.matches(plain.text()).into_iter();
             found.extend(inner.map(|found| Found { range: plain.source_of(found.range), ..found }));
         }
-        let unescaped = found.len();
-        for literal in self.matches(text) {
-            if !found[..unescaped].iter().any(|found| overlap(&found.range, &literal.range)) {
-                found.push(literal);
-            }
-        }
+        let taken = Taken::new(found.iter().map(|found| found.range.clone()));
+        found.extend(self.matches(text).into_iter().filter(|literal| !taken.overlaps(&literal.range)));
         found.sort_by_key(|found| (found.range.start, Reverse(found.range.end)));
         found.dedup_by(|later, earlier| later.range.end <= earlier.range.end);
         found
@@ -93,7 +102,7 @@ impl Finder {
     /// Whether all of `text` is a key or token of a well-known shape.
     #[doc(hidden)]
     pub fn is_token(text: &[u8]) -> bool {
-        shapes::tokens(text).any(|found| found.range.len() == text.len())
+        shapes::is_token(text)
     }
 
     /// Every match in `text` as it stands. They may overlap.
@@ -101,10 +110,33 @@ impl Finder {
         let range = |captures: Captures<'_>| Some(captures.name("secret").or(captures.get(0))?.range());
         let own = self.own.iter().flat_map(|pattern| pattern.captures_iter(text)).filter_map(range);
         let own = own.filter(|range| !range.is_empty()).map(|range| Found { kind: OWN_PATTERN, range });
-        shapes::all(text).chain(own).collect()
+        shapes::all(text).into_iter().chain(own).collect()
     }
 }
 
-fn overlap(one: &Range<usize>, other: &Range<usize>) -> bool {
-    one.start < other.end && other.start < one.end
+/// Whether the name of a variable, a field or a header suggests that its value may be a credential.
+pub fn names_a_credential(name: &[u8]) -> bool {
+    name::credential(name).is_some()
+}
+
+/// Ranges of a text, in order and joined where they overlap.
+struct Taken(Vec<Range<usize>>);
+
+impl Taken {
+    fn new(ranges: impl Iterator<Item = Range<usize>>) -> Self {
+        let mut ranges: Vec<_> = ranges.collect();
+        ranges.sort_by_key(|range| range.start);
+        ranges.dedup_by(|later, earlier| {
+            let overlaps = later.start < earlier.end;
+            if overlaps {
+                earlier.end = earlier.end.max(later.end);
+            }
+            overlaps
+        });
+        Self(ranges)
+    }
+
+    fn overlaps(&self, range: &Range<usize>) -> bool {
+        self.0.get(self.0.partition_point(|taken| taken.end <= range.start)).is_some_and(|it| it.start < range.end)
+    }
 }

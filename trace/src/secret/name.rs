@@ -21,10 +21,12 @@ const AMBIGUOUS_WORDS: &str = "key keys auth pat jwt cookie salt pepper secrets 
 /// After one of these, `key` is a credential.
 const SECRET_KEYS: &str = "api access account admin app application auth client consumer deploy encryption hmac \
     jwt licence license master preshared priv private secret service shared sign signing ssh storage subscription";
-/// After one of these, `key`, `token` or `pass` is no credential.
-const ORDINARY_QUALIFIERS: &str = "bos cache cancel cancellation cls continuation eos first foreign gpg host hot \
-    idempotency last lookup mask max min next num object pad page pagination partition per prev primary pub public \
-    publishable render routing row second sep sort start stop unk";
+/// After one of these, `key` is no credential.
+const ORDINARY_KEYS: &str = "cache foreign gpg host hot idempotency lookup object partition primary pub public \
+    publishable routing row sort";
+/// After one of these, `token` or `pass` is no credential.
+const ORDINARY_QUALIFIERS: &str = "bos cancel cancellation cls continuation eos first last mask max min next num pad \
+    page pagination per prev progress render second sep start stop unk";
 /// A name with one of these after its credential word says something about a credential, and holds none.
 const DESCRIPTORS: &str = "address age alg algo algorithm alias arn askpass audience backend bits budget cache cmd \
     column command count days dir directory disabled domain enabled endpoint env error expiration expires expiry \
@@ -33,6 +35,9 @@ const DESCRIPTORS: &str = "address age alg algo algorithm alias arn askpass audi
     path paths pattern policy port prefix program prompt provider providers ref regex region required scheme scope \
     scopes seconds server size sock socket source storage store threshold timeout ttl type uri url usage user \
     username var variable version";
+
+/// No list has a longer word.
+const MAX_WORD_BYTES: usize = 20;
 
 /// What `name` holds, if it is the name of a credential. Case and separators do not matter.
 pub(super) fn credential(name: &[u8]) -> Option<Credential> {
@@ -67,16 +72,17 @@ fn word_credential(before: &[u8], word: &[u8], is_last: bool) -> Option<Credenti
     } else {
         return None;
     };
-    (!is_among(before, ORDINARY_QUALIFIERS)).then_some(credential)
+    (!is_among(before, if is_key { ORDINARY_KEYS } else { ORDINARY_QUALIFIERS })).then_some(credential)
 }
 
 /// Whether `word` is one of the words of `list`, in any case.
 pub(super) fn is_among(word: &[u8], list: &str) -> bool {
-    list.as_bytes().split(|byte| *byte == b' ').any(|listed| listed.eq_ignore_ascii_case(word))
+    word.len() <= MAX_WORD_BYTES
+        && list.as_bytes().split(|byte| *byte == b' ').any(|listed| listed.eq_ignore_ascii_case(word))
 }
 
 /// The runs of letters in a name. A capital after a small letter starts a new word.
-fn words(name: &[u8]) -> Vec<&[u8]> {
+pub(super) fn words(name: &[u8]) -> Vec<&[u8]> {
     let runs = name.split(|byte| !byte.is_ascii_alphabetic());
     runs.flat_map(|run| run.chunk_by(|one, next| !(one.is_ascii_lowercase() && next.is_ascii_uppercase()))).collect()
 }

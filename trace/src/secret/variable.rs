@@ -1,11 +1,9 @@
 //! Telling the environment variables that hold a credential from the ordinary ones.
 
+use percent_encoding::percent_decode_str;
+
 use super::name::{self, Credential};
 use super::{Finder, value};
-
-/// Passwords that are common words. Masking one would damage ordinary text and hide nothing.
-const DEFAULT_PASSWORDS: &str = "changeit changeme database development localhost minioadmin password placeholder \
-    postgres postgresql rabbitmq";
 
 /// The secrets in an environment variable, or `None` if it does not look like a credential.
 ///
@@ -33,17 +31,23 @@ pub fn in_variable(name: &str, value: &str) -> Option<Vec<String>> {
         Some(Credential::Ambiguous) => value::looks_generated(bytes) && !value::is_path(bytes),
         None => false,
     };
-    let may_hold_one =
-        value.len() >= 12 && !value::is_path(bytes) && value.contains(|it: char| it.is_ascii_digit() || it == '@');
-    let found = if may_hold_one { Finder::default().find(bytes) } else { Vec::new() };
-    let mut secrets: Vec<String> =
-        found.into_iter().filter_map(|found| value.get(found.range)).map(Into::into).collect();
+    let found = if value::is_path(bytes) { Vec::new() } else { Finder::default().find(bytes) };
+    let mut secrets: Vec<String> = found.into_iter().filter_map(|it| value.get(it.range)).map(Into::into).collect();
     if !is_named && secrets.is_empty() {
         return None;
     }
-    if is_named && !value::is_path(bytes) && !secrets.iter().any(|secret| secret == value) {
+    // A document shares its member names and addresses with ordinary text.
+    let is_document = value.starts_with('{') && !secrets.is_empty();
+    if is_named && !is_document && !value::is_path(bytes) && !secrets.iter().any(|secret| secret == value) {
         secrets.insert(0, value.into());
     }
-    secrets.retain(|secret| !name::is_among(secret.as_bytes(), DEFAULT_PASSWORDS));
+    if value::is_url(bytes) {
+        // A program prints a URL's password as it uses it.
+        let decoded =
+            secrets.iter().filter_map(|secret| Some(percent_decode_str(secret).decode_utf8().ok()?.into_owned()));
+        let decoded: Vec<_> = decoded.filter(|plain| !secrets.contains(plain)).collect();
+        secrets.extend(decoded);
+    }
+    secrets.retain(|secret| !value::is_default_password(secret.as_bytes()));
     Some(secrets)
 }

@@ -1,7 +1,7 @@
 //! What counts as a likely secret, and what it is replaced by.
 
 use proptest::prelude::*;
-use rollbook_trace::secret::{Finder, Masker};
+use rollbook_trace::secret::{Finder, Known, Masker, in_variable};
 
 /// Keys are put together here, so that no scanner takes this file for a leak.
 fn key(prefix: &str, len: usize) -> String {
@@ -48,6 +48,125 @@ fn secrets_are_found_by_their_shape_or_their_setting_and_not_again_once_masked()
 }
 
 #[test]
+fn a_credential_is_found_whole_in_each_of_its_usual_settings() {
+    let passwords = [
+        "machine example.org login ann password {}",
+        "machine example.org\n  login ann\n  password {}\n",
+        "db.example.org:6543:shop:ann:{}\n",
+        "*:*:*:ann:{}",
+        "mysqldump -h db -u ann -p{} shop",
+        "mariadb --password={} shop",
+        "sshpass -p '{}' scp a b:",
+        "docker login -u ann -p {} registry.example.org",
+        "echo {} | docker login -u ann --password-stdin",
+        "redis-cli -h cache -a {} ping",
+        "mongosh -u ann -p {}",
+        "sqlcmd -S db -U sa -P {}",
+        "ldapsearch -x -D cn=admin -w {}",
+        "curl -s \\\n  -u ann:{} localhost",
+        "openssl rsa -passin pass:{} -in key.pem",
+        "htpasswd -bc users ann {}",
+        "keytool -list -storepass {}",
+        "java -Dspring.datasource.password={} -jar app.jar",
+        "password: {}\n",
+        "  - db_pass: {} # staging",
+        "[client]\r\npassword = {}\r\n",
+        "password: |\n  {}\n",
+        "<server><password>{}</password></server>",
+        "<add key=\"ClearTextPassword\" value=\"{}\" />",
+        "<key>Password</key>\n<string>{}</string>",
+        "- name: DB_PASSWORD\n  value: {}\n",
+        "Server=db;Uid=ann;Pwd={};Encrypt=yes",
+        "jdbc:mysql://db/shop?user=ann&password={}&ssl=true",
+        "ann:{}@tcp(db:3306)/shop",
+        "redis://:{}@cache:6379",
+        "MYSQL_PWD={} mysql",
+        "ADMIN_PASSWORD_2={}",
+        "define( \"DB_PASSWORD\", \"{}\" );",
+        "$config['password'] = '{}';",
+        "const PASSWORD: &str = \"{}\";",
+        "source.setPassword(\"{}\");",
+        "requests.get(url, auth=('ann', '{}'))",
+        "CREATE USER ann IDENTIFIED BY '{}';",
+        "ALTER ROLE ann WITH PASSWORD '{}';",
+    ];
+    let tokens = [
+        "SECRET_KEY_BASE={}",
+        "AZURE_DEVOPS_PAT={}",
+        "//registry.example.org/:_authToken={}",
+        "X-Auth-Token: {}\r\n",
+        "Cookie: theme=dark; sid={}",
+        "Set-Cookie: session={}; Path=/account/settings; HttpOnly",
+        "example.org\tFALSE\t/\tTRUE\t0\tsid\t{}\n",
+        "{\"auth\": \"{}\"}",
+        "    client-key-data: {}",
+        "https://example.org/blob?sv=2024&sig={}&se=2030",
+        "https://{}@example.org/repo.git",
+        "AccountName=shop;AccountKey={};EndpointSuffix=example.org",
+        "aws configure set aws_secret_access_key {}",
+        "ENV NPM_TOKEN {}",
+        "requirepass {}",
+        "The password is {}.",
+        "[\"--api-key\", \"{}\"]",
+        "https://discord.com/api/webhooks/1234/{}",
+    ];
+    let generated = "q7Wm2Kd9Zp4Hx8Rb5Yn3Gf6Lc1Us";
+    let cases = passwords.iter().flat_map(|frame| [(frame, "opensesame"), (frame, "Tr0ub4dor!3"), (frame, generated)]);
+    let cases = cases.chain(tokens.iter().map(|frame| (frame, generated)));
+    let odd = [
+        (&"  db_password: {}\n", "open_sesame"),
+        (&"DB_PASSWORD={}\n", "a1&b(c;d"),
+        (&"passphrase: {}\n", "correct horse battery staple"),
+    ];
+    let is_missed = |(frame, value): &(&&str, &str)| {
+        let text = frame.replace("{}", value);
+        let after = masked(&mut Masker::new(Finder::default()), &text);
+        !found(&text).iter().map(|(_, found)| found).eq([value]) || !found(&after).is_empty()
+    };
+    assert_eq!(Vec::from_iter(cases.chain(odd).filter(is_missed)), []);
+}
+
+#[test]
+fn a_wrapped_copy_is_replaced_like_the_secret_itself() {
+    let token = key("ghp_", 36);
+    let wrapped = format!("     1\t{}\r\n     2\t{}\r\n     3\t{}\r\n", &token[..26], &token[26..38], &token[38..]);
+    let mut masker = Masker::new(Finder::default());
+    masked(&mut masker, &token);
+    let expected = "     1\tREDACTED1xxxxxxxxxxxxxxxxx\r\n     2\txxxxxxxxxxxx\r\n     3\txx\r\n";
+    assert_eq!((masked(&mut masker, &wrapped).as_str(), masker.kinds().len()), (expected, 1));
+    let never_whole = format!("{}\n{}\n", &token[..26], &token[26..]);
+    assert_eq!(found(&never_whole), [("GitHub token", &token[..26]), ("GitHub token", &token[26..])]);
+}
+
+#[test]
+fn a_variable_is_a_credential_by_its_name_or_its_value() {
+    let names = "GITHUB_TOKEN DB_PASSWORD PGPASSWORD AWS_SECRET_ACCESS_KEY npm_config__authToken MYSQL_PWD OPENAI_KEY \
+        CARGO_REGISTRIES_PRIMARY_TOKEN TF_TOKEN_app_terraform_io SECRET_KEY_BASE SSHPASS";
+    for name in names.split(' ') {
+        assert_eq!(in_variable(name, "opensesame"), Some(vec!["opensesame".into()]), "{name}");
+    }
+    let token = key("ghp_", 36);
+    let credentials: [(_, _, &[&str]); 6] = [
+        ("ANYTHING", token.as_str(), &[&token]),
+        ("DATABASE_URL", "postgres://app:open%20sesame@db/shop", &["open%20sesame", "open sesame"]),
+        ("JAVA_OPTS", "-Xmx1g -Ddb.password=opensesame", &["opensesame"]),
+        ("GIT_CONFIG_VALUE_0", "Authorization: Basic YW5uOm9wZW4=", &["YW5uOm9wZW4="]),
+        ("GOOGLE_APPLICATION_CREDENTIALS", "/home/ann/account.json", &[]),
+        ("POSTGRES_PASSWORD", "postgres", &[]),
+    ];
+    for (name, value, secrets) in credentials {
+        assert_eq!(in_variable(name, value).unwrap(), secrets, "{name}");
+    }
+    let ordinary = "PWD=/srv/app OLDPWD=/srv PATH=/usr/bin:/bin TOKENIZERS_PARALLELISM=false MAX_TOKENS=4096 \
+        GIT_AUTHOR_NAME=Ann KEYBOARD=de-latin1 SSH_AUTH_SOCK=/run/agent.1 XAUTHORITY=/run/Xauthority GITHUB_TOKEN= \
+        DB_PASSWORD_FILE=secrets/db.txt GIT_COMMIT=9f8e7d6c5b4a3f2e1d0c9f8e7d6c5b4a3f2e1d0c GIT_ASKPASS=ask \
+        PIP_INDEX_URL=https://example.org:8443/simple TOKEN_URL=https://example.org/token USE_TOKEN=true";
+    for (name, value) in ordinary.split(' ').filter_map(|pair| pair.split_once('=')) {
+        assert_eq!(in_variable(name, value), None, "{name}");
+    }
+}
+
+#[test]
 fn code_and_placeholders_are_no_secrets() {
     for text in [
         "let token = lexer.next_token2();",
@@ -57,6 +176,14 @@ fn code_and_placeholders_are_no_secrets() {
         r#"env_key = "OPENAI_API_KEY", "token": "identifier", "password": "Enter 8 characters""#,
         "PRIVATE_KEY=/home/me/.ssh/id_ed25519 postgres://app:${PASSWORD}@db http://localhost:8080/a@b",
         "the task-runner-configuration-file, Token::Utf8Character",
+        "password: string\npassword: Option<String>,\nself.password = password\npassword = hashedPassword\n",
+        "connect(user=user, password=db_password)\ntoken = self.tokens[0]\ntoken: TokenKind\nsecret = load_secret()",
+        "    def __init__(self, password: bytes):\n        self.credentials = authorizer\n    secret = other_value\n",
+        "Password: must be eight characters. The password is required. input(\"Password: \") + \"x\"",
+        "mysql -u root -p shop; mkdir -p build; ssh -p 2222 host; docker run -p 8080:80 mongo; psql --password -h db",
+        "src/main.rs:1204:17: error, fe80:1234:ab:cd:ef01, 12:30:45, sk-learn-pipeline-example-2",
+        r#"{"key": "9f8e7d6c5b4a3f2e1d0c", "cache_key": "Q7wM2kD9zP4hX8rB", "next_page_token": "Q7wM2kD9zP4hX8rB"}"#,
+        "OPENAI_API_KEY=your-api-key-here TOKEN=xxxxxxxxxxxx password: ${{ secrets.PASSWORD }}",
         "if line == \"-----BEGIN PRIVATE KEY-----\" { parse(rest) }",
     ] {
         assert_eq!(found(text), [], "{text}");
@@ -84,6 +211,20 @@ fn a_pattern_of_ones_own_may_name_its_secret_part() {
 }
 
 proptest! {
+    #[test]
+    fn a_known_secret_that_stands_whole_is_always_found(secret in "[ab1n \\\\-]{8,40}", around in "[ab1n\n\\\\-]{0,30}") {
+        let mut known = Known::default();
+        known.add(secret.as_bytes());
+        let sightings = known.find(format!("{around}{secret}{around}").as_bytes());
+        let whole = around.len()..around.len() + secret.len();
+        prop_assert!(whole.into_iter().all(|at| sightings.iter().any(|sighting| sighting.range.contains(&at))));
+    }
+
+    #[test]
+    fn no_text_breaks_the_search(text in "(password|token|key|Cookie|://|ghp_|[-=:;,@'\"<>/\\\\( \n]|value|é|a1B2){0,24}") {
+        prop_assert_eq!(masked(&mut Masker::new(Finder::default()), &text).len(), text.len());
+    }
+
     #[test]
     fn masked_json_is_json_of_the_same_length(before in "\\PC{0,8}", value in "[a-zé€😀\"/ \n]{1,20}") {
         let text = serde_json::to_string(&format!("{before}<<{value}>>")).unwrap().replace('😀', r"\ud83d\ude00");

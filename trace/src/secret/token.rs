@@ -1,0 +1,119 @@
+//! Keys and tokens that say what they are by how they start.
+
+use super::{Found, value};
+
+/// What follows a prefix: letters, digits, and these.
+const PLAIN: &str = "";
+const URL_SAFE: &str = "_-";
+const DOTTED: &str = "_-.";
+const BASE64: &str = "+/=_-";
+const CRYPT: &str = "./$=,+";
+
+/// A kind, its prefixes, the other characters that may follow one, and how many bytes follow at least.
+pub(super) struct Shape(&'static str, pub(super) &'static str, &'static str, usize);
+
+/// Where several fit, the first is the one that counts.
+pub(super) const SHAPES: [Shape; 40] = [
+    Shape("Anthropic key", "sk-ant-api03- sk-ant-admin01- sk-ant-oat01- sk-ant-ort01- sk-ant-", URL_SAFE, 16),
+    Shape("API key", "sk-proj- sk-svcacct- sk-admin- sk-or-v1- sk-", URL_SAFE, 16),
+    Shape("API key", "gsk_ xai- pplx- r8_ fw_ csk- pcsk_ lsv2_pt_ lsv2_sk_ nvapi- tvly- tgp_v1_", URL_SAFE, 30),
+    Shape("GitHub token", "ghp_ gho_ ghu_ ghs_ ghr_", PLAIN, 20),
+    Shape("GitHub token", "github_pat_", "_", 22),
+    Shape("GitLab token", "glpat- glrt- gldt- glptt- glcbt- glft- gloas- glsoat- glagent- GR1348941", URL_SAFE, 20),
+    Shape("AWS access key", "AKIA ASIA ABIA ACCA", PLAIN, 16),
+    Shape("AWS token", "IQoJb3JpZ2lu FwoGZXIvYXdz ABSKQmVkcm9ja0 bedrock-api-key-", BASE64, 40),
+    Shape("Google key", "AIza", URL_SAFE, 30),
+    Shape("Google key", "ya29.c. ya29. GOCSPX- 1//0", URL_SAFE, 20),
+    Shape("Slack token", "xoxa- xoxb- xoxc- xoxd- xoxe- xoxp- xoxr- xoxs- xapp-", "-", 10),
+    Shape("Stripe key", "sk_live_ sk_test_ rk_live_ rk_test_ whsec_", PLAIN, 16),
+    Shape("package registry token", "npm_ rubygems_ AKCp cmVmdGtu CLOJARS_ oy2", PLAIN, 36),
+    Shape("package registry token", "pypi-AgEIcHlwaS5vcmc pypi-AgE dckr_pat_ dckr_oat_", URL_SAFE, 20),
+    Shape("Hugging Face token", "hf_ api_org_", PLAIN, 30),
+    Shape("SendGrid key", "SG.", DOTTED, 41),
+    Shape("mail service key", "xkeysib- xsmtpsib-", "-", 40),
+    Shape("Vault token", "hvs. hvb. hvr.", URL_SAFE, 24),
+    Shape("JSON web token", "eyJ", DOTTED, 22),
+    Shape("private key", "AGE-SECRET-KEY-1", PLAIN, 50),
+    // These are the first lines of PEM files in base64, as Kubernetes stores them.
+    Shape("private key", "LS0tLS1CRUdJTiBQUklWQVRF LS0tLS1CRUdJTiBSU0EgUFJJVkFURS", BASE64, 40),
+    Shape("private key", "LS0tLS1CRUdJTiBFQyBQUklWQVRF LS0tLS1CRUdJTiBPUEVOU1NIIFBSSVZBVE", BASE64, 40),
+    Shape("password hash", "$2a$ $2b$ $2y$ $5$ $6$ $y$ $apr1$ $argon2id$ $argon2i$ pbkdf2_sha256$", CRYPT, 28),
+    Shape("DigitalOcean token", "dop_v1_ doo_v1_ dor_v1_", PLAIN, 40),
+    Shape("Databricks token", "dapi", PLAIN, 32),
+    Shape("Shopify token", "shpat_ shpca_ shppa_ shpss_", PLAIN, 30),
+    Shape("Square token", "sq0atp- sq0csp-", URL_SAFE, 22),
+    Shape("Atlassian token", "ATATT3 ATCTT3 ATBB", BASE64, 30),
+    Shape("Grafana token", "glsa_ glc_", BASE64, 30),
+    Shape("Sentry token", "sntrys_ sntryu_", BASE64, 40),
+    Shape("New Relic key", "NRAK- NRII-", "-", 25),
+    Shape("Doppler token", "dp.pt. dp.st. dp.ct. dp.sa.", DOTTED, 40),
+    Shape("1Password token", "ops_eyJ", BASE64, 40),
+    Shape("Tailscale key", "tskey-", "-", 24),
+    Shape("database token", "pscale_tkn_ pscale_pw_ pscale_oauth_ sbp_ sb_secret_", DOTTED, 28),
+    Shape("hosting token", "fo1_ fm2_ nfp_ rnd_ vcp_ HRKU- pul- sha256~", BASE64, 28),
+    Shape("CI token", "CCIPAT_ bkua_ squ_ sqp_ sqa_", "_", 36),
+    Shape("service token", "lin_api_ ntn_ figd_ PMAK- phx_ dt0c01. sk.eyJ", DOTTED, 36),
+    Shape("Alibaba access key", "LTAI", PLAIN, 16),
+    Shape("Twilio key", "SK", PLAIN, 32),
+];
+
+impl Shape {
+    /// The token of this shape that starts at `start` with a prefix of `prefix_len` bytes, if one does.
+    pub(super) fn at(&self, text: &[u8], start: usize, prefix_len: usize) -> Option<Found> {
+        let Self(kind, _, others, min_len) = *self;
+        if !starts_a_word(&text[..start]) {
+            return None;
+        }
+        let rest = &text[start + prefix_len..];
+        let body = &rest[..rest.iter().take_while(|byte| is_in(others, **byte)).count()];
+        // A full stop or a comma after it belongs to the sentence.
+        let body = &body[..body.iter().rposition(|byte| !b".,".contains(byte))? + 1];
+        let fits = match kind {
+            _ if body.len() < min_len => false,
+            "AWS access key" => body.len() == min_len && !body.iter().any(u8::is_ascii_lowercase),
+            "Twilio key" => body.len() == min_len && body.iter().all(u8::is_ascii_hexdigit),
+            "JSON web token" => body.split(|byte| *byte == b'.').nth(1).is_some_and(|it| it.starts_with(b"eyJ")),
+            // Names such as `sk-learn-pipeline-example` and `hf_hub_download` start like tokens too.
+            _ => prefix_len > 4 || !value::is_made_of_words(body),
+        };
+        fits.then_some(Found { kind, range: start..start + prefix_len + body.len() })
+    }
+
+    /// The next line after `token`, if that ends its line and the next looks like the rest of it.
+    pub(super) fn wrapped_rest(&self, text: &[u8], token: &Found) -> Option<Found> {
+        let after = &text[token.range.end..];
+        let rest = after.strip_prefix(b"\r\n").or(after.strip_prefix(b"\n"))?;
+        let len = rest.iter().take_while(|byte| is_in(self.2, **byte)).count();
+        let is_whole_line = matches!(rest.get(len), None | Some(b'\r' | b'\n'));
+        let is_hash = rest[..len].iter().all(u8::is_ascii_hexdigit);
+        let start = text.len() - rest.len();
+        let fits = is_whole_line && !is_hash && value::looks_generated(&rest[..len]);
+        fits.then_some(Found { kind: self.0, range: start..start + len })
+    }
+}
+
+fn is_in(others: &str, byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || others.as_bytes().contains(&byte)
+}
+
+/// A token starts a word, or follows a terminal's colour code or a URL's escape.
+fn starts_a_word(before: &[u8]) -> bool {
+    match before {
+        [.., b'%', high, low] if high.is_ascii_hexdigit() && low.is_ascii_hexdigit() => true,
+        [code @ .., b'm' | b'K'] => code.iter().rfind(|byte| !byte.is_ascii_digit() && **byte != b';') == Some(&b'['),
+        // In the middle of a long run of base64, any short prefix turns up by chance.
+        [run @ .., b'-' | b'_' | b'+' | b'/'] if run.len() >= 40 => {
+            let run = &run[run.len() - 40..];
+            let is_base64 = run.iter().all(|byte| is_in("+/_-", *byte)) && run.iter().any(u8::is_ascii_uppercase);
+            !(is_base64 && run.chunks(20).all(value::looks_generated))
+        }
+        _ => !before.last().is_some_and(u8::is_ascii_alphanumeric),
+    }
+}
+
+/// How much of the start of `secret` all tokens of its kind have.
+pub(super) fn shared_prefix_len(secret: &[u8]) -> usize {
+    let header = secret.iter().position(|byte| *byte == b'.').filter(|_| secret.starts_with(b"eyJ"));
+    let prefixes = SHAPES.iter().flat_map(|shape| shape.1.split(' '));
+    header.or_else(|| prefixes.filter(|prefix| secret.starts_with(prefix.as_bytes())).map(str::len).max()).unwrap_or(0)
+}
