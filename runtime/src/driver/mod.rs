@@ -41,6 +41,8 @@ pub struct Driver<W> {
     responses: BTreeMap<InferenceId, Streaming>,
     /// The live output of each tool that is running.
     outputs: BTreeMap<CallId, Batch>,
+    /// How the last poll of each running process ended, if that may be the start of a secret.
+    endings: BTreeMap<u64, Vec<u8>>,
     /// The cell of each step that is running.
     steps: BTreeMap<Seq, CallId>,
     hooks: BTreeMap<HookId, HookJob>,
@@ -134,10 +136,23 @@ impl<W: World> Driver<W> {
             .into_iter()
             .flatten()
             .for_each(|it| secrets.payload(it));
-        let (responses, outputs, steps, hooks, started, uncommitted) = Default::default();
+        let (responses, outputs, endings, steps, hooks, started, uncommitted) = Default::default();
         let held = None;
         Ok((
-            Self { machine, log, world, secrets, responses, outputs, steps, hooks, started, uncommitted, held },
+            Self {
+                machine,
+                log,
+                world,
+                secrets,
+                responses,
+                outputs,
+                endings,
+                steps,
+                hooks,
+                started,
+                uncommitted,
+                held,
+            },
             settings,
         ))
     }
@@ -231,7 +246,11 @@ impl<W: World> Driver<W> {
             }
             Report::Finished { call, mut result } if open(call.0) => {
                 self.outputs.remove(&call);
-                self.secrets.payload(&mut result.output);
+                match result.process {
+                    Some(process) => self.secrets.poll(self.endings.entry(process).or_default(), &mut result.output),
+                    None => self.secrets.payload(&mut result.output),
+                }
+                self.endings.retain(|_, ending| !ending.is_empty());
                 self.snapshot_before_result(call, &result)?;
                 self.observe(build!(Event::CallFinished { call, result }))
             }
@@ -306,6 +325,7 @@ impl<W: World> Driver<W> {
         let Some(Streaming { mut decoder, mut exchange, mut batch, .. }) = self.responses.remove(&inference) else {
             return Ok(());
         };
+        self.secrets.mask(&mut batch.held);
         decoder.push(&batch.held, &mut |_| {});
         batch.bytes.append(&mut batch.held);
         if !batch.bytes.is_empty() {
