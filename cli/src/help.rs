@@ -52,7 +52,7 @@ const EXAMPLES: &[&str] = &[
     "record -o run.rollbook -- python agent.py",
     "serve run.rollbook --listen 127.0.0.1:8399 --report report.json",
     "serve --script replies.script",
-    "export last --redact -o failure.rollbook",
+    "export last -o failure.rollbook",
     "export last --format html -o failure.html",
     "import ~/.codex ~/.claude/projects",
     "rm 3fa85f64",

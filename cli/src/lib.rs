@@ -11,6 +11,7 @@ mod failure;
 mod help;
 mod parallel;
 mod sessions;
+mod sharing;
 mod signals;
 mod telemetry;
 mod tui;

@@ -10,10 +10,11 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use rollbook_replay::shrink::{self, Error, Options, Shrunk, Size, Test};
-use rollbook_trace::RuleSet;
+use rollbook_trace::{RuleSet, TemporaryFolder};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::failure::{Failure, Result};
+use crate::sharing::Redaction;
 use crate::signals::Signals;
 use crate::view::{BOLD, DIM, Line, bytes, count, invocation, quoted};
 use crate::{App, Status, sessions};
@@ -41,24 +42,27 @@ pub(crate) struct Arguments {
     /// Keep this shell command failing with the same exit status. The session's path is "$1", or else is added to it
     #[arg(long, value_name = "CMD")]
     command: Option<String>,
-    /// Also replace all free text and paths, and list the words that the failure needs
+    /// Also replace all free text, paths, numbers, times and versions, and list the words that the failure needs
     #[arg(long, alias = "anonymise")]
     anonymize: bool,
     /// Stop searching after this long, and write the smallest so far. Ctrl-C does the same
     #[arg(long, value_name = "SECONDS")]
     time_limit: Option<u64>,
-    /// The new file to write, or folder if several files are left
+    /// The file to write, or folder if several files are left
     #[arg(short, long, value_name = "PATH")]
     output: PathBuf,
     /// Print JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    redaction: Redaction,
 }
 
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let rules = arguments.rules.iter().try_fold(RuleSet::built_in(), RuleSet::with_file).map_err(Failure::new)?;
     let trace = arguments.session.read(app)?;
-    notice_signals()?;
+    let scratch = TemporaryFolder::new("shrink")?;
+    notice_signals(scratch.path().to_owned())?;
     let (started, limit) = (Instant::now(), arguments.time_limit.map(Duration::from_secs));
     let bar = if app.err.is_terminal() { ProgressBar::new_spinner() } else { ProgressBar::hidden() };
     bar.set_style(ProgressStyle::default_spinner());
@@ -75,6 +79,10 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     };
     let mut options = Options::default();
     options.anonymize = arguments.anonymize;
+    options.keep_secrets = arguments.redaction.keep_secrets;
+    options.finder = arguments.redaction.finder()?;
+    options.guard = app.output_guard().inputs(&arguments.rules).inputs(&arguments.redaction.pattern_files);
+    options.scratch = Some(scratch.path());
     options.watcher = Some(&mut watcher);
     let shrunk = shrink::shrink(trace, test, &arguments.output, options);
     bar.finish_and_clear();
@@ -87,14 +95,17 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     Ok(Status::Holds)
 }
 
-/// The first signal ends the search, and a second the process.
-fn notice_signals() -> Result<()> {
+/// The first signal ends the search, and a second the process, which then removes the trials in `scratch`.
+fn notice_signals(scratch: PathBuf) -> Result<()> {
     let runtime = crate::agent::runtime()?;
     let mut signals = runtime.block_on(async { Signals::listen() })?;
     std::thread::spawn(move || {
         loop {
             runtime.block_on(signals.next());
             if INTERRUPTED.swap(true, Ordering::Relaxed) {
+                // The search goes on meanwhile, and may add a file while the folder is being emptied.
+                while std::fs::remove_dir_all(&scratch).is_err_and(|it| it.kind() == io::ErrorKind::DirectoryNotEmpty) {
+                }
                 std::process::exit(130);
             }
         }
@@ -157,6 +168,8 @@ fn explain(error: Error, arguments: &Arguments) -> Failure {
         Error::Passes => Failure::new("the command succeeds on the whole session, so there is no failure to keep")
             .hint("it must exit with another status than 0 while the failure is there; `! COMMAND` turns it round"),
         Error::Healed => failure.hint("such damage cannot be shrunk. `check` gives its place, for `head -c` or `dd`"),
+        Error::Redaction(error) => error.into(),
+        Error::NeedsSecret => failure.hint("add --keep-secrets to shrink the session as it is, and read the result"),
         Error::Exists(_) => failure.hint("remove it, or give -o another path"),
         _ => failure,
     }
@@ -181,10 +194,14 @@ fn print(app: &mut App, shrunk: &Shrunk, output: &Path, status: Option<ExitStatu
     } else if let Some(status) = status {
         out.line(format!("The command still ends with {status}"));
     }
+    if !shrunk.redacted.is_empty() {
+        let kinds: Vec<_> = shrunk.redacted.iter().map(|(kind, found)| format!("{kind} ({found})")).collect();
+        out.line(format!("Redacted before the search: {}. --keep-secrets leaves them in.", kinds.join(", ")));
+    }
     match shrunk.kept_words.as_deref() {
-        Some([]) => out.line("All free text and paths were replaced. Times and numbers are as they were."),
+        Some([]) => out.line("All free text, paths, numbers, times and versions were replaced."),
         Some(words) => {
-            out.line("The failure needs these words. All other free text and paths were replaced:");
+            out.line("The failure needs these words. All other text, numbers and times were replaced:");
             out.line(format!("  {}", words.join(" ")));
         }
         None => {}

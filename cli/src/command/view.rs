@@ -5,13 +5,14 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use rollbook_replay::diff::diff;
-use rollbook_trace::{Error, Trace};
+use rollbook_trace::{Error, OutputFormat, TemporaryFolder, Trace};
 
 use super::diff::Ignoring;
-use super::export;
-use crate::failure::{Failure, Result};
+use super::export::Target;
+use crate::failure::Result;
+use crate::sharing::Redaction;
 use crate::view::count;
-use crate::viewer::Page;
+use crate::viewer::{Page, Shown};
 use crate::{App, Status, sessions};
 
 /// A browser that cannot start says so within this time. One that can may run for hours.
@@ -29,48 +30,71 @@ pub(crate) struct Arguments {
     /// Open at this event: a number, an id, a call id, request:N or line:N
     #[arg(long, value_name = "EVENT")]
     at: Option<String>,
-    /// Write the page to this file, and open no browser
+    /// Write the page to this file, with its secrets replaced, and open no browser
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
     ignoring: Ignoring,
+    #[command(flatten)]
+    redaction: Redaction,
 }
 
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let trace = arguments.session.read(app)?;
     let start = arguments.at.as_ref().map(|event| trace.locate(event)).transpose()?.map(|record| record.seq);
-    let page = match &arguments.other {
-        None => Page::of(&trace, start)?,
-        Some(name) => {
-            let other = sessions::One::named(name.clone()).read(app)?;
-            arguments.output.iter().try_for_each(|output| export::check_target(&other, output))?;
-            sessions::warn_of_flaws(app, &other);
-            Page::of_pair([&trace, &other], &diff(&trace, &other, &arguments.ignoring.normalisers(app)?), start)?
+    let other = arguments.other.as_ref().map(|name| sessions::One::named(name.clone()).read(app)).transpose()?;
+    let traces: Vec<_> = [&trace].into_iter().chain(&other).collect();
+    let redaction = &arguments.redaction;
+    let guard = traces.iter().fold(app.output_guard(), |guard, trace| guard.session(trace));
+    let guard = guard.inputs(&redaction.pattern_files);
+    let target = arguments.output.as_ref().map(|path| Target::new(path, &guard, OutputFormat::Html)).transpose()?;
+    // A page that only its owner's browser opens shows the session as it is.
+    let mut redactor = if target.is_some() || redaction.is_asked_for() { redaction.redactor(&traces)? } else { None };
+    let shown = Shown::shared(app, &traces, redaction, redactor.as_mut(), true)?;
+    let comparison = match shown.as_slice() {
+        [one, other] => {
+            sessions::warn_of_flaws(app, other.trace());
+            Some(diff(one.trace(), other.trace(), &arguments.ignoring.normalisers(app)?))
         }
+        _ => None,
     };
-    if let Some(output) = &arguments.output {
-        return save(app, &trace, &page, output).map(|()| Status::Holds);
+    let page = Page::of(&shown, comparison.as_ref(), start)?;
+    match &target {
+        Some(target) => save(app, shown[0].trace(), &page, target)?,
+        None => {
+            sessions::warn_of_flaws(app, shown[0].trace());
+            show(app, &traces, &page)?;
+        }
     }
-    sessions::warn_of_flaws(app, &trace);
-    warn_of_cuts(app, &page);
-    // It outlives this process, since the browser reads it later. Only its owner can read it.
-    let failed = |cause| Failure::io("write a page in", &std::env::temp_dir(), &cause);
-    let mut file = tempfile::Builder::new().prefix("rollbook-").suffix(".html").tempfile().map_err(failed)?;
-    page.write(&mut file).map_err(failed)?;
-    let (_, path) = file.keep().map_err(|error| failed(error.error))?;
+    redactor.iter().for_each(|redactor| redaction.report(app, &traces, redactor.secrets()));
+    Ok(Status::Holds)
+}
+
+/// Opens `page` in the user's browser.
+fn show(app: &mut App, traces: &[&Trace], page: &Page) -> Result<()> {
+    warn_of_cuts(app, page);
+    let folder = TemporaryFolder::new("view")?;
+    let path = folder.path().join("session.html");
+    app.output_guard().check(&path, OutputFormat::Html)?.write(|out| write(page, out))?;
+    // It outlives this process, since the browser reads it later.
+    let ids: Vec<_> = traces.iter().map(|trace| trace.session().id.as_str()).collect();
+    folder.keep(&app.store, &ids);
     app.out.line(path.display().to_string());
     app.out.flush();
     if let Err(reason) = open(&path) {
         sessions::warn(app, &format!("{reason}. Open that file in a browser, or name one in BROWSER"));
     }
-    Ok(Status::Holds)
+    Ok(())
 }
 
 /// Writes the page of `trace` as `export` writes any text.
-pub(super) fn save(app: &mut App, trace: &Trace, page: &Page, output: &Path) -> Result<()> {
+pub(super) fn save(app: &mut App, trace: &Trace, page: &Page, target: &Target) -> Result<()> {
     warn_of_cuts(app, page);
-    let failed = |cause| Error::Io { action: "write", path: output.to_owned(), cause };
-    export::text(app, trace, output, |out| page.write(out).map_err(failed))
+    target.write(app, trace, |out| write(page, out))
+}
+
+fn write(page: &Page, out: &mut dyn std::io::Write) -> Result<(), Error> {
+    page.write(out).map_err(|cause| Error::Io { action: "write", path: "the page".into(), cause })
 }
 
 fn warn_of_cuts(app: &mut App, page: &Page) {

@@ -14,12 +14,12 @@ const MOST_ITEMS: usize = 64;
 
 pub(super) struct Contents<'a> {
     trace: &'a Trace,
-    masker: Masker,
+    masker: Option<Masker>,
 }
 
 impl<'a> Contents<'a> {
-    pub(super) fn new(trace: &'a Trace) -> Self {
-        Self { trace, masker: Masker::new(Finder::default()) }
+    pub(super) fn new(trace: &'a Trace, keep_secrets: bool) -> Self {
+        Self { trace, masker: (!keep_secrets).then(|| Masker::new(Finder::default())) }
     }
 
     pub(super) fn add(&mut self, node: &Node, attributes: &mut Attributes) {
@@ -90,7 +90,9 @@ impl<'a> Contents<'a> {
     fn safe(&mut self, text: String) -> String {
         // Masking comes first, since half a key is no longer recognised.
         let mut bytes = text.into_bytes();
-        self.masker.mask(&mut bytes);
+        if let Some(masker) = &mut self.masker {
+            masker.mask(&mut bytes);
+        }
         let text = String::from_utf8_lossy(&bytes);
         let end = text.floor_char_boundary(TEXT_BYTES);
         if end < text.len() { format!("{}… [{} more bytes]", &text[..end], text.len() - end) } else { text.into() }

@@ -21,9 +21,10 @@ pub(crate) struct Export<'a> {
 
 impl<'a> Export<'a> {
     /// An export under the user's `[otel]`, which has content if that or `content` says so.
-    pub(crate) fn new(app: &App, trace: &'a Trace, content: bool) -> Result<Self> {
+    pub(crate) fn new(app: &App, trace: &'a Trace, content: bool, keep_secrets: bool) -> Result<Self> {
         let mut settings = Config::load(app.store.home(), &Default::default(), Vec::new())?.otel;
         settings.content |= content;
+        settings.keep_secrets = keep_secrets;
         Ok(Self { trace, settings })
     }
 

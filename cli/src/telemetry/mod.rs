@@ -31,6 +31,8 @@ pub(crate) struct Settings {
     pub(crate) headers: Vec<(String, String)>,
     /// Whether spans carry prompts, arguments and outputs.
     pub(crate) content: bool,
+    /// Whether that content keeps its secrets. Only `export --keep-secrets` sets this.
+    pub(crate) keep_secrets: bool,
     pub(crate) service_name: Option<String>,
 }
 
@@ -40,7 +42,7 @@ fn batches<'a>(
     settings: &'a Settings,
     wanted: impl Fn(&Lifetime) -> bool + 'a,
 ) -> impl Iterator<Item = (usize, Vec<u8>)> + 'a {
-    let mut spans = spans::of(trace, settings.content, wanted);
+    let mut spans = spans::of(trace, settings, wanted);
     std::iter::from_fn(move || {
         let (mut batch, mut bytes) = (Vec::new(), 0);
         while bytes < BATCH_BYTES

@@ -46,10 +46,10 @@ struct Draft {
 /// The spans of the objects that are `wanted`, each after its parent.
 pub(super) fn of<'a>(
     trace: &'a Trace,
-    with_content: bool,
+    settings: &super::Settings,
     wanted: impl Fn(&Lifetime) -> bool + 'a,
 ) -> impl Iterator<Item = Span> + 'a {
-    let mut contents = with_content.then(|| Contents::new(trace));
+    let mut contents = settings.content.then(|| Contents::new(trace, settings.keep_secrets));
     tree::places(trace).into_iter().filter(move |(_, place)| wanted(&place.life)).filter_map(move |(seq, place)| {
         let mut draft = Draft::of(trace, &place.node)?;
         contents.iter_mut().for_each(|contents| contents.add(&place.node, &mut draft.attributes));

@@ -3,9 +3,10 @@
 use std::path::Path;
 use std::time::Duration;
 
+use rollbook_replay::redact::Redactor;
 use rollbook_trace::event::Change;
 use rollbook_trace::workspace::{Changed, Version, Versions};
-use rollbook_trace::{Call, CallId, Seq, Trace};
+use rollbook_trace::{Call, CallId, Position, Seq, Trace};
 use serde::Serialize;
 use serde_json::Value;
 use similar::TextDiff;
@@ -32,9 +33,23 @@ pub(super) struct Entry {
     note: &'static str,
 }
 
-pub(super) fn of(trace: &Trace, texts: &mut Texts, source: &Lines, with_files: bool) -> Vec<Entry> {
+/// The diff between the snapshots around a change, or why there is none.
+pub(super) type SnapshotDiff = Result<String, &'static str>;
+
+const ABSENT: &str = "its content is not recorded";
+
+/// One for each change to a file. Whole files are masked, since a secret's name or first line may be outside the diff.
+pub(super) fn snapshot_diffs(
+    trace: &Trace,
+    with_files: bool,
+    mut redactor: Option<&mut Redactor>,
+) -> Vec<SnapshotDiff> {
     let versions = with_files.then(|| trace.file_versions().ok()).flatten();
-    let entry = |changed: Changed| {
+    trace.file_changes().iter().map(|changed| seen(versions.as_ref(), changed, redactor.as_deref_mut())).collect()
+}
+
+pub(super) fn of(trace: &Trace, texts: &mut Texts, source: &Lines, diffs: &[SnapshotDiff]) -> Vec<Entry> {
+    let entry = |(at, changed): (usize, Changed)| {
         let call = changed.call().and_then(|id| trace.session().calls.get(&id));
         let written = || {
             call.and_then(|call| asked(trace, call, &changed.path)).or_else(|| {
@@ -42,7 +57,7 @@ pub(super) fn of(trace: &Trace, texts: &mut Texts, source: &Lines, with_files: b
                 reported(&texts.read(*source.get(&(place.file, place.line))?), &changed)
             })
         };
-        let (diff, note) = match seen(versions.as_ref(), &changed) {
+        let (diff, note) = match diffs.get(at).cloned().unwrap_or(Err(ABSENT)) {
             Ok(diff) => (Some(diff), ""),
             Err(reason) => match written() {
                 Some(diff) => (Some(diff), "as the call wrote it"),
@@ -61,19 +76,23 @@ pub(super) fn of(trace: &Trace, texts: &mut Texts, source: &Lines, with_files: b
             note,
         }
     };
-    trace.file_changes().into_iter().map(entry).collect()
+    trace.file_changes().into_iter().enumerate().map(entry).collect()
 }
 
-/// The diff between the snapshots around a change, or why there is none.
-fn seen(versions: Option<&Versions<'_>>, changed: &Changed) -> Result<String, &'static str> {
-    const ABSENT: &str = "its content is not recorded";
+fn seen(versions: Option<&Versions<'_>>, changed: &Changed, mut redactor: Option<&mut Redactor>) -> SnapshotDiff {
     changed.snapshot.ok_or(ABSENT)?;
     let versions = versions.ok_or("its content was not exported")?;
     let (before, after) = versions.around(changed).ok_or(ABSENT)?;
-    let text = |version: Option<&Version>| {
+    let mut text = |version: Option<&Version>| {
         let Some(version) = version else { return Ok(String::new()) };
-        let bytes = versions.read(version).ok().flatten().ok_or(ABSENT)?;
-        if bytes.contains(&0) { Err("not text") } else { Ok(String::from_utf8_lossy(&bytes).into_owned()) }
+        let mut bytes = versions.read(version).ok().flatten().ok_or(ABSENT)?.to_vec();
+        if bytes.contains(&0) {
+            return Err("not text");
+        }
+        if let Some(redactor) = &mut redactor {
+            redactor.mask(&mut bytes, Position::Event(changed.event));
+        }
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
     };
     Some(unified(&text(before)?, &text(after)?)).filter(|diff| !diff.is_empty()).ok_or("no line changed")
 }

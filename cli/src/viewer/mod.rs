@@ -10,18 +10,20 @@ mod items;
 mod objects;
 mod requests;
 mod run;
+mod shown;
 mod texts;
 
 use std::io::{self, BufWriter, Write};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rollbook_replay::diff::Diff;
-use rollbook_trace::{Seq, Trace};
+use rollbook_trace::Seq;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use self::compare::Comparison;
 use self::run::Run;
+pub(crate) use self::shown::Shown;
 use self::texts::Texts;
 use crate::failure::{Failure, Result};
 use crate::view::{bytes, invocation};
@@ -80,24 +82,10 @@ pub(crate) struct Page {
 }
 
 impl Page {
-    /// The page of one session.
-    pub(crate) fn of(trace: &Trace, start: Option<Seq>) -> Result<Self> {
-        Self::new(&[trace], None, start, true)
-    }
-
-    /// The same for other people. Like a bundle, it has what only snapshots hold of the files only `with_files`.
-    pub(crate) fn to_share(trace: &Trace, with_files: bool) -> Result<Self> {
-        Self::new(&[trace], None, None, with_files)
-    }
-
-    /// The page of two sessions side by side, which compare as `diff` says.
-    pub(crate) fn of_pair(traces: [&Trace; 2], diff: &Diff, start: Option<Seq>) -> Result<Self> {
-        Self::new(&traces, Some(diff), start, true)
-    }
-
-    fn new(traces: &[&Trace], diff: Option<&Diff>, start: Option<Seq>, with_files: bool) -> Result<Self> {
+    /// The page of one session, or of two side by side that compare as `diff` says.
+    pub(crate) fn of(sessions: &[Shown<'_>], diff: Option<&Diff>, start: Option<Seq>) -> Result<Self> {
         let mut texts = Texts::new();
-        let runs = traces.iter().map(|trace| Run::of(trace, &mut texts, with_files)).collect::<Result<_, _>>()?;
+        let runs = sessions.iter().map(|it| Run::of(it.trace(), &mut texts, &it.diffs)).collect::<Result<_, _>>()?;
         let comparison = diff.map(|diff| Comparison::of(diff, &mut texts));
         let data = Data { version: env!("CARGO_PKG_VERSION"), runs, comparison, start, cut: texts.cut(), texts };
         // With no `<` in it, nothing in the data can end its element or open a comment.

@@ -44,10 +44,14 @@ struct Found {
 }
 
 impl Run {
-    pub(super) fn of(trace: &Trace, texts: &mut Texts, with_files: bool) -> rollbook_trace::Result<Self> {
+    pub(super) fn of(
+        trace: &Trace,
+        texts: &mut Texts,
+        diffs: &[changes::SnapshotDiff],
+    ) -> rollbook_trace::Result<Self> {
         let (session, mut items) = (trace.session(), Items::default());
         let lines = lines(trace, texts)?;
-        let changes = changes::of(trace, texts, &lines, with_files);
+        let changes = changes::of(trace, texts, &lines, diffs);
         let changing = changes.iter().map(|change| change.step).collect();
         let verdicts = summary::verdicts(trace).into_iter().map(|(line, event)| (line.render(false), event));
         let names = trace.files().into_iter().map(|file| file.file_name().unwrap_or_default().display().to_string());

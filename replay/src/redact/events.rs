@@ -8,15 +8,18 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use rollbook_runtime::machine::Setup;
 use rollbook_trace::event::{Event, Gap, Record, Settings};
 use rollbook_trace::wire::Request;
-use rollbook_trace::{CallId, Digest, InferenceId, Payload, Result, Seq, Trace, build};
+use rollbook_trace::{CallId, Digest, InferenceId, Payload, Seq, Trace, build};
 use serde_json::Value;
 
 use super::json::{Outline, Token};
 use super::scrub::{Scrub, is_image_url, is_protocol_value};
-use super::stream;
+use super::{WorkspaceFiles, stream};
 
 /// Fields of events that hold a provider's or a session's id, beside those that the protocols share.
 const ID_FIELDS: [&str; 5] = ["call", "result", "forked_from", "parent", "separator"];
+
+/// What stands in the place of content that a damaged session has lost.
+const LOST: &str = "[unreadable]";
 
 pub(super) struct Events<'a> {
     trace: &'a Trace,
@@ -27,10 +30,11 @@ pub(super) struct Events<'a> {
     /// The pieces of the last request that had no known shape.
     unshaped: Option<(InferenceId, Vec<Payload>)>,
     stand_ins: HashMap<String, Digest>,
+    files: WorkspaceFiles,
 }
 
 impl<'a> Events<'a> {
-    pub(super) fn new(trace: &'a Trace) -> Self {
+    pub(super) fn new(trace: &'a Trace, files: WorkspaceFiles) -> Self {
         let mut chunks = BTreeMap::<_, Vec<_>>::new();
         for record in trace.records() {
             if let Event::BytesReceived { inference: InferenceId(owner), bytes, .. }
@@ -39,30 +43,31 @@ impl<'a> Events<'a> {
                 chunks.entry(*owner).or_default().push(bytes);
             }
         }
-        Self { trace, chunks, masked: BTreeMap::new(), unshaped: None, stand_ins: HashMap::new() }
+        Self { trace, chunks, masked: BTreeMap::new(), unshaped: None, stand_ins: HashMap::new(), files }
     }
 
     /// The event of `record`, masked, with its payloads loaded. Chunks must be asked for in order.
-    pub(super) fn mask(&mut self, scrub: &mut Scrub, record: &Record) -> Result<Event> {
+    pub(super) fn mask(&mut self, scrub: &mut Scrub, record: &Record) -> Event {
         match &record.event {
             Event::BytesReceived { inference, .. } => {
-                let bytes = self.next_chunk(inference.0, |body| stream::mask(scrub, body))?;
-                return Ok(build!(Event::BytesReceived { inference: *inference, bytes }));
+                let bytes = self.next_chunk(inference.0, |body| stream::mask(scrub, body));
+                return build!(Event::BytesReceived { inference: *inference, bytes });
             }
             Event::OutputReceived { call, .. } => {
                 let result = self.trace.session().calls.get(call).and_then(|call| call.result.as_ref());
                 let trace = self.trace;
                 let whole = || result.and_then(|result| trace.read(&result.output).ok());
-                let bytes = self.next_chunk(call.0, |live| mask_live(scrub, live, &whole().unwrap_or_default()))?;
-                return Ok(build!(Event::OutputReceived { call: *call, bytes }));
+                let bytes = self.next_chunk(call.0, |live| mask_live(scrub, live, &whole().unwrap_or_default()));
+                return build!(Event::OutputReceived { call: *call, bytes });
             }
             Event::InferenceStarted { owner, attempt, request: Some(request), .. } if request.wire.is_none() => {
-                let request = Some(self.unshaped(scrub, InferenceId(record.seq))?.into());
-                return Ok(build!(Event::InferenceStarted { owner: *owner, attempt: *attempt, request }));
+                let request = Some(self.unshaped(scrub, InferenceId(record.seq)).into());
+                return build!(Event::InferenceStarted { owner: *owner, attempt: *attempt, request });
             }
+            Event::SnapshotTaken { .. } if self.files == WorkspaceFiles::Kept => return record.event.clone(),
             _ => {}
         }
-        let mut event = self.trace.load(record)?.event;
+        let mut event = self.load(record);
         let mask: fn(&mut Scrub, &mut [u8]) -> bool = match event {
             Event::InferenceStarted { .. } => Scrub::fragment,
             Event::Configured { .. }
@@ -92,29 +97,39 @@ impl<'a> Events<'a> {
         {
             not_recorded.push(Gap::Redacted);
         }
-        Ok(event)
+        event
     }
 
-    fn next_chunk(&mut self, owner: Seq, mask: impl FnOnce(&mut [u8])) -> Result<Payload> {
+    fn load(&self, record: &Record) -> Event {
+        self.trace.load(record).map(|record| record.event).unwrap_or_else(|_| {
+            let mut event = record.event.clone();
+            for payload in event.payloads_mut() {
+                *payload = self.trace.read(payload).map_or_else(|_| LOST.into(), Payload::new);
+            }
+            event
+        })
+    }
+
+    fn next_chunk(&mut self, owner: Seq, mask: impl FnOnce(&mut [u8])) -> Payload {
         if let Some(chunks) = self.chunks.remove(&owner) {
-            let chunks = chunks.into_iter().map(|chunk| self.trace.read(chunk)).collect::<Result<Vec<_>>>()?;
+            let chunks: Vec<_> = chunks.into_iter().map(|chunk| self.trace.read(chunk).unwrap_or_default()).collect();
             let mut joined = chunks.concat();
             mask(&mut joined);
             let mut rest = bytes::Bytes::from(joined);
             self.masked.insert(owner, chunks.iter().map(|chunk| Payload::new(rest.split_to(chunk.len()))).collect());
         }
-        Ok(self.masked.get_mut(&owner).and_then(VecDeque::pop_front).unwrap_or_default())
+        self.masked.get_mut(&owner).and_then(VecDeque::pop_front).unwrap_or_default()
     }
 
     /// Its pieces were cut wherever its content said, so it is masked whole and cut again.
-    fn unshaped(&mut self, scrub: &mut Scrub, id: InferenceId) -> Result<Request> {
-        let mut body = self.trace.request_body(id)?.unwrap_or_default();
+    fn unshaped(&mut self, scrub: &mut Scrub, id: InferenceId) -> Request {
+        let mut body = self.trace.request_body(id).ok().flatten().unwrap_or_default();
         scrub.protocol(&mut body);
         let last = self.unshaped.take();
         let request = Request::split(None, &body.into(), last.as_ref().map(|(base, pieces)| (*base, &pieces[..])));
         let mut pieces = last.map(|(_, pieces)| pieces).unwrap_or_default();
         self.unshaped = request.apply(&mut pieces).map(|_| (id, pieces));
-        Ok(request)
+        request
     }
 
     /// Masks the strings of an event whose payloads are empty, and takes out the hashes of what it does not hold.

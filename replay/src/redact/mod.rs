@@ -7,7 +7,8 @@
 //! | A recorder | Masking each event |
 //!
 //! Each takes two passes. The first only learns the secrets, so that a value which is recognised in one place is also
-//! replaced in earlier ones. The result is then searched for them, checked, and replayed.
+//! replaced in earlier ones. The result is then searched for them, checked, and replayed. [`redact`] fails if that
+//! cannot be done. A [`Redactor`] then masks the events as they stand, and says why.
 //!
 //! ```no_run
 //! use rollbook_trace::{Trace, secret::Finder};
@@ -24,12 +25,13 @@ mod json;
 mod remake;
 mod scrub;
 mod stream;
+mod workspace;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
-use rollbook_trace::event::Record;
+use rollbook_trace::event::{Event, Record};
 use rollbook_trace::secret::Finder;
-use rollbook_trace::{FlawKind, Log, MemoryMedium, Position, Seq, Trace, check, workspace};
+use rollbook_trace::{FlawKind, Log, MemoryMedium, Position, Seq, Trace, build, check};
 
 use self::events::Events;
 use self::scrub::Scrub;
@@ -48,10 +50,22 @@ pub struct Secret {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Redacted {
-    /// The session, in memory. It has no workspace files.
+    /// The session, in memory.
     pub trace: Trace,
     /// Each different value that was replaced.
     pub secrets: Vec<Secret>,
+    /// Why the session was masked as it stands, if it was. It may then not check or replay as its source does.
+    pub as_it_stands: Option<Error>,
+}
+
+/// Whether a redacted session has the workspace files of its source. They are never masked.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WorkspaceFiles {
+    /// It has neither the files nor their hashes.
+    LeftOut,
+    /// It has them as they are. Ask [`Redactor::secrets_in_files`] first.
+    Kept,
 }
 
 /// Why a session cannot be redacted.
@@ -73,18 +87,74 @@ pub enum Error {
     Left { kind: &'static str },
 }
 
+/// Takes the secrets out of sessions and texts that are shared together. One value gets one replacement in all.
+pub struct Redactor {
+    finder: Finder,
+    scrub: Scrub,
+    secrets: Vec<Secret>,
+}
+
+impl Redactor {
+    /// A redactor of what `finder` finds.
+    pub fn new(finder: Finder) -> Self {
+        Self { scrub: Scrub::new(finder.clone()), finder, secrets: Vec::new() }
+    }
+
+    /// Notes the secrets in all that can be read of a session, but for its workspace files.
+    ///
+    /// # Errors
+    /// If the session is in another agent's files, and one of them cannot be read.
+    pub fn learn(&mut self, trace: &Trace) -> Result<(), Error> {
+        let secrets = &mut self.secrets;
+        files::mask(trace, &mut self.scrub, |scrub, at, _| note(scrub, at, secrets))?;
+        visit_events(trace, &mut self.scrub, |scrub, record| note(scrub, Position::Event(record.seq), secrets));
+        Ok(())
+    }
+
+    /// Masks a text that is shared beside a session, and notes its secrets as being `at` that place.
+    pub fn mask(&mut self, text: &mut [u8], at: Position) {
+        self.scrub.text(text);
+        note(&self.scrub, at, &mut self.secrets);
+    }
+
+    /// Each different secret that it has noted.
+    pub fn secrets(&self) -> &[Secret] {
+        &self.secrets
+    }
+
+    /// The workspace files that hold a likely or a noted secret in any of their versions, each with the kind of one.
+    ///
+    /// # Errors
+    /// If the session has snapshots, and their files cannot be read.
+    pub fn secrets_in_files(
+        &self,
+        trace: &Trace,
+    ) -> Result<BTreeMap<String, &'static str>, rollbook_trace::workspace::Error> {
+        workspace::with_secrets(trace, |text| {
+            self.finder.find(text).first().map(|found| found.kind).or_else(|| self.scrub.masker.remnant(text))
+        })
+    }
+
+    /// A session that it has learnt from, without its secrets. If the result cannot check and replay as `trace` does,
+    /// the session is masked as it stands.
+    ///
+    /// # Errors
+    /// If a secret would be left even so.
+    pub fn redact(&mut self, trace: &Trace, files: WorkspaceFiles) -> Result<Redacted, Error> {
+        let (trace, as_it_stands) = match faithful(trace, &mut self.scrub, files) {
+            Ok(redacted) => (redacted, None),
+            Err(reason) => (as_it_stands(trace, &mut self.scrub, files)?, Some(reason)),
+        };
+        Ok(Redacted { trace, secrets: self.secrets.clone(), as_it_stands })
+    }
+}
+
 /// The likely secrets in a session, each once. Its workspace files are not looked at.
 ///
 /// # Errors
-/// If some of its content cannot be read.
+/// If some of its files cannot be read.
 pub fn likely_secrets(trace: &Trace, finder: &Finder) -> Result<Vec<Secret>, Error> {
-    let (mut scrub, mut secrets) = (Scrub::new(finder.clone()), Vec::new());
-    if trace.files().is_empty() {
-        learn_from_events(trace, &mut scrub, &mut secrets)?;
-    } else {
-        learn_from_files(trace, &mut scrub, &mut secrets)?;
-    }
-    Ok(secrets)
+    Ok(learnt(trace, finder)?.secrets)
 }
 
 /// The workspace files that hold a likely secret in any of their versions, each with the kind of one.
@@ -94,113 +164,84 @@ pub fn likely_secrets(trace: &Trace, finder: &Finder) -> Result<Vec<Secret>, Err
 pub fn likely_secrets_in_files(
     trace: &Trace,
     finder: &Finder,
-) -> Result<BTreeMap<String, &'static str>, workspace::Error> {
-    let mut found = BTreeMap::new();
-    let mut look = |path: String, content: Option<bytes::Bytes>| {
-        found.extend(content.and_then(|content| Some((path, finder.find(&content).first()?.kind))));
-    };
-    let mut seen = HashSet::new();
-    for (record, snapshot) in trace.snapshots().filter(|(_, snapshot)| snapshot.whole) {
-        let tree = trace.files_at(snapshot.as_of.unwrap_or(record.seq))?;
-        for entry in tree.entries().filter(|entry| entry.hash.is_some_and(|hash| seen.insert(hash))) {
-            look(entry.path.to_string_lossy().into_owned(), tree.read(&entry.path)?);
-        }
-    }
-    let versions = trace.file_versions()?;
-    for changed in trace.file_changes() {
-        if let Some((_, Some(after))) = versions.around(&changed) {
-            look(changed.path.clone(), versions.read(after)?);
-        }
-    }
-    Ok(found)
+) -> Result<BTreeMap<String, &'static str>, rollbook_trace::workspace::Error> {
+    Redactor::new(finder.clone()).secrets_in_files(trace)
 }
 
-/// Replaces what `finder` finds. The result says that it was redacted, and checks and replays as `trace` does.
+/// Replaces what `finder` finds. The result says that it was redacted, and checks and replays as `trace` does. It has
+/// no workspace files.
 ///
 /// # Errors
 /// If that cannot be had, or the session is damaged.
 pub fn redact(trace: &Trace, finder: &Finder) -> Result<Redacted, Error> {
-    let (mut scrub, secrets) = learn(trace, finder)?;
-    Ok(Redacted { trace: faithful(trace, &mut scrub)?, secrets })
+    let Redactor { mut scrub, secrets, .. } = learnt(trace, finder)?;
+    Ok(Redacted { trace: faithful(trace, &mut scrub, WorkspaceFiles::LeftOut)?, secrets, as_it_stands: None })
 }
 
 /// The same, for an export that is only to be read. Where [`redact`] would fail, the events are masked as they stand.
 ///
 /// # Errors
-/// If some of the session's content cannot be read.
+/// If some of the session's files cannot be read, or a secret would be left.
 pub fn redact_for_reading(trace: &Trace, finder: &Finder) -> Result<Redacted, Error> {
-    let (mut scrub, secrets) = learn(trace, finder)?;
-    let trace = match faithful(trace, &mut scrub) {
-        Ok(redacted) => redacted,
-        Err(_) => trace.with_records(masked_records(trace, &mut scrub)?),
-    };
-    Ok(Redacted { trace, secrets })
+    learnt(trace, finder)?.redact(trace, WorkspaceFiles::LeftOut)
 }
 
-fn learn(trace: &Trace, finder: &Finder) -> Result<(Scrub, Vec<Secret>), Error> {
-    let (mut scrub, mut secrets) = (Scrub::new(finder.clone()), Vec::new());
-    learn_from_files(trace, &mut scrub, &mut secrets)?;
-    learn_from_events(trace, &mut scrub, &mut secrets)?;
-    Ok((scrub, secrets))
+/// What keeps the log of a session from being copied whole, if anything does. A torn tail does not.
+pub fn damage(trace: &Trace) -> Option<rollbook_trace::Error> {
+    for flaw in trace.flaws().iter().filter(|flaw| flaw.kind != FlawKind::TornTail) {
+        if let Position::Byte { offset, .. } = flaw.at {
+            let path = trace.path().to_owned();
+            return Some(rollbook_trace::Error::Damaged { path, offset, reason: flaw.message.clone() });
+        }
+    }
+    let logged = if trace.files().is_empty() { trace.records() } else { &[] };
+    logged.iter().find_map(|record| trace.load(record).err())
+}
+
+fn learnt(trace: &Trace, finder: &Finder) -> Result<Redactor, Error> {
+    let mut redactor = Redactor::new(finder.clone());
+    redactor.learn(trace)?;
+    Ok(redactor)
 }
 
 fn note(scrub: &Scrub, at: Position, secrets: &mut Vec<Secret>) {
     secrets.extend(scrub.masker.kinds().skip(secrets.len()).map(|kind| Secret { kind, at }));
 }
 
-fn learn_from_files(trace: &Trace, scrub: &mut Scrub, secrets: &mut Vec<Secret>) -> Result<(), Error> {
-    Ok(files::mask(trace, scrub, |scrub, at, _| note(scrub, at, secrets))?)
-}
-
-fn learn_from_events(trace: &Trace, scrub: &mut Scrub, secrets: &mut Vec<Secret>) -> Result<(), Error> {
-    let mut events = Events::new(trace);
+/// Masks each event, only for what `scrub` learns from it.
+fn visit_events(trace: &Trace, scrub: &mut Scrub, mut after_each: impl FnMut(&Scrub, &Record)) {
+    let mut events = Events::new(trace, WorkspaceFiles::LeftOut);
     for record in trace.records() {
-        events.mask(scrub, record)?;
-        note(scrub, Position::Event(record.seq), secrets);
+        events.mask(scrub, record);
+        after_each(scrub, record);
     }
-    Ok(())
-}
-
-fn masked_records(trace: &Trace, scrub: &mut Scrub) -> Result<Vec<Record>, Error> {
-    let mut events = Events::new(trace);
-    let mask = |record: &Record| Ok(Record::new(record.seq, record.time, events.mask(scrub, record)?));
-    trace.records().iter().map(mask).collect()
 }
 
 /// The kind of a secret that is still in `trace`, if one is.
-fn remnant(trace: &Trace, scrub: &mut Scrub) -> Result<Option<&'static str>, Error> {
-    scrub.audit(|scrub| learn_from_events(trace, scrub, &mut Vec::new()))
+fn remnant(trace: &Trace, scrub: &mut Scrub) -> Option<&'static str> {
+    scrub.audit(|scrub| visit_events(trace, scrub, |_, _| {}))
 }
 
-fn faithful(trace: &Trace, scrub: &mut Scrub) -> Result<Trace, Error> {
-    for flaw in trace.flaws().iter().filter(|flaw| flaw.kind != FlawKind::TornTail) {
-        if let Position::Byte { offset, .. } = flaw.at {
-            let (path, reason) = (trace.path().to_owned(), flaw.message.clone());
-            return Err(rollbook_trace::Error::Damaged { path, offset, reason }.into());
-        }
+/// The session in its masked files, unless it has none, or they hold a secret in chunks or in base64 where only their
+/// events show it.
+fn rewritten(trace: &Trace, scrub: &mut Scrub) -> Result<Option<Trace>, Error> {
+    let rewritten = (!trace.files().is_empty()).then(|| files::rewrite(trace, scrub)).transpose()?;
+    Ok(rewritten.filter(|rewritten| remnant(rewritten, scrub).is_none()))
+}
+
+fn faithful(trace: &Trace, scrub: &mut Scrub, files: WorkspaceFiles) -> Result<Trace, Error> {
+    if let Some(damage) = damage(trace) {
+        return Err(damage.into());
     }
     let replays = |trace: &Trace| crate::replay(trace, &Default::default()).is_ok_and(|report| report.ok);
-    let rewritten = (!trace.files().is_empty()).then(|| files::rewrite(trace, scrub)).transpose()?;
-    let redacted = match rewritten {
-        Some(rewritten) if remnant(&rewritten, scrub)?.is_none() => rewritten,
-        _ if trace.session().behaviour.is_some() => {
-            let remade = logged(trace, |log| remake::remake(trace, scrub, log));
-            remade.map_err(|error| if replays(trace) { error } else { Error::NotReplayable })?
+    let redacted = match rewritten(trace, scrub)? {
+        Some(rewritten) => rewritten,
+        None if trace.session().behaviour.is_some() => {
+            let remade = logged(trace, |log| remake::remake(trace, scrub, files, log));
+            without_remnant(remade.map_err(|error| if replays(trace) { error } else { Error::NotReplayable })?, scrub)?
         }
-        // That includes files which hold a secret in chunks or in base64, where only their events show it.
-        _ => {
-            let mut records = masked_records(trace, scrub)?.into_iter();
-            logged(trace, |log| {
-                records.try_for_each(|record| {
-                    log.skip_to(record.seq);
-                    Ok(log.append(record.time, record.event).map(drop)?)
-                })
-            })?
-        }
+        None => without_remnant(logged(trace, |log| mask_each_event(trace, scrub, files, log))?, scrub)?,
     };
-    if let Some(kind) = remnant(&redacted, scrub)? {
-        return Err(Error::Left { kind });
-    }
     if findings(trace) != findings(&redacted) || trace.records().len() != redacted.records().len() {
         return Err(Error::ChecksOtherwise);
     }
@@ -208,6 +249,44 @@ fn faithful(trace: &Trace, scrub: &mut Scrub) -> Result<Trace, Error> {
         return Err(Error::NotReplayable);
     }
     Ok(redacted)
+}
+
+fn as_it_stands(trace: &Trace, scrub: &mut Scrub, files: WorkspaceFiles) -> Result<Trace, Error> {
+    if let Ok(Some(rewritten)) = rewritten(trace, scrub) {
+        return Ok(rewritten);
+    }
+    let masked = logged(trace, |log| {
+        mask_each_event(trace, scrub, files, log)?;
+        // The new log is whole, so it must say itself that its source was not.
+        if damage(trace).is_some() {
+            let message = "the session that this was exported from is damaged, and what could not be read is missing";
+            let time = trace.records().last().and_then(|record| record.time);
+            log.append(time, build!(Event::Warned { thread: None, approval: None, message: message.into() }))?;
+        }
+        Ok(())
+    })?;
+    without_remnant(masked, scrub)
+}
+
+fn without_remnant(trace: Trace, scrub: &mut Scrub) -> Result<Trace, Error> {
+    remnant(&trace, scrub).map_or(Ok(trace), |kind| Err(Error::Left { kind }))
+}
+
+fn mask_each_event(trace: &Trace, scrub: &mut Scrub, files: WorkspaceFiles, log: &mut Log) -> Result<(), Error> {
+    let mut events = Events::new(trace, files);
+    for record in trace.records() {
+        append(log, trace, files, Record::new(record.seq, record.time, events.mask(scrub, record)))?;
+    }
+    Ok(())
+}
+
+/// Appends an event of `source` under its own number.
+fn append(log: &mut Log, source: &Trace, files: WorkspaceFiles, record: Record) -> Result<Record, Error> {
+    log.skip_to(record.seq);
+    if let (Event::SnapshotTaken { snapshot, .. }, WorkspaceFiles::Kept) = (&record.event, files) {
+        log.copy_snapshot(source, snapshot)?;
+    }
+    Ok(log.append(record.time, record.event)?)
 }
 
 /// The session that `write` appends to a new log.

@@ -12,9 +12,9 @@ use rollbook_trace::wire::{Decoder, Wire};
 use rollbook_trace::{InferenceId, Log, Payload, Trace, build};
 use serde_json::Value;
 
-use super::Error;
 use super::events::Events;
 use super::scrub::Scrub;
+use super::{Error, WorkspaceFiles, append};
 use crate::cells::Cells;
 use crate::compare::{describe, held};
 
@@ -27,13 +27,12 @@ struct Remaker<'a> {
     cells: Cells,
 }
 
-pub(super) fn remake(trace: &Trace, scrub: &mut Scrub, log: &mut Log) -> Result<(), Error> {
+pub(super) fn remake(trace: &Trace, scrub: &mut Scrub, files: WorkspaceFiles, log: &mut Log) -> Result<(), Error> {
     let (machine, responses, cells) = Default::default();
-    let mut remaker = Remaker { trace, events: Events::new(trace), machine, responses, cells };
+    let mut remaker = Remaker { trace, events: Events::new(trace, files), machine, responses, cells };
     for record in trace.records() {
         let event = remaker.event(scrub, record)?;
-        log.skip_to(record.seq);
-        let written = log.append(record.time, event)?;
+        let written = append(log, trace, files, Record::new(record.seq, record.time, event))?;
         remaker.machine.apply(&written).map_err(|error| changed(record, format!("impossible: {error}")))?;
         remaker.follow(&written);
     }
@@ -50,7 +49,7 @@ impl Remaker<'_> {
             Some(decision) => decision,
             None if is_decision(&record.event) => return Err(changed(record, "nothing".into())),
             None => {
-                let masked = self.events.mask(scrub, record)?;
+                let masked = self.events.mask(scrub, record);
                 match self.derive(&masked) {
                     Some(derived) => derived,
                     None => return Ok(masked),

@@ -7,7 +7,7 @@
 
 use std::ops::Range;
 
-use rollbook_trace::secret::{Finder, Masker, Unescaped};
+use rollbook_trace::secret::{Finder, Masker, Unescaped, names_a_credential};
 
 use super::json::{Kind, Outline, Token, is_document};
 
@@ -38,32 +38,33 @@ const ID_ENDINGS: [&str; 6] = ["_id", "-id", "Id", "ID", "Uuid", "_ids"];
 /// Keys of objects that a model or a tool filled in, where `id` and `name` may hold anything.
 const DATA_KEYS: [&str; 8] =
     ["input", "arguments", "tool_input", "tool_response", "toolUseResult", "structuredContent", "stored", "env"];
+/// As in `{"name": "PASSWORD", "value": …}`, a JSON web key, and `["--token", …]`.
+const SPANNING_MEMBERS: [&str; 4] = ["\"value\"", "\"Value\"", "\"kty\"", "\"--"];
 /// JSON inside more strings than this is taken as text.
-const MOST_DEPTH: usize = 4;
+const MAX_DEPTH: usize = 4;
 /// A longer value is not looked at together with its key.
-const MEMBER_BYTES: usize = 512;
+const MEMBER_BYTES: usize = 16 << 10;
+/// Less base64 than this is no image.
+const MIN_IMAGE_BYTES: usize = 512;
 
 pub(super) struct Scrub {
     pub(super) masker: Masker,
     /// While this is set, nothing is masked, and it takes the kind of a secret that should be gone and is not.
     audit: Option<Option<&'static str>>,
     depth: usize,
+    has_own_patterns: bool,
 }
 
 impl Scrub {
     pub(super) fn new(finder: Finder) -> Self {
-        Self { masker: Masker::new(finder), audit: None, depth: 0 }
+        Self { has_own_patterns: finder.has_own_patterns(), masker: Masker::new(finder), audit: None, depth: 0 }
     }
 
     /// The kind of a known secret in what `look` would mask, if there is one.
-    pub(super) fn audit<E>(
-        &mut self,
-        look: impl FnOnce(&mut Self) -> Result<(), E>,
-    ) -> Result<Option<&'static str>, E> {
+    pub(super) fn audit(&mut self, look: impl FnOnce(&mut Self)) -> Option<&'static str> {
         self.audit = Some(None);
-        let looked = look(self);
-        let left = self.audit.take().flatten();
-        looked.map(|()| left)
+        look(self);
+        self.audit.take().flatten()
     }
 
     pub(super) fn text(&mut self, text: &mut [u8]) -> bool {
@@ -73,7 +74,14 @@ impl Scrub {
     }
 
     pub(super) fn data(&mut self, bytes: &mut [u8]) -> bool {
-        if self.depth < MOST_DEPTH && is_document(bytes) { self.walk(bytes, true) } else { self.text(bytes) }
+        if self.depth >= MAX_DEPTH || !is_document(bytes) {
+            return self.text(bytes);
+        }
+        // Here it takes two members to give a secret away. Once it is known, the walk finds it by itself.
+        if SPANNING_MEMBERS.iter().any(|key| memchr::memmem::find(bytes, key.as_bytes()).is_some()) {
+            self.text(&mut bytes.to_vec());
+        }
+        self.walk(bytes, true)
     }
 
     pub(super) fn protocol(&mut self, bytes: &mut [u8]) -> bool {
@@ -104,7 +112,7 @@ impl Scrub {
                 Kind::Key if !is_data && is_identifier(value) && !Finder::is_token(value) => false,
                 Kind::Key => self.text(&mut json[range.clone()]),
                 Kind::String if is_image(key, value) || (!is_data && is_protocol_value(key, value)) => false,
-                Kind::String => self.string(&mut json[range.clone()]) || self.member(json, token),
+                Kind::String => self.string(&mut json[range.clone()]) | self.member(json, token),
                 Kind::Bare if is_data && value.iter().all(u8::is_ascii_digit) => self.number(json, token),
                 Kind::Bare => false,
             };
@@ -139,6 +147,10 @@ impl Scrub {
         if place.listed || place.key.is_empty() || range.is_empty() || member.len() > MEMBER_BYTES {
             return false;
         }
+        // Most members have a key that says nothing, and their value has been searched already.
+        if !self.has_own_patterns && !names_a_credential(&json[place.key.clone()]) {
+            return false;
+        }
         let mut masked = json[member.clone()].to_vec();
         self.text(&mut masked);
         let value = &masked[range.start - member.start..range.end - member.start];
@@ -162,7 +174,7 @@ fn is_base64(text: &[u8]) -> bool {
 
 /// A pattern would match somewhere in an image by chance, and break it.
 fn is_image(key: &[u8], value: &[u8]) -> bool {
-    is_image_url(value) || (matches!(key, b"data" | b"base64") && value.len() > MEMBER_BYTES && is_base64(value))
+    is_image_url(value) || (matches!(key, b"data" | b"base64") && value.len() > MIN_IMAGE_BYTES && is_base64(value))
 }
 
 pub(super) fn is_image_url(text: &[u8]) -> bool {

@@ -1,16 +1,17 @@
-//! Replacing the words of a session, in its strings, in its members' names and in the names of its files.
+//! Replacing the words of a session, in its strings and numbers, in its members' names and in the names of its files.
 //!
 //! A word stays only if it is one of the formats' own, or if the failure goes away without it. Those are reported.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
+use super::aliases::{self, Aliases};
 use super::case::{Case, Layout, Part};
-use super::json::{self, Span};
+use super::json::{self, Node, Span};
 use super::links::Link;
 use super::oracle::Likeness;
 use super::search::least;
@@ -20,21 +21,20 @@ use super::{Result, Shrinker, log};
 static FORMAT_WORDS: LazyLock<HashSet<&[u8]>> =
     LazyLock::new(|| include_str!("words.txt").split_whitespace().map(str::as_bytes).collect());
 
-/// A member, with its name, that holds a time, a version or the number of a payload.
+/// Numbers that tie a session's records together, or name the version of its format.
+const STRUCTURE: &str = "as_of attempt base behaviour copy end end_ordinal_exclusive firstKeptEntryIndex format keep \
+    ordinal schema_version seq start step_id subagent_history_start_ordinal";
+/// Below one of these, a model or a tool chose the names of the members, so they say nothing about their values.
+const DATA: &str = "$json arguments details extra input metadata output result toolUseResult";
+
+/// A member, with its name, that holds the version of a format or the number of a payload.
 static PLAIN_MEMBER: LazyLock<Regex> = LazyLock::new(|| {
-    let members = [
-        r"(timestamp|time)=\d{4}-\d\d-\d\dT[0-9:.]+(Z|[+-]\d\d:\d\d)?",
-        r"(cli_|schema_)?version=(ATIF-v)?\d+(\.\d+){1,2}",
-        r"raw_payload_id=raw_payload:\d+",
-        r"path=payloads/\d+\.json",
-    ];
+    let members = [r"schema_version=ATIF-v\d\.\d", r"raw_payload_id=raw_payload:\d+", r"path=payloads/\d+\.json"];
     Regex::new(&format!("(?-u)^({})$", members.join("|"))).expect("a valid pattern")
 });
 
 static PAYLOAD_NAME: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(?-u)payloads/\d+\.(json|zst)$").expect("a valid pattern"));
-
-type Aliases<'a> = HashMap<&'a [u8], Vec<u8>>;
 
 impl Shrinker<'_> {
     /// Replaces every word that can be replaced, and returns the others.
@@ -45,7 +45,7 @@ impl Shrinker<'_> {
             words.extend(in_name(name).into_iter().map(|span| name[span].to_vec()));
         }
         let words = distinct(words);
-        let aliases = aliases(&words);
+        let aliases = aliases::of(&words);
         // This must run to its end even when time is up, or the result could not be shared.
         (self.is_stopped, self.may_stop) = (false, false);
         let needed = least(words.iter().map(Vec::as_slice).collect(), 1, |kept| {
@@ -55,18 +55,6 @@ impl Shrinker<'_> {
         })?;
         Ok(needed.into_iter().map(|word| String::from_utf8_lossy(word).into_owned()).collect())
     }
-}
-
-/// A different alias for each word. Part of an id or a hash gets one of the same length, so that it stays well formed.
-fn aliases(words: &[Vec<u8>]) -> Aliases<'_> {
-    let (taken, mut numbers): (HashSet<_>, _) = (words.iter().collect(), 1..);
-    let mut alias = |word: &[u8]| {
-        let width = word.len();
-        let is_hex = width >= 4 && word.iter().all(u8::is_ascii_hexdigit);
-        let spelt = |number: u64| if is_hex { format!("{number:0width$}") } else { format!("x{number}") }.into_bytes();
-        numbers.by_ref().map(spelt).find(|alias| !taken.contains(alias)).unwrap_or_default()
-    };
-    words.iter().map(|word| (word.as_slice(), alias(word))).collect()
 }
 
 fn renamed(case: &Case, aliases: &Aliases<'_>) -> Result<Case> {
@@ -97,6 +85,9 @@ fn in_string(key: &[u8], text: &[u8]) -> Vec<Span> {
     if text.len() < 64 && PLAIN_MEMBER.is_match(&[key, b"=", text].concat()) {
         return Vec::new();
     }
+    if aliases::is_one_word(key, text) {
+        return vec![Span { start: 0, end: text.len() }];
+    }
     let words = json::atoms(text, false).into_iter().filter(|(_, is_word)| *is_word).map(|(span, _)| span);
     words.filter(|span| !FORMAT_WORDS.contains(&text[span.clone()])).collect()
 }
@@ -110,10 +101,38 @@ fn in_record(text: &[u8]) -> Vec<Span> {
     let mut strings = json::strings(text, nodes.as_deref());
     let keys = nodes.iter().flatten().filter(|node| node.name(text) != log::EMBEDDED);
     strings.extend(keys.filter_map(|node| Some((&[][..], node.key.clone()?))));
-    strings.sort_by_key(|(_, span)| span.start);
     let words = |(key, span): (&[u8], Span)| {
         let start = span.start;
         in_string(key, &text[span]).into_iter().map(move |word| start + word.start..start + word.end)
     };
-    strings.into_iter().flat_map(words).collect()
+    let mut words: Vec<_> = strings.into_iter().flat_map(words).collect();
+    let nodes = nodes.unwrap_or_default();
+    words.extend(nodes.iter().filter(|node| is_free_number(text, &nodes, node)).flat_map(|node| digits(text, node)));
+    words.sort_by_key(|span| span.start);
+    words
+}
+
+/// Whether `node` is a number that says something of its own. Only 0, 1 and the numbers of the structure do not.
+fn is_free_number(text: &[u8], nodes: &[Node], node: &Node) -> bool {
+    if matches!(&text[node.value.clone()], b"0" | b"1") || !matches!(text[node.value.start], b'-' | b'0'..=b'9') {
+        return false;
+    }
+    let is_among = |name: &[u8], list: &str| list.split(' ').any(|listed| listed.as_bytes() == name);
+    let outwards = std::iter::successors(Some(node), |node| nodes.get(node.parent?));
+    let mut names = outwards.map(|node| node.name(text)).filter(|name| !name.is_empty());
+    let name = names.next().unwrap_or_default();
+    let is_structure = is_among(name, STRUCTURE)
+        || log::OWNERS.iter().any(|owner| owner.as_bytes() == name)
+        || (name == b"version" && node.value.len() == 1);
+    !is_structure || names.any(|name| is_among(name, DATA))
+}
+
+/// The digits of a number before and after its point. An exponent stays.
+fn digits(text: &[u8], node: &Node) -> Vec<Span> {
+    let start = node.value.start + usize::from(text[node.value.start] == b'-');
+    let run =
+        |start: usize| start..start + text[start..node.value.end].iter().take_while(|it| it.is_ascii_digit()).count();
+    let whole = run(start);
+    let fraction = (text.get(whole.end) == Some(&b'.')).then(|| run(whole.end + 1));
+    [whole].into_iter().chain(fraction).collect()
 }

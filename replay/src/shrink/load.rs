@@ -35,10 +35,11 @@ pub(super) struct Loader {
     is_verbatim: bool,
 }
 
-pub(super) fn load(trace: &Trace, scratch: &Scratch) -> Result<Loaded> {
+/// `is_in_memory` says that the files on disk are not those of `trace`.
+pub(super) fn load(trace: &Trace, is_in_memory: bool, scratch: &Scratch) -> Result<Loaded> {
     let mut loader = Loader { spill: Spill::new(scratch)?, count: 0, starts: Default::default(), is_verbatim: true };
     // The names of an import's files are not paths on this machine.
-    let is_stored = trace.intact_bytes() > 0;
+    let is_stored = is_in_memory || trace.intact_bytes() > 0;
     let (paths, parts) = if trace.files().is_empty() {
         (Vec::new(), vec![log::load(trace, &mut loader)?])
     } else {

@@ -20,7 +20,7 @@ use super::load::Loader;
 use super::{Result, json};
 
 /// The fields that hold the number of an event without which this one makes no sense.
-const OWNERS: [&str; 15] = [
+pub(super) const OWNERS: [&str; 15] = [
     "hook",
     "thread",
     "parent",

@@ -1,7 +1,8 @@
 //! Cutting a failing session down to the smallest that still fails in the same way.
 //!
 //! It deletes records and shortens strings in the source, so the result is in the source's own format. The source is
-//! only read. Each smaller session is written to a scratch folder and read by the ordinary importers.
+//! only read. Its secrets are masked before the search, which would cut them into parts that no longer look like any.
+//! Each smaller session is written to a scratch folder and read by the ordinary importers.
 //!
 //! ```no_run
 //! use rollbook_replay::shrink::{Options, Test, shrink};
@@ -13,6 +14,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod aliases;
 mod anonymize;
 mod case;
 mod json;
@@ -25,20 +27,25 @@ mod records;
 mod search;
 mod text;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
-use rollbook_trace::{Finding, RuleSet, Trace, UnknownRule};
+use rollbook_trace::secret::Finder;
+use rollbook_trace::{Finding, OutputGuard, RuleSet, TemporaryFolder, Trace, UnknownRule};
 use serde::Serialize;
 
-use self::case::{Case, Doing};
+use self::case::{Case, Doing, Origin};
 use self::load::Loaded;
 use self::oracle::{Likeness, Oracle};
+use crate::redact::{self, Redactor, WorkspaceFiles};
 
 type Result<T, E = Error> = std::result::Result<T, E>;
 type Scratch = tempfile::TempDir;
+
+/// The folder of the scratch folder that each case is written to.
+const TRIAL: &str = "trial";
 
 /// What it means for a session to fail.
 #[non_exhaustive]
@@ -63,8 +70,16 @@ pub type Watcher<'a> = &'a mut dyn FnMut(Size, u64) -> ControlFlow<()>;
 #[derive(Default)]
 #[non_exhaustive]
 pub struct Options<'a> {
-    /// Also replace all free text and paths.
+    /// Also replace all free text, paths, numbers, times and versions.
     pub anonymize: bool,
+    /// Leave secrets as they are.
+    pub keep_secrets: bool,
+    /// What counts as a secret.
+    pub finder: Finder,
+    /// What the result must not replace, beside the source.
+    pub guard: OutputGuard,
+    /// The folder for its trials, which hold the session. By default it makes a private one.
+    pub scratch: Option<&'a Path>,
     /// Follows the search, and may end it.
     pub watcher: Option<Watcher<'a>>,
 }
@@ -97,6 +112,8 @@ pub struct Shrunk {
     pub finding: Option<Finding<String>>,
     /// With `anonymize`, the words that could not be replaced because the failure needs them.
     pub kept_words: Option<Vec<String>>,
+    /// For each kind of secret, how many values were replaced in the source before it was shrunk.
+    pub redacted: BTreeMap<&'static str, u64>,
 }
 
 /// Why a session could not be shrunk.
@@ -120,6 +137,10 @@ pub enum Error {
         "the fault is in the frames or the compression of the file, and is gone once its records are written again"
     )]
     Healed,
+    #[error(transparent)]
+    Redaction(#[from] redact::Error),
+    #[error("the failure goes away once the session's secrets are replaced")]
+    NeedsSecret,
     #[error("{0}")]
     Test(io::Error),
     #[error("{} exists", .0.display())]
@@ -129,30 +150,40 @@ pub enum Error {
 /// Writes the smallest session that fails `test` as `trace` does to `output`: a file, or a folder if several are left.
 ///
 /// # Errors
-/// If the session does not fail, if its fault cannot be written again, or if something is at `output` already.
-pub fn shrink<'a>(trace: Trace, test: Test<'a>, output: &Path, options: Options<'a>) -> Result<Shrunk> {
-    output::check(output)?;
-    let scratch =
-        tempfile::Builder::new().prefix("rollbook-shrink-").tempdir().doing("write in", &std::env::temp_dir())?;
-    let trial = scratch.path().join("trial");
-    let Loaded { case, source, mut starts } = load::load(&trace, &scratch)?;
-    let stored = source.as_ref().map_or_else(|| output::source_bytes(&trace), |source| output::bytes(&source.files));
-    let before = Size { bytes: stored, ..case.size() };
-    // Someone else's test gets a copy, so that it sees the same kind of path each time and cannot harm the source.
-    let source = source.filter(|_| matches!(test, Test::Rule { .. }));
-    let is_copy = source.is_none();
-    let written = source.map_or_else(|| case.write(&trial)?.ok_or(Error::Healed), Ok)?;
-    let oracle = Oracle::new(test, &trace, &written, is_copy)?;
-    let trace = if is_copy {
-        drop(trace);
-        oracle.read(&written).ok_or(Error::Healed)?
-    } else {
-        trace
+/// If the session does not fail, if its fault cannot be written again, if it fails only with its secrets, or if `output`
+/// may not be replaced.
+pub fn shrink<'a>(trace: Trace, mut test: Test<'a>, output: &Path, options: Options<'a>) -> Result<Shrunk> {
+    let Options { anonymize, keep_secrets, finder, guard, scratch, watcher } = options;
+    let guard = guard.session(&trace);
+    output::check(output, &guard)?;
+    let own_folder;
+    let folder = match scratch {
+        Some(folder) => folder,
+        None => {
+            own_folder = TemporaryFolder::new("shrink")?;
+            own_folder.path()
+        }
     };
-    records::find_starts(&trace, &written, &mut starts);
-    drop((trace, written));
-
-    let Options { anonymize, watcher } = options;
+    let mut redactor = Redactor::new(finder);
+    if !keep_secrets {
+        redactor.learn(&trace)?;
+    }
+    let mut redacted = BTreeMap::new();
+    redactor.secrets().iter().for_each(|secret| *redacted.entry(secret.kind).or_default() += 1);
+    let start = if redacted.is_empty() {
+        Start::of(trace, false, test, folder)?
+    } else {
+        let masked = redactor.redact(&trace, WorkspaceFiles::LeftOut)?.trace;
+        // The source is judged first: it decides which failure is meant, and whether there is one.
+        let size = Start::of(trace, false, test.reborrow(), folder)?.size;
+        let start = Start::of(masked, true, test, folder).map_err(|error| match error {
+            Error::NotBroken { .. } | Error::NoSuchFinding { .. } | Error::Passes | Error::Healed => Error::NeedsSecret,
+            error => error,
+        });
+        Start { size, ..start? }
+    };
+    let Start { case, oracle, starts, size: before, scratch } = start;
+    let trial = scratch.path().join(TRIAL);
     let refused = HashSet::new();
     let mut shrinker = Shrinker { case, oracle, trial, refused, watcher, trials: 0, is_stopped: false, may_stop: true };
     shrinker.delete_files()?;
@@ -165,8 +196,49 @@ pub fn shrink<'a>(trace: Trace, test: Test<'a>, output: &Path, options: Options<
     }
     let finished = !shrinker.is_stopped;
     let kept_words = anonymize.then(|| shrinker.anonymize()).transpose()?;
-    let (after, finding) = shrinker.publish(output)?;
-    Ok(Shrunk { before, after, trials: shrinker.trials, finished, finding, kept_words })
+    let (after, finding) = shrinker.publish(output, &guard)?;
+    Ok(Shrunk { before, after, trials: shrinker.trials, finished, finding, kept_words, redacted })
+}
+
+impl Test<'_> {
+    fn reborrow(&mut self) -> Test<'_> {
+        match self {
+            Self::Rule { rules, name, nth } => Test::Rule { rules, name, nth: *nth },
+            Self::Custom(fails) => Test::Custom(&mut **fails),
+        }
+    }
+}
+
+/// A whole session that has been seen to fail, ready for the search.
+struct Start<'a> {
+    case: Case,
+    oracle: Oracle<'a>,
+    /// The records that start a turn, and those that start a request.
+    starts: [HashSet<Origin>; 2],
+    size: Size,
+    scratch: Scratch,
+}
+
+impl<'a> Start<'a> {
+    fn of(trace: Trace, is_in_memory: bool, test: Test<'a>, folder: &Path) -> Result<Self> {
+        let scratch = Scratch::new_in(folder).doing("write in", folder)?;
+        let Loaded { case, source, mut starts } = load::load(&trace, is_in_memory, &scratch)?;
+        let bytes = source.as_ref().map_or_else(|| output::source_bytes(&trace), |source| output::bytes(&source.files));
+        let size = Size { bytes, ..case.size() };
+        // Someone else's test gets a copy, so that it sees the same kind of path each time and cannot harm the source.
+        let source = source.filter(|_| matches!(test, Test::Rule { .. }));
+        let is_copy = source.is_none();
+        let written = source.map_or_else(|| case.write(&scratch.path().join(TRIAL))?.ok_or(Error::Healed), Ok)?;
+        let oracle = Oracle::new(test, &trace, &written, is_copy)?;
+        let trace = if is_copy {
+            drop(trace);
+            oracle.read(&written).ok_or(Error::Healed)?
+        } else {
+            trace
+        };
+        records::find_starts(&trace, &written, &mut starts);
+        Ok(Self { case, oracle, starts, size, scratch })
+    }
 }
 
 /// The search: the smallest case so far, and the means to try another.

@@ -5,18 +5,14 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use rollbook_trace::internal::folder_of;
-use rollbook_trace::{Finding, OutputFormat, OutputGuard, TemporaryFolder, Trace};
+use rollbook_trace::{Finding, OutputFormat, OutputGuard, Trace};
 
 use super::case::{Case, Doing, Part};
 use super::oracle::Likeness;
 use super::{Error, Result, Shrinker, Size};
 
-pub(super) fn check(output: &Path) -> Result<()> {
-    check_guarded(output, &OutputGuard::default())
-}
-
 /// Finds out before the search whether its result could be written. A folder must hold nothing but an earlier result.
-pub(super) fn check_guarded(output: &Path, guard: &OutputGuard) -> Result<()> {
+pub(super) fn check(output: &Path, guard: &OutputGuard) -> Result<()> {
     if !output.is_dir() {
         guard.check(without_final_slash(output), OutputFormat::Shrunk)?;
         return Ok(());
@@ -53,7 +49,7 @@ fn copy(source: &Path, target: &Path, guard: &OutputGuard) -> Result<()> {
 
 /// Copies the `files` of `draft` to the folder `output`, and removes what is left there of an earlier result.
 fn copy_folder(draft: &Path, files: &[PathBuf], output: &Path, guard: &OutputGuard) -> Result<()> {
-    check_guarded(output, guard)?;
+    check(output, guard)?;
     if output.is_file() {
         std::fs::remove_file(without_final_slash(output)).doing("replace", output)?;
     }
@@ -79,16 +75,8 @@ pub(super) fn source_bytes(trace: &Trace) -> u64 {
 }
 
 impl Shrinker<'_> {
-    pub(super) fn publish(&mut self, output: &Path) -> Result<(Size, Option<Finding<String>>)> {
-        self.publish_guarded(output, &OutputGuard::default())
-    }
-
     /// Writes the case to `output`, and gives its size and its finding there.
-    pub(super) fn publish_guarded(
-        &mut self,
-        output: &Path,
-        guard: &OutputGuard,
-    ) -> Result<(Size, Option<Finding<String>>)> {
+    pub(super) fn publish(&mut self, output: &Path, guard: &OutputGuard) -> Result<(Size, Option<Finding<String>>)> {
         (self.is_stopped, self.may_stop) = (false, false);
         let wants_folder = output.is_dir() || output.as_os_str().as_encoded_bytes().ends_with(b"/");
         // Some formats take an id or their very kind from the file's name. If that matters, it keeps its name.
@@ -101,15 +89,14 @@ impl Shrinker<'_> {
             }
             _ => false,
         };
-        let draft = TemporaryFolder::new("shrink")?;
-        let folder = draft.path().join("result");
+        let folder = self.trial.with_file_name("result");
         let written = self.case.write(&folder)?.ok_or(Error::Healed)?;
         // This makes the finding name the files as they are now.
         if self.oracle.finding().is_some() {
             self.oracle.still_fails(&written, Likeness::Reason)?;
         }
         if self.case.is_log() {
-            let bundle = draft.path().join("bundle");
+            let bundle = self.trial.with_file_name("bundle");
             Trace::open(&written.path)?.export_bundle(&bundle)?;
             std::fs::rename(bundle, &written.path).doing("write", output)?;
         }

@@ -63,7 +63,8 @@ fn damage_is_placed_and_the_rest_is_still_shown() {
             .says("│ first");
         place.run(&["check", name]).exits(1).says("record-is-intact").says(&format!("{name}, byte "));
         place.run(&["replay", name]).exits(1).says("Replay stopped at damage: at byte ");
-        place.run(&["export", name, "-o", "copy.rollbook"]).exits(2).says("is damaged at byte ");
+        place.run(&["export", name, "-o", "copy.rollbook", "--keep-secrets"]).exits(2).says("is damaged at byte ");
+        place.run(&["export", name, "-o", "copy.rollbook"]).exits(0).says("the session is damaged");
     }
     place.run(&["show", "flipped.rollbook"]).says("The end.");
     assert_eq!(place.read("copy.rollbook"), None);

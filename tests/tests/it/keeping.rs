@@ -169,7 +169,7 @@ fn every_reading_command_takes_an_export_back() {
         for command in ["check", "show", "graph", "replay", "list"] {
             place.run(&[command, &file]).exits(0);
         }
-        place.run(&["export", &file, "--format", "jsonl", "-o", &file]).exits(2).says("the session's own file");
+        place.run(&["export", &file, "--format", "jsonl", "-o", &file]).exits(2).says("will not write");
     }
 }
 

@@ -239,3 +239,14 @@ fn the_official_sdks_client_calls_every_tool() {
     }
     assert!(seen["list"].as_str().unwrap().contains("First."));
 }
+
+#[test]
+fn the_debugging_tools_show_another_agent_no_secret() {
+    let place = Place::new();
+    place.play("run echo DB_PASSWORD=Qz7kWm2Kd9\n---\nsay It is Qz7kWm2Kd9.", &["Go."]).exits(0);
+    let mut client = Client::scripted(&place, "", &[]);
+    for tool in ["show", "context"] {
+        let page = client.text(tool, json!({"session": "last", "full": true}), false);
+        assert!(page.contains("DB_PASSWORD=REDACTED1") && !page.contains("Qz7k"), "{page}");
+    }
+}

@@ -211,7 +211,7 @@ fn view_starts_the_browser_on_a_private_file_or_says_why_not() {
     place.run(&["view", "last", "--at", "request:2"]).exits(2).says("the session has 1");
     place.run(&["view", "last", "-o", "missing/page.html"]).exits(2).says("cannot write missing/page.html");
     let log = place.trace().path().display().to_string();
-    place.run(&["view", "last", "-o", &log]).exits(2).says("the session's own file");
+    place.run(&["view", "last", "-o", &log]).exits(2).says("will not write");
 }
 
 /// The logs of two runs that differ in what one command printed.
@@ -229,7 +229,7 @@ fn two_runs_compare_as_diff_compares_them() {
     let view = |options: &[&str]| place.run(&[&["view", &a, &b, "-o"], options].concat());
     view(&["-"]).exits(0).says("tool output, first sent in request 2");
     view(&["-", "--ignore", "A(?:nother)? note"]).exits(0).says("\"headline\":\"No difference\"");
-    view(&[&b]).exits(2).says("the session's own file");
+    view(&[&b]).exits(2).says("will not write");
 }
 
 /// Writes the page of `sessions`, and runs one scenario of `viewer.mjs` on it.

@@ -3,6 +3,7 @@
 mod atif;
 mod jsonl;
 mod original;
+mod snapshots;
 
 /// The time in UTC, always with milliseconds, so that a reader can take every value by one pattern.
 fn rfc3339(time: crate::Timestamp) -> Option<String> {

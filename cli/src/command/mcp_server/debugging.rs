@@ -1,19 +1,25 @@
 //! The tools that read sessions. Each is the command of the same name, and gives one page of what that prints.
 //!
+//! A page goes to another agent and its provider, so its secrets are masked.
+//!
 //! The command runs as a process of its own, so a huge session neither holds up other calls nor stays in memory.
 
 use std::process::Stdio;
 
 use rmcp::model::{CallToolResult, ContentBlock, JsonObject};
+use rollbook_trace::secret::{Finder, Masker};
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::Server;
 use super::tool::Kind::{Count, Required, Switch, Text};
 use super::tool::{PAGE_BYTES, Parameter, Tool};
+use crate::sharing::masked;
 
 /// The most that is passed on of a command's errors and warnings.
 const NOTE_BYTES: u64 = 2_000;
+/// So much of the output on each side of a page is searched with it, since a secret may lie across its edge.
+const MARGIN_BYTES: u64 = 64 << 10;
 /// The command needs no key, so it gets no variable but these.
 const VARIABLES: [&str; 3] = ["HOME", "TZ", "TMPDIR"];
 
@@ -113,12 +119,15 @@ pub(super) async fn page(server: &Server, tool: &Tool, arguments: &JsonObject) -
     let mut child = command.spawn().map_err(failed)?;
     let (stdout, stderr) = child.stdout.take().zip(child.stderr.take()).ok_or("the command has no output")?;
     let text = async {
-        let text = window(stdout, offset, PAGE_BYTES as u64 + 1).await?;
+        let before = offset.min(MARGIN_BYTES);
+        let len = before + PAGE_BYTES as u64 + MARGIN_BYTES;
+        let mut text = window(stdout, offset - before, len).await?;
         // Nobody reads the rest.
-        if text.len() > PAGE_BYTES {
+        if text.len() as u64 == len {
             child.start_kill()?;
         }
-        Ok(text)
+        Masker::new(Finder::default()).mask(&mut text);
+        Ok(text.into_iter().skip(before as usize).collect::<Vec<_>>())
     };
     let notes = async {
         let mut stderr = stderr;
@@ -126,7 +135,7 @@ pub(super) async fn page(server: &Server, tool: &Tool, arguments: &JsonObject) -
         tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await.map(|_| notes)
     };
     let (mut text, notes) = tokio::try_join!(text, notes).map_err(failed)?;
-    let (status, notes) = (child.wait().await.map_err(failed)?, String::from_utf8_lossy(&notes).into_owned());
+    let (status, notes) = (child.wait().await.map_err(failed)?, masked(String::from_utf8_lossy(&notes).into_owned()));
     let has_more = text.len() > PAGE_BYTES;
     // Status 1 is a verdict, such as a finding or a difference.
     if !has_more && !matches!(status.code(), Some(0 | 1)) {

@@ -86,6 +86,19 @@ fn any_of(patterns: &[impl std::borrow::Borrow<str>]) -> Option<Regex> {
 }
 
 impl Swaps {
+    /// Gives a client its own secrets back where an answer has their replacements.
+    pub(super) fn add_secrets(&mut self, values: Vec<(String, String)>) {
+        // A swap is made in JSON of any depth, so neither side may need an escape. `<…>` is a normaliser's.
+        let is_plain = |text: &str| !text.contains(|it: char| it.is_control() || "\"\\<".contains(it));
+        let before = self.pairs.len();
+        for (mask, value) in values.into_iter().filter(|(mask, value)| is_plain(mask) && is_plain(value)) {
+            self.pairs.entry(mask).or_insert(value);
+        }
+        if self.pairs.len() > before {
+            self.compile();
+        }
+    }
+
     fn compile(&mut self) {
         let mut ids: Vec<_> =
             self.pairs.iter().filter(|(from, to)| from != to).map(|(it, _)| regex::escape(it)).collect();

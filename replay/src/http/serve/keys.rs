@@ -63,14 +63,37 @@ pub(super) struct Keys {
     members: HashMap<Key, Option<Key>>,
     pieces: HashMap<Key, Key>,
     parts: HashMap<(Wire, Key), Arc<[Key]>>,
+    /// For each live element that holds a secret, the key of the recorded one that has a mask there.
+    masked: HashMap<Key, Key>,
 }
 
 impl Keys {
     pub(super) fn new(normalisers: Normalisers) -> Self {
         // A client is given the recorded call ids, and they tie each of its results to a call.
         let normalisers = normalisers.clone().without("call-ids").unwrap_or(normalisers);
-        let (members, pieces, parts) = Default::default();
-        Self { ids: Ids::new(&normalisers), stand_ins: None, normalisers, members, pieces, parts }
+        let (members, pieces, parts, masked) = Default::default();
+        Self { ids: Ids::new(&normalisers), stand_ins: None, normalisers, members, pieces, parts, masked }
+    }
+
+    /// Makes each element and member of a normalised live request count as the recorded one that it was found to fit.
+    /// Later requests repeat them, and are then found by their keys.
+    pub(super) fn equate(&mut self, live: &Value, recorded: &Value) {
+        let key = |value: &Value| hash(value.to_string().as_bytes());
+        for (name, live) in live.as_object().into_iter().flatten().filter(|(name, live)| **live != recorded[name]) {
+            let recorded = &recorded[name];
+            self.masked.insert(key(&json!({name: live})), key(&json!({name: recorded})));
+            let elements = live.as_array().into_iter().flatten().zip(recorded.as_array().into_iter().flatten());
+            self.masked.extend(elements.filter(|(live, old)| live != old).map(|(live, old)| (key(live), key(old))));
+        }
+    }
+
+    pub(super) fn has_masked(&self) -> bool {
+        !self.masked.is_empty()
+    }
+
+    /// The key that `key` counts as.
+    pub(super) fn as_masked(&self, key: Key) -> Key {
+        self.masked.get(&key).copied().unwrap_or(key)
     }
 
     /// `piece` with the recorded ids, once those that it shows for the first time are known.
@@ -85,7 +108,7 @@ impl Keys {
     pub(super) fn piece(&mut self, wire: Wire, piece: &str, side: Side) -> Whole {
         let written = hash(piece.as_bytes());
         if let Some(&normal) = self.pieces.get(&written) {
-            return Whole { written, normal };
+            return Whole { written, normal: self.as_masked(normal) };
         }
         let piece = self.as_recorded(wire, piece, side);
         let value = self.normalisers.parse(piece.as_bytes());
@@ -112,7 +135,7 @@ impl Keys {
                     (alone != json!({})).then(|| hash(alone.to_string().as_bytes()))
                 }
             });
-            kept.extend(normal.map(|normal| Whole { written, normal }));
+            kept.extend(normal.map(|normal| Whole { written, normal: self.as_masked(normal) }));
         }
         Whole::chain(kept.into_iter())
     }

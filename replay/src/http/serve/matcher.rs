@@ -48,7 +48,7 @@ impl Matcher {
             return best;
         }
         let each: Vec<_> = pieces.iter().map(|piece| self.keys.keys_of_piece(wire, piece)).collect();
-        let parts = each.concat();
+        let parts: Vec<_> = each.concat().into_iter().map(|key| self.keys.as_masked(key)).collect();
         let system = each.first().filter(|_| keys::is_system(pieces[0])).map(|keys| keys.len());
         let model = request.text("model");
         let fits = |at: usize| {

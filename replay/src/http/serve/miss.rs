@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 
 use rollbook_trace::Result;
-use rollbook_trace::event::{Event, Owner};
+use rollbook_trace::event::{Event, Gap, Owner};
 use serde_json::{Value, json};
 
 use super::keys::{self, Keys, Side};
+use super::masks::Masks;
 use super::matcher::{Matcher, is_same_model};
 use super::recording::Recording;
 use crate::diff::{self, RequestChange};
@@ -15,7 +16,7 @@ use crate::report::line_of;
 use crate::{Cause, Divergence, excerpt};
 
 /// The next request of at most this many threads is weighed.
-const MOST_CANDIDATES: usize = 128;
+const MAX_CANDIDATES: usize = 128;
 
 /// A recorded request and a live one, in one form.
 struct Pair {
@@ -74,11 +75,50 @@ impl Recording {
         )
     }
 
+    /// The awaited request that a live one repeats but for what the recording has masked. `body` is that of `arrival`.
+    pub(super) fn with_masks(
+        &self,
+        matcher: &mut Matcher,
+        arrival: &Arrival,
+        request: Option<&Members<'_>>,
+        body: &[u8],
+    ) -> Result<Option<usize>> {
+        let gaps = &self.trace.session().not_recorded;
+        let is_redacted = gaps.contains(&Gap::Redacted);
+        if !is_redacted && !gaps.contains(&Gap::ToolRuns) {
+            return Ok(None);
+        }
+        let is_same_sort = |at: &&usize| self.inference(**at).is_some() == request.is_some();
+        let candidates: Vec<_> = matcher.waiting.iter().filter(is_same_sort).take(MAX_CANDIDATES).copied().collect();
+        let keys = &mut matcher.keys;
+        for at in candidates {
+            let mut masks = Masks::new(is_redacted, &arrival.headers);
+            let pair = match (request, self.trace.record(self.expected[at].event).map(|record| &record.event)) {
+                (Some(request), _) => self.pair(at, keys, request, body)?,
+                (None, Some(Event::HttpExchanged { method, path, request, .. }))
+                    if method == arrival.method.as_str() && masks.fit_text(path, &arrival.target()) =>
+                {
+                    let recorded = keys.normal(&self.trace.read(request)?, Side::Recorded);
+                    Pair { at, recorded, live: keys.normal(body, Side::Live), sources: None }
+                }
+                _ => continue,
+            };
+            // Two requests that are equal here have other references or ids, which their keys have told apart.
+            let has_masks = pair.recorded != pair.live || request.is_none() || keys.has_masked();
+            if has_masks && masks.fit(&pair.recorded, &pair.live) {
+                keys.equate(&pair.live, &pair.recorded);
+                keys.ids.to_live.add_secrets(masks.values);
+                return Ok(Some(at));
+            }
+        }
+        Ok(None)
+    }
+
     /// How a request to a model differs from the nearest one that is still awaited.
     pub(super) fn nearest(&self, matcher: &mut Matcher, request: &Members<'_>, body: &[u8]) -> Result<Divergence> {
         let mut threads = HashSet::new();
         let is_next = |at: &&usize| self.inference(**at).is_some_and(|inference| threads.insert(inference.thread));
-        let candidates: Vec<_> = matcher.waiting.iter().filter(is_next).take(MOST_CANDIDATES).copied().collect();
+        let candidates: Vec<_> = matcher.waiting.iter().filter(is_next).take(MAX_CANDIDATES).copied().collect();
         let mut best: Option<((u64, usize), Pair)> = None;
         for at in candidates {
             let pair = self.pair(at, &mut matcher.keys, request, body)?;

@@ -3,6 +3,7 @@
 mod answer;
 mod ids;
 mod keys;
+mod masks;
 mod matcher;
 mod miss;
 mod playback;

@@ -69,7 +69,7 @@ impl Playback {
         request: Option<&Members<'_>>,
     ) -> Result<Result<(Answer, usize), Miss>> {
         let (recording, matcher) = (&self.recording, &mut state.matcher);
-        let found = self.find(matcher, arrival, request);
+        let found = self.find(matcher, arrival, request)?;
         let next = matcher.waiting.iter().copied().find(|at| recording.inference(*at).is_some());
         let diverged = |divergence: Divergence| Ok(Err(Miss::Diverged(divergence.into())));
         let at = match (found, request, next) {
@@ -100,19 +100,24 @@ impl Playback {
         Ok(Ok((answer, at)))
     }
 
-    fn find(&self, matcher: &mut Matcher, arrival: &Arrival, request: Option<&Members<'_>>) -> Match {
+    fn find(&self, matcher: &mut Matcher, arrival: &Arrival, request: Option<&Members<'_>>) -> Result<Match> {
         let mut look_up = |request: Option<&Members<'_>>, body: &[u8]| match request {
             Some(request) => matcher.model(&self.recording, request),
             None => matcher.other(&self.recording, arrival, body),
         };
         let found = look_up(request, &arrival.body);
-        if found != Match::None {
-            return found;
+        if matches!(found, Match::Next(_) | Match::Again(_)) {
+            return Ok(found);
         }
         // Where a request held its own key, the log has a mask.
         let mut masked = arrival.body.to_vec();
         arrival.secrets(&[]).mask(&mut masked);
-        look_up(request.and_then(|request| Members::parse(request.wire, &masked).ok()).as_ref(), &masked)
+        let request = request.and_then(|request| Members::parse(request.wire, &masked).ok());
+        let found = found.min(look_up(request.as_ref(), &masked));
+        if matches!(found, Match::Next(_) | Match::Again(_)) {
+            return Ok(found);
+        }
+        Ok(self.recording.with_masks(matcher, arrival, request.as_ref(), &masked)?.map_or(found, Match::Next))
     }
 
     /// Whether the session would have this request, had it been sent. Only a proxy sees other routes.

@@ -133,6 +133,30 @@ fn text_shrinks_to_what_a_users_rule_needs_and_the_rest_can_be_anonymized() {
 }
 
 #[test]
+fn numbers_times_and_versions_are_anonymized_or_listed() {
+    let place = Place::new();
+    let input = json!({"card": 4_111_222_233_334_444_u64, "pay": -5273.75, "start": 48_151_623, "limit": 907,
+        "time": "1984-03-17T06:30:00Z", "version": "73.42.7"});
+    let call = json!([{"type": "tool_use", "id": "toolu_a", "name": "pay", "input": input}]);
+    let message = json!({"id": "a", "role": "assistant", "content": call});
+    let line = json!({"uuid": "a", "parentUuid": null, "sessionId": "s", "type": "assistant", "timestamp": TIME,
+        "version": "2.0.75", "message": message});
+    place.write("in.jsonl", jsonl([line]));
+    place.write(
+        "own.toml",
+        "[rules.own]\neach = 'call'\nforbid = 'size(call.arguments) == 6 && call.arguments.limit == 907'",
+    );
+    let report = shrink(&place, "in.jsonl", "out.jsonl", "turn-ends", &["--anonymize", "--time-limit", "0"]);
+    assert_eq!(report["kept_words"], json!([]));
+    let arguments = ["shrink", "in.jsonl", "--rules", "own.toml", "--rule", "own", "--anonymize", "-o", "own.jsonl"];
+    assert_eq!(place.run(&[&arguments[..], &["--json"]].concat()).exits(0).json()["kept_words"], json!(["907"]));
+    for left in ["out.jsonl", "own.jsonl"].map(|name| place.read(name).unwrap()) {
+        let private = ["41112222", "5273", ".75", "48151623", "1984", "73.42", "2026-03"];
+        assert!(left.contains("2000-01-01T") && private.iter().all(|it| !left.contains(it)), "{left}");
+    }
+}
+
+#[test]
 fn a_line_whose_parent_goes_is_linked_to_its_ancestor() {
     let place = Place::new();
     let line = |id: &str, parent: Value, kind, content: Value| {
@@ -317,7 +341,7 @@ fn what_cannot_be_shrunk_says_why_and_nothing_is_written() {
     refused("in.jsonl", "result-has-cal", "out", &[]).says("did you mean `result-has-call`");
     refused("in.jsonl", "turn-ends", "out", &[]).says("it breaks result-has-call");
     refused("in.jsonl", "result-has-call", "out", &["--finding", "2"]).says("has 1 finding");
-    refused("in.jsonl", "result-has-call", "in.jsonl", &[]).says("in.jsonl exists");
+    refused("in.jsonl", "result-has-call", "in.jsonl", &[]).says("will not write in.jsonl");
     refused("in.jsonl", "result-has-call", "absent/out", &[]).says("cannot write absent/out");
     place.play("say Done.", &["Go."]).exits(0);
     let mut log = std::fs::read(place.trace().path()).unwrap();

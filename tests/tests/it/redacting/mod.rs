@@ -1,4 +1,8 @@
-//! `export --redact`: no byte of the result holds a secret, and the result is still the same session.
+//! What is made to be shared: no byte of the result holds a secret, and the result is still the same session.
+
+mod defaults;
+mod known_keys;
+mod replaying;
 
 use rollbook_replay::redact::redact;
 use rollbook_trace::event::{CallResult, Event, Gap, Outcome};
@@ -23,7 +27,7 @@ fn holds_part_of(bytes: &[u8], secret: &str) -> bool {
 /// Redacts `session` into a bundle, which must replay and check as it does.
 #[track_caller]
 fn redacted(place: &Place, session: &str, options: &[&str]) -> (Trace, Vec<u8>) {
-    place.run(&[&["export", session, "-o", "../shared.rollbook", "--redact"], options].concat()).exits(0);
+    place.run(&[&["export", session, "-o", "../shared.rollbook"], options].concat()).exits(0);
     place.run(&["replay", "../shared.rollbook"]).exits(0);
     place.run(&["check", "../shared.rollbook"]).exits(0);
     let path = place.root().join("shared.rollbook");
@@ -98,8 +102,9 @@ fn a_planted_secret_is_in_no_byte_of_a_redacted_bundle_on_any_wire() {
         );
         let prompt = format!("Use {key}");
         place.play(&script, &["-c", &format!("wire_api={wire}"), &prompt]).exits(0);
-        let warned = place.run(&["export", "last", "-o", "../plain.rollbook"]).exits(0);
-        warned.says("2 likely secrets").says("GitHub token, at event 3").says("--redact").never_says(&key[4..]);
+        let told = place.run(&["export", "last", "-o", "../plain.rollbook", "--redact"]).exits(0);
+        told.says("Redacted 2 values").says("GitHub token, at event 3").says("--keep-secrets").never_says(&key[4..]);
+        place.run(&["export", "last", "-o", "../plain.rollbook", "--keep-secrets"]).exits(0);
         assert!(holds_part_of(&unpacked(&place.root().join("plain.rollbook")), &key));
 
         let (original, (shared, bytes)) = (place.trace(), redacted(&place, "last", &[]));
@@ -220,16 +225,13 @@ fn a_pattern_that_would_change_a_decision_writes_nothing() {
 #[test]
 fn bad_options_are_refused_without_repeating_the_pattern() {
     let place = Place::new();
-    place.write(".env", format!("TOKEN={}", key()));
     place.play("say Hello.", &["Hi."]).exits(0);
     place.write("patterns", "fine\nhunter(2");
     let export = |options: &[&str]| place.run(&[&["export", "last", "-o", "out"], options].concat());
     export(&["--redact-patterns", "patterns"]).exits(2).says("patterns:2").says("unclosed group").never_says("hunter");
     export(&["--redact-patterns", "absent"]).exits(2).says("absent");
-    export(&["--redact", "--with-files"]).exits(2).says("cannot be redacted");
+    export(&["--redact", "--keep-secrets"]).exits(2).says("cannot be used with");
     assert_eq!(place.read("out"), None);
-    export(&[]).exits(0).never_says("secret");
-    export(&["--with-files"]).exits(0).says("the workspace file .env holds a likely secret");
 }
 
 #[test]
@@ -238,12 +240,12 @@ fn text_formats_are_redacted_too() {
     place.play(&format!("run printf '\\377 %s' {key}\n---\nsay Saw {key}."), &["Go."]).exits(0);
     for format in ["jsonl", "atif"] {
         let export = |more: &[&str]| place.run(&[&["export", "last", "--format", format, "-o", "-"], more].concat());
-        assert!(export(&[]).exits(0).says("1 likely secret").stdout.contains(&key));
-        let shared = export(&["--redact"]).exits(0).says("Redacted 1 value").says("REDACTED1").stdout;
+        assert!(export(&["--keep-secrets"]).exits(0).stdout.contains(&key));
+        let shared = export(&[]).exits(0).says("Redacted 1 value").says("REDACTED1").stdout;
         assert!(!holds_part_of(shared.as_bytes(), &key), "{format}");
     }
     // A row has output that is not UTF-8 in base64, where no pattern sees it.
-    place.run(&["export", "last", "--format", "jsonl", "-o", "rows.jsonl"]).exits(0);
+    place.run(&["export", "last", "--format", "jsonl", "-o", "rows.jsonl", "--keep-secrets"]).exits(0);
     let (shared, _) = redacted(&place, "rows.jsonl", &[]);
     let output = &shared.session().calls.values().next().unwrap().result.as_ref().unwrap().output;
     assert!(shared.read(output).unwrap().starts_with(b"\xff REDACTED1"));
@@ -283,7 +285,7 @@ fn another_agents_file_stays_in_its_format_line_for_line() {
     place.run(&["import", "../shared.rollbook"]).exits(0);
     assert!(place.trace().session().not_recorded.contains(&Gap::Redacted));
 
-    place.run(&["export", "idle", "--format", "original", "--redact", "-o", "out.zst"]).exits(0);
+    place.run(&["export", "idle", "--format", "original", "-o", "out.zst"]).exits(0);
     let masked = zstd::decode_all(&std::fs::read(place.project().join("out.zst")).unwrap()[..]).unwrap();
     assert!(masked.len() == rollout.len() && !holds_part_of(&masked, &key));
 }

@@ -1,0 +1,216 @@
+//! Keeping secrets out of what is made to be shared: the options that commands have for it, and what they say.
+
+use std::path::PathBuf;
+
+use rollbook_replay::redact::{self, Error, Redacted, Redactor, Secret, WorkspaceFiles};
+use rollbook_trace::secret::{Finder, Masker};
+use rollbook_trace::{Position, Trace};
+
+use crate::config::read_text;
+use crate::failure::{Failure, Result};
+use crate::view::{DIM, Line, count};
+use crate::{App, sessions};
+
+/// A refusal names at most this many files.
+const MAX_FILES_NAMED: usize = 10;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub(crate) struct Redaction {
+    /// Write the exact content. Without this, keys, tokens and passwords are replaced
+    #[arg(long, conflicts_with_all = ["redact", "patterns", "pattern_files"])]
+    pub(crate) keep_secrets: bool,
+    /// Replace secrets, as is the default, and also say so if there are none
+    #[arg(long)]
+    redact: bool,
+    /// Also replace the matches of this regular expression, or of its group named `secret`
+    #[arg(long = "redact-pattern", value_name = "REGEX")]
+    patterns: Vec<String>,
+    /// The same for each line of this file, but for empty ones and those that start with `#`
+    #[arg(long = "redact-patterns", value_name = "FILE")]
+    pub(crate) pattern_files: Vec<PathBuf>,
+}
+
+/// What an output holds of a session.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reach {
+    /// Its events, to be read.
+    Events,
+    /// All that a replay needs.
+    Replay,
+    /// The same, and its workspace files.
+    Files,
+}
+
+impl Redaction {
+    /// Runs `write` on the session as it may be shared, and then says what became of its secrets.
+    pub(crate) fn around<T>(
+        &self,
+        app: &mut App,
+        trace: &Trace,
+        reach: Reach,
+        write: impl FnOnce(&mut App, &Trace) -> Result<T>,
+    ) -> Result<T> {
+        let Some(mut redactor) = self.redactor(&[trace])? else { return write(app, trace) };
+        if reach == Reach::Files {
+            refuse_secret_files(&redactor, trace)?;
+        }
+        let redacted = self.copy(app, &mut redactor, trace, reach)?;
+        let written = write(app, redacted.as_ref().unwrap_or(trace))?;
+        self.report(app, &[trace], redactor.secrets());
+        Ok(written)
+    }
+
+    /// A redactor that knows the secrets of `traces`, unless they are to be kept.
+    pub(crate) fn redactor(&self, traces: &[&Trace]) -> Result<Option<Redactor>> {
+        if self.keep_secrets {
+            return Ok(None);
+        }
+        let mut redactor = Redactor::new(self.finder()?);
+        traces.iter().try_for_each(|trace| redactor.learn(trace))?;
+        Ok(Some(redactor))
+    }
+
+    /// The copy of a session that may be shared, or `None` if the session itself may be.
+    pub(crate) fn copy(
+        &self,
+        app: &mut App,
+        redactor: &mut Redactor,
+        trace: &Trace,
+        reach: Reach,
+    ) -> Result<Option<Trace>> {
+        // The frames of a damaged log cannot be copied, so its events are written again even if they hold no secret.
+        if redactor.secrets().is_empty() && (reach == Reach::Events || redact::damage(trace).is_none()) {
+            return Ok(None);
+        }
+        let files = if reach == Reach::Files { WorkspaceFiles::Kept } else { WorkspaceFiles::LeftOut };
+        let Redacted { trace: redacted, as_it_stands, .. } = redactor.redact(trace, files)?;
+        if redacted.flaws().is_empty() {
+            sessions::warn_of_flaws(app, trace);
+        }
+        match as_it_stands {
+            Some(error @ (Error::Changed { .. } | Error::ChecksOtherwise))
+                if reach != Reach::Events && self.has_own_patterns() =>
+            {
+                let hint = "nothing was written. Narrow the patterns, or use `--format jsonl`, which needs no replay";
+                return Err(Failure::new(error).hint(hint));
+            }
+            Some(reason) => {
+                let reason = match reason {
+                    Error::Trace(_) => "the session is damaged".into(),
+                    Error::NotReplayable => "the session does not replay with this build".into(),
+                    reason => reason.to_string(),
+                };
+                sessions::warn(app, &format!("{reason}, so it was masked as it stands, and the result may not replay"));
+            }
+            None => {}
+        }
+        Ok(Some(redacted))
+    }
+
+    /// Says what was replaced in `traces`. No value is shown.
+    pub(crate) fn report(&self, app: &mut App, traces: &[&Trace], secrets: &[Secret]) {
+        if secrets.is_empty() {
+            if self.is_asked_for() {
+                app.err.line("Found nothing to redact.");
+            }
+            return;
+        }
+        app.err.line(format!("Redacted {}:", count(secrets.len(), "value")));
+        list(app, traces, secrets);
+        app.err.line(Line::styled(DIM, "Read it before you share it. --keep-secrets writes the exact content."));
+    }
+
+    /// Whether an option asks for redaction in so many words.
+    pub(crate) fn is_asked_for(&self) -> bool {
+        self.redact || self.has_own_patterns()
+    }
+
+    fn has_own_patterns(&self) -> bool {
+        !self.patterns.is_empty() || !self.pattern_files.is_empty()
+    }
+
+    /// What counts as a secret. A mistake is reported by its place, since the pattern may be the secret itself.
+    pub(crate) fn finder(&self) -> Result<Finder> {
+        let given = (1..).zip(&self.patterns);
+        let mut patterns: Vec<_> =
+            given.map(|(at, it)| (format!("--redact-pattern number {at}"), it.clone())).collect();
+        for path in &self.pattern_files {
+            let text = read_text(path)?;
+            let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty() && !line.starts_with('#'));
+            let before = patterns.len();
+            patterns.extend(lines.map(|(at, line)| (format!("{}:{at}", path.display()), line.trim().to_owned())));
+            if patterns.len() == before {
+                return Err(Failure::new(format!("{} has no pattern", path.display()))
+                    .hint("write one regular expression a line, and \\# for a # that starts one"));
+            }
+        }
+        patterns.into_iter().try_fold(Finder::default(), |finder, (place, pattern)| {
+            finder.with_pattern(&pattern).map_err(|error| {
+                Failure::new(format!("{place} is not a regular expression: {error}"))
+                    .hint("put a backslash before any of ( ) [ { . * + ? | ^ $ \\ that stands for itself")
+            })
+        })
+    }
+}
+
+/// `text` with its likely secrets replaced, for a report that quotes a session. JSON stays JSON.
+pub(crate) fn masked(text: String) -> String {
+    let mut bytes = text.into_bytes();
+    Masker::new(Finder::default()).mask(&mut bytes);
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+/// A masked file would check out as another, so files go out as they are or not at all.
+pub(crate) fn refuse_secret_files(redactor: &Redactor, trace: &Trace) -> Result<()> {
+    if !trace.has_workspace_files() {
+        return Ok(());
+    }
+    let files = redactor.secrets_in_files(trace)?;
+    if files.is_empty() {
+        return Ok(());
+    }
+    let mut named: Vec<_> = files.iter().take(MAX_FILES_NAMED).map(|(path, kind)| format!("{path} ({kind})")).collect();
+    named.extend((files.len() > MAX_FILES_NAMED).then(|| "and more".into()));
+    let message = format!("a likely secret is in {}: {}", count(files.len(), "workspace file"), named.join(", "));
+    Err(Failure::new(masked(message))
+        .hint("nothing was written. Leave out --with-files, or add --keep-secrets to write everything as it is"))
+}
+
+/// One line for each kind and, in a single session, where the first is.
+fn list(app: &mut App, traces: &[&Trace], secrets: &[Secret]) {
+    let mut kinds: Vec<(&Secret, usize)> = Vec::new();
+    for secret in secrets {
+        match kinds.iter_mut().find(|(first, _)| first.kind == secret.kind) {
+            Some((_, found)) => *found += 1,
+            None => kinds.push((secret, 1)),
+        }
+    }
+    for (first, found) in kinds {
+        let [trace] = traces else {
+            app.err.line(Line::from("  ").text(first.kind).text(format!(", {}", count(found, "value"))));
+            continue;
+        };
+        let files = trace.files();
+        let place = match first.at {
+            Position::Line { line, .. } if files.len() == 1 => format!("line {line}"),
+            Position::Line { file, line } => {
+                format!("{}:{line}", files.get(file as usize).unwrap_or(&trace.path()).display())
+            }
+            Position::Event(seq) => format!("event {seq}"),
+            Position::Byte { offset, .. } => format!("byte {offset}"),
+            _ => "the session".into(),
+        };
+        let how_many = if found > 1 { format!("{found} of them, the first at") } else { "at".into() };
+        app.err.line(Line::from("  ").text(first.kind).text(format!(", {how_many} {place}")));
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Trace(error) => error.into(),
+            error => Self::new(error).hint("add a --redact-pattern for its parts, or --keep-secrets to leave it in"),
+        }
+    }
+}
