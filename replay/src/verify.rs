@@ -15,7 +15,8 @@ use crate::compare::{self, Scene};
 use crate::{Divergence, Error, Options, Report};
 
 /// Settings whose effect is on what a run observes.
-const OBSERVED: [&str; 7] = [
+const OBSERVED: [&str; 8] = [
+    "credentials",
     "snapshots",
     "project_doc_",
     "project_root_markers",

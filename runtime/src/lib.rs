@@ -25,6 +25,7 @@
 
 #[doc(hidden)]
 pub mod cell;
+mod credentials;
 #[doc(hidden)]
 pub mod driver;
 mod embed;
@@ -52,6 +53,7 @@ pub mod workspace;
 #[doc(no_inline)]
 pub use bytes::Bytes;
 
+pub use self::credentials::Credentials;
 pub use self::embed::{
     Agent, ApprovalRequest, Approver, CallInfo, Consent, Control, Imposed, Input, Progress, Question, Thread, Turn,
     TurnResult, narrate,

@@ -59,7 +59,9 @@ pub struct Settings {
     pub sandbox_mode: SandboxMode,
     /// The details of `workspace-write`.
     pub sandbox_workspace_write: WorkspaceWrite,
-    /// Whether Landlock may stand in where bubblewrap is missing.
+    /// Which credentials sandboxed calls get all the same, and what else they may not read.
+    pub credentials: crate::Credentials,
+    /// Whether Landlock may stand in where no namespace can be made.
     pub sandbox_fallback: bool,
     /// When to ask a person.
     pub approval_policy: ApprovalPolicy,
@@ -113,6 +115,7 @@ impl Default for Settings {
             developer_instructions: None,
             sandbox_mode: SandboxMode::WorkspaceWrite,
             sandbox_workspace_write: WorkspaceWrite::default(),
+            credentials: crate::Credentials::default(),
             sandbox_fallback: true,
             approval_policy: ApprovalPolicy::OnRequest,
             approvals_reviewer: Reviewer::User,
@@ -130,7 +133,7 @@ impl Default for Settings {
     }
 }
 
-/// What commands and patches may touch, the narrowest first. They may read everything in each mode.
+/// What commands and patches may touch, the narrowest first. In a sandbox they may read all but credentials.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]

@@ -3,7 +3,7 @@
 mod for_memory;
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,10 +11,12 @@ use rollbook_trace::event::Event;
 use rollbook_trace::{CallId, Log, Store, Trace};
 use serde_json::json;
 
+use super::commands::Commands;
 use super::effects::Effects;
 use super::narrator::Narrator;
 use super::session::{self, Live, Message};
 use super::takeover::{Imposed, Takeover};
+use crate::credentials::{CredentialFiles, Variables};
 use crate::driver::{Driver, Report, Secrets};
 use crate::instructions::{self, Search};
 use crate::machine::{Setup, Surroundings};
@@ -90,7 +92,7 @@ impl Agent {
         Self { home: folder.into(), ..self }
     }
 
-    /// Takes this environment in place of the process's. Commands get it, less whatever holds a key.
+    /// Takes this environment in place of the process's. Commands get it, less the [credentials](crate::Credentials) in it.
     pub fn env(self, variables: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>) -> Self {
         Self { env: variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect(), ..self }
     }
@@ -194,7 +196,7 @@ impl Agent {
         report: Box<dyn Fn(Report) + Send + Sync>,
     ) -> Result<(String, Driver<Live>)> {
         let (mut setup, mut warnings) = self.setup()?;
-        let is_key = |name: &OsString| self.key_variables.iter().any(|key| name == key.as_str());
+        let is_key = |name: &OsStr| self.key_variables.iter().any(|key| name == key.as_str());
         let keys: BTreeMap<_, _> = self
             .env
             .iter()
@@ -202,9 +204,11 @@ impl Agent {
             .filter_map(|(name, value)| Some((name.to_str()?.to_owned(), value.to_str()?.trim().to_owned())))
             .collect();
         let credentials = self.mcp_servers.values().flat_map(McpServer::credentials);
-        let secrets = Secrets::new(keys.values().cloned().chain(self.provider.secrets()).chain(credentials));
-        let env: Vec<_> =
-            self.env.iter().filter(|(name, value)| !is_key(name) && !secrets.appear_in(value)).cloned().collect();
+        let key_values: Vec<_> = keys.values().cloned().chain(self.provider.secrets()).chain(credentials).collect();
+        let key_secrets = Secrets::new(key_values.clone());
+        let holds_key = |name: &OsStr, value: &OsStr| is_key(name) || key_secrets.appear_in(value);
+        let variables = Variables::new(&self.settings.credentials, &self.env, &setup.surroundings.cwd, holds_key);
+        let secrets = Secrets::new(key_values.into_iter().chain(variables.secrets.iter().cloned()));
         // Servers can be slow to start: none does for a session that cannot be resumed, and no new log waits empty.
         let resumed = match &opening {
             Opening::Resume(query) | Opening::TakeOver(query, _) => {
@@ -216,7 +220,7 @@ impl Agent {
             }
             Opening::Start => None,
         };
-        let host = Host { cwd: setup.surroundings.cwd.clone(), env: env.clone(), keys };
+        let host = Host { cwd: setup.surroundings.cwd.clone(), env: variables.unconfined.env.clone(), keys };
         let servers = Servers::start(&self.mcp_servers, host, &mut setup.tools, &mut warnings);
         let (id, log, past) = match resumed {
             Some(resumed) => resumed,
@@ -232,15 +236,19 @@ impl Agent {
             .collect();
         setup.surroundings.protected.dedup();
         self.narrow_for_memory(&mut setup);
+        let Surroundings { cwd, protected, backend, .. } = &setup.surroundings;
+        let files = CredentialFiles::new(&self.settings.credentials, &self.env, cwd, protected);
+        let unreadable = files.places_in(cwd);
+        let commands = Commands::new(variables, files, cwd, *backend);
+        setup.surroundings.unreadable = unreadable;
         let rules_file = self.home.join("rules").join("approved.toml");
         let effects = Effects {
             provider: self.provider,
             approver: self.approver,
             tools: self.tools,
             cells: Default::default(),
-            owners: Default::default(),
-            processes: Processes::new(env.clone()),
-            env,
+            processes: Processes::new(self.store.home().join("undo")),
+            commands,
             servers,
             rules_file,
             report,

@@ -1,24 +1,23 @@
 //! Carrying effects out on tokio.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use rollbook_trace::event::{CallResult, CallStatus, Decider, Ending, Event, Scope};
-use rollbook_trace::{ApprovalId, CallId, InferenceId, Payload, ThreadId, build};
+use rollbook_trace::{ApprovalId, CallId, InferenceId, Payload, build};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
+use super::commands::Commands;
 use crate::cell::{Engine, Pause, Wake};
 use crate::driver::{Effect, Job, Report};
 use crate::mcp::Servers;
-use crate::process::{Command, Processes};
-use crate::tool::{Action, Tool, image};
-use crate::{ApprovalRequest, Approver, Consent, Incoming, Outgoing, Provider, Question, patch, policy};
+use crate::process::Processes;
+use crate::tool::{Action, Tool};
+use crate::{ApprovalRequest, Approver, Consent, Incoming, Outgoing, Provider, Question, policy};
 
 /// How long a response that is no longer wanted may take to end, which lets its connection be used again.
 const LINGER: Duration = Duration::from_millis(100);
@@ -31,10 +30,7 @@ pub(super) struct Effects {
     pub(super) approver: Option<Arc<dyn Approver>>,
     pub(super) tools: Vec<Tool>,
     pub(super) processes: Processes,
-    /// The thread that started each process. No other may type into it, since that one may have more access.
-    pub(super) owners: Mutex<BTreeMap<u64, ThreadId>>,
-    /// The environment of hooks, which is that of commands.
-    pub(super) env: Vec<(OsString, OsString)>,
+    pub(super) commands: Commands,
     pub(super) servers: Servers,
     pub(super) cells: Mutex<BTreeMap<CallId, Engine>>,
     /// Where lasting approvals are saved.
@@ -73,7 +69,8 @@ impl Effects {
                 (self.report)(Report::Paused { step, pause });
             }
             Effect::Hook { hook, job } => {
-                if let Some(result) = unless(cancel, job.run(&self.env)).await {
+                let given = &self.commands.variables.unconfined;
+                if let Some(result) = unless(cancel, job.run(&given.env, &given.masks)).await {
                     (self.report)(Report::Hooked { hook, result: result.into() });
                 }
             }
@@ -107,21 +104,22 @@ impl Effects {
         self.cells.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn owners(&self) -> MutexGuard<'_, BTreeMap<u64, ThreadId>> {
-        self.owners.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Takes note of an event that is durable.
     pub(super) fn follow(&self, event: &Event) {
-        if let Event::ThreadClosed { thread, .. } = event {
-            let left_running = self.owners().extract_if(.., |_, owner| owner == thread).collect::<Vec<_>>();
-            left_running.into_iter().for_each(|(number, _)| self.processes.end(number));
+        match event {
+            Event::TurnStarted { .. } => self.commands.begin_turn(),
+            Event::ThreadClosed { thread, .. } => {
+                self.commands.disown(*thread).into_iter().for_each(|number| self.processes.end(number));
+            }
+            _ => {}
         }
     }
 
     /// Lets go of what lasts only as long as the user's turn.
     pub(super) fn end_turn(&self) {
         self.cells().clear();
+        self.commands.end_turn();
+        self.processes.end_turn().map(Report::Warning).into_iter().for_each(&self.report);
     }
 
     async fn step(&self, cell: CallId, wake: Wake, cancel: impl Future<Output = ()>) -> Pause {
@@ -193,51 +191,16 @@ impl Effects {
     }
 
     async fn run(self: Arc<Self>, call: CallId, job: Job, cancel: impl Future<Output = ()> + Send) -> CallResult {
-        let Job { thread, action, cwd, shell, confinement, .. } = job;
-        let progress = |bytes: &[u8]| (self.report)(Report::Output { call, bytes: Bytes::copy_from_slice(bytes) });
-        let wait =
-            |asked: Option<u64>, usual: u64, most: u64| Duration::from_millis(asked.unwrap_or(usual).clamp(250, most));
-        let blocking = async |work: Box<dyn FnOnce() -> CallResult + Send>| {
-            tokio::task::spawn_blocking(work)
-                .await
-                .unwrap_or_else(|_| CallResult::new(CallStatus::Failed, "The tool crashed."))
-        };
-        let answered = match action {
-            Action::Exec(exec) => {
-                let flag = if exec.login == Some(true) { "-lc" } else { "-c" };
-                let command = Command {
-                    number: call.0.0,
-                    argv: vec![exec.shell.map_or(shell, system_shell), flag.into(), exec.cmd],
-                    cwd: exec.workdir.map_or_else(|| cwd.clone(), |folder| cwd.join(folder)),
-                    tty: exec.tty == Some(true),
-                    yield_time: wait(exec.yield_time_ms, 10_000, 30_000),
-                    confinement,
-                };
-                self.owners().insert(call.0.0, thread);
-                let result = self.processes.exec(command, progress, cancel).await;
-                if result.process.is_none() {
-                    self.owners().remove(&call.0.0);
-                }
-                return result;
+        let answered = match job.action {
+            Action::Exec(_) | Action::WriteStdin(_) | Action::Patch { .. } | Action::ViewImage { .. } => {
+                return self.run_confined(call, job, cancel).await;
             }
-            Action::WriteStdin(input) if self.owners().get(&input.session_id).is_some_and(|owner| *owner != thread) => {
-                Some(Err(format!("Process {} belongs to another agent.", input.session_id)))
-            }
-            Action::WriteStdin(input) => {
-                let wait = if input.chars.is_empty() {
-                    wait(input.yield_time_ms, 5_000, 300_000)
-                } else {
-                    wait(input.yield_time_ms, 250, 30_000)
-                };
-                return self.processes.write_stdin(input.session_id, &input.chars, wait, progress, cancel).await;
-            }
-            // A patch is never abandoned halfway.
-            Action::Patch { patch } => {
-                return blocking(Box::new(move || patch::apply(&patch, &cwd, confinement.as_ref()))).await;
-            }
-            Action::ViewImage { path } => return blocking(Box::new(move || view_image(&cwd.join(path)))).await,
             Action::Mcp { tool, arguments } => match unless(cancel, self.servers.call(&tool, &arguments)).await {
-                Some(result) => return result,
+                Some(result) => {
+                    let mut output = crate::machine::bytes(&result.output).to_vec();
+                    self.commands.variables.unconfined.masks.mask(&mut output);
+                    return build!(CallResult { output: Payload::new(output), ..result });
+                }
                 None => None,
             },
             Action::Code(_) | Action::Wait(_) | Action::Delegate(_) => {
@@ -275,24 +238,10 @@ impl Effects {
 }
 
 /// What `work` gives, unless `cancel` comes first.
-async fn unless<T>(cancel: impl Future<Output = ()>, work: impl Future<Output = T>) -> Option<T> {
+pub(super) async fn unless<T>(cancel: impl Future<Output = ()>, work: impl Future<Output = T>) -> Option<T> {
     tokio::select! {
         value = work => Some(value),
         () = cancel => None,
-    }
-}
-
-/// A bare name is not looked up in PATH, which may lead into the project.
-fn system_shell(name: String) -> String {
-    if name.contains('/') { name } else { format!("/bin/{name}") }
-}
-
-fn view_image(path: &Path) -> CallResult {
-    match image::data_url(path) {
-        Ok(url) => build!(CallResult { images: vec![Payload::new(url)], ..CallResult::new(CallStatus::Succeeded, "") }),
-        Err(reason) => {
-            CallResult::new(CallStatus::Failed, Payload::new(format!("Cannot show {}: {reason}", path.display())))
-        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod agent;
 mod approver;
+mod commands;
 mod effects;
 mod input;
 mod narrator;

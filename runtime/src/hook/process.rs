@@ -8,6 +8,7 @@ use rollbook_trace::event::{HookResult, HookVerdict};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 use super::HookJob;
+use crate::driver::Secrets;
 use crate::machine::bytes;
 use crate::process::piped::Piped;
 
@@ -15,8 +16,8 @@ use crate::process::piped::Piped;
 const MOST_BYTES: usize = 4 << 20;
 
 impl HookJob {
-    /// Dropping the future ends the hook.
-    pub(crate) async fn run(&self, env: &[(OsString, OsString)]) -> HookResult {
+    /// `masks` are the secrets in `env`. Dropping the future ends the hook.
+    pub(crate) async fn run(&self, env: &[(OsString, OsString)], masks: &Secrets) -> HookResult {
         let failed = |problem: String| HookResult::new(HookVerdict::Failed, Some(problem));
         let argv = ["/bin/sh", "-c", &self.command].map(String::from);
         let (mut piped, mut stdin, stdout, stderr) = match Piped::spawn(&argv, &self.cwd, env) {
@@ -32,6 +33,8 @@ impl HookJob {
         };
         let ended = tokio::time::timeout(Duration::from_millis(self.timeout_ms), running).await;
         let ended = ended.unwrap_or_else(|_| Err(format!("it did not end within {} s", self.timeout_ms as f64 / 1e3)));
+        masks.mask(&mut out);
+        masks.mask(&mut err);
         let (out, err) = (String::from_utf8_lossy(&out), String::from_utf8_lossy(&err));
         match ended {
             Ok(code) => self.exited(code.into(), &out, &err),

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
 
+use crate::credentials;
+
 pub(super) struct Text {
     pub text: String,
     /// The size of the file.
@@ -22,6 +24,10 @@ pub(super) fn resolve(path: &Path, project: Option<&Path>) -> io::Result<PathBuf
         // These two lie in the project without being part of it, and they hold credentials.
         Some(Ok(inside)) if real != path && inside.iter().any(|name| is_private(&name.to_string_lossy())) => {
             Err(io::Error::other("it links to .git or to a .env file"))
+        }
+        // The project may be the user's home.
+        Some(Ok(inside)) if real != path && credentials::is_usual_place(inside) => {
+            Err(io::Error::other("it links to a file that may hold credentials"))
         }
         _ => Ok(real),
     }

@@ -9,8 +9,9 @@ use rollbook_trace::Content;
 use rollbook_trace::event::{Item, Origin, Role};
 
 use super::conversation::Conversation;
-use super::{Setup, Surroundings, bytes};
-use crate::ApprovalPolicy;
+use super::{Behaviour, Setup, Surroundings, bytes};
+use crate::sandbox::Confinement;
+use crate::{ApprovalPolicy, Backend};
 
 pub(super) const INTERRUPTED: &str = "<turn_aborted>\nThe user stopped this turn on purpose. \
     Commands that were running were ended, \
@@ -75,7 +76,11 @@ fn permissions(setup: &Setup) -> String {
         None => "There is no sandbox. Commands and patches can change any file and use the network, so take care.\n"
             .to_owned(),
         Some(confinement) => {
-            let mut text = "Commands and patches run in a sandbox. They can read every file, and ".to_owned();
+            let reads = match setup.behaviour {
+                Behaviour::V1 => "every file",
+                _ => "every file but the user's credentials",
+            };
+            let mut text = format!("Commands and patches run in a sandbox. They can read {reads}, and ");
             let roots: Vec<_> = confinement.writable.iter().map(|root| root.to_string_lossy()).collect();
             let _ = match roots.as_slice() {
                 [] => write!(text, "can write none."),
@@ -86,6 +91,9 @@ fn permissions(setup: &Setup) -> String {
                 ),
             };
             let _ = writeln!(text, " The network is {}.", if confinement.network { "on" } else { "off" });
+            if setup.behaviour >= Behaviour::V2 {
+                text.push_str(&more_on_the_sandbox(confinement));
+            }
             if confinement.backend.is_none() {
                 text.push_str("This machine cannot enforce the sandbox, so every command is refused.\n");
             }
@@ -111,4 +119,15 @@ fn permissions(setup: &Setup) -> String {
         );
     }
     text
+}
+
+fn more_on_the_sandbox(confinement: &Confinement) -> String {
+    let has_loopback =
+        !confinement.network && matches!(confinement.backend, Some(Backend::Bubblewrap | Backend::Namespaces));
+    let loopback =
+        if has_loopback { "Commands can reach each other's servers on localhost, but not the user's. " } else { "" };
+    format!(
+        "{loopback}Keys, logins and tokens, in the user's home or in variables, are withheld: a command gets them only \
+         outside the sandbox.\n"
+    )
 }

@@ -59,7 +59,8 @@ pub struct Surroundings {
     pub tmpdir: Option<PathBuf>,
     /// Rollbook's settings and store, which no sandboxed call may write to.
     pub protected: Vec<PathBuf>,
-    /// The homes of credentials, which no sandboxed call may read.
+    /// The homes of credentials inside the working folder. No decision depends on them, so they are not recorded.
+    #[serde(skip)]
     pub unreadable: Vec<PathBuf>,
     /// What enforces the sandbox.
     pub backend: Option<Backend>,
@@ -203,8 +204,7 @@ impl Setup {
     pub(crate) fn confinement(&self) -> Option<Confinement> {
         let (Surroundings { cwd, tmpdir, protected, backend, .. }, details) =
             (&self.surroundings, &self.settings.sandbox_workspace_write);
-        let mut confinement =
-            Confinement { backend: *backend, writable: Vec::new(), protected: protected.clone(), network: false };
+        let mut confinement = Confinement { backend: *backend, protected: protected.clone(), ..Confinement::default() };
         match self.settings.sandbox_mode {
             SandboxMode::DangerFullAccess => return None,
             SandboxMode::ReadOnly => {}

@@ -54,6 +54,23 @@ pub(crate) fn apply(patch: &str, cwd: &Path, confinement: Option<&Confinement>) 
     build!(CallResult { duration_ms: Some(started.elapsed().as_millis() as u64), ..result })
 }
 
+/// The content of the file at `path`, if `confinement` lets it be read, or else a message for the model. Blocks.
+pub(crate) fn read_confined(path: &Path, confinement: &Confinement) -> Result<Vec<u8>, String> {
+    let path = resolve(path).map_err(|error| error.to_string())?;
+    match Rules::of(confinement).hidden_by(&path) {
+        Some(hidden) => Err(withheld(hidden)),
+        None => disk::read(&path).map(|content| content.bytes).map_err(|error| error.to_string()),
+    }
+}
+
+fn withheld(hidden: &Path) -> String {
+    format!(
+        "the sandbox withholds {}, since it may hold credentials. If the task needs it, use a command with \
+         `sandbox_permissions` set to `require_escalated`, so that the user is asked.",
+        hidden.display()
+    )
+}
+
 /// What a patch will do, worked out in memory. Later sections see what earlier ones did.
 struct Draft {
     cwd: PathBuf,
@@ -146,6 +163,7 @@ impl Draft {
         match rules.check(&path) {
             Ok(()) => Ok(path),
             Err(Refusal::Protected(kept)) => Err(format!("the sandbox keeps {} read-only.", kept.display())),
+            Err(Refusal::Unreadable(hidden)) => Err(withheld(hidden)),
             Err(Refusal::Outside) if rules.writable.is_empty() => Err("the sandbox is read-only.".into()),
             Err(Refusal::Outside) => {
                 let roots: Vec<_> = rules.writable.iter().map(|root| root.to_string_lossy()).collect();

@@ -199,7 +199,7 @@ fn site() -> (TempDir, PathBuf, Confinement) {
         symlink(target, project.join(name)).unwrap();
     }
     let (writable, protected) = (vec![project.clone()], vec![project.join("home")]);
-    (top, project, Confinement { backend: None, writable, protected, network: false })
+    (top, project, Confinement { writable, protected, ..Confinement::default() })
 }
 
 #[test]

@@ -1,28 +1,21 @@
-//! One running command: its start, and the task that moves its input and output.
+//! One running command: the task that moves its input and output.
 
 use std::collections::VecDeque;
-use std::ffi::OsString;
 use std::io;
 use std::net::Shutdown;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::process::Stdio;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::fs::{Mode, OFlags};
-use rustix::io::Errno;
-use rustix::pty::{self, OpenptFlags};
-use rustix::termios::{Winsize, tcsetwinsize};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::Notify;
 
-use super::keeper::Plan;
+use super::Command;
+use super::helper::{InUse, Started, wait_for_end};
+use super::keeper::Exit;
 use super::output::{MAX_BYTES, Output};
-use super::{Command, Launcher};
-use crate::sandbox::Launch;
 
 /// The exit code of a command whose keeper was killed, which kills the command.
 const KILLED: i32 = 128 + libc::SIGKILL;
@@ -44,58 +37,35 @@ pub(super) struct State {
     pub output: Output,
     /// Set once all of the command's own output is in.
     pub exit_code: Option<i32>,
-    /// Whether its background jobs have ended too.
-    pub gone: bool,
+    /// Whether it ended because its keeper or its whole sandbox did.
+    pub was_cut_off: bool,
+    /// Held until its background jobs have ended too.
+    in_use: Option<InUse>,
     /// What the terminal has not taken yet.
     input: VecDeque<u8>,
 }
 
+impl State {
+    pub(super) fn is_gone(&self) -> bool {
+        self.in_use.is_none()
+    }
+}
+
 impl Child {
-    /// Starts `command` under a keeper. Needs a tokio runtime.
-    #[allow(unsafe_code)]
-    pub(super) fn spawn(
-        command: &Command,
-        launcher: Option<Launcher<'_>>,
-        env: &[(OsString, OsString)],
-    ) -> io::Result<Arc<Self>> {
-        // One pipe for both streams keeps their order.
-        let (ours, theirs) = if command.tty { open_terminal()? } else { open_pipe()? };
-        let stream = register(ours)?;
-        let (lifeline, keepers_end) = UnixStream::pair()?;
+    /// Follows a command that a helper has started. Needs a tokio runtime.
+    pub(super) fn follow(command: &Command, Started { stream, lifeline, in_use }: Started) -> io::Result<Arc<Self>> {
+        let stream = register(stream)?;
         let reports = register(lifeline.try_clone()?.into())?;
-        let stdin = if command.tty { theirs.try_clone()?.into() } else { Stdio::null() };
-        let stdout = theirs.try_clone()?;
-
-        let launch = match (launcher, &command.confinement) {
-            (Some(launcher), _) => launcher()?,
-            (None, Some(confinement)) => {
-                confinement.launch(&command.argv, &command.cwd, command.tty.then(|| theirs.as_fd()))?
-            }
-            (None, None) => Launch::new(&command.argv),
-        };
-        let mut process = tokio::process::Command::new(&launch.argv[0]);
-        process.args(&launch.argv[1..]).current_dir(&command.cwd).env_clear().envs(env.iter().cloned());
-        process.stdin(stdin).stdout(stdout).stderr(theirs);
-        let plan = Arc::new(Plan::new(launch, keepers_end, command.tty));
-        let childs_plan = Arc::clone(&plan);
-        // SAFETY: the closure runs in the forked child, as `split` requires, and makes only async-signal-safe calls.
-        unsafe { process.pre_exec(move || childs_plan.split()) };
-        let mut keeper = process.spawn().inspect_err(|_| plan.launch.placeholders.release())?;
-
-        let (changed, typed) = (Notify::new(), Notify::new());
         let child = Arc::new(Self {
             number: command.number,
             on_terminal: command.tty,
-            changed,
-            state: Mutex::default(),
-            typed,
+            changed: Notify::new(),
+            state: Mutex::new(State { in_use: Some(in_use), ..State::default() }),
+            typed: Notify::new(),
             lifeline,
         });
         let pumped = Arc::clone(&child);
-        tokio::spawn(async move {
-            pumped.pump(stream, reports).await;
-            _ = keeper.wait().await;
-        });
+        tokio::spawn(async move { pumped.pump(stream, reports).await });
         Ok(child)
     }
 
@@ -121,25 +91,25 @@ impl Child {
 
     /// After [`end`](Self::end), blocks until the keeper is done. Needs no runtime.
     pub(super) fn block_until_gone(&self, deadline: Instant) {
-        while let Ok(left) = deadline.saturating_duration_since(Instant::now()).try_into() {
-            if poll(&mut [PollFd::new(&self.lifeline, PollFlags::HUP)], Some(&left)) != Err(Errno::INTR) {
-                return;
-            }
-        }
+        wait_for_end(&self.lifeline, deadline);
     }
 
     /// Runs until the keeper has gone, whether or not a call is waiting, so that the command never blocks on output.
     async fn pump(&self, stream: AsyncFd<OwnedFd>, reports: AsyncFd<OwnedFd>) {
         let mut buffer = vec![0; READ_BYTES];
         let mut open = true;
-        while !self.state().gone {
+        while !self.state().is_gone() {
             let has_input = open && !self.state().input.is_empty();
             tokio::select! {
                 report = read_report(&reports) => {
                     self.drain(stream.get_ref(), &mut buffer);
                     let mut state = self.state();
-                    state.exit_code.get_or_insert(report.map_or(KILLED, i32::from));
-                    state.gone = report.is_none();
+                    state.was_cut_off = state.exit_code.is_none() && report.is_none();
+                    if let Some(in_use) = state.in_use.as_ref().filter(|_| state.was_cut_off) {
+                        in_use.report_lost_keeper();
+                    }
+                    state.exit_code.get_or_insert(report.map_or(KILLED, |exit| exit.code.into()));
+                    state.in_use.take_if(|_| report.is_none_or(|exit| !exit.left_jobs));
                 }
                 Ok(mut ready) = stream.readable(), if open => {
                     match ready.try_io(|stream| Ok(rustix::io::read(stream, &mut buffer[..])?)) {
@@ -185,11 +155,11 @@ impl Child {
     }
 }
 
-/// The exit code, or `None` once the keeper has gone.
-async fn read_report(reports: &AsyncFd<OwnedFd>) -> Option<u8> {
-    let mut code = [0];
-    let read = reports.async_io(Interest::READABLE, |socket| Ok(rustix::io::read(socket, &mut code)?)).await;
-    matches!(read, Ok(1)).then_some(code[0])
+/// `None` once the keeper has gone.
+async fn read_report(reports: &AsyncFd<OwnedFd>) -> Option<Exit> {
+    let mut report = [0; 2];
+    let read = reports.async_io(Interest::READABLE, |socket| Ok(rustix::io::read(socket, &mut report)?)).await;
+    matches!(read, Ok(2)).then(|| Exit::from_bytes(report))
 }
 
 #[allow(unsafe_code)]
@@ -197,23 +167,4 @@ fn register(descriptor: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     rustix::io::ioctl_fionbio(&descriptor, true)?;
     // SAFETY: an `OwnedFd` keeps one descriptor open until it is dropped, and nothing here replaces it.
     Ok(unsafe { AsyncFd::register(descriptor) }?)
-}
-
-fn open_pipe() -> io::Result<(OwnedFd, OwnedFd)> {
-    let (reader, writer) = io::pipe()?;
-    Ok((reader.into(), writer.into()))
-}
-
-fn open_terminal() -> io::Result<(OwnedFd, OwnedFd)> {
-    #[cfg(target_os = "linux")]
-    let ours = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
-    #[cfg(not(target_os = "linux"))]
-    let ours = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY)
-        .and_then(|ours| rustix::io::fcntl_setfd(&ours, rustix::io::FdFlags::CLOEXEC).map(|()| ours))?;
-    pty::grantpt(&ours)?;
-    pty::unlockpt(&ours)?;
-    let name = pty::ptsname(&ours, Vec::new())?;
-    let theirs = rustix::fs::open(name, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())?;
-    tcsetwinsize(&theirs, Winsize { ws_row: 40, ws_col: 120, ws_xpixel: 0, ws_ypixel: 0 })?;
-    Ok((ours, theirs))
 }

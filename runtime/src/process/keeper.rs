@@ -1,20 +1,21 @@
-//! The process that stands between Rollbook and each command, so that no command outlives its session.
+//! The process that stands above each command, hook and sandbox, so that none outlives its session.
 //!
-//! The keeper is a fork that never calls `exec`, in a session of its own. It shares a socket with Rollbook, the
-//! lifeline. When that closes, because Rollbook closed it or died, the keeper ends everything that the command started.
-//! On Linux it adopts the command's orphans, so `setsid` and double forks do not escape; elsewhere it reaches the
-//! command's process group.
+//! A keeper is in a session of its own. It shares a socket with Rollbook, the lifeline. When that closes, because
+//! Rollbook closed it or died, the keeper ends everything that its command started. On Linux it adopts the command's
+//! orphans, so `setsid` and double forks do not escape; elsewhere it reaches the command's process group.
 //!
 //! | On the lifeline | Means |
 //! | --- | --- |
 //! | a byte to the keeper | send the command's group SIGINT |
 //! | the end, to the keeper | end everything |
-//! | a byte from the keeper | the command's exit code, 128 + the signal if one ended it |
+//! | an [`Exit`] from the keeper | the command has ended |
 //! | the end, from the keeper | nothing is left |
 //!
-//! All of this runs in the child of a threaded process: it must not allocate, take a lock or panic.
+//! A command's keeper is a fork that never calls `exec`. Its parent may have threads, so nothing here may allocate,
+//! take a lock or panic.
 #![allow(unsafe_code)]
 
+use std::ffi::CStr;
 use std::mem::zeroed;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::net::UnixStream;
@@ -24,41 +25,46 @@ use std::{io, ptr};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitOptions};
 
-use crate::sandbox::Launch;
+use crate::sandbox::Enter;
 
 /// How long a command has between SIGTERM and SIGKILL, to remove its lock files.
-const GRACE: Duration = Duration::from_millis(200);
+pub(super) const GRACE: Duration = Duration::from_millis(200);
 
 /// Where the keeper moves the lifeline, since `pselect` takes only low numbers.
-const LIFELINE: RawFd = 0;
+pub(super) const LIFELINE: RawFd = 0;
 
-/// All that the forked child needs, prepared before the fork.
-pub(super) struct Plan {
-    pub launch: Launch,
-    lifeline: UnixStream,
-    on_terminal: bool,
-    /// The descriptors that the keeper leaves open, in order.
-    kept: Vec<RawFd>,
+/// How a command ended.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Exit {
+    /// 128 and the signal's number, if one ended it.
+    pub code: u8,
+    /// Whether background jobs of its own go on.
+    pub left_jobs: bool,
 }
 
-impl Plan {
-    pub(super) fn new(launch: Launch, lifeline: UnixStream, on_terminal: bool) -> Self {
-        let mut kept: Vec<_> = launch.placeholders.descriptors().collect();
-        kept.sort_unstable();
-        Self { launch, lifeline, on_terminal, kept }
+impl Exit {
+    pub(super) fn from_bytes([code, left_jobs]: [u8; 2]) -> Self {
+        Self { code, left_jobs: left_jobs != 0 }
     }
+}
 
+/// All that the forked child needs, prepared before the fork.
+pub(super) struct Fork {
+    pub lifeline: UnixStream,
+    pub on_terminal: bool,
+    /// Whether the command's background jobs can go on after it.
+    pub keeps_background: bool,
+    pub enter: Option<Enter>,
+}
+
+impl Fork {
     /// Splits the calling child in two. It returns only in the half that is to `exec` the command.
     ///
     /// # Safety
     /// Only for a freshly forked child: the keeper closes descriptors that other values own.
     pub(super) unsafe fn split(&self) -> io::Result<()> {
-        set_mask(&signals(libc::sigfillset));
-        process::setsid()?;
+        detach()?;
         let keeper = process::getpid();
-        #[cfg(target_os = "linux")]
-        process::set_child_subreaper(Some(keeper))?;
-        set_handler(libc::SIGCHLD, wake as *const () as libc::sighandler_t);
         // SAFETY: this process has one thread, and both halves keep to async-signal-safe calls.
         match unsafe { libc::fork() } {
             -1 => Err(io::Error::last_os_error()),
@@ -71,7 +77,7 @@ impl Plan {
 
     fn become_command(&self, keeper: Pid) -> io::Result<()> {
         process::setsid()?;
-        if self.on_terminal && !self.launch.takes_terminal {
+        if self.on_terminal {
             // SAFETY: standard input is open: it is the terminal.
             process::ioctl_tiocsctty(unsafe { BorrowedFd::borrow_raw(0) })?;
         }
@@ -90,50 +96,73 @@ impl Plan {
             set_handler(signal, libc::SIG_DFL);
         }
         set_mask(&signals(libc::sigemptyset));
-        self.launch.enter.as_ref().map_or(Ok(()), |enter| enter())
+        self.enter.as_ref().map_or(Ok(()), |enter| enter())
     }
 
     fn keep(&self, command: Pid) -> ! {
         // SAFETY: both are open descriptors, and the keeper has no use for standard input.
         unsafe { libc::dup2(self.lifeline.as_raw_fd(), LIFELINE) };
         // Above all the other commands' lifelines, and the lock on the session's log.
-        let mut first = LIFELINE + 1;
-        for &kept in &self.kept {
-            close_between(first, kept);
-            first = kept + 1;
-        }
-        close_between(first, RawFd::MAX);
+        close_from(LIFELINE + 1);
         _ = process::chdir(c"/");
-        #[cfg(target_os = "linux")]
-        {
-            // Under Rollbook's own name, `killall -9 rollbook` would take the keeper too.
-            _ = rustix::thread::set_name(c"command-keeper");
-        }
+        rename(c"command-keeper");
 
-        let mut keeper = Keeper { command, exit_code: None, reported: false };
-        keeper.watch(self.launch.keeps_background);
+        let mut keeper = Keeper::of(command);
+        keeper.watch(self.keeps_background);
         keeper.end_all();
-        self.launch.placeholders.release();
-        keeper.report();
-        // SAFETY: `_exit` runs none of the parent's destructors or exit handlers.
-        unsafe { libc::_exit(0) }
+        keeper.report(false);
+        exit(0)
     }
 }
 
-struct Keeper {
+/// Gives this process a session of its own and its descendants' orphans, and lets no signal but SIGKILL end it.
+pub(super) fn detach() -> io::Result<()> {
+    set_mask(&signals(libc::sigfillset));
+    process::setsid()?;
+    #[cfg(target_os = "linux")]
+    process::set_child_subreaper(Some(process::getpid()))?;
+    set_handler(libc::SIGCHLD, wake as *const () as libc::sighandler_t);
+    Ok(())
+}
+
+/// Under Rollbook's own name, `killall -9 rollbook` would take this process too.
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+pub(super) fn rename(name: &CStr) {
+    #[cfg(target_os = "linux")]
+    {
+        _ = rustix::thread::set_name(name);
+    }
+}
+
+pub(super) fn exit(status: i32) -> ! {
+    // SAFETY: `_exit` runs none of the program's destructors or exit handlers.
+    unsafe { libc::_exit(status) }
+}
+
+pub(super) struct Keeper {
     command: Pid,
     exit_code: Option<u8>,
     reported: bool,
 }
 
 impl Keeper {
+    pub(super) fn of(command: Pid) -> Self {
+        Self { command, exit_code: None, reported: false }
+    }
+
+    /// Returns when the command has ended, or `patience` after the lifeline has closed.
+    pub(super) fn outlast(&mut self, patience: Duration) {
+        while self.reap() && self.exit_code.is_none() && !sleep(Some(LIFELINE), None) {}
+        self.wait(patience);
+    }
+
     /// Returns when nothing is left, or when what is left has to go.
     fn watch(&mut self, keeps_background: bool) {
         while self.reap() {
             if self.exit_code.is_some() && !keeps_background {
                 return;
             }
-            self.report();
+            self.report(true);
             if !sleep(Some(LIFELINE), None) {
                 continue;
             }
@@ -146,13 +175,17 @@ impl Keeper {
 
     fn ask_to_end(&mut self) {
         self.signal(Signal::TERM);
-        let asked = Instant::now();
-        while self.reap() && self.exit_code.is_none() && asked.elapsed() < GRACE {
-            sleep(None, Some(GRACE.saturating_sub(asked.elapsed())));
+        self.wait(GRACE);
+    }
+
+    fn wait(&mut self, patience: Duration) {
+        let began = Instant::now();
+        while self.reap() && self.exit_code.is_none() && began.elapsed() < patience {
+            sleep(None, Some(patience.saturating_sub(began.elapsed())));
         }
     }
 
-    fn end_all(&mut self) {
+    pub(super) fn end_all(&mut self) {
         // Without adoption the group is all that can be found, even just after its leader has gone.
         if self.exit_code.is_none() || !cfg!(target_os = "linux") {
             _ = process::kill_process_group(self.command, Signal::KILL);
@@ -186,9 +219,9 @@ impl Keeper {
         }
     }
 
-    fn report(&mut self) {
+    fn report(&mut self, left_jobs: bool) {
         if let Some(code) = self.exit_code.filter(|_| !self.reported) {
-            _ = rustix::io::write(lifeline(), &[code]);
+            _ = rustix::io::write(lifeline(), &[code, left_jobs.into()]);
             self.reported = true;
         }
     }
@@ -247,7 +280,7 @@ fn lifeline() -> BorrowedFd<'static> {
 }
 
 /// Sleeps until a child ends, `watched` can be read or the time is up. Says whether it was `watched`.
-fn sleep(watched: Option<RawFd>, time: Option<Duration>) -> bool {
+pub(super) fn sleep(watched: Option<RawFd>, time: Option<Duration>) -> bool {
     let time = time.map(|time| libc::timespec { tv_sec: time.as_secs() as _, tv_nsec: time.subsec_nanos() as _ });
     let time = time.as_ref().map_or(ptr::null(), ptr::from_ref);
     let mut mask = signals(libc::sigfillset);
@@ -263,15 +296,15 @@ fn sleep(watched: Option<RawFd>, time: Option<Duration>) -> bool {
     }
 }
 
-/// Closes the descriptors from `first` up to, but without, `end`.
-fn close_between(first: RawFd, end: RawFd) {
+/// Closes the descriptors from `first` up.
+pub(super) fn close_from(first: RawFd) {
     #[cfg(target_os = "linux")]
-    // SAFETY: the values that own these descriptors are never used or dropped in the keeper.
-    if first >= end || unsafe { libc::syscall(libc::SYS_close_range, first, end - 1, 0) } == 0 {
+    // SAFETY: the values that own these descriptors are never used or dropped in this process.
+    if unsafe { libc::syscall(libc::SYS_close_range, first, RawFd::MAX, 0) } == 0 {
         return;
     }
     let limit = process::getrlimit(process::Resource::Nofile).current.unwrap_or(u64::MAX).min(1 << 16);
-    for descriptor in first..end.min(limit as RawFd) {
+    for descriptor in first..limit as RawFd {
         // SAFETY: as above.
         unsafe { libc::close(descriptor) };
     }

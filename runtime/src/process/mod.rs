@@ -1,17 +1,21 @@
 //! The processes that a session starts.
 //!
 //! A call waits for its command only until the yield time. After that the command goes on under its number, and later
-//! calls collect what it has printed since. Nothing that a command starts outlives [`Processes`]: see [`keeper`].
+//! calls collect what it has printed since. A [`helper`] in each sandbox starts the commands, and nothing that they
+//! start outlives [`Processes`]: see [`keeper`].
 
 mod child;
+mod helper;
 mod keeper;
 mod output;
 pub(crate) mod piped;
+mod sandboxes;
 #[cfg(test)]
 pub(crate) mod tests;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -21,7 +25,10 @@ use rollbook_trace::{Payload, build};
 use tokio::time::timeout;
 
 use self::child::Child;
-use crate::sandbox::{Confinement, Launch};
+#[cfg(target_os = "linux")]
+pub(crate) use self::helper::can_start;
+use self::sandboxes::Sandboxes;
+use crate::sandbox::{Confinement, Sandbox};
 
 /// How many commands may run at once. As many again may wait to be collected, and as many leave background jobs.
 const MAX_PROCESSES: usize = 64;
@@ -30,6 +37,12 @@ const MAX_PROCESSES: usize = 64;
 const KILL_WAIT: Duration = Duration::from_secs(2);
 
 const CTRL_C: &str = "\u{3}";
+
+const CUT_OFF: &str = "The command was killed together with its sandbox or its keeper. The next command starts afresh.";
+
+/// What the model is told to do about something that the sandbox refused.
+pub(crate) const HOW_TO_ASK: &str = "If the task needs this, run the command again with `sandbox_permissions` set to \
+    `require_escalated` and a `justification`, so that the user is asked. Do not work around it.";
 
 /// A command to start.
 #[derive(Debug, Clone)]
@@ -44,15 +57,20 @@ pub(crate) struct Command {
     pub yield_time: Duration,
     /// `None` gives it full access.
     pub confinement: Option<Confinement>,
+    /// All of its variables.
+    pub env: Environment,
 }
 
-/// Says how to start a command, in place of its confinement.
-pub(crate) type Launcher<'a> = &'a (dyn Fn() -> std::io::Result<Launch> + Sync);
+/// The variables of a command.
+pub(crate) type Environment = Vec<(OsString, OsString)>;
 
 /// The commands of one session.
 pub(crate) struct Processes {
-    env: Vec<(OsString, OsString)>,
     table: Mutex<Table>,
+    /// Working with them blocks, so a call does that on another thread.
+    sandboxes: Arc<Mutex<Sandboxes>>,
+    /// Held while a command starts, so that two cannot both take the last place.
+    starting: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
@@ -64,9 +82,10 @@ struct Table {
 }
 
 impl Processes {
-    /// `env` is the whole environment of every command.
-    pub(crate) fn new(env: Vec<(OsString, OsString)>) -> Self {
-        Self { env, table: Mutex::default() }
+    /// Copies of protected paths are kept below `private`, if the backend needs any.
+    pub(crate) fn new(private: PathBuf) -> Self {
+        let sandboxes = Arc::new(Mutex::new(Sandboxes::new(private)));
+        Self { table: Mutex::default(), sandboxes, starting: tokio::sync::Mutex::default() }
     }
 
     /// Starts `command`, and waits until it ends, its yield time is up or `cancel` is ready, which ends it.
@@ -78,19 +97,19 @@ impl Processes {
         progress: impl Fn(&[u8]) + Send + Sync,
         cancel: impl Future<Output = ()> + Send,
     ) -> CallResult {
-        self.exec_launched(command, None, progress, cancel).await
+        self.exec_in(command, None, progress, cancel).await
     }
 
     /// The same, in a sandbox that the caller sets up.
-    pub(crate) async fn exec_launched(
+    pub(crate) async fn exec_in(
         &self,
         command: Command,
-        launcher: Option<Launcher<'_>>,
+        sandbox: Option<Sandbox>,
         progress: impl Fn(&[u8]) + Send + Sync,
         cancel: impl Future<Output = ()> + Send,
     ) -> CallResult {
         let started = Instant::now();
-        let result = match self.start(&command, launcher) {
+        let result = match self.start(&command, sandbox).await {
             Ok(child) => self.collect(command.number, &child, command.yield_time, progress, cancel).await,
             Err(message) => failed(&message),
         };
@@ -132,38 +151,52 @@ impl Processes {
         children().for_each(|child| child.end());
         let deadline = Instant::now() + KILL_WAIT;
         children().for_each(|child| child.block_until_gone(deadline));
+        lock(&self.sandboxes).close_all();
+    }
+
+    /// Prepares for a change that the sandbox would not allow, such as an approved patch. It blocks.
+    pub(crate) fn make_way(&self) {
+        lock(&self.sandboxes).make_way();
+    }
+
+    /// Leaves the working folder to the user, and says what had to be undone there. It blocks.
+    pub(crate) fn end_turn(&self) -> Option<String> {
+        let mut sandboxes = lock(&self.sandboxes);
+        sandboxes.make_way();
+        sandboxes.take_undone()
     }
 
     /// Whether the command with this number, or anything that it started, may still be running.
     pub(crate) fn is_alive(&self, number: u64) -> bool {
         let table = self.table();
-        table.open.values().chain(&table.closed).any(|child| child.number == number && !child.state().gone)
+        table.open.values().chain(&table.closed).any(|child| child.number == number && !child.state().is_gone())
     }
 
     fn table(&self) -> MutexGuard<'_, Table> {
-        self.table.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.table)
     }
 
-    fn start(&self, command: &Command, launcher: Option<Launcher<'_>>) -> Result<Arc<Child>, String> {
+    async fn with_sandboxes<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Sandboxes) -> T + Send + 'static,
+    ) -> io::Result<T> {
+        let sandboxes = Arc::clone(&self.sandboxes);
+        Ok(tokio::task::spawn_blocking(move || work(&mut lock(&sandboxes))).await?)
+    }
+
+    async fn start(&self, command: &Command, sandbox: Option<Sandbox>) -> Result<Arc<Child>, String> {
         let program = command.argv.first().ok_or("The command is empty.")?;
-        if !command.cwd.is_dir() {
+        // The caller's own sandbox may have folders that the machine does not.
+        if sandbox.is_none() && !command.cwd.is_dir() {
             return Err(format!("Cannot run in {}: there is no such folder.", command.cwd.display()));
         }
-        let mut table = self.table();
-        if table.open.contains_key(&command.number) {
-            return Err(format!("There is already a process {}.", command.number));
-        }
-        if table.running().count() >= MAX_PROCESSES {
-            return Err(format!(
-                "{MAX_PROCESSES} processes are running, which is the limit. End one by sending it \\u0003 with \
-                 write_stdin. {}",
-                table.list_running()
-            ));
-        }
-        table.trim();
-        let child =
-            Child::spawn(command, launcher, &self.env).map_err(|error| format!("Cannot run {program}: {error}."))?;
-        table.open.insert(command.number, Arc::clone(&child));
+        let _starting = self.starting.lock().await;
+        self.table().make_room(command.number)?;
+        let copy = command.clone();
+        let started = self.with_sandboxes(move |sandboxes| sandboxes.start(copy, sandbox)).await.flatten();
+        let child = started.and_then(|started| Child::follow(command, started));
+        let child = child.map_err(|error| format!("Cannot run {program}: {error}."))?;
+        self.table().open.insert(command.number, Arc::clone(&child));
         Ok(child)
     }
 
@@ -204,14 +237,27 @@ impl Processes {
             _ = timeout(KILL_WAIT, follow(child, &progress)).await;
         }
 
-        let (exit_code, (bytes, dropped_bytes)) = {
+        // This ends the command if it has changed a protected path, so it comes before the look at its state.
+        let undone = self.with_sandboxes(Sandboxes::check).await.ok().flatten();
+        if undone.is_some() {
+            child.end();
+            _ = timeout(KILL_WAIT, follow(child, &progress)).await;
+        }
+
+        let (exit_code, was_cut_off, (mut bytes, dropped_bytes)) = {
             let mut state = child.state();
             let ended = cancelled || state.exit_code.is_some();
-            (state.exit_code, state.output.take(ended))
+            (state.exit_code, state.was_cut_off, state.output.take(ended))
         };
+        match &undone {
+            Some(undone) => add_note(&mut bytes, &format!("{undone} {HOW_TO_ASK}")),
+            None if was_cut_off && !cancelled => add_note(&mut bytes, CUT_OFF),
+            None => {}
+        }
         let output = Payload::new(bytes);
         let result = match exit_code {
             _ if cancelled => CallResult::new(CallStatus::Interrupted, output),
+            Some(0) if undone.is_some() => CallResult::exited(1, output),
             Some(code) => CallResult::exited(code, output),
             None => build!(CallResult { process: Some(number), ..CallResult::new(CallStatus::Succeeded, output) }),
         };
@@ -229,6 +275,22 @@ impl Drop for Processes {
 }
 
 impl Table {
+    /// Refuses a number that is taken, and a process beyond the limit.
+    fn make_room(&mut self, number: u64) -> Result<(), String> {
+        if self.open.contains_key(&number) {
+            return Err(format!("There is already a process {number}."));
+        }
+        if self.running().count() >= MAX_PROCESSES {
+            return Err(format!(
+                "{MAX_PROCESSES} processes are running, which is the limit. End one by sending it \\u0003 with \
+                 write_stdin. {}",
+                self.list_running()
+            ));
+        }
+        self.trim();
+        Ok(())
+    }
+
     fn running(&self) -> impl Iterator<Item = u64> {
         self.open.iter().filter(|(_, child)| child.state().exit_code.is_none()).map(|(number, _)| *number)
     }
@@ -247,7 +309,7 @@ impl Table {
         let ended = self.open.iter().filter(|(_, child)| child.state().exit_code.is_some());
         let stale: Vec<_> = ended.rev().skip(MAX_PROCESSES).map(|(number, _)| *number).collect();
         stale.into_iter().for_each(|number| self.close(number));
-        self.closed.retain(|child| !child.state().gone);
+        self.closed.retain(|child| !child.state().is_gone());
         let excess = self.closed.len().saturating_sub(MAX_PROCESSES);
         self.closed.drain(..excess).for_each(|child| child.end());
     }
@@ -270,6 +332,16 @@ async fn follow(child: &Child, progress: &(impl Fn(&[u8]) + Sync)) {
         }
         changed.await;
     }
+}
+
+/// Adds a line of Rollbook's own to a command's output.
+pub(crate) fn add_note(output: &mut Vec<u8>, note: &str) {
+    output.extend(output.last().is_some_and(|last| *last != b'\n').then_some(b'\n'));
+    output.extend(format!("[Sandbox: {note}]\n").bytes());
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn failed(message: &str) -> CallResult {

@@ -9,8 +9,7 @@ use std::process::Stdio;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
 
-use super::keeper::Plan;
-use crate::sandbox::Launch;
+use super::keeper::{Exit, Fork};
 
 /// Dropping it ends the program and all that it started, and so does the death of this process.
 pub(crate) struct Piped {
@@ -35,9 +34,9 @@ impl Piped {
         process.args(arguments).current_dir(cwd).env_clear().envs(env.iter().cloned());
         process.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         // A background job would hold the pipes open, and hide that the program has died.
-        let plan = Plan::new(Launch { keeps_background: false, ..Launch::new(argv) }, keepers_end, false);
+        let fork = Fork { lifeline: keepers_end, on_terminal: false, keeps_background: false, enter: None };
         // SAFETY: the closure runs in the forked child, as `split` requires, and makes only async-signal-safe calls.
-        unsafe { process.pre_exec(move || plan.split()) };
+        unsafe { process.pre_exec(move || fork.split()) };
         let mut keeper = process.spawn()?;
         let streams = keeper.stdin.take().zip(keeper.stdout.take()).zip(keeper.stderr.take());
         let ((stdin, stdout), stderr) = streams.ok_or(io::ErrorKind::BrokenPipe)?;
@@ -47,8 +46,10 @@ impl Piped {
 
     /// Waits until nothing of the program is left, and gives its exit code. It is safe to cancel.
     pub(crate) async fn gone(&mut self) -> Option<u8> {
-        while let Ok(code) = self.lifeline.read_u8().await {
-            self.exit_code = Some(code);
+        // The keeper writes both bytes at once.
+        let mut report = [0; 2];
+        while let Ok(2) = self.lifeline.read(&mut report).await {
+            self.exit_code = Some(Exit::from_bytes(report).code);
         }
         self.exit_code
     }

@@ -23,12 +23,13 @@ pub(crate) const LONG: Duration = Duration::from_secs(60);
 const SHORT: Duration = Duration::from_millis(10);
 
 pub(crate) fn processes() -> Processes {
-    Processes::new(vec![("PATH".into(), env::var_os("PATH").unwrap())])
+    Processes::new(env::temp_dir())
 }
 
 pub(crate) fn shell(script: &str, cwd: &Path) -> Command {
     let argv = ["sh", "-c", script].map(String::from).to_vec();
-    Command { number: 1, argv, cwd: cwd.to_owned(), tty: false, yield_time: LONG, confinement: None }
+    let env = vec![("PATH".into(), env::var_os("PATH").unwrap())];
+    Command { number: 1, argv, cwd: cwd.to_owned(), tty: false, yield_time: LONG, confinement: None, env }
 }
 
 fn anywhere(script: &str) -> Command {
@@ -171,8 +172,9 @@ async fn a_signal_is_reported_above_128() {
 
 #[tokio::test]
 async fn only_the_given_environment_is_inherited() {
-    let command = Command { argv: vec!["/usr/bin/env".into()], ..anywhere("") };
-    let result = run(&Processes::new(vec![("ONLY".into(), "this".into())]), command).await;
+    let command =
+        Command { argv: vec!["/usr/bin/env".into()], env: vec![("ONLY".into(), "this".into())], ..anywhere("") };
+    let result = run(&processes(), command).await;
     assert_eq!(text(&result), "ONLY=this\n");
 }
 

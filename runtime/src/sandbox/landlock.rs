@@ -1,59 +1,141 @@
-//! The Landlock backend. It needs no program and no namespace, but its rules only grant: nothing inside a writable
-//! root can be taken back.
+//! Landlock. It is the backend where no namespace can be made, and a second fence inside the others.
+//!
+//! It has two layers. The helper's, which all commands of a sandbox share, keeps signals and Unix sockets inside the
+//! sandbox. Each command's own says which files it may read and write.
+//!
+//! A Landlock rule only grants. To leave a hole in a folder, each of its other entries is granted instead, so the folder
+//! itself gets no right: nothing can be added to it, and what is added later from outside is closed too.
 
-use std::io;
+use std::ffi::OsString;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use landlock::{
-    ABI, AccessFs, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError, Scope,
-    path_beneath_rules,
+    ABI, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
+    RulesetCreatedAttr, RulesetError, Scope, path_beneath_rules,
 };
+use rustix::fs::{Mode, OFlags};
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs};
 
-use super::{Launch, Rules, seccomp};
+use super::seccomp::{self, UnixSockets};
+use super::{Enter, Grants, Limits, Network, Region};
 
 /// The first version that governs truncation (Linux 6.2). Under an older one any file could be emptied.
 const NEEDED: ABI = ABI::V3;
 
-const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
-
 pub(super) fn works() -> bool {
-    let nothing = Rules { writable: Vec::new(), protected: Vec::new(), network: false };
-    launch(&nothing, &[], None).is_ok()
+    supports(AccessFs::from_write(NEEDED)) && seccomp::program(Network::None, UnixSockets::Refused).is_ok()
 }
 
-pub(super) fn launch(rules: &Rules, argv: &[String], terminal: Option<BorrowedFd<'_>>) -> io::Result<Launch> {
-    let ruleset = ruleset(rules, terminal)
-        .map_err(|error| io::Error::other(format!("Landlock is not usable: {error}")))?
-        .ok_or_else(|| io::Error::other("this kernel has no Landlock"))?;
-    let filter = seccomp::program(rules.network)?;
-    let enter = move || {
-        // With this set, not even root gets its capabilities back at `exec`.
-        set_no_new_privs(true)?;
-        let none = CapabilitySet::empty();
-        set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+fn supports(rights: BitFlags<AccessFs>) -> bool {
+    Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(rights).is_ok()
+}
+
+/// Puts `limits` on the calling process, which must have a single thread, and on all that it starts.
+pub(crate) fn confine_helper(limits: &Limits) -> io::Result<()> {
+    // With this set, not even root gets its capabilities back at `exec`.
+    set_no_new_privs(true)?;
+    let none = CapabilitySet::empty();
+    set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+
+    // From Linux 7.1, a socket that was made outside the sandbox can be told from one that was made inside it.
+    let tells_sockets_apart = supports(AccessFs::ResolveUnix.into());
+    if let Some(ruleset) = helper_ruleset(&limits.sockets, tells_sockets_apart).map_err(unusable)? {
         restrict_self(&ruleset)?;
-        seccompiler::apply_filter(&filter).map_err(|_| io::Error::last_os_error())
-    };
-    Ok(Launch { enter: Some(Box::new(enter)), ..Launch::new(argv) })
+    }
+    let unix_sockets =
+        if tells_sockets_apart || !limits.sockets.is_empty() { UnixSockets::Allowed } else { UnixSockets::Refused };
+    seccompiler::apply_filter(&seccomp::program(limits.network, unix_sockets)?).map_err(io::Error::other)
 }
 
-fn ruleset(rules: &Rules, terminal: Option<BorrowedFd<'_>>) -> Result<Option<OwnedFd>, RulesetError> {
+/// `None` on a kernel that has no scopes, which came with Linux 6.12.
+fn helper_ruleset(sockets: &[OsString], tells_sockets_apart: bool) -> Result<Option<OwnedFd>, RulesetError> {
+    let strict = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    let Ok(ruleset) = strict.scope(Scope::Signal | Scope::AbstractUnixSocket) else { return Ok(None) };
+    // Each layer forbids moving a file to another folder unless it grants that.
+    let mut ruleset = ruleset.handle_access(AccessFs::Refer)?;
+    if tells_sockets_apart {
+        ruleset = ruleset.handle_access(AccessFs::ResolveUnix)?;
+    }
+    let sockets = sockets.iter().filter(|_| tells_sockets_apart);
+    let ruleset = ruleset
+        .create()?
+        .add_rules(path_beneath_rules(["/"], AccessFs::Refer))?
+        .add_rules(path_beneath_rules(sockets, AccessFs::ResolveUnix))?;
+    Ok(ruleset.into())
+}
+
+/// The step that holds one command to `grants`. It may also write to its `terminal`, which `/dev/stderr` opens anew.
+pub(crate) fn confine_command(grants: &Grants, terminal: Option<BorrowedFd<'_>>) -> io::Result<Enter> {
+    let ruleset = command_ruleset(grants, terminal).map_err(unusable)?;
+    let ruleset = ruleset.ok_or_else(|| io::Error::other("this kernel has no Landlock"))?;
+    Ok(Box::new(move || restrict_self(&ruleset)))
+}
+
+fn command_ruleset(grants: &Grants, terminal: Option<BorrowedFd<'_>>) -> Result<Option<OwnedFd>, RulesetError> {
     let write = AccessFs::from_write(NEEDED);
-    let roots = rules.writable.iter().filter(|root| rules.check(root).is_ok());
     let mut ruleset = Ruleset::default()
         .set_compatibility(CompatLevel::HardRequirement)
-        .handle_access(write)?
+        .handle_access(write | AccessFs::ReadFile)?
         .set_compatibility(CompatLevel::BestEffort)
-        .scope(Scope::Signal)?
-        .create()?
-        .add_rules(path_beneath_rules(roots, write))?
-        .add_rules(path_beneath_rules(DEVICES, write))?;
+        .create()?;
+    for (region, rights) in [(&grants.read, AccessFs::ReadFile.into()), (&grants.write, write)] {
+        for path in granted_paths(region, grants.holes_are_mounted) {
+            grant(&mut ruleset, &path, rights)?;
+        }
+    }
     if let Some(terminal) = terminal {
-        // `/dev/stderr` opens it anew.
         ruleset = ruleset.add_rule(PathBeneath::new(terminal, AccessFs::WriteFile | AccessFs::Truncate))?;
     }
     Ok(ruleset.into())
+}
+
+fn grant(ruleset: &mut RulesetCreated, path: &Path, rights: BitFlags<AccessFs>) -> Result<(), RulesetError> {
+    // A link gets no rights: those of its target decide.
+    match rustix::fs::open(path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()) {
+        Ok(opened) => ruleset.add_rule(PathBeneath::new(opened, rights)).map(drop),
+        Err(_) => Ok(()),
+    }
+}
+
+/// The paths that together make up `region`.
+fn granted_paths(region: &Region, holes_are_mounted: bool) -> Vec<PathBuf> {
+    let holes: Vec<_> = region.holes.iter().map(Path::new).collect();
+    let mut pending: Vec<_> = region.roots.iter().map(|root| (PathBuf::from(root), holes.clone())).collect();
+    let mut granted = Vec::new();
+    while let Some((path, mut holes)) = pending.pop() {
+        holes.retain(|hole| hole.starts_with(&path));
+        if holes.is_empty() {
+            granted.push(path);
+            continue;
+        }
+        if holes.contains(&path.as_path()) || path.is_symlink() {
+            continue;
+        }
+        let mut on_the_way: Vec<_> =
+            holes.iter().filter_map(|hole| hole.strip_prefix(&path).ok()?.iter().next()).collect();
+        on_the_way.sort_unstable();
+        on_the_way.dedup();
+        match fs::read_dir(&path) {
+            Ok(entries) => {
+                let others = entries.flatten().filter(|entry| !on_the_way.contains(&&*entry.file_name()));
+                granted.extend(others.map(|entry| entry.path()));
+            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            Err(error) if holes_are_mounted || error.kind() == io::ErrorKind::NotADirectory => {
+                granted.push(path);
+                continue;
+            }
+            Err(_) => {}
+        }
+        pending.extend(on_the_way.into_iter().map(|name| (path.join(name), holes.clone())));
+    }
+    granted
+}
+
+fn unusable(error: RulesetError) -> io::Error {
+    io::Error::other(format!("Landlock is not usable: {error}"))
 }
 
 /// The crate's own method consumes the ruleset and makes no promise about forked children.

@@ -1,32 +1,45 @@
 //! What commands may touch, as the operating system enforces it.
 //!
 //! A [`Confinement`] names the roots. [`Rules`] resolves them against the file system, afresh for each command and
-//! each patch, and a backend turns the rules into a [`Launch`]. Whatever cannot be enforced is refused: nothing here
-//! falls back to running a command unconfined.
+//! each patch, and a backend turns the rules into a [`Plan`]. Whatever cannot be enforced is refused: nothing here
+//! falls back to running a command unconfined. The `process` module starts the sandboxes that plans describe.
 
 #[cfg(target_os = "linux")]
-mod bubblewrap;
+pub(crate) mod bubblewrap;
+mod clones;
 mod jail;
 #[cfg(target_os = "linux")]
-mod landlock;
+pub(crate) mod landlock;
+mod mounts;
+#[cfg(target_os = "linux")]
+pub(crate) mod namespaces;
+#[cfg(target_os = "linux")]
+pub(crate) mod network;
 mod placeholder;
+mod plan;
 mod rules;
 mod seatbelt;
 #[cfg(target_os = "linux")]
 mod seccomp;
 #[cfg(test)]
 mod tests;
+mod undo;
 
-use std::ffi::OsString;
-use std::os::fd::BorrowedFd;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::{env, fmt, io};
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::clones::Clones;
 pub(crate) use self::jail::Jail;
+use self::mounts::Mount;
 pub(crate) use self::placeholder::Placeholders;
+#[cfg(target_os = "linux")]
+use self::plan::Region;
+pub(crate) use self::plan::{Grants, Isolation, Limits, Network, Plan, Sandbox};
 pub(crate) use self::rules::{Refusal, Rules, resolve, resolve_parent};
+pub(crate) use self::undo::{Undo, UndoLease};
 
 /// The means by which the operating system confines a command.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,6 +48,8 @@ pub(crate) use self::rules::{Refusal, Rules, resolve, resolve_parent};
 pub enum Backend {
     /// Linux namespaces, set up by the `bwrap` program, with a seccomp filter.
     Bubblewrap,
+    /// The same namespaces and filter, set up by Rollbook itself.
+    Namespaces,
     /// Linux's Landlock, with a seccomp filter. It is weaker: see [`Backend::caveat`].
     Landlock,
     /// The sandbox of macOS, through `sandbox-exec`.
@@ -51,18 +66,18 @@ impl Backend {
     /// The same for a session that works in `folder`. No program from inside that folder is run.
     pub fn detect_in(folder: &Path, allow_fallback: bool) -> Option<Self> {
         let fallback = allow_fallback.then_some(Self::Landlock);
-        [Self::Bubblewrap, Self::Seatbelt].into_iter().chain(fallback).find(|backend| backend.works_in(folder))
+        let mut backends = [Self::Bubblewrap, Self::Namespaces, Self::Seatbelt].into_iter().chain(fallback);
+        backends.find(|backend| backend.works_in(folder))
     }
 
-    /// What this backend leaves open that the others close.
+    /// What this backend does less well than the others.
     pub fn caveat(self) -> Option<&'static str> {
         match self {
-            Self::Bubblewrap | Self::Seatbelt => None,
+            Self::Bubblewrap | Self::Namespaces | Self::Seatbelt => None,
             Self::Landlock => Some(
-                "bubblewrap is not usable here, so commands run under Landlock. It cannot protect .git, .rollbook, \
-                 .agents or Rollbook's home inside a writable root, and it lets a command change the mode and times \
-                 of your other files and see your other processes. Install bubblewrap, or set \
-                 sandbox_fallback = false to refuse commands instead.",
+                "this machine allows no namespaces, so commands run under Landlock. They have no loopback, and can \
+                 change the mode and times of your other files. A change to .git, .rollbook or .agents while one runs \
+                 is undone, so do not commit meanwhile. Set sandbox_fallback = false to refuse commands instead.",
             ),
         }
     }
@@ -73,11 +88,26 @@ impl Backend {
             #[cfg(target_os = "linux")]
             Self::Bubblewrap => bubblewrap::works_in(folder),
             #[cfg(target_os = "linux")]
-            Self::Landlock => landlock::works(),
+            Self::Namespaces => crate::process::can_start(&Sandbox {
+                isolation: Isolation::Namespaces { mounts: vec![Mount::bind("/", "/", false), Mount::Kernel] },
+                limits: Some(Limits { network: Network::Loopback, sockets: Vec::new() }),
+                ..Sandbox::default()
+            }),
             #[cfg(not(target_os = "linux"))]
-            Self::Bubblewrap | Self::Landlock => false,
+            Self::Bubblewrap | Self::Namespaces => false,
+            Self::Landlock => Self::has_landlock(),
             Self::Seatbelt => seatbelt::works(),
         }
+    }
+
+    fn has_landlock() -> bool {
+        #[cfg(target_os = "linux")]
+        {
+            static WORKS: std::sync::LazyLock<bool> = std::sync::LazyLock::new(landlock::works);
+            *WORKS
+        }
+        #[cfg(not(target_os = "linux"))]
+        false
     }
 }
 
@@ -85,14 +115,15 @@ impl fmt::Display for Backend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Bubblewrap => "bubblewrap",
+            Self::Namespaces => "namespaces",
             Self::Landlock => "landlock",
             Self::Seatbelt => "seatbelt",
         })
     }
 }
 
-/// What a command or a patch may touch. Everything may be read.
-#[derive(Debug, Clone, PartialEq, Eq)]
+/// What a command or a patch may touch.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Confinement {
     /// Without one, commands are refused. Patches obey the roots all the same.
     pub backend: Option<Backend>,
@@ -100,58 +131,34 @@ pub(crate) struct Confinement {
     pub writable: Vec<PathBuf>,
     /// What stays read-only even inside those, beside each root's `.git`, `.rollbook` and `.agents`.
     pub protected: Vec<PathBuf>,
-    /// Whether sockets may be opened.
+    /// All else may be read.
+    pub unreadable: Unreadable,
+    /// Whether the machine's network may be used.
     pub network: bool,
 }
 
-impl Confinement {
-    /// Prepares `argv` to run confined in `cwd`, on `terminal` if it has one.
-    #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
-    pub(crate) fn launch(&self, argv: &[String], cwd: &Path, terminal: Option<BorrowedFd<'_>>) -> io::Result<Launch> {
-        let Some(backend) = self.backend else {
-            return Err(io::Error::other(
-                "no sandbox works on this machine. Install bubblewrap, or run with --sandbox danger-full-access",
-            ));
-        };
-        let rules = Rules::of(self);
-        match backend {
-            #[cfg(target_os = "linux")]
-            Backend::Bubblewrap => bubblewrap::launch(&rules, argv, cwd, terminal.is_some()),
-            #[cfg(target_os = "linux")]
-            Backend::Landlock => landlock::launch(&rules, argv, terminal),
-            #[cfg(not(target_os = "linux"))]
-            Backend::Bubblewrap | Backend::Landlock => Err(io::Error::other(format!("{backend} needs Linux"))),
-            Backend::Seatbelt => Ok(Launch::new(seatbelt::command_line(&rules, argv))),
-        }
-    }
+/// What may be neither read nor written. Every path is resolved.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Unreadable {
+    pub paths: Vec<PathBuf>,
+    /// What may be read even inside those. A Unix socket among them may be connected to.
+    pub except: Vec<PathBuf>,
+    /// What commands get in place of some of the paths.
+    pub stand_ins: Vec<StandIn>,
+}
+
+/// A file of settings, less the credentials in it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct StandIn {
+    pub path: PathBuf,
+    pub content: Vec<u8>,
+    /// The variable that makes the file's program look for it elsewhere.
+    pub variable: Option<&'static str>,
 }
 
 /// The last step before `exec`. It runs in a forked child, so it must neither allocate nor take a lock.
 pub(crate) type Enter = Box<dyn Fn() -> io::Result<()> + Send + Sync>;
 
-/// How to start one command.
-pub(crate) struct Launch {
-    /// The command line, with the sandbox's own program in front if it has one.
-    pub argv: Vec<OsString>,
-    pub enter: Option<Enter>,
-    /// To be released once every process of the command is gone.
-    pub placeholders: Placeholders,
-    /// Whether the command line itself makes the terminal its controlling one.
-    pub takes_terminal: bool,
-    /// Whether the command's background jobs can go on after it.
-    pub keeps_background: bool,
-}
-
-impl Launch {
-    /// Runs `argv` as it is.
-    pub(crate) fn new(argv: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
-        Self {
-            argv: argv.into_iter().map(Into::into).collect(),
-            enter: None,
-            placeholders: Placeholders::default(),
-            takes_terminal: false,
-            // Elsewhere an orphan cannot be found again when the session ends.
-            keeps_background: cfg!(target_os = "linux"),
-        }
-    }
+fn is_socket(path: &Path) -> bool {
+    path.metadata().is_ok_and(|found| found.file_type().is_socket())
 }

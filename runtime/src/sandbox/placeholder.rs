@@ -1,11 +1,11 @@
 //! Empty folders that stand in for protected paths which do not exist, since a mount needs something to cover.
 //!
-//! Removing one would take the mount away from every sandbox that uses it, in any session. So each command holds a
+//! Removing one would take the mount away from every sandbox that uses it, in any session. So each sandbox holds a
 //! shared lock on it, and whoever can then lock it alone removes it. The sticky bit tells it from a user's own folder.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
-use std::ffi::CString;
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::ffi::{CString, OsStr, OsString};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
@@ -14,15 +14,15 @@ use std::{io, thread};
 use rustix::fs::{self, FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
 
-/// The stand-ins that one command relies on.
+/// The placeholders that one sandbox relies on.
 #[derive(Debug, Default)]
 pub(crate) struct Placeholders(Vec<(CString, OwnedFd)>);
 
 impl Placeholders {
-    /// Makes sure that something is at `path` until [`release`](Self::release).
-    pub(super) fn hold(&mut self, path: &Path) -> io::Result<()> {
+    /// Makes sure that something is at `path` until this is dropped.
+    pub(crate) fn hold(&mut self, path: &Path) -> io::Result<()> {
         let path = CString::new(path.as_os_str().as_bytes())?;
-        // Each retry means that another command was removing the folder just then.
+        // Each retry means that another sandbox was removing the folder just then.
         for _ in 0..200 {
             let created = match fs::lstat(&path) {
                 Ok(found) if Mode::from_raw_mode(found.st_mode).contains(Mode::SVTX) => false,
@@ -48,15 +48,16 @@ impl Placeholders {
         Err(Errno::WOULDBLOCK.into())
     }
 
-    /// The descriptors that hold the locks.
-    pub(crate) fn descriptors(&self) -> impl Iterator<Item = RawFd> {
-        self.0.iter().map(|(_, folder)| folder.as_raw_fd())
+    pub(crate) fn paths(&self) -> impl ExactSizeIterator<Item = OsString> {
+        self.0.iter().map(|(path, _)| OsStr::from_bytes(path.as_bytes()).to_owned())
     }
+}
 
-    /// Removes those that are still empty and that nobody else holds. Safe in a forked child.
-    pub(crate) fn release(&self) {
+impl Drop for Placeholders {
+    /// Removes those that are still empty and that nobody else holds.
+    fn drop(&mut self) {
         for (path, folder) in &self.0 {
-            // Unlock first, or two commands that end together could each leave it to the other.
+            // Unlock first, or two sandboxes that end together could each leave it to the other.
             _ = fs::flock(folder, FlockOperation::Unlock);
             if fs::flock(folder, FlockOperation::NonBlockingLockExclusive).is_err() {
                 continue;

@@ -1,10 +1,10 @@
-//! Which paths may be written, with every link resolved.
+//! Which paths may be read and written, with every link resolved.
 //!
-//! The deepest rule above a path decides, and a protected path wins over a root at the same place.
+//! The deepest rule above a path decides. At one place, a protected path wins over a root, and a root or a readable
+//! path wins over an unreadable one.
 
 use std::fs;
 use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use super::Confinement;
@@ -16,12 +16,16 @@ const PROTECTED_NAMES: [&str; 3] = [".git", ".rollbook", ".agents"];
 const MAX_LINKS: usize = 40;
 
 /// A [`Confinement`] as it applies to the file system now.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Rules {
     /// These exist. A folder sorts before what it holds.
     pub writable: Vec<PathBuf>,
     /// These need not exist. A link is listed beside its target.
     pub protected: Vec<PathBuf>,
+    /// These need not exist.
+    pub unreadable: Vec<PathBuf>,
+    /// The exceptions to those, beside the writable roots.
+    pub readable: Vec<PathBuf>,
     pub network: bool,
 }
 
@@ -30,6 +34,7 @@ pub(crate) struct Rules {
 pub(crate) enum Refusal<'a> {
     Outside,
     Protected(&'a Path),
+    Unreadable(&'a Path),
 }
 
 impl Rules {
@@ -38,26 +43,59 @@ impl Rules {
         let mut named = confinement.protected.clone();
         // A root that was left out may still lie inside another.
         for root in confinement.writable.iter().filter(|root| root.is_dir()) {
-            // A stand-in for /tmp/.git would make all of /tmp look like a repository to the machine's other programs.
-            let shared = fs::metadata(root).is_ok_and(|folder| folder.mode() & 0o1002 == 0o1002);
-            let inside = PROTECTED_NAMES.iter().map(|name| root.join(name));
-            named.extend(inside.filter(|path| !shared || path.symlink_metadata().is_ok()));
+            named.extend(PROTECTED_NAMES.map(|name| root.join(name)));
             named.extend(git_folders(root));
         }
         let mut protected: Vec<_> =
             named.iter().flat_map(|path| [resolve_parent(path), resolve(path)]).filter_map(Result::ok).collect();
         protected.sort();
         protected.dedup();
-        Self { writable, protected, network: confinement.network }
+        Self {
+            writable,
+            protected,
+            unreadable: confinement.unreadable.paths.clone(),
+            readable: confinement.unreadable.except.clone(),
+            network: confinement.network,
+        }
     }
 
     /// Whether the resolved `path` may be written.
     pub(crate) fn check(&self, path: &Path) -> Result<(), Refusal<'_>> {
+        if let Some(hidden) = self.hidden_by(path) {
+            return Err(Refusal::Unreadable(hidden));
+        }
         let root = self.root_of(path).ok_or(Refusal::Outside)?;
         match self.protected.iter().find(|kept| kept.starts_with(root) && starts_with_any_case(path, kept)) {
             Some(kept) => Err(Refusal::Protected(kept)),
             None => Ok(()),
         }
+    }
+
+    /// The unreadable path that keeps the resolved `path` from being read, if there is one.
+    pub(crate) fn hidden_by(&self, path: &Path) -> Option<&Path> {
+        let holds_path = |hidden: &&PathBuf| {
+            hidden.as_os_str().len() <= path.as_os_str().len() && starts_with_any_case(path, hidden)
+        };
+        self.unreadable.iter().filter(holds_path).map(PathBuf::as_path).find(|hidden| !self.is_opened(path, hidden))
+    }
+
+    /// The unreadable paths that are in force.
+    pub(super) fn hidden(&self) -> impl Iterator<Item = &Path> {
+        self.unreadable.iter().map(PathBuf::as_path).filter(|hidden| !self.is_opened(hidden, hidden))
+    }
+
+    /// Whether `path` is in a root or a readable path that lies at `hidden` or inside it.
+    fn is_opened(&self, path: &Path, hidden: &Path) -> bool {
+        self.readable.iter().chain(&self.writable).any(|opened| path.starts_with(opened) && opened.starts_with(hidden))
+    }
+
+    /// The protected paths that a command could change if nothing else stood in its way.
+    pub(super) fn protected_in_roots(&self) -> impl Iterator<Item = &Path> {
+        self.protected.iter().map(PathBuf::as_path).filter(|path| {
+            let is_root = self.root_of(path) == Some(path);
+            let in_writable_folder = path.parent().is_some_and(|parent| self.check(parent).is_ok());
+            (is_root || in_writable_folder) && self.hidden_by(path).is_none()
+        })
     }
 
     /// The deepest writable root that holds `path`.
@@ -86,7 +124,7 @@ fn roots(named: &[PathBuf]) -> Vec<PathBuf> {
 }
 
 /// Where a worktree or a submodule keeps its repository, and the main repository, which has the hooks.
-fn git_folders(root: &Path) -> Vec<PathBuf> {
+pub(super) fn git_folders(root: &Path) -> Vec<PathBuf> {
     let Some(own) =
         first_line(&root.join(".git")).and_then(|line| Some(root.join(line.strip_prefix("gitdir:")?.trim())))
     else {

@@ -26,8 +26,10 @@ const BASE: &str = r#"(version 1)
   (subpath "/dev/fd") (regex #"^/dev/ttys[0-9]+$"))
 "#;
 
-/// Sockets, and the services that resolve names and check certificates.
-const NETWORK: &str = r#"(allow network* system-socket)
+/// Internet sockets, and the services that resolve names and check certificates.
+const NETWORK: &str = r#"(allow system-socket)
+(allow network-bind network-inbound (local ip "*:*"))
+(allow network-outbound (remote ip "*:*") (literal "/private/var/run/mDNSResponder"))
 (allow mach-lookup
   (global-name "com.apple.SecurityServer")
   (global-name "com.apple.SystemConfiguration.DNSConfiguration")
@@ -47,11 +49,15 @@ pub(super) fn works() -> bool {
     trial.status().is_ok_and(|status| status.success())
 }
 
-pub(super) fn command_line(rules: &Rules, argv: &[String]) -> Vec<OsString> {
+/// `sandbox-exec` with its options, to which the caller adds the program to run.
+pub(super) fn command_line(rules: &Rules) -> Vec<OsString> {
     // The last rule that matches decides: so shallow paths come first, and at one path the denial comes last.
     let writable = rules.writable.iter().map(|path| (path.as_path(), "allow"));
     let protected = rules.protected.iter().map(|path| (path.as_path(), "deny"));
-    let subtrees: BTreeSet<_> = writable.chain(protected).collect();
+    let hidden = || rules.hidden().map(|path| (path, "deny"));
+    let subtrees: BTreeSet<_> = writable.chain(protected).chain(hidden()).collect();
+    let opened = rules.readable.iter().chain(&rules.writable).map(|path| (path.as_path(), "allow"));
+    let reads: BTreeSet<_> = opened.chain(hidden()).collect();
     // Renaming a folder would carry what it holds out from under its rule.
     let pinned: BTreeSet<_> =
         subtrees.iter().flat_map(|(path, _)| path.ancestors()).filter(|path| rules.check(path).is_ok()).collect();
@@ -65,6 +71,12 @@ pub(super) fn command_line(rules: &Rules, argv: &[String]) -> Vec<OsString> {
         parameter.push(path);
         parameters.push(parameter);
     };
+    for (path, verdict) in reads {
+        add(verdict, "file-read-data", "subpath", path);
+    }
+    for path in rules.readable.iter().filter(|path| super::is_socket(path)) {
+        add("allow", "network-outbound", "literal", path);
+    }
     for (path, verdict) in subtrees {
         add(verdict, "file-write*", "subpath", path);
     }
@@ -78,6 +90,5 @@ pub(super) fn command_line(rules: &Rules, argv: &[String]) -> Vec<OsString> {
     let mut line = vec![PROGRAM.into(), "-p".into(), profile.into()];
     line.extend(parameters);
     line.push("--".into());
-    line.extend(argv.iter().map(OsString::from));
     line
 }

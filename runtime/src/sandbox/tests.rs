@@ -1,16 +1,16 @@
-//! The rules and the Seatbelt command line. The Linux backends meet real processes in `enforced`.
+//! The rules and the Seatbelt command line. The Linux backends meet real processes in `linux`.
 
 #[cfg(target_os = "linux")]
-mod enforced;
+mod linux;
 
 use std::fs;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use rollbook_trace::event::CallStatus;
 use tempfile::TempDir;
 
-use super::{Backend, Confinement, Placeholders, Refusal, Rules, seatbelt};
+use super::{Backend, Clones, Confinement, Placeholders, Refusal, Rules, Unreadable, seatbelt};
 use crate::process::Command;
 use crate::process::tests::{processes, run, shell, text};
 
@@ -35,7 +35,7 @@ impl Site {
 
 fn confine(backend: Option<Backend>, writable: &[&Path]) -> Confinement {
     let writable = writable.iter().map(|root| root.to_path_buf()).collect();
-    Confinement { backend, writable, protected: Vec::new(), network: false }
+    Confinement { backend, writable, ..Confinement::default() }
 }
 
 #[tokio::test]
@@ -49,7 +49,7 @@ async fn without_a_backend_no_command_runs() {
 
 #[test]
 fn a_backend_has_one_name() {
-    for backend in [Backend::Bubblewrap, Backend::Landlock, Backend::Seatbelt] {
+    for backend in [Backend::Bubblewrap, Backend::Namespaces, Backend::Landlock, Backend::Seatbelt] {
         assert_eq!(serde_json::to_value(backend).unwrap(), backend.to_string());
     }
 }
@@ -88,11 +88,50 @@ fn a_root_behind_a_link_that_a_command_could_have_made_is_dropped() {
 }
 
 #[test]
-fn a_shared_folder_protects_only_the_names_that_exist() {
+fn a_root_or_an_exception_inside_an_unreadable_folder_is_readable() {
     let site = Site::new();
-    fs::set_permissions(&site.project, fs::Permissions::from_mode(0o1777)).unwrap();
-    fs::create_dir(site.project.join(".agents")).unwrap();
-    assert_eq!(Rules::of(&confine(None, &[&site.project])).protected, [site.project.join(".agents")]);
+    let (skills, sessions) = (site.top.join("skills"), site.project.join("sessions"));
+    let unreadable = Unreadable {
+        paths: vec![site.top.clone(), sessions.clone()],
+        except: vec![skills.clone()],
+        stand_ins: Vec::new(),
+    };
+    let rules = Rules::of(&Confinement { unreadable, ..confine(None, &[&site.project]) });
+    assert_eq!(rules.hidden_by(&site.outside), Some(&*site.top));
+    assert_eq!(rules.hidden_by(&skills.join("a/SKILL.md")), None);
+    assert_eq!(rules.check(&site.project.join("file")), Ok(()));
+    assert_eq!(rules.check(&site.project.join("Sessions/a.log")), Err(Refusal::Unreadable(&sessions)));
+}
+
+#[test]
+fn the_repositories_below_a_folder_are_those_of_the_turn_s_start() {
+    let site = Site::new();
+    for folder in [".git", "a/b/.git", "store/modules/c"] {
+        fs::create_dir_all(site.project.join(folder)).unwrap();
+        fs::write(site.project.join(folder).join("HEAD"), "").unwrap();
+    }
+    fs::create_dir_all(site.project.join("c/cache")).unwrap();
+    fs::write(site.project.join("c/.git"), "gitdir: ../store/modules/c").unwrap();
+    fs::write(site.project.join("c/cache/.git"), "").unwrap();
+    symlink(site.project.join("a"), site.project.join("link")).unwrap();
+    let clones = Clones::below(&site.project);
+    let before = ["a/b/.git", "c/.git", "c/../store/modules/c"].map(|path| site.project.join(path));
+    assert_eq!(clones.protected().unwrap(), before);
+
+    fs::rename(site.project.join(".git"), site.project.join("store/.git")).unwrap();
+    clones.begin_turn();
+    assert_eq!(clones.protected().unwrap(), before);
+    clones.end_turn();
+    assert!(clones.protected().unwrap().contains(&site.project.join("store/.git")));
+}
+
+#[test]
+fn too_many_repositories_are_refused_and_not_left_open() {
+    let site = Site::new();
+    for number in 0..=1000 {
+        fs::create_dir_all(site.project.join(format!("{number}/.git/HEAD"))).unwrap();
+    }
+    assert!(Clones::below(&site.project).protected().unwrap_err().contains("more than 1000 Git repositories"));
 }
 
 #[test]
@@ -103,38 +142,47 @@ fn the_last_holder_removes_a_placeholder_and_never_a_real_folder() {
     first.hold(&path).unwrap();
     second.hold(&path).unwrap();
     second.hold(&site.outside).unwrap();
-    first.release();
+    drop(first);
     assert!(path.is_dir());
-    second.release();
+    drop(second);
     assert!(!path.exists() && site.outside.is_dir());
 }
 
 #[test]
 fn seatbelt_gets_paths_as_parameters_and_denies_last() {
     let root = "/work/a\") (allow default) (\"";
-    let rules = Rules { writable: vec![root.into()], protected: vec![Path::new(root).join(".git")], network: false };
-    let line = seatbelt::command_line(&rules, &["-sh".into(), "x".into()]);
+    let rules = Rules {
+        writable: vec![root.into()],
+        protected: vec![Path::new(root).join(".git")],
+        unreadable: vec!["/Users/me/.ssh".into()],
+        ..Rules::default()
+    };
+    let line = seatbelt::command_line(&rules);
     let line: Vec<_> = line.iter().map(|word| word.to_str().unwrap()).collect();
-    let parameters = [format!("-DPATH_0={root}"), format!("-DPATH_1={root}/.git"), format!("-DPATH_2={root}")];
+    let paths = ["/Users/me/.ssh", root, "/Users/me/.ssh", root, &format!("{root}/.git"), root];
+    let parameters: Vec<_> = paths.iter().enumerate().map(|(number, path)| format!("-DPATH_{number}={path}")).collect();
     assert_eq!(line[..2], ["/usr/bin/sandbox-exec", "-p"]);
-    assert_eq!(line[3..6], parameters);
-    assert_eq!(line[6..], ["--", "-sh", "x"]);
+    assert_eq!(line[3..9], parameters);
+    assert_eq!(line[9..], ["--"]);
 
     let profile = line[2];
     assert!(profile.starts_with("(version 1)\n(deny default)\n") && !profile.contains("/work"));
     assert!(profile.ends_with(
-        "(allow file-write* (subpath (param \"PATH_0\")))\n\
-         (deny file-write* (subpath (param \"PATH_1\")))\n\
-         (deny file-write-unlink (literal (param \"PATH_2\")))\n"
+        "(deny file-read-data (subpath (param \"PATH_0\")))\n\
+         (allow file-read-data (subpath (param \"PATH_1\")))\n\
+         (deny file-write* (subpath (param \"PATH_2\")))\n\
+         (allow file-write* (subpath (param \"PATH_3\")))\n\
+         (deny file-write* (subpath (param \"PATH_4\")))\n\
+         (deny file-write-unlink (literal (param \"PATH_5\")))\n"
     ));
 }
 
 #[test]
 fn seatbelt_opens_the_network_only_when_asked() {
     for network in [false, true] {
-        let line = seatbelt::command_line(&Rules { writable: Vec::new(), protected: Vec::new(), network }, &[]);
+        let line = seatbelt::command_line(&Rules { network, ..Rules::default() });
         let profile = line[2].to_str().unwrap();
-        assert_eq!(profile.contains("(allow network*"), network);
+        assert_eq!(profile.contains("(allow network-outbound"), network);
         assert!(!profile.contains("file-write*"));
         assert_eq!(profile.matches('(').count(), profile.matches(')').count());
     }

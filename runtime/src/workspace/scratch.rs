@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use rollbook_trace::event::{CallResult, FileChange};
+use rollbook_trace::event::{CallResult, CallStatus, FileChange};
 use rollbook_trace::workspace::{Entry, Kind, Tree};
 use rollbook_trace::{Digest, Payload, build};
 use rustix::fs::{self, AtFlags, FileType};
@@ -19,7 +19,7 @@ use super::{Snapshots, look, within};
 use crate::driver::Secrets;
 use crate::error::unusable;
 use crate::machine::text;
-use crate::process::{Command, Processes};
+use crate::process::{Command, Environment, Processes};
 use crate::sandbox::{Confinement, Jail};
 use crate::{Backend, Error, Result, patch};
 
@@ -56,6 +56,7 @@ pub struct Shell {
 /// A copy of a working folder, which commands see at the folder's recorded path. Dropping it ends them and removes it.
 pub struct Scratch {
     processes: Processes,
+    env: Environment,
     jail: Jail,
     recorded: PathBuf,
     hidden: Vec<PathBuf>,
@@ -69,7 +70,7 @@ impl Scratch {
     /// An empty one. Commands get a few variables of `env`, and see nothing of the folders in `hidden`.
     ///
     /// # Errors
-    /// If bubblewrap does not work here, or nothing can be mounted at `recorded`.
+    /// If no namespace can be made here, or nothing can be mounted at `recorded`.
     pub fn new(recorded: &Path, hidden: &[PathBuf], env: &[(OsString, OsString)]) -> Result<Self> {
         let temporary = std::env::temp_dir();
         let folder = tempfile::Builder::new().prefix("rollbook-live-").tempdir().map_err(unusable(&temporary))?;
@@ -78,14 +79,15 @@ impl Scratch {
         within::unlock(&root);
         let (copy, tmp) = (root.join("copy"), root.join("tmp"));
         [&copy, &tmp].into_iter().try_for_each(std::fs::create_dir).map_err(unusable(&temporary))?;
-        if Backend::detect_in(&copy, false) != Some(Backend::Bubblewrap) {
+        let Some(backend @ (Backend::Bubblewrap | Backend::Namespaces)) = Backend::detect_in(&copy, false) else {
             return Err(Error::NoBubblewrap);
-        }
+        };
         let passes = |name: &str| VARIABLES.contains(&name) || name.starts_with("LC_");
         let env = env.iter().filter(|(name, _)| name.to_str().is_some_and(passes)).cloned().collect();
         Ok(Self {
-            processes: Processes::new(env),
-            jail: Jail::new(&copy, &tmp, recorded, hidden).map_err(unusable(recorded))?,
+            processes: Processes::new(root.clone()),
+            env,
+            jail: Jail::new(backend, &copy, &tmp, recorded, hidden).map_err(unusable(recorded))?,
             recorded: recorded.to_owned(),
             hidden: hidden.iter().filter_map(|path| path.canonicalize().ok()).chain([root]).collect(),
             scanner: Mutex::new(Scanner::new(&copy, &Snapshots::default(), Secrets::default(), Vec::new())),
@@ -124,9 +126,11 @@ impl Scratch {
     /// Starts a command as process `number`, and waits for it for at most `wait`.
     pub async fn run(&self, number: u64, shell: Shell, wait: Duration) -> CallResult {
         let Shell { argv, cwd, tty, writes } = shell;
-        let launch = || self.jail.launch(&argv, &cwd, writes, tty);
-        let command = Command { number, argv: argv.clone(), cwd: "/".into(), tty, yield_time: wait, confinement: None };
-        self.processes.exec_launched(command, Some(&launch), |_| {}, pending()).await
+        let command = Command { number, argv, cwd, tty, yield_time: wait, confinement: None, env: self.env.clone() };
+        match self.jail.sandbox(writes) {
+            Ok(sandbox) => self.processes.exec_in(command, Some(sandbox), |_| {}, pending()).await,
+            Err(error) => CallResult::new(CallStatus::Failed, Payload::new(format!("Cannot run it: {error}."))),
+        }
     }
 
     /// Types into that process, and waits likewise.
@@ -153,7 +157,7 @@ impl Scratch {
         let patch: String =
             patch.split_inclusive('\n').map(|line| moved(line).unwrap_or_else(|| line.into())).collect();
         let writable = vec![self.copy.clone(), self.tmp.clone()];
-        let confinement = Confinement { backend: None, writable, protected: Vec::new(), network: false };
+        let confinement = Confinement { writable, ..Confinement::default() };
         let result = patch::apply(&patch, &real(cwd), Some(&confinement));
         let as_seen = |output: String, (seen, real): &(&Path, &PathBuf)| {
             output.replace(&*real.to_string_lossy(), &seen.to_string_lossy())

@@ -215,15 +215,20 @@ async fn extra_permissions_open_only_what_was_approved_and_never_the_store() {
 }
 
 #[test]
-#[ignore = "needs Landlock"]
-fn without_bubblewrap_the_fallback_is_recorded_and_can_be_forbidden() {
+#[ignore = "needs Landlock, user namespaces and util-linux"]
+fn without_bubblewrap_the_next_backend_is_recorded_and_landlock_can_be_forbidden() {
     let mut place = Place::new();
     place.env.push(("PATH".into(), place.project().display().to_string()));
     place.configure("sandbox_mode = 'workspace-write'\nsandbox_workspace_write.exclude_slash_tmp = true");
-    let script = "run echo > inside; echo > ../outside\n---\nsay Done.";
-    place.play(script, &["-c", "sandbox_fallback=false", "Go."]).exits(0).says("commands are refused");
-    assert_eq!(place.read("inside"), None);
-    place.play(script, &["Go."]).exits(0);
-    assert!(place.read("inside").is_some() && place.read("../outside").is_none());
-    assert!(place.verified().session().warnings[0].message.contains("Landlock. It cannot protect .git"));
+    place.write("../script", "run echo > $$.inside; echo > ../outside; /bin/mkdir -p .git/hooks\n---\nsay Done.");
+    let written = || place.project().read_dir().unwrap().count();
+    let run = |fallback| ["run", "--script", "../script", "-c", fallback, "Go."];
+
+    place.run_without_namespaces(&run("sandbox_fallback=false")).exits(0).says("commands are refused");
+    assert_eq!(written(), 0);
+    place.run(&run("sandbox_fallback=false")).exits(0).never_says("warning");
+    place.run(&["show", "last"]).says("workspace-write (namespaces)");
+    place.run_without_namespaces(&run("sandbox_fallback=true")).exits(0).says("Protected paths changed");
+    assert!(place.verified().session().warnings[0].message.contains("commands run under Landlock"));
+    assert!(written() == 2 && place.read("../outside").is_none());
 }

@@ -12,6 +12,7 @@ mod checking;
 mod compaction;
 mod config;
 mod corpus_imports;
+mod credentials;
 mod diffing;
 mod divergence;
 mod docs;

@@ -140,6 +140,14 @@ impl Place {
         self.command(arguments).output().unwrap().into()
     }
 
+    /// The same as on a machine that allows no namespaces, such as a container. It takes a user namespace to arrange.
+    pub(crate) fn run_without_namespaces(&self, arguments: &[&str]) -> Ran {
+        let script = r#"echo 0 >/proc/sys/user/max_user_namespaces &&
+            exec /usr/bin/setpriv --bounding-set -all --inh-caps -all "$ROLLBOOK" "$@""#;
+        let mut command = self.program("/usr/bin/unshare");
+        command.args(["--map-root-user", "/bin/sh", "-c", script, "sh"]).args(arguments).output().unwrap().into()
+    }
+
     /// A shell script, in which `"$ROLLBOOK"` is the binary.
     pub(crate) fn shell(&self, script: &str) -> Ran {
         self.program("sh").args(["-c", script]).output().unwrap().into()

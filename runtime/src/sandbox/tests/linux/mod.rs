@@ -1,8 +1,6 @@
 //! What the Linux backends do to real processes. Each denial has a control, in which the same action works.
 
-use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
@@ -10,31 +8,53 @@ use rollbook_trace::event::CallResult;
 
 use super::{Site, confine};
 use crate::process::Command;
-use crate::process::tests::{self as process, processes, run, send, shell, start, text, this_test};
+use crate::process::tests::{self as process, processes, run, shell, text, this_test};
 use crate::sandbox::{Backend, Confinement, bubblewrap};
 
+/// Makes a test of each check for each backend. `namespaces:` leaves out Landlock.
 macro_rules! with_each_backend {
+    (namespaces: $($check:ident),* $(,)?) => {$(
+        mod $check {
+            with_each_backend!(@namespaces $check);
+        }
+    )*};
+    (@namespaces $check:ident) => {
+        #[tokio::test]
+        #[ignore = "needs bubblewrap"]
+        async fn bubblewrap() {
+            super::$check(crate::Backend::Bubblewrap).await;
+        }
+
+        #[tokio::test]
+        #[ignore = "needs user namespaces"]
+        async fn namespaces() {
+            super::$check(crate::Backend::Namespaces).await;
+        }
+    };
     ($($check:ident),* $(,)?) => {$(
         mod $check {
-            #[tokio::test]
-            #[ignore = "needs bubblewrap"]
-            async fn bubblewrap() {
-                super::$check(super::Backend::Bubblewrap).await;
-            }
+            with_each_backend!(@namespaces $check);
 
             #[tokio::test]
             #[ignore = "needs Landlock"]
             async fn landlock() {
-                super::$check(super::Backend::Landlock).await;
+                super::$check(crate::Backend::Landlock).await;
             }
         }
     )*};
 }
 
+mod helper;
+mod protected;
+mod reading;
+mod sockets;
+
+with_each_backend!(namespaces: other_processes_are_hidden_and_modes_outside_are_kept);
+
 with_each_backend!(
     writes_stay_inside_the_roots,
     read_only_writes_nothing,
-    sockets_need_the_network,
+    a_named_pipe_outside_the_roots_is_closed,
     ordinary_work_is_possible,
     no_capability_is_left,
     a_terminal_works,
@@ -88,44 +108,12 @@ async fn read_only_writes_nothing(backend: Backend) {
     check_denied(&site, "touch file", || site.project.join("file").exists(), denied, Some(allowed)).await;
 }
 
-/// The test runs itself in the sandbox as the client of its own listeners.
-async fn sockets_need_the_network(backend: Backend) {
-    const TARGET: &str = "ROLLBOOK_TEST_REACH";
-    if let Ok(target) = env::var(TARGET) {
-        return println!("outcome: {:?}", reach(&target).map_err(|error| error.kind()));
-    }
+async fn a_named_pipe_outside_the_roots_is_closed(backend: Backend) {
     let site = Site::new();
-    let (tcp, udp) = (TcpListener::bind("127.0.0.1:0").unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
-    let (stream_path, datagram_path) = (site.project.join("stream"), site.project.join("datagram"));
-    let (stream, datagram) = (UnixListener::bind(&stream_path).unwrap(), UnixDatagram::bind(&datagram_path).unwrap());
-    tcp.set_nonblocking(true).unwrap();
-    udp.set_nonblocking(true).unwrap();
-    stream.set_nonblocking(true).unwrap();
-    datagram.set_nonblocking(true).unwrap();
-    let listeners: [(String, &dyn Fn() -> bool); 4] = [
-        (format!("tcp {}", tcp.local_addr().unwrap()), &|| tcp.accept().is_ok()),
-        (format!("udp {}", udp.local_addr().unwrap()), &|| udp.recv(&mut [0]).is_ok()),
-        (format!("stream {}", stream_path.display()), &|| stream.accept().is_ok()),
-        (format!("pair {}", datagram_path.display()), &|| datagram.recv(&mut [0]).is_ok()),
-    ];
-    for (target, was_reached) in listeners {
-        for (network, outcome) in [(false, "outcome: Err(PermissionDenied)"), (true, "outcome: Ok(())")] {
-            let confinement = Some(Confinement { network, ..confine(Some(backend), &[&site.project]) });
-            let argv = ["env".into(), format!("{TARGET}={target}")].into_iter().chain(this_test()).collect();
-            let result = run(&processes(), Command { argv, confinement, ..shell("", &site.project) }).await;
-            assert!(text(&result).contains(outcome), "{target}: {}", text(&result));
-            if network { process::eventually(&target, was_reached) } else { assert!(!was_reached(), "{target}") }
-        }
-    }
-}
-
-fn reach(target: &str) -> io::Result<()> {
-    match target.split_once(' ').unwrap() {
-        ("tcp", address) => TcpStream::connect(address).map(drop),
-        ("udp", address) => UdpSocket::bind("127.0.0.1:0")?.send_to(b"x", address).map(drop),
-        ("stream", path) => UnixStream::connect(path).map(drop),
-        (_, path) => UnixDatagram::pair()?.0.send_to(b"x", path).map(drop),
-    }
+    let _reader = process::Witness::in_folder(&site.outside);
+    let result = run_in(&site, Some(confine(Some(backend), &[&site.project])), "echo >../outside/alive").await;
+    assert!(text(&result).contains("Permission denied"), "{result:?}");
+    assert_eq!(run_in(&site, None, "echo >../outside/alive").await.exit_code, Some(0));
 }
 
 async fn ordinary_work_is_possible(backend: Backend) {
@@ -174,59 +162,24 @@ async fn nothing_outlives_a_killed_agent(backend: Backend) {
     process::check_nothing_outlives_a_killed_agent(|folder| Some(confine(Some(backend), &[folder]))).await;
 }
 
-fn in_bubblewrap(roots: &[&Path]) -> Confinement {
-    confine(Some(Backend::Bubblewrap), roots)
-}
-
-#[tokio::test]
-#[ignore = "needs bubblewrap"]
-async fn protected_paths_cannot_be_written_made_or_moved_aside() {
-    for (script, effect) in [
-        ("touch .git/hooks/pre-commit", "project/.git/hooks/pre-commit"),
-        ("mv .git aside", "project/aside"),
-        ("mkdir -p .rollbook && touch .rollbook/config.toml", "project/.rollbook/config.toml"),
-        ("rm -rf .agents; mkdir -p .agents/skills", "project/.agents/skills"),
-        ("touch ../outside/home/config.toml", "outside/home/config.toml"),
-        ("mkdir -p ../later/home", "later/home"),
-        ("mv ../outside ../aside", "aside/home"),
-        ("mv ../project ../aside", "aside/.git"),
-    ] {
-        let site = Site::new();
-        fs::create_dir_all(site.project.join(".git/hooks")).unwrap();
-        fs::create_dir(site.outside.join("home")).unwrap();
-        let protected = vec![site.outside.join("home"), site.top.join("later/home")];
-        let denied = Confinement { protected, ..in_bubblewrap(&[&site.top, &site.project]) };
-        let happened = || site.top.join(effect).exists();
-        check_denied(&site, script, happened, denied, Some(in_bubblewrap(&[&site.top]))).await;
-    }
-}
-
-#[tokio::test]
-#[ignore = "needs bubblewrap"]
-async fn a_command_that_ends_leaves_another_s_protection_in_place() {
-    let (site, session) = (Site::new(), processes());
-    let confinement = Some(in_bubblewrap(&[&site.project]));
-    let script = "echo ready; until test -e go; do sleep 0.01; done; mkdir -p .git/hooks";
-    start(&session, Command { confinement: confinement.clone(), ..shell(script, &site.project) }).await;
-    assert_eq!(run_in(&site, confinement, "true").await.exit_code, Some(0));
-    fs::write(site.project.join("go"), "").unwrap();
-    assert_eq!(send(&session, "", process::LONG).await.exit_code, Some(1));
-    assert_eq!(site.project.read_dir().unwrap().count(), 1);
-}
-
-#[tokio::test]
-#[ignore = "needs bubblewrap"]
-async fn bubblewrap_hides_other_processes_and_keeps_modes_outside() {
+async fn other_processes_are_hidden_and_modes_outside_are_kept(backend: Backend) {
     let site = Site::new();
-    assert_eq!(Backend::detect_in(&site.project, false), Some(Backend::Bubblewrap));
-    let namespace = text(&run_in(&site, Some(in_bubblewrap(&[])), "readlink /proc/self/ns/pid").await);
+    let read_only = || Some(confine(Some(backend), &[]));
+    let namespace = text(&run_in(&site, read_only(), "readlink /proc/self/ns/pid").await);
     assert!(
         namespace.starts_with("pid:") && Path::new(namespace.trim()) != fs::read_link("/proc/self/ns/pid").unwrap()
     );
-    assert_eq!(run_in(&site, Some(in_bubblewrap(&[])), "test -w /proc/sys/vm/swappiness").await.exit_code, Some(1));
+    assert_eq!(run_in(&site, read_only(), "test -w /proc/sys/vm/swappiness").await.exit_code, Some(1));
 
     let changed = || fs::metadata(&site.outside).unwrap().permissions().mode() & 0o777 == 0o711;
-    check_denied(&site, "chmod 711 ../outside", changed, in_bubblewrap(&[&site.project]), None).await;
+    check_denied(&site, "chmod 711 ../outside", changed, confine(Some(backend), &[&site.project]), None).await;
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn bubblewrap_is_preferred() {
+    assert_eq!(Backend::detect_in(&Site::new().project, false), Some(Backend::Bubblewrap));
+    assert!(Backend::Namespaces.works_in(Path::new("/")));
 }
 
 #[test]

@@ -1,0 +1,224 @@
+//! Which files sandboxed calls cannot read, on this machine and at this moment.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{CStr, OsStr};
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use std::{env, ptr};
+
+use rollbook_trace::secret::{Finder, Masker};
+use rustix::fs::{Access, access};
+
+use super::{Credentials, places};
+use crate::process::Environment;
+use crate::sandbox::{StandIn, Unreadable, resolve};
+
+/// What stays readable in the home of an agent, Rollbook included.
+const OPEN_IN_AGENT_HOME: [&str; 3] = ["skills", "memories", "AGENTS.md"];
+
+/// What stays unreadable in Rollbook's home even if that is the working folder.
+const CLOSED_IN_OWN_HOME: [&str; 7] =
+    ["sessions", "blobs", "catalog", "private", "undo", "config.toml", "trusted.toml"];
+
+/// A larger file of settings is not searched, and is unreadable.
+const MAX_SETTINGS_BYTES: u64 = 1 << 20;
+
+/// The keys with which a line of `.npmrc` logs in.
+const NPM_LOGIN_KEYS: [&str; 3] = ["_auth", "_authToken", "_password"];
+
+/// The places where one session's user may keep credentials.
+pub(crate) struct CredentialFiles {
+    /// The one that `~` stands for comes first.
+    homes: Vec<PathBuf>,
+    places: Vec<PathBuf>,
+    agent_homes: Vec<PathBuf>,
+    settings: Vec<(PathBuf, Option<&'static str>)>,
+    /// What the user has opened.
+    opened: Vec<PathBuf>,
+    /// The working folder and its repository, which may lie in an agent's home.
+    project: Vec<PathBuf>,
+    seen: Mutex<Seen>,
+}
+
+#[derive(Default)]
+struct Seen {
+    /// All that a place has led to. Removing a link does not make its target readable.
+    targets: BTreeSet<PathBuf>,
+    /// Each file of settings as it was last read, and what stands in for it if it holds a credential.
+    settings: BTreeMap<PathBuf, (Vec<u8>, Option<Vec<u8>>)>,
+}
+
+impl CredentialFiles {
+    /// `own_homes` are Rollbook's store and the folder of its settings, and `cwd` is resolved.
+    pub(crate) fn new(settings: &Credentials, env: &Environment, cwd: &Path, own_homes: &[PathBuf]) -> Self {
+        let variable = |name: &str| env.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_os_str());
+        let mut homes = Vec::new();
+        for home in [variable("HOME").map(PathBuf::from), env::home_dir(), account_home()].into_iter().flatten() {
+            homes.extend(home.canonicalize().ok().filter(|home| !homes.contains(home)));
+        }
+        let expand = |place: &str, homes: &[PathBuf]| expand(place, homes, &variable);
+        let (usual_home, other_homes) = homes.split_at(homes.len().min(1));
+        let named = |path: &PathBuf| {
+            let in_home = path.strip_prefix("~").ok().zip(usual_home.first()).map(|(rest, home)| home.join(rest));
+            resolve(&in_home.unwrap_or_else(|| cwd.join(path))).ok()
+        };
+
+        let mut agent_homes: Vec<_> = places::AGENT_HOMES.iter().flat_map(|place| expand(place, &homes)).collect();
+        agent_homes.extend_from_slice(own_homes);
+        let mut all: Vec<_> = places::UNREADABLE.iter().flat_map(|place| expand(place, &homes)).collect();
+        all.extend_from_slice(&agent_homes);
+        all.extend(own_homes.iter().flat_map(|home| CLOSED_IN_OWN_HOME.map(|name| home.join(name))));
+        all.extend(places::LINKED_FILES_IN.iter().flat_map(|place| expand(place, &homes)).flat_map(linked_files));
+        // No program looks for its settings in the other homes. Cargo alone does, in each folder above the project.
+        let unused = places::SETTINGS.iter().filter(|(place, _)| place.starts_with("~/") && !place.contains(".cargo"));
+        all.extend(unused.flat_map(|(place, _)| other_homes.iter().map(|home| home.join(&place[2..]))));
+        all.extend(settings.unreadable_paths.iter().filter_map(named));
+        all.sort();
+        all.dedup();
+
+        let with_variable = |(place, variable): &(&str, Option<&'static str>)| {
+            let variable = *variable;
+            expand(place, usual_home).into_iter().map(move |path| (path, variable))
+        };
+        let repository = cwd.ancestors().find(|folder| folder.join(".git").exists());
+        let in_agent_home = |folder: &&Path| agent_homes.iter().any(|home| folder.starts_with(home) && folder != home);
+        Self {
+            places: all,
+            settings: places::SETTINGS.iter().flat_map(with_variable).collect(),
+            opened: settings.readable_paths.iter().filter_map(named).collect(),
+            project: [cwd].into_iter().chain(repository.filter(in_agent_home)).map(Path::to_owned).collect(),
+            agent_homes,
+            homes,
+            seen: Mutex::default(),
+        }
+    }
+
+    /// The home that `~` stands for.
+    pub(super) fn home(&self) -> Option<&Path> {
+        self.homes.first().map(PathBuf::as_path)
+    }
+
+    /// The places inside `folder`, whether or not anything is there yet.
+    pub(crate) fn places_in(&self, folder: &Path) -> Vec<PathBuf> {
+        let named = self.places.iter().filter(|place| self.may_hide(place)).cloned();
+        let mut inside: Vec<_> =
+            named.chain(self.now().paths).filter(|it| it.starts_with(folder) && it != folder).collect();
+        inside.sort();
+        inside.dedup();
+        inside
+    }
+
+    /// What is unreadable now. It blocks.
+    pub(crate) fn now(&self) -> Unreadable {
+        let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        // Landlock closes whatever appears in a folder that has a hole, so one missing place in each folder is enough.
+        let mut missing = BTreeMap::new();
+        for place in &self.places {
+            match place.symlink_metadata().and_then(|_| place.canonicalize()) {
+                Ok(target) => seen.targets.extend(Some(target).filter(|target| self.may_hide(target))),
+                Err(_) if missing.contains_key(&place.parent()) || !self.may_hide(place) => {}
+                Err(_) => _ = missing.insert(place.parent(), place.clone()),
+            }
+        }
+        let mut paths: Vec<_> = seen.targets.iter().cloned().chain(missing.into_values()).collect();
+        let mut stand_ins: Vec<StandIn> = Vec::new();
+        for (place, variable) in &self.settings {
+            let Some(found) = place.metadata().ok().filter(|found| found.is_file()) else { continue };
+            let Some(path) = place.canonicalize().ok().filter(|path| self.may_hide(path) && !paths.contains(path))
+            else {
+                continue;
+            };
+            if found.len() > MAX_SETTINGS_BYTES {
+                paths.push(path);
+            } else if let Some(content) = seen.stand_in_for(&path) {
+                paths.push(path.clone());
+                // Of the files that one variable can replace, the first is the one that its program prefers.
+                let variable = variable.filter(|_| stand_ins.iter().all(|earlier| earlier.variable != *variable));
+                stand_ins.push(StandIn { path, content, variable });
+            }
+        }
+        let mut except = [&self.opened[..], &self.project].concat();
+        for home in self.agent_homes.iter().filter(|home| home.is_dir()).filter_map(|home| home.canonicalize().ok()) {
+            // A link among these is not followed, since a command may have made it.
+            except.extend(
+                OPEN_IN_AGENT_HOME.iter().map(|name| home.join(name)).filter(|it| it.symlink_metadata().is_ok()),
+            );
+        }
+        Unreadable { paths, except, stand_ins }
+    }
+
+    /// A variable may name anything, and people link their history files to `/dev/null`.
+    fn may_hide(&self, path: &Path) -> bool {
+        let is_kernel = ["/dev", "/proc", "/sys"].iter().any(|folder| path.starts_with(folder));
+        (!is_kernel || path.starts_with("/dev/shm") && path != "/dev/shm")
+            && path != "/tmp"
+            && !self.homes.iter().any(|home| home.starts_with(path))
+            && !self.opened.iter().any(|opened| path.starts_with(opened))
+    }
+}
+
+impl Seen {
+    fn stand_in_for(&mut self, path: &Path) -> Option<Vec<u8>> {
+        let content = fs::read(path).ok()?;
+        if self.settings.get(path).is_none_or(|(earlier, _)| *earlier != content) {
+            let stand_in = Some(without_credentials(&content)).filter(|cleaned| *cleaned != content);
+            self.settings.insert(path.to_owned(), (content, stand_in));
+        }
+        self.settings.get(path)?.1.clone()
+    }
+}
+
+/// The registries and proxies stay, so that a build does not fall back to a public registry with the same names.
+fn without_credentials(settings: &[u8]) -> Vec<u8> {
+    // A made-up token would be refused even where none is needed.
+    let logs_in = |line: &&[u8]| {
+        let line = String::from_utf8_lossy(line);
+        line.split_once('=').is_some_and(|(key, value)| {
+            let key = key.trim().rsplit(':').next().unwrap_or_default();
+            NPM_LOGIN_KEYS.contains(&key) && !value.contains("${")
+        })
+    };
+    let lines = settings.split_inclusive(|byte| *byte == b'\n');
+    let mut cleaned: Vec<_> = lines.filter(|line| !logs_in(line)).flatten().copied().collect();
+    Masker::new(Finder::default()).mask(&mut cleaned);
+    cleaned
+}
+
+/// The paths that one of [`places`] stands for.
+fn expand<'a>(place: &str, homes: &[PathBuf], variable: &impl Fn(&str) -> Option<&'a OsStr>) -> Vec<PathBuf> {
+    let below = |name: &str, rest: &str| {
+        let folders = variable(name).into_iter().flat_map(env::split_paths).filter(|path| path.is_absolute());
+        folders.map(|folder| if rest.is_empty() { folder } else { folder.join(rest) }).collect::<Vec<_>>()
+    };
+    if let Some(place) = place.strip_prefix('$') {
+        let (name, rest) = place.split_once('/').unwrap_or((place, ""));
+        return below(name, rest);
+    }
+    let Some(rest) = place.strip_prefix("~/") else {
+        // The machine's own secrets are closed to most users already.
+        return Vec::from_iter(access(place, Access::READ_OK).is_ok().then(|| place.into()));
+    };
+    let moved = places::MOVED_BY.iter().filter_map(|(folder, name)| Some(below(name, place.strip_prefix(folder)?)));
+    moved.flatten().chain(homes.iter().map(|home| home.join(rest))).collect()
+}
+
+fn linked_files(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.map(|entry| entry.path()).filter(|path| path.is_symlink() && path.is_file())
+}
+
+/// The home in the account database. OpenSSH looks there, whatever `HOME` says.
+#[allow(unsafe_code)]
+fn account_home() -> Option<PathBuf> {
+    let mut strings = vec![0; 16 << 10];
+    let mut found = ptr::null_mut();
+    // SAFETY: zeroes are a valid entry. On success its strings are terminated, and lie in the buffer of the given size.
+    unsafe {
+        let mut entry: libc::passwd = std::mem::zeroed();
+        libc::getpwuid_r(libc::geteuid(), &mut entry, strings.as_mut_ptr(), strings.len(), &mut found);
+        (!found.is_null() && !entry.pw_dir.is_null())
+            .then(|| OsStr::from_bytes(CStr::from_ptr(entry.pw_dir).to_bytes()).into())
+    }
+}

@@ -1,0 +1,105 @@
+//! What Rollbook and a helper say to each other on the control socket.
+//!
+//! | From | Message | With descriptors |
+//! | --- | --- | --- |
+//! | Rollbook, for the sandbox's keeper | [`Opening`] | the namespaces of a loopback to join, if any |
+//! | Rollbook, for the helper | its limits | |
+//! | the helper | a [`Reply`], once it is ready | |
+//! | Rollbook, for each command | a [`Request`] | |
+//! | the helper | a [`Reply`] | the command's output, and its lifeline |
+//!
+//! Both ends are the same program, so these have no version.
+
+use std::ffi::OsString;
+use std::io::{self, IoSlice, IoSliceMut, Read};
+use std::mem::MaybeUninit;
+use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+
+use rustix::io::retry_on_intr;
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+    recvmsg, sendmsg,
+};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::process::Environment;
+use crate::sandbox::{Grants, Isolation};
+
+/// The control socket is the standard input of the helper, and of the processes that lead to it.
+pub(super) const CONTROL: RawFd = 0;
+
+const MAX_BYTES: usize = 64 << 20;
+const DESCRIPTOR_SPACE: usize = rustix::cmsg_space!(ScmRights(2));
+
+#[cfg(target_os = "linux")]
+const FLAGS: (SendFlags, RecvFlags) = (SendFlags::NOSIGNAL, RecvFlags::CMSG_CLOEXEC);
+#[cfg(not(target_os = "linux"))]
+const FLAGS: (SendFlags, RecvFlags) = (SendFlags::empty(), RecvFlags::empty());
+
+/// How to set a sandbox up, and what to clear away after it.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Opening {
+    pub isolation: Isolation,
+    /// Whether the backend is to make a loopback, since there is none to join.
+    pub new_network: bool,
+    pub placeholders: Vec<OsString>,
+    pub undo_folder: Option<OsString>,
+}
+
+/// A command to start.
+#[derive(Serialize, Deserialize)]
+pub(in crate::process) struct Request {
+    pub argv: Vec<String>,
+    pub cwd: OsString,
+    pub env: Environment,
+    pub tty: bool,
+    pub keeps_background: bool,
+    pub grants: Option<Grants>,
+}
+
+pub(super) type Reply = Result<(), String>;
+
+/// Sends the length of `message`, then the message. At most two descriptors go with it.
+pub(super) fn send(socket: &UnixStream, message: &impl Serialize, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+    let body = rmp_serde::to_vec(message).map_err(io::Error::other)?;
+    if body.len() > MAX_BYTES {
+        return Err(io::Error::other("it is too long"));
+    }
+    let bytes = [&(body.len() as u32).to_le_bytes()[..], &body].concat();
+    let mut space = [MaybeUninit::uninit(); DESCRIPTOR_SPACE];
+    let mut attached = SendAncillaryBuffer::new(&mut space);
+    if !descriptors.is_empty() {
+        attached.push(SendAncillaryMessage::ScmRights(descriptors));
+    }
+    let mut rest = &bytes[..];
+    while !rest.is_empty() {
+        rest = &rest[retry_on_intr(|| sendmsg(socket, &[IoSlice::new(rest)], &mut attached, FLAGS.0))?..];
+        attached.clear();
+    }
+    Ok(())
+}
+
+pub(super) fn receive<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(T, Vec<OwnedFd>)> {
+    let mut length = [0; 4];
+    let mut space = [MaybeUninit::uninit(); DESCRIPTOR_SPACE];
+    let mut attached = RecvAncillaryBuffer::new(&mut space);
+    let received = retry_on_intr(|| recvmsg(socket, &mut [IoSliceMut::new(&mut length)], &mut attached, FLAGS.1))?;
+    let mut descriptors = Vec::new();
+    for message in attached.drain() {
+        if let RecvAncillaryMessage::ScmRights(more) = message {
+            descriptors.extend(more);
+        }
+    }
+    #[cfg(not(target_os = "linux"))]
+    descriptors.iter().try_for_each(|it| rustix::io::fcntl_setfd(it, rustix::io::FdFlags::CLOEXEC))?;
+    socket.read_exact(&mut length[received.bytes..])?;
+    let length = u32::from_le_bytes(length) as usize;
+    if length > MAX_BYTES {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    let mut body = vec![0; length];
+    socket.read_exact(&mut body)?;
+    Ok((rmp_serde::from_slice(&body).map_err(io::Error::other)?, descriptors))
+}

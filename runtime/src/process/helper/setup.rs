@@ -1,0 +1,109 @@
+//! A sandbox's keeper. It stays outside, while its child enters the sandbox and becomes the helper.
+//!
+//! When the helper ends or the lifeline closes, the keeper ends all that is left. It then removes the placeholders and
+//! undoes changes to protected paths, if no other process needs them, which is so when Rollbook was killed.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use rustix::process::Pid;
+
+use super::entry::{self, Role};
+use super::message::{self, Opening};
+use super::serve::serve;
+use crate::process::keeper::{self, GRACE, Keeper, LIFELINE};
+use crate::sandbox::{Isolation, Placeholders, UndoLease};
+
+/// The keeper starts with the lifeline as its standard output.
+pub(super) fn keep(control: &UnixStream) -> io::Result<()> {
+    keeper::close_from(3);
+    keeper::detach()?;
+    keeper::rename(c"sandbox-keeper");
+    let (opening, network): (Opening, _) = message::receive(control)?;
+    let mut placeholders = Placeholders::default();
+    opening.placeholders.iter().try_for_each(|path| placeholders.hold(Path::new(path)))?;
+    let _lease = opening.undo_folder.as_ref().map(|folder| UndoLease::take(Path::new(folder))).transpose()?;
+
+    let Some(child) = fork()? else {
+        // SAFETY: both are open. This closes the child's copy of the lifeline.
+        unsafe { libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO) };
+        entry::finish(enter(control, &opening, network))
+    };
+    // SAFETY: both are open. This closes the keeper's copy of the control socket.
+    unsafe { libc::dup2(libc::STDOUT_FILENO, LIFELINE) };
+    let mut keeper = Keeper::of(child);
+    keeper.outlast(2 * GRACE);
+    keeper.end_all();
+    Ok(())
+}
+
+/// `None` in the child.
+fn fork() -> io::Result<Option<Pid>> {
+    // SAFETY: the program's `main` has not run, so no other thread can hold a lock that the child needs.
+    match unsafe { libc::fork() } {
+        -1 => Err(io::Error::last_os_error()),
+        child => Ok(Pid::from_raw(child)),
+    }
+}
+
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+fn enter(control: &UnixStream, opening: &Opening, network: Vec<OwnedFd>) -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    if let Ok(network) = network.try_into() {
+        crate::sandbox::network::join(&network)?;
+    }
+    // The keeper's locks must end with the keeper.
+    keeper::close_from(3);
+    match &opening.isolation {
+        Isolation::None => serve(control),
+        Isolation::Seatbelt { command_line } => {
+            let mut command = Command::new(&command_line[0]);
+            Err(command.args(&command_line[1..]).arg(entry::program()?).envs(Role::Helper.environment()).exec())
+        }
+        #[cfg(target_os = "linux")]
+        Isolation::Bubblewrap { program, mounts } => {
+            use std::os::fd::AsRawFd;
+
+            use rustix::fs::{Mode, OFlags};
+
+            let mut command = crate::sandbox::bubblewrap::command(program, mounts, opening.new_network)?;
+            for (name, value) in Role::Helper.environment() {
+                command.arg("--setenv").args([name, value]);
+            }
+            // By its descriptor, since the sandbox may hide its path.
+            let this_program = rustix::fs::open(entry::program()?, OFlags::PATH, Mode::empty())?;
+            Err(command.arg("--").arg(format!("/proc/self/fd/{}", this_program.as_raw_fd())).exec())
+        }
+        #[cfg(target_os = "linux")]
+        Isolation::Namespaces { mounts } => {
+            use rustix::process::{Signal, WaitOptions, set_parent_process_death_signal, waitpid};
+
+            crate::sandbox::namespaces::enter(opening.new_network)?;
+            set_parent_process_death_signal(Some(Signal::KILL))?;
+            if let Some(helper) = fork()? {
+                return Ok(waitpid(Some(helper), WaitOptions::empty()).map(drop)?);
+            }
+            set_parent_process_death_signal(Some(Signal::KILL))?;
+            crate::sandbox::namespaces::build(mounts)?;
+            serve(control)
+        }
+        #[cfg(not(target_os = "linux"))]
+        Isolation::Bubblewrap { .. } | Isolation::Namespaces { .. } => {
+            Err(io::Error::other("this sandbox needs Linux"))
+        }
+    }
+}
+
+/// Makes a loopback for the sandboxes of one policy to share.
+#[cfg(target_os = "linux")]
+pub(super) fn hand_over_network(control: &UnixStream) -> io::Result<()> {
+    use std::os::fd::AsFd;
+
+    let [user, network] = crate::sandbox::network::create()?;
+    message::send(control, &message::Reply::Ok(()), &[user.as_fd(), network.as_fd()])
+}

@@ -1,0 +1,77 @@
+//! The repositories inside the working folder. Git runs their hooks outside the sandbox, as it does the folder's own.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use super::rules::git_folders;
+
+/// Each takes two mounts or more, and bubblewrap has room for about 3,000.
+const MAX_CLONES: usize = 1000;
+
+/// The paths to protect, or why no command can be confined here.
+type Found = Result<Vec<PathBuf>, String>;
+
+/// The repositories that were below a folder when the turn began. One that a command creates is its own until then.
+pub(crate) struct Clones {
+    folder: Arc<Path>,
+    /// `None` between turns.
+    found: Mutex<Option<Arc<OnceLock<Found>>>>,
+}
+
+impl Clones {
+    pub(crate) fn below(folder: &Path) -> Self {
+        Self { folder: folder.into(), found: Mutex::default() }
+    }
+
+    /// Starts this turn's search on another thread, so that it runs beside the turn's first request.
+    pub(crate) fn begin_turn(&self) {
+        let found = self.of_this_turn();
+        let folder = Arc::clone(&self.folder);
+        if found.get().is_none() {
+            // Without a thread, the first command searches.
+            _ = std::thread::Builder::new().name("rollbook-clones".into()).spawn(move || {
+                found.get_or_init(|| search(&folder));
+            });
+        }
+    }
+
+    pub(crate) fn end_turn(&self) {
+        *self.found.lock().unwrap_or_else(PoisonError::into_inner) = None;
+    }
+
+    /// Each one's `.git`, and the folders that a `.git` file names. It blocks until the search is over.
+    pub(crate) fn protected(&self) -> Found {
+        let found = self.of_this_turn().get_or_init(|| search(&self.folder)).clone();
+        // An approved command may have removed one, and a placeholder must not take its place.
+        found.map(|paths| paths.into_iter().filter(|path| path.symlink_metadata().is_ok()).collect())
+    }
+
+    fn of_this_turn(&self) -> Arc<OnceLock<Found>> {
+        Arc::clone(self.found.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert_default())
+    }
+}
+
+fn search(top: &Path) -> Found {
+    let mut clones = Vec::new();
+    let mut pending = vec![top.to_owned()];
+    while let Some(folder) = pending.pop() {
+        for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
+            if entry.file_name() == ".git" {
+                let is_repository = entry.path().join("HEAD").exists() || !git_folders(&folder).is_empty();
+                clones.extend((is_repository && folder != top).then(|| folder.clone()));
+            } else if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                pending.extend(Some(entry.path()).filter(|path| path != "/proc" && path != "/sys"));
+            }
+        }
+        if clones.len() > MAX_CLONES {
+            return Err(format!(
+                "Not run: {} holds more than {MAX_CLONES} Git repositories, which is more than the sandbox can \
+                 protect. The user can start the session in a folder further down.",
+                top.display()
+            ));
+        }
+    }
+    clones.sort();
+    Ok(clones.iter().flat_map(|clone| [clone.join(".git")].into_iter().chain(git_folders(clone))).collect())
+}

@@ -1,0 +1,155 @@
+//! Putting back protected paths that a backend cannot keep from being changed.
+//!
+//! Under Landlock those are all of them. Under the backends with mounts they are symbolic links, and names that are
+//! missing from a folder that all users share. They are saved before a command starts, and compared after each call.
+//!
+//! The copies are in a folder that no command can reach. Rollbook and each sandbox's keeper hold a [lease](UndoLease) on
+//! it, and the last to let go puts back what is still changed and removes the folder. So a killed Rollbook leaves no
+//! change behind.
+
+mod git_index;
+mod saved;
+
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use self::saved::Saved;
+
+/// While this file is in the folder, commands may have changed what it describes.
+const INSTRUCTIONS: &str = "instructions";
+
+/// How many changed paths a report names.
+const MAX_NAMED: usize = 5;
+
+/// The protected paths of one session, as they were before its commands ran.
+pub(crate) struct Undo {
+    /// Where the folder is made, once it is needed.
+    parent: PathBuf,
+    lease: Option<UndoLease>,
+    saved: Saved,
+    /// Whether a command may have run since the paths were saved or last compared.
+    is_watching: bool,
+}
+
+impl Undo {
+    pub(crate) fn new(parent: PathBuf) -> Self {
+        Self { parent, lease: None, saved: Saved::default(), is_watching: false }
+    }
+
+    /// The private folder.
+    pub(super) fn folder(&mut self) -> io::Result<&Path> {
+        let lease = match self.lease.take() {
+            Some(lease) => lease,
+            None => UndoLease::create(&self.parent)?,
+        };
+        Ok(&self.lease.insert(lease).folder)
+    }
+
+    /// The same, if it has been made.
+    pub(crate) fn existing_folder(&self) -> Option<&Path> {
+        self.lease.as_ref().map(|lease| lease.folder.as_path())
+    }
+
+    /// A folder inside it, for what else a backend needs until the session ends.
+    pub(super) fn subfolder(&mut self, name: &str) -> io::Result<PathBuf> {
+        let path = self.folder()?.join(name);
+        fs::create_dir_all(&path).map(|()| path)
+    }
+
+    /// Saves `paths`, less the `writable` roots inside them, and returns those that are too large for that.
+    pub(super) fn watch<'a>(
+        &mut self,
+        paths: impl Iterator<Item = &'a Path>,
+        writable: &[PathBuf],
+    ) -> io::Result<Vec<PathBuf>> {
+        let paths: Vec<_> = paths.collect();
+        if paths.is_empty() {
+            return Ok(Vec::new());
+        }
+        // While no command runs, a change is the user's own.
+        if !self.is_watching {
+            self.saved.forget_paths();
+        }
+        let copies = self.existing_folder().map(Path::to_owned);
+        let too_large = self.saved.add(&paths, writable, copies.as_deref())?;
+        self.is_watching = true;
+        Ok(too_large)
+    }
+
+    /// Writes down what is saved, for whoever is left if Rollbook is killed.
+    pub(super) fn leave_instructions(&mut self) -> io::Result<()> {
+        if !self.is_watching {
+            return Ok(());
+        }
+        let bytes = rmp_serde::to_vec(&self.saved).map_err(io::Error::other)?;
+        let draft = self.folder()?.join("draft");
+        fs::write(&draft, bytes)?;
+        fs::rename(&draft, draft.with_file_name(INSTRUCTIONS))
+    }
+
+    /// Whether a watched path has changed. A command that `is_running` may hold one of Git's lock files for a moment.
+    pub(crate) fn has_changes(&self, is_running: bool) -> bool {
+        let is_lock = |path: &PathBuf| path.ends_with(".git/index.lock");
+        self.is_watching && self.saved.changes(self.existing_folder()).iter().any(|path| !(is_running && is_lock(path)))
+    }
+
+    /// Puts back what has changed, and says what that was. No command may be running.
+    pub(crate) fn restore(&self) -> String {
+        let changed = self.saved.changes(self.existing_folder());
+        let mut named: Vec<_> = changed.iter().take(MAX_NAMED).map(|path| path.display().to_string()).collect();
+        named.extend((changed.len() > MAX_NAMED).then(|| format!("{} more", changed.len() - MAX_NAMED)));
+        let outcome = match self.saved.restore(self.existing_folder()) {
+            Ok(Some(kept)) => format!("That was undone, and what was there instead is kept in {}", kept.display()),
+            Ok(None) => "That was undone".to_owned(),
+            Err(error) => format!("That could not be undone in full: {error}"),
+        };
+        format!("Protected paths changed while a sandboxed command ran: {}. {outcome}.", named.join(", "))
+    }
+
+    /// No command is running, and all is as it was saved.
+    pub(crate) fn stop_watching(&mut self) {
+        if std::mem::take(&mut self.is_watching)
+            && let Some(folder) = self.existing_folder()
+        {
+            _ = fs::remove_file(folder.join(INSTRUCTIONS));
+        }
+    }
+}
+
+/// A share in the folder of an [`Undo`].
+pub(crate) struct UndoLease {
+    folder: PathBuf,
+    lock: File,
+}
+
+impl UndoLease {
+    fn create(parent: &Path) -> io::Result<Self> {
+        DirBuilder::new().recursive(true).mode(0o700).create(parent)?;
+        let folder = parent.canonicalize()?.join(format!("rollbook-undo-{}", uuid::Uuid::new_v4()));
+        DirBuilder::new().mode(0o700).create(&folder)?;
+        Self::take(&folder)
+    }
+
+    pub(crate) fn take(folder: &Path) -> io::Result<Self> {
+        let lock = File::open(folder)?;
+        lock.lock_shared()?;
+        Ok(Self { folder: folder.to_owned(), lock })
+    }
+}
+
+impl Drop for UndoLease {
+    fn drop(&mut self) {
+        // Unlock first, or two that end together could each leave it to the other.
+        if self.lock.unlock().is_err() || self.lock.try_lock().is_err() {
+            return;
+        }
+        let instructions = fs::read(self.folder.join(INSTRUCTIONS)).ok();
+        let saved = instructions.and_then(|bytes| rmp_serde::from_slice::<Saved>(&bytes).ok());
+        // If the copies cannot be put back, they may be all that is left.
+        if saved.is_none_or(|saved| saved.restore(Some(&self.folder)).is_ok()) {
+            _ = saved::remove(&self.folder);
+        }
+    }
+}
