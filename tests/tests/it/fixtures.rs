@@ -15,10 +15,10 @@ fn fixtures() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("fixtures")
 }
 
-/// The bundles and every file of the store.
+/// The bundles and every file of the stores.
 fn frozen() -> Vec<PathBuf> {
     let mut files = files_below(&fixtures());
-    files.retain(|path| is_session(path) || path.starts_with(fixtures().join("store")));
+    files.retain(|path| is_session(path) || path.strip_prefix(fixtures()).unwrap().iter().any(|name| name == "store"));
     files
 }
 
