@@ -1,10 +1,11 @@
-//! The repositories inside the working folder. Git runs their hooks outside the sandbox, as it does the folder's own.
+//! The repositories inside and around the working folder. Git runs their hooks outside the sandbox, as it does the
+//! folder's own.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use super::rules::git_folders;
+use super::rules::{PROTECTED_NAMES, git_folders};
 
 /// Each takes two mounts or more, and bubblewrap has room for about 3,000.
 const MAX_CLONES: usize = 1000;
@@ -73,5 +74,9 @@ fn search(top: &Path) -> Found {
         }
     }
     clones.sort();
-    Ok(clones.iter().flat_map(|clone| [clone.join(".git")].into_iter().chain(git_folders(clone))).collect())
+    let inside = clones.iter().flat_map(|clone| [clone.join(".git")].into_iter().chain(git_folders(clone)));
+    // The project's top may be above the working folder and still in a writable root, such as /tmp.
+    let in_folder =
+        |folder| PROTECTED_NAMES.map(|name| Path::join(folder, name)).into_iter().chain(git_folders(folder));
+    Ok(inside.chain(top.ancestors().skip(1).flat_map(in_folder).filter(|path| path.exists())).collect())
 }

@@ -10,7 +10,7 @@ use std::path::{Component, Path, PathBuf};
 use super::Confinement;
 
 /// What is read-only in each writable root, because programs outside the sandbox act on it.
-const PROTECTED_NAMES: [&str; 3] = [".git", ".rollbook", ".agents"];
+pub(super) const PROTECTED_NAMES: [&str; 3] = [".git", ".rollbook", ".agents"];
 
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;

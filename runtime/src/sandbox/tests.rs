@@ -123,6 +123,10 @@ fn the_repositories_below_a_folder_are_those_of_the_turn_s_start() {
     assert_eq!(clones.protected().unwrap(), before);
     clones.end_turn();
     assert!(clones.protected().unwrap().contains(&site.project.join("store/.git")));
+    assert_eq!(
+        Clones::below(&site.project.join("store/modules")).protected().unwrap(),
+        [site.project.join("store/.git")]
+    );
 }
 
 #[test]
