@@ -4,6 +4,7 @@
 //! It is kept in an extended attribute of the file, or in the store where the file system has none.
 
 use std::fs::File;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::XattrFlags;
@@ -28,7 +29,8 @@ pub(super) fn set(file: &File, mark: &str) -> bool {
 pub(super) fn keep_in_store(store: &Store, target: &Path, mark: &str) {
     let path = path_in_store(store, target);
     let kept = files::create_folder(files::folder_of(&path));
-    if let Err(error) = kept.and_then(|()| std::fs::write(&path, mark).doing("write", &path)) {
+    let write = |file: &mut File| file.write_all(mark.as_bytes()).doing("write", &path);
+    if let Err(error) = kept.and_then(|()| files::replace(&path, write)) {
         tracing::debug!(%error, "an output was not marked");
     }
 }
