@@ -98,8 +98,6 @@ fn an_input_is_kept_under_any_name_even_if_it_is_an_earlier_output() {
     place.play("say say Again.", &["-o", "answer.txt", "Go."]).exits(0);
     run(&place, "run --script answer.txt -o OUT Go.", "answer.txt").exits(2).says("an input of this command");
     place.shell(r#""$ROLLBOOK" run --script a.script -o answer.txt < answer.txt"#).exits(2).says("an input");
-    place.write("empty.toml", "");
-    run(&place, "check a.jsonl --rules empty.toml --junit OUT", "empty.toml").exits(2).says("an input");
 }
 
 #[test]

@@ -64,7 +64,7 @@ impl Store {
             }
             Err(error) => return Err(error).doing("open", &path),
         };
-        let mut freed = Freed::default();
+        let mut freed = self.remove_private_copies(id)?;
         freed.delete(&path)?;
         files::sync_name(&path)?;
         if no_import.is_some() {
@@ -88,6 +88,7 @@ impl Store {
     /// # Errors
     /// If a log is damaged or cannot be read, since it might name any blob. Nothing is deleted then.
     pub fn collect(&self, wait: impl FnOnce() -> bool) -> Result<Option<Freed>> {
+        self.sweep_private_copies();
         let (shared, mut freed) = (Shared::of_store(&self.home), Freed::default());
         if !shared.folder().exists() {
             return Ok(Some(freed));

@@ -62,7 +62,7 @@ impl Store {
     /// Whether `resolved`, a path with no link in it, is in one of the folders that only the store writes.
     pub(crate) fn holds(&self, resolved: &Path) -> bool {
         let blobs = crate::log::Shared::of_store(&self.home).folder().to_owned();
-        let folders = [self.folder(), blobs, self.catalog(), self.home.join(TEMPORARY)];
+        let folders = [self.folder(), blobs, self.catalog(), self.home.join(TEMPORARY), self.home.join("private")];
         folders.iter().any(|folder| folder.canonicalize().is_ok_and(|folder| resolved.starts_with(folder)))
     }
 

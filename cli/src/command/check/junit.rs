@@ -96,6 +96,8 @@ fn described(finding: &Finding<String>) -> String {
 
 /// XML cannot hold most control characters even as references, so they are spelt out as they are for a terminal.
 fn escaped(text: &str) -> String {
+    // A finding quotes its session, and a report is uploaded from CI.
+    let text = crate::sharing::masked(text.to_owned());
     let mut escaped = String::with_capacity(text.len());
     for character in Line::from(text).render(false).chars() {
         match character {

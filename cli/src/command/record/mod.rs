@@ -15,6 +15,7 @@ use super::client::vendors::{ANTHROPIC, OPENAI, VENDORS, variable};
 use super::client::{self, Client};
 use super::serve::{Listening, announce};
 use crate::failure::{Failure, Result};
+use crate::sharing::{Reach, Redaction};
 use crate::signals::Signals;
 use crate::view::{count, invocation, quoted};
 use crate::{App, Status, sessions};
@@ -27,17 +28,25 @@ pub(crate) struct Arguments {
     upstream: Vec<String>,
     #[command(flatten)]
     listening: Listening,
-    /// Also write the session to this file, as a bundle
+    /// Also write the session to this file, as a bundle with its secrets replaced
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    redaction: Redaction,
     /// A client to run against the proxy. Without one, the proxy runs until it is signalled
     #[arg(last = true, value_name = "COMMAND")]
     command: Vec<OsString>,
 }
 
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
-    let output = arguments.output.as_ref().map(|path| app.output_guard().check(path, OutputFormat::Bundle));
-    let output = output.transpose()?;
+    let guard = app.output_guard().inputs(&arguments.redaction.pattern_files);
+    let output = arguments.output.as_ref().map(|path| guard.check(path, OutputFormat::Bundle)).transpose()?;
+    if output.is_none() && arguments.redaction.is_asked_for() {
+        return Err(Failure::new("only the file that -o names is redacted, and the store keeps the exact session")
+            .hint("add -o FILE"));
+    }
+    // A bad pattern must not cost a run.
+    arguments.redaction.finder()?;
     let (ran, recorded) = crate::agent::block_on(async {
         let mut signals = Signals::listen()?;
         let listener = arguments.listening.bind(app).await?;
@@ -72,8 +81,11 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         let trace = app.store.find(id)?.read()?;
         is_saved = !output.replaces_file() || (succeeded && was_answered(&trace));
         if is_saved {
-            trace.write_bundle(output)?;
-            app.err.line(format!("Wrote {}", output.path().display()));
+            arguments.redaction.around(app, &trace, Reach::Replay, |app, shared| {
+                shared.write_bundle(output)?;
+                app.err.line(format!("Wrote {}", output.path().display()));
+                Ok(())
+            })?;
         } else {
             warn_of_kept_file(app, output, &short);
         }

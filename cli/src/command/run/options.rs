@@ -70,7 +70,7 @@ pub(crate) struct Options {
     /// Attach an image to the prompt
     #[arg(short, long = "image", value_name = "FILE")]
     pub(super) images: Vec<PathBuf>,
-    /// Ask the provider for a final answer that fits this JSON Schema
+    /// Require a final answer that fits this JSON Schema; one that does not is retried once
     #[arg(long, value_name = "FILE")]
     output_schema: Option<PathBuf>,
     /// Also write the final answer to this file

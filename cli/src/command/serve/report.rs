@@ -27,7 +27,8 @@ impl ReportFile {
 
     pub(super) fn write(self, report: &impl serde::Serialize) -> Result<()> {
         let Some(output) = self.0 else { return Ok(()) };
-        let json = serde_json::to_string(report).map_err(Failure::new)?;
+        // A divergence quotes both requests, and a report is uploaded from CI.
+        let json = crate::sharing::masked(serde_json::to_string(report).map_err(Failure::new)?);
         output.write_bytes(format!("{json}\n").as_bytes())?;
         Ok(())
     }

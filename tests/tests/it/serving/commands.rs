@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use rustix::process::{Pid, Signal};
 
 use super::rig::Running;
-use crate::support::{Place, Ran, wait_until};
+use crate::support::{Place, Ran, unpacked, wait_until};
 
 /// Rollbook's own agent is the client, with a store of its own. Its prompt is `$1`.
 pub(super) const AGENT: &str = r#"export ROLLBOOK_HOME="$HOME/agent"
@@ -89,4 +89,27 @@ fn a_failed_recording_leaves_the_earlier_file_and_a_good_one_replaces_it() {
     record("say Non.", "../new.rollbook", &fails).exits(1).says("Wrote ../new.rollbook");
     record("say Oui.", "../séance.rollbook", AGENT).exits(0);
     place.run(&["show", "../séance.rollbook"]).exits(0).says("Oui.");
+}
+
+#[test]
+fn a_recording_and_a_report_are_redacted_and_the_recording_still_replays() {
+    let token = ["ghp", "MadeUp0123456789abcdefghijklmnopqrst"].join("_");
+    let prompt = format!("Push with {token}");
+    let place = Place::new();
+    let record = |options: &[&str]| {
+        let upstream = Running::script(&place, "say Fait.");
+        let url = format!("http://127.0.0.1:{}/v1", upstream.port);
+        let client = ["-o", "../séance.rollbook", "--", "sh", "-c", AGENT, "sh", &prompt];
+        place.run(&[&["record", "--upstream", &url], options, &client].concat())
+    };
+    let holds_token = || String::from_utf8_lossy(&unpacked(&place.root().join("séance.rollbook"))).contains(&token);
+    record(&["--redact-pattern", "("]).exits(2).never_says("Fait.");
+    record(&[]).exits(0).says("Redacted 1 value");
+    assert!(!holds_token());
+    replay(&place, &[], AGENT, &prompt).exits(0).says("Served 1 of 1");
+    record(&["--keep-secrets"]).exits(0);
+    assert!(holds_token());
+    replay(&place, &["--report", "../report.json"], AGENT, &format!("Pull with {token}")).exits(1);
+    let report = place.read("../report.json").unwrap();
+    assert!(report.contains("Pull with") && !report.contains("MadeUp0123"), "{report}");
 }
