@@ -10,6 +10,8 @@ use super::scrub::Scrub;
 
 /// The most that stands before a record of a binary file, to give its length and its id.
 const HEADER_BYTES: usize = 64;
+/// No importer reads a larger line or document.
+const MAX_PART_BYTES: usize = 512 << 20;
 
 /// Masks each file, and gives `take` each part of it in order, with the line that the part starts on.
 pub(super) fn mask(trace: &Trace, scrub: &mut Scrub, mut take: impl FnMut(&Scrub, Position, &[u8])) -> Result<()> {
@@ -56,15 +58,10 @@ fn mask_framed(scrub: &mut Scrub, bytes: &mut [u8]) {
 
 /// JSON Lines come a line at a time. Anything else comes whole, since a secret may have several lines.
 fn parts(mut content: impl BufRead, whole: bool, mut visit: impl FnMut(&mut [u8])) -> io::Result<()> {
-    // A compressed file that was cut short is read as far as it goes.
-    let tolerant = |read: io::Result<usize>| match read {
-        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(false),
-        read => read.map(|len| len > 0),
-    };
     let mut part = Vec::new();
-    let mut more = tolerant(content.read_until(b'\n', &mut part))?;
+    let mut more = read_part(&mut content, Some(b'\n'), &mut part)?;
     if whole || !is_document(&part) {
-        tolerant(content.read_to_end(&mut part))?;
+        read_part(&mut content, None, &mut part)?;
         let has_records = !whole && !is_document(&part) && part.split(|byte| *byte == b'\n').any(is_document);
         part.split_inclusive_mut(|byte| has_records && *byte == b'\n').for_each(visit);
         return Ok(());
@@ -72,9 +69,33 @@ fn parts(mut content: impl BufRead, whole: bool, mut visit: impl FnMut(&mut [u8]
     while !part.is_empty() {
         visit(&mut part);
         part.clear();
-        more = more && tolerant(content.read_until(b'\n', &mut part))?;
+        more = more && read_part(&mut content, Some(b'\n'), &mut part)?;
     }
     Ok(())
+}
+
+/// Adds `content` to `part` up to and with `last`, or else all of it, and says whether there may be more.
+fn read_part(content: &mut impl BufRead, last: Option<u8>, part: &mut Vec<u8>) -> io::Result<bool> {
+    loop {
+        let buffer = match content.fill_buf() {
+            Ok([]) => return Ok(false),
+            // A compressed file that was cut short is read as far as it goes.
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(false),
+            buffer => buffer?,
+        };
+        let end = last.and_then(|last| memchr::memchr(last, buffer));
+        let len = end.map_or(buffer.len(), |at| at + 1);
+        if part.len() + len > MAX_PART_BYTES || part.try_reserve(len).is_err() {
+            return Err(io::Error::other(
+                "a line of it is too large to search for secrets; --keep-secrets skips the search",
+            ));
+        }
+        part.extend_from_slice(&buffer[..len]);
+        content.consume(len);
+        if end.is_some() {
+            return Ok(true);
+        }
+    }
 }
 
 /// The session that the masked files hold.

@@ -1,20 +1,12 @@
 //! Secrets that are given to a name such as `password`, in any language's syntax.
 //!
-//! Source code is full of `token = next()`, so the value, and the way that it is written, must look the part too.
-//!
-//! | Written as | Is a secret if |
-//! | --- | --- |
-//! | `NAME=value`, `?name=value`, `;Name=value`, `--name value` | It is no placeholder, path or call |
-//! | `name: "value"`, `("NAME", "value")`, `<name>value</name>` | It is also no sentence and no identifier |
-//! | `name: value`, `name = value` | It also ends its line, or has both letters and digits |
-//! | `name value`, `name is value` | It has both letters and digits |
+//! This module finds the value that stands after a name. [`Assigned`] judges it.
 
 use std::ops::Range;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-
+use super::assigned::{Assigned, Style};
 use super::name::{self, Credential, is_among};
-use super::{Found, value};
+use super::{Found, url, value};
 
 /// Every name that can hold a credential has one of these in it, in some case.
 pub(super) const CUES: &str = "pass pw psw psk token secret cred key auth bearer _pat -pat jwt cookie salt pepper \
@@ -25,20 +17,6 @@ const QUERY_NAMES: &str = "sig signature x-amz-signature x-goog-signature key";
 const COOKIE_ATTRIBUTES: &str = "domain expires max-age path priority samesite";
 const MAX_NAME_BYTES: usize = 128;
 const MAX_VALUE_BYTES: usize = 16 << 10;
-
-/// How a value is written.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Style {
-    /// In an environment variable, an option or a query, where a value is never an expression.
-    Literal,
-    Quoted,
-    /// Without quotes, up to the end of its line.
-    Line,
-    /// Without quotes, among other things.
-    Inline,
-    /// After nothing but a space, as in prose.
-    Spoken,
-}
 
 /// A name in a text.
 pub(super) struct Name<'a> {
@@ -67,15 +45,24 @@ impl<'a> Name<'a> {
         !self.bytes().iter().any(u8::is_ascii_lowercase)
     }
 
-    /// Whether it stands as a setting does in YAML, a header or an INI file. An assignment in code is indented.
+    /// Whether an assignment to it stands as in an INI file. One in code is indented, or has a keyword before it.
     fn is_a_setting(&self) -> bool {
-        let is_assigned = skip_spaces(&self.text[self.range.end..]).starts_with(b"=");
-        let starts_line = matches!(
-            self.text[..self.range.start],
-            [] | [.., b'\n' | b'\t' | b'+' | b':' | b'"' | b'\''] | [.., 0x80..=0xFF]
-        );
-        let is_member = self.bytes().starts_with(b"self.") || self.bytes().starts_with(b"this.");
-        !is_assigned || (starts_line && !is_member)
+        // A listing or a patch puts a number or a mark in front, and a string has a quote there.
+        let before = self.text[..self.range.start].last();
+        let starts_line = before.is_none_or(|byte| b"\n\t+:\"'".contains(byte) || !byte.is_ascii());
+        starts_line && !self.bytes().starts_with(b"self.") && !self.bytes().starts_with(b"this.")
+    }
+
+    /// Whether it is the first word of a line that has only one more, which `rest` starts with.
+    fn is_a_directive(&self, rest: &[u8]) -> bool {
+        let before = self.text[..self.range.start].iter().rfind(|byte| !matches!(byte, b' ' | b'\t'));
+        let after = rest.iter().take(MAX_NAME_BYTES).find(|byte| **byte <= b' ');
+        before.is_none_or(|byte| *byte == b'\n') && after.is_none_or(|byte| matches!(byte, b'\r' | b'\n'))
+    }
+
+    /// Whether nothing but `=` stands between it and its value at `start`.
+    fn has_tight_sign(&self, start: usize) -> bool {
+        self.text[self.range.end..start] == *b"="
     }
 
     fn position(&self, rest: &[u8]) -> usize {
@@ -92,28 +79,34 @@ impl<'a> Name<'a> {
                 return;
             }
         }
-        let Some(credential) = self.credential(style) else { return };
+        let credential = self.credential(rest, style);
+        if credential.is_none() && !name::is_webhook(self.bytes()) {
+            return;
+        }
         let Some((range, style)) = self.value(rest, style) else { return };
-        if self.is_secret(credential, &self.text[range.clone()], style) {
+        let value = &self.text[range.clone()];
+        if let Some(token) = url::webhook_token(self.bytes(), value) {
+            found.push(Found { kind: "webhook", range: range.start + token.start..range.start + token.end });
+        } else if credential.is_some_and(|it| Assigned { name: self.bytes(), value, style }.is_secret(it)) {
             found.push(Found { kind: "assigned secret", range });
         }
     }
 
-    fn credential(&self, style: Style) -> Option<Credential> {
+    /// What the name stands for where it is. `rest` starts with its value.
+    fn credential(&self, rest: &[u8], style: Style) -> Option<Credential> {
         let name = self.bytes();
+        let is_literal = style == Style::Literal;
+        let is_listed =
+            || self.follows(b";&?") || rest.iter().take(64).take_while(|it| **it > b' ').any(|it| *it == b';');
         match name::credential(name) {
-            _ if self.follows(b"?&;") && style == Style::Literal && is_among(name, QUERY_NAMES) => {
-                Some(Credential::Ambiguous)
-            }
-            Some(Credential::Ambiguous) if is_among(name, "pwd pass pw") && self.follows(b";&?") => {
-                Some(Credential::Password)
-            }
-            Some(Credential::Ambiguous) if is_among(name, "--pass -pass --pwd -pw") => Some(Credential::Password),
-            Some(Credential::Ambiguous)
-                if style == Style::Literal && (name.ends_with(b"_KEY") || name.ends_with(b"_PAT")) =>
-            {
-                Some(Credential::Token)
-            }
+            _ if is_literal && self.follows(b"?&;") && is_among(name, QUERY_NAMES) => Some(Credential::Ambiguous),
+            Some(Credential::Ambiguous) => Some(match name {
+                b"PASS" if is_literal => Credential::Password,
+                b"psk" | b"--pass" | b"-pass" | b"--pwd" | b"-pw" => Credential::Password,
+                _ if is_among(name, "pwd pass pw") && style != Style::Spoken && is_listed() => Credential::Password,
+                _ if is_literal && (name.ends_with(b"_KEY") || name.ends_with(b"_PAT")) => Credential::Token,
+                _ => Credential::Ambiguous,
+            }),
             credential => credential,
         }
     }
@@ -123,7 +116,7 @@ impl<'a> Name<'a> {
         let name = self.bytes();
         let rest = &self.text[self.range.end..];
         if let Some(value) = paired_value(rest) {
-            return Some((value, if rest.starts_with(b"<") { Style::Quoted } else { Style::Line }));
+            return Some((value, if rest.starts_with(b"<") { Style::Quoted } else { Style::Setting }));
         }
         let is_quoted = self.follows(b"\"'");
         let closed = if let (true, [b'"' | b'\'', rest @ ..]) = (is_quoted, rest) { rest } else { rest };
@@ -135,14 +128,21 @@ impl<'a> Name<'a> {
             ([b'=', rest @ ..], _) if self.is_variable() || self.follows(b"?&;") || name.starts_with(b"-") => {
                 Some((rest, Style::Literal))
             }
-            (_, [b':', rest @ ..]) => Some((after_type_or_block(skip_spaces(rest)), Style::Line)),
-            (_, [b'=', rest @ ..]) => Some((skip_spaces(rest), Style::Line)),
+            (_, [b':', rest @ ..]) => Some((after_type_or_block(skip_spaces(rest)), Style::Setting)),
+            (_, [b'=', rest @ ..]) if self.is_a_setting() && !is_quoted => Some((skip_spaces(rest), Style::Setting)),
+            ([b'=', rest @ ..], _) if !rest.starts_with(b" ") && self.follows(b" =") => Some((rest, Style::Argument)),
+            (_, [b'=', rest @ ..]) => Some((skip_spaces(rest), Style::Inline)),
+            ([b' ', attributes @ ..], _) if self.follows(b"<") => {
+                let end = attributes.iter().take(MAX_NAME_BYTES).position(|byte| *byte == b'>')?;
+                Some((&attributes[end + 1..], Style::Quoted))
+            }
             ([b'>', rest @ ..], _) if self.follows(b"<:") => Some((rest, Style::Quoted)),
             (_, [b',', rest @ ..]) if is_quoted && (is_argument || name.starts_with(b"--")) => {
                 Some((rest.trim_ascii_start(), Style::Quoted)).filter(|(rest, _)| starts_with_quote(rest))
             }
             ([b'(', rest @ ..], _) if starts_with_quote(rest) && is_setter(name) => Some((rest, Style::Quoted)),
-            ([b' ' | b'\t', ..], rest) if name.starts_with(b"-") && name.len() > 2 => Some((rest, Style::Inline)),
+            ([b' ' | b'\t', ..], rest) if name.starts_with(b"-") && name.len() > 2 => Some((rest, Style::Argument)),
+            ([b' ' | b'\t', ..], rest) if self.is_a_directive(rest) => Some((rest, Style::Directive)),
             ([b' ' | b'\t', ..], rest) => Some((rest.strip_prefix(b"is ").unwrap_or(rest), Style::Spoken)),
             _ => None,
         }
@@ -152,8 +152,11 @@ impl<'a> Name<'a> {
     fn value(&self, rest: &'a [u8], style: Style) -> Option<(Range<usize>, Style)> {
         let start = self.position(rest);
         let until = |from: usize, ends: &[u8]| {
-            let len = rest[from..].iter().take(MAX_VALUE_BYTES).take_while(|it| **it >= b' ' && !ends.contains(it));
-            from + len.count()
+            // A quote in the middle of a word was escaped, and ends nothing.
+            let is_inner =
+                |at: usize| starts_with_quote(&rest[at..]) && rest.get(at + 1).is_some_and(u8::is_ascii_alphanumeric);
+            let last = rest.len().min(MAX_VALUE_BYTES).max(from);
+            (from..last).find(|at| rest[*at] < b' ' || (ends.contains(&rest[*at]) && !is_inner(*at))).unwrap_or(last)
         };
         let opening = match rest {
             [b'"' | b'\'' | b'`', ..] => 1,
@@ -163,7 +166,7 @@ impl<'a> Name<'a> {
         if opening > 0 {
             let end = until(opening, &rest[opening - 1..opening]);
             // In `"Password: " + input`, the quote ends a string and starts none.
-            let is_value = end > opening && rest[opening] != b' ' && !b",;)".contains(&rest[opening]);
+            let is_value = end > opening && rest[opening] != b' ' && !b",;)]}".contains(&rest[opening]);
             let style = match style {
                 Style::Literal => Style::Literal,
                 Style::Spoken if !self.is_variable() || rest[opening - 1] == b'`' => Style::Spoken,
@@ -175,15 +178,32 @@ impl<'a> Name<'a> {
             Style::Quoted => (Some(until(0, b"<")).filter(|end| rest[*end..].starts_with(b"</"))?, style),
             Style::Literal if self.follows(b"?&") => (until(0, b" \"'`\\&#<>)"), style),
             Style::Literal if self.follows(b";") => (until(0, b" \"'`\\;&"), style),
-            Style::Line => {
-                let line = &rest[..until(0, b"")];
+            // The first pair of a connection string, or of several settings in one line.
+            Style::Setting if self.has_tight_sign(start) && rest.get(until(0, b" ;")) == Some(&b';') => {
+                (until(0, b";"), Style::Argument)
+            }
+            Style::Setting if self.has_tight_sign(start) && rest.get(until(0, b" ,")) == Some(&b' ') => {
+                (until(0, b" \"'`\\"), Style::Argument)
+            }
+            Style::Setting => {
+                let line = &rest[..until(0, b" ")];
+                let more = rest[line.len()..].iter().take(MAX_NAME_BYTES).take_while(|byte| **byte >= b' ').count();
+                let line = &rest[..line.len() + more];
                 let line = memchr::memmem::find(line, b" #").map_or(line, |at| &line[..at]).trim_ascii_end();
-                let is_all_value = !line.iter().any(|byte| b" \"'`\\".contains(byte)) || value::is_passphrase(line);
+                let is_all_value = !line.iter().any(|byte| b" \"'`\\".contains(byte))
+                    || (value::is_passphrase(line)
+                        && line.iter().all(|byte| byte.is_ascii_lowercase() || *byte == b' '));
                 if is_all_value && !matches!(line.last(), Some(b',' | b';' | b':' | b')' | b'}')) {
-                    (line.len(), Style::Line)
+                    (line.len(), style)
                 } else {
                     (until(0, b" \"'`\\,;"), Style::Inline)
                 }
+            }
+            Style::Argument => {
+                // In a call, the value is an expression.
+                let end = until(0, b" \"'`\\");
+                let is_in_call = rest[..end].iter().any(|byte| b",)".contains(byte));
+                (end, if is_in_call { Style::Inline } else { style })
             }
             _ => (until(0, b" \"'`\\"), style),
         };
@@ -191,63 +211,10 @@ impl<'a> Name<'a> {
             Style::Quoted => false,
             Style::Spoken => b",;)}]:.".contains(byte),
             Style::Inline => b",;)}]:".contains(byte),
-            Style::Literal | Style::Line => b",;)}]".contains(byte),
+            Style::Literal | Style::Setting | Style::Argument | Style::Directive => b",;)}]".contains(byte),
         };
         let closing = rest[..end].iter().rev().take_while(is_closing).count();
         Some((start..start + end - closing, style))
-    }
-
-    fn is_secret(&self, credential: Credential, value: &[u8], style: Style) -> bool {
-        let is_password = credential == Credential::Password;
-        let is_reference = value::is_placeholder(value) || value::is_path(value) || value::is_url(value);
-        let min_len = if is_password && style != Style::Spoken { 4 } else { 8 };
-        if value.len() < min_len || is_reference || value::is_keyword(value) || value::names_a_variable(value) {
-            return false;
-        }
-        if style != Style::Quoted && value::is_expression(value) {
-            return false;
-        }
-        let is_one_word = !value.contains(&b' ');
-        let is_mixed = is_one_word && value::mixes_letters_and_digits(value) && !value::is_identifier(value);
-        let is_generated = value::looks_generated(value) && !value::is_identifier(value);
-        // A lexer's `token` holds any word, so that needs more than a secret's or a key's name does.
-        let is_plain_token = self.bytes().to_ascii_lowercase().ends_with(b"token") && value.len() < 16;
-        let is_pattern = value.iter().any(|byte| b"([\\".contains(byte));
-        let is_word = is_one_word && !value::is_identifier(value) && !is_plain_token && !is_pattern;
-        match (credential, style) {
-            (Credential::Ambiguous, _) => self.is_ambiguous_secret(value, style),
-            (Credential::Password, Style::Literal) => true,
-            (Credential::Token, Style::Literal) => value.len() > 9 || !value.iter().all(u8::is_ascii_digit),
-            (Credential::Password, Style::Quoted) if is_one_word => !value::repeats_a_name(value),
-            (Credential::Password, Style::Quoted | Style::Line) if !is_one_word => value::is_passphrase(value),
-            (_, Style::Quoted) => is_mixed || is_generated || is_word,
-            (_, Style::Line) => {
-                let is_snake_case = value::is_made_of_words(value) && !value.contains(&b'.') && !is_plain_token;
-                is_mixed || is_generated || ((is_word || is_snake_case) && value.len() >= 6 && self.is_a_setting())
-            }
-            (Credential::Password, Style::Inline) if self.bytes().starts_with(b"-") => {
-                is_mixed || (is_word && value.len() >= 8)
-            }
-            (_, Style::Inline) | (Credential::Password, Style::Spoken) => is_mixed || is_generated,
-            (Credential::Token, Style::Spoken) => is_generated && value.len() >= 16,
-        }
-    }
-
-    fn is_ambiguous_secret(&self, value: &[u8], style: Style) -> bool {
-        // Docker and npm keep `user:password` in base64.
-        let is_login = |plain: Vec<u8>| plain.contains(&b':') && plain.iter().all(u8::is_ascii_graphic);
-        if is_among(self.bytes(), "auth _auth") && BASE64_STANDARD.decode(value).is_ok_and(is_login) {
-            return true;
-        }
-        if is_among(self.bytes(), "pass pwd") && style != Style::Spoken {
-            return value::mixes_letters_and_digits(value) && !value.contains(&b' ') && !value::is_identifier(value);
-        }
-        // Programs call many ids and hashes a key, and those have one case.
-        let is_mixed_case = value.iter().any(u8::is_ascii_lowercase) && value.iter().any(u8::is_ascii_uppercase);
-        let is_id = !is_mixed_case && style != Style::Literal && is_among(self.bytes(), "key keys seed sessionid");
-        let is_encoded = value.iter().all(|byte| byte.is_ascii_alphanumeric() || b"+/=_-%.".contains(byte));
-        let looks_generated = value.len() >= 16 && value::looks_generated(value) && !value::is_identifier(value);
-        style != Style::Spoken && is_encoded && looks_generated && !is_id
     }
 
     /// Any cookie may be the one that logs its user in.

@@ -32,7 +32,7 @@ const fn frame(kind: &'static str, cues: &'static [&'static str], pattern: &'sta
     Frame { kind, cues, pattern, compiled: OnceLock::new() }
 }
 
-pub(super) static FRAMES: [Frame; 28] = [
+pub(super) static FRAMES: [Frame; 32] = [
     // A key that was cut off has no end, or no beginning.
     frame(
         "private key",
@@ -118,6 +118,18 @@ pub(super) static FRAMES: [Frame; 28] = [
         &["chpasswd", "cargo login", "secret set "],
         r#"\w:([^\s"']+)["']? *\| *(?:sudo )?chpasswd|\bcargo login (\w{20,})|\bgh secret set{arguments}(?:-b|--body)[ =]?{word}"#,
     ),
+    frame("cookie", &["curl "], r#"\bcurl{arguments}-b ["']?[\w-]+=([^\s;"']{8,})"#),
+    frame(
+        COMMAND,
+        &["lftp ", "vault login "],
+        r#"\blftp{arguments}-u ["']?[^\s,]+,([^\s"']+)|\bvault login ([\w.-]{16,})"#,
+    ),
+    frame(
+        COMMAND,
+        &["convertto-securestring", "net user "],
+        r#"(?i:ConvertTo-SecureString(?: -String)?) (?:"([^"$\r\n]+)"|'([^'\r\n]+)')|\bnet user \S+ (\S+) /(?i:add)"#,
+    ),
+    frame("password in SQL", &["set password"], r"(?i:set password(?: for \S+)? *= *(?:password\()?)'([^'\r\n]+)'"),
 ];
 
 impl Frame {

@@ -15,6 +15,8 @@ use super::weight::Weighted;
 const FILTER_BITS: u32 = 18;
 /// A secret that repeats itself is indexed by the first few places of each window.
 const MAX_PLACES: usize = 4;
+/// A window that this many places share finds no further secret, which must then be found by another.
+const MAX_SHARED_PLACES: usize = 64;
 /// A secret with fewer windows than this is also searched for as a whole.
 const MIN_WINDOWS: usize = 3;
 /// Up to this many whole secrets are found fastest by one search for each.
@@ -70,7 +72,8 @@ impl Known {
                 return;
             }
             let places = self.windows.entry(window).or_default();
-            if places.iter().rev().take_while(|place| place.0 == secret).count() < MAX_PLACES {
+            let own = places.iter().rev().take_while(|place| place.0 == secret).count();
+            if own < MAX_PLACES && places.len() < MAX_SHARED_PLACES {
                 places.push((secret, last));
                 self.filter[slot(window) >> 6] |= 1 << (slot(window) & 63);
                 indexed += 1;

@@ -13,6 +13,7 @@
 //! assert_eq!(text, b"psql postgres://app:REDACTED1xxxxxx@db/shop");
 //! ```
 
+mod assigned;
 mod assignment;
 mod copy;
 mod escape;

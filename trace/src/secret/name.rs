@@ -12,9 +12,10 @@ pub(super) enum Credential {
 }
 
 /// These may end a longer word, as in `PGPASSWORD` and `authtoken`.
-const PASSWORD_ENDINGS: &str = "password passwd passphrase passcode sshpass dbpass storepass keypass requirepass";
+const PASSWORD_ENDINGS: &str =
+    "password passwd passphrase passcode sshpass dbpass storepass keypass requirepass masterauth";
 const TOKEN_ENDINGS: &str = "token secret credential credentials apikey accesskey secretkey privatekey authkey";
-const PASSWORD_WORDS: &str = "pass pwd pw psw pswd psk masterauth";
+const PASSWORD_WORDS: &str = "pass pwd pw psw pswd psk";
 const TOKEN_WORDS: &str = "creds authorization bearer";
 const AMBIGUOUS_WORDS: &str = "key keys auth pat jwt cookie salt pepper secrets tokens sessionid webhook hmac seed";
 
@@ -73,6 +74,11 @@ fn word_credential(before: &[u8], word: &[u8], is_last: bool) -> Option<Credenti
         return None;
     };
     (!is_among(before, if is_key { ORDINARY_KEYS } else { ORDINARY_QUALIFIERS })).then_some(credential)
+}
+
+/// Whether `name` is that of a webhook, whose address is its secret.
+pub(super) fn is_webhook(name: &[u8]) -> bool {
+    name.windows("webhook".len()).any(|part| part.eq_ignore_ascii_case(b"webhook"))
 }
 
 /// Whether `word` is one of the words of `list`, in any case.

@@ -40,7 +40,8 @@ pub(super) fn is_token(text: &[u8]) -> bool {
     let (search, cues) = &*CUES;
     search.find_overlapping_iter(text).any(|cue| match cues[cue.pattern()] {
         Cue::Token(at, prefix) if text.starts_with(prefix.as_bytes()) => {
-            SHAPES[at].at(text, 0, prefix.len()).is_some_and(|found| found.range.end == text.len())
+            let token = SHAPES[at].word(text, 0..prefix.len()).and_then(|it| SHAPES[at].token(text, it, prefix.len()));
+            token.is_some_and(|found| found.range.end == text.len())
         }
         _ => false,
     })
@@ -53,21 +54,24 @@ pub(super) fn all(text: &[u8]) -> Vec<Found> {
     let mut is_cued = [false; FRAMES.len()];
     let mut in_urls = Vec::new();
     let mut assigned = Vec::new();
+    // Nothing is read twice for one purpose, which keeps the search linear.
+    let mut words = [const { 0..0 }; SHAPES.len()];
     let mut end_of_name = 0;
     for cue in search.find_overlapping_iter(text) {
         match cues[cue.pattern()] {
             Cue::Token(at, prefix) if text[cue.range()] == *prefix.as_bytes() => {
-                let last = tokens.last().map(|(_, found)| &found.range);
-                if last.is_none_or(|last| cue.start() <= last.start || cue.start() >= last.end) {
-                    tokens.extend(SHAPES[at].at(text, cue.start(), prefix.len()).map(|found| (at, found)));
+                let is_new = cue.start() >= words[at].end || cue.start() == words[at].start;
+                if let Some(word) = is_new.then(|| SHAPES[at].word(text, cue.range())).flatten() {
+                    words[at] = word.clone();
+                    tokens.extend(SHAPES[at].token(text, word, prefix.len()).map(|found| (at, found)));
                 }
             }
             Cue::Frame(at) => is_cued[at] = true,
             Cue::Url => in_urls.extend(url::credential(text, cue.start())),
             Cue::Name if cue.start() >= end_of_name => {
                 let name = Name::around(text, cue.start());
-                end_of_name = name.range.end;
                 name.find(&mut assigned);
+                end_of_name = name.range.end.max(assigned.last().map_or(0, |found: &Found| found.range.end));
             }
             Cue::Token(..) | Cue::Name => {}
         }

@@ -1,5 +1,7 @@
 //! Keys and tokens that say what they are by how they start.
 
+use std::ops::Range;
+
 use super::{Found, value};
 
 /// What follows a prefix: letters, digits, and these.
@@ -13,7 +15,7 @@ const CRYPT: &str = "./$=,+";
 pub(super) struct Shape(&'static str, pub(super) &'static str, &'static str, usize);
 
 /// Where several fit, the first is the one that counts.
-pub(super) const SHAPES: [Shape; 40] = [
+pub(super) const SHAPES: [Shape; 41] = [
     Shape("Anthropic key", "sk-ant-api03- sk-ant-admin01- sk-ant-oat01- sk-ant-ort01- sk-ant-", URL_SAFE, 16),
     Shape("API key", "sk-proj- sk-svcacct- sk-admin- sk-or-v1- sk-", URL_SAFE, 16),
     Shape("API key", "gsk_ xai- pplx- r8_ fw_ csk- pcsk_ lsv2_pt_ lsv2_sk_ nvapi- tvly- tgp_v1_", URL_SAFE, 30),
@@ -37,6 +39,7 @@ pub(super) const SHAPES: [Shape; 40] = [
     // These are the first lines of PEM files in base64, as Kubernetes stores them.
     Shape("private key", "LS0tLS1CRUdJTiBQUklWQVRF LS0tLS1CRUdJTiBSU0EgUFJJVkFURS", BASE64, 40),
     Shape("private key", "LS0tLS1CRUdJTiBFQyBQUklWQVRF LS0tLS1CRUdJTiBPUEVOU1NIIFBSSVZBVE", BASE64, 40),
+    Shape("Docker login", "eyJhdXRocyI6 ewoJImF1dGhzIjog ewogICJhdXRocyI6", BASE64, 20),
     Shape("password hash", "$2a$ $2b$ $2y$ $5$ $6$ $y$ $apr1$ $argon2id$ $argon2i$ pbkdf2_sha256$", CRYPT, 28),
     Shape("DigitalOcean token", "dop_v1_ doo_v1_ dor_v1_", PLAIN, 40),
     Shape("Databricks token", "dapi", PLAIN, 32),
@@ -58,14 +61,17 @@ pub(super) const SHAPES: [Shape; 40] = [
 ];
 
 impl Shape {
-    /// The token of this shape that starts at `start` with a prefix of `prefix_len` bytes, if one does.
-    pub(super) fn at(&self, text: &[u8], start: usize, prefix_len: usize) -> Option<Found> {
-        let Self(kind, _, others, min_len) = *self;
-        if !starts_a_word(&text[..start]) {
-            return None;
-        }
-        let rest = &text[start + prefix_len..];
-        let body = &rest[..rest.iter().take_while(|byte| is_in(others, **byte)).count()];
+    /// The word of `text` that starts with the `prefix` of this shape, unless that is in the middle of one.
+    pub(super) fn word(&self, text: &[u8], prefix: Range<usize>) -> Option<Range<usize>> {
+        let len = || text[prefix.end..].iter().take_while(|byte| is_in(self.2, **byte)).count();
+        starts_a_word(&text[..prefix.start]).then(|| prefix.start..prefix.end + len())
+    }
+
+    /// The token that such a `word` is, if it is one.
+    pub(super) fn token(&self, text: &[u8], word: Range<usize>, prefix_len: usize) -> Option<Found> {
+        let Self(kind, _, _, min_len) = *self;
+        let start = word.start;
+        let body = &text[start + prefix_len..word.end];
         // A full stop or a comma after it belongs to the sentence.
         let body = &body[..body.iter().rposition(|byte| !b".,".contains(byte))? + 1];
         let fits = match kind {

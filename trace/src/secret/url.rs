@@ -1,8 +1,8 @@
-//! The credentials in front of a URL's host.
+//! The credentials in a URL.
 
 use std::ops::Range;
 
-use super::{Found, value};
+use super::{Found, name, value};
 
 /// The parts of a URL in some text.
 pub(super) struct Parts {
@@ -58,4 +58,12 @@ pub(super) fn credential(text: &[u8], at: usize) -> Option<Found> {
         _ => ("password in a URL", password),
     };
     (!value::is_placeholder(&text[range.clone()])).then_some(Found { kind, range })
+}
+
+/// Where the token is in `value`, if `name` says that it is the address of a webhook.
+pub(super) fn webhook_token(name: &[u8], value: &[u8]) -> Option<Range<usize>> {
+    let start = memchr::memrchr(b'/', value).filter(|_| name::is_webhook(name) && value::is_url(value))? + 1;
+    let token = &value[start..];
+    let is_token = token.len() >= 16 && value::mixes_letters_and_digits(token) && !value::is_identifier(token);
+    (is_token && !value::is_placeholder(token)).then_some(start..value.len())
 }

@@ -45,7 +45,7 @@ pub(super) fn looks_generated(value: &[u8]) -> bool {
 }
 
 pub(super) fn is_keyword(value: &[u8]) -> bool {
-    is_switch(value) || is_among(value, KEYWORDS)
+    is_switch(value) || is_among(value, KEYWORDS) || (value.starts_with(b"0x") && value.len() <= 10)
 }
 
 pub(super) fn is_default_password(value: &[u8]) -> bool {
@@ -124,18 +124,32 @@ pub(super) fn is_expression(value: &[u8]) -> bool {
     let in_path = |byte: &&u8| byte.is_ascii_alphanumeric() || b"_.:&*!?$@".contains(byte);
     let (path, rest) = value.split_at(value.iter().take_while(in_path).count());
     // A generated password may have a bracket too, but no name before it.
+    let is_closed_early = rest.windows(2).any(|pair| pair[0] == b')' && pair[1].is_ascii_alphanumeric());
     let is_name = !mixes_letters_and_digits(path) || path.iter().any(|byte| b"_.".contains(byte));
     let is_reference =
         matches!(value, [b'&' | b'*' | b'!' | b':' | b'@' | b'-', name @ ..] if !mixes_letters_and_digits(name));
     let has_operator = [b"::", b"->", b"?."].iter().any(|operator| value.windows(2).any(|pair| pair == *operator));
     let is_open = matches!(rest, [b'(' | b'[' | b'<' | b'{']);
-    (is_name && matches!(rest, [b'(' | b'[' | b'<' | b'{', ..])) || is_open || is_reference || has_operator
+    (is_name && !is_closed_early && matches!(rest, [b'(' | b'[' | b'<' | b'{', ..]))
+        || is_open
+        || is_reference
+        || has_operator
 }
 
-/// Whether it is three or more words in small letters that do not make a sentence.
+fn has_odd_case(word: &[u8]) -> bool {
+    word[1..].iter().any(u8::is_ascii_uppercase) && word.iter().any(u8::is_ascii_lowercase)
+}
+
+/// Whether some words are a secret and no sentence: three or more in small letters, or one that is in no dictionary.
 pub(super) fn is_passphrase(value: &[u8]) -> bool {
-    let is_word = |word: &[u8]| word.len() > 2 && word.iter().all(u8::is_ascii_lowercase);
-    let mut words = value.split(|byte| *byte == b' ');
-    words.clone().count() >= 3
-        && words.all(|word| is_word(word) && !is_among(word, SENTENCE_WORDS) && !is_keyword(word))
+    let words: Vec<_> = value.split(|byte| *byte == b' ').collect();
+    let is_plain = |word: &&[u8]| word.len() > 2 && word.iter().all(u8::is_ascii_lowercase);
+    let is_odd = |word: &&[u8]| {
+        word.len() >= 6
+            && (mixes_letters_and_digits(word) || has_odd_case(word))
+            && !is_expression(word)
+            && !is_identifier(word)
+    };
+    let is_sentence = words.iter().any(|word| is_among(word, SENTENCE_WORDS) || is_among(word, KEYWORDS));
+    !is_sentence && ((words.len() >= 3 && words.iter().all(is_plain)) || words.iter().any(is_odd))
 }

@@ -3,7 +3,7 @@
 use percent_encoding::percent_decode_str;
 
 use super::name::{self, Credential};
-use super::{Finder, value};
+use super::{Finder, url, value};
 
 /// The secrets in an environment variable, or `None` if it does not look like a credential.
 ///
@@ -33,6 +33,8 @@ pub fn in_variable(name: &str, value: &str) -> Option<Vec<String>> {
     };
     let found = if value::is_path(bytes) { Vec::new() } else { Finder::default().find(bytes) };
     let mut secrets: Vec<String> = found.into_iter().filter_map(|it| value.get(it.range)).map(Into::into).collect();
+    secrets
+        .extend(url::webhook_token(name.as_bytes(), bytes).filter(|_| secrets.is_empty()).map(|it| value[it].into()));
     if !is_named && secrets.is_empty() {
         return None;
     }

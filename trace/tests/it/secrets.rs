@@ -88,6 +88,12 @@ fn a_credential_is_found_whole_in_each_of_its_usual_settings() {
         "source.setPassword(\"{}\");",
         "requests.get(url, auth=('ann', '{}'))",
         "CREATE USER ann IDENTIFIED BY '{}';",
+        "host=db user=ann password={} dbname=shop",
+        "kubectl create secret generic db --from-literal=password={}",
+        "<Password type=\"plain\">{}</Password>",
+        "Pwd={};Server=db",
+        "requirepass {}\n",
+        "lftp -u ann,{} example.org",
         "ALTER ROLE ann WITH PASSWORD '{}';",
     ];
     let tokens = [
@@ -105,7 +111,9 @@ fn a_credential_is_found_whole_in_each_of_its_usual_settings() {
         "AccountName=shop;AccountKey={};EndpointSuffix=example.org",
         "aws configure set aws_secret_access_key {}",
         "ENV NPM_TOKEN {}",
-        "requirepass {}",
+        "ALERT_WEBHOOK_URL=https://example.org/hooks/{}",
+        "define('NONCE_SALT', '{}');",
+        "curl -b sid={} localhost",
         "The password is {}.",
         "[\"--api-key\", \"{}\"]",
         "https://discord.com/api/webhooks/1234/{}",
@@ -114,6 +122,7 @@ fn a_credential_is_found_whole_in_each_of_its_usual_settings() {
     let cases = passwords.iter().flat_map(|frame| [(frame, "opensesame"), (frame, "Tr0ub4dor!3"), (frame, generated)]);
     let cases = cases.chain(tokens.iter().map(|frame| (frame, generated)));
     let odd = [
+        (&"password: {}\n", "OpenSesame"),
         (&"  db_password: {}\n", "open_sesame"),
         (&"DB_PASSWORD={}\n", "a1&b(c;d"),
         (&"passphrase: {}\n", "correct horse battery staple"),
@@ -179,6 +188,7 @@ fn code_and_placeholders_are_no_secrets() {
         "password: string\npassword: Option<String>,\nself.password = password\npassword = hashedPassword\n",
         "connect(user=user, password=db_password)\ntoken = self.tokens[0]\ntoken: TokenKind\nsecret = load_secret()",
         "    def __init__(self, password: bytes):\n        self.credentials = authorizer\n    secret = other_value\n",
+        "--- PASS: TestLogin_HTTPBackend2 (0.31s)\n    password: SecretStr\n    password: hashedPassword\n",
         "Password: must be eight characters. The password is required. input(\"Password: \") + \"x\"",
         "mysql -u root -p shop; mkdir -p build; ssh -p 2222 host; docker run -p 8080:80 mongo; psql --password -h db",
         "src/main.rs:1204:17: error, fe80:1234:ab:cd:ef01, 12:30:45, sk-learn-pipeline-example-2",
