@@ -6,11 +6,34 @@
 //! | Fits in the limits | It gets a private copy, which is kept only if the file changes |
 //! | Does not fit, or cannot be copied | It is read-only until the user approves a change |
 //!
-//! A copy serves every later call too, so a step costs one `stat` for each copied file and each read-only path.
+//! A copy serves every later call too, so a step costs at most one `stat` for each copied file and each read-only
+//! path. On Linux, a step that changes none of the copied files costs none for them.
 
 mod exempt;
+#[cfg(target_os = "linux")]
+mod notifier;
 mod read_only;
 mod survey;
+
+/// Without inotify, each file is checked at each step.
+#[cfg(not(target_os = "linux"))]
+mod notifier {
+    use std::collections::BTreeSet;
+    use std::path::{Path, PathBuf};
+
+    #[derive(Default)]
+    pub(super) struct Notifier;
+
+    impl Notifier {
+        pub(super) fn is_quiet(&mut self, _matters: impl Fn(&Path) -> bool) -> bool {
+            false
+        }
+
+        pub(super) fn invalidate(&mut self) {}
+
+        pub(super) fn watch(&mut self, _root: &Path, _folders: BTreeSet<PathBuf>) {}
+    }
+}
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -22,6 +45,7 @@ use rollbook_trace::workspace::{CopyId, Entry, Kind, PrivateCopies};
 use rollbook_trace::{Seq, Store};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat};
 
+use self::notifier::Notifier;
 use self::read_only::ReadOnly;
 use self::survey::{Plan, Size, Survey};
 use super::scan::LeftOut;
@@ -30,6 +54,8 @@ use super::{Snapshots, within};
 
 /// The earlier versions that one process keeps may take this many times the room of the current copies.
 const KEPT_FACTOR: u64 = 4;
+/// Fewer files are checked faster than watches are set up and closed.
+const MIN_FILES_TO_WATCH: usize = 200;
 
 pub(super) struct Backups {
     root: PathBuf,
@@ -43,6 +69,7 @@ pub(super) struct Backups {
     files: BTreeMap<PathBuf, Copied>,
     /// The folders in which a new file needs a copy too.
     folders: BTreeMap<PathBuf, Seen>,
+    notifier: Notifier,
     read_only: ReadOnly,
     /// What the session itself has closed to reading. It must be able to open that again, so it is not made read-only.
     closed: Vec<PathBuf>,
@@ -75,6 +102,7 @@ impl Backups {
             copies: None,
             files: BTreeMap::new(),
             folders: BTreeMap::new(),
+            notifier: Notifier::default(),
             read_only: ReadOnly::default(),
             closed: Vec::new(),
             copied_bytes: 0,
@@ -97,9 +125,16 @@ impl Backups {
     ///
     /// `left_out` has at least what the snapshots have come to leave out since the last update.
     pub(super) fn update(&mut self, left_out: Vec<LeftOut>, now: Seq) -> io::Result<()> {
-        let root = self.open_root();
-        let mut paths = self.keep_changed(root.as_ref(), now)?;
-        paths.extend(self.new_in_folders(root.as_ref()));
+        let mut paths = Vec::new();
+        let matters = |path: &Path| {
+            self.files.contains_key(path) || path.parent().is_some_and(|folder| self.folders.contains_key(folder))
+        };
+        if !self.notifier.is_quiet(matters) {
+            self.watch();
+            let root = self.open_root();
+            paths = self.keep_changed(root.as_ref(), now)?;
+            paths.extend(self.new_in_folders(root.as_ref()));
+        }
         paths.extend(self.read_only.take_changed(&self.root));
         paths.append(&mut self.closed);
         let mut wanted: BTreeMap<_, _> = paths.into_iter().map(|path| (path, false)).collect();
@@ -175,6 +210,17 @@ impl Backups {
         })
     }
 
+    fn watch(&mut self) {
+        if self.files.len() + self.folders.len() < MIN_FILES_TO_WATCH {
+            return self.notifier.invalidate();
+        }
+        let mut folders: Vec<_> = self.files.keys().filter_map(|file| file.parent()).collect();
+        folders.dedup_by_key(|folder| folder.as_os_str());
+        folders.extend(self.folders.keys().map(PathBuf::as_path));
+        let with_those_above: BTreeSet<_> = folders.into_iter().flat_map(Path::ancestors).collect();
+        self.notifier.watch(&self.root, with_those_above.into_iter().map(Path::to_owned).collect());
+    }
+
     fn open_root(&self) -> Option<OwnedFd> {
         fs::open(&self.root, OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).ok()
     }
@@ -236,6 +282,9 @@ impl Backups {
 
     fn carry_out(&mut self, plan: Plan, now: Seq) {
         let Plan { copy, watch, mut too_large, mut unreadable, .. } = plan;
+        if !watch.is_empty() {
+            self.notifier.invalidate();
+        }
         self.folders.extend(watch);
         for path in copy {
             match self.copy(&path, now).map_err(|error| error.kind()) {
@@ -272,6 +321,7 @@ impl Backups {
         };
         self.files.insert(path.to_owned(), Copied { copy: copy.map_err(io::Error::other)?, seen });
         self.copied_bytes += seen.stamp.size;
+        self.notifier.invalidate();
         Ok(())
     }
 }

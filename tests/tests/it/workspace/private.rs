@@ -74,6 +74,58 @@ fn however_an_ignored_file_is_lost_a_checkout_has_it() {
 }
 
 #[test]
+fn among_many_copies_each_version_belongs_to_its_own_calls() {
+    let place = Place::new();
+    place.write(".gitignore", "data/\n");
+    (0..300).for_each(|number| place.write(format!("app/data/{}/{number}", number % 3), "first\n"));
+    let idle = "run X=1 true";
+    let calls = [
+        idle,
+        idle,
+        "run echo again > app/data/0/0",
+        idle,
+        "run mkdir app/data/new; echo new > app/data/new/a",
+        idle,
+        "run rm app/data/0/0 app/data/new/a",
+        idle,
+        "run mv app moved",
+    ];
+    place.play(&steps(&calls), &["Go."]).exits(0);
+    let at = |call: &str, path: &str| {
+        let file = checked_out(&place, &["last", "--at", call]).remove(&PathBuf::from("app/data").join(path));
+        file.map(|(_, content)| String::from_utf8(content).unwrap())
+    };
+    let versions =
+        [at("call_3", "0/0"), at("call_4", "0/0"), at("call_8", "0/0"), at("call_6", "new/a"), at("call_9", "1/1")];
+    let expected = [Some("first\n"), Some("again\n"), None, Some("new\n"), Some("first\n")];
+    assert_eq!(versions, expected.map(|text| text.map(String::from)));
+}
+
+#[test]
+fn the_homes_of_credentials_are_never_read() {
+    let mut place = Place::new();
+    place.env.push(("HOME".into(), place.project().to_str().unwrap().into()));
+    place.write(".gitignore", ".config/\n");
+    for name in [".ssh/config", ".config/gcloud/token", ".config/editor"] {
+        place.write(name, name);
+    }
+    let calls = ["run rm .ssh/config .config/gcloud/token .config/editor"];
+    place.play(&steps(&calls), &["Go."]).exits(0);
+    assert_eq!(names(&checked_out(&place, &["last", "--at", "call_1"])), [".config", ".config/editor", ".gitignore"]);
+}
+
+#[test]
+fn removing_a_session_removes_its_copies() {
+    let place = Place::new();
+    place.write(".env", SECRET);
+    place.play(&steps(&["run rm .env"]), &["Go."]).exits(0);
+    place.run(&["gc"]).exits(0);
+    assert_eq!(copies(&place), [SECRET]);
+    place.run(&["rm", "last"]).exits(0);
+    assert_eq!(copies(&place), [""; 0]);
+}
+
+#[test]
 fn a_file_past_a_limit_of_the_snapshots_has_a_way_back_too() {
     let place = Place::new();
     place.configure("[snapshots]\nmax_file_bytes = 1000\nmax_bytes = 1500\nmax_files = 20");
