@@ -1,7 +1,5 @@
 //! `replay --live-tools` runs the recorded calls again, confined, and names the first that differs.
 
-use std::os::unix::fs::PermissionsExt;
-
 use serde_json::{Value, json};
 
 use crate::support::{Place, Ran, steps};
@@ -206,8 +204,8 @@ fn the_patch_of_a_rollouts_code_cell_is_taken_from_its_program() {
 }
 
 #[test]
-fn without_starting_files_or_bubblewrap_nothing_runs() {
-    let mut place = Place::new();
+fn without_starting_files_nothing_runs() {
+    let place = Place::new();
     place.write("../rollout.jsonl", rollout(2));
     live(&place, "../rollout.jsonl", &[]).exits(2).says("has no snapshots").says("--workspace DIR");
     place.play("say Hi.", &["Go."]).exits(0);
@@ -219,9 +217,16 @@ fn without_starting_files_or_bubblewrap_nothing_runs() {
     std::fs::remove_file(&marker).unwrap();
     place.run(&["export", "last", "-o", "../s.rollbook"]).exits(0);
     live(&place, "../s.rollbook", &[]).exits(2).says("without its workspace files").says("--workspace DIR");
-    place.write("../bin/bwrap", "#!/bin/sh\nexit 1\n");
-    std::fs::set_permissions(place.root().join("bin/bwrap"), PermissionsExt::from_mode(0o755)).unwrap();
-    place.env.push(("PATH".into(), place.root().join("bin").display().to_string()));
-    live(&place, "last", &[]).exits(2).says("install bubblewrap");
+    assert!(!marker.exists());
+}
+
+#[test]
+#[ignore = "needs user namespaces, unshare and setpriv"]
+fn without_namespaces_nothing_runs() {
+    let place = Place::new();
+    let marker = place.root().join("ran");
+    place.play(&steps(&[&format!("run touch {}", marker.display())]), &["Go."]).exits(0);
+    std::fs::remove_file(&marker).unwrap();
+    place.run_without_namespaces(&["replay", "last", "--live-tools"]).exits(2).says("run only in namespaces");
     assert!(!marker.exists());
 }
