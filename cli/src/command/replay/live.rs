@@ -42,7 +42,7 @@ fn failure(error: Error) -> Failure {
     match error {
         Error::Trace(error) => error.into(),
         Error::Runtime(rollbook_runtime::Error::NoBubblewrap) => {
-            failure.hint("install bubblewrap. Plain `replay` needs no sandbox, since it runs nothing")
+            failure.hint("allow user namespaces, or install bubblewrap. Plain `replay` needs no sandbox, since it runs nothing")
         }
         Error::Runtime(error) => error.into(),
         Error::Workspace(workspace::Error::NotRecorded(_)) => {
