@@ -5,12 +5,10 @@ use std::path::{Path, PathBuf};
 use rollbook_replay::{FakeProvider, Script};
 use rollbook_runtime::Agent;
 use rollbook_trace::Store;
+use rollbook_runtime::config::Config;
 
-use crate::config::{self, Config, read_text};
+use crate::config::{self, read_text, Flag};
 use crate::failure::{Failure, Result};
-
-/// A key that something other than `-c` sets: what sets it, the key and its value.
-pub(crate) type Flag<'a> = (&'a str, &'a str, toml::Value);
 
 /// The options that choose a model, and what it may do.
 #[derive(Clone, Default, clap::Args)]
@@ -79,7 +77,7 @@ impl Options {
             ("--ask-for-approval", "approval_policy", self.ask_for_approval.clone()),
         ];
         let flags = flags.into_iter().filter_map(|(flag, key, value)| Some((flag, key, value?.into())));
-        Config::load(home, &self.config, flags.chain(later).collect())
+        self.config.load(home, flags.chain(later).collect())
     }
 
     /// An agent that keeps its sessions in `store`, and finds the user's own instructions and rules in `home`.
@@ -133,4 +131,9 @@ pub(crate) fn runtime() -> Result<tokio::runtime::Runtime> {
 
 pub(crate) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     runtime()?.block_on(work)
+}
+
+/// Does work that reads the disk without holding up the turns that are running.
+pub(crate) async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(Failure::new)?
 }

@@ -4,7 +4,10 @@
 use std::io::ErrorKind;
 use std::path::Path;
 
-use crate::view::{BAD, DIM, Line, Out, invocation};
+use rollbook_runtime::config::ConfigError;
+use rollbook_report::text::{BAD, DIM, Line};
+
+use crate::view::{Out, invocation};
 
 pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -21,7 +24,7 @@ impl Failure {
     }
 
     pub(crate) fn io(action: &str, path: &Path, cause: &std::io::Error) -> Self {
-        Self { hint: io_hint(cause), ..Self::new(format!("cannot {action} {}: {cause}", path.display())) }
+        Self { hint: io_hint(cause.kind()), ..Self::new(format!("cannot {action} {}: {cause}", path.display())) }
     }
 
     pub(crate) fn hint(self, hint: impl Into<String>) -> Self {
@@ -61,8 +64,8 @@ impl std::fmt::Display for Failure {
     }
 }
 
-fn io_hint(cause: &std::io::Error) -> Option<String> {
-    Some(match cause.kind() {
+fn io_hint(cause: ErrorKind) -> Option<String> {
+    Some(match cause {
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
             "free some space. Nothing that was recorded is lost, and a session can be resumed".into()
         }
@@ -79,7 +82,7 @@ impl From<rollbook_trace::Error> for Failure {
         use rollbook_trace::Error;
         let failure = Self::new(&error);
         match error {
-            Error::Io { cause, .. } => Self { hint: io_hint(&cause), ..failure },
+            Error::Io { cause, .. } => Self { hint: io_hint(cause.kind()), ..failure },
             Error::NotASession { .. } => {
                 failure.hint("give a session id, a .rollbook bundle, or an agent's session file or folder")
             }
@@ -128,6 +131,23 @@ impl From<rollbook_replay::Error> for Failure {
             rollbook_replay::Error::Trace(error) => error.into(),
             rollbook_replay::Error::Runtime(error) => error.into(),
             error => Self::new(error),
+        }
+    }
+}
+
+impl From<ConfigError> for Failure {
+    fn from(ConfigError { message, details, hint, io, .. }: ConfigError) -> Self {
+        Self { message, details, hint: hint.or_else(|| io_hint(io?)) }
+    }
+}
+
+impl From<rollbook_report::page::Error> for Failure {
+    fn from(error: rollbook_report::page::Error) -> Self {
+        use rollbook_report::page::Error;
+        match error {
+            Error::Trace(error) => error.into(),
+            Error::TooLarge { .. } => Self::new(error).hint(format!("`{} show --turn N` shows a part", invocation())),
+            Error::Json(_) => Self::new(error),
         }
     }
 }

@@ -98,7 +98,7 @@ fn with_examples(command: Command, above: &str) -> Command {
 
 fn listing(root: &Command, has_examples: bool) -> String {
     let styles = Styles::default();
-    let (heading, literal, dim) = (styles.get_header(), styles.get_literal(), crate::view::DIM);
+    let (heading, literal, dim) = (styles.get_header(), styles.get_literal(), rollbook_report::text::DIM);
     let width = root.get_subcommands().map(|command| command.get_name().len()).max().unwrap_or(0);
     let job = |(job, names): (&str, &[&str])| {
         let mut text = format!("{heading}{job}:{heading:#}");

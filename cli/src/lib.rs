@@ -6,17 +6,16 @@
 mod agent;
 mod command;
 mod config;
-mod conversation;
 mod failure;
 mod help;
 mod parallel;
 mod sessions;
 mod sharing;
+mod shown;
 mod signals;
 mod telemetry;
 mod tui;
 mod view;
-mod viewer;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -91,7 +90,6 @@ impl From<bool> for Status {
 }
 
 /// Runs the command with this process's arguments. It is a library function so that the end-to-end tests can link it.
-#[doc(hidden)]
 pub fn main() -> ExitCode {
     let matches = help::described(Arguments::command()).get_matches();
     let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());

@@ -3,11 +3,12 @@
 use std::path::Path;
 
 use rollbook_trace::{Inference, Source, Trace};
+use rollbook_report::text::{Line, WARN, count};
 
 use crate::App;
 use crate::failure::{Failure, Result};
 use crate::parallel::{self, Heavy};
-use crate::view::{Line, WARN, count, invocation, quoted};
+use crate::view::{invocation, quoted};
 
 /// The argument of a command that reads one session.
 #[derive(clap::Args)]

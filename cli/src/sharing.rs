@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use rollbook_replay::redact::{self, Error, Redacted, Redactor, Secret, WorkspaceFiles};
-use rollbook_trace::secret::{Finder, Masker};
+use rollbook_core::secret::{Finder, Masker};
 use rollbook_trace::{Position, Trace};
+use rollbook_report::text::{DIM, Line, count};
 
 use crate::config::read_text;
 use crate::failure::{Failure, Result};
-use crate::view::{DIM, Line, count};
 use crate::{App, sessions};
 
 /// A refusal names at most this many files.

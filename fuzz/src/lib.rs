@@ -14,7 +14,7 @@ mod script;
 mod session;
 mod stream;
 
-use rollbook_trace::wire::Wire;
+use rollbook_core::wire::Wire;
 
 pub use self::mutate::mutate;
 

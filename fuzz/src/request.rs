@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use rollbook_trace::event::{Item, Origin};
-use rollbook_trace::wire::{self, Request, Run, Wire};
+use rollbook_core::wire::{self, Request, Run, Wire};
 use rollbook_trace::{InferenceId, Payload, Seq};
 
 use super::{WIRES, assert_json, choices};

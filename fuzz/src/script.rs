@@ -5,7 +5,7 @@
 mod source;
 
 use rollbook_trace::event::{Item, Origin, Role};
-use rollbook_trace::wire::{Reply, ReplyEnd};
+use rollbook_core::wire::{Reply, ReplyEnd};
 use rollbook_trace::{Content, ToolCall};
 
 use self::source::{Part, Script};

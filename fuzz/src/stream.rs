@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use rollbook_trace::event::{Ending, InferenceStatus, Response};
-use rollbook_trace::wire::{Decoder, Wire, unsendable};
+use rollbook_core::wire::{Decoder, Wire, unsendable};
 use rollbook_trace::{Content, InferenceId, Seq};
 
 use super::{WIRES, assert_json, choices};

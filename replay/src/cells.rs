@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use rollbook_runtime::cell::{Engine, Pause, Wake};
-use rollbook_runtime::driver::Effect;
-use rollbook_runtime::machine::Machine;
+use rollbook_runtime::cell::Engine;
+use rollbook_machine::cell::{Pause, Wake};
+use rollbook_machine::{Effect, Machine};
 use rollbook_trace::event::{Event, Record};
-use rollbook_trace::{CallId, Payload, build};
+use rollbook_trace::{CallId, Payload};
+use rollbook_core::build;
 
 /// Each cell's program, and what its open step was given.
 #[derive(Default)]

@@ -1,12 +1,13 @@
 //! Putting a mismatch into words: which field, in which request, with both sides.
 
 use rollbook_trace::event::{Event, Item, Origin, Record};
-use rollbook_trace::wire::{self, Request};
+use rollbook_core::wire::{self, Request};
 use rollbook_trace::{Content, InferenceId, Node, OwnerGraph, Payload, Seq, Trace};
 use serde_json::Value;
 
-use crate::verify::Sent;
+use crate::sent::Sent;
 use crate::{Cause, Divergence, Error, excerpt};
+use crate::cause::{cause_of_item, cause_of_kind};
 
 /// A request's members in the order in which a difference in them is reported. The conversation comes last.
 const FIRST: [&str; 4] = ["model", "instructions", "system", "tools"];
@@ -196,29 +197,6 @@ fn texts(field: String, old: &str, new: &str) -> Option<Difference> {
         now += &format!(" ({} bytes)", new.len());
     }
     (old != new).then_some(Difference { field, recorded, now })
-}
-
-pub(crate) fn cause_of_item(item: &Item) -> Cause {
-    match item.origin {
-        Origin::User | Origin::Agent => Cause::UserInput,
-        Origin::Model(_) => Cause::ModelOutput,
-        Origin::Tool(_) => Cause::ToolOutput,
-        Origin::Instructions | Origin::Hook(_) => Cause::Instructions,
-        Origin::Environment => Cause::Settings,
-        Origin::Summary => Cause::Compaction,
-        Origin::Notice => Cause::Outcome,
-        _ => cause_of_kind(&item.kind),
-    }
-}
-
-pub(crate) fn cause_of_kind(kind: &rollbook_trace::event::ItemKind) -> Cause {
-    use rollbook_trace::event::{ItemKind, Role};
-    match kind {
-        ItemKind::Message(Role::User) => Cause::UserInput,
-        ItemKind::Message(Role::Developer) => Cause::Instructions,
-        ItemKind::Result(_) => Cause::ToolOutput,
-        _ => Cause::ModelOutput,
-    }
 }
 
 fn cause_of(event: &Event) -> Cause {

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use rollbook_trace::event::Event;
 use rollbook_trace::{Content, Context, Inference, ThreadId, Trace};
 
-use crate::compare::{cause_of_item, cause_of_kind};
+use crate::cause::{cause_of_item, cause_of_kind};
 use crate::fake::{Refusal, Strict};
 use crate::report::line_of;
-use crate::verify::Sent;
+use crate::sent::Sent;
 use crate::{Cause, Divergence, Error, Report};
 
 #[derive(Default)]

@@ -5,14 +5,16 @@
 
 use std::collections::BTreeMap;
 
-use rollbook_runtime::machine::{BEHAVIOUR, Machine, Setup, breaks_in, is_decision};
+use rollbook_machine::{BEHAVIOUR, Machine, Setup, breaks_in, is_decision};
 use rollbook_trace::event::{Event, Record};
-use rollbook_trace::wire::{Decoder, Request, Wire};
-use rollbook_trace::{InferenceId, Payload, Trace, build};
+use rollbook_core::wire::{Decoder, Request, Wire};
+use rollbook_trace::{InferenceId, Payload, Trace};
+use rollbook_core::build;
 
 use crate::cells::Cells;
 use crate::compare::{self, Scene};
 use crate::{Divergence, Error, Options, Report};
+use crate::sent::Sent;
 
 /// Settings whose effect is on what a run observes.
 const OBSERVED: [&str; 8] = [
@@ -25,25 +27,6 @@ const OBSERVED: [&str; 8] = [
     "sandbox_fallback",
     "stream_idle_timeout_ms",
 ];
-
-/// The pieces of each request that no later one has been built on yet.
-#[derive(Default)]
-pub(crate) struct Sent(BTreeMap<InferenceId, Vec<Payload>>);
-
-impl Sent {
-    /// The pieces of `request`, which is sent as `id`.
-    pub(crate) fn advance(&mut self, id: InferenceId, request: &Request) -> Option<&[Payload]> {
-        let mut pieces = request.base.and_then(|base| self.0.remove(&base)).unwrap_or_default();
-        request.apply(&mut pieces)?;
-        Some(self.0.entry(id).or_insert(pieces))
-    }
-
-    /// The pieces that `request` would have.
-    pub(crate) fn peek(&self, request: &Request) -> Vec<Payload> {
-        let mut pieces = request.base.and_then(|base| self.0.get(&base)).cloned().unwrap_or_default();
-        request.apply(&mut pieces).map(|_| pieces).unwrap_or_default()
-    }
-}
 
 struct Verifier<'a> {
     trace: &'a Trace,
@@ -134,10 +117,10 @@ impl<'a> Verifier<'a> {
         }
         let applied = build!(Record { id: record.id, ..Record::new(record.seq, record.time, event) });
         match self.machine.apply(&applied) {
-            Err(rollbook_runtime::Error::IllegalEvent { reason, .. }) => {
+            Err(rollbook_machine::Error::IllegalEvent { reason, .. }) => {
                 return Ok(Some(Scene { trace: self.trace, record, sent: &self.sent }.illegal(&reason)));
             }
-            other => other?,
+            other => other.map_err(rollbook_runtime::Error::from)?,
         }
         self.cells.follow(&self.machine, &applied);
         Ok(None)
@@ -175,7 +158,7 @@ impl<'a> Verifier<'a> {
                 setup.use_latest();
             }
             for (key, value) in &self.options.overrides {
-                setup.settings.set(key, value.clone())?;
+                setup.settings.set(key, value.clone()).map_err(rollbook_runtime::Error::from)?;
             }
             // It was read from JSON, so it can be written as JSON.
             **settings = setup.to_event().unwrap_or_default();

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use rollbook_trace::Seq;
+use rollbook_machine::SettingError;
 
 /// The result of an operation on the agent.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -22,7 +23,7 @@ pub enum Error {
     Foreign { agent: String },
     #[error(
         "the session has behaviour version {found}, and this build knows versions up to {}",
-        crate::machine::BEHAVIOUR
+        rollbook_machine::BEHAVIOUR
     )]
     #[non_exhaustive]
     NewerBehaviour { found: u32 },
@@ -47,6 +48,22 @@ pub enum Error {
     NoTurnToTakeUp,
     #[error("the thread has stopped")]
     Stopped,
+}
+
+impl From<rollbook_machine::Error> for Error {
+    fn from(error: rollbook_machine::Error) -> Self {
+        match error {
+            rollbook_machine::Error::IllegalEvent { seq, reason } => Self::IllegalEvent { seq, reason },
+            rollbook_machine::Error::Foreign { agent } => Self::Foreign { agent },
+            rollbook_machine::Error::NewerBehaviour { found } => Self::NewerBehaviour { found },
+        }
+    }
+}
+
+impl From<SettingError> for Error {
+    fn from(SettingError { key, problem }: SettingError) -> Self {
+        Self::Setting { key, problem }
+    }
 }
 
 /// Says of an I/O error which path it makes unusable.

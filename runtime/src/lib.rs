@@ -18,61 +18,44 @@
 //! # Ok(()) }
 //! ```
 //!
-//! What is documented here is promised. Types that are marked non-exhaustive may gain fields and variants, and the
-//! traits may gain methods that have a default. Whatever is hidden from this documentation is for Rollbook's own
-//! crates, and may change in any release.
-#![allow(clippy::disallowed_types, clippy::disallowed_methods, reason = "only the machine must avoid them")]
+//! The modules of this crate serve Rollbook's other crates, and may change in any release.
 
-#[doc(hidden)]
+mod approver;
+mod backend;
 pub mod cell;
+pub mod config;
+pub mod conversation;
 mod credentials;
-#[doc(hidden)]
 pub mod driver;
 mod embed;
 mod error;
 mod hook;
-#[doc(hidden)]
 pub mod http;
+mod image;
+mod input;
 mod instructions;
-#[deny(clippy::disallowed_types, clippy::disallowed_methods)]
-#[doc(hidden)]
-pub mod machine;
 mod mcp;
 mod memory;
+mod memory_file;
 mod patch;
-mod policy;
 mod process;
 mod provider;
-mod role;
 mod sandbox;
-mod settings;
+mod secrets;
 mod tool;
-#[doc(hidden)]
 pub mod workspace;
 
 #[doc(no_inline)]
 pub use bytes::Bytes;
+pub use rollbook_machine::{AgentLimits, ApprovalPolicy, ApprovalRequest, AutoReview, Backend, Credentials, Features, FileEdit, Hook, McpApproval, Outgoing, PlanStep, Question, Reviewer, Role, Rules, RulesError, SandboxMode, SettingError, Settings, Snapshots, StepStatus, Switch, ToolSettings, WorkspaceWrite};
 
-pub use self::credentials::Credentials;
-pub use self::embed::{
-    Agent, ApprovalRequest, Approver, CallInfo, Consent, Control, Imposed, Input, Progress, Question, Thread, Turn,
-    TurnResult, narrate,
-};
+pub use self::approver::{Approver, Consent};
+pub use self::backend::detect_backend;
+pub use self::embed::{Agent, CallInfo, Control, Imposed, Progress, Thread, Turn, TurnResult, narrate};
 pub use self::error::{Error, Result};
-pub use self::hook::Hook;
-#[doc(hidden)]
-pub use self::instructions::{Candidate, CandidateKind, Fate};
-pub use self::mcp::{McpApproval, McpServer};
+pub use self::input::Input;
+pub use self::mcp::McpServer;
 pub use self::memory::{Memory, Note, Notes, Setback};
-pub use self::patch::FileEdit;
-pub use self::policy::{Rules, RulesError};
-pub use self::provider::{Body, BoxFuture, HttpProvider, Incoming, Outgoing, Provider};
-pub use self::role::Role;
-pub use self::sandbox::Backend;
-pub use self::settings::{
-    AgentLimits, ApprovalPolicy, AutoReview, Features, Reviewer, SandboxMode, Settings, Switch, ToolSettings,
-    WorkspaceWrite,
-};
-pub use self::tool::{PlanStep, StepStatus, Tool};
-#[doc(inline)]
-pub use self::workspace::Snapshots;
+pub use self::provider::{Body, BoxFuture, HttpProvider, Incoming, Provider};
+pub use self::secrets::Secrets;
+pub use self::tool::Tool;

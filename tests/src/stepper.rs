@@ -1,11 +1,12 @@
 //! A session whose effects a test carries out itself, in the order that it chooses.
 
 use rollbook_replay::FakeProvider;
-use rollbook_runtime::driver::{Driver, Effect, Report, Secrets, World};
-use rollbook_runtime::machine::{Setup, Surroundings};
-use rollbook_runtime::{ApprovalRequest, Backend, Consent, Outgoing, Settings};
+use rollbook_runtime::driver::{Driver, Report, World};
+use rollbook_machine::{Effect, Setup, Surroundings};
+use rollbook_runtime::{Secrets, ApprovalRequest, Backend, Consent, Outgoing, Settings};
 use rollbook_trace::event::{CallResult, Decider, Ending};
-use rollbook_trace::{CallId, Log, Medium, MemoryMedium, Seq, Timestamp, Trace};
+use rollbook_trace::{CallId, Seq, Timestamp, Trace};
+use rollbook_core::log::{Log, Medium, MemoryMedium};
 
 /// A driver over a log in memory, with a clock that ticks a millisecond each time it is read.
 pub struct Stepper {
@@ -59,7 +60,7 @@ impl Stepper {
     pub fn resume(self, setup: &Setup, prompt: &str) -> Self {
         let (trace, mut medium) = (self.trace(), MemoryMedium::default());
         medium.append(&self.medium.contents()).expect("memory");
-        let log = Log::after(&trace, medium.clone()).expect("an intact log");
+        let log = trace.continue_log(medium.clone()).expect("an intact log");
         let driver = Driver::resume(log, Queue::default(), Secrets::default(), &trace, setup).expect("a resume");
         let mut this = Self { driver, medium };
         this.say(prompt);

@@ -24,70 +24,49 @@
 //! ```
 //!
 //! This crate uses no async runtime, network or terminal.
-//!
-//! What these pages show is stable. What they hide serves Rollbook's other crates, and may change in any release.
 
-mod data;
-mod error;
-pub mod event;
+mod append;
 mod export;
-mod files;
-mod flat;
-mod flaw;
-mod id;
-mod import;
-#[doc(hidden)]
-pub mod internal;
 mod invariant;
-mod items;
-mod json;
 mod locate;
-mod log;
-mod names;
+mod not_recorded;
 mod output;
 mod owner;
-mod payload;
 mod query;
 mod recorder;
-mod reduce;
+mod rewrite;
 mod rules;
-pub mod secret;
 mod sent;
 mod source;
 mod source_lines;
 mod store;
 mod stored;
 pub mod testing;
-mod text;
 mod trace;
-pub mod wire;
 pub mod workspace;
 
-pub use bytes::Bytes;
+/// Finding what looks like a credential, and replacing it.
+pub mod secret {
+    pub use rollbook_core::secret::{BadPattern, Finder, Found, Masker, OWN_PATTERN, in_variable};
+}
 
-pub use self::error::{Error, Result};
-pub use self::flaw::{Flaw, FlawKind, Position};
-pub use self::id::{ApprovalId, CallId, CompactionId, Digest, HookId, InferenceId, Seq, ThreadId, Timestamp, TurnId};
-pub use self::invariant::{Finding, Report, Rule, Severity, Standing, check};
-pub use self::items::{Content, IMAGE_TOKENS, ToolCall, estimate_tokens};
-pub use self::log::FORMAT_VERSION;
-#[doc(hidden)]
-pub use self::log::{Log, Medium, MemoryMedium};
+/// The providers' APIs, and a request as it is stored.
+pub mod wire {
+    pub use rollbook_core::wire::{Request, Run, Wire};
+}
+
+pub use bytes::Bytes;
+pub use rollbook_core::{ApprovalId, CallId, CompactionId, Digest, HookId, InferenceId, Seq, ThreadId, Timestamp, TurnId, Activity, Approval, Breakdown, By, Call, Compaction, Context, Entry, Hook, Inference, Interval, Lifetime, Session, Stats, Tally, Thread, Timing, Turn, Warning, Error, Result, Flaw, FlawKind, Position, Severity, Content, IMAGE_TOKENS, ToolCall, estimate_tokens, FORMAT_VERSION, Payload, event};
+
+pub use self::invariant::{Finding, Report, Rule, Standing, check};
+pub use self::not_recorded::NotRecorded;
 pub use self::output::{Output, OutputFormat, OutputGuard};
 pub use self::owner::{Node, OwnerGraph, Relation};
-pub use self::payload::Payload;
-pub use self::query::{ChangedFile, Located, NotRecorded, Query, View};
+pub use self::query::{ChangedFile, Located, Query, View};
 pub use self::recorder::{Answer, Recorder};
-pub use self::reduce::{
-    Activity, Approval, Breakdown, By, Call, Compaction, Context, Entry, Hook, Inference, Interval, Lifetime, Session,
-    Stats, Tally, Thread, Timing, Turn, Warning,
-};
 pub use self::rules::{Checked, Level, RuleFileError, RuleSet, UnknownRule};
 pub use self::sent::Sent;
 pub use self::source::Source;
 pub use self::store::{Freed, Imported, Importer, RemovedFolder, Store, Summary, TemporaryFolder};
-#[doc(hidden)]
 pub use self::stored::Stored;
-#[doc(hidden)]
-pub use self::text::read_text;
 pub use self::trace::Trace;

@@ -1,6 +1,7 @@
 //! Finding the event that a person names.
 
-use crate::error::{Error, Result};
+use rollbook_core::error::{Error, Result};
+
 use crate::event::{Event, Record};
 use crate::{Seq, Trace};
 

@@ -9,8 +9,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use petgraph::Direction::{Incoming, Outgoing};
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::EdgeRef;
+use rollbook_core::words;
 
-use crate::event::{Event, HookOwner, Origin, Owner, Record, Requester, words};
+use crate::event::{Event, HookOwner, Origin, Owner, Record, Requester};
 use crate::{ApprovalId, CallId, CompactionId, Context, HookId, InferenceId, Seq, Session, ThreadId, TurnId};
 
 /// An object in the owner graph.
@@ -72,45 +73,46 @@ impl Node {
             Event::ThreadLinked { thread, .. }
             | Event::MessageSent { thread, .. }
             | Event::ResultDelivered { thread, .. }
-            | Event::ThreadClosed { thread }
+            | Event::ThreadClosed { thread, .. }
             | Event::Configured { thread, .. } => Self::Thread(*thread),
-            Event::ItemAdded { thread, item } => match item.origin {
+            Event::ItemAdded { thread, item, .. } => match item.origin {
                 Origin::Model(inference) => Self::Inference(inference),
                 Origin::Tool(call) => Self::Call(call),
                 Origin::Hook(hook) => Self::Hook(hook),
                 _ => during(*thread),
             },
             Event::InputReceived { thread, .. }
-            | Event::InterruptRequested { thread }
+            | Event::InterruptRequested { thread, .. }
             | Event::ContextReplaced { thread, .. }
             | Event::Warned { thread: Some(thread), .. } => during(*thread),
             Event::TurnEnded { turn, .. } => Self::Turn(*turn),
             Event::BytesReceived { inference, .. }
             | Event::InferenceFinished { inference, .. }
             | Event::RetryScheduled { inference, .. }
-            | Event::RetryDue { inference } => Self::Inference(*inference),
+            | Event::RetryDue { inference, .. } => Self::Inference(*inference),
             Event::CallStarted { call, .. }
             | Event::OutputReceived { call, .. }
             | Event::CallFinished { call, .. }
             | Event::CellResumed { cell: call, .. }
             | Event::CellPaused { cell: call, .. }
             | Event::CallClosed { call, .. } => Self::Call(*call),
-            Event::TimerFired { timer } if session.calls.contains_key(&CallId(*timer)) => Self::Call(CallId(*timer)),
+            Event::TimerFired { timer, .. } if session.calls.contains_key(&CallId(*timer)) => Self::Call(CallId(*timer)),
             Event::ApprovalResolved { approval, .. } => Self::Approval(*approval),
             Event::CompactionFinished { compaction, .. } => Self::Compaction(*compaction),
-            Event::SnapshotTaken { snapshot } => match snapshot.calls[..] {
+            Event::SnapshotTaken { snapshot, .. } => match snapshot.calls[..] {
                 [call] => Self::Call(call),
                 _ => Self::Session,
             },
             Event::SessionStarted { .. }
             | Event::SessionResumed { .. }
             | Event::Forked { .. }
-            | Event::SessionStopped {}
+            | Event::SessionStopped { ..}
             | Event::TimerFired { .. }
             | Event::Warned { thread: None, .. }
             | Event::HttpExchanged { .. }
             | Event::FileStored { .. }
             | Event::Unknown { .. } => Self::Session,
+            _ => unreachable!("every kind is named above"),
         }
     }
 }
@@ -152,12 +154,14 @@ impl OwnerGraph {
                 Owner::Turn(id) => Node::Turn(id),
                 Owner::Compaction(id) => Node::Compaction(id),
                 Owner::Approval(id) => Node::Approval(id),
+                _ => unreachable!("every kind is named above"),
             };
             (Node::Inference(inference.id), owner)
         }));
         owned.extend(session.calls.values().map(|call| match call.requester {
             Requester::Model(id) => (Node::Call(call.id), Node::Inference(id)),
             Requester::CodeCell(id) => (Node::Call(call.id), Node::Call(id)),
+            _ => unreachable!("every kind is named above"),
         }));
         owned.extend(
             session.approvals.values().map(|approval| (Node::Approval(approval.id), Node::Call(approval.call))),
@@ -174,6 +178,7 @@ impl OwnerGraph {
                 HookOwner::Call(id) => Node::Call(id),
                 HookOwner::Approval(id) => Node::Approval(id),
                 HookOwner::Compaction(id) => Node::Compaction(id),
+                _ => unreachable!("every kind is named above"),
             };
             (Node::Hook(hook.id), owner)
         }));

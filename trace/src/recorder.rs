@@ -4,17 +4,13 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
+use rollbook_core::error::{Error, Result};
+use rollbook_core::wire::{Request, Wire};
+use rollbook_core::log::{Log, MemoryMedium};
+use rollbook_core::build;
 
-use crate::error::{Error, Result};
-use crate::event::{
-    CallKind, CallResult, CallStatus, Decider, Event, Failure, Gap, InferenceStatus, Item, Origin, Outcome, Owner,
-    Requester, Response, Role, Scope, Settings, Trigger, Usage, Verdict,
-};
-use crate::wire::{Request, Wire};
-use crate::{
-    ApprovalId, CallId, CompactionId, Context, InferenceId, Log, MemoryMedium, Payload, Seq, Session, Store, ThreadId,
-};
-use crate::{Timestamp, ToolCall, Trace, TurnId};
+use crate::event::{CallKind, CallResult, CallStatus, Decider, Event, Failure, Gap, InferenceStatus, Item, Origin, Outcome, Owner, Requester, Response, Role, Scope, Settings, Trigger, Usage, Verdict};
+use crate::{ApprovalId, CallId, CompactionId, Context, InferenceId, Payload, Seq, Session, Store, ThreadId, Timestamp, ToolCall, Trace, TurnId};
 
 /// What the model said in one response, in order.
 #[derive(Debug, Clone, Default)]
@@ -108,16 +104,16 @@ impl Recorder {
             sent: None,
         };
         let not_recorded = vec![Gap::ToolSchemas];
-        this.append(Event::SessionStarted {
+        this.append(build!(Event::SessionStarted {
             id,
             agent: agent.into(),
             version: String::new(),
             behaviour: None,
             forked_from: None,
             not_recorded,
-        })?;
-        this.thread = ThreadId(this.append(Event::ThreadStarted { name: None, parent: None, spawned_by: None })?);
-        this.configure(Settings { model: Some(model.into()), ..Settings::default() })?;
+        }))?;
+        this.thread = ThreadId(this.append(build!(Event::ThreadStarted { name: None, parent: None, spawned_by: None }))?);
+        this.configure(build!(Settings { model: Some(model.into()), ..Settings::default() }))?;
         Ok(this)
     }
 
@@ -133,12 +129,12 @@ impl Recorder {
     }
 
     fn add(&mut self, item: Item) -> Result<()> {
-        self.append(Event::ItemAdded { thread: self.thread, item }).map(drop)
+        self.append(build!(Event::ItemAdded { thread: self.thread, item })).map(drop)
     }
 
     /// Replaces the settings: the model, system prompt, folder and so on.
     pub fn configure(&mut self, settings: Settings) -> Result<()> {
-        self.append(Event::Configured { thread: self.thread, settings: settings.into() }).map(drop)
+        self.append(build!(Event::Configured { thread: self.thread, settings: settings.into() })).map(drop)
     }
 
     /// Adds project instructions, such as the text of AGENTS.md, to the context. They outlast compactions.
@@ -148,7 +144,7 @@ impl Recorder {
 
     /// Starts work on a user's request.
     pub fn start_turn(&mut self, prompt: &str) -> Result<TurnId> {
-        let turn = TurnId(self.append(Event::TurnStarted { thread: self.thread })?);
+        let turn = TurnId(self.append(build!(Event::TurnStarted { thread: self.thread }))?);
         self.user_message(prompt)?;
         Ok(turn)
     }
@@ -184,12 +180,12 @@ impl Recorder {
         let failed =
             self.session.inferences.values().next_back().filter(|last| last.turn == Some(turn) && last.error.is_some());
         let attempt = failed.map_or(1, |last| last.attempt + 1);
-        self.append(Event::InferenceStarted { owner: Owner::Turn(turn), attempt, request }).map(InferenceId)
+        self.append(build!(Event::InferenceStarted { owner: Owner::Turn(turn), attempt, request })).map(InferenceId)
     }
 
     /// Keeps more of a response's exact bytes.
     pub fn response_bytes(&mut self, inference: InferenceId, bytes: impl Into<Bytes>) -> Result<()> {
-        self.append(Event::BytesReceived { inference, bytes: Payload::new(bytes) }).map(drop)
+        self.append(build!(Event::BytesReceived { inference, bytes: Payload::new(bytes) })).map(drop)
     }
 
     /// The model answered. Returns the answer's calls, in order.
@@ -202,7 +198,7 @@ impl Recorder {
         let output = answer.parts.iter().map(item).collect();
         self.end_inference(
             inference,
-            Response { usage: answer.usage, output, ..Response::empty(InferenceStatus::Completed) },
+            build!(Response { usage: answer.usage, output, ..Response::empty(InferenceStatus::Completed) }),
         )?;
         let mut calls = Vec::new();
         for part in answer.parts {
@@ -220,23 +216,23 @@ impl Recorder {
     }
 
     fn end_inference(&mut self, inference: InferenceId, response: Response) -> Result<()> {
-        self.append(Event::InferenceFinished { inference, response: response.into(), exchange: None }).map(drop)
+        self.append(build!(Event::InferenceFinished { inference, response: response.into(), exchange: None })).map(drop)
     }
 
     /// A call needs a person's consent.
     pub fn request_approval(&mut self, call: CallId, reason: &str) -> Result<ApprovalId> {
-        self.append(Event::ApprovalRequested { call, reason: reason.into(), grant: None }).map(ApprovalId)
+        self.append(build!(Event::ApprovalRequested { call, reason: reason.into(), grant: None })).map(ApprovalId)
     }
 
     /// The person answered. After a refusal, give the call a result with the status [`CallStatus::Denied`].
     pub fn resolve_approval(&mut self, approval: ApprovalId, verdict: Verdict) -> Result<()> {
-        self.append(Event::ApprovalResolved { approval, verdict, by: Decider::User, scope: Scope::Once, reason: None })
+        self.append(build!(Event::ApprovalResolved { approval, verdict, by: Decider::User, scope: Scope::Once, reason: None }))
             .map(drop)
     }
 
     /// A tool is about to run. Once this returns, the log will say so even after a crash.
     pub fn start_call(&mut self, call: CallId) -> Result<()> {
-        self.append(Event::CallStarted { call, access: None, grant: None })?;
+        self.append(build!(Event::CallStarted { call, access: None, grant: None }))?;
         self.log.sync()
     }
 
@@ -244,11 +240,11 @@ impl Recorder {
     pub fn finish_call(&mut self, call: CallId, result: CallResult) -> Result<()> {
         let ran = matches!(result.status, CallStatus::Succeeded | CallStatus::Failed);
         if ran && self.session.calls.get(&call).is_some_and(|call| call.start.is_none()) {
-            self.append(Event::CallStarted { call, access: None, grant: None })?;
+            self.append(build!(Event::CallStarted { call, access: None, grant: None }))?;
         }
         let images: Vec<_> = result.images.iter().map(Payload::held_text).collect();
         let item = self.open.remove(&call).map(|asked| Item::result(call, &asked, &result.output.held_text(), &images));
-        self.append(Event::CallFinished { call, result: result.into() })?;
+        self.append(build!(Event::CallFinished { call, result: result.into() }))?;
         item.map_or(Ok(()), |item| self.add(item))
     }
 
@@ -266,31 +262,31 @@ impl Recorder {
                 thread.turn.filter(|turn| self.session.turns.get(turn).is_some_and(|turn| turn.life.end.is_none()));
             (running, Context::ranges(thread.context.positions().filter(stays).map(|at| at as u32)))
         });
-        let compaction = CompactionId(self.append(Event::CompactionStarted {
+        let compaction = CompactionId(self.append(build!(Event::CompactionStarted {
             thread: self.thread,
             turn,
             trigger: Trigger::Unknown,
-        })?);
+        }))?);
         let summary = vec![Item::message(Role::User, Origin::Summary, summary, &[])];
-        self.append(Event::CompactionFinished { compaction, keep, summary, error: None })?;
+        self.append(build!(Event::CompactionFinished { compaction, keep, summary, error: None }))?;
         Ok(compaction)
     }
 
     /// A turn ended.
     pub fn end_turn(&mut self, turn: TurnId, outcome: Outcome) -> Result<()> {
-        self.append(Event::TurnEnded { turn, outcome, error: None })?;
+        self.append(build!(Event::TurnEnded { turn, outcome, error: None }))?;
         self.log.sync()
     }
 
     /// A turn failed for this reason.
     pub fn fail_turn(&mut self, turn: TurnId, error: Failure) -> Result<()> {
-        self.append(Event::TurnEnded { turn, outcome: Outcome::Failed, error: Some(error) })?;
+        self.append(build!(Event::TurnEnded { turn, outcome: Outcome::Failed, error: Some(error) }))?;
         self.log.sync()
     }
 
     /// Closes the log, and reads it back.
     pub fn finish(mut self) -> Result<Trace> {
-        self.append(Event::SessionStopped {})?;
+        self.append(build!(Event::SessionStopped {}))?;
         self.log.sync()?;
         drop(self.log);
         match self.kept {

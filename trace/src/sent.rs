@@ -1,9 +1,9 @@
 //! What the model was sent: the exact request where it was recorded, and otherwise its rebuilt conversation.
 
 use bytes::Bytes;
+use rollbook_core::error::{Error, IoContext, Result};
+use rollbook_core::wire::{self, Request};
 
-use crate::error::{Error, IoContext, Result};
-use crate::wire::{self, Request};
 use crate::{Inference, InferenceId, Payload, Trace};
 
 /// No request is larger. A few bytes of a log can name one large blob any number of times.

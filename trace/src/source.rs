@@ -4,11 +4,12 @@ use std::collections::HashSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use rollbook_core::data::Data;
+use rollbook_core::error::{Error, IoContext, Result};
+use rollbook_sources::{Finder, Group, SourceFile};
+use rollbook_core::log::{Reader, looks_like_log};
+
 use crate::Trace;
-use crate::data::Data;
-use crate::error::{Error, IoContext, Result};
-use crate::import::{self, Finder, Group, SourceFile};
-use crate::log::{Reader, looks_like_log};
 
 /// A session that has been found and not yet read.
 #[derive(Clone)]
@@ -92,7 +93,7 @@ impl Source {
     /// # Errors
     /// If its files cannot be read at all.
     pub fn read(&self) -> Result<Trace> {
-        self.read_by(import::read)
+        self.read_by(Trace::derive)
     }
 
     /// The same, with `derive` to read another agent's files, in place or imported.
@@ -179,5 +180,15 @@ impl Search {
         }
         self.seen.insert(identity);
         Ok(None)
+    }
+}
+
+impl Trace {
+    /// Reads the one session at `path`: a log, a bundle, or another agent's file or folder.
+    ///
+    /// # Errors
+    /// If `path` cannot be read, or holds no session or several.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Source::one(path.as_ref())?.read()
     }
 }

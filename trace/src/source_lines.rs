@@ -1,7 +1,8 @@
 //! The lines of the other agent's files that a session was read from.
 
+use rollbook_core::error::{IoContext, Result};
+
 use crate::Trace;
-use crate::error::{IoContext, Result};
 use crate::event::Place;
 
 const BLOCK_BYTES: u64 = 1 << 20;
@@ -11,10 +12,9 @@ impl Trace {
     ///
     /// # Errors
     /// If a file can no longer be read.
-    #[doc(hidden)]
     pub fn visit_lines(&self, mut visit: impl FnMut(Place, &[u8])) -> Result<()> {
         for (number, file) in (0..).zip(self.source_files()) {
-            let mut place = Place { file: number, line: 0 };
+            let mut place = Place::new(number, 0);
             let mut give = |line: &[u8]| {
                 place.line += 1;
                 visit(place, line.strip_suffix(b"\r").unwrap_or(line));

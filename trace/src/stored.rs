@@ -17,7 +17,6 @@ pub struct Stored<'a> {
 
 impl Trace {
     /// A reader of its payloads as they are stored.
-    #[doc(hidden)]
     pub fn stored(&self) -> Stored<'_> {
         Stored { trace: self, window: Default::default() }
     }

@@ -5,14 +5,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use rollbook_core::data::Data;
+use rollbook_core::error::{Error, IoContext, Result};
+use rollbook_core::flaw::Comparison;
+use rollbook_sources::{Events, Opened, Packed, SourceFile, pack_files};
+use rollbook_core::log::{self, Reader, Scan, Target, Workspace, Log};
+use rollbook_core::files;
 
-use crate::data::Data;
-use crate::error::{Error, IoContext, Result};
 use crate::event::{Event, Record};
-use crate::flaw::Comparison;
-use crate::import::{self, Packed, SourceFile};
-use crate::log::{self, Reader, Scan, Target, Workspace};
-use crate::{Flaw, FlawKind, Output, OutputFormat, OutputGuard, Payload, Seq, Session, Source, files};
+use crate::{Flaw, FlawKind, Payload, Seq, Session};
 
 /// A session that has been read, from a log, a bundle or another agent's files.
 ///
@@ -31,14 +32,6 @@ pub struct Trace {
 }
 
 impl Trace {
-    /// Reads the one session at `path`: a log, a bundle, or another agent's file or folder.
-    ///
-    /// # Errors
-    /// If `path` cannot be read, or holds no session or several.
-    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Source::one(path.as_ref())?.read()
-    }
-
     /// Reads a log or bundle that is in memory. `name` stands for its path in messages.
     ///
     /// # Errors
@@ -48,7 +41,7 @@ impl Trace {
     }
 
     pub(crate) fn from_log(reader: Reader) -> Result<Self> {
-        Self::from_log_by(reader, import::read)
+        Self::from_log_by(reader, Self::derive)
     }
 
     /// The same, with `derive` to read the files that the log holds if it is an import.
@@ -81,8 +74,15 @@ impl Trace {
         Self { path, records, session, flaws, comparison: None, reader: None, files }
     }
 
-    pub(crate) fn compared(self, comparison: Option<Comparison>) -> Self {
-        Self { comparison, ..self }
+    /// Derives the events of the session `id` from another agent's `files`.
+    pub(crate) fn derive(id: &str, files: Vec<Arc<SourceFile>>) -> Result<Self> {
+        let opened = Opened::of(files)?;
+        Ok(Self::of_events(&opened, opened.derive(id, None)?))
+    }
+
+    pub(crate) fn of_events(opened: &Opened, Events { records, flaws, comparison }: Events) -> Self {
+        let trace = Self::new(opened.path().to_owned(), records.unwrap_or_default(), flaws, opened.files().to_vec());
+        Self { comparison, ..trace }
     }
 
     /// The file that it was read from; of several, the first.
@@ -194,66 +194,27 @@ impl Trace {
             return Ok(0);
         }
         let before = self.records.len();
-        *self = import::read(&self.session.id, self.files.clone())?;
+        *self = Self::derive(&self.session.id, self.files.clone())?;
         Ok(self.records.len().saturating_sub(before))
     }
 
     /// How much of its log is whole frames. What follows is a torn tail.
-    #[doc(hidden)]
     pub fn intact_bytes(&self) -> u64 {
         self.reader.as_ref().map_or(0, |reader| reader.offset)
-    }
-
-    /// Writes the session and all its content to one file, less the workspace files of its snapshots. The same session
-    /// always gives the same bytes.
-    ///
-    /// # Errors
-    /// If `path` cannot be written, holds anything but an earlier bundle, or is the file that the session is read from,
-    /// or if the log is damaged. `path` is then left as it was.
-    pub fn export_bundle(&self, path: impl AsRef<Path>) -> Result<()> {
-        self.write_bundle(&OutputGuard::default().session(self).check(path, OutputFormat::Bundle)?).map(drop)
-    }
-
-    /// The same with the workspace files, from which the bundle can be checked out.
-    ///
-    /// # Errors
-    /// As for [`Trace::export_bundle`].
-    pub fn export_bundle_with_files(&self, path: impl AsRef<Path>) -> Result<()> {
-        let output = OutputGuard::default().session(self).check(path, OutputFormat::Bundle)?;
-        self.write_bundle_with_files(&output).map(drop)
-    }
-
-    /// Writes what [`Trace::export_bundle`] does to an output that has been checked, and returns its size.
-    ///
-    /// # Errors
-    /// If the output cannot be written, or the log is damaged.
-    pub fn write_bundle(&self, output: &Output) -> Result<u64> {
-        self.bundle(output, &Workspace { left_out: self.workspace_blobs(), borrowed: None })
-    }
-
-    /// The same with the workspace files.
-    ///
-    /// # Errors
-    /// As for [`Trace::write_bundle`].
-    pub fn write_bundle_with_files(&self, output: &Output) -> Result<u64> {
-        self.bundle(output, &Workspace::default())
-    }
-
-    fn bundle(&self, output: &Output, workspace: &Workspace<'_>) -> Result<u64> {
-        output.write(|out| self.copy_into(Target::Bundle, workspace, out, output.path()))
     }
 
     pub(crate) fn copy(&self, target: Target, workspace: &Workspace<'_>, path: &Path) -> Result<()> {
         files::replace(path, |file| self.copy_into(target, workspace, file, path))
     }
 
-    fn copy_into(&self, target: Target, workspace: &Workspace<'_>, out: &mut dyn Write, path: &Path) -> Result<()> {
+    pub(crate) fn copy_into(&self, target: Target, workspace: &Workspace<'_>, out: &mut dyn Write, path: &Path) -> Result<()> {
         let packed;
         let reader = match &self.reader {
             Some(reader) => reader,
             None => {
                 let draft = tempfile::tempfile().doing("create a temporary file for", path)?;
-                import::pack(self, draft.try_clone().doing("write", path)?)?;
+                let log = Log::new(draft.try_clone().doing("write", path)?);
+                pack_files(&self.session.id, &self.session.agent, &self.files, log, None)?;
                 packed = Reader::new(&self.path, Data::File(draft.into()));
                 &packed
             }
@@ -273,7 +234,7 @@ impl Trace {
     }
 
     /// The request that the event at `seq` sent, if its bytes were recorded.
-    pub(crate) fn recorded_request(&self, seq: Seq) -> Option<&crate::wire::Request> {
+    pub(crate) fn recorded_request(&self, seq: Seq) -> Option<&rollbook_core::wire::Request> {
         if let Event::InferenceStarted { request, .. } = &self.record(seq)?.event { request.as_deref() } else { None }
     }
 }

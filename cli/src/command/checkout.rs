@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use rollbook_trace::workspace::{Error, Kind, Tree};
 use rollbook_trace::{CallId, Seq, Trace};
 use serde_json::json;
+use rollbook_report::text::{Line, WARN, bytes, count};
 
 use crate::failure::{Failure, Result};
-use crate::view::{Line, WARN, bytes, count, invocation};
+use crate::view::invocation;
 use crate::{App, Status, sessions};
 
 /// How many of the files that were left out are named.

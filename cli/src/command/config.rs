@@ -1,10 +1,11 @@
 //! `rollbook config`
 
 use serde_json::{Value, json};
+use rollbook_runtime::config::Config;
+use rollbook_report::text::{BOLD, DIM, Line, PLAIN};
 
-use crate::config::{Config, Options};
+use crate::config::Options;
 use crate::failure::Result;
-use crate::view::{BOLD, DIM, Line, PLAIN};
 use crate::{App, Status, sessions};
 
 #[derive(clap::Args)]
@@ -17,7 +18,7 @@ pub(crate) struct Arguments {
 }
 
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
-    let config = Config::load(app.store.home(), &arguments.options, Vec::new())?;
+    let config = arguments.options.load(app.store.home(), Vec::new())?;
     config.rules()?;
     config.warnings.iter().for_each(|warning| sessions::warn(app, warning));
     if arguments.json {

@@ -1,14 +1,14 @@
 //! `rollbook context`
 
-use rollbook_runtime::{Candidate, CandidateKind, Fate};
+use rollbook_machine::instructions::{Candidate, CandidateKind, Fate};
 use rollbook_trace::event::{Item, ItemKind, Origin, Owner};
 use rollbook_trace::{Content, IMAGE_TOKENS, Inference, Payload, Trace, estimate_tokens};
 use serde::Serialize;
 use serde_json::value::RawValue;
+use rollbook_report::text::objects::{permissions, place, request_ending, setup, subject, title};
+use rollbook_report::text::{BOLD, DIM, Depth, GOOD, Line, WARN, count, fold, number, one_line, summary};
 
 use crate::failure::{Failure, Result};
-use crate::view::objects::{permissions, place, request_ending, setup, subject, title};
-use crate::view::{BOLD, DIM, Depth, GOOD, Line, WARN, count, fold, number, one_line, summary};
 use crate::{App, Status, sessions};
 
 #[derive(clap::Args)]

@@ -2,12 +2,13 @@
 
 use clap::Parser;
 use rollbook_replay::FakeProvider;
-use rollbook_runtime::{Agent, ApprovalPolicy, Backend, SandboxMode, Settings};
+use rollbook_runtime::{Agent, ApprovalPolicy, Backend, SandboxMode, Settings, detect_backend};
 use rollbook_trace::event::Outcome;
+use rollbook_report::text::objects::outcome_style;
+use rollbook_report::text::{BOLD, DIM, Line};
 
 use crate::failure::{Failure, Result};
-use crate::view::objects::outcome_style;
-use crate::view::{BOLD, DIM, Line, invocation, quoted};
+use crate::view::{invocation, quoted};
 use crate::{App, Status};
 
 const PROMPT: &str = "check.sh fails. Find the bug and fix it.";
@@ -79,7 +80,7 @@ fn session(app: &mut App, script: &str, instructions: &str) -> Result<String> {
     let mut settings = Settings::for_model("scripted");
     (settings.model_provider, settings.approval_policy) = ("script".into(), ApprovalPolicy::Never);
     // These commands are the demo's own, so they may run where there is no sandbox.
-    if Backend::detect(true).is_none() {
+    if detect_backend(&std::env::current_dir().unwrap_or_default(), true).is_none() {
         settings.sandbox_mode = SandboxMode::DangerFullAccess;
     }
     let provider = FakeProvider::new(script.parse().map_err(Failure::new)?);

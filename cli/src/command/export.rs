@@ -4,13 +4,13 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use rollbook_trace::{Error, Output, OutputFormat, OutputGuard, Trace, workspace};
+use rollbook_report::text::{DIM, Line, bytes, count};
+use rollbook_report::page::Page;
 
 use super::view::save;
 use crate::failure::{Failure, Result};
 use crate::sharing::{self, Reach, Redaction};
-use crate::view::{DIM, Line, bytes, count};
-use crate::viewer::{Page, Shown};
-use crate::{App, Status, sessions};
+use crate::{shown, App, Status, sessions};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -107,8 +107,8 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
             if let Some(redactor) = redactor.as_ref().filter(|_| arguments.with_files) {
                 sharing::refuse_secret_files(redactor, &trace)?;
             }
-            let shown = Shown::shared(app, &[&trace], redaction, redactor.as_mut(), arguments.with_files)?;
-            save(app, shown[0].trace(), &Page::of(&shown, None, None)?, &target)?;
+            let shown = shown::for_page(app, &[&trace], redaction, redactor.as_mut(), arguments.with_files)?;
+            save(app, &shown[0].trace, &Page::of(&shown, None, None)?, &target)?;
             redactor.iter().for_each(|redactor| redaction.report(app, &[&trace], redactor.secrets()));
         }
     }

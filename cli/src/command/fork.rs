@@ -6,11 +6,12 @@ use rollbook_replay::fork::{Change, Error, Fork};
 use rollbook_runtime::{Agent, Imposed};
 use rollbook_trace::event::{CallResult, CallStatus};
 use rollbook_trace::{Payload, Store, TemporaryFolder, Trace, workspace};
+use rollbook_report::text::objects::place;
+use rollbook_report::text::{DIM, Line, count};
 
 use super::run;
 use crate::failure::{Failure, Result};
-use crate::view::objects::place;
-use crate::view::{DIM, Line, count, invocation};
+use crate::view::invocation;
 use crate::{App, Status, sessions};
 
 #[derive(clap::Args)]

@@ -1,9 +1,10 @@
 //! `rollbook gc`
 
 use rollbook_trace::Error;
+use rollbook_report::text::{bytes, count};
 
 use crate::failure::{Failure, Result};
-use crate::view::{bytes, count, invocation};
+use crate::view::invocation;
 use crate::{App, Status};
 
 #[derive(clap::Args)]

@@ -4,10 +4,11 @@ use std::collections::HashMap;
 
 use rollbook_trace::{Node, OwnerGraph, Relation, Trace};
 use serde_json::{Value, json};
+use rollbook_report::text::objects::label;
+use rollbook_report::text::{DIM, Line};
 
 use crate::failure::Result;
-use crate::view::objects::label;
-use crate::view::{DIM, Line, Out};
+use crate::view::Out;
 use crate::{App, Status, sessions};
 
 /// How wide a title may be: in a tree it leaves room for the outcome, and in a drawing it keeps boxes small.

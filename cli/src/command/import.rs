@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, HashMap};
 use indicatif::{ProgressBar, ProgressStyle};
 use rollbook_trace::{Imported, Source};
 use serde_json::json;
+use rollbook_report::text::{BOLD, DIM, Line, count, number};
 
 use crate::failure::{Failure, Result};
 use crate::parallel::{self, Heavy};
-use crate::view::{BOLD, DIM, Line, count, number};
 use crate::{App, Status, sessions};
 
 /// Of more sessions than this, those that were there already are only counted.

@@ -3,11 +3,12 @@
 use std::cmp::Reverse;
 
 use rollbook_trace::Summary;
+use rollbook_report::text::objects::outcome_style;
+use rollbook_report::text::{BAD, BOLD, DIM, Line, bytes, date, one_line};
 
 use crate::failure::Result;
 use crate::parallel::{self, Heavy};
-use crate::view::objects::outcome_style;
-use crate::view::{BAD, BOLD, DIM, Line, bytes, date, invocation, one_line, quoted};
+use crate::view::{invocation, quoted};
 use crate::{App, Status, sessions};
 
 #[derive(clap::Args)]

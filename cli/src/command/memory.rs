@@ -1,11 +1,12 @@
 //! `rollbook memory`
 
 use rollbook_runtime::{Agent, Memory, Setback};
+use rollbook_report::text::{DIM, Line, count, one_line};
 
 use crate::agent::{self, block_on, hide_keys};
 use crate::config::read_text;
 use crate::failure::{Failure, Result};
-use crate::view::{DIM, Line, count, invocation, one_line};
+use crate::view::invocation;
 use crate::{App, Status, sessions};
 
 #[derive(clap::Args)]

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use rollbook_trace::RemovedFolder;
 use serde_json::json;
+use rollbook_report::text::{bytes, count};
 
 use crate::failure::{Failure, Result};
-use crate::view::{bytes, count, invocation};
+use crate::view::invocation;
 use crate::{App, Status, sessions};
 
 #[derive(clap::Args)]

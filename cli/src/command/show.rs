@@ -6,12 +6,13 @@ use regex::Regex;
 use rollbook_trace::event::{Outcome, Record};
 use rollbook_trace::{Seq, Summary, Timing, Trace};
 use serde_json::{Value, json};
+use rollbook_report::text::objects::belonging;
+use rollbook_report::text::timeline::{Row, Timeline};
+use rollbook_report::text::{DIM, Depth, Line, count, summary};
 
 use crate::failure::{Failure, Result};
-use crate::view::objects::belonging;
-use crate::view::timeline::{Row, Timeline};
-use crate::view::{DIM, Depth, Line, count, summary};
 use crate::{App, Status, sessions};
+use crate::view::overview;
 
 /// A session with more requests and calls than this opens as one line a turn.
 const LONG: usize = 60;
@@ -104,12 +105,12 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         }));
         return Ok(Status::Holds);
     }
-    summary::headline(&mut app.out, &trace);
+    overview::headline(&mut app.out, &trace);
     app.out.blank();
     let narrowed = filter.by_content() || arguments.turn.is_some();
     let overview = session.inferences.len() + session.calls.len() > LONG && !narrowed && !arguments.full;
     if overview {
-        summary::overview(&mut app.out, &trace);
+        overview::overview(&mut app.out, &trace);
     } else if rows(app, &filter, &trace, 0) == 0 {
         app.out.line(Line::styled(DIM, if narrowed { "Nothing matches." } else { "Nothing has happened yet." }));
     }
@@ -160,7 +161,7 @@ fn rows(app: &mut App, filter: &Filter<'_>, trace: &Trace, from: usize) -> usize
                 .collect::<Vec<_>>()
                 .join("\n");
         }
-        timeline.print(&mut app.out, row);
+        app.out.row(&timeline, row);
         printed += 1;
     }
     printed
@@ -199,7 +200,7 @@ fn follow(app: &mut App, arguments: &Arguments, trace: &mut Trace) -> Result<Sta
     }
     if !arguments.json {
         app.out.blank();
-        summary::headline(&mut app.out, trace);
+        overview::headline(&mut app.out, trace);
     }
     Ok(Status::Holds)
 }

@@ -12,11 +12,12 @@ use indicatif::{ProgressBar, ProgressStyle};
 use rollbook_replay::shrink::{self, Error, Options, Shrunk, Size, Test};
 use rollbook_trace::{RuleSet, TemporaryFolder};
 use rustix::process::{Pid, Signal, kill_process_group};
+use rollbook_report::text::{BOLD, DIM, Line, bytes, count};
 
 use crate::failure::{Failure, Result};
 use crate::sharing::Redaction;
 use crate::signals::Signals;
-use crate::view::{BOLD, DIM, Line, bytes, count, invocation, quoted};
+use crate::view::{invocation, quoted};
 use crate::{App, Status, sessions};
 
 /// A smaller session that keeps the command busy for this many times as long as the whole one did has hung it.

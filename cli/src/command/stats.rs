@@ -7,9 +7,10 @@ use std::fmt::Display;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use rollbook_trace::event::Gap;
 use rollbook_trace::{Breakdown, By, Source, Stats};
+use rollbook_report::text::{DIM, Line, number, summary};
 
 use crate::failure::Result;
-use crate::view::{DIM, Line, breakdown, number, summary};
+use crate::view::breakdown;
 use crate::{App, Status, sessions};
 
 #[derive(clap::Args)]

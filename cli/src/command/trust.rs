@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::config::Project;
+use rollbook_runtime::config::Project;
+
 use crate::failure::{Failure, Result};
 use crate::{App, Status};
 

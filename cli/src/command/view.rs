@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use rollbook_replay::diff::diff;
 use rollbook_trace::{Error, OutputFormat, TemporaryFolder, Trace};
+use rollbook_report::text::count;
+use rollbook_report::page::Page;
 
 use super::diff::Ignoring;
 use super::export::Target;
 use crate::failure::Result;
 use crate::sharing::Redaction;
-use crate::view::count;
-use crate::viewer::{Page, Shown};
-use crate::{App, Status, sessions};
+use crate::{shown, App, Status, sessions};
 
 /// A browser that cannot start says so within this time. One that can may run for hours.
 const WATCH: Duration = Duration::from_secs(1);
@@ -50,19 +50,19 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let target = arguments.output.as_ref().map(|path| Target::new(path, &guard, OutputFormat::Html)).transpose()?;
     // A page that only its owner's browser opens shows the session as it is.
     let mut redactor = if target.is_some() || redaction.is_asked_for() { redaction.redactor(&traces)? } else { None };
-    let shown = Shown::shared(app, &traces, redaction, redactor.as_mut(), true)?;
+    let shown = shown::for_page(app, &traces, redaction, redactor.as_mut(), true)?;
     let comparison = match shown.as_slice() {
         [one, other] => {
-            sessions::warn_of_flaws(app, other.trace());
-            Some(diff(one.trace(), other.trace(), &arguments.ignoring.normalisers(app)?))
+            sessions::warn_of_flaws(app, &other.trace);
+            Some(diff(&one.trace, &other.trace, &arguments.ignoring.normalisers(app)?))
         }
         _ => None,
     };
     let page = Page::of(&shown, comparison.as_ref(), start)?;
     match &target {
-        Some(target) => save(app, shown[0].trace(), &page, target)?,
+        Some(target) => save(app, &shown[0].trace, &page, target)?,
         None => {
-            sessions::warn_of_flaws(app, shown[0].trace());
+            sessions::warn_of_flaws(app, &shown[0].trace);
             show(app, &traces, &page)?;
         }
     }

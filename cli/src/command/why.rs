@@ -7,11 +7,12 @@ use rollbook_trace::event::Change;
 use rollbook_trace::workspace::Changed;
 use rollbook_trace::{Node, OwnerGraph, Trace};
 use serde_json::{Value, json};
+use rollbook_report::text::objects::{label, place};
+use rollbook_report::text::{BOLD, DIM, Line, PLAIN, WARN, count};
 
 use super::graph::described;
 use crate::failure::{Failure, Result};
-use crate::view::objects::{label, place};
-use crate::view::{BOLD, DIM, Line, Out, PLAIN, WARN, count};
+use crate::view::Out;
 use crate::{App, Status, sessions};
 
 /// How many changed files an error lists.

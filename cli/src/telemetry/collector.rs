@@ -7,21 +7,11 @@ use prost::Message;
 use reqwest::Url;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use rollbook_runtime::http;
-
-use crate::view::count;
+use rollbook_report::text::count;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// No more of an answer is read.
 const ANSWER_BYTES: usize = 64 << 10;
-
-/// Where spans go, if `text` is an HTTP URL. One without a path gets the standard one.
-pub(crate) fn endpoint(text: &str) -> Option<Url> {
-    let mut url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
-    if url.path() == "/" {
-        url.set_path("/v1/traces");
-    }
-    Some(url)
-}
 
 pub(super) struct Collector {
     client: reqwest::Client,

@@ -6,9 +6,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use rollbook_trace::{Seq, Store, Timestamp, Trace};
+use rollbook_runtime::config::OtelSettings;
+use rollbook_report::spans::batches;
 
 use super::collector::Collector;
-use super::{Settings, batches};
 use crate::agent::block_on;
 use crate::failure::Failure;
 
@@ -28,7 +29,7 @@ struct Worker {
 
 impl Telemetry {
     /// Call this before the first turn: what ended earlier is not sent.
-    pub(crate) fn start(settings: &Settings, store: &Store) -> Self {
+    pub(crate) fn start(settings: &OtelSettings, store: &Store) -> Self {
         let Some(url) = settings.endpoint.clone() else { return Self(None) };
         let ((ended, sessions), (failed, failures)) = (channel::<String>(), channel());
         let (settings, store, since) = (settings.clone(), store.clone(), Timestamp::now());
@@ -47,6 +48,12 @@ impl Telemetry {
         if let Some(ended) = self.0.as_ref().and_then(|worker| worker.ended.as_ref()) {
             let _ = ended.send(session.to_owned());
         }
+    }
+
+    /// [`turn_ended`](Self::turn_ended), for a conversation to call.
+    pub(crate) fn listener(&self) -> impl Fn(&str) + Send + Sync + use<> {
+        let telemetry = self.clone();
+        move |session| telemetry.turn_ended(session)
     }
 
     /// Does what dropping does, and says why spans were lost if some were.
@@ -80,7 +87,7 @@ impl Drop for Worker {
 
 /// What has been sent, and the means to send more.
 struct Outbox {
-    settings: Settings,
+    settings: OtelSettings,
     store: Store,
     url: reqwest::Url,
     /// What ended before this was another process's to send.
@@ -95,7 +102,8 @@ impl Outbox {
         let trace = self.read(id).map_err(|error| error.to_string())?;
         let last = trace.session().life.end.unwrap_or_default();
         let (after, since) = (self.sent.insert(id.to_owned(), last).unwrap_or_default(), self.since);
-        let batches = batches(&trace, &self.settings, |life| life.end > Some(after) && life.ended >= Some(since));
+        let options = super::span_options(&self.settings);
+        let batches = batches(&trace, &options, |life| life.end > Some(after) && life.ended >= Some(since));
         let sending = async { Collector::new(&self.url, &self.settings.headers)?.send(batches).await };
         let sent = block_on(async { Ok::<_, Failure>(sending.await) }).map_err(|failure| failure.to_string());
         self.open.truncate(OPEN_SESSIONS - 1);

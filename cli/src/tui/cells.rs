@@ -3,13 +3,13 @@
 use anstyle::{AnsiColor, Style};
 use rollbook_runtime::{ApprovalRequest, CallInfo, FileEdit, PlanStep, Question, StepStatus};
 use rollbook_trace::event::{CallStatus, Change, Failure, Outcome};
+use rollbook_runtime::conversation::{Body, Call, Item, Stage, Turn, Warning};
+use rollbook_report::text::objects::{answer, ending, failure};
+use rollbook_report::text::{ACCENT, BAD, BOLD, DIM, GOOD, Line, PLAIN, WARN, count, duration, one_line};
 
 use super::markdown;
 use super::wrap::{Break, Rows};
-use crate::conversation::{Body, Call, Item, Stage, Turn, Warning};
-use crate::view::objects::{answer, ending, failure};
 use crate::view::progress::{advice, circumstances, is_quiet};
-use crate::view::{ACCENT, BAD, BOLD, DIM, GOOD, Line, PLAIN, WARN, count, duration, one_line};
 
 const REMOVED: Style = AnsiColor::Red.on_default();
 /// How many lines a folded cell shows: of output from its start and its end, and of the rest from its start.

@@ -7,16 +7,16 @@ use std::time::Instant;
 use rollbook_runtime::{Agent, BoxFuture, Error, Settings};
 use rollbook_trace::Store;
 use rollbook_trace::event::Usage;
+use rollbook_runtime::config::Config;
+use rollbook_runtime::conversation::{Body, Conversation, Item, News, Prompt, Update};
+use rollbook_report::text::{BOLD, DIM, Line, WARN};
 
 use super::cells::Cell;
 use super::editor::Editor;
 use super::picker::Picker;
 use super::transcript::Transcript;
-use crate::config::Config;
-use crate::conversation::{Body, Conversation, Item, News, Prompt, Update};
 use crate::failure::{Failure, Result};
 use crate::telemetry::Telemetry;
-use crate::view::{BOLD, DIM, Line, WARN};
 
 /// A session, and its past.
 type Opened = Result<(Conversation, Vec<Update>)>;
@@ -98,7 +98,7 @@ impl Chat {
             if let Some(before) = before {
                 before.close().await?;
             }
-            Conversation::open(agent, store, resumed, true, telemetry).await
+            Ok(Conversation::open(agent, store, resumed, true, telemetry.listener()).await?)
         }));
     }
 

@@ -1,9 +1,9 @@
 //! The message that is being typed: text of any number of lines, a cursor, and the messages sent before.
 
 use unicode_segmentation::UnicodeSegmentation;
+use rollbook_report::text::Line;
 
 use super::wrap::{Break, breaks, glyphs, join};
-use crate::view::Line;
 
 #[derive(Default)]
 pub(super) struct Editor {

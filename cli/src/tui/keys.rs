@@ -1,11 +1,11 @@
 //! What each key and each slash command does.
 
 use crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
+use rollbook_report::text::{ACCENT, Line};
 
 use super::cells::{Cell, Detail};
 use super::chat::Chat;
 use super::editor::Motion;
-use crate::view::{ACCENT, Line};
 
 const COMMANDS: [(&str, &str); 5] = [
     ("/compact", "replace the context by a summary"),

@@ -7,14 +7,14 @@ use ratatui::text::{Span, Text};
 use rollbook_runtime::{ApprovalRequest, Consent, SandboxMode, StepStatus};
 use rollbook_trace::event::Scope;
 use serde_json::json;
+use rollbook_runtime::conversation::{Answer, Asked, Prompt, Tokens};
+use rollbook_report::text::{ACCENT, BAD, DIM, Line, PLAIN, WARN, count, duration, number, one_line};
 
 use super::chat::Chat;
 use super::editor::Window;
 use super::wrap::Rows;
 use super::{TICK, cells, keys};
-use crate::conversation::{Answer, Asked, Prompt, Tokens};
 use crate::view::progress::rule_prefix;
-use crate::view::{ACCENT, BAD, DIM, Line, PLAIN, WARN, count, duration, number, one_line};
 
 const SPINNER: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏"];
 /// The columns before the editor's text, and the two after it for a space that hangs over and the cursor.

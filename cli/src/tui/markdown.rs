@@ -1,7 +1,8 @@
 //! The little of Markdown that a model's answers lean on. What is not understood, or not finished, stays as written.
 
+use rollbook_report::text::{ACCENT, BOLD, DIM, Line, PLAIN};
+
 use super::wrap::{Break, Rows};
-use crate::view::{ACCENT, BOLD, DIM, Line, PLAIN};
 
 /// Adds `text`, with `mark` before its first row and as much indentation before the others.
 pub(super) fn add(rows: &mut Rows, mark: Line, text: &str) {

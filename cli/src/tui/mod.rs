@@ -16,13 +16,14 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
+use rollbook_report::text::{DIM, Line, number};
 
 use self::chat::Chat;
 use self::keys::Effect;
 use self::screen::Screen;
 use crate::failure::{Failure, Result};
 use crate::signals::Signals;
-use crate::view::{DIM, Line, invocation, number};
+use crate::view::invocation;
 use crate::{App, Status, agent};
 
 /// Changes that come faster than this are drawn together.

@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use rollbook_trace::{Store, Summary};
+use rollbook_report::text::objects::outcome_style;
+use rollbook_report::text::{ACCENT, BOLD, DIM, Line, PLAIN, count, date, one_line};
 
 use super::wrap::Rows;
 use crate::failure::Result;
-use crate::view::objects::outcome_style;
-use crate::view::{ACCENT, BOLD, DIM, Line, PLAIN, count, date, one_line};
 
 const MOST_SESSIONS: usize = 500;
 

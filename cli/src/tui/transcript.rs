@@ -2,11 +2,11 @@
 
 use rollbook_runtime::PlanStep;
 use rollbook_trace::event::Outcome;
+use rollbook_runtime::conversation::{Body, Item, Stream, Update};
+use rollbook_report::text::Line;
 
 use super::cells::{Cell, Detail};
 use super::wrap::Rows;
-use crate::conversation::{Body, Item, Stream, Update};
-use crate::view::Line;
 
 /// How much of a running command's output is kept for showing.
 const LIVE_BYTES: usize = 32 << 10;

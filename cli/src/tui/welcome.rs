@@ -1,8 +1,10 @@
 //! What a user with no provider sees. It is plain output, so that it stays on the screen to be copied from.
 
+use rollbook_report::text::{ACCENT, BOLD, DIM, Line};
+
 use crate::command::Command;
 use crate::failure::{Failure, Result};
-use crate::view::{ACCENT, BOLD, DIM, Line, invocation};
+use crate::view::invocation;
 use crate::{App, Status};
 
 const EXAMPLE: &str = r#"model = "MODEL"

@@ -6,8 +6,7 @@ use std::ops::Range;
 use anstyle::Style;
 use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
-
-use crate::view::Line;
+use rollbook_report::text::Line;
 
 /// What a reader sees as one character.
 pub(super) struct Glyph<'a> {

@@ -2,9 +2,9 @@
 
 use rollbook_trace::{By, Tally};
 use serde_json::{Value, json};
+use rollbook_report::text::{clean, BOLD, DIM, Line, duration, number};
 
-use super::line::clean;
-use super::{BOLD, DIM, Line, Out, duration, number};
+use super::Out;
 
 /// A longer name is cut in a table, so that the numbers stay in view.
 const NAME_WIDTH: usize = 36;

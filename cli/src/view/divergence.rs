@@ -1,8 +1,9 @@
 //! The two sides of a divergence, as every kind of replay prints them.
 
 use rollbook_replay::Divergence;
+use rollbook_report::text::{DIM, Line};
 
-use super::{DIM, Line, Out};
+use super::Out;
 
 pub(crate) fn field(name: &str, value: &str) -> Line {
     Line::styled(DIM, format!("  {name:<10}")).text(value)

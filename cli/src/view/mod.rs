@@ -1,17 +1,11 @@
-//! Output for people. Whatever comes from a session reaches the terminal only through a [`Line`], which disarms it.
+//! Output for people. Whatever comes from a session reaches the terminal only through a `Line`, which disarms it.
 
 pub(crate) mod breakdown;
 pub(crate) mod divergence;
-mod fold;
-mod format;
-mod line;
-pub(crate) mod objects;
 mod out;
 pub(crate) mod progress;
-pub(crate) mod summary;
-pub(crate) mod timeline;
+mod shell;
+pub(crate) mod overview;
 
-pub(crate) use self::fold::{Depth, fold};
-pub(crate) use self::format::{bytes, count, date, duration, invocation, number, one_line, quoted};
-pub(crate) use self::line::{ACCENT, BAD, BOLD, DIM, GOOD, Line, PLAIN, WARN};
 pub(crate) use self::out::Out;
+pub(crate) use self::shell::{invocation, quoted};

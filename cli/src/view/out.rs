@@ -3,8 +3,9 @@
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 
 use clap::ColorChoice;
+use rollbook_report::text::{Line, clean, is_active, Depth};
+use rollbook_report::text::timeline::{Row, Timeline};
 
-use super::line::{Line, clean, is_active};
 use crate::failure::{Failure, Result};
 
 /// The width of output that goes to no terminal.
@@ -131,6 +132,13 @@ impl Out {
     pub(crate) fn flush(&mut self) {
         if self.error.is_none() {
             self.error = self.writer.flush().err();
+        }
+    }
+
+    /// Prints one row of a timeline. Its lines are cut to the terminal's width unless everything is shown.
+    pub(crate) fn row(&mut self, timeline: &Timeline<'_>, row: Row) {
+        for line in timeline.lines(row) {
+            if timeline.depth() == Depth::Full { self.line(line) } else { self.fitted(line) }
         }
     }
 

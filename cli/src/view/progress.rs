@@ -2,9 +2,10 @@
 
 use rollbook_runtime::{ApprovalRequest, CallInfo};
 use rollbook_trace::event::{Failure, FailureKind};
+use rollbook_report::text::objects::title;
+use rollbook_report::text::{ACCENT, DIM, Line, WARN, one_line};
 
-use super::objects::title;
-use super::{ACCENT, DIM, Line, WARN, one_line, quoted};
+use super::quoted;
 
 /// `$ cat stats.py`
 pub(crate) fn heading(call: &CallInfo) -> Line {

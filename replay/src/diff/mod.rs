@@ -13,7 +13,6 @@
 //! ```
 
 mod align;
-#[doc(hidden)]
 pub mod batch;
 mod cache;
 mod change;

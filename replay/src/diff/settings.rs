@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rollbook_trace::Inference;
 use rollbook_trace::event::{Event, Settings};
-use rollbook_trace::wire::Request;
+use rollbook_core::wire::Request;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 

@@ -12,7 +12,7 @@ use super::change::{parse, sorted};
 use super::request::{cause_of_topic, topic};
 use super::side::Side;
 use crate::Cause;
-use crate::compare::cause_of_item;
+use crate::cause::cause_of_item;
 
 /// A turn, with what came between it and the turn before; or what came after a thread's last turn.
 #[derive(Default)]

@@ -10,8 +10,9 @@ use std::sync::{Mutex, PoisonError};
 use bytes::Bytes;
 use rollbook_runtime::{Body, BoxFuture, Incoming, Outgoing, Provider};
 use rollbook_trace::event::{Item, Origin, Role, Usage};
-use rollbook_trace::wire::{Reply, ReplyEnd, Wire};
-use rollbook_trace::{ToolCall, build, estimate_tokens};
+use rollbook_core::wire::{Reply, ReplyEnd, Wire};
+use rollbook_trace::{ToolCall, estimate_tokens};
+use rollbook_core::build;
 use serde_json::json;
 
 use self::script::{End, Part};
@@ -70,7 +71,6 @@ impl FakeProvider {
     }
 
     /// The answer to `request`.
-    #[doc(hidden)]
     pub fn answer(&self, request: &Outgoing) -> Served {
         self.answer_with(request, &mut |reply| request.wire.stream(reply))
     }

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use rollbook_trace::Content;
 use rollbook_trace::event::ItemKind;
-use rollbook_trace::wire::{Wire, unsendable};
+use rollbook_core::wire::{Wire, unsendable};
 
 /// Why a request is refused.
 pub(crate) struct Refusal {

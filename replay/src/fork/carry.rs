@@ -3,8 +3,9 @@
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 
 use rollbook_trace::event::{Item, ItemKind, Origin, Role};
-use rollbook_trace::wire::unsendable;
-use rollbook_trace::{CallId, Content, Result, ToolCall, Trace, build};
+use rollbook_core::wire::unsendable;
+use rollbook_trace::{CallId, Content, Result, ToolCall, Trace};
+use rollbook_core::build;
 
 const NO_RESULT: &str = "No result was recorded for this call. It may or may not have run.";
 /// Other agents' tools that do, under the same name, what Rollbook's do.

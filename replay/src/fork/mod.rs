@@ -22,10 +22,11 @@ mod carry;
 mod point;
 
 use rollbook_runtime::driver::fold;
-use rollbook_runtime::machine::BEHAVIOUR;
+use rollbook_machine::BEHAVIOUR;
 use rollbook_runtime::{Agent, Imposed, Thread};
 use rollbook_trace::event::{CallResult, Event, Origin, Record, Requester, Scope, Verdict};
-use rollbook_trace::{Call, CallId, Seq, Store, Trace, build};
+use rollbook_trace::{Call, CallId, Seq, Store, Trace};
+use rollbook_core::build;
 
 use self::carry::Carried;
 use self::point::{Cuts, Lean, call_of};

@@ -7,7 +7,8 @@
 use std::collections::BTreeMap;
 
 use rollbook_trace::event::{Event, HookOwner, Origin, Outcome, Owner, Record, Verdict};
-use rollbook_trace::{CallId, Node, Seq, Session, ThreadId, Trace, build};
+use rollbook_trace::{CallId, Node, Seq, Session, ThreadId, Trace};
+use rollbook_core::build;
 
 /// A cut after the record `first` and before the record `last` is inside it.
 struct Span {

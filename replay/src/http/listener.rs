@@ -23,7 +23,7 @@ use axum::response::Response;
 use axum::serve::ListenerExt;
 use bytes::Bytes;
 use futures_util::StreamExt;
-use rollbook_trace::wire::Wire;
+use rollbook_core::wire::Wire;
 use tokio::net::TcpListener;
 
 use super::Error;

@@ -5,10 +5,11 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
-use rollbook_runtime::machine::Setup;
+use rollbook_machine::Setup;
 use rollbook_trace::event::{Event, Gap, Record, Settings};
-use rollbook_trace::wire::Request;
-use rollbook_trace::{CallId, Digest, InferenceId, Payload, Seq, Trace, build};
+use rollbook_core::wire::Request;
+use rollbook_trace::{CallId, Digest, InferenceId, Payload, Seq, Trace};
+use rollbook_core::build;
 use serde_json::Value;
 
 use super::json::{Outline, Token};

@@ -30,8 +30,10 @@ mod workspace;
 use std::collections::BTreeMap;
 
 use rollbook_trace::event::{Event, Record};
-use rollbook_trace::secret::Finder;
-use rollbook_trace::{FlawKind, Log, MemoryMedium, Position, Seq, Trace, build, check};
+use rollbook_core::secret::Finder;
+use rollbook_trace::{FlawKind, Position, Seq, Trace, check};
+use rollbook_core::log::{Log, MemoryMedium};
+use rollbook_core::build;
 
 use self::events::Events;
 use self::scrub::Scrub;
@@ -284,7 +286,7 @@ fn mask_each_event(trace: &Trace, scrub: &mut Scrub, files: WorkspaceFiles, log:
 fn append(log: &mut Log, source: &Trace, files: WorkspaceFiles, record: Record) -> Result<Record, Error> {
     log.skip_to(record.seq);
     if let (Event::SnapshotTaken { snapshot, .. }, WorkspaceFiles::Kept) = (&record.event, files) {
-        log.copy_snapshot(source, snapshot)?;
+        source.copy_snapshot(snapshot, log)?;
     }
     Ok(log.append(record.time, record.event)?)
 }

@@ -7,7 +7,7 @@
 
 use std::ops::Range;
 
-use rollbook_trace::secret::{Finder, Masker, Unescaped, names_a_credential};
+use rollbook_core::secret::{Finder, Masker, Unescaped, names_a_credential};
 
 use super::json::{Kind, Outline, Token, is_document};
 

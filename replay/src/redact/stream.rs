@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use rollbook_trace::secret::Unescaped;
+use rollbook_core::secret::Unescaped;
 
 use super::json::{Kind, Outline, Token};
 use super::scrub::Scrub;

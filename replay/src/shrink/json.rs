@@ -45,7 +45,7 @@ impl Node {
 
 /// The values of `text` down to `most_depth`, each before those inside it. `None` unless it is one JSON value.
 pub(super) fn nodes(text: &[u8], most_depth: usize) -> Option<Vec<Node>> {
-    let mut at = text.len() - rollbook_trace::internal::without_bom(text).len();
+    let mut at = text.len() - rollbook_core::json::without_bom(text).len();
     serde_json::from_slice::<serde::de::IgnoredAny>(&text[at..]).ok()?;
     let mut nodes = Vec::<Node>::new();
     // For each open container: whether it is an object, and its node unless it is too deep.

@@ -164,7 +164,7 @@ impl Loader {
         if content(path)?.0.take(MAX_DOCUMENT_BYTES).read_to_end(&mut text).is_err() {
             return Ok(false);
         }
-        let text = rollbook_trace::internal::without_bom(&text);
+        let text = rollbook_core::json::without_bom(&text);
         let nodes = json::nodes(text, 2).unwrap_or_default();
         let Some((name, list)) = list_of(text, &nodes) else { return Ok(false) };
         let frame = json::splice(text, [(list.clone(), "[]")]);

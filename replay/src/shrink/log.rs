@@ -10,8 +10,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rollbook_trace::event::Event;
-use rollbook_trace::wire::{Request, Run};
-use rollbook_trace::{InferenceId, Log, Payload, Seq, Session, ThreadId, Timestamp, Trace, build};
+use rollbook_core::wire::{Request, Run};
+use rollbook_trace::{InferenceId, Payload, Seq, Session, ThreadId, Timestamp, Trace};
+use rollbook_core::log::Log;
+use rollbook_core::build;
 use serde::{Deserialize, Serialize};
 
 use super::case::{Doing, Layout, Part, Places};

@@ -32,7 +32,7 @@ use std::io;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
-use rollbook_trace::secret::Finder;
+use rollbook_core::secret::Finder;
 use rollbook_trace::{Finding, OutputGuard, RuleSet, TemporaryFolder, Trace, UnknownRule};
 use serde::Serialize;
 

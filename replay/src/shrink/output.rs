@@ -4,7 +4,7 @@ use std::fs::{DirBuilder, File};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use rollbook_trace::internal::folder_of;
+use rollbook_core::files::folder_of;
 use rollbook_trace::{Finding, OutputFormat, OutputGuard, Trace};
 
 use super::case::{Case, Doing, Part};

@@ -1,112 +1,111 @@
-//! Code cells: the model's JavaScript, run in steps.
-//!
-//! A step takes a [`Wake`], runs until the program can only wait, and gives a [`Pause`]. The program can see nothing
-//! but its wakes, which all come from the log: its source, the time, the seed of its random numbers, and each result
-//! in the order that it settled. So the same wakes give the same pauses, and replay can run it again.
+//! One cell's QuickJS, on a thread of its own. It has no module loader and no native function, so it reaches nothing.
 
-mod engine;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{Receiver, Sender, channel};
 
-use std::collections::BTreeMap;
+use rquickjs::{Context, Function, Object, Persistent, Runtime};
+use rollbook_machine::cell::{End, Pause, Wake};
 
-use rollbook_trace::Payload;
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
+const MEMORY_BYTES: usize = 64 << 20;
+const STACK_BYTES: usize = 1 << 20;
+/// QuickJS asks whether to go on about once in 10,000 branches and calls, which makes a clock that never varies.
+const WORK_TICKS: u64 = 5_000;
+/// A program that waits in a loop would otherwise fill the log.
+const MOST_STEPS: u32 = 5_000;
 
-pub use self::engine::{Engine, Stopper};
-
-/// What a step of a cell is given.
-#[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct Wake {
-    pub(crate) now_ms: i64,
-    pub(crate) cause: Cause,
+/// The program of one cell. Dropping it frees the program.
+pub struct Engine {
+    wakes: Sender<String>,
+    pauses: Receiver<Pause>,
+    stopper: Stopper,
+    steps: u32,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case", tag = "kind")]
-pub(crate) enum Cause {
-    Start {
-        source: String,
-        seed: u32,
-        tools: Vec<Callable>,
-        store: BTreeMap<String, String>,
-    },
-    /// The call with this ticket ended. Unless it is `ok`, the program gets `value` as the message of an error.
-    Settled {
-        ticket: u64,
-        ok: bool,
-        value: Value,
-    },
-    Timer,
+/// Stops a step from another thread.
+#[derive(Debug, Clone, Default)]
+pub struct Stopper(Arc<AtomicBool>);
+
+impl Stopper {
+    /// Makes the step that is running, and any later one, end as stopped.
+    pub fn stop(&self) {
+        self.0.store(true, Relaxed);
+    }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
-pub(crate) struct Callable {
-    pub(crate) name: String,
-    pub(crate) description: String,
+impl Default for Engine {
+    fn default() -> Self {
+        let ((wakes, inbox), (outbox, pauses), stopper) = (channel(), channel(), Stopper::default());
+        let stopped = stopper.0.clone();
+        // If the thread or the engine cannot start, the channels close, and the first step says so.
+        let thread = std::thread::Builder::new().name("rollbook-cell".into()).stack_size(8 * STACK_BYTES);
+        let _ = thread.spawn(move || serve(&inbox, &outbox, &stopped));
+        Self { wakes, pauses, stopper, steps: 0 }
+    }
 }
 
-/// What a step of a cell did.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Pause {
-    pub(crate) calls: Vec<Nested>,
-    pub(crate) text: String,
-    pub(crate) images: Vec<String>,
-    /// What it stored, as JSON text.
-    pub(crate) stored: BTreeMap<String, String>,
-    /// How long until its next timer.
-    pub(crate) sleep_ms: Option<u64>,
-    /// It wants the model to have its output now.
-    pub(crate) yields: bool,
-    pub(crate) end: Option<End>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Nested {
-    pub(crate) ticket: u64,
-    pub(crate) name: String,
-    pub(crate) input: String,
-    /// Whether it was given a string, and not an object.
-    pub(crate) freeform: bool,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum End {
-    Completed,
-    Failed,
-    /// It ran out of memory, stack or work.
-    Limit,
-    Stopped,
-}
-
-impl Pause {
-    /// The step of a cell that was stopped from outside.
-    pub fn stopped() -> Self {
-        Self { end: Some(End::Stopped), ..Self::default() }
+impl Engine {
+    /// Runs the program until it can only wait. The first wake brings its source.
+    pub fn step(&mut self, wake: &Wake) -> Pause {
+        self.steps += 1;
+        if self.steps > MOST_STEPS {
+            return Pause::limit(&format!("The script waited for tools and timers more than {MOST_STEPS} times."));
+        }
+        let _ = self.wakes.send(serde_json::to_string(wake).unwrap_or_default());
+        self.pauses.recv().unwrap_or_else(|_| Pause::limit("The JavaScript engine could not be started."))
     }
 
-    fn limit(reason: &str) -> Self {
-        Self { text: format!("Script error:\n{reason}\n"), end: Some(End::Limit), ..Self::default() }
+    /// A handle that stops it.
+    pub fn stopper(&self) -> Stopper {
+        self.stopper.clone()
     }
+}
 
-    /// Reads the payload of a `CellPaused` event.
-    ///
-    /// # Errors
-    /// If it is not a pause.
-    pub fn from_payload(json: &Payload) -> Result<Self, String> {
-        serde_json::from_slice(crate::machine::bytes(json))
-            .map_err(|error| format!("a cell's step cannot be read: {error}"))
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.stopper.stop();
     }
+}
 
-    /// The payload of a `CellPaused` event.
-    pub fn to_payload(&self) -> Payload {
-        Payload::new(serde_json::to_vec(self).unwrap_or_default())
+fn serve(wakes: &Receiver<String>, pauses: &Sender<Pause>, stopped: &Arc<AtomicBool>) -> rquickjs::Result<()> {
+    let (runtime, ticks) = (Runtime::new()?, Arc::new(AtomicU64::new(0)));
+    runtime.set_memory_limit(MEMORY_BYTES);
+    runtime.set_max_stack_size(STACK_BYTES);
+    let (counted, watched) = (ticks.clone(), stopped.clone());
+    runtime.set_interrupt_handler(Some(Box::new(move || {
+        counted.fetch_add(1, Relaxed) >= WORK_TICKS || watched.load(Relaxed)
+    })));
+    let must_stop = || match () {
+        () if stopped.load(Relaxed) => Some(Pause::stopped()),
+        () if ticks.load(Relaxed) > WORK_TICKS => {
+            Some(Pause::limit("The script used up its limit on work. It may loop for ever."))
+        }
+        () => None,
+    };
+    let context = Context::full(&runtime)?;
+    let host =
+        context.with(|js| js.eval(include_str!("prelude.js")).map(|host: Object<'_>| Persistent::save(&js, host)))?;
+    let call = |name: &str, json: &str| -> rquickjs::Result<String> {
+        context.with(|js| host.clone().restore(&js)?.get::<_, Function<'_>>(name)?.call((json,)))
+    };
+    let step = |json: &str| {
+        call("wake", json)?;
+        while must_stop().is_none() && context.with(|js| js.drain_jobs().is_err()) {}
+        call("pause", "")
+    };
+    for json in wakes {
+        // The prelude catches whatever the program throws, so only a lack of memory can break the prelude itself.
+        let outcome = match step(&json).map(|json| serde_json::from_str(&json)) {
+            Ok(Ok(pause)) => pause,
+            Ok(Err(_)) => {
+                Pause { end: Some(End::Failed), ..Pause::limit("The script broke a built-in that its host needs.") }
+            }
+            Err(_) => Pause::limit("InternalError: out of memory"),
+        };
+        if pauses.send(must_stop().unwrap_or(outcome)).is_err() {
+            break;
+        }
     }
-
-    /// Whether running the step again must give the same. Where a limit or a stop strikes depends on the build and the
-    /// moment.
-    pub fn is_repeatable(&self) -> bool {
-        !matches!(self.end, Some(End::Limit | End::Stopped))
-    }
+    Ok(())
 }

@@ -4,9 +4,10 @@
 
 use std::path::Path;
 
+use rollbook_machine::Unreadable;
+
 use super::CredentialFiles;
 use crate::process::HOW_TO_ASK;
-use crate::sandbox::Unreadable;
 
 /// How programs say that they have no login, or that it was refused.
 const LOGIN_FAILURES: [&str; 11] = [

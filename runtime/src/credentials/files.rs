@@ -2,18 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CStr, OsStr};
-use std::fs;
+use std::{fs, env, ptr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
-use std::{env, ptr};
 
-use rollbook_trace::secret::{Finder, Masker};
+use rollbook_core::secret::{Finder, Masker};
 use rustix::fs::{Access, access};
+use rollbook_machine::{StandIn, Unreadable};
 
-use super::{Credentials, places};
+use crate::Credentials;
+use super::places;
 use crate::process::Environment;
-use crate::sandbox::{StandIn, Unreadable, resolve};
+use crate::sandbox::resolve;
 
 /// What stays readable in the home of an agent, Rollbook included.
 const OPEN_IN_AGENT_HOME: [&str; 3] = ["skills", "memories", "AGENTS.md"];

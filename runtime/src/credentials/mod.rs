@@ -7,26 +7,12 @@ mod places;
 mod tests;
 mod variables;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use serde::{Deserialize, Serialize};
 
 pub(crate) use self::advice::advice;
 pub(crate) use self::files::CredentialFiles;
 pub(crate) use self::variables::Variables;
-
-/// Exceptions and additions to what sandboxed calls are kept from. A path may start with `~`.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct Credentials {
-    /// Files and folders that they may read all the same, and Unix sockets that they may connect to.
-    pub readable_paths: Vec<PathBuf>,
-    /// More that they may not read.
-    pub unreadable_paths: Vec<PathBuf>,
-    /// The names of variables that they get all the same.
-    pub pass_variables: Vec<String>,
-}
 
 /// Whether `path` would be among the credentials if it were relative to the user's home.
 pub(crate) fn is_usual_place(path: &Path) -> bool {

@@ -5,10 +5,13 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
+use rollbook_machine::Confinement;
+use rollbook_core::build;
 
-use super::{CredentialFiles, Credentials, Variables, advice};
+use super::{CredentialFiles, Variables, advice};
+use crate::Credentials;
 use crate::process::Environment;
-use crate::sandbox::{Confinement, Rules};
+use crate::sandbox::Rules;
 
 struct Home {
     path: PathBuf,
@@ -84,11 +87,11 @@ fn links_are_followed_to_files_but_never_to_a_device_or_the_whole_home() {
 fn a_setting_opens_and_closes_paths() {
     let home =
         Home::with(&[(".ssh/known_hosts", ""), (".ssh/id_rsa", ""), (".aws/config", ""), ("project/vault/a", "")]);
-    let settings = Credentials {
+    let settings = build!(Credentials {
         readable_paths: vec!["~/.ssh/known_hosts".into(), home.path.join(".aws")],
         unreadable_paths: vec!["vault".into()],
         ..Credentials::default()
-    };
+    });
     let files = home.files(&settings, &[], "project");
     assert!(!home.hides(&files, ".ssh/known_hosts") && !home.hides(&files, ".aws/config"));
     assert!(home.hides(&files, ".ssh/id_rsa") && home.hides(&files, "project/vault/a"));
@@ -132,7 +135,7 @@ fn each_kind_of_command_gets_its_own_variables() {
         ("DATABASE_URL", "postgres://app:tr0ub4dor-and-3@db/shop"),
         ("PIP_INDEX_URL", "https://bob:made-up-login-04@pypi.example.com/simple"),
     ]);
-    let settings = Credentials { pass_variables: vec!["NPM_TOKEN".into()], ..Credentials::default() };
+    let settings = build!(Credentials { pass_variables: vec!["NPM_TOKEN".into()], ..Credentials::default() });
     let variables = Variables::new(&settings, &env, Path::new("/project"), |name, _| name == "OPENAI_API_KEY");
     let sandboxed =
         [("EDITOR", "vi"), ("NPM_TOKEN", "made-up-token-0003"), ("PIP_INDEX_URL", "https://pypi.example.com/simple")];

@@ -9,10 +9,9 @@
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-use rollbook_trace::secret::in_variable;
+use rollbook_core::secret::in_variable;
 
-use super::Credentials;
-use crate::driver::Secrets;
+use crate::{Credentials, Secrets};
 use crate::process::Environment;
 
 /// A shorter secret, or one of letters alone, may well be a word of the project, such as its name.

@@ -3,24 +3,24 @@
 //! It is synchronous, and reaches the clock and all effects through a [`World`] and storage through a [`Log`]. If a
 //! write fails, no further effect starts.
 
-mod secrets;
 mod snapshots;
 mod takeover;
 mod world;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rollbook_trace::event::{
-    CallResult, CallStatus, Ending, Event, Exchange, HookResult, HookVerdict, Record, Settings, Trigger,
-};
-use rollbook_trace::wire::{Decoder, Wire};
-use rollbook_trace::{CallId, HookId, InferenceId, Log, Payload, Seq, ThreadId, Timestamp, Trace, build};
+use rollbook_trace::event::{CallResult, CallStatus, Ending, Event, Exchange, HookResult, HookVerdict, Record, Settings, Trigger};
+use rollbook_core::wire::{Decoder, Wire};
+use rollbook_trace::{CallId, HookId, InferenceId, Payload, Seq, ThreadId, Timestamp, Trace};
+use rollbook_core::log::Log;
+use rollbook_core::build;
 
-pub use self::secrets::Secrets;
-pub use self::world::{Effect, Job, Report, World};
-use crate::cell::Pause;
-pub use crate::hook::HookJob;
-use crate::machine::{BEHAVIOUR, Machine, Setup};
+use crate::Secrets;
+pub use self::world::{Report, World};
+use rollbook_machine::{Effect, BEHAVIOUR, Machine, Setup};
+use rollbook_machine::cell::Pause;
+use rollbook_machine::hook::HookJob;
+
 use crate::{Error, Hook, Input, Result};
 
 /// Progress is written once this much has gathered, or once it has waited this long.

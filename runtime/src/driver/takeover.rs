@@ -4,11 +4,13 @@
 //! listening, and has had the chance to add a message.
 
 use rollbook_trace::event::Event;
-use rollbook_trace::{Log, Trace, build};
+use rollbook_core::log::Log;
+use rollbook_trace::Trace;
+use rollbook_core::build;
+use rollbook_machine::Setup;
 
-use super::{Driver, Secrets, World, fold};
-use crate::machine::Setup;
-use crate::{Error, Result};
+use super::{Driver, World, fold};
+use crate::{Secrets, Error, Result};
 
 impl<W: World> Driver<W> {
     /// Opens the new fork in `trace`, whose log is `log`. Its turn goes on with [`Driver::proceed`] or [`Driver::input`].

@@ -8,8 +8,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rollbook_trace::event::Event;
-use rollbook_trace::{CallId, Log, Store, Trace};
+use rollbook_trace::{CallId, Store, Trace};
+use rollbook_core::log::Log;
 use serde_json::json;
+use rollbook_machine::{Setup, Surroundings, tool};
+use rollbook_core::build;
 
 use super::commands::Commands;
 use super::effects::Effects;
@@ -17,15 +20,12 @@ use super::narrator::Narrator;
 use super::session::{self, Live, Message};
 use super::takeover::{Imposed, Takeover};
 use crate::credentials::{CredentialFiles, Variables};
-use crate::driver::{Driver, Report, Secrets};
+use crate::driver::{Driver, Report};
+use crate::{Secrets, Approver, Error, Hook, McpServer, Provider, Result, Role, Rules, SandboxMode, Settings, Thread, Tool, detect_backend};
 use crate::instructions::{self, Search};
-use crate::machine::{Setup, Surroundings};
 use crate::mcp::{Host, Servers};
 use crate::process::Processes;
 use crate::workspace::Watcher;
-use crate::{
-    Approver, Backend, Error, Hook, McpServer, Provider, Result, Role, Rules, SandboxMode, Settings, Thread, Tool, tool,
-};
 
 /// Variables that hold a model provider's key by convention. Commands never get them.
 const KEY_VARIABLES: [&str; 4] = ["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CODEX_API_KEY"];
@@ -166,7 +166,6 @@ impl Agent {
     ///
     /// # Errors
     /// As for a resume, and if the session is no such fork.
-    #[doc(hidden)]
     pub async fn take_over(&self, id: &str, imposed: Option<(CallId, Imposed)>) -> Result<Thread> {
         self.open(Opening::TakeOver(id.to_owned(), imposed)).await
     }
@@ -297,7 +296,7 @@ impl Agent {
         }
         let mut warnings = self.warnings.clone();
         let sandboxed = settings.sandbox_mode != SandboxMode::DangerFullAccess;
-        let backend = sandboxed.then(|| Backend::detect_in(&cwd, settings.sandbox_fallback)).flatten();
+        let backend = sandboxed.then(|| detect_backend(&cwd, settings.sandbox_fallback)).flatten();
         match backend {
             Some(backend) => warnings.extend(backend.caveat().map(str::to_owned)),
             None if sandboxed => warnings.push(
@@ -319,11 +318,11 @@ impl Agent {
         });
         warnings.extend(found.warnings.iter().cloned());
         if settings.features.memories {
-            found.memory = crate::memory::recall(&self.home).map_err(|warning| warnings.push(warning)).ok();
+            found.memory = crate::memory_file::recall(&self.home).map_err(|warning| warnings.push(warning)).ok();
         }
         let shells =
             self.variable("SHELL").filter(|shell| tool::is_shell(shell)).into_iter().chain([Path::new("/bin/bash")]);
-        let surroundings = Surroundings {
+        let surroundings = build!(Surroundings {
             cwd,
             shell: shells.filter(|shell| shell.is_file()).find_map(Path::to_str).unwrap_or("/bin/sh").to_owned(),
             date: jiff::ZonedDateTime::now().date().to_string(),
@@ -332,14 +331,14 @@ impl Agent {
             backend,
             attended: self.approver.as_ref().is_some_and(|approver| approver.takes_questions()),
             ..Surroundings::default()
-        };
-        let mut setup = Setup {
+        });
+        let mut setup = build!(Setup {
             rules: self.rules.clone(),
             hooks: self.hooks.clone(),
             roles: self.roles.clone(),
             found,
             ..Setup::new(settings, surroundings)
-        };
+        });
         for tool in &self.tools {
             setup.tools.push(tool.register(&setup.tools)?);
         }

@@ -11,17 +11,19 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use rollbook_trace::event::{CallResult, CallStatus};
-use rollbook_trace::{CallId, Payload, ThreadId, build};
+use rollbook_trace::{CallId, Payload, ThreadId};
+use rollbook_core::build;
 use tokio::sync::RwLock;
+use rollbook_machine::{Job, Confinement, Unreadable};
+use rollbook_machine::payload::bytes;
+use rollbook_machine::tool::{Action, Exec, WriteStdin};
 
 use super::effects::{Effects, unless};
 use crate::credentials::{CredentialFiles, Variables, advice};
-use crate::driver::{Job, Report, Secrets};
-use crate::machine::bytes;
+use crate::driver::Report;
+use crate::{Secrets, image, Backend, patch};
 use crate::process::{Command, add_note};
-use crate::sandbox::{Clones, Confinement, Unreadable};
-use crate::tool::{Action, Exec, WriteStdin, image};
-use crate::{Backend, patch};
+use crate::sandbox::Clones;
 
 /// What a session's commands run under.
 pub(super) struct Commands {

@@ -7,17 +7,20 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use rollbook_trace::event::{CallResult, CallStatus, Decider, Ending, Event, Scope};
-use rollbook_trace::{ApprovalId, CallId, InferenceId, Payload, build};
+use rollbook_trace::{ApprovalId, CallId, InferenceId, Payload};
+use rollbook_core::build;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
+use rollbook_machine::cell::{Pause, Wake};
+use rollbook_machine::{Effect, Job, policy};
+use rollbook_machine::tool::Action;
 
 use super::commands::Commands;
-use crate::cell::{Engine, Pause, Wake};
-use crate::driver::{Effect, Job, Report};
+use crate::cell::Engine;
+use crate::driver::Report;
 use crate::mcp::Servers;
 use crate::process::Processes;
-use crate::tool::{Action, Tool};
-use crate::{ApprovalRequest, Approver, Consent, Incoming, Outgoing, Provider, Question, policy};
+use crate::{Tool, ApprovalRequest, Approver, Consent, Incoming, Outgoing, Provider, Question, hook};
 
 /// How long a response that is no longer wanted may take to end, which lets its connection be used again.
 const LINGER: Duration = Duration::from_millis(100);
@@ -70,7 +73,7 @@ impl Effects {
             }
             Effect::Hook { hook, job } => {
                 let given = &self.commands.variables.unconfined;
-                if let Some(result) = unless(cancel, job.run(&given.env, &given.masks)).await {
+                if let Some(result) = unless(cancel, hook::run(&job, &given.env, &given.masks)).await {
                     (self.report)(Report::Hooked { hook, result: result.into() });
                 }
             }
@@ -197,7 +200,7 @@ impl Effects {
             }
             Action::Mcp { tool, arguments } => match unless(cancel, self.servers.call(&tool, &arguments)).await {
                 Some(result) => {
-                    let mut output = crate::machine::bytes(&result.output).to_vec();
+                    let mut output = rollbook_machine::payload::bytes(&result.output).to_vec();
                     self.commands.variables.unconfined.masks.mask(&mut output);
                     return build!(CallResult { output: Payload::new(output), ..result });
                 }

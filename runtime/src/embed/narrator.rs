@@ -2,17 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use rollbook_trace::event::{
-    Decider, Event, Failure, HookOwner, HookPoint, InferenceStatus, Item, ItemKind, Outcome, Owner, Record, Usage,
-};
-use rollbook_trace::{
-    ApprovalId, CallId, Content, HookId, InferenceId, Payload, Seq, Stats, ThreadId, ToolCall, Trace, build,
-};
+use rollbook_trace::event::{Decider, Event, Failure, HookOwner, HookPoint, InferenceStatus, Item, ItemKind, Outcome, Owner, Record, Usage};
+use rollbook_trace::{ApprovalId, CallId, Content, HookId, InferenceId, Payload, Seq, Stats, ThreadId, ToolCall, Trace};
+use rollbook_core::build;
+use rollbook_machine::payload::{bytes, text};
+use rollbook_machine::{subject, mcp};
+use rollbook_machine::tool::{Plan, raw_text};
 
 use super::progress::{CallInfo, Progress, TurnResult};
-use crate::machine::{bytes, subject, text};
-use crate::tool::{Plan, raw_text};
-use crate::{Result, mcp, patch};
+use crate::Result;
 
 /// Tells the past of a session as its turns told it while they ran, less the deltas and live output.
 ///
@@ -281,7 +279,7 @@ impl CallInfo {
             ..ToolCall::new("", "", &self.input)
         });
         let patch = (self.tool == "apply_patch" && self.server.is_none()).then(|| raw_text(&call).ok()).flatten();
-        self.files = patch.as_ref().and_then(|patch| patch::targets(patch).ok()).unwrap_or_default();
-        self.edits = patch.as_deref().map(patch::edits).unwrap_or_default();
+        self.files = patch.as_ref().and_then(|patch| rollbook_machine::patch::targets(patch).ok()).unwrap_or_default();
+        self.edits = patch.as_deref().map(rollbook_machine::patch::edits).unwrap_or_default();
     }
 }

@@ -6,15 +6,16 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use rollbook_trace::event::Record;
-use rollbook_trace::wire::Delta;
+use rollbook_core::wire::Delta;
 use rollbook_trace::{CallId, InferenceId, Seq, Timestamp};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
+use rollbook_machine::Effect;
 
 use super::effects::Effects;
 use super::narrator::Narrator;
 use super::takeover::Takeover;
-use crate::driver::{Driver, Effect, Report, World};
+use crate::driver::{Driver, Report, World};
 use crate::workspace::{Moment, Taken, Watcher};
 use crate::{Error, Input, Progress, Result, TurnResult};
 

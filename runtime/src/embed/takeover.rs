@@ -8,10 +8,11 @@ use std::path::Path;
 
 use rollbook_trace::event::{CallResult, CallStatus, Decider, Event, Record, Scope};
 use rollbook_trace::{CallId, Trace};
+use rollbook_machine::Effect;
+use rollbook_machine::tool::{Action, is_delegation};
 
 use crate::Consent;
-use crate::driver::{Effect, Report};
-use crate::tool::{Action, is_delegation};
+use crate::driver::Report;
 
 /// What becomes of one of a fork's inherited calls, whatever became of it in the parent.
 #[derive(Debug, Clone, PartialEq)]
@@ -27,13 +28,11 @@ pub enum Imposed {
 
 impl Imposed {
     /// Whether anything can be imposed on a call to this tool: not if the machine works its result out itself.
-    #[doc(hidden)]
     pub fn fits(tool: &str) -> bool {
         !["exec", "wait"].contains(&tool) && !is_delegation(tool)
     }
 
     /// What the call gives in place of running; `None` if it runs.
-    #[doc(hidden)]
     pub fn result(&self) -> Option<CallResult> {
         match self {
             Self::Approval => None,

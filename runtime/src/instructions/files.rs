@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Candidate, CandidateKind, Fate, Project, Search, budget, read, shown};
+use rollbook_machine::instructions::{Candidate, CandidateKind, Fate};
+
+use super::{Project, Search, budget, read, shown};
 
 const NAMES: [&str; 2] = ["AGENTS.override.md", "AGENTS.md"];
 

@@ -4,7 +4,9 @@ use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::{Candidate, CandidateKind, Fate, Project, Search, budget, front_matter, one_line, read, shown};
+use rollbook_machine::instructions::{Candidate, CandidateKind, Fate};
+
+use super::{Project, Search, budget, front_matter, one_line, read, shown};
 
 const MAX_DEPTH: usize = 6;
 /// How many names are looked at under one skills folder.

@@ -2,45 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use rollbook_trace::wire::ToolSpec;
-use rollbook_trace::{Digest, ToolCall};
-use serde::{Deserialize, Serialize};
+use rollbook_core::wire::ToolSpec;
+use rollbook_trace::Digest;
 use serde_json::{Map, Value, json};
+use rollbook_machine::mcp::{PREFIX, McpTool};
+use rollbook_machine::tool::Offer;
 
-use super::{McpApproval, McpServer};
-use crate::tool::Offer;
+use super::McpServer;
 
-const PREFIX: &str = "mcp__";
 const MAX_NAME: usize = 64;
 const HASH_DIGITS: usize = 8;
-
-/// All that is recorded of where a tool comes from.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct McpTool {
-    pub(crate) server: String,
-    /// The server's own name for it.
-    pub(crate) name: String,
-    pub(crate) read_only: bool,
-    pub(crate) approval: McpApproval,
-}
-
-impl McpTool {
-    pub(crate) fn namespace(&self) -> String {
-        format!("{PREFIX}{}", self.server)
-    }
-
-    /// Whether `call` names it by its namespace and its bare name.
-    pub(crate) fn is_named_by(&self, call: &ToolCall) -> bool {
-        let server = call.namespace.as_deref().and_then(server_in);
-        self.name == call.name
-            && server.is_some_and(|id| id == self.server || id.strip_suffix("__") == Some(&self.server))
-    }
-}
-
-/// The server that a call's namespace names, if it names one.
-pub(crate) fn server_in(namespace: &str) -> Option<&str> {
-    namespace.strip_prefix(PREFIX)
-}
 
 pub(super) fn is_legal(character: char) -> bool {
     character.is_ascii_alphanumeric() || matches!(character, '_' | '-')

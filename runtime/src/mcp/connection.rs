@@ -77,7 +77,7 @@ impl Connection {
                 self.server.tool_timeout.as_secs_f64()
             ),
         };
-        result::failed(&reason)
+        rollbook_machine::mcp::result::failed(&reason)
     }
 
     pub(super) async fn close(&self) {

@@ -9,7 +9,7 @@
 mod catalog;
 mod connection;
 mod http;
-pub(crate) mod result;
+mod result;
 mod server;
 mod stdio;
 
@@ -23,10 +23,10 @@ use rollbook_trace::event::CallResult;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
-pub(crate) use self::catalog::{McpTool, server_in};
+use rollbook_machine::mcp::McpTool;
 use self::connection::Connection;
-pub use self::server::{McpApproval, McpServer};
-use crate::tool::Offer;
+pub use self::server::McpServer;
+use rollbook_machine::tool::Offer;
 
 /// What servers get from the agent.
 pub(crate) struct Host {
@@ -93,7 +93,7 @@ impl Servers {
     pub(crate) async fn call(&self, tool: &McpTool, arguments: &str) -> CallResult {
         match self.connections.get(&tool.server) {
             Some(connection) => connection.call(&tool.name, arguments).await,
-            None => result::failed(&format!("the MCP server `{}` is not running", tool.server)),
+            None => rollbook_machine::mcp::result::failed(&format!("the MCP server `{}` is not running", tool.server)),
         }
     }
 

@@ -1,51 +1,12 @@
-//! How the outcome of an MCP call is logged, and read again. The reading is pure, since the machine uses it.
-//!
-//! | The outcome | The call's `output` |
-//! | --- | --- |
-//! | One piece of text and nothing else | that text |
-//! | Any other result | its JSON, starting `{"content":`. An image that a model can take has its `data` in `images` |
-//! | No result | `The call failed: ` and why |
-//!
-//! Text that starts like one of the other two is logged as JSON, so the three cannot be confused.
+//! Logging what an MCP server answered, in the form that the machine reads.
 
 use base64::Engine;
-use rollbook_trace::event::{CallResult, CallStatus};
-use rollbook_trace::{Payload, build};
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
-use serde_json::{Value, json};
+use rollbook_core::event::{CallResult, CallStatus};
+use rollbook_core::{Payload, build};
+use rollbook_machine::mcp::result::{Logged, failed};
+use serde_json::Value;
 
-use crate::machine::text;
-use crate::tool::image;
-
-const JSON_START: &str = r#"{"content":"#;
-const FAILURE_START: &str = "The call failed: ";
-
-/// The raw parts keep their bytes whatever order this build's JSON maps have.
-#[derive(Serialize, Deserialize)]
-struct Logged {
-    content: Vec<Value>,
-    #[serde(rename = "structuredContent", skip_serializing_if = "Option::is_none")]
-    structured: Option<Box<RawValue>>,
-    #[serde(rename = "_meta", skip_serializing_if = "Option::is_none")]
-    meta: Option<Box<RawValue>>,
-}
-
-impl Logged {
-    fn read(output: &str) -> Option<Self> {
-        serde_json::from_str(output).ok().filter(|_| output.starts_with(JSON_START))
-    }
-
-    fn only_text(&self) -> Option<&str> {
-        let ([block], None, None) = (self.content.as_slice(), &self.structured, &self.meta) else { return None };
-        let text = block["text"].as_str().filter(|text| *block == json!({"type": "text", "text": text}))?;
-        (!text.starts_with(JSON_START) && !text.starts_with(FAILURE_START)).then_some(text)
-    }
-}
-
-pub(super) fn failed(reason: &str) -> CallResult {
-    CallResult::new(CallStatus::Failed, Payload::new(format!("{FAILURE_START}{reason}")))
-}
+use crate::image;
 
 pub(super) fn answered(result: &rmcp::model::CallToolResult) -> CallResult {
     let status = if result.is_error == Some(true) { CallStatus::Failed } else { CallStatus::Succeeded };
@@ -64,58 +25,4 @@ fn take_image(block: &mut Value) -> Option<String> {
     let url = image::encode(&base64::engine::general_purpose::STANDARD.decode(data).ok()?).ok()?;
     block.as_object_mut()?.remove("data");
     Some(url)
-}
-
-/// What a model or a person is to read of a logged output.
-pub(crate) fn readable(output: &str) -> String {
-    let Some(Logged { content, structured, .. }) = Logged::read(output) else { return output.to_owned() };
-    let mut parts: Vec<_> = content.iter().map(describe).collect();
-    if let Some(structured) = structured {
-        // Most servers repeat it as text.
-        let value = serde_json::from_str::<Value>(structured.get()).ok();
-        if !parts.iter().any(|part| serde_json::from_str::<Value>(part).ok() == value) {
-            parts.push(structured.get().to_owned());
-        }
-    }
-    if parts.is_empty() { "(no content)".into() } else { parts.join("\n") }
-}
-
-fn describe(block: &Value) -> String {
-    let field = |object: &Value, name: &str| object[name].as_str().unwrap_or_default().to_owned();
-    let resource = &block["resource"];
-    match block["type"].as_str().unwrap_or_default() {
-        "text" => field(block, "text"),
-        "image" if block.get("data").is_none() => "[image]".into(),
-        "image" => "[an image that is left out: it is not a PNG, JPEG, GIF or WebP]".into(),
-        "resource" if resource["text"].is_string() => {
-            format!("[resource {}]\n{}", field(resource, "uri"), field(resource, "text"))
-        }
-        "resource" => format!("[resource {}: its binary content is left out]", field(resource, "uri")),
-        "resource_link" => {
-            let link =
-                format!("[link {}: {}] {}", field(block, "uri"), field(block, "name"), field(block, "description"));
-            link.trim_end().to_owned()
-        }
-        other => format!("[{other} content is left out]"),
-    }
-}
-
-/// The result as the server gave it, or `None` if it gave none.
-pub(crate) fn original(result: &CallResult) -> Option<Value> {
-    let output = text(&result.output);
-    let is_error = match result.status {
-        CallStatus::Succeeded => false,
-        CallStatus::Failed if !output.starts_with(FAILURE_START) => true,
-        _ => return None,
-    };
-    let Some(mut logged) = Logged::read(&output) else {
-        return Some(json!({"content": [{"type": "text", "text": output}], "isError": is_error}));
-    };
-    let emptied = logged.content.iter_mut().filter(|block| block["type"] == "image" && block.get("data").is_none());
-    for (block, url) in emptied.zip(&result.images) {
-        block["data"] = text(url).split_once(',').map(|(_, data)| data).into();
-    }
-    let mut original = serde_json::to_value(logged).ok()?;
-    original["isError"] = is_error.into();
-    Some(original)
 }

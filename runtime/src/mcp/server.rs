@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use reqwest::Url;
-use serde::{Deserialize, Serialize};
+use rollbook_machine::McpApproval;
 
 use crate::http::web_url;
 use crate::{Error, Result};
@@ -43,20 +43,6 @@ pub struct McpServer {
     pub approval: McpApproval,
     /// The same for single tools, by the server's names for them.
     pub tool_approvals: BTreeMap<String, McpApproval>,
-}
-
-/// When a call to an MCP tool needs approval. The policy `never` refuses a call that does.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum McpApproval {
-    /// Under the policy `untrusted`, unless the server says that the tool only reads.
-    #[default]
-    Auto,
-    /// Always.
-    Prompt,
-    /// Never.
-    Approve,
 }
 
 impl Default for McpServer {

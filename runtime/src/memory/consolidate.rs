@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::folder::{self, FILE, MOST_BYTES};
-use super::{Memory, Notes, Setback, answer, mask};
+use super::{Memory, Notes, Setback, answer};
+use crate::memory_file::{FILE, MOST_BYTES, mask, self};
 use crate::{Agent, Result};
 
 /// How many turns the model gets to make a draft that holds.
@@ -43,7 +43,7 @@ impl Memory {
                 outcome = Err(problem);
                 break;
             }
-            let mut text = folder::read(&draft.join(FILE))?;
+            let mut text = memory_file::read(&draft.join(FILE))?;
             mask(&mut [&mut text]);
             outcome = judge(&text, &old, &offered).map(|()| text);
             let Err(problem) = &outcome else { break };

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use rollbook_trace::event::{Event, ItemKind, Origin, Owner, Record, Verdict};
 use rollbook_trace::{Seq, Trace, estimate_tokens};
 use serde_json::json;
-
-use crate::machine::layout;
+use rollbook_machine::layout;
 
 /// How many tokens of a message, and of a call or its result, are kept.
 const SAID: u64 = 500;
@@ -16,7 +15,7 @@ const DONE: u64 = 120;
 pub(super) fn of(trace: &Trace, tokens: u64) -> BTreeMap<Seq, String> {
     let mut entries: Vec<_> = trace.records().iter().filter_map(|it| Some((it.seq, entry(trace, it)?))).collect();
     // Before anything is cut: half of a secret would not be recognised.
-    super::mask(&mut entries.iter_mut().map(|(_, (_, text, _))| text).collect::<Vec<_>>());
+    crate::memory_file::mask(&mut entries.iter_mut().map(|(_, (_, text, _))| text).collect::<Vec<_>>());
     let line = |(seq, (kind, text, most)): (Seq, (&str, String, u64))| {
         (seq, format!(r#"{{"event":{seq},"{kind}":{}}}"#, json!(layout::cut(text.trim(), 0, most))))
     };

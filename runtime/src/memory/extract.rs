@@ -2,9 +2,10 @@
 
 use rollbook_trace::{Seq, Summary};
 use serde::Deserialize;
+use rollbook_machine::layout;
 
-use super::{Memory, Note, Notes, Setback, answer, digest, mask};
-use crate::machine::layout;
+use super::{Memory, Note, Notes, Setback, answer, digest};
+use crate::memory_file::mask;
 use crate::{Agent, Error, Result};
 
 /// How much of a session is read, where the model's window is not smaller.

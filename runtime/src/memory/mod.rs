@@ -11,13 +11,11 @@ mod folder;
 use std::path::{Path, PathBuf};
 
 use rollbook_trace::event::Outcome;
-use rollbook_trace::secret::{Finder, Masker};
 use rollbook_trace::{Digest, Seq, Store, Summary};
 use serde::{Deserialize, Serialize};
 
 use self::folder::Folder;
-pub(crate) use self::folder::recall;
-use crate::{Agent, Error, Result, TurnResult};
+use crate::{Agent, Error, Result, TurnResult, memory_file};
 
 /// How much of a session's id is in a link.
 const LINK_CHARS: usize = 8;
@@ -90,7 +88,7 @@ impl Memory {
 
     /// The file in `home` that later sessions are given.
     pub fn file(home: &Path) -> PathBuf {
-        folder::file(home)
+        memory_file::file(home)
     }
 
     /// The sessions in `agent`'s store that have finished and have not been read to their end, the latest first.
@@ -134,17 +132,5 @@ fn answer(turn: TurnResult) -> Result<String, String> {
         (Outcome::Completed, _) => Ok(turn.answer.unwrap_or_default()),
         (_, Some(error)) => Err(format!("{}: {}", error.kind.describe(), error.message)),
         (outcome, None) => Err(format!("its turn was {outcome}")),
-    }
-}
-
-/// Takes likely secrets out of `texts`. One that is recognised in any of them goes from all.
-fn mask(texts: &mut [&mut String]) {
-    let mut masker = Masker::new(Finder::default());
-    for _ in 0..2 {
-        for text in texts.iter_mut() {
-            let mut bytes = std::mem::take(*text).into_bytes();
-            masker.mask(&mut bytes);
-            **text = String::from_utf8_lossy(&bytes).into_owned();
-        }
     }
 }

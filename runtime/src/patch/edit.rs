@@ -3,8 +3,8 @@
 //! Chunks are sought in order, each after the one before and after its anchors. A chunk that fits in two places is
 //! refused, not guessed at. Whatever the patch does not remove keeps its bytes, in any encoding.
 
-use super::excerpt;
-use super::parse::{Chunk, Line};
+use rollbook_machine::patch::excerpt;
+use rollbook_machine::patch::parse::{Chunk, Line};
 
 const BOM: &[u8] = b"\xef\xbb\xbf";
 

@@ -5,8 +5,6 @@
 
 mod disk;
 mod edit;
-mod parse;
-mod preview;
 #[cfg(test)]
 mod tests;
 
@@ -15,33 +13,17 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
 use rollbook_trace::event::{CallResult, Change, FileChange};
-use rollbook_trace::{Digest, build};
+use rollbook_trace::Digest;
+use rollbook_core::build;
 use rustix::fs::FileType;
+use rollbook_machine::patch::parse::{self, Chunk, Section};
+use rollbook_machine::Confinement;
 
 use self::disk::{Content, Step};
-use self::parse::{Chunk, Section};
-pub use self::preview::FileEdit;
-pub(crate) use self::preview::edits;
-use crate::sandbox::{Confinement, Refusal, Rules, resolve, resolve_parent};
+use crate::sandbox::{Refusal, Rules, resolve, resolve_parent};
 
 /// Two patches to one file, from parallel calls or threads, must not both start from the same content.
 static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-
-/// Each path that `patch` names, as written. A move is a deletion and an addition. An error is a message for the model.
-pub(crate) fn targets(patch: &str) -> Result<Vec<(String, Change)>, String> {
-    let mut targets = Vec::new();
-    for section in parse::parse(patch)? {
-        match section {
-            Section::Add { path, .. } => targets.push((path.into(), Change::Add)),
-            Section::Delete { path } => targets.push((path.into(), Change::Delete)),
-            Section::Update { path, move_to: None, .. } => targets.push((path.into(), Change::Update)),
-            Section::Update { path, move_to: Some(to), .. } => {
-                targets.extend([(path.into(), Change::Delete), (to.into(), Change::Add)]);
-            }
-        }
-    }
-    Ok(targets)
-}
 
 /// Applies `patch` to the files under `cwd`, with full access if there is no `confinement`. Blocks.
 pub(crate) fn apply(patch: &str, cwd: &Path, confinement: Option<&Confinement>) -> CallResult {
@@ -227,12 +209,4 @@ impl Draft {
 
 fn sentence(error: std::io::Error) -> String {
     format!("{error}.")
-}
-
-/// A line for a message, cut if it is long.
-fn excerpt(line: &str) -> String {
-    match line.char_indices().nth(200) {
-        Some((end, _)) => format!("{}…", &line[..end]),
-        None => line.to_owned(),
-    }
 }

@@ -6,12 +6,14 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use rollbook_trace::event::{CallResult, CallStatus, Change, FileChange};
-use rollbook_trace::{Digest, build};
+use rollbook_trace::Digest;
+use rollbook_core::build;
 use tempfile::TempDir;
+use rollbook_machine::patch::targets;
+use rollbook_machine::Confinement;
 
-use super::{Draft, apply, targets};
+use super::{Draft, apply};
 use crate::process::tests::text;
-use crate::sandbox::Confinement;
 
 fn wrap(body: &str) -> String {
     format!("*** Begin Patch\n{body}\n*** End Patch\n")
@@ -265,7 +267,7 @@ fn no_sequence_of_lines_panics() {
     for number in 0..lines.len().pow(4) {
         let body: Vec<_> = (0..4).map(|place| lines[number / lines.len().pow(place) % lines.len()]).collect();
         let patch = wrap(&format!("*** Update File: f\n{}", body.join("\n")));
-        let Ok(sections) = super::parse::parse(&patch) else { continue };
+        let Ok(sections) = rollbook_machine::patch::parse::parse(&patch) else { continue };
         let [super::Section::Update { chunks, .. }] = &sections[..] else { panic!("{patch}") };
         for content in ["", "a", "a\n\nb\na\n"] {
             let Ok(edited) = super::edit::apply(content.as_bytes(), chunks) else { continue };

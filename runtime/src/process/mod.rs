@@ -21,14 +21,17 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use rollbook_trace::event::{CallResult, CallStatus};
-use rollbook_trace::{Payload, build};
+use rollbook_trace::Payload;
+use rollbook_core::build;
 use tokio::time::timeout;
 
 use self::child::Child;
 #[cfg(target_os = "linux")]
 pub(crate) use self::helper::can_start;
+use rollbook_machine::Confinement;
+
 use self::sandboxes::Sandboxes;
-use crate::sandbox::{Confinement, Sandbox};
+use crate::sandbox::Sandbox;
 
 /// How many commands may run at once. As many again may wait to be collected, and as many leave background jobs.
 const MAX_PROCESSES: usize = 64;

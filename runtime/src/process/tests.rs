@@ -13,10 +13,10 @@ use rollbook_trace::event::{CallResult, CallStatus};
 use rustix::fs::{Mode, OFlags};
 use tempfile::tempdir;
 use tokio::sync::Notify;
+use rollbook_machine::Confinement;
 
 use super::output::{MAX_BYTES, Output};
 use super::{Command, MAX_PROCESSES, Processes};
-use crate::sandbox::Confinement;
 
 /// Longer than any test should take: what waits this long has hung.
 pub(crate) const LONG: Duration = Duration::from_secs(60);

@@ -5,7 +5,7 @@ mod http;
 use std::pin::Pin;
 
 use bytes::Bytes;
-use rollbook_trace::wire::{self, Wire};
+use rollbook_machine::Outgoing;
 
 pub use self::http::HttpProvider;
 
@@ -20,52 +20,6 @@ pub trait Provider: Send + Sync {
     /// The credentials that it sends. They are masked in all that is logged, and kept from child processes.
     fn secrets(&self) -> Vec<String> {
         Vec::new()
-    }
-}
-
-/// A request to a model. [`Outgoing::body`] has its bytes.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Outgoing {
-    /// Its API.
-    pub wire: Wire,
-    /// The sub-agent that sends it, or `reviewer`. It is not part of the body.
-    pub agent: Option<String>,
-    /// What comes before the conversation.
-    #[doc(hidden)]
-    pub head: Bytes,
-    /// The elements of the conversation.
-    #[doc(hidden)]
-    pub pieces: Vec<Bytes>,
-    /// How many pieces at the start are those of the thread's last request.
-    #[doc(hidden)]
-    pub kept: usize,
-    /// What comes after the conversation.
-    #[doc(hidden)]
-    pub tail: Bytes,
-}
-
-impl Outgoing {
-    /// Cuts a request that arrived whole. `None` unless its conversation is a list whose elements only commas part.
-    #[doc(hidden)]
-    pub fn parse(wire: Wire, body: impl Into<Bytes>) -> Option<Self> {
-        let request = wire::Request::split(Some(wire), &body.into(), None);
-        let mut pieces = Vec::new();
-        request.apply(&mut pieces).filter(|_| request.wire.is_some() && request.separator == ",")?;
-        let pieces = pieces.iter().map(|piece| piece.bytes().cloned()).collect::<Option<_>>()?;
-        Some(Self {
-            wire,
-            agent: None,
-            head: request.head.bytes()?.clone(),
-            pieces,
-            kept: 0,
-            tail: request.tail.bytes()?.clone(),
-        })
-    }
-
-    /// The whole body.
-    pub fn body(&self) -> Vec<u8> {
-        wire::body(&self.head, &self.pieces, ",", &self.tail)
     }
 }
 

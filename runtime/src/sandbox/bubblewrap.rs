@@ -17,7 +17,7 @@ const ISOLATION: [&str; 7] =
     ["--die-with-parent", "--unshare-user-try", "--unshare-pid", "--as-pid-1", "--unshare-ipc", "--cap-drop", "ALL"];
 
 /// Starts one empty sandbox. Nothing short of that tells: sysctls, AppArmor and containers each forbid another step.
-pub(super) fn works_in(folder: &Path) -> bool {
+pub(crate) fn works_in(folder: &Path) -> bool {
     let mounts = [Mount::bind("/", "/", false), Mount::Kernel];
     let trial = program(&[folder.to_owned()]).and_then(|bwrap| command(bwrap.as_os_str(), &mounts, true));
     trial.is_ok_and(|mut trial| {

@@ -6,10 +6,22 @@
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
-use super::{Backend, Isolation, Limits, Mount, Network, Sandbox, resolve};
-use crate::workspace::Writes;
+use rollbook_machine::Backend;
+
+use super::{Isolation, Limits, Mount, Network, Sandbox, resolve};
 
 const ALWAYS_HIDDEN: [&str; 3] = ["/home", "/root", "/run/user"];
+
+/// What a command may write to. None of it outlasts the scratch folder.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Writes {
+    /// Nothing.
+    Nothing,
+    /// The copy, and its own `/tmp`.
+    Workspace,
+    /// Also the empty folders that stand for homes.
+    Anywhere,
+}
 
 pub(crate) struct Jail {
     backend: Backend,

@@ -11,8 +11,9 @@ use std::time::SystemTime;
 use rustix::fs::{Access, access};
 use rustix::process::geteuid;
 use serde::{Deserialize, Serialize};
+use rollbook_machine::StandIn;
 
-use super::{Placeholders, Rules, StandIn};
+use super::{Placeholders, Rules};
 
 /// One step in building that file system. Paths are `OsString`s, since a `PathBuf` is serialised only if it is UTF-8.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

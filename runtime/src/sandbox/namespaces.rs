@@ -1,6 +1,6 @@
 //! The backend that makes the namespaces and the mounts itself, where bubblewrap is missing. It needs Linux 5.12.
 //!
-//! Both functions change the calling process, which must have a single thread.
+//! [`enter`] and [`build`] change the calling process, which must have a single thread.
 #![allow(unsafe_code)]
 
 use std::ffi::{CString, OsStr};
@@ -14,7 +14,7 @@ use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 use rustix::process::{chdir, pivot_root};
 use rustix::thread::UnshareFlags;
 
-use super::{Mount, network};
+use super::{Isolation, Limits, Mount, Network, Sandbox, network};
 
 /// While the mounts are made, the machine's files are in the first of these folders and the sandbox's in the second.
 const OLD_ROOT: &str = "/old";
@@ -30,6 +30,15 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
 ];
 /// Root needs no capability to change the kernel through these.
 const KERNEL_CONTROLS: [&str; 4] = ["/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus"];
+
+/// The least sandbox that shows whether this backend works.
+pub(crate) fn trial() -> Sandbox {
+    Sandbox {
+        isolation: Isolation::Namespaces { mounts: vec![Mount::bind("/", "/", false), Mount::Kernel] },
+        limits: Some(Limits { network: Network::Loopback, sockets: Vec::new() }),
+        ..Sandbox::default()
+    }
+}
 
 /// Makes the namespaces. The caller's next child is the first process in them, and calls [`build`].
 pub(crate) fn enter(new_network: bool) -> io::Result<()> {

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use std::{env, io};
 
 use serde::{Deserialize, Serialize};
+use rollbook_machine::{Backend, Confinement};
 
 use super::mounts::{self, FileIdentity, Mount};
-use super::{Backend, Confinement, Placeholders, Rules, Undo, is_socket, seatbelt};
+use super::{Placeholders, Rules, Undo, is_socket, seatbelt};
 
 /// What a command may write to under Landlock alone, beside the roots.
 const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
@@ -118,9 +119,6 @@ impl Plan {
     pub(crate) fn confined(confinement: &Confinement, undo: &mut Undo) -> io::Result<Self> {
         let mut rules = Rules::of(confinement);
         let mut plan = match confinement.backend {
-            None => Err(io::Error::other(
-                "no sandbox works on this machine. Install bubblewrap, or run with --sandbox danger-full-access",
-            )),
             Some(backend @ (Backend::Bubblewrap | Backend::Namespaces)) => {
                 Self::mounted(backend, confinement, &rules, undo)
             }
@@ -130,6 +128,9 @@ impl Plan {
                 let isolation = Isolation::Seatbelt { command_line: seatbelt::command_line(&rules) };
                 Ok(Self { sandbox: Sandbox { isolation, ..Sandbox::default() }, variables, ..Self::default() })
             }
+            _ => Err(io::Error::other(
+                "no sandbox works on this machine. Install bubblewrap, or run with --sandbox danger-full-access",
+            )),
         }?;
         plan.sandbox.policy.clone_from(&confinement.writable);
         Ok(plan)
@@ -153,7 +154,7 @@ impl Plan {
         let holes =
             rules.hidden().filter(|path| rules.root_of(path).is_none() && !is_stand_in(path) && !is_system(path));
         let writable = rules.writable.iter().map(PathBuf::as_path).chain(["/dev", "/proc"].map(Path::new));
-        let grants = Backend::has_landlock().then(|| Grants {
+        let grants = super::has_landlock().then(|| Grants {
             read: Region::new(readable_roots(rules), holes),
             write: Region::new(writable, [].into_iter()),
             holes_are_mounted: true,

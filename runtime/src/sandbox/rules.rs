@@ -7,7 +7,7 @@ use std::fs;
 use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 
-use super::Confinement;
+use rollbook_machine::Confinement;
 
 /// What is read-only in each writable root, because programs outside the sandbox act on it.
 pub(super) const PROTECTED_NAMES: [&str; 3] = [".git", ".rollbook", ".agents"];

@@ -40,7 +40,7 @@ const NETWORK: &str = r#"(allow system-socket)
 "#;
 
 /// It does not work inside another Seatbelt sandbox, so it has to be tried.
-pub(super) fn works() -> bool {
+pub(crate) fn works() -> bool {
     if !cfg!(target_os = "macos") {
         return false;
     }

@@ -9,8 +9,9 @@ use std::path::{Path, PathBuf};
 
 use rollbook_trace::event::CallStatus;
 use tempfile::TempDir;
+use rollbook_machine::{Backend, Confinement, Unreadable};
 
-use super::{Backend, Clones, Confinement, Placeholders, Refusal, Rules, Unreadable, seatbelt};
+use super::{Clones, Placeholders, Refusal, Rules, seatbelt};
 use crate::process::Command;
 use crate::process::tests::{processes, run, shell, text};
 

@@ -10,7 +10,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rollbook_trace::build;
+use rollbook_core::build;
 use rollbook_trace::event::Change;
 use rollbook_trace::workspace::{Entry, Kind, Packer, Reason};
 use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, Stat};
@@ -19,8 +19,7 @@ use rustix::io::Errno;
 use super::ignored::{IGNORE_FILE, Ignores, Outer, RuleFile};
 use super::look::{Known, Look};
 use super::stamp::{Seen, Stamp};
-use crate::Snapshots;
-use crate::driver::Secrets;
+use crate::{Snapshots, Secrets};
 
 /// Starting a thread costs about as much as a hundred `stat`s.
 const FILES_FOR_A_THREAD: usize = 2_000;

@@ -9,36 +9,26 @@ use std::time::Duration;
 
 use rollbook_trace::event::{CallResult, CallStatus, FileChange};
 use rollbook_trace::workspace::{Entry, Kind, Tree};
-use rollbook_trace::{Digest, Payload, build};
+use rollbook_trace::{Digest, Payload};
+use rollbook_core::build;
 use rustix::fs::{self, AtFlags, FileType};
 use tempfile::TempDir;
+use rollbook_machine::payload::text;
+use rollbook_machine::Confinement;
 
 use super::scan::Scanner;
 use super::stamp::Stamp;
-use super::{Snapshots, look, within};
-use crate::driver::Secrets;
+use crate::{Snapshots, Secrets, Backend, Error, Result, patch, detect_backend};
+use super::{look, within};
 use crate::error::unusable;
-use crate::machine::text;
 use crate::process::{Command, Environment, Processes};
-use crate::sandbox::{Confinement, Jail};
-use crate::{Backend, Error, Result, patch};
+use crate::sandbox::{Jail, Writes};
 
 /// What commands get of the environment. The rest may hold keys, or name what is hidden.
 const VARIABLES: [&str; 7] = ["HOME", "LANG", "LOGNAME", "PATH", "TERM", "TZ", "USER"];
 const PATCH_HEADERS: [&str; 4] = ["*** Add File:", "*** Update File:", "*** Delete File:", "*** Move to:"];
 /// A larger file is not read back.
 const MOST_FILE_BYTES: u64 = 256 << 20;
-
-/// What a command may write to. None of it outlasts the scratch folder.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Writes {
-    /// Nothing.
-    Nothing,
-    /// The copy, and its own `/tmp`.
-    Workspace,
-    /// Also the empty folders that stand for homes.
-    Anywhere,
-}
 
 /// A command from a recording.
 #[derive(Debug, Clone)]
@@ -79,7 +69,7 @@ impl Scratch {
         within::unlock(&root);
         let (copy, tmp) = (root.join("copy"), root.join("tmp"));
         [&copy, &tmp].into_iter().try_for_each(std::fs::create_dir).map_err(unusable(&temporary))?;
-        let Some(backend @ (Backend::Bubblewrap | Backend::Namespaces)) = Backend::detect_in(&copy, false) else {
+        let Some(backend @ (Backend::Bubblewrap | Backend::Namespaces)) = detect_backend(&copy, false) else {
             return Err(Error::NoBubblewrap);
         };
         let passes = |name: &str| VARIABLES.contains(&name) || name.starts_with("LC_");

@@ -5,7 +5,7 @@
 use std::path::Path;
 
 use memchr::memmem;
-use rollbook_trace::secret::Finder;
+use rollbook_core::secret::Finder;
 
 const NAMES: [&str; 10] = [
     ".env",

@@ -17,19 +17,20 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use rollbook_trace::event::{CallKind, CallResult, Change, Event, Outcome, Record, Snapshot};
-use rollbook_trace::workspace::{Entry, Kind, Packed, Packer, Reason};
-use rollbook_trace::{Call, CallId, Seq, Store, Trace, build};
+use rollbook_trace::workspace::{Entry, Kind, Packer, Reason};
+use rollbook_core::log::Packed;
+use rollbook_trace::{Call, CallId, Seq, Store, Trace};
+use rollbook_core::build;
+use rollbook_machine::{Effect, Job, Behaviour, Setup};
+use rollbook_machine::policy::Judgement;
+use rollbook_machine::tool::Action;
 
 use super::backup::Backups;
 use super::guard::{Guarded, patched_files};
 use super::look::Look;
 use super::scan::Scanner;
-use crate::driver::{Effect, Job, Secrets};
-use crate::machine::{Behaviour, Setup};
-use crate::policy::Judgement;
+use crate::{Secrets, Error, Result, Rules};
 use crate::process::Processes;
-use crate::tool::Action;
-use crate::{Error, Result, Rules};
 
 /// A look is old after this long, or after ten times what it costs if that is more.
 const OLD: Duration = Duration::from_millis(200);

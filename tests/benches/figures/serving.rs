@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use rollbook_tests::http::{self, Connection, Message};
 use rollbook_trace::event::Ending;
-use rollbook_trace::wire::{Decoder, Wire};
+use rollbook_core::wire::{Decoder, Wire};
 use rollbook_trace::{Content, Store};
 use rustix::process::{Pid, Signal};
 use serde_json::{Value, json};

@@ -1,7 +1,8 @@
 //! Bugs to plant, which show that each oracle can fail. None of them is in the product's code.
 
 use rollbook_trace::event::Event;
-use rollbook_trace::{CallId, Log, MemoryMedium, Seq, Trace};
+use rollbook_trace::{CallId, Seq, Trace};
+use rollbook_core::log::{Log, MemoryMedium};
 
 /// A mistake in what stands around the driver.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

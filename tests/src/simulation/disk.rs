@@ -4,7 +4,8 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use fastrand::Rng;
-use rollbook_trace::{Error, FlawKind, Medium, Trace};
+use rollbook_trace::{Error, FlawKind, Trace};
+use rollbook_core::log::Medium;
 
 use super::oracles::Judged;
 use super::{Bug, Oracle};

@@ -6,7 +6,8 @@ use fastrand::Rng;
 use rollbook_runtime::workspace::Taken;
 use rollbook_trace::event::{Change, FileChange, Snapshot};
 use rollbook_trace::workspace::{Entry, Kind, Packer};
-use rollbook_trace::{CallId, Digest, Seq, build};
+use rollbook_trace::{CallId, Digest, Seq};
+use rollbook_core::build;
 
 use super::Bug;
 

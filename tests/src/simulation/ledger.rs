@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rollbook_runtime::driver::Effect;
-use rollbook_runtime::machine::Machine;
+use rollbook_machine::{Effect, Machine};
 use rollbook_trace::{Digest, InferenceId, Seq, Trace};
 
 use super::Oracle;

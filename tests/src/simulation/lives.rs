@@ -2,9 +2,11 @@
 
 use fastrand::Rng;
 use rollbook_replay::fork::{self, Change, Fork};
-use rollbook_runtime::Error;
-use rollbook_runtime::driver::{Driver, Report, Secrets, World};
-use rollbook_trace::{Log, Seq, Timestamp, Trace, build};
+use rollbook_runtime::{Error, Secrets};
+use rollbook_runtime::driver::{Driver, Report, World};
+use rollbook_core::log::Log;
+use rollbook_trace::{Seq, Timestamp, Trace};
+use rollbook_core::build;
 
 use super::disk::Disk;
 use super::ledger::Ledger;
@@ -99,9 +101,9 @@ impl Lives {
             id: format!("{parent}-fork"),
             forked_from: parent,
             history: Vec::new(),
-            behaviour: Some(rollbook_runtime::machine::BEHAVIOUR)
+            behaviour: Some(rollbook_machine::BEHAVIOUR)
         });
-        let written = Log::after(&read()?, self.disk.clone())
+        let written = read()?.continue_log(self.disk.clone())
             .and_then(|mut log| log.append(Some(Timestamp(self.ledger.now)), forked).and_then(|_| log.sync()));
         written.map_err(|error| (Oracle::Resumes, error.to_string()))?;
         *trace = read()?;
@@ -116,7 +118,7 @@ impl Lives {
         // An opening is only a few writes, and needs its share of the faults.
         let within = if rng.u8(0..5) == 0 { 8 } else { 120 };
         disk.fail_after((dies && rng.u8(0..5) > 0).then(|| rng.u32(..within)), rng.u64(..));
-        let log = past.map_or_else(|| Ok(Log::new(disk.clone())), |trace| Log::after(trace, disk.clone()));
+        let log = past.map_or_else(|| Ok(Log::new(disk.clone())), |trace| trace.continue_log(disk.clone()));
         let log = log.map_err(|error| (Oracle::Resumes, error.to_string()))?;
         let repeated = ledger.last_command.take();
         let world = Simulated::new(rng.fork(), disk.clone(), ledger, part, options.bug, dies);

@@ -18,7 +18,7 @@ mod world;
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use rollbook_runtime::machine::Machine;
+use rollbook_machine::Machine;
 use rollbook_trace::{Seq, Trace};
 
 pub use self::bugs::Bug;

@@ -8,10 +8,10 @@ use std::sync::LazyLock;
 
 use fastrand::Rng;
 use rollbook_replay::FakeProvider;
-use rollbook_runtime::machine::Setup;
+use rollbook_machine::Setup;
 use rollbook_runtime::{Agent, ApprovalPolicy, Backend, Hook, Memory, Reviewer, Role, SandboxMode, Settings};
 use rollbook_trace::event::{Event, HookPoint};
-use rollbook_trace::wire::Wire;
+use rollbook_core::wire::Wire;
 use rollbook_trace::{Store, Trace};
 use serde_json::{Value, json};
 

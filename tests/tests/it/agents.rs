@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use rollbook_replay::FakeProvider;
 use rollbook_runtime::cell::Engine;
-use rollbook_runtime::driver::{Effect, Report};
+use rollbook_machine::Effect;
+use rollbook_runtime::driver::Report;
 use rollbook_runtime::{ApprovalPolicy, Consent, Settings};
 use rollbook_tests::Stepper;
 use rollbook_trace::event::{CallResult, CallStatus, Ending, Event, Outcome};
@@ -249,8 +250,8 @@ fn a_forged_result_or_wider_settings_for_a_child_do_not_replay() {
     let trace = session.verified();
     let child = *trace.session().threads.keys().nth(1).unwrap();
     for widened in [false, true] {
-        let medium = rollbook_trace::MemoryMedium::default();
-        let mut log = rollbook_trace::Log::new(medium.clone());
+        let medium = rollbook_core::log::MemoryMedium::default();
+        let mut log = rollbook_core::log::Log::new(medium.clone());
         for record in trace.records() {
             let mut event = trace.load(record).unwrap().event;
             let swap =

@@ -1,11 +1,11 @@
 //! Policy and approvals, which are an axis apart from the sandbox.
 
-use rollbook_runtime::driver::Effect;
-use rollbook_runtime::machine::Setup;
+use rollbook_machine::{Effect, Setup};
 use rollbook_runtime::{ApprovalPolicy, Consent, Rules, SandboxMode, Settings};
 use rollbook_tests::Stepper;
 use rollbook_trace::event::{Access, CallResult, CallStatus, Decider, Outcome, Scope, Verdict};
-use rollbook_trace::{Seq, Stats, build};
+use rollbook_trace::{Seq, Stats};
+use rollbook_core::build;
 
 use crate::support::{Place, body};
 

@@ -1,7 +1,8 @@
 //! Code cells, through the real binary and the real JavaScript engine.
 
 use rollbook_trace::event::{CallKind, CallStatus, Event, Requester};
-use rollbook_trace::{Log, MemoryMedium, Payload, Stats, Trace};
+use rollbook_core::log::{Log, MemoryMedium};
+use rollbook_trace::{Payload, Stats, Trace};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 

@@ -2,11 +2,12 @@
 
 use rollbook_replay::{Cause, Divergence, Options, replay};
 use rollbook_runtime::Settings;
-use rollbook_runtime::machine::Setup;
+use rollbook_machine::Setup;
 use rollbook_tests::Stepper;
 use rollbook_trace::event::{Event, Origin, Outcome, Record};
-use rollbook_trace::wire::Run;
-use rollbook_trace::{Log, MemoryMedium, Payload, Seq, Trace};
+use rollbook_core::wire::Run;
+use rollbook_core::log::{Log, MemoryMedium};
+use rollbook_trace::{Payload, Seq, Trace};
 use serde_json::json;
 
 use crate::support::Place;
@@ -158,7 +159,7 @@ fn a_forged_decision_is_caught() {
 fn any_dropped_decision_is_caught_where_it_stood() {
     let trace = recording();
     let decisions: Vec<_> =
-        trace.records().iter().filter(|record| rollbook_runtime::machine::is_decision(&record.event)).collect();
+        trace.records().iter().filter(|record| rollbook_machine::is_decision(&record.event)).collect();
     assert!(decisions.len() > 10 && decisions.last().unwrap().event.kind() == "turn_ended");
     for decision in decisions {
         assert_eq!(

@@ -3,7 +3,8 @@
 use rollbook_runtime::{Consent, Settings};
 use rollbook_tests::Stepper;
 use rollbook_trace::event::{CallResult, Change, FileChange, Outcome, Scope};
-use rollbook_trace::{Answer, Recorder, build};
+use rollbook_trace::{Answer, Recorder};
+use rollbook_core::build;
 use serde_json::{Value, json};
 
 use crate::support::Place;

@@ -10,7 +10,7 @@ use crate::support::{Place, Server};
 const REVIEWED: &str = "approval_policy = 'untrusted'\napprovals_reviewer = 'auto_review'\n";
 const ALLOW: &str = "say ```json\n  {\"rationale\": \"It was asked for.\", \"outcome\": \"allow\"}\n  ```";
 
-fn stepper() -> (Stepper, rollbook_runtime::machine::Setup) {
+fn stepper() -> (Stepper, rollbook_machine::Setup) {
     let mut settings = Settings::for_model("m");
     (settings.approval_policy, settings.approvals_reviewer) = (ApprovalPolicy::Untrusted, Reviewer::AutoReview);
     let setup = Stepper::setup(settings);

@@ -9,12 +9,12 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use rollbook_runtime::Settings;
 use rollbook_runtime::cell::Engine;
-use rollbook_runtime::driver::{Effect, Report};
-use rollbook_runtime::machine::Machine;
+use rollbook_machine::{Effect, Machine};
+use rollbook_runtime::driver::Report;
 use rollbook_tests::Stepper;
 use rollbook_tests::simulation::{Bug, Failure, History, Options, Oracle, simulate};
 use rollbook_trace::event::{CallResult, Event, Outcome, Owner};
-use rollbook_trace::wire::{self, Wire};
+use rollbook_core::wire::{self, Wire};
 
 /// The seeds that every run of the tests tries.
 const FIXED: Range<u64> = 0..200;

@@ -3,10 +3,11 @@
 mod schema;
 
 use rollbook_runtime::Settings;
-use rollbook_runtime::driver::Effect;
+use rollbook_machine::Effect;
 use rollbook_tests::Stepper;
 use rollbook_trace::event::{CallResult, CallStatus, FailureKind, Outcome};
-use rollbook_trace::{Payload, Trace, build};
+use rollbook_trace::{Payload, Trace};
+use rollbook_core::build;
 
 use crate::support::body;
 

@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::{BufWriter, Write};
 
 use serde_json::{Value, json};
+use rollbook_core::error::{IoContext, Result};
 
-use crate::error::{IoContext, Result};
 use crate::event::{CallKind, InferenceStatus, ItemKind, Origin, Owner, Requester, Role, Usage};
 use crate::{Call, CallId, Content, Entry, Inference, Payload, Seq, Thread, ThreadId, Timestamp, Trace};
 
@@ -166,7 +166,8 @@ impl<'a> Writer<'a> {
             match item.kind {
                 ItemKind::Message(_) => messages.push(self.content(&item.json)?.text),
                 ItemKind::Reasoning => reasoning.push(self.content(&item.json)?.text),
-                ItemKind::Call(_) | ItemKind::Result(_) | ItemKind::Other(_) => {}
+                ItemKind::Call(_) | ItemKind::Result(_) | ItemKind::Other(_) => {},
+                _ => unreachable!("every kind is named above")
             }
         }
         reasoning.retain(|text| !text.is_empty());
@@ -193,6 +194,7 @@ impl<'a> Writer<'a> {
             Owner::Turn(_) => None,
             Owner::Compaction(_) => Some("compaction"),
             Owner::Approval(_) => Some("approval"),
+            _ => unreachable!("every kind is named above"),
         };
         let status = Some(inference.status).filter(|status| *status != InferenceStatus::Completed);
         Ok(sparse(json!({

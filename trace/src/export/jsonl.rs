@@ -4,10 +4,10 @@ use std::io::{BufWriter, Write};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
+use rollbook_core::error::{IoContext, Result};
+use rollbook_sources::flat::row::{self, Row};
 
-use crate::error::{IoContext, Result};
 use crate::event::{Event, Gap, Item, ItemKind, Record};
-use crate::flat::{self, Row};
 use crate::{ApprovalId, CallId, CompactionId, Content, InferenceId, Lifetime, Seq, ThreadId, Trace, TurnId};
 
 /// These start each line, for those who read it as text.
@@ -28,7 +28,7 @@ impl Trace {
     }
 
     fn row(&self, record: &Record) -> Row {
-        let mut row = flat::row(&record.event);
+        let mut row = row::row(&record.event);
         // The rows that a fork inherited are its own too.
         row.insert("session".into(), json!(self.session().id));
         let mut add = |column: &str, value: Value| {
@@ -40,7 +40,7 @@ impl Trace {
         let text = |item: &Item| Content::parse(item.json.bytes().map_or(&[], |json| json)).text;
         let mut output = None;
         match &record.event {
-            Event::SessionStarted { .. } => add("format", flat::FORMAT.into()),
+            Event::SessionStarted { .. } => add("format", row::FORMAT.into()),
             Event::ItemAdded { item, .. } => add("text", text(item).into()),
             Event::InferenceFinished { response, .. } => {
                 let messages = response.output.iter().filter(|item| matches!(item.kind, ItemKind::Message(_)));

@@ -1,9 +1,9 @@
 //! Writing a session in other forms than a bundle. `docs/export.md` describes each.
 
 mod atif;
+mod bundle;
 mod jsonl;
 mod original;
-mod snapshots;
 
 /// The time in UTC, always with milliseconds, so that a reader can take every value by one pattern.
 fn rfc3339(time: crate::Timestamp) -> Option<String> {

@@ -7,10 +7,12 @@ use std::collections::HashSet;
 use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 
-use crate::error::{IoContext, Result};
-use crate::import::SourceFile;
-use crate::log::undamaged;
-use crate::{OutputFormat, OutputGuard, Trace, files};
+use rollbook_core::error::{IoContext, Result};
+use rollbook_sources::SourceFile;
+use rollbook_core::log::undamaged;
+use rollbook_core::files;
+
+use crate::{OutputFormat, OutputGuard, Trace};
 
 const LINK: &str = "it is a link, which may lead out of the folder; export to a new folder";
 

@@ -1,9 +1,10 @@
 //! Rules about what the agent did: its turns, calls, approvals and children.
 
+use rollbook_core::reduce::Sweep;
+
 use super::{Judge, Rule};
 use crate::Call;
 use crate::event::{Gap, Outcome, Verdict};
-use crate::reduce::Sweep;
 
 pub(super) fn take(judge: &mut Judge<'_>, sweep: &Sweep) {
     turns(judge, sweep);
@@ -39,7 +40,8 @@ fn turns(judge: &mut Judge<'_>, sweep: &Sweep) {
                     format!("turn {} failed{}", turn.number, cause.unwrap_or_default()),
                 );
             }
-            Outcome::Completed | Outcome::Interrupted | Outcome::Unknown => {}
+            Outcome::Completed | Outcome::Interrupted | Outcome::Unknown => {},
+            _ => unreachable!("every kind is named above")
         }
     }
 }
@@ -93,6 +95,7 @@ fn approvals(judge: &mut Judge<'_>) {
             // A question that a crash left open is asked again.
             None if call.approval != Some(approval.id) => continue,
             None => "before its approval was answered",
+            _ => unreachable!("every kind is named above"),
         };
         judge.found(Rule::ApprovalPrecedesRun, *started, format!("{} ({}) ran {problem}", call.call_id, call.name));
     }

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
+use rollbook_core::names::Names;
+
 use super::{Judge, Rule};
 use crate::event::{Gap, ItemKind, Origin, Owner};
-use crate::names::Names;
 use crate::{Context, Entry, Seq, ThreadId};
 
 /// How far each thread's contexts have been judged.
@@ -117,6 +118,7 @@ impl Walk {
             ItemKind::Call(id) => (Part::Call, self.call_ids.add(id)),
             ItemKind::Result(id) => (Part::Result, self.call_ids.add(id)),
             ItemKind::Message(_) | ItemKind::Reasoning | ItemKind::Other(_) => (Part::Other, (0, false)),
+            _ => unreachable!("every kind is named above"),
         };
         self.called_in.extend(is_new.then_some(0));
         let bytes = u32::try_from(item.json.len()).unwrap_or(u32::MAX);

@@ -2,10 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
+use rollbook_core::flaw::Difference;
+
 use super::{Judge, Rule, Severity};
 use crate::FlawKind;
 use crate::event::Event;
-use crate::flaw::Difference;
 
 pub(super) fn judge(judge: &mut Judge<'_>) {
     let trace = judge.trace;
@@ -18,6 +19,7 @@ pub(super) fn judge(judge: &mut Judge<'_>) {
             FlawKind::Damage => (Rule::RecordIsIntact, Severity::Error),
             FlawKind::Disorder => (Rule::OrderIsKept, Severity::Error),
             FlawKind::MissingParent => (Rule::ParentExists, Severity::Error),
+            _ => unreachable!("every kind is named above"),
         };
         judge.found_at(rule, severity, flaw.at, flaw.message.clone());
     }
@@ -41,7 +43,7 @@ pub(super) fn judge(judge: &mut Judge<'_>) {
     let mut read = HashSet::new();
     for record in trace.records().iter().filter(|record| record.id.is_some()) {
         let mut event = record.event.clone();
-        if let Event::Unknown { kind } = &event {
+        if let Event::Unknown { kind, .. } = &event {
             let message = format!("this build cannot decode its `{kind}` event, and leaves it out of every view");
             judge.found_at(Rule::RecordIsIntact, Severity::Warning, crate::Position::Event(record.seq), message);
         }

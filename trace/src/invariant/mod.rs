@@ -21,12 +21,11 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::Serialize;
+use rollbook_core::words;
+use rollbook_core::reduce::Sweep;
 
 use self::places::Places;
-pub(crate) use self::watch::{Watch, Watched};
-use crate::event::words;
-use crate::reduce::Sweep;
-use crate::{Position, Seq, Trace};
+use crate::{Severity, Position, Seq, Trace};
 
 words! {
     /// A built-in rule. Each is named for what it claims.
@@ -63,16 +62,6 @@ words! {
         AgentMakesProgress = "agent-makes-progress",
         /// A rollout and its trace bundles tell the same story.
         SourcesAgree = "sources-agree",
-    }
-}
-
-words! {
-    /// How bad a finding is.
-    Severity {
-        /// Worth a look.
-        Warning = "warning",
-        /// Data was lost, a provider would refuse the next request, or a safety promise was broken.
-        Error = "error",
     }
 }
 
@@ -136,6 +125,7 @@ impl<R> Finding<R> {
             }
             Position::Line { file, line } => (Some((file, line)), None, None),
             Position::Byte { offset, after } => (None, after, Some(offset)),
+            _ => unreachable!("every kind is named above"),
         };
         let file = place.and_then(|(file, _)| trace.source_files().get(file as usize));
         let file = file.map_or(trace.path(), |file| &file.path).to_owned();

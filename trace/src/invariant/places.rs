@@ -1,5 +1,7 @@
 //! The line that each event came from, in about a byte an event.
 
+use rollbook_core::build;
+
 use crate::Seq;
 use crate::event::Place;
 
@@ -32,7 +34,7 @@ impl Places {
         let at = usize::try_from(seq.0).ok()?.checked_sub(1)?;
         let (from, anchor) = *self.anchors[..self.anchors.partition_point(|(from, _)| *from <= at)].last()?;
         let distance = self.steps.get(from..=at)?.iter().map(|step| i64::from(*step)).sum();
-        Some(Place { line: anchor?.line.checked_add_signed(distance)?, ..anchor? })
+        Some(build!(Place { line: anchor?.line.checked_add_signed(distance)?, ..anchor? }))
     }
 }
 
@@ -43,8 +45,8 @@ mod tests {
     #[test]
     fn every_place_comes_back_across_jumps_files_and_long_runs() {
         let place = |at: u64| match at {
-            0..3000 => Some(Place { file: 0, line: 5 + at / 2 - at % 3 }),
-            _ => (!at.is_multiple_of(50)).then_some(Place { file: (at / 7 % 2) as u32, line: at * at % 300 }),
+            0..3000 => Some(Place::new(0, 5 + at / 2 - at % 3)),
+            _ => (!at.is_multiple_of(50)).then_some(Place::new((at / 7 % 2) as u32, at * at % 300)),
         };
         let mut places = Places::default();
         (0..4000).for_each(|at| places.push(place(at)));

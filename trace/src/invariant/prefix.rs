@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 
 use bytes::Bytes;
+use rollbook_core::json::Object;
+use rollbook_core::wire::{Request, Wire};
 
 use super::{Judge, Rule};
 use crate::event::{Event, Gap, Owner, Record};
-use crate::json::Object;
-use crate::wire::{Request, Wire};
 use crate::{Inference, InferenceId, Payload, ThreadId, Trace, estimate_tokens};
 
 /// The members of a request that come before the conversation in a provider's cache key.

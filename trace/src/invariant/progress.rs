@@ -5,11 +5,12 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound;
 
+use rollbook_core::reduce::Sweep;
+use rollbook_core::names::Names;
+
 use super::context::Walks;
 use super::{Judge, Rule};
 use crate::event::{CallStatus, Owner, Trigger};
-use crate::names::Names;
-use crate::reduce::Sweep;
 use crate::{Call, CallId, Context, InferenceId, Seq, Session, ThreadId, Trace, estimate_tokens};
 
 /// A call that fails the same way this many times running is stuck.

@@ -5,10 +5,11 @@
 
 use std::ops::Range;
 
+use rollbook_core::payload::{Span, View};
+use rollbook_core::wire::{has_legal_name, is_plain, unsendable};
+
 use super::{Judge, Rule};
 use crate::event::{Item, ItemKind};
-use crate::payload::{Span, View};
-use crate::wire::{has_legal_name, is_plain, unsendable};
 use crate::{Thread, Trace};
 
 /// How much of a file is read at once, unless an item is larger.

@@ -6,11 +6,13 @@
 
 use std::collections::BTreeSet;
 
+use rollbook_core::error::Result;
+use rollbook_core::reduce::Sweep;
+use rollbook_sources::{EventSink, Events, Opened};
+
 use super::{Report, Rules};
-use crate::error::Result;
 use crate::event::{Gap, Record};
-use crate::reduce::Sweep;
-use crate::{Seq, Source, Trace, import};
+use crate::{Seq, Source, Trace};
 
 impl Source {
     /// The `window` that `rollbook check` reads with. It costs some tens of megabytes.
@@ -34,28 +36,22 @@ impl Source {
     /// As for [`Source::read`].
     pub fn read_state(&self) -> Result<Trace> {
         self.read_by(|id, files| {
-            let files = import::Opened::of(files)?;
             // No session fills this window, so nothing is judged or let go of.
-            Ok(match files.watch(id, Watch::new(files.empty_trace(), u64::MAX, BTreeSet::new()))? {
-                Watched::Streamed(watch) => watch.trace,
-                Watched::Whole(trace) => *trace,
-            })
+            Ok(Watch::read(&Opened::of(files)?, id, u64::MAX, BTreeSet::new())?.trace)
         })
     }
 
     pub(crate) fn check_with_id(&self, window: u64) -> Result<(String, Report)> {
         let mut rules = Rules::default();
         let trace = self.read_by(|id, files| {
-            let (files, mut spared) = (import::Opened::of(files)?, BTreeSet::new());
+            let files = Opened::of(files)?;
+            let mut spared = BTreeSet::new();
             loop {
-                let watch = match files.watch(id, Watch::new(files.empty_trace(), window, spared.clone()))? {
-                    Watched::Streamed(watch) => watch,
-                    Watched::Whole(trace) => return Ok(*trace),
-                };
+                let watch = Watch::read(&files, id, window, spared.clone())?;
                 // An object that is missing although it was spared is really not there.
                 let count = spared.len();
                 spared.extend(watch.trace.session().dangling.iter().map(|(.., id)| *id));
-                if spared.len() == count {
+                if spared.len() == count || !watch.trace.records().is_empty() {
                     rules = watch.rules;
                     return Ok(watch.trace);
                 }
@@ -65,15 +61,8 @@ impl Source {
     }
 }
 
-/// What came of reading a session under a [`Watch`].
-pub(crate) enum Watched {
-    Streamed(Box<Watch>),
-    /// Its importer needs its events at hand, so the watch saw none.
-    Whole(Box<Trace>),
-}
-
 /// One reading of a session.
-pub(crate) struct Watch {
+struct Watch {
     /// It has no events, and its session has only recent objects.
     trace: Trace,
     rules: Rules,
@@ -83,15 +72,28 @@ pub(crate) struct Watch {
 }
 
 impl Watch {
-    fn new(trace: Trace, window: u64, spared: BTreeSet<Seq>) -> Box<Self> {
-        Box::new(Self { trace, rules: Rules::default(), window: window.max(1), spared })
+    fn new(trace: Trace, window: u64, spared: BTreeSet<Seq>) -> Self {
+        Self { trace, rules: Rules::default(), window: window.max(1), spared }
     }
 
-    pub(crate) fn window(&self) -> u64 {
+    /// Reads the session `id`. If its importer needs the events at hand, the watch sees none, and its trace has them all.
+    fn read(files: &Opened, id: &str, window: u64, spared: BTreeSet<Seq>) -> Result<Self> {
+        let empty = Trace::new(files.path().to_owned(), Vec::new(), Vec::new(), files.files().to_vec());
+        let mut watch = Self::new(empty, window, spared);
+        match files.derive(id, Some(&mut watch))? {
+            Events { records: None, flaws, .. } => watch.trace.flaws = flaws,
+            whole => watch.trace = Trace::of_events(files, whole),
+        }
+        Ok(watch)
+    }
+}
+
+impl EventSink for Watch {
+    fn window(&self) -> u64 {
         self.window
     }
 
-    pub(crate) fn see(&mut self, record: &Record) {
+    fn see(&mut self, record: &Record) {
         self.trace.session.apply(record);
         self.rules.places.push(record.place);
         if record.seq.0.is_multiple_of(self.window) {
@@ -101,14 +103,10 @@ impl Watch {
         }
     }
 
-    /// What the session does not record. An importer may add to it until the end.
-    pub(crate) fn not_recorded(&mut self) -> &mut Vec<Gap> {
+    fn not_recorded(&mut self) -> &mut Vec<Gap> {
         &mut self.trace.session.not_recorded
     }
 
-    pub(crate) fn note(&mut self, flaws: Vec<crate::Flaw>) {
-        self.trace.flaws = flaws;
-    }
 }
 
 #[cfg(test)]

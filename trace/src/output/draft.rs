@@ -7,8 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use rustix::fs::{Access, AtFlags, CWD};
-
-use crate::files::folder_of;
+use rollbook_core::files::folder_of;
 
 pub(super) struct Draft<'a> {
     file: File,
@@ -49,7 +48,7 @@ impl<'a> Draft<'a> {
             renamed => renamed?,
         };
         // A folder that can be written but not read cannot be synced, and the file is in its place by now.
-        if let Err(error) = crate::files::sync_name(self.target) {
+        if let Err(error) = rollbook_core::files::sync_name(self.target) {
             tracing::debug!(%error, "the name of an output was not synced");
         }
         Ok(copy)

@@ -82,7 +82,7 @@ impl OutputFormat {
         }
         let text = String::from_utf8_lossy(&start);
         match self {
-            Self::Bundle => crate::log::is_bundle(&start),
+            Self::Bundle => rollbook_core::log::is_bundle(&start),
             // A program that writes this format itself does not number its lines.
             Self::Jsonl => text.starts_with(r#"{"type":"session_started","seq":1,"#),
             Self::Html => text.starts_with("<!doctype html>") && text.contains(PAGE_HEAD),

@@ -8,10 +8,11 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::XattrFlags;
+use rollbook_core::error::IoContext;
+use rollbook_core::files;
 
 use super::OutputFormat;
-use crate::error::IoContext;
-use crate::{Digest, Store, files};
+use crate::{Digest, Store};
 
 const ATTRIBUTE: &str = "user.rollbook.output";
 const MAX_MARK_BYTES: usize = 128;

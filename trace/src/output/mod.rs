@@ -25,9 +25,11 @@ use std::path::{Path, PathBuf};
 
 use self::draft::Draft;
 pub use self::format::OutputFormat;
+use rollbook_core::error::{Error, IoContext, Result};
+use rollbook_core::files;
+
 use self::place::Place;
-use crate::error::{Error, IoContext, Result};
-use crate::{Source, Store, Trace, files};
+use crate::{Source, Store, Trace};
 
 /// What an output must not replace.
 ///

@@ -8,9 +8,8 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, OFlags};
 use rustix::io::Errno;
-
-use crate::error::{IoContext, Result};
-use crate::files::folder_of;
+use rollbook_core::error::{IoContext, Result};
+use rollbook_core::files::folder_of;
 
 /// As many links as Linux follows.
 const MAX_LINKS: usize = 40;

@@ -2,9 +2,10 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Known, Located, NotRecorded, View, excerpt};
+use crate::not_recorded::Known;
+use super::{Located, View, excerpt};
+use crate::{NotRecorded, Approval, Call, Inference, Payload, Seq, Thread, Trace, Turn};
 use crate::event::{CallKind, CallStatus, Change, Gap, Requester};
-use crate::{Approval, Call, Inference, Payload, Seq, Thread, Trace, Turn};
 
 /// The tools with which agents edit files, in lower case.
 const EDITORS: &[&str] = &["apply_patch", "edit", "multiedit", "notebookedit", "write"];
@@ -56,6 +57,7 @@ impl<'a> View<'a, Call> {
             // Only what exists already can own something, so a forged log cannot make a cycle.
             Requester::CodeCell(cell) if cell < self.id => self.query.call(cell),
             Requester::CodeCell(_) | Requester::Model(_) => None,
+            _ => unreachable!("every kind is named above"),
         }
     }
 

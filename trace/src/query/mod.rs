@@ -9,19 +9,15 @@ mod unseen;
 use std::collections::HashMap;
 use std::ops::Deref;
 
+use crate::NotRecorded;
+use crate::not_recorded::Known;
+
 pub use self::call::ChangedFile;
 pub(crate) use self::call::ToolClass;
 pub(crate) use self::unseen::Unseen;
 use crate::event::{Gap, InferenceStatus, Requester, Usage};
 use crate::workspace::{Changed, Watch};
 use crate::{Approval, Call, CallId, Inference, Seq, Session, Thread, ThreadId, Trace, Turn, TurnId};
-
-/// Why a session's source cannot answer a question.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-#[error("not recorded: {0}")]
-pub struct NotRecorded(pub &'static str);
-
-pub(crate) type Known<T> = Result<T, NotRecorded>;
 
 /// A session, indexed for questions.
 ///

@@ -1,8 +1,9 @@
 //! Calls that a session may have had, and that its source does not show.
 
-use super::{Known, NotRecorded, Query, ToolClass, View};
+use crate::not_recorded::Known;
+use crate::{NotRecorded, Call, FlawKind};
+use super::{Query, ToolClass, View};
 use crate::event::{CallKind, CallStatus, Gap};
-use crate::{Call, FlawKind};
 
 /// Any number of calls, none included, that may have been made on behalf of `owner`.
 #[derive(Debug, Clone)]

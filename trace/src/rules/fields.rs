@@ -2,11 +2,9 @@
 
 use super::object::{Kind, Missing, Object};
 use super::types::Type;
-use crate::event::{
-    Access, CallKind, CallStatus, Change, Decider, FailureKind, Gap, InferenceStatus, Outcome, Owner, Requester, Scope,
-    Verdict,
-};
-use crate::query::{Known, ToolClass, Unseen};
+use crate::event::{Access, CallKind, CallStatus, Change, Decider, FailureKind, Gap, InferenceStatus, Outcome, Owner, Requester, Scope, Verdict};
+use crate::not_recorded::Known;
+use crate::query::{ToolClass, Unseen};
 use crate::{Call, Lifetime, NotRecorded, View};
 
 pub(super) enum Value<'a> {
@@ -52,6 +50,7 @@ fields! {
         "requester": Type::Word(vec!["model", "code_cell"]) => match call.requester {
             Requester::Model(_) => text("model"),
             Requester::CodeCell(_) => text("code_cell"),
+            _ => unreachable!("every kind is named above"),
         },
         "status": word!(CallStatus) => text(call.status),
         "ran": Bool => Value::Bool(call.ran()?),
@@ -97,6 +96,7 @@ fields! {
             Owner::Turn(_) => text("turn"),
             Owner::Compaction(_) => text("compaction"),
             Owner::Approval(_) => text("approval"),
+            _ => unreachable!("every kind is named above"),
         },
         "status": word!(InferenceStatus) => text(inference.status),
         "error": word!(FailureKind) => inference.error.as_ref().map_or(Value::Null, |error| text(error.kind)),

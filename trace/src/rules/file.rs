@@ -65,7 +65,7 @@ impl RuleSet {
     /// If the file cannot be read, or has a mistake.
     pub fn with_file(self, path: impl AsRef<Path>) -> Result<Self, RuleFileError> {
         let path = path.as_ref();
-        let text = crate::read_text(path).map_err(|cause| RuleFileError {
+        let text = rollbook_core::text::read_text(path).map_err(|cause| RuleFileError {
             path: path.to_owned(),
             line: None,
             problem: format!("cannot read the rules: {cause}"),

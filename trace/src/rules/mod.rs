@@ -13,8 +13,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use self::file::RuleFileError;
+use rollbook_core::words;
+
 use self::judge::{Judgement, OwnRule};
-use crate::event::words;
 use crate::{Finding, Position, Report, Rule, Severity, Source, Standing, Trace};
 
 words! {

@@ -4,8 +4,11 @@
 use std::fmt::{self, Display, Formatter};
 use std::ops::RangeInclusive;
 
-use crate::event::{CallKind, Gap, words};
-use crate::query::{Known, ToolClass, Unseen};
+use rollbook_core::words;
+
+use crate::event::{CallKind, Gap};
+use crate::not_recorded::Known;
+use crate::query::{ToolClass, Unseen};
 use crate::{Approval, Call, ChangedFile, Inference, NotRecorded, Query, Seq, Thread, ThreadId, Turn, TurnId, View};
 
 words! {

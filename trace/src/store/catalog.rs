@@ -139,7 +139,7 @@ pub(super) fn summaries(
 fn open(path: &Path) -> Option<sled::Db> {
     // sled would make its folder readable by everyone.
     let attempt = || {
-        crate::files::create_folder(path).map_err(std::io::Error::other)?;
+        rollbook_core::files::create_folder(path).map_err(std::io::Error::other)?;
         sled::Config::new().path(path).cache_capacity(4 << 20).flush_every_ms(None).open()
     };
     // The lock can be refused for a moment even after the last holder has closed it.

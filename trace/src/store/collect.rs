@@ -12,12 +12,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Serialize;
+use rollbook_core::data::Data;
+use rollbook_core::error::{Error, IoContext, Result};
+use rollbook_core::log::{Reader, Shared, lock, looks_like_log, undamaged};
+use rollbook_core::files;
 
 use super::{IMPORT_MARK, Store};
-use crate::data::Data;
-use crate::error::{Error, IoContext, Result};
-use crate::log::{Reader, Shared, lock, looks_like_log, undamaged};
-use crate::{Digest, files};
+use crate::Digest;
 
 const DRAFT: &str = ".draft-";
 /// Not every draft beside the logs is written under the blobs' lock, so one is left alone until it is this old.
@@ -108,7 +109,7 @@ impl Store {
         for folder in entries(shared.folder())?.iter().filter(|entry| entry.is_dir() && !entry.is_symlink()) {
             for file in entries(folder)? {
                 let name = name_of(&file);
-                let digest = blake3::Hash::from_hex(name).map(|hash| Digest(*hash.as_bytes()));
+                let digest = blake3::Hash::from_hex(name).map(|hash| Digest::from(*hash.as_bytes()));
                 if name.starts_with(DRAFT) || digest.is_ok_and(|digest| !named.contains(&digest)) {
                     freed.delete(&file)?;
                 }

@@ -1,10 +1,12 @@
 //! Starting a session from another's events.
 
+use rollbook_core::error::{IoContext, Result};
+use rollbook_core::log::{Shared, Target, Workspace, Log};
+use rollbook_core::files;
+
 use super::Store;
-use crate::error::{IoContext, Result};
 use crate::event::Event;
-use crate::log::{Shared, Target, Workspace};
-use crate::{Log, Timestamp, Trace, files};
+use crate::{Timestamp, Trace};
 
 impl Store {
     /// Creates the session `id`: the events of `inherited` as they are stored, if it is given, and then `own`.
@@ -13,7 +15,6 @@ impl Store {
     ///
     /// # Errors
     /// If `inherited` is damaged, the store cannot be written, or it has this id already.
-    #[doc(hidden)]
     pub fn fork(&self, id: &str, inherited: Option<&Trace>, own: Vec<Event>) -> Result<()> {
         files::create_folder(&self.folder())?;
         // Until the log has its name, the collector does not see which blobs it needs.
@@ -24,7 +25,7 @@ impl Store {
         let mut log = match inherited {
             Some(inherited) => {
                 inherited.copy(Target::Store, &Workspace::default(), &draft)?;
-                Log::reopen(&draft)?.0.sharing()
+                Trace::reopen(&draft)?.0.sharing()
             }
             None => Log::create(&draft)?.sharing(),
         };

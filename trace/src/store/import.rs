@@ -9,13 +9,15 @@ use std::io::Write;
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use rollbook_core::data::Data;
+use rollbook_core::error::{Error, IoContext, Result};
+use rollbook_sources::{Packed, pack_files};
+use rollbook_core::log::{Batch, MemoryMedium, Reader, Shared, Target, Workspace, lock, undamaged, Log};
+use rollbook_core::files;
+
 use super::merge::{Files, Merged, merge};
 use super::{IMPORT_MARK, Store};
-use crate::data::Data;
-use crate::error::{Error, IoContext, Result};
-use crate::import::{Packed, pack_files};
-use crate::log::{Batch, MemoryMedium, Reader, Shared, Target, Workspace, lock, undamaged};
-use crate::{Digest, Log, Source, Trace, files};
+use crate::{Digest, Source, Trace};
 
 /// What an import did.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
@@ -103,7 +105,7 @@ impl Importer<'_> {
 
     /// Keeps other imports of `id` and the collector away, from before a blob is found until a log names it.
     fn begin(&self, id: &str) -> Result<(MutexGuard<'_, ()>, File)> {
-        let turn = locked(&self.turns[usize::from(Digest::of(id.as_bytes()).0[0])]);
+        let turn = locked(&self.turns[usize::from(<[u8; 32]>::from(Digest::of(id.as_bytes()))[0])]);
         Ok((turn, self.shared().lock()?))
     }
 

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::error::Result;
-use crate::import::SourceFile;
+use rollbook_core::error::Result;
+use rollbook_sources::SourceFile;
 
 pub(super) type Files = [Arc<SourceFile>];
 

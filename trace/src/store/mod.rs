@@ -20,9 +20,12 @@ pub use self::catalog::Summary;
 pub use self::collect::Freed;
 pub use self::import::{Imported, Importer};
 pub use self::temporary::{RemovedFolder, TemporaryFolder};
-use crate::error::{Error, IoContext, Result};
+use rollbook_core::error::{Error, IoContext, Result};
+use rollbook_core::log::Log;
+use rollbook_core::files;
+
 use crate::locate::{SHORT_ID, shortest_prefix};
-use crate::{Digest, Log, Seq, Source, Trace, files};
+use crate::{Digest, Seq, Source, Trace};
 
 /// The extension of the file, beside an imported log, that holds the number of its last imported event.
 const IMPORT_MARK: &str = "imported";
@@ -61,7 +64,7 @@ impl Store {
 
     /// Whether `resolved`, a path with no link in it, is in one of the folders that only the store writes.
     pub(crate) fn holds(&self, resolved: &Path) -> bool {
-        let blobs = crate::log::Shared::of_store(&self.home).folder().to_owned();
+        let blobs = rollbook_core::log::Shared::of_store(&self.home).folder().to_owned();
         let folders = [self.folder(), blobs, self.catalog(), self.home.join(TEMPORARY), self.home.join("private")];
         folders.iter().any(|folder| folder.canonicalize().is_ok_and(|folder| resolved.starts_with(folder)))
     }
@@ -79,7 +82,6 @@ impl Store {
     ///
     /// # Errors
     /// If the store cannot be written, or has this id already.
-    #[doc(hidden)]
     pub fn create(&self, id: &str) -> Result<Log> {
         files::create_folder(&self.folder())?;
         Ok(Log::create(&self.path(id))?.sharing())
@@ -89,9 +91,8 @@ impl Store {
     ///
     /// # Errors
     /// If another process is writing it, or its log is damaged anywhere else.
-    #[doc(hidden)]
     pub fn resume(&self, id: &str) -> Result<(Log, Trace)> {
-        match Log::reopen(&self.path(id)) {
+        match Trace::reopen(&self.path(id)) {
             Err(Error::Io { action: "open", cause, .. }) if cause.kind() == ErrorKind::NotFound => {
                 Err(Error::NoSuchSession { query: id.to_owned(), store: self.home.clone() })
             }
@@ -170,7 +171,6 @@ impl Store {
     ///
     /// # Errors
     /// If the store cannot be read.
-    #[doc(hidden)]
     pub fn imported_until(&self, id: &str) -> Result<Option<Seq>> {
         let mark = self.path(id).with_extension(IMPORT_MARK);
         match std::fs::read_to_string(&mark) {

@@ -17,10 +17,10 @@ use std::path::PathBuf;
 use std::time::{Duration, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
+use rollbook_core::error::Result;
+use rollbook_core::files;
 
 use super::Store;
-use crate::error::Result;
-use crate::files;
 
 /// So many of the newest logs are looked at in any case.
 const NEWEST: usize = 200;

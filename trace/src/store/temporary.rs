@@ -9,10 +9,10 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
+use rollbook_core::error::{IoContext, Result};
+use rollbook_core::files;
 
 use super::Store;
-use crate::error::{IoContext, Result};
-use crate::files;
 
 const PREFIX: &str = "rollbook-";
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::event::{CallStatus, Change, Event, FileChange};
-use crate::query::Known;
+use crate::not_recorded::Known;
 use crate::{Call, CallId, Digest, NotRecorded, Seq, Trace};
 
 /// One change to one file.
@@ -28,7 +28,7 @@ pub struct Changed {
 
 impl Changed {
     fn new(file: &FileChange, event: Seq, calls: Vec<CallId>) -> Self {
-        let FileChange { path, change, hash } = file.clone();
+        let FileChange { path, change, hash, .. } = file.clone();
         Self { path, change, hash, event, snapshot: None, outside: calls.is_empty(), calls }
     }
 
@@ -100,7 +100,7 @@ pub(crate) struct Watch(Vec<(Seq, Known<()>)>);
 impl Watch {
     pub(crate) fn of(trace: &Trace) -> Self {
         let marks = trace.records().iter().filter_map(|record| match &record.event {
-            Event::SnapshotTaken { snapshot } => {
+            Event::SnapshotTaken { snapshot, .. } => {
                 Some((snapshot.as_of.unwrap_or(record.seq), if snapshot.partial { PARTIAL } else { Ok(()) }))
             }
             Event::SessionResumed { .. } | Event::Forked { .. } => Some((record.seq, OFF)),

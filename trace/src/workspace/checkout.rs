@@ -11,10 +11,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
+use rollbook_core::error::IoContext;
+use rollbook_core::files;
+
 use super::private::PrivateFile;
 use super::{Entry, Error, Kind, Tree};
-use crate::error::IoContext;
-use crate::files;
 
 impl Tree<'_> {
     /// Writes the files into `folder`, which is created with mode 700 if it is missing. What the snapshot left out is

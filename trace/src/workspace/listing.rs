@@ -6,8 +6,9 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use rollbook_core::words;
+
 use crate::Digest;
-use crate::event::words;
 
 words! {
     /// What is at a path.
@@ -74,7 +75,6 @@ pub struct Entry {
 
 impl Entry {
     /// An entry with no content.
-    #[doc(hidden)]
     pub fn bare(path: PathBuf, kind: Kind, mode: u16) -> Self {
         Self { path, kind, mode, size: 0, hash: None, left_out: None }
     }
@@ -105,7 +105,7 @@ impl Entry {
         let size = u64::from_le_bytes(take(listing)?);
         let path = OsStr::from_bytes(listing.split_off(..path_bytes)?).into();
         let has_content = matches!(kind, Kind::File | Kind::Link) && left_out.is_none();
-        let hash = if has_content { Some(Digest(take(listing)?)) } else { None };
+        let hash = if has_content { Some(Digest::from(take::<32>(listing)?)) } else { None };
         Some(Self { path, kind, mode, size, hash, left_out })
     }
 }

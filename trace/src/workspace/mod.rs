@@ -26,8 +26,7 @@ use std::path::PathBuf;
 pub use self::changes::Changed;
 pub(crate) use self::changes::Watch;
 pub use self::listing::{Entry, Kind, Reason};
-#[doc(hidden)]
-pub use self::pack::{Packed, Packer};
+pub use self::pack::Packer;
 pub use self::private::{CopyId, PrivateCopies};
 pub use self::tree::{Tree, Version, Versions};
 use crate::event::{BlobName, Event, Record, Snapshot};
@@ -54,7 +53,7 @@ impl Trace {
     /// Its snapshots, each with its event.
     pub fn snapshots(&self) -> impl DoubleEndedIterator<Item = (&Record, &Snapshot)> {
         self.records().iter().filter_map(|record| match &record.event {
-            Event::SnapshotTaken { snapshot } => Some((record, &**snapshot)),
+            Event::SnapshotTaken { snapshot, .. } => Some((record, &**snapshot)),
             _ => None,
         })
     }

@@ -6,10 +6,11 @@
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 
+use rollbook_core::log::{SHARED_BYTES, compress, Packed};
+
 use super::Entry;
 use crate::Digest;
 use crate::event::{BlobName, Part};
-use crate::log::{SHARED_BYTES, compress};
 
 /// A pack ends after one path in this many, or at this size.
 const USUAL_ENTRIES: u32 = 512;
@@ -18,13 +19,6 @@ const MOST_PACK_BYTES: usize = 4 << 20;
 const FILES_ALONE: usize = 32;
 /// The next session is likely to start from the same files, so even small blobs of a whole snapshot are shared.
 const WHOLE_SHARED_BYTES: u64 = 8 << 10;
-
-/// A compressed blob on its way to [`Log::keep`](crate::Log::keep).
-pub struct Packed {
-    pub(crate) name: BlobName,
-    pub(crate) bytes: Vec<u8>,
-    pub(crate) shared: bool,
-}
 
 /// Makes the parts of one snapshot. It touches no log, so it may work on another thread.
 #[derive(Default)]
@@ -78,7 +72,7 @@ impl Packer {
     fn part(&mut self, listing: &[u8], content: &[u8]) -> io::Result<()> {
         let listing = self.blob(listing)?;
         let content = (!content.is_empty()).then(|| self.blob(content)).transpose()?;
-        self.parts.push(Part { listing, content });
+        self.parts.push(Part::new(listing, content));
         Ok(())
     }
 

@@ -57,7 +57,7 @@ impl Trace {
             crate::Position::Byte { after, .. } => after.is_some_and(|after| (all[start].1..at).contains(&after)),
             _ => false,
         });
-        crate::log::undamaged(self.path(), &damage.cloned().collect::<Vec<_>>())?;
+        rollbook_core::log::undamaged(self.path(), &damage.cloned().collect::<Vec<_>>())?;
         let mut tree = Tree::new(self);
         all[start..=last].iter().try_for_each(|(_, seq, snapshot)| tree.apply(*seq, snapshot))?;
         tree.check()?;
@@ -172,7 +172,7 @@ impl<'a> Tree<'a> {
         match self.trace.reader().filter(|_| self.trace.holds(name)) {
             Some(reader) => Ok(reader.blobs.read_named(name.blob, name.len)?),
             None => {
-                crate::log::undamaged(self.trace.path(), self.trace.flaws())?;
+                rollbook_core::log::undamaged(self.trace.path(), self.trace.flaws())?;
                 Err(Error::NotExported { path: self.trace.path().to_owned() })
             }
         }

@@ -3,7 +3,8 @@
 use proptest::prelude::*;
 use proptest::sample::Index;
 use rollbook_trace::event::Outcome;
-use rollbook_trace::{Recorder, Summary, build};
+use rollbook_trace::{Recorder, Summary};
+use rollbook_core::build;
 
 use crate::support::*;
 
@@ -126,7 +127,7 @@ fn first_page(home: &Home) -> Vec<String> {
     home.store.list(2, |_| true).unwrap().into_iter().map(|summary| summary.id).collect()
 }
 
-fn append(log: &mut rollbook_trace::Log) {
+fn append(log: &mut rollbook_core::log::Log) {
     log.append(None, build!(Event::SessionStopped {})).unwrap();
 }
 

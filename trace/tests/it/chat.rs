@@ -1,8 +1,9 @@
 //! The Chat Completions wire, with the quirks of the servers that speak it.
 
 use rollbook_trace::event::{FailureKind, InferenceStatus, Item, Origin, Response, Role, Usage};
-use rollbook_trace::wire::{Prompt, Wire};
-use rollbook_trace::{ToolCall, build};
+use rollbook_core::wire::{Prompt, Wire};
+use rollbook_trace::ToolCall;
+use rollbook_core::build;
 use serde_json::{Value, json};
 
 use crate::conversations::*;

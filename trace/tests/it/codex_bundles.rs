@@ -1,7 +1,7 @@
 //! Reading Codex trace bundles.
 
 use rollbook_trace::event::{Event, FailureKind, Requester, Trigger};
-use rollbook_trace::wire::Run;
+use rollbook_core::wire::Run;
 use rollbook_trace::{Rule, Standing, Stats, Store, Trace, check};
 use serde_json::{Value, json};
 

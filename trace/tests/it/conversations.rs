@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use rollbook_trace::event::{Item, ItemKind, Origin, Role};
-use rollbook_trace::wire::{self, Prompt, ToolSpec, Wire};
+use rollbook_core::wire::{self, Prompt, ToolSpec, Wire};
 use rollbook_trace::{CallId, Content, Payload, ToolCall};
 use serde_json::Value;
 

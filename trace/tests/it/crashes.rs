@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use proptest::prelude::*;
 use proptest::sample::Index;
-use rollbook_trace::{Error, FlawKind, Log, Medium, MemoryMedium, Seq, Trace};
+use rollbook_trace::{Error, FlawKind, Seq, Trace};
+use rollbook_core::log::{Log, Medium, MemoryMedium};
 
 use crate::support::*;
 
@@ -137,9 +138,9 @@ fn a_failed_sync_is_never_tried_again() {
 #[test]
 fn only_the_end_of_an_open_log_can_be_continued() {
     let trace = Written::new(session(&[noise(0, 5)])).trace();
-    assert_eq!(Log::after(&trace, MemoryMedium::default()).unwrap().next_seq(), Seq(3));
+    assert_eq!(trace.continue_log(MemoryMedium::default()).unwrap().next_seq(), Seq(3));
     for other in [trace.until(Seq(1)), Trace::from_bytes("b", bundle_of(&trace)).unwrap()] {
-        assert!(matches!(Log::after(&other, MemoryMedium::default()), Err(Error::Unrecordable(_))));
+        assert!(matches!(other.continue_log(MemoryMedium::default()), Err(Error::Unrecordable(_))));
     }
 }
 

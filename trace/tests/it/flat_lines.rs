@@ -1,7 +1,8 @@
 //! Flat JSON Lines are easy to write, say where they are wrong, and carry every event.
 
 use rollbook_trace::event::{Event, Gap};
-use rollbook_trace::{Payload, Seq, Stats, Trace, build, check};
+use rollbook_trace::{Payload, Seq, Stats, Trace, check};
+use rollbook_core::build;
 use serde_json::{Value, json};
 
 use crate::rollout::{Folder, Read, Rollout};

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use proptest::prelude::*;
-use rollbook_trace::{Imported, Source, Stats, Trace, build};
+use rollbook_trace::{Imported, Source, Stats, Trace};
+use rollbook_core::build;
 use serde_json::json;
 
 use crate::rollout::{Folder, Rollout};

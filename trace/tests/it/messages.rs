@@ -1,8 +1,9 @@
 //! The Anthropic Messages wire.
 
 use rollbook_trace::event::{FailureKind, Item, Origin, Response, Role, Usage};
-use rollbook_trace::wire::{Prompt, Wire};
-use rollbook_trace::{InferenceId, Seq, ToolCall, build};
+use rollbook_core::wire::{Prompt, Wire};
+use rollbook_trace::{InferenceId, Seq, ToolCall};
+use rollbook_core::build;
 use serde_json::{Value, json};
 
 use crate::conversations::*;

@@ -1,7 +1,8 @@
 //! Every object has the one owner that its event names.
 
 use rollbook_trace::event::{CallKind, Event, Owner, Requester};
-use rollbook_trace::{CallId, InferenceId, Node, OwnerGraph, Relation, Seq, ThreadId, ToolCall, TurnId, build};
+use rollbook_trace::{CallId, InferenceId, Node, OwnerGraph, Relation, Seq, ThreadId, ToolCall, TurnId};
+use rollbook_core::build;
 
 use crate::recording::sample;
 use crate::support::*;

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use rollbook_trace::event::{FailureKind, Item, ItemKind, Usage};
-use rollbook_trace::wire::Wire;
-use rollbook_trace::{Content, build};
+use rollbook_core::wire::Wire;
+use rollbook_trace::Content;
+use rollbook_core::build;
 use serde_json::{Value, json};
 
 use crate::conversations::{encoded, outline, result, user};

@@ -2,11 +2,10 @@
 
 use std::sync::LazyLock;
 
-use rollbook_trace::event::{
-    CallResult, CallStatus, Change, Failure, FailureKind, FileChange, Outcome, Usage, Verdict,
-};
-use rollbook_trace::wire::Wire;
-use rollbook_trace::{Answer, Content, Error, Recorder, Rule, Seq, Trace, TurnId, build, check};
+use rollbook_trace::event::{CallResult, CallStatus, Change, Failure, FailureKind, FileChange, Outcome, Usage, Verdict};
+use rollbook_core::wire::Wire;
+use rollbook_trace::{Answer, Content, Error, Recorder, Rule, Seq, Trace, TurnId, check};
+use rollbook_core::build;
 
 use crate::support::*;
 

@@ -4,8 +4,9 @@ use bytes::Bytes;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use rollbook_trace::event::Owner;
-use rollbook_trace::wire::{Request, Run, Wire};
-use rollbook_trace::{Error, InferenceId, Payload, Recorder, Rule, Seq, TurnId, build, check};
+use rollbook_core::wire::{Request, Run, Wire};
+use rollbook_trace::{Error, InferenceId, Payload, Recorder, Rule, Seq, TurnId, check};
+use rollbook_core::build;
 use serde_json::json;
 
 use crate::support::*;

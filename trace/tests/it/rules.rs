@@ -1,8 +1,10 @@
 //! Each built-in rule finds a session that breaks it, at the right place, and holds for a twin that does not.
 
 use rollbook_trace::event::{Decider, Outcome, Scope, Settings, Verdict};
-use rollbook_trace::wire::Wire;
-use rollbook_trace::{Answer, Digest, Log, MemoryMedium, Recorder, Report, Rule, Standing, Trace, build, check};
+use rollbook_core::wire::Wire;
+use rollbook_trace::{Answer, Digest, Recorder, Report, Rule, Standing, Trace, check};
+use rollbook_core::log::{Log, MemoryMedium};
+use rollbook_core::build;
 use serde_json::{Value, json};
 
 use crate::rollout::{Folder, Read, Rollout, message};

@@ -1,7 +1,7 @@
 //! What counts as a likely secret, and what it is replaced by.
 
 use proptest::prelude::*;
-use rollbook_trace::secret::{Finder, Known, Masker, in_variable};
+use rollbook_core::secret::{Finder, Known, Masker, in_variable};
 
 /// Keys are put together here, so that no scanner takes this file for a leak.
 fn key(prefix: &str, len: usize) -> String {

@@ -6,8 +6,10 @@ use std::path::PathBuf;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use rollbook_trace::event::{Ending, Event, Record, Response};
-use rollbook_trace::wire::{Decoder, Delta, Wire};
-use rollbook_trace::{CallId, InferenceId, Log, MemoryMedium, Payload, Seq, Store, Timestamp, Trace, build};
+use rollbook_core::wire::{Decoder, Delta, Wire};
+use rollbook_trace::{CallId, InferenceId, Payload, Seq, Store, Timestamp, Trace};
+use rollbook_core::log::{Log, MemoryMedium};
+use rollbook_core::build;
 use tempfile::TempDir;
 
 /// Every run tries the same cases, unless `PROPTEST_RNG_SEED` says otherwise.

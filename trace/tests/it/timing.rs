@@ -1,12 +1,8 @@
 //! A session's time is split into parts that add up. The times here are written into the records, not measured.
 
-use rollbook_trace::event::{
-    CallKind, CallResult, CallStatus, Decider, Event, Failure, FailureKind, InferenceStatus, Owner, Record, Requester,
-    Response, Scope, Verdict,
-};
-use rollbook_trace::{
-    ApprovalId, CallId, InferenceId, Seq, Session, ThreadId, Timestamp, Timing, ToolCall, TurnId, build,
-};
+use rollbook_trace::event::{CallKind, CallResult, CallStatus, Decider, Event, Failure, FailureKind, InferenceStatus, Owner, Record, Requester, Response, Scope, Verdict};
+use rollbook_trace::{ApprovalId, CallId, InferenceId, Seq, Session, ThreadId, Timestamp, Timing, ToolCall, TurnId};
+use rollbook_core::build;
 use serde_json::json;
 
 use crate::rollout::Rollout;

@@ -2,7 +2,8 @@
 
 use rmpv::Value;
 use rollbook_trace::event::{Failure, FailureKind, Gap};
-use rollbook_trace::{Digest, Error, Seq, Trace, build};
+use rollbook_trace::{Digest, Error, Seq, Trace};
+use rollbook_core::build;
 
 use crate::support::*;
 

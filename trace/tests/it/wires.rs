@@ -4,8 +4,9 @@ use bytes::Bytes;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use rollbook_trace::event::{Ending, FailureKind, InferenceStatus, Item, ItemKind, Origin, Owner, Role, Usage};
-use rollbook_trace::wire::{Decoder, Prompt, Reply, ReplyEnd, Request, Run, Wire, unsendable};
-use rollbook_trace::{CallId, Content, InferenceId, Rule, Seq, ThreadId, ToolCall, TurnId, build, check};
+use rollbook_core::wire::{Decoder, Prompt, Reply, ReplyEnd, Request, Run, Wire, unsendable};
+use rollbook_trace::{CallId, Content, InferenceId, Rule, Seq, ThreadId, ToolCall, TurnId, check};
+use rollbook_core::build;
 use serde_json::{Value, json};
 
 use crate::conversations::*;

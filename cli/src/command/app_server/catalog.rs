@@ -9,10 +9,11 @@ use rollbook_trace::event::Outcome;
 use rollbook_trace::{Summary, Timestamp};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use rollbook_runtime::conversation::{Projection, Update};
 
 use super::rpc::{Refusal, Request};
 use super::{Server, wire};
-use crate::conversation::{Projection, Update, off_thread};
+use crate::agent::off_thread;
 use crate::failure::Result;
 
 const PAGE: usize = 25;

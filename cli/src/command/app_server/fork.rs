@@ -4,7 +4,7 @@ use rollbook_replay::fork::Fork;
 use rollbook_trace::event::Event;
 use rollbook_trace::{CompactionId, Seq, Store, Trace, TurnId};
 
-use crate::conversation::off_thread;
+use crate::agent::off_thread;
 use crate::failure::{Failure, Result};
 
 /// Copies the session `parent`, up to the end of `last_turn` or else all of it, and returns the copy's id.

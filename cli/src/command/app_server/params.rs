@@ -8,9 +8,9 @@ use rollbook_trace::event::Scope;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use rollbook_runtime::conversation::{Answer, Asked};
 
 use super::rpc::Refusal;
-use crate::conversation::{Answer, Asked};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -10,11 +10,12 @@ use rollbook_trace::{Store, Summary};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::sync::mpsc::UnboundedReceiver;
+use rollbook_runtime::conversation::{Answer, Asked, Conversation, News, Turn, Update};
 
 use super::params::{self, Choices, Creation, Interrupt, OfThread, Said, Steer};
 use super::rpc::{Message, Refusal, Request};
 use super::{Server, catalog, wire};
-use crate::conversation::{Answer, Asked, Conversation, News, Turn, Update, off_thread};
+use crate::agent::off_thread;
 use crate::telemetry::{self, Telemetry};
 
 pub(super) enum Opening {
@@ -31,7 +32,7 @@ struct Configured {
     settings: Settings,
     cwd: PathBuf,
     agent: Agent,
-    otel: telemetry::Settings,
+    otel: rollbook_runtime::config::OtelSettings,
 }
 
 struct Thread {
@@ -136,7 +137,7 @@ impl Thread {
             store.clone(),
             resumed,
             server.client.takes_questions(),
-            telemetry.clone(),
+            telemetry.listener(),
         )
         .await?;
         let (server, id, conversation) = (server.clone(), conversation.id().to_owned(), Some(conversation));
@@ -269,7 +270,7 @@ impl Thread {
             self.store.clone(),
             Some(self.id.clone()),
             takes_questions,
-            self.telemetry.clone(),
+            self.telemetry.listener(),
         )
         .await?;
         self.conversation = Some(conversation);

@@ -2,13 +2,12 @@
 
 use std::path::Path;
 
-use rollbook_runtime::machine::Setup;
+use rollbook_machine::Setup;
 use rollbook_runtime::{ApprovalRequest, FileEdit, SandboxMode, StepStatus};
 use rollbook_trace::Timestamp;
 use rollbook_trace::event::{CallStatus, Change, Failure, FailureKind, Outcome, Usage, Verdict};
 use serde_json::{Value, json};
-
-use crate::conversation::{Asked, Body, Call, Item, Prompt, Stage, Stream, Turn, Update};
+use rollbook_runtime::conversation::{Asked, Body, Call, Item, Prompt, Stage, Stream, Turn, Update};
 
 /// The notification for an update, if it has one. Its params lack `threadId`, and `turnId` if that is the running turn.
 pub(super) fn notification(update: &Update, cwd: &Path) -> Option<(&'static str, Value)> {
@@ -128,7 +127,7 @@ pub(super) fn error(failure: &Failure) -> Value {
         FailureKind::StreamCut | FailureKind::Timeout => json!({"responseStreamDisconnected": status}),
         _ => json!("other"),
     };
-    let details = crate::view::objects::failure(failure);
+    let details = rollbook_report::text::objects::failure(failure);
     json!({"message": failure.message, "additionalDetails": details, "codexErrorInfo": info})
 }
 

@@ -1,6 +1,5 @@
 //! `rollbook check`
 
-mod junit;
 mod text;
 
 use std::collections::BTreeMap;
@@ -8,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use rollbook_trace::{Checked, Level, OutputFormat, Report, RuleSet, Source, Standing};
 use serde::Serialize;
+use rollbook_report::junit::{Junit, Unreadable};
 
-use self::junit::Junit;
 use crate::failure::{Failure, Result};
 use crate::{App, Status, sessions};
 
@@ -57,12 +56,6 @@ struct Summary {
     not_recorded: BTreeMap<String, BTreeMap<String, u64>>,
     allowed: Vec<String>,
     unreadable: Vec<Unreadable>,
-}
-
-#[derive(Serialize)]
-struct Unreadable {
-    file: String,
-    message: String,
 }
 
 impl Summary {
@@ -133,15 +126,4 @@ fn rules(arguments: &Arguments) -> Result<RuleSet> {
         }
     }
     Ok(if arguments.strict { rules.strict() } else { rules })
-}
-
-/// Where a finding is: `file:line`, or the byte or event in a log.
-fn place(finding: &rollbook_trace::Finding<String>) -> String {
-    let file = finding.file.display();
-    match (finding.line, finding.offset, finding.event) {
-        (Some(line), ..) => format!("{file}:{line}"),
-        (_, Some(offset), _) => format!("{file}, byte {offset}"),
-        (_, _, Some(event)) => format!("{file}, event {event}"),
-        _ => file.to_string(),
-    }
 }

@@ -4,9 +4,11 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 
 use rollbook_trace::{Finding, Severity, Standing};
+use rollbook_report::text::objects::finding_place;
+use rollbook_report::text::{BAD, BOLD, DIM, GOOD, Line, PLAIN, WARN, count, number, one_line};
 
-use super::{Summary, place};
-use crate::view::{BAD, BOLD, DIM, GOOD, Line, Out, PLAIN, WARN, count, number, one_line};
+use super::Summary;
+use crate::view::Out;
 
 /// How many findings of a rule are shown without `--all`.
 const FEW: usize = 3;
@@ -95,7 +97,7 @@ fn findings(out: &mut Out, group: &Group<'_>, most: usize) {
                 .with(BOLD, format!("[{}]", group.rule))
                 .text(format!(": {}", one_line(&finding.message))),
         );
-        out.line(Line::styled(DIM, "  at ").text(place(finding)));
+        out.line(Line::styled(DIM, "  at ").text(finding_place(finding)));
         if shown.get(at + 1).is_none_or(|next| next.advice != finding.advice) {
             out.line(Line::styled(DIM, format!("  {}", one_line(&finding.advice))));
         }

@@ -1,6 +1,6 @@
 //! The dummy keys of a replayed command.
 
-use rollbook_trace::secret;
+use rollbook_core::secret;
 
 use super::Client;
 use super::vendors::{ANTHROPIC, OPENAI, variable};

@@ -15,13 +15,13 @@ use std::process::ExitStatus;
 
 use rustix::process::{Pid, Signal};
 use tokio::process::Command;
+use rollbook_report::text::{Line, WARN};
 
 use self::codex::CodexProvider;
 use self::vendors::{VendorSetup, variable};
 use crate::App;
 use crate::failure::{Failure, Result};
 use crate::signals::Signals;
-use crate::view::{Line, WARN};
 
 /// The name of the program that `words` run.
 pub(super) fn program(words: &[OsString]) -> Option<&str> {

@@ -6,11 +6,12 @@ use regex::Regex;
 use rollbook_replay::diff::batch::{Batch, Example, Flip, Labels, Report, Run, Suspect, SuspectKind};
 use rollbook_trace::event::Outcome;
 use rollbook_trace::{RuleSet, Trace};
+use rollbook_report::text::{BAD, BOLD, DIM, GOOD, Line, count, number, one_line};
 
 use super::Arguments;
 use super::change::print_lines;
 use crate::failure::{Failure, Result};
-use crate::view::{BAD, BOLD, DIM, GOOD, Line, Out, count, invocation, number, one_line, quoted};
+use crate::view::{Out, invocation, quoted};
 use crate::{App, Status, sessions};
 
 /// How many entries of a list, and lines of a change, are printed unless all are asked for.

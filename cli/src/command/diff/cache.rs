@@ -3,11 +3,12 @@
 use rollbook_replay::diff::{CacheDiff, cache};
 use rollbook_trace::event::Owner;
 use rollbook_trace::{Inference, Trace};
+use rollbook_report::text::{BOLD, DIM, GOOD, Line, count, number};
 
 use super::Arguments;
 use super::change::{print_change, print_lines};
 use crate::failure::{Failure, Result};
-use crate::view::{BOLD, DIM, GOOD, Line, Out, count, number};
+use crate::view::Out;
 use crate::{App, Status, sessions};
 
 /// How many fields are printed unless all are asked for.

@@ -1,8 +1,9 @@
 //! One field's two sides, as lines with the changed words marked.
 
 use rollbook_replay::diff::{Change, ChangedLine};
+use rollbook_report::text::{BAD, DIM, GOOD, Line, PLAIN, count};
 
-use crate::view::{BAD, DIM, GOOD, Line, Out, PLAIN, count};
+use crate::view::Out;
 
 /// How many lines of a change are printed unless all are asked for.
 const MOST_LINES: usize = 12;

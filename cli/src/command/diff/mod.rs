@@ -10,9 +10,9 @@ use std::path::PathBuf;
 
 use rollbook_replay::diff::{Normalisers, diff};
 use rollbook_trace::Source;
+use rollbook_report::text::{BOLD, DIM, Line, WARN};
 
 use crate::failure::{Failure, Result};
-use crate::view::{BOLD, DIM, Line, WARN};
 use crate::{App, Status, sessions};
 
 /// The file in the store's folder whose normalisers always apply.

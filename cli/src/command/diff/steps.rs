@@ -4,9 +4,10 @@ use rollbook_replay::Cause;
 use rollbook_replay::diff::{Diff, Mark, Nature, Row, RowKind, ThreadPair};
 use rollbook_trace::event::{Event, Gap, InferenceStatus, ItemKind, Origin};
 use rollbook_trace::{CallId, InferenceId, Seq, Trace, TurnId};
+use rollbook_report::text::objects::{call_ending, call_title, outcome_style, request_ending, title};
+use rollbook_report::text::{BAD, BOLD, DIM, GOOD, Line, WARN, count};
 
-use crate::view::objects::{call_ending, call_title, outcome_style, request_ending, title};
-use crate::view::{BAD, BOLD, DIM, GOOD, Line, Out, WARN, count};
+use crate::view::Out;
 
 /// How many aligned steps are printed unless all are asked for, and how many calls are named in a line.
 const MOST_ROWS: usize = 14;

@@ -3,11 +3,12 @@
 use rollbook_replay::diff::{Diff, Difference, FileDiff, Nature, Spot, Totals};
 use rollbook_trace::event::Gap;
 use rollbook_trace::{Call, Trace};
+use rollbook_report::text::objects::{call_ending, call_title, outcome_style, place};
+use rollbook_report::text::{BAD, BOLD, DIM, GOOD, Line, WARN, count, duration, number, one_line};
 
 use super::change::{print_change, print_lines};
 use super::steps;
-use crate::view::objects::{call_ending, call_title, outcome_style, place};
-use crate::view::{BAD, BOLD, DIM, GOOD, Line, Out, WARN, count, duration, number, one_line};
+use crate::view::Out;
 
 /// How many inputs, fields of one difference, and files are printed unless all are asked for.
 const MOST_INPUTS: usize = 5;

@@ -7,7 +7,7 @@
 use std::process::Stdio;
 
 use rmcp::model::{CallToolResult, ContentBlock, JsonObject};
-use rollbook_trace::secret::{Finder, Masker};
+use rollbook_core::secret::{Finder, Masker};
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncReadExt};
 

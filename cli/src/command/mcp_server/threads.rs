@@ -7,14 +7,14 @@ use rollbook_runtime::{Agent, Progress, Thread, TurnResult};
 use rollbook_trace::Store;
 use rollbook_trace::event::Outcome;
 use serde_json::{Value, json};
+use rollbook_runtime::config::Config;
+use rollbook_report::text::one_line;
 
 use super::tool::Kind::Required;
 use super::tool::{PAGE_BYTES, Parameter, Tool};
 use crate::agent::Options;
-use crate::config::Config;
 use crate::failure::{Failure, Result};
 use crate::telemetry::Telemetry;
-use crate::view::one_line;
 
 const PROMPT: Parameter = Parameter("prompt", Required, "What the agent is to do");
 

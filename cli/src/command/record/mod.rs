@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use rollbook_replay::http::{Listener, Proxy, Recorded, Unrouted, Upstream, Vendor};
 use rollbook_trace::event::InferenceStatus;
 use rollbook_trace::{Output, OutputFormat, Trace};
+use rollbook_report::text::count;
 
 use self::upstreams::{Choice, Environment, cannot_tell};
 use super::client::codex::{CodexProvider, OwnProvider};
@@ -17,7 +18,7 @@ use super::serve::{Listening, announce};
 use crate::failure::{Failure, Result};
 use crate::sharing::{Reach, Redaction};
 use crate::signals::Signals;
-use crate::view::{count, invocation, quoted};
+use crate::view::{invocation, quoted};
 use crate::{App, Status, sessions};
 
 #[derive(clap::Args)]

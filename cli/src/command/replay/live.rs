@@ -2,14 +2,15 @@
 
 use rollbook_replay::live::{self, Error, Options, Report};
 use rollbook_trace::{Seq, Trace, workspace};
+use rollbook_report::text::objects::{call_title, place};
+use rollbook_report::text::{BAD, GOOD, Line, WARN, count};
 
 use super::Arguments;
 use crate::agent::block_on;
 use crate::failure::{Failure, Result};
 use crate::signals::Signals;
 use crate::view::divergence::{field, sides};
-use crate::view::objects::{call_title, place};
-use crate::view::{BAD, GOOD, Line, Out, WARN, count};
+use crate::view::Out;
 use crate::{App, Status, sessions};
 
 /// How many skipped calls, and how many missing files, are named.

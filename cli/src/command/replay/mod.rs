@@ -6,9 +6,9 @@ mod text;
 use rollbook_replay::{Options, Report};
 use rollbook_trace::{Stats, Trace};
 use serde_json::json;
+use rollbook_runtime::config::parse_override;
 
 use super::diff::Ignoring;
-use crate::config::parse_override;
 use crate::failure::Result;
 use crate::{App, Status, sessions};
 

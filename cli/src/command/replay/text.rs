@@ -3,13 +3,14 @@
 use rollbook_replay::{Divergence, Mode, Report};
 use rollbook_trace::event::{CallStatus, FailureKind, InferenceStatus, Origin, Outcome};
 use rollbook_trace::{Inference, Stats, Trace, Turn};
+use rollbook_report::text::objects::{call_title, place};
+use rollbook_report::text::timeline::Timeline;
+use rollbook_report::text::{BAD, BOLD, DIM, Depth, Line, count, number, summary};
 
 use super::Arguments;
 use crate::command::context::tokens;
 use crate::view::divergence::cause_and_sides;
-use crate::view::objects::{call_title, place};
-use crate::view::timeline::Timeline;
-use crate::view::{BAD, BOLD, DIM, Depth, Line, Out, count, number, summary};
+use crate::view::{Out, overview};
 
 /// How many rows are shown, up to the point that matters.
 const ROWS: usize = 16;
@@ -50,16 +51,16 @@ fn excerpt(out: &mut Out, trace: &Trace, turn: Option<&Turn>) {
         rows.pop();
         // The prompt stays, since the rest makes little sense without it.
         let first = trace.records().iter().filter(within).find_map(|record| timeline.row(record));
-        first.into_iter().for_each(|row| timeline.print(out, row));
+        first.into_iter().for_each(|row| out.row(&timeline, row));
         out.line(Line::styled(DIM, "      …"));
     }
-    rows.into_iter().rev().for_each(|row| timeline.print(out, row));
+    rows.into_iter().rev().for_each(|row| out.row(&timeline, row));
     out.blank();
 }
 
 fn ended(out: &mut Out, arguments: &Arguments, report: &Report, trace: &Trace) {
     let session = trace.session();
-    summary::headline(out, trace);
+    overview::headline(out, trace);
     let failed = session.turns.values().rfind(|turn| turn.outcome == Outcome::Failed);
     excerpt(out, trace, failed);
     let request =

@@ -16,11 +16,12 @@ use rollbook_trace::{OutputFormat, Store};
 use self::events::Events;
 use self::narration::Narration;
 pub(crate) use self::options::{Arguments, Options};
+use rollbook_runtime::config::Config;
+
 use self::options::{Task, Which};
 use self::terminal::Terminal;
 use super::fork::{Prepared, Request};
 use crate::agent::{block_on, hide_keys, scratch};
-use crate::config::Config;
 use crate::failure::{Failure, Result};
 use crate::signals::Signals;
 use crate::telemetry::Telemetry;

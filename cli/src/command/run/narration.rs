@@ -2,12 +2,13 @@
 
 use rollbook_runtime::{Hook, Progress, TurnResult};
 use rollbook_trace::event::{CallStatus, Decider, HookVerdict, Outcome, Scope};
+use rollbook_report::text::objects::{answer, ending, failure, hook_ending, outcome_style};
+use rollbook_report::text::{BAD, DIM, Depth, Line, WARN, duration, fold, number, one_line};
 
 use super::Display;
 use crate::App;
-use crate::view::objects::{answer, ending, failure, hook_ending, outcome_style};
 use crate::view::progress::{advice, heading, is_quiet};
-use crate::view::{BAD, DIM, Depth, Line, WARN, duration, fold, invocation, number, one_line};
+use crate::view::invocation;
 
 pub(super) struct Narration {
     /// Both streams are one terminal, so messages are shown as they arrive and not repeated.

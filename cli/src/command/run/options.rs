@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use crate::agent::{self, Flag};
+use crate::agent;
+use crate::config::{Flag, read_text};
 use crate::command::fork::Folder;
-use crate::config::read_text;
 use crate::failure::{Failure, Result};
 
 #[derive(clap::Args)]

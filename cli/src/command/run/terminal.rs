@@ -5,10 +5,11 @@ use std::io::IsTerminal;
 
 use rollbook_runtime::Consent;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use rollbook_runtime::conversation::{Answer, Asked, Person};
+use rollbook_report::text::{ACCENT, BOLD, DIM, Line, WARN};
 
-use crate::conversation::{Answer, Asked, Person};
 use crate::view::progress::{circumstances, rule_prefix};
-use crate::view::{ACCENT, BOLD, DIM, Line, Out, WARN};
+use crate::view::Out;
 
 pub(super) enum Event {
     /// A line, or `None` once the terminal is closed.

@@ -7,6 +7,7 @@ use rollbook_replay::diff::Normalisers;
 use rollbook_replay::http::{ServeReport, Server};
 use rollbook_trace::Trace;
 use rollbook_trace::event::ItemKind;
+use rollbook_report::text::{DIM, Line};
 
 use super::Judging;
 use super::report::{self, ReportFile};
@@ -15,7 +16,6 @@ use crate::command::client::network::{Network, NetworkReport};
 use crate::command::client::vendors::VENDORS;
 use crate::command::client::{self, Client, agents, keys};
 use crate::failure::Result;
-use crate::view::{DIM, Line};
 use crate::{App, Status, sessions};
 
 /// What else would take Codex to the network, and changes none of its requests.

@@ -8,12 +8,12 @@ use std::path::PathBuf;
 
 use rollbook_replay::diff::Normalisers;
 use rollbook_replay::http::{Error, Listener, Matching, Server};
+use rollbook_report::text::{Line, count};
 
 use self::report::ReportFile;
 use super::client::vendors::{ANTHROPIC, OPENAI, VendorSetup};
 use crate::failure::{Failure, Result};
 use crate::signals::Signals;
-use crate::view::{Line, count};
 use crate::{App, Status, sessions};
 
 #[derive(clap::Args)]

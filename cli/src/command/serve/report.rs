@@ -5,11 +5,12 @@ use std::path::Path;
 use rollbook_replay::Divergence;
 use rollbook_replay::http::ServeReport;
 use rollbook_trace::{Output, OutputFormat, OutputGuard};
+use rollbook_report::text::{BAD, Line, WARN, count};
 
 use crate::failure::{Failure, Result};
 use crate::sessions;
 use crate::view::divergence::cause_and_sides;
-use crate::view::{BAD, Line, Out, WARN, count};
+use crate::view::Out;
 
 /// How many differences of a loose run are shown. The report's file has them all.
 const MOST_DIFFERENCES: usize = 5;

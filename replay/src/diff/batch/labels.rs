@@ -28,7 +28,7 @@ impl Labels {
     /// If it cannot be read, has no label, or has a line that is none or that contradicts another.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, LabelsError> {
         let failed = |reason| LabelsError { path: path.as_ref().into(), reason };
-        let text = rollbook_trace::read_text(path.as_ref()).map_err(|cause| failed(cause.to_string()))?;
+        let text = rollbook_core::text::read_text(path.as_ref()).map_err(|cause| failed(cause.to_string()))?;
         let labels = Self::parse(&text).map_err(failed)?;
         if labels.0.is_empty() { Err(failed("it has no labels".into())) } else { Ok(labels) }
     }

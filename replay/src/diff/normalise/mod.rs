@@ -178,7 +178,7 @@ impl Normalisers {
     pub fn with_file(mut self, path: impl AsRef<Path>) -> Result<Self, NormaliserError> {
         let failed = |reason: String| NormaliserError::File { path: path.as_ref().into(), reason };
         let within = |error: NormaliserError| failed(error.to_string());
-        let text = rollbook_trace::read_text(path.as_ref()).map_err(|cause| failed(cause.to_string()))?;
+        let text = rollbook_core::text::read_text(path.as_ref()).map_err(|cause| failed(cause.to_string()))?;
         let file: File = toml::from_str(&text).map_err(|error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             failed(format!("line {}: {}", before.matches('\n').count() + 1, error.message()))

@@ -128,7 +128,7 @@ impl<'a> Walk<'a> {
         let settings = both.map(|inference| &*inference.settings);
         self.settings(settings, events);
         if let [Some(a), Some(b)] = self.lens.each(both, recorded) {
-            let shell = |both: [&'a rollbook_trace::wire::Request; 2]| both.map(|it| (&it.head, &it.tail));
+            let shell = |both: [&'a rollbook_core::wire::Request; 2]| both.map(|it| (&it.head, &it.tail));
             if self.last_requests.replace([a, b]).map(shell) != Some(shell([a, b])) {
                 self.report(self.lens.envelopes([a, b], settings), events);
             }

@@ -5,8 +5,10 @@ use std::collections::HashMap;
 use axum::http::HeaderMap;
 use bytes::Bytes;
 use rollbook_trace::event::{Item, ItemKind, Origin, Role, Settings};
-use rollbook_trace::{Content, Digest, Payload, build};
+use rollbook_trace::{Content, Digest, Payload};
+use rollbook_core::build;
 use serde_json::{Value, json};
+use rollbook_sources::injected_origin;
 
 use crate::http::request::{CARRIAGE, Members, elements, header, items, member};
 
@@ -130,13 +132,13 @@ impl<'a> Heard<'a> {
         let (json, kind) = (self.json(at), self.items[at].kind.clone());
         let is_history = || self.items[at..].iter().any(Likeness::is_said);
         let origin = match &kind {
-            ItemKind::Message(Role::Developer) => Origin::injected(&json).unwrap_or(match at {
+            ItemKind::Message(Role::Developer) => injected_origin(&json).unwrap_or(match at {
                 // Codex, which alone names its turns, starts with a prompt of its own and not the project's.
                 0 if self.turn.is_none() => Origin::Instructions,
                 _ => Origin::Environment,
             }),
             ItemKind::Message(Role::User) => {
-                Origin::injected(&json).unwrap_or_else(|| if is_history() { Origin::Carried } else { Origin::User })
+                injected_origin(&json).unwrap_or_else(|| if is_history() { Origin::Carried } else { Origin::User })
             }
             ItemKind::Other(kind) if kind == "agent_message" => Origin::Agent,
             ItemKind::Other(kind) if kind.ends_with("compaction") => Origin::Summary,

@@ -4,7 +4,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 use rollbook_trace::event::{CallResult, CallStatus};
-use rollbook_trace::{Content, Payload, ToolCall, build};
+use rollbook_trace::{Content, Payload, ToolCall};
+use rollbook_core::build;
 
 use crate::http::request::member;
 

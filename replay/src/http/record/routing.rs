@@ -8,7 +8,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rollbook_trace::wire::Wire;
+use rollbook_core::wire::Wire;
 
 use super::Upstream;
 use crate::http::request::{Arrival, header};

@@ -7,10 +7,12 @@ use std::time::{Duration, Instant};
 
 use axum::http::HeaderMap;
 use bytes::Bytes;
-use rollbook_runtime::driver::Secrets;
+use rollbook_runtime::Secrets;
 use rollbook_trace::event::{Ending, Event, Exchange, Gap, Response};
-use rollbook_trace::wire::{Decoder, Wire};
-use rollbook_trace::{InferenceId, Log, Payload, Result, Seq, Store, Timestamp, build};
+use rollbook_core::wire::{Decoder, Wire};
+use rollbook_trace::{InferenceId, Payload, Result, Seq, Store, Timestamp};
+use rollbook_core::log::Log;
+use rollbook_core::build;
 
 use super::story::Story;
 use super::{Recorded, Upstreams, upstream};

@@ -13,8 +13,9 @@ use std::collections::HashMap;
 use axum::http::HeaderMap;
 use bytes::Bytes;
 use rollbook_trace::event::{Exchange, ItemKind, Response, Role};
-use rollbook_trace::wire::Wire;
-use rollbook_trace::{CallId, InferenceId, Result, ThreadId, build};
+use rollbook_core::wire::Wire;
+use rollbook_trace::{CallId, InferenceId, Result, ThreadId};
+use rollbook_core::build;
 use serde_json::Value;
 
 use super::heard::{Heard, Memory};

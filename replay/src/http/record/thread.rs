@@ -3,14 +3,10 @@
 use std::collections::{HashMap, VecDeque};
 
 use bytes::Bytes;
-use rollbook_trace::event::{
-    CallKind, CallStatus, Event, Exchange, Failure, InferenceStatus, Item, ItemKind, Origin, Outcome, Owner, Requester,
-    Response, Role, Settings, Trigger,
-};
-use rollbook_trace::wire::Request;
-use rollbook_trace::{
-    CallId, CompactionId, Content, Context, Digest, InferenceId, Payload, Result, ThreadId, ToolCall, TurnId, build,
-};
+use rollbook_trace::event::{CallKind, CallStatus, Event, Exchange, Failure, InferenceStatus, Item, ItemKind, Origin, Outcome, Owner, Requester, Response, Role, Settings, Trigger};
+use rollbook_core::wire::Request;
+use rollbook_trace::{CallId, CompactionId, Content, Context, Digest, InferenceId, Payload, Result, ThreadId, ToolCall, TurnId};
+use rollbook_core::build;
 
 use super::heard::{Heard, Likeness};
 use super::result;

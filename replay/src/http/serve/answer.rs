@@ -5,10 +5,8 @@ use axum::http::{HeaderName, HeaderValue, StatusCode};
 use axum::response::Response;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use rollbook_trace::event::{
-    Ending, Event, Exchange, Failure, FailureKind, Gap, InferenceStatus, Item, ItemKind, Origin, Owner, Role,
-};
-use rollbook_trace::wire::{Reply, ReplyEnd, Wire};
+use rollbook_trace::event::{Ending, Event, Exchange, Failure, FailureKind, Gap, InferenceStatus, Item, ItemKind, Origin, Owner, Role};
+use rollbook_core::wire::{Reply, ReplyEnd, Wire};
 use rollbook_trace::{Inference, InferenceId, Result};
 use serde_json::{Value, json};
 

@@ -11,7 +11,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use rollbook_trace::event::{ItemKind, Role};
-use rollbook_trace::wire::Wire;
+use rollbook_core::wire::Wire;
 use rollbook_trace::{Content, Digest};
 use serde_json::{Value, json};
 

@@ -1,7 +1,7 @@
 //! The scripted fake behind HTTP.
 
 use rollbook_runtime::Outgoing;
-use rollbook_trace::wire::{Reply, ReplyEnd};
+use rollbook_core::wire::{Reply, ReplyEnd};
 
 use super::answer::{Answer, Then, Wish};
 use crate::FakeProvider;

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use rollbook_trace::Store;
+use rollbook_machine::Setup;
 
 use super::Agent;
-use crate::machine::Setup;
 use crate::{ApprovalPolicy, SandboxMode, Settings};
 
 /// A phase that needs more requests than this in one turn is lost.

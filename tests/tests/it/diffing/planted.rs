@@ -6,7 +6,8 @@ use fastrand::Rng;
 use rollbook_replay::Cause;
 use rollbook_replay::diff::{Normalisers, diff};
 use rollbook_trace::event::{CallResult, CallStatus, Failure, FailureKind, Outcome, Settings, Verdict};
-use rollbook_trace::{Answer, Recorder, Trace, build};
+use rollbook_trace::{Answer, Recorder, Trace};
+use rollbook_core::build;
 use serde_json::json;
 
 const SEEDS: u64 = 20;

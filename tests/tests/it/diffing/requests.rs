@@ -1,6 +1,6 @@
 //! Two requests of one session, and the prompt cache.
 
-use rollbook_trace::wire::Wire;
+use rollbook_core::wire::Wire;
 use rollbook_trace::{Answer, Recorder};
 use serde_json::{Value, json};
 

@@ -6,8 +6,10 @@ use flate2::Compression;
 use flate2::write::{GzEncoder, ZlibEncoder};
 use rollbook_tests::http;
 use rollbook_trace::event::{Event, Owner};
-use rollbook_trace::wire::{Request, Run, Wire};
-use rollbook_trace::{InferenceId, Log, Payload, Recorder, build};
+use rollbook_core::wire::{Request, Run, Wire};
+use rollbook_trace::{InferenceId, Payload, Recorder};
+use rollbook_core::log::Log;
+use rollbook_core::build;
 use serde_json::json;
 
 use super::{MIB, packed, read_with_each, reframed, rollout, survived, zstd_bomb};

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::process::Stdio;
 
 use rollbook_tests::http;
-use rollbook_trace::wire::Wire;
+use rollbook_core::wire::Wire;
 use serde_json::json;
 
 use super::sizes::provider;

@@ -9,7 +9,7 @@ use std::sync::{Arc, Barrier, Mutex, mpsc};
 
 use rollbook_tests::http::{self, Message};
 use rollbook_trace::event::{Ending, Event, FailureKind, InferenceStatus, Outcome};
-use rollbook_trace::wire::Wire;
+use rollbook_core::wire::Wire;
 use rollbook_trace::{Store, Trace};
 use rustix::process::Signal;
 use serde_json::{Value, json};

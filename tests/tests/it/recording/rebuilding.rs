@@ -2,7 +2,7 @@
 
 use rollbook_tests::http;
 use rollbook_trace::event::{CallStatus, Origin, Outcome};
-use rollbook_trace::wire::Wire;
+use rollbook_core::wire::Wire;
 use rollbook_trace::{Content, Trace};
 use serde_json::{Value, json};
 

@@ -6,8 +6,10 @@ mod replaying;
 
 use rollbook_replay::redact::redact;
 use rollbook_trace::event::{CallResult, Event, Gap, Outcome};
-use rollbook_trace::secret::Finder;
-use rollbook_trace::{Answer, Log, MemoryMedium, Payload, Recorder, Source, Stats, Trace, build};
+use rollbook_core::secret::Finder;
+use rollbook_trace::{Answer, Payload, Recorder, Source, Stats, Trace};
+use rollbook_core::log::{Log, MemoryMedium};
+use rollbook_core::build;
 use serde_json::json;
 
 use crate::support::{Place, corpus, unpacked};
@@ -57,9 +59,9 @@ fn in_small_deltas(stream: &[u8], text: &str) -> Vec<u8> {
 fn in_small_chunks(trace: &Trace, text: &str, size: usize) -> Trace {
     let medium = MemoryMedium::default();
     let mut log = Log::new(medium.clone());
-    let mut machine = rollbook_runtime::machine::Machine::default();
+    let mut machine = rollbook_machine::Machine::default();
     let mut open = None;
-    let mut append = |machine: &mut rollbook_runtime::machine::Machine, time, event| {
+    let mut append = |machine: &mut rollbook_machine::Machine, time, event| {
         let record = log.append(time, event).unwrap();
         machine.apply(&record).unwrap();
         record.seq

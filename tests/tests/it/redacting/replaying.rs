@@ -1,6 +1,6 @@
 //! A redacted recording answers the client that made it.
 
-use rollbook_trace::wire::Wire;
+use rollbook_core::wire::Wire;
 use serde_json::{Value, json};
 
 use super::key;

@@ -1,6 +1,6 @@
 //! Which answer a request gets, and what is said when it has none.
 
-use rollbook_trace::wire::Wire;
+use rollbook_core::wire::Wire;
 use serde_json::{Value, json};
 
 use super::rig::{Running, calls, chat, record, result, said, says};

@@ -7,8 +7,9 @@ mod offline;
 pub(crate) mod rig;
 
 use rollbook_trace::event::{CallResult, Failure, FailureKind, Outcome, Usage};
-use rollbook_trace::wire::Wire;
-use rollbook_trace::{Answer, Recorder, Store, build};
+use rollbook_core::wire::Wire;
+use rollbook_trace::{Answer, Recorder, Store};
+use rollbook_core::build;
 use serde_json::{Value, json};
 
 use self::rig::{Running, decode, route, said, says};

@@ -6,7 +6,7 @@ use std::process::Child;
 
 use rollbook_tests::http::{self, Connection, Message};
 use rollbook_trace::event::{Ending, Response};
-use rollbook_trace::wire::{Decoder, Wire};
+use rollbook_core::wire::{Decoder, Wire};
 use rollbook_trace::{Content, InferenceId};
 use rustix::process::{Pid, Signal};
 use serde_json::{Value, json};

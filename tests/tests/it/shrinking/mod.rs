@@ -5,7 +5,8 @@ mod burying;
 use std::path::{Path, PathBuf};
 
 use rollbook_trace::event::{CallResult, Outcome};
-use rollbook_trace::{Answer, Recorder, Source, Trace, build};
+use rollbook_trace::{Answer, Recorder, Source, Trace};
+use rollbook_core::build;
 use serde_json::{Value, json};
 
 use self::burying::{bury, jsonl, message};
@@ -300,7 +301,7 @@ fn a_context_that_keeps_items_by_position_keeps_the_same_ones() {
         recorder.end_turn(turn_id, Outcome::Completed).unwrap();
     }
     let recorded = recorder.finish().unwrap();
-    let mut log = rollbook_trace::Log::create(&place.project().join("in.log")).unwrap();
+    let mut log = rollbook_core::log::Log::create(&place.project().join("in.log")).unwrap();
     recorded.records().iter().for_each(|record| drop(log.append(None, recorded.load(record).unwrap().event).unwrap()));
     // Each turn has three items, so this starts at the result of the eighth.
     let keep = std::iter::once(23..36).collect();

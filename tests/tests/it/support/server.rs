@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use rollbook_replay::FakeProvider;
 use rollbook_runtime::Outgoing;
 use rollbook_tests::http;
-use rollbook_trace::wire::Wire;
+use rollbook_core::wire::Wire;
 
 /// A request as the server got it.
 #[derive(Debug, Clone)]

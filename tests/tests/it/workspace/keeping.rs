@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use rollbook_trace::event::Snapshot;
 use rollbook_trace::workspace::{Entry, Kind, Packer};
-use rollbook_trace::{Digest, Log, Trace, build};
+use rollbook_trace::{Digest, Trace};
+use rollbook_core::log::Log;
+use rollbook_core::build;
 
 use super::{checked_out, listing, noise};
 use crate::support::{Place, steps, unpacked};

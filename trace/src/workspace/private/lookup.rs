@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use rollbook_core::build;
+
 use super::index::{Index, Row};
 use super::{children, folders_of, is_unchanged};
 use crate::event::Event;
 use crate::workspace::Entry;
-use crate::{Seq, Trace, build};
+use crate::{Seq, Trace};
 
 /// The private copy of one file.
 pub(in crate::workspace) struct PrivateFile {

@@ -23,9 +23,11 @@ use std::path::{Path, PathBuf};
 use self::index::{Index, Row};
 use self::janitor::Janitor;
 pub(super) use self::lookup::{Copies, PrivateFile};
+use rollbook_core::error::IoContext;
+use rollbook_core::files;
+
 use super::{Entry, Kind};
-use crate::error::IoContext;
-use crate::{Digest, Freed, Seq, Store, Timestamp, files};
+use crate::{Digest, Freed, Seq, Store, Timestamp};
 
 /// Folders whose process may still be running, or whose copies have not been compared with their files yet.
 const OPEN: &str = "private/open";

@@ -5,11 +5,11 @@ use std::path::Path;
 
 use rollbook_trace::event::CallStatus;
 use rustix::process::{Pid, Signal, kill_process};
+use rollbook_machine::Backend;
 
 use super::{Site, confine};
 use crate::process::tests::{LONG, Witness, eventually, processes, run, send, shell, start, text};
 use crate::process::{Command, Processes};
-use crate::sandbox::Backend;
 
 with_each_backend!(
     one_helper_starts_every_command,

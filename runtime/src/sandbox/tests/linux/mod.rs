@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 use rollbook_trace::event::CallResult;
+use rollbook_machine::{Backend, Confinement};
 
 use super::{Site, confine};
-use crate::process::Command;
-use crate::process::tests::{self as process, processes, run, shell, text, this_test};
-use crate::sandbox::{Backend, Confinement, bubblewrap};
+use crate::process::{Command, tests as process};
+use crate::process::tests::{processes, run, shell, text, this_test};
+use crate::sandbox::bubblewrap;
+use crate::detect_backend;
 
 /// Makes a test of each check for each backend. `namespaces:` leaves out Landlock.
 macro_rules! with_each_backend {
@@ -178,8 +180,8 @@ async fn other_processes_are_hidden_and_modes_outside_are_kept(backend: Backend)
 #[test]
 #[ignore = "needs bubblewrap"]
 fn bubblewrap_is_preferred() {
-    assert_eq!(Backend::detect_in(&Site::new().project, false), Some(Backend::Bubblewrap));
-    assert!(Backend::Namespaces.works_in(Path::new("/")));
+    assert_eq!(detect_backend(&Site::new().project, false), Some(Backend::Bubblewrap));
+    assert!(crate::backend::works_in(Backend::Namespaces, Path::new("/")));
 }
 
 #[test]

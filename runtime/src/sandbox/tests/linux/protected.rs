@@ -7,11 +7,11 @@ use std::process::Stdio;
 use std::{env, fs, thread};
 
 use rollbook_trace::event::CallResult;
+use rollbook_machine::{Backend, Confinement};
 
 use super::{Site, check_denied, confine};
 use crate::process::tests::{LONG, eventually, processes, run, send, shell, start, text, this_test};
 use crate::process::{Command, Processes};
-use crate::sandbox::{Backend, Confinement};
 
 with_each_backend!(
     a_repository_comes_through_every_kind_of_change,

@@ -4,12 +4,13 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
+use rollbook_machine::{Backend, Confinement};
+
 use super::{Site, confine};
 use crate::Credentials;
 use crate::credentials::CredentialFiles;
 use crate::process::tests::{LONG, processes, run, send, shell, start, text};
 use crate::process::{Command, Processes};
-use crate::sandbox::{Backend, Confinement};
 
 with_each_backend!(
     credentials_cannot_be_read_and_skills_can,

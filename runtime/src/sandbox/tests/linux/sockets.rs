@@ -6,11 +6,11 @@ use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener, UnixStream};
 use std::{env, fs, io, thread};
 
 use landlock::{AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr};
+use rollbook_machine::{Backend, Confinement, Unreadable};
 
 use super::{Site, confine};
 use crate::process::tests::{LONG, eventually, processes, run, shell, start, text, this_test};
 use crate::process::{Command, Processes};
-use crate::sandbox::{Backend, Confinement, Unreadable};
 
 with_each_backend!(the_machine_s_ports_need_the_network, the_machine_s_unix_sockets_must_be_opened);
 with_each_backend!(namespaces: a_server_is_reached_by_later_commands_and_by_nobody_else);

@@ -1,0 +1,121 @@
+//! The verdict as JUnit XML: a suite for each session, and a case for each rule.
+//!
+//! | Rule | Case |
+//! | --- | --- |
+//! | has an error | `failure` |
+//! | not exercised or not recorded | `skipped` |
+//! | has only warnings | passes, with them in `system-out` |
+//! | held | passes |
+//!
+//! A file that could not be read is a suite with one `error`.
+
+use std::path::Path;
+
+use rollbook_trace::{Checked, Finding, Severity, Standing};
+use serde::Serialize;
+
+use crate::text::objects::finding_place;
+use crate::text::{Line, one_line};
+
+/// A file that could not be read, and why.
+#[derive(Serialize)]
+pub struct Unreadable {
+    pub file: String,
+    pub message: String,
+}
+
+#[derive(Default)]
+pub struct Junit {
+    suites: String,
+    counts: Counts,
+}
+
+#[derive(Default, Clone, Copy)]
+struct Counts {
+    tests: usize,
+    failures: usize,
+    errors: usize,
+    skipped: usize,
+}
+
+impl Junit {
+    pub fn session(&mut self, id: &str, path: &Path, checked: &Checked) {
+        let (mut cases, mut counts) = (String::new(), Counts::default());
+        let file = path.display().to_string();
+        for (rule, standing) in &checked.report.rules {
+            let findings: Vec<_> = checked.report.findings.iter().filter(|finding| finding.rule == *rule).collect();
+            let details: String = findings.iter().map(|finding| described(finding)).collect();
+            let error = findings.iter().find(|finding| finding.severity == Severity::Error);
+            let body = match (error, standing) {
+                (Some(error), _) => {
+                    counts.failures += 1;
+                    let message = escaped(&one_line(&error.message));
+                    format!(r#"<failure type="{}" message="{message}">{details}</failure>"#, escaped(rule))
+                }
+                (None, Standing::NotExercised | Standing::NotRecorded) => {
+                    counts.skipped += 1;
+                    let reason = checked.reasons.get(rule).map(|reason| format!(": {reason}")).unwrap_or_default();
+                    format!(r#"<skipped message="{standing}{}"/>"#, escaped(&reason))
+                }
+                (None, Standing::Violated) => format!("<system-out>{details}</system-out>"),
+                (None, _) => String::new(),
+            };
+            counts.tests += 1;
+            let first = error.or(findings.first());
+            let file = first.map_or_else(|| file.clone(), |finding| finding.file.display().to_string());
+            cases += &case(rule, id, &file, first.and_then(|finding| finding.line), &body);
+        }
+        self.suite(&file, counts, &cases);
+    }
+
+    pub fn finish(mut self, unreadable: &[Unreadable]) -> String {
+        for Unreadable { file, message } in unreadable {
+            let error = format!(r#"<error type="unreadable" message="{}"/>"#, escaped(message));
+            let counts = Counts { tests: 1, errors: 1, ..Counts::default() };
+            self.suite(file, counts, &case("can-be-read", file, file, None, &error));
+        }
+        // The schema that Jenkins checks by has no `skipped` on this element.
+        let Counts { tests, failures, errors, .. } = self.counts;
+        let root =
+            format!(r#"<testsuites name="rollbook check" tests="{tests}" failures="{failures}" errors="{errors}">"#);
+        format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n{root}\n{}</testsuites>\n", self.suites)
+    }
+
+    fn suite(&mut self, name: &str, Counts { tests, failures, errors, skipped }: Counts, cases: &str) {
+        let counts = format!(r#"tests="{tests}" failures="{failures}" errors="{errors}" skipped="{skipped}""#);
+        self.suites +=
+            &format!("  <testsuite name=\"{}\" {counts} time=\"0\">\n{cases}  </testsuite>\n", escaped(name));
+        self.counts.tests += tests;
+        self.counts.failures += failures;
+        self.counts.errors += errors;
+    }
+}
+
+fn case(name: &str, class: &str, file: &str, line: Option<u64>, body: &str) -> String {
+    let line = line.map(|line| format!(r#" line="{line}""#)).unwrap_or_default();
+    let (name, class, file) = (escaped(name), escaped(class), escaped(file));
+    format!("    <testcase name=\"{name}\" classname=\"{class}\" file=\"{file}\"{line} time=\"0\">{body}</testcase>\n")
+}
+
+fn described(finding: &Finding<String>) -> String {
+    let first = format!("{}: {}: {}", finding_place(finding), finding.severity, one_line(&finding.message));
+    format!("{}\n  {}\n", escaped(&first), escaped(&one_line(&finding.advice)))
+}
+
+/// XML cannot hold most control characters even as references, so they are spelt out as they are for a terminal.
+fn escaped(text: &str) -> String {
+    // A finding quotes its session, and a report is uploaded from CI.
+    let text = crate::sharing::masked(text.to_owned());
+    let mut escaped = String::with_capacity(text.len());
+    for character in Line::from(text).render(false).chars() {
+        match character {
+            '&' => escaped.push_str("&amp;"),
+            '<' => escaped.push_str("&lt;"),
+            '>' => escaped.push_str("&gt;"),
+            '"' => escaped.push_str("&quot;"),
+            '\u{fffe}' | '\u{ffff}' => escaped.extend(character.escape_unicode()),
+            _ => escaped.push(character),
+        }
+    }
+    escaped
+}

@@ -1,0 +1,152 @@
+//! The visual debugger: sessions as one HTML file that needs nothing else.
+//!
+//! The Rust here projects a trace into the page's data, and `browser/` draws it. The page builds every element itself and
+//! sets logged text only as text. Its content policy allows its one script, and no request.
+
+mod changes;
+mod compare;
+mod events;
+mod items;
+mod objects;
+mod requests;
+mod run;
+mod texts;
+
+use std::io::{self, BufWriter, Write};
+use std::borrow::Cow;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rollbook_replay::diff::Diff;
+use rollbook_trace::{Seq, Trace};
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+
+pub use self::changes::{SnapshotDiff, snapshot_diffs};
+use self::compare::Comparison;
+use self::run::Run;
+use self::texts::Texts;
+use crate::text::bytes;
+
+/// A browser's strings end at 512 MiB, and the data is one of them.
+const MOST_DATA_BYTES: usize = 400 << 20;
+/// The most of a title or summary that is kept. No row is wider.
+const MOST_TITLE_BYTES: usize = 180;
+
+const TEMPLATE: &str = include_str!("browser/page.html");
+const STYLE: &str = concat!(
+    include_str!("browser/base.css"),
+    include_str!("browser/layout.css"),
+    include_str!("browser/inspector.css"),
+    include_str!("browser/compare.css")
+);
+/// Each comes after those whose values it needs while it loads.
+const MODULES: &[&str] = &[
+    include_str!("browser/data.js"),
+    include_str!("browser/format.js"),
+    include_str!("browser/dom.js"),
+    include_str!("browser/run.js"),
+    include_str!("browser/list.js"),
+    include_str!("browser/diff.js"),
+    include_str!("browser/blocks.js"),
+    include_str!("browser/request.js"),
+    include_str!("browser/overview.js"),
+    include_str!("browser/inspector.js"),
+    include_str!("browser/axis.js"),
+    include_str!("browser/canvas.js"),
+    include_str!("browser/lanes.js"),
+    include_str!("browser/plot.js"),
+    include_str!("browser/timeline.js"),
+    include_str!("browser/rows.js"),
+    include_str!("browser/compare.js"),
+    include_str!("browser/browser.js"),
+    include_str!("browser/main.js"),
+];
+
+#[derive(Serialize)]
+struct Data {
+    version: &'static str,
+    runs: Vec<Run>,
+    comparison: Option<Comparison>,
+    /// The event of the first run to open at.
+    start: Option<Seq>,
+    cut: usize,
+    texts: Texts,
+}
+
+/// Why there is no page.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Trace(#[from] rollbook_trace::Error),
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    #[error("the page would have {}, more than a browser opens", bytes(*size))]
+    TooLarge { size: u64 },
+}
+
+/// A session as a page shows it.
+pub struct Shown<'a> {
+    /// The session, or its redacted copy.
+    pub trace: Cow<'a, Trace>,
+    /// One for each of its changes to a file.
+    pub diffs: Vec<SnapshotDiff>,
+}
+
+/// A page that is ready to be written.
+pub struct Page {
+    json: String,
+    /// How many of its texts lack their middle.
+    pub cut: usize,
+}
+
+impl Page {
+    /// The page of one session, or of two side by side that compare as `diff` says.
+    pub fn of(sessions: &[Shown<'_>], diff: Option<&Diff>, start: Option<Seq>) -> Result<Self, Error> {
+        let mut texts = Texts::new();
+        let runs = sessions.iter().map(|it| Run::of(&it.trace, &mut texts, &it.diffs)).collect::<Result<_, _>>()?;
+        let comparison = diff.map(|diff| Comparison::of(diff, &mut texts));
+        let data = Data { version: env!("CARGO_PKG_VERSION"), runs, comparison, start, cut: texts.cut(), texts };
+        // With no `<` in it, nothing in the data can end its element or open a comment.
+        let json = serde_json::to_string(&data)?.replace('<', "\\u003c");
+        if json.len() > MOST_DATA_BYTES {
+            return Err(Error::TooLarge { size: json.len() as u64 });
+        }
+        Ok(Self { json, cut: data.cut })
+    }
+
+    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let script = script();
+        let hash = BASE64_STANDARD.encode(Sha256::digest(&script));
+        let mut out = BufWriter::new(out);
+        for part in TEMPLATE.split("@@") {
+            let part = match part {
+                "HASH" => &hash,
+                "STYLE" => STYLE,
+                "DATA" => &self.json,
+                "SCRIPT" => &script,
+                markup => markup,
+            };
+            out.write_all(part.as_bytes())?;
+        }
+        out.flush()
+    }
+}
+
+/// The modules as one. They then share a scope, so their imports are left out.
+fn script() -> String {
+    let mut in_import = false;
+    let is_kept = |line: &&str| {
+        let is_import = in_import || line.starts_with("import ");
+        in_import = is_import && !line.ends_with(';');
+        !is_import
+    };
+    MODULES.iter().flat_map(|module| module.lines()).filter(is_kept).flat_map(|line| [line, "\n"]).collect()
+}
+
+fn brief(mut text: String) -> String {
+    if text.len() > MOST_TITLE_BYTES {
+        text.truncate(text.floor_char_boundary(MOST_TITLE_BYTES));
+        text.push('…');
+    }
+    text
+}

@@ -1,0 +1,211 @@
+//! The owner graph, for the page: each object with its owner, its span on the timeline, and what a click shows.
+
+use rollbook_trace::event::{Event, Failure, ItemKind, Settings};
+use rollbook_trace::{Call, Hook, Inference, Lifetime, Node, OwnerGraph, Relation, Seq, ThreadId, Timestamp, Trace};
+use serde::Serialize;
+use serde_json::json;
+
+use super::texts::{TextId, Texts};
+use crate::text::objects::{belonging, call_ending, failure, label, permissions, setup, subject, title};
+use crate::text::{bytes, count, number, one_line};
+
+#[derive(Serialize)]
+pub(super) struct Object {
+    /// The event that created it; 0 for the session.
+    seq: Seq,
+    kind: &'static str,
+    title: String,
+    status: Option<&'static str>,
+    /// How it ended, in a few words.
+    ending: String,
+    owner: Option<Seq>,
+    thread: Option<ThreadId>,
+    /// The request that first carried a call's result.
+    seen_by: Option<Seq>,
+    #[serde(flatten)]
+    details: Details,
+}
+
+#[derive(Default, Serialize)]
+struct Details {
+    /// What a request's response began with.
+    said: Option<String>,
+    call_id: Option<String>,
+    /// The events and the times at which it began to run and ended.
+    from: Option<Seq>,
+    to: Option<Seq>,
+    started: Option<Timestamp>,
+    ended: Option<Timestamp>,
+    facts: Vec<(&'static str, String)>,
+    /// Its long texts, each under a heading.
+    parts: Vec<(&'static str, TextId)>,
+    images: Vec<TextId>,
+}
+
+pub(super) fn of(trace: &Trace, texts: &mut Texts) -> Vec<Object> {
+    let graph = OwnerGraph::of(trace.session());
+    let object = |node: &Node| {
+        let label = label(trace, node);
+        let call = if let Node::Call(id) = node { trace.session().calls.get(id) } else { None };
+        let mut describer = Describer { trace, texts, details: Details::default() };
+        describer.describe(node);
+        Object {
+            seq: node.seq().unwrap_or_default(),
+            kind: label.kind,
+            title: super::brief(label.title),
+            status: label.status,
+            ending: call.map_or(label.detail, call_ending).render(false),
+            owner: graph.owner(node).map(|owner| owner.seq().unwrap_or_default()),
+            thread: node.seq().and_then(|seq| belonging(trace.record(seq)?, trace.session()).0),
+            seen_by: graph.targets(node, Relation::SeenBy).first().and_then(|request| request.seq()),
+            details: describer.details,
+        }
+    };
+    graph.nodes().filter(|node| node.seq().is_some() || **node == Node::Session).map(object).collect()
+}
+
+struct Describer<'a> {
+    trace: &'a Trace,
+    texts: &'a mut Texts,
+    details: Details,
+}
+
+impl Describer<'_> {
+    fn describe(&mut self, node: &Node) -> Option<()> {
+        let (trace, session) = (self.trace, self.trace.session());
+        self.details.from = node.seq();
+        match node {
+            Node::Thread(id) => self.settings(&session.threads.get(id)?.settings),
+            Node::Turn(id) => {
+                let turn = session.turns.get(id)?;
+                self.life(turn.life);
+                self.failure(turn.error.as_ref());
+                self.part("Prompt", &trace.content(turn.prompt.as_ref()?).text);
+            }
+            Node::Inference(id) => self.inference(session.inferences.get(id)?),
+            Node::Call(id) => self.call(session.calls.get(id)?),
+            Node::Approval(id) => {
+                let approval = session.approvals.get(id)?;
+                self.life(approval.life);
+                self.part("Needed because", &approval.reason);
+                let call = session.calls.get(&approval.call)?;
+                self.part("Asked for", &trace.text(call.command.as_ref().unwrap_or(&call.input)));
+                if let Event::ApprovalResolved { reason, .. } = &trace.record(approval.life.end?)?.event {
+                    self.part("Reason given", reason.as_ref()?);
+                }
+            }
+            Node::Hook(id) => self.hook(session.hooks.get(id)?),
+            Node::Compaction(id) => {
+                let compaction = session.compactions.get(id)?;
+                self.life(compaction.life);
+                self.failure(compaction.error.as_ref());
+                self.fact("Context before", Some(count(compaction.before.len(), "item")));
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn life(&mut self, life: Lifetime) {
+        (self.details.started, self.details.ended, self.details.to) = (life.started, life.ended, life.end);
+    }
+
+    fn fact(&mut self, name: &'static str, value: Option<impl ToString>) {
+        self.details.facts.extend(value.map(|value| (name, value.to_string())));
+    }
+
+    fn part(&mut self, heading: &'static str, text: &str) {
+        if !text.is_empty() {
+            self.details.parts.push((heading, self.texts.add(text)));
+        }
+    }
+
+    fn failure(&mut self, error: Option<&Failure>) {
+        self.fact("Failure", error.map(failure));
+        self.part("Error", error.map_or("", |error| &error.message));
+    }
+
+    fn settings(&mut self, settings: &Settings) {
+        self.fact("Model", settings.model.as_ref());
+        self.fact("Provider", settings.provider.as_ref());
+        self.fact("Folder", settings.cwd.as_ref());
+        self.fact("Context window", settings.context_window.map(|tokens| format!("{} tokens", number(tokens))));
+        self.fact("Runs as", setup(self.trace, settings).as_ref().map(permissions));
+        let texts =
+            [("System prompt", &settings.instructions), ("Tools", &settings.tools), ("Options", &settings.options)];
+        for (heading, text) in texts {
+            self.part(heading, &text.as_ref().map(|text| self.trace.text(text)).unwrap_or_default());
+        }
+    }
+
+    fn inference(&mut self, inference: &Inference) {
+        self.life(inference.life);
+        self.fact("Model", inference.settings.model.as_ref());
+        self.fact("Attempt", Some(inference.attempt).filter(|attempt| *attempt > 1));
+        self.failure(inference.error.as_ref());
+        let tokens = inference.usage.map(|usage| {
+            format!(
+                "{} in, {} of them cached; {} out",
+                number(usage.input),
+                number(usage.cached_input),
+                number(usage.output)
+            )
+        });
+        self.fact("Tokens", tokens);
+        let first = |wanted: fn(&ItemKind) -> bool| {
+            let contents = inference.output.iter().filter(|it| wanted(&it.kind)).map(|it| self.trace.content(&it.json));
+            let said = contents.map(|it| it.call.map_or(it.text, |call| title(&call.name, &subject(&call))));
+            said.map(|text| one_line(&text)).find(|text| !text.is_empty())
+        };
+        // Calls that ran have rows of their own.
+        let said = first(|kind| matches!(kind, ItemKind::Message(_)))
+            .or_else(|| first(|kind| *kind == ItemKind::Reasoning))
+            .or_else(|| inference.calls.is_empty().then(|| first(|_| true))?);
+        self.details.said = said.map(super::brief);
+    }
+
+    fn call(&mut self, call: &Call) {
+        let trace = self.trace;
+        self.life(call.life);
+        self.details.from = Some(call.start.map_or(call.id.0, |(seq, _)| seq));
+        self.details.call_id = Some(call.call_id.clone());
+        self.fact("Call id", Some(&call.call_id));
+        self.fact("Owner", call.inferred.then_some("inferred, since the source does not name it"));
+        self.fact("Access", call.access.and_then(|access| json!(access).as_str().map(str::to_owned)));
+        self.part("Arguments", &trace.text(&call.input));
+        if call.input.is_empty() {
+            self.part("Command", &call.command.as_ref().map(|command| trace.text(command)).unwrap_or_default());
+        }
+        let Some(result) = &call.result else { return self.printed(call) };
+        self.fact("Not kept", (result.dropped_bytes > 0).then(|| format!("{} of output", bytes(result.dropped_bytes))));
+        self.part("Output", &trace.text(&result.output));
+        self.details.images = result.images.iter().map(|url| self.texts.add(&trace.text(url))).collect();
+    }
+
+    fn hook(&mut self, hook: &Hook) {
+        let trace = self.trace;
+        self.life(hook.life);
+        self.part("Command", &hook.handler);
+        if let Some(Event::HookStarted { input, .. }) = trace.record(hook.id.0).map(|record| &record.event) {
+            self.part("Arguments", &trace.text(input));
+        }
+        let Some(result) = &hook.result else { return };
+        self.fact("Exit code", result.exit_code);
+        self.part("Reason given", result.reason.as_deref().unwrap_or_default());
+        self.part("Output", &trace.text(&result.stdout));
+        self.part("Standard error", &trace.text(&result.stderr));
+    }
+
+    /// What a call that has no result printed while it ran.
+    fn printed(&mut self, call: &Call) {
+        let Some((start, _)) = call.start else { return };
+        let records = self.trace.records();
+        let later = &records[records.partition_point(|record| record.seq < start)..];
+        let printed = later.iter().filter_map(|record| match &record.event {
+            Event::OutputReceived { call: id, bytes, .. } if *id == call.id => self.trace.read(bytes).ok(),
+            _ => None,
+        });
+        let printed: Vec<u8> = printed.flatten().collect();
+        self.part("Output so far", &String::from_utf8_lossy(&printed));
+    }
+}

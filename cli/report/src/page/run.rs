@@ -1,0 +1,111 @@
+//! One session, as the page needs it. `page/data.js` has the same shapes as types.
+
+use std::collections::{BTreeMap, HashSet};
+
+use rollbook_trace::event::Outcome;
+use rollbook_trace::{Finding, Rule, Seq, Severity, Standing, Stats, Trace, check};
+use serde::Serialize;
+
+use super::events::{self, Lines};
+use super::items::{self, Items};
+use super::texts::Texts;
+use super::{changes, objects, requests};
+use crate::text::summary;
+
+#[derive(Serialize)]
+pub(super) struct Run {
+    id: String,
+    outcome: Outcome,
+    /// How it ended, and then any earlier turn that went wrong, each with its event.
+    verdicts: Vec<(String, Option<Seq>)>,
+    facts: String,
+    not_recorded: Option<String>,
+    stats: Stats,
+    findings: Vec<Found>,
+    rules: BTreeMap<Rule, Standing>,
+    /// The names of another agent's files, without their folders.
+    files: Vec<String>,
+    events: Vec<events::Entry>,
+    objects: Vec<objects::Object>,
+    requests: Vec<requests::Sent>,
+    items: Vec<items::Entry>,
+    changes: Vec<changes::Entry>,
+}
+
+#[derive(Serialize)]
+struct Found {
+    rule: Rule,
+    severity: Severity,
+    message: String,
+    advice: String,
+    event: Option<Seq>,
+    /// Where it is, if that is not the event: a line or byte that gave none.
+    place: Option<String>,
+}
+
+impl Run {
+    pub(super) fn of(
+        trace: &Trace,
+        texts: &mut Texts,
+        diffs: &[changes::SnapshotDiff],
+    ) -> rollbook_trace::Result<Self> {
+        let (session, mut items) = (trace.session(), Items::default());
+        let lines = lines(trace, texts)?;
+        let changes = changes::of(trace, texts, &lines, diffs);
+        let changing = changes.iter().map(|change| change.step).collect();
+        let verdicts = summary::verdicts(trace).into_iter().map(|(line, event)| (line.render(false), event));
+        let names = trace.files().into_iter().map(|file| file.file_name().unwrap_or_default().display().to_string());
+        // The events come first, since they tell where each item is from.
+        let events = events::of(trace, texts, &mut items, &lines, &changing);
+        let (report, objects, requests) = std::thread::scope(|scope| {
+            let checking = scope.spawn(|| check(trace));
+            let (objects, requests) = (objects::of(trace, texts), requests::of(trace, texts, &mut items));
+            (checking.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), objects, requests)
+        });
+        Ok(Self {
+            id: session.id.clone(),
+            outcome: session.outcome(),
+            verdicts: verdicts.collect(),
+            facts: summary::facts(trace),
+            not_recorded: summary::not_recorded(trace),
+            stats: Stats::of(session),
+            findings: report.findings.into_iter().map(|finding| found(trace, finding)).collect(),
+            rules: report.rules,
+            files: names.collect(),
+            events,
+            objects,
+            requests,
+            items: items.table,
+            changes,
+        })
+    }
+}
+
+/// The lines of another agent's files that events come from.
+fn lines(trace: &Trace, texts: &mut Texts) -> rollbook_trace::Result<Lines> {
+    let places = trace.records().iter().filter_map(|record| record.place);
+    let wanted: HashSet<_> = places.map(|place| (place.file, place.line)).collect();
+    let mut lines = Lines::new();
+    trace.visit_lines(|place, line| {
+        if wanted.contains(&(place.file, place.line)) {
+            lines.insert((place.file, place.line), texts.add(&String::from_utf8_lossy(line)));
+        }
+    })?;
+    Ok(lines)
+}
+
+fn found(trace: &Trace, Finding { rule, severity, file, line, event, offset, message, advice, .. }: Finding) -> Found {
+    let place = match (event, line, offset) {
+        (_, _, Some(offset)) => Some(format!("byte {offset}")),
+        (None, Some(line), _) => Some(format!("line {line}")),
+        _ => None,
+    };
+    // A damaged line gives no event, so its finding leads to the one before it.
+    let nearest = || {
+        let file = trace.files().iter().position(|path| *path == file)? as u32;
+        let before = trace.records().iter().filter_map(|record| Some((record.place?, record.seq)));
+        let before = before.filter(|(place, _)| place.file == file && Some(place.line) <= line);
+        before.max_by_key(|(place, _)| place.line).map(|(_, seq)| seq)
+    };
+    Found { rule, severity, message, advice: advice.into_owned(), event: event.or_else(nearest), place }
+}

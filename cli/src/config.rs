@@ -1,0 +1,52 @@
+//! The options that choose a configuration, and the text files that options name.
+
+use std::path::{Path, PathBuf};
+
+use rollbook_runtime::config::{Choices, Config};
+
+use crate::failure::{Failure, Result};
+use crate::view::invocation;
+
+/// A key that something other than `-c` sets: what sets it, the key and its value.
+pub(crate) type Flag<'a> = (&'a str, &'a str, toml::Value);
+
+/// The options that choose and override configuration.
+#[derive(Clone, Default, clap::Args)]
+pub(crate) struct Options {
+    /// Set one key; the value is TOML, or else a string
+    #[arg(short = 'c', long = "config", value_name = "KEY=VALUE")]
+    pub(crate) overrides: Vec<String>,
+    /// Add the settings of [profiles.NAME] in config.toml, or of NAME.config.toml beside it
+    #[arg(short, long, value_name = "NAME")]
+    pub(crate) profile: Option<String>,
+    /// Work in this folder
+    #[arg(short = 'C', long = "cd", value_name = "DIR")]
+    pub(crate) folder: Option<PathBuf>,
+    /// Do not read config.toml
+    #[arg(long)]
+    pub(crate) ignore_user_config: bool,
+}
+
+impl Options {
+    /// These options, followed by `later`.
+    pub(crate) fn then(mut self, later: Self) -> Self {
+        self.overrides.extend(later.overrides);
+        Self {
+            overrides: self.overrides,
+            profile: later.profile.or(self.profile),
+            folder: later.folder.or(self.folder),
+            ignore_user_config: self.ignore_user_config || later.ignore_user_config,
+        }
+    }
+
+    /// The configuration in `home` under these options. `flags` win over both.
+    pub(crate) fn load(&self, home: &Path, flags: Vec<Flag<'_>>) -> Result<Config> {
+        let Self { overrides, profile, folder, ignore_user_config } = self.clone();
+        let choices = Choices { overrides, profile, folder, ignore_user_config, program: invocation() };
+        Ok(Config::load(home, &choices, flags)?)
+    }
+}
+
+pub(crate) fn read_text(path: &Path) -> Result<String> {
+    rollbook_core::text::read_text(path).map_err(|cause| Failure::io("read", path, &cause))
+}

@@ -1,0 +1,30 @@
+//! Which release's decisions a thread runs under.
+//!
+//! Each start, resume and fork records a version, which holds until the next one. A change to a request or a decision
+//! applies only from the version that brought it, so an old recording verifies as it was, and goes on as a new one.
+
+/// The version that this build records.
+pub const BEHAVIOUR: u32 = Behaviour::LATEST as u32;
+
+/// A version of the machine's decisions. Code that changes one compares: `setup.behaviour >= Behaviour::V2`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Behaviour {
+    /// The first release.
+    V1 = 1,
+    /// Credentials cannot be read, a forbid rule sees past options, and a final answer is held to its schema.
+    #[default]
+    V2 = 2,
+}
+
+impl Behaviour {
+    const LATEST: Self = Self::V2;
+
+    /// The version that a log records as `number`, unless that is a later release's.
+    pub(crate) fn numbered(number: u32) -> Option<Self> {
+        match number {
+            0 | 1 => Some(Self::V1),
+            2 => Some(Self::V2),
+            _ => None,
+        }
+    }
+}

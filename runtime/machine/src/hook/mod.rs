@@ -1,0 +1,107 @@
+//! Hooks: a user's shell commands, which can block, rewrite or add to what the agent does.
+//!
+//! The machine says when one runs and with what input. What it printed is read outside the machine, and logged with
+//! its verdict, so replay runs no hook.
+
+mod input;
+mod output;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use regex::Regex;
+use rollbook_core::event::HookPoint;
+use rollbook_core::{Payload, ThreadId};
+use serde::{Deserialize, Serialize};
+
+use crate::SettingError;
+
+pub(crate) use self::input::ToolUse;
+const USUAL_TIMEOUT_MS: u64 = 60_000;
+
+/// A shell command to run at one point of the agent's work. It runs outside the sandbox, in the working folder.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[must_use]
+pub struct Hook {
+    pub(crate) point: HookPoint,
+    pub(crate) command: String,
+    matcher: Option<Matcher>,
+    pub(crate) timeout_ms: u64,
+}
+
+impl Hook {
+    /// A hook that runs every time `point` is reached, for up to a minute.
+    pub fn new(point: HookPoint, command: impl Into<String>) -> Self {
+        Self { point, command: command.into(), matcher: None, timeout_ms: USUAL_TIMEOUT_MS }
+    }
+
+    /// Runs it only where this regular expression matches the whole of the tool's name, the source of a start, or the
+    /// trigger of a compaction. `*` and the empty string match everything.
+    ///
+    /// # Errors
+    /// If `pattern` is not a regular expression.
+    pub fn matching(self, pattern: &str) -> Result<Self, SettingError> {
+        let matcher = Some(pattern.to_owned()).filter(|pattern| !["", "*"].contains(&pattern.as_str()));
+        let matcher = matcher.map(Matcher::try_from).transpose().map_err(|error| SettingError {
+            key: format!("hooks.{}.matcher", Self::event_name(self.point)),
+            problem: format!("is not a regular expression: {}", error.to_string().lines().last().unwrap_or_default()),
+        })?;
+        Ok(Self { matcher, ..self })
+    }
+
+    /// Gives it this long.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout_ms: u64::try_from(timeout.as_millis()).unwrap_or(u64::MAX), ..self }
+    }
+
+    /// What configuration files and a hook's own input call `point`, such as `PreToolUse`.
+    pub fn event_name(point: HookPoint) -> String {
+        point.as_str().split('_').map(|word| word[..1].to_uppercase() + &word[1..]).collect()
+    }
+
+    /// Whether it is for something that goes by one of these names. Where there are none, it always is.
+    pub(crate) fn matches(&self, names: &[&str]) -> bool {
+        names.is_empty() || self.matcher.as_ref().is_none_or(|it| names.iter().any(|name| it.whole.is_match(name)))
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+struct Matcher {
+    pattern: String,
+    whole: Regex,
+}
+
+impl TryFrom<String> for Matcher {
+    type Error = regex::Error;
+
+    fn try_from(pattern: String) -> Result<Self, regex::Error> {
+        Ok(Self { whole: Regex::new(&format!("^(?:{pattern})$"))?, pattern })
+    }
+}
+
+impl From<Matcher> for String {
+    fn from(matcher: Matcher) -> Self {
+        matcher.pattern
+    }
+}
+
+impl PartialEq for Matcher {
+    fn eq(&self, other: &Self) -> bool {
+        self.pattern == other.pattern
+    }
+}
+
+/// One run of a hook, with all that running it and reading its answer need.
+#[derive(Debug, Clone)]
+pub struct HookJob {
+    /// When it runs.
+    pub point: HookPoint,
+    pub thread: ThreadId,
+    pub command: String,
+    pub input: Payload,
+    pub cwd: PathBuf,
+    pub timeout_ms: u64,
+    /// The call that it may rewrite.
+    pub(crate) call: Option<ToolUse>,
+}

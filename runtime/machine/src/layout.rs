@@ -1,0 +1,89 @@
+//! How a tool's raw result is put to the model. The log keeps the whole of it.
+
+use rollbook_core::event::{CallResult, CallStatus, Item, ItemKind};
+use rollbook_core::{CallId, Content, ToolCall, estimate_tokens};
+
+use crate::payload::{bytes, text};
+use crate::tool::Action;
+use crate::{Settings, mcp};
+
+/// The item that tells the model of `result`. `action` is absent for a call that never ran.
+pub(super) fn result(
+    id: CallId,
+    call: &ToolCall,
+    action: Option<&Action>,
+    result: &CallResult,
+    settings: &Settings,
+) -> Item {
+    let asked = action.and_then(Action::max_output_tokens).unwrap_or(u64::MAX);
+    let output = match action {
+        Some(Action::Mcp { .. }) => mcp::result::readable(&text(&result.output)).into(),
+        _ => text(&result.output),
+    };
+    let body = cut(&output, result.dropped_bytes, asked.min(settings.output_limit()));
+    let seconds = format!("{}.{:03}0", result.duration_ms.unwrap_or(0) / 1000, result.duration_ms.unwrap_or(0) % 1000);
+    let state = match (result.status, result.exit_code, result.process) {
+        (CallStatus::Interrupted, ..) => Some("aborted by user".to_owned()),
+        (_, Some(code), _) => Some(format!("Process exited with code {code}")),
+        (_, None, Some(process)) => Some(format!("Process running with session ID {process}")),
+        (_, None, None) => None,
+    };
+    let laid_out = match (action, state) {
+        (Some(Action::Code(_) | Action::Wait(_)), _) => {
+            let state = match (result.process, result.status) {
+                (Some(cell), _) => format!("running with cell ID {cell}"),
+                (None, CallStatus::Succeeded) => "completed".into(),
+                (None, CallStatus::Failed) => "failed".into(),
+                (None, _) => "terminated".into(),
+            };
+            format!("Script {state}\nWall time {seconds} seconds\nOutput:\n{body}")
+        }
+        (Some(Action::Exec(_) | Action::WriteStdin(_)), Some(state)) => {
+            let tokens = estimate_tokens((output.len() as u64).saturating_add(result.dropped_bytes));
+            format!(
+                "Chunk ID: {:06x}\nWall time: {seconds} seconds\n{state}\nOriginal token count: \
+                    {tokens}\nOutput:\n{body}",
+                id.0.0
+            )
+        }
+        (Some(Action::Patch { .. }), _) if result.status == CallStatus::Succeeded => {
+            format!("Exit code: 0\nWall time: {seconds} seconds\nOutput:\n{body}")
+        }
+        (Some(_), Some(state)) if body.is_empty() => state,
+        _ => body,
+    };
+    let images: Vec<_> = result.images.iter().map(|image| text(image).into_owned()).collect();
+    Item::result(id, call, &laid_out, &images)
+}
+
+/// The messages among a response's items, as one text.
+pub(super) fn said(output: &[Item]) -> String {
+    let messages = output.iter().filter(|item| matches!(item.kind, ItemKind::Message(_)));
+    messages.map(|item| Content::parse(bytes(&item.json)).text).collect::<Vec<_>>().join("\n")
+}
+
+/// The last message among a response's items that has any text. It is what the caller of a turn gets as its answer.
+pub(super) fn final_answer(output: &[Item]) -> String {
+    let messages = output.iter().filter(|item| matches!(item.kind, ItemKind::Message(_)));
+    messages
+        .map(|item| Content::parse(bytes(&item.json)).text)
+        .rfind(|text| !text.trim().is_empty())
+        .unwrap_or_default()
+}
+
+/// An answer without the code fence that models like to put around JSON.
+pub fn unfenced(answer: &str) -> &str {
+    let inside = answer.trim().strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
+    inside.map_or(answer, |inside| inside.strip_prefix("json").unwrap_or(inside))
+}
+
+/// The start and end of `text`, within about `tokens`. `dropped` bytes were already taken from its middle.
+pub fn cut(text: &str, dropped: u64, tokens: u64) -> String {
+    let room = usize::try_from(tokens.saturating_mul(4)).unwrap_or(usize::MAX).min(text.len());
+    if room == text.len() && dropped == 0 {
+        return text.to_owned();
+    }
+    let (head, tail) = (text.floor_char_boundary(room / 2), text.ceil_char_boundary(text.len() - (room - room / 2)));
+    let missing = estimate_tokens(((tail - head) as u64).saturating_add(dropped));
+    format!("{}…{missing} tokens truncated…{}", &text[..head], &text[tail..])
+}

@@ -1,0 +1,86 @@
+//! The hooks around one call.
+//!
+//! | Point | Its objection | Else |
+//! | --- | --- | --- |
+//! | Before the call | denies the call | it may rewrite the call, which is then routed and judged as if the model had |
+//! | At an approval request | denies the request | it may approve |
+//! | After the call | takes the place of the result | |
+
+use rollbook_core::event::{CallResult, CallStatus, Event, HookOwner, HookPoint, HookResult, HookVerdict, Item, Role};
+use rollbook_core::{HookId, Payload};
+use serde_json::json;
+
+use super::{Slot, Stage};
+use crate::hook::ToolUse;
+use crate::machine::{Scene, hooks};
+use crate::{Setup, layout, tool};
+use crate::payload::text;
+
+impl Slot {
+    pub(super) fn tool_use(&self, setup: &Setup) -> Option<ToolUse> {
+        Some(ToolUse::new(&self.call, &setup.tool_for(&self.call)?.spec.name))
+    }
+
+    /// The call as hooks see it, if it is at a point that has any.
+    fn at_hooks(&self, setup: &Setup) -> Option<(ToolUse, (HookOwner, HookPoint))> {
+        let place = match &self.stage {
+            Stage::Requested => (HookOwner::Call(self.id), HookPoint::PreToolUse),
+            Stage::Asking(asking) if asking.is_with_hooks() => {
+                (HookOwner::Approval(asking.approval), HookPoint::PermissionRequest)
+            }
+            Stage::Ran(_) => (HookOwner::Call(self.id), HookPoint::PostToolUse),
+            _ => return None,
+        };
+        setup.hooks_at(place.1).next()?;
+        Some((self.tool_use(setup)?, place))
+    }
+
+    /// Whether a hook is running for it, or is yet to.
+    pub(super) fn awaits_hook(&self, setup: &Setup) -> bool {
+        let pending = |(call, (_, point)): (ToolUse, _)| self.hooks.pending(setup, point, &call.names()).is_some();
+        self.hooks.running().is_some() || self.at_hooks(setup).is_some_and(pending)
+    }
+
+    pub(super) fn next_hook(&self, scene: &Scene<'_>) -> Option<Event> {
+        let (call, place) = self.at_hooks(scene.setup)?;
+        self.hooks.next(scene, place, &call.names(), || {
+            let mut fields = call.fields();
+            match &self.stage {
+                Stage::Asking(asking) => {
+                    (fields["reason"], fields["permissions"]) =
+                        (json!(asking.request.reason), json!(asking.request.permissions));
+                }
+                Stage::Ran(result) => {
+                    let output = layout::cut(&text(&result.output), result.dropped_bytes, u64::MAX);
+                    fields["tool_response"] =
+                        json!({"status": result.status, "exit_code": result.exit_code, "output": output});
+                }
+                _ => {}
+            }
+            fields
+        })
+    }
+
+    /// Takes a hook's end, and returns what the model is to be told of it once the calls are over.
+    pub(super) fn hooked(&mut self, hook: HookId, result: &HookResult, setup: &Setup) -> Result<Vec<Item>, String> {
+        let point = self.hooks.finish(hook)?;
+        let mut notes = Vec::from_iter(hooks::context(hook, result, setup));
+        match (&mut self.stage, hooks::objection(point, result), &result.input) {
+            (Stage::Asking(asking), objection, _) => asking.hooked(result.verdict == HookVerdict::Approved, objection),
+            (Stage::Ran(_), Some(objection), _) => {
+                let message = format!("The call ran, and its result is withheld, because {objection}");
+                let result = CallResult::new(CallStatus::Failed, Payload::new(message)).into();
+                self.stage = Stage::Done { result, ran: false };
+            }
+            (Stage::Requested, Some(objection), _) => self.stage = Stage::Refused(format!("Not run: {objection}")),
+            (Stage::Requested, None, Some(input)) => {
+                self.call.input = text(input).into_owned();
+                self.action = tool::route(&self.call, setup, self.is_nested());
+                let words = format!("A hook changed the arguments of {} to: {}", self.call.call_id, self.call.input);
+                notes.push(hooks::note(hook, Role::Developer, &words, setup));
+            }
+            _ => {}
+        }
+        Ok(notes)
+    }
+}

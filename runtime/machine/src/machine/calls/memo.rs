@@ -1,0 +1,36 @@
+//! The plan and the latest failure, which the machine itself writes into each summary.
+
+use rollbook_core::event::{CallResult, CallStatus};
+
+use super::Slot;
+use crate::layout;
+use crate::payload::text;
+use crate::tool::Action;
+
+/// How much of a failure's output a summary repeats.
+const FAILURE_TOKENS: u64 = 250;
+
+/// What calls have left that a compaction must not lose.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(in crate::machine) struct Memo {
+    pub(in crate::machine) plan: Option<String>,
+    /// The call in a few words, and the end of its output. It is forgotten when the same call succeeds.
+    pub(in crate::machine) failure: Option<(String, String)>,
+}
+
+impl Memo {
+    pub(super) fn note(&mut self, slot: &Slot, result: &CallResult) {
+        let name = || match &slot.action {
+            Ok(Action::Exec(exec)) => format!("`{}`", layout::cut(&exec.cmd, 0, FAILURE_TOKENS)),
+            _ => slot.call.name.clone(),
+        };
+        match (result.status, &slot.action) {
+            (CallStatus::Succeeded, Ok(Action::Plan(plan))) => self.plan = Some(plan.to_string()),
+            (CallStatus::Succeeded, _) => drop(self.failure.take_if(|(failed, _)| *failed == name())),
+            (CallStatus::Failed, _) => {
+                self.failure = Some((name(), layout::cut(&text(&result.output), result.dropped_bytes, FAILURE_TOKENS)))
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! Whether a call may run, must be asked about, or is refused, and with what access.
+//!
+//! | The call | `untrusted` | `on-request` | `never` |
+//! | --- | --- | --- | --- |
+//! | A command that a rule forbids, or any command when the sandbox has no backend | refuse | refuse | refuse |
+//! | A command that a rule allows outside the sandbox, in the working folder itself | run | run | run |
+//! | A command that asks for more than the sandbox gives | ask | ask | refuse |
+//! | A command that a rule asks about, or a destructive one | ask | ask | refuse |
+//! | A command that a rule allows, or one that only reads | run | run | run |
+//! | Any other command, a patch inside the writable roots, input to a sandboxed process | ask | run | run |
+//! | A patch outside the writable roots, input to a process that has more than the sandbox gives | ask | ask | refuse |
+//! | A patch that is sent again after it failed on a file that has no copy | ask | ask | refuse |
+//! | An MCP tool set to `approve`, or one on `auto` that says it only reads | run | run | run |
+//! | Any other MCP tool on `auto` | ask | run | run |
+//! | An MCP tool set to `prompt` | ask | ask | refuse |
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use rollbook_core::Digest;
+use rollbook_core::event::{Access, CallResult};
+
+use crate::{Behaviour, Setup, Confinement, ApprovalPolicy, McpApproval, patch};
+use crate::payload::text;
+use crate::policy::Judgement;
+use crate::tool::{Action, Escalation, Exec, WriteStdin, resolve};
+
+/// Folders that stay read-only directly inside a writable root.
+const GUARDED: [&str; 3] = [".git", ".rollbook", ".agents"];
+
+/// Ends the result of a patch that failed on a file which is read-only until approved. Recorded results hold these
+/// words, and a replay finds them again.
+pub const SEND_PATCH_AGAIN: &str = "To ask the user for approval, send exactly the same patch again.";
+
+pub(super) enum Gate {
+    Run(Permit),
+    Ask(Permit, String),
+    Refuse(String),
+}
+
+impl Gate {
+    /// Where nobody may be asked, a question is a refusal.
+    pub(super) fn under(self, setup: &Setup) -> Self {
+        match self {
+            Self::Ask(_, reason) if setup.settings.approval_policy == ApprovalPolicy::Never => Self::Refuse(format!(
+                "Not run: it needs approval, because {reason}, and the approval policy is `never`."
+            )),
+            gate => gate,
+        }
+    }
+}
+
+/// A process that is still running.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Process {
+    pub(super) permit: Permit,
+    /// What has been typed into it since the last end of a line.
+    pub(super) typed: String,
+}
+
+impl Process {
+    /// Brings a thread's processes up to date with a call's result.
+    pub(super) fn follow(processes: &mut BTreeMap<u64, Self>, action: &Action, permit: &Permit, result: &CallResult) {
+        match (action, result.process) {
+            (Action::Exec(_), Some(process)) => {
+                processes.insert(process, Self { permit: permit.clone(), typed: String::new() });
+            }
+            (Action::WriteStdin(input), _) if result.exit_code.is_some() => drop(processes.remove(&input.session_id)),
+            (Action::WriteStdin(input), _) => {
+                if let Some(Self { typed, .. }) = processes.get_mut(&input.session_id) {
+                    typed.push_str(&input.chars);
+                    typed.drain(..typed.rfind(['\n', '\r', '\u{3}']).map_or(0, |end| end + 1));
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// The patches that failed on a file which is read-only until approved, by their hashes. Only the driver knows which
+/// files those are, so the machine learns it from the result.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(super) struct BlockedPatches(BTreeSet<Digest>);
+
+impl BlockedPatches {
+    pub(super) fn follow(&mut self, action: &Action, result: &CallResult, setup: &Setup) {
+        if let Action::Patch { patch } = action
+            && setup.behaviour >= Behaviour::V2
+            && text(&result.output).trim_end().ends_with(SEND_PATCH_AGAIN)
+        {
+            self.0.insert(Digest::of(patch.as_bytes()));
+        }
+    }
+
+    fn contains(&self, patch: &str) -> bool {
+        !self.0.is_empty() && self.0.contains(&Digest::of(patch.as_bytes()))
+    }
+}
+
+/// What a call may have beyond the thread's sandbox.
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize)]
+pub(super) struct Permit {
+    pub(super) unconfined: bool,
+    pub(super) writable: Vec<PathBuf>,
+    network: bool,
+}
+
+impl Permit {
+    fn unconfined() -> Self {
+        Self { unconfined: true, ..Self::default() }
+    }
+
+    pub(super) fn is_plain(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub(super) fn confinement(&self, setup: &Setup) -> Option<Confinement> {
+        let mut confinement = setup.confinement().filter(|_| !self.unconfined)?;
+        confinement.writable.extend(self.writable.iter().cloned());
+        confinement.network |= self.network;
+        Some(confinement)
+    }
+
+    pub(super) fn access(&self, setup: &Setup) -> Access {
+        if self.confinement(setup).is_some() { Access::Sandboxed } else { Access::Full }
+    }
+
+    /// The hash that binds an approval to a run: the tool, what it would do, the folder and all that it may touch.
+    pub(super) fn grant(&self, action: &Action, setup: &Setup) -> Digest {
+        let limits = self.confinement(setup).map(|confinement| (confinement.writable, confinement.network));
+        Digest::of(&serde_json::to_vec(&(action, &setup.surroundings.cwd, limits)).unwrap_or_default())
+    }
+
+    /// What it adds to the sandbox, for a person to read.
+    pub(super) fn describe(&self) -> Vec<String> {
+        let writable = self.writable.iter().map(|root| format!("write to {}", root.display()));
+        let others = [(self.unconfined, "run outside the sandbox"), (self.network, "use the network")];
+        others.into_iter().filter(|(wanted, _)| *wanted).map(|(_, words)| words.to_owned()).chain(writable).collect()
+    }
+}
+
+pub(super) fn judge(
+    action: &Action,
+    setup: &Setup,
+    processes: &BTreeMap<u64, Process>,
+    blocked: &BlockedPatches,
+) -> Gate {
+    let policy = setup.settings.approval_policy;
+    let cautious = |reason: &str| match policy {
+        ApprovalPolicy::Untrusted => Gate::Ask(Permit::default(), reason.into()),
+        ApprovalPolicy::OnRequest | ApprovalPolicy::Never => Gate::Run(Permit::default()),
+    };
+    let gate = match action {
+        Action::Exec(exec) => command(exec, setup).unwrap_or_else(|| cautious("it is not known to only read")),
+        Action::WriteStdin(input) if input.chars.is_empty() || input.chars == "\u{3}" => Gate::Run(Permit::default()),
+        Action::WriteStdin(input) => {
+            match (typed(input, setup, processes), processes.get(&input.session_id).map(|it| &it.permit)) {
+                (Judgement::Forbidden(reason), _) => Gate::Refuse(forbidden(&reason)),
+                (_, Some(permit)) if !permit.is_plain() => {
+                    Gate::Ask(permit.clone(), "the process has more access than the sandbox gives".into())
+                }
+                (Judgement::Ask(reason) | Judgement::Destructive(reason), _) => Gate::Ask(Permit::default(), reason),
+                _ => cautious("it types into a running process"),
+            }
+        }
+        Action::Patch { patch } => {
+            let confinement = setup.confinement();
+            let targets = patch::targets(patch)
+                .unwrap_or_default()
+                .into_iter()
+                .map(|(path, _)| resolve(&setup.surroundings.cwd, path.as_ref()));
+            match targets
+                .into_iter()
+                .find(|path| confinement.as_ref().is_some_and(|confinement| !writable(confinement, path)))
+            {
+                Some(path) => {
+                    Gate::Ask(Permit::unconfined(), format!("the sandbox does not allow writing to {}", path.display()))
+                }
+                None if confinement.is_some() && blocked.contains(patch) => {
+                    Gate::Ask(Permit::unconfined(), "it changes a file that has no copy to undo that from".into())
+                }
+                None => cautious("it changes files"),
+            }
+        }
+        Action::Mcp { tool, .. } => match tool.approval {
+            McpApproval::Prompt => Gate::Ask(Permit::unconfined(), "the settings ask for it for this MCP tool".into()),
+            McpApproval::Auto if policy == ApprovalPolicy::Untrusted && !tool.read_only => {
+                Gate::Ask(Permit::unconfined(), "the MCP tool does not say that it only reads".into())
+            }
+            McpApproval::Auto | McpApproval::Approve => Gate::Run(Permit::unconfined()),
+        },
+        Action::Code(_)
+        | Action::Wait(_)
+        | Action::Delegate(_)
+        | Action::Plan(_)
+        | Action::ViewImage { .. }
+        | Action::Questions(_)
+        | Action::Custom { .. } => Gate::Run(Permit::default()),
+    };
+    gate.under(setup)
+}
+
+/// What is typed into a shell is a command too, in however many pieces it comes.
+fn typed(input: &WriteStdin, setup: &Setup, processes: &BTreeMap<u64, Process>) -> Judgement {
+    let earlier = processes.get(&input.session_id).map_or("", |process| &process.typed);
+    setup.rules.judge(&format!("{earlier}{}", input.chars).replace('\r', "\n"), setup.behaviour)
+}
+
+/// `None` for a command that nothing is known about.
+fn command(exec: &Exec, setup: &Setup) -> Option<Gate> {
+    let (confinement, cwd) = (setup.confinement(), &setup.surroundings.cwd);
+    let in_place = exec.workdir.as_ref().is_none_or(|folder| cwd.join(folder) == *cwd);
+    let wanted = match exec.sandbox_permissions.filter(|_| confinement.is_some()) {
+        Some(Escalation::RequireEscalated) => Permit::unconfined(),
+        Some(Escalation::WithAdditionalPermissions) => {
+            let extra = exec.additional_permissions.clone().unwrap_or_default();
+            let writable = extra.file_system.write.iter().map(|root| resolve(&setup.surroundings.cwd, root)).collect();
+            Permit { unconfined: false, writable, network: extra.network.enabled }
+        }
+        Some(Escalation::UseDefault) | None => Permit::default(),
+    };
+    Some(match setup.rules.judge(&exec.cmd, setup.behaviour) {
+        Judgement::Forbidden(reason) => Gate::Refuse(forbidden(&reason)),
+        _ if confinement.as_ref().is_some_and(|confinement| confinement.backend.is_none()) => Gate::Refuse(
+            "Not run: this machine has no sandbox backend. The user can install bubblewrap, or pass \
+                `--sandbox danger-full-access`."
+                .into(),
+        ),
+        // In a folder of the model's choosing, a trusted program may run whatever the model has put there.
+        Judgement::Allowed { sandboxed: false } if confinement.is_some() && in_place => Gate::Run(Permit::unconfined()),
+        Judgement::Ask(reason) | Judgement::Destructive(reason) => Gate::Ask(wanted, reason),
+        _ if !wanted.is_plain() => {
+            let reason = format!("it asks to {}", wanted.describe().join(" and "));
+            Gate::Ask(wanted, reason)
+        }
+        Judgement::Allowed { .. } | Judgement::ReadOnly => Gate::Run(wanted),
+        Judgement::Unknown => return None,
+    })
+}
+
+fn forbidden(reason: &str) -> String {
+    format!("Not run: {reason}. Do not try to get the same effect another way.")
+}
+
+/// Judged on the path's text. Where links lead is enforced when the patch is applied.
+fn writable(confinement: &Confinement, path: &Path) -> bool {
+    let guarded = |root: &PathBuf| GUARDED.iter().any(|name| path.starts_with(root.join(name)));
+    let roots = &confinement.writable;
+    roots.iter().any(|root| path.starts_with(root))
+        && !roots.iter().any(guarded)
+        && !confinement.protected.iter().any(|it| path.starts_with(it))
+}

@@ -1,0 +1,264 @@
+//! The agent as a state machine with no I/O and no clock.
+//!
+//! [`Machine::apply`] folds in an event, and nothing else changes its state. [`Machine::next_decision`] says which
+//! event it would write next. Run, resume and replay are this one machine under different drivers.
+//!
+//! An event is a **decision** or an **observation**. A driver appends every decision before it looks at the world
+//! again, so in a log each observation stands at a point where the machine had nothing to decide.
+
+mod calls;
+mod compaction;
+mod conversation;
+mod family;
+mod gate;
+mod hooks;
+mod preamble;
+mod retry;
+mod review;
+mod thread;
+
+use std::collections::BTreeMap;
+
+use rollbook_core::event::{Event, HookOwner, Owner, Record, Requester, Trigger, Verdict};
+use rollbook_core::{Seq, ThreadId, TurnId, build};
+
+use self::conversation::Conversation;
+use self::family::Children;
+pub use self::gate::SEND_PATCH_AGAIN;
+use self::thread::Thread;
+use crate::{Effect, Behaviour, Error, Setup};
+
+/// The state of one session, and the policy that moves it on.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Machine {
+    /// The session's id, once it has started.
+    session: Option<String>,
+    /// What the latest start, resume or fork recorded.
+    behaviour: Behaviour,
+    /// The root, and the sub-agents that are open.
+    threads: BTreeMap<ThreadId, Thread>,
+    children: Children,
+}
+
+/// What a decision inside a thread may go by, beside the state of the part that makes it.
+#[derive(Clone, Copy)]
+struct Scene<'a> {
+    session: &'a str,
+    thread: ThreadId,
+    turn: Option<TurnId>,
+    setup: &'a Setup,
+    interrupted: bool,
+    own: &'a Conversation,
+    root: &'a Conversation,
+}
+
+/// Whether only the machine writes such an event. Any other is an observation, but for those that the machine
+/// also writes: the results of cells and of calls about sub-agents, a sub-agent's settings and interruption, and what
+/// a hook or the reviewer comes to. [`Machine::apply`] refuses those where they would not be its own.
+#[deny(clippy::wildcard_enum_match_arm, reason = "each new kind of event must be placed here")]
+pub fn is_decision(event: &Event) -> bool {
+    match event {
+        Event::ThreadStarted { .. }
+        | Event::ThreadLinked { .. }
+        | Event::MessageSent { .. }
+        | Event::ResultDelivered { .. }
+        | Event::ThreadClosed { .. }
+        | Event::TurnStarted { .. }
+        | Event::TurnEnded { .. }
+        | Event::ItemAdded { .. }
+        | Event::ContextReplaced { .. }
+        | Event::InferenceStarted { .. }
+        | Event::RetryScheduled { .. }
+        | Event::CallRequested { .. }
+        | Event::CallStarted { .. }
+        | Event::CallClosed { .. }
+        | Event::CellResumed { .. }
+        | Event::ApprovalRequested { .. }
+        | Event::ReviewStarted { .. }
+        | Event::HookStarted { .. }
+        | Event::CompactionFinished { .. } => true,
+        Event::CompactionStarted { trigger, .. } => *trigger != Trigger::Manual,
+        Event::SessionStarted { .. }
+        | Event::SessionResumed { .. }
+        | Event::Forked { .. }
+        | Event::SessionStopped { .. }
+        | Event::Configured { .. }
+        | Event::InputReceived { .. }
+        | Event::InterruptRequested { .. }
+        | Event::BytesReceived { .. }
+        | Event::InferenceFinished { .. }
+        | Event::RetryDue { .. }
+        | Event::OutputReceived { .. }
+        | Event::CallFinished { .. }
+        | Event::CellPaused { .. }
+        | Event::TimerFired { .. }
+        | Event::ApprovalResolved { .. }
+        | Event::HookFinished { .. }
+        | Event::Warned { .. }
+        | Event::SnapshotTaken { .. }
+        | Event::HttpExchanged { .. }
+        | Event::FileStored { .. }
+        | Event::Unknown { .. } => false,
+        _ => false,
+    }
+}
+
+/// Whether such an event may stand where the machine has a decision to make: a process may be killed, and a fork may be
+/// cut, before one is written.
+pub fn breaks_in(event: &Event) -> bool {
+    matches!(event, Event::SessionResumed { .. } | Event::Forked { .. })
+}
+
+impl Machine {
+    /// Folds in one record, whose payloads must be loaded.
+    ///
+    /// # Errors
+    /// If the event cannot happen in this state, or the session is not one that this build can run.
+    pub fn apply(&mut self, record: &Record) -> Result<(), Error> {
+        let known = |found| Behaviour::numbered(found).ok_or(Error::NewerBehaviour { found });
+        let illegal = |reason: String| Error::IllegalEvent { seq: record.seq, reason };
+        match (&record.event, &self.session) {
+            (Event::SessionStarted { id, agent, behaviour, .. }, None) => {
+                self.behaviour =
+                    known(behaviour.ok_or_else(|| Error::Foreign { agent: agent.clone() })?)?;
+                self.session = Some(id.clone());
+            }
+            (_, None) => return Err(illegal("the session has not started".into())),
+            (Event::SessionResumed { behaviour, .. }, Some(_)) => {
+                self.behaviour = behaviour.map_or(Ok(self.behaviour), known)?;
+                self.lose_children();
+                self.threads.values_mut().for_each(Thread::resume);
+            }
+            // The session keeps the id that it started with, which names its prompts to the provider's cache.
+            (Event::Forked { history, behaviour, .. }, Some(_)) => {
+                self.behaviour = behaviour.map_or(Ok(self.behaviour), known)?;
+                self.lose_children();
+                self.threads.values_mut().for_each(Thread::fork);
+                self.threads.values_mut().skip(1).for_each(Thread::resume);
+                self.threads.values_mut().take(1).for_each(|root| root.carry(history));
+            }
+            (Event::ThreadStarted { parent: None, .. }, Some(_)) if self.threads.is_empty() => {
+                self.add_thread(ThreadId(record.seq))
+            }
+            (
+                Event::SessionStopped { .. }
+                | Event::Warned { approval: None, .. }
+                | Event::BytesReceived { .. }
+                | Event::OutputReceived { .. }
+                | Event::SnapshotTaken { .. },
+                Some(_),
+            ) => {}
+            (Event::ResultDelivered { thread, call, .. }, Some(_)) => self.deliver(*thread, *call).map_err(illegal)?,
+            (_, Some(_)) => self.apply_to_thread(record).map_err(illegal)?,
+        }
+        Ok(())
+    }
+
+    fn add_thread(&mut self, id: ThreadId) {
+        self.threads.insert(id, Thread::new(id, self.session.clone().unwrap_or_default()));
+    }
+
+    fn apply_to_thread(&mut self, record: &Record) -> Result<(), String> {
+        let unknown = || format!("`{}` is about nothing that is under way", record.event.kind());
+        let about = subject(&record.event).ok_or_else(unknown)?;
+        let id = *self.threads.iter().find(|(_, thread)| thread.knows(about)).ok_or_else(unknown)?.0;
+        if !self.apply_to_family(id, record)? {
+            self.threads.get_mut(&id).ok_or_else(unknown)?.apply(record, self.behaviour)?;
+        }
+        // Whoever asked, it is the user's turn that they want stopped.
+        if let Event::ApprovalResolved { verdict: Verdict::Aborted, .. } = record.event {
+            self.threads.values_mut().take(1).for_each(Thread::interrupt);
+        }
+        Ok(())
+    }
+
+    /// The event that this build would write next, or `None` while it waits for an observation.
+    pub fn next_decision(&self) -> Option<Event> {
+        if self.session.is_some() && self.threads.is_empty() {
+            return Some(build!(Event::ThreadStarted { name: None, parent: None, spawned_by: None }));
+        }
+        let root = self.threads.values().next().filter(|root| root.setup().is_some())?;
+        let own = |(id, thread): (&ThreadId, &Thread)| self.minding_children(*id, thread.next_decision(root)?);
+        self.family_decision().or_else(|| self.threads.iter().find_map(own))
+    }
+
+    /// The thread that the user talks to.
+    pub fn root(&self) -> Option<ThreadId> {
+        self.threads.keys().next().copied()
+    }
+
+    /// Whether a turn or a compaction is under way.
+    pub fn is_busy(&self) -> bool {
+        self.threads.values().any(Thread::is_busy)
+    }
+
+    /// Whether the root has a turn under way or about to start, and waits for nothing in the world.
+    pub fn can_go_on(&self) -> bool {
+        self.threads.values().next().is_some_and(Thread::has_work) && self.open_effects().next().is_none()
+    }
+
+    /// Whether calls are waiting for a turn to go on in.
+    pub fn has_pending_calls(&self) -> bool {
+        self.threads.values().any(|thread| !thread.calls.is_empty())
+    }
+
+    /// The effects that have been decided and have no outcome yet, each named by the event that it belongs to.
+    pub fn open_effects(&self) -> impl Iterator<Item = Seq> {
+        self.threads.values().flat_map(Thread::open_effects)
+    }
+
+    /// Those of them that belong to a thread that was interrupted, or to a cell that is ending.
+    pub fn unwanted_effects(&self) -> impl Iterator<Item = Seq> {
+        self.threads.values().flat_map(Thread::unwanted_effects)
+    }
+
+    /// What must be done in the world for `record`, which has just been applied.
+    pub fn effects(&self, record: &Record) -> Vec<Effect> {
+        self.threads.values().flat_map(|thread| thread.effects(record)).collect()
+    }
+}
+
+/// The object that an event is about, by which its thread is found.
+pub fn subject(event: &Event) -> Option<Seq> {
+    Some(match event {
+        Event::Configured { thread, .. }
+        | Event::InputReceived { thread, .. }
+        | Event::InterruptRequested { thread, .. }
+        | Event::TurnStarted { thread, .. }
+        | Event::ItemAdded { thread, .. }
+        | Event::ThreadStarted { parent: Some(thread), .. }
+        | Event::MessageSent { thread, .. }
+        | Event::ResultDelivered { thread, .. }
+        | Event::ThreadClosed { thread, .. }
+        | Event::Warned { thread: Some(thread), approval: None, .. }
+        | Event::CompactionStarted { thread, .. } => thread.0,
+        Event::HookStarted { owner, .. } => match owner {
+            HookOwner::Turn(turn) => turn.0,
+            HookOwner::Call(call) => call.0,
+            HookOwner::Approval(approval) => approval.0,
+            HookOwner::Compaction(compaction) => compaction.0,
+            _ => return None,
+        },
+        Event::HookFinished { hook, .. } => hook.0,
+        Event::TurnEnded { turn, .. } | Event::InferenceStarted { owner: Owner::Turn(turn), .. } => turn.0,
+        Event::CompactionFinished { compaction, .. }
+        | Event::InferenceStarted { owner: Owner::Compaction(compaction), .. } => compaction.0,
+        Event::InferenceFinished { inference, .. }
+        | Event::RetryScheduled { inference, .. }
+        | Event::RetryDue { inference, .. }
+        | Event::CallRequested { requester: Requester::Model(inference), .. } => inference.0,
+        Event::TimerFired { timer, .. } => *timer,
+        Event::CallRequested { requester: Requester::CodeCell(call), .. }
+        | Event::CellResumed { cell: call, .. }
+        | Event::CellPaused { cell: call, .. }
+        | Event::CallStarted { call, .. }
+        | Event::CallFinished { call, .. }
+        | Event::CallClosed { call, .. }
+        | Event::ApprovalRequested { call, .. } => call.0,
+        Event::ApprovalResolved { approval, .. }
+        | Event::ReviewStarted { approval, .. }
+        | Event::InferenceStarted { owner: Owner::Approval(approval), .. }
+        | Event::Warned { approval: Some(approval), .. } => approval.0,
+        _ => return None,
+    })
+}

@@ -1,0 +1,187 @@
+//! The attempts at one model request, and when a failed one is repeated.
+//!
+//! | Failure | Repeated |
+//! | --- | --- |
+//! | No connection, HTTP 408, 409, 429 or 5xx | up to `request_max_retries` times |
+//! | A stream that is cut, silent, or ends in a passing error | up to `stream_max_retries` times |
+//! | Anything else, `x-should-retry: false`, or advice to wait over five minutes | never |
+
+use rollbook_core::event::{Event, Exchange, Failure, FailureKind, InferenceStatus, Record, Response};
+use rollbook_core::{InferenceId, Seq, build};
+
+use super::conversation::Conversation;
+use crate::{Settings, Effect};
+
+const FIRST_DELAY_MS: u64 = 200;
+const LONGEST_BACKOFF_MS: u64 = 30_000;
+const LONGEST_ADVICE_MS: u64 = 300_000;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(super) struct Step {
+    /// How many attempts have failed.
+    failures: u32,
+    state: State,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+enum State {
+    #[default]
+    Ready,
+    Waiting(InferenceId),
+    Failed {
+        inference: InferenceId,
+        failure: Failure,
+        forbidden: bool,
+        advice_ms: Option<u64>,
+        noise: u64,
+    },
+    Pausing(InferenceId),
+}
+
+impl Step {
+    pub(super) fn attempt(&self) -> u32 {
+        self.failures + 1
+    }
+
+    pub(super) fn inference(&self) -> Option<Seq> {
+        match &self.state {
+            State::Ready => None,
+            State::Waiting(inference) | State::Pausing(inference) | State::Failed { inference, .. } => {
+                Some(inference.0)
+            }
+        }
+    }
+
+    pub(super) fn open_effect(&self) -> Option<Seq> {
+        self.inference().filter(|_| self.failure().is_none())
+    }
+
+    /// An interrupt ends a pause at once. A request must first be reported as cancelled.
+    pub(super) fn is_waiting(&self, interrupted: bool) -> bool {
+        matches!(self.state, State::Waiting(_)) || (matches!(self.state, State::Pausing(_)) && !interrupted)
+    }
+
+    pub(super) fn failure(&self) -> Option<&Failure> {
+        if let State::Failed { failure, .. } = &self.state { Some(failure) } else { None }
+    }
+
+    pub(super) fn start(&mut self, inference: InferenceId) {
+        self.state = State::Waiting(inference);
+    }
+
+    pub(super) fn finish(
+        &mut self,
+        inference: InferenceId,
+        response: &Response,
+        exchange: Option<&Exchange>,
+        record: &Record,
+    ) -> Result<(), String> {
+        if self.state != State::Waiting(inference) {
+            return Err("that request is not waiting for an answer".into());
+        }
+        if response.status == InferenceStatus::Completed {
+            *self = Self::default();
+            return Ok(());
+        }
+        let failure =
+            response.error.clone().unwrap_or_else(|| Failure::new(FailureKind::Other, "the request was cancelled"));
+        let header = |name: &str| exchange?.headers.get(name).map(|value| value.trim());
+        let now_ms = record.time.unwrap_or_default().0;
+        let advice_ms = header("retry-after-ms")
+            .and_then(|ms| millis(ms, 1.0))
+            .or_else(|| header("retry-after").and_then(|value| millis(value, 1000.0).or_else(|| until(value, now_ms))))
+            .or_else(|| advice_in(&failure.message));
+        self.failures += 1;
+        // The recorded time spreads clients' retries apart, and is the same in a replay.
+        let noise = now_ms.unsigned_abs();
+        self.state = State::Failed {
+            inference,
+            failure,
+            forbidden: header("x-should-retry") == Some("false"),
+            advice_ms,
+            noise,
+        };
+        Ok(())
+    }
+
+    pub(super) fn pause(&mut self, event: &Event) -> Result<(), String> {
+        self.state = match (event, &self.state) {
+            (Event::RetryScheduled { .. }, State::Failed { inference, .. }) => State::Pausing(*inference),
+            (Event::RetryDue { .. }, State::Pausing(_)) => State::Ready,
+            _ => return Err("no retry is due".into()),
+        };
+        Ok(())
+    }
+
+    /// The request or the pause that `record` begins, if it is this step's. `agent` names who asks.
+    pub(super) fn effect(
+        &self,
+        record: &Record,
+        conversation: &Conversation,
+        settings: &Settings,
+        agent: Option<&str>,
+    ) -> Option<Effect> {
+        match (&record.event, &self.state) {
+            (Event::InferenceStarted { request: Some(request), .. }, State::Waiting(inference))
+                if inference.0 == record.seq =>
+            {
+                let request = conversation.outgoing(settings.wire_api, request, agent);
+                Some(Effect::Infer { inference: *inference, request, idle_timeout_ms: settings.stream_idle_timeout_ms })
+            }
+            (Event::RetryScheduled { inference, delay_ms, .. }, State::Pausing(paused)) if inference == paused => {
+                Some(Effect::Pause { inference: *inference, delay_ms: *delay_ms })
+            }
+            _ => None,
+        }
+    }
+
+    /// The decision to repeat the failed attempt, or the failure to give up with.
+    pub(super) fn retry(&self, settings: &Settings) -> Result<Event, Failure> {
+        let State::Failed { inference, failure, forbidden, advice_ms, noise } = &self.state else {
+            return Err(Failure::new(FailureKind::Other, "no attempt has failed"));
+        };
+        let give_up =
+            |why: String| Err(build!(Failure { message: format!("{} ({why})", failure.message), ..failure.clone() }));
+        let allowed = match failure.kind {
+            _ if *forbidden => 0,
+            FailureKind::Network => settings.request_max_retries,
+            FailureKind::RateLimit | FailureKind::Server | FailureKind::Timeout if failure.http_status.is_some() => {
+                settings.request_max_retries
+            }
+            FailureKind::RateLimit | FailureKind::Server | FailureKind::Timeout | FailureKind::StreamCut => {
+                settings.stream_max_retries
+            }
+            _ => 0,
+        };
+        match advice_ms {
+            _ if allowed == 0 => Err(failure.clone()),
+            _ if self.failures > allowed => give_up(format!("gave up after {} attempts", self.failures)),
+            Some(ms) if *ms > LONGEST_ADVICE_MS => give_up(format!("the provider asks to wait {} seconds", ms / 1000)),
+            _ => {
+                let backoff_ms =
+                    (FIRST_DELAY_MS << (self.failures - 1).min(16)).min(LONGEST_BACKOFF_MS) * (90 + noise % 21) / 100;
+                Ok(build!(Event::RetryScheduled { inference: *inference, delay_ms: advice_ms.unwrap_or(backoff_ms) }))
+            }
+        }
+    }
+}
+
+fn millis(number: &str, unit_ms: f64) -> Option<u64> {
+    number.parse::<f64>().ok().filter(|number| *number >= 0.0).map(|number| (number * unit_ms).ceil() as u64)
+}
+
+fn until(http_date: &str, now_ms: i64) -> Option<u64> {
+    let time = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(http_date).ok()?;
+    Some(u64::try_from(time.as_millisecond().saturating_sub(now_ms)).unwrap_or(0))
+}
+
+/// The wait in a message such as "Please try again in 1.5s."
+fn advice_in(message: &str) -> Option<u64> {
+    let (_, rest) = message.split_once("try again in ")?;
+    let (number, unit) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != '.')?);
+    match unit.trim_start() {
+        unit if unit.starts_with("ms") => millis(number, 1.0),
+        unit if unit.starts_with('s') => millis(number, 1000.0),
+        _ => None,
+    }
+}

@@ -1,0 +1,96 @@
+//! The hooks around a thread's turns and compactions.
+//!
+//! | Point | Its objection |
+//! | --- | --- |
+//! | The start of a session | fails the turn |
+//! | A user's message | drops the message, and fails the turn if it has no other |
+//! | Before a compaction, or its summary | fails the compaction |
+//! | The end of a turn | goes to the model, which works on |
+
+use rollbook_core::event::{Event, Failure, FailureKind, HookOwner, HookPoint, HookResult, HookVerdict, Item, Role, Trigger};
+use rollbook_core::{Content, HookId};
+use serde_json::json;
+
+use super::{Thread, Turn};
+use crate::machine::compaction::Compaction;
+use crate::machine::{Scene, hooks};
+use crate::payload::bytes;
+use crate::layout;
+
+/// How often in one turn hooks may send the model back to work.
+const MOST_RETURNS: u32 = 8;
+
+impl Thread {
+    pub(super) fn start_hook(&self, turn: &Turn, scene: &Scene<'_>) -> Option<Event> {
+        let place = (HookOwner::Turn(turn.id), HookPoint::SessionStart);
+        self.hooks.next(scene, place, &[self.source], || json!({"source": self.source}))
+    }
+
+    pub(super) fn prompt_hook(&self, turn: &Turn, message: &Item, scene: &Scene<'_>) -> Option<Event> {
+        let place = (HookOwner::Turn(turn.id), HookPoint::UserPromptSubmit);
+        self.hooks.next(scene, place, &[], || json!({"prompt": Content::parse(bytes(&message.json)).text}))
+    }
+
+    pub(super) fn stop_hook(&self, turn: &Turn, scene: &Scene<'_>) -> Option<Event> {
+        let fields = || json!({"stop_hook_active": turn.returns > 0, "last_assistant_message": self.last_message()});
+        self.hooks.next(scene, (HookOwner::Turn(turn.id), HookPoint::Stop), &[], fields)
+    }
+
+    /// The hook to run before the compaction's own `decision`.
+    pub(super) fn compaction_hook(
+        &self,
+        compaction: &Compaction,
+        decision: &Event,
+        scene: &Scene<'_>,
+    ) -> Option<Event> {
+        let trigger = if compaction.trigger == Trigger::Manual { "manual" } else { "auto" };
+        let (point, summary) = match decision {
+            Event::InferenceStarted { .. } => (HookPoint::PreCompact, None),
+            Event::CompactionFinished { summary, error: None, .. } => (HookPoint::PostCompact, Some(summary)),
+            _ => return None,
+        };
+        let fields = || json!({"trigger": trigger, "summary": summary.map(|summary| layout::said(summary))});
+        self.hooks.next(scene, (HookOwner::Compaction(compaction.id), point), &[trigger], fields)
+    }
+
+    pub(super) fn hooked(&mut self, hook: HookId, result: &HookResult) -> Result<(), String> {
+        let point = self.hooks.finish(hook)?;
+        let setup = &self.ready.as_ref().ok_or("the thread has no settings yet")?.setup;
+        // What it was asked about is still to be judged, in the next turn.
+        if result.verdict == HookVerdict::Cancelled {
+            self.hooks.reached(point);
+        }
+        self.notes.extend(hooks::context(hook, result, setup));
+        let Some(objection) = hooks::objection(point, result) else { return Ok(()) };
+        let failure = |kind, what: &str| Some(Failure::new(kind, format!("{what}, because {objection}")));
+        match (point, &mut self.turn, &mut self.compaction) {
+            (HookPoint::PreCompact | HookPoint::PostCompact, _, Some(compaction)) => {
+                compaction.objection = Some(objection)
+            }
+            (HookPoint::SessionStart, Some(turn), _) => {
+                turn.error = failure(FailureKind::Other, "the turn did not start");
+                self.hooks.reached(point);
+            }
+            (HookPoint::UserPromptSubmit, Some(turn), _) => {
+                self.inbox.pop_front();
+                self.hooks.reached(point);
+                if !turn.heard && self.inbox.is_empty() {
+                    turn.error = failure(FailureKind::Other, "the message was not sent");
+                }
+            }
+            (HookPoint::Stop, Some(turn), _) if turn.returns == MOST_RETURNS => {
+                turn.error = failure(
+                    FailureKind::Limit,
+                    &format!("the turn was sent back {MOST_RETURNS} times, and still cannot end"),
+                );
+            }
+            (HookPoint::Stop, Some(turn), _) => {
+                (turn.answered, turn.returns) = (false, turn.returns + 1);
+                let words = format!("You cannot stop yet: {}", result.reason.as_deref().unwrap_or_default());
+                self.notes.push_back(hooks::note(hook, Role::User, &words, setup));
+            }
+            _ => return Err("that hook has nothing to object to".into()),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,45 @@
+//! A request on its way to a model.
+
+use bytes::Bytes;
+use rollbook_core::wire::{self, Wire};
+
+/// A request to a model. [`Outgoing::body`] has its bytes.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Outgoing {
+    /// Its API.
+    pub wire: Wire,
+    /// The sub-agent that sends it, or `reviewer`. It is not part of the body.
+    pub agent: Option<String>,
+    /// What comes before the conversation.
+    pub head: Bytes,
+    /// The elements of the conversation.
+    pub pieces: Vec<Bytes>,
+    /// How many pieces at the start are those of the thread's last request.
+    pub kept: usize,
+    /// What comes after the conversation.
+    pub tail: Bytes,
+}
+
+impl Outgoing {
+    /// Cuts a request that arrived whole. `None` unless its conversation is a list whose elements only commas part.
+    pub fn parse(wire: Wire, body: impl Into<Bytes>) -> Option<Self> {
+        let request = wire::Request::split(Some(wire), &body.into(), None);
+        let mut pieces = Vec::new();
+        request.apply(&mut pieces).filter(|_| request.wire.is_some() && request.separator == ",")?;
+        let pieces = pieces.iter().map(|piece| piece.bytes().cloned()).collect::<Option<_>>()?;
+        Some(Self {
+            wire,
+            agent: None,
+            head: request.head.bytes()?.clone(),
+            pieces,
+            kept: 0,
+            tail: request.tail.bytes()?.clone(),
+        })
+    }
+
+    /// The whole body.
+    pub fn body(&self) -> Vec<u8> {
+        wire::body(&self.head, &self.pieces, ",", &self.tail)
+    }
+}

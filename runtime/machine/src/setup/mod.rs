@@ -1,0 +1,222 @@
+//! Everything that shapes a thread's requests and verdicts. It is one event, so replay needs nothing else.
+
+mod roles;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use rollbook_core::event::{HookPoint, self};
+use rollbook_core::wire::{Prompt, ToolSpec};
+use rollbook_core::{Payload, Seq, ToolCall, build};
+use serde::{Deserialize, Serialize};
+
+use crate::{Behaviour, Confinement, Backend, Hook, Role, Rules, SandboxMode, Settings, mcp};
+use crate::payload::bytes;
+use crate::instructions::{Candidate, Found};
+use crate::role::Delegate;
+use crate::tool::{self, Offer};
+
+/// What a thread runs under: its settings, what was found around it, and this build's prompts and tools.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Setup {
+    /// The user's settings.
+    pub settings: Settings,
+    /// What was found on the machine.
+    pub surroundings: Surroundings,
+    /// The rules for commands.
+    pub rules: Rules,
+    /// The hooks, in the order in which they run.
+    #[serde(default)]
+    pub hooks: Vec<Hook>,
+    /// The kinds of sub-agent, by name.
+    #[serde(default)]
+    pub roles: BTreeMap<String, Role>,
+    #[serde(default)]
+    pub(crate) delegate: Option<Delegate>,
+    pub found: Found,
+    pub(crate) prompts: Prompts,
+    /// Every tool, also those that the settings leave out, so that replay can try other settings.
+    pub tools: Vec<Offer>,
+    /// The machine fills this in from the start, resume or fork before these settings.
+    #[serde(skip)]
+    pub(crate) behaviour: Behaviour,
+}
+
+/// What a start or resume found on its machine.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Surroundings {
+    /// The working folder, with links resolved.
+    pub cwd: PathBuf,
+    /// The shell that runs commands.
+    pub shell: String,
+    /// The local date.
+    pub date: String,
+    /// The operating system.
+    pub os: String,
+    /// `$TMPDIR`.
+    pub tmpdir: Option<PathBuf>,
+    /// Rollbook's settings and store, which no sandboxed call may write to.
+    pub protected: Vec<PathBuf>,
+    /// The homes of credentials inside the working folder. No decision depends on them, so they are not recorded.
+    #[serde(skip)]
+    pub unreadable: Vec<PathBuf>,
+    /// What enforces the sandbox.
+    pub backend: Option<Backend>,
+    /// Whether there is someone to put a question to.
+    pub attended: bool,
+    /// Events up to this one came from elsewhere, so the approvals in them give no lasting right.
+    pub imported_until: Option<Seq>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Prompts {
+    pub(crate) base: String,
+    pub(crate) compact: String,
+    pub(crate) delegate: String,
+    pub(crate) review: String,
+}
+
+impl Prompts {
+    fn latest() -> Self {
+        Self {
+            base: include_str!("../prompts/base.md").into(),
+            compact: include_str!("../prompts/compact.md").into(),
+            delegate: include_str!("../prompts/delegate.md").into(),
+            review: include_str!("../prompts/review.md").into(),
+        }
+    }
+}
+
+impl Setup {
+    /// A setup with this build's prompts and built-in tools, and no rules or instruction files.
+    pub fn new(settings: Settings, surroundings: Surroundings) -> Self {
+        Self {
+            settings,
+            surroundings,
+            rules: Rules::default(),
+            hooks: Vec::new(),
+            roles: BTreeMap::new(),
+            delegate: None,
+            found: Found::default(),
+            prompts: Prompts::latest(),
+            tools: tool::built_in(),
+            behaviour: Behaviour::default(),
+        }
+    }
+
+    /// Reads the settings of a `Configured` event whose payloads are loaded.
+    ///
+    /// # Errors
+    /// If Rollbook's runtime did not write them.
+    pub fn from_event(settings: &event::Settings) -> Result<Self, String> {
+        serde_json::from_slice(settings.options.as_ref().map_or(&[], bytes))
+            .map_err(|error| format!("its settings cannot be read: {error}"))
+    }
+
+    /// The settings of a `Configured` event.
+    ///
+    /// # Errors
+    /// If a path in the setup is not UTF-8.
+    pub fn to_event(&self) -> Result<event::Settings, serde_json::Error> {
+        Ok(build!(event::Settings {
+            model: Some(self.settings.model.clone()),
+            provider: Some(self.settings.model_provider.clone()).filter(|name| !name.is_empty()),
+            cwd: Some(self.surroundings.cwd.to_string_lossy().into_owned()),
+            context_window: self.settings.model_context_window,
+            instructions: Some(self.instructions().into()),
+            tools: Some(Payload::new(serde_json::to_vec(&self.specs())?)),
+            options: Some(Payload::new(serde_json::to_vec(self)?)),
+            ..event::Settings::default()
+        }))
+    }
+
+    /// Takes this build's prompts and built-in tools in place of the recorded ones.
+    pub fn use_latest(&mut self) {
+        self.prompts = Prompts::latest();
+        self.tools = tool::built_in().into_iter().chain(self.tools.drain(..).filter(|offer| offer.custom)).collect();
+    }
+
+    /// Each instruction file and skill that was considered, and what became of it.
+    pub fn candidates(&self) -> &[Candidate] {
+        &self.found.candidates
+    }
+
+    fn instructions(&self) -> &str {
+        self.settings.base_instructions.as_deref().unwrap_or(&self.prompts.base)
+    }
+
+    /// The tools that the model is told of.
+    pub(crate) fn offered(&self) -> impl Iterator<Item = &Offer> {
+        let Settings { tools, features, model_takes_images, .. } = &self.settings;
+        self.tools.iter().filter(move |offer| match offer.spec.name.as_str() {
+            "exec" | "wait" => features.code_mode,
+            "update_plan" => tools.update_plan.enabled,
+            "view_image" => tools.view_image.enabled && *model_takes_images,
+            "request_user_input" => tools.request_user_input.enabled && self.surroundings.attended,
+            name if !offer.custom && tool::is_delegation(name) => self.may_delegate(),
+            _ => true,
+        })
+    }
+
+    pub(crate) fn may_delegate(&self) -> bool {
+        let Settings { features, agents, .. } = &self.settings;
+        features.multi_agent && agents.max_threads > 0 && self.depth() < agents.max_depth
+    }
+
+    /// The hooks at `point`. Those around the user's own turn do not apply to a sub-agent; all guards on its work do.
+    pub(crate) fn hooks_at(&self, point: HookPoint) -> impl Iterator<Item = &Hook> {
+        let of_user = matches!(point, HookPoint::SessionStart | HookPoint::UserPromptSubmit | HookPoint::Stop);
+        self.hooks.iter().filter(move |hook| hook.point == point && !(of_user && self.delegate.is_some()))
+    }
+
+    /// The tool that `call` names. A name in an MCP namespace never means a built-in tool.
+    pub(crate) fn tool_for(&self, call: &ToolCall) -> Option<&Offer> {
+        let in_server = call.namespace.as_deref().and_then(mcp::server_in).is_some();
+        self.offered().find(|offer| match &offer.mcp {
+            Some(tool) => tool.is_named_by(call) || offer.spec.name == call.name,
+            None => !in_server && offer.spec.name == call.name,
+        })
+    }
+
+    fn specs(&self) -> Vec<ToolSpec> {
+        self.offered().map(|offer| offer.spec.clone()).collect()
+    }
+
+    /// What goes before and after the conversation. A summary's request keeps the tools, and so the cached prefix.
+    pub(crate) fn envelope(&self, session: &str, summarising: bool) -> (Payload, Payload) {
+        let settings = &self.settings;
+        settings.wire_api.envelope(&Prompt {
+            model: &settings.model,
+            instructions: self.instructions(),
+            tools: &self.specs(),
+            reasoning_effort: settings.model_reasoning_effort.as_deref(),
+            reasoning_summary: settings.model_reasoning_summary.as_deref(),
+            max_output_tokens: settings.model_max_output_tokens,
+            output_schema: settings.output_schema.as_deref().filter(|_| !summarising),
+            cache_key: session,
+        })
+    }
+
+    /// What the sandbox allows; `None` if there is no sandbox.
+    pub(crate) fn confinement(&self) -> Option<Confinement> {
+        let (Surroundings { cwd, tmpdir, protected, backend, .. }, details) =
+            (&self.surroundings, &self.settings.sandbox_workspace_write);
+        let mut confinement = Confinement { backend: *backend, protected: protected.clone(), ..Confinement::default() };
+        match self.settings.sandbox_mode {
+            SandboxMode::DangerFullAccess => return None,
+            SandboxMode::ReadOnly => {}
+            SandboxMode::WorkspaceWrite => {
+                confinement.network = details.network_access;
+                confinement.writable.push(cwd.clone());
+                confinement.writable.extend(details.writable_roots.iter().map(|root| tool::resolve(cwd, root)));
+                confinement.writable.extend((!details.exclude_slash_tmp).then(|| "/tmp".into()));
+                confinement.writable.extend(tmpdir.clone().filter(|_| !details.exclude_tmpdir_env_var));
+            }
+        }
+        Some(confinement)
+    }
+}

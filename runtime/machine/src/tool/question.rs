@@ -1,0 +1,29 @@
+//! The questions of `request_user_input`.
+
+use serde::{Deserialize, Serialize};
+
+/// A question from the model to its user.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Question {
+    /// The model's name for it.
+    pub id: String,
+    /// The question.
+    pub question: String,
+    #[serde(default)]
+    options: Vec<Choice>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+struct Choice {
+    label: String,
+    #[serde(default)]
+    description: String,
+}
+
+impl Question {
+    /// The answers that the model suggests, each with a description that may be empty.
+    pub fn options(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.options.iter().map(|choice| (choice.label.as_str(), choice.description.as_str()))
+    }
+}

@@ -1,0 +1,165 @@
+//! Validating what the model wrote. Whatever is wrong with a call goes back to the model as its result.
+
+use std::path::{Path, PathBuf};
+
+use rollbook_core::ToolCall;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::delegation::{SendInput, Spawn};
+use super::{Action, Code, Delegation, Exec, Plan, StepStatus};
+use crate::{Setup, Question, patch};
+
+/// Shells whose language the command rules understand.
+const SHELLS: [&str; 4] = ["bash", "zsh", "dash", "sh"];
+
+pub fn is_shell(program: &Path) -> bool {
+    program.file_name().is_some_and(|name| SHELLS.iter().any(|shell| name == *shell))
+}
+
+/// What `call` comes to, or what is wrong with it. A `nested` call is a code cell's.
+pub fn route(call: &ToolCall, setup: &Setup, nested: bool) -> Result<Action, String> {
+    let Some(offer) = setup.tool_for(call).filter(|offer| !nested || offer.is_nestable()) else {
+        let names: Vec<_> = setup
+            .offered()
+            .filter(|offer| !nested || offer.is_nestable())
+            .map(|offer| offer.spec.name.as_str())
+            .collect();
+        return Err(format!("unsupported call: {}. The tools are: {}.", call.name, names.join(", ")));
+    };
+    match call.name.as_str() {
+        _ if offer.custom => {
+            fits_schema(&parse(call)?, offer.spec.parameters.as_deref().unwrap_or_default())?;
+            let arguments = arguments(call).to_owned();
+            Ok(match &offer.mcp {
+                Some(tool) => Action::Mcp { tool: tool.clone(), arguments },
+                None => Action::Custom { name: call.name.clone(), arguments },
+            })
+        }
+        "exec_command" => parse(call).and_then(exec),
+        "write_stdin" => parse(call).map(Action::WriteStdin),
+        "apply_patch" => {
+            let patch = raw_text(call)?;
+            patch::targets(&patch).map_err(|problem| format!("apply_patch verification failed: {problem}"))?;
+            Ok(Action::Patch { patch })
+        }
+        "exec" => raw_text(call).and_then(code),
+        "wait" => parse(call).map(Action::Wait),
+        "spawn_agent" => parse(call).map(Delegation::Spawn).and_then(delegation),
+        "send_input" => parse(call).map(Delegation::Send).and_then(delegation),
+        "wait_agent" => parse(call).map(Delegation::Wait).and_then(delegation),
+        "close_agent" => parse(call).map(Delegation::Close).and_then(delegation),
+        "update_plan" => parse(call).and_then(plan),
+        "view_image" => {
+            #[derive(Deserialize)]
+            struct Arguments {
+                path: PathBuf,
+            }
+            parse(call).map(|Arguments { path }| Action::ViewImage { path })
+        }
+        "request_user_input" => {
+            #[derive(Deserialize)]
+            struct Arguments {
+                questions: Vec<Question>,
+            }
+            let Arguments { questions } = parse(call)?;
+            if questions.is_empty() { Err(invalid("`questions` is empty")) } else { Ok(Action::Questions(questions)) }
+        }
+        name => Err(format!("unsupported call: {name}. This build of Rollbook does not have that tool.")),
+    }
+}
+
+/// The text given to `apply_patch` or `exec`. Where a provider has no raw-text tools, it is the argument `input`.
+pub fn raw_text(call: &ToolCall) -> Result<String, String> {
+    #[derive(Deserialize)]
+    struct Arguments {
+        #[serde(alias = "patch")]
+        input: String,
+    }
+    if call.freeform { Ok(call.input.clone()) } else { parse(call).map(|Arguments { input }| input) }
+}
+
+fn arguments(call: &ToolCall) -> &str {
+    if call.input.trim().is_empty() { "{}" } else { &call.input }
+}
+
+fn invalid(problem: impl std::fmt::Display) -> String {
+    format!("failed to parse function arguments: {problem}")
+}
+
+fn parse<T: DeserializeOwned>(call: &ToolCall) -> Result<T, String> {
+    // serde would also fill a struct from an array.
+    if !arguments(call).trim_start().starts_with('{') {
+        return Err(invalid("they must be a JSON object"));
+    }
+    serde_json::from_str(arguments(call)).map_err(invalid)
+}
+
+fn exec(exec: Exec) -> Result<Action, String> {
+    // Rules judge `cmd` as a shell script, which means nothing if any program may be named as the shell.
+    let system = |shell: &Path| {
+        is_shell(shell)
+            && shell.parent().is_some_and(|folder| ["", "/bin", "/usr/bin"].map(Path::new).contains(&folder))
+    };
+    match &exec.shell {
+        _ if exec.cmd.trim().is_empty() => Err(invalid("`cmd` is empty")),
+        _ if exec.cmd.contains('\0') => Err(invalid("`cmd` holds a NUL character")),
+        Some(shell) if !system(Path::new(shell)) => {
+            Err(invalid(format!("`shell` must be one of {}", SHELLS.join(", "))))
+        }
+        _ => Ok(Action::Exec(exec)),
+    }
+}
+
+fn code(source: String) -> Result<Action, String> {
+    let options =
+        source.lines().next().and_then(|line| line.trim().strip_prefix("// @exec:")).map(serde_json::from_str);
+    let options = options.transpose().map_err(|error| invalid(format!("in the `// @exec:` line, {error}")))?;
+    Ok(Action::Code(Code { source, options: options.unwrap_or_default() }))
+}
+
+fn delegation(delegation: Delegation) -> Result<Action, String> {
+    match &delegation {
+        Delegation::Spawn(Spawn { message, .. }) | Delegation::Send(SendInput { message, .. })
+            if message.trim().is_empty() =>
+        {
+            Err(invalid("`message` is empty"))
+        }
+        _ => Ok(Action::Delegate(delegation)),
+    }
+}
+
+fn plan(plan: Plan) -> Result<Action, String> {
+    if plan.plan.iter().filter(|step| step.status == StepStatus::InProgress).count() > 1 {
+        return Err(invalid("at most one step may be `in_progress`"));
+    }
+    Ok(Action::Plan(plan))
+}
+
+/// Checks the top level of a custom tool's arguments: required members, and the types of those that are given.
+fn fits_schema(arguments: &Value, schema: &str) -> Result<(), String> {
+    let schema: Value = serde_json::from_str(schema).unwrap_or_default();
+    let mut required = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    if let Some(name) = required.find(|name| arguments.get(name).is_none()) {
+        return Err(invalid(format!("missing field `{name}`")));
+    }
+    let mut members: Vec<_> = arguments.as_object().into_iter().flatten().collect();
+    members.sort_by_key(|(name, _)| *name);
+    for (name, value) in members {
+        let Some(expected) = schema["properties"][name]["type"].as_str() else { continue };
+        let fits = match expected {
+            "string" => value.is_string(),
+            "integer" => value.is_i64() || value.is_u64(),
+            "number" => value.is_number(),
+            "boolean" => value.is_boolean(),
+            "array" => value.is_array(),
+            "object" => value.is_object(),
+            _ => true,
+        };
+        if !fits {
+            return Err(invalid(format!("`{name}` must be of type {expected}")));
+        }
+    }
+    Ok(())
+}

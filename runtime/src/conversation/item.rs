@@ -1,0 +1,137 @@
+//! A conversation as its user sees it: turns, and the items in them.
+
+use rollbook_trace::event::{CallStatus, Decider, Failure, Outcome, Scope, Usage, Verdict};
+use rollbook_trace::{Digest, Seq, Timestamp};
+
+use crate::{CallInfo, PlanStep};
+
+/// A change to what the user sees.
+#[derive(Debug, Clone)]
+pub enum Update {
+    /// The session was started or resumed.
+    Opened,
+    TurnStarted(Turn),
+    TurnEnded(Turn),
+    /// A call starts again if a hook rewrites it, or in the next turn if it outlived its process waiting for an answer.
+    ItemStarted(Item),
+    /// More of an item that has started.
+    Delta {
+        item: String,
+        stream: Stream,
+        text: String,
+    },
+    /// A call reached another [`Stage`].
+    ItemChanged(Item),
+    /// The item as it is for good. What a failed attempt had streamed completes with no text.
+    ItemCompleted(Item),
+    /// The automatic reviewer began to judge this call.
+    ReviewStarted {
+        approval: Seq,
+        item: Item,
+    },
+    ReviewEnded {
+        approval: Seq,
+        item: Item,
+        verdict: Verdict,
+        reason: Option<String>,
+    },
+    Plan(Vec<PlanStep>),
+    Tokens(Tokens),
+    Retrying {
+        delay_ms: u64,
+        error: Failure,
+    },
+    Warning(Warning),
+}
+
+/// A turn, or a compaction that the user asked for.
+#[derive(Debug, Clone)]
+pub struct Turn {
+    /// The event that started it.
+    pub id: Seq,
+    pub(crate) is_compaction: bool,
+    /// `None` while it runs and nobody has interrupted it.
+    pub outcome: Option<Outcome>,
+    pub error: Option<Failure>,
+    pub started: Option<Timestamp>,
+    pub ended: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Item {
+    /// The number of the event that began it. What a model said has its place in the response added.
+    pub id: String,
+    pub turn: Seq,
+    /// The sub-agent whose item it is.
+    pub agent: Option<String>,
+    pub body: Body,
+}
+
+#[derive(Debug, Clone)]
+pub enum Body {
+    User {
+        text: String,
+        images: Vec<String>,
+    },
+    Message(String),
+    Reasoning(String),
+    Call(Box<Call>),
+    /// Whether it succeeded, once it has ended.
+    Compaction(Option<bool>),
+}
+
+#[derive(Debug, Clone)]
+pub struct Call {
+    pub info: CallInfo,
+    pub(crate) stage: Stage,
+    pub approval: Option<(Verdict, Decider, Scope)>,
+    pub output: String,
+    pub exit_code: Option<i32>,
+    /// The number of its process, if that goes on running.
+    pub process: Option<u64>,
+    pub duration_ms: Option<u64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    Requested,
+    /// It waits for the approval that this event asked for.
+    Asking(Seq),
+    /// The automatic reviewer is judging that approval.
+    Reviewing(Seq),
+    Running,
+    Ended(CallStatus),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stream {
+    Message,
+    Reasoning,
+    Output,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Tokens {
+    /// Of the whole session: earlier runs, sub-agents and reviews included.
+    pub total: Usage,
+    /// Of the latest step of a turn, which says how full the context is. Nothing after a compaction.
+    pub last: Usage,
+    pub window: Option<u64>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Warning {
+    pub seq: Seq,
+    /// The event's id.
+    pub id: Option<Digest>,
+    pub message: String,
+    pub agent: Option<String>,
+    /// Whether it is about the automatic reviewer's work.
+    pub of_review: bool,
+}
+
+impl Item {
+    pub fn call(&self) -> Option<&Call> {
+        if let Body::Call(call) = &self.body { Some(call) } else { None }
+    }
+}

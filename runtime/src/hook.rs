@@ -1,0 +1,55 @@
+//! Running a hook. Nothing that it starts outlives it.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use rollbook_core::build;
+use rollbook_trace::event::{HookResult, HookVerdict};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use rollbook_machine::hook::HookJob;
+use rollbook_machine::payload::bytes;
+
+use crate::Secrets;
+use crate::process::piped::Piped;
+
+/// How much of each stream a hook may print.
+const MOST_BYTES: usize = 4 << 20;
+
+/// `masks` are the secrets in `env`. Dropping the future ends the hook.
+pub(crate) async fn run(job: &HookJob, env: &[(OsString, OsString)], masks: &Secrets) -> HookResult {
+    let failed = |problem: String| HookResult::new(HookVerdict::Failed, Some(problem));
+    let argv = ["/bin/sh", "-c", &job.command].map(String::from);
+    let (mut piped, mut stdin, stdout, stderr) = match Piped::spawn(&argv, &job.cwd, env) {
+        Ok(started) => started,
+        Err(error) => return failed(format!("it cannot be started: {error}")),
+    };
+    let (mut out, mut err) = (Vec::new(), Vec::new());
+    let running = async {
+        // A hook need not read its input.
+        let feed = async move { stdin.write_all(&[bytes(&job.input), b"\n"].concat()).await.or(Ok(())) };
+        tokio::try_join!(feed, collect(stdout, &mut out), collect(stderr, &mut err))?;
+        piped.gone().await.ok_or_else(|| "it was killed".to_owned())
+    };
+    let ended = tokio::time::timeout(Duration::from_millis(job.timeout_ms), running).await;
+    let ended = ended.unwrap_or_else(|_| Err(format!("it did not end within {} s", job.timeout_ms as f64 / 1e3)));
+    masks.mask(&mut out);
+    masks.mask(&mut err);
+    let (out, err) = (String::from_utf8_lossy(&out), String::from_utf8_lossy(&err));
+    match ended {
+        Ok(code) => job.exited(code.into(), &out, &err),
+        Err(problem) => {
+            piped.end().await;
+            build!(HookResult { stdout: (*out).into(), stderr: (*err).into(), ..failed(problem) })
+        }
+    }
+}
+
+async fn collect(mut stream: impl AsyncRead + Unpin, kept: &mut Vec<u8>) -> Result<(), String> {
+    while stream.read_buf(kept).await.is_ok_and(|count| count > 0) {
+        if kept.len() > MOST_BYTES {
+            kept.truncate(MOST_BYTES);
+            return Err("it printed more than 4 MiB".into());
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,47 @@
+//! What a user says.
+
+use std::path::Path;
+
+use rollbook_trace::Payload;
+use rollbook_trace::event::{Item, Origin, Role};
+
+use crate::{image, Error, Result};
+
+/// A user's message: text, and any images. A string converts into one.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Input {
+    text: String,
+    images: Vec<String>,
+}
+
+impl Input {
+    /// Attaches an image file. Its bytes go into the log.
+    ///
+    /// # Errors
+    /// If it cannot be read, is larger than 20 MiB, or is not a PNG, JPEG, GIF or WebP image.
+    pub fn image(mut self, path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        self.images.push(image::data_url(path).map_err(|reason| Error::Path { path: path.to_owned(), reason })?);
+        Ok(self)
+    }
+
+    /// Attaches the image in a `data:` URL.
+    ///
+    /// # Errors
+    /// As for a file, and if the URL is of another kind.
+    pub fn image_url(mut self, url: &str) -> Result<Self> {
+        let unusable = |reason| Error::Path { path: "the image's URL".into(), reason };
+        self.images.push(image::checked_url(url).map_err(unusable)?);
+        Ok(self)
+    }
+
+    pub(crate) fn message(&self) -> Payload {
+        Item::message(Role::User, Origin::User, &self.text, &self.images).json
+    }
+}
+
+impl<T: Into<String>> From<T> for Input {
+    fn from(text: T) -> Self {
+        Self { text: text.into(), images: Vec::new() }
+    }
+}

@@ -1,0 +1,105 @@
+//! The parts of events about sessions, turns and compactions.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{words, Payload};
+
+/// What a thread runs under. It holds the names of secrets, never their values.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The model's name.
+    pub model: Option<String>,
+    /// The provider's name.
+    pub provider: Option<String>,
+    /// The working folder.
+    pub cwd: Option<String>,
+    /// How many tokens the model is declared to take.
+    pub context_window: Option<u64>,
+    /// The system prompt.
+    pub instructions: Option<Payload>,
+    /// The tools on offer, as a JSON array.
+    pub tools: Option<Payload>,
+    /// Whatever else the agent goes by, as a JSON object in its own terms.
+    pub options: Option<Payload>,
+}
+
+words! {
+    /// How a turn ended.
+    Outcome {
+        /// The model answered.
+        Completed = "completed",
+        /// An error ended it.
+        Failed = "failed",
+        /// A person stopped it.
+        Interrupted = "interrupted",
+        /// No end was recorded: it is still running, or its process was killed.
+        Unfinished = "unfinished",
+        /// The source's format records no ends.
+        Unknown = "unknown",
+    }
+}
+
+words! {
+    /// Why a compaction ran.
+    Trigger {
+        /// The context reached the agent's limit.
+        Limit = "limit",
+        /// The provider refused a request as too long.
+        Overflow = "overflow",
+        /// A person asked.
+        Manual = "manual",
+        /// The source does not say.
+        Unknown = "unknown",
+    }
+}
+
+words! {
+    /// Something that a kind of source cannot know. Views say "not recorded" there instead of guessing.
+    Gap {
+        /// The bytes of requests.
+        RequestBodies = "request_bodies",
+        /// The tools that were offered.
+        ToolSchemas = "tool_schemas",
+        /// HTTP statuses.
+        HttpStatus = "http_status",
+        /// Attempts that left no output and were retried.
+        Retries = "retries",
+        /// Approval requests and answers.
+        Approvals = "approvals",
+        /// The ends of turns.
+        TurnEnds = "turn_ends",
+        /// Token usage.
+        Usage = "usage",
+        /// The final count of some replies' output tokens, so that a total is a lower bound.
+        OutputTokens = "output_tokens",
+        /// The system prompt and the project's instructions.
+        Instructions = "instructions",
+        /// The work of a sub-agent whose file is not among those read.
+        SubAgents = "sub_agents",
+        /// Secrets, which were replaced when it was exported.
+        Redacted = "redacted",
+        /// How tools ran and what they changed: a proxy sees only what the model is told of it.
+        ToolRuns = "tool_runs",
+    }
+}
+
+impl Gap {
+    /// The words for it in a sentence.
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::RequestBodies => "request bodies",
+            Self::ToolSchemas => "tool schemas",
+            Self::HttpStatus => "HTTP status",
+            Self::Retries => "retries",
+            Self::Approvals => "approvals",
+            Self::TurnEnds => "turn ends",
+            Self::Usage => "token usage",
+            Self::OutputTokens => "some output tokens",
+            Self::Instructions => "instructions",
+            Self::SubAgents => "the work of some sub-agents",
+            Self::Redacted => "text that was redacted",
+            Self::ToolRuns => "how tools ran",
+        }
+    }
+}

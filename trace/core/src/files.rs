@@ -1,0 +1,57 @@
+//! Creating files and folders that only their owner can read, and that survive a crash.
+
+use std::fs::{DirBuilder, File, OpenOptions};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::Path;
+
+use crate::error::{IoContext, Result};
+
+pub fn private() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.mode(0o600);
+    options
+}
+
+pub fn create_folder(path: &Path) -> Result<()> {
+    if path.is_dir() {
+        return Ok(());
+    }
+    // One at a time, since each new name must be made durable.
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).map_or(Ok(()), create_folder)?;
+    DirBuilder::new().recursive(true).mode(0o700).create(path).doing("create the folder", path)?;
+    sync_name(path)
+}
+
+/// The folder that `path` is in, also if it is a bare name.
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Makes the folder entry for `path` durable.
+pub fn sync_name(path: &Path) -> Result<()> {
+    let folder = folder_of(path);
+    File::open(folder).and_then(|file| file.sync_all()).doing("sync", folder)
+}
+
+/// Gives `path` the content that `write` produces: all of it, or none and no change.
+pub fn replace<T>(path: &Path, write: impl FnOnce(&mut File) -> Result<T>) -> Result<T> {
+    // Renaming would put a file in the place of a device or a pipe.
+    if path.metadata().is_ok_and(|present| !present.is_file()) {
+        return Err(std::io::Error::other("it is not a regular file")).doing("write", path);
+    }
+    let mut draft =
+        tempfile::Builder::new().prefix(".draft-").tempfile_in(folder_of(path)).map_err(plain).doing("create", path)?;
+    let value = write(draft.as_file_mut())?;
+    draft.as_file().sync_data().doing("sync", path)?;
+    draft.persist(path).map_err(|error| error.error).doing("write", path)?;
+    sync_name(path)?;
+    Ok(value)
+}
+
+/// Drops the draft's random name from an error, which would only puzzle its reader.
+fn plain(error: std::io::Error) -> std::io::Error {
+    match error.kind() {
+        std::io::ErrorKind::NotFound => std::io::Error::new(error.kind(), "its folder does not exist; make that first"),
+        kind => kind.into(),
+    }
+}

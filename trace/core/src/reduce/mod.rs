@@ -1,0 +1,17 @@
+//! Reducers: the views that are built from a session's events. They hold handles to payloads, never bodies.
+
+mod breakdown;
+mod context;
+mod fold;
+mod inherited;
+mod state;
+mod stats;
+mod sweep;
+mod timing;
+
+pub use self::breakdown::{Breakdown, By, Tally};
+pub use self::context::{Context, Entry};
+pub use self::state::{Approval, Call, Compaction, Hook, Inference, Lifetime, Session, Thread, Turn, Warning};
+pub use self::stats::Stats;
+pub use self::sweep::Sweep;
+pub use self::timing::{Activity, Interval, Timing};

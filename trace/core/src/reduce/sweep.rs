@@ -1,0 +1,58 @@
+//! Letting go of the old objects of a session that is too long to hold.
+//!
+//! What is left folds every later event as the whole session would, unless the event names an object that has gone.
+//! That is noted like any missing object, so a reader can tell, and start again with that object spared.
+
+use std::collections::BTreeSet;
+
+use super::Session;
+use crate::Seq;
+use crate::event::HookOwner;
+
+/// A choice of turns, inferences and calls to let go of. Every item goes with them, and all other objects stay.
+pub struct Sweep {
+    /// They were created by this event or an earlier one. `None` if the session is over.
+    through: Option<Seq>,
+    spared: BTreeSet<Seq>,
+}
+
+impl Sweep {
+    /// Every object of a session that is over.
+    pub fn last() -> Self {
+        Self { through: None, spared: BTreeSet::new() }
+    }
+
+    /// The objects up to `through`, less those in `spared` and those that the fold reaches without naming them.
+    pub fn of(session: &Session, through: Seq, spared: &BTreeSet<Seq>) -> Self {
+        let mut spared = spared.clone();
+        spared.extend(session.threads.values().filter_map(|thread| Some(thread.turn?.0)));
+        spared.extend(session.inferences.keys().next_back().map(|latest| latest.0));
+        spared.extend(session.running.values().map(|call| call.0));
+        spared.extend(session.approvals.values().map(|approval| approval.call.0));
+        for hook in session.hooks.values() {
+            spared.extend(if let HookOwner::Call(call) = hook.owner { Some(call.0) } else { None });
+        }
+        let mut sweep = Self { through: Some(through), spared };
+        // A call's outcome is partly in the one that saw its process exit.
+        let staying = session.calls.values().filter(|call| !sweep.takes(call.id.0));
+        let polls: Vec<_> = staying.filter_map(|call| Some(call.exit_seen_by?.0)).collect();
+        sweep.spared.extend(polls);
+        sweep
+    }
+
+    pub fn is_last(&self) -> bool {
+        self.through.is_none()
+    }
+
+    /// Whether the object that the event at `seq` created goes.
+    pub fn takes(&self, seq: Seq) -> bool {
+        self.through.is_none_or(|through| seq <= through) && !self.spared.contains(&seq)
+    }
+
+    pub fn clear(&self, session: &mut Session) {
+        session.turns.retain(|id, _| !self.takes(id.0));
+        session.inferences.retain(|id, _| !self.takes(id.0));
+        session.calls.retain(|id, _| !self.takes(id.0));
+        session.threads.values_mut().for_each(|thread| thread.items = Vec::new());
+    }
+}

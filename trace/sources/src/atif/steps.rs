@@ -1,0 +1,205 @@
+//! The steps of one trajectory. An agent's step is a whole reply, with the results of its calls.
+
+use std::collections::HashSet;
+use std::mem::take;
+
+use rollbook_core::event::{CallStatus, InferenceStatus, ItemKind, Origin, Place, Response, Role, Trigger, Usage};
+use rollbook_core::items::command_line;
+use rollbook_core::json::{self, Object, Raw};
+use rollbook_core::payload::View;
+use rollbook_core::{Payload, Timestamp, build};
+
+use crate::lines::RawLine;
+use crate::story::{Answer, Body, Compaction, Part, Reply, Request, Step, Thread};
+use crate::{At, blocks};
+
+/// A file, with the means to tell the line of anything in it.
+pub(super) struct Source<'a> {
+    pub(super) bytes: &'a [u8],
+    raw: RawLine<'a>,
+    line_ends: Vec<usize>,
+}
+
+/// A step's mention of a sub-agent's trajectory.
+pub(super) struct Reference {
+    pub(super) at: At,
+    pub(super) step: usize,
+    pub(super) call_id: Option<String>,
+    pub(super) id: Option<String>,
+    pub(super) path: Option<String>,
+}
+
+/// One result of an observation, and its text.
+type Observed<'a> = (&'a str, Object<'a>);
+
+impl<'a> Source<'a> {
+    pub(super) fn new(file: u32, bytes: &'a [u8]) -> Self {
+        Self { bytes, raw: RawLine::whole(file, bytes), line_ends: memchr::memchr_iter(b'\n', bytes).collect() }
+    }
+
+    fn at(&self, text: &str, time: Option<Timestamp>) -> At {
+        let offset = self.raw.offset_of(text) as usize;
+        let line = self.line_ends.partition_point(|end| *end < offset) as u64 + 1;
+        At { place: Place::new(self.raw.file, line), time }
+    }
+
+    pub(super) fn start_of(&self, trajectory: &Object<'a>) -> At {
+        let first = trajectory.get("steps").and_then(|steps| json::objects(steps).next());
+        first.map_or(At::start(self.raw.file, None), |(text, step)| self.at(text, time(&step)))
+    }
+
+    /// Adds the trajectory's steps to `thread`.
+    pub(super) fn read(&self, trajectory: &Object<'a>, thread: &mut Thread) -> Vec<Reference> {
+        let (agent, settings) = (trajectory.object("agent"), &mut thread.settings);
+        settings.model = settings.model.take().or_else(|| agent.string("model_name"));
+        settings.cwd = settings.cwd.take().or_else(|| agent.object("extra").string("cwd"));
+        settings.tools =
+            settings.tools.take().or(agent.get("tool_definitions").map(|it| self.raw.span(it, View::Json)));
+        let mut references = Vec::new();
+        for (index, (text, step)) in trajectory.get("steps").into_iter().flat_map(json::objects).enumerate() {
+            let (at, own) = (self.at(text, time(&step)), step.flag("is_copied_context") != Some(true));
+            let results: Vec<_> =
+                step.object("observation").get("results").into_iter().flat_map(json::objects).collect();
+            let is_system = step.str("source").is_some_and(|source| source == "system");
+            if index == 0 && is_system && results.is_empty() {
+                thread.settings.instructions = step.get("message").map(|it| self.raw.span(it, View::Text));
+                continue;
+            }
+            for (_, result) in results.iter().filter(|_| own) {
+                let named = result.array("subagent_trajectory_ref").into_iter().filter_map(Object::of);
+                references.extend(named.map(|reference| Reference {
+                    at,
+                    step: thread.steps.len(),
+                    call_id: result.string("source_call_id"),
+                    id: reference.string("trajectory_id"),
+                    path: reference.string("trajectory_path"),
+                }));
+            }
+            thread.steps.extend(self.bodies(at, &step, results).into_iter().map(|(at, body)| Step { at, own, body }));
+        }
+        references
+    }
+
+    fn bodies(&self, at: At, step: &Object<'a>, mut results: Vec<Observed<'a>>) -> Vec<(At, Body)> {
+        let message = step.get("message");
+        let input = |role, origin| message.map(|it| (at, Body::Input(blocks::input(self.raw, it, role, origin))));
+        let mut bodies = Vec::new();
+        match step.str("source").unwrap_or("(no source)".into()).as_ref() {
+            "agent" => {
+                bodies.push((at, Body::Reply(self.reply(at, step).into())));
+                bodies.extend(self.answers(at, step, &mut results));
+            }
+            "user" => bodies.extend(input(Role::User, Origin::User)),
+            "system" if replaces_context(step) => {
+                let summary = results.drain(..).find_map(|(_, result)| result.get("content")).or(message);
+                let summary = summary.map(|it| self.raw.span(it, View::Message(Role::User)));
+                let compaction =
+                    Compaction { trigger: Trigger::Unknown, summary, keep_from: None, requests: Vec::new() };
+                bodies.push((at, Body::Compaction(compaction.into())));
+            }
+            "system" => bodies.extend(input(Role::Developer, Origin::Environment)),
+            other => bodies.push((at, Body::Unknown(format!("step/{other}")))),
+        }
+        // The results that answer no call are shown to the model as they are.
+        for (text, result) in results {
+            let item = result.get("content").map(|it| blocks::input(self.raw, it, Role::User, Origin::Notice));
+            bodies.extend(item.map(|item| (self.at(text, at.time), Body::Input(item))));
+        }
+        bodies
+    }
+
+    fn reply(&self, at: At, step: &Object<'a>) -> Reply {
+        let said = |key, kind, view| {
+            let value = step.get(key).filter(|value| !matches!(value.get(), "\"\"" | "[]"))?;
+            Some(Part { at, kind, json: self.raw.span(value, view), call: None })
+        };
+        let reasoning = said("reasoning_content", ItemKind::Reasoning, View::Reasoning);
+        let message = said("message", ItemKind::Message(Role::Assistant), View::Message(Role::Assistant));
+        let calls = step.get("tool_calls").into_iter().flat_map(json::objects);
+        let calls = calls.map(|(text, call)| blocks::call(self.raw, self.at(text, at.time), text, &call, inspect));
+        let response =
+            build!(Response { usage: usage(&step.object("metrics")), ..Response::empty(InferenceStatus::Completed) });
+        let parts = reasoning.into_iter().chain(message).chain(calls).collect();
+        Reply { parts, model: step.string("model_name"), ..Reply::new(at, response) }
+    }
+
+    /// Takes the results that answer calls out of `results`.
+    ///
+    /// Results that name no call go to the calls that no result names, in order. Where they are fewer, the last is the
+    /// outcome of all that remain, as when several commands were typed into one terminal.
+    fn answers(&self, at: At, step: &Object<'a>, results: &mut Vec<Observed<'a>>) -> Vec<(At, Body)> {
+        if results.is_empty() {
+            // An observation is optional.
+            return vec![(at, Body::Abandon)];
+        }
+        let (mut pairs, mut answered, mut unnamed) = (Vec::new(), HashSet::new(), Vec::new());
+        for result in take(results) {
+            match result.1.get("source_call_id") {
+                Some(id) if answered.insert(json::string(id)) => pairs.push((id, Some(result))),
+                // A call may have several results.
+                Some(_) => results.push(result),
+                None => unnamed.push(result),
+            }
+        }
+        let calls = step.get("tool_calls").into_iter().flat_map(json::objects);
+        let ids = calls.filter_map(|(_, call)| call.get("tool_call_id"));
+        let open: Vec<_> = ids.filter(|id| !answered.contains(&json::string(*id))).collect();
+        results.extend(unnamed.split_off(open.len().min(unnamed.len())));
+        if let Some(last) = unnamed.pop() {
+            let shared = (unnamed.len() + 1..open.len()).map(|_| None);
+            pairs.extend(open.into_iter().zip(unnamed.into_iter().map(Some).chain(shared).chain([Some(last)])));
+        }
+        let answer = |(id, result): (Raw<'_>, Option<Observed<'_>>)| match result {
+            Some((text, result)) => {
+                let answer = judged(blocks::answer(self.raw, id, result.get("content")), &result);
+                (self.at(text, at.time), Body::Answer(answer.into()))
+            }
+            None => (at, Body::Answer(blocks::answer(self.raw, id, None).into())),
+        };
+        pairs.into_iter().map(answer).collect()
+    }
+}
+
+/// A time without an offset is read as UTC.
+pub(super) fn time(step: &Object<'_>) -> Option<Timestamp> {
+    let time = step.str("timestamp")?;
+    Timestamp::parse(&time).or_else(|| Timestamp::parse(&format!("{time}Z")))
+}
+
+fn replaces_context(step: &Object<'_>) -> bool {
+    step.object("extra").object("context_management").str("boundary").is_some_and(|boundary| boundary == "replace")
+}
+
+fn usage(metrics: &Object<'_>) -> Option<Usage> {
+    let (input, output) = (metrics.number("prompt_tokens"), metrics.number("completion_tokens"));
+    let extra = metrics.object("extra");
+    input.or(output).map(|_| build!(Usage { input: input.unwrap_or(0), cached_input: metrics.number("cached_tokens").unwrap_or(0), cache_write_input: extra
+            .number("cache_write_tokens")
+            .or(extra.number("cache_creation_input_tokens"))
+            .unwrap_or(0), output: output.unwrap_or(0), reasoning_output: extra.number("reasoning_tokens").unwrap_or(0), ..Usage::default() }))
+}
+
+/// Any agent can write ATIF, so a call is known by the names that the common ones give their tools and arguments.
+fn inspect(_call_id: &str, request: &mut Request, arguments: Option<Raw<'_>>) {
+    let (name, arguments) = (request.name.to_lowercase(), arguments.and_then(Object::of).unwrap_or_default());
+    let first = |keys: &[&str]| keys.iter().find_map(|key| arguments.get(key));
+    let path = || first(&["file_path", "path"]).and_then(json::string).map(Into::into);
+    match name.as_str() {
+        // Here `command` says what the editor is to do.
+        _ if name.starts_with("str_replace") || name == "file_editor" => {
+            request.writes = path().filter(|_| arguments.str("command").is_some_and(|command| command != "view"));
+        }
+        "write" | "edit" | "multiedit" | "write_file" | "edit_file" | "replace" => request.writes = path(),
+        _ => request.command = first(&["cmd", "command", "keystrokes"]).and_then(command_line).map(Payload::new),
+    }
+}
+
+/// ATIF has no field for how a call ended. Some writers put it in `extra`.
+fn judged(mut answer: Answer, result: &Object<'_>) -> Answer {
+    let extra = result.object("extra");
+    answer.result.exit_code = extra.number("exit_code");
+    let has_failed = extra.flag("is_error") == Some(true) || answer.result.exit_code.is_some_and(|code| code != 0);
+    let stated = extra.get("status").and_then(|status| serde_json::from_str(status.get()).ok());
+    answer.result.status = stated.unwrap_or(if has_failed { CallStatus::Failed } else { CallStatus::Succeeded });
+    answer
+}

@@ -1,0 +1,189 @@
+//! A transcript's tree of lines, as a tree of beats: a whole reply with its results, or one other message.
+//!
+//! Most forks among the lines are not branches of the conversation, since progress lines, hooks and the results of
+//! parallel calls hang side by side. Among beats those forks are gone.
+
+use std::collections::{HashMap, HashSet};
+use std::mem::replace;
+
+use rollbook_core::FlawKind;
+
+use super::line::{Key, Line, Said};
+use crate::Derived;
+
+/// Whether the parents of these lines are among them.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Links {
+    Kept,
+    /// The lines are only some of a thread's, in order.
+    Lost,
+}
+
+/// Takes out the sub-agents that old versions wrote into their parent's file. Each has a root of its own.
+pub(super) fn split_sidechains(lines: Vec<Line>) -> (Vec<Line>, Vec<Vec<Line>>) {
+    if lines.iter().find(|line| line.uuid.is_some()).is_some_and(|first| first.sidechain) {
+        return (lines, Vec::new());
+    }
+    let (side, main): (Vec<_>, Vec<_>) = lines.into_iter().partition(|line| line.sidechain);
+    let (mut chains, mut chain_of): (Vec<Vec<Line>>, HashMap<Key, usize>) = Default::default();
+    for line in side {
+        // A line whose parent is lost stays with the latest chain, where the gap is reported.
+        let known = line.parent.and_then(|parent| chain_of.get(&parent).copied().or(chains.len().checked_sub(1)));
+        let chain = known.unwrap_or_else(|| {
+            chains.push(Vec::new());
+            chains.len() - 1
+        });
+        chain_of.extend(line.uuid.map(|uuid| (uuid, chain)));
+        chains[chain].push(line);
+    }
+    (main, chains)
+}
+
+/// What a beat follows.
+#[derive(Clone, Copy)]
+pub(super) enum Parent {
+    Beat(usize),
+    /// Nothing: the conversation starts afresh.
+    Root,
+    /// Whatever came last, since the file does not say.
+    Latest,
+}
+
+pub(super) struct Tree {
+    /// The lines of each beat, in the order of their first.
+    pub(super) beats: Vec<Vec<usize>>,
+    pub(super) parents: Vec<Parent>,
+    by_uuid: HashMap<Key, usize>,
+    /// For each line: its beat, its parent, and whether a later beat descends from it.
+    beat: Vec<Option<usize>>,
+    above: Vec<Option<usize>>,
+    continued: Vec<bool>,
+}
+
+impl Tree {
+    pub(super) fn of(lines: &[Line], links: Links, out: &mut Derived) -> Self {
+        let by_uuid: HashMap<_, _> = lines.iter().zip(0..).filter_map(|(line, at)| Some((line.uuid?, at))).collect();
+        let above = lines.iter().map(|line| by_uuid.get(&line.parent?).copied()).collect();
+        let (beats, beat) = gather(lines);
+        let parents = vec![Parent::Latest; beats.len()];
+        let mut tree = Self { beats, parents, by_uuid, beat, above, continued: vec![false; lines.len()] };
+        if links == Links::Kept {
+            let mut found = vec![None; lines.len()];
+            for beat in 0..tree.beats.len() {
+                tree.parents[beat] = tree.parent(lines, beat, &mut found, out);
+                let mut line = tree.above[tree.beats[beat][0]];
+                while let Some(at) = line.filter(|at| !replace(&mut tree.continued[*at], true)) {
+                    line = tree.above[at];
+                }
+            }
+            tree.report_cycles(lines, out);
+        }
+        tree
+    }
+
+    pub(super) fn beat_of(&self, uuid: Key) -> Option<usize> {
+        self.beat[*self.by_uuid.get(&uuid)?]
+    }
+
+    /// The nearest beat above `beat`. `found` keeps the answer for the lines on the way, which are in none.
+    fn parent(&self, lines: &[Line], beat: usize, found: &mut [Option<Parent>], out: &mut Derived) -> Parent {
+        let mut at = self.beats[beat][0];
+        if lines[at].uuid.is_none() || matches!(lines[at].said, Said::Compacted { .. }) {
+            return Parent::Latest;
+        }
+        let mut passed = Vec::new();
+        let parent = loop {
+            if lines[at].parent.is_none() {
+                break Parent::Root;
+            }
+            let Some(above) = self.above[at] else {
+                // A file can begin in the middle of a conversation.
+                if self.beats[..beat].iter().any(|earlier| lines[earlier[0]].uuid.is_some()) {
+                    let message = "its `parentUuid` names a line that is not in the file".into();
+                    out.flaw(FlawKind::MissingParent, lines[at].at.place, message);
+                }
+                break Parent::Latest;
+            };
+            match (self.beat[above], found[above]) {
+                (Some(other), _) => break Parent::Beat(other),
+                (None, Some(known)) => break known,
+                (None, None) => {
+                    // Until the answer is known, this ends a walk that comes round again.
+                    found[above] = Some(Parent::Latest);
+                    passed.push(above);
+                    at = above;
+                }
+            }
+        };
+        passed.into_iter().for_each(|line| found[line] = Some(parent));
+        parent
+    }
+
+    fn report_cycles(&self, lines: &[Line], out: &mut Derived) {
+        let mut reached_from = vec![None; lines.len()];
+        for start in 0..lines.len() {
+            let mut next = Some(start);
+            while let Some(at) = next.take() {
+                match reached_from[at] {
+                    None => (reached_from[at], next) = (Some(start), self.above[at]),
+                    Some(walk) if walk == start => {
+                        let message = "its `parentUuid` leads round in a circle, back to this line".into();
+                        out.flaw(FlawKind::MissingParent, lines[at].at.place, message);
+                    }
+                    Some(_) => {}
+                }
+            }
+        }
+    }
+
+    /// Whether the beat has calls with no result, and the conversation went on from before them. A resume does that.
+    pub(super) fn is_abandoned(&self, lines: &[Line], beat: &[usize], links: Links) -> bool {
+        let answered: HashSet<_> = beat.iter().flat_map(|line| results(&lines[*line])).collect();
+        let mut open = beat.iter().filter(|line| calls(&lines[**line]).any(|id| !answered.contains(id))).peekable();
+        open.peek().is_some() && (links == Links::Lost || open.all(|line| !self.continued[*line]))
+    }
+}
+
+fn calls(line: &Line) -> impl Iterator<Item = &str> {
+    let reply = if let Said::Assistant(line) = &line.said { Some(&line.reply) } else { None };
+    reply.into_iter().flat_map(|reply| reply.call_ids())
+}
+
+fn results(line: &Line) -> impl Iterator<Item = &str> {
+    let results = if let Said::User(user) = &line.said { user.results.as_slice() } else { &[] };
+    results.iter().map(|result| result.answer.call_id.as_str())
+}
+
+/// The beats, and the beat of each line that is in one.
+fn gather(lines: &[Line]) -> (Vec<Vec<usize>>, Vec<Option<usize>>) {
+    // A result can be written before its call, so each id starts as that of its first call.
+    let mut callers: HashMap<&str, usize> = HashMap::new();
+    for (index, line) in lines.iter().enumerate().rev() {
+        callers.extend(calls(line).map(|id| (id, index)));
+    }
+    let (mut replies, mut boundary) = (HashMap::<Key, usize>::new(), None);
+    // For each line, the first of its beat; or for a result, the line of its call.
+    let mut leads: Vec<Option<usize>> = Vec::with_capacity(lines.len());
+    for (index, line) in lines.iter().enumerate() {
+        callers.extend(calls(line).map(|id| (id, index)));
+        leads.push(match &line.said {
+            Said::Nothing => None,
+            Said::Assistant(line) => Some(line.message.map_or(index, |key| *replies.entry(key).or_insert(index))),
+            Said::Compacted { .. } => Some(*boundary.insert(index)),
+            Said::User(user) if user.summary().is_some() => Some(boundary.take().unwrap_or(index)),
+            _ => Some(results(line).find_map(|id| callers.get(id).copied()).unwrap_or(index)),
+        });
+    }
+    let (mut beats, mut beat_of) = (Vec::new(), vec![None; lines.len()]);
+    for index in (0..lines.len()).filter(|index| leads[*index] == Some(*index)) {
+        beat_of[index] = Some(beats.len());
+        beats.push(vec![index]);
+    }
+    for index in (0..lines.len()).filter(|index| leads[*index] != Some(*index)) {
+        beat_of[index] = leads[index].and_then(|lead| beat_of[leads[lead]?]);
+        if let Some(beat) = beat_of[index] {
+            beats[beat].push(index);
+        }
+    }
+    (beats, beat_of)
+}

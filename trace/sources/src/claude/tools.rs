@@ -1,0 +1,95 @@
+//! What the calls and results of Claude Code's own tools mean, in every vendor's terms.
+
+use rollbook_core::event::CallStatus;
+use rollbook_core::json::{Object, Raw};
+use rollbook_core::payload::View;
+
+use super::line::Key;
+use crate::blocks;
+use crate::lines::RawLine;
+use crate::story::{Answer, Request};
+
+/// How the text of an error starts, where that says more than that the tool failed.
+const ERRORS: [(&str, CallStatus); 9] = [
+    ("The user doesn't want to", CallStatus::Denied),
+    ("Permission to use", CallStatus::Denied),
+    ("Permission for this", CallStatus::Denied),
+    ("Claude requested permissions", CallStatus::Denied),
+    ("[Request interrupted by user", CallStatus::Interrupted),
+    ("<tool_use_error>Sibling tool call errored", CallStatus::Interrupted),
+    ("<tool_use_error>Cancelled", CallStatus::Interrupted),
+    ("<tool_use_error>InputValidationError", CallStatus::Invalid),
+    ("<tool_use_error>Error: No such tool", CallStatus::Invalid),
+];
+
+/// A call that asks for a sub-agent.
+pub(super) struct Errand {
+    pub(super) call_id: String,
+    pub(super) prompt: Option<Key>,
+    pub(super) description: Option<String>,
+}
+
+/// A result, with what the client's own record adds to it.
+pub(super) struct Outcome {
+    pub(super) answer: Answer,
+    /// The sub-agent that the call ran.
+    pub(super) agent: Option<String>,
+    /// The id of the command or sub-agent that goes on in the background.
+    pub(super) task: Option<String>,
+}
+
+/// The exit status of a command that ran in the background.
+pub(super) struct News {
+    pub(super) task: String,
+    pub(super) exit_code: i32,
+}
+
+pub(super) fn inspect(raw: RawLine<'_>, id: &str, request: &mut Request, input: Option<Raw<'_>>) -> Option<Errand> {
+    let arguments = || input.and_then(Object::of).unwrap_or_default();
+    match request.name.as_str() {
+        "Bash" | "PowerShell" => request.command = arguments().get("command").map(|it| raw.span(it, View::Text)),
+        "Write" | "Edit" | "MultiEdit" => request.writes = arguments().string("file_path"),
+        "NotebookEdit" => request.writes = arguments().string("notebook_path"),
+        "Task" | "Agent" => {
+            let arguments = arguments();
+            let prompt = arguments.str("prompt").map(|prompt| Key::of(&prompt));
+            return Some(Errand { call_id: id.into(), prompt, description: arguments.string("description") });
+        }
+        _ => {}
+    }
+    None
+}
+
+pub(super) fn outcome(raw: RawLine<'_>, block: &Object<'_>, details: &Object<'_>) -> Option<Outcome> {
+    let content = block.get("content");
+    let mut answer = blocks::answer(raw, block.get("tool_use_id")?, content);
+    let agent = details.string("agentId");
+    let is_async = details.str("status").is_some_and(|status| status == "async_launched");
+    let task = details.string("backgroundTaskId").or_else(|| agent.clone().filter(|_| is_async));
+    if block.flag("is_error") == Some(true) {
+        let text = content.map(blocks::opening).unwrap_or_default();
+        let known = ERRORS.into_iter().find(|(start, _)| text.starts_with(start));
+        answer.result.status = known.map_or(CallStatus::Failed, |(_, status)| status);
+        answer.result.exit_code = text.strip_prefix("Exit code ").and_then(blocks::leading_number);
+    } else if details.flag("interrupted") == Some(true) {
+        answer.result.status = CallStatus::Interrupted;
+    }
+    // The client takes some other statuses for success, such as that of a grep that found nothing, and omits them.
+    answer.implies_zero = task.is_none() && details.get("returnCodeInterpretation").is_none();
+    answer.created = details.str("type").is_some_and(|kind| kind == "create");
+    Some(Outcome { answer, agent, task })
+}
+
+/// What a look at a background command found.
+pub(super) fn polled(details: &Object<'_>) -> Option<News> {
+    let of = |task: &Object<'_>, id| Some(News { task: task.string(id)?, exit_code: task.number("exitCode")? });
+    of(details, "shellId").or_else(|| of(&details.object("task"), "task_id"))
+}
+
+/// What the note says that the client adds when a background command ends.
+pub(super) fn notified(text: &str) -> Option<News> {
+    let note = text.strip_prefix("<task-notification>")?;
+    let tag = |name: &str| Some(note.split_once(&format!("<{name}>"))?.1.split_once(&format!("</{name}>"))?.0);
+    let exit_code = blocks::leading_number(tag("summary")?.rsplit_once("exit code ")?.1)?;
+    Some(News { task: tag("task-id")?.into(), exit_code })
+}

@@ -1,0 +1,131 @@
+//! What the start of a rollout says of its thread.
+
+use std::io::Read;
+
+use rollbook_core::Timestamp;
+use rollbook_core::error::{IoContext, Result};
+use rollbook_core::json::Object;
+
+use super::document;
+use crate::SourceFile;
+use crate::lines::{self, Found};
+
+/// A file is recognised within this many bytes and lines, so that a damaged first line does not hide it.
+const SNIFF_BYTES: u64 = 16 << 20;
+const SNIFF_LINES: u64 = 4;
+const UUID_CHARS: usize = 36;
+
+#[derive(Debug, Clone, Default)]
+pub(in crate) struct Head {
+    pub(super) thread: String,
+    /// What `history_base` calls this file: the thread's id, unless a revert made the file.
+    pub(super) rollout: String,
+    pub(super) parent: Option<String>,
+    pub(super) forked_from: Option<String>,
+    /// The rollout that holds the start of this one's history, and the ordinal that the history stops before.
+    pub(super) base: Option<(String, u64)>,
+    /// Lines below this ordinal were copied from the parent.
+    pub(super) own_from: Option<u64>,
+    pub(super) agent_path: Option<String>,
+    nickname: Option<String>,
+    pub(super) version: String,
+    pub(super) started: Option<Timestamp>,
+    /// The oldest format: items with no envelope, times or usage.
+    pub(super) bare: bool,
+    /// Older still: the same items, in one JSON document.
+    pub(super) document: bool,
+}
+
+impl Head {
+    /// `None` if `file` is not a rollout.
+    pub(in crate) fn read(file: &SourceFile) -> Result<Option<Self>> {
+        if let Some(session) = document::session(file)? {
+            let head = Self::of(&Object::parse(&session).unwrap_or_default());
+            return Ok(Some(Self { rollout: head.thread.clone(), bare: true, document: true, ..head }));
+        }
+        let mut content = file.content().doing("read", &file.path)?;
+        let might_be_json = content
+            .fill_buf()
+            .is_ok_and(|start| memchr::memmem::find(start, b"{\"").is_some() || start.starts_with(b"{"));
+        let stem = file.stem();
+        let mut head: Option<Self> = None;
+        let mut visit = |line: lines::RawLine<'_>, found: Found<'_>| {
+            let Found::Record(record) = found else { return line.number < SNIFF_LINES };
+            let enveloped = record.get("payload").is_some() && record.get("timestamp").is_some();
+            match (record.str("type").as_deref(), head.take()) {
+                (Some("session_meta"), None) if enveloped => head = Some(Self::of(&record.object("payload"))),
+                (Some("response_item" | "event_msg" | "turn_context"), None) if enveloped => {
+                    head = Some(Self::default())
+                }
+                // Only its second line tells the bare format from any other file that starts with an id.
+                (None, None) if line.number == 1 && record.get("id").is_some() && record.get("timestamp").is_some() => {
+                    head = Some(Self::of(&record));
+                    return true;
+                }
+                (kind, Some(first)) if record.get("record_type").is_some() || kind == Some("message") => {
+                    head = Some(Self { bare: true, ..first })
+                }
+                _ => {}
+            }
+            false
+        };
+        let mut whole = true;
+        if might_be_json {
+            // What cannot be unpacked is reported when the file is read, if enough of it is there to be recognised.
+            let _ = lines::each(content.take(SNIFF_BYTES), 0, |line, found| {
+                whole = !visit(line, found);
+                !whole
+            });
+        }
+        Ok(head.filter(|_| whole).map(|mut head| {
+            if head.thread.is_empty() {
+                let named = stem.split('_').next().unwrap_or_default();
+                head.thread = named.get(named.len().saturating_sub(UUID_CHARS)..).unwrap_or(named).to_owned();
+            }
+            let reverted = stem.rsplit_once('_').filter(|(thread, _)| thread.ends_with(&head.thread));
+            head.rollout = match (reverted, &head.base) {
+                (Some((_, rollout)), _) => rollout.to_owned(),
+                // A revert that was renamed has lost its own id, and must still not be taken for its base.
+                (None, Some((base, ordinal))) if *base == head.thread => format!("{base}@{ordinal}"),
+                (None, _) => head.thread.clone(),
+            };
+            head
+        }))
+    }
+
+    fn of(meta: &Object<'_>) -> Self {
+        let (spawn, base) =
+            (meta.object("source").object("subagent").object("thread_spawn"), meta.object("history_base"));
+        let either = |key| meta.string(key).or_else(|| spawn.string(key));
+        Self {
+            thread: meta.string("id").unwrap_or_default(),
+            rollout: String::new(),
+            parent: either("parent_thread_id"),
+            forked_from: meta.string("forked_from_id"),
+            base: base.string("thread_id").zip(base.number("end_ordinal_exclusive")),
+            own_from: meta.number("subagent_history_start_ordinal"),
+            agent_path: either("agent_path"),
+            nickname: either("agent_nickname"),
+            version: meta.string("cli_version").unwrap_or_default(),
+            started: meta.str("timestamp").and_then(|time| Timestamp::parse(&time)),
+            bare: false,
+            document: false,
+        }
+    }
+
+    pub(super) fn name(&self) -> Option<String> {
+        self.agent_path.clone().or_else(|| self.nickname.clone())
+    }
+
+    /// What its parent's calls may call it.
+    pub(super) fn names(&self) -> [Option<&String>; 2] {
+        [Some(&self.thread), self.agent_path.as_ref()]
+    }
+
+    /// Whether Codex was older than `0.<minor>` when it started the file.
+    pub(super) fn before(&self, minor: u32) -> bool {
+        let found = self.version.strip_prefix("0.").and_then(|rest| rest.split('.').next()?.parse::<u32>().ok());
+        // A build from source calls itself 0.0.0.
+        self.bare || found.is_some_and(|found| (1..minor).contains(&found))
+    }
+}

@@ -1,0 +1,147 @@
+//! The four short forms, which are all that a simple agent loop has to write. Each stands for several events.
+
+use serde_json::{Value, json};
+use rollbook_core::event::{CallKind, Event, InferenceStatus, Item, Origin, Owner, Requester, Response, Role, Settings};
+use rollbook_core::json::Object;
+use rollbook_core::{CallId, InferenceId, Seq, ThreadId, ToolCall, TurnId, build};
+
+use super::reader::{Mistake, Reader};
+use crate::flat::row::Row;
+use crate::lines::RawLine;
+
+/// The columns of a short form, beside the common ones.
+pub(super) fn columns(kind: &str) -> Option<&'static [&'static str]> {
+    Some(match kind {
+        "user" => &["text"],
+        "assistant" => &[
+            "text",
+            "input_tokens",
+            "cached_input_tokens",
+            "cache_write_input_tokens",
+            "output_tokens",
+            "reasoning_output_tokens",
+            "error_kind",
+            "error_message",
+            "http_status",
+        ],
+        "tool_call" => &["input", "command"],
+        "tool_result" => &["output", "output_base64", "status", "exit_code", "files", "duration_ms"],
+        _ => return None,
+    })
+}
+
+fn text<'a>(row: &'a Row, column: &str) -> Result<Option<&'a str>, Mistake> {
+    row.get(column).map(|value| value.as_str().ok_or_else(|| format!("`{column}` is not a string").into())).transpose()
+}
+
+fn needed<'a>(row: &'a Row, column: &str) -> Result<&'a str, Mistake> {
+    text(row, column)?.ok_or_else(|| format!("it lacks `{column}`").into())
+}
+
+impl Reader<'_, '_> {
+    /// Reads a short form, and gives the event that its `seq` names: its turn, request or call.
+    pub(super) fn short(
+        &mut self,
+        kind: &str,
+        row: Row,
+        line: RawLine<'_>,
+        record: &Object<'_>,
+    ) -> Result<Seq, Mistake> {
+        let thread = self.thread(&row);
+        match kind {
+            "user" => self.user(thread, &row),
+            "assistant" => self.assistant(thread, row),
+            "tool_call" => self.tool_call(thread, &row),
+            _ => self.tool_result(thread, row, line, record),
+        }
+    }
+
+    /// The thread's turn, unless that has ended.
+    fn running(&self, thread: ThreadId) -> Option<TurnId> {
+        let turn = self.session.turns.get(&self.session.threads.get(&thread)?.turn?)?;
+        turn.life.end.is_none().then_some(turn.id)
+    }
+
+    fn user(&mut self, thread: ThreadId, row: &Row) -> Result<Seq, Mistake> {
+        let item = Item::message(Role::User, Origin::User, needed(row, "text")?, &[]);
+        // Messages that the model gets together are one request of the user's.
+        let latest = self.session.inferences.values().rev().find(|inference| inference.thread == thread);
+        let unanswered = self.running(thread).filter(|turn| latest.is_none_or(|latest| latest.turn != Some(*turn)));
+        let turn = unanswered.map_or_else(|| self.push(build!(Event::TurnStarted { thread })), |turn| turn.0);
+        self.push(build!(Event::ItemAdded { thread, item }));
+        self.responding.remove(&thread);
+        Ok(turn)
+    }
+
+    fn assistant(&mut self, thread: ThreadId, mut row: Row) -> Result<Seq, Mistake> {
+        let (said, model) = (text(&row, "text")?.map(String::from), text(&row, "model")?.map(String::from));
+        // The request starts only once the row is known to be good.
+        row.insert("inference".into(), json!(0));
+        let Event::InferenceFinished { response, .. } = self.decode("inference_finished", row)? else {
+            return Err("it is not a response".into());
+        };
+        let settings = self.session.threads.get(&thread).map(|it| Settings::clone(&it.settings)).unwrap_or_default();
+        if model.is_some() && model != settings.model {
+            self.push(build!(Event::Configured { thread, settings: build!(Settings { model, ..settings }).into() }));
+        }
+        Ok(self.respond(thread, *response, &said.unwrap_or_default()).0)
+    }
+
+    fn respond(&mut self, thread: ThreadId, mut response: Response, said: &str) -> InferenceId {
+        let turn = self.running(thread).unwrap_or_else(|| TurnId(self.push(build!(Event::TurnStarted { thread }))));
+        let last = self.session.inferences.values().next_back();
+        let attempt = last.filter(|last| last.turn == Some(turn) && last.error.is_some()).map_or(0, |it| it.attempt);
+        let started =
+            build!(Event::InferenceStarted { owner: Owner::Turn(turn), attempt: attempt.saturating_add(1), request: None });
+        let inference = InferenceId(self.push(started));
+        if !said.is_empty() {
+            response.output.push(Item::message(Role::Assistant, Origin::Model(inference), said, &[]));
+        }
+        match response.status {
+            InferenceStatus::Completed => self.responding.insert(thread, inference),
+            _ => self.responding.remove(&thread),
+        };
+        self.push(build!(Event::InferenceFinished { inference, response: response.into(), exchange: None }));
+        inference
+    }
+
+    fn tool_call(&mut self, thread: ThreadId, row: &Row) -> Result<Seq, Mistake> {
+        let call = ToolCall::new(needed(row, "call_id")?, needed(row, "name")?, text(row, "input")?.unwrap_or("{}"));
+        let given = text(row, "command")?;
+        let known = self.responding.get(&thread).copied().filter(|_| self.running(thread).is_some());
+        let inference = known.unwrap_or_else(|| self.respond(thread, Response::empty(InferenceStatus::Completed), ""));
+        self.push(build!(Event::ItemAdded { thread, item: Item::call(Origin::Model(inference), &call) }));
+        let mut event = Event::call_requested(Requester::Model(inference), CallKind::Tool, &call);
+        if let Event::CallRequested { inferred, command, .. } = &mut event {
+            (*inferred, *command) = (known.is_none(), given.map(Into::into).or(command.take()));
+        }
+        Ok(self.push(event))
+    }
+
+    fn tool_result(
+        &mut self,
+        thread: ThreadId,
+        mut row: Row,
+        line: RawLine<'_>,
+        record: &Object<'_>,
+    ) -> Result<Seq, Mistake> {
+        let asked = ToolCall::new(needed(&row, "call_id")?, "", "");
+        let call = self.calls.get(&asked.call_id).copied();
+        // A tool may well give back an object.
+        if let Some(output) = record.get("output").filter(|output| !output.get().starts_with('"')) {
+            row.insert("output".into(), output.get().into());
+        }
+        let output = row.get("output").and_then(Value::as_str).unwrap_or_default();
+        let mut item = Item::result(call.unwrap_or(CallId::default()), &asked, output, &[]);
+        row.insert("call".into(), json!(call.unwrap_or_default()));
+        let finished = self.decode("call_finished", row)?;
+        let thread = call.and_then(|call| self.session.calls.get(&call)).map_or(thread, |call| call.thread);
+        match call {
+            Some(_) => drop(self.push_from(finished, line, record)),
+            // The model was still shown it, which is for the rules to judge.
+            None => item.origin = Origin::Notice,
+        }
+        self.responding.remove(&thread);
+        Ok(self.push(build!(Event::ItemAdded { thread, item })))
+    }
+}

@@ -1,0 +1,268 @@
+//! JSON Lines as they are really found: with CRLF, a BOM, blank lines, records glued together, and torn ones.
+
+use std::io::{self, BufRead, Read};
+
+use rollbook_core::FlawKind;
+use rollbook_core::error::{IoContext, Result};
+use rollbook_core::event::Place;
+use rollbook_core::json::{self, Object, Raw};
+use rollbook_core::payload::{Payload, Span, View};
+
+use super::{Derived, SourceFile};
+
+/// A longer line is reported and skipped, without being held in memory.
+pub(super) const MAX_LINE_BYTES: u64 = 512 << 20;
+/// A record whose lists and objects nest deeper is reported and skipped.
+pub(super) const MAX_DEPTH: usize = 1000;
+/// A file is recognised by the lines that start within this many bytes.
+const SNIFF_BYTES: u64 = 16 << 20;
+/// No real record compresses better than this.
+const USUAL_RATIO: u64 = 20;
+/// How many places on a damaged line are tried as the start of a whole record.
+const RESCUE_ATTEMPTS: usize = 16;
+
+/// One line of a file, which its JSON values borrow from.
+#[derive(Clone, Copy)]
+pub(super) struct RawLine<'a> {
+    pub(super) file: u32,
+    pub(super) number: u64,
+    offset: u64,
+    bytes: &'a [u8],
+}
+
+impl<'a> RawLine<'a> {
+    /// A file that is one JSON document.
+    pub(super) fn whole(file: u32, bytes: &'a [u8]) -> Self {
+        Self { file, number: 1, offset: 0, bytes }
+    }
+
+    /// A payload that leaves `value`, which is on this line, in the file.
+    pub(super) fn span(&self, value: Raw<'_>, view: View) -> Payload {
+        self.span_of(value.get(), view)
+    }
+
+    pub(super) fn span_of(&self, json: &str, view: View) -> Payload {
+        Payload::at(Span { file: self.file, offset: self.offset_of(json), len: json.len() as u64, view })
+    }
+
+    /// Where `part`, which was borrowed from this line, starts in the file.
+    pub(super) fn offset_of(&self, part: &str) -> u64 {
+        self.offset + (part.as_ptr().addr() - self.bytes.as_ptr().addr()) as u64
+    }
+}
+
+/// What a line gave.
+pub(super) enum Found<'a> {
+    Record(Object<'a>),
+    Flaw(FlawKind, String),
+}
+
+/// Shows `visit` every record and every fault of `input`, until it returns `false`.
+pub(super) fn each(
+    input: impl BufRead,
+    file: u32,
+    visit: impl for<'a> FnMut(RawLine<'a>, Found<'a>) -> bool,
+) -> io::Result<()> {
+    each_opening(input, file, &[], visit)
+}
+
+/// Shows `visit` every record of `file`, with the objects under `keys` opened. Faults go to `out`.
+pub(super) fn records(
+    file: &SourceFile,
+    index: u32,
+    keys: &'static [&'static str],
+    out: &mut Derived,
+    mut visit: impl for<'a> FnMut(RawLine<'a>, Object<'a>),
+) -> Result<()> {
+    let mut place = Place::new(index, 1);
+    let content = file.content().doing("read", &file.path)?;
+    each_opening(content, index, keys, |line, found| {
+        place.line = line.number;
+        match found {
+            Found::Record(record) => visit(line, record),
+            Found::Flaw(kind, message) => out.flaw(kind, place, message),
+        }
+        true
+    })
+    .doing("read", &file.path)?;
+    if let Some(error) = file.unpack_error() {
+        out.flaw(FlawKind::Damage, place, format!("the file cannot be unpacked past this line: {error}"));
+    }
+    Ok(())
+}
+
+/// Shows `visit` the first records of `file`, until it returns `false`. Faults are left for the full reading.
+pub(super) fn first_records(file: &SourceFile, mut visit: impl FnMut(u64, Object<'_>) -> bool) -> Result<()> {
+    let content = file.content().doing("read", &file.path)?;
+    // A long first record is read to its end, unless a few compressed bytes may stand for it.
+    let most = if file.is_compressed() { SNIFF_BYTES.max(file.stored_bytes() * USUAL_RATIO) } else { MAX_LINE_BYTES };
+    let _ = stretch(content.take(SNIFF_BYTES + most), 0, &[], Start::FIRST, SNIFF_BYTES, |line, found| match found {
+        Found::Record(record) => visit(line.number, record),
+        Found::Flaw(..) => visit(line.number, Object::default()),
+    });
+    Ok(())
+}
+
+/// Whether `key`, with its quotes, is in `start`. Inside a string its last quote would be escaped.
+pub(super) fn mentions(start: &[u8], key: &str) -> bool {
+    memchr::memmem::find(start, key.as_bytes()).is_some()
+}
+
+/// Where a line starts in its file.
+#[derive(Clone, Copy)]
+pub(super) struct Start {
+    pub(super) number: u64,
+    pub(super) offset: u64,
+}
+
+impl Start {
+    pub(super) const FIRST: Self = Self { number: 1, offset: 0 };
+}
+
+/// The same as [`each`], with the objects under `keys` opened.
+fn each_opening(
+    input: impl BufRead,
+    file: u32,
+    keys: &[&str],
+    visit: impl for<'a> FnMut(RawLine<'a>, Found<'a>) -> bool,
+) -> io::Result<()> {
+    stretch(input, file, keys, Start::FIRST, u64::MAX, visit).map(drop)
+}
+
+/// The same for an `input` that is at `start`, and only for the lines that start before the offset `end`.
+///
+/// Gives the line that it stopped before, unless the file or `visit` ended first.
+pub(super) fn stretch(
+    mut input: impl BufRead,
+    file: u32,
+    keys: &[&str],
+    mut start: Start,
+    end: u64,
+    mut visit: impl for<'a> FnMut(RawLine<'a>, Found<'a>) -> bool,
+) -> io::Result<Option<Start>> {
+    let mut copy = Vec::new();
+    while start.offset < end {
+        let Start { number, offset } = start;
+        let at_hand = input.fill_buf()?;
+        // Most lines are read where they are, and only one that runs past the buffer is copied.
+        let (len, goes_on) = if let Some(last) = memchr::memchr(b'\n', at_hand) {
+            let goes_on = show(RawLine { file, number, offset, bytes: &at_hand[..=last] }, keys, &mut visit);
+            input.consume(last + 1);
+            (last as u64 + 1, goes_on)
+        } else {
+            let (len, is_ended) = copy_line(&mut input, &mut copy)?;
+            let line = RawLine { file, number, offset, bytes: &copy };
+            if len > MAX_LINE_BYTES {
+                let message = format!("the line has {len} bytes, more than the {MAX_LINE_BYTES} that are read");
+                (len, visit(line, Found::Flaw(FlawKind::Damage, message)) && is_ended)
+            } else {
+                (len, len > 0 && show(line, keys, &mut visit) && is_ended)
+            }
+        };
+        if !goes_on {
+            return Ok(None);
+        }
+        start = Start { number: number + 1, offset: offset + len };
+    }
+    Ok(Some(start))
+}
+
+/// Passes a line, and keeps it in `copy` unless it is too long. Gives its length, and whether it has a line end.
+fn copy_line(input: &mut impl BufRead, copy: &mut Vec<u8>) -> io::Result<(u64, bool)> {
+    copy.clear();
+    let mut len = 0;
+    loop {
+        let at_hand = input.fill_buf()?;
+        let last = memchr::memchr(b'\n', at_hand);
+        let count = last.map_or(at_hand.len(), |last| last + 1);
+        len += count as u64;
+        if len <= MAX_LINE_BYTES {
+            copy.extend_from_slice(&at_hand[..count]);
+        }
+        input.consume(count);
+        if last.is_some() || count == 0 {
+            return Ok((len, last.is_some()));
+        }
+    }
+}
+
+/// Shows `visit` what is on `line`, and says whether it wants more.
+fn show(line: RawLine<'_>, keys: &[&str], visit: &mut impl for<'a> FnMut(RawLine<'a>, Found<'a>) -> bool) -> bool {
+    let text = rollbook_core::json::without_bom(line.bytes);
+    if let Some(record) = json::utf8(text).and_then(|text| Object::parse_opening(text, keys)) {
+        return visit(line, Found::Record(record));
+    }
+    if is_too_deep(text) {
+        let message = format!("the line nests more than {MAX_DEPTH} levels deep; the record is lost");
+        return visit(line, Found::Flaw(FlawKind::Damage, message));
+    }
+    parse(text).into_iter().all(|found| visit(line, found))
+}
+
+pub(super) fn is_too_deep(json: &[u8]) -> bool {
+    // Counting is many times faster than following strings, and clears nearly every line.
+    let count = |byte| memchr::memchr_iter(byte, json).count();
+    if json.len() <= MAX_DEPTH || count(b'[') + count(b'{') <= MAX_DEPTH {
+        return false;
+    }
+    let (mut at, mut depth) = (0, 0_usize);
+    while let Some(byte) = json.get(at).filter(|_| depth <= MAX_DEPTH) {
+        match byte {
+            b'"' => at += string_len(&json[at..]) - 1,
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        at += 1;
+    }
+    depth > MAX_DEPTH
+}
+
+/// The length of the string that `json` starts with, quotes included; or of all `json`, if the string has no end.
+pub(super) fn string_len(json: &[u8]) -> usize {
+    let is_escaped = |at: usize| json[..at].iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 1;
+    memchr::memchr_iter(b'"', json).find(|at| *at > 0 && !is_escaped(*at)).map_or(json.len(), |at| at + 1)
+}
+
+/// A line that is not simply one ordinary record.
+fn parse(line: &[u8]) -> Vec<Found<'_>> {
+    let mut found = Vec::with_capacity(1);
+    let mut records = serde_json::Deserializer::from_slice(line).into_iter::<Object<'_>>();
+    let error = loop {
+        match records.next() {
+            None if found.len() > 1 => {
+                found.push(Found::Flaw(
+                    FlawKind::Glued,
+                    format!("{} records share one line; all were read", found.len()),
+                ));
+                return found;
+            }
+            None => return found,
+            Some(Ok(record)) => found.push(Found::Record(record)),
+            Some(Err(error)) => break error,
+        }
+    };
+    if error.is_eof() && !line.ends_with(b"\n") {
+        found.push(Found::Flaw(FlawKind::TornTail, "the last line stops inside a record".into()));
+        return found;
+    }
+    // A writer that died in mid-record, or a run of NULs, is often followed on the same line by a whole record.
+    let rest = &line[records.byte_offset()..];
+    // A record most likely starts as the torn one did, or with a key that only whole records open with.
+    let starts = [&rest[..rest.len().min(12)], b"{\"parentUuid\"", b"{\"timestamp\"", b"{\""];
+    let rescued = starts.into_iter().filter(|start| start.starts_with(b"{")).find_map(|start| {
+        let places = memchr::memmem::find_iter(rest, start).filter(|at| *at > 0);
+        places.take(RESCUE_ATTEMPTS).find_map(|at| Object::parse(&rest[at..]))
+    });
+    let cause = match error.classify() {
+        _ if rest.contains(&0) => "it holds NUL bytes".into(),
+        _ if std::str::from_utf8(rest).is_err() => "it is not valid UTF-8".into(),
+        serde_json::error::Category::Data => "it is not a JSON object".into(),
+        _ if error.is_eof() || error.line() > 1 || error.column() == 0 => "it stops inside a record".into(),
+        _ => format!("its JSON breaks at column {}", error.column()),
+    };
+    let cost = if rescued.is_some() { "the whole record after the damage was read" } else { "the record is lost" };
+    found.push(Found::Flaw(FlawKind::Damage, format!("the line cannot be read: {cause}; {cost}")));
+    found.extend(rescued.map(Found::Record));
+    found
+}

@@ -1,0 +1,70 @@
+//! Writing to a log from a session that has been read.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use rollbook_core::data::Data;
+use rollbook_core::error::{Error, IoContext, Result};
+use rollbook_core::log::{Log, Medium, Packed, Reader, compress, lock, undamaged};
+use rollbook_core::files;
+
+use crate::event::Snapshot;
+use crate::{Digest, Trace};
+
+impl Trace {
+    /// The writing end of its log, which is on `medium`. The caller has cut the medium to [`Trace::intact_bytes`].
+    ///
+    /// # Errors
+    /// If it is damaged, or is not an open log.
+    pub fn continue_log(&self, medium: impl Medium + 'static) -> Result<Log> {
+        let path = self.path();
+        let Some(reader) = self.reader().filter(|reader| !reader.is_bundle()) else {
+            return Err(Error::Unrecordable(format!("{} is not a log that can be continued", path.display())));
+        };
+        undamaged(path, self.flaws())?;
+        if reader.head.map(|(seq, _)| seq) != self.records().last().map(|record| record.seq) {
+            return Err(Error::Unrecordable(format!("{} can be continued only from its last event", path.display())));
+        }
+        Ok(Log::after(reader, medium))
+    }
+
+    /// Takes over the log at `path`. A torn tail is first saved beside it, then cut off.
+    pub(crate) fn reopen(path: &Path) -> Result<(Log, Self)> {
+        let file = files::private().append(true).open(path).doing("open", path)?;
+        lock(&file, path)?;
+        let readable = File::open(path).doing("open", path)?;
+        // An import may have put a longer log in its place while the lock was awaited.
+        let inode = |file: &File| file.metadata().map(|metadata| metadata.ino()).doing("read", path);
+        if inode(&file)? != inode(&readable)? {
+            return Self::reopen(path);
+        }
+        let data = Data::File(Arc::new(readable));
+        let trace = Self::from_log(Reader::new(path, data.clone()))?;
+        let log = trace.continue_log(file.try_clone().doing("open", path)?)?;
+        let (intact, len) = (trace.intact_bytes(), data.len().doing("read", path)?);
+        if intact < len {
+            let tail = data.read(intact, len - intact).doing("read", path)?;
+            let aside = path.with_extension(format!("torn-{intact}-{:.8}", Digest::of(&tail)));
+            files::replace(&aside, |file| file.write_all(&tail).doing("write", &aside))?;
+            file.set_len(intact).and_then(|()| file.sync_data()).doing("repair", path)?;
+        }
+        Ok((log, trace))
+    }
+
+    /// Stores the files of one of its snapshots in `log`, as far as it has them. The snapshot's event must come
+    /// next.
+    ///
+    /// # Errors
+    /// If they are damaged, or a write fails.
+    pub fn copy_snapshot(&self, snapshot: &Snapshot, log: &mut Log) -> Result<()> {
+        let Some(reader) = self.reader() else { return Ok(()) };
+        for name in snapshot.blobs().filter(|name| reader.blobs.holds(name.blob)) {
+            let bytes = compress(&reader.blobs.read_named(name.blob, name.len)?).doing("compress", self.path())?;
+            log.keep(&[Packed { name, bytes, shared: false }])?;
+        }
+        Ok(())
+    }
+}
