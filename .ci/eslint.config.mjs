@@ -14,7 +14,7 @@ export default [
     languageOptions: { globals: names(`process console OffscreenCanvas ${IN_A_PAGE}`) },
   },
   {
-    files: ["cli/src/viewer/page/*.js"],
+    files: ["cli/report/src/page/browser/*.js"],
     rules: {
       // TypeScript checks the names.
       "no-undef": "off",

@@ -1,9 +1,10 @@
-//! The `rollbook` command: arguments, configuration files and rendering. The libraries decide everything else.
+//! The `rollbook` command: arguments and rendering. The libraries decide everything else.
 //!
 //! This crate has no Rust API. To use Rollbook from Rust, depend on `rollbook-trace`, `rollbook-runtime` or
 //! `rollbook-replay`.
 
 mod agent;
+mod app;
 mod command;
 mod config;
 mod failure;
@@ -27,6 +28,7 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::fmt::writer::BoxMakeWriter;
 use tracing_subscriber::prelude::*;
 
+use self::app::{App, Status};
 use self::failure::{Failure, Result};
 use self::view::Out;
 
@@ -57,36 +59,6 @@ struct Arguments {
     /// Let an output file replace a file that is not Rollbook's earlier output
     #[arg(long, global = true, help_heading = "Global options")]
     force: bool,
-}
-
-/// What every command works with.
-struct App {
-    store: Store,
-    out: Out,
-    err: Out,
-    /// The files that were passed over because they could not be read, with the reason for each.
-    unread: Vec<(PathBuf, String)>,
-    guard: OutputGuard,
-}
-
-impl App {
-    /// What every output file is checked by. A command adds the files that it reads.
-    fn output_guard(&self) -> OutputGuard {
-        self.guard.clone()
-    }
-}
-
-/// Whether what a command was asked about holds: exit status 0 or 1.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Status {
-    Holds,
-    Fails,
-}
-
-impl From<bool> for Status {
-    fn from(holds: bool) -> Self {
-        if holds { Self::Holds } else { Self::Fails }
-    }
 }
 
 /// Runs the command with this process's arguments. It is a library function so that the end-to-end tests can link it.

@@ -7,7 +7,7 @@ use std::sync::{Condvar, Mutex, PoisonError, mpsc};
 /// The most bytes of files that are being worked on at once. A larger item is worked on alone.
 const BUDGET_BYTES: u64 = 256 << 20;
 /// The most results that wait for an earlier, slower one.
-const MOST_AHEAD: usize = 256;
+const MAX_AHEAD: usize = 256;
 
 /// How long an item's bytes count against the budget.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,7 +38,7 @@ impl Queue {
         let must_wait = |it: &mut Progress| {
             let too_heavy = |weight: &u64| it.held_bytes > 0 && it.held_bytes + weight > BUDGET_BYTES;
             !it.stopped
-                && self.weights.get(it.next).is_some_and(|weight| too_heavy(weight) || it.next >= it.taken + MOST_AHEAD)
+                && self.weights.get(it.next).is_some_and(|weight| too_heavy(weight) || it.next >= it.taken + MAX_AHEAD)
         };
         let progress = self.progress.lock().unwrap_or_else(PoisonError::into_inner);
         let mut progress = self.changed.wait_while(progress, must_wait).unwrap_or_else(PoisonError::into_inner);
@@ -129,7 +129,7 @@ mod tests {
         let (items, worked) = (Vec::from_iter(0..5000_u64), AtomicU64::new(0));
         let take = |item: &u64, _| if *item == 3 { Err(*item) } else { Ok(()) };
         assert_eq!(in_order(&items, |_| 1, Heavy::WhileWorked, |_| worked.fetch_add(1, SeqCst), take), Err(3));
-        assert!(worked.into_inner() <= 3 + MOST_AHEAD as u64);
+        assert!(worked.into_inner() <= 3 + MAX_AHEAD as u64);
     }
 
     #[test]

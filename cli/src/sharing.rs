@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use rollbook_replay::redact::{self, Error, Redacted, Redactor, Secret, WorkspaceFiles};
-use rollbook_core::secret::{Finder, Masker};
+use rollbook_core::secret::Finder;
 use rollbook_trace::{Position, Trace};
-use rollbook_report::text::{DIM, Line, count};
+use rollbook_report::text::{DIM, Line, count, masked};
 
 use crate::config::read_text;
 use crate::failure::{Failure, Result};
@@ -152,13 +152,6 @@ impl Redaction {
             })
         })
     }
-}
-
-/// `text` with its likely secrets replaced, for a report that quotes a session. JSON stays JSON.
-pub(crate) fn masked(text: String) -> String {
-    let mut bytes = text.into_bytes();
-    Masker::new(Finder::default()).mask(&mut bytes);
-    String::from_utf8_lossy(&bytes).into_owned()
 }
 
 /// A masked file would check out as another, so files go out as they are or not at all.

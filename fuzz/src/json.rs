@@ -1,10 +1,6 @@
 //! The JSON scanner, against `serde_json`.
 
-#[allow(dead_code, unreachable_pub, reason = "only the readers are fuzzed")]
-#[path = "../../trace/src/json/mod.rs"]
-mod source;
-
-use self::source::{Object, Raw};
+use rollbook_core::json::{self as source, Object, Raw};
 
 /// The input is JSON, or is not.
 pub(super) fn scan(input: &[u8]) -> bool {

@@ -1,6 +1,6 @@
 //! Putting a mismatch into words: which field, in which request, with both sides.
 
-use rollbook_trace::event::{Event, Item, Origin, Record};
+use rollbook_trace::event::{Event, Record};
 use rollbook_core::wire::{self, Request};
 use rollbook_trace::{Content, InferenceId, Node, OwnerGraph, Payload, Seq, Trace};
 use serde_json::Value;

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use rollbook_machine::{BEHAVIOUR, Machine, Setup, breaks_in, is_decision};
 use rollbook_trace::event::{Event, Record};
-use rollbook_core::wire::{Decoder, Request, Wire};
+use rollbook_core::wire::{Decoder, Wire};
 use rollbook_trace::{InferenceId, Payload, Trace};
 use rollbook_core::build;
 

@@ -13,7 +13,7 @@ use crate::Secrets;
 use crate::process::piped::Piped;
 
 /// How much of each stream a hook may print.
-const MOST_BYTES: usize = 4 << 20;
+const MAX_BYTES: usize = 4 << 20;
 
 /// `masks` are the secrets in `env`. Dropping the future ends the hook.
 pub(crate) async fn run(job: &HookJob, env: &[(OsString, OsString)], masks: &Secrets) -> HookResult {
@@ -46,8 +46,8 @@ pub(crate) async fn run(job: &HookJob, env: &[(OsString, OsString)], masks: &Sec
 
 async fn collect(mut stream: impl AsyncRead + Unpin, kept: &mut Vec<u8>) -> Result<(), String> {
     while stream.read_buf(kept).await.is_ok_and(|count| count > 0) {
-        if kept.len() > MOST_BYTES {
-            kept.truncate(MOST_BYTES);
+        if kept.len() > MAX_BYTES {
+            kept.truncate(MAX_BYTES);
             return Err("it printed more than 4 MiB".into());
         }
     }

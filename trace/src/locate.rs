@@ -6,7 +6,7 @@ use crate::event::{Event, Record};
 use crate::{Seq, Trace};
 
 /// A shorter prefix of an event id would be taken for too many other things.
-const LEAST_PREFIX: usize = 4;
+const MIN_PREFIX: usize = 4;
 pub(crate) const SHORT_ID: usize = 8;
 
 impl Trace {
@@ -45,7 +45,7 @@ impl Trace {
             return Ok(record);
         }
         let prefixed = |record: &&Record| {
-            query.len() >= LEAST_PREFIX && record.id.is_some_and(|id| id.to_string().starts_with(query))
+            query.len() >= MIN_PREFIX && record.id.is_some_and(|id| id.to_string().starts_with(query))
         };
         match self.records().iter().filter(prefixed).collect::<Vec<_>>().as_slice() {
             [record] => Ok(record),

@@ -15,7 +15,7 @@ use rollbook_trace::{Checked, Finding, Severity, Standing};
 use serde::Serialize;
 
 use crate::text::objects::finding_place;
-use crate::text::{Line, one_line};
+use crate::text::{Line, one_line, masked};
 
 /// A file that could not be read, and why.
 #[derive(Serialize)]
@@ -105,7 +105,7 @@ fn described(finding: &Finding<String>) -> String {
 /// XML cannot hold most control characters even as references, so they are spelt out as they are for a terminal.
 fn escaped(text: &str) -> String {
     // A finding quotes its session, and a report is uploaded from CI.
-    let text = crate::sharing::masked(text.to_owned());
+    let text = masked(text.to_owned());
     let mut escaped = String::with_capacity(text.len());
     for character in Line::from(text).render(false).chars() {
         match character {

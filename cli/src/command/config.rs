@@ -1,7 +1,6 @@
 //! `rollbook config`
 
 use serde_json::{Value, json};
-use rollbook_runtime::config::Config;
 use rollbook_report::text::{BOLD, DIM, Line, PLAIN};
 
 use crate::config::Options;

@@ -2,7 +2,7 @@
 
 use clap::Parser;
 use rollbook_replay::FakeProvider;
-use rollbook_runtime::{Agent, ApprovalPolicy, Backend, SandboxMode, Settings, detect_backend};
+use rollbook_runtime::{Agent, ApprovalPolicy, SandboxMode, Settings, detect_backend};
 use rollbook_trace::event::Outcome;
 use rollbook_report::text::objects::outcome_style;
 use rollbook_report::text::{BOLD, DIM, Line};

@@ -12,7 +12,7 @@ use crate::parallel::{self, Heavy};
 use crate::{App, Status, sessions};
 
 /// Of more sessions than this, those that were there already are only counted.
-const MOST_UNCHANGED: usize = 20;
+const MAX_UNCHANGED: usize = 20;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -101,7 +101,7 @@ fn print(app: &mut App, done: &[Done<'_>]) -> Result<()> {
         _ => "imported",
     };
     let listed: Vec<_> =
-        done.iter().filter(|it| it.imported != Imported::Unchanged || done.len() <= MOST_UNCHANGED).collect();
+        done.iter().filter(|it| it.imported != Imported::Unchanged || done.len() <= MAX_UNCHANGED).collect();
     let ids = app.store.short_ids(&listed.iter().map(|it| it.name.as_str()).collect::<Vec<_>>())?;
     let rows = listed.iter().zip(ids).map(|(it, id)| {
         vec![Line::styled(BOLD, id), word(it.imported).into(), Line::styled(DIM, it.source.path().to_string_lossy())]

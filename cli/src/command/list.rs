@@ -83,7 +83,7 @@ fn describe(app: &mut App, paths: &[String]) -> Result<Vec<Summary>> {
 
 /// For each of `ids`, a start that `--session` takes for no other of `all`. It ends where a part of the id does.
 fn short_ids(ids: &[&str], all: &mut [String]) -> Vec<String> {
-    const LEAST_BYTES: usize = 8;
+    const MIN_BYTES: usize = 8;
     all.sort();
     let shorten = |id: &&str| {
         let is_unique = |start: &&str| {
@@ -91,7 +91,7 @@ fn short_ids(ids: &[&str], all: &mut [String]) -> Vec<String> {
             all[from..].iter().take_while(|other| other.starts_with(start)).all(|other| other == id)
         };
         // Only a long id is likely to be a random one, whose end says nothing to a reader.
-        let cuts = id.match_indices('-').filter(|(at, _)| *at >= LEAST_BYTES && id.len() >= 4 * LEAST_BYTES);
+        let cuts = id.match_indices('-').filter(|(at, _)| *at >= MIN_BYTES && id.len() >= 4 * MIN_BYTES);
         cuts.map(|(at, _)| &id[..at]).find(is_unique).unwrap_or(id).to_owned()
     };
     ids.iter().map(shorten).collect()

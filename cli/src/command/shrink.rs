@@ -22,7 +22,7 @@ use crate::{App, Status, sessions};
 
 /// A smaller session that keeps the command busy for this many times as long as the whole one did has hung it.
 const PATIENCE: u32 = 10;
-const LEAST_PATIENCE: Duration = Duration::from_secs(10);
+const MIN_PATIENCE: Duration = Duration::from_secs(10);
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
@@ -132,7 +132,7 @@ impl Judge {
         command.args(["-c", &self.script, "sh"]).arg(session).process_group(0);
         let mut child = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
         let (started, was_interrupted) = (Instant::now(), INTERRUPTED.load(Ordering::Relaxed));
-        let patience = self.first.map(|(_, took)| LEAST_PATIENCE.max(took * PATIENCE));
+        let patience = self.first.map(|(_, took)| MIN_PATIENCE.max(took * PATIENCE));
         let status = loop {
             if let Some(status) = child.try_wait()? {
                 break status;

@@ -16,7 +16,7 @@ use crate::view::Out;
 use crate::{App, Status, sessions};
 
 /// How many changed files an error lists.
-const MOST_LISTED: usize = 20;
+const MAX_LISTED: usize = 20;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -149,8 +149,8 @@ fn unknown(trace: &Trace, error: rollbook_trace::Error, files: &BTreeSet<&str>, 
     }
     let mut listed: Vec<_> = files.iter().collect();
     listed.sort_by_key(|path| !Path::new(path).ends_with(target));
-    let more = (listed.len() > MOST_LISTED).then(|| format!("and {} more", listed.len() - MOST_LISTED));
-    let known = listed.into_iter().take(MOST_LISTED).map(|path| format!("changed: {path}")).chain(more);
+    let more = (listed.len() > MAX_LISTED).then(|| format!("and {} more", listed.len() - MAX_LISTED));
+    let known = listed.into_iter().take(MAX_LISTED).map(|path| format!("changed: {path}")).chain(more);
     let advice = if files.is_empty() { "no file was seen to change" } else { "give an event or one of these files" };
     let unseen = match has_snapshots {
         true => {

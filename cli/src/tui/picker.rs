@@ -9,7 +9,7 @@ use rollbook_report::text::{ACCENT, BOLD, DIM, Line, PLAIN, count, date, one_lin
 use super::wrap::Rows;
 use crate::failure::Result;
 
-const MOST_SESSIONS: usize = 500;
+const MAX_SESSIONS: usize = 500;
 
 pub(super) struct Picker {
     /// Each with its short id: those of the working folder first, and then the latest first.
@@ -23,7 +23,7 @@ pub(super) struct Picker {
 impl Picker {
     pub(super) fn new(store: &Store, cwd: &Path) -> Result<Self> {
         let cwd = cwd.to_str().map(str::to_owned);
-        let mut summaries = store.list(MOST_SESSIONS, |summary| summary.resumable && summary.turns > 0)?;
+        let mut summaries = store.list(MAX_SESSIONS, |summary| summary.resumable && summary.turns > 0)?;
         summaries.sort_by_key(|summary| summary.cwd != cwd);
         let ids = store.short_ids(&summaries.iter().map(|summary| summary.id.as_str()).collect::<Vec<_>>())?;
         Ok(Self { sessions: ids.into_iter().zip(summaries).collect(), cwd, search: String::new(), selected: 0 })

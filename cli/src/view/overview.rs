@@ -1,6 +1,6 @@
 //! The lines that open and close the account of a session.
 
-use rollbook_report::text::objects::{outcome_style, place};
+use rollbook_report::text::objects::outcome_style;
 use rollbook_report::text::{DIM, Line, WARN, count, duration, one_line};
 use rollbook_trace::{Trace, TurnId};
 use rollbook_report::text::summary::{facts, verdicts};

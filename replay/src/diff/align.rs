@@ -16,7 +16,7 @@ use super::change::sorted;
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// The most pairs that are weighed against each other.
-const MOST_WEIGHED: usize = 1 << 14;
+const MAX_WEIGHED: usize = 1 << 14;
 
 /// What an element is, what it is like, what it may be paired with at all, and the [`bits`] of its parts.
 pub(super) type Keys = [u64; 4];
@@ -86,7 +86,7 @@ fn pair(
         pairs.extend((0..a.len()).map(|at| [Some(from_a + at), None]));
         return pairs.extend((0..b.len()).map(|at| [None, Some(from_b + at)]));
     }
-    if a.len().saturating_mul(b.len()) <= MOST_WEIGHED {
+    if a.len().saturating_mul(b.len()) <= MAX_WEIGHED {
         let weighed = most_alike(a, b).into_iter();
         return pairs.extend(weighed.map(|[a, b]| [a.map(|at| from_a + at), b.map(|at| from_b + at)]));
     }

@@ -30,7 +30,7 @@ use super::Error;
 use super::coding::{self, Unpacker};
 use super::request::{Arrival, header, wire_of};
 
-const MOST_BODY_BYTES: usize = 64 << 20;
+const MAX_BODY_BYTES: usize = 64 << 20;
 /// How long a refused client may pause while it sends the rest of its body.
 pub(super) const DRAIN_PAUSE: Duration = Duration::from_millis(500);
 /// Breaking a connection discards what has not been written to it, so that gets this long first.
@@ -125,25 +125,25 @@ impl Guard {
     /// The body as it was sent, and unpacked.
     async fn admit(&self, head: &Parts, body: Body) -> Result<(Bytes, Bytes), Refused> {
         self.check(head)?;
-        let too_large = || Refused(413, format!("the body is larger than {} MiB", MOST_BODY_BYTES >> 20));
+        let too_large = || Refused(413, format!("the body is larger than {} MiB", MAX_BODY_BYTES >> 20));
         let declared = header(&head.headers, "content-length").and_then(|length| length.parse().ok()).unwrap_or(0);
         let (mut stream, mut sent) = (body.into_data_stream(), Vec::new());
-        if declared <= MOST_BODY_BYTES {
+        if declared <= MAX_BODY_BYTES {
             sent.reserve(declared);
-            while sent.len() <= MOST_BODY_BYTES
+            while sent.len() <= MAX_BODY_BYTES
                 && let Some(chunk) = stream.next().await
             {
                 sent.extend_from_slice(&chunk.map_err(|error| Refused(400, format!("the body broke off: {error}")))?);
             }
         }
-        if declared.max(sent.len()) > MOST_BODY_BYTES {
+        if declared.max(sent.len()) > MAX_BODY_BYTES {
             // A client that is still sending would see a reset in place of the answer.
             while let Ok(Some(Ok(_))) = tokio::time::timeout(DRAIN_PAUSE, stream.next()).await {}
             return Err(too_large());
         }
         let sent = Bytes::from(sent);
         let Some(encoding) = header(&head.headers, "content-encoding") else { return Ok((sent.clone(), sent)) };
-        let mut unpacker = Unpacker::new(encoding, MOST_BODY_BYTES).ok_or_else(|| {
+        let mut unpacker = Unpacker::new(encoding, MAX_BODY_BYTES).ok_or_else(|| {
             Refused(415, format!("the encoding {encoding:?} is not known; use one of {}", coding::KNOWN.join(", ")))
         })?;
         match unpacker.push(&sent) {

@@ -12,8 +12,8 @@ use serde_json::Value;
 use super::Error;
 
 /// A command that once ended by itself gets this long, or ten times as long as it took then.
-const LEAST_PATIENCE: Duration = Duration::from_secs(30);
-const MOST_PATIENCE: Duration = Duration::from_secs(3600);
+const MIN_PATIENCE: Duration = Duration::from_secs(30);
+const MAX_PATIENCE: Duration = Duration::from_secs(3600);
 /// One that went on running is watched for as long as it was then, within these bounds.
 const WATCHED_MS: (u64, u64) = (250, 300_000);
 
@@ -92,7 +92,7 @@ fn wait(call: &Call, result: &CallResult) -> Duration {
     if result.process.is_some() && result.exit_code.is_none() {
         return Duration::from_millis(took_ms.clamp(WATCHED_MS.0, WATCHED_MS.1));
     }
-    Duration::from_millis(took_ms.saturating_mul(10)).clamp(LEAST_PATIENCE, MOST_PATIENCE)
+    Duration::from_millis(took_ms.saturating_mul(10)).clamp(MIN_PATIENCE, MAX_PATIENCE)
 }
 
 fn work(call: View<'_, Call>, trace: &Trace) -> Option<Work> {

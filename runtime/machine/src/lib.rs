@@ -21,6 +21,7 @@ pub mod payload;
 pub mod policy;
 mod request;
 mod role;
+pub mod router;
 mod schema;
 mod settings;
 mod setup;

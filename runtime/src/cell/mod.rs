@@ -13,7 +13,7 @@ const STACK_BYTES: usize = 1 << 20;
 /// QuickJS asks whether to go on about once in 10,000 branches and calls, which makes a clock that never varies.
 const WORK_TICKS: u64 = 5_000;
 /// A program that waits in a loop would otherwise fill the log.
-const MOST_STEPS: u32 = 5_000;
+const MAX_STEPS: u32 = 5_000;
 
 /// The program of one cell. Dropping it frees the program.
 pub struct Engine {
@@ -49,8 +49,8 @@ impl Engine {
     /// Runs the program until it can only wait. The first wake brings its source.
     pub fn step(&mut self, wake: &Wake) -> Pause {
         self.steps += 1;
-        if self.steps > MOST_STEPS {
-            return Pause::limit(&format!("The script waited for tools and timers more than {MOST_STEPS} times."));
+        if self.steps > MAX_STEPS {
+            return Pause::limit(&format!("The script waited for tools and timers more than {MAX_STEPS} times."));
         }
         let _ = self.wakes.send(serde_json::to_string(wake).unwrap_or_default());
         self.pauses.recv().unwrap_or_else(|_| Pause::limit("The JavaScript engine could not be started."))

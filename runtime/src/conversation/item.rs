@@ -49,7 +49,7 @@ pub enum Update {
 pub struct Turn {
     /// The event that started it.
     pub id: Seq,
-    pub(crate) is_compaction: bool,
+    pub is_compaction: bool,
     /// `None` while it runs and nobody has interrupted it.
     pub outcome: Option<Outcome>,
     pub error: Option<Failure>,
@@ -83,7 +83,7 @@ pub enum Body {
 #[derive(Debug, Clone)]
 pub struct Call {
     pub info: CallInfo,
-    pub(crate) stage: Stage,
+    pub stage: Stage,
     pub approval: Option<(Verdict, Decider, Scope)>,
     pub output: String,
     pub exit_code: Option<i32>,

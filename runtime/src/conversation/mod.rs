@@ -36,7 +36,7 @@ pub enum News {
 pub struct Prompt {
     pub number: u64,
     /// The call that it is about.
-    pub(crate) item: Item,
+    pub item: Item,
     pub asked: Asked,
 }
 

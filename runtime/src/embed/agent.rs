@@ -11,7 +11,7 @@ use rollbook_trace::event::Event;
 use rollbook_trace::{CallId, Store, Trace};
 use rollbook_core::log::Log;
 use serde_json::json;
-use rollbook_machine::{Setup, Surroundings, tool};
+use rollbook_machine::{Setup, Surroundings, tool, router};
 use rollbook_core::build;
 
 use super::commands::Commands;
@@ -321,7 +321,7 @@ impl Agent {
             found.memory = crate::memory_file::recall(&self.home).map_err(|warning| warnings.push(warning)).ok();
         }
         let shells =
-            self.variable("SHELL").filter(|shell| tool::is_shell(shell)).into_iter().chain([Path::new("/bin/bash")]);
+            self.variable("SHELL").filter(|shell| router::is_shell(shell)).into_iter().chain([Path::new("/bin/bash")]);
         let surroundings = build!(Surroundings {
             cwd,
             shell: shells.filter(|shell| shell.is_file()).find_map(Path::to_str).unwrap_or("/bin/sh").to_owned(),

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::{Memory, Notes, Setback, answer};
-use crate::memory_file::{FILE, MOST_BYTES, mask, self};
+use crate::memory_file::{FILE, MAX_BYTES, mask, self};
 use crate::{Agent, Result};
 
 /// How many turns the model gets to make a draft that holds.
@@ -32,7 +32,7 @@ impl Memory {
         self.folder.replace(&draft.join(FILE), old.as_bytes())?;
         let offered = new.iter().map(listed).collect::<String>();
         let mut prompt = format!(
-            "{FILE} may have {MOST_BYTES} bytes. It now reads:\n\n{old}\nThe new notes, the earliest first:\n{offered}"
+            "{FILE} may have {MAX_BYTES} bytes. It now reads:\n\n{old}\nThe new notes, the earliest first:\n{offered}"
         );
 
         let keeper = agent.for_memory(&draft, include_str!("../prompts/consolidate.md"), &["apply_patch"]);
@@ -74,8 +74,8 @@ fn listed(notes: &Notes) -> String {
 
 /// Whether `draft` may replace `old`: it fits, each new fact cites a note, and what the user wrote is still there.
 fn judge(draft: &str, old: &str, offered: &str) -> Result<(), String> {
-    if draft.len() > MOST_BYTES {
-        return Err(format!("it has {} bytes, and may have {MOST_BYTES}", draft.len()));
+    if draft.len() > MAX_BYTES {
+        return Err(format!("it has {} bytes, and may have {MAX_BYTES}", draft.len()));
     }
     let facts = |text| -> BTreeSet<_> {
         str::lines(text).map(str::trim).filter(|it| !it.is_empty() && !it.starts_with('#')).collect()

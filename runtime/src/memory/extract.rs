@@ -9,8 +9,8 @@ use crate::memory_file::mask;
 use crate::{Agent, Error, Result};
 
 /// How much of a session is read, where the model's window is not smaller.
-const MOST_TOKENS: u64 = 40_000;
-const MOST_NOTES: usize = 20;
+const MAX_TOKENS: u64 = 40_000;
+const MAX_NOTES: usize = 20;
 const NOTE_TOKENS: u64 = 150;
 
 #[derive(Deserialize)]
@@ -36,7 +36,7 @@ impl Memory {
         if !summary.resumable {
             return Err(Error::Foreign { agent: summary.agent });
         }
-        let room = agent.settings().compaction_limit().map_or(MOST_TOKENS, |limit| MOST_TOKENS.min(limit / 2));
+        let room = agent.settings().compaction_limit().map_or(MAX_TOKENS, |limit| MAX_TOKENS.min(limit / 2));
         let shown = digest::of(&trace, room);
         let prompt: String = shown.values().map(|line| format!("{line}\n")).collect();
 
@@ -61,7 +61,7 @@ impl Memory {
         let read = |answer: String| {
             let Answer { notes } = serde_json::from_str(layout::unfenced(&answer))
                 .map_err(|_| "the model's answer is not the JSON that it was asked for")?;
-            notes.into_iter().take(MOST_NOTES).map(note).collect()
+            notes.into_iter().take(MAX_NOTES).map(note).collect()
         };
         let notes = match answer(turn).and_then(read) {
             Ok(notes) => notes,

@@ -116,16 +116,20 @@ fn the_repositories_below_a_folder_are_those_of_the_turn_s_start() {
     fs::write(site.project.join("c/cache/.git"), "").unwrap();
     symlink(site.project.join("a"), site.project.join("link")).unwrap();
     let clones = Clones::below(&site.project);
+    // Another program may have left such a name in the temporary folder.
+    let protected = |clones: &Clones| {
+        clones.protected().unwrap().into_iter().filter(|path| path.starts_with(&site.top)).collect::<Vec<_>>()
+    };
     let before = ["a/b/.git", "c/.git", "c/../store/modules/c"].map(|path| site.project.join(path));
-    assert_eq!(clones.protected().unwrap(), before);
+    assert_eq!(protected(&clones), before);
 
     fs::rename(site.project.join(".git"), site.project.join("store/.git")).unwrap();
     clones.begin_turn();
-    assert_eq!(clones.protected().unwrap(), before);
+    assert_eq!(protected(&clones), before);
     clones.end_turn();
     assert!(clones.protected().unwrap().contains(&site.project.join("store/.git")));
     assert_eq!(
-        Clones::below(&site.project.join("store/modules")).protected().unwrap(),
+        protected(&Clones::below(&site.project.join("store/modules"))),
         [site.project.join("store/.git")]
     );
 }

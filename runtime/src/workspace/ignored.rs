@@ -11,7 +11,7 @@ use rustix::fs::{self, FileType, Mode, OFlags};
 use super::stamp::Seen;
 
 pub(super) const IGNORE_FILE: &str = ".gitignore";
-const MOST_BYTES: u64 = 1 << 20;
+const MAX_BYTES: u64 = 1 << 20;
 
 /// The rules in force in one folder. The last that has a verdict wins.
 #[derive(Clone, Default)]
@@ -52,7 +52,7 @@ impl RuleFile {
         if seen.is_some_and(|seen| seen.stamp.kind == FileType::RegularFile)
             && let Ok(file) = fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())
         {
-            let _ = File::from(file).take(MOST_BYTES).read_to_end(&mut bytes);
+            let _ = File::from(file).take(MAX_BYTES).read_to_end(&mut bytes);
         }
         Self { seen, text: String::from_utf8_lossy(&bytes).into_owned() }
     }

@@ -23,7 +23,7 @@ use crate::{Snapshots, Secrets};
 
 /// Starting a thread costs about as much as a hundred `stat`s.
 const FILES_FOR_A_THREAD: usize = 2_000;
-const MOST_THREADS: usize = 8;
+const MAX_THREADS: usize = 8;
 
 pub(super) struct Scanner {
     root: PathBuf,
@@ -169,7 +169,7 @@ impl Scanner {
 
     fn stale(&self) -> Vec<PathBuf> {
         let all: Vec<_> = self.folders.iter().collect();
-        let cores = || std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
         let threads =
             if self.count < 2 * FILES_FOR_A_THREAD { 1 } else { cores().min(self.count / FILES_FOR_A_THREAD) };
         let share = |thread: usize| -> Vec<PathBuf> {

@@ -28,7 +28,7 @@ use crate::sandbox::{Jail, Writes};
 const VARIABLES: [&str; 7] = ["HOME", "LANG", "LOGNAME", "PATH", "TERM", "TZ", "USER"];
 const PATCH_HEADERS: [&str; 4] = ["*** Add File:", "*** Update File:", "*** Delete File:", "*** Move to:"];
 /// A larger file is not read back.
-const MOST_FILE_BYTES: u64 = 256 << 20;
+const MAX_FILE_BYTES: u64 = 256 << 20;
 
 /// A command from a recording.
 #[derive(Debug, Clone)]
@@ -173,7 +173,7 @@ impl Scratch {
             FileType::Directory => return None,
             FileType::Symlink => (Kind::Link, fs::readlinkat(&folder, name, []).ok().map(|it| it.into_bytes())),
             FileType::RegularFile => {
-                (Kind::File, look::read(&folder, name, size.min(MOST_FILE_BYTES), MOST_FILE_BYTES).ok())
+                (Kind::File, look::read(&folder, name, size.min(MAX_FILE_BYTES), MAX_FILE_BYTES).ok())
             }
             _ => (Kind::Special, None),
         };

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use crate::support::{ROLLBOOK, command_in, timed};
 
-const MOST_RATIO: f64 = 2.0;
+const MAX_RATIO: f64 = 2.0;
 const ROUNDS: usize = 15;
 
 pub(crate) fn run() -> ExitCode {
@@ -40,7 +40,7 @@ pub(crate) fn run() -> ExitCode {
         let found: Value = serde_json::from_slice(&printed).expect("JSON");
         assert_eq!(found["first"]["request"], steps / 2 + 2, "{}", found["first"]);
         assert_eq!(found["differences"].as_array().map(Vec::len), Some(2));
-        holds &= diff <= MOST_RATIO * read;
+        holds &= diff <= MAX_RATIO * read;
     }
     if holds { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use crate::support::{ROLLBOOK, command_in, size, timed};
 
 const STEPS: [usize; 3] = [100, 1_000, 10_000];
-const MOST_GROWTH: f64 = 15.0;
+const MAX_GROWTH: f64 = 15.0;
 const WORDS: [&str; 8] = ["parse", "load", "merge", "index", "token", "cache", "route", "queue"];
 
 pub(crate) fn run() -> ExitCode {
@@ -20,7 +20,7 @@ pub(crate) fn run() -> ExitCode {
     for (row, name) in ["store, kB", "replay, ms", "replay peak, MB"].into_iter().enumerate() {
         let (short, medium, long) = (short[row], medium[row], long[row]);
         println!("{name:18}{short:12.1}{medium:12.1}{long:12.1}{:8.1}x{:8.1}x", medium / short, long / medium);
-        holds &= (medium / short).max(long / medium) <= MOST_GROWTH;
+        holds &= (medium / short).max(long / medium) <= MAX_GROWTH;
     }
     if holds { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

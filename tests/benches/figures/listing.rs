@@ -9,7 +9,7 @@ use std::time::Duration;
 use crate::support::{ROLLBOOK, command_in, timed};
 
 const SESSIONS: [usize; 2] = [1_000, 10_000];
-const MOST_GROWTH: f64 = 2.0;
+const MAX_GROWTH: f64 = 2.0;
 const ROUNDS: usize = 31;
 
 pub(crate) fn run() -> ExitCode {
@@ -36,7 +36,7 @@ pub(crate) fn run() -> ExitCode {
     };
     measure("with no catalog (no target)", 5, |store| drop(std::fs::remove_dir_all(store.join("home/catalog"))));
     let growths = [measure("nothing new", ROUNDS, |_| {}), measure("after a new session", ROUNDS, new_session)];
-    if growths.iter().all(|growth| *growth <= MOST_GROWTH) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if growths.iter().all(|growth| *growth <= MAX_GROWTH) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 /// Copies of one session, under names like those that a run gives.

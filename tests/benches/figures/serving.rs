@@ -19,8 +19,8 @@ use serde_json::{Value, json};
 
 use crate::support::{ROLLBOOK, command_in, median};
 
-const MOST_ADDED_MS: f64 = 2.0;
-const LEAST_SPEEDUP: f64 = 2.0;
+const MAX_ADDED_MS: f64 = 2.0;
+const MIN_SPEEDUP: f64 = 2.0;
 const SAMPLES: usize = 301;
 const STREAMS: usize = 100;
 const CHUNKS: usize = 200;
@@ -122,10 +122,10 @@ fn first_byte() -> bool {
     let [direct, recorded] = routes.map(|(_, times)| median(times));
     println!("First byte of a 100 KB request, the median of {SAMPLES}");
     println!(
-        "  direct {direct:.2} ms, recorded {recorded:.2} ms: {:.2} ms added (at most {MOST_ADDED_MS})",
+        "  direct {direct:.2} ms, recorded {recorded:.2} ms: {:.2} ms added (at most {MAX_ADDED_MS})",
         recorded - direct
     );
-    recorded - direct < MOST_ADDED_MS
+    recorded - direct < MAX_ADDED_MS
 }
 
 /// The texts and the calls' names in a streamed answer that completed.
@@ -244,8 +244,8 @@ fn throughput(aimock: &Path, conversations: usize) -> bool {
         "A conversation of {STEPS} streamed requests of {size} kB on average, {CLIENTS} clients, the median of {ROUNDS} rounds"
     );
     println!(
-        "  aimock {theirs:.0} a second, rollbook serve {ours:.0}: {:.2}x (at least {LEAST_SPEEDUP})",
+        "  aimock {theirs:.0} a second, rollbook serve {ours:.0}: {:.2}x (at least {MIN_SPEEDUP})",
         ours / theirs
     );
-    ours / theirs >= LEAST_SPEEDUP
+    ours / theirs >= MIN_SPEEDUP
 }

@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 
 use crate::support::{ROLLBOOK, command_in, size, timed};
 
-const MOST_BYTES: u64 = 10_000;
-const MOST_SECONDS: f64 = 60.0;
+const MAX_BYTES: u64 = 10_000;
+const MAX_SECONDS: f64 = 60.0;
 const OUTPUT_BYTES: u64 = 4096;
 
 pub(crate) fn run() -> ExitCode {
@@ -39,7 +39,7 @@ pub(crate) fn run() -> ExitCode {
         let (seconds, left) = (elapsed.as_secs_f64(), size(&folder.join("out.jsonl")));
         let (before, ratio) = (size(&folder.join("in.jsonl")) as f64 / 1e6, seconds / reading.as_secs_f64());
         println!("{name:14}{before:8.0}{seconds:9.1}{:>8}{left:10}{ratio:9.1}x", report["trials"].to_string());
-        holds &= left < MOST_BYTES && seconds <= MOST_SECONDS;
+        holds &= left < MAX_BYTES && seconds <= MAX_SECONDS;
         holds &= String::from_utf8_lossy(&checked.stdout).contains("result-has-call");
     }
     if holds { ExitCode::SUCCESS } else { ExitCode::FAILURE }

@@ -13,7 +13,7 @@ use crate::support::{ROLLBOOK, command_in, median, size, timed};
 
 const FILES: usize = 20_000;
 const STEPS: usize = 41;
-const MOST_RATIO: f64 = 2.0;
+const MAX_RATIO: f64 = 2.0;
 
 pub(crate) fn run() -> ExitCode {
     let files = std::env::var("FILES").map_or(FILES, |files| files.parse().expect("FILES is a number"));
@@ -56,7 +56,7 @@ pub(crate) fn run() -> ExitCode {
         whole.left_out == 0 && with.snapshots().count() == 1,
         "all files are in one snapshot, and there is no other"
     );
-    if snapshot <= MOST_RATIO * status { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if snapshot <= MAX_RATIO * status { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 /// Source files of about 2 KB, ten in a folder, beside some that are ignored.

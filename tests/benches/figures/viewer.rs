@@ -15,8 +15,8 @@ use crate::support::{ROLLBOOK, command_in, size, timed};
 const EVENTS: usize = 10_000;
 /// A step is a request and its command, which log at least this many events.
 const EVENTS_A_STEP: usize = 7;
-const MOST_OPEN_MS: f64 = 2_000.0;
-const MOST_FRAME_MS: f64 = 33.0;
+const MAX_OPEN_MS: f64 = 2_000.0;
+const MAX_FRAME_MS: f64 = 33.0;
 
 pub(crate) fn run() -> ExitCode {
     let wanted = std::env::var("EVENTS").map_or(EVENTS, |events| events.parse().expect("EVENTS is a number"));
@@ -34,7 +34,7 @@ pub(crate) fn run() -> ExitCode {
 
     println!("{events} events, a page of {:.1} MB", size(&folder.path().join("page.html")) as f64 / 1e6);
     println!("{:32}{write:8.0} ms\n{:32}{open:8.0} ms", "writing the page", "drawing it in Chromium");
-    let judged = [("both", write + open, MOST_OPEN_MS), ("frame in a scroll, 95th of 100", frame, MOST_FRAME_MS)];
+    let judged = [("both", write + open, MAX_OPEN_MS), ("frame in a scroll, 95th of 100", frame, MAX_FRAME_MS)];
     for (name, ms, most) in judged {
         println!("{name:32}{ms:8.0} ms{:8.2}x the target of {most} ms", ms / most);
     }

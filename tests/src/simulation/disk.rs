@@ -15,7 +15,7 @@ const SECTOR_BYTES: usize = 512;
 const HEADER_BYTES: usize = 16;
 const EVENT_FRAME: u8 = 1;
 /// A log of this size has a writer that never stops deciding.
-const MOST_BYTES: usize = 64 << 20;
+const MAX_BYTES: usize = 64 << 20;
 
 #[derive(Clone)]
 pub(super) struct Disk(Arc<Mutex<State>>);
@@ -144,7 +144,7 @@ impl State {
 impl Medium for Disk {
     fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
         let mut state = self.state();
-        assert!(state.bytes.len() < MOST_BYTES, "the log grows without end");
+        assert!(state.bytes.len() < MAX_BYTES, "the log grows without end");
         if std::mem::take(&mut state.sync_is_owed) {
             state.settle();
         }

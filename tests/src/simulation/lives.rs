@@ -16,7 +16,7 @@ use super::world::Simulated;
 use super::{Bug, History, Options, Oracle, bugs, reached};
 
 /// A session that has not ended after this many steps never will.
-const MOST_STEPS: u32 = 20_000;
+const MAX_STEPS: u32 = 20_000;
 
 pub(super) struct Lives {
     rng: Rng,
@@ -175,7 +175,7 @@ impl User<'_, '_> {
             turns -= 1;
             if self.rng.bool() { self.driver.proceed()? } else { self.say("Try another way")? }
         }
-        for _ in 0..MOST_STEPS {
+        for _ in 0..MAX_STEPS {
             match (self.driver.is_busy(), self.rng.u16(0..400)) {
                 (_, 0..6) if dies => return Ok(()),
                 (_, 300..) if dies && self.driver.world().is_deep_in_work() => return Ok(()),

@@ -11,13 +11,13 @@ use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
 
-const LEAST_BYTES: usize = 16 << 10;
+const MIN_BYTES: usize = 16 << 10;
 const USUAL_BYTES: usize = 64 << 10;
-const MOST_BYTES: usize = 256 << 10;
+const MAX_BYTES: usize = 256 << 10;
 /// A string of this size or more is cut out of its line.
 const LONG_BYTES: usize = 16 << 10;
 /// All that one cut depends on.
-const WINDOW_BYTES: usize = MOST_BYTES + LONG_BYTES;
+const WINDOW_BYTES: usize = MAX_BYTES + LONG_BYTES;
 /// A longer line is searched for stamps in parts, so that it need not fit in memory.
 const LINE_BYTES: u64 = 1 << 20;
 const STAMP_BYTES: usize = 64;
@@ -114,7 +114,7 @@ fn stamp_after(key: &Finder<'_>, line: &[u8]) -> Option<Range<usize>> {
 }
 
 fn by_content(bytes: &[u8]) -> usize {
-    fastcdc::v2020::FastCDC::new(bytes, LEAST_BYTES, USUAL_BYTES, MOST_BYTES).cut(0, bytes.len()).1
+    fastcdc::v2020::FastCDC::new(bytes, MIN_BYTES, USUAL_BYTES, MAX_BYTES).cut(0, bytes.len()).1
 }
 
 /// The line ends, and the quotes that no backslash comes before.

@@ -13,7 +13,7 @@ use crate::{Call, CallId, Content, Entry, Inference, Payload, Seq, Thread, Threa
 
 const SCHEMA: &str = "ATIF-v1.7";
 /// Sub-agents are nested, and JSON parsers stop at about twice this depth.
-const MOST_LEVELS: usize = 32;
+const MAX_LEVELS: usize = 32;
 /// ATIF names images by path, so they go under `extra` as URLs, and this takes their place in the text.
 const IMAGE: &str = "[image]";
 
@@ -68,8 +68,8 @@ fn sparse(mut object: Value) -> Value {
 
 impl<'a> Writer<'a> {
     fn trajectory(&mut self, thread: &Thread, level: usize) -> Result<Value> {
-        if level > MOST_LEVELS {
-            let cause = std::io::Error::other(format!("its sub-agents nest more than {MOST_LEVELS} deep"));
+        if level > MAX_LEVELS {
+            let cause = std::io::Error::other(format!("its sub-agents nest more than {MAX_LEVELS} deep"));
             return Err(cause).doing("export", self.trace.path());
         }
         let session = self.trace.session();

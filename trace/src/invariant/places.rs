@@ -6,7 +6,7 @@ use crate::Seq;
 use crate::event::Place;
 
 /// No lookup adds up more steps than this.
-const MOST_STEPS: usize = 1024;
+const MAX_STEPS: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct Places {
@@ -22,7 +22,7 @@ impl Places {
     pub(super) fn push(&mut self, place: Option<Place>) {
         let step = std::mem::replace(&mut self.last, place)
             .zip(place)
-            .filter(|(last, place)| last.file == place.file && !self.steps.len().is_multiple_of(MOST_STEPS))
+            .filter(|(last, place)| last.file == place.file && !self.steps.len().is_multiple_of(MAX_STEPS))
             .and_then(|(last, place)| i8::try_from(place.line.checked_signed_diff(last.line)?).ok());
         if step.is_none() {
             self.anchors.push((self.steps.len(), place));

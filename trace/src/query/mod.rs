@@ -234,8 +234,8 @@ located!(Thread, Turn, Inference, Call, Approval);
 
 /// The start of `text`, on one line.
 pub(crate) fn excerpt(text: &str) -> String {
-    const MOST_BYTES: usize = 120;
+    const MAX_BYTES: usize = 120;
     let text = text.trim();
-    let start = &text[..text.floor_char_boundary(MOST_BYTES)];
+    let start = &text[..text.floor_char_boundary(MAX_BYTES)];
     start.split_whitespace().collect::<Vec<_>>().join(" ") + if start.len() < text.len() { "…" } else { "" }
 }

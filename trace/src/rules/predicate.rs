@@ -17,8 +17,8 @@ use super::types::{Checker, MATCHES, Mistake};
 use crate::Query;
 use crate::query::excerpt;
 
-const MOST_DEPTH: u16 = 24;
-const MOST_BYTES: usize = 8192;
+const MAX_DEPTH: u16 = 24;
+const MAX_BYTES: usize = 8192;
 const NOT_RECORDED: &str = "not recorded";
 
 static STANDARD: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
@@ -56,7 +56,7 @@ impl From<crate::NotRecorded> for Undecided {
 
 pub(super) type Truth = Result<bool, Undecided>;
 
-/// In a debug build, parsing or evaluating [`MOST_DEPTH`] levels takes more stack than a test's thread has.
+/// In a debug build, parsing or evaluating [`MAX_DEPTH`] levels takes more stack than a test's thread has.
 pub(super) fn on_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     const STACK_BYTES: usize = 64 << 20;
     std::thread::scope(|scope| {
@@ -73,14 +73,14 @@ impl Predicate {
 
     fn parse_here(source: &str, kinds: &[Kind]) -> Result<Self, Invalid> {
         let whole = |problem: String| Invalid { line: 0, problem };
-        if source.trim().is_empty() || source.len() > MOST_BYTES {
-            return Err(whole(format!("an expression needs from 1 to {MOST_BYTES} bytes")));
+        if source.trim().is_empty() || source.len() > MAX_BYTES {
+            return Err(whole(format!("an expression needs from 1 to {MAX_BYTES} bytes")));
         }
-        let parser = cel::parser::Parser::new().max_recursion_depth(MOST_DEPTH);
+        let parser = cel::parser::Parser::new().max_recursion_depth(MAX_DEPTH);
         let (mut expression, places) = parser.parse_with_source_info(source).map_err(|errors| {
             let Some(error) = errors.errors.first() else { return whole("this is not CEL".into()) };
             if errors.errors.iter().any(|error| error.msg.contains("Recursion limit")) {
-                return whole(format!("an expression may nest {MOST_DEPTH} levels deep; split the rule"));
+                return whole(format!("an expression may nest {MAX_DEPTH} levels deep; split the rule"));
             }
             // The parser's list of what it expected is in its grammar's own terms.
             let cause = error.msg.trim_start_matches("Syntax error: ").split(" expecting {").next();

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::{Finding, Node, OwnerGraph, Query, Seq, Trace};
 
 /// More offenders than this are only counted.
-const MOST_SHOWN: usize = 10;
+const MAX_SHOWN: usize = 10;
 
 /// A failed assertion that is being put into words, for writing assertions of one's own.
 #[derive(Debug)]
@@ -74,24 +74,24 @@ impl Failure {
                 if this.commands.is_empty() { this.command(trace, "check", "") } else { this }
             }
         };
-        if self.offenders <= MOST_SHOWN { self.note(&finding.advice) } else { self }
+        if self.offenders <= MAX_SHOWN { self.note(&finding.advice) } else { self }
     }
 
     /// Says whether there is room to show it.
     fn start_offender(&mut self, title: String) -> bool {
         self.offenders += 1;
-        if self.offenders <= MOST_SHOWN {
+        if self.offenders <= MAX_SHOWN {
             self.lines.extend([String::new(), title]);
         }
-        self.offenders <= MOST_SHOWN
+        self.offenders <= MAX_SHOWN
     }
 }
 
 impl std::fmt::Display for Failure {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let mut lines = self.lines.clone();
-        if self.offenders > MOST_SHOWN {
-            lines.extend([String::new(), format!("and {} more", self.offenders - MOST_SHOWN)]);
+        if self.offenders > MAX_SHOWN {
+            lines.extend([String::new(), format!("and {} more", self.offenders - MAX_SHOWN)]);
         }
         if !self.commands.is_empty() {
             lines.extend([String::new(), "To look further:".into()]);

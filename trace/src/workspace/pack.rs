@@ -14,7 +14,7 @@ use crate::event::{BlobName, Part};
 
 /// A pack ends after one path in this many, or at this size.
 const USUAL_ENTRIES: u32 = 512;
-const MOST_PACK_BYTES: usize = 4 << 20;
+const MAX_PACK_BYTES: usize = 4 << 20;
 /// So many files of a step get a blob each, which makes content that comes back cost nothing.
 const FILES_ALONE: usize = 32;
 /// The next session is likely to start from the same files, so even small blobs of a whole snapshot are shared.
@@ -52,7 +52,7 @@ impl Packer {
         entry.encode(&mut self.listing);
         self.content.extend_from_slice(content);
         let ends_pack = crc32fast::hash(entry.path.as_os_str().as_bytes()).is_multiple_of(USUAL_ENTRIES);
-        if ends_pack || self.content.len() >= MOST_PACK_BYTES { self.end_pack() } else { Ok(()) }
+        if ends_pack || self.content.len() >= MAX_PACK_BYTES { self.end_pack() } else { Ok(()) }
     }
 
     /// The parts for the event, and the blobs that they name.

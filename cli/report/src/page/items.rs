@@ -104,9 +104,9 @@ impl Items {
 
 /// A result without the chunk id and times above a command's output, which would fill its summary.
 fn below_heading<'a>(kind: &ItemKind, text: &'a str) -> &'a str {
-    const MOST_HEADING_BYTES: usize = 300;
+    const MAX_HEADING_BYTES: usize = 300;
     match (kind, text.split_once("\nOutput:\n")) {
-        (ItemKind::Result(_), Some((heading, output))) if heading.len() < MOST_HEADING_BYTES && !output.is_empty() => {
+        (ItemKind::Result(_), Some((heading, output))) if heading.len() < MAX_HEADING_BYTES && !output.is_empty() => {
             output
         }
         _ => text,

@@ -28,9 +28,9 @@ use self::texts::Texts;
 use crate::text::bytes;
 
 /// A browser's strings end at 512 MiB, and the data is one of them.
-const MOST_DATA_BYTES: usize = 400 << 20;
+const MAX_DATA_BYTES: usize = 400 << 20;
 /// The most of a title or summary that is kept. No row is wider.
-const MOST_TITLE_BYTES: usize = 180;
+const MAX_TITLE_BYTES: usize = 180;
 
 const TEMPLATE: &str = include_str!("browser/page.html");
 const STYLE: &str = concat!(
@@ -108,7 +108,7 @@ impl Page {
         let data = Data { version: env!("CARGO_PKG_VERSION"), runs, comparison, start, cut: texts.cut(), texts };
         // With no `<` in it, nothing in the data can end its element or open a comment.
         let json = serde_json::to_string(&data)?.replace('<', "\\u003c");
-        if json.len() > MOST_DATA_BYTES {
+        if json.len() > MAX_DATA_BYTES {
             return Err(Error::TooLarge { size: json.len() as u64 });
         }
         Ok(Self { json, cut: data.cut })
@@ -144,8 +144,8 @@ fn script() -> String {
 }
 
 fn brief(mut text: String) -> String {
-    if text.len() > MOST_TITLE_BYTES {
-        text.truncate(text.floor_char_boundary(MOST_TITLE_BYTES));
+    if text.len() > MAX_TITLE_BYTES {
+        text.truncate(text.floor_char_boundary(MAX_TITLE_BYTES));
         text.push('…');
     }
     text

@@ -11,12 +11,12 @@ use serde::Serialize;
 use crate::text::bytes;
 
 /// A shorter JSON string stays where it is.
-const LEAST_SHARED_BYTES: usize = 80;
+const MIN_SHARED_BYTES: usize = 80;
 /// A text that ends in another of at least this size shares it, if no more than this comes before.
 const ENDING_BYTES: usize = 512;
 /// The most of one text that a page holds. It is halved whenever all of them together exceed [`BUDGET_BYTES`].
-const MOST_BYTES: usize = 2 << 20;
-const LEAST_MOST_BYTES: usize = 512;
+const MAX_BYTES: usize = 2 << 20;
+const MIN_MOST_BYTES: usize = 512;
 const BUDGET_BYTES: usize = 96 << 20;
 
 /// A position in the table.
@@ -71,7 +71,7 @@ pub(super) struct Texts {
 
 impl Texts {
     pub(super) fn new() -> Self {
-        Self::within(MOST_BYTES, BUDGET_BYTES)
+        Self::within(MAX_BYTES, BUDGET_BYTES)
     }
 
     fn within(most: usize, room: usize) -> Self {
@@ -89,7 +89,7 @@ impl Texts {
         let id = TextId(self.table.len());
         self.table.push(entry);
         self.known.insert(digest, id);
-        while self.used > self.room && self.most > LEAST_MOST_BYTES {
+        while self.used > self.room && self.most > MIN_MOST_BYTES {
             self.most /= 2;
             self.used = self.table.iter_mut().map(|text| text.fit(self.most)).sum();
         }
@@ -134,7 +134,7 @@ impl Texts {
         if !json.starts_with(['{', '[']) {
             return None;
         }
-        let long: Vec<_> = strings(json).filter(|range| range.len() >= LEAST_SHARED_BYTES).collect();
+        let long: Vec<_> = strings(json).filter(|range| range.len() >= MIN_SHARED_BYTES).collect();
         // What is left cannot be cut.
         if json.len() - long.iter().map(ExactSizeIterator::len).sum::<usize>() > self.most {
             return None;

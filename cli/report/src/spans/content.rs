@@ -10,7 +10,7 @@ use super::objects::Attributes;
 /// The most that is kept of one text.
 const TEXT_BYTES: usize = 16 << 10;
 /// The most items that one request's span lists. The latest are kept.
-const MOST_ITEMS: usize = 64;
+const MAX_ITEMS: usize = 64;
 
 pub(super) struct Contents<'a> {
     trace: &'a Trace,
@@ -47,7 +47,7 @@ impl<'a> Contents<'a> {
     /// A request lists only what came after the model last spoke, or spans would grow with the square of a session.
     fn exchange(&mut self, inference: &Inference, attributes: &mut Attributes) {
         let items = self.trace.session().threads.get(&inference.thread).map_or(&[][..], |thread| &thread.items);
-        let seen = inference.context.positions().skip(inference.context.len().saturating_sub(MOST_ITEMS));
+        let seen = inference.context.positions().skip(inference.context.len().saturating_sub(MAX_ITEMS));
         let seen: Vec<&Item> = seen.filter_map(|at| Some(&items.get(at)?.item)).collect();
         let new = seen.rsplit(|item| matches!(item.origin, Origin::Model(_))).next().unwrap_or_default();
         // A reviewer is not shown its thread's context.

@@ -1,6 +1,7 @@
-//! Numbers, sizes and times, as people read them.
+//! Numbers, sizes, times and quotations, as people read them.
 
 use rollbook_trace::Timestamp;
+use rollbook_core::secret::{Finder, Masker};
 
 /// `1234567` as `1,234,567`.
 pub fn number(value: u64) -> String {
@@ -43,6 +44,13 @@ pub fn date(time: Timestamp) -> String {
 
 /// The start of `text` on one line, with each run of white space as one space.
 pub fn one_line(text: &str) -> String {
-    const MOST_BYTES: usize = 1000;
-    text[..text.floor_char_boundary(MOST_BYTES)].split_whitespace().collect::<Vec<_>>().join(" ")
+    const MAX_BYTES: usize = 1000;
+    text[..text.floor_char_boundary(MAX_BYTES)].split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+/// `text` with its likely secrets replaced, for a report that quotes a session. JSON stays JSON.
+pub fn masked(text: String) -> String {
+    let mut bytes = text.into_bytes();
+    Masker::new(Finder::default()).mask(&mut bytes);
+    String::from_utf8_lossy(&bytes).into_owned()
 }

@@ -10,5 +10,5 @@ pub mod summary;
 pub mod timeline;
 
 pub use self::fold::{Depth, fold};
-pub use self::format::{bytes, count, date, duration, number, one_line};
+pub use self::format::{bytes, count, date, duration, masked, number, one_line};
 pub use self::line::{ACCENT, BAD, BOLD, DIM, GOOD, Line, PLAIN, WARN, clean, is_active};

@@ -1,10 +1,10 @@
 //! What stands above and below a timeline, or in its place: how the session ended, its turns, and where its time went.
 
-use rollbook_trace::event::{CallStatus, Outcome};
-use rollbook_trace::{Activity, InferenceId, Seq, Timing, Trace, Turn, TurnId};
+use rollbook_trace::event::Outcome;
+use rollbook_trace::{Activity, InferenceId, Seq, Timing, Trace, Turn};
 
 use super::objects::{outcome_style, place};
-use super::{DIM, Line, WARN, count, duration, one_line};
+use super::{Line, WARN, count, duration};
 
 /// `turn 1, request 2, line 16`
 pub(crate) fn whereabouts(trace: &Trace, turn: &Turn) -> String {

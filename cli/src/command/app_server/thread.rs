@@ -16,7 +16,7 @@ use super::params::{self, Choices, Creation, Interrupt, OfThread, Said, Steer};
 use super::rpc::{Message, Refusal, Request};
 use super::{Server, catalog, wire};
 use crate::agent::off_thread;
-use crate::telemetry::{self, Telemetry};
+use crate::telemetry::Telemetry;
 
 pub(super) enum Opening {
     Start,

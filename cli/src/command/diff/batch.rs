@@ -16,7 +16,7 @@ use crate::{App, Status, sessions};
 
 /// How many entries of a list, and lines of a change, are printed unless all are asked for.
 const MOST: usize = 5;
-const MOST_LINES: usize = 6;
+const MAX_LINES: usize = 6;
 
 #[derive(clap::Args)]
 pub(super) struct Options {
@@ -190,7 +190,7 @@ fn suspect(out: &mut Out, suspect: &Suspect, rank: usize, most: usize) {
     let chance = if suspect.beyond_noise { "" } else { ", could be chance" };
     out.line(Line::from(format!("  {rank}. {}", name(suspect))).fitted(85).with(DIM, format!("  {runs}{chance}")));
     if let Some(change) = &suspect.change {
-        print_lines(out, change, 5, (most < usize::MAX).then_some(MOST_LINES));
+        print_lines(out, change, 5, (most < usize::MAX).then_some(MAX_LINES));
     }
     example(out, &suspect.example);
 }

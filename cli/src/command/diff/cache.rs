@@ -12,7 +12,7 @@ use crate::view::Out;
 use crate::{App, Status, sessions};
 
 /// How many fields are printed unless all are asked for.
-const MOST_FIELDS: usize = 3;
+const MAX_FIELDS: usize = 3;
 
 pub(super) fn run(app: &mut App, arguments: &Arguments, trace: &Trace) -> Result<Status> {
     let session = trace.session();
@@ -52,7 +52,7 @@ fn print(out: &mut Out, found: &CacheDiff, all: bool) {
             );
         }
     }
-    let shown = if all { found.changes.len() } else { found.changes.len().min(MOST_FIELDS) };
+    let shown = if all { found.changes.len() } else { found.changes.len().min(MAX_FIELDS) };
     for change in found.changes[..shown].iter().map(|it| &it.change) {
         let order = if change.order_only { ", only the order changed" } else { "" };
         out.fitted(Line::styled(DIM, format!("  {}{order}:", change.field)));

@@ -6,14 +6,14 @@ use rollbook_report::text::{BAD, DIM, GOOD, Line, PLAIN, count};
 use crate::view::Out;
 
 /// How many lines of a change are printed unless all are asked for.
-const MOST_LINES: usize = 12;
+const MAX_LINES: usize = 12;
 /// In a line longer than this, the changed words are bracketed, and only `AROUND_CHARS` are kept on each side of them.
 const SHORT_CHARS: usize = 60;
 const AROUND_CHARS: usize = 30;
 
 /// Prints the start of `change`, this many columns in.
 pub(super) fn print_change(out: &mut Out, change: &Change, indent: usize) {
-    print_lines(out, change, indent, Some(MOST_LINES));
+    print_lines(out, change, indent, Some(MAX_LINES));
 }
 
 /// The same with at most this many lines, or with all of them uncut.

@@ -18,7 +18,7 @@ use crate::{App, Status, sessions};
 /// The file in the store's folder whose normalisers always apply.
 const OWN_NORMALISERS: &str = "normalisers.toml";
 /// How many sessions of a folder are named when one was wanted.
-const MOST_LISTED: usize = 20;
+const MAX_LISTED: usize = 20;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -114,7 +114,7 @@ fn source(app: &mut App, name: &str) -> Result<Source> {
         Some(source) if found.is_empty() => Ok(source),
         last => {
             found.extend(last);
-            let listed = found.iter().take(MOST_LISTED).map(|it| format!("{}  {}", it.id(), it.path().display()));
+            let listed = found.iter().take(MAX_LISTED).map(|it| format!("{}  {}", it.id(), it.path().display()));
             let failure = Failure::new(format!("{name} holds {} sessions", found.len())).details(listed);
             Err(failure.hint("give the file of one, or compare two folders of runs with `--batch`"))
         }

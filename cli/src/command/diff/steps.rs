@@ -10,8 +10,8 @@ use rollbook_report::text::{BAD, BOLD, DIM, GOOD, Line, WARN, count};
 use crate::view::Out;
 
 /// How many aligned steps are printed unless all are asked for, and how many calls are named in a line.
-const MOST_ROWS: usize = 14;
-const MOST_NAMED: usize = 3;
+const MAX_ROWS: usize = 14;
+const MAX_NAMED: usize = 3;
 const COLUMN: usize = 54;
 
 pub(super) fn print(out: &mut Out, diff: &Diff, traces: [&Trace; 2], all: bool) {
@@ -40,7 +40,7 @@ pub(super) fn print(out: &mut Out, diff: &Diff, traces: [&Trace; 2], all: bool) 
         ));
         lines.extend(Table { diff, traces, all }.lines(other, 0));
     }
-    let more = if all { 0 } else { lines.len().saturating_sub(MOST_ROWS) };
+    let more = if all { 0 } else { lines.len().saturating_sub(MAX_ROWS) };
     lines.truncate(lines.len() - more);
     lines.into_iter().for_each(|line| out.fitted(line));
     if more > 0 {
@@ -68,7 +68,7 @@ fn before(diff: &Diff, rows: &[Row], trace: &Trace) -> Option<String> {
         inputs.iter().filter(|(cause, _, gap)| is_same(*cause) && compared(gap)).map(|it| it.1.into()).collect();
     let alike: Vec<_> = rows.iter().filter(|row| row.mark == Mark::Same).cloned().collect();
     match calls(&alike, trace).as_slice() {
-        calls if calls.len() <= MOST_NAMED && calls.iter().all(|call| call.call_id.len() < 12) => {
+        calls if calls.len() <= MAX_NAMED && calls.iter().all(|call| call.call_id.len() < 12) => {
             same.extend(calls.iter().map(|call| call.call_id.clone()));
         }
         calls => same.push(count(calls.len(), "call")),
@@ -80,7 +80,7 @@ fn before(diff: &Diff, rows: &[Row], trace: &Trace) -> Option<String> {
 /// `same patch to stats.py, same answer`
 fn same_after(rows: &[Row], trace: &Trace) -> Option<String> {
     let mut same: Vec<_> = match calls(rows, trace).as_slice() {
-        calls if calls.len() >= MOST_NAMED => vec![count(calls.len(), "call")],
+        calls if calls.len() >= MAX_NAMED => vec![count(calls.len(), "call")],
         calls => calls.iter().map(|call| call_title(trace, call).replacen("apply_patch: ", "patch to ", 1)).collect(),
     };
     let requests = rows.iter().filter(|row| row.kind == RowKind::Request);

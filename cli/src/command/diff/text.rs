@@ -11,9 +11,9 @@ use super::steps;
 use crate::view::Out;
 
 /// How many inputs, fields of one difference, and files are printed unless all are asked for.
-const MOST_INPUTS: usize = 5;
-const MOST_FIELDS: usize = 4;
-const MOST_FILES: usize = 8;
+const MAX_INPUTS: usize = 5;
+const MAX_FIELDS: usize = 4;
+const MAX_FILES: usize = 8;
 /// How many lines a change gets in a list.
 const LISTED_LINES: usize = 6;
 
@@ -73,7 +73,7 @@ impl Page<'_> {
             self.out.blank();
             self.out.line(Line::styled(BOLD, format!("{other} that differ:")));
         }
-        for difference in inputs.iter().take(MOST_INPUTS) {
+        for difference in inputs.iter().take(MAX_INPUTS) {
             self.out.line(format!("  {}", difference.summary()));
             self.difference(difference, 4, false);
         }
@@ -85,7 +85,7 @@ impl Page<'_> {
         }
         let of = |nature| rest().filter(|it| it.nature == nature).count();
         let unseen = [
-            (inputs.len().saturating_sub(MOST_INPUTS), "input"),
+            (inputs.len().saturating_sub(MAX_INPUTS), "input"),
             (of(Nature::Action) - usize::from(action.is_some()), "action"),
             (of(Nature::Outcome), "ending"),
             (of(Nature::Wording), "rewording"),
@@ -125,7 +125,7 @@ impl Page<'_> {
         let notes = if notes.is_empty() { String::new() } else { format!("  ({})", notes.join(", ")) };
         self.out.line(Line::from(&margin).then(title).with(DIM, notes));
 
-        let shown = if self.all { usize::MAX } else { MOST_FIELDS };
+        let shown = if self.all { usize::MAX } else { MAX_FIELDS };
         for change in difference.changes.iter().take(shown) {
             let is_plain =
                 difference.changes.len() == 1 && (change.field == "output" || change.field == difference.subject);
@@ -187,7 +187,7 @@ fn files(out: &mut Out, diff: &Diff, all: bool) {
         };
         vec![Line::from(format!("  {}", file.path)).fitted(80), Line::styled(WARN, how)]
     };
-    let shown = if all { differing.len() } else { differing.len().min(MOST_FILES) };
+    let shown = if all { differing.len() } else { differing.len().min(MAX_FILES) };
     out.table(differing[..shown].iter().map(row).collect(), &[]);
     let rest = [(differing.len() - shown, "that differ"), (diff.files.len() - differing.len(), "changed alike")];
     for (many, how) in rest.into_iter().filter(|(many, _)| *many > 0) {

@@ -10,11 +10,11 @@ use rmcp::model::{CallToolResult, ContentBlock, JsonObject};
 use rollbook_core::secret::{Finder, Masker};
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncReadExt};
+use rollbook_report::text::masked;
 
 use super::Server;
 use super::tool::Kind::{Count, Required, Switch, Text};
 use super::tool::{PAGE_BYTES, Parameter, Tool};
-use crate::sharing::masked;
 
 /// The most that is passed on of a command's errors and warnings.
 const NOTE_BYTES: u64 = 2_000;

@@ -110,8 +110,8 @@ async fn drive(
 }
 
 fn report(id: &str, (result, mut warnings): (TurnResult, Vec<String>)) -> CallToolResult {
-    const MOST_WARNINGS: usize = 5;
-    warnings.truncate(MOST_WARNINGS);
+    const MAX_WARNINGS: usize = 5;
+    warnings.truncate(MAX_WARNINGS);
     let answer = result.answer.map(|answer| match answer.floor_char_boundary(PAGE_BYTES) {
         end if end < answer.len() => {
             format!("{}\n[The answer goes on. `show` with `full` has all of it.]", &answer[..end])

@@ -14,7 +14,7 @@ use crate::view::Out;
 use crate::{App, Status, sessions};
 
 /// How many skipped calls, and how many missing files, are named.
-const MOST_NAMED: usize = 5;
+const MAX_NAMED: usize = 5;
 
 pub(super) fn run(app: &mut App, trace: &Trace, arguments: &Arguments, until: Option<Seq>) -> Result<Status> {
     let mut options = Options::default();
@@ -83,13 +83,14 @@ fn print(out: &mut Out, trace: &Trace, report: &Report, session: &sessions::One,
     named(out, "Not in the copy as it was: ", report.missing.clone());
     if let Some(divergence) = &report.divergence {
         if !has_folder {
-            out.line("The copy has no .git and no ignored files. --workspace DIR starts from a folder that has them.");
+            out.line("The copy has no .git, and no ignored or secret files but those that the session changed. \
+                 --workspace DIR starts from a folder that has them.");
         }
         out.line(format!("Next: {}", session.command("why", &divergence.event.to_string())));
     }
 }
 
 fn named(out: &mut Out, lead: &str, all: Vec<String>) {
-    let more = (all.len() > MOST_NAMED).then(|| format!("{} more; --json lists them", all.len() - MOST_NAMED));
-    all.into_iter().take(MOST_NAMED).chain(more).for_each(|it| out.line(Line::styled(WARN, lead).text(it)));
+    let more = (all.len() > MAX_NAMED).then(|| format!("{} more; --json lists them", all.len() - MAX_NAMED));
+    all.into_iter().take(MAX_NAMED).chain(more).for_each(|it| out.line(Line::styled(WARN, lead).text(it)));
 }

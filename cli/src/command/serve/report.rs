@@ -13,7 +13,7 @@ use crate::view::divergence::cause_and_sides;
 use crate::view::Out;
 
 /// How many differences of a loose run are shown. The report's file has them all.
-const MOST_DIFFERENCES: usize = 5;
+const MAX_DIFFERENCES: usize = 5;
 
 /// The file that `--report` names, if any.
 pub(super) struct ReportFile(Option<Output>);
@@ -29,7 +29,7 @@ impl ReportFile {
     pub(super) fn write(self, report: &impl serde::Serialize) -> Result<()> {
         let Some(output) = self.0 else { return Ok(()) };
         // A divergence quotes both requests, and a report is uploaded from CI.
-        let json = crate::sharing::masked(serde_json::to_string(report).map_err(Failure::new)?);
+        let json = rollbook_report::text::masked(serde_json::to_string(report).map_err(Failure::new)?);
         output.write_bytes(format!("{json}\n").as_bytes())?;
         Ok(())
     }
@@ -55,7 +55,7 @@ pub(super) fn divergence(out: &mut Out, divergence: &Divergence) {
 
 /// `told` says that its divergence was printed when it happened.
 pub(super) fn print(out: &mut Out, report: &ServeReport, session: Option<&sessions::One>, told: bool) {
-    for difference in report.differences.iter().take(MOST_DIFFERENCES) {
+    for difference in report.differences.iter().take(MAX_DIFFERENCES) {
         out.line(Line::styled(WARN, "The client differed").text(format!(" at {}", place(difference))));
         cause_and_sides(out, difference);
     }

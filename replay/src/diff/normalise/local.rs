@@ -10,7 +10,7 @@ use super::built_in::{FORK_FOLDER, Guard, IDS, TEMP_PATHS, WORKING_FOLDER};
 
 const TEMPORARY: [&str; 5] = ["/tmp/", "/var/tmp/", "/private/tmp/", "/var/folders/", "/private/var/folders/"];
 /// A shorter id, such as `run-1`, could be any word.
-const LEAST_ID_BYTES: usize = 16;
+const MIN_ID_BYTES: usize = 16;
 const DAY_MS: i64 = 86_400_000;
 
 /// One session's own ids, folder and days. The default knows none, and takes every timestamp for a time.
@@ -37,7 +37,7 @@ impl Local {
         let days = session.life.started.zip(session.life.ended).map(|(first, last)| day(first) - 1..=day(last) + 1);
         let starts = session.calls.values().filter(|call| call.command.is_some());
         Self {
-            id: Some(session.id.clone()).filter(|id| id.len() >= LEAST_ID_BYTES && *id != other.id),
+            id: Some(session.id.clone()).filter(|id| id.len() >= MIN_ID_BYTES && *id != other.id),
             cwd: cwd(session).filter(|own| own.len() > 1 && cwd(other) != Some(own)).map(String::from),
             fork_folders: Vec::new(),
             days: Some(days.unwrap_or(0..=0)),

@@ -17,7 +17,7 @@ use crate::diff::{Change, Nature, RowKind};
 /// How much the lengths of two items that tell of one output can differ by the times and ids above it.
 const HEADING_SLACK_BYTES: u64 = 2;
 /// Code cells cannot nest, but a damaged file may say that they do.
-const MOST_DEPTH: usize = 8;
+const MAX_DEPTH: usize = 8;
 
 impl<'a> Walk<'a> {
     /// Unless `compared`, the calls get rows and no differences.
@@ -64,7 +64,7 @@ impl<'a> Walk<'a> {
                 _ => {}
             }
             let nested = lens.each(calls, |side, call| call.map_or(&[][..], |call| side.nested(call)).to_vec());
-            if depth < MOST_DEPTH && nested.iter().any(|list| !list.is_empty()) {
+            if depth < MAX_DEPTH && nested.iter().any(|list| !list.is_empty()) {
                 self.calls_at(lens.each(nested, Calls::new).each_ref(), same, depth + 1);
             }
         }

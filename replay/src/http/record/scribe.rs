@@ -25,7 +25,7 @@ const BATCH_AGE: Duration = Duration::from_millis(200);
 /// A request is read only once it is this old, so that on a machine with few cores it is on its way first.
 const RIGHT_OF_WAY: Duration = Duration::from_millis(3);
 /// No more of one response is logged. The client still gets all of it.
-const MOST_RESPONSE_BYTES: usize = 256 << 20;
+const MAX_RESPONSE_BYTES: usize = 256 << 20;
 
 pub(super) enum Letter {
     /// What happened to the exchange with this number, and when.
@@ -243,10 +243,10 @@ impl Open {
         let logged = upstream::logged(headers).into_iter().map(|(name, value)| (name, self.secrets.text(value)));
         (self.exchange.status, self.exchange.headers) = (Some(status), logged.collect());
         let encoding = header(headers, "content-encoding").unwrap_or_default();
-        self.unpacker = Unpacker::new(encoding, MOST_RESPONSE_BYTES).or_else(|| {
+        self.unpacker = Unpacker::new(encoding, MAX_RESPONSE_BYTES).or_else(|| {
             // The bytes are kept as they came, so a replay must name their encoding.
             self.exchange.headers.insert("content-encoding".into(), encoding.into());
-            Unpacker::new("", MOST_RESPONSE_BYTES)
+            Unpacker::new("", MAX_RESPONSE_BYTES)
         });
         if let Subject::Model { inference, reader: Some(reader) } = &mut self.subject {
             *reader = Reader::new(reader.wire, *inference, Some(status));
@@ -261,7 +261,7 @@ impl Open {
             }
             Some(Err(cause)) => {
                 let cause = match cause.kind() {
-                    std::io::ErrorKind::FileTooLarge => format!("it is larger than {} MiB", MOST_RESPONSE_BYTES >> 20),
+                    std::io::ErrorKind::FileTooLarge => format!("it is larger than {} MiB", MAX_RESPONSE_BYTES >> 20),
                     _ => cause.to_string(),
                 };
                 (self.unpacker, self.lost) = (None, Some(format!("the rest was not logged: {cause}")));

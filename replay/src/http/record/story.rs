@@ -24,7 +24,7 @@ use super::thread::{Link, Thread};
 use crate::http::request::Members;
 
 /// A shorter text can turn up in another by chance.
-const LEAST_QUOTE_BYTES: usize = 12;
+const MIN_QUOTE_BYTES: usize = 12;
 /// Only this many of the latest threads keep their last request, for the next to be stored against.
 const WARM_THREADS: usize = 256;
 
@@ -107,7 +107,7 @@ impl Story {
     fn summary(&self, thread: &Thread, heard: &Heard<'_>) -> Option<usize> {
         let since = self.threads.iter().filter(|other| other.latest >= thread.latest);
         let answers: Vec<_> =
-            since.map(|it| it.last_answer.trim()).filter(|it| it.len() >= LEAST_QUOTE_BYTES).collect();
+            since.map(|it| it.last_answer.trim()).filter(|it| it.len() >= MIN_QUOTE_BYTES).collect();
         let is_new =
             |at: &usize| matches!(heard.items[*at].kind, ItemKind::Message(_)) && !thread.has(&heard.items[*at]);
         (0..heard.items.len()).filter(is_new).find(|at| {
@@ -134,7 +134,7 @@ impl Story {
         let gives_prompt = |input: &str| {
             let arguments: Value = serde_json::from_str(input).unwrap_or_default();
             let mut texts = arguments.as_object().into_iter().flat_map(|it| it.values()).filter_map(Value::as_str);
-            texts.any(|text| text == prompt || (text.len() >= LEAST_QUOTE_BYTES && prompt.contains(text)))
+            texts.any(|text| text == prompt || (text.len() >= MIN_QUOTE_BYTES && prompt.contains(text)))
         };
         let threads = self.threads.iter().rev().filter(|thread| parent.is_none_or(|parent| parent.id == thread.id));
         let mut calls = threads.flat_map(|thread| thread.calls.iter().rev().map(|call| (thread.id, call)));

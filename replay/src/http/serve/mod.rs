@@ -26,7 +26,7 @@ use super::{Error, Listener};
 use crate::diff::Normalisers;
 use crate::{Cause, Divergence, FakeProvider, Script};
 
-const MOST_UNKNOWN_ROUTES: usize = 100;
+const MAX_UNKNOWN_ROUTES: usize = 100;
 
 /// How a [`Server`] tells which recorded request a live one is.
 #[derive(Debug, Clone, Default)]
@@ -170,7 +170,7 @@ impl Shared {
                 let known = "the routes are POST /v1/responses, /v1/chat/completions and /v1/messages";
                 let response = refusal(wire, 404, &format!("nothing was recorded for {route}; {known}"));
                 let mut routes = self.unknown_routes.lock().unwrap_or_else(PoisonError::into_inner);
-                if routes.len() < MOST_UNKNOWN_ROUTES {
+                if routes.len() < MAX_UNKNOWN_ROUTES {
                     routes.insert(route);
                 }
                 response

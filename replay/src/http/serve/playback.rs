@@ -17,7 +17,7 @@ use crate::{Cause, Divergence};
 
 /// How much longer than in the recording a related thread may take over its next request.
 const PATIENCE: Duration = Duration::from_secs(2);
-const MOST_WAIT: Duration = Duration::from_secs(60);
+const MAX_WAIT: Duration = Duration::from_secs(60);
 /// The most time that a client is given to act on a related thread's answer before it gets a sub-agent's.
 const HEAD_START: Duration = Duration::from_millis(300);
 
@@ -143,7 +143,7 @@ impl Playback {
                 let _ = changes.changed().await;
             }
         };
-        if tokio::time::timeout(took.min(MOST_WAIT) + PATIENCE, wait).await.is_err() {
+        if tokio::time::timeout(took.min(MAX_WAIT) + PATIENCE, wait).await.is_err() {
             self.keeps_order.send_replace(false);
         }
         let is_child = session.threads.get(&own).is_some_and(|thread| thread.parent.is_some());

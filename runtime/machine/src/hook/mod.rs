@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::SettingError;
 
 pub(crate) use self::input::ToolUse;
-const USUAL_TIMEOUT_MS: u64 = 60_000;
+const DEFAULT_TIMEOUT_MS: u64 = 60_000;
 
 /// A shell command to run at one point of the agent's work. It runs outside the sandbox, in the working folder.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -32,7 +32,7 @@ pub struct Hook {
 impl Hook {
     /// A hook that runs every time `point` is reached, for up to a minute.
     pub fn new(point: HookPoint, command: impl Into<String>) -> Self {
-        Self { point, command: command.into(), matcher: None, timeout_ms: USUAL_TIMEOUT_MS }
+        Self { point, command: command.into(), matcher: None, timeout_ms: DEFAULT_TIMEOUT_MS }
     }
 
     /// Runs it only where this regular expression matches the whole of the tool's name, the source of a start, or the

@@ -108,7 +108,7 @@ pub struct WriteStdin {
 }
 
 /// The longest that the model may wait for a cell in one call.
-const MOST_PATIENCE_MS: u64 = 300_000;
+const MAX_PATIENCE_MS: u64 = 300_000;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Code {
@@ -126,7 +126,7 @@ pub(crate) struct CodeOptions {
 
 impl Code {
     pub(crate) fn patience_ms(&self) -> u64 {
-        self.options.yield_time_ms.unwrap_or(30_000).min(MOST_PATIENCE_MS)
+        self.options.yield_time_ms.unwrap_or(30_000).min(MAX_PATIENCE_MS)
     }
 }
 
@@ -145,7 +145,7 @@ impl Wait {
     }
 
     pub(crate) fn patience_ms(&self) -> u64 {
-        self.yield_time_ms.unwrap_or(10_000).min(MOST_PATIENCE_MS)
+        self.yield_time_ms.unwrap_or(10_000).min(MAX_PATIENCE_MS)
     }
 }
 

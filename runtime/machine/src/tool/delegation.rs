@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 /// Each tool's name, description and parameters.
-pub(super) const TOOLS: [(&str, &str, &str); 4] = [
+pub(crate) const TOOLS: [(&str, &str, &str); 4] = [
     (
         "spawn_agent",
         "Starts a sub-agent in your folder, and returns its ID at once. Use it only when the user asks for sub-agents \

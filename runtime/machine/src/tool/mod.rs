@@ -1,9 +1,9 @@
-//! Tools: what the model is offered, and the router that turns what it wrote into something that can run.
+//! Tools: what the model is offered, and the arguments of each.
 
 mod action;
-mod delegation;
+pub(crate) mod arguments;
+pub(crate) mod delegation;
 mod question;
-mod router;
 mod specs;
 
 use std::path::{Component, Path, PathBuf};
@@ -13,9 +13,9 @@ use serde::{Deserialize, Serialize};
 
 pub use self::action::{Action, Code, Escalation, Exec, Plan, Wait, WriteStdin};
 pub use self::action::{PlanStep, StepStatus};
+pub use self::arguments::raw_text;
 pub use self::question::Question;
 pub use self::delegation::{Delegation, Spawn, is_delegation};
-pub use self::router::{is_shell, raw_text, route};
 pub(crate) use self::specs::built_in;
 use crate::mcp::McpTool;
 

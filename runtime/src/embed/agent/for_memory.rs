@@ -9,7 +9,7 @@ use super::Agent;
 use crate::{ApprovalPolicy, SandboxMode, Settings};
 
 /// A phase that needs more requests than this in one turn is lost.
-const MOST_STEPS: u64 = 12;
+const MAX_STEPS: u64 = 12;
 
 impl Agent {
     pub(crate) fn store(&self) -> &Store {
@@ -24,7 +24,7 @@ impl Agent {
     pub(crate) fn for_memory(&self, folder: &Path, instructions: &str, tools: &'static [&'static str]) -> Self {
         let mut settings = self.settings.clone();
         (settings.base_instructions, settings.developer_instructions) = (Some(instructions.to_owned()), None);
-        (settings.output_schema, settings.max_turn_steps) = (None, Some(MOST_STEPS));
+        (settings.output_schema, settings.max_turn_steps) = (None, Some(MAX_STEPS));
         (settings.sandbox_mode, settings.approval_policy) = (SandboxMode::WorkspaceWrite, ApprovalPolicy::Never);
         (settings.project_doc_max_bytes, settings.skills_max_bytes, settings.outline_max_bytes) = (0, 0, 0);
         (settings.features.memories, settings.snapshots.enabled) = (false, false);

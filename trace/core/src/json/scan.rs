@@ -9,7 +9,7 @@ use super::block::{self, BLOCK_BYTES};
 use super::{Object, Raw};
 
 /// Deeper values are declined, which bounds the stack.
-const MOST_DEPTH: usize = 64;
+const MAX_DEPTH: usize = 64;
 /// Room for the members of nearly any record, in a size that allocators keep at hand.
 const USUAL_MEMBERS: usize = 24;
 
@@ -45,7 +45,7 @@ impl<'a> Scanner<'a> {
         self.sequence(b'{', b'}', |scanner| {
             let key = scanner.plain_key()?;
             let (first, start) = (scanner.peek()?, scanner.at);
-            if first == b'{' && depth < MOST_DEPTH && keys.contains(&key) {
+            if first == b'{' && depth < MAX_DEPTH && keys.contains(&key) {
                 object.opened.push((object.members.len(), scanner.object(keys, depth + 1)?));
             } else {
                 scanner.skip(depth + 1)?;
@@ -121,13 +121,13 @@ impl<'a> Scanner<'a> {
 
     fn skip_other(&mut self, depth: usize) -> Option<()> {
         match self.peek()? {
-            b'{' if depth < MOST_DEPTH => self.sequence(b'{', b'}', |scanner| {
+            b'{' if depth < MAX_DEPTH => self.sequence(b'{', b'}', |scanner| {
                 scanner.take(b'"')?;
                 scanner.rest_of_string()?;
                 scanner.take(b':')?;
                 scanner.skip(depth + 1)
             }),
-            b'[' if depth < MOST_DEPTH => self.sequence(b'[', b']', |scanner| scanner.skip(depth + 1)),
+            b'[' if depth < MAX_DEPTH => self.sequence(b'[', b']', |scanner| scanner.skip(depth + 1)),
             b't' => self.word(b"true"),
             b'f' => self.word(b"false"),
             b'n' => self.word(b"null"),

@@ -4,7 +4,6 @@ mod reader;
 mod schema;
 
 use rollbook_trace::event::{self, Event};
-use rollbook_core::wire::{Run, Wire};
 use rollbook_trace::{Digest, InferenceId, Seq, Trace};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};

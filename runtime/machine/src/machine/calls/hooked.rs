@@ -13,7 +13,7 @@ use serde_json::json;
 use super::{Slot, Stage};
 use crate::hook::ToolUse;
 use crate::machine::{Scene, hooks};
-use crate::{Setup, layout, tool};
+use crate::{Setup, layout, tool, router};
 use crate::payload::text;
 
 impl Slot {
@@ -75,7 +75,7 @@ impl Slot {
             (Stage::Requested, Some(objection), _) => self.stage = Stage::Refused(format!("Not run: {objection}")),
             (Stage::Requested, None, Some(input)) => {
                 self.call.input = text(input).into_owned();
-                self.action = tool::route(&self.call, setup, self.is_nested());
+                self.action = router::route(&self.call, setup, self.is_nested());
                 let words = format!("A hook changed the arguments of {} to: {}", self.call.call_id, self.call.input);
                 notes.push(hooks::note(hook, Role::Developer, &words, setup));
             }

@@ -18,6 +18,7 @@ use rollbook_core::{ApprovalId, CallId, Content, Digest, InferenceId, Seq, build
 
 use self::asking::Asking;
 use self::cells::Cells;
+use crate::router;
 pub(super) use self::memo::Memo;
 use self::slot::{Slot, Stage};
 use super::gate::{self, BlockedPatches, Gate, Permit, Process};
@@ -102,7 +103,7 @@ impl Calls {
         if std::mem::take(&mut self.inherited) {
             self.folder.clone_from(&setup.surroundings.cwd);
             for slot in self.slots.iter_mut().filter(|slot| slot.stage == Stage::Requested) {
-                slot.action = tool::route(&slot.call, setup, slot.is_nested());
+                slot.action = router::route(&slot.call, setup, slot.is_nested());
             }
         }
         // In another folder, the same words would do something that the model never meant.
@@ -197,7 +198,7 @@ impl Calls {
         let slot = &mut self.slots[at];
         slot.stage = match (&record.event, &slot.stage) {
             (Event::CallRequested { .. }, Stage::Written) => {
-                (slot.id, slot.action) = (CallId(record.seq), tool::route(&slot.call, setup, slot.is_nested()));
+                (slot.id, slot.action) = (CallId(record.seq), router::route(&slot.call, setup, slot.is_nested()));
                 Stage::Requested
             }
             (Event::ApprovalRequested { grant, reason, .. }, Stage::Requested | Stage::Approved(_)) => {

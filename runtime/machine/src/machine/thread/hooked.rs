@@ -18,7 +18,7 @@ use crate::payload::bytes;
 use crate::layout;
 
 /// How often in one turn hooks may send the model back to work.
-const MOST_RETURNS: u32 = 8;
+const MAX_RETURNS: u32 = 8;
 
 impl Thread {
     pub(super) fn start_hook(&self, turn: &Turn, scene: &Scene<'_>) -> Option<Event> {
@@ -78,10 +78,10 @@ impl Thread {
                     turn.error = failure(FailureKind::Other, "the message was not sent");
                 }
             }
-            (HookPoint::Stop, Some(turn), _) if turn.returns == MOST_RETURNS => {
+            (HookPoint::Stop, Some(turn), _) if turn.returns == MAX_RETURNS => {
                 turn.error = failure(
                     FailureKind::Limit,
-                    &format!("the turn was sent back {MOST_RETURNS} times, and still cannot end"),
+                    &format!("the turn was sent back {MAX_RETURNS} times, and still cannot end"),
                 );
             }
             (HookPoint::Stop, Some(turn), _) => {

@@ -11,7 +11,7 @@ use crate::wire::translate::{self, Step, is_blank, parts};
 use crate::{Content, Digest};
 
 const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
-const MOST_CACHE_MARKS: usize = 4;
+const MAX_CACHE_MARKS: usize = 4;
 
 /// The step's assistant and user message. The `last` step ends in a cache mark, which so moves on with each request.
 pub(super) fn encode(step: &Step<'_>, last: bool) -> Vec<Json> {
@@ -151,7 +151,7 @@ impl Rules {
         let is_marked = block.get("cache_control").is_some();
         self.marks += usize::from(is_marked);
         match (kind, role) {
-            _ if self.marks > MOST_CACHE_MARKS => Err(format!("more than {MOST_CACHE_MARKS} blocks have a cache mark")),
+            _ if self.marks > MAX_CACHE_MARKS => Err(format!("more than {MAX_CACHE_MARKS} blocks have a cache mark")),
             ("tool_use" | "thinking" | "redacted_thinking", "user")
             | ("tool_result" | "image", "assistant")
             | ("" | "input_text" | "output_text" | "input_image" | "image_url", _) => {

@@ -15,7 +15,7 @@ use crate::json::{Object, quote};
 
 /// The API needs a limit. Every Claude 4 model takes this one, and it leaves room for a long patch.
 const DEFAULT_MAX_TOKENS: u64 = 32_000;
-const LEAST_THINKING_TOKENS: u64 = 1024;
+const MIN_THINKING_TOKENS: u64 = 1024;
 
 pub(super) struct Messages;
 
@@ -106,9 +106,9 @@ fn thinking<'a>(prompt: &Prompt<'a>, budget: Option<u64>, max_tokens: u64) -> (O
     match (prompt.reasoning_effort, budget) {
         (None, _) => (None, None),
         (Some("none"), _) | (_, Some(0)) => (Some(Json::typed("disabled")), None),
-        (_, Some(_)) if max_tokens <= LEAST_THINKING_TOKENS => (None, None),
+        (_, Some(_)) if max_tokens <= MIN_THINKING_TOKENS => (None, None),
         (_, Some(budget)) => {
-            let budget = budget.clamp(LEAST_THINKING_TOKENS, max_tokens - 1);
+            let budget = budget.clamp(MIN_THINKING_TOKENS, max_tokens - 1);
             (Some(Json::typed("enabled").raw("budget_tokens", budget).maybe("display", display)), None)
         }
         (Some(effort), None) => {

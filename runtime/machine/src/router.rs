@@ -7,9 +7,10 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::delegation::{SendInput, Spawn};
-use super::{Action, Code, Delegation, Exec, Plan, StepStatus};
+use crate::tool::delegation::{SendInput, Spawn};
+use crate::tool::{Action, Code, Delegation, Exec, Plan, StepStatus};
 use crate::{Setup, Question, patch};
+use crate::tool::arguments::{arguments, invalid, parse, raw_text};
 
 /// Shells whose language the command rules understand.
 const SHELLS: [&str; 4] = ["bash", "zsh", "dash", "sh"];
@@ -68,32 +69,6 @@ pub fn route(call: &ToolCall, setup: &Setup, nested: bool) -> Result<Action, Str
         }
         name => Err(format!("unsupported call: {name}. This build of Rollbook does not have that tool.")),
     }
-}
-
-/// The text given to `apply_patch` or `exec`. Where a provider has no raw-text tools, it is the argument `input`.
-pub fn raw_text(call: &ToolCall) -> Result<String, String> {
-    #[derive(Deserialize)]
-    struct Arguments {
-        #[serde(alias = "patch")]
-        input: String,
-    }
-    if call.freeform { Ok(call.input.clone()) } else { parse(call).map(|Arguments { input }| input) }
-}
-
-fn arguments(call: &ToolCall) -> &str {
-    if call.input.trim().is_empty() { "{}" } else { &call.input }
-}
-
-fn invalid(problem: impl std::fmt::Display) -> String {
-    format!("failed to parse function arguments: {problem}")
-}
-
-fn parse<T: DeserializeOwned>(call: &ToolCall) -> Result<T, String> {
-    // serde would also fill a struct from an array.
-    if !arguments(call).trim_start().starts_with('{') {
-        return Err(invalid("they must be a JSON object"));
-    }
-    serde_json::from_str(arguments(call)).map_err(invalid)
 }
 
 fn exec(exec: Exec) -> Result<Action, String> {
