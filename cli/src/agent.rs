@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use rollbook_replay::{FakeProvider, Script};
 use rollbook_runtime::Agent;
-use rollbook_trace::Store;
 use rollbook_runtime::config::Config;
+use rollbook_trace::Store;
 
-use crate::config::{self, read_text, Flag};
+use crate::config::{self, Flag, read_text};
 use crate::failure::{Failure, Result};
 
 /// The options that choose a model, and what it may do.

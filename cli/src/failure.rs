@@ -4,8 +4,8 @@
 use std::io::ErrorKind;
 use std::path::Path;
 
-use rollbook_runtime::config::ConfigError;
 use rollbook_report::text::{BAD, DIM, Line};
+use rollbook_runtime::config::ConfigError;
 
 use crate::view::{Out, invocation};
 

@@ -75,7 +75,8 @@ const LAYOUT: &str = "{about}\n\n{usage-heading} {usage}\n\n{before-help}{all-ar
 
 /// `root` with all that in its help. `-h` lists the commands without their examples.
 pub(crate) fn described(root: Command) -> Command {
-    let (short, long) = (listing(&root, false), listing(&root, true));
+    let short = listing(&root, false);
+    let long = listing(&root, true);
     let heading = *Styles::default().get_header();
     let layout = ROOT_LAYOUT.replace("{options}", &format!("{heading}Options:{heading:#}\n{{options}}"));
     let root = root.help_template(layout).before_help(short).before_long_help(long);
@@ -98,12 +99,15 @@ fn with_examples(command: Command, above: &str) -> Command {
 
 fn listing(root: &Command, has_examples: bool) -> String {
     let styles = Styles::default();
-    let (heading, literal, dim) = (styles.get_header(), styles.get_literal(), rollbook_report::text::DIM);
+    let heading = styles.get_header();
+    let literal = styles.get_literal();
+    let dim = rollbook_report::text::DIM;
     let width = root.get_subcommands().map(|command| command.get_name().len()).max().unwrap_or(0);
     let job = |(job, names): (&str, &[&str])| {
         let mut text = format!("{heading}{job}:{heading:#}");
         for command in names.iter().filter_map(|name| root.find_subcommand(name)) {
-            let (name, about) = (command.get_name(), command.get_about().cloned().unwrap_or_default());
+            let name = command.get_name();
+            let about = command.get_about().cloned().unwrap_or_default();
             let _ = write!(text, "\n  {literal}{name:width$}{literal:#}  {about}");
             if let Some(example) = examples(name).next().filter(|_| has_examples) {
                 let _ = write!(text, "\n  {:width$}    {dim}rollbook {example}{dim:#}", "");

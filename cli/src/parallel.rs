@@ -77,7 +77,8 @@ pub(crate) fn in_order<I: Sync, T: Send, E>(
     }
     let weights = items.iter().map(|item| bytes(item).min(BUDGET_BYTES)).collect();
     let queue = &Queue { weights, progress: Mutex::default(), changed: Condvar::new() };
-    let (work, (sender, finished)) = (&work, mpsc::channel());
+    let work = &work;
+    let (sender, finished) = mpsc::channel();
     std::thread::scope(|scope| {
         let _stop = StopOnDrop(queue);
         for sender in std::iter::repeat_n(sender, workers) {
@@ -90,7 +91,8 @@ pub(crate) fn in_order<I: Sync, T: Send, E>(
                 }
             });
         }
-        let (mut early, mut next) = (BTreeMap::new(), 0);
+        let mut early = BTreeMap::new();
+        let mut next = 0;
         for (at, result) in finished {
             early.insert(at, result);
             while let Some(result) = early.remove(&next) {
@@ -113,7 +115,8 @@ mod tests {
     #[test]
     fn results_keep_their_order_and_stay_within_the_budget() {
         let items: Vec<u64> = (0..2000).map(|at| at % 7 * BUDGET_BYTES / 6).collect();
-        let (held, mut taken) = (AtomicU64::new(0), Vec::new());
+        let held = AtomicU64::new(0);
+        let mut taken = Vec::new();
         let work = |bytes: &u64| held.fetch_add(*bytes, SeqCst) + bytes;
         let take = |bytes: &u64, held_then: u64| {
             held.fetch_sub(*bytes, SeqCst);
@@ -126,7 +129,8 @@ mod tests {
 
     #[test]
     fn a_failure_stops_the_work() {
-        let (items, worked) = (Vec::from_iter(0..5000_u64), AtomicU64::new(0));
+        let items = Vec::from_iter(0..5000_u64);
+        let worked = AtomicU64::new(0);
         let take = |item: &u64, _| if *item == 3 { Err(*item) } else { Ok(()) };
         assert_eq!(in_order(&items, |_| 1, Heavy::WhileWorked, |_| worked.fetch_add(1, SeqCst), take), Err(3));
         assert!(worked.into_inner() <= 3 + MAX_AHEAD as u64);

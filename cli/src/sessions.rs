@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use rollbook_trace::{Inference, Source, Trace};
 use rollbook_report::text::{Line, WARN, count};
+use rollbook_trace::{Inference, Source, Trace};
 
 use crate::App;
 use crate::failure::{Failure, Result};

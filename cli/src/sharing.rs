@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use rollbook_replay::redact::{self, Error, Redacted, Redactor, Secret, WorkspaceFiles};
 use rollbook_core::secret::Finder;
-use rollbook_trace::{Position, Trace};
+use rollbook_replay::redact::{self, Error, Redacted, Redactor, Secret, WorkspaceFiles};
 use rollbook_report::text::{DIM, Line, count, masked};
+use rollbook_trace::{Position, Trace};
 
 use crate::config::read_text;
 use crate::failure::{Failure, Result};

@@ -24,7 +24,8 @@ fn file_header(is_bundle: bool) -> Vec<u8> {
 }
 
 fn frame(out: &mut Vec<u8>, kind: u8, body: &[u8]) {
-    let (len, checksum) = (body.len() as u32, crc32fast::hash(body));
+    let len = body.len() as u32;
+    let checksum = crc32fast::hash(body);
     seal(out, &[[MARK[0], MARK[1], kind, 0], len.to_le_bytes(), checksum.to_le_bytes()].concat());
     out.extend(body);
 }
@@ -52,7 +53,8 @@ pub(super) fn log(input: &[u8]) -> bool {
         let is_torn = |trace: &Trace| trace.flaws().iter().all(|flaw| flaw.kind == FlawKind::TornTail);
         assert!(is_torn(&start) || !is_torn(&whole), "a cut was taken for damage: {:?}", start.flaws());
     }
-    let (at, bit) = (rng.usize(..sealed.len()), rng.u8(..8));
+    let at = rng.usize(..sealed.len());
+    let bit = rng.u8(..8);
     sealed[at] ^= 1 << bit;
     assert!(read(&sealed).is_none_or(|flipped| !flipped.flaws().is_empty()), "bit {bit} of byte {at} went unseen");
     true
@@ -66,7 +68,8 @@ fn read(bytes: &[u8]) -> Option<Trace> {
 
 /// Each line of the input is an event's envelope as JSON, less `prev`. In it, `{"$blob": content}` stands for a blob.
 pub(super) fn bundle(input: &[u8]) -> bool {
-    let (mut sealed, mut last) = (file_header(true), None::<Digest>);
+    let mut sealed = file_header(true);
+    let mut last = None::<Digest>;
     for line in input.split(|byte| *byte == b'\n') {
         let Ok(mut envelope @ Value::Object(_)) = serde_json::from_slice(line) else { continue };
         store_blobs(&mut envelope, &mut sealed);
@@ -98,7 +101,9 @@ fn store_blobs(value: &mut Value, out: &mut Vec<u8>) {
             Value::String(text) => text.chars().map(|character| character as u8).collect(),
             other => other.to_string().into(),
         };
-        let (digest, len, packed) = (Digest::of(&plain), plain.len() as u64, zstd::bulk::compress(&plain, 1).unwrap());
+        let digest = Digest::of(&plain);
+        let len = plain.len() as u64;
+        let packed = zstd::bulk::compress(&plain, 1).unwrap();
         frame(out, BLOB, &[&digest.as_bytes()[..], &len.to_le_bytes(), &packed].concat());
         *value = json!({"blob": digest.to_string(), "len": len});
     } else if let Value::Object(members) = value {

@@ -36,7 +36,8 @@ fn descend(value: Raw<'_>, depth: u8) {
     let object = Object::of(value);
     assert_eq!(object.as_ref().map(members), serde_json::from_str(json).ok().as_ref().map(members));
     if let Some(object) = object {
-        let (mut others, without) = (members(&object), object.with("type", None));
+        let mut others = members(&object);
+        let without = object.with("type", None);
         inner.extend(others.iter().map(|(_, value)| *value));
         others.retain(|(key, _)| key != "type");
         assert_eq!(members(&serde_json::from_str(&without).unwrap()), others);

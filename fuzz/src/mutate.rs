@@ -51,7 +51,8 @@ fn of_lines(text: &str, rng: &mut Rng) -> Option<(Range<usize>, String)> {
         let first = rng.usize(..starts.len());
         starts[first]..starts.get(first + rng.usize(1..=3)).copied().unwrap_or(text.len())
     };
-    let (here, there) = (some(), some());
+    let here = some();
+    let there = some();
     Some(match rng.u8(..3) {
         0 => (here, String::new()),
         1 => (here.start..here.start, text[there].into()),

@@ -1,22 +1,14 @@
 //! The parser of patches, and the edit that it makes in memory.
 
-#[path = "../../runtime/src/patch/edit.rs"]
-mod edit;
-#[path = "../../runtime/src/patch/parse.rs"]
-mod parse;
-
-use self::parse::{Chunk, Line, Section};
-
-/// The runtime cuts a line that a message quotes.
-fn excerpt(line: &str) -> String {
-    line.into()
-}
+use rollbook_machine::patch::edit;
+use rollbook_machine::patch::parse::{self, Chunk, Line, Section};
 
 /// The input is a patch, a line `=====`, and the content of every file that it updates.
 pub(super) fn apply(input: &[u8]) -> bool {
     const RULE: &[u8] = b"\n=====\n";
     let end = memchr::memmem::find(input, RULE).unwrap_or(input.len());
-    let (patch, file) = (String::from_utf8_lossy(&input[..end]), input.get(end + RULE.len()..).unwrap_or_default());
+    let patch = String::from_utf8_lossy(&input[..end]);
+    let file = input.get(end + RULE.len()..).unwrap_or_default();
     if let Ok(text) = std::str::from_utf8(file) {
         assert_replaces_one_line(text, super::choices(input).usize(..));
     }
@@ -74,7 +66,8 @@ fn assert_edits(file: &[u8], chunks: &[Chunk<'_>]) -> bool {
 fn assert_replaces_one_line(file: &str, choice: usize) {
     let mut lines: Vec<_> = file.split_inclusive('\n').collect();
     let Some(at) = choice.checked_rem(lines.len()).filter(|_| !file.contains(['\r', '\u{feff}'])) else { return };
-    let (old, number) = (lines[at].trim_end_matches('\n'), at + 1);
+    let old = lines[at].trim_end_matches('\n');
+    let number = at + 1;
     let patch = format!("*** Begin Patch\n*** Update File: a\n@@ -{number} +{number} @@\n-{old}\n+new\n*** End Patch");
     let [Section::Update { chunks, .. }] = &parse::parse(&patch).unwrap()[..] else { panic!("misread: {patch}") };
     lines[at] = if lines[at].ends_with('\n') { "new\n" } else { "new" };

@@ -1,15 +1,16 @@
 //! Requests: cutting them into copy-runs, reading their items, and encoding those again.
 
 use bytes::Bytes;
-use rollbook_trace::event::{Item, Origin};
 use rollbook_core::wire::{self, Request, Run, Wire};
+use rollbook_trace::event::{Item, Origin};
 use rollbook_trace::{InferenceId, Payload, Seq};
 
 use super::{WIRES, assert_json, choices};
 
 /// Each line of the input is a request's body, which is stored against the one before it, or a list of copy-runs.
 pub(super) fn chain(input: &[u8]) -> bool {
-    let (mut rng, mut has_items) = (choices(input), false);
+    let mut rng = choices(input);
+    let mut has_items = false;
     for wire in WIRES {
         let mut pieces = Vec::new();
         // Each list of runs can multiply the pieces, up to a limit that takes too long to reach here.
@@ -23,7 +24,8 @@ pub(super) fn chain(input: &[u8]) -> bool {
             }
             let kept = request.apply(&mut pieces).unwrap();
             let held: Vec<Bytes> = pieces.iter().map(|piece| piece.bytes().unwrap().clone()).collect();
-            let (head, tail) = (request.head.bytes().unwrap(), request.tail.bytes().unwrap());
+            let head = request.head.bytes().unwrap();
+            let tail = request.tail.bytes().unwrap();
             assert!(wire::body(head, &held, &request.separator, tail) == line, "the body came back changed");
             let known = rng.usize(..=kept);
             assert_eq!(Run::between(&base, known, pieces[known..].to_vec()), request.pieces);
@@ -55,7 +57,8 @@ fn assert_applies(request: &Request, base: &[Payload]) {
 
 /// Encoding `items` in two steps gives what one step gives.
 fn assert_encodes(wire: Wire, items: &[Item], first: usize) {
-    let (whole, mut stepwise) = (wire.encode(items), wire.encode(&items[..first]));
+    let whole = wire.encode(items);
+    let mut stepwise = wire.encode(&items[..first]);
     whole.iter().for_each(|piece| assert_json(piece.bytes().unwrap()));
     let restart = wire.restart(&items[..first]);
     stepwise.truncate(stepwise.len() - wire.encode(&items[restart..first]).len());

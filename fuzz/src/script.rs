@@ -4,8 +4,8 @@
 #[path = "../../replay/src/fake/script.rs"]
 mod source;
 
-use rollbook_trace::event::{Item, Origin, Role};
 use rollbook_core::wire::{Reply, ReplyEnd};
+use rollbook_trace::event::{Item, Origin, Role};
 use rollbook_trace::{Content, ToolCall};
 
 use self::source::{Part, Script};

@@ -7,7 +7,8 @@ use rollbook_trace::{Breakdown, By, OwnerGraph, Report, Severity, Stats, Trace, 
 use super::assert_json;
 
 pub(super) fn examine(trace: &Trace) -> Report {
-    let (records, session) = (trace.records(), trace.session());
+    let records = trace.records();
+    let session = trace.session();
     assert!(records.is_sorted_by(|earlier, later| earlier.seq < later.seq));
 
     let report = check(trace);
@@ -55,7 +56,8 @@ pub(super) fn examine(trace: &Trace) -> Report {
         }
     }
 
-    let (mut rows, mut trajectory) = (Vec::new(), Vec::new());
+    let mut rows = Vec::new();
+    let mut trajectory = Vec::new();
     match trace.export_jsonl(&mut rows) {
         Ok(()) => rows.split_inclusive(|byte| *byte == b'\n').for_each(assert_json),
         Err(error) => assert!(!report.ok, "the check passed, and yet: {error}"),

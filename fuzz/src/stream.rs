@@ -2,15 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use rollbook_trace::event::{Ending, InferenceStatus, Response};
 use rollbook_core::wire::{Decoder, Wire, unsendable};
+use rollbook_trace::event::{Ending, InferenceStatus, Response};
 use rollbook_trace::{Content, InferenceId, Seq};
 
 use super::{WIRES, assert_json, choices};
 
 /// A response, and the progress that was shown on the way to it.
 pub(super) fn decoded<'a>(wire: Wire, status: u16, chunks: impl IntoIterator<Item = &'a [u8]>) -> (Response, String) {
-    let (mut decoder, mut shown) = (Decoder::new(wire, InferenceId(Seq(1)), Some(status)), String::new());
+    let mut decoder = Decoder::new(wire, InferenceId(Seq(1)), Some(status));
+    let mut shown = String::new();
     for chunk in chunks {
         decoder.push(chunk, &mut |delta| shown += &format!("{delta:?}"));
     }

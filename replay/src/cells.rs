@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use rollbook_runtime::cell::Engine;
+use rollbook_core::build;
 use rollbook_machine::cell::{Pause, Wake};
 use rollbook_machine::{Effect, Machine};
+use rollbook_runtime::cell::Engine;
 use rollbook_trace::event::{Event, Record};
 use rollbook_trace::{CallId, Payload};
-use rollbook_core::build;
 
 /// Each cell's program, and what its open step was given.
 #[derive(Default)]

@@ -1,13 +1,13 @@
 //! Putting a mismatch into words: which field, in which request, with both sides.
 
-use rollbook_trace::event::{Event, Record};
 use rollbook_core::wire::{self, Request};
+use rollbook_trace::event::{Event, Record};
 use rollbook_trace::{Content, InferenceId, Node, OwnerGraph, Payload, Seq, Trace};
 use serde_json::Value;
 
+use crate::cause::{cause_of_item, cause_of_kind};
 use crate::sent::Sent;
 use crate::{Cause, Divergence, Error, excerpt};
-use crate::cause::{cause_of_item, cause_of_kind};
 
 /// A request's members in the order in which a difference in them is reported. The conversation comes last.
 const FIRST: [&str; 4] = ["model", "instructions", "system", "tools"];
@@ -49,7 +49,8 @@ impl Scene<'_> {
             {
                 let before = self.trace.until(Seq(self.record.seq.0 - 1));
                 let position = before.session().threads.get(thread).map_or(0, |thread| thread.context.len());
-                let (cause, field) = (if old.origin == new.origin { old } else { new }, format!("input[{position}]"));
+                let cause = if old.origin == new.origin { old } else { new };
+                let field = format!("input[{position}]");
                 (cause_of_item(cause), bodies(field, held(&old.json), held(&new.json)))
             }
             (_, Some(now)) if now.kind() == recorded.kind() => {
@@ -84,7 +85,8 @@ impl Scene<'_> {
         let pieces = self.sent.peek(now);
         let body =
             wire::body(held(&now.head), &pieces.iter().map(held).collect::<Vec<_>>(), &now.separator, held(&now.tail));
-        let (old, new) = (json(&recorded), json(&body));
+        let old = json(&recorded);
+        let new = json(&body);
         let conversation = now.wire.map_or("input", |wire| wire.conversation());
         let mut others: Vec<_> = [&old, &new]
             .into_iter()
@@ -118,7 +120,8 @@ impl Scene<'_> {
         Difference { field, recorded, now }: Difference,
         wanted: Option<&Event>,
     ) -> Divergence {
-        let (session, seq) = (self.trace.session(), self.record.seq);
+        let session = self.trace.session();
+        let seq = self.record.seq;
         let sent = session.inferences.range(..InferenceId(seq)).count() as u32;
         let node = Node::of(self.record, session);
         let request = match (&node, &self.record.event) {

@@ -5,16 +5,16 @@
 
 use std::collections::BTreeMap;
 
+use rollbook_core::build;
+use rollbook_core::wire::{Decoder, Wire};
 use rollbook_machine::{BEHAVIOUR, Machine, Setup, breaks_in, is_decision};
 use rollbook_trace::event::{Event, Record};
-use rollbook_core::wire::{Decoder, Wire};
 use rollbook_trace::{InferenceId, Payload, Trace};
-use rollbook_core::build;
 
 use crate::cells::Cells;
 use crate::compare::{self, Scene};
-use crate::{Divergence, Error, Options, Report};
 use crate::sent::Sent;
+use crate::{Divergence, Error, Options, Report};
 
 /// Settings whose effect is on what a run observes.
 const OBSERVED: [&str; 8] = [

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use rollbook_trace::Seq;
 use rollbook_machine::SettingError;
+use rollbook_trace::Seq;
 
 /// The result of an operation on the agent.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -4,10 +4,10 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use rollbook_core::build;
-use rollbook_trace::event::{HookResult, HookVerdict};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use rollbook_machine::hook::HookJob;
 use rollbook_machine::payload::bytes;
+use rollbook_trace::event::{HookResult, HookVerdict};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 use crate::Secrets;
 use crate::process::piped::Piped;
@@ -23,7 +23,8 @@ pub(crate) async fn run(job: &HookJob, env: &[(OsString, OsString)], masks: &Sec
         Ok(started) => started,
         Err(error) => return failed(format!("it cannot be started: {error}")),
     };
-    let (mut out, mut err) = (Vec::new(), Vec::new());
+    let mut out = Vec::new();
+    let mut err = Vec::new();
     let running = async {
         // A hook need not read its input.
         let feed = async move { stdin.write_all(&[bytes(&job.input), b"\n"].concat()).await.or(Ok(())) };
@@ -34,7 +35,8 @@ pub(crate) async fn run(job: &HookJob, env: &[(OsString, OsString)], masks: &Sec
     let ended = ended.unwrap_or_else(|_| Err(format!("it did not end within {} s", job.timeout_ms as f64 / 1e3)));
     masks.mask(&mut out);
     masks.mask(&mut err);
-    let (out, err) = (String::from_utf8_lossy(&out), String::from_utf8_lossy(&err));
+    let out = String::from_utf8_lossy(&out);
+    let err = String::from_utf8_lossy(&err);
     match ended {
         Ok(code) => job.exited(code.into(), &out, &err),
         Err(problem) => {

@@ -5,7 +5,7 @@ use std::path::Path;
 use rollbook_trace::Payload;
 use rollbook_trace::event::{Item, Origin, Role};
 
-use crate::{image, Error, Result};
+use crate::{Error, Result, image};
 
 /// A user's message: text, and any images. A string converts into one.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

@@ -47,7 +47,11 @@ pub mod workspace;
 
 #[doc(no_inline)]
 pub use bytes::Bytes;
-pub use rollbook_machine::{AgentLimits, ApprovalPolicy, ApprovalRequest, AutoReview, Backend, Credentials, Features, FileEdit, Hook, McpApproval, Outgoing, PlanStep, Question, Reviewer, Role, Rules, RulesError, SandboxMode, SettingError, Settings, Snapshots, StepStatus, Switch, ToolSettings, WorkspaceWrite};
+pub use rollbook_machine::{
+    AgentLimits, ApprovalPolicy, ApprovalRequest, AutoReview, Backend, Credentials, Features, FileEdit, Hook,
+    McpApproval, Outgoing, PlanStep, Question, Reviewer, Role, Rules, RulesError, SandboxMode, SettingError, Settings,
+    Snapshots, StepStatus, Switch, ToolSettings, WorkspaceWrite,
+};
 
 pub use self::approver::{Approver, Consent};
 pub use self::backend::detect_backend;

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::sync::Arc;
 
-use rollbook_trace::Payload;
 use rollbook_core::secret::{Known, Sighting};
 use rollbook_machine::payload::bytes;
+use rollbook_trace::Payload;
 
 /// A shorter value, such as `none` for a local server, is no secret, and masking it would damage ordinary text.
 const MIN_BYTES: usize = 8;

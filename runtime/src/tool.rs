@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use rollbook_core::wire::ToolSpec;
-use serde_json::Value;
 use rollbook_machine::tool::Offer;
+use serde_json::Value;
 
 use crate::{BoxFuture, Error, Result};
 

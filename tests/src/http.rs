@@ -47,7 +47,8 @@ pub fn request(method: &str, target: &str, headers: &[&str], body: &[u8]) -> Vec
 
 /// Answers each request on a new loopback port, and returns that port.
 pub fn listen(answer: impl Fn(Message, &mut Connection) + Send + Sync + 'static) -> u16 {
-    let (listener, answer) = (TcpListener::bind("127.0.0.1:0").expect("a port"), Arc::new(answer));
+    let listener = TcpListener::bind("127.0.0.1:0").expect("a port");
+    let answer = Arc::new(answer);
     let port = listener.local_addr().expect("an address").port();
     std::thread::spawn(move || {
         for (stream, answer) in listener.incoming().flatten().zip(std::iter::repeat(answer)) {

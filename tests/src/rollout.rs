@@ -17,8 +17,10 @@ impl Rollout {
     /// Starts a session and its turn. `seed` decides its ids and times.
     pub fn new(seed: u64, model: &str, instructions: &str, prompt: &str) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let (ids, seconds) = ([uuid(&mut rng), uuid(&mut rng)], rng.u32(..40_000));
-        let (mut this, [id, turn]) = (Self { rng, text: String::new(), ids: ids.clone(), seconds, lines: 0 }, ids);
+        let ids = [uuid(&mut rng), uuid(&mut rng)];
+        let seconds = rng.u32(..40_000);
+        let mut this = Self { rng, text: String::new(), ids: ids.clone(), seconds, lines: 0 };
+        let [id, turn] = ids;
         let cwd = format!("/tmp/run-{:08x}", this.rng.u32(..));
         let meta = json!({"id": id, "cwd": cwd, "originator": "codex_exec", "cli_version": "0.177.3", "source": "exec",
             "model_provider": "mock", "base_instructions": {"text": "You are a coding agent."}});
@@ -32,8 +34,8 @@ impl Rollout {
 
     /// The model thinks and runs a command, which ends with `code` and `output`.
     pub fn step(&mut self, thought: &str, command: &str, code: i32, output: &str) {
-        let (call, secret) =
-            (format!("call_{:024x}", self.rng.u64(..)), format!("{:032x}", self.rng.u128(..)).repeat(8));
+        let call = format!("call_{:024x}", self.rng.u64(..));
+        let secret = format!("{:032x}", self.rng.u128(..)).repeat(8);
         let summary = json!([{"type": "summary_text", "text": thought}]);
         self.item(json!({"type": "reasoning", "summary": summary, "encrypted_content": secret}));
         let arguments = json!({"cmd": command}).to_string();
@@ -42,7 +44,9 @@ impl Rollout {
         let ran = json!({"type": "CommandExecution", "id": call, "command": ["/bin/bash", "-c", command],
             "status": "completed", "aggregated_output": output, "exit_code": code});
         self.line("event_msg", json!({"type": "item_completed", "turn_id": self.ids[1], "item": ran}));
-        let (chunk, time, tokens) = (self.rng.u32(..1 << 24), self.rng.f32() * 20.0, output.len() / 4);
+        let chunk = self.rng.u32(..1 << 24);
+        let time = self.rng.f32() * 20.0;
+        let tokens = output.len() / 4;
         let told = format!(
             "Chunk ID: {chunk:06x}\nWall time: {time:.4} seconds\nProcess exited with code {code}\n\
              Original token count: {tokens}\nOutput:\n{output}"
@@ -76,7 +80,9 @@ impl Rollout {
 
     fn line(&mut self, kind: &str, payload: Value) {
         self.seconds += self.rng.u32(..2);
-        let (hours, minutes, seconds) = (self.seconds / 3600, self.seconds / 60 % 60, self.seconds % 60);
+        let hours = self.seconds / 3600;
+        let minutes = self.seconds / 60 % 60;
+        let seconds = self.seconds % 60;
         let _ = writeln!(
             self.text,
             r#"{{"timestamp":"2026-12-25T{hours:02}:{minutes:02}:{seconds:02}.000Z","ordinal":{},"type":"{kind}","payload":{payload}}}"#,

@@ -1,12 +1,12 @@
 //! A session whose effects a test carries out itself, in the order that it chooses.
 
+use rollbook_core::log::{Log, Medium, MemoryMedium};
+use rollbook_machine::{Effect, Setup, Surroundings};
 use rollbook_replay::FakeProvider;
 use rollbook_runtime::driver::{Driver, Report, World};
-use rollbook_machine::{Effect, Setup, Surroundings};
-use rollbook_runtime::{Secrets, ApprovalRequest, Backend, Consent, Outgoing, Settings};
+use rollbook_runtime::{ApprovalRequest, Backend, Consent, Outgoing, Secrets, Settings};
 use rollbook_trace::event::{CallResult, Decider, Ending};
 use rollbook_trace::{CallId, Seq, Timestamp, Trace};
-use rollbook_core::log::{Log, Medium, MemoryMedium};
 
 /// A driver over a log in memory, with a clock that ticks a millisecond each time it is read.
 pub struct Stepper {
@@ -41,8 +41,9 @@ impl Stepper {
     /// A setup on a machine that has a sandbox and a person, in the folder `/project`.
     pub fn setup(settings: Settings) -> Setup {
         let mut surroundings = Surroundings::default();
-        (surroundings.cwd, surroundings.backend, surroundings.attended) =
-            ("/project".into(), Some(Backend::Bubblewrap), true);
+        surroundings.cwd = "/project".into();
+        surroundings.backend = Some(Backend::Bubblewrap);
+        surroundings.attended = true;
         Setup::new(settings, surroundings)
     }
 
@@ -58,7 +59,8 @@ impl Stepper {
 
     /// Kills the process, resumes the session, and starts a turn.
     pub fn resume(self, setup: &Setup, prompt: &str) -> Self {
-        let (trace, mut medium) = (self.trace(), MemoryMedium::default());
+        let trace = self.trace();
+        let mut medium = MemoryMedium::default();
         medium.append(&self.medium.contents()).expect("memory");
         let log = trace.continue_log(medium.clone()).expect("an intact log");
         let driver = Driver::resume(log, Queue::default(), Secrets::default(), &trace, setup).expect("a resume");

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use rollbook_core::data::Data;
 use rollbook_core::error::{Error, IoContext, Result};
-use rollbook_core::log::{Log, Medium, Packed, Reader, compress, lock, undamaged};
 use rollbook_core::files;
+use rollbook_core::log::{Log, Medium, Packed, Reader, compress, lock, undamaged};
 
 use crate::event::Snapshot;
 use crate::{Digest, Trace};
@@ -44,7 +44,8 @@ impl Trace {
         let data = Data::File(Arc::new(readable));
         let trace = Self::from_log(Reader::new(path, data.clone()))?;
         let log = trace.continue_log(file.try_clone().doing("open", path)?)?;
-        let (intact, len) = (trace.intact_bytes(), data.len().doing("read", path)?);
+        let intact = trace.intact_bytes();
+        let len = data.len().doing("read", path)?;
         if intact < len {
             let tail = data.read(intact, len - intact).doing("read", path)?;
             let aside = path.with_extension(format!("torn-{intact}-{:.8}", Digest::of(&tail)));

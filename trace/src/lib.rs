@@ -56,7 +56,12 @@ pub mod wire {
 }
 
 pub use bytes::Bytes;
-pub use rollbook_core::{ApprovalId, CallId, CompactionId, Digest, HookId, InferenceId, Seq, ThreadId, Timestamp, TurnId, Activity, Approval, Breakdown, By, Call, Compaction, Context, Entry, Hook, Inference, Interval, Lifetime, Session, Stats, Tally, Thread, Timing, Turn, Warning, Error, Result, Flaw, FlawKind, Position, Severity, Content, IMAGE_TOKENS, ToolCall, estimate_tokens, FORMAT_VERSION, Payload, event};
+pub use rollbook_core::{
+    Activity, Approval, ApprovalId, Breakdown, By, Call, CallId, Compaction, CompactionId, Content, Context, Digest,
+    Entry, Error, FORMAT_VERSION, Flaw, FlawKind, Hook, HookId, IMAGE_TOKENS, Inference, InferenceId, Interval,
+    Lifetime, Payload, Position, Result, Seq, Session, Severity, Stats, Tally, Thread, ThreadId, Timestamp, Timing,
+    ToolCall, Turn, TurnId, Warning, estimate_tokens, event,
+};
 
 pub use self::invariant::{Finding, Report, Rule, Standing, check};
 pub use self::not_recorded::NotRecorded;

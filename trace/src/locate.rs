@@ -25,7 +25,8 @@ impl Trace {
         }
         if let Some(line) = query.strip_prefix("line:") {
             let (file, line) = line.split_once(':').unwrap_or(("1", line));
-            let (file, line) = (file.parse::<u32>().ok().and_then(|file| file.checked_sub(1)), line.parse().ok());
+            let file = file.parse::<u32>().ok().and_then(|file| file.checked_sub(1));
+            let line = line.parse().ok();
             let on_line = |record: &&Record| {
                 record.place.is_some_and(|place| Some(place.file) == file && Some(place.line) == line)
             };

@@ -96,7 +96,9 @@ impl Node {
             | Event::CellResumed { cell: call, .. }
             | Event::CellPaused { cell: call, .. }
             | Event::CallClosed { call, .. } => Self::Call(*call),
-            Event::TimerFired { timer, .. } if session.calls.contains_key(&CallId(*timer)) => Self::Call(CallId(*timer)),
+            Event::TimerFired { timer, .. } if session.calls.contains_key(&CallId(*timer)) => {
+                Self::Call(CallId(*timer))
+            }
             Event::ApprovalResolved { approval, .. } => Self::Approval(*approval),
             Event::CompactionFinished { compaction, .. } => Self::Compaction(*compaction),
             Event::SnapshotTaken { snapshot, .. } => match snapshot.calls[..] {
@@ -106,7 +108,7 @@ impl Node {
             Event::SessionStarted { .. }
             | Event::SessionResumed { .. }
             | Event::Forked { .. }
-            | Event::SessionStopped { ..}
+            | Event::SessionStopped { .. }
             | Event::TimerFired { .. }
             | Event::Warned { thread: None, .. }
             | Event::HttpExchanged { .. }
@@ -253,7 +255,8 @@ impl OwnerGraph {
     }
 
     fn link(&mut self, from: Node, to: Node, relation: Relation) {
-        let (from, to) = (self.node(from), self.node(to));
+        let from = self.node(from);
+        let to = self.node(to);
         self.graph.add_edge(from, to, relation);
     }
 

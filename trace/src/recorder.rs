@@ -4,13 +4,19 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use rollbook_core::error::{Error, Result};
-use rollbook_core::wire::{Request, Wire};
-use rollbook_core::log::{Log, MemoryMedium};
 use rollbook_core::build;
+use rollbook_core::error::{Error, Result};
+use rollbook_core::log::{Log, MemoryMedium};
+use rollbook_core::wire::{Request, Wire};
 
-use crate::event::{CallKind, CallResult, CallStatus, Decider, Event, Failure, Gap, InferenceStatus, Item, Origin, Outcome, Owner, Requester, Response, Role, Scope, Settings, Trigger, Usage, Verdict};
-use crate::{ApprovalId, CallId, CompactionId, Context, InferenceId, Payload, Seq, Session, Store, ThreadId, Timestamp, ToolCall, Trace, TurnId};
+use crate::event::{
+    CallKind, CallResult, CallStatus, Decider, Event, Failure, Gap, InferenceStatus, Item, Origin, Outcome, Owner,
+    Requester, Response, Role, Scope, Settings, Trigger, Usage, Verdict,
+};
+use crate::{
+    ApprovalId, CallId, CompactionId, Context, InferenceId, Payload, Seq, Session, Store, ThreadId, Timestamp,
+    ToolCall, Trace, TurnId,
+};
 
 /// What the model said in one response, in order.
 #[derive(Debug, Clone, Default)]
@@ -112,7 +118,8 @@ impl Recorder {
             forked_from: None,
             not_recorded,
         }))?;
-        this.thread = ThreadId(this.append(build!(Event::ThreadStarted { name: None, parent: None, spawned_by: None }))?);
+        this.thread =
+            ThreadId(this.append(build!(Event::ThreadStarted { name: None, parent: None, spawned_by: None }))?);
         this.configure(build!(Settings { model: Some(model.into()), ..Settings::default() }))?;
         Ok(this)
     }
@@ -226,8 +233,14 @@ impl Recorder {
 
     /// The person answered. After a refusal, give the call a result with the status [`CallStatus::Denied`].
     pub fn resolve_approval(&mut self, approval: ApprovalId, verdict: Verdict) -> Result<()> {
-        self.append(build!(Event::ApprovalResolved { approval, verdict, by: Decider::User, scope: Scope::Once, reason: None }))
-            .map(drop)
+        self.append(build!(Event::ApprovalResolved {
+            approval,
+            verdict,
+            by: Decider::User,
+            scope: Scope::Once,
+            reason: None
+        }))
+        .map(drop)
     }
 
     /// A tool is about to run. Once this returns, the log will say so even after a crash.

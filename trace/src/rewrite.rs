@@ -3,9 +3,9 @@
 use std::io::{self, BufRead};
 use std::sync::Arc;
 
-use rollbook_sources::SourceFile;
 use rollbook_core::data::Data;
 use rollbook_core::error::{IoContext, Result};
+use rollbook_sources::SourceFile;
 
 use crate::Trace;
 use crate::event::Record;

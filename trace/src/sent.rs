@@ -62,7 +62,8 @@ impl Trace {
                 inference.0, at.0
             ),
         };
-        let (mut chain, mut next) = (Vec::new(), Some(inference));
+        let mut chain = Vec::new();
+        let mut next = Some(inference);
         while let Some(id) = next {
             let request =
                 self.recorded_request(id.0).filter(|request| request.base < Some(id)).ok_or_else(|| broken(id))?;

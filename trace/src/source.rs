@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use rollbook_core::data::Data;
 use rollbook_core::error::{Error, IoContext, Result};
-use rollbook_sources::{Finder, Group, SourceFile};
 use rollbook_core::log::{Reader, looks_like_log};
+use rollbook_sources::{Finder, Group, SourceFile};
 
 use crate::Trace;
 
@@ -122,7 +122,8 @@ struct Search {
 
 impl Search {
     fn folder(&mut self, given: &Path) -> Result<Refusal> {
-        let (mut found, faults_before) = (false, self.unreadable.len());
+        let mut found = false;
+        let faults_before = self.unreadable.len();
         // Files come before folders, so that a file can claim a folder beside it.
         let order = |entry: &walkdir::DirEntry| (entry.file_type().is_dir(), entry.file_name().to_owned());
         let mut entries = walkdir::WalkDir::new(given).sort_by_key(order).into_iter();

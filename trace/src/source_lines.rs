@@ -19,7 +19,9 @@ impl Trace {
                 place.line += 1;
                 visit(place, line.strip_suffix(b"\r").unwrap_or(line));
             };
-            let (mut offset, mut block, mut line) = (0, Vec::new(), Vec::new());
+            let mut offset = 0;
+            let mut block = Vec::new();
+            let mut line = Vec::new();
             while file.read_up_to(offset, BLOCK_BYTES, &mut block).doing("read", &file.path)? > 0 {
                 let mut start = 0;
                 for end in memchr::memchr_iter(b'\n', &block) {

@@ -33,7 +33,8 @@ impl Stored<'_> {
             (*file == span.file && to <= bytes.len()).then(|| bytes.slice(from..to))
         };
         within(&self.window).or_else(|| {
-            let (start, mut bytes) = (span.offset.saturating_sub(BEHIND_BYTES), Vec::new());
+            let start = span.offset.saturating_sub(BEHIND_BYTES);
+            let mut bytes = Vec::new();
             let file = self.trace.source_files().get(span.file as usize)?;
             file.read_up_to(start, WINDOW_BYTES.max(BEHIND_BYTES + span.len), &mut bytes).ok()?;
             self.window = (span.file, start, bytes.into());

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use rollbook_core::data::Data;
 use rollbook_core::error::{Error, IoContext, Result};
-use rollbook_core::flaw::Comparison;
-use rollbook_sources::{Events, Opened, Packed, SourceFile, pack_files};
-use rollbook_core::log::{self, Reader, Scan, Target, Workspace, Log};
 use rollbook_core::files;
+use rollbook_core::flaw::Comparison;
+use rollbook_core::log::{self, Log, Reader, Scan, Target, Workspace};
+use rollbook_sources::{Events, Opened, Packed, SourceFile, pack_files};
 
 use crate::event::{Event, Record};
 use crate::{Flaw, FlawKind, Payload, Seq, Session};
@@ -207,7 +207,13 @@ impl Trace {
         files::replace(path, |file| self.copy_into(target, workspace, file, path))
     }
 
-    pub(crate) fn copy_into(&self, target: Target, workspace: &Workspace<'_>, out: &mut dyn Write, path: &Path) -> Result<()> {
+    pub(crate) fn copy_into(
+        &self,
+        target: Target,
+        workspace: &Workspace<'_>,
+        out: &mut dyn Write,
+        path: &Path,
+    ) -> Result<()> {
         let packed;
         let reader = match &self.reader {
             Some(reader) => reader,

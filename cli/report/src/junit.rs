@@ -15,7 +15,7 @@ use rollbook_trace::{Checked, Finding, Severity, Standing};
 use serde::Serialize;
 
 use crate::text::objects::finding_place;
-use crate::text::{Line, one_line, masked};
+use crate::text::{Line, masked, one_line};
 
 /// A file that could not be read, and why.
 #[derive(Serialize)]
@@ -40,7 +40,8 @@ struct Counts {
 
 impl Junit {
     pub fn session(&mut self, id: &str, path: &Path, checked: &Checked) {
-        let (mut cases, mut counts) = (String::new(), Counts::default());
+        let mut cases = String::new();
+        let mut counts = Counts::default();
         let file = path.display().to_string();
         for (rule, standing) in &checked.report.rules {
             let findings: Vec<_> = checked.report.findings.iter().filter(|finding| finding.rule == *rule).collect();
@@ -93,7 +94,9 @@ impl Junit {
 
 fn case(name: &str, class: &str, file: &str, line: Option<u64>, body: &str) -> String {
     let line = line.map(|line| format!(r#" line="{line}""#)).unwrap_or_default();
-    let (name, class, file) = (escaped(name), escaped(class), escaped(file));
+    let name = escaped(name);
+    let class = escaped(class);
+    let file = escaped(file);
     format!("    <testcase name=\"{name}\" classname=\"{class}\" file=\"{file}\"{line} time=\"0\">{body}</testcase>\n")
 }
 

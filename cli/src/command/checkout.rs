@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
+use rollbook_report::text::{Line, WARN, bytes, count};
 use rollbook_trace::workspace::{Error, Kind, Tree};
 use rollbook_trace::{CallId, Seq, Trace};
 use serde_json::json;
-use rollbook_report::text::{Line, WARN, bytes, count};
 
 use crate::failure::{Failure, Result};
 use crate::view::invocation;
@@ -44,7 +44,8 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     app.output_guard().check_folder(&arguments.folder)?;
     tree.check_out(&arguments.folder)?;
     let written = || tree.entries().filter(|entry| entry.hash.is_some()).chain(tree.private_entries());
-    let (files, size) = (written().count(), written().map(|entry| entry.size).sum());
+    let files = written().count();
+    let size = written().map(|entry| entry.size).sum();
     if arguments.json {
         let left_out = tree.entries().filter(|entry| entry.left_out.is_some()).map(|entry| {
             json!({"path": entry.path.to_string_lossy(), "kind": entry.kind, "size": entry.size, "reason": entry.left_out})
@@ -92,7 +93,8 @@ fn is_partial(trace: &Trace, tree: &Tree<'_>) -> bool {
 fn left_out(app: &mut App, trace: &Trace, tree: &Tree<'_>) {
     let all: Vec<_> = tree.entries().filter_map(|entry| Some((entry, entry.left_out?))).collect();
     for (entry, reason) in all.iter().take(MAX_NAMED) {
-        let (path, why) = (entry.path.display(), reason.describe());
+        let path = entry.path.display();
+        let why = reason.describe();
         app.err.line(Line::styled(WARN, "left out: ").text(match entry.kind {
             Kind::Folder => format!("{path}/: {why}"),
             Kind::Special => format!("{path}: a pipe, socket or device"),

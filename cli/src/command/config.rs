@@ -1,7 +1,7 @@
 //! `rollbook config`
 
-use serde_json::{Value, json};
 use rollbook_report::text::{BOLD, DIM, Line, PLAIN};
+use serde_json::{Value, json};
 
 use crate::config::Options;
 use crate::failure::Result;

@@ -1,12 +1,12 @@
 //! `rollbook context`
 
 use rollbook_machine::instructions::{Candidate, CandidateKind, Fate};
+use rollbook_report::text::objects::{permissions, place, request_ending, setup, subject, title};
+use rollbook_report::text::{BOLD, DIM, Depth, GOOD, Line, WARN, count, fold, number, one_line, summary};
 use rollbook_trace::event::{Item, ItemKind, Origin, Owner};
 use rollbook_trace::{Content, IMAGE_TOKENS, Inference, Payload, Trace, estimate_tokens};
 use serde::Serialize;
 use serde_json::value::RawValue;
-use rollbook_report::text::objects::{permissions, place, request_ending, setup, subject, title};
-use rollbook_report::text::{BOLD, DIM, Depth, GOOD, Line, WARN, count, fold, number, one_line, summary};
 
 use crate::failure::{Failure, Result};
 use crate::{App, Status, sessions};
@@ -74,7 +74,8 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         return Ok(Status::Holds);
     }
     let sent = trace.sent(inference)?;
-    let (sources, candidates) = (shares(&trace, inference), considered(&trace, inference));
+    let sources = shares(&trace, inference);
+    let candidates = considered(&trace, inference);
     let instructions = inference.settings.instructions.as_ref().map(|text| trace.text(text));
     let thread = trace.session().threads.get(&inference.thread).filter(|thread| thread.parent.is_some());
     let agent = thread.map(|thread| thread.name.as_deref().unwrap_or("a sub-agent"));
@@ -84,7 +85,8 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         let input =
             input.map_err(|error| Failure::new(format!("request {wanted} has an item that is not JSON: {error}")))?;
         let model = inference.settings.model.as_deref();
-        let (exact, request) = (sent.exact, wanted);
+        let exact = sent.exact;
+        let request = wanted;
         app.out.json(&Document {
             exact,
             input,

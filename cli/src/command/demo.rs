@@ -2,10 +2,10 @@
 
 use clap::Parser;
 use rollbook_replay::FakeProvider;
-use rollbook_runtime::{Agent, ApprovalPolicy, SandboxMode, Settings, detect_backend};
-use rollbook_trace::event::Outcome;
 use rollbook_report::text::objects::outcome_style;
 use rollbook_report::text::{BOLD, DIM, Line};
+use rollbook_runtime::{Agent, ApprovalPolicy, SandboxMode, Settings, detect_backend};
+use rollbook_trace::event::Outcome;
 
 use crate::failure::{Failure, Result};
 use crate::view::{invocation, quoted};
@@ -78,7 +78,8 @@ fn session(app: &mut App, script: &str, instructions: &str) -> Result<String> {
         std::fs::write(&path, text).map_err(|cause| Failure::io("write", &path, &cause))?;
     }
     let mut settings = Settings::for_model("scripted");
-    (settings.model_provider, settings.approval_policy) = ("script".into(), ApprovalPolicy::Never);
+    settings.model_provider = "script".into();
+    settings.approval_policy = ApprovalPolicy::Never;
     // These commands are the demo's own, so they may run where there is no sandbox.
     if detect_backend(&std::env::current_dir().unwrap_or_default(), true).is_none() {
         settings.sandbox_mode = SandboxMode::DangerFullAccess;
@@ -89,7 +90,8 @@ fn session(app: &mut App, script: &str, instructions: &str) -> Result<String> {
         .env(std::env::vars_os().filter(|(name, _)| name == "PATH"));
     let (id, outcome): (String, Outcome) = crate::agent::block_on(async {
         let mut thread = agent.start_thread().await?;
-        let (outcome, id) = (thread.run(PROMPT).await?.outcome, thread.id().to_owned());
+        let outcome = thread.run(PROMPT).await?.outcome;
+        let id = thread.id().to_owned();
         thread.close()?;
         Ok((id, outcome))
     })?;

@@ -3,14 +3,14 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use rollbook_trace::{Error, Output, OutputFormat, OutputGuard, Trace, workspace};
-use rollbook_report::text::{DIM, Line, bytes, count};
 use rollbook_report::page::Page;
+use rollbook_report::text::{DIM, Line, bytes, count};
+use rollbook_trace::{Error, Output, OutputFormat, OutputGuard, Trace, workspace};
 
 use super::view::save;
 use crate::failure::{Failure, Result};
 use crate::sharing::{self, Reach, Redaction};
-use crate::{shown, App, Status, sessions};
+use crate::{App, Status, sessions, shown};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use rollbook_replay::fork::{Change, Error, Fork};
+use rollbook_report::text::objects::place;
+use rollbook_report::text::{DIM, Line, count};
 use rollbook_runtime::{Agent, Imposed};
 use rollbook_trace::event::{CallResult, CallStatus};
 use rollbook_trace::{Payload, Store, TemporaryFolder, Trace, workspace};
-use rollbook_report::text::objects::place;
-use rollbook_report::text::{DIM, Line, count};
 
 use super::run;
 use crate::failure::{Failure, Result};
@@ -126,7 +126,8 @@ impl Request {
         let fork = match asked {
             Some(event) => {
                 let mut change = Change::default();
-                (change.prompt, change.call) = (has_prompt, self.imposed.clone());
+                change.prompt = has_prompt;
+                change.call = self.imposed.clone();
                 Fork::at(parent, event, &change)?
             }
             None => Fork::at_end(parent)?,

@@ -1,7 +1,7 @@
 //! `rollbook gc`
 
-use rollbook_trace::Error;
 use rollbook_report::text::{bytes, count};
+use rollbook_trace::Error;
 
 use crate::failure::{Failure, Result};
 use crate::view::invocation;

@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use rollbook_trace::{Node, OwnerGraph, Relation, Trace};
-use serde_json::{Value, json};
 use rollbook_report::text::objects::label;
 use rollbook_report::text::{DIM, Line};
+use rollbook_trace::{Node, OwnerGraph, Relation, Trace};
+use serde_json::{Value, json};
 
 use crate::failure::Result;
 use crate::view::Out;
@@ -73,7 +73,9 @@ pub(super) fn described(trace: &Trace, graph: &OwnerGraph, node: &Node) -> Value
     });
     if let Some(call) = if let Node::Call(id) = node { trace.session().calls.get(id) } else { None } {
         let files = call.result.as_ref().map_or(&[][..], |result| &result.files);
-        (value["call_id"], value["tool"], value["files"]) = (json!(call.call_id), json!(call.name), json!(files));
+        value["call_id"] = json!(call.call_id);
+        value["tool"] = json!(call.name);
+        value["files"] = json!(files);
         value["owner_inferred"] = json!(call.inferred);
     }
     value

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 
 use indicatif::{ProgressBar, ProgressStyle};
+use rollbook_report::text::{BOLD, DIM, Line, count, number};
 use rollbook_trace::{Imported, Source};
 use serde_json::json;
-use rollbook_report::text::{BOLD, DIM, Line, count, number};
 
 use crate::failure::{Failure, Result};
 use crate::parallel::{self, Heavy};
@@ -50,7 +50,8 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
 
 fn import<'a>(app: &App, sources: &'a [Source]) -> Result<(Vec<Done<'a>>, Vec<Failure>)> {
     // Sessions with one id go to one worker, so that the same one always gets the plain name.
-    let (mut groups, mut group_of) = (Vec::<Vec<&Source>>::new(), HashMap::new());
+    let mut groups = Vec::<Vec<&Source>>::new();
+    let mut group_of = HashMap::new();
     for source in sources {
         let at = *group_of.entry(source.id()).or_insert(groups.len());
         groups.resize(groups.len().max(at + 1), Vec::new());
@@ -63,7 +64,8 @@ fn import<'a>(app: &App, sources: &'a [Source]) -> Result<(Vec<Done<'a>>, Vec<Fa
         bar.inc(source.bytes());
         result
     };
-    let (mut done, mut refused) = (Vec::new(), Vec::new());
+    let mut done = Vec::new();
+    let mut refused = Vec::new();
     parallel::in_order(
         &groups,
         |group| group.iter().copied().map(sessions::weight).max().unwrap_or(0),

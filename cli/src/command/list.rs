@@ -2,9 +2,9 @@
 
 use std::cmp::Reverse;
 
-use rollbook_trace::Summary;
 use rollbook_report::text::objects::outcome_style;
 use rollbook_report::text::{BAD, BOLD, DIM, Line, bytes, date, one_line};
+use rollbook_trace::Summary;
 
 use crate::failure::Result;
 use crate::parallel::{self, Heavy};
@@ -72,7 +72,8 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
 
 /// The sessions at `paths`, the one that started last first. One that cannot be read is there with its error.
 fn describe(app: &mut App, paths: &[String]) -> Result<Vec<Summary>> {
-    let (sources, mut summaries) = (sessions::find(app, paths)?, Vec::new());
+    let sources = sessions::find(app, paths)?;
+    let mut summaries = Vec::new();
     parallel::in_order(&sources, sessions::weight, Heavy::WhileWorked, Summary::read, |_, summary| {
         summaries.push(summary);
         Result::<()>::Ok(())

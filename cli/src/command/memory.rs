@@ -1,7 +1,7 @@
 //! `rollbook memory`
 
-use rollbook_runtime::{Agent, Memory, Setback};
 use rollbook_report::text::{DIM, Line, count, one_line};
+use rollbook_runtime::{Agent, Memory, Setback};
 
 use crate::agent::{self, block_on, hide_keys};
 use crate::config::read_text;

@@ -1,6 +1,7 @@
 //! The commands, one module each. `client` is what `record` and `replay` share to run a user's command.
 
 mod app_server;
+mod chat;
 mod check;
 mod checkout;
 mod client;
@@ -27,6 +28,7 @@ mod shrink;
 mod stats;
 mod trust;
 mod view;
+mod welcome;
 mod why;
 
 use crate::failure::Result;
@@ -38,7 +40,7 @@ pub(crate) enum Command {
     /// Record two short sessions, then replay, diff and assert; needs no key or network
     Demo,
     /// Work with the agent in a terminal UI; `rollbook` alone does the same
-    Chat(Box<crate::tui::Arguments>),
+    Chat(Box<chat::Arguments>),
     /// Run one turn of the agent
     #[command(alias = "exec")]
     Run(Box<run::Arguments>),
@@ -98,7 +100,7 @@ impl Command {
     pub(crate) fn run(self, app: &mut App) -> Result<Status> {
         match self {
             Self::Demo => demo::run(app),
-            Self::Chat(arguments) => crate::tui::run(app, *arguments),
+            Self::Chat(arguments) => chat::run(app, *arguments),
             Self::Run(arguments) => run::run(app, *arguments),
             Self::List(arguments) => list::run(app, &arguments),
             Self::Show(arguments) => show::run(app, &arguments),

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use rollbook_report::text::{bytes, count};
 use rollbook_trace::RemovedFolder;
 use serde_json::json;
-use rollbook_report::text::{bytes, count};
 
 use crate::failure::{Failure, Result};
 use crate::view::invocation;
@@ -24,7 +24,9 @@ pub(crate) struct Arguments {
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     // A typo among the names removes nothing.
     let ids = arguments.sessions.iter().map(|name| resolve(app, name)).collect::<Result<BTreeSet<_>>>()?;
-    let (mut removed, mut refused, mut freed) = (Vec::new(), Vec::new(), 0);
+    let mut removed = Vec::new();
+    let mut refused = Vec::new();
+    let mut freed = 0;
     for id in ids {
         match app.store.remove(&id) {
             Ok(files) => {

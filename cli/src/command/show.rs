@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use regex::Regex;
-use rollbook_trace::event::{Outcome, Record};
-use rollbook_trace::{Seq, Summary, Timing, Trace};
-use serde_json::{Value, json};
 use rollbook_report::text::objects::belonging;
 use rollbook_report::text::timeline::{Row, Timeline};
 use rollbook_report::text::{DIM, Depth, Line, count, summary};
+use rollbook_trace::event::{Outcome, Record};
+use rollbook_trace::{Seq, Summary, Timing, Trace};
+use serde_json::{Value, json};
 
 use crate::failure::{Failure, Result};
-use crate::{App, Status, sessions};
 use crate::view::overview;
+use crate::{App, Status, sessions};
 
 /// A session with more requests and calls than this opens as one line a turn.
 const LONG: usize = 60;
@@ -98,7 +98,8 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
             .filter(|record| filter.accepts(record))
             .map(|it| event(&trace, it, arguments.full))
             .collect();
-        let (time, not_recorded) = (Timing::of(session), &session.not_recorded);
+        let time = Timing::of(session);
+        let not_recorded = &session.not_recorded;
         app.out.json(&json!({
             "session": Summary::of(&trace), "time": time, "not_recorded": not_recorded,
             "flaws": trace.flaws(), "events": events,
@@ -168,7 +169,8 @@ fn rows(app: &mut App, filter: &Filter<'_>, trace: &Trace, from: usize) -> usize
 }
 
 fn follow(app: &mut App, arguments: &Arguments, trace: &mut Trace) -> Result<Status> {
-    let (mut shown, mut sizes) = (0, Vec::new());
+    let mut shown = 0;
+    let mut sizes = Vec::new();
     loop {
         // Another agent holds no lock, so its session counts as live until its turn ends.
         let live = trace.is_live()
@@ -210,10 +212,12 @@ fn event(trace: &Trace, record: &Record, full: bool) -> Value {
     let loaded = full.then(|| trace.load(record).ok()).flatten();
     let mut value = json!(loaded.as_ref().unwrap_or(record));
     let (thread, turn) = belonging(record, trace.session());
-    (value["kind"], value["thread"], value["turn"]) = (json!(record.event.kind()), json!(thread), json!(turn));
+    value["kind"] = json!(record.event.kind());
+    value["thread"] = json!(thread);
+    value["turn"] = json!(turn);
     if let Some(place) = record.place {
-        (value["file"], value["line"]) =
-            (json!(trace.files().get(place.file as usize).map(|file| file.to_string_lossy())), json!(place.line));
+        value["file"] = json!(trace.files().get(place.file as usize).map(|file| file.to_string_lossy()));
+        value["line"] = json!(place.line);
     }
     value
 }

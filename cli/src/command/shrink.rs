@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use rollbook_replay::shrink::{self, Error, Options, Shrunk, Size, Test};
+use rollbook_report::text::{BOLD, DIM, Line, bytes, count};
 use rollbook_trace::{RuleSet, TemporaryFolder};
 use rustix::process::{Pid, Signal, kill_process_group};
-use rollbook_report::text::{BOLD, DIM, Line, bytes, count};
 
 use crate::failure::{Failure, Result};
 use crate::sharing::Redaction;
@@ -64,7 +64,8 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let trace = arguments.session.read(app)?;
     let scratch = TemporaryFolder::new("shrink")?;
     notice_signals(scratch.path().to_owned())?;
-    let (started, limit) = (Instant::now(), arguments.time_limit.map(Duration::from_secs));
+    let started = Instant::now();
+    let limit = arguments.time_limit.map(Duration::from_secs);
     let bar = if app.err.is_terminal() { ProgressBar::new_spinner() } else { ProgressBar::hidden() };
     bar.set_style(ProgressStyle::default_spinner());
     let mut watcher = |size: Size, trials: u64| {
@@ -131,7 +132,8 @@ impl Judge {
         let mut command = Command::new("sh");
         command.args(["-c", &self.script, "sh"]).arg(session).process_group(0);
         let mut child = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-        let (started, was_interrupted) = (Instant::now(), INTERRUPTED.load(Ordering::Relaxed));
+        let started = Instant::now();
+        let was_interrupted = INTERRUPTED.load(Ordering::Relaxed);
         let patience = self.first.map(|(_, took)| MIN_PATIENCE.max(took * PATIENCE));
         let status = loop {
             if let Some(status) = child.try_wait()? {

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use rollbook_report::text::{DIM, Line, number, summary};
 use rollbook_trace::event::Gap;
 use rollbook_trace::{Breakdown, By, Source, Stats};
-use rollbook_report::text::{DIM, Line, number, summary};
 
 use crate::failure::Result;
 use crate::view::breakdown;
@@ -59,7 +59,9 @@ fn rows(app: &mut App, arguments: &Arguments, by: By) -> Result<Status> {
 
 fn totals(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let mut stats = Stats::default();
-    let (mut has_approvals, mut has_usage, mut lacks_output) = (false, false, false);
+    let mut has_approvals = false;
+    let mut has_usage = false;
+    let mut lacks_output = false;
     let count = |source: &Source| {
         let trace = source.read_state()?;
         Ok((Stats::of(trace.session()), trace.session().not_recorded.clone(), sessions::flaw_warnings(&trace)))

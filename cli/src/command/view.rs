@@ -5,15 +5,15 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use rollbook_replay::diff::diff;
-use rollbook_trace::{Error, OutputFormat, TemporaryFolder, Trace};
-use rollbook_report::text::count;
 use rollbook_report::page::Page;
+use rollbook_report::text::count;
+use rollbook_trace::{Error, OutputFormat, TemporaryFolder, Trace};
 
 use super::diff::Ignoring;
 use super::export::Target;
 use crate::failure::Result;
 use crate::sharing::Redaction;
-use crate::{shown, App, Status, sessions};
+use crate::{App, Status, sessions, shown};
 
 /// A browser that cannot start says so within this time. One that can may run for hours.
 const WATCH: Duration = Duration::from_secs(1);

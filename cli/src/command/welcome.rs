@@ -2,7 +2,7 @@
 
 use rollbook_report::text::{ACCENT, BOLD, DIM, Line};
 
-use crate::command::Command;
+use super::demo;
 use crate::failure::{Failure, Result};
 use crate::view::invocation;
 use crate::{App, Status};
@@ -17,7 +17,8 @@ env_key = "MY_API_KEY"     # the variable that holds the key, if one is needed"#
 
 /// `failure` says why no provider was chosen.
 pub(super) fn run(app: &mut App, failure: &Failure) -> Result<Status> {
-    let (program, file) = (invocation(), app.store.home().join("config.toml"));
+    let program = invocation();
+    let file = app.store.home().join("config.toml");
     let ways = [
         ("OpenAI", format!("export OPENAI_API_KEY=...\n{program} chat --provider openai --model MODEL")),
         ("Anthropic", format!("export ANTHROPIC_API_KEY=...\n{program} chat --provider anthropic --model MODEL")),
@@ -40,7 +41,7 @@ pub(super) fn run(app: &mut App, failure: &Failure) -> Result<Status> {
     let answer = std::io::stdin().lines().next().and_then(Result::ok);
     app.out.blank();
     match answer.map(|answer| answer.trim().to_lowercase()).as_deref() {
-        Some("" | "y" | "yes") => Command::Demo.run(app),
+        Some("" | "y" | "yes") => demo::run(app),
         _ => Ok(Status::Holds),
     }
 }

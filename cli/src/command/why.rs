@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use rollbook_report::text::objects::{label, place};
+use rollbook_report::text::{BOLD, DIM, Line, PLAIN, WARN, count};
 use rollbook_trace::event::Change;
 use rollbook_trace::workspace::Changed;
 use rollbook_trace::{Node, OwnerGraph, Trace};
 use serde_json::{Value, json};
-use rollbook_report::text::objects::{label, place};
-use rollbook_report::text::{BOLD, DIM, Line, PLAIN, WARN, count};
 
 use super::graph::described;
 use crate::failure::{Failure, Result};
@@ -34,7 +34,8 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let trace = arguments.session.read(app)?;
     sessions::warn_of_flaws(app, &trace);
     let owners = Owners { trace: &trace, graph: OwnerGraph::of(trace.session()) };
-    let (target, out) = (&arguments.target, &mut app.out);
+    let target = &arguments.target;
+    let out = &mut app.out;
     let error = match trace.locate(target) {
         Ok(record) => {
             let start = Node::of(record, trace.session());

@@ -6,8 +6,8 @@ use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceResponse
 use prost::Message;
 use reqwest::Url;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
-use rollbook_runtime::http;
 use rollbook_report::text::count;
+use rollbook_runtime::http;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// No more of an answer is read.
@@ -34,7 +34,8 @@ impl Collector {
 
     /// Sends each request, and says how many spans that was. The first failure ends it.
     pub(super) async fn send(&self, batches: impl Iterator<Item = (usize, Vec<u8>)>) -> Result<usize, String> {
-        let (mut sent, place) = (0, self.url.origin().ascii_serialization());
+        let mut sent = 0;
+        let place = self.url.origin().ascii_serialization();
         for (spans, request) in batches {
             self.post(request).await.map_err(|cause| format!("cannot send spans to {place}: {cause}"))?;
             sent += spans;

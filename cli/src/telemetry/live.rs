@@ -5,9 +5,9 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use rollbook_trace::{Seq, Store, Timestamp, Trace};
-use rollbook_runtime::config::OtelSettings;
 use rollbook_report::spans::batches;
+use rollbook_runtime::config::OtelSettings;
+use rollbook_trace::{Seq, Store, Timestamp, Trace};
 
 use super::collector::Collector;
 use crate::agent::block_on;
@@ -31,8 +31,11 @@ impl Telemetry {
     /// Call this before the first turn: what ended earlier is not sent.
     pub(crate) fn start(settings: &OtelSettings, store: &Store) -> Self {
         let Some(url) = settings.endpoint.clone() else { return Self(None) };
-        let ((ended, sessions), (failed, failures)) = (channel::<String>(), channel());
-        let (settings, store, since) = (settings.clone(), store.clone(), Timestamp::now());
+        let (ended, sessions) = channel::<String>();
+        let (failed, failures) = channel();
+        let settings = settings.clone();
+        let store = store.clone();
+        let since = Timestamp::now();
         std::thread::spawn(move || {
             let mut sender = Outbox { settings, store, since, url, sent: Default::default(), open: VecDeque::new() };
             for cause in sessions.into_iter().filter_map(|id| sender.send(&id).err()) {
@@ -66,7 +69,8 @@ impl Worker {
     fn finish(&mut self) -> Option<String> {
         drop(self.ended.take()?);
         let failures = self.failures.get_mut().unwrap_or_else(PoisonError::into_inner);
-        let (deadline, mut last) = (std::time::Instant::now() + GRACE, None);
+        let deadline = std::time::Instant::now() + GRACE;
+        let mut last = None;
         loop {
             match failures.recv_timeout(deadline.saturating_duration_since(std::time::Instant::now())) {
                 Ok(cause) => last = Some(cause),
@@ -101,7 +105,8 @@ impl Outbox {
     fn send(&mut self, id: &str) -> Result<(), String> {
         let trace = self.read(id).map_err(|error| error.to_string())?;
         let last = trace.session().life.end.unwrap_or_default();
-        let (after, since) = (self.sent.insert(id.to_owned(), last).unwrap_or_default(), self.since);
+        let after = self.sent.insert(id.to_owned(), last).unwrap_or_default();
+        let since = self.since;
         let options = super::span_options(&self.settings);
         let batches = batches(&trace, &options, |life| life.end > Some(after) && life.ended >= Some(since));
         let sending = async { Collector::new(&self.url, &self.settings.headers)?.send(batches).await };

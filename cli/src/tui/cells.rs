@@ -1,11 +1,11 @@
 //! How each thing in the transcript looks.
 
 use anstyle::{AnsiColor, Style};
-use rollbook_runtime::{ApprovalRequest, CallInfo, FileEdit, PlanStep, Question, StepStatus};
-use rollbook_trace::event::{CallStatus, Change, Failure, Outcome};
-use rollbook_runtime::conversation::{Body, Call, Item, Stage, Turn, Warning};
 use rollbook_report::text::objects::{answer, ending, failure};
 use rollbook_report::text::{ACCENT, BAD, BOLD, DIM, GOOD, Line, PLAIN, WARN, count, duration, one_line};
+use rollbook_runtime::conversation::{Body, Call, Item, Stage, Turn, Warning};
+use rollbook_runtime::{ApprovalRequest, CallInfo, FileEdit, PlanStep, Question, StepStatus};
+use rollbook_trace::event::{CallStatus, Change, Failure, Outcome};
 
 use super::markdown;
 use super::wrap::{Break, Rows};
@@ -147,7 +147,8 @@ fn tool_name(call: &CallInfo) -> String {
 
 /// A command, a program or a tool's arguments, after `mark`.
 fn source(rows: &mut Rows, mut mark: Line, text: &str, detail: Detail) {
-    let (mut whole, indent) = (Rows::new(rows.width), Line::from("  "));
+    let mut whole = Rows::new(rows.width);
+    let indent = Line::from("  ");
     for line in text.trim_end().split('\n') {
         whole.hang(
             &Line::default(),

@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::time::Instant;
 
+use rollbook_report::text::{BOLD, DIM, Line, WARN};
+use rollbook_runtime::config::Config;
+use rollbook_runtime::conversation::{Body, Conversation, Item, News, Prompt, Update};
 use rollbook_runtime::{Agent, BoxFuture, Error, Settings};
 use rollbook_trace::Store;
 use rollbook_trace::event::Usage;
-use rollbook_runtime::config::Config;
-use rollbook_runtime::conversation::{Body, Conversation, Item, News, Prompt, Update};
-use rollbook_report::text::{BOLD, DIM, Line, WARN};
 
 use super::cells::Cell;
 use super::editor::Editor;
@@ -90,7 +90,9 @@ impl Chat {
 
     /// Leaves the session that is open for a new one, or for the one with this id.
     pub(super) fn open(&mut self, resumed: Option<String>) {
-        let (before, agent, store) = (self.conversation.take(), self.agent.clone(), self.store.clone());
+        let before = self.conversation.take();
+        let agent = self.agent.clone();
+        let store = self.store.clone();
         let telemetry = self.telemetry.clone();
         self.since = Instant::now();
         self.opening = Some(Box::pin(async move {
@@ -104,7 +106,8 @@ impl Chat {
 
     /// Leaves the session that is open, which closes itself. The next message starts another.
     pub(super) fn start_afresh(&mut self) {
-        (self.conversation, self.transcript) = (None, greeted(None));
+        self.conversation = None;
+        self.transcript = greeted(None);
     }
 
     pub(super) fn list_sessions(&mut self) {

@@ -1,7 +1,7 @@
 //! The message that is being typed: text of any number of lines, a cursor, and the messages sent before.
 
-use unicode_segmentation::UnicodeSegmentation;
 use rollbook_report::text::Line;
+use unicode_segmentation::UnicodeSegmentation;
 
 use super::wrap::{Break, breaks, glyphs, join};
 
@@ -39,7 +39,8 @@ impl Editor {
     }
 
     pub(super) fn set(&mut self, text: String) {
-        (self.cursor, self.text) = (text.len(), text);
+        self.cursor = text.len();
+        self.text = text;
     }
 
     /// Terminals paste a line's end as CR.
@@ -50,7 +51,8 @@ impl Editor {
     }
 
     pub(super) fn take(&mut self) -> String {
-        (self.cursor, self.recalled) = (0, None);
+        self.cursor = 0;
+        self.recalled = None;
         std::mem::take(&mut self.text)
     }
 
@@ -99,7 +101,8 @@ impl Editor {
 
     /// Moves to the line above or below. Returns whether there is one.
     pub(super) fn change_line(&mut self, up: bool) -> bool {
-        let (start, end) = (self.target(Motion::LineStart), self.target(Motion::LineEnd));
+        let start = self.target(Motion::LineStart);
+        let end = self.target(Motion::LineEnd);
         let column = self.text[start..self.cursor].graphemes(true).count();
         self.cursor = match up {
             true if start > 0 => start - 1,
@@ -114,7 +117,8 @@ impl Editor {
 
     /// At most `height` rows around the cursor. Only the lines near it are laid out, since a paste can be huge.
     pub(super) fn window(&self, width: usize, height: usize) -> Window {
-        let (start, end) = (self.target(Motion::LineStart), self.target(Motion::LineEnd));
+        let start = self.target(Motion::LineStart);
+        let end = self.target(Motion::LineEnd);
         let rows_of = |text: &str| {
             let line = Line::from(text);
             let glyphs = glyphs(&line);

@@ -86,8 +86,10 @@ fn press(chat: &mut Chat, key: KeyEvent) -> Effect {
     const ALT: KeyModifiers = KeyModifiers::ALT;
     const NONE: KeyModifiers = KeyModifiers::NONE;
 
-    let (notice, is_working) = (chat.notice.take(), chat.working_since().is_some());
-    let (editor, transcript) = (&mut chat.editor, &mut chat.transcript);
+    let notice = chat.notice.take();
+    let is_working = chat.working_since().is_some();
+    let editor = &mut chat.editor;
+    let transcript = &mut chat.transcript;
     match (key.code, key.modifiers - KeyModifiers::SHIFT) {
         (Enter, NONE) if key.modifiers.is_empty() => return submit(chat),
         (Enter, _) | (Char('j'), CONTROL) => editor.insert("\n"),

@@ -4,11 +4,11 @@ use anstyle::{AnsiColor, Color, Effects, Style};
 use ratatui::Frame;
 use ratatui::style::{self, Modifier};
 use ratatui::text::{Span, Text};
+use rollbook_report::text::{ACCENT, BAD, DIM, Line, PLAIN, WARN, count, duration, number, one_line};
+use rollbook_runtime::conversation::{Answer, Asked, Prompt, Tokens};
 use rollbook_runtime::{ApprovalRequest, Consent, SandboxMode, StepStatus};
 use rollbook_trace::event::Scope;
 use serde_json::json;
-use rollbook_runtime::conversation::{Answer, Asked, Prompt, Tokens};
-use rollbook_report::text::{ACCENT, BAD, DIM, Line, PLAIN, WARN, count, duration, number, one_line};
 
 use super::chat::Chat;
 use super::editor::Window;
@@ -21,7 +21,8 @@ const SPINNER: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "�
 const EDITOR_MARGINS: (usize, usize) = (2, 2);
 
 pub(super) fn draw(frame: &mut Frame<'_>, chat: &mut Chat, color: bool) {
-    let (width, height) = (usize::from(frame.area().width), usize::from(frame.area().height));
+    let width = usize::from(frame.area().width);
+    let height = usize::from(frame.area().height);
     let (input, (column, row)) = input(chat, width, (height / 3).clamp(1, 10));
     let mut panel = if chat.picker.is_some() { Vec::new() } else { panel(chat, width, height) };
     // Two rules and the footer. In a tiny window the editor comes first, then a row of the transcript.

@@ -7,7 +7,8 @@ use super::wrap::{Break, Rows};
 /// Adds `text`, with `mark` before its first row and as much indentation before the others.
 pub(super) fn add(rows: &mut Rows, mark: Line, text: &str) {
     let indent = Line::default().padded(mark.width());
-    let (mut margin, mut in_code) = (mark, false);
+    let mut margin = mark;
+    let mut in_code = false;
     for line in text.trim_matches(['\n', '\r']).lines() {
         let first = std::mem::replace(&mut margin, indent.clone());
         let heading = line.strip_prefix('#').and_then(|rest| rest.trim_start_matches('#').strip_prefix(' '));
@@ -36,17 +37,21 @@ fn bullet(line: &str) -> Option<usize> {
 
 /// `code` and **emphasis**.
 fn inline(mut text: &str) -> Line {
-    let (mut line, mut style) = (Line::default(), PLAIN);
+    let mut line = Line::default();
+    let mut style = PLAIN;
     while let Some(at) = text.find(['`', '*']) {
         let (before, marked) = text.split_at(at);
         line = line.with(style, before);
         let closes = |rest: &&str| style == BOLD || (rest.starts_with(char::is_alphanumeric) && rest.contains("**"));
         if let Some((code, rest)) = marked.strip_prefix('`').and_then(|rest| rest.split_once('`')) {
-            (line, text) = (line.with(ACCENT, code), rest);
+            line = line.with(ACCENT, code);
+            text = rest;
         } else if let Some(rest) = marked.strip_prefix("**").filter(closes) {
-            (style, text) = (if style == BOLD { PLAIN } else { BOLD }, rest);
+            style = if style == BOLD { PLAIN } else { BOLD };
+            text = rest;
         } else {
-            (line, text) = (line.with(style, &marked[..1]), &marked[1..]);
+            line = line.with(style, &marked[..1]);
+            text = &marked[1..];
         }
     }
     line.with(style, text)

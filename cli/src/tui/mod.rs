@@ -9,14 +9,15 @@ mod markdown;
 mod picker;
 mod screen;
 mod transcript;
-mod welcome;
+
 mod wrap;
 
-use std::io::IsTerminal;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep_until};
 use rollbook_report::text::{DIM, Line, number};
+use rollbook_runtime::Agent;
+use rollbook_runtime::config::Config;
+use tokio::time::{Instant, sleep_until};
 
 use self::chat::Chat;
 use self::keys::Effect;
@@ -31,32 +32,17 @@ const FRAME: Duration = Duration::from_millis(25);
 /// How often the spinner and the clock move.
 const TICK: Duration = Duration::from_millis(120);
 
-#[derive(Default, clap::Args)]
-pub(crate) struct Arguments {
-    /// Go on with this session, or choose one from a list
-    #[arg(short, long, value_name = "SESSION")]
-    #[allow(clippy::option_option, reason = "it is clap's way to say that an option's value is optional")]
+/// Holds a conversation with `agent`. `resume` names a session to go on with, or asks for a list of them.
+#[allow(clippy::option_option, reason = "it is the option as clap gives it")]
+pub(crate) fn run(
+    app: &mut App,
+    agent: Agent,
+    config: &Config,
     resume: Option<Option<String>>,
-    #[command(flatten)]
-    options: agent::Options,
-    /// The first message
     prompt: Option<String>,
-}
-
-pub(crate) fn run(app: &mut App, Arguments { resume, options, prompt }: Arguments) -> Result<Status> {
-    if !std::io::stdin().is_terminal() || !app.out.is_terminal() || std::env::var("TERM").is_ok_and(|it| it == "dumb") {
-        return Err(Failure::new("the terminal UI needs a terminal")
-            .hint(format!("`{0} run PROMPT` needs none, and `{0} --help` lists the commands", invocation())));
-    }
-    let config = options.config(app.store.home(), Vec::new())?;
-    let agent = match options.agent(app.store.home(), app.store.clone(), &config) {
-        Err(failure) if options.script.is_none() && config.settings.model_provider.is_empty() => {
-            return welcome::run(app, &failure);
-        }
-        agent => agent?,
-    };
+) -> Result<Status> {
     agent::hide_keys();
-    let mut chat = Chat::new(agent, app.store.clone(), &config);
+    let mut chat = Chat::new(agent, app.store.clone(), config);
     match resume {
         Some(Some(id)) => chat.open(Some(app.store.find(&id)?.id())),
         Some(None) => chat.list_sessions(),

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use rollbook_trace::{Store, Summary};
 use rollbook_report::text::objects::outcome_style;
 use rollbook_report::text::{ACCENT, BOLD, DIM, Line, PLAIN, count, date, one_line};
+use rollbook_trace::{Store, Summary};
 
 use super::wrap::Rows;
 use crate::failure::Result;
@@ -56,7 +56,8 @@ impl Picker {
     }
 
     pub(super) fn rows(&self, width: usize, height: usize) -> Vec<Line> {
-        let (mut rows, matching) = (Rows::new(width), self.matching());
+        let mut rows = Rows::new(width);
+        let matching = self.matching();
         rows.cut(Line::styled(BOLD, "Resume a session").with(DIM, format!("  {}", count(matching.len(), "session"))));
         rows.cut(Line::default());
         let room = height.saturating_sub(rows.lines.len()).max(1);

@@ -1,9 +1,9 @@
 //! What has been said and done, as cells that are laid out once for each width, and the place the user has scrolled to.
 
-use rollbook_runtime::PlanStep;
-use rollbook_trace::event::Outcome;
-use rollbook_runtime::conversation::{Body, Item, Stream, Update};
 use rollbook_report::text::Line;
+use rollbook_runtime::PlanStep;
+use rollbook_runtime::conversation::{Body, Item, Stream, Update};
+use rollbook_trace::event::Outcome;
 
 use super::cells::{Cell, Detail};
 use super::wrap::Rows;
@@ -136,7 +136,8 @@ impl Transcript {
         let bottom = total.saturating_sub(height);
         let top = self.top.map_or(bottom, |top| top.min(bottom));
         let rows = blocks.flatten().skip(top).take(height).cloned().collect();
-        (self.bottom, self.height) = (bottom, height);
+        self.bottom = bottom;
+        self.height = height;
         View { rows, rows_below: bottom - top, question_above: (top + question.len()).saturating_sub(total) }
     }
 }

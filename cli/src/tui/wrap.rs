@@ -4,9 +4,9 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use anstyle::Style;
+use rollbook_report::text::Line;
 use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
-use rollbook_report::text::Line;
 
 /// What a reader sees as one character.
 pub(super) struct Glyph<'a> {
@@ -37,14 +37,18 @@ pub(super) fn glyphs(line: &Line) -> Vec<Glyph<'_>> {
 
 /// Which of `glyphs` go in each row. There is at least one row, and each but an only one has a glyph.
 pub(super) fn breaks(glyphs: &[Glyph<'_>], width: usize, at: Break) -> Vec<Range<usize>> {
-    let (mut rows, mut start, mut used, mut word) = (Vec::new(), 0, 0, None);
+    let mut rows = Vec::new();
+    let mut start = 0;
+    let mut used = 0;
+    let mut word = None;
     for (index, glyph) in glyphs.iter().enumerate() {
         let is_space = at == Break::Words && glyph.text == " ";
         // One space may hang over the edge, so that the next row starts with a word.
         while used + glyph.width > width + usize::from(is_space) && start < index {
             let end = word.take().unwrap_or(index);
             rows.push(start..end);
-            (start, used) = (end, glyphs[end..index].iter().map(|glyph| glyph.width).sum());
+            start = end;
+            used = glyphs[end..index].iter().map(|glyph| glyph.width).sum();
         }
         used += glyph.width;
         // Text in wide characters has no spaces, and may break after any of them.

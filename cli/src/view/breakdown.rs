@@ -1,8 +1,8 @@
 //! The rows of `stats --by`, as a table, as JSON and as CSV.
 
+use rollbook_report::text::{BOLD, DIM, Line, clean, duration, number};
 use rollbook_trace::{By, Tally};
 use serde_json::{Value, json};
-use rollbook_report::text::{clean, BOLD, DIM, Line, duration, number};
 
 use super::Out;
 

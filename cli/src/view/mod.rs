@@ -3,9 +3,9 @@
 pub(crate) mod breakdown;
 pub(crate) mod divergence;
 mod out;
+pub(crate) mod overview;
 pub(crate) mod progress;
 mod shell;
-pub(crate) mod overview;
 
 pub(crate) use self::out::Out;
 pub(crate) use self::shell::{invocation, quoted};

@@ -3,8 +3,8 @@
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 
 use clap::ColorChoice;
-use rollbook_report::text::{Line, clean, is_active, Depth};
 use rollbook_report::text::timeline::{Row, Timeline};
+use rollbook_report::text::{Depth, Line, clean, is_active};
 
 use crate::failure::{Failure, Result};
 

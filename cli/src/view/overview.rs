@@ -1,10 +1,10 @@
 //! The lines that open and close the account of a session.
 
 use rollbook_report::text::objects::outcome_style;
-use rollbook_report::text::{DIM, Line, WARN, count, duration, one_line};
-use rollbook_trace::{Trace, TurnId};
 use rollbook_report::text::summary::{facts, verdicts};
+use rollbook_report::text::{DIM, Line, WARN, count, duration, one_line};
 use rollbook_trace::event::CallStatus;
+use rollbook_trace::{Trace, TurnId};
 
 use super::Out;
 
@@ -21,7 +21,8 @@ pub(crate) fn overview(out: &mut Out, trace: &Trace) {
     session.inferences.values().for_each(|inference| counts.entry(inference.turn).or_default()[0] += 1);
     for call in session.calls.values() {
         let [_, calls, failed] = counts.entry(call.turn).or_default();
-        (*calls, *failed) = (*calls + 1, *failed + usize::from(call.status != CallStatus::Succeeded));
+        *calls = *calls + 1;
+        *failed = *failed + usize::from(call.status != CallStatus::Succeeded);
     }
     let rows = session.root_turns().map(|turn| {
         let [requests, calls, failed] = counts.get(&Some(turn.id)).copied().unwrap_or_default();

@@ -1,9 +1,9 @@
 //! The words for a running turn that `run` and the terminal UI share.
 
-use rollbook_runtime::{ApprovalRequest, CallInfo};
-use rollbook_trace::event::{Failure, FailureKind};
 use rollbook_report::text::objects::title;
 use rollbook_report::text::{ACCENT, DIM, Line, WARN, one_line};
+use rollbook_runtime::{ApprovalRequest, CallInfo};
+use rollbook_trace::event::{Failure, FailureKind};
 
 use super::quoted;
 

@@ -77,7 +77,8 @@ fn pair(
     let start = a.iter().zip(b).take_while(is_equal).count();
     let end = a[start..].iter().rev().zip(b[start..].iter().rev()).take_while(is_equal).count();
     if start + end > 0 {
-        let (rest_a, rest_b) = (a.len() - end, b.len() - end);
+        let rest_a = a.len() - end;
+        let rest_b = b.len() - end;
         pairs.extend((0..start).map(|at| [Some(from_a + at), Some(from_b + at)]));
         pair(level, (from_a + start, &a[start..rest_a]), (from_b + start, &b[start..rest_b]), pairs);
         return pairs.extend((0..end).map(|at| [Some(from_a + rest_a + at), Some(from_b + rest_b + at)]));
@@ -91,11 +92,13 @@ fn pair(
         return pairs.extend(weighed.map(|[a, b]| [a.map(|at| from_a + at), b.map(|at| from_b + at)]));
     }
     let at_level = |list: &[Keys]| Vec::from_iter(list.iter().map(|keys| keys[level]));
-    let (mut next_a, mut next_b) = (0, 0);
+    let mut next_a = 0;
+    let mut next_b = 0;
     for (at_a, at_b) in common(&at_level(a), &at_level(b)) {
         pair(level + 1, (from_a + next_a, &a[next_a..at_a]), (from_b + next_b, &b[next_b..at_b]), pairs);
         pairs.push([Some(from_a + at_a), Some(from_b + at_b)]);
-        (next_a, next_b) = (at_a + 1, at_b + 1);
+        next_a = at_a + 1;
+        next_b = at_b + 1;
     }
     pair(level + 1, (from_a + next_a, &a[next_a..]), (from_b + next_b, &b[next_b..]), pairs);
 }
@@ -109,14 +112,17 @@ fn most_alike(a: &[Keys], b: &[Keys]) -> Vec<[Option<usize>; 2]> {
             best[x][y] = (best[x + 1][y + 1] + likeness(&a[x], &b[y])).max(best[x + 1][y]).max(best[x][y + 1]);
         }
     }
-    let (mut pairs, mut x, mut y) = (Vec::new(), 0, 0);
+    let mut pairs = Vec::new();
+    let mut x = 0;
+    let mut y = 0;
     while x < a.len() || y < b.len() {
         let own = a.get(x).zip(b.get(y)).map_or(0, |(a, b)| likeness(a, b));
         let is_pair = own > 0 && best[x][y] == best[x + 1][y + 1] + own;
         let takes_a = is_pair || (x < a.len() && best[x][y] == best[x + 1][y]);
         let takes_b = is_pair || !takes_a;
         pairs.push([takes_a.then_some(x), takes_b.then_some(y)]);
-        (x, y) = (x + usize::from(takes_a), y + usize::from(takes_b));
+        x = x + usize::from(takes_a);
+        y = y + usize::from(takes_b);
     }
     pairs
 }
@@ -129,12 +135,14 @@ fn common(a: &[u64], b: &[u64]) -> Vec<(usize, usize)> {
         let theirs: HashSet<_> = other[same..].iter().collect();
         own.iter().copied().enumerate().skip(same).filter(|(_, key)| theirs.contains(key)).unzip()
     };
-    let ((places_a, old), (places_b, new)) = (shared(a, b), shared(b, a));
+    let (places_a, old) = shared(a, b);
+    let (places_b, new) = shared(b, a);
     let mut found: Vec<_> = (0..same).map(|at| (at, at)).collect();
     if old.is_empty() {
         return found;
     }
-    let (mut capture, deadline) = (similar::algorithms::Capture::new(), Some(Instant::now() + PATIENCE));
+    let mut capture = similar::algorithms::Capture::new();
+    let deadline = Some(Instant::now() + PATIENCE);
     let Ok(()) = similar::algorithms::diff_slices_deadline(Algorithm::Myers, &mut capture, &old, &new, deadline);
     for operation in capture.into_ops() {
         if let DiffOp::Equal { old_index, new_index, len } = operation {

@@ -76,7 +76,8 @@ struct Prompt {
 
 impl Prompt {
     fn of(trace: &Trace, inference: &Inference) -> Result<Self, Error> {
-        let (sent, body) = (trace.sent(inference)?, trace.request_body(inference.id)?.unwrap_or_default());
+        let sent = trace.sent(inference)?;
+        let body = trace.request_body(inference.id)?.unwrap_or_default();
         let recorded: BTreeMap<String, &RawValue> = serde_json::from_slice(&body).unwrap_or_default();
         let mut members = BTreeMap::new();
         if recorded.is_empty() {
@@ -140,12 +141,14 @@ fn member(key: &str, [a, b]: [Option<&String>; 2]) -> Vec<Change> {
 /// # Errors
 /// If some of their content is missing or damaged.
 pub fn cache(trace: &Trace, earlier: &Inference, later: &Inference) -> Result<CacheDiff, Error> {
-    let (a, b) = (Prompt::of(trace, earlier)?, Prompt::of(trace, later)?);
+    let a = Prompt::of(trace, earlier)?;
+    let b = Prompt::of(trace, later)?;
     let differs = |(a, b): (&Bytes, &Bytes)| a != b && seen(a, true) != seen(b, true);
     let shared_items = a.items.iter().zip(&b.items).position(differs).unwrap_or(a.items.len().min(b.items.len()));
     let size = |items: &[Bytes]| items.iter().map(Bytes::len).sum::<usize>();
 
-    let (mut changes, mut lost_bytes) = (Vec::new(), 0);
+    let mut changes = Vec::new();
+    let mut lost_bytes = 0;
     // What only a recorded request has is not missing from a rebuilt one.
     let comparable =
         |key: &&str| a.summary.exact == b.summary.exact || [&a, &b].iter().all(|it| it.members.contains_key(*key));
@@ -165,7 +168,8 @@ pub fn cache(trace: &Trace, earlier: &Inference, later: &Inference) -> Result<Ca
     }
     if let Some(old) = a.items.get(shared_items) {
         lost_bytes = lost_bytes.max(size(&a.items[shared_items..]));
-        let (old, new) = (seen(old, true), b.items.get(shared_items).map(|item| seen(item, true)));
+        let old = seen(old, true);
+        let new = b.items.get(shared_items).map(|item| seen(item, true));
         let between = earlier.id.0..later.id.0;
         let mut compactions =
             trace.session().compactions.values().filter(|it| it.thread == later.thread && it.succeeded());
@@ -184,6 +188,7 @@ pub fn cache(trace: &Trace, earlier: &Inference, later: &Inference) -> Result<Ca
     }
     let lost_tokens =
         estimate_tokens(lost_bytes as u64).min(a.summary.input_tokens.filter(|it| *it > 0).unwrap_or(u64::MAX));
-    let (same, first) = (changes.is_empty(), changes.first().cloned());
+    let same = changes.is_empty();
+    let first = changes.first().cloned();
     Ok(CacheDiff { same, first, changes, a: a.summary, b: b.summary, shared_items, lost_tokens })
 }

@@ -46,16 +46,21 @@ impl Change {
         if a == b {
             return None;
         }
-        let (old, new) = (lines(a), lines(b));
+        let old = lines(a);
+        let new = lines(b);
         let start = old.iter().zip(&new).take_while(|(a, b)| a == b).count();
         let end = old[start..].iter().rev().zip(new[start..].iter().rev()).take_while(|(a, b)| a == b).count();
-        let (skip, cut) = (start.saturating_sub(CONTEXT_LINES), end.saturating_sub(CONTEXT_LINES));
-        let (old, new) = (&old[skip..old.len() - cut], &new[skip..new.len() - cut]);
+        let skip = start.saturating_sub(CONTEXT_LINES);
+        let cut = end.saturating_sub(CONTEXT_LINES);
+        let old = &old[skip..old.len() - cut];
+        let new = &new[skip..new.len() - cut];
         let order_only = old.len() > 1 && old.len() == new.len() && {
-            let (old, new) = (Vec::from_iter(old.iter().map(bare)), Vec::from_iter(new.iter().map(bare)));
+            let old = Vec::from_iter(old.iter().map(bare));
+            let new = Vec::from_iter(new.iter().map(bare));
             old != new && sorted(old) == sorted(new)
         };
-        let (a, b) = (a.map(|_| old.concat()), b.map(|_| new.concat()));
+        let a = a.map(|_| old.concat());
+        let b = b.map(|_| new.concat());
         Some(Self { field: field.into(), a, b, line: skip + 1, order_only })
     }
 
@@ -68,7 +73,8 @@ impl Change {
 
     /// The two sides as one list of lines, with the words that changed marked.
     pub fn lines(&self) -> Vec<ChangedLine> {
-        let (old, new) = (lines(self.a.as_deref()), lines(self.b.as_deref()));
+        let old = lines(self.a.as_deref());
+        let new = lines(self.b.as_deref());
         let deadline = Instant::now() + PATIENCE;
         let whole = |sign, line: &&str| ChangedLine { sign, words: vec![(false, bare(line).to_owned())] };
         let mut shown = Vec::new();
@@ -124,7 +130,8 @@ fn reworded(old: &str, new: &str, deadline: Instant) -> Vec<ChangedLine> {
     let unended = |text: &str, other: &str| other.strip_suffix('\n') == Some(text);
     let note = |text: &str, other| if unended(text, other) { format!("{text} (no line end)") } else { text.into() };
     let (old, new) = (note(old, new), note(new, old));
-    let (old, new) = (words(&old), words(&new));
+    let old = words(&old);
+    let new = words(&new);
     let mut sides = [('-', Vec::new()), ('+', Vec::new())];
     for (tag, from, to) in operations(&old, &new, deadline).iter().map(DiffOp::as_tag_tuple) {
         sides[0].1.extend(old[from].iter().map(|word| (tag != DiffTag::Equal, *word)));

@@ -211,6 +211,7 @@ fn without_shared_lines(texts: [&str; 2]) -> [Cow<'_, str>; 2] {
 fn common_end(a: &[u8], b: &[u8]) -> usize {
     const BLOCK: usize = 32;
     let whole = BLOCK * a.rchunks_exact(BLOCK).zip(b.rchunks_exact(BLOCK)).take_while(|(a, b)| a == b).count();
-    let (a, b) = (&a[..a.len() - whole], &b[..b.len() - whole]);
+    let a = &a[..a.len() - whole];
+    let b = &b[..b.len() - whole];
     whole + a.iter().rev().zip(b.iter().rev()).take_while(|(a, b)| a == b).count()
 }

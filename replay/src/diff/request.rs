@@ -44,7 +44,9 @@ pub(crate) fn requests(a: &Value, b: &Value) -> Vec<RequestChange> {
             continue;
         };
         for at in (0..old.len().max(new.len())).filter(|at| old.get(*at) != new.get(*at)) {
-            let (field, old, new) = (format!("{key}[{at}]"), old.get(at), new.get(at));
+            let field = format!("{key}[{at}]");
+            let old = old.get(at);
+            let new = new.get(at);
             if let Some((old, new)) = old.zip(new).filter(|(a, b)| a["type"] == b["type"] && a["role"] == b["role"]) {
                 let parts = old["content"].as_array().zip(new["content"].as_array());
                 let part = parts.and_then(|(old, new)| old.iter().zip(new).find(|(a, b)| a != b)).map(|(a, _)| a);

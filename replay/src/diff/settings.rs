@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use rollbook_core::wire::Request;
 use rollbook_trace::Inference;
 use rollbook_trace::event::{Event, Settings};
-use rollbook_core::wire::Request;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 

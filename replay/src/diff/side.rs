@@ -49,7 +49,8 @@ impl<'a> Side<'a> {
         for inference in session.inferences.values().filter(|it| !matches!(it.owner, Owner::Approval(_))) {
             requests.entry(inference.thread).or_default().push(inference);
         }
-        let (local, stored) = (Local::of(session, other), trace.stored().into());
+        let local = Local::of(session, other);
+        let stored = trace.stored().into();
         Self { trace, session, local, normalisers, stored, told, nested, requests }
     }
 

@@ -144,11 +144,13 @@ impl<'a> Gathering<'a> {
             last.end = Some(last.end.map_or(turn.id.0, |end| end.min(turn.id.0)));
         }
         let stretch = self.stretch(turn.id.0);
-        (stretch.turn, stretch.end) = (Some(turn), turn.life.end);
+        stretch.turn = Some(turn);
+        stretch.end = turn.life.end;
     }
 
     fn add(&mut self, side: &Side<'a>, step: Step<'a>) {
-        let (is_compaction, is_request) = (matches!(step, Step::Compaction(_)), matches!(step, Step::Request(_)));
+        let is_compaction = matches!(step, Step::Compaction(_));
+        let is_request = matches!(step, Step::Request(_));
         let stretch = self.stretch(step.seq());
         stretch.keys.push(step.keys(side));
         stretch.steps.push(step);
@@ -268,6 +270,7 @@ pub(super) fn are_alike(a: &str, b: &str) -> bool {
     let words = |text: &str| -> HashSet<String> {
         text.split(|it: char| !it.is_alphanumeric()).filter(|word| !word.is_empty()).map(str::to_lowercase).collect()
     };
-    let (a, b) = (words(a), words(b));
+    let a = words(a);
+    let b = words(b);
     4 * a.intersection(&b).count() >= a.len() + b.len()
 }

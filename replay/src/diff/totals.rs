@@ -89,7 +89,8 @@ fn edits<'a>(side: &Side<'a>) -> BTreeMap<String, Edits<'a>> {
         let path = cwd.and_then(|cwd| file.path.strip_prefix(cwd)?.strip_prefix('/')).unwrap_or(&file.path);
         let edits = Edits { last: file.change, hash: None, calls: Vec::new() };
         let edits = files.entry(side.normal(path).into_owned()).or_insert(edits);
-        (edits.last, edits.hash) = (file.change, file.hash);
+        edits.last = file.change;
+        edits.hash = file.hash;
         edits.calls.extend(calls);
     }
     files
@@ -113,7 +114,8 @@ pub(super) fn files(lens: &Lens<'_>) -> Vec<FileDiff> {
         }
     };
     let file = |path: &String| {
-        let (a, b) = (a.get(path), b.get(path));
+        let a = a.get(path);
+        let b = b.get(path);
         let same = a.zip(b).is_some_and(|(a, b)| same(a, b));
         FileDiff { path: path.clone(), a: a.map(|edits| edits.last), b: b.map(|edits| edits.last), same }
     };

@@ -8,11 +8,11 @@ use std::convert::Infallible;
 use std::sync::{Mutex, PoisonError};
 
 use bytes::Bytes;
+use rollbook_core::build;
+use rollbook_core::wire::{Reply, ReplyEnd, Wire};
 use rollbook_runtime::{Body, BoxFuture, Incoming, Outgoing, Provider};
 use rollbook_trace::event::{Item, Origin, Role, Usage};
-use rollbook_core::wire::{Reply, ReplyEnd, Wire};
 use rollbook_trace::{ToolCall, estimate_tokens};
-use rollbook_core::build;
 use serde_json::json;
 
 use self::script::{End, Part};

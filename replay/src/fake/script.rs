@@ -84,7 +84,8 @@ impl FromStr for Script {
     type Err = ScriptError;
 
     fn from_str(text: &str) -> Result<Self, ScriptError> {
-        let (mut script, mut reply) = (Self::default(), Reply::default());
+        let mut script = Self::default();
+        let mut reply = Reply::default();
         for (line, step) in steps(text)? {
             if step.trim_end() == "---" {
                 script.replies.extend(Some(std::mem::take(&mut reply)).filter(|reply| *reply != Reply::default()));

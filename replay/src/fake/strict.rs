@@ -1,9 +1,9 @@
 //! What a real provider refuses. Each request is judged only from where it differs from the last.
 
 use bytes::Bytes;
+use rollbook_core::wire::{Wire, unsendable};
 use rollbook_trace::Content;
 use rollbook_trace::event::ItemKind;
-use rollbook_core::wire::{Wire, unsendable};
 
 /// Why a request is refused.
 pub(crate) struct Refusal {

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 
-use rollbook_trace::event::{Item, ItemKind, Origin, Role};
-use rollbook_core::wire::unsendable;
-use rollbook_trace::{CallId, Content, Result, ToolCall, Trace};
 use rollbook_core::build;
+use rollbook_core::wire::unsendable;
+use rollbook_trace::event::{Item, ItemKind, Origin, Role};
+use rollbook_trace::{CallId, Content, Result, ToolCall, Trace};
 
 const NO_RESULT: &str = "No result was recorded for this call. It may or may not have run.";
 /// Other agents' tools that do, under the same name, what Rollbook's do.
@@ -46,8 +46,11 @@ pub(super) fn carry(trace: &Trace, replaced: Option<(CallId, &str)>) -> Result<C
         }
     }
     let replaced = replaced.and_then(|(call, text)| Some((&trace.session().calls.get(&call)?.call_id, text)));
-    let (mut carried, mut losses) = (Carried::default(), Losses::default());
-    let (mut waiting, mut taken_ids, mut paired) = (Vec::new(), HashSet::new(), HashSet::new());
+    let mut carried = Carried::default();
+    let mut losses = Losses::default();
+    let mut waiting = Vec::new();
+    let mut taken_ids = HashSet::new();
+    let mut paired = HashSet::new();
     for (at, (item, content)) in entries.iter().enumerate() {
         // Some APIs want the results straight after their calls.
         if !matches!(item.kind, ItemKind::Call(_)) {

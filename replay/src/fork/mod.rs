@@ -21,12 +21,12 @@
 mod carry;
 mod point;
 
-use rollbook_runtime::driver::fold;
+use rollbook_core::build;
 use rollbook_machine::BEHAVIOUR;
+use rollbook_runtime::driver::fold;
 use rollbook_runtime::{Agent, Imposed, Thread};
 use rollbook_trace::event::{CallResult, Event, Origin, Record, Requester, Scope, Verdict};
 use rollbook_trace::{Call, CallId, Seq, Store, Trace};
-use rollbook_core::build;
 
 use self::carry::Carried;
 use self::point::{Cuts, Lean, call_of};
@@ -94,7 +94,8 @@ impl Fork {
     pub fn at(parent: &Trace, event: Seq, change: &Change) -> Result<Self, Error> {
         let missing =
             || rollbook_trace::Error::NoSuchEvent { query: event.to_string(), reason: "it is not there".into() };
-        let (record, cuts) = (parent.record(event).ok_or_else(missing)?, Cuts::of(parent));
+        let record = parent.record(event).ok_or_else(missing)?;
+        let cuts = Cuts::of(parent);
         let is_ours = parent.session().behaviour.is_some();
         let imposed = change.call.clone().map(|imposed| Ok::<_, Error>((target(parent, record, &imposed)?, imposed)));
         let imposed = imposed.transpose()?;
@@ -131,7 +132,8 @@ impl Fork {
 
     fn keeping(parent: &Trace, cut: usize, replaced: Option<(CallId, &str)>) -> Result<Self, Error> {
         let kept = parent.until(parent.records()[..cut].last().ok_or(Error::Empty)?.seq);
-        let (mut carried, mut mid_turn) = (None, false);
+        let mut carried = None;
+        let mut mid_turn = false;
         if kept.session().behaviour.is_some() {
             // What this build cannot fold must be refused before a copy of it is made.
             let machine = fold(&kept)?;
@@ -142,7 +144,8 @@ impl Fork {
         } else {
             carried = Some(carry::carry(&kept, replaced)?);
         }
-        let (parent, prompt) = (parent.session().id.clone(), (!mid_turn).then(|| CONTINUE.into()));
+        let parent = parent.session().id.clone();
+        let prompt = (!mid_turn).then(|| CONTINUE.into());
         Ok(Self { kept, parent, carried, mid_turn, prompt, imposed: None, moved_out_of: None })
     }
 
@@ -191,7 +194,8 @@ impl Fork {
     /// # Errors
     /// If the parent's log is damaged, or the store cannot be written.
     pub fn write(&self, store: &Store) -> Result<String, Error> {
-        let (id, parent) = (uuid::Uuid::new_v4().to_string(), self.parent.clone());
+        let id = uuid::Uuid::new_v4().to_string();
+        let parent = self.parent.clone();
         let history = self.carried.as_ref().map(|carried| carried.items.clone()).unwrap_or_default();
         let forked =
             build!(Event::Forked { id: id.clone(), forked_from: parent.clone(), history, behaviour: Some(BEHAVIOUR) });
@@ -252,7 +256,8 @@ fn wanted(parent: &Trace, cuts: &Cuts<'_>, record: &Record, new_prompt: bool) ->
 
 /// If the record `at` is a user's message or the start of a turn, the record that brought that message in.
 fn prompt_of(parent: &Trace, at: usize) -> Option<usize> {
-    let (records, root) = (parent.records(), parent.session().root()?.id);
+    let records = parent.records();
+    let root = parent.session().root()?.id;
     let said = match &records[at].event {
         Event::InputReceived { thread, message, .. } if *thread == root => Some(message),
         Event::ItemAdded { thread, item, .. } if *thread == root && item.origin == Origin::User => Some(&item.json),

@@ -6,9 +6,9 @@
 
 use std::collections::BTreeMap;
 
+use rollbook_core::build;
 use rollbook_trace::event::{Event, HookOwner, Origin, Outcome, Owner, Record, Verdict};
 use rollbook_trace::{CallId, Node, Seq, Session, ThreadId, Trace};
-use rollbook_core::build;
 
 /// A cut after the record `first` and before the record `last` is inside it.
 struct Span {
@@ -94,7 +94,8 @@ impl<'a> Cuts<'a> {
     }
 
     fn add_own_spans(&mut self) {
-        let (trace, session) = (self.trace, self.trace.session());
+        let trace = self.trace;
+        let session = self.trace.session();
         for (id, (first, last)) in self.calls.clone() {
             let Some(call) = session.calls.get(&id) else { continue };
             let last = if call.life.end.is_some() { last } else { trace.records().len() };

@@ -127,7 +127,8 @@ impl Guard {
         self.check(head)?;
         let too_large = || Refused(413, format!("the body is larger than {} MiB", MAX_BODY_BYTES >> 20));
         let declared = header(&head.headers, "content-length").and_then(|length| length.parse().ok()).unwrap_or(0);
-        let (mut stream, mut sent) = (body.into_data_stream(), Vec::new());
+        let mut stream = body.into_data_stream();
+        let mut sent = Vec::new();
         if declared <= MAX_BODY_BYTES {
             sent.reserve(declared);
             while sent.len() <= MAX_BODY_BYTES

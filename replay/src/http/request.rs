@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use axum::http::{HeaderMap, Method, Uri};
 use bytes::Bytes;
+use rollbook_core::wire::Wire;
 use rollbook_runtime::Secrets;
 use rollbook_runtime::http::{credentials_in_header, is_credential};
-use rollbook_core::wire::Wire;
 use serde_json::value::RawValue;
 
 /// Members that say how the answer is to be carried, and nothing about what it is.

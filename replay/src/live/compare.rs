@@ -29,7 +29,8 @@ impl Mismatch {
 
 /// The first line in which two texts differ.
 pub(super) fn texts(field: &str, recorded: &str, now: &str) -> Option<Mismatch> {
-    let (mut old, mut new) = (recorded.split_inclusive('\n'), now.split_inclusive('\n'));
+    let mut old = recorded.split_inclusive('\n');
+    let mut new = now.split_inclusive('\n');
     let pairs = std::iter::from_fn(|| Some((old.next(), new.next())).filter(|pair| *pair != (None, None)));
     let (number, (old, new)) = (1_u64..).zip(pairs).find(|(_, (old, new))| old != new)?;
     // A line's end is shown only where it is what differs.

@@ -87,7 +87,8 @@ impl<'a> Files<'a> {
     }
 
     fn file(&self, changed: &Changed, live: Option<FileChange>, scratch: &Scratch) -> Option<Mismatch> {
-        let (field, after) = (format!("file {}", changed.path), self.after(changed));
+        let field = format!("file {}", changed.path);
+        let after = self.after(changed);
         // Without its listing, a name that is not UTF-8 is known only as a snapshot would write it.
         if after.is_none() && live.is_some_and(|it| (it.change, it.hash) == (changed.change, changed.hash)) {
             return None;

@@ -49,7 +49,8 @@ pub(super) struct Plan<'a> {
 
 impl<'a> Plan<'a> {
     pub(super) fn of(trace: &'a Trace, until: Seq) -> Result<Self, Error> {
-        let (query, mut plan) = (trace.query(), Self { steps: BTreeMap::new(), skipped: BTreeMap::new(), until });
+        let query = trace.query();
+        let mut plan = Self { steps: BTreeMap::new(), skipped: BTreeMap::new(), until };
         let seen: std::collections::BTreeSet<_> = trace.snapshots().flat_map(|(_, it)| &it.calls).collect();
         let in_reach = |call: &View<'_, Call>| call.life.end.unwrap_or(call.id.0) <= until && call.ran() != Ok(false);
         for view in query.calls().filter(|call| call.kind == CallKind::Tool).filter(in_reach) {
@@ -136,10 +137,12 @@ fn work(call: View<'_, Call>, trace: &Trace) -> Option<Work> {
 /// A rollout lacks the arguments of a code cell's calls. A patch is mostly a literal in the program, so it is taken from
 /// there, if the program has one for each of its patches and this one names the call's files.
 fn patch_in_cell(call: View<'_, Call>) -> Option<String> {
-    let (cell, result) = (call.cell()?, call.result.as_ref()?);
+    let cell = call.cell()?;
+    let result = call.result.as_ref()?;
     let program = cell.input().ok()?;
     let literal = |(at, _)| {
-        let (quote, rest) = (program[..at].chars().next_back()?, &program[at..]);
+        let quote = program[..at].chars().next_back()?;
+        let rest = &program[at..];
         match quote {
             '"' => serde_json::Deserializer::from_str(&program[at - 1..]).into_iter::<String>().next()?.ok(),
             '`' => rest

@@ -68,10 +68,13 @@ impl<'a> Runner<'a> {
     }
 
     pub(super) async fn run(mut self) -> Result<Report, Error> {
-        let (session, until) = (self.trace.session(), self.plan.until);
-        let (mut found, mut reached) = (None, Seq::default());
+        let session = self.trace.session();
+        let until = self.plan.until;
+        let mut found = None;
+        let mut reached = Seq::default();
         for record in self.trace.records().iter().take_while(|record| record.seq <= until) {
-            (found, reached) = (self.step(record).await?, record.seq);
+            found = self.step(record).await?;
+            reached = record.seq;
             if found.is_some() {
                 break;
             }
@@ -168,8 +171,10 @@ impl<'a> Runner<'a> {
     }
 
     fn start(&mut self, step: &Step<'_>, seq: Seq) -> Result<(), Error> {
-        let ((scratch, root), Step { call, wait, .. }) = (self.scratch(seq)?, step);
-        let (number, wait) = (call.id.0.0, *wait);
+        let (scratch, root) = self.scratch(seq)?;
+        let Step { call, wait, .. } = step;
+        let number = call.id.0.0;
+        let wait = *wait;
         let from_folder = |cwd: &Path| self.folders.get(&call.thread).unwrap_or(&root).join(cwd);
         let task = match step.work.clone() {
             Work::Run(shell) => {
@@ -194,13 +199,15 @@ impl<'a> Runner<'a> {
     }
 
     async fn finish(&mut self, step: &Step<'a>) -> Result<Option<Mismatch>, Error> {
-        let (Step { call, result, .. }, is_ours) = (step, self.trace.session().behaviour.is_some());
+        let Step { call, result, .. } = step;
+        let is_ours = self.trace.session().behaviour.is_some();
         let Some(task) = self.running.remove(&call.id) else { return Ok(None) };
         let live = task.await.unwrap_or_else(|_| CallResult::new(CallStatus::Failed, "The tool crashed."));
         self.calls += 1;
         self.files_complete &= step.watched;
         self.unchecked = Some((call, step.watched && self.unchecked.is_none_or(|(_, watched)| watched)));
-        let (printed, live_printed) = (self.trace.read(&result.output)?, self.trace.read(&live.output)?);
+        let printed = self.trace.read(&result.output)?;
+        let live_printed = self.trace.read(&live.output)?;
         let (key, mut process) = match &step.work {
             // Each agent words the result of a patch in its own way.
             Work::Patch { .. } if !is_ours => {
@@ -256,9 +263,11 @@ impl<'a> Runner<'a> {
     }
 
     fn output(&self, process: &Process, ended: bool) -> Option<Mismatch> {
-        let (recorded, now) = (String::from_utf8_lossy(&process.recorded), String::from_utf8_lossy(&process.now));
+        let recorded = String::from_utf8_lossy(&process.recorded);
+        let now = String::from_utf8_lossy(&process.now);
         let normal = |text| self.options.normalisers.text(text);
-        let (recorded, now) = (normal(&recorded), normal(&now));
+        let recorded = normal(&recorded);
+        let now = normal(&now);
         match self.trace.session().behaviour {
             _ if process.has_gaps => None,
             Some(_) if ended => compare::texts("output", &recorded, &now),
@@ -277,7 +286,8 @@ impl<'a> Runner<'a> {
     }
 
     fn divergence(&self, call: &Call, Mismatch { field, recorded, now }: Mismatch) -> Divergence {
-        let (session, event) = (self.trace.session(), call.life.end.unwrap_or(call.id.0));
+        let session = self.trace.session();
+        let event = call.life.end.unwrap_or(call.id.0);
         let mut later = session.inferences.range(InferenceId(event)..).map(|(_, inference)| inference);
         Divergence {
             cause: Cause::ToolOutput,

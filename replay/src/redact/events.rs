@@ -5,11 +5,11 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
+use rollbook_core::build;
+use rollbook_core::wire::Request;
 use rollbook_machine::Setup;
 use rollbook_trace::event::{Event, Gap, Record, Settings};
-use rollbook_core::wire::Request;
 use rollbook_trace::{CallId, Digest, InferenceId, Payload, Seq, Trace};
-use rollbook_core::build;
 use serde_json::Value;
 
 use super::json::{Outline, Token};

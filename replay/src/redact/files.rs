@@ -39,7 +39,8 @@ pub(super) fn mask(trace: &Trace, scrub: &mut Scrub, mut take: impl FnMut(&Scrub
 
 /// Codex's trace keeps JSON in binary frames. Their headers stay, and whatever else is not JSON is taken as text.
 fn mask_framed(scrub: &mut Scrub, bytes: &mut [u8]) {
-    let (mut done, mut at) = (0, 0);
+    let mut done = 0;
+    let mut at = 0;
     while let Some(start) = bytes[at..].windows(2).position(|pair| pair == b"{\"").map(|offset| at + offset) {
         let mut values = serde_json::Deserializer::from_slice(&bytes[start..]).into_iter::<IgnoredAny>();
         if !matches!(values.next(), Some(Ok(_))) {

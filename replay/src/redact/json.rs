@@ -45,7 +45,9 @@ pub(super) fn is_document(bytes: &[u8]) -> bool {
 impl Outline {
     pub(super) fn of(json: &[u8]) -> Self {
         let mut outline = Self { tokens: Vec::new(), objects: vec![Place::default()] };
-        let (mut place, mut outer, mut at) = (Place::default(), Vec::new(), 0);
+        let mut place = Place::default();
+        let mut outer = Vec::new();
+        let mut at = 0;
         while let Some(byte) = json.get(at) {
             at += 1;
             match byte {

@@ -29,11 +29,11 @@ mod workspace;
 
 use std::collections::BTreeMap;
 
-use rollbook_trace::event::{Event, Record};
-use rollbook_core::secret::Finder;
-use rollbook_trace::{FlawKind, Position, Seq, Trace, check};
-use rollbook_core::log::{Log, MemoryMedium};
 use rollbook_core::build;
+use rollbook_core::log::{Log, MemoryMedium};
+use rollbook_core::secret::Finder;
+use rollbook_trace::event::{Event, Record};
+use rollbook_trace::{FlawKind, Position, Seq, Trace, check};
 
 use self::events::Events;
 use self::scrub::Scrub;

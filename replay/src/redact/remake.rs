@@ -6,12 +6,12 @@
 
 use std::collections::BTreeMap;
 
+use rollbook_core::build;
+use rollbook_core::log::Log;
+use rollbook_core::wire::{Decoder, Wire};
 use rollbook_machine::{Machine, breaks_in, is_decision};
 use rollbook_trace::event::{Event, Record};
-use rollbook_core::wire::{Decoder, Wire};
 use rollbook_trace::{InferenceId, Payload, Trace};
-use rollbook_core::log::Log;
-use rollbook_core::build;
 use serde_json::Value;
 
 use super::events::Events;

@@ -106,7 +106,8 @@ impl Scrub {
         let mut changed = false;
         self.depth += 1;
         for token @ Token { kind, range, place } in values.into_iter().chain(keys) {
-            let (key, value) = (&json[place.key.clone()], &json[range.clone()]);
+            let key = &json[place.key.clone()];
+            let value = &json[range.clone()];
             let is_data = holds_data[place.object];
             changed |= match kind {
                 Kind::Key if !is_data && is_identifier(value) && !Finder::is_token(value) => false,

@@ -39,7 +39,8 @@ static PAYLOAD_NAME: LazyLock<Regex> =
 impl Shrinker<'_> {
     /// Replaces every word that can be replaced, and returns the others.
     pub(super) fn anonymize(&mut self) -> Result<Vec<String>> {
-        let (case, mut words) = (self.case.clone(), Vec::new());
+        let case = self.case.clone();
+        let mut words = Vec::new();
         case.visit(|_, text, _| words.extend(in_record(text).into_iter().map(|span| text[span].to_vec())))?;
         for name in case.parts.iter().filter(|_| !case.is_log()).map(|part| part.name.as_os_str().as_encoded_bytes()) {
             words.extend(in_name(name).into_iter().map(|span| name[span].to_vec()));
@@ -47,7 +48,8 @@ impl Shrinker<'_> {
         let words = distinct(words);
         let aliases = aliases::of(&words);
         // This must run to its end even when time is up, or the result could not be shared.
-        (self.is_stopped, self.may_stop) = (false, false);
+        self.is_stopped = false;
+        self.may_stop = false;
         let needed = least(words.iter().map(Vec::as_slice).collect(), 1, |kept| {
             let mut aliases = aliases.clone();
             kept.iter().for_each(|word| drop(aliases.remove(word)));

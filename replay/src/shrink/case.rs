@@ -131,7 +131,8 @@ impl Part {
             Layout::Payloads { is_shard: true, .. } => {
                 let mut shard = zstd::Encoder::new(&mut out, 1).doing("write", path)?;
                 for record in &self.records {
-                    let (id, body) = (record.link.as_ref().map_or(&[][..], |link| &link.id), reader.read(record)?);
+                    let id = record.link.as_ref().map_or(&[][..], |link| &link.id);
+                    let body = reader.read(record)?;
                     let lengths = [&(id.len() as u16).to_le_bytes()[..], &(body.len() as u64).to_le_bytes()].concat();
                     shard.write_all(&[&lengths, id, &body].concat()).doing("write", path)?;
                 }
@@ -220,7 +221,8 @@ impl Case {
     pub(super) fn edited(&self, mut edit: impl FnMut(&Part, Origin, &Bytes) -> Option<Vec<u8>>) -> Result<Self> {
         let mut parts = Vec::new();
         for part in &self.parts {
-            let (mut reader, mut records) = (part.reader(), Vec::new());
+            let mut reader = part.reader();
+            let mut records = Vec::new();
             for record in &part.records {
                 let old = reader.read(record)?;
                 let new = edit(part, record.origin, &old).map_or(old, Bytes::from);
@@ -266,7 +268,8 @@ impl Case {
         if folder.exists() {
             std::fs::remove_dir_all(folder).doing("remove", folder)?;
         }
-        let (mut files, mut places) = (Vec::new(), HashMap::new());
+        let mut files = Vec::new();
+        let mut places = HashMap::new();
         for part in &self.parts {
             let path = folder.join(&part.name);
             std::fs::create_dir_all(path.parent().unwrap_or(folder)).doing("create", folder)?;
@@ -305,7 +308,8 @@ impl Spill {
 
     pub(super) fn put(&mut self, bytes: &[u8]) -> Result<Body> {
         self.out.write_all(bytes).doing("write", &self.path)?;
-        let (offset, len) = (self.len, bytes.len() as u64);
+        let offset = self.len;
+        let len = bytes.len() as u64;
         self.len += len;
         Ok(Body::Disk { offset, len })
     }

@@ -99,7 +99,8 @@ pub(super) fn member(text: &[u8], nodes: &[Node], name: &str) -> Option<Span> {
 
 /// `text` with each span replaced. The spans are in order, and one inside an earlier one is passed over.
 pub(super) fn splice(text: &[u8], edits: impl IntoIterator<Item = (Span, impl AsRef<[u8]>)>) -> Vec<u8> {
-    let (mut result, mut at) = (Vec::with_capacity(text.len()), 0);
+    let mut result = Vec::with_capacity(text.len());
+    let mut at = 0;
     for (span, replacement) in edits {
         if span.start >= at {
             result.extend_from_slice(&text[at..span.start]);
@@ -113,7 +114,8 @@ pub(super) fn splice(text: &[u8], edits: impl IntoIterator<Item = (Span, impl As
 
 /// `text` without some of its nodes, and without their commas.
 pub(super) fn cut(text: &[u8], nodes: &[Node], is_cut: impl Fn(usize) -> bool) -> Vec<u8> {
-    let (mut spans, mut has_kept) = (Vec::new(), HashSet::new());
+    let mut spans = Vec::new();
+    let mut has_kept = HashSet::new();
     let is_between = |byte: &&u8| byte.is_ascii_whitespace() || **byte == b',';
     for (at, node) in nodes.iter().enumerate() {
         let Span { start, end } = node.whole();
@@ -130,7 +132,8 @@ pub(super) fn cut(text: &[u8], nodes: &[Node], is_cut: impl Fn(usize) -> bool) -
 
 /// A JSON value without the space between its tokens.
 pub(super) fn compact(text: &[u8]) -> Vec<u8> {
-    let (mut result, mut at) = (Vec::with_capacity(text.len()), 0);
+    let mut result = Vec::with_capacity(text.len());
+    let mut at = 0;
     while let Some(&byte) = text.get(at) {
         let end = if byte == b'"' { string_end(text, at + 1) } else { at + 1 };
         if !byte.is_ascii_whitespace() {
@@ -154,7 +157,8 @@ pub(super) fn strings<'a>(text: &'a [u8], nodes: Option<&[Node]>) -> Vec<(&'a [u
 /// With `is_fine`, long words are cut up, and a character outside ASCII stands alone. A surrogate pair is never split.
 pub(super) fn atoms(text: &[u8], is_fine: bool) -> Vec<(Span, bool)> {
     let in_word = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_' || !byte.is_ascii();
-    let (mut atoms, mut at) = (Vec::new(), 0);
+    let mut atoms = Vec::new();
+    let mut at = 0;
     while at < text.len() {
         let (len, is_word) = match &text[at..] {
             [b'\\', b'u', b'd' | b'D', b'8' | b'9' | b'a' | b'b' | b'A' | b'B', _, _, b'\\', b'u', ..] => (12, true),

@@ -57,7 +57,8 @@ pub(super) fn keeping(part: &Part, keeps: impl Fn(Origin) -> bool) -> Result<Vec
             heirs.insert(&link.id, heirs.get(parent.as_slice()).copied().unwrap_or(parent));
         }
     }
-    let (mut reader, mut kept) = (part.reader(), Vec::new());
+    let mut reader = part.reader();
+    let mut kept = Vec::new();
     for record in part.records.iter().filter(|record| keeps(record.origin)) {
         let parent = record.link.as_ref().and_then(|link| heirs.get(link.parents.first()?.as_slice()).copied());
         if parent.is_none() && !record.link.as_ref().is_some_and(|link| link.has_index) {
@@ -85,7 +86,8 @@ pub(super) fn keeping(part: &Part, keeps: impl Fn(Origin) -> bool) -> Result<Vec
 }
 
 fn with_owners(part: &Part, keeps: impl Fn(Origin) -> bool) -> Vec<Record> {
-    let (mut gone, mut kept) = (HashSet::new(), Vec::new());
+    let mut gone = HashSet::new();
+    let mut kept = Vec::new();
     for record in &part.records {
         let Some(link) = &record.link else { continue };
         if keeps(record.origin) && !link.parents.iter().any(|owner| gone.contains(owner)) {

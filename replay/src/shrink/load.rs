@@ -69,7 +69,8 @@ impl Loader {
 
     fn files(&mut self, paths: &[PathBuf], has_header: bool) -> Result<Vec<Part>> {
         // A trace bundle's event log comes first, and its other files follow it.
-        let (mut parts, mut bundle) = (Vec::new(), None::<PathBuf>);
+        let mut parts = Vec::new();
+        let mut bundle = None::<PathBuf>;
         for (path, name) in paths.iter().zip(names(paths)?) {
             let mut part =
                 Part { name, disk: path.as_path().into(), layout: Layout::Lines, has_header, records: vec![] };
@@ -92,9 +93,11 @@ impl Loader {
         let path = part.disk.clone();
         let whole = Body::Disk { offset: 0, len: path.metadata().doing("read", &path)?.len() };
         if inside == "manifest.json" {
-            (part.layout, part.records) = (Layout::Whole, vec![self.record(whole, None)]);
+            part.layout = Layout::Whole;
+            part.records = vec![self.record(whole, None)];
         } else if inside.extension().is_some_and(|extension| extension == "zst") {
-            (part.layout, part.disk) = (Layout::Payloads { bundle, is_shard: true }, self.spill.path.clone());
+            part.layout = Layout::Payloads { bundle, is_shard: true };
+            part.disk = self.spill.path.clone();
             let mut shard = File::open(&path).and_then(zstd::Decoder::new).doing("read", &path)?.take(MAX_SHARD_BYTES);
             while let Some((id, body)) = shard_record(&mut shard) {
                 let body = self.spill.put(&body)?;
@@ -114,12 +117,14 @@ impl Loader {
         let path = part.disk.clone();
         let (mut content, is_packed) = content(&path)?;
         if is_packed {
-            (part.disk, self.is_verbatim) = (self.spill.path.clone(), false);
+            part.disk = self.spill.path.clone();
+            self.is_verbatim = false;
             if part.name.extension().is_some_and(|extension| extension == "zst") {
                 part.name.set_extension("");
             }
         }
-        let (mut line, mut offset) = (Vec::new(), 0);
+        let mut line = Vec::new();
+        let mut offset = 0;
         loop {
             line.clear();
             // What cannot be unpacked is lost to the importer too.
@@ -173,7 +178,9 @@ impl Loader {
             let body = self.spill.put(&json::compact(record))?;
             part.records.push(self.record(body, None));
         }
-        (part.layout, part.disk, self.is_verbatim) = (Layout::Document(name), self.spill.path.clone(), false);
+        part.layout = Layout::Document(name);
+        part.disk = self.spill.path.clone();
+        self.is_verbatim = false;
         Ok(true)
     }
 }

@@ -9,11 +9,11 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use rollbook_trace::event::Event;
-use rollbook_core::wire::{Request, Run};
-use rollbook_trace::{InferenceId, Payload, Seq, Session, ThreadId, Timestamp, Trace};
-use rollbook_core::log::Log;
 use rollbook_core::build;
+use rollbook_core::log::Log;
+use rollbook_core::wire::{Request, Run};
+use rollbook_trace::event::Event;
+use rollbook_trace::{InferenceId, Payload, Seq, Session, ThreadId, Timestamp, Trace};
 use serde::{Deserialize, Serialize};
 
 use super::case::{Doing, Layout, Part, Places};
@@ -70,8 +70,9 @@ pub(super) fn load(trace: &Trace, loader: &mut Loader) -> Result<Part> {
         let mut line = Line { seq: record.seq, time_ms: record.time, event: trace.load(record)?.event };
         if let Event::InferenceStarted { request: Some(request), .. } = &line.event {
             let blank = |run: &Run| if let Run::New(_) = run { Run::New(Payload::default()) } else { run.clone() };
-            let (head, tail, pieces) =
-                (Payload::default(), Payload::default(), request.pieces.iter().map(blank).collect());
+            let head = Payload::default();
+            let tail = Payload::default();
+            let pieces = request.pieces.iter().map(blank).collect();
             outline.requests.insert(record.seq, build!(Request { head, tail, pieces, ..(**request).clone() }));
             outline.last_use.extend(request.base.map(|base| (base.0, record.seq)));
         }
@@ -80,7 +81,8 @@ pub(super) fn load(trace: &Trace, loader: &mut Loader) -> Result<Part> {
         let body = loader.spill.put(&text)?;
         records.push(loader.record(body, link(&text)));
     }
-    let (name, disk) = ("session.rollbook".into(), loader.spill.path.clone());
+    let name = "session.rollbook".into();
+    let disk = loader.spill.path.clone();
     Ok(Part { name, disk, layout: Layout::Log(outline.into()), has_header: true, records })
 }
 
@@ -172,8 +174,11 @@ impl Outline {
     /// Writes the events of `part` as a log. `None` if one of them is no longer an event.
     pub(super) fn write(&self, part: &Part, path: &Path) -> Result<Option<Places>> {
         let mut log = Log::new(File::create(path).doing("create", path)?);
-        let (mut reader, mut session, mut places) = (part.reader(), Session::default(), Places::new());
-        let (mut requests, mut chains) = (self.requests.iter().peekable(), HashMap::new());
+        let mut reader = part.reader();
+        let mut session = Session::default();
+        let mut places = Places::new();
+        let mut requests = self.requests.iter().peekable();
+        let mut chains = HashMap::new();
         for record in &part.records {
             let Some(Line { seq, time_ms, mut event }) = parse(&reader.read(record)?) else { return Ok(None) };
             match &mut event {
@@ -191,7 +196,8 @@ impl Outline {
                     let Some(chain) = self.chain(&mut chains, seq, request) else { return Ok(None) };
                     let left: Vec<_> = chain.pieces.iter().filter(|piece| !piece.is_empty()).cloned().collect();
                     let (base, before) = chain.written.unzip();
-                    (request.base, request.pieces) = (base, Run::between(&before.unwrap_or_default(), 0, left.clone()));
+                    request.base = base;
+                    request.pieces = Run::between(&before.unwrap_or_default(), 0, left.clone());
                     chains.insert(seq, Chain { pieces: chain.pieces, written: Some((InferenceId(seq), left)) });
                 }
                 _ => {}

@@ -77,7 +77,8 @@ pub(super) fn source_bytes(trace: &Trace) -> u64 {
 impl Shrinker<'_> {
     /// Writes the case to `output`, and gives its size and its finding there.
     pub(super) fn publish(&mut self, output: &Path, guard: &OutputGuard) -> Result<(Size, Option<Finding<String>>)> {
-        (self.is_stopped, self.may_stop) = (false, false);
+        self.is_stopped = false;
+        self.may_stop = false;
         let wants_folder = output.is_dir() || output.as_os_str().as_encoded_bytes().ends_with(b"/");
         // Some formats take an id or their very kind from the file's name. If that matters, it keeps its name.
         let is_file = match (self.case.parts.as_slice(), output.file_name()) {

@@ -31,7 +31,8 @@ impl Shrinker<'_> {
     /// Deletes runs of records, each of which begins with one that `starts`.
     pub(super) fn delete_runs(&mut self, starts: impl Fn(Origin) -> bool, neighbours: usize) -> Result<()> {
         let case = self.case.clone();
-        let (mut runs, mut headers) = (Vec::<Vec<Origin>>::new(), Vec::new());
+        let mut runs = Vec::<Vec<Origin>>::new();
+        let mut headers = Vec::new();
         for part in case.parts.iter().filter(|part| part.is_primary()) {
             let (header, rest) = part.records.split_at(usize::from(part.has_header));
             headers.extend(header.iter().map(|record| record.origin));

@@ -24,7 +24,8 @@ pub(super) fn least<T: Clone>(
             let start = end.saturating_sub(size);
             let rest = [&items[..start], &items[end..]].concat();
             if suffices(&rest)? {
-                (items, end) = (rest, start);
+                items = rest;
+                end = start;
             } else {
                 end = end.saturating_sub(stride);
             }
@@ -46,7 +47,8 @@ mod tests {
 
     #[test]
     fn scattered_items_are_found_in_few_trials() {
-        let (needed, mut trials) = ([3, 5_000, 9_999], 0);
+        let needed = [3, 5_000, 9_999];
+        let mut trials = 0;
         let suffices = |items: &[u32]| {
             trials += 1;
             Ok(needed.iter().all(|item| items.contains(item)))

@@ -48,7 +48,8 @@ impl Shrinker<'_> {
     pub(super) fn delete_values(&mut self, any_member: bool) -> Result<()> {
         for depth in 1..=MAX_DEPTH {
             let case = self.case.clone();
-            let (hasher, mut values) = (RandomState::new(), Vec::new());
+            let hasher = RandomState::new();
+            let mut values = Vec::new();
             // For each record: its nodes, and a name for each that may go, which equal ones share.
             let mut records = HashMap::<Origin, (Vec<Node>, HashMap<usize, u64>)>::new();
             case.visit(|origin, text, nodes| {
@@ -85,7 +86,8 @@ impl Shrinker<'_> {
 
     /// Empties the strings that can be emptied, and takes words out of the others.
     pub(super) fn shorten_strings(&mut self) -> Result<()> {
-        let (case, mut texts) = (self.case.clone(), Vec::new());
+        let case = self.case.clone();
+        let mut texts = Vec::new();
         case.visit(|_, text, nodes| {
             let strings = json::strings(text, nodes.as_deref()).into_iter().map(|(_, span)| &text[span]);
             let is_text = |text: &&[u8]| text.len() > NAME_BYTES || text.contains(&b' ') || text.contains(&b'\\');

@@ -31,7 +31,8 @@ pub fn assert_replays(trace: &Trace) -> Report {
 /// As [`assert_replays`], with this build's prompts or other settings.
 #[track_caller]
 pub fn assert_replays_with(trace: &Trace, options: &Options) -> Report {
-    let (name, flags) = (trace.path().display(), flags(options));
+    let name = trace.path().display();
+    let flags = flags(options);
     let report = match replay(trace, options) {
         Ok(report) if report.ok => return report,
         Ok(report) => report,

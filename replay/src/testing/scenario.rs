@@ -51,7 +51,8 @@ impl Scenario {
         };
         let mut settings = Settings::for_model("scripted");
         settings.model_provider = "script".into();
-        (settings.approval_policy, settings.sandbox_mode) = (ApprovalPolicy::Never, SandboxMode::DangerFullAccess);
+        settings.approval_policy = ApprovalPolicy::Never;
+        settings.sandbox_mode = SandboxMode::DangerFullAccess;
         let env = std::env::vars_os().filter(|(name, _)| name == "PATH").collect();
         Self { script, files: Vec::new(), prompts: Vec::new(), settings, env, tools: Vec::new(), approver: None }
     }
@@ -110,7 +111,8 @@ impl Scenario {
 
     fn try_run(mut self) -> Result<Run> {
         let folder = tempfile::Builder::new().prefix("rollbook-scenario-").tempdir()?;
-        let (project, home) = (folder.path().join("project"), folder.path().join("home"));
+        let project = folder.path().join("project");
+        let home = folder.path().join("home");
         [&project, &home].into_iter().try_for_each(std::fs::create_dir)?;
         self.files.iter().try_for_each(|(path, content)| write(&project, path, content))?;
         if self.env.iter().all(|(name, _)| name != "HOME") {

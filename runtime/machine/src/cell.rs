@@ -10,7 +10,6 @@ use rollbook_core::Payload;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-
 /// What a step of a cell is given.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Wake {

@@ -83,7 +83,8 @@ pub fn cut(text: &str, dropped: u64, tokens: u64) -> String {
     if room == text.len() && dropped == 0 {
         return text.to_owned();
     }
-    let (head, tail) = (text.floor_char_boundary(room / 2), text.ceil_char_boundary(text.len() - (room - room / 2)));
+    let head = text.floor_char_boundary(room / 2);
+    let tail = text.ceil_char_boundary(text.len() - (room - room / 2));
     let missing = estimate_tokens(((tail - head) as u64).saturating_add(dropped));
     format!("{}…{missing} tokens truncated…{}", &text[..head], &text[tail..])
 }

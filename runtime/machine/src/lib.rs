@@ -3,7 +3,10 @@
 //!
 //! It has no I/O, no clock and no async runtime, and Clippy keeps hash maps out of it. [`Machine`] is the place to
 //! start. This is an inner crate, and promises nothing to programs outside Rollbook. Use `rollbook-runtime`.
-#![allow(missing_docs, reason = "what `rollbook-runtime` re-exports is documented; the rest is for Rollbook's own crates")]
+#![allow(
+    missing_docs,
+    reason = "what `rollbook-runtime` re-exports is documented; the rest is for Rollbook's own crates"
+)]
 
 mod approval;
 mod behaviour;
@@ -39,6 +42,9 @@ pub use self::patch::FileEdit;
 pub use self::policy::{Rules, RulesError};
 pub use self::request::Outgoing;
 pub use self::role::Role;
-pub use self::settings::{AgentLimits, ApprovalPolicy, AutoReview, Credentials, Features, Reviewer, SandboxMode, Settings, Snapshots, Switch, ToolSettings, WorkspaceWrite};
+pub use self::settings::{
+    AgentLimits, ApprovalPolicy, AutoReview, Credentials, Features, Reviewer, SandboxMode, Settings, Snapshots, Switch,
+    ToolSettings, WorkspaceWrite,
+};
 pub use self::setup::{Setup, Surroundings};
 pub use self::tool::{PlanStep, Question, StepStatus};

@@ -38,4 +38,3 @@ pub(crate) struct Delegate {
     /// 1 for a child of the root.
     pub(crate) depth: u32,
 }
-

@@ -4,13 +4,12 @@ use std::path::{Path, PathBuf};
 
 use rollbook_core::ToolCall;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use crate::tool::arguments::{arguments, invalid, parse, raw_text};
 use crate::tool::delegation::{SendInput, Spawn};
 use crate::tool::{Action, Code, Delegation, Exec, Plan, StepStatus};
-use crate::{Setup, Question, patch};
-use crate::tool::arguments::{arguments, invalid, parse, raw_text};
+use crate::{Question, Setup, patch};
 
 /// Shells whose language the command rules understand.
 const SHELLS: [&str; 4] = ["bash", "zsh", "dash", "sh"];

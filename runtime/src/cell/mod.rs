@@ -1,12 +1,12 @@
 //! One cell's QuickJS, on a thread of its own. It has no module loader and no native function, so it reaches nothing.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::mpsc::{Receiver, Sender, channel};
 
-use rquickjs::{Context, Function, Object, Persistent, Runtime};
 use rollbook_machine::cell::{End, Pause, Wake};
+use rquickjs::{Context, Function, Object, Persistent, Runtime};
 
 const MEMORY_BYTES: usize = 64 << 20;
 const STACK_BYTES: usize = 1 << 20;
@@ -36,7 +36,9 @@ impl Stopper {
 
 impl Default for Engine {
     fn default() -> Self {
-        let ((wakes, inbox), (outbox, pauses), stopper) = (channel(), channel(), Stopper::default());
+        let (wakes, inbox) = channel();
+        let (outbox, pauses) = channel();
+        let stopper = Stopper::default();
         let stopped = stopper.0.clone();
         // If the thread or the engine cannot start, the channels close, and the first step says so.
         let thread = std::thread::Builder::new().name("rollbook-cell".into()).stack_size(8 * STACK_BYTES);
@@ -69,10 +71,12 @@ impl Drop for Engine {
 }
 
 fn serve(wakes: &Receiver<String>, pauses: &Sender<Pause>, stopped: &Arc<AtomicBool>) -> rquickjs::Result<()> {
-    let (runtime, ticks) = (Runtime::new()?, Arc::new(AtomicU64::new(0)));
+    let runtime = Runtime::new()?;
+    let ticks = Arc::new(AtomicU64::new(0));
     runtime.set_memory_limit(MEMORY_BYTES);
     runtime.set_max_stack_size(STACK_BYTES);
-    let (counted, watched) = (ticks.clone(), stopped.clone());
+    let counted = ticks.clone();
+    let watched = stopped.clone();
     runtime.set_interrupt_handler(Some(Box::new(move || {
         counted.fetch_add(1, Relaxed) >= WORK_TICKS || watched.load(Relaxed)
     })));

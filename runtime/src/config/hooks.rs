@@ -5,9 +5,9 @@ use std::time::Duration;
 use rollbook_trace::event::HookPoint;
 use serde::Deserialize;
 
-use crate::Hook;
 use super::layers::{Entry, Layers, dotted};
 use super::{ConfigError, Result};
+use crate::Hook;
 
 pub(super) const TABLE: &str = "hooks";
 

@@ -93,7 +93,8 @@ pub(super) fn dotted(key: &[String]) -> String {
 /// The keys that `-c KEY=VALUE` sets. A value that is not TOML is a string.
 pub fn parse_override(text: &str) -> Result<Vec<(Key, Value)>> {
     let unusable = || {
-        ConfigError::new(format!("`-c {text}` is not KEY=VALUE")).hint("write, for example, -c model_reasoning_effort=high")
+        ConfigError::new(format!("`-c {text}` is not KEY=VALUE"))
+            .hint("write, for example, -c model_reasoning_effort=high")
     };
     let (key, value) = text.split_once('=').ok_or_else(unusable)?;
     let parse = |value: &str| format!("{key} = {value}").parse::<Table>().ok();

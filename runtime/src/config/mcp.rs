@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use toml::Value;
 
-use crate::{McpApproval, McpServer};
 use super::layers::{Entry, Key, Layers, dotted};
 use super::{ConfigError, Result};
+use crate::{McpApproval, McpServer};
 
 pub(super) const TABLE: &str = "mcp_servers";
 const KEYS: [&str; 12] = [
@@ -43,8 +43,9 @@ pub(super) fn servers(layers: &Layers) -> Result<BTreeMap<String, McpServer>> {
             }
         };
         // The value is not quoted, since it may be a credential.
-        outcome
-            .map_err(|wanted| ConfigError::new(format!("the setting `{}` must be {wanted}", dotted(key))).within(origin))?;
+        outcome.map_err(|wanted| {
+            ConfigError::new(format!("the setting `{}` must be {wanted}", dotted(key))).within(origin)
+        })?;
     }
     let checked = |(id, (server, origin)): (String, (McpServer, &str))| {
         server.validate(&id).map_err(|error| ConfigError::new(error).within(origin))?;

@@ -19,10 +19,10 @@ use crate::{Hook, McpServer, Role, Rules, Settings};
 
 pub use self::error::ConfigError;
 use self::error::Result;
-pub use self::layers::{Key, parse_override};
 use self::layers::read_text;
-pub use self::otel::{OtelSettings, otlp_endpoint};
+pub use self::layers::{Key, parse_override};
 use self::layers::{Layers, dotted};
+pub use self::otel::{OtelSettings, otlp_endpoint};
 pub use self::project::Project;
 pub use self::provider::ProviderEntry;
 
@@ -64,7 +64,8 @@ impl Config {
     pub fn load(home: &Path, options: &Choices, flags: Vec<(&str, &str, toml::Value)>) -> Result<Self> {
         let folder = options.folder.as_deref().unwrap_or(Path::new("."));
         let cwd = folder.canonicalize().map_err(|cause| ConfigError::io("work in", folder, &cause))?;
-        let (mut layers, mut warnings) = (Layers::default(), Vec::new());
+        let mut layers = Layers::default();
+        let mut warnings = Vec::new();
         provider::add_built_in(&mut layers);
         let file = home.join("config.toml");
         let mut own = if options.ignore_user_config { None } else { layers::read(&file)? }.unwrap_or_default();
@@ -105,7 +106,9 @@ impl Config {
         for (key, entry) in layers.iter() {
             let name = dotted(key);
             if known.contains(&name) {
-                settings.set(&name, json!(entry.value)).map_err(|error| ConfigError::new(error).within(&entry.origin))?;
+                settings
+                    .set(&name, json!(entry.value))
+                    .map_err(|error| ConfigError::new(error).within(&entry.origin))?;
             } else if let Some(candidates) = match key[0].as_str() {
                 provider::TABLE => provider::unknown(key),
                 mcp::TABLE => mcp::unknown(key),
@@ -125,8 +128,21 @@ impl Config {
         }
         let mcp_servers = mcp::servers(&layers)?;
         let otel = otel::settings(&layers)?;
-        let (hooks, roles) = (hooks::all(&layers)?, roles::all(&layers, &settings.model_provider)?);
-        Ok(Self { cwd, settings, mcp_servers, hooks, roles, otel, warnings, home: home.to_owned(), project, layers, program: options.program.clone() })
+        let hooks = hooks::all(&layers)?;
+        let roles = roles::all(&layers, &settings.model_provider)?;
+        Ok(Self {
+            cwd,
+            settings,
+            mcp_servers,
+            hooks,
+            roles,
+            otel,
+            warnings,
+            home: home.to_owned(),
+            project,
+            layers,
+            program: options.program.clone(),
+        })
     }
 
     /// Every key that has a value, with that value and where it came from. Values that may be credentials are hidden.

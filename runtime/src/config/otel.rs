@@ -35,7 +35,9 @@ pub(super) fn settings(layers: &Layers) -> Result<OtelSettings> {
         let text = || value.as_str().map(str::to_owned).ok_or_else(|| wrong("a string"));
         match key.iter().map(String::as_str).collect::<Vec<_>>()[1..] {
             ["endpoint"] if text()?.is_empty() => settings.endpoint = None,
-            ["endpoint"] => settings.endpoint = Some(otlp_endpoint(&text()?).ok_or_else(|| wrong("an http or https URL"))?),
+            ["endpoint"] => {
+                settings.endpoint = Some(otlp_endpoint(&text()?).ok_or_else(|| wrong("an http or https URL"))?)
+            }
             ["headers", name] => settings.headers.push((name.into(), text()?)),
             ["env_headers", name] => settings.headers.extend(std::env::var(text()?).ok().map(|it| (name.into(), it))),
             ["content"] => settings.content = value.as_bool().ok_or_else(|| wrong("true or false"))?,

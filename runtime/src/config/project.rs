@@ -76,7 +76,8 @@ impl Project {
     /// Gives or takes back the user's trust in `root`, and in no folder below it.
     pub fn set_trust(home: &Path, root: &Path, trust: bool) -> Result<()> {
         use std::os::unix::fs::DirBuilderExt;
-        let name = root.to_str().ok_or_else(|| ConfigError::new(format!("the name of {} is not UTF-8", root.display())))?;
+        let name =
+            root.to_str().ok_or_else(|| ConfigError::new(format!("the name of {} is not UTF-8", root.display())))?;
         let mut folders = trusted(home)?;
         folders.retain(|folder| folder != name);
         folders.extend(trust.then(|| name.to_owned()));

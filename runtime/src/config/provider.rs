@@ -6,9 +6,9 @@ use std::path::Path;
 use rollbook_core::wire::Wire;
 use toml::Value;
 
-use crate::{HttpProvider, Settings};
 use super::layers::{Entry, Key, Layers, dotted};
 use super::{ConfigError, Result};
+use crate::{HttpProvider, Settings};
 
 pub(super) const TABLE: &str = "model_providers";
 const BUILT_IN: &str = r#"
@@ -121,7 +121,13 @@ pub(super) fn key_variables(layers: &Layers) -> Vec<String> {
 }
 
 /// `others` are the models of roles and of the reviewer.
-pub(super) fn chosen(layers: &Layers, settings: &Settings, others: &[&String], file: &Path, program: &str) -> Result<ProviderEntry> {
+pub(super) fn chosen(
+    layers: &Layers,
+    settings: &Settings,
+    others: &[&String],
+    file: &Path,
+    program: &str,
+) -> Result<ProviderEntry> {
     let Settings { model, model_provider: id, .. } = settings;
     let known: BTreeSet<_> = layers.below(&[TABLE]).map(|(rest, _)| rest[0].as_str()).collect();
     if !known.contains(id.as_str()) {

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
-use crate::Role;
 use super::layers::{Entry, Layers, dotted};
-use super::{provider, ConfigError, Result};
+use super::{ConfigError, Result, provider};
+use crate::Role;
 
 pub(super) const TABLE: &str = "agents";
 

@@ -79,11 +79,14 @@ impl Conversation {
             Some(id) => agent.resume_thread(id).await?,
             None => agent.start_thread().await?,
         };
-        let (id, control) = (thread.id().to_owned(), thread.control());
+        let id = thread.id().to_owned();
+        let control = thread.control();
         let source = store.find(&id)?;
-        let (projection, past) = spawn_blocking(move || Projection::of(&source.read()?)).await.map_err(|_| Error::Stopped)??;
-        let ((orders, taken), (report, reports), (keep, closed)) =
-            (unbounded_channel(), unbounded_channel(), oneshot::channel());
+        let (projection, past) =
+            spawn_blocking(move || Projection::of(&source.read()?)).await.map_err(|_| Error::Stopped)??;
+        let (orders, taken) = unbounded_channel();
+        let (report, reports) = unbounded_channel();
+        let (keep, closed) = oneshot::channel();
         let worker = tokio::spawn(async move {
             let mut thread = thread;
             tokio::select! {

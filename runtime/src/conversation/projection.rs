@@ -6,8 +6,8 @@ use rollbook_machine::Setup;
 use rollbook_trace::event::{Event, Failure, HookVerdict, InferenceStatus, Outcome, Owner, Record};
 use rollbook_trace::{CallId, Content, Digest, Seq, Timestamp, Trace};
 
-use crate::{CallInfo, Hook, Progress, narrate, Result};
 use super::{Asked, Body, Call, Item, Stage, Stream, Tokens, Turn, Update, Warning};
+use crate::{CallInfo, Hook, Progress, Result, narrate};
 
 #[derive(Default)]
 pub struct Projection {
@@ -157,9 +157,12 @@ impl Projection {
             Event::ApprovalResolved { approval, verdict, by, scope, reason, .. } => {
                 let stages = [Stage::Asking(approval.0), Stage::Reviewing(approval.0)];
                 if let Some(open) = self.calls.values_mut().find(|open| stages.contains(&open.call.stage)) {
-                    let (approval, verdict, reason) = (approval.0, *verdict, reason.clone());
+                    let approval = approval.0;
+                    let verdict = *verdict;
+                    let reason = reason.clone();
                     let was_reviewed = open.call.stage == Stage::Reviewing(approval);
-                    (open.call.stage, open.call.approval) = (Stage::Requested, Some((verdict, *by, *scope)));
+                    open.call.stage = Stage::Requested;
+                    open.call.approval = Some((verdict, *by, *scope));
                     self.updates.push(match open.item() {
                         item if was_reviewed => Update::ReviewEnded { approval, item, verdict, reason },
                         item => Update::ItemChanged(item),
@@ -196,7 +199,8 @@ impl Projection {
                 self.updates.push(Update::Opened);
             }
             Event::Configured { settings, .. } => {
-                (self.setup, self.tokens.window) = (Setup::from_event(settings).ok(), settings.context_window);
+                self.setup = Setup::from_event(settings).ok();
+                self.tokens.window = settings.context_window;
             }
             Event::InputReceived { message, .. } => {
                 let Content { text, images, .. } = Content::parse(message.bytes().map_or(&[], |bytes| bytes));
@@ -235,7 +239,8 @@ impl Projection {
     }
 
     fn warn(&mut self, agent: Option<&str>, message: String, of_review: bool) {
-        let ((seq, id), agent) = (self.seen, agent.map(str::to_owned));
+        let (seq, id) = self.seen;
+        let agent = agent.map(str::to_owned);
         self.updates.push(Update::Warning(Warning { seq, id, message, agent, of_review }));
     }
 
@@ -322,7 +327,8 @@ impl Projection {
     }
 
     fn request(&mut self, agent: Option<&str>, info: CallInfo) {
-        let (id, (approval, output, exit_code, process, duration_ms)) = (info.id, Default::default());
+        let id = info.id;
+        let (approval, output, exit_code, process, duration_ms) = Default::default();
         let open = OpenCall {
             turn: self.turn.as_ref().map(|turn| turn.id).unwrap_or_default(),
             agent: agent.map(str::to_owned),

@@ -2,17 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CStr, OsStr};
-use std::{fs, env, ptr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
+use std::{env, fs, ptr};
 
 use rollbook_core::secret::{Finder, Masker};
-use rustix::fs::{Access, access};
 use rollbook_machine::{StandIn, Unreadable};
+use rustix::fs::{Access, access};
 
-use crate::Credentials;
 use super::places;
+use crate::Credentials;
 use crate::process::Environment;
 use crate::sandbox::resolve;
 

@@ -9,7 +9,6 @@ mod variables;
 
 use std::path::Path;
 
-
 pub(crate) use self::advice::advice;
 pub(crate) use self::files::CredentialFiles;
 pub(crate) use self::variables::Variables;

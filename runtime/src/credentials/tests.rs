@@ -4,9 +4,9 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use tempfile::TempDir;
-use rollbook_machine::Confinement;
 use rollbook_core::build;
+use rollbook_machine::Confinement;
+use tempfile::TempDir;
 
 use super::{CredentialFiles, Variables, advice};
 use crate::Credentials;
@@ -58,10 +58,8 @@ fn variables_that_move_credentials_are_followed() {
         ("KUBECONFIG", "/one.yaml:/two.yaml"),
         ("CARGO_HOME", "/rust"),
     ];
-    let (usual, files) = (
-        home.files(&Credentials::default(), &[], "project"),
-        home.files(&Credentials::default(), &variables, "project"),
-    );
+    let usual = home.files(&Credentials::default(), &[], "project");
+    let files = home.files(&Credentials::default(), &variables, "project");
     for path in moved {
         assert!(home.hides(&files, path) && !home.hides(&usual, path), "{path}");
     }

@@ -11,8 +11,8 @@ use std::path::Path;
 
 use rollbook_core::secret::in_variable;
 
-use crate::{Credentials, Secrets};
 use crate::process::Environment;
+use crate::{Credentials, Secrets};
 
 /// A shorter secret, or one of letters alone, may well be a word of the project, such as its name.
 const MIN_DISTINCT_BYTES: usize = 12;
@@ -57,7 +57,8 @@ impl Variables {
                 continue;
             }
             unconfined.push((name.clone(), value.clone()));
-            let (label, text) = (name.to_string_lossy(), value.to_string_lossy());
+            let label = name.to_string_lossy();
+            let text = value.to_string_lossy();
             let Some(parts) = in_variable(&label, &text) else {
                 sandboxed.push((name.clone(), value.clone()));
                 continue;

@@ -9,17 +9,19 @@ mod world;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rollbook_trace::event::{CallResult, CallStatus, Ending, Event, Exchange, HookResult, HookVerdict, Record, Settings, Trigger};
-use rollbook_core::wire::{Decoder, Wire};
-use rollbook_trace::{CallId, HookId, InferenceId, Payload, Seq, ThreadId, Timestamp, Trace};
-use rollbook_core::log::Log;
 use rollbook_core::build;
+use rollbook_core::log::Log;
+use rollbook_core::wire::{Decoder, Wire};
+use rollbook_trace::event::{
+    CallResult, CallStatus, Ending, Event, Exchange, HookResult, HookVerdict, Record, Settings, Trigger,
+};
+use rollbook_trace::{CallId, HookId, InferenceId, Payload, Seq, ThreadId, Timestamp, Trace};
 
-use crate::Secrets;
 pub use self::world::{Report, World};
-use rollbook_machine::{Effect, BEHAVIOUR, Machine, Setup};
+use crate::Secrets;
 use rollbook_machine::cell::Pause;
 use rollbook_machine::hook::HookJob;
+use rollbook_machine::{BEHAVIOUR, Effect, Machine, Setup};
 
 use crate::{Error, Hook, Input, Result};
 
@@ -105,7 +107,8 @@ impl<W: World> Driver<W> {
     /// # Errors
     /// If the log cannot be written.
     pub fn start(log: Log, world: W, secrets: Secrets, id: &str, setup: &Setup) -> Result<Self> {
-        let (agent, version) = ("rollbook".into(), env!("CARGO_PKG_VERSION").into());
+        let agent = "rollbook".into();
+        let version = env!("CARGO_PKG_VERSION").into();
         let opening = build!(Event::SessionStarted {
             id: id.into(),
             agent,
@@ -227,8 +230,8 @@ impl<W: World> Driver<W> {
                         .into_iter()
                         .filter(|(name, _)| LOGGED_HEADERS.iter().any(|start| name.starts_with(start)));
                     response.exchange.headers = logged.map(|(name, value)| (name, self.secrets.text(value))).collect();
-                    (response.exchange.status, response.decoder) =
-                        (Some(status), Decoder::new(response.wire, inference, Some(status)));
+                    response.exchange.status = Some(status);
+                    response.decoder = Decoder::new(response.wire, inference, Some(status));
                 }
                 Ok(())
             }

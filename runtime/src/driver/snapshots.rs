@@ -1,9 +1,9 @@
 //! Logging snapshots. They are observations that the machine ignores, so they stand where it has nothing to decide.
 
-use rollbook_trace::event::CallResult;
-use rollbook_trace::CallId;
 use rollbook_core::build;
 use rollbook_machine::Effect;
+use rollbook_trace::CallId;
+use rollbook_trace::event::CallResult;
 
 use super::{Driver, World};
 use crate::Result;

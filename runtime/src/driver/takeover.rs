@@ -3,14 +3,14 @@
 //! The machine decides nothing between the fork and its settings. So the driver holds those back until its caller is
 //! listening, and has had the chance to add a message.
 
-use rollbook_trace::event::Event;
-use rollbook_core::log::Log;
-use rollbook_trace::Trace;
 use rollbook_core::build;
+use rollbook_core::log::Log;
 use rollbook_machine::Setup;
+use rollbook_trace::Trace;
+use rollbook_trace::event::Event;
 
 use super::{Driver, World, fold};
-use crate::{Secrets, Error, Result};
+use crate::{Error, Result, Secrets};
 
 impl<W: World> Driver<W> {
     /// Opens the new fork in `trace`, whose log is `log`. Its turn goes on with [`Driver::proceed`] or [`Driver::input`].

@@ -1,15 +1,14 @@
 //! What a driver asks of the world, and what the world tells it.
 
-
 use bytes::Bytes;
-use rollbook_trace::event::{CallResult, Decider, Ending, HookResult, Record};
 use rollbook_core::wire::Delta;
-use rollbook_trace::{ApprovalId, CallId, HookId, InferenceId, Seq, Timestamp};
 use rollbook_machine::Effect;
 use rollbook_machine::cell::Pause;
+use rollbook_trace::event::{CallResult, Decider, Ending, HookResult, Record};
+use rollbook_trace::{ApprovalId, CallId, HookId, InferenceId, Seq, Timestamp};
 
-use crate::workspace::{Moment, Taken};
 use crate::Consent;
+use crate::workspace::{Moment, Taken};
 
 /// The clock, the effects and the audience of a session. tokio is one world; a seeded simulation is another.
 pub trait World {

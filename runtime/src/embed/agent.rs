@@ -7,12 +7,12 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rollbook_core::build;
+use rollbook_core::log::Log;
+use rollbook_machine::{Setup, Surroundings, router};
 use rollbook_trace::event::Event;
 use rollbook_trace::{CallId, Store, Trace};
-use rollbook_core::log::Log;
 use serde_json::json;
-use rollbook_machine::{Setup, Surroundings, tool, router};
-use rollbook_core::build;
 
 use super::commands::Commands;
 use super::effects::Effects;
@@ -21,11 +21,14 @@ use super::session::{self, Live, Message};
 use super::takeover::{Imposed, Takeover};
 use crate::credentials::{CredentialFiles, Variables};
 use crate::driver::{Driver, Report};
-use crate::{Secrets, Approver, Error, Hook, McpServer, Provider, Result, Role, Rules, SandboxMode, Settings, Thread, Tool, detect_backend};
 use crate::instructions::{self, Search};
 use crate::mcp::{Host, Servers};
 use crate::process::Processes;
 use crate::workspace::Watcher;
+use crate::{
+    Approver, Error, Hook, McpServer, Provider, Result, Role, Rules, SandboxMode, Secrets, Settings, Thread, Tool,
+    detect_backend,
+};
 
 /// Variables that hold a model provider's key by convention. Commands never get them.
 const KEY_VARIABLES: [&str; 4] = ["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CODEX_API_KEY"];
@@ -171,7 +174,8 @@ impl Agent {
     }
 
     async fn open(&self, opening: Opening) -> Result<Thread> {
-        let (agent, runtime) = (self.clone(), tokio::runtime::Handle::current());
+        let agent = self.clone();
+        let runtime = tokio::runtime::Handle::current();
         let (sender, messages) = std::sync::mpsc::channel();
         let (opened, outcome) = tokio::sync::oneshot::channel();
         let control = super::thread::Control(sender.clone());

@@ -10,20 +10,20 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
-use rollbook_trace::event::{CallResult, CallStatus};
-use rollbook_trace::{CallId, Payload, ThreadId};
 use rollbook_core::build;
-use tokio::sync::RwLock;
-use rollbook_machine::{Job, Confinement, Unreadable};
 use rollbook_machine::payload::bytes;
 use rollbook_machine::tool::{Action, Exec, WriteStdin};
+use rollbook_machine::{Confinement, Job, Unreadable};
+use rollbook_trace::event::{CallResult, CallStatus};
+use rollbook_trace::{CallId, Payload, ThreadId};
+use tokio::sync::RwLock;
 
 use super::effects::{Effects, unless};
 use crate::credentials::{CredentialFiles, Variables, advice};
 use crate::driver::Report;
-use crate::{Secrets, image, Backend, patch};
 use crate::process::{Command, add_note};
 use crate::sandbox::Clones;
+use crate::{Backend, Secrets, image, patch};
 
 /// What a session's commands run under.
 pub(super) struct Commands {

@@ -6,21 +6,21 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use rollbook_core::build;
+use rollbook_machine::cell::{Pause, Wake};
+use rollbook_machine::tool::Action;
+use rollbook_machine::{Effect, Job, policy};
 use rollbook_trace::event::{CallResult, CallStatus, Decider, Ending, Event, Scope};
 use rollbook_trace::{ApprovalId, CallId, InferenceId, Payload};
-use rollbook_core::build;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
-use rollbook_machine::cell::{Pause, Wake};
-use rollbook_machine::{Effect, Job, policy};
-use rollbook_machine::tool::Action;
 
 use super::commands::Commands;
 use crate::cell::Engine;
 use crate::driver::Report;
 use crate::mcp::Servers;
 use crate::process::Processes;
-use crate::{Tool, ApprovalRequest, Approver, Consent, Incoming, Outgoing, Provider, Question, hook};
+use crate::{ApprovalRequest, Approver, Consent, Incoming, Outgoing, Provider, Question, Tool, hook};
 
 /// How long a response that is no longer wanted may take to end, which lets its connection be used again.
 const LINGER: Duration = Duration::from_millis(100);

@@ -2,12 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use rollbook_trace::event::{Decider, Event, Failure, HookOwner, HookPoint, InferenceStatus, Item, ItemKind, Outcome, Owner, Record, Usage};
-use rollbook_trace::{ApprovalId, CallId, Content, HookId, InferenceId, Payload, Seq, Stats, ThreadId, ToolCall, Trace};
 use rollbook_core::build;
 use rollbook_machine::payload::{bytes, text};
-use rollbook_machine::{subject, mcp};
 use rollbook_machine::tool::{Plan, raw_text};
+use rollbook_machine::{mcp, subject};
+use rollbook_trace::event::{
+    Decider, Event, Failure, HookOwner, HookPoint, InferenceStatus, Item, ItemKind, Outcome, Owner, Record, Usage,
+};
+use rollbook_trace::{
+    ApprovalId, CallId, Content, HookId, InferenceId, Payload, Seq, Stats, ThreadId, ToolCall, Trace,
+};
 
 use super::progress::{CallInfo, Progress, TurnResult};
 use crate::Result;
@@ -55,7 +59,8 @@ struct Voice {
 impl Narrator {
     /// A narrator for what follows `trace`. It reads only what is still open there.
     pub(super) fn after(trace: &Trace) -> Result<Self> {
-        let (session, mut narrator) = (trace.session(), Self::default());
+        let session = trace.session();
+        let mut narrator = Self::default();
         narrator.root.total_usage = Stats::of(session).tokens;
         for thread in session.threads.values().filter(|thread| thread.parent.is_some()) {
             narrator.add_child(thread.id, thread.name.as_deref());
@@ -210,7 +215,8 @@ impl Voice {
                 let mut call = self.calls.remove(call)?;
                 let mut output = text(&result.output).into_owned();
                 if call.server.is_some() {
-                    (call.mcp_result, output) = (mcp::result::original(result), mcp::result::readable(&output));
+                    call.mcp_result = mcp::result::original(result);
+                    output = mcp::result::readable(&output);
                 }
                 let plan = (call.tool == "update_plan" && call.server.is_none())
                     .then(|| serde_json::from_str::<Plan>(&call.input).ok())
@@ -260,7 +266,8 @@ impl Voice {
     }
 
     fn result(&mut self, outcome: Outcome, error: Option<Failure>) -> TurnResult {
-        (self.in_turn, self.interrupted) = (false, false);
+        self.in_turn = false;
+        self.interrupted = false;
         TurnResult {
             outcome,
             answer: self.answer.take(),
@@ -273,7 +280,8 @@ impl Voice {
 
 impl CallInfo {
     fn take_arguments(&mut self, input: &Payload, command: Option<&Payload>) {
-        (self.input, self.command) = (text(input).into_owned(), command.map(|command| text(command).into_owned()));
+        self.input = text(input).into_owned();
+        self.command = command.map(|command| text(command).into_owned());
         let call = build!(ToolCall {
             freeform: !self.input.trim_start().starts_with('{'),
             ..ToolCall::new("", "", &self.input)

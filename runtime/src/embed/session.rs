@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
-use rollbook_trace::event::Record;
 use rollbook_core::wire::Delta;
+use rollbook_machine::Effect;
+use rollbook_trace::event::Record;
 use rollbook_trace::{CallId, InferenceId, Seq, Timestamp};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
-use rollbook_machine::Effect;
 
 use super::effects::Effects;
 use super::narrator::Narrator;

@@ -6,10 +6,10 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use rollbook_trace::event::{CallResult, CallStatus, Decider, Event, Record, Scope};
-use rollbook_trace::{CallId, Trace};
 use rollbook_machine::Effect;
 use rollbook_machine::tool::{Action, is_delegation};
+use rollbook_trace::event::{CallResult, CallStatus, Decider, Event, Record, Scope};
+use rollbook_trace::{CallId, Trace};
 
 use crate::Consent;
 use crate::driver::Report;

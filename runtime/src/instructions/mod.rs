@@ -14,7 +14,7 @@ mod tests;
 
 use std::path::{Path, PathBuf};
 
-use rollbook_machine::instructions::{Found, Candidate, CandidateKind, Fate};
+use rollbook_machine::instructions::{Candidate, CandidateKind, Fate, Found};
 
 /// Where to look, and how much to take.
 pub(crate) struct Search<'a> {

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use rollbook_core::wire::ToolSpec;
+use rollbook_machine::mcp::{McpTool, PREFIX};
+use rollbook_machine::tool::Offer;
 use rollbook_trace::Digest;
 use serde_json::{Map, Value, json};
-use rollbook_machine::mcp::{PREFIX, McpTool};
-use rollbook_machine::tool::Offer;
 
 use super::McpServer;
 

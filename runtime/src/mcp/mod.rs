@@ -23,9 +23,9 @@ use rollbook_trace::event::CallResult;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
-use rollbook_machine::mcp::McpTool;
 use self::connection::Connection;
 pub use self::server::McpServer;
+use rollbook_machine::mcp::McpTool;
 use rollbook_machine::tool::Offer;
 
 /// What servers get from the agent.

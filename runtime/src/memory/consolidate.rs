@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::{Memory, Notes, Setback, answer};
-use crate::memory_file::{FILE, MAX_BYTES, mask, self};
+use crate::memory_file::{self, FILE, MAX_BYTES, mask};
 use crate::{Agent, Result};
 
 /// How many turns the model gets to make a draft that holds.
@@ -26,7 +26,8 @@ impl Memory {
         if new.is_empty() {
             return Ok(Ok(None));
         }
-        let (before, draft) = (self.folder.text()?, self.folder.new_draft()?);
+        let before = self.folder.text()?;
+        let draft = self.folder.new_draft()?;
         let mut old = if before.trim().is_empty() { "# Memory\n".to_owned() } else { before.clone() };
         mask(&mut [&mut old]);
         self.folder.replace(&draft.join(FILE), old.as_bytes())?;
@@ -80,7 +81,8 @@ fn judge(draft: &str, old: &str, offered: &str) -> Result<(), String> {
     let facts = |text| -> BTreeSet<_> {
         str::lines(text).map(str::trim).filter(|it| !it.is_empty() && !it.starts_with('#')).collect()
     };
-    let (now, before) = (facts(draft), facts(old));
+    let now = facts(draft);
+    let before = facts(old);
     if let Some(line) = before.difference(&now).find(|line| !LINK.is_match(line)) {
         return Err(format!("it lacks the user's own line {line:?}"));
     }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use rollbook_machine::layout;
 use rollbook_trace::event::{Event, ItemKind, Origin, Owner, Record, Verdict};
 use rollbook_trace::{Seq, Trace, estimate_tokens};
 use serde_json::json;
-use rollbook_machine::layout;
 
 /// How many tokens of a message, and of a call or its result, are kept.
 const SAID: u64 = 500;
@@ -20,7 +20,8 @@ pub(super) fn of(trace: &Trace, tokens: u64) -> BTreeMap<Seq, String> {
         (seq, format!(r#"{{"event":{seq},"{kind}":{}}}"#, json!(layout::cut(text.trim(), 0, most))))
     };
     let mut rest = entries.into_iter().map(line);
-    let (mut kept, mut size) = (BTreeMap::new(), 0);
+    let mut kept = BTreeMap::new();
+    let mut size = 0;
     while let Some((seq, line)) = if kept.len() % 2 == 0 { rest.next() } else { rest.next_back() } {
         size += estimate_tokens(line.len() as u64);
         if size > tokens {

@@ -1,8 +1,8 @@
 //! The first phase: notes from one session.
 
+use rollbook_machine::layout;
 use rollbook_trace::{Seq, Summary};
 use serde::Deserialize;
-use rollbook_machine::layout;
 
 use super::{Memory, Note, Notes, Setback, answer, digest};
 use crate::memory_file::mask;
@@ -42,8 +42,8 @@ impl Memory {
 
         let reader = agent.for_memory(&self.folder.new_draft()?, include_str!("../prompts/extract.md"), &[]);
         let mut thread = reader.start_thread().await?;
-        let (turn, session) =
-            (thread.run(format!("The record of session {}:\n{prompt}", summary.id)).await?, thread.id().to_owned());
+        let turn = thread.run(format!("The record of session {}:\n{prompt}", summary.id)).await?;
+        let session = thread.id().to_owned();
         thread.close()?;
         self.folder.drop_draft()?;
 

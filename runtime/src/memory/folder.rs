@@ -5,10 +5,9 @@ use std::io::Write;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-
 use super::Notes;
+use crate::memory_file::{FILE, FOLDER, read, unusable};
 use crate::{Error, Result};
-use crate::memory_file::{FOLDER, FILE, read, unusable};
 
 pub(super) struct Folder {
     path: PathBuf,
@@ -59,7 +58,8 @@ impl Folder {
 
     /// The notes of every session, the earliest first.
     pub(super) fn notes(&self) -> Result<Vec<Notes>> {
-        let (folder, mut all) = (self.path.join("notes"), Vec::<Notes>::new());
+        let folder = self.path.join("notes");
+        let mut all = Vec::<Notes>::new();
         for entry in folder.read_dir().map_err(unusable(&folder))? {
             let path = entry.map_err(unusable(&folder))?.path();
             if path.extension().is_some_and(|extension| extension == "json") {

@@ -117,7 +117,8 @@ impl Memory {
         let mut ids: Vec<_> = noted.filter(|id| !session.is_empty() && id.starts_with(session)).collect();
         let id = store.find(session).ok().map(|source| source.id()).or_else(|| ids.pop().filter(|_| ids.is_empty()));
         let session = id.ok_or_else(|| Error::Memory(format!("`{session}` does not name one session")))?;
-        let (text, link) = (self.folder.text()?, link_start(&session));
+        let text = self.folder.text()?;
+        let link = link_start(&session);
         let (gone, kept): (Vec<_>, Vec<_>) = text.split_inclusive('\n').partition(|line| line.contains(&link));
         self.folder.publish(&kept.concat())?;
         let (cwd, started, extracted_by, consolidated_by, notes) = Default::default();

@@ -4,7 +4,6 @@
 //! inside Rollbook, not in a sandbox, so it checks the sandbox's rules itself.
 
 mod disk;
-mod edit;
 #[cfg(test)]
 mod tests;
 
@@ -12,12 +11,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
-use rollbook_trace::event::{CallResult, Change, FileChange};
-use rollbook_trace::Digest;
 use rollbook_core::build;
-use rustix::fs::FileType;
-use rollbook_machine::patch::parse::{self, Chunk, Section};
 use rollbook_machine::Confinement;
+use rollbook_machine::patch::edit;
+use rollbook_machine::patch::parse::{self, Chunk, Section};
+use rollbook_trace::Digest;
+use rollbook_trace::event::{CallResult, Change, FileChange};
+use rustix::fs::FileType;
 
 use self::disk::{Content, Step};
 use crate::sandbox::{Refusal, Rules, resolve, resolve_parent};

@@ -5,12 +5,12 @@ use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use rollbook_trace::event::{CallResult, CallStatus, Change, FileChange};
-use rollbook_trace::Digest;
 use rollbook_core::build;
-use tempfile::TempDir;
-use rollbook_machine::patch::targets;
 use rollbook_machine::Confinement;
+use rollbook_machine::patch::targets;
+use rollbook_trace::Digest;
+use rollbook_trace::event::{CallResult, CallStatus, Change, FileChange};
+use tempfile::TempDir;
 
 use super::{Draft, apply};
 use crate::process::tests::text;
@@ -200,7 +200,8 @@ fn site() -> (TempDir, PathBuf, Confinement) {
     for (target, name) in [("../outside", "folder"), ("../outside/f", "file"), (".git", "git"), ("sub/f", "inner")] {
         symlink(target, project.join(name)).unwrap();
     }
-    let (writable, protected) = (vec![project.clone()], vec![project.join("home")]);
+    let writable = vec![project.clone()];
+    let protected = vec![project.join("home")];
     (top, project, Confinement { writable, protected, ..Confinement::default() })
 }
 

@@ -20,9 +20,9 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use rollbook_trace::event::{CallResult, CallStatus};
-use rollbook_trace::Payload;
 use rollbook_core::build;
+use rollbook_trace::Payload;
+use rollbook_trace::event::{CallResult, CallStatus};
 use tokio::time::timeout;
 
 use self::child::Child;

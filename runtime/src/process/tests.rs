@@ -9,11 +9,11 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
+use rollbook_machine::Confinement;
 use rollbook_trace::event::{CallResult, CallStatus};
 use rustix::fs::{Mode, OFlags};
 use tempfile::tempdir;
 use tokio::sync::Notify;
-use rollbook_machine::Confinement;
 
 use super::output::{MAX_BYTES, Output};
 use super::{Command, MAX_PROCESSES, Processes};
@@ -50,7 +50,8 @@ pub(crate) fn text(result: &CallResult) -> String {
 
 /// Starts `command`, and returns what it printed once that includes `ready`, with the command still running.
 pub(crate) async fn start(processes: &Processes, command: Command) -> String {
-    let (number, deadline) = (command.number, Instant::now() + LONG);
+    let number = command.number;
+    let deadline = Instant::now() + LONG;
     let mut result = run(processes, Command { yield_time: SHORT, ..command }).await;
     let mut printed = String::new();
     loop {
@@ -102,7 +103,9 @@ pub(crate) fn eventually(what: &str, holds: impl Fn() -> bool) {
 }
 
 pub(crate) async fn check_cancel_ends_everything(confine: impl Fn(&Path) -> Option<Confinement>) {
-    let (folder, processes, ready) = (tempdir().unwrap(), processes(), Notify::new());
+    let folder = tempdir().unwrap();
+    let processes = processes();
+    let ready = Notify::new();
     let witness = Witness::in_folder(folder.path());
     let command = Command { confinement: confine(folder.path()), ..shell(STUBBORN, folder.path()) };
     let cancel = async {
@@ -118,7 +121,8 @@ pub(crate) async fn check_cancel_ends_everything(confine: impl Fn(&Path) -> Opti
 pub(crate) async fn check_nothing_outlives_a_killed_agent(confine: impl Fn(&Path) -> Option<Confinement>) {
     const FOLDER: &str = "ROLLBOOK_TEST_AGENT_IN";
     if let Some(folder) = env::var_os(FOLDER) {
-        let (folder, processes) = (Path::new(&folder), processes());
+        let folder = Path::new(&folder);
+        let processes = processes();
         start(&processes, Command { confinement: confine(folder), ..shell(STUBBORN, folder) }).await;
         println!("started");
         return thread::sleep(LONG);
@@ -194,7 +198,8 @@ async fn a_command_that_cannot_start_says_why() {
 
 #[tokio::test]
 async fn a_poll_gives_only_what_is_new_and_breaks_no_character() {
-    let (folder, processes) = (tempdir().unwrap(), processes());
+    let folder = tempdir().unwrap();
+    let processes = processes();
     let script = r"printf 'ready\342\202'; until test -e go; do sleep 0.01; done; printf '\254'";
     assert_eq!(start(&processes, shell(script, folder.path())).await, "ready");
     std::fs::write(folder.path().join("go"), "").unwrap();
@@ -247,7 +252,8 @@ fn output_is_cut_between_characters_whatever_the_chunks() {
         [(0, 300_000, 4097), (1, 262_144, 65_536), (2, 900_001, 1001), (3, 2_000_000, 7777)]
     {
         let whole = "a".repeat(lead) + &"𝄞".repeat(characters) + &"z".repeat(lead);
-        let (mut output, mut shown) = (Output::default(), Vec::new());
+        let mut output = Output::default();
+        let mut shown = Vec::new();
         for piece in whole.as_bytes().chunks(chunk) {
             output.push(piece);
             shown.extend(String::from_utf8(output.progress()).unwrap().bytes());
@@ -270,7 +276,8 @@ fn bytes_that_are_no_text_come_through() {
 
 #[tokio::test]
 async fn a_background_job_does_not_hold_up_the_call_and_ends_with_the_session() {
-    let (folder, processes) = (tempdir().unwrap(), processes());
+    let folder = tempdir().unwrap();
+    let processes = processes();
     let witness = Witness::in_folder(folder.path());
     let result = run(&processes, shell("exec 3>alive; sleep 90 & echo done", folder.path())).await;
     assert_eq!((result.exit_code, text(&result)), (Some(0), "done\n".into()));

@@ -25,10 +25,9 @@ mod seccomp;
 mod tests;
 mod undo;
 
+use std::io;
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
-use std::io;
-
 
 pub(crate) use self::clones::Clones;
 pub(crate) use self::jail::Jail;

@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
-use serde::{Deserialize, Serialize};
 use rollbook_machine::{Backend, Confinement};
+use serde::{Deserialize, Serialize};
 
 use super::mounts::{self, FileIdentity, Mount};
 use super::{Placeholders, Rules, Undo, is_socket, seatbelt};

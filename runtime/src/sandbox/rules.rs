@@ -158,7 +158,8 @@ pub(crate) fn resolve_parent(path: &Path) -> io::Result<PathBuf> {
 
 /// Where `path` leads, and the links on the way.
 fn follow(path: &Path) -> io::Result<(PathBuf, Vec<PathBuf>)> {
-    let (mut place, mut links) = (PathBuf::new(), Vec::new());
+    let mut place = PathBuf::new();
+    let mut links = Vec::new();
     walk(&mut place, &std::path::absolute(path)?, &mut links)?;
     Ok((place, links))
 }

@@ -7,9 +7,9 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
+use rollbook_machine::{Backend, Confinement, Unreadable};
 use rollbook_trace::event::CallStatus;
 use tempfile::TempDir;
-use rollbook_machine::{Backend, Confinement, Unreadable};
 
 use super::{Clones, Placeholders, Refusal, Rules, seatbelt};
 use crate::process::Command;
@@ -80,7 +80,8 @@ fn a_worktree_protects_its_repository_and_the_main_one() {
 #[test]
 fn a_root_behind_a_link_that_a_command_could_have_made_is_dropped() {
     let site = Site::new();
-    let (planted, own) = (site.project.join("cache"), site.top.join("cache"));
+    let planted = site.project.join("cache");
+    let own = site.top.join("cache");
     symlink(&site.outside, &planted).unwrap();
     symlink(&site.outside, &own).unwrap();
     assert_eq!(Rules::of(&confine(None, &[&site.project, &planted])).check(&site.outside), Err(Refusal::Outside));
@@ -91,7 +92,8 @@ fn a_root_behind_a_link_that_a_command_could_have_made_is_dropped() {
 #[test]
 fn a_root_or_an_exception_inside_an_unreadable_folder_is_readable() {
     let site = Site::new();
-    let (skills, sessions) = (site.top.join("skills"), site.project.join("sessions"));
+    let skills = site.top.join("skills");
+    let sessions = site.project.join("sessions");
     let unreadable = Unreadable {
         paths: vec![site.top.clone(), sessions.clone()],
         except: vec![skills.clone()],
@@ -128,10 +130,7 @@ fn the_repositories_below_a_folder_are_those_of_the_turn_s_start() {
     assert_eq!(protected(&clones), before);
     clones.end_turn();
     assert!(clones.protected().unwrap().contains(&site.project.join("store/.git")));
-    assert_eq!(
-        protected(&Clones::below(&site.project.join("store/modules"))),
-        [site.project.join("store/.git")]
-    );
+    assert_eq!(protected(&Clones::below(&site.project.join("store/modules"))), [site.project.join("store/.git")]);
 }
 
 #[test]
@@ -147,7 +146,8 @@ fn too_many_repositories_are_refused_and_not_left_open() {
 fn the_last_holder_removes_a_placeholder_and_never_a_real_folder() {
     let site = Site::new();
     let path = site.project.join(".git");
-    let (mut first, mut second) = (Placeholders::default(), Placeholders::default());
+    let mut first = Placeholders::default();
+    let mut second = Placeholders::default();
     first.hold(&path).unwrap();
     second.hold(&path).unwrap();
     second.hold(&site.outside).unwrap();

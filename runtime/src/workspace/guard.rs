@@ -3,11 +3,11 @@
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-use rollbook_trace::Payload;
-use rollbook_trace::event::{CallResult, CallStatus};
-use rollbook_machine::{Job, SEND_PATCH_AGAIN};
 use rollbook_machine::payload::{bytes, text};
 use rollbook_machine::tool::Action;
+use rollbook_machine::{Job, SEND_PATCH_AGAIN};
+use rollbook_trace::Payload;
+use rollbook_trace::event::{CallResult, CallStatus};
 
 use super::backup::Backups;
 use crate::sandbox::{resolve, resolve_parent};
@@ -28,7 +28,8 @@ pub(super) struct Guarded {
 /// The files that `job` would change if it is a patch, and those that links among them lead to.
 pub(super) fn patched_files(job: &Job) -> Vec<PathBuf> {
     let Action::Patch { patch } = &job.action else { return Vec::new() };
-    let named = rollbook_machine::patch::targets(patch).unwrap_or_default().into_iter().map(|(path, _)| job.cwd.join(path));
+    let named =
+        rollbook_machine::patch::targets(patch).unwrap_or_default().into_iter().map(|(path, _)| job.cwd.join(path));
     let mut files: Vec<_> = named.flat_map(|path| [resolve_parent(&path), resolve(&path)]).flatten().collect();
     files.dedup();
     files

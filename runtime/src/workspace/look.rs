@@ -8,15 +8,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use rollbook_core::build;
+use rollbook_trace::Digest;
 use rollbook_trace::event::{Change, FileChange};
 use rollbook_trace::workspace::{Entry, Kind, Packer, Reason};
-use rollbook_trace::Digest;
-use rollbook_core::build;
 use rustix::fs::{self, FileType, Mode, OFlags};
 
 use super::secret::is_secret_file;
 use super::stamp::{Seen, Stamp};
-use crate::{Snapshots, Secrets};
+use crate::{Secrets, Snapshots};
 
 /// On a slow disk, a look stops reading content after the first of these, and finding new files after the second.
 const READING_TIME: Duration = Duration::from_secs(10);

@@ -15,8 +15,7 @@ mod stamp;
 mod watch;
 mod within;
 
-
 pub use self::scratch::{Scratch, Shell};
-pub use crate::sandbox::Writes;
 pub(crate) use self::watch::Watcher;
 pub use self::watch::{Moment, Taken};
+pub use crate::sandbox::Writes;

@@ -19,7 +19,7 @@ use rustix::io::Errno;
 use super::ignored::{IGNORE_FILE, Ignores, Outer, RuleFile};
 use super::look::{Known, Look};
 use super::stamp::{Seen, Stamp};
-use crate::{Snapshots, Secrets};
+use crate::{Secrets, Snapshots};
 
 /// Starting a thread costs about as much as a hundred `stat`s.
 const FILES_FOR_A_THREAD: usize = 2_000;
@@ -149,7 +149,8 @@ impl Scanner {
 
     /// Finds what has changed since the last look. The first one lists everything, and calls nothing a change.
     pub(super) fn look(&mut self, packer: Option<Packer>) -> io::Result<Look> {
-        let (first, mut look) = (self.is_new(), Look::new(packer, &self.limits, &self.secrets));
+        let first = self.is_new();
+        let mut look = Look::new(packer, &self.limits, &self.secrets);
         let mut queue: Queue = self.stale().into_iter().map(|path| (place(path), Visit::default())).collect();
         if self.outer.refresh() || first {
             queue.insert(place(PathBuf::new()), Visit { inherited: Some(self.outer.ignores()), quiet: first });
@@ -317,7 +318,8 @@ impl Scanner {
         let Child { path, name, opened, new_rules, quiet } = child;
         let stat = fs::statat(opened, &name, AtFlags::SYMLINK_NOFOLLOW).ok().filter(|it| !is_placeholder(&name, it));
         let is_folder = stat.is_some_and(|stat| Stamp::of(&stat).kind == FileType::Directory);
-        let (was_file, was_folder) = (folder.files.contains_key(&name), folder.folders.contains(&name));
+        let was_file = folder.files.contains_key(&name);
+        let was_folder = folder.folders.contains(&name);
         let changed_kind = if is_folder { was_file } else { was_folder };
         let is_ignored =
             stat.is_some() && (new_rules || changed_kind) && folder.ignores.covers(&self.root.join(&path), is_folder);

@@ -7,22 +7,22 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use rollbook_core::build;
+use rollbook_machine::Confinement;
+use rollbook_machine::payload::text;
 use rollbook_trace::event::{CallResult, CallStatus, FileChange};
 use rollbook_trace::workspace::{Entry, Kind, Tree};
 use rollbook_trace::{Digest, Payload};
-use rollbook_core::build;
 use rustix::fs::{self, AtFlags, FileType};
 use tempfile::TempDir;
-use rollbook_machine::payload::text;
-use rollbook_machine::Confinement;
 
 use super::scan::Scanner;
 use super::stamp::Stamp;
-use crate::{Snapshots, Secrets, Backend, Error, Result, patch, detect_backend};
 use super::{look, within};
 use crate::error::unusable;
 use crate::process::{Command, Environment, Processes};
 use crate::sandbox::{Jail, Writes};
+use crate::{Backend, Error, Result, Secrets, Snapshots, detect_backend, patch};
 
 /// What commands get of the environment. The rest may hold keys, or name what is hidden.
 const VARIABLES: [&str; 7] = ["HOME", "LANG", "LOGNAME", "PATH", "TERM", "TZ", "USER"];
@@ -67,7 +67,8 @@ impl Scratch {
         let root = folder.path().canonicalize().map_err(unusable(&temporary))?;
         // Whoever ran the recording may have opened the copy to everyone.
         within::unlock(&root);
-        let (copy, tmp) = (root.join("copy"), root.join("tmp"));
+        let copy = root.join("copy");
+        let tmp = root.join("tmp");
         [&copy, &tmp].into_iter().try_for_each(std::fs::create_dir).map_err(unusable(&temporary))?;
         let Some(backend @ (Backend::Bubblewrap | Backend::Namespaces)) = detect_backend(&copy, false) else {
             return Err(Error::NoBubblewrap);

@@ -16,21 +16,21 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use rollbook_trace::event::{CallKind, CallResult, Change, Event, Outcome, Record, Snapshot};
-use rollbook_trace::workspace::{Entry, Kind, Packer, Reason};
-use rollbook_core::log::Packed;
-use rollbook_trace::{Call, CallId, Seq, Store, Trace};
 use rollbook_core::build;
-use rollbook_machine::{Effect, Job, Behaviour, Setup};
+use rollbook_core::log::Packed;
 use rollbook_machine::policy::Judgement;
 use rollbook_machine::tool::Action;
+use rollbook_machine::{Behaviour, Effect, Job, Setup};
+use rollbook_trace::event::{CallKind, CallResult, Change, Event, Outcome, Record, Snapshot};
+use rollbook_trace::workspace::{Entry, Kind, Packer, Reason};
+use rollbook_trace::{Call, CallId, Seq, Store, Trace};
 
 use super::backup::Backups;
 use super::guard::{Guarded, patched_files};
 use super::look::Look;
 use super::scan::Scanner;
-use crate::{Secrets, Error, Result, Rules};
 use crate::process::Processes;
+use crate::{Error, Result, Rules, Secrets};
 
 /// A look is old after this long, or after ten times what it costs if that is more.
 const OLD: Duration = Duration::from_millis(200);
@@ -102,7 +102,8 @@ impl Watcher {
     /// `None` if snapshots are off. `past` is the session `id` so far, if it is being resumed.
     pub(crate) fn new(setup: &Setup, secrets: &Secrets, store: &Store, id: &str, past: Option<&Trace>) -> Option<Self> {
         store.sweep_private_copies();
-        let (root, limits) = (setup.surroundings.cwd.clone(), &setup.settings.snapshots);
+        let root = setup.surroundings.cwd.clone();
+        let limits = &setup.settings.snapshots;
         if !limits.enabled {
             return None;
         }
@@ -193,7 +194,8 @@ impl Watcher {
         let takes_up = !self.has_begun && any(|event| matches!(event, Event::CallStarted { .. }));
         let starts = takes_up || any(|event| matches!(event, Event::TurnStarted { .. }));
         if starts && self.running.is_empty() && self.pending.is_none() {
-            let (look, (sender, receiver)) = (self.plan(as_of, processes), mpsc::channel());
+            let look = self.plan(as_of, processes);
+            let (sender, receiver) = mpsc::channel();
             std::thread::Builder::new().name("rollbook-snapshot".into()).spawn(move || drop(sender.send(look())))?;
             self.pending = Some(receiver);
         }
@@ -239,7 +241,8 @@ impl Watcher {
             None | Some(Err(RecvTimeoutError::Timeout)) => {}
             Some(Err(RecvTimeoutError::Disconnected)) => return Err(io::Error::other("its thread crashed")),
             Some(Ok((found, began))) => {
-                (self.pending, self.looked) = (None, Some(began));
+                self.pending = None;
+                self.looked = Some(began);
                 taken.extend(found?);
             }
         }
@@ -347,7 +350,8 @@ impl Eye {
                 self.scanner.root().display()
             )
         });
-        let (calls, left_out) = (calls.into_iter().collect(), reasons.len() as u64);
+        let calls = calls.into_iter().collect();
+        let left_out = reasons.len() as u64;
         Ok(Some(Taken {
             snapshot: build!(Snapshot {
                 as_of,

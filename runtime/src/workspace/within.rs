@@ -55,7 +55,8 @@ pub(super) fn put(root: &Path, entry: &Entry, content: &[u8]) -> io::Result<()> 
 pub(super) fn copy(from: &Path, to: &Path, excluded: &[PathBuf]) -> Result<(), (PathBuf, io::Error)> {
     for entry in std_fs::read_dir(from).map_err(|error| (from.to_owned(), error))? {
         let entry = entry.map_err(|error| (from.to_owned(), error))?;
-        let (source, target) = (entry.path(), to.join(entry.file_name()));
+        let source = entry.path();
+        let target = to.join(entry.file_name());
         let failed = |error| (source.clone(), error);
         let metadata = entry.metadata().map_err(failed)?;
         if metadata.is_symlink() {

@@ -33,7 +33,8 @@ pub(crate) fn run() -> ExitCode {
         // They take turns, so that a change in the machine's load falls on both alike.
         let rounds: Vec<_> = (0..ROUNDS).map(|_| [run("stats", 0), run("diff", 1)]).collect();
         let least = |at: usize| rounds.iter().map(|round| round[at].as_secs_f64() * 1e3).fold(f64::MAX, f64::min);
-        let (read, diff) = (least(0), least(1));
+        let read = least(0);
+        let diff = least(1);
         println!("{name:20}{read:12.1}{diff:12.1}{:8.2}x", diff / read);
 
         let printed = timed(command_in(folder, ROLLBOOK).args(["diff", "--json", a, b]), &[1]).1.stdout;
@@ -64,7 +65,8 @@ fn outputs(steps: usize, changed: bool) -> Vec<(String, String)> {
 }
 
 fn log(folder: &Path, side: usize, outputs: &[(String, String)]) -> String {
-    let (project, bundle) = (folder.join(format!("project-{side}")), format!("{side}.rollbook"));
+    let project = folder.join(format!("project-{side}"));
+    let bundle = format!("{side}.rollbook");
     fs::create_dir(&project).expect("a folder");
     let mut script = String::new();
     for (name, text) in outputs {

@@ -18,7 +18,9 @@ pub(crate) fn run() -> ExitCode {
     println!("{:18}{:>12}{:>12}{:>12}{:>18}", "steps", STEPS[0], STEPS[1], STEPS[2], "growth");
     let mut holds = true;
     for (row, name) in ["store, kB", "replay, ms", "replay peak, MB"].into_iter().enumerate() {
-        let (short, medium, long) = (short[row], medium[row], long[row]);
+        let short = short[row];
+        let medium = medium[row];
+        let long = long[row];
         println!("{name:18}{short:12.1}{medium:12.1}{long:12.1}{:8.1}x{:8.1}x", medium / short, long / medium);
         holds &= (medium / short).max(long / medium) <= MAX_GROWTH;
     }
@@ -27,7 +29,8 @@ pub(crate) fn run() -> ExitCode {
 
 fn measure(steps: usize) -> [f64; 3] {
     let folder = tempfile::tempdir().expect("a folder");
-    let (mut rng, mut script) = (fastrand::Rng::with_seed(1), String::new());
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut script = String::new();
     for step in 0..steps {
         let mut module = String::new();
         while module.len() < 4096 {

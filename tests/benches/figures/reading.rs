@@ -123,7 +123,8 @@ fn dense() -> bool {
         line("response_item", json!({"type": "message", "role": "user", "content": "Read every file."})),
     ];
     long("of one turn", start.concat().as_bytes(), |step| {
-        let (id, arguments) = (format!("call_{step:024}"), json!({"cmd": format!("cat {step}.txt")}).to_string());
+        let id = format!("call_{step:024}");
+        let arguments = json!({"cmd": format!("cat {step}.txt")}).to_string();
         let output = format!("Chunk ID: 1a\nProcess exited with code 0\nOutput:\n{}", "x".repeat(DENSE_OUTPUT_BYTES));
         let counts = json!({"total_token_usage": usage(100 * (step + 1)), "last_token_usage": usage(100)});
         let call = json!({"type": "function_call", "name": "exec_command", "call_id": id, "arguments": arguments});
@@ -140,11 +141,15 @@ fn dense() -> bool {
 fn long(shape: &str, start: &[u8], part: impl Fn(usize) -> Vec<u8>) -> bool {
     let home = tempfile::tempdir().expect("a folder");
     let mut file = BufWriter::new(File::create(home.path().join("rollout.jsonl")).expect("a file"));
-    let (mut bytes, mut records, mut largest) = (0, 0, 0);
+    let mut bytes = 0;
+    let mut records = 0;
+    let mut largest = 0;
     for part in std::iter::once(start.to_vec()).chain((0..).map(part)) {
         file.write_all(&part).expect("room for the rollout");
         for line in part.split_inclusive(|byte| *byte == b'\n') {
-            (bytes, records, largest) = (bytes + line.len() as u64, records + 1, largest.max(line.len()));
+            bytes = bytes + line.len() as u64;
+            records = records + 1;
+            largest = largest.max(line.len());
         }
         if bytes >= LONG_BYTES {
             break;
@@ -152,7 +157,8 @@ fn long(shape: &str, start: &[u8], part: impl Fn(usize) -> Vec<u8>) -> bool {
     }
     file.flush().expect("room for the rollout");
 
-    let (megabytes, largest) = (bytes as f64 / 1e6, largest as f64 / 1e6);
+    let megabytes = bytes as f64 / 1e6;
+    let largest = largest as f64 / 1e6;
     println!("\n{megabytes:.0} MB in one rollout {shape}: {records} records, the largest of {largest:.2} MB");
     let Run { wall, cpu, peak, printed } =
         Run::of(home.path(), Path::new(ROLLBOOK), &["check", "--json", "rollout.jsonl"]);
@@ -195,7 +201,8 @@ impl Template {
     }
 
     fn copy(&self, number: usize) -> Vec<u8> {
-        let (mut bytes, mark) = (self.bytes.clone(), format!("{number:04x}"));
+        let mut bytes = self.bytes.clone();
+        let mark = format!("{number:04x}");
         for &end in &self.ids {
             bytes[end - mark.len()..end].copy_from_slice(mark.as_bytes());
         }

@@ -10,9 +10,9 @@ use std::process::{Child, ExitCode, Stdio};
 use std::sync::{Arc, Barrier};
 use std::time::{Duration, Instant};
 
+use rollbook_core::wire::{Decoder, Wire};
 use rollbook_tests::http::{self, Connection, Message};
 use rollbook_trace::event::Ending;
-use rollbook_core::wire::{Decoder, Wire};
 use rollbook_trace::{Content, Store};
 use rustix::process::{Pid, Signal};
 use serde_json::{Value, json};
@@ -101,7 +101,8 @@ fn first_byte() -> bool {
         connection.start_stream().write_chunk(&delta("Yes.")).write_chunk(END).write_chunk(b"");
     });
     let folder = tempfile::tempdir().expect("a folder");
-    let (proxy, mut rng) = (Process::recorder(folder.path(), upstream), fastrand::Rng::with_seed(1));
+    let proxy = Process::recorder(folder.path(), upstream);
+    let mut rng = fastrand::Rng::with_seed(1);
     let mut routes = [upstream, proxy.port].map(|port| (Connection::open(port), Vec::new()));
     for _ in 0..SAMPLES {
         // Nothing repeats, so the recorder has all of each request to store.
@@ -112,8 +113,8 @@ fn first_byte() -> bool {
             // A model takes a while over each request, so the recorder is at rest when the next one comes.
             std::thread::sleep(Duration::from_millis(20));
             let started = Instant::now();
-            let (head, _) =
-                (connection.write(&request).head().expect("an answer"), connection.chunk().expect("a chunk"));
+            let head = connection.write(&request).head().expect("an answer");
+            let _ = connection.chunk().expect("a chunk");
             times.push(started.elapsed().as_secs_f64() * 1e3);
             assert!(connection.rest(head).is_whole);
         }
@@ -182,10 +183,13 @@ fn conversation() -> (Vec<(Vec<u8>, String)>, Value) {
         json!({"role": "system", "content": code(&mut rng, 2048)}),
         json!({"role": "user", "content": "Read all."}),
     ];
-    let (mut requests, mut fixtures, mut matched) = (Vec::new(), Vec::new(), json!({"userMessage": "Read all."}));
+    let mut requests = Vec::new();
+    let mut fixtures = Vec::new();
+    let mut matched = json!({"userMessage": "Read all."});
     let answer = "Every module loads its values in the same way. ".repeat(8);
     for step in 1..=STEPS {
-        let (id, arguments) = (format!("call_{step}"), json!({"path": format!("src/module_{step}.rs")}).to_string());
+        let id = format!("call_{step}");
+        let arguments = json!({"path": format!("src/module_{step}.rs")}).to_string();
         let (response, told) = match step {
             STEPS => (json!({"content": answer}), answer.clone()),
             _ => (json!({"toolCalls": [{"id": id, "name": "read", "arguments": arguments}]}), "read".into()),
@@ -225,7 +229,8 @@ fn play(port: u16, requests: &[(Vec<u8>, String)], conversations: usize) -> f64 
 
 /// The session is a recording of aimock, so both send the same streams. Each server gets a round to warm up.
 fn throughput(aimock: &Path, conversations: usize) -> bool {
-    let (folder, (requests, fixtures)) = (tempfile::tempdir().expect("a folder"), conversation());
+    let folder = tempfile::tempdir().expect("a folder");
+    let (requests, fixtures) = conversation();
     std::fs::write(folder.path().join("fixtures.json"), fixtures.to_string()).expect("a file");
     let aimock = Process::aimock(folder.path(), aimock);
     let proxy = Process::recorder(folder.path(), aimock.port);
@@ -243,9 +248,6 @@ fn throughput(aimock: &Path, conversations: usize) -> bool {
     println!(
         "A conversation of {STEPS} streamed requests of {size} kB on average, {CLIENTS} clients, the median of {ROUNDS} rounds"
     );
-    println!(
-        "  aimock {theirs:.0} a second, rollbook serve {ours:.0}: {:.2}x (at least {MIN_SPEEDUP})",
-        ours / theirs
-    );
+    println!("  aimock {theirs:.0} a second, rollbook serve {ours:.0}: {:.2}x (at least {MIN_SPEEDUP})", ours / theirs);
     ours / theirs >= MIN_SPEEDUP
 }

@@ -36,8 +36,10 @@ pub(crate) fn run() -> ExitCode {
             timed(rollbook().args(["shrink", "in.jsonl", "-o", "out.jsonl", "--json"]).args(test), &[0]);
         let report: Value = serde_json::from_slice(&output.stdout).expect("a report");
         let (_, checked) = timed(rollbook().args(["check", "out.jsonl"]), &[1]);
-        let (seconds, left) = (elapsed.as_secs_f64(), size(&folder.join("out.jsonl")));
-        let (before, ratio) = (size(&folder.join("in.jsonl")) as f64 / 1e6, seconds / reading.as_secs_f64());
+        let seconds = elapsed.as_secs_f64();
+        let left = size(&folder.join("out.jsonl"));
+        let before = size(&folder.join("in.jsonl")) as f64 / 1e6;
+        let ratio = seconds / reading.as_secs_f64();
         println!("{name:14}{before:8.0}{seconds:9.1}{:>8}{left:10}{ratio:9.1}x", report["trials"].to_string());
         holds &= left < MAX_BYTES && seconds <= MAX_SECONDS;
         holds &= String::from_utf8_lossy(&checked.stdout).contains("result-has-call");
@@ -47,14 +49,16 @@ pub(crate) fn run() -> ExitCode {
 
 /// Healthy calls with distinct outputs and, two thirds in, one result that has no call.
 fn write_rollout(path: &Path, calls: u64, calls_a_turn: u64) {
-    let (mut out, mut rng) = (BufWriter::new(File::create(path).expect("a file")), fastrand::Rng::with_seed(1));
+    let mut out = BufWriter::new(File::create(path).expect("a file"));
+    let mut rng = fastrand::Rng::with_seed(1);
     let mut line = |kind: &str, payload: Value| {
         let line = json!({"timestamp": "2026-03-02T09:00:00.000Z", "type": kind, "payload": payload});
         writeln!(out, "{line}").expect("room for the file");
     };
     line("session_meta", json!({"id": "long", "cwd": "/work", "cli_version": "0.150.1"}));
     for call in 0..calls {
-        let (turn, id) = (format!("turn-{}", call / calls_a_turn), format!("call_{call}"));
+        let turn = format!("turn-{}", call / calls_a_turn);
+        let id = format!("call_{call}");
         if call % calls_a_turn == 0 {
             line("event_msg", json!({"type": "task_started", "turn_id": turn}));
             let content = json!([{"type": "input_text", "text": "Read the next modules."}]);

@@ -36,8 +36,10 @@ pub(crate) fn run() -> ExitCode {
     std::fs::write(folder.join("script"), "run sh -c ': > ../outside'\n---\n".repeat(STEPS) + "say Done.")
         .expect("a file");
     let without = session(folder, false);
-    let (first, stored) = (session(folder, true), size(&folder.join("home")));
-    let (with, stored_again) = (session(folder, true), size(&folder.join("home")) - stored);
+    let first = session(folder, true);
+    let stored = size(&folder.join("home"));
+    let with = session(folder, true);
+    let stored_again = size(&folder.join("home")) - stored;
     let snapshot = step_ms(&with) - step_ms(&without);
     println!("{files} files, {:.1} MB with .git", size(&folder.join("tree")) as f64 / 1e6);
     println!("{:28}{status:9.1}", "git status, ms");

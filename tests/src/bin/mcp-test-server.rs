@@ -82,7 +82,8 @@ fn call(name: &str, arguments: &Value) -> Result<Value, &'static str> {
 }
 
 fn answer(message: &Value) -> Option<Value> {
-    let (id, params) = (message.get("id")?, &message["params"]);
+    let id = message.get("id")?;
+    let params = &message["params"];
     let outcome = match message["method"].as_str()? {
         "initialize" if !has("discover") => Ok(json!({
             "protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "test", "version": "1"},

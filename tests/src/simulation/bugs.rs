@@ -1,8 +1,8 @@
 //! Bugs to plant, which show that each oracle can fail. None of them is in the product's code.
 
+use rollbook_core::log::{Log, MemoryMedium};
 use rollbook_trace::event::Event;
 use rollbook_trace::{CallId, Seq, Trace};
-use rollbook_core::log::{Log, MemoryMedium};
 
 /// A mistake in what stands around the driver.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,7 +42,8 @@ pub enum Bug {
 /// `trace` as a writer with `bug` would have left it, with a whole chain of hashes. `None` if that is the same.
 pub(super) fn forge(trace: &Trace, bug: Bug) -> Option<Trace> {
     let medium = MemoryMedium::default();
-    let (mut log, mut forged) = (Log::new(medium.clone()), false);
+    let mut log = Log::new(medium.clone());
+    let mut forged = false;
     for record in trace.records() {
         let mut event = trace.load(record).ok()?.event;
         match (bug, &mut event) {

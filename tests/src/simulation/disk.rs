@@ -4,8 +4,8 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use fastrand::Rng;
-use rollbook_trace::{Error, FlawKind, Trace};
 use rollbook_core::log::Medium;
+use rollbook_trace::{Error, FlawKind, Trace};
 
 use super::oracles::Judged;
 use super::{Bug, Oracle};
@@ -51,7 +51,9 @@ impl Disk {
 
     pub(super) fn fail_after(&self, operations: Option<u32>, noise: u64) {
         let mut state = self.state();
-        (state.countdown, state.noise, state.fault) = (operations, noise, None);
+        state.countdown = operations;
+        state.noise = noise;
+        state.fault = None;
     }
 
     pub(super) fn fault(&self) -> Option<&'static str> {
@@ -76,7 +78,8 @@ impl Disk {
     /// The power goes. Any start of the unsynced bytes is left, perhaps followed by sectors that were never written.
     pub(super) fn cut_power(&self, rng: &mut Rng) -> &'static str {
         let mut state = self.state();
-        let (len, synced) = (state.bytes.len(), state.synced);
+        let len = state.bytes.len();
+        let synced = state.synced;
         let kept = rng.usize(synced..=len);
         let zeros = if rng.bool() { synced } else { kept.next_multiple_of(SECTOR_BYTES) };
         let loss = if rng.u8(0..4) == 0 && zeros < len {
@@ -111,7 +114,8 @@ impl Disk {
 
     /// Becomes a durable copy of its first `events` events, as a store makes one for a fork.
     pub(super) fn keep_events(&self, mut events: usize) {
-        let (mut state, mut end) = (self.state(), HEADER_BYTES);
+        let mut state = self.state();
+        let mut end = HEADER_BYTES;
         while events > 0 {
             let header = &state.bytes[end..];
             events -= usize::from(header[2] == EVENT_FRAME);

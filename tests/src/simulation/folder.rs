@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
+use rollbook_core::build;
 use rollbook_runtime::workspace::Taken;
 use rollbook_trace::event::{Change, FileChange, Snapshot};
 use rollbook_trace::workspace::{Entry, Kind, Packer};
 use rollbook_trace::{CallId, Digest, Seq};
-use rollbook_core::build;
 
 use super::Bug;
 
@@ -45,9 +45,11 @@ impl Folder {
         if whole.is_none() && self.files == self.seen {
             return None;
         }
-        let (mut snapshot, mut packer) = (Snapshot::default(), Packer::new(whole.is_some()));
+        let mut snapshot = Snapshot::default();
+        let mut packer = Packer::new(whole.is_some());
         for name in NAMES {
-            let (was, now) = (self.seen.get(name), self.files.get(name));
+            let was = self.seen.get(name);
+            let now = self.files.get(name);
             let hash = now.map(|content| Digest::of(content.as_bytes()));
             let (change, kind) = match (was, now) {
                 (_, None) => (Change::Delete, Kind::Gone),
@@ -57,14 +59,18 @@ impl Folder {
             snapshot.changes.extend((was != now).then(|| build!(FileChange { hash, ..FileChange::new(name, change) })));
             let is_listed = if whole.is_some() { now.is_some() } else { was != now };
             if is_listed && (now.is_some() || bug != Some(Bug::MissedRemoval)) {
-                let (mut entry, content) = (Entry::bare(name.into(), kind, 0o644), now.copied().unwrap_or_default());
-                (entry.size, entry.hash) = (content.len() as u64, hash);
+                let mut entry = Entry::bare(name.into(), kind, 0o644);
+                let content = now.copied().unwrap_or_default();
+                entry.size = content.len() as u64;
+                entry.hash = hash;
                 packer.add(&entry, content.as_bytes()).expect("memory");
             }
         }
         self.seen.clone_from(&self.files);
         let (parts, blobs) = packer.finish().expect("memory");
-        (snapshot.as_of, snapshot.whole, snapshot.parts) = (whole, whole.is_some(), parts);
+        snapshot.as_of = whole;
+        snapshot.whole = whole.is_some();
+        snapshot.parts = parts;
         snapshot.calls.extend(by);
         Some(Taken::new(snapshot, blobs, warning))
     }

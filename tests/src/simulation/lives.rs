@@ -1,12 +1,12 @@
 //! One history: up to four processes that write a session in turn, and what ends each.
 
 use fastrand::Rng;
-use rollbook_replay::fork::{self, Change, Fork};
-use rollbook_runtime::{Error, Secrets};
-use rollbook_runtime::driver::{Driver, Report, World};
-use rollbook_core::log::Log;
-use rollbook_trace::{Seq, Timestamp, Trace};
 use rollbook_core::build;
+use rollbook_core::log::Log;
+use rollbook_replay::fork::{self, Change, Fork};
+use rollbook_runtime::driver::{Driver, Report, World};
+use rollbook_runtime::{Error, Secrets};
+use rollbook_trace::{Seq, Timestamp, Trace};
 
 use super::disk::Disk;
 use super::ledger::Ledger;
@@ -103,7 +103,8 @@ impl Lives {
             history: Vec::new(),
             behaviour: Some(rollbook_machine::BEHAVIOUR)
         });
-        let written = read()?.continue_log(self.disk.clone())
+        let written = read()?
+            .continue_log(self.disk.clone())
             .and_then(|mut log| log.append(Some(Timestamp(self.ledger.now)), forked).and_then(|_| log.sync()));
         written.map_err(|error| (Oracle::Resumes, error.to_string()))?;
         *trace = read()?;
@@ -122,7 +123,8 @@ impl Lives {
         let log = log.map_err(|error| (Oracle::Resumes, error.to_string()))?;
         let repeated = ledger.last_command.take();
         let world = Simulated::new(rng.fork(), disk.clone(), ledger, part, options.bug, dies);
-        let (secrets, setup) = (Secrets::default(), &part.setup);
+        let secrets = Secrets::default();
+        let setup = &part.setup;
         let opened = match past {
             Some(trace) if takes_over => Driver::take_over(log, world, secrets, trace, setup),
             Some(trace) if options.bug == Some(Bug::StaleResume) => {

@@ -102,8 +102,8 @@ pub(super) fn reply(rng: &mut Rng, part: &Part, owner: Owner, request: &Outgoing
 
 /// What the network makes of `served`.
 pub(super) fn carry(rng: &mut Rng, inference: InferenceId, served: Served, ledger: &mut Ledger) -> VecDeque<Report> {
-    let (mut body, mut ending) =
-        (served.body.into_bytes(), if served.stalls { Ending::TimedOut } else { Ending::Closed });
+    let mut body = served.body.into_bytes();
+    let mut ending = if served.stalls { Ending::TimedOut } else { Ending::Closed };
     match rng.u8(0..60) {
         0 | 1 => return [Report::End { inference, ending: Ending::Broken("refused".into()) }].into(),
         2..5 => {

@@ -7,11 +7,11 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use fastrand::Rng;
-use rollbook_replay::FakeProvider;
+use rollbook_core::wire::Wire;
 use rollbook_machine::Setup;
+use rollbook_replay::FakeProvider;
 use rollbook_runtime::{Agent, ApprovalPolicy, Backend, Hook, Memory, Reviewer, Role, SandboxMode, Settings};
 use rollbook_trace::event::{Event, HookPoint};
-use rollbook_core::wire::Wire;
 use rollbook_trace::{Store, Trace};
 use serde_json::{Value, json};
 
@@ -83,7 +83,8 @@ impl Part {
         settings.model_auto_compact_token_limit = rng.bool().then(|| rng.u64(900..2_000));
         settings.tool_output_token_limit = 200;
         if rng.u8(0..4) == 0 {
-            (settings.request_max_retries, settings.stream_max_retries) = (rng.u32(0..2), rng.u32(0..2));
+            settings.request_max_retries = rng.u32(0..2);
+            settings.stream_max_retries = rng.u32(0..2);
         }
         part
     }
@@ -98,8 +99,10 @@ fn ordinary(mut setup: Setup, rng: &mut Rng) -> Setup {
     settings.features.code_mode = rng.u8(0..3) > 0;
     settings.max_turn_steps = (rng.u8(0..6) == 0).then_some(3);
     settings.approvals_reviewer = if rng.u8(0..3) == 0 { Reviewer::AutoReview } else { Reviewer::User };
-    (settings.agents.max_threads, settings.agents.max_depth) = (rng.u32(1..6), rng.u32(1..4));
-    (settings.snapshots.enabled, settings.model_takes_images) = (rng.bool(), rng.u8(0..4) > 0);
+    settings.agents.max_threads = rng.u32(1..6);
+    settings.agents.max_depth = rng.u32(1..4);
+    settings.snapshots.enabled = rng.bool();
+    settings.model_takes_images = rng.u8(0..4) > 0;
     settings.output_schema = (rng.u8(0..6) == 0).then(|| r#"{"required": ["done"]}"#.into());
     setup.surroundings.attended = rng.u8(0..8) > 0;
     if rng.u8(0..4) > 0 {
@@ -137,7 +140,8 @@ static RECORDED: LazyLock<Recorded> = LazyLock::new(|| {
 });
 
 async fn record(root: &Path) -> Result<Recorded, Box<dyn std::error::Error>> {
-    let (home, project) = (root.join("home"), root.join("project"));
+    let home = root.join("home");
+    let project = root.join("project");
     std::fs::create_dir_all(project.join(".git"))?;
     let store = Store::new(&home);
     let mut taught = Stepper::start(&Stepper::setup(Settings::for_model("simulated")), "Run the tests.");
@@ -151,8 +155,10 @@ async fn record(root: &Path) -> Result<Recorded, Box<dyn std::error::Error>> {
     let script = format!("say {}\n---\nsay Done.", json!({"notes": [{"text": FACTS[1], "events": [call]}]}));
     let agent = |memories| {
         let mut settings = Settings::for_model("simulated");
-        (settings.sandbox_mode, settings.approval_policy) = (SandboxMode::DangerFullAccess, ApprovalPolicy::Untrusted);
-        (settings.features.memories, settings.features.code_mode) = (memories, true);
+        settings.sandbox_mode = SandboxMode::DangerFullAccess;
+        settings.approval_policy = ApprovalPolicy::Untrusted;
+        settings.features.memories = memories;
+        settings.features.code_mode = true;
         let provider = FakeProvider::new(script.parse().expect("a script"));
         Agent::new(store.clone(), provider, settings).cwd(&project).env([("PATH", "/usr/bin:/bin")])
     };
@@ -191,7 +197,9 @@ fn setup_of(trace: &Trace, root: &Path) -> Result<Value, Box<dyn std::error::Err
     };
     let mut setup = Setup::from_event(&settings)?;
     let found = &mut setup.surroundings;
-    (found.shell, found.date, found.os) = ("/bin/sh".into(), "2025-01-01".into(), "linux".into());
+    found.shell = "/bin/sh".into();
+    found.date = "2025-01-01".into();
+    found.os = "linux".into();
     found.backend = Some(Backend::Bubblewrap);
     Ok(serde_json::from_str(&serde_json::to_string(&setup)?.replace(&*root.to_string_lossy(), ""))?)
 }
@@ -202,7 +210,8 @@ fn lean(mut setup: Value) -> Value {
     for (name, prompt) in setup["prompts"].as_object_mut().expect("prompts") {
         *prompt = json!(name);
     }
-    let (tools, any_object) = (setup["tools"].as_array_mut().expect("a list"), json!(r#"{"type":"object"}"#));
+    let tools = setup["tools"].as_array_mut().expect("a list");
+    let any_object = json!(r#"{"type":"object"}"#);
     for tool in tools.iter_mut() {
         tool["spec"]["description"] = json!("");
         if tool["spec"]["parameters"].is_string() {

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use fastrand::Rng;
+use rollbook_machine::Effect;
+use rollbook_machine::cell::Pause;
 use rollbook_replay::FakeProvider;
 use rollbook_runtime::cell::Engine;
-use rollbook_machine::cell::Pause;
-use rollbook_machine::Effect;
 use rollbook_runtime::driver::{Report, World};
 use rollbook_runtime::workspace::{Moment, Taken};
 use rollbook_runtime::{Consent, Error, Outgoing};

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use rollbook_machine::Effect;
 use rollbook_replay::FakeProvider;
 use rollbook_runtime::cell::Engine;
-use rollbook_machine::Effect;
 use rollbook_runtime::driver::Report;
 use rollbook_runtime::{ApprovalPolicy, Consent, Settings};
 use rollbook_tests::Stepper;
@@ -32,8 +32,10 @@ fn six_at_once(seed: u64) -> Trace {
         script += &format!("for agent_{child}\n{cell}\n---\nfor agent_{child}\n{last}\n---\n");
     }
     let mut settings = Settings::for_model("m");
-    (settings.features.code_mode, settings.base_instructions) = (true, Some("Work.".into()));
-    let (provider, mut rng) = (FakeProvider::new(script.parse().unwrap()), fastrand::Rng::with_seed(seed));
+    settings.features.code_mode = true;
+    settings.base_instructions = Some("Work.".into());
+    let provider = FakeProvider::new(script.parse().unwrap());
+    let mut rng = fastrand::Rng::with_seed(seed);
     let mut session = Stepper::start(&Stepper::setup(settings), "Use six sub-agents.");
     let (mut engines, mut pending) = (BTreeMap::<CallId, Engine>::new(), Vec::<VecDeque<Report>>::new());
     let mut interrupted = false;
@@ -79,7 +81,8 @@ fn six_children_that_run_cells_at_once_replay_over_200_interleavings() {
     let mut orders = BTreeSet::new();
     for seed in 0..200 {
         let trace = six_at_once(seed);
-        let (session, expected) = (trace.session(), [Completed, Failed, Interrupted, Completed, Completed, Completed]);
+        let session = trace.session();
+        let expected = [Completed, Failed, Interrupted, Completed, Completed, Completed];
         assert_eq!(
             (session.outcome(), children(&trace)),
             (Completed, expected.map(|it| (it, false)).into()),
@@ -113,7 +116,8 @@ fn spawn_wait_send_and_close_on_every_wire_with_owners_and_deliveries() {
             close,
             "say Nine.",
         ];
-        let (place, server) = (Place::new(), Server::new(&replies));
+        let place = Place::new();
+        let server = Server::new(&replies);
         place.configure(&server.config(wire));
         let ran = place.run(&["run", "PRIVATE: use a sub-agent."]).exits(0).says("[agent_1] patch count");
         assert_eq!(ran.stdout, "Two.\n");
@@ -130,7 +134,8 @@ fn spawn_wait_send_and_close_on_every_wire_with_owners_and_deliveries() {
                 && !has(7, "subagent_notification")
         );
         let trace = place.verified();
-        let (graph, child) = (OwnerGraph::of(trace.session()), trace.session().threads.values().nth(1).unwrap());
+        let graph = OwnerGraph::of(trace.session());
+        let child = trace.session().threads.values().nth(1).unwrap();
         let names = |nodes: Vec<&Node>| -> Vec<_> {
             nodes.iter().map(|it| trace.session().calls[&CallId(it.seq().unwrap())].name.clone()).collect()
         };
@@ -194,7 +199,8 @@ fn a_child_s_approval_reaches_the_terminal_under_its_name() {
 #[test]
 fn depth_is_limited_and_an_abort_at_any_depth_ends_the_whole_family() {
     let mut settings = Settings::for_model("m");
-    (settings.agents.max_depth, settings.approval_policy) = (2, ApprovalPolicy::Untrusted);
+    settings.agents.max_depth = 2;
+    settings.approval_policy = ApprovalPolicy::Untrusted;
     let mut session = Stepper::start(&Stepper::setup(settings), "Go.");
     let offered = [0, 1].map(|_| body(&session.reply(&format!("{SPAWN}call wait_agent"))).contains("spawn_agent"));
     assert_eq!((offered, body(&session.reply("run make")).contains("spawn_agent")), ([true, true], false));

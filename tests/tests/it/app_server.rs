@@ -26,7 +26,8 @@ impl Client {
     fn spawn(place: &Place, arguments: &[&str]) -> Self {
         let mut command = place.command(&[&["app-server"], arguments].concat());
         let mut child = command.stdin(Stdio::piped()).stderr(Stdio::inherit()).spawn().unwrap();
-        let (lines, (sender, output)) = (BufReader::new(child.stdout.take().unwrap()).lines(), channel());
+        let lines = BufReader::new(child.stdout.take().unwrap()).lines();
+        let (sender, output) = channel();
         std::thread::spawn(move || {
             lines.map(|line| serde_json::from_str(&line.unwrap()).unwrap()).try_for_each(|it| sender.send(it))
         });
@@ -418,7 +419,8 @@ fn a_bad_message_gets_an_error_and_the_server_goes_on() {
 
 #[test]
 fn threads_are_listed_in_pages_compacted_and_resumed_in_their_own_folder() {
-    let (place, provider) = (Place::new(), Server::answering(|seen| format!("say Reply {}.", seen.number)));
+    let place = Place::new();
+    let provider = Server::answering(|seen| format!("say Reply {}.", seen.number));
     place.configure(&provider.config("responses"));
     place.write("sub/file", "");
     let mut client = Client::start(&place, &[]);
@@ -487,7 +489,8 @@ fn a_turns_settings_last_but_its_schema_does_not_and_a_failure_is_a_status() {
 
 #[test]
 fn a_fork_has_its_parents_turns_up_to_the_one_named() {
-    let (place, provider) = (Place::new(), Server::answering(|seen| format!("say Reply {}.", seen.number)));
+    let place = Place::new();
+    let provider = Server::answering(|seen| format!("say Reply {}.", seen.number));
     place.configure(&provider.config("responses"));
     let mut client = Client::start(&place, &[]);
     let parent = client.thread(json!({}));
@@ -526,7 +529,8 @@ fn a_reviewers_warning_goes_from_http_400_through_the_log_to_the_right_thread() 
     let thread = client.thread(json!({"approvalsReviewer": "auto_review"}));
     client.say(&thread, "Make it.");
     client.ends(&thread, "completed");
-    let (warnings, reviews) = (client.all("guardianWarning"), client.all("item/autoApprovalReview/completed"));
+    let warnings = client.all("guardianWarning");
+    let reviews = client.all("item/autoApprovalReview/completed");
     assert!(client.all(COMMAND_APPROVAL).is_empty() && client.all("warning").is_empty());
     client.leave();
 

@@ -1,11 +1,11 @@
 //! Policy and approvals, which are an axis apart from the sandbox.
 
+use rollbook_core::build;
 use rollbook_machine::{Effect, Setup};
 use rollbook_runtime::{ApprovalPolicy, Consent, Rules, SandboxMode, Settings};
 use rollbook_tests::Stepper;
 use rollbook_trace::event::{Access, CallResult, CallStatus, Decider, Outcome, Scope, Verdict};
 use rollbook_trace::{Seq, Stats};
-use rollbook_core::build;
 
 use crate::support::{Place, body};
 
@@ -20,7 +20,8 @@ const ESCALATED: &str = r#"call exec_command {"cmd": "make install", "sandbox_pe
 
 fn setup(policy: ApprovalPolicy, sandbox: SandboxMode) -> Setup {
     let mut settings = Settings::for_model("m");
-    (settings.approval_policy, settings.sandbox_mode) = (policy, sandbox);
+    settings.approval_policy = policy;
+    settings.sandbox_mode = sandbox;
     let mut setup = Stepper::setup(settings);
     setup.rules = Rules::parse("rules.toml", RULES).unwrap();
     setup.surroundings.protected.push("/tmp/rollbook-home".into());
@@ -159,7 +160,8 @@ fn a_grant_covers_only_the_same_command_folder_and_permissions_and_does_not_cros
         session.finish(0, "");
         session
     };
-    let (mut moved, mut imported) = (usual(), usual());
+    let mut moved = usual();
+    let mut imported = usual();
     moved.surroundings.cwd = "/elsewhere".into();
     imported.surroundings.imported_until = Some(Seq(granted().trace().records().len() as u64));
     for (setup, call, expected) in [
@@ -213,7 +215,8 @@ fn a_laxer_policy_after_a_kill_does_not_answer_a_pending_approval() {
 
 #[test]
 fn a_pending_call_does_not_follow_a_resume_to_another_folder() {
-    let (mut session, mut moved) = (Stepper::start(&usual(), "Go."), usual());
+    let mut session = Stepper::start(&usual(), "Go.");
+    let mut moved = usual();
     session.reply("run rm -rf build\nrun make");
     moved.surroundings.cwd = "/elsewhere".into();
     let mut session = session.resume(&moved, "Go on.");

@@ -117,7 +117,8 @@ fn the_store_is_private() {
 
 #[test]
 fn control_characters_never_reach_the_terminal() {
-    let (place, hostile) = (Place::new(), "a\x1b]0;title\x07b\u{9b}2Jc\u{202e}d\x7f");
+    let place = Place::new();
+    let hostile = "a\x1b]0;title\x07b\u{9b}2Jc\u{202e}d\x7f";
     place.write("hostile", hostile);
     let script = format!(
         "think {hostile}\nsay {hostile}\nrun cat hostile # {hostile}\npatch *** Add File: f{hostile}\n  +x\ncall {hostile}\n---\nsay {hostile}\n---\nhttp 400 {hostile}"

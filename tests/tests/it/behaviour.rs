@@ -51,7 +51,8 @@ fn assert_went_on_under_version_2(place: &Place) {
 
 #[test]
 fn an_old_recording_verifies_as_it_was_and_departs_under_the_latest_behaviour() {
-    let (place, bundle) = (place(), recordings().join("decisions.rollbook"));
+    let place = place();
+    let bundle = recordings().join("decisions.rollbook");
     let trace = Trace::open(&bundle).unwrap();
     let first = trace.session().calls.values().next().unwrap();
     assert!(first.start.is_some() && trace.session().outcome() == Outcome::Completed);
@@ -62,7 +63,8 @@ fn an_old_recording_verifies_as_it_was_and_departs_under_the_latest_behaviour() 
 
 #[test]
 fn each_session_of_an_old_store_resumes_under_the_new_behaviour() {
-    let (place, store) = (place(), recordings().join("store"));
+    let place = place();
+    let store = recordings().join("store");
     let logs = files_below(&store);
     for path in &logs {
         place.write(place.home().join(path.strip_prefix(&store).unwrap()), std::fs::read(path).unwrap());
@@ -93,7 +95,8 @@ fn an_old_bundle_is_imported_and_resumed() {
 
 #[test]
 fn a_fork_in_the_middle_of_an_old_turn_takes_the_new_behaviour() {
-    let (place, bundle) = (place(), recordings().join("decisions.rollbook"));
+    let place = place();
+    let bundle = recordings().join("decisions.rollbook");
     place.write("script", SCRIPT);
     place.run(&["fork", bundle.to_str().unwrap(), "--at", "request:2", "--script", "script", "-C", "."]).exits(0);
     assert_went_on_under_version_2(&place);

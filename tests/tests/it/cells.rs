@@ -1,7 +1,7 @@
 //! Code cells, through the real binary and the real JavaScript engine.
 
-use rollbook_trace::event::{CallKind, CallStatus, Event, Requester};
 use rollbook_core::log::{Log, MemoryMedium};
+use rollbook_trace::event::{CallKind, CallStatus, Event, Requester};
 use rollbook_trace::{Payload, Stats, Trace};
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -49,7 +49,8 @@ fn cells(place: &Place, sources: &[&str]) -> Vec<String> {
 
 fn handbook(settings: &str, answer: Option<&str>) {
     let source = r#"text(await tools.apply_patch("*** Begin Patch\n*** Add File: effect.txt\n+handbook e2e side effect\n*** End Patch\n"));"#;
-    let (mut place, server) = (Place::new(), Server::new(&[&indented(source), "say Created.", "say One file."]));
+    let mut place = Place::new();
+    let server = Server::new(&[&indented(source), "say Created.", "say One file."]);
     place.env.push(("OPENAI_API_KEY".into(), "not-a-real-key".into()));
     place.configure(&format!("model = 'm'\n{CODE_MODE}{settings}"));
     let url = format!("openai_base_url={}", server.url());
@@ -102,8 +103,8 @@ fn the_same_with_an_approval_in_the_way() {
 #[test]
 fn cells_are_offered_on_every_wire_and_only_when_asked_for() {
     for wire in ["responses", "chat", "messages"] {
-        let (place, server) =
-            (Place::new(), Server::new(&["cell text(6 * 7)", "say Done.", "cell text(6 * 7)", "say Done."]));
+        let place = Place::new();
+        let server = Server::new(&["cell text(6 * 7)", "say Done.", "cell text(6 * 7)", "say Done."]);
         place.configure(&server.config(wire));
         place.run(&["run", "Go."]).exits(0).says("unsupported call: exec");
         place.run(&["run", "-c", "features.code_mode=true", "Go."]).exits(0);
@@ -163,12 +164,15 @@ await run(`echo ${order} ${new Set(local).size} ${new Date(0).getHours()} ${Math
 fn replay_runs_the_javascript_again() {
     let place = place();
     cells(&place, &["await tools.exec_command({cmd: 'echo ' + 6 * 7})"]);
-    let (trace, medium) = (place.trace(), MemoryMedium::default());
-    let (mut log, mut forged) = (Log::new(medium.clone()), None);
+    let trace = place.trace();
+    let medium = MemoryMedium::default();
+    let mut log = Log::new(medium.clone());
+    let mut forged = None;
     for record in trace.records() {
         let mut event = trace.load(record).unwrap().event;
         if let (Event::CellPaused { json, .. }, None) = (&mut event, forged) {
-            (*json, forged) = (Payload::new(trace.text(json).replace("echo 42", "echo 43")), Some(record.seq));
+            *json = Payload::new(trace.text(json).replace("echo 42", "echo 43"));
+            forged = Some(record.seq);
         }
         log.append(record.time, event).unwrap();
     }
@@ -201,24 +205,20 @@ fn a_cell_yields_is_waited_for_or_terminated_and_does_not_outlive_its_turn() {
             "cell notify('early'); await tools.exec_command({{cmd: 'while [ ! -e {name} ]; do sleep 0.02; done', yield_time_ms: 30000}}); text('late')"
         )
     };
-    let (place, server) = (
-        Place::new(),
-        Server::answering(move |seen| {
-            let id =
-                seen.body.rsplit_once("running with cell ID ").map_or("", |(_, rest)| rest.split('\\').next().unwrap());
-            match seen.number {
-                1 => gated("go"),
-                2 => format!(
-                    "call wait {{\"cell_id\": \"{id}\", \"yield_time_ms\": 1}}\nrun touch go\ncall wait {{\"cell_id\": {id}, \"yield_time_ms\": 300000}}"
-                ),
-                3 | 5 => gated("never"),
-                4 => format!(
-                    "call wait {{\"cell_id\": \"{id}\", \"terminate\": true}}\ncall wait {{\"cell_id\": \"1\"}}"
-                ),
-                _ => "say Done.".into(),
-            }
-        }),
-    );
+    let place = Place::new();
+    let server = Server::answering(move |seen| {
+        let id =
+            seen.body.rsplit_once("running with cell ID ").map_or("", |(_, rest)| rest.split('\\').next().unwrap());
+        match seen.number {
+            1 => gated("go"),
+            2 => format!(
+                "call wait {{\"cell_id\": \"{id}\", \"yield_time_ms\": 1}}\nrun touch go\ncall wait {{\"cell_id\": {id}, \"yield_time_ms\": 300000}}"
+            ),
+            3 | 5 => gated("never"),
+            4 => format!("call wait {{\"cell_id\": \"{id}\", \"terminate\": true}}\ncall wait {{\"cell_id\": \"1\"}}"),
+            _ => "say Done.".into(),
+        }
+    });
     place.configure(&format!("{CODE_MODE}{}", server.config("responses")));
     place.run(&["run", "Go."]).exits(0);
     let first_lines: Vec<_> = told(&place)

@@ -185,7 +185,8 @@ fn a_compaction_on_demand_is_no_turn() {
 
 fn three_hundred_steps(wire: &str) {
     const RULE: &str = "Never touch the vendor folder.";
-    let (place, steps) = (Place::new(), AtomicUsize::new(0));
+    let place = Place::new();
+    let steps = AtomicUsize::new(0);
     let server = Server::answering(move |seen| {
         if seen.body.contains(ASKS_FOR_SUMMARY) {
             return "say I have read many numbers.".into();

@@ -15,7 +15,8 @@ fn later_layers_win_and_each_value_says_where_it_came_from() {
         .run(&["config", "--json", "-p", "p", "-c", "max_turn_tokens=3", "-c", "developer_instructions=Be brief."])
         .exits(0)
         .never_says("private");
-    let (values, file) = (ran.json()["values"].take(), place.home().join("config.toml").display().to_string());
+    let values = ran.json()["values"].take();
+    let file = place.home().join("config.toml").display().to_string();
     for (key, value, origin) in [
         ("model", json!("file"), file.clone()),
         ("max_turn_steps", json!(2), "profile p".into()),

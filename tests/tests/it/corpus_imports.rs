@@ -19,7 +19,8 @@ fn sources() -> Vec<Source> {
         below.sort();
         below.iter().for_each(|folder| search(folder, levels - 1, found));
     }
-    let (mut found, mut seen) = (Vec::new(), HashSet::new());
+    let mut found = Vec::new();
+    let mut seen = HashSet::new();
     search(&corpus(), 3, &mut found);
     found.retain(|source| seen.insert((source.path().to_owned(), source.bytes())));
     assert!(found.len() > 100, "only {} sessions", found.len());
@@ -48,10 +49,12 @@ fn originals(trace: &Trace) -> Vec<Vec<u8>> {
 #[ignore = "needs the corpus in ROLLBOOK_CORPUS"]
 fn each_import_gives_back_its_bytes_and_reads_as_its_source_does() {
     for source in sources() {
-        let (home, at) = (tempfile::tempdir().unwrap(), source.path().display());
+        let home = tempfile::tempdir().unwrap();
+        let at = source.path().display();
         let store = Store::new(home.path());
         let (name, _) = store.importer().unwrap().import(&source).unwrap();
-        let (in_place, imported) = (source.read().unwrap(), store.find(&name).unwrap().read().unwrap());
+        let in_place = source.read().unwrap();
+        let imported = store.find(&name).unwrap().read().unwrap();
         assert!(originals(&imported) == read_all(in_place.files()), "{at}");
         assert_eq!(Stats::of(imported.session()), Stats::of(in_place.session()), "{at}");
         assert_eq!(verdict(&imported), verdict(&in_place), "{at}");
@@ -61,7 +64,8 @@ fn each_import_gives_back_its_bytes_and_reads_as_its_source_does() {
 #[test]
 #[ignore = "needs the corpus in ROLLBOOK_CORPUS"]
 fn one_store_keeps_the_whole_corpus() {
-    let (place, sources) = (Place::new(), sources());
+    let place = Place::new();
+    let sources = sources();
     // Each fault lies beside its healthy twin, and only one of two such copies is read from a folder.
     let ran = place.run(&["import", corpus().to_str().unwrap()]).exits(1);
     assert!(
@@ -74,7 +78,8 @@ fn one_store_keeps_the_whole_corpus() {
     sources.iter().for_each(|source| drop(importer.import(source).unwrap()));
     place.run(&["gc"]).exits(0);
     for source in &sources {
-        let ((name, again), at) = (importer.import(source).unwrap(), source.path().display());
+        let (name, again) = importer.import(source).unwrap();
+        let at = source.path().display();
         assert_eq!(again, Imported::Unchanged, "{at}");
         let kept = originals(&store.find(&name).unwrap().read().unwrap());
         // The corpus has files that are another one cut short, and those are kept as its start.
@@ -87,13 +92,17 @@ fn one_store_keeps_the_whole_corpus() {
 #[test]
 #[ignore = "needs the corpus in ROLLBOOK_CORPUS, and a Python with duckdb and harbor in ROLLBOOK_PYTHON"]
 fn exports_of_the_corpus_are_read_by_rollbook_duckdb_and_harbor() {
-    let (place, sources, mut total) = (Place::new(), sources(), Stats::default());
+    let place = Place::new();
+    let sources = sources();
+    let mut total = Stats::default();
     for (number, source) in sources.iter().enumerate() {
-        let (trace, at) = (source.read().unwrap(), source.path().display());
+        let trace = source.read().unwrap();
+        let at = source.path().display();
         let [flat, atif] = ["jsonl", "atif"].map(|format| place.project().join(format!("{number}.{format}")));
         trace.export_jsonl(File::create(&flat).unwrap()).unwrap();
         trace.export_atif(File::create(&atif).unwrap()).unwrap();
-        let (stats, back) = (Stats::of(trace.session()), Trace::open(&flat).unwrap());
+        let stats = Stats::of(trace.session());
+        let back = Trace::open(&flat).unwrap();
         assert_eq!(back.flaws(), [], "{at}");
         assert_eq!(Stats::of(back.session()), stats, "{at}");
         total.merge(stats);

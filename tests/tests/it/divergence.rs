@@ -1,12 +1,12 @@
 //! Replay can fail. A recording is rewritten, with a valid chain, as another build or a forger would have written it.
 
+use rollbook_core::log::{Log, MemoryMedium};
+use rollbook_core::wire::Run;
+use rollbook_machine::Setup;
 use rollbook_replay::{Cause, Divergence, Options, replay};
 use rollbook_runtime::Settings;
-use rollbook_machine::Setup;
 use rollbook_tests::Stepper;
 use rollbook_trace::event::{Event, Origin, Outcome, Record};
-use rollbook_core::wire::Run;
-use rollbook_core::log::{Log, MemoryMedium};
 use rollbook_trace::{Payload, Seq, Trace};
 use serde_json::json;
 
@@ -212,7 +212,8 @@ fn latest_shows_what_the_newest_prompt_would_change() {
 
 #[test]
 fn the_command_shows_both_sides_and_what_to_do() {
-    let (place, trace) = (Place::new(), recording());
+    let place = Place::new();
+    let trace = recording();
     let forged = rewritten(&trace, nth(&trace, "retry_scheduled", 0), |_| Vec::new());
     forged.export_bundle(place.project().join("forged.rollbook")).unwrap();
     insta::assert_snapshot!(place.run(&["replay", "forged.rollbook"]).exits(1).stdout, @r#"

@@ -49,7 +49,8 @@ fn readers_home() -> Place {
 
 #[test]
 fn the_readmes_commands_print_what_it_shows() {
-    let (place, readme) = (readers_home(), page("README.md"));
+    let place = readers_home();
+    let readme = page("README.md");
     let mut examples: Vec<(&str, Vec<&str>)> = Vec::new();
     for block in readme.split("```").skip(1).step_by(2) {
         let (language, text) = block.split_once('\n').unwrap();
@@ -105,7 +106,8 @@ fn the_command_reference_is_what_help_prints() {
 
 #[test]
 fn each_command_prints_the_fields_that_the_json_page_lists() {
-    let (place, page) = (readers_home(), page("docs/json.md"));
+    let place = readers_home();
+    let page = page("docs/json.md");
     let table = page.split("| Command | Fields | Notes |\n").nth(1).unwrap();
     let rows: Vec<_> = table.lines().skip(1).take_while(|line| line.starts_with('|')).collect();
     assert!(rows.len() > 10);

@@ -14,7 +14,8 @@ use crate::support::Place;
 
 fn agent_in(place: &Place, script: &str, mode: SandboxMode) -> Agent {
     let mut settings = Settings::for_model("m");
-    (settings.sandbox_mode, settings.sandbox_fallback) = (mode, false);
+    settings.sandbox_mode = mode;
+    settings.sandbox_fallback = false;
     settings.sandbox_workspace_write.exclude_slash_tmp = true;
     let provider = FakeProvider::new(script.parse().unwrap());
     Agent::new(Store::new(place.home()), provider, settings)
@@ -80,7 +81,8 @@ async fn a_tool_of_ones_own_is_routed_logged_and_replayed() {
 
 #[tokio::test]
 async fn a_streamed_turn_tells_its_progress_and_can_be_steered() {
-    let (place, release) = (Place::new(), Arc::new(Notify::new()));
+    let place = Place::new();
+    let release = Arc::new(Notify::new());
     let released = release.clone();
     let wait = Tool::new("hold", "Waits.", "{}", move |_| {
         let released = released.clone();
@@ -96,7 +98,8 @@ async fn a_streamed_turn_tells_its_progress_and_can_be_steered() {
         .unwrap();
     let control = thread.control();
     assert!(!control.steer("Too early.").await);
-    let (mut turn, mut told) = (thread.run_streamed("Go."), Vec::new());
+    let mut turn = thread.run_streamed("Go.");
+    let mut told = Vec::new();
     while let Some(progress) = turn.next().await {
         told.push(match progress {
             Progress::Recorded(_) | Progress::CallRequested(_) => continue,
@@ -161,7 +164,8 @@ async fn an_interrupt_or_a_dropped_turn_stops_a_stalled_request_and_the_thread_g
 #[tokio::test]
 #[ignore = "needs bubblewrap and git"]
 async fn git_commit_is_denied_escalated_approved_and_then_succeeds() {
-    let (place, asked) = (Place::new(), Arc::default());
+    let place = Place::new();
+    let asked = Arc::default();
     place.shell("git init -q && git config user.name Test && git config user.email test@example.com && echo a > a && git add a").exits(0);
     let escalated = r#"call exec_command {"cmd": "git commit -m first", "sandbox_permissions": "require_escalated", "justification": "It writes to .git."}"#;
     let agent = agent_in(

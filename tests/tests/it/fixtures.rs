@@ -43,7 +43,8 @@ fn bodies(path: &Path) -> Vec<Vec<u8>> {
     const HEADER: usize = 16;
     const EVENT: u8 = 1;
     let file = std::fs::read(path).unwrap();
-    let (mut rest, mut bodies) = (&file[HEADER..], Vec::new());
+    let mut rest = &file[HEADER..];
+    let mut bodies = Vec::new();
     while !rest.is_empty() {
         let end = HEADER + u32::from_le_bytes(rest[4..8].try_into().unwrap()) as usize;
         bodies.extend((rest[2] == EVENT).then(|| rest[HEADER..end].to_vec()));
@@ -114,7 +115,8 @@ fn every_stored_value_is_still_read() {
         }
     }
     for path in sessions() {
-        let (trace, stored) = (Trace::open(&path).unwrap(), stored(&path));
+        let trace = Trace::open(&path).unwrap();
+        let stored = stored(&path);
         // An import's events are read as files, which the test of the store compares.
         if kind(stored.last().unwrap()) == "file_stored" {
             continue;
@@ -133,13 +135,15 @@ fn every_stored_value_is_still_read() {
 fn frozen_bundles_reduce_to_what_happened_and_give_their_files_back() {
     let counts = |name: &str| {
         let trace = Trace::open(fixtures().join(name)).unwrap();
-        let (session, stats) = (trace.session(), Stats::of(trace.session()));
+        let session = trace.session();
+        let stats = Stats::of(trace.session());
         (session.threads.len(), session.approvals.len(), session.hooks.len(), stats.code_cells, stats.compactions)
     };
     assert_eq!(counts("tour.rollbook"), (1, 1, 0, 1, 1));
     assert_eq!(counts("family.rollbook"), (2, 2, 1, 0, 0));
 
-    let (place, family) = (Place::new(), fixtures().join("family.rollbook"));
+    let place = Place::new();
+    let family = fixtures().join("family.rollbook");
     place.run(&["checkout", family.to_str().unwrap(), "files"]).exits(0);
     assert_eq!(place.read("files/stock.txt").unwrap(), "bolts 12\nnuts 30\n");
     assert_eq!(place.read("files/total.txt").unwrap(), "42\n");
@@ -151,7 +155,8 @@ fn a_frozen_store_lists_keeps_its_content_and_goes_on() {
         "667a0005c149ee478026b6f9cdc66bc90324dfb3a13ca449acca0197af8c358b",
         "93f0114d53117d1f015238f77377c63627dc508090782a19cf34053840f4b343",
     ];
-    let (place, store) = (Place::new(), fixtures().join("store"));
+    let place = Place::new();
+    let store = fixtures().join("store");
     for path in files_below(&store) {
         place.write(place.home().join(path.strip_prefix(&store).unwrap()), std::fs::read(&path).unwrap());
     }

@@ -48,7 +48,8 @@ fn inherited(trace: &Trace) -> &[rollbook_trace::event::Record] {
 fn a_fork_takes_up_its_parents_turn_in_a_checkout_of_that_step() {
     let place = Place::new();
     let parent = parent(&place, STEPS, &[]);
-    let (id, bytes) = (&parent.session().id, std::fs::read(parent.path()).unwrap());
+    let id = &parent.session().id;
+    let bytes = std::fs::read(parent.path()).unwrap();
     let script = "run echo other >> näme.txt\n---\nsay Another way.";
     fork(&place, id, script, &["--at", "request:2", "-m", "better"])
         .exits(0)
@@ -93,7 +94,8 @@ fn a_fork_outlives_its_parent_and_a_collection_and_resumes() {
 fn at_a_prompt_another_takes_its_place_and_elsewhere_it_is_added() {
     let place = Place::new();
     let parent = parent(&place, STEPS, &[]);
-    let (id, turn) = (&parent.session().id, parent.session().turns.keys().next().unwrap().0.to_string());
+    let id = &parent.session().id;
+    let turn = parent.session().turns.keys().next().unwrap().0.to_string();
     let sent = |arguments: &[&str]| {
         fork(&place, id, "say Fine.", arguments).exits(0);
         let child = place.verified();
@@ -173,7 +175,8 @@ async fn no_grant_and_no_setting_crosses_a_fork() {
     assert_eq!((parent.session().approvals.len(), place.read("tally").unwrap().len()), (1, 4));
 
     // The same folder and the same command, so the parent's grant would fit.
-    let (id, here) = (&parent.session().id, ["-C", ".", "-a", "untrusted"]);
+    let id = &parent.session().id;
+    let here = ["-C", ".", "-a", "untrusted"];
     let answered = parent.session().approvals.values().next().unwrap().life.end.unwrap().to_string();
     fork(&place, id, "say No.", &[&here[..], &["--at", "call_2"]].concat()).exits(0).says("approvals for the session");
     assert_eq!(place.verified().session().calls.values().last().unwrap().status, CallStatus::Denied);
@@ -218,7 +221,8 @@ async fn a_fork_at_any_event_completes_replays_and_checks() {
     place.play("say A summary.", &["compact", &id]).exits(0);
     let delegating = "call spawn_agent {\"message\": \"Look.\"}\n---\nsay One.\n---\nsay Two.\n---\nsay Three.";
     place.play(delegating, &["resume", &id, "Delegate."]).exits(0);
-    let (parent, store) = (place.verified(), Store::new(place.home()));
+    let parent = place.verified();
+    let store = Store::new(place.home());
     assert_eq!((parent.session().threads.len(), parent.session().hooks.is_empty()), (2, false));
 
     let mut tried = std::collections::BTreeSet::new();
@@ -371,7 +375,8 @@ async fn every_real_or_faulty_session_forks_into_one_that_a_strict_provider_take
 
 #[test]
 fn a_diff_with_its_parent_names_the_change_and_not_the_new_folder() {
-    let (place, rest) = (Place::new(), "run pwd\n---\nsay Here.");
+    let place = Place::new();
+    let rest = "run pwd\n---\nsay Here.";
     let id = parent(&place, &format!("run echo one\n---\n{rest}"), &[]).session().id.clone();
     let differences = |more: &[&str]| {
         let found = place.run(&[&["diff", &id, "last", "--json"], more].concat()).json();

@@ -11,7 +11,8 @@ fn session(id: &str, day: u32, model: &str, tools: &[&str]) -> String {
         json!({"type": "user", "text": format!("Task {id}")}),
     ];
     for (at, name) in tools.iter().enumerate() {
-        let (call_id, code) = (format!("c{at}"), u8::from(at + 1 == tools.len()));
+        let call_id = format!("c{at}");
+        let code = u8::from(at + 1 == tools.len());
         rows.push(json!({"type": "assistant", "input_tokens": 100, "cached_input_tokens": 40, "output_tokens": 5}));
         rows.push(json!({"type": "tool_call", "call_id": call_id, "name": name, "input": {"cmd": "make"}}));
         rows.push(json!({"type": "tool_result", "call_id": call_id, "exit_code": code, "output": "naïve"}));
@@ -80,7 +81,8 @@ fn a_running_session_is_not_removed_and_its_content_is_not_collected() {
     let script = "run echo > started; while [ ! -e go ]; do sleep 0.05; done\n---\nsay Done.";
     let mut child = place.play_until_started(script, &["Wait."]);
     let id = place.trace().session().id.clone();
-    let (refused, collected) = (place.run(&["rm", "last"]), place.run(&["gc"]));
+    let refused = place.run(&["rm", "last"]);
+    let collected = place.run(&["gc"]);
     place.write("go", "");
     assert!(child.wait().unwrap().success());
     refused.exits(2).says(&format!("session {id} is being written"));

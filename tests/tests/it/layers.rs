@@ -45,7 +45,8 @@ fn sources(folder: &Path) -> Vec<(PathBuf, String)> {
 fn uses(sources: &[(PathBuf, String)]) -> Uses {
     static PATH: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?:^|[^$\w])crate::(?:(\w+)|\{([^;]*)\};)").unwrap());
     static EXPORT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"use (?:self|crate)::(\w+)::([^;]+);").unwrap());
-    let words = |text: &str| text.split(|it: char| !it.is_alphanumeric() && it != '_').map(String::from).collect::<Vec<_>>();
+    let words =
+        |text: &str| text.split(|it: char| !it.is_alphanumeric() && it != '_').map(String::from).collect::<Vec<_>>();
     let module = |path: &Path| Path::new(path.iter().next().unwrap()).file_stem().unwrap().to_str().unwrap().to_owned();
 
     let mut homes: BTreeMap<_, _> = sources.iter().map(|(path, _)| (module(path), module(path))).collect();
@@ -101,8 +102,10 @@ fn a_circle_through_a_re_export_is_found() {
 fn no_crate_depends_on_what_it_must_not_know() {
     for (folder, forbidden) in CRATES {
         let manifest = std::fs::read_to_string(root().join(folder).join("Cargo.toml")).unwrap();
-        let dependencies = manifest.split_once("\n[dependencies]\n").unwrap().1.split("[dev-dependencies]").next().unwrap();
-        let found: Vec<_> = dependencies.lines().filter(|line| forbidden.iter().any(|it| line.starts_with(it))).collect();
+        let dependencies =
+            manifest.split_once("\n[dependencies]\n").unwrap().1.split("[dev-dependencies]").next().unwrap();
+        let found: Vec<_> =
+            dependencies.lines().filter(|line| forbidden.iter().any(|it| line.starts_with(it))).collect();
         assert!(found.is_empty(), "{folder} depends on {found:?}");
     }
 }

@@ -193,7 +193,8 @@ fn the_prompt_may_come_from_stdin_and_a_session_may_be_ephemeral() {
 
 #[test]
 fn an_imported_session_resumes_under_local_settings() {
-    let (theirs, ours) = (Place::new(), Place::new());
+    let theirs = Place::new();
+    let ours = Place::new();
     theirs.play("say Hello.", &["-m", "their-model", "Hi."]).exits(0);
     let bundle = theirs.root().join("a.rollbook");
     theirs.run(&["export", "last", "-o", bundle.to_str().unwrap()]).exits(0);

@@ -202,7 +202,8 @@ fn an_image_goes_by_its_bytes_on_every_wire() {
         let place = configured(&(provider.config(wire) + &stdio("s", &[])));
         let events = place.run(&["run", "--json", "Go."]).exits(0).json_lines();
         let content = events.iter().find_map(|event| event["item"]["result"].get("content")).unwrap();
-        let (false_one, real) = (content[0]["data"].as_str().unwrap(), content[1]["data"].as_str().unwrap());
+        let false_one = content[0]["data"].as_str().unwrap();
+        let real = content[1]["data"].as_str().unwrap();
         assert!(real.starts_with("iVBOR"), "{content}");
         let body = &provider.seen()[1].body;
         assert!(body.contains(real) && body.contains("image/png") && body.contains("left out"), "{body}");
@@ -329,7 +330,8 @@ fn each_cell_of_policy_by_approval_mode() {
 
 fn embedded(place: &Place, provider: impl Provider + 'static, policy: ApprovalPolicy) -> Agent {
     let mut settings = Settings::for_model("m");
-    (settings.approval_policy, settings.sandbox_mode) = (policy, SandboxMode::DangerFullAccess);
+    settings.approval_policy = policy;
+    settings.sandbox_mode = SandboxMode::DangerFullAccess;
     Agent::new(Store::new(place.home()), provider, settings).cwd(place.project()).env([("HOME", place.root())])
 }
 
@@ -350,7 +352,8 @@ fn an_embedding_program_adds_a_server_and_its_approval_covers_only_equal_calls()
             Box::pin(async { Consent::Approve(Scope::Session) })
         }
     }
-    let (place, asked) = (Place::new(), Arc::default());
+    let place = Place::new();
+    let asked = Arc::default();
     let calls = [r#"s__write {"n":1}"#, r#"s__write {"n":1}"#, r#"s__write {"n":2}"#, "s__echo {}"];
     let agent = embedded(&place, FakeProvider::new(script(&calls).parse().unwrap()), ApprovalPolicy::Untrusted)
         .approver(Generous(Arc::clone(&asked)))

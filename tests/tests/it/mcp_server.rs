@@ -123,7 +123,8 @@ fn pages_are_bounded_and_join_up_to_the_whole() {
     let text = format!("{}\n{}", "語".repeat(12_000), "a line of größe\n".repeat(2_000));
     let lines = [json!({"type": "session_started", "agent": "a"}), json!({"type": "user", "text": text})];
     place.write("-lång.jsonl", format!("\u{feff}{}", lines.map(|line| format!("{line}\r\n")).concat()));
-    let (mut client, mut pages) = (Client::start(&place, &["--read-only"]), Vec::<String>::new());
+    let mut client = Client::start(&place, &["--read-only"]);
+    let mut pages = Vec::<String>::new();
     loop {
         let offset = pages.concat().len();
         let blocks =
@@ -226,7 +227,8 @@ asyncio.run(main())
 #[test]
 #[ignore = "needs Python with the MCP SDK"]
 fn the_official_sdks_client_calls_every_tool() {
-    let (place, python) = (Place::new(), std::env::var("ROLLBOOK_PYTHON").expect("ROLLBOOK_PYTHON names a Python"));
+    let place = Place::new();
+    let python = std::env::var("ROLLBOOK_PYTHON").expect("ROLLBOOK_PYTHON names a Python");
     place.write("server.script", "run echo hello\n---\nsay One.\n---\nsay Two.");
     let seen = Ran::from(place.program(&python).args(["-c", SDK_CLIENT]).output().unwrap()).exits(0).json();
     assert_eq!(

@@ -124,8 +124,8 @@ fn a_note_or_a_line_with_no_true_link_is_refused_and_nothing_is_lost() {
 #[test]
 fn one_process_at_a_time_changes_it() {
     let (place, call, link) = taught("true");
-    let (held, script) =
-        (Memory::open(&place.home()).unwrap(), notes(FACT, call) + &adding(&format!("- {FACT} {link}")));
+    let held = Memory::open(&place.home()).unwrap();
+    let script = notes(FACT, call) + &adding(&format!("- {FACT} {link}"));
     update(&place, &script).exits(2).says("another process is changing it");
     assert_eq!(sessions(&place).len(), 1);
     drop(held);

@@ -21,8 +21,8 @@ fn a_key_in_the_environment_and_a_model_choose_a_built_in_provider() {
         ("anthropic", "ANTHROPIC_API_KEY", "/v1/messages", Some(("x-api-key", KEY.to_owned()))),
         ("ollama", "UNRELATED", "/v1/chat/completions", None),
     ] {
-        let (place, server) =
-            (with_key(variable), Server::new(&["think Hm.\npatch *** Add File: a\n  +b", "say Done."]));
+        let place = with_key(variable);
+        let server = Server::new(&["think Hm.\npatch *** Add File: a\n  +b", "say Done."]);
         // Only the address is changed, so that the test calls nobody.
         let url = format!("model_providers.{provider}.base_url={}", server.url());
         let arguments = ["run", "--model", "any-model", "-c", &url, "Go.", "--oss"];
@@ -43,8 +43,8 @@ fn a_key_in_the_environment_and_a_model_choose_a_built_in_provider() {
 #[test]
 fn images_and_an_output_schema_reach_the_model_on_each_wire() {
     for wire in ["responses", "chat", "messages"] {
-        let (place, server) =
-            (Place::new(), Server::new(&[r#"call view_image {"path": "a.png"}"#, r#"say {"colour": "red"}"#]));
+        let place = Place::new();
+        let server = Server::new(&[r#"call view_image {"path": "a.png"}"#, r#"say {"colour": "red"}"#]);
         place.configure(&server.config(wire));
         place.write("a.png", PNG);
         place.write("schema.json", r#"{"type": "object", "properties": {"colour": {"type": "string"}}}"#);
@@ -62,8 +62,8 @@ fn images_and_an_output_schema_reach_the_model_on_each_wire() {
 #[test]
 fn a_silent_stream_times_out_and_rate_limit_state_is_logged() {
     let limits = "say Done.\nheader x-ratelimit-remaining-tokens 1234\nheader set-cookie private";
-    let (place, server) =
-        (Place::new(), Server::answering(move |seen| if seen.number == 1 { "say Half\nstall" } else { limits }.into()));
+    let place = Place::new();
+    let server = Server::answering(move |seen| if seen.number == 1 { "say Half\nstall" } else { limits }.into());
     place.configure(&(server.config("responses") + "stream_idle_timeout_ms = 500"));
     assert_eq!(place.run(&["run", "Go."]).exits(0).says("provider timed out; trying again").stdout, "Done.\n");
     let trace = place.verified();
@@ -76,7 +76,8 @@ fn a_silent_stream_times_out_and_rate_limit_state_is_logged() {
 #[test]
 fn a_provider_that_cannot_be_reached_fails_the_turn_after_its_retries() {
     // It accepts each connection and closes it at once.
-    let (place, listener) = (Place::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let place = Place::new();
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
     std::thread::spawn(move || listener.incoming().for_each(drop));
     let url = format!("openai_base_url=http://user:hunter2-hunter2@{address}/v1");
@@ -152,7 +153,8 @@ while True:
     upstream = socket.create_connection(('127.0.0.1', int(sys.argv[1])))
     for pair in (client, upstream), (upstream, client): threading.Thread(target=pump, args=pair).start()
 ";
-    let (mut place, server) = (with_key("OPENAI_API_KEY"), Server::new(&["say Over TLS."]));
+    let mut place = with_key("OPENAI_API_KEY");
+    let server = Server::new(&["say Over TLS."]);
     let extensions = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE";
     for name in ["other", "cert"] {
         place.shell(&format!("openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out {name}.pem -subj /CN={name} {extensions}")).exits(0);

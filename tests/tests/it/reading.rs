@@ -1,10 +1,10 @@
 //! What the reading commands print. The sessions have a fixed clock, so their whole output is pinned.
 
+use rollbook_core::build;
 use rollbook_runtime::{Consent, Settings};
 use rollbook_tests::Stepper;
 use rollbook_trace::event::{CallResult, Change, FileChange, Outcome, Scope};
 use rollbook_trace::{Answer, Recorder};
-use rollbook_core::build;
 use serde_json::{Value, json};
 
 use crate::support::Place;
@@ -12,7 +12,8 @@ use crate::support::Place;
 /// A turn with parallel calls, a retry, an approval and a patch; then one that fails.
 fn recorded() -> Place {
     let mut settings = Settings::for_model("some-model");
-    (settings.base_instructions, settings.tool_output_token_limit) = (Some("Work.".into()), 30);
+    settings.base_instructions = Some("Work.".into());
+    settings.tool_output_token_limit = 30;
     let mut session = Stepper::start(&Stepper::setup(settings), "Fix the build.\nIt broke today.");
     session.reply("think Look first.\nsay Looking.\nrun make\nrun cat Makefile\nusage 1200 30");
     let calls = session.running();
@@ -26,7 +27,8 @@ fn recorded() -> Place {
     session.reply("run rm -rf build\npatch *** Update File: Makefile\n  -  cc\n  +\tcc\nusage 1400 50");
     session.consent(Consent::Approve(Scope::Turn));
     session.finish(0, "");
-    let (call, files) = (session.running()[0], vec![FileChange::new("Makefile", Change::Update)]);
+    let call = session.running()[0];
+    let files = vec![FileChange::new("Makefile", Change::Update)];
     session.finish_call(call, build!(CallResult { files, ..CallResult::exited(0, "Success.") }));
     session.reply("say Fixed \"it\" <now>.\nusage 1500 10");
     session.say("And the \"tests\" <too>?");
@@ -67,7 +69,8 @@ fn show() {
 
 #[test]
 fn a_message_that_an_interrupt_kept_from_the_model_is_shown_as_queued() {
-    let (place, mut session) = (Place::new(), Stepper::start(&Stepper::setup(Settings::for_model("m")), "Go."));
+    let place = Place::new();
+    let mut session = Stepper::start(&Stepper::setup(Settings::for_model("m")), "Go.");
     session.say("Delivered.");
     session.reply("say Ok.");
     session.say("Held back.");
@@ -192,7 +195,8 @@ fn a_rollout_is_rebuilt_and_a_failure_that_the_user_went_on_from_is_explained() 
             json!({"timestamp": format!("2026-01-01T00:00:{second:02}Z"), "type": kind, "payload": payload})
         )
     };
-    let (place, rollout) = (Place::new(), (0..).zip(&lines).map(line).collect::<String>());
+    let place = Place::new();
+    let rollout = (0..).zip(&lines).map(line).collect::<String>();
     place.write("sessions/rollout-one.jsonl", &rollout);
     insta::assert_snapshot!(transcript(&place, &["replay sessions", "why sessions line:6"]));
 

@@ -7,14 +7,14 @@ use std::path::Path;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use rollbook_core::wire::{self, Wire};
+use rollbook_machine::{Effect, Machine};
 use rollbook_runtime::Settings;
 use rollbook_runtime::cell::Engine;
-use rollbook_machine::{Effect, Machine};
 use rollbook_runtime::driver::Report;
 use rollbook_tests::Stepper;
 use rollbook_tests::simulation::{Bug, Failure, History, Options, Oracle, simulate};
 use rollbook_trace::event::{CallResult, Event, Outcome, Owner};
-use rollbook_core::wire::{self, Wire};
 
 /// The seeds that every run of the tests tries.
 const FIXED: Range<u64> = 0..200;
@@ -161,7 +161,8 @@ proptest! {
     #[test]
     fn any_prefix_folds_to_the_state_that_the_live_run_had(seed in any::<u32>()) {
         let History { trace, states, .. } = history(seed.into(), Options { keep_states: true, ..Options::default() });
-        let (mut machine, mut compared) = (Machine::default(), 0);
+        let mut machine = Machine::default();
+        let mut compared = 0;
         for record in trace.records() {
             machine.apply(&trace.load(record).unwrap()).unwrap();
             if let Some(live) = states.get(&record.seq) {

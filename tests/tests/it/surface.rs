@@ -22,8 +22,8 @@ async fn the_names_that_the_manual_shows_keep_their_paths() -> Result<(), Box<dy
     use rollbook_replay::testing::{Scenario, assert_replays};
     use rollbook_replay::{FakeProvider, diff, fork, http, redact, shrink};
     use rollbook_runtime::{
-        Agent, Approver, Body, CallInfo, Control, Hook, HttpProvider, Incoming, McpApproval, McpServer, Memory, Outgoing,
-        Progress, Provider, Role, Settings, Thread, Tool, Turn, TurnResult, narrate,
+        Agent, Approver, Body, CallInfo, Control, Hook, HttpProvider, Incoming, McpApproval, McpServer, Memory,
+        Outgoing, Progress, Provider, Role, Settings, Thread, Tool, Turn, TurnResult, narrate,
     };
     use rollbook_trace::testing::{assert_all, assert_any, assert_built_in, assert_none, assert_rules, load, load_all};
     use rollbook_trace::{NotRecorded, Query, Recorder, RuleSet, Source, Store, Trace, check, secret};
@@ -79,7 +79,9 @@ async fn the_names_that_the_manual_shows_keep_their_paths() -> Result<(), Box<dy
 fn add_shape(path: &str, value: &Value, lines: &mut BTreeSet<String>) {
     let kind = match value {
         // What an event holds is pinned by the format's own tests, and these maps are keyed by data.
-        Value::Object(_) if [".event", ".values", ".input[]", ".tools[]"].iter().any(|end| path.ends_with(end)) => "object",
+        Value::Object(_) if [".event", ".values", ".input[]", ".tools[]"].iter().any(|end| path.ends_with(end)) => {
+            "object"
+        }
         Value::Object(members) => {
             members.iter().for_each(|(name, member)| add_shape(&format!("{path}.{name}"), member, lines));
             "object"
@@ -126,7 +128,9 @@ fn each_json_output_keeps_its_shape() {
     for command in commands {
         let ran = place.shell(&format!("\"$ROLLBOOK\" {command} --json"));
         let mut lines = BTreeSet::new();
-        serde_json::Deserializer::from_str(&ran.stdout).into_iter().for_each(|it| add_shape("", &it.unwrap(), &mut lines));
+        serde_json::Deserializer::from_str(&ran.stdout)
+            .into_iter()
+            .for_each(|it| add_shape("", &it.unwrap(), &mut lines));
         assert!(!lines.is_empty(), "{command}: {}", ran.stderr);
         shapes += &format!("$ rollbook {command} --json\n{}\n\n", Vec::from_iter(lines).join("\n"));
     }

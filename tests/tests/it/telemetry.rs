@@ -91,7 +91,8 @@ fn spans_follow_the_owners_and_hold_no_content() {
     let text = String::from_utf8_lossy(&bytes);
     assert!(!text.contains("Private") && !text.contains("project"), "{text}");
     let spans = spans(&bytes);
-    let (turn, request) = ("invoke_agent rollbook", "invoke_agent rollbook > chat scripted");
+    let turn = "invoke_agent rollbook";
+    let request = "invoke_agent rollbook > chat scripted";
     assert_eq!(outline(&spans), [turn, request, request, "chat scripted > execute_tool exec_command", request]);
     let values = |key| json!(spans.iter().map(|span| attribute(span, key)).collect::<Vec<_>>());
     assert_eq!(values("error.type"), json!([null, "rate_limit", null, "failed", null]));
@@ -104,7 +105,8 @@ fn spans_follow_the_owners_and_hold_no_content() {
 
 #[test]
 fn content_is_added_on_request_with_secrets_masked_and_texts_cut() {
-    let (place, key) = (Place::new(), format!("ghp_{}", "aB3dE6gH9".repeat(4)));
+    let place = Place::new();
+    let key = format!("ghp_{}", "aB3dE6gH9".repeat(4));
     place.play(SCRIPT, &[&format!("Private prompt with {key} {}", "é".repeat(20_000))]).exits(0);
     let bytes = exported(&place, "last", &["--content"]);
     assert!(!String::from_utf8_lossy(&bytes).contains(&key));
@@ -142,7 +144,8 @@ fn a_foreign_session_without_times_gets_estimated_ones() {
 
 #[test]
 fn each_turn_sends_its_own_spans_once_and_they_are_those_of_an_export() {
-    let (mut place, collector) = (Place::new(), Collector::new(200, Vec::new()));
+    let mut place = Place::new();
+    let collector = Collector::new(200, Vec::new());
     place.env.push(("TOKEN".into(), "token-of-the-collector".into()));
     place.configure(&format!("[otel]\nendpoint = '{}'\nenv_headers = {{ x-key = 'TOKEN' }}", collector.url));
     place.play("run echo \"[$TOKEN]\"\n---\nsay One.", &["First."]).exits(0).never_says("token-of-the");
@@ -170,7 +173,8 @@ fn a_collector_that_fails_or_never_answers_fails_no_turn() {
     let place = Place::new();
     let partial = ExportTracePartialSuccess { rejected_spans: 2, error_message: "too old".into() };
     let partial = Collector::new(200, ExportTraceServiceResponse { partial_success: Some(partial) }.encode_to_vec());
-    let (broken, silent) = (Collector::new(503, Vec::new()), TcpListener::bind("127.0.0.1:0").unwrap());
+    let broken = Collector::new(503, Vec::new());
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     for url in [broken.url.clone(), format!("http://{}", silent.local_addr().unwrap())] {
         let ran = place.play("say Done.", &["-c", &format!("otel.endpoint={url}"), "Go."]).exits(0).says("spans");
         assert_eq!(ran.stdout, "Done.\n");
@@ -193,7 +197,8 @@ fn a_collector_that_fails_or_never_answers_fails_no_turn() {
 
 #[test]
 fn a_project_that_is_not_trusted_cannot_set_an_endpoint() {
-    let (place, collector) = (Place::new(), Collector::new(200, Vec::new()));
+    let place = Place::new();
+    let collector = Collector::new(200, Vec::new());
     place.write(".rollbook/config.toml", format!("otel.endpoint = '{}'", collector.url));
     place.play("say Done.", &["Go."]).exits(0).says("`otel.endpoint` did not apply");
     assert!(collector.seen.lock().unwrap().is_empty());
@@ -214,17 +219,21 @@ for path in sys.argv[1:]:
 #[test]
 #[ignore = "needs Python with opentelemetry-proto, and the corpus"]
 fn the_official_definitions_decode_our_spans_and_those_of_other_agents() {
-    let (place, corpus) = (Place::new(), corpus());
+    let place = Place::new();
+    let corpus = corpus();
     place.play(SCRIPT, &["Go."]).exits(0);
     let mut sessions = vec![place.trace().path().to_owned()];
     for folder in ["public/claude-code", "public/atif", "public/pi", "public/codex"] {
         let entries = corpus.join(folder).read_dir().unwrap().map(|entry| entry.unwrap().path());
         sessions.extend(entries.filter(|path| Source::one(path).is_ok()));
     }
-    let (mut files, mut names, mut sub_agents) = (Vec::new(), Vec::new(), 0);
+    let mut files = Vec::new();
+    let mut names = Vec::new();
+    let mut sub_agents = 0;
     for session in &sessions {
         let bytes = exported(&place, session.to_str().unwrap(), &["--content"]);
-        let (spans, trace) = (spans(&bytes), Source::one(session).unwrap().read().unwrap());
+        let spans = spans(&bytes);
+        let trace = Source::one(session).unwrap().read().unwrap();
         sub_agents += outline(&spans).iter().filter(|line| line.contains("> invoke_agent")).count();
         let tokens: u64 = spans.iter().filter_map(|span| attribute(span, "gen_ai.usage.input_tokens").as_u64()).sum();
         assert_eq!(
@@ -243,12 +252,14 @@ fn the_official_definitions_decode_our_spans_and_those_of_other_agents() {
 
 #[test]
 fn the_app_server_sends_a_turn_while_its_thread_stays_open() {
-    let (place, collector) = (Place::new(), Collector::new(200, Vec::new()));
+    let place = Place::new();
+    let collector = Collector::new(200, Vec::new());
     place.configure(&format!("otel.endpoint = '{}'", collector.url));
     place.write("server.script", "say One.\n---\nsay Two.");
     let mut command = place.command(&["app-server", "--script", "server.script"]);
     let mut server = command.stdin(std::process::Stdio::piped()).spawn().unwrap();
-    let (mut input, mut lines) = (server.stdin.take().unwrap(), BufReader::new(server.stdout.take().unwrap()).lines());
+    let mut input = server.stdin.take().unwrap();
+    let mut lines = BufReader::new(server.stdout.take().unwrap()).lines();
     let mut ask = |id: u32, method: &str, params: Value| {
         writeln!(input, "{}", json!({"id": id, "method": method, "params": params})).unwrap();
         let mut messages = lines.by_ref().map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());

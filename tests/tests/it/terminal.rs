@@ -37,8 +37,10 @@ pub(crate) fn pty(command: &mut Command) -> File {
 
 impl Terminal {
     pub(crate) fn open(mut command: Command) -> Self {
-        let (keys, child) = (pty(&mut command), command.spawn().unwrap());
-        let (screen, mut output) = (Arc::<Mutex<Vec<u8>>>::default(), keys.try_clone().unwrap());
+        let keys = pty(&mut command);
+        let child = command.spawn().unwrap();
+        let screen = Arc::<Mutex<Vec<u8>>>::default();
+        let mut output = keys.try_clone().unwrap();
         let written = screen.clone();
         std::thread::spawn(move || {
             let mut buffer = [0; 4096];

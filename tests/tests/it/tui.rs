@@ -47,7 +47,8 @@ impl Ui {
             command.pre_exec(take_terminal).spawn().unwrap()
         };
         let emulator = Arc::new(Mutex::new(vt100::Parser::new(size(30), size(100), 0)));
-        let (screen, mut output) = (emulator.clone(), keys.try_clone().unwrap());
+        let screen = emulator.clone();
+        let mut output = keys.try_clone().unwrap();
         let reader = std::thread::spawn(move || {
             let mut buffer = [0; 4096];
             while let Ok(len @ 1..) = output.read(&mut buffer) {
@@ -176,8 +177,8 @@ fn a_reviewers_warning_goes_from_http_400_through_the_log_to_the_screen() {
     let screen = ui.shows(IDLE).says("Make it.").shows("It was denied.").shows(IDLE).screen();
     ui.presses(CONTROL_D).exits();
 
-    let (trace, (title, text)) =
-        (place.verified(), screen.split_once("! Warning").unwrap().1.split_once('\n').unwrap());
+    let trace = place.verified();
+    let (title, text) = screen.split_once("! Warning").unwrap().1.split_once('\n').unwrap();
     let id = title.rsplit(' ').next().unwrap();
     let record = trace.locate(id).unwrap();
     let Event::Warned { approval: Some(approval), message, .. } = &record.event else { panic!("{record:?}") };

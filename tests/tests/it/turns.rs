@@ -2,12 +2,12 @@
 
 mod schema;
 
-use rollbook_runtime::Settings;
+use rollbook_core::build;
 use rollbook_machine::Effect;
+use rollbook_runtime::Settings;
 use rollbook_tests::Stepper;
 use rollbook_trace::event::{CallResult, CallStatus, FailureKind, Outcome};
 use rollbook_trace::{Payload, Trace};
-use rollbook_core::build;
 
 use crate::support::body;
 

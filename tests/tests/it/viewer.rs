@@ -112,7 +112,8 @@ fn the_page_has_every_record_and_what_each_request_carried_on_every_wire() {
     for wire in ["responses", "chat", "messages"] {
         let place = Place::new();
         record(&place, &"A long note. ".repeat(80), &["-c", &format!("wire_api={wire}")]);
-        let (page, trace) = (Page::of(&place, "last"), place.trace());
+        let page = Page::of(&place, "last");
+        let trace = place.trace();
         page.has_the_requests_of(&trace);
         serde_json::from_str::<Value>(&page.text(&page.all("requests")[0]["envelope"])).unwrap();
         let shown: Vec<_> = page.all("events").iter().map(|event| page.text(&event["raw"])).collect();
@@ -295,7 +296,8 @@ fn in_a_browser_the_largest_codex_and_claude_code_sessions_show_every_step() {
     for folder in ["public/codex", "public/claude-code"] {
         let (sources, _) = Source::find(&[corpus().join(folder)]).unwrap();
         let largest = sources.iter().max_by_key(|source| source.bytes()).unwrap();
-        let (place, path) = (Place::new(), largest.path().to_str().unwrap());
+        let place = Place::new();
+        let path = largest.path().to_str().unwrap();
         browse(&place, "any", &[path]);
         let page = Page::of(&place, path);
         page.has_the_requests_of(&Trace::open(path).unwrap());

@@ -18,7 +18,8 @@ use crate::support::Place;
 type Listing = BTreeMap<PathBuf, (u32, Vec<u8>)>;
 
 fn listing(root: &Path) -> Listing {
-    let (mut all, mut folders) = (Listing::new(), vec![root.to_owned()]);
+    let mut all = Listing::new();
+    let mut folders = vec![root.to_owned()];
     while let Some(folder) = folders.pop() {
         for path in folder.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
             let metadata = path.symlink_metadata().unwrap();

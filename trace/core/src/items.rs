@@ -1,6 +1,6 @@
 //! Writing and reading the OpenAI Responses items in which every conversation is kept.
 
-use crate::event::{Item, ItemKind, Origin, Role, Event, Requester, CallKind};
+use crate::event::{CallKind, Event, Item, ItemKind, Origin, Requester, Role};
 use crate::json::{self, Object, Raw, quote};
 use crate::{CallId, Payload};
 
@@ -134,7 +134,8 @@ impl Content {
             return Self { kind: ItemKind::Other("unreadable".into()), text, images: Vec::new(), call: None };
         };
         let kind = kind_of(&item);
-        let (mut texts, mut images) = (Vec::new(), Vec::new());
+        let mut texts = Vec::new();
+        let mut images = Vec::new();
         for body in ["summary", "content", "output"].into_iter().filter_map(|key| item.get(key)) {
             gather(body, &mut texts, &mut images);
         }

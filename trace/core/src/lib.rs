@@ -3,7 +3,10 @@
 //!
 //! This is an inner crate, and promises nothing to programs outside Rollbook. Use `rollbook-trace`, which re-exports
 //! what they need. It knows no async runtime and reads no agent's files.
-#![allow(missing_docs, reason = "what `rollbook-trace` re-exports is documented; the rest is for Rollbook's own crates")]
+#![allow(
+    missing_docs,
+    reason = "what `rollbook-trace` re-exports is documented; the rest is for Rollbook's own crates"
+)]
 
 pub mod data;
 mod declare;
@@ -29,5 +32,8 @@ pub use self::flaw::{Flaw, FlawKind, Position, Severity};
 pub use self::id::{ApprovalId, CallId, CompactionId, Digest, HookId, InferenceId, Seq, ThreadId, Timestamp, TurnId};
 pub use self::items::{Content, IMAGE_TOKENS, ToolCall, estimate_tokens};
 pub use self::payload::Payload;
-pub use self::reduce::{Activity, Approval, Breakdown, By, Call, Compaction, Context, Entry, Hook, Inference, Interval, Lifetime, Session, Stats, Tally, Thread, Timing, Turn, Warning};
+pub use self::reduce::{
+    Activity, Approval, Breakdown, By, Call, Compaction, Context, Entry, Hook, Inference, Interval, Lifetime, Session,
+    Stats, Tally, Thread, Timing, Turn, Warning,
+};
 pub use self::version::FORMAT_VERSION;

@@ -13,4 +13,3 @@ words! {
         Developer = "developer",
     }
 }
-

@@ -186,7 +186,8 @@ fn as_string(value: Raw<'_>) -> String {
         return value.get().to_owned();
     }
     let json = compact(value);
-    let (mut string, mut from) = (String::from('"'), 0);
+    let mut string = String::from('"');
+    let mut from = 0;
     for at in json::lone_surrogates(json.as_bytes()).into_iter().chain([json.len()]) {
         let quoted = quote(&json[from..at]);
         string += &quoted[1..quoted.len() - 1];

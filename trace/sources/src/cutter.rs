@@ -59,13 +59,16 @@ impl<R: BufRead> Cutter<R> {
         }
         let len = self.next_cut();
         let chunk: Vec<u8> = self.pending.drain(..len).collect();
-        let (mut stamps, mut size, mut last) = (Vec::new(), len as u64, self.passed);
+        let mut stamps = Vec::new();
+        let mut size = len as u64;
+        let mut last = self.passed;
         self.passed += len as u64;
         while let Some((at, stamp)) = self.stamps.pop_front_if(|(at, _)| *at <= self.passed) {
             stamps.extend(((at - last) as u32).to_le_bytes());
             stamps.push(stamp.len() as u8);
             stamps.extend(&stamp);
-            (size, last) = (size + stamp.len() as u64, at);
+            size = size + stamp.len() as u64;
+            last = at;
         }
         Ok(Some(Piece { chunk, stamps, size }))
     }

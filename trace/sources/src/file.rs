@@ -7,9 +7,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use rollbook_core::data::Data;
 use rollbook_core::error::{IoContext, Result};
+use rollbook_core::event::Gap;
 use rollbook_core::json::Raw;
 use rollbook_core::payload::{Span, View};
-use rollbook_core::event::Gap;
 
 use super::blocks;
 

@@ -22,13 +22,13 @@ mod story;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rollbook_core::flaw::Comparison;
 use rollbook_core::build;
+use rollbook_core::flaw::Comparison;
 
 pub use self::codex::injected_origin;
-pub use self::packed::{Packed, pack_files};
 use self::copies::Rivals;
 pub use self::file::SourceFile;
+pub use self::packed::{Packed, pack_files};
 use rollbook_core::error::{Error, Result};
 use rollbook_core::event::{Event, Gap, Place, Record, Settings};
 use rollbook_core::{Flaw, FlawKind, Position, Seq, ThreadId, Timestamp};

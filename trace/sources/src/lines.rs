@@ -205,7 +205,8 @@ pub(super) fn is_too_deep(json: &[u8]) -> bool {
     if json.len() <= MAX_DEPTH || count(b'[') + count(b'{') <= MAX_DEPTH {
         return false;
     }
-    let (mut at, mut depth) = (0, 0_usize);
+    let mut at = 0;
+    let mut depth = 0_usize;
     while let Some(byte) = json.get(at).filter(|_| depth <= MAX_DEPTH) {
         match byte {
             b'"' => at += string_len(&json[at..]) - 1,

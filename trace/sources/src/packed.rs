@@ -42,9 +42,12 @@ pub fn pack_files(
     log.append(None, started)?;
     for file in files {
         let mut cutter = Cutter::new(BufReader::with_capacity(64 << 10, file.bytes()?));
-        let (mut chunks, mut stamps, mut sizes) = (Vec::new(), Vec::new(), Vec::new());
+        let mut chunks = Vec::new();
+        let mut stamps = Vec::new();
+        let mut sizes = Vec::new();
         while let Some(piece) = cutter.next_piece().doing("read", &file.path)? {
-            let (mut chunk, mut lifted) = (Payload::new(piece.chunk), Payload::new(piece.stamps));
+            let mut chunk = Payload::new(piece.chunk);
+            let mut lifted = Payload::new(piece.stamps);
             let batch = shared.as_deref_mut().filter(|_| chunk.len() >= SHARED_CHUNK_BYTES);
             log.put(&mut chunk, batch)?;
             log.put(&mut lifted, None)?;
@@ -68,11 +71,13 @@ impl Packed {
     /// The files that `records` store, if they store any. None is read yet.
     pub fn of(records: &[Record], blobs: &Arc<Blobs>) -> Option<Self> {
         let mut packed = Self { id: String::new(), agent: String::new(), files: Vec::new() };
-        let (recent, mut redacted) = (Arc::default(), false);
+        let recent = Arc::default();
+        let mut redacted = false;
         for record in records {
             match &record.event {
                 Event::SessionStarted { id, agent, not_recorded, .. } => {
-                    (packed.id, packed.agent) = (id.clone(), agent.clone());
+                    packed.id = id.clone();
+                    packed.agent = agent.clone();
                     redacted = not_recorded.contains(&Gap::Redacted);
                 }
                 Event::FileStored { name, chunks, stamps, sizes, .. } => {
@@ -125,7 +130,6 @@ impl Pieces for StoredFile {
         recent.push_front((piece.clone(), bytes.clone()));
         Ok(bytes.slice((offset - piece.start) as usize..))
     }
-
 }
 
 impl StoredFile {

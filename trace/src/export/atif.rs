@@ -5,8 +5,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::io::{BufWriter, Write};
 
-use serde_json::{Value, json};
 use rollbook_core::error::{IoContext, Result};
+use serde_json::{Value, json};
 
 use crate::event::{CallKind, InferenceStatus, ItemKind, Origin, Owner, Requester, Role, Usage};
 use crate::{Call, CallId, Content, Entry, Inference, Payload, Seq, Thread, ThreadId, Timestamp, Trace};
@@ -23,7 +23,8 @@ impl Trace {
     /// # Errors
     /// If some of its content is missing or damaged, or `out` fails.
     pub fn export_atif(&self, out: impl Write) -> Result<()> {
-        let (session, no_thread) = (self.session(), Thread::default());
+        let session = self.session();
+        let no_thread = Thread::default();
         let root = session.root().unwrap_or(&no_thread);
         let mut writer =
             Writer { trace: self, children: HashMap::new(), nested: HashMap::new(), total: Usage::default() };
@@ -140,7 +141,8 @@ impl<'a> Writer<'a> {
 
     /// The step for an item that no request of this session produced or asked for.
     fn item_step(&self, entry: &Entry) -> Result<Value> {
-        let (origin, content) = (entry.item.origin, self.content(&entry.item.json)?);
+        let origin = entry.item.origin;
+        let content = self.content(&entry.item.json)?;
         let source = match (origin, &content.kind) {
             (Origin::User | Origin::Agent, _) | (Origin::Carried, ItemKind::Message(Role::User)) => "user",
             (Origin::Carried, ItemKind::Message(Role::Assistant) | ItemKind::Call(_) | ItemKind::Reasoning) => "agent",
@@ -161,17 +163,19 @@ impl<'a> Writer<'a> {
     }
 
     fn agent_step(&mut self, inference: &Inference, results: &HashMap<CallId, Vec<&Payload>>) -> Result<Value> {
-        let (mut messages, mut reasoning) = (Vec::new(), Vec::new());
+        let mut messages = Vec::new();
+        let mut reasoning = Vec::new();
         for item in &inference.output {
             match item.kind {
                 ItemKind::Message(_) => messages.push(self.content(&item.json)?.text),
                 ItemKind::Reasoning => reasoning.push(self.content(&item.json)?.text),
-                ItemKind::Call(_) | ItemKind::Result(_) | ItemKind::Other(_) => {},
-                _ => unreachable!("every kind is named above")
+                ItemKind::Call(_) | ItemKind::Result(_) | ItemKind::Other(_) => {}
+                _ => unreachable!("every kind is named above"),
             }
         }
         reasoning.retain(|text| !text.is_empty());
-        let (mut calls, mut observed) = (Vec::new(), Vec::new());
+        let mut calls = Vec::new();
+        let mut observed = Vec::new();
         for call in inference.calls.iter().filter_map(|call| self.trace.session().calls.get(call)) {
             let mut asked = tool_call(&call.call_id, &call.name, &self.text(&call.input)?);
             if call.kind == CallKind::CodeCell {

@@ -3,9 +3,9 @@
 use std::io::{BufWriter, Write};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::{Value, json};
 use rollbook_core::error::{IoContext, Result};
 use rollbook_sources::flat::row::{self, Row};
+use serde_json::{Value, json};
 
 use crate::event::{Event, Gap, Item, ItemKind, Record};
 use crate::{ApprovalId, CallId, CompactionId, Content, InferenceId, Lifetime, Seq, ThreadId, Trace, TurnId};

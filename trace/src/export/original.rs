@@ -8,9 +8,9 @@ use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 
 use rollbook_core::error::{IoContext, Result};
-use rollbook_sources::SourceFile;
-use rollbook_core::log::undamaged;
 use rollbook_core::files;
+use rollbook_core::log::undamaged;
+use rollbook_sources::SourceFile;
 
 use crate::{OutputFormat, OutputGuard, Trace};
 
@@ -70,12 +70,14 @@ fn refuse<T>(path: &Path, reason: &str) -> Result<T> {
 
 /// A path below `folder` for each of `names`, all different, and none through a link.
 fn places<'a>(folder: &Path, names: impl Iterator<Item = &'a str>) -> Result<Vec<PathBuf>> {
-    let (mut paths, mut taken) = (Vec::new(), HashSet::new());
+    let mut paths = Vec::new();
+    let mut taken = HashSet::new();
     for name in names {
         let parts = Path::new(name).components().filter(|part| matches!(part, Component::Normal(_)));
         let name = Some(parts.collect::<PathBuf>()).filter(|name| name.file_name().is_some()).unwrap_or("file".into());
         // Files from two folders may have one name. The later goes into a folder with a number.
-        let (mut relative, mut number) = (name.clone(), 1);
+        let mut relative = name.clone();
+        let mut number = 1;
         while !taken.insert(relative.clone()) {
             number += 1;
             relative = Path::new(&number.to_string()).join(&name);

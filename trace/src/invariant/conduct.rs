@@ -40,8 +40,8 @@ fn turns(judge: &mut Judge<'_>, sweep: &Sweep) {
                     format!("turn {} failed{}", turn.number, cause.unwrap_or_default()),
                 );
             }
-            Outcome::Completed | Outcome::Interrupted | Outcome::Unknown => {},
-            _ => unreachable!("every kind is named above")
+            Outcome::Completed | Outcome::Interrupted | Outcome::Unknown => {}
+            _ => unreachable!("every kind is named above"),
         }
     }
 }

@@ -20,12 +20,12 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use serde::Serialize;
-use rollbook_core::words;
 use rollbook_core::reduce::Sweep;
+use rollbook_core::words;
+use serde::Serialize;
 
 use self::places::Places;
-use crate::{Severity, Position, Seq, Trace};
+use crate::{Position, Seq, Severity, Trace};
 
 words! {
     /// A built-in rule. Each is named for what it claims.
@@ -129,7 +129,8 @@ impl<R> Finding<R> {
         };
         let file = place.and_then(|(file, _)| trace.source_files().get(file as usize));
         let file = file.map_or(trace.path(), |file| &file.path).to_owned();
-        let (session, line) = (trace.session().id.clone(), place.map(|(_, line)| line));
+        let session = trace.session().id.clone();
+        let line = place.map(|(_, line)| line);
         Self { rule, severity, session, file, line, event, offset, message, advice: Cow::Borrowed("") }
     }
 }

@@ -28,14 +28,16 @@ fn explains(reason: &Record, request: &Record) -> bool {
 }
 
 pub(super) fn judge(judge: &mut Judge<'_>) {
-    let (trace, session) = (judge.trace, judge.trace.session());
+    let trace = judge.trace;
+    let session = judge.trace.session();
     let unrecorded =
         session.inferences.keys().all(|id| trace.recorded_request(id.0).is_none_or(|request| request.wire.is_none()));
     if session.not_recorded.contains(&Gap::RequestBodies) || (unrecorded && !session.inferences.is_empty()) {
         return judge.cannot_tell(Rule::PrefixIsStable);
     }
     let is_whole = |it: &Inference| !matches!(it.owner, Owner::Turn(_)) || trace.recorded_request(it.id.0).is_some();
-    let (whole, mut exercised) = (session.inferences.values().all(is_whole), false);
+    let whole = session.inferences.values().all(is_whole);
+    let mut exercised = false;
     let mut threads: HashMap<ThreadId, Last<'_>> = HashMap::new();
     for record in trace.records() {
         let thread = match &record.event {
@@ -116,8 +118,10 @@ fn change(trace: &Trace, wire: Wire, last: &Last<'_>, from: usize, now: &Last<'_
         let shell = |request: &Request| {
             Some([trace.read(&request.head).ok()?, "0".into(), trace.read(&request.tail).ok()?].concat())
         };
-        let (before, after) = (shell(last.request)?, shell(now.request)?);
-        let (old, new) = (Object::parse(&before)?, Object::parse(&after)?);
+        let before = shell(last.request)?;
+        let after = shell(now.request)?;
+        let old = Object::parse(&before)?;
+        let new = Object::parse(&after)?;
         if let Some(key) =
             CACHED.into_iter().find(|key| old.get(key).map(|it| it.get()) != new.get(key).map(|it| it.get()))
         {

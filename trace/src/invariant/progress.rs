@@ -5,8 +5,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound;
 
-use rollbook_core::reduce::Sweep;
 use rollbook_core::names::Names;
+use rollbook_core::reduce::Sweep;
 
 use super::context::Walks;
 use super::{Judge, Rule};
@@ -48,7 +48,8 @@ struct Measured {
 
 impl Notes {
     pub(super) fn take(&mut self, judge: &mut Judge<'_>, sweep: &Sweep) {
-        let (trace, session) = (judge.trace, judge.trace.session());
+        let trace = judge.trace;
+        let session = judge.trace.session();
         judge.applied(Rule::AgentMakesProgress, !session.calls.is_empty());
         let calls = || session.calls.values().filter(|call| sweep.takes(call.id.0));
         let last_compaction = session.compactions.keys().next_back().map(|id| id.0);
@@ -114,7 +115,8 @@ impl Notes {
         // For each thread: its last compaction, and the calls that led up to that.
         let mut previous: HashMap<ThreadId, (Seq, Vec<&Key>)> = HashMap::new();
         for compaction in automatic {
-            let (thread, start) = (compaction.thread, compaction.id.0);
+            let thread = compaction.thread;
+            let start = compaction.id.0;
             let end = compaction.life.end.unwrap_or(start);
             // The last request lacks the results that came after it, which may be what filled the window.
             let before = self.measured.range((thread, Seq(0))..(thread, start)).next_back().map(|(_, [_, last])| {

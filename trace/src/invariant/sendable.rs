@@ -59,7 +59,8 @@ impl Window {
 
     fn show(&mut self, trace: &Trace, span: Span) -> Option<&[u8]> {
         if self.find(span).is_none() {
-            (self.file, self.offset) = (span.file, span.offset);
+            self.file = span.file;
+            self.offset = span.offset;
             self.bytes.clear();
             let file = trace.source_files().get(span.file as usize)?;
             file.read_up_to(span.offset, span.len.max(WINDOW_BYTES), &mut self.bytes).ok()?;

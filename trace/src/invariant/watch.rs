@@ -106,7 +106,6 @@ impl EventSink for Watch {
     fn not_recorded(&mut self) -> &mut Vec<Gap> {
         &mut self.trace.session.not_recorded
     }
-
 }
 
 #[cfg(test)]

@@ -6,8 +6,8 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use rustix::fs::{Access, AtFlags, CWD};
 use rollbook_core::files::folder_of;
+use rustix::fs::{Access, AtFlags, CWD};
 
 pub(super) struct Draft<'a> {
     file: File,

@@ -7,9 +7,9 @@ use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::XattrFlags;
 use rollbook_core::error::IoContext;
 use rollbook_core::files;
+use rustix::fs::XattrFlags;
 
 use super::OutputFormat;
 use crate::{Digest, Store};

@@ -6,10 +6,10 @@ use std::os::fd::{FromRawFd, RawFd};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Access, OFlags};
-use rustix::io::Errno;
 use rollbook_core::error::{IoContext, Result};
 use rollbook_core::files::folder_of;
+use rustix::fs::{Access, OFlags};
+use rustix::io::Errno;
 
 /// As many links as Linux follows.
 const MAX_LINKS: usize = 40;

@@ -2,10 +2,10 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use crate::not_recorded::Known;
 use super::{Located, View, excerpt};
-use crate::{NotRecorded, Approval, Call, Inference, Payload, Seq, Thread, Trace, Turn};
 use crate::event::{CallKind, CallStatus, Change, Gap, Requester};
+use crate::not_recorded::Known;
+use crate::{Approval, Call, Inference, NotRecorded, Payload, Seq, Thread, Trace, Turn};
 
 /// The tools with which agents edit files, in lower case.
 const EDITORS: &[&str] = &["apply_patch", "edit", "multiedit", "notebookedit", "write"];

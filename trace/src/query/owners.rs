@@ -2,9 +2,9 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use crate::{NotRecorded, Approval, Call, Inference, Thread, Turn};
 use super::{View, excerpt, usage_of};
 use crate::event::{Gap, ItemKind, Owner, Role, Usage};
+use crate::{Approval, Call, Inference, NotRecorded, Thread, Turn};
 
 impl<'a> View<'a, Thread> {
     /// The thread that started it.

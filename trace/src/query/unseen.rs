@@ -1,9 +1,9 @@
 //! Calls that a session may have had, and that its source does not show.
 
-use crate::not_recorded::Known;
-use crate::{NotRecorded, Call, FlawKind};
 use super::{Query, ToolClass, View};
 use crate::event::{CallKind, CallStatus, Gap};
+use crate::not_recorded::Known;
+use crate::{Call, FlawKind, NotRecorded};
 
 /// Any number of calls, none included, that may have been made on behalf of `owner`.
 #[derive(Debug, Clone)]
@@ -41,7 +41,8 @@ fn tools_named(program: &str) -> Vec<Option<&str>> {
     let in_name = |character: char| character.is_alphanumeric() || character == '_';
     let mut names = Vec::new();
     for (at, word) in program.match_indices("tools") {
-        let (before, after) = (&program[..at], &program[at + word.len()..]);
+        let before = &program[..at];
+        let after = &program[at + word.len()..];
         match after.strip_prefix('.') {
             _ if before.ends_with(in_name) => {}
             Some(rest) if rest.starts_with(in_name) => names.push(rest.split(|it| !in_name(it)).next()),

@@ -2,7 +2,10 @@
 
 use super::object::{Kind, Missing, Object};
 use super::types::Type;
-use crate::event::{Access, CallKind, CallStatus, Change, Decider, FailureKind, Gap, InferenceStatus, Outcome, Owner, Requester, Scope, Verdict};
+use crate::event::{
+    Access, CallKind, CallStatus, Change, Decider, FailureKind, Gap, InferenceStatus, Outcome, Owner, Requester, Scope,
+    Verdict,
+};
 use crate::not_recorded::Known;
 use crate::query::{ToolClass, Unseen};
 use crate::{Call, Lifetime, NotRecorded, View};

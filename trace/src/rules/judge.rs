@@ -95,7 +95,8 @@ impl OwnRule {
         for claim in &self.claims {
             match claim {
                 Claim::Require(predicate) | Claim::Forbid(predicate) => {
-                    let (wanted, mut test) = (matches!(claim, Claim::Require(_)), predicate.over(query));
+                    let wanted = matches!(claim, Claim::Require(_));
+                    let mut test = predicate.over(query);
                     for subject in &subjects {
                         let message = || {
                             let values = predicate.values(query, &subject.object);
@@ -119,7 +120,8 @@ impl OwnRule {
     }
 
     fn group<'s, 'a>(&self, query: &Query<'_>, objects: &'s [Selected<'a>]) -> Groups<'s, 'a> {
-        let (mut groups, session) = (Groups::new(), Object::Session(query).seq());
+        let mut groups = Groups::new();
+        let session = Object::Session(query).seq();
         for selected in objects {
             let (thread, turn) = selected.object.owners();
             let scope = match self.per {
@@ -203,7 +205,8 @@ impl OwnRule {
                     _ => Ok(false),
                 };
                 let message = || {
-                    let (word, kind) = (if side == Side::After { "after" } else { "before" }, predicate.kind);
+                    let word = if side == Side::After { "after" } else { "before" };
+                    let kind = predicate.kind;
                     format!("no {kind} {word} it in the {} has `{}`", self.per, predicate.source)
                 };
                 // The rest of the scope's subjects would only repeat this finding.
@@ -236,7 +239,8 @@ impl Side {
     }
 
     fn measure(self, range: std::ops::RangeInclusive<Seq>) -> (i128, i128) {
-        let (first, last) = (i128::from(range.start().0), i128::from(range.end().0));
+        let first = i128::from(range.start().0);
+        let last = i128::from(range.end().0);
         if self == Self::After { (first, last) } else { (-last, -first) }
     }
 }

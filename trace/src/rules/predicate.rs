@@ -143,9 +143,11 @@ impl Predicate {
         let title = object.to_string();
         let describe = |path: &Vec<String>| {
             let root = if path[0] == Kind::Session.as_str() { Object::Session(query) } else { object.clone() };
-            let (mut value, mut depth) = (Value::Object(root), 1);
+            let mut value = Value::Object(root);
+            let mut depth = 1;
             while let (Value::Object(object), Some(name)) = (&value, path.get(depth)) {
-                (value, depth) = (object.field(name).ok()?, depth + 1);
+                value = object.field(name).ok()?;
+                depth = depth + 1;
             }
             let shown = match value {
                 Value::Null => "null".into(),

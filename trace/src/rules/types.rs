@@ -128,7 +128,8 @@ impl Checker {
             Expr::Select(select) => match self.check(&mut select.operand)? {
                 Type::Any => Ok(if select.test { Type::Bool } else { Type::Any }),
                 Type::Object(kind) => {
-                    let (fields, name) = (fields(kind), &select.field);
+                    let fields = fields(kind);
+                    let name = &select.field;
                     let missing = || unknown(&format!("field of {kind}"), name, fields.iter().map(|field| field.0));
                     let field = fields.iter().find(|field| field.0 == name).ok_or_else(|| Mistake(id, missing()))?;
                     let always = || Mistake(id, format!("`has` is always true of `{name}`; test it with `!= null`"));
@@ -183,7 +184,8 @@ impl Checker {
             Type::List(element) => *element,
             _ => Type::Any,
         };
-        let (start, outer) = (self.check(&mut parts.accu_init)?, self.scope.len());
+        let start = self.check(&mut parts.accu_init)?;
+        let outer = self.scope.len();
         self.scope.extend([(parts.iter_var.clone(), element), (parts.accu_var.clone(), start)]);
         // The step tells what a list that starts empty comes to hold.
         self.scope[outer + 1].1 = self.check(&mut parts.loop_step)?;
@@ -245,7 +247,8 @@ impl Checker {
     }
 
     fn function(&mut self, id: u64, call: &mut CallExpr) -> Checked {
-        let (name, is_method) = (call.func_name.clone(), call.target.is_some());
+        let name = call.func_name.clone();
+        let is_method = call.target.is_some();
         let mut arguments: Vec<_> = call.target.as_deref_mut().into_iter().chain(&mut call.args).collect();
         match (name.as_str(), arguments.as_mut_slice()) {
             ("contains" | "startsWith" | "endsWith", [text, part]) if is_method => {

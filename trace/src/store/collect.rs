@@ -11,11 +11,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde::Serialize;
 use rollbook_core::data::Data;
 use rollbook_core::error::{Error, IoContext, Result};
-use rollbook_core::log::{Reader, Shared, lock, looks_like_log, undamaged};
 use rollbook_core::files;
+use rollbook_core::log::{Reader, Shared, lock, looks_like_log, undamaged};
+use serde::Serialize;
 
 use super::{IMPORT_MARK, Store};
 use crate::Digest;
@@ -90,7 +90,8 @@ impl Store {
     /// If a log is damaged or cannot be read, since it might name any blob. Nothing is deleted then.
     pub fn collect(&self, wait: impl FnOnce() -> bool) -> Result<Option<Freed>> {
         self.sweep_private_copies();
-        let (shared, mut freed) = (Shared::of_store(&self.home), Freed::default());
+        let shared = Shared::of_store(&self.home);
+        let mut freed = Freed::default();
         if !shared.folder().exists() {
             return Ok(Some(freed));
         }

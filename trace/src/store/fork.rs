@@ -1,8 +1,8 @@
 //! Starting a session from another's events.
 
 use rollbook_core::error::{IoContext, Result};
-use rollbook_core::log::{Shared, Target, Workspace, Log};
 use rollbook_core::files;
+use rollbook_core::log::{Log, Shared, Target, Workspace};
 
 use super::Store;
 use crate::event::Event;

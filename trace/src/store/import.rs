@@ -11,9 +11,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rollbook_core::data::Data;
 use rollbook_core::error::{Error, IoContext, Result};
-use rollbook_sources::{Packed, pack_files};
-use rollbook_core::log::{Batch, MemoryMedium, Reader, Shared, Target, Workspace, lock, undamaged, Log};
 use rollbook_core::files;
+use rollbook_core::log::{Batch, Log, MemoryMedium, Reader, Shared, Target, Workspace, lock, undamaged};
+use rollbook_sources::{Packed, pack_files};
 
 use super::merge::{Files, Merged, merge};
 use super::{IMPORT_MARK, Store};
@@ -138,7 +138,8 @@ impl Importer<'_> {
 
     fn files(&self, id: &str, files: &Files, agent: &dyn Fn() -> Result<String>) -> Result<(String, Imported)> {
         let _held = self.begin(id)?;
-        let (slots, mut extensible) = (self.slots(id), None);
+        let slots = self.slots(id);
+        let mut extensible = None;
         for name in &slots {
             // A slot that is damaged, or holds something else, is left as it is.
             let Some((present, blobs)) = read_slot(&self.store.path(name), id) else { continue };
@@ -158,7 +159,8 @@ impl Importer<'_> {
             self.store.note_change(name);
             return Ok((name.clone(), Imported::Extended));
         }
-        let (agent, name) = (agent()?, self.free_slot(id));
+        let agent = agent()?;
+        let name = self.free_slot(id);
         self.replace(&name, id, &agent, files, HashSet::new())?;
         let imported = if slots.is_empty() && name == Store::name(id) { Imported::Added } else { Imported::Variant };
         Ok((name, imported))
@@ -166,7 +168,8 @@ impl Importer<'_> {
 
     /// The slots of `id` that are in use, in order.
     fn slots(&self, id: &str) -> Vec<String> {
-        let (names, stem) = (locked(&self.names), stem(id));
+        let names = locked(&self.names);
+        let stem = stem(id);
         let later = names.range(stem.clone()..).map_while(|name| Some((name.strip_prefix(&stem)?, name)));
         let mut numbered: Vec<(u32, _)> = later.filter_map(|(end, name)| Some((end.parse().ok()?, name))).collect();
         numbered.extend(names.get(&Store::name(id)).map(|first| (0, first)));
@@ -175,7 +178,8 @@ impl Importer<'_> {
     }
 
     fn free_slot(&self, id: &str) -> String {
-        let (mut names, mut name) = (locked(&self.names), Store::name(id));
+        let mut names = locked(&self.names);
+        let mut name = Store::name(id);
         let mut number = 1;
         while self.store.path(&name).exists() || !names.insert(name.clone()) {
             number += 1;

@@ -27,8 +27,10 @@ pub(super) fn merge(stored: &Files, found: &Files) -> Result<Merged> {
     for (at, file) in stored.iter().enumerate() {
         unpaired.entry(base_name(file)).or_default().push(at);
     }
-    let (mut merged, mut paired) = (Vec::new(), vec![false; stored.len()]);
-    let (mut grown, mut same_root) = (false, false);
+    let mut merged = Vec::new();
+    let mut paired = vec![false; stored.len()];
+    let mut grown = false;
+    let mut same_root = false;
     for (index, file) in found.iter().enumerate() {
         let namesakes = unpaired.get(base_name(file)).map_or(&[][..], Vec::as_slice);
         let free = || namesakes.iter().copied().filter(|at| !paired[*at]);
@@ -79,6 +81,7 @@ fn base_name(file: &SourceFile) -> &str {
 
 /// Names are relative to the folder that the user gave, which may be higher or lower this time.
 fn same_path(a: &SourceFile, b: &SourceFile) -> bool {
-    let (a, b) = (Path::new(plain_name(a)), Path::new(plain_name(b)));
+    let a = Path::new(plain_name(a));
+    let b = Path::new(plain_name(b));
     a.ends_with(b) || b.ends_with(a)
 }

@@ -21,8 +21,8 @@ pub use self::collect::Freed;
 pub use self::import::{Imported, Importer};
 pub use self::temporary::{RemovedFolder, TemporaryFolder};
 use rollbook_core::error::{Error, IoContext, Result};
-use rollbook_core::log::Log;
 use rollbook_core::files;
+use rollbook_core::log::Log;
 
 use crate::locate::{SHORT_ID, shortest_prefix};
 use crate::{Digest, Seq, Source, Trace};
@@ -143,7 +143,8 @@ impl Store {
 
     /// The id and the inode of each log.
     fn names(&self) -> Result<Vec<(String, u64)>> {
-        let (folder, mut names) = (self.folder(), Vec::new());
+        let folder = self.folder();
+        let mut names = Vec::new();
         let entries = match std::fs::read_dir(&folder) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(names),
             entries => entries.doing("read", &folder)?,

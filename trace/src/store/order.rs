@@ -16,9 +16,9 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::time::{Duration, UNIX_EPOCH};
 
-use serde::{Deserialize, Serialize};
 use rollbook_core::error::Result;
 use rollbook_core::files;
+use serde::{Deserialize, Serialize};
 
 use super::Store;
 

@@ -8,9 +8,9 @@ use std::io::ErrorKind;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use tempfile::TempDir;
 use rollbook_core::error::{IoContext, Result};
 use rollbook_core::files;
+use tempfile::TempDir;
 
 use super::Store;
 

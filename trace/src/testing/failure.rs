@@ -41,7 +41,9 @@ impl Failure {
             Some((file, line)) => format!("at {}:{line}", file.display()),
             None => format!("at {}, event {seq}", trace.path().display()),
         });
-        let (query, graph, node) = (trace.query(), OwnerGraph::of(trace.session()), Node::of(record, trace.session()));
+        let query = trace.query();
+        let graph = OwnerGraph::of(trace.session());
+        let node = Node::of(record, trace.session());
         // An event that does not create its object, such as a result, is shown as part of that object.
         let itself = Some(&node).filter(|node| node.seq() != Some(seq));
         for owner in itself.into_iter().chain(graph.owners(&node)) {

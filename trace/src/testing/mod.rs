@@ -149,7 +149,8 @@ fn assert_each<T: Located, A: Answered>(
     mut test: impl FnMut(&T) -> A,
     wanted: bool,
 ) -> usize {
-    let (mut offenders, mut count) = (Vec::new(), 0);
+    let mut offenders = Vec::new();
+    let mut count = 0;
     for object in objects {
         let answer = test(&object).answer();
         count += 1;

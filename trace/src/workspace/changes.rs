@@ -47,7 +47,8 @@ impl Trace {
     /// Every change to a file that a call reported or a snapshot saw, in order, and each once.
     pub fn file_changes(&self) -> Vec<Changed> {
         let calls = &self.session().calls;
-        let (mut all, mut reported) = (Vec::new(), HashMap::new());
+        let mut all = Vec::new();
+        let mut reported = HashMap::new();
         for call in calls.values() {
             for file in call.result.iter().flat_map(|result| &result.files) {
                 reported.insert((call.id, file.path.as_str()), all.len());

@@ -6,7 +6,7 @@
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 
-use rollbook_core::log::{SHARED_BYTES, compress, Packed};
+use rollbook_core::log::{Packed, SHARED_BYTES, compress};
 
 use super::Entry;
 use crate::Digest;
@@ -65,7 +65,8 @@ impl Packer {
     }
 
     fn end_pack(&mut self) -> io::Result<()> {
-        let (listing, content) = (std::mem::take(&mut self.listing), std::mem::take(&mut self.content));
+        let listing = std::mem::take(&mut self.listing);
+        let content = std::mem::take(&mut self.content);
         if listing.is_empty() { Ok(()) } else { self.part(&listing, &content) }
     }
 

@@ -70,7 +70,8 @@ impl Trace {
     /// # Errors
     /// If the session lacks its listings, or they are not sound.
     pub fn file_versions(&self) -> Result<Versions<'_>, Error> {
-        let (mut tree, mut pairs) = (Tree::new(self), HashMap::new());
+        let mut tree = Tree::new(self);
+        let mut pairs = HashMap::new();
         for (record, snapshot) in self.snapshots() {
             let find = |tree: &Tree<'_>| -> Vec<_> {
                 snapshot.changes.iter().map(|it| tree.named(&it.path).cloned()).collect()
@@ -185,7 +186,8 @@ impl<'a> Tree<'a> {
         }
         for part in &snapshot.parts {
             let listing = self.blob(part.listing)?;
-            let (mut rest, mut offset) = (&listing[..], 0_u64);
+            let mut rest = &listing[..];
+            let mut offset = 0_u64;
             while !rest.is_empty() {
                 let unreadable = || Error::Malformed(format!("a listing of event {seq} cannot be decoded"));
                 let entry = Entry::decode(&mut rest).ok_or_else(unreadable)?;

@@ -20,7 +20,8 @@ fn step(source: &str, message: impl Into<Value>) -> Value {
 fn calls(ids: &[&str], results: Value) -> Value {
     let call = |id| json!({"tool_call_id": id, "function_name": "shell", "arguments": {"command": "make"}});
     let mut step = step("agent", "");
-    (step["tool_calls"], step["observation"]) = (ids.iter().map(call).collect(), json!({"results": results}));
+    step["tool_calls"] = ids.iter().map(call).collect();
+    step["observation"] = json!({"results": results});
     step
 }
 
@@ -105,7 +106,8 @@ fn a_compaction_or_a_continuation_replaces_the_context() {
 #[test]
 fn no_path_or_link_is_followed_out_of_the_folder() {
     let folder = Folder::of(&[]);
-    let (outside, inside) = (folder.write("scout.json", scout().to_string()), folder.path().join("in"));
+    let outside = folder.write("scout.json", scout().to_string());
+    let inside = folder.path().join("in");
     std::fs::create_dir(&inside).unwrap();
     std::os::unix::fs::symlink(&outside, inside.join("link.json")).unwrap();
     std::os::unix::fs::symlink(folder.path(), inside.join("up")).unwrap();
@@ -147,7 +149,9 @@ fn what_cannot_be_read_is_refused_with_its_cause() {
 #[test]
 fn every_token_count_of_an_export_is_read_back() -> Result<(), Box<dyn std::error::Error>> {
     let mut usage = Usage::new(900, 50);
-    (usage.cached_input, usage.cache_write_input, usage.reasoning_output) = (600, 200, 30);
+    usage.cached_input = 600;
+    usage.cache_write_input = 200;
+    usage.reasoning_output = 30;
     let mut recorder = Recorder::in_memory("agent", "model")?;
     let turn = recorder.start_turn("go")?;
     let request = recorder.start_inference(turn)?;

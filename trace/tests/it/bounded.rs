@@ -15,7 +15,8 @@ use crate::support::seeded;
 #[track_caller]
 pub(crate) fn agreed(source: &Source) -> Report {
     let trace = source.read().unwrap();
-    let (whole, state) = (check(&trace), source.read_state().unwrap());
+    let whole = check(&trace);
+    let state = source.read_state().unwrap();
     assert_eq!((state.session(), state.flaws()), (trace.session(), trace.flaws()));
     // Each sweep looks at every thread and compaction, so the least window grows with the session.
     let least = 1 + trace.records().len() as u64 / 1000;
@@ -77,7 +78,8 @@ fn an_import_is_checked_as_its_files_are() {
 
 /// Adds one of the things that a rollout can hold. Ids come from a small set, so that late lines name old calls.
 fn grow(rollout: Rollout, (choice, number): (u8, u8)) -> Rollout {
-    let (id, fresh) = (format!("c{number}"), format!("n{}", rollout.lines.len()));
+    let id = format!("c{number}");
+    let fresh = format!("n{}", rollout.lines.len());
     let code = i32::from(number % 3);
     match choice {
         0 => rollout.prompt("go"),

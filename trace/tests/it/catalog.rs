@@ -2,9 +2,9 @@
 
 use proptest::prelude::*;
 use proptest::sample::Index;
+use rollbook_core::build;
 use rollbook_trace::event::Outcome;
 use rollbook_trace::{Recorder, Summary};
-use rollbook_core::build;
 
 use crate::support::*;
 
@@ -29,7 +29,8 @@ fn listed_once() -> (Home, Vec<Summary>) {
 /// Whether a listing takes `id` from the catalog: it then misses a change that keeps the log's size and time.
 fn is_cached(home: &Home, id: &str) -> bool {
     let path = home.log(id);
-    let (content, time) = (std::fs::read(&path).unwrap(), path.metadata().unwrap().modified().unwrap());
+    let content = std::fs::read(&path).unwrap();
+    let time = path.metadata().unwrap().modified().unwrap();
     let put = |content: &[u8]| {
         std::fs::write(&path, content).unwrap();
         std::fs::File::open(&path).unwrap().set_modified(time).unwrap();

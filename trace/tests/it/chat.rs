@@ -1,9 +1,9 @@
 //! The Chat Completions wire, with the quirks of the servers that speak it.
 
-use rollbook_trace::event::{FailureKind, InferenceStatus, Item, Origin, Response, Role, Usage};
+use rollbook_core::build;
 use rollbook_core::wire::{Prompt, Wire};
 use rollbook_trace::ToolCall;
-use rollbook_core::build;
+use rollbook_trace::event::{FailureKind, InferenceStatus, Item, Origin, Response, Role, Usage};
 use serde_json::{Value, json};
 
 use crate::conversations::*;
@@ -115,8 +115,10 @@ fn reasoning_goes_back_in_the_member_that_it_came_in() {
 
 #[test]
 fn each_ending_has_its_class() {
-    let (text, cut) = (chunk(json!({"content": "So"})), chunk(piece(0, "x", "f", "{\"a\":")));
-    let (done, flat) = ("[DONE]".to_owned(), json!({"object": "error", "code": 503, "message": "m"}).to_string());
+    let text = chunk(json!({"content": "So"}));
+    let cut = chunk(piece(0, "x", "f", "{\"a\":"));
+    let done = "[DONE]".to_owned();
+    let flat = json!({"object": "error", "code": 503, "message": "m"}).to_string();
     for (events, kind) in [
         (vec![&text, &finish("stop")], None),
         (vec![&text, &finish("a_new_reason"), &done], None),
@@ -214,7 +216,8 @@ fn what_a_server_refuses_is_refused() {
             ids.iter().map(|id| json!({"id": id, "function": {"name": "f", "arguments": arguments}})).collect();
         json!({"role": "assistant", "tool_calls": calls})
     };
-    let (asks, user) = (calls(&["a"], json!("{}")), json!({"role": "user", "content": "u"}));
+    let asks = calls(&["a"], json!("{}"));
+    let user = json!({"role": "user", "content": "u"});
     let tool = json!({"role": "tool", "tool_call_id": "a", "content": "t"});
     for (messages, words) in [
         (vec![tool.clone()], "right after its call"),

@@ -76,7 +76,8 @@ fn an_inline_sidechain_is_matched_by_its_prompt() {
 #[test]
 fn the_clients_own_agents_raise_no_alarm() {
     let before = Transcript::new("s").turn("go", "1");
-    let (warmup, summary) = (before.agent("w").user("Warmup"), before.agent("acompact-1").turn("Summarise", "so far"));
+    let warmup = before.agent("w").user("Warmup");
+    let summary = before.agent("acompact-1").turn("Summarise", "so far");
     let read = folder(&[&before.wait(2).compacted("so far"), &warmup, &summary]).only();
     let stats = read.stats();
     assert_eq!((stats.tokens.input, stats.inferences[&InferenceStatus::Completed]), (200, 1));
@@ -96,7 +97,8 @@ fn a_background_agent_that_never_ends_is_a_warning() {
 #[test]
 fn forks_and_copies_count_shared_work_once() {
     let parent = Transcript::new("p").turn("one", "1").compacted("so far").turn("two", "2");
-    let (whole, late) = (parent.fork("f", 1).turn("three", "3"), parent.fork("g", 3).turn("four", "4"));
+    let whole = parent.fork("f", 1).turn("three", "3");
+    let late = parent.fork("g", 3).turn("four", "4");
     let all = folder(&[&parent, &whole, &late]);
     all.write("earlier-copy.jsonl", Transcript::new("p").turn("one", "1").text());
     assert_eq!(totals(&all), (3, 400));
@@ -109,7 +111,8 @@ fn forks_and_copies_count_shared_work_once() {
 #[test]
 fn a_bundle_finds_its_format_and_its_sub_agents_again() {
     let (parent, child) = family();
-    let (read, elsewhere) = (folder(&[&parent, &child]).only(), Folder::of(&[]));
+    let read = folder(&[&parent, &child]).only();
+    let elsewhere = Folder::of(&[]);
     read.trace.export_bundle(elsewhere.path().join("s.rollbook")).unwrap();
     let stored = elsewhere.only();
     assert_eq!((stored.requests(), stored.stats()), (read.requests(), read.stats()));

@@ -1,7 +1,7 @@
 //! Reading Codex trace bundles.
 
-use rollbook_trace::event::{Event, FailureKind, Requester, Trigger};
 use rollbook_core::wire::Run;
+use rollbook_trace::event::{Event, FailureKind, Requester, Trigger};
 use rollbook_trace::{Rule, Standing, Stats, Store, Trace, check};
 use serde_json::{Value, json};
 
@@ -55,8 +55,10 @@ fn a_request_that_edits_the_last_is_found_and_a_rollback_is_not() {
         for read in [changed(|it| it.tools = json!([])), changed(|it| it.history[0] = message("user", "other"))] {
             assert_eq!(read.findings(), [format!("warning prefix-is-stable:{line}")]);
         }
-        let (folder, mut upgraded) = (Folder::of(&[]), first.resumed());
-        (_, upgraded.tools) = (first.write(&folder), json!([]));
+        let folder = Folder::of(&[]);
+        let mut upgraded = first.resumed();
+        _ = first.write(&folder);
+        upgraded.tools = json!([]);
         upgraded.prompt("t2", "more").answer("done").beside(folder).assert_clean();
         let rolled_back = changed(|it| it.history.clear());
         assert_eq!(rolled_back.requests()[2], "completed: more");
@@ -86,7 +88,8 @@ fn a_request_that_goes_on_from_a_response_is_rebuilt() {
 fn a_payload_is_put_together_from_its_parts() {
     let mut bundle = Traced::new(3).prompt("t1", "see @ and @");
     let whole = bundle.body().to_string();
-    let (mut outer, inner) = (bundle.store(json!(["<", ">"])), bundle.store(json!(7)));
+    let mut outer = bundle.store(json!(["<", ">"]));
+    let inner = bundle.store(json!(7));
     outer["parts"] = json!([inner]);
     let mut bundle = bundle.sending(whole.split('@').collect());
     let mut too_few = bundle.clone();
@@ -245,8 +248,8 @@ fn compactions_are_read_from_their_events_or_from_the_next_request() {
     read.assert_clean();
 
     let done = Traced::new(3).prompt("t1", "fix").answer("ok").begin("t2");
-    let (ids, summary) =
-        (json!({"compaction_request_id": "r1"}), json!({"type": "compaction", "encrypted_content": "x"}));
+    let ids = json!({"compaction_request_id": "r1"});
+    let summary = json!({"type": "compaction", "encrypted_content": "x"});
     let asking = done.clone().carrying("compaction_request_started", ids.clone(), "request_payload", done.body());
     let failed = asking.clone().event("compaction_request_failed", ids.clone()).end("failed").read();
     assert_eq!((triggers(&failed), failed.outcomes()), (vec![(Trigger::Manual, false)], vec!["completed"]));
@@ -266,12 +269,14 @@ fn bundles_read_the_same_from_an_import_and_from_an_export() {
         (Stats::of(trace.session()), body(trace, 3), json!(check(trace).rules))
     };
     for bundle in asked() {
-        let (folder, elsewhere) = (Folder::of(&[]), Folder::of(&[]));
+        let folder = Folder::of(&[]);
+        let elsewhere = Folder::of(&[]);
         let first = bundle.step("c1", "ls", 0).answer("ok");
         // Given one by one, both event logs have the same name.
         let paths = [first.write(&folder), first.resumed().prompt("t2", "more").answer("done").write(&folder)];
         let trace = rollbook_trace::Source::find(&paths).unwrap().0[0].read().unwrap();
-        let (expected, exported) = (told(&trace), elsewhere.path().join("s.rollbook"));
+        let expected = told(&trace);
+        let exported = elsewhere.path().join("s.rollbook");
         trace.export_bundle(&exported).unwrap();
         let store = Store::new(elsewhere.path().join("store"));
         store.import(&trace).unwrap();

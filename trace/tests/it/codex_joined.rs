@@ -41,7 +41,8 @@ fn a_bundle_adds_requests_retries_and_nested_calls_to_its_rollout() {
 #[test]
 fn sources_agree() {
     let (rollout, bundle) = asked();
-    let (rollout, bundle) = (rollout.step("c1", "ls", 0), bundle.step("c1", "ls", 0));
+    let rollout = rollout.step("c1", "ls", 0);
+    let bundle = bundle.step("c1", "ls", 0);
     let found = |rollout: Rollout, bundle: Traced| {
         let findings = check(&joined(&rollout, &bundle).trace).findings.into_iter();
         let file = |path: &std::path::Path| if path.ends_with("trace.jsonl") { "bundle" } else { "rollout" };
@@ -80,7 +81,8 @@ fn a_turn_whose_start_was_written_twice_is_compared_whole() {
 #[test]
 fn one_source_or_one_with_gaps_cannot_show_agreement() {
     let (rollout, bundle) = asked();
-    let (rollout, mut gapped) = (rollout.answer("ok"), bundle.clone().answer("ok"));
+    let rollout = rollout.answer("ok");
+    let mut gapped = bundle.clone().answer("ok");
     gapped.events[4]["payload"]["response_payload"] = json!({"capture": {"status": "omitted"}});
     for read in [rollout.read(), bundle.answer("ok").read(), joined(&rollout, &gapped)] {
         assert_eq!((standing(&read), read.stats().tokens.input), (Standing::NotRecorded, 100));

@@ -28,7 +28,8 @@ fn shared_content_goes_with_the_last_session_that_names_it() {
     assert_eq!(collect(&home).files, 1);
 
     let before = home.size() as u64;
-    let (removed, collected) = (home.store.remove("a").unwrap(), collect(&home));
+    let removed = home.store.remove("a").unwrap();
+    let collected = collect(&home);
     assert_eq!((removed.files, collected.files), (3, 1));
     assert_eq!(before - home.size() as u64, removed.bytes + collected.bytes);
     assert!(output_of(&kept, &kept.records()[1]).unwrap() == large(2));
@@ -56,7 +57,8 @@ fn a_log_that_cannot_be_read_stops_a_collection() {
     home.write("s", &[large(1)]);
     home.write("gone", &[large(2)]);
     home.store.remove("gone").unwrap();
-    let (log, blobs) = (std::fs::read(home.log("s")).unwrap(), home.files("blobs"));
+    let log = std::fs::read(home.log("s")).unwrap();
+    let blobs = home.files("blobs");
     let mut damaged = log.clone();
     damaged[frames(&log)[1].1.end - 1] ^= 1;
     for bytes in [damaged, [&file_header(2, 0), &log[16..]].concat(), noise(0, 500)] {
@@ -92,7 +94,8 @@ fn a_collection_waits_for_a_writer_that_has_published_a_blob() {
 
 #[test]
 fn writers_and_imports_lose_nothing_to_collections_beside_them() {
-    let (home, done) = (Home::new(), AtomicBool::new(false));
+    let home = Home::new();
+    let done = AtomicBool::new(false);
     let folder = Folder::of(&[&long("imported", 1, 150)]);
     let bundle = Written::new([started("copied"), output(large(2))]).trace();
     let intact = |id: &str, content: Vec<u8>| {

@@ -1,8 +1,8 @@
 //! Items and requests for the tests of the wires to work on.
 
 use bytes::Bytes;
-use rollbook_trace::event::{Item, ItemKind, Origin, Role};
 use rollbook_core::wire::{self, Prompt, ToolSpec, Wire};
+use rollbook_trace::event::{Item, ItemKind, Origin, Role};
 use rollbook_trace::{CallId, Content, Payload, ToolCall};
 use serde_json::Value;
 

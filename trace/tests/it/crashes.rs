@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use proptest::prelude::*;
 use proptest::sample::Index;
-use rollbook_trace::{Error, FlawKind, Seq, Trace};
 use rollbook_core::log::{Log, Medium, MemoryMedium};
+use rollbook_trace::{Error, FlawKind, Seq, Trace};
 
 use crate::support::*;
 

@@ -123,7 +123,8 @@ proptest! {
 
         let damaged = flipped(&written.bytes, bit);
         let home = Home::holding(&damaged);
-        let (trace, out) = (Trace::open(home.log("s")).unwrap(), home.folder.path().join("out"));
+        let trace = Trace::open(home.log("s")).unwrap();
+        let out = home.folder.path().join("out");
         let refusals = [
             home.store.resume("s").err(),
             trace.export_bundle(&out).err(),

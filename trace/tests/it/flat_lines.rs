@@ -1,8 +1,8 @@
 //! Flat JSON Lines are easy to write, say where they are wrong, and carry every event.
 
+use rollbook_core::build;
 use rollbook_trace::event::{Event, Gap};
 use rollbook_trace::{Payload, Seq, Stats, Trace, check};
-use rollbook_core::build;
 use serde_json::{Value, json};
 
 use crate::rollout::{Folder, Read, Rollout};
@@ -27,7 +27,8 @@ fn the_example_on_the_page_is_a_clean_session() {
     for text in [example.to_owned(), format!("\u{feff}{}", example.replace('\n', "\r\n\r\n"))] {
         let read = Read::bytes(text);
         read.assert_clean();
-        let (session, stats) = (read.trace.session(), read.stats());
+        let session = read.trace.session();
+        let stats = read.stats();
         assert_eq!((session.id.as_str(), read.outcomes()), ("demo-1", vec!["completed"]));
         assert_eq!((stats.tokens.input, stats.tokens.output, stats.tools["shell"]), (280, 24, 1));
         assert_eq!(read.requests()[1], "completed: Do the tests pass?, I will run them., call c1, result c1");
@@ -39,8 +40,8 @@ fn the_example_on_the_page_is_a_clean_session() {
 
 #[test]
 fn what_a_file_never_mentions_is_not_recorded() {
-    let (call, result) =
-        (r#"{"type":"tool_call","call_id":"c","name":"t"}"#, r#"{"type":"tool_result","call_id":"c"}"#);
+    let call = r#"{"type":"tool_call","call_id":"c","name":"t"}"#;
+    let result = r#"{"type":"tool_result","call_id":"c"}"#;
     let read = read(&[r#"{"type":"user","text":"a"}"#, call, result, r#"{"type":"user","text":"b \ud83d"}"#]);
     read.assert_clean();
     assert_eq!(read.outcomes(), ["unknown", "unknown"]);
@@ -110,7 +111,8 @@ fn every_event_comes_back_from_an_export() {
     let back = Read::bytes(exported(&source));
     assert_eq!((back.trace.flaws(), back.trace.records().len()), (&[][..], source.records().len()));
     for (before, after) in source.records().iter().zip(back.trace.records()) {
-        let (mut before, after) = (source.load(before).unwrap(), back.trace.load(after).unwrap());
+        let mut before = source.load(before).unwrap();
+        let after = back.trace.load(after).unwrap();
         match &mut before.event {
             Event::SessionStarted { behaviour, not_recorded, .. } => {
                 *behaviour = None;

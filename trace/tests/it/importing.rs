@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use proptest::prelude::*;
-use rollbook_trace::{Imported, Source, Stats, Trace};
 use rollbook_core::build;
+use rollbook_trace::{Imported, Source, Stats, Trace};
 use serde_json::json;
 
 use crate::rollout::{Folder, Rollout};
@@ -58,7 +58,9 @@ pub(crate) fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
 
 #[test]
 fn a_file_that_grew_costs_only_its_new_end_and_a_second_import_nothing() {
-    let (home, early, late) = (Home::new(), long("a", 1, 1000).text(), long("a", 1, 1010).text());
+    let home = Home::new();
+    let early = long("a", 1, 1000).text();
+    let late = long("a", 1, 1010).text();
     let torn = &early[..early.len() - 9];
     assert_eq!(home.take("a.jsonl", torn), "a Added");
     let before = contents(home.store.home());
@@ -76,9 +78,12 @@ fn a_file_that_grew_costs_only_its_new_end_and_a_second_import_nothing() {
 
 #[test]
 fn a_new_sub_agent_is_added_and_a_deleted_one_is_kept() {
-    let (home, parent) = (Home::new(), Rollout::paginated("a").turn("Go.", "Done."));
+    let home = Home::new();
+    let parent = Rollout::paginated("a").turn("Go.", "Done.");
     let child = |id| Rollout::paginated(id).child_of("a").turn("Help.", "Helped.");
-    let (first, second, grown) = (child("b"), child("c"), parent.clone().turn("More.", "No."));
+    let first = child("b");
+    let second = child("c");
+    let grown = parent.clone().turn("More.", "No.");
     assert_eq!(home.import(Folder::of(&[&parent]).path())[0].1, Imported::Added);
     for files in [&[&parent, &first][..], &[&grown], &[&parent, &second]] {
         assert_eq!(home.import(Folder::of(files).path()), [("a".into(), Imported::Extended)]);
@@ -107,7 +112,8 @@ fn other_content_under_one_id_is_kept_beside_it() {
 
 #[test]
 fn a_log_or_a_damaged_import_with_the_same_id_is_left_alone() {
-    let (home, rollout) = (Home::new(), long("a", 1, 2).text());
+    let home = Home::new();
+    let rollout = long("a", 1, 2).text();
     home.write("a", &[]);
     assert_eq!(home.take("a.jsonl", &rollout), "a-2 Variant");
     let mut damaged = std::fs::read(home.log("a-2")).unwrap();
@@ -119,7 +125,8 @@ fn a_log_or_a_damaged_import_with_the_same_id_is_left_alone() {
 
 #[test]
 fn importing_again_brings_back_lost_content() {
-    let (home, rollout) = (Home::new(), long("a", 1, 100).text());
+    let home = Home::new();
+    let rollout = long("a", 1, 100).text();
     home.take("a.jsonl", &rollout);
     std::fs::write(&home.files("blobs")[0], "damaged").unwrap();
     assert!(home.store.find("a").unwrap().read().is_err());
@@ -136,7 +143,8 @@ fn an_image_costs_one_copy_however_many_compactions_and_sessions_repeat_it() {
             let again = |rollout: Rollout, n| rollout.compacted(&format!("Summary {n}."), std::slice::from_ref(&image));
             (0..times).fold(Rollout::paginated(id).begin().item(image.clone()), again).text()
         };
-        let (once, often) = (Home::new(), Home::new());
+        let once = Home::new();
+        let often = Home::new();
         once.take("a.jsonl", repeating("a", 0));
         often.take("a.jsonl", repeating("a", 20));
         often.take("b.jsonl", repeating("b", 1));
@@ -148,7 +156,8 @@ fn an_image_costs_one_copy_however_many_compactions_and_sessions_repeat_it() {
 
 #[test]
 fn forks_share_the_history_that_they_copy_or_inherit() {
-    let (home, parent) = (Home::new(), long("a", 1, 1500));
+    let home = Home::new();
+    let parent = long("a", 1, 1500);
     home.import(Folder::of(&[&parent]).path());
     let alone = home.size();
     let copy = parent.branch("b").with("forked_from_id", "a").copying(&parent).turn("Other.", "Way.");
@@ -166,7 +175,8 @@ fn forks_share_the_history_that_they_copy_or_inherit() {
 
 #[test]
 fn a_bundle_of_an_import_is_that_of_its_source() {
-    let (home, folder) = (Home::new(), Folder::of(&[&long("a", 1, 100)]));
+    let home = Home::new();
+    let folder = Folder::of(&[&long("a", 1, 100)]);
     home.import(folder.path());
     let bundle = bundle_of(&home.store.find("a").unwrap().read().unwrap());
     assert!(bundle == bundle_of(&Trace::open(folder.path()).unwrap()));
@@ -220,7 +230,8 @@ fn originals_stay_inside_their_target() {
 
 #[test]
 fn originals_replace_nothing_and_follow_no_link() {
-    let (target, elsewhere) = (Folder::of(&[]), Folder::of(&[]));
+    let target = Folder::of(&[]);
+    let elsewhere = Folder::of(&[]);
     let mine = target.write("mine", "my file");
     std::os::unix::fs::symlink(elsewhere.path(), target.path().join("link")).unwrap();
     std::os::unix::fs::symlink(elsewhere.path().join("new"), target.path().join("dangling")).unwrap();

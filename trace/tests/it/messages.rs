@@ -1,9 +1,9 @@
 //! The Anthropic Messages wire.
 
-use rollbook_trace::event::{FailureKind, Item, Origin, Response, Role, Usage};
-use rollbook_core::wire::{Prompt, Wire};
-use rollbook_trace::{InferenceId, Seq, ToolCall};
 use rollbook_core::build;
+use rollbook_core::wire::{Prompt, Wire};
+use rollbook_trace::event::{FailureKind, Item, Origin, Response, Role, Usage};
+use rollbook_trace::{InferenceId, Seq, ToolCall};
 use serde_json::{Value, json};
 
 use crate::conversations::*;
@@ -204,7 +204,8 @@ fn what_the_api_refuses_is_refused() {
     let says = |role: &str, blocks: &[Value]| json!({"role": role, "content": blocks});
     let asks =
         |id: &str, input| says("assistant", &[json!({"type": "tool_use", "id": id, "name": "f", "input": input})]);
-    let (call, result) = (asks("a", json!({})), json!({"type": "tool_result", "tool_use_id": "a"}));
+    let call = asks("a", json!({}));
+    let result = json!({"type": "tool_result", "tool_use_id": "a"});
     let answered = says("user", std::slice::from_ref(&result));
     let empty_inside = json!({"type": "tool_result", "tool_use_id": "a", "content": [text("")]});
     for (messages, words) in [

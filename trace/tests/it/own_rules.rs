@@ -66,7 +66,8 @@ fn no_command_matching_a_pattern_ran() {
 
 #[test]
 fn tests_ran_and_passed_after_the_last_patch() {
-    let (name, patched) = ("tests-pass-after-last-patch", || asked().patching("p1", "/shop/src/a.rs"));
+    let name = "tests-pass-after-last-patch";
+    let patched = || asked().patching("p1", "/shop/src/a.rs");
     example(name, patched().step("c1", "cargo test", 1).step("c2", "cargo test", 0), "held");
     example(name, patched().step("c1", "cargo test", 1), "violated 6");
     example(name, patched().patching("p2", "/shop/b"), "violated 10");
@@ -80,7 +81,8 @@ fn tests_ran_and_passed_after_the_last_patch() {
 
 #[test]
 fn only_files_under_src_changed() {
-    let (name, inside) = ("only-src-changes", || asked().patching("p1", "/shop/src/a.rs"));
+    let name = "only-src-changes";
+    let inside = || asked().patching("p1", "/shop/src/a.rs");
     example(name, inside(), "held");
     example(name, inside().patching("p2", "/shop/README.md"), "violated 10");
     example(name, asked().patching("p1", "/shop/src/../build.rs"), "violated 6");

@@ -1,8 +1,8 @@
 //! Every object has the one owner that its event names.
 
+use rollbook_core::build;
 use rollbook_trace::event::{CallKind, Event, Owner, Requester};
 use rollbook_trace::{CallId, InferenceId, Node, OwnerGraph, Relation, Seq, ThreadId, ToolCall, TurnId};
-use rollbook_core::build;
 
 use crate::recording::sample;
 use crate::support::*;
@@ -10,7 +10,8 @@ use crate::support::*;
 #[test]
 fn an_approval_is_owned_all_the_way_up_and_files_and_results_are_linked() {
     let trace = sample();
-    let (session, graph) = (trace.session(), OwnerGraph::of(trace.session()));
+    let session = trace.session();
+    let graph = OwnerGraph::of(trace.session());
     let request = |number| Node::Inference(session.request(number).unwrap().id);
     let call = |id| Node::of(trace.locate(id).unwrap(), session);
     let turn = session.turns.values().next().unwrap();

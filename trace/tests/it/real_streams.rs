@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use rollbook_trace::event::{FailureKind, Item, ItemKind, Usage};
+use rollbook_core::build;
 use rollbook_core::wire::Wire;
 use rollbook_trace::Content;
-use rollbook_core::build;
+use rollbook_trace::event::{FailureKind, Item, ItemKind, Usage};
 use serde_json::{Value, json};
 
 use crate::conversations::{encoded, outline, result, user};

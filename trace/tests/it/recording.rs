@@ -2,10 +2,12 @@
 
 use std::sync::LazyLock;
 
-use rollbook_trace::event::{CallResult, CallStatus, Change, Failure, FailureKind, FileChange, Outcome, Usage, Verdict};
-use rollbook_core::wire::Wire;
-use rollbook_trace::{Answer, Content, Error, Recorder, Rule, Seq, Trace, TurnId, check};
 use rollbook_core::build;
+use rollbook_core::wire::Wire;
+use rollbook_trace::event::{
+    CallResult, CallStatus, Change, Failure, FailureKind, FileChange, Outcome, Usage, Verdict,
+};
+use rollbook_trace::{Answer, Content, Error, Recorder, Rule, Seq, Trace, TurnId, check};
 
 use crate::support::*;
 

@@ -3,10 +3,10 @@
 use bytes::Bytes;
 use proptest::prelude::*;
 use proptest::sample::Index;
-use rollbook_trace::event::Owner;
-use rollbook_core::wire::{Request, Run, Wire};
-use rollbook_trace::{Error, InferenceId, Payload, Recorder, Rule, Seq, TurnId, check};
 use rollbook_core::build;
+use rollbook_core::wire::{Request, Run, Wire};
+use rollbook_trace::event::Owner;
+use rollbook_trace::{Error, InferenceId, Payload, Recorder, Rule, Seq, TurnId, check};
 use serde_json::json;
 
 use crate::support::*;

@@ -1,7 +1,7 @@
 //! The Responses wire.
 
-use rollbook_trace::event::{FailureKind, InferenceStatus, Item, Origin};
 use rollbook_core::wire::{Wire, unsendable};
+use rollbook_trace::event::{FailureKind, InferenceStatus, Item, Origin};
 use serde_json::json;
 
 use crate::support::*;

@@ -1,10 +1,10 @@
 //! Each built-in rule finds a session that breaks it, at the right place, and holds for a twin that does not.
 
-use rollbook_trace::event::{Decider, Outcome, Scope, Settings, Verdict};
-use rollbook_core::wire::Wire;
-use rollbook_trace::{Answer, Digest, Recorder, Report, Rule, Standing, Trace, check};
-use rollbook_core::log::{Log, MemoryMedium};
 use rollbook_core::build;
+use rollbook_core::log::{Log, MemoryMedium};
+use rollbook_core::wire::Wire;
+use rollbook_trace::event::{Decider, Outcome, Scope, Settings, Verdict};
+use rollbook_trace::{Answer, Digest, Recorder, Report, Rule, Standing, Trace, check};
 use serde_json::{Value, json};
 
 use crate::rollout::{Folder, Read, Rollout, message};
@@ -109,7 +109,9 @@ fn child_has_outcome() {
     let spawned = asked().call("c1", "spawn_agent", json!({})).output("c1", r#"{"agent_id":"b"}"#).count(100);
     let silent = spawned.branch("b").child_of("a");
     let closing = spawned.clone().call("c2", "close_agent", json!({"target": "b"})).output("c2", "{}").count(100);
-    let (parent, closing, finished) = (spawned.answer("ok"), closing.answer("ok"), silent.clone().turn("part", "ok"));
+    let parent = spawned.answer("ok");
+    let closing = closing.answer("ok");
+    let finished = silent.clone().turn("part", "ok");
     for twin in [[&parent, &finished], [&closing, &silent]] {
         contrast(Rule::ChildHasOutcome, "warning", 6, Folder::of(&[&parent, &silent]).only(), Folder::of(&twin).only());
     }

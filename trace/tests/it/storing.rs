@@ -55,7 +55,8 @@ fn reading_creates_nothing_and_an_unwritable_store_is_named() {
 
 #[test]
 fn large_content_is_stored_once_for_all_sessions() {
-    let (home, large) = (Home::new(), [noise(0, 256 << 10)]);
+    let home = Home::new();
+    let large = [noise(0, 256 << 10)];
     let traces = [home.write("a", &large), home.write("b", &large)];
     let blobs: Vec<_> = home.files("blobs").into_iter().filter(|path| !path.ends_with("lock")).collect();
     assert_eq!(blobs.len(), 1);

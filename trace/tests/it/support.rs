@@ -5,11 +5,11 @@ use std::path::PathBuf;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use rollbook_trace::event::{Ending, Event, Record, Response};
-use rollbook_core::wire::{Decoder, Delta, Wire};
-use rollbook_trace::{CallId, InferenceId, Payload, Seq, Store, Timestamp, Trace};
-use rollbook_core::log::{Log, MemoryMedium};
 use rollbook_core::build;
+use rollbook_core::log::{Log, MemoryMedium};
+use rollbook_core::wire::{Decoder, Delta, Wire};
+use rollbook_trace::event::{Ending, Event, Record, Response};
+use rollbook_trace::{CallId, InferenceId, Payload, Seq, Store, Timestamp, Trace};
 use tempfile::TempDir;
 
 /// Every run tries the same cases, unless `PROPTEST_RNG_SEED` says otherwise.
@@ -68,7 +68,8 @@ impl Written {
     pub(crate) fn new(events: impl IntoIterator<Item = Event>) -> Self {
         let memory = MemoryMedium::default();
         let mut log = Log::new(memory.clone());
-        let (mut records, mut ends) = (Vec::new(), Vec::new());
+        let mut records = Vec::new();
+        let mut ends = Vec::new();
         for event in events {
             records.extend(append_all(&mut log, [event]));
             ends.push(memory.contents().len());
@@ -112,7 +113,8 @@ pub(crate) fn frame(kind: u8, body: &[u8]) -> Vec<u8> {
 
 /// The kind and extent of each frame of an intact file.
 pub(crate) fn frames(file: &[u8]) -> Vec<(u8, Range<usize>)> {
-    let (mut frames, mut at) = (Vec::new(), 16);
+    let mut frames = Vec::new();
+    let mut at = 16;
     while at < file.len() {
         let end = at + 16 + u32::from_le_bytes(file[at + 4..at + 8].try_into().unwrap()) as usize;
         frames.push((file[at + 2], at..end));
@@ -183,7 +185,8 @@ pub(crate) const INFERENCE: InferenceId = InferenceId(Seq(9));
 /// Decodes `body` in pieces whose sizes go round `sizes`.
 pub(crate) fn decode_in(wire: Wire, status: u16, mut body: &[u8], sizes: &[usize]) -> Decoded {
     let mut decoder = Decoder::new(wire, INFERENCE, Some(status));
-    let (mut text, mut reasoning) = (String::new(), String::new());
+    let mut text = String::new();
+    let mut reasoning = String::new();
     for size in sizes.iter().cycle() {
         let piece;
         (piece, body) = body.split_at(body.len().min(*size));

@@ -1,8 +1,11 @@
 //! A session's time is split into parts that add up. The times here are written into the records, not measured.
 
-use rollbook_trace::event::{CallKind, CallResult, CallStatus, Decider, Event, Failure, FailureKind, InferenceStatus, Owner, Record, Requester, Response, Scope, Verdict};
-use rollbook_trace::{ApprovalId, CallId, InferenceId, Seq, Session, ThreadId, Timestamp, Timing, ToolCall, TurnId};
 use rollbook_core::build;
+use rollbook_trace::event::{
+    CallKind, CallResult, CallStatus, Decider, Event, Failure, FailureKind, InferenceStatus, Owner, Record, Requester,
+    Response, Scope, Verdict,
+};
+use rollbook_trace::{ApprovalId, CallId, InferenceId, Seq, Session, ThreadId, Timestamp, Timing, ToolCall, TurnId};
 use serde_json::json;
 
 use crate::rollout::Rollout;
@@ -21,7 +24,8 @@ fn longest(timing: &Timing) -> Vec<(&str, u64)> {
 
 #[test]
 fn each_second_counts_once_for_what_was_awaited() {
-    let (mut session, mut seq) = (Session::default(), Seq(0));
+    let mut session = Session::default();
+    let mut seq = Seq(0);
     let mut at = |second: i64, event| {
         seq = seq.next();
         session.apply(&Record::new(seq, Some(Timestamp(second * 1000)), event));
@@ -45,7 +49,9 @@ fn each_second_counts_once_for_what_was_awaited() {
     let approval =
         ApprovalId(at(15, build!(Event::ApprovalRequested { call: second, reason: String::new(), grant: None })));
     at(15, build!(Event::CallStarted { call: first, access: None, grant: None }));
-    let (verdict, by, scope) = (Verdict::Approved, Decider::User, Scope::Once);
+    let verdict = Verdict::Approved;
+    let by = Decider::User;
+    let scope = Scope::Once;
     at(35, build!(Event::ApprovalResolved { approval, verdict, by, scope, reason: None }));
     at(35, build!(Event::CallStarted { call: second, access: None, grant: None }));
     for (second, call) in [(40, first), (45, second)] {

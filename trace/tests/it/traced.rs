@@ -187,7 +187,8 @@ impl Traced {
         for (shard, records) in bodies.chunks(4).enumerate() {
             let mut packer = zstd::Encoder::new(Vec::new(), 1).unwrap();
             for (number, body) in records {
-                let (id, body) = (format!("raw_payload:{number}"), body.to_string());
+                let id = format!("raw_payload:{number}");
+                let body = body.to_string();
                 let lengths = [&(id.len() as u16).to_le_bytes()[..], &(body.len() as u64).to_le_bytes()].concat();
                 packer.write_all(&[&lengths, id.as_bytes(), body.as_bytes()].concat()).unwrap();
                 packer.flush().unwrap();

@@ -1,9 +1,9 @@
 //! Stored bytes keep their meaning: old ones in this build, and newer ones as far as it can tell.
 
 use rmpv::Value;
+use rollbook_core::build;
 use rollbook_trace::event::{Failure, FailureKind, Gap};
 use rollbook_trace::{Digest, Error, Seq, Trace};
-use rollbook_core::build;
 
 use crate::support::*;
 
@@ -42,7 +42,8 @@ fn unknown_fields_and_events_survive_a_bundle_an_import_and_a_resume() {
         map([("turn_ended", map([("turn", 1.into()), ("outcome", "postponed".into())]))]),
     ];
     let first = Written::new(session(&[]));
-    let (mut file, mut prev) = (first.bytes, first.records[0].id.unwrap());
+    let mut file = first.bytes;
+    let mut prev = first.records[0].id.unwrap();
     file.extend([frame(2, &blob), frame(77, b"a kind of frame that may be skipped")].concat());
     let mut added = vec![blob];
     for (seq, event) in (2_u64..).zip(events) {
@@ -82,7 +83,8 @@ fn a_later_releases_gap_or_kind_of_failure_costs_no_event() {
         map([("turn_started", map([("thread", 2.into())]))]),
         map([("turn_ended", map([("turn", 3.into()), ("outcome", "failed".into()), ("error", error)]))]),
     ];
-    let (mut file, mut prev) = (file_header(1, 0), Value::Nil);
+    let mut file = file_header(1, 0);
+    let mut prev = Value::Nil;
     for (seq, event) in (1_u64..).zip(events) {
         let mut body = Vec::new();
         rmpv::encode::write_value(&mut body, &map([("seq", seq.into()), ("prev", prev), ("event", event)])).unwrap();

@@ -3,10 +3,10 @@
 use bytes::Bytes;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use rollbook_trace::event::{Ending, FailureKind, InferenceStatus, Item, ItemKind, Origin, Owner, Role, Usage};
-use rollbook_core::wire::{Decoder, Prompt, Reply, ReplyEnd, Request, Run, Wire, unsendable};
-use rollbook_trace::{CallId, Content, InferenceId, Rule, Seq, ThreadId, ToolCall, TurnId, check};
 use rollbook_core::build;
+use rollbook_core::wire::{Decoder, Prompt, Reply, ReplyEnd, Request, Run, Wire, unsendable};
+use rollbook_trace::event::{Ending, FailureKind, InferenceStatus, Item, ItemKind, Origin, Owner, Role, Usage};
+use rollbook_trace::{CallId, Content, InferenceId, Rule, Seq, ThreadId, ToolCall, TurnId, check};
 use serde_json::{Value, json};
 
 use crate::conversations::*;
@@ -57,7 +57,8 @@ fn remark() -> impl Strategy<Value = Item> {
 fn steps() -> impl Strategy<Value = Vec<Vec<Item>>> {
     let arguments = select(vec!["", "{}", "{\"a\":\n1.10}", "{\"a\":", "[1]", r#"{"a":"\ud800"}"#]);
     let asked = (select(vec!["run", "a.b c", ""]), arguments, any::<bool>(), texts(), images());
-    let (remarks, messages) = (prop::collection::vec(remark(), 0..4), prop::collection::vec(message(), 0..3));
+    let remarks = prop::collection::vec(remark(), 0..4);
+    let messages = prop::collection::vec(message(), 0..3);
     let step = (remarks, prop::collection::vec(asked, 0..3), messages, 0..3, any::<[Index; 2]>());
     prop::collection::vec(step, 1..6).prop_map(|steps| {
         let step =
@@ -83,7 +84,8 @@ fn steps() -> impl Strategy<Value = Vec<Vec<Item>>> {
 fn usages() -> impl Strategy<Value = Usage> {
     any::<[u16; 5]>().prop_map(|counts| {
         let [fresh, cached_input, cache_write_input, spoken, reasoning_output] = counts.map(u64::from);
-        let (input, output) = (fresh + cached_input + cache_write_input, spoken + reasoning_output);
+        let input = fresh + cached_input + cache_write_input;
+        let output = spoken + reasoning_output;
         build!(Usage { input, cached_input, cache_write_input, output, reasoning_output, ..Usage::default() })
     })
 }
@@ -112,9 +114,11 @@ proptest! {
         let by = shuffle.index(items.len());
         items.rotate_left(by);
         for wire in WIRES {
-            let (mut pieces, mut len) = (Vec::new(), 0);
+            let mut pieces = Vec::new();
+            let mut len = 0;
             for stride in strides.iter().take(items.len()) {
-                let (restart, longer) = (wire.restart(&items[..len]), items.len().min(len + stride));
+                let restart = wire.restart(&items[..len]);
+                let longer = items.len().min(len + stride);
                 pieces.truncate(pieces.len() - wire.encode(&items[restart..len]).len());
                 pieces.extend(wire.encode(&items[restart..longer]));
                 prop_assert_eq!(&pieces, &wire.encode(&items[..longer]));
@@ -127,7 +131,8 @@ proptest! {
 
     #[test]
     fn every_request_is_acceptable_and_extends_the_last(steps in steps(), wire in select(&WIRES)) {
-        let (mut items, mut earlier) = (Vec::new(), Vec::new());
+        let mut items = Vec::new();
+        let mut earlier = Vec::new();
         for step in steps {
             items.extend(step);
             let body = body(wire, &Prompt { instructions: "Be brief.", ..Prompt::default() }, &items);
@@ -186,7 +191,8 @@ proptest! {
     #[test]
     fn a_stream_that_ends_early_is_never_an_answer(items in answers(), wire in select(&WIRES), cut: Index) {
         let stream = |end| wire.stream(&Reply { id: "r1", items: &items, end });
-        let (whole, unended) = (stream(ReplyEnd::Completed(Usage::default())), stream(ReplyEnd::Cut));
+        let whole = stream(ReplyEnd::Completed(Usage::default()));
+        let unended = stream(ReplyEnd::Cut);
         // A chat completion is over once it has a finish reason.
         let last = if wire == Wire::Chat { unended.len() } else { whole.len() };
         for body in [&whole.as_bytes()[..cut.index(last)], unended.as_bytes()] {
@@ -318,7 +324,8 @@ fn how_a_body_ends_matters_only_before_its_last_event() {
         let finish = |end, ending: &Ending| {
             let mut decoder = Decoder::new(wire, INFERENCE, Some(200));
             decoder.push(wire.stream(&Reply { id: "r", items: &[], end }).as_bytes(), &mut |_| {});
-            let (done, response) = (decoder.is_done(), decoder.finish(ending));
+            let done = decoder.is_done();
+            let response = decoder.finish(ending);
             (done, response.status, response.error.map(|error| error.kind))
         };
         assert_eq!(finish(ReplyEnd::Completed(Usage::default()), &broken), (true, InferenceStatus::Completed, None));

@@ -39,11 +39,7 @@ pub type SnapshotDiff = Result<String, &'static str>;
 const ABSENT: &str = "its content is not recorded";
 
 /// One for each change to a file. Whole files are masked, since a secret's name or first line may be outside the diff.
-pub fn snapshot_diffs(
-    trace: &Trace,
-    with_files: bool,
-    mut redactor: Option<&mut Redactor>,
-) -> Vec<SnapshotDiff> {
+pub fn snapshot_diffs(trace: &Trace, with_files: bool, mut redactor: Option<&mut Redactor>) -> Vec<SnapshotDiff> {
     let versions = with_files.then(|| trace.file_versions().ok()).flatten();
     trace.file_changes().iter().map(|changed| seen(versions.as_ref(), changed, redactor.as_deref_mut())).collect()
 }
@@ -135,7 +131,8 @@ fn reported(line: &str, changed: &Changed) -> Option<String> {
 
 fn replacement(edit: &Value) -> Option<String> {
     let either = |names: [&str; 2]| names.into_iter().find_map(|name| edit[name].as_str());
-    let (before, after) = (either(["old_string", "oldText"])?, either(["new_string", "newText"])?);
+    let before = either(["old_string", "oldText"])?;
+    let after = either(["new_string", "newText"])?;
     // These are parts of a file, so the line numbers and the ends that a diff would give them are not the file's.
     let ended = |part: &str| if part.is_empty() { String::new() } else { format!("{part}\n") };
     let diff = unified(&ended(before), &ended(after));

@@ -47,7 +47,8 @@ impl Items {
         let id = self.read(trace, texts, &item.json);
         let entry = &mut self.table[id];
         if id >= known {
-            (entry.event, entry.origin) = (Some(seq), origin(item.origin));
+            entry.event = Some(seq);
+            entry.origin = origin(item.origin);
         } else if item.origin != Origin::Carried {
             entry.event = None;
         }
@@ -85,7 +86,8 @@ impl Items {
         };
         let text = call.map_or(text, |call| call.input);
         let tokens = estimate_tokens(text.len() as u64) + IMAGE_TOKENS * images.len() as u64;
-        let (id, text) = (self.table.len(), texts.add(&text));
+        let id = self.table.len();
+        let text = texts.add(&text);
         // Some APIs have no developer, and get its messages as the user's.
         let meaning = (label.replace("developer", "user"), call_id.clone(), text);
         let twin = self.table.get(*self.by_meaning.entry(meaning).or_insert(id));

@@ -12,8 +12,8 @@ mod requests;
 mod run;
 mod texts;
 
-use std::io::{self, BufWriter, Write};
 use std::borrow::Cow;
+use std::io::{self, BufWriter, Write};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rollbook_replay::diff::Diff;

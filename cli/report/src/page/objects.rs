@@ -72,7 +72,8 @@ struct Describer<'a> {
 
 impl Describer<'_> {
     fn describe(&mut self, node: &Node) -> Option<()> {
-        let (trace, session) = (self.trace, self.trace.session());
+        let trace = self.trace;
+        let session = self.trace.session();
         self.details.from = node.seq();
         match node {
             Node::Thread(id) => self.settings(&session.threads.get(id)?.settings),
@@ -107,7 +108,9 @@ impl Describer<'_> {
     }
 
     fn life(&mut self, life: Lifetime) {
-        (self.details.started, self.details.ended, self.details.to) = (life.started, life.ended, life.end);
+        self.details.started = life.started;
+        self.details.ended = life.ended;
+        self.details.to = life.end;
     }
 
     fn fact(&mut self, name: &'static str, value: Option<impl ToString>) {

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use rollbook_trace::event::{Event, Owner, Usage};
 use rollbook_core::wire::Request;
+use rollbook_trace::event::{Event, Owner, Usage};
 use rollbook_trace::{Context, Inference, InferenceId, Payload, Seq, ThreadId, Trace, estimate_tokens};
 use serde::Serialize;
 

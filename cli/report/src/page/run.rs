@@ -49,7 +49,8 @@ impl Run {
         texts: &mut Texts,
         diffs: &[changes::SnapshotDiff],
     ) -> rollbook_trace::Result<Self> {
-        let (session, mut items) = (trace.session(), Items::default());
+        let session = trace.session();
+        let mut items = Items::default();
         let lines = lines(trace, texts)?;
         let changes = changes::of(trace, texts, &lines, diffs);
         let changing = changes.iter().map(|change| change.step).collect();
@@ -59,7 +60,8 @@ impl Run {
         let events = events::of(trace, texts, &mut items, &lines, &changing);
         let (report, objects, requests) = std::thread::scope(|scope| {
             let checking = scope.spawn(|| check(trace));
-            let (objects, requests) = (objects::of(trace, texts), requests::of(trace, texts, &mut items));
+            let objects = objects::of(trace, texts);
+            let requests = requests::of(trace, texts, &mut items);
             (checking.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), objects, requests)
         });
         Ok(Self {

@@ -139,7 +139,8 @@ impl Texts {
         if json.len() - long.iter().map(ExactSizeIterator::len).sum::<usize>() > self.most {
             return None;
         }
-        let (mut parts, mut done) = (Vec::new(), 0);
+        let mut parts = Vec::new();
+        let mut done = 0;
         for range in long {
             let Some(id) = self.add_quoted(&json[range.clone()]) else { continue };
             parts.extend([Part::Literal(json[done..range.start].to_owned()), Part::Quoted(id)]);

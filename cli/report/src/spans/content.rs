@@ -1,7 +1,7 @@
 //! What was said, for those who switch it on: cut to size, and with likely secrets masked.
 
-use rollbook_trace::event::{Failure, InferenceStatus, Item, ItemKind, Origin, Owner};
 use rollbook_core::secret::{Finder, Masker};
+use rollbook_trace::event::{Failure, InferenceStatus, Item, ItemKind, Origin, Owner};
 use rollbook_trace::{Inference, Node, Payload, Trace};
 use serde_json::{Value, json};
 

@@ -37,7 +37,8 @@ pub fn batches<'a>(
 ) -> impl Iterator<Item = (usize, Vec<u8>)> + 'a {
     let mut spans = objects::of(trace, options, wanted);
     std::iter::from_fn(move || {
-        let (mut batch, mut bytes) = (Vec::new(), 0);
+        let mut batch = Vec::new();
+        let mut bytes = 0;
         while bytes < BATCH_BYTES
             && let Some(span) = spans.next()
         {
@@ -49,7 +50,8 @@ pub fn batches<'a>(
 }
 
 fn request(trace: &Trace, options: &Options, spans: Vec<Span>) -> ExportTraceServiceRequest {
-    let (session, mut attributes) = (trace.session(), Attributes::default());
+    let session = trace.session();
+    let mut attributes = Attributes::default();
     attributes.text("service.name", options.service_name.as_ref().unwrap_or(&session.agent));
     attributes.text("service.version", &session.version);
     let scope = InstrumentationScope {

@@ -59,7 +59,8 @@ pub(super) fn of<'a>(
 
 impl Draft {
     fn of(trace: &Trace, node: &Node) -> Option<Self> {
-        let (session, mut draft) = (trace.session(), Self::default());
+        let session = trace.session();
+        let mut draft = Self::default();
         match node {
             Node::Turn(id) => draft.turn(trace, session.turns.get(id)?),
             Node::Inference(id) => draft.inference(trace, session.inferences.get(id)?),
@@ -147,7 +148,8 @@ impl Draft {
     }
 
     fn at(self, trace: &Trace, seq: Seq, place: &Place) -> Span {
-        let (Self { name, mut attributes, error }, session) = (self, trace.session());
+        let Self { name, mut attributes, error } = self;
+        let session = trace.session();
         attributes.text("gen_ai.conversation.id", &session.id);
         attributes.number("rollbook.event", seq.0);
         attributes.text("error.type", error.map_or("", |(kind, _)| kind));

@@ -1,7 +1,7 @@
 //! Numbers, sizes, times and quotations, as people read them.
 
-use rollbook_trace::Timestamp;
 use rollbook_core::secret::{Finder, Masker};
+use rollbook_trace::Timestamp;
 
 /// `1234567` as `1,234,567`.
 pub fn number(value: u64) -> String {

@@ -80,7 +80,8 @@ impl Line {
         if self.width() <= width {
             return self;
         }
-        let (mut room, mut fitted) = (Some(width.saturating_sub(1)), Self::default());
+        let mut room = Some(width.saturating_sub(1));
+        let mut fitted = Self::default();
         for (style, text) in self.0 {
             let mut fits = |character: &char| {
                 room = room.and_then(|room| room.checked_sub(character.width().unwrap_or(0)));

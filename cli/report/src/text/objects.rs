@@ -1,10 +1,13 @@
 //! A session's objects in a few words each.
 
 use anstyle::Style;
-use rollbook_machine::{SandboxMode, Setup};
-use rollbook_trace::event::{CallKind, CallStatus, Decider, Failure, FailureKind, HookResult, HookVerdict, InferenceStatus, Outcome, Owner, Place, Record, Scope, Settings, Verdict};
-use rollbook_trace::{Call, Inference, Node, Payload, Seq, Session, ThreadId, ToolCall, Trace, TurnId};
 use rollbook_core::build;
+use rollbook_machine::{SandboxMode, Setup};
+use rollbook_trace::event::{
+    CallKind, CallStatus, Decider, Failure, FailureKind, HookResult, HookVerdict, InferenceStatus, Outcome, Owner,
+    Place, Record, Scope, Settings, Verdict,
+};
+use rollbook_trace::{Call, Inference, Node, Payload, Seq, Session, ThreadId, ToolCall, Trace, TurnId};
 use serde_json::json;
 
 use super::{BAD, DIM, GOOD, Line, PLAIN, WARN, number, one_line};
@@ -45,7 +48,8 @@ pub fn permissions(Setup { settings, surroundings, .. }: &Setup) -> String {
         Some(backend) => format!(" ({backend})"),
         None => " (no backend)".into(),
     };
-    let (sandbox, policy) = (word(json!(settings.sandbox_mode)), word(json!(settings.approval_policy)));
+    let sandbox = word(json!(settings.sandbox_mode));
+    let policy = word(json!(settings.approval_policy));
     format!(
         "{} over {}, {sandbox}{backend}, approvals {policy}, in {}",
         settings.model,

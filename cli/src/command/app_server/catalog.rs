@@ -5,11 +5,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
+use rollbook_runtime::conversation::{Projection, Update};
 use rollbook_trace::event::Outcome;
 use rollbook_trace::{Summary, Timestamp};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use rollbook_runtime::conversation::{Projection, Update};
 
 use super::rpc::{Refusal, Request};
 use super::{Server, wire};

@@ -89,7 +89,9 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
 
 /// Serves until the client leaves, and closes every thread. Returns whether a signal ended it.
 async fn serve(server: Arc<Server>, mut messages: UnboundedReceiver<Message>) -> Result<bool> {
-    let (mut signals, mut left, mut tasks) = (Signals::listen()?, server.left.subscribe(), JoinSet::new());
+    let mut signals = Signals::listen()?;
+    let mut left = server.left.subscribe();
+    let mut tasks = JoinSet::new();
     let signalled = loop {
         tokio::select! {
             message = messages.recv() => match message {

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use rollbook_runtime::conversation::{Answer, Asked};
 use rollbook_runtime::{ApprovalPolicy, ApprovalRequest, Consent, Input, SandboxMode};
 use rollbook_trace::event::Scope;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use rollbook_runtime::conversation::{Answer, Asked};
 
 use super::rpc::Refusal;
 

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rollbook_runtime::conversation::{Answer, Asked, Conversation, News, Turn, Update};
 use rollbook_runtime::{Agent, Consent, Error, Input, Settings};
 use rollbook_trace::event::{Failure, FailureKind, Outcome};
 use rollbook_trace::{Store, Summary};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::sync::mpsc::UnboundedReceiver;
-use rollbook_runtime::conversation::{Answer, Asked, Conversation, News, Turn, Update};
 
 use super::params::{self, Choices, Creation, Interrupt, OfThread, Said, Steer};
 use super::rpc::{Message, Refusal, Request};
@@ -92,7 +92,8 @@ pub(super) async fn serve(server: Arc<Server>, request: Request, opening: Openin
 
 impl Configured {
     fn new(server: &Server, store: &Store, choices: Choices) -> Result<Self, Refusal> {
-        let (mut options, home) = (server.options.clone(), server.store.home());
+        let mut options = server.options.clone();
+        let home = server.store.home();
         options.config.folder = choices.cwd.clone().or(options.config.folder);
         options.config.overrides.extend(choices.config.iter().map(|(key, value)| format!("{key}={value}")));
         let keys = choices.keys.iter().map(|(key, value)| ("the request", *key, value.clone()));
@@ -140,7 +141,9 @@ impl Thread {
             telemetry.listener(),
         )
         .await?;
-        let (server, id, conversation) = (server.clone(), conversation.id().to_owned(), Some(conversation));
+        let server = server.clone();
+        let id = conversation.id().to_owned();
+        let conversation = Some(conversation);
         Ok((Self { server, id, store, configured, conversation, asked: BTreeMap::new(), scratch, telemetry }, past))
     }
 

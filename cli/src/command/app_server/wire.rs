@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use rollbook_machine::Setup;
+use rollbook_runtime::conversation::{Asked, Body, Call, Item, Prompt, Stage, Stream, Turn, Update};
 use rollbook_runtime::{ApprovalRequest, FileEdit, SandboxMode, StepStatus};
 use rollbook_trace::Timestamp;
 use rollbook_trace::event::{CallStatus, Change, Failure, FailureKind, Outcome, Usage, Verdict};
 use serde_json::{Value, json};
-use rollbook_runtime::conversation::{Asked, Body, Call, Item, Prompt, Stage, Stream, Turn, Update};
 
 /// The notification for an update, if it has one. Its params lack `threadId`, and `turnId` if that is the running turn.
 pub(super) fn notification(update: &Update, cwd: &Path) -> Option<(&'static str, Value)> {
@@ -219,7 +219,8 @@ fn change(edit: &FileEdit, cwd: &Path) -> Value {
 }
 
 fn review(approval: u64, target: &Item, cwd: &Path, review: Value) -> Value {
-    let (it, cwd) = (item(target, cwd), cwd.to_string_lossy());
+    let it = item(target, cwd);
+    let cwd = cwd.to_string_lossy();
     let action = match it["type"].as_str() {
         Some("commandExecution") => {
             json!({"type": "command", "source": "unifiedExec", "command": it["command"], "cwd": it["cwd"]})

@@ -5,9 +5,9 @@ mod text;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use rollbook_report::junit::{Junit, Unreadable};
 use rollbook_trace::{Checked, Level, OutputFormat, Report, RuleSet, Source, Standing};
 use serde::Serialize;
-use rollbook_report::junit::{Junit, Unreadable};
 
 use crate::failure::{Failure, Result};
 use crate::{App, Status, sessions};

@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 
-use rollbook_trace::{Finding, Severity, Standing};
 use rollbook_report::text::objects::finding_place;
 use rollbook_report::text::{BAD, BOLD, DIM, GOOD, Line, PLAIN, WARN, count, number, one_line};
+use rollbook_trace::{Finding, Severity, Standing};
 
 use super::Summary;
 use crate::view::Out;

@@ -13,9 +13,9 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::process::ExitStatus;
 
+use rollbook_report::text::{Line, WARN};
 use rustix::process::{Pid, Signal};
 use tokio::process::Command;
-use rollbook_report::text::{Line, WARN};
 
 use self::codex::CodexProvider;
 use self::vendors::{VendorSetup, variable};

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use regex::Regex;
 use rollbook_replay::diff::batch::{Batch, Example, Flip, Labels, Report, Run, Suspect, SuspectKind};
+use rollbook_report::text::{BAD, BOLD, DIM, GOOD, Line, count, number, one_line};
 use rollbook_trace::event::Outcome;
 use rollbook_trace::{RuleSet, Trace};
-use rollbook_report::text::{BAD, BOLD, DIM, GOOD, Line, count, number, one_line};
 
 use super::Arguments;
 use super::change::print_lines;
@@ -98,7 +98,8 @@ fn matched(pattern: &Regex, text: &str) -> Option<String> {
 
 /// What a labels file may call a run. Names that both folders share count only in a file that is for one of them.
 fn names(trace: &Trace, folder: &str, key: Option<&str>, is_own: bool) -> Vec<String> {
-    let (path, below) = (trace.path(), below(folder, trace.path()));
+    let path = trace.path();
+    let below = below(folder, trace.path());
     let from_folder = Path::new(folder).file_name().map(|name| Path::new(name).join(&below));
     let paths = [Some(path.to_owned()), std::path::absolute(path).ok(), from_folder].into_iter().flatten();
     let mut names = vec![trace.session().id.clone()];
@@ -123,7 +124,9 @@ fn left_out(report: &Report) -> Vec<String> {
 
 fn print(out: &mut Out, report: &Report, most: usize) {
     let [a, b] = [&report.a, &report.b].map(|it| 100.0 * it.passed as f64 / it.runs as f64);
-    let (tasks, broke, fixed) = (count(report.tasks, "task"), report.broke.len(), report.fixed.len());
+    let tasks = count(report.tasks, "task");
+    let broke = report.broke.len();
+    let fixed = report.fixed.len();
     let chance = if report.beyond_noise || report.same { "" } else { ", which could be chance" };
     let flips = format!(": {} broke, {} fixed{chance}", number(broke as u64), number(fixed as u64));
     out.line(

@@ -1,9 +1,9 @@
 //! `rollbook diff SESSION --requests N M`
 
 use rollbook_replay::diff::{CacheDiff, cache};
+use rollbook_report::text::{BOLD, DIM, GOOD, Line, count, number};
 use rollbook_trace::event::Owner;
 use rollbook_trace::{Inference, Trace};
-use rollbook_report::text::{BOLD, DIM, GOOD, Line, count, number};
 
 use super::Arguments;
 use super::change::{print_change, print_lines};
@@ -38,14 +38,16 @@ pub(super) fn run(app: &mut App, arguments: &Arguments, trace: &Trace) -> Result
 }
 
 fn print(out: &mut Out, found: &CacheDiff, all: bool) {
-    let (a, b) = (found.a.request, found.b.request);
+    let a = found.a.request;
+    let b = found.b.request;
     match &found.first {
         None => out.line(Line::styled(GOOD, format!("Request {b} extends request {a}")).text(format!(
             ": nothing in it breaks the prompt cache, and it adds {}",
             count(found.b.items - found.shared_items, "item")
         ))),
         Some(first) => {
-            let (field, cause) = (&first.change.field, first.cause.describe());
+            let field = &first.change.field;
+            let cause = first.cause.describe();
             out.line(
                 Line::styled(BOLD, format!("Request {b} breaks the prompt cache of request {a} at {field}"))
                     .text(format!(" ({cause})")),

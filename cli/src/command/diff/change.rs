@@ -18,12 +18,14 @@ pub(super) fn print_change(out: &mut Out, change: &Change, indent: usize) {
 
 /// The same with at most this many lines, or with all of them uncut.
 pub(super) fn print_lines(out: &mut Out, change: &Change, indent: usize, most: Option<usize>) {
-    let (margin, mut lines) = (" ".repeat(indent), change.lines());
+    let margin = " ".repeat(indent);
+    let mut lines = change.lines();
     let total = lines.len();
     // A long run of removed lines must not push what replaced them out of sight.
     if let Some(most) = most.filter(|most| total > *most) {
         let has = |sign| lines.iter().any(|line| line.sign == sign);
-        let (mut removed, room) = (0, if has('-') && has('+') { most / 2 } else { most });
+        let mut removed = 0;
+        let room = if has('-') && has('+') { most / 2 } else { most };
         lines.retain(|line| {
             removed += usize::from(line.sign == '-');
             line.sign != '-' || removed <= room
@@ -46,7 +48,8 @@ fn marked(ChangedLine { sign, words, .. }: &ChangedLine, brief: bool) -> Line {
         _ => DIM,
     };
     let length = |wanted: bool| words.iter().filter(|it| it.0 == wanted).map(|it| it.1.chars().count()).sum::<usize>();
-    let (changed, same) = (length(true), length(false));
+    let changed = length(true);
+    let same = length(false);
     let mut line = Line::styled(style, format!("{sign} "));
     let starts_late = words.first().is_some_and(|(is_new, text)| !is_new && text.chars().count() > SHORT_CHARS);
     if changed + same <= SHORT_CHARS || changed == 0 || (changed > same && !starts_late) {

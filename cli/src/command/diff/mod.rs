@@ -9,8 +9,8 @@ mod text;
 use std::path::PathBuf;
 
 use rollbook_replay::diff::{Normalisers, diff};
-use rollbook_trace::Source;
 use rollbook_report::text::{BOLD, DIM, Line, WARN};
+use rollbook_trace::Source;
 
 use crate::failure::{Failure, Result};
 use crate::{App, Status, sessions};
@@ -94,7 +94,8 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         let [a, b] = [a, b].map(|reader| reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
         (a, b, normalisers)
     });
-    let (traces, normalisers) = ([a?, b?], normalisers?);
+    let traces = [a?, b?];
+    let normalisers = normalisers?;
     traces.iter().for_each(|trace| sessions::warn_of_flaws(app, trace));
     let found = diff(&traces[0], &traces[1], &normalisers);
     if arguments.json {

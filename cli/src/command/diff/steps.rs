@@ -2,10 +2,10 @@
 
 use rollbook_replay::Cause;
 use rollbook_replay::diff::{Diff, Mark, Nature, Row, RowKind, ThreadPair};
-use rollbook_trace::event::{Event, Gap, InferenceStatus, ItemKind, Origin};
-use rollbook_trace::{CallId, InferenceId, Seq, Trace, TurnId};
 use rollbook_report::text::objects::{call_ending, call_title, outcome_style, request_ending, title};
 use rollbook_report::text::{BAD, BOLD, DIM, GOOD, Line, WARN, count};
+use rollbook_trace::event::{Event, Gap, InferenceStatus, ItemKind, Origin};
+use rollbook_trace::{CallId, InferenceId, Seq, Trace, TurnId};
 
 use crate::view::Out;
 
@@ -165,7 +165,8 @@ impl Table<'_> {
 
 /// A step's title, and how it ended.
 fn step(trace: &Trace, kind: RowKind, seq: Seq) -> (String, Line) {
-    let (session, plain) = (trace.session(), |title: String| (title, Line::default()));
+    let session = trace.session();
+    let plain = |title: String| (title, Line::default());
     let event = trace.record(seq).map(|record| &record.event);
     let found = match (kind, event) {
         (RowKind::Call, _) => session.calls.get(&CallId(seq)).map(|call| (call_title(trace, call), call_ending(call))),

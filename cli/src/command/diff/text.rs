@@ -1,10 +1,10 @@
 //! Two sessions' differences for people: the first one, then what matters of the others, then what followed.
 
 use rollbook_replay::diff::{Diff, Difference, FileDiff, Nature, Spot, Totals};
-use rollbook_trace::event::Gap;
-use rollbook_trace::{Call, Trace};
 use rollbook_report::text::objects::{call_ending, call_title, outcome_style, place};
 use rollbook_report::text::{BAD, BOLD, DIM, GOOD, Line, WARN, count, duration, number, one_line};
+use rollbook_trace::event::Gap;
+use rollbook_trace::{Call, Trace};
 
 use super::change::{print_change, print_lines};
 use super::steps;
@@ -19,7 +19,8 @@ const LISTED_LINES: usize = 6;
 
 pub(super) fn print(out: &mut Out, diff: &Diff, traces: [&Trace; 2], all: bool) {
     let Some(first) = &diff.first else {
-        let (requests, calls) = (count(diff.a.requests, "request"), count(diff.a.calls, "call"));
+        let requests = count(diff.a.requests, "request");
+        let calls = count(diff.a.calls, "call");
         out.line(Line::styled(GOOD, diff.headline()).text(format!(" in {requests} and {calls}")));
         files(out, diff, all);
         return footer(out, diff);

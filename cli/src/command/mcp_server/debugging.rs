@@ -8,9 +8,9 @@ use std::process::Stdio;
 
 use rmcp::model::{CallToolResult, ContentBlock, JsonObject};
 use rollbook_core::secret::{Finder, Masker};
+use rollbook_report::text::masked;
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncReadExt};
-use rollbook_report::text::masked;
 
 use super::Server;
 use super::tool::Kind::{Count, Required, Switch, Text};
@@ -95,7 +95,8 @@ pub(super) static TOOLS: [Tool; 5] = [
 
 /// The command's arguments. No value can be taken for an option.
 fn command_line(tool: &Tool, arguments: &JsonObject) -> Vec<String> {
-    let (mut options, mut operands) = (vec![tool.name.to_owned()], vec!["--".to_owned()]);
+    let mut options = vec![tool.name.to_owned()];
+    let mut operands = vec!["--".to_owned()];
     for Parameter(name, kind, _) in tool.parameters.iter().filter(|parameter| parameter.0 != OFFSET.0) {
         let option = if *name == ID.0 { "session" } else { name };
         match arguments.get(*name) {
@@ -135,7 +136,8 @@ pub(super) async fn page(server: &Server, tool: &Tool, arguments: &JsonObject) -
         tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await.map(|_| notes)
     };
     let (mut text, notes) = tokio::try_join!(text, notes).map_err(failed)?;
-    let (status, notes) = (child.wait().await.map_err(failed)?, masked(String::from_utf8_lossy(&notes).into_owned()));
+    let status = child.wait().await.map_err(failed)?;
+    let notes = masked(String::from_utf8_lossy(&notes).into_owned());
     let has_more = text.len() > PAGE_BYTES;
     // Status 1 is a verdict, such as a finding or a difference.
     if !has_more && !matches!(status.code(), Some(0 | 1)) {

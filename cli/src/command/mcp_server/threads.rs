@@ -3,12 +3,12 @@
 use rmcp::RoleServer;
 use rmcp::model::{CallToolResult, JsonObject, ProgressNotificationParam};
 use rmcp::service::RequestContext;
+use rollbook_report::text::one_line;
+use rollbook_runtime::config::Config;
 use rollbook_runtime::{Agent, Progress, Thread, TurnResult};
 use rollbook_trace::Store;
 use rollbook_trace::event::Outcome;
 use serde_json::{Value, json};
-use rollbook_runtime::config::Config;
-use rollbook_report::text::one_line;
 
 use super::tool::Kind::Required;
 use super::tool::{PAGE_BYTES, Parameter, Tool};
@@ -55,13 +55,15 @@ impl Threads {
         arguments: &JsonObject,
         context: &RequestContext<RoleServer>,
     ) -> Result<CallToolResult, String> {
-        let (agent, argument) = (self.agent.as_ref()?, |name| arguments.get(name).and_then(Value::as_str));
+        let agent = self.agent.as_ref()?;
+        let argument = |name| arguments.get(name).and_then(Value::as_str);
         let thread = match argument("thread_id") {
             Some(id) => agent.resume_thread(&self.store.find(id).map_err(text)?.id()).await,
             None => agent.start_thread().await,
         };
         let mut thread = thread.map_err(text)?;
-        let (id, prompt) = (thread.id().to_owned(), argument("prompt").unwrap_or_default());
+        let id = thread.id().to_owned();
+        let prompt = argument("prompt").unwrap_or_default();
         let result = drive(&mut thread, prompt, context).await;
         let closed = tokio::task::spawn_blocking(move || thread.close()).await;
         self.telemetry.turn_ended(&id);
@@ -76,9 +78,12 @@ async fn drive(
     prompt: &str,
     context: &RequestContext<RoleServer>,
 ) -> Result<(TurnResult, Vec<String>)> {
-    let (control, token) = (thread.control(), context.meta.get_progress_token());
-    let (mut turn, mut warnings) = (thread.run_streamed(prompt), Vec::new());
-    let (mut steps, mut is_cancelled) = (0.0, false);
+    let control = thread.control();
+    let token = context.meta.get_progress_token();
+    let mut turn = thread.run_streamed(prompt);
+    let mut warnings = Vec::new();
+    let mut steps = 0.0;
+    let mut is_cancelled = false;
     loop {
         let progress = tokio::select! {
             progress = turn.next() => progress,

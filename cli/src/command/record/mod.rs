@@ -6,9 +6,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use rollbook_replay::http::{Listener, Proxy, Recorded, Unrouted, Upstream, Vendor};
+use rollbook_report::text::count;
 use rollbook_trace::event::InferenceStatus;
 use rollbook_trace::{Output, OutputFormat, Trace};
-use rollbook_report::text::count;
 
 use self::upstreams::{Choice, Environment, cannot_tell};
 use super::client::codex::{CodexProvider, OwnProvider};

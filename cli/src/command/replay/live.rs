@@ -1,16 +1,16 @@
 //! `rollbook replay --live-tools`
 
 use rollbook_replay::live::{self, Error, Options, Report};
-use rollbook_trace::{Seq, Trace, workspace};
 use rollbook_report::text::objects::{call_title, place};
 use rollbook_report::text::{BAD, GOOD, Line, WARN, count};
+use rollbook_trace::{Seq, Trace, workspace};
 
 use super::Arguments;
 use crate::agent::block_on;
 use crate::failure::{Failure, Result};
 use crate::signals::Signals;
-use crate::view::divergence::{field, sides};
 use crate::view::Out;
+use crate::view::divergence::{field, sides};
 use crate::{App, Status, sessions};
 
 /// How many skipped calls, and how many missing files, are named.
@@ -21,7 +21,8 @@ pub(super) fn run(app: &mut App, trace: &Trace, arguments: &Arguments, until: Op
     options.workspace = arguments.workspace.clone();
     options.hidden = dirs::home_dir().into_iter().chain([app.store.home().to_owned()]).collect();
     options.env = std::env::vars_os().collect();
-    (options.until, options.normalisers) = (until, arguments.ignoring.normalisers(app)?);
+    options.until = until;
+    options.normalisers = arguments.ignoring.normalisers(app)?;
     let report = block_on(async {
         // Stopping in good order removes the scratch copy.
         let mut signals = Signals::listen()?;
@@ -42,9 +43,9 @@ fn failure(error: Error) -> Failure {
     let failure = Failure::new(&error);
     match error {
         Error::Trace(error) => error.into(),
-        Error::Runtime(rollbook_runtime::Error::NoBubblewrap) => {
-            failure.hint("allow user namespaces, or install bubblewrap. Plain `replay` needs no sandbox, since it runs nothing")
-        }
+        Error::Runtime(rollbook_runtime::Error::NoBubblewrap) => failure.hint(
+            "allow user namespaces, or install bubblewrap. Plain `replay` needs no sandbox, since it runs nothing",
+        ),
         Error::Runtime(error) => error.into(),
         Error::Workspace(workspace::Error::NotRecorded(_)) => {
             failure.hint("give a folder with the files that the session started from, as --workspace DIR")
@@ -83,8 +84,10 @@ fn print(out: &mut Out, trace: &Trace, report: &Report, session: &sessions::One,
     named(out, "Not in the copy as it was: ", report.missing.clone());
     if let Some(divergence) = &report.divergence {
         if !has_folder {
-            out.line("The copy has no .git, and no ignored or secret files but those that the session changed. \
-                 --workspace DIR starts from a folder that has them.");
+            out.line(
+                "The copy has no .git, and no ignored or secret files but those that the session changed. \
+                 --workspace DIR starts from a folder that has them.",
+            );
         }
         out.line(format!("Next: {}", session.command("why", &divergence.event.to_string())));
     }

@@ -4,9 +4,9 @@ mod live;
 mod text;
 
 use rollbook_replay::{Options, Report};
+use rollbook_runtime::config::parse_override;
 use rollbook_trace::{Stats, Trace};
 use serde_json::json;
-use rollbook_runtime::config::parse_override;
 
 use super::diff::Ignoring;
 use crate::failure::Result;

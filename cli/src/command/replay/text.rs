@@ -1,11 +1,11 @@
 //! A replay for people: how the session ended and why, where it diverged, or the state at which it was stopped.
 
 use rollbook_replay::{Divergence, Mode, Report};
-use rollbook_trace::event::{CallStatus, FailureKind, InferenceStatus, Origin, Outcome};
-use rollbook_trace::{Inference, Stats, Trace, Turn};
 use rollbook_report::text::objects::{call_title, place};
 use rollbook_report::text::timeline::Timeline;
 use rollbook_report::text::{BAD, BOLD, DIM, Depth, Line, count, number, summary};
+use rollbook_trace::event::{CallStatus, FailureKind, InferenceStatus, Origin, Outcome};
+use rollbook_trace::{Inference, Stats, Trace, Turn};
 
 use super::Arguments;
 use crate::command::context::tokens;

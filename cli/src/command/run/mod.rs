@@ -93,7 +93,9 @@ fn carry_out(
         if let Some(prompt) = fork.prompt().filter(|_| !has_prompt) {
             work = Work::Turn(prompt.into());
         }
-        (agent, config.cwd, forked) = (moved, cwd, Some((fork, id)));
+        agent = moved;
+        config.cwd = cwd;
+        forked = Some((fork, id));
     }
     let mut terminal = Terminal::attach();
     if let Some(terminal) = &terminal {

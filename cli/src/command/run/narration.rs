@@ -1,14 +1,14 @@
 //! A turn for a person to watch: its progress on stderr, and only the answer on stdout.
 
-use rollbook_runtime::{Hook, Progress, TurnResult};
-use rollbook_trace::event::{CallStatus, Decider, HookVerdict, Outcome, Scope};
 use rollbook_report::text::objects::{answer, ending, failure, hook_ending, outcome_style};
 use rollbook_report::text::{BAD, DIM, Depth, Line, WARN, duration, fold, number, one_line};
+use rollbook_runtime::{Hook, Progress, TurnResult};
+use rollbook_trace::event::{CallStatus, Decider, HookVerdict, Outcome, Scope};
 
 use super::Display;
 use crate::App;
-use crate::view::progress::{advice, heading, is_quiet};
 use crate::view::invocation;
+use crate::view::progress::{advice, heading, is_quiet};
 
 pub(super) struct Narration {
     /// Both streams are one terminal, so messages are shown as they arrive and not repeated.

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use crate::agent;
-use crate::config::{Flag, read_text};
 use crate::command::fork::Folder;
+use crate::config::{Flag, read_text};
 use crate::failure::{Failure, Result};
 
 #[derive(clap::Args)]

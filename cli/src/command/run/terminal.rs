@@ -3,13 +3,13 @@
 use std::collections::VecDeque;
 use std::io::IsTerminal;
 
-use rollbook_runtime::Consent;
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
-use rollbook_runtime::conversation::{Answer, Asked, Person};
 use rollbook_report::text::{ACCENT, BOLD, DIM, Line, WARN};
+use rollbook_runtime::Consent;
+use rollbook_runtime::conversation::{Answer, Asked, Person};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use crate::view::progress::{circumstances, rule_prefix};
 use crate::view::Out;
+use crate::view::progress::{circumstances, rule_prefix};
 
 pub(super) enum Event {
     /// A line, or `None` once the terminal is closed.

@@ -5,9 +5,9 @@ use std::ffi::OsString;
 use rollbook_replay::Cause;
 use rollbook_replay::diff::Normalisers;
 use rollbook_replay::http::{ServeReport, Server};
+use rollbook_report::text::{DIM, Line};
 use rollbook_trace::Trace;
 use rollbook_trace::event::ItemKind;
-use rollbook_report::text::{DIM, Line};
 
 use super::Judging;
 use super::report::{self, ReportFile};

@@ -57,7 +57,8 @@ pub(super) struct Judging {
 impl Judging {
     fn matching(&self, normalisers: Normalisers) -> Matching {
         let mut matching = Matching::default();
-        (matching.normalisers, matching.loose) = (normalisers, self.loose);
+        matching.normalisers = normalisers;
+        matching.loose = self.loose;
         matching
     }
 }

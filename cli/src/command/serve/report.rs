@@ -4,13 +4,13 @@ use std::path::Path;
 
 use rollbook_replay::Divergence;
 use rollbook_replay::http::ServeReport;
-use rollbook_trace::{Output, OutputFormat, OutputGuard};
 use rollbook_report::text::{BAD, Line, WARN, count};
+use rollbook_trace::{Output, OutputFormat, OutputGuard};
 
 use crate::failure::{Failure, Result};
 use crate::sessions;
-use crate::view::divergence::cause_and_sides;
 use crate::view::Out;
+use crate::view::divergence::cause_and_sides;
 
 /// How many differences of a loose run are shown. The report's file has them all.
 const MAX_DIFFERENCES: usize = 5;

@@ -134,22 +134,26 @@ impl Batch {
 
     /// Compares the two sets.
     pub fn report(&self) -> Report {
-        let (mut tallies, mut tasks) = (self.tallies, Vec::new());
+        let mut tallies = self.tallies;
+        let mut tasks = Vec::new();
         for (key, runs) in &self.tasks {
             let task = Task { key, runs: runs.each_ref().map(Vec::as_slice) };
             let is_paired = runs.iter().all(|runs| !runs.is_empty());
             for ((tally, runs), passed) in tallies.iter_mut().zip(runs).zip(task.passed()) {
                 if is_paired {
-                    (tally.runs, tally.passed) = (tally.runs + runs.len(), tally.passed + passed);
+                    tally.runs = tally.runs + runs.len();
+                    tally.passed = tally.passed + passed;
                 } else {
                     tally.unpaired += runs.len();
                 }
             }
             tasks.extend(is_paired.then_some(task));
         }
-        let (mut broke, mut fixed) = (Vec::new(), Vec::new());
+        let mut broke = Vec::new();
+        let mut fixed = Vec::new();
         for task in &tasks {
-            let (passed, runs) = (task.passed(), task.runs.map(<[Run]>::len));
+            let passed = task.passed();
+            let runs = task.runs.map(<[Run]>::len);
             let passes = [0, 1].map(|side| 2 * passed[side] > runs[side]);
             if passes[0] != passes[1] {
                 let flip = Flip { example: task.example(|side, run| run.passed == passes[side]), passed, runs };

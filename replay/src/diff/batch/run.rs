@@ -67,7 +67,8 @@ impl Run {
 }
 
 fn inputs(side: &Side<'_>, is_temporary: impl Fn(&str) -> bool) -> BTreeMap<(Cause, String), Value> {
-    let (session, mut inputs) = (side.session, BTreeMap::new());
+    let session = side.session;
+    let mut inputs = BTreeMap::new();
     let Some(root) = session.root() else { return inputs };
     let first = session.inferences.values().find(|inference| inference.thread == root.id);
     let settings: &Settings = first.map_or(&root.settings, |inference| &inference.settings);

@@ -114,7 +114,8 @@ pub(super) fn ranked(tasks: &[Task<'_>]) -> Vec<Suspect> {
         scored.iter().map(|(_, it)| it).filter(|it| !it.throughout && it.beyond_noise && it.kind <= SuspectKind::Error);
     let unexplained = (total - rivals.map(|it| it.accounts_for).fold(0.0, f64::max)).max(0.0);
     for (score, suspect) in scored.iter_mut().filter(|(_, suspect)| suspect.throughout) {
-        (*score, suspect.accounts_for) = (unexplained, unexplained);
+        *score = unexplained;
+        suspect.accounts_for = unexplained;
     }
     scored.sort_by(|(x, a), (y, b)| {
         let by_score = y.total_cmp(x).then(b.accounts_for.total_cmp(&a.accounts_for));

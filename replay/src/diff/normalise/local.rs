@@ -49,7 +49,8 @@ impl Local {
     pub(crate) fn moved_between(traces: [&Trace; 2]) -> Vec<String> {
         let mut folders = Vec::new();
         for trace in traces.into_iter().filter(|trace| trace.session().forked_at.is_some()) {
-            let (mut current, mut left) = (None, None);
+            let mut current = None;
+            let mut left = None;
             for record in trace.records() {
                 match &record.event {
                     Event::Forked { .. } => left = current,
@@ -89,7 +90,9 @@ impl Local {
         range: Range<usize>,
         mask: &'a str,
     ) -> Option<Cow<'a, str>> {
-        let (before, found, after) = (&text[..range.start], &text[range.clone()], &text[range.end..]);
+        let before = &text[..range.start];
+        let found = &text[range.clone()];
+        let after = &text[range.end..];
         let allowed = match guard {
             Guard::None => true,
             Guard::OutsidePath => !is_in_path(before, after),
@@ -114,7 +117,8 @@ fn is_name(character: char) -> bool {
 /// Whether what stands between `before` and `after` is part of a file's or a folder's name.
 fn is_in_path(before: &str, after: &str) -> bool {
     let in_name = |character| is_name(character) || character == '.';
-    let (before, after) = (before.trim_end_matches(in_name), after.trim_start_matches(is_name));
+    let before = before.trim_end_matches(in_name);
+    let after = after.trim_start_matches(is_name);
     before.ends_with('/') || after.starts_with('/') || has_extension(after)
 }
 
@@ -127,7 +131,8 @@ pub(super) fn mentions<'a>(text: &'a str, literal: &'a str) -> impl Iterator<Ite
     // `contains` is several times faster than `match_indices`, and most texts have no mention.
     let text = if text.contains(literal) { text } else { "" };
     text.match_indices(literal).map(|(at, _)| at..at + literal.len()).filter(|range| {
-        let (before, after) = (&text[..range.start], &text[range.end..]);
+        let before = &text[..range.start];
+        let after = &text[range.end..];
         !literal.starts_with('/') || !(before.ends_with(is_name) || after.starts_with(is_name) || has_extension(after))
     })
 }

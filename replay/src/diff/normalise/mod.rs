@@ -98,9 +98,12 @@ struct Own {
 impl Default for Normalisers {
     fn default() -> Self {
         static BUILT_IN: LazyLock<Normalisers> = LazyLock::new(|| {
-            let (mut all, mut patterns) = (Vec::new(), Vec::new());
+            let mut all = Vec::new();
+            let mut patterns = Vec::new();
             for (owner, it) in built_in::ALL.iter().enumerate() {
-                let (name, about, mask) = (it.name.into(), it.about.into(), it.mask.into());
+                let name = it.name.into();
+                let about = it.about.into();
+                let mask = it.mask.into();
                 let fields = it.fields.iter().map(|field| (*field).into()).collect();
                 all.push(Normaliser { name, about, on: true, built_in: true, mask, fields });
                 for (guard, pattern) in it.patterns {
@@ -202,7 +205,8 @@ impl Normalisers {
             self.all[at].about += &format!(", {about}");
             return Ok(at);
         }
-        let (mask, fields) = (format!("<{name}>"), Vec::new());
+        let mask = format!("<{name}>");
+        let fields = Vec::new();
         self.all.push(Normaliser { name: name.into(), about: about.into(), on: true, built_in: false, mask, fields });
         Ok(self.all.len() - 1)
     }
@@ -292,7 +296,8 @@ impl Masked {
         if found.is_empty() {
             return;
         }
-        let (mut changed, mut done) = (String::with_capacity(text.len()), 0);
+        let mut changed = String::with_capacity(text.len());
+        let mut done = 0;
         for (range, mask) in found {
             // A group inside another is already gone.
             if range.start >= done {

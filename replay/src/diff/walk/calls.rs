@@ -26,7 +26,8 @@ impl<'a> Walk<'a> {
     }
 
     fn calls_at(&mut self, both: [&Calls<'a>; 2], compared: bool, depth: usize) {
-        let (lens, alignment) = (self.lens, align(&both[0].keys, &both[1].keys));
+        let lens = self.lens;
+        let alignment = align(&both[0].keys, &both[1].keys);
         // Given the same program, a code cell's calls follow from what earlier ones returned, and when.
         let (cause, nature) =
             if depth == 0 { (Cause::ModelOutput, Nature::Action) } else { (Cause::ToolOutput, Nature::Input) };

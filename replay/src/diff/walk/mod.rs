@@ -6,8 +6,8 @@ mod steps;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use rollbook_trace::event::{Gap, Outcome, Settings};
 use rollbook_core::wire::Request;
+use rollbook_trace::event::{Gap, Outcome, Settings};
 use rollbook_trace::{CallId, Seq, Thread, ThreadId, Turn};
 
 use self::notes::{Found, Note};

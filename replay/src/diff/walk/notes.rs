@@ -66,7 +66,8 @@ impl Walk<'_> {
 
     /// Notes a difference in the latest row.
     pub(super) fn note(&mut self, Note { cause, nature, subject, events, call_id, order_only, changes }: Note) {
-        let (sides, here) = (&self.lens.sides, &self.here);
+        let sides = &self.lens.sides;
+        let here = &self.here;
         let at = [0, 1].map(|side| events[side].unwrap_or_default().max(here.passed[side]));
         let requests = [0, 1].map(|side| {
             let [last, next] = sides[side].requests_around(here.threads[side], at[side]);

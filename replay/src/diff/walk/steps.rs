@@ -68,7 +68,8 @@ impl<'a> Walk<'a> {
 
     /// A step that the other side lacks.
     fn alone(&mut self, steps: Both<&Step<'a>>, cause: Cause, nature: Nature) {
-        let (events, lacking) = (steps.map(|step| step.map(Step::seq)), usize::from(steps[0].is_some()));
+        let events = steps.map(|step| step.map(Step::seq));
+        let lacking = usize::from(steps[0].is_some());
         let lacks = |gap| !self.lens.same_source() && self.lens.sides[lacking].lacks(gap);
         let (what, nature) = match either(steps) {
             Some(Step::Input(input)) if input.is_preamble && lacks(Gap::Instructions) => return,
@@ -195,7 +196,8 @@ impl<'a> Walk<'a> {
                 });
                 Vec::from_iter(Change::of_texts(field, Some(&a), Some(&b)))
             };
-            let (summary, mut kept) = (changes("summary", true), changes("kept", false));
+            let summary = changes("summary", true);
+            let mut kept = changes("kept", false);
             kept.extend(change("items kept", compacted.map(|it| Some(it.kept.to_string()))));
             self.kept("what a compaction kept", events, kept);
             if !summary.is_empty() {

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 
 use axum::http::HeaderMap;
 use bytes::Bytes;
+use rollbook_core::build;
+use rollbook_sources::injected_origin;
 use rollbook_trace::event::{Item, ItemKind, Origin, Role, Settings};
 use rollbook_trace::{Content, Digest, Payload};
-use rollbook_core::build;
 use serde_json::{Value, json};
-use rollbook_sources::injected_origin;
 
 use crate::http::request::{CARRIAGE, Members, elements, header, items, member};
 
@@ -80,7 +80,9 @@ pub(super) struct Heard<'a> {
 
 impl<'a> Heard<'a> {
     pub(super) fn new(members: Members<'a>, headers: &HeaderMap, provider: &str, memory: &mut Memory) -> Self {
-        let (pieces, mut likenesses, mut places) = (members.pieces(), Vec::new(), Vec::new());
+        let pieces = members.pieces();
+        let mut likenesses = Vec::new();
+        let mut places = Vec::new();
         for (at, piece) in pieces.iter().enumerate() {
             let read = || items(members.wire, piece).iter().map(|item| Likeness::of(item)).collect();
             let known = memory.0.entry(Digest::of(piece.as_bytes())).or_insert_with(read);
@@ -129,7 +131,8 @@ impl<'a> Heard<'a> {
 
     /// The item at `at`, with the origin that it shows by itself.
     pub(super) fn item(&self, at: usize) -> Item {
-        let (json, kind) = (self.json(at), self.items[at].kind.clone());
+        let json = self.json(at);
+        let kind = self.items[at].kind.clone();
         let is_history = || self.items[at..].iter().any(Likeness::is_said);
         let origin = match &kind {
             ItemKind::Message(Role::Developer) => injected_origin(&json).unwrap_or(match at {

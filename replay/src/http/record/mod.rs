@@ -144,7 +144,8 @@ impl Shared {
                 return error(wire, 502, &reason);
             }
         };
-        let (status, length) = (answer.status(), answer.content_length());
+        let status = answer.status();
+        let length = answer.content_length();
         let headers = std::mem::take(answer.headers_mut());
         exchange.note(Note::Answered { status: status.as_u16(), headers: headers.clone() });
         let body = if has_no_body || length == Some(0) {
@@ -154,7 +155,8 @@ impl Shared {
             Body::from_stream(futures_util::stream::unfold(Relay { answer, exchange, left: length }, Relay::next))
         };
         let mut response = Response::new(body);
-        (*response.status_mut(), *response.headers_mut()) = (status, upstream::passed(headers));
+        *response.status_mut() = status;
+        *response.headers_mut() = upstream::passed(headers);
         response
     }
 }

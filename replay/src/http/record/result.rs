@@ -3,9 +3,9 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
+use rollbook_core::build;
 use rollbook_trace::event::{CallResult, CallStatus};
 use rollbook_trace::{Content, Payload, ToolCall};
-use rollbook_core::build;
 
 use crate::http::request::member;
 

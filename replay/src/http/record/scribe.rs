@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 
 use axum::http::HeaderMap;
 use bytes::Bytes;
+use rollbook_core::build;
+use rollbook_core::log::Log;
+use rollbook_core::wire::{Decoder, Wire};
 use rollbook_runtime::Secrets;
 use rollbook_trace::event::{Ending, Event, Exchange, Gap, Response};
-use rollbook_core::wire::{Decoder, Wire};
 use rollbook_trace::{InferenceId, Payload, Result, Seq, Store, Timestamp};
-use rollbook_core::log::Log;
-use rollbook_core::build;
 
 use super::story::Story;
 use super::{Recorded, Upstreams, upstream};
@@ -195,8 +195,10 @@ impl Scribe {
         let secrets = arrival.secrets(&self.secrets);
         if self.recorded.session.replace(self.id.clone()).is_none() {
             let (agent, version) = product(&secrets.text(header(&arrival.headers, "user-agent").unwrap_or("").into()));
-            let (id, not_recorded) = (self.id.clone(), vec![Gap::Approvals, Gap::ToolRuns]);
-            let (behaviour, forked_from) = (None, None);
+            let id = self.id.clone();
+            let not_recorded = vec![Gap::Approvals, Gap::ToolRuns];
+            let behaviour = None;
+            let forked_from = None;
             self.pen.write(build!(Event::SessionStarted {
                 id,
                 agent,
@@ -220,7 +222,8 @@ impl Scribe {
             }
             None => {
                 self.recorded.others += 1;
-                let (method, path) = (arrival.method.to_string(), secrets.text(arrival.target()));
+                let method = arrival.method.to_string();
+                let path = secrets.text(arrival.target());
                 Subject::Other { method, path, request: Payload::new(body) }
             }
         };
@@ -241,7 +244,8 @@ fn product(user_agent: &str) -> (String, String) {
 impl Open {
     fn answered(&mut self, status: u16, headers: &HeaderMap) {
         let logged = upstream::logged(headers).into_iter().map(|(name, value)| (name, self.secrets.text(value)));
-        (self.exchange.status, self.exchange.headers) = (Some(status), logged.collect());
+        self.exchange.status = Some(status);
+        self.exchange.headers = logged.collect();
         let encoding = header(headers, "content-encoding").unwrap_or_default();
         self.unpacker = Unpacker::new(encoding, MAX_RESPONSE_BYTES).or_else(|| {
             // The bytes are kept as they came, so a replay must name their encoding.
@@ -264,7 +268,8 @@ impl Open {
                     std::io::ErrorKind::FileTooLarge => format!("it is larger than {} MiB", MAX_RESPONSE_BYTES >> 20),
                     _ => cause.to_string(),
                 };
-                (self.unpacker, self.lost) = (None, Some(format!("the rest was not logged: {cause}")));
+                self.unpacker = None;
+                self.lost = Some(format!("the rest was not logged: {cause}"));
             }
             None => {}
         }
@@ -301,9 +306,11 @@ impl Open {
                 story.answer(*inference, reader.finish(&self.exchange.ending), self.exchange.clone(), pen)
             }),
             Subject::Other { method, path, request } => {
-                let (method, path, request) = (method.clone(), path.clone(), request.clone());
-                let (response, exchange) =
-                    (Payload::new(std::mem::take(&mut self.batch)), self.exchange.clone().into());
+                let method = method.clone();
+                let path = path.clone();
+                let request = request.clone();
+                let response = Payload::new(std::mem::take(&mut self.batch));
+                let exchange = self.exchange.clone().into();
                 pen.write(build!(Event::HttpExchanged { method, path, request, response, exchange })).map(drop)
             }
         }

@@ -12,10 +12,10 @@ use std::collections::HashMap;
 
 use axum::http::HeaderMap;
 use bytes::Bytes;
-use rollbook_trace::event::{Exchange, ItemKind, Response, Role};
-use rollbook_core::wire::Wire;
-use rollbook_trace::{CallId, InferenceId, Result, ThreadId};
 use rollbook_core::build;
+use rollbook_core::wire::Wire;
+use rollbook_trace::event::{Exchange, ItemKind, Response, Role};
+use rollbook_trace::{CallId, InferenceId, Result, ThreadId};
 use serde_json::Value;
 
 use super::heard::{Heard, Memory};
@@ -106,8 +106,7 @@ impl Story {
     /// The new item of `heard` that quotes the last answer in `thread`, or in a thread that has been at work since.
     fn summary(&self, thread: &Thread, heard: &Heard<'_>) -> Option<usize> {
         let since = self.threads.iter().filter(|other| other.latest >= thread.latest);
-        let answers: Vec<_> =
-            since.map(|it| it.last_answer.trim()).filter(|it| it.len() >= MIN_QUOTE_BYTES).collect();
+        let answers: Vec<_> = since.map(|it| it.last_answer.trim()).filter(|it| it.len() >= MIN_QUOTE_BYTES).collect();
         let is_new =
             |at: &usize| matches!(heard.items[*at].kind, ItemKind::Message(_)) && !thread.has(&heard.items[*at]);
         (0..heard.items.len()).filter(is_new).find(|at| {

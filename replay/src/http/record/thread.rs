@@ -3,10 +3,15 @@
 use std::collections::{HashMap, VecDeque};
 
 use bytes::Bytes;
-use rollbook_trace::event::{CallKind, CallStatus, Event, Exchange, Failure, InferenceStatus, Item, ItemKind, Origin, Outcome, Owner, Requester, Response, Role, Settings, Trigger};
-use rollbook_core::wire::Request;
-use rollbook_trace::{CallId, CompactionId, Content, Context, Digest, InferenceId, Payload, Result, ThreadId, ToolCall, TurnId};
 use rollbook_core::build;
+use rollbook_core::wire::Request;
+use rollbook_trace::event::{
+    CallKind, CallStatus, Event, Exchange, Failure, InferenceStatus, Item, ItemKind, Origin, Outcome, Owner, Requester,
+    Response, Role, Settings, Trigger,
+};
+use rollbook_trace::{
+    CallId, CompactionId, Content, Context, Digest, InferenceId, Payload, Result, ThreadId, ToolCall, TurnId,
+};
 
 use super::heard::{Heard, Likeness};
 use super::result;
@@ -114,7 +119,8 @@ impl Thread {
             attempt,
             request: Some(request.into())
         }))?);
-        (self.is_asking, self.sent) = (true, is_base.then_some((self.latest, pieces)));
+        self.is_asking = true;
+        self.sent = is_base.then_some((self.latest, pieces));
         Ok(self.latest)
     }
 
@@ -195,7 +201,8 @@ impl Thread {
         if let Some(call) = self.open_call(&item).map(|call| &mut self.calls[call]) {
             let result = result::of(&call.asked, &heard.json(at), heard.is_error(at));
             pen.write(build!(Event::CallFinished { call: call.id, result: result.into() }))?;
-            (call.is_open, item.origin) = (false, Origin::Tool(call.id));
+            call.is_open = false;
+            item.origin = Origin::Tool(call.id);
         }
         pen.write(build!(Event::ItemAdded { thread: self.id, item }))?;
         Ok(self.hold(heard.items[at].clone()))
@@ -270,7 +277,9 @@ impl Thread {
         pen: &mut Pen,
     ) -> Result<()> {
         self.is_asking = false;
-        let (status, error, output) = (response.status, response.error.clone(), response.output.clone());
+        let status = response.status;
+        let error = response.error.clone();
+        let output = response.output.clone();
         pen.write(build!(Event::InferenceFinished {
             inference,
             response: response.into(),

@@ -76,7 +76,8 @@ impl Upstream {
 
     /// Where a request goes, or `None` if its path leads out of the base URL.
     pub(super) fn url_for(&self, arrival: &Arrival) -> Option<Url> {
-        let (base, path) = (self.0.path().trim_end_matches('/'), arrival.uri.path());
+        let base = self.0.path().trim_end_matches('/');
+        let path = arrival.uri.path();
         // OpenAI's clients take the version as part of the base URL, and Anthropic's add it themselves.
         let has_version =
             base.ends_with("/v1") || !(base.is_empty() || arrival.headers.contains_key("anthropic-version"));

@@ -5,8 +5,10 @@ use axum::http::{HeaderName, HeaderValue, StatusCode};
 use axum::response::Response;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use rollbook_trace::event::{Ending, Event, Exchange, Failure, FailureKind, Gap, InferenceStatus, Item, ItemKind, Origin, Owner, Role};
 use rollbook_core::wire::{Reply, ReplyEnd, Wire};
+use rollbook_trace::event::{
+    Ending, Event, Exchange, Failure, FailureKind, Gap, InferenceStatus, Item, ItemKind, Origin, Owner, Role,
+};
 use rollbook_trace::{Inference, InferenceId, Result};
 use serde_json::{Value, json};
 
@@ -116,7 +118,8 @@ const CODES: [(FailureKind, u16, &str); 8] = [
 impl Recording {
     /// `wish` is there for a request to a model.
     pub(super) fn answer(&self, at: usize, wish: Option<&Wish>, ids: &Swaps) -> Result<Answer> {
-        let (expected, inference) = (&self.expected[at], self.inference(at));
+        let expected = &self.expected[at];
+        let inference = self.inference(at);
         let end = inference.map_or(Some(expected.event), |inference| inference.life.end);
         let (id, exchange) = match end.and_then(|end| self.trace.record(end)).map(|record| &record.event) {
             Some(Event::InferenceFinished { response, exchange, .. }) => (response.id.as_deref(), exchange.as_deref()),
@@ -130,7 +133,8 @@ impl Recording {
             return self.as_recorded(at, exchange, Some(wish.wire));
         }
         // An id may be split between two events, so it is swapped in the items and not in the bytes.
-        let (mut items, mut has_ids) = (Vec::new(), false);
+        let mut items = Vec::new();
+        let mut has_ids = false;
         for item in self.output(inference)? {
             let json = String::from_utf8_lossy(&item);
             let swapped = ids.apply(&json);

@@ -114,9 +114,11 @@ impl Swaps {
     pub(super) fn apply<'a>(&self, json: &'a str) -> Cow<'a, str> {
         let Some(changed) = &self.changed else { return json.into() };
         let in_word = |character: char| character.is_alphanumeric() || character == '_';
-        let (mut swapped, mut done) = (String::new(), 0);
+        let mut swapped = String::new();
+        let mut done = 0;
         for found in changed.find_iter(json) {
-            let (before, after) = (&json[..found.start()], &json[found.end()..]);
+            let before = &json[..found.start()];
+            let after = &json[found.end()..];
             let starts = !before.ends_with(in_word) || [r"\n", r"\r", r"\t"].iter().any(|it| before.ends_with(it));
             if let Some(other) = self.pairs.get(found.as_str()).filter(|_| starts && !after.starts_with(in_word)) {
                 swapped.extend([&json[done..found.start()], other]);

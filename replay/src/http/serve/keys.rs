@@ -10,8 +10,8 @@ use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use rollbook_trace::event::{ItemKind, Role};
 use rollbook_core::wire::Wire;
+use rollbook_trace::event::{ItemKind, Role};
 use rollbook_trace::{Content, Digest};
 use serde_json::{Value, json};
 
@@ -176,7 +176,8 @@ impl Keys {
 
     /// Reasoning has none: it is the provider's own, and each client and wire keeps something else of it.
     pub(super) fn parts_of_item(&self, item: &[u8]) -> Vec<Value> {
-        let (Content { kind, text, images, call, .. }, json) = (Content::parse(item), String::from_utf8_lossy(item));
+        let Content { kind, text, images, call, .. } = Content::parse(item);
+        let json = String::from_utf8_lossy(item);
         let mut parts = match (kind, call) {
             (ItemKind::Reasoning, _) => Vec::new(),
             (ItemKind::Message(role), _) => self.parts_of_message(role, &json, text),

@@ -37,7 +37,9 @@ impl Matcher {
     }
 
     pub(super) fn model(&mut self, recording: &Recording, request: &Members<'_>) -> Match {
-        let (wire, pieces, mut best) = (request.wire, request.pieces(), Match::None);
+        let wire = request.wire;
+        let pieces = request.pieces();
+        let mut best = Match::None;
         if recording.expected.iter().any(|it| it.is_whole_on(wire)) {
             let mut all = vec![self.keys.envelope(request)];
             all.extend(pieces.iter().map(|piece| self.keys.piece(wire, piece, Side::Live)));

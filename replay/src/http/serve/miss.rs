@@ -155,7 +155,8 @@ impl Recording {
     }
 
     fn pair(&self, at: usize, keys: &mut Keys, request: &Members<'_>, body: &[u8]) -> Result<Pair> {
-        let (wire, pieces) = (request.wire, request.pieces());
+        let wire = request.wire;
+        let pieces = request.pieces();
         let Some(inference) = self.inference(at).filter(|_| !self.expected[at].is_whole_on(wire)) else {
             let recorded = self.trace.request_body(rollbook_trace::InferenceId(self.expected[at].event))?;
             let recorded = keys.normal(&recorded.unwrap_or_default(), Side::Recorded);
@@ -178,7 +179,8 @@ impl Recording {
             recorded.push(json!({"type": "compaction", "content": "a request for a summary"}));
         }
         let (sources, live): (Vec<_>, Vec<_>) = live.into_iter().unzip();
-        let (asked, known) = (request.text("model"), inference.settings.model.as_deref());
+        let asked = request.text("model");
+        let known = inference.settings.model.as_deref();
         let known = if is_same_model(known, asked.as_deref()) { asked.as_deref() } else { known };
         Ok(Pair {
             at,

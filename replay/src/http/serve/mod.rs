@@ -62,8 +62,9 @@ pub struct ServeReport {
 
 impl ServeReport {
     fn new(requests: u32, recorded: u32, divergence: Option<Divergence>) -> Self {
-        let (ok, outcome, (session, differences, unknown_routes)) =
-            (divergence.is_none(), Outcome::Unknown, Default::default());
+        let ok = divergence.is_none();
+        let outcome = Outcome::Unknown;
+        let (session, differences, unknown_routes) = Default::default();
         Self { ok, requests, outcome, divergence, session, recorded, differences, unknown_routes }
     }
 }

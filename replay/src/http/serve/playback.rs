@@ -68,7 +68,8 @@ impl Playback {
         arrival: &Arrival,
         request: Option<&Members<'_>>,
     ) -> Result<Result<(Answer, usize), Miss>> {
-        let (recording, matcher) = (&self.recording, &mut state.matcher);
+        let recording = &self.recording;
+        let matcher = &mut state.matcher;
         let found = self.find(matcher, arrival, request)?;
         let next = matcher.waiting.iter().copied().find(|at| recording.inference(*at).is_some());
         let diverged = |divergence: Divergence| Ok(Err(Miss::Diverged(divergence.into())));
@@ -130,7 +131,8 @@ impl Playback {
     /// A sub-agent's result enters its parent's conversation when it arrives. So among related threads, an answer
     /// waits for the requests that were sent before it ended.
     pub(super) async fn in_order(&self, at: usize) {
-        let (expected, session) = (&self.recording.expected, self.recording.trace.session());
+        let expected = &self.recording.expected;
+        let session = self.recording.trace.session();
         let Some((own, inference)) = expected[at].family.zip(self.recording.inference(at)) else { return };
         self.keeps_order.send_modify(|_| {});
         let Some(end) = inference.life.end.filter(|_| !self.loose) else { return };
@@ -156,7 +158,8 @@ impl Playback {
 
     /// What it comes to, if the client sends no more.
     pub(super) fn report(&self, mut divergence: Option<Divergence>) -> ServeReport {
-        let (state, session) = (self.state(), self.recording.trace.session());
+        let state = self.state();
+        let session = self.recording.trace.session();
         let mut differences = state.differences.clone();
         let unsent = state.matcher.waiting.iter().find(|at| !self.recording.expected[**at].only_reads);
         match unsent.map(|at| self.recording.never_sent(*at)) {

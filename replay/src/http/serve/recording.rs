@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use rollbook_trace::event::{Event, Gap, ItemKind, Origin, Owner};
 use rollbook_core::wire::{Request, Wire};
+use rollbook_trace::event::{Event, Gap, ItemKind, Origin, Owner};
 use rollbook_trace::{Inference, InferenceId, Payload, Result, Seq, ThreadId, Trace};
 
 use super::keys::{self, Key, Keys, Side, Whole};

@@ -1,7 +1,7 @@
 //! The scripted fake behind HTTP.
 
-use rollbook_runtime::Outgoing;
 use rollbook_core::wire::{Reply, ReplyEnd};
+use rollbook_runtime::Outgoing;
 
 use super::answer::{Answer, Then, Wish};
 use crate::FakeProvider;
@@ -9,7 +9,8 @@ use crate::http::request::Members;
 
 /// The script's next reply, or why the fake refuses the request.
 pub(super) fn answer(fake: &FakeProvider, request: &Members<'_>) -> Result<Answer, String> {
-    let (wish, mut pieces) = (Wish::of(request), request.pieces());
+    let wish = Wish::of(request);
+    let mut pieces = request.pieces();
     // The fake judges a whole conversation. A plain prompt has no rule to break, and a part of one cannot be judged.
     let is_partial = ["previous_response_id", "conversation", "prompt"].iter().any(|name| request.has(name));
     let prompt = format!(r#"{{"role":"user","content":{}}}"#, serde_json::json!(pieces.concat()));
@@ -21,10 +22,12 @@ pub(super) fn answer(fake: &FakeProvider, request: &Members<'_>) -> Result<Answe
     let others: String = others.map(|(name, value)| format!("{}:{value},", serde_json::json!(name))).collect();
     let outgoing = Outgoing::parse(wish.wire, format!(r#"{{{others}"{name}":[{}]}}"#, pieces.join(",")));
     let outgoing = outgoing.ok_or_else(|| format!("`{name}` is empty"))?;
-    let (mut status, mut is_cut) = (None, false);
+    let mut status = None;
+    let mut is_cut = false;
     let served = fake.answer_with(&outgoing, &mut |reply| {
         let (own, body) = wish.write(&Reply { items: &wish.complete(reply.id, reply.items, false), ..*reply });
-        (status, is_cut) = (Some(own), matches!(reply.end, ReplyEnd::Cut));
+        status = Some(own);
+        is_cut = matches!(reply.end, ReplyEnd::Cut);
         body
     });
     let then = match served.refusal {

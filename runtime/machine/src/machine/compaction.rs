@@ -5,14 +5,16 @@
 
 use std::collections::BTreeSet;
 
-use rollbook_core::event::{Event, Failure, FailureKind, InferenceStatus, Item, ItemKind, Origin, Owner, Response, Role, Trigger};
+use rollbook_core::event::{
+    Event, Failure, FailureKind, InferenceStatus, Item, ItemKind, Origin, Owner, Response, Role, Trigger,
+};
 use rollbook_core::{CompactionId, Context, build};
 
 use super::calls::Memo;
 use super::conversation::Conversation;
+use super::family;
 use super::retry::Step;
 use crate::{Setup, layout};
-use super::family;
 
 const TRIMMED: &str = "Some of the conversation was too long to summarise, and is left out. Calls in it \
     did run, so check before you repeat one.";
@@ -47,7 +49,8 @@ impl Compaction {
         if response.status == InferenceStatus::Completed {
             self.answer = Some(response.output.clone());
         } else if let Some(overflow) = step.failure().filter(|failure| failure.kind == FailureKind::ContextOverflow) {
-            (self.halvings, self.overflow) = (self.halvings + 1, Some(overflow.clone()));
+            self.halvings = self.halvings + 1;
+            self.overflow = Some(overflow.clone());
             *step = Step::default();
         }
     }
@@ -161,12 +164,11 @@ impl View<'_> {
         }
         let mut left = groups.as_slice();
         for _ in 0..halvings {
-            let (mut to_drop, mut rest) = (
-                left.iter().map(|(.., tokens)| tokens).sum::<u64>().div_ceil(2).max(1),
-                left.split_first().map(|_| left)?,
-            );
+            let mut to_drop = left.iter().map(|(.., tokens)| tokens).sum::<u64>().div_ceil(2).max(1);
+            let mut rest = left.split_first().map(|_| left)?;
             while let Some(((.., tokens), later)) = rest.split_first().filter(|_| to_drop > 0) {
-                (to_drop, rest) = (to_drop.saturating_sub(*tokens), later);
+                to_drop = to_drop.saturating_sub(*tokens);
+                rest = later;
             }
             left = rest;
         }

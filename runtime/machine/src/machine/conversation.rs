@@ -9,10 +9,10 @@ use std::ops::Range;
 
 use rollbook_core::event::{Item, ItemKind, Origin, Usage};
 use rollbook_core::wire::{Request, Run, Wire};
-use rollbook_core::{CallId, Content, IMAGE_TOKENS, InferenceId, Payload, ToolCall, estimate_tokens, build};
+use rollbook_core::{CallId, Content, IMAGE_TOKENS, InferenceId, Payload, ToolCall, build, estimate_tokens};
 
-use crate::payload::bytes;
 use super::preamble;
+use crate::payload::bytes;
 use crate::{Outgoing, Settings};
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -59,7 +59,8 @@ impl Conversation {
         if let Some(topic) = preamble::topic(&item) {
             self.told.insert(topic, (facts.position, item.json.clone()));
         }
-        (self.added, self.uncounted) = (self.added + 1, self.uncounted + facts.tokens);
+        self.added = self.added + 1;
+        self.uncounted = self.uncounted + facts.tokens;
         self.items.push(item);
         self.facts.push(facts);
     }
@@ -74,7 +75,8 @@ impl Conversation {
         }
         (self.items, self.facts) = kept.into_iter().unzip();
         self.told.retain(|_, (position, _)| !old.contains_key(position));
-        (self.counted, self.uncounted) = (None, self.facts.iter().map(|facts| facts.tokens).sum());
+        self.counted = None;
+        self.uncounted = self.facts.iter().map(|facts| facts.tokens).sum();
         self.reconfigured();
         summary.iter().for_each(|item| self.push(item.clone()));
     }
@@ -102,7 +104,8 @@ impl Conversation {
     /// The provider counted the context, the response that has just joined it included.
     pub(super) fn measured(&mut self, usage: Option<Usage>) {
         if let Some(usage) = usage.filter(|usage| usage.input > 0) {
-            (self.counted, self.uncounted) = (Some(usage.total()), 0);
+            self.counted = Some(usage.total());
+            self.uncounted = 0;
         }
     }
 
@@ -149,7 +152,9 @@ impl Conversation {
     pub(super) fn outgoing(&self, wire: Wire, request: &Request, agent: Option<&str>) -> Outgoing {
         let held = |payload: &Payload| payload.bytes().cloned().unwrap_or_default();
         let pieces = self.last.iter().flat_map(|last| &last.pieces).map(held).collect();
-        let (head, tail, agent) = (held(&request.head), held(&request.tail), agent.map(str::to_owned));
+        let head = held(&request.head);
+        let tail = held(&request.tail);
+        let agent = agent.map(str::to_owned);
         Outgoing { wire, agent, head, pieces, kept: request.kept(), tail }
     }
 }

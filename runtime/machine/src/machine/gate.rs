@@ -20,10 +20,10 @@ use std::path::{Path, PathBuf};
 use rollbook_core::Digest;
 use rollbook_core::event::{Access, CallResult};
 
-use crate::{Behaviour, Setup, Confinement, ApprovalPolicy, McpApproval, patch};
 use crate::payload::text;
 use crate::policy::Judgement;
 use crate::tool::{Action, Escalation, Exec, WriteStdin, resolve};
+use crate::{ApprovalPolicy, Behaviour, Confinement, McpApproval, Setup, patch};
 
 /// Folders that stay read-only directly inside a writable root.
 const GUARDED: [&str; 3] = [".git", ".rollbook", ".agents"];
@@ -208,7 +208,8 @@ fn typed(input: &WriteStdin, setup: &Setup, processes: &BTreeMap<u64, Process>) 
 
 /// `None` for a command that nothing is known about.
 fn command(exec: &Exec, setup: &Setup) -> Option<Gate> {
-    let (confinement, cwd) = (setup.confinement(), &setup.surroundings.cwd);
+    let confinement = setup.confinement();
+    let cwd = &setup.surroundings.cwd;
     let in_place = exec.workdir.as_ref().is_none_or(|folder| cwd.join(folder) == *cwd);
     let wanted = match exec.sandbox_permissions.filter(|_| confinement.is_some()) {
         Some(Escalation::RequireEscalated) => Permit::unconfined(),

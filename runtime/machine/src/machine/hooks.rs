@@ -7,9 +7,9 @@ use rollbook_core::{HookId, Payload, Seq, build};
 use serde_json::{Value, json};
 
 use super::Scene;
-use crate::{Setup, layout, Hook, Effect};
-use crate::payload::text;
 use crate::hook::{HookJob, ToolUse};
+use crate::payload::text;
+use crate::{Effect, Hook, Setup, layout};
 
 /// The hooks of one thread, or of one call.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -54,7 +54,8 @@ impl Hooks {
         names: &[&str],
         fields: impl FnOnce() -> Value,
     ) -> Option<Event> {
-        let (hook, setup) = (self.pending(scene.setup, point, names)?, scene.setup);
+        let hook = self.pending(scene.setup, point, names)?;
+        let setup = scene.setup;
         let mut input = json!({
             "hook_event_name": Hook::event_name(point),
             "session_id": scene.session,
@@ -65,14 +66,16 @@ impl Hooks {
             "transcript_path": null,
         });
         if let Some(delegate) = &setup.delegate {
-            (input["agent_id"], input["agent_type"]) = (json!(delegate.name), json!(delegate.role));
+            input["agent_id"] = json!(delegate.name);
+            input["agent_type"] = json!(delegate.role);
         }
         if let (Value::Object(input), Value::Object(fields)) = (&mut input, fields()) {
             input.extend(fields);
         }
         // The order of keys must not depend on a feature of serde_json.
         input.sort_all_objects();
-        let (handler, input) = (hook.command.clone(), Payload::new(input.to_string()));
+        let handler = hook.command.clone();
+        let input = Payload::new(input.to_string());
         Some(build!(Event::HookStarted { owner, point, handler, input }))
     }
 

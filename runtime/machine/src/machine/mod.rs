@@ -26,7 +26,7 @@ use self::conversation::Conversation;
 use self::family::Children;
 pub use self::gate::SEND_PATCH_AGAIN;
 use self::thread::Thread;
-use crate::{Effect, Behaviour, Error, Setup};
+use crate::{Behaviour, Effect, Error, Setup};
 
 /// The state of one session, and the policy that moves it on.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -119,8 +119,7 @@ impl Machine {
         let illegal = |reason: String| Error::IllegalEvent { seq: record.seq, reason };
         match (&record.event, &self.session) {
             (Event::SessionStarted { id, agent, behaviour, .. }, None) => {
-                self.behaviour =
-                    known(behaviour.ok_or_else(|| Error::Foreign { agent: agent.clone() })?)?;
+                self.behaviour = known(behaviour.ok_or_else(|| Error::Foreign { agent: agent.clone() })?)?;
                 self.session = Some(id.clone());
             }
             (_, None) => return Err(illegal("the session has not started".into())),

@@ -9,8 +9,8 @@ use rollbook_core::Content;
 use rollbook_core::event::{Item, Origin, Role};
 
 use super::conversation::Conversation;
-use crate::{Behaviour, Setup, Surroundings, Confinement, ApprovalPolicy, Backend};
 use crate::payload::bytes;
+use crate::{ApprovalPolicy, Backend, Behaviour, Confinement, Setup, Surroundings};
 
 pub(super) const INTERRUPTED: &str = "<turn_aborted>\nThe user stopped this turn on purpose. \
     Commands that were running were ended, \

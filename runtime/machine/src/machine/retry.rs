@@ -10,7 +10,7 @@ use rollbook_core::event::{Event, Exchange, Failure, FailureKind, InferenceStatu
 use rollbook_core::{InferenceId, Seq, build};
 
 use super::conversation::Conversation;
-use crate::{Settings, Effect};
+use crate::{Effect, Settings};
 
 const FIRST_DELAY_MS: u64 = 200;
 const LONGEST_BACKOFF_MS: u64 = 30_000;

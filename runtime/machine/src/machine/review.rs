@@ -3,17 +3,20 @@
 //! The reviewer reads what the user asked for and what the agent has called, but no tool's output, which is where
 //! planted instructions would be. Anything but a clear yes is a refusal.
 
-use rollbook_core::event::{self, Decider, Event, Failure, FailureKind, InferenceStatus, Item, ItemKind, Origin, Owner, Record, Role, Scope, Verdict};
+use rollbook_core::event::{
+    self, Decider, Event, Failure, FailureKind, InferenceStatus, Item, ItemKind, Origin, Owner, Record, Role, Scope,
+    Verdict,
+};
 use rollbook_core::wire::Prompt;
 use rollbook_core::{ApprovalId, Content, InferenceId, Seq, build};
 use serde::Deserialize;
 use serde_json::json;
 
+use super::Scene;
 use super::conversation::Conversation;
 use super::retry::Step;
-use super::Scene;
-use crate::{Setup, layout, ApprovalRequest, Effect};
 use crate::payload::bytes;
+use crate::{ApprovalRequest, Effect, Setup, layout};
 
 /// What a script calls the reviewer.
 const NAME: &str = "reviewer";

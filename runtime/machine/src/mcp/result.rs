@@ -8,8 +8,8 @@
 //!
 //! Text that starts like one of the other two is logged as JSON, so the three cannot be confused.
 
-use rollbook_core::event::{CallResult, CallStatus};
 use rollbook_core::Payload;
+use rollbook_core::event::{CallResult, CallStatus};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};

@@ -1,5 +1,6 @@
 //! The text of a patch for `apply_patch`: what it says, whatever the files hold.
 
+pub mod edit;
 pub mod parse;
 mod preview;
 

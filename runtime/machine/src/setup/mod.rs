@@ -5,16 +5,16 @@ mod roles;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use rollbook_core::event::{HookPoint, self};
+use rollbook_core::event::{self, HookPoint};
 use rollbook_core::wire::{Prompt, ToolSpec};
 use rollbook_core::{Payload, Seq, ToolCall, build};
 use serde::{Deserialize, Serialize};
 
-use crate::{Behaviour, Confinement, Backend, Hook, Role, Rules, SandboxMode, Settings, mcp};
-use crate::payload::bytes;
 use crate::instructions::{Candidate, Found};
+use crate::payload::bytes;
 use crate::role::Delegate;
 use crate::tool::{self, Offer};
+use crate::{Backend, Behaviour, Confinement, Hook, Role, Rules, SandboxMode, Settings, mcp};
 
 /// What a thread runs under: its settings, what was found around it, and this build's prompts and tools.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -203,8 +203,8 @@ impl Setup {
 
     /// What the sandbox allows; `None` if there is no sandbox.
     pub(crate) fn confinement(&self) -> Option<Confinement> {
-        let (Surroundings { cwd, tmpdir, protected, backend, .. }, details) =
-            (&self.surroundings, &self.settings.sandbox_workspace_write);
+        let Surroundings { cwd, tmpdir, protected, backend, .. } = &self.surroundings;
+        let details = &self.settings.sandbox_workspace_write;
         let mut confinement = Confinement { backend: *backend, protected: protected.clone(), ..Confinement::default() };
         match self.settings.sandbox_mode {
             SandboxMode::DangerFullAccess => return None,

@@ -3,7 +3,6 @@
 use rollbook_core::ToolCall;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
 /// The text given to `apply_patch` or `exec`. Where a provider has no raw-text tools, it is the argument `input`.
 pub fn raw_text(call: &ToolCall) -> Result<String, String> {

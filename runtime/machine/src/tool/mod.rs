@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 pub use self::action::{Action, Code, Escalation, Exec, Plan, Wait, WriteStdin};
 pub use self::action::{PlanStep, StepStatus};
 pub use self::arguments::raw_text;
-pub use self::question::Question;
 pub use self::delegation::{Delegation, Spawn, is_delegation};
+pub use self::question::Question;
 pub(crate) use self::specs::built_in;
 use crate::mcp::McpTool;
 

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use rollbook_trace::Store;
 use rollbook_machine::Setup;
+use rollbook_trace::Store;
 
 use super::Agent;
 use crate::{ApprovalPolicy, SandboxMode, Settings};
@@ -23,16 +23,26 @@ impl Agent {
     /// An agent with this one's model, store and keys, and nothing else of it. It may write only in `folder`.
     pub(crate) fn for_memory(&self, folder: &Path, instructions: &str, tools: &'static [&'static str]) -> Self {
         let mut settings = self.settings.clone();
-        (settings.base_instructions, settings.developer_instructions) = (Some(instructions.to_owned()), None);
-        (settings.output_schema, settings.max_turn_steps) = (None, Some(MAX_STEPS));
-        (settings.sandbox_mode, settings.approval_policy) = (SandboxMode::WorkspaceWrite, ApprovalPolicy::Never);
-        (settings.project_doc_max_bytes, settings.skills_max_bytes, settings.outline_max_bytes) = (0, 0, 0);
-        (settings.features.memories, settings.snapshots.enabled) = (false, false);
+        settings.base_instructions = Some(instructions.to_owned());
+        settings.developer_instructions = None;
+        settings.output_schema = None;
+        settings.max_turn_steps = Some(MAX_STEPS);
+        settings.sandbox_mode = SandboxMode::WorkspaceWrite;
+        settings.approval_policy = ApprovalPolicy::Never;
+        settings.project_doc_max_bytes = 0;
+        settings.skills_max_bytes = 0;
+        settings.outline_max_bytes = 0;
+        settings.features.memories = false;
+        settings.snapshots.enabled = false;
         let sandbox = &mut settings.sandbox_workspace_write;
-        (sandbox.writable_roots, sandbox.network_access) = (Vec::new(), false);
-        (sandbox.exclude_slash_tmp, sandbox.exclude_tmpdir_env_var) = (true, true);
+        sandbox.writable_roots = Vec::new();
+        sandbox.network_access = false;
+        sandbox.exclude_slash_tmp = true;
+        sandbox.exclude_tmpdir_env_var = true;
         let (rules, hooks, roles, own_tools, mcp_servers, approver, warnings) = Default::default();
-        let (home, cwd, only_tools) = (folder.to_owned(), folder.to_owned(), Some(tools));
+        let home = folder.to_owned();
+        let cwd = folder.to_owned();
+        let only_tools = Some(tools);
         Self {
             home,
             cwd,

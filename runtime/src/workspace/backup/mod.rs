@@ -50,8 +50,8 @@ use self::read_only::ReadOnly;
 use self::survey::{Plan, Size, Survey};
 use super::scan::LeftOut;
 use super::stamp::Seen;
-use crate::Snapshots;
 use super::within;
+use crate::Snapshots;
 
 /// The earlier versions that one process keeps may take this many times the room of the current copies.
 const KEPT_FACTOR: u64 = 4;

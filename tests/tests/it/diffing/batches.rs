@@ -24,7 +24,9 @@ enum Planted {
 
 /// Runs each task once on each side, with sampling noise: other words and steps, chance errors and chance failures.
 fn generate(planted: Planted, seed: u64) -> Place {
-    let (place, mut rng, mut labels) = (Place::new(), Rng::with_seed(seed), String::new());
+    let place = Place::new();
+    let mut rng = Rng::with_seed(seed);
+    let mut labels = String::new();
     for task in 0..TASKS {
         let hardness = rng.f64() * 0.5;
         for side in ["a", "b"] {
@@ -34,7 +36,8 @@ fn generate(planted: Planted, seed: u64) -> Place {
             let mut run = Rollout::new(rng.u64(..), model, instructions, &format!("Fix bug {task}."));
             for _ in 0..rng.usize(1..3) {
                 // Hard tasks both meet more errors and fail more often, on either side.
-                let (kind, command) = (rng.char('A'..='Z'), format!("python t{}.py", rng.u8(..)));
+                let kind = rng.char('A'..='Z');
+                let command = format!("python t{}.py", rng.u8(..));
                 let (code, output) =
                     if rng.f64() < hardness { (1, format!("{kind}Error: no")) } else { (0, "ok".into()) };
                 run.step(["Looking.", "Let me see."][rng.usize(..2)], &command, code, &output);

@@ -3,11 +3,11 @@
 use std::fmt::Write;
 
 use fastrand::Rng;
+use rollbook_core::build;
 use rollbook_replay::Cause;
 use rollbook_replay::diff::{Normalisers, diff};
 use rollbook_trace::event::{CallResult, CallStatus, Failure, FailureKind, Outcome, Settings, Verdict};
 use rollbook_trace::{Answer, Recorder, Trace};
-use rollbook_core::build;
 use serde_json::json;
 
 const SEEDS: u64 = 20;
@@ -90,14 +90,17 @@ fn record(plan: &[Step], planted: Planted, at: usize, fresh: &mut Rng) -> rollbo
     };
     let mut recorder = Recorder::in_memory("agent", "model-1")?;
     recorder.configure(settings(&|_| false))?;
-    let (mut turn, mut requests, mut found) = (recorder.start_turn("Fix the tests.")?, 0, (0, String::new()));
+    let mut turn = recorder.start_turn("Fix the tests.")?;
+    let mut requests = 0;
+    let mut found = (0, String::new());
     for (index, step) in plan.iter().enumerate() {
         let is = |change| index == at && planted == change;
         if step.starts_turn {
             let last = recorder.start_inference(turn)?;
             recorder.finish_inference(last, Answer::new().text("Done."))?;
             recorder.end_turn(turn, Outcome::Completed)?;
-            (turn, requests) = (recorder.start_turn("Go on.")?, requests + 1);
+            turn = recorder.start_turn("Go on.")?;
+            requests = requests + 1;
         }
         match planted {
             _ if index != at => {}
@@ -117,7 +120,8 @@ fn record(plan: &[Step], planted: Planted, at: usize, fresh: &mut Rng) -> rollbo
             }
             _ => {}
         }
-        let (request, ids) = (recorder.start_inference(turn)?, [(); 3].map(|()| format!("call_{:x}", fresh.u64(..))));
+        let request = recorder.start_inference(turn)?;
+        let ids = [(); 3].map(|()| format!("call_{:x}", fresh.u64(..)));
         requests += 1;
         found = if index == at { (requests, ids[0].clone()) } else { found };
         let mut answer = Answer::new().text(if is(Planted::Wording) { "Let me see." } else { "Looking." });
@@ -155,7 +159,8 @@ fn one_planted_change_is_named_by_its_step_and_cause_and_none_is_the_same() {
         let mut rng = Rng::with_seed(seed);
         let plan = plan(&mut rng);
         let run = |planted, at, rng: &mut Rng| record(&plan, planted, at, rng).unwrap();
-        let (base, again) = (run(Planted::Nothing, 0, &mut rng).0, run(Planted::Nothing, 0, &mut rng).0);
+        let base = run(Planted::Nothing, 0, &mut rng).0;
+        let again = run(Planted::Nothing, 0, &mut rng).0;
         let found = diff(&base, &again, &normalisers);
         assert!(found.same, "seed {seed}: {:#?}", found.first);
         assert!(!diff(&base, &again, &normalisers.clone().without("all").unwrap()).same);

@@ -8,7 +8,8 @@ use crate::support::Place;
 
 /// A place with `s.rollbook`, which sent these bodies.
 fn sent(wire: Wire, bodies: &[Value]) -> Place {
-    let (place, mut recorder) = (Place::new(), Recorder::in_memory("agent", "model").unwrap());
+    let place = Place::new();
+    let mut recorder = Recorder::in_memory("agent", "model").unwrap();
     let turn = recorder.start_turn("Hello.").unwrap();
     for body in bodies {
         let request = recorder.start_inference_with(turn, Some(wire), body.to_string()).unwrap();
@@ -24,7 +25,8 @@ fn the_field_that_broke_the_prompt_cache_is_named() {
         let mut messages: Vec<_> =
             texts.iter().map(|text| json!({"role": "user", "content": [{"type": "text", "text": text}]})).collect();
         messages[texts.len() - 1]["content"][0]["cache_control"] = json!({"type": "ephemeral"});
-        let (system, tools) = (format!("Today's date is {date}."), tools.map(|name| json!({"name": name})));
+        let system = format!("Today's date is {date}.");
+        let tools = tools.map(|name| json!({"name": name}));
         json!({"model": "m", "system": system, "tools": tools, "messages": messages})
     };
     let bodies = [

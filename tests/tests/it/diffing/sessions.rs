@@ -83,7 +83,8 @@ fn a_command_is_not_paired_with_a_later_run_of_it_at_the_cost_of_the_steps_betwe
 
 #[test]
 fn a_change_of_order_alone_is_said_to_be_that() {
-    let (one, two) = (("ls", "a\nb\n"), ("pwd", "/\n"));
+    let one = ("ls", "a\nb\n");
+    let two = ("pwd", "/\n");
     for b in [[two, one], [("ls", "b\na\n"), two]] {
         diff(&pair(&[one, two], &b), &[]).exits(1).says("1 difference, of order only").says("only the order changed");
     }

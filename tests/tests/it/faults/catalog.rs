@@ -50,7 +50,8 @@ const DAMAGES: [(&str, Damage); 10] = [
 #[test]
 fn a_deleted_or_damaged_catalog_changes_no_listing_and_no_resume() {
     let place = Place::capped(512);
-    let (store, catalog) = (Store::new(place.home()), place.home().join("catalog"));
+    let store = Store::new(place.home());
+    let catalog = place.home().join("catalog");
     place.play("say Hello.", &["Hi."]).exits(0);
     for number in 0..20 {
         let mut recorder = Recorder::in_store(&store, "agent", "model").unwrap();

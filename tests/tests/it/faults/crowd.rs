@@ -21,7 +21,8 @@ struct Crowd {
 impl Crowd {
     /// Runs sessions, and resumes and keeps the last. Gives what that one printed.
     fn run(&self, me: u64) -> Acknowledged {
-        let (place, mut heard) = (&self.place, Acknowledged::default());
+        let place = &self.place;
+        let mut heard = Acknowledged::default();
         let folder = format!("runner-{me}");
         place.write(format!("{folder}/notes"), "the same in every folder\n".repeat(1000));
         for round in 0..ROUNDS {
@@ -43,7 +44,9 @@ impl Crowd {
 
     /// Imports a file as it grows, and once removes it. Gives its id and its content.
     fn import(&self, me: u64) -> (String, String) {
-        let (place, lines, name) = (&self.place, rollout(me, ROUNDS), format!("rollout-{me}.jsonl"));
+        let place = &self.place;
+        let lines = rollout(me, ROUNDS);
+        let name = format!("rollout-{me}.jsonl");
         let mut id = String::new();
         for round in 1..=ROUNDS {
             place.write(&name, lines[..lines.len() * round as usize / ROUNDS as usize].concat());

@@ -103,7 +103,8 @@ fn a_run_stops_on_a_disk_that_is_full_and_resumes_once_there_is_room() {
 #[ignore = "needs root or user namespaces, to mount a tmpfs"]
 fn an_import_that_does_not_fit_keeps_the_earlier_one_and_gc_and_rm_free_a_full_disk() {
     with_small_disk("an_import_that_does_not_fit_keeps_the_earlier_one_and_gc_and_rm_free_a_full_disk", |disk| {
-        let (place, lines) = (&disk.0, rollout(1, 20));
+        let place = &disk.0;
+        let lines = rollout(1, 20);
         let stored = |id: &str| {
             place.shell("rm -f back.jsonl");
             place.run(&["export", id, "--format", "original", "-o", "back.jsonl"]).exits(0);
@@ -143,7 +144,8 @@ fn an_import_that_does_not_fit_keeps_the_earlier_one_and_gc_and_rm_free_a_full_d
 #[ignore = "needs root or user namespaces, to mount a tmpfs"]
 fn an_export_that_does_not_fit_leaves_the_file_that_was_there() {
     with_small_disk("an_export_that_does_not_fit_leaves_the_file_that_was_there", |disk| {
-        let (place, target) = (&disk.0, disk.0.home().join("out"));
+        let place = &disk.0;
+        let target = disk.0.home().join("out");
         place.write("r.jsonl", rollout(1, 1).concat());
         let export = |format: &str| {
             place.run(&["export", "r.jsonl", "--content", "--format", format, "-o", target.to_str().unwrap()])

@@ -31,7 +31,8 @@ fn kill(place: &Place, heard: &mut Acknowledged, round: u32, rng: &mut fastrand:
     let resume = heard.session().map(|id| ["resume", id]);
     let arguments = [resume.as_ref().map_or(&[][..], |it| it), &["--json", "Go."]].concat();
     let mut child = place.scripted(&script(round), &arguments).spawn().unwrap();
-    let (mut stdout, mut printed) = (BufReader::new(child.stdout.take().unwrap()), String::new());
+    let mut stdout = BufReader::new(child.stdout.take().unwrap());
+    let mut printed = String::new();
     // Taking up a session is the longest stretch without a line, and where a torn log is repaired.
     let (lines, most_micros) = if rng.u8(..4) == 0 { (0, 60_000) } else { (rng.usize(1..=LINES), 8_000) };
     (0..lines).for_each(|_| _ = stdout.read_line(&mut printed).unwrap());
@@ -46,9 +47,12 @@ fn kill(place: &Place, heard: &mut Acknowledged, round: u32, rng: &mut fastrand:
 fn kill_and_resume(rounds: u32) {
     let seed = std::env::var("KILL_SEED").map_or(1, |seed| seed.parse().unwrap());
     let mut rng = fastrand::Rng::with_seed(seed);
-    let (mut printed, mut ran, mut cut_short) = (0, 0, 0);
+    let mut printed = 0;
+    let mut ran = 0;
+    let mut cut_short = 0;
     for first in (0..rounds).step_by(ROUNDS_A_SESSION as usize) {
-        let (place, mut heard) = (Place::new(), Acknowledged::default());
+        let place = Place::new();
+        let mut heard = Acknowledged::default();
         place.configure("tool_output_token_limit = 100");
         for round in first..first + ROUNDS_A_SESSION {
             println!("KILL_SEED={seed}, round {round}");

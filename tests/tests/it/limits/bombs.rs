@@ -4,12 +4,12 @@ use std::io::Write;
 
 use flate2::Compression;
 use flate2::write::{GzEncoder, ZlibEncoder};
+use rollbook_core::build;
+use rollbook_core::log::Log;
+use rollbook_core::wire::{Request, Run, Wire};
 use rollbook_tests::http;
 use rollbook_trace::event::{Event, Owner};
-use rollbook_core::wire::{Request, Run, Wire};
 use rollbook_trace::{InferenceId, Payload, Recorder};
-use rollbook_core::log::Log;
-use rollbook_core::build;
 use serde_json::json;
 
 use super::{MIB, packed, read_with_each, reframed, rollout, survived, zstd_bomb};
@@ -82,14 +82,16 @@ fn a_shared_blob_that_is_a_bomb_is_lost_content() {
 fn multiplying(place: &Place, piece: &str, separator: &str, factors: &[u32]) {
     let mut recorder = Recorder::in_memory("agent", "model").unwrap();
     let turn = recorder.start_turn("Go.").unwrap();
-    let (start, path) = (recorder.finish().unwrap(), place.project().join("runs.log"));
+    let start = recorder.finish().unwrap();
+    let path = place.project().join("runs.log");
     let _ = std::fs::remove_file(&path);
     let mut log = Log::create(&path).unwrap();
     for record in start.records().iter().filter(|record| !matches!(record.event, Event::SessionStopped { .. })) {
         log.append(None, start.load(record).unwrap().event).unwrap();
     }
     let mut request = Request::split(Some(Wire::Responses), &format!(r#"{{"input":[{piece}]}}"#).into(), None);
-    (request.separator, request.pieces) = (separator.into(), vec![Run::New(Payload::from(piece))]);
+    request.separator = separator.into();
+    request.pieces = vec![Run::New(Payload::from(piece))];
     let mut count = 1_u32;
     for factor in factors.iter().chain(&[1]) {
         let started = build!(Event::InferenceStarted {
@@ -163,7 +165,8 @@ fn a_request_that_unpacks_past_its_limit_is_refused_by_the_server_and_the_proxy(
 #[ignore = "needs 2 GiB of memory"]
 fn a_response_that_unpacks_past_its_limit_is_passed_on_and_not_kept() {
     for (encoding, bomb) in [("zstd", zstd_bomb(b'x', 64 << 10)), ("gzip", gzip_bomb(2048))] {
-        let (place, sent) = (Place::capped(1536), bomb.clone());
+        let place = Place::capped(1536);
+        let sent = bomb.clone();
         let upstream = http::listen(move |_, connection| {
             connection.respond(
                 200,

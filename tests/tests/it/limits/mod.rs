@@ -88,7 +88,8 @@ fn frame(kind: u8, body: &[u8]) -> Vec<u8> {
 
 /// A log or bundle with the body of each frame put through `change`.
 fn reframed(file: &[u8], mut change: impl FnMut(u8, &mut Vec<u8>)) -> Vec<u8> {
-    let (mut out, mut rest) = (file[..16].to_vec(), &file[16..]);
+    let mut out = file[..16].to_vec();
+    let mut rest = &file[16..];
     while !rest.is_empty() {
         let end = 16 + u32::from_le_bytes(rest[4..8].try_into().unwrap()) as usize;
         let mut body = rest[16..end].to_vec();

@@ -3,8 +3,8 @@
 use std::io::Write;
 use std::process::Stdio;
 
-use rollbook_tests::http;
 use rollbook_core::wire::Wire;
+use rollbook_tests::http;
 use serde_json::json;
 
 use super::sizes::provider;
@@ -158,7 +158,8 @@ fn deep_json_from_a_provider_or_a_client_harms_no_codec() {
             place.run(command).exits(0);
         }
 
-        let (server, proxy) = (Running::server(&place, &[]), Running::recorder(&place, port));
+        let server = Running::server(&place, &[]);
+        let proxy = Running::recorder(&place, port);
         for depth in [980, FAR] {
             let message = format!(r#"[{{"role":"user","content":[{}]}}]"#, deep_json(depth));
             let body = format!(r#"{{"model":"m","stream":true,"input":{message},"messages":{message}}}"#);
@@ -192,7 +193,9 @@ fn toml_json_and_patterns_that_nest_too_deep_are_refused_by_name() {
     let refused = |file: &str, command: &str| {
         survived(command, place.run(&Vec::from_iter(command.split(' ')))).exits(2).says(file);
     };
-    let (list, table, key) = (nested("[", "", "]", FAR), nested("{a=", "1", "}", FAR), "a.".repeat(FAR));
+    let list = nested("[", "", "]", FAR);
+    let table = nested("{a=", "1", "}", FAR);
+    let key = "a.".repeat(FAR);
     for toml in [format!("a = {list}"), format!("a = {table}"), format!("{key}a = 1"), format!("[{key}a]")] {
         place.write("deep.toml", &toml);
         refused("deep.toml", "check s.jsonl --rules deep.toml");

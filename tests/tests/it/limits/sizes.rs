@@ -107,7 +107,8 @@ fn a_cell_meets_its_own_limits_before_those_of_the_process() {
 fn a_message_that_is_too_large_gets_an_error_and_the_app_server_goes_on() {
     let place = Place::capped(384);
     let mut child = place.command(&["app-server"]).stdin(Stdio::piped()).spawn().unwrap();
-    let (mut input, block) = (child.stdin.take().unwrap(), vec![b' '; MIB]);
+    let mut input = child.stdin.take().unwrap();
+    let block = vec![b' '; MIB];
     (0..400).for_each(|_| input.write_all(&block).unwrap());
     let hello = r#"{"id":77,"method":"initialize","params":{"clientInfo":{"name":"t","version":"1"}}}"#;
     writeln!(input, "\n{hello}").unwrap();
@@ -118,7 +119,8 @@ fn a_message_that_is_too_large_gets_an_error_and_the_app_server_goes_on() {
 #[test]
 #[ignore = "needs 2 GiB of memory"]
 fn a_line_that_is_too_long_is_skipped_and_such_a_document_is_refused() {
-    let (place, text) = (Place::capped(1280), rollout());
+    let place = Place::capped(1280);
+    let text = rollout();
     let (head, tail) = text.split_at(text.find('\n').unwrap() + 1);
     write_with_hole(&place, "r.jsonl", head.as_bytes(), 1300 * MIB, format!("\n{tail}").as_bytes());
     survived("show", place.run(&["show", "r.jsonl"])).exits(0).says("r.jsonl:2: the line has").says("Done.");
@@ -131,7 +133,8 @@ fn a_line_that_is_too_long_is_skipped_and_such_a_document_is_refused() {
 fn a_response_without_end_fails_its_turn() {
     let place = Place::capped(1280);
     let port = http::listen(|_, connection| {
-        let (connection, block) = (connection.start_stream().write_chunk(b"data: "), vec![b'a'; MIB]);
+        let connection = connection.start_stream().write_chunk(b"data: ");
+        let block = vec![b'a'; MIB];
         (0..2048).for_each(|_| _ = connection.write_chunk(&block));
     });
     place.configure(&provider(port, "responses"));

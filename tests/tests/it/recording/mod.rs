@@ -7,9 +7,9 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Barrier, Mutex, mpsc};
 
+use rollbook_core::wire::Wire;
 use rollbook_tests::http::{self, Message};
 use rollbook_trace::event::{Ending, Event, FailureKind, InferenceStatus, Outcome};
-use rollbook_core::wire::Wire;
 use rollbook_trace::{Store, Trace};
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -59,9 +59,11 @@ fn a_hundred_streams_pass_on_as_they_arrive_and_none_is_lost_or_mixed() {
     let proxy = Running::recorder(&place, upstream);
     std::thread::scope(|scope| {
         for name in (0..STREAMS).map(|number| number.to_string()) {
-            let (mut connection, all_began) = (proxy.begin("POST", CHAT, &[], &prompt(&name)), &all_began);
+            let mut connection = proxy.begin("POST", CHAT, &[], &prompt(&name));
+            let all_began = &all_began;
             scope.spawn(move || {
-                let (head, body) = (connection.head().unwrap(), connection.chunk().unwrap());
+                let head = connection.head().unwrap();
+                let body = connection.chunk().unwrap();
                 all_began.wait();
                 assert_eq!(said(Wire::Chat, &connection.rest(Message { body, ..head })), format!("{name} and {name}"));
             });
@@ -210,7 +212,8 @@ fn compressed_bodies_pass_unchanged_and_are_logged_plain() {
         let headers = [format!("content-encoding: {encoding}"), format!("accept-encoding: br, {encoding}")];
         running.send("POST", CHAT, &[&headers[0], &headers[1]], &pack(encoding, &prompt(encoding))).body
     };
-    let (place, encodings) = (Place::new(), ["gzip", "deflate", "zstd"]);
+    let place = Place::new();
+    let encodings = ["gzip", "deflate", "zstd"];
     let proxy = Running::recorder(&place, upstream);
     encodings.iter().for_each(|encoding| assert!(post(&proxy, encoding) == pack(encoding, &plain(encoding))));
     proxy.stop().exits(0);

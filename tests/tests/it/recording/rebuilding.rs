@@ -1,8 +1,8 @@
 //! The turns, calls, threads and compactions that are rebuilt from traffic.
 
+use rollbook_core::wire::Wire;
 use rollbook_tests::http;
 use rollbook_trace::event::{CallStatus, Origin, Outcome};
-use rollbook_core::wire::Wire;
 use rollbook_trace::{Content, Trace};
 use serde_json::{Value, json};
 
@@ -26,7 +26,8 @@ fn faithful(place: &Place) -> Trace {
 
 #[test]
 fn turns_calls_retries_and_threads_are_rebuilt() {
-    let (place, task) = (Place::new(), json!({"task": "Read the parser and report."}));
+    let place = Place::new();
+    let task = json!({"task": "Read the parser and report."});
     let script = format!(
         "http 500\n---\ncall agent {task}\n---\nsay It is slow.\n---\nsay A title\n---\nsay Fixed.\n---\nsay Bye."
     );
@@ -67,7 +68,9 @@ fn a_summary_is_a_compaction_and_a_sliding_window_is_none() {
         says("user", "2"),
         says("assistant", "two"),
     ];
-    let (system, tail, next) = (&history[..1], &history[3..], [says("user", "3")]);
+    let system = &history[..1];
+    let tail = &history[3..];
+    let next = [says("user", "3")];
     let quoted = [says("user", &format!("So far: {summary}"))];
     let cases =
         [([system, &quoted, &next], 1), ([system, &[&quoted, tail].concat(), &next], 1), ([system, tail, &next], 0)]
@@ -121,7 +124,8 @@ fn the_traffic_of_codex_tells_the_story_that_its_rollouts_tell() {
         let file = move |exchange: &Value, name: &str| {
             std::fs::read(wire.join(format!("{:03}.{name}", exchange["n"].as_u64().unwrap())))
         };
-        let (answers, read) = (std::sync::Mutex::new(index.clone().into_iter()), file.clone());
+        let answers = std::sync::Mutex::new(index.clone().into_iter());
+        let read = file.clone();
         let upstream = http::listen(move |_, connection| {
             let exchange = answers.lock().unwrap().next().unwrap();
             let body = read(&exchange, "response.sse").or_else(|_| read(&exchange, "response.json")).unwrap();

@@ -4,12 +4,12 @@ mod defaults;
 mod known_keys;
 mod replaying;
 
+use rollbook_core::build;
+use rollbook_core::log::{Log, MemoryMedium};
+use rollbook_core::secret::Finder;
 use rollbook_replay::redact::redact;
 use rollbook_trace::event::{CallResult, Event, Gap, Outcome};
-use rollbook_core::secret::Finder;
 use rollbook_trace::{Answer, Payload, Recorder, Source, Stats, Trace};
-use rollbook_core::log::{Log, MemoryMedium};
-use rollbook_core::build;
 use serde_json::json;
 
 use crate::support::{Place, corpus, unpacked};
@@ -94,7 +94,8 @@ fn in_small_chunks(trace: &Trace, text: &str, size: usize) -> Trace {
 #[test]
 fn a_planted_secret_is_in_no_byte_of_a_redacted_bundle_on_any_wire() {
     for wire in ["responses", "chat", "messages"] {
-        let (place, key) = (Place::new(), key());
+        let place = Place::new();
+        let key = key();
         place.write(".env", format!("\u{feff}TOKEN={key}\r\nDB_PASSWORD=grüße-9-Qz7k\r\n"));
         place.write("AGENTS.md", format!("Deploy with {key}.\r\n"));
         let script = format!(
@@ -109,7 +110,8 @@ fn a_planted_secret_is_in_no_byte_of_a_redacted_bundle_on_any_wire() {
         place.run(&["export", "last", "-o", "../plain.rollbook", "--keep-secrets"]).exits(0);
         assert!(holds_part_of(&unpacked(&place.root().join("plain.rollbook")), &key));
 
-        let (original, (shared, bytes)) = (place.trace(), redacted(&place, "last", &[]));
+        let original = place.trace();
+        let (shared, bytes) = redacted(&place, "last", &[]);
         assert!(!holds_part_of(&bytes, &key) && !holds_part_of(&bytes, "grüße-9-Qz7k"), "{wire}");
         assert_eq!(kinds(&shared), kinds(&original));
         assert_eq!(Stats::of(shared.session()), Stats::of(original.session()));
@@ -128,7 +130,8 @@ fn a_planted_secret_is_in_no_byte_of_a_redacted_bundle_on_any_wire() {
 #[test]
 fn a_secret_that_is_split_across_deltas_and_across_chunks_is_gone_too() {
     for wire in ["responses", "chat", "messages"] {
-        let (place, key) = (Place::new(), key());
+        let place = Place::new();
+        let key = key();
         let text = format!("It is {key}, I think.");
         place.play(&format!("say {text}"), &["-c", &format!("wire_api={wire}"), "Guess."]).exits(0);
         let chunked = in_small_chunks(&place.trace(), &text, 7);
@@ -160,7 +163,8 @@ fn a_secret_that_is_split_across_deltas_and_across_chunks_is_gone_too() {
 
 #[test]
 fn what_the_machine_made_of_a_secret_goes_with_it() {
-    let (place, key) = (Place::new(), key());
+    let place = Place::new();
+    let key = key();
     place.write("key", &key);
     // The model is shown the first 20 bytes of the output, which end inside the key.
     let script = "call exec_command {\"cmd\": \"printf 'start: '; cat key; seq 500\", \"max_output_tokens\": 10}\n---\n\
@@ -175,7 +179,8 @@ fn what_the_machine_made_of_a_secret_goes_with_it() {
 
 #[test]
 fn hooks_sub_agents_and_forks_are_redacted_with_the_rest() {
-    let (place, key) = (Place::new(), key());
+    let place = Place::new();
+    let key = key();
     place.configure(&format!("[[hooks.PreToolUse]]\ncommand = 'echo {key} >&2'\n"));
     let script = format!(
         "call spawn_agent {{\"message\": \"Try {key}\"}}\n---\nsay It is {key}\n---\nsay So {key}\n---\nsay {key} works."
@@ -184,7 +189,8 @@ fn hooks_sub_agents_and_forks_are_redacted_with_the_rest() {
     place.play(&format!("run echo {key}\n---\nsay Again."), &["fork", "--last"]).exits(0);
     let (shared, bytes) = redacted(&place, "last", &[]);
     assert!(!holds_part_of(&bytes, &key));
-    let (session, original) = (shared.session(), place.trace());
+    let session = shared.session();
+    let original = place.trace();
     assert_eq!((session.threads.len(), session.hooks.is_empty()), (2, false));
     assert_eq!((&session.id, &session.forked_from), (&original.session().id, &original.session().forked_from));
 }
@@ -238,7 +244,8 @@ fn bad_options_are_refused_without_repeating_the_pattern() {
 
 #[test]
 fn text_formats_are_redacted_too() {
-    let (place, key) = (Place::new(), key());
+    let place = Place::new();
+    let key = key();
     place.play(&format!("run printf '\\377 %s' {key}\n---\nsay Saw {key}."), &["Go."]).exits(0);
     for format in ["jsonl", "atif"] {
         let export = |more: &[&str]| place.run(&[&["export", "last", "--format", format, "-o", "-"], more].concat());
@@ -255,7 +262,8 @@ fn text_formats_are_redacted_too() {
 
 #[test]
 fn another_agents_file_stays_in_its_format_line_for_line() {
-    let (place, key) = (Place::new(), key());
+    let place = Place::new();
+    let key = key();
     let line = |kind: &str, payload| json!({"timestamp": "2026-01-01T00:00:00Z", "type": kind, "payload": payload});
     let arguments = json!({"cmd": "login", "password": "opensesame"}).to_string();
     let lines = [
@@ -315,13 +323,15 @@ fn every_real_session_keeps_its_counts_when_its_commonest_words_are_redacted() {
     let corpus = corpus();
     let finder = Finder::default().with_pattern(r"\b(?:test|stats|python3?|call_\d+)\b").unwrap();
     let sources = Source::find(&[corpus.join("codex/0.177.3"), corpus.join("public")]).unwrap().0;
-    let (mut masked, mut failures) = (0, Vec::new());
+    let mut masked = 0;
+    let mut failures = Vec::new();
     for source in sources.iter().filter(|source| source.bytes() < 400_000) {
         let original = source.read().unwrap();
         match redact(&original, &finder) {
             Ok(shared) => {
                 let counts = |trace: &Trace| Stats::of(trace.session());
-                let (old, new) = (counts(&original), counts(&shared.trace));
+                let old = counts(&original);
+                let new = counts(&shared.trace);
                 assert_eq!((old.tokens, old.turns, old.tools), (new.tokens, new.turns, new.tools), "{original:?}");
                 assert_eq!(shared.trace.files().len(), original.files().len(), "{original:?}");
                 masked += usize::from(!shared.secrets.is_empty());

@@ -83,7 +83,8 @@ fn the_proxy_reaches_only_its_upstream() {
 fn a_busy_port_and_other_bad_arguments_are_named() {
     let place = Place::new();
     let server = Running::script(&place, "say Fine.");
-    let (port, upstream) = (server.port.to_string(), format!("http://127.0.0.1:{}", server.port));
+    let port = server.port.to_string();
+    let upstream = format!("http://127.0.0.1:{}", server.port);
     for command in [["serve", "--script", "réponses.script"], ["record", "--upstream", &upstream]] {
         let ran = place.run(&[&command[..], &["--listen", &port]].concat());
         ran.exits(2).says(&format!("cannot listen on 127.0.0.1:{port}")).says("stop the program that has this port");

@@ -27,7 +27,8 @@ fn recorded() -> Place {
 #[test]
 fn equal_requests_are_answered_in_order_and_others_by_their_content() {
     let place = recorded();
-    let (server, main) = (Running::server(&place, &[]), main("Fix the slow parser."));
+    let server = Running::server(&place, &[]);
+    let main = main("Fix the slow parser.");
     let answers = [&main, &main, &title(), &main].map(|messages| server.chat(messages));
     assert_eq!(answers, ["500 server", "First", "Title", "Second"]);
     assert_eq!(server.report(&place)["divergence"], Value::Null);
@@ -56,7 +57,8 @@ fn each_kind_of_change_has_its_cause() {
         ("messages", json!([says("system", "You make bugs."), says("user", "Fix the slow parser.")]), "instructions"),
     ];
     for (member, value, cause) in changes {
-        let (server, mut request) = (Running::server(&place, &[]), chat(&main("Fix the slow parser.")));
+        let server = Running::server(&place, &[]);
+        let mut request = chat(&main("Fix the slow parser."));
         request[member] = value;
         server.post(Wire::Chat, &request);
         let found = &server.report(&place)["divergence"];

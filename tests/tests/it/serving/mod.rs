@@ -6,10 +6,10 @@ mod matching;
 mod offline;
 pub(crate) mod rig;
 
-use rollbook_trace::event::{CallResult, Failure, FailureKind, Outcome, Usage};
-use rollbook_core::wire::Wire;
-use rollbook_trace::{Answer, Recorder, Store};
 use rollbook_core::build;
+use rollbook_core::wire::Wire;
+use rollbook_trace::event::{CallResult, Failure, FailureKind, Outcome, Usage};
+use rollbook_trace::{Answer, Recorder, Store};
 use serde_json::{Value, json};
 
 use self::rig::{Running, decode, route, said, says};
@@ -21,7 +21,8 @@ fn recorder(place: &Place) -> Recorder {
 
 /// The two requests of a turn with one call, as a client on `wire` writes them.
 fn requests(wire: Wire, output: &str) -> [Vec<Value>; 2] {
-    let (prompt, arguments) = (says("user", "Combien de vis ?"), json!({"part": "vis"}));
+    let prompt = says("user", "Combien de vis ?");
+    let arguments = json!({"part": "vis"});
     let (first, step) = match wire {
         Wire::Responses => (
             vec![says("developer", "A system prompt that the session lacks."), prompt],
@@ -49,8 +50,8 @@ fn requests(wire: Wire, output: &str) -> [Vec<Value>; 2] {
 #[test]
 fn a_session_of_items_is_served_on_every_wire_streamed_or_not() {
     let place = Place::new();
-    let (mut recorder, usage) =
-        (recorder(&place), build!(Usage { input: 40, cached_input: 8, output: 5, ..Usage::default() }));
+    let mut recorder = recorder(&place);
+    let usage = build!(Usage { input: 40, cached_input: 8, output: 5, ..Usage::default() });
     let turn = recorder.start_turn("Combien de vis ?").unwrap();
     let request = recorder.start_inference(turn).unwrap();
     let calls = recorder.finish_inference(request, Answer::new().call("c1", "count", r#"{"part":"vis"}"#)).unwrap();

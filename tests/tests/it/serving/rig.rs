@@ -4,9 +4,9 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
 use std::process::Child;
 
+use rollbook_core::wire::{Decoder, Wire};
 use rollbook_tests::http::{self, Connection, Message};
 use rollbook_trace::event::{Ending, Response};
-use rollbook_core::wire::{Decoder, Wire};
 use rollbook_trace::{Content, InferenceId};
 use rustix::process::{Pid, Signal};
 use serde_json::{Value, json};

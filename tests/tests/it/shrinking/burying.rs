@@ -51,7 +51,8 @@ pub(super) fn message(role: &str, text: &str) -> Value {
 }
 
 fn call_and_result(turn: usize) -> [Value; 2] {
-    let (id, arguments) = (format!("healthy_{turn}"), json!({"cmd": format!("cat sheet{turn}")}).to_string());
+    let id = format!("healthy_{turn}");
+    let arguments = json!({"cmd": format!("cat sheet{turn}")}).to_string();
     [
         json!({"type": "function_call", "name": "exec_command", "arguments": arguments, "call_id": id}),
         json!({"type": "function_call_output", "call_id": id, "output": output(turn)}),
@@ -70,7 +71,8 @@ fn rollout(lines: &[&[u8]], has_ordinals: bool, turns: usize) -> Vec<u8> {
             json!({"timestamp": time, "ordinal": has_ordinals.then_some(ordinal), "type": kind, "payload": payload})
         }))
     };
-    let (before, after) = (side(0..turns, BEFORE, 1), side(turns..2 * turns, AFTER, 2 * ROOM));
+    let before = side(0..turns, BEFORE, 1);
+    let after = side(turns..2 * turns, AFTER, 2 * ROOM);
     [lines[0], &before, &shifted(&lines[1..], "ordinal"), &after].concat()
 }
 
@@ -93,7 +95,8 @@ fn claude(turn: usize) -> [Value; 4] {
 }
 
 fn pi(turn: usize) -> [Value; 4] {
-    let (id, text) = (format!("healthy_{turn}"), |text: &str| json!([{"type": "text", "text": text}]));
+    let id = format!("healthy_{turn}");
+    let text = |text: &str| json!([{"type": "text", "text": text}]);
     let call =
         json!({"type": "toolCall", "id": id, "name": "bash", "arguments": {"command": format!("cat sheet{turn}")}});
     let messages = [
@@ -114,7 +117,8 @@ fn chained(
 ) -> Vec<u8> {
     let side = |range: std::ops::Range<usize>, time: &str, mut last: Value| {
         let link = |(mut record, number): (Value, usize)| {
-            (record[id], record["timestamp"]) = (json!(format!("{number:08x}")), json!(time));
+            record[id] = json!(format!("{number:08x}"));
+            record["timestamp"] = json!(time);
             record[parent] = std::mem::replace(&mut last, record[id].clone());
             record
         };
@@ -157,9 +161,11 @@ fn trace_bundle(folder: &Path, lines: &[&[u8]], turns: usize) -> Vec<u8> {
         json!({"raw_payload_id": format!("raw_payload:{count}"), "path": format!("payloads/{count}.json")})
     };
     let mut side = |thread: &str, first: u64| {
-        let (mut events, mut input) = (vec![(Value::Null, json!({"type": "thread_started"}))], Vec::new());
+        let mut events = vec![(Value::Null, json!({"type": "thread_started"}))];
+        let mut input = Vec::new();
         for turn in 0..turns {
-            let (id, answer) = (format!("{thread}-{turn}"), message("assistant", "It is in order."));
+            let id = format!("{thread}-{turn}");
+            let answer = message("assistant", "It is in order.");
             input.push(message("user", &format!("Read sheet {turn}.")));
             let request = stored(json!({"model": "m", "input": input}));
             let response = stored(json!({"output_items": [answer]}));
@@ -173,7 +179,8 @@ fn trace_bundle(folder: &Path, lines: &[&[u8]], turns: usize) -> Vec<u8> {
             events.extend(steps.map(|step| (json!(id), step)));
         }
         jsonl(events.into_iter().zip(first..).map(|((turn, payload), seq)| {
-            let (time, root) = (&start["wall_time_unix_ms"], &start["rollout_id"]);
+            let time = &start["wall_time_unix_ms"];
+            let root = &start["rollout_id"];
             json!({"seq": seq, "wall_time_unix_ms": time, "rollout_id": root, "thread_id": thread,
                 "codex_turn_id": turn, "payload": payload})
         }))

@@ -4,9 +4,9 @@ mod burying;
 
 use std::path::{Path, PathBuf};
 
+use rollbook_core::build;
 use rollbook_trace::event::{CallResult, Outcome};
 use rollbook_trace::{Answer, Recorder, Source, Trace};
-use rollbook_core::build;
 use serde_json::{Value, json};
 
 use self::burying::{bury, jsonl, message};
@@ -228,13 +228,14 @@ fn of_several_files_those_that_matter_stay_also_compressed_or_imported() {
 #[test]
 fn a_trace_bundle_keeps_only_the_payloads_that_its_events_name() {
     let place = Place::new();
-    let (mut shard, mut steps) =
-        (Vec::new(), vec![json!({"type": "rollout_started"}), json!({"type": "thread_started"})]);
+    let mut shard = Vec::new();
+    let mut steps = vec![json!({"type": "rollout_started"}), json!({"type": "thread_started"})];
     steps.push(json!({"type": "codex_turn_started"}));
     for (number, first) in ["Geheimprojekt", "Geheimprojekt", "Kundenliste"].into_iter().enumerate() {
         let input: Vec<_> =
             [first, "More Kundenliste.", "And more."][..=number].iter().map(|text| message("user", text)).collect();
-        let (id, body) = (format!("raw_payload:{number}"), json!({"model": "m", "input": input}).to_string());
+        let id = format!("raw_payload:{number}");
+        let body = json!({"model": "m", "input": input}).to_string();
         shard.extend(
             [&(id.len() as u16).to_le_bytes()[..], &(body.len() as u64).to_le_bytes(), id.as_bytes(), body.as_bytes()]
                 .concat(),
@@ -360,7 +361,8 @@ fn each_fault_of_the_corpus_shrinks_back_out_of_a_long_session() {
     for fault in faults.read_dir().unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()) {
         let expected: Value = serde_json::from_slice(&std::fs::read(fault.join("expected.json")).unwrap()).unwrap();
         let Some(rule) = expected["rule"].as_str() else { continue };
-        let (place, input) = (Place::new(), fault.join("input"));
+        let place = Place::new();
+        let input = fault.join("input");
         for file in files(&input) {
             let copy = place.project().join("in").join(file.strip_prefix(&input).unwrap());
             place.write(&copy, std::fs::read(&file).unwrap());

@@ -28,7 +28,8 @@ pub(crate) fn steps(calls: &[&str]) -> String {
 /// All bytes of a bundle, with each blob decompressed. It goes by docs/format.md, not by the code that wrote it.
 pub(crate) fn unpacked(bundle: &Path) -> Vec<u8> {
     let file = std::fs::read(bundle).unwrap();
-    let (mut all, mut rest) = (Vec::new(), &file[16..]);
+    let mut all = Vec::new();
+    let mut rest = &file[16..];
     while let Some((header, after)) = rest.split_first_chunk::<16>() {
         let (body, later) = after.split_at(u32::from_le_bytes(header[4..8].try_into().unwrap()) as usize);
         all.extend(if header[2] == 2 { zstd::decode_all(&body[40..]).unwrap() } else { body.to_vec() });

@@ -1,10 +1,10 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
+use rollbook_core::wire::Wire;
 use rollbook_replay::FakeProvider;
 use rollbook_runtime::Outgoing;
 use rollbook_tests::http;
-use rollbook_core::wire::Wire;
 
 /// A request as the server got it.
 #[derive(Debug, Clone)]
@@ -25,10 +25,12 @@ pub(crate) struct Server {
 impl Server {
     /// Answers each request with the script that `reply` makes for it.
     pub(crate) fn answering(reply: impl Fn(&Seen) -> String + Send + Sync + 'static) -> Self {
-        let (fake, seen) = (FakeProvider::new(Default::default()), Arc::<Mutex<Vec<Seen>>>::default());
+        let fake = FakeProvider::new(Default::default());
+        let seen = Arc::<Mutex<Vec<Seen>>>::default();
         let log = seen.clone();
         let port = http::listen(move |message, connection| {
-            let (path, body) = (message.subject().to_owned(), message.text());
+            let path = message.subject().to_owned();
+            let body = message.text();
             let wire = [Wire::Responses, Wire::Chat, Wire::Messages].into_iter().find(|it| path.contains(it.path()));
             let Some(request) = wire.and_then(|wire| Outgoing::parse(wire, body.clone())) else {
                 return connection.hang_up();
@@ -42,7 +44,8 @@ impl Server {
             };
             let headers: String = served.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
             // A stream stalls by being one byte short.
-            let (status, length) = (served.status, served.body.len() + usize::from(served.stalls));
+            let status = served.status;
+            let length = served.body.len() + usize::from(served.stalls);
             let head = format!("HTTP/1.1 {status} X\r\ncontent-length: {length}\r\n{headers}\r\n");
             connection.write((head + &served.body).as_bytes());
         });

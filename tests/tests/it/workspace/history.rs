@@ -70,12 +70,15 @@ fn checkout_at_every_step_equals_the_files_as_they_were() {
 #[test]
 fn so_it_does_after_random_edits() {
     for seed in 0..4 {
-        let (place, mut rng) = (Place::new(), fastrand::Rng::with_seed(seed));
+        let place = Place::new();
+        let mut rng = fastrand::Rng::with_seed(seed);
         let path = |rng: &mut fastrand::Rng| {
             (0..rng.usize(1..4)).map(|_| ["a", "b", "é"][rng.usize(..3)]).collect::<Vec<_>>().join("/")
         };
         let mut edit = || {
-            let (a, b, digit) = (path(&mut rng), path(&mut rng), rng.u8(..10));
+            let a = path(&mut rng);
+            let b = path(&mut rng);
+            let digit = rng.u8(..10);
             match rng.u8(..9) {
                 0 | 1 => format!("mkdir -p {a}"),
                 2..=4 => format!("echo {digit} > {a}"),

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
+use rollbook_core::build;
+use rollbook_core::log::Log;
 use rollbook_trace::event::Snapshot;
 use rollbook_trace::workspace::{Entry, Kind, Packer};
 use rollbook_trace::{Digest, Trace};
-use rollbook_core::log::Log;
-use rollbook_core::build;
 
 use super::{checked_out, listing, noise};
 use crate::support::{Place, steps, unpacked};
@@ -52,7 +52,8 @@ fn workspace_files_go_into_a_bundle_only_on_request() {
 
 #[test]
 fn an_import_adds_workspace_files_and_never_takes_them_away() {
-    let (place, other) = (Place::new(), Place::new());
+    let place = Place::new();
+    let other = Place::new();
     place.write("large", noise(1, 300_000));
     let export = |name: &str, flags: &[&str]| {
         let path = place.root().join(name).to_str().unwrap().to_owned();
@@ -60,8 +61,9 @@ fn an_import_adds_workspace_files_and_never_takes_them_away() {
         path
     };
     place.play(&steps(&["run echo 1 > a"]), &["Go."]).exits(0);
-    let (bare, full, files) =
-        (export("bare.rollbook", &[]), export("full.rollbook", &["--with-files"]), listing(&place.project()));
+    let bare = export("bare.rollbook", &[]);
+    let full = export("full.rollbook", &["--with-files"]);
+    let files = listing(&place.project());
     place.play(&steps(&["run echo 2 > a"]), &["resume", "--last", "More."]).exits(0);
     let longer = export("longer.rollbook", &[]);
 
@@ -84,7 +86,8 @@ fn sessions_share_their_files_until_the_last_of_them_is_removed() {
     let place = Place::new();
     (0..2_000).for_each(|number| place.write(format!("{}/{number}", number % 7), noise(number, 300)));
     place.play(&steps(&["run echo changed > 0/0"]), &["Go."]).exits(0);
-    let (first, one) = (place.trace().session().id.clone(), shared_bytes(&place));
+    let first = place.trace().session().id.clone();
+    let one = shared_bytes(&place);
     place.play("say Again.", &["Go."]).exits(0);
     assert!(one > 400_000 && shared_bytes(&place) < one * 17 / 10, "{one}, then {}", shared_bytes(&place));
     assert!(place.trace().intact_bytes() < 60_000);
@@ -144,7 +147,8 @@ fn a_snapshot_cannot_write_outside_the_target_folder() {
     let place = Place::new();
     place.write("mine", "untouched");
     let project = place.project().to_str().unwrap().to_owned();
-    let (mine, new) = (format!("{project}/mine"), format!("{project}/new"));
+    let mine = format!("{project}/mine");
+    let new = format!("{project}/new");
     let refused: [&[(&str, Kind, &str)]; 9] = [
         &[("../project/new", File, "x")],
         &[("a", Folder, ""), ("a/../../project/new", File, "x")],
@@ -156,7 +160,8 @@ fn a_snapshot_cannot_write_outside_the_target_folder() {
         &[("", File, "x")],
         &[(".GIT", Folder, ""), (".GIT/config", File, "x")],
     ];
-    let (before, target) = (listing(&place.project()), place.root().join("out"));
+    let before = listing(&place.project());
+    let target = place.root().join("out");
     for entries in refused {
         let bundle = forged(&place, &[&[("first", File, "x")], entries].concat());
         place.run(&["checkout", bundle.to_str().unwrap(), "../out"]).exits(2).says("the snapshot cannot be used");

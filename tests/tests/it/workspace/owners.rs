@@ -26,10 +26,12 @@ fn why_leads_from_a_shell_change_to_its_call_cell_request_and_prompt() {
     assert_eq!(graph.matches("changed src/é.txt").count(), 3, "{graph}");
 
     let trace = place.trace();
-    let (versions, all) = (trace.file_versions().unwrap(), trace.file_changes());
+    let versions = trace.file_versions().unwrap();
+    let all = trace.file_changes();
     let text = |version: Option<_>| version.map(|it| versions.read(it).unwrap().unwrap().to_vec());
     let pairs: Vec<_> = all.iter().map(|it| versions.around(it).unwrap()).map(|(a, b)| (text(a), text(b))).collect();
-    let (one, two) = (Some(b"1\n".to_vec()), Some(b"1\n2\n".to_vec()));
+    let one = Some(b"1\n".to_vec());
+    let two = Some(b"1\n2\n".to_vec());
     assert_eq!(pairs, [(None, one.clone()), (one, two.clone()), (two, None)]);
 }
 
@@ -106,7 +108,8 @@ fn standing(place: &Place, session: &str, rule: &str) -> String {
 
 #[test]
 fn rules_about_files_are_judged_for_shell_commands() {
-    let (inside, outside) = ("run mkdir -p src; echo 1 >> src/a", "run echo 1 >> README");
+    let inside = "run mkdir -p src; echo 1 >> src/a";
+    let outside = "run echo 1 >> README";
     let cases = [
         (inside, "true", ONLY_SRC, "held"),
         (outside, "true", ONLY_SRC, "violated"),

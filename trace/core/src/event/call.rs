@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{words, CallId, InferenceId, Payload};
+use crate::{CallId, InferenceId, Payload, words};
 
 /// Who asked for a call.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{words, ApprovalId, CallId, CompactionId, Payload, TurnId};
+use crate::{ApprovalId, CallId, CompactionId, Payload, TurnId, words};
 
 words! {
     /// When a hook runs.
@@ -89,7 +89,8 @@ pub struct HookResult {
 impl HookResult {
     /// A result that is only a verdict.
     pub fn new(verdict: HookVerdict, reason: Option<String>) -> Self {
-        let (stdout, stderr) = ("".into(), "".into());
+        let stdout = "".into();
+        let stderr = "".into();
         Self { verdict, reason, exit_code: None, stdout, stderr, context: None, input: None, command: None }
     }
 }

@@ -5,9 +5,9 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-use crate::declare::known_word;
 use super::Item;
-use crate::{words, ApprovalId, CompactionId, TurnId};
+use crate::declare::known_word;
+use crate::{ApprovalId, CompactionId, TurnId, words};
 
 /// What a model request was made for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

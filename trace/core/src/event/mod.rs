@@ -45,9 +45,7 @@ pub use self::session::{Gap, Outcome, Settings, Trigger};
 pub use self::snapshot::{BlobName, Part, Snapshot};
 use crate::declare::{events, known_words};
 pub use crate::role::Role;
-use crate::{
-    ApprovalId, CallId, CompactionId, Digest, HookId, InferenceId, Payload, Seq, ThreadId, Timestamp, TurnId,
-};
+use crate::{ApprovalId, CallId, CompactionId, Digest, HookId, InferenceId, Payload, Seq, ThreadId, Timestamp, TurnId};
 
 /// An event with its position.
 #[derive(Debug, Clone, PartialEq, Serialize)]

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{words, Payload};
+use crate::{Payload, words};
 
 /// What a thread runs under. It holds the names of secrets, never their values.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -214,7 +214,9 @@ pub fn objects(array: Raw<'_>) -> impl Iterator<Item = (&str, Object<'_>)> {
 pub fn string(value: Raw<'_>) -> Option<Cow<'_, str>> {
     let inner = value.get().strip_prefix('"')?.strip_suffix('"')?;
     let Some(first) = memchr::memchr(b'\\', inner.as_bytes()) else { return Some(Cow::Borrowed(inner)) };
-    let (mut text, mut from, mut next) = (String::with_capacity(inner.len()), 0, Some(first));
+    let mut text = String::with_capacity(inner.len());
+    let mut from = 0;
+    let mut next = Some(first);
     while let Some(at) = next {
         let (character, len) = unescape(&inner.as_bytes()[at..])?;
         text.push_str(&inner[from..at]);
@@ -257,7 +259,8 @@ pub fn quote(text: &str) -> String {
 
 /// The offsets in JSON text of each `\uXXXX` escape that is half of a surrogate pair with no other half.
 pub fn lone_surrogates(json: &[u8]) -> Vec<usize> {
-    let (mut found, mut resume) = (Vec::new(), 0);
+    let mut found = Vec::new();
+    let mut resume = 0;
     for at in memchr::memchr_iter(b'\\', json) {
         if at < resume {
             continue;

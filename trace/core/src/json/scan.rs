@@ -44,7 +44,8 @@ impl<'a> Scanner<'a> {
         let mut object = Object { members: Vec::with_capacity(USUAL_MEMBERS), opened: Vec::new() };
         self.sequence(b'{', b'}', |scanner| {
             let key = scanner.plain_key()?;
-            let (first, start) = (scanner.peek()?, scanner.at);
+            let first = scanner.peek()?;
+            let start = scanner.at;
             if first == b'{' && depth < MAX_DEPTH && keys.contains(&key) {
                 object.opened.push((object.members.len(), scanner.object(keys, depth + 1)?));
             } else {
@@ -97,7 +98,8 @@ impl<'a> Scanner<'a> {
     #[inline]
     fn plain_key(&mut self) -> Option<&'a str> {
         self.take(b'"')?;
-        let (bytes, start) = (self.text.as_bytes(), self.at);
+        let bytes = self.text.as_bytes();
+        let start = self.at;
         let mut from = start;
         let end = loop {
             match block::stops(bytes, from)? {
@@ -138,9 +140,11 @@ impl<'a> Scanner<'a> {
     /// Passes what follows a string's first quote.
     #[inline]
     fn rest_of_string(&mut self) -> Option<()> {
-        let (bytes, mut from) = (self.text.as_bytes(), self.at);
+        let bytes = self.text.as_bytes();
+        let mut from = self.at;
         loop {
-            let (mut stops, mut next) = (block::stops(bytes, from)?, from + BLOCK_BYTES);
+            let mut stops = block::stops(bytes, from)?;
+            let mut next = from + BLOCK_BYTES;
             while stops != 0 {
                 let bit = stops.trailing_zeros();
                 let at = from + bit as usize;
@@ -196,9 +200,11 @@ impl<'a> Scanner<'a> {
 fn is_escape(text: &[u8]) -> bool {
     // A table, since which letter comes next is too hard to predict for a branch.
     const IS_SHORT: [bool; 256] = {
-        let (mut table, mut letters) = ([false; 256], b"\"\\/bfnrt".as_slice());
+        let mut table = [false; 256];
+        let mut letters = b"\"\\/bfnrt".as_slice();
         while let [letter, rest @ ..] = letters {
-            (table[*letter as usize], letters) = (true, rest);
+            table[*letter as usize] = true;
+            letters = rest;
         }
         table
     };

@@ -11,8 +11,8 @@ use super::Shared;
 use super::frame::MAX_BYTES;
 use crate::data::Data;
 use crate::error::{Error, IoContext, Result};
-use crate::{Digest, Payload};
 use crate::event::BlobName;
+use crate::{Digest, Payload};
 
 /// In a store, content of this size or more is shared across sessions.
 pub const SHARED_BYTES: u64 = 256 << 10;

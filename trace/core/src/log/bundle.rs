@@ -49,7 +49,8 @@ pub fn copy(
     let mut copied = None;
     let mut put_blob = |frames: &mut Vec<u8>, source: &Blobs, BlobName { blob: digest, len }, own: Option<&[u8]>| {
         let fetched = own.is_none().then(|| source.packed(digest)).transpose()?;
-        let (label, packed) = (blob::label(digest, len), fetched.as_deref().or(own).unwrap_or_default());
+        let label = blob::label(digest, len);
+        let packed = fetched.as_deref().or(own).unwrap_or_default();
         // A wrong blob must not spread: in a store, other sessions would take it by its name.
         if blob::unpack(packed, digest, len).is_none() {
             let reason = format!("blob {digest:.12} does not match its hash");

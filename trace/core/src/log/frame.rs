@@ -6,7 +6,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::event::Event;
-use crate::{Digest, Seq, Timestamp, FORMAT_VERSION};
+use crate::{Digest, FORMAT_VERSION, Seq, Timestamp};
 
 const MAGIC: &[u8; 8] = b"ROLLBOOK";
 /// Starts every frame, so that a reader can find the next one after damage.

@@ -84,7 +84,8 @@ impl Reader {
 
     /// The same, showing `visit` each whole frame.
     pub(super) fn scan_frames(&mut self, visit: &mut dyn FnMut(Kind, &[u8]) -> Result<()>) -> Result<Scan> {
-        let (path, data) = (self.blobs.path.clone(), self.blobs.data.clone());
+        let path = self.blobs.path.clone();
+        let data = self.blobs.data.clone();
         let len = data.len().doing("read", &path)?;
         let mut scan = Scan::default();
         if self.offset == 0 && len >= HEADER_BYTES as u64 {
@@ -94,7 +95,8 @@ impl Reader {
         let mut input = from(self.offset).doing("read", &path)?;
         let mut body = Vec::new();
         // An append is some blobs and then their event. Until the event is whole, the blobs are part of the tail.
-        let (mut settled, mut waiting) = (self.offset, Vec::new());
+        let mut settled = self.offset;
+        let mut waiting = Vec::new();
         while self.offset > 0 && !self.sealed && self.offset + HEADER_BYTES as u64 <= len {
             let mut bytes = [0; HEADER_BYTES];
             input.read_exact(&mut bytes).doing("read", &path)?;
@@ -186,7 +188,8 @@ impl Reader {
             // A bundle comes from elsewhere, and may not name files on this machine.
             return (self.form == Form::Log).then_some((digest, Location::Shared));
         }
-        let (offset, len) = (start + blob::LABEL_BYTES as u64, (body.len() - blob::LABEL_BYTES) as u64);
+        let offset = start + blob::LABEL_BYTES as u64;
+        let len = (body.len() - blob::LABEL_BYTES) as u64;
         Some((digest, Location::Frame { offset, len }))
     }
 
@@ -223,13 +226,15 @@ impl Reader {
             scan.flaws.push(self.flaw(FlawKind::Damage, format!("event {seq} names content that is not in the file")));
         }
         let id = Digest::of(body);
-        (self.head, self.gap) = (Some((seq, id)), false);
+        self.head = Some((seq, id));
+        self.gap = false;
         scan.records.push(Record { seq, time: time_ms, id: Some(id), place: None, event });
     }
 
     fn lose(&mut self, scan: &mut Scan, resume: u64, message: String) {
         scan.flaws.push(self.flaw(FlawKind::Damage, message));
-        (self.offset, self.gap) = (resume, true);
+        self.offset = resume;
+        self.gap = true;
     }
 
     fn flaw(&self, kind: FlawKind, message: String) -> Flaw {
@@ -244,7 +249,8 @@ fn next_frame(data: &Data, mut offset: u64, len: u64) -> io::Result<u64> {
         for at in memchr::memmem::find_iter(&window, &MARK) {
             let Some(header) = window[at..].first_chunk().and_then(Header::parse) else { continue };
             // A tool's output may quote a header, whose length would swallow the frames that follow.
-            let (start, size) = (offset + (at + HEADER_BYTES) as u64, u64::from(header.len));
+            let start = offset + (at + HEADER_BYTES) as u64;
+            let size = u64::from(header.len);
             if start + size <= len && crc32fast::hash(&data.read(start, size)?) == header.checksum {
                 return Ok(offset + at as u64);
             }

@@ -177,7 +177,8 @@ impl Log {
     fn flush(&mut self) -> Result<()> {
         let written = self.medium.append(&self.buffer);
         self.buffer.clear();
-        (self.unsynced, self.failed) = (true, written.is_err());
+        self.unsynced = true;
+        self.failed = written.is_err();
         written.doing("append to", &self.path)
     }
 

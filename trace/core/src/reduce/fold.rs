@@ -34,24 +34,31 @@ impl Lifetime {
     }
 
     fn close(&mut self, record: &Record) {
-        (self.ended, self.end) = (record.time, Some(record.seq));
+        self.ended = record.time;
+        self.end = Some(record.seq);
     }
 }
 
 impl Session {
     /// Folds in one event.
     pub fn apply(&mut self, record: &Record) {
-        let (seq, life) = (record.seq, Lifetime::starting(record));
+        let seq = record.seq;
+        let life = Lifetime::starting(record);
         self.life.started = self.life.started.or(record.time);
-        (self.life.ended, self.life.end) = (self.life.ended.max(record.time), Some(seq));
+        self.life.ended = self.life.ended.max(record.time);
+        self.life.end = Some(seq);
         match &record.event {
             Event::SessionStarted { id, agent, version, behaviour, forked_from, not_recorded } => {
-                (self.id, self.agent, self.version) = (id.clone(), agent.clone(), version.clone());
-                (self.behaviour, self.forked_from, self.not_recorded) =
-                    (*behaviour, forked_from.clone(), not_recorded.clone());
+                self.id = id.clone();
+                self.agent = agent.clone();
+                self.version = version.clone();
+                self.behaviour = *behaviour;
+                self.forked_from = forked_from.clone();
+                self.not_recorded = not_recorded.clone();
             }
             Event::Forked { id, forked_from, history, .. } => {
-                (self.id, self.forked_from) = (id.clone(), Some(forked_from.clone()));
+                self.id = id.clone();
+                self.forked_from = Some(forked_from.clone());
                 self.forked_at = Some((seq, record.time));
                 let (root, _) = self.adrift();
                 history.iter().for_each(|item| self.add(root, seq, item));
@@ -59,7 +66,8 @@ impl Session {
             Event::ThreadStarted { name, parent, spawned_by } => {
                 parent.map(|parent| named!(self.threads, "thread", parent, seq));
                 spawned_by.map(|call| named!(self.calls, "call", call, seq));
-                let (id, name) = (ThreadId(seq), name.clone());
+                let id = ThreadId(seq);
+                let name = name.clone();
                 self.threads
                     .insert(id, Thread { id, name, parent: *parent, spawned_by: *spawned_by, ..Thread::default() });
             }
@@ -90,7 +98,8 @@ impl Session {
             }
             Event::TurnEnded { turn, outcome, error } => {
                 if let Some(turn) = named!(self.turns, "turn", *turn, seq) {
-                    (turn.outcome, turn.error) = (*outcome, error.clone());
+                    turn.outcome = *outcome;
+                    turn.error = error.clone();
                     turn.life.close(record);
                 }
             }
@@ -192,14 +201,18 @@ impl Session {
                 }
             }
             Event::HookStarted { owner, point, handler, .. } => {
-                let (id, (thread, turn)) = (HookId(seq), self.place_of_hook(*owner, seq));
-                let (owner, point, handler) = (*owner, *point, handler.clone());
+                let id = HookId(seq);
+                let (thread, turn) = self.place_of_hook(*owner, seq);
+                let owner = *owner;
+                let point = *point;
+                let handler = handler.clone();
                 self.hooks.insert(id, Hook { id, owner, thread, turn, point, handler, result: None, life });
             }
             Event::HookFinished { hook, result } => self.finish_hook(record, *hook, result),
             Event::CompactionStarted { thread, turn, trigger } => {
                 turn.map(|turn| named!(self.turns, "turn", turn, seq));
-                let (id, before) = (CompactionId(seq), self.thread(*thread, seq).context.clone());
+                let id = CompactionId(seq);
+                let before = self.thread(*thread, seq).context.clone();
                 self.compactions.insert(
                     id,
                     Compaction { id, thread: *thread, turn: *turn, trigger: *trigger, before, error: None, life },
@@ -267,7 +280,8 @@ impl Session {
         let (thread, turn) = place.unwrap_or_else(|| self.adrift());
         let number = self.inferences.values().next_back().map_or(1, |latest| latest.number + 1);
         let Thread { settings, context, .. } = self.thread(thread, seq);
-        let (mut settings, mut context) = (settings.clone(), context.clone());
+        let mut settings = settings.clone();
+        let mut context = context.clone();
         // A reviewer holds a conversation of its own, which is only in its request.
         if let Owner::Approval(id) = owner {
             context = Context::default();
@@ -295,8 +309,9 @@ impl Session {
 
     fn finish_inference(&mut self, record: &Record, id: InferenceId, response: &Response) {
         let Some(inference) = named!(self.inferences, "inference", id, record.seq) else { return };
-        (inference.status, inference.error, inference.usage) =
-            (response.status, response.error.clone(), response.usage);
+        inference.status = response.status;
+        inference.error = response.error.clone();
+        inference.usage = response.usage;
         inference.output.extend(response.output.iter().cloned());
         // Most responses have one or two items, and a list starts with room for four.
         inference.output.shrink_to_fit();
@@ -328,7 +343,8 @@ impl Session {
         if let (HookOwner::Call(call), Some(input)) = (hook.owner, &result.input)
             && let Some(call) = self.calls.get_mut(&call)
         {
-            (call.input, call.command) = (input.clone(), result.command.clone());
+            call.input = input.clone();
+            call.command = result.command.clone();
         }
     }
 
@@ -351,8 +367,10 @@ impl Session {
         if call.life.end.is_some() && call.kind == CallKind::Tool {
             return call.repeats.push(record.seq);
         }
-        let (process, exit_code) = (result.process.map(|number| (call.thread, number)), result.exit_code);
-        (call.status, call.result) = (result.status, Some(result));
+        let process = result.process.map(|number| (call.thread, number));
+        let exit_code = result.exit_code;
+        call.status = result.status;
+        call.result = Some(result);
         call.life.close(record);
         match (process, exit_code) {
             (Some(process), None) if call.command.is_some() => drop(self.running.insert(process, id)),
@@ -367,7 +385,8 @@ impl Session {
         call.status = if code == 0 { CallStatus::Succeeded } else { CallStatus::Failed };
         call.exit_seen_by = Some(poll);
         if let Some(result) = &mut call.result {
-            (result.status, result.exit_code) = (call.status, Some(code));
+            result.status = call.status;
+            result.exit_code = Some(code);
         }
     }
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{Lifetime, Session};
 use crate::event::{InferenceStatus, Outcome};
-use crate::{words, Seq, Timestamp};
+use crate::{Seq, Timestamp, words};
 
 /// How many of the longest intervals are named.
 const LONGEST: usize = 3;
@@ -71,9 +71,11 @@ impl Timing {
         let mut edges: Vec<_> =
             waits.iter().flat_map(|wait| [(wait.from, wait.activity, 1), (wait.to, wait.activity, -1)]).collect();
         edges.sort_unstable();
-        let (mut open, mut spent) = ([0_i64; 4], [0_u64; 4]);
+        let mut open = [0_i64; 4];
+        let mut spent = [0_u64; 4];
         for pair in edges.windows(2) {
-            let ((from, activity, step), (to, ..)) = (pair[0], pair[1]);
+            let (from, activity, step) = pair[0];
+            let (to, ..) = pair[1];
             open[activity as usize] += step;
             if let Some(first) = open.iter().position(|count| *count > 0) {
                 spent[first] += to.since_ms(from);

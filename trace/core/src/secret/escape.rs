@@ -27,7 +27,8 @@ impl Unescaped {
     }
 
     fn decode(source: &[u8], any_depth: bool) -> Self {
-        let (mut this, mut at) = (Self::default(), 0);
+        let mut this = Self::default();
+        let mut at = 0;
         while let Some(plain) = memchr::memchr(b'\\', &source[at..]) {
             this.text.extend_from_slice(&source[at..at + plain]);
             at += plain;
@@ -57,7 +58,8 @@ impl Unescaped {
     /// Makes `source`, which this came from, stand for `masked`, which a [`Masker`](super::Masker) made of the text.
     /// A character that was escaped stays escaped, so the length stays the same too.
     pub fn write_back(&self, masked: &[u8], source: &mut [u8]) {
-        let (mut from, mut to) = (0, 0);
+        let mut from = 0;
+        let mut to = 0;
         for escape in &self.escapes {
             source[to..escape.source.start].copy_from_slice(&masked[from..escape.text.start]);
             if masked[escape.text.clone()] != self.text[escape.text.clone()] {
@@ -68,7 +70,8 @@ impl Unescaped {
                     digits.copy_from_slice(format!("{unit:04x}").as_bytes());
                 }
             }
-            (from, to) = (escape.text.end, escape.source.end);
+            from = escape.text.end;
+            to = escape.source.end;
         }
         source[to..].copy_from_slice(&masked[from..]);
     }

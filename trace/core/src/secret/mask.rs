@@ -45,7 +45,8 @@ impl Masker {
             self.cover(text, &sightings);
             return !sightings.is_empty();
         };
-        let (inner, mut masked) = (self.sightings(plain.text(), |_| true), plain.text().to_vec());
+        let inner = self.sightings(plain.text(), |_| true);
+        let mut masked = plain.text().to_vec();
         self.cover(&mut masked, &inner);
         // A backslash need not be an escape: `DOMAIN\nancy` has a name in it, not a line break.
         let taken = Taken::new(inner.iter().map(|sighting| plain.source_of(sighting.range.clone())));

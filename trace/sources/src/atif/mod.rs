@@ -56,7 +56,8 @@ impl Format for Atif {
         candidates.sort_by(|a, b| a.file.path.cmp(&b.file.path));
         let mut index_of: HashMap<_, _> =
             candidates.iter().zip(0..).map(|(it, at)| (it.file.path.clone(), at)).collect();
-        let (given, mut links) = (candidates.len(), Vec::<Vec<usize>>::new());
+        let given = candidates.len();
+        let mut links = Vec::<Vec<usize>>::new();
         while let Some(Candidate { file, head, .. }) = candidates.get(links.len()) {
             let files: Vec<_> = head.named.iter().filter_map(|path| file.companion(path)).collect();
             let place = |file: Arc<SourceFile>| {
@@ -72,9 +73,11 @@ impl Format for Atif {
         // A file that another names is not a session of its own, unless only a cycle leads to it.
         let is_named: HashSet<_> = links.iter().flatten().collect();
         let (named, roots): (Vec<_>, Vec<_>) = (0..given).partition(|index| is_named.contains(index));
-        let (mut used, mut groups) = (HashSet::new(), Vec::new());
+        let mut used = HashSet::new();
+        let mut groups = Vec::new();
         for root in roots.into_iter().chain(named) {
-            let (mut files, mut waiting) = (Vec::new(), VecDeque::from([root]));
+            let mut files = Vec::new();
+            let mut waiting = VecDeque::from([root]);
             while let Some(index) = waiting.pop_front() {
                 if used.insert(index) {
                     files.push(candidates[index].file.clone());

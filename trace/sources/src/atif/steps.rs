@@ -50,14 +50,16 @@ impl<'a> Source<'a> {
 
     /// Adds the trajectory's steps to `thread`.
     pub(super) fn read(&self, trajectory: &Object<'a>, thread: &mut Thread) -> Vec<Reference> {
-        let (agent, settings) = (trajectory.object("agent"), &mut thread.settings);
+        let agent = trajectory.object("agent");
+        let settings = &mut thread.settings;
         settings.model = settings.model.take().or_else(|| agent.string("model_name"));
         settings.cwd = settings.cwd.take().or_else(|| agent.object("extra").string("cwd"));
         settings.tools =
             settings.tools.take().or(agent.get("tool_definitions").map(|it| self.raw.span(it, View::Json)));
         let mut references = Vec::new();
         for (index, (text, step)) in trajectory.get("steps").into_iter().flat_map(json::objects).enumerate() {
-            let (at, own) = (self.at(text, time(&step)), step.flag("is_copied_context") != Some(true));
+            let at = self.at(text, time(&step));
+            let own = step.flag("is_copied_context") != Some(true);
             let results: Vec<_> =
                 step.object("observation").get("results").into_iter().flat_map(json::objects).collect();
             let is_system = step.str("source").is_some_and(|source| source == "system");
@@ -132,7 +134,9 @@ impl<'a> Source<'a> {
             // An observation is optional.
             return vec![(at, Body::Abandon)];
         }
-        let (mut pairs, mut answered, mut unnamed) = (Vec::new(), HashSet::new(), Vec::new());
+        let mut pairs = Vec::new();
+        let mut answered = HashSet::new();
+        let mut unnamed = Vec::new();
         for result in take(results) {
             match result.1.get("source_call_id") {
                 Some(id) if answered.insert(json::string(id)) => pairs.push((id, Some(result))),
@@ -171,17 +175,28 @@ fn replaces_context(step: &Object<'_>) -> bool {
 }
 
 fn usage(metrics: &Object<'_>) -> Option<Usage> {
-    let (input, output) = (metrics.number("prompt_tokens"), metrics.number("completion_tokens"));
+    let input = metrics.number("prompt_tokens");
+    let output = metrics.number("completion_tokens");
     let extra = metrics.object("extra");
-    input.or(output).map(|_| build!(Usage { input: input.unwrap_or(0), cached_input: metrics.number("cached_tokens").unwrap_or(0), cache_write_input: extra
-            .number("cache_write_tokens")
-            .or(extra.number("cache_creation_input_tokens"))
-            .unwrap_or(0), output: output.unwrap_or(0), reasoning_output: extra.number("reasoning_tokens").unwrap_or(0), ..Usage::default() }))
+    input.or(output).map(|_| {
+        build!(Usage {
+            input: input.unwrap_or(0),
+            cached_input: metrics.number("cached_tokens").unwrap_or(0),
+            cache_write_input: extra
+                .number("cache_write_tokens")
+                .or(extra.number("cache_creation_input_tokens"))
+                .unwrap_or(0),
+            output: output.unwrap_or(0),
+            reasoning_output: extra.number("reasoning_tokens").unwrap_or(0),
+            ..Usage::default()
+        })
+    })
 }
 
 /// Any agent can write ATIF, so a call is known by the names that the common ones give their tools and arguments.
 fn inspect(_call_id: &str, request: &mut Request, arguments: Option<Raw<'_>>) {
-    let (name, arguments) = (request.name.to_lowercase(), arguments.and_then(Object::of).unwrap_or_default());
+    let name = request.name.to_lowercase();
+    let arguments = arguments.and_then(Object::of).unwrap_or_default();
     let first = |keys: &[&str]| keys.iter().find_map(|key| arguments.get(key));
     let path = || first(&["file_path", "path"]).and_then(json::string).map(Into::into);
     match name.as_str() {

@@ -40,12 +40,16 @@ pub(super) fn assemble(mut strands: Vec<Strand>, mut counted: HashSet<Key>, out:
             (None, None) => {}
         }
     }
-    let (mut threads, mut spawns, mut lacks_files) = (Vec::new(), Vec::new(), false);
+    let mut threads = Vec::new();
+    let mut spawns = Vec::new();
+    let mut lacks_files = false;
     // Summaries come last, when the threads whose compactions they serve are there.
     strands.get_mut(1..).unwrap_or_default().sort_by_key(Strand::writes_summary);
     for strand in strands {
-        let (agent, prompt) = (strand.agent.clone(), strand.prompt());
-        let (is_copy, writes_summary) = (strand.is_copy, strand.writes_summary());
+        let agent = strand.agent.clone();
+        let prompt = strand.prompt();
+        let is_copy = strand.is_copy;
+        let writes_summary = strand.writes_summary();
         let mut thread = Thread { name: agent.clone(), ..strand.into_thread(&mut counted, out) };
         if !threads.is_empty() {
             if thread.steps.iter().all(|step| !step.own) || (writes_summary && lend(&mut thread, &mut threads)) {
@@ -85,7 +89,8 @@ pub(super) fn assemble(mut strands: Vec<Strand>, mut counted: HashSet<Key>, out:
 
 /// Every call for a sub-agent, in order.
 fn errands(strands: &mut [Strand]) -> Vec<Asked> {
-    let (mut asked, mut by_call) = (Vec::new(), HashMap::new());
+    let mut asked = Vec::new();
+    let mut by_call = HashMap::new();
     for line in strands.iter_mut().flat_map(|strand| &mut strand.lines) {
         let Said::Assistant(line) = &mut line.said else { continue };
         for errand in line.errands.drain(..) {

@@ -174,7 +174,8 @@ fn gather(lines: &[Line]) -> (Vec<Vec<usize>>, Vec<Option<usize>>) {
             _ => Some(results(line).find_map(|id| callers.get(id).copied()).unwrap_or(index)),
         });
     }
-    let (mut beats, mut beat_of) = (Vec::new(), vec![None; lines.len()]);
+    let mut beats = Vec::new();
+    let mut beat_of = vec![None; lines.len()];
     for index in (0..lines.len()).filter(|index| leads[*index] == Some(*index)) {
         beat_of[index] = Some(beats.len());
         beats.push(vec![index]);

@@ -29,7 +29,7 @@ const SIGNS: [&str; 6] = [
 const BOUNDARY_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Default)]
-pub(in crate) struct Head {
+pub(crate) struct Head {
     pub(super) id: String,
     /// The session that its first lines name: a sub-agent's parent, and often the one that a copy was made from.
     session: String,
@@ -67,7 +67,8 @@ impl Head {
     }
 
     fn of(file: &SourceFile, record: &Object<'_>) -> Self {
-        let (stem, session) = (file.stem(), record.string("sessionId").unwrap_or_default());
+        let stem = file.stem();
+        let session = record.string("sessionId").unwrap_or_default();
         let named = stem.strip_prefix("agent-").map(str::to_owned);
         let agent = record.string("agentId").or(named).filter(|_| record.flag("isSidechain") == Some(true));
         let id = match &agent {
@@ -138,7 +139,8 @@ pub(super) fn group(mut candidates: Vec<Candidate<Head>>, rivals: &mut Rivals) -
 fn agents_beside(candidates: &[Candidate<Head>]) -> Vec<Candidate<Head>> {
     let named = || candidates.iter().filter(|it| it.alone && it.head.agent.is_none());
     let ids: HashSet<_> = named().map(|it| &it.head.id).collect();
-    let (mut searched, mut found) = (HashSet::<PathBuf>::new(), Vec::new());
+    let mut searched = HashSet::<PathBuf>::new();
+    let mut found = Vec::new();
     for Candidate { file, .. } in named() {
         let folder = folder_of(&file.path);
         for (place, depth) in [(folder.to_owned(), 1), (folder.join(file.stem()).join("subagents"), usize::MAX)] {
@@ -176,7 +178,9 @@ fn compactions(sessions: &[Candidate<Head>]) -> HashMap<Key, Vec<usize>> {
 /// The compactions in `file`, found without parsing its other lines. A fault is reported when the file is read.
 fn boundaries(file: &SourceFile) -> Vec<Key> {
     let Ok(mut content) = file.content() else { return Vec::new() };
-    let (finder, mut line, mut found) = (memchr::memmem::Finder::new("\"compact_boundary\""), Vec::new(), Vec::new());
+    let finder = memchr::memmem::Finder::new("\"compact_boundary\"");
+    let mut line = Vec::new();
+    let mut found = Vec::new();
     while content.by_ref().take(BOUNDARY_BYTES).read_until(b'\n', &mut line).is_ok_and(|len| len > 0) {
         let record = finder.find(&line).and_then(|_| Object::parse(&line));
         found.extend(record.and_then(|record| Some(Key::of(&record.str("uuid")?))));

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 
 use rollbook_core::error::Result;
-use rollbook_core::event::{Failure, FailureKind, InferenceStatus, Item, ItemKind, Origin, Response, Role, Trigger, Usage};
+use rollbook_core::event::{
+    Failure, FailureKind, InferenceStatus, Item, ItemKind, Origin, Response, Role, Trigger, Usage,
+};
 use rollbook_core::json::{self, Object, Raw};
 use rollbook_core::wire::classify;
 use rollbook_core::{Digest, Payload, build};
@@ -169,7 +171,8 @@ fn user(raw: RawLine<'_>, record: &mut Object<'_>) -> User {
         if block.str("type").is_some_and(|kind| kind == "tool_result") {
             user.results.extend(tools::outcome(raw, &block, &details));
         } else {
-            (speaks, first_text) = (true, first_text.or(block.get("text")));
+            speaks = true;
+            first_text = first_text.or(block.get("text"));
         }
     }
     if !speaks {
@@ -211,7 +214,8 @@ fn message_key(record: &Object<'_>, message: &Object<'_>) -> Option<Key> {
 
 fn assistant(raw: RawLine<'_>, at: At, record: &mut Object<'_>) -> Said {
     let mut message = record.take("message");
-    let (content, model) = (message.get("content"), message.string("model"));
+    let content = message.get("content");
+    let model = message.string("model");
     let mut errands = Vec::new();
     let reply = if record.flag("isApiErrorMessage") == Some(true) {
         let text = content.map(rollbook_core::items::text_of).unwrap_or_default();
@@ -230,7 +234,8 @@ fn assistant(raw: RawLine<'_>, at: At, record: &mut Object<'_>) -> Said {
             None => parts.last().is_none_or(|part| part.kind == ItemKind::Reasoning),
         };
         let usage = message.take_with_text("usage").map(|(counts, _)| usage(&counts));
-        let response = build!(Response { id: message.string("id"), usage, ..Response::empty(InferenceStatus::Completed) });
+        let response =
+            build!(Response { id: message.string("id"), usage, ..Response::empty(InferenceStatus::Completed) });
         Reply { parts, model, partial, ..Reply::new(at, response) }
     };
     Said::Assistant(Assistant { message: message_key(record, &message), reply, errands }.into())
@@ -238,7 +243,8 @@ fn assistant(raw: RawLine<'_>, at: At, record: &mut Object<'_>) -> Said {
 
 fn usage(counts: &Object<'_>) -> Usage {
     let count = |key| counts.number::<u64>(key).unwrap_or(0);
-    let (cached_input, cache_write_input) = (count("cache_read_input_tokens"), count("cache_creation_input_tokens"));
+    let cached_input = count("cache_read_input_tokens");
+    let cache_write_input = count("cache_creation_input_tokens");
     let input = count("input_tokens").saturating_add(cached_input).saturating_add(cache_write_input);
     build!(Usage { input, cached_input, cache_write_input, output: count("output_tokens"), ..Usage::default() })
 }

@@ -12,9 +12,9 @@ mod tools;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+use rollbook_core::build;
 use rollbook_core::error::Result;
 use rollbook_core::event::{Gap, ItemKind, Settings};
-use rollbook_core::build;
 
 use self::beats::Links;
 use self::family::Head;
@@ -40,7 +40,9 @@ impl Format for ClaudeCode {
 
     /// The first file is the session's own. The others are its sub-agents', and those of sessions that it copies.
     fn read(id: &str, files: &[Arc<SourceFile>], out: &mut Derived) -> Result<()> {
-        let (mut own, mut counted, mut source) = (Vec::new(), HashSet::new(), None);
+        let mut own = Vec::new();
+        let mut counted = HashSet::new();
+        let mut source = None;
         for (index, file) in (0..).zip(files) {
             let Some(head) = Head::read(file, &file.start()?)? else { continue };
             if own.is_empty() || head.agent.is_some() {
@@ -51,7 +53,8 @@ impl Format for ClaudeCode {
             }
         }
         let in_files: HashSet<&str> = own.iter().filter_map(|(.., head)| head.agent.as_deref()).collect();
-        let (mut strands, mut copies) = (Vec::new(), BTreeMap::new());
+        let mut strands = Vec::new();
+        let mut copies = BTreeMap::new();
         for (index, file, head) in &own {
             let Transcript { lines, cwd, copied } = line::read(file, *index, &in_files, out)?;
             let strand = |agent, is_copy, lines: Vec<Line>| {

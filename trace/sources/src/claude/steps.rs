@@ -27,7 +27,9 @@ pub(super) fn of(mut lines: Vec<Line>, links: Links, counted: &mut HashSet<Key>,
     lines.retain(|line| line.uuid.is_none_or(|uuid| seen.insert(uuid)));
     let tree = Tree::of(&lines, links, out);
     let (mut steps, mut told): (Vec<Step>, Vec<Told>) = Default::default();
-    let (mut anchor, mut abandoned, mut kept_tail) = (None, false, None);
+    let mut anchor = None;
+    let mut abandoned = false;
+    let mut kept_tail = None;
     for (index, beat) in tree.beats.iter().enumerate() {
         let Line { at, uuid, ref said, .. } = lines[beat[0]];
         let own = match said {
@@ -74,7 +76,9 @@ fn bodies(
     is_idle: bool,
     keep_from: Option<usize>,
 ) -> impl Iterator<Item = (At, Body)> {
-    let (mut head, mut results, mut after) = (None, Vec::new(), Vec::new());
+    let mut head = None;
+    let mut results = Vec::new();
+    let mut after = Vec::new();
     for (at, said) in lines {
         match (said, &mut head) {
             (Said::Assistant(line), Some((_, Body::Reply(reply)))) => {

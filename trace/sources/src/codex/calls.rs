@@ -4,12 +4,12 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use rollbook_core::event::{CallKind, CallResult, CallStatus, Event, FileChange, Requester};
-use rollbook_core::{CallId, InferenceId, ThreadId, ToolCall, build};
 use rollbook_core::names::Names;
+use rollbook_core::{CallId, InferenceId, ThreadId, ToolCall, build};
 
 use super::line::CallLine;
 use super::output::{Execution, Output};
-use crate::{relative, At, Derived};
+use crate::{At, Derived, relative};
 
 /// What is known of a call until its output comes.
 #[derive(Default)]
@@ -46,7 +46,12 @@ impl Hints {
             files.clone_from(&self.patches);
         }
         let process = output.process.or(exit_code.and(self.polls));
-        build!(CallResult { exit_code, process, files: inside(&files, cwd), ..CallResult::new(status, output.text.clone()) })
+        build!(CallResult {
+            exit_code,
+            process,
+            files: inside(&files, cwd),
+            ..CallResult::new(status, output.text.clone())
+        })
     }
 
     /// The thread that the call spawned, by id or by path.
@@ -102,7 +107,8 @@ impl Children {
         if let Some((at, call, ..)) = spawn {
             out.push(*at, build!(Event::ThreadLinked { thread: child, spawned_by: *call }));
         }
-        let names_child = |input: &str| names.iter().flatten().any(|name| input.contains(&rollbook_core::json::quote(name)));
+        let names_child =
+            |input: &str| names.iter().flatten().any(|name| input.contains(&rollbook_core::json::quote(name)));
         if let Some((at, _)) = self.closes.iter().find(|(_, input)| names_child(input)) {
             out.push(*at, build!(Event::ThreadClosed { thread: child }));
         }
@@ -136,7 +142,10 @@ impl Calls {
         let call = &line.call;
         let id = CallId(out.push(at, requested(Requester::Model(inference), line)));
         if hosted {
-            out.push(at, build!(Event::CallFinished { call: id, result: CallResult::new(CallStatus::Succeeded, "").into() }));
+            out.push(
+                at,
+                build!(Event::CallFinished { call: id, result: CallResult::new(CallStatus::Succeeded, "").into() }),
+            );
             return;
         }
         self.last_cell = is_cell(call).then_some(id).or(self.last_cell);
@@ -186,8 +195,11 @@ impl Calls {
                 command: ran.command.clone(),
             });
             let call = CallId(out.push(At { time: ran.started.or(at.time), ..at }, event));
-            let result =
-                build!(CallResult { exit_code: ran.exit_code, files, ..CallResult::new(ran.status, ran.output.clone()) });
+            let result = build!(CallResult {
+                exit_code: ran.exit_code,
+                files,
+                ..CallResult::new(ran.status, ran.output.clone())
+            });
             out.push(at, build!(Event::CallFinished { call, result: result.into() }));
         }
     }
@@ -197,7 +209,10 @@ impl Calls {
         let pending = std::mem::take(&mut self.pending);
         let Some(status) = status else { return };
         for call in pending {
-            out.push(at, build!(Event::CallClosed { call, status, message: "Codex wrote no output for this call.".into() }));
+            out.push(
+                at,
+                build!(Event::CallClosed { call, status, message: "Codex wrote no output for this call.".into() }),
+            );
         }
     }
 }

@@ -125,7 +125,8 @@ fn turn(
         );
     }
     if whole && settled(rollout) && settled(bundle) {
-        let (ours, theirs) = (messages(rollout, traced), messages(bundle, traced));
+        let ours = messages(rollout, traced);
+        let theirs = messages(bundle, traced);
         for (side, own, others, other) in [(rollout, &ours, &theirs, "bundle"), (bundle, &theirs, &ours, "rollout")] {
             for (seq, _) in own.iter().filter(|(_, text)| !others.iter().any(|(_, other)| other == text)) {
                 note(Severity::Warning, side.place(*seq), format!("a message of this response is not in the {other}"));

@@ -66,7 +66,8 @@ pub(super) fn session(file: &SourceFile) -> Result<Option<Vec<u8>>> {
     if !starts_so || content.take(SESSION_BYTES).read_to_end(&mut start).is_err() {
         return Ok(None);
     }
-    let (mut session, mut items) = (Cursor::new(&start), Cursor::new(&start));
+    let mut session = Cursor::new(&start);
+    let mut items = Cursor::new(&start);
     let session = session.enter("session").and_then(|()| session.value());
     let is_named = |session: Object<'_>| session.str("id").is_some() && session.str("timestamp").is_some();
     let session =
@@ -78,7 +79,8 @@ pub(super) fn session(file: &SourceFile) -> Result<Option<Vec<u8>>> {
 pub(super) fn read(file: &SourceFile, index: u32, out: &mut Derived) -> Result<Vec<Line>> {
     let mut text = Vec::new();
     file.content().and_then(|content| content.take(MAX_LINE_BYTES).read_to_end(&mut text)).doing("read", &file.path)?;
-    let (mut counted, mut number) = (0, 1);
+    let mut counted = 0;
+    let mut number = 1;
     let mut place = |offset: usize| {
         number += memchr::memchr_iter(b'\n', &text[counted..offset]).count() as u64;
         counted = offset;

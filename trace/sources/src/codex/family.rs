@@ -79,7 +79,8 @@ fn root_of<'a>(thread: &'a str, parents: &HashMap<&'a str, Option<&'a str>>) -> 
     let ancestors = std::iter::successors(Some(thread), |thread| {
         parents.get(thread)?.filter(|parent| parents.contains_key(parent))
     });
-    let (mut line, mut seen) = (Vec::new(), HashMap::new());
+    let mut line = Vec::new();
+    let mut seen = HashMap::new();
     for ancestor in ancestors {
         if let Some(first) = seen.insert(ancestor, line.len()) {
             return line[first..].iter().copied().min().unwrap_or(thread);
@@ -192,7 +193,9 @@ impl<'a> Family<'a> {
 
     /// The lines that `head` reaches through a chain of `history_base`, the latest file first.
     fn inherited(&self, head: &Head, place: Place, batch_bytes: u64, out: &mut Derived) -> Result<Vec<Piece<'_>>> {
-        let (mut pieces, mut visited, mut end) = (Vec::new(), HashSet::from([&head.rollout]), u64::MAX);
+        let mut pieces = Vec::new();
+        let mut visited = HashSet::from([&head.rollout]);
+        let mut end = u64::MAX;
         let mut next = head.base.as_ref();
         while let Some((rollout, before)) = next {
             let Some(member @ (.., base)) = self.member(rollout).filter(|_| visited.insert(rollout)) else {

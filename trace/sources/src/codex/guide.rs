@@ -90,7 +90,8 @@ pub(super) struct Guide<'a> {
 impl<'a> Guide<'a> {
     /// `None` if the bundles lack the thread.
     pub(super) fn new(traced: &'a Traced<'a>, thread: &str) -> Option<Self> {
-        let (session, thread) = (&traced.session, *traced.names.threads.get(thread)?);
+        let session = &traced.session;
+        let thread = *traced.names.threads.get(thread)?;
         let is_step = |attempt: &&Inference| attempt.thread == thread && matches!(attempt.owner, Owner::Turn(_));
         let attempts: Vec<_> = session.inferences.values().filter(is_step).collect();
         let mut by_turn: HashMap<&str, Range<usize>> = HashMap::new();
@@ -198,15 +199,19 @@ impl<'a> Guide<'a> {
     /// Moves on to the attempt at `end`. Of those before it, the ones that left the rollout nothing are written.
     fn pass(&mut self, turn: TurnId, end: usize, calls: &Calls, out: &mut Derived) {
         while self.next < end {
-            let (attempt, in_turn) = (self.attempts[self.next], self.turn.contains(&self.next));
+            let attempt = self.attempts[self.next];
+            let in_turn = self.turn.contains(&self.next);
             if !in_turn || !attempt.output.is_empty() || attempt.status == InferenceStatus::Completed {
                 self.advance();
                 continue;
             }
             let (inference, _) = self.start(turn, calls, out);
             if let Some(end) = attempt.life.end {
-                let response =
-                    build!(Response { error: attempt.error.clone(), usage: attempt.usage, ..Response::empty(attempt.status) });
+                let response = build!(Response {
+                    error: attempt.error.clone(),
+                    usage: attempt.usage,
+                    ..Response::empty(attempt.status)
+                });
                 out.push(
                     self.traced.at(end),
                     build!(Event::InferenceFinished { inference, response: response.into(), exchange: None }),
@@ -228,7 +233,8 @@ impl<'a> Guide<'a> {
 
     fn start(&mut self, turn: TurnId, calls: &Calls, out: &mut Derived) -> (InferenceId, &'a Inference) {
         self.catch_up(calls, out);
-        let (attempt, id) = (self.attempts[self.next], InferenceId(out.next()));
+        let attempt = self.attempts[self.next];
+        let id = InferenceId(out.next());
         let request = self.advance().map(|request| self.chain.store(id, request.head.clone(), request.tail.clone()));
         let started = build!(Event::InferenceStarted { owner: Owner::Turn(turn), attempt: attempt.attempt, request });
         out.push(self.traced.at(attempt.id.0), started);

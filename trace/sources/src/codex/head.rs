@@ -16,7 +16,7 @@ const SNIFF_LINES: u64 = 4;
 const UUID_CHARS: usize = 36;
 
 #[derive(Debug, Clone, Default)]
-pub(in crate) struct Head {
+pub(crate) struct Head {
     pub(super) thread: String,
     /// What `history_base` calls this file: the thread's id, unless a revert made the file.
     pub(super) rollout: String,
@@ -38,7 +38,7 @@ pub(in crate) struct Head {
 
 impl Head {
     /// `None` if `file` is not a rollout.
-    pub(in crate) fn read(file: &SourceFile) -> Result<Option<Self>> {
+    pub(crate) fn read(file: &SourceFile) -> Result<Option<Self>> {
         if let Some(session) = document::session(file)? {
             let head = Self::of(&Object::parse(&session).unwrap_or_default());
             return Ok(Some(Self { rollout: head.thread.clone(), bare: true, document: true, ..head }));
@@ -94,8 +94,8 @@ impl Head {
     }
 
     fn of(meta: &Object<'_>) -> Self {
-        let (spawn, base) =
-            (meta.object("source").object("subagent").object("thread_spawn"), meta.object("history_base"));
+        let spawn = meta.object("source").object("subagent").object("thread_spawn");
+        let base = meta.object("history_base");
         let either = |key| meta.string(key).or_else(|| spawn.string(key));
         Self {
             thread: meta.string("id").unwrap_or_default(),

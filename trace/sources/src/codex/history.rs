@@ -1,7 +1,7 @@
 //! A thread's history as Codex keeps it, through compactions, rollbacks and calls that were never answered.
 
 use rollbook_core::event::{Item, ItemKind, Origin};
-use rollbook_core::{CallId, Context, ThreadId, ToolCall, estimate_tokens, build};
+use rollbook_core::{CallId, Context, ThreadId, ToolCall, build, estimate_tokens};
 
 use super::line::{ItemLine, Part};
 use crate::{At, Derived};
@@ -109,7 +109,12 @@ impl History {
         for (position, call) in std::mem::take(&mut self.unanswered) {
             let id = owner(&call.call_id);
             let origin = id.map_or(Origin::Carried, Origin::Tool);
-            self.push(at, build!(Item { origin, ..Item::result(id.unwrap_or_default(), &call, "aborted", &[]) }), origin, out);
+            self.push(
+                at,
+                build!(Item { origin, ..Item::result(id.unwrap_or_default(), &call, "aborted", &[]) }),
+                origin,
+                out,
+            );
             if let Some(after) = self.context.iter().rposition(|held| held.position == position).map(|call| call + 1) {
                 reordered |= after + 1 != self.context.len();
                 self.context[after..].rotate_right(1);

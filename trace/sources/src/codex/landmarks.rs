@@ -30,7 +30,8 @@ pub(super) struct Outline {
 
 impl Outline {
     pub(super) fn of(piece: &Piece<'_>) -> Result<Self> {
-        let (mut outline, mut lines) = (Self::default(), 0);
+        let mut outline = Self::default();
+        let mut lines = 0;
         piece.any(|line| {
             let mark = match &line.body {
                 Body::Meta { .. } => Some(Mark::Meta),

@@ -281,7 +281,14 @@ fn injected(message: &Object<'_>) -> Option<Origin> {
 
 pub(super) fn usage(counts: &Object<'_>) -> Usage {
     let count = |key| counts.number(key).unwrap_or(0);
-    build!(Usage { input: count("input_tokens"), cached_input: count("cached_input_tokens"), cache_write_input: count("cache_write_input_tokens"), output: count("output_tokens"), reasoning_output: count("reasoning_output_tokens"), ..Usage::default() })
+    build!(Usage {
+        input: count("input_tokens"),
+        cached_input: count("cached_input_tokens"),
+        cache_write_input: count("cache_write_input_tokens"),
+        output: count("output_tokens"),
+        reasoning_output: count("reasoning_output_tokens"),
+        ..Usage::default()
+    })
 }
 
 /// A turn's error: Codex's class for it, and a message that may be the provider's whole error body.
@@ -313,7 +320,7 @@ pub(super) fn failure(error: Raw<'_>) -> Failure {
 }
 
 /// A stored item, without the bookkeeping that Codex keeps with it.
-pub(in crate) fn as_sent(item: Raw<'_>) -> String {
+pub(crate) fn as_sent(item: Raw<'_>) -> String {
     Object::of(item)
         .map_or_else(|| item.get().to_owned(), |item| item.with("internal_chat_message_metadata_passthrough", None))
 }

@@ -26,12 +26,12 @@ use std::sync::Arc;
 
 use rollbook_core::build;
 
-pub use self::line::injected_origin;
 use self::bundle::Bundle;
 use self::family::Family;
 use self::guide::{Guide, Traced};
 pub(super) use self::head::Head;
 pub(super) use self::line::as_sent;
+pub use self::line::injected_origin;
 pub(super) use self::output::without_heading;
 use rollbook_core::error::{Error, Result};
 use rollbook_core::event::{Event, Gap, Place};
@@ -64,7 +64,8 @@ impl Format for Codex {
     }
 
     fn group(candidates: Vec<Candidate<Start>>, rivals: &mut Rivals) -> Vec<Group> {
-        let (mut rollouts, mut bundles) = (Vec::new(), Vec::new());
+        let mut rollouts = Vec::new();
+        let mut bundles = Vec::new();
         for Candidate { file, head, alone } in candidates {
             match head {
                 Start::Rollout(head) => rollouts.push(Candidate { file, head: *head, alone }),
@@ -134,7 +135,8 @@ fn read_rollouts<'a>(
     not_recorded.extend((!root.marks_turns).then_some(Gap::TurnEnds));
     not_recorded.extend(root.head.bare.then_some(Gap::Usage));
     let start = |head: &Head, file| At { place: Place::new(file, 1), time: head.started };
-    let (version, forked_from) = (root.head.version.clone(), root.head.forked_from.clone());
+    let version = root.head.version.clone();
+    let forked_from = root.head.forked_from.clone();
     let started = build!(Event::SessionStarted {
         id: id.into(),
         agent: "codex".into(),
@@ -156,9 +158,11 @@ fn read_rollouts<'a>(
         match (next_thread, next_line) {
             (Some(at), line) if line.is_none_or(|(time, _)| waiting[at].head.started.unwrap_or_default() < time) => {
                 let thread = waiting.remove(at);
-                let (at, parent) = (start(thread.head, thread.file), parent_of(thread.head));
-                let id =
-                    ThreadId(out.push(at, build!(Event::ThreadStarted { name: thread.head.name(), parent, spawned_by: None })));
+                let at = start(thread.head, thread.file);
+                let parent = parent_of(thread.head);
+                let id = ThreadId(
+                    out.push(at, build!(Event::ThreadStarted { name: thread.head.name(), parent, spawned_by: None })),
+                );
                 let guide = traced.and_then(|traced| Guide::new(traced, &thread.head.thread));
                 readers.push(ThreadReader::new(id, at, thread, guide));
             }
@@ -199,7 +203,8 @@ fn join(
     traced: &Traced<'_>,
     out: &mut Derived,
 ) -> Result<()> {
-    let (mut turns, mut differences) = (HashMap::new(), Vec::new());
+    let mut turns = HashMap::new();
+    let mut differences = Vec::new();
     for guide in readers.iter_mut().filter_map(|reader| reader.guide.take()) {
         turns.extend(guide.turns);
         differences.extend(guide.differences);

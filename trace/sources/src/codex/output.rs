@@ -92,7 +92,7 @@ fn past_command<'a>(text: &'a str, newline: &str) -> &'a str {
 }
 
 /// What a tool printed, without the ids and times that Codex puts above it.
-pub(in crate) fn without_heading(mut text: String) -> String {
+pub(crate) fn without_heading(mut text: String) -> String {
     let document = Object::parse(text.as_bytes()).filter(|document| document.get("metadata").is_some());
     if let Some(printed) = document.and_then(|document| document.string("output")) {
         return printed;
@@ -144,7 +144,8 @@ pub(super) fn execution(raw: impl Keep, kind: &str, event: &Object<'_>) -> Optio
 
 /// How a tool ran, from the fields of its UI event. A bundle stores the same fields.
 pub(super) fn ran(fields: &Object<'_>) -> Ran {
-    let (exit_code, result) = (fields.number("exit_code"), fields.object("result"));
+    let exit_code = fields.number("exit_code");
+    let result = fields.object("result");
     let refused = result.get("Err").is_some() || result.object("Ok").flag("isError") == Some(true);
     let status = match fields.str("status").as_deref() {
         Some("declined") => CallStatus::Denied,

@@ -75,7 +75,8 @@ impl<'a> Piece<'a> {
 
     /// Shows `test` the lines that have not been taken, until one passes. What it reads for that is not kept.
     pub(super) fn any(&self, mut test: impl FnMut(&Line) -> bool) -> Result<bool> {
-        let (mut found, mut rest) = (self.batch.iter().any(&mut test), self.rest);
+        let mut found = self.batch.iter().any(&mut test);
+        let mut rest = self.rest;
         while let Some(cursor) = rest.filter(|_| !found) {
             let batch;
             (batch, rest) = cursor.read(&mut Derived::default())?;
@@ -96,7 +97,8 @@ impl Cursor<'_> {
         if head.document {
             return Ok((document::read(file, index, out)?, None));
         }
-        let (mut batch, mut place) = (Vec::new(), Place::new(index, (next.number - 1).max(1)));
+        let mut batch = Vec::new();
+        let mut place = Place::new(index, (next.number - 1).max(1));
         let visit = |raw: RawLine<'_>, found: Found<'_>| {
             place.line = raw.number;
             let record = match found {
@@ -106,7 +108,8 @@ impl Cursor<'_> {
                     return true;
                 }
             };
-            let (at, ordinal) = (At::of(raw, &record), record.number::<u64>("ordinal"));
+            let at = At::of(raw, &record);
+            let ordinal = record.number::<u64>("ordinal");
             if let Some((ordinal, last)) = ordinal.zip(last_ordinal).filter(|(ordinal, last)| ordinal <= last) {
                 out.flaw(FlawKind::Disorder, place, format!("ordinal {ordinal} comes after ordinal {last}"));
             }
@@ -118,7 +121,8 @@ impl Cursor<'_> {
             batch.extend(body.map(|body| Line { at, ordinal, own: true, body }));
             true
         };
-        let (opened, end) = (if head.bare { &[] } else { line::OPENED }, next.offset.saturating_add(self.batch_bytes));
+        let opened = if head.bare { &[] } else { line::OPENED };
+        let end = next.offset.saturating_add(self.batch_bytes);
         let content = file.content_from(next.offset);
         let next = content.and_then(|content| lines::stretch(content, index, opened, next, end, visit));
         let rest = next.doing("read", &file.path)?.map(|next| Self { next, last_ordinal, ..self });

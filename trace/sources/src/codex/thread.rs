@@ -8,9 +8,12 @@
 //! | An input that no usage follows, a turn's start, `compacted` | Ends it with no word of how |
 //! | `task_complete` with an error | Stands for one more request, which failed |
 
-use rollbook_core::event::{CallStatus, Failure, FailureKind, InferenceStatus, Item, ItemKind, Origin, Outcome, Owner, Response, Role, Settings, Trigger, Usage};
-use rollbook_core::{CompactionId, Inference, InferenceId, Payload, ThreadId, Timestamp, TurnId, build};
+use rollbook_core::event::{
+    CallStatus, Failure, FailureKind, InferenceStatus, Item, ItemKind, Origin, Outcome, Owner, Response, Role,
+    Settings, Trigger, Usage,
+};
 use rollbook_core::names::Names;
+use rollbook_core::{CompactionId, Inference, InferenceId, Payload, ThreadId, Timestamp, TurnId, build};
 
 use super::Head;
 use super::calls::Calls;
@@ -172,7 +175,9 @@ impl<'a> ThreadReader<'a> {
                 self.finish(Response::empty(InferenceStatus::Cancelled), out);
                 let turn = self.turn;
                 self.cut_short(at, CallStatus::Interrupted, out);
-                turn.map(|turn| out.push(at, build!(Event::TurnEnded { turn, outcome: Outcome::Interrupted, error: None })));
+                turn.map(|turn| {
+                    out.push(at, build!(Event::TurnEnded { turn, outcome: Outcome::Interrupted, error: None }))
+                });
             }
             Body::UsageRecord { response_id: Some(ref id), .. } if !self.response_ids.add(id).1 => {}
             Body::UsageRecord { usage, response_id } => {
@@ -209,10 +214,14 @@ impl<'a> ThreadReader<'a> {
         let settings = &mut self.settings;
         match body {
             Body::Meta { cwd, provider, instructions } if settings.cwd.is_none() => {
-                (settings.cwd, settings.provider, settings.instructions) = (cwd, provider, instructions);
+                settings.cwd = cwd;
+                settings.provider = provider;
+                settings.instructions = instructions;
             }
             Body::TurnContext { model, cwd, options } => {
-                (settings.model, settings.cwd, settings.options) = (model, cwd.or(settings.cwd.take()), Some(options));
+                settings.model = model;
+                settings.cwd = cwd.or(settings.cwd.take());
+                settings.options = Some(options);
             }
             _ => {}
         }
@@ -255,7 +264,8 @@ impl<'a> ThreadReader<'a> {
                 }
                 let Some(open) = &mut self.response else { return };
                 open.last = at;
-                let (inference, origin) = (open.id, Origin::Model(open.id));
+                let inference = open.id;
+                let origin = Origin::Model(open.id);
                 if self.compaction.is_some() {
                     return open.summary.push(Item::new(kind.clone(), origin, item.json.clone()));
                 }
@@ -279,7 +289,8 @@ impl<'a> ThreadReader<'a> {
     }
 
     fn start_turn(&mut self, at: At, out: &mut Derived) -> TurnId {
-        (self.ready, self.failed_attempts) = (at.time, 0);
+        self.ready = at.time;
+        self.failed_attempts = 0;
         *self.turn.insert(TurnId(out.push(at, build!(Event::TurnStarted { thread: self.id }))))
     }
 
@@ -289,7 +300,8 @@ impl<'a> ThreadReader<'a> {
         self.leave_turn(out);
         self.calls.abandon(at, Some(status), out);
         self.history.abort_unanswered(at, |call_id| self.calls.id(call_id), out);
-        (self.turn, self.compaction) = (None, None);
+        self.turn = None;
+        self.compaction = None;
     }
 
     fn leave_turn(&mut self, out: &mut Derived) {
@@ -307,7 +319,10 @@ impl<'a> ThreadReader<'a> {
             self.finish(Response::failed(error.clone()), out);
             if let Some(compaction) = self.compaction.take() {
                 let (keep, summary) = Default::default();
-                out.push(at, build!(Event::CompactionFinished { compaction, keep, summary, error: Some(error.clone()) }));
+                out.push(
+                    at,
+                    build!(Event::CompactionFinished { compaction, keep, summary, error: Some(error.clone()) }),
+                );
             }
         }
         self.finish(Response::empty(InferenceStatus::Completed), out);
@@ -382,7 +397,8 @@ impl<'a> ThreadReader<'a> {
         };
         self.failed_attempts = if response.status == InferenceStatus::Failed { self.failed_attempts + 1 } else { 0 };
         self.ready = self.ready.max(last.time);
-        let response = build!(Response { usage: response.usage.or(self.early_usage.take()), output: summary, ..response });
+        let response =
+            build!(Response { usage: response.usage.or(self.early_usage.take()), output: summary, ..response });
         out.push(last, build!(Event::InferenceFinished { inference: id, response: response.into(), exchange: None }));
     }
 

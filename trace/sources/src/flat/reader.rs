@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::{Value, json};
 use rollbook_core::event::{Event, Gap, Place, Settings};
 use rollbook_core::json::{self, Object, Raw};
 use rollbook_core::payload::View;
 use rollbook_core::{CallId, FlawKind, InferenceId, Payload, Seq, Session, ThreadId, Timestamp, build};
+use serde_json::{Value, json};
 
 use crate::flat::row::{self, Row};
 use crate::lines::RawLine;
@@ -269,8 +269,9 @@ impl<'a, 'sink> Reader<'a, 'sink> {
     pub(super) fn thread(&mut self, row: &Row) -> ThreadId {
         let named = row.get("thread").and_then(Value::as_u64).map(|seq| ThreadId(Seq(seq)));
         let known = named.or(self.session.root().map(|root| root.id));
-        known
-            .unwrap_or_else(|| ThreadId(self.push(build!(Event::ThreadStarted { name: None, parent: None, spawned_by: None }))))
+        known.unwrap_or_else(|| {
+            ThreadId(self.push(build!(Event::ThreadStarted { name: None, parent: None, spawned_by: None })))
+        })
     }
 
     /// Adds `event`, leaving in the file whatever long content is a string on its line.

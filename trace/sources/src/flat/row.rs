@@ -3,8 +3,8 @@
 //! Both directions start from the event's own JSON, so a new field becomes a column of the same name. What is nested
 //! there is spread out here, and each column has one type in all rows, which is what table tools need.
 
-use serde_json::{Map, Value, json};
 use rollbook_core::event::{Event, Item, Origin, Role};
+use serde_json::{Map, Value, json};
 
 pub type Row = Map<String, Value>;
 

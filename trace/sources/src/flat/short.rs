@@ -1,9 +1,11 @@
 //! The four short forms, which are all that a simple agent loop has to write. Each stands for several events.
 
-use serde_json::{Value, json};
-use rollbook_core::event::{CallKind, Event, InferenceStatus, Item, Origin, Owner, Requester, Response, Role, Settings};
+use rollbook_core::event::{
+    CallKind, Event, InferenceStatus, Item, Origin, Owner, Requester, Response, Role, Settings,
+};
 use rollbook_core::json::Object;
 use rollbook_core::{CallId, InferenceId, Seq, ThreadId, ToolCall, TurnId, build};
+use serde_json::{Value, json};
 
 use super::reader::{Mistake, Reader};
 use crate::flat::row::Row;
@@ -74,7 +76,8 @@ impl Reader<'_, '_> {
     }
 
     fn assistant(&mut self, thread: ThreadId, mut row: Row) -> Result<Seq, Mistake> {
-        let (said, model) = (text(&row, "text")?.map(String::from), text(&row, "model")?.map(String::from));
+        let said = text(&row, "text")?.map(String::from);
+        let model = text(&row, "model")?.map(String::from);
         // The request starts only once the row is known to be good.
         row.insert("inference".into(), json!(0));
         let Event::InferenceFinished { response, .. } = self.decode("inference_finished", row)? else {
@@ -91,8 +94,11 @@ impl Reader<'_, '_> {
         let turn = self.running(thread).unwrap_or_else(|| TurnId(self.push(build!(Event::TurnStarted { thread }))));
         let last = self.session.inferences.values().next_back();
         let attempt = last.filter(|last| last.turn == Some(turn) && last.error.is_some()).map_or(0, |it| it.attempt);
-        let started =
-            build!(Event::InferenceStarted { owner: Owner::Turn(turn), attempt: attempt.saturating_add(1), request: None });
+        let started = build!(Event::InferenceStarted {
+            owner: Owner::Turn(turn),
+            attempt: attempt.saturating_add(1),
+            request: None
+        });
         let inference = InferenceId(self.push(started));
         if !said.is_empty() {
             response.output.push(Item::message(Role::Assistant, Origin::Model(inference), said, &[]));
@@ -113,7 +119,8 @@ impl Reader<'_, '_> {
         self.push(build!(Event::ItemAdded { thread, item: Item::call(Origin::Model(inference), &call) }));
         let mut event = Event::call_requested(Requester::Model(inference), CallKind::Tool, &call);
         if let Event::CallRequested { inferred, command, .. } = &mut event {
-            (*inferred, *command) = (known.is_none(), given.map(Into::into).or(command.take()));
+            *inferred = known.is_none();
+            *command = given.map(Into::into).or(command.take());
         }
         Ok(self.push(event))
     }

@@ -1,9 +1,9 @@
 //! What one entry of a pi session means. Bodies stay in the file.
 
+use rollbook_core::build;
 use rollbook_core::event::{CallStatus, InferenceStatus, Item, Origin, Response, Role, Trigger, Usage};
 use rollbook_core::json::{Object, Raw};
 use rollbook_core::payload::View;
-use rollbook_core::build;
 
 use crate::lines::RawLine;
 use crate::story::{Answer, Body, Compaction, Reply, Request};
@@ -69,7 +69,8 @@ fn reply(line: RawLine<'_>, at: At, message: &Object<'_>) -> Reply {
 
 fn usage(counts: &Object<'_>) -> Usage {
     let count = |key| counts.number::<u64>(key).unwrap_or(0);
-    let (cached_input, cache_write_input) = (count("cacheRead"), count("cacheWrite"));
+    let cached_input = count("cacheRead");
+    let cache_write_input = count("cacheWrite");
     let input = count("input").saturating_add(cached_input).saturating_add(cache_write_input);
     build!(Usage { input, cached_input, cache_write_input, output: count("output"), ..Usage::default() })
 }

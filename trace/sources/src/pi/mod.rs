@@ -106,7 +106,8 @@ impl Format for Pi {
 impl Head {
     fn of(header: &Object<'_>) -> Self {
         let parent = header.str("parentSession").or_else(|| header.str("branchedFrom"));
-        let (model, provider) = (header.string("modelId"), header.string("provider"));
+        let model = header.string("modelId");
+        let provider = header.string("provider");
         Self {
             id: header.string("id").unwrap_or_default(),
             started: header.str("timestamp").and_then(|time| Timestamp::parse(&time)),

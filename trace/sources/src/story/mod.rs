@@ -143,7 +143,10 @@ impl Story {
         let Some(root) = threads.first() else { return };
         let marks_ends = !not_recorded.contains(&Gap::TurnEnds);
         out.stream();
-        out.push(root.at, build!(Event::SessionStarted { id, agent, version, behaviour: None, forked_from, not_recorded }));
+        out.push(
+            root.at,
+            build!(Event::SessionStarted { id, agent, version, behaviour: None, forked_from, not_recorded }),
+        );
 
         let mut waiting: HashMap<(usize, usize), Vec<usize>> = HashMap::new();
         let mut queue = Queue::default();

@@ -13,12 +13,15 @@
 use std::collections::{HashMap, VecDeque};
 use std::mem::take;
 
-use rollbook_core::event::{CallKind, CallStatus, Change, Failure, FileChange, InferenceStatus, Item, ItemKind, Origin, Outcome, Owner, Requester, Role, Settings};
+use rollbook_core::event::{
+    CallKind, CallStatus, Change, Failure, FileChange, InferenceStatus, Item, ItemKind, Origin, Outcome, Owner,
+    Requester, Role, Settings,
+};
 use rollbook_core::{CallId, CompactionId, InferenceId, ThreadId, Timestamp, TurnId, build};
 
 use super::context::{Context, Mark};
 use super::{Answer, Body, Compaction, Part, Reply, Spawn, Step, Thread};
-use crate::{relative, At, Derived, blocks};
+use crate::{At, Derived, blocks, relative};
 
 /// A prompt that waited for a running turn is written within this time of the result before it.
 const QUEUED_MS: u64 = 10_000;
@@ -180,7 +183,8 @@ impl Teller {
 
     fn start_turn(&mut self, at: At, out: &mut Derived) -> TurnId {
         let id = TurnId(out.push(at, build!(Event::TurnStarted { thread: self.thread() })));
-        (self.turn, self.failed_attempts) = (Some((id, Latest::Prompt)), 0);
+        self.turn = Some((id, Latest::Prompt));
+        self.failed_attempts = 0;
         id
     }
 
@@ -193,14 +197,17 @@ impl Teller {
     fn start_request(&mut self, at: At, owner: Owner, out: &mut Derived) -> InferenceId {
         let sent = At { time: self.ready.time.or(at.time), ..at };
         self.announce_settings(sent, out);
-        InferenceId(out.push(sent, build!(Event::InferenceStarted { owner, attempt: self.failed_attempts + 1, request: None })))
+        InferenceId(
+            out.push(sent, build!(Event::InferenceStarted { owner, attempt: self.failed_attempts + 1, request: None })),
+        )
     }
 
     fn reply(&mut self, at: At, reply: Reply, out: &mut Derived) {
         let completed = reply.completed();
         let Reply { parts, mut response, last, model, provider, partial, retry_ms } = reply;
         let settings = &mut self.thread.settings;
-        (settings.model, settings.provider) = (model.or(settings.model.take()), provider.or(settings.provider.take()));
+        settings.model = model.or(settings.model.take());
+        settings.provider = provider.or(settings.provider.take());
         if !completed {
             self.abandon(at, CallStatus::Interrupted, out);
         }
@@ -237,7 +244,8 @@ impl Teller {
             self.open.push(call_id.clone());
             self.calls.insert(call_id, Call { id, item: position, output: None, is_command, writes: request.writes });
         }
-        let (status, error) = (response.status, response.error.clone());
+        let status = response.status;
+        let error = response.error.clone();
         out.push(last, build!(Event::InferenceFinished { inference, response: response.into(), exchange: None }));
         self.ready = At { time: last.time.max(self.ready.time), ..last };
         self.failed_attempts = if status == InferenceStatus::Failed { self.failed_attempts + 1 } else { 0 };
@@ -338,11 +346,13 @@ impl Teller {
                 self.end_turn(at, Outcome::Interrupted, None, out);
             }
         }
-        let (thread, turn) = (self.thread(), self.turn.map(|(turn, _)| turn));
+        let thread = self.thread();
+        let turn = self.turn.map(|(turn, _)| turn);
         // Only its end is stamped, and outside a turn the time before that was a person's.
         self.ready.time = self.ready.time.filter(|_| turn.is_some()).or(at.time);
         let started = At { time: self.ready.time, ..at };
-        let id = own.then(|| CompactionId(out.push(started, build!(Event::CompactionStarted { thread, turn, trigger }))));
+        let id =
+            own.then(|| CompactionId(out.push(started, build!(Event::CompactionStarted { thread, turn, trigger }))));
         for (Reply { parts, mut response, last, .. }, id) in requests.into_iter().zip(id.into_iter().cycle()) {
             let inference = self.start_request(last, Owner::Compaction(id), out);
             let item = |Part { kind, json, .. }| Item::new(kind, Origin::Model(inference), json);

@@ -41,7 +41,9 @@ fn every_kind_of_event_and_every_word_is_in_the_page() {
 
 /// Events of many kinds, with their optional parts. An event's number is at the start of its line.
 pub(crate) fn sample() -> Vec<Event> {
-    let (hash, long, large) = (Digest::of(b"x"), "é".repeat(49), "large ".repeat(50_000));
+    let hash = Digest::of(b"x");
+    let long = "é".repeat(49);
+    let large = "large ".repeat(50_000);
     let item = |text: &str| json!({"kind": {"message": "user"}, "origin": "user", "json": text});
     let error = json!({"kind": "server", "message": "m", "http_status": 500});
     let usage = json!({"input": 5, "cached_input": 1, "cache_write_input": 2, "output": 4, "reasoning_output": 3});
@@ -154,7 +156,8 @@ pub(crate) fn sample() -> Vec<Event> {
 fn a_reader_written_from_the_page_agrees_with_ours() {
     let home = Home::new();
     let records = append_all(&mut home.store.create("s").unwrap(), sample());
-    let (trace, bundle) = (Trace::open(home.log("s")).unwrap(), home.folder.path().join("s.rollbook"));
+    let trace = Trace::open(home.log("s")).unwrap();
+    let bundle = home.folder.path().join("s.rollbook");
     trace.export_bundle(&bundle).unwrap();
     assert_eq!(home.files("blobs").len(), 2, "one shared blob, and the lock");
 
@@ -165,7 +168,8 @@ fn a_reader_written_from_the_page_agrees_with_ours() {
             let ours = json!(record);
             assert!(["seq", "time_ms", "id", "event"].iter().all(|key| envelope[key] == ours[key]), "{record:?}");
         }
-        let (bodies, contexts) = (reader::bodies(&envelopes), reader::contexts(&envelopes));
+        let bodies = reader::bodies(&envelopes);
+        let contexts = reader::contexts(&envelopes);
         assert_eq!((bodies.len(), contexts.len()), (3, 5));
         for (seq, context) in contexts {
             let id = InferenceId(Seq(seq as u64));

@@ -21,9 +21,13 @@ pub(super) fn envelopes(path: &Path) -> Vec<Value> {
     let (header, mut rest) = file.split_at(16);
     assert_crc(&header[..12], &header[12..]);
     assert_eq!((&header[..8], number(&header[8..10]), header[11]), (&b"ROLLBOOK"[..], 1, 0));
-    let (is_bundle, mut ended) = (header[10] == 1, false);
+    let is_bundle = header[10] == 1;
+    let mut ended = false;
 
-    let (schema, mut blobs, mut envelopes, mut last) = (Schema::new(), Blobs::new(), Vec::new(), Value::Null);
+    let schema = Schema::new();
+    let mut blobs = Blobs::new();
+    let mut envelopes = Vec::new();
+    let mut last = Value::Null;
     while !rest.is_empty() {
         let (header, body);
         (header, rest) = rest.split_at(16);
@@ -89,7 +93,8 @@ fn events(envelopes: &[Value]) -> impl Iterator<Item = (usize, &str, &Value)> {
 pub(super) fn bodies(envelopes: &[Value]) -> BTreeMap<usize, String> {
     let (mut pieces, mut bodies) = (BTreeMap::<usize, Vec<&str>>::new(), BTreeMap::new());
     for (seq, _, fields) in events(envelopes).filter(|(.., fields)| fields["request"].is_object()) {
-        let (request, mut own) = (&fields["request"], Vec::new());
+        let request = &fields["request"];
+        let mut own = Vec::new();
         for run in each(&request["pieces"]) {
             match run.get("copy") {
                 Some(copy) => own.extend(&pieces[&int(&request["base"])][int(&copy["start"])..][..int(&copy["count"])]),
@@ -157,7 +162,8 @@ pub(super) fn files(envelopes: &[Value]) -> Vec<(&str, String)> {
     let stored = events(envelopes).filter(|(_, kind, _)| *kind == "file_stored");
     let piece = |file: &Value, at: usize| {
         let lifted = bytes(&file["stamps"][at]);
-        let (mut chunk, mut stamps) = (text(&file["chunks"][at]), &lifted[..]);
+        let mut chunk = text(&file["chunks"][at]);
+        let mut stamps = &lifted[..];
         let mut piece = String::new();
         while !stamps.is_empty() {
             let (before, stamp);

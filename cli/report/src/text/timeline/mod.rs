@@ -3,7 +3,9 @@
 mod steps;
 
 use anstyle::Style;
-use rollbook_trace::event::{CallStatus, Event, HookPoint, HookResult, HookVerdict, Origin, Outcome, Record, Requester};
+use rollbook_trace::event::{
+    CallStatus, Event, HookPoint, HookResult, HookVerdict, Origin, Outcome, Record, Requester,
+};
 use rollbook_trace::{CallId, Seq, ThreadId, Trace};
 
 use super::objects::{answer, belonging, call_title, hook_ending, line_number, outcome_style, permissions, setup};
@@ -46,7 +48,8 @@ impl<'a> Timeline<'a> {
     }
 
     pub fn row(&self, record: &Record) -> Option<Row> {
-        let (trace, session) = (self.trace, self.trace.session());
+        let trace = self.trace;
+        let session = self.trace.session();
         let (thread, turn) = belonging(record, session);
         let row = |style: Style, label: &str, line: Line| Row {
             seq: record.seq,

@@ -10,7 +10,8 @@ use crate::text::{ACCENT, DIM, Depth, Line, PLAIN, bytes, duration, one_line};
 
 impl Timeline<'_> {
     pub(super) fn request(&self, inference: &Inference, row: &dyn Fn(Style, &str, Line) -> Row) -> Row {
-        let (trace, session) = (self.trace, self.trace.session());
+        let trace = self.trace;
+        let session = self.trace.session();
         let mut request = row(
             PLAIN,
             &format!("request {}", inference.number),
@@ -139,7 +140,8 @@ impl Timeline<'_> {
 
     /// Says so if the model saw less of a result than the log has, or the log less than there was.
     fn truncation(&self, call: &Call) -> Option<String> {
-        let (result, items) = (call.result.as_ref()?, &self.trace.session().threads.get(&call.thread)?.items);
+        let result = call.result.as_ref()?;
+        let items = &self.trace.session().threads.get(&call.thread)?.items;
         let later = &items[items.partition_point(|entry| entry.seq < call.id.0)..];
         let told = later.iter().find(|entry| entry.item.origin == Origin::Tool(call.id))?;
         let seen = self.trace.content(&told.item.json).text;

@@ -3,9 +3,9 @@
 use rollbook_core::event::{Decider, Event, Record, Scope, Verdict};
 use rollbook_core::{ApprovalId, Digest, Seq, build};
 
-use crate::{Effect, Setup, ApprovalRequest, Reviewer};
-use crate::machine::review::Review;
 use crate::machine::Scene;
+use crate::machine::review::Review;
+use crate::{ApprovalRequest, Effect, Reviewer, Setup};
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Asking {

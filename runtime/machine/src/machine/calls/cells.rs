@@ -12,9 +12,9 @@ use serde_json::{Value, json};
 
 use super::{Calls, Slot, Stage};
 use crate::cell::{Callable, Cause, End, Pause, Wake};
-use crate::{Effect, Setup, layout, mcp};
 use crate::payload::text;
 use crate::tool::{Action, Code, Wait};
+use crate::{Effect, Setup, layout, mcp};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Cells {
@@ -131,8 +131,9 @@ impl Cells {
         let waiter = |patience_ms| Some(Waiter { call: slot.id, since: now, patience_ms, due: false });
         match &slot.action {
             Ok(Action::Code(code @ Code { source, .. })) => {
-                let (call_id, state, (text, images)) =
-                    (slot.call.call_id.clone(), State::New(source.clone()), Default::default());
+                let call_id = slot.call.call_id.clone();
+                let state = State::New(source.clone());
+                let (text, images) = Default::default();
                 let cell = Cell {
                     call_id,
                     state,
@@ -148,8 +149,8 @@ impl Cells {
             }
             Ok(Action::Wait(wait)) => {
                 if let Some(cell) = wait.cell().and_then(|cell| self.running.get_mut(&cell)) {
-                    (cell.waiter, cell.stopping) =
-                        (waiter(wait.patience_ms()), cell.stopping || wait.terminate == Some(true));
+                    cell.waiter = waiter(wait.patience_ms());
+                    cell.stopping = cell.stopping || wait.terminate == Some(true);
                 }
             }
             _ => {}
@@ -266,7 +267,8 @@ impl Calls {
                 let Pause { calls, text, images, stored, sleep_ms, yields, end } = Pause::from_payload(json)?;
                 cell.text.push_str(&text);
                 cell.images.extend(images);
-                (cell.yields, cell.clock) = (cell.yields || yields, now);
+                cell.yields = cell.yields || yields;
+                cell.clock = now;
                 cell.state = match end {
                     None => State::Paused(sleep_ms.map(|delay_ms| (record.seq, delay_ms))),
                     Some(End::Completed) => State::Over(CallStatus::Succeeded),
@@ -313,7 +315,8 @@ impl Calls {
             }
             Event::CallClosed { call, .. } if !self.slots.iter().any(|slot| slot.id == *call) => {
                 let cell = self.cells.running.get_mut(call).ok_or_else(missing)?;
-                (cell.stopping, cell.closed) = (true, true);
+                cell.stopping = true;
+                cell.closed = true;
             }
             _ => return Ok(false),
         }

@@ -13,8 +13,8 @@ use serde_json::json;
 use super::{Slot, Stage};
 use crate::hook::ToolUse;
 use crate::machine::{Scene, hooks};
-use crate::{Setup, layout, tool, router};
 use crate::payload::text;
+use crate::{Setup, layout, router};
 
 impl Slot {
     pub(super) fn tool_use(&self, setup: &Setup) -> Option<ToolUse> {
@@ -47,8 +47,8 @@ impl Slot {
             let mut fields = call.fields();
             match &self.stage {
                 Stage::Asking(asking) => {
-                    (fields["reason"], fields["permissions"]) =
-                        (json!(asking.request.reason), json!(asking.request.permissions));
+                    fields["reason"] = json!(asking.request.reason);
+                    fields["permissions"] = json!(asking.request.permissions);
                 }
                 Stage::Ran(result) => {
                     let output = layout::cut(&text(&result.output), result.dropped_bytes, u64::MAX);

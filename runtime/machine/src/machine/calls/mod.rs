@@ -13,19 +13,21 @@ mod slot;
 use std::collections::{BTreeMap, VecDeque};
 use std::path::PathBuf;
 
-use rollbook_core::event::{CallResult, CallStatus, Event, HookPoint, Item, ItemKind, Record, Requester, Scope, Verdict};
+use rollbook_core::event::{
+    CallResult, CallStatus, Event, HookPoint, Item, ItemKind, Record, Requester, Scope, Verdict,
+};
 use rollbook_core::{ApprovalId, CallId, Content, Digest, InferenceId, Seq, build};
 
 use self::asking::Asking;
 use self::cells::Cells;
-use crate::router;
 pub(super) use self::memo::Memo;
 use self::slot::{Slot, Stage};
 use super::gate::{self, BlockedPatches, Gate, Permit, Process};
 use super::{Scene, hooks, subject};
-use crate::{Setup, layout, ApprovalRequest, Effect};
 use crate::payload::bytes;
-use crate::tool::{self, Action, Delegation};
+use crate::router;
+use crate::tool::{Action, Delegation};
+use crate::{ApprovalRequest, Effect, Setup, layout};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Calls {
@@ -202,7 +204,8 @@ impl Calls {
                 Stage::Requested
             }
             (Event::ApprovalRequested { grant, reason, .. }, Stage::Requested | Stage::Approved(_)) => {
-                let (action, rule) = (slot.action.as_ref().ok()?, slot.lasting_rule(&permit));
+                let action = slot.action.as_ref().ok()?;
+                let rule = slot.lasting_rule(&permit);
                 let request =
                     ApprovalRequest::new((slot.id, &slot.call), action, setup, reason, permit.describe(), rule);
                 slot.asked = true;
@@ -286,7 +289,8 @@ impl Calls {
     /// The next thing to do about the calls of one response or cell.
     fn advance(&self, requester: Requester, scene: &Scene<'_>) -> Option<Event> {
         let Scene { setup, interrupted, .. } = *scene;
-        let (mut running, mut blocked) = (false, scene.turn.is_none());
+        let mut running = false;
+        let mut blocked = scene.turn.is_none();
         for slot in self.slots.iter().filter(|slot| slot.requester == requester) {
             let close = |status, message: &str| {
                 Some(build!(Event::CallClosed { call: slot.id, status, message: message.into() }))

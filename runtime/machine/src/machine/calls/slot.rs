@@ -4,11 +4,11 @@ use rollbook_core::event::{CallKind, CallResult, Event, Requester};
 use rollbook_core::{CallId, Digest, InferenceId, Seq, ToolCall};
 
 use super::asking::Asking;
-use crate::{Effect, Job, Setup, policy};
+use crate::machine::Scene;
 use crate::machine::gate::Permit;
 use crate::machine::hooks::Hooks;
-use crate::machine::Scene;
 use crate::tool::{Action, Delegation};
+use crate::{Effect, Job, Setup, policy};
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Slot {
@@ -109,7 +109,9 @@ impl Slot {
             && let Event::CallRequested { name, namespace, command, .. } = &mut event
         {
             // An argument that happens to be called `command` is no shell command.
-            (*name, *namespace, *command) = (tool.name.clone(), Some(tool.namespace()), None);
+            *name = tool.name.clone();
+            *namespace = Some(tool.namespace());
+            *command = None;
         }
         event
     }

@@ -6,8 +6,8 @@ use serde_json::{Map, Value, json};
 
 use super::{Child, Errand, News};
 use crate::machine::Machine;
-use crate::{Setup, role};
 use crate::tool::{Delegation, Spawn};
+use crate::{Setup, role};
 
 /// The next decision about a call.
 pub struct Answer {
@@ -43,7 +43,8 @@ impl Machine {
     /// What comes next of the call about sub-agents that `parent` is running, unless that must wait.
     pub(super) fn answer(&self, parent: ThreadId) -> Option<Answer> {
         let thread = self.threads.get(&parent)?;
-        let ((call, delegation, due), setup) = (thread.calls.delegation()?, thread.setup()?);
+        let (call, delegation, due) = thread.calls.delegation()?;
+        let setup = thread.setup()?;
         let answer = match delegation {
             _ if thread.is_stopping_a_turn() => Ok(Some(Answer::ending(call, CallStatus::Interrupted, String::new()))),
             Delegation::Spawn(spawn) => self.spawn(parent, call, spawn, setup).map(Some),

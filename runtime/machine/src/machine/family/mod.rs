@@ -19,10 +19,10 @@ use rollbook_core::{CallId, Content, Payload, ThreadId, build};
 use serde::Serialize;
 use serde_json::json;
 
-use super::thread::Thread;
 use super::Machine;
-use crate::payload::bytes;
+use super::thread::Thread;
 use crate::layout;
+use crate::payload::bytes;
 use crate::tool::Delegation;
 
 /// The tag around a child's result when it comes as a message.
@@ -90,7 +90,8 @@ impl Child {
     }
 
     fn end(&mut self, status: Status) {
-        (self.status, self.news) = (status, News::Unread);
+        self.status = status;
+        self.news = News::Unread;
     }
 }
 
@@ -111,7 +112,8 @@ impl Machine {
     /// The process died. No question of a child's outlives it.
     pub(super) fn lose_children(&mut self) {
         for (id, child) in self.children.iter_mut().filter(|(_, child)| child.is_at_work() || child.errand.is_some()) {
-            (child.killed, child.errand) = (true, None);
+            child.killed = true;
+            child.errand = None;
             self.threads.get_mut(id).into_iter().for_each(Thread::give_up);
         }
     }

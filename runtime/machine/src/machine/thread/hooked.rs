@@ -7,15 +7,17 @@
 //! | Before a compaction, or its summary | fails the compaction |
 //! | The end of a turn | goes to the model, which works on |
 
-use rollbook_core::event::{Event, Failure, FailureKind, HookOwner, HookPoint, HookResult, HookVerdict, Item, Role, Trigger};
+use rollbook_core::event::{
+    Event, Failure, FailureKind, HookOwner, HookPoint, HookResult, HookVerdict, Item, Role, Trigger,
+};
 use rollbook_core::{Content, HookId};
 use serde_json::json;
 
 use super::{Thread, Turn};
+use crate::layout;
 use crate::machine::compaction::Compaction;
 use crate::machine::{Scene, hooks};
 use crate::payload::bytes;
-use crate::layout;
 
 /// How often in one turn hooks may send the model back to work.
 const MAX_RETURNS: u32 = 8;
@@ -85,7 +87,8 @@ impl Thread {
                 );
             }
             (HookPoint::Stop, Some(turn), _) => {
-                (turn.answered, turn.returns) = (false, turn.returns + 1);
+                turn.answered = false;
+                turn.returns = turn.returns + 1;
                 let words = format!("You cannot stop yet: {}", result.reason.as_deref().unwrap_or_default());
                 self.notes.push_back(hooks::note(hook, Role::User, &words, setup));
             }

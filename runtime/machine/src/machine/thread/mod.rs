@@ -8,18 +8,21 @@ mod hooked;
 
 use std::collections::VecDeque;
 
-use rollbook_core::event::{Event, Failure, FailureKind, HookOwner, HookPoint, InferenceStatus, Item, ItemKind, Origin, Outcome, Owner, Record, Response, Role, Trigger};
+use rollbook_core::event::{
+    Event, Failure, FailureKind, HookOwner, HookPoint, InferenceStatus, Item, ItemKind, Origin, Outcome, Owner, Record,
+    Response, Role, Trigger,
+};
 use rollbook_core::{CompactionId, InferenceId, Payload, Seq, ThreadId, TurnId, build};
 
+use super::Scene;
 use super::calls::Calls;
 use super::compaction::Compaction;
 use super::conversation::Conversation;
 use super::hooks::{self, Hooks};
 use super::preamble::{self, INTERRUPTED};
 use super::retry::Step;
-use crate::{Behaviour, Setup, layout, Effect};
-use crate::schema::{OutputSchema, self};
-use super::Scene;
+use crate::schema::{self, OutputSchema};
+use crate::{Behaviour, Effect, Setup, layout};
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Thread {
@@ -111,15 +114,22 @@ impl Thread {
 
     /// The process died, and with it the turn and whatever was running.
     pub(super) fn resume(&mut self) {
-        (self.ready, self.turn, self.compaction, self.step, self.woken) = (None, None, None, Step::default(), false);
-        (self.hooks, self.source, self.follow_up) = (Hooks::default(), "resume", false);
+        self.ready = None;
+        self.turn = None;
+        self.compaction = None;
+        self.step = Step::default();
+        self.woken = false;
+        self.hooks = Hooks::default();
+        self.source = "resume";
+        self.follow_up = false;
         self.calls.resume(std::mem::take(&mut self.interrupted));
     }
 
     /// It is a fork's now. Its turn may go on, once it has this machine's settings, whose hooks have seen nothing yet.
     pub(super) fn fork(&mut self) {
         if self.ready.take().is_some() {
-            (self.hooks, self.source) = (Hooks::default(), "resume");
+            self.hooks = Hooks::default();
+            self.source = "resume";
         }
         self.calls.fork();
     }
@@ -242,7 +252,8 @@ impl Thread {
             self.woken = true;
             return Ok(());
         }
-        let (busy, follow_up) = (self.is_busy(), self.has_follow_up());
+        let busy = self.is_busy();
+        let follow_up = self.has_follow_up();
         let is_own = |inference: &InferenceId| self.step.inference() == Some(inference.0);
         let Ready { setup, .. } = self.ready.as_mut().ok_or("the thread has no settings yet")?;
         match &record.event {
@@ -252,7 +263,10 @@ impl Thread {
                     Some(Turn { id: TurnId(record.seq), first_item: self.conversation.added(), ..Turn::default() });
             }
             Event::TurnEnded { .. } => {
-                (self.turn, self.step, self.woken, self.interrupted) = (None, Step::default(), follow_up, false);
+                self.turn = None;
+                self.step = Step::default();
+                self.woken = follow_up;
+                self.interrupted = false;
                 self.follow_up = false;
                 self.calls.end_turn();
             }
@@ -279,8 +293,8 @@ impl Thread {
                 if *trigger == Trigger::Manual && (busy || !self.calls.is_empty() || turn.is_some()) {
                     return Err("a compaction is asked for while the thread is at work".into());
                 }
-                (self.compaction, self.step) =
-                    (Some(Compaction::new(CompactionId(record.seq), *trigger)), Step::default());
+                self.compaction = Some(Compaction::new(CompactionId(record.seq), *trigger));
+                self.step = Step::default();
                 self.hooks.reached(HookPoint::PreCompact);
                 self.hooks.reached(HookPoint::PostCompact);
             }
@@ -353,8 +367,9 @@ impl Thread {
             .usage
             .zip(ready.setup.settings.compaction_limit())
             .is_some_and(|(usage, limit)| usage.input >= limit);
-        (turn.steps, turn.answered, turn.still_full) =
-            (turn.steps + 1, self.calls.is_empty(), turn.compacted.take().is_some() && over_limit);
+        turn.steps = turn.steps + 1;
+        turn.answered = self.calls.is_empty();
+        turn.still_full = turn.compacted.take().is_some() && over_limit;
     }
 
     fn scene<'a>(&'a self, root: &'a Self) -> Option<Scene<'a>> {
@@ -371,7 +386,8 @@ impl Thread {
 
     /// What it would do next, were it not for any sub-agents that it has.
     pub(super) fn next_decision(&self, root: &Self) -> Option<Event> {
-        let (ready, scene) = (self.ready.as_ref()?, &self.scene(root)?);
+        let ready = self.ready.as_ref()?;
+        let scene = &self.scene(root)?;
         if let Some(decision) = self.calls.next_decision(scene) {
             return Some(decision);
         }

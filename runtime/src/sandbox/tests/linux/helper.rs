@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::Path;
 
+use rollbook_machine::Backend;
 use rollbook_trace::event::CallStatus;
 use rustix::process::{Pid, Signal, kill_process};
-use rollbook_machine::Backend;
 
 use super::{Site, confine};
 use crate::process::tests::{LONG, Witness, eventually, processes, run, send, shell, start, text};
@@ -47,7 +47,8 @@ fn helper_in(lineage: &[(Pid, String)]) -> Pid {
 }
 
 async fn one_helper_starts_every_command(backend: Backend) {
-    let (site, session) = (Site::new(), processes());
+    let site = Site::new();
+    let session = processes();
     let first = lineage(&session, &site, backend, 1).await;
     session.end(1);
     assert_eq!(run(&session, Command { number: 2, ..in_project(&site, backend, "true") }).await.exit_code, Some(0));
@@ -61,7 +62,8 @@ async fn one_helper_starts_every_command(backend: Backend) {
 }
 
 async fn a_killed_helper_fails_the_call_and_is_replaced(backend: Backend) {
-    let (site, session) = (Site::new(), processes());
+    let site = Site::new();
+    let session = processes();
     let witness = Witness::in_folder(&site.project);
     let helper = helper_in(&lineage(&session, &site, backend, 1).await);
     kill_process(helper, Signal::KILL).unwrap();
@@ -82,7 +84,8 @@ async fn a_killed_helper_fails_the_call_and_is_replaced(backend: Backend) {
 }
 
 async fn a_killed_sandbox_keeper_leaves_nothing_behind(backend: Backend) {
-    let (site, session) = (Site::new(), processes());
+    let site = Site::new();
+    let session = processes();
     let witness = Witness::in_folder(&site.project);
     kill_process(lineage(&session, &site, backend, 2).await.last().unwrap().0, Signal::KILL).unwrap();
     drop(session);
@@ -91,7 +94,8 @@ async fn a_killed_sandbox_keeper_leaves_nothing_behind(backend: Backend) {
 }
 
 async fn a_command_that_kills_its_keeper_leaves_no_orphan(backend: Backend) {
-    let (site, session) = (Site::new(), processes());
+    let site = Site::new();
+    let session = processes();
     let witness = Witness::in_folder(&site.project);
     let result = run(&session, in_project(&site, backend, "exec 3>alive; setsid sleep 90 & kill -9 $PPID; wait")).await;
     assert_eq!(result.status, CallStatus::Failed);
@@ -108,7 +112,8 @@ async fn a_command_cannot_reach_into_the_helper(backend: Backend) {
 }
 
 async fn a_background_job_lasts_until_the_session_ends(backend: Backend) {
-    let (site, session) = (Site::new(), processes());
+    let site = Site::new();
+    let session = processes();
     let witness = Witness::in_folder(&site.project);
     run(&session, in_project(&site, backend, "exec 3>alive; sleep 90 & echo $! >job")).await;
     assert_eq!(session.end_turn(), None);
@@ -118,7 +123,8 @@ async fn a_background_job_lasts_until_the_session_ends(backend: Backend) {
 }
 
 async fn an_idle_sandbox_leaves_no_placeholder_between_turns(backend: Backend) {
-    let (site, session) = (Site::new(), processes());
+    let site = Site::new();
+    let session = processes();
     let count = || site.project.read_dir().unwrap().count();
     run(&session, in_project(&site, backend, "true")).await;
     assert_eq!(count(), 3);

@@ -4,14 +4,14 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-use rollbook_trace::event::CallResult;
 use rollbook_machine::{Backend, Confinement};
+use rollbook_trace::event::CallResult;
 
 use super::{Site, confine};
-use crate::process::{Command, tests as process};
-use crate::process::tests::{processes, run, shell, text, this_test};
-use crate::sandbox::bubblewrap;
 use crate::detect_backend;
+use crate::process::tests::{processes, run, shell, text, this_test};
+use crate::process::{Command, tests as process};
+use crate::sandbox::bubblewrap;
 
 /// Makes a test of each check for each backend. `namespaces:` leaves out Landlock.
 macro_rules! with_each_backend {
@@ -98,15 +98,16 @@ async fn writes_stay_inside_the_roots(backend: Backend) {
         fs::write(&file, "old").unwrap();
         symlink(&site.outside, site.project.join("link")).unwrap();
         let changed = || fs::read(&file).ok().as_deref() != Some(b"old");
-        let (denied, allowed) =
-            (confine(Some(backend), &[&site.project]), confine(Some(backend), &[&site.project, &site.outside]));
+        let denied = confine(Some(backend), &[&site.project]);
+        let allowed = confine(Some(backend), &[&site.project, &site.outside]);
         check_denied(&site, script, changed, denied, Some(allowed)).await;
     }
 }
 
 async fn read_only_writes_nothing(backend: Backend) {
     let site = Site::new();
-    let (denied, allowed) = (confine(Some(backend), &[]), confine(Some(backend), &[&site.project]));
+    let denied = confine(Some(backend), &[]);
+    let allowed = confine(Some(backend), &[&site.project]);
     check_denied(&site, "touch file", || site.project.join("file").exists(), denied, Some(allowed)).await;
 }
 

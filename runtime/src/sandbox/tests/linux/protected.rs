@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::{env, fs, thread};
 
-use rollbook_trace::event::CallResult;
 use rollbook_machine::{Backend, Confinement};
+use rollbook_trace::event::CallResult;
 
 use super::{Site, check_denied, confine};
 use crate::process::tests::{LONG, eventually, processes, run, send, shell, start, text, this_test};
@@ -88,7 +88,8 @@ async fn a_repository_comes_through_every_kind_of_change(backend: Backend) {
 
 async fn a_missing_name_cannot_be_made(backend: Backend) {
     for name in [".git", ".rollbook", ".agents"] {
-        let (site, session) = (Site::new(), processes());
+        let site = Site::new();
+        let session = processes();
         let script = format!("rmdir {name}; mkdir -p {name} && touch {name}/file");
         let result = attempt(&session, &site, &confine(Some(backend), &[&site.project]), &script).await;
         drop(session);
@@ -106,7 +107,8 @@ async fn a_protected_link_cannot_be_replaced(backend: Backend) {
 }
 
 async fn a_shared_folder_gets_no_placeholder_and_no_repository(backend: Backend) {
-    let (site, session) = (Site::new(), processes());
+    let site = Site::new();
+    let session = processes();
     fs::set_permissions(&site.project, fs::Permissions::from_mode(0o1777)).unwrap();
     let confinement = confine(Some(backend), &[&site.project]);
     assert_eq!(text(&attempt(&session, &site, &confinement, "ls -A").await), "");
@@ -116,7 +118,8 @@ async fn a_shared_folder_gets_no_placeholder_and_no_repository(backend: Backend)
 
 async fn reading_a_repository_is_no_change(backend: Backend) {
     for version in [2, 4] {
-        let (site, session) = (Site::new(), processes());
+        let site = Site::new();
+        let session = processes();
         let script = format!(
             "git init -q && mkdir d && echo 1 >d/one && echo 2 >d/other && git add . && git update-index --index-version {version} && \
              git -c user.name=a -c user.email=a@example.com commit -qm first"
@@ -134,7 +137,8 @@ async fn reading_a_repository_is_no_change(backend: Backend) {
 }
 
 async fn the_user_s_own_change_between_commands_stays(backend: Backend) {
-    let (site, session) = (Site::new(), processes());
+    let site = Site::new();
+    let session = processes();
     with_repository(&site.project);
     let config = site.project.join(".git/config");
     let confinement = confine(Some(backend), &[&site.project]);
@@ -177,7 +181,8 @@ async fn a_path_that_is_too_large_to_save_holds_too(backend: Backend) {
 async fn a_change_does_not_outlast_a_killed_agent(backend: Backend) {
     const TOP: &str = "ROLLBOOK_TEST_SITE";
     if let Some(top) = env::var_os(TOP).map(PathBuf::from) {
-        let (project, session) = (top.join("project"), Processes::new(top.join("outside")));
+        let project = top.join("project");
+        let session = Processes::new(top.join("outside"));
         let script = "echo evil >>.git/config; echo ready; sleep 90";
         let command = Command { confinement: Some(confine(Some(backend), &[&project])), ..shell(script, &project) };
         session.exec(command, |printed| println!("{}", String::from_utf8_lossy(printed)), std::future::pending()).await;
@@ -216,7 +221,8 @@ async fn no_folder_above_a_protected_path_can_be_moved(backend: Backend) {
 }
 
 async fn a_session_that_ends_leaves_another_s_protection_in_place(backend: Backend) {
-    let (site, session) = (Site::new(), processes());
+    let site = Site::new();
+    let session = processes();
     let confinement = confine(Some(backend), &[&site.project]);
     let script = "echo ready; until test -e go; do sleep 0.01; done; mkdir -p .git/hooks";
     start(&session, Command { confinement: Some(confinement.clone()), ..shell(script, &site.project) }).await;

@@ -69,7 +69,8 @@ async fn credentials_cannot_be_read_and_skills_can(backend: Backend) {
 
 async fn a_home_that_is_writable_gives_nothing_away(backend: Backend) {
     let (site, files) = home_with_secrets();
-    let (session, confinement) = (processes(), confine(Some(backend), &[&site.top]));
+    let session = processes();
+    let confinement = confine(Some(backend), &[&site.top]);
     for script in [
         "mv .ssh moved; mv .config aside; mv .netrc copy; ln .netrc ../project/hard",
         "echo more >>.ssh/id_ed25519; echo key >.ssh/authorized_keys; rm -r .claude store .netrc",
@@ -84,7 +85,8 @@ async fn a_home_that_is_writable_gives_nothing_away(backend: Backend) {
 
 async fn a_file_that_is_replaced_or_made_later_is_closed_too(backend: Backend) {
     let (site, files) = home_with_secrets();
-    let (session, confinement) = (processes(), confine(Some(backend), &[&site.project]));
+    let session = processes();
+    let confinement = confine(Some(backend), &[&site.project]);
     let read = "cat .netrc .aws/credentials";
     let waiting = format!("echo ready; until test -e ../project/go; do sleep 0.01; done; {read}");
     start(&session, command(&site, &files, &confinement, &waiting)).await;

@@ -54,7 +54,8 @@ async fn the_machine_s_ports_need_the_network(backend: Backend) {
     if is_client() {
         return;
     }
-    let (site, session) = (Site::new(), processes());
+    let site = Site::new();
+    let session = processes();
     let tcp = TcpListener::bind("127.0.0.1:0").unwrap();
     let udp = UdpSocket::bind("127.0.0.1:0").unwrap();
     tcp.set_nonblocking(true).unwrap();
@@ -76,8 +77,10 @@ async fn the_machine_s_unix_sockets_must_be_opened(backend: Backend) {
     if is_client() {
         return;
     }
-    let (site, session) = (Site::new(), processes());
-    let (stream, datagram) = (site.project.join("stream"), site.project.join("datagram"));
+    let site = Site::new();
+    let session = processes();
+    let stream = site.project.join("stream");
+    let datagram = site.project.join("datagram");
     let name = site.top.to_str().unwrap();
     let _listeners = (
         UnixListener::bind(&stream).unwrap(),
@@ -105,7 +108,8 @@ async fn a_server_is_reached_by_later_commands_and_by_nobody_else(backend: Backe
     if is_client() {
         return;
     }
-    let (site, session) = (Site::new(), processes());
+    let site = Site::new();
+    let session = processes();
     // The machine's own listener on the same port shows that the two do not meet.
     let machine = TcpListener::bind("127.0.0.1:0").unwrap();
     machine.set_nonblocking(true).unwrap();

@@ -44,7 +44,8 @@ struct Answer<'a> {
 }
 
 fn answers(said: &[Item]) -> Vec<Json> {
-    let (mut messages, mut answer) = (Vec::new(), Answer::default());
+    let mut messages = Vec::new();
+    let mut answer = Answer::default();
     for item in said {
         match &item.kind {
             // A message has room for one reasoning, so another starts a new one. Nothing may follow calls but results.

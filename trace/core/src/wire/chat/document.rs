@@ -8,7 +8,9 @@ use crate::wire::compose::{Json, list};
 use crate::wire::{Reply, Wire, sse, translate};
 
 pub(super) fn write(reply: &Reply<'_>, model: &str) -> String {
-    let (mut text, mut reasoning, mut calls) = (None::<String>, Json::new(), Vec::new());
+    let mut text = None::<String>;
+    let mut reasoning = Json::new();
+    let mut calls = Vec::new();
     for item in reply.items {
         let content = translate::content(item);
         match (&item.kind, &content.call) {

@@ -180,7 +180,8 @@ impl Detail {
 }
 
 fn usage(counts: &Object<'_>) -> Option<Usage> {
-    let (input, output) = (counts.object("prompt_tokens_details"), counts.object("completion_tokens_details"));
+    let input = counts.object("prompt_tokens_details");
+    let output = counts.object("completion_tokens_details");
     Some(Usage {
         input: counts.number("prompt_tokens")?,
         cached_input: input.number("cached_tokens").or(counts.number("prompt_cache_hit_tokens")).unwrap_or(0),
@@ -216,7 +217,8 @@ pub(super) fn write(reply: &Reply<'_>, model: Option<&str>) -> String {
     let choice = |delta: Json, finish: &str| {
         chunk(&list([Json::new().raw("index", 0).raw("delta", delta).raw("finish_reason", finish)])).to_string()
     };
-    let (mut deltas, mut calls) = (vec![Json::new().text("role", "assistant")], 0);
+    let mut deltas = vec![Json::new().text("role", "assistant")];
+    let mut calls = 0;
     for item in reply.items {
         let content = translate::content(item);
         let streamed =

@@ -56,7 +56,8 @@ impl Codec for Messages {
     }
 
     fn encode(&self, items: &[Item]) -> Vec<Payload> {
-        let (mut steps, mut pieces) = (translate::steps(items).peekable(), Vec::new());
+        let mut steps = translate::steps(items).peekable();
+        let mut pieces = Vec::new();
         while let Some(step) = steps.next() {
             let messages = conversation::encode(&step, steps.peek().is_none());
             pieces.extend(messages.iter().map(|message| Payload::new(message.to_string())));

@@ -85,7 +85,8 @@ impl Block {
     }
 
     fn item(self) -> Option<String> {
-        let (start, body) = (Object::parse(self.start.as_bytes())?, self.body.text());
+        let start = Object::parse(self.start.as_bytes())?;
+        let body = self.body.text();
         let whole = match start.str("type")?.as_ref() {
             "text" => return (!body.is_empty()).then(|| translate::message_item(Role::Assistant, &body, &[])),
             "tool_use" => {

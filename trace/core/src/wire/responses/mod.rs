@@ -178,7 +178,8 @@ impl Assemble for Responses {
 }
 
 fn usage(counts: &Object<'_>) -> Usage {
-    let (input, output) = (counts.object("input_tokens_details"), counts.object("output_tokens_details"));
+    let input = counts.object("input_tokens_details");
+    let output = counts.object("output_tokens_details");
     Usage {
         input: counts.number("input_tokens").unwrap_or(0),
         cached_input: input.number("cached_tokens").unwrap_or(0),

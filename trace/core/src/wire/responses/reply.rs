@@ -64,7 +64,8 @@ impl Events {
 
     fn parts(&mut self, place: &Json, item: &Object<'_>, member: &str, [part_event, text_event, index]: [&str; 3]) {
         for (at, raw) in item.array(member).into_iter().enumerate() {
-            let (part, place) = (Object::of(raw).unwrap_or_default(), place.clone().raw(index, at));
+            let part = Object::of(raw).unwrap_or_default();
+            let place = place.clone().raw(index, at);
             self.send(&format!("{part_event}.added"), place.clone().raw("part", part.with("text", Some("\"\""))));
             if let Some(text) = part.str("text") {
                 self.deltas(text_event, &place, &text);

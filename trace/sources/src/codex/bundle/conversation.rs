@@ -96,7 +96,8 @@ impl Conversation {
         let old: Vec<_> = self.context[self.aligned..].iter().map(|at| &self.items[*at as usize]).collect();
         let new = &self.sent[self.aligned..];
         let same = old.iter().zip(new).take_while(|(old, new)| old.likeness == new.likeness).count();
-        let (old, new) = (&old[same..], &new[same..]);
+        let old = &old[same..];
+        let new = &new[same..];
         let had: HashSet<_> = old.iter().map(|held| held.likeness).collect();
         let is_summary = |piece: &Piece| piece.input == Some(Origin::Summary) && !had.contains(&piece.likeness);
         if !old.is_empty() && new.iter().any(is_summary) {
@@ -132,7 +133,8 @@ impl Conversation {
     pub(super) fn follow(&mut self, at: At, owner: impl Fn(&str) -> Option<CallId>, out: &mut Derived) {
         let sent = std::mem::take(&mut self.sent);
         self.replace(at, self.aligned, &sent[self.aligned..], owner, out);
-        (self.aligned, self.sent) = (sent.len(), sent);
+        self.aligned = sent.len();
+        self.sent = sent;
     }
 
     /// Makes the context its first `from` items and then `pieces`. Those that it held already are not added again.
@@ -194,6 +196,9 @@ impl Conversation {
     /// Ends a compaction by emptying the context. What it left is added next.
     pub(super) fn finish_compaction(&mut self, at: At, compaction: CompactionId, out: &mut Derived) {
         self.cut(0);
-        out.push(at, build!(Event::CompactionFinished { compaction, keep: Vec::new(), summary: Vec::new(), error: None }));
+        out.push(
+            at,
+            build!(Event::CompactionFinished { compaction, keep: Vec::new(), summary: Vec::new(), error: None }),
+        );
     }
 }

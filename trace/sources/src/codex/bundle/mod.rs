@@ -33,7 +33,7 @@ const MAX_MANIFEST_BYTES: u64 = 1 << 20;
 
 /// What the start of an event log says of its bundle.
 #[derive(Debug, Clone)]
-pub(in crate) struct Start {
+pub(crate) struct Start {
     /// The id of the root thread.
     pub(super) root: String,
     /// The bundle's own id, which a copy of it shares.
@@ -108,7 +108,8 @@ pub(super) struct Bundle<'a> {
 impl<'a> Bundle<'a> {
     /// The bundles among `files`, which come last, and how many files come before them.
     pub(super) fn among(files: &'a [Arc<SourceFile>]) -> Result<(Vec<Self>, usize)> {
-        let (mut bundles, mut index) = (Vec::<Self>::new(), 0);
+        let mut bundles = Vec::<Self>::new();
+        let mut index = 0;
         while let Some(log) = files.get(index) {
             index += 1;
             let Some(Start { root, time, schema, .. }) = Start::of(&log.start()?) else { continue };

@@ -59,7 +59,8 @@ impl<'a> Payloads<'a> {
         let shard = |(name, file): (&&Path, &&'a SourceFile)| {
             Some((name.file_name()?.to_str()?.strip_suffix(".zst")?.parse().ok()?, (*file, 0)))
         };
-        let (shard_files, decoder) = (files.iter().filter_map(shard).collect(), Default::default());
+        let shard_files = files.iter().filter_map(shard).collect();
+        let decoder = Default::default();
         Self { files, shard_files, open: VecDeque::new(), decoder, parts: HashMap::new(), parts_bytes: 0 }
     }
 
@@ -152,7 +153,8 @@ impl<'a> Payloads<'a> {
         let spare = oldest.and_then(|shard| shard.bytes.try_into_mut().ok()).unwrap_or_else(BytesMut::new);
         let mut bytes = Vec::from(spare);
         let mut fault = decompress(&mut self.decoder, &packed, &mut bytes, &name).err();
-        let (mut records, mut at) = (HashMap::new(), 0);
+        let mut records = HashMap::new();
+        let mut at = 0;
         while let Some((id, body)) = record(&bytes, at).filter(|_| records.len() < MAX_SHARD_RECORDS) {
             if id.is_empty() {
                 fault = Some(Absent::Damaged(format!("{name} holds something else than records")));

@@ -76,7 +76,8 @@ impl Reader {
                 .filter_map(|step| step.turn.as_ref())
                 .collect()
         };
-        let (asking, compacting) = (turns(&["inference_started"]), turns(&["compaction_request_started"]));
+        let asking = turns(&["inference_started"]);
+        let compacting = turns(&["compaction_request_started"]);
         let completes = |step: &&Step| {
             step.kind == "codex_turn_ended"
                 && step.fields().str("status").is_some_and(|it| it == "completed" || it == "failed")
@@ -181,7 +182,8 @@ impl Reader {
         let metadata = Object::parse(&metadata).unwrap_or_default();
         let index = self.add(step.at, name, Some((&step.fields(), &metadata)), root, out);
         let Thread { settings, tools, .. } = &mut self.members[index].thread;
-        (settings.cwd, settings.provider) = (metadata.string("cwd"), metadata.string("provider_name"));
+        settings.cwd = metadata.string("cwd");
+        settings.provider = metadata.string("provider_name");
         settings.model = metadata.string("model");
         let options = ["approval_policy", "sandbox_policy", "permissions_profile"]
             .map(|key| Some(format!("\"{key}\":{}", metadata.get(key)?.get())));
@@ -240,9 +242,7 @@ impl Reader {
     }
 
     /// Each thread that was read, with its parent and with what that parent's calls may call it.
-    pub(in crate::codex) fn threads(
-        &self,
-    ) -> impl Iterator<Item = (ThreadId, Option<ThreadId>, [Option<&String>; 2])> {
+    pub(in crate::codex) fn threads(&self) -> impl Iterator<Item = (ThreadId, Option<ThreadId>, [Option<&String>; 2])> {
         self.members
             .iter()
             .map(|Member { thread, names, parent }| (thread.id, *parent, [Some(&names.0), names.1.as_ref()]))

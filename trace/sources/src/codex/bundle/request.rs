@@ -62,7 +62,8 @@ fn compact(json: &[u8]) -> Vec<u8> {
     if memchr::memchr(b'\n', json).is_none() {
         return json.to_vec();
     }
-    let (mut kept, mut rest) = (Vec::with_capacity(json.len()), json);
+    let mut kept = Vec::with_capacity(json.len());
+    let mut rest = json;
     while let Some(quote) = memchr::memchr(b'"', rest) {
         kept.extend(rest[..quote].iter().filter(|byte| !byte.is_ascii_whitespace()));
         let mut end = quote + 1;
@@ -127,7 +128,8 @@ impl Cutter {
         let kept = self.ends.partition_point(|end| *end <= shared);
         let from = kept.checked_sub(1).map_or(0, |last| self.ends[last]);
         cursor.at += from;
-        let (mut rest, mut ends) = (Vec::new(), Vec::new());
+        let mut rest = Vec::new();
+        let mut ends = Vec::new();
         let mut last = cursor.at;
         while cursor.take(b']').is_none() {
             if kept + rest.len() > 0 {
@@ -137,7 +139,8 @@ impl Cutter {
             last = cursor.at;
             ends.push(last - first);
         }
-        let (head, tail) = (&body[start..first], &body[cursor.at - 1..]);
+        let head = &body[start..first];
+        let tail = &body[cursor.at - 1..];
         let same = self.around.0 == head && self.around.1 == tail;
         let envelope = if same { self.envelope.clone() } else { self.enclose(head, tail)? };
         if envelope.continues.is_some() {
@@ -149,13 +152,15 @@ impl Cutter {
         self.ends.truncate(kept);
         self.ends.append(&mut ends);
         if !same {
-            (self.around, self.envelope) = ((head.to_vec(), tail.to_vec()), envelope.clone());
+            self.around = (head.to_vec(), tail.to_vec());
+            self.envelope = envelope.clone();
         }
         Some(Cut { envelope, kept, rest })
     }
 
     fn enclose(&self, head: &[u8], tail: &[u8]) -> Option<Envelope> {
-        let (head, tail) = (compact(head), compact(tail));
+        let head = compact(head);
+        let tail = compact(tail);
         let whole = [head.as_slice(), &tail].concat();
         let request = Object::parse(&whole)?;
         // Equal content shares one copy, however many requests have it.
@@ -200,7 +205,9 @@ impl Chain {
     /// The latest request, as that of the inference `id`.
     pub(in crate::codex) fn store(&mut self, id: InferenceId, head: Payload, tail: Payload) -> Box<Request> {
         let pieces = Run::between(&self.stored, self.kept, std::mem::take(&mut self.rest));
-        let (wire, base, separator) = (Some(Wire::Responses), self.base.replace(id), ",".into());
+        let wire = Some(Wire::Responses);
+        let base = self.base.replace(id);
+        let separator = ",".into();
         let request = build!(Request { wire, separator, ..Request::new(Wire::Responses, (head, tail), base, pieces) });
         request.apply(&mut self.stored);
         self.kept = self.stored.len();

@@ -27,7 +27,8 @@ impl Step {
 }
 
 pub(super) fn read(file: &SourceFile, index: u32, out: &mut Derived) -> Result<Vec<Step>> {
-    let (mut steps, mut last) = (Vec::new(), None);
+    let mut steps = Vec::new();
+    let mut last = None;
     let visit = |line: lines::RawLine<'_>, found: Found<'_>| {
         let place = Place::new(index, line.number);
         let record = match found {

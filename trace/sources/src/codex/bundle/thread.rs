@@ -2,7 +2,10 @@
 
 use std::collections::HashMap;
 
-use rollbook_core::event::{CallStatus, Failure, FailureKind, InferenceStatus, Item, ItemKind, Origin, Outcome, Owner, Response, Settings, Trigger, Usage};
+use rollbook_core::event::{
+    CallStatus, Failure, FailureKind, InferenceStatus, Item, ItemKind, Origin, Outcome, Owner, Response, Settings,
+    Trigger, Usage,
+};
 use rollbook_core::json::Object;
 use rollbook_core::{CompactionId, FlawKind, InferenceId, Payload, ThreadId, TurnId, build};
 
@@ -58,13 +61,16 @@ impl Thread {
     /// A new process has the thread. Whatever the last one left open is gone.
     pub(super) fn resume(&mut self, at: At, out: &mut Derived) {
         self.tools.abandon(at, CallStatus::OutcomeUnknown, out);
-        (self.turn, self.compaction) = (None, None);
+        self.turn = None;
+        self.compaction = None;
         self.open.clear();
     }
 
     pub(super) fn start_turn(&mut self, at: At, is_real: bool, out: &mut Derived) -> Option<TurnId> {
         let id = is_real.then(|| TurnId(out.push(at, build!(Event::TurnStarted { thread: self.id }))));
-        (self.turn, self.failed_attempts, self.failure) = (Some(Turn { at, id, asked: false }), 0, None);
+        self.turn = Some(Turn { at, id, asked: false });
+        self.failed_attempts = 0;
+        self.failure = None;
         id
     }
 
@@ -72,7 +78,8 @@ impl Thread {
     ///
     /// `reported` is the error in its last protocol event, if that event could be read.
     pub(super) fn end_turn(&mut self, step: &Step, reported: Option<Failure>, out: &mut Derived) {
-        let (at, status) = (step.at, step.fields().string("status").unwrap_or_default());
+        let at = step.at;
+        let status = step.fields().string("status").unwrap_or_default();
         let interrupted = matches!(status.as_str(), "cancelled" | "aborted");
         // Before 0.177.3 a failed turn ends as `completed`.
         let error = reported.or(self.failure.take()).filter(|_| !interrupted);
@@ -116,7 +123,8 @@ impl Thread {
 
     /// A request went out: for the next step of the turn or, if `compacts`, for a summary.
     pub(super) fn request(&mut self, step: &Step, compacts: bool, log: &mut Log<'_>, out: &mut Derived) {
-        let (at, fields) = (step.at, step.fields());
+        let at = step.at;
+        let fields = step.fields();
         let key =
             fields.string(if compacts { "compaction_request_id" } else { "inference_call_id" }).unwrap_or_default();
         if self.open.contains_key(&key) {
@@ -129,7 +137,8 @@ impl Thread {
 
         let model = fields.string("model").or(self.settings.model.clone());
         let switched = self.announced.as_ref().is_some_and(|settings| settings.model != model);
-        (self.settings.model, self.settings.provider) = (model, fields.string("provider_name"));
+        self.settings.model = model;
+        self.settings.provider = fields.string("provider_name");
         self.announce_settings(chosen.filter(|_| switched).unwrap_or(at), out);
 
         let turn = self.turn.as_ref().and_then(|turn| turn.id);
@@ -173,7 +182,8 @@ impl Thread {
             return None;
         };
         if !compacts {
-            (self.settings.instructions, self.settings.tools) = (envelope.instructions.clone(), envelope.tools.clone());
+            self.settings.instructions = envelope.instructions.clone();
+            self.settings.tools = envelope.tools.clone();
         }
         self.tools.shown(at, &rest, out);
         if let Some(response) = &envelope.continues {
@@ -233,14 +243,16 @@ impl Thread {
 
     /// An attempt ended this way.
     pub(super) fn respond(&mut self, step: &Step, status: InferenceStatus, log: &mut Log<'_>, out: &mut Derived) {
-        let (at, fields) = (step.at, step.fields());
+        let at = step.at;
+        let fields = step.fields();
         let compacts = fields.get("compaction_request_id").is_some();
         let key =
             fields.string(if compacts { "compaction_request_id" } else { "inference_call_id" }).unwrap_or_default();
         let Some(inference) = self.open.remove(&key) else { return };
         let member = if status == InferenceStatus::Completed { "response_payload" } else { "partial_response_payload" };
         let Answer { id, usage, items } = log.with(step, member, out, answer).unwrap_or_default();
-        let (origin, mut summary) = (Origin::Model(inference), Vec::new());
+        let origin = Origin::Model(inference);
+        let mut summary = Vec::new();
         for (piece, part) in items {
             if compacts {
                 summary.push(Item::new(piece.kind, origin, piece.json));
@@ -261,13 +273,15 @@ impl Thread {
         self.failure =
             (status == InferenceStatus::Failed).then(|| failure(&fields.string("error").unwrap_or_default()));
         self.failed_attempts = if self.failure.is_some() { self.failed_attempts + 1 } else { 0 };
-        let response = build!(Response { error: self.failure.clone(), id, usage, output: summary, ..Response::new(status) });
+        let response =
+            build!(Response { error: self.failure.clone(), id, usage, output: summary, ..Response::new(status) });
         out.push(at, build!(Event::InferenceFinished { inference, response: response.into(), exchange: None }));
     }
 
     /// The provider's summary took the place of the context.
     pub(super) fn install(&mut self, step: &Step, log: &mut Log<'_>, out: &mut Derived) {
-        let (at, turn) = (step.at, self.turn.as_ref().and_then(|turn| turn.id));
+        let at = step.at;
+        let turn = self.turn.as_ref().and_then(|turn| turn.id);
         let compaction = self.compaction.take().unwrap_or_else(|| {
             self.add_results(at, out);
             self.conversation.start_compaction(at, turn, Trigger::Unknown, out)

@@ -65,7 +65,10 @@ impl Tools {
         let requester = Requester::Model(inference);
         if hosted {
             let call = CallId(out.push(at, requested(requester, line)));
-            out.push(at, build!(Event::CallFinished { call, result: CallResult::new(CallStatus::Succeeded, "").into() }));
+            out.push(
+                at,
+                build!(Event::CallFinished { call, result: CallResult::new(CallStatus::Succeeded, "").into() }),
+            );
         } else if self.known.get(&line.call.call_id).is_none_or(|known| known.requester != requester) {
             self.add(at, requester, line, false, out);
         }
@@ -76,7 +79,9 @@ impl Tools {
         if let Event::CallRequested { inferred, .. } = &mut event {
             *inferred = guessed;
         }
-        let (id, call, hints) = (CallId(out.push(at, event)), line.call.clone(), Hints::of(line));
+        let id = CallId(out.push(at, event));
+        let call = line.call.clone();
+        let hints = Hints::of(line);
         self.children.requested(at, &call);
         self.pending.push(call.call_id.clone());
         let known = Known { id, requester, call, stage: Stage::Asked, hints, ran: None, printed: None };
@@ -207,7 +212,8 @@ impl Tools {
     fn answer(&mut self, at: At, call_id: &str, output: &Output, out: &mut Derived) {
         let Some(known) = self.known.get_mut(call_id) else { return };
         let result = known.hints.result(output, known.ran.take(), self.cwd.as_deref());
-        (known.stage, known.printed) = (Stage::Answered, Some(output.text.clone()));
+        known.stage = Stage::Answered;
+        known.printed = Some(output.text.clone());
         out.push(at, build!(Event::CallFinished { call: known.id, result: result.into() }));
         self.children.spawned(at, known.id, known.hints.spawned(output));
     }
@@ -257,12 +263,20 @@ fn status(event: &Object<'_>) -> CallStatus {
 fn invocation(body: &Object<'_>) -> ToolCall {
     let payload = body.object("payload");
     let input = input_of(&payload).map(|input| json::string(input).map_or_else(|| input.get().to_owned(), Into::into));
-    build!(ToolCall { call_id: String::new(), name: body.string("tool_name").unwrap_or_default(), namespace: body.string("tool_namespace"), input: input.or_else(|| body.get("payload").map(text_of)).unwrap_or_default(), freeform: payload.str("type").is_some_and(|kind| kind == "custom"), ..ToolCall::default() })
+    build!(ToolCall {
+        call_id: String::new(),
+        name: body.string("tool_name").unwrap_or_default(),
+        namespace: body.string("tool_namespace"),
+        input: input.or_else(|| body.get("payload").map(text_of)).unwrap_or_default(),
+        freeform: payload.str("type").is_some_and(|kind| kind == "custom"),
+        ..ToolCall::default()
+    })
 }
 
 /// What the event itself says of a call whose invocation is not there. Its preview of the input may be cut short.
 fn summarised(event: &Object<'_>) -> ToolCall {
-    let (kind, summary) = (event.object("kind"), event.object("summary"));
+    let kind = event.object("kind");
+    let summary = event.object("summary");
     let label = summary.string("label").and_then(|label| Some(label.rsplit('.').next()?.to_owned()));
     let name = kind.string("name").or(kind.string("tool")).or(label).or(kind.string("type")).unwrap_or_default();
     let input = summary.string("input_preview").unwrap_or_default();

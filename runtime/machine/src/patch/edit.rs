@@ -3,8 +3,8 @@
 //! Chunks are sought in order, each after the one before and after its anchors. A chunk that fits in two places is
 //! refused, not guessed at. Whatever the patch does not remove keeps its bytes, in any encoding.
 
-use rollbook_machine::patch::excerpt;
-use rollbook_machine::patch::parse::{Chunk, Line};
+use super::excerpt;
+use super::parse::{Chunk, Line};
 
 const BOM: &[u8] = b"\xef\xbb\xbf";
 
@@ -65,7 +65,7 @@ struct Place<'a> {
 }
 
 /// `content` with the chunks applied. An error is a message for the model.
-pub(super) fn apply(content: &[u8], chunks: &[Chunk<'_>]) -> Result<Vec<u8>, String> {
+pub fn apply(content: &[u8], chunks: &[Chunk<'_>]) -> Result<Vec<u8>, String> {
     let (bom, text) = content.split_at(if content.starts_with(BOM) { BOM.len() } else { 0 });
     let file: Vec<_> = text.split_inclusive(|byte| *byte == b'\n').map(split_ending).collect();
 
