@@ -1,4 +1,4 @@
-//! The log and the bundle. Checksums and hashes are put right here, from `docs/format.md`, so that a mutation reaches
+//! The log and the bundle. Checksums and hashes are put right here, from `docs/reference/format.md`, so that a mutation reaches
 //! what lies behind them.
 
 use rollbook_trace::event::Event;

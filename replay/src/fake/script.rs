@@ -1,4 +1,4 @@
-//! The text that a fake provider follows. `docs/scripts.md` describes it for its users.
+//! The text that a fake provider follows. `docs/guide/scripts.md` describes it for its users.
 
 use std::str::FromStr;
 

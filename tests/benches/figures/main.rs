@@ -1,4 +1,4 @@
-//! The benchmarks behind `docs/performance.md`, in one program so that they are linked once.
+//! The benchmarks behind `docs/reference/performance.md`, in one program so that they are linked once.
 //!
 //! `cargo bench --workspace --bench figures -- NAME...` runs those that are named, or else all. It fails if a target is
 //! missed.

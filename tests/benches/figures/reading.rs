@@ -1,7 +1,7 @@
 //! How fast other agents' files are read.
 //!
 //! It needs the corpus's path in `ROLLBOOK_CORPUS`, ccusage's native binary in `CCUSAGE`, GNU `time`, `unshare`, and
-//! 2 GB in the temporary folder. It fails if a target in `docs/performance.md` is missed.
+//! 2 GB in the temporary folder. It fails if a target in `docs/reference/performance.md` is missed.
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};

@@ -1,7 +1,7 @@
 //! What `record` adds and how fast `serve` answers, on loopback.
 //!
 //! It needs `node`, and in `AIMOCK` the path of `dist/cli.js` of npm `@copilotkit/aimock`. `CONVERSATIONS` sets how often
-//! the conversation is played in each round. It fails if a target in `docs/performance.md` is missed.
+//! the conversation is played in each round. It fails if a target in `docs/reference/performance.md` is missed.
 
 use std::io::{BufRead, BufReader};
 use std::net::{TcpListener, TcpStream};

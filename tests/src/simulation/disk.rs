@@ -11,7 +11,7 @@ use super::oracles::Judged;
 use super::{Bug, Oracle};
 
 const SECTOR_BYTES: usize = 512;
-/// The size of a log's header and of each frame's, and the kind of frame that holds an event. See `docs/format.md`.
+/// The size of a log's header and of each frame's, and the kind of frame that holds an event. See `docs/reference/format.md`.
 const HEADER_BYTES: usize = 16;
 const EVENT_FRAME: u8 = 1;
 /// A log of this size has a writer that never stops deciding.

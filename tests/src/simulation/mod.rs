@@ -2,7 +2,7 @@
 //!
 //! The seed chooses a session's settings, the model's replies, the provider's faults, the order in which effects end,
 //! what the user, hooks and the reviewer say, failed writes, crashes and forks. Whatever it chooses, each [`Oracle`]
-//! must hold. `docs/simulation.md` says how to run it.
+//! must hold. `docs/internals/simulation.md` says how to run it.
 
 mod bugs;
 mod disk;

@@ -103,7 +103,7 @@ fn junit_is_read_by_an_xml_parser() {
 fn the_pytest_example_passes_a_clean_session_and_fails_another() {
     let place = sessions();
     let example = include_str!("../../../trace/examples/test_sessions.py");
-    assert!(include_str!("../../../docs/testing.md").contains(example));
+    assert!(include_str!("../../../docs/guide/testing.md").contains(example));
     place.write("test_sessions.py", example);
     place.shell("mv s sessions && python3 -m pytest").exits(1).says("1 failed, 2 passed").says("error[no-echo]");
 }

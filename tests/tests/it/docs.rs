@@ -99,15 +99,15 @@ fn the_command_reference_is_what_help_prints() {
         `run resume`, `run fork` and `run compact` also take the options of `run`.\n";
     let reference = format!("{introduction}{}", section(&Place::new(), &[]));
     if std::env::var_os("UPDATE_DOCS").is_some() {
-        std::fs::write(root().join("docs/cli.md"), &reference).unwrap();
+        std::fs::write(root().join("docs/reference/cli.md"), &reference).unwrap();
     }
-    assert_eq!(page("docs/cli.md"), reference);
+    assert_eq!(page("docs/reference/cli.md"), reference);
 }
 
 #[test]
 fn each_command_prints_the_fields_that_the_json_page_lists() {
     let place = readers_home();
-    let page = page("docs/json.md");
+    let page = page("docs/reference/json.md");
     let table = page.split("| Command | Fields | Notes |\n").nth(1).unwrap();
     let rows: Vec<_> = table.lines().skip(1).take_while(|line| line.starts_with('|')).collect();
     assert!(rows.len() > 10);
@@ -121,7 +121,7 @@ fn each_command_prints_the_fields_that_the_json_page_lists() {
 
 #[test]
 fn every_setting_is_in_the_configuration_page() {
-    let page = page("docs/configuration.md");
+    let page = page("docs/agent/configuration.md");
     for (key, _) in rollbook_runtime::Settings::default().entries() {
         assert!(page.contains(&format!("`{key}`")), "{key}");
     }
@@ -165,7 +165,7 @@ fn anchors(path: &Path) -> Vec<String> {
 
 #[test]
 fn the_folders_that_the_architecture_names_exist() {
-    let page = page("docs/architecture.md");
+    let page = page("docs/internals/architecture.md");
     let paths: Vec<_> = code(&page).filter(|name| name.contains("/src") || name.starts_with(".ci/")).collect();
     assert!(paths.len() > 20);
     paths.iter().for_each(|path| assert!(root().join(path).exists(), "{path}"));
@@ -187,7 +187,7 @@ fn tests_in(source: &str) -> Vec<(String, bool)> {
 fn the_tests_and_modules_that_the_evidence_names_exist() {
     let sources = ["trace", "runtime", "replay", "cli", "tests"].map(|name| files(&root().join(name), "rs")).concat();
     let tests: Vec<_> = sources.iter().flat_map(|path| tests_in(&std::fs::read_to_string(path).unwrap())).collect();
-    let page = page("docs/evidence.md");
+    let page = page("docs/internals/evidence.md");
     let tables = page.split("| Claim | Owner | Test | Layer | Not proven |\n").skip(1);
     let rows: Vec<_> =
         tables.flat_map(|table| table.lines().skip(1).take_while(|line| line.starts_with('|'))).collect();

@@ -226,7 +226,7 @@ fn harbor_accepts_the_atif() {
 #[ignore = "needs a Python with duckdb in ROLLBOOK_PYTHON"]
 fn duckdb_answers_the_query_on_the_page() {
     let (place, ids) = exports("jsonl");
-    let query = include_str!("../../../docs/export.md").split("```sql\n").nth(1).unwrap().split("```").next().unwrap();
+    let query = include_str!("../../../docs/guide/export.md").split("```sql\n").nth(1).unwrap().split("```").next().unwrap();
     let arguments = ["stats", "--by", "tool", "--json"].into_iter().chain(ids.iter().map(String::as_str));
     let ours = place.run(&arguments.collect::<Vec<_>>()).json();
     let mut rows = ours["rows"].as_array().unwrap().clone();

@@ -1,4 +1,4 @@
-//! Writing a session in other forms than a bundle. `docs/export.md` describes each.
+//! Writing a session in other forms than a bundle. `docs/guide/export.md` describes each.
 
 mod atif;
 mod bundle;

@@ -1,6 +1,6 @@
 //! The rules that a user checks by: the built-in ones at the levels they choose, and their own.
 //!
-//! `docs/testing.md` describes the file. Its expressions are CEL, and are checked when it is loaded.
+//! `docs/guide/testing.md` describes the file. Its expressions are CEL, and are checked when it is loaded.
 
 mod fields;
 mod file;

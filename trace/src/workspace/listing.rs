@@ -1,4 +1,4 @@
-//! The entries of a snapshot, and their bytes in a listing. `docs/format.md` gives the layout.
+//! The entries of a snapshot, and their bytes in a listing. `docs/reference/format.md` gives the layout.
 //!
 //! A kind and a reason are stored as their places in the lists below, so a new one goes last.
 

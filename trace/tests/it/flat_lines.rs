@@ -23,7 +23,7 @@ fn exported(trace: &Trace) -> Vec<u8> {
 #[test]
 fn the_example_on_the_page_is_a_clean_session() {
     let example =
-        include_str!("../../../docs/export.md").split("```json\n").nth(1).unwrap().split("```").next().unwrap();
+        include_str!("../../../docs/guide/export.md").split("```json\n").nth(1).unwrap().split("```").next().unwrap();
     for text in [example.to_owned(), format!("\u{feff}{}", example.replace('\n', "\r\n\r\n"))] {
         let read = Read::bytes(text);
         read.assert_clean();

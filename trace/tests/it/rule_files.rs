@@ -69,7 +69,7 @@ fn a_mistake_in_a_key_or_a_name_is_found() {
 
 #[test]
 fn the_manual_has_the_examples_and_every_field() {
-    let page = include_str!("../../../docs/testing.md");
+    let page = include_str!("../../../docs/guide/testing.md");
     assert!(page.contains(include_str!("../../examples/rules.toml")));
     for rules in page.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap()) {
         let parsed = RuleSet::built_in().with_text("testing.md", rules);

@@ -1,6 +1,6 @@
 //! Build output and caches, which can be made again. They are neither copied nor made read-only.
 //!
-//! `docs/workspace.md` states this rule for users.
+//! `docs/guide/workspace.md` states this rule for users.
 
 use std::ffi::OsStr;
 use std::path::Path;

@@ -139,7 +139,7 @@ fn normalisers_are_listed_extended_and_switched_off() {
     diff(&place, &["--keep", "ports"]).exits(1);
 
     let listed = place.run(&["diff", "--list-normalisers", "--keep", "times", "--json"]).exits(0).json();
-    let page = include_str!("../../../../docs/diff.md");
+    let page = include_str!("../../../../docs/guide/diff.md");
     for it in listed["normalisers"].as_array().unwrap() {
         assert_eq!(it["on"], it["name"] != "times");
         assert_eq!(it["built_in"], page.contains(&format!("\n| `{}` |", it["name"].as_str().unwrap())), "{it}");

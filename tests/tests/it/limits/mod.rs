@@ -1,4 +1,4 @@
-//! The limits of docs/limits.md, each tried on a process whose memory and processor time are capped.
+//! The limits of docs/reference/limits.md, each tried on a process whose memory and processor time are capped.
 
 mod bombs;
 mod nesting;

@@ -25,7 +25,7 @@ pub(crate) fn steps(calls: &[&str]) -> String {
     calls.iter().map(|call| format!("{call}\n---\n")).collect::<String>() + "say Done."
 }
 
-/// All bytes of a bundle, with each blob decompressed. It goes by docs/format.md, not by the code that wrote it.
+/// All bytes of a bundle, with each blob decompressed. It goes by docs/reference/format.md, not by the code that wrote it.
 pub(crate) fn unpacked(bundle: &Path) -> Vec<u8> {
     let file = std::fs::read(bundle).unwrap();
     let mut all = Vec::new();

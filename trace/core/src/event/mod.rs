@@ -1,7 +1,7 @@
 //! The one event model that the runtime, the recorder and every importer write.
 //!
 //! An event that creates an object (a thread, turn, inference, call, approval, hook or compaction) names it by its own
-//! sequence number, and names the object's owner. `docs/format.md` lists the fields as they are stored.
+//! sequence number, and names the object's owner. `docs/reference/format.md` lists the fields as they are stored.
 //!
 //! A later release may add kinds of event, fields and words. So a `match` needs a `_` arm and a pattern needs `..`. A
 //! record is made by its constructor or by `default`, and then has its fields set:

@@ -1,7 +1,7 @@
 //! The log: a header, then checksummed frames that hold hash-chained events and the blobs that they name.
 //!
 //! There is one writer and any number of readers. A blob's frame comes before the first event that names it. Only
-//! the writer repairs a file, and only its torn tail. `docs/format.md` gives the layout.
+//! the writer repairs a file, and only its torn tail. `docs/reference/format.md` gives the layout.
 
 mod blob;
 mod bundle;

@@ -8,7 +8,7 @@
 //! | Is killed | A small shell that waits for that |
 //! | Is killed together with that shell | The next start, resume or collection in the store |
 //!
-//! `docs/format.md` gives the layout.
+//! `docs/reference/format.md` gives the layout.
 
 mod index;
 mod janitor;

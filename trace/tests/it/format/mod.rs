@@ -1,4 +1,4 @@
-//! `docs/format.md` says all that a reader needs, and says it rightly.
+//! `docs/reference/format.md` says all that a reader needs, and says it rightly.
 
 mod reader;
 mod schema;
@@ -22,7 +22,7 @@ fn words<T: DeserializeOwned>() -> Vec<String> {
 #[test]
 fn every_kind_of_event_and_every_word_is_in_the_page() {
     let schema = Schema::new();
-    assert_eq!(Vec::from_iter(schema.events.keys().copied()), words::<Event>(), "docs/format.md, then the code");
+    assert_eq!(Vec::from_iter(schema.events.keys().copied()), words::<Event>(), "docs/reference/format.md, then the code");
     macro_rules! choices {
         ($($name:ident)*) => { [$((stringify!($name), words::<$name>())),*] };
     }
@@ -35,7 +35,7 @@ fn every_kind_of_event_and_every_word_is_in_the_page() {
     for (name, words) in choices {
         let mut listed: Vec<_> = schema.choices[name].iter().map(|(word, _)| *word).collect();
         listed.sort_unstable();
-        assert_eq!(listed, words, "{name} in docs/format.md, then in the code");
+        assert_eq!(listed, words, "{name} in docs/reference/format.md, then in the code");
     }
 }
 

@@ -1,4 +1,4 @@
-//! A reader of intact logs and bundles that follows `docs/format.md` and uses no Rollbook code.
+//! A reader of intact logs and bundles that follows `docs/reference/format.md` and uses no Rollbook code.
 
 use std::collections::BTreeMap;
 use std::path::Path;

@@ -1,11 +1,11 @@
-//! The tables of `docs/format.md`, as a schema for generic MessagePack values.
+//! The tables of `docs/reference/format.md`, as a schema for generic MessagePack values.
 
 use std::collections::{BTreeMap, HashMap};
 
 use rmpv::Value as Packed;
 use serde_json::{Value, json};
 
-const PAGE: &str = include_str!("../../../../docs/format.md");
+const PAGE: &str = include_str!("../../../../docs/reference/format.md");
 
 /// For each row, its fields or words, each with its type if it has one.
 pub(super) type Table = BTreeMap<&'static str, Vec<(&'static str, Option<&'static str>)>>;
@@ -75,13 +75,13 @@ impl Schema {
             (_, Packed::String(word)) if self.choices[kind].contains(&(word.as_str().unwrap(), None)) => {
                 json!(word.as_str())
             }
-            _ => panic!("docs/format.md says {kind} where the log has {value}"),
+            _ => panic!("docs/reference/format.md says {kind} where the log has {value}"),
         }
     }
 
     fn fields(&self, fields: &[(&str, Option<&str>)], value: &Packed, blobs: &Blobs) -> Value {
         let stored: Vec<_> = value.as_map().unwrap().iter().map(|(name, _)| name.as_str().unwrap()).collect();
-        assert_eq!(stored, fields.iter().map(|(name, _)| *name).collect::<Vec<_>>(), "the log, then docs/format.md");
+        assert_eq!(stored, fields.iter().map(|(name, _)| *name).collect::<Vec<_>>(), "the log, then docs/reference/format.md");
         fields.iter().map(|(name, kind)| (*name, self.read(kind.unwrap(), &value[*name], blobs))).collect()
     }
 }
