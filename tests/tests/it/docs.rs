@@ -39,6 +39,7 @@ fn readers_home() -> Place {
     place.write("../.codex/sessions/2026/12/25/rollout-….jsonl", rollout(1));
     place.write("yesterday.jsonl", rollout(2));
     place.write("today.jsonl", rollout(3));
+    place.write("rules.toml", "[rules.never-pushes]\neach = 'call'\nforbid = \"call.command.contains('git push')\"\n");
     let line = json!({
         "type": "user", "uuid": "u1", "parentUuid": null, "sessionId": "s1", "timestamp": "2026-12-25T10:00:00Z",
         "message": {"role": "user", "content": "Hello."},
@@ -47,30 +48,66 @@ fn readers_home() -> Place {
     place
 }
 
-#[test]
-fn the_readmes_commands_print_what_it_shows() {
-    let place = readers_home();
-    let readme = page("README.md");
-    let mut examples: Vec<(&str, Vec<&str>)> = Vec::new();
-    for block in readme.split("```").skip(1).step_by(2) {
+/// A command in a page, and the lines of its output that the page shows.
+struct Example<'a> {
+    command: String,
+    shown: Vec<&'a str>,
+}
+
+/// The commands of a page: each line of an `sh` block, and what follows `$` in a `console` block.
+fn examples(page: &str) -> Vec<Example<'_>> {
+    let mut examples: Vec<Example<'_>> = Vec::new();
+    for block in page.split("```").skip(1).step_by(2) {
         let (language, text) = block.split_once('\n').unwrap();
-        for line in text.lines().filter(|line| !line.is_empty()) {
-            match if language == "sh" { Some(line) } else { line.strip_prefix("$ ") } {
-                Some(command) => examples.push((command, Vec::new())),
-                None => examples.last_mut().unwrap().1.push(line),
+        let mut lines = text.lines();
+        while let Some(line) = lines.next() {
+            let command = if language == "sh" { Some(line) } else { line.strip_prefix("$ ") };
+            let Some(mut command) = command.map(String::from) else {
+                examples.last_mut().unwrap().shown.push(line);
+                continue;
+            };
+            if command.ends_with("<<'EOF'") {
+                let document: Vec<_> = lines.by_ref().take_while(|line| *line != "EOF").collect();
+                command = format!("{command}\n{}\nEOF", document.join("\n"));
             }
+            examples.push(Example { command, shown: Vec::new() });
         }
     }
-    assert!(examples.iter().filter(|(_, shown)| !shown.is_empty()).count() >= 4);
-    // The test command is what runs this test.
-    for (command, shown) in examples.into_iter().filter(|(command, _)| *command != "cargo test --workspace") {
-        let arguments = command.strip_prefix("rollbook ").or(command.strip_prefix("cargo run -- ")).expect(command);
-        let ran = place.shell(&format!("\"$ROLLBOOK\" {arguments}")).exits(command.contains("# exits 1").into());
+    examples
+}
+
+/// Runs each example in a shell of its own, so a `cd` or an `export` does not lead the next one out of `place`.
+///
+/// A command must exit 0 unless it is marked `# exits 1`, and print the shown lines in order. In those, `…` is any text.
+#[track_caller]
+fn check_examples(place: &Place, examples: &[Example<'_>]) {
+    assert!(examples.iter().any(|example| !example.shown.is_empty()));
+    for Example { command, shown } in examples {
+        let script = format!("rollbook() {{ \"$ROLLBOOK\" \"$@\"; }}\n{}", command.replace("cargo run --", "rollbook"));
+        let ran = place.shell(&script);
+        assert_eq!(ran.status, Some(command.contains("# exits 1").into()), "{command}: {ran:#?}");
         let mut printed = ran.stdout.lines();
         for line in shown {
-            assert!(printed.any(|it| it == line), "{command}: no {line:?} in its place in\n{}", ran.stdout);
+            let pattern = Regex::new(&format!("^{}$", regex::escape(line).replace('…', ".+"))).unwrap();
+            assert!(printed.any(|it| pattern.is_match(it)), "{command}: no {line:?} in its place in\n{}", ran.stdout);
         }
     }
+}
+
+#[test]
+fn the_readmes_commands_print_what_it_shows() {
+    let readme = page("README.md");
+    let mut examples = examples(&readme);
+    // The test command is what runs this test, and `examples/test_agents.py` records and replays agents in Python.
+    examples.retain(|it| it.command != "cargo test --workspace" && !it.command.contains(" -- python agent.py"));
+    check_examples(&readers_home(), &examples);
+}
+
+#[test]
+fn the_tutorials_commands_print_what_it_shows() {
+    let mut place = Place::new();
+    place.env.push(("TMPDIR".into(), place.root().display().to_string()));
+    check_examples(&place, &examples(&page("docs/guide/tutorial.md")));
 }
 
 #[test]
@@ -130,14 +167,13 @@ fn every_setting_is_in_the_configuration_page() {
 #[test]
 fn every_page_is_listed_and_every_link_leads_somewhere() {
     let pages = files(&root().join("docs"), "md");
-    for path in &pages {
-        assert!(
-            page("README.md").contains(&format!("(docs/{})", path.file_name().unwrap().display())),
-            "{}",
-            path.display()
-        );
+    let index = page("docs/README.md");
+    for name in pages.iter().map(|path| path.strip_prefix(root().join("docs")).unwrap()) {
+        let name = name.to_str().unwrap();
+        assert!(name == "README.md" || index.contains(&format!("]({name})")), "docs/README.md does not list {name}");
     }
-    for path in pages.into_iter().chain(["README.md", "fixtures/README.md"].map(|name| root().join(name))) {
+    let others = ["README.md", "CONTRIBUTING.md", "CHANGELOG.md", "fixtures/README.md", "fuzz/README.md"];
+    for path in pages.into_iter().chain(others.map(|name| root().join(name))) {
         let targets = prose(&path);
         let targets = targets.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
         for target in targets.filter(|target| !target.contains("://")) {
@@ -164,9 +200,11 @@ fn anchors(path: &Path) -> Vec<String> {
 }
 
 #[test]
-fn the_folders_that_the_architecture_names_exist() {
-    let page = page("docs/internals/architecture.md");
-    let paths: Vec<_> = code(&page).filter(|name| name.contains("/src") || name.starts_with(".ci/")).collect();
+fn the_paths_that_the_contributors_pages_name_exist() {
+    let pages = ["CONTRIBUTING.md", "docs/internals/architecture.md", "docs/internals/adding-an-agent.md"];
+    let text = pages.map(|name| prose(&root().join(name))).concat();
+    let folders = ["trace/", "runtime/", "replay/", "cli/", "tests/", "fuzz/", "docs/", ".ci/"];
+    let paths: Vec<_> = code(&text).filter(|name| folders.iter().any(|folder| name.starts_with(folder))).collect();
     assert!(paths.len() > 20);
     paths.iter().for_each(|path| assert!(root().join(path).exists(), "{path}"));
 }
@@ -177,8 +215,8 @@ fn tests_in(source: &str) -> Vec<(String, bool)> {
     let marked = FUNCTION.captures_iter(source).filter(|found| found[1].contains("test"));
     let mut tests: Vec<_> = marked.map(|found| (found[2].to_owned(), found[1].contains("#[ignore"))).collect();
     // This macro makes a test for each sandbox of every function that it is given.
-    let given =
-        source.split("\nwith_each_backend!(").skip(1).flat_map(|rest| rest.split(')').next().unwrap().split(','));
+    let lists = source.split("\nwith_each_backend!(").skip(1).map(|rest| rest.split(')').next().unwrap().trim_start());
+    let given = lists.flat_map(|list| list.strip_prefix("namespaces:").unwrap_or(list).split(','));
     tests.extend(given.map(|name| (name.trim().to_owned(), true)));
     tests
 }
