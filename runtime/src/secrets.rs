@@ -18,8 +18,13 @@ pub struct Secrets(Arc<Known>);
 impl Secrets {
     /// Takes those of `values` that have at least 8 bytes.
     pub fn new(values: impl IntoIterator<Item = String>) -> Self {
+        Self::default().and(values)
+    }
+
+    /// These, and those of `values` that have at least 8 bytes.
+    pub(crate) fn and(&self, values: impl IntoIterator<Item = String>) -> Self {
         let values: BTreeSet<_> = values.into_iter().filter(|value| value.len() >= MIN_BYTES).collect();
-        let mut known = Known::default();
+        let mut known = Known::clone(&self.0);
         values.iter().for_each(|value| known.add(value.as_bytes()));
         Self(known.into())
     }

@@ -8,6 +8,7 @@ use rollbook_machine::Unreadable;
 
 use super::CredentialFiles;
 use crate::process::HOW_TO_ASK;
+use crate::sandbox::UNDO_NOTE;
 
 /// How programs say that they have no login, or that it was refused.
 const LOGIN_FAILURES: [&str; 11] = [
@@ -33,13 +34,17 @@ pub(crate) fn advice(
     output: &str,
     failed: bool,
 ) -> Option<String> {
+    // What follows is Rollbook's own note, which may name a path that is also unreadable.
+    let output = output.split(UNDO_NOTE).next().unwrap_or_default();
     let was_denied = failed || output.contains("Permission denied");
     let text = if was_denied { format!("{command}\n{output}") } else { command.to_owned() };
     let home = files.home();
     // A command that only names a path in the home works with something else, such as a project's own `.npmrc`.
     let spellings = |path: &Path| {
         let in_home = home.and_then(|home| path.strip_prefix(home).ok()).map(Path::to_string_lossy);
-        let starts: &[&str] = if was_denied { &[""] } else { &["~/", "$HOME/", "${HOME}/"] };
+        // A plain word, such as `store`, is no path.
+        let is_a_path = in_home.as_ref().is_some_and(|rest| rest.starts_with('.') || rest.contains('/'));
+        let starts: &[&str] = if was_denied && is_a_path { &[""] } else { &["~/", "$HOME/", "${HOME}/"] };
         let short = in_home.into_iter().flat_map(|rest| starts.iter().map(move |start| format!("{start}{rest}")));
         [path.to_string_lossy().into_owned()].into_iter().chain(short).collect::<Vec<_>>()
     };

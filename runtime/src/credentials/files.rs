@@ -12,6 +12,7 @@ use rollbook_machine::{StandIn, Unreadable};
 use rustix::fs::{Access, access};
 
 use super::places;
+use super::variables::is_distinct;
 use crate::Credentials;
 use crate::process::Environment;
 use crate::sandbox::resolve;
@@ -25,6 +26,13 @@ const CLOSED_IN_OWN_HOME: [&str; 7] =
 
 /// A larger file of settings is not searched, and is unreadable.
 const MAX_SETTINGS_BYTES: u64 = 1 << 20;
+
+/// What is searched for secrets to mask. Files of credentials are small, and few.
+const MAX_SEARCHED_BYTES: u64 = 256 << 10;
+const MAX_SEARCHED_IN_FOLDER: usize = 100;
+
+/// The options with which a line of `.curlrc` logs in.
+const CURL_LOGIN_OPTIONS: [&str; 4] = ["user", "proxy-user", "u", "U"];
 
 /// The keys with which a line of `.npmrc` logs in.
 const NPM_LOGIN_KEYS: [&str; 3] = ["_auth", "_authToken", "_password"];
@@ -150,6 +158,28 @@ impl CredentialFiles {
         Unreadable { paths, except, stand_ins }
     }
 
+    /// The secrets in the unreadable files, and in the files at the top of each unreadable folder. A command that is
+    /// allowed out of the sandbox can read them, so they are masked in its output. It blocks.
+    pub(crate) fn secrets(&self) -> Vec<String> {
+        let is_small = |path: &PathBuf| path.metadata().is_ok_and(|it| it.is_file() && it.len() <= MAX_SEARCHED_BYTES);
+        let Unreadable { paths, except, .. } = self.now();
+        let inside = paths.iter().flat_map(|folder| entries(folder).take(MAX_SEARCHED_IN_FOLDER));
+        let files = paths.iter().cloned().chain(inside).filter(is_small).filter(|path| !except.contains(path));
+        let mut secrets = Vec::new();
+        for text in files.filter_map(|path| fs::read_to_string(path).ok()) {
+            let found = Finder::default().find(text.as_bytes());
+            secrets.extend(found.into_iter().filter_map(|it| text.get(it.range)).map(String::from));
+            // Some files hold a token and nothing else.
+            secrets.extend(
+                Some(text.trim())
+                    .filter(|it| !it.contains(char::is_whitespace) && !it.contains([':', '=']))
+                    .map(String::from),
+            );
+        }
+        secrets.retain(|secret| is_distinct(secret));
+        secrets
+    }
+
     /// A variable may name anything, and people link their history files to `/dev/null`.
     fn may_hide(&self, path: &Path) -> bool {
         let is_kernel = ["/dev", "/proc", "/sys"].iter().any(|folder| path.starts_with(folder));
@@ -176,10 +206,14 @@ fn without_credentials(settings: &[u8]) -> Vec<u8> {
     // A made-up token would be refused even where none is needed.
     let logs_in = |line: &&[u8]| {
         let line = String::from_utf8_lossy(line);
-        line.split_once('=').is_some_and(|(key, value)| {
+        let npm_logs_in = line.split_once('=').is_some_and(|(key, value)| {
             let key = key.trim().rsplit(':').next().unwrap_or_default();
             NPM_LOGIN_KEYS.contains(&key) && !value.contains("${")
-        })
+        });
+        let curl_logs_in = line.trim().split_once([' ', '\t', '=', ':']).is_some_and(|(option, value)| {
+            CURL_LOGIN_OPTIONS.contains(&option.trim_start_matches('-')) && value.contains(':')
+        });
+        npm_logs_in || curl_logs_in
     };
     let lines = settings.split_inclusive(|byte| *byte == b'\n');
     let mut cleaned: Vec<_> = lines.filter(|line| !logs_in(line)).flatten().copied().collect();
@@ -202,12 +236,23 @@ fn expand<'a>(place: &str, homes: &[PathBuf], variable: &impl Fn(&str) -> Option
         return Vec::from_iter(access(place, Access::READ_OK).is_ok().then(|| place.into()));
     };
     let moved = places::MOVED_BY.iter().filter_map(|(folder, name)| Some(below(name, place.strip_prefix(folder)?)));
-    moved.flatten().chain(homes.iter().map(|home| home.join(rest))).collect()
+    moved.flatten().chain(homes.iter().map(|home| home.join(rest))).flat_map(with_any_ending).collect()
+}
+
+/// What exists of the paths that `path` stands for if it ends in `*`, and otherwise `path` itself.
+fn with_any_ending(path: PathBuf) -> Vec<PathBuf> {
+    let (Some(start), Some(folder)) = (path.as_os_str().as_bytes().strip_suffix(b"*"), path.parent()) else {
+        return vec![path];
+    };
+    entries(folder).filter(|entry| entry.as_os_str().as_bytes().starts_with(start)).collect()
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 fn linked_files(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.map(|entry| entry.path()).filter(|path| path.is_symlink() && path.is_file())
+    entries(&folder).filter(|path| path.is_symlink() && path.is_file())
 }
 
 /// The home in the account database. OpenSSH looks there, whatever `HOME` says.

@@ -124,6 +124,65 @@ fn settings_are_left_alone_until_they_hold_a_credential() {
 }
 
 #[test]
+fn a_login_is_taken_out_of_settings_in_each_program_s_own_syntax() {
+    for (name, content, kept) in [
+        (".curlrc", "silent\nuser = \"bob:MADE-UP\"\n", "silent"),
+        (".curlrc", "-u bob:MADE-UP\n--proxy-user bob:MADE-UP\nsilent\n", "silent"),
+        (".yarnrc.yml", "npmRegistryServer: https://npm.example.com\nnpmAuthIdent: \"bob:MADE-UP\"\n", "npm.example"),
+        (".bundle/config", "BUNDLE_GEMS__EXAMPLE__COM: \"bob:MADE-UP\"\nBUNDLE_JOBS: \"4\"\n", "JOBS: \"4\""),
+        (".bundle/config", "BUNDLE_GITHUB__COM: \"MADE-UP7q2w:x-oauth-basic\"\n", "BUNDLE_GITHUB__COM"),
+        (".bash_aliases", "alias ll='ls -l'\nexport DB_PASSWORD=MADE-UP7q2w\n", "alias ll"),
+    ] {
+        let home = Home::with(&[(name, content)]);
+        let stand_ins = home.files(&Credentials::default(), &[], "project").now().stand_ins;
+        let cleaned = String::from_utf8_lossy(&stand_ins.first().expect(content).content);
+        assert!(cleaned.contains(kept) && !cleaned.contains("MADE-UP"), "{cleaned}");
+    }
+}
+
+#[test]
+fn dated_backups_of_a_login_are_unreadable_too() {
+    let home = Home::with(&[(".claude.json.backup.1767196800", ""), (".claude.jsonl", "")]);
+    let files = home.files(&Credentials::default(), &[], "project");
+    assert!(home.hides(&files, ".claude.json.backup.1767196800") && !home.hides(&files, ".claude.jsonl"));
+}
+
+#[test]
+fn the_secrets_in_unreadable_files_are_known_so_that_they_can_be_masked() {
+    let home = Home::with(&[
+        (".git-credentials", "https://bob:Zq7Wm2Kd9Jp4Hv8R@git.example.com\n"),
+        (".aws/credentials", "[default]\naws_secret_access_key = b5Yn3Gf6Lc1Us0XwQ8VkT2nB6yHe4RuA9sLx3CoP\n"),
+        (".npmrc", "registry=https://npm.example.com\n//npm.example.com/:_authToken=T2nB6yHe4RuA9sLx3CoP\n"),
+        (".vault-token", "Lc1Us0XwQ8VkHv8Rb5Yn\n"),
+    ]);
+    let secrets = home.files(&Credentials::default(), &[], "project").secrets();
+    for secret in
+        ["Zq7Wm2Kd9Jp4Hv8R", "b5Yn3Gf6Lc1Us0XwQ8VkT2nB6yHe4RuA9sLx3CoP", "T2nB6yHe4RuA9sLx3CoP", "Lc1Us0XwQ8VkHv8Rb5Yn"]
+    {
+        assert!(secrets.iter().any(|it| it == secret), "{secret}");
+    }
+    assert!(!secrets.iter().any(|secret| secret.contains("example.com")));
+}
+
+#[test]
+fn sessions_headers_and_logins_under_plain_names_are_withheld_and_git_still_runs() {
+    let env = environment(&[
+        ("BW_SESSION", "b5Yn3Gf6Lc1Us0XwQ8VkT2nB6yHe4RuA9sLx3CoP=="),
+        ("OP_SESSION_team", "Zq7Wm2Kd9Jp4Hv8Rb5Yn3Gf6Lc1Us0XwQ8VkT2nB6yH"),
+        ("BUNDLE_GEMS__EXAMPLE__COM", "bob:tr0ub4dor-and-3"),
+        ("OTEL_EXPORTER_OTLP_HEADERS", "x-dataset=shop,x-honeycomb-team=Hv8Rb5Yn3Gf6Lc1Us0XwQ8"),
+        ("DESKTOP_SESSION", "ubuntu-wayland"),
+        ("BUNDLE_MIRROR__ALL", "https://gems.example.com"),
+        ("EXTRA_HEADERS", "Accept: application/json"),
+        ("GIT_CONFIG_KEY_0", "http.extraheader"),
+        ("GIT_CONFIG_VALUE_0", "Authorization: Basic bWFkZS11cDowMDA2"),
+    ]);
+    let variables = Variables::new(&Credentials::default(), &env, Path::new("/project"), |_, _| false);
+    assert_eq!(variables.sandboxed.env, [&env[4..8], &environment(&[("GIT_CONFIG_VALUE_0", "")])].concat());
+    assert!(variables.secrets.contains(&"Hv8Rb5Yn3Gf6Lc1Us0XwQ8".into()));
+}
+
+#[test]
 fn each_kind_of_command_gets_its_own_variables() {
     let env = environment(&[
         ("EDITOR", "vi"),
@@ -162,7 +221,7 @@ fn tokens_in_the_repository_s_own_settings_are_known() {
 
 #[test]
 fn the_model_is_told_how_to_ask_only_when_a_command_met_a_credential() {
-    let home = Home::with(&[(".ssh/id_rsa", ""), (".claude/skills/a/SKILL.md", "")]);
+    let home = Home::with(&[(".ssh/id_rsa", ""), (".claude/skills/a/SKILL.md", ""), ("store/a", "")]);
     let files = home.files(&Credentials::default(), &[], "project");
     let advise = |command, output, failed| advice(&files, &files.now(), &["GH_TOKEN".into()], command, output, failed);
     for (command, output, failed, reason) in [
@@ -180,6 +239,8 @@ fn the_model_is_told_how_to_ask_only_when_a_command_met_a_credential() {
         ("cat README.md", "Put your key in ~/.ssh, and set GH_TOKEN.", false),
         ("pytest", "client.ssh is None; MY_GH_TOKEN_NAME", true),
         ("cat ~/.aws/config", "No such file or directory", true),
+        ("ruby store.rb", "the store is closed", true),
+        ("git init", "Protected paths changed while a sandboxed command ran: .ssh.", true),
     ] {
         assert_eq!(advise(command, output, failed), None, "{command}");
     }

@@ -73,7 +73,7 @@ impl Variables {
                 sandboxed.push((name.clone(), value.clone()));
                 passed_words.extend_from_slice(&words);
             } else {
-                sandboxed.extend(source_without_login(&label, &text).map(|source| (name.clone(), source)));
+                sandboxed.extend(without_login(&label, &text).map(|rest| (name.clone(), rest)));
                 withheld.push(label.into_owned());
             }
             all_words.extend(words);
@@ -87,22 +87,34 @@ impl Variables {
     }
 }
 
-fn is_distinct(secret: &str) -> bool {
+pub(super) fn is_distinct(secret: &str) -> bool {
     let has = |kind: fn(&u8) -> bool| secret.as_bytes().iter().any(kind);
     let is_mixed = has(u8::is_ascii_digit) || (has(u8::is_ascii_uppercase) && has(u8::is_ascii_lowercase));
     secret.len() >= MIN_DISTINCT_BYTES && is_mixed
+}
+
+/// What a sandboxed command gets of a withheld variable, if it would fail or go astray with none.
+fn without_login(name: &str, value: &str) -> Option<OsString> {
+    // Git refuses to run while one of the settings that `GIT_CONFIG_COUNT` promises is missing.
+    if name.starts_with("GIT_CONFIG_VALUE_") {
+        return Some(OsString::new());
+    }
+    if name.starts_with("GIT_CONFIG_KEY_") {
+        return Some("rollbook.withheld".into());
+    }
+    source_without_login(name, value)
 }
 
 /// A registry's or a proxy's URLs, less the login in each. Without the variable, a build would fall back to a public
 /// registry, where anyone may have published the private packages' names.
 fn source_without_login(name: &str, value: &str) -> Option<OsString> {
     SOURCE_WORDS.iter().find(|word| name.to_ascii_uppercase().contains(**word))?;
-    let without_login = |url: &str| {
+    let bare = |url: &str| {
         let (scheme, rest) = url.split_once("://")?;
         Some(format!("{scheme}://{}", rest.rsplit_once('@')?.1))
     };
     let urls = value.split_inclusive([' ', ',', '|']);
-    let cleaned: String = urls.map(|url| without_login(url).unwrap_or_else(|| url.to_owned())).collect();
+    let cleaned: String = urls.map(|url| bare(url).unwrap_or_else(|| url.to_owned())).collect();
     (cleaned != value && in_variable("URL", &cleaned).is_none()).then(|| cleaned.into())
 }
 

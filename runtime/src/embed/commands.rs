@@ -29,6 +29,8 @@ use crate::{Backend, Secrets, image, patch};
 pub(super) struct Commands {
     pub(super) variables: Variables,
     credentials: CredentialFiles,
+    /// What is masked in the output of a command outside the sandbox. The first such call of a turn looks it up.
+    unconfined_masks: Mutex<Option<Secrets>>,
     clones: Clones,
     /// Under Landlock, a call outside the sandbox runs alone, since its changes to `.git` must not be undone.
     take_turns: Option<RwLock<()>>,
@@ -51,10 +53,18 @@ impl Commands {
         backend: Option<Backend>,
     ) -> Self {
         let take_turns = (backend == Some(Backend::Landlock)).then(RwLock::default);
-        Self { variables, credentials, clones: Clones::below(cwd), take_turns, owners: Mutex::default() }
+        Self {
+            variables,
+            credentials,
+            unconfined_masks: Mutex::default(),
+            clones: Clones::below(cwd),
+            take_turns,
+            owners: Mutex::default(),
+        }
     }
 
     pub(super) fn begin_turn(&self) {
+        *self.unconfined_masks.lock().unwrap_or_else(PoisonError::into_inner) = None;
         self.clones.begin_turn();
     }
 
@@ -80,8 +90,12 @@ impl Commands {
         Ok(confinement)
     }
 
-    fn masks(&self, is_sandboxed: bool) -> &Secrets {
-        if is_sandboxed { &self.variables.sandboxed.masks } else { &self.variables.unconfined.masks }
+    fn masks(&self, is_sandboxed: bool) -> Secrets {
+        if is_sandboxed {
+            return self.variables.sandboxed.masks.clone();
+        }
+        let mut masks = self.unconfined_masks.lock().unwrap_or_else(PoisonError::into_inner);
+        masks.get_or_insert_with(|| self.variables.unconfined.masks.and(self.credentials.secrets())).clone()
     }
 }
 
@@ -197,9 +211,10 @@ impl Effects {
     /// Reports a call's output as it arrives.
     fn progress(&self, call: CallId, is_sandboxed: bool) -> impl Fn(&[u8]) + Send + Sync {
         let held = Mutex::new(Vec::new());
+        let masks = self.commands.masks(is_sandboxed);
         move |more| {
             let mut held = held.lock().unwrap_or_else(PoisonError::into_inner);
-            let bytes = Bytes::from(self.commands.masks(is_sandboxed).stream(&mut held, more));
+            let bytes = Bytes::from(masks.stream(&mut held, more));
             (self.report)(Report::Output { call, bytes });
         }
     }

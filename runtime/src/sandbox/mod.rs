@@ -38,7 +38,7 @@ pub(crate) use self::placeholder::Placeholders;
 use self::plan::Region;
 pub(crate) use self::plan::{Grants, Isolation, Limits, Network, Plan, Sandbox};
 pub(crate) use self::rules::{Refusal, Rules, resolve, resolve_parent};
-pub(crate) use self::undo::{Undo, UndoLease};
+pub(crate) use self::undo::{UNDO_NOTE, Undo, UndoLease};
 
 /// The last step before `exec`. It runs in a forked child, so it must neither allocate nor take a lock.
 pub(crate) type Enter = Box<dyn Fn() -> io::Result<()> + Send + Sync>;

@@ -20,6 +20,9 @@ use self::saved::Saved;
 /// While this file is in the folder, commands may have changed what it describes.
 const INSTRUCTIONS: &str = "instructions";
 
+/// How a report starts.
+pub(crate) const UNDO_NOTE: &str = "Protected paths changed while a sandboxed command ran";
+
 /// How many changed paths a report names.
 const MAX_NAMED: usize = 5;
 
@@ -105,7 +108,7 @@ impl Undo {
             Ok(None) => "That was undone".to_owned(),
             Err(error) => format!("That could not be undone in full: {error}"),
         };
-        format!("Protected paths changed while a sandboxed command ran: {}. {outcome}.", named.join(", "))
+        format!("{UNDO_NOTE}: {}. {outcome}.", named.join(", "))
     }
 
     /// No command is running, and all is as it was saved.

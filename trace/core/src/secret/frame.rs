@@ -32,7 +32,7 @@ const fn frame(kind: &'static str, cues: &'static [&'static str], pattern: &'sta
     Frame { kind, cues, pattern, compiled: OnceLock::new() }
 }
 
-pub(super) static FRAMES: [Frame; 32] = [
+pub(super) static FRAMES: [Frame; 34] = [
     // A key that was cut off has no end, or no beginning.
     frame(
         "private key",
@@ -66,6 +66,12 @@ pub(super) static FRAMES: [Frame; 32] = [
         &["machine ", "default login"],
         r"(?m)(?:\bmachine[ \t]+\S+|^default)\s+(?:(?:\d+[\t:]\s*|[+-]\s*)?(?:login|account|port)[ \t]+\S+\s+)*(?:\d+[\t:]\s*|[+-]\s*)?password[ \t]+{word}",
     ),
+    frame(
+        "registry login",
+        &["bundle_"],
+        r#"BUNDLE_(?:HTTPS?://)?[A-Z0-9_-]*__[A-Z0-9_/-]+[:=] *["']?(?:(\w[^\s"':]*):x-oauth-basic|\w[^\s"':]*:([^\s"'/][^\s"']*)|(\w[\w-]{19,})(?:["'\s]|$))"#,
+    ),
+    frame("registry login", &["npmauthident"], r#"npmAuthIdent["']?: *["']?([^\s"'$]{4,})"#),
     frame("password in a URL", &["@tcp(", "@unix("], r#"\w:([^\s:"'/]+)@(?:tcp|unix)\("#),
     frame(
         "password in a URL",

@@ -29,12 +29,19 @@ pub fn in_variable(name: &str, value: &str) -> Option<Vec<String>> {
         // Providers' keys are often called `SOMETHING_KEY`, whatever they look like.
         Some(Credential::Ambiguous) if name.ends_with("_KEY") => value.len() >= 8 && !value::is_path(bytes),
         Some(Credential::Ambiguous) => value::looks_generated(bytes) && !value::is_path(bytes),
+        // A password manager keeps the key of an open vault in such a variable.
+        None if name.ends_with("_SESSION") || name.starts_with("OP_SESSION_") => {
+            value.len() >= 32 && value::looks_generated(bytes) && !value::is_path(bytes)
+        }
         None => false,
     };
     let found = if value::is_path(bytes) { Vec::new() } else { Finder::default().find(bytes) };
     let mut secrets: Vec<String> = found.into_iter().filter_map(|it| value.get(it.range)).map(Into::into).collect();
     secrets
         .extend(url::webhook_token(name.as_bytes(), bytes).filter(|_| secrets.is_empty()).map(|it| value[it].into()));
+    if secrets.is_empty() {
+        secrets = told_by_name(name, value);
+    }
     if !is_named && secrets.is_empty() {
         return None;
     }
@@ -52,4 +59,21 @@ pub fn in_variable(name: &str, value: &str) -> Option<Vec<String>> {
     }
     secrets.retain(|secret| !value::is_default_password(secret.as_bytes()));
     Some(secrets)
+}
+
+/// The secrets in a value whose syntax only the variable's name tells.
+fn told_by_name(name: &str, value: &str) -> Vec<String> {
+    if name.starts_with("BUNDLE_") && name.contains("__") {
+        let setting = format!("{name}={value}");
+        let found = Finder::default().find(setting.as_bytes());
+        return found.into_iter().filter_map(|it| setting.get(it.range)).map(Into::into).collect();
+    }
+    if !name.ends_with("_HEADERS") {
+        return Vec::new();
+    }
+    let headers = value.split([',', '\n']).filter_map(|header| header.split_once(['=', ':']));
+    let is_secret = |(name, value): &(&str, &str)| {
+        name::credential(name.as_bytes()).is_some() || (value.len() >= 16 && value::looks_generated(value.as_bytes()))
+    };
+    headers.map(|(name, value)| (name, value.trim())).filter(is_secret).map(|(_, value)| value.into()).collect()
 }
