@@ -22,6 +22,7 @@ mod options;
 mod read_only;
 mod reading;
 mod rule;
+mod runner;
 mod script;
 #[cfg(test)]
 mod tests;
@@ -41,6 +42,8 @@ use crate::Behaviour;
 
 /// How many wrappers and `sh -c` scripts may enclose one another. It bounds both the stack and the work.
 const MAX_DEPTH: usize = 16;
+/// A runner counts as this many wrappers, since each has several readings.
+const RUNNER_DEPTH: usize = 5;
 
 /// Rules that allow, ask about or forbid commands by their first words.
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -134,13 +137,27 @@ impl Judge<'_> {
             Some(wrapped) => self.judge_wrapper(command, &wrapped, depth),
             None => self.permission(command, 0).unwrap_or_else(|| built_in_class(command)),
         };
-        self.restriction(command).into_iter().fold(judgement, Judgement::and)
+        let restrictions = [self.restriction(command), self.restriction_behind_runner(command, depth)];
+        restrictions.into_iter().flatten().fold(judgement, Judgement::and)
+    }
+
+    /// The strictest objection to what a tool such as `uv run` may run. Nothing is allowed because of what it runs.
+    fn restriction_behind_runner(&self, command: &Command, depth: usize) -> Option<Judgement> {
+        if self.behaviour < Behaviour::V2 {
+            return None;
+        }
+        let inside = self.judge_inside(&runner::possible_commands(command), depth + RUNNER_DEPTH);
+        Some(inside).filter(|it| matches!(it, Judgement::Forbidden(_) | Judgement::Ask(_) | Judgement::Destructive(_)))
+    }
+
+    fn judge_inside(&self, wrapped: &Wrapped, depth: usize) -> Judgement {
+        let commands = wrapped.commands.iter().map(|inner| self.judge_command(inner, depth));
+        let scripts = wrapped.scripts.iter().map(|inner| self.judge_script(inner, depth));
+        commands.chain(scripts).reduce(Judgement::and).unwrap_or(Judgement::Unknown)
     }
 
     fn judge_wrapper(&self, command: &Command, wrapped: &Wrapped, depth: usize) -> Judgement {
-        let commands = wrapped.commands.iter().map(|inner| self.judge_command(inner, depth + 1));
-        let scripts = wrapped.scripts.iter().map(|inner| self.judge_script(inner, depth + 1));
-        let inside = commands.chain(scripts).reduce(Judgement::and).unwrap_or(Judgement::Unknown);
+        let inside = self.judge_inside(wrapped, depth + 1);
         if matches!(inside, Judgement::Forbidden(_) | Judgement::Ask(_)) {
             return inside;
         }

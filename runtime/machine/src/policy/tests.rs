@@ -459,3 +459,28 @@ fn a_saved_rule_allows_the_command_that_it_came_from() {
         }
     }
 }
+
+#[test]
+fn a_forbid_rule_holds_behind_a_tool_that_runs_commands() {
+    let text = ["twine upload", "cargo publish", "npm publish", "git push"]
+        .map(|prefix| format!("[[rule]]\nprefix = {:?}\ndecision = \"forbid\"\n", words(prefix)));
+    let rules = Rules::parse("x", &text.concat()).unwrap();
+    for script in [
+        "uv run twine upload dist/a.whl",
+        "uv --quiet run --with twine --python 3.12 twine upload",
+        "python3.12 -m twine upload",
+        "poetry run python -m twine upload",
+        "rustup run stable cargo publish",
+        "npx -y npm@10 publish",
+        "mise exec node@22 -- npm publish",
+        "git -C app submodule foreach --recursive git push",
+        "git submodule foreach 'git fetch && git push'",
+    ] {
+        assert!(matches!(rules.judge_now(script), Judgement::Forbidden(_)), "{script}");
+        assert_eq!(rules.judge(script, crate::Behaviour::V1), Judgement::Unknown, "{script}");
+    }
+    for script in ["uv run twine check dist/a.whl", "uv run echo git push", "npx", "npx ls", "rustup run stable"] {
+        assert_eq!(rules.judge_now(script), Judgement::Unknown, "{script}");
+    }
+    assert!(matches!(rules.judge_now(&"npx -y ".repeat(500)), Judgement::Destructive(_)));
+}

@@ -152,6 +152,6 @@ fn value_of<'a>(command: &'a Command, short: &str, long: &str) -> Option<(&'a st
 }
 
 /// The script that `eval` would make of `words`, in which an unknown word stays unknown.
-fn joined(words: &[Word]) -> String {
+pub(super) fn joined(words: &[Word]) -> String {
     words.iter().map(|word| word.as_deref().unwrap_or("$_")).collect::<Vec<_>>().join(" ")
 }
