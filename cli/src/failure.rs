@@ -50,6 +50,10 @@ impl Failure {
         [Line::styled(BAD, "error: ").text(&self.message)].into_iter().chain(details).chain(hint).collect()
     }
 
+    pub(crate) fn unprinted(error: std::io::Error) -> Self {
+        Self::io("write", "the output".as_ref(), &error)
+    }
+
     pub(crate) fn print(&self, err: &mut Out) {
         self.lines().into_iter().for_each(|line| err.line(line));
     }

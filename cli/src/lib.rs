@@ -90,7 +90,7 @@ fn run(arguments: Arguments) -> Result<Status> {
     let err = Out::stderr(arguments.color);
     let mut app = App { store, out, err, unread: Vec::new(), guard: guard.inputs(log_file) };
     let status = arguments.command.unwrap_or_else(|| command::Command::Chat(Box::default())).run(&mut app);
-    app.out.finish()?;
+    app.out.finish().map_err(Failure::unprinted)?;
     status
 }
 

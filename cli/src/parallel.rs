@@ -11,7 +11,7 @@ const MAX_AHEAD: usize = 256;
 
 /// How long an item's bytes count against the budget.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Heavy {
+pub(crate) enum BudgetHold {
     /// Its result is small.
     WhileWorked,
     /// Its result holds what was read.
@@ -67,7 +67,7 @@ impl Drop for StopOnDrop<'_> {
 pub(crate) fn in_order<I: Sync, T: Send, E>(
     items: &[I],
     bytes: impl Fn(&I) -> u64,
-    heavy: Heavy,
+    heavy: BudgetHold,
     work: impl Fn(&I) -> T + Sync,
     mut take: impl FnMut(&I, T) -> Result<(), E>,
 ) -> Result<(), E> {
@@ -85,7 +85,7 @@ pub(crate) fn in_order<I: Sync, T: Send, E>(
             scope.spawn(move || {
                 while let Some(at) = queue.start() {
                     let _ = sender.send((at, catch_unwind(AssertUnwindSafe(|| work(&items[at])))));
-                    if heavy == Heavy::WhileWorked {
+                    if heavy == BudgetHold::WhileWorked {
                         queue.update(|progress| progress.held_bytes -= queue.weights[at]);
                     }
                 }
@@ -97,7 +97,7 @@ pub(crate) fn in_order<I: Sync, T: Send, E>(
             early.insert(at, result);
             while let Some(result) = early.remove(&next) {
                 take(&items[next], result.unwrap_or_else(|panic| resume_unwind(panic)))?;
-                let released = if heavy == Heavy::UntilTaken { queue.weights[next] } else { 0 };
+                let released = if heavy == BudgetHold::UntilTaken { queue.weights[next] } else { 0 };
                 next += 1;
                 queue.update(|progress| (progress.taken, progress.held_bytes) = (next, progress.held_bytes - released));
             }
@@ -123,7 +123,7 @@ mod tests {
             taken.push(*bytes);
             if held_then <= BUDGET_BYTES { Ok(()) } else { Err(held_then) }
         };
-        assert_eq!(in_order(&items, |bytes| *bytes, Heavy::UntilTaken, work, take), Ok(()));
+        assert_eq!(in_order(&items, |bytes| *bytes, BudgetHold::UntilTaken, work, take), Ok(()));
         assert_eq!(taken, items);
     }
 
@@ -132,7 +132,7 @@ mod tests {
         let items = Vec::from_iter(0..5000_u64);
         let worked = AtomicU64::new(0);
         let take = |item: &u64, _| if *item == 3 { Err(*item) } else { Ok(()) };
-        assert_eq!(in_order(&items, |_| 1, Heavy::WhileWorked, |_| worked.fetch_add(1, SeqCst), take), Err(3));
+        assert_eq!(in_order(&items, |_| 1, BudgetHold::WhileWorked, |_| worked.fetch_add(1, SeqCst), take), Err(3));
         assert!(worked.into_inner() <= 3 + MAX_AHEAD as u64);
     }
 
@@ -140,6 +140,6 @@ mod tests {
     #[should_panic(expected = "a bug")]
     fn a_panic_reaches_the_caller() {
         let work = |item: &u64| assert_ne!(*item, 1, "a bug");
-        let _ = in_order(&Vec::from_iter(0..5000), |_| 1, Heavy::UntilTaken, work, |_, ()| Ok::<_, ()>(()));
+        let _ = in_order(&Vec::from_iter(0..5000), |_| 1, BudgetHold::UntilTaken, work, |_, ()| Ok::<_, ()>(()));
     }
 }

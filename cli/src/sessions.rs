@@ -7,7 +7,7 @@ use rollbook_trace::{Inference, Source, Trace};
 
 use crate::App;
 use crate::failure::{Failure, Result};
-use crate::parallel::{self, Heavy};
+use crate::parallel::{self, BudgetHold};
 use crate::view::{invocation, quoted};
 
 /// The argument of a command that reads one session.
@@ -108,7 +108,7 @@ pub(crate) fn at_paths(app: &mut App, paths: &[impl AsRef<Path>]) -> Result<Vec<
 ///
 /// It fails only if none could be read, or if `visit` does.
 pub(crate) fn each(app: &mut App, names: &[String], visit: impl FnMut(&mut App, Trace) -> Result<()>) -> Result<()> {
-    read_all(app, names, Heavy::UntilTaken, Source::read, visit)
+    read_all(app, names, BudgetHold::UntilTaken, Source::read, visit)
 }
 
 /// The same, with `work` done on the core that read the session. Its result should not hold on to the trace.
@@ -128,13 +128,13 @@ pub(crate) fn map_unread<T: Send>(
     work: impl Fn(&Source) -> rollbook_trace::Result<T> + Sync,
     visit: impl FnMut(&mut App, T) -> Result<()>,
 ) -> Result<()> {
-    read_all(app, names, Heavy::WhileWorked, work, visit)
+    read_all(app, names, BudgetHold::WhileWorked, work, visit)
 }
 
 fn read_all<T: Send>(
     app: &mut App,
     names: &[String],
-    heavy: Heavy,
+    heavy: BudgetHold,
     work: impl Fn(&Source) -> rollbook_trace::Result<T> + Sync,
     mut visit: impl FnMut(&mut App, T) -> Result<()>,
 ) -> Result<()> {
@@ -180,11 +180,11 @@ pub(crate) fn warn_of_flaws(app: &mut App, trace: &Trace) {
 
 pub(crate) fn flaw_warnings(trace: &Trace) -> Vec<String> {
     use rollbook_trace::{FlawKind, Position};
-    const MOST: usize = 3;
+    const MAX_NAMED: usize = 3;
     let flaws: Vec<_> =
         trace.flaws().iter().filter(|flaw| flaw.kind != FlawKind::TornTail || !trace.is_live()).collect();
     let mut warnings = Vec::new();
-    for flaw in flaws.iter().take(MOST) {
+    for flaw in flaws.iter().take(MAX_NAMED) {
         let place = match flaw.at {
             Position::Byte { offset, .. } => format!("{}, byte {offset}", trace.path().display()),
             Position::Line { file, line } => {
@@ -195,8 +195,8 @@ pub(crate) fn flaw_warnings(trace: &Trace) -> Vec<String> {
         };
         warnings.push(format!("{place}: {}", flaw.message));
     }
-    if flaws.len() > MOST {
-        warnings.push(format!("{} more faults; `{} check` lists them", flaws.len() - MOST, invocation()));
+    if flaws.len() > MAX_NAMED {
+        warnings.push(format!("{} more faults; `{} check` lists them", flaws.len() - MAX_NAMED, invocation()));
     }
     warnings
 }

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,6 +9,7 @@ use rollbook_core::data::Data;
 use rollbook_core::error::{Error, IoContext, Result};
 use rollbook_core::files;
 use rollbook_core::log::{Log, Medium, Packed, Reader, compress, lock, undamaged};
+use rollbook_core::os;
 
 use crate::event::Snapshot;
 use crate::{Digest, Trace};
@@ -33,11 +33,11 @@ impl Trace {
 
     /// Takes over the log at `path`. A torn tail is first saved beside it, then cut off.
     pub(crate) fn reopen(path: &Path) -> Result<(Log, Self)> {
-        let file = files::private().append(true).open(path).doing("open", path)?;
+        let file = os::private_file().append(true).open(path).doing("open", path)?;
         lock(&file, path)?;
         let readable = File::open(path).doing("open", path)?;
         // An import may have put a longer log in its place while the lock was awaited.
-        let inode = |file: &File| file.metadata().map(|metadata| metadata.ino()).doing("read", path);
+        let inode = |file: &File| file.metadata().map(|metadata| os::inode(&metadata)).doing("read", path);
         if inode(&file)? != inode(&readable)? {
             return Self::reopen(path);
         }
@@ -45,7 +45,7 @@ impl Trace {
         let trace = Self::from_log(Reader::new(path, data.clone()))?;
         let log = trace.continue_log(file.try_clone().doing("open", path)?)?;
         let intact = trace.intact_bytes();
-        let len = data.len().doing("read", path)?;
+        let len = data.size().doing("read", path)?;
         if intact < len {
             let tail = data.read(intact, len - intact).doing("read", path)?;
             let aside = path.with_extension(format!("torn-{intact}-{:.8}", Digest::of(&tail)));

@@ -1,12 +1,12 @@
 //! Finding the sessions in files and folders, by content.
 
 use std::collections::HashSet;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rollbook_core::data::Data;
 use rollbook_core::error::{Error, IoContext, Result};
 use rollbook_core::log::{Reader, looks_like_log};
+use rollbook_core::os;
 use rollbook_sources::{Finder, Group, SourceFile};
 
 use crate::Trace;
@@ -41,8 +41,8 @@ impl Source {
             }
         }
         let Search { logs, foreign, mut unreadable, .. } = search;
-        let (foreign, rivals) = foreign.sessions();
-        unreadable.extend(rivals);
+        let (foreign, skipped_copies) = foreign.sessions();
+        unreadable.extend(skipped_copies);
         let foreign = foreign.into_iter().map(|(id, files)| {
             let path = files.first().map(|file| file.path.clone()).unwrap_or_default();
             Self { path, foreign: Some((id, files)) }
@@ -160,7 +160,7 @@ impl Search {
         if metadata.len() == 0 {
             return Ok(Some("the file is empty"));
         }
-        let identity = (metadata.dev(), metadata.ino());
+        let identity = os::identity(&metadata);
         if self.seen.contains(&identity) {
             return Ok(None);
         }

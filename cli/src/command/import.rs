@@ -8,7 +8,7 @@ use rollbook_trace::{Imported, Source};
 use serde_json::json;
 
 use crate::failure::{Failure, Result};
-use crate::parallel::{self, Heavy};
+use crate::parallel::{self, BudgetHold};
 use crate::{App, Status, sessions};
 
 /// Of more sessions than this, those that were there already are only counted.
@@ -69,7 +69,7 @@ fn import<'a>(app: &App, sources: &'a [Source]) -> Result<(Vec<Done<'a>>, Vec<Fa
     parallel::in_order(
         &groups,
         |group| group.iter().copied().map(sessions::weight).max().unwrap_or(0),
-        Heavy::WhileWorked,
+        BudgetHold::WhileWorked,
         |group| group.iter().copied().map(one).collect::<Vec<_>>(),
         |_, results| {
             for result in results {

@@ -7,7 +7,7 @@ use rollbook_report::text::{BAD, BOLD, DIM, Line, bytes, date, one_line};
 use rollbook_trace::Summary;
 
 use crate::failure::Result;
-use crate::parallel::{self, Heavy};
+use crate::parallel::{self, BudgetHold};
 use crate::view::{invocation, quoted};
 use crate::{App, Status, sessions};
 
@@ -74,7 +74,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
 fn describe(app: &mut App, paths: &[String]) -> Result<Vec<Summary>> {
     let sources = sessions::find(app, paths)?;
     let mut summaries = Vec::new();
-    parallel::in_order(&sources, sessions::weight, Heavy::WhileWorked, Summary::read, |_, summary| {
+    parallel::in_order(&sources, sessions::weight, BudgetHold::WhileWorked, Summary::read, |_, summary| {
         summaries.push(summary);
         Result::<()>::Ok(())
     })?;

@@ -9,7 +9,7 @@ use rollbook_report::page::Page;
 use rollbook_report::text::count;
 use rollbook_trace::{Error, OutputFormat, TemporaryFolder, Trace};
 
-use super::diff::Ignoring;
+use super::diff::IgnoreOptions;
 use super::export::Target;
 use crate::failure::Result;
 use crate::sharing::Redaction;
@@ -34,7 +34,7 @@ pub(crate) struct Arguments {
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
-    ignoring: Ignoring,
+    ignoring: IgnoreOptions,
     #[command(flatten)]
     redaction: Redaction,
 }

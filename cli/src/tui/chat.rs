@@ -43,7 +43,7 @@ pub(super) struct Chat {
 }
 
 #[allow(clippy::large_enum_variant, reason = "each is made and used at once")]
-pub(super) enum Happening {
+pub(super) enum ChatEvent {
     Opened(Opened),
     News(News),
 }
@@ -172,28 +172,28 @@ impl Chat {
     }
 
     /// It is safe to cancel.
-    pub(super) async fn next(&mut self) -> Happening {
+    pub(super) async fn next(&mut self) -> ChatEvent {
         match (&mut self.opening, &mut self.conversation) {
-            (Some(opening), _) => Happening::Opened(opening.await),
-            (None, Some(conversation)) => Happening::News(conversation.next().await),
+            (Some(opening), _) => ChatEvent::Opened(opening.await),
+            (None, Some(conversation)) => ChatEvent::News(conversation.next().await),
             (None, None) => std::future::pending().await,
         }
     }
 
-    pub(super) fn follow(&mut self, happening: Happening) {
-        match happening {
-            Happening::Opened(opened) => {
+    pub(super) fn follow(&mut self, chat_event: ChatEvent) {
+        match chat_event {
+            ChatEvent::Opened(opened) => {
                 self.opening = None;
                 self.opened(opened);
             }
-            Happening::News(News::Update(update)) => {
+            ChatEvent::News(News::Update(update)) => {
                 self.refused &= !matches!(update, Update::TurnStarted(_) | Update::TurnEnded(_));
                 self.transcript.follow(update);
             }
-            Happening::News(News::Asked(_)) => self.transcript.scroll_to_end(),
-            Happening::News(News::Withdrawn(_)) => {}
-            Happening::News(News::Failed(error @ Error::CallsPending)) => self.report(&error.into()),
-            Happening::News(News::Failed(error)) => {
+            ChatEvent::News(News::Asked(_)) => self.transcript.scroll_to_end(),
+            ChatEvent::News(News::Withdrawn(_)) => {}
+            ChatEvent::News(News::Failed(error @ Error::CallsPending)) => self.report(&error.into()),
+            ChatEvent::News(News::Failed(error)) => {
                 self.report(&error.into());
                 self.lose_session();
             }

@@ -91,7 +91,7 @@ async fn show(chat: &mut Chat, mut signals: Signals, color: bool) -> std::io::Re
                 Effect::Suspend => screen.suspend()?,
                 Effect::Quit => return Ok(()),
             },
-            happening = chat.next() => chat.follow(happening),
+            chat_event = chat.next() => chat.follow(chat_event),
         }
         due = Some(drawn + FRAME);
         // A timer fires only while the runtime has control, which a flood of output would never give it.

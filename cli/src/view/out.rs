@@ -6,8 +6,6 @@ use clap::ColorChoice;
 use rollbook_report::text::timeline::{Row, Timeline};
 use rollbook_report::text::{Depth, Line, clean, is_active};
 
-use crate::failure::{Failure, Result};
-
 /// The width of output that goes to no terminal.
 const DEFAULT_WIDTH: usize = 120;
 
@@ -142,12 +140,10 @@ impl Out {
         }
     }
 
-    pub(crate) fn finish(&mut self) -> Result<()> {
+    pub(crate) fn finish(&mut self) -> io::Result<()> {
         self.flush();
         match self.error.take() {
-            Some(error) if error.kind() != ErrorKind::BrokenPipe => {
-                Err(Failure::io("write", "the output".as_ref(), &error))
-            }
+            Some(error) if error.kind() != ErrorKind::BrokenPipe => Err(error),
             _ => Ok(()),
         }
     }

@@ -21,8 +21,8 @@ pub(crate) fn overview(out: &mut Out, trace: &Trace) {
     session.inferences.values().for_each(|inference| counts.entry(inference.turn).or_default()[0] += 1);
     for call in session.calls.values() {
         let [_, calls, failed] = counts.entry(call.turn).or_default();
-        *calls = *calls + 1;
-        *failed = *failed + usize::from(call.status != CallStatus::Succeeded);
+        *calls += 1;
+        *failed += usize::from(call.status != CallStatus::Succeeded);
     }
     let rows = session.root_turns().map(|turn| {
         let [requests, calls, failed] = counts.get(&Some(turn.id)).copied().unwrap_or_default();

@@ -121,8 +121,8 @@ fn most_alike(a: &[Keys], b: &[Keys]) -> Vec<[Option<usize>; 2]> {
         let takes_a = is_pair || (x < a.len() && best[x][y] == best[x + 1][y]);
         let takes_b = is_pair || !takes_a;
         pairs.push([takes_a.then_some(x), takes_b.then_some(y)]);
-        x = x + usize::from(takes_a);
-        y = y + usize::from(takes_b);
+        x += usize::from(takes_a);
+        y += usize::from(takes_b);
     }
     pairs
 }

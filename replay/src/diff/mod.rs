@@ -16,7 +16,7 @@ mod align;
 pub mod batch;
 mod cache;
 mod change;
-mod lens;
+mod comparer;
 mod normalise;
 mod report;
 mod request;
@@ -38,5 +38,5 @@ pub use self::totals::{FileDiff, Totals};
 
 /// Compares two sessions, of the same agent or of different ones.
 pub fn diff(a: &Trace, b: &Trace, normalisers: &Normalisers) -> Diff {
-    walk::Walk::new(&lens::Lens::new(a, b, normalisers)).run()
+    walk::Walk::new(&comparer::Comparer::new(a, b, normalisers)).run()
 }

@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 
 use super::Change;
 use super::change::parse;
-use super::lens::Lens;
+use super::comparer::Comparer;
 use super::normalise::Local;
 use super::normalise::built_in::{FORK_FOLDER, TEMP_PATHS};
 use super::request::{CONVERSATION, cause_of_member};
@@ -73,7 +73,7 @@ pub(super) fn envelope(side: &Side<'_>, request: &Request, cause: Cause) -> Map<
         .collect()
 }
 
-impl Lens<'_> {
+impl Comparer<'_> {
     /// How two sets of settings differ. What only one source records, or records in another form, is left out.
     pub(super) fn settings(&self, both: [&Settings; 2]) -> Vec<(Cause, Vec<Change>)> {
         let mut named = self.each(both, named);

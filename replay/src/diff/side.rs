@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::HashMap;
 
+use rollbook_core::tool::ToolKind;
 use rollbook_trace::event::{Gap, ItemKind, Origin, Owner, Requester};
 use rollbook_trace::{Call, CallId, Content, Digest, Entry, Inference, Payload, Seq, Session, Stored, ThreadId, Trace};
 use serde_json::Value;
@@ -119,7 +120,7 @@ impl<'a> Side<'a> {
         };
         match (text.trim_start().starts_with('{') && is_exact()).then(|| change::parse(text.as_bytes())) {
             // A tool that takes raw text is called as a function of `input` on a wire that has only functions.
-            Some(Value::Object(members)) if call.name == "apply_patch" && members.len() == 1 => {
+            Some(Value::Object(members)) if ToolKind::of(&call.name) == ToolKind::Patch && members.len() == 1 => {
                 members.into_values().next().unwrap_or_default()
             }
             Some(value) => value,

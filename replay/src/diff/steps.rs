@@ -122,7 +122,7 @@ impl Stretch<'_> {
 
 /// One thread's stretches, while they are gathered.
 #[derive(Default)]
-struct Gathering<'a> {
+struct StretchBuilder<'a> {
     stretches: Vec<Stretch<'a>>,
     /// The preamble that the thread has been told so far.
     told: HashSet<u64>,
@@ -132,7 +132,7 @@ struct Gathering<'a> {
     compacting: Option<(usize, usize)>,
 }
 
-impl<'a> Gathering<'a> {
+impl<'a> StretchBuilder<'a> {
     /// The stretch that the event at `seq` is in.
     fn stretch(&mut self, seq: Seq) -> &mut Stretch<'a> {
         let open = self.stretches.pop_if(|last| last.end.is_none_or(|end| seq < end));
@@ -181,7 +181,7 @@ impl<'a> Gathering<'a> {
 
 /// Each thread's stretches, in order.
 pub(super) fn threads<'a>(side: &Side<'a>) -> BTreeMap<ThreadId, Vec<Stretch<'a>>> {
-    let (session, mut threads) = (side.session, BTreeMap::<_, Gathering<'a>>::new());
+    let (session, mut threads) = (side.session, BTreeMap::<_, StretchBuilder<'a>>::new());
     for record in side.trace.records() {
         let seq = record.seq;
         match &record.event {

@@ -6,7 +6,7 @@ use rollbook_trace::event::{self, Event, Gap, Outcome, Record, Usage};
 use rollbook_trace::{Call, Digest, Turn};
 use serde::Serialize;
 
-use super::lens::Lens;
+use super::comparer::Comparer;
 use super::side::Side;
 
 /// One session in a few figures.
@@ -96,8 +96,8 @@ fn edits<'a>(side: &Side<'a>) -> BTreeMap<String, Edits<'a>> {
     files
 }
 
-pub(super) fn files(lens: &Lens<'_>) -> Vec<FileDiff> {
-    let [a, b] = lens.sides.each_ref().map(edits);
+pub(super) fn files(comparer: &Comparer<'_>) -> Vec<FileDiff> {
+    let [a, b] = comparer.sides.each_ref().map(edits);
     let same = |a: &Edits<'_>, b: &Edits<'_>| match a.hash.zip(b.hash) {
         Some((a, b)) => a == b,
         None if [a.last, b.last].contains(&event::Change::Delete) => a.last == b.last,
@@ -109,7 +109,8 @@ pub(super) fn files(lens: &Lens<'_>) -> Vec<FileDiff> {
                 }
                 _ => side.action(call),
             };
-            let [a, b] = lens.each([a, b], |side, it| Vec::from_iter(it.calls.iter().map(|call| action(side, call))));
+            let [a, b] =
+                comparer.each([a, b], |side, it| Vec::from_iter(it.calls.iter().map(|call| action(side, call))));
             a == b
         }
     };

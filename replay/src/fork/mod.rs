@@ -29,7 +29,7 @@ use rollbook_trace::event::{CallResult, Event, Origin, Record, Requester, Scope,
 use rollbook_trace::{Call, CallId, Seq, Store, Trace};
 
 use self::carry::Carried;
-use self::point::{Cuts, Lean, call_of};
+use self::point::{CutDirection, Cuts, call_of};
 
 /// What a user says who has nothing to add.
 pub const CONTINUE: &str = "Continue where you left off.";
@@ -100,8 +100,8 @@ impl Fork {
         let imposed = change.call.clone().map(|imposed| Ok::<_, Error>((target(parent, record, &imposed)?, imposed)));
         let imposed = imposed.transpose()?;
         let (wanted, lean) = match &imposed {
-            Some((call, _)) if is_ours => (cuts.before_call(call.id), Lean::Earlier),
-            Some((call, _)) => (cuts.index(call.id.0) + 1, Lean::Later),
+            Some((call, _)) if is_ours => (cuts.before_call(call.id), CutDirection::Earlier),
+            Some((call, _)) => (cuts.index(call.id.0) + 1, CutDirection::Later),
             None => wanted(parent, &cuts, record, change.prompt),
         };
         let (mut cut, inside) = cuts.settle(wanted, lean).ok_or(Error::Empty)?;
@@ -232,25 +232,25 @@ fn told(parent: &Trace, result: CallResult) -> String {
 }
 
 /// The cut that naming `record` asks for.
-fn wanted(parent: &Trace, cuts: &Cuts<'_>, record: &Record, new_prompt: bool) -> (usize, Lean) {
+fn wanted(parent: &Trace, cuts: &Cuts<'_>, record: &Record, new_prompt: bool) -> (usize, CutDirection) {
     let at = cuts.index(record.seq);
     if let Some(prompt) = prompt_of(parent, at) {
-        return if new_prompt { (prompt, Lean::Earlier) } else { (prompt + 1, Lean::Nearest) };
+        return if new_prompt { (prompt, CutDirection::Earlier) } else { (prompt + 1, CutDirection::Nearest) };
     }
     let begins_call = matches!(
         record.event,
         Event::CallRequested { .. } | Event::CallStarted { .. } | Event::ApprovalRequested { .. }
     );
     match (&record.event, call_of(record, parent.session())) {
-        (_, Some(call)) if begins_call => (cuts.before_call(call), Lean::Earlier),
+        (_, Some(call)) if begins_call => (cuts.before_call(call), CutDirection::Earlier),
         (Event::InferenceStarted { .. } | Event::CompactionStarted { .. } | Event::HookStarted { .. }, _) => {
-            (at, Lean::Earlier)
+            (at, CutDirection::Earlier)
         }
         // A result is all of its call, though the model is told of it only by a later event.
         (Event::CallFinished { .. } | Event::CallClosed { .. } | Event::InferenceFinished { .. }, _) => {
-            (at + 1, Lean::Later)
+            (at + 1, CutDirection::Later)
         }
-        _ => (at + 1, Lean::Nearest),
+        _ => (at + 1, CutDirection::Nearest),
     }
 }
 

@@ -26,7 +26,7 @@ pub(super) struct Cuts<'a> {
 
 /// Which way a cut may move.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Lean {
+pub(super) enum CutDirection {
     Nearest,
     Earlier,
     Later,
@@ -175,7 +175,7 @@ impl<'a> Cuts<'a> {
     }
 
     /// The valid cut for `wanted` and, if that is another, what `wanted` is inside. `None` if there is no valid cut.
-    pub(super) fn settle(&self, wanted: usize, lean: Lean) -> Option<(usize, Option<&str>)> {
+    pub(super) fn settle(&self, wanted: usize, lean: CutDirection) -> Option<(usize, Option<&str>)> {
         let inside = self.spans.iter().find(|span| span.first < wanted && wanted <= span.last);
         let len = self.trace.records().len();
         let mut steps = vec![0_i64; len + 2];
@@ -191,8 +191,8 @@ impl<'a> Cuts<'a> {
         let earlier = valid.iter().map(|(cut, _)| *cut).rfind(|cut| *cut <= wanted);
         let later = valid.iter().map(|(cut, _)| *cut).find(|cut| *cut >= wanted);
         let cut = match (earlier, later, lean) {
-            (Some(earlier), Some(later), Lean::Nearest) if later - wanted < wanted - earlier => later,
-            (_, Some(later), Lean::Later) => later,
+            (Some(earlier), Some(later), CutDirection::Nearest) if later - wanted < wanted - earlier => later,
+            (_, Some(later), CutDirection::Later) => later,
             _ => earlier.or(later)?,
         };
         Some((cut, inside.map(|span| span.what.as_str())))

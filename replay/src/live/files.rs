@@ -33,8 +33,13 @@ impl<'a> Files<'a> {
         let mut ahead: Vec<_> = inside.map(|changed| (from(&changed), changed)).collect();
         // Where a folder becomes a file, what it held must go first.
         ahead.sort_by_key(|(from, changed)| (*from, changed.event, changed.change != Change::Delete));
-        let (expected, missing) = Default::default();
-        Self { versions: trace.file_versions().ok(), ahead: ahead.into(), expected, missing, matched: 0 }
+        Self {
+            versions: trace.file_versions().ok(),
+            ahead: ahead.into(),
+            expected: Default::default(),
+            missing: Default::default(),
+            matched: 0,
+        }
     }
 
     /// The copy was made from the files at `seq`.

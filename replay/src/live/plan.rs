@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use rollbook_core::patch::{BEGIN, END};
+use rollbook_core::tool::ToolKind;
 use rollbook_runtime::workspace::{Shell, Writes};
 use rollbook_trace::event::{Access, CallKind, CallResult, CallStatus, Event};
 use rollbook_trace::{Call, CallId, Seq, Trace, View};
@@ -101,15 +103,15 @@ fn work(call: View<'_, Call>, trace: &Trace) -> Option<Work> {
     let arguments: Value = serde_json::from_str(&input).unwrap_or_default();
     let text = |key: &str| arguments[key].as_str();
     let cwd = PathBuf::from(text("workdir").unwrap_or_default());
-    match call.name.as_str() {
-        "write_stdin" => {
+    match ToolKind::of(&call.name) {
+        _ if call.name == "write_stdin" => {
             let chars = text("chars").unwrap_or_default().into();
             return Some(Work::Type { process: arguments["session_id"].as_u64()?, chars });
         }
-        "apply_patch" if !input.is_empty() && call.command().is_none() => {
+        ToolKind::Patch if !input.is_empty() && call.command().is_none() => {
             return Some(Work::Patch { patch: text("input").or(text("patch")).unwrap_or(&input).into(), cwd });
         }
-        "apply_patch" if call.inferred => return Some(Work::Patch { patch: patch_in_cell(call)?, cwd }),
+        ToolKind::Patch if call.inferred => return Some(Work::Patch { patch: patch_in_cell(call)?, cwd }),
         _ => {}
     }
     let script = call.command()?;
@@ -117,9 +119,9 @@ fn work(call: View<'_, Call>, trace: &Trace) -> Option<Work> {
     // Codex applies a patch itself, where a command would call `apply_patch`.
     if let Some((folder, rest)) = patch_command(&script).filter(|_| !is_ours) {
         let last_word = arguments["command"].as_array().and_then(|words| words.last()?.as_str());
-        let text = last_word.filter(|word| word.starts_with("*** Begin Patch")).unwrap_or(rest);
-        let patch = &text[text.find("*** Begin Patch")?..];
-        let end = patch.rfind("*** End Patch").map_or(patch.len(), |at| at + "*** End Patch".len());
+        let text = last_word.filter(|word| word.starts_with(BEGIN)).unwrap_or(rest);
+        let patch = &text[text.find(BEGIN)?..];
+        let end = patch.rfind(END).map_or(patch.len(), |at| at + END.len());
         return Some(Work::Patch { patch: patch[..end].into(), cwd: cwd.join(folder) });
     }
     let options = call.inference().and_then(|inference| inference.settings.options.clone());
@@ -152,8 +154,9 @@ fn patch_in_cell(call: View<'_, Call>) -> Option<String> {
             _ => None,
         }
     };
-    let mut literals = program.match_indices("*** Begin Patch").map(literal).collect::<Option<Vec<_>>>()?;
-    let patches: Vec<_> = cell.nested().filter(|it| it.name == "apply_patch").map(|it| it.id).collect();
+    let mut literals = program.match_indices(BEGIN).map(literal).collect::<Option<Vec<_>>>()?;
+    let patches: Vec<_> =
+        cell.nested().filter(|it| ToolKind::of(&it.name) == ToolKind::Patch).map(|it| it.id).collect();
     let position = patches.iter().position(|id| *id == call.id).filter(|_| patches.len() == literals.len())?;
     Some(literals.swap_remove(position)).filter(|patch| result.files.iter().all(|file| patch.contains(&file.path)))
 }

@@ -50,17 +50,16 @@ pub(super) struct Runner<'a> {
 
 impl<'a> Runner<'a> {
     pub(super) fn new(trace: &'a Trace, options: &'a Options, plan: &'a Plan<'a>) -> Self {
-        let (folders, running, processes) = Default::default();
         let files = Files::new(trace);
         Self {
             trace,
             options,
             plan,
             files,
-            folders,
+            folders: Default::default(),
             scratch: None,
-            running,
-            processes,
+            running: Default::default(),
+            processes: Default::default(),
             unchecked: None,
             calls: 0,
             files_complete: true,

@@ -20,7 +20,7 @@ use super::{Error, WorkspaceFiles, append};
 use crate::cells::Cells;
 use crate::compare::{describe, held};
 
-struct Remaker<'a> {
+struct SessionRebuilder<'a> {
     trace: &'a Trace,
     events: Events<'a>,
     machine: Machine,
@@ -30,8 +30,13 @@ struct Remaker<'a> {
 }
 
 pub(super) fn remake(trace: &Trace, scrub: &mut Scrub, files: WorkspaceFiles, log: &mut Log) -> Result<(), Error> {
-    let (machine, responses, cells) = Default::default();
-    let mut remaker = Remaker { trace, events: Events::new(trace, files), machine, responses, cells };
+    let mut remaker = SessionRebuilder {
+        trace,
+        events: Events::new(trace, files),
+        machine: Default::default(),
+        responses: Default::default(),
+        cells: Default::default(),
+    };
     for record in trace.records() {
         let event = remaker.event(scrub, record)?;
         let written = append(log, trace, files, Record::new(record.seq, record.time, event))?;
@@ -45,7 +50,7 @@ fn changed(record: &Record, now: String) -> Error {
     Error::Changed { event: record.seq, recorded: record.event.kind().into(), now }
 }
 
-impl Remaker<'_> {
+impl SessionRebuilder<'_> {
     fn event(&mut self, scrub: &mut Scrub, record: &Record) -> Result<Event, Error> {
         let made = match self.machine.next_decision().filter(|_| !breaks_in(&record.event)) {
             Some(decision) => decision,

@@ -3,17 +3,16 @@
 //! A word stays only if it is one of the formats' own, or if the failure goes away without it. Those are reported.
 
 use std::collections::HashSet;
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
+use rollbook_core::os;
 
 use super::aliases::{self, Aliases};
 use super::case::{Case, Layout, Part};
 use super::json::{self, Node, Span};
 use super::links::Link;
-use super::oracle::Likeness;
+use super::oracle::MessageMatch;
 use super::search::least;
 use super::text::distinct;
 use super::{Result, Shrinker, log};
@@ -53,7 +52,7 @@ impl Shrinker<'_> {
         let needed = least(words.iter().map(Vec::as_slice).collect(), 1, |kept| {
             let mut aliases = aliases.clone();
             kept.iter().for_each(|word| drop(aliases.remove(word)));
-            self.attempt(renamed(&case, &aliases)?, Likeness::Reason)
+            self.attempt(renamed(&case, &aliases)?, MessageMatch::Reason)
         })?;
         Ok(needed.into_iter().map(|word| String::from_utf8_lossy(word).into_owned()).collect())
     }
@@ -65,7 +64,7 @@ fn renamed(case: &Case, aliases: &Aliases<'_>) -> Result<Case> {
     };
     let path = |path: &std::path::Path| {
         let name = path.as_os_str().as_encoded_bytes();
-        OsString::from_vec(replace(name, in_name(name))).into()
+        os::owned_name_from(replace(name, in_name(name))).into()
     };
     let rename = |part: &Part| {
         let mut part = Part { name: path(&part.name), ..part.clone() };

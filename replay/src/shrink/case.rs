@@ -6,12 +6,12 @@ use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use regex::bytes::Regex;
+use rollbook_core::os;
 use rollbook_trace::Finding;
 
 use super::log::Outline;
@@ -86,7 +86,7 @@ impl Reader {
             Body::Disk { offset, len } => {
                 let mut bytes = vec![0; len as usize];
                 let file = self.1.take().map_or_else(|| File::open(&self.0), Ok).doing("read", &self.0)?;
-                self.1.insert(file).read_exact_at(&mut bytes, offset).doing("read", &self.0)?;
+                os::read_exact_at(self.1.insert(file), &mut bytes, offset).doing("read", &self.0)?;
                 Ok(bytes.into())
             }
         }
@@ -294,13 +294,13 @@ impl<T> Doing<T> for io::Result<T> {
 }
 
 /// A file in the scratch folder for records that are not in the source as they are needed.
-pub(super) struct Spill {
+pub(super) struct ScratchFile {
     pub(super) path: Arc<Path>,
     out: BufWriter<File>,
     len: u64,
 }
 
-impl Spill {
+impl ScratchFile {
     pub(super) fn new(scratch: &Scratch) -> Result<Self> {
         let path = scratch.path().join("records");
         Ok(Self { out: BufWriter::new(File::create(&path).doing("create", &path)?), path: path.into(), len: 0 })

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use rollbook_trace::Trace;
 
-use super::case::{Body, Case, Doing, Layout, Origin, Part, Record, Spill, Written};
+use super::case::{Body, Case, Doing, Layout, Origin, Part, Record, ScratchFile, Written};
 use super::links::{self, Link};
 use super::{Result, Scratch, json, log};
 
@@ -29,7 +29,7 @@ pub(super) struct Loaded {
 }
 
 pub(super) struct Loader {
-    pub(super) spill: Spill,
+    pub(super) spill: ScratchFile,
     count: Origin,
     starts: [HashSet<Origin>; 2],
     is_verbatim: bool,
@@ -37,7 +37,8 @@ pub(super) struct Loader {
 
 /// `is_in_memory` says that the files on disk are not those of `trace`.
 pub(super) fn load(trace: &Trace, is_in_memory: bool, scratch: &Scratch) -> Result<Loaded> {
-    let mut loader = Loader { spill: Spill::new(scratch)?, count: 0, starts: Default::default(), is_verbatim: true };
+    let mut loader =
+        Loader { spill: ScratchFile::new(scratch)?, count: 0, starts: Default::default(), is_verbatim: true };
     // The names of an import's files are not paths on this machine.
     let is_stored = is_in_memory || trace.intact_bytes() > 0;
     let (paths, parts) = if trace.files().is_empty() {

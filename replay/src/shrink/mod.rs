@@ -38,7 +38,7 @@ use serde::Serialize;
 
 use self::case::{Case, Doing, Origin};
 use self::load::Loaded;
-use self::oracle::{Likeness, Oracle};
+use self::oracle::{MessageMatch, Oracle};
 use crate::redact::{self, Redactor, WorkspaceFiles};
 
 type Result<T, E = Error> = std::result::Result<T, E>;
@@ -247,7 +247,7 @@ struct Shrinker<'a> {
     oracle: Oracle<'a>,
     /// The folder that each case is written to.
     trial: PathBuf,
-    refused: HashSet<(u64, Likeness)>,
+    refused: HashSet<(u64, MessageMatch)>,
     watcher: Option<Watcher<'a>>,
     trials: u64,
     is_stopped: bool,
@@ -272,7 +272,7 @@ impl Shrinker<'_> {
     }
 
     /// Goes on from `case` if it still fails, and says whether it does.
-    fn attempt(&mut self, case: Case, likeness: Likeness) -> Result<bool> {
+    fn attempt(&mut self, case: Case, likeness: MessageMatch) -> Result<bool> {
         let size = self.case.size();
         let wants_stop = self.watcher.as_mut().is_some_and(|watcher| watcher(size, self.trials).is_break());
         self.is_stopped |= wants_stop && self.may_stop;

@@ -13,7 +13,7 @@ use super::{Error, Result, Test};
 
 /// How much of a finding's message must stay.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Likeness {
+pub(super) enum MessageMatch {
     /// All but its numbers, since only whole things were deleted.
     Names,
     /// Only the rule's own words, since text was edited.
@@ -55,7 +55,7 @@ impl<'a> Oracle<'a> {
             Some((wanted, earlier)) => {
                 let same = findings.iter().filter(|finding| finding.rule == wanted.rule).nth(earlier);
                 let finding =
-                    same.filter(|same| is_like(same, &wanted, Likeness::Reason)).ok_or(Error::Healed)?.clone();
+                    same.filter(|same| is_like(same, &wanted, MessageMatch::Reason)).ok_or(Error::Healed)?.clone();
                 Some(Target { origin: written.origin_of(&finding), pair: pair(trace, &finding), finding })
             }
             None if test.accepts(written)? => None,
@@ -80,12 +80,12 @@ impl<'a> Oracle<'a> {
         read(written, &self.id)
     }
 
-    pub(super) fn still_fails(&mut self, written: &Written, likeness: Likeness) -> Result<bool> {
+    pub(super) fn still_fails(&mut self, written: &Written, likeness: MessageMatch) -> Result<bool> {
         let Some(trace) = self.read(written) else { return Ok(false) };
         let findings = self.test.findings(&trace);
         let is_known = |finding: &Finding<String>| {
             self.places.contains(&(finding.rule.clone(), written.origin_of(finding)))
-                || self.messages.contains(&(finding.rule.clone(), words(finding, Likeness::Names)))
+                || self.messages.contains(&(finding.rule.clone(), words(finding, MessageMatch::Names)))
         };
         if !errors(&findings).all(is_known) {
             return Ok(false);
@@ -108,7 +108,7 @@ impl<'a> Oracle<'a> {
     /// Allows the errors of this session and no others, so that one that has gone cannot come back.
     fn tolerate(&mut self, findings: &[Finding<String>], written: &Written) {
         self.places = errors(findings).map(|error| (error.rule.clone(), written.origin_of(error))).collect();
-        self.messages = errors(findings).map(|error| (error.rule.clone(), words(error, Likeness::Names))).collect();
+        self.messages = errors(findings).map(|error| (error.rule.clone(), words(error, MessageMatch::Names))).collect();
     }
 }
 
@@ -159,19 +159,19 @@ fn errors(findings: &[Finding<String>]) -> impl Iterator<Item = &Finding<String>
     findings.iter().filter(|finding| finding.severity == Severity::Error && is_built_in(&finding.rule))
 }
 
-fn is_like(one: &Finding<String>, other: &Finding<String>, likeness: Likeness) -> bool {
+fn is_like(one: &Finding<String>, other: &Finding<String>, likeness: MessageMatch) -> bool {
     (&one.rule, one.severity) == (&other.rule, other.severity) && words(one, likeness) == words(other, likeness)
 }
 
 /// The part of a finding's message that must stay.
-fn words(finding: &Finding<String>, likeness: Likeness) -> String {
+fn words(finding: &Finding<String>, likeness: MessageMatch) -> String {
     let message = finding.message.as_str();
     if !is_built_in(&finding.rule) {
         // It quotes the session at length. An expression that has lost a field must not pass for a broken claim.
         let verdicts = ["` cannot be evaluated", "` is true", "` is false", ", and may have", ", and needs"];
         return verdicts.into_iter().find(|verdict| message.contains(verdict)).unwrap_or_default().into();
     }
-    if likeness == Likeness::Names {
+    if likeness == MessageMatch::Names {
         let is_counted = |word: &&str| word.contains('[') || word.trim_matches([',', ';', ':']).parse::<u64>().is_ok();
         return message.split(' ').filter(|word| !is_counted(word)).collect();
     }

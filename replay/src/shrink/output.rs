@@ -1,14 +1,14 @@
 //! Putting the result in its place, over nothing but an earlier result.
 
-use std::fs::{DirBuilder, File};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use rollbook_core::files::folder_of;
+use rollbook_core::os;
 use rollbook_trace::{Finding, OutputFormat, OutputGuard, Trace};
 
 use super::case::{Case, Doing, Part};
-use super::oracle::Likeness;
+use super::oracle::MessageMatch;
 use super::{Error, Result, Shrinker, Size};
 
 /// Finds out before the search whether its result could be written. A folder must hold nothing but an earlier result.
@@ -59,7 +59,7 @@ fn copy_folder(draft: &Path, files: &[PathBuf], output: &Path, guard: &OutputGua
     for file in files {
         let target = output.join(file.strip_prefix(draft).unwrap_or(file));
         let folder = folder_of(&target);
-        DirBuilder::new().recursive(true).mode(0o700).create(folder).doing("create", folder)?;
+        os::private_folder().recursive(true).create(folder).doing("create", folder)?;
         copy(file, &target, guard)?;
         earlier.retain(|file| *file != target);
     }
@@ -86,7 +86,7 @@ impl Shrinker<'_> {
             ([_], _) if self.case.is_log() || self.oracle.finding().is_none() => true,
             ([part], Some(name)) => {
                 let renamed = Case { parts: vec![Part { name: name.into(), ..part.clone() }] };
-                self.attempt(renamed, Likeness::Reason)?
+                self.attempt(renamed, MessageMatch::Reason)?
             }
             _ => false,
         };
@@ -94,7 +94,7 @@ impl Shrinker<'_> {
         let written = self.case.write(&folder)?.ok_or(Error::Healed)?;
         // This makes the finding name the files as they are now.
         if self.oracle.finding().is_some() {
-            self.oracle.still_fails(&written, Likeness::Reason)?;
+            self.oracle.still_fails(&written, MessageMatch::Reason)?;
         }
         if self.case.is_log() {
             let bundle = self.trial.with_file_name("bundle");

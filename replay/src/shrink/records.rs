@@ -6,7 +6,7 @@ use rollbook_trace::Trace;
 use rollbook_trace::event::Event;
 
 use super::case::{Origin, Written};
-use super::oracle::Likeness;
+use super::oracle::MessageMatch;
 use super::search::{NEIGHBOURS, around, least};
 use super::{Result, Shrinker};
 
@@ -45,7 +45,7 @@ impl Shrinker<'_> {
                 return Ok(false);
             }
             let kept: HashSet<_> = kept.iter().flat_map(|run| &runs[*run]).chain(&headers).collect();
-            self.attempt(case.keeping(|origin| kept.contains(&origin))?, Likeness::Names)
+            self.attempt(case.keeping(|origin| kept.contains(&origin))?, MessageMatch::Names)
         };
         // Most causes lie near their finding. Trying that first spares a large session many passes.
         let mut kept: Vec<_> = (0..runs.len()).collect();
@@ -67,7 +67,7 @@ impl Shrinker<'_> {
             if self.oracle.anchor().is_some_and(|anchor| !kept.contains(&anchor)) {
                 return Ok(false);
             }
-            self.attempt(case.keeping(|origin| kept.contains(&origin))?, Likeness::Names)
+            self.attempt(case.keeping(|origin| kept.contains(&origin))?, MessageMatch::Names)
         };
         if files.len() > 1 { least(files, 1, suffices).map(drop) } else { Ok(()) }
     }

@@ -8,7 +8,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use super::case::{Case, Origin};
 use super::json::{self, Node};
-use super::oracle::Likeness;
+use super::oracle::MessageMatch;
 use super::search::{NEIGHBOURS, least};
 use super::{Result, Shrinker, log};
 
@@ -78,7 +78,7 @@ impl Shrinker<'_> {
                     let (nodes, names) = records.get(&origin)?;
                     Some(json::cut(text, nodes, |at| names.get(&at).is_some_and(|name| !kept.contains(name))))
                 });
-                self.attempt(smaller?, Likeness::Names)
+                self.attempt(smaller?, MessageMatch::Names)
             })?;
         }
         Ok(())
@@ -103,7 +103,7 @@ impl Shrinker<'_> {
             // A call's arguments stay JSON.
             let empty = |text: &[u8]| if text.starts_with(b"{") && text.ends_with(b"}") { &b"{}"[..] } else { b"" };
             let smaller = case.replacing(|text| (all.contains(text) && !kept.contains(text)).then(|| empty(text)));
-            self.attempt(smaller?, Likeness::Reason)
+            self.attempt(smaller?, MessageMatch::Reason)
         })?;
         for old in needed {
             let case = self.case.clone();
@@ -112,7 +112,7 @@ impl Shrinker<'_> {
                     return Ok(false);
                 }
                 let new: Vec<_> = atoms.iter().flat_map(|(span, _)| &old[span.clone()]).copied().collect();
-                self.attempt(case.replacing(|text| (text == old).then_some(&new))?, Likeness::Reason)
+                self.attempt(case.replacing(|text| (text == old).then_some(&new))?, MessageMatch::Reason)
             })?;
         }
         Ok(())

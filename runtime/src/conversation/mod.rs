@@ -99,8 +99,22 @@ impl Conversation {
             turn_ended(&id);
             closed
         });
-        let (news, prompts, prompts_made, busy) = Default::default();
-        Ok((Self { id, control, orders, reports, keep, worker, projection, news, prompts, prompts_made, busy }, past))
+        Ok((
+            Self {
+                id,
+                control,
+                orders,
+                reports,
+                keep,
+                worker,
+                projection,
+                news: Default::default(),
+                prompts: Default::default(),
+                prompts_made: Default::default(),
+                busy: Default::default(),
+            },
+            past,
+        ))
     }
 
     pub fn id(&self) -> &str {
@@ -201,7 +215,7 @@ impl Conversation {
             self.control.abandon();
         }
         drop(self.keep);
-        Ok(self.worker.await.unwrap_or(Err(Error::Stopped))?)
+        self.worker.await.unwrap_or(Err(Error::Stopped))
     }
 }
 

@@ -328,11 +328,18 @@ impl Projection {
 
     fn request(&mut self, agent: Option<&str>, info: CallInfo) {
         let id = info.id;
-        let (approval, output, exit_code, process, duration_ms) = Default::default();
         let open = OpenCall {
             turn: self.turn.as_ref().map(|turn| turn.id).unwrap_or_default(),
             agent: agent.map(str::to_owned),
-            call: Call { info, stage: Stage::Requested, approval, output, exit_code, process, duration_ms },
+            call: Call {
+                info,
+                stage: Stage::Requested,
+                approval: Default::default(),
+                output: Default::default(),
+                exit_code: Default::default(),
+                process: Default::default(),
+                duration_ms: Default::default(),
+            },
         };
         self.updates.push(Update::ItemStarted(open.item()));
         self.calls.insert(id, open);

@@ -139,7 +139,6 @@ impl<W: World> Driver<W> {
             .into_iter()
             .flatten()
             .for_each(|it| secrets.payload(it));
-        let (responses, outputs, endings, steps, hooks, started, uncommitted) = Default::default();
         let held = None;
         Ok((
             Self {
@@ -147,13 +146,13 @@ impl<W: World> Driver<W> {
                 log,
                 world,
                 secrets,
-                responses,
-                outputs,
-                endings,
-                steps,
-                hooks,
-                started,
-                uncommitted,
+                responses: Default::default(),
+                outputs: Default::default(),
+                endings: Default::default(),
+                steps: Default::default(),
+                hooks: Default::default(),
+                started: Default::default(),
+                uncommitted: Default::default(),
                 held,
             },
             settings,

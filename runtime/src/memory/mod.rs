@@ -121,8 +121,15 @@ impl Memory {
         let link = link_start(&session);
         let (gone, kept): (Vec<_>, Vec<_>) = text.split_inclusive('\n').partition(|line| line.contains(&link));
         self.folder.publish(&kept.concat())?;
-        let (cwd, started, extracted_by, consolidated_by, notes) = Default::default();
-        self.folder.save(&Notes { session, cwd, started, turns: u64::MAX, extracted_by, consolidated_by, notes })?;
+        self.folder.save(&Notes {
+            session,
+            cwd: Default::default(),
+            started: Default::default(),
+            turns: u64::MAX,
+            extracted_by: Default::default(),
+            consolidated_by: Default::default(),
+            notes: Default::default(),
+        })?;
         Ok(gone.len())
     }
 }

@@ -26,7 +26,6 @@ use crate::{Backend, Error, Result, Secrets, Snapshots, detect_backend, patch};
 
 /// What commands get of the environment. The rest may hold keys, or name what is hidden.
 const VARIABLES: [&str; 7] = ["HOME", "LANG", "LOGNAME", "PATH", "TERM", "TZ", "USER"];
-const PATCH_HEADERS: [&str; 4] = ["*** Add File:", "*** Update File:", "*** Delete File:", "*** Move to:"];
 /// A larger file is not read back.
 const MAX_FILE_BYTES: u64 = 256 << 20;
 
@@ -142,8 +141,9 @@ impl Scratch {
             inside.unwrap_or_else(|| path.to_owned())
         };
         let moved = |line: &str| {
-            let (header, path) = PATCH_HEADERS.iter().find_map(|it| Some((it, line.strip_prefix(it)?)))?;
-            Some(format!("{header} {}{}", real(Path::new(path.trim())).display(), &path[path.trim_end().len()..]))
+            let (_, path) = rollbook_core::patch::header(line)?;
+            let (before, after) = line.rsplit_once(path)?;
+            Some(format!("{before}{}{after}", real(Path::new(path)).display()))
         };
         let patch: String =
             patch.split_inclusive('\n').map(|line| moved(line).unwrap_or_else(|| line.into())).collect();

@@ -66,7 +66,7 @@ type Looked = (io::Result<Option<Taken>>, Instant);
 
 pub(crate) struct Watcher {
     root: PathBuf,
-    eye: Arc<Mutex<Eye>>,
+    snapshotter: Arc<Mutex<Snapshotter>>,
     pending: Option<Receiver<Looked>>,
     /// When the last look began. `None` if there is reason to look again.
     looked: Option<Instant>,
@@ -118,7 +118,7 @@ impl Watcher {
             past.filter(|trace| trace.session().root().and_then(|it| it.settings.cwd.as_deref()) == root.to_str());
         Some(Self {
             root,
-            eye: Arc::new(Mutex::new(Eye { scanner, past: past.and_then(last_files), warned: false })),
+            snapshotter: Arc::new(Mutex::new(Snapshotter { scanner, past: past.and_then(last_files), warned: false })),
             pending: None,
             looked: None,
             has_begun: false,
@@ -232,7 +232,7 @@ impl Watcher {
 
     fn update_backups(&mut self) -> io::Result<()> {
         let Some(due) = self.backups_due.take_if(|_| self.pending.is_none()) else { return Ok(()) };
-        let left_out = self.eye.lock().unwrap_or_else(PoisonError::into_inner).scanner.take_left_out();
+        let left_out = self.snapshotter.lock().unwrap_or_else(PoisonError::into_inner).scanner.take_left_out();
         self.backups.update(left_out, due)
     }
 
@@ -267,10 +267,10 @@ impl Watcher {
         self.lasting.retain(|call, _| processes.is_alive(call.0.0));
         let active = self.running.iter().chain(&self.lasting).filter(|(_, writer)| **writer != Writer::Polling);
         let calls = std::mem::replace(&mut self.suspects, active.map(|(call, _)| *call).collect());
-        let eye = Arc::clone(&self.eye);
+        let snapshotter = Arc::clone(&self.snapshotter);
         move || {
             let began = Instant::now();
-            (eye.lock().unwrap_or_else(PoisonError::into_inner).take(as_of, calls), began)
+            (snapshotter.lock().unwrap_or_else(PoisonError::into_inner).take(as_of, calls), began)
         }
     }
 }
@@ -319,14 +319,14 @@ fn cut_short(trace: &Trace) -> BTreeSet<CallId> {
 }
 
 /// What makes a snapshot of a look.
-struct Eye {
+struct Snapshotter {
     scanner: Scanner,
     /// What the first look is compared with.
     past: Option<BTreeMap<PathBuf, Entry>>,
     warned: bool,
 }
 
-impl Eye {
+impl Snapshotter {
     fn take(&mut self, as_of: Option<Seq>, calls: BTreeSet<CallId>) -> io::Result<Option<Taken>> {
         let whole = self.scanner.is_new();
         let mut look = self.scanner.look(Some(Packer::new(whole)))?;

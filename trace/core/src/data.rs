@@ -2,11 +2,12 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
+
+use crate::os;
 
 /// A file that is kept in pieces.
 pub trait Pieces: Send + Sync {
@@ -33,7 +34,7 @@ impl Data {
         File::open(path).map(|file| Self::File(Arc::new(file)))
     }
 
-    pub fn len(&self) -> io::Result<u64> {
+    pub fn size(&self) -> io::Result<u64> {
         Ok(match self {
             Self::File(file) => file.metadata()?.len(),
             Self::Path(path) => path.metadata()?.len(),
@@ -60,8 +61,8 @@ impl Data {
             usize::try_from(count).ok().and_then(|count| bytes.get(count..)).unwrap_or_default().read(buffer)
         };
         match self {
-            Self::File(file) => file.read_at(buffer, offset),
-            Self::Path(path) => File::open(path)?.read_at(buffer, offset),
+            Self::File(file) => os::read_at(file, buffer, offset),
+            Self::Path(path) => os::read_at(&File::open(path)?, buffer, offset),
             Self::Memory(bytes) => skip(bytes, offset, buffer),
             Self::Stored(file) => skip(&file.rest_of_piece(offset)?, 0, buffer),
         }

@@ -1,16 +1,10 @@
 //! Creating files and folders that only their owner can read, and that survive a crash.
 
-use std::fs::{DirBuilder, File, OpenOptions};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::fs::File;
 use std::path::Path;
 
 use crate::error::{IoContext, Result};
-
-pub fn private() -> OpenOptions {
-    let mut options = OpenOptions::new();
-    options.mode(0o600);
-    options
-}
+use crate::os;
 
 pub fn create_folder(path: &Path) -> Result<()> {
     if path.is_dir() {
@@ -18,7 +12,7 @@ pub fn create_folder(path: &Path) -> Result<()> {
     }
     // One at a time, since each new name must be made durable.
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).map_or(Ok(()), create_folder)?;
-    DirBuilder::new().recursive(true).mode(0o700).create(path).doing("create the folder", path)?;
+    os::private_folder().recursive(true).create(path).doing("create the folder", path)?;
     sync_name(path)
 }
 

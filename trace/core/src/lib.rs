@@ -19,11 +19,14 @@ pub mod items;
 pub mod json;
 pub mod log;
 pub mod names;
+pub mod os;
+pub mod patch;
 pub mod payload;
 pub mod reduce;
 mod role;
 pub mod secret;
 pub mod text;
+pub mod tool;
 mod version;
 pub mod wire;
 

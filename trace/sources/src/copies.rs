@@ -8,9 +8,9 @@ use super::SourceFile;
 
 /// The copies that were passed over although they have something that the one that is read lacks.
 #[derive(Default)]
-pub(super) struct Rivals(pub(super) Vec<Error>);
+pub(super) struct SkippedCopies(pub(super) Vec<Error>);
 
-impl Rivals {
+impl SkippedCopies {
     /// Notes that `kept` is read in place of `copy`. It gives `true`, to go with the test in a `dedup_by`.
     pub(super) fn pass_over(&mut self, copy: &SourceFile, kept: &SourceFile) -> bool {
         if copy.path != kept.path {

@@ -67,7 +67,7 @@ impl<R: BufRead> Cutter<R> {
             stamps.extend(((at - last) as u32).to_le_bytes());
             stamps.push(stamp.len() as u8);
             stamps.extend(&stamp);
-            size = size + stamp.len() as u64;
+            size += stamp.len() as u64;
             last = at;
         }
         Ok(Some(Piece { chunk, stamps, size }))

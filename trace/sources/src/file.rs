@@ -43,7 +43,7 @@ impl SourceFile {
     }
 
     pub fn stored_bytes(&self) -> u64 {
-        self.stored.len().unwrap_or(0)
+        self.stored.size().unwrap_or(0)
     }
 
     pub fn is_compressed(&self) -> bool {

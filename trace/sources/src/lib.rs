@@ -26,7 +26,7 @@ use rollbook_core::build;
 use rollbook_core::flaw::Comparison;
 
 pub use self::codex::injected_origin;
-use self::copies::Rivals;
+use self::copies::SkippedCopies;
 pub use self::file::SourceFile;
 pub use self::packed::{Packed, pack_files};
 use rollbook_core::error::{Error, Result};
@@ -55,7 +55,7 @@ trait Format: 'static {
     }
 
     /// Sorts files into sessions. `SourceFile::companion` adds files that were not recognised themselves.
-    fn group(candidates: Vec<Candidate<Self::Head>>, rivals: &mut Rivals) -> Vec<Group>;
+    fn group(candidates: Vec<Candidate<Self::Head>>, skipped_copies: &mut SkippedCopies) -> Vec<Group>;
 
     /// How many of a session's files, from the first, its payloads may point into. The others are not unpacked for it.
     fn read_in_place(files: &[Arc<SourceFile>]) -> Result<usize> {
@@ -75,18 +75,18 @@ struct Candidate<Head = codex::Head> {
 }
 
 /// The files of one format that a search has found so far.
-struct Pile<F: Format>(Vec<Candidate<F::Head>>);
+struct Candidates<F: Format>(Vec<Candidate<F::Head>>);
 
-/// A [`Pile`] of any format.
-trait AnyPile {
+/// A [`Candidates`] of any format.
+trait AnyCandidates {
     /// Keeps `file` if it is in this format, and then adds the folder that it claims to `claimed`.
     fn offer(&mut self, file: &Arc<SourceFile>, start: &[u8], alone: bool, claimed: &mut Vec<PathBuf>) -> Result<bool>;
-    fn group(self: Box<Self>, rivals: &mut Rivals) -> Vec<Group>;
+    fn group(self: Box<Self>, skipped_copies: &mut SkippedCopies) -> Vec<Group>;
     fn read_in_place(&self, files: &[Arc<SourceFile>]) -> Result<usize>;
     fn read(&self, id: &str, files: &[Arc<SourceFile>], out: &mut Derived) -> Result<()>;
 }
 
-impl<F: Format> AnyPile for Pile<F> {
+impl<F: Format> AnyCandidates for Candidates<F> {
     fn offer(&mut self, file: &Arc<SourceFile>, start: &[u8], alone: bool, claimed: &mut Vec<PathBuf>) -> Result<bool> {
         let Some(head) = F::recognise(file, start)? else { return Ok(false) };
         claimed.extend(F::claims(file, &head));
@@ -94,8 +94,8 @@ impl<F: Format> AnyPile for Pile<F> {
         Ok(true)
     }
 
-    fn group(self: Box<Self>, rivals: &mut Rivals) -> Vec<Group> {
-        F::group(self.0, rivals)
+    fn group(self: Box<Self>, skipped_copies: &mut SkippedCopies) -> Vec<Group> {
+        F::group(self.0, skipped_copies)
     }
 
     fn read_in_place(&self, files: &[Arc<SourceFile>]) -> Result<usize> {
@@ -109,24 +109,24 @@ impl<F: Format> AnyPile for Pile<F> {
 
 /// Collects other agents' files, and sorts them into sessions.
 pub struct Finder {
-    piles: Vec<Box<dyn AnyPile>>,
+    by_format: Vec<Box<dyn AnyCandidates>>,
     claimed: Vec<PathBuf>,
 }
 
 impl Default for Finder {
     fn default() -> Self {
-        fn pile<F: Format>() -> Box<dyn AnyPile> {
-            Box::new(Pile::<F>(Vec::new()))
+        fn of_format<F: Format>() -> Box<dyn AnyCandidates> {
+            Box::new(Candidates::<F>(Vec::new()))
         }
         // The first format that recognises a file gets it.
-        let piles = vec![
-            pile::<flat::Flat>(),
-            pile::<claude::ClaudeCode>(),
-            pile::<pi::Pi>(),
-            pile::<atif::Atif>(),
-            pile::<codex::Codex>(),
+        let by_format = vec![
+            of_format::<flat::Flat>(),
+            of_format::<claude::ClaudeCode>(),
+            of_format::<pi::Pi>(),
+            of_format::<atif::Atif>(),
+            of_format::<codex::Codex>(),
         ];
-        Self { piles, claimed: Vec::new() }
+        Self { by_format, claimed: Vec::new() }
     }
 }
 
@@ -137,8 +137,8 @@ impl Finder {
     }
 
     fn place(&mut self, file: &Arc<SourceFile>, start: &[u8], alone: bool) -> Result<Option<usize>> {
-        for (index, pile) in self.piles.iter_mut().enumerate() {
-            if pile.offer(file, start, alone, &mut self.claimed)? {
+        for (index, of_format) in self.by_format.iter_mut().enumerate() {
+            if of_format.offer(file, start, alone, &mut self.claimed)? {
                 return Ok(Some(index));
             }
         }
@@ -152,8 +152,11 @@ impl Finder {
 
     /// The sessions, and why any file that has something of its own is in none.
     pub fn sessions(self) -> (Vec<Group>, Vec<Error>) {
-        let mut rivals = Rivals::default();
-        (self.piles.into_iter().flat_map(|pile| pile.group(&mut rivals)).collect(), rivals.0)
+        let mut skipped_copies = SkippedCopies::default();
+        (
+            self.by_format.into_iter().flat_map(|of_format| of_format.group(&mut skipped_copies)).collect(),
+            skipped_copies.0,
+        )
     }
 }
 
@@ -161,7 +164,7 @@ impl Finder {
 pub struct Opened {
     path: PathBuf,
     files: Vec<Arc<SourceFile>>,
-    format: Box<dyn AnyPile>,
+    format: Box<dyn AnyCandidates>,
 }
 
 impl Opened {
@@ -171,7 +174,7 @@ impl Opened {
         let mut finder = Finder::default();
         for file in &files {
             if let Some(format) = finder.place(file, &file.start()?, false)? {
-                let format = finder.piles.swap_remove(format);
+                let format = finder.by_format.swap_remove(format);
                 let (in_place, others) = files.split_at(format.read_in_place(&files)?);
                 let opened = in_place.iter().map(|file| file.opened().map(Arc::new));
                 let files = opened.chain(others.iter().cloned().map(Ok)).collect::<Result<_>>()?;

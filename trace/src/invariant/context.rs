@@ -129,7 +129,7 @@ impl Walk {
         match self.context.replace(context.clone()).and_then(|earlier| context.added_since(&earlier)) {
             Some(added) => added.for_each(|at| self.see(at, judge)),
             None => {
-                self.round = self.round + 1;
+                self.round += 1;
                 self.unanswered = Vec::new();
                 self.has_instructions = false;
                 context.positions().for_each(|at| self.see(at, judge));

@@ -1,13 +1,11 @@
 //! A file that has no name while it is written, so that a process that is killed leaves nothing behind.
 
-use std::fs::{File, OpenOptions, Permissions};
+use std::fs::{File, OpenOptions};
 use std::io::{self, ErrorKind, Seek};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use rollbook_core::files::folder_of;
-use rustix::fs::{Access, AtFlags, CWD};
+use rollbook_core::os;
 
 pub(super) struct Draft<'a> {
     file: File,
@@ -18,9 +16,7 @@ impl<'a> Draft<'a> {
     pub(super) fn new(target: &'a Path) -> io::Result<Self> {
         let file = match tempfile::tempfile_in(folder_of(target)) {
             Ok(file) => file,
-            Err(error) if forbids_rename(&error) && rustix::fs::access(target, Access::WRITE_OK).is_ok() => {
-                tempfile::tempfile()?
-            }
+            Err(error) if forbids_rename(&error) && os::check_writable(target).is_ok() => tempfile::tempfile()?,
             // The error may name a temporary file, which would only puzzle its reader.
             Err(error) => return Err(error.kind().into()),
         };
@@ -37,9 +33,10 @@ impl<'a> Draft<'a> {
     /// With `fills_empty_file`, an empty target is filled and not replaced, for a caller that holds it open.
     pub(super) fn publish(self, fills_empty_file: bool) -> io::Result<Option<File>> {
         self.file.sync_data()?;
-        let _held = HeldSignals::new();
+        // A signal that stopped the command from here on could find a draft that has a name.
+        let _held = os::HeldSignals::hold();
         let is_empty = self.target.metadata().is_ok_and(|present| present.len() == 0);
-        if fills_empty_file && is_empty && rustix::fs::access(self.target, Access::WRITE_OK).is_ok() {
+        if fills_empty_file && is_empty && os::check_writable(self.target).is_ok() {
             return self.copy_in_place().map(Some);
         }
         let copy = match self.rename() {
@@ -55,25 +52,19 @@ impl<'a> Draft<'a> {
     }
 
     fn rename(&self) -> io::Result<Option<File>> {
-        if self.link(self.target).is_ok() {
+        if os::name_file(&self.file, self.target).is_ok() {
             return Ok(None);
         }
         // A link cannot replace a file, so the draft has a name for the moment between two calls.
         let folder = folder_of(self.target);
         let mut names = tempfile::Builder::new();
         names.prefix(".draft-");
-        if let Ok(linked) = names.make_in(folder, |name| self.link(name)) {
+        if let Ok(linked) = names.make_in(folder, |name| os::name_file(&self.file, name)) {
             return linked.persist(self.target).map(|()| None).map_err(|error| error.error);
         }
         let copy = names.tempfile_in(folder).map_err(|error| error.kind())?;
         self.copy_to(copy.as_file())?;
         copy.persist(self.target).map(Some).map_err(|error| error.error)
-    }
-
-    /// It fails where the system or the file system cannot give a name to a file that has none.
-    fn link(&self, name: &Path) -> io::Result<()> {
-        let own = format!("/proc/self/fd/{}", self.file.as_raw_fd());
-        Ok(rustix::fs::linkat(CWD, own, CWD, name, AtFlags::SYMLINK_FOLLOW)?)
     }
 
     fn copy_in_place(&self) -> io::Result<File> {
@@ -98,33 +89,5 @@ fn forbids_rename(error: &io::Error) -> bool {
 
 /// Some file systems have no modes, and another user's file keeps its own.
 fn make_private(file: &File) {
-    let _ = file.set_permissions(Permissions::from_mode(0o600));
-}
-
-/// While it lives, the signals that stop a command wait, so that they find no draft that has a name.
-struct HeldSignals(libc::sigset_t);
-
-#[allow(unsafe_code)]
-impl HeldSignals {
-    fn new() -> Self {
-        // SAFETY: all zeros is a valid `sigset_t`, and each call writes only to the sets that it is given.
-        unsafe {
-            let mut held = std::mem::zeroed();
-            let mut before = std::mem::zeroed();
-            libc::sigemptyset(&mut held);
-            for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT] {
-                libc::sigaddset(&mut held, signal);
-            }
-            libc::pthread_sigmask(libc::SIG_BLOCK, &held, &mut before);
-            Self(before)
-        }
-    }
-}
-
-#[allow(unsafe_code)]
-impl Drop for HeldSignals {
-    fn drop(&mut self) {
-        // SAFETY: the set is the one that `pthread_sigmask` gave.
-        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.0, std::ptr::null_mut()) };
-    }
+    let _ = file.set_permissions(os::permissions(0o600));
 }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use rollbook_core::error::IoContext;
 use rollbook_core::files;
-use rustix::fs::XattrFlags;
+use rollbook_core::os;
 
 use super::OutputFormat;
 use crate::{Digest, Store};
@@ -23,7 +23,7 @@ pub(super) fn text(format: OutputFormat, hash: blake3::Hash) -> String {
 
 /// Says whether the file system took the mark.
 pub(super) fn set(file: &File, mark: &str) -> bool {
-    rustix::fs::fsetxattr(file, ATTRIBUTE, mark.as_bytes(), XattrFlags::empty()).is_ok()
+    os::set_attribute(file, ATTRIBUTE, mark.as_bytes()).is_ok()
 }
 
 /// If this fails, the output is still whole, and replacing it takes force.
@@ -38,8 +38,7 @@ pub(super) fn keep_in_store(store: &Store, target: &Path, mark: &str) {
 
 /// Whether `target` is still as Rollbook wrote it in this format.
 pub(super) fn matches(target: &Path, format: OutputFormat, store: Option<&Store>) -> bool {
-    let mut buffer = [0; MAX_MARK_BYTES];
-    let on_file = rustix::fs::getxattr(target, ATTRIBUTE, &mut buffer).ok().map(|len| buffer[..len].to_vec());
+    let on_file = os::attribute(target, ATTRIBUTE, MAX_MARK_BYTES).ok();
     let in_store = store.and_then(|store| std::fs::read(path_in_store(store, target)).ok());
     let is_current = |mark: Vec<u8>| hash_of(target).is_ok_and(|hash| mark == text(format, hash).as_bytes());
     on_file.into_iter().chain(in_store).any(is_current)

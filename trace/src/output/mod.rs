@@ -20,13 +20,12 @@ mod place;
 
 use std::fs::{File, Metadata};
 use std::io::{self, BufWriter, ErrorKind, Write};
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use self::draft::Draft;
 pub use self::format::OutputFormat;
 use rollbook_core::error::{Error, IoContext, Result};
-use rollbook_core::files;
+use rollbook_core::os;
 
 use self::place::Place;
 use crate::{Source, Store, Trace};
@@ -114,7 +113,7 @@ impl OutputGuard {
     }
 
     fn is_input(&self, file: &Metadata) -> bool {
-        let is_same = |input: Metadata| (input.dev(), input.ino()) == (file.dev(), file.ino());
+        let is_same = |input: Metadata| os::identity(&input) == os::identity(file);
         file.is_file() && self.inputs.iter().any(|input| input.metadata().is_ok_and(is_same))
     }
 }
@@ -186,7 +185,7 @@ impl Output {
     /// If it cannot be opened.
     pub fn append(&self) -> Result<File> {
         match &self.place {
-            Place::File(target) => files::private().create(true).append(true).open(target),
+            Place::File(target) => os::private_file().create(true).append(true).open(target),
             stream => stream.open_stream(),
         }
         .doing("write", &self.path)
@@ -228,7 +227,7 @@ impl Output {
         };
         let reason = match (&self.place, present) {
             (_, Some(file)) if self.guard.is_input(&file) => "it is an input of this command".into(),
-            (_, Some(file)) if file.file_type().is_block_device() => "it is a disk".into(),
+            (_, Some(file)) if os::is_disk(file.file_type()) => "it is a disk".into(),
             (Place::File(target), _) if self.guard.is_in_store(target) => IN_STORE.into(),
             (Place::File(target), Some(file)) if file.len() > 0 && !self.is_earlier_output(target) => {
                 let kind = self.format.description();

@@ -2,14 +2,11 @@
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, ErrorKind};
-use std::os::fd::{FromRawFd, RawFd};
-use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use rollbook_core::error::{IoContext, Result};
 use rollbook_core::files::folder_of;
-use rustix::fs::{Access, OFlags};
-use rustix::io::Errno;
+use rollbook_core::os;
 
 /// As many links as Linux follows.
 const MAX_LINKS: usize = 40;
@@ -42,21 +39,23 @@ impl Place {
             })?;
             let is_descriptors = Path::new("/dev/fd").canonicalize().is_ok_and(|own| own == folder);
             if let Some(number) = name.to_str().and_then(|name| name.parse().ok()).filter(|_| is_descriptors) {
-                return duplicate(number).map(Self::Descriptor);
+                return os::duplicate_for_writing(number).map(Self::Descriptor);
             }
             path = folder.join(name);
             match path.metadata().map(|metadata| metadata.file_type()) {
-                Ok(kind) if kind.is_socket() && !path.is_symlink() => return Err(io::Error::other("it is a socket")),
+                Ok(kind) if os::is_socket(kind) && !path.is_symlink() => {
+                    return Err(io::Error::other("it is a socket"));
+                }
                 _ if path.is_symlink() => path = folder.join(path.read_link()?),
                 Ok(kind) if !kind.is_file() => {
-                    rustix::fs::access(&path, Access::WRITE_OK)?;
+                    os::check_writable(&path)?;
                     return Ok(Self::Device(path));
                 }
                 Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
                 _ => return Ok(Self::File(path)),
             }
         }
-        Err(Errno::LOOP.into())
+        Err(os::too_many_links())
     }
 
     pub(super) fn open_stream(&self) -> io::Result<File> {
@@ -65,19 +64,4 @@ impl Place {
             Self::Descriptor(file) => file.try_clone(),
         }
     }
-}
-
-#[allow(unsafe_code)]
-fn duplicate(number: RawFd) -> io::Result<File> {
-    // SAFETY: `fcntl` takes any number, and fails if it is not an open descriptor.
-    let copy = unsafe { libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 3) };
-    if copy < 0 {
-        return Err(io::Error::last_os_error());
-    }
-    // SAFETY: the descriptor is new, so nothing else owns it.
-    let file = unsafe { File::from_raw_fd(copy) };
-    if !rustix::fs::fcntl_getfl(&file)?.intersects(OFlags::WRONLY | OFlags::RDWR) {
-        return Err(io::Error::other("it is open only for reading"));
-    }
-    Ok(file)
 }

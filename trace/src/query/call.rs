@@ -2,43 +2,12 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use rollbook_core::tool::ToolKind;
+
 use super::{Located, View, excerpt};
 use crate::event::{CallKind, CallStatus, Change, Gap, Requester};
 use crate::not_recorded::Known;
 use crate::{Approval, Call, Inference, NotRecorded, Payload, Seq, Thread, Trace, Turn};
-
-/// The tools with which agents edit files, in lower case.
-const EDITORS: &[&str] = &["apply_patch", "edit", "multiedit", "notebookedit", "write"];
-/// Agents' own tools that change no file. Any other tool may.
-#[rustfmt::skip]
-const READERS: &[&str] = &[
-    "askuserquestion", "close_agent", "enterplanmode", "exitplanmode", "find", "glob", "grep", "grep_files",
-    "list_agents", "list_dir", "ls", "read", "read_file", "request_user_input", "send_input", "send_message",
-    "todowrite", "tool_search", "toolsearch", "update_plan", "view_image", "wait", "wait_agent", "web_search",
-    "webfetch", "websearch",
-];
-/// The tools that start a sub-agent.
-const SPAWNERS: &[&str] = &["agent", "spawn_agent", "task"];
-
-fn among(names: &[&str], name: &str) -> bool {
-    names.iter().any(|known| known.eq_ignore_ascii_case(name))
-}
-
-/// What a tool's name tells of its calls.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum ToolClass {
-    Editor,
-    Reader,
-    Spawner,
-    Other,
-}
-
-impl ToolClass {
-    pub(crate) fn of(name: &str) -> Self {
-        let classes = [(EDITORS, Self::Editor), (READERS, Self::Reader), (SPAWNERS, Self::Spawner)];
-        classes.into_iter().find(|(names, _)| among(names, name)).map_or(Self::Other, |(_, class)| class)
-    }
-}
 
 impl<'a> View<'a, Call> {
     /// Its thread.
@@ -148,8 +117,7 @@ impl<'a> View<'a, Call> {
     pub fn edited(self) -> bool {
         let named_files = self.result.as_ref().is_some_and(|result| !result.files.is_empty());
         let is_patch = || self.command().is_some_and(|command| command.starts_with("apply_patch"));
-        named_files
-            || (self.status == CallStatus::Succeeded && (ToolClass::of(&self.name) == ToolClass::Editor || is_patch()))
+        named_files || (self.status == CallStatus::Succeeded && (ToolKind::of(&self.name).edits() || is_patch()))
     }
 
     /// Every file that it changed. Those of a code cell or a sub-agent belong to the calls in it.
@@ -171,19 +139,19 @@ impl<'a> View<'a, Call> {
         if self.kind == CallKind::CodeCell || self.spawned().is_some() || self.ran() == Ok(false) {
             return Ok(());
         }
-        let is_plain = self.name == "apply_patch" && self.status == CallStatus::Succeeded
-            || ToolClass::of(&self.name) == ToolClass::Reader && self.object.command.is_none();
+        let is_plain = ToolKind::of(&self.name) == ToolKind::Patch && self.status == CallStatus::Succeeded
+            || ToolKind::of(&self.name) == ToolKind::Reader && self.object.command.is_none();
         if self.query.watch.was_on(self.object) && !is_plain {
             return self.query.watch.saw_all_of(self.object, self.query.trace);
         }
-        match ToolClass::of(&self.name) {
+        match ToolKind::of(&self.name) {
             _ if self.object.command.is_some() => {
                 Err(NotRecorded("a shell command ran, and there are no snapshots of the files"))
             }
-            ToolClass::Editor if named.is_empty() && self.status != CallStatus::Failed => {
+            ToolKind::Patch | ToolKind::Editor if named.is_empty() && self.status != CallStatus::Failed => {
                 Err(NotRecorded("the source does not name the files of an edit"))
             }
-            ToolClass::Spawner | ToolClass::Other if named.is_empty() => {
+            ToolKind::Shell | ToolKind::Spawner | ToolKind::Other if named.is_empty() => {
                 Err(NotRecorded("a tool ran that does not say which files it changes"))
             }
             _ => Ok(()),

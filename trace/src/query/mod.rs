@@ -13,7 +13,6 @@ use crate::NotRecorded;
 use crate::not_recorded::Known;
 
 pub use self::call::ChangedFile;
-pub(crate) use self::call::ToolClass;
 pub(crate) use self::unseen::Unseen;
 use crate::event::{Gap, InferenceStatus, Requester, Usage};
 use crate::workspace::{Changed, Watch};
@@ -70,8 +69,14 @@ impl Trace {
     pub fn query(&self) -> Query<'_> {
         let session = self.session();
         let spawned = session.threads.values().filter_map(|thread| Some((thread.spawned_by?, thread))).collect();
-        let (turns, nested, seen) = Default::default();
-        let mut query = Query { trace: self, turns, nested, spawned, watch: Watch::of(self), seen };
+        let mut query = Query {
+            trace: self,
+            turns: Default::default(),
+            nested: Default::default(),
+            spawned,
+            watch: Watch::of(self),
+            seen: Default::default(),
+        };
         for changed in self.file_changes().iter().filter(|changed| !changed.is_reported() && !changed.outside) {
             changed.calls.iter().for_each(|call| query.seen.entry(*call).or_default().push(changed.clone()));
         }

@@ -1,6 +1,8 @@
 //! Calls that a session may have had, and that its source does not show.
 
-use super::{Query, ToolClass, View};
+use rollbook_core::tool::ToolKind;
+
+use super::{Query, View};
 use crate::event::{CallKind, CallStatus, Gap};
 use crate::not_recorded::Known;
 use crate::{Call, FlawKind, NotRecorded};
@@ -19,7 +21,7 @@ impl<'a> View<'a, Call> {
         if self.ran() == Ok(false) {
             return Vec::new();
         }
-        if ToolClass::of(&self.name) == ToolClass::Spawner && self.spawned().is_none() {
+        if ToolKind::of(&self.name) == ToolKind::Spawner && self.spawned().is_none() {
             let why = NotRecorded("a sub-agent's own record is missing");
             let refused = self.status == CallStatus::Failed;
             return if refused { Vec::new() } else { vec![Unseen { owner: self, tool: None, why }] };

@@ -1,5 +1,7 @@
 //! The fields that expressions can name. One table for each kind gives both their types and their values.
 
+use rollbook_core::tool::ToolKind;
+
 use super::object::{Kind, Missing, Object};
 use super::types::Type;
 use crate::event::{
@@ -7,7 +9,7 @@ use crate::event::{
     Verdict,
 };
 use crate::not_recorded::Known;
-use crate::query::{ToolClass, Unseen};
+use crate::query::Unseen;
 use crate::{Call, Lifetime, NotRecorded, View};
 
 pub(super) enum Value<'a> {
@@ -203,8 +205,8 @@ impl<'a> Object<'a> {
 }
 
 fn nested_field<'a>(Unseen { owner, tool, .. }: &Unseen<'a>, name: &str) -> Option<Value<'a>> {
-    let class = tool.as_deref().map(ToolClass::of);
-    let is_shell = tool.as_deref().is_some_and(|tool| matches!(tool, "exec_command" | "shell" | "shell_command"));
+    let kind = tool.as_deref().map(ToolKind::of);
+    let is_shell = kind == Some(ToolKind::Shell);
     match name {
         "name" => tool.as_ref().map(text),
         "kind" => Some(text(CallKind::Tool)),
@@ -212,7 +214,7 @@ fn nested_field<'a>(Unseen { owner, tool, .. }: &Unseen<'a>, name: &str) -> Opti
         "cell" => Some(Value::Object(Object::Call(*owner))),
         "inference" | "turn" | "thread" => recorded(&Object::Call(*owner), name).ok(),
         "command" if tool.is_some() && !is_shell => Some(text("")),
-        "edited" if class.is_some_and(|class| class != ToolClass::Editor) => Some(Value::Bool(false)),
+        "edited" if kind.is_some_and(|kind| !kind.edits()) => Some(Value::Bool(false)),
         _ => None,
     }
 }

@@ -4,11 +4,12 @@
 use std::fmt::{self, Display, Formatter};
 use std::ops::RangeInclusive;
 
+use rollbook_core::tool::ToolKind;
 use rollbook_core::words;
 
 use crate::event::{CallKind, Gap};
 use crate::not_recorded::Known;
-use crate::query::{ToolClass, Unseen};
+use crate::query::Unseen;
 use crate::{Approval, Call, ChangedFile, Inference, NotRecorded, Query, Seq, Thread, ThreadId, Turn, TurnId, View};
 
 words! {
@@ -94,7 +95,7 @@ impl<'a> Object<'a> {
             _ => {}
         }
         for unseen in query.calls().flat_map(View::unseen) {
-            let only_reads = unseen.tool.as_deref().map(ToolClass::of) == Some(ToolClass::Reader);
+            let only_reads = unseen.tool.as_deref().map(ToolKind::of) == Some(ToolKind::Reader);
             match kind {
                 _ if unseen.owner.kind == CallKind::Tool => {
                     missing.push(Missing::Anything(unseen.owner.id.0, unseen.why));

@@ -147,7 +147,7 @@ impl Predicate {
             let mut depth = 1;
             while let (Value::Object(object), Some(name)) = (&value, path.get(depth)) {
                 value = object.field(name).ok()?;
-                depth = depth + 1;
+                depth += 1;
             }
             let shown = match value {
                 Value::Null => "null".into(),

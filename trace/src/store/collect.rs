@@ -7,7 +7,6 @@
 use std::collections::{HashMap, HashSet};
 use std::fs::{File, Metadata, TryLockError};
 use std::io::{ErrorKind, Read};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -15,6 +14,7 @@ use rollbook_core::data::Data;
 use rollbook_core::error::{Error, IoContext, Result};
 use rollbook_core::files;
 use rollbook_core::log::{Reader, Shared, lock, looks_like_log, undamaged};
+use rollbook_core::os;
 use serde::Serialize;
 
 use super::{IMPORT_MARK, Store};
@@ -152,7 +152,8 @@ impl Logs {
 }
 
 fn version(metadata: &Metadata) -> [i64; 4] {
-    [metadata.ino().cast_signed(), metadata.len().cast_signed(), metadata.ctime(), metadata.ctime_nsec()]
+    let (seconds, nanoseconds) = os::changed_at(metadata);
+    [os::inode(metadata).cast_signed(), metadata.len().cast_signed(), seconds, nanoseconds]
 }
 
 fn named_by(path: &Path, metadata: &Metadata) -> Result<HashSet<Digest>> {

@@ -13,6 +13,7 @@ use rollbook_core::data::Data;
 use rollbook_core::error::{Error, IoContext, Result};
 use rollbook_core::files;
 use rollbook_core::log::{Batch, Log, MemoryMedium, Reader, Shared, Target, Workspace, lock, undamaged};
+use rollbook_core::os;
 use rollbook_sources::{Packed, pack_files};
 
 use super::merge::{Files, Merged, merge};
@@ -67,7 +68,7 @@ impl Store {
     pub(super) fn import_lock(&self) -> Result<File> {
         files::create_folder(&self.folder())?;
         let path = self.folder().join("import.lock");
-        let file = files::private().create(true).append(true).open(&path).doing("open", &path)?;
+        let file = os::private_file().create(true).append(true).open(&path).doing("open", &path)?;
         file.lock().doing("lock", &path)?;
         Ok(file)
     }

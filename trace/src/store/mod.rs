@@ -13,7 +13,6 @@ mod temporary;
 
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
-use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 
 pub use self::catalog::Summary;
@@ -23,6 +22,7 @@ pub use self::temporary::{RemovedFolder, TemporaryFolder};
 use rollbook_core::error::{Error, IoContext, Result};
 use rollbook_core::files;
 use rollbook_core::log::Log;
+use rollbook_core::os;
 
 use crate::locate::{SHORT_ID, shortest_prefix};
 use crate::{Digest, Seq, Source, Trace};
@@ -62,11 +62,15 @@ impl Store {
         self.home.join("outputs")
     }
 
-    /// Whether `resolved`, a path with no link in it, is in one of the folders that only the store writes.
+    /// Whether `resolved`, a path with no link in it, is in a folder that only the store writes, or is among the
+    /// settings beside them.
     pub(crate) fn holds(&self, resolved: &Path) -> bool {
+        const SETTINGS: [&str; 3] = ["config.toml", "trusted.toml", "rules"];
         let blobs = rollbook_core::log::Shared::of_store(&self.home).folder().to_owned();
         let folders = [self.folder(), blobs, self.catalog(), self.home.join(TEMPORARY), self.home.join("private")];
+        let is_setting = |home: PathBuf| SETTINGS.iter().any(|name| resolved.starts_with(home.join(name)));
         folders.iter().any(|folder| folder.canonicalize().is_ok_and(|folder| resolved.starts_with(folder)))
+            || self.home.canonicalize().is_ok_and(is_setting)
     }
 
     /// An id comes from a file that anyone may have written, so one that is not a plain name is replaced by its hash.
@@ -154,7 +158,7 @@ impl Store {
             let Ok(mut name) = entry.file_name().into_string() else { continue };
             if let Some(id) = name.strip_suffix(".log").filter(|id| is_plain(id)) {
                 name.truncate(id.len());
-                names.push((name, entry.ino()));
+                names.push((name, os::listed_inode(&entry)));
             }
         }
         Ok(names)

@@ -12,12 +12,12 @@
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
-use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::time::{Duration, UNIX_EPOCH};
 
 use rollbook_core::error::Result;
 use rollbook_core::files;
+use rollbook_core::os;
 use serde::{Deserialize, Serialize};
 
 use super::Store;
@@ -58,7 +58,7 @@ impl Listing {
     /// Takes its file's time and size, and says whether they are new.
     fn look(&mut self, store: &Store) -> bool {
         let found = store.path(&self.id).metadata();
-        let found = found.map_or(((0, 0), 0), |file| ((file.mtime(), file.mtime_nsec()), file.len()));
+        let found = found.map_or(((0, 0), 0), |file| (os::modified_at(&file), file.len()));
         let is_new = found != (self.modified, self.bytes);
         (self.modified, self.bytes) = found;
         is_new
@@ -85,8 +85,8 @@ impl Order {
     fn write(&self, file: &File) -> io::Result<()> {
         let body = rmp_serde::to_vec(self).map_err(io::Error::other)?;
         file.set_len(4 + body.len() as u64)?;
-        file.write_all_at(&body, 4)?;
-        file.write_all_at(&crc32fast::hash(&body).to_le_bytes(), 0)
+        os::write_all_at(&file, &body, 4)?;
+        os::write_all_at(&file, &crc32fast::hash(&body).to_le_bytes(), 0)
     }
 
     /// Keeps the entries that are still among `names`, in their order, and puts the other names first.
@@ -113,7 +113,7 @@ impl Store {
     /// Tells the next listing that the log `id` is changing, or has. A writer calls this once it has the log's lock.
     pub(super) fn note_change(&self, id: &str) {
         // With no folder for notes there is no order either, and with no room for one the order has to go.
-        if files::private().create(true).append(true).open(self.notes().join(Self::name(id))).is_err() {
+        if os::private_file().create(true).append(true).open(self.notes().join(Self::name(id))).is_err() {
             let _ = fs::remove_file(self.order_file());
         }
     }
@@ -152,7 +152,7 @@ impl Store {
     fn take_order(&self) -> io::Result<(File, Order, bool)> {
         let takes_notes = self.notes().is_dir();
         files::create_folder(&self.notes()).map_err(io::Error::other)?;
-        let mut file = files::private().read(true).write(true).create(true).open(self.order_file())?;
+        let mut file = os::private_file().read(true).write(true).create(true).open(self.order_file())?;
         file.try_lock()?;
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
@@ -183,12 +183,14 @@ fn newest_first(logs: &mut [Listing]) {
 }
 
 fn stamp(folder: &Metadata) -> Stamp {
-    (folder.ino(), folder.ctime(), folder.ctime_nsec())
+    let (seconds, nanoseconds) = os::changed_at(folder);
+    (os::inode(folder), seconds, nanoseconds)
 }
 
 /// Whether its last change is so long ago that the next will get another time.
 fn is_at_rest(folder: &Metadata) -> bool {
-    let changed = UNIX_EPOCH.checked_add(Duration::new(folder.ctime().unsigned_abs(), folder.ctime_nsec() as u32));
+    let (seconds, nanoseconds) = os::changed_at(folder);
+    let changed = UNIX_EPOCH.checked_add(Duration::new(seconds.unsigned_abs(), nanoseconds as u32));
     let age = changed.and_then(|time| time.elapsed().ok());
-    age.is_some_and(|age| age > if folder.ctime_nsec() == 0 { COARSE_TICK } else { TICK })
+    age.is_some_and(|age| age > if nanoseconds == 0 { COARSE_TICK } else { TICK })
 }

@@ -3,13 +3,13 @@
 //! They outlive the command that made them. `temporary/<id>/` in the store holds a link to each, so that removing the
 //! session finds them whatever `TMPDIR` is by then.
 
-use std::fs::{self, Permissions};
+use std::fs::{self};
 use std::io::ErrorKind;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rollbook_core::error::{IoContext, Result};
 use rollbook_core::files;
+use rollbook_core::os;
 use tempfile::TempDir;
 
 use super::Store;
@@ -42,7 +42,7 @@ impl TemporaryFolder {
     pub fn new(purpose: &str) -> Result<Self> {
         let root = std::env::temp_dir();
         let prefix = format!("{PREFIX}{purpose}-");
-        let made = tempfile::Builder::new().prefix(&prefix).permissions(Permissions::from_mode(0o700)).tempdir();
+        let made = tempfile::Builder::new().prefix(&prefix).permissions(os::permissions(0o700)).tempdir();
         made.map(Self).map_err(|error| error.kind().into()).doing("create a folder in", &root)
     }
 
@@ -72,7 +72,7 @@ impl Store {
         let links = self.temporary_links(id);
         files::create_folder(&links)?;
         let link = links.join(folder.file_name().unwrap_or_default());
-        match folder.canonicalize().and_then(|folder| std::os::unix::fs::symlink(folder, &link)) {
+        match folder.canonicalize().and_then(|folder| os::symlink(folder, &link)) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
             linked => linked.doing("create", &link),
         }
@@ -114,7 +114,7 @@ impl Store {
         let mut folders = vec![path.clone()];
         while let Some(folder) = folders.pop() {
             // A checkout may have folders that are closed to writing.
-            let _ = fs::set_permissions(&folder, Permissions::from_mode(0o700));
+            let _ = fs::set_permissions(&folder, os::permissions(0o700));
             for entry in entries(&folder) {
                 match entry.symlink_metadata() {
                     Ok(metadata) if metadata.is_dir() => folders.push(entry),
@@ -134,8 +134,7 @@ impl Store {
 /// The system may have cleared the folder away, and anyone may have taken its name since.
 fn is_own_folder(path: &Path) -> bool {
     let has_our_name = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(PREFIX.as_bytes()));
-    let user = rustix::process::geteuid();
-    let is_ours = |folder: fs::Metadata| folder.is_dir() && (user.is_root() || folder.uid() == user.as_raw());
+    let is_ours = |folder: fs::Metadata| folder.is_dir() && os::is_own(&folder);
     has_our_name && path.symlink_metadata().is_ok_and(is_ours)
 }
 

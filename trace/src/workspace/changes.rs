@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use rollbook_core::tool::ToolKind;
+
 use crate::event::{CallStatus, Change, Event, FileChange};
 use crate::not_recorded::Known;
 use crate::{Call, CallId, Digest, NotRecorded, Seq, Trace};
@@ -87,7 +89,7 @@ impl Trace {
 /// A patch that came to its end changed no file but those in its result.
 fn names_its_files(call: &Call) -> bool {
     let named = call.result.as_ref().is_some_and(|result| !result.files.is_empty());
-    call.name == "apply_patch" && (named || call.status == CallStatus::Failed)
+    ToolKind::of(&call.name) == ToolKind::Patch && (named || call.status == CallStatus::Failed)
 }
 
 const OFF: Known<()> = Err(NotRecorded("a shell command ran, and there are no snapshots of the files"));

@@ -4,15 +4,12 @@
 //! even on a file system that takes two spellings for one name.
 
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Read};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use rollbook_core::error::IoContext;
-use rollbook_core::files;
+use rollbook_core::os;
 
 use super::private::PrivateFile;
 use super::{Entry, Error, Kind, Tree};
@@ -32,7 +29,7 @@ impl Tree<'_> {
             }
             Ok(false) | Err(_) => return Err(Error::NotEmpty { path: folder.to_owned() }),
         };
-        DirBuilder::new().recursive(true).mode(0o700).create(folder).doing("create", folder)?;
+        os::private_folder().recursive(true).create(folder).doing("create", folder)?;
         let mut made = Vec::new();
         self.write(folder, &mut made).inspect_err(|_| {
             for path in made.iter().rev() {
@@ -50,7 +47,7 @@ impl Tree<'_> {
         let ignored = self.private_entries().flat_map(|entry| entry.path.ancestors().skip(1));
         for path in listed.chain(ignored).filter(|path| *path != "").collect::<BTreeSet<_>>() {
             let path = folder.join(path);
-            DirBuilder::new().mode(0o700).create(&path).doing("create", &path)?;
+            os::private_folder().create(&path).doing("create", &path)?;
             made.push(path);
         }
         for kind in [Kind::File, Kind::Link] {
@@ -82,12 +79,12 @@ fn create(folder: &Path, entry: &Entry, mut content: impl Read, made: &mut Vec<P
         let mut target = Vec::new();
         content
             .read_to_end(&mut target)
-            .and_then(|_| symlink(OsStr::from_bytes(&target), &path))
+            .and_then(|_| os::symlink(os::name_from(&target), &path))
             .doing("create", &path)?;
         made.push(path);
         return Ok(());
     }
-    let mut file = files::private().write(true).create_new(true).open(&path).doing("create", &path)?;
+    let mut file = os::private_file().write(true).create_new(true).open(&path).doing("create", &path)?;
     made.push(path.clone());
     Ok(io::copy(&mut content, &mut file)
         .and_then(|_| file.set_permissions(permissions(entry)))
@@ -96,5 +93,5 @@ fn create(folder: &Path, entry: &Entry, mut content: impl Read, made: &mut Vec<P
 
 /// A file from a bundle must not run with the rights of whoever checked it out.
 fn permissions(entry: &Entry) -> Permissions {
-    Permissions::from_mode(u32::from(entry.mode) & if entry.kind == Kind::Folder { 0o3777 } else { 0o777 })
+    os::permissions(u32::from(entry.mode) & if entry.kind == Kind::Folder { 0o3777 } else { 0o777 })
 }

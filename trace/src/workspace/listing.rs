@@ -2,10 +2,9 @@
 //!
 //! A kind and a reason are stored as their places in the lists below, so a new one goes last.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use rollbook_core::os;
 use rollbook_core::words;
 
 use crate::Digest;
@@ -80,7 +79,7 @@ impl Entry {
     }
 
     pub(super) fn encode(&self, listing: &mut Vec<u8>) {
-        let path = self.path.as_os_str().as_bytes();
+        let path = self.path.as_os_str().as_encoded_bytes();
         listing.extend([self.kind as u8, self.left_out.map_or(0, |reason| reason as u8 + 1)]);
         listing.extend(self.mode.to_le_bytes());
         listing.extend((path.len() as u32).to_le_bytes());
@@ -103,7 +102,7 @@ impl Entry {
         let mode = u16::from_le_bytes(take(listing)?);
         let path_bytes = u32::from_le_bytes(take(listing)?) as usize;
         let size = u64::from_le_bytes(take(listing)?);
-        let path = OsStr::from_bytes(listing.split_off(..path_bytes)?).into();
+        let path = os::name_from(listing.split_off(..path_bytes)?).into();
         let has_content = matches!(kind, Kind::File | Kind::Link) && left_out.is_none();
         let hash = if has_content { Some(Digest::from(take::<32>(listing)?)) } else { None };
         Some(Self { path, kind, mode, size, hash, left_out })

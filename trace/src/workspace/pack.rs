@@ -4,7 +4,6 @@
 //! where a pack ends. Two sessions in nearly the same tree therefore make nearly the same packs, and share them.
 
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 
 use rollbook_core::log::{Packed, SHARED_BYTES, compress};
 
@@ -51,7 +50,7 @@ impl Packer {
         }
         entry.encode(&mut self.listing);
         self.content.extend_from_slice(content);
-        let ends_pack = crc32fast::hash(entry.path.as_os_str().as_bytes()).is_multiple_of(USUAL_ENTRIES);
+        let ends_pack = crc32fast::hash(entry.path.as_os_str().as_encoded_bytes()).is_multiple_of(USUAL_ENTRIES);
         if ends_pack || self.content.len() >= MAX_PACK_BYTES { self.end_pack() } else { Ok(()) }
     }
 

@@ -1,7 +1,6 @@
 //! The files at one event, and each file before and after a change: folds over the snapshots' listings.
 
 use std::collections::{BTreeMap, HashMap};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
@@ -222,7 +221,7 @@ impl<'a> Tree<'a> {
 /// No snapshot has a `.git`. One from a bundle could hold hooks that git would run.
 fn is_plain(path: &Path) -> bool {
     let is_name = |name: &[u8]| !matches!(name, b"" | b"." | b"..") && !name.eq_ignore_ascii_case(b".git");
-    path.as_os_str().as_bytes().split(|byte| *byte == b'/').all(|name| is_name(name) && !name.contains(&0))
+    path.as_os_str().as_encoded_bytes().split(|byte| *byte == b'/').all(|name| is_name(name) && !name.contains(&0))
 }
 
 fn malformed(entry: &Entry, problem: &str) -> Error {

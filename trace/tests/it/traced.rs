@@ -30,9 +30,19 @@ impl Traced {
     }
 
     pub(crate) fn new(schema: u32) -> Self {
-        let (events, bodies, history, turn) = Default::default();
         let tools = json!([{"name": "exec_command"}]);
-        Self { schema, name: "z".into(), events, bodies, second: 0, thread: "a".into(), turn, history, tools }.open()
+        Self {
+            schema,
+            name: "z".into(),
+            events: Default::default(),
+            bodies: Default::default(),
+            second: 0,
+            thread: "a".into(),
+            turn: Default::default(),
+            history: Default::default(),
+            tools,
+        }
+        .open()
     }
 
     fn open(self) -> Self {

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use rollbook_core::patch;
 use rollbook_replay::redact::Redactor;
 use rollbook_trace::event::Change;
 use rollbook_trace::workspace::{Changed, Version, Versions};
@@ -16,7 +17,6 @@ use super::texts::{TextId, Texts};
 
 /// After this long a diff settles for one that is not the shortest.
 const PATIENCE: Duration = Duration::from_millis(500);
-const SECTIONS: [&str; 3] = ["*** Add File: ", "*** Update File: ", "*** Delete File: "];
 
 #[derive(Serialize)]
 pub(super) struct Entry {
@@ -142,10 +142,9 @@ fn replacement(edit: &Value) -> Option<String> {
 /// The lines of `patch` that are about `path`. A patch names a file from where it ran, so either name may be longer.
 fn section(patch: &str, path: &str) -> Option<String> {
     let mut sections: Vec<(&str, String)> = Vec::new();
-    for line in patch.lines().take_while(|line| line.trim() != "*** End Patch") {
-        let header = SECTIONS.iter().find_map(|header| line.strip_prefix(header));
-        match (header.or(line.strip_prefix("*** Move to: ")), sections.last_mut()) {
-            (Some(name), _) => sections.push((name.trim().trim_start_matches("./"), String::new())),
+    for line in patch.lines().take_while(|line| line.trim() != patch::END) {
+        match (patch::header(line), sections.last_mut()) {
+            (Some((_, name)), _) => sections.push((name.trim_start_matches("./"), String::new())),
             (None, Some((_, lines))) if !line.starts_with("***") => lines.extend([line, "\n"]),
             (None, _) => {}
         }

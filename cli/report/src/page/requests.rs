@@ -63,8 +63,15 @@ struct Reader<'a> {
 pub(super) fn of(trace: &Trace, texts: &mut Texts, items: &mut Items) -> Vec<Sent> {
     let inferences = &trace.session().inferences;
     let needed = inferences.keys().filter_map(|id| Some((recorded(trace, *id)?.base?, *id))).collect();
-    let (bases, carried, read) = Default::default();
-    let mut reader = Reader { trace, texts, items, needed, bases, carried, read };
+    let mut reader = Reader {
+        trace,
+        texts,
+        items,
+        needed,
+        bases: Default::default(),
+        carried: Default::default(),
+        read: Default::default(),
+    };
     let mut conversations: BTreeMap<(ThreadId, bool), Latest> = BTreeMap::new();
     let sent = inferences.values().map(|inference| {
         // A reviewer has a conversation of its own.

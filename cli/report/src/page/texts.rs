@@ -75,8 +75,15 @@ impl Texts {
     }
 
     fn within(most: usize, room: usize) -> Self {
-        let (known, quoted, endings) = Default::default();
-        Self { table: Vec::new(), known, quoted, endings, most, room, used: 0 }
+        Self {
+            table: Vec::new(),
+            known: Default::default(),
+            quoted: Default::default(),
+            endings: Default::default(),
+            most,
+            room,
+            used: 0,
+        }
     }
 
     pub(super) fn add(&mut self, text: &str) -> TextId {

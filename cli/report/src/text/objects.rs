@@ -2,6 +2,8 @@
 
 use anstyle::Style;
 use rollbook_core::build;
+use rollbook_core::patch::{self, Header};
+use rollbook_core::tool::ToolKind;
 use rollbook_machine::{SandboxMode, Setup};
 use rollbook_trace::event::{
     CallKind, CallStatus, Decider, Failure, FailureKind, HookResult, HookVerdict, InferenceStatus, Outcome, Owner,
@@ -58,7 +60,7 @@ pub fn permissions(Setup { settings, surroundings, .. }: &Setup) -> String {
     )
 }
 
-/// What a call asks for: the command, the file or the files of a patch, an errand, or else its arguments.
+/// What a call asks for: the command, the file or the files of a patch, a sub-agent's task, or else its arguments.
 pub fn subject(call: &ToolCall) -> String {
     if let Some(command) = call.command() {
         return command;
@@ -75,9 +77,10 @@ pub fn subject(call: &ToolCall) -> String {
         return subject;
     }
     let unwrapped = text("input");
-    let headers = ["*** Add File: ", "*** Update File: ", "*** Delete File: "];
-    let lines = unwrapped.as_deref().unwrap_or(&call.input).lines().filter(|_| call.name == "apply_patch");
-    let files: Vec<_> = lines.filter_map(|line| headers.iter().find_map(|header| line.strip_prefix(header))).collect();
+    let headers = patch::headers(unwrapped.as_deref().unwrap_or(&call.input));
+    let is_patch = ToolKind::of(&call.name) == ToolKind::Patch;
+    let files: Vec<_> =
+        headers.filter(|(header, _)| is_patch && *header != Header::MoveTo).map(|(_, file)| file).collect();
     if files.is_empty() { call.input.clone() } else { files.join(", ") }
 }
 
@@ -117,7 +120,7 @@ pub fn ending(status: CallStatus, exit_code: Option<i32>, process: Option<u64>) 
 pub fn call_ending(call: &Call) -> Line {
     let (exit_code, process) = call.result.as_ref().map_or((None, None), |result| (result.exit_code, result.process));
     // A patch is no process, whatever exit code it reports to the model.
-    ending(call.status, exit_code.filter(|_| call.name != "apply_patch"), process)
+    ending(call.status, exit_code.filter(|_| ToolKind::of(&call.name) != ToolKind::Patch), process)
 }
 
 pub fn failure(error: &Failure) -> String {

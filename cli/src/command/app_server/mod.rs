@@ -21,7 +21,7 @@ use tokio::task::JoinSet;
 use self::params::{Initialize, OfThread};
 use self::rpc::{Client, Message, Refusal, Request};
 use self::thread::Opening;
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::signals::Signals;
 use crate::view::Out;
 use crate::{App, Status, agent};
@@ -78,7 +78,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
                 break;
             }
         }
-        out.finish()
+        out.finish().map_err(Failure::unprinted)
     });
     let signalled = agent::block_on(serve(server, messages))?;
     if !signalled {

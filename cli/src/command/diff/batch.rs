@@ -15,7 +15,7 @@ use crate::view::{Out, invocation, quoted};
 use crate::{App, Status, sessions};
 
 /// How many entries of a list, and lines of a change, are printed unless all are asked for.
-const MOST: usize = 5;
+const MAX_NAMED: usize = 5;
 const MAX_LINES: usize = 6;
 
 #[derive(clap::Args)]
@@ -81,7 +81,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments, folders: [&str; 2]) -> R
     if arguments.json {
         app.out.json(&report);
     } else {
-        print(&mut app.out, &report, if arguments.all { usize::MAX } else { MOST });
+        print(&mut app.out, &report, if arguments.all { usize::MAX } else { MAX_NAMED });
     }
     Ok(report.same.into())
 }

@@ -41,14 +41,14 @@ pub(crate) struct Arguments {
     #[arg(long, alias = "list-normalizers", help_heading = "What to ignore")]
     list_normalisers: bool,
     #[command(flatten)]
-    ignoring: Ignoring,
+    ignoring: IgnoreOptions,
     #[command(flatten)]
     batch: batch::Options,
 }
 
 /// The options of a command that compares through normalisers.
 #[derive(clap::Args)]
-pub(crate) struct Ignoring {
+pub(crate) struct IgnoreOptions {
     /// Also ignore what this regular expression matches or, if it has groups, what they match
     #[arg(long, value_name = "REGEX", help_heading = "What to ignore")]
     ignore: Vec<String>,
@@ -60,7 +60,7 @@ pub(crate) struct Ignoring {
     files: Vec<PathBuf>,
 }
 
-impl Ignoring {
+impl IgnoreOptions {
     /// The built-in normalisers, then the store's file, then the files given, then the flags.
     pub(crate) fn normalisers(&self, app: &App) -> Result<Normalisers> {
         let own = Some(app.store.home().join(OWN_NORMALISERS)).filter(|path| path.exists());

@@ -8,7 +8,7 @@ use rollbook_runtime::config::parse_override;
 use rollbook_trace::{Stats, Trace};
 use serde_json::json;
 
-use super::diff::Ignoring;
+use super::diff::IgnoreOptions;
 use crate::failure::Result;
 use crate::{App, Status, sessions};
 
@@ -37,7 +37,7 @@ pub(crate) struct Arguments {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    ignoring: Ignoring,
+    ignoring: IgnoreOptions,
     #[command(flatten)]
     client: super::serve::drive::Driving,
 }

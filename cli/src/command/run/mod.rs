@@ -18,7 +18,7 @@ use self::narration::Narration;
 pub(crate) use self::options::{Arguments, Options};
 use rollbook_runtime::config::Config;
 
-use self::options::{Task, Which};
+use self::options::{SessionChoice, Task};
 use self::terminal::Terminal;
 use super::fork::{Prepared, Request};
 use crate::agent::{block_on, hide_keys, scratch};
@@ -48,8 +48,8 @@ pub(super) fn run(app: &mut App, arguments: Arguments) -> Result<Status> {
     let config = options.agent.config(app.store.home(), options.flags()?)?;
     let Some(folder) = task.fork.take() else { return carry_out(app, &options, config, &task, None) };
     let name = match task.session.take() {
-        Some(Which::Named(name)) => name,
-        last => session_id(&app.store, &last.unwrap_or(Which::Last { anywhere: false }), &config.cwd)?,
+        Some(SessionChoice::Named(name)) => name,
+        last => session_id(&app.store, &last.unwrap_or(SessionChoice::Last { anywhere: false }), &config.cwd)?,
     };
     let parent = crate::sessions::One::named(name).read(app)?;
     let request = Request { parent, at: None, imposed: None, result_file: None, folder };
@@ -133,14 +133,14 @@ fn carry_out(
     Ok((result.outcome == Outcome::Completed).into())
 }
 
-fn session_id(store: &Store, which: &Which, cwd: &Path) -> Result<String> {
+fn session_id(store: &Store, which: &SessionChoice, cwd: &Path) -> Result<String> {
     match which {
-        Which::Named(name) if Path::new(name).is_file() && store.find(name).is_err() => {
+        SessionChoice::Named(name) if Path::new(name).is_file() && store.find(name).is_err() => {
             Err(Failure::new(format!("{name} is a file, and only a session in the store can be resumed"))
                 .hint(format!("first run `{} import` on it", invocation())))
         }
-        Which::Named(name) => Ok(store.find(name)?.id()),
-        Which::Last { anywhere } => {
+        SessionChoice::Named(name) => Ok(store.find(name)?.id()),
+        SessionChoice::Last { anywhere } => {
             let here = |summary: &rollbook_trace::Summary| {
                 summary.resumable && (*anywhere || summary.cwd.as_deref() == cwd.to_str())
             };

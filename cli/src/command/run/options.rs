@@ -92,14 +92,14 @@ pub(crate) struct Options {
 
 /// What a run is to do.
 pub(super) struct Task {
-    pub(super) session: Option<Which>,
+    pub(super) session: Option<SessionChoice>,
     pub(super) prompt: Option<String>,
     pub(super) compacts: bool,
     /// Where a copy of the session is to work, if the turn is to run in one.
     pub(super) fork: Option<Folder>,
 }
 
-pub(super) enum Which {
+pub(super) enum SessionChoice {
     Named(String),
     Last { anywhere: bool },
 }
@@ -118,8 +118,8 @@ impl Arguments {
         };
         // With --last, the first word is already the prompt.
         let (session, prompts) = match id {
-            Some(id) if !last => (Which::Named(id), [self.prompt, prompt, None]),
-            first => (Which::Last { anywhere: all }, [self.prompt, first, prompt]),
+            Some(id) if !last => (SessionChoice::Named(id), [self.prompt, prompt, None]),
+            first => (SessionChoice::Last { anywhere: all }, [self.prompt, first, prompt]),
         };
         let mut prompts: Vec<_> = prompts.into_iter().flatten().collect();
         if prompts.len() > usize::from(!compacts) {

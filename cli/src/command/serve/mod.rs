@@ -30,7 +30,7 @@ pub(crate) struct Arguments {
     #[command(flatten)]
     judging: Judging,
     #[command(flatten)]
-    ignoring: super::diff::Ignoring,
+    ignoring: super::diff::IgnoreOptions,
 }
 
 #[derive(clap::Args)]

@@ -141,8 +141,8 @@ impl Batch {
             let is_paired = runs.iter().all(|runs| !runs.is_empty());
             for ((tally, runs), passed) in tallies.iter_mut().zip(runs).zip(task.passed()) {
                 if is_paired {
-                    tally.runs = tally.runs + runs.len();
-                    tally.passed = tally.passed + passed;
+                    tally.runs += runs.len();
+                    tally.passed += passed;
                 } else {
                     tally.unpaired += runs.len();
                 }

@@ -26,7 +26,7 @@ impl<'a> Walk<'a> {
     }
 
     fn calls_at(&mut self, both: [&Calls<'a>; 2], compared: bool, depth: usize) {
-        let lens = self.lens;
+        let comparer = self.comparer;
         let alignment = align(&both[0].keys, &both[1].keys);
         // Given the same program, a code cell's calls follow from what earlier ones returned, and when.
         let (cause, nature) =
@@ -36,8 +36,8 @@ impl<'a> Walk<'a> {
             let calls = pick(both.map(|calls| calls.list.as_slice()), places).map(Option::<&&Call>::copied);
             let events = calls.map(|call| call.map(|call| call.id.0));
             self.row(RowKind::Call, events);
-            if compared && alignment.reordered == Some(at) && !(depth > 0 && lens.hides(CALL_ORDER)) {
-                let listed = lens.each(both, |side, calls| {
+            if compared && alignment.reordered == Some(at) && !(depth > 0 && comparer.hides(CALL_ORDER)) {
+                let listed = comparer.each(both, |side, calls| {
                     Some(String::from_iter(calls.list.iter().map(|call| side.describe(call) + "\n")))
                 });
                 let note = Note::new(cause, nature, "the same calls", events).of_call(calls).of_order();
@@ -49,14 +49,14 @@ impl<'a> Walk<'a> {
                     self.paired_calls.insert(a.id, b.id);
                     same = self.asked([a, b], cause, nature);
                     // What a cell's call returned is in no item, so each kind of source keeps it in its own form.
-                    if same && self.allowed([a, b]) && (depth == 0 || lens.same_source()) {
+                    if same && self.allowed([a, b]) && (depth == 0 || comparer.same_source()) {
                         self.results([a, b]);
                     }
                     ends.extend(a.life.end.zip(b.life.end).map(|ends| (ends, [a, b])));
                 }
                 // Some sources have only some of a cell's calls.
-                _ if compared && (depth == 0 || lens.same_source()) => {
-                    let shown = lens.each(calls, |side, call| call.map(|call| side.describe(call)));
+                _ if compared && (depth == 0 || comparer.same_source()) => {
+                    let shown = comparer.each(calls, |side, call| call.map(|call| side.describe(call)));
                     let note = Note::new(cause, nature, format!("a call {}", only(&calls)), events);
                     self.note(note.of_call(calls).with(change("", shown)));
                 }
@@ -64,13 +64,15 @@ impl<'a> Walk<'a> {
                 [Some(_), Some(_)] => self.mark_unlike(both, places),
                 _ => {}
             }
-            let nested = lens.each(calls, |side, call| call.map_or(&[][..], |call| side.nested(call)).to_vec());
+            let nested = comparer.each(calls, |side, call| call.map_or(&[][..], |call| side.nested(call)).to_vec());
             if depth < MAX_DEPTH && nested.iter().any(|list| !list.is_empty()) {
-                self.calls_at(lens.each(nested, Calls::new).each_ref(), same, depth + 1);
+                self.calls_at(comparer.each(nested, Calls::new).each_ref(), same, depth + 1);
             }
         }
         ends.sort_by_key(|(ends, _)| *ends);
-        if let Some(pair) = ends.windows(2).find(|pair| pair[0].0.1 > pair[1].0.1).filter(|_| !lens.hides(CALL_ORDER)) {
+        if let Some(pair) =
+            ends.windows(2).find(|pair| pair[0].0.1 > pair[1].0.1).filter(|_| !comparer.hides(CALL_ORDER))
+        {
             let ((a, b), calls) = pair[0];
             let note = Note::new(Cause::ToolOutput, Nature::Input, "the ends of parallel calls", [Some(a), Some(b)]);
             self.note(note.of_call(calls.map(Some)).of_order());
@@ -87,23 +89,23 @@ impl<'a> Walk<'a> {
 
     /// Compares what two calls ask for, and says whether they do the same.
     fn asked(&mut self, calls @ [a, b]: [&'a Call; 2], cause: Cause, nature: Nature) -> bool {
-        let lens = self.lens;
-        let same_tool = a.name == b.name && (lens.same_source() || matches!(a.requester, Requester::Model(_)));
+        let comparer = self.comparer;
+        let same_tool = a.name == b.name && (comparer.same_source() || matches!(a.requester, Requester::Model(_)));
         let mut changes = match (&a.command, &b.command) {
             // A source may keep the command of a cell's call, and not its arguments.
-            _ if same_tool && !a.input.is_empty() && lens.stored_alike([&a.input, &b.input]) => Vec::new(),
-            (Some(x), Some(y)) if !same_tool || !lens.same_agent || a.input.is_empty() => {
-                let [x, y] = lens.each([x, y], |side, command| side.trace.text(command));
-                Vec::from_iter(lens.texts("command", [&x, &y]))
+            _ if same_tool && !a.input.is_empty() && comparer.stored_alike([&a.input, &b.input]) => Vec::new(),
+            (Some(x), Some(y)) if !same_tool || !comparer.same_agent || a.input.is_empty() => {
+                let [x, y] = comparer.each([x, y], |side, command| side.trace.text(command));
+                Vec::from_iter(comparer.texts("command", [&x, &y]))
             }
-            _ if same_tool => lens.values("", lens.each(calls, Side::arguments), false),
+            _ if same_tool => comparer.values("", comparer.each(calls, Side::arguments), false),
             _ if a.name == b.name => Vec::new(),
-            _ => Vec::from_iter(change("", lens.each(calls, |side, call| Some(side.describe(call))))),
+            _ => Vec::from_iter(change("", comparer.each(calls, |side, call| Some(side.describe(call))))),
         };
-        if a.name != b.name && lens.same_source() && changes.is_empty() {
+        if a.name != b.name && comparer.same_source() && changes.is_empty() {
             changes.extend(change("tool's name", calls.map(|call| Some(call.name.clone()))));
         }
-        if a.call_id != b.call_id && !lens.hides(CALL_IDS) {
+        if a.call_id != b.call_id && !comparer.hides(CALL_IDS) {
             changes.extend(change("call_id", calls.map(|call| Some(call.call_id.clone()))));
         }
         let same = changes
@@ -120,8 +122,8 @@ impl<'a> Walk<'a> {
 
     /// Compares the verdicts on two calls, and says whether both or neither could run.
     fn allowed(&mut self, calls: [&'a Call; 2]) -> bool {
-        let recorded = !self.lens.either_lacks(Gap::Approvals);
-        let verdicts = self.lens.each(calls, |side, call| {
+        let recorded = !self.comparer.either_lacks(Gap::Approvals);
+        let verdicts = self.comparer.each(calls, |side, call| {
             let approval = call.approval.filter(|_| recorded).and_then(|id| side.session.approvals.get(&id));
             match approval.map(|approval| approval.answer.map(|(verdict, ..)| verdict)) {
                 Some(Some(verdict)) => (verdict.as_str(), verdict == Verdict::Approved),
@@ -171,45 +173,47 @@ impl<'a> Walk<'a> {
             (Cause::ToolOutput, Nature::Input, "a call's result")
         };
         if !changes.is_empty() {
-            let events = self.lens.each(calls, |side, call| Some(told_at(side, call)));
+            let events = self.comparer.each(calls, |side, call| Some(told_at(side, call)));
             self.note(Note::new(cause, nature, subject, events).of_call(calls.map(Some)).with(changes));
         }
     }
 
     /// How two outputs differ; or, if they do not, how what the models were told of them does.
     fn outputs(&self, calls: [&'a Call; 2], results: [&CallResult; 2]) -> Vec<Change> {
-        let lens = self.lens;
-        let identical = lens.identical(results.map(|result| &result.output)) && results[0].images == results[1].images;
-        let told = lens.each(calls, |side, call| Vec::from_iter(side.told(call.id).iter().map(|it| &it.1.item.json)));
+        let comparer = self.comparer;
+        let identical =
+            comparer.identical(results.map(|result| &result.output)) && results[0].images == results[1].images;
+        let told =
+            comparer.each(calls, |side, call| Vec::from_iter(side.told(call.id).iter().map(|it| &it.1.item.json)));
         let mut as_told = Vec::new();
         // One kind of source may lack a result that was compacted before any recorded request carried it.
         let sides_told = told.iter().filter(|items| !items.is_empty()).count();
-        if lens.same_agent && (sides_told == 2 || (sides_told == 1 && lens.same_source())) {
+        if comparer.same_agent && (sides_told == 2 || (sides_told == 1 && comparer.same_source())) {
             let size = |side: usize| {
                 told[side].iter().map(|item| item.len()).sum::<u64>() + calls[1 - side].call_id.len() as u64
             };
-            let are_logs = lens.sides.iter().all(Side::is_log);
+            let are_logs = comparer.sides.iter().all(Side::is_log);
             // In a log the item is laid out from the output, so at equal size it was cut at the same place.
-            if identical && are_logs && !lens.strict && size(0).abs_diff(size(1)) <= HEADING_SLACK_BYTES {
+            if identical && are_logs && !comparer.strict && size(0).abs_diff(size(1)) <= HEADING_SLACK_BYTES {
                 return Vec::new();
             }
-            as_told = lens.items("output as the model saw it", [&told[0], &told[1]]);
+            as_told = comparer.items("output as the model saw it", [&told[0], &told[1]]);
             // In another agent's file it is the other way round.
-            if as_told.is_empty() && !lens.sides.iter().any(Side::is_log) {
+            if as_told.is_empty() && !comparer.sides.iter().any(Side::is_log) {
                 return Vec::new();
             }
         }
         if identical {
             return as_told;
         }
-        let [a, b] = lens.each(results, |side, result| {
+        let [a, b] = comparer.each(results, |side, result| {
             let mut text =
                 side.trace.read(&result.output).map_or_else(|_| side.trace.text(&result.output), |it| spelt(&it));
             // Some agents trim what a command printed.
-            text.truncate(if lens.same_agent { text.len() } else { text.trim_end().len() });
+            text.truncate(if comparer.same_agent { text.len() } else { text.trim_end().len() });
             result.images.iter().fold(text, |text, url| text + &image(side.trace.text(url).as_bytes()))
         });
-        lens.texts("output", [&a, &b]).map_or(as_told, |change| vec![change])
+        comparer.texts("output", [&a, &b]).map_or(as_told, |change| vec![change])
     }
 }
 

@@ -12,7 +12,7 @@ use rollbook_trace::{CallId, Seq, Thread, ThreadId, Turn};
 
 use self::notes::{Found, Note};
 use super::align::{align, key};
-use super::lens::Lens;
+use super::comparer::Comparer;
 use super::steps::{Stretch, are_alike, threads};
 use super::{Change, Diff, Nature, RowKind, ThreadPair, Totals, totals};
 use crate::Cause;
@@ -27,10 +27,10 @@ const RELATED_SHARE: usize = 5;
 type Both<T> = [Option<T>; 2];
 
 pub(super) struct Walk<'a> {
-    lens: &'a Lens<'a>,
+    comparer: &'a Comparer<'a>,
     threads: Vec<ThreadPair>,
     found: Vec<Found>,
-    here: Here,
+    here: WalkPosition,
     /// Each call of A that was paired, with B's.
     paired_calls: HashMap<CallId, CallId>,
     /// The settings and requests that were last compared, and each change of those that was reported.
@@ -45,7 +45,7 @@ pub(super) struct Walk<'a> {
 
 /// Where the walk is on each side.
 #[derive(Default)]
-struct Here {
+struct WalkPosition {
     threads: Both<ThreadId>,
     turn: Option<u32>,
     /// The latest step that was passed.
@@ -74,12 +74,12 @@ fn change(field: &str, [a, b]: Both<String>) -> Option<Change> {
 }
 
 impl<'a> Walk<'a> {
-    pub(super) fn new(lens: &'a Lens<'a>) -> Self {
+    pub(super) fn new(comparer: &'a Comparer<'a>) -> Self {
         Self {
-            lens,
+            comparer,
             threads: Vec::new(),
             found: Vec::new(),
-            here: Here::default(),
+            here: WalkPosition::default(),
             paired_calls: HashMap::new(),
             last_settings: None,
             last_requests: None,
@@ -91,20 +91,21 @@ impl<'a> Walk<'a> {
     }
 
     pub(super) fn run(mut self) -> Diff {
-        let lens = self.lens;
-        let mut stretches = lens.sides.each_ref().map(threads);
+        let comparer = self.comparer;
+        let mut stretches = comparer.sides.each_ref().map(threads);
         let mut waiting = self.children([None, None], true);
         while let Some(pair) = waiting.pop() {
             self.thread(pair, &mut stretches);
             waiting.extend(self.children(pair, false));
         }
-        let [a, b] = lens.sides.each_ref().map(Totals::of);
-        let has_prompts = lens.sides.iter().all(|side| side.session.root_turns().any(|turn| turn.prompt.is_some()));
+        let [a, b] = comparer.sides.each_ref().map(Totals::of);
+        let has_prompts = comparer.sides.iter().all(|side| side.session.root_turns().any(|turn| turn.prompt.is_some()));
         let few_shared = self.same_steps * RELATED_SHARE < (a.requests.min(b.requests) as usize).max(1);
         let unrelated = has_prompts && !self.alike_prompts && few_shared;
         // A recorder's user may give the tools, although the recorder cannot promise them.
-        let has_tools = lens.sides.iter().all(|side| side.session.root().is_some_and(|it| it.settings.tools.is_some()));
-        let is_lacking = |gap: &Gap| lens.either_lacks(*gap) && !(*gap == Gap::ToolSchemas && has_tools);
+        let has_tools =
+            comparer.sides.iter().all(|side| side.session.root().is_some_and(|it| it.settings.tools.is_some()));
+        let is_lacking = |gap: &Gap| comparer.either_lacks(*gap) && !(*gap == Gap::ToolSchemas && has_tools);
         let not_compared = COMPARED.into_iter().filter(|gap| is_lacking(gap) || self.unchecked.contains(gap)).collect();
         let (differences, threads) = self.in_order();
         Diff {
@@ -113,17 +114,17 @@ impl<'a> Walk<'a> {
             unrelated: unrelated && !differences.is_empty(),
             differences,
             threads,
-            files: totals::files(lens),
+            files: totals::files(comparer),
             a,
             b,
-            ignored: lens.ignored(),
+            ignored: comparer.ignored(),
             not_compared,
         }
     }
 
     /// The children of two threads or, with `roots`, the threads that have no parent. The last pair comes first.
     fn children(&self, parents: Both<&Thread>, roots: bool) -> Vec<Both<&'a Thread>> {
-        let [mut a, mut b] = self.lens.each(parents, |side, parent| {
+        let [mut a, mut b] = self.comparer.each(parents, |side, parent| {
             // A parent comes before its child, so a damaged file cannot make this go round in a circle.
             let parent_of = |it: &Thread| it.parent.filter(|id| *id < it.id && side.session.threads.contains_key(id));
             let is_child = |it: &&Thread| (roots || parent.is_some()) && parent_of(it) == parent.map(|it| it.id);
@@ -136,7 +137,7 @@ impl<'a> Walk<'a> {
             pairs.extend(theirs.map(|at| [Some(*ours), Some(b.remove(at))]));
             theirs.is_none()
         });
-        let [keys_a, keys_b] = self.lens.each([&a, &b], |side, threads| {
+        let [keys_a, keys_b] = self.comparer.each([&a, &b], |side, threads| {
             let prompt = |thread: &Thread| {
                 let first = side.session.turns.get(&thread.turn?)?.prompt.as_ref()?;
                 Some(side.normal_value(side.said(first), true))
@@ -155,12 +156,12 @@ impl<'a> Walk<'a> {
         let number = self.threads.len();
         let name = (number > 0).then(|| either(both).and_then(|it| it.name.clone()).unwrap_or(number.to_string()));
         self.threads.push(ThreadPair { a: ids[0], b: ids[1], name, rows: Vec::new() });
-        self.here = Here { threads: ids, ..Here::default() };
+        self.here = WalkPosition { threads: ids, ..WalkPosition::default() };
         let [a, b] = [0, 1].map(|side| ids[side].and_then(|id| all[side].remove(&id)).unwrap_or_default());
         let [keys_a, keys_b] =
-            self.lens.each([&a, &b], |side, all| Vec::from_iter(all.iter().map(|it| it.own_keys(side))));
+            self.comparer.each([&a, &b], |side, all| Vec::from_iter(all.iter().map(|it| it.own_keys(side))));
         let alignment = align(&keys_a, &keys_b);
-        if both.contains(&None) && !self.lens.either_lacks(Gap::SubAgents) {
+        if both.contains(&None) && !self.comparer.either_lacks(Gap::SubAgents) {
             let prompts = [&a, &b].map(|all| all.iter().find_map(Stretch::prompt).map(String::from));
             let subject = format!("a {} {}", if number == 0 { "conversation" } else { "sub-agent" }, only(&both));
             let note = Note::new(Cause::ModelOutput, Nature::Action, subject, ids.map(|id| id.map(|id| id.0)));
@@ -217,7 +218,7 @@ impl<'a> Walk<'a> {
             Some(error) => format!("{}: {}", turn.outcome, error.message),
             None => turn.outcome.to_string(),
         });
-        Vec::from_iter(self.lens.texts("outcome", [&a, &b]))
+        Vec::from_iter(self.comparer.texts("outcome", [&a, &b]))
     }
 
     fn pass(&mut self, side: usize, step: Option<Seq>) {

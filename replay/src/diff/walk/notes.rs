@@ -66,7 +66,7 @@ impl Walk<'_> {
 
     /// Notes a difference in the latest row.
     pub(super) fn note(&mut self, Note { cause, nature, subject, events, call_id, order_only, changes }: Note) {
-        let sides = &self.lens.sides;
+        let sides = &self.comparer.sides;
         let here = &self.here;
         let at = [0, 1].map(|side| events[side].unwrap_or_default().max(here.passed[side]));
         let requests = [0, 1].map(|side| {

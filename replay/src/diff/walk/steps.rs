@@ -33,7 +33,7 @@ impl<'a> Walk<'a> {
             self.row(kind, events);
             if alignment.reordered == Some(at) {
                 let next = [0, 1].map(|side| lists[side].get(at));
-                let shown = self.lens.each(next, |side, step| step.map(|step| describe(side, step)));
+                let shown = self.comparer.each(next, |side, step| step.map(|step| describe(side, step)));
                 self.note(Note::new(cause, nature, "the same steps", events).with(change("next", shown)).of_order());
             }
             let requests = steps.map(|step| if let Some(Step::Request(it)) = step { Some(it) } else { None });
@@ -70,12 +70,12 @@ impl<'a> Walk<'a> {
     fn alone(&mut self, steps: Both<&Step<'a>>, cause: Cause, nature: Nature) {
         let events = steps.map(|step| step.map(Step::seq));
         let lacking = usize::from(steps[0].is_some());
-        let lacks = |gap| !self.lens.same_source() && self.lens.sides[lacking].lacks(gap);
+        let lacks = |gap| !self.comparer.same_source() && self.comparer.sides[lacking].lacks(gap);
         let (what, nature) = match either(steps) {
             Some(Step::Input(input)) if input.is_preamble && lacks(Gap::Instructions) => return,
             // A recorded request may carry its system prompt and its tools as items, which a rebuilt one then lacks.
             Some(Step::Input(input))
-                if self.lens.same_agent
+                if self.comparer.same_agent
                     && lacks(Gap::RequestBodies)
                     && input.is_preamble
                     && matches!(input.subject.as_str(), "instructions" | "tools") =>
@@ -87,7 +87,7 @@ impl<'a> Walk<'a> {
             Some(Step::Input(input)) => (input.subject.as_str(), nature),
             Some(Step::Request(Request { inference, retried, .. })) => {
                 let next =
-                    self.lens.sides[lacking].requests_around(self.here.threads[lacking], self.here.passed[lacking]);
+                    self.comparer.sides[lacking].requests_around(self.here.threads[lacking], self.here.passed[lacking]);
                 let unrecorded = *retried && inference.output.is_empty() && lacks(Gap::Retries);
                 if let Some(next) = next[1] {
                     self.conditions(if lacking == 0 { [next, inference] } else { [inference, next] }, events);
@@ -101,15 +101,15 @@ impl<'a> Walk<'a> {
             Some(Step::Compaction(_)) => ("a compaction", nature),
             Some(Step::Rollback(..)) | None => ("a rollback", nature),
         };
-        let shown = self.lens.each(steps, |side, step| step.map(|step| describe(side, step)));
+        let shown = self.comparer.each(steps, |side, step| step.map(|step| describe(side, step)));
         self.note(Note::new(cause, nature, format!("{what} {}", only(&steps)), events).with(change("", shown)));
     }
 
     fn inputs(&mut self, [a, b]: [&Input; 2]) {
         let field = if a.cause == Cause::Tools { "" } else { &a.subject };
         let changes = match [&a.said, &b.said] {
-            [Value::String(a), Value::String(b)] => Vec::from_iter(self.lens.texts(field, [a, b])),
-            said => self.lens.values(field, said.map(Value::clone), true),
+            [Value::String(a), Value::String(b)] => Vec::from_iter(self.comparer.texts(field, [a, b])),
+            said => self.comparer.values(field, said.map(Value::clone), true),
         };
         // An agent repeats its preamble to each sub-agent and after each compaction.
         let changes = if a.is_preamble { self.unreported(changes) } else { changes };
@@ -128,10 +128,10 @@ impl<'a> Walk<'a> {
     fn conditions(&mut self, both: [&'a Inference; 2], events: Both<Seq>) {
         let settings = both.map(|inference| &*inference.settings);
         self.settings(settings, events);
-        if let [Some(a), Some(b)] = self.lens.each(both, recorded) {
+        if let [Some(a), Some(b)] = self.comparer.each(both, recorded) {
             let shell = |both: [&'a rollbook_core::wire::Request; 2]| both.map(|it| (&it.head, &it.tail));
             if self.last_requests.replace([a, b]).map(shell) != Some(shell([a, b])) {
-                self.report(self.lens.envelopes([a, b], settings), events);
+                self.report(self.comparer.envelopes([a, b], settings), events);
             }
         }
     }
@@ -139,7 +139,7 @@ impl<'a> Walk<'a> {
     pub(super) fn settings(&mut self, both: [&'a Settings; 2], events: Both<Seq>) {
         let is_same = |last: [&Settings; 2]| (0..2).all(|side| std::ptr::eq(last[side], both[side])) || last == both;
         if !self.last_settings.replace(both).is_some_and(is_same) {
-            self.report(self.lens.settings(both), events);
+            self.report(self.comparer.settings(both), events);
         }
     }
 
@@ -159,7 +159,7 @@ impl<'a> Walk<'a> {
         self.here.shared_request = Some(inferences[0].number);
         self.conditions(inferences, events);
         let [a, b] = inferences.map(ending);
-        if let Some(change) = self.lens.texts("response", [&a, &b]) {
+        if let Some(change) = self.comparer.texts("response", [&a, &b]) {
             let (cause, nature) = match inferences.map(|inference| inference.status) {
                 [InferenceStatus::Failed, _] | [_, InferenceStatus::Failed] => (Cause::ModelOutput, Nature::Input),
                 _ => (Cause::Outcome, Nature::Outcome),
@@ -169,7 +169,7 @@ impl<'a> Walk<'a> {
         let mut changes = Vec::new();
         for (field, kind) in [("reasoning", ItemKind::Reasoning), ("text", ItemKind::Message(Role::Assistant))] {
             let [a, b] = inferences.map(|inference| bodies(&inference.output, |item| item.kind == kind));
-            changes.extend(self.lens.items(field, [&a, &b]));
+            changes.extend(self.comparer.items(field, [&a, &b]));
         }
         let [a, b] = both.map(|request| &request.calls.keys);
         self.same_steps += usize::from(a == b && (!a.is_empty() || changes.is_empty()));
@@ -186,12 +186,12 @@ impl<'a> Walk<'a> {
             None if compaction.succeeded() => "completed".into(),
             None => "unfinished".into(),
         });
-        if let Some(change) = self.lens.texts("compaction", [&a, &b]) {
+        if let Some(change) = self.comparer.texts("compaction", [&a, &b]) {
             self.note(Note::new(Cause::Compaction, Nature::Input, "how a compaction ended", events).with([change]));
         } else {
             let changes = |field, is_summary| {
                 let wanted = |it: &&Input| (it.cause == Cause::Compaction) == is_summary;
-                let [a, b] = self.lens.each(compacted, |side, it| {
+                let [a, b] = self.comparer.each(compacted, |side, it| {
                     String::from_iter(it.added.iter().filter(wanted).map(|input| text(side, input) + "\n"))
                 });
                 Vec::from_iter(Change::of_texts(field, Some(&a), Some(&b)))
@@ -210,7 +210,7 @@ impl<'a> Walk<'a> {
     /// What is kept of two contexts is news only while those are the same.
     fn kept(&mut self, subject: &str, events: Both<Seq>, changes: impl IntoIterator<Item = Change>) {
         let changes = Vec::from_iter(changes);
-        if self.found.is_empty() && self.lens.same_source() && !changes.is_empty() {
+        if self.found.is_empty() && self.comparer.same_source() && !changes.is_empty() {
             self.note(Note::new(Cause::Compaction, Nature::Input, subject, events).with(changes));
         }
     }

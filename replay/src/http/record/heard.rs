@@ -30,12 +30,12 @@ const NO_OPTIONS: [&str; 12] = [
 
 /// What stays the same of an item between a response and the later requests that repeat it.
 #[derive(Clone)]
-pub(super) struct Likeness {
+pub(super) struct ItemIdentity {
     pub(super) digest: Digest,
     pub(super) kind: ItemKind,
 }
 
-impl Likeness {
+impl ItemIdentity {
     pub(super) fn of(json: &[u8]) -> Self {
         let Content { kind, text, images, call, .. } = Content::parse(json);
         let essence = match (&kind, call) {
@@ -61,12 +61,12 @@ impl Likeness {
 
 /// The likenesses of each piece that any request has had. Each request repeats most of the one before.
 #[derive(Default)]
-pub(super) struct Memory(HashMap<Digest, Vec<Likeness>>);
+pub(super) struct Memory(HashMap<Digest, Vec<ItemIdentity>>);
 
-pub(super) struct Heard<'a> {
+pub(super) struct ParsedRequest<'a> {
     pub(super) members: Members<'a>,
     pieces: Vec<&'a str>,
-    pub(super) items: Vec<Likeness>,
+    pub(super) items: Vec<ItemIdentity>,
     /// For each of those: its piece, and its place among that piece's items.
     places: Vec<(usize, usize)>,
     pub(super) settings: Settings,
@@ -78,13 +78,13 @@ pub(super) struct Heard<'a> {
     pub(super) compacts: bool,
 }
 
-impl<'a> Heard<'a> {
+impl<'a> ParsedRequest<'a> {
     pub(super) fn new(members: Members<'a>, headers: &HeaderMap, provider: &str, memory: &mut Memory) -> Self {
         let pieces = members.pieces();
         let mut likenesses = Vec::new();
         let mut places = Vec::new();
         for (at, piece) in pieces.iter().enumerate() {
-            let read = || items(members.wire, piece).iter().map(|item| Likeness::of(item)).collect();
+            let read = || items(members.wire, piece).iter().map(|item| ItemIdentity::of(item)).collect();
             let known = memory.0.entry(Digest::of(piece.as_bytes())).or_insert_with(read);
             places.extend((0..known.len()).map(|place| (at, place)));
             likenesses.extend_from_slice(known);
@@ -133,7 +133,7 @@ impl<'a> Heard<'a> {
     pub(super) fn item(&self, at: usize) -> Item {
         let json = self.json(at);
         let kind = self.items[at].kind.clone();
-        let is_history = || self.items[at..].iter().any(Likeness::is_said);
+        let is_history = || self.items[at..].iter().any(ItemIdentity::is_said);
         let origin = match &kind {
             ItemKind::Message(Role::Developer) => injected_origin(&json).unwrap_or(match at {
                 // Codex, which alone names its turns, starts with a prompt of its own and not the project's.

@@ -1,9 +1,9 @@
 //! A proxy that records. It only passes bytes on; a thread of its own reads them and writes the log.
 
+mod exchange_writer;
 mod heard;
 mod result;
 mod routing;
-mod scribe;
 mod story;
 mod thread;
 mod upstream;
@@ -23,8 +23,8 @@ use rollbook_trace::event::Ending;
 use rollbook_trace::{Store, Timestamp};
 use tokio::sync::watch;
 
+use self::exchange_writer::{ExchangeWriter, Note, WriterMessage};
 pub use self::routing::{Unrouted, Upstreams, Vendor};
-use self::scribe::{Letter, Note, Scribe};
 pub use self::upstream::Upstream;
 use super::listener::{BEFORE_BREAK, error, refusal};
 use super::request::{Arrival, Members};
@@ -36,7 +36,7 @@ const LINGER: Duration = Duration::from_millis(500);
 /// Forwards each request to its vendor's upstream, passes the answer on as it arrives, and writes both to a new session.
 pub struct Proxy {
     shared: Arc<Shared>,
-    scribe: JoinHandle<Result<Recorded, rollbook_trace::Error>>,
+    exchange_writer: JoinHandle<Result<Recorded, rollbook_trace::Error>>,
 }
 
 /// What a proxy has recorded.
@@ -57,7 +57,7 @@ struct Shared {
     upstreams: Upstreams,
     clients: BTreeMap<Vendor, (Upstream, reqwest::Client)>,
     refused: Mutex<BTreeMap<Unrouted, u32>>,
-    letters: mpsc::Sender<Letter>,
+    letters: mpsc::Sender<WriterMessage>,
     begun: AtomicU64,
     /// How many exchanges have begun and not ended.
     open: watch::Sender<usize>,
@@ -85,13 +85,14 @@ impl Proxy {
             };
             clients.insert(vendor, (upstream.clone(), client));
         }
-        let scribe = Scribe::new(store, &upstreams)?;
+        let exchange_writer = ExchangeWriter::new(store, &upstreams)?;
         let (letters, inbox) = mpsc::channel();
-        let scribe = std::thread::Builder::new().spawn(move || scribe.run(&inbox)).map_err(|_| Error::Writer)?;
+        let exchange_writer =
+            std::thread::Builder::new().spawn(move || exchange_writer.run(&inbox)).map_err(|_| Error::Writer)?;
         let refused = Mutex::default();
         let shared =
             Shared { upstreams, clients, refused, letters, begun: AtomicU64::new(0), open: watch::Sender::new(0) };
-        Ok(Self { shared: shared.into(), scribe })
+        Ok(Self { shared: shared.into(), exchange_writer })
     }
 
     /// Takes requests until the future is dropped.
@@ -106,8 +107,8 @@ impl Proxy {
     /// If the log could not be written. No request was forwarded once that was known.
     pub async fn finish(self) -> Result<Recorded, Error> {
         let _ = tokio::time::timeout(LINGER, self.shared.open.subscribe().wait_for(|open| *open == 0)).await;
-        let _ = self.shared.letters.send(Letter::Stop);
-        let joined = tokio::task::spawn_blocking(|| self.scribe.join()).await;
+        let _ = self.shared.letters.send(WriterMessage::Stop);
+        let joined = tokio::task::spawn_blocking(|| self.exchange_writer.join()).await;
         let recorded = joined.ok().and_then(Result::ok).ok_or(Error::Writer)??;
         let refused = self.shared.refused.lock().unwrap_or_else(PoisonError::into_inner).clone();
         Ok(Recorded { refused, ..recorded })
@@ -178,7 +179,7 @@ impl Exchange {
 
     /// Says whether the log is still being written.
     fn note(&self, note: Note) -> bool {
-        self.shared.letters.send(Letter::About(self.number, Timestamp::now(), note)).is_ok()
+        self.shared.letters.send(WriterMessage::About(self.number, Timestamp::now(), note)).is_ok()
     }
 
     fn end(&mut self, ending: Ending) {

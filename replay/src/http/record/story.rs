@@ -18,8 +18,8 @@ use rollbook_trace::event::{Exchange, ItemKind, Response, Role};
 use rollbook_trace::{CallId, InferenceId, Result, ThreadId};
 use serde_json::Value;
 
-use super::heard::{Heard, Memory};
-use super::scribe::Pen;
+use super::exchange_writer::EventWriter;
+use super::heard::{Memory, ParsedRequest};
 use super::thread::{Link, Thread};
 use crate::http::request::Members;
 
@@ -46,15 +46,15 @@ impl Story {
         body: &Bytes,
         headers: &HeaderMap,
         provider: &str,
-        pen: &mut Pen,
+        writer: &mut EventWriter,
     ) -> Result<Option<InferenceId>> {
         let Ok(members) = Members::parse(wire, body) else { return Ok(None) };
-        let heard = Heard::new(members, headers, provider, &mut self.memory);
+        let heard = ParsedRequest::new(members, headers, provider, &mut self.memory);
         let (at, link) = match self.place(&heard) {
             Some(found) => found,
-            None => (self.start_thread(&heard, pen)?, Link::default()),
+            None => (self.start_thread(&heard, writer)?, Link::default()),
         };
-        let inference = self.threads[at].ask(&heard, link, body, pen)?;
+        let inference = self.threads[at].ask(&heard, link, body, writer)?;
         self.asking.insert(inference, at);
         Ok(Some(inference))
     }
@@ -64,20 +64,20 @@ impl Story {
         inference: InferenceId,
         response: Response,
         exchange: Exchange,
-        pen: &mut Pen,
+        writer: &mut EventWriter,
     ) -> Result<()> {
         let Some(at) = self.asking.remove(&inference) else { return Ok(()) };
         let id = response.id.clone();
-        self.threads[at].answer(inference, response, exchange, pen)?;
+        self.threads[at].answer(inference, response, exchange, writer)?;
         self.responses.extend(id.map(|id| (id, (at, self.threads[at].len()))));
         Ok(())
     }
 
-    pub(super) fn close(&mut self, pen: &mut Pen) -> Result<()> {
-        self.threads.iter_mut().try_for_each(|thread| thread.close(pen))
+    pub(super) fn close(&mut self, writer: &mut EventWriter) -> Result<()> {
+        self.threads.iter_mut().try_for_each(|thread| thread.close(writer))
     }
 
-    fn place(&self, heard: &Heard<'_>) -> Option<(usize, Link)> {
+    fn place(&self, heard: &ParsedRequest<'_>) -> Option<(usize, Link)> {
         if let Some(previous) = heard.members.text("previous_response_id") {
             let (at, given) = *self.responses.get(&previous).filter(|(at, _)| !self.threads[*at].is_asking)?;
             return Some((at, Link { given, summary: None }));
@@ -104,7 +104,7 @@ impl Story {
     }
 
     /// The new item of `heard` that quotes the last answer in `thread`, or in a thread that has been at work since.
-    fn summary(&self, thread: &Thread, heard: &Heard<'_>) -> Option<usize> {
+    fn summary(&self, thread: &Thread, heard: &ParsedRequest<'_>) -> Option<usize> {
         let since = self.threads.iter().filter(|other| other.latest >= thread.latest);
         let answers: Vec<_> = since.map(|it| it.last_answer.trim()).filter(|it| it.len() >= MIN_QUOTE_BYTES).collect();
         let is_new =
@@ -115,11 +115,11 @@ impl Story {
         })
     }
 
-    fn start_thread(&mut self, heard: &Heard<'_>, pen: &mut Pen) -> Result<usize> {
+    fn start_thread(&mut self, heard: &ParsedRequest<'_>, writer: &mut EventWriter) -> Result<usize> {
         let named = heard.parent.as_ref().and_then(|_| self.threads.iter().find(|it| it.name == heard.parent));
         let (parent, spawned_by) = self.spawn(heard, named).unzip();
         let parent = parent.or(named.map(|thread| thread.id));
-        let id = ThreadId(pen.write(build!(Event::ThreadStarted { name: None, parent, spawned_by }))?);
+        let id = ThreadId(writer.write(build!(Event::ThreadStarted { name: None, parent, spawned_by }))?);
         if let Some(cold) = self.threads.len().checked_sub(WARM_THREADS) {
             self.threads[cold].sent = None;
         }
@@ -128,7 +128,7 @@ impl Story {
     }
 
     /// The call that has a new thread's prompt among its arguments. It is open, unless the client names the `parent`.
-    fn spawn(&self, heard: &Heard<'_>, parent: Option<&Thread>) -> Option<(ThreadId, CallId)> {
+    fn spawn(&self, heard: &ParsedRequest<'_>, parent: Option<&Thread>) -> Option<(ThreadId, CallId)> {
         let prompt = heard.text(heard.items.iter().rposition(|item| item.kind != ItemKind::Message(Role::Developer))?);
         let gives_prompt = |input: &str| {
             let arguments: Value = serde_json::from_str(input).unwrap_or_default();

@@ -13,9 +13,9 @@ use rollbook_trace::{
     CallId, CompactionId, Content, Context, Digest, InferenceId, Payload, Result, ThreadId, ToolCall, TurnId,
 };
 
-use super::heard::{Heard, Likeness};
+use super::exchange_writer::EventWriter;
+use super::heard::{ItemIdentity, ParsedRequest};
 use super::result;
-use super::scribe::Pen;
 
 /// How a request goes on from its thread.
 #[derive(Clone, Copy, Default)]
@@ -29,7 +29,7 @@ pub(super) struct Link {
 #[derive(Clone)]
 struct Held {
     position: u32,
-    likeness: Likeness,
+    likeness: ItemIdentity,
 }
 
 pub(super) struct Call {
@@ -71,19 +71,19 @@ impl Thread {
         self.context.len()
     }
 
-    pub(super) fn has(&self, item: &Likeness) -> bool {
+    pub(super) fn has(&self, item: &ItemIdentity) -> bool {
         self.context.iter().any(|held| held.likeness.digest == item.digest)
     }
 
-    pub(super) fn is_start_of(&self, heard: &Heard<'_>) -> bool {
-        let counts = |item: &&Likeness| item.kind != ItemKind::Reasoning;
+    pub(super) fn is_start_of(&self, heard: &ParsedRequest<'_>) -> bool {
+        let counts = |item: &&ItemIdentity| item.kind != ItemKind::Reasoning;
         let mut theirs = heard.items.iter().filter(counts);
         let mut own = self.context.iter().map(|held| &held.likeness).filter(counts);
         own.all(|own| theirs.next().is_some_and(|item| item.digest == own.digest))
     }
 
     /// Whether `heard` is shorter and has the same system prompt and tools, as it would after a compaction.
-    pub(super) fn could_shrink_to(&self, heard: &Heard<'_>) -> bool {
+    pub(super) fn could_shrink_to(&self, heard: &ParsedRequest<'_>) -> bool {
         let system = heard.items.first().filter(|first| first.kind == ItemKind::Message(Role::Developer));
         let is_alike =
             |own: &Settings| own.instructions == heard.settings.instructions && own.tools == heard.settings.tools;
@@ -93,17 +93,23 @@ impl Thread {
             && system.is_none_or(|system| self.has(system))
     }
 
-    pub(super) fn ask(&mut self, heard: &Heard<'_>, link: Link, body: &Bytes, pen: &mut Pen) -> Result<InferenceId> {
+    pub(super) fn ask(
+        &mut self,
+        heard: &ParsedRequest<'_>,
+        link: Link,
+        body: &Bytes,
+        writer: &mut EventWriter,
+    ) -> Result<InferenceId> {
         if self.settings.as_ref().is_none_or(|settings| !heard.compacts && *settings != heard.settings) {
             self.settings = Some(heard.settings.clone());
-            pen.write(build!(Event::Configured { thread: self.id, settings: heard.settings.clone().into() }))?;
+            writer.write(build!(Event::Configured { thread: self.id, settings: heard.settings.clone().into() }))?;
         }
-        self.follow(heard, link, pen)?;
+        self.follow(heard, link, writer)?;
         let owner = match (&self.turn, self.compaction) {
             (Some((turn, _)), _) if !heard.compacts => Owner::Turn(*turn),
             (_, Some(compaction)) => Owner::Compaction(compaction),
             (_, None) => {
-                let compaction = self.start_compaction(pen)?;
+                let compaction = self.start_compaction(writer)?;
                 Owner::Compaction(*self.compaction.insert(compaction))
             }
         };
@@ -114,7 +120,7 @@ impl Thread {
         let mut pieces = sent.map(|(_, pieces)| pieces).unwrap_or_default();
         let is_base = request.apply(&mut pieces).is_some() && request.wire.is_some();
         let attempt = self.setbacks.len() as u32 + 1;
-        self.latest = InferenceId(pen.write(build!(Event::InferenceStarted {
+        self.latest = InferenceId(writer.write(build!(Event::InferenceStarted {
             owner,
             attempt,
             request: Some(request.into())
@@ -125,7 +131,7 @@ impl Thread {
     }
 
     /// Writes what must have happened for the context to become what `heard` carries.
-    fn follow(&mut self, heard: &Heard<'_>, link: Link, pen: &mut Pen) -> Result<()> {
+    fn follow(&mut self, heard: &ParsedRequest<'_>, link: Link, writer: &mut EventWriter) -> Result<()> {
         self.calls.retain(|call| call.is_open);
         let given = self.context[..link.given.min(self.len())].to_vec();
         let mut found = self.find(heard, given.len());
@@ -141,14 +147,14 @@ impl Thread {
         };
         let (early, late): (Vec<_>, Vec<_>) = new.into_iter().partition(is_early);
         for (at, item) in early {
-            found[at] = Some(self.add_heard(heard, at, item, pen)?);
+            found[at] = Some(self.add_heard(heard, at, item, writer)?);
         }
         let kept = |found: &[Option<Held>]| given.iter().chain(found.iter().flatten()).cloned().collect::<Vec<_>>();
-        self.abandon_calls(&kept(&found), pen)?;
+        self.abandon_calls(&kept(&found), writer)?;
         if compacted || was_asked {
-            self.finish_compaction(kept(&found), pen)?;
+            self.finish_compaction(kept(&found), writer)?;
         }
-        self.replace(kept(&found), pen)?;
+        self.replace(kept(&found), writer)?;
 
         let is_prompt = |(at, item): &(usize, Item)| item.origin == Origin::User && Some(*at) != summary;
         let moved_on = self.turn.as_ref().is_some_and(|(_, name)| match name.as_ref().zip(heard.turn.as_ref()) {
@@ -156,20 +162,21 @@ impl Thread {
             None => late.iter().any(is_prompt) && last_result.is_none() && !compacted,
         });
         if moved_on {
-            self.give_up_turn(pen)?;
+            self.give_up_turn(writer)?;
         }
         if self.turn.is_none() && !heard.compacts {
-            self.turn = Some((TurnId(pen.write(build!(Event::TurnStarted { thread: self.id }))?), heard.turn.clone()));
+            self.turn =
+                Some((TurnId(writer.write(build!(Event::TurnStarted { thread: self.id }))?), heard.turn.clone()));
         }
         for (at, item) in late {
             let origin = if Some(at) == summary { Origin::Summary } else { item.origin };
-            found[at] = Some(self.add_heard(heard, at, build!(Item { origin, ..item }), pen)?);
+            found[at] = Some(self.add_heard(heard, at, build!(Item { origin, ..item }), writer)?);
         }
-        self.replace(kept(&found), pen)
+        self.replace(kept(&found), writer)
     }
 
     /// For each item of `heard`, the same one in the context from `start` on.
-    fn find(&self, heard: &Heard<'_>, start: usize) -> Vec<Option<Held>> {
+    fn find(&self, heard: &ParsedRequest<'_>, start: usize) -> Vec<Option<Held>> {
         let mut places: HashMap<Digest, VecDeque<&Held>> = HashMap::new();
         for held in &self.context[start..] {
             places.entry(held.likeness.digest).or_default().push_back(held);
@@ -178,7 +185,13 @@ impl Thread {
     }
 
     /// The new item that stands for what the model said and `heard` lacks, if there is one.
-    fn summary(&self, heard: &Heard<'_>, link: Link, found: &[Option<Held>], new: &[(usize, Item)]) -> Option<usize> {
+    fn summary(
+        &self,
+        heard: &ParsedRequest<'_>,
+        link: Link,
+        found: &[Option<Held>],
+        new: &[(usize, Item)],
+    ) -> Option<usize> {
         let own = self.context.iter().skip(link.given).filter(|held| held.likeness.is_said()).count();
         if found.iter().flatten().filter(|held| held.likeness.is_said()).count() == own {
             return None;
@@ -197,76 +210,83 @@ impl Thread {
         self.calls.iter().position(|call| call.is_open && call.asked.call_id == *id)
     }
 
-    fn add_heard(&mut self, heard: &Heard<'_>, at: usize, mut item: Item, pen: &mut Pen) -> Result<Held> {
+    fn add_heard(
+        &mut self,
+        heard: &ParsedRequest<'_>,
+        at: usize,
+        mut item: Item,
+        writer: &mut EventWriter,
+    ) -> Result<Held> {
         if let Some(call) = self.open_call(&item).map(|call| &mut self.calls[call]) {
             let result = result::of(&call.asked, &heard.json(at), heard.is_error(at));
-            pen.write(build!(Event::CallFinished { call: call.id, result: result.into() }))?;
+            writer.write(build!(Event::CallFinished { call: call.id, result: result.into() }))?;
             call.is_open = false;
             item.origin = Origin::Tool(call.id);
         }
-        pen.write(build!(Event::ItemAdded { thread: self.id, item }))?;
+        writer.write(build!(Event::ItemAdded { thread: self.id, item }))?;
         Ok(self.hold(heard.items[at].clone()))
     }
 
-    fn hold(&mut self, likeness: Likeness) -> Held {
+    fn hold(&mut self, likeness: ItemIdentity) -> Held {
         let held = Held { position: self.added, likeness };
         self.added += 1;
         self.context.push(held.clone());
         held
     }
 
-    fn replace(&mut self, context: Vec<Held>, pen: &mut Pen) -> Result<()> {
+    fn replace(&mut self, context: Vec<Held>, writer: &mut EventWriter) -> Result<()> {
         let positions = |context: &[Held]| Context::ranges(context.iter().map(|held| held.position));
         let keep = positions(&context);
         if keep != positions(&std::mem::replace(&mut self.context, context)) {
-            pen.write(build!(Event::ContextReplaced { thread: self.id, keep }))?;
+            writer.write(build!(Event::ContextReplaced { thread: self.id, keep }))?;
         }
         Ok(())
     }
 
     /// Closes the open calls that are not in `kept`. The client may have answered them, but never on the wire.
-    fn abandon_calls(&mut self, kept: &[Held], pen: &mut Pen) -> Result<()> {
+    fn abandon_calls(&mut self, kept: &[Held], writer: &mut EventWriter) -> Result<()> {
         let is_call =
             |held: &Held, call: &Call| matches!(&held.likeness.kind, ItemKind::Call(id) if *id == call.asked.call_id);
         let is_gone = |call: &mut Call| call.is_open && !kept.iter().any(|held| is_call(held, call));
         let gone: Vec<_> = self.calls.extract_if(.., is_gone).collect();
         for call in &gone {
             let message = "no request carried its result".into();
-            pen.write(build!(Event::CallClosed { call: call.id, status: CallStatus::OutcomeUnknown, message }))?;
+            writer.write(build!(Event::CallClosed { call: call.id, status: CallStatus::OutcomeUnknown, message }))?;
         }
         let rest = self.context.iter().filter(|held| !gone.iter().any(|call| is_call(held, call)));
-        self.replace(rest.cloned().collect(), pen)
+        self.replace(rest.cloned().collect(), writer)
     }
 
-    fn start_compaction(&mut self, pen: &mut Pen) -> Result<CompactionId> {
+    fn start_compaction(&mut self, writer: &mut EventWriter) -> Result<CompactionId> {
         let turn = self.turn.as_ref().map(|(turn, _)| *turn);
         self.setbacks.clear();
-        pen.write(build!(Event::CompactionStarted { thread: self.id, turn, trigger: Trigger::Unknown }))
+        writer
+            .write(build!(Event::CompactionStarted { thread: self.id, turn, trigger: Trigger::Unknown }))
             .map(CompactionId)
     }
 
-    fn finish_compaction(&mut self, kept: Vec<Held>, pen: &mut Pen) -> Result<()> {
+    fn finish_compaction(&mut self, kept: Vec<Held>, writer: &mut EventWriter) -> Result<()> {
         let compaction = match self.compaction.take() {
             Some(compaction) => compaction,
-            None => self.start_compaction(pen)?,
+            None => self.start_compaction(writer)?,
         };
         let error = std::mem::take(&mut self.setbacks).pop().flatten();
         let keep = Context::ranges(kept.iter().map(|held| held.position));
         if error.is_none() {
             self.context = kept;
         }
-        pen.write(build!(Event::CompactionFinished { compaction, keep, summary: Vec::new(), error })).map(drop)
+        writer.write(build!(Event::CompactionFinished { compaction, keep, summary: Vec::new(), error })).map(drop)
     }
 
     /// Ends a turn that the model did not bring to an end.
-    fn give_up_turn(&mut self, pen: &mut Pen) -> Result<()> {
+    fn give_up_turn(&mut self, writer: &mut EventWriter) -> Result<()> {
         let error = std::mem::take(&mut self.setbacks).pop().flatten();
-        self.end_turn(if error.is_some() { Outcome::Failed } else { Outcome::Interrupted }, error, pen)
+        self.end_turn(if error.is_some() { Outcome::Failed } else { Outcome::Interrupted }, error, writer)
     }
 
-    fn end_turn(&mut self, outcome: Outcome, error: Option<Failure>, pen: &mut Pen) -> Result<()> {
+    fn end_turn(&mut self, outcome: Outcome, error: Option<Failure>, writer: &mut EventWriter) -> Result<()> {
         let Some((turn, _)) = self.turn.take() else { return Ok(()) };
-        pen.write(build!(Event::TurnEnded { turn, outcome, error })).map(drop)
+        writer.write(build!(Event::TurnEnded { turn, outcome, error })).map(drop)
     }
 
     pub(super) fn answer(
@@ -274,13 +294,13 @@ impl Thread {
         inference: InferenceId,
         response: Response,
         exchange: Exchange,
-        pen: &mut Pen,
+        writer: &mut EventWriter,
     ) -> Result<()> {
         self.is_asking = false;
         let status = response.status;
         let error = response.error.clone();
         let output = response.output.clone();
-        pen.write(build!(Event::InferenceFinished {
+        writer.write(build!(Event::InferenceFinished {
             inference,
             response: response.into(),
             exchange: Some(exchange.into())
@@ -301,26 +321,30 @@ impl Thread {
             if self.compaction.is_some() {
                 continue;
             }
-            self.hold(Likeness::of(json));
+            self.hold(ItemIdentity::of(json));
             if let Some(asked) = call {
                 let kind = if asked.freeform && asked.name == "exec" { CallKind::CodeCell } else { CallKind::Tool };
-                let id = CallId(pen.write(Event::call_requested(Requester::Model(inference), kind, &asked))?);
+                let id = CallId(writer.write(Event::call_requested(Requester::Model(inference), kind, &asked))?);
                 self.calls.push(Call { id, asked, is_open: true });
                 has_calls = true;
             }
         }
-        if has_calls || self.compaction.is_some() { Ok(()) } else { self.end_turn(Outcome::Completed, None, pen) }
+        if has_calls || self.compaction.is_some() { Ok(()) } else { self.end_turn(Outcome::Completed, None, writer) }
     }
 
     /// No more requests will come. A turn that waits for the results of its calls stays unfinished.
-    pub(super) fn close(&mut self, pen: &mut Pen) -> Result<()> {
+    pub(super) fn close(&mut self, writer: &mut EventWriter) -> Result<()> {
         if self.setbacks.is_empty() {
             return Ok(());
         }
         if let Some((compaction, error)) = self.compaction.zip(self.setbacks.last().cloned().flatten()) {
-            let (keep, summary) = Default::default();
-            pen.write(build!(Event::CompactionFinished { compaction, keep, summary, error: Some(error) }))?;
+            writer.write(build!(Event::CompactionFinished {
+                compaction,
+                keep: Default::default(),
+                summary: Default::default(),
+                error: Some(error)
+            }))?;
         }
-        self.give_up_turn(pen)
+        self.give_up_turn(writer)
     }
 }

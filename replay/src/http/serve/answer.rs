@@ -12,7 +12,7 @@ use rollbook_trace::event::{
 use rollbook_trace::{Inference, InferenceId, Result};
 use serde_json::{Value, json};
 
-use super::ids::Swaps;
+use super::ids::IdMap;
 use super::recording::Recording;
 use crate::http::listener::{self, BEFORE_BREAK};
 use crate::http::request::{Members, member};
@@ -22,12 +22,12 @@ pub(super) struct Answer {
     pub(super) status: Option<u16>,
     pub(super) headers: Vec<(String, String)>,
     pub(super) body: Bytes,
-    pub(super) then: Then,
+    pub(super) then: AfterBody,
 }
 
 /// What happens after the body's bytes.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Then {
+pub(super) enum AfterBody {
     Close,
     Break,
     /// Nothing, until the client leaves.
@@ -35,13 +35,13 @@ pub(super) enum Then {
 }
 
 /// How a client wants its answer.
-pub(super) struct Wish {
+pub(super) struct AnswerFormat {
     pub(super) wire: Wire,
     pub(super) is_streamed: bool,
     pub(super) model: String,
 }
 
-impl Wish {
+impl AnswerFormat {
     pub(super) fn of(request: &Members<'_>) -> Self {
         Self {
             wire: request.wire,
@@ -116,8 +116,8 @@ const CODES: [(FailureKind, u16, &str); 8] = [
 ];
 
 impl Recording {
-    /// `wish` is there for a request to a model.
-    pub(super) fn answer(&self, at: usize, wish: Option<&Wish>, ids: &Swaps) -> Result<Answer> {
+    /// `answer_format` is there for a request to a model.
+    pub(super) fn answer(&self, at: usize, answer_format: Option<&AnswerFormat>, ids: &IdMap) -> Result<Answer> {
         let expected = &self.expected[at];
         let inference = self.inference(at);
         let end = inference.map_or(Some(expected.event), |inference| inference.life.end);
@@ -126,11 +126,15 @@ impl Recording {
             Some(Event::HttpExchanged { exchange, .. }) => (None, Some(&**exchange)),
             _ => (None, None),
         };
-        let Some((inference, wish)) = inference.zip(wish) else { return self.as_recorded(at, exchange, None) };
+        let Some((inference, answer_format)) = inference.zip(answer_format) else {
+            return self.as_recorded(at, exchange, None);
+        };
         let has_bytes = (exchange.is_some() || !expected.chunks.is_empty())
-            && expected.sent.is_some_and(|sent| (sent.wire, sent.is_streamed) == (wish.wire, wish.is_streamed));
+            && expected
+                .sent
+                .is_some_and(|sent| (sent.wire, sent.is_streamed) == (answer_format.wire, answer_format.is_streamed));
         if has_bytes && ids.is_empty() {
-            return self.as_recorded(at, exchange, Some(wish.wire));
+            return self.as_recorded(at, exchange, Some(answer_format.wire));
         }
         // An id may be split between two events, so it is swapped in the items and not in the bytes.
         let mut items = Vec::new();
@@ -142,10 +146,15 @@ impl Recording {
             items.extend(Item::from_json(Origin::Carried, swapped.into_owned()));
         }
         if has_bytes && !has_ids {
-            return self.as_recorded(at, exchange, Some(wish.wire));
+            return self.as_recorded(at, exchange, Some(answer_format.wire));
         }
         let id = id.map_or_else(|| format!("resp_{}", inference.number), Into::into);
-        let answer = built(inference, wish, &id, &wish.complete(&id, &items, expected.is_whole_on(wish.wire)));
+        let answer = built(
+            inference,
+            answer_format,
+            &id,
+            &answer_format.complete(&id, &items, expected.is_whole_on(answer_format.wire)),
+        );
         let headers = match exchange {
             Some(exchange) => {
                 exchange.headers.clone().into_iter().filter(|(name, _)| !name.starts_with("content-")).collect()
@@ -171,20 +180,20 @@ impl Recording {
             // The writer of the log was killed. If that was a proxy, its client saw the connection break.
             let by_proxy = self.trace.session().not_recorded.contains(&Gap::ToolRuns);
             let then = match self.inference(at).and_then(|inference| inference.life.end) {
-                Some(_) => Then::Close,
-                None if by_proxy => Then::Break,
-                None => Then::Hold,
+                Some(_) => AfterBody::Close,
+                None if by_proxy => AfterBody::Break,
+                None => AfterBody::Hold,
             };
             return Ok(Answer { status: Some(200), headers: Vec::new(), body, then });
         };
         let then = match (ending, status) {
             (Ending::Broken(reason), None) => {
                 let body = listener::error_body(wire, 502, reason).into();
-                return Ok(Answer { status: Some(502), headers: Vec::new(), body, then: Then::Close });
+                return Ok(Answer { status: Some(502), headers: Vec::new(), body, then: AfterBody::Close });
             }
-            (Ending::Closed, _) => Then::Close,
-            (Ending::Broken(_), _) => Then::Break,
-            _ => Then::Hold,
+            (Ending::Closed, _) => AfterBody::Close,
+            (Ending::Broken(_), _) => AfterBody::Break,
+            _ => AfterBody::Hold,
         };
         Ok(Answer { status: *status, headers: headers.clone().into_iter().collect(), body, then })
     }
@@ -214,34 +223,34 @@ impl Recording {
     }
 }
 
-fn built(inference: &Inference, wish: &Wish, id: &str, items: &[Item]) -> Answer {
+fn built(inference: &Inference, answer_format: &AnswerFormat, id: &str, items: &[Item]) -> Answer {
     let usage = inference.usage.unwrap_or_default();
     let (end, then) = match (inference.status, &inference.error) {
-        (InferenceStatus::Completed, _) => (ReplyEnd::Completed(usage), Then::Close),
-        (InferenceStatus::Failed, None) => (ReplyEnd::Cut, Then::Close),
+        (InferenceStatus::Completed, _) => (ReplyEnd::Completed(usage), AfterBody::Close),
+        (InferenceStatus::Failed, None) => (ReplyEnd::Cut, AfterBody::Close),
         (InferenceStatus::Failed, Some(Failure { kind, message, http_status, .. })) => {
             let known = CODES.iter().find(|(own, ..)| own == kind);
             let (status, code) = known.map_or((400, "invalid_prompt"), |(_, status, code)| (*status, *code));
             // Older releases of Codex know an overflow only inside a stream.
             let in_stream =
-                !items.is_empty() || (*kind == FailureKind::ContextOverflow && wish.wire == Wire::Responses);
+                !items.is_empty() || (*kind == FailureKind::ContextOverflow && answer_format.wire == Wire::Responses);
             match (kind, http_status) {
-                (FailureKind::Incomplete, None) => (ReplyEnd::Incomplete(usage), Then::Close),
-                (FailureKind::StreamCut, None) => (ReplyEnd::Cut, Then::Close),
-                (FailureKind::Timeout, None) => (ReplyEnd::Cut, Then::Hold),
-                (_, None) if in_stream => (ReplyEnd::Failed { code, message }, Then::Close),
+                (FailureKind::Incomplete, None) => (ReplyEnd::Incomplete(usage), AfterBody::Close),
+                (FailureKind::StreamCut, None) => (ReplyEnd::Cut, AfterBody::Close),
+                (FailureKind::Timeout, None) => (ReplyEnd::Cut, AfterBody::Hold),
+                (_, None) if in_stream => (ReplyEnd::Failed { code, message }, AfterBody::Close),
                 _ => {
                     let status = http_status.filter(|status| (400..600).contains(status)).unwrap_or(status);
-                    let body = wish.wire.error_body(status, code, message).into();
-                    return Answer { status: Some(status), headers: Vec::new(), body, then: Then::Close };
+                    let body = answer_format.wire.error_body(status, code, message).into();
+                    return Answer { status: Some(status), headers: Vec::new(), body, then: AfterBody::Close };
                 }
             }
         }
-        _ => (ReplyEnd::Cut, Then::Hold),
+        _ => (ReplyEnd::Cut, AfterBody::Hold),
     };
-    let (status, body) = wish.write(&Reply { id, items, end });
-    let is_cut_document = !wish.is_streamed && matches!(end, ReplyEnd::Cut) && then == Then::Close;
-    let then = if is_cut_document { Then::Break } else { then };
+    let (status, body) = answer_format.write(&Reply { id, items, end });
+    let is_cut_document = !answer_format.is_streamed && matches!(end, ReplyEnd::Cut) && then == AfterBody::Close;
+    let then = if is_cut_document { AfterBody::Break } else { then };
     Answer { status: Some(status), headers: Vec::new(), body: body.into(), then }
 }
 
@@ -249,15 +258,15 @@ impl Answer {
     pub(super) async fn send(self, is_streamed: bool) -> Response {
         let Self { status: Some(status), headers, body, then } = self else { return std::future::pending().await };
         let rest = async move {
-            if then == Then::Hold {
+            if then == AfterBody::Hold {
                 std::future::pending::<()>().await;
             }
             tokio::time::sleep(BEFORE_BREAK).await;
             Err(std::io::Error::other("the recorded connection broke here"))
         };
         let mut response = Response::new(match then {
-            Then::Close => body.into(),
-            Then::Break | Then::Hold => Body::from_stream(stream::iter([Ok(body)]).chain(stream::once(rest))),
+            AfterBody::Close => body.into(),
+            AfterBody::Break | AfterBody::Hold => Body::from_stream(stream::iter([Ok(body)]).chain(stream::once(rest))),
         });
         *response.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
         let kind = if is_streamed && status < 300 { "text/event-stream" } else { "application/json" };

@@ -27,12 +27,12 @@ pub(super) struct Ids {
     places: Option<Regex>,
     /// For each `call_id`, the ids in each recorded result that has any.
     recorded: HashMap<String, Vec<Vec<String>>>,
-    pub(super) to_recorded: Swaps,
-    pub(super) to_live: Swaps,
+    pub(super) to_recorded: IdMap,
+    pub(super) to_live: IdMap,
 }
 
 #[derive(Default)]
-pub(super) struct Swaps {
+pub(super) struct IdMap {
     pairs: HashMap<String, String>,
     /// Finds the ids that do not stand for themselves.
     changed: Option<Regex>,
@@ -41,8 +41,12 @@ pub(super) struct Swaps {
 impl Ids {
     pub(super) fn new(normalisers: &Normalisers) -> Self {
         let places: Vec<_> = PLACES.iter().filter(|(name, _)| normalisers.is_on(name)).map(|(_, it)| *it).collect();
-        let (recorded, to_recorded, to_live) = Default::default();
-        Self { places: any_of(&places), recorded, to_recorded, to_live }
+        Self {
+            places: any_of(&places),
+            recorded: Default::default(),
+            to_recorded: Default::default(),
+            to_live: Default::default(),
+        }
     }
 
     fn in_result(&self, item: &[u8]) -> Option<(String, Vec<String>)> {
@@ -85,7 +89,7 @@ fn any_of(patterns: &[impl std::borrow::Borrow<str>]) -> Option<Regex> {
     if patterns.is_empty() { None } else { Regex::new(&patterns.join("|")).ok() }
 }
 
-impl Swaps {
+impl IdMap {
     /// Gives a client its own secrets back where an answer has their replacements.
     pub(super) fn add_secrets(&mut self, values: Vec<(String, String)>) {
         // A swap is made in JSON of any depth, so neither side may need an escape. `<…>` is a normaliser's.

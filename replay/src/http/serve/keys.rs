@@ -71,8 +71,15 @@ impl Keys {
     pub(super) fn new(normalisers: Normalisers) -> Self {
         // A client is given the recorded call ids, and they tie each of its results to a call.
         let normalisers = normalisers.clone().without("call-ids").unwrap_or(normalisers);
-        let (members, pieces, parts, masked) = Default::default();
-        Self { ids: Ids::new(&normalisers), stand_ins: None, normalisers, members, pieces, parts, masked }
+        Self {
+            ids: Ids::new(&normalisers),
+            stand_ins: None,
+            normalisers,
+            members: Default::default(),
+            pieces: Default::default(),
+            parts: Default::default(),
+            masked: Default::default(),
+        }
     }
 
     /// Makes each element and member of a normalised live request count as the recorded one that it was found to fit.

@@ -64,8 +64,16 @@ impl ServeReport {
     fn new(requests: u32, recorded: u32, divergence: Option<Divergence>) -> Self {
         let ok = divergence.is_none();
         let outcome = Outcome::Unknown;
-        let (session, differences, unknown_routes) = Default::default();
-        Self { ok, requests, outcome, divergence, session, recorded, differences, unknown_routes }
+        Self {
+            ok,
+            requests,
+            outcome,
+            divergence,
+            session: Default::default(),
+            recorded,
+            differences: Default::default(),
+            unknown_routes: Default::default(),
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use rollbook_trace::event::Gap;
 use rollbook_trace::{Result, Trace};
 use tokio::sync::watch;
 
-use super::answer::{Answer, Wish};
+use super::answer::{Answer, AnswerFormat};
 use super::keys::Keys;
 use super::matcher::{Match, Matcher};
 use super::recording::Recording;
@@ -97,7 +97,7 @@ impl Playback {
             }
         };
         state.requests += u32::from(matcher.waiting.remove(&at) && request.is_some());
-        let answer = recording.answer(at, request.map(Wish::of).as_ref(), &matcher.keys.ids.to_live)?;
+        let answer = recording.answer(at, request.map(AnswerFormat::of).as_ref(), &matcher.keys.ids.to_live)?;
         Ok(Ok((answer, at)))
     }
 

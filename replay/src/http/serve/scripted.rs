@@ -3,13 +3,13 @@
 use rollbook_core::wire::{Reply, ReplyEnd};
 use rollbook_runtime::Outgoing;
 
-use super::answer::{Answer, Then, Wish};
+use super::answer::{AfterBody, Answer, AnswerFormat};
 use crate::FakeProvider;
 use crate::http::request::Members;
 
 /// The script's next reply, or why the fake refuses the request.
 pub(super) fn answer(fake: &FakeProvider, request: &Members<'_>) -> Result<Answer, String> {
-    let wish = Wish::of(request);
+    let answer_format = AnswerFormat::of(request);
     let mut pieces = request.pieces();
     // The fake judges a whole conversation. A plain prompt has no rule to break, and a part of one cannot be judged.
     let is_partial = ["previous_response_id", "conversation", "prompt"].iter().any(|name| request.has(name));
@@ -17,24 +17,25 @@ pub(super) fn answer(fake: &FakeProvider, request: &Members<'_>) -> Result<Answe
     if is_partial || pieces.first().is_some_and(|piece| piece.starts_with('"')) {
         pieces = vec![&prompt];
     }
-    let name = wish.wire.conversation();
+    let name = answer_format.wire.conversation();
     let others = request.all.iter().filter(|(other, _)| *other != name);
     let others: String = others.map(|(name, value)| format!("{}:{value},", serde_json::json!(name))).collect();
-    let outgoing = Outgoing::parse(wish.wire, format!(r#"{{{others}"{name}":[{}]}}"#, pieces.join(",")));
+    let outgoing = Outgoing::parse(answer_format.wire, format!(r#"{{{others}"{name}":[{}]}}"#, pieces.join(",")));
     let outgoing = outgoing.ok_or_else(|| format!("`{name}` is empty"))?;
     let mut status = None;
     let mut is_cut = false;
     let served = fake.answer_with(&outgoing, &mut |reply| {
-        let (own, body) = wish.write(&Reply { items: &wish.complete(reply.id, reply.items, false), ..*reply });
+        let (own, body) =
+            answer_format.write(&Reply { items: &answer_format.complete(reply.id, reply.items, false), ..*reply });
         status = Some(own);
         is_cut = matches!(reply.end, ReplyEnd::Cut);
         body
     });
     let then = match served.refusal {
         Some(reason) => return Err(reason),
-        None if served.stalls => Then::Hold,
-        None if is_cut && !wish.is_streamed => Then::Break,
-        None => Then::Close,
+        None if served.stalls => AfterBody::Hold,
+        None if is_cut && !answer_format.is_streamed => AfterBody::Break,
+        None => AfterBody::Close,
     };
     Ok(Answer { status: status.or(Some(served.status)), headers: served.headers, body: served.body.into(), then })
 }

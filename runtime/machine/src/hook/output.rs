@@ -26,12 +26,12 @@ struct Answer {
     stop_reason: Option<String>,
     decision: Option<Word>,
     reason: Option<String>,
-    hook_specific_output: Specific,
+    hook_specific_output: HookSpecificOutput,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Specific {
+struct HookSpecificOutput {
     additional_context: Option<String>,
     permission_decision: Option<Word>,
     permission_decision_reason: Option<String>,

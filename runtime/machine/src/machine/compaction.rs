@@ -49,7 +49,7 @@ impl Compaction {
         if response.status == InferenceStatus::Completed {
             self.answer = Some(response.output.clone());
         } else if let Some(overflow) = step.failure().filter(|failure| failure.kind == FailureKind::ContextOverflow) {
-            self.halvings = self.halvings + 1;
+            self.halvings += 1;
             self.overflow = Some(overflow.clone());
             *step = Step::default();
         }
@@ -132,7 +132,7 @@ impl View<'_> {
             .conversation
             .entries()
             .rev()
-            .filter(|(item, _)| item.origin == Origin::User || family::is_errand(item))
+            .filter(|(item, _)| item.origin == Origin::User || family::is_task(item))
             .map(|(_, facts)| facts);
         // A message may itself be what the provider finds too long, so these are halved along with the work.
         if halvings > 0 {

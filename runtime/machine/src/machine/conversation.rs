@@ -59,8 +59,8 @@ impl Conversation {
         if let Some(topic) = preamble::topic(&item) {
             self.told.insert(topic, (facts.position, item.json.clone()));
         }
-        self.added = self.added + 1;
-        self.uncounted = self.uncounted + facts.tokens;
+        self.added += 1;
+        self.uncounted += facts.tokens;
         self.items.push(item);
         self.facts.push(facts);
     }

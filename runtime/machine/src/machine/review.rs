@@ -173,7 +173,7 @@ fn case(scene: &Scene<'_>, asked: &ApprovalRequest) -> String {
         },
     });
     if scene.setup.delegate.is_some() {
-        case["delegated_task"] = json!(latest(scene.own, MESSAGES, &super::family::is_errand));
+        case["delegated_task"] = json!(latest(scene.own, MESSAGES, &super::family::is_task));
     }
     case.sort_all_objects();
     case.to_string()

@@ -39,7 +39,6 @@ impl Agent {
         sandbox.network_access = false;
         sandbox.exclude_slash_tmp = true;
         sandbox.exclude_tmpdir_env_var = true;
-        let (rules, hooks, roles, own_tools, mcp_servers, approver, warnings) = Default::default();
         let home = folder.to_owned();
         let cwd = folder.to_owned();
         let only_tools = Some(tools);
@@ -48,13 +47,13 @@ impl Agent {
             cwd,
             settings,
             only_tools,
-            rules,
-            hooks,
-            roles,
-            tools: own_tools,
-            mcp_servers,
-            approver,
-            warnings,
+            rules: Default::default(),
+            hooks: Default::default(),
+            roles: Default::default(),
+            tools: Default::default(),
+            mcp_servers: Default::default(),
+            approver: Default::default(),
+            warnings: Default::default(),
             ..self.clone()
         }
     }

@@ -86,7 +86,7 @@ impl Reader {
     pub(super) fn scan_frames(&mut self, visit: &mut dyn FnMut(Kind, &[u8]) -> Result<()>) -> Result<Scan> {
         let path = self.blobs.path.clone();
         let data = self.blobs.data.clone();
-        let len = data.len().doing("read", &path)?;
+        let len = data.size().doing("read", &path)?;
         let mut scan = Scan::default();
         if self.offset == 0 && len >= HEADER_BYTES as u64 {
             self.file_header(&data, &mut scan)?;

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::blob;
 use crate::error::{IoContext, Result};
+use crate::os;
 use crate::{Digest, files};
 
 #[derive(Debug, Clone)]
@@ -36,7 +37,7 @@ impl Shared {
     pub fn lock_file(&self) -> Result<File> {
         files::create_folder(&self.0)?;
         let path = self.0.join("lock");
-        files::private().create(true).append(true).open(&path).doing("open", &path)
+        os::private_file().create(true).append(true).open(&path).doing("open", &path)
     }
 
     /// Keeps a collector away until the returned file is dropped.

@@ -10,6 +10,7 @@ use super::frame::{self, Envelope, Form, Kind, MAX_BYTES};
 use super::{Batch, Medium, Packed, Reader, Shared};
 use crate::error::{Error, IoContext, Result};
 use crate::event::{BlobName, Event, Record};
+use crate::os;
 use crate::{Digest, Payload, Seq, Timestamp, files};
 
 /// The writing end of one session's log.
@@ -56,7 +57,7 @@ impl Log {
     /// # Errors
     /// If the file exists or cannot be made.
     pub fn create(path: &Path) -> Result<Self> {
-        let file = files::private().append(true).create_new(true).open(path).doing("create", path)?;
+        let file = os::private_file().append(true).create_new(true).open(path).doing("create", path)?;
         lock(&file, path)?;
         files::sync_name(path)?;
         Ok(Self { path: path.to_owned(), ..Self::new(file) })

@@ -46,9 +46,15 @@ impl Request {
     /// Cuts a whole body at its items, or by content if it has no known shape, and stores it against `base`.
     pub fn split(wire: Option<Wire>, body: &Bytes, base: Option<(InferenceId, &[Payload])>) -> Self {
         let (mut request, pieces) = wire.and_then(|wire| Self::at_items(wire, body)).unwrap_or_else(|| {
-            let (head, tail) = Default::default();
             (
-                Self { wire: None, base: None, head, pieces: Vec::new(), separator: String::new(), tail },
+                Self {
+                    wire: None,
+                    base: None,
+                    head: Default::default(),
+                    pieces: Vec::new(),
+                    separator: String::new(),
+                    tail: Default::default(),
+                },
                 payload::chunked(body),
             )
         });

@@ -17,7 +17,7 @@ use rollbook_core::json::{self, Object};
 use self::steps::Source;
 use super::lines::{self, MAX_DEPTH, MAX_LINE_BYTES};
 use super::story::{Body, Step, Story};
-use super::{Candidate, Derived, Format, Group, Rivals, SourceFile};
+use super::{Candidate, Derived, Format, Group, SkippedCopies, SourceFile};
 
 /// How deep sub-agents may be embedded in each other.
 const MAX_EMBEDDING: usize = 32;
@@ -52,7 +52,7 @@ impl Format for Atif {
         if is_declared { head } else { Ok(head.unwrap_or(None)) }
     }
 
-    fn group(mut candidates: Vec<Candidate<Head>>, _: &mut Rivals) -> Vec<Group> {
+    fn group(mut candidates: Vec<Candidate<Head>>, _: &mut SkippedCopies) -> Vec<Group> {
         candidates.sort_by(|a, b| a.file.path.cmp(&b.file.path));
         let mut index_of: HashMap<_, _> =
             candidates.iter().zip(0..).map(|(it, at)| (it.file.path.clone(), at)).collect();

@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet, VecDeque};
 
 use rollbook_core::event::{CallStatus, Outcome};
 
-use super::Strand;
-use super::line::{Key, Said};
-use super::tools::Errand;
+use super::ThreadLines;
+use super::line::{Key, LineContent};
+use super::tools::SpawnRequest;
 use crate::Derived;
 use crate::story::{Body, Spawn, Thread};
 
@@ -21,7 +21,7 @@ pub(super) struct Family {
 
 /// A call for a sub-agent, and what its result said.
 struct Asked {
-    errand: Errand,
+    spawn_request: SpawnRequest,
     agent: Option<String>,
     /// `None` while the sub-agent may still be running.
     status: Option<CallStatus>,
@@ -29,12 +29,12 @@ struct Asked {
 }
 
 /// The first of `strands` is the root.
-pub(super) fn assemble(mut strands: Vec<Strand>, mut counted: HashSet<Key>, out: &mut Derived) -> Family {
+pub(super) fn assemble(mut strands: Vec<ThreadLines>, mut counted: HashSet<Key>, out: &mut Derived) -> Family {
     strands.iter_mut().for_each(settle_background_commands);
-    let mut asked = errands(&mut strands);
+    let mut asked = spawn_requests(&mut strands);
     let (mut by_agent, mut by_prompt) = (HashMap::new(), HashMap::<Key, VecDeque<usize>>::new());
     for (index, call) in asked.iter().enumerate() {
-        match (&call.agent, call.errand.prompt) {
+        match (&call.agent, call.spawn_request.prompt) {
             (Some(agent), _) => drop(by_agent.entry(agent.clone()).or_insert(index)),
             (None, Some(prompt)) => by_prompt.entry(prompt).or_default().push_back(index),
             (None, None) => {}
@@ -44,7 +44,7 @@ pub(super) fn assemble(mut strands: Vec<Strand>, mut counted: HashSet<Key>, out:
     let mut spawns = Vec::new();
     let mut lacks_files = false;
     // Summaries come last, when the threads whose compactions they serve are there.
-    strands.get_mut(1..).unwrap_or_default().sort_by_key(Strand::writes_summary);
+    strands.get_mut(1..).unwrap_or_default().sort_by_key(ThreadLines::writes_summary);
     for strand in strands {
         let agent = strand.agent.clone();
         let prompt = strand.prompt();
@@ -66,8 +66,8 @@ pub(super) fn assemble(mut strands: Vec<Strand>, mut counted: HashSet<Key>, out:
             };
             if let Some(call) = call {
                 call.is_found = true;
-                thread.name = call.errand.description.clone().or(thread.name);
-                spawns.push((threads.len(), call.errand.call_id.clone()));
+                thread.name = call.spawn_request.description.clone().or(thread.name);
+                spawns.push((threads.len(), call.spawn_request.call_id.clone()));
             }
             lacks_files |= is_copy;
         }
@@ -83,25 +83,25 @@ pub(super) fn assemble(mut strands: Vec<Strand>, mut counted: HashSet<Key>, out:
         Some(agent) => !found.contains(agent),
         None => !call.is_found && call.status == Some(CallStatus::Succeeded),
     };
-    lacks_files |= asked.iter().any(|call| is_lost(call) && callers.contains_key(&call.errand.call_id));
+    lacks_files |= asked.iter().any(|call| is_lost(call) && callers.contains_key(&call.spawn_request.call_id));
     Family { threads, lacks_files }
 }
 
 /// Every call for a sub-agent, in order.
-fn errands(strands: &mut [Strand]) -> Vec<Asked> {
+fn spawn_requests(strands: &mut [ThreadLines]) -> Vec<Asked> {
     let mut asked = Vec::new();
     let mut by_call = HashMap::new();
     for line in strands.iter_mut().flat_map(|strand| &mut strand.lines) {
-        let Said::Assistant(line) = &mut line.said else { continue };
-        for errand in line.errands.drain(..) {
-            by_call.entry(errand.call_id.clone()).or_insert_with(|| {
-                asked.push(Asked { errand, agent: None, status: None, is_found: false });
+        let LineContent::Assistant(line) = &mut line.said else { continue };
+        for spawn_request in line.spawn_requests.drain(..) {
+            by_call.entry(spawn_request.call_id.clone()).or_insert_with(|| {
+                asked.push(Asked { spawn_request, agent: None, status: None, is_found: false });
                 asked.len() - 1
             });
         }
     }
     for line in strands.iter().flat_map(|strand| &strand.lines) {
-        let Said::User(user) = &line.said else { continue };
+        let LineContent::User(user) = &line.said else { continue };
         for result in &user.results {
             if let Some(call) = by_call.get(&result.answer.call_id).map(|index| &mut asked[*index]) {
                 call.agent.clone_from(&result.agent);
@@ -114,7 +114,7 @@ fn errands(strands: &mut [Strand]) -> Vec<Asked> {
 
 /// The thread and step of each of those calls that is this session's own work.
 fn callers(threads: &[Thread], asked: &[Asked]) -> HashMap<String, (usize, usize)> {
-    let wanted: HashSet<_> = asked.iter().map(|call| call.errand.call_id.as_str()).collect();
+    let wanted: HashSet<_> = asked.iter().map(|call| call.spawn_request.call_id.as_str()).collect();
     let mut callers = HashMap::new();
     for (thread, Thread { steps, .. }) in threads.iter().enumerate() {
         for (index, step) in steps.iter().enumerate().filter(|(_, step)| step.own) {
@@ -144,10 +144,10 @@ fn lend(worker: &mut Thread, threads: &mut [Thread]) -> bool {
 }
 
 /// An exit status that arrives through a later poll or note belongs to the call that started the command.
-fn settle_background_commands(strand: &mut Strand) {
+fn settle_background_commands(strand: &mut ThreadLines) {
     let mut exits = HashMap::new();
     for line in strand.lines.iter_mut().rev() {
-        let Said::User(user) = &mut line.said else { continue };
+        let LineContent::User(user) = &mut line.said else { continue };
         exits.extend(user.news.take().map(|news| (news.task, news.exit_code)));
         for result in &mut user.results {
             if let Some(code) = result.task.as_ref().and_then(|task| exits.remove(task)) {

@@ -8,7 +8,7 @@ use std::mem::replace;
 
 use rollbook_core::FlawKind;
 
-use super::line::{Key, Line, Said};
+use super::line::{Key, Line, LineContent};
 use crate::Derived;
 
 /// Whether the parents of these lines are among them.
@@ -88,7 +88,7 @@ impl Tree {
     /// The nearest beat above `beat`. `found` keeps the answer for the lines on the way, which are in none.
     fn parent(&self, lines: &[Line], beat: usize, found: &mut [Option<Parent>], out: &mut Derived) -> Parent {
         let mut at = self.beats[beat][0];
-        if lines[at].uuid.is_none() || matches!(lines[at].said, Said::Compacted { .. }) {
+        if lines[at].uuid.is_none() || matches!(lines[at].said, LineContent::Compacted { .. }) {
             return Parent::Latest;
         }
         let mut passed = Vec::new();
@@ -145,12 +145,12 @@ impl Tree {
 }
 
 fn calls(line: &Line) -> impl Iterator<Item = &str> {
-    let reply = if let Said::Assistant(line) = &line.said { Some(&line.reply) } else { None };
+    let reply = if let LineContent::Assistant(line) = &line.said { Some(&line.reply) } else { None };
     reply.into_iter().flat_map(|reply| reply.call_ids())
 }
 
 fn results(line: &Line) -> impl Iterator<Item = &str> {
-    let results = if let Said::User(user) = &line.said { user.results.as_slice() } else { &[] };
+    let results = if let LineContent::User(user) = &line.said { user.results.as_slice() } else { &[] };
     results.iter().map(|result| result.answer.call_id.as_str())
 }
 
@@ -167,10 +167,12 @@ fn gather(lines: &[Line]) -> (Vec<Vec<usize>>, Vec<Option<usize>>) {
     for (index, line) in lines.iter().enumerate() {
         callers.extend(calls(line).map(|id| (id, index)));
         leads.push(match &line.said {
-            Said::Nothing => None,
-            Said::Assistant(line) => Some(line.message.map_or(index, |key| *replies.entry(key).or_insert(index))),
-            Said::Compacted { .. } => Some(*boundary.insert(index)),
-            Said::User(user) if user.summary().is_some() => Some(boundary.take().unwrap_or(index)),
+            LineContent::Nothing => None,
+            LineContent::Assistant(line) => {
+                Some(line.message.map_or(index, |key| *replies.entry(key).or_insert(index)))
+            }
+            LineContent::Compacted { .. } => Some(*boundary.insert(index)),
+            LineContent::User(user) if user.summary().is_some() => Some(boundary.take().unwrap_or(index)),
             _ => Some(results(line).find_map(|id| callers.get(id).copied()).unwrap_or(index)),
         });
     }

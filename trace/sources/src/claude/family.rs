@@ -13,7 +13,7 @@ use rollbook_core::files::folder_of;
 use rollbook_core::json::Object;
 
 use super::line::{Key, is_bookkeeping};
-use crate::{Candidate, Group, Rivals, SourceFile, lines};
+use crate::{Candidate, Group, SkippedCopies, SourceFile, lines};
 
 /// A file with this many lines that are not Claude Code's before its first message is something else.
 const SNIFF_LINES: u64 = 4;
@@ -94,13 +94,13 @@ impl Head {
     }
 }
 
-pub(super) fn group(mut candidates: Vec<Candidate<Head>>, rivals: &mut Rivals) -> Vec<Group> {
+pub(super) fn group(mut candidates: Vec<Candidate<Head>>, skipped_copies: &mut SkippedCopies) -> Vec<Group> {
     candidates.extend(agents_beside(&candidates));
     // Of several copies of one file, the longest should have all that the others have.
     candidates.sort_by_cached_key(|it| (it.head.id.clone(), it.head.first, u64::MAX - it.file.stored_bytes()));
     candidates.dedup_by(|later, kept| {
         (&later.head.id, later.head.first) == (&kept.head.id, kept.head.first)
-            && rivals.pass_over(&later.file, &kept.file)
+            && skipped_copies.pass_over(&later.file, &kept.file)
     });
     // Lines that two files share count for the one that comes first here, so no two can leave them to each other.
     candidates.sort_by_cached_key(|it| {

@@ -10,7 +10,7 @@ use rollbook_core::json::{self, Object, Raw};
 use rollbook_core::wire::classify;
 use rollbook_core::{Digest, Payload, build};
 
-use super::tools::{self, Errand, News, Outcome};
+use super::tools::{self, BackgroundExit, Outcome, SpawnRequest};
 use crate::lines::{self, RawLine};
 use crate::story::{Reply, Request};
 use crate::{At, Derived, SourceFile, blocks};
@@ -31,7 +31,7 @@ const MARKS: [(&str, Origin, Voice); 7] = [
 
 /// A `uuid`, a message's id or a prompt, in few bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key([u8; 16]);
+pub(crate) struct Key([u8; 16]);
 
 impl Key {
     pub(super) fn of(text: &str) -> Self {
@@ -42,15 +42,15 @@ impl Key {
     }
 }
 
-pub struct Line {
+pub(crate) struct Line {
     pub(super) at: At,
     pub(super) uuid: Option<Key>,
     pub(super) parent: Option<Key>,
     pub(super) sidechain: bool,
-    pub(super) said: Said,
+    pub(super) said: LineContent,
 }
 
-pub(super) enum Said {
+pub(super) enum LineContent {
     /// Nothing that the model sees. Other lines may still hang from it.
     Nothing,
     User(Box<User>),
@@ -71,7 +71,7 @@ pub(super) struct User {
     pub(super) message: Option<(Item, Voice)>,
     /// The message, if it could be a sub-agent's prompt.
     pub(super) text: Option<Key>,
-    pub(super) news: Option<News>,
+    pub(super) news: Option<BackgroundExit>,
 }
 
 impl User {
@@ -94,7 +94,7 @@ pub(super) struct Assistant {
     /// What the lines of one reply share.
     pub(super) message: Option<Key>,
     pub(super) reply: Reply,
-    pub(super) errands: Vec<Errand>,
+    pub(super) spawn_requests: Vec<SpawnRequest>,
 }
 
 #[derive(Default)]
@@ -124,11 +124,11 @@ pub(super) fn read(file: &SourceFile, index: u32, in_files: &HashSet<&str>, out:
         if let Some(agent) = data.string("agentId").filter(|agent| !in_files.contains(agent.as_str())) {
             let mut copy = parse(raw, &mut data.take("message"));
             copy.at.time = copy.at.time.or(line.at.time);
-            if !matches!(copy.said, Said::Unknown(_)) {
+            if !matches!(copy.said, LineContent::Unknown(_)) {
                 transcript.copied.entry(agent).or_default().push(copy);
             }
         }
-        if line.uuid.is_some() || !matches!(line.said, Said::Nothing) {
+        if line.uuid.is_some() || !matches!(line.said, LineContent::Nothing) {
             transcript.lines.push(line);
         }
     })?;
@@ -150,12 +150,12 @@ pub(super) fn keys(file: &SourceFile, keys: &mut HashSet<Key>) -> Result<()> {
 fn parse(raw: RawLine<'_>, record: &mut Object<'_>) -> Line {
     let at = At::of(raw, record);
     let said = match record.str("type").unwrap_or("(no type)".into()).as_ref() {
-        "user" => Said::User(user(raw, record).into()),
+        "user" => LineContent::User(user(raw, record).into()),
         "assistant" => assistant(raw, at, record),
         "system" => system(at, record),
         "attachment" => attachment(raw, record),
-        kind if kind == "progress" || is_bookkeeping(kind) => Said::Nothing,
-        kind => Said::Unknown(kind.into()),
+        kind if kind == "progress" || is_bookkeeping(kind) => LineContent::Nothing,
+        kind => LineContent::Unknown(kind.into()),
     };
     let key = |name| record.str(name).map(|uuid| Key::of(&uuid));
     Line { at, uuid: key("uuid"), parent: key("parentUuid"), sidechain: record.flag("isSidechain") == Some(true), said }
@@ -192,11 +192,11 @@ fn user(raw: RawLine<'_>, record: &mut Object<'_>) -> User {
 }
 
 /// Context that the client adds. The model saw it in words that are not recorded, so the item holds its JSON.
-fn attachment(raw: RawLine<'_>, record: &Object<'_>) -> Said {
-    let Some(value) = record.get("attachment") else { return Said::Nothing };
+fn attachment(raw: RawLine<'_>, record: &Object<'_>) -> LineContent {
+    let Some(value) = record.get("attachment") else { return LineContent::Nothing };
     let attachment = Object::of(value).unwrap_or_default();
     let (content, origin) = match (attachment.str("type").unwrap_or_default().as_ref(), attachment.get("prompt")) {
-        ("hook_success" | "hook_system_message" | "command_permissions", _) => return Said::Nothing,
+        ("hook_success" | "hook_system_message" | "command_permissions", _) => return LineContent::Nothing,
         ("queued_command", Some(prompt)) => {
             let is_typed = attachment.str("commandMode").is_none_or(|mode| mode == "prompt");
             (prompt, if is_typed { Origin::User } else { Origin::Notice })
@@ -204,7 +204,7 @@ fn attachment(raw: RawLine<'_>, record: &Object<'_>) -> Said {
         _ => (value, Origin::Environment),
     };
     let message = Some((blocks::input(raw, content, Role::User, origin), Voice::Plain));
-    Said::User(User { message, news: tools::notified(blocks::opening(content)), ..User::default() }.into())
+    LineContent::User(User { message, news: tools::notified(blocks::opening(content)), ..User::default() }.into())
 }
 
 fn message_key(record: &Object<'_>, message: &Object<'_>) -> Option<Key> {
@@ -212,21 +212,21 @@ fn message_key(record: &Object<'_>, message: &Object<'_>) -> Option<Key> {
     Some(Key::of(&format!("{id} {}", record.str("requestId").unwrap_or_default())))
 }
 
-fn assistant(raw: RawLine<'_>, at: At, record: &mut Object<'_>) -> Said {
+fn assistant(raw: RawLine<'_>, at: At, record: &mut Object<'_>) -> LineContent {
     let mut message = record.take("message");
     let content = message.get("content");
     let model = message.string("model");
-    let mut errands = Vec::new();
+    let mut spawn_requests = Vec::new();
     let reply = if record.flag("isApiErrorMessage") == Some(true) {
         let text = content.map(rollbook_core::items::text_of).unwrap_or_default();
         Reply::new(at, Response::failed(shown_failure(record, &text)))
     } else if model.as_deref() == Some("<synthetic>") {
         // Filler that the client wrote in the model's voice.
         let message = content.map(|it| (blocks::input(raw, it, Role::Assistant, Origin::Notice), Voice::Plain));
-        return Said::User(User { message, ..User::default() }.into());
+        return LineContent::User(User { message, ..User::default() }.into());
     } else {
         let inspect = |id: &str, request: &mut Request, arguments: Option<Raw<'_>>| {
-            errands.extend(tools::inspect(raw, id, request, arguments));
+            spawn_requests.extend(tools::inspect(raw, id, request, arguments));
         };
         let parts = content.map(|content| blocks::parts(raw, at, content, inspect)).unwrap_or_default();
         let partial = match message.str("stop_reason") {
@@ -238,7 +238,7 @@ fn assistant(raw: RawLine<'_>, at: At, record: &mut Object<'_>) -> Said {
             build!(Response { id: message.string("id"), usage, ..Response::empty(InferenceStatus::Completed) });
         Reply { parts, model, partial, ..Reply::new(at, response) }
     };
-    Said::Assistant(Assistant { message: message_key(record, &message), reply, errands }.into())
+    LineContent::Assistant(Assistant { message: message_key(record, &message), reply, spawn_requests }.into())
 }
 
 fn usage(counts: &Object<'_>) -> Usage {
@@ -265,7 +265,7 @@ fn shown_failure(record: &Object<'_>, text: &str) -> Failure {
     failure
 }
 
-fn system(at: At, record: &Object<'_>) -> Said {
+fn system(at: At, record: &Object<'_>) -> LineContent {
     match record.str("subtype").as_deref() {
         Some("compact_boundary") => {
             let metadata = record.object("compactMetadata");
@@ -275,11 +275,11 @@ fn system(at: At, record: &Object<'_>) -> Said {
                 _ => Trigger::Unknown,
             };
             let end = |key| metadata.object("preservedSegment").str(key).map(|uuid| Key::of(&uuid));
-            Said::Compacted { trigger, kept: end("headUuid").zip(end("tailUuid")) }
+            LineContent::Compacted { trigger, kept: end("headUuid").zip(end("tailUuid")) }
         }
         Some("microcompact_boundary") => {
             let ids = [&record.object("microcompactMetadata"), record].map(|it| it.array("compactedToolIds")).concat();
-            Said::Cleared(ids.into_iter().filter_map(json::string).map(Into::into).collect())
+            LineContent::Cleared(ids.into_iter().filter_map(json::string).map(Into::into).collect())
         }
         Some("api_error") => {
             let error = record.object("error");
@@ -290,11 +290,11 @@ fn system(at: At, record: &Object<'_>) -> Said {
             };
             let retry_ms = Some(record.number::<f64>("retryInMs").unwrap_or(0.0) as u64);
             let reply = Reply { retry_ms, ..Reply::new(at, Response::failed(failure)) };
-            Said::Assistant(Assistant { message: None, reply, errands: Vec::new() }.into())
+            LineContent::Assistant(Assistant { message: None, reply, spawn_requests: Vec::new() }.into())
         }
         None | Some("stop_hook_summary" | "turn_duration" | "local_command" | "away_summary" | "bridge_status") => {
-            Said::Nothing
+            LineContent::Nothing
         }
-        Some(subtype) => Said::Unknown(format!("system/{subtype}")),
+        Some(subtype) => LineContent::Unknown(format!("system/{subtype}")),
     }
 }

@@ -18,9 +18,9 @@ use rollbook_core::event::{Gap, ItemKind, Settings};
 
 use self::beats::Links;
 use self::family::Head;
-use self::line::{Key, Line, Said, Transcript};
+use self::line::{Key, Line, LineContent, Transcript};
 use super::story::{Body, Step, Story, Thread};
-use super::{At, Candidate, Derived, Format, Group, Rivals, SourceFile};
+use super::{At, Candidate, Derived, Format, Group, SkippedCopies, SourceFile};
 
 /// No text has this many bytes to a token, so a reply that claims as much kept the count from the start of its stream.
 const PLACEHOLDER_BYTES_PER_TOKEN: u64 = 30;
@@ -34,8 +34,8 @@ impl Format for ClaudeCode {
         Head::read(file, start)
     }
 
-    fn group(candidates: Vec<Candidate<Head>>, rivals: &mut Rivals) -> Vec<Group> {
-        family::group(candidates, rivals)
+    fn group(candidates: Vec<Candidate<Head>>, skipped_copies: &mut SkippedCopies) -> Vec<Group> {
+        family::group(candidates, skipped_copies)
     }
 
     /// The first file is the session's own. The others are its sub-agents', and those of sessions that it copies.
@@ -59,7 +59,7 @@ impl Format for ClaudeCode {
             let Transcript { lines, cwd, copied } = line::read(file, *index, &in_files, out)?;
             let strand = |agent, is_copy, lines: Vec<Line>| {
                 let start = lines.iter().map(|line| line.at).find(|at| at.time.is_some());
-                Strand { start: start.unwrap_or(At::start(*index, None)), cwd: cwd.clone(), agent, is_copy, lines }
+                ThreadLines { start: start.unwrap_or(At::start(*index, None)), cwd: cwd.clone(), agent, is_copy, lines }
             };
             let (main, inline) = beats::split_sidechains(lines);
             strands.push(strand(head.agent.clone(), false, main));
@@ -84,7 +84,7 @@ impl Format for ClaudeCode {
 }
 
 /// The lines of one thread.
-struct Strand {
+struct ThreadLines {
     start: At,
     cwd: Option<String>,
     /// A sub-agent's id, in the versions that give one.
@@ -94,14 +94,14 @@ struct Strand {
     lines: Vec<Line>,
 }
 
-impl Strand {
+impl ThreadLines {
     fn writes_summary(&self) -> bool {
         self.agent.as_ref().is_some_and(|agent| agent.starts_with("acompact"))
     }
 
     /// What it was first asked.
     fn prompt(&self) -> Option<Key> {
-        self.lines.iter().find_map(|line| if let Said::User(user) = &line.said { user.text } else { None })
+        self.lines.iter().find_map(|line| if let LineContent::User(user) = &line.said { user.text } else { None })
     }
 
     fn into_thread(self, counted: &mut HashSet<Key>, out: &mut Derived) -> Thread {

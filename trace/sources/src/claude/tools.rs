@@ -23,7 +23,7 @@ const ERRORS: [(&str, CallStatus); 9] = [
 ];
 
 /// A call that asks for a sub-agent.
-pub(super) struct Errand {
+pub(super) struct SpawnRequest {
     pub(super) call_id: String,
     pub(super) prompt: Option<Key>,
     pub(super) description: Option<String>,
@@ -39,12 +39,17 @@ pub(super) struct Outcome {
 }
 
 /// The exit status of a command that ran in the background.
-pub(super) struct News {
+pub(super) struct BackgroundExit {
     pub(super) task: String,
     pub(super) exit_code: i32,
 }
 
-pub(super) fn inspect(raw: RawLine<'_>, id: &str, request: &mut Request, input: Option<Raw<'_>>) -> Option<Errand> {
+pub(super) fn inspect(
+    raw: RawLine<'_>,
+    id: &str,
+    request: &mut Request,
+    input: Option<Raw<'_>>,
+) -> Option<SpawnRequest> {
     let arguments = || input.and_then(Object::of).unwrap_or_default();
     match request.name.as_str() {
         "Bash" | "PowerShell" => request.command = arguments().get("command").map(|it| raw.span(it, View::Text)),
@@ -53,7 +58,7 @@ pub(super) fn inspect(raw: RawLine<'_>, id: &str, request: &mut Request, input: 
         "Task" | "Agent" => {
             let arguments = arguments();
             let prompt = arguments.str("prompt").map(|prompt| Key::of(&prompt));
-            return Some(Errand { call_id: id.into(), prompt, description: arguments.string("description") });
+            return Some(SpawnRequest { call_id: id.into(), prompt, description: arguments.string("description") });
         }
         _ => {}
     }
@@ -81,15 +86,16 @@ pub(super) fn outcome(raw: RawLine<'_>, block: &Object<'_>, details: &Object<'_>
 }
 
 /// What a look at a background command found.
-pub(super) fn polled(details: &Object<'_>) -> Option<News> {
-    let of = |task: &Object<'_>, id| Some(News { task: task.string(id)?, exit_code: task.number("exitCode")? });
+pub(super) fn polled(details: &Object<'_>) -> Option<BackgroundExit> {
+    let of =
+        |task: &Object<'_>, id| Some(BackgroundExit { task: task.string(id)?, exit_code: task.number("exitCode")? });
     of(details, "shellId").or_else(|| of(&details.object("task"), "task_id"))
 }
 
 /// What the note says that the client adds when a background command ends.
-pub(super) fn notified(text: &str) -> Option<News> {
+pub(super) fn notified(text: &str) -> Option<BackgroundExit> {
     let note = text.strip_prefix("<task-notification>")?;
     let tag = |name: &str| Some(note.split_once(&format!("<{name}>"))?.1.split_once(&format!("</{name}>"))?.0);
     let exit_code = blocks::leading_number(tag("summary")?.rsplit_once("exit code ")?.1)?;
-    Some(News { task: tag("task-id")?.into(), exit_code })
+    Some(BackgroundExit { task: tag("task-id")?.into(), exit_code })
 }

@@ -18,7 +18,7 @@ use super::landmarks::{Landmarks, Outline};
 use super::line::{Body, Line};
 use super::piece::Piece;
 use super::queue::Queue;
-use crate::{At, Candidate, Derived, Group, Rivals, SourceFile};
+use crate::{At, Candidate, Derived, Group, SkippedCopies, SourceFile};
 
 /// Sorts rollouts into sessions. A session's own files come first, its root's before all.
 ///
@@ -26,13 +26,14 @@ use crate::{At, Candidate, Derived, Group, Rivals, SourceFile};
 pub(super) fn group(
     mut candidates: Vec<Candidate>,
     traced: &HashSet<&str>,
-    rivals: &mut Rivals,
+    skipped_copies: &mut SkippedCopies,
 ) -> (Vec<Group>, HashMap<String, String>) {
     // Of two copies of one rollout, the plain one wins, and then the longer.
     candidates
         .sort_by_cached_key(|it| (it.head.rollout.clone(), it.file.is_compressed(), u64::MAX - it.file.stored_bytes()));
-    candidates
-        .dedup_by(|later, kept| later.head.rollout == kept.head.rollout && rivals.pass_over(&later.file, &kept.file));
+    candidates.dedup_by(|later, kept| {
+        later.head.rollout == kept.head.rollout && skipped_copies.pass_over(&later.file, &kept.file)
+    });
     candidates.sort_by(|a, b| (a.head.started, &a.file.path).cmp(&(b.head.started, &b.file.path)));
     let mut parents = parents(candidates.iter().map(|it| &it.head));
     for thread in traced {

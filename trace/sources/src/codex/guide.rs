@@ -68,7 +68,7 @@ pub(super) enum Sign<'a> {
 }
 
 /// What the bundles know of one thread, handed out as its rollout gets there.
-pub(super) struct Guide<'a> {
+pub(super) struct BundleJoin<'a> {
     traced: &'a Traced<'a>,
     attempts: Vec<&'a Inference>,
     /// How many of them have been passed.
@@ -87,7 +87,7 @@ pub(super) struct Guide<'a> {
     pub(super) differences: Vec<Difference>,
 }
 
-impl<'a> Guide<'a> {
+impl<'a> BundleJoin<'a> {
     /// `None` if the bundles lack the thread.
     pub(super) fn new(traced: &'a Traced<'a>, thread: &str) -> Option<Self> {
         let session = &traced.session;

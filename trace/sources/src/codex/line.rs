@@ -62,7 +62,7 @@ const PASSED_OVER_EVENTS: [&str; 19] = [
     "web_search_end",
 ];
 
-pub struct Line {
+pub(crate) struct Line {
     pub(super) at: At,
     pub(super) ordinal: Option<u64>,
     /// False for a line that is another thread's work, and only history here.
@@ -70,7 +70,7 @@ pub struct Line {
     pub(super) body: Body,
 }
 
-pub enum Body {
+pub(crate) enum Body {
     /// Not a line: one of the thread's files begins, with an empty history.
     FileStarted,
     Meta {

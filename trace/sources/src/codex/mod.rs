@@ -28,7 +28,7 @@ use rollbook_core::build;
 
 use self::bundle::Bundle;
 use self::family::Family;
-use self::guide::{Guide, Traced};
+use self::guide::{BundleJoin, Traced};
 pub(super) use self::head::Head;
 pub(super) use self::line::as_sent;
 pub use self::line::injected_origin;
@@ -38,7 +38,7 @@ use rollbook_core::event::{Event, Gap, Place};
 use rollbook_core::{FlawKind, Position, ThreadId};
 
 use self::thread::ThreadReader;
-use super::{At, Candidate, Derived, Format, Group, Rivals, SourceFile};
+use super::{At, Candidate, Derived, Format, Group, SkippedCopies, SourceFile};
 
 pub(super) struct Codex;
 
@@ -63,7 +63,7 @@ impl Format for Codex {
         matches!(start, Start::Bundle(_)).then(|| bundle::payloads_folder(file))
     }
 
-    fn group(candidates: Vec<Candidate<Start>>, rivals: &mut Rivals) -> Vec<Group> {
+    fn group(candidates: Vec<Candidate<Start>>, skipped_copies: &mut SkippedCopies) -> Vec<Group> {
         let mut rollouts = Vec::new();
         let mut bundles = Vec::new();
         for Candidate { file, head, alone } in candidates {
@@ -77,10 +77,10 @@ impl Format for Codex {
         bundles.dedup_by(|(later, copy), (kept, file)| {
             later.trace.is_some()
                 && (&later.trace, later.time) == (&kept.trace, kept.time)
-                && rivals.pass_over(copy, file)
+                && skipped_copies.pass_over(copy, file)
         });
         let traced = bundles.iter().map(|(start, _)| start.root.as_str()).collect();
-        let (mut sessions, roots) = family::group(rollouts, &traced, rivals);
+        let (mut sessions, roots) = family::group(rollouts, &traced, skipped_copies);
         let mut places: HashMap<_, _> = sessions.iter().enumerate().map(|(at, (id, _))| (id.clone(), at)).collect();
         let mut folders = HashSet::new();
         for (start, log) in &bundles {
@@ -163,7 +163,7 @@ fn read_rollouts<'a>(
                 let id = ThreadId(
                     out.push(at, build!(Event::ThreadStarted { name: thread.head.name(), parent, spawned_by: None })),
                 );
-                let guide = traced.and_then(|traced| Guide::new(traced, &thread.head.thread));
+                let guide = traced.and_then(|traced| BundleJoin::new(traced, &thread.head.thread));
                 readers.push(ThreadReader::new(id, at, thread, guide));
             }
             (_, Some((_, at))) => readers[at].step(out),

@@ -3,9 +3,7 @@
 use rollbook_core::ToolCall;
 use rollbook_core::event::{Change, FileChange};
 use rollbook_core::json::{self, Object};
-
-const HEADERS: [(&str, Change); 3] =
-    [("*** Add File: ", Change::Add), ("*** Update File: ", Change::Update), ("*** Delete File: ", Change::Delete)];
+use rollbook_core::patch::{Header, headers};
 
 /// What `call` changes if it applies. A patch is its tool's input, or is given to `apply_patch` in a shell `command`.
 pub(super) fn changes(call: &ToolCall, command: Option<&str>) -> Vec<FileChange> {
@@ -24,16 +22,19 @@ pub(super) fn changes(call: &ToolCall, command: Option<&str>) -> Vec<FileChange>
 
     let mut files: Vec<FileChange> = Vec::new();
     let changed = |path: &str, change| {
-        let path = folder.join(path.trim());
+        let path = folder.join(path);
         let parts = path.components().filter(|part| *part != std::path::Component::CurDir);
         FileChange::new(parts.collect::<std::path::PathBuf>().to_string_lossy().into_owned(), change)
     };
-    for line in patch.lines() {
-        if let (Some(target), Some(source)) = (line.strip_prefix("*** Move to: "), files.last_mut()) {
-            source.change = Change::Delete;
-            files.push(changed(target, Change::Add));
+    for (header, path) in headers(patch) {
+        match (header, files.last_mut()) {
+            (Header::File(change), _) => files.push(changed(path, change)),
+            (Header::MoveTo, Some(source)) => {
+                source.change = Change::Delete;
+                files.push(changed(path, Change::Add));
+            }
+            (Header::MoveTo, None) => {}
         }
-        files.extend(HEADERS.iter().find_map(|(header, change)| Some(changed(line.strip_prefix(header)?, *change))));
     }
     files
 }

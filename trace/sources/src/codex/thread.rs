@@ -18,7 +18,7 @@ use rollbook_core::{CompactionId, Inference, InferenceId, Payload, ThreadId, Tim
 use super::Head;
 use super::calls::Calls;
 use super::family::ThreadLines;
-use super::guide::{Guide, Sign};
+use super::guide::{BundleJoin, Sign};
 use super::history::History;
 use super::line::{Body, ItemLine, Line, Part};
 use super::queue::Queue;
@@ -40,7 +40,7 @@ pub(super) struct ThreadReader<'a> {
     pub(super) head: &'a Head,
     pub(super) calls: Calls,
     /// What its bundles know, if it has any.
-    pub(super) guide: Option<Guide<'a>>,
+    pub(super) guide: Option<BundleJoin<'a>>,
     pub(super) lines: Queue<'a>,
     history: History,
     settings: Settings,
@@ -79,7 +79,7 @@ struct Open<'a> {
 }
 
 impl<'a> ThreadReader<'a> {
-    pub(super) fn new(id: ThreadId, at: At, thread: ThreadLines<'a>, guide: Option<Guide<'a>>) -> Self {
+    pub(super) fn new(id: ThreadId, at: At, thread: ThreadLines<'a>, guide: Option<BundleJoin<'a>>) -> Self {
         let ThreadLines { head, lines, marks_turns, reports_usage, .. } = thread;
         Self {
             id,
@@ -318,10 +318,14 @@ impl<'a> ThreadReader<'a> {
             self.response.iter_mut().for_each(|open| open.last = at);
             self.finish(Response::failed(error.clone()), out);
             if let Some(compaction) = self.compaction.take() {
-                let (keep, summary) = Default::default();
                 out.push(
                     at,
-                    build!(Event::CompactionFinished { compaction, keep, summary, error: Some(error.clone()) }),
+                    build!(Event::CompactionFinished {
+                        compaction,
+                        keep: Default::default(),
+                        summary: Default::default(),
+                        error: Some(error.clone())
+                    }),
                 );
             }
         }

@@ -15,7 +15,7 @@ use rollbook_core::event::Place;
 
 use self::reader::Reader;
 use super::lines::{self, Found};
-use super::{Candidate, Derived, Format, Group, Rivals, SourceFile};
+use super::{Candidate, Derived, Format, Group, SkippedCopies, SourceFile};
 
 /// The first line must end within this many bytes.
 const HEAD_BYTES: u64 = 1 << 20;
@@ -52,7 +52,7 @@ impl Format for Flat {
         Ok(id)
     }
 
-    fn group(candidates: Vec<Candidate<String>>, _: &mut Rivals) -> Vec<Group> {
+    fn group(candidates: Vec<Candidate<String>>, _: &mut SkippedCopies) -> Vec<Group> {
         candidates.into_iter().map(|candidate| (candidate.head, vec![candidate.file])).collect()
     }
 

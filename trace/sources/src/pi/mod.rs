@@ -11,7 +11,7 @@ use rollbook_core::json::Object;
 use rollbook_core::{Digest, FlawKind, Timestamp, build};
 
 use super::story::{Body, Step, Story, Thread};
-use super::{At, Candidate, Derived, Format, Group, Rivals, SourceFile, lines};
+use super::{At, Candidate, Derived, Format, Group, SkippedCopies, SourceFile, lines};
 
 /// A file is recognised within this many lines, so that a damaged header does not hide it.
 const SNIFF_LINES: u64 = 4;
@@ -50,11 +50,11 @@ impl Format for Pi {
     }
 
     /// Each file is a session. A fork starts with a copy of its parent's entries, so it reads its ancestors too.
-    fn group(mut candidates: Vec<Candidate<Head>>, rivals: &mut Rivals) -> Vec<Group> {
+    fn group(mut candidates: Vec<Candidate<Head>>, skipped_copies: &mut SkippedCopies) -> Vec<Group> {
         candidates.sort_by_cached_key(|it| (it.head.started, it.head.id.clone(), u64::MAX - it.file.stored_bytes()));
         candidates.dedup_by(|later, kept| {
             (&later.head.id, later.head.started) == (&kept.head.id, kept.head.started)
-                && rivals.pass_over(&later.file, &kept.file)
+                && skipped_copies.pass_over(&later.file, &kept.file)
         });
         let (mut groups, mut by_id): (Vec<Group>, HashMap<String, usize>) = Default::default();
         for Candidate { file, head, .. } in candidates {

@@ -2,7 +2,7 @@
 //! turns or requests. A format lists each thread's [`Step`]s, and this module derives the events.
 
 mod context;
-mod teller;
+mod turn_builder;
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
@@ -10,7 +10,7 @@ use std::collections::{BinaryHeap, HashMap};
 use rollbook_core::event::{CallResult, Gap, InferenceStatus, Item, ItemKind, Outcome, Response, Settings, Trigger};
 use rollbook_core::{Payload, ThreadId, Timestamp, build};
 
-use self::teller::Teller;
+use self::turn_builder::TurnBuilder;
 use super::{At, Derived};
 
 /// A session, before its events are derived.
@@ -54,7 +54,7 @@ pub(super) struct Step {
     pub(super) body: Body,
 }
 
-pub enum Body {
+pub(crate) enum Body {
     /// A message to the model. One from a person or another agent starts a turn, unless it joins a running one.
     Input(Item),
     Reply(Box<Reply>),
@@ -117,7 +117,7 @@ pub(super) struct Request {
 }
 
 /// A call's result.
-pub struct Answer {
+pub(crate) struct Answer {
     pub(super) call_id: String,
     pub(super) json: Payload,
     pub(super) result: CallResult,
@@ -157,33 +157,34 @@ impl Story {
                 None => queue.push(index, Some(thread.at.time.unwrap_or(Timestamp(i64::MAX)))),
             }
         }
-        let mut tellers: Vec<_> = threads.into_iter().map(|thread| Teller::new(thread, marks_ends)).collect();
+        let mut turn_builders: Vec<_> =
+            threads.into_iter().map(|thread| TurnBuilder::new(thread, marks_ends)).collect();
         // Threads that claim to have spawned each other are told last, as the root's.
-        let mut unstarted = 1..tellers.len();
+        let mut unstarted = 1..turn_builders.len();
         while let Some((index, now)) =
-            queue.pop().or_else(|| Some((unstarted.find(|index| tellers[*index].id().is_none())?, None)))
+            queue.pop().or_else(|| Some((unstarted.find(|index| turn_builders[*index].id().is_none())?, None)))
         {
-            if tellers[index].id().is_none() {
-                let (parent, call) = parentage(&tellers, index);
-                tellers[index].start(parent, call, out);
-            } else if let Some(step) = tellers[index].step(out) {
+            if turn_builders[index].id().is_none() {
+                let (parent, call) = parentage(&turn_builders, index);
+                turn_builders[index].start(parent, call, out);
+            } else if let Some(step) = turn_builders[index].step(out) {
                 for child in waiting.remove(&(index, step)).unwrap_or_default() {
                     queue.push(child, now);
                 }
             } else {
                 continue;
             }
-            queue.push(index, now.max(tellers[index].next_time()));
+            queue.push(index, now.max(turn_builders[index].next_time()));
         }
     }
 }
 
-fn parentage(tellers: &[Teller], child: usize) -> (Option<ThreadId>, Option<rollbook_core::CallId>) {
-    let known = tellers[child].spawn().and_then(|spawn| {
-        let parent = tellers.get(spawn.thread)?;
+fn parentage(turn_builders: &[TurnBuilder], child: usize) -> (Option<ThreadId>, Option<rollbook_core::CallId>) {
+    let known = turn_builders[child].spawn().and_then(|spawn| {
+        let parent = turn_builders.get(spawn.thread)?;
         Some((Some(parent.id()?), spawn.call_id.as_deref().and_then(|call_id| parent.call(call_id))))
     });
-    known.unwrap_or((tellers[0].id(), None))
+    known.unwrap_or((turn_builders[0].id(), None))
 }
 
 /// Threads by the time of their next step. Where times are equal or missing, a child goes before its parent.

@@ -1,9 +1,9 @@
 //! The file that says what each private copy is a copy of. It has a line for each, so that a shell can read it.
 
-use std::ffi::OsString;
 use std::io;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+
+use rollbook_core::os;
 
 use super::INDEX;
 use crate::workspace::Kind;
@@ -62,9 +62,9 @@ impl Row {
 
 /// A path may hold a line break, and never holds a zero byte.
 fn escape(path: &Path) -> Vec<u8> {
-    path.as_os_str().as_bytes().iter().map(|byte| if *byte == b'\n' { 0 } else { *byte }).collect()
+    path.as_os_str().as_encoded_bytes().iter().map(|byte| if *byte == b'\n' { 0 } else { *byte }).collect()
 }
 
 fn unescape(text: &[u8]) -> PathBuf {
-    OsString::from_vec(text.iter().map(|byte| if *byte == 0 { b'\n' } else { *byte }).collect()).into()
+    os::owned_name_from(text.iter().map(|byte| if *byte == 0 { b'\n' } else { *byte }).collect()).into()
 }

@@ -1,9 +1,10 @@
 //! A shell that outlives a killed process, and deletes its private copies of files that did not change.
 
 use std::io;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+
+use rollbook_core::os;
 
 /// Its input ends when the process that started it dies. The pause lets that process's commands die too. Whatever it
 /// cannot compare stays for the next sweep.
@@ -27,7 +28,7 @@ impl Janitor {
         shell.args(["-c", SCRIPT, "private-copies"]).arg(root).current_dir(folder);
         shell.env_clear().env("PATH", "/usr/bin:/bin:/run/current-system/sw/bin");
         // In a group of its own, it does not get the signals that a terminal or `timeout` sends to this process.
-        shell.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        os::detach_from_terminal(&mut shell).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         shell.spawn().map(Self)
     }
 }

@@ -14,17 +14,15 @@ mod index;
 mod janitor;
 mod lookup;
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use self::index::{Index, Row};
 use self::janitor::Janitor;
 pub(super) use self::lookup::{Copies, PrivateFile};
 use rollbook_core::error::IoContext;
-use rollbook_core::files;
+use rollbook_core::os;
 
 use super::{Entry, Kind};
 use crate::{Digest, Freed, Seq, Store, Timestamp};
@@ -59,8 +57,8 @@ impl PrivateCopies {
     pub fn create(store: &Store, session: &str, root: &Path) -> io::Result<Self> {
         let home = std::path::absolute(store.home())?;
         let folder = home.join(OPEN).join(format!("{}{}", prefix(session), uuid::Uuid::new_v4().simple()));
-        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        let mut index = files::private().append(true).create_new(true).open(folder.join(INDEX))?;
+        os::private_folder().recursive(true).create(&folder)?;
+        let mut index = os::private_file().append(true).create_new(true).open(folder.join(INDEX))?;
         // A sweep passes over an index that is empty, so it cannot take this one before it is locked.
         index.lock()?;
         index.write_all(&index::heading(root))?;
@@ -84,7 +82,7 @@ impl PrivateCopies {
         let row = Row { number: self.added, from, since, mode: entry.mode, kind: entry.kind, path: entry.path.clone() };
         let draft = self.folder.join(DRAFT);
         let mut write = || {
-            io::copy(&mut content, &mut files::private().write(true).create(true).truncate(true).open(&draft)?)?;
+            io::copy(&mut content, &mut os::private_file().write(true).create(true).truncate(true).open(&draft)?)?;
             self.index.write_all(&row.line())?;
             fs::rename(&draft, self.path(CopyId(row.number)))
         };
@@ -178,7 +176,7 @@ fn close(home: &Path, folder: &Path) {
             return fs::remove_dir_all(folder);
         }
         File::open(folder.join(INDEX))?.sync_data()?;
-        DirBuilder::new().recursive(true).mode(0o700).create(home.join(KEPT))?;
+        os::private_folder().recursive(true).create(home.join(KEPT))?;
         fs::rename(folder, home.join(KEPT).join(folder.file_name().unwrap_or_default()))
     };
     if let Err(error) = attempt() {
@@ -191,10 +189,10 @@ fn is_unchanged(copy: &Path, root: &Path, row: &Row) -> bool {
     let original = root.join(&row.path);
     let compare = || {
         if row.kind == Kind::Link {
-            return has_content(copy, fs::read_link(&original)?.as_os_str().as_bytes());
+            return has_content(copy, fs::read_link(&original)?.as_os_str().as_encoded_bytes());
         }
         // It may have become a link or a pipe.
-        let file = File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(&original)?;
+        let file = os::open_without_following(&original)?;
         Ok(file.metadata()?.is_file() && has_content(copy, file)?)
     };
     compare().unwrap_or(false)
@@ -225,8 +223,9 @@ fn prefix(session: &str) -> String {
 /// One folder for each process that has made copies for the session.
 fn folders_of(home: &Path, session: &str) -> Vec<PathBuf> {
     let prefix = prefix(session);
-    let is_own =
-        |folder: &PathBuf| folder.file_name().is_some_and(|name| name.as_bytes().starts_with(prefix.as_bytes()));
+    let is_own = |folder: &PathBuf| {
+        folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
+    };
     [OPEN, KEPT].iter().flat_map(|place| children(&home.join(place))).filter(is_own).collect()
 }
 

@@ -22,7 +22,11 @@ fn words<T: DeserializeOwned>() -> Vec<String> {
 #[test]
 fn every_kind_of_event_and_every_word_is_in_the_page() {
     let schema = Schema::new();
-    assert_eq!(Vec::from_iter(schema.events.keys().copied()), words::<Event>(), "docs/reference/format.md, then the code");
+    assert_eq!(
+        Vec::from_iter(schema.events.keys().copied()),
+        words::<Event>(),
+        "docs/reference/format.md, then the code"
+    );
     macro_rules! choices {
         ($($name:ident)*) => { [$((stringify!($name), words::<$name>())),*] };
     }

@@ -81,7 +81,11 @@ impl Schema {
 
     fn fields(&self, fields: &[(&str, Option<&str>)], value: &Packed, blobs: &Blobs) -> Value {
         let stored: Vec<_> = value.as_map().unwrap().iter().map(|(name, _)| name.as_str().unwrap()).collect();
-        assert_eq!(stored, fields.iter().map(|(name, _)| *name).collect::<Vec<_>>(), "the log, then docs/reference/format.md");
+        assert_eq!(
+            stored,
+            fields.iter().map(|(name, _)| *name).collect::<Vec<_>>(),
+            "the log, then docs/reference/format.md"
+        );
         fields.iter().map(|(name, kind)| (*name, self.read(kind.unwrap(), &value[*name], blobs))).collect()
     }
 }

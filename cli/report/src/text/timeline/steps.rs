@@ -1,6 +1,7 @@
 //! The rows that take more than their own event to tell: a request, a call's result, and the files that it changed.
 
 use anstyle::Style;
+use rollbook_core::tool::ToolKind;
 use rollbook_trace::event::{CallStatus, Event, InferenceStatus, ItemKind, Origin, Requester};
 use rollbook_trace::{Call, Inference};
 
@@ -80,15 +81,19 @@ impl Timeline<'_> {
 
     /// What a snapshot saw change, unless a patch's own row says it.
     pub(super) fn changes(&self, snapshot: &rollbook_trace::event::Snapshot) -> Option<Line> {
-        const MOST: usize = 8;
-        let is_patch = |call| self.trace.session().calls.get(call).is_some_and(|call| call.name == "apply_patch");
+        const MAX_NAMED: usize = 8;
+        let is_patch =
+            |call| self.trace.session().calls.get(call).is_some_and(|call| ToolKind::of(&call.name) == ToolKind::Patch);
         let by_patches = !snapshot.whole && !snapshot.calls.is_empty() && snapshot.calls.iter().all(is_patch);
         if snapshot.changes.is_empty() || by_patches {
             return None;
         }
-        let named = snapshot.changes.iter().take(MOST).map(|file| format!("{} {}", file.change, file.path));
-        let more =
-            snapshot.changes.get(MOST..).filter(|rest| !rest.is_empty()).map(|rest| format!("{} more", rest.len()));
+        let named = snapshot.changes.iter().take(MAX_NAMED).map(|file| format!("{} {}", file.change, file.path));
+        let more = snapshot
+            .changes
+            .get(MAX_NAMED..)
+            .filter(|rest| !rest.is_empty())
+            .map(|rest| format!("{} more", rest.len()));
         let note = if snapshot.calls.is_empty() { "  (by no call)" } else { "" };
         Some(Line::from(named.chain(more).collect::<Vec<_>>().join(", ")).with(DIM, note))
     }

@@ -133,12 +133,11 @@ impl Cells {
             Ok(Action::Code(code @ Code { source, .. })) => {
                 let call_id = slot.call.call_id.clone();
                 let state = State::New(source.clone());
-                let (text, images) = Default::default();
                 let cell = Cell {
                     call_id,
                     state,
-                    text,
-                    images,
+                    text: Default::default(),
+                    images: Default::default(),
                     yields: false,
                     stopping: false,
                     waiter: waiter(code.patience_ms()),

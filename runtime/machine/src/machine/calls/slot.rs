@@ -32,7 +32,7 @@ pub(super) struct Slot {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Stage {
+pub(crate) enum Stage {
     Written,
     Requested,
     Asking(Asking),
@@ -51,18 +51,17 @@ pub enum Stage {
 
 impl Slot {
     pub(super) fn new(requester: Requester, call: ToolCall) -> Self {
-        let (id, hooks, asked, carried, dropped, due) = Default::default();
         Self {
             requester,
             call,
-            id,
+            id: Default::default(),
             action: Err(String::new()),
             stage: Stage::Written,
-            hooks,
-            asked,
-            carried,
-            dropped,
-            due,
+            hooks: Default::default(),
+            asked: Default::default(),
+            carried: Default::default(),
+            dropped: Default::default(),
+            due: Default::default(),
         }
     }
 

@@ -4,24 +4,24 @@ use rollbook_core::event::{CallResult, CallStatus, Event, Item, Origin, Role};
 use rollbook_core::{CallId, Payload, ThreadId, build};
 use serde_json::{Map, Value, json};
 
-use super::{Child, Errand, News};
+use super::{Child, News, Task};
 use crate::machine::Machine;
 use crate::tool::{Delegation, Spawn};
 use crate::{Setup, role};
 
 /// The next decision about a call.
-pub struct Answer {
+pub(crate) struct Answer {
     pub(super) event: Event,
     /// The children whose state it tells.
     pub(super) about: Vec<ThreadId>,
     /// What it promises to send them.
-    pub(super) errand: Option<Errand>,
+    pub(super) task: Option<Task>,
 }
 
 impl Answer {
     fn ending(call: CallId, status: CallStatus, output: String) -> Self {
         let result = CallResult::new(status, Payload::new(output)).into();
-        Self { event: build!(Event::CallFinished { call, result }), about: Vec::new(), errand: None }
+        Self { event: build!(Event::CallFinished { call, result }), about: Vec::new(), task: None }
     }
 
     fn refusing(call: CallId, problem: String) -> Self {
@@ -35,7 +35,7 @@ impl Answer {
 
     fn sending(self, call: CallId, message: &str, interrupts: bool) -> Self {
         let message = Item::message(Role::User, Origin::Agent, message, &[]).json;
-        Self { errand: Some(Errand { call, message, interrupts }), ..self }
+        Self { task: Some(Task { call, message, interrupts }), ..self }
     }
 }
 
@@ -102,7 +102,7 @@ impl Machine {
         let stem = if spawn.role() == role::USUAL { "agent" } else { spawn.role() };
         let name = Some(format!("{stem}_{}", self.children.len() + 1));
         let event = build!(Event::ThreadStarted { name, parent: Some(parent), spawned_by: Some(call) });
-        Ok(Answer { event, about: Vec::new(), errand: None })
+        Ok(Answer { event, about: Vec::new(), task: None })
     }
 
     /// A wait also ends when its time is `due`, or when there is `mail` that the model should read first.

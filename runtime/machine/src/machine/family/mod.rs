@@ -40,7 +40,7 @@ pub(super) struct Child {
     status: Status,
     news: News,
     /// A message whose call has been answered, and that is yet to be sent.
-    errand: Option<Errand>,
+    task: Option<Task>,
     /// It was at work when the process died.
     killed: bool,
     closed: bool,
@@ -65,14 +65,14 @@ enum News {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-struct Errand {
+struct Task {
     call: CallId,
     message: Payload,
     interrupts: bool,
 }
 
 /// Whether `item` is a parent's message to its child, and not a child's result.
-pub(super) fn is_errand(item: &Item) -> bool {
+pub(super) fn is_task(item: &Item) -> bool {
     item.origin == Origin::Agent && !Content::parse(bytes(&item.json)).text.starts_with(&format!("<{NOTIFICATION}>"))
 }
 
@@ -111,9 +111,9 @@ impl Machine {
 
     /// The process died. No question of a child's outlives it.
     pub(super) fn lose_children(&mut self) {
-        for (id, child) in self.children.iter_mut().filter(|(_, child)| child.is_at_work() || child.errand.is_some()) {
+        for (id, child) in self.children.iter_mut().filter(|(_, child)| child.is_at_work() || child.task.is_some()) {
             child.killed = true;
-            child.errand = None;
+            child.task = None;
             self.threads.get_mut(id).into_iter().for_each(Thread::give_up);
         }
     }
@@ -140,12 +140,12 @@ impl Machine {
     }
 
     fn tend(&self, id: ThreadId, child: &Child, thread: &Thread) -> Option<Event> {
-        if thread.setup().is_none() && (child.killed || child.errand.is_some()) {
+        if thread.setup().is_none() && (child.killed || child.task.is_some()) {
             // It takes them from what its parent runs under today. The parent's were read from JSON.
             let setup = self.threads.get(&child.parent)?.setup()?.for_child(&child.name, &child.role);
             return Some(build!(Event::Configured { thread: id, settings: setup.to_event().ok()?.into() }));
         }
-        if let Some(Errand { call, message, .. }) = &child.errand {
+        if let Some(Task { call, message, .. }) = &child.task {
             return Some(build!(Event::MessageSent { thread: id, call: *call, message: message.clone() }));
         }
         if !self.must_close(child) {
@@ -209,7 +209,7 @@ impl Machine {
                     spawned_by: call,
                     status: Status::Running,
                     news: News::None,
-                    errand: None,
+                    task: None,
                     killed: false,
                     closed: false,
                 };
@@ -223,7 +223,7 @@ impl Machine {
                 let answer = answer.ok_or("that is not the result that the sub-agents' state gives")?;
                 for (id, child) in &mut self.children {
                     if answer.about.contains(id) && result.status == CallStatus::Succeeded {
-                        child.errand = answer.errand.clone();
+                        child.task = answer.task.clone();
                         child.news = if child.news == News::Unread { News::CarriedBy(*call) } else { child.news };
                     }
                 }
@@ -232,9 +232,9 @@ impl Machine {
                 let (child, thread) =
                     self.children.get_mut(&id).zip(self.threads.get_mut(&id)).ok_or("it is no sub-agent")?;
                 if let Event::MessageSent { .. } = record.event {
-                    let errand = child.errand.take().ok_or("no message is waiting to be sent")?;
+                    let task = child.task.take().ok_or("no message is waiting to be sent")?;
                     child.status = Status::Running;
-                    thread.take_errand(errand.message, errand.interrupts);
+                    thread.receive_task(task.message, task.interrupts);
                     return Ok(true);
                 }
                 match (child.is_at_work(), child.killed) {

@@ -13,7 +13,7 @@ use rollbook_core::event::{
 use rollbook_core::{Content, HookId};
 use serde_json::json;
 
-use super::{Thread, Turn};
+use super::{Thread, Turn, TurnPhase};
 use crate::layout;
 use crate::machine::compaction::Compaction;
 use crate::machine::{Scene, hooks};
@@ -76,7 +76,7 @@ impl Thread {
             (HookPoint::UserPromptSubmit, Some(turn), _) => {
                 self.inbox.pop_front();
                 self.hooks.reached(point);
-                if !turn.heard && self.inbox.is_empty() {
+                if turn.phase == TurnPhase::AwaitingMessage && self.inbox.is_empty() {
                     turn.error = failure(FailureKind::Other, "the message was not sent");
                 }
             }
@@ -87,8 +87,8 @@ impl Thread {
                 );
             }
             (HookPoint::Stop, Some(turn), _) => {
-                turn.answered = false;
-                turn.returns = turn.returns + 1;
+                turn.phase = TurnPhase::Working;
+                turn.returns += 1;
                 let words = format!("You cannot stop yet: {}", result.reason.as_deref().unwrap_or_default());
                 self.notes.push_back(hooks::note(hook, Role::User, &words, setup));
             }

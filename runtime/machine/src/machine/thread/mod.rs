@@ -65,23 +65,39 @@ struct Turn {
     first_item: u32,
     steps: u64,
     tokens: u64,
-    /// A message has joined the context.
-    heard: bool,
+    phase: TurnPhase,
     /// The items of the model's last response.
     output: Vec<Item>,
     /// How often a hook has sent the model back to work.
     returns: u32,
-    /// The model's last response had no call, and nobody has spoken since.
-    answered: bool,
     /// The model has been told that an answer did not fit the output schema.
     corrected: bool,
-    /// The model has been told that the turn was interrupted.
-    told: bool,
-    /// Why the context was compacted since the last completed step.
-    compacted: Option<Trigger>,
-    /// The provider counted the first request after a compaction as still over the limit.
-    still_full: bool,
+    room: Room,
     pub error: Option<Failure>,
+}
+
+/// Where a turn stands.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+enum TurnPhase {
+    /// No message has joined the context yet.
+    #[default]
+    AwaitingMessage,
+    Working,
+    /// The model's last response had no call, and nobody has spoken since.
+    Answered,
+    /// The model has been told that the turn was interrupted.
+    Interrupted,
+}
+
+/// What compaction has lately done to make room in the context.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+enum Room {
+    #[default]
+    Untouched,
+    /// The context was compacted since the last completed step.
+    Compacted(Trigger),
+    /// The provider counted the first request after a compaction as still over the limit.
+    StillFull,
 }
 
 impl Turn {
@@ -92,22 +108,21 @@ impl Turn {
 
 impl Thread {
     pub(super) fn new(id: ThreadId, session: String) -> Self {
-        let (conversation, calls, inbox, notes, hooks, step) = Default::default();
         Self {
             id,
             session,
             ready: None,
-            conversation,
-            calls,
-            inbox,
-            notes,
-            hooks,
+            conversation: Default::default(),
+            calls: Default::default(),
+            inbox: Default::default(),
+            notes: Default::default(),
+            hooks: Default::default(),
             source: "startup",
             woken: false,
             follow_up: false,
             turn: None,
             compaction: None,
-            step,
+            step: Default::default(),
             interrupted: false,
         }
     }
@@ -172,7 +187,8 @@ impl Thread {
 
     /// Whether its `decision` is about an answer that does not fit the output schema.
     pub(super) fn rejects_answer(&self, decision: &Event) -> bool {
-        let has_answer = self.turn.as_ref().is_some_and(|turn| turn.answered && turn.error.is_none());
+        let has_answer =
+            self.turn.as_ref().is_some_and(|turn| turn.phase == TurnPhase::Answered && turn.error.is_none());
         let objects = match decision {
             Event::ItemAdded { item, .. } => item.origin == Origin::Notice,
             Event::TurnEnded { outcome, .. } => *outcome == Outcome::Failed,
@@ -182,9 +198,10 @@ impl Thread {
     }
 
     /// Its parent speaks.
-    pub(super) fn take_errand(&mut self, message: Payload, interrupts: bool) {
+    pub(super) fn receive_task(&mut self, message: Payload, interrupts: bool) {
         self.inbox.push_back(Item::new(ItemKind::Message(Role::User), Origin::Agent, message));
-        (self.woken, self.follow_up) = (true, self.is_busy());
+        self.follow_up = self.is_busy();
+        self.woken = true;
         if interrupts {
             self.interrupt();
         }
@@ -308,7 +325,10 @@ impl Thread {
                     self.hooks.reached(HookPoint::SessionStart);
                 }
                 match &mut self.turn {
-                    Some(turn) => (turn.compacted, turn.error) = (trigger, error.clone()),
+                    Some(turn) => {
+                        turn.room = trigger.map_or(turn.room, Room::Compacted);
+                        turn.error = error.clone();
+                    }
                     None => self.interrupted = false,
                 }
             }
@@ -333,14 +353,14 @@ impl Thread {
             (Origin::User | Origin::Agent, turn) => {
                 self.inbox.pop_front();
                 self.hooks.reached(HookPoint::UserPromptSubmit);
-                turn.iter_mut().for_each(|turn| (turn.answered, turn.heard) = (false, true));
+                turn.iter_mut().for_each(|turn| turn.phase = TurnPhase::Working);
             }
             (Origin::Hook(_), _) => drop(self.notes.pop_front()),
             (Origin::Tool(call), _) => self.calls.delivered(call),
-            (Origin::Notice, Some(turn)) if self.interrupted => turn.told = true,
+            (Origin::Notice, Some(turn)) if self.interrupted => turn.phase = TurnPhase::Interrupted,
             (Origin::Notice, Some(turn)) => {
                 turn.corrected = true;
-                turn.answered = false;
+                turn.phase = TurnPhase::Working;
             }
             _ => {}
         }
@@ -367,9 +387,10 @@ impl Thread {
             .usage
             .zip(ready.setup.settings.compaction_limit())
             .is_some_and(|(usage, limit)| usage.input >= limit);
-        turn.steps = turn.steps + 1;
-        turn.answered = self.calls.is_empty();
-        turn.still_full = turn.compacted.take().is_some() && over_limit;
+        turn.steps += 1;
+        turn.phase = if self.calls.is_empty() { TurnPhase::Answered } else { TurnPhase::Working };
+        turn.room =
+            if over_limit && matches!(turn.room, Room::Compacted(_)) { Room::StillFull } else { Room::Untouched };
     }
 
     fn scene<'a>(&'a self, root: &'a Self) -> Option<Scene<'a>> {
@@ -423,7 +444,7 @@ impl Thread {
         let compact = |trigger| build!(Event::CompactionStarted { thread: self.id, turn: Some(turn.id), trigger });
         let limit = |message: String| end(Outcome::Failed, Some(Failure::new(FailureKind::Limit, message)));
         if self.interrupted {
-            return if turn.told {
+            return if turn.phase == TurnPhase::Interrupted {
                 end(Outcome::Interrupted, None)
             } else {
                 add(Item::message(Role::User, Origin::Notice, INTERRUPTED, &[]))
@@ -433,7 +454,7 @@ impl Thread {
             return end(Outcome::Failed, turn.error.clone());
         }
         if let Some(failure) = self.step.failure() {
-            if failure.kind == FailureKind::ContextOverflow && turn.compacted != Some(Trigger::Overflow) {
+            if failure.kind == FailureKind::ContextOverflow && turn.room != Room::Compacted(Trigger::Overflow) {
                 return compact(Trigger::Overflow);
             }
             return self.step.retry(settings).unwrap_or_else(|failure| end(Outcome::Failed, Some(failure)));
@@ -448,7 +469,7 @@ impl Thread {
             let hook = (message.origin == Origin::User).then(|| self.prompt_hook(turn, message, scene));
             return hook.flatten().unwrap_or_else(|| add(message.clone()));
         }
-        if turn.answered {
+        if turn.phase == TurnPhase::Answered {
             return match schema.as_ref().and_then(|schema| schema.misfit(&layout::final_answer(&turn.output))) {
                 None => self.stop_hook(turn, scene).unwrap_or_else(|| end(Outcome::Completed, None)),
                 Some(misfit) if turn.corrected => {
@@ -466,7 +487,7 @@ impl Thread {
         }
         let size = self.conversation.tokens(&envelope.0);
         match settings.compaction_limit().filter(|most| size >= *most && self.conversation.has_history()) {
-            Some(most) if turn.compacted.is_some() || turn.still_full => limit(format!(
+            Some(most) if turn.room != Room::Untouched => limit(format!(
                 "compaction freed too little: the context still has about {size} tokens, and the limit is {most}. \
                  Raise the limit, or shorten the instructions or the prompt"
             )),

@@ -17,7 +17,7 @@ struct Held {
 }
 
 /// How a request departs from the context before it.
-pub(super) enum Departure {
+pub(super) enum ContextChange {
     /// It has a summary that is new. Codex writes no event for a compaction that it does itself.
     Summarised,
     /// It goes on from just before an earlier prompt, with this many items. Nor is there an event for that.
@@ -92,7 +92,7 @@ impl Conversation {
     }
 
     /// How the request just received departs from the context, if it does so in one of the usual ways.
-    pub(super) fn departure(&self) -> Option<Departure> {
+    pub(super) fn departure(&self) -> Option<ContextChange> {
         let old: Vec<_> = self.context[self.aligned..].iter().map(|at| &self.items[*at as usize]).collect();
         let new = &self.sent[self.aligned..];
         let same = old.iter().zip(new).take_while(|(old, new)| old.likeness == new.likeness).count();
@@ -101,11 +101,11 @@ impl Conversation {
         let had: HashSet<_> = old.iter().map(|held| held.likeness).collect();
         let is_summary = |piece: &Piece| piece.input == Some(Origin::Summary) && !had.contains(&piece.likeness);
         if !old.is_empty() && new.iter().any(is_summary) {
-            return Some(Departure::Summarised);
+            return Some(ContextChange::Summarised);
         }
         let first = old.iter().find(|held| !matches!(held.origin, Origin::Environment | Origin::Instructions))?;
         let all_input = new.iter().all(|piece| piece.input.is_some());
-        (first.origin == Origin::User && all_input).then_some(Departure::RolledBack(self.aligned + same))
+        (first.origin == Origin::User && all_input).then_some(ContextChange::RolledBack(self.aligned + same))
     }
 
     /// Cuts the context to its first `len` items.

@@ -173,7 +173,7 @@ fn too_large(what: &str) -> Absent {
 
 fn whole(file: &SourceFile, name: &str) -> Result<Bytes, Absent> {
     let unreadable = |error: io::Error| Absent::Damaged(format!("{name} cannot be read: {error}"));
-    let len = file.stored.len().map_err(unreadable)?;
+    let len = file.stored.size().map_err(unreadable)?;
     if len > MAX_BYTES as u64 {
         return Err(too_large(name));
     }

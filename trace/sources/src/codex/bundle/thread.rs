@@ -9,7 +9,7 @@ use rollbook_core::event::{
 use rollbook_core::json::Object;
 use rollbook_core::{CompactionId, FlawKind, InferenceId, Payload, ThreadId, TurnId, build};
 
-use super::conversation::{Conversation, Departure};
+use super::conversation::{ContextChange, Conversation};
 use super::log::Log;
 use super::request::{Chain, Cut, Cutter, Envelope, Piece};
 use super::steps::Step;
@@ -103,8 +103,15 @@ impl Thread {
             }
         }
         if let Some((compaction, error)) = self.compaction.take().zip(error.clone()) {
-            let (keep, summary) = Default::default();
-            out.push(at, build!(Event::CompactionFinished { compaction, keep, summary, error: Some(error) }));
+            out.push(
+                at,
+                build!(Event::CompactionFinished {
+                    compaction,
+                    keep: Default::default(),
+                    summary: Default::default(),
+                    error: Some(error)
+                }),
+            );
         }
         self.open.clear();
         let outcome = match error {
@@ -195,13 +202,13 @@ impl Thread {
         let unanswered = self.conversation.unanswered();
         self.conversation.receive(kept, rest);
         match (self.conversation.departure(), turn_start) {
-            (Some(Departure::Summarised), _) => {
+            (Some(ContextChange::Summarised), _) => {
                 self.add_results_of(at, &unanswered, out);
                 let turn = self.turn.as_ref().and_then(|turn| turn.id);
                 let compaction = self.conversation.start_compaction(at, turn, Trigger::Unknown, out);
                 self.conversation.finish_compaction(at, compaction, out);
             }
-            (Some(Departure::RolledBack(len)), Some(start)) => self.conversation.roll_back(start, len, out),
+            (Some(ContextChange::RolledBack(len)), Some(start)) => self.conversation.roll_back(start, len, out),
             _ => {}
         }
         self.conversation.follow(at, |call_id| self.tools.id(call_id), out);

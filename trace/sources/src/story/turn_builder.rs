@@ -27,7 +27,7 @@ use crate::{At, Derived, blocks, relative};
 const QUEUED_MS: u64 = 10_000;
 const CLEARED: &str = "[The agent cleared this output to save space.]";
 
-pub(super) struct Teller {
+pub(super) struct TurnBuilder {
     id: Option<ThreadId>,
     /// The thread, without its steps.
     thread: Thread,
@@ -66,7 +66,7 @@ struct Call {
     writes: Option<String>,
 }
 
-impl Teller {
+impl TurnBuilder {
     pub(super) fn new(mut thread: Thread, marks_ends: bool) -> Self {
         Self {
             id: None,

@@ -17,7 +17,7 @@ use super::normalise::{Local, Masked};
 use super::side::Side;
 use super::{Change, Normalisers, change};
 
-pub(super) struct Lens<'a> {
+pub(super) struct Comparer<'a> {
     pub(super) sides: [Side<'a>; 2],
     pub(super) normalisers: &'a Normalisers,
     /// Whether a built-in normaliser is off, so that every field of an item counts.
@@ -50,9 +50,9 @@ impl<'a> Body<'a> {
     }
 }
 
-impl<'a> Lens<'a> {
+impl<'a> Comparer<'a> {
     pub(super) fn new(a: &'a Trace, b: &'a Trace, normalisers: &'a Normalisers) -> Self {
-        let mut lens = Self {
+        let mut comparer = Self {
             sides: [Side::new(a, b.session(), normalisers), Side::new(b, a.session(), normalisers)],
             normalisers,
             strict: normalisers.list().iter().any(|it| it.built_in && !it.on),
@@ -60,11 +60,11 @@ impl<'a> Lens<'a> {
             hid: RefCell::default(),
         };
         let folders = Local::moved_between([a, b]);
-        lens.sides.iter_mut().for_each(|side| side.local.fork_folders.clone_from(&folders));
+        comparer.sides.iter_mut().for_each(|side| side.local.fork_folders.clone_from(&folders));
         // Those of the events themselves are never looked at.
-        lens.hides(IDS);
-        lens.hides(TIMES);
-        lens
+        comparer.hides(IDS);
+        comparer.hides(TIMES);
+        comparer
     }
 
     /// Applies `read` to each side and its own one of `things`.

@@ -27,7 +27,7 @@ const RIGHT_OF_WAY: Duration = Duration::from_millis(3);
 /// No more of one response is logged. The client still gets all of it.
 const MAX_RESPONSE_BYTES: usize = 256 << 20;
 
-pub(super) enum Letter {
+pub(super) enum WriterMessage {
     /// What happened to the exchange with this number, and when.
     About(u64, Timestamp, Note),
     Stop,
@@ -45,19 +45,19 @@ pub(super) enum Note {
 }
 
 /// The log, with the time of what is being written down.
-pub(super) struct Pen {
+pub(super) struct EventWriter {
     log: Log,
     now: Timestamp,
 }
 
-impl Pen {
+impl EventWriter {
     pub(super) fn write(&mut self, event: Event) -> Result<Seq> {
         Ok(self.log.append(Some(self.now), event)?.seq)
     }
 }
 
-pub(super) struct Scribe {
-    pen: Pen,
+pub(super) struct ExchangeWriter {
+    writer: EventWriter,
     id: String,
     path: PathBuf,
     secrets: Vec<String>,
@@ -122,11 +122,11 @@ impl Reader {
     }
 }
 
-impl Scribe {
+impl ExchangeWriter {
     pub(super) fn new(store: &Store, upstreams: &Upstreams) -> Result<Self> {
         let id = uuid::Uuid::new_v4().to_string();
         Ok(Self {
-            pen: Pen { log: store.create(&id)?, now: Timestamp::now() },
+            writer: EventWriter { log: store.create(&id)?, now: Timestamp::now() },
             path: store.find(&id)?.path().to_owned(),
             id,
             secrets: upstreams.iter().flat_map(|(_, upstream)| upstream.secrets()).collect(),
@@ -136,20 +136,20 @@ impl Scribe {
         })
     }
 
-    pub(super) fn run(mut self, inbox: &Receiver<Letter>) -> Result<Recorded> {
+    pub(super) fn run(mut self, inbox: &Receiver<WriterMessage>) -> Result<Recorded> {
         let mut due = Instant::now() + BATCH_AGE;
         loop {
             match inbox.recv_timeout(due.saturating_duration_since(Instant::now())) {
-                Ok(Letter::About(number, time, note)) => {
-                    self.pen.now = time;
+                Ok(WriterMessage::About(number, time, note)) => {
+                    self.writer.now = time;
                     self.take(number, note)?;
                 }
-                Ok(Letter::Stop) | Err(RecvTimeoutError::Disconnected) => return self.stop(),
+                Ok(WriterMessage::Stop) | Err(RecvTimeoutError::Disconnected) => return self.stop(),
                 Err(RecvTimeoutError::Timeout) => {}
             }
             if Instant::now() >= due {
-                self.open.values_mut().try_for_each(|open| open.flush(&mut self.pen))?;
-                self.pen.log.sync()?;
+                self.open.values_mut().try_for_each(|open| open.flush(&mut self.writer))?;
+                self.writer.log.sync()?;
                 due = Instant::now() + BATCH_AGE;
             }
         }
@@ -161,29 +161,29 @@ impl Scribe {
             let _ = std::fs::remove_file(&self.path);
             return Ok(self.recorded);
         }
-        self.pen.now = Timestamp::now();
+        self.writer.now = Timestamp::now();
         for open in std::mem::take(&mut self.open).into_values() {
-            open.end(Ending::Broken("the recorder was stopped".into()), &mut self.story, &mut self.pen)?;
+            open.end(Ending::Broken("the recorder was stopped".into()), &mut self.story, &mut self.writer)?;
         }
-        self.story.close(&mut self.pen)?;
-        self.pen.write(build!(Event::SessionStopped {}))?;
-        self.pen.log.sync()?;
+        self.story.close(&mut self.writer)?;
+        self.writer.write(build!(Event::SessionStopped {}))?;
+        self.writer.log.sync()?;
         Ok(self.recorded)
     }
 
     fn take(&mut self, number: u64, note: Note) -> Result<()> {
         match (note, self.open.get_mut(&number)) {
             (Note::Asked(arrival, provider), _) => {
-                let age = Duration::from_millis(Timestamp::now().since_ms(self.pen.now));
+                let age = Duration::from_millis(Timestamp::now().since_ms(self.writer.now));
                 std::thread::sleep(RIGHT_OF_WAY.saturating_sub(age));
                 let open = self.begin(&arrival, &provider)?;
                 self.open.insert(number, open);
             }
             (Note::Answered { status, headers }, Some(open)) => open.answered(status, &headers),
-            (Note::Chunk(chunk), Some(open)) => open.chunk(&chunk, &mut self.story, &mut self.pen)?,
+            (Note::Chunk(chunk), Some(open)) => open.chunk(&chunk, &mut self.story, &mut self.writer)?,
             (Note::Ended(ending), _) => {
                 if let Some(open) = self.open.remove(&number) {
-                    open.end(ending, &mut self.story, &mut self.pen)?;
+                    open.end(ending, &mut self.story, &mut self.writer)?;
                 }
             }
             (_, None) => {}
@@ -199,7 +199,7 @@ impl Scribe {
             let not_recorded = vec![Gap::Approvals, Gap::ToolRuns];
             let behaviour = None;
             let forked_from = None;
-            self.pen.write(build!(Event::SessionStarted {
+            self.writer.write(build!(Event::SessionStarted {
                 id,
                 agent,
                 version,
@@ -212,7 +212,7 @@ impl Scribe {
         secrets.mask(&mut body);
         let body = Bytes::from(body);
         let asked = match arrival.wire() {
-            Some(wire) => Some(wire).zip(self.story.ask(wire, &body, &arrival.headers, provider, &mut self.pen)?),
+            Some(wire) => Some(wire).zip(self.story.ask(wire, &body, &arrival.headers, provider, &mut self.writer)?),
             None => None,
         };
         let subject = match asked {
@@ -257,7 +257,7 @@ impl Open {
         }
     }
 
-    fn chunk(&mut self, chunk: &[u8], story: &mut Story, pen: &mut Pen) -> Result<()> {
+    fn chunk(&mut self, chunk: &[u8], story: &mut Story, writer: &mut EventWriter) -> Result<()> {
         match self.unpacker.as_mut().map(|unpacker| unpacker.push(chunk)) {
             Some(Ok(plain)) => {
                 let masked = self.secrets.stream(&mut self.held, &plain);
@@ -275,9 +275,9 @@ impl Open {
         }
         // A client may act on a stream's last event, and send its next request, before the body has ended.
         if matches!(&self.subject, Subject::Model { reader: Some(reader), .. } if reader.decoder.is_done()) {
-            return self.conclude(story, pen);
+            return self.conclude(story, writer);
         }
-        if self.batch.len() >= BATCH_BYTES { self.flush(pen) } else { Ok(()) }
+        if self.batch.len() >= BATCH_BYTES { self.flush(writer) } else { Ok(()) }
     }
 
     fn add(&mut self, bytes: &[u8]) {
@@ -287,11 +287,11 @@ impl Open {
         }
     }
 
-    fn flush(&mut self, pen: &mut Pen) -> Result<()> {
+    fn flush(&mut self, writer: &mut EventWriter) -> Result<()> {
         if let Subject::Model { inference, .. } = self.subject
             && !self.batch.is_empty()
         {
-            pen.write(build!(Event::BytesReceived {
+            writer.write(build!(Event::BytesReceived {
                 inference,
                 bytes: Payload::new(std::mem::take(&mut self.batch))
             }))?;
@@ -299,11 +299,11 @@ impl Open {
         Ok(())
     }
 
-    fn conclude(&mut self, story: &mut Story, pen: &mut Pen) -> Result<()> {
-        self.flush(pen)?;
+    fn conclude(&mut self, story: &mut Story, writer: &mut EventWriter) -> Result<()> {
+        self.flush(writer)?;
         match &mut self.subject {
             Subject::Model { inference, reader } => reader.take().map_or(Ok(()), |reader| {
-                story.answer(*inference, reader.finish(&self.exchange.ending), self.exchange.clone(), pen)
+                story.answer(*inference, reader.finish(&self.exchange.ending), self.exchange.clone(), writer)
             }),
             Subject::Other { method, path, request } => {
                 let method = method.clone();
@@ -311,16 +311,16 @@ impl Open {
                 let request = request.clone();
                 let response = Payload::new(std::mem::take(&mut self.batch));
                 let exchange = self.exchange.clone().into();
-                pen.write(build!(Event::HttpExchanged { method, path, request, response, exchange })).map(drop)
+                writer.write(build!(Event::HttpExchanged { method, path, request, response, exchange })).map(drop)
             }
         }
     }
 
-    fn end(mut self, ending: Ending, story: &mut Story, pen: &mut Pen) -> Result<()> {
+    fn end(mut self, ending: Ending, story: &mut Story, writer: &mut EventWriter) -> Result<()> {
         let mut held = std::mem::take(&mut self.held);
         self.secrets.mask(&mut held);
         self.add(&held);
         self.exchange.ending = self.lost.take().map_or(ending, Ending::Broken);
-        self.conclude(story, pen)
+        self.conclude(story, writer)
     }
 }

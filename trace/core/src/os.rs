@@ -1,0 +1,183 @@
+//! Every call that the reading side makes to the operating system by a Unix name.
+//!
+//! The crates `rollbook-core`, `rollbook-sources`, `rollbook-trace`, `rollbook-replay` and `rollbook-report` use only
+//! this module and the portable parts of the standard library, so a port to another system starts here.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{DirBuilder, DirEntry, File, FileType, Metadata, OpenOptions, Permissions};
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::{
+    DirBuilderExt, DirEntryExt, FileExt, FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt,
+};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use rustix::fs::{Access, AtFlags, CWD, OFlags, XattrFlags};
+use rustix::io::Errno;
+
+/// Options that create a file which only its owner can read.
+pub fn private_file() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.mode(0o600);
+    options
+}
+
+/// A builder of folders that only their owner can enter.
+pub fn private_folder() -> DirBuilder {
+    let mut builder = DirBuilder::new();
+    builder.mode(0o700);
+    builder
+}
+
+pub fn permissions(mode: u32) -> Permissions {
+    Permissions::from_mode(mode)
+}
+
+/// Whether this process may write to `path`, asked without opening it.
+pub fn check_writable(path: &Path) -> io::Result<()> {
+    Ok(rustix::fs::access(path, Access::WRITE_OK)?)
+}
+
+/// Whether the file belongs to the user, or the user is root.
+pub fn is_own(file: &Metadata) -> bool {
+    let user = rustix::process::geteuid();
+    user.is_root() || file.uid() == user.as_raw()
+}
+
+/// What tells a file from every other, whatever its names: its device and its inode.
+pub fn identity(file: &Metadata) -> (u64, u64) {
+    (file.dev(), file.ino())
+}
+
+pub fn inode(file: &Metadata) -> u64 {
+    file.ino()
+}
+
+/// The inode as the folder lists it, which costs no further call.
+pub fn listed_inode(entry: &DirEntry) -> u64 {
+    entry.ino()
+}
+
+/// When the content was last written, in seconds and nanoseconds.
+pub fn modified_at(file: &Metadata) -> (i64, i64) {
+    (file.mtime(), file.mtime_nsec())
+}
+
+/// When anything about the file last changed, in seconds and nanoseconds. No program can set this back.
+pub fn changed_at(file: &Metadata) -> (i64, i64) {
+    (file.ctime(), file.ctime_nsec())
+}
+
+pub fn is_socket(kind: FileType) -> bool {
+    kind.is_socket()
+}
+
+pub fn is_disk(kind: FileType) -> bool {
+    kind.is_block_device()
+}
+
+/// The name with these bytes, which need not be UTF-8.
+pub fn name_from(bytes: &[u8]) -> &OsStr {
+    OsStr::from_bytes(bytes)
+}
+
+pub fn owned_name_from(bytes: Vec<u8>) -> OsString {
+    OsString::from_vec(bytes)
+}
+
+pub fn read_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+    file.read_at(buffer, offset)
+}
+
+pub fn read_exact_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+    file.read_exact_at(buffer, offset)
+}
+
+pub fn write_all_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
+    file.write_all_at(bytes, offset)
+}
+
+/// Opens `path` for reading. It fails on a link, and does not wait for the writer of a pipe.
+pub fn open_without_following(path: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)
+}
+
+pub fn symlink(target: impl AsRef<Path>, link: &Path) -> io::Result<()> {
+    std::os::unix::fs::symlink(target, link)
+}
+
+/// The error of a path whose links lead in a circle.
+pub fn too_many_links() -> io::Error {
+    Errno::LOOP.into()
+}
+
+/// Gives a name to a file that has none. It fails where the system or the file system cannot.
+pub fn name_file(file: &File, name: &Path) -> io::Result<()> {
+    let own = format!("/proc/self/fd/{}", file.as_raw_fd());
+    Ok(rustix::fs::linkat(CWD, own, CWD, name, AtFlags::SYMLINK_FOLLOW)?)
+}
+
+/// Sets an extended attribute.
+pub fn set_attribute(file: &File, name: &str, value: &[u8]) -> io::Result<()> {
+    Ok(rustix::fs::fsetxattr(file, name, value, XattrFlags::empty())?)
+}
+
+/// An extended attribute of at most `max_bytes`.
+pub fn attribute(path: &Path, name: &str, max_bytes: usize) -> io::Result<Vec<u8>> {
+    let mut value = vec![0; max_bytes];
+    let len = rustix::fs::getxattr(path, name, &mut value[..])?;
+    value.truncate(len);
+    Ok(value)
+}
+
+/// A copy of this process's descriptor `number`, which must be open for writing.
+#[allow(unsafe_code)]
+pub fn duplicate_for_writing(number: i32) -> io::Result<File> {
+    // SAFETY: `fcntl` takes any number, and fails if it is not an open descriptor.
+    let copy = unsafe { libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 3) };
+    if copy < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    let file = unsafe { File::from_raw_fd(copy) };
+    if !rustix::fs::fcntl_getfl(&file)?.intersects(OFlags::WRONLY | OFlags::RDWR) {
+        return Err(io::Error::other("it is open only for reading"));
+    }
+    Ok(file)
+}
+
+/// Keeps the terminal's Ctrl-C from reaching `command`.
+pub fn detach_from_terminal(command: &mut Command) -> &mut Command {
+    command.process_group(0)
+}
+
+/// While it lives, the signals that stop a command wait.
+pub struct HeldSignals(libc::sigset_t);
+
+#[allow(unsafe_code)]
+impl HeldSignals {
+    pub fn hold() -> Self {
+        // SAFETY: all zeros is a valid `sigset_t`, and each call writes only to the sets that it is given.
+        unsafe {
+            let mut held = std::mem::zeroed();
+            let mut before = std::mem::zeroed();
+            libc::sigemptyset(&mut held);
+            for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT] {
+                libc::sigaddset(&mut held, signal);
+            }
+            libc::pthread_sigmask(libc::SIG_BLOCK, &held, &mut before);
+            Self(before)
+        }
+    }
+}
+
+#[allow(unsafe_code)]
+impl Drop for HeldSignals {
+    fn drop(&mut self) {
+        // SAFETY: the set is the one that `pthread_sigmask` gave.
+        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.0, std::ptr::null_mut()) };
+    }
+}
