@@ -147,8 +147,8 @@ fn long(shape: &str, start: &[u8], part: impl Fn(usize) -> Vec<u8>) -> bool {
     for part in std::iter::once(start.to_vec()).chain((0..).map(part)) {
         file.write_all(&part).expect("room for the rollout");
         for line in part.split_inclusive(|byte| *byte == b'\n') {
-            bytes = bytes + line.len() as u64;
-            records = records + 1;
+            bytes += line.len() as u64;
+            records += 1;
             largest = largest.max(line.len());
         }
         if bytes >= LONG_BYTES {

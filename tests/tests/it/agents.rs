@@ -119,7 +119,7 @@ fn spawn_wait_send_and_close_on_every_wire_with_owners_and_deliveries() {
         let place = Place::new();
         let server = Server::new(&replies);
         place.configure(&server.config(wire));
-        let ran = place.run(&["run", "PRIVATE: use a sub-agent."]).exits(0).says("[agent_1] patch count");
+        let ran = place.run(&["run", "PRIVATE: use a sub-agent."]).exits(0).stderr_contains("[agent_1] patch count");
         assert_eq!(ran.stdout, "Two.\n");
         let events = place.run(&["run", "--json", "resume", "--last", "More."]).exits(0).json_lines();
         let states = events.iter().map(|event| &event["item"]["agents_states"]["agent_1"]["message"]);
@@ -141,7 +141,10 @@ fn spawn_wait_send_and_close_on_every_wire_with_owners_and_deliveries() {
         };
         assert_eq!(names(graph.targets(&Node::Thread(child.id), Relation::DeliveredTo)), ["wait_agent", "wait_agent"]);
         assert_eq!(names(graph.sources(&Node::Thread(child.id), Relation::Messaged)), ["send_input"]);
-        place.run(&["why", "last", "count"]).says("thread agent_1").says("spawn_agent: Count the files.");
+        place
+            .run(&["why", "last", "count"])
+            .stdout_contains("thread agent_1")
+            .stdout_contains("spawn_agent: Count the files.");
         assert_eq!(place.run(&["check", "last", "--json"]).json()["rules"]["child-has-outcome"], "held");
     }
 }
@@ -165,25 +168,28 @@ fn a_role_narrows_and_cannot_widen_and_context_shows_what_the_child_had() {
     };
     let script = ["reader", "wild", "nobody"].map(spawn).concat() + "---\nsay Done.\n---\n";
     let ran = place.play(&(script + &write("reader_1", "inside") + &write("wild_2", "../outside")), &["Go."]).exits(0);
-    ran.says("`wild` asks for a wider sandbox").says("The roles are: default, reader, wild.");
+    ran.stderr_contains("`wild` asks for a wider sandbox").stderr_contains("The roles are: default, reader, wild.");
     assert_eq!((place.read("inside"), place.read("../outside")), (None, None));
     assert_eq!(place.verified().session().calls.values().filter(|it| it.status == CallStatus::Denied).count(), 2);
     let context = place
         .run(&["context", "last", "--request", "2", "--full"])
-        .says("Sent by reader_1: small over responses, read-only");
+        .stdout_contains("Sent by reader_1: small over responses, read-only");
     context
-        .says("Be brief.")
-        .says("House rules.")
-        .says("SKILL.md")
-        .says("Tools: exec_command, write_stdin, apply_patch, view_image\n");
-    place.run(&["context", "last", "--request", "1", "--full"]).says("reader: Only reads.").never_says("Be brief.");
+        .stdout_contains("Be brief.")
+        .stdout_contains("House rules.")
+        .stdout_contains("SKILL.md")
+        .stdout_contains("Tools: exec_command, write_stdin, apply_patch, view_image\n");
+    place
+        .run(&["context", "last", "--request", "1", "--full"])
+        .stdout_contains("reader: Only reads.")
+        .neither_stream_contains("Be brief.");
     place.run(&["replay", "last", "-c", "max_turn_steps=50"]).exits(0);
 
     for (role, told) in
         [("sandbox = 'x'", "no key of a role"), ("disabled_tools = ['exec_comand']", "nearest is `exec_command`")]
     {
         place.configure(&format!("[agents.reader]\n{role}"));
-        place.play("say Done.", &["Go."]).exits(2).says(told);
+        place.play("say Done.", &["Go."]).exits(2).stderr_contains(told);
     }
 }
 
@@ -229,7 +235,7 @@ fn an_interrupt_or_a_kill_ends_a_child_and_its_command_and_the_parent_is_told() 
         crate::support::wait_until("the command is gone", || test_kill_process(pid).is_err());
         place.play("say Noted.", &["resume", "--last"]).exits(0);
         assert_eq!(children(&place.verified()), [(outcome, true)]);
-        place.run(&["context", "last", "--full"]).says("subagent_notification").says(told);
+        place.run(&["context", "last", "--full"]).stdout_contains("subagent_notification").stdout_contains(told);
     }
 }
 
@@ -243,7 +249,7 @@ fn a_child_cannot_type_into_its_parent_s_shell() {
     place
         .play(&format!("{start}{SPAWN}call wait_agent\n---\n{tries}\n---\nsay No.\n---\nsay Done."), &["Go."])
         .exits(0);
-    place.run(&["show", "last", "--full"]).says("belongs to another agent");
+    place.run(&["show", "last", "--full"]).stdout_contains("belongs to another agent");
     assert_eq!(place.read("made"), None);
 }
 

@@ -339,7 +339,7 @@ fn threads_run_at_once_and_each_is_steered_and_interrupted_by_itself() {
     client.ends(&steered, "completed");
     client.refuses("turn/steer", steer(&one), -32600, "no turn is running");
     client.leave();
-    place.run(&["context", steered.as_str().unwrap()]).says("In French.");
+    place.run(&["context", steered.as_str().unwrap()]).stdout_contains("In French.");
     assert_eq!(verified(&place, &steered).session().turns.len(), 1);
     assert_eq!(verified(&place, &stopped).session().outcome(), Outcome::Interrupted);
 }
@@ -362,7 +362,7 @@ fn an_interrupt_withdraws_a_question_and_leaving_interrupts_a_turn() {
     client.next("item/agentMessage/delta");
     client.leave();
     assert_eq!(verified(&place, &thread).session().outcome(), Outcome::Interrupted);
-    place.run(&["context", "last"]).says("Postgres");
+    place.run(&["context", "last"]).stdout_contains("Postgres");
 }
 
 #[test]

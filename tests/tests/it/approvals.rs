@@ -260,15 +260,15 @@ fn without_a_terminal_a_request_is_denied_and_the_run_says_so() {
     place
         .play("run rm -rf build\n---\nsay I could not.", &["Clean."])
         .exits(0)
-        .says("denied `rm -rf build`")
-        .says("there is nobody to ask");
+        .stderr_contains("denied `rm -rf build`")
+        .stderr_contains("there is nobody to ask");
     assert!(place.read("build/kept").is_some());
     assert_eq!(
         place.verified().session().approvals.values().next().unwrap().answer,
         Some((Verdict::Denied, Decider::Program, Scope::Once))
     );
-    place.run(&["show", "last"]).says("denied by the program");
-    place.run(&["graph", "last"]).says("└─ approval");
+    place.run(&["show", "last"]).stdout_contains("denied by the program");
+    place.run(&["graph", "last"]).stdout_contains("└─ approval");
 }
 
 #[test]
@@ -276,8 +276,12 @@ fn a_rules_file_applies_and_one_that_does_not_parse_stops_the_run() {
     let place = Place::new();
     let rules = place.home().join("rules/mine.toml");
     place.write(&rules, "[[rule]]\nprefix = ['touch']\ndecision = 'forbid'\n");
-    place.play("run touch made\n---\nsay No.", &["Go."]).exits(0).says("denied");
+    place.play("run touch made\n---\nsay No.", &["Go."]).exits(0).stderr_contains("denied");
     place.write(&rules, "[[rule]]\nprefix = ['touch']\ndecison = 'forbid'\n");
-    place.play("run touch made\n---\nsay No.", &["Go."]).exits(2).says("mine.toml").says("decison");
+    place
+        .play("run touch made\n---\nsay No.", &["Go."])
+        .exits(2)
+        .stderr_contains("mine.toml")
+        .stderr_contains("decison");
     assert_eq!(place.read("made"), None);
 }

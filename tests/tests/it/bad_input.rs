@@ -10,7 +10,7 @@ const READERS: [&[&str]; 7] = [&["show"], &["context"], &["graph"], &["why", "1"
 fn read_with_each(place: &Place, session: &str) -> Vec<crate::support::Ran> {
     READERS
         .iter()
-        .map(|command| place.run(&[&[command[0], session], &command[1..]].concat()).never_says("panicked"))
+        .map(|command| place.run(&[&[command[0], session], &command[1..]].concat()).neither_stream_contains("panicked"))
         .collect()
 }
 
@@ -39,7 +39,7 @@ fn what_is_no_session_gets_one_message_with_its_path() {
         ("0000nothing", "no session in"),
     ] {
         for ran in read_with_each(&place, name) {
-            let ran = ran.exits(2).says(name).says(reason).says("hint: ");
+            let ran = ran.exits(2).stderr_contains(name).stderr_contains(reason).stderr_contains("hint: ");
             assert_eq!((ran.stdout.as_str(), ran.stderr.lines().count()), ("", 2), "{name}");
         }
     }
@@ -58,15 +58,22 @@ fn damage_is_placed_and_the_rest_is_still_shown() {
         place
             .run(&["show", name])
             .exits(0)
-            .says(&format!("warning: {name}, byte "))
-            .says("The prompt.")
-            .says("│ first");
-        place.run(&["check", name]).exits(1).says("record-is-intact").says(&format!("{name}, byte "));
-        place.run(&["replay", name]).exits(1).says("Replay stopped at damage: at byte ");
-        place.run(&["export", name, "-o", "copy.rollbook", "--keep-secrets"]).exits(2).says("is damaged at byte ");
-        place.run(&["export", name, "-o", "copy.rollbook"]).exits(0).says("the session is damaged");
+            .stderr_contains(&format!("warning: {name}, byte "))
+            .stdout_contains("The prompt.")
+            .stdout_contains("│ first");
+        place
+            .run(&["check", name])
+            .exits(1)
+            .stdout_contains("record-is-intact")
+            .stdout_contains(&format!("{name}, byte "));
+        place.run(&["replay", name]).exits(1).stdout_contains("Replay stopped at damage: at byte ");
+        place
+            .run(&["export", name, "-o", "copy.rollbook", "--keep-secrets"])
+            .exits(2)
+            .stderr_contains("is damaged at byte ");
+        place.run(&["export", name, "-o", "copy.rollbook"]).exits(0).stderr_contains("the session is damaged");
     }
-    place.run(&["show", "flipped.rollbook"]).says("The end.");
+    place.run(&["show", "flipped.rollbook"]).stdout_contains("The end.");
     assert_eq!(place.read("copy.rollbook"), None);
     for at in (0..whole.len()).step_by(whole.len() / 12) {
         let mut damaged = whole.clone();
@@ -82,7 +89,10 @@ fn a_full_disk_stops_the_run_before_the_next_effect_and_the_session_resumes() {
     place.write("script", (1..=60).map(|step| format!("run echo {step} >> ran\n---\n")).collect::<String>());
     // A limit on the size of files makes a write fail halfway, as a full disk does.
     let ran = place.shell(r#"trap '' XFSZ; ulimit -f 80; exec "$ROLLBOOK" run --script script Count."#);
-    ran.exits(2).says("cannot append to").says("File too large").says("a session can be resumed");
+    ran.exits(2)
+        .stderr_contains("cannot append to")
+        .stderr_contains("File too large")
+        .stderr_contains("a session can be resumed");
     let commands = place.read("ran").unwrap().lines().count();
     let started = place.trace().session().calls.values().filter(|call| call.start.is_some()).count();
     assert!((1..60).contains(&commands) && commands == started, "{commands} ran, {started} are in the log");
@@ -94,7 +104,11 @@ fn a_full_disk_stops_the_run_before_the_next_effect_and_the_session_resumes() {
 fn a_store_that_cannot_be_written_stops_the_run_before_anything_happens() {
     let place = Place::new();
     place.write(place.home().join("sessions"), "a file where the folder belongs");
-    place.play("run touch made", &["Go."]).exits(2).says("cannot create the folder").says("sessions");
+    place
+        .play("run touch made", &["Go."])
+        .exits(2)
+        .stderr_contains("cannot create the folder")
+        .stderr_contains("sessions");
     assert_eq!(place.read("made"), None);
 }
 
@@ -140,7 +154,7 @@ fn control_characters_never_reach_the_terminal() {
     for text in outputs.iter().map(|ran| format!("{}{}", ran.stdout, ran.stderr)) {
         assert!(!text.contains(|c: char| (c.is_control() && c != '\n') || c == '\u{202e}'), "{text:?}");
     }
-    place.run(&["show", "last"]).says(r"a\x1b]0;title\x07b\x9b2Jc\u{202e}d\x7f");
+    place.run(&["show", "last"]).stdout_contains(r"a\x1b]0;title\x07b\x9b2Jc\u{202e}d\x7f");
     assert_eq!(place.run(&["list", "--json"]).json()["sessions"][0]["title"], hostile);
 }
 
@@ -170,14 +184,14 @@ fn a_mistake_in_a_script_names_its_line_and_a_script_from_windows_works() {
         ("http 200", "a status from 400 to 599"),
         ("say", "`say` needs some text"),
     ] {
-        place.play(script, &["Go."]).exits(2).says(expected);
+        place.play(script, &["Go."]).exits(2).stderr_contains(expected);
     }
     let ran = place
         .play("\u{feff}# Ünïcode\r\npatch\r\n  *** Add File: é\r\n  +a\r\n---\r\nsay One.\r\n\r\n  Two.\r\n", &["Go."])
         .exits(0);
     assert_eq!((ran.stdout.as_str(), place.read("é").unwrap().as_str()), ("One.\n\nTwo.\n", "a\n"));
-    place.play("run true", &["Go."]).exits(1).says("the script has no reply left for request 2");
-    place.play("window 10\nsay Hi.", &["Go."]).exits(1).says("context window exceeded");
+    place.play("run true", &["Go."]).exits(1).stderr_contains("the script has no reply left for request 2");
+    place.play("window 10\nsay Hi.", &["Go."]).exits(1).stderr_contains("context window exceeded");
 }
 
 #[test]
@@ -193,7 +207,7 @@ fn an_option_that_would_do_nothing_or_harm_is_refused() {
         ("serve last --report s.rollbook", "holds a session"),
         ("replay s.rollbook --report s.rollbook -- true", "an input of this command"),
     ] {
-        place.run(&Vec::from_iter(words.split(' '))).exits(2).says(reason);
+        place.run(&Vec::from_iter(words.split(' '))).exits(2).stderr_contains(reason);
     }
     assert_eq!(std::fs::read(place.project().join("s.rollbook")).unwrap(), whole);
 }

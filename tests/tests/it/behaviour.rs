@@ -57,8 +57,8 @@ fn an_old_recording_verifies_as_it_was_and_departs_under_the_latest_behaviour() 
     let first = trace.session().calls.values().next().unwrap();
     assert!(first.start.is_some() && trace.session().outcome() == Outcome::Completed);
 
-    place.run(&["replay", bundle.to_str().unwrap()]).exits(0).says("this build sends the same bytes");
-    place.run(&["replay", bundle.to_str().unwrap(), "--latest"]).exits(1).says("credentials");
+    place.run(&["replay", bundle.to_str().unwrap()]).exits(0).stdout_contains("this build sends the same bytes");
+    place.run(&["replay", bundle.to_str().unwrap(), "--latest"]).exits(1).stdout_contains("credentials");
 }
 
 #[test]

@@ -87,7 +87,10 @@ fn handbook(settings: &str, answer: Option<&str>) {
         (CallKind::CodeCell, Requester::CodeCell(cell.id), CallStatus::Succeeded)
     );
     assert_eq!(patch.approval.is_some(), answer.is_some());
-    place.run(&["why", "last", "effect.txt"]).says("← exec: text(await tools.apply_patch").says("← turn 1: MARKER-7");
+    place
+        .run(&["why", "last", "effect.txt"])
+        .stdout_contains("← exec: text(await tools.apply_patch")
+        .stdout_contains("← turn 1: MARKER-7");
 }
 
 #[test]
@@ -106,7 +109,7 @@ fn cells_are_offered_on_every_wire_and_only_when_asked_for() {
         let place = Place::new();
         let server = Server::new(&["cell text(6 * 7)", "say Done.", "cell text(6 * 7)", "say Done."]);
         place.configure(&server.config(wire));
-        place.run(&["run", "Go."]).exits(0).says("unsupported call: exec");
+        place.run(&["run", "Go."]).exits(0).stderr_contains("unsupported call: exec");
         place.run(&["run", "-c", "features.code_mode=true", "Go."]).exits(0);
         assert!(server.seen()[3].body.contains(r"Output:\n42"), "{wire}");
         place.verified();

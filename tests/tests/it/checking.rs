@@ -32,9 +32,10 @@ fn add_unreadable(place: &Place) {
 #[test]
 fn a_folder_is_summarised_by_rule_with_the_worst_first() {
     let place = sessions();
-    let ran = place.run(&["check", "s", "--rules", "rules.toml"]).exits(1).never_says("\u{1b}");
-    let ran = ran.says("`--all` shows 2 more such findings").says("5 errors, 1 warning in 3 sessions");
-    let ran = ran.says("not recorded[no-changes] in 1 session: a shell command ran");
+    let ran = place.run(&["check", "s", "--rules", "rules.toml"]).exits(1).neither_stream_contains("\u{1b}");
+    let ran =
+        ran.stdout_contains("`--all` shows 2 more such findings").stdout_contains("5 errors, 1 warning in 3 sessions");
+    let ran = ran.stdout_contains("not recorded[no-changes] in 1 session: a shell command ran");
     let rows = ran.stdout.lines().skip_while(|line| !line.starts_with("rule ")).skip(1);
     let rows: Vec<_> = rows.map(|row| row.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
     assert_eq!(rows[..2], ["no-echo 5 - 1 - 2 -", "turn-succeeds - 1 1 2 - -"]);
@@ -52,14 +53,14 @@ fn a_folder_is_summarised_by_rule_with_the_worst_first() {
 fn flags_set_levels_over_the_file() {
     let place = sessions();
     let check = |flags: &[&str]| place.run(&[&["check", "s", "--rules", "rules.toml"], flags].concat());
-    check(&["--allow", "no-echo"]).exits(0).says("allowed        no-echo");
-    check(&["--warn", "no-echo"]).exits(0).says("0 errors, 6 warnings");
-    check(&["--warn", "no-echo", "--deny", "warnings"]).exits(1).says("error[turn-succeeds]");
-    check(&["--allow", "no-echo", "--strict"]).exits(1).says("error[no-changes]: it cannot be judged");
-    check(&["--deny", "no-ecko"]).exits(2).says("did you mean `no-echo`?");
-    check(&["--deny", "no-echo", "--allow", "no-echo"]).exits(2).says("both");
+    check(&["--allow", "no-echo"]).exits(0).stdout_contains("allowed        no-echo");
+    check(&["--warn", "no-echo"]).exits(0).stdout_contains("0 errors, 6 warnings");
+    check(&["--warn", "no-echo", "--deny", "warnings"]).exits(1).stdout_contains("error[turn-succeeds]");
+    check(&["--allow", "no-echo", "--strict"]).exits(1).stdout_contains("error[no-changes]: it cannot be judged");
+    check(&["--deny", "no-ecko"]).exits(2).stderr_contains("did you mean `no-echo`?");
+    check(&["--deny", "no-echo", "--allow", "no-echo"]).exits(2).stderr_contains("both");
     place.write("rules.toml", RULES.replace("command", "comand"));
-    check(&[]).exits(2).says("rules.toml:3: `comand`");
+    check(&[]).exits(2).stderr_contains("rules.toml:3: `comand`");
 }
 
 #[test]
@@ -70,8 +71,8 @@ fn an_unread_file_is_named_and_fails_the_check() {
     place
         .run(&["check", "s"])
         .exits(1)
-        .says("not checked: s/cut.rollbook")
-        .says("3 sessions; 1 file could not be read");
+        .stdout_contains("not checked: s/cut.rollbook")
+        .stdout_contains("3 sessions; 1 file could not be read");
     let report = place.run(&["check", "s", "--json"]).exits(1).json();
     assert_eq!((&report["ok"], &report["unreadable"][0]["file"]), (&json!(false), &json!("s/cut.rollbook")));
 }
@@ -80,8 +81,12 @@ fn an_unread_file_is_named_and_fails_the_check() {
 fn junit_is_escaped_and_replaces_no_session() {
     let place = sessions();
     let ran = place.run(&["check", "s", "--rules", "rules.toml", "--junit", "-"]).exits(1);
-    ran.says(r"&lt;a b=&quot;&amp;&quot;&gt;]]&gt;\x1b[2J\u{ffff}").says(r#"<skipped message="not-recorded: a shell"#);
-    place.run(&["check", "--junit", "s/clean.rollbook", "s/failed.rollbook"]).exits(2).says("holds a session");
+    ran.stdout_contains(r"&lt;a b=&quot;&amp;&quot;&gt;]]&gt;\x1b[2J\u{ffff}")
+        .stdout_contains(r#"<skipped message="not-recorded: a shell"#);
+    place
+        .run(&["check", "--junit", "s/clean.rollbook", "s/failed.rollbook"])
+        .exits(2)
+        .stderr_contains("holds a session");
     place.run(&["check", "s/clean.rollbook"]).exits(0);
 }
 
@@ -95,7 +100,7 @@ fn junit_is_read_by_an_xml_parser() {
         assert int(root.get('tests')) == len(root.findall('*/testcase'))\n\
         print(root.get('failures'), root.get('errors'), [s.get('name') for s in root if s.findall('*/failure')])";
     place.write("read.py", script);
-    place.shell("python3 read.py").exits(0).says("1 1 ['s/a&<b>.rollbook']");
+    place.shell("python3 read.py").exits(0).stdout_contains("1 1 ['s/a&<b>.rollbook']");
 }
 
 #[test]
@@ -105,5 +110,9 @@ fn the_pytest_example_passes_a_clean_session_and_fails_another() {
     let example = include_str!("../../../trace/examples/test_sessions.py");
     assert!(include_str!("../../../docs/guide/testing.md").contains(example));
     place.write("test_sessions.py", example);
-    place.shell("mv s sessions && python3 -m pytest").exits(1).says("1 failed, 2 passed").says("error[no-echo]");
+    place
+        .shell("mv s sessions && python3 -m pytest")
+        .exits(1)
+        .stdout_contains("1 failed, 2 passed")
+        .stdout_contains("error[no-echo]");
 }

@@ -171,16 +171,19 @@ fn a_compaction_on_demand_is_no_turn() {
         "---\nname: release\ndescription: How to release.\n---\nTag it first.\n",
     );
     place.play("run cat .agents/skills/release/SKILL.md\n---\nsay Read.", &["Read the skill."]).exits(0);
-    place.play("say I read the release skill.", &["compact", "--last"]).exits(0).says("replaced by a summary");
+    place
+        .play("say I read the release skill.", &["compact", "--last"])
+        .exits(0)
+        .stderr_contains("replaced by a summary");
     place.play("say Yes.", &["resume", "--last", "Still there?"]).exits(0);
     let trace = place.verified();
     assert_eq!((triggers(&trace), trace.session().turns.len()), (vec![Trigger::Manual], 2));
-    place.run(&["context", "last", "--request", "1"]).says("SKILL.md  listed, not read");
-    place.run(&["context", "last", "--request", "2"]).says("SKILL.md  listed, and read");
+    place.run(&["context", "last", "--request", "1"]).stdout_contains("SKILL.md  listed, not read");
+    place.run(&["context", "last", "--request", "2"]).stdout_contains("SKILL.md  listed, and read");
     place
         .run(&["context", "last"])
-        .says("listed; its text was read, and lost at the compaction at event")
-        .says("summaries");
+        .stdout_contains("listed; its text was read, and lost at the compaction at event")
+        .stdout_contains("summaries");
 }
 
 fn three_hundred_steps(wire: &str) {
@@ -208,7 +211,7 @@ fn three_hundred_steps(wire: &str) {
         child.wait().unwrap();
         std::fs::remove_file(place.project().join("started")).unwrap();
     }
-    place.run(&["run", "resume", "--last"]).exits(0).says("That was all.");
+    place.run(&["run", "resume", "--last"]).exits(0).stdout_contains("That was all.");
 
     let seen = server.seen();
     assert!(seen.iter().all(|seen| seen.body.contains(RULE)

@@ -9,12 +9,12 @@ fn later_layers_win_and_each_value_says_where_it_came_from() {
     let place = Place::new();
     let file = "\u{feff}model = 'file'\r\nmax_turn_steps = 1\r\nmax_turn_tokens = 1\r\nmodel_provider = 'mine'\r\n\
         [profiles.p]\r\nmax_turn_steps = 2\r\nmax_turn_tokens = 2\r\n\
-        [model_providers.mine]\r\nwire_api = 'chat'\r\nhttp_headers.token = 'private'\r\nmodels.file = { context_window = 8000, modalities = ['text'] }\r\n";
+        [model_providers.mine]\r\nwire_api = 'chat'\r\nhttp_headers.token = 'hush-hush'\r\nmodels.file = { context_window = 8000, modalities = ['text'] }\r\n";
     place.write(place.home().join("config.toml"), file);
     let ran = place
         .run(&["config", "--json", "-p", "p", "-c", "max_turn_tokens=3", "-c", "developer_instructions=Be brief."])
         .exits(0)
-        .never_says("private");
+        .neither_stream_contains("hush-hush");
     let values = ran.json()["values"].take();
     let file = place.home().join("config.toml").display().to_string();
     for (key, value, origin) in [
@@ -31,8 +31,12 @@ fn later_layers_win_and_each_value_says_where_it_came_from() {
     }
     assert_eq!(ran.stderr, "");
     place.write(place.home().join("q.config.toml"), "model = 'from-q'");
-    place.run(&["config", "-p", "q"]).exits(0).says("\"from-q\"");
-    place.run(&["config", "-p", "r"]).exits(2).says("there is no profile `r`").says("there is `p`");
+    place.run(&["config", "-p", "q"]).exits(0).stdout_contains("\"from-q\"");
+    place
+        .run(&["config", "-p", "r"])
+        .exits(2)
+        .stderr_contains("there is no profile `r`")
+        .stderr_contains("there is `p`");
 }
 
 #[test]
@@ -42,8 +46,8 @@ fn an_unknown_key_warns_with_the_nearest_and_is_recorded() {
     let ran = place
         .play("say Ok.", &["Go."])
         .exits(0)
-        .says("unknown key `aproval_policy`; the nearest known one is `approval_policy`");
-    ran.says("the nearest known one is `model_providers.x.base_url`");
+        .stderr_contains("unknown key `aproval_policy`; the nearest known one is `approval_policy`");
+    ran.stderr_contains("the nearest known one is `model_providers.x.base_url`");
     assert_eq!(place.verified().session().warnings.len(), 2);
 }
 
@@ -73,7 +77,7 @@ fn a_mistake_fails_before_any_request_with_its_fix() {
     ] {
         let place = Place::new();
         place.configure(&config);
-        place.run(&["run", "Go."]).exits(2).says(expected).never_says("sk-pasted");
+        place.run(&["run", "Go."]).exits(2).stderr_contains(expected).neither_stream_contains("sk-pasted");
         assert!(!place.home().join("sessions").exists(), "{expected}");
     }
     assert!(server.seen().is_empty());
@@ -94,7 +98,7 @@ fn a_repository_cannot_widen_access_until_it_is_trusted() {
         let ran = place
             .run(&["config", "--json", "-C", "deep"])
             .exits(0)
-            .says("`openai_base_url`, `sandbox_mode`, its rules did not apply");
+            .stdout_contains("`openai_base_url`, `sandbox_mode`, its rules did not apply");
         let values = &ran.json()["values"];
         assert_eq!(
             (&values["sandbox_mode"]["value"], &values["model_reasoning_effort"]["value"]),
@@ -102,8 +106,8 @@ fn a_repository_cannot_widen_access_until_it_is_trusted() {
         );
     };
     untrusted();
-    place.run(&["trust", "deep"]).exits(0).says("project is trusted");
-    place.run(&["config"]).exits(2).says("all.toml");
+    place.run(&["trust", "deep"]).exits(0).stdout_contains("project is trusted");
+    place.run(&["config"]).exits(2).stderr_contains("all.toml");
     place.write(".rollbook/rules/all.toml", "");
     assert_eq!(place.run(&["config", "--json"]).json()["values"]["sandbox_mode"]["value"], "danger-full-access");
     place.run(&["trust", "--revoke"]).exits(0);
@@ -113,7 +117,7 @@ fn a_repository_cannot_widen_access_until_it_is_trusted() {
 #[test]
 fn debug_logs_can_go_to_a_file() {
     let place = Place::new();
-    place.play("say Ok.", &["--log-file", "debug.log", "Go."]).exits(0).never_says("appending");
+    place.play("say Ok.", &["--log-file", "debug.log", "Go."]).exits(0).neither_stream_contains("appending");
     assert!(place.read("debug.log").unwrap().contains("turn_ended"));
     place.shell(r#"ROLLBOOK_LOG= ROLLBOOK_LOG_FILE= "$ROLLBOOK" list"#).exits(0);
 }
@@ -128,7 +132,11 @@ fn context_says_what_became_of_each_instruction_file() {
     place
         .play("say Ok.", &["-C", "sub", "-c", "project_doc_max_bytes=200", "-c", "outline_max_bytes=500", "Go."])
         .exits(0);
-    let context = place.run(&["context", "last", "--json"]).says("Override rule.").never_says("Hidden rule.").json();
+    let context = place
+        .run(&["context", "last", "--json"])
+        .stdout_contains("Override rule.")
+        .neither_stream_contains("Hidden rule.")
+        .json();
     let sources: Vec<_> =
         context["sources"].as_array().unwrap().iter().map(|share| share["source"].as_str().unwrap()).collect();
     assert_eq!(
@@ -162,12 +170,12 @@ fn trust_in_a_folder_that_is_gone_can_be_taken_back() {
     let widen = || place.write("../shop/.rollbook/config.toml", "approval_policy = 'never'");
     widen();
     place.run(&["trust", "../shop"]).exits(0);
-    place.run(&["config", "-C", "../shop"]).exits(0).never_says("not trusted");
+    place.run(&["config", "-C", "../shop"]).exits(0).neither_stream_contains("not trusted");
     std::fs::remove_dir_all(place.root().join("shop")).unwrap();
     place.run(&["trust", "../shop"]).exits(2);
     place.run(&["trust", "--revoke", "../shop"]).exits(0);
     widen();
-    place.run(&["config", "-C", "../shop"]).exits(0).says("not trusted");
+    place.run(&["config", "-C", "../shop"]).exits(0).stderr_contains("not trusted");
 }
 
 #[test]
@@ -176,7 +184,7 @@ fn a_config_file_that_leads_nowhere_stops_the_run() {
     let file = place.home().join("config.toml");
     std::fs::remove_file(&file).unwrap();
     std::os::unix::fs::symlink("moved.toml", &file).unwrap();
-    place.play("say Hello.", &["Go."]).exits(2).says("config.toml").never_says("Hello.");
+    place.play("say Hello.", &["Go."]).exits(2).stderr_contains("config.toml").neither_stream_contains("Hello.");
 }
 
 #[test]
@@ -189,7 +197,8 @@ fn config_hides_what_may_be_a_credential() {
         mcp_servers.near = { command = 'plain-command', env.KEY = 'private' }
         otel = { endpoint = 'http://127.0.0.1:1/?key=private', headers.c = 'private' }",
     );
-    let ran = place.run(&["config", "--json"]).exits(0).says("plain-command").never_says(":private@");
-    let ran = ran.never_says("=private").never_says("\"private\"");
+    let ran =
+        place.run(&["config", "--json"]).exits(0).stdout_contains("plain-command").neither_stream_contains(":private@");
+    let ran = ran.neither_stream_contains("=private").neither_stream_contains("\"private\"");
     assert_eq!(ran.stdout.matches("(hidden)").count(), 7);
 }

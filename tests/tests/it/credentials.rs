@@ -43,7 +43,7 @@ fn a_denied_read_says_how_to_ask_and_an_approved_command_gets_what_it_needs() {
         place
             .play(&format!("run {check}\n---\n{}---\nsay Done.", escalated(&check)), &["-s", mode, "Go."])
             .exits(0)
-            .never_says(TOKEN);
+            .neither_stream_contains(TOKEN);
         let [denied, approved] = &outputs(&place)[..] else { panic!("two calls") };
         assert!(
             denied.contains("require_escalated") && !denied.contains("made-up") && !denied.contains("has "),
@@ -91,7 +91,7 @@ fn instructions_that_link_to_a_key_are_not_sent_when_the_project_is_the_home() {
     let place = place("");
     std::os::unix::fs::symlink(".ssh/id_ed25519", place.root().join("AGENTS.md")).unwrap();
     place.play("say Done.", &["-C", "..", "Go."]).exits(0);
-    place.run(&["context", "last", "--raw"]).exits(0).says("Go.").never_says("made-up key");
+    place.run(&["context", "last", "--raw"]).exits(0).stdout_contains("Go.").neither_stream_contains("made-up key");
 }
 
 /// This program has no line for the sandbox's helper, and neither would any other.

@@ -227,11 +227,14 @@ fn the_command_shows_both_sides_and_what_to_do() {
     "#);
     let report = place.run(&["replay", "forged.rollbook", "--json"]).exits(1).json();
     assert_eq!((&report["ok"], &report["divergence"]["request"]), (&json!(false), &json!(2)));
-    place.run(&["replay", "forged.rollbook", "-c", "modle=x"]).exits(2).says("the nearest that does is `model`");
+    place
+        .run(&["replay", "forged.rollbook", "-c", "modle=x"])
+        .exits(2)
+        .stderr_contains("the nearest that does is `model`");
     place
         .run(&["replay", "forged.rollbook", "-c", "project_doc_max_bytes=1"])
         .exits(2)
-        .says("takes that from the record");
+        .stderr_contains("takes that from the record");
 }
 
 #[test]

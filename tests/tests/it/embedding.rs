@@ -125,7 +125,7 @@ async fn a_streamed_turn_tells_its_progress_and_can_be_steered() {
     TextDelta("In French, then.")
     Message("In French, then.")
     "#);
-    place.run(&["context", "last"]).says("In French.").never_says("Too early.");
+    place.run(&["context", "last"]).stdout_contains("In French.").neither_stream_contains("Too early.");
     assert_eq!(place.verified().session().turns.len(), 1);
 }
 
@@ -228,11 +228,11 @@ fn without_bubblewrap_the_next_backend_is_recorded_and_landlock_can_be_forbidden
     let written = || place.project().read_dir().unwrap().count();
     let run = |fallback| ["run", "--script", "../script", "-c", fallback, "Go."];
 
-    place.run_without_namespaces(&run("sandbox_fallback=false")).exits(0).says("commands are refused");
+    place.run_without_namespaces(&run("sandbox_fallback=false")).exits(0).stderr_contains("commands are refused");
     assert_eq!(written(), 0);
-    place.run(&run("sandbox_fallback=false")).exits(0).never_says("warning");
-    place.run(&["show", "last"]).says("workspace-write (namespaces)");
-    place.run_without_namespaces(&run("sandbox_fallback=true")).exits(0).says("Protected paths changed");
+    place.run(&run("sandbox_fallback=false")).exits(0).neither_stream_contains("warning");
+    place.run(&["show", "last"]).stdout_contains("workspace-write (namespaces)");
+    place.run_without_namespaces(&run("sandbox_fallback=true")).exits(0).stderr_contains("Protected paths changed");
     assert!(place.verified().session().warnings[0].message.contains("commands run under Landlock"));
     assert!(written() == 2 && place.read("../outside").is_none());
 }

@@ -53,8 +53,8 @@ fn a_fork_takes_up_its_parents_turn_in_a_checkout_of_that_step() {
     let script = "run echo other >> näme.txt\n---\nsay Another way.";
     fork(&place, id, script, &["--at", "request:2", "-m", "better"])
         .exits(0)
-        .says("Another way.")
-        .never_says("warning");
+        .stdout_contains("Another way.")
+        .neither_stream_contains("warning");
 
     let child = place.verified();
     let second = parent.session().request(2).unwrap().id.0;
@@ -67,7 +67,7 @@ fn a_fork_takes_up_its_parents_turn_in_a_checkout_of_that_step() {
     assert_eq!(file(&child, "näme.txt").as_deref(), Some("one\nother\n"));
     assert_eq!(place.read("näme.txt").as_deref(), Some("one\ntwo\n"));
     assert_eq!(std::fs::read(parent.path()).unwrap(), bytes);
-    place.run(&["show", "last"]).exits(0).says(&format!("forked from {id}"));
+    place.run(&["show", "last"]).exits(0).stdout_contains(&format!("forked from {id}"));
 }
 
 #[test]
@@ -114,7 +114,7 @@ fn at_a_prompt_another_takes_its_place_and_elsewhere_it_is_added() {
 fn a_call_runs_again_or_gets_another_result() {
     let place = Place::new();
     let id = parent(&place, STEPS, &[]).session().id.clone();
-    fork(&place, &id, "say Done.", &["--at", "call_2"]).exits(0).never_says("moved");
+    fork(&place, &id, "say Done.", &["--at", "call_2"]).exits(0).neither_stream_contains("moved");
     assert_eq!(file(&place.verified(), "näme.txt").as_deref(), Some("one\ntwo\n"));
 
     place.write("../output", "\u{feff}disk füll\r\n");
@@ -178,9 +178,11 @@ async fn no_grant_and_no_setting_crosses_a_fork() {
     let id = &parent.session().id;
     let here = ["-C", ".", "-a", "untrusted"];
     let answered = parent.session().approvals.values().next().unwrap().life.end.unwrap().to_string();
-    fork(&place, id, "say No.", &[&here[..], &["--at", "call_2"]].concat()).exits(0).says("approvals for the session");
+    fork(&place, id, "say No.", &[&here[..], &["--at", "call_2"]].concat())
+        .exits(0)
+        .stderr_contains("approvals for the session");
     assert_eq!(place.verified().session().calls.values().last().unwrap().status, CallStatus::Denied);
-    fork(&place, id, "say No.", &[&here[..], &["--at", &answered]].concat()).exits(0).says("moved");
+    fork(&place, id, "say No.", &[&here[..], &["--at", &answered]].concat()).exits(0).stderr_contains("moved");
     place.play("run echo x >> tally\n---\nsay No.", &["fork", id, "-a", "untrusted"]).exits(0);
     assert_eq!(place.verified().session().calls.values().last().unwrap().status, CallStatus::Denied);
     assert_eq!(place.read("tally").unwrap().len(), 4);
@@ -201,11 +203,13 @@ fn a_point_inside_a_stream_or_a_call_moves_and_says_so() {
     let parent = parent(&place, "run sleep 0.2; echo a >> a\nrun echo b >> b\n---\nsay Done.", &[]);
     let id = &parent.session().id;
     let bytes = parent.records().iter().find(|it| matches!(it.event, Event::BytesReceived { .. })).unwrap().seq;
-    fork(&place, id, "say New.", &["--at", &bytes.to_string()])
-        .exits(0)
-        .says(&format!("{bytes} is inside the response to request 1, so the fork point moved to just after event"));
+    fork(&place, id, "say New.", &["--at", &bytes.to_string()]).exits(0).stderr_contains(&format!(
+        "{bytes} is inside the response to request 1, so the fork point moved to just after event"
+    ));
     place.verified();
-    fork(&place, id, "say New.", &["--at", "call_2"]).exits(0).says("call_2 is inside the call call_1 (exec_command)");
+    fork(&place, id, "say New.", &["--at", "call_2"])
+        .exits(0)
+        .stderr_contains("call_2 is inside the call call_1 (exec_command)");
     let child = place.verified();
     assert_eq!([file(&child, "a"), file(&child, "b")], [Some("a\n".into()), Some("b\n".into())]);
 }
@@ -290,13 +294,13 @@ fn bad_requests_leave_no_fork_behind() {
     let place = Place::new();
     parent(&place, "cell text(1)\n---\nsay Done.", &["-c", "features.code_mode=true"]);
     let refused = |arguments: &[&str]| fork(&place, "last", "say No.", arguments).exits(2);
-    refused(&["--at", "request:9"]).says("the session has 2");
-    refused(&["--at", "request:1", "--deny"]).says("only a call");
-    refused(&["--at", "call_1", "--result", "2"]).says("call_1 cannot be changed");
-    refused(&["--result", "2"]).says("--at");
-    refused(&["--at", "call_1", "--result", "2", "--approve"]).says("cannot be used with");
-    refused(&["--into", ".."]).says("not an empty folder");
-    refused(&["--add-dir", "absent"]).says("absent");
+    refused(&["--at", "request:9"]).stderr_contains("the session has 2");
+    refused(&["--at", "request:1", "--deny"]).stderr_contains("only a call");
+    refused(&["--at", "call_1", "--result", "2"]).stderr_contains("call_1 cannot be changed");
+    refused(&["--result", "2"]).stderr_contains("--at");
+    refused(&["--at", "call_1", "--result", "2", "--approve"]).stderr_contains("cannot be used with");
+    refused(&["--into", ".."]).stderr_contains("not an empty folder");
+    refused(&["--add-dir", "absent"]).stderr_contains("absent");
     assert_eq!(place.run(&["stats", "../home", "--json"]).json()["sessions"], 1);
 }
 
@@ -330,11 +334,12 @@ fn another_agents_session_is_carried_over_and_what_is_not_is_named() {
     let place = Place::new();
     place.write("theirs.jsonl", transcript());
     let sent = |arguments: &[&str]| {
-        let ran = fork(&place, "theirs.jsonl", "say Mine now.", arguments).exits(0).says("that step's files");
+        let ran =
+            fork(&place, "theirs.jsonl", "say Mine now.", arguments).exits(0).stderr_contains("that step's files");
         (ran, last_sent(&place.verified()))
     };
     let (ran, whole) = sent(&["-c", "wire_api=messages", "And eggs?"]);
-    ran.says("not carried over: the tools Read").says("not carried over: reasoning");
+    ran.stderr_contains("not carried over: the tools Read").stderr_contains("not carried over: reasoning");
     assert!(["nötes", "Buy milk.", "You need milk.", "And eggs?"].iter().all(|text| whole.contains(text)));
     assert!(!whole.contains("Privately."));
     assert_eq!(place.trace().session().forked_from.as_deref(), Some("theirs"));
@@ -345,7 +350,9 @@ fn another_agents_session_is_carried_over_and_what_is_not_is_named() {
     assert!(again.matches("nötes").count() == 1 && !again.contains("toolu_1") && !again.contains("left off"));
     let (_, other) = sent(&["--at", "line:1", "Read the list."]);
     assert!(other.contains("Read the list.") && !other.contains("nötes"));
-    fork(&place, "theirs.jsonl", "say No.", &["--at", "toolu_1", "--approve"]).exits(2).says("cannot run here");
+    fork(&place, "theirs.jsonl", "say No.", &["--at", "toolu_1", "--approve"])
+        .exits(2)
+        .stderr_contains("cannot run here");
 
     std::fs::remove_file(place.project().join("theirs.jsonl")).unwrap();
     place.play("say Yes.", &["resume", "--last", "Still there?"]).exits(0);
@@ -402,7 +409,7 @@ fn a_fork_that_has_only_read_so_far_has_its_files_for_another_fork() {
     let place = Place::new();
     parent(&place, STEPS, &[]);
     fork(&place, "last", "run cat näme.txt\n---\nsay Read.", &["--at", "request:2"]).exits(0);
-    fork(&place, "last", "say Again.", &["--at", "request:3"]).exits(0).never_says("not carried over");
+    fork(&place, "last", "say Again.", &["--at", "request:3"]).exits(0).neither_stream_contains("not carried over");
     assert_eq!(file(&place.verified(), "näme.txt").as_deref(), Some("one\n"));
 }
 

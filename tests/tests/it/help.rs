@@ -6,19 +6,33 @@ use crate::support::Place;
 fn help_groups_the_commands_by_job_and_shows_examples() {
     let place = Place::new();
     let example = "rollbook why last src/total.py";
-    place.run(&["--help"]).exits(0).says("\n\nReplay and compare:\n  replay ").says(example).says("--log-file");
-    place.run(&["-h"]).exits(0).says("\n\nReplay and compare:\n  replay ").never_says(example).never_says("\x1b");
-    place.run(&["help", "why"]).exits(0).says(&format!("\n\nExamples:\n  {example}\n")).never_says("rollbook show");
-    place.run(&["run", "resume", "-h"]).exits(0).says("Examples:\n  rollbook run resume --last");
+    place
+        .run(&["--help"])
+        .exits(0)
+        .stdout_contains("\n\nReplay and compare:\n  replay ")
+        .stdout_contains(example)
+        .stdout_contains("--log-file");
+    place
+        .run(&["-h"])
+        .exits(0)
+        .stdout_contains("\n\nReplay and compare:\n  replay ")
+        .neither_stream_contains(example)
+        .neither_stream_contains("\x1b");
+    place
+        .run(&["help", "why"])
+        .exits(0)
+        .stdout_contains(&format!("\n\nExamples:\n  {example}\n"))
+        .neither_stream_contains("rollbook show");
+    place.run(&["run", "resume", "-h"]).exits(0).stdout_contains("Examples:\n  rollbook run resume --last");
 }
 
 #[test]
 fn each_shell_gets_a_script_with_the_commands_and_their_options() {
     let place = Place::new();
     for shell in ["bash", "zsh", "fish", "elvish", "powershell"] {
-        place.run(&["completions", shell]).exits(0).says("mcp-server").says("live-tools");
+        place.run(&["completions", shell]).exits(0).stdout_contains("mcp-server").stdout_contains("live-tools");
     }
-    place.run(&["completions", "csh"]).exits(2).says("possible values: bash");
+    place.run(&["completions", "csh"]).exits(2).stderr_contains("possible values: bash");
 }
 
 #[test]

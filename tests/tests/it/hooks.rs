@@ -63,9 +63,9 @@ fn each_point_runs_with_its_input_is_owned_and_is_not_run_by_replay() {
     assert_eq!(trace.session().approvals.values().next().unwrap().answer.unwrap().1, Decider::Hook);
     let graph = OwnerGraph::of(trace.session());
     assert!(trace.session().hooks.keys().all(|hook| graph.owners(&Node::Hook(*hook)).contains(&&Node::Session)));
-    place.run(&["graph", "last"]).says("hook permission_request");
+    place.run(&["graph", "last"]).stdout_contains("hook permission_request");
     place.run(&["export", "last", "--format", "jsonl", "-o", "../flat.jsonl"]).exits(0);
-    place.run(&["check", "../flat.jsonl"]).exits(0).says("0 errors, 0 warnings");
+    place.run(&["check", "../flat.jsonl"]).exits(0).stdout_contains("0 errors, 0 warnings");
 }
 
 #[test]
@@ -89,7 +89,7 @@ fn a_guard_that_objects_crashes_hangs_or_babbles_blocks_the_call() {
             (place.read("made"), statuses(&place.verified())),
             (None, vec![CallStatus::Denied, CallStatus::Succeeded])
         );
-        place.run(&["context", "last", "--full"]).says(told);
+        place.run(&["context", "last", "--full"]).stdout_contains(told);
     }
 }
 
@@ -98,15 +98,15 @@ fn rewritten_arguments_are_what_runs_what_policy_judges_and_what_rules_see() {
     let rewriting =
         |command: &str| place(&[hook("PreToolUse", "Bash", &answering(json!({"updatedInput": {"command": command}})))]);
     let place = rewriting("touch rewritten");
-    place.play("run touch original\n---\nsay Done.", &["Go."]).exits(0).says("$ touch rewritten");
+    place.play("run touch original\n---\nsay Done.", &["Go."]).exits(0).stderr_contains("$ touch rewritten");
     assert_eq!((place.read("original"), place.read("rewritten")), (None, Some(String::new())));
     let trace = place.verified();
     assert_eq!(trace.text(trace.session().calls.values().next().unwrap().command.as_ref().unwrap()), "touch rewritten");
-    place.run(&["context", "last", "--full"]).says("A hook changed the arguments of call_1");
+    place.run(&["context", "last", "--full"]).stdout_contains("A hook changed the arguments of call_1");
 
     let place = rewriting("rm -rf precious");
     place.write("precious/file", "");
-    place.play("run ls\n---\nsay Done.", &["Go."]).exits(0).says("denied `rm -rf precious`");
+    place.play("run ls\n---\nsay Done.", &["Go."]).exits(0).stderr_contains("denied `rm -rf precious`");
     assert!(place.read("precious/file").is_some() && place.verified().session().approvals.len() == 1);
 }
 
@@ -134,26 +134,33 @@ fn hooks_add_context_withhold_a_result_and_send_the_model_back_to_work() {
     ]);
     place.write("file", "classified");
     let ran = place.play("run cat file\n---\nsay Done.\n---\nrun touch tested\n---\nsay Tested.", &["Go."]).exits(0);
-    assert_eq!(ran.says("warning: the Stop hook `exit 1` failed").stdout, "Tested.\n");
-    let context = place.run(&["context", "last", "--full"]).never_says("classified");
-    context.says("On branch main.").says("withheld, because a hook blocked it: Too private.").says("Run the tests.");
+    assert_eq!(ran.stderr_contains("warning: the Stop hook `exit 1` failed").stdout, "Tested.\n");
+    let context = place.run(&["context", "last", "--full"]).neither_stream_contains("classified");
+    context
+        .stdout_contains("On branch main.")
+        .stdout_contains("withheld, because a hook blocked it: Too private.")
+        .stdout_contains("Run the tests.");
     place.verified();
 
     place.configure(&hook("Stop", "", "exit 2"));
-    place.play(&"say Done.\n---\n".repeat(20), &["Go."]).exits(1).says("sent back 8 times");
+    place.play(&"say Done.\n---\n".repeat(20), &["Go."]).exits(1).stderr_contains("sent back 8 times");
     assert_eq!(place.verified().session().inferences.len(), 9);
 }
 
 #[test]
 fn a_blocked_prompt_is_never_sent_and_a_blocked_compaction_changes_nothing() {
     let place = place(&[hook("UserPromptSubmit", "", "! grep -q password"), hook("PostCompact", "manual", "exit 2")]);
-    place.play("say Never.", &["My password is x."]).exits(1).says("the message was not sent");
+    place.play("say Never.", &["My password is x."]).exits(1).stderr_contains("the message was not sent");
     assert!(place.verified().session().inferences.is_empty());
-    place.run(&["show", "last"]).never_says("goes with the next");
+    place.run(&["show", "last"]).neither_stream_contains("goes with the next");
     place.play("say Hello.", &["resume", "--last", "Hi."]).exits(0);
-    place.play("say A summary.", &["compact", "--last"]).exits(1).says("was not compacted");
+    place.play("say A summary.", &["compact", "--last"]).exits(1).stderr_contains("was not compacted");
     place.play("say Bye.", &["resume", "--last", "Bye."]).exits(0);
-    place.run(&["context", "last", "--full"]).says("Hello.").never_says("password").never_says("A summary.");
+    place
+        .run(&["context", "last", "--full"])
+        .stdout_contains("Hello.")
+        .neither_stream_contains("password")
+        .neither_stream_contains("A summary.");
 }
 
 #[test]
@@ -181,11 +188,11 @@ fn a_project_adds_hooks_only_once_trusted_and_a_mistake_stops_the_run() {
     let nested =
         "[[hooks.SessionStart]]\r\nhooks = [{ type = 'command', command = 'echo project >> ran', timeout = 5 }]";
     place.write(".rollbook/config.toml", nested);
-    place.play("say Done.", &["Go."]).exits(0).says("`hooks.SessionStart` did not apply");
+    place.play("say Done.", &["Go."]).exits(0).stderr_contains("`hooks.SessionStart` did not apply");
     place.run(&["trust"]).exits(0);
     place.play("say Done.", &["Go."]).exits(0);
     assert_eq!(place.read("ran").unwrap(), "user\nuser\nproject\n");
-    place.run(&["config"]).says("echo project");
+    place.run(&["config"]).stdout_contains("echo project");
 
     for (config, told) in [
         (hook("PreToolUze", "", "true"), "the events are SessionStart"),
@@ -194,6 +201,6 @@ fn a_project_adds_hooks_only_once_trusted_and_a_mistake_stops_the_run() {
         ("[hooks.Stop]\ncommand = 'true'".into(), "write [[hooks.Stop]]"),
     ] {
         place.configure(&config);
-        place.play("say Done.", &["Go."]).exits(2).says(told);
+        place.play("say Done.", &["Go."]).exits(2).stderr_contains(told);
     }
 }

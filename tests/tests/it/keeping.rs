@@ -41,20 +41,23 @@ fn a_folder_is_listed_imported_exported_and_removed() {
     let size = place.read("logs/deep/twö.jsonl").unwrap().len();
     assert_eq!(rows[1], format!("two 2026-01-02 09:00 mine completed 1 {size} B Task two"));
 
-    let imported = place.run(&["import", "logs"]).exits(0).says("2 sessions: 2 added");
+    let imported = place.run(&["import", "logs"]).exits(0).stdout_contains("2 sessions: 2 added");
     assert_eq!(imported.stderr, "", "there is no progress bar without a terminal");
     place.write("logs/one.jsonl", session("one", 3, "small", &[]));
-    place.run(&["import", "logs"]).exits(0).says("1 variant, 1 unchanged");
+    place.run(&["import", "logs"]).exits(0).stdout_contains("1 variant, 1 unchanged");
     place.run(&["export", "one-2", "--format", "original", "-o", "back.jsonl"]).exits(0);
     assert_eq!(place.read("back.jsonl"), place.read("logs/one.jsonl"));
-    place.run(&["export", "one", "--format", "original", "-o", "logs/one.jsonl"]).exits(2).says("holds a session");
+    place
+        .run(&["export", "one", "--format", "original", "-o", "logs/one.jsonl"])
+        .exits(2)
+        .stderr_contains("holds a session");
     place.run(&["export", "two", "--format", "original", "-o", "out/"]).exits(0);
     assert_eq!(place.read("out/deep/twö.jsonl"), place.read("logs/deep/twö.jsonl"));
 
-    place.run(&["rm", "one", "logs/one.jsonl"]).exits(2).says("not paths");
+    place.run(&["rm", "one", "logs/one.jsonl"]).exits(2).stderr_contains("not paths");
     assert_eq!(place.run(&["rm", "one", "tw", "--json"]).exits(0).json()["removed"], json!(["one", "two"]));
-    place.run(&["list"]).says("one-2").never_says("two");
-    place.run(&["gc"]).exits(0).says("Nothing to free");
+    place.run(&["list"]).stdout_contains("one-2").neither_stream_contains("two");
+    place.run(&["gc"]).exits(0).stdout_contains("Nothing to free");
 }
 
 #[test]
@@ -85,10 +88,10 @@ fn a_running_session_is_not_removed_and_its_content_is_not_collected() {
     let collected = place.run(&["gc"]);
     place.write("go", "");
     assert!(child.wait().unwrap().success());
-    refused.exits(2).says(&format!("session {id} is being written"));
+    refused.exits(2).stderr_contains(&format!("session {id} is being written"));
     collected.exits(0);
     place.verified();
-    place.run(&["rm", "last"]).exits(0).says(&format!("Removed {id}"));
+    place.run(&["rm", "last"]).exits(0).stdout_contains(&format!("Removed {id}"));
 }
 
 #[test]
@@ -105,8 +108,8 @@ fn rows_split_the_totals() {
     );
     let rows = place.run(&["stats", "logs", "--by", "session", "--json"]).json();
     assert_eq!((&rows["rows"][0]["session"], &rows["rows"][1]["input_tokens"]), (&json!("one"), &json!(100)));
-    place.run(&["stats", "logs", "--by", "model"]).exits(0).says("MODEL").says("small");
-    place.run(&["stats", "logs", "--by", "colour"]).exits(2).says("session, model, version, tool");
+    place.run(&["stats", "logs", "--by", "model"]).exits(0).stdout_contains("MODEL").stdout_contains("small");
+    place.run(&["stats", "logs", "--by", "colour"]).exits(2).stderr_contains("session, model, version, tool");
 }
 
 #[test]
@@ -119,7 +122,7 @@ fn a_row_whose_output_is_a_lower_bound_says_so() {
     assert!(matches!(marked[..], [row] if row.starts_with("small") && row.contains("at least 15")), "{table}");
     let rows = place.run(&["stats", "logs", "--by", "model", "--json"]).json();
     assert_eq!([0, 1].map(|at| rows["rows"][at]["output_is_lower_bound"].as_bool()), [Some(true), Some(false)]);
-    place.run(&["stats", "logs", "--by", "model", "--csv"]).says(",true\nlarge,");
+    place.run(&["stats", "logs", "--by", "model", "--csv"]).stdout_contains(",true\nlarge,");
 }
 
 #[test]
@@ -136,7 +139,10 @@ fn no_csv_cell_can_become_a_formula() {
         ("a;=1", "\"a;'=1\""),
     ] {
         place.write("s.jsonl", session("s", 1, "m", &[name]));
-        place.run(&["stats", "s.jsonl", "--by", "tool", "--csv"]).exits(0).says(&format!("time_ms\n{cell},1,1,"));
+        place
+            .run(&["stats", "s.jsonl", "--by", "tool", "--csv"])
+            .exits(0)
+            .stdout_contains(&format!("time_ms\n{cell},1,1,"));
     }
 }
 
@@ -171,7 +177,7 @@ fn every_reading_command_takes_an_export_back() {
         for command in ["check", "show", "graph", "replay", "list"] {
             place.run(&[command, &file]).exits(0);
         }
-        place.run(&["export", &file, "--format", "jsonl", "-o", &file]).exits(2).says("will not write");
+        place.run(&["export", &file, "--format", "jsonl", "-o", &file]).exits(2).stderr_contains("will not write");
     }
 }
 
@@ -226,7 +232,8 @@ fn harbor_accepts_the_atif() {
 #[ignore = "needs a Python with duckdb in ROLLBOOK_PYTHON"]
 fn duckdb_answers_the_query_on_the_page() {
     let (place, ids) = exports("jsonl");
-    let query = include_str!("../../../docs/guide/export.md").split("```sql\n").nth(1).unwrap().split("```").next().unwrap();
+    let query =
+        include_str!("../../../docs/guide/export.md").split("```sql\n").nth(1).unwrap().split("```").next().unwrap();
     let arguments = ["stats", "--by", "tool", "--json"].into_iter().chain(ids.iter().map(String::as_str));
     let ours = place.run(&arguments.collect::<Vec<_>>()).json();
     let mut rows = ours["rows"].as_array().unwrap().clone();

@@ -118,3 +118,14 @@ fn no_item_is_hidden_from_the_api_docs() {
         }
     }
 }
+
+#[test]
+fn the_reading_side_names_the_operating_system_in_one_module() {
+    let unix = Regex::new(r"std::os::|rustix|libc::").unwrap();
+    let mut naming = Vec::new();
+    for folder in ["trace/core", "trace/sources", "trace", "replay", "cli/report"] {
+        let found = sources(&root().join(folder).join("src")).into_iter().filter(|(_, code)| unix.is_match(code));
+        naming.extend(found.map(|(path, _)| Path::new(folder).join("src").join(path)));
+    }
+    assert_eq!(naming, [Path::new("trace/core/src/os.rs")]);
+}

@@ -74,7 +74,10 @@ fn a_signal_ends_the_process_group_and_records_the_interruption() {
         let place = Place::new();
         let child = place.play_until_started(SLOW, &["--json", "Build."]);
         kill_process(Pid::from_child(&child), signal).unwrap();
-        Ran::from(child.wait_with_output().unwrap()).exits(1).never_says("turn.completed").never_says("turn.failed");
+        Ran::from(child.wait_with_output().unwrap())
+            .exits(1)
+            .neither_stream_contains("turn.completed")
+            .neither_stream_contains("turn.failed");
         wait_until("the grandchild is gone", || test_kill_process(sleeper(&place)).is_err());
         let trace = place.verified();
         let call = trace.session().calls.values().next().unwrap();
@@ -91,11 +94,15 @@ fn after_a_kill_an_open_call_is_closed_as_unknown_and_never_run_again() {
     place
         .play("say Hello.", &["resume", &id, "Me too."])
         .exits(2)
-        .says(&format!("session {id} is being written by another process"));
+        .stderr_contains(&format!("session {id} is being written by another process"));
     child.kill().unwrap();
     child.wait().unwrap();
     wait_until("the grandchild is gone", || test_kill_process(sleeper(&place)).is_err());
-    place.run(&["replay", "last"]).exits(0).says("Session unfinished").says("No result was recorded for call_1");
+    place
+        .run(&["replay", "last"])
+        .exits(0)
+        .stdout_contains("Session unfinished")
+        .stdout_contains("No result was recorded for call_1");
 
     place.play("say It was cut short.", &["resume", &id[..8], "Did it finish?"]).exits(0);
     assert_eq!(place.read("count").unwrap(), "ran\n");
@@ -105,8 +112,8 @@ fn after_a_kill_an_open_call_is_closed_as_unknown_and_never_run_again() {
         (&id, CallStatus::OutcomeUnknown)
     );
     assert_eq!(Stats::of(trace.session()).turns, [(Outcome::Unfinished, 1), (Outcome::Completed, 1)].into());
-    place.run(&["context", "last", "--full"]).says("Outcome unknown");
-    place.run(&["show", "last"]).says("An earlier turn never ended (turn 1");
+    place.run(&["context", "last", "--full"]).stdout_contains("Outcome unknown");
+    place.run(&["show", "last"]).stdout_contains("An earlier turn never ended (turn 1");
 }
 
 #[test]
@@ -122,7 +129,7 @@ fn a_process_that_yields_can_be_typed_into_and_ends_with_the_session() {
         }
     });
     place.configure(&server.config("responses"));
-    place.run(&["run", "Greet."]).exits(0).says("It greeted me.");
+    place.run(&["run", "Greet."]).exits(0).stdout_contains("It greeted me.");
     assert!(test_kill_process(sleeper(&place)).is_err());
     place.verified();
 }
@@ -136,7 +143,7 @@ fn another_process_can_follow_a_running_session() {
     let mut follower = place.command(&["show", "last", "--follow"]).stdout(followed).spawn().unwrap();
     wait_until("the follower shows the live output", || place.read("followed").unwrap().contains("│ live output"));
     assert!(!place.read("followed").unwrap().contains("All done."));
-    place.run(&["show", "last"]).says("Session running");
+    place.run(&["show", "last"]).stdout_contains("Session running");
     place.write("go", "");
     Ran::from(running.wait_with_output().unwrap()).exits(0);
     assert!(follower.wait().unwrap().success());
@@ -184,10 +191,13 @@ fn the_prompt_may_come_from_stdin_and_a_session_may_be_ephemeral() {
     place.shell(r#"echo piped | "$ROLLBOOK" run --ephemeral --script s"#).exits(0);
     assert!(!place.home().join("sessions").exists());
     place.shell(r#"echo piped | "$ROLLBOOK" exec --script s Explain"#).exits(0);
-    place.run(&["context", "last", "--json"]).says(r"Explain\n\n<stdin>\npiped\n</stdin>");
-    place.run(&["run", "--script", "s"]).exits(2).says("there is no prompt");
+    place.run(&["context", "last", "--json"]).stdout_contains(r"Explain\n\n<stdin>\npiped\n</stdin>");
+    place.run(&["run", "--script", "s"]).exits(2).stderr_contains("there is no prompt");
     std::fs::create_dir(place.project().join("other")).unwrap();
-    place.run(&["run", "--script", "s", "-C", "other", "resume", "--last"]).exits(2).says("no session has been run in");
+    place
+        .run(&["run", "--script", "s", "-C", "other", "resume", "--last"])
+        .exits(2)
+        .stderr_contains("no session has been run in");
     place.run(&["run", "--script", "s", "-C", "other", "resume", "--last", "--all"]).exits(0);
 }
 
@@ -198,11 +208,11 @@ fn an_imported_session_resumes_under_local_settings() {
     theirs.play("say Hello.", &["-m", "their-model", "Hi."]).exits(0);
     let bundle = theirs.root().join("a.rollbook");
     theirs.run(&["export", "last", "-o", bundle.to_str().unwrap()]).exits(0);
-    ours.play("say No.", &["resume", bundle.to_str().unwrap()]).exits(2).says("first run `rollbook import`");
+    ours.play("say No.", &["resume", bundle.to_str().unwrap()]).exits(2).stderr_contains("first run `rollbook import`");
     ours.run(&["import", bundle.to_str().unwrap()]).exits(0);
     ours.play("run pwd > where\n---\nsay Here.", &["resume", "last", "Where?"])
         .exits(0)
-        .says("today's settings: folder was");
+        .stderr_contains("today's settings: folder was");
     assert_eq!(Path::new(ours.read("where").unwrap().trim()), ours.project());
     let trace = ours.verified();
     let options = trace.text(trace.session().root().unwrap().settings.options.as_ref().unwrap());
@@ -216,10 +226,17 @@ fn an_imported_session_resumes_under_local_settings() {
 fn the_demo_leaves_a_session_that_passed_and_one_that_failed_and_its_suggestions_work() {
     let place = Place::new();
     std::fs::remove_dir_all(place.home()).unwrap();
-    let demo = place.run(&["demo"]).exits(0).says("Session failed: out of quota").says("Verified 4 requests");
+    let demo = place
+        .run(&["demo"])
+        .exits(0)
+        .stdout_contains("Session failed: out of quota")
+        .stdout_contains("Verified 4 requests");
     let sessions = place.run(&["list", "--json"]).json()["sessions"].take();
     assert_eq!((&sessions[0]["outcome"], &sessions[1]["outcome"]), (&json!("failed"), &json!("completed")));
-    place.run(&["show", sessions[1]["id"].as_str().unwrap()]).says("│ expected 35, got 30").says("│ ok");
+    place
+        .run(&["show", sessions[1]["id"].as_str().unwrap()])
+        .stdout_contains("│ expected 35, got 30")
+        .stdout_contains("│ ok");
     let suggested = demo.stdout.lines().filter_map(|line| line.strip_prefix("  rollbook ")?.split('#').next());
     let statuses: Vec<_> = suggested
         .filter(|line| !line.contains('~'))

@@ -38,7 +38,7 @@ fn the_same_calls_do_the_same_in_a_copy_at_the_recorded_path() {
     let counts = ["ok", "calls", "files", "requests", "files_complete"].map(|key| report[key].clone());
     assert_eq!(counts, [json!(true), json!(8), json!(6), json!(8), json!(true)]);
     assert!(!place.project().exists());
-    live(&place, "last", &["--until", "call_2"]).exits(0).says("1 call and 0 changed files are as recorded");
+    live(&place, "last", &["--until", "call_2"]).exits(0).stdout_contains("1 call and 0 changed files are as recorded");
 }
 
 #[test]
@@ -63,7 +63,11 @@ fn the_first_output_or_file_that_differs_is_named() {
         place.play(&steps(&["run echo same", &format!("run {command}"), "run date +%N"]), &["Go."]).exits(0);
         let [call, rest @ ..] = difference(live(&place, "last", &["--json"]));
         assert_eq!((call.as_str(), rest), ("call_2", expected.map(String::from)), "{command}");
-        live(&place, "last", &[]).exits(1).says("Live tools differ at").says(expected[0]).says("--workspace");
+        live(&place, "last", &[])
+            .exits(1)
+            .stdout_contains("Live tools differ at")
+            .stdout_contains(expected[0])
+            .stdout_contains("--workspace");
         live(&place, "last", &["--workspace", "../start", "--until", "call_3"]).exits(0);
         assert!(!place.root().join("start/out").exists());
     }
@@ -172,12 +176,15 @@ fn a_codex_rollout_runs_in_a_copy_of_the_given_folder() {
     let place = Place::new();
     place.write("list", "a\n");
     place.write("../rollout.jsonl", rollout(2));
-    live(&place, "../rollout.jsonl", &["--workspace", "."]).exits(0).says("3 calls").says("were not compared");
+    live(&place, "../rollout.jsonl", &["--workspace", "."])
+        .exits(0)
+        .stdout_contains("3 calls")
+        .stdout_contains("were not compared");
     place.write("../rollout.jsonl", rollout(3));
     let found = difference(live(&place, "../rollout.jsonl", &["--workspace", ".", "--json"]));
     assert_eq!(found, ["c3", "output, line 1", r#""3""#, r#""2""#]);
     assert_eq!(place.read("list").unwrap(), "a\n");
-    live(&place, "../rollout.jsonl", &["--workspace", "nowhere"]).exits(2).says("cannot use nowhere");
+    live(&place, "../rollout.jsonl", &["--workspace", "nowhere"]).exits(2).stderr_contains("cannot use nowhere");
 }
 
 #[test]
@@ -199,7 +206,7 @@ fn the_patch_of_a_rollouts_code_cell_is_taken_from_its_program() {
         place.write("list", "a\n");
         place.write("../rollout.jsonl", rollout(2) + &cell.map(|(kind, payload)| line(kind, payload)).concat());
         let said = if status == 0 { "4 calls and 2 changed files" } else { "c5 changed files with `apply_patch`" };
-        live(&place, "../rollout.jsonl", &["--workspace", "."]).exits(status).says(said);
+        live(&place, "../rollout.jsonl", &["--workspace", "."]).exits(status).either_stream_contains(said);
     }
 }
 
@@ -207,16 +214,22 @@ fn the_patch_of_a_rollouts_code_cell_is_taken_from_its_program() {
 fn without_starting_files_nothing_runs() {
     let place = Place::new();
     place.write("../rollout.jsonl", rollout(2));
-    live(&place, "../rollout.jsonl", &[]).exits(2).says("has no snapshots").says("--workspace DIR");
+    live(&place, "../rollout.jsonl", &[])
+        .exits(2)
+        .stderr_contains("has no snapshots")
+        .stderr_contains("--workspace DIR");
     place.play("say Hi.", &["Go."]).exits(0);
-    live(&place, "last", &[]).exits(2).says("no command or patch");
+    live(&place, "last", &[]).exits(2).stderr_contains("no command or patch");
 
     let marker = place.root().join("ran");
     place.write("a", "x");
     place.play(&steps(&[&format!("run touch {}", marker.display())]), &["Go."]).exits(0);
     std::fs::remove_file(&marker).unwrap();
     place.run(&["export", "last", "-o", "../s.rollbook"]).exits(0);
-    live(&place, "../s.rollbook", &[]).exits(2).says("without its workspace files").says("--workspace DIR");
+    live(&place, "../s.rollbook", &[])
+        .exits(2)
+        .stderr_contains("without its workspace files")
+        .stderr_contains("--workspace DIR");
     assert!(!marker.exists());
 }
 
@@ -227,6 +240,9 @@ fn without_namespaces_nothing_runs() {
     let marker = place.root().join("ran");
     place.play(&steps(&[&format!("run touch {}", marker.display())]), &["Go."]).exits(0);
     std::fs::remove_file(&marker).unwrap();
-    place.run_without_namespaces(&["replay", "last", "--live-tools"]).exits(2).says("run only in namespaces");
+    place
+        .run_without_namespaces(&["replay", "last", "--live-tools"])
+        .exits(2)
+        .stderr_contains("run only in namespaces");
     assert!(!marker.exists());
 }

@@ -224,7 +224,7 @@ fn a_server_that_cannot_start_leaves_a_recorded_warning_and_the_turn_goes_on() {
         stdio("endless", &["endless"]),
         stdio("lost", &[]),
     ));
-    let ran = place.play(&script(&["good__write {}"]), &["Go."]).exits(0).never_says("\x1b");
+    let ran = place.play(&script(&["good__write {}"]), &["Go."]).exits(0).neither_stream_contains("\x1b");
     let warnings: Vec<_> = ran
         .stderr
         .lines()
@@ -268,7 +268,7 @@ fn a_call_that_times_out_is_cancelled_and_the_server_is_still_of_use() {
 fn a_server_that_dies_gives_tool_errors_until_a_resume_starts_it_again() {
     let place = configured(&stdio("s", &[]));
     let ran = place.play(&script(&["s__die {}", "s__write {}"]), &["Go."]).exits(0);
-    ran.says("it exited with code 7").never_says("\x1b").never_says("\x07");
+    ran.stderr_contains("it exited with code 7").neither_stream_contains("\x1b").neither_stream_contains("\x07");
     for item in last_request(&place)["input"].as_array().unwrap().iter().filter_map(|item| item.get("output")) {
         holds(item, r"noise \u{1b}[31mout of cheese");
         assert!(item.to_string().len() < 1000);
@@ -381,7 +381,11 @@ fn a_server_gets_no_key_and_the_log_nothing_of_how_it_was_started() {
     let log = recorded(&place);
     assert!(log.contains("Says it back.") && !log.contains("private-") && !log.contains(PROGRAM));
     for arguments in [&["config"][..], &["config", "--json"]] {
-        place.run(arguments).exits(0).says("mcp_servers.s.env.REGION").never_says("private-region");
+        place
+            .run(arguments)
+            .exits(0)
+            .stdout_contains("mcp_servers.s.env.REGION")
+            .neither_stream_contains("private-region");
     }
 }
 
@@ -448,10 +452,16 @@ fn http_failures_name_their_cause_and_not_the_url() {
         unset = {{ url = '{origin}/mcp', bearer_token_env_var = 'UNSET' }}
         wrong = {{ url = '{origin}/mcp', bearer_token_env_var = 'WRONG' }}"
     ));
-    let ran = place.play("say Done.", &["Go."]).exits(0).never_says("private-key").never_says(&origin);
-    ran.says("HTTP 307").says("`unset` is left out: UNSET is not set").says("`wrong` is left out: it refused access");
+    let ran = place
+        .play("say Done.", &["Go."])
+        .exits(0)
+        .neither_stream_contains("private-key")
+        .neither_stream_contains(&origin);
+    ran.stderr_contains("HTTP 307")
+        .stderr_contains("`unset` is left out: UNSET is not set")
+        .stderr_contains("`wrong` is left out: it refused access");
     assert_eq!((seen(&place, "initialize"), offered(&place).len()), (2, 0));
-    place.run(&["config"]).exits(0).says("mcp_servers.moved.url").never_says("private-key");
+    place.run(&["config"]).exits(0).stdout_contains("mcp_servers.moved.url").neither_stream_contains("private-key");
     server.wait().unwrap();
 }
 
@@ -459,7 +469,11 @@ fn http_failures_name_their_cause_and_not_the_url() {
 fn a_project_adds_a_server_only_once_it_is_trusted() {
     let place = Place::new();
     place.write(".rollbook/config.toml", stdio("s", &[]));
-    place.play("say Done.", &["Go."]).exits(0).says("is not trusted").says("mcp_servers.s.command");
+    place
+        .play("say Done.", &["Go."])
+        .exits(0)
+        .stderr_contains("is not trusted")
+        .stderr_contains("mcp_servers.s.command");
     assert_eq!(place.read("seen.jsonl"), None);
     place.run(&["trust"]).exits(0);
     assert_eq!(told(&place, &["s__write {}"]), ["ran write"]);
@@ -482,10 +496,15 @@ fn bad_settings_name_the_file_the_key_and_the_fix() {
     ];
     for (keys, problem) in table {
         let place = configured(&format!("[mcp_servers]\n{keys}"));
-        place.play("say Done.", &["Go."]).exits(2).says("config.toml").says(problem).never_says("private-");
+        place
+            .play("say Done.", &["Go."])
+            .exits(2)
+            .stderr_contains("config.toml")
+            .stderr_contains(problem)
+            .neither_stream_contains("private-");
     }
     let place = configured(&(stdio("s", &[]) + "tool_timeout = 5"));
-    place.run(&["config"]).exits(0).says("the nearest known one is `mcp_servers.s.tool_timeout_sec`");
+    place.run(&["config"]).exits(0).stderr_contains("the nearest known one is `mcp_servers.s.tool_timeout_sec`");
 }
 
 #[test]

@@ -14,7 +14,7 @@ const FACT: &str = "Tests run with make check.";
 fn taught(command: &str) -> (Place, u64, String) {
     let place = Place::new();
     place.configure("features.memories = true");
-    place.play(&format!("run {command}\n---\nsay Done."), &["Run the tests."]).exits(0).says("still empty");
+    place.play(&format!("run {command}\n---\nsay Done."), &["Run the tests."]).exits(0).stderr_contains("still empty");
     let trace = place.trace();
     let call = trace.session().calls.keys().next().unwrap().0.0;
     let link = format!("[{:.8}#{call}]", trace.session().id);
@@ -42,27 +42,30 @@ fn sessions(place: &Place) -> Vec<Trace> {
 #[test]
 fn a_note_goes_from_its_event_through_two_replayable_sessions_into_a_later_one() {
     let (place, call, link) = taught("echo make check");
-    update(&place, &(notes(FACT, call) + &adding(&format!("- {FACT} {link}")))).exits(0).says("1 note").says("Updated");
-    place.run(&["memory"]).exits(0).says(&format!("- {FACT} {link}"));
+    update(&place, &(notes(FACT, call) + &adding(&format!("- {FACT} {link}"))))
+        .exits(0)
+        .stdout_contains("1 note")
+        .stdout_contains("Updated");
+    place.run(&["memory"]).exits(0).stdout_contains(&format!("- {FACT} {link}"));
     let (session, event) = link.trim_matches(['[', ']']).split_once('#').unwrap();
-    place.run(&["why", session, event]).says("echo make check");
+    place.run(&["why", session, event]).stdout_contains("echo make check");
     assert_eq!(sessions(&place).iter().map(|it| rollbook_tests::simulation::sound(it).unwrap()).count(), 3);
-    update(&place, "http 400 nothing is to be asked").exits(0).says("no new notes");
+    update(&place, "http 400 nothing is to be asked").exits(0).stdout_contains("no new notes");
     assert_eq!(sessions(&place).len(), 3, "memory's own sessions are not read");
 
     place.play("say Yes.", &["-c", "features.memories=false", "Go."]).exits(0);
-    place.run(&["context", "last", "--full"]).never_says(FACT);
-    place.play("say Yes.", &["Go."]).exits(0).never_says("warning");
+    place.run(&["context", "last", "--full"]).neither_stream_contains(FACT);
+    place.play("say Yes.", &["Go."]).exits(0).neither_stream_contains("warning");
     std::fs::remove_dir_all(place.home().join("memories")).unwrap();
-    place.run(&["context", "last", "--full"]).says(FACT).says("memory");
+    place.run(&["context", "last", "--full"]).stdout_contains(FACT).stdout_contains("memory");
     place.verified();
 }
 
 #[test]
 fn memory_is_off_by_default() {
     let place = Place::new();
-    place.play("say Done.", &["Go."]).exits(0).never_says("memory");
-    update(&place, "say No.").exits(2).says("features.memories = true");
+    place.play("say Done.", &["Go."]).exits(0).neither_stream_contains("memory");
+    update(&place, "say No.").exits(2).stderr_contains("features.memories = true");
     assert!(!place.home().join("memories").exists());
 }
 
@@ -80,7 +83,7 @@ fn the_keeper_has_no_shell_and_writes_only_its_draft() {
     let statuses: Vec<_> = trace.session().calls.values().map(|call| call.status).collect();
     use CallStatus::{Denied, Invalid, Succeeded};
     assert_eq!(statuses, [Denied, Denied, Denied, Invalid, Invalid, Succeeded]);
-    place.run(&["context", "last"]).says("Tools: apply_patch\n");
+    place.run(&["context", "last"]).stdout_contains("Tools: apply_patch\n");
 }
 
 #[test]
@@ -92,33 +95,33 @@ fn a_secret_reaches_neither_the_model_nor_the_files() {
     let replies = notes(&said, call) + &adding(&format!("- {said} {link}"));
     let server = Server::new(&replies.split("\n---\n").collect::<Vec<_>>());
     place.configure(&format!("features.memories = true\n{}", server.config("responses")));
-    place.run(&["memory", "update"]).exits(0).never_says(&secret);
+    place.run(&["memory", "update"]).exits(0).neither_stream_contains(&secret);
     assert!(server.seen()[0].body.contains("echo") && server.seen()[..2].iter().all(|it| !it.body.contains(&secret)));
     place.shell(&format!("grep -r {secret} ../home/memories")).exits(1);
-    place.run(&["memory"]).says("The token is ");
+    place.run(&["memory"]).stdout_contains("The token is ");
 }
 
 #[test]
 fn a_note_or_a_line_with_no_true_link_is_refused_and_nothing_is_lost() {
     let (place, call, link) = taught("true");
     place.write(Memory::file(&place.home()), "\u{feff}# Memory\r\n- Mine, naïvely.\r\n");
-    update(&place, &notes(FACT, 9_999)).exits(1).says("still unread: a note does not cite");
-    update(&place, "http 401 Who?").exits(1).says("not authorised: Who?");
+    update(&place, &notes(FACT, 9_999)).exits(1).stderr_contains("still unread: a note does not cite");
+    update(&place, "http 401 Who?").exits(1).stderr_contains("not authorised: Who?");
     let stubborn = adding("- Made up. [deadbeef#1]") + "say No.\n---\nsay No.";
-    update(&place, &(notes(FACT, call) + &stubborn)).exits(1).says("MEMORY.md is as it was");
+    update(&place, &(notes(FACT, call) + &stubborn)).exits(1).stderr_contains("MEMORY.md is as it was");
     let eraser = "patch *** Delete File: MEMORY.md\n---\nsay A.\n---\nsay B.\n---\nsay C.";
-    update(&place, eraser).exits(1).says("the user's own line");
-    place.run(&["memory"]).says("Mine").never_says("Made up");
+    update(&place, eraser).exits(1).stderr_contains("the user's own line");
+    place.run(&["memory"]).stdout_contains("Mine").neither_stream_contains("Made up");
 
     let mended = format!("patch *** Update File: MEMORY.md\n  @@\n  -- {FACT}\n  +- {FACT} {link}\n---\nsay Done.");
     update(&place, &(adding(&format!("- {FACT}")) + &mended)).exits(0);
     let trace = place.verified();
     assert_eq!(trace.records().iter().filter(|it| matches!(it.event, Event::TurnStarted { .. })).count(), 2);
-    place.run(&["memory"]).says("Mine").says(&link);
+    place.run(&["memory"]).stdout_contains("Mine").stdout_contains(&link);
 
-    place.run(&["memory", "forget", &link[1..9]]).exits(0).says("Removed 1 line");
-    update(&place, "http 400 nothing is to be asked").exits(0).says("no new notes");
-    place.run(&["memory"]).says("Mine").never_says(FACT);
+    place.run(&["memory", "forget", &link[1..9]]).exits(0).stdout_contains("Removed 1 line");
+    update(&place, "http 400 nothing is to be asked").exits(0).stdout_contains("no new notes");
+    place.run(&["memory"]).stdout_contains("Mine").neither_stream_contains(FACT);
 }
 
 #[test]
@@ -126,7 +129,7 @@ fn one_process_at_a_time_changes_it() {
     let (place, call, link) = taught("true");
     let held = Memory::open(&place.home()).unwrap();
     let script = notes(FACT, call) + &adding(&format!("- {FACT} {link}"));
-    update(&place, &script).exits(2).says("another process is changing it");
+    update(&place, &script).exits(2).stderr_contains("another process is changing it");
     assert_eq!(sessions(&place).len(), 1);
     drop(held);
     // A process that another test is starting holds a copy of the lock until it runs its program.
@@ -144,14 +147,14 @@ fn kill_after(place: &Place, replies: &str) -> String {
     place.configure(&format!("features.memories = true\n{}", server.config("responses")));
     let mut child = place.command(&["memory", "update"]).spawn().unwrap();
     crate::support::wait_until("the last request is out", || server.seen().len() == replies.len());
-    update(place, "say No.").exits(2).says("another process is changing it");
+    update(place, "say No.").exits(2).stderr_contains("another process is changing it");
     child.kill().unwrap();
     assert_eq!(child.wait().unwrap().signal(), Some(9));
 
     assert_eq!(place.read(Memory::file(&place.home())).unwrap(), MINE);
     let killed = place.verified().session().id.clone();
     place.run(&["check", &killed]).exits(0);
-    place.run(&["replay", &killed]).exits(0).says("Session unfinished");
+    place.run(&["replay", &killed]).exits(0).stdout_contains("Session unfinished");
     killed
 }
 
@@ -159,10 +162,10 @@ fn kill_after(place: &Place, replies: &str) -> String {
 fn finish(place: &Place, killed: &str, script: &str, line: &str) {
     let last_id = || Store::new(place.home()).find(killed).unwrap().read().unwrap().records().last().unwrap().id;
     let before = last_id();
-    update(place, script).exits(0).says("Updated");
+    update(place, script).exits(0).stdout_contains("Updated");
     assert_eq!(place.read(Memory::file(&place.home())).unwrap(), format!("# Memory\n{line}\n- Mine.\n"));
     assert!(!place.home().join("memories/draft").exists());
-    update(place, "http 400 nothing is to be asked").exits(0).says("no new notes");
+    update(place, "http 400 nothing is to be asked").exits(0).stdout_contains("no new notes");
     assert_eq!(last_id(), before);
     // The one that taught, the killed one, and a whole one for each phase.
     assert_eq!(sessions(place).iter().map(|it| rollbook_tests::simulation::sound(it).unwrap()).count(), 4);

@@ -81,7 +81,8 @@ fn no_output_replaces_a_session_a_log_or_another_kind_of_file() {
             let ran = run(&place, line, kept).exits(2);
             assert!(!ran.stderr.is_empty() && bytes(&place, kept) == before, "{line} with {kept}");
         }
-        run(&place, line, "sessions/new.log").exits(2).says("inside the store").says("--force");
+        run(&place, line, "../home/trusted.toml").exits(2).stderr_contains("inside the store");
+        run(&place, line, "sessions/new.log").exits(2).stderr_contains("inside the store").stderr_contains("--force");
         run(&place, line, "notes.txt/below").exits(2);
         assert_eq!(place.read("ran"), None, "{line} started its work");
     }
@@ -93,11 +94,15 @@ fn an_input_is_kept_under_any_name_even_if_it_is_an_earlier_output() {
     place.run(&["export", "a.jsonl", "--format", "jsonl", "-o", "flat.jsonl"]).exits(0);
     place.shell("ln -s flat.jsonl link && ln flat.jsonl hard && mkdir below").exits(0);
     for name in ["flat.jsonl", "link", "hard", "below/../flat.jsonl"] {
-        run(&place, "export flat.jsonl --format jsonl -o OUT", name).exits(2).says("an input of this command");
+        run(&place, "export flat.jsonl --format jsonl -o OUT", name)
+            .exits(2)
+            .stderr_contains("an input of this command");
     }
     place.play("say say Again.", &["-o", "answer.txt", "Go."]).exits(0);
-    run(&place, "run --script answer.txt -o OUT Go.", "answer.txt").exits(2).says("an input of this command");
-    place.shell(r#""$ROLLBOOK" run --script a.script -o answer.txt < answer.txt"#).exits(2).says("an input");
+    run(&place, "run --script answer.txt -o OUT Go.", "answer.txt")
+        .exits(2)
+        .stderr_contains("an input of this command");
+    place.shell(r#""$ROLLBOOK" run --script a.script -o answer.txt < answer.txt"#).exits(2).stderr_contains("an input");
 }
 
 #[test]
@@ -112,7 +117,7 @@ fn each_command_replaces_its_own_earlier_output_and_keeps_it_private() {
         assert_eq!(mode(&place.project().join(&name)), 0o600, "{line}");
     }
     assert_eq!(place.read("out-1"), Some(session("b")));
-    run(&place, "export a.jsonl --format html -o OUT", "out-0").exits(2).says("is not a page");
+    run(&place, "export a.jsonl --format html -o OUT", "out-0").exits(2).stderr_contains("is not a page");
 }
 
 #[test]
@@ -120,7 +125,7 @@ fn an_answer_that_the_user_edited_is_theirs_and_force_replaces_it() {
     let place = place();
     place.play("say One.", &["-o", "answer.txt", "Go."]).exits(0);
     place.write("answer.txt", "One. And my notes.");
-    place.play("say Two.", &["-o", "answer.txt", "Go."]).exits(2).says("--force");
+    place.play("say Two.", &["-o", "answer.txt", "Go."]).exits(2).stderr_contains("--force");
     place.play("say Two.", &["-o", "answer.txt", "--force", "Go."]).exits(0);
     assert_eq!(place.read("answer.txt").as_deref(), Some("Two."));
 }
@@ -128,7 +133,7 @@ fn an_answer_that_the_user_edited_is_theirs_and_force_replaces_it() {
 #[test]
 fn what_takes_the_place_of_an_output_during_the_run_is_kept() {
     let place = place();
-    place.play("run echo mine > one.txt\n---\nsay Done.", &["-o", "one.txt", "Go."]).exits(2).says("Done.");
+    place.play("run echo mine > one.txt\n---\nsay Done.", &["-o", "one.txt", "Go."]).exits(2).stdout_contains("Done.");
     assert_eq!(place.read("one.txt").as_deref(), Some("mine\n"));
     place.play("run ln -s ../elsewhere two.txt\n---\nsay Done.", &["-o", "two.txt", "Go."]).exits(2);
     assert_eq!(place.read("../elsewhere"), None);
@@ -211,7 +216,11 @@ fn pages_and_checkouts_are_private_and_go_with_their_session() {
 
     // They are found whatever the temporary folder is by now.
     place.env.clear();
-    place.run(&["rm", &parent]).exits(0).says("Removed the temporary folder").says("rollbook-view-");
+    place
+        .run(&["rm", &parent])
+        .exits(0)
+        .stdout_contains("Removed the temporary folder")
+        .stdout_contains("rollbook-view-");
     let [checkout] = temporary(&place).try_into().unwrap();
     assert!(checkout.join("note.txt").exists());
     let removed = place.run(&["rm", "last", "--json"]).exits(0).json();
@@ -226,8 +235,8 @@ fn a_checkout_stays_while_another_session_works_in_it() {
     let fork = place.trace().session().id.clone();
     let [checkout] = temporary(&place).try_into().unwrap();
     place.play("say Done.", &["-C", checkout.to_str().unwrap(), "Go."]).exits(0);
-    place.run(&["rm", &fork]).exits(0).says("Kept the temporary folder");
+    place.run(&["rm", &fork]).exits(0).stdout_contains("Kept the temporary folder");
     assert!(checkout.exists());
-    place.run(&["rm", "last"]).exits(0).says("Removed the temporary folder");
+    place.run(&["rm", "last"]).exits(0).stdout_contains("Removed the temporary folder");
     assert!(!checkout.exists());
 }

@@ -53,9 +53,12 @@ fn images_and_an_output_schema_reach_the_model_on_each_wire() {
         let images: Vec<_> = server.seen().iter().map(|seen| seen.body.matches("iVBORw0KGg").count()).collect();
         assert!(images == [1, 2] && server.seen()[0].body.contains(r#""colour""#), "{wire}");
         place.verified();
-        place.run(&["run", "-i", "schema.json", "Colour?"]).exits(2).says("not a PNG, JPEG, GIF or WebP image");
+        place
+            .run(&["run", "-i", "schema.json", "Colour?"])
+            .exits(2)
+            .stderr_contains("not a PNG, JPEG, GIF or WebP image");
         place.write("cut.png", &PNG[..12]);
-        place.run(&["run", "-i", "cut.png", "Colour?"]).exits(2).says("is cut short");
+        place.run(&["run", "-i", "cut.png", "Colour?"]).exits(2).stderr_contains("is cut short");
     }
 }
 
@@ -65,7 +68,10 @@ fn a_silent_stream_times_out_and_rate_limit_state_is_logged() {
     let place = Place::new();
     let server = Server::answering(move |seen| if seen.number == 1 { "say Half\nstall" } else { limits }.into());
     place.configure(&(server.config("responses") + "stream_idle_timeout_ms = 500"));
-    assert_eq!(place.run(&["run", "Go."]).exits(0).says("provider timed out; trying again").stdout, "Done.\n");
+    assert_eq!(
+        place.run(&["run", "Go."]).exits(0).stderr_contains("provider timed out; trying again").stdout,
+        "Done.\n"
+    );
     let trace = place.verified();
     let exchanges = trace.records().iter().filter_map(|it| {
         if let Event::InferenceFinished { exchange, .. } = &it.event { exchange.as_ref() } else { None }
@@ -84,8 +90,8 @@ fn a_provider_that_cannot_be_reached_fails_the_turn_after_its_retries() {
     let mut command = place.command(&["run", "-m", "m", "-c", &url, "-c", "request_max_retries=1", "Go."]);
     crate::support::Ran::from(command.env("CODEX_API_KEY", KEY).output().unwrap())
         .exits(1)
-        .says(&format!("cannot reach http://{address}"))
-        .never_says("hunter2");
+        .stderr_contains(&format!("cannot reach http://{address}"))
+        .neither_stream_contains("hunter2");
     let kinds: Vec<_> =
         place.verified().session().inferences.values().map(|it| it.error.as_ref().unwrap().kind).collect();
     assert_eq!(kinds, [FailureKind::Network; 2]);
@@ -109,10 +115,10 @@ fn a_key_reaches_no_log_child_or_message() {
     place
         .run(&["run", "--log", "trace", &format!("Try {KEY}.")])
         .exits(1)
-        .says("Incorrect API key provided: ****")
-        .says("appending")
-        .never_says("in-the-query")
-        .never_says(KEY);
+        .stderr_contains("Incorrect API key provided: ****")
+        .stderr_contains("appending")
+        .neither_stream_contains("in-the-query")
+        .neither_stream_contains(KEY);
 
     let environment = place.read("seen").unwrap();
     assert!(
@@ -123,9 +129,9 @@ fn a_key_reaches_no_log_child_or_message() {
     place.verified();
     let events = place
         .run(&["show", "last", "--json", "--full"])
-        .says("output_received")
-        .never_says(&KEY[..9])
-        .never_says(&KEY[9..])
+        .stdout_contains("output_received")
+        .neither_stream_contains(&KEY[..9])
+        .neither_stream_contains(&KEY[9..])
         .json();
     assert!(
         events["events"]
@@ -168,6 +174,6 @@ while True:
     });
     terminator.kill().unwrap();
     terminator.wait().unwrap();
-    refused.exits(1).says("certificate");
+    refused.exits(1).stderr_contains("certificate");
     assert_eq!((accepted.exits(0).stdout.as_str(), server.seen().len()), ("Over TLS.\n", 1));
 }

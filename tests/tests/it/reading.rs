@@ -55,11 +55,11 @@ fn show() {
     insta::assert_snapshot!(transcript(&place, &commands.each_ref().map(String::as_str)));
     place
         .run(&["show", "s.rollbook", "--full"])
-        .says("│ line 21")
-        .says("Look first.")
-        .says("<permissions>")
-        .says("*** End Patch");
-    place.run(&["show", "s.rollbook", "--color", "always"]).says("\x1b[");
+        .stdout_contains("│ line 21")
+        .stdout_contains("Look first.")
+        .stdout_contains("<permissions>")
+        .stdout_contains("*** End Patch");
+    place.run(&["show", "s.rollbook", "--color", "always"]).stdout_contains("\x1b[");
     let events = place.run(&["show", "s.rollbook", "--json", "--tool", "apply_patch"]).json()["events"].take();
     assert_eq!(
         events.as_array().unwrap().iter().map(|event| &event["kind"]).collect::<Vec<_>>(),
@@ -76,7 +76,10 @@ fn a_message_that_an_interrupt_kept_from_the_model_is_shown_as_queued() {
     session.say("Held back.");
     session.driver.stop().unwrap();
     session.verified().export_bundle(place.project().join("s.rollbook")).unwrap();
-    let shown = place.run(&["show", "s.rollbook"]).says("queued     Held back.").says("user       Delivered.");
+    let shown = place
+        .run(&["show", "s.rollbook"])
+        .stdout_contains("queued     Held back.")
+        .stdout_contains("user       Delivered.");
     assert_eq!(shown.stdout.matches("queued").count(), 1);
 }
 
@@ -145,15 +148,19 @@ fn every_reading_command_works_on_what_a_recorder_wrote_and_a_long_session_opens
         recorder.end_turn(turn, Outcome::Completed).unwrap();
     }
     recorder.finish().unwrap();
-    let overview = place.run(&["show", "own.log"]).exits(0).says("Next: rollbook show own.log --turn 25");
+    let overview = place.run(&["show", "own.log"]).exits(0).stdout_contains("Next: rollbook show own.log --turn 25");
     assert_eq!(overview.stdout.lines().filter(|line| line.starts_with("turn ")).count(), 25);
-    place.run(&["show", "own.log", "--turn", "7"]).says("Task 7").says("shell: ls -l").never_says("Task 8");
-    place.run(&["why", "own.log", "c3"]).exits(0).says("turn 3: Task 3");
-    place.run(&["graph", "own.log"]).exits(0).says("request 50");
-    place.run(&["check", "own.log"]).exits(1).says("c25 had no result when request 50 was sent");
-    place.run(&["replay", "own.log", "--until", "request:49"]).exits(0).says("Rebuilt 49 requests");
-    place.run(&["replay", "own.log"]).exits(1).says("the call c25 has no output");
-    place.run(&["replay", "own.log", "--latest"]).exits(2).says("my-agent ran this one");
+    place
+        .run(&["show", "own.log", "--turn", "7"])
+        .stdout_contains("Task 7")
+        .stdout_contains("shell: ls -l")
+        .neither_stream_contains("Task 8");
+    place.run(&["why", "own.log", "c3"]).exits(0).stdout_contains("turn 3: Task 3");
+    place.run(&["graph", "own.log"]).exits(0).stdout_contains("request 50");
+    place.run(&["check", "own.log"]).exits(1).stdout_contains("c25 had no result when request 50 was sent");
+    place.run(&["replay", "own.log", "--until", "request:49"]).exits(0).stdout_contains("Rebuilt 49 requests");
+    place.run(&["replay", "own.log"]).exits(1).stdout_contains("the call c25 has no output");
+    place.run(&["replay", "own.log", "--latest"]).exits(2).stderr_contains("my-agent ran this one");
     let context = place.run(&["context", "own.log", "--request", "2", "--json"]).json();
     assert_eq!((&context["exact"], context["input"].as_array().unwrap().len()), (&json!(false), 3));
     assert_eq!(place.run(&["stats", "own.log", "--json"]).json()["tools"], json!({"shell": 25}));
@@ -204,10 +211,14 @@ fn a_rollout_is_rebuilt_and_a_failure_that_the_user_went_on_from_is_explained() 
         "sessions/rollout-two.jsonl",
         rollout.replace("\"one\"", "\"two\"").replacen("\"call_id\":\"c\"", "\"call_id\":\"lost\"", 1),
     );
-    place.run(&["replay", "sessions"]).exits(2).says("holds 2 sessions").says("rollout-two.jsonl");
+    place
+        .run(&["replay", "sessions"])
+        .exits(2)
+        .stderr_contains("holds 2 sessions")
+        .stderr_contains("rollout-two.jsonl");
     place
         .run(&["replay", "sessions", "--session", "two"])
         .exits(1)
-        .says("because of line 6 (turn 1, request 2, c)")
-        .says("has no call before it");
+        .stdout_contains("because of line 6 (turn 1, request 2, c)")
+        .stdout_contains("has no call before it");
 }

@@ -30,7 +30,7 @@ fn a_model_answers_on_every_wire_and_the_approval_owns_its_request() {
             "{REVIEWED}auto_review = {{ model = 'judge', policy = 'Be stern.' }}\n{}",
             server.config(wire)
         ));
-        place.run(&["run", "Create wanted."]).exits(0).says("approved by the reviewer: It was asked for.");
+        place.run(&["run", "Create wanted."]).exits(0).stderr_contains("approved by the reviewer: It was asked for.");
         assert_eq!((place.read("wanted").is_some(), place.read("unwanted").is_some()), (true, false));
 
         let seen = server.seen();
@@ -44,7 +44,10 @@ fn a_model_answers_on_every_wire_and_the_approval_owns_its_request() {
         let graph = OwnerGraph::of(trace.session());
         assert_eq!(graph.owner(&Node::Inference(review.id)), Some(&Node::Approval(approval.id)));
         assert_eq!((review.settings.model.as_deref(), approval.answer.unwrap().1), (Some("judge"), Decider::Reviewer));
-        place.run(&["context", "last", "--request", "3", "--full"]).says("Be stern.").says("Tools: none");
+        place
+            .run(&["context", "last", "--request", "3", "--full"])
+            .stdout_contains("Be stern.")
+            .stdout_contains("Tools: none");
     }
 }
 
@@ -60,12 +63,12 @@ fn a_reviewer_that_fails_denies_and_each_front_end_shows_the_warning_under_its_i
             let trace = place.verified();
             let record = trace.records().iter().find(|it| matches!(it.event, Event::Warned { approval: Some(_), .. }));
             assert_eq!(trace.session().calls.values().next().unwrap().status, CallStatus::Denied);
-            (ran.exits(0).says(cause), record.unwrap().id.unwrap())
+            (ran.exits(0).either_stream_contains(cause), record.unwrap().id.unwrap())
         };
         let (ran, id) = warned(place.play(&script, &["Go."]));
-        ran.says(&format!("(event {id:.8})"));
-        place.run(&["show", "last"]).says(&format!("{id:.8} the automatic review of call_1 failed"));
-        place.run(&["why", "last", &format!("{id:.8}")]).says("approval").says("touch made");
+        ran.stderr_contains(&format!("(event {id:.8})"));
+        place.run(&["show", "last"]).stdout_contains(&format!("{id:.8} the automatic review of call_1 failed"));
+        place.run(&["why", "last", &format!("{id:.8}")]).stdout_contains("approval").stdout_contains("touch made");
         let (ran, id) = warned(place.play(&script, &["--json", "Go."]));
         assert!(ran.json_lines().iter().any(|line| line["item"]["event_id"] == id.to_string()));
         assert_eq!(place.read("made"), None);

@@ -66,7 +66,8 @@ fn config_roles_hooks_command_rules_and_scripts() {
         place.write(place.home().join(format!("{name}.config.toml")), save(CONFIG));
         place.write(place.home().join(format!("rules/{name}.toml")), save(COMMAND_RULES));
         place.write(name, save(SCRIPT));
-        let ran = place.run(&["run", "--profile", name, "--script", name, "Go."]).exits(0).never_says("warning");
+        let ran =
+            place.run(&["run", "--profile", name, "--script", name, "Go."]).exits(0).neither_stream_contains("warning");
         let files = ["hooked", "é", "verboten"].map(|file| place.read(file));
         assert_eq!((&*ran.stdout, files), ("One.\n\nTwo.\n", [Some("one\ntwo\n".into()), Some("a\n".into()), None]));
         let trace = place.verified();
@@ -91,16 +92,19 @@ fn check_rules_normalisers_labels_and_redaction_patterns() {
         place
             .run(&["check", "runs/a.jsonl", "--rules", name])
             .exits(1)
-            .says("error[kein-cat]")
-            .says(&format!("{name}:2"));
+            .stdout_contains("error[kein-cat]")
+            .stdout_contains(&format!("{name}:2"));
         place.write(name, save(normalisers));
         place.run(&["diff", "runs/a.jsonl", "runs/ä.jsonl", "--normalisers", name]).exits(0);
         place.write(name, save("runs/a.jsonl,pass\nruns/ä.jsonl,fail\n"));
-        place.run(&["diff", "--batch", "runs", "runs", "--labels", name]).says("Pass rate 50.0%");
+        place.run(&["diff", "--batch", "runs", "runs", "--labels", name]).stdout_contains("Pass rate 50.0%");
         for patterns in ["Kunde-\\d+\nÜberlingen\n", "# Customers.\nKunde-\\d+\n\nÜberlingen\n"] {
             place.write(name, save(patterns));
             let ran = place.run(&["export", "runs/a.jsonl", "--format", "jsonl", "-o", "-", "--redact-patterns", name]);
-            ran.exits(0).says("wohnt in").never_says("Kunde-1234").never_says("berlingen");
+            ran.exits(0)
+                .stdout_contains("wohnt in")
+                .neither_stream_contains("Kunde-1234")
+                .neither_stream_contains("berlingen");
         }
     }
 }
@@ -120,10 +124,17 @@ fn a_file_in_another_encoding_or_with_no_pattern_is_refused_and_never_misread() 
             "diff s.jsonl s.jsonl --normalisers file",
             "run --script file Go.",
         ] {
-            place.run(&Vec::from_iter(command.split(' '))).exits(2).says(&format!("line {line}")).says("as UTF-8");
+            place
+                .run(&Vec::from_iter(command.split(' ')))
+                .exits(2)
+                .stderr_contains(&format!("line {line}"))
+                .stderr_contains("as UTF-8");
         }
     }
     place.write("file", "# Kunde-1234\n");
-    place.run(&["export", "s.jsonl", "-o", "out", "--redact-patterns", "file"]).exits(2).says("has no pattern");
+    place
+        .run(&["export", "s.jsonl", "-o", "out", "--redact-patterns", "file"])
+        .exits(2)
+        .stderr_contains("has no pattern");
     assert_eq!(place.read("out"), None);
 }

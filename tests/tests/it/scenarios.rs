@@ -50,7 +50,7 @@ fn a_bundle_that_diverges_shows_both_sides_and_commands_that_work() {
         assert!(text.contains(part), "no {part:?} in\n{text}");
     }
     let arguments = text.lines().find_map(|line| line.strip_prefix("  rollbook ")).unwrap();
-    place.shell(&format!("\"$ROLLBOOK\" {arguments}")).exits(1).says("input[4].output");
+    place.shell(&format!("\"$ROLLBOOK\" {arguments}")).exits(1).stdout_contains("input[4].output");
 }
 
 #[test]

@@ -29,12 +29,14 @@ async fn the_names_that_the_manual_shows_keep_their_paths() -> Result<(), Box<dy
     use rollbook_trace::{NotRecorded, Query, Recorder, RuleSet, Source, Store, Trace, check, secret};
 
     functions!(Agent::start_thread, Agent::resume_thread, Agent::hook, Thread::control, Thread::compact, Turn::finish);
-    functions!(Control::abandon, Control::interrupt, Control::interrupt_agent, Memory::extract, Memory::consolidate);
+    functions!(Control::abandon, Control::interrupt, Memory::extract, Memory::consolidate);
+    let _ = |control: Control| control.interrupt_agent("reader");
     functions!(Outgoing::body, Source::check, Trace::files_at, Trace::file_changes, Trace::file_versions);
     functions!(Query::approvals, Query::inferences, Query::threads, Recorder::finish, Recorder::in_store, check);
     functions!(fork::Fork::at, fork::Fork::at_end, fork::Fork::write, fork::Fork::open, diff::diff, shrink::shrink);
     functions!(secret::Masker::new, secret::Finder::find, redact::Redactor::secrets, rollbook_replay::replay);
-    let _: Option<(&dyn Approver, &dyn Provider, &dyn Body, Incoming, Hook, http::Server, NotRecorded)> = None;
+    let _: Option<(&dyn Approver, &dyn Provider, &dyn Body)> = None;
+    let _: Option<(Incoming, Hook, http::Server, NotRecorded)> = None;
 
     let place = Place::new();
     HttpProvider::new("http://127.0.0.1:1/v1")?.bearer("a-made-up-key")?;

@@ -100,7 +100,7 @@ fn spans_follow_the_owners_and_hold_no_content() {
     assert_eq!(values("gen_ai.usage.input_tokens")[2], 100);
     assert_eq!(values("gen_ai.conversation.id")[0], place.trace().session().id);
     assert_eq!(spans.iter().map(|span| span.status.is_some()).collect::<Vec<_>>(), [false, true, false, true, false]);
-    place.run(&["why", "last", &values("rollbook.event")[3].to_string()]).exits(0).says("exec_command");
+    place.run(&["why", "last", &values("rollbook.event")[3].to_string()]).exits(0).stdout_contains("exec_command");
 }
 
 #[test]
@@ -148,7 +148,7 @@ fn each_turn_sends_its_own_spans_once_and_they_are_those_of_an_export() {
     let collector = Collector::new(200, Vec::new());
     place.env.push(("TOKEN".into(), "token-of-the-collector".into()));
     place.configure(&format!("[otel]\nendpoint = '{}'\nenv_headers = {{ x-key = 'TOKEN' }}", collector.url));
-    place.play("run echo \"[$TOKEN]\"\n---\nsay One.", &["First."]).exits(0).never_says("token-of-the");
+    place.play("run echo \"[$TOKEN]\"\n---\nsay One.", &["First."]).exits(0).neither_stream_contains("token-of-the");
     let (head, first) = collector.take();
     for part in ["POST /v1/traces ", "content-type: application/x-protobuf", "x-key: token-of-the-collector"] {
         assert!(head.contains(part), "{head}");
@@ -162,7 +162,7 @@ fn each_turn_sends_its_own_spans_once_and_they_are_those_of_an_export() {
 
     let other = Collector::new(200, Vec::new());
     for (target, gets_key) in [(&collector, true), (&other, false)] {
-        place.run(&["export", "last", "--format", "otlp", "-o", &target.url]).exits(0).says("Sent 6 spans");
+        place.run(&["export", "last", "--format", "otlp", "-o", &target.url]).exits(0).stderr_contains("Sent 6 spans");
         let (head, spans) = target.take();
         assert_eq!((head.contains("x-key"), &spans), (gets_key, &all));
     }
@@ -176,23 +176,27 @@ fn a_collector_that_fails_or_never_answers_fails_no_turn() {
     let broken = Collector::new(503, Vec::new());
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     for url in [broken.url.clone(), format!("http://{}", silent.local_addr().unwrap())] {
-        let ran = place.play("say Done.", &["-c", &format!("otel.endpoint={url}"), "Go."]).exits(0).says("spans");
+        let ran =
+            place.play("say Done.", &["-c", &format!("otel.endpoint={url}"), "Go."]).exits(0).stderr_contains("spans");
         assert_eq!(ran.stdout, "Done.\n");
         place.verified();
     }
     let export = |url: &str| place.run(&["export", "last", "--format", "otlp", "-o", url]).exits(2);
-    export(&format!("{}/hidden?key=hidden", broken.url)).says("HTTP 503").never_says("hidden");
-    export(&partial.url).says("rejected 2 spans: too old");
+    export(&format!("{}/hidden?key=hidden", broken.url)).stderr_contains("HTTP 503").neither_stream_contains("hidden");
+    export(&partial.url).stderr_contains("rejected 2 spans: too old");
     place
         .play("say Done.", &["-c", "otel.endpoint=collector:4317", "Go."])
         .exits(2)
-        .says("must be an http or https URL");
-    place.play("say Done.", &["-c", "otel.endpiont=x", "Go."]).exits(0).says("nearest known one is `otel.endpoint`");
+        .stderr_contains("must be an http or https URL");
     place
-        .run(&["config", "-c", "otel.headers.x-key=private"])
+        .play("say Done.", &["-c", "otel.endpiont=x", "Go."])
         .exits(0)
-        .says("otel.headers.x-key")
-        .never_says("private");
+        .stderr_contains("nearest known one is `otel.endpoint`");
+    place
+        .run(&["config", "-c", "otel.headers.x-key=hush-hush"])
+        .exits(0)
+        .stdout_contains("otel.headers.x-key")
+        .neither_stream_contains("hush-hush");
 }
 
 #[test]
@@ -200,7 +204,7 @@ fn a_project_that_is_not_trusted_cannot_set_an_endpoint() {
     let place = Place::new();
     let collector = Collector::new(200, Vec::new());
     place.write(".rollbook/config.toml", format!("otel.endpoint = '{}'", collector.url));
-    place.play("say Done.", &["Go."]).exits(0).says("`otel.endpoint` did not apply");
+    place.play("say Done.", &["Go."]).exits(0).stderr_contains("`otel.endpoint` did not apply");
     assert!(collector.seen.lock().unwrap().is_empty());
 }
 

@@ -107,9 +107,9 @@ fn a_person_approves_refuses_answers_and_steers() {
     );
     place
         .run(&["context", "last"])
-        .says("refused: that looks odd")
-        .says("Keep it small.")
-        .says(r#"{"db":{"answers":["Postgres"]}}"#);
+        .stdout_contains("refused: that looks odd")
+        .stdout_contains("Keep it small.")
+        .stdout_contains(r#"{"db":{"answers":["Postgres"]}}"#);
 }
 
 #[test]

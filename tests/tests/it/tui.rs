@@ -92,7 +92,7 @@ impl Ui {
         self
     }
 
-    fn says(&mut self, line: &str) -> &mut Self {
+    fn sends(&mut self, line: &str) -> &mut Self {
         self.presses(line).presses(ENTER)
     }
 
@@ -135,22 +135,22 @@ stall
 say Back again.
 usage 1200 34"#;
     let mut ui = Ui::scripted(&place, script, &["-a", "untrusted", "-c", "model_context_window=12340"]);
-    ui.says("Build it.")
+    ui.sends("Build it.")
         .shows("Approval needed")
         .shows("│ echo $((6 * 7)) so far; while [ ! -e go ]; do sleep 0.02; done");
     // Neither a pasted answer nor a message that starts like one is an answer.
     ui.presses("\x1b[200~y\r\x1b[201~")
         .shows("▸ y")
         .presses("\x03")
-        .says("yes, and be quick")
+        .sends("yes, and be quick")
         .shows("› yes, and be quick");
     assert_eq!(place.trace().session().approvals.values().next().unwrap().answer, None);
-    ui.says("y").shows("│ 42 so far").shows("running · approved by the user").shows("▸ Build it");
-    ui.says("Use French.")
+    ui.sends("y").shows("│ 42 so far").shows("running · approved by the user").shows("▸ Build it");
+    ui.sends("Use French.")
         .until("the steer", |screen| screen.contains("› Use French.") && screen.contains("Type to steer"));
     place.write("go", "");
     ui.shows("exit 0").shows("• Half an answer").presses(ESCAPE).shows("■ Interrupted").shows("• Half an answer");
-    ui.says("Go on.")
+    ui.sends("Go on.")
         .shows("• Back again.")
         .shows("context 10%")
         .shows(IDLE)
@@ -163,7 +163,10 @@ usage 1200 34"#;
     assert_eq!(outcomes, [Outcome::Interrupted, Outcome::Completed]);
     let approval = trace.session().approvals.values().next().unwrap();
     assert_eq!(approval.answer, Some((Verdict::Approved, Decider::User, Scope::Once)));
-    place.run(&["context", "last", "--request", "2"]).says("Use French.").says("yes, and be quick");
+    place
+        .run(&["context", "last", "--request", "2"])
+        .stdout_contains("Use French.")
+        .stdout_contains("yes, and be quick");
     assert_eq!(place.run(&["replay", "last", "--json"]).exits(0).json()["ok"], true);
 }
 
@@ -174,7 +177,7 @@ fn a_reviewers_warning_goes_from_http_400_through_the_log_to_the_screen() {
     let policy = "approval_policy = 'untrusted'\napprovals_reviewer = 'auto_review'";
     place.configure(&format!("{policy}\n{}", provider.config("responses")));
     let mut ui = Ui::open(place.command(&[]));
-    let screen = ui.shows(IDLE).says("Make it.").shows("It was denied.").shows(IDLE).screen();
+    let screen = ui.shows(IDLE).sends("Make it.").shows("It was denied.").shows(IDLE).screen();
     ui.presses(CONTROL_D).exits();
 
     let trace = place.verified();
@@ -196,7 +199,7 @@ fn a_paste_is_one_message_and_wide_text_survives_a_resize() {
     ui.presses("\x1b[200~first\rsecond\r\n漢字\x1b[201~").shows("› first\n  second\n  漢字\n");
     let emulator = ui.emulator.clone();
     wait_until("the cursor is behind the text", || emulator.lock().unwrap().screen().cursor_position() == (27, 6));
-    ui.presses("\x7f").says("🙂").shows("語終").shows(IDLE);
+    ui.presses("\x7f").sends("🙂").shows("語終").shows(IDLE);
     ui.resize(20, 31).shows("• 日本語日本語日本語日本語日本\n  語日本語").shows("語終");
     ui.resize(2, 3).presses("x\x03").resize(30, 130).shows(&format!("• {}終", "日本語".repeat(20))).shows(IDLE);
     ui.presses(CONTROL_D).exits();
@@ -213,11 +216,11 @@ fn an_approval_hides_nothing_and_logged_text_cannot_drive_the_terminal() {
     let script = format!("call exec_command {{\"cmd\": \"{command}\"}}\n---\nsay Fine.\x1b[?1049l");
     let mut ui = Ui::scripted(&place, &script, &["-a", "untrusted", "Go."]);
     ui.shows("│ echo tail").shows("of this request above").presses(PAGE_UP).presses(PAGE_UP);
-    ui.shows(r"│ touch head\x1b[2K\rls\u{200b}").says("no, that looks odd").shows(r"Fine.\x1b[?1049l");
+    ui.shows(r"│ touch head\x1b[2K\rls\u{200b}").sends("no, that looks odd").shows(r"Fine.\x1b[?1049l");
     assert!(ui.emulator.lock().unwrap().screen().alternate_screen());
-    ui.shows(IDLE).says("/quit").exits();
+    ui.shows(IDLE).sends("/quit").exits();
     assert_eq!(place.verified().session().calls.values().next().unwrap().status, CallStatus::Denied);
-    place.run(&["context", "last"]).says("refused: that looks odd");
+    place.run(&["context", "last"]).stdout_contains("refused: that looks odd");
 }
 
 #[test]
@@ -228,12 +231,12 @@ fn patches_are_diffs_output_unfolds_and_questions_are_answered() {
     let patch = "patch\n  *** Update File: café.txt\n  @@\n   keep\n  -old\n  +new";
     let script = format!("call request_user_input {question}\n---\n{patch}\nrun seq 101 112\n---\nsay Done.");
     let mut ui = Ui::scripted(&place, &script, &["Go."]);
-    ui.shows("2. Postgres").says("2").shows("Done.").shows("± Edit café.txt +1 -1\n  │  keep\n  │ -old\n  │ +new\n");
+    ui.shows("2. Postgres").sends("2").shows("Done.").shows("± Edit café.txt +1 -1\n  │  keep\n  │ -old\n  │ +new\n");
     let row = ui.shows(IDLE).screen().lines().position(|row| row.ends_with("+new")).unwrap() as u16;
     assert_eq!(ui.emulator.lock().unwrap().screen().cell(row, 4).unwrap().fgcolor(), vt100::Color::Idx(2));
     assert!(!ui.shows("6 more lines").screen().contains("│ 105"));
     ui.presses(CONTROL_O).shows("│ 105").presses(CONTROL_D).exits();
-    place.run(&["context", "last"]).says(r#"["Postgres"]"#);
+    place.run(&["context", "last"]).stdout_contains(r#"["Postgres"]"#);
 }
 
 #[test]
@@ -243,10 +246,10 @@ fn a_session_is_resumed_from_a_list_and_compacted() {
         place.play(answer, &[prompt]).exits(0);
     }
     let mut ui = Ui::scripted(&place, "say A summary.\n---\nsay Still red.", &[]);
-    ui.says("/nonsense").shows("There is no command /nonsense").presses("\x15").says("/res").shows("2 sessions");
+    ui.sends("/nonsense").shows("There is no command /nonsense").presses("\x15").sends("/res").shows("2 sessions");
     ui.presses("APPLES").shows("1 session\n").presses(ENTER).shows("• They are red.");
-    ui.says("/compact").shows("replaced by a summary").shows(IDLE).says("And now?").shows("• Still red.").shows(IDLE);
-    ui.says("/new").until("an empty screen", |screen| !screen.contains("red.")).presses(CONTROL_D).exits();
+    ui.sends("/compact").shows("replaced by a summary").shows(IDLE).sends("And now?").shows("• Still red.").shows(IDLE);
+    ui.sends("/new").until("an empty screen", |screen| !screen.contains("red.")).presses(CONTROL_D).exits();
     let trace = place.verified();
     assert_eq!((trace.session().turns.len(), trace.session().compactions.len()), (2, 1));
     assert_eq!(place.run(&["list", "--json"]).json()["sessions"].as_array().unwrap().len(), 2);
@@ -263,7 +266,7 @@ fn a_signal_restores_the_terminal_and_leaves_an_approval_pending() {
         assert_eq!(place.verified().session().approvals.values().next().unwrap().answer, None);
 
         let mut ui = Ui::scripted(&place, "say Made.", &["-a", "untrusted", "--resume", "last"]);
-        ui.shows("still waits for your answer").says("Go on.").shows("Approval needed").says("y").shows("• Made.");
+        ui.shows("still waits for your answer").sends("Go on.").shows("Approval needed").sends("y").shows("• Made.");
         ui.shows(IDLE).presses("\x03").shows("again to leave").presses("\x03").exits();
         assert!(place.read("made").is_some());
     }
@@ -273,10 +276,10 @@ fn a_signal_restores_the_terminal_and_leaves_an_approval_pending() {
 fn with_no_provider_it_explains_and_offers_the_demo() {
     let mut place = Place::new();
     place.env.push(("TMPDIR".into(), place.root().display().to_string()));
-    place.run(&[]).exits(2).says("needs a terminal").says("--help");
+    place.run(&[]).exits(2).stderr_contains("needs a terminal").stderr_contains("--help");
     let mut ui = Ui::open(place.command(&[]));
     ui.shows("no model provider is set up").shows("export ANTHROPIC_API_KEY").shows("home/config.toml");
-    ui.shows("Run the demo now?").says("n").exits();
-    place.run(&["list"]).says("No sessions");
+    ui.shows("Run the demo now?").sends("n").exits();
+    place.run(&["list"]).stdout_contains("No sessions");
     Ui::open(place.command(&[])).shows("Run the demo now?").presses(ENTER).exits().shows("Both sessions are in");
 }

@@ -97,7 +97,7 @@ fn index(value: &Value) -> usize {
 fn logged_text_cannot_leave_the_pages_data() {
     let place = Place::new();
     record(&place, "A note.", &[]);
-    place.run(&["export", "last", "--format", "html", "-o", "page.html"]).exits(0).says("Wrote page.html");
+    place.run(&["export", "last", "--format", "html", "-o", "page.html"]).exits(0).stderr_contains("Wrote page.html");
     let html = place.read("page.html").unwrap();
     assert_eq!((html.matches("<script").count(), html.matches("</script").count()), (2, 2));
     assert!(!html.contains("<!--") && !html.contains("<img") && html.contains("default-src 'none'"));
@@ -199,20 +199,24 @@ fn view_starts_the_browser_on_a_private_file_or_says_why_not() {
     place.env.push(("TMPDIR".into(), place.root().display().to_string()));
     place.play("say Done.", &["Hello."]).exits(0);
     place.env.push(("BROWSER".into(), "no-such-browser:false".into()));
-    place.run(&["view", "last"]).exits(0).says("`no-such-browser` cannot be started").says("`false` failed");
+    place
+        .run(&["view", "last"])
+        .exits(0)
+        .stderr_contains("`no-such-browser` cannot be started")
+        .stderr_contains("`false` failed");
 
     place.env.push(("BROWSER".into(), "false:sh -c 'cp \"$0\" draft && mv draft opened.html'".into()));
-    let ran = place.run(&["view", "last", "--at", "request:1"]).exits(0).never_says("warning");
+    let ran = place.run(&["view", "last", "--at", "request:1"]).exits(0).neither_stream_contains("warning");
     wait_until("the browser has the page", || place.read("opened.html").is_some());
     let page = Path::new(ran.stdout.trim_end());
     assert_eq!(page.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     let start = format!("\"start\":{},\"cut\"", place.trace().session().request(1).unwrap().id.0);
     assert!(place.read("opened.html").unwrap().contains(&start));
 
-    place.run(&["view", "last", "--at", "request:2"]).exits(2).says("the session has 1");
-    place.run(&["view", "last", "-o", "missing/page.html"]).exits(2).says("cannot write missing/page.html");
+    place.run(&["view", "last", "--at", "request:2"]).exits(2).stderr_contains("the session has 1");
+    place.run(&["view", "last", "-o", "missing/page.html"]).exits(2).stderr_contains("cannot write missing/page.html");
     let log = place.trace().path().display().to_string();
-    place.run(&["view", "last", "-o", &log]).exits(2).says("will not write");
+    place.run(&["view", "last", "-o", &log]).exits(2).stderr_contains("will not write");
 }
 
 /// The logs of two runs that differ in what one command printed.
@@ -228,9 +232,9 @@ fn two_runs_compare_as_diff_compares_them() {
     let place = Place::new();
     let [a, b] = two_runs(&place);
     let view = |options: &[&str]| place.run(&[&["view", &a, &b, "-o"], options].concat());
-    view(&["-"]).exits(0).says("tool output, first sent in request 2");
-    view(&["-", "--ignore", "A(?:nother)? note"]).exits(0).says("\"headline\":\"No difference\"");
-    view(&[&b]).exits(2).says("will not write");
+    view(&["-"]).exits(0).stdout_contains("tool output, first sent in request 2");
+    view(&["-", "--ignore", "A(?:nother)? note"]).exits(0).stdout_contains("\"headline\":\"No difference\"");
+    view(&[&b]).exits(2).stderr_contains("will not write");
 }
 
 /// Writes the page of `sessions`, and runs one scenario of `viewer.mjs` on it.
@@ -299,7 +303,7 @@ fn in_a_browser_the_largest_codex_and_claude_code_sessions_show_every_step() {
         let place = Place::new();
         let path = largest.path().to_str().unwrap();
         browse(&place, "any", &[path]);
-        let page = Page::of(&place, path);
+        let page = Page::written_by(&place, &["export", path, "--format", "html", "--keep-secrets"]);
         page.has_the_requests_of(&Trace::open(path).unwrap());
         assert!(page.all("changes").iter().any(|change| change["diff"].is_u64()), "{path}");
     }

@@ -105,15 +105,15 @@ fn runs_are_paired_by_a_key_and_judged_by_rules() {
     let place = few();
     place.write("rules.toml", "[rules.no-force]\neach = 'call'\nforbid = \"call.command.endsWith('-f')\"\n");
     let diff = |more: &[&str]| place.run(&[&["diff", "--batch", "old", "new"], more].concat());
-    diff(&[]).exits(2).says("no task has a judged run in both folders").says("--key");
-    diff(&["--key", "^[^/]+"]).exits(0).says("100.0% → 100.0% over 2 tasks");
+    diff(&[]).exits(2).stderr_contains("no task has a judged run in both folders").stderr_contains("--key");
+    diff(&["--key", "^[^/]+"]).exits(0).stdout_contains("100.0% → 100.0% over 2 tasks");
     for key in ["^[^/]+", r"task (\w+)"] {
         diff(&["--key", key, "--rules", "rules.toml"])
             .exits(1)
-            .says("Pass rate 100.0% → 50.0% over 2 tasks: 1 broke, 0 fixed, which could be chance")
-            .says("rule no-force  0 → 1 run")
-            .says("Broke:\n  é\n     rollbook diff 'old/é/run.jsonl' 'new/é/run.jsonl'")
-            .says("Left out: 1 run of B with no counterpart");
+            .stdout_contains("Pass rate 100.0% → 50.0% over 2 tasks: 1 broke, 0 fixed, which could be chance")
+            .stdout_contains("rule no-force  0 → 1 run")
+            .stdout_contains("Broke:\n  é\n     rollbook diff 'old/é/run.jsonl' 'new/é/run.jsonl'")
+            .stdout_contains("Left out: 1 run of B with no counterpart");
     }
 }
 
@@ -139,9 +139,9 @@ fn labels_are_read_in_each_form_and_a_bad_one_is_named() {
     let old = "\u{feff}task,passed\r\né,fail\r\ntwo,pass\r\n";
     let lines = "{\"task\": \"é\", \"reward\": 1.0}\n{\"task\": \"two\", \"reward\": 1}";
     for new in [r#"{"é": true, "two": "pass"}"#, lines, "é/run.jsonl\t1\ntwo\tyes"] {
-        diff(old, new).exits(1).says("0 broke, 1 fixed").says("1 run of B with no verdict");
+        diff(old, new).exits(1).stdout_contains("0 broke, 1 fixed").stdout_contains("1 run of B with no verdict");
     }
-    diff(old, "é,pass\ntwo,maybe").exits(2).says("new.labels: line 2: `maybe` is no verdict");
-    diff(old, "é,pass\né,fail").exits(2).says("`é` both passes and fails");
-    diff(old, "other,pass").exits(2).says("3 runs of B with no verdict");
+    diff(old, "é,pass\ntwo,maybe").exits(2).stderr_contains("new.labels: line 2: `maybe` is no verdict");
+    diff(old, "é,pass\né,fail").exits(2).stderr_contains("`é` both passes and fails");
+    diff(old, "other,pass").exits(2).stderr_contains("3 runs of B with no verdict");
 }

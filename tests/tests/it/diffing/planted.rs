@@ -100,7 +100,7 @@ fn record(plan: &[Step], planted: Planted, at: usize, fresh: &mut Rng) -> rollbo
             recorder.finish_inference(last, Answer::new().text("Done."))?;
             recorder.end_turn(turn, Outcome::Completed)?;
             turn = recorder.start_turn("Go on.")?;
-            requests = requests + 1;
+            requests += 1;
         }
         match planted {
             _ if index != at => {}

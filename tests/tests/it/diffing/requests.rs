@@ -38,26 +38,29 @@ fn the_field_that_broke_the_prompt_cache_is_named() {
     ];
     let place = sent(Wire::Messages, &bodies);
     let diff = |more: &[&str]| place.run(&[&["diff", "s.rollbook", "--requests"], more].concat());
-    diff(&["2"]).exits(0).says("Request 2 extends request 1");
-    diff(&["3"]).exits(1).says("at system (instructions)").says("+ Today's date is 2026-01-02.");
-    diff(&["4"]).exits(1).says("tools, only the order changed");
+    diff(&["2"]).exits(0).stdout_contains("Request 2 extends request 1");
+    diff(&["3"]).exits(1).stdout_contains("at system (instructions)").stdout_contains("+ Today's date is 2026-01-02.");
+    diff(&["4"]).exits(1).stdout_contains("tools, only the order changed");
     let found = diff(&["5", "--json"]).exits(1).json();
     assert_eq!((&found["first"]["field"], &found["shared_items"]), (&json!("input[1].content[0].text"), &json!(1)));
     assert_eq!(diff(&["5", "1", "--json"]).json()["first"]["cause"], "tools");
-    diff(&["1"]).exits(2).says("the first of its thread");
-    diff(&["1", "6"]).exits(2).says("there is no request 6: the session has 5 requests");
+    diff(&["1"]).exits(2).stderr_contains("the first of its thread");
+    diff(&["1", "6"]).exits(2).stderr_contains("there is no request 6: the session has 5 requests");
 }
 
 #[test]
 fn a_chat_requests_system_message_is_its_instructions() {
     let body = |text| json!({"messages": [{"role": "system", "content": text}, {"role": "user", "content": "Hi."}]});
     let place = sent(Wire::Chat, &[body("It is 10:00."), body("It is 10:01.")]);
-    place.run(&["diff", "s.rollbook", "--requests", "2"]).exits(1).says("at system.content (instructions)");
+    place.run(&["diff", "s.rollbook", "--requests", "2"]).exits(1).stdout_contains("at system.content (instructions)");
 }
 
 #[test]
 fn a_setting_that_is_only_in_the_recorded_requests_is_a_difference_between_sessions() {
     let [a, b] = [0, 1].map(|it| sent(Wire::Chat, &[json!({"temperature": it, "messages": [{"role": "user"}]})]));
     let other = b.project().join("s.rollbook");
-    a.run(&["diff", "s.rollbook", other.to_str().unwrap()]).exits(1).says("1 difference: settings").says("temperature");
+    a.run(&["diff", "s.rollbook", other.to_str().unwrap()])
+        .exits(1)
+        .stdout_contains("1 difference: settings")
+        .stdout_contains("temperature");
 }

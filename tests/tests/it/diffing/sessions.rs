@@ -36,12 +36,14 @@ fn marks(found: &Value, kind: &str) -> Vec<String> {
 fn the_first_difference_leads_and_what_followed_comes_after() {
     let steps = |log| [("cat stats.py", "def mean\n"), ("cat ci.log", log), ("make", "ok\n")];
     let place = pair(&steps("FAILED: 6.0 != 3\n"), &steps("FAILED: 6.0 != 3\n1 warning\n"));
-    let ran = diff(&place, &[]).exits(1).says("exec_command: cat ci.log  (exit 0, line 15 in both)");
+    let ran = diff(&place, &[]).exits(1).stdout_contains("exec_command: cat ci.log  (exit 0, line 15 in both)");
     assert!(ran.stdout.starts_with("1 difference: tool output, first sent in request 3\n"), "{}", ran.stdout);
-    ran.says("\n      FAILED: 6.0 != 3\n    + 1 warning\n")
-        .says("Before: same settings, instructions, prompt and 1 call\nAfter:  same exec_command: make, same answer\n")
-        .says("Ignored: ids, call-ids, times, chunk-ids, token-counts, temp-paths, working-folder\n");
-    place.run(&["diff", "a.jsonl", "a.jsonl"]).exits(0).says("No difference in 4 requests and 3 calls");
+    ran.stdout_contains("\n      FAILED: 6.0 != 3\n    + 1 warning\n")
+        .stdout_contains(
+            "Before: same settings, instructions, prompt and 1 call\nAfter:  same exec_command: make, same answer\n",
+        )
+        .stdout_contains("Ignored: ids, call-ids, times, chunk-ids, token-counts, temp-paths, working-folder\n");
+    place.run(&["diff", "a.jsonl", "a.jsonl"]).exits(0).stdout_contains("No difference in 4 requests and 3 calls");
 }
 
 #[test]
@@ -68,7 +70,10 @@ fn steps_realign_after_an_inserted_a_missing_and_a_retried_one() {
     assert_eq!(marks(&found, "request"), ["only_b", "same", "only_a", "only_b", "same", "same"]);
     assert_eq!(marks(&found, "call"), ["only_b", "same", "only_a", "same"]);
     assert_eq!(found["differences"][2]["subject"], "a failed attempt only in B");
-    place.run(&["diff", &a, &b]).says("  + exec_command: echo 0").says("  - exec_command: echo 2");
+    place
+        .run(&["diff", &a, &b])
+        .stdout_contains("  + exec_command: echo 0")
+        .stdout_contains("  - exec_command: echo 2");
 }
 
 #[test]
@@ -86,9 +91,12 @@ fn a_change_of_order_alone_is_said_to_be_that() {
     let one = ("ls", "a\nb\n");
     let two = ("pwd", "/\n");
     for b in [[two, one], [("ls", "b\na\n"), two]] {
-        diff(&pair(&[one, two], &b), &[]).exits(1).says("1 difference, of order only").says("only the order changed");
+        diff(&pair(&[one, two], &b), &[])
+            .exits(1)
+            .stdout_contains("1 difference, of order only")
+            .stdout_contains("only the order changed");
     }
-    diff(&pair(&[one, two], &[two, ("ls", "c\n")]), &[]).exits(1).says("2 differences. The first");
+    diff(&pair(&[one, two], &[two, ("ls", "c\n")]), &[]).exits(1).stdout_contains("2 differences. The first");
 }
 
 #[test]
@@ -101,9 +109,9 @@ fn what_a_setting_did_to_the_files_and_to_what_the_model_saw_is_shown() {
     place
         .run(&["diff", &a, &b])
         .exits(1)
-        .says("The first: settings, first felt in request 1\n  tool_output_token_limit")
-        .says("output as the model saw it")
-        .says("naïve.txt  changed otherwise in B");
+        .stdout_contains("The first: settings, first felt in request 1\n  tool_output_token_limit")
+        .stdout_contains("output as the model saw it")
+        .stdout_contains("naïve.txt  changed otherwise in B");
 }
 
 #[test]
@@ -120,10 +128,11 @@ fn sessions_of_different_agents_are_aligned_by_what_they_did() {
 fn sessions_with_nothing_in_common_get_a_short_answer() {
     let place = pair(&[("ls", "a\n")], &[]);
     place.write("b.jsonl", rollout(2, "Write a poem about rain.", &[("date", "today\n")], "Drip."));
-    let ran = diff(&place, &[]).exits(1).says("Nothing in common").says("Write a poem about rain.");
+    let ran =
+        diff(&place, &[]).exits(1).stdout_contains("Nothing in common").stdout_contains("Write a poem about rain.");
     assert_eq!(ran.stdout.lines().count(), 4);
     assert_eq!(diff(&place, &["--json"]).json()["first"]["cause"], "user_input");
-    diff(&place, &["--all"]).exits(1).says("+ date");
+    diff(&place, &["--all"]).exits(1).stdout_contains("+ date");
 }
 
 #[test]
@@ -131,9 +140,9 @@ fn normalisers_are_listed_extended_and_switched_off() {
     let place = pair(&[("serve", "on port 4312\n")], &[("serve", "on port 5001\n")]);
     diff(&place, &[]).exits(1);
     diff(&place, &["--ignore", r"port (\d+)"]).exits(0);
-    diff(&place, &["--ignore", r"port (\d+)", "--keep", "chunk-ids"]).exits(1).says("- Chunk ID: ");
+    diff(&place, &["--ignore", r"port (\d+)", "--keep", "chunk-ids"]).exits(1).stdout_contains("- Chunk ID: ");
     place.write("règles.toml", "\u{feff}[[normaliser]]\r\nname = 'ports'\r\npattern = 'port (\\d+)'\r\n");
-    diff(&place, &["--normalisers", "règles.toml"]).exits(0).says("ports");
+    diff(&place, &["--normalisers", "règles.toml"]).exits(0).stdout_contains("ports");
     std::fs::rename(place.project().join("règles.toml"), place.home().join("normalisers.toml")).unwrap();
     diff(&place, &[]).exits(0);
     diff(&place, &["--keep", "ports"]).exits(1);
@@ -156,17 +165,17 @@ fn a_timestamp_is_ignored_only_if_it_is_from_the_days_of_the_run() {
 #[test]
 fn line_ends_and_control_characters_are_shown_as_text() {
     let place = pair(&[("cat x", "é\n")], &[("cat x", "é\r\n\u{1b}[2J")]);
-    diff(&place, &[]).exits(1).says("+ é\\r").says("\\x1b[2J").never_says("\u{1b}");
+    diff(&place, &[]).exits(1).stdout_contains("+ é\\r").stdout_contains("\\x1b[2J").neither_stream_contains("\u{1b}");
 }
 
 #[test]
 fn bad_input_is_named_with_its_fix() {
     let place = pair(&[], &[]);
-    diff(&place, &["--keep", "time"]).exits(2).says("there is no normaliser `time`; there are ids, ");
-    diff(&place, &["--ignore", "(a"]).exits(2).says("unclosed group");
+    diff(&place, &["--keep", "time"]).exits(2).stderr_contains("there is no normaliser `time`; there are ids, ");
+    diff(&place, &["--ignore", "(a"]).exits(2).stderr_contains("unclosed group");
     place.write("n.toml", "[[normaliser]]\nname = 'x'\nregex = 'y'\n");
-    diff(&place, &["--normalisers", "n.toml"]).exits(2).says("n.toml: line 3: unknown field `regex`");
-    place.run(&["diff", "a.jsonl", "n.toml"]).exits(2).says("n.toml");
-    place.run(&["diff", ".", "a.jsonl"]).exits(2).says("holds 2 sessions").says("--batch");
-    place.run(&["diff", "a.jsonl"]).exits(2).says("<B>");
+    diff(&place, &["--normalisers", "n.toml"]).exits(2).stderr_contains("n.toml: line 3: unknown field `regex`");
+    place.run(&["diff", "a.jsonl", "n.toml"]).exits(2).stderr_contains("n.toml");
+    place.run(&["diff", ".", "a.jsonl"]).exits(2).stderr_contains("holds 2 sessions").stderr_contains("--batch");
+    place.run(&["diff", "a.jsonl"]).exits(2).stderr_contains("<B>");
 }

@@ -71,7 +71,7 @@ impl Crowd {
         assert!(known.iter().all(|id| sessions.iter().any(|it| it["id"] == **id)), "{known:?} in {listed:?}");
         if let Some(id) = rng.choice(&known) {
             let command = rng.choice(["check", "show", "stats", "replay"]).unwrap();
-            self.place.run(&[command, id]).exits(0).never_says("lacks the content");
+            self.place.run(&[command, id]).exits(0).neither_stream_contains("lacks the content");
         }
     }
 

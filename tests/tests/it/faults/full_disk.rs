@@ -19,7 +19,7 @@ pub(super) fn with_small_disk(name: &str, test: impl FnOnce(&Disk)) {
     let mut again = std::process::Command::new("unshare");
     again.args((!rustix::process::geteuid().is_root()).then_some("--map-root-user"));
     again.args(["--mount", "--propagation", "private"]).arg(std::env::current_exe().unwrap());
-    Ran::from(again.args([name, "--ignored"]).env(INSIDE, "1").output().unwrap()).exits(0).says(" 1 passed");
+    Ran::from(again.args([name, "--ignored"]).env(INSIDE, "1").output().unwrap()).exits(0).stdout_contains(" 1 passed");
 }
 
 /// A place whose home is the small disk.
@@ -56,7 +56,7 @@ impl Drop for Disk {
 
 #[track_caller]
 fn lacks_space(ran: Ran) -> Ran {
-    let ran = ran.exits(2).says("hint: free some space").never_says("panicked");
+    let ran = ran.exits(2).stderr_contains("hint: free some space").neither_stream_contains("panicked");
     assert!(ran.stderr.contains("No space left") || ran.stderr.contains("no storage space"), "{}", ran.stderr);
     ran
 }
@@ -132,7 +132,7 @@ fn an_import_that_does_not_fit_keeps_the_earlier_one_and_gc_and_rm_free_a_full_d
         assert!(stored(id) == lines[..15].concat());
 
         disk.free();
-        place.run(&["import", "grows.jsonl", "s.rollbook"]).exits(0).says("1 added, 1 extended");
+        place.run(&["import", "grows.jsonl", "s.rollbook"]).exits(0).stdout_contains("1 added, 1 extended");
         assert!(stored(id) == lines.concat());
         disk.fill(0);
         assert!(place.run(&["rm", id, "--json"]).exits(0).json()["bytes"].as_u64().unwrap() > 600_000);
@@ -148,12 +148,21 @@ fn an_export_that_does_not_fit_leaves_the_file_that_was_there() {
         let target = disk.0.home().join("out");
         place.write("r.jsonl", rollout(1, 1).concat());
         let export = |format: &str| {
-            place.run(&["export", "r.jsonl", "--content", "--format", format, "-o", target.to_str().unwrap()])
+            place.run(&[
+                "export",
+                "r.jsonl",
+                "--content",
+                "--force",
+                "--format",
+                format,
+                "-o",
+                target.to_str().unwrap(),
+            ])
         };
         for format in ["bundle", "jsonl", "atif", "html", "otlp"] {
             place.write(&target, "precious");
             disk.fill(4);
-            lacks_space(export(format)).says(target.to_str().unwrap());
+            lacks_space(export(format)).stderr_contains(target.to_str().unwrap());
             assert_eq!(place.read(&target).as_deref(), Some("precious"), "{format}");
             disk.assert_no_drafts();
             disk.free();

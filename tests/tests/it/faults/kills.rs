@@ -70,7 +70,7 @@ fn kill_and_resume(rounds: u32) {
         assert_eq!((trace.session().outcome(), trace.flaws()), (Outcome::Completed, &[][..]));
         checks_and_replays(&place, &id);
         place.run(&["export", &id, "--with-files", "-o", "../whole.rollbook"]).exits(0);
-        place.run(&["list"]).exits(0).never_says("unreadable");
+        place.run(&["list"]).exits(0).neither_stream_contains("unreadable");
         printed += heard.0.len();
         ran += ran_once(&place, &trace);
         cut_short += trace.session().calls.values().filter(|call| call.status == CallStatus::OutcomeUnknown).count();

@@ -40,7 +40,11 @@ fn reads_and_refuses_to_write(place: &Place, cause: &str, run: impl Fn(&str) -> 
         ("memory", ""),
         ("run --ephemeral --script script -C copy --json Go.", "turn.completed"),
     ] {
-        run(command).exits(0).says(shown).never_says(cause).never_says("panicked");
+        run(command)
+            .exits(0)
+            .either_stream_contains(shown)
+            .neither_stream_contains(cause)
+            .neither_stream_contains("panicked");
     }
     for command in [
         "run --script script Go.",
@@ -56,9 +60,9 @@ fn reads_and_refuses_to_write(place: &Place, cause: &str, run: impl Fn(&str) -> 
         "record --upstream UPSTREAM -- true",
     ] {
         let upstream = crate::support::Server::new(&[]).url();
-        let ran = run(&command.replace("UPSTREAM", &upstream)).exits(2).says(place.home().to_str().unwrap());
+        let ran = run(&command.replace("UPSTREAM", &upstream)).exits(2).stderr_contains(place.home().to_str().unwrap());
         assert!(ran.stderr.to_lowercase().contains(cause), "{command}: {}", ran.stderr);
-        ran.says("hint: ").says("ROLLBOOK_HOME");
+        ran.stderr_contains("hint: ").stderr_contains("ROLLBOOK_HOME");
     }
     assert_eq!((place.read("forbidden"), contents()), (None, before));
 }

@@ -63,8 +63,8 @@ fn a_blob_is_unpacked_no_further_than_its_length_and_a_false_length_is_not_belie
     place.run(&["rm", "last"]).exits(0);
     for forged in [bomb, claiming(1 << 30), claiming(u32::MAX)] {
         place.write("forged.rollbook", forged);
-        read_with_each(&place, "forged.rollbook").exits(1).says("record-is-intact");
-        place.run(&["import", "forged.rollbook"]).exits(2).says("hint: ");
+        read_with_each(&place, "forged.rollbook").exits(1).stdout_contains("record-is-intact");
+        place.run(&["import", "forged.rollbook"]).exits(2).stderr_contains("hint: ");
     }
 }
 
@@ -75,7 +75,7 @@ fn a_shared_blob_that_is_a_bomb_is_lost_content() {
     place.play("run yes | head -c 300000\n---\nsay Done.", &["Go."]).exits(0);
     place.write("bomb", zstd_bomb(b'y', 64 << 10));
     place.shell(r#"for blob in "$ROLLBOOK_HOME"/blobs/*/*; do cp bomb "$blob"; done"#).exits(0);
-    read_with_each(&place, "last").exits(1).says("does not match its hash");
+    read_with_each(&place, "last").exits(1).stdout_contains("does not match its hash");
 }
 
 /// A log whose first request has `piece`, and whose later ones each repeat the one before so many times.
@@ -115,7 +115,7 @@ fn copy_runs_cannot_multiply_a_request_past_its_limits() {
         (message(1), ",".into(), &[2048, 4096, 4096], "does not fit"),
     ] {
         multiplying(&place, &piece, &separator, factors);
-        survived("context", place.run(&["context", "runs.log", "--raw"])).exits(2).says(refusal);
+        survived("context", place.run(&["context", "runs.log", "--raw"])).exits(2).stderr_contains(refusal);
     }
     // The log of the first case is the cheapest to read.
     multiplying(&place, &message(MIB), ",", &[64, 64]);
@@ -133,7 +133,7 @@ fn a_compressed_file_that_is_no_session_is_given_up_early() {
     for (number, start) in starts.iter().enumerate() {
         place.write(format!("logs/{number}.jsonl.zst"), [packed(start.as_bytes()), zstd_bomb(b'x', 64 << 10)].concat());
     }
-    survived("check", place.run(&["check", "logs"])).exits(2).says("holds no session");
+    survived("check", place.run(&["check", "logs"])).exits(2).stderr_contains("holds no session");
 }
 
 #[test]
@@ -143,7 +143,7 @@ fn a_compressed_rollout_that_unpacks_past_its_limit_is_refused() {
     place.write("r.jsonl.zst", [packed(rollout().as_bytes()), zstd_bomb(b' ', 256 << 10)].concat());
     for command in [&["check"][..], &["shrink", "--command", "false", "-o", "small"]] {
         let ran = survived(command[0], place.run(&[command, &["r.jsonl.zst"]].concat()));
-        ran.exits(2).says("unpacks to more than 1 GiB").says("zstd -d");
+        ran.exits(2).stderr_contains("unpacks to more than 1 GiB").stderr_contains("zstd -d");
     }
 }
 
@@ -177,7 +177,7 @@ fn a_response_that_unpacks_past_its_limit_is_passed_on_and_not_kept() {
         let proxy = Running::recorder(&place, upstream);
         assert!(proxy.post(Wire::Chat, &chat(&[says("user", "Go.")])).body == bomb);
         survived("record", proxy.stop()).exits(0);
-        place.run(&["show", "last"]).exits(0).says("256 MiB");
+        place.run(&["show", "last"]).exits(0).stdout_contains("256 MiB");
     }
 }
 
@@ -186,7 +186,7 @@ fn a_provider_that_compresses_unasked_is_not_unpacked() {
     let place = Place::capped(384);
     let port = http::listen(|_, connection| connection.respond(200, &["content-encoding: gzip"], &gzip_bomb(512)));
     place.configure(&super::sizes::provider(port, "responses"));
-    survived("run", place.run(&["run", "Go."])).exits(1).says("before its last event");
+    survived("run", place.run(&["run", "Go."])).exits(1).stderr_contains("before its last event");
 }
 
 #[test]
@@ -216,6 +216,10 @@ fn a_trace_bundle_gives_up_a_payload_that_is_a_bomb_or_nests_or_jumps_about() {
     place.write("bundle/trace.jsonl", events.collect::<String>());
     place.write("bundle/manifest.json", r#"{"payloads_dir": "payloads"}"#);
     let check = survived("check", place.run(&["check", "bundle", "--all"]));
-    check.exits(1).says("more than the 256 MiB").says("nest more than 8 deep").says("more than 16 times");
+    check
+        .exits(1)
+        .stdout_contains("more than the 256 MiB")
+        .stdout_contains("nest more than 8 deep")
+        .stdout_contains("more than 16 times");
     survived("shrink", place.run(&["shrink", "bundle", "--command", "true", "-o", "small/"]));
 }

@@ -89,12 +89,16 @@ fn each_importer_reads_a_record_of_nearly_a_thousand_levels_and_reports_a_deeper
     let place = Place::capped(384);
     for (name, text) in sessions(&deep_json(980)) {
         place.write(name, text);
-        let check = read_with_each(&place, name).never_says("levels deep");
+        let check = read_with_each(&place, name).neither_stream_contains("levels deep");
         assert_ne!(check.status, Some(2), "{name}: {}", check.stderr);
     }
     for (name, text) in sessions(&deep_json(FAR)) {
         place.write(name, text);
-        assert_ne!(survived(name, place.run(&["check", name])).says("levels deep").status, Some(0), "{name}");
+        assert_ne!(
+            survived(name, place.run(&["check", name])).either_stream_contains("levels deep").status,
+            Some(0),
+            "{name}"
+        );
     }
 }
 
@@ -106,8 +110,12 @@ fn an_event_that_nests_too_deep_is_damage() {
     for level in [&b"\x91"[..], b"\x81\xA1a"] {
         let event = [&b"\x82\xA3seq\x7F\xA5event\x81\xA6warned\x81\xA1a"[..], &level.repeat(FAR), b"\xC3"].concat();
         place.write("deep.log", [&log[..], &frame(1, &event)].concat());
-        place.run(&["check", "deep.log"]).exits(1).says("an event cannot be decoded").says("depth");
-        place.run(&["show", "deep.log"]).exits(0).says("Hello.");
+        place
+            .run(&["check", "deep.log"])
+            .exits(1)
+            .stdout_contains("an event cannot be decoded")
+            .stdout_contains("depth");
+        place.run(&["show", "deep.log"]).exits(0).stdout_contains("Hello.");
     }
 }
 
@@ -153,7 +161,7 @@ fn deep_json_from_a_provider_or_a_client_harms_no_codec() {
             connection.respond(200, &["content-type: text/event-stream"], stream.as_bytes());
         });
         place.configure(&format!("max_turn_steps = 2\n{}", provider(port, name)));
-        survived(name, place.run(&["run", "--json", "Go."])).exits(1).says("turn.failed");
+        survived(name, place.run(&["run", "--json", "Go."])).exits(1).stdout_contains("turn.failed");
         for command in [&["check", "last"][..], &["replay", "last"], &["context", "last"]] {
             place.run(command).exits(0);
         }
@@ -181,7 +189,7 @@ fn deep_json_gets_an_error_from_the_protocol_servers_which_go_on() {
         let mut child = place.command(&[server]).stdin(Stdio::piped()).spawn().unwrap();
         let deep = format!(r#"{{"jsonrpc":"2.0","id":1,"method":"ping","params":{}}}"#, deep_json(FAR));
         writeln!(child.stdin.take().unwrap(), "{deep}\n{hello}").unwrap();
-        survived(server, child.wait_with_output().unwrap().into()).exits(0).says(r#""id":77"#);
+        survived(server, child.wait_with_output().unwrap().into()).exits(0).stdout_contains(r#""id":77"#);
     }
 }
 
@@ -191,7 +199,7 @@ fn toml_json_and_patterns_that_nest_too_deep_are_refused_by_name() {
     place.write("s.jsonl", rollout());
     place.write("script", "say Hi.");
     let refused = |file: &str, command: &str| {
-        survived(command, place.run(&Vec::from_iter(command.split(' ')))).exits(2).says(file);
+        survived(command, place.run(&Vec::from_iter(command.split(' ')))).exits(2).stderr_contains(file);
     };
     let list = nested("[", "", "]", FAR);
     let table = nested("{a=", "1", "}", FAR);
@@ -222,9 +230,9 @@ fn a_condition_that_is_too_deep_or_too_long_is_refused() {
         survived(&format!("{condition:.40}"), place.run(&["check", "s.jsonl", "--rules", "rules.toml"]))
     };
     for (open, close) in [("(", ")"), ("[", "]"), ("size(", ")"), ("{1:", "}"), ("true?true:", "")] {
-        judge(nested(open, "true", close, 800)).exits(2).says("rules.toml:3").says("24 levels");
+        judge(nested(open, "true", close, 800)).exits(2).stderr_contains("rules.toml:3").stderr_contains("24 levels");
     }
-    judge(format!("true{}", " ".repeat(8192))).exits(2).says("8192 bytes");
+    judge(format!("true{}", " ".repeat(8192))).exits(2).stderr_contains("8192 bytes");
     // A chain is flat to the parser, and deep to whatever walks its tree.
     for (start, link, end) in
         [("", "!", "true"), ("1", "+1", ">0"), ("call", ".a", ""), ("[1]", "[0]", ""), ("true", "&&true", "")]
@@ -265,7 +273,7 @@ fn long_chains_and_cycles_of_parents_are_followed_without_a_stack() {
     let head = json!({"type": "session", "version": 3, "id": "p", "cwd": "/", "timestamp": "2026-01-01T00:00:00Z"});
     for (name, text) in [("claude.jsonl", claude), ("pi.jsonl", format!("{head}\n{pi}"))] {
         place.write(name, text);
-        survived(name, place.run(&["check", name])).exits(1).says("parent-exists");
+        survived(name, place.run(&["check", name])).exits(1).stdout_contains("parent-exists");
     }
 }
 
@@ -287,9 +295,9 @@ fn sub_agents_that_nest_very_deep_are_read_and_only_atif_refuses_them() {
     for command in ["check", "show", "graph", "view -o page.html", "export --format otlp -o spans"] {
         survived(command, place.run(&[Vec::from_iter(command.split(' ')), vec!["family"]].concat()));
     }
-    place.run(&["export", "family", "--format", "atif", "-o", "out"]).exits(2).says("more than 32 deep");
+    place.run(&["export", "family", "--format", "atif", "-o", "out"]).exits(2).stderr_contains("more than 32 deep");
 
     let open = r#"{"schema_version":"ATIF-v1.7","agent":{"name":"a","version":"1"},"steps":[{"source":"user","message":"Go."}],"subagent_trajectories":["#;
     place.write("embedded.json", nested(open, "", "]}", 100));
-    survived("check", place.run(&["check", "embedded.json"])).exits(1).says("32");
+    survived("check", place.run(&["check", "embedded.json"])).exits(1).stdout_contains("32");
 }

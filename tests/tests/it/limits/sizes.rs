@@ -35,10 +35,10 @@ fn a_huge_file_of_settings_rules_or_patterns_is_refused_by_name() {
         "export s.jsonl -o out --redact-patterns huge",
     ] {
         let ran = survived(command, place.run(&Vec::from_iter(command.split(' '))));
-        ran.exits(2).says("huge").says("larger than 64 MiB");
+        ran.exits(2).stderr_contains("huge").stderr_contains("larger than 64 MiB");
     }
     write_with_hole(&place, "huge.png", b"\x89PNG", HUGE, b"");
-    place.run(&["run", "--script", "script", "-i", "huge.png", "Go."]).exits(2).says("larger than 20 MiB");
+    place.run(&["run", "--script", "script", "-i", "huge.png", "Go."]).exits(2).stderr_contains("larger than 20 MiB");
 }
 
 #[test]
@@ -59,12 +59,12 @@ fn huge_files_in_the_working_folder_stop_no_run() {
                   run echo x >> data.bin\n---\nsay Done.";
     survived("run", place.play(script, &["Go."])).exits(0);
     told(&place)
-        .says("Be brief.")
-        .says("Be kind.")
-        .says("A large skill.")
-        .says("larger than 20 MiB")
-        .says("larger than 256 MiB");
-    place.run(&["why", "last", "data.bin"]).exits(0).says("echo x");
+        .stdout_contains("Be brief.")
+        .stdout_contains("Be kind.")
+        .stdout_contains("A large skill.")
+        .stdout_contains("larger than 20 MiB")
+        .stdout_contains("larger than 256 MiB");
+    place.run(&["why", "last", "data.bin"]).exits(0).stdout_contains("echo x");
     assert!(place.trace().intact_bytes() < MIB as u64);
 }
 
@@ -75,7 +75,7 @@ fn a_command_or_a_hook_that_prints_without_end_is_cut() {
     let flood = r#"call exec_command {"cmd": "head -c 300000000 /dev/zero; echo end", "yield_time_ms": 300000}"#;
     let script = format!("{flood}\ncall update_plan {{\"plan\": []}}\n---\nsay Done.");
     survived("run", place.play(&script, &["--json", "Go."])).exits(0);
-    told(&place).says("4 MiB");
+    told(&place).stdout_contains("4 MiB");
     let trace = place.trace();
     let result = trace.session().calls.values().next().unwrap().result.as_ref().unwrap();
     assert!(result.output.len() <= MIB as u64 && result.dropped_bytes > 256 * MIB as u64, "{result:?}");
@@ -113,7 +113,10 @@ fn a_message_that_is_too_large_gets_an_error_and_the_app_server_goes_on() {
     let hello = r#"{"id":77,"method":"initialize","params":{"clientInfo":{"name":"t","version":"1"}}}"#;
     writeln!(input, "\n{hello}").unwrap();
     drop(input);
-    survived("app-server", child.wait_with_output().unwrap().into()).exits(0).says("128 MiB").says(r#""id":77"#);
+    survived("app-server", child.wait_with_output().unwrap().into())
+        .exits(0)
+        .stdout_contains("128 MiB")
+        .stdout_contains(r#""id":77"#);
 }
 
 #[test]
@@ -123,9 +126,12 @@ fn a_line_that_is_too_long_is_skipped_and_such_a_document_is_refused() {
     let text = rollout();
     let (head, tail) = text.split_at(text.find('\n').unwrap() + 1);
     write_with_hole(&place, "r.jsonl", head.as_bytes(), 1300 * MIB, format!("\n{tail}").as_bytes());
-    survived("show", place.run(&["show", "r.jsonl"])).exits(0).says("r.jsonl:2: the line has").says("Done.");
+    survived("show", place.run(&["show", "r.jsonl"]))
+        .exits(0)
+        .stderr_contains("r.jsonl:2: the line has")
+        .stdout_contains("Done.");
     write_with_hole(&place, "t.json", br#"{"schema_version":"ATIF-v1.7","agent":{"name":"a"},"steps":["#, HUGE, b"]}");
-    survived("check", place.run(&["check", "t.json"])).exits(2).says("t.json").says("more than");
+    survived("check", place.run(&["check", "t.json"])).exits(2).stderr_contains("t.json").stderr_contains("more than");
 }
 
 #[test]
@@ -138,7 +144,7 @@ fn a_response_without_end_fails_its_turn() {
         (0..2048).for_each(|_| _ = connection.write_chunk(&block));
     });
     place.configure(&provider(port, "responses"));
-    survived("run", place.run(&["run", "Go."])).exits(1).says("went on past 256 MiB");
+    survived("run", place.run(&["run", "Go."])).exits(1).stderr_contains("went on past 256 MiB");
 }
 
 #[test]
@@ -149,7 +155,7 @@ fn an_mcp_server_that_sends_too_much_fails_its_call() {
         "[mcp_servers.s]\ncommand = {program:?}\nargs = ['tool=flood']\nstartup_timeout_sec = 120"
     ));
     survived("run", place.play("call mcp__s__flood {}\n---\nsay Done.", &["Go."])).exits(0);
-    told(&place).says("larger than 16 MiB");
+    told(&place).stdout_contains("larger than 16 MiB");
 }
 
 #[test]
@@ -160,5 +166,7 @@ fn a_page_leaves_out_the_middle_of_a_long_text() {
         "s.jsonl",
         format!("{{\"type\":\"session_started\",\"agent\":\"a\"}}\n{{\"type\":\"user\",\"text\":\"{prompt}\"}}\n"),
     );
-    survived("view", place.run(&["view", "s.jsonl", "-o", "page.html"])).exits(0).says("leaves out the middle");
+    survived("view", place.run(&["view", "s.jsonl", "-o", "page.html"]))
+        .exits(0)
+        .stderr_contains("leaves out the middle");
 }

@@ -69,7 +69,7 @@ fn a_hundred_streams_pass_on_as_they_arrive_and_none_is_lost_or_mixed() {
             });
         }
     });
-    proxy.stop().exits(0).says("Recorded 100 requests");
+    proxy.stop().exits(0).stderr_contains("Recorded 100 requests");
     assert_eq!(place.trace().session().threads.len(), STREAMS);
     let server = Running::server(&place, &[]);
     (0..STREAMS).for_each(|it| assert_eq!(server.chat(&[says("user", &it.to_string())]), format!("{it} and {it}")));
@@ -137,7 +137,7 @@ fn a_killed_recorder_leaves_a_log_that_opens_and_serves() {
     let _open = proxy.begin("POST", CHAT, &[], &prompt("Go."));
     wait_for(&place, "bytes_received");
     assert_eq!(proxy.signal(Signal::KILL).status, None);
-    place.run(&["show", "last"]).exits(0).says("Go.");
+    place.run(&["show", "last"]).exits(0).stdout_contains("Go.");
     place.run(&["check", "last"]).exits(0);
     let answer = Running::server(&place, &[]).send("POST", CHAT, &[], &prompt("Go."));
     assert_eq!((answer.body, answer.is_whole), (delta("Half"), false));
@@ -241,8 +241,8 @@ fn other_routes_pass_through_and_are_replayed_as_they_were() {
     let proxy = Running::recorder(&place, upstream);
     let live = client(&proxy, "b0undary1", "one");
     assert_eq!(live[0].2, b"\xff\x00GET /v1/models HTTP/1.1");
-    proxy.stop().exits(0).says("3 to other routes");
-    place.run(&["show", "last"]).exits(0).says("POST /v1/embeddings → 201");
+    proxy.stop().exits(0).stderr_contains("3 to other routes");
+    place.run(&["show", "last"]).exits(0).stdout_contains("POST /v1/embeddings → 201");
 
     let server = Running::server(&place, &[]);
     assert_eq!(server.send("GET", "/health", &[], b"").subject(), "404");

@@ -64,7 +64,7 @@ fn one_run_uses_several_vendors_and_each_sees_only_its_own_key() {
     proxy.send("POST", CHAT, &["authorization: Bearer sk-ant-unknown"], &prompt("four"));
     let mixed = proxy.send("POST", CHAT, &[OPENAI_KEY, ANTHROPIC_KEY], &prompt("five"));
     assert!(mixed.text().contains("keys of two providers"), "{}", mixed.text());
-    proxy.stop().exits(1).says("Recorded 4 requests");
+    proxy.stop().exits(1).stderr_contains("Recorded 4 requests");
 
     assert_eq!(openai.seen(), ["/v1/chat/completions key-of-openai", "/v1/models key-of-openai"]);
     let expected = [
@@ -84,7 +84,7 @@ fn a_key_whose_vendor_has_no_upstream_is_refused() {
     let proxy = Running::start(&Place::new(), &["record", "--upstream", &format!("openai={}", openai.url)]);
     let refused = proxy.send("POST", MESSAGES, &[ANTHROPIC_KEY], &prompt("one"));
     assert_eq!(refused.subject(), "400");
-    proxy.stop().exits(1).says("refused 1 request").says("--upstream anthropic=URL");
+    proxy.stop().exits(1).stderr_contains("refused 1 request").stderr_contains("--upstream anthropic=URL");
     assert_eq!(openai.seen(), [""; 0]);
 }
 
@@ -95,7 +95,7 @@ fn one_gateway_serves_both_vendors() {
     let proxy = Running::start(&place, &["record", "--upstream", &gateway.url]);
     proxy.send("POST", CHAT, &[OPENAI_KEY], &prompt("one"));
     proxy.send("POST", MESSAGES, &[ANTHROPIC_KEY], &prompt("two"));
-    proxy.stop().exits(0).says("(OpenAI, Anthropic)");
+    proxy.stop().exits(0).stderr_contains("(OpenAI, Anthropic)");
     assert_eq!(gateway.seen(), ["/v1/chat/completions key-of-openai", "/v1/messages key-of-anthropic"]);
 }
 
@@ -109,10 +109,10 @@ fn a_command_and_the_agent_itself_find_each_upstream_in_the_environment() {
         ("ANTHROPIC_BASE_URL", &anthropic.url),
     ]);
     // This must hold first, or the agent below would call the vendors themselves.
-    place.run(&["config", "-c", "model_provider=openai"]).exits(0).says(&openai.url);
-    place.run(&["config", "-c", "model_provider=anthropic"]).exits(0).says(&anthropic.url);
+    place.run(&["config", "-c", "model_provider=openai"]).exits(0).stdout_contains(&openai.url);
+    place.run(&["config", "-c", "model_provider=anthropic"]).exits(0).stdout_contains(&anthropic.url);
     let both = r#"for p in openai anthropic; do "$ROLLBOOK" run --ephemeral -m m --provider $p Go.; done; true"#;
-    place.run(&["record", "--", "sh", "-c", both]).exits(0).says("Recorded 2 requests");
+    place.run(&["record", "--", "sh", "-c", both]).exits(0).stderr_contains("Recorded 2 requests");
     assert_eq!(openai.seen(), ["/v1/responses key-of-openai"]);
     assert_eq!(anthropic.seen(), ["/v1/messages key-of-anthropic"]);
 }

@@ -27,9 +27,9 @@ fn every_format_is_redacted_unless_secrets_are_to_be_kept() {
     let place = deploying();
     for format in ["bundle", "jsonl", "atif", "html", "otlp"] {
         let arguments = ["export", "last", "--content", "--format", format, "-o", format];
-        place.run(&arguments).exits(0).says("Redacted 1 value").says("GitHub token");
+        place.run(&arguments).exits(0).stderr_contains("Redacted 1 value").stderr_contains("GitHub token");
         assert!(!holds_part_of(&bytes(&place, format), &key()[4..]), "{format}");
-        place.run(&[&arguments[..], &["--keep-secrets"]].concat()).exits(0).never_says("Redacted");
+        place.run(&[&arguments[..], &["--keep-secrets"]].concat()).exits(0).neither_stream_contains("Redacted");
         assert!(String::from_utf8_lossy(&bytes(&place, format)).contains(&key()), "{format}");
     }
 }
@@ -54,7 +54,7 @@ fn a_page_masks_the_diffs_of_files_that_the_model_never_read() {
     place.write("settings.py", "PASSWORD = 'Qz7kWm2Kd9'\n");
     place.play("run echo DEBUG = 1 >> settings.py\n---\nsay Is it Qz7kWm2Kd9?", &["Go."]).exits(0);
     for sessions in [&["last"][..], &["last", "last"]] {
-        place.run(&[&["view", "-o", "../page.html"], sessions].concat()).exits(0).says("assigned secret");
+        place.run(&[&["view", "-o", "../page.html"], sessions].concat()).exits(0).stderr_contains("assigned secret");
         let page = place.read("../page.html").unwrap();
         assert!(page.contains("+DEBUG = 1") && !page.contains("Qz7k"));
     }
@@ -65,7 +65,7 @@ fn a_page_masks_the_diffs_of_files_that_the_model_never_read() {
 #[test]
 fn workspace_files_go_with_a_redacted_session_unless_they_hold_a_secret() {
     let place = deploying();
-    place.run(&["export", "last", "--with-files", "-o", "bundle"]).exits(0).says("Redacted 1 value");
+    place.run(&["export", "last", "--with-files", "-o", "bundle"]).exits(0).stderr_contains("Redacted 1 value");
     assert!(!holds_part_of(&bytes(&place, "bundle"), &key()));
     place.run(&["replay", "bundle"]).exits(0);
     let shared = Trace::open(place.project().join("bundle")).unwrap();
@@ -78,7 +78,12 @@ fn workspace_files_go_with_a_redacted_session_unless_they_hold_a_secret() {
     place.play("run echo nothing > notes\n---\nsay Done.", &["PASSWORD=Qz7kWm2Kd9"]).exits(0);
     for format in ["bundle", "html"] {
         let arguments = ["export", "last", "--with-files", "--format", format, "-o", format];
-        place.run(&arguments).exits(2).says("notes (assigned secret)").says("--keep-secrets").never_says("Qz7k");
+        place
+            .run(&arguments)
+            .exits(2)
+            .stderr_contains("notes (assigned secret)")
+            .stderr_contains("--keep-secrets")
+            .neither_stream_contains("Qz7k");
         assert_eq!(place.read(format), None);
         place.run(&[&arguments[..], &["--keep-secrets"]].concat()).exits(0);
     }
@@ -95,7 +100,7 @@ fn a_damaged_or_shrunk_session_is_masked_as_it_stands_and_says_so() {
     for (name, reason) in [("damaged", "is damaged"), ("shrunk", "does not replay")] {
         for format in ["bundle", "jsonl", "html"] {
             let arguments = ["export", name, "--format", format, "-o", format, "--redact-pattern", r"ghp_\w*"];
-            place.run(&arguments).exits(0).says(reason).says("masked as it stands");
+            place.run(&arguments).exits(0).stderr_contains(reason).stderr_contains("masked as it stands");
             assert!(!String::from_utf8_lossy(&bytes(&place, format)).contains("ghp_"), "{name} as {format}");
         }
         let shared = Trace::open(place.project().join("bundle")).unwrap();
@@ -110,12 +115,12 @@ fn shrinking_masks_secrets_first_and_refuses_a_failure_that_needs_one() {
     let shrink = |rule, more: &[&str]| {
         place.run(&[&["shrink", "last", "--rules", "rules.toml", "--rule", rule, "-o", "bundle"], more].concat())
     };
-    shrink("no-token", &[]).exits(2).says("--keep-secrets");
+    shrink("no-token", &[]).exits(2).stderr_contains("--keep-secrets");
     assert_eq!(place.read("bundle"), None);
     // A search that is stopped at once leaves all the text.
-    shrink("no-deploy", &["--time-limit", "0"]).exits(0).says("GitHub token (1)");
+    shrink("no-deploy", &["--time-limit", "0"]).exits(0).stdout_contains("GitHub token (1)");
     assert!(!holds_part_of(&bytes(&place, "bundle"), &key()));
-    shrink("no-deploy", &["--time-limit", "0", "--keep-secrets"]).exits(0).never_says("Redacted");
+    shrink("no-deploy", &["--time-limit", "0", "--keep-secrets"]).exits(0).neither_stream_contains("Redacted");
     assert!(holds_part_of(&bytes(&place, "bundle"), &key()));
 
     place.run(&["export", "last", "--format", "atif", "-o", "steps.json", "--keep-secrets"]).exits(0);
@@ -131,7 +136,7 @@ fn wrapped_and_cut_copies_of_a_secret_go_with_it() {
     let script =
         "run fold -w 9 ../token | cat -n\n---\nrun cut -c 12-30 ../token\n---\nrun cat ../token\n---\nsay Done.";
     place.play(script, &["Go."]).exits(0);
-    place.run(&["export", "last", "-o", "bundle"]).exits(0).says("Redacted 1 value");
+    place.run(&["export", "last", "-o", "bundle"]).exits(0).stderr_contains("Redacted 1 value");
     assert!(!holds_part_of(&bytes(&place, "bundle"), &key()));
     place.run(&["replay", "bundle"]).exits(0);
 }

@@ -22,6 +22,6 @@ fn a_key_that_output_wraps_or_cuts_is_in_no_byte_of_the_log() {
     Ran::from(command.env("OPENAI_API_KEY", key()).output().unwrap()).exits(0);
     place.run(&["export", "last", "--keep-secrets", "-o", "../exact.rollbook"]).exits(0);
     assert!(!holds_part_of(&unpacked(&place.root().join("exact.rollbook")), &key()));
-    place.run(&["show", "last", "--full"]).exits(0).says("*******");
+    place.run(&["show", "last", "--full"]).exits(0).stdout_contains("*******");
     place.verified();
 }

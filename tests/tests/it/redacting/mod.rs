@@ -106,7 +106,10 @@ fn a_planted_secret_is_in_no_byte_of_a_redacted_bundle_on_any_wire() {
         let prompt = format!("Use {key}");
         place.play(&script, &["-c", &format!("wire_api={wire}"), &prompt]).exits(0);
         let told = place.run(&["export", "last", "-o", "../plain.rollbook", "--redact"]).exits(0);
-        told.says("Redacted 2 values").says("GitHub token, at event 3").says("--keep-secrets").never_says(&key[4..]);
+        told.stderr_contains("Redacted 2 values")
+            .stderr_contains("GitHub token, at event 3")
+            .stderr_contains("--keep-secrets")
+            .neither_stream_contains(&key[4..]);
         place.run(&["export", "last", "-o", "../plain.rollbook", "--keep-secrets"]).exits(0);
         assert!(holds_part_of(&unpacked(&place.root().join("plain.rollbook")), &key));
 
@@ -122,8 +125,14 @@ fn a_planted_secret_is_in_no_byte_of_a_redacted_bundle_on_any_wire() {
         }
         let mask = format!("REDACTED1{}", "x".repeat(key.len() - 9));
         let shown = place.run(&["show", "../shared.rollbook", "--full"]).exits(0);
-        shown.says(&format!("Use {mask}")).says(&format!("the token {mask}.")).says("redacted");
-        place.run(&["export", "../shared.rollbook", "-o", "../again.rollbook"]).exits(0).never_says("secret");
+        shown
+            .stdout_contains(&format!("Use {mask}"))
+            .stdout_contains(&format!("the token {mask}."))
+            .stdout_contains("redacted");
+        place
+            .run(&["export", "../shared.rollbook", "-o", "../again.rollbook"])
+            .exits(0)
+            .neither_stream_contains("secret");
     }
 }
 
@@ -172,7 +181,10 @@ fn what_the_machine_made_of_a_secret_goes_with_it() {
         say Done.";
     place.play(script, &["-c", "features.code_mode=true", "Go."]).exits(0);
     let reversed: String = key.chars().rev().collect();
-    place.run(&["context", "last", "--request", "3", "--json"]).says(&format!("{}…", &key[..13])).says(&reversed);
+    place
+        .run(&["context", "last", "--request", "3", "--json"])
+        .stdout_contains(&format!("{}…", &key[..13]))
+        .stdout_contains(&reversed);
     let (_, bytes) = redacted(&place, "last", &[]);
     assert!(!holds_part_of(&bytes, &key) && !holds_part_of(&bytes, &reversed));
 }
@@ -224,7 +236,10 @@ fn a_pattern_that_would_change_a_decision_writes_nothing() {
     place.play("run whoami\n---\nsay Done.", &["-a", "untrusted", "Go."]).exits(0);
     // A command that only reads needs no approval. Masked, it is no longer known to be one.
     let export = |format| place.run(&["export", "last", "-o", "out", "--format", format, "--redact-pattern", "whoami"]);
-    export("bundle").exits(2).says("is call_started, and would be approval_requested").says("--format jsonl");
+    export("bundle")
+        .exits(2)
+        .stderr_contains("is call_started, and would be approval_requested")
+        .stderr_contains("--format jsonl");
     assert_eq!(place.read("out"), None);
     export("jsonl").exits(0);
     assert!(!place.read("out").unwrap().contains("whoami"));
@@ -236,9 +251,13 @@ fn bad_options_are_refused_without_repeating_the_pattern() {
     place.play("say Hello.", &["Hi."]).exits(0);
     place.write("patterns", "fine\nhunter(2");
     let export = |options: &[&str]| place.run(&[&["export", "last", "-o", "out"], options].concat());
-    export(&["--redact-patterns", "patterns"]).exits(2).says("patterns:2").says("unclosed group").never_says("hunter");
-    export(&["--redact-patterns", "absent"]).exits(2).says("absent");
-    export(&["--redact", "--keep-secrets"]).exits(2).says("cannot be used with");
+    export(&["--redact-patterns", "patterns"])
+        .exits(2)
+        .stderr_contains("patterns:2")
+        .stderr_contains("unclosed group")
+        .neither_stream_contains("hunter");
+    export(&["--redact-patterns", "absent"]).exits(2).stderr_contains("absent");
+    export(&["--redact", "--keep-secrets"]).exits(2).stderr_contains("cannot be used with");
     assert_eq!(place.read("out"), None);
 }
 
@@ -250,7 +269,7 @@ fn text_formats_are_redacted_too() {
     for format in ["jsonl", "atif"] {
         let export = |more: &[&str]| place.run(&[&["export", "last", "--format", format, "-o", "-"], more].concat());
         assert!(export(&["--keep-secrets"]).exits(0).stdout.contains(&key));
-        let shared = export(&[]).exits(0).says("Redacted 1 value").says("REDACTED1").stdout;
+        let shared = export(&[]).exits(0).stderr_contains("Redacted 1 value").stdout_contains("REDACTED1").stdout;
         assert!(!holds_part_of(shared.as_bytes(), &key), "{format}");
     }
     // A row has output that is not UTF-8 in base64, where no pattern sees it.
@@ -287,7 +306,10 @@ fn another_agents_file_stays_in_its_format_line_for_line() {
     let rollout: String = lines.iter().map(|line| format!("{line}\r\n")).collect();
     place.write("rollout-é.jsonl", format!("\u{feff}{rollout}"));
     place.write("idle/rollout.jsonl.zst", zstd::encode_all(rollout.as_bytes(), 0).unwrap());
-    place.run(&["export", "rollout-é.jsonl", "-o", "../plain.rollbook"]).exits(0).says("GitHub token, at line 4");
+    place
+        .run(&["export", "rollout-é.jsonl", "-o", "../plain.rollbook"])
+        .exits(0)
+        .stderr_contains("GitHub token, at line 4");
 
     let (shared, bytes) = redacted(&place, "rollout-é.jsonl", &[]);
     assert!([&key, "opensesame", "s3cr3tpw"].iter().all(|secret| !holds_part_of(&bytes, secret)));

@@ -32,7 +32,10 @@ fn the_client_may_send_the_real_secret_or_a_dummy_and_nothing_else_may_differ() 
     });
     // The rows have no request bytes, so they are matched by their parts.
     for format in ["bundle", "jsonl"] {
-        place.run(&["export", "last", "--format", format, "-o", "shared", "--force"]).exits(0).says("Redacted 1 value");
+        place
+            .run(&["export", "last", "--format", format, "-o", "shared", "--force"])
+            .exits(0)
+            .stderr_contains("Redacted 1 value");
         for secret in [key().as_str(), "dummy"] {
             let server = serve(&place);
             let answers = [1, 3, 5].map(|len| server.chat(&conversation(secret, "3")[..len]));

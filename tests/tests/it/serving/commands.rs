@@ -18,7 +18,7 @@ pub(super) fn recorded() -> Place {
     let url = format!("http://127.0.0.1:{}/v1", upstream.port);
     let ran =
         place.run(&["record", "--upstream", &url, "-o", "../séance.rollbook", "--", "sh", "-c", AGENT, "sh", "Go."]);
-    assert_eq!(ran.exits(0).says("Recorded 2 requests").stdout, "Fait.\n");
+    assert_eq!(ran.exits(0).stderr_contains("Recorded 2 requests").stdout, "Fait.\n");
     place
 }
 
@@ -30,7 +30,10 @@ pub(super) fn replay(place: &Place, options: &[&str], script: &str, prompt: &str
 fn a_command_is_recorded_and_replayed_and_its_tools_really_run() {
     let place = recorded();
     std::fs::remove_file(place.root().join("made")).unwrap();
-    let ran = replay(&place, &[], AGENT, "Go.").exits(0).says("own tools really run").says("Served 2 of 2");
+    let ran = replay(&place, &[], AGENT, "Go.")
+        .exits(0)
+        .stderr_contains("own tools really run")
+        .stderr_contains("Served 2 of 2");
     assert_eq!((ran.stdout.as_str(), place.read("../made").as_deref()), ("Fait.\n", Some("café\n")));
     assert_eq!(replay(&place, &["--json"], AGENT, "Go.").exits(0).json()["requests"], 2);
 }
@@ -38,12 +41,18 @@ fn a_command_is_recorded_and_replayed_and_its_tools_really_run() {
 #[test]
 fn a_replay_fails_if_the_command_fails_swallows_a_miss_or_stops_early() {
     let place = recorded();
-    replay(&place, &[], &format!("{AGENT}; exit 3"), "Go.").exits(1).says("exit status: 3").says("each matched");
-    replay(&place, &[], &format!("{AGENT}; exit 0"), "Stop.").exits(1).says("user input").never_says("command failed");
-    replay(&place, &[], "true", "").exits(1).says("the client never sent it");
-    replay(&place, &["--loose"], AGENT, "Stop.").exits(0).says("with 2 differences");
-    place.run(&["replay", "last", "--", "./absent"]).exits(2).says("cannot run ./absent");
-    place.run(&["replay", "last", "--loose"]).exits(2).says("<COMMAND>");
+    replay(&place, &[], &format!("{AGENT}; exit 3"), "Go.")
+        .exits(1)
+        .stderr_contains("exit status: 3")
+        .stderr_contains("each matched");
+    replay(&place, &[], &format!("{AGENT}; exit 0"), "Stop.")
+        .exits(1)
+        .stderr_contains("user input")
+        .neither_stream_contains("command failed");
+    replay(&place, &[], "true", "").exits(1).stderr_contains("the client never sent it");
+    replay(&place, &["--loose"], AGENT, "Stop.").exits(0).stderr_contains("with 2 differences");
+    place.run(&["replay", "last", "--", "./absent"]).exits(2).stderr_contains("cannot run ./absent");
+    place.run(&["replay", "last", "--loose"]).exits(2).stderr_contains("<COMMAND>");
 }
 
 #[test]
@@ -54,7 +63,7 @@ fn signals_reach_the_command() {
         let child = place.command(&["replay", "last", "--", "sh", "-c", &script]).process_group(0).spawn().unwrap();
         wait_until("the command starts", || place.root().join(name).exists());
         rustix::process::kill_process(Pid::from_child(&child), signal).unwrap();
-        Ran::from(child.wait_with_output().unwrap()).exits(1).says(&format!("got {name}"));
+        Ran::from(child.wait_with_output().unwrap()).exits(1).stdout_contains(&format!("got {name}"));
     }
 }
 
@@ -80,15 +89,15 @@ fn a_failed_recording_leaves_the_earlier_file_and_a_good_one_replaces_it() {
         place.run(&["record", "--upstream", &url, "-o", output, "--", "sh", "-c", script, "sh", "Go."])
     };
     let fails = format!("{AGENT}; exit 3");
-    record("say Non.", "../séance.rollbook", &fails).exits(1).says("is left as it was");
+    record("say Non.", "../séance.rollbook", &fails).exits(1).stderr_contains("is left as it was");
     record("http 400 The key is wrong.", "../séance.rollbook", &format!("{AGENT}; exit 0"))
         .exits(1)
-        .says("is left as it was");
-    record("say Non.", "../séance.rollbook", "true").exits(1).says("no request arrived");
+        .stderr_contains("is left as it was");
+    record("say Non.", "../séance.rollbook", "true").exits(1).stderr_contains("no request arrived");
     assert_eq!(bundle(), earlier);
-    record("say Non.", "../new.rollbook", &fails).exits(1).says("Wrote ../new.rollbook");
+    record("say Non.", "../new.rollbook", &fails).exits(1).stderr_contains("Wrote ../new.rollbook");
     record("say Oui.", "../séance.rollbook", AGENT).exits(0);
-    place.run(&["show", "../séance.rollbook"]).exits(0).says("Oui.");
+    place.run(&["show", "../séance.rollbook"]).exits(0).stdout_contains("Oui.");
 }
 
 #[test]
@@ -103,10 +112,10 @@ fn a_recording_and_a_report_are_redacted_and_the_recording_still_replays() {
         place.run(&[&["record", "--upstream", &url], options, &client].concat())
     };
     let holds_token = || String::from_utf8_lossy(&unpacked(&place.root().join("séance.rollbook"))).contains(&token);
-    record(&["--redact-pattern", "("]).exits(2).never_says("Fait.");
-    record(&[]).exits(0).says("Redacted 1 value");
+    record(&["--redact-pattern", "("]).exits(2).neither_stream_contains("Fait.");
+    record(&[]).exits(0).stderr_contains("Redacted 1 value");
     assert!(!holds_token());
-    replay(&place, &[], AGENT, &prompt).exits(0).says("Served 1 of 1");
+    replay(&place, &[], AGENT, &prompt).exits(0).stderr_contains("Served 1 of 1");
     record(&["--keep-secrets"]).exits(0);
     assert!(holds_token());
     replay(&place, &["--report", "../report.json"], AGENT, &format!("Pull with {token}")).exits(1);

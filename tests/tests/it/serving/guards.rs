@@ -87,12 +87,17 @@ fn a_busy_port_and_other_bad_arguments_are_named() {
     let upstream = format!("http://127.0.0.1:{}", server.port);
     for command in [["serve", "--script", "réponses.script"], ["record", "--upstream", &upstream]] {
         let ran = place.run(&[&command[..], &["--listen", &port]].concat());
-        ran.exits(2).says(&format!("cannot listen on 127.0.0.1:{port}")).says("stop the program that has this port");
+        ran.exits(2)
+            .stderr_contains(&format!("cannot listen on 127.0.0.1:{port}"))
+            .stderr_contains("stop the program that has this port");
     }
-    place.run(&["record", "--upstream", "localhost:1"]).exits(2).says("must start with http://");
-    place.run(&["record", "--", "true"]).exits(2).says("cannot tell which provider");
-    place.run(&["serve"]).exits(2).says("<SESSION>");
-    place.run(&["serve", "--script", "réponses.script", "--report", "no/report.json"]).exits(2).says("cannot write");
-    Running::recorder(&place, server.port).stop().exits(0).says("no request arrived");
+    place.run(&["record", "--upstream", "localhost:1"]).exits(2).stderr_contains("must start with http://");
+    place.run(&["record", "--", "true"]).exits(2).stderr_contains("cannot tell which provider");
+    place.run(&["serve"]).exits(2).stderr_contains("<SESSION>");
+    place
+        .run(&["serve", "--script", "réponses.script", "--report", "no/report.json"])
+        .exits(2)
+        .stderr_contains("cannot write");
+    Running::recorder(&place, server.port).stop().exits(0).stderr_contains("no request arrived");
     assert_eq!(place.home().join("sessions").read_dir().unwrap().count(), 0);
 }

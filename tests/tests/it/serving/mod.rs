@@ -126,5 +126,9 @@ fn a_script_is_served_to_any_client_and_a_refusal_fails_the_run() {
     assert_eq!(stalled.head().unwrap().subject(), "200");
     assert!(String::from_utf8(stalled.chunk().unwrap()).unwrap().contains("Deux."));
     assert_eq!(server.chat(&[rig::result("c9", "an orphan")]), "400 bad_request");
-    server.stop().exits(1).says("c9 has no call before it").says("Served 3 of 3 scripted responses");
+    server
+        .stop()
+        .exits(1)
+        .stderr_contains("c9 has no call before it")
+        .stderr_contains("Served 3 of 3 scripted responses");
 }

@@ -222,7 +222,7 @@ fn of_several_files_those_that_matter_stay_also_compressed_or_imported() {
     place
         .run(&["shrink", "in", "--rules", "threads.toml", "--rule", "alone", "-o", "c"])
         .exits(0)
-        .says("2 records in 2 files");
+        .stdout_contains("2 records in 2 files");
 }
 
 #[test]
@@ -286,7 +286,10 @@ fn a_log_becomes_a_bundle_whose_events_keep_their_numbers() {
     let command = r#"! "$ROLLBOOK" context "$1" --request 3 --json | grep '"exact":true' | grep -q 'git push'"#;
     place.play("run echo 1\n---\nrun echo git push\n---\nrun echo 3\n---\nsay Done.", &["Go."]).exits(0);
     place.run(&["shrink", "last", "--command", command, "-o", "requests.rollbook"]).exits(0);
-    place.run(&["context", "requests.rollbook", "--request", "3", "--json"]).says("git push").never_says("echo 1");
+    place
+        .run(&["context", "requests.rollbook", "--request", "3", "--json"])
+        .stdout_contains("git push")
+        .neither_stream_contains("echo 1");
 }
 
 #[test]
@@ -317,11 +320,14 @@ fn a_command_judges_by_its_exit_status() {
     let place = Place::new();
     rollout(&place, "in.jsonl", &pushing());
     place.write("judge.sh", "grep -q 東京 \"$1\" && exit 3; exit 4");
-    place.run(&["shrink", "in.jsonl", "--command", "sh judge.sh", "-o", "out.jsonl"]).exits(0).says("exit status: 3");
+    place
+        .run(&["shrink", "in.jsonl", "--command", "sh judge.sh", "-o", "out.jsonl"])
+        .exits(0)
+        .stdout_contains("exit status: 3");
     let left = place.read("out.jsonl").unwrap();
     assert!(left.lines().count() == 3 && left.contains(r#""output":"東京""#), "{left}");
-    place.run(&["shrink", "in.jsonl", "--command", "true", "-o", "x"]).exits(2).says("no failure to keep");
-    place.run(&["shrink", "in.jsonl", "--command", "./absent", "-o", "x"]).exits(2).says("cannot run");
+    place.run(&["shrink", "in.jsonl", "--command", "true", "-o", "x"]).exits(2).stderr_contains("no failure to keep");
+    place.run(&["shrink", "in.jsonl", "--command", "./absent", "-o", "x"]).exits(2).stderr_contains("cannot run");
 }
 
 #[test]
@@ -340,16 +346,16 @@ fn what_cannot_be_shrunk_says_why_and_nothing_is_written() {
     let refused = |input, rule, output, more: &[&str]| {
         place.run(&[&["shrink", input, "--rule", rule, "-o", output], more].concat()).exits(2)
     };
-    refused("in.jsonl", "result-has-cal", "out", &[]).says("did you mean `result-has-call`");
-    refused("in.jsonl", "turn-ends", "out", &[]).says("it breaks result-has-call");
-    refused("in.jsonl", "result-has-call", "out", &["--finding", "2"]).says("has 1 finding");
-    refused("in.jsonl", "result-has-call", "in.jsonl", &[]).says("will not write in.jsonl");
-    refused("in.jsonl", "result-has-call", "absent/out", &[]).says("cannot write absent/out");
+    refused("in.jsonl", "result-has-cal", "out", &[]).stderr_contains("did you mean `result-has-call`");
+    refused("in.jsonl", "turn-ends", "out", &[]).stderr_contains("it breaks result-has-call");
+    refused("in.jsonl", "result-has-call", "out", &["--finding", "2"]).stderr_contains("has 1 finding");
+    refused("in.jsonl", "result-has-call", "in.jsonl", &[]).stderr_contains("will not write in.jsonl");
+    refused("in.jsonl", "result-has-call", "absent/out", &[]).stderr_contains("cannot write absent/out");
     place.play("say Done.", &["Go."]).exits(0);
     let mut log = std::fs::read(place.trace().path()).unwrap();
     *log.iter_mut().nth_back(5).unwrap() ^= 1;
     place.write("flipped.log", log);
-    refused("flipped.log", "record-is-intact", "out", &[]).says("cannot be shrunk");
+    refused("flipped.log", "record-is-intact", "out", &[]).stderr_contains("cannot be shrunk");
     assert_eq!(files(&place.project()).len(), 2);
 }
 

@@ -27,33 +27,40 @@ impl From<Output> for Ran {
     }
 }
 
+impl std::fmt::Display for Ran {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "--- stdout\n{}\n--- stderr\n{}", self.stdout, self.stderr)
+    }
+}
+
 impl Ran {
     #[track_caller]
     pub(crate) fn exits(self, status: i32) -> Self {
-        assert_eq!(self.status, Some(status), "\n{}\n{}", self.stdout, self.stderr);
-        self
-    }
-
-    /// Its stdout or its stderr has `text`.
-    #[track_caller]
-    pub(crate) fn says(self, text: &str) -> Self {
-        assert!(
-            self.stdout.contains(text) || self.stderr.contains(text),
-            "no {text:?} in\n{}\n{}",
-            self.stdout,
-            self.stderr
-        );
+        assert_eq!(self.status, Some(status), "\n{self}");
         self
     }
 
     #[track_caller]
-    pub(crate) fn never_says(self, text: &str) -> Self {
-        assert!(
-            !self.stdout.contains(text) && !self.stderr.contains(text),
-            "{text:?} in\n{}\n{}",
-            self.stdout,
-            self.stderr
-        );
+    pub(crate) fn stdout_contains(self, text: &str) -> Self {
+        assert!(self.stdout.contains(text), "no {text:?} in the stdout of\n{self}");
+        self
+    }
+
+    #[track_caller]
+    pub(crate) fn stderr_contains(self, text: &str) -> Self {
+        assert!(self.stderr.contains(text), "no {text:?} in the stderr of\n{self}");
+        self
+    }
+
+    #[track_caller]
+    pub(crate) fn either_stream_contains(self, text: &str) -> Self {
+        assert!(self.stdout.contains(text) || self.stderr.contains(text), "no {text:?} in either stream of\n{self}");
+        self
+    }
+
+    #[track_caller]
+    pub(crate) fn neither_stream_contains(self, text: &str) -> Self {
+        assert!(!self.stdout.contains(text) && !self.stderr.contains(text), "{text:?} is in\n{self}");
         self
     }
 

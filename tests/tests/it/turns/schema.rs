@@ -25,7 +25,7 @@ fn on_each_wire_an_answer_outside_the_schema_is_retried_once_and_then_fails_the_
         place.configure(&server.config(wire));
         place.write("schema.json", SCHEMA);
 
-        let failed = place.run(&RUN).exits(1).says(r#"it lacks the property "count""#);
+        let failed = place.run(&RUN).exits(1).stderr_contains(r#"it lacks the property "count""#);
         assert_eq!((failed.stdout.as_str(), place.read("answer.json"), server.seen().len()), ("", None, 2), "{wire}");
         place.verified();
 
@@ -51,7 +51,7 @@ fn a_schema_that_cannot_be_used_is_refused_before_the_session_starts() {
     ];
     for (schema, problem) in cases {
         place.write("schema.json", schema);
-        place.run(&RUN).exits(2).says(problem);
+        place.run(&RUN).exits(2).stderr_contains(problem);
     }
     assert!(server.seen().is_empty() && !place.home().join("sessions").exists());
 }

@@ -172,12 +172,16 @@ fn checkout_refuses_a_folder_that_is_not_empty() {
     place.play("say Hi.", &["Go."]).exits(0);
     place.write("a", "mine");
     for target in [".", "a"] {
-        place.run(&["checkout", "last", target]).exits(2).says("is not an empty folder").says("hint:");
+        place
+            .run(&["checkout", "last", target])
+            .exits(2)
+            .stderr_contains("is not an empty folder")
+            .stderr_contains("hint:");
     }
     assert_eq!(place.read("a").unwrap(), "mine");
-    place.run(&["checkout", "last", "--at", "999", "new"]).exits(2).says("no event matches");
-    place.run(&["checkout", "last", "--after", "1", "new"]).exits(2).says("is not a call");
-    place.run(&["checkout", "last", "new/below"]).exits(0).says("1 file");
+    place.run(&["checkout", "last", "--at", "999", "new"]).exits(2).stderr_contains("no event matches");
+    place.run(&["checkout", "last", "--after", "1", "new"]).exits(2).stderr_contains("is not a call");
+    place.run(&["checkout", "last", "new/below"]).exits(0).stdout_contains("1 file");
     assert_eq!(place.read("new/below/a").unwrap(), "recorded");
 }
 
@@ -187,13 +191,13 @@ fn where_snapshots_were_off_the_files_are_not_recorded() {
     let off = ["-c", "snapshots.enabled=false"];
     place.play(&steps(&["run echo 1 > a"]), &[&off[..], &["Go."]].concat()).exits(0);
     assert_eq!(place.verified().snapshots().count(), 0);
-    place.run(&["checkout", "last", "../out"]).exits(2).says("has no snapshots");
+    place.run(&["checkout", "last", "../out"]).exits(2).stderr_contains("has no snapshots");
 
     place.play(&steps(&["run echo 2 > a"]), &["resume", "--last", "On."]).exits(0);
     assert_eq!(checked_out(&place, &["last"]), listing(&place.project()));
-    place.run(&["checkout", "last", "--at", "request:1", "../out"]).exits(2).says("snapshots were off");
+    place.run(&["checkout", "last", "--at", "request:1", "../out"]).exits(2).stderr_contains("snapshots were off");
 
     place.play(&steps(&["run echo 3 > a"]), &[&off[..], &["resume", "--last", "Off."]].concat()).exits(0);
-    place.run(&["checkout", "last", "../out"]).exits(2).says("snapshots were off");
+    place.run(&["checkout", "last", "../out"]).exits(2).stderr_contains("snapshots were off");
     assert!(!place.root().join("out").exists());
 }

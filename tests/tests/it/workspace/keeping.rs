@@ -23,7 +23,7 @@ fn workspace_files_go_into_a_bundle_only_on_request() {
     // The content of `shown` is a file's first, and then a command's output.
     let calls = ["run seq 100 > shown; rev unread* > made", "run cat shown"];
     place.play(&steps(&calls), &["Go."]).exits(0);
-    place.run(&["export", "last", "-o", "../bare.rollbook"]).exits(0).says("--with-files");
+    place.run(&["export", "last", "-o", "../bare.rollbook"]).exits(0).stderr_contains("--with-files");
     place.run(&["export", "last", "--with-files", "-o", "../full.rollbook"]).exits(0);
     let [bare, full] = ["bare", "full"]
         .map(|name| String::from_utf8_lossy(&unpacked(&place.root().join(format!("{name}.rollbook")))).into_owned());
@@ -35,18 +35,18 @@ fn workspace_files_go_into_a_bundle_only_on_request() {
 
     std::fs::remove_dir_all(place.home()).unwrap();
     for command in ["check", "replay", "show"] {
-        place.run(&[command, "../bare.rollbook"]).exits(0).never_says("warning:");
+        place.run(&[command, "../bare.rollbook"]).exits(0).neither_stream_contains("warning:");
     }
-    place.run(&["why", "../bare.rollbook", "made"]).exits(0).says("seq 100");
+    place.run(&["why", "../bare.rollbook", "made"]).exits(0).stdout_contains("seq 100");
     place
         .run(&["checkout", "../bare.rollbook", "../out"])
         .exits(2)
-        .says("without its workspace files")
-        .says("--with-files");
+        .stderr_contains("without its workspace files")
+        .stderr_contains("--with-files");
     place
         .run(&["export", "../bare.rollbook", "--with-files", "-o", "../x.rollbook"])
         .exits(2)
-        .says("without its workspace files");
+        .stderr_contains("without its workspace files");
     assert_eq!(checked_out(&place, &["../full.rollbook"]), listing(&place.project()));
 }
 
@@ -68,7 +68,7 @@ fn an_import_adds_workspace_files_and_never_takes_them_away() {
     let longer = export("longer.rollbook", &[]);
 
     other.run(&["import", &bare]).exits(0);
-    other.run(&["checkout", "last", "../out"]).exits(2).says("without its workspace files");
+    other.run(&["checkout", "last", "../out"]).exits(2).stderr_contains("without its workspace files");
     for bundle in [&full, &bare, &longer] {
         other.run(&["import", bundle]).exits(0);
         other.run(&["gc"]).exits(0);
@@ -108,7 +108,7 @@ fn replay_and_resume_need_no_workspace_blob() {
     std::fs::remove_dir_all(place.home().join("blobs")).unwrap();
     place.run(&["replay", "last"]).exits(0);
     place.run(&["export", "last", "-o", "../s.rollbook"]).exits(0);
-    place.run(&["checkout", "last", "../out"]).exits(2).says("cannot read the shared blob");
+    place.run(&["checkout", "last", "../out"]).exits(2).stderr_contains("cannot read the shared blob");
     assert!(!place.root().join("out").exists());
 
     // The files are still there, so the next snapshot can put their content back.
@@ -164,7 +164,10 @@ fn a_snapshot_cannot_write_outside_the_target_folder() {
     let target = place.root().join("out");
     for entries in refused {
         let bundle = forged(&place, &[&[("first", File, "x")], entries].concat());
-        place.run(&["checkout", bundle.to_str().unwrap(), "../out"]).exits(2).says("the snapshot cannot be used");
+        place
+            .run(&["checkout", bundle.to_str().unwrap(), "../out"])
+            .exits(2)
+            .stderr_contains("the snapshot cannot be used");
         assert!(!target.exists() && listing(&place.project()) == before, "{entries:?}");
     }
     // A link may point anywhere, since nothing is written through it. A later entry replaces it.

@@ -15,7 +15,7 @@ fn what_is_left_out_for_size_is_recorded_and_its_changes_are_seen() {
         .iter()
         .for_each(|(name, size)| place.write(name, noise(0, *size)));
     place.shell("mkfifo pipe").exits(0);
-    place.play(&steps(&["run echo more >> huge"]), &["Go."]).exits(0).says("snapshots.max_bytes");
+    place.play(&steps(&["run echo more >> huge"]), &["Go."]).exits(0).stderr_contains("snapshots.max_bytes");
     assert_eq!(changes(&place), ["update huge call_1"]);
     let left_out = json!([
         {"path": "b", "kind": "file", "size": 900, "reason": "over_budget"},
@@ -24,7 +24,10 @@ fn what_is_left_out_for_size_is_recorded_and_its_changes_are_seen() {
     ]);
     assert_eq!(place.run(&["checkout", "last", "../one", "--json"]).exits(0).json()["left_out"], left_out);
     assert_eq!(names(&listing(&place.root().join("one"))), ["a", "small"]);
-    place.run(&["checkout", "last", "../two"]).exits(0).says("huge (1.0 kB): larger than snapshots.max_file_bytes");
+    place
+        .run(&["checkout", "last", "../two"])
+        .exits(0)
+        .stderr_contains("huge (1.0 kB): larger than snapshots.max_file_bytes");
 }
 
 #[test]
@@ -34,7 +37,7 @@ fn of_a_folder_with_too_many_files_the_top_is_kept_and_the_run_goes_on() {
     place.write("top", "x");
     (0..300).for_each(|number| place.write(format!("deep/{}/{number}", number % 3), "x"));
     let calls = ["run echo 1 > new", "run echo deep/ > .gitignore"];
-    place.play(&steps(&calls), &["Go."]).exits(0).says("raise `snapshots.max_files`");
+    place.play(&steps(&calls), &["Go."]).exits(0).stderr_contains("raise `snapshots.max_files`");
     assert_eq!(place.trace().session().warnings.len(), 1);
     assert_eq!(changes(&place), ["add new call_1", "add .gitignore call_2"]);
     let report = place.run(&["checkout", "last", "--after", "call_1", "../cut", "--json"]).exits(0).json();
@@ -54,8 +57,8 @@ fn a_file_that_holds_a_key_is_not_stored() {
     place
         .run(&["checkout", "last", "../out"])
         .exits(0)
-        .says(".env (40 B): holds a key")
-        .says("copy (40 B): holds a key");
+        .stderr_contains(".env (40 B): holds a key")
+        .stderr_contains("copy (40 B): holds a key");
     assert_eq!(names(&listing(&place.root().join("out"))), ["************************", "plain"]);
     place.run(&["export", "last", "--with-files", "-o", "../s.rollbook"]).exits(0);
     let plain = String::from_utf8_lossy(&unpacked(&place.root().join("s.rollbook"))).into_owned();

@@ -19,9 +19,18 @@ fn why_leads_from_a_shell_change_to_its_call_cell_request_and_prompt() {
     assert_eq!(each(&why["changes"], "change"), ["add", "update", "delete"]);
     assert_eq!(each(&why["changes"], "pinned"), [true; 3]);
     assert_eq!(each(&why["chains"][1], "kind"), ["call", "code_cell", "inference", "turn", "thread", "session"]);
-    place.run(&["why", "last", "src/é.txt"]).exits(0).says("by 3 calls").says("echo 2 >>").says("Count to two.");
-    place.run(&["why", "last", "other.txt"]).exits(2).says("changed: src/é.txt").says("ignored file");
-    place.run(&["show", "last"]).exits(0).says("delete src/é.txt");
+    place
+        .run(&["why", "last", "src/é.txt"])
+        .exits(0)
+        .stdout_contains("by 3 calls")
+        .stdout_contains("echo 2 >>")
+        .stdout_contains("Count to two.");
+    place
+        .run(&["why", "last", "other.txt"])
+        .exits(2)
+        .stderr_contains("changed: src/é.txt")
+        .stderr_contains("ignored file");
+    place.run(&["show", "last"]).exits(0).stdout_contains("delete src/é.txt");
     let graph = place.run(&["graph", "last"]).exits(0).stdout;
     assert_eq!(graph.matches("changed src/é.txt").count(), 3, "{graph}");
 
@@ -41,7 +50,7 @@ fn a_change_among_overlapping_calls_is_not_pinned_on_one() {
     // A command that is known to only read is no suspect.
     place.play(&steps(&[OVERLAPPING, "run echo 1 > alone\nrun ls"]), &["Go."]).exits(0);
     assert_eq!(changes(&place), ["add made call_1|call_2", "add alone call_3"]);
-    place.run(&["why", "last", "made"]).exits(0).says("cannot be pinned on one").says("or by:");
+    place.run(&["why", "last", "made"]).exits(0).stdout_contains("cannot be pinned on one").stdout_contains("or by:");
 }
 
 #[test]
@@ -69,7 +78,7 @@ fn an_edit_between_two_runs_is_laid_on_no_call() {
     assert_eq!(all[..4], ["add a call_1", "update a outside", "add b outside", "delete old outside"]);
     assert!(all.len() == 5 && all[4].starts_with("update b call_"), "{all:?}");
     assert_eq!(checked_out(&place, &["last", "--at", "request:3"]), edited);
-    place.run(&["why", "last", "old"]).exits(0).says("Deleted while no call could write");
+    place.run(&["why", "last", "old"]).exits(0).stdout_contains("Deleted while no call could write");
 }
 
 #[test]

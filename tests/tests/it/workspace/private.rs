@@ -56,7 +56,7 @@ fn however_an_ignored_file_is_lost_a_checkout_has_it() {
         "run mv data /tmp/$$.gone; find /tmp/$$.gone -depth | xargs -d '\\n' rm -d 2>/dev/null; true",
     ];
     let script = steps(&calls).replace("/tmp/$$.gone", place.root().join("gone").to_str().unwrap());
-    place.play(&script, &["Go."]).exits(0).never_says("denied");
+    place.play(&script, &["Go."]).exits(0).neither_stream_contains("denied");
     assert_eq!(names(&listing(&place.project())), [".gitignore", "app.db", "stamp"]);
     place.verified();
 
@@ -69,7 +69,7 @@ fn however_an_ignored_file_is_lost_a_checkout_has_it() {
     let app = report["earlier"].as_array().unwrap().iter().find(|it| it["path"] == "app.db").unwrap();
     let then = checked_out(&place, &["last", "--at", &app["event"].to_string()]);
     assert_eq!((&then[&PathBuf::from("app.db")].1[..], &report["private"]), (&b"precious app.db\n"[..], &json!([])));
-    place.run(&["checkout", "last", "../told"]).exits(0).says("app.db had been changed or deleted; `--at ");
+    place.run(&["checkout", "last", "../told"]).exits(0).stdout_contains("app.db had been changed or deleted; `--at ");
     assert!(!exported_with_files(&place).contains("precious data/a"));
 }
 
@@ -152,14 +152,18 @@ fn a_secret_that_nothing_changed_is_not_kept_and_one_that_changed_is_not_exporte
     place
         .run(&["checkout", "last", "../out"])
         .exits(0)
-        .says(".env (42 B): holds a key")
-        .says("left out: ignored files");
+        .stderr_contains(".env (42 B): holds a key")
+        .stderr_contains("left out: ignored files");
     assert_eq!(names(&listing(&place.root().join("out"))), [".gitignore", "a"]);
 
     place.play(&steps(&["run echo B=2 >> .env"]), &["Go."]).exits(0);
     assert_eq!(copies(&place), [format!("A={SECRET}")]);
     assert!(!exported_with_files(&place).contains(SECRET));
-    place.run(&["checkout", "last", "--at", "call_1", "../back"]).exits(0).says("such as .env").never_says(".env (");
+    place
+        .run(&["checkout", "last", "--at", "call_1", "../back"])
+        .exits(0)
+        .stdout_contains("such as .env")
+        .neither_stream_contains(".env (");
     assert_eq!(place.read("../back/.env"), Some(format!("A={SECRET}")));
 }
 
@@ -232,7 +236,7 @@ fn a_fork_starts_with_the_files_that_its_parent_went_on_to_delete() {
     place.play(&steps(&["run rm notes"]), &["Go."]).exits(0);
     place.write("../fork.script", steps(&["run cp notes seen"]));
     let fork = ["fork", "last", "--at", "request:1", "--into", "../forked", "--script", "../fork.script"];
-    place.run(&fork).exits(0).says("such as .env");
+    place.run(&fork).exits(0).stderr_contains("such as .env");
     assert_eq!(place.read("../forked/seen").as_deref(), Some("precious"));
 }
 
