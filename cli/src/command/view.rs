@@ -20,7 +20,7 @@ const WATCH: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(20);
 
 #[derive(clap::Args)]
-#[command(mut_group("Ignoring", |group| group.requires("other")))]
+#[command(mut_group("IgnoreOptions", |group| group.requires("other")))]
 pub(crate) struct Arguments {
     #[command(flatten)]
     session: sessions::One,

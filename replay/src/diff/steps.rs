@@ -181,7 +181,8 @@ impl<'a> StretchBuilder<'a> {
 
 /// Each thread's stretches, in order.
 pub(super) fn threads<'a>(side: &Side<'a>) -> BTreeMap<ThreadId, Vec<Stretch<'a>>> {
-    let (session, mut threads) = (side.session, BTreeMap::<_, StretchBuilder<'a>>::new());
+    let session = side.session;
+    let mut threads = BTreeMap::<_, StretchBuilder<'a>>::new();
     for record in side.trace.records() {
         let seq = record.seq;
         match &record.event {

@@ -54,7 +54,8 @@ impl Shrinker<'_> {
             let mut records = HashMap::<Origin, (Vec<Node>, HashMap<usize, u64>)>::new();
             case.visit(|origin, text, nodes| {
                 let nodes = nodes.unwrap_or_default();
-                let (mut names, mut repeats) = (HashMap::new(), HashMap::<_, u32>::new());
+                let mut names = HashMap::new();
+                let mut repeats = HashMap::<_, u32>::new();
                 for (at, node) in nodes.iter().enumerate().filter(|(_, node)| node.depth == depth) {
                     let name = node.name(text);
                     let is_bulky = node.is_container(text) && node.value.len() > BULKY_BYTES;

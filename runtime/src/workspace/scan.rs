@@ -77,7 +77,9 @@ type Queue = BTreeMap<(usize, PathBuf), Visit>;
 impl Scanner {
     pub(super) fn new(root: &Path, limits: &Snapshots, secrets: Secrets, excluded: Vec<PathBuf>) -> Self {
         let most = usize::try_from(limits.max_files).unwrap_or(usize::MAX);
-        let (root, limits, outer) = (root.to_owned(), limits.clone(), Outer::of(root));
+        let outer = Outer::of(root);
+        let limits = limits.clone();
+        let root = root.to_owned();
         Self {
             root,
             limits,

@@ -15,8 +15,8 @@ use crate::support::{ROLLBOOK, command_in, size, timed};
 
 const MIXED_BYTES: u64 = 500_000_000;
 const LONG_BYTES: u64 = 2_000_000_000;
-const MIXED_MOST_MB: f64 = 200.0;
-const LONG_MOST_MB: f64 = 300.0;
+const MAX_MIXED_MB: f64 = 200.0;
+const MAX_LONG_MB: f64 = 300.0;
 /// A step of the corpus's rollouts takes several times as much.
 const DENSE_OUTPUT_BYTES: usize = 1000;
 const ROUNDS: usize = 5;
@@ -69,7 +69,7 @@ fn mixed(public: &Path, ccusage: &Path) -> bool {
         verdict("both count the same tokens", counted == expected),
         verdict("stats takes no longer than ccusage", stats.wall <= theirs.wall),
         verdict("check takes at most three times as long", check.wall <= 3.0 * theirs.wall),
-        verdict(&format!("both stay under {MIXED_MOST_MB} MB"), stats.peak.max(check.peak) < MIXED_MOST_MB),
+        verdict(&format!("both stay under {MAX_MIXED_MB} MB"), stats.peak.max(check.peak) < MAX_MIXED_MB),
     ];
     !holds.contains(&false)
 }
@@ -162,7 +162,7 @@ fn long(shape: &str, start: &[u8], part: impl Fn(usize) -> Vec<u8>) -> bool {
     println!("\n{megabytes:.0} MB in one rollout {shape}: {records} records, the largest of {largest:.2} MB");
     let Run { wall, cpu, peak, printed } =
         Run::of(home.path(), Path::new(ROLLBOOK), &["check", "--json", "rollout.jsonl"]);
-    let most = LONG_MOST_MB + 2.0 * largest;
+    let most = MAX_LONG_MB + 2.0 * largest;
     println!("rollbook check: {wall:.2} s, {cpu:.2} s of CPU, {peak:.0} MB, {:.2}x the limit", peak / most);
     let holds = [
         verdict("it finds no error, as there is none", printed["ok"] == true),

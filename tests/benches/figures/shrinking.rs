@@ -29,7 +29,8 @@ pub(crate) fn run() -> ExitCode {
     let mut holds = true;
     for (name, calls_a_turn, test) in cases {
         let folder = tempfile::tempdir().expect("a folder");
-        let (folder, rollbook) = (folder.path(), || command_in(folder.path(), ROLLBOOK));
+        let rollbook = || command_in(folder.path(), ROLLBOOK);
+        let folder = folder.path();
         write_rollout(&folder.join("in.jsonl"), megabytes * 1_000_000 / OUTPUT_BYTES, calls_a_turn);
         let (reading, _) = timed(rollbook().args(["check", "in.jsonl"]), &[1]);
         let (elapsed, output) =

@@ -37,7 +37,8 @@ fn six_at_once(seed: u64) -> Trace {
     let provider = FakeProvider::new(script.parse().unwrap());
     let mut rng = fastrand::Rng::with_seed(seed);
     let mut session = Stepper::start(&Stepper::setup(settings), "Use six sub-agents.");
-    let (mut engines, mut pending) = (BTreeMap::<CallId, Engine>::new(), Vec::<VecDeque<Report>>::new());
+    let mut engines = BTreeMap::<CallId, Engine>::new();
+    let mut pending = Vec::<VecDeque<Report>>::new();
     let mut interrupted = false;
     while session.driver.machine().is_busy() {
         for effect in session.take_all() {

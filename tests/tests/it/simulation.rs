@@ -65,7 +65,9 @@ fn every_history_resumes_replays_and_starts_no_command_twice() {
         range.filter(|range: &Range<u64>| !range.is_empty()).expect("SEEDS is FROM..TO, such as 0..1000")
     });
     let seeds = chosen.clone().unwrap_or(FIXED);
-    let (mut reached, mut events, mut failures) = (BTreeMap::<String, u64>::new(), 0, Vec::new());
+    let mut reached = BTreeMap::<String, u64>::new();
+    let mut events = 0;
+    let mut failures = Vec::new();
     for seed in seeds.clone() {
         match simulate(seed, Options::default()) {
             Ok(history) => {

@@ -16,7 +16,7 @@ const MIN_SHARED_BYTES: usize = 80;
 const ENDING_BYTES: usize = 512;
 /// The most of one text that a page holds. It is halved whenever all of them together exceed [`BUDGET_BYTES`].
 const MAX_BYTES: usize = 2 << 20;
-const MIN_MOST_BYTES: usize = 512;
+const MIN_CUT_BYTES: usize = 512;
 const BUDGET_BYTES: usize = 96 << 20;
 
 /// A position in the table.
@@ -96,7 +96,7 @@ impl Texts {
         let id = TextId(self.table.len());
         self.table.push(entry);
         self.known.insert(digest, id);
-        while self.used > self.room && self.most > MIN_MOST_BYTES {
+        while self.used > self.room && self.most > MIN_CUT_BYTES {
             self.most /= 2;
             self.used = self.table.iter_mut().map(|text| text.fit(self.most)).sum();
         }

@@ -20,7 +20,8 @@ pub(super) struct Place {
 
 /// Each object that gets a span, by the event that created it.
 pub(super) fn places(trace: &Trace) -> BTreeMap<Seq, Place> {
-    let (session, mut places) = (trace.session(), BTreeMap::<Seq, Place>::new());
+    let session = trace.session();
+    let mut places = BTreeMap::<Seq, Place>::new();
     let graph = OwnerGraph::of(session);
     let mut nodes: Vec<_> = graph.nodes().filter_map(|node| Some((node.seq()?, node, life(session, node)?))).collect();
     nodes.sort_by_key(|(seq, ..)| *seq);

@@ -75,7 +75,8 @@ async fn read(server: &Arc<Server>, request: &Request) -> Result<Value, Refusal>
 
 /// A thread as its log has it now.
 pub(super) async fn thread(server: &Arc<Server>, id: &str, with_turns: bool) -> Result<Value> {
-    let (server, source) = (server.clone(), server.store_of(id).find(id)?);
+    let source = server.store_of(id).find(id)?;
+    let server = server.clone();
     off_thread(move || {
         let trace = source.read()?;
         let summary = Summary::of(&trace);

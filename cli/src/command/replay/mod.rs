@@ -14,7 +14,7 @@ use crate::{App, Status, sessions};
 
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("really").args(["live_tools", "command"])))]
-#[command(mut_group("Ignoring", |group| group.requires("really")))]
+#[command(mut_group("IgnoreOptions", |group| group.requires("really")))]
 pub(crate) struct Arguments {
     #[command(flatten)]
     session: sessions::One,

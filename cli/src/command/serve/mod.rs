@@ -23,7 +23,7 @@ pub(crate) struct Arguments {
     #[command(flatten)]
     session: Option<sessions::One>,
     /// Serve the replies in this script, and no session
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["name", "choice", "loose", "Ignoring"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["name", "choice", "loose", "IgnoreOptions"])]
     script: Option<PathBuf>,
     #[command(flatten)]
     listening: Listening,

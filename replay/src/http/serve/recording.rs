@@ -70,7 +70,8 @@ impl Recording {
         let mut loader = Loader::new(&trace, keys)?;
         let children = session.threads.values().filter_map(|thread| Some([thread.id, thread.parent?]));
         let families: HashSet<_> = children.flatten().collect();
-        let (mut expected, mut equal) = (Vec::<Expected>::new(), HashMap::<_, Vec<_>>::new());
+        let mut expected = Vec::<Expected>::new();
+        let mut equal = HashMap::<_, Vec<_>>::new();
         for record in trace.records() {
             let at = expected.len();
             let mut next =

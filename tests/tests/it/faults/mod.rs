@@ -43,7 +43,8 @@ impl Acknowledged {
         let outputs = session.inferences.values().flat_map(|inference| &inference.output);
         let said: BTreeSet<_> = outputs.map(|item| trace.content(&item.json).text).collect();
         for event in &self.0 {
-            let (item, is_over) = (&event["item"], event["type"] == "item.completed");
+            let item = &event["item"];
+            let is_over = event["type"] == "item.completed";
             let is_kept = match item["type"].as_str() {
                 Some("agent_message" | "reasoning") => said.contains(item["text"].as_str().unwrap()),
                 Some("command_execution") => session.calls.values().any(|call| {

@@ -32,7 +32,8 @@ struct Asked {
 pub(super) fn assemble(mut strands: Vec<ThreadLines>, mut counted: HashSet<Key>, out: &mut Derived) -> Family {
     strands.iter_mut().for_each(settle_background_commands);
     let mut asked = spawn_requests(&mut strands);
-    let (mut by_agent, mut by_prompt) = (HashMap::new(), HashMap::<Key, VecDeque<usize>>::new());
+    let mut by_agent = HashMap::new();
+    let mut by_prompt = HashMap::<Key, VecDeque<usize>>::new();
     for (index, call) in asked.iter().enumerate() {
         match (&call.agent, call.spawn_request.prompt) {
             (Some(agent), _) => drop(by_agent.entry(agent.clone()).or_insert(index)),

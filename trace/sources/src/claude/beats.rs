@@ -161,7 +161,8 @@ fn gather(lines: &[Line]) -> (Vec<Vec<usize>>, Vec<Option<usize>>) {
     for (index, line) in lines.iter().enumerate().rev() {
         callers.extend(calls(line).map(|id| (id, index)));
     }
-    let (mut replies, mut boundary) = (HashMap::<Key, usize>::new(), None);
+    let mut replies = HashMap::<Key, usize>::new();
+    let mut boundary = None;
     // For each line, the first of its beat; or for a result, the line of its call.
     let mut leads: Vec<Option<usize>> = Vec::with_capacity(lines.len());
     for (index, line) in lines.iter().enumerate() {

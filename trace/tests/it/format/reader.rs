@@ -91,7 +91,8 @@ fn events(envelopes: &[Value]) -> impl Iterator<Item = (usize, &str, &Value)> {
 
 /// The exact body of each request that has one.
 pub(super) fn bodies(envelopes: &[Value]) -> BTreeMap<usize, String> {
-    let (mut pieces, mut bodies) = (BTreeMap::<usize, Vec<&str>>::new(), BTreeMap::new());
+    let mut pieces = BTreeMap::<usize, Vec<&str>>::new();
+    let mut bodies = BTreeMap::new();
     for (seq, _, fields) in events(envelopes).filter(|(.., fields)| fields["request"].is_object()) {
         let request = &fields["request"];
         let mut own = Vec::new();
@@ -127,7 +128,8 @@ impl<'a> Thread<'a> {
 
 /// The items that each inference saw.
 pub(super) fn contexts(envelopes: &[Value]) -> BTreeMap<usize, Vec<&str>> {
-    let (mut threads, mut seen) = (BTreeMap::<usize, Thread<'_>>::new(), BTreeMap::new());
+    let mut threads = BTreeMap::<usize, Thread<'_>>::new();
+    let mut seen = BTreeMap::new();
     // The thread of each event, which is that of whatever the event names.
     let mut thread_of = BTreeMap::new();
     for (seq, kind, fields) in events(envelopes) {
