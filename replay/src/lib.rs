@@ -20,13 +20,14 @@
 mod cause;
 pub mod diff;
 mod error;
-mod excerpt;
 mod report;
 
 #[cfg(feature = "agent")]
 mod cells;
 #[cfg(feature = "agent")]
 mod compare;
+#[cfg(feature = "agent")]
+mod excerpt;
 #[cfg(feature = "agent")]
 mod fake;
 #[cfg(feature = "agent")]

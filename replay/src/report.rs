@@ -132,6 +132,7 @@ impl Cause {
 }
 
 impl Report {
+    #[cfg(feature = "agent")]
     pub(crate) fn new(trace: &Trace, mode: Mode) -> Self {
         let session = trace.session();
         let failures = session.turns.values().filter(|turn| turn.outcome == Outcome::Failed).map(|turn| {

@@ -33,6 +33,7 @@ pub use self::change::{Change, ChangedLine};
 pub use self::normalise::{Normaliser, NormaliserError, Normalisers};
 pub use self::report::{Diff, Difference, Mark, Nature, Row, RowKind, Spot, ThreadPair};
 pub use self::request::RequestChange;
+#[cfg(feature = "http")]
 pub(crate) use self::request::requests;
 pub use self::totals::{FileDiff, Totals};
 

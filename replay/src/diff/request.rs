@@ -1,5 +1,6 @@
 //! How two request bodies differ, on any of the three wires.
 
+#[cfg(feature = "http")]
 use std::collections::BTreeSet;
 
 use serde::Serialize;
@@ -28,6 +29,7 @@ pub struct RequestChange {
 ///
 /// The values are compared as they are, so [normalise](super::Normalisers::parse) them first. Once the conversations
 /// have elements of different kinds, the rest of them is not compared.
+#[cfg(feature = "http")]
 pub(crate) fn requests(a: &Value, b: &Value) -> Vec<RequestChange> {
     let mut found = Vec::new();
     let mut add = |cause, element, changes: Vec<Change>| {

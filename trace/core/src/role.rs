@@ -3,7 +3,7 @@
 use crate::words;
 
 words! {
-    /// Whose voice a message is in. `User` does not prove that a person typed it: see [`Origin`].
+    /// Whose voice a message is in. `User` does not prove that a person typed it: see [`Origin`](crate::event::Origin).
     Role {
         /// The user's.
         User = "user",

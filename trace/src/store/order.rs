@@ -85,8 +85,8 @@ impl Order {
     fn write(&self, file: &File) -> io::Result<()> {
         let body = rmp_serde::to_vec(self).map_err(io::Error::other)?;
         file.set_len(4 + body.len() as u64)?;
-        os::write_all_at(&file, &body, 4)?;
-        os::write_all_at(&file, &crc32fast::hash(&body).to_le_bytes(), 0)
+        os::write_all_at(file, &body, 4)?;
+        os::write_all_at(file, &crc32fast::hash(&body).to_le_bytes(), 0)
     }
 
     /// Keeps the entries that are still among `names`, in their order, and puts the other names first.

@@ -218,11 +218,13 @@ impl Normalisers {
 
     /// Normalises a request of any wire, an item or a list of items: it drops the members to ignore and those that
     /// are null, masks each string, and sorts the keys. Equal values then also print alike.
+    #[cfg(feature = "http")]
     pub(crate) fn json(&self, value: &mut Value) {
         self.json_in(&Local::default(), value, true, &mut Masked::default());
     }
 
     /// Parses and normalises JSON. Anything else becomes one string.
+    #[cfg(feature = "http")]
     pub(crate) fn parse(&self, json: &[u8]) -> Value {
         let mut value = super::change::parse(json);
         self.json(&mut value);
