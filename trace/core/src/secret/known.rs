@@ -30,7 +30,7 @@ const MAX_UNSETTLED_BYTES: usize = 64 << 10;
 /// little or nothing, so text that shares only those with a secret is left alone.
 ///
 /// ```
-/// let mut known = rollbook_trace::secret::Known::default();
+/// let mut known = rollbook_core::secret::Known::default();
 /// known.add(b"sk-proj-Zq7Wm2Kd9Jp4Hv8Rb5");
 /// let found = known.find(b"1 sk-proj-Zq7Wm2Kd9\n2 Jp4Hv8Rb5\nKeys start with sk-proj-.");
 /// assert_eq!(Vec::from_iter(found.into_iter().map(|it| it.range)), [2..19, 22..31]);
