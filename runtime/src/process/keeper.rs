@@ -274,7 +274,7 @@ fn kill_children() -> bool {
     false
 }
 
-fn lifeline() -> BorrowedFd<'static> {
+pub(super) fn lifeline() -> BorrowedFd<'static> {
     // SAFETY: the keeper puts the lifeline there first of all, and never closes it.
     unsafe { BorrowedFd::borrow_raw(LIFELINE) }
 }

@@ -24,6 +24,8 @@ pub(super) fn keep(control: &UnixStream) -> io::Result<()> {
     keeper::close_from(3);
     keeper::detach()?;
     keeper::rename(c"sandbox-keeper");
+    #[cfg(target_os = "linux")]
+    let agent = AgentProcess::watch();
     let (opening, network): (Opening, _) = message::receive(control)?;
     let mut placeholders = Placeholders::default();
     opening.placeholders.iter().try_for_each(|path| placeholders.hold(Path::new(path)))?;
@@ -39,7 +41,38 @@ pub(super) fn keep(control: &UnixStream) -> io::Result<()> {
     let mut keeper = Keeper::of(child);
     keeper.outlast(2 * GRACE);
     keeper.end_all();
+    #[cfg(target_os = "linux")]
+    agent.inspect(AgentProcess::wait_if_dying);
     Ok(())
+}
+
+/// The process that started this keeper.
+#[cfg(target_os = "linux")]
+struct AgentProcess(OwnedFd);
+
+#[cfg(target_os = "linux")]
+impl AgentProcess {
+    fn watch() -> Option<Self> {
+        use rustix::process::{PidfdFlags, getppid, pidfd_open};
+
+        pidfd_open(getppid()?, PidfdFlags::empty()).ok().map(Self)
+    }
+
+    /// A killed process closes its files one at a time. So the helper may have ended while the agent still has its locks
+    /// on the placeholders and the undo folder, and the keeper would leave the clearing up to it.
+    fn wait_if_dying(&self) {
+        use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+        let wait_for = |descriptor| {
+            let mut watched = [PollFd::from_borrowed_fd(descriptor, PollFlags::IN)];
+            _ = rustix::io::retry_on_intr(|| poll(&mut watched, Some(&Timespec { tv_sec: 2, tv_nsec: 0 })));
+            watched[0].revents()
+        };
+        // An agent that lives shuts down only its own half of the lifeline, which is no hang-up.
+        if wait_for(keeper::lifeline()).contains(PollFlags::HUP) {
+            wait_for(std::os::fd::AsFd::as_fd(&self.0));
+        }
+    }
 }
 
 /// `None` in the child.
