@@ -168,6 +168,8 @@ pub(super) const UNREADABLE: &[&str] = &[
     "~/.node_repl_history",
     // Other agents' logins and sessions, beside their homes below.
     "~/.claude.json",
+    // A `*` finds only what exists when the session starts.
+    "~/.claude.json.backup",
     "~/.claude.json.*",
     "~/.local/share/opencode",
     "~/.local/share/amp",

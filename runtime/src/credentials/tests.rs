@@ -145,6 +145,9 @@ fn dated_backups_of_a_login_are_unreadable_too() {
     let home = Home::with(&[(".claude.json.backup.1767196800", ""), (".claude.jsonl", "")]);
     let files = home.files(&Credentials::default(), &[], "project");
     assert!(home.hides(&files, ".claude.json.backup.1767196800") && !home.hides(&files, ".claude.jsonl"));
+
+    fs::write(home.path.join(".claude.json.backup"), "").unwrap();
+    assert!(home.hides(&files, ".claude.json.backup"), "it was made after the session began");
 }
 
 #[test]
