@@ -1,158 +1,94 @@
-//! The catalog: a sled cache of what `list` shows, so that listing does not read every log.
+//! The catalog: a sled cache that lets `list` avoid reading every log, and calling `stat` on every log.
 //!
-//! An entry is trusted only while its log has the same size and time. sled admits one process, so the catalog is
-//! open only during a listing, and a listing that cannot have it reads the logs instead.
+//! sled admits one process, so the catalog is open only during a listing. A listing that cannot open it reads the logs
+//! instead, and a writer reports a changed log by creating an empty file, called a note, in `catalog/changed/`.
 
-use std::path::Path;
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::fs;
+use std::io;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use rollbook_core::{files, os};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::Store;
-use super::order::Listing;
-use crate::event::Outcome;
-use crate::{Error, Source, Timestamp, Trace};
 
-/// Part of every entry's stamp. A build that summarises differently changes it.
-const REVISION: &str = concat!(env!("CARGO_PKG_VERSION"), "/3");
-const TITLE_CHARS: usize = 200;
+/// The key under which the order is stored. Every other key is a session's id, which never has a slash.
+pub(super) const ORDER_KEY: &str = "/order";
 
-/// One session, as a listing shows it.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Summary {
-    /// Its id.
-    pub id: String,
-    /// The program that ran it.
-    pub agent: String,
-    /// Whether Rollbook's runtime ran it, and so can resume it.
-    pub resumable: bool,
-    /// The start of its first prompt.
-    pub title: String,
-    /// Its latest model.
-    pub model: Option<String>,
-    /// Its latest provider.
-    pub provider: Option<String>,
-    /// Its latest working folder.
-    pub cwd: Option<String>,
-    /// When it started.
-    #[serde(rename = "started_ms")]
-    pub started: Option<Timestamp>,
-    /// How its last turn ended.
-    pub outcome: Outcome,
-    /// How many turns its root thread has.
-    pub turns: u64,
-    /// The size of its files.
-    pub bytes: u64,
-    /// Its file; of several, the first.
-    pub path: String,
-    /// Why it cannot be read.
-    pub error: Option<String>,
+pub(super) struct Catalog {
+    db: sled::Db,
+    notes_folder: PathBuf,
 }
 
-impl Summary {
-    /// Describes a session that has been read.
-    pub fn of(trace: &Trace) -> Self {
-        let session = trace.session();
-        let settings = session.root().map(|root| root.settings.clone()).unwrap_or_default();
-        let prompt = session.root_turns().find_map(|turn| turn.prompt.as_ref());
-        Self {
-            id: session.id.clone(),
-            agent: session.agent.clone(),
-            resumable: session.behaviour.is_some(),
-            title: prompt
-                .map(|prompt| trace.content(prompt).text.trim().chars().take(TITLE_CHARS).collect())
-                .unwrap_or_default(),
-            model: settings.model.clone(),
-            provider: settings.provider.clone(),
-            cwd: settings.cwd.clone(),
-            started: session.life.started,
-            outcome: session.outcome(),
-            turns: session.root_turns().count() as u64,
-            bytes: trace.source_files().iter().map(|file| file.stored_bytes()).sum::<u64>().max(trace.intact_bytes()),
-            path: trace.path().to_string_lossy().into_owned(),
-            error: None,
-        }
+impl Store {
+    fn notes_folder(&self) -> PathBuf {
+        self.catalog_folder().join("changed")
     }
 
-    /// Describes a session by reading it. One that cannot be read is described by its error.
-    pub fn read(source: &Source) -> Self {
-        source.read().map_or_else(|error| Self::unread(source, &error), |trace| Self::of(&trace))
-    }
-
-    fn unread(source: &Source, error: &Error) -> Self {
-        Self {
-            id: source.id(),
-            agent: String::new(),
-            resumable: false,
-            title: String::new(),
-            model: None,
-            provider: None,
-            cwd: None,
-            started: None,
-            outcome: Outcome::Unknown,
-            turns: 0,
-            bytes: source.bytes(),
-            path: source.path().to_string_lossy().into_owned(),
-            error: Some(error.to_string()),
+    /// Tells the next listing that the log `id` has changed or is about to. The caller holds the log's lock.
+    pub(super) fn note_change(&self, id: &str) {
+        let folder = self.notes_folder();
+        if os::private_file().create(true).append(true).open(folder.join(Self::name(id))).is_err() {
+            // The disk may be full. A listing that finds no folder for notes discards the stored order.
+            let _ = fs::remove_dir_all(folder);
         }
     }
 }
 
-pub(super) fn summaries(
-    store: &Store,
-    listings: Vec<Listing>,
-    limit: usize,
-    wanted: &dyn Fn(&Summary) -> bool,
-) -> Vec<Summary> {
-    let catalog = if listings.is_empty() { None } else { open(&store.catalog()) };
-    let summarise = |listing: Listing| {
-        let path = store.path(&listing.id);
-        let stamp = format!("{REVISION} {} {:?}", listing.bytes, listing.modified);
-        let cached = catalog.as_ref().and_then(|catalog| catalog.get(&listing.id).ok()?);
-        if let Some((_, summary)) = cached
-            .and_then(|entry| rmp_serde::from_slice::<(String, Summary)>(&entry).ok())
-            .filter(|(old, _)| *old == stamp)
-        {
-            // The store may have been moved.
-            return Some(Summary { path: path.to_string_lossy().into_owned(), ..summary });
-        }
-        let source = Source::log(path);
-        let summary = match source.read() {
-            Ok(trace) => Summary::of(&trace),
-            // Another process has removed it meanwhile.
-            Err(Error::Io { cause, .. }) if cause.kind() == std::io::ErrorKind::NotFound => return None,
-            Err(error) => Summary::unread(&source, &error),
+impl Catalog {
+    /// Returns `None` if another process has the catalog, or if it cannot be created.
+    pub(super) fn open(store: &Store) -> Option<Self> {
+        let path = store.catalog_folder();
+        let attempt = || {
+            // sled would make its folder readable by everyone.
+            files::create_folder(&path).map_err(io::Error::other)?;
+            sled::Config::new().path(&path).cache_capacity(4 << 20).flush_every_ms(None).open()
         };
-        let summary = Summary { id: listing.id.clone(), bytes: summary.bytes.max(listing.bytes), ..summary };
-        if let (Some(catalog), None, Ok(entry)) =
-            (&catalog, &summary.error, rmp_serde::to_vec_named(&(stamp, &summary)))
-            && let Err(error) = catalog.insert(&listing.id, entry)
-        {
-            tracing::debug!(%error, "cannot write to the catalog");
-        }
-        Some(summary)
-    };
-    listings.into_iter().filter_map(summarise).filter(wanted).take(limit).collect()
-}
-
-fn open(path: &Path) -> Option<sled::Db> {
-    // sled would make its folder readable by everyone.
-    let attempt = || {
-        rollbook_core::files::create_folder(path).map_err(std::io::Error::other)?;
-        sled::Config::new().path(path).cache_capacity(4 << 20).flush_every_ms(None).open()
-    };
-    // The lock can be refused for a moment even after the last holder has closed it.
-    for pause_ms in [0, 5, 20, 80] {
-        std::thread::sleep(Duration::from_millis(pause_ms));
-        match attempt() {
-            Ok(catalog) => return Some(catalog),
-            Err(sled::Error::Io(error)) if error.to_string().contains("could not acquire lock") => {}
-            Err(error) => {
-                tracing::debug!(%error, "the catalog is broken, and is started again");
-                std::fs::remove_dir_all(path).ok()?;
+        // The lock can be refused for a moment even after the last holder has closed it.
+        for pause_ms in [0, 5, 20, 80] {
+            std::thread::sleep(Duration::from_millis(pause_ms));
+            match attempt() {
+                Ok(db) => return Some(Self { db, notes_folder: store.notes_folder() }),
+                Err(sled::Error::Io(error)) if error.to_string().contains("could not acquire lock") => {}
+                Err(error) => {
+                    tracing::debug!(%error, "the catalog is broken, and is started again");
+                    fs::remove_dir_all(&path).ok()?;
+                }
             }
         }
+        None
     }
-    None
+
+    pub(super) fn get<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
+        rmp_serde::from_slice(&self.db.get(key).ok()??).ok()
+    }
+
+    pub(super) fn put(&self, key: &str, value: &impl Serialize) -> io::Result<()> {
+        self.db.insert(key, rmp_serde::to_vec_named(value).map_err(io::Error::other)?)?;
+        Ok(())
+    }
+
+    /// The ids of the logs that writers have noted. The stored order is valid only if this succeeds.
+    pub(super) fn notes(&self) -> io::Result<HashSet<OsString>> {
+        if !self.notes_folder.is_dir() {
+            // Without the folder, changes may have gone unnoted.
+            if self.db.remove(ORDER_KEY)?.is_some() {
+                self.db.flush()?;
+            }
+            os::private_folder().create(&self.notes_folder)?;
+        }
+        fs::read_dir(&self.notes_folder)?.map(|entry| Ok(entry?.file_name())).collect()
+    }
+
+    /// Deletes `notes`, after making durable the order that takes them into account.
+    pub(super) fn clear_notes(&self, notes: &HashSet<OsString>) -> io::Result<()> {
+        if !notes.is_empty() {
+            self.db.flush()?;
+        }
+        notes.iter().try_for_each(|note| fs::remove_file(self.notes_folder.join(note)))
+    }
 }

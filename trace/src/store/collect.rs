@@ -76,7 +76,7 @@ impl Store {
             freed.delete(tail)?;
         }
         // The catalog has the start of the session's prompt, and sled keeps what is deleted for a while.
-        if let Err(error) = std::fs::remove_dir_all(self.catalog()) {
+        if let Err(error) = std::fs::remove_dir_all(self.catalog_folder()) {
             tracing::debug!(%error, "the catalog was not removed");
         }
         Ok(freed)

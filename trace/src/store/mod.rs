@@ -1,23 +1,24 @@
 //! A store: a folder of sessions that only its owner can read.
 //!
-//! `sessions/<id>.log` is the truth. `blobs/` holds content that sessions share, and `catalog/` is a cache for
+//! `sessions/<id>.log` is the only record of a session. `blobs/` holds content that sessions share, and `catalog/` is a cache for
 //! listing, which may be deleted at any time. Naming a session or reading one writes nothing.
 
 mod catalog;
 mod collect;
 mod fork;
 mod import;
+mod list;
 mod merge;
-mod order;
+mod summary;
 mod temporary;
 
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-pub use self::catalog::Summary;
 pub use self::collect::Freed;
 pub use self::import::{Imported, Importer};
+pub use self::summary::Summary;
 pub use self::temporary::{RemovedFolder, TemporaryFolder};
 use rollbook_core::error::{Error, IoContext, Result};
 use rollbook_core::files;
@@ -53,7 +54,7 @@ impl Store {
         self.home.join("sessions")
     }
 
-    fn catalog(&self) -> PathBuf {
+    fn catalog_folder(&self) -> PathBuf {
         self.home.join("catalog")
     }
 
@@ -67,13 +68,13 @@ impl Store {
     pub(crate) fn holds(&self, resolved: &Path) -> bool {
         const SETTINGS: [&str; 3] = ["config.toml", "trusted.toml", "rules"];
         let blobs = rollbook_core::log::Shared::of_store(&self.home).folder().to_owned();
-        let folders = [self.folder(), blobs, self.catalog(), self.home.join(TEMPORARY), self.home.join("private")];
+        let folders = [self.folder(), blobs, self.catalog_folder(), self.home.join(TEMPORARY), self.home.join("private")];
         let is_setting = |home: PathBuf| SETTINGS.iter().any(|name| resolved.starts_with(home.join(name)));
         folders.iter().any(|folder| folder.canonicalize().is_ok_and(|folder| resolved.starts_with(folder)))
             || self.home.canonicalize().is_ok_and(is_setting)
     }
 
-    /// An id comes from a file that anyone may have written, so one that is not a plain name is replaced by its hash.
+    /// An id comes from a file that anyone may have written, so an id that is not a plain name is replaced by its hash.
     fn name(id: &str) -> String {
         if is_plain(id) { id.to_owned() } else { format!("{:.32}", Digest::of(id.as_bytes())) }
     }
@@ -110,7 +111,7 @@ impl Store {
     /// If it names none, or several.
     pub fn find(&self, query: &str) -> Result<Source> {
         let mut ids = match query {
-            "last" => self.listings()?.into_iter().take(1).map(|listing| listing.id).collect(),
+            "last" => self.newest_first(&self.log_names()?).iter().take(1).map(|log| log.name.id.clone()).collect(),
             _ if self.path(query).is_file() => vec![query.to_owned()],
             _ => self.ids()?.into_iter().filter(|id| !query.is_empty() && id.starts_with(query)).collect::<Vec<_>>(),
         };
@@ -122,31 +123,19 @@ impl Store {
         }
     }
 
-    /// For each of `ids`, its shortest start, of at least 8 characters, that names only that session here.
+    /// For each of `ids`, the shortest prefix of at least 8 characters that names only that session in this store.
     ///
     /// # Errors
     /// If the store cannot be read.
     pub fn short_ids(&self, ids: &[&str]) -> Result<Vec<String>> {
-        let ids: Vec<_> = ids.iter().map(|id| Self::name(id)).collect();
-        let start = |id: &str| id.as_bytes().first_chunk::<SHORT_ID>().copied().map(u64::from_le_bytes);
-        let starts: BTreeSet<_> = ids.iter().filter_map(|id| start(id)).collect();
-        let mut all = self.recent_ids(|id| start(id).is_some_and(|start| starts.contains(&start)))?;
-        all.sort();
-        let short = |id: String| {
-            // Of sorted names, only its neighbours can share the most with it.
-            let at = all.partition_point(|other| *other < id);
-            let near = all[at.saturating_sub(1)..].iter().take(3);
-            shortest_prefix(&id, near.filter(|other| **other != id)).to_owned()
-        };
-        Ok(ids.into_iter().map(short).collect())
+        Ok(unique_prefixes(ids, &self.log_names()?))
     }
 
     fn ids(&self) -> Result<Vec<String>> {
-        Ok(self.names()?.into_iter().map(|(id, _)| id).collect())
+        Ok(self.log_names()?.into_iter().map(|name| name.id).collect())
     }
 
-    /// The id and the inode of each log.
-    fn names(&self) -> Result<Vec<(String, u64)>> {
+    fn log_names(&self) -> Result<Vec<LogName>> {
         let folder = self.folder();
         let mut names = Vec::new();
         let entries = match std::fs::read_dir(&folder) {
@@ -158,18 +147,10 @@ impl Store {
             let Ok(mut name) = entry.file_name().into_string() else { continue };
             if let Some(id) = name.strip_suffix(".log").filter(|id| is_plain(id)) {
                 name.truncate(id.len());
-                names.push((name, os::listed_inode(&entry)));
+                names.push(LogName { id: name, inode: os::listed_inode(&entry) });
             }
         }
         Ok(names)
-    }
-
-    /// Describes up to `limit` sessions that `wanted` accepts, the one written last first.
-    ///
-    /// # Errors
-    /// If the store cannot be read. A session that cannot be read is listed with its error.
-    pub fn list(&self, limit: usize, wanted: impl Fn(&Summary) -> bool) -> Result<Vec<Summary>> {
-        Ok(catalog::summaries(self, self.recent(limit)?, limit, &wanted))
     }
 
     /// The last event of a session that was imported and not written here. Approvals up to it give no lasting right.
@@ -185,9 +166,32 @@ impl Store {
     }
 }
 
+/// A log's entry in the store's folder.
+struct LogName {
+    id: String,
+    inode: u64,
+}
+
+/// For each of `ids`, its shortest prefix that no other log among `names` shares.
+fn unique_prefixes(ids: &[&str], names: &[LogName]) -> Vec<String> {
+    let ids: Vec<_> = ids.iter().map(|id| Store::name(id)).collect();
+    let start = |id: &str| id.as_bytes().first_chunk::<SHORT_ID>().copied().map(u64::from_le_bytes);
+    let starts: BTreeSet<_> = ids.iter().filter_map(|id| start(id)).collect();
+    let all = names.iter().map(|name| name.id.as_str());
+    let mut similar: Vec<_> = all.filter(|id| start(id).is_some_and(|start| starts.contains(&start))).collect();
+    similar.sort_unstable();
+    let shorten = |id: &String| {
+        // In a sorted list, an id shares its longest prefix with one of its neighbours.
+        let at = similar.partition_point(|other| *other < id.as_str());
+        let neighbours = similar[at.saturating_sub(1)..].iter().take(3);
+        shortest_prefix(id, neighbours.filter(|other| **other != id)).to_owned()
+    };
+    ids.iter().map(shorten).collect()
+}
+
 /// Whether `id` can be both a file's name and a command's argument.
 fn is_plain(id: &str) -> bool {
-    // With no branch for each byte: a listing asks this of thousands of random names.
+    // The test has no branch for each byte, because a listing applies it to thousands of random names.
     let legal = |all: bool, byte: u8| all & (byte.is_ascii_alphanumeric() | (byte == b'-') | (byte == b'_'));
     (1..=128).contains(&id.len()) && id.bytes().fold(true, legal) && !id.starts_with('-') && id != "last"
 }

@@ -114,8 +114,6 @@ fn crowded(home: &Home) {
         date(&path, 1_000 + number);
     }
     std::fs::remove_file(first).unwrap();
-    // Until the folder has been at rest for a tick of the clock, each listing reads its names.
-    std::thread::sleep(std::time::Duration::from_millis(60));
     assert_eq!(first_page(home), ["s299", "s298"]);
 }
 
@@ -136,7 +134,7 @@ fn append(log: &mut rollbook_core::log::Log) {
 fn a_first_page_does_not_look_at_old_logs_and_a_full_listing_does() {
     let home = Home::new();
     crowded(&home);
-    // Another test's child may hold the order's lock for an instant, and that listing looks at every log.
+    // Another test's child may hold the catalog's lock for an instant, and that listing looks at every log.
     date(&home.log("s0"), 5_000);
     assert!((0..5).any(|_| first_page(&home) == ["s299", "s298"]));
     assert_eq!(list(&home)[0].id, "s0");
@@ -170,6 +168,48 @@ fn a_log_that_is_copied_in_or_deleted_by_hand_is_noticed_in_a_crowded_store() {
     assert_eq!(first_page(&home), ["copied-in-a", "s298"]);
     std::fs::copy(home.log("s0"), home.log("copied-in-b")).unwrap();
     assert_eq!(home.store.short_ids(&["copied-in-a"]).unwrap(), ["copied-in-a"]);
+}
+
+#[test]
+fn a_page_reaches_the_old_logs_when_the_newer_ones_do_not_fill_it() {
+    let home = Home::new();
+    crowded(&home);
+    assert_eq!(home.store.list(1, |summary| summary.id == "s7").unwrap()[0].id, "s7");
+    std::fs::copy(home.log("s0"), home.log("restored")).unwrap();
+    date(&home.log("restored"), 1);
+    (100..299).for_each(|number| std::fs::remove_file(home.log(&format!("s{number}"))).unwrap());
+    assert_eq!(first_page(&home), ["s299", "s99"]);
+}
+
+#[test]
+fn a_crowded_store_is_listed_in_order_while_the_catalog_is_held_or_after_its_notes_are_lost() {
+    let home = Home::new();
+    crowded(&home);
+    let catalog = home.store.home().join("catalog");
+    let holder = std::fs::File::open(catalog.join("db")).unwrap();
+    holder.lock().unwrap();
+    append(&mut home.store.resume("s3").unwrap().0);
+    assert_eq!(first_page(&home), ["s3", "s299"]);
+    drop(holder);
+    std::fs::remove_dir_all(catalog.join("changed")).unwrap();
+    (0..2).for_each(|_| assert_eq!(first_page(&home), ["s3", "s299"]));
+}
+
+#[test]
+fn the_order_file_of_an_earlier_release_is_ignored() {
+    let (home, expected) = listed_once();
+    std::fs::write(home.store.home().join("catalog/order"), noise(0, 100)).unwrap();
+    assert_eq!(list(&home), expected);
+    assert!(is_cached(&home, &expected[0].id));
+}
+
+#[test]
+fn a_listing_gives_the_short_id_of_each_session() {
+    let (home, expected) = listed_once();
+    let id = &expected[0].id;
+    std::fs::copy(home.log(id), home.log(&format!("{id:.12}_"))).unwrap();
+    let listed = home.store.list(1, |summary| summary.id == *id).unwrap();
+    assert_eq!(listed[0].short_id, id[..13]);
 }
 
 proptest! {

@@ -1,0 +1,95 @@
+//! What a listing shows of one session.
+
+use serde::{Deserialize, Serialize};
+
+use crate::event::Outcome;
+use crate::{Error, Source, Timestamp, Trace};
+
+const TITLE_CHARS: usize = 200;
+
+/// One session, as a listing shows it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Summary {
+    /// Its id.
+    pub id: String,
+    /// In a store's listing, what [`Store::short_ids`](crate::Store::short_ids) gives for the id. Otherwise it is empty.
+    #[serde(skip)]
+    pub short_id: String,
+    /// The program that ran it.
+    pub agent: String,
+    /// Whether Rollbook's runtime ran it, and so can resume it.
+    pub resumable: bool,
+    /// The start of its first prompt.
+    pub title: String,
+    /// Its latest model.
+    pub model: Option<String>,
+    /// Its latest provider.
+    pub provider: Option<String>,
+    /// Its latest working folder.
+    pub cwd: Option<String>,
+    /// When it started.
+    #[serde(rename = "started_ms")]
+    pub started: Option<Timestamp>,
+    /// How its last turn ended.
+    pub outcome: Outcome,
+    /// How many turns its root thread has.
+    pub turns: u64,
+    /// The size of its files.
+    pub bytes: u64,
+    /// Its file; of several, the first.
+    pub path: String,
+    /// Why it cannot be read.
+    pub error: Option<String>,
+}
+
+impl Summary {
+    /// Describes a session that has been read.
+    pub fn of(trace: &Trace) -> Self {
+        let session = trace.session();
+        let settings = session.root().map(|root| root.settings.clone()).unwrap_or_default();
+        let prompt = session.root_turns().find_map(|turn| turn.prompt.as_ref());
+        Self {
+            id: session.id.clone(),
+            short_id: String::new(),
+            agent: session.agent.clone(),
+            resumable: session.behaviour.is_some(),
+            title: prompt
+                .map(|prompt| trace.content(prompt).text.trim().chars().take(TITLE_CHARS).collect())
+                .unwrap_or_default(),
+            model: settings.model.clone(),
+            provider: settings.provider.clone(),
+            cwd: settings.cwd.clone(),
+            started: session.life.started,
+            outcome: session.outcome(),
+            turns: session.root_turns().count() as u64,
+            bytes: trace.source_files().iter().map(|file| file.stored_bytes()).sum::<u64>().max(trace.intact_bytes()),
+            path: trace.path().to_string_lossy().into_owned(),
+            error: None,
+        }
+    }
+
+    /// Describes a session by reading it. One that cannot be read is described by its error.
+    pub fn read(source: &Source) -> Self {
+        source.read().map_or_else(|error| Self::unreadable(source, &error), |trace| Self::of(&trace))
+    }
+
+    pub(super) fn unreadable(source: &Source, error: &Error) -> Self {
+        Self {
+            id: source.id(),
+            short_id: String::new(),
+            agent: String::new(),
+            resumable: false,
+            title: String::new(),
+            model: None,
+            provider: None,
+            cwd: None,
+            started: None,
+            outcome: Outcome::Unknown,
+            turns: 0,
+            bytes: source.bytes(),
+            path: source.path().to_string_lossy().into_owned(),
+            error: Some(error.to_string()),
+        }
+    }
+}
