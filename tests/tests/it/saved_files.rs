@@ -110,12 +110,23 @@ fn check_rules_normalisers_labels_and_redaction_patterns() {
 }
 
 #[test]
+fn utf_16_with_a_byte_order_mark_reads_as_utf_8_does() {
+    let place = Place::new();
+    place.write("s.jsonl", rollout("Grüße an Zoë\n"));
+    for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+        place.write("file", "\u{feff}# names\r\nZoë\r\n".encode_utf16().flat_map(to_bytes).collect::<Vec<_>>());
+        let ran = place.run(&["export", "s.jsonl", "--format", "jsonl", "-o", "-", "--redact-patterns", "file"]);
+        ran.exits(0).stdout_contains("Grüße an").neither_stream_contains("Zoë");
+    }
+}
+
+#[test]
 fn a_file_in_another_encoding_or_with_no_pattern_is_refused_and_never_misread() {
     let place = Place::new();
     place.write("s.jsonl", rollout("Kunde-1234\n"));
     let wide = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
     for (content, line) in
-        [(wide("\u{feff}Kunde-1234\n"), 1), (wide("Kunde-1234\n"), 1), (b"# a\r# gr\xF6\xDFe\r".into(), 2)]
+        [([wide("\u{feff}# a\n"), vec![0, 0xD8]].concat(), 2), (wide("Kunde-1234\n"), 1), (b"# a\r# gr\xF6\xDFe\r".into(), 2)]
     {
         place.write("file", content);
         for command in [

@@ -78,7 +78,7 @@ impl RuleSet {
     /// # Errors
     /// If it has a mistake.
     pub fn with_text(mut self, name: impl AsRef<Path>, text: &str) -> Result<Self, RuleFileError> {
-        let file = File { path: name.as_ref(), text: text.trim_start_matches('\u{feff}') };
+        let file = File { path: name.as_ref(), text };
         let document: Document = toml::from_str(file.text)
             .map_err(|error| file.error(error.span().unwrap_or_default(), error.message().trim().to_owned()))?;
         if document.rules.is_empty() && document.levels.is_empty() {
