@@ -25,22 +25,21 @@
 //!
 //! This crate uses no async runtime, network or terminal.
 
-mod append;
+mod continue_log;
+mod event_lookup;
 mod export;
 mod invariant;
-mod locate;
 mod not_recorded;
 mod output;
 mod owner;
 mod query;
+mod raw_payload;
 mod recorder;
-mod rewrite;
 mod rules;
 mod sent;
 mod source;
-mod source_lines;
+mod source_files;
 mod store;
-mod stored;
 pub mod testing;
 mod trace;
 pub mod workspace;
@@ -56,6 +55,7 @@ pub mod wire {
 }
 
 pub use bytes::Bytes;
+pub use rollbook_core::reduce::Node;
 pub use rollbook_core::{
     Activity, Approval, ApprovalId, Breakdown, By, Call, CallId, Compaction, CompactionId, Content, Context, Digest,
     Entry, Error, FORMAT_VERSION, Flaw, FlawKind, Hook, HookId, IMAGE_TOKENS, Inference, InferenceId, Interval,
@@ -66,12 +66,12 @@ pub use rollbook_core::{
 pub use self::invariant::{Finding, Report, Rule, Standing, check};
 pub use self::not_recorded::NotRecorded;
 pub use self::output::{Output, OutputFormat, OutputGuard};
-pub use self::owner::{Node, OwnerGraph, Relation};
+pub use self::owner::{OwnerGraph, Relation};
 pub use self::query::{ChangedFile, Located, Query, View};
+pub use self::raw_payload::RawPayloadReader;
 pub use self::recorder::{Answer, Recorder};
 pub use self::rules::{Checked, Level, RuleFileError, RuleSet, UnknownRule};
 pub use self::sent::Sent;
 pub use self::source::Source;
 pub use self::store::{Freed, Imported, Importer, RemovedFolder, Store, Summary, TemporaryFolder};
-pub use self::stored::Stored;
 pub use self::trace::Trace;

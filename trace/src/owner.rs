@@ -11,113 +11,8 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::EdgeRef;
 use rollbook_core::words;
 
-use crate::event::{Event, HookOwner, Origin, Owner, Record, Requester};
-use crate::{ApprovalId, CallId, CompactionId, Context, HookId, InferenceId, Seq, Session, ThreadId, TurnId};
-
-/// An object in the owner graph.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum Node {
-    /// The session itself.
-    Session,
-    /// A thread.
-    Thread(ThreadId),
-    /// A turn.
-    Turn(TurnId),
-    /// An attempt at a model request.
-    Inference(InferenceId),
-    /// A tool call or code cell.
-    Call(CallId),
-    /// An approval request.
-    Approval(ApprovalId),
-    /// One run of a hook.
-    Hook(HookId),
-    /// A compaction.
-    Compaction(CompactionId),
-    /// A file that a call changed. It has no owner.
-    File(String),
-}
-
-impl Node {
-    /// The event that created it.
-    pub fn seq(&self) -> Option<Seq> {
-        match *self {
-            Self::Thread(ThreadId(seq))
-            | Self::Turn(TurnId(seq))
-            | Self::Inference(InferenceId(seq))
-            | Self::Call(CallId(seq))
-            | Self::Approval(ApprovalId(seq))
-            | Self::Hook(HookId(seq))
-            | Self::Compaction(CompactionId(seq)) => Some(seq),
-            Self::Session | Self::File(_) => None,
-        }
-    }
-
-    /// The object that an event is about.
-    pub fn of(record: &Record, session: &Session) -> Self {
-        let seq = record.seq;
-        // An event that names only its thread belongs to the turn that was running there.
-        let during = |thread: ThreadId| session.turn_at(thread, seq).map_or(Self::Thread(thread), Self::Turn);
-        match &record.event {
-            Event::ThreadStarted { .. } => Self::Thread(ThreadId(seq)),
-            Event::TurnStarted { .. } => Self::Turn(TurnId(seq)),
-            Event::InferenceStarted { .. } => Self::Inference(InferenceId(seq)),
-            Event::CallRequested { .. } => Self::Call(CallId(seq)),
-            Event::ApprovalRequested { .. } => Self::Approval(ApprovalId(seq)),
-            Event::CompactionStarted { .. } => Self::Compaction(CompactionId(seq)),
-            Event::HookStarted { .. } => Self::Hook(HookId(seq)),
-            Event::HookFinished { hook, .. } => Self::Hook(*hook),
-            Event::ReviewStarted { approval, .. } | Event::Warned { approval: Some(approval), .. } => {
-                Self::Approval(*approval)
-            }
-            Event::ThreadLinked { thread, .. }
-            | Event::MessageSent { thread, .. }
-            | Event::ResultDelivered { thread, .. }
-            | Event::ThreadClosed { thread, .. }
-            | Event::Configured { thread, .. } => Self::Thread(*thread),
-            Event::ItemAdded { thread, item, .. } => match item.origin {
-                Origin::Model(inference) => Self::Inference(inference),
-                Origin::Tool(call) => Self::Call(call),
-                Origin::Hook(hook) => Self::Hook(hook),
-                _ => during(*thread),
-            },
-            Event::InputReceived { thread, .. }
-            | Event::InterruptRequested { thread, .. }
-            | Event::ContextReplaced { thread, .. }
-            | Event::Warned { thread: Some(thread), .. } => during(*thread),
-            Event::TurnEnded { turn, .. } => Self::Turn(*turn),
-            Event::BytesReceived { inference, .. }
-            | Event::InferenceFinished { inference, .. }
-            | Event::RetryScheduled { inference, .. }
-            | Event::RetryDue { inference, .. } => Self::Inference(*inference),
-            Event::CallStarted { call, .. }
-            | Event::OutputReceived { call, .. }
-            | Event::CallFinished { call, .. }
-            | Event::CellResumed { cell: call, .. }
-            | Event::CellPaused { cell: call, .. }
-            | Event::CallClosed { call, .. } => Self::Call(*call),
-            Event::TimerFired { timer, .. } if session.calls.contains_key(&CallId(*timer)) => {
-                Self::Call(CallId(*timer))
-            }
-            Event::ApprovalResolved { approval, .. } => Self::Approval(*approval),
-            Event::CompactionFinished { compaction, .. } => Self::Compaction(*compaction),
-            Event::SnapshotTaken { snapshot, .. } => match snapshot.calls[..] {
-                [call] => Self::Call(call),
-                _ => Self::Session,
-            },
-            Event::SessionStarted { .. }
-            | Event::SessionResumed { .. }
-            | Event::Forked { .. }
-            | Event::SessionStopped { .. }
-            | Event::TimerFired { .. }
-            | Event::Warned { thread: None, .. }
-            | Event::HttpExchanged { .. }
-            | Event::FileStored { .. }
-            | Event::Unknown { .. } => Self::Session,
-            _ => unreachable!("every kind is named above"),
-        }
-    }
-}
+use crate::event::{Origin, Owner};
+use crate::{CallId, Context, Node, Session, ThreadId};
 
 words! {
     /// What an edge says of its two ends.
@@ -150,46 +45,21 @@ impl OwnerGraph {
             let owner = thread.spawned_by.map(Node::Call).or(thread.parent.map(Node::Thread));
             (Node::Thread(thread.id), owner.unwrap_or(Node::Session))
         }));
-        owned.extend(session.turns.values().map(|turn| (Node::Turn(turn.id), Node::Thread(turn.thread))));
-        owned.extend(session.inferences.values().map(|inference| {
-            let owner = match inference.owner {
-                Owner::Turn(id) => Node::Turn(id),
-                Owner::Compaction(id) => Node::Compaction(id),
-                Owner::Approval(id) => Node::Approval(id),
-                _ => unreachable!("every kind is named above"),
-            };
-            (Node::Inference(inference.id), owner)
-        }));
-        owned.extend(session.calls.values().map(|call| match call.requester {
-            Requester::Model(id) => (Node::Call(call.id), Node::Inference(id)),
-            Requester::CodeCell(id) => (Node::Call(call.id), Node::Call(id)),
-            _ => unreachable!("every kind is named above"),
-        }));
-        owned.extend(
-            session.approvals.values().map(|approval| (Node::Approval(approval.id), Node::Call(approval.call))),
-        );
-        owned.extend(
-            session
-                .compactions
-                .values()
-                .map(|it| (Node::Compaction(it.id), it.turn.map_or(Node::Thread(it.thread), Node::Turn))),
-        );
-        owned.extend(session.hooks.values().map(|hook| {
-            let owner = match hook.owner {
-                HookOwner::Turn(id) => Node::Turn(id),
-                HookOwner::Call(id) => Node::Call(id),
-                HookOwner::Approval(id) => Node::Approval(id),
-                HookOwner::Compaction(id) => Node::Compaction(id),
-                _ => unreachable!("every kind is named above"),
-            };
-            (Node::Hook(hook.id), owner)
-        }));
+        owned.extend(session.turns.values().map(|it| (Node::Turn(it.id), Node::Thread(it.thread))));
+        owned.extend(session.inferences.values().map(|it| (Node::Inference(it.id), it.owner.into())));
+        owned.extend(session.calls.values().map(|it| (Node::Call(it.id), it.requester.into())));
+        owned.extend(session.approvals.values().map(|it| (Node::Approval(it.id), Node::Call(it.call))));
+        owned.extend(session.hooks.values().map(|it| (Node::Hook(it.id), it.owner.into())));
+        for compaction in session.compactions.values() {
+            let owner = compaction.turn.map_or(Node::Thread(compaction.thread), Node::Turn);
+            owned.push((Node::Compaction(compaction.id), owner));
+        }
         owned.sort_by_key(|(node, _)| node.seq());
 
         let mut this = Self { graph: DiGraph::new(), index: HashMap::new() };
         this.node(Node::Session);
         for (node, owner) in owned {
-            // Only what exists already can own something, so a forged log cannot make a cycle.
+            // An owner must precede what it owns, so a forged log cannot make a cycle.
             let owner = this.index.get(&owner).copied();
             let node = this.node(node);
             owner.map(|owner| this.graph.add_edge(owner, node, Relation::Owns));
@@ -218,7 +88,7 @@ impl OwnerGraph {
         }
     }
 
-    /// Also links the changes that only snapshots saw, where they can be pinned on one call.
+    /// Adds edges for the changes that only snapshots saw, where a change can be attributed to one call.
     #[must_use]
     pub fn with_snapshots(mut self, trace: &crate::Trace) -> Self {
         let seen = trace.file_changes().into_iter().filter(|changed| !changed.is_reported());
@@ -281,12 +151,13 @@ impl OwnerGraph {
         ends.into_iter().map(|end| &self.graph[end]).collect()
     }
 
-    /// What `node` has this relation to, in order: for [`Relation::Owns`], what it owns.
+    /// The targets of the `relation` edges from `node`, in order. For [`Relation::Owns`], these are what `node` owns.
     pub fn targets(&self, node: &Node, relation: Relation) -> Vec<&Node> {
         self.neighbours(node, relation, Outgoing)
     }
 
-    /// What has this relation to `node`, in order: for [`Relation::Changed`], the calls that changed a file.
+    /// The sources of the `relation` edges to `node`, in order. For [`Relation::Changed`], these are the calls that
+    /// changed a file.
     pub fn sources(&self, node: &Node, relation: Relation) -> Vec<&Node> {
         self.neighbours(node, relation, Incoming)
     }
@@ -296,7 +167,7 @@ impl OwnerGraph {
         self.sources(node, Relation::Owns).pop()
     }
 
-    /// The owner of `node`, that one's owner, and so on up to the session.
+    /// The chain of owners from that of `node` up to the session.
     pub fn owners(&self, node: &Node) -> Vec<&Node> {
         std::iter::successors(self.owner(node), |node| self.owner(node)).collect()
     }

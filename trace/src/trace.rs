@@ -1,4 +1,4 @@
-//! A session that has been read: its events, its reduced state, and the way to its payloads.
+//! A session that has been read: its events, its reduced state, and access to its payloads.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -17,7 +17,7 @@ use crate::{Flaw, FlawKind, Payload, Seq, Session};
 
 /// A session that has been read, from a log, a bundle or another agent's files.
 ///
-/// Reading gets past damage: what could be read is here, and [`Trace::flaws`] says what could not.
+/// Reading continues after damage: what could be read is here, and [`Trace::flaws`] says what could not.
 #[derive(Clone)]
 pub struct Trace {
     path: PathBuf,
@@ -26,7 +26,7 @@ pub struct Trace {
     pub(crate) flaws: Vec<Flaw>,
     /// How its two sources compare, if it has two.
     pub(crate) comparison: Option<Comparison>,
-    /// The log or bundle that it was read from. For an import, that holds `files`.
+    /// The log or bundle that it was read from. For an imported session, that log holds `files`.
     reader: Option<Reader>,
     files: Vec<Arc<SourceFile>>,
 }
@@ -44,7 +44,7 @@ impl Trace {
         Self::from_log_by(reader, Self::derive)
     }
 
-    /// The same, with `derive` to read the files that the log holds if it is an import.
+    /// Like [`Trace::from_log`]. If the log is an import, `derive` reads the files that it holds.
     pub(crate) fn from_log_by(
         mut reader: Reader,
         derive: impl FnOnce(&str, Vec<Arc<SourceFile>>) -> Result<Self>,
@@ -198,7 +198,7 @@ impl Trace {
         Ok(self.records.len().saturating_sub(before))
     }
 
-    /// How much of its log is whole frames. What follows is a torn tail.
+    /// The number of bytes of its log that are whole frames. What follows them is a torn tail.
     pub fn intact_bytes(&self) -> u64 {
         self.reader.as_ref().map_or(0, |reader| reader.offset)
     }
@@ -225,12 +225,12 @@ impl Trace {
                 &packed
             }
         };
-        // The log may have grown since it was read, and this may be only the start of it.
+        // The copy ends where this trace does: the log may have grown since it was read, or the trace may be a prefix.
         let last = self.records.last().and_then(|record| record.id);
         log::copy(&reader.blobs, last, target, workspace, out, path)
     }
 
-    /// Its log, unless that only holds another agent's files.
+    /// The reader of its log, unless the log only holds another agent's files.
     pub(crate) fn reader(&self) -> Option<&Reader> {
         self.reader.as_ref().filter(|_| self.files.is_empty())
     }

@@ -6,7 +6,9 @@ use std::collections::HashMap;
 
 use rollbook_core::tool::ToolKind;
 use rollbook_trace::event::{Gap, ItemKind, Origin, Owner, Requester};
-use rollbook_trace::{Call, CallId, Content, Digest, Entry, Inference, Payload, Seq, Session, Stored, ThreadId, Trace};
+use rollbook_trace::{
+    Call, CallId, Content, Digest, Entry, Inference, Payload, RawPayloadReader, Seq, Session, ThreadId, Trace,
+};
 use serde_json::Value;
 
 use super::align::key;
@@ -23,7 +25,7 @@ pub(super) struct Side<'a> {
     pub(super) session: &'a Session,
     pub(super) local: Local,
     normalisers: &'a Normalisers,
-    pub(super) stored: RefCell<Stored<'a>>,
+    pub(super) stored: RefCell<RawPayloadReader<'a>>,
     /// The items that tell the model of calls' results, sorted by call.
     told: Vec<(CallId, &'a Entry)>,
     /// The calls that each code cell made.
@@ -51,7 +53,7 @@ impl<'a> Side<'a> {
             requests.entry(inference.thread).or_default().push(inference);
         }
         let local = Local::of(session, other);
-        let stored = trace.stored().into();
+        let stored = trace.raw_payloads().into();
         Self { trace, session, local, normalisers, stored, told, nested, requests }
     }
 

@@ -125,9 +125,11 @@ fn a_file_in_another_encoding_or_with_no_pattern_is_refused_and_never_misread() 
     let place = Place::new();
     place.write("s.jsonl", rollout("Kunde-1234\n"));
     let wide = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
-    for (content, line) in
-        [([wide("\u{feff}# a\n"), vec![0, 0xD8]].concat(), 2), (wide("Kunde-1234\n"), 1), (b"# a\r# gr\xF6\xDFe\r".into(), 2)]
-    {
+    for (content, line) in [
+        ([wide("\u{feff}# a\n"), vec![0, 0xD8]].concat(), 2),
+        (wide("Kunde-1234\n"), 1),
+        (b"# a\r# gr\xF6\xDFe\r".into(), 2),
+    ] {
         place.write("file", content);
         for command in [
             "export s.jsonl -o out --redact-patterns file",

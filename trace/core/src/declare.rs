@@ -1,4 +1,4 @@
-//! How events and their words are declared, so that each has one spelling and a later release can add more.
+//! The macros that declare events and word enums, so that each has one spelling and a later release can add more.
 
 use serde::de::value::{Error, StrDeserializer};
 use serde::{Deserialize, Deserializer};
@@ -34,7 +34,7 @@ macro_rules! words {
     };
 }
 
-/// Declares `Event`, and the twin of it through which Rollbook's other crates build one.
+/// Declares `Event`, and its exhaustive twin `Literal`, through which Rollbook's other crates build an event.
 macro_rules! events {
     ($($(#[$doc:meta])* $kind:ident = $word:literal { $($(#[$meta:meta])* $field:ident: $type:ty),* $(,)? },)*) => {
         /// Something that happened in a session.
@@ -80,8 +80,8 @@ pub(crate) use events;
 
 /// Writes a literal of a `#[non_exhaustive]` type, which Rust allows only in the crate that declares it.
 ///
-/// An event names all its fields, so a new one is an error wherever it must be given. A record is another one with
-/// some fields changed: `build!(Item { origin, ..item })`.
+/// An event must name all its fields, so adding a field is a compile error wherever the event is built. A struct is
+/// built from another value of its type: `build!(Item { origin, ..item })`.
 #[macro_export]
 macro_rules! build {
     (Event::$kind:ident $fields:tt) => {
@@ -101,7 +101,8 @@ macro_rules! build {
     };
 }
 
-/// A word that only describes its event, or `None` for a later release's, which is no reason to lose the event.
+/// Deserializes a word that only describes its event. A word from a later release gives `None`, so that the event is
+/// not lost.
 ///
 /// JSON may be written by hand, so there a word that is not known is a mistake.
 pub(crate) fn known_word<'de, D: Deserializer<'de>, W: Deserialize<'de>>(from: D) -> Result<Option<W>, D::Error> {
@@ -111,7 +112,7 @@ pub(crate) fn known_word<'de, D: Deserializer<'de>, W: Deserialize<'de>>(from: D
     String::deserialize(from).map(|word| parse(&word))
 }
 
-/// The same for a list of words.
+/// Like [`known_word`] for a list. Unknown words are dropped.
 pub(crate) fn known_words<'de, D: Deserializer<'de>, W: Deserialize<'de>>(from: D) -> Result<Vec<W>, D::Error> {
     if from.is_human_readable() {
         return Vec::deserialize(from);

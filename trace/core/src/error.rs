@@ -1,4 +1,4 @@
-//! What stops a read or a write. Damage that a reader can get past is a [`Flaw`](crate::Flaw) instead.
+//! The errors that stop a read or a write. Damage that a reader can skip is a [`Flaw`](crate::Flaw) instead.
 
 use std::io;
 use std::path::{Path, PathBuf};

@@ -1,7 +1,7 @@
 //! Creating files and folders that only their owner can read, and that survive a crash.
 
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::error::{IoContext, Result};
 use crate::os;
@@ -21,6 +21,18 @@ pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
+/// Whether `path` is a folder, or is written as one, with a slash at its end.
+pub fn names_folder(path: &Path) -> bool {
+    path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/")
+}
+
+/// The entries of `folder` that can be read, sorted.
+pub fn entries_or_none(folder: &Path) -> Vec<PathBuf> {
+    let mut paths: Vec<_> = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
+}
+
 /// Makes the folder entry for `path` durable.
 pub fn sync_name(path: &Path) -> Result<()> {
     let folder = folder_of(path);
@@ -33,8 +45,11 @@ pub fn replace<T>(path: &Path, write: impl FnOnce(&mut File) -> Result<T>) -> Re
     if path.metadata().is_ok_and(|present| !present.is_file()) {
         return Err(std::io::Error::other("it is not a regular file")).doing("write", path);
     }
-    let mut draft =
-        tempfile::Builder::new().prefix(".draft-").tempfile_in(folder_of(path)).map_err(plain).doing("create", path)?;
+    let mut draft = tempfile::Builder::new()
+        .prefix(".draft-")
+        .tempfile_in(folder_of(path))
+        .map_err(without_draft_name)
+        .doing("create", path)?;
     let value = write(draft.as_file_mut())?;
     draft.as_file().sync_data().doing("sync", path)?;
     draft.persist(path).map_err(|error| error.error).doing("write", path)?;
@@ -42,8 +57,8 @@ pub fn replace<T>(path: &Path, write: impl FnOnce(&mut File) -> Result<T>) -> Re
     Ok(value)
 }
 
-/// Drops the draft's random name from an error, which would only puzzle its reader.
-fn plain(error: std::io::Error) -> std::io::Error {
+/// Drops the draft's random name from an error, where it would only confuse the user.
+fn without_draft_name(error: std::io::Error) -> std::io::Error {
     match error.kind() {
         std::io::ErrorKind::NotFound => std::io::Error::new(error.kind(), "its folder does not exist; make that first"),
         kind => kind.into(),

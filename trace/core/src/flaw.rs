@@ -1,4 +1,4 @@
-//! Faults in a source that a reader got past.
+//! Faults in a source that did not stop its reader.
 
 use serde::Serialize;
 
@@ -76,7 +76,7 @@ words! {
 /// How two sources of one session compare.
 #[derive(Debug, Clone)]
 pub struct Comparison {
-    /// Whether they overlap, and both are whole enough for the differences to be all that there are.
+    /// Whether the sources overlap, and both are intact enough for `differences` to be complete.
     pub complete: bool,
     pub differences: Vec<Difference>,
 }

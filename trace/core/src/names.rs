@@ -1,4 +1,4 @@
-//! Numbering strings, such as the ids of calls, where there may be millions and a `String` each would cost too much.
+//! Interning strings, such as the ids of calls, where there may be millions and a `String` each would cost too much.
 
 use std::hash::{BuildHasher, RandomState};
 

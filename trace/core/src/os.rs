@@ -47,7 +47,7 @@ pub fn is_own(file: &Metadata) -> bool {
     user.is_root() || file.uid() == user.as_raw()
 }
 
-/// What tells a file from every other, whatever its names: its device and its inode.
+/// The device and the inode, which identify a file whatever its names are.
 pub fn identity(file: &Metadata) -> (u64, u64) {
     (file.dev(), file.ino())
 }

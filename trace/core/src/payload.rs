@@ -211,11 +211,11 @@ impl<'de> Deserialize<'de> for Payload {
 
 /// Cuts `bytes` where their content says, so that content repeated at any offset gives the same pieces.
 pub(crate) fn chunked(bytes: &Bytes) -> Vec<Payload> {
-    let (least, usual, most) = CHUNK_BYTES;
-    fastcdc::v2020::FastCDC::new(bytes, least, usual, most)
+    let (min, average, max) = CHUNK_BYTES;
+    fastcdc::v2020::FastCDC::new(bytes, min, average, max)
         .map(|chunk| Payload::new(bytes.slice(chunk.offset..chunk.offset + chunk.length)))
         .collect()
 }
 
-/// The least, usual and greatest size of a content-defined chunk.
+/// The minimum, average and maximum size of a content-defined chunk.
 pub(crate) const CHUNK_BYTES: (usize, usize, usize) = (1 << 10, 4 << 10, 32 << 10);

@@ -1,9 +1,10 @@
-//! Who says a message.
+//! The role of a message.
 
 use crate::words;
 
 words! {
-    /// Whose voice a message is in. `User` does not prove that a person typed it: see [`Origin`](crate::event::Origin).
+    /// The role that a message is sent under. `User` does not prove that a person typed it: see
+    /// [`Origin`](crate::event::Origin).
     Role {
         /// The user's.
         User = "user",

@@ -1,6 +1,6 @@
 //! ATIF, the trajectory format of Harbor: a trajectory for each thread, and an agent step for each model request.
 //!
-//! Its readers refuse unknown fields, so whatever it has no field for goes under `extra`.
+//! ATIF's readers refuse unknown fields, so whatever the format has no field for goes under `extra`.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{BufWriter, Write};
@@ -8,13 +8,13 @@ use std::io::{BufWriter, Write};
 use rollbook_core::error::{IoContext, Result};
 use serde_json::{Value, json};
 
-use crate::event::{CallKind, InferenceStatus, ItemKind, Origin, Owner, Requester, Role, Usage};
+use crate::event::{CallKind, Gap, InferenceStatus, ItemKind, Origin, Owner, Requester, Role, Usage};
 use crate::{Call, CallId, Content, Entry, Inference, Payload, Seq, Thread, ThreadId, Timestamp, Trace};
 
 const SCHEMA: &str = "ATIF-v1.7";
 /// Sub-agents are nested, and JSON parsers stop at about twice this depth.
 const MAX_LEVELS: usize = 32;
-/// ATIF names images by path, so they go under `extra` as URLs, and this takes their place in the text.
+/// ATIF names images by path, so images go under `extra` as URLs, and this placeholder stands in the text.
 const IMAGE: &str = "[image]";
 
 impl Trace {
@@ -59,7 +59,7 @@ struct Writer<'a> {
     total: Usage,
 }
 
-/// `object` without the members that hold nothing.
+/// Removes the members of `object` that are null or empty.
 fn sparse(mut object: Value) -> Value {
     if let Some(members) = object.as_object_mut() {
         members.retain(|_, value| !value.is_null() && *value != json!([]) && *value != json!({}));
@@ -92,7 +92,7 @@ impl<'a> Writer<'a> {
             "model_name": thread.settings.model,
             "tool_definitions": tools,
         });
-        let redacted = session.not_recorded.contains(&crate::event::Gap::Redacted).then_some(true);
+        let redacted = session.not_recorded.contains(&Gap::Redacted).then_some(true);
         let extra = json!({"name": thread.name, "cwd": thread.settings.cwd, "turns": turns, "redacted": redacted});
         let mut trajectory = sparse(json!({
             "schema_version": SCHEMA,
@@ -169,15 +169,14 @@ impl<'a> Writer<'a> {
             match item.kind {
                 ItemKind::Message(_) => messages.push(self.content(&item.json)?.text),
                 ItemKind::Reasoning => reasoning.push(self.content(&item.json)?.text),
-                ItemKind::Call(_) | ItemKind::Result(_) | ItemKind::Other(_) => {}
-                _ => unreachable!("every kind is named above"),
+                _ => {}
             }
         }
         reasoning.retain(|text| !text.is_empty());
         let mut calls = Vec::new();
         let mut observed = Vec::new();
         for call in inference.calls.iter().filter_map(|call| self.trace.session().calls.get(call)) {
-            let mut asked = tool_call(&call.call_id, &call.name, &self.text(&call.input)?);
+            let mut asked = self.call_json(call)?;
             if call.kind == CallKind::CodeCell {
                 let nested = self.nested_in(call).iter().map(|call| self.nested_call(call));
                 asked["extra"] = json!({"nested_calls": nested.collect::<Result<Vec<_>>>()?});
@@ -194,12 +193,7 @@ impl<'a> Writer<'a> {
                 "extra": {"cache_write_tokens": usage.cache_write_input, "reasoning_tokens": usage.reasoning_output},
             })
         });
-        let purpose = match inference.owner {
-            Owner::Turn(_) => None,
-            Owner::Compaction(_) => Some("compaction"),
-            Owner::Approval(_) => Some("approval"),
-            _ => unreachable!("every kind is named above"),
-        };
+        let purpose = (!matches!(inference.owner, Owner::Turn(_))).then(|| inference.owner.purpose());
         let status = Some(inference.status).filter(|status| *status != InferenceStatus::Completed);
         Ok(sparse(json!({
             "source": "agent",
@@ -219,13 +213,17 @@ impl<'a> Writer<'a> {
         self.nested.get(&cell.id).map_or(&[], Vec::as_slice)
     }
 
+    fn call_json(&self, call: &Call) -> Result<Value> {
+        Ok(tool_call(&call.call_id, &call.name, &self.text(&call.input)?))
+    }
+
     fn nested_call(&self, call: &Call) -> Result<Value> {
-        let mut asked = tool_call(&call.call_id, &call.name, &self.text(&call.input)?);
+        let mut asked = self.call_json(call)?;
         asked["result"] = json!(self.observed(call, &[])?);
         Ok(asked)
     }
 
-    /// What the model was `shown` of a call's result, or else the tool's own output.
+    /// The observation for a call: the result items that the model was `shown`, or else the tool's own output.
     fn observed(&self, call: &Call, shown: &[&Payload]) -> Result<Option<Value>> {
         let spawned = |child: &&&Thread| {
             child.spawned_by.is_some_and(|by| by == call.id || self.nested_in(call).iter().any(|it| it.id == by))

@@ -7,8 +7,8 @@ use rollbook_core::log::{Target, Workspace};
 use crate::{Output, OutputFormat, OutputGuard, Result, Trace};
 
 impl Trace {
-    /// Writes the session and all its content to one file, less the workspace files of its snapshots. The same session
-    /// always gives the same bytes.
+    /// Writes the session and all its content to one file, without the workspace files of its snapshots. The same
+    /// session always gives the same bytes.
     ///
     /// # Errors
     /// If `path` cannot be written, holds anything but an earlier bundle, or is the file that the session is read from,
@@ -17,7 +17,7 @@ impl Trace {
         self.write_bundle(&OutputGuard::default().session(self).check(path, OutputFormat::Bundle)?).map(drop)
     }
 
-    /// The same with the workspace files, from which the bundle can be checked out.
+    /// Like [`Trace::export_bundle`], but includes the workspace files, so that the bundle can be checked out.
     ///
     /// # Errors
     /// As for [`Trace::export_bundle`].
@@ -26,7 +26,7 @@ impl Trace {
         self.write_bundle_with_files(&output).map(drop)
     }
 
-    /// Writes what [`Trace::export_bundle`] does to an output that has been checked, and returns its size.
+    /// Writes the bundle of [`Trace::export_bundle`] to an output that has been checked, and returns its size.
     ///
     /// # Errors
     /// If the output cannot be written, or the log is damaged.
@@ -34,7 +34,7 @@ impl Trace {
         self.bundle(output, &Workspace { left_out: self.workspace_blobs(), borrowed: None })
     }
 
-    /// The same with the workspace files.
+    /// Like [`Trace::write_bundle`], but includes the workspace files.
     ///
     /// # Errors
     /// As for [`Trace::write_bundle`].

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::event::{Event, Gap, Item, ItemKind, Record};
 use crate::{ApprovalId, CallId, CompactionId, Content, InferenceId, Lifetime, Seq, ThreadId, Trace, TurnId};
 
-/// These start each line, for those who read it as text.
+/// These columns come first in each line, for people who read the file as text.
 const LEADING: [&str; 3] = ["type", "seq", "time"];
 
 impl Trace {
@@ -29,7 +29,7 @@ impl Trace {
 
     fn row(&self, record: &Record) -> Row {
         let mut row = row::row(&record.event);
-        // The rows that a fork inherited are its own too.
+        // The rows that a fork inherited get the fork's id too.
         row.insert("session".into(), json!(self.session().id));
         let mut add = |column: &str, value: Value| {
             row.entry(column).or_insert(value);
@@ -57,17 +57,20 @@ impl Trace {
         row
     }
 
-    /// Repeats on the row what the event that created its object says, so that most queries need no join.
+    /// Copies into the row the thread, turn, model and call that the event belongs to, so that most queries need no
+    /// join.
     fn add_owners(&self, record: &Record, row: &mut Row) {
         let session = self.session();
-        let named = |column: &str| row.get(column).and_then(Value::as_u64).map(Seq);
-        let either = |column| [Some(record.seq), named(column)].into_iter().flatten();
-        let approval = either("approval").find_map(|seq| session.approvals.get(&ApprovalId(seq)));
-        let call = either("call").chain(approval.map(|it| it.call.0)).find_map(|seq| session.calls.get(&CallId(seq)));
-        let inference = either("inference").find_map(|seq| session.inferences.get(&InferenceId(seq)));
-        let compaction = either("compaction").find_map(|seq| session.compactions.get(&CompactionId(seq)));
-        let turn = either("turn").find_map(|seq| session.turns.get(&TurnId(seq)));
-        let thread = either("thread").map(ThreadId).find(|thread| session.threads.contains_key(thread));
+        // The event either creates the object, or names it in a column.
+        let candidates =
+            |column: &str| [record.seq].into_iter().chain(row.get(column).and_then(Value::as_u64).map(Seq));
+        let approval = candidates("approval").find_map(|seq| session.approvals.get(&ApprovalId(seq)));
+        let call =
+            candidates("call").chain(approval.map(|it| it.call.0)).find_map(|seq| session.calls.get(&CallId(seq)));
+        let inference = candidates("inference").find_map(|seq| session.inferences.get(&InferenceId(seq)));
+        let compaction = candidates("compaction").find_map(|seq| session.compactions.get(&CompactionId(seq)));
+        let turn = candidates("turn").find_map(|seq| session.turns.get(&TurnId(seq)));
+        let thread = candidates("thread").map(ThreadId).find(|thread| session.threads.contains_key(thread));
         let owners: [Option<(ThreadId, Option<TurnId>, Lifetime)>; 5] = [
             call.map(|it| (it.thread, it.turn, it.life)),
             inference.map(|it| (it.thread, it.turn, it.life)),
@@ -92,14 +95,16 @@ impl Trace {
     }
 }
 
-/// The event less the bytes that went to and from the provider, which only a bundle keeps.
+/// The event without the bytes that went to and from the provider, which only a bundle keeps.
 fn without_traffic(record: &Record) -> Option<Record> {
     let mut record = record.clone();
     match &mut record.event {
         Event::BytesReceived { .. } | Event::HttpExchanged { .. } => return None,
         Event::SessionStarted { behaviour, not_recorded, .. } => {
             *behaviour = None;
-            not_recorded.extend((!not_recorded.contains(&Gap::RequestBodies)).then_some(Gap::RequestBodies));
+            if !not_recorded.contains(&Gap::RequestBodies) {
+                not_recorded.push(Gap::RequestBodies);
+            }
         }
         Event::SessionResumed { behaviour, .. } | Event::Forked { behaviour, .. } => *behaviour = None,
         Event::InferenceStarted { request, .. } => *request = None,

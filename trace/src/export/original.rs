@@ -1,10 +1,10 @@
-//! Giving back the files that a session was read or imported from.
+//! Exporting the files that a session was read or imported from.
 //!
-//! Their names may come from a bundle that anyone wrote, so none is trusted as a path. Every place is checked before
-//! the first file is written, and only an earlier export is replaced.
+//! Their names may come from a bundle that anyone wrote, so no name is trusted as a path. Every destination is checked
+//! before the first file is written, and only an earlier export is replaced.
 
 use std::collections::HashSet;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Component, Path, PathBuf};
 
 use rollbook_core::error::{IoContext, Result};
@@ -12,7 +12,7 @@ use rollbook_core::files;
 use rollbook_core::log::undamaged;
 use rollbook_sources::SourceFile;
 
-use crate::{OutputFormat, OutputGuard, Trace};
+use crate::{Digest, OutputFormat, OutputGuard, Trace};
 
 const LINK: &str = "it is a link, which may lead out of the folder; export to a new folder";
 
@@ -29,18 +29,17 @@ impl Trace {
         self.write_original(target.as_ref(), &OutputGuard::default().session(self))
     }
 
-    /// The same, with `guard` to say what may be replaced.
+    /// Like [`Trace::export_original`], with `guard` deciding what may be replaced.
     ///
     /// # Errors
     /// As for [`Trace::export_original`].
     pub fn write_original(&self, target: &Path, guard: &OutputGuard) -> Result<Vec<PathBuf>> {
-        // The damage might have been one of the files.
+        // A damaged record may have held one of the files.
         undamaged(self.path(), self.flaws())?;
-        let names_folder = target.is_dir() || target.as_os_str().as_encoded_bytes().ends_with(b"/");
         let paths = match self.source_files() {
             [] => return refuse(target, "the session is a Rollbook log, with no other original; export a bundle"),
-            [_] if !names_folder => vec![target.to_owned()],
-            several => places(target, several.iter().map(|file| file.name()))?,
+            [_] if !files::names_folder(target) => vec![target.to_owned()],
+            several => destinations(target, several.iter().map(|file| file.name()))?,
         };
         let mut to_write = Vec::new();
         for (file, path) in self.source_files().iter().zip(&paths) {
@@ -68,14 +67,14 @@ fn refuse<T>(path: &Path, reason: &str) -> Result<T> {
     Err(io::Error::other(reason)).doing("write", path)
 }
 
-/// A path below `folder` for each of `names`, all different, and none through a link.
-fn places<'a>(folder: &Path, names: impl Iterator<Item = &'a str>) -> Result<Vec<PathBuf>> {
+/// A distinct path below `folder` for each of `names`. Fails if a path would lead through a link.
+fn destinations<'a>(folder: &Path, names: impl Iterator<Item = &'a str>) -> Result<Vec<PathBuf>> {
     let mut paths = Vec::new();
     let mut taken = HashSet::new();
     for name in names {
         let parts = Path::new(name).components().filter(|part| matches!(part, Component::Normal(_)));
         let name = Some(parts.collect::<PathBuf>()).filter(|name| name.file_name().is_some()).unwrap_or("file".into());
-        // Files from two folders may have one name. The later goes into a folder with a number.
+        // Files from two folders may have the same name. The later file goes into a numbered folder.
         let mut relative = name.clone();
         let mut number = 1;
         while !taken.insert(relative.clone()) {
@@ -92,9 +91,8 @@ fn places<'a>(folder: &Path, names: impl Iterator<Item = &'a str>) -> Result<Vec
 }
 
 fn has_bytes_of(path: &Path, file: &SourceFile) -> Result<bool> {
-    let hash = |reader: &mut dyn Read| blake3::Hasher::new().update_reader(reader).map(|hasher| hasher.finalize());
-    let present = std::fs::File::open(path).and_then(|mut present| hash(&mut present)).doing("read", path)?;
-    Ok(present == hash(&mut file.bytes()?).doing("read", &file.path)?)
+    let present = std::fs::File::open(path).and_then(Digest::of_reader).doing("read", path)?;
+    Ok(present == Digest::of_reader(file.bytes()?).doing("read", &file.path)?)
 }
 
 fn write(file: &SourceFile, path: &Path, guard: &OutputGuard) -> Result<()> {

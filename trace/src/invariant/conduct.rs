@@ -6,12 +6,12 @@ use super::{Judge, Rule};
 use crate::Call;
 use crate::event::{Gap, Outcome, Verdict};
 
-pub(super) fn take(judge: &mut Judge<'_>, sweep: &Sweep) {
+pub(super) fn check_swept(judge: &mut Judge<'_>, sweep: &Sweep) {
     turns(judge, sweep);
     calls(judge, sweep);
 }
 
-/// No sweep takes a thread's latest turn, or a call that asked for approval.
+/// These rules can wait for the end, since no sweep evicts a thread's latest turn or a call that asked for approval.
 pub(super) fn finish(judge: &mut Judge<'_>) {
     children(judge);
     approvals(judge);
@@ -26,7 +26,7 @@ fn turns(judge: &mut Judge<'_>, sweep: &Sweep) {
             judge.applied(rule, session.turns.values().any(|turn| turn.life.end.is_some()));
         }
     }
-    for turn in session.turns.values().filter(|turn| sweep.takes(turn.id.0)) {
+    for turn in session.turns.values().filter(|turn| sweep.evicts(turn.id.0)) {
         match turn.outcome {
             Outcome::Unfinished => {
                 judge.found_in(turn.id.0, Rule::TurnEnds, turn.id.0, format!("turn {} has no end", turn.number));
@@ -40,8 +40,7 @@ fn turns(judge: &mut Judge<'_>, sweep: &Sweep) {
                     format!("turn {} failed{}", turn.number, cause.unwrap_or_default()),
                 );
             }
-            Outcome::Completed | Outcome::Interrupted | Outcome::Unknown => {}
-            _ => unreachable!("every kind is named above"),
+            _ => {}
         }
     }
 }
@@ -70,7 +69,7 @@ fn children(judge: &mut Judge<'_>) {
 fn calls(judge: &mut Judge<'_>, sweep: &Sweep) {
     let calls = &judge.trace.session().calls;
     judge.applied(Rule::CallRunsOnce, !calls.is_empty());
-    for call in calls.values().filter(|call| sweep.takes(call.id.0)) {
+    for call in calls.values().filter(|call| sweep.evicts(call.id.0)) {
         for seq in &call.repeats {
             let message = format!("{} ({}) was run or answered a second time", call.call_id, call.name);
             judge.found_in(call.id.0, Rule::CallRunsOnce, *seq, message);
@@ -91,11 +90,10 @@ fn approvals(judge: &mut Judge<'_>) {
         let problem = match approval.answer.filter(|_| approval.life.end < Some(*started)) {
             Some((Verdict::Approved, ..)) if approval.grant == *grant => continue,
             Some((Verdict::Approved, ..)) => "with other arguments than were approved",
-            Some((Verdict::Denied | Verdict::Aborted, ..)) => "although it was refused",
+            Some(_) => "although it was refused",
             // A question that a crash left open is asked again.
             None if call.approval != Some(approval.id) => continue,
             None => "before its approval was answered",
-            _ => unreachable!("every kind is named above"),
         };
         judge.found(Rule::ApprovalPrecedesRun, *started, format!("{} ({}) ran {problem}", call.call_id, call.name));
     }

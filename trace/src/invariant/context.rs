@@ -9,17 +9,17 @@ use super::{Judge, Rule};
 use crate::event::{Gap, ItemKind, Origin, Owner};
 use crate::{Context, Entry, Seq, ThreadId};
 
-/// How far each thread's contexts have been judged.
+/// The state of the context rules for each thread.
 #[derive(Default)]
-pub(super) struct Walks {
-    threads: BTreeMap<ThreadId, Walk>,
-    /// The last event that has been taken in.
-    seen: Option<Seq>,
+pub(super) struct ContextRules {
+    threads: BTreeMap<ThreadId, ThreadState>,
+    /// The last event that has been checked.
+    checked_until: Option<Seq>,
 }
 
-impl Walks {
-    /// Takes in the items that the threads hold, and judges the contexts that were used since the last time.
-    pub(super) fn take(&mut self, judge: &mut Judge<'_>) {
+impl ContextRules {
+    /// Records the items that the threads now hold, and judges the contexts that were used since the last call.
+    pub(super) fn check_new(&mut self, judge: &mut Judge<'_>) {
         let session = judge.trace.session();
         let mut uses: BTreeMap<ThreadId, Vec<(Seq, &Context, Use)>> = BTreeMap::new();
         for inference in session.inferences.values().filter(|it| !matches!(it.owner, Owner::Approval(_))) {
@@ -32,17 +32,20 @@ impl Walks {
         }
         for thread in session.threads.values() {
             let mut uses = uses.remove(&thread.id).unwrap_or_default();
-            uses.retain(|(seq, ..)| Some(*seq) > self.seen);
+            uses.retain(|(seq, ..)| Some(*seq) > self.checked_until);
             uses.sort_by_key(|(seq, ..)| *seq);
-            let walk = self.threads.entry(thread.id).or_insert_with(|| Walk { thread: thread.id, ..Walk::default() });
-            thread.items.iter().for_each(|entry| walk.add(entry));
+            let state = self
+                .threads
+                .entry(thread.id)
+                .or_insert_with(|| ThreadState { thread: thread.id, ..ThreadState::default() });
+            thread.items.iter().for_each(|entry| state.add(entry));
             for (seq, context, purpose) in uses {
-                walk.advance(context, judge);
-                walk.used(seq, purpose, judge);
+                state.advance(context, judge);
+                state.check_use(seq, purpose, judge);
             }
             super::sendable::judge(judge, thread);
         }
-        self.seen = session.life.end;
+        self.checked_until = session.life.end;
     }
 
     pub(super) fn finish(&mut self, judge: &mut Judge<'_>) {
@@ -56,14 +59,14 @@ impl Walks {
             judge.applied(Rule::InstructionsSurvive, false);
         }
         // What is in the context at the end would go out with the next request.
-        for (walk, thread) in self.threads.values_mut().zip(session.threads.values()) {
-            walk.advance(&thread.context, judge);
+        for (state, thread) in self.threads.values_mut().zip(session.threads.values()) {
+            state.advance(&thread.context, judge);
         }
     }
 
     /// The size of a thread's items at these positions.
     pub(super) fn bytes(&self, thread: ThreadId, positions: Range<usize>) -> u64 {
-        let items = self.threads.get(&thread).and_then(|walk| walk.items.get(positions));
+        let items = self.threads.get(&thread).and_then(|state| state.items.get(positions));
         items.unwrap_or_default().iter().map(|item| u64::from(item.bytes)).sum()
     }
 }
@@ -74,13 +77,13 @@ enum Use {
     Compaction,
 }
 
-/// What is remembered of an item. Any item can come back into a context, so there is one of these for each.
+/// What the rules remember of an item. It is packed because every item has one: any item can return to a context.
 #[derive(Clone, Copy)]
 #[repr(Rust, packed)]
-struct Mark {
+struct ItemNote {
     seq: Seq,
     bytes: u32,
-    /// For a call or a result, the number of the call's id.
+    /// For a call or a result, the number of its call id in `call_ids`.
     call: u32,
     part: Part,
     is_instructions: bool,
@@ -94,59 +97,64 @@ enum Part {
 }
 
 #[derive(Default)]
-struct Walk {
+struct ThreadState {
     thread: ThreadId,
-    items: Vec<Mark>,
+    items: Vec<ItemNote>,
     call_ids: Names,
     context: Option<Context>,
-    /// How many times the context was built afresh.
-    round: u32,
-    /// For each call id, the latest round whose context had the call.
+    /// How many times the context was rebuilt, as by a compaction or a rollback.
+    generation: u32,
+    /// For each call id, the latest generation whose context had the call.
     called_in: Vec<u32>,
     /// The calls in the context that have no result yet, with their positions.
     unanswered: Vec<(u32, usize)>,
     has_instructions: bool,
-    /// Whether the last request had them.
+    /// Whether the previous request had the instructions.
     had_instructions: bool,
-    /// Positions that have a finding, so that an item that stays in the context gets only one.
+    /// The positions that already have a finding, so that an item that stays in the context is reported once.
     reported: HashSet<usize>,
 }
 
-impl Walk {
+impl ThreadState {
     fn add(&mut self, Entry { seq, item, .. }: &Entry) {
         let (part, (call, is_new)) = match &item.kind {
             ItemKind::Call(id) => (Part::Call, self.call_ids.add(id)),
             ItemKind::Result(id) => (Part::Result, self.call_ids.add(id)),
-            ItemKind::Message(_) | ItemKind::Reasoning | ItemKind::Other(_) => (Part::Other, (0, false)),
-            _ => unreachable!("every kind is named above"),
+            _ => (Part::Other, (0, false)),
         };
         self.called_in.extend(is_new.then_some(0));
         let bytes = u32::try_from(item.json.len()).unwrap_or(u32::MAX);
-        self.items.push(Mark { seq: *seq, bytes, call, part, is_instructions: item.origin == Origin::Instructions });
+        self.items.push(ItemNote {
+            seq: *seq,
+            bytes,
+            call,
+            part,
+            is_instructions: item.origin == Origin::Instructions,
+        });
     }
 
     fn advance(&mut self, context: &Context, judge: &mut Judge<'_>) {
         match self.context.replace(context.clone()).and_then(|earlier| context.added_since(&earlier)) {
-            Some(added) => added.for_each(|at| self.see(at, judge)),
+            Some(added) => added.for_each(|at| self.check_item(at, judge)),
             None => {
-                self.round += 1;
+                self.generation += 1;
                 self.unanswered = Vec::new();
                 self.has_instructions = false;
-                context.positions().for_each(|at| self.see(at, judge));
+                context.positions().for_each(|at| self.check_item(at, judge));
             }
         }
     }
 
-    fn see(&mut self, at: usize, judge: &mut Judge<'_>) {
-        let Some(&Mark { seq, call, part, is_instructions, .. }) = self.items.get(at) else { return };
+    fn check_item(&mut self, at: usize, judge: &mut Judge<'_>) {
+        let Some(&ItemNote { seq, call, part, is_instructions, .. }) = self.items.get(at) else { return };
         self.has_instructions |= is_instructions;
         match part {
             Part::Call => {
-                self.called_in[call as usize] = self.round;
+                self.called_in[call as usize] = self.generation;
                 self.unanswered.push((call, at));
             }
             Part::Result => {
-                let has_call = self.called_in[call as usize] == self.round;
+                let has_call = self.called_in[call as usize] == self.generation;
                 judge.applied(Rule::ResultHasCall, true);
                 judge.applied(Rule::CallHasResult, has_call);
                 self.unanswered.retain(|(other, _)| *other != call);
@@ -160,7 +168,7 @@ impl Walk {
         }
     }
 
-    fn used(&mut self, seq: Seq, purpose: Use, judge: &mut Judge<'_>) {
+    fn check_use(&mut self, seq: Seq, purpose: Use, judge: &mut Judge<'_>) {
         for (call, at) in std::mem::take(&mut self.unanswered).into_iter().filter(|(_, at)| self.reported.insert(*at)) {
             let when = if let Use::Request(number) = purpose {
                 format!("request {number} was sent")

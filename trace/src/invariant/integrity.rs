@@ -1,12 +1,12 @@
-//! Rules about the record itself.
+//! Rules about the integrity of the stored session.
 
 use std::collections::{HashMap, HashSet};
 
 use rollbook_core::flaw::Difference;
 
 use super::{Judge, Rule, Severity};
-use crate::FlawKind;
 use crate::event::Event;
+use crate::{Error, FlawKind, Position};
 
 pub(super) fn judge(judge: &mut Judge<'_>) {
     let trace = judge.trace;
@@ -16,10 +16,9 @@ pub(super) fn judge(judge: &mut Judge<'_>) {
     for flaw in trace.flaws() {
         let (rule, severity) = match flaw.kind {
             FlawKind::TornTail | FlawKind::Glued => (Rule::RecordIsIntact, Severity::Warning),
-            FlawKind::Damage => (Rule::RecordIsIntact, Severity::Error),
             FlawKind::Disorder => (Rule::OrderIsKept, Severity::Error),
             FlawKind::MissingParent => (Rule::ParentExists, Severity::Error),
-            _ => unreachable!("every kind is named above"),
+            _ => (Rule::RecordIsIntact, Severity::Error),
         };
         judge.found_at(rule, severity, flaw.at, flaw.message.clone());
     }
@@ -28,50 +27,55 @@ pub(super) fn judge(judge: &mut Judge<'_>) {
         _ => judge.cannot_tell(Rule::SourcesAgree),
     }
     for Difference { severity, place, message } in trace.comparison.iter().flat_map(|it| &it.differences) {
-        let at = crate::Position::Line { file: place.file, line: place.line };
+        let at = Position::Line { file: place.file, line: place.line };
         judge.found_at(Rule::SourcesAgree, *severity, at, message.clone());
     }
     let mut missing = HashSet::new();
     for (seq, what, id) in trace.session().dangling.iter().filter(|(.., id)| missing.insert(*id)) {
         judge.found(Rule::ParentExists, *seq, format!("it names {what} {id}, which is not in the session"));
     }
-    // A request that went with a damaged frame has been reported already.
+    // A base request that was lost with a damaged frame has been reported already.
     if trace.flaws().iter().all(|flaw| flaw.kind != FlawKind::Damage) {
         requests(judge);
     }
-    // A frame's checksum shows that its bytes are as written. Only a blob's hash shows that they were written right.
+    payloads(judge);
+}
+
+/// Reads each blob once. A frame's checksum shows only that its bytes are as written; the hash shows that they are
+/// right.
+fn payloads(judge: &mut Judge<'_>) {
+    let trace = judge.trace;
     let mut read = HashSet::new();
     for record in trace.records().iter().filter(|record| record.id.is_some()) {
         let mut event = record.event.clone();
         if let Event::Unknown { kind, .. } = &event {
             let message = format!("this build cannot decode its `{kind}` event, and leaves it out of every view");
-            judge.found_at(Rule::RecordIsIntact, Severity::Warning, crate::Position::Event(record.seq), message);
+            judge.found_at(Rule::RecordIsIntact, Severity::Warning, Position::Event(record.seq), message);
         }
         let unread = event
             .payloads_mut()
             .into_iter()
             .filter(|payload| payload.digest().is_some_and(|digest| read.insert((digest, payload.len()))));
         for error in unread.filter_map(|payload| trace.read(payload).err()) {
-            let reason =
-                if let crate::Error::MissingContent { reason, .. } = error { reason } else { error.to_string() };
+            let reason = if let Error::MissingContent { reason, .. } = error { reason } else { error.to_string() };
             judge.found(Rule::RecordIsIntact, record.seq, format!("its content cannot be read: {reason}"));
         }
     }
 }
 
-/// Each request must copy only what its base has. Those that build on a broken one are not reported again.
+/// A request may copy only pieces that its base request has.
 fn requests(judge: &mut Judge<'_>) {
+    // The number of pieces in each request, or `None` if the request is broken.
     let mut counts = HashMap::new();
     for record in judge.trace.records() {
         let Event::InferenceStarted { request: Some(request), .. } = &record.event else { continue };
-        let count = match request.base.map_or(Some(&Some(0)), |base| counts.get(&base.0)) {
-            Some(None) => None,
-            base => base.and_then(|base| request.count((*base)?)).or_else(|| {
-                let message = "its request copies pieces that no earlier request has";
-                judge.found(Rule::RecordIsIntact, record.seq, message.into());
-                None
-            }),
-        };
+        let base_count = request.base.map_or(Some(Some(0)), |base| counts.get(&base.0).copied());
+        let count = base_count.flatten().and_then(|base_count| request.count(base_count));
+        let is_base_reported = base_count == Some(None);
+        if count.is_none() && !is_base_reported {
+            let message = "its request copies pieces that no earlier request has";
+            judge.found(Rule::RecordIsIntact, record.seq, message.into());
+        }
         counts.insert(record.seq, count);
     }
 }

@@ -3,9 +3,9 @@
 //! An error means that data was lost, that a provider would refuse the next request, or that a safety promise was
 //! broken. What agents ordinarily write, such as an interrupted call or a torn last line, is at most a warning.
 //!
-//! A session may be too long to hold. So the rules are shown each turn, inference, call and item once, in
-//! [`Rules::take`], after which it may be gone, and keep what little they need of it. A rule that looks only at the
-//! other objects, or at events that only a log has, can wait for [`Rules::finish`].
+//! A session may be too long to hold in memory. So [`Checker::check_swept`] sees each turn, inference, call and item
+//! once, before it is evicted, and the rules keep the little that they need of it. A rule that looks only at other
+//! objects, or at events that only a log has, can wait for [`Checker::finish`].
 
 mod conduct;
 mod context;
@@ -14,7 +14,7 @@ mod places;
 mod prefix;
 mod progress;
 mod sendable;
-mod watch;
+mod streaming;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -25,6 +25,7 @@ use rollbook_core::words;
 use serde::Serialize;
 
 use self::places::Places;
+use crate::event::Place;
 use crate::{Position, Seq, Severity, Trace};
 
 words! {
@@ -66,11 +67,11 @@ words! {
 }
 
 words! {
-    /// How a rule came out.
+    /// The result of a rule on a session.
     Standing {
         /// The source cannot show whether it held.
         NotRecorded = "not-recorded",
-        /// Nothing happened that it applies to.
+        /// The session has nothing that the rule applies to.
         NotExercised = "not-exercised",
         /// It applied, and held.
         Held = "held",
@@ -80,7 +81,7 @@ words! {
 }
 
 impl Standing {
-    /// How a rule came out over two sessions. It has not held over both if one could not be judged.
+    /// Combines a rule's results on two sessions. The rule has not held on both if one of them could not be judged.
     #[must_use]
     pub fn and(self, other: Self) -> Self {
         let worst_first = [Self::Violated, Self::NotRecorded, Self::Held];
@@ -117,20 +118,18 @@ pub struct Finding<R = Rule> {
 }
 
 impl<R> Finding<R> {
-    /// A finding with no advice yet, which points at the file and line behind `at`.
+    /// A finding with no advice yet. It points at the file and line that `at` came from.
     pub(crate) fn new(trace: &Trace, rule: R, severity: Severity, at: Position, message: String) -> Self {
         let (place, event, offset) = match at {
-            Position::Event(seq) => {
-                (trace.record(seq).and_then(|record| record.place).map(|at| (at.file, at.line)), Some(seq), None)
-            }
-            Position::Line { file, line } => (Some((file, line)), None, None),
+            Position::Event(seq) => (trace.record(seq).and_then(|record| record.place), Some(seq), None),
+            Position::Line { file, line } => (Some(Place::new(file, line)), None, None),
             Position::Byte { offset, after } => (None, after, Some(offset)),
-            _ => unreachable!("every kind is named above"),
+            _ => (None, None, None),
         };
-        let file = place.and_then(|(file, _)| trace.source_files().get(file as usize));
+        let file = place.and_then(|place| trace.source_files().get(place.file as usize));
         let file = file.map_or(trace.path(), |file| &file.path).to_owned();
         let session = trace.session().id.clone();
-        let line = place.map(|(_, line)| line);
+        let line = place.map(|place| place.line);
         Self { rule, severity, session, file, line, event, offset, message, advice: Cow::Borrowed("") }
     }
 }
@@ -176,36 +175,36 @@ impl<R: Ord> Report<R> {
 
 /// Judges a session by every built-in rule. It reads every payload, so it also finds content that does not match its hash.
 pub fn check(trace: &Trace) -> Report {
-    Rules::default().finish(trace)
+    Checker::default().finish(trace)
 }
 
 /// What the rules know of a session so far.
 #[derive(Default)]
-struct Rules {
+struct Checker {
     verdicts: Verdicts,
-    walks: context::Walks,
-    progress: progress::Notes,
-    /// Where the events came from, if they are not kept.
+    contexts: context::ContextRules,
+    progress: progress::ProgressRules,
+    /// The line that each event came from, for a session whose events are not kept.
     places: Places,
 }
 
-impl Rules {
-    /// Judges what `sweep` takes, which will not change again.
-    fn take(&mut self, trace: &Trace, sweep: &Sweep) {
+impl Checker {
+    /// Judges the objects that `sweep` evicts, which will not change again.
+    fn check_swept(&mut self, trace: &Trace, sweep: &Sweep) {
         let judge = &mut Judge { trace, verdicts: &mut self.verdicts };
-        self.walks.take(judge);
-        conduct::take(judge, sweep);
-        self.progress.take(judge, sweep);
+        self.contexts.check_new(judge);
+        conduct::check_swept(judge, sweep);
+        self.progress.note_swept(judge, sweep);
     }
 
     /// Judges all that is left of a session that has been read to its end.
     fn finish(mut self, trace: &Trace) -> Report {
-        self.take(trace, &Sweep::last());
+        self.check_swept(trace, &Sweep::last());
         let judge = &mut Judge { trace, verdicts: &mut self.verdicts };
         integrity::judge(judge);
-        self.walks.finish(judge);
+        self.contexts.finish(judge);
         conduct::finish(judge);
-        self.progress.finish(judge, &self.walks);
+        self.progress.finish(judge, &self.contexts);
         prefix::judge(judge);
 
         let Verdicts { mut report, mut found } = self.verdicts;
@@ -217,14 +216,14 @@ impl Rules {
 
 #[derive(Default)]
 struct Verdicts {
-    /// It gets its findings at the end.
+    /// Its list of findings is filled from `found` at the end.
     report: Report,
     found: Vec<Found>,
 }
 
 struct Found {
     rule: Rule,
-    /// A rule's findings are listed in the order of the objects that they are about, whenever those were judged.
+    /// The object that the finding is about. A rule's findings are sorted by it, whenever each was judged.
     object: Seq,
     severity: Severity,
     at: Position,
@@ -246,14 +245,14 @@ impl Found {
     }
 }
 
-/// What the rules write their verdicts to.
+/// The session that is being judged, and the verdicts that the rules write to.
 struct Judge<'a> {
     trace: &'a Trace,
     verdicts: &'a mut Verdicts,
 }
 
 impl Judge<'_> {
-    /// Says whether the session had anything for `rule` to judge.
+    /// Records whether the session had anything for `rule` to judge.
     fn applied(&mut self, rule: Rule, exercised: bool) {
         self.verdicts.report.raise(rule, if exercised { Standing::Held } else { Standing::NotExercised });
     }
@@ -266,7 +265,7 @@ impl Judge<'_> {
         self.found_in(Seq::default(), rule, seq, message);
     }
 
-    /// The same, of the object that the event at `object` created.
+    /// Like [`Judge::found`], for a finding about the object that the event `object` created.
     fn found_in(&mut self, object: Seq, rule: Rule, seq: Seq, message: String) {
         self.add(Found { rule, object, severity: rule.severity(), at: Position::Event(seq), message });
     }

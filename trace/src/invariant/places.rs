@@ -5,12 +5,12 @@ use rollbook_core::build;
 use crate::Seq;
 use crate::event::Place;
 
-/// No lookup adds up more steps than this.
+/// An anchor is stored at least this often, which bounds the steps that a lookup adds up.
 const MAX_STEPS: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct Places {
-    /// For each event, how far its line is from that of the one before it.
+    /// For each event, the distance from the previous event's line to its own.
     steps: Vec<i8>,
     /// The events whose places are given in full, by their positions in `steps`.
     anchors: Vec<(usize, Option<Place>)>,

@@ -1,6 +1,7 @@
-//! Rules about getting somewhere: calls that keep failing, and compactions that free nothing.
+//! Rules about progress: calls that keep failing, and compactions that free nothing.
 //!
-//! Calls and requests are shown in any order, each once. They leave short notes, which are judged at the end.
+//! Calls and requests are seen once each, in any order. A short note of each is kept, and the notes are judged at the
+//! end.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound;
@@ -8,15 +9,15 @@ use std::ops::Bound;
 use rollbook_core::names::Names;
 use rollbook_core::reduce::Sweep;
 
-use super::context::Walks;
+use super::context::ContextRules;
 use super::{Judge, Rule};
 use crate::event::{CallStatus, Owner, Trigger};
 use crate::{Call, CallId, Context, InferenceId, Seq, Session, ThreadId, Trace, estimate_tokens};
 
-/// A call that fails the same way this many times running is stuck.
+/// An agent is stuck if a call fails the same way this many times in a row.
 const REPEATS: u32 = 3;
 /// A compaction should leave less than this share of the tokens.
-const LEFT_PERCENT: u64 = 90;
+const MAX_KEPT_PERCENT: u64 = 90;
 
 /// The start of a hash, which is enough to tell a session's calls apart.
 type Key = [u8; 8];
@@ -28,13 +29,14 @@ fn key(heading: &str, content: &[u8]) -> Key {
 }
 
 #[derive(Default)]
-pub(super) struct Notes {
-    /// Each thread's calls, with what each asked for. Those that neither rule will look at may be left out.
+pub(super) struct ProgressRules {
+    /// Each thread's calls, with the key of what each asked for. A call that neither rule needs may be left out.
     made: BTreeMap<ThreadId, Vec<(CallId, Key)>>,
-    /// The calls that failed, with how, and the number of their tool.
+    /// The calls that failed, each with the key of its failure and the number of its tool in `failed_tools`.
     failed: Vec<(CallId, Key, u32)>,
     failed_tools: Names,
-    /// A thread's first and last measured request after each start or end of a compaction, up to the next.
+    /// The starts and ends of compactions divide a thread into stretches. These are the first and the last measured
+    /// request of each stretch.
     measured: BTreeMap<(ThreadId, Seq), [Measured; 2]>,
 }
 
@@ -46,18 +48,17 @@ struct Measured {
     tokens: u64,
 }
 
-impl Notes {
-    pub(super) fn take(&mut self, judge: &mut Judge<'_>, sweep: &Sweep) {
+impl ProgressRules {
+    pub(super) fn note_swept(&mut self, judge: &mut Judge<'_>, sweep: &Sweep) {
         let trace = judge.trace;
         let session = judge.trace.session();
         judge.applied(Rule::AgentMakesProgress, !session.calls.is_empty());
-        let calls = || session.calls.values().filter(|call| sweep.takes(call.id.0));
         let last_compaction = session.compactions.keys().next_back().map(|id| id.0);
-        for call in calls() {
+        for call in session.calls.values().filter(|call| sweep.evicts(call.id.0)) {
             if matches!(call.status, CallStatus::Failed | CallStatus::Invalid | CallStatus::Denied) {
                 self.failed.push((call.id, failure(trace, call), self.failed_tools.add(&call.name).0));
             }
-            // Telling calls apart means reading their arguments, which is spared where nothing can come of it.
+            // Telling calls apart means reading their arguments, so that is skipped where no finding can result.
             let may_matter = self.failed_tools.number(&call.name).is_some() || Some(call.id.0) < last_compaction;
             if may_matter || !sweep.is_last() {
                 self.made.entry(call.thread).or_default().push((call.id, identity(trace, call)));
@@ -69,7 +70,7 @@ impl Notes {
     fn measure(&mut self, session: &Session, sweep: &Sweep) {
         let mut edges: Vec<_> = session.compactions.values().flat_map(|it| [Some(it.id.0), it.life.end]).collect();
         edges.sort_unstable();
-        for inference in session.inferences.values().filter(|inference| sweep.takes(inference.id.0)) {
+        for inference in session.inferences.values().filter(|inference| sweep.evicts(inference.id.0)) {
             let (Some(usage), Owner::Turn(_)) = (inference.usage, inference.owner) else { continue };
             let edge = edges[..edges.partition_point(|edge| *edge < Some(inference.id.0))].last().copied().flatten();
             let this = Measured { id: inference.id, context: inference.context.clone(), tokens: usage.input };
@@ -82,15 +83,15 @@ impl Notes {
         }
     }
 
-    pub(super) fn finish(mut self, judge: &mut Judge<'_>, walks: &Walks) {
+    pub(super) fn finish(mut self, judge: &mut Judge<'_>, contexts: &ContextRules) {
         self.made.values_mut().for_each(|calls| calls.sort_unstable());
         self.failed.sort_unstable();
         self.made.values().for_each(|calls| self.streaks(judge, calls));
-        self.compactions(judge, walks);
+        self.compactions(judge, contexts);
     }
 
     fn streaks(&self, judge: &mut Judge<'_>, calls: &[(CallId, Key)]) {
-        // For each call that failed the last time it was made: how, and how many times running.
+        // For each call whose latest attempt failed: the key of the failure, and how many times in a row.
         let mut failing: HashMap<&Key, (&Key, u32)> = HashMap::new();
         for (id, asked) in calls {
             let Ok(at) = self.failed.binary_search_by_key(id, |(id, ..)| *id) else {
@@ -108,11 +109,11 @@ impl Notes {
         }
     }
 
-    fn compactions(&self, judge: &mut Judge<'_>, walks: &Walks) {
+    fn compactions(&self, judge: &mut Judge<'_>, contexts: &ContextRules) {
         let succeeded = || judge.trace.session().compactions.values().filter(|compaction| compaction.succeeded());
         let automatic: Vec<_> = succeeded().filter(|compaction| compaction.trigger != Trigger::Manual).collect();
         judge.applied(Rule::CompactionMakesProgress, succeeded().next().is_some());
-        // For each thread: its last compaction, and the calls that led up to that.
+        // For each thread: its previous compaction, and the calls that came before that compaction.
         let mut previous: HashMap<ThreadId, (Seq, Vec<&Key>)> = HashMap::new();
         for compaction in automatic {
             let thread = compaction.thread;
@@ -121,18 +122,18 @@ impl Notes {
             // The last request lacks the results that came after it, which may be what filled the window.
             let before = self.measured.range((thread, Seq(0))..(thread, start)).next_back().map(|(_, [_, last])| {
                 let added = compaction.before.added_since(&last.context).unwrap_or_default();
-                last.tokens.saturating_add(estimate_tokens(walks.bytes(thread, added)))
+                last.tokens.saturating_add(estimate_tokens(contexts.bytes(thread, added)))
             });
             let later = (Bound::Included((thread, end)), Bound::Included((thread, Seq(u64::MAX))));
             let after = self.measured.range(later).next().map(|(_, [first, _])| first.tokens);
             let (since, earlier) = previous.remove(&thread).unwrap_or_default();
             let made = self.made_between(thread, since, start);
-            let is_little =
-                |(before, after): &(u64, u64)| after.saturating_mul(100) >= before.saturating_mul(LEFT_PERCENT);
+            let frees_little =
+                |(before, after): &(u64, u64)| after.saturating_mul(100) >= before.saturating_mul(MAX_KEPT_PERCENT);
             if !made.is_empty() && made == earlier {
                 let message = "the agent made the same calls as before the last compaction, and compacted again";
                 judge.found(Rule::CompactionMakesProgress, end, message.into());
-            } else if let Some((before, after)) = before.zip(after).filter(is_little) {
+            } else if let Some((before, after)) = before.zip(after).filter(frees_little) {
                 let message = format!("the context had about {before} tokens before it, and {after} after it");
                 judge.found(Rule::CompactionMakesProgress, end, message);
             }
@@ -158,7 +159,7 @@ fn identity(trace: &Trace, call: &Call) -> Key {
 
 /// What makes two failures the same: the exit code and the output.
 fn failure(trace: &Trace, call: &Call) -> Key {
-    // What a long command failed with was printed to the call that saw it exit.
+    // A long-running command's last output is in the result of the call that saw it exit.
     let result = call.exit_seen_by.and_then(|poll| trace.session().calls.get(&poll)).unwrap_or(call).result.as_ref();
     let read = result.and_then(|result| Some((result.exit_code, trace.read(&result.output).ok()?)));
     read.map(|(code, output)| key(&format!("{code:?}"), &output)).unwrap_or_default()

@@ -17,7 +17,7 @@ impl<'a> Draft<'a> {
         let file = match tempfile::tempfile_in(folder_of(target)) {
             Ok(file) => file,
             Err(error) if forbids_rename(&error) && os::check_writable(target).is_ok() => tempfile::tempfile()?,
-            // The error may name a temporary file, which would only puzzle its reader.
+            // The error may name a temporary file, which would only confuse the user.
             Err(error) => return Err(error.kind().into()),
         };
         make_private(&file);
@@ -28,12 +28,12 @@ impl<'a> Draft<'a> {
         &self.file
     }
 
-    /// Puts the content at the target. If it had to be copied to another file for that, this returns that file.
+    /// Puts the content at the target. If the content had to be copied into another file, that file is returned.
     ///
     /// With `fills_empty_file`, an empty target is filled and not replaced, for a caller that holds it open.
     pub(super) fn publish(self, fills_empty_file: bool) -> io::Result<Option<File>> {
         self.file.sync_data()?;
-        // A signal that stopped the command from here on could find a draft that has a name.
+        // From here on the draft may have a name, and would be left behind if a signal ended the process.
         let _held = os::HeldSignals::hold();
         let is_empty = self.target.metadata().is_ok_and(|present| present.len() == 0);
         if fills_empty_file && is_empty && os::check_writable(self.target).is_ok() {
@@ -55,7 +55,7 @@ impl<'a> Draft<'a> {
         if os::name_file(&self.file, self.target).is_ok() {
             return Ok(None);
         }
-        // A link cannot replace a file, so the draft has a name for the moment between two calls.
+        // A link cannot replace a file, so the draft gets a temporary name and is then renamed.
         let folder = folder_of(self.target);
         let mut names = tempfile::Builder::new();
         names.prefix(".draft-");
@@ -87,7 +87,7 @@ fn forbids_rename(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem | ErrorKind::ResourceBusy)
 }
 
-/// Some file systems have no modes, and another user's file keeps its own.
+/// A failure is ignored: some file systems have no modes, and another user's file keeps its own.
 fn make_private(file: &File) {
     let _ = file.set_permissions(os::permissions(0o600));
 }

@@ -35,45 +35,29 @@ pub enum OutputFormat {
 }
 
 impl OutputFormat {
-    /// Its name in a mark. Marks are stored, so a name must not change.
-    pub(super) fn name(self) -> &'static str {
+    /// Its name in a mark, and its description in a message. Marks are stored, so a name must not change.
+    pub(super) fn name_and_description(self) -> (&'static str, &'static str) {
         match self {
-            Self::Bundle => "bundle",
-            Self::Original => "original",
-            Self::Jsonl => "jsonl",
-            Self::Atif => "atif",
-            Self::Html => "html",
-            Self::Otlp => "otlp",
-            Self::Shrunk => "shrunk",
-            Self::Junit => "junit",
-            Self::Report => "report",
-            Self::Answer => "answer",
-            Self::DebugLog => "debug-log",
+            Self::Bundle => ("bundle", "a bundle"),
+            Self::Original => ("original", "an exported original"),
+            Self::Jsonl => ("jsonl", "a JSON Lines export"),
+            Self::Atif => ("atif", "an ATIF export"),
+            Self::Html => ("html", "a page"),
+            Self::Otlp => ("otlp", "an OTLP export"),
+            Self::Shrunk => ("shrunk", "a shrunk session"),
+            Self::Junit => ("junit", "a JUnit report"),
+            Self::Report => ("report", "a replay's report"),
+            Self::Answer => ("answer", "an answer"),
+            Self::DebugLog => ("debug-log", "a debug log"),
         }
     }
 
-    pub(super) fn description(self) -> &'static str {
-        match self {
-            Self::Bundle => "a bundle",
-            Self::Original => "an exported original",
-            Self::Jsonl => "a JSON Lines export",
-            Self::Atif => "an ATIF export",
-            Self::Html => "a page",
-            Self::Otlp => "an OTLP export",
-            Self::Shrunk => "a shrunk session",
-            Self::Junit => "a JUnit report",
-            Self::Report => "a replay's report",
-            Self::Answer => "an answer",
-            Self::DebugLog => "a debug log",
-        }
-    }
-
-    /// Programs ask for these in a temporary file that they hold open, and read them through that handle.
+    /// Programs ask for these formats in a temporary file that they hold open, and read the result through that handle.
     pub(super) fn fills_empty_file(self) -> bool {
         matches!(self, Self::Junit | Self::Report | Self::Answer)
     }
 
-    /// Whether the content of the file shows that Rollbook wrote it in this format. Unlike a mark, that survives a
+    /// Whether the file's content shows that Rollbook wrote it in this format. Unlike a mark, the content survives a
     /// copy or a git checkout.
     pub(super) fn recognises(self, path: &Path) -> bool {
         let mut start = Vec::new();

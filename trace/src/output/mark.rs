@@ -1,4 +1,4 @@
-//! Knowing an earlier output whose content does not show who wrote it, such as an answer in plain text.
+//! Recognising an earlier output whose content does not show who wrote it, such as an answer in plain text.
 //!
 //! A mark holds the output's format and the hash of its content, so it stops counting once anyone changes the file.
 //! It is kept in an extended attribute of the file, or in the store where the file system has none.
@@ -17,16 +17,17 @@ use crate::{Digest, Store};
 const ATTRIBUTE: &str = "user.rollbook.output";
 const MAX_MARK_BYTES: usize = 128;
 
-pub(super) fn text(format: OutputFormat, hash: blake3::Hash) -> String {
-    format!("{} {hash}", format.name())
+pub(super) fn text(format: OutputFormat, hash: Digest) -> String {
+    let (name, _) = format.name_and_description();
+    format!("{name} {hash}")
 }
 
-/// Says whether the file system took the mark.
+/// Returns whether the file system stored the mark.
 pub(super) fn set(file: &File, mark: &str) -> bool {
     os::set_attribute(file, ATTRIBUTE, mark.as_bytes()).is_ok()
 }
 
-/// If this fails, the output is still whole, and replacing it takes force.
+/// If this fails, the output is still complete, but a later command can replace it only with force.
 pub(super) fn keep_in_store(store: &Store, target: &Path, mark: &str) {
     let path = path_in_store(store, target);
     let kept = files::create_folder(files::folder_of(&path));
@@ -40,12 +41,9 @@ pub(super) fn keep_in_store(store: &Store, target: &Path, mark: &str) {
 pub(super) fn matches(target: &Path, format: OutputFormat, store: Option<&Store>) -> bool {
     let on_file = os::attribute(target, ATTRIBUTE, MAX_MARK_BYTES).ok();
     let in_store = store.and_then(|store| std::fs::read(path_in_store(store, target)).ok());
-    let is_current = |mark: Vec<u8>| hash_of(target).is_ok_and(|hash| mark == text(format, hash).as_bytes());
+    let hash = || File::open(target).and_then(Digest::of_reader);
+    let is_current = |mark: Vec<u8>| hash().is_ok_and(|hash| mark == text(format, hash).as_bytes());
     on_file.into_iter().chain(in_store).any(is_current)
-}
-
-fn hash_of(path: &Path) -> std::io::Result<blake3::Hash> {
-    Ok(blake3::Hasher::new().update_reader(File::open(path)?)?.finalize())
 }
 
 fn path_in_store(store: &Store, target: &Path) -> PathBuf {
@@ -64,7 +62,7 @@ mod tests {
         std::fs::write(&target, "Done.").unwrap();
         assert!(!matches(&target, OutputFormat::Answer, Some(&store)));
 
-        keep_in_store(&store, &target, &text(OutputFormat::Answer, blake3::hash(b"Done.")));
+        keep_in_store(&store, &target, &text(OutputFormat::Answer, Digest::of(b"Done.")));
         assert!(matches(&target, OutputFormat::Answer, Some(&store)));
         assert!(!matches(&target, OutputFormat::Original, Some(&store)));
 

@@ -13,22 +13,22 @@
 //! | A pipe, a terminal, `/dev/null`, or an open descriptor such as `/dev/stdout` | Written as a stream |
 //! | A symbolic link | The link stays, and these rules apply to its target |
 
+mod destination;
 mod draft;
 mod format;
 mod mark;
-mod place;
 
 use std::fs::{File, Metadata};
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use self::draft::Draft;
-pub use self::format::OutputFormat;
 use rollbook_core::error::{Error, IoContext, Result};
 use rollbook_core::os;
 
-use self::place::Place;
-use crate::{Source, Store, Trace};
+use self::destination::Destination;
+use self::draft::Draft;
+pub use self::format::OutputFormat;
+use crate::{Digest, Source, Store, Trace};
 
 /// What an output must not replace.
 ///
@@ -78,15 +78,15 @@ impl OutputGuard {
         self.inputs([trace.path()]).inputs(trace.files())
     }
 
-    /// Finds out whether `path` may be written, and can be. It changes nothing.
+    /// Checks that `path` may be written and that it can be. It changes nothing.
     ///
     /// # Errors
     /// [`Error::NotReplaced`] if something is there that must be kept, or [`Error::Io`] if it cannot be written.
     pub fn check(&self, path: impl AsRef<Path>, format: OutputFormat) -> Result<Output> {
         let path = path.as_ref();
-        let output = Output { path: path.to_owned(), place: Place::of(path)?, format, guard: self.clone() };
-        output.judge()?;
-        if let Place::File(target) = &output.place {
+        let output = Output { path: path.to_owned(), destination: Destination::of(path)?, format, guard: self.clone() };
+        output.check_replaceable()?;
+        if let Destination::File(target) = &output.destination {
             Draft::new(target).doing("write", path)?;
         }
         Ok(output)
@@ -124,7 +124,7 @@ const IN_STORE: &str = "it is inside the store";
 #[derive(Debug)]
 pub struct Output {
     path: PathBuf,
-    place: Place,
+    destination: Destination,
     format: OutputFormat,
     guard: OutputGuard,
 }
@@ -135,14 +135,9 @@ impl Output {
         &self.path
     }
 
-    /// Whether it is a pipe, a device or an open descriptor, and not a file that is replaced.
-    pub fn is_stream(&self) -> bool {
-        !matches!(self.place, Place::File(_))
-    }
-
     /// Whether writing would replace a file that has content.
     pub fn replaces_file(&self) -> bool {
-        matches!(&self.place, Place::File(target) if target.metadata().is_ok_and(|file| file.len() > 0))
+        matches!(&self.destination, Destination::File(target) if target.metadata().is_ok_and(|file| file.len() > 0))
     }
 
     /// Writes what `produce` gives, and returns its size in bytes.
@@ -151,17 +146,17 @@ impl Output {
     /// If `produce` fails, if the file cannot be written, or if something that must be kept has taken its place since
     /// the check. A file is then left as it was.
     pub fn write<E: From<Error>>(&self, produce: impl FnOnce(&mut dyn Write) -> Result<(), E>) -> Result<u64, E> {
-        let Place::File(target) = &self.place else {
-            let stream = self.place.open_stream().doing("write", &self.path)?;
+        let Destination::File(target) = &self.destination else {
+            let stream = self.destination.open_stream().doing("write", &self.path)?;
             return self.fill(&stream, produce).map(|(bytes, _)| bytes);
         };
         let draft = Draft::new(target).doing("write", &self.path)?;
         let (bytes, hash) = self.fill(draft.file(), produce)?;
         // The work may have taken hours, and an agent may have run in this folder.
-        if !matches!(Place::of(&self.path)?, Place::File(now) if now == *target) {
+        if !matches!(Destination::of(&self.path)?, Destination::File(now) if now == *target) {
             return Err(self.refusal("it leads to another place than it did at the start".into()).into());
         }
-        self.judge()?;
+        self.check_replaceable()?;
         let mark = mark::text(self.format, hash);
         let is_marked = mark::set(draft.file(), &mark);
         let file = draft.publish(self.format.fills_empty_file()).doing("write", &self.path)?;
@@ -184,8 +179,8 @@ impl Output {
     /// # Errors
     /// If it cannot be opened.
     pub fn append(&self) -> Result<File> {
-        match &self.place {
-            Place::File(target) => os::private_file().create(true).append(true).open(target),
+        match &self.destination {
+            Destination::File(target) => os::private_file().create(true).append(true).open(target),
             stream => stream.open_stream(),
         }
         .doing("write", &self.path)
@@ -196,8 +191,8 @@ impl Output {
     /// # Errors
     /// If it can be neither removed nor emptied.
     pub fn remove_earlier(&self) -> Result<()> {
-        match &self.place {
-            Place::File(target) if self.replaces_file() => {
+        match &self.destination {
+            Destination::File(target) if self.replaces_file() => {
                 std::fs::remove_file(target).or_else(|_| File::create(target).map(drop)).doing("remove", &self.path)
             }
             _ => Ok(()),
@@ -208,16 +203,16 @@ impl Output {
         &self,
         file: &File,
         produce: impl FnOnce(&mut dyn Write) -> Result<(), E>,
-    ) -> Result<(u64, blake3::Hash), E> {
+    ) -> Result<(u64, Digest), E> {
         let mut out = BufWriter::new(HashingWriter { file, hasher: blake3::Hasher::new(), failure: None });
         let produced = produce(&mut out).and_then(|()| Ok(out.flush().doing("write", &self.path)?));
         let (writer, _) = out.into_parts();
         // `produce` knows only a stream, so its own error cannot name the file.
         writer.failure.map_or(Ok(()), Err).doing("write", &self.path)?;
-        produced.map(|()| (writer.hasher.count(), writer.hasher.finalize()))
+        produced.map(|()| (writer.hasher.count(), Digest::from(*writer.hasher.finalize().as_bytes())))
     }
 
-    fn judge(&self) -> Result<()> {
+    fn check_replaceable(&self) -> Result<()> {
         if self.guard.force {
             return Ok(());
         }
@@ -225,12 +220,12 @@ impl Output {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
             present => Some(present.doing("write", &self.path)?),
         };
-        let reason = match (&self.place, present) {
+        let reason = match (&self.destination, present) {
             (_, Some(file)) if self.guard.is_input(&file) => "it is an input of this command".into(),
             (_, Some(file)) if os::is_disk(file.file_type()) => "it is a disk".into(),
-            (Place::File(target), _) if self.guard.is_in_store(target) => IN_STORE.into(),
-            (Place::File(target), Some(file)) if file.len() > 0 && !self.is_earlier_output(target) => {
-                let kind = self.format.description();
+            (Destination::File(target), _) if self.guard.is_in_store(target) => IN_STORE.into(),
+            (Destination::File(target), Some(file)) if file.len() > 0 && !self.is_earlier_output(target) => {
+                let (_, kind) = self.format.name_and_description();
                 match Source::one(target) {
                     Ok(_) => format!("it holds a session, and is not {kind} that Rollbook wrote"),
                     Err(_) => format!("it is not {kind} that Rollbook wrote, or it was changed since"),

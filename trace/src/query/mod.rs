@@ -33,7 +33,7 @@ pub struct Query<'a> {
     nested: HashMap<CallId, Vec<&'a Call>>,
     spawned: HashMap<CallId, &'a Thread>,
     watch: Watch,
-    /// The changes that only snapshots tell of, under each call that may have made them.
+    /// The changes that only snapshots record, under each call that may have made them.
     seen: HashMap<CallId, Vec<Changed>>,
 }
 
@@ -41,27 +41,9 @@ pub struct Query<'a> {
 struct TurnParts<'a> {
     calls: Vec<&'a Call>,
     inferences: Vec<&'a Inference>,
-    spent: Spent,
-}
-
-/// A sum of token counts, which is unknown once one of them is.
-#[derive(Default, Clone, Copy)]
-struct Spent {
     usage: Usage,
-    missing: Option<NotRecorded>,
-}
-
-impl Spent {
-    fn add(&mut self, usage: Known<Usage>) {
-        match usage {
-            Ok(usage) => self.usage += usage,
-            Err(why) => self.missing = Some(why),
-        }
-    }
-
-    fn total(self) -> Known<Usage> {
-        self.missing.map_or(Ok(self.usage), Err)
-    }
+    /// Whether a response has no token counts, so that `usage` is too low.
+    lacks_usage: bool,
 }
 
 impl Trace {
@@ -71,11 +53,11 @@ impl Trace {
         let spawned = session.threads.values().filter_map(|thread| Some((thread.spawned_by?, thread))).collect();
         let mut query = Query {
             trace: self,
-            turns: Default::default(),
-            nested: Default::default(),
+            turns: HashMap::new(),
+            nested: HashMap::new(),
             spawned,
             watch: Watch::of(self),
-            seen: Default::default(),
+            seen: HashMap::new(),
         };
         for changed in self.file_changes().iter().filter(|changed| !changed.is_reported() && !changed.outside) {
             changed.calls.iter().for_each(|call| query.seen.entry(*call).or_default().push(changed.clone()));
@@ -92,17 +74,20 @@ impl Trace {
             if let Some(turn) = inference.turn {
                 let parts = query.turns.entry(turn).or_default();
                 parts.inferences.push(inference);
-                parts.spent.add(usage_of(inference));
+                parts.usage += inference.usage.unwrap_or_default();
+                parts.lacks_usage |= usage_of(inference).is_err();
             }
         }
         query
     }
 }
 
+const NO_USAGE: NotRecorded = NotRecorded("a response has no token usage");
+
 /// An attempt that did not complete counts as what it reported, which is usually nothing.
 fn usage_of(inference: &Inference) -> Known<Usage> {
     match (inference.usage, inference.status) {
-        (None, InferenceStatus::Completed) => Err(NotRecorded("a response has no token usage")),
+        (None, InferenceStatus::Completed) => Err(NO_USAGE),
         (usage, _) => Ok(usage.unwrap_or_default()),
     }
 }
@@ -148,9 +133,11 @@ impl<'a> Query<'a> {
     /// If a response has no token counts, or a sub-agent is missing.
     pub fn usage(&self) -> Result<Usage, NotRecorded> {
         self.records(Gap::Usage).and(self.records(Gap::OutputTokens)).and(self.records(Gap::SubAgents))?;
-        let mut spent = Spent::default();
-        self.session().inferences.values().for_each(|inference| spent.add(usage_of(inference)));
-        spent.total()
+        let mut total = Usage::default();
+        for inference in self.session().inferences.values() {
+            total += usage_of(inference)?;
+        }
+        Ok(total)
     }
 
     pub(crate) fn session(&self) -> &'a Session {
@@ -189,7 +176,7 @@ impl<'a> Query<'a> {
     }
 }
 
-/// An object of a session, with the way to its owners and its content. It dereferences to the object's own fields.
+/// An object of a session, with access to its owners and its content. It dereferences to the object's own fields.
 pub struct View<'a, T> {
     pub(crate) query: &'a Query<'a>,
     pub(crate) object: &'a T,

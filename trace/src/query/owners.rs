@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{View, excerpt, usage_of};
+use super::{NO_USAGE, View, excerpt, usage_of};
 use crate::event::{Gap, ItemKind, Owner, Role, Usage};
 use crate::{Approval, Call, Inference, NotRecorded, Thread, Turn};
 
@@ -47,7 +47,7 @@ impl<'a> View<'a, Turn> {
         parts.into_iter().flat_map(|parts| &parts.inferences).map(move |inference| self.query.view(*inference))
     }
 
-    /// The tokens of its requests. A sub-agent's count for the sub-agent's own turns.
+    /// The tokens of its requests. A sub-agent's tokens count for the sub-agent's own turns.
     ///
     /// # Errors
     /// If one of its responses has no final token counts.
@@ -55,10 +55,13 @@ impl<'a> View<'a, Turn> {
         self.query.records(Gap::OutputTokens).and(self.usage_so_far())
     }
 
-    /// The same, where the output tokens may be too few.
+    /// Like `usage`, but accepts a source that lacks some output tokens.
     pub(crate) fn usage_so_far(self) -> Result<Usage, NotRecorded> {
         self.query.records(Gap::Usage)?;
-        self.query.turns.get(&self.id).map_or(Ok(Usage::default()), |parts| parts.spent.total())
+        match self.query.turns.get(&self.id) {
+            Some(parts) if parts.lacks_usage => Err(NO_USAGE),
+            parts => Ok(parts.map(|parts| parts.usage).unwrap_or_default()),
+        }
     }
 }
 
@@ -84,7 +87,7 @@ impl<'a> View<'a, Inference> {
         messages.map(|item| self.query.trace.content(&item.json).text).collect::<Vec<_>>().join("\n")
     }
 
-    /// Its tokens. An attempt that failed and reported none has none.
+    /// Its tokens. They are zero for an attempt that failed and reported no usage.
     ///
     /// # Errors
     /// If it completed and has no final token counts.
@@ -92,7 +95,7 @@ impl<'a> View<'a, Inference> {
         self.query.records(Gap::OutputTokens).and(self.usage_so_far())
     }
 
-    /// The same, where the output tokens may be too few.
+    /// Like `usage`, but accepts a source that lacks some output tokens.
     pub(crate) fn usage_so_far(self) -> Result<Usage, NotRecorded> {
         self.query.records(Gap::Usage)?;
         usage_of(self.object)

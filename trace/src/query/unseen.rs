@@ -11,7 +11,7 @@ use crate::{Call, FlawKind, NotRecorded};
 #[derive(Debug, Clone)]
 pub(crate) struct Unseen<'a> {
     pub(crate) owner: View<'a, Call>,
-    /// Their tool, if `owner` is a code cell. Of a missing sub-agent's calls nothing is known.
+    /// Their tool, if `owner` is a code cell. Nothing is known of a missing sub-agent's calls.
     pub(crate) tool: Option<String>,
     pub(crate) why: NotRecorded,
 }
@@ -26,7 +26,8 @@ impl<'a> View<'a, Call> {
             let refused = self.status == CallStatus::Failed;
             return if refused { Vec::new() } else { vec![Unseen { owner: self, tool: None, why }] };
         }
-        // A source without requests is a transcript, which has only some of a cell's calls. The program names the rest.
+        // A source without request bodies is a transcript, which has only some of a cell's calls. The cell's program
+        // shows which other tools it may have called.
         if self.kind != CallKind::CodeCell || self.query.records(Gap::RequestBodies).is_ok() {
             return Vec::new();
         }
@@ -38,7 +39,7 @@ impl<'a> View<'a, Call> {
     }
 }
 
-/// Each `tools.NAME` in a program, and `None` if it uses `tools` in a way that could reach any.
+/// The name in each `tools.NAME` of a program. `None` stands for a use of `tools` that could reach any tool.
 fn tools_named(program: &str) -> Vec<Option<&str>> {
     let in_name = |character: char| character.is_alphanumeric() || character == '_';
     let mut names = Vec::new();
@@ -58,8 +59,8 @@ fn tools_named(program: &str) -> Vec<Option<&str>> {
 }
 
 impl Query<'_> {
-    /// Whether no record is known to be lost. A lost one may have held anything.
-    pub(crate) fn whole(&self) -> Known<()> {
+    /// Fails if a record is known to be lost, since a lost record may have held anything.
+    pub(crate) fn require_intact(&self) -> Known<()> {
         let lost =
             self.trace.flaws().iter().any(|flaw| matches!(flaw.kind, FlawKind::Damage | FlawKind::MissingParent));
         if lost { Err(NotRecorded("part of the session is damaged or missing")) } else { Ok(()) }

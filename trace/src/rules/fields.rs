@@ -5,8 +5,7 @@ use rollbook_core::tool::ToolKind;
 use super::object::{Kind, Missing, Object};
 use super::types::Type;
 use crate::event::{
-    Access, CallKind, CallStatus, Change, Decider, FailureKind, Gap, InferenceStatus, Outcome, Owner, Requester, Scope,
-    Verdict,
+    Access, CallKind, CallStatus, Change, Decider, FailureKind, Gap, InferenceStatus, Outcome, Owner, Scope, Verdict,
 };
 use crate::not_recorded::Known;
 use crate::query::Unseen;
@@ -40,7 +39,7 @@ macro_rules! fields {
     };
 }
 
-/// The type of a field that holds one of an enum's words, or one of those that follow.
+/// The type of a field that holds one of an enum's words, or one of the extra words that are given.
 macro_rules! word {
     ($words:ty $(, $more:literal)*) => {
         Type::Word(<$words>::ALL.iter().map(|word| word.as_str())$(.chain([$more]))*.collect())
@@ -52,11 +51,7 @@ fields! {
         "name": Text => text(&call.name),
         "call_id": Text => text(&call.call_id),
         "kind": word!(CallKind) => text(call.kind),
-        "requester": Type::Word(vec!["model", "code_cell"]) => match call.requester {
-            Requester::Model(_) => text("model"),
-            Requester::CodeCell(_) => text("code_cell"),
-            _ => unreachable!("every kind is named above"),
-        },
+        "requester": Type::Word(vec!["model", "code_cell"]) => text(call.requester.kind()),
         "status": word!(CallStatus) => text(call.status),
         "ran": Bool => Value::Bool(call.ran()?),
         "command": Text => Value::Text(call.command.as_ref().map(|it| call.read(it)).transpose()?.unwrap_or_default()),
@@ -97,12 +92,7 @@ fields! {
     Inference(inference) {
         "number": Number => int(inference.number),
         "attempt": Number => inference.query.records(Gap::Retries).map(|()| int(inference.attempt))?,
-        "purpose": Type::Word(vec!["turn", "compaction", "approval"]) => match inference.owner {
-            Owner::Turn(_) => text("turn"),
-            Owner::Compaction(_) => text("compaction"),
-            Owner::Approval(_) => text("approval"),
-            _ => unreachable!("every kind is named above"),
-        },
+        "purpose": Type::Word(vec!["turn", "compaction", "approval"]) => text(inference.owner.purpose()),
         "status": word!(InferenceStatus) => text(inference.status),
         "error": word!(FailureKind) => inference.error.as_ref().map_or(Value::Null, |error| text(error.kind)),
         "model": Text => text(inference.settings.model.as_ref().ok_or(NotRecorded("the source names no model"))?),
@@ -182,7 +172,7 @@ impl<'a> Object<'a> {
     /// The value of one of its kind's [`fields`].
     pub(super) fn field(&self, name: &str) -> Known<Value<'a>> {
         let Self::Missing(missing) = self else { return recorded(self, name) };
-        // What is known even of a missing object lets a rule about other objects hold.
+        // Some fields are known even for a missing object. They let a rule that excludes such objects hold.
         let known = match missing {
             Missing::Nested(unseen) => nested_field(unseen, name),
             Missing::Changes(call, _) if call.kind == CallKind::Tool => {
@@ -239,7 +229,7 @@ fn all_seen(call: View<'_, Call>) -> Known<()> {
     call.unseen().first().map_or(Ok(()), |unseen| Err(unseen.why))
 }
 
-/// A list is given only if it is complete, since its size and `all` would otherwise be wrong.
+/// All objects of `kind`. This fails unless the list is complete, since its `size` and `all` would be wrong.
 fn every<'a>(query: &'a crate::Query<'a>, kind: Kind) -> Known<Value<'a>> {
     let all = Object::all(query, kind);
     all.last().map(Object::exists).transpose()?;

@@ -1,4 +1,4 @@
-//! Reading a rules file. Whatever is wrong in it is an error with its line.
+//! Reading a rules file. Every mistake in it is reported with its line.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -12,7 +12,6 @@ use super::judge::{Claim, OwnRule};
 use super::object::Kind;
 use super::predicate::{Invalid, Predicate};
 use super::{Level, RuleSet, unknown};
-use crate::Rule;
 
 /// Why a rules file cannot be used.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -87,20 +86,7 @@ impl RuleSet {
         let mut entries: Vec<_> = document.rules.into_iter().collect();
         entries.sort_by_key(|(name, _)| name.span().start);
         for (name, entry) in entries {
-            let is_plain = |character: char| character.is_alphanumeric() || matches!(character, '-' | '_');
-            let problem = match name.get_ref().as_str() {
-                name if name.is_empty() || !name.chars().all(is_plain) => {
-                    Some("a rule's name is made of letters, digits, `-` and `_`".into())
-                }
-                name if name == Self::WARNINGS || Rule::ALL.iter().any(|rule| rule.as_str() == name) => {
-                    Some(format!("`{name}` is built in; choose another name, or set its level under [levels]"))
-                }
-                name if self.is_own(name) => Some(format!("an earlier file has a rule `{name}` too")),
-                _ => None,
-            };
-            if let Some(problem) = problem {
-                return Err(file.error(name.span(), problem));
-            }
+            self.check_new_name(name.get_ref()).map_err(|problem| file.error(name.span(), problem))?;
             self.levels.extend(entry.level.map(|level| (name.get_ref().clone(), level)));
             self.own.push(Arc::new(file.rule(&name, entry)?));
         }
@@ -109,6 +95,19 @@ impl RuleSet {
                 self.with_level(name.get_ref(), level).map_err(|error| file.error(name.span(), error.to_string()))?;
         }
         Ok(self)
+    }
+
+    fn check_new_name(&self, name: &str) -> Result<(), String> {
+        let is_plain = |character: char| character.is_alphanumeric() || matches!(character, '-' | '_');
+        if name.is_empty() || !name.chars().all(is_plain) {
+            Err("a rule's name is made of letters, digits, `-` and `_`".into())
+        } else if self.own.iter().any(|rule| rule.name == name) {
+            Err(format!("an earlier file has a rule `{name}` too"))
+        } else if name == Self::WARNINGS || self.names().any(|known| known == name) {
+            Err(format!("`{name}` is built in; choose another name, or set its level under [levels]"))
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -142,23 +141,13 @@ impl File<'_> {
             let keys = "`require`, `forbid`, `followed_by`, `preceded_by`, `at_least` or `at_most`";
             return refuse(name.span(), &format!("nothing is claimed; add {keys}"));
         }
-        if entry.at_least.zip(entry.at_most).is_some_and(|(least, most)| least > most) {
+        if entry.at_least.zip(entry.at_most).is_some_and(|(min, max)| min > max) {
             return refuse(name.span(), "`at_least` is more than `at_most`");
         }
-        if let Some(per) = &entry.per {
-            let scopes = [Kind::Turn, Kind::Thread, Kind::Session];
-            let ordered = claims.iter().filter_map(|claim| match claim {
-                Claim::FollowedBy(other) | Claim::PrecededBy(other) => Some(other.kind),
-                _ => None,
-            });
-            let largest = ordered.fold(entry.each, Ord::max);
-            if !scopes.contains(per.get_ref()) {
-                return refuse(per.span(), &unknown("scope", per.get_ref().as_str(), scopes.map(Kind::as_str)));
-            } else if *per.get_ref() < largest {
-                return refuse(per.span(), &format!("a {} holds no {largest}", per.get_ref()));
-            } else if claims.iter().all(|claim| matches!(claim, Claim::Require(_) | Claim::Forbid(_))) {
-                return refuse(per.span(), "`per` has no effect, since nothing is counted or ordered");
-            }
+        if let Some(per) = &entry.per
+            && let Some(problem) = scope_problem(*per.get_ref(), entry.each, &claims)
+        {
+            return refuse(per.span(), &problem);
         }
         let place = format!("The rule is at {}:{}.", self.path.display(), self.line(name.span().start));
         let advice = entry.advice.map_or_else(|| place.clone(), |advice| format!("{} {place}", advice.trim()));
@@ -175,4 +164,22 @@ impl File<'_> {
             RuleFileError { path: self.path.to_owned(), line: Some(line.min(self.line(end))), problem }
         })
     }
+}
+
+/// Why `per` cannot be the scope of a rule that makes these `claims` about `each` object.
+fn scope_problem(per: Kind, each: Kind, claims: &[Claim]) -> Option<String> {
+    let scopes = [Kind::Turn, Kind::Thread, Kind::Session];
+    let ordered = claims.iter().filter_map(|claim| match claim {
+        Claim::FollowedBy(other) | Claim::PrecededBy(other) => Some(other.kind),
+        _ => None,
+    });
+    let largest = ordered.fold(each, Ord::max);
+    if !scopes.contains(&per) {
+        return Some(unknown("scope", per.as_str(), scopes.map(Kind::as_str)));
+    }
+    if per < largest {
+        return Some(format!("a {per} holds no {largest}"));
+    }
+    let is_unused = claims.iter().all(|claim| matches!(claim, Claim::Require(_) | Claim::Forbid(_)));
+    is_unused.then(|| "`per` has no effect, since nothing is counted or ordered".into())
 }

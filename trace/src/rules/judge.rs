@@ -1,6 +1,7 @@
 //! Judging one of a user's rules on one session, in a few passes over its objects.
 //!
-//! A rule is violated only by what is certain. Where the answer rests on something that is not recorded, so is the rule.
+//! Only what is certain can violate a rule. If the answer depends on something that is not recorded, the rule's
+//! standing is `not-recorded`.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +14,7 @@ pub(super) struct OwnRule {
     pub(super) advice: String,
     pub(super) each: Kind,
     pub(super) only: Option<Predicate>,
-    /// Within what it counts and orders: each turn, each thread, or the session.
+    /// The scope within which it counts and orders objects: a turn, a thread or the session.
     pub(super) per: Kind,
     pub(super) claims: Vec<Claim>,
 }
@@ -40,6 +41,7 @@ pub(super) struct Judgement {
 /// An object that a condition selects, or may select.
 struct Selected<'a> {
     object: Object<'a>,
+    /// Why it is not certain that the object exists and is selected.
     doubt: Option<Undecided>,
 }
 
@@ -51,8 +53,8 @@ impl Judgement {
         };
     }
 
-    /// Takes in whether a claim holds of `subject`, and says whether that was a violation.
-    fn weigh(&mut self, subject: &Selected<'_>, holds: Truth, message: impl FnOnce() -> String) -> bool {
+    /// Records whether a claim holds for `subject`, and returns whether that was a violation.
+    fn record(&mut self, subject: &Selected<'_>, holds: Truth, message: impl FnOnce() -> String) -> bool {
         let at = subject.object.seq();
         match (holds, &subject.doubt) {
             (Ok(true), _) => {}
@@ -84,7 +86,7 @@ impl Judgement {
     }
 }
 
-/// Objects by the turn, thread or session that they are in. Under `None` are those that may be in any.
+/// Objects by the turn, thread or session that they are in. The key `None` has those that may be in any.
 type Groups<'s, 'a> = BTreeMap<Option<Seq>, Vec<&'s Selected<'a>>>;
 
 impl OwnRule {
@@ -102,17 +104,17 @@ impl OwnRule {
                             let values = predicate.values(query, &subject.object);
                             format!("`{}` is {}{values}", predicate.source, !wanted)
                         };
-                        judgement.weigh(subject, test(&subject.object).map(|truth| truth == wanted), message);
+                        judgement.record(subject, test(&subject.object).map(|truth| truth == wanted), message);
                     }
                 }
                 Claim::FollowedBy(predicate) => self.order(query, &subjects, predicate, Side::After, &mut judgement),
                 Claim::PrecededBy(predicate) => self.order(query, &subjects, predicate, Side::Before, &mut judgement),
-                Claim::AtLeast(least) => self.count(query, &subjects, *least, usize::MAX, &mut judgement),
-                Claim::AtMost(most) => self.count(query, &subjects, 0, *most, &mut judgement),
+                Claim::AtLeast(min) => self.count(query, &subjects, *min, usize::MAX, &mut judgement),
+                Claim::AtMost(max) => self.count(query, &subjects, 0, *max, &mut judgement),
             }
         }
         // A damaged session can lack what would change a sum or a list, whatever kind the rule ranges over.
-        if let Err(why) = query.whole() {
+        if let Err(why) = query.require_intact() {
             judgement.undecided(Object::Session(query).seq(), why.into());
         }
         judgement.violations.sort_by_key(|(at, _)| *at);
@@ -134,22 +136,16 @@ impl OwnRule {
         groups
     }
 
-    fn count<'a>(
-        &self,
-        query: &'a Query<'a>,
-        subjects: &[Selected<'a>],
-        least: usize,
-        most: usize,
-        out: &mut Judgement,
-    ) {
+    fn count<'a>(&self, query: &'a Query<'a>, subjects: &[Selected<'a>], min: usize, max: usize, out: &mut Judgement) {
         let groups = self.group(query, subjects);
         let anywhere = groups.get(&None).and_then(|group| group.first());
         let condition = self.only.as_ref().map(|only| format!(" where `{}`", only.source)).unwrap_or_default();
         let counted = |count| format!("{count} {}{}{condition}", self.each, if count == 1 { "" } else { "s" });
         for scope in Object::all(query, self.per) {
             if let Err(why) = scope.exists() {
-                // A missing turn or thread has too few of anything, or too many only if there may be any.
-                if least > 0 {
+                // A missing turn or thread may have too few objects. Whether it has too many is left to the missing
+                // subjects.
+                if min > 0 {
                     out.undecided(scope.seq(), why.into());
                 }
                 continue;
@@ -159,20 +155,21 @@ impl OwnRule {
             let (sure, doubtful): (Vec<&&Selected<'_>>, Vec<_>) = group.partition(|it| it.doubt.is_none());
             let stands_for_many = doubtful.iter().any(|it| it.object.exists().is_err());
             let possible = if stands_for_many { usize::MAX } else { sure.len() + doubtful.len() };
-            if let Some(extra) = sure.get(most) {
-                let message = format!("{scope} has {}, and may have {most}", counted(sure.len()));
+            if let Some(extra) = sure.get(max) {
+                let message = format!("{scope} has {}, and may have {max}", counted(sure.len()));
                 out.violations.push((extra.object.seq(), format!("{}: {message}", extra.object)));
-            } else if possible < least {
-                out.violations.push((scope.seq(), format!("{scope} has {}, and needs {least}", counted(sure.len()))));
+            } else if possible < min {
+                out.violations.push((scope.seq(), format!("{scope} has {}, and needs {min}", counted(sure.len()))));
             } else if let Some(Selected { object, doubt: Some(why) }) = doubtful.first()
-                && (sure.len() < least || possible > most)
+                && (sure.len() < min || possible > max)
             {
                 out.undecided(object.seq(), why.clone());
             }
         }
     }
 
-    /// Each subject needs another object on `side` of it. The furthest one that way answers for all of a scope.
+    /// Checks that each subject has another object on `side` of it. Within a scope, it is enough to compare with the
+    /// object that is furthest to that side.
     fn order<'a>(
         &self,
         query: &'a Query<'a>,
@@ -192,14 +189,14 @@ impl OwnRule {
             possible.sort_by_key(|(reach, _)| std::cmp::Reverse(*reach));
             subjects.sort_by_key(|subject| std::cmp::Reverse(side.far_edge(&subject.object)));
             for subject in subjects {
-                let (least, most) = side.far_edge(&subject.object);
+                let (min, max) = side.far_edge(&subject.object);
                 let is_itself = |other: &Selected<'_>| {
                     other.object.seq() == subject.object.seq()
                         && other.object.exists().and(subject.object.exists()).is_ok()
                 };
                 let holds = match possible.iter().find(|(_, other)| !is_itself(other)) {
-                    _ if sure.is_some_and(|sure| sure > most) => Ok(true),
-                    Some((reach, other)) if *reach > least => Err(other.doubt.clone().unwrap_or_else(|| {
+                    _ if sure.is_some_and(|sure| sure > max) => Ok(true),
+                    Some((reach, other)) if *reach > min => Err(other.doubt.clone().unwrap_or_else(|| {
                         Undecided::NotRecorded("the source does not say in which order two calls ran".into())
                     })),
                     _ => Ok(false),
@@ -210,7 +207,7 @@ impl OwnRule {
                     format!("no {kind} {word} it in the {} has `{}`", self.per, predicate.source)
                 };
                 // The rest of the scope's subjects would only repeat this finding.
-                if out.weigh(subject, holds, message) {
+                if out.record(subject, holds, message) {
                     break;
                 }
             }
@@ -224,9 +221,9 @@ enum Side {
     Before,
 }
 
-/// Edges are measured towards the side, each as the least and the most that it can be.
+/// An edge is the minimum and the maximum of a position. Positions are signed so that they grow towards the side.
 impl Side {
-    /// The edge of a neighbour that faces the subject: for one after it, its start.
+    /// The edge of a neighbour that faces the subject. For a neighbour after the subject, that is its start.
     fn near_edge(self, object: &Object<'_>) -> (i128, i128) {
         let span = object.span();
         self.measure(if self == Self::After { span.start } else { span.end })

@@ -1,4 +1,4 @@
-//! The rules that a user checks by: the built-in ones at the levels they choose, and their own.
+//! The rules that a check uses: the built-in ones at the levels that the user chose, and the user's own.
 //!
 //! `docs/guide/testing.md` describes the file. Its expressions are CEL, and are checked when it is loaded.
 
@@ -12,9 +12,9 @@ mod types;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use self::file::RuleFileError;
 use rollbook_core::words;
 
+pub use self::file::RuleFileError;
 use self::judge::{Judgement, OwnRule};
 use crate::{Finding, Position, Report, Rule, Severity, Source, Standing, Trace};
 
@@ -51,7 +51,7 @@ pub struct RuleSet {
     strict: bool,
 }
 
-/// A name that is not a rule's, with the nearest that is.
+/// The error for a name that no rule has. It suggests the nearest name.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct UnknownRule(String);
@@ -100,7 +100,7 @@ impl RuleSet {
         Ok(self)
     }
 
-    /// Gives a finding for each own rule that a session does not record enough to judge.
+    /// Also reports a finding for each user rule that cannot be judged because the session records too little.
     pub fn strict(self) -> Self {
         Self { strict: true, ..self }
     }
@@ -124,7 +124,8 @@ impl RuleSet {
         self.at_levels(checked)
     }
 
-    /// Reads a session and judges it. Own rules need the whole of it; without any, it is read as [`Source::check`] does.
+    /// Reads a session and judges it. User rules need the whole session in memory; without any, it is read as
+    /// [`Source::check`] reads it.
     ///
     /// # Errors
     /// As for [`Source::read`].
@@ -178,10 +179,6 @@ impl RuleSet {
         Rule::ALL.iter().map(|rule| -> &str { rule.as_str() }).chain(self.own.iter().map(|rule| rule.name.as_str()))
     }
 
-    fn is_own(&self, name: &str) -> bool {
-        self.own.iter().any(|rule| rule.name == name)
-    }
-
     fn is_allowed(&self, name: &str) -> bool {
         self.levels.get(name) == Some(&Level::Allow)
     }
@@ -199,7 +196,7 @@ fn by_name(finding: Finding) -> Finding<String> {
     Finding { rule: rule.to_string(), severity, session, file, line, event, offset, message, advice }
 }
 
-/// Says that `name` is no such thing, and which of `known` was probably meant; or else what there is.
+/// The message for an unknown `name`. It suggests the nearest of `known`, or lists them all if none is near.
 fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<_> = known.into_iter().collect();
     let distance = |other: &str| strsim::damerau_levenshtein(&name.to_lowercase(), &other.to_lowercase());

@@ -46,16 +46,15 @@ pub(super) enum Missing<'a> {
     Changes(View<'a, Call>, NotRecorded),
     /// Attempts that failed in this turn and were retried.
     Retries(View<'a, Turn>, NotRecorded),
-    /// Objects of which nothing is known, from the event on.
+    /// Objects of which nothing is known, from this event on.
     Anything(Seq, NotRecorded),
 }
 
 impl Missing<'_> {
     pub(super) fn why(&self) -> NotRecorded {
-        match self {
-            Self::Nested(Unseen { why, .. }) | Self::Changes(_, why) | Self::Retries(_, why) => *why,
-            Self::Anything(_, why) => *why,
-        }
+        let (Self::Nested(Unseen { why, .. }) | Self::Changes(_, why) | Self::Retries(_, why) | Self::Anything(_, why)) =
+            self;
+        *why
     }
 }
 
@@ -68,7 +67,7 @@ pub(super) struct Span {
 const NEVER: Seq = Seq(u64::MAX);
 
 impl<'a> Object<'a> {
-    /// Every object of `kind` in order, and then what stands for those that may be missing.
+    /// Every object of `kind` in order, followed by placeholders for those that may be missing.
     pub(super) fn all(query: &'a Query<'a>, kind: Kind) -> Vec<Self> {
         let mut all: Vec<_> = match kind {
             Kind::Session => return vec![Self::Session(query)],
@@ -106,14 +105,14 @@ impl<'a> Object<'a> {
             }
         }
         let approvals = if kind == Kind::Approval { query.records(Gap::Approvals) } else { Ok(()) };
-        let complete = approvals.and(query.records(Gap::SubAgents)).and(query.whole());
+        let complete = approvals.and(query.records(Gap::SubAgents)).and(query.require_intact());
         missing.extend(complete.err().map(|why| Missing::Anything(first_event(query), why)));
         missing
     }
 
-    /// Whether it is certain that there is such an object.
-    pub(super) fn exists(&self) -> Known<bool> {
-        if let Self::Missing(missing) = self { Err(missing.why()) } else { Ok(true) }
+    /// Fails if this is only a placeholder for objects that may be missing.
+    pub(super) fn exists(&self) -> Known<()> {
+        if let Self::Missing(missing) = self { Err(missing.why()) } else { Ok(()) }
     }
 
     /// The event that a finding about it points at.

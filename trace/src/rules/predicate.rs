@@ -1,7 +1,7 @@
 //! One CEL condition: parsed and checked once, then evaluated on objects whose fields are read only when asked for.
 //!
 //! A field that is not recorded is an error to CEL, whose `&&`, `||`, `all` and `exists` ignore an error where the
-//! other operands decide. That is the logic of three values that rules need.
+//! other operands decide. That gives the three-valued logic that rules need.
 
 use std::sync::{Arc, LazyLock};
 
@@ -25,7 +25,7 @@ static STANDARD: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
 static OBJECT: types::Type = types::Type::simple_type(types::Kind::Opaque, "object");
 
 pub(super) struct Predicate {
-    /// What it is about.
+    /// The kind of object that it tests.
     pub(super) kind: Kind,
     /// As written, on one line.
     pub(super) source: String,
@@ -66,7 +66,7 @@ pub(super) fn on_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
 }
 
 impl Predicate {
-    /// A condition on one of `kinds`: the one that it names, or else the first. It may also name the session.
+    /// Parses a condition on one of `kinds`: the kind that it names, or else the first. It may also name the session.
     pub(super) fn parse(source: &str, kinds: &[Kind]) -> Result<Self, Invalid> {
         on_deep_stack(|| Self::parse_here(source, kinds))
     }
@@ -77,18 +77,7 @@ impl Predicate {
             return Err(whole(format!("an expression needs from 1 to {MAX_BYTES} bytes")));
         }
         let parser = cel::parser::Parser::new().max_recursion_depth(MAX_DEPTH);
-        let (mut expression, places) = parser.parse_with_source_info(source).map_err(|errors| {
-            let Some(error) = errors.errors.first() else { return whole("this is not CEL".into()) };
-            if errors.errors.iter().any(|error| error.msg.contains("Recursion limit")) {
-                return whole(format!("an expression may nest {MAX_DEPTH} levels deep; split the rule"));
-            }
-            // The parser's list of what it expected is in its grammar's own terms.
-            let cause = error.msg.trim_start_matches("Syntax error: ").split(" expecting {").next();
-            let cause = cause.unwrap_or_default().replace("token recognition error at:", "unexpected");
-            // A no-break space would look like a space.
-            let problem = format!("this is not CEL: {}", excerpt(&cause.replace('\u{a0}', "\\u{a0}")));
-            Invalid { line: usize::try_from(error.pos.0 - 1).unwrap_or(0), problem }
-        })?;
+        let (mut expression, places) = parser.parse_with_source_info(source).map_err(|it| syntax_error(&it.errors))?;
         let variables: Vec<_> =
             kinds.iter().copied().filter(|it| *it != Kind::Session).chain([Kind::Session]).collect();
         let checker = Checker::condition(&mut expression, &variables).map_err(|Mistake(id, problem)| {
@@ -138,7 +127,7 @@ impl Predicate {
         }
     }
 
-    /// The plain values that it reads from `object`, as ` (turn.tokens = 12)`, for a finding.
+    /// The plain values that the condition reads from `object`, formatted for a finding: ` (turn.tokens = 12)`.
     pub(super) fn values<'a>(&self, query: &'a Query<'a>, object: &Object<'a>) -> String {
         let title = object.to_string();
         let describe = |path: &Vec<String>| {
@@ -163,6 +152,19 @@ impl Predicate {
         let values: Vec<_> = self.paths.iter().filter_map(describe).collect();
         if values.is_empty() { String::new() } else { format!(" ({})", values.join(", ")) }
     }
+}
+
+fn syntax_error(errors: &[cel::ParseError]) -> Invalid {
+    let Some(error) = errors.first() else { return Invalid { line: 0, problem: "this is not CEL".into() } };
+    if errors.iter().any(|error| error.msg.contains("Recursion limit")) {
+        return Invalid { line: 0, problem: format!("an expression may nest {MAX_DEPTH} levels deep; split the rule") };
+    }
+    // The parser's list of expected tokens is in its grammar's terms, so it is cut off.
+    let cause = error.msg.trim_start_matches("Syntax error: ").split(" expecting {").next();
+    let cause = cause.unwrap_or_default().replace("token recognition error at:", "unexpected");
+    // A no-break space would look like a space.
+    let problem = format!("this is not CEL: {}", excerpt(&cause.replace('\u{a0}', "\\u{a0}")));
+    Invalid { line: usize::try_from(error.pos.0 - 1).unwrap_or(0), problem }
 }
 
 impl Val for Object<'_> {
@@ -216,7 +218,7 @@ impl Indexer for Object<'_> {
     }
 }
 
-/// Whole numbers become `int`, where the crate's own conversion gives `uint`, which CEL does not add to a literal.
+/// Converts whole numbers to `int`. The crate's own conversion gives `uint`, which CEL cannot add to a literal.
 fn from_json(json: serde_json::Value) -> cel::Value {
     use serde_json::Value as Json;
     match json {

@@ -1,4 +1,4 @@
-//! Checking an expression before it meets a session, so that a typo is an error even where nothing would evaluate it.
+//! Type-checking an expression when it is loaded, so that a typo is an error even if no session would evaluate it.
 //!
 //! The `cel` crate has no checker. This one knows the operators, the macros and the functions in [`FUNCTIONS`].
 
@@ -13,7 +13,7 @@ use super::fields::fields;
 use super::object::Kind;
 use super::unknown;
 
-/// What `matches` is renamed to. The crate's own would compile its pattern at every call.
+/// Calls to `matches` are renamed to this, because the crate's own function compiles its pattern at every call.
 pub(super) const MATCHES: &str = "matchesCompiled";
 const FUNCTIONS: [&str; 15] = [
     "matches",
@@ -85,9 +85,9 @@ type Checked<T = Type> = Result<T, Mistake>;
 pub(super) struct Checker {
     /// The variables in scope, the innermost last.
     scope: Vec<(String, Type)>,
-    /// How many of those the rule gives. The rest are macros'.
+    /// How many of the variables in `scope` the rule provides. Macros such as `all` introduce the rest.
     given: usize,
-    /// Which of those the expression uses.
+    /// The provided variables that the expression uses.
     pub(super) used: BTreeSet<Kind>,
     /// The chains of fields that it reads from them, such as `call.turn.tokens`.
     pub(super) paths: Vec<Vec<String>>,
@@ -187,7 +187,7 @@ impl Checker {
         let start = self.check(&mut parts.accu_init)?;
         let outer = self.scope.len();
         self.scope.extend([(parts.iter_var.clone(), element), (parts.accu_var.clone(), start)]);
-        // The step tells what a list that starts empty comes to hold.
+        // Only the loop's step shows the element type of a list that starts empty.
         self.scope[outer + 1].1 = self.check(&mut parts.loop_step)?;
         let result = self.check(&mut parts.result);
         self.scope.truncate(outer);
@@ -311,7 +311,7 @@ fn comparable(id: u64, left: &Type, right: &Type) -> Checked<()> {
     }
 }
 
-/// If `other` is a text and `field` holds only certain words, it must be one of them.
+/// If `field` holds only certain words and `other` is a string literal, checks that it is one of those words.
 fn known_word(field: &Type, other: &IdedExpr) -> Checked<()> {
     match (field, &other.expr) {
         (Type::Word(words), Expr::Literal(LiteralValue::String(word))) if !words.contains(&word.inner()) => {

@@ -1,8 +1,8 @@
 //! Freeing space: removing sessions, and the shared blobs that no log names.
 //!
-//! Whoever publishes a shared blob holds the blobs' lock, shared, until a log names it. So under that lock, held
-//! exclusively, a blob that no log names is garbage. Logs are read once before the lock is taken, and only those that
-//! changed are read again under it, since a writer with a large blob has to wait that long.
+//! Whoever publishes a shared blob holds a shared lock on the blobs until a log names the blob. So while the collector
+//! holds that lock exclusively, a blob that no log names is garbage. Writers wait for the collector, so it reads the
+//! logs before it takes the lock, and under the lock reads again only those that changed.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{File, Metadata, TryLockError};
@@ -21,7 +21,7 @@ use super::{IMPORT_MARK, Store};
 use crate::Digest;
 
 const DRAFT: &str = ".draft-";
-/// Not every draft beside the logs is written under the blobs' lock, so one is left alone until it is this old.
+/// Not every draft beside the logs is written under the blobs' lock, so a draft is left alone until it is this old.
 const ABANDONED: Duration = Duration::from_secs(3600);
 
 /// What was deleted from a store.
@@ -55,7 +55,7 @@ impl Store {
     pub fn remove(&self, id: &str) -> Result<Freed> {
         let path = self.path(id);
         let mark = path.with_extension(IMPORT_MARK);
-        // An import that came between the two deletions would lose its mark.
+        // Without the lock, an import between the two deletions would lose its mark.
         let no_import = mark.exists().then(|| self.import_lock()).transpose()?;
         let _no_writer = match File::open(&path) {
             Ok(file) => lock(&file, &path).map(|()| Some(file))?,
@@ -84,7 +84,7 @@ impl Store {
 
     /// Deletes the shared blobs that no log names, and the drafts that crashes left.
     ///
-    /// If another process is adding shared content, it asks `wait`, and gives `None` if that says no.
+    /// If another process is adding shared content, this calls `wait`, and returns `None` if the answer is false.
     ///
     /// # Errors
     /// If a log is damaged or cannot be read, since it might name any blob. Nothing is deleted then.
@@ -96,12 +96,12 @@ impl Store {
             return Ok(Some(freed));
         }
         let mut logs = Logs::default();
-        // A fault that lasts is found again under the lock.
+        // An error that persists is found again under the lock.
         let _ = logs.read(&self.folder());
-        let alone = shared.lock_file()?;
-        match alone.try_lock() {
+        let lock_file = shared.lock_file()?;
+        match lock_file.try_lock() {
             Ok(()) => {}
-            Err(TryLockError::WouldBlock) if wait() => alone.lock().doing("lock", shared.folder())?,
+            Err(TryLockError::WouldBlock) if wait() => lock_file.lock().doing("lock", shared.folder())?,
             Err(TryLockError::WouldBlock) => return Ok(None),
             Err(TryLockError::Error(cause)) => return Err(cause).doing("lock", shared.folder()),
         }
@@ -128,7 +128,7 @@ impl Store {
     }
 }
 
-/// The shared blobs that each log names, with what its file was like before it was read.
+/// For each log, the [`version`] that its file had before it was read, and the shared blobs that it names.
 #[derive(Default)]
 struct Logs(HashMap<PathBuf, ([i64; 4], HashSet<Digest>)>);
 
@@ -161,7 +161,7 @@ fn named_by(path: &Path, metadata: &Metadata) -> Result<HashSet<Digest>> {
         return Ok(HashSet::new());
     }
     let data = Data::open(path).doing("read", path)?;
-    // A copy that a user keeps here under another name can be read by its path, so its blobs stay too.
+    // A user may keep a copy of a log here under another name. It can be read by its path, so its blobs stay too.
     let mut start = Vec::new();
     data.reader(0).and_then(|reader| reader.take(64).read_to_end(&mut start)).doing("read", path)?;
     let extension = path.extension().unwrap_or_default().to_string_lossy();

@@ -1,4 +1,4 @@
-//! Starting a session from another's events.
+//! Starting a session from the events of another.
 
 use rollbook_core::error::{IoContext, Result};
 use rollbook_core::files;
@@ -11,7 +11,7 @@ use crate::{Timestamp, Trace};
 impl Store {
     /// Creates the session `id`: the events of `inherited` as they are stored, if it is given, and then `own`.
     ///
-    /// The new log needs nothing of the one that it copies. It appears whole or not at all.
+    /// The new log does not depend on the log that it copies. It appears whole or not at all.
     ///
     /// # Errors
     /// If `inherited` is damaged, the store cannot be written, or it has this id already.

@@ -1,7 +1,7 @@
 //! Copying sessions into a store, so that importing twice changes nothing and no import loses an earlier one's bytes.
 //!
-//! Another agent's id does not name one history: files grow, get rewritten, and get copied and edited. So each id has
-//! a series of slots, `ID`, `ID-2`, `ID-3`, and files go to the slot whose files they agree with, or else to a new one.
+//! Another agent's id does not name one history: files grow, get rewritten, and get copied and edited. So each id has a
+//! series of slots, `ID`, `ID-2`, `ID-3`. Files go to the slot whose files they extend, or else to a new slot.
 
 use std::collections::{BTreeSet, HashSet};
 use std::fs::File;
@@ -38,11 +38,11 @@ pub enum Imported {
 /// A run of imports, which any number of threads may share. Imports by other processes wait until it is dropped.
 pub struct Importer<'a> {
     store: &'a Store,
-    _one_at_a_time: File,
+    _import_lock: File,
     /// The names that are taken in the store.
     names: Mutex<BTreeSet<String>>,
-    /// Sessions with one id take turns, at the lock that the first byte of its hash picks.
-    turns: [Mutex<()>; 256],
+    /// Imports of the same id exclude each other. The first byte of the id's hash picks the lock.
+    id_locks: [Mutex<()>; 256],
 }
 
 impl Store {
@@ -51,18 +51,18 @@ impl Store {
     /// # Errors
     /// If the store cannot be written.
     pub fn importer(&self) -> Result<Importer<'_>> {
-        let one_at_a_time = self.import_lock()?;
+        let _import_lock = self.import_lock()?;
         let names = Mutex::new(self.ids()?.into_iter().collect());
-        Ok(Importer { store: self, _one_at_a_time: one_at_a_time, names, turns: [const { Mutex::new(()) }; 256] })
+        Ok(Importer { store: self, _import_lock, names, id_locks: [const { Mutex::new(()) }; 256] })
     }
 
     /// Copies one session into the store, as [`Importer::import`] does.
     ///
     /// # Errors
-    /// As there.
+    /// As for [`Importer::import`].
     pub fn import(&self, trace: &Trace) -> Result<Imported> {
         undamaged(trace.path(), trace.flaws())?;
-        self.importer()?.trace(trace).map(|(_, imported)| imported)
+        self.importer()?.import_trace(trace).map(|(_, imported)| imported)
     }
 
     pub(super) fn import_lock(&self) -> Result<File> {
@@ -82,21 +82,21 @@ impl Importer<'_> {
     /// damaged, or the store has a session with this id that it does not continue.
     pub fn import(&self, source: &Source) -> Result<(String, Imported)> {
         match source.foreign_files() {
-            // Only a new session is parsed, which shows that it can be read.
-            Some(files) => self.files(&source.id(), files, &|| Ok(source.read()?.session().agent.clone())),
-            None => self.trace(&source.read()?),
+            // Only a new session is parsed, which proves that it can be read.
+            Some(files) => self.import_files(&source.id(), files, &|| Ok(source.read()?.session().agent.clone())),
+            None => self.import_trace(&source.read()?),
         }
     }
 
-    fn trace(&self, trace: &Trace) -> Result<(String, Imported)> {
+    fn import_trace(&self, trace: &Trace) -> Result<(String, Imported)> {
         undamaged(trace.path(), trace.flaws())?;
         let session = trace.session();
         if !trace.source_files().is_empty() {
-            return self.files(&session.id, trace.source_files(), &|| Ok(session.agent.clone()));
+            return self.import_files(&session.id, trace.source_files(), &|| Ok(session.agent.clone()));
         }
-        let _held = self.begin(&session.id)?;
+        let _locks = self.lock_id(&session.id)?;
         let name = Store::name(&session.id);
-        let imported = self.log(trace, &self.store.path(&name))?;
+        let imported = self.import_log(trace, &self.store.path(&name))?;
         if imported == Imported::Extended {
             self.store.note_change(&name);
         }
@@ -104,17 +104,17 @@ impl Importer<'_> {
         Ok((name, imported))
     }
 
-    /// Keeps other imports of `id` and the collector away, from before a blob is found until a log names it.
-    fn begin(&self, id: &str) -> Result<(MutexGuard<'_, ()>, File)> {
-        let turn = locked(&self.turns[usize::from(<[u8; 32]>::from(Digest::of(id.as_bytes()))[0])]);
-        Ok((turn, self.shared().lock()?))
+    /// Excludes the collector and other imports of `id`. Hold the result until a log names the blobs that were stored.
+    fn lock_id(&self, id: &str) -> Result<(MutexGuard<'_, ()>, File)> {
+        let id_lock = locked(&self.id_locks[usize::from(Digest::of(id.as_bytes()).as_bytes()[0])]);
+        Ok((id_lock, self.shared().lock()?))
     }
 
     fn shared(&self) -> Shared {
         Shared::of_store(self.store.home())
     }
 
-    fn log(&self, trace: &Trace, path: &Path) -> Result<Imported> {
+    fn import_log(&self, trace: &Trace, path: &Path) -> Result<Imported> {
         if !path.exists() {
             return adopt(trace, &Workspace::default(), path).map(|()| Imported::Added);
         }
@@ -127,7 +127,7 @@ impl Importer<'_> {
         let writer = File::open(path).doing("open", path)?;
         lock(&writer, path)?;
         let present = Source::log(path.to_owned()).read()?;
-        // Either may have workspace files that the other lacks.
+        // Either copy may have workspace files that the other lacks.
         if continues(&present, trace) {
             return present.copy(Target::Store, &borrowing(&present, trace), path).map(|()| Imported::Extended);
         }
@@ -137,22 +137,24 @@ impl Importer<'_> {
         adopt(trace, &borrowing(trace, &present), path).map(|()| Imported::Extended)
     }
 
-    fn files(&self, id: &str, files: &Files, agent: &dyn Fn() -> Result<String>) -> Result<(String, Imported)> {
-        let _held = self.begin(id)?;
+    fn import_files(&self, id: &str, files: &Files, agent: &dyn Fn() -> Result<String>) -> Result<(String, Imported)> {
+        let _locks = self.lock_id(id)?;
         let slots = self.slots(id);
         let mut extensible = None;
         for name in &slots {
             // A slot that is damaged, or holds something else, is left as it is.
             let Some((present, blobs)) = read_slot(&self.store.path(name), id) else { continue };
             let merged = merge(&present.files, files).or_else(|_| {
-                // If the store has lost shared content, these files may have it.
+                // The store may have lost shared content. Storing these files' blobs again may restore it.
                 self.write(id, &present.agent, files, Log::new(MemoryMedium::default()), HashSet::new())?;
-                Ok::<_, Error>(merge(&present.files, files).unwrap_or(Merged::Apart))
+                Ok::<_, Error>(merge(&present.files, files).unwrap_or(Merged::Diverged))
             })?;
             match merged {
-                Merged::Nothing => return Ok((name.clone(), Imported::Unchanged)),
-                Merged::More(files) if extensible.is_none() => extensible = Some((name, present.agent, files, blobs)),
-                Merged::More(_) | Merged::Apart => {}
+                Merged::Unchanged => return Ok((name.clone(), Imported::Unchanged)),
+                Merged::Extended(files) if extensible.is_none() => {
+                    extensible = Some((name, present.agent, files, blobs))
+                }
+                Merged::Extended(_) | Merged::Diverged => {}
             }
         }
         if let Some((name, agent, files, blobs)) = extensible {
@@ -192,7 +194,7 @@ impl Importer<'_> {
     fn replace(&self, name: &str, id: &str, agent: &str, files: &Files, present: HashSet<Digest>) -> Result<()> {
         let path = self.store.path(name);
         files::replace(&path, |draft| {
-            let log = Log::new(draft.try_clone().doing("write", &path)?).called(&path);
+            let log = Log::new(draft.try_clone().doing("write", &path)?).with_path(&path);
             self.write(id, agent, files, log, present)
         })
     }
@@ -208,7 +210,7 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// What comes before the number in the names of an id's later slots. It leaves room for that in a plain name.
+/// The text before the number in the names of an id's later slots. It is cut to leave room for the number.
 fn stem(id: &str) -> String {
     format!("{:.100}-", Store::name(id))
 }
@@ -221,13 +223,14 @@ fn read_slot(path: &Path, id: &str) -> Option<(Packed, HashSet<Digest>)> {
     (scan.flaws.is_empty() && packed.id == id).then_some((packed, blobs))
 }
 
+/// The workspace of a copy of `trace` that takes from `lender` the blobs that `trace` lacks.
 fn borrowing<'a>(trace: &Trace, lender: &'a Trace) -> Workspace<'a> {
     let borrowed = lender.reader().map(|reader| (&*reader.blobs, trace.lacking_from(lender)));
     Workspace { borrowed, ..Workspace::default() }
 }
 
 fn adopt(trace: &Trace, workspace: &Workspace<'_>, path: &Path) -> Result<()> {
-    // The mark comes first, so that no crash leaves events from elsewhere looking like this machine's own.
+    // The mark is written first, so that no crash leaves imported events looking as if they were written here.
     if let Some(last) = trace.records().last().filter(|_| trace.session().behaviour.is_some()) {
         let mark = path.with_extension(IMPORT_MARK);
         files::replace(&mark, |file| writeln!(file, "{}", last.seq).doing("write", &mark))?;

@@ -10,13 +10,14 @@ use rollbook_sources::SourceFile;
 
 pub(super) type Files = [Arc<SourceFile>];
 
-/// What some files add to those in a slot.
+/// How the imported files relate to those in a slot.
 pub(super) enum Merged {
-    Nothing,
-    /// Together they are these.
-    More(Vec<Arc<SourceFile>>),
-    /// They are another history.
-    Apart,
+    /// The slot has all of their content.
+    Unchanged,
+    /// They add to the slot, which should now hold these files.
+    Extended(Vec<Arc<SourceFile>>),
+    /// They are a different history.
+    Diverged,
 }
 
 /// Pairs each of `found` with the stored file that it is a version of, and keeps the longer of each pair.
@@ -45,7 +46,7 @@ pub(super) fn merge(stored: &Files, found: &Files) -> Result<Merged> {
             }
         }
         if partner.is_none() && at_same_path.is_some() {
-            return Ok(Merged::Apart);
+            return Ok(Merged::Diverged);
         }
         if let Some((at, _)) = partner {
             paired[at] = true;
@@ -65,9 +66,9 @@ pub(super) fn merge(stored: &Files, found: &Files) -> Result<Merged> {
     let place = if paired[0] { merged.len() } else { 0 };
     merged.splice(place..place, kept);
     Ok(match (same_root, grown) {
-        (false, _) => Merged::Apart,
-        (true, false) => Merged::Nothing,
-        (true, true) => Merged::More(merged),
+        (false, _) => Merged::Diverged,
+        (true, false) => Merged::Unchanged,
+        (true, true) => Merged::Extended(merged),
     })
 }
 

@@ -25,7 +25,7 @@ use rollbook_core::files;
 use rollbook_core::log::Log;
 use rollbook_core::os;
 
-use crate::locate::{SHORT_ID, shortest_prefix};
+use crate::event_lookup::{SHORT_ID, shortest_prefix};
 use crate::{Digest, Seq, Source, Trace};
 
 /// The extension of the file, beside an imported log, that holds the number of its last imported event.
@@ -68,7 +68,8 @@ impl Store {
     pub(crate) fn holds(&self, resolved: &Path) -> bool {
         const SETTINGS: [&str; 3] = ["config.toml", "trusted.toml", "rules"];
         let blobs = rollbook_core::log::Shared::of_store(&self.home).folder().to_owned();
-        let folders = [self.folder(), blobs, self.catalog_folder(), self.home.join(TEMPORARY), self.home.join("private")];
+        let folders =
+            [self.folder(), blobs, self.catalog_folder(), self.home.join(TEMPORARY), self.home.join("private")];
         let is_setting = |home: PathBuf| SETTINGS.iter().any(|name| resolved.starts_with(home.join(name)));
         folders.iter().any(|folder| folder.canonicalize().is_ok_and(|folder| resolved.starts_with(folder)))
             || self.home.canonicalize().is_ok_and(is_setting)

@@ -3,12 +3,12 @@
 //! They outlive the command that made them. `temporary/<id>/` in the store holds a link to each, so that removing the
 //! session finds them whatever `TMPDIR` is by then.
 
-use std::fs::{self};
+use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use rollbook_core::error::{IoContext, Result};
-use rollbook_core::files;
+use rollbook_core::files::{self, entries_or_none};
 use rollbook_core::os;
 use tempfile::TempDir;
 
@@ -30,7 +30,7 @@ pub struct RemovedFolder {
     pub files: u64,
     /// Their size.
     pub bytes: u64,
-    /// Another session that works in the folder. The folder then stays, until that session is removed.
+    /// Another session whose working folder this is. The folder then stays until that session is removed.
     pub kept_for: Option<String>,
 }
 
@@ -51,7 +51,7 @@ impl TemporaryFolder {
         self.0.path()
     }
 
-    /// Lets the folder stay until one of `sessions` is removed from `store`. An id that is not in the store is ignored.
+    /// Keeps the folder until one of `sessions` is removed from `store`. An id that is not in the store is ignored.
     pub fn keep(self, store: &Store, sessions: &[&str]) -> PathBuf {
         for id in sessions.iter().filter(|id| store.path(id).is_file()) {
             // A store that cannot be written cannot have a session removed from it either.
@@ -84,12 +84,12 @@ impl Store {
     /// Each folder that could not be deleted is an error in the list, and is tried again by the next call.
     pub fn remove_temporary_folders(&self) -> Vec<Result<RemovedFolder>> {
         let mut results = Vec::new();
-        for links in entries(&self.home.join(super::TEMPORARY)) {
+        for links in entries_or_none(&self.home.join(super::TEMPORARY)) {
             let id = links.file_name().unwrap_or_default().to_string_lossy();
             if self.path(&id).symlink_metadata().is_ok() {
                 continue;
             }
-            for link in entries(&links) {
+            for link in entries_or_none(&links) {
                 let folder = link.read_link().ok().filter(|folder| is_own_folder(folder));
                 let result = folder.map(|folder| self.remove_temporary(folder));
                 if !matches!(result, Some(Err(_))) {
@@ -113,9 +113,9 @@ impl Store {
         let mut removed = RemovedFolder { path: path.clone(), files: 0, bytes: 0, kept_for: None };
         let mut folders = vec![path.clone()];
         while let Some(folder) = folders.pop() {
-            // A checkout may have folders that are closed to writing.
+            // A checkout may have read-only folders.
             let _ = fs::set_permissions(&folder, os::permissions(0o700));
-            for entry in entries(&folder) {
+            for entry in entries_or_none(&folder) {
                 match entry.symlink_metadata() {
                     Ok(metadata) if metadata.is_dir() => folders.push(entry),
                     Ok(metadata) => {
@@ -131,15 +131,9 @@ impl Store {
     }
 }
 
-/// The system may have cleared the folder away, and anyone may have taken its name since.
+/// The system may have deleted the folder, and anyone may have taken its name since.
 fn is_own_folder(path: &Path) -> bool {
     let has_our_name = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(PREFIX.as_bytes()));
     let is_ours = |folder: fs::Metadata| folder.is_dir() && os::is_own(&folder);
     has_our_name && path.symlink_metadata().is_ok_and(is_ours)
-}
-
-fn entries(folder: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<_> = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-    paths.sort();
-    paths
 }

@@ -1,4 +1,4 @@
-//! The text of a failed assertion. Whatever comes from a session is disarmed, since it goes to a terminal.
+//! The text of a failed assertion. Control characters from a session are escaped, since the text goes to a terminal.
 
 use std::path::{Path, PathBuf};
 
@@ -7,7 +7,7 @@ use crate::{Finding, Node, OwnerGraph, Query, Seq, Trace};
 /// More offenders than this are only counted.
 const MAX_SHOWN: usize = 10;
 
-/// A failed assertion that is being put into words, for writing assertions of one's own.
+/// The message of a failed assertion while it is being built. Use it to write your own assertions.
 #[derive(Debug)]
 #[must_use]
 pub struct Failure {
@@ -79,7 +79,7 @@ impl Failure {
         if self.offenders <= MAX_SHOWN { self.note(&finding.advice) } else { self }
     }
 
-    /// Says whether there is room to show it.
+    /// Counts an offender and, if there is room to show it, adds its title and returns true.
     fn start_offender(&mut self, title: String) -> bool {
         self.offenders += 1;
         if self.offenders <= MAX_SHOWN {
@@ -99,12 +99,12 @@ impl std::fmt::Display for Failure {
             lines.extend([String::new(), "To look further:".into()]);
             lines.extend(self.commands.iter().map(|command| format!("  {command}")));
         }
-        lines.iter().try_for_each(|line| writeln!(f, "{}", disarmed(line)))
+        lines.iter().try_for_each(|line| writeln!(f, "{}", escape_controls(line)))
     }
 }
 
-/// `text` with each character spelt out that a terminal would act on, or reorder the text around.
-fn disarmed(text: &str) -> String {
+/// Escapes each character that a terminal would act on, or that would reorder the text around it.
+fn escape_controls(text: &str) -> String {
     let spell = |character: char| match character {
         '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => character.escape_unicode().to_string(),
         _ if character.is_control() => character.escape_default().to_string(),
@@ -125,11 +125,12 @@ fn describe(query: &Query<'_>, node: &Node) -> String {
         Node::Compaction(id) => Some(format!("the compaction at event {}", id.0)),
         Node::File(path) => Some(path.clone()),
         Node::Session => Some(format!("session {}", session.id)),
+        _ => None,
     };
     described.unwrap_or_else(|| "an object that is missing".into())
 }
 
-/// How a command names this session, from any folder.
+/// The arguments by which a command names this session, from any folder.
 fn arguments(trace: &Trace) -> String {
     let quoted = |word: &str| shlex::try_quote(word).map_or_else(|_| format!("{word:?}"), Into::into);
     let path = |path: &Path| quoted(&std::path::absolute(path).unwrap_or_else(|_| path.into()).to_string_lossy());

@@ -67,7 +67,7 @@ pub fn assert_rules_file(trace: &Trace, path: impl AsRef<Path>) {
     }
 }
 
-/// Asserts that `rules` find no error. An own rule that the session does not record enough to judge fails too.
+/// Asserts that `rules` find no error. A user rule also fails if the session records too little to judge it.
 #[track_caller]
 pub fn assert_rules(trace: &Trace, rules: &RuleSet) {
     let mut errors = rules.clone().strict().check(trace).report.findings;

@@ -18,7 +18,7 @@ pub struct Changed {
     pub change: Change,
     /// The hash of its new content, where that is known.
     pub hash: Option<Digest>,
-    /// The event that tells of it: a call's result, or a snapshot.
+    /// The event that records it: a call's result, or a snapshot.
     pub event: Seq,
     /// The snapshot that saw it.
     pub snapshot: Option<Seq>,
@@ -34,7 +34,7 @@ impl Changed {
         Self { path, change, hash, event, snapshot: None, outside: calls.is_empty(), calls }
     }
 
-    /// The call that made it, if it can be pinned on one.
+    /// The call that made it, if it can be attributed to exactly one.
     pub fn call(&self) -> Option<CallId> {
         self.calls.first().copied().filter(|_| self.calls.len() == 1 && !self.outside)
     }
@@ -74,7 +74,8 @@ impl Trace {
                     Some(at) => all[*at].snapshot = Some(record.seq),
                     None => {
                         let changed = Changed::new(file, record.seq, suspects.clone());
-                        // Before a whole snapshot no process was watching.
+                        // No process was watching the folder before a whole snapshot, so anyone may have made the
+                        // change.
                         let outside = changed.outside || snapshot.whole;
                         all.push(Changed { snapshot: Some(record.seq), outside, ..changed });
                     }
@@ -96,7 +97,7 @@ const OFF: Known<()> = Err(NotRecorded("a shell command ran, and there are no sn
 const PARTIAL: Known<()> = Err(NotRecorded("the folder has more files than its snapshots cover"));
 const CUT_SHORT: Known<()> = Err(NotRecorded("the agent was killed before it saw what a command had changed"));
 
-/// Whether snapshots were seeing every change, from each of these events on.
+/// Whether snapshots were recording every change, from each of these events on.
 #[derive(Default)]
 pub(crate) struct Watch(Vec<(Seq, Known<()>)>);
 
@@ -129,7 +130,7 @@ impl Watch {
         }
     }
 
-    /// The mark in force at the start of `call`, and those up to its end.
+    /// The state that was in force when `call` started, followed by each later state up to its end.
     fn marks(&self, call: &Call) -> impl Iterator<Item = Known<()>> {
         let start = call.start.map_or(call.id.0, |(seq, _)| seq);
         let end = call.life.end.unwrap_or(start).max(start);

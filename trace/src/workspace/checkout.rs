@@ -1,7 +1,7 @@
 //! Writing a tree into an empty folder.
 //!
-//! Each name is created by a call that fails if it is taken, and links come last. So nothing is written through a link,
-//! even on a file system that takes two spellings for one name.
+//! Each name is created by a call that fails if the name is taken, and links come last. So nothing is written through a
+//! link, even on a file system that ignores case or normalises names.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, Permissions};
@@ -63,7 +63,7 @@ impl Tree<'_> {
                 create(folder, entry, File::open(copy).doing("read", copy)?, made)?;
             }
         }
-        // Only now, and from the inside out, since a folder may be closed to writing.
+        // Modes are set last, and from the inside out, since a folder may be read-only.
         for entry in of_kind(Kind::Folder).rev().map(|version| &version.entry) {
             let path = folder.join(&entry.path);
             fs::set_permissions(&path, permissions(entry)).doing("set the mode of", &path)?;
@@ -91,7 +91,7 @@ fn create(folder: &Path, entry: &Entry, mut content: impl Read, made: &mut Vec<P
         .doing("write", &path)?)
 }
 
-/// A file from a bundle must not run with the rights of whoever checked it out.
+/// Drops a file's setuid and setgid bits: a file from a bundle must not run with the rights of whoever checked it out.
 fn permissions(entry: &Entry) -> Permissions {
     os::permissions(u32::from(entry.mode) & if entry.kind == Kind::Folder { 0o3777 } else { 0o777 })
 }

@@ -1,6 +1,6 @@
 //! The entries of a snapshot, and their bytes in a listing. `docs/reference/format.md` gives the layout.
 //!
-//! A kind and a reason are stored as their places in the lists below, so a new one goes last.
+//! A kind and a reason are stored as their positions in the lists below, so a new variant must go last.
 
 use std::path::PathBuf;
 
@@ -20,7 +20,7 @@ words! {
         Folder = "folder",
         /// A pipe, socket or device.
         Special = "special",
-        /// Nothing, any more.
+        /// Nothing: the path was deleted.
         Gone = "gone",
     }
 }
@@ -68,7 +68,7 @@ pub struct Entry {
     pub size: u64,
     /// The hash of its content, if that is kept.
     pub hash: Option<Digest>,
-    /// Why something of it is not kept.
+    /// Why its content, or some of its files, are not kept.
     pub left_out: Option<Reason>,
 }
 

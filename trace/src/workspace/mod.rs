@@ -32,7 +32,7 @@ pub use self::tree::{Tree, Version, Versions};
 use crate::event::{BlobName, Event, Record, Snapshot};
 use crate::{Digest, Trace};
 
-/// Why a session's files cannot be had.
+/// Why a session's workspace files are not available.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message says what its variant and fields mean")]
@@ -80,7 +80,7 @@ impl Trace {
         blobs
     }
 
-    /// The workspace blobs that it lacks and `other` has, by the id of the first event that names each.
+    /// The workspace blobs that this session lacks and `other` has, by the id of the first event that names each.
     pub(crate) fn lacking_from(&self, other: &Self) -> HashMap<Digest, Vec<BlobName>> {
         let mut taken = HashSet::new();
         let lacking = self.snapshots().filter_map(|(record, snapshot)| {

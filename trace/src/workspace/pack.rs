@@ -14,7 +14,7 @@ use crate::event::{BlobName, Part};
 /// A pack ends after one path in this many, or at this size.
 const USUAL_ENTRIES: u32 = 512;
 const MAX_PACK_BYTES: usize = 4 << 20;
-/// So many files of a step get a blob each, which makes content that comes back cost nothing.
+/// The first files of an incremental snapshot get a blob each, so that content that comes back is stored once.
 const FILES_ALONE: usize = 32;
 /// The next session is likely to start from the same files, so even small blobs of a whole snapshot are shared.
 const WHOLE_SHARED_BYTES: u64 = 8 << 10;
@@ -31,12 +31,12 @@ pub struct Packer {
 }
 
 impl Packer {
-    /// For a snapshot that lists everything, or for one that lists changes.
+    /// A `whole` snapshot lists every file. Any other lists only changes.
     pub fn new(whole: bool) -> Self {
         Self { whole, ..Self::default() }
     }
 
-    /// Adds an entry whose path it does not have yet. `content` is what its hash names, or else empty.
+    /// Adds an entry, whose path must be new. `content` is the content that the entry's hash names, or else empty.
     ///
     /// # Errors
     /// If memory for compression runs out.

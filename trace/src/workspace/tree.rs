@@ -21,11 +21,11 @@ pub struct Version {
 
 /// The working folder as it was at one event.
 ///
-/// Every path in it is below the folder and outside any `.git`, and all that is above a path is a folder.
+/// Every path in it is below the folder and outside any `.git`, and every ancestor of a path is a folder.
 pub struct Tree<'a> {
     trace: &'a Trace,
     pub(super) versions: BTreeMap<PathBuf, Version>,
-    /// The blob that was read last. Neighbours are mostly in the same one.
+    /// The blob that was read last. Neighbouring files are mostly in the same blob.
     open: Mutex<Option<(BlobName, Bytes)>>,
     taken: Seq,
     pub(super) private: Copies,
@@ -35,13 +35,13 @@ impl Trace {
     /// The files as they were just after the event `at`. A call's changes count from its result on.
     ///
     /// # Errors
-    /// If no snapshot tells, or the session lacks its listings, or they are not sound.
+    /// If no snapshot covers that event, or the snapshots' listings are missing or invalid.
     pub fn files_at(&self, at: Seq) -> Result<Tree<'_>, Error> {
         let all: Vec<_> =
             self.snapshots().map(|(record, it)| (it.as_of.unwrap_or(record.seq), record.seq, it)).collect();
         let (first, ..) = all.first().ok_or(Error::NotRecorded("the session has no snapshots"))?;
         let last = all.iter().rposition(|(from, ..)| *from <= at).unwrap_or(0);
-        // A process that took no snapshots may have run calls between that one and `at`.
+        // A process that took no snapshots may have run calls between the last snapshot and `at`.
         let between = |from: Seq, to: Seq| self.records().iter().filter(move |it| (from..=to).contains(&it.seq));
         let mut unwatched = between(all[last].1, at)
             .skip_while(|it| !matches!(it.event, Event::SessionResumed { .. } | Event::Forked { .. }))
@@ -67,7 +67,7 @@ impl Trace {
     /// Reads all listings once, to give each changed file as it was before and after.
     ///
     /// # Errors
-    /// If the session lacks its listings, or they are not sound.
+    /// If the snapshots' listings are missing or invalid.
     pub fn file_versions(&self) -> Result<Versions<'_>, Error> {
         let mut tree = Tree::new(self);
         let mut pairs = HashMap::new();
@@ -111,14 +111,14 @@ impl<'a> Tree<'a> {
         self.private.current.values().map(|file| &file.entry)
     }
 
-    /// The files whose private copies are of an earlier time, each with an event at which its oldest copy holds.
+    /// The files whose private copies are from an earlier time, each with an event at which its oldest copy is valid.
     pub fn earlier_private_copies(&self) -> impl Iterator<Item = (&Path, Seq)> {
         self.private.earlier.iter().map(|(path, event)| (path.as_path(), *event))
     }
 
     fn add_private(&mut self, Copies { current, earlier }: Copies) {
         self.private.earlier = earlier;
-        // A folder comes before what it holds, so a file above a path is known by the time of that path.
+        // Paths come in order, so a file that is an ancestor of a path has been added before that path is tested.
         for (path, PrivateFile { entry, copy }) in current {
             let is_taken =
                 self.versions.get(&path).is_some_and(|it| it.entry.hash.is_some() || it.entry.kind == Kind::Folder);
@@ -150,7 +150,7 @@ impl<'a> Tree<'a> {
                 Some((_, pack)) => pack,
                 None => self.blob(name)?,
             };
-            // The range was checked against the name's length, and that against the blob.
+            // `apply` checked the range against the blob's declared length, and reading the blob checked that length.
             content = pack.slice(offset as usize..(offset + entry.size) as usize);
             *open = Some((name, pack));
         }
@@ -160,7 +160,7 @@ impl<'a> Tree<'a> {
         Ok(Some(content))
     }
 
-    /// The file that an event calls `path`. There, a name that is not UTF-8 has been mended.
+    /// The file that an event calls `path`. Events have U+FFFD in place of the bytes of a name that are not UTF-8.
     fn named(&self, path: &str) -> Option<&Version> {
         let mended = || self.versions.values().find(|version| version.entry.path.to_string_lossy() == path);
         let found =
@@ -211,14 +211,14 @@ impl<'a> Tree<'a> {
     /// Nothing may lie below a link, which would lead a write elsewhere.
     fn check(&self) -> Result<(), Error> {
         let is_folder = |path: &Path| self.versions.get(path).is_some_and(|it| it.entry.kind == Kind::Folder);
-        let adrift = |entry: &&Entry| entry.path.parent().is_some_and(|parent| parent != "" && !is_folder(parent));
-        self.entries()
-            .find(adrift)
-            .map_or(Ok(()), |entry| Err(malformed(entry, "is below something that is no folder")))
+        let is_orphan = |entry: &&Entry| entry.path.parent().is_some_and(|parent| parent != "" && !is_folder(parent));
+        let Some(orphan) = self.entries().find(is_orphan) else { return Ok(()) };
+        Err(malformed(orphan, "is below something that is no folder"))
     }
 }
 
-/// No snapshot has a `.git`. One from a bundle could hold hooks that git would run.
+/// Whether `path` stays below the folder and outside any `.git`. A `.git` from a bundle could hold hooks that git would
+/// run.
 fn is_plain(path: &Path) -> bool {
     let is_name = |name: &[u8]| !matches!(name, b"" | b"." | b"..") && !name.eq_ignore_ascii_case(b".git");
     path.as_os_str().as_encoded_bytes().split(|byte| *byte == b'/').all(|name| is_name(name) && !name.contains(&0))

@@ -15,6 +15,16 @@ pub enum Requester {
     CodeCell(CallId),
 }
 
+impl Requester {
+    /// `model` or `code_cell`.
+    pub fn kind(self) -> &'static str {
+        match self {
+            Self::Model(_) => "model",
+            Self::CodeCell(_) => "code_cell",
+        }
+    }
+}
+
 words! {
     /// What a call asks for.
     CallKind {
@@ -69,7 +79,7 @@ pub struct CallResult {
     pub images: Vec<Payload>,
     /// The command's exit status.
     pub exit_code: Option<i32>,
-    /// The number of a process that goes on running or, beside `exit_code`, of one that this call saw exit.
+    /// The number of a process that is still running. If there is an `exit_code`, this call saw that process exit.
     pub process: Option<u64>,
     /// The files that it is known to have changed.
     pub files: Vec<FileChange>,

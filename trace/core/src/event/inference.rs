@@ -22,6 +22,17 @@ pub enum Owner {
     Approval(ApprovalId),
 }
 
+impl Owner {
+    /// `turn`, `compaction` or `approval`.
+    pub fn purpose(self) -> &'static str {
+        match self {
+            Self::Turn(_) => "turn",
+            Self::Compaction(_) => "compaction",
+            Self::Approval(_) => "approval",
+        }
+    }
+}
+
 words! {
     /// How an attempt at a model request ended.
     InferenceStatus {
@@ -53,14 +64,7 @@ pub struct Response {
 }
 
 impl Response {
-    /// One with this status, and no output, usage or error.
-    pub fn new(status: InferenceStatus) -> Self {
-        Self { status, error: None, id: None, usage: None, output: Vec::new() }
-    }
-}
-
-impl Response {
-    /// A response that ended this way and carries nothing.
+    /// A response with this status, and no output, usage or error.
     pub fn empty(status: InferenceStatus) -> Self {
         Self { status, error: None, id: None, usage: None, output: Vec::new() }
     }
@@ -71,7 +75,7 @@ impl Response {
     }
 }
 
-/// How a response was carried: with its bytes, all that decoding it depends on.
+/// How a response was transported. Decoding the response needs only this and its bytes.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Exchange {

@@ -104,10 +104,10 @@ events! {
         #[serde(deserialize_with = "known_words")]
         not_recorded: Vec<Gap>,
     },
-    /// A new process took the session up. Whatever was running before is gone.
+    /// A new process resumed the session. Whatever was running before is gone.
     SessionResumed = "session_resumed" { version: String, behaviour: Option<u32> },
-    /// From here on this is the session `id`, and the events before are those of `forked_from`. If another agent ran
-    /// that, they are not here, and its conversation joins the root's context as `history`.
+    /// From here on this is the session `id`, and the earlier events are those of `forked_from`. If another agent ran
+    /// that session, its events are not here, and its conversation joins the root's context as `history`.
     Forked = "forked" {
         id: String,
         forked_from: String,
@@ -116,7 +116,7 @@ events! {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         behaviour: Option<u32>,
     },
-    /// The process let go of the session in good order.
+    /// The process closed the session cleanly.
     SessionStopped = "session_stopped" {},
     /// A conversation with a model began. The first one is the session's root.
     ThreadStarted = "thread_started" { name: Option<String>, parent: Option<ThreadId>, spawned_by: Option<CallId> },
@@ -136,7 +136,7 @@ events! {
     InterruptRequested = "interrupt_requested" { thread: ThreadId },
     /// Work on one user request began.
     TurnStarted = "turn_started" { thread: ThreadId },
-    /// It ended.
+    /// A turn ended.
     TurnEnded = "turn_ended" { turn: TurnId, outcome: Outcome, error: Option<Failure> },
     /// An item joined the end of the thread's context.
     ItemAdded = "item_added" { thread: ThreadId, item: Item },
@@ -180,15 +180,15 @@ events! {
     CallClosed = "call_closed" { call: CallId, status: CallStatus, message: String },
     /// A code cell runs on: with the result of this nested call, or else from its start or for a timer.
     CellResumed = "cell_resumed" { cell: CallId, result_of: Option<CallId> },
-    /// It can only wait, or has ended. `json` has what it called, printed and stored meanwhile.
+    /// A code cell is waiting, or has ended. `json` has what it called, printed and stored since it was resumed.
     CellPaused = "cell_paused" { cell: CallId, json: Payload },
     /// The wait that the event `timer` began is over.
     TimerFired = "timer_fired" { timer: Seq },
     /// A call needs someone's consent. `grant` hashes exactly what is being asked for.
     ApprovalRequested = "approval_requested" { call: CallId, reason: String, grant: Option<Digest> },
-    /// A model is to judge it, under these settings.
+    /// A model is to review an approval request, under these settings.
     ReviewStarted = "review_started" { approval: ApprovalId, settings: Box<Settings> },
-    /// It was given or refused.
+    /// An approval was given or refused.
     ApprovalResolved = "approval_resolved" {
         approval: ApprovalId,
         verdict: Verdict,
@@ -198,7 +198,7 @@ events! {
     },
     /// The shell command `handler` is about to run as a hook, with `input` on its standard input.
     HookStarted = "hook_started" { owner: HookOwner, point: HookPoint, handler: String, input: Payload },
-    /// It ended.
+    /// A hook ended.
     HookFinished = "hook_finished" { hook: HookId, result: Box<HookResult> },
     /// The context is to be made smaller.
     CompactionStarted = "compaction_started" { thread: ThreadId, turn: Option<TurnId>, trigger: Trigger },
@@ -211,9 +211,9 @@ events! {
     },
     /// Something that the user should know, and that stopped nothing. It names an `approval` whose review failed.
     Warned = "warned" { thread: Option<ThreadId>, approval: Option<ApprovalId>, message: String },
-    /// The working folder was looked at, and this is new. No decision depends on it.
+    /// The working folder was scanned, and the snapshot has what is new. No decision depends on it.
     SnapshotTaken = "snapshot_taken" { snapshot: Box<Snapshot> },
-    /// A proxy passed on a request to a route that is no model's. `path` has its query, less credentials.
+    /// A proxy forwarded a request that is not a model request. `path` has its query, without credentials.
     HttpExchanged = "http_exchanged" {
         method: String,
         path: String,
@@ -225,10 +225,10 @@ events! {
     FileStored = "file_stored" {
         name: String,
         chunks: Vec<Payload>,
-        /// For each chunk, the values that were lifted out of it.
+        /// For each chunk, the values that were extracted from it.
         #[serde(default)]
         stamps: Vec<Payload>,
-        /// For each chunk, its size with those put back.
+        /// For each chunk, its size with those values put back.
         #[serde(default)]
         sizes: Vec<u64>,
     },

@@ -7,12 +7,12 @@ use crate::{CallId, Digest, Seq};
 
 /// The working folder's files, or what has changed in them since the snapshot before.
 ///
-/// A look that finds nothing changed is not logged.
+/// A scan that finds nothing changed is not logged.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Snapshot {
-    /// The earlier event from which it holds, if the files were read while later ones were logged.
+    /// The earlier event from which it is valid, if later events were logged while the files were being read.
     pub as_of: Option<Seq>,
     /// Whether it lists everything, as the first one of each process does.
     pub whole: bool,
@@ -28,7 +28,7 @@ pub struct Snapshot {
     pub partial: bool,
 }
 
-/// Some entries of a snapshot. These blobs are no payloads: a session is whole without them.
+/// Some entries of a snapshot. These blobs are not payloads: a session is complete without them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Part {

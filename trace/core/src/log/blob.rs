@@ -41,7 +41,7 @@ pub fn compress(plain: &[u8]) -> io::Result<Vec<u8>> {
     COMPRESSOR.with_borrow_mut(|compressor| compressor.compress(plain))
 }
 
-/// The content of a blob, if it is what its name says.
+/// Decompresses a blob. Returns `None` unless the content has this hash and length.
 pub(super) fn unpack(packed: &[u8], digest: Digest, len: u64) -> Option<Bytes> {
     let capacity = usize::try_from(len).ok().filter(|_| len <= MAX_BYTES)?;
     let plain = DECOMPRESSOR.with_borrow_mut(|decompressor| decompressor.decompress(packed, capacity)).ok()?;
@@ -64,11 +64,6 @@ pub struct Blobs {
 }
 
 impl Blobs {
-    /// Whether reading `payload` can be tried at all.
-    pub(crate) fn has(&self, payload: &Payload) -> bool {
-        payload.digest().is_none_or(|digest| self.holds(digest))
-    }
-
     pub fn holds(&self, digest: Digest) -> bool {
         self.index.contains_key(&digest)
     }
@@ -83,8 +78,7 @@ impl Blobs {
     }
 
     pub fn read_named(&self, digest: Digest, len: u64) -> Result<Bytes> {
-        unpack(&self.packed(digest)?, digest, len)
-            .ok_or_else(|| self.missing(format!("blob {digest:.12} does not match its hash")))
+        unpack(&self.packed(digest)?, digest, len).ok_or_else(|| self.hash_mismatch(digest))
     }
 
     pub(super) fn packed(&self, digest: Digest) -> Result<Bytes> {
@@ -98,6 +92,10 @@ impl Blobs {
             }
             None => Err(self.missing(format!("blob {digest:.12} is in no intact frame"))),
         }
+    }
+
+    pub(super) fn hash_mismatch(&self, digest: Digest) -> Error {
+        self.missing(format!("blob {digest:.12} does not match its hash"))
     }
 
     fn missing(&self, reason: String) -> Error {

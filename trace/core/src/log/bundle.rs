@@ -8,7 +8,7 @@ use super::blob::{self, LABEL_BYTES, Location, SHARED_BYTES};
 use super::frame::{self, Form, Kind};
 use super::{Blobs, Reader, Shared, undamaged};
 use crate::Digest;
-use crate::error::{Error, IoContext, Result};
+use crate::error::{IoContext, Result};
 use crate::event::BlobName;
 
 /// What a copy is to become.
@@ -20,7 +20,7 @@ pub enum Target {
     Store,
 }
 
-/// How a copy differs from its source in workspace blobs, which a session is whole without.
+/// The workspace blobs that a copy leaves out or adds. A session is complete without any of them.
 #[derive(Default)]
 pub struct Workspace<'a> {
     pub left_out: HashSet<Digest>,
@@ -51,17 +51,13 @@ pub fn copy(
         let fetched = own.is_none().then(|| source.packed(digest)).transpose()?;
         let label = blob::label(digest, len);
         let packed = fetched.as_deref().or(own).unwrap_or_default();
-        // A wrong blob must not spread: in a store, other sessions would take it by its name.
+        // A wrong blob must not spread: in a store, other sessions would trust it because of its name.
         if blob::unpack(packed, digest, len).is_none() {
-            let reason = format!("blob {digest:.12} does not match its hash");
-            return Err(Error::MissingContent { path: source.path.clone(), reason });
+            return Err(source.hash_mismatch(digest));
         }
         let was_shared = matches!(source.index.get(&digest), Some(Location::Shared));
         if let Some(shared) = shared.as_ref().filter(|_| len >= SHARED_BYTES || was_shared) {
-            if collector_lock.is_none() {
-                collector_lock = Some(shared.lock()?);
-            }
-            shared.publish(digest, len, packed)?;
+            shared.publish(digest, len, packed, &mut collector_lock)?;
             frame::put(frames, Kind::SharedBlob, &[&label]);
         } else {
             frame::put(frames, Kind::Blob, &[&label, packed]);
@@ -74,23 +70,22 @@ pub fn copy(
         }
         match (kind, blob::parse_label(body)) {
             (Kind::Event, _) => {
+                let id = Digest::of(body);
                 if let Some((lender, names)) = &workspace.borrowed {
-                    for name in names.get(&Digest::of(body)).into_iter().flatten() {
+                    for name in names.get(&id).into_iter().flatten() {
                         put_blob(&mut frames, lender, *name, None)?;
                     }
                 }
                 frame::put(&mut frames, kind, &[body]);
+                out.write_all(&frames).doing("write", path)?;
+                frames.clear();
+                copied = Some(id);
             }
             (Kind::Blob | Kind::SharedBlob, Some((blob, len))) if !workspace.left_out.contains(&blob) => {
                 let own = (kind == Kind::Blob).then(|| &body[LABEL_BYTES..]);
                 put_blob(&mut frames, blobs, BlobName { blob, len }, own)?;
             }
             (Kind::Blob | Kind::SharedBlob | Kind::End, _) => {}
-        }
-        if kind == Kind::Event {
-            out.write_all(&frames).doing("write", path)?;
-            frames.clear();
-            copied = Some(Digest::of(body));
         }
         Ok(())
     })?;

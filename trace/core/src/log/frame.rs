@@ -41,7 +41,7 @@ pub(super) struct Header {
     pub(super) checksum: u32,
 }
 
-fn sealed(mut header: [u8; HEADER_BYTES]) -> [u8; HEADER_BYTES] {
+fn with_checksum(mut header: [u8; HEADER_BYTES]) -> [u8; HEADER_BYTES] {
     let checksum = crc32fast::hash(&header[..12]);
     header[12..].copy_from_slice(&checksum.to_le_bytes());
     header
@@ -52,13 +52,13 @@ pub(super) fn file_header(form: Form) -> [u8; HEADER_BYTES] {
     header[..8].copy_from_slice(MAGIC);
     header[8..10].copy_from_slice(&FORMAT_VERSION.to_le_bytes());
     header[10] = form as u8;
-    sealed(header)
+    with_checksum(header)
 }
 
 /// The format version and form, or `None` if the header is damaged.
 pub(super) fn parse_file_header(header: &[u8; HEADER_BYTES]) -> Option<(u16, Form)> {
     let form = if header[10] == Form::Bundle as u8 { Form::Bundle } else { Form::Log };
-    (header.starts_with(MAGIC) && sealed(*header) == *header)
+    (header.starts_with(MAGIC) && with_checksum(*header) == *header)
         .then(|| (u16::from_le_bytes([header[8], header[9]]), form))
 }
 
@@ -78,12 +78,12 @@ impl Header {
         let word = |at: usize| u32::from_le_bytes([bytes[at], bytes[at + 1], bytes[at + 2], bytes[at + 3]]);
         let kind =
             [Kind::Event, Kind::Blob, Kind::SharedBlob, Kind::End].into_iter().find(|kind| *kind as u8 == bytes[2]);
-        let whole = bytes.starts_with(&MARK) && sealed(*bytes) == *bytes && u64::from(word(4)) <= MAX_BYTES;
+        let whole = bytes.starts_with(&MARK) && with_checksum(*bytes) == *bytes && u64::from(word(4)) <= MAX_BYTES;
         whole.then(|| Self { kind, len: word(4), checksum: word(8) })
     }
 
-    /// The header that `bytes` were, if only one bit of them is wrong.
-    pub(super) fn one_bit_from(bytes: &[u8; HEADER_BYTES]) -> Option<Self> {
+    /// Recovers a header in which exactly one bit is wrong.
+    pub(super) fn with_one_bit_corrected(bytes: &[u8; HEADER_BYTES]) -> Option<Self> {
         (0..HEADER_BYTES * 8).find_map(|bit| {
             let mut mended = *bytes;
             mended[bit / 8] ^= 1 << (bit % 8);
@@ -102,7 +102,7 @@ pub(super) fn put(out: &mut Vec<u8>, kind: Kind, parts: &[&[u8]]) {
     header[2] = kind as u8;
     header[4..8].copy_from_slice(&(len as u32).to_le_bytes());
     header[8..12].copy_from_slice(&checksum.finalize().to_le_bytes());
-    out.extend_from_slice(&sealed(header));
+    out.extend_from_slice(&with_checksum(header));
     parts.iter().for_each(|part| out.extend_from_slice(part));
 }
 

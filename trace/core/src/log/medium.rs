@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex, PoisonError};
 
-/// Append-only storage for a log. A file is one; a simulation supplies another that fails and forgets.
+/// Append-only storage for a log: a file, or in a simulation a medium that fails and loses unsynced bytes.
 pub trait Medium: Send {
     /// Adds `bytes` at the end. After an error, any prefix of them may be there.
     fn append(&mut self, bytes: &[u8]) -> io::Result<()>;

@@ -9,7 +9,7 @@ use super::frame::{self, Envelope, Form, HEADER_BYTES, Header, Kind, MARK};
 use crate::data::Data;
 use crate::error::{Error, IoContext, Result};
 use crate::event::Record;
-use crate::{Digest, Flaw, FlawKind, Position, Seq};
+use crate::{Digest, Flaw, FlawKind, Payload, Position, Seq};
 
 const BUFFER_BYTES: usize = 64 << 10;
 /// A disk that loses power leaves whole sectors of zeros where unsynced bytes were.
@@ -40,6 +40,7 @@ pub struct Reader {
     /// The last event that was read.
     pub head: Option<(Seq, Digest)>,
     pub(super) form: Form,
+    /// Whether a bundle's end mark has been read.
     sealed: bool,
     /// Whether frames were lost since `head`, so that a break in the chain has been reported already.
     gap: bool,
@@ -62,7 +63,7 @@ impl Reader {
     /// Whether a process holds the log open for writing.
     pub fn has_writer(&self) -> bool {
         let Data::File(_) = &self.blobs.data else { return false };
-        // The lock goes with this handle, at once.
+        // The shared lock is released at once, when this handle is dropped.
         std::fs::File::open(self.path())
             .is_ok_and(|file| matches!(file.try_lock_shared(), Err(std::fs::TryLockError::WouldBlock)))
     }
@@ -72,7 +73,7 @@ impl Reader {
         self.scan_frames(&mut |_, _| Ok(()))
     }
 
-    /// The same, with the shared blobs that those frames name, also in an append that is not finished.
+    /// Like [`Reader::scan`], and also returns the shared blobs that the frames name, even in an unfinished append.
     pub fn scan_shared(&mut self) -> Result<(Scan, HashSet<Digest>)> {
         let mut named = HashSet::new();
         let scan = self.scan_frames(&mut |kind, body| {
@@ -82,7 +83,7 @@ impl Reader {
         Ok((scan, named))
     }
 
-    /// The same, showing `visit` each whole frame.
+    /// Like [`Reader::scan`], and calls `visit` with each intact frame.
     pub(super) fn scan_frames(&mut self, visit: &mut dyn FnMut(Kind, &[u8]) -> Result<()>) -> Result<Scan> {
         let path = self.blobs.path.clone();
         let data = self.blobs.data.clone();
@@ -105,12 +106,12 @@ impl Reader {
                 if self.form == Form::Log && lost_to_zeros(&data, self.offset, start, len).doing("read", &path)? {
                     break;
                 }
-                settled = match Header::one_bit_from(&bytes) {
+                settled = match Header::with_one_bit_corrected(&bytes) {
                     Some(header) => len.min(start + u64::from(header.len)),
                     None => next_frame(&data, self.offset + 1, len).doing("read", &path)?,
                 };
                 let message = format!("{} bytes are in no frame with an intact header", settled - self.offset);
-                self.lose(&mut scan, settled, message);
+                self.report_lost(&mut scan, settled, message);
                 self.index(&mut waiting);
                 input = from(settled).doing("read", &path)?;
                 continue;
@@ -126,7 +127,7 @@ impl Reader {
                     break;
                 }
                 let what = if header.kind == Some(Kind::Event) { "an event" } else { "a frame of content" };
-                self.lose(&mut scan, end, format!("{what} does not match its checksum"));
+                self.report_lost(&mut scan, end, format!("{what} does not match its checksum"));
                 self.index(&mut waiting);
                 settled = end;
                 continue;
@@ -152,17 +153,21 @@ impl Reader {
             self.offset = end;
         }
         self.offset = settled;
-        let rest = len.saturating_sub(self.offset);
-        let flaw = match self.form {
+        self.report_rest(len.saturating_sub(settled), &mut scan);
+        Ok(scan)
+    }
+
+    /// Reports the `rest` bytes that follow the last complete append, and a bundle that lacks its end mark.
+    fn report_rest(&self, rest: u64, scan: &mut Scan) {
+        let (kind, message) = match self.form {
             Form::Bundle if self.sealed => (FlawKind::Damage, format!("{rest} bytes follow the end mark")),
             Form::Bundle => (FlawKind::Damage, "the bundle stops before its end mark; it was cut short".into()),
             Form::Log => (FlawKind::TornTail, format!("the last {rest} bytes are part of an unfinished record")),
         };
         // If the last frame was lost, it may have been the end mark.
         if rest > 0 || (self.form == Form::Bundle && !self.sealed && !self.gap) {
-            scan.flaws.push(self.flaw(flaw.0, flaw.1));
+            scan.flaws.push(self.flaw(kind, message));
         }
-        Ok(scan)
     }
 
     fn file_header(&mut self, data: &Data, scan: &mut Scan) -> Result<()> {
@@ -209,7 +214,7 @@ impl Reader {
     fn event(&mut self, body: &[u8], scan: &mut Scan) {
         let Envelope { seq, prev, time_ms, mut event, .. } = match Envelope::decode(body) {
             Ok(envelope) => envelope,
-            Err(reason) => return self.lose(scan, self.offset, format!("an event cannot be decoded: {reason}")),
+            Err(reason) => return self.report_lost(scan, self.offset, format!("an event cannot be decoded: {reason}")),
         };
         if let Some((last, _)) = self.head.filter(|(last, _)| seq <= *last) {
             return scan.flaws.push(
@@ -221,8 +226,9 @@ impl Reader {
                 format!("event {seq} does not name the hash of the event before it; one was changed or removed");
             scan.flaws.push(self.flaw(FlawKind::Damage, message));
         }
-        // Content that went with a damaged frame has been reported once already.
-        if scan.flaws.is_empty() && !event.payloads_mut().into_iter().all(|payload| self.blobs.has(payload)) {
+        // Content that was lost with a damaged frame has been reported already.
+        let is_missing = |payload: &mut Payload| payload.digest().is_some_and(|digest| !self.blobs.holds(digest));
+        if scan.flaws.is_empty() && event.payloads_mut().into_iter().any(is_missing) {
             scan.flaws.push(self.flaw(FlawKind::Damage, format!("event {seq} names content that is not in the file")));
         }
         let id = Digest::of(body);
@@ -231,7 +237,7 @@ impl Reader {
         scan.records.push(Record { seq, time: time_ms, id: Some(id), place: None, event });
     }
 
-    fn lose(&mut self, scan: &mut Scan, resume: u64, message: String) {
+    fn report_lost(&mut self, scan: &mut Scan, resume: u64, message: String) {
         scan.flaws.push(self.flaw(FlawKind::Damage, message));
         self.offset = resume;
         self.gap = true;
@@ -263,10 +269,6 @@ fn next_frame(data: &Data, mut offset: u64, len: u64) -> io::Result<u64> {
 /// Whether the file is all zeros from `start`, or from a sector boundary before `end`, to its last byte.
 fn lost_to_zeros(data: &Data, start: u64, end: u64, len: u64) -> io::Result<bool> {
     let from = (end.saturating_sub(1) / SECTOR_BYTES * SECTOR_BYTES).max(start);
-    for byte in BufReader::new(data.reader(from)?.take(len - from)).bytes() {
-        if byte? != 0 {
-            return Ok(false);
-        }
-    }
-    Ok(true)
+    let mut bytes = BufReader::new(data.reader(from)?.take(len - from)).bytes();
+    Ok(bytes.find(|byte| !matches!(byte, Ok(0))).transpose()?.is_none())
 }

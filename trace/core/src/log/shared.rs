@@ -51,13 +51,17 @@ impl Shared {
         std::fs::read(self.path(digest)).is_ok_and(|present| blob::unpack(&present, digest, len).is_some())
     }
 
-    /// Makes the blob durable. A copy that is there and damaged is replaced.
-    pub(super) fn publish(&self, digest: Digest, len: u64, packed: &[u8]) -> Result<()> {
+    /// Makes the blob durable, replacing a damaged copy. It first takes [`Shared::lock`] into `held`, unless that has
+    /// the lock already. The caller keeps `held` until a log names the blob.
+    pub(super) fn publish(&self, digest: Digest, len: u64, packed: &[u8], held: &mut Option<File>) -> Result<()> {
+        if held.is_none() {
+            *held = Some(self.lock()?);
+        }
         let path = self.path(digest);
         if !self.has(digest, len) {
             self.write(&path, packed)?;
         }
-        // Also for a copy that was there: its writer may not have come to this yet.
+        // Sync even if the blob was there already: the process that wrote it may not have synced its name yet.
         files::sync_name(&path)
     }
 
@@ -71,7 +75,7 @@ impl Shared {
     }
 }
 
-/// Many blobs on their way into the shared folder. The caller holds [`Shared::lock`] until a log names them.
+/// Publishes many blobs, and syncs each folder once. The caller holds [`Shared::lock`] until a log names the blobs.
 pub struct Batch {
     shared: Shared,
     /// Blobs that are known to be there, whole and durable.

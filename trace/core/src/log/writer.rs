@@ -13,7 +13,7 @@ use crate::event::{BlobName, Event, Record};
 use crate::os;
 use crate::{Digest, Payload, Seq, Timestamp, files};
 
-/// The writing end of one session's log.
+/// The writer of one session's log.
 ///
 /// An appended event is visible to readers at once, and durable after [`Log::sync`]. After any failed write the log
 /// refuses all further ones, since it no longer knows what the disk holds.
@@ -44,7 +44,8 @@ impl Log {
         }
     }
 
-    /// Goes on after the last event that `reader` has read from `medium`. The caller has cut off what follows it.
+    /// Continues after the last event that `reader` has read from `medium`. The caller has cut off what follows that
+    /// event.
     pub fn after(reader: &Reader, medium: impl Medium + 'static) -> Self {
         let path = reader.path().to_owned();
         let stored = reader.blobs.index.keys().copied().collect();
@@ -68,8 +69,8 @@ impl Log {
         Self { shared: Shared::beside(&self.path), ..self }
     }
 
-    /// Names the file in errors.
-    pub fn called(self, path: &Path) -> Self {
+    /// Sets the path by which errors name the log.
+    pub fn with_path(self, path: &Path) -> Self {
         Self { path: path.to_owned(), ..self }
     }
 
@@ -90,7 +91,7 @@ impl Log {
     /// # Errors
     /// If the write fails, or a payload is a handle to content that is not in this log.
     pub fn append(&mut self, time: Option<Timestamp>, mut event: Event) -> Result<Record> {
-        self.usable()?;
+        self.check_usable()?;
         let mut collector_lock = None;
         let payloads = event.payloads_mut();
         let stored = |payload: &Payload| payload.digest().is_some_and(|digest| self.stored.contains(&digest));
@@ -107,7 +108,7 @@ impl Log {
         let seq = self.next_seq();
         let envelope = Envelope { seq, prev: self.head.map(|(_, id)| id), time_ms: time, event: &event, end: true };
         let body = rmp_serde::to_vec_named(&envelope).map_err(|error| Error::Unrecordable(error.to_string()))?;
-        fits(body.len())?;
+        check_size(body.len())?;
         frame::put(&mut self.buffer, Kind::Event, &[&body]);
         self.flush()?;
         let id = Digest::of(&body);
@@ -120,7 +121,7 @@ impl Log {
     /// # Errors
     /// If a write fails.
     pub fn keep(&mut self, blobs: &[Packed]) -> Result<()> {
-        self.usable()?;
+        self.check_usable()?;
         let mut collector_lock = None;
         for blob in blobs {
             // The log may have the name of a shared blob whose file has since been lost.
@@ -128,11 +129,11 @@ impl Log {
                 self.put_packed(blob, &mut collector_lock)?;
             }
         }
-        // A collector must find their names as soon as the lock is gone.
+        // A collector must find the blobs' names in the log as soon as the lock is released.
         if collector_lock.is_some() { self.flush() } else { Ok(()) }
     }
 
-    /// Stores `payload` now and lets go of its bytes, for an event that names more content than fits in memory.
+    /// Stores `payload` now and drops its bytes, for an event that names more content than check_size in memory.
     ///
     /// With `batch`, the content goes there, and only its name into the log.
     pub fn put(&mut self, payload: &mut Payload, batch: Option<&mut Batch>) -> Result<()> {
@@ -159,14 +160,12 @@ impl Log {
     }
 
     fn put_packed(&mut self, blob: &Packed, collector_lock: &mut Option<File>) -> Result<()> {
-        let (BlobName { blob: digest, len }, packed) = (blob.name, &blob.bytes);
+        let BlobName { blob: digest, len } = blob.name;
+        let packed = &blob.bytes;
         let label = blob::label(digest, len);
-        fits((len as usize).max(label.len() + packed.len()))?;
+        check_size((len as usize).max(label.len() + packed.len()))?;
         if let Some(shared) = self.shared.as_ref().filter(|_| blob.shared) {
-            if collector_lock.is_none() {
-                *collector_lock = Some(shared.lock()?);
-            }
-            shared.publish(digest, len, packed)?;
+            shared.publish(digest, len, packed, collector_lock)?;
             frame::put(&mut self.buffer, Kind::SharedBlob, &[&label]);
         } else if !self.stored.contains(&digest) {
             frame::put(&mut self.buffer, Kind::Blob, &[&label, packed]);
@@ -188,7 +187,7 @@ impl Log {
     /// # Errors
     /// If the medium cannot promise that.
     pub fn sync(&mut self) -> Result<()> {
-        self.usable()?;
+        self.check_usable()?;
         if !std::mem::take(&mut self.unsynced) {
             return Ok(());
         }
@@ -197,16 +196,15 @@ impl Log {
         synced.doing("sync", &self.path)
     }
 
-    fn usable(&self) -> Result<()> {
+    fn check_usable(&self) -> Result<()> {
         if self.failed {
-            Err(std::io::Error::other("an earlier write failed")).doing("append to", &self.path)
-        } else {
-            Ok(())
+            return Err(std::io::Error::other("an earlier write failed")).doing("append to", &self.path);
         }
+        Ok(())
     }
 }
 
-fn fits(bytes: usize) -> Result<()> {
+fn check_size(bytes: usize) -> Result<()> {
     if bytes as u64 > MAX_BYTES {
         return Err(Error::Unrecordable(format!("{bytes} bytes are more than the {MAX_BYTES} that a record may hold")));
     }

@@ -20,7 +20,8 @@ words! {
     }
 }
 
-/// One row's counts. They count what the [`Stats`](crate::Stats) of the same name do, so the rows add up to those.
+/// One row's counts. Each counts the same as the field of its name in [`Stats`](crate::Stats), so the rows add up to
+/// the totals there.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Tally {
@@ -79,7 +80,7 @@ impl Tally {
 #[derive(Debug, Clone)]
 pub struct Breakdown {
     by: By,
-    /// Sessions may share an id, so theirs are kept apart by a number.
+    /// Keyed by a number, the agent and the name. The number keeps apart sessions that share an id.
     rows: BTreeMap<(usize, String, String), Tally>,
 }
 
@@ -89,7 +90,7 @@ impl Breakdown {
         Self { by, rows: BTreeMap::new() }
     }
 
-    /// Counts another session in.
+    /// Adds the counts of another session.
     pub fn add(&mut self, whole: &Session) {
         let session = &*whole.own_work();
         let calls = || session.calls.values().filter(|call| call.kind == CallKind::Tool);
@@ -129,7 +130,7 @@ impl Breakdown {
         self.rows.entry((number, agent.into(), name.into())).or_insert_with(new)
     }
 
-    /// A row that a session may add to many times, and that counts it once.
+    /// The row `name`. The session may add to it many times, and `counted` ensures that it counts as one session.
     fn shared_row<'a>(&mut self, name: &'a str, counted: &mut BTreeSet<&'a str>) -> &mut Tally {
         let row = self.row(0, "", name);
         row.sessions += u64::from(counted.insert(name));

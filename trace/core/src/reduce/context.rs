@@ -26,8 +26,8 @@ pub struct Context {
 }
 
 impl Context {
-    /// The context that follows this one and keeps these of its thread's items. What is out of range or repeated is
-    /// left out.
+    /// The context that follows this one, and keeps the given ranges of the thread's items. Ranges are cut to the items
+    /// that exist, and a range is dropped if it would make the context longer than the thread.
     pub(super) fn keeping(&self, keep: &[Range<u32>]) -> Self {
         let total = self.since.end;
         let mut room = total;

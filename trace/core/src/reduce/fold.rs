@@ -1,31 +1,27 @@
 //! How each event changes a session's state.
 //!
-//! Any sequence of events folds. One that names an object that is not there is noted for the `parent-exists` rule,
+//! Any sequence of events can be folded. An event that names a missing object is noted for the `parent-exists` rule,
 //! and as much of it is kept as makes sense, so that damage to one record does not hide the others.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::{Approval, Call, Compaction, Context, Entry, Hook, Inference, Lifetime, Session, Thread, Turn, Warning};
+use super::{
+    Approval, Call, Compaction, Context, Entry, Hook, Inference, Lifetime, Node, Session, Thread, Turn, Warning,
+};
 use crate::event::{
     CallKind, CallResult, CallStatus, Event, Gap, HookOwner, HookResult, InferenceStatus, Item, Origin, Outcome, Owner,
     Record, Requester, Response,
 };
 use crate::{ApprovalId, CallId, CompactionId, HookId, InferenceId, Seq, ThreadId, TurnId};
 
-/// Looks an object up for the event at `$seq`, and notes if it is missing.
-macro_rules! named {
+/// Looks up the object that the event at `$seq` names. A missing object is added to the session's `dangling`.
+macro_rules! look_up {
     ($session:ident.$map:ident, $what:literal, $id:expr, $seq:expr) => {
-        find(&mut $session.$map, &$id, &mut $session.dangling, ($seq, $what, $id.0))
+        $session.$map.get_mut(&$id).or_else(|| {
+            $session.dangling.push(($seq, $what, $id.0));
+            None
+        })
     };
-}
-
-fn find<'a, K: Ord, V, N>(map: &'a mut BTreeMap<K, V>, id: &K, notes: &mut Vec<N>, note: N) -> Option<&'a mut V> {
-    let found = map.get_mut(id);
-    if found.is_none() {
-        notes.push(note);
-    }
-    found
 }
 
 impl Lifetime {
@@ -60,27 +56,27 @@ impl Session {
                 self.id = id.clone();
                 self.forked_from = Some(forked_from.clone());
                 self.forked_at = Some((seq, record.time));
-                let (root, _) = self.adrift();
-                history.iter().for_each(|item| self.add(root, seq, item));
+                let root = self.root_id();
+                history.iter().for_each(|item| self.add_item(root, seq, item));
             }
             Event::ThreadStarted { name, parent, spawned_by } => {
-                parent.map(|parent| named!(self.threads, "thread", parent, seq));
-                spawned_by.map(|call| named!(self.calls, "call", call, seq));
+                parent.map(|parent| look_up!(self.threads, "thread", parent, seq));
+                spawned_by.map(|call| look_up!(self.calls, "call", call, seq));
                 let id = ThreadId(seq);
                 let name = name.clone();
                 self.threads
                     .insert(id, Thread { id, name, parent: *parent, spawned_by: *spawned_by, ..Thread::default() });
             }
             Event::ThreadLinked { thread, spawned_by } => {
-                named!(self.calls, "call", *spawned_by, seq);
+                look_up!(self.calls, "call", *spawned_by, seq);
                 self.thread(*thread, seq).spawned_by = Some(*spawned_by);
             }
             Event::MessageSent { thread, call, .. } => {
-                named!(self.calls, "call", *call, seq);
+                look_up!(self.calls, "call", *call, seq);
                 self.thread(*thread, seq).messaged_by.push(*call);
             }
             Event::ResultDelivered { thread, call } => {
-                call.map(|call| named!(self.calls, "call", call, seq));
+                call.map(|call| look_up!(self.calls, "call", call, seq));
                 self.thread(*thread, seq).delivered_by.push(*call);
             }
             Event::ThreadClosed { thread } => self.thread(*thread, seq).closed = Some(seq),
@@ -97,7 +93,7 @@ impl Session {
                 self.turns.insert(id, Turn { id, thread: *thread, number, prompt: None, outcome, error: None, life });
             }
             Event::TurnEnded { turn, outcome, error } => {
-                if let Some(turn) = named!(self.turns, "turn", *turn, seq) {
+                if let Some(turn) = look_up!(self.turns, "turn", *turn, seq) {
                     turn.outcome = *outcome;
                     turn.error = error.clone();
                     turn.life.close(record);
@@ -105,24 +101,24 @@ impl Session {
             }
             Event::ItemAdded { thread, item } => {
                 if let Origin::Model(inference) = item.origin
-                    && let Some(inference) = named!(self.inferences, "inference", inference, seq)
+                    && let Some(inference) = look_up!(self.inferences, "inference", inference, seq)
                 {
                     inference.output.push(item.clone());
                 }
-                self.add(*thread, seq, item);
+                self.add_item(*thread, seq, item);
             }
-            Event::ContextReplaced { thread, keep } => self.keep(*thread, seq, keep),
+            Event::ContextReplaced { thread, keep } => self.replace_context(*thread, seq, keep),
             Event::InferenceStarted { owner, attempt, .. } => self.start_inference(record, *owner, *attempt),
-            Event::BytesReceived { inference, .. } => drop(named!(self.inferences, "inference", *inference, seq)),
+            Event::BytesReceived { inference, .. } => drop(look_up!(self.inferences, "inference", *inference, seq)),
             Event::InferenceFinished { inference, response, .. } => self.finish_inference(record, *inference, response),
             Event::RetryScheduled { inference, .. } => {
-                if let Some(inference) = named!(self.inferences, "inference", *inference, seq) {
+                if let Some(inference) = look_up!(self.inferences, "inference", *inference, seq) {
                     inference.retry = Some(life);
                 }
             }
             Event::RetryDue { inference } => {
                 if let Some(Inference { retry: Some(pause), .. }) =
-                    named!(self.inferences, "inference", *inference, seq)
+                    look_up!(self.inferences, "inference", *inference, seq)
                 {
                     pause.close(record);
                 }
@@ -151,21 +147,23 @@ impl Session {
                 };
                 self.calls.insert(call.id, call);
             }
-            Event::CallStarted { call, access, grant } => match named!(self.calls, "call", *call, seq) {
+            Event::CallStarted { call, access, grant } => match look_up!(self.calls, "call", *call, seq) {
                 Some(call) if call.start.is_some() => call.repeats.push(seq),
                 Some(call) => {
-                    (call.start, call.access, call.life.started) = (Some((seq, *grant)), *access, record.time)
+                    call.start = Some((seq, *grant));
+                    call.access = *access;
+                    call.life.started = record.time;
                 }
                 None => {}
             },
             // A fork may run as a cell what its parent, which had no cells, took for a call to an unknown tool.
             Event::CellResumed { cell, .. } => {
-                if let Some(call) = named!(self.calls, "call", *cell, seq) {
+                if let Some(call) = look_up!(self.calls, "call", *cell, seq) {
                     call.kind = CallKind::CodeCell;
                 }
             }
             Event::OutputReceived { call, .. } | Event::CellPaused { cell: call, .. } => {
-                named!(self.calls, "call", *call, seq);
+                look_up!(self.calls, "call", *call, seq);
             }
             Event::CallFinished { call, result } => self.end_call(record, *call, result.clone()),
             Event::CallClosed { call, status, message } => {
@@ -173,36 +171,27 @@ impl Session {
             }
             Event::ApprovalRequested { call, reason, grant } => {
                 let id = ApprovalId(seq);
-                if let Some(call) = named!(self.calls, "call", *call, seq) {
+                if let Some(call) = look_up!(self.calls, "call", *call, seq) {
                     call.approval = Some(id);
                 }
-                self.approvals.insert(
-                    id,
-                    Approval {
-                        id,
-                        call: *call,
-                        reason: reason.clone(),
-                        grant: *grant,
-                        reviewer: None,
-                        answer: None,
-                        life,
-                    },
-                );
+                let reason = reason.clone();
+                let approval = Approval { id, call: *call, reason, grant: *grant, reviewer: None, answer: None, life };
+                self.approvals.insert(id, approval);
             }
             Event::ApprovalResolved { approval, verdict, by, scope, .. } => {
-                if let Some(approval) = named!(self.approvals, "approval", *approval, seq) {
+                if let Some(approval) = look_up!(self.approvals, "approval", *approval, seq) {
                     approval.answer = Some((*verdict, *by, *scope));
                     approval.life.close(record);
                 }
             }
             Event::ReviewStarted { approval, settings } => {
-                if let Some(approval) = named!(self.approvals, "approval", *approval, seq) {
+                if let Some(approval) = look_up!(self.approvals, "approval", *approval, seq) {
                     approval.reviewer = Some((**settings).clone().into());
                 }
             }
             Event::HookStarted { owner, point, handler, .. } => {
                 let id = HookId(seq);
-                let (thread, turn) = self.place_of_hook(*owner, seq);
+                let (thread, turn) = self.thread_and_turn((*owner).into(), seq);
                 let owner = *owner;
                 let point = *point;
                 let handler = handler.clone();
@@ -210,7 +199,7 @@ impl Session {
             }
             Event::HookFinished { hook, result } => self.finish_hook(record, *hook, result),
             Event::CompactionStarted { thread, turn, trigger } => {
-                turn.map(|turn| named!(self.turns, "turn", turn, seq));
+                turn.map(|turn| look_up!(self.turns, "turn", turn, seq));
                 let id = CompactionId(seq);
                 let before = self.thread(*thread, seq).context.clone();
                 self.compactions.insert(
@@ -219,13 +208,13 @@ impl Session {
                 );
             }
             Event::CompactionFinished { compaction, keep, summary, error } => {
-                let Some(compaction) = named!(self.compactions, "compaction", *compaction, seq) else { return };
+                let Some(compaction) = look_up!(self.compactions, "compaction", *compaction, seq) else { return };
                 compaction.error = error.clone();
                 compaction.life.close(record);
                 let thread = compaction.thread;
                 if error.is_none() {
-                    self.keep(thread, seq, keep);
-                    summary.iter().for_each(|item| self.add(thread, seq, item));
+                    self.replace_context(thread, seq, keep);
+                    summary.iter().for_each(|item| self.add_item(thread, seq, item));
                 }
             }
             Event::Warned { message, .. } => self.warnings.push(Warning { seq, message: message.clone() }),
@@ -239,18 +228,32 @@ impl Session {
         }
     }
 
-    /// The thread `id`. If its start was lost, one stands in for it.
+    /// The thread `id`. If its start was lost, an empty thread is created in its place.
     fn thread(&mut self, id: ThreadId, seq: Seq) -> &mut Thread {
-        named!(self.threads, "thread", id, seq);
+        look_up!(self.threads, "thread", id, seq);
         self.threads.entry(id).or_insert_with(|| Thread { id, ..Thread::default() })
     }
 
-    /// Where an object goes whose owner was lost: the root thread, in no turn.
-    fn adrift(&self) -> (ThreadId, Option<TurnId>) {
-        (self.root().map(|thread| thread.id).unwrap_or_default(), None)
+    fn root_id(&self) -> ThreadId {
+        self.root().map(|thread| thread.id).unwrap_or_default()
     }
 
-    fn add(&mut self, thread: ThreadId, seq: Seq, item: &Item) {
+    /// The thread and turn that `owner` is in. If the owner was lost, they are the root thread and no turn.
+    fn thread_and_turn(&mut self, owner: Node, seq: Seq) -> (ThreadId, Option<TurnId>) {
+        let place = match owner {
+            Node::Turn(id) => look_up!(self.turns, "turn", id, seq).map(|turn| (turn.thread, Some(id))),
+            Node::Call(id) => look_up!(self.calls, "call", id, seq).map(|call| (call.thread, call.turn)),
+            Node::Approval(id) => look_up!(self.approvals, "approval", id, seq)
+                .and_then(|approval| self.calls.get(&approval.call))
+                .map(|call| (call.thread, call.turn)),
+            Node::Compaction(id) => look_up!(self.compactions, "compaction", id, seq).map(|it| (it.thread, it.turn)),
+            // These own no request and no hook.
+            Node::Session | Node::Thread(_) | Node::Inference(_) | Node::Hook(_) | Node::File(_) => None,
+        };
+        place.unwrap_or_else(|| (self.root_id(), None))
+    }
+
+    fn add_item(&mut self, thread: ThreadId, seq: Seq, item: &Item) {
         let thread = self.thread(thread, seq);
         thread.items.push(Entry { seq, item: item.clone() });
         thread.context.push();
@@ -261,23 +264,14 @@ impl Session {
         }
     }
 
-    fn keep(&mut self, thread: ThreadId, seq: Seq, keep: &[Range<u32>]) {
+    fn replace_context(&mut self, thread: ThreadId, seq: Seq, keep: &[Range<u32>]) {
         let thread = self.thread(thread, seq);
         thread.context = thread.context.keeping(keep);
     }
 
     fn start_inference(&mut self, record: &Record, owner: Owner, attempt: u32) {
         let seq = record.seq;
-        let place = match owner {
-            Owner::Turn(id) => named!(self.turns, "turn", id, seq).map(|turn| (turn.thread, Some(id))),
-            Owner::Compaction(id) => {
-                named!(self.compactions, "compaction", id, seq).map(|owner| (owner.thread, owner.turn))
-            }
-            Owner::Approval(id) => named!(self.approvals, "approval", id, seq)
-                .and_then(|approval| self.calls.get(&approval.call))
-                .map(|call| (call.thread, call.turn)),
-        };
-        let (thread, turn) = place.unwrap_or_else(|| self.adrift());
+        let (thread, turn) = self.thread_and_turn(owner.into(), seq);
         let number = self.inferences.values().next_back().map_or(1, |latest| latest.number + 1);
         let Thread { settings, context, .. } = self.thread(thread, seq);
         let mut settings = settings.clone();
@@ -308,7 +302,7 @@ impl Session {
     }
 
     fn finish_inference(&mut self, record: &Record, id: InferenceId, response: &Response) {
-        let Some(inference) = named!(self.inferences, "inference", id, record.seq) else { return };
+        let Some(inference) = look_up!(self.inferences, "inference", id, record.seq) else { return };
         inference.status = response.status;
         inference.error = response.error.clone();
         inference.usage = response.usage;
@@ -316,30 +310,17 @@ impl Session {
         // Most responses have one or two items, and a list starts with room for four.
         inference.output.shrink_to_fit();
         inference.life.close(record);
-        if let (InferenceStatus::Completed, Owner::Turn(_), thread) =
-            (response.status, inference.owner, inference.thread)
-        {
-            response.output.iter().for_each(|item| self.add(thread, record.seq, item));
+        if response.status == InferenceStatus::Completed && matches!(inference.owner, Owner::Turn(_)) {
+            let thread = inference.thread;
+            response.output.iter().for_each(|item| self.add_item(thread, record.seq, item));
         }
     }
 
-    fn place_of_hook(&mut self, owner: HookOwner, seq: Seq) -> (ThreadId, Option<TurnId>) {
-        let place = match owner {
-            HookOwner::Turn(id) => named!(self.turns, "turn", id, seq).map(|turn| (turn.thread, Some(id))),
-            HookOwner::Call(id) => named!(self.calls, "call", id, seq).map(|call| (call.thread, call.turn)),
-            HookOwner::Approval(id) => named!(self.approvals, "approval", id, seq)
-                .and_then(|approval| self.calls.get(&approval.call))
-                .map(|call| (call.thread, call.turn)),
-            HookOwner::Compaction(id) => named!(self.compactions, "compaction", id, seq).map(|it| (it.thread, it.turn)),
-        };
-        place.unwrap_or_else(|| self.adrift())
-    }
-
     fn finish_hook(&mut self, record: &Record, id: HookId, result: &HookResult) {
-        let Some(hook) = named!(self.hooks, "hook", id, record.seq) else { return };
+        let Some(hook) = look_up!(self.hooks, "hook", id, record.seq) else { return };
         hook.result = Some(result.clone().into());
         hook.life.close(record);
-        // Rules and views must go by what ran.
+        // Rules and views must see the arguments that ran, which a hook may have rewritten.
         if let (HookOwner::Call(call), Some(input)) = (hook.owner, &result.input)
             && let Some(call) = self.calls.get_mut(&call)
         {
@@ -348,22 +329,22 @@ impl Session {
         }
     }
 
-    /// Ties a new call to its requester, and says which thread and turn that puts it in.
+    /// Links a new call to its requester, and returns the thread and turn that the call is in.
     fn request_call(&mut self, id: CallId, requester: Requester) -> (ThreadId, Option<TurnId>) {
         let place = match requester {
-            Requester::Model(inference) => named!(self.inferences, "inference", inference, id.0).map(|inference| {
+            Requester::Model(inference) => look_up!(self.inferences, "inference", inference, id.0).map(|inference| {
                 inference.calls.push(id);
                 (inference.thread, inference.turn)
             }),
             Requester::CodeCell(cell) => {
-                named!(self.calls, "code cell", cell, id.0).map(|cell| (cell.thread, cell.turn))
+                look_up!(self.calls, "code cell", cell, id.0).map(|cell| (cell.thread, cell.turn))
             }
         };
-        place.unwrap_or_else(|| self.adrift())
+        place.unwrap_or_else(|| (self.root_id(), None))
     }
 
     fn end_call(&mut self, record: &Record, id: CallId, result: Box<CallResult>) {
-        let Some(call) = named!(self.calls, "call", id, record.seq) else { return };
+        let Some(call) = look_up!(self.calls, "call", id, record.seq) else { return };
         if call.life.end.is_some() && call.kind == CallKind::Tool {
             return call.repeats.push(record.seq);
         }
@@ -379,7 +360,7 @@ impl Session {
         }
     }
 
-    /// Gives an exit status, which `poll` saw, to the call that started the process.
+    /// Gives the exit status that the call `poll` saw to the call that started the process.
     fn end_process(&mut self, process: (ThreadId, u64), code: i32, poll: CallId) {
         let Some(call) = self.running.remove(&process).and_then(|id| self.calls.get_mut(&id)) else { return };
         call.status = if code == 0 { CallStatus::Succeeded } else { CallStatus::Failed };

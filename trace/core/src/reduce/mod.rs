@@ -4,6 +4,7 @@ mod breakdown;
 mod context;
 mod fold;
 mod inherited;
+mod node;
 mod state;
 mod stats;
 mod sweep;
@@ -11,6 +12,7 @@ mod timing;
 
 pub use self::breakdown::{Breakdown, By, Tally};
 pub use self::context::{Context, Entry};
+pub use self::node::Node;
 pub use self::state::{Approval, Call, Compaction, Hook, Inference, Lifetime, Session, Thread, Turn, Warning};
 pub use self::stats::Stats;
 pub use self::sweep::Sweep;

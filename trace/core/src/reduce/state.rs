@@ -24,7 +24,7 @@ pub struct Session {
     pub behaviour: Option<u32>,
     /// The session that it was forked from.
     pub forked_from: Option<String>,
-    /// The event from which it is a session of its own, and its time, if Rollbook forked it.
+    /// If Rollbook forked it: the event from which it is a session of its own, and the time of that event.
     pub forked_at: Option<(Seq, Option<Timestamp>)>,
     /// What its source cannot know.
     pub not_recorded: Vec<Gap>,
@@ -50,7 +50,7 @@ pub struct Session {
     pub unknown_records: BTreeMap<String, u64>,
     /// The processes that outlived their calls, with the call that started each.
     pub(crate) running: BTreeMap<(ThreadId, u64), CallId>,
-    /// Events that name an object that is not there, with what they name.
+    /// Each event that names a missing object, with the kind and the id of that object.
     pub dangling: Vec<(Seq, &'static str, Seq)>,
 }
 
@@ -191,7 +191,7 @@ pub struct Call {
     pub status: CallStatus,
     /// What it gave back, or why it did not run.
     pub result: Option<Box<CallResult>>,
-    /// The later call that saw its process exit. The exit code and status here are then the ones that it saw.
+    /// The later call that saw its process exit. The exit code and status here are then those that the later call saw.
     pub exit_seen_by: Option<CallId>,
     /// From its start, or from its request if no start was recorded, to its end.
     pub life: Lifetime,
@@ -290,7 +290,7 @@ impl Session {
         self.turns.values().filter(move |turn| Some(turn.thread) == root)
     }
 
-    /// How the last of those ended.
+    /// How the root thread's last turn ended.
     pub fn outcome(&self) -> Outcome {
         self.root_turns().next_back().map_or(Outcome::Unknown, |turn| turn.outcome)
     }
@@ -312,7 +312,7 @@ impl Session {
         inference.context.positions().filter_map(|at| items.get(at))
     }
 
-    /// The calls that were asked for together with `call` and overlapped it, itself included; or none.
+    /// The calls of the same response that overlapped `call`, itself included. It is empty if none did.
     pub fn parallel_with(&self, call: &Call) -> Vec<&Call> {
         let Requester::Model(inference) = call.requester else { return Vec::new() };
         let span = |call: &Call| (call.start.map_or(call.id.0, |(seq, _)| seq), call.life.end.unwrap_or(Seq(u64::MAX)));

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::{Session, Timing};
-use crate::event::{CallKind, InferenceStatus, Outcome, Owner, Requester, Usage, Verdict};
+use crate::event::{CallKind, InferenceStatus, Outcome, Owner, Usage, Verdict};
 
 /// What happened in one or more sessions, in numbers. Work that was later rolled back still counts.
 /// What a fork inherited counts for its parent alone.
@@ -80,7 +80,7 @@ impl Stats {
         self.time.add(time);
     }
 
-    /// Counts another session in.
+    /// Adds the counts of another session.
     pub fn add(&mut self, session: &Session) {
         fn count<K: Ord>(counts: &mut BTreeMap<K, u64>, key: K) {
             *counts.entry(key).or_default() += 1;
@@ -100,15 +100,13 @@ impl Stats {
                 self.code_cells += 1;
                 continue;
             }
-            count(&mut self.tool_calls, if let Requester::Model(_) = call.requester { "model" } else { "code_cell" });
+            count(&mut self.tool_calls, call.requester.kind());
             count(&mut self.tools, call.name.clone());
         }
         self.compactions += session.compactions.values().filter(|compaction| compaction.succeeded()).count() as u64;
-        session
-            .approvals
-            .values()
-            .filter_map(|approval| approval.answer)
-            .for_each(|(verdict, ..)| count(&mut self.approvals, verdict));
+        for (verdict, ..) in session.approvals.values().filter_map(|approval| approval.answer) {
+            count(&mut self.approvals, verdict);
+        }
         for (kind, count) in &session.unknown_records {
             *self.unknown_records.entry(kind.clone()).or_default() += count;
         }

@@ -1,7 +1,7 @@
-//! Letting go of the old objects of a session that is too long to hold.
+//! Evicting the old objects of a session that is too long to hold in memory.
 //!
-//! What is left folds every later event as the whole session would, unless the event names an object that has gone.
-//! That is noted like any missing object, so a reader can tell, and start again with that object spared.
+//! What is left folds every later event as the whole session would, unless the event names an evicted object. That is
+//! noted like any missing object, so a reader can tell, and start again with the object spared.
 
 use std::collections::BTreeSet;
 
@@ -9,9 +9,9 @@ use super::Session;
 use crate::Seq;
 use crate::event::HookOwner;
 
-/// A choice of turns, inferences and calls to let go of. Every item goes with them, and all other objects stay.
+/// A choice of turns, inferences and calls to evict. Every item is evicted with them, and all other objects stay.
 pub struct Sweep {
-    /// They were created by this event or an earlier one. `None` if the session is over.
+    /// The objects that this event or an earlier one created are evicted. `None` means that the session is over.
     through: Option<Seq>,
     spared: BTreeSet<Seq>,
 }
@@ -22,7 +22,8 @@ impl Sweep {
         Self { through: None, spared: BTreeSet::new() }
     }
 
-    /// The objects up to `through`, less those in `spared` and those that the fold reaches without naming them.
+    /// The objects up to `through`, except those in `spared` and those that the fold may use although no event names
+    /// them.
     pub fn of(session: &Session, through: Seq, spared: &BTreeSet<Seq>) -> Self {
         let mut spared = spared.clone();
         spared.extend(session.threads.values().filter_map(|thread| Some(thread.turn?.0)));
@@ -34,7 +35,7 @@ impl Sweep {
         }
         let mut sweep = Self { through: Some(through), spared };
         // A call's outcome is partly in the one that saw its process exit.
-        let staying = session.calls.values().filter(|call| !sweep.takes(call.id.0));
+        let staying = session.calls.values().filter(|call| !sweep.evicts(call.id.0));
         let polls: Vec<_> = staying.filter_map(|call| Some(call.exit_seen_by?.0)).collect();
         sweep.spared.extend(polls);
         sweep
@@ -44,15 +45,15 @@ impl Sweep {
         self.through.is_none()
     }
 
-    /// Whether the object that the event at `seq` created goes.
-    pub fn takes(&self, seq: Seq) -> bool {
+    /// Whether the object that the event at `seq` created is evicted.
+    pub fn evicts(&self, seq: Seq) -> bool {
         self.through.is_none_or(|through| seq <= through) && !self.spared.contains(&seq)
     }
 
     pub fn clear(&self, session: &mut Session) {
-        session.turns.retain(|id, _| !self.takes(id.0));
-        session.inferences.retain(|id, _| !self.takes(id.0));
-        session.calls.retain(|id, _| !self.takes(id.0));
+        session.turns.retain(|id, _| !self.evicts(id.0));
+        session.inferences.retain(|id, _| !self.evicts(id.0));
+        session.calls.retain(|id, _| !self.evicts(id.0));
         session.threads.values_mut().for_each(|thread| thread.items = Vec::new());
     }
 }

@@ -10,7 +10,7 @@ use crate::event::{InferenceStatus, Outcome};
 use crate::{Seq, Timestamp, words};
 
 /// How many of the longest intervals are named.
-const LONGEST: usize = 3;
+const MAX_LONGEST: usize = 3;
 /// The tool through which a model asks its user a question. Its time is a person's, not a tool's.
 const QUESTION_TOOLS: [&str; 3] = ["request_user_input", "AskUserQuestion", "ExitPlanMode"];
 
@@ -68,8 +68,10 @@ impl Timing {
     /// The timing of one session.
     pub fn of(session: &Session) -> Self {
         let waits = waits(session);
-        let mut edges: Vec<_> =
-            waits.iter().flat_map(|wait| [(wait.from, wait.activity, 1), (wait.to, wait.activity, -1)]).collect();
+        let mut edges: Vec<_> = waits
+            .iter()
+            .flat_map(|wait| [(wait.from, wait.interval.activity, 1), (wait.to, wait.interval.activity, -1)])
+            .collect();
         edges.sort_unstable();
         let mut open = [0_i64; 4];
         let mut spent = [0_u64; 4];
@@ -84,23 +86,9 @@ impl Timing {
         let explained: u64 = spent.iter().sum();
         let total_ms = session.life.duration_ms().unwrap_or(0).max(explained);
         let [person_ms, retries_ms, model_ms, tools_ms] = spent;
-        let mut timing = Self {
-            total_ms,
-            model_ms,
-            tools_ms,
-            retries_ms,
-            person_ms,
-            other_ms: total_ms - explained,
-            longest: Vec::new(),
-        };
-        let interval = |Wait { activity, from, to, event, label }| Interval {
-            activity,
-            ms: to.since_ms(from),
-            session: session.id.clone(),
-            event,
-            label,
-        };
-        timing.rank(waits.into_iter().map(interval));
+        let other_ms = total_ms - explained;
+        let mut timing = Self { total_ms, model_ms, tools_ms, retries_ms, person_ms, other_ms, longest: Vec::new() };
+        timing.rank(waits.into_iter().map(|wait| wait.interval));
         timing
     }
 
@@ -121,23 +109,22 @@ impl Timing {
     fn rank(&mut self, more: impl IntoIterator<Item = Interval>) {
         self.longest.extend(more);
         self.longest.sort_by_key(|interval| Reverse(interval.ms));
-        self.longest.truncate(LONGEST);
+        self.longest.truncate(MAX_LONGEST);
     }
 }
 
 struct Wait {
-    activity: Activity,
     from: Timestamp,
     to: Timestamp,
-    event: Seq,
-    label: String,
+    interval: Interval,
 }
 
 fn waits(session: &Session) -> Vec<Wait> {
     let mut waits = Vec::new();
     let mut add = |activity, life: Lifetime, event, label| {
         if let Some((from, to)) = life.started.zip(life.ended).filter(|(from, to)| from < to) {
-            waits.push(Wait { activity, from, to, event, label });
+            let interval = Interval { activity, ms: to.since_ms(from), session: session.id.clone(), event, label };
+            waits.push(Wait { from, to, interval });
         }
     };
     let mut next_attempts = BTreeMap::new();
@@ -158,21 +145,17 @@ fn waits(session: &Session) -> Vec<Wait> {
     for approval in session.approvals.values().filter(|it| it.reviewer.is_none() && !by_hook(it)) {
         add(Activity::Person, approval.life, approval.id.0, "an approval".into());
     }
-    let asked = asked_for(session);
+    let asked = user_requests(session);
     for ((before, _), (event, (next, label))) in asked.values().zip(asked.iter().skip(1)) {
-        add(
-            Activity::Person,
-            Lifetime { started: before.ended, ended: next.started, end: None },
-            *event,
-            label.clone(),
-        );
+        let pause = Lifetime { started: before.ended, ended: next.started, end: None };
+        add(Activity::Person, pause, *event, label.clone());
     }
-    waits.sort_by_key(|wait| wait.event);
+    waits.sort_by_key(|wait| wait.interval.event);
     waits
 }
 
 /// What the user asked the root thread to do, each with a name for the wait before it.
-fn asked_for(session: &Session) -> BTreeMap<Seq, (Lifetime, String)> {
+fn user_requests(session: &Session) -> BTreeMap<Seq, (Lifetime, String)> {
     let turns =
         session.root_turns().map(|turn| (turn.id.0, (turn.life, format!("the prompt of turn {}", turn.number))));
     let mut asked: BTreeMap<_, _> = turns.collect();

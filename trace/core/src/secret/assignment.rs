@@ -1,6 +1,6 @@
 //! Secrets that are given to a name such as `password`, in any language's syntax.
 //!
-//! This module finds the value that stands after a name. [`Assigned`] judges it.
+//! This module finds the value that follows a name. [`Assigned`] judges that value.
 
 use std::ops::Range;
 
@@ -12,7 +12,7 @@ use super::{Found, url, value};
 pub(super) const CUES: &str = "pass pw psw psk token secret cred key auth bearer _pat -pat jwt cookie salt pepper \
     session webhook hmac seed sig";
 
-/// In a URL's query, these sign it or stand for its user.
+/// In a URL's query, these parameters sign the URL or identify its user.
 const QUERY_NAMES: &str = "sig signature x-amz-signature x-goog-signature key";
 const COOKIE_ATTRIBUTES: &str = "domain expires max-age path priority samesite";
 const MAX_NAME_BYTES: usize = 128;
@@ -45,15 +45,15 @@ impl<'a> Name<'a> {
         !self.bytes().iter().any(u8::is_ascii_lowercase)
     }
 
-    /// Whether an assignment to it stands as in an INI file. One in code is indented, or has a keyword before it.
+    /// Whether the name is placed as in an INI file. In code, an assignment is indented or follows a keyword.
     fn is_a_setting(&self) -> bool {
-        // A listing or a patch puts a number or a mark in front, and a string has a quote there.
+        // A listing or a patch may put a number or a mark before the name, and a string may put a quote there.
         let before = self.text[..self.range.start].last();
         let starts_line = before.is_none_or(|byte| b"\n\t+:\"'".contains(byte) || !byte.is_ascii());
         starts_line && !self.bytes().starts_with(b"self.") && !self.bytes().starts_with(b"this.")
     }
 
-    /// Whether it is the first word of a line that has only one more, which `rest` starts with.
+    /// Whether the name is the first of two words on its line. `rest` starts with the second.
     fn is_a_directive(&self, rest: &[u8]) -> bool {
         let before = self.text[..self.range.start].iter().rfind(|byte| !matches!(byte, b' ' | b'\t'));
         let after = rest.iter().take(MAX_NAME_BYTES).find(|byte| **byte <= b' ');
@@ -72,7 +72,7 @@ impl<'a> Name<'a> {
     /// Adds the secrets that are given to this name.
     pub(super) fn find(&self, found: &mut Vec<Found>) {
         let Some((rest, style)) = self.after_separator() else { return };
-        if is_among(self.bytes(), "cookie set-cookie --cookie http_cookie") && style != Style::Spoken {
+        if is_among(self.bytes(), "cookie set-cookie --cookie http_cookie") && style != Style::Prose {
             let before = found.len();
             self.cookies(rest, found);
             if found.len() > before {
@@ -92,7 +92,7 @@ impl<'a> Name<'a> {
         }
     }
 
-    /// What the name stands for where it is. `rest` starts with its value.
+    /// The kind of credential that the name stands for in this position. `rest` starts with the value.
     fn credential(&self, rest: &[u8], style: Style) -> Option<Credential> {
         let name = self.bytes();
         let is_literal = style == Style::Literal;
@@ -103,7 +103,7 @@ impl<'a> Name<'a> {
             Some(Credential::Ambiguous) => Some(match name {
                 b"PASS" if is_literal => Credential::Password,
                 b"psk" | b"--pass" | b"-pass" | b"--pwd" | b"-pw" => Credential::Password,
-                _ if is_among(name, "pwd pass pw") && style != Style::Spoken && is_listed() => Credential::Password,
+                _ if is_among(name, "pwd pass pw") && style != Style::Prose && is_listed() => Credential::Password,
                 _ if is_literal && (name.ends_with(b"_KEY") || name.ends_with(b"_PAT")) => Credential::Token,
                 _ => Credential::Ambiguous,
             }),
@@ -111,7 +111,7 @@ impl<'a> Name<'a> {
         }
     }
 
-    /// The text from where its value starts, and how that is written unless it has quotes.
+    /// The text from the start of the value on, and the style that the value has if it is not quoted.
     fn after_separator(&self) -> Option<(&'a [u8], Style)> {
         let name = self.bytes();
         let rest = &self.text[self.range.end..];
@@ -143,7 +143,7 @@ impl<'a> Name<'a> {
             ([b'(', rest @ ..], _) if starts_with_quote(rest) && is_setter(name) => Some((rest, Style::Quoted)),
             ([b' ' | b'\t', ..], rest) if name.starts_with(b"-") && name.len() > 2 => Some((rest, Style::Argument)),
             ([b' ' | b'\t', ..], rest) if self.is_a_directive(rest) => Some((rest, Style::Directive)),
-            ([b' ' | b'\t', ..], rest) => Some((rest.strip_prefix(b"is ").unwrap_or(rest), Style::Spoken)),
+            ([b' ' | b'\t', ..], rest) => Some((rest.strip_prefix(b"is ").unwrap_or(rest), Style::Prose)),
             _ => None,
         }
     }
@@ -169,7 +169,7 @@ impl<'a> Name<'a> {
             let is_value = end > opening && rest[opening] != b' ' && !b",;)]}".contains(&rest[opening]);
             let style = match style {
                 Style::Literal => Style::Literal,
-                Style::Spoken if !self.is_variable() || rest[opening - 1] == b'`' => Style::Spoken,
+                Style::Prose if !self.is_variable() || rest[opening - 1] == b'`' => Style::Prose,
                 _ => Style::Quoted,
             };
             return is_value.then_some((start + opening..start + end, style));
@@ -209,7 +209,7 @@ impl<'a> Name<'a> {
         };
         let is_closing = |byte: &&u8| match style {
             Style::Quoted => false,
-            Style::Spoken => b",;)}]:.".contains(byte),
+            Style::Prose => b",;)}]:.".contains(byte),
             Style::Inline => b",;)}]:".contains(byte),
             Style::Literal | Style::Setting | Style::Argument | Style::Directive => b",;)}]".contains(byte),
         };
@@ -217,7 +217,7 @@ impl<'a> Name<'a> {
         Some((start..start + end - closing, style))
     }
 
-    /// Any cookie may be the one that logs its user in.
+    /// Adds the value of every cookie in a header, since any cookie may be the one that logs its user in.
     fn cookies(&self, rest: &'a [u8], found: &mut Vec<Found>) {
         let rest = if starts_with_quote(rest) { &rest[1..] } else { rest };
         let mut start = self.position(rest);
@@ -262,7 +262,7 @@ fn paired_value(after_name: &[u8]) -> Option<&[u8]> {
     rest.strip_prefix(b":").or(rest.strip_prefix(b"=")).map(skip_spaces)
 }
 
-/// What follows a colon, less a type before `= "…"` or the mark of a YAML block.
+/// What follows a colon, skipping a type before `= "…"` or the indicator of a YAML block.
 fn after_type_or_block(rest: &[u8]) -> &[u8] {
     if let [b'|' | b'>', b'-', block @ ..] | [b'|' | b'>', block @ ..] = rest
         && matches!(block, [b'\r' | b'\n', ..])

@@ -11,18 +11,18 @@ use super::weight::Weighted;
 const MAX_GAP_BYTES: usize = 160;
 /// A shorter piece is taken only after a gap that has no letter, and only if it stands alone.
 const LONG_PIECE_BYTES: usize = 4;
-/// This much of a secret does not turn up by chance: 8 random letters, or 12 hexadecimal digits.
+/// A match of this many bits does not occur by chance: 8 random letters, or 12 hexadecimal digits.
 const CERTAIN_BITS: u32 = 48;
-/// The same for its start or its end, which have fewer chances to.
+/// Fewer bits are enough at the start or the end of a secret, where there are fewer ways to match by chance.
 const CERTAIN_BITS_AT_AN_END: u32 = 36;
-/// The same for the one place where a text ends or begins.
+/// Still fewer are enough where the text itself begins or ends.
 const CERTAIN_BITS_AT_AN_EDGE: u32 = 20;
-/// Of a secret that is made of words, this much is certain if it has no space,
+/// For a secret that is made of words, a match of this length is certain if it has no space.
 const CERTAIN_BYTES: usize = 28;
-/// and this much if it breaks off inside a word.
+/// For such a secret, a match of this length is certain if it breaks off inside a word.
 const CERTAIN_BYTES_IF_CUT: usize = 12;
 
-/// Bytes of the text that are those of the secret from `offset` on.
+/// A range of the text that equals the secret from `offset` on.
 #[derive(Clone)]
 pub(super) struct Piece {
     pub(super) offset: usize,
@@ -56,8 +56,8 @@ pub(super) struct SecretCopy<'a> {
 }
 
 impl<'a> SecretCopy<'a> {
-    /// The copy in which the byte of `text` at `at` is the secret's at `offset`. There is none if that byte is in
-    /// the number of a line, which may be the secret's next digit by chance.
+    /// The copy in which `text[at]` is the secret's byte at `offset`. There is none if that byte is part of a line
+    /// number, which may match the secret's next digit by chance.
     pub(super) fn around(secret: &'a Weighted, offset: usize, text: &'a [u8], at: usize) -> Option<Self> {
         let before = common_end(&text[..at], &secret.bytes[..offset]);
         let after = common_start(&text[at..], &secret.bytes[offset..]);
@@ -86,7 +86,7 @@ impl<'a> SecretCopy<'a> {
         &self.pieces[self.pieces.len() - 1]
     }
 
-    /// Those of its pieces that a seed inside them would find no more of.
+    /// The pieces that cannot be extended in either direction, so that a seed inside them would find nothing new.
     pub(super) fn maximal_pieces(&self) -> impl Iterator<Item = &Piece> {
         self.pieces.iter().filter(|piece| {
             let before = common_end(&self.text[..piece.range.start], &self.secret.bytes[..piece.offset]);
@@ -183,7 +183,8 @@ impl<'a> SecretCopy<'a> {
     /// Whether more of the text could bring more of the secret.
     pub(super) fn may_go_on(&self) -> bool {
         let rest = &self.text[self.span().end..];
-        // A line that ends in an ordinary word must not wait, nor an event of a stream, which ends in a bracket.
+        // A line that ends in an ordinary word must not be held back, nor must a stream's event, which ends in a
+        // bracket.
         let is_wrapped = || {
             let looks_random = self.bits() >= CERTAIN_BITS_AT_AN_EDGE || self.span().len() > 8;
             let is_gap = rest.len() < MAX_GAP_BYTES && !rest.iter().any(|byte| b"\"]}".contains(byte));
@@ -195,7 +196,7 @@ impl<'a> SecretCopy<'a> {
         self.in_secret().end < self.secret.bytes.len() && (rest.is_empty() || is_wrapped())
     }
 
-    /// Its pieces, less any part of an escape or a character at their ends, so that masked JSON stays JSON.
+    /// The pieces, without any partial escape or character at their ends, so that masked JSON stays JSON.
     pub(super) fn maskable_pieces(&self) -> impl Iterator<Item = Piece> {
         self.pieces.iter().filter_map(|piece| {
             let Range { mut start, mut end } = piece.range;
@@ -256,7 +257,7 @@ fn classify(mut gap: &[u8]) -> Option<Gap> {
     kind.map(|kind| if has_letters { Gap::Label } else { kind })
 }
 
-/// `at`, or the end of the escape or the terminal's code that it is in the middle of.
+/// If `at` is inside a JSON escape or a terminal's escape code, returns the end of that escape. Otherwise returns `at`.
 fn end_of_escape(text: &[u8], at: usize) -> usize {
     let is_parameter = |byte: &&u8| byte.is_ascii_digit() || **byte == b';';
     let code = &text[..at - text[..at].iter().rev().take(16).take_while(is_parameter).count()];

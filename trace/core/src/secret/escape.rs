@@ -1,4 +1,4 @@
-//! Text with its JSON escapes undone, and the way back to the bytes that it came from.
+//! Undoing JSON escapes, with a map back to the escaped bytes.
 
 use std::ops::Range;
 
@@ -16,12 +16,12 @@ struct Escape {
 }
 
 impl Unescaped {
-    /// The content of a JSON string, from the bytes between its quotes. What is no escape stays as it is.
+    /// Decodes the bytes between the quotes of a JSON string. A backslash that starts no escape stays as it is.
     pub fn new(source: &[u8]) -> Self {
         Self::decode(source, false)
     }
 
-    /// The same for text that was escaped any number of times, if it has any backslash.
+    /// Decodes text that was escaped any number of times. Returns `None` if it has no backslash.
     pub(super) fn at_any_depth(source: &[u8]) -> Option<Self> {
         memchr::memchr(b'\\', source).map(|_| Self::decode(source, true))
     }
@@ -55,8 +55,8 @@ impl Unescaped {
         position(range.start)..position(range.end)
     }
 
-    /// Makes `source`, which this came from, stand for `masked`, which a [`Masker`](super::Masker) made of the text.
-    /// A character that was escaped stays escaped, so the length stays the same too.
+    /// Writes `masked` back into `source`. `source` is what this was decoded from, and `masked` is the text after a
+    /// [`Masker`](super::Masker) has run. An escaped character stays escaped, so the length does not change.
     pub fn write_back(&self, masked: &[u8], source: &mut [u8]) {
         let mut from = 0;
         let mut to = 0;
@@ -77,7 +77,7 @@ impl Unescaped {
     }
 }
 
-/// The character that `source`, which starts with a backslash, starts by standing for, and the bytes that it takes.
+/// Decodes the escape at the start of `source`, and returns its character and its length in bytes.
 fn escape(source: &[u8], any_depth: bool) -> (char, usize) {
     let backslashes = |source: &[u8]| {
         source.iter().take(if any_depth { usize::MAX } else { 1 }).take_while(|byte| **byte == b'\\').count()

@@ -15,7 +15,7 @@ use super::weight::Weighted;
 const FILTER_BITS: u32 = 18;
 /// A secret that repeats itself is indexed by the first few places of each window.
 const MAX_PLACES: usize = 4;
-/// A window that this many places share finds no further secret, which must then be found by another.
+/// No more places are indexed for a window once it has this many. Later secrets are found by their other windows.
 const MAX_SHARED_PLACES: usize = 64;
 /// A secret with fewer windows than this is also searched for as a whole.
 const MIN_WINDOWS: usize = 3;
@@ -103,22 +103,22 @@ impl Known {
     /// The secrets and parts of secrets in `text`. They may overlap.
     pub fn find(&self, text: &[u8]) -> Vec<Sighting> {
         let mut sightings = Vec::new();
-        self.scan(text, |secret, copy| copy.is_certain() && note(&mut sightings, secret, copy));
+        self.scan(text, |secret, copy| add_if(copy.is_certain(), &mut sightings, secret, copy));
         sightings
     }
 
-    /// The same for a text that may begin or end inside a secret, as one poll of a process may. There, less of a
-    /// secret is enough.
+    /// Like [`find`](Self::find), for a text that may begin or end inside a secret, as one poll of a process may. At
+    /// those edges, a shorter part of a secret is enough.
     pub fn find_in_excerpt(&self, text: &[u8]) -> Vec<Sighting> {
         let mut sightings = Vec::new();
         self.scan(text, |secret, copy| {
-            (copy.is_certain() || copy.is_cut_by_edge()) && note(&mut sightings, secret, copy)
+            add_if(copy.is_certain() || copy.is_cut_by_edge(), &mut sightings, secret, copy)
         });
         sightings
     }
 
-    /// The same as [`find`](Self::find) for a text that goes on, with the length of it that is settled. What follows
-    /// that may turn out to be a secret, and must be searched again together with the next bytes.
+    /// Like [`find`](Self::find), for a text that continues. It also returns the length of the part that is settled.
+    /// The rest may turn out to be a secret, and must be searched again together with the next bytes.
     pub fn find_in_stream(&self, text: &[u8]) -> (Vec<Sighting>, usize) {
         let mut sightings = Vec::new();
         let mut spans = Vec::new();
@@ -129,9 +129,9 @@ impl Known {
             }
             let is_certain = copy.is_certain();
             spans.extend(is_certain.then(|| copy.span()));
-            is_certain && note(&mut sightings, secret, copy)
+            add_if(is_certain, &mut sightings, secret, copy)
         });
-        // The rest of a secret that was parted here might not be recognised again.
+        // Never split a copy, because its second part might not be recognised alone.
         let mut settled = settled.unwrap_or(text.len());
         spans.sort_by_key(|span| span.end);
         for span in spans.iter().rev() {
@@ -142,7 +142,7 @@ impl Known {
         (sightings, settled.max(text.len().saturating_sub(MAX_UNSETTLED_BYTES)))
     }
 
-    /// Shows `accept` each copy that a seed leads to, with the number of its secret.
+    /// Calls `accept` with each copy that a seed leads to, and with the number of its secret.
     fn scan(&self, text: &[u8], mut accept: impl FnMut(usize, &SecretCopy<'_>) -> bool) {
         if self.secrets.is_empty() {
             return;
@@ -176,12 +176,15 @@ impl Known {
     }
 }
 
-fn note(sightings: &mut Vec<Sighting>, secret: usize, copy: &SecretCopy<'_>) -> bool {
-    sightings.extend(copy.maskable_pieces().map(|Piece { offset, range }| Sighting { secret, offset, range }));
-    true
+/// Adds the pieces of `copy` if it `is_accepted`, and returns `is_accepted`.
+fn add_if(is_accepted: bool, sightings: &mut Vec<Sighting>, secret: usize, copy: &SecretCopy<'_>) -> bool {
+    if is_accepted {
+        sightings.extend(copy.maskable_pieces().map(|Piece { offset, range }| Sighting { secret, offset, range }));
+    }
+    is_accepted
 }
 
-/// Where the longest ending of `text` starts that is the beginning of `secret`, and not all of it.
+/// The start of the longest suffix of `text` that is a proper prefix of `secret`.
 fn start_at_end(secret: &[u8], text: &[u8]) -> Option<usize> {
     let from = text.len().saturating_sub(secret.len().checked_sub(1)?);
     memchr::memchr_iter(secret[0], &text[from..]).map(|at| from + at).find(|at| secret.starts_with(&text[*at..]))

@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
 use super::known::{Known, Sighting};
-use super::{Finder, Found, Taken, Unescaped, value};
+use super::{Finder, Found, RangeSet, Unescaped, value};
 
 const WORD: &str = "REDACTED";
 
@@ -16,6 +16,7 @@ const WORD: &str = "REDACTED";
 ///
 /// A value that has been found once is from then on also replaced where no pattern would find it. To replace it in
 /// earlier texts too, mask copies of them all first.
+#[derive(Default)]
 pub struct Masker {
     finder: Finder,
     /// Each secret's kind and replacement.
@@ -29,13 +30,7 @@ pub struct Masker {
 impl Masker {
     /// A masker of what `finder` finds.
     pub fn new(finder: Finder) -> Self {
-        Self {
-            finder,
-            secrets: Vec::new(),
-            numbers: HashMap::new(),
-            known: Known::default(),
-            known_secrets: Vec::new(),
-        }
+        Self { finder, ..Self::default() }
     }
 
     /// Replaces the secrets in `text`, and says whether there were any. UTF-8 stays UTF-8.
@@ -49,7 +44,7 @@ impl Masker {
         let mut masked = plain.text().to_vec();
         self.cover(&mut masked, &inner);
         // A backslash need not be an escape: `DOMAIN\nancy` has a name in it, not a line break.
-        let taken = Taken::new(inner.iter().map(|sighting| plain.source_of(sighting.range.clone())));
+        let taken = RangeSet::new(inner.iter().map(|sighting| plain.source_of(sighting.range.clone())));
         let literal = self.sightings(text, |range| !taken.overlaps(range));
         if !inner.is_empty() {
             plain.write_back(&masked, text);
@@ -69,7 +64,7 @@ impl Masker {
         within(text).or_else(|| within(Unescaped::at_any_depth(text)?.text()))
     }
 
-    /// Shorter ones come first, so that of two that overlap the longer is what shows.
+    /// The secrets in `text`, shortest first, so that where two overlap the longer one's replacement is written last.
     fn sightings(&mut self, text: &[u8], wanted: impl Fn(&std::ops::Range<usize>) -> bool) -> Vec<Sighting> {
         let mut found = self.finder.matches(text);
         found.retain(|found| wanted(&found.range));
@@ -123,7 +118,7 @@ impl Masker {
     }
 }
 
-/// Whether `value` is unlikely to turn up by chance. A password `postgres` must not take that word everywhere.
+/// Whether `value` is unlikely to occur by chance. A password `postgres` must not mask that word everywhere.
 fn is_distinctive(value: &[u8]) -> bool {
     let min_len = match value {
         _ if value::mixes_letters_and_digits(value) => 7,

@@ -17,11 +17,11 @@ mod assigned;
 mod assignment;
 mod copy;
 mod escape;
-mod frame;
 mod known;
 mod mask;
 mod name;
-mod shapes;
+mod pattern;
+mod search;
 mod token;
 mod url;
 mod value;
@@ -92,16 +92,21 @@ impl Finder {
             let inner = self.matches(plain.text()).into_iter();
             found.extend(inner.map(|found| Found { range: plain.source_of(found.range), ..found }));
         }
-        let taken = Taken::new(found.iter().map(|found| found.range.clone()));
+        let taken = RangeSet::new(found.iter().map(|found| found.range.clone()));
         found.extend(self.matches(text).into_iter().filter(|literal| !taken.overlaps(&literal.range)));
         found.sort_by_key(|found| (found.range.start, Reverse(found.range.end)));
         found.dedup_by(|later, earlier| later.range.end <= earlier.range.end);
         found
     }
 
+    /// The text of each likely secret in `text`, in order.
+    pub fn find_strings(&self, text: &str) -> Vec<String> {
+        self.find(text.as_bytes()).into_iter().filter_map(|found| text.get(found.range)).map(String::from).collect()
+    }
+
     /// Whether all of `text` is a key or token of a well-known shape.
     pub fn is_token(text: &[u8]) -> bool {
-        shapes::is_token(text)
+        search::is_token(text)
     }
 
     /// Every match in `text` as it stands. They may overlap.
@@ -109,7 +114,7 @@ impl Finder {
         let range = |captures: Captures<'_>| Some(captures.name("secret").or(captures.get(0))?.range());
         let own = self.own.iter().flat_map(|pattern| pattern.captures_iter(text)).filter_map(range);
         let own = own.filter(|range| !range.is_empty()).map(|range| Found { kind: OWN_PATTERN, range });
-        shapes::all(text).into_iter().chain(own).collect()
+        search::all(text).into_iter().chain(own).collect()
     }
 }
 
@@ -119,9 +124,9 @@ pub fn names_a_credential(name: &[u8]) -> bool {
 }
 
 /// Ranges of a text, in order and joined where they overlap.
-struct Taken(Vec<Range<usize>>);
+struct RangeSet(Vec<Range<usize>>);
 
-impl Taken {
+impl RangeSet {
     fn new(ranges: impl Iterator<Item = Range<usize>>) -> Self {
         let mut ranges: Vec<_> = ranges.collect();
         ranges.sort_by_key(|range| range.start);

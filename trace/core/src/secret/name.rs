@@ -28,7 +28,7 @@ const ORDINARY_KEYS: &str = "cache foreign gpg host hot idempotency lookup objec
 /// After one of these, `token` or `pass` is no credential.
 const ORDINARY_QUALIFIERS: &str = "bos cancel cancellation cls continuation eos first last mask max min next num pad \
     page pagination per prev progress render second sep start stop unk";
-/// A name with one of these after its credential word says something about a credential, and holds none.
+/// If one of these follows the credential word, the name describes a credential and does not hold one.
 const DESCRIPTORS: &str = "address age alg algo algorithm alias arn askpass audience backend bits budget cache cmd \
     column command count days dir directory disabled domain enabled endpoint env error expiration expires expiry \
     field file filename files fingerprint folder format hash header helper hint home host id ids index input issuer \

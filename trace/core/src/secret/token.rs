@@ -1,4 +1,4 @@
-//! Keys and tokens that say what they are by how they start.
+//! Keys and tokens that are recognised by their prefix.
 
 use std::ops::Range;
 
@@ -11,65 +11,76 @@ const DOTTED: &str = "_-.";
 const BASE64: &str = "+/=_-";
 const CRYPT: &str = "./$=,+";
 
-/// A kind, its prefixes, the other characters that may follow one, and how many bytes follow at least.
-pub(super) struct Shape(&'static str, pub(super) &'static str, &'static str, usize);
+pub(super) struct Shape {
+    kind: &'static str,
+    /// Separated by spaces.
+    pub(super) prefixes: &'static str,
+    /// The characters that may follow a prefix, besides letters and digits.
+    symbols: &'static str,
+    /// How many bytes must follow a prefix.
+    min_len: usize,
+}
+
+const fn shape(kind: &'static str, prefixes: &'static str, symbols: &'static str, min_len: usize) -> Shape {
+    Shape { kind, prefixes, symbols, min_len }
+}
 
 /// Where several fit, the first is the one that counts.
 pub(super) const SHAPES: [Shape; 41] = [
-    Shape("Anthropic key", "sk-ant-api03- sk-ant-admin01- sk-ant-oat01- sk-ant-ort01- sk-ant-", URL_SAFE, 16),
-    Shape("API key", "sk-proj- sk-svcacct- sk-admin- sk-or-v1- sk-", URL_SAFE, 16),
-    Shape("API key", "gsk_ xai- pplx- r8_ fw_ csk- pcsk_ lsv2_pt_ lsv2_sk_ nvapi- tvly- tgp_v1_", URL_SAFE, 30),
-    Shape("GitHub token", "ghp_ gho_ ghu_ ghs_ ghr_", PLAIN, 20),
-    Shape("GitHub token", "github_pat_", "_", 22),
-    Shape("GitLab token", "glpat- glrt- gldt- glptt- glcbt- glft- gloas- glsoat- glagent- GR1348941", URL_SAFE, 20),
-    Shape("AWS access key", "AKIA ASIA ABIA ACCA", PLAIN, 16),
-    Shape("AWS token", "IQoJb3JpZ2lu FwoGZXIvYXdz ABSKQmVkcm9ja0 bedrock-api-key-", BASE64, 40),
-    Shape("Google key", "AIza", URL_SAFE, 30),
-    Shape("Google key", "ya29.c. ya29. GOCSPX- 1//0", URL_SAFE, 20),
-    Shape("Slack token", "xoxa- xoxb- xoxc- xoxd- xoxe- xoxp- xoxr- xoxs- xapp-", "-", 10),
-    Shape("Stripe key", "sk_live_ sk_test_ rk_live_ rk_test_ whsec_", PLAIN, 16),
-    Shape("package registry token", "npm_ rubygems_ AKCp cmVmdGtu CLOJARS_ oy2", PLAIN, 36),
-    Shape("package registry token", "pypi-AgEIcHlwaS5vcmc pypi-AgE dckr_pat_ dckr_oat_", URL_SAFE, 20),
-    Shape("Hugging Face token", "hf_ api_org_", PLAIN, 30),
-    Shape("SendGrid key", "SG.", DOTTED, 41),
-    Shape("mail service key", "xkeysib- xsmtpsib-", "-", 40),
-    Shape("Vault token", "hvs. hvb. hvr.", URL_SAFE, 24),
-    Shape("JSON web token", "eyJ", DOTTED, 22),
-    Shape("private key", "AGE-SECRET-KEY-1", PLAIN, 50),
+    shape("Anthropic key", "sk-ant-api03- sk-ant-admin01- sk-ant-oat01- sk-ant-ort01- sk-ant-", URL_SAFE, 16),
+    shape("API key", "sk-proj- sk-svcacct- sk-admin- sk-or-v1- sk-", URL_SAFE, 16),
+    shape("API key", "gsk_ xai- pplx- r8_ fw_ csk- pcsk_ lsv2_pt_ lsv2_sk_ nvapi- tvly- tgp_v1_", URL_SAFE, 30),
+    shape("GitHub token", "ghp_ gho_ ghu_ ghs_ ghr_", PLAIN, 20),
+    shape("GitHub token", "github_pat_", "_", 22),
+    shape("GitLab token", "glpat- glrt- gldt- glptt- glcbt- glft- gloas- glsoat- glagent- GR1348941", URL_SAFE, 20),
+    shape("AWS access key", "AKIA ASIA ABIA ACCA", PLAIN, 16),
+    shape("AWS token", "IQoJb3JpZ2lu FwoGZXIvYXdz ABSKQmVkcm9ja0 bedrock-api-key-", BASE64, 40),
+    shape("Google key", "AIza", URL_SAFE, 30),
+    shape("Google key", "ya29.c. ya29. GOCSPX- 1//0", URL_SAFE, 20),
+    shape("Slack token", "xoxa- xoxb- xoxc- xoxd- xoxe- xoxp- xoxr- xoxs- xapp-", "-", 10),
+    shape("Stripe key", "sk_live_ sk_test_ rk_live_ rk_test_ whsec_", PLAIN, 16),
+    shape("package registry token", "npm_ rubygems_ AKCp cmVmdGtu CLOJARS_ oy2", PLAIN, 36),
+    shape("package registry token", "pypi-AgEIcHlwaS5vcmc pypi-AgE dckr_pat_ dckr_oat_", URL_SAFE, 20),
+    shape("Hugging Face token", "hf_ api_org_", PLAIN, 30),
+    shape("SendGrid key", "SG.", DOTTED, 41),
+    shape("mail service key", "xkeysib- xsmtpsib-", "-", 40),
+    shape("Vault token", "hvs. hvb. hvr.", URL_SAFE, 24),
+    shape("JSON web token", "eyJ", DOTTED, 22),
+    shape("private key", "AGE-SECRET-KEY-1", PLAIN, 50),
     // These are the first lines of PEM files in base64, as Kubernetes stores them.
-    Shape("private key", "LS0tLS1CRUdJTiBQUklWQVRF LS0tLS1CRUdJTiBSU0EgUFJJVkFURS", BASE64, 40),
-    Shape("private key", "LS0tLS1CRUdJTiBFQyBQUklWQVRF LS0tLS1CRUdJTiBPUEVOU1NIIFBSSVZBVE", BASE64, 40),
-    Shape("Docker login", "eyJhdXRocyI6 ewoJImF1dGhzIjog ewogICJhdXRocyI6", BASE64, 20),
-    Shape("password hash", "$2a$ $2b$ $2y$ $5$ $6$ $y$ $apr1$ $argon2id$ $argon2i$ pbkdf2_sha256$", CRYPT, 28),
-    Shape("DigitalOcean token", "dop_v1_ doo_v1_ dor_v1_", PLAIN, 40),
-    Shape("Databricks token", "dapi", PLAIN, 32),
-    Shape("Shopify token", "shpat_ shpca_ shppa_ shpss_", PLAIN, 30),
-    Shape("Square token", "sq0atp- sq0csp-", URL_SAFE, 22),
-    Shape("Atlassian token", "ATATT3 ATCTT3 ATBB", BASE64, 30),
-    Shape("Grafana token", "glsa_ glc_", BASE64, 30),
-    Shape("Sentry token", "sntrys_ sntryu_", BASE64, 40),
-    Shape("New Relic key", "NRAK- NRII-", "-", 25),
-    Shape("Doppler token", "dp.pt. dp.st. dp.ct. dp.sa.", DOTTED, 40),
-    Shape("1Password token", "ops_eyJ", BASE64, 40),
-    Shape("Tailscale key", "tskey-", "-", 24),
-    Shape("database token", "pscale_tkn_ pscale_pw_ pscale_oauth_ sbp_ sb_secret_", DOTTED, 28),
-    Shape("hosting token", "fo1_ fm2_ nfp_ rnd_ vcp_ HRKU- pul- sha256~", BASE64, 28),
-    Shape("CI token", "CCIPAT_ bkua_ squ_ sqp_ sqa_", "_", 36),
-    Shape("service token", "lin_api_ ntn_ figd_ PMAK- phx_ dt0c01. sk.eyJ", DOTTED, 36),
-    Shape("Alibaba access key", "LTAI", PLAIN, 16),
-    Shape("Twilio key", "SK", PLAIN, 32),
+    shape("private key", "LS0tLS1CRUdJTiBQUklWQVRF LS0tLS1CRUdJTiBSU0EgUFJJVkFURS", BASE64, 40),
+    shape("private key", "LS0tLS1CRUdJTiBFQyBQUklWQVRF LS0tLS1CRUdJTiBPUEVOU1NIIFBSSVZBVE", BASE64, 40),
+    shape("Docker login", "eyJhdXRocyI6 ewoJImF1dGhzIjog ewogICJhdXRocyI6", BASE64, 20),
+    shape("password hash", "$2a$ $2b$ $2y$ $5$ $6$ $y$ $apr1$ $argon2id$ $argon2i$ pbkdf2_sha256$", CRYPT, 28),
+    shape("DigitalOcean token", "dop_v1_ doo_v1_ dor_v1_", PLAIN, 40),
+    shape("Databricks token", "dapi", PLAIN, 32),
+    shape("Shopify token", "shpat_ shpca_ shppa_ shpss_", PLAIN, 30),
+    shape("Square token", "sq0atp- sq0csp-", URL_SAFE, 22),
+    shape("Atlassian token", "ATATT3 ATCTT3 ATBB", BASE64, 30),
+    shape("Grafana token", "glsa_ glc_", BASE64, 30),
+    shape("Sentry token", "sntrys_ sntryu_", BASE64, 40),
+    shape("New Relic key", "NRAK- NRII-", "-", 25),
+    shape("Doppler token", "dp.pt. dp.st. dp.ct. dp.sa.", DOTTED, 40),
+    shape("1Password token", "ops_eyJ", BASE64, 40),
+    shape("Tailscale key", "tskey-", "-", 24),
+    shape("database token", "pscale_tkn_ pscale_pw_ pscale_oauth_ sbp_ sb_secret_", DOTTED, 28),
+    shape("hosting token", "fo1_ fm2_ nfp_ rnd_ vcp_ HRKU- pul- sha256~", BASE64, 28),
+    shape("CI token", "CCIPAT_ bkua_ squ_ sqp_ sqa_", "_", 36),
+    shape("service token", "lin_api_ ntn_ figd_ PMAK- phx_ dt0c01. sk.eyJ", DOTTED, 36),
+    shape("Alibaba access key", "LTAI", PLAIN, 16),
+    shape("Twilio key", "SK", PLAIN, 32),
 ];
 
 impl Shape {
-    /// The word of `text` that starts with the `prefix` of this shape, unless that is in the middle of one.
+    /// The word of `text` that starts with the `prefix` of this shape, unless the prefix is in the middle of a word.
     pub(super) fn word(&self, text: &[u8], prefix: Range<usize>) -> Option<Range<usize>> {
-        let len = || text[prefix.end..].iter().take_while(|byte| is_in(self.2, **byte)).count();
+        let len = || text[prefix.end..].iter().take_while(|byte| is_in(self.symbols, **byte)).count();
         starts_a_word(&text[..prefix.start]).then(|| prefix.start..prefix.end + len())
     }
 
     /// The token that such a `word` is, if it is one.
     pub(super) fn token(&self, text: &[u8], word: Range<usize>, prefix_len: usize) -> Option<Found> {
-        let Self(kind, _, _, min_len) = *self;
+        let Self { kind, min_len, .. } = *self;
         let start = word.start;
         let body = &text[start + prefix_len..word.end];
         // A full stop or a comma after it belongs to the sentence.
@@ -85,16 +96,16 @@ impl Shape {
         fits.then_some(Found { kind, range: start..start + prefix_len + body.len() })
     }
 
-    /// The next line after `token`, if that ends its line and the next looks like the rest of it.
+    /// The line after `token`, if the token ends its own line and the next line looks like its continuation.
     pub(super) fn wrapped_rest(&self, text: &[u8], token: &Found) -> Option<Found> {
         let after = &text[token.range.end..];
         let rest = after.strip_prefix(b"\r\n").or(after.strip_prefix(b"\n"))?;
-        let len = rest.iter().take_while(|byte| is_in(self.2, **byte)).count();
+        let len = rest.iter().take_while(|byte| is_in(self.symbols, **byte)).count();
         let is_whole_line = matches!(rest.get(len), None | Some(b'\r' | b'\n'));
         let is_hash = rest[..len].iter().all(u8::is_ascii_hexdigit);
         let start = text.len() - rest.len();
         let fits = is_whole_line && !is_hash && value::looks_generated(&rest[..len]);
-        fits.then_some(Found { kind: self.0, range: start..start + len })
+        fits.then_some(Found { kind: self.kind, range: start..start + len })
     }
 }
 
@@ -117,9 +128,9 @@ fn starts_a_word(before: &[u8]) -> bool {
     }
 }
 
-/// How much of the start of `secret` all tokens of its kind have.
+/// The length of the prefix that `secret` shares with all tokens of its kind.
 pub(super) fn shared_prefix_len(secret: &[u8]) -> usize {
     let header = secret.iter().position(|byte| *byte == b'.').filter(|_| secret.starts_with(b"eyJ"));
-    let prefixes = SHAPES.iter().flat_map(|shape| shape.1.split(' '));
+    let prefixes = SHAPES.iter().flat_map(|shape| shape.prefixes.split(' '));
     header.or_else(|| prefixes.filter(|prefix| secret.starts_with(prefix.as_bytes())).map(str::len).max()).unwrap_or(0)
 }

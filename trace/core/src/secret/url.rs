@@ -26,7 +26,7 @@ impl Parts {
         let url = &text[from..from + text[from..].iter().take(MAX_AUTHORITY_BYTES).take_while(in_url).count()];
         let slash_after = |at: usize| url[at..].iter().position(|byte| *byte == b'/').map_or(url.len(), |len| at + len);
         let mut end = slash_after(0);
-        // People paste base64 as a password, slashes and all. What follows the colon is then no port.
+        // People paste base64 with slashes as a password. What follows the colon is then not a port.
         let after_colon = url[..end].splitn(2, |byte| *byte == b':').nth(1).unwrap_or_default();
         if !url[..end].contains(&b'@') && after_colon.len() > 1 && after_colon.iter().all(u8::is_ascii_alphanumeric) {
             let is_port = after_colon.iter().all(u8::is_ascii_digit) || after_colon.eq_ignore_ascii_case(b"port");

@@ -8,7 +8,7 @@ const KEYWORDS: &str = "absent array async await boolean bytes char default empt
     failed false filtered hidden include incorrect inherit integer invalid masked missing none nothing null number \
     object omit optional present prompt read redacted required same-origin self string text true undefined unknown \
     unset valid varchar write wrong";
-/// A phrase with one of these is a sentence, and no passphrase.
+/// A phrase with one of these words is a sentence, and not a passphrase.
 const SENTENCE_WORDS: &str = "a an and are as at be by cannot does enter for from has if in is it must no not of on or \
     password should that the this to was will with you your";
 /// Passwords that are common words. Masking one everywhere would damage ordinary text and hide nothing.
@@ -140,7 +140,7 @@ fn has_odd_case(word: &[u8]) -> bool {
     word[1..].iter().any(u8::is_ascii_uppercase) && word.iter().any(u8::is_ascii_lowercase)
 }
 
-/// Whether some words are a secret and no sentence: three or more in small letters, or one that is in no dictionary.
+/// Whether some words are a passphrase and not a sentence: three or more in lower case, or one that no dictionary has.
 pub(super) fn is_passphrase(value: &[u8]) -> bool {
     let words: Vec<_> = value.split(|byte| *byte == b' ').collect();
     let is_plain = |word: &&[u8]| word.len() > 2 && word.iter().all(u8::is_ascii_lowercase);

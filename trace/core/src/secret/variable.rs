@@ -35,12 +35,9 @@ pub fn in_variable(name: &str, value: &str) -> Option<Vec<String>> {
         }
         None => false,
     };
-    let found = if value::is_path(bytes) { Vec::new() } else { Finder::default().find(bytes) };
-    let mut secrets: Vec<String> = found.into_iter().filter_map(|it| value.get(it.range)).map(Into::into).collect();
-    secrets
-        .extend(url::webhook_token(name.as_bytes(), bytes).filter(|_| secrets.is_empty()).map(|it| value[it].into()));
+    let mut secrets = if value::is_path(bytes) { Vec::new() } else { Finder::default().find_strings(value) };
     if secrets.is_empty() {
-        secrets = told_by_name(name, value);
+        secrets = find_with_name(name, value);
     }
     if !is_named && secrets.is_empty() {
         return None;
@@ -61,12 +58,13 @@ pub fn in_variable(name: &str, value: &str) -> Option<Vec<String>> {
     Some(secrets)
 }
 
-/// The secrets in a value whose syntax only the variable's name tells.
-fn told_by_name(name: &str, value: &str) -> Vec<String> {
+/// The secrets in a value whose syntax is known only from the variable's name.
+fn find_with_name(name: &str, value: &str) -> Vec<String> {
+    if let Some(token) = url::webhook_token(name.as_bytes(), value.as_bytes()) {
+        return vec![value[token].into()];
+    }
     if name.starts_with("BUNDLE_") && name.contains("__") {
-        let setting = format!("{name}={value}");
-        let found = Finder::default().find(setting.as_bytes());
-        return found.into_iter().filter_map(|it| setting.get(it.range)).map(Into::into).collect();
+        return Finder::default().find_strings(&format!("{name}={value}"));
     }
     if !name.ends_with("_HEADERS") {
         return Vec::new();

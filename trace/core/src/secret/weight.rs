@@ -47,7 +47,7 @@ impl Weighted {
         self.bits[range].iter().map(|bits| u32::from(*bits)).sum()
     }
 
-    /// How many of these bytes are the secret's own.
+    /// How many of these bytes are specific to this secret, and not shared by all of its kind.
     pub(super) fn private_bytes(&self, range: Range<usize>) -> usize {
         self.bits[range].iter().filter(|bits| **bits > 0).count()
     }

@@ -26,7 +26,7 @@ pub(super) struct Row {
 }
 
 impl Index {
-    /// A line that a crash has cut short is passed over. It has no copy.
+    /// A line that a crash has cut short is skipped. No copy was made for it.
     pub(super) fn read(folder: &Path) -> io::Result<Self> {
         let text = std::fs::read(folder.join(INDEX))?;
         let mut lines = text.split_inclusive(|byte| *byte == b'\n').filter_map(|line| line.strip_suffix(b"\n"));
@@ -60,7 +60,7 @@ impl Row {
     }
 }
 
-/// A path may hold a line break, and never holds a zero byte.
+/// Replaces each line break with a zero byte, which no path contains.
 fn escape(path: &Path) -> Vec<u8> {
     path.as_os_str().as_encoded_bytes().iter().map(|byte| if *byte == b'\n' { 0 } else { *byte }).collect()
 }

@@ -6,8 +6,8 @@ use std::process::{Child, Command, Stdio};
 
 use rollbook_core::os;
 
-/// Its input ends when the process that started it dies. The pause lets that process's commands die too. Whatever it
-/// cannot compare stays for the next sweep.
+/// The script's input ends when the process that started it dies. The pause lets that process's commands die too. A
+/// copy that the script cannot compare stays for the next sweep.
 const SCRIPT: &str = r#"
 read -r _
 sleep 0.05
@@ -18,7 +18,7 @@ while read -r copy _ _ _ kind path; do
 done < index
 "#;
 
-/// Dropping it ends the shell before that has done anything.
+/// Dropping it kills the shell before the shell has deleted anything.
 pub(super) struct Janitor(Child);
 
 impl Janitor {

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use rollbook_core::build;
+use rollbook_core::files::entries_or_none;
 
 use super::index::{Index, Row};
-use super::{children, folders_of, is_unchanged};
+use super::{folders_of, is_unchanged};
 use crate::event::Event;
 use crate::workspace::Entry;
 use crate::{Seq, Trace};
@@ -22,7 +23,7 @@ pub(in crate::workspace) struct PrivateFile {
 pub(in crate::workspace) struct Copies {
     /// The files as they were at the event, by their paths.
     pub(in crate::workspace) current: BTreeMap<PathBuf, PrivateFile>,
-    /// The files that had changed by then, each with the last event at which its oldest copy holds.
+    /// The files that had changed by then, each with the last event at which its oldest copy is valid.
     pub(in crate::workspace) earlier: BTreeMap<PathBuf, Seq>,
 }
 
@@ -31,12 +32,12 @@ struct Kept {
     row: Row,
     copy: PathBuf,
     root: PathBuf,
-    /// The first event at which it no longer holds.
+    /// The first event at which the copy is no longer valid.
     until: Option<Seq>,
 }
 
 impl Copies {
-    /// A bundle has none, and neither has a log that is not in its store.
+    /// The copies at the event `at`. A bundle has none, and neither has a log that is outside its store.
     pub(in crate::workspace) fn at(trace: &Trace, at: Seq) -> Self {
         let mut copies = Self::default();
         let log = trace.reader().filter(|reader| !reader.is_bundle()).and_then(|it| it.path().canonicalize().ok());
@@ -63,7 +64,7 @@ impl Copies {
         let takeovers = so_far().filter(|it| matches!(it.event, Event::SessionResumed { .. } | Event::Forked { .. }));
         let takeovers: Vec<_> = takeovers.map(|record| record.seq).collect();
         for Kept { row, copy, root, until } in all {
-            // A copy that no event ended holds until another process took the session up.
+            // A copy with no recorded end is valid until another process resumed or forked the session.
             let until = until.or_else(|| takeovers.iter().copied().find(|takeover| *takeover > row.from));
             let was_there = row.since.zip(time).is_some_and(|(since, time)| since <= time) && Some(&*root) == cwd;
             if let Some(until) = until.filter(|until| *until <= at) {
@@ -78,7 +79,7 @@ impl Copies {
     }
 }
 
-/// The copies in `folder`, but for those of unchanged files, which are only waiting to be deleted.
+/// The copies in `folder`, except those of unchanged files, which are only waiting to be deleted.
 fn kept_in(folder: &Path) -> Vec<Kept> {
     let Ok(Index { root, rows }) = Index::read(folder) else { return Vec::new() };
     let is_open = folder.parent().is_some_and(|parent| parent.ends_with(super::OPEN));
@@ -90,5 +91,5 @@ fn kept_in(folder: &Path) -> Vec<Kept> {
         let is_waiting = is_open && until.is_none() && is_unchanged(&copy, &root, &row);
         (!is_waiting).then(|| Kept { row, copy, root: root.clone(), until })
     };
-    children(folder).into_iter().filter_map(kept).collect()
+    entries_or_none(folder).into_iter().filter_map(kept).collect()
 }

@@ -18,12 +18,13 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
+use rollbook_core::error::IoContext;
+use rollbook_core::files::entries_or_none;
+use rollbook_core::os;
+
 use self::index::{Index, Row};
 use self::janitor::Janitor;
 pub(super) use self::lookup::{Copies, PrivateFile};
-use rollbook_core::error::IoContext;
-use rollbook_core::os;
-
 use super::{Entry, Kind};
 use crate::{Digest, Freed, Seq, Store, Timestamp};
 
@@ -59,15 +60,15 @@ impl PrivateCopies {
         let folder = home.join(OPEN).join(format!("{}{}", prefix(session), uuid::Uuid::new_v4().simple()));
         os::private_folder().recursive(true).create(&folder)?;
         let mut index = os::private_file().append(true).create_new(true).open(folder.join(INDEX))?;
-        // A sweep passes over an index that is empty, so it cannot take this one before it is locked.
+        // A sweep skips an empty index, so it cannot take this folder before the index is locked.
         index.lock()?;
         index.write_all(&index::heading(root))?;
         let janitor = Janitor::start(&folder, root).inspect_err(|error| tracing::debug!(%error, "no janitor")).ok();
         Ok(Self { home, folder, index, added: 0, _janitor: janitor })
     }
 
-    /// Copies the `content` of a file or link, which holds from the event `from` on. If the file is known to have been
-    /// the same `since` an earlier time, the copy also stands for it at the events after that time.
+    /// Copies the `content` of a file or link. The copy is valid from the event `from` on. If the file is known to have
+    /// been the same `since` an earlier time, the copy is also valid for the events after that time.
     ///
     /// # Errors
     /// If reading or writing fails. Nothing of the copy is left then.
@@ -95,7 +96,7 @@ impl PrivateCopies {
         has_content(&self.path(copy), content).unwrap_or(false)
     }
 
-    /// Keeps `copy` for good, since its file was no longer the same at the event `until`.
+    /// Keeps `copy` permanently, because its file had changed by the event `until`.
     ///
     /// # Errors
     /// If the store cannot be written.
@@ -134,7 +135,7 @@ impl Drop for PrivateCopies {
 impl Store {
     /// Deletes the private copies of unchanged files that killed processes have left. What fails is tried next time.
     pub fn sweep_private_copies(&self) {
-        for folder in children(&self.home().join(OPEN)) {
+        for folder in entries_or_none(&self.home().join(OPEN)) {
             let Ok(index) = File::open(folder.join(INDEX)) else { continue };
             if index.metadata().is_ok_and(|index| index.len() > 0) && index.try_lock().is_ok() {
                 close(self.home(), &folder);
@@ -149,7 +150,7 @@ impl Store {
     pub fn remove_private_copies(&self, id: &str) -> crate::Result<Freed> {
         let mut freed = Freed::default();
         for folder in folders_of(self.home(), id) {
-            for file in children(&folder).iter().filter_map(|file| file.metadata().ok()) {
+            for file in entries_or_none(&folder).iter().filter_map(|file| file.metadata().ok()) {
                 freed.files += 1;
                 freed.bytes += file.len();
             }
@@ -172,7 +173,7 @@ fn close(home: &Path, folder: &Path) {
                 Err(_) => {}
             }
         }
-        if children(folder).iter().all(|file| file.ends_with(INDEX)) {
+        if entries_or_none(folder).iter().all(|file| file.ends_with(INDEX)) {
             return fs::remove_dir_all(folder);
         }
         File::open(folder.join(INDEX))?.sync_data()?;
@@ -226,9 +227,5 @@ fn folders_of(home: &Path, session: &str) -> Vec<PathBuf> {
     let is_own = |folder: &PathBuf| {
         folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
     };
-    [OPEN, KEPT].iter().flat_map(|place| children(&home.join(place))).filter(is_own).collect()
-}
-
-fn children(folder: &Path) -> Vec<PathBuf> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+    [OPEN, KEPT].iter().flat_map(|place| entries_or_none(&home.join(place))).filter(is_own).collect()
 }

@@ -281,7 +281,7 @@ impl Thread {
             (status == InferenceStatus::Failed).then(|| failure(&fields.string("error").unwrap_or_default()));
         self.failed_attempts = if self.failure.is_some() { self.failed_attempts + 1 } else { 0 };
         let response =
-            build!(Response { error: self.failure.clone(), id, usage, output: summary, ..Response::new(status) });
+            build!(Response { error: self.failure.clone(), id, usage, output: summary, ..Response::empty(status) });
         out.push(at, build!(Event::InferenceFinished { inference, response: response.into(), exchange: None }));
     }
 

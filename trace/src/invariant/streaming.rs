@@ -1,8 +1,8 @@
 //! Judging another agent's session while it is read, in far less memory than the whole of it would take.
 //!
-//! Events are folded and dropped. At intervals the rules are shown the objects that have grown old, and those are let
-//! go of too. Nearly every event names only recent objects. If one reaches further back, the session is read again
-//! with that object kept, so the verdict is always the one that the whole session gives.
+//! Events are folded and dropped. At intervals the rules judge the old objects, which are then evicted too. Nearly
+//! every event names only recent objects. If an event names an evicted object, the session is read again with that
+//! object spared, so the verdict is always the one that the whole session gives.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +10,7 @@ use rollbook_core::error::Result;
 use rollbook_core::reduce::Sweep;
 use rollbook_sources::{EventSink, Events, Opened};
 
-use super::{Report, Rules};
+use super::{Checker, Report};
 use crate::event::{Gap, Record};
 use crate::{Seq, Source, Trace};
 
@@ -18,8 +18,8 @@ impl Source {
     /// The `window` that `rollbook check` reads with. It costs some tens of megabytes.
     pub const WINDOW: u64 = 32_768;
 
-    /// Gives the report that [`check`](crate::check) gives for the whole session, while holding only what between
-    /// `window` and twice as many of its latest events created, and a few dozen bytes for each older item and call.
+    /// Gives the same report as [`check`](crate::check), in bounded memory. It holds the objects that the latest
+    /// `window` to `2 * window` events created, and a few dozen bytes for each older item and call.
     ///
     /// A log, flat JSON Lines, and a session that has trace bundles are still held whole.
     ///
@@ -36,69 +36,69 @@ impl Source {
     /// As for [`Source::read`].
     pub fn read_state(&self) -> Result<Trace> {
         self.read_by(|id, files| {
-            // No session fills this window, so nothing is judged or let go of.
-            Ok(Watch::read(&Opened::of(files)?, id, u64::MAX, BTreeSet::new())?.trace)
+            // No session fills this window, so nothing is judged or evicted.
+            Ok(StreamingCheck::read(&Opened::of(files)?, id, u64::MAX, BTreeSet::new())?.trace)
         })
     }
 
     pub(crate) fn check_with_id(&self, window: u64) -> Result<(String, Report)> {
-        let mut rules = Rules::default();
+        let mut checker = Checker::default();
         let trace = self.read_by(|id, files| {
             let files = Opened::of(files)?;
             let mut spared = BTreeSet::new();
             loop {
-                let watch = Watch::read(&files, id, window, spared.clone())?;
+                let pass = StreamingCheck::read(&files, id, window, spared.clone())?;
                 // An object that is missing although it was spared is really not there.
                 let count = spared.len();
-                spared.extend(watch.trace.session().dangling.iter().map(|(.., id)| *id));
-                if spared.len() == count || !watch.trace.records().is_empty() {
-                    rules = watch.rules;
-                    return Ok(watch.trace);
+                spared.extend(pass.trace.session().dangling.iter().map(|(.., id)| *id));
+                if spared.len() == count || !pass.trace.records().is_empty() {
+                    checker = pass.checker;
+                    return Ok(pass.trace);
                 }
             }
         })?;
-        Ok((trace.session().id.clone(), rules.finish(&trace)))
+        Ok((trace.session().id.clone(), checker.finish(&trace)))
     }
 }
 
-/// One reading of a session.
-struct Watch {
+/// One pass over a session's events.
+struct StreamingCheck {
     /// It has no events, and its session has only recent objects.
     trace: Trace,
-    rules: Rules,
+    checker: Checker,
     window: u64,
-    /// The objects that an earlier reading let go of too soon.
+    /// The objects that an earlier pass evicted too soon.
     spared: BTreeSet<Seq>,
 }
 
-impl Watch {
+impl StreamingCheck {
     fn new(trace: Trace, window: u64, spared: BTreeSet<Seq>) -> Self {
-        Self { trace, rules: Rules::default(), window: window.max(1), spared }
+        Self { trace, checker: Checker::default(), window: window.max(1), spared }
     }
 
-    /// Reads the session `id`. If its importer needs the events at hand, the watch sees none, and its trace has them all.
+    /// Reads the session `id`. If its importer cannot stream events, the sink sees none, and the trace has them all.
     fn read(files: &Opened, id: &str, window: u64, spared: BTreeSet<Seq>) -> Result<Self> {
         let empty = Trace::new(files.path().to_owned(), Vec::new(), Vec::new(), files.files().to_vec());
-        let mut watch = Self::new(empty, window, spared);
-        match files.derive(id, Some(&mut watch))? {
-            Events { records: None, flaws, .. } => watch.trace.flaws = flaws,
-            whole => watch.trace = Trace::of_events(files, whole),
+        let mut pass = Self::new(empty, window, spared);
+        match files.derive(id, Some(&mut pass))? {
+            Events { records: None, flaws, .. } => pass.trace.flaws = flaws,
+            whole => pass.trace = Trace::of_events(files, whole),
         }
-        Ok(watch)
+        Ok(pass)
     }
 }
 
-impl EventSink for Watch {
+impl EventSink for StreamingCheck {
     fn window(&self) -> u64 {
         self.window
     }
 
     fn see(&mut self, record: &Record) {
         self.trace.session.apply(record);
-        self.rules.places.push(record.place);
+        self.checker.places.push(record.place);
         if record.seq.0.is_multiple_of(self.window) {
             let sweep = Sweep::of(&self.trace.session, Seq(record.seq.0 - self.window), &self.spared);
-            self.rules.take(&self.trace, &sweep);
+            self.checker.check_swept(&self.trace, &sweep);
             sweep.clear(&mut self.trace.session);
         }
     }
@@ -126,15 +126,15 @@ mod tests {
             recorder.end_turn(turn, Outcome::Completed)?;
         }
         let trace = recorder.finish()?;
-        let mut watch = Watch::new(trace.until(Seq(0)), WINDOW, BTreeSet::new());
+        let mut pass = StreamingCheck::new(trace.until(Seq(0)), WINDOW, BTreeSet::new());
         for record in trace.records() {
-            watch.see(record);
-            let session = watch.trace.session();
+            pass.see(record);
+            let session = pass.trace.session();
             let items = session.threads.values().map(|thread| thread.items.len()).sum::<usize>();
             let held = session.turns.len() + session.inferences.len() + session.calls.len() + items;
             assert!(held as u64 <= 2 * WINDOW, "{held} objects after event {}", record.seq);
         }
-        assert_eq!(watch.trace.session().dangling, []);
+        assert_eq!(pass.trace.session().dangling, []);
         Ok(())
     }
 }

@@ -5,23 +5,23 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use rollbook_core::error::{IoContext, Result};
-use rollbook_core::files::folder_of;
+use rollbook_core::files::{folder_of, names_folder};
 use rollbook_core::os;
 
 /// As many links as Linux follows.
 const MAX_LINKS: usize = 40;
 
 #[derive(Debug)]
-pub(super) enum Place {
+pub(super) enum Destination {
     /// A regular file, or a name that is free. The path has no link in it.
     File(PathBuf),
     /// A pipe or a device. It is opened only to be written, since opening a pipe waits for its reader.
     Device(PathBuf),
-    /// A copy of a descriptor of this process. Opening its name again would lose its position in a file.
+    /// A duplicate of one of this process's descriptors. Opening its name again would lose its position in a file.
     Descriptor(File),
 }
 
-impl Place {
+impl Destination {
     pub(super) fn of(path: &Path) -> Result<Self> {
         Self::resolve(path).doing("write", path)
     }
@@ -29,8 +29,7 @@ impl Place {
     fn resolve(path: &Path) -> io::Result<Self> {
         let mut path = path.to_owned();
         for _ in 0..MAX_LINKS {
-            let names_folder = path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/");
-            let Some(name) = path.file_name().filter(|_| !names_folder) else {
+            let Some(name) = path.file_name().filter(|_| !names_folder(&path)) else {
                 return Err(io::Error::other("it is not a regular file; give the name of a file"));
             };
             let folder = folder_of(&path).canonicalize().map_err(|error| match error.kind() {

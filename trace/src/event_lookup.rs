@@ -1,12 +1,13 @@
-//! Finding the event that a person names.
+//! Finding the event that a user names on the command line.
 
 use rollbook_core::error::{Error, Result};
 
 use crate::event::{Event, Record};
 use crate::{Seq, Trace};
 
-/// A shorter prefix of an event id would be taken for too many other things.
+/// A shorter prefix of an event id could be mistaken for a number or a call id.
 const MIN_PREFIX: usize = 4;
+/// An id is never shortened to fewer characters than this.
 pub(crate) const SHORT_ID: usize = 8;
 
 impl Trace {
@@ -30,7 +31,7 @@ impl Trace {
             let on_line = |record: &&Record| {
                 record.place.is_some_and(|place| Some(place.file) == file && Some(place.line) == line)
             };
-            // One line can give several events. That of a call is the one that has the most owners to tell of.
+            // One line can give several events. A call's event is preferred, because it has the most owners to show.
             let rank = |record: &&Record| matches!(record.event, Event::CallRequested { .. });
             let reason = if self.source_files().is_empty() {
                 "a Rollbook log has no lines"
@@ -68,7 +69,7 @@ impl Trace {
     }
 }
 
-/// The shortest start of `id`, of at least 8 characters, that none of `others` shares.
+/// The shortest prefix of `id`, of at least 8 characters, that none of `others` shares.
 pub(crate) fn shortest_prefix(id: &str, others: impl IntoIterator<Item = impl AsRef<str>>) -> &str {
     let shared = |other: &str| id.bytes().zip(other.bytes()).take_while(|(a, b)| a == b).count();
     let needed = others.into_iter().map(|other| shared(other.as_ref()) + 1).max().unwrap_or(0);

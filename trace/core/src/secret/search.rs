@@ -1,20 +1,20 @@
-//! All the built-in ways to recognise a secret, behind one search for their cues.
+//! Running all the built-in detectors, with a single search for their cues.
 
 use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 
 use super::assignment::{self, Name};
-use super::frame::{self, FRAMES};
+use super::pattern::{self, PATTERNS};
 use super::token::SHAPES;
 use super::{Found, url};
 
-/// What a piece of text may be the start or a part of.
+/// A short text that shows where a detector should run.
 enum Cue {
     /// The prefix of the shape at this position.
     Token(usize, &'static str),
-    /// The frame at this position.
-    Frame(usize),
+    /// The pattern at this position.
+    Pattern(usize),
     Url,
     Name,
 }
@@ -22,14 +22,14 @@ enum Cue {
 static CUES: LazyLock<(AhoCorasick, Vec<Cue>)> = LazyLock::new(|| {
     let mut cues = vec![("://", Cue::Url)];
     for (at, shape) in SHAPES.iter().enumerate() {
-        cues.extend(shape.1.split(' ').map(|prefix| (prefix, Cue::Token(at, prefix))));
+        cues.extend(shape.prefixes.split(' ').map(|prefix| (prefix, Cue::Token(at, prefix))));
     }
-    for (at, frame) in FRAMES.iter().enumerate() {
-        cues.extend(frame.cues.iter().map(|cue| (*cue, Cue::Frame(at))));
+    for (at, pattern) in PATTERNS.iter().enumerate() {
+        cues.extend(pattern.cues.iter().map(|cue| (*cue, Cue::Pattern(at))));
     }
     cues.extend(assignment::CUES.split(' ').map(|cue| (cue, Cue::Name)));
     let (texts, cues): (Vec<_>, Vec<_>) = cues.into_iter().unzip();
-    // Every session's start builds this, and a DFA would take several times as long to.
+    // Every session builds this when it starts, and a DFA would take several times as long to build.
     let kind = Some(AhoCorasickKind::ContiguousNFA);
     let search = AhoCorasick::builder().ascii_case_insensitive(true).kind(kind).prefilter(false).build(texts);
     (search.expect("the built-in cues are few and short"), cues)
@@ -47,11 +47,11 @@ pub(super) fn is_token(text: &[u8]) -> bool {
     })
 }
 
-/// Of two matches of the same bytes, the one that says more comes first.
+/// Every match of a built-in detector. Of two matches of the same bytes, the more specific comes first.
 pub(super) fn all(text: &[u8]) -> Vec<Found> {
     let (search, cues) = &*CUES;
     let mut tokens = Vec::<(usize, Found)>::new();
-    let mut is_cued = [false; FRAMES.len()];
+    let mut is_cued = [false; PATTERNS.len()];
     let mut in_urls = Vec::new();
     let mut assigned = Vec::new();
     // Nothing is read twice for one purpose, which keeps the search linear.
@@ -66,7 +66,7 @@ pub(super) fn all(text: &[u8]) -> Vec<Found> {
                     tokens.extend(SHAPES[at].token(text, word, prefix.len()).map(|found| (at, found)));
                 }
             }
-            Cue::Frame(at) => is_cued[at] = true,
+            Cue::Pattern(at) => is_cued[at] = true,
             Cue::Url => in_urls.extend(url::credential(text, cue.start())),
             Cue::Name if cue.start() >= end_of_name => {
                 let name = Name::around(text, cue.start());
@@ -85,10 +85,10 @@ pub(super) fn all(text: &[u8]) -> Vec<Found> {
         found.extend(lines.skip(1).take_while(is_no_token));
     }
     found.append(&mut in_urls);
-    for (frame, _) in FRAMES.iter().zip(is_cued).filter(|(_, is_cued)| *is_cued) {
-        frame.find(text, &mut found);
+    for (pattern, _) in PATTERNS.iter().zip(is_cued).filter(|(_, is_cued)| *is_cued) {
+        pattern.find(text, &mut found);
     }
-    frame::pgpass_passwords(text, &mut found);
+    pattern::pgpass_passwords(text, &mut found);
     found.append(&mut assigned);
     found
 }

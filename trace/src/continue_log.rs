@@ -1,4 +1,4 @@
-//! Writing to a log from a session that has been read.
+//! Continuing the log of a session that has been read.
 
 use std::fs::File;
 use std::io::Write;
@@ -15,10 +15,11 @@ use crate::event::Snapshot;
 use crate::{Digest, Trace};
 
 impl Trace {
-    /// The writing end of its log, which is on `medium`. The caller has cut the medium to [`Trace::intact_bytes`].
+    /// Returns a writer that appends to this session's log on `medium`. The caller must already have truncated the
+    /// medium to [`Trace::intact_bytes`].
     ///
     /// # Errors
-    /// If it is damaged, or is not an open log.
+    /// If the log is damaged, or the session is not in a log that may grow.
     pub fn continue_log(&self, medium: impl Medium + 'static) -> Result<Log> {
         let path = self.path();
         let Some(reader) = self.reader().filter(|reader| !reader.is_bundle()) else {
@@ -31,12 +32,12 @@ impl Trace {
         Ok(Log::after(reader, medium))
     }
 
-    /// Takes over the log at `path`. A torn tail is first saved beside it, then cut off.
+    /// Becomes the writer of the log at `path`. A torn tail is first saved beside the log, then cut off.
     pub(crate) fn reopen(path: &Path) -> Result<(Log, Self)> {
         let file = os::private_file().append(true).open(path).doing("open", path)?;
         lock(&file, path)?;
         let readable = File::open(path).doing("open", path)?;
-        // An import may have put a longer log in its place while the lock was awaited.
+        // While we waited for the lock, an import may have replaced the file with a longer log.
         let inode = |file: &File| file.metadata().map(|metadata| os::inode(&metadata)).doing("read", path);
         if inode(&file)? != inode(&readable)? {
             return Self::reopen(path);
@@ -55,11 +56,10 @@ impl Trace {
         Ok((log, trace))
     }
 
-    /// Stores the files of one of its snapshots in `log`, as far as it has them. The snapshot's event must come
-    /// next.
+    /// Copies into `log` those of a snapshot's blobs that this session has. The snapshot's event must be appended next.
     ///
     /// # Errors
-    /// If they are damaged, or a write fails.
+    /// If a blob is damaged, or a write fails.
     pub fn copy_snapshot(&self, snapshot: &Snapshot, log: &mut Log) -> Result<()> {
         let Some(reader) = self.reader() else { return Ok(()) };
         for name in snapshot.blobs().filter(|name| reader.blobs.holds(name.blob)) {
