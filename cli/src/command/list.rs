@@ -44,7 +44,8 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         return Ok(Status::Holds);
     }
     let ids: Vec<_> = summaries.iter().map(|summary| summary.id.as_str()).collect();
-    let ids = if in_store { app.store.short_ids(&ids)? } else { short_ids(&ids, &mut all_ids) };
+    let ids =
+        if in_store { summaries.iter().map(|it| it.short_id.clone()).collect() } else { short_ids(&ids, &mut all_ids) };
     let mut rows = vec![
         ["ID", "STARTED", "AGENT", "OUTCOME", "TURNS", "SIZE", "TITLE"].map(|name| Line::styled(DIM, name)).to_vec(),
     ];
