@@ -167,8 +167,7 @@ impl CredentialFiles {
         let files = paths.iter().cloned().chain(inside).filter(is_small).filter(|path| !except.contains(path));
         let mut secrets = Vec::new();
         for text in files.filter_map(|path| fs::read_to_string(path).ok()) {
-            let found = Finder::default().find(text.as_bytes());
-            secrets.extend(found.into_iter().filter_map(|it| text.get(it.range)).map(String::from));
+            secrets.extend(Finder::default().find_strings(&text));
             // Some files hold a token and nothing else.
             secrets.extend(
                 Some(text.trim())

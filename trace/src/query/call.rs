@@ -52,7 +52,7 @@ impl<'a> View<'a, Call> {
     /// # Errors
     /// If the source has no approvals.
     pub fn approval(self) -> Result<Option<View<'a, Approval>>, NotRecorded> {
-        self.query.records(Gap::Approvals)?;
+        self.query.require_recorded(Gap::Approvals)?;
         let approval = self.object.approval.and_then(|id| self.query.session().approvals.get(&id));
         Ok(approval.map(|approval| self.query.view(approval)))
     }
@@ -141,8 +141,8 @@ impl<'a> View<'a, Call> {
         }
         let is_plain = ToolKind::of(&self.name) == ToolKind::Patch && self.status == CallStatus::Succeeded
             || ToolKind::of(&self.name) == ToolKind::Reader && self.object.command.is_none();
-        if self.query.watch.was_on(self.object) && !is_plain {
-            return self.query.watch.saw_all_of(self.object, self.query.trace);
+        if self.query.coverage.was_on(self.object) && !is_plain {
+            return self.query.coverage.saw_all_of(self.object, self.query.trace);
         }
         match ToolKind::of(&self.name) {
             _ if self.object.command.is_some() => {

@@ -15,7 +15,7 @@ use crate::not_recorded::Known;
 pub use self::call::ChangedFile;
 pub(crate) use self::unseen::Unseen;
 use crate::event::{Gap, InferenceStatus, Requester, Usage};
-use crate::workspace::{Changed, Watch};
+use crate::workspace::{Changed, SnapshotCoverage};
 use crate::{Approval, Call, CallId, Inference, Seq, Session, Thread, ThreadId, Trace, Turn, TurnId};
 
 /// A session, indexed for questions.
@@ -32,7 +32,7 @@ pub struct Query<'a> {
     turns: HashMap<TurnId, TurnParts<'a>>,
     nested: HashMap<CallId, Vec<&'a Call>>,
     spawned: HashMap<CallId, &'a Thread>,
-    watch: Watch,
+    coverage: SnapshotCoverage,
     /// The changes that only snapshots record, under each call that may have made them.
     seen: HashMap<CallId, Vec<Changed>>,
 }
@@ -56,7 +56,7 @@ impl Trace {
             turns: HashMap::new(),
             nested: HashMap::new(),
             spawned,
-            watch: Watch::of(self),
+            coverage: SnapshotCoverage::of(self),
             seen: HashMap::new(),
         };
         for changed in self.file_changes().iter().filter(|changed| !changed.is_reported() && !changed.outside) {
@@ -123,7 +123,7 @@ impl<'a> Query<'a> {
     /// # Errors
     /// If the source records none, so that an empty list would mislead.
     pub fn approvals(&self) -> Result<impl DoubleEndedIterator<Item = View<'_, Approval>>, NotRecorded> {
-        self.records(Gap::Approvals)?;
+        self.require_recorded(Gap::Approvals)?;
         Ok(self.session().approvals.values().map(|approval| self.view(approval)))
     }
 
@@ -132,7 +132,9 @@ impl<'a> Query<'a> {
     /// # Errors
     /// If a response has no token counts, or a sub-agent is missing.
     pub fn usage(&self) -> Result<Usage, NotRecorded> {
-        self.records(Gap::Usage).and(self.records(Gap::OutputTokens)).and(self.records(Gap::SubAgents))?;
+        self.require_recorded(Gap::Usage)
+            .and(self.require_recorded(Gap::OutputTokens))
+            .and(self.require_recorded(Gap::SubAgents))?;
         let mut total = Usage::default();
         for inference in self.session().inferences.values() {
             total += usage_of(inference)?;
@@ -160,7 +162,8 @@ impl<'a> Query<'a> {
         self.session().calls.get(&id).map(|call| self.view(call))
     }
 
-    pub(crate) fn records(&self, gap: Gap) -> Known<()> {
+    /// Fails if the source has this gap.
+    pub(crate) fn require_recorded(&self, gap: Gap) -> Known<()> {
         if !self.session().not_recorded.contains(&gap) {
             return Ok(());
         }

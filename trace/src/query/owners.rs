@@ -52,12 +52,12 @@ impl<'a> View<'a, Turn> {
     /// # Errors
     /// If one of its responses has no final token counts.
     pub fn usage(self) -> Result<Usage, NotRecorded> {
-        self.query.records(Gap::OutputTokens).and(self.usage_so_far())
+        self.query.require_recorded(Gap::OutputTokens).and(self.usage_so_far())
     }
 
     /// Like `usage`, but accepts a source that lacks some output tokens.
     pub(crate) fn usage_so_far(self) -> Result<Usage, NotRecorded> {
-        self.query.records(Gap::Usage)?;
+        self.query.require_recorded(Gap::Usage)?;
         match self.query.turns.get(&self.id) {
             Some(parts) if parts.lacks_usage => Err(NO_USAGE),
             parts => Ok(parts.map(|parts| parts.usage).unwrap_or_default()),
@@ -92,12 +92,12 @@ impl<'a> View<'a, Inference> {
     /// # Errors
     /// If it completed and has no final token counts.
     pub fn usage(self) -> Result<Usage, NotRecorded> {
-        self.query.records(Gap::OutputTokens).and(self.usage_so_far())
+        self.query.require_recorded(Gap::OutputTokens).and(self.usage_so_far())
     }
 
     /// Like `usage`, but accepts a source that lacks some output tokens.
     pub(crate) fn usage_so_far(self) -> Result<Usage, NotRecorded> {
-        self.query.records(Gap::Usage)?;
+        self.query.require_recorded(Gap::Usage)?;
         usage_of(self.object)
     }
 }

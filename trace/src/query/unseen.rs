@@ -28,7 +28,7 @@ impl<'a> View<'a, Call> {
         }
         // A source without request bodies is a transcript, which has only some of a cell's calls. The cell's program
         // shows which other tools it may have called.
-        if self.kind != CallKind::CodeCell || self.query.records(Gap::RequestBodies).is_ok() {
+        if self.kind != CallKind::CodeCell || self.query.require_recorded(Gap::RequestBodies).is_ok() {
             return Vec::new();
         }
         let program = self.input().unwrap_or_default();

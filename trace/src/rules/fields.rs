@@ -91,7 +91,7 @@ fields! {
     }
     Inference(inference) {
         "number": Number => int(inference.number),
-        "attempt": Number => inference.query.records(Gap::Retries).map(|()| int(inference.attempt))?,
+        "attempt": Number => inference.query.require_recorded(Gap::Retries).map(|()| int(inference.attempt))?,
         "purpose": Type::Word(vec!["turn", "compaction", "approval"]) => text(inference.owner.purpose()),
         "status": word!(InferenceStatus) => text(inference.status),
         "error": word!(FailureKind) => inference.error.as_ref().map_or(Value::Null, |error| text(error.kind)),
@@ -117,7 +117,7 @@ fields! {
         },
         "error": word!(FailureKind) => match &turn.error {
             Some(error) => text(error.kind),
-            None => turn.query.records(Gap::TurnEnds).map(|()| Value::Null)?,
+            None => turn.query.require_recorded(Gap::TurnEnds).map(|()| Value::Null)?,
         },
         "steps": Number => int(turn.inferences().filter(|it| {
             it.status == InferenceStatus::Completed && matches!(it.owner, Owner::Turn(_))

@@ -84,7 +84,7 @@ impl<'a> Object<'a> {
 
     fn missing(query: &'a Query<'a>, kind: Kind) -> Vec<Missing<'a>> {
         let mut missing = Vec::new();
-        match (kind, query.records(Gap::Retries)) {
+        match (kind, query.require_recorded(Gap::Retries)) {
             (Kind::File, _) => {
                 missing.extend(
                     query.calls().filter_map(|call| Some(Missing::Changes(call, call.hides_no_change().err()?))),
@@ -104,8 +104,8 @@ impl<'a> Object<'a> {
                 _ => {}
             }
         }
-        let approvals = if kind == Kind::Approval { query.records(Gap::Approvals) } else { Ok(()) };
-        let complete = approvals.and(query.records(Gap::SubAgents)).and(query.require_intact());
+        let approvals = if kind == Kind::Approval { query.require_recorded(Gap::Approvals) } else { Ok(()) };
+        let complete = approvals.and(query.require_recorded(Gap::SubAgents)).and(query.require_intact());
         missing.extend(complete.err().map(|why| Missing::Anything(first_event(query), why)));
         missing
     }

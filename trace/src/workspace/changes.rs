@@ -99,23 +99,23 @@ const CUT_SHORT: Known<()> = Err(NotRecorded("the agent was killed before it saw
 
 /// Whether snapshots were recording every change, from each of these events on.
 #[derive(Default)]
-pub(crate) struct Watch(Vec<(Seq, Known<()>)>);
+pub(crate) struct SnapshotCoverage(Vec<(Seq, Known<()>)>);
 
-impl Watch {
+impl SnapshotCoverage {
     pub(crate) fn of(trace: &Trace) -> Self {
-        let marks = trace.records().iter().filter_map(|record| match &record.event {
+        let states = trace.records().iter().filter_map(|record| match &record.event {
             Event::SnapshotTaken { snapshot, .. } => {
                 Some((snapshot.as_of.unwrap_or(record.seq), if snapshot.partial { PARTIAL } else { Ok(()) }))
             }
             Event::SessionResumed { .. } | Event::Forked { .. } => Some((record.seq, OFF)),
             _ => None,
         });
-        Self(marks.collect())
+        Self(states.collect())
     }
 
     /// Whether there were snapshots when `call` started.
     pub(crate) fn was_on(&self, call: &Call) -> bool {
-        self.marks(call).next().is_some_and(|mark| mark != OFF)
+        self.states(call).next().is_some_and(|state| state != OFF)
     }
 
     /// Whether every change that `call` made in the working folder was seen.
@@ -126,16 +126,16 @@ impl Watch {
             _ if !self.was_on(call) => OFF,
             CallStatus::Unfinished | CallStatus::OutcomeUnknown => CUT_SHORT,
             _ if lives_on && !turn_ended => CUT_SHORT,
-            _ => self.marks(call).collect(),
+            _ => self.states(call).collect(),
         }
     }
 
     /// The state that was in force when `call` started, followed by each later state up to its end.
-    fn marks(&self, call: &Call) -> impl Iterator<Item = Known<()>> {
+    fn states(&self, call: &Call) -> impl Iterator<Item = Known<()>> {
         let start = call.start.map_or(call.id.0, |(seq, _)| seq);
         let end = call.life.end.unwrap_or(start).max(start);
         let first = self.0.partition_point(|(from, _)| *from <= start).checked_sub(1);
         let later = first.map_or(&[][..], |first| &self.0[first..]);
-        later.iter().take_while(move |(from, _)| *from <= end).map(|(_, mark)| *mark)
+        later.iter().take_while(move |(from, _)| *from <= end).map(|(_, state)| *state)
     }
 }

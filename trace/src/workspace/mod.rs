@@ -24,7 +24,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
 pub use self::changes::Changed;
-pub(crate) use self::changes::Watch;
+pub(crate) use self::changes::SnapshotCoverage;
 pub use self::listing::{Entry, Kind, Reason};
 pub use self::pack::Packer;
 pub use self::private::{CopyId, PrivateCopies};
