@@ -29,7 +29,7 @@ pub(super) struct Object {
 #[derive(Default, Serialize)]
 struct Details {
     /// What a request's response began with.
-    said: Option<String>,
+    preview: Option<String>,
     call_id: Option<String>,
     /// The events and the times at which it began to run and ended.
     from: Option<Seq>,
@@ -157,14 +157,14 @@ impl Describer<'_> {
         self.fact("Tokens", tokens);
         let first = |wanted: fn(&ItemKind) -> bool| {
             let contents = inference.output.iter().filter(|it| wanted(&it.kind)).map(|it| self.trace.content(&it.json));
-            let said = contents.map(|it| it.call.map_or(it.text, |call| title(&call.name, &subject(&call))));
-            said.map(|text| one_line(&text)).find(|text| !text.is_empty())
+            let preview = contents.map(|it| it.call.map_or(it.text, |call| title(&call.name, &subject(&call))));
+            preview.map(|text| one_line(&text)).find(|text| !text.is_empty())
         };
         // Calls that ran have rows of their own.
-        let said = first(|kind| matches!(kind, ItemKind::Message(_)))
+        let preview = first(|kind| matches!(kind, ItemKind::Message(_)))
             .or_else(|| first(|kind| *kind == ItemKind::Reasoning))
             .or_else(|| inference.calls.is_empty().then(|| first(|_| true))?);
-        self.details.said = said.map(super::brief);
+        self.details.preview = preview.map(super::brief);
     }
 
     fn call(&mut self, call: &Call) {

@@ -2,18 +2,19 @@
 
 import { clamp, duration } from "./format.js";
 
-/** @import { Thing } from "./data.js" */
+/** @import { GraphNode } from "./data.js" */
 /** @import { Run } from "./run.js" */
 
 /** The room for labels left of the axis, and the margin right of it, in pixels. */
 export const GUTTER = 132;
 export const MARGIN = 14;
 /** A session shorter than this opens by order, since its times are mostly equal. */
-const LEAST_TIMED_MS = 5000;
+const MIN_TIMED_MS = 5000;
 
 /** How many of the sorted `values` are at most `value`. @param {ArrayLike<number>} values @param {number} value */
 export function countUpTo(values, value) {
-  let [low, high] = [0, values.length];
+  let low = 0;
+  let high = values.length;
   while (low < high) {
     const middle = (low + high) >> 1;
     if (values[middle] <= value) low = middle + 1;
@@ -33,7 +34,7 @@ export class Axis {
     let latest = this.times[0];
     this.eventTimes = events.map((event) => (latest = event.time ?? latest));
 
-    // A pause for a night would leave no room for the work, so no gap is drawn much longer than the usual long one.
+    // An overnight pause would leave no room for the work, so gaps are capped at three times their 90th percentile.
     const gaps = this.times.map((time, at) => time - (this.times[at - 1] ?? time));
     const longest = Math.max(60_000, 3 * (gaps.toSorted()[Math.floor(gaps.length * 0.9)] ?? 0));
     let sum = 0;
@@ -42,7 +43,7 @@ export class Axis {
     this.breaks = [...gaps.keys()].filter((at) => gaps[at] > longest).map((at) => this.places[at] - longest / 2);
 
     this.hasTime = sum > 0;
-    this.byTime = sum >= LEAST_TIMED_MS;
+    this.byTime = sum >= MIN_TIMED_MS;
     this.width = 1;
     this.start = 0;
     this.span = this.total;
@@ -55,7 +56,8 @@ export class Axis {
   /** @param {boolean} byTime */
   reset(byTime = this.byTime) {
     this.byTime = byTime && this.hasTime;
-    [this.start, this.span] = [0, this.total];
+    this.start = 0;
+    this.span = this.total;
   }
 
   /** Where an event is. @param {number} seq @param {number | null} time */
@@ -64,10 +66,10 @@ export class Axis {
     return this.byTime ? this.places[countUpTo(this.times, time ?? this.eventTimes[at]) - 1] : at;
   }
 
-  /** Where an object starts and ends. One that never ended is a point. @param {Thing} thing */
-  extent(thing) {
-    const from = this.place(thing.from ?? 0, thing.started);
-    return [from, thing.to === null ? from : Math.max(from, this.place(thing.to, thing.ended))];
+  /** Where an object starts and ends. One that never ended is a point. @param {GraphNode} node */
+  extent(node) {
+    const from = this.place(node.from ?? 0, node.started);
+    return [from, node.to === null ? from : Math.max(from, this.place(node.to, node.ended))];
   }
 
   /** @param {number} place */

@@ -2,7 +2,7 @@
 
 import { textOf } from "./data.js";
 import { diffOfHunks } from "./diff.js";
-import { button, el, fill, firstMatch, foldable, link, marked } from "./dom.js";
+import { button, el, fill, firstMatch, foldable, link, marked, paged } from "./dom.js";
 import { compact, count, indented, number, parsed, toneOf } from "./format.js";
 
 /** @import { Changed, Finding, Item, TextId } from "./data.js" */
@@ -18,24 +18,33 @@ const INLINE_IMAGE = /^data:image\/(png|jpeg|gif|webp);base64,[\w+/=]*$/;
 
 /** @param {Child | Child[]} heading @param {(Child | Child[])[]} content */
 export const section = (heading, ...content) => el("section", "", el("h3", "", heading), ...content);
+/**
+ * A section whose heading counts its entries, or nothing if there are none. It shows `first` entries before a click.
+ * @template Entry
+ * @param {string} heading @param {Entry[]} entries @param {(entry: Entry, at: number) => HTMLElement} render
+ * @param {number} first
+ */
+export const countedSection = (heading, entries, render, first) =>
+  entries.length > 0 && section([heading, aside(number(entries.length))], paged(entries, render, first));
 
 /** @param {string} text */
 export const aside = (text) => el("span", "aside", text);
 
+/** A dot in the colour of a kind of object. @param {string} kind */
+export const dot = (kind) => el("i", `dot ${kind}`);
+
+/** A paragraph of small print. @param {(Child | Child[])[]} content */
+export const note = (...content) => el("p", "note", ...content);
+
+/** A list of names and values, or nothing if there are none. */
 /** @param {[string, Child | Child[]][]} facts */
 export function factList(facts) {
-  return (
-    facts.length > 0 &&
-    el(
-      "dl",
-      "facts",
-      facts.flatMap(([name, value]) => [el("dt", "", name), el("dd", "", value)]),
-    )
-  );
+  const rows = facts.flatMap(([name, value]) => [el("dt", "", name), el("dd", "", value)]);
+  return rows.length > 0 && el("dl", "facts", rows);
 }
 
 /**
- * Text as it is, less a terminal's colours. It is folded unless that would hide what is searched for.
+ * Shows text without a terminal's colour codes. A long text is folded, unless that would hide a search match.
  * @param {string} whole
  */
 export function textBlock(whole) {
@@ -51,7 +60,7 @@ export function textBlock(whole) {
   return fill(block, el("pre", "", marked(start)), more);
 }
 
-/** A JSON object as its members, so that a string in it reads as text. Anything else as it is. @param {string} text */
+/** Shows a JSON object member by member, so that its strings read as text. @param {string} text */
 export function valueBlock(text) {
   const value = parsed(text);
   const members = value === null || Array.isArray(value) ? [] : Object.entries(value);
@@ -67,7 +76,7 @@ export function valueBlock(text) {
 /** @param {TextId} id */
 export function imageBlock(id) {
   const url = textOf(id);
-  if (!INLINE_IMAGE.test(url)) return el("p", "note", `An image that this page does not load: ${url.slice(0, 200)}`);
+  if (!INLINE_IMAGE.test(url)) return note(`An image that this page does not load: ${url.slice(0, 200)}`);
   const image = el("img", "");
   image.src = url;
   image.alt = "An image from the session";
@@ -81,20 +90,14 @@ export function itemBlock(run, item, open = false, classes = "") {
     el("span", "title", marked(item.summary || "(no readable text)")),
     aside(`~${compact(item.tokens)}`),
   ];
+  const facts = [item.label, item.call_id, `about ${count(item.tokens, "token")}`].filter(Boolean).join(" · ");
   const body = () => [
     textOf(item.text) !== "" && (item.label === "call" ? valueBlock : textBlock)(textOf(item.text)),
     ...item.images.map(imageBlock),
-    el(
-      "p",
-      "note",
-      `${[item.label, item.call_id, `about ${count(item.tokens, "token")}`].filter(Boolean).join(" · ")}`,
-      item.event !== null && [" · added at ", link(run.address(item.event), "", run.placeOf(item.event))],
-    ),
-    foldable(["Item as JSON"], () => [textBlock(indented(textOf(item.raw)))]),
+    note(facts, item.event !== null && [" · added at ", link(run.address(item.event), "", run.placeOf(item.event))]),
+    foldable("", ["Item as JSON"], () => [textBlock(indented(textOf(item.raw)))]),
   ];
-  const details = foldable(summary, body, open);
-  details.className = `item ${classes}`;
-  return details;
+  return foldable(`item ${classes}`, summary, body, open);
 }
 
 /** @param {Changed} change */
@@ -116,22 +119,23 @@ export function changeBlock(change) {
 
 /** A step in one line: its kind as a colour, its title, and how it ended. @param {Run} run @param {number} seq */
 export function stepLine(run, seq) {
-  const [thing, event] = [run.things.get(seq), run.events.get(seq)];
-  if (!thing) {
+  const node = run.nodes.get(seq);
+  const event = run.events.get(seq);
+  if (!node) {
     const item = event?.kind === "item_added" ? run.data.items[event.items[0]] : undefined;
     const words = event?.step ?? item?.origin ?? item?.label ?? event?.kind.replaceAll("_", " ");
     const name = el("b", event?.kind === "warned" ? "warn" : "", words);
     const id = event?.kind === "warned" && event.id && el("code", "aside", event.id.slice(0, 12));
-    return [el("i", "dot step"), el("span", "title", name, " ", marked(event?.summary ?? "")), id];
+    return [dot("step"), el("span", "title", name, " ", marked(event?.summary ?? "")), id];
   }
-  const [, name, rest] = /^(.*?)(?:: (.*))?$/s.exec(thing.title) ?? [];
-  const isCall = thing.call_id !== null;
-  const subject = el(isCall ? "code" : "span", thing.said ? "said" : "", marked(rest ?? thing.said ?? ""));
-  const tone = toneOf(thing.status);
+  const [, name, rest] = /^(.*?)(?:: (.*))?$/s.exec(node.title) ?? [];
+  const isCall = node.call_id !== null;
+  const subject = el(isCall ? "code" : "span", node.preview ? "said" : "", marked(rest ?? node.preview ?? ""));
+  const tone = toneOf(node.status);
   return [
-    el("i", `dot ${thing.kind}`),
+    dot(node.kind),
     el("span", "title", el("b", "", marked(name)), " ", subject),
-    el("span", `ending ${tone === "good" ? "plain" : tone}`, thing.ending),
+    el("span", `ending ${tone === "good" ? "plain" : tone}`, node.ending),
   ];
 }
 
@@ -142,7 +146,7 @@ export const stepLink = (run, seq) => link(run.address(seq), "entry", stepLine(r
 export function findingBlock(run, { rule, severity, message, advice, event, place }) {
   const heading = el("header", "", el("b", toneOf(severity), severity), el("code", "", rule));
   heading.append(el("span", "place", place ?? (event === null ? "" : run.placeOf(event))));
-  const content = [heading, el("p", "", message), advice && el("p", "note", advice)];
+  const content = [heading, el("p", "", message), advice && note(advice)];
   const classes = `finding on-${toneOf(severity)}`;
   return event === null ? el("div", classes, content) : link(run.address(event), classes, content);
 }
@@ -158,8 +162,6 @@ export function shareBar(parts, format) {
     segment.style.flexGrow = String(value);
     return segment;
   });
-  const legend = shown.map(([name, value, colour]) =>
-    el("span", "", el("i", `dot ${colour}`), name, aside(format(value))),
-  );
+  const legend = shown.map(([name, value, colour]) => el("span", "", dot(colour), name, aside(format(value))));
   return shown.length > 0 && el("div", "shares", el("div", "bar", segments), el("div", "legend", legend));
 }

@@ -58,16 +58,10 @@ export class Browser {
     this.rows = tab.rows(this.run, search);
     this.buttons.forEach((it, at) => (it.ariaCurrent = String(this.tabs[at] === tab)));
     this.list.element.ariaLabel = tab.name;
-    this.list.reset(
-      this.rows.length,
-      search ? "Nothing here matches. The Events list searches every raw record." : tab.whenEmpty,
-    );
-    const matches = this.rows.filter((row) => !row.isContext).length;
-    fill(
-      this.tally,
-      this.run.name && !tab.picked && `run ${this.run.name} · `,
-      count(matches, search ? "result" : "row"),
-    );
+    const whenEmpty = search ? "Nothing here matches. The Events list searches every raw record." : tab.whenEmpty;
+    this.list.reset(this.rows.length, whenEmpty);
+    const matches = count(this.rows.filter((row) => !row.isContext).length, search ? "result" : "row");
+    fill(this.tally, this.run.name && !tab.picked && `run ${this.run.name} · `, matches);
   }
 
   /** Shows an event, or the overview for 0. @param {Run} run @param {number} seq @param {number} [at] Its row. */
@@ -75,9 +69,10 @@ export class Browser {
     // A link may lead into a part of the tree that is closed.
     const opened = run.ownersOf(run.stepOf(seq)).filter((owner) => collapsed.delete(run.address(owner.seq)));
     const isOther = run !== this.run;
-    [this.run, this.seq] = [run, seq];
+    this.run = run;
+    this.seq = seq;
     if (isOther || opened.length > 0) this.relist();
-    this.list.moveTo(at ?? this.rows.findIndex((row) => this.tab.stands(row, run, seq)));
+    this.list.moveTo(at ?? this.rows.findIndex((row) => this.tab.represents(row, run, seq)));
     const row = this.rows[this.list.cursor];
     fill(this.inspector, inspect(run, seq)).scrollTop = 0;
     const changes = [...this.inspector.querySelectorAll("div")].filter((it) => it.dataset.path !== undefined);
@@ -119,13 +114,13 @@ export class Browser {
   /** @param {number} rows */
   step(rows) {
     const { cursor } = this.list;
-    // What is selected may have no row here. Then the step starts from where it would be.
+    // The selected event may have no row in this list. Then the step starts from where its row would be.
     const after = cursor >= 0 ? cursor : this.rows.findLastIndex((row) => row.seq <= this.seq) + Number(rows < 0);
     this.goTo(clamp(after + rows, 0, this.rows.length - 1));
   }
 
   /**
-   * Goes to the next search result, or with no search to the next notable row, round the ends.
+   * Goes to the next search result, or with no search to the next notable row. It wraps around at the ends.
    * @param {1 | -1} direction
    */
   jump(direction) {
@@ -138,13 +133,14 @@ export class Browser {
   }
 
   /**
-   * Closes or opens the selected step of the tree. If it is so already, goes to its owner or first child.
+   * Closes or opens the selected step of the tree. If it is closed or open already, goes to its owner or first child.
    * @param {boolean} close
    */
   fold(close) {
     const { run } = this;
     const seq = run.stepOf(this.seq);
-    const [address, children] = [run.address(seq), run.children.get(seq)];
+    const address = run.address(seq);
+    const children = run.children.get(seq);
     if (this.tab === OWNER_TAB && !this.search && children && collapsed.has(address) !== close) {
       collapsed[close ? "add" : "delete"](address);
       this.open(this.tab);

@@ -25,33 +25,33 @@ export const forgetColours = () => colours.clear();
  * Clears `canvas` and gives it this size in CSS pixels.
  * @param {HTMLCanvasElement} canvas @param {number} width @param {number} height
  */
-export function penFor(canvas, width, height) {
+export function prepareCanvas(canvas, width, height) {
   canvas.width = width * devicePixelRatio;
   canvas.height = height * devicePixelRatio;
   canvas.style.height = `${height}px`;
-  const pen = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
-  pen.scale(devicePixelRatio, devicePixelRatio);
-  pen.font = `11px ${getComputedStyle(canvas).fontFamily}`;
-  pen.textBaseline = "middle";
-  return pen;
+  const ctx = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
+  ctx.scale(devicePixelRatio, devicePixelRatio);
+  ctx.font = `11px ${getComputedStyle(canvas).fontFamily}`;
+  ctx.textBaseline = "middle";
+  return ctx;
 }
 
-/** @param {CanvasRenderingContext2D} pen @param {string} name @param {[number, number, number, number]} box */
-export function paint(pen, name, ...box) {
-  pen.fillStyle = colour(name);
-  pen.fillRect(...box);
+/** @param {CanvasRenderingContext2D} ctx @param {string} name @param {[number, number, number, number]} box */
+export function paint(ctx, name, ...box) {
+  ctx.fillStyle = colour(name);
+  ctx.fillRect(...box);
 }
 
 /**
  * Writes as much of `text` as fits.
- * @param {CanvasRenderingContext2D} pen @param {string} name @param {string} text
+ * @param {CanvasRenderingContext2D} ctx @param {string} name @param {string} text
  * @param {number} x @param {number} y @param {number} room
  */
-export function write(pen, name, text, x, y, room = Infinity) {
+export function write(ctx, name, text, x, y, room = Infinity) {
   let shown = text.slice(0, room / 3);
-  while (shown.length > 0 && pen.measureText(shown === text ? text : `${shown}…`).width > room) {
+  while (shown.length > 0 && ctx.measureText(shown === text ? text : `${shown}…`).width > room) {
     shown = shown.slice(0, Math.floor(shown.length * 0.92));
   }
-  pen.fillStyle = colour(name);
-  pen.fillText(shown === text || shown === "" ? shown : `${shown}…`, x, y);
+  ctx.fillStyle = colour(name);
+  ctx.fillText(shown === text || shown === "" ? shown : `${shown}…`, x, y);
 }

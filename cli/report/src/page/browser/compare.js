@@ -1,6 +1,6 @@
 // Two runs side by side: their aligned steps as a list, and the differences of each pair above its inspector.
 
-import { aside, section, stepLine } from "./blocks.js";
+import { aside, countedSection, note, stepLine } from "./blocks.js";
 import { textOf } from "./data.js";
 import { diffOfTexts } from "./diff.js";
 import { el, link, paged } from "./dom.js";
@@ -17,7 +17,7 @@ const SIGNS = { changed: "≠", only_a: "−", only_b: "+" };
 /** @type {[string, (run: Run) => string][]} */
 const TOTALS = [
   ["Requests", (run) => number(run.data.requests.length)],
-  ["Calls", (run) => number(run.data.objects.filter((thing) => thing.call_id !== null).length)],
+  ["Calls", (run) => number(run.data.objects.filter((node) => node.call_id !== null).length)],
   ["Files changed", (run) => number(new Set(run.data.changes.map((change) => change.path)).size)],
   ["Tokens in", (run) => (run.hasUsage ? number(run.data.stats.tokens.input) : "not recorded")],
   ["Tokens out", (run) => (run.hasUsage ? number(run.data.stats.tokens.output) : "not recorded")],
@@ -34,13 +34,13 @@ export class Aligned {
     this.runs = runs;
     /** @type {Pair[]} */
     this.pairs = [{ sides: [0, 0], mark: "same", differences: [] }, ...comparison.pairs];
-    // A turn's start also stands for an end that was not recorded, and then its first pair counts.
+    // A turn's start is also paired in place of an end that was not recorded. Then the first of its pairs is used.
     this.pairsOf = runs.map((_, side) => new Map(this.pairs.toReversed().map((pair) => [pair.sides[side], pair])));
     this.first = this.pairs.find((pair) => pair.differences.includes(0));
   }
 
   /**
-   * The run and the event by which a pair is shown: `wanted`'s, if it has the step.
+   * The run and the event to select for a pair: those of `wanted` if it has the step, and otherwise the other run's.
    * @param {Pair} pair @param {Run} wanted
    */
   sideOf(pair, wanted) {
@@ -57,7 +57,7 @@ export class Aligned {
   }
 
   /** @param {Row} row @param {Run} run @param {number} seq */
-  stands(row, run, seq) {
+  represents(row, run, seq) {
     return row.pair === this.pairAt(run, seq);
   }
 
@@ -91,10 +91,10 @@ export class Aligned {
   }
 
   /**
-   * What stands above the inspector: the differences here, and a switch between the runs.
+   * The elements above the inspector: the differences at this step, and a switch between the runs.
    * @param {Run} run @param {number} seq @param {Pair} [pair]
    */
-  lead(run, seq, pair = this.pairAt(run, seq)) {
+  inspectorHeader(run, seq, pair = this.pairAt(run, seq)) {
     const sides = this.runs.map((other, side) => {
       const target = other === run ? seq : (pair?.sides[side] ?? null);
       if (target === null) return el("span", "plain", `not in run ${other.name}`);
@@ -113,58 +113,38 @@ export class Aligned {
       at === 0 ? "First difference" : `Difference ${at + 1} of ${number(this.comparison.differences.length)}`;
     const changes = paged(fields, ({ name, sides, line }) => {
       const [a, b] = sides.map((text) => (text === null ? "" : textOf(text)));
-      const note = sides[0] === null ? "only in B" : sides[1] === null ? "only in A" : "− A  + B";
-      return el("div", "change", el("header", "", el("code", "title", name), aside(note)), diffOfTexts(a, b, line));
+      const legend = sides[0] === null ? "only in B" : sides[1] === null ? "only in A" : "− A  + B";
+      return el("div", "change", el("header", "", el("code", "title", name), aside(legend)), diffOfTexts(a, b, line));
     });
-    return el(
-      "div",
-      "difference",
-      el("h2", "", `${rank}: ${summary}`),
-      el("p", "note", subject, order_only && " (only the order differs)"),
-      changes,
-    );
+    const details = note(subject, order_only && " (only the order differs)");
+    return el("div", "difference", el("h2", "", `${rank}: ${summary}`), details, changes);
+  }
+
+  totalsTable() {
+    /** @param {HTMLElement} heading @param {(run: Run) => HTMLElement} cell */
+    const row = (heading, cell) => el("tr", "", heading, this.runs.map(cell));
+    const names = row(el("td", ""), (run) => el("th", "", `Run ${run.name}`));
+    const outcomes = row(el("th", "", "Outcome"), ({ data }) => el("td", toneOf(data.outcome), data.outcome));
+    const totals = TOTALS.map(([name, of]) => row(el("th", "", name), (run) => el("td", "", of(run))));
+    return el("table", "totals", names, outcomes, totals);
   }
 
   summary() {
     const { headline, differences, ignored, not_compared } = this.comparison;
-    const outcomes = this.runs.map(({ data }) => el("td", toneOf(data.outcome), data.outcome));
-    const table = el(
-      "table",
-      "totals",
-      el(
-        "tr",
-        "",
-        el("td", ""),
-        this.runs.map((run) => el("th", "", `Run ${run.name}`)),
-      ),
-      el("tr", "", el("th", "", "Outcome"), outcomes),
-      TOTALS.map(([name, of]) =>
-        el(
-          "tr",
-          "",
-          el("th", "", name),
-          this.runs.map((run) => el("td", "", of(run))),
-        ),
-      ),
-    );
     const places = new Map(this.pairs.flatMap((pair) => pair.differences.map((at) => [at, pair])));
-    const list = paged(
-      differences,
-      ({ summary, subject }, at) => {
-        const { run, seq } = this.sideOf(places.get(at) ?? this.pairs[0], this.runs[0]);
-        return link(run.address(seq), "entry", el("span", "title", el("b", "", summary), " ", subject));
-      },
-      8,
-    );
+    /** @param {{summary: string, subject: string}} difference @param {number} at */
+    const entry = ({ summary, subject }, at) => {
+      const { run, seq } = this.sideOf(places.get(at) ?? this.pairs[0], this.runs[0]);
+      return link(run.address(seq), "entry", el("span", "title", el("b", "", summary), " ", subject));
+    };
     return el(
       "div",
       "difference",
       el("h2", "", headline),
-      table,
-      differences.length > 0 && section(["Differences", aside(number(differences.length))], list),
-      ignored.length > 0 && el("p", "note", `Ignored: ${ignored.join(", ")}.`),
-      not_compared.length > 0 &&
-        el("p", "note", `Not compared, since one run does not record it: ${not_compared.join(", ")}.`),
+      this.totalsTable(),
+      countedSection("Differences", differences, entry, 8),
+      ignored.length > 0 && note(`Ignored: ${ignored.join(", ")}.`),
+      not_compared.length > 0 && note(`Not compared, since one run does not record it: ${not_compared.join(", ")}.`),
     );
   }
 }

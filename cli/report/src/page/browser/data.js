@@ -23,7 +23,7 @@
 
 /**
  * An object of the owner graph.
- * @typedef {object} Thing
+ * @typedef {object} GraphNode
  * @property {number} seq
  * @property {string} kind
  * @property {string} title
@@ -32,7 +32,7 @@
  * @property {number | null} owner
  * @property {number | null} thread
  * @property {number | null} seen_by
- * @property {string | null} said
+ * @property {string | null} preview
  * @property {string | null} call_id
  * @property {number | null} from
  * @property {number | null} to
@@ -118,7 +118,7 @@
  * @property {Record<string, string>} rules
  * @property {string[]} files
  * @property {LogEvent[]} events
- * @property {Thing[]} objects
+ * @property {GraphNode[]} objects
  * @property {Sent[]} requests
  * @property {Item[]} items
  * @property {Changed[]} changes

@@ -5,7 +5,7 @@ import { el, marked, paged } from "./dom.js";
 /** @typedef {{sign: string, text: string, before?: number, after?: number, partner?: string}} DiffLine */
 
 /** With more pairs than this to compare, what lies between the common start and end counts as replaced. */
-const MOST_PAIRS = 4_000_000;
+const MAX_PAIRS = 4_000_000;
 const CONTEXT_LINES = 3;
 
 /**
@@ -14,16 +14,19 @@ const CONTEXT_LINES = 3;
  * @param {Value[]} a @param {Value[]} b @returns {[string, Value][]}
  */
 export function edits(a, b) {
-  let [start, end] = [0, 0];
+  let start = 0;
+  let end = 0;
   const shorter = Math.min(a.length, b.length);
   while (start < shorter && a[start] === b[start]) start++;
   while (end < shorter - start && a[a.length - 1 - end] === b[b.length - 1 - end]) end++;
-  const [old, now] = [a.slice(start, a.length - end), b.slice(start, b.length - end)];
+  const old = a.slice(start, a.length - end);
+  const now = b.slice(start, b.length - end);
   /** @param {string} sign @param {Value[]} values @returns {[string, Value][]} */
   const all = (sign, values) => values.map((value) => [sign, value]);
   const steps = all(" ", a.slice(0, start));
-  let [i, j] = [0, 0];
-  if (old.length * now.length <= MOST_PAIRS) {
+  let i = 0;
+  let j = 0;
+  if (old.length * now.length <= MAX_PAIRS) {
     const width = now.length + 1;
     const common = new Uint16Array((old.length + 1) * width);
     for (let x = old.length - 1; x >= 0; x--) {
@@ -49,7 +52,8 @@ export function diffOfTexts(before, after, firstLine = 1) {
   const isEnded = [before, after].every((text) => text === "" || text.endsWith("\n"));
   /** @param {string} text */
   const split = (text) => (text === "" ? [] : text.split("\n").slice(0, isEnded ? -1 : undefined));
-  let [old, now] = [firstLine - 1, firstLine - 1];
+  let old = firstLine - 1;
+  let now = firstLine - 1;
   const all = edits(split(before), split(after)).map(([sign, text]) => ({
     sign,
     text,
@@ -68,13 +72,15 @@ export function diffOfTexts(before, after, firstLine = 1) {
 
 /** The hunks of a unified diff or of a patch. Lines get numbers where a hunk's header has them. @param {string} text */
 export function diffOfHunks(text) {
-  let [old, now] = [NaN, NaN];
+  let old = NaN;
+  let now = NaN;
   /** @param {string} line @returns {DiffLine} */
   const read = (line) => {
     const sign = line[0] ?? " ";
     if (line.startsWith("@@")) {
       const [, from, to] = /^@@ -(\d+)\S* \+(\d+)/.exec(line) ?? [];
-      [old, now] = [Number(from), Number(to)];
+      old = Number(from);
+      now = Number(to);
     }
     if (!" +-".includes(sign)) return { sign: "@", text: line === "@@" ? "⋯" : line };
     return {
@@ -101,30 +107,22 @@ function diffBlock(lines) {
   const numbered = lines.some((line) => line.before || line.after);
   /** @param {DiffLine} line */
   const draw = (line) => {
-    const numbers = numbered
-      ? [line.before, line.after].map((value) => el("span", "number", value ? `${value}` : ""))
-      : [];
+    const numbers = numbered ? [line.before, line.after].map((it) => el("span", "number", it ? `${it}` : "")) : [];
     const kind = { "+": "added", "-": "removed", "@": "hunk" }[line.sign] ?? "";
-    return el(
-      "div",
-      `line ${kind}`,
-      numbers,
-      el("span", "sign", line.sign.replace("@", "")),
-      el("span", "code", words(line)),
-    );
+    const sign = el("span", "sign", line.sign.replace("@", ""));
+    return el("div", `line ${kind}`, numbers, sign, el("span", "code", words(line)));
   };
   return el("div", "diff", paged(lines, draw, 200));
 }
 
 /** A line, with the words marked that its partner lacks. @param {DiffLine} line */
 function words({ text, partner }) {
-  const MOST_LENGTH = 20_000;
-  if (partner === undefined || text.length + partner.length > MOST_LENGTH) return marked(text);
+  const MAX_LENGTH = 20_000;
+  if (partner === undefined || text.length + partner.length > MAX_LENGTH) return marked(text);
   const [own, other] = [text, partner].map((line) => line.match(/[\p{L}\p{N}_]+|\s+|./gsu) ?? []);
   const steps = edits(own, other).filter(([sign]) => sign !== "+");
   const kept = steps.reduce((sum, [sign, word]) => sum + (sign === " " ? word.trim().length : 0), 0);
   const isRewritten = kept < Math.min(text.trim().length, partner.trim().length) / 3;
-  return isRewritten
-    ? marked(text)
-    : steps.flatMap(([sign, word]) => (sign === " " ? marked(word) : [el("em", "", word)]));
+  if (isRewritten) return marked(text);
+  return steps.flatMap(([sign, word]) => (sign === " " ? marked(word) : [el("em", "", word)]));
 }

@@ -7,7 +7,7 @@
 const ACTIVE = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]|\r(?!\n|$)/g;
 
 /** `text` with each such character spelt out. @param {string} text */
-export function spelt(text) {
+export function escapeControls(text) {
   return text.replace(ACTIVE, (character) => {
     const code = character.charCodeAt(0).toString(16);
     return code.length > 2 ? `\\u{${code}}` : `\\x${code.padStart(2, "0")}`;
@@ -32,7 +32,7 @@ export function el(tag, classes, ...children) {
 export function fill(element, ...children) {
   element.replaceChildren();
   for (const child of children.flat()) {
-    if (child) element.append(typeof child === "string" ? spelt(child) : child);
+    if (child) element.append(typeof child === "string" ? escapeControls(child) : child);
   }
   return element;
 }
@@ -52,9 +52,12 @@ export function button(label, title, action) {
   return element;
 }
 
-/** What opens on a click. Its body is made only then. @param {Child[]} summary @param {() => Child[]} body */
-export function foldable(summary, body, open = false) {
-  const details = el("details", "", el("summary", "", summary));
+/**
+ * An element that opens on a click. Its body is built only then.
+ * @param {string} classes @param {Child[]} summary @param {() => Child[]} body
+ */
+export function foldable(classes, summary, body, open = false) {
+  const details = el("details", classes, el("summary", "", summary));
   const build = () => details.children.length === 1 && details.append(el("div", "body", body()));
   details.addEventListener("toggle", build);
   if (open) build();
@@ -97,8 +100,8 @@ export const firstMatch = (text) => (highlight ? text.search(highlight) : -1);
 
 /** `text` with what is searched for marked. @param {string} text @returns {Child[]} */
 export function marked(text) {
-  const MOST_PARTS = 1000;
+  const MAX_PARTS = 1000;
   const parts = highlight ? text.split(highlight) : [text];
-  const shown = parts.slice(0, MOST_PARTS).map((part, at) => (at % 2 ? el("mark", "", part) : part));
-  return [...shown, parts.slice(MOST_PARTS).join("")];
+  const shown = parts.slice(0, MAX_PARTS).map((part, at) => (at % 2 ? el("mark", "", part) : part));
+  return [...shown, parts.slice(MAX_PARTS).join("")];
 }

@@ -30,8 +30,8 @@ export function dateOf(ms) {
   return Number.isNaN(date.getTime()) ? `${ms} ms` : date.toISOString().replace("T", " ").replace("Z", " UTC");
 }
 
-/** @param {number} value @param {number} least @param {number} most */
-export const clamp = (value, least, most) => Math.max(least, Math.min(most, value));
+/** @param {number} value @param {number} min @param {number} max */
+export const clamp = (value, min, max) => Math.max(min, Math.min(max, value));
 
 /** How an outcome, status, verdict or severity is coloured. @param {string | null} word */
 export function toneOf(word) {

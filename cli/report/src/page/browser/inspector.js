@@ -1,25 +1,26 @@
 // What a click on an event or object shows: its owners, its content and its raw records.
 
 import {
-  aside,
   changeBlock,
+  countedSection,
+  dot,
   factList,
   findingBlock,
   imageBlock,
   itemBlock,
+  note,
   section,
-  stepLine,
   stepLink,
   textBlock,
   valueBlock,
 } from "./blocks.js";
 import { textOf } from "./data.js";
 import { el, foldable, link, marked, paged } from "./dom.js";
-import { dateOf, duration, indented, number, toneOf } from "./format.js";
+import { dateOf, duration, indented, toneOf } from "./format.js";
 import { overviewOf } from "./overview.js";
 import { changedSince, whatWasSeen } from "./request.js";
 
-/** @import { LogEvent, Thing } from "./data.js" */
+/** @import { LogEvent, GraphNode } from "./data.js" */
 /** @import { Child } from "./dom.js" */
 /** @import { Run } from "./run.js" */
 
@@ -33,27 +34,25 @@ const ITEM_HEADINGS = {
 
 /** @param {Run} run @param {number} seq @returns {Child[]} */
 export function inspect(run, seq) {
-  const [thing, event] = [run.things.get(seq), run.events.get(seq)];
+  const node = run.nodes.get(seq);
+  const event = run.events.get(seq);
   if (!event) return overviewOf(run);
   const isStep = run.stepOf(seq) === seq;
   const findings = isStep ? (run.findingsOf.get(seq) ?? []) : run.data.findings.filter((it) => it.event === seq);
-  const name = thing ? thing.title.split(": ")[0] : (event.step ?? event.kind);
-  const status = thing?.ending && el("span", `ending ${toneOf(thing.status)}`, thing.ending);
+  const name = node ? node.title.split(": ")[0] : (event.step ?? event.kind);
+  const status = node?.ending && el("span", `ending ${toneOf(node.status)}`, node.ending);
   return [
-    el("header", "heading", el("i", `dot ${thing?.kind ?? "step"}`), el("h2", "", name), status, permalink(run, event)),
+    el("header", "heading", dot(node?.kind ?? "step"), el("h2", "", name), status, permalink(run, event)),
     ownerChain(run, seq),
     paged(findings, (finding) => findingBlock(run, finding), 5),
-    ...(thing ? aboutThing(run, thing, event) : aboutEvent(run, event)),
+    ...(node ? aboutNode(run, node, event) : aboutEvent(run, event)),
   ];
 }
 
 /** @param {Run} run @param {LogEvent} event */
 function permalink(run, { seq, line, id }) {
-  const anchor = link(
-    run.address(seq),
-    "place",
-    [`event ${seq}`, line && `line ${line}`, id?.slice(0, 12)].filter(Boolean).join(" · "),
-  );
+  const names = [`event ${seq}`, line && `line ${line}`, id?.slice(0, 12)];
+  const anchor = link(run.address(seq), "place", names.filter(Boolean).join(" · "));
   anchor.title = "The link to this event";
   return anchor;
 }
@@ -62,12 +61,8 @@ function permalink(run, { seq, line, id }) {
 function ownerChain(run, seq) {
   const owners = run.ownersOf(seq);
   const links = owners.map((owner) => {
-    const anchor = link(
-      run.address(owner.seq),
-      "",
-      el("i", `dot ${owner.kind}`),
-      owner.seq === 0 ? "session" : owner.title.split(": ")[0],
-    );
+    const name = owner.seq === 0 ? "session" : owner.title.split(": ")[0];
+    const anchor = link(run.address(owner.seq), "", dot(owner.kind), name);
     anchor.title = owner.title;
     return anchor;
   });
@@ -76,77 +71,59 @@ function ownerChain(run, seq) {
   return chain;
 }
 
-/** @param {Run} run @param {Thing} thing @param {LogEvent} event @returns {Child[]} */
-function aboutThing(run, thing, event) {
-  const request = run.requests.get(thing.seq);
-  const changes = run.changesOf.get(thing.seq) ?? [];
-  const items = run.itemsOf(thing).map((id) => run.data.items[id]);
-  const owned = run.children.get(thing.seq) ?? [];
-  const events = run.eventsOf.get(thing.seq) ?? [];
-  const seenBy = run.requests.get(thing.seen_by ?? 0);
+/** @param {Run} run @param {GraphNode} node @param {LogEvent} event @returns {Child[]} */
+function aboutNode(run, node, event) {
+  const request = run.requests.get(node.seq);
+  const changes = run.changesOf.get(node.seq) ?? [];
+  const items = run.itemsOf(node).map((id) => run.data.items[id]);
+  const owned = run.children.get(node.seq) ?? [];
+  const events = run.eventsOf.get(node.seq) ?? [];
+  const seenBy = run.requests.get(node.seen_by ?? 0);
   /** @type {[string, Child][]} */
-  const facts = [...thing.facts];
+  const facts = [...node.facts];
   if (event.time !== null) {
     const took =
-      thing.started !== null && thing.ended !== null && `, for ${duration(Math.max(0, thing.ended - thing.started))}`;
-    facts.push(["Time", dateOf(thing.started ?? event.time) + (took || "")]);
+      node.started !== null && node.ended !== null && `, for ${duration(Math.max(0, node.ended - node.started))}`;
+    facts.push(["Time", dateOf(node.started ?? event.time) + (took || "")]);
   }
   if (seenBy) facts.push(["Result first sent in", link(run.address(seenBy.seq), "", `request ${seenBy.number}`)]);
-  const parts = thing.parts.map(([heading, text]) =>
-    section(
-      heading,
-      (heading === "Arguments" ? valueBlock : textBlock)(
-        thing.kind === "thread" ? indented(textOf(text)) : textOf(text),
-      ),
-    ),
-  );
+  const parts = node.parts.map(([heading, id]) => {
+    const text = node.kind === "thread" ? indented(textOf(id)) : textOf(id);
+    return section(heading, heading === "Arguments" ? valueBlock(text) : textBlock(text));
+  });
   const itemList = paged(items, (item) => itemBlock(run, item, item.label === "assistant"));
   return [
     factList(facts),
     changes.length > 0 && section("File changes", paged(changes, changeBlock, 20)),
     ...parts,
-    thing.images.length > 0 && section("Images", thing.images.map(imageBlock)),
-    items.length > 0 && section(ITEM_HEADINGS[thing.kind] ?? "Added to the context", itemList),
-    owned.length > 0 &&
-      section(
-        ["Owns", aside(number(owned.length))],
-        paged(owned, (seq) => stepLink(run, seq), 8),
-      ),
+    node.images.length > 0 && section("Images", node.images.map(imageBlock)),
+    items.length > 0 && section(ITEM_HEADINGS[node.kind] ?? "Added to the context", itemList),
+    countedSection("Owns", owned, (seq) => stepLink(run, seq), 8),
     request && changedSince(run, request),
     request && whatWasSeen(run, request),
-    section(
-      ["Raw records", aside(number(events.length))],
-      paged(events, (it) => recordBlock(run, it), 12),
-    ),
+    countedSection("Raw records", events, (it) => recordBlock(run, it), 12),
   ];
 }
 
 /** @param {Run} run @param {LogEvent} event @returns {Child[]} */
 function aboutEvent(run, event) {
   const items = event.items.map((id) => run.data.items[id]);
-  const about = run.things.get(event.object);
+  const about = run.nodes.get(event.object);
   /** @type {[string, Child][]} */
   const facts = [];
   if (event.id !== null) facts.push(["Event id", el("code", "", event.id)]);
   if (event.time !== null) facts.push(["Time", dateOf(event.time)]);
   const changes = run.changesOf.get(event.seq) ?? [];
-  const suspects = [...new Set(changes.flatMap((change) => change.suspects))];
+  const suspects = [...new Set(changes.flatMap((change) => change.suspects))].map((call) => stepLink(run, call));
+  const itemList = paged(items, (item) => itemBlock(run, item, items.length < 4));
   const error = about?.to === event.seq && about.parts.find(([heading]) => heading === "Error");
   return [
     items.length === 0 && el("p", "lead", marked(error ? textOf(error[1]) : event.summary)),
     factList(facts),
-    about && about.seq !== 0 && section("Belongs to", link(run.address(about.seq), "entry", stepLine(run, about.seq))),
+    about && about.seq !== 0 && section("Belongs to", stepLink(run, about.seq)),
     changes.length > 0 && section("Changes that no single call is known to have made", paged(changes, changeBlock, 20)),
-    suspects.length > 0 &&
-      section(
-        "Running at the time",
-        suspects.map((call) => stepLink(run, call)),
-      ),
-    items.length > 0 &&
-      section(
-        "Items",
-        paged(items, (item) => itemBlock(run, item, items.length < 4)),
-      ),
+    suspects.length > 0 && section("Running at the time", suspects),
+    items.length > 0 && section("Items", itemList),
     ...rawRecord(event).map(([heading, block]) => section(heading, block)),
   ];
 }
@@ -168,9 +145,6 @@ function recordBlock(run, event) {
     el("span", "title plain", event.summary),
     link(run.address(event.seq), "place", run.placeOf(event.seq)),
   ];
-  const details = foldable(summary, () =>
-    rawRecord(event).flatMap(([heading, block]) => [el("p", "note", heading), block]),
-  );
-  details.className = "item record";
-  return details;
+  const body = () => rawRecord(event).flatMap(([heading, block]) => [note(heading), block]);
+  return foldable("item record", summary, body);
 }

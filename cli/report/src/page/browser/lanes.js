@@ -1,24 +1,24 @@
 // A lane for each thread: its turns, then its requests and compactions, its calls, and its approvals and hooks.
 
 import { GUTTER } from "./axis.js";
-import { colour, paint, penFor, write } from "./canvas.js";
-import { el, spelt } from "./dom.js";
+import { colour, paint, prepareCanvas, write } from "./canvas.js";
+import { el, escapeControls } from "./dom.js";
 import { toneOf } from "./format.js";
 import { grouped } from "./run.js";
 
 /** @import { Axis } from "./axis.js" */
-/** @import { Thing } from "./data.js" */
+/** @import { GraphNode } from "./data.js" */
 /** @import { Run } from "./run.js" */
-/** @typedef {{thing: Thing, from: number, to: number, top: number, isCrowded: boolean}} Bar */
+/** @typedef {{node: GraphNode, from: number, to: number, top: number, isCrowded: boolean}} Bar */
 
 const BAR_HEIGHT = 14;
 const TRACK_HEIGHT = 16;
 const LANE_PADDING = 5;
 /** How many bars each band of a lane shows at once. More are drawn over each other. */
-const MOST_TRACKS = [1, 2, 4, 2];
-const LEAST_BAR_WIDTH = 3;
+const MAX_TRACKS = [1, 2, 4, 2];
+const MIN_BAR_WIDTH = 3;
 
-/** What is written in a bar of this width. @param {Thing} thing @param {number} width */
+/** What is written in a bar of this width. @param {GraphNode} node @param {number} width */
 function labelOf({ kind, title }, width) {
   if (kind === "inference") return width < 84 ? title.split(" ")[1] : title;
   // A command says more than its tool's name does, and JSON says less.
@@ -32,7 +32,7 @@ export class Lanes {
     this.axis = axis;
     /** @type {Bar[]} */
     this.bars = [];
-    /** @type {{thread: Thing, top: number, height: number}[]} */
+    /** @type {{thread: GraphNode, top: number, height: number}[]} */
     this.lanes = [];
     this.canvas = el("canvas", "");
     this.canvas.role = "img";
@@ -42,57 +42,55 @@ export class Lanes {
     this.arrange();
   }
 
-  /** Gives each object its place, as the axis now is. */
+  /** Lays the objects out along the axis in its current mode. */
   arrange() {
-    const shown = this.run.data.objects.filter((thing) => thing.seq > 0 && thing.kind !== "thread");
-    const byThread = grouped(shown, (thing) => thing.thread);
+    const shown = this.run.data.objects.filter((node) => node.seq > 0 && node.kind !== "thread");
+    const byThread = grouped(shown, (node) => node.thread);
     let top = 0;
     this.bars = [];
     this.lanes = this.run.threads.map((thread) => {
-      const bars = (byThread.get(thread.seq) ?? []).map((thing) => {
-        const [from, to] = this.axis.extent(thing);
-        return { thing, from, to, top: 0, isCrowded: false };
+      const bars = (byThread.get(thread.seq) ?? []).map((node) => {
+        const [from, to] = this.axis.extent(node);
+        return { node, from, to, top: 0, isCrowded: false };
       });
       const last = bars.reduce((latest, bar) => Math.max(latest, bar.to), 0);
-      const turns = bars.filter((bar) => bar.thing.kind === "turn");
+      const turns = bars.filter((bar) => bar.node.kind === "turn");
       for (const [at, turn] of turns.entries()) {
-        if (turn.thing.to === null) turn.to = Math.max(turn.from, turns[at + 1]?.from ?? last);
+        if (turn.node.to === null) turn.to = Math.max(turn.from, turns[at + 1]?.from ?? last);
       }
-      const bands = grouped(
-        bars.sort((a, b) => a.from - b.from),
-        (bar) => this.bandOf(bar.thing),
-      );
+      bars.sort((a, b) => a.from - b.from);
+      const bands = grouped(bars, (bar) => this.bandOf(bar.node));
       let bottom = top + LANE_PADDING;
-      for (const [band, most] of MOST_TRACKS.entries()) bottom = this.stack(bands.get(band) ?? [], bottom, most);
+      for (const [band, max] of MAX_TRACKS.entries()) bottom = this.stack(bands.get(band) ?? [], bottom, max);
       const lane = { thread, top, height: Math.max(bottom - top, 2 * TRACK_HEIGHT + LANE_PADDING) + LANE_PADDING };
       top += lane.height;
       return lane;
     });
-    // What matters most is drawn last, so that a crowd does not hide it.
+    // Failures, compactions and approvals are drawn last, so that overlapping bars do not hide them.
     /** @param {Bar} bar */
-    const rank = ({ thing }) =>
-      toneOf(thing.status) === "bad" ? 2 : Number(["compaction", "approval"].includes(thing.kind));
+    const rank = ({ node }) =>
+      toneOf(node.status) === "bad" ? 2 : Number(["compaction", "approval"].includes(node.kind));
     this.bars.sort((a, b) => rank(a) - rank(b));
     this.sheet.style.height = `${top}px`;
   }
 
-  /** @param {Thing} thing */
+  /** @param {GraphNode} node */
   bandOf({ kind, owner }) {
     // A request for a summary or a review goes below what it serves.
-    if (kind === "inference") return { compaction: 2, approval: 3 }[this.run.things.get(owner ?? 0)?.kind ?? ""] ?? 1;
+    if (kind === "inference") return { compaction: 2, approval: 3 }[this.run.nodes.get(owner ?? 0)?.kind ?? ""] ?? 1;
     return { turn: 0, compaction: 1, call: 2, code_cell: 2 }[kind] ?? 3;
   }
 
   /**
    * Puts each of `bars` on the first track that is free, and says where the tracks end.
-   * @param {Bar[]} bars @param {number} top @param {number} most
+   * @param {Bar[]} bars @param {number} top @param {number} max
    */
-  stack(bars, top, most) {
+  stack(bars, top, max) {
     /** @type {Bar[]} */
     const last = [];
     for (const bar of bars) {
       const free = last.findIndex((other) => other.to <= bar.from);
-      const track = free >= 0 ? free : Math.min(last.length, most - 1);
+      const track = free >= 0 ? free : Math.min(last.length, max - 1);
       if (free < 0 && last[track]) bar.isCrowded = last[track].isCrowded = true;
       if (!last[track] || bar.to >= last[track].to) last[track] = bar;
       bar.top = top + TRACK_HEIGHT * track;
@@ -104,7 +102,7 @@ export class Lanes {
   /** A bar's left edge and width in pixels. @param {Bar} bar */
   box({ from, to }) {
     const left = this.axis.pixel(from);
-    return [left, Math.max(LEAST_BAR_WIDTH, this.axis.pixel(to) - left - 1)];
+    return [left, Math.max(MIN_BAR_WIDTH, this.axis.pixel(to) - left - 1)];
   }
 
   /** The object at a point of the canvas. @param {number} x @param {number} y */
@@ -116,7 +114,7 @@ export class Lanes {
       const [left, width] = this.box(bar);
       return top >= bar.top - 1 && top <= bar.top + TRACK_HEIGHT && x >= left - slack && x <= left + width + slack;
     };
-    return (this.bars.findLast((bar) => covers(bar, 0)) ?? this.bars.findLast((bar) => covers(bar, 4)))?.thing.seq;
+    return (this.bars.findLast((bar) => covers(bar, 0)) ?? this.bars.findLast((bar) => covers(bar, 4)))?.node.seq;
   }
 
   /** Scrolls to a thread's lane. @param {number} thread */
@@ -130,39 +128,41 @@ export class Lanes {
   /** @param {number} selected */
   draw(selected) {
     const { clientWidth: width, clientHeight: height, scrollTop } = this.element;
-    const pen = penFor(this.canvas, width, height);
+    const ctx = prepareCanvas(this.canvas, width, height);
     const chosen = this.run.events.get(selected)?.object;
-    pen.translate(0, -scrollTop);
+    ctx.translate(0, -scrollTop);
     for (const place of this.axis.byTime ? this.axis.breaks : []) {
-      paint(pen, "pause", this.axis.pixel(place) - 2, scrollTop, 4, height);
+      paint(ctx, "pause", this.axis.pixel(place) - 2, scrollTop, 4, height);
     }
     for (const bar of this.bars) {
       const [start, whole] = this.box(bar);
-      const [left, right] = [Math.max(start, GUTTER), Math.min(start + whole, width)];
+      const left = Math.max(start, GUTTER);
+      const right = Math.min(start + whole, width);
       if (right <= left || bar.top + BAR_HEIGHT < scrollTop || bar.top > scrollTop + height) continue;
-      const { kind, status } = bar.thing;
+      const { kind, status } = bar.node;
       const failed = toneOf(status) === "bad";
       const isTurn = kind === "turn";
       const fill = isTurn ? (failed ? "bad-wash" : "turn-wash") : failed ? "bad" : kind;
-      paint(pen, fill, left, bar.top, right - left, BAR_HEIGHT);
+      paint(ctx, fill, left, bar.top, right - left, BAR_HEIGHT);
       // A failure keeps a strip in the colour of its kind.
-      if (failed && !isTurn) paint(pen, kind, left, bar.top + BAR_HEIGHT - 2, right - left, 2);
-      const label = right - left > 24 && !bar.isCrowded && labelOf(bar.thing, right - left);
-      if (label) write(pen, isTurn ? "text" : "on-bar", spelt(label), left + 4, bar.top + 7.5, right - left - 8);
+      if (failed && !isTurn) paint(ctx, kind, left, bar.top + BAR_HEIGHT - 2, right - left, 2);
+      const label = right - left > 24 && !bar.isCrowded && labelOf(bar.node, right - left);
+      if (label)
+        write(ctx, isTurn ? "text" : "on-bar", escapeControls(label), left + 4, bar.top + 7.5, right - left - 8);
     }
-    const outlined = this.bars.find((bar) => bar.thing.seq === chosen);
+    const outlined = this.bars.find((bar) => bar.node.seq === chosen);
     if (outlined) {
       const [left, whole] = this.box(outlined);
-      pen.strokeStyle = colour("text");
-      pen.lineWidth = 2;
-      pen.strokeRect(left - 1, outlined.top - 1, whole + 2, BAR_HEIGHT + 2);
+      ctx.strokeStyle = colour("text");
+      ctx.lineWidth = 2;
+      ctx.strokeRect(left - 1, outlined.top - 1, whole + 2, BAR_HEIGHT + 2);
     }
-    paint(pen, "panel", 0, scrollTop, GUTTER - 3, height);
+    paint(ctx, "panel", 0, scrollTop, GUTTER - 3, height);
     for (const { thread, top, height: laneHeight } of this.lanes) {
       const indent = 14 + 8 * Math.min(4, this.run.ownersOf(thread.seq).filter((it) => it.kind === "thread").length);
-      paint(pen, "line", 0, top + laneHeight - 1, width, 1);
-      write(pen, "text", spelt(thread.title.replace(/^thread /, "")), indent, top + 13, GUTTER - indent - 8);
-      write(pen, "muted", thread.ending, indent, top + 28, GUTTER - indent - 8);
+      paint(ctx, "line", 0, top + laneHeight - 1, width, 1);
+      write(ctx, "text", escapeControls(thread.title.replace(/^thread /, "")), indent, top + 13, GUTTER - indent - 8);
+      write(ctx, "muted", thread.ending, indent, top + 28, GUTTER - indent - 8);
     }
   }
 }

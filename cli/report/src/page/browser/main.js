@@ -1,5 +1,6 @@
 // The page: its bar, its timelines and its browser, joined by the address and the keyboard.
 
+import { dot } from "./blocks.js";
 import { Browser } from "./browser.js";
 import { forgetColours } from "./canvas.js";
 import { Aligned } from "./compare.js";
@@ -32,7 +33,7 @@ const tabs = [...(aligned ? [aligned] : []), OWNER_TAB, EVENT_TAB, FILE_TAB];
 const browser = new Browser(runs[0], tabs, (run, seq, row) => {
   const pair = row?.pair ?? aligned?.pairAt(run, seq);
   timelines.forEach((timeline, side) => timeline.select(timeline.run === run ? seq : (pair?.sides[side] ?? 0)));
-  if (aligned) browser.inspector.prepend(...aligned.lead(run, seq, pair));
+  if (aligned) browser.inspector.prepend(...aligned.inspectorHeader(run, seq, pair));
   notice.hidden = true;
 });
 const notice = el("p", "notice on-warn");
@@ -56,16 +57,21 @@ const KEYS = [
   [["/"], "Search", () => searchBox.select()],
   [["o"], "Overview", () => (location.hash = browser.run.address(0))],
   [tabs.map((_, at) => `${at + 1}`), "Choose the list", (key) => browser.open(tabs[Number(key) - 1])],
-  [
-    ["+", "-"],
-    "Zoom the timeline; the wheel does too",
-    (key) => timelines.forEach((it) => it.zoom(key === "+" ? 2 : 0.5)),
-  ],
-  [["0"], "Show the whole timeline", () => timelines.forEach((it) => it.reset())],
+  [["+", "-"], "Zoom the timeline; the wheel does too", (key) => zoom(key === "+" ? 2 : 0.5)],
+  [["0"], "Show the whole timeline", zoomToFit],
   [["x"], "Timeline by time or by order", switchAxis],
   [["t"], "Light or dark", switchTheme],
   [["?"], "This list", () => help.showModal()],
 ];
+
+/** @param {number} factor */
+function zoom(factor) {
+  timelines.forEach((timeline) => timeline.zoom(factor));
+}
+
+function zoomToFit() {
+  timelines.forEach((timeline) => timeline.reset());
+}
 
 /** @param {boolean} forward */
 function stepRequest(forward) {
@@ -90,9 +96,8 @@ function switchAxis() {
 
 function switchTheme() {
   const root = document.documentElement;
-  const isDark = root.dataset.theme
-    ? root.dataset.theme === "dark"
-    : matchMedia("(prefers-color-scheme: dark)").matches;
+  const { theme } = root.dataset;
+  const isDark = theme ? theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
   root.dataset.theme = isDark ? "light" : "dark";
   repaint();
 }
@@ -102,7 +107,7 @@ function repaint() {
   timelines.forEach((timeline) => timeline.redraw());
 }
 
-/** Shows what the address names, or with none what the page opens on. */
+/** Selects the event that the address names, or the page's starting point if the address is empty. */
 function followAddress() {
   let address = location.hash.slice(1);
   try {
@@ -123,7 +128,7 @@ function followAddress() {
 }
 
 /** @param {KeyboardEvent} event */
-function press(event) {
+function handleKey(event) {
   // AltGr, which some keyboards need for brackets, sets both Ctrl and Alt.
   if (event.metaKey || event.ctrlKey !== event.altKey || help.open) return;
   if (event.target === searchBox) {
@@ -146,31 +151,21 @@ function press(event) {
 function runHeading(run) {
   const { verdicts, outcome, facts } = run.data;
   const headline = el("b", `title ${toneOf(outcome)}`, verdicts[0][0]);
-  return link(
-    run.address(0),
-    "run",
-    run.name && el("span", "side", run.name),
-    headline,
-    el("span", "title plain", facts),
-  );
+  const side = run.name && el("span", "side", run.name);
+  return link(run.address(0), "run", side, headline, el("span", "title plain", facts));
+}
+
+function buildHelp() {
+  const ARROWS = new Map(Object.entries({ ArrowDown: "↓", ArrowUp: "↑", ArrowLeft: "←", ArrowRight: "→" }));
+  /** @param {string} key */
+  const keyCap = (key) => el("kbd", "", ARROWS.get(key) ?? key);
+  const rows = KEYS.flatMap(([keys, meaning]) => [el("dt", "", keys.map(keyCap)), el("dd", "", meaning)]);
+  const close = button("Close", "", () => help.close());
+  fill(help, el("h2", "", "Keys"), el("dl", "facts", rows), close);
 }
 
 function buildPage() {
-  const ARROWS = new Map(Object.entries({ ArrowDown: "↓", ArrowUp: "↑", ArrowLeft: "←", ArrowRight: "→" }));
-  const keyRows = KEYS.flatMap(([keys, meaning]) => [
-    el(
-      "dt",
-      "",
-      keys.map((key) => el("kbd", "", ARROWS.get(key) ?? key)),
-    ),
-    el("dd", "", meaning),
-  ]);
-  fill(
-    help,
-    el("h2", "", "Keys"),
-    el("dl", "facts", keyRows),
-    button("Close", "", () => help.close()),
-  );
+  buildHelp();
   Object.assign(searchBox, { type: "search", placeholder: "Search  /", ariaLabel: "Search", spellcheck: false });
   const bar = el(
     "header",
@@ -184,21 +179,17 @@ function buildPage() {
   const legend = el(
     "div",
     "legend tools",
-    LEGEND.map(([kind, name]) => el("span", "", el("i", `dot ${kind}`), name)),
+    LEGEND.map(([kind, name]) => el("span", "", dot(kind), name)),
     el("span", "spring"),
     axisButton,
-    button("−", "Zoom out (key: -)", () => timelines.forEach((it) => it.zoom(0.5))),
-    button("+", "Zoom in (key: +)", () => timelines.forEach((it) => it.zoom(2))),
-    button("Fit", "Show the whole timeline (key: 0)", () => timelines.forEach((it) => it.reset())),
+    button("−", "Zoom out (key: -)", () => zoom(0.5)),
+    button("+", "Zoom in (key: +)", () => zoom(2)),
+    button("Fit", "Show the whole timeline (key: 0)", zoomToFit),
   );
   if (aligned) timelines.forEach(({ element, run }) => element.prepend(runHeading(run)));
   document.body.classList.toggle("two", aligned !== null);
-  const charts = el(
-    "div",
-    "charts",
-    timelines.map((timeline) => timeline.element),
-  );
-  document.body.append(bar, notice, legend, charts, browser.element, help);
+  const charts = timelines.map((timeline) => timeline.element);
+  document.body.append(bar, notice, legend, el("div", "charts", charts), browser.element, help);
   document.title = `${runs.map((run) => run.data.id.slice(0, 8)).join(" and ")} · Rollbook`;
 }
 
@@ -210,8 +201,8 @@ searchBox.addEventListener("input", () => {
   clearTimeout(pendingSearch);
   pendingSearch = setTimeout(() => browser.find(searchBox.value), SEARCH_PAUSE_MS);
 });
-addEventListener("keydown", press);
+addEventListener("keydown", handleKey);
 addEventListener("hashchange", followAddress);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", repaint);
-// How many milliseconds the first frame took to come, for whoever measures or drives the page.
+// Records the time of the first frame in milliseconds, for tests and benchmarks that drive the page.
 requestAnimationFrame(() => setTimeout(() => (document.documentElement.dataset.ready = `${performance.now()}`)));

@@ -1,47 +1,52 @@
 // What the page opens on: how the session ended, and what is wrong with it.
 
-import { aside, changeCounts, findingBlock, section, shareBar, stepLink, textBlock } from "./blocks.js";
+import {
+  aside,
+  changeCounts,
+  countedSection,
+  findingBlock,
+  note,
+  section,
+  shareBar,
+  stepLink,
+  textBlock,
+} from "./blocks.js";
 import { data, textOf } from "./data.js";
 import { el, foldable, link, paged } from "./dom.js";
 import { compact, count, duration, number, toneOf } from "./format.js";
 import { grouped } from "./run.js";
 
+/** @import { Changed, LogEvent } from "./data.js" */
 /** @import { Run } from "./run.js" */
 
 /** @param {Run} run */
 export function overviewOf(run) {
-  const { stats, not_recorded, files, objects } = run.data;
-  const failed = objects.filter((thing) => thing.kind !== "turn" && toneOf(thing.status) === "bad");
+  const { stats, not_recorded, files, objects, events, changes } = run.data;
+  const failed = objects.filter((node) => node.kind !== "turn" && toneOf(node.status) === "bad");
+  const warnings = events.filter((event) => event.kind === "warned");
+  const changedFiles = [...grouped(changes, (change) => change.path)];
   const notes = [
     not_recorded,
     data.cut > 0 && `To keep this page small, the middle of ${count(data.cut, "long text")} is left out.`,
     ...files.map((name, at) => (at === 0 ? `Read from ${name}.` : `${at + 1}:N is line N of ${name}.`)),
     `Session ${run.data.id}. Page written by Rollbook ${data.version}.`,
-  ];
+  ].map((text) => text && note(text));
   return [
     outcomeBlock(run),
     figures(run),
     findingsBlock(run),
-    warningsBlock(run),
-    failed.length > 0 &&
-      section(
-        ["Steps that failed", aside(number(failed.length))],
-        paged(failed, (it) => stepLink(run, it.seq), 6),
-      ),
-    filesBlock(run),
+    countedSection("Warnings", warnings, (event) => warningLink(run, event), 4),
+    countedSection("Steps that failed", failed, (node) => stepLink(run, node.seq), 6),
+    countedSection("Files changed", changedFiles, ([path, changes]) => fileLink(run, path, changes), 6),
     stats.time.total_ms > 0 && timeBlock(run),
-    el(
-      "footer",
-      "",
-      notes.map((note) => note && el("p", "note", note)),
-    ),
+    el("footer", "", notes),
   ];
 }
 
 /** @param {Run} run */
 function outcomeBlock(run) {
   const [[headline, event], ...others] = run.data.verdicts;
-  const turn = run.things.get(run.events.get(event ?? 0)?.object ?? -1);
+  const turn = run.nodes.get(run.events.get(event ?? 0)?.object ?? -1);
   const error = turn?.parts.find(([heading]) => heading === "Error");
   return el(
     "div",
@@ -59,17 +64,16 @@ function figures(run) {
   const shown = [
     [number(Object.values(stats.turns).reduce((sum, turns) => sum + turns, 0)), "turns"],
     [number(requests.length), "requests"],
-    [number(objects.filter((thing) => thing.call_id !== null).length), "calls"],
+    [number(objects.filter((node) => node.call_id !== null).length), "calls"],
     [number(events.length), "events"],
     run.hasUsage && [compact(input), "tokens in"],
     input > 0 && [`${Math.round((100 * cached_input) / input)}%`, "cached"],
     run.hasUsage && [compact(output), "tokens out"],
   ];
-  return el(
-    "div",
-    "figures",
-    shown.map((it) => it && el("div", "", el("b", "", it[0]), it[0] === "1" ? it[1].replace(/s$/, "") : it[1])),
-  );
+  /** @param {string[]} figure */
+  const block = ([value, noun]) => el("div", "", el("b", "", value), value === "1" ? noun.replace(/s$/, "") : noun);
+  const blocks = shown.map((figure) => figure && block(figure));
+  return el("div", "figures", blocks);
 }
 
 /** @param {Run} run */
@@ -82,47 +86,29 @@ function findingsBlock(run) {
   return section(
     ["Findings", aside(findings.length > 0 ? number(findings.length) : "none")],
     byRule.map((group) => paged(group, (it, at) => findingBlock(run, at === 0 ? it : { ...it, advice: "" }), 3)),
-    foldable([`Built-in rules: ${tally}`], () =>
-      standings.map(([standing, names]) => el("p", "note", el("b", "", `${standing}: `), names.join(", "))),
+    foldable("", [`Built-in rules: ${tally}`], () =>
+      standings.map(([standing, names]) => note(el("b", "", `${standing}: `), names.join(", "))),
     ),
   );
 }
 
-/** @param {Run} run */
-function warningsBlock(run) {
-  const warnings = run.data.events.filter((event) => event.kind === "warned");
-  const list = paged(
-    warnings,
-    ({ seq, id, summary }) => {
-      const heading = el("header", "", id && el("code", "", id.slice(0, 12)), el("span", "place", run.placeOf(seq)));
-      return link(run.address(seq), "finding on-warn", heading, el("p", "", summary));
-    },
-    4,
-  );
-  return warnings.length > 0 && section(["Warnings", aside(number(warnings.length))], list);
+/** @param {Run} run @param {LogEvent} warning */
+function warningLink(run, { seq, id, summary }) {
+  const heading = el("header", "", id && el("code", "", id.slice(0, 12)), el("span", "place", run.placeOf(seq)));
+  return link(run.address(seq), "finding on-warn", heading, el("p", "", summary));
 }
 
-/** @param {Run} run */
-function filesBlock(run) {
-  const files = [...grouped(run.data.changes, (change) => change.path)];
-  const list = paged(
-    files,
-    ([path, changes]) => {
-      /** @param {"added" | "removed"} key */
-      const sum = (key) => changes.reduce((total, change) => total + change[key], 0);
-      const last = changes[changes.length - 1];
-      const counts = el("span", "counts", changeCounts({ ...last, added: sum("added"), removed: sum("removed") }));
-      return link(
-        run.address(last.step),
-        "entry",
-        el("code", "title", path),
-        counts,
-        aside(count(changes.length, "change")),
-      );
-    },
-    6,
-  );
-  return files.length > 0 && section(["Files changed", aside(number(files.length))], list);
+/**
+ * A file with the sum of its changes. It links to the last change.
+ * @param {Run} run @param {string} path @param {Changed[]} changes
+ */
+function fileLink(run, path, changes) {
+  /** @param {"added" | "removed"} key */
+  const sum = (key) => changes.reduce((total, change) => total + change[key], 0);
+  const last = changes[changes.length - 1];
+  const counts = el("span", "counts", changeCounts({ ...last, added: sum("added"), removed: sum("removed") }));
+  const total = aside(count(changes.length, "change"));
+  return link(run.address(last.step), "entry", el("code", "title", path), counts, total);
 }
 
 /** @param {Run} run */

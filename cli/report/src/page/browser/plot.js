@@ -1,8 +1,8 @@
 // The size of one thread's context at each request, how much of it was cached, and its compactions.
 
 import { GUTTER } from "./axis.js";
-import { colour, paint, penFor, write } from "./canvas.js";
-import { el, spelt } from "./dom.js";
+import { colour, paint, prepareCanvas, write } from "./canvas.js";
+import { el, escapeControls } from "./dom.js";
 import { compact, number } from "./format.js";
 
 /** @import { Axis } from "./axis.js" */
@@ -35,21 +35,21 @@ export class Plot {
     this.element = el("div", "plot", this.canvas);
   }
 
-  /** Plots this thread, as the axis now is. @param {number} thread */
+  /** Lays this thread's points out along the axis in its current mode. @param {number} thread */
   arrange(thread) {
     const { run, axis } = this;
-    const own = run.data.objects.filter((thing) => thing.thread === thread);
-    const points = own.flatMap((thing) => {
-      const request = run.requests.get(thing.seq);
+    const own = run.data.objects.filter((node) => node.thread === thread);
+    const points = own.flatMap((node) => {
+      const request = run.requests.get(node.seq);
       // A reviewer's request does not carry the thread's context.
-      const isReview = run.things.get(thing.owner ?? 0)?.kind === "approval";
-      return request && !isReview ? [{ request, place: axis.extent(thing)[0] }] : [];
+      const isReview = run.nodes.get(node.owner ?? 0)?.kind === "approval";
+      return request && !isReview ? [{ request, place: axis.extent(node)[0] }] : [];
     });
     // Beside reported sizes an estimate would look like a jump.
     const reported = points.filter(({ request }) => request.usage?.input);
     this.points = (reported.length > 0 ? reported : points).sort((a, b) => a.place - b.place);
-    const compactions = own.filter((thing) => thing.kind === "compaction" && thing.status === "completed");
-    this.compactions = compactions.map((thing) => ({ seq: thing.seq, place: axis.extent(thing)[1] }));
+    const compactions = own.filter((node) => node.kind === "compaction" && node.status === "completed");
+    this.compactions = compactions.map((node) => ({ seq: node.seq, place: axis.extent(node)[1] }));
     this.thread = thread;
   }
 
@@ -64,53 +64,53 @@ export class Plot {
   draw(selected) {
     const { axis, points } = this;
     const { clientWidth: width, clientHeight: height } = this.element;
-    const pen = penFor(this.canvas, width, height);
+    const ctx = prepareCanvas(this.canvas, width, height);
     const floor = height - FOOT;
     const isEstimate = !points[0]?.request.usage?.input;
     /** @param {Sent} request */
     const size = (request) => request.usage?.input || request.estimate;
-    const peak = points.reduce((most, { request }) => Math.max(most, size(request)), 1);
+    const peak = points.reduce((max, { request }) => Math.max(max, size(request)), 1);
     const limit = points.at(-1)?.request.window ?? Infinity;
     const scale = limit < 2 * peak ? Math.max(limit, peak) : peak;
     /** @param {number} tokens */
     const level = (tokens) => floor - (Math.min(tokens, scale) / scale) * (floor - HEADROOM);
 
-    pen.save();
-    pen.rect(GUTTER - 3, 0, width, height);
-    pen.clip();
-    this.area(pen, "context", floor, (request) => level(size(request)), "inference");
-    this.area(pen, "cached", floor, (request) => level(request.usage?.cached_input ?? 0));
-    for (let x = GUTTER; limit <= scale && x < width; x += 8) paint(pen, "muted", x, level(limit), 4, 1);
+    ctx.save();
+    ctx.rect(GUTTER - 3, 0, width, height);
+    ctx.clip();
+    this.area(ctx, "context", floor, (request) => level(size(request)), "inference");
+    this.area(ctx, "cached", floor, (request) => level(request.usage?.cached_input ?? 0));
+    for (let x = GUTTER; limit <= scale && x < width; x += 8) paint(ctx, "muted", x, level(limit), 4, 1);
     for (const { place } of this.compactions) {
-      paint(pen, "compaction", axis.pixel(place) - 1, 4, 2, floor - 4);
-      paint(pen, "compaction", axis.pixel(place) - 3, 2, 6, 6);
+      paint(ctx, "compaction", axis.pixel(place) - 1, 4, 2, floor - 4);
+      paint(ctx, "compaction", axis.pixel(place) - 3, 2, 6, 6);
     }
-    if (selected > 0) paint(pen, "text", axis.pixel(axis.place(selected)), 0, 1, floor);
-    pen.restore();
+    if (selected > 0) paint(ctx, "text", axis.pixel(axis.place(selected)), 0, 1, floor);
+    ctx.restore();
 
-    paint(pen, "line", GUTTER, floor, axis.width, 1);
+    paint(ctx, "line", GUTTER, floor, axis.width, 1);
     for (const [at, [place, label]] of axis.ticks().entries()) {
       const x = axis.pixel(place);
-      pen.textAlign = at === 0 ? "left" : x > width - 50 ? "right" : "center";
-      write(pen, "muted", label, x, floor + 10);
+      ctx.textAlign = at === 0 ? "left" : x > width - 50 ? "right" : "center";
+      write(ctx, "muted", label, x, floor + 10);
     }
-    pen.textAlign = "left";
+    ctx.textAlign = "left";
     const name =
-      this.run.threads.length > 1 ? ` of ${this.run.things.get(this.thread)?.title.replace(/^thread /, "")}` : "";
+      this.run.threads.length > 1 ? ` of ${this.run.nodes.get(this.thread)?.title.replace(/^thread /, "")}` : "";
     const notes = [
       points.length === 0 ? "no requests" : `peak ${isEstimate ? "about " : ""}${compact(peak)} tokens`,
       limit <= scale ? `- - limit ${compact(limit)}` : "",
     ];
-    write(pen, "text", spelt(`context${name}`), 14, 13, GUTTER - 22);
-    notes.forEach((note, at) => write(pen, "muted", note, 14, 28 + 15 * at, GUTTER - 18));
+    write(ctx, "text", escapeControls(`context${name}`), 14, 13, GUTTER - 22);
+    notes.forEach((note, at) => write(ctx, "muted", note, 14, 28 + 15 * at, GUTTER - 18));
   }
 
   /**
    * Fills the steps below a size.
-   * @param {CanvasRenderingContext2D} pen @param {string} fill @param {number} floor
+   * @param {CanvasRenderingContext2D} ctx @param {string} fill @param {number} floor
    * @param {(request: Sent) => number} level @param {string} [edge] The colour of their upper edge.
    */
-  area(pen, fill, floor, level, edge) {
+  area(ctx, fill, floor, level, edge) {
     const { axis, points } = this;
     if (points.length === 0) return;
     const end = Math.max(points[points.length - 1].place, this.thread === this.run.threads[0].seq ? axis.total : 0);
@@ -122,10 +122,10 @@ export class Plot {
     const shape = new Path2D(path);
     shape.lineTo(axis.pixel(end) + 3, floor);
     shape.lineTo(axis.pixel(points[0].place), floor);
-    pen.fillStyle = colour(fill);
-    pen.fill(shape);
+    ctx.fillStyle = colour(fill);
+    ctx.fill(shape);
     if (!edge) return;
-    pen.strokeStyle = colour(edge);
-    pen.stroke(path);
+    ctx.strokeStyle = colour(edge);
+    ctx.stroke(path);
   }
 }

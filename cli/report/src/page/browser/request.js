@@ -1,6 +1,6 @@
 // For one request: what changed since the one before, and all that the model saw.
 
-import { aside, itemBlock, section, shareBar, textBlock } from "./blocks.js";
+import { aside, itemBlock, note, section, shareBar, textBlock } from "./blocks.js";
 import { textOf } from "./data.js";
 import { diffOfTexts, edits } from "./diff.js";
 import { el, foldable, link, paged } from "./dom.js";
@@ -22,7 +22,7 @@ const fixedParts = (request) => [
 /** @param {Run} run @param {Sent} request */
 export function changedSince(run, request) {
   const previous = run.previous(request);
-  if (!previous) return section("What changed", el("p", "note", "This is the first request of its conversation."));
+  if (!previous) return section("What changed", note("This is the first request of its conversation."));
   const before = run.itemsSent(previous);
   const steps = edits(before, run.itemsSent(request)).filter(([sign]) => sign !== " ");
   const [added, removed] = ["+", "-"].map((wanted) => steps.filter(([sign]) => sign === wanted).map(([, id]) => id));
@@ -30,9 +30,7 @@ export function changedSince(run, request) {
   const parts = fixedParts(request).flatMap(([name, text], at) => {
     if (text === earlier[at][1]) return [];
     const summary = [el("span", "tag", name), el("span", "title warn", "changed")];
-    const details = foldable(summary, () => [diffOfTexts(readable(earlier[at][1]), readable(text))], at < 2);
-    details.className = "item";
-    return [details];
+    return [foldable("item", summary, () => [diffOfTexts(readable(earlier[at][1]), readable(text))], at < 2)];
   });
   const sentences = [
     request.model !== previous.model && `The model is now ${request.model}, not ${previous.model}.`,
@@ -43,7 +41,7 @@ export function changedSince(run, request) {
   ];
   return section(
     ["What changed since ", link(run.address(previous.seq), "", `request ${previous.number}`)],
-    el("p", "note", sentences.filter(Boolean).join(" ")),
+    note(sentences.filter(Boolean).join(" ")),
     parts,
     paged(removed, (id) => itemBlock(run, run.data.items[id], false, "removed"), 6),
     paged(added, (id) => itemBlock(run, run.data.items[id], false, "added"), 12),
@@ -81,15 +79,10 @@ export function whatWasSeen(run, request) {
     if ((text === null && request.exact) || (prompt && text === prompt.text)) return null;
     if (text === null) return el("div", "entry", el("span", "tag", name), el("span", "title plain", "not recorded"));
     const start = textOf(text).slice(0, 200).replace(/\s+/g, " ");
-    const details = foldable([el("span", "tag", name), el("span", "title", start)], () => [textBlock(readable(text))]);
-    details.className = "item";
-    return details;
+    const summary = [el("span", "tag", name), el("span", "title", start)];
+    return foldable("item", summary, () => [textBlock(readable(text))]);
   });
   const how = request.exact ? "as sent" : "rebuilt, since its bytes are not recorded";
-  return section(
-    ["What the model saw", aside(`${count(items.length, "item")}, ${how}`)],
-    bar,
-    parts,
-    paged(items, (item) => itemBlock(run, item)),
-  );
+  const itemList = paged(items, (item) => itemBlock(run, item));
+  return section(["What the model saw", aside(`${count(items.length, "item")}, ${how}`)], bar, parts, itemList);
 }

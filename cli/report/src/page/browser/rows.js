@@ -1,6 +1,6 @@
 // The lists on the left: the owner graph as a tree, every event, and every change to a file.
 
-import { changeCounts, stepLine } from "./blocks.js";
+import { changeCounts, dot, stepLine } from "./blocks.js";
 import { el, marked } from "./dom.js";
 import { duration, toneOf } from "./format.js";
 
@@ -23,12 +23,12 @@ import { duration, toneOf } from "./format.js";
  * @property {string} name
  * @property {string} whenEmpty
  * @property {(run: Run, search: Search | null) => Row[]} rows
- * @property {(row: Row, run: Run, seq: number) => boolean} stands Whether a row stands for that event.
+ * @property {(row: Row, run: Run, seq: number) => boolean} represents Whether a row stands for that event.
  * @property {(row: Row, target: Element) => {run: Run, seq: number}} [picked] What a click on it selects.
  */
 
 /** Deeper rows are indented no further. */
-const MOST_INDENT = 14;
+const MAX_INDENT = 14;
 
 /** The steps whose children are hidden, by address. @type {Set<string>} */
 export const collapsed = new Set();
@@ -38,7 +38,7 @@ const isNotable = (run, seq) =>
   seq > 0 &&
   (run.findingsOf.has(seq) ||
     run.events.get(seq)?.kind === "warned" ||
-    toneOf(run.things.get(seq)?.status ?? null) === "bad");
+    toneOf(run.nodes.get(seq)?.status ?? null) === "bad");
 
 /** @param {Run} run @param {number} seq */
 export const margin = (run, seq) => el("span", "margin", seq === 0 ? "" : (run.events.get(seq)?.line ?? `${seq}`));
@@ -50,7 +50,10 @@ function flag(run, seq) {
   return worst && el("span", `flag on-${toneOf(worst.severity)}`, worst.rule);
 }
 
-/** The steps that have what is searched for, and their owners as `false`. @param {Run} run @param {Search} search */
+/**
+ * The steps to list for a search: `true` for a match, and `false` for an owner of a match.
+ * @param {Run} run @param {Search} search
+ */
 function found(run, search) {
   /** @type {Map<number, boolean>} */
   const shown = new Map();
@@ -65,13 +68,13 @@ function found(run, search) {
 export const OWNER_TAB = {
   name: "Owner graph",
   whenEmpty: "Nothing has happened yet.",
-  stands: (row, run, seq) => row.seq === run.stepOf(seq),
+  represents: (row, run, seq) => row.seq === run.stepOf(seq),
   rows(run, search) {
     const shown = search && found(run, search);
     /** @type {Row[]} */
     const rows = [];
     const stack = [[0, 0]];
-    for (let next; (next = stack.pop()); ) {
+    for (let next; (next = stack.pop());) {
       const [seq, depth] = next;
       if (shown && !shown.has(seq)) continue;
       const children = run.children.get(seq) ?? [];
@@ -79,20 +82,11 @@ export const OWNER_TAB = {
       const isContext = shown?.get(seq) === false;
       const draw = () => {
         const indent = el("span", "indent");
-        indent.style.width = `${14 * Math.min(depth, MOST_INDENT)}px`;
+        indent.style.width = `${14 * Math.min(depth, MAX_INDENT)}px`;
         const twist = el("span", children.length === 0 ? "twist" : `twist ${isOpen ? "open" : "closed"}`);
-        const [dot, title, ending] = stepLine(run, seq);
-        return el(
-          "div",
-          isContext ? "context" : "",
-          margin(run, seq),
-          indent,
-          twist,
-          dot,
-          title,
-          flag(run, seq),
-          ending,
-        );
+        const [kind, title, ending] = stepLine(run, seq);
+        const parts = [margin(run, seq), indent, twist, kind, title, flag(run, seq), ending];
+        return el("div", isContext ? "context" : "", parts);
       };
       rows.push({ run, seq, draw, isContext, isNotable: isNotable(run, seq) });
       if (isOpen) for (const child of children.toReversed()) stack.push([child, depth + 1]);
@@ -105,20 +99,20 @@ export const OWNER_TAB = {
 export const EVENT_TAB = {
   name: "Events",
   whenEmpty: "There are no events.",
-  stands: (row, _run, seq) => row.seq === seq,
+  represents: (row, _run, seq) => row.seq === seq,
   rows(run, search) {
     const start = run.data.events.find((event) => event.time !== null)?.time ?? 0;
     const events = run.data.events.filter((event) => !search || run.eventHas(event, search));
     return events.map(({ seq, kind, object, summary, time }) => {
-      const thing = run.things.get(object);
+      const node = run.nodes.get(object);
       const draw = () =>
         el(
           "div",
           "",
           margin(run, seq),
-          el("i", `dot ${thing?.kind ?? "step"}`),
+          dot(node?.kind ?? "step"),
           el("code", "kind", marked(kind)),
-          el("span", "title", marked(object === seq ? (thing?.title ?? "") : summary)),
+          el("span", "title", marked(object === seq ? (node?.title ?? "") : summary)),
           flag(run, seq),
           time !== null && el("span", "aside", duration(Math.max(0, time - start))),
         );
@@ -131,7 +125,7 @@ export const EVENT_TAB = {
 export const FILE_TAB = {
   name: "Files",
   whenEmpty: "No change to a file is recorded.",
-  stands: (row, run, seq) => row.seq === run.stepOf(seq),
+  represents: (row, run, seq) => row.seq === run.stepOf(seq),
   rows(run, search) {
     const changes = run.data.changes.filter((change) => !search || [change.path, change.diff].some(search.finds));
     return changes.map((change) => {

@@ -1,6 +1,6 @@
 // One session, with the look-ups that the views share.
 
-/** @import { LogEvent, RunData, Search, Sent, Thing } from "./data.js" */
+/** @import { LogEvent, RunData, Search, Sent, GraphNode } from "./data.js" */
 
 /**
  * @template Key, Value
@@ -23,43 +23,43 @@ export class Run {
     this.data = source;
     this.name = name;
     this.events = new Map(source.events.map((event) => [event.seq, event]));
-    this.things = new Map(source.objects.map((thing) => [thing.seq, thing]));
+    this.nodes = new Map(source.objects.map((node) => [node.seq, node]));
     this.requests = new Map(source.requests.map((request) => [request.seq, request]));
     this.eventsOf = grouped(source.events, (event) => event.object);
     this.changesOf = grouped(source.changes, (change) => change.step);
     this.findingsOf = grouped(source.findings, (finding) => this.stepOf(finding.event ?? -1));
     this.hasUsage = source.requests.some((request) => request.usage !== null);
-    this.threads = source.objects.filter((thing) => thing.kind === "thread");
+    this.threads = source.objects.filter((node) => node.kind === "thread");
     const steps = source.events.filter((event) => this.stepOf(event.seq) === event.seq).map((event) => event.seq);
     /** What each object owns, and the other steps that belong to it, in order. */
     this.children = grouped(steps, (seq) => this.parentOf(seq));
   }
 
-  /** What stands for an event in the owner graph: itself, or the object that it is about. @param {number} seq */
+  /** The step that shows an event in the owner graph: the event itself, or its object. @param {number} seq */
   stepOf(seq) {
     const event = this.events.get(seq);
     if (!event) return 0;
     // An event whose object is lost must still be seen.
-    return event.step === null && this.things.has(event.object) ? event.object : seq;
+    return event.step === null && this.nodes.has(event.object) ? event.object : seq;
   }
 
-  /** The step above a step. What has lost its owner is shown below the session. @param {number} seq */
+  /** The step above a step. A step whose owner is lost is shown below the session. @param {number} seq */
   parentOf(seq) {
-    const owner = this.things.has(seq) ? this.things.get(seq)?.owner : this.events.get(seq)?.object;
-    return owner && owner < seq && this.things.has(owner) ? owner : 0;
+    const owner = this.nodes.has(seq) ? this.nodes.get(seq)?.owner : this.events.get(seq)?.object;
+    return owner && owner < seq && this.nodes.has(owner) ? owner : 0;
   }
 
   /** The recorded owners of an event, from the session down. @param {number} seq */
   ownersOf(seq) {
     const owners = [];
-    let next = this.things.has(seq) ? this.things.get(seq)?.owner : this.events.get(seq)?.object;
-    for (let thing; (thing = this.things.get(next ?? -1)); next = thing.owner) owners.push(thing);
+    let next = this.nodes.has(seq) ? this.nodes.get(seq)?.owner : this.events.get(seq)?.object;
+    for (let node; (node = this.nodes.get(next ?? -1)); next = node.owner) owners.push(node);
     return owners.reverse();
   }
 
   /** @param {number} seq */
   threadOf(seq) {
-    return this.things.get(this.events.get(seq)?.object ?? 0)?.thread ?? this.threads[0]?.seq ?? 0;
+    return this.nodes.get(this.events.get(seq)?.object ?? 0)?.thread ?? this.threads[0]?.seq ?? 0;
   }
 
   /** The address of an event within the page. @param {number} seq */
@@ -79,16 +79,13 @@ export class Run {
     if (query === "overview") return 0;
     if (query.startsWith("request:")) return requests.find((it) => `request:${it.number}` === query)?.seq;
     if (query.startsWith("line:")) {
-      const found = events.filter(
-        (event) => event.line && [`line:${event.line}`, `line:1:${event.line}`].includes(query),
-      );
+      const found = events.filter(({ line }) => line && [`line:${line}`, `line:1:${line}`].includes(query));
       return (found.findLast((event) => event.kind === "call_requested") ?? found.at(-1))?.seq;
     }
     if (/^\d+$/.test(query) && this.events.has(Number(query))) return Number(query);
     const prefixed = events.filter((event) => query.length >= 4 && event.id?.startsWith(query));
-    return (
-      objects.find((thing) => thing.call_id === query)?.seq ?? (prefixed.length === 1 ? prefixed[0].seq : undefined)
-    );
+    const call = objects.find((node) => node.call_id === query);
+    return call?.seq ?? (prefixed.length === 1 ? prefixed[0].seq : undefined);
   }
 
   /** @param {Sent} request */
@@ -111,9 +108,9 @@ export class Run {
     return items;
   }
 
-  /** The items that an object's events logged. @param {Thing} thing */
-  itemsOf(thing) {
-    return (this.eventsOf.get(thing.seq) ?? []).filter((event) => !event.step).flatMap((event) => event.items);
+  /** The items that an object's events logged. @param {GraphNode} node */
+  itemsOf(node) {
+    return (this.eventsOf.get(node.seq) ?? []).filter((event) => !event.step).flatMap((event) => event.items);
   }
 
   /**
@@ -121,14 +118,15 @@ export class Run {
    * @param {number} seq @param {Search} search
    */
   stepHas(seq, search) {
-    const [thing, event] = [this.things.get(seq), this.events.get(seq)];
-    if (!thing) return event !== undefined && this.eventHas(event, search);
-    const items = this.itemsOf(thing).map((id) => this.data.items[id]);
+    const node = this.nodes.get(seq);
+    const event = this.events.get(seq);
+    if (!node) return event !== undefined && this.eventHas(event, search);
+    const items = this.itemsOf(node).map((id) => this.data.items[id]);
     return [
-      thing.title,
-      thing.ending,
-      thing.call_id,
-      ...thing.parts.map(([, text]) => text),
+      node.title,
+      node.ending,
+      node.call_id,
+      ...node.parts.map(([, text]) => text),
       // A call has a row of its own.
       ...items.filter((item) => item.label !== "call" || !this.children.has(seq)).map((item) => item.text),
       ...(this.changesOf.get(seq) ?? []).flatMap((change) => [change.path, change.diff]),

@@ -1,7 +1,7 @@
 // One run's lanes above its plot, and what the pointer does on them.
 
 import { Axis, GUTTER, MARGIN } from "./axis.js";
-import { stepLine } from "./blocks.js";
+import { note, stepLine } from "./blocks.js";
 import { el, fill } from "./dom.js";
 import { clamp, duration } from "./format.js";
 import { Lanes } from "./lanes.js";
@@ -10,7 +10,7 @@ import { Plot, sizeOf } from "./plot.js";
 /** @import { Run } from "./run.js" */
 
 /** A press that moves fewer pixels than this is a click. */
-const LEAST_DRAG = 4;
+const MIN_DRAG = 4;
 
 export class Timeline {
   /** @param {Run} run */
@@ -78,13 +78,13 @@ export class Timeline {
       canvas.setPointerCapture(event.pointerId);
     });
     canvas.addEventListener("pointermove", (event) => {
-      if (press && (press.moved ||= Math.abs(event.clientX - press.x) >= LEAST_DRAG)) {
+      if (press && (press.moved ||= Math.abs(event.clientX - press.x) >= MIN_DRAG)) {
         axis.panTo(press.start - ((event.clientX - press.x) / axis.width) * axis.span);
         this.redraw();
       }
       const seq = press?.moved ? undefined : part.hit(event.offsetX, event.offsetY);
       canvas.style.cursor = seq ? "pointer" : "grab";
-      this.describe(seq, event);
+      this.showTip(seq, event);
     });
     canvas.addEventListener("pointerup", (event) => {
       const seq = press?.moved === false && part.hit(event.offsetX, event.offsetY);
@@ -108,14 +108,15 @@ export class Timeline {
     );
   }
 
-  /** Says beside the pointer what is under it. @param {number | undefined} seq @param {PointerEvent} event */
-  describe(seq, { clientX, clientY }) {
-    const [thing, request] = [this.run.things.get(seq ?? -1), this.run.requests.get(seq ?? -1)];
-    this.tip.hidden = !thing;
-    if (!thing) return;
-    const took = thing.started !== null && thing.ended !== null && duration(Math.max(0, thing.ended - thing.started));
-    const notes = [this.run.placeOf(thing.seq), took, request && sizeOf(request)].filter(Boolean);
-    fill(this.tip, el("div", "entry", stepLine(this.run, thing.seq)), el("p", "note", notes.join(" · ")));
+  /** Shows a tooltip for the object under the pointer. @param {number | undefined} seq @param {PointerEvent} event */
+  showTip(seq, { clientX, clientY }) {
+    const node = this.run.nodes.get(seq ?? -1);
+    const request = this.run.requests.get(seq ?? -1);
+    this.tip.hidden = !node;
+    if (!node) return;
+    const took = node.started !== null && node.ended !== null && duration(Math.max(0, node.ended - node.started));
+    const notes = [this.run.placeOf(node.seq), took, request && sizeOf(request)].filter(Boolean);
+    fill(this.tip, el("div", "entry", stepLine(this.run, node.seq)), note(notes.join(" · ")));
     this.tip.style.left = `${clamp(clientX + 12, 0, innerWidth - this.tip.offsetWidth - 8)}px`;
     this.tip.style.top = `${clientY + 16}px`;
   }
