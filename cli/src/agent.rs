@@ -1,4 +1,4 @@
-//! From options and configuration to an [`Agent`], for every command that runs one.
+//! Builds an [`Agent`] from options and configuration, for every command that runs one.
 
 use std::path::{Path, PathBuf};
 
@@ -46,7 +46,7 @@ pub(crate) struct Options {
 }
 
 impl Options {
-    /// These options, followed by `later`.
+    /// Merges two sets of options. Where both give a value, `later` wins.
     pub(crate) fn then(self, later: Self) -> Self {
         Self {
             model: later.model.or(self.model),
@@ -63,7 +63,7 @@ impl Options {
         }
     }
 
-    /// The configuration in `home` under these options. `later` wins over both.
+    /// Loads the configuration in `home` and applies these options to it. `later` overrides both.
     pub(crate) fn config(&self, home: &Path, later: Vec<Flag<'_>>) -> Result<Config> {
         const BYPASS: &str = "--dangerously-bypass-approvals-and-sandbox";
         let bypass = |value: &str| self.dangerously_bypass_approvals_and_sandbox.then(|| value.to_owned());
@@ -107,8 +107,8 @@ impl Options {
     }
 }
 
-/// A folder for the store of a session that is not to be kept. It goes, with the session in it, when it is dropped.
-pub(crate) fn scratch() -> Result<tempfile::TempDir> {
+/// A private folder for the store of an ephemeral session. Dropping it deletes the session.
+pub(crate) fn ephemeral_home() -> Result<tempfile::TempDir> {
     let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
     let made = tempfile::Builder::new().permissions(private).tempdir();
     made.map_err(|cause| Failure::io("create a folder in", &std::env::temp_dir(), &cause))
@@ -133,7 +133,7 @@ pub(crate) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     runtime()?.block_on(work)
 }
 
-/// Does work that reads the disk without holding up the turns that are running.
+/// Runs blocking work on another thread, so that running turns are not held up.
 pub(crate) async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(Failure::new)?
 }

@@ -7,7 +7,7 @@ use rollbook_runtime::config::{Choices, Config};
 use crate::failure::{Failure, Result};
 use crate::view::invocation;
 
-/// A key that something other than `-c` sets: what sets it, the key and its value.
+/// A configuration key that an option other than `-c` sets: the option's name, the key and its value.
 pub(crate) type Flag<'a> = (&'a str, &'a str, toml::Value);
 
 /// The options that choose and override configuration.
@@ -28,7 +28,7 @@ pub(crate) struct Options {
 }
 
 impl Options {
-    /// These options, followed by `later`.
+    /// Merges two sets of options. Where both give a value, `later` wins.
     pub(crate) fn then(mut self, later: Self) -> Self {
         self.overrides.extend(later.overrides);
         Self {
@@ -39,7 +39,7 @@ impl Options {
         }
     }
 
-    /// The configuration in `home` under these options. `flags` win over both.
+    /// Loads the configuration in `home` and applies these options to it. `flags` override both.
     pub(crate) fn load(&self, home: &Path, flags: Vec<Flag<'_>>) -> Result<Config> {
         let Self { overrides, profile, folder, ignore_user_config } = self.clone();
         let choices = Choices { overrides, profile, folder, ignore_user_config, program: invocation() };

@@ -4,10 +4,10 @@
 use std::io::ErrorKind;
 use std::path::Path;
 
-use rollbook_report::text::{BAD, DIM, Line};
+use rollbook_report::text::{BAD, Line};
 use rollbook_runtime::config::ConfigError;
 
-use crate::view::{Out, invocation};
+use crate::view::{Out, hint_line, invocation};
 
 pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -35,7 +35,7 @@ impl Failure {
         Self { details: details.into_iter().collect(), ..self }
     }
 
-    /// Says where the cause is, such as a file and key.
+    /// Puts the place of the cause, such as an option's name, before the message.
     pub(crate) fn within(self, place: &str) -> Self {
         Self { message: format!("{place}: {}", self.message), ..self }
     }
@@ -46,10 +46,11 @@ impl Failure {
 
     pub(crate) fn lines(&self) -> Vec<Line> {
         let details = self.details.iter().map(|detail| Line::from("  ").text(detail));
-        let hint = self.hint.iter().map(|hint| Line::styled(DIM, "hint: ").text(hint));
+        let hint = self.hint.as_deref().map(hint_line);
         [Line::styled(BAD, "error: ").text(&self.message)].into_iter().chain(details).chain(hint).collect()
     }
 
+    /// Standard output could not be written.
     pub(crate) fn unprinted(error: std::io::Error) -> Self {
         Self::io("write", "the output".as_ref(), &error)
     }
@@ -57,9 +58,17 @@ impl Failure {
     pub(crate) fn print(&self, err: &mut Out) {
         self.lines().into_iter().for_each(|line| err.line(line));
     }
+
+    /// Prints the failures of a command that works on several sessions. If none of the sessions succeeded, the last
+    /// failure is returned instead, so that the command fails as a whole.
+    pub(crate) fn print_or_fail(mut failures: Vec<Self>, any_succeeded: bool, err: &mut Out) -> Result<()> {
+        let fatal = failures.pop_if(|_| !any_succeeded);
+        failures.iter().for_each(|failure| failure.print(err));
+        fatal.map_or(Ok(()), Err)
+    }
 }
 
-/// All of it as one text, for a protocol's error.
+/// The message, details and hint as one text, for the error of a protocol.
 impl std::fmt::Display for Failure {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.message)?;

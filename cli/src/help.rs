@@ -16,7 +16,7 @@ const JOBS: [(&str, &[&str]); 7] = [
     ("Set up", &["config", "trust", "memory", "completions"]),
 ];
 
-/// Command lines, less the program's name. Each is shown under the commands that it starts with.
+/// Command lines without the program's name. Each is shown in the help of the commands that it starts with.
 const EXAMPLES: &[&str] = &[
     "demo",
     "chat --model NAME",
@@ -69,11 +69,11 @@ const EXAMPLES: &[&str] = &[
     "completions fish > ~/.config/fish/completions/rollbook.fish",
 ];
 
-/// Clap can list commands only as one group, so the jobs stand in the place of its list.
+/// Clap can list commands only as one group, so its list is replaced by one that is grouped by job.
 const ROOT_LAYOUT: &str = "{about}\n\n{usage-heading} {usage}\n\n{before-help}{options}{after-help}";
 const LAYOUT: &str = "{about}\n\n{usage-heading} {usage}\n\n{before-help}{all-args}{after-help}";
 
-/// `root` with all that in its help. `-h` lists the commands without their examples.
+/// Adds the groups and the examples to the help of `root`. `-h` lists the commands without their examples.
 pub(crate) fn described(root: Command) -> Command {
     let short = listing(&root, false);
     let long = listing(&root, true);
@@ -84,13 +84,13 @@ pub(crate) fn described(root: Command) -> Command {
 }
 
 fn examples(words: &str) -> impl Iterator<Item = &'static str> {
-    let starts_so =
+    let matches =
         move |example: &&str| example.strip_prefix(words).is_some_and(|rest| rest.is_empty() || rest.starts_with(' '));
-    EXAMPLES.iter().copied().filter(starts_so)
+    EXAMPLES.iter().copied().filter(matches)
 }
 
-fn with_examples(command: Command, above: &str) -> Command {
-    let words = format!("{above}{}", command.get_name());
+fn with_examples(command: Command, parents: &str) -> Command {
+    let words = format!("{parents}{}", command.get_name());
     let heading = *Styles::default().get_header();
     let lines: String = examples(&words).flat_map(|example| ["\n  rollbook ", example]).collect();
     let command = command.help_template(LAYOUT).before_help(format!("{heading}Examples:{heading:#}{lines}"));

@@ -12,7 +12,6 @@ mod help;
 mod parallel;
 mod sessions;
 mod sharing;
-mod shown;
 mod signals;
 mod telemetry;
 mod tui;
@@ -83,7 +82,7 @@ fn run(arguments: Arguments) -> Result<Status> {
         .ok_or_else(|| Failure::new("there is no data folder for the store").hint("set ROLLBOOK_HOME to a folder"))?;
     let store = Store::new(home);
     let guard = OutputGuard::default().force(arguments.force).store(&store).inputs(["/dev/stdin"]);
-    // An empty variable is one that is not set.
+    // An empty variable counts as not set.
     let log_file = arguments.log_file.filter(|file| !file.is_empty()).map(PathBuf::from);
     start_logging(arguments.log, log_file.as_deref(), &guard)?;
     let out = Out::stdout(arguments.color);

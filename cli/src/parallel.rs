@@ -1,20 +1,20 @@
-//! Working through a list on all cores, with results in the list's order and a bound on what is in hand.
+//! Maps over a list on all cores. Results arrive in the list's order, and memory use is bounded.
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Condvar, Mutex, PoisonError, mpsc};
 
-/// The most bytes of files that are being worked on at once. A larger item is worked on alone.
+/// How many bytes of files may be in progress at once. A larger item runs alone.
 const BUDGET_BYTES: u64 = 256 << 20;
-/// The most results that wait for an earlier, slower one.
+/// How many results may wait for an earlier, slower one.
 const MAX_AHEAD: usize = 256;
 
 /// How long an item's bytes count against the budget.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum BudgetHold {
-    /// Its result is small.
+    /// For work whose result is small.
     WhileWorked,
-    /// Its result holds what was read.
+    /// For work whose result holds what was read.
     UntilTaken,
 }
 
@@ -33,7 +33,8 @@ struct Queue {
 }
 
 impl Queue {
-    /// Waits until there is room for the next item. They start in order, so the one that is awaited always has.
+    /// Waits until there is room for the next item. Items start in order, so the caller never waits for an item
+    /// that has no room.
     fn start(&self) -> Option<usize> {
         let must_wait = |it: &mut Progress| {
             let too_heavy = |weight: &u64| it.held_bytes > 0 && it.held_bytes + weight > BUDGET_BYTES;
@@ -54,7 +55,7 @@ impl Queue {
     }
 }
 
-/// Lets the workers go, however the caller's loop ends.
+/// Stops the workers, however the caller's loop ends.
 struct StopOnDrop<'a>(&'a Queue);
 
 impl Drop for StopOnDrop<'_> {
@@ -67,7 +68,7 @@ impl Drop for StopOnDrop<'_> {
 pub(crate) fn in_order<I: Sync, T: Send, E>(
     items: &[I],
     bytes: impl Fn(&I) -> u64,
-    heavy: BudgetHold,
+    hold: BudgetHold,
     work: impl Fn(&I) -> T + Sync,
     mut take: impl FnMut(&I, T) -> Result<(), E>,
 ) -> Result<(), E> {
@@ -85,7 +86,7 @@ pub(crate) fn in_order<I: Sync, T: Send, E>(
             scope.spawn(move || {
                 while let Some(at) = queue.start() {
                     let _ = sender.send((at, catch_unwind(AssertUnwindSafe(|| work(&items[at])))));
-                    if heavy == BudgetHold::WhileWorked {
+                    if hold == BudgetHold::WhileWorked {
                         queue.update(|progress| progress.held_bytes -= queue.weights[at]);
                     }
                 }
@@ -97,7 +98,7 @@ pub(crate) fn in_order<I: Sync, T: Send, E>(
             early.insert(at, result);
             while let Some(result) = early.remove(&next) {
                 take(&items[next], result.unwrap_or_else(|panic| resume_unwind(panic)))?;
-                let released = if heavy == BudgetHold::UntilTaken { queue.weights[next] } else { 0 };
+                let released = if hold == BudgetHold::UntilTaken { queue.weights[next] } else { 0 };
                 next += 1;
                 queue.update(|progress| (progress.taken, progress.held_bytes) = (next, progress.held_bytes - released));
             }

@@ -1,4 +1,4 @@
-//! Turning what a user typed as SESSION into sessions.
+//! Resolves the SESSION arguments of commands, reads those sessions, and warns of their flaws.
 
 use std::path::Path;
 
@@ -21,7 +21,7 @@ pub(crate) struct One {
     choice: Option<String>,
 }
 
-/// Whether `name` means a file or folder. `last` is the store's, even beside a file of that name.
+/// Whether `name` means a file or folder. `last` always means the store's last session, even if a file has that name.
 fn is_path(name: &str) -> bool {
     name != "last" && (name.contains(['/', '.']) || Path::new(name).exists())
 }
@@ -45,25 +45,14 @@ impl One {
                     .hint("leave it out: the id of a session in the store is given as SESSION"));
             }
             None => Source::one(path)?,
-            Some(choice) => {
-                let (mut chosen, others): (Vec<_>, Vec<_>) =
-                    Source::find(&[path])?.0.into_iter().partition(|it| it.id().starts_with(choice));
-                if chosen.iter().any(|it| it.id() == *choice) {
-                    chosen.retain(|it| it.id() == *choice);
-                }
-                let candidates = if chosen.is_empty() { &others } else { &chosen };
-                let refusal = Failure::new(format!(
-                    "{} sessions in {} have an id that starts with `{choice}`",
-                    chosen.len(),
-                    path.display()
-                ));
-                let refusal = refusal
-                    .details(candidates.iter().map(|it| format!("{}  {}", it.id(), it.path().display())))
-                    .hint("give one of these ids, or its file");
-                chosen.pop().filter(|_| chosen.is_empty()).ok_or(refusal)?
-            }
+            Some(choice) => choose(path, choice)?,
         };
         Ok(source.read()?)
+    }
+
+    /// Reads the session, and warns if parts of it are damaged or missing.
+    pub(crate) fn read_and_warn(&self, app: &mut App) -> Result<Trace> {
+        self.read(app).inspect(|trace| warn_of_flaws(app, trace))
     }
 
     /// A command line that runs `command` on the same session.
@@ -73,14 +62,30 @@ impl One {
     }
 }
 
+/// The session under `path` whose id is `choice`, or else the only one whose id starts with it.
+fn choose(path: &Path, choice: &str) -> Result<Source> {
+    let (sources, _) = Source::find(&[path])?;
+    let (mut chosen, others): (Vec<_>, Vec<_>) = sources.into_iter().partition(|it| it.id().starts_with(choice));
+    if chosen.iter().any(|it| it.id() == choice) {
+        chosen.retain(|it| it.id() == choice);
+    }
+    if chosen.len() == 1 {
+        return Ok(chosen.remove(0));
+    }
+    let message = format!("{} sessions in {} have an id that starts with `{choice}`", chosen.len(), path.display());
+    let candidates = if chosen.is_empty() { others } else { chosen };
+    let details = candidates.iter().map(|it| format!("{}  {}", it.id(), it.path().display()));
+    Err(Failure::new(message).details(details).hint("give one of these ids, or its file"))
+}
+
 /// The request with this number.
 pub(crate) fn request(trace: &Trace, number: u32) -> Result<&Inference> {
     trace.session().request(number).ok_or_else(|| match trace.session().inferences.len() {
         0 => Failure::new("the session has made no request"),
-        made => Failure::new(format!(
-            "there is no request {number}: the session has {}, numbered from 1",
-            count(made, "request")
-        )),
+        made => {
+            let requests = count(made, "request");
+            Failure::new(format!("there is no request {number}: the session has {requests}, numbered from 1"))
+        }
     })
 }
 
@@ -97,32 +102,32 @@ pub(crate) fn find(app: &mut App, names: &[String]) -> Result<Vec<Source>> {
     Ok(sources)
 }
 
-/// Every session in these files and folders. What cannot be read inside a folder is passed over.
+/// Every session in these files and folders. A file in a folder that cannot be read is skipped with a warning.
 pub(crate) fn at_paths(app: &mut App, paths: &[impl AsRef<Path>]) -> Result<Vec<Source>> {
     let (sources, unreadable) = Source::find(paths)?;
-    unreadable.iter().for_each(|error| pass_over(app, error.path().unwrap_or(Path::new("")), error));
+    unreadable.iter().for_each(|error| skip_unreadable(app, error.path().unwrap_or(Path::new("")), error));
     Ok(sources)
 }
 
-/// Reads those sessions on all cores, and visits them in order.
+/// Reads the sessions that `names` name on all cores, and visits them in order.
 ///
 /// It fails only if none could be read, or if `visit` does.
 pub(crate) fn each(app: &mut App, names: &[String], visit: impl FnMut(&mut App, Trace) -> Result<()>) -> Result<()> {
     read_all(app, names, BudgetHold::UntilTaken, Source::read, visit)
 }
 
-/// The same, with `work` done on the core that read the session. Its result should not hold on to the trace.
+/// Like [`each`], but `work` runs on the thread that read the session. Its result should not hold on to the trace.
 pub(crate) fn map<T: Send>(
     app: &mut App,
     names: &[String],
     work: impl Fn(Trace) -> T + Sync,
     visit: impl FnMut(&mut App, T) -> Result<()>,
 ) -> Result<()> {
-    map_unread(app, names, |source| source.read().map(&work), visit)
+    map_sources(app, names, |source| source.read().map(&work), visit)
 }
 
-/// The same, for `work` that has its own way of reading.
-pub(crate) fn map_unread<T: Send>(
+/// Like [`map`], for `work` that reads the session itself.
+pub(crate) fn map_sources<T: Send>(
     app: &mut App,
     names: &[String],
     work: impl Fn(&Source) -> rollbook_trace::Result<T> + Sync,
@@ -134,7 +139,7 @@ pub(crate) fn map_unread<T: Send>(
 fn read_all<T: Send>(
     app: &mut App,
     names: &[String],
-    heavy: BudgetHold,
+    hold: BudgetHold,
     work: impl Fn(&Source) -> rollbook_trace::Result<T> + Sync,
     mut visit: impl FnMut(&mut App, T) -> Result<()>,
 ) -> Result<()> {
@@ -145,14 +150,14 @@ fn read_all<T: Send>(
         Err(error) if unread + 1 == sources.len() => Err(error.into()),
         Err(error) => {
             unread += 1;
-            pass_over(app, source.path(), &error);
+            skip_unreadable(app, source.path(), &error);
             Ok(())
         }
     };
-    parallel::in_order(&sources, weight, heavy, work, take)
+    parallel::in_order(&sources, weight, hold, work, take)
 }
 
-/// How large a plain file would be that takes as much memory to read as `source` does.
+/// The memory that reading `source` takes, as the size of a plain file that would take as much.
 pub(crate) fn weight(source: &Source) -> u64 {
     let factor = match source.path().extension().and_then(|extension| extension.to_str()) {
         // It is unpacked into memory, where a plain file stays on disk.
@@ -163,8 +168,8 @@ pub(crate) fn weight(source: &Source) -> u64 {
     source.bytes().saturating_mul(factor)
 }
 
-/// Warns that `path` cannot be read, and notes that for a command whose verdict must take it in.
-fn pass_over(app: &mut App, path: &Path, error: &rollbook_trace::Error) {
+/// Warns that `path` cannot be read, and records that for the commands whose exit status depends on it.
+fn skip_unreadable(app: &mut App, path: &Path, error: &rollbook_trace::Error) {
     warn(app, &error.to_string());
     app.unread.push((path.to_owned(), error.to_string()));
 }
@@ -173,7 +178,7 @@ pub(crate) fn warn(app: &mut App, message: &str) {
     app.err.line(Line::styled(WARN, "warning: ").text(message));
 }
 
-/// Says on stderr that what is shown is not all there was.
+/// Warns that parts of the session are damaged or missing.
 pub(crate) fn warn_of_flaws(app: &mut App, trace: &Trace) {
     flaw_warnings(trace).iter().for_each(|warning| warn(app, warning));
 }

@@ -1,10 +1,12 @@
-//! Keeping secrets out of what is made to be shared: the options that commands have for it, and what they say.
+//! Keeps secrets out of outputs that are made to be shared: the options of redaction, and its messages.
 
+use std::borrow::Cow;
 use std::path::PathBuf;
 
 use rollbook_core::secret::Finder;
 use rollbook_replay::redact::{self, Error, Redacted, Redactor, Secret, WorkspaceFiles};
-use rollbook_report::text::{DIM, Line, count, masked};
+use rollbook_report::page::{PageSession, snapshot_diffs};
+use rollbook_report::text::{count, masked};
 use rollbook_trace::{Position, Trace};
 
 use crate::config::read_text;
@@ -31,19 +33,19 @@ pub(crate) struct Redaction {
     pub(crate) pattern_files: Vec<PathBuf>,
 }
 
-/// What an output holds of a session.
+/// How much of a session an output holds.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Reach {
-    /// Its events, to be read.
+    /// Its events, for reading only.
     Events,
     /// All that a replay needs.
     Replay,
-    /// The same, and its workspace files.
+    /// All that a replay needs, and the workspace files.
     Files,
 }
 
 impl Redaction {
-    /// Runs `write` on the session as it may be shared, and then says what became of its secrets.
+    /// Runs `write` on a redacted copy of the session, and then reports what was replaced.
     pub(crate) fn around<T>(
         &self,
         app: &mut App,
@@ -55,7 +57,7 @@ impl Redaction {
         if reach == Reach::Files {
             refuse_secret_files(&redactor, trace)?;
         }
-        let redacted = self.copy(app, &mut redactor, trace, reach)?;
+        let redacted = self.redacted_copy(app, &mut redactor, trace, reach)?;
         let written = write(app, redacted.as_ref().unwrap_or(trace))?;
         self.report(app, &[trace], redactor.secrets());
         Ok(written)
@@ -71,8 +73,34 @@ impl Redaction {
         Ok(Some(redactor))
     }
 
-    /// The copy of a session that may be shared, or `None` if the session itself may be.
-    pub(crate) fn copy(
+    /// Prepares the sessions of one page, without the secrets that `redactor` knows or finds in their diffs. As in a
+    /// bundle, file content that only snapshots hold is included only `with_files`.
+    pub(crate) fn page_sessions<'a>(
+        &self,
+        app: &mut App,
+        traces: &[&'a Trace],
+        mut redactor: Option<&mut Redactor>,
+        with_files: bool,
+    ) -> Result<Vec<PageSession<'a>>> {
+        let mut sessions = Vec::new();
+        for trace in traces {
+            let diffs = snapshot_diffs(trace, with_files, redactor.as_deref_mut());
+            sessions.push(PageSession { trace: Cow::Borrowed(*trace), diffs });
+        }
+        if let Some(redactor) = redactor.filter(|redactor| !redactor.secrets().is_empty()) {
+            for (session, trace) in sessions.iter_mut().zip(traces) {
+                // A secret that was recognised in a later file may be unmasked in an earlier one, so diff again.
+                session.diffs = snapshot_diffs(trace, with_files, Some(redactor));
+                if let Some(redacted) = self.redacted_copy(app, redactor, trace, Reach::Events)? {
+                    session.trace = Cow::Owned(redacted);
+                }
+            }
+        }
+        Ok(sessions)
+    }
+
+    /// A redacted copy of a session, or `None` if the session may be shared as it is.
+    fn redacted_copy(
         &self,
         app: &mut App,
         redactor: &mut Redactor,
@@ -117,11 +145,11 @@ impl Redaction {
             return;
         }
         app.err.line(format!("Redacted {}:", count(secrets.len(), "value")));
-        list(app, traces, secrets);
-        app.err.line(Line::styled(DIM, "Read it before you share it. --keep-secrets writes the exact content."));
+        print_kinds(app, traces, secrets);
+        app.err.note("Read it before you share it. --keep-secrets writes the exact content.");
     }
 
-    /// Whether an option asks for redaction in so many words.
+    /// Whether an option explicitly asks for redaction.
     pub(crate) fn is_asked_for(&self) -> bool {
         self.redact || self.has_own_patterns()
     }
@@ -130,7 +158,7 @@ impl Redaction {
         !self.patterns.is_empty() || !self.pattern_files.is_empty()
     }
 
-    /// What counts as a secret. A mistake is reported by its place, since the pattern may be the secret itself.
+    /// The finder of secrets. An invalid pattern is reported by its place, since the pattern may be the secret itself.
     pub(crate) fn finder(&self) -> Result<Finder> {
         let given = (1..).zip(&self.patterns);
         let mut patterns: Vec<_> =
@@ -154,7 +182,7 @@ impl Redaction {
     }
 }
 
-/// A masked file would check out as another, so files go out as they are or not at all.
+/// Fails if a workspace file holds a secret. A masked file would check out with other content, so none is masked.
 pub(crate) fn refuse_secret_files(redactor: &Redactor, trace: &Trace) -> Result<()> {
     if !trace.has_workspace_files() {
         return Ok(());
@@ -170,8 +198,8 @@ pub(crate) fn refuse_secret_files(redactor: &Redactor, trace: &Trace) -> Result<
         .hint("nothing was written. Leave out --with-files, or add --keep-secrets to write everything as it is"))
 }
 
-/// One line for each kind and, in a single session, where the first is.
-fn list(app: &mut App, traces: &[&Trace], secrets: &[Secret]) {
+/// Prints one line for each kind of secret. For a single session, the line says where the first of that kind is.
+fn print_kinds(app: &mut App, traces: &[&Trace], secrets: &[Secret]) {
     let mut kinds: Vec<(&Secret, usize)> = Vec::new();
     for secret in secrets {
         match kinds.iter_mut().find(|(first, _)| first.kind == secret.kind) {
@@ -181,7 +209,7 @@ fn list(app: &mut App, traces: &[&Trace], secrets: &[Secret]) {
     }
     for (first, found) in kinds {
         let [trace] = traces else {
-            app.err.line(Line::from("  ").text(first.kind).text(format!(", {}", count(found, "value"))));
+            app.err.line(format!("  {}, {}", first.kind, count(found, "value")));
             continue;
         };
         let files = trace.files();
@@ -195,7 +223,7 @@ fn list(app: &mut App, traces: &[&Trace], secrets: &[Secret]) {
             _ => "the session".into(),
         };
         let how_many = if found > 1 { format!("{found} of them, the first at") } else { "at".into() };
-        app.err.line(Line::from("  ").text(first.kind).text(format!(", {how_many} {place}")));
+        app.err.line(format!("  {}, {how_many} {place}", first.kind));
     }
 }
 

@@ -10,7 +10,7 @@ use crate::failure::{Failure, Result};
 pub(crate) struct Signals(Vec<(Signal, unix::Signal)>);
 
 impl Signals {
-    /// From now on they no longer end the process.
+    /// Installs the handlers. From then on, these signals no longer end the process.
     pub(crate) fn listen() -> Result<Self> {
         let listen = |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
         let all: std::io::Result<_> =
@@ -18,12 +18,12 @@ impl Signals {
         all.map(Self).map_err(|cause| Failure::new(format!("cannot listen for signals: {cause}")))
     }
 
-    /// Waits for one. It is safe to cancel.
+    /// Waits for the next signal. It is safe to cancel.
     pub(crate) async fn next(&mut self) -> Signal {
         std::future::poll_fn(|context| {
-            let came =
+            let received =
                 self.0.iter_mut().find_map(|(signal, stream)| stream.poll_recv(context).is_ready().then_some(*signal));
-            came.map_or(Poll::Pending, Poll::Ready)
+            received.map_or(Poll::Pending, Poll::Ready)
         })
         .await
     }

@@ -1,4 +1,4 @@
-//! The verdict as JUnit XML: a suite for each session, and a case for each rule.
+//! The results of `check` as JUnit XML: a suite for each session, and a case for each rule.
 //!
 //! | Rule | Case |
 //! | --- | --- |
@@ -39,13 +39,13 @@ struct Counts {
 }
 
 impl Junit {
-    pub fn session(&mut self, id: &str, path: &Path, checked: &Checked) {
+    pub fn session(&mut self, path: &Path, checked: &Checked) {
         let mut cases = String::new();
         let mut counts = Counts::default();
         let file = path.display().to_string();
         for (rule, standing) in &checked.report.rules {
             let findings: Vec<_> = checked.report.findings.iter().filter(|finding| finding.rule == *rule).collect();
-            let details: String = findings.iter().map(|finding| described(finding)).collect();
+            let details: String = findings.iter().map(|finding| finding_text(finding)).collect();
             let error = findings.iter().find(|finding| finding.severity == Severity::Error);
             let body = match (error, standing) {
                 (Some(error), _) => {
@@ -64,7 +64,7 @@ impl Junit {
             counts.tests += 1;
             let first = error.or(findings.first());
             let file = first.map_or_else(|| file.clone(), |finding| finding.file.display().to_string());
-            cases += &case(rule, id, &file, first.and_then(|finding| finding.line), &body);
+            cases += &case(rule, &checked.session, &file, first.and_then(|finding| finding.line), &body);
         }
         self.suite(&file, counts, &cases);
     }
@@ -75,7 +75,7 @@ impl Junit {
             let counts = Counts { tests: 1, errors: 1, ..Counts::default() };
             self.suite(file, counts, &case("can-be-read", file, file, None, &error));
         }
-        // The schema that Jenkins checks by has no `skipped` on this element.
+        // The schema that Jenkins validates against has no `skipped` on this element.
         let Counts { tests, failures, errors, .. } = self.counts;
         let root =
             format!(r#"<testsuites name="rollbook check" tests="{tests}" failures="{failures}" errors="{errors}">"#);
@@ -100,12 +100,12 @@ fn case(name: &str, class: &str, file: &str, line: Option<u64>, body: &str) -> S
     format!("    <testcase name=\"{name}\" classname=\"{class}\" file=\"{file}\"{line} time=\"0\">{body}</testcase>\n")
 }
 
-fn described(finding: &Finding<String>) -> String {
+fn finding_text(finding: &Finding<String>) -> String {
     let first = format!("{}: {}: {}", finding_place(finding), finding.severity, one_line(&finding.message));
     format!("{}\n  {}\n", escaped(&first), escaped(&one_line(&finding.advice)))
 }
 
-/// XML cannot hold most control characters even as references, so they are spelt out as they are for a terminal.
+/// Masks and escapes `text`. XML cannot hold most control characters even as references, so they are spelt out.
 fn escaped(text: &str) -> String {
     // A finding quotes its session, and a report is uploaded from CI.
     let text = masked(text.to_owned());

@@ -33,8 +33,7 @@ pub(crate) struct Arguments {
 }
 
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
-    let trace = arguments.session.read(app)?;
-    sessions::warn_of_flaws(app, &trace);
+    let trace = arguments.session.read_and_warn(app)?;
     let at = match (&arguments.at, &arguments.after) {
         (Some(event), _) => trace.locate(event)?.seq,
         (None, Some(call)) => end_of(&trace, call)?,
@@ -62,8 +61,8 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     }
     let folder = arguments.folder.display();
     app.out.line(format!("Wrote {folder}: {}, {}, as of event {at}", count(files, "file"), bytes(size)));
-    left_out(app, &trace, &tree);
-    private_copies(app, &tree);
+    print_left_out(app, &trace, &tree);
+    print_private_copies(app, &tree);
     let mut running = trace.session().calls.values().filter(|call| {
         call.start.is_some_and(|(start, _)| start <= at) && call.life.end.is_none_or(|end| end > at.next())
     });
@@ -80,46 +79,46 @@ fn end_of(trace: &Trace, call: &str) -> Result<Seq> {
     };
     // A process may outlive the call that started it.
     let last = found.exit_seen_by.and_then(|poll| calls.get(&poll)).unwrap_or(found);
-    last.life
-        .end
-        .ok_or_else(|| Failure::new(format!("{call} has no recorded end")).hint("--at gives the files before it"))
+    let no_end = || Failure::new(format!("{call} has no recorded end")).hint("--at gives the files before it");
+    last.life.end.ok_or_else(no_end)
 }
 
 fn is_partial(trace: &Trace, tree: &Tree<'_>) -> bool {
     trace.snapshots().any(|(record, snapshot)| record.seq == tree.taken() && snapshot.partial)
 }
 
-/// Says what a checkout of `tree` lacks.
-fn left_out(app: &mut App, trace: &Trace, tree: &Tree<'_>) {
+fn left_out(what: impl AsRef<str>) -> Line {
+    Line::styled(WARN, "left out: ").text(what)
+}
+
+/// Lists the files that a checkout of `tree` lacks.
+fn print_left_out(app: &mut App, trace: &Trace, tree: &Tree<'_>) {
     let all: Vec<_> = tree.entries().filter_map(|entry| Some((entry, entry.left_out?))).collect();
     for (entry, reason) in all.iter().take(MAX_NAMED) {
         let path = entry.path.display();
         let why = reason.describe();
-        app.err.line(Line::styled(WARN, "left out: ").text(match entry.kind {
+        app.err.line(left_out(match entry.kind {
             Kind::Folder => format!("{path}/: {why}"),
             Kind::Special => format!("{path}: a pipe, socket or device"),
             _ => format!("{path} ({}): {why}", bytes(entry.size)),
         }));
     }
     if all.len() > MAX_NAMED {
-        app.err.line(
-            Line::styled(WARN, "left out: ")
-                .text(format!("{} more; `checkout --json` lists them", all.len() - MAX_NAMED)),
-        );
+        app.err.line(left_out(format!("{} more; `checkout --json` lists them", all.len() - MAX_NAMED)));
     }
     if is_partial(trace, tree) {
         sessions::warn(app, "the working folder had more files than its snapshots cover");
     }
 }
 
-/// Says which files came from private copies, and where those of earlier times are to be had.
-fn private_copies(app: &mut App, tree: &Tree<'_>) {
+/// Says which files came from private copies, and at which events earlier copies can be checked out.
+fn print_private_copies(app: &mut App, tree: &Tree<'_>) {
     if let Some(first) = tree.private_entries().next() {
         let files = count(tree.private_entries().count(), "file");
         app.out.line(format!("From private copies, which no export holds: {files}, such as {}", first.path.display()));
     }
     if tree.entries().any(|entry| entry.path.ends_with(".gitignore")) {
-        app.err.line(Line::styled(WARN, "left out: ").text("ignored files, unless the session went on to change them"));
+        app.err.line(left_out("ignored files, unless the session went on to change them"));
     }
     let earlier: Vec<_> = tree.earlier_private_copies().collect();
     for (path, event) in earlier.iter().take(MAX_NAMED) {
@@ -138,10 +137,10 @@ impl From<Error> for Failure {
             Error::NotRecorded(_) => {
                 failure.hint("only Rollbook's own runs have snapshots, unless `snapshots.enabled` is false")
             }
-            Error::NotExported { .. } => failure.hint(format!(
-                "where the session was recorded, run `{} export SESSION --with-files -o FILE`",
-                invocation()
-            )),
+            Error::NotExported { .. } => {
+                let command = format!("{} export SESSION --with-files -o FILE", invocation());
+                failure.hint(format!("where the session was recorded, run `{command}`"))
+            }
             Error::Malformed(_) => {
                 failure.hint("nothing was written. Rollbook did not record this, or it was edited since")
             }

@@ -20,17 +20,15 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let config = arguments.options.load(app.store.home(), Vec::new())?;
     config.rules()?;
     config.warnings.iter().for_each(|warning| sessions::warn(app, warning));
+    let effective = config.effective().into_iter();
     if arguments.json {
-        let values: serde_json::Map<_, _> = config
-            .effective()
-            .into_iter()
-            .map(|(key, value, origin)| (key, json!({"value": value, "origin": origin})))
-            .collect();
-        app.out
-            .json(&json!({"home": app.store.home().to_string_lossy(), "values": values, "warnings": config.warnings}));
+        let entries = effective.map(|(key, value, origin)| (key, json!({"value": value, "origin": origin})));
+        let values = serde_json::Map::from_iter(entries);
+        let home = app.store.home().to_string_lossy();
+        app.out.json(&json!({"home": home, "values": values, "warnings": config.warnings}));
         return Ok(Status::Holds);
     }
-    let rows = config.effective().into_iter().map(|(key, value, origin)| {
+    let rows = effective.map(|(key, value, origin)| {
         let style = if origin == "default" { PLAIN } else { BOLD };
         let value = if value == Value::Null || value == "" {
             Line::styled(DIM, "not set")
@@ -40,10 +38,10 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         (Line::styled(style, key), value.fitted(60), origin)
     });
     let rows: Vec<_> = rows.collect();
-    let (keys, values) =
-        rows.iter().fold((0, 0), |(keys, values), (key, value, _)| (key.width().max(keys), value.width().max(values)));
-    rows.into_iter().for_each(|(key, value, origin)| {
-        app.out.line(key.padded(keys + 2).then(value.padded(values + 2)).with(DIM, origin))
-    });
+    let key_width = rows.iter().map(|(key, ..)| key.width()).max().unwrap_or(0);
+    let value_width = rows.iter().map(|(_, value, _)| value.width()).max().unwrap_or(0);
+    for (key, value, origin) in rows {
+        app.out.line(key.padded(key_width + 2).then(value.padded(value_width + 2)).with(DIM, origin));
+    }
     Ok(Status::Holds)
 }

@@ -3,12 +3,13 @@
 use rollbook_machine::instructions::{Candidate, CandidateKind, Fate};
 use rollbook_report::text::objects::{permissions, place, request_ending, setup, subject, title};
 use rollbook_report::text::{BOLD, DIM, Depth, GOOD, Line, WARN, count, fold, number, one_line, summary};
-use rollbook_trace::event::{Item, ItemKind, Origin, Owner};
+use rollbook_trace::event::{Item, ItemKind, Origin, Owner, Role};
 use rollbook_trace::{Content, IMAGE_TOKENS, Inference, Payload, Trace, estimate_tokens};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
 use crate::failure::{Failure, Result};
+use crate::view::{Out, headings};
 use crate::{App, Status, sessions};
 
 #[derive(clap::Args)]
@@ -30,6 +31,7 @@ pub(crate) struct Arguments {
 }
 
 #[derive(Serialize)]
+/// What is known of one request. `--json` prints it as it is.
 struct Document<'a> {
     exact: bool,
     input: Vec<&'a RawValue>,
@@ -40,7 +42,7 @@ struct Document<'a> {
     tools: Option<Vec<String>>,
     instructions: Option<String>,
     sources: Vec<Share>,
-    candidates: Vec<Considered>,
+    candidates: Vec<CandidateUse>,
 }
 
 /// The estimated tokens that come from one source.
@@ -52,7 +54,7 @@ struct Share {
 
 /// An instruction file or skill, and whether it was in this request.
 #[derive(Serialize)]
-struct Considered {
+struct CandidateUse {
     #[serde(flatten)]
     candidate: Candidate,
     in_request: bool,
@@ -60,8 +62,7 @@ struct Considered {
 }
 
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
-    let trace = arguments.session.read(app)?;
-    sessions::warn_of_flaws(app, &trace);
+    let trace = arguments.session.read_and_warn(app)?;
     let requests = trace.session().inferences.len();
     let wanted = arguments.request.unwrap_or(requests as u32);
     let inference = sessions::request(&trace, wanted)?;
@@ -74,88 +75,84 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         return Ok(Status::Holds);
     }
     let sent = trace.sent(inference)?;
-    let sources = shares(&trace, inference);
-    let candidates = considered(&trace, inference);
-    let instructions = inference.settings.instructions.as_ref().map(|text| trace.text(text));
     let thread = trace.session().threads.get(&inference.thread).filter(|thread| thread.parent.is_some());
-    let agent = thread.map(|thread| thread.name.as_deref().unwrap_or("a sub-agent"));
-    let tools = tool_names(&trace, inference);
+    let mut document = Document {
+        exact: sent.exact,
+        input: Vec::new(),
+        request: wanted,
+        model: inference.settings.model.as_deref(),
+        sub_agent: thread.map(|thread| thread.name.as_deref().unwrap_or("a sub-agent")),
+        tools: tool_names(&trace, inference),
+        instructions: inference.settings.instructions.as_ref().map(|text| trace.text(text)),
+        sources: shares(&trace, inference),
+        candidates: candidate_uses(&trace, inference),
+    };
     if arguments.json {
         let input = sent.input.iter().map(|item| serde_json::from_slice(item)).collect::<Result<_, _>>();
-        let input =
+        document.input =
             input.map_err(|error| Failure::new(format!("request {wanted} has an item that is not JSON: {error}")))?;
-        let model = inference.settings.model.as_deref();
-        let exact = sent.exact;
-        let request = wanted;
-        app.out.json(&Document {
-            exact,
-            input,
-            request,
-            model,
-            sub_agent: agent,
-            tools,
-            instructions,
-            sources,
-            candidates,
-        });
+        app.out.json(&document);
         return Ok(Status::Holds);
     }
 
     let out = &mut app.out;
-    let how = if sent.exact { "as sent" } else { "rebuilt" };
-    out.line(
-        Line::styled(BOLD, format!("Request {wanted} of {requests}"))
-            .text(format!(", {how} ({}): ", place(&trace, inference.id.0)))
-            .then(request_ending(inference)),
-    );
-    if let Some(agent) = agent {
-        let under = setup(&trace, &inference.settings).map(|setup| format!(": {}", permissions(&setup)));
-        out.line(Line::styled(DIM, "Sent by ").text(agent).text(under.unwrap_or_default()));
-    }
-    if let Some(tools) = tools {
-        out.line(Line::styled(DIM, "Tools: ").text(if tools.is_empty() { "none".into() } else { tools.join(", ") }));
-    }
+    print_summary(out, &trace, inference, &document);
     out.blank();
-    let total = sources.iter().map(|share| share.tokens).sum::<u64>().max(1);
-    let mut rows = vec![["SOURCE", "~TOKENS", "SHARE"].map(|name| Line::styled(DIM, name)).to_vec()];
-    rows.extend(sources.iter().map(|it| {
-        vec![it.source.into(), number(it.tokens).into(), Line::styled(DIM, format!("{}%", it.tokens * 100 / total))]
-    }));
-    out.table(rows, &[1, 2]);
-    if !candidates.is_empty() {
-        out.blank();
-        for it in &candidates {
-            out.line(
-                Line::from(format!("{}  ", it.candidate.path)).with(if it.in_request { GOOD } else { WARN }, &it.note),
-            );
-        }
+    if let Some(text) = &document.instructions {
+        print_item(out, "", "system", text, arguments.full);
     }
-    lost_instructions(&trace, inference)
-        .into_iter()
-        .for_each(|note| out.line(Line::styled(WARN, format!("The project's instructions were {note}."))));
-    out.blank();
-    let system = instructions.map(|text| ("".to_owned(), "system".to_owned(), text));
-    let items = sent.input.iter().enumerate().map(|(at, item)| {
+    for (at, item) in sent.input.iter().enumerate() {
         let (label, text) = describe(Content::parse(item), arguments.full);
-        (at.to_string(), label, text)
-    });
-    for (at, label, text) in system.into_iter().chain(items) {
-        let margin = Line::styled(DIM, format!("{at:>4}  ")).with(BOLD, label).padded(17);
-        if arguments.full {
-            out.line(margin);
-            fold(&text, Depth::Full).into_iter().for_each(|line| out.line(Line::from("      ").then(line)));
-        } else {
-            out.fitted(margin.text(one_line(&text)));
-        }
+        print_item(out, &at.to_string(), &label, &text, arguments.full);
     }
     if let Some(gaps) = summary::not_recorded(&trace) {
         out.blank();
-        out.line(Line::styled(DIM, gaps));
+        out.note(gaps);
     }
     Ok(Status::Holds)
 }
 
-/// The tools that were on offer, if the source says.
+/// Prints how the request ended, who sent it, where its tokens came from, and which instructions it had.
+fn print_summary(out: &mut Out, trace: &Trace, inference: &Inference, document: &Document<'_>) {
+    let how = if document.exact { "as sent" } else { "rebuilt" };
+    let title = Line::styled(BOLD, format!("Request {} of {}", document.request, trace.session().inferences.len()));
+    out.line(title.text(format!(", {how} ({}): ", place(trace, inference.id.0))).then(request_ending(inference)));
+    if let Some(agent) = document.sub_agent {
+        let permissions = setup(trace, &inference.settings).as_ref().map(permissions);
+        out.line(Line::styled(DIM, "Sent by ").text(agent).reason(permissions));
+    }
+    if let Some(tools) = &document.tools {
+        out.line(Line::styled(DIM, "Tools: ").text(if tools.is_empty() { "none".into() } else { tools.join(", ") }));
+    }
+    out.blank();
+    let total = document.sources.iter().map(|share| share.tokens).sum::<u64>().max(1);
+    let mut rows = vec![headings(["SOURCE", "~TOKENS", "SHARE"])];
+    rows.extend(document.sources.iter().map(|it| {
+        vec![it.source.into(), number(it.tokens).into(), Line::styled(DIM, format!("{}%", it.tokens * 100 / total))]
+    }));
+    out.table(rows, &[1, 2]);
+    if !document.candidates.is_empty() {
+        out.blank();
+    }
+    for CandidateUse { candidate, in_request, note } in &document.candidates {
+        out.line(Line::from(format!("{}  ", candidate.path)).with(if *in_request { GOOD } else { WARN }, note));
+    }
+    if let Some(note) = lost_instructions(trace, inference) {
+        out.line(Line::styled(WARN, format!("The project's instructions were {note}.")));
+    }
+}
+
+fn print_item(out: &mut Out, position: &str, label: &str, text: &str, full: bool) {
+    let margin = Line::styled(DIM, format!("{position:>4}  ")).with(BOLD, label).padded(17);
+    if full {
+        out.line(margin);
+        fold(text, Depth::Full).into_iter().for_each(|line| out.line(Line::from("      ").then(line)));
+    } else {
+        out.fitted(margin.text(one_line(text)));
+    }
+}
+
+/// The tools that were on offer, if the session records them.
 fn tool_names(trace: &Trace, inference: &Inference) -> Option<Vec<String>> {
     let tools: Vec<serde_json::Value> = serde_json::from_str(&trace.text(inference.settings.tools.as_ref()?)).ok()?;
     let name = |tool: &serde_json::Value| {
@@ -164,6 +161,7 @@ fn tool_names(trace: &Trace, inference: &Inference) -> Option<Vec<String>> {
     Some(tools.iter().filter_map(name).collect())
 }
 
+/// An item's label and text.
 fn describe(Content { kind, text, images, call, .. }: Content, full: bool) -> (String, String) {
     let text = if images.is_empty() { text } else { format!("[{}] {text}", count(images.len(), "image")) };
     match (kind, call) {
@@ -207,7 +205,7 @@ fn source_of(trace: &Trace, item: &Item) -> &'static str {
         (_, ItemKind::Result(_)) => "tool results",
         (_, ItemKind::Call(_)) => "tool calls",
         (_, ItemKind::Reasoning) => "reasoning",
-        (_, ItemKind::Message(rollbook_trace::event::Role::User)) => "user messages",
+        (_, ItemKind::Message(Role::User)) => "user messages",
         _ => "model messages",
     }
 }
@@ -215,10 +213,8 @@ fn source_of(trace: &Trace, item: &Item) -> &'static str {
 fn shares(trace: &Trace, inference: &Inference) -> Vec<Share> {
     let fixed = [("system prompt", &inference.settings.instructions), ("tool schemas", &inference.settings.tools)];
     let fixed = fixed.into_iter().filter_map(|(source, text)| Some((source, estimate_tokens(text.as_ref()?.len()))));
-    let items = trace
-        .session()
-        .seen_by(inference)
-        .map(|entry| (source_of(trace, &entry.item), tokens(trace, &entry.item.json)));
+    let entries = trace.session().seen_by(inference);
+    let items = entries.map(|entry| (source_of(trace, &entry.item), tokens(trace, &entry.item.json)));
     let reviewed = matches!(inference.owner, Owner::Approval(_)).then(|| trace.sent(inference).ok()).flatten();
     let reviewed = reviewed.into_iter().flat_map(|sent| sent.input);
     let items = items.chain(reviewed.map(|item| ("approval request", tokens(trace, &Payload::new(item)))));
@@ -232,68 +228,54 @@ fn shares(trace: &Trace, inference: &Inference) -> Vec<Share> {
     shares
 }
 
-/// If the thread had an item that `wanted` accepts before this request, and the request has none: how it was lost.
-fn lost(trace: &Trace, inference: &Inference, wanted: impl Fn(&Item) -> bool) -> Option<String> {
+/// If the thread had an item that `wanted` accepts before this request, and the request has none, says how it was lost.
+fn how_lost(trace: &Trace, inference: &Inference, wanted: impl Fn(&Item) -> bool) -> Option<String> {
     if let Owner::Approval(_) = inference.owner {
         return None;
     }
     let session = trace.session();
-    let had = session
-        .threads
-        .get(&inference.thread)?
-        .items
-        .iter()
-        .rfind(|entry| entry.seq < inference.id.0 && wanted(&entry.item))?;
+    let items = &session.threads.get(&inference.thread)?.items;
+    let latest = items.iter().rfind(|entry| entry.seq < inference.id.0 && wanted(&entry.item))?;
     if session.seen_by(inference).any(|entry| wanted(&entry.item)) {
         return None;
     }
-    let ends = session
-        .compactions
-        .values()
-        .filter(|it| it.thread == inference.thread && it.succeeded())
-        .filter_map(|it| it.life.end);
-    let compaction = ends.filter(|end| (had.seq..inference.id.0).contains(end)).min();
-    Some(
-        compaction.map_or_else(
-            || "lost in a rollback".into(),
-            |end| format!("lost at the compaction at {}", place(trace, end)),
-        ),
-    )
+    let compactions = session.compactions.values().filter(|it| it.thread == inference.thread && it.succeeded());
+    let ends = compactions.filter_map(|compaction| compaction.life.end);
+    Some(match ends.filter(|end| (latest.seq..inference.id.0).contains(end)).min() {
+        Some(end) => format!("lost at the compaction at {}", place(trace, end)),
+        None => "lost in a rollback".into(),
+    })
 }
 
 fn lost_instructions(trace: &Trace, inference: &Inference) -> Option<String> {
-    lost(trace, inference, |item| item.origin == Origin::Instructions)
+    how_lost(trace, inference, |item| item.origin == Origin::Instructions)
 }
 
-fn considered(trace: &Trace, inference: &Inference) -> Vec<Considered> {
+fn candidate_uses(trace: &Trace, inference: &Inference) -> Vec<CandidateUse> {
     let Some(setup) = setup(trace, &inference.settings) else { return Vec::new() };
     let judge = |candidate: &Candidate| {
         let sent = matches!(candidate.fate, Fate::Loaded | Fate::Cut { .. });
         let (in_request, note) = match candidate.kind {
             _ if !sent => (false, candidate.fate.to_string()),
-            CandidateKind::Skill => skill(trace, inference, &candidate.path),
+            CandidateKind::Skill => skill_use(trace, inference, &candidate.path),
             _ => lost_instructions(trace, inference)
                 .map_or_else(|| (true, candidate.fate.to_string()), |note| (false, note)),
         };
-        Considered { candidate: candidate.clone(), in_request, note }
+        CandidateUse { candidate: candidate.clone(), in_request, note }
     };
     setup.candidates().iter().map(judge).collect()
 }
 
 /// A skill is only listed until the model reads its file, and a compaction drops what it read.
-fn skill(trace: &Trace, inference: &Inference, path: &str) -> (bool, String) {
+fn skill_use(trace: &Trace, inference: &Inference, path: &str) -> (bool, String) {
     let mut separators = path.rmatch_indices('/').map(|(at, _)| at + 1);
     let ending = &path[separators.nth(1).unwrap_or(0)..];
     let reads = |item: &Item| {
         let Origin::Tool(call) = item.origin else { return false };
-        trace
-            .session()
-            .calls
-            .get(&call)
-            .and_then(|call| call.command.as_ref())
-            .is_some_and(|command| trace.text(command).contains(ending))
+        let command = trace.session().calls.get(&call).and_then(|call| call.command.as_ref());
+        command.is_some_and(|command| trace.text(command).contains(ending))
     };
-    match lost(trace, inference, reads) {
+    match how_lost(trace, inference, reads) {
         Some(note) => (false, format!("listed; its text was read, and {note}")),
         None if trace.session().seen_by(inference).any(|entry| reads(&entry.item)) => (true, "listed, and read".into()),
         None => (true, "listed, not read".into()),

@@ -28,22 +28,22 @@ const RULES: &str = include_str!("../demo/rules.toml");
 
 /// A command line, as a user would type it.
 #[derive(Parser)]
-struct Typed {
+struct CommandLine {
     #[command(subcommand)]
     command: super::Command,
 }
 
 pub(super) fn run(app: &mut App) -> Result<Status> {
     app.out.line(format!("Running the agent twice in a temporary project, with a script for a model: \"{PROMPT}\""));
-    let passed = session(app, include_str!("../demo/passed.script"), INSTRUCTIONS[0])?;
-    let failed = session(app, include_str!("../demo/failed.script"), INSTRUCTIONS[1])?;
+    let passed = record_session(app, include_str!("../demo/passed.script"), INSTRUCTIONS[0])?;
+    let failed = record_session(app, include_str!("../demo/failed.script"), INSTRUCTIONS[1])?;
     let rules = app.store.home().join("demo-rules.toml");
     std::fs::write(&rules, RULES).map_err(|cause| Failure::io("write", &rules, &cause))?;
 
-    let replayed = show(app, "1. Replay the failure, offline", &["replay", &failed])?;
-    let compared = show(app, "2. Diff it with the run that passed", &["diff", &passed, &failed])?;
+    let replayed = run_step(app, "1. Replay the failure, offline", &["replay", &failed])?;
+    let compared = run_step(app, "2. Diff it with the run that passed", &["diff", &passed, &failed])?;
     let check = ["check", &failed, "--rules", &rules.to_string_lossy()];
-    let checked = show(app, "3. Assert that it does not happen again", &check)?;
+    let checked = run_step(app, "3. Assert that it does not happen again", &check)?;
     app.out.blank();
     app.out.line(format!("Both sessions are in {}. Try:", app.store.home().display()));
     let suggestions = [
@@ -61,17 +61,17 @@ pub(super) fn run(app: &mut App) -> Result<Status> {
     Ok(([replayed, compared, checked] == [Status::Holds, Status::Fails, Status::Fails]).into())
 }
 
-/// Prints a command line under `heading`, and runs just that.
-fn show(app: &mut App, heading: &str, words: &[&str]) -> Result<Status> {
+/// Prints a command line under `heading`, and runs exactly that command.
+fn run_step(app: &mut App, heading: &str, words: &[&str]) -> Result<Status> {
     let line: Vec<_> = words.iter().map(|word| quoted(word)).collect();
     app.out.blank();
-    app.out.line(Line::styled(DIM, format!("# {heading}")));
+    app.out.note(format!("# {heading}"));
     app.out.line(Line::styled(BOLD, format!("$ {} {}", invocation(), line.join(" "))));
-    Typed::try_parse_from(["rollbook"].iter().chain(words)).map_err(Failure::new)?.command.run(app)
+    CommandLine::try_parse_from(["rollbook"].iter().chain(words)).map_err(Failure::new)?.command.run(app)
 }
 
 /// Runs `script` in a new project, and returns the session's short id.
-fn session(app: &mut App, script: &str, instructions: &str) -> Result<String> {
+fn record_session(app: &mut App, script: &str, instructions: &str) -> Result<String> {
     let project = rollbook_trace::TemporaryFolder::new("demo")?;
     for (name, text) in FILES.into_iter().chain([("AGENTS.md", instructions)]) {
         let path = project.path().join(name);
@@ -95,7 +95,7 @@ fn session(app: &mut App, script: &str, instructions: &str) -> Result<String> {
         thread.close()?;
         Ok((id, outcome))
     })?;
-    let id = app.store.short_ids(&[&id])?.pop().unwrap_or(id);
+    let id = app.short_id(&id)?;
     app.out.line(Line::styled(BOLD, format!("  {id}  ")).with(outcome_style(outcome), outcome.as_str()));
     app.out.flush();
     Ok(id)

@@ -1,16 +1,18 @@
 //! `rollbook export`
+//!
+//! A new format that is one stream of text needs a variant of [`Format`], and an arm in [`run`] that names its writer.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use rollbook_report::page::Page;
-use rollbook_report::text::{DIM, Line, bytes, count};
-use rollbook_trace::{Error, Output, OutputFormat, OutputGuard, Trace, workspace};
+use rollbook_report::text::{bytes, count};
+use rollbook_trace::{OutputFormat, OutputGuard, Trace, workspace};
 
-use super::view::save;
+use super::output::{self, Target};
 use crate::failure::{Failure, Result};
 use crate::sharing::{self, Reach, Redaction};
-use crate::{App, Status, sessions, shown};
+use crate::{App, Status, sessions};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -66,40 +68,41 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let guard = app.output_guard().session(&trace).inputs(&arguments.redaction.pattern_files);
     let path = arguments.output.as_path();
     let redaction = &arguments.redaction;
+    let export_text = |app: &mut App, format, write: fn(&Trace, &mut dyn Write) -> rollbook_trace::Result<()>| {
+        let target = Target::new(path, &guard, format)?;
+        redaction.around(app, &trace, reach, |app, shared| target.write(app, shared, |out| write(shared, out)))
+    };
     match arguments.format {
+        Format::Jsonl => export_text(app, OutputFormat::Jsonl, |trace, out| trace.export_jsonl(out))?,
+        Format::Atif => export_text(app, OutputFormat::Atif, |trace, out| trace.export_atif(out))?,
         Format::Bundle | Format::Original | Format::Otlp if path == "-" => {
             return Err(Failure::new("this format cannot go to standard output").hint("give -o a path"));
         }
         Format::Bundle => {
-            let output = guard.check(path, OutputFormat::Bundle)?;
-            redaction.around(app, &trace, reach, |app, shared| bundle(app, shared, reach, &output))?;
+            let file = guard.check(path, OutputFormat::Bundle)?;
+            let write = if arguments.with_files { Trace::write_bundle_with_files } else { Trace::write_bundle };
+            redaction.around(app, &trace, reach, |app, shared| {
+                output::announce(app, shared, &file, write(shared, &file)?);
+                Ok(())
+            })?;
             if !arguments.with_files && trace.has_workspace_files() {
-                app.err.line(Line::styled(DIM, "The workspace files are left out; --with-files adds them."));
+                app.err.note("The workspace files are left out; --with-files adds them.");
             }
         }
         Format::Original => redaction.around(app, &trace, reach, |app, shared| {
             if shared.files().is_empty() && !trace.files().is_empty() {
-                return Err(Failure::new(
-                    "a secret cannot be masked in these files, which hold it encoded or in parts",
-                )
-                .hint("export a bundle, or add --keep-secrets to write the files as they are"));
+                let problem = "a secret cannot be masked in these files, which hold it encoded or in parts";
+                let hint = "export a bundle, or add --keep-secrets to write the files as they are";
+                return Err(Failure::new(problem).hint(hint));
             }
-            original(app, shared, path, &guard)
+            write_original(app, shared, path, &guard)
         })?,
-        Format::Jsonl => {
-            let target = Target::new(path, &guard, OutputFormat::Jsonl)?;
-            redaction.around(app, &trace, reach, |app, it| target.write(app, it, |out| it.export_jsonl(out)))?;
-        }
-        Format::Atif => {
-            let target = Target::new(path, &guard, OutputFormat::Atif)?;
-            redaction.around(app, &trace, reach, |app, it| target.write(app, it, |out| it.export_atif(out)))?;
-        }
         Format::Otlp => redaction.around(app, &trace, reach, |app, shared| {
             let export = crate::telemetry::Export::new(app, shared, arguments.content, redaction.keep_secrets)?;
-            if export.send(app, path)? {
-                return Ok(());
+            match path.to_str().filter(|text| text.contains("://")) {
+                Some(url) => export.send(app, url),
+                None => Target::new(path, &guard, OutputFormat::Otlp)?.write(app, shared, |out| export.write(out)),
             }
-            Target::new(path, &guard, OutputFormat::Otlp)?.write(app, shared, |out| export.write(out))
         })?,
         Format::Html => {
             let target = Target::new(path, &guard, OutputFormat::Html)?;
@@ -107,79 +110,18 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
             if let Some(redactor) = redactor.as_ref().filter(|_| arguments.with_files) {
                 sharing::refuse_secret_files(redactor, &trace)?;
             }
-            let shown = shown::for_page(app, &[&trace], redaction, redactor.as_mut(), arguments.with_files)?;
-            save(app, &shown[0].trace, &Page::of(&shown, None, None)?, &target)?;
+            let sessions = redaction.page_sessions(app, &[&trace], redactor.as_mut(), arguments.with_files)?;
+            target.write_page(app, &sessions[0].trace, &Page::of(&sessions, None, None)?)?;
             redactor.iter().for_each(|redactor| redaction.report(app, &[&trace], redactor.secrets()));
         }
     }
     Ok(Status::Holds)
 }
 
-fn bundle(app: &mut App, trace: &Trace, reach: Reach, output: &Output) -> Result<()> {
-    let size =
-        if reach == Reach::Files { trace.write_bundle_with_files(output)? } else { trace.write_bundle(output)? };
-    announce(app, trace, output, size);
-    Ok(())
-}
-
-fn original(app: &mut App, trace: &Trace, path: &Path, guard: &OutputGuard) -> Result<()> {
+fn write_original(app: &mut App, trace: &Trace, path: &Path, guard: &OutputGuard) -> Result<()> {
     let files = trace.write_original(path, guard)?;
     let place = if let [file] = files.as_slice() { file } else { path };
     let size = bytes(files.iter().filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len()).sum());
     app.err.line(format!("Wrote {}: {}, {size}", place.display(), count(files.len(), "file")));
     Ok(())
-}
-
-/// Where a format that is text goes.
-pub(super) enum Target {
-    Stdout,
-    File(Output),
-}
-
-impl Target {
-    pub(super) fn new(path: &Path, guard: &OutputGuard, format: OutputFormat) -> Result<Self> {
-        Ok(if path == "-" { Self::Stdout } else { Self::File(guard.check(path, format)?) })
-    }
-
-    /// Writes what `produce` makes of `trace`: all of it, or to a file none of it.
-    pub(super) fn write(
-        &self,
-        app: &mut App,
-        trace: &Trace,
-        produce: impl FnOnce(&mut dyn Write) -> Result<(), Error>,
-    ) -> Result<()> {
-        sessions::warn_of_flaws(app, trace);
-        match self {
-            Self::Stdout => produce(&mut Stdout(app, Vec::new()))?,
-            Self::File(output) => announce(app, trace, output, output.write(produce)?),
-        }
-        Ok(())
-    }
-}
-
-/// Standard output as a stream. It holds back the end of a line, since a terminal is sent only whole characters.
-struct Stdout<'a>(&'a mut App, Vec<u8>);
-
-impl Write for Stdout<'_> {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        let Self(app, waiting) = self;
-        let whole = bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |at| at + 1);
-        waiting.extend(&bytes[..whole]);
-        if whole > 0 && app.out.is_terminal() {
-            app.out.text(&String::from_utf8_lossy(&std::mem::take(waiting)));
-        } else if whole > 0 {
-            app.out.exact(&std::mem::take(waiting));
-        }
-        waiting.extend(&bytes[whole..]);
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
-    }
-}
-
-fn announce(app: &mut App, trace: &Trace, output: &Output, size: u64) {
-    let events = count(trace.records().len(), "event");
-    app.err.line(format!("Wrote {}: {events}, {}", output.path().display(), bytes(size)));
 }

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use rollbook_replay::fork::{Change, Error, Fork};
+use rollbook_report::text::count;
 use rollbook_report::text::objects::place;
-use rollbook_report::text::{DIM, Line, count};
 use rollbook_runtime::{Agent, Imposed};
 use rollbook_trace::event::{CallResult, CallStatus};
 use rollbook_trace::{Payload, Store, TemporaryFolder, Trace, workspace};
@@ -57,12 +57,12 @@ pub(super) struct Request {
 
 /// Where a fork works.
 pub(super) enum Folder {
-    /// In the working folder, as it is.
-    AsItIs,
-    /// In a checkout there.
+    /// In the working folder, with no checkout.
+    Current,
+    /// In a checkout in this folder.
     Into(PathBuf),
-    /// In a checkout in a temporary folder, if the session has its files.
-    Anywhere,
+    /// In a checkout in a temporary folder if the session has its files, and otherwise in the working folder.
+    Temporary,
 }
 
 /// The folder that has the files of a fork's step.
@@ -84,8 +84,8 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let Arguments { session, prompt, at, into, result_file, options, .. } = arguments;
     let folder = match into {
         Some(folder) => Folder::Into(folder.clone()),
-        None if options.agent.config.folder.is_some() => Folder::AsItIs,
-        None => Folder::Anywhere,
+        None if options.agent.config.folder.is_some() => Folder::Current,
+        None => Folder::Temporary,
     };
     let request =
         Request { parent: session.read(app)?, at: at.clone(), imposed, result_file: result_file.clone(), folder };
@@ -135,7 +135,7 @@ impl Request {
         let mut notes = fork.notes();
         let checkout = self.check_out(&fork, cwd, &mut notes)?;
         let id = fork.write(store)?;
-        // A fork that is not kept can never be removed, so its checkout goes with its parent.
+        // An ephemeral fork is never given to `rm`, so its checkout is removed with its parent.
         let owner = if store.home() == app.store.home() { &id } else { &parent.session().id };
         let checkout = checkout.map(|Checkout { path, temporary }| {
             if let Some(folder) = temporary {
@@ -148,23 +148,22 @@ impl Request {
             sessions::warn(app, &format!("{at} is inside {inside}, so the fork point moved to just after {after}"));
         }
         let files = checkout.as_ref().map(|folder| format!(", with that step's files in {}", folder.display()));
-        let summary = format!("Forked {} after {after}{}", parent.session().id, files.unwrap_or_default());
-        app.err.line(Line::styled(DIM, summary));
+        app.err.note(format!("Forked {} after {after}{}", parent.session().id, files.unwrap_or_default()));
         let cwd = checkout.unwrap_or_else(|| cwd.to_owned());
-        // As warnings they are shown, and they stay in the fork's log.
+        // The notes become warnings, so that they are shown and stay in the fork's log.
         let agent =
             notes.iter().fold(agent.cwd(&cwd), |agent, note| agent.warning(format!("not carried over: {note}")));
         Ok(Prepared { fork, id, agent, cwd })
     }
 
-    /// The folder that has the files of the fork's step, if the fork is to have one.
+    /// Checks out the files of the fork's step, if the fork is to have a checkout.
     fn check_out(&self, fork: &Fork, cwd: &Path, notes: &mut Vec<String>) -> Result<Option<Checkout>> {
         use workspace::Error::{NotExported, NotRecorded};
-        if matches!(self.folder, Folder::AsItIs) {
+        if matches!(self.folder, Folder::Current) {
             return Ok(None);
         }
         let tree = match (self.parent.files_at(fork.after()), &self.folder) {
-            (Err(error @ (NotRecorded(_) | NotExported { .. })), Folder::Anywhere) => {
+            (Err(error @ (NotRecorded(_) | NotExported { .. })), Folder::Temporary) => {
                 notes.push(format!("that step's files, so the fork works in {} as it is ({error})", cwd.display()));
                 return Ok(None);
             }

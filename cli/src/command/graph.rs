@@ -35,19 +35,16 @@ enum Format {
 }
 
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
-    let trace = arguments.session.read(app)?;
-    sessions::warn_of_flaws(app, &trace);
+    let trace = arguments.session.read_and_warn(app)?;
     let graph = OwnerGraph::of(trace.session()).with_snapshots(&trace);
     match if arguments.json { Format::Json } else { arguments.format } {
         Format::Tree => tree(&mut app.out, &trace, &graph),
         Format::Dot => draw(&mut app.out, &trace, &graph, &DOT),
         Format::Mermaid => draw(&mut app.out, &trace, &graph, &MERMAID),
         Format::Json => {
-            let nodes: Vec<_> = graph.nodes().map(|node| described(&trace, &graph, node)).collect();
-            let edges: Vec<_> = graph
-                .edges()
-                .map(|(from, relation, to)| json!({"from": name(from), "relation": relation, "to": name(to)}))
-                .collect();
+            let nodes: Vec<_> = graph.nodes().map(|node| node_json(&trace, &graph, node)).collect();
+            let edge = |(from, relation, to)| json!({"from": node_id(from), "relation": relation, "to": node_id(to)});
+            let edges: Vec<_> = graph.edges().map(edge).collect();
             app.out.json(&json!({"nodes": nodes, "edges": edges}));
         }
     }
@@ -55,7 +52,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
 }
 
 /// A node's id in JSON.
-fn name(node: &Node) -> String {
+fn node_id(node: &Node) -> String {
     match (node, node.seq()) {
         (Node::File(path), _) => format!("file:{path}"),
         (_, Some(seq)) => format!("event:{seq}"),
@@ -63,15 +60,17 @@ fn name(node: &Node) -> String {
     }
 }
 
-pub(super) fn described(trace: &Trace, graph: &OwnerGraph, node: &Node) -> Value {
+pub(super) fn node_json(trace: &Trace, graph: &OwnerGraph, node: &Node) -> Value {
     let label = label(trace, node);
     let place = node.seq().and_then(|seq| trace.record(seq)?.place);
     let file = place.and_then(|place| Some(trace.files().get(place.file as usize)?.display().to_string()));
     let mut value = json!({
-        "id": name(node), "kind": label.kind, "title": label.title, "status": label.status,
-        "owner": graph.owner(node).map(name), "event": node.seq(), "file": file, "line": place.map(|place| place.line),
+        "id": node_id(node), "kind": label.kind, "title": label.title, "status": label.status,
+        "owner": graph.owner(node).map(node_id), "event": node.seq(), "file": file, "line": place.map(|it| it.line),
     });
-    if let Some(call) = if let Node::Call(id) = node { trace.session().calls.get(id) } else { None } {
+    if let Node::Call(id) = node
+        && let Some(call) = trace.session().calls.get(id)
+    {
         let files = call.result.as_ref().map_or(&[][..], |result| &result.files);
         value["call_id"] = json!(call.call_id);
         value["tool"] = json!(call.name);
@@ -82,31 +81,20 @@ pub(super) fn described(trace: &Trace, graph: &OwnerGraph, node: &Node) -> Value
 }
 
 fn tree(out: &mut Out, trace: &Trace, graph: &OwnerGraph) {
-    // What has lost its owner stands beside the session, so that damage hides nothing.
+    // A node that has lost its owner is printed as another root, so that damage hides nothing.
     let roots = graph.nodes().filter(|node| !matches!(node, Node::File(_)) && graph.owner(node).is_none());
     let mut stack: Vec<_> = roots.map(|node| (node, String::new(), "")).collect();
     stack.reverse();
     while let Some((node, indent, branch)) = stack.pop() {
         let label = label(trace, node);
         let title = if let Node::File(path) = node { format!("changed {path}") } else { label.title };
-        out.fitted(
-            Line::styled(DIM, format!("{indent}{branch}"))
-                .then(Line::from(title).fitted(TITLE_WIDTH))
-                .text("  ")
-                .then(label.detail),
-        );
+        let title = Line::from(title).fitted(TITLE_WIDTH);
+        out.fitted(Line::styled(DIM, format!("{indent}{branch}")).then(title).text("  ").then(label.detail));
         let below = format!("{indent}{}", branch.replace("├─", "│ ").replace("└─", "  "));
-        let children = [Relation::Owns, Relation::Changed]
-            .into_iter()
-            .flat_map(|relation| graph.targets(node, relation))
-            .collect::<Vec<_>>();
-        stack.extend(
-            children
-                .into_iter()
-                .rev()
-                .enumerate()
-                .map(|(at, child)| (child, below.clone(), if at == 0 { "└─ " } else { "├─ " })),
-        );
+        let children = [Relation::Owns, Relation::Changed].map(|relation| graph.targets(node, relation)).concat();
+        for (from_end, child) in children.into_iter().rev().enumerate() {
+            stack.push((child, below.clone(), if from_end == 0 { "└─ " } else { "├─ " }));
+        }
     }
 }
 
@@ -126,10 +114,10 @@ const DOT: Language = Language {
     },
     edge: |from, relation, to| match relation {
         None => format!("  n{from} -> n{to};"),
-        Some(relation) => format!(
-            "  n{from} -> n{to} [style=dashed, label=\"{relation}\", constraint={}];",
-            relation == Relation::Changed
-        ),
+        Some(relation) => {
+            let constraint = relation == Relation::Changed;
+            format!("  n{from} -> n{to} [style=dashed, label=\"{relation}\", constraint={constraint}];")
+        }
     },
 };
 
@@ -137,13 +125,8 @@ const MERMAID: Language = Language {
     opening: &["flowchart LR"],
     closing: &[],
     node: |id, title| {
-        let escape = |c: char| {
-            if c.is_ascii_punctuation() && !".,:_-/()".contains(c) {
-                format!("#{};", u32::from(c))
-            } else {
-                c.to_string()
-            }
-        };
+        let needs_escape = |c: char| c.is_ascii_punctuation() && !".,:_-/()".contains(c);
+        let escape = |c: char| if needs_escape(c) { format!("#{};", u32::from(c)) } else { c.to_string() };
         format!("  n{id}[\"{}\"]", title.chars().map(escape).collect::<String>())
     },
     edge: |from, relation, to| match relation {
@@ -157,9 +140,8 @@ fn draw(out: &mut Out, trace: &Trace, graph: &OwnerGraph, language: &Language) {
     let ids: HashMap<_, _> = graph.nodes().zip(0..).collect();
     for node in graph.nodes() {
         let label = label(trace, node);
-        let title = Line::from(label.title)
-            .fitted(TITLE_WIDTH)
-            .text(label.status.map(|status| format!(" ({status})")).unwrap_or_default());
+        let status = label.status.map(|status| format!(" ({status})")).unwrap_or_default();
+        let title = Line::from(label.title).fitted(TITLE_WIDTH).text(status);
         out.line((language.node)(ids[node], &title.render(false)));
     }
     for (from, relation, to) in graph.edges() {

@@ -11,7 +11,7 @@ use crate::failure::{Failure, Result};
 use crate::parallel::{self, BudgetHold};
 use crate::{App, Status, sessions};
 
-/// Of more sessions than this, those that were there already are only counted.
+/// When more sessions than this are imported, the unchanged ones are counted and not listed.
 const MAX_UNCHANGED: usize = 20;
 
 #[derive(clap::Args)]
@@ -32,10 +32,9 @@ struct Done<'a> {
 
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let sources = sessions::at_paths(app, &arguments.paths)?;
-    let (done, mut refused) = import(app, &sources)?;
-    let fatal = if done.is_empty() { refused.pop() } else { None };
-    refused.iter().for_each(|failure| failure.print(&mut app.err));
-    fatal.map_or(Ok(()), Err)?;
+    let (done, refused) = import(app, &sources)?;
+    let all_imported = app.unread.is_empty() && refused.is_empty();
+    Failure::print_or_fail(refused, !done.is_empty(), &mut app.err)?;
     if arguments.json {
         let describe = |done: &Done<'_>| {
             let source = done.source.path().to_string_lossy();
@@ -45,11 +44,11 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     } else {
         print(app, &done)?;
     }
-    Ok((app.unread.is_empty() && refused.is_empty()).into())
+    Ok(all_imported.into())
 }
 
 fn import<'a>(app: &App, sources: &'a [Source]) -> Result<(Vec<Done<'a>>, Vec<Failure>)> {
-    // Sessions with one id go to one worker, so that the same one always gets the plain name.
+    // Sessions that share an id go to one worker, so that the same session always gets the name without a number.
     let mut groups = Vec::<Vec<&Source>>::new();
     let mut group_of = HashMap::new();
     for source in sources {
@@ -59,7 +58,7 @@ fn import<'a>(app: &App, sources: &'a [Source]) -> Result<(Vec<Done<'a>>, Vec<Fa
     }
     let bar = if app.err.is_terminal() { progress_bar(sources) } else { ProgressBar::hidden() };
     let importer = app.store.importer()?;
-    let one = |source: &'a Source| {
+    let import_one = |source: &'a Source| {
         let result = importer.import(source).map(|(name, imported)| Done { name, imported, source });
         bar.inc(source.bytes());
         result
@@ -70,7 +69,7 @@ fn import<'a>(app: &App, sources: &'a [Source]) -> Result<(Vec<Done<'a>>, Vec<Fa
         &groups,
         |group| group.iter().copied().map(sessions::weight).max().unwrap_or(0),
         BudgetHold::WhileWorked,
-        |group| group.iter().copied().map(one).collect::<Vec<_>>(),
+        |group| group.iter().copied().map(import_one).collect::<Vec<_>>(),
         |_, results| {
             for result in results {
                 match result {
@@ -118,7 +117,7 @@ fn print(app: &mut App, done: &[Done<'_>]) -> Result<()> {
     if counts.contains_key(&Imported::Variant) {
         let note =
             "A variant has the id of a stored session and other content. Both are kept; its name ends in a number.";
-        app.out.line(Line::styled(DIM, note));
+        app.out.note(note);
     }
     Ok(())
 }

@@ -3,12 +3,12 @@
 use std::cmp::Reverse;
 
 use rollbook_report::text::objects::outcome_style;
-use rollbook_report::text::{BAD, BOLD, DIM, Line, bytes, date, one_line};
+use rollbook_report::text::{BAD, BOLD, Line, bytes, date, one_line};
 use rollbook_trace::Summary;
 
 use crate::failure::Result;
 use crate::parallel::{self, BudgetHold};
-use crate::view::{invocation, quoted};
+use crate::view::{headings, invocation, quoted};
 use crate::{App, Status, sessions};
 
 #[derive(clap::Args)]
@@ -31,7 +31,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let limit = if arguments.all { usize::MAX } else { arguments.limit };
     let in_store = arguments.paths.is_empty();
     let mut summaries =
-        if in_store { app.store.list(limit.saturating_add(1), |_| true)? } else { describe(app, &arguments.paths)? };
+        if in_store { app.store.list(limit.saturating_add(1), |_| true)? } else { summarise(app, &arguments.paths)? };
     let mut all_ids: Vec<_> = summaries.iter().map(|summary| summary.id.clone()).collect();
     let more = summaries.len() > limit;
     summaries.truncate(limit);
@@ -46,9 +46,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let ids: Vec<_> = summaries.iter().map(|summary| summary.id.as_str()).collect();
     let ids =
         if in_store { summaries.iter().map(|it| it.short_id.clone()).collect() } else { short_ids(&ids, &mut all_ids) };
-    let mut rows = vec![
-        ["ID", "STARTED", "AGENT", "OUTCOME", "TURNS", "SIZE", "TITLE"].map(|name| Line::styled(DIM, name)).to_vec(),
-    ];
+    let mut rows = vec![headings(["ID", "STARTED", "AGENT", "OUTCOME", "TURNS", "SIZE", "TITLE"])];
     rows.extend(summaries.iter().zip(ids).map(|(summary, id)| {
         let (outcome, title) = match &summary.error {
             Some(error) => (Line::styled(BAD, "unreadable"), error),
@@ -61,18 +59,18 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     }));
     app.out.table(rows, &[4, 5]);
     if more {
-        app.out.line(Line::styled(DIM, "There are more: --all lists them."));
+        app.out.note("There are more: --all lists them.");
     }
     if let [path] = arguments.paths.as_slice()
         && all_ids.len() > 1
     {
-        app.out.line(Line::styled(DIM, format!("To see one: {} show {} --session ID", invocation(), quoted(path))));
+        app.out.note(format!("To see one: {} show {} --session ID", invocation(), quoted(path)));
     }
     Ok(Status::Holds)
 }
 
-/// The sessions at `paths`, the one that started last first. One that cannot be read is there with its error.
-fn describe(app: &mut App, paths: &[String]) -> Result<Vec<Summary>> {
+/// Summarises the sessions at `paths`, the latest first. A session that cannot be read is listed with its error.
+fn summarise(app: &mut App, paths: &[String]) -> Result<Vec<Summary>> {
     let sources = sessions::find(app, paths)?;
     let mut summaries = Vec::new();
     parallel::in_order(&sources, sessions::weight, BudgetHold::WhileWorked, Summary::read, |_, summary| {
@@ -83,7 +81,7 @@ fn describe(app: &mut App, paths: &[String]) -> Result<Vec<Summary>> {
     Ok(summaries)
 }
 
-/// For each of `ids`, a start that `--session` takes for no other of `all`. It ends where a part of the id does.
+/// For each of `ids`, a prefix that matches no other id in `all`. The prefix ends before a hyphen.
 fn short_ids(ids: &[&str], all: &mut [String]) -> Vec<String> {
     const MIN_BYTES: usize = 8;
     all.sort();

@@ -64,25 +64,23 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
 async fn update(app: &mut App, agent: &Agent, options: &Update) -> Result<Status> {
     let memory = Memory::open(app.store.home())?;
     let mut ids: Vec<_> = options.sessions.iter().map(|name| Ok(app.store.find(name)?.id())).collect::<Result<_>>()?;
-    let mut left = 0;
+    let mut deferred = 0;
     if ids.is_empty() {
         ids.extend(memory.unread(agent)?.into_iter().map(|summary| summary.id));
-        left = ids.split_off(options.limit.min(ids.len())).len();
+        deferred = ids.split_off(options.limit.min(ids.len())).len();
     }
-    let mut holds = true;
+    let mut status = Status::Holds;
     for id in &ids {
         match memory.extract(agent, id).await? {
             Ok(notes) => {
                 let by = notes.extracted_by.as_deref().unwrap_or_default();
-                app.out.line(
-                    Line::from(format!("{id:.8}: {}", count(notes.notes.len(), "note")))
-                        .with(DIM, format!("  (read in {by:.8})")),
-                );
+                let heading = Line::from(format!("{id:.8}: {}", count(notes.notes.len(), "note")));
+                app.out.line(heading.with(DIM, format!("  (read in {by:.8})")));
                 for note in &notes.notes {
                     app.out.line(Line::from(format!("  {} ", note.text)).with(DIM, notes.links(note).join(" ")));
                 }
             }
-            Err(setback) => holds = complain(app, &format!("{id:.8} is still unread"), &setback),
+            Err(setback) => status = report_failure(app, &format!("{id:.8} is still unread"), &setback),
         }
         app.out.flush();
     }
@@ -92,16 +90,16 @@ async fn update(app: &mut App, agent: &Agent, options: &Update) -> Result<Status
             app.out.line(Line::from(format!("Updated {}", file.display())).with(DIM, format!("  (in {by:.8})")))
         }
         Ok(None) => app.out.line("There are no new notes"),
-        Err(setback) => holds = complain(app, "MEMORY.md is as it was", &setback),
+        Err(setback) => status = report_failure(app, "MEMORY.md is as it was", &setback),
     }
-    if left > 0 {
-        app.out.line(format!("Not read yet: {}", count(left, "earlier session")));
+    if deferred > 0 {
+        app.out.line(format!("Not read yet: {}", count(deferred, "earlier session")));
     }
-    Ok(holds.into())
+    Ok(status)
 }
 
-/// Says what went wrong, and that the command therefore does not hold.
-fn complain(app: &mut App, cost: &str, Setback { session, problem, .. }: &Setback) -> bool {
-    sessions::warn(app, &format!("{cost}: {}; see `{} show {session:.8}`", one_line(problem), invocation()));
-    false
+/// Warns of what went wrong and its consequence, and returns the status that the command then has.
+fn report_failure(app: &mut App, consequence: &str, Setback { session, problem, .. }: &Setback) -> Status {
+    sessions::warn(app, &format!("{consequence}: {}; see `{} show {session:.8}`", one_line(problem), invocation()));
+    Status::Fails
 }

@@ -1,6 +1,7 @@
-//! The commands, one module each. `client` is what `record` and `replay` share to run a user's command.
+//! The commands, one module each. `call_item`, `client` and `output` hold code that several commands share.
 
 mod app_server;
+mod call_item;
 mod chat;
 mod check;
 mod checkout;
@@ -18,6 +19,7 @@ mod import;
 mod list;
 mod mcp_server;
 mod memory;
+mod output;
 mod record;
 mod replay;
 mod rm;

@@ -36,16 +36,15 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
             Err(error) => refused.push(Failure::from(error)),
         }
     }
-    let fatal = if removed.is_empty() { refused.pop() } else { None };
-    refused.iter().for_each(|failure| failure.print(&mut app.err));
-    fatal.map_or(Ok(()), Err)?;
+    let all_removed = refused.is_empty();
+    Failure::print_or_fail(refused, !removed.is_empty(), &mut app.err)?;
     let later = format!("shared content stays until `{} gc`", invocation());
     match app.store.collect(|| false) {
         Ok(Some(blobs)) => freed += blobs.bytes,
         Ok(None) => sessions::warn(app, &format!("another process is adding to the store, so {later}")),
         Err(error) => sessions::warn(app, &format!("{error}; {later}")),
     }
-    let (folders, all_went) = remove_temporary_folders(app);
+    let (folders, all_deleted) = remove_temporary_folders(app);
     freed += folders.iter().map(|folder| folder.bytes).sum::<u64>();
     if arguments.json {
         let folders: Vec<_> = folders.iter().map(folder_json).collect();
@@ -55,25 +54,24 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         let what = if let [id] = removed.as_slice() { id.clone() } else { count(removed.len(), "session") };
         app.out.line(format!("Removed {what}, and freed {}", bytes(freed)));
     }
-    Ok((refused.is_empty() && all_went).into())
+    Ok((all_removed && all_deleted).into())
 }
 
-/// Deletes the pages and checkouts of the sessions that are gone, and says whether none of that failed.
+/// Deletes the pages and checkouts of removed sessions. Also returns whether every deletion succeeded.
 fn remove_temporary_folders(app: &mut App) -> (Vec<RemovedFolder>, bool) {
     let mut folders = Vec::new();
-    let mut all_went = true;
+    let mut all_deleted = true;
     for result in app.store.remove_temporary_folders() {
         match result {
             Ok(folder) => folders.push(folder),
             Err(error) => {
-                Failure::new(error)
-                    .hint("it holds content of a removed session; delete it by hand")
-                    .print(&mut app.err);
-                all_went = false;
+                let failure = Failure::new(error).hint("it holds content of a removed session; delete it by hand");
+                failure.print(&mut app.err);
+                all_deleted = false;
             }
         }
     }
-    (folders, all_went)
+    (folders, all_deleted)
 }
 
 fn describe(folder: &RemovedFolder) -> String {

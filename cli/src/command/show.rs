@@ -11,12 +11,12 @@ use rollbook_trace::{Seq, Summary, Timing, Trace};
 use serde_json::{Value, json};
 
 use crate::failure::{Failure, Result};
-use crate::view::overview;
+use crate::view::{Out, overview};
 use crate::{App, Status, sessions};
 
 /// A session with more requests and calls than this opens as one line a turn.
-const LONG: usize = 60;
-const POLL: Duration = Duration::from_millis(100);
+const MAX_STEPS_LISTED: usize = 60;
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -49,7 +49,7 @@ pub(crate) struct Arguments {
 struct Filter<'a> {
     arguments: &'a Arguments,
     /// The same session with nothing folded, which is what `--grep` searches.
-    whole: Timeline<'a>,
+    unfolded: Timeline<'a>,
     events: std::ops::Range<Seq>,
 }
 
@@ -59,7 +59,7 @@ impl<'a> Filter<'a> {
             trace.session().root_turns().find(|turn| turn.number == number).map_or(Seq(u64::MAX), |turn| turn.id.0)
         };
         let events = arguments.turn.map_or(Seq(0)..Seq(u64::MAX), |turn| start(turn)..start(turn.saturating_add(1)));
-        Self { arguments, whole: Timeline::new(trace, Depth::Full, arguments.follow), events }
+        Self { arguments, unfolded: Timeline::new(trace, Depth::Full, arguments.follow), events }
     }
 
     fn by_content(&self) -> bool {
@@ -73,96 +73,90 @@ impl<'a> Filter<'a> {
                 && tool.as_ref().is_none_or(|tool| row.tools.contains(tool))
                 && grep.as_ref().is_none_or(|it| it.is_match(&row.text()))
         };
-        self.events.contains(&record.seq) && (!self.by_content() || self.whole.row(record).is_some_and(matches))
+        self.events.contains(&record.seq) && (!self.by_content() || self.unfolded.row(record).is_some_and(matches))
+    }
+
+    /// The accepted records of `trace`, from position `from` on.
+    fn records<'t>(&self, trace: &'t Trace, from: usize) -> impl Iterator<Item = &'t Record> {
+        trace.records().iter().skip(from).filter(|record| self.accepts(record))
     }
 }
 
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
-    let mut trace = arguments.session.read(app)?;
-    sessions::warn_of_flaws(app, &trace);
+    let mut trace = arguments.session.read_and_warn(app)?;
     if arguments.follow {
         return follow(app, arguments, &mut trace);
     }
     let session = trace.session();
-    if let Some(turn) = arguments.turn.filter(|turn| !(1..=session.root_turns().count()).contains(&(*turn as usize))) {
-        return Err(Failure::new(format!(
-            "there is no turn {turn}: the session has {}",
-            count(session.root_turns().count(), "turn")
-        )));
+    let turns = session.root_turns().count();
+    if let Some(turn) = arguments.turn.filter(|turn| !(1..=turns).contains(&(*turn as usize))) {
+        return Err(Failure::new(format!("there is no turn {turn}: the session has {}", count(turns, "turn"))));
     }
     let filter = Filter::new(arguments, &trace);
     if arguments.json {
-        let events: Vec<_> = trace
-            .records()
-            .iter()
-            .filter(|record| filter.accepts(record))
-            .map(|it| event(&trace, it, arguments.full))
-            .collect();
-        let time = Timing::of(session);
-        let not_recorded = &session.not_recorded;
+        let events: Vec<_> = filter.records(&trace, 0).map(|it| event_json(&trace, it, arguments.full)).collect();
         app.out.json(&json!({
-            "session": Summary::of(&trace), "time": time, "not_recorded": not_recorded,
+            "session": Summary::of(&trace), "time": Timing::of(session), "not_recorded": session.not_recorded,
             "flaws": trace.flaws(), "events": events,
         }));
         return Ok(Status::Holds);
     }
-    overview::headline(&mut app.out, &trace);
-    app.out.blank();
+    let out = &mut app.out;
+    overview::headline(out, &trace);
+    out.blank();
     let narrowed = filter.by_content() || arguments.turn.is_some();
-    let overview = session.inferences.len() + session.calls.len() > LONG && !narrowed && !arguments.full;
-    if overview {
-        overview::overview(&mut app.out, &trace);
-    } else if rows(app, &filter, &trace, 0) == 0 {
-        app.out.line(Line::styled(DIM, if narrowed { "Nothing matches." } else { "Nothing has happened yet." }));
+    if session.inferences.len() + session.calls.len() > MAX_STEPS_LISTED && !narrowed && !arguments.full {
+        overview::turn_table(out, &trace);
+        print_footer(out, &trace);
+        let failed = session.root_turns().rev().find(|turn| turn.outcome == Outcome::Failed);
+        let turn = failed.or(session.root_turns().next_back()).map_or(1, |turn| turn.number);
+        let next = arguments.session.command("show", &format!("--turn {turn}"));
+        out.line(Line::from(format!("Next: {next}")).with(DIM, "  (or --errors, --tool, --grep, --full)"));
+        return Ok(Status::Holds);
     }
-    app.out.blank();
-    let [split, longest] = summary::time(&Timing::of(session), false);
-    let timed = [("Time", split), ("Longest:", longest)]
-        .into_iter()
-        .filter(|(_, text)| !text.is_empty() && session.life.started.is_some());
-    timed.for_each(|(name, text)| app.out.line(Line::styled(DIM, format!("{name} {text}"))));
-    summary::not_recorded(&trace).into_iter().for_each(|gaps| app.out.line(Line::styled(DIM, gaps)));
-    let unknown: Vec<_> = session.unknown_records.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
-    if !unknown.is_empty() {
-        app.out.line(Line::styled(DIM, format!("Records of unknown types: {}.", unknown.join(", "))));
+    if print_rows(out, &filter, &trace, 0) == 0 {
+        out.note(if narrowed { "Nothing matches." } else { "Nothing has happened yet." });
     }
-    for (number, file) in (1..).zip(trace.files()).skip(1).filter(|_| !overview) {
-        let has_events = |record: &Record| record.place.is_some_and(|place| place.file + 1 == number);
-        if trace.records().iter().any(has_events) {
-            app.out.line(Line::styled(DIM, format!("{number}:N is line N of {}", file.display())));
+    print_footer(out, &trace);
+    for (number, file) in (1..).zip(trace.files()).skip(1) {
+        if trace.records().iter().any(|record| record.place.is_some_and(|place| place.file + 1 == number)) {
+            out.note(format!("{number}:N is line N of {}", file.display()));
         }
-    }
-    if overview {
-        let turn = session
-            .root_turns()
-            .rev()
-            .find(|turn| turn.outcome == Outcome::Failed)
-            .or(session.root_turns().next_back());
-        let next = arguments.session.command("show", &format!("--turn {}", turn.map_or(1, |turn| turn.number)));
-        app.out.line(Line::from(format!("Next: {next}")).with(DIM, "  (or --errors, --tool, --grep, --full)"));
     }
     Ok(Status::Holds)
 }
 
-/// Prints the rows of the records from position `from` on, and says how many there were.
-fn rows(app: &mut App, filter: &Filter<'_>, trace: &Trace, from: usize) -> usize {
+/// Prints where the time went, and what was not recorded or not understood.
+fn print_footer(out: &mut Out, trace: &Trace) {
+    let session = trace.session();
+    out.blank();
+    let [split, longest] = summary::time(&Timing::of(session), false);
+    for (name, text) in [("Time", split), ("Longest:", longest)] {
+        if !text.is_empty() && session.life.started.is_some() {
+            out.note(format!("{name} {text}"));
+        }
+    }
+    summary::not_recorded(trace).into_iter().for_each(|gaps| out.note(gaps));
+    let unknown: Vec<_> = session.unknown_records.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
+    if !unknown.is_empty() {
+        out.note(format!("Records of unknown types: {}.", unknown.join(", ")));
+    }
+}
+
+/// Prints the rows of the records from position `from` on, and returns how many there were.
+fn print_rows(out: &mut Out, filter: &Filter<'_>, trace: &Trace, from: usize) -> usize {
     let Arguments { full, follow, grep, .. } = filter.arguments;
     let timeline = Timeline::new(trace, if *full { Depth::Full } else { Depth::Folded }, *follow);
     let mut printed = 0;
-    for record in trace.records().iter().skip(from).filter(|record| filter.accepts(record)) {
+    for record in filter.records(trace, from) {
         let Some(mut row) = timeline.row(record) else { continue };
-        // What matched may be in the part that folding would hide.
+        // The match may be in the part that folding would hide, so the matching lines are shown.
         if let Some(pattern) = grep.as_ref().filter(|_| !full) {
-            let whole = filter.whole.row(record).map(|whole| whole.text()).unwrap_or_default();
-            row.body = whole
-                .lines()
-                .skip(1)
-                .filter(|line| pattern.is_match(line))
-                .map(str::trim_start)
-                .collect::<Vec<_>>()
-                .join("\n");
+            let text = filter.unfolded.row(record).map(|row| row.text()).unwrap_or_default();
+            let matches = text.lines().skip(1).filter(|line| pattern.is_match(line));
+            row.body = matches.map(str::trim_start).collect::<Vec<_>>().join("\n");
         }
-        app.out.row(&timeline, row);
+        out.row(&timeline, row);
         printed += 1;
     }
     printed
@@ -173,32 +167,25 @@ fn follow(app: &mut App, arguments: &Arguments, trace: &mut Trace) -> Result<Sta
     let mut sizes = Vec::new();
     loop {
         // Another agent holds no lock, so its session counts as live until its turn ends.
-        let live = trace.is_live()
-            || (!trace.files().is_empty()
-                && trace.files()[0] == trace.path()
-                && trace.session().outcome() == Outcome::Unfinished);
-        // Another agent's files are read from the start each time, so only when one has changed.
+        let is_foreign = trace.files().first().is_some_and(|file| *file == trace.path());
+        let live = trace.is_live() || (is_foreign && trace.session().outcome() == Outcome::Unfinished);
+        // Refreshing reads another agent's files from the start, so it is done only when a file's size has changed.
         let now: Vec<_> = trace.files().iter().map(|file| file.metadata().ok().map(|it| it.len())).collect();
         if now.is_empty() || std::mem::replace(&mut sizes, now) != sizes {
             trace.refresh()?;
         }
         let filter = Filter::new(arguments, trace);
         if arguments.json {
-            trace
-                .records()
-                .iter()
-                .skip(shown)
-                .filter(|record| filter.accepts(record))
-                .for_each(|it| app.out.json(&event(trace, it, arguments.full)));
+            filter.records(trace, shown).for_each(|it| app.out.json(&event_json(trace, it, arguments.full)));
         } else {
-            rows(app, &filter, trace, shown);
+            print_rows(&mut app.out, &filter, trace, shown);
         }
         shown = shown.max(trace.records().len());
         app.out.flush();
         if !live || app.out.is_closed() {
             break;
         }
-        std::thread::sleep(POLL);
+        std::thread::sleep(POLL_INTERVAL);
     }
     if !arguments.json {
         app.out.blank();
@@ -208,7 +195,7 @@ fn follow(app: &mut App, arguments: &Arguments, trace: &mut Trace) -> Result<Sta
 }
 
 /// A record as JSON, with its thread, its turn and where it came from.
-fn event(trace: &Trace, record: &Record, full: bool) -> Value {
+fn event_json(trace: &Trace, record: &Record, full: bool) -> Value {
     let loaded = full.then(|| trace.load(record).ok()).flatten();
     let mut value = json!(loaded.as_ref().unwrap_or(record));
     let (thread, turn) = belonging(record, trace.session());

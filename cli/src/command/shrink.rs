@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use rollbook_replay::shrink::{self, Error, Options, Shrunk, Size, Test};
-use rollbook_report::text::{BOLD, DIM, Line, bytes, count};
+use rollbook_report::text::{BOLD, Line, bytes, count};
 use rollbook_trace::{RuleSet, TemporaryFolder};
 use rustix::process::{Pid, Signal, kill_process_group};
 
@@ -20,9 +20,9 @@ use crate::signals::Signals;
 use crate::view::{invocation, quoted};
 use crate::{App, Status, sessions};
 
-/// A smaller session that keeps the command busy for this many times as long as the whole one did has hung it.
-const PATIENCE: u32 = 10;
-const MIN_PATIENCE: Duration = Duration::from_secs(10);
+/// The command counts as hung on a smaller session once it has run this many times as long as on the whole session.
+const TIMEOUT_FACTOR: u32 = 10;
+const MIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
@@ -63,7 +63,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let rules = arguments.rules.iter().try_fold(RuleSet::built_in(), RuleSet::with_file).map_err(Failure::new)?;
     let trace = arguments.session.read(app)?;
     let scratch = TemporaryFolder::new("shrink")?;
-    notice_signals(scratch.path().to_owned())?;
+    handle_signals(scratch.path().to_owned())?;
     let started = Instant::now();
     let limit = arguments.time_limit.map(Duration::from_secs);
     let bar = if app.err.is_terminal() { ProgressBar::new_spinner() } else { ProgressBar::hidden() };
@@ -73,8 +73,8 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         let is_over = INTERRUPTED.load(Ordering::Relaxed) || limit.is_some_and(|limit| started.elapsed() >= limit);
         if is_over { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     };
-    let mut judge = Judge::new(arguments.command.as_deref().unwrap_or_default());
-    let mut fails = |path: &Path| judge.fails(path);
+    let mut command = CommandTest::new(arguments.command.as_deref().unwrap_or_default());
+    let mut fails = |path: &Path| command.fails(path);
     let test = match &arguments.rule {
         Some(name) => Test::Rule { rules: &rules, name, nth: arguments.finding.map_or(0, |nth| nth.get() - 1) },
         None => Test::Custom(&mut fails),
@@ -92,13 +92,13 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     if arguments.json {
         app.out.json(&shrunk);
     } else {
-        print(app, &shrunk, &arguments.output, judge.first.map(|(status, _)| status));
+        print(app, &shrunk, &arguments.output, command.baseline.map(|(status, _)| status));
     }
     Ok(Status::Holds)
 }
 
-/// The first signal ends the search, and a second the process, which then removes the trials in `scratch`.
-fn notice_signals(scratch: PathBuf) -> Result<()> {
+/// The first signal ends the search. A second removes the trials in `scratch` and ends the process.
+fn handle_signals(scratch: PathBuf) -> Result<()> {
     let runtime = crate::agent::runtime()?;
     let mut signals = runtime.block_on(async { Signals::listen() })?;
     std::thread::spawn(move || {
@@ -115,17 +115,17 @@ fn notice_signals(scratch: PathBuf) -> Result<()> {
     Ok(())
 }
 
-/// A user's command, as the test of a session.
-struct Judge {
+/// Tests whether a session still fails by running the user's command on it.
+struct CommandTest {
     script: String,
-    /// How it ended on the whole session, and how long that took.
-    first: Option<(ExitStatus, Duration)>,
+    /// How the command ended on the whole session, and how long it took.
+    baseline: Option<(ExitStatus, Duration)>,
 }
 
-impl Judge {
+impl CommandTest {
     fn new(command: &str) -> Self {
         let names_path = ["$1", "${1", "$@"].iter().any(|name| command.contains(name));
-        Self { script: if names_path { command.into() } else { format!("{command} \"$1\"") }, first: None }
+        Self { script: if names_path { command.into() } else { format!("{command} \"$1\"") }, baseline: None }
     }
 
     fn fails(&mut self, session: &Path) -> io::Result<bool> {
@@ -134,24 +134,24 @@ impl Judge {
         let mut child = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
         let started = Instant::now();
         let was_interrupted = INTERRUPTED.load(Ordering::Relaxed);
-        let patience = self.first.map(|(_, took)| MIN_PATIENCE.max(took * PATIENCE));
+        let timeout = self.baseline.map(|(_, took)| MIN_TIMEOUT.max(took * TIMEOUT_FACTOR));
         let status = loop {
             if let Some(status) = child.try_wait()? {
                 break status;
             }
             let is_interrupted = INTERRUPTED.load(Ordering::Relaxed) && !was_interrupted;
-            if is_interrupted || patience.is_some_and(|patience| started.elapsed() > patience) {
+            if is_interrupted || timeout.is_some_and(|timeout| started.elapsed() > timeout) {
                 let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
                 child.wait()?;
-                return self.first.map(|_| false).ok_or_else(|| io::Error::other("the command was interrupted"));
+                return self.baseline.map(|_| false).ok_or_else(|| io::Error::other("the command was interrupted"));
             }
             std::thread::sleep((started.elapsed() / 8).clamp(Duration::from_micros(500), Duration::from_millis(50)));
         };
-        if let (None, Some(code @ (126 | 127))) = (self.first, status.code()) {
+        if let (None, Some(code @ (126 | 127))) = (self.baseline, status.code()) {
             return Err(io::Error::other(format!("the shell cannot run `{}` (status {code})", self.script)));
         }
-        let (first, _) = self.first.get_or_insert((status, started.elapsed()));
-        Ok(!status.success() && status == *first)
+        let (baseline, _) = self.baseline.get_or_insert((status, started.elapsed()));
+        Ok(!status.success() && status == *baseline)
     }
 }
 
@@ -209,5 +209,5 @@ fn print(app: &mut App, shrunk: &Shrunk, output: &Path, status: Option<ExitStatu
         }
         None => {}
     }
-    out.line(Line::styled(DIM, format!("Next: {} show {}", invocation(), quoted(&output.to_string_lossy()))));
+    out.note(format!("Next: {} show {}", invocation(), quoted(&output.to_string_lossy())));
 }

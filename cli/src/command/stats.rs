@@ -9,7 +9,7 @@ use rollbook_report::text::{DIM, Line, number, summary};
 use rollbook_trace::event::Gap;
 use rollbook_trace::{Breakdown, By, Source, Stats};
 
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::view::breakdown;
 use crate::{App, Status, sessions};
 
@@ -36,28 +36,28 @@ fn by_parser() -> impl TypedValueParser<Value = By> {
 
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     match arguments.by.or(arguments.csv.then_some(By::Session)) {
-        Some(by) => rows(app, arguments, by),
-        None => totals(app, arguments),
+        Some(by) => print_breakdown(app, arguments, by),
+        None => print_totals(app, arguments),
     }
 }
 
-fn rows(app: &mut App, arguments: &Arguments, by: By) -> Result<Status> {
+fn print_breakdown(app: &mut App, arguments: &Arguments, by: By) -> Result<Status> {
     let mut counts = Breakdown::new(by);
     sessions::each(app, &arguments.sessions, |app, trace| {
         sessions::warn_of_flaws(app, &trace);
         counts.add(trace.session());
         Ok(())
     })?;
-    let print = match (arguments.json, arguments.csv) {
-        (true, _) => breakdown::json,
-        (_, true) => breakdown::csv,
-        _ => breakdown::table,
-    };
-    print(&mut app.out, by, &counts.rows());
+    let rows = counts.rows();
+    match (arguments.json, arguments.csv) {
+        (true, _) => breakdown::json(&mut app.out, by, &rows),
+        (_, true) => breakdown::csv(&mut app.out, by, &rows).map_err(Failure::new)?,
+        _ => breakdown::table(&mut app.out, by, &rows),
+    }
     Ok(Status::Holds)
 }
 
-fn totals(app: &mut App, arguments: &Arguments) -> Result<Status> {
+fn print_totals(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let mut stats = Stats::default();
     let mut has_approvals = false;
     let mut has_usage = false;
@@ -66,7 +66,7 @@ fn totals(app: &mut App, arguments: &Arguments) -> Result<Status> {
         let trace = source.read_state()?;
         Ok((Stats::of(trace.session()), trace.session().not_recorded.clone(), sessions::flaw_warnings(&trace)))
     };
-    sessions::map_unread(app, &arguments.sessions, count, |app, (counted, not_recorded, warnings)| {
+    sessions::map_sources(app, &arguments.sessions, count, |app, (counted, not_recorded, warnings)| {
         warnings.iter().for_each(|warning| sessions::warn(app, warning));
         stats.merge(counted);
         has_approvals |= !not_recorded.contains(&Gap::Approvals);

@@ -6,18 +6,17 @@ use std::time::Duration;
 
 use rollbook_replay::diff::diff;
 use rollbook_report::page::Page;
-use rollbook_report::text::count;
-use rollbook_trace::{Error, OutputFormat, TemporaryFolder, Trace};
+use rollbook_trace::{OutputFormat, TemporaryFolder, Trace};
 
 use super::diff::IgnoreOptions;
-use super::export::Target;
+use super::output::{Target, warn_of_cut_texts};
 use crate::failure::Result;
 use crate::sharing::Redaction;
-use crate::{App, Status, sessions, shown};
+use crate::{App, Status, sessions};
 
-/// A browser that cannot start says so within this time. One that can may run for hours.
-const WATCH: Duration = Duration::from_secs(1);
-const POLL: Duration = Duration::from_millis(20);
+/// How long to wait for a browser to fail. One that does start may run for hours.
+const STARTUP_WAIT: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(clap::Args)]
 #[command(mut_group("IgnoreOptions", |group| group.requires("other")))]
@@ -50,7 +49,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let target = arguments.output.as_ref().map(|path| Target::new(path, &guard, OutputFormat::Html)).transpose()?;
     // A page that only its owner's browser opens shows the session as it is.
     let mut redactor = if target.is_some() || redaction.is_asked_for() { redaction.redactor(&traces)? } else { None };
-    let shown = shown::for_page(app, &traces, redaction, redactor.as_mut(), true)?;
+    let shown = redaction.page_sessions(app, &traces, redactor.as_mut(), true)?;
     let comparison = match shown.as_slice() {
         [one, other] => {
             sessions::warn_of_flaws(app, &other.trace);
@@ -60,7 +59,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     };
     let page = Page::of(&shown, comparison.as_ref(), start)?;
     match &target {
-        Some(target) => save(app, &shown[0].trace, &page, target)?,
+        Some(target) => target.write_page(app, &shown[0].trace, &page)?,
         None => {
             sessions::warn_of_flaws(app, &shown[0].trace);
             show(app, &traces, &page)?;
@@ -72,40 +71,23 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
 
 /// Opens `page` in the user's browser.
 fn show(app: &mut App, traces: &[&Trace], page: &Page) -> Result<()> {
-    warn_of_cuts(app, page);
+    warn_of_cut_texts(app, page);
     let folder = TemporaryFolder::new("view")?;
     let path = folder.path().join("session.html");
-    app.output_guard().check(&path, OutputFormat::Html)?.write(|out| write(page, out))?;
-    // It outlives this process, since the browser reads it later.
+    app.output_guard().check(&path, OutputFormat::Html)?.write(|out| page.write(out))?;
+    // The folder outlives this process, since the browser reads the page later.
     let ids: Vec<_> = traces.iter().map(|trace| trace.session().id.as_str()).collect();
     folder.keep(&app.store, &ids);
     app.out.line(path.display().to_string());
     app.out.flush();
-    if let Err(reason) = open(&path) {
+    if let Err(reason) = open_browser(&path) {
         sessions::warn(app, &format!("{reason}. Open that file in a browser, or name one in BROWSER"));
     }
     Ok(())
 }
 
-/// Writes the page of `trace` as `export` writes any text.
-pub(super) fn save(app: &mut App, trace: &Trace, page: &Page, target: &Target) -> Result<()> {
-    warn_of_cuts(app, page);
-    target.write(app, trace, |out| write(page, out))
-}
-
-fn write(page: &Page, out: &mut dyn std::io::Write) -> Result<(), Error> {
-    page.write(out).map_err(|cause| Error::Io { action: "write", path: "the page".into(), cause })
-}
-
-fn warn_of_cuts(app: &mut App, page: &Page) {
-    if page.cut > 0 {
-        let texts = count(page.cut, "long text");
-        sessions::warn(app, &format!("the page leaves out the middle of {texts}; `show --full` has all of it"));
-    }
-}
-
-/// Starts the user's browser on `page`, or says why not.
-fn open(page: &Path) -> Result<(), String> {
+/// Starts the user's browser on `page`, or says why it cannot.
+fn open_browser(page: &Path) -> Result<(), String> {
     let variable = |name| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
     let has_display = variable("DISPLAY").or(variable("WAYLAND_DISPLAY")).is_some();
     let browser = match variable("BROWSER") {
@@ -114,7 +96,7 @@ fn open(page: &Path) -> Result<(), String> {
         None if has_display => "xdg-open".into(),
         None => return Err("there is no display".into()),
     };
-    // By custom BROWSER is a list of commands to try, in which `%s` stands for the page.
+    // By convention, BROWSER is a list of commands to try, in which `%s` stands for the page.
     let mut reasons = Vec::new();
     for command in browser.split(':').filter(|command| !command.trim().is_empty()) {
         match start(command, page) {
@@ -133,9 +115,9 @@ fn start(command: &str, page: &Path) -> Result<(), String> {
     browser.args(Some(page).filter(|_| !command.contains("%s")));
     browser.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     let mut child = browser.spawn().map_err(|cause| format!("cannot be started ({})", cause.kind()))?;
-    for _ in 0..WATCH.as_millis() / POLL.as_millis() {
+    for _ in 0..STARTUP_WAIT.as_millis() / POLL_INTERVAL.as_millis() {
         match child.try_wait() {
-            Ok(None) => std::thread::sleep(POLL),
+            Ok(None) => std::thread::sleep(POLL_INTERVAL),
             Ok(Some(status)) if !status.success() => return Err(format!("failed ({status})")),
             _ => break,
         }

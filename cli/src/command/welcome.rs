@@ -1,6 +1,6 @@
 //! What a user with no provider sees. It is plain output, so that it stays on the screen to be copied from.
 
-use rollbook_report::text::{ACCENT, BOLD, DIM, Line};
+use rollbook_report::text::{ACCENT, BOLD, Line};
 
 use super::demo;
 use crate::failure::{Failure, Result};
@@ -32,11 +32,8 @@ pub(super) fn run(app: &mut App, failure: &Failure) -> Result<Status> {
         steps.lines().for_each(|step| app.out.line(format!("  {step}")));
     }
     app.out.blank();
-    app.out.line(Line::styled(
-        DIM,
-        format!("With `model` and `model_provider` in that file, `{program}` needs no options."),
-    ));
-    app.out.line(Line::styled(DIM, "The demo needs no provider: it records two short sessions, and replays one."));
+    app.out.note(format!("With `model` and `model_provider` in that file, `{program}` needs no options."));
+    app.out.note("The demo needs no provider: it records two short sessions, and replays one.");
     app.out.prompt(&Line::styled(BOLD, "Run the demo now? [Y/n]"));
     let answer = std::io::stdin().lines().next().and_then(Result::ok);
     app.out.blank();

@@ -10,7 +10,7 @@ use rollbook_trace::workspace::Changed;
 use rollbook_trace::{Node, OwnerGraph, Trace};
 use serde_json::{Value, json};
 
-use super::graph::described;
+use super::graph::node_json;
 use crate::failure::{Failure, Result};
 use crate::view::Out;
 use crate::{App, Status, sessions};
@@ -31,8 +31,7 @@ pub(crate) struct Arguments {
 }
 
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
-    let trace = arguments.session.read(app)?;
-    sessions::warn_of_flaws(app, &trace);
+    let trace = arguments.session.read_and_warn(app)?;
     let owners = Owners { trace: &trace, graph: OwnerGraph::of(trace.session()) };
     let target = &arguments.target;
     let out = &mut app.out;
@@ -53,7 +52,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     };
     let all = trace.file_changes();
     let files: BTreeSet<_> = all.iter().map(|changed| changed.path.as_str()).collect();
-    let Some(path) = file_named(&trace, &files, target) else { return Err(unknown(&trace, error, &files, target)) };
+    let path = file_named(&trace, &files, target).ok_or_else(|| unknown_target(&trace, error, &files, target))?;
     let changes: Vec<_> = all.iter().filter(|changed| changed.path == path).collect();
     if arguments.json {
         let calls = changes.iter().flat_map(|changed| &changed.calls);
@@ -66,7 +65,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         });
         out.json(&json!({"target": target, "path": path, "changes": changes.collect::<Vec<_>>(), "chains": chains}));
     } else {
-        owners.history(out, path, &changes);
+        owners.print_history(out, path, &changes);
     }
     Ok(Status::Holds)
 }
@@ -82,22 +81,20 @@ impl Owners<'_> {
     }
 
     fn json(&self, start: &Node) -> Vec<Value> {
-        self.chain(start).map(|node| described(self.trace, &self.graph, node)).collect()
+        self.chain(start).map(|node| node_json(self.trace, &self.graph, node)).collect()
     }
 
     fn print(&self, out: &mut Out, start: &Node) {
         let rows = self.chain(start).enumerate().map(|(depth, node)| {
             let label = label(self.trace, node);
-            let step = Line::styled(DIM, if depth == 0 { "" } else { "← " })
-                .then(Line::from(label.title).fitted(70))
-                .text("  ")
-                .then(label.detail);
+            let arrow = Line::styled(DIM, if depth == 0 { "" } else { "← " });
+            let step = arrow.then(Line::from(label.title).fitted(70)).text("  ").then(label.detail);
             vec![Line::styled(DIM, node.seq().map(|seq| place(self.trace, seq)).unwrap_or_default()), step]
         });
         out.table(rows.collect(), &[0]);
     }
 
-    fn history(&self, out: &mut Out, path: &str, changes: &[&Changed]) {
+    fn print_history(&self, out: &mut Out, path: &str, changes: &[&Changed]) {
         let how = match changes.iter().map(|changed| changed.call()).collect::<Option<BTreeSet<_>>>() {
             Some(calls) => format!("by {}", count(calls.len(), "call")),
             None => count(changes.len(), "time"),
@@ -105,7 +102,7 @@ impl Owners<'_> {
         out.line(Line::styled(BOLD, format!("{path} was changed {how}")));
         for changed in changes {
             out.blank();
-            out.line(Line::styled(if changed.call().is_some() { PLAIN } else { WARN }, self.lead(changed)));
+            out.line(Line::styled(if changed.call().is_some() { PLAIN } else { WARN }, self.change_heading(changed)));
             for (index, call) in changed.calls.iter().enumerate() {
                 if index > 0 {
                     out.line(Line::styled(WARN, "or by:"));
@@ -115,7 +112,7 @@ impl Owners<'_> {
         }
     }
 
-    fn lead(&self, changed: &Changed) -> String {
+    fn change_heading(&self, changed: &Changed) -> String {
         let done = match changed.change {
             Change::Add => "Added",
             Change::Delete => "Deleted",
@@ -135,7 +132,7 @@ impl Owners<'_> {
     }
 }
 
-/// The changed file that `target` names: by its path, relative or absolute, or by an ending that only it has.
+/// The changed file that `target` names: by its relative or absolute path, or by an ending that no other file has.
 fn file_named<'a>(trace: &Trace, files: &BTreeSet<&'a str>, target: &str) -> Option<&'a str> {
     let cwd = Path::new(trace.session().root().and_then(|root| root.settings.cwd.as_deref()).unwrap_or_default());
     let exact = files.iter().find(|path| cwd.join(path) == cwd.join(target));
@@ -143,7 +140,7 @@ fn file_named<'a>(trace: &Trace, files: &BTreeSet<&'a str>, target: &str) -> Opt
     exact.or_else(|| endings.next().filter(|_| endings.next().is_none())).copied()
 }
 
-fn unknown(trace: &Trace, error: rollbook_trace::Error, files: &BTreeSet<&str>, target: &str) -> Failure {
+fn unknown_target(trace: &Trace, error: rollbook_trace::Error, files: &BTreeSet<&str>, target: &str) -> Failure {
     let has_snapshots = trace.snapshots().next().is_some();
     if files.is_empty() && !(has_snapshots && target.contains(['.', '/'])) {
         return error.into();

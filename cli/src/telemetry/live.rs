@@ -1,24 +1,23 @@
-//! Sending a running agent's spans as its turns end. A thread of its own reads the log and waits for the collector.
+//! Sends a running agent's spans as its turns end. A worker thread reads the log and waits for the collector.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rollbook_report::spans::batches;
 use rollbook_runtime::config::OtelSettings;
 use rollbook_trace::{Seq, Store, Timestamp, Trace};
 
-use super::collector::Collector;
-use crate::agent::block_on;
-use crate::failure::Failure;
+use super::collector;
+use crate::agent::runtime;
 
 /// How long the end of the process waits for spans that are still on their way.
 const GRACE: Duration = Duration::from_secs(1);
-/// How many sessions stay read, so that only their new events are read at the next turn's end.
+/// How many sessions are kept in memory, so that only their new events are read when the next turn ends.
 const OPEN_SESSIONS: usize = 4;
 
-/// A front end's handle. Without an endpoint it does nothing. Once its last clone is dropped, it waits a moment.
+/// A handle to the worker, which does nothing without an endpoint. Dropping the last clone waits up to [`GRACE`].
 #[derive(Clone, Default)]
 pub(crate) struct Telemetry(Option<Arc<Worker>>);
 
@@ -37,7 +36,7 @@ impl Telemetry {
         let store = store.clone();
         let since = Timestamp::now();
         std::thread::spawn(move || {
-            let mut sender = Outbox { settings, store, since, url, sent: Default::default(), open: VecDeque::new() };
+            let mut sender = SpanSender { settings, store, since, url, sent: HashMap::new(), open: VecDeque::new() };
             for cause in sessions.into_iter().filter_map(|id| sender.send(&id).err()) {
                 tracing::warn!(cause, "spans were lost");
                 let _ = failed.send(cause);
@@ -59,7 +58,7 @@ impl Telemetry {
         move |session| telemetry.turn_ended(session)
     }
 
-    /// Does what dropping does, and says why spans were lost if some were.
+    /// Waits as dropping does, and returns the reason if spans were lost.
     pub(crate) fn finish(self) -> Option<String> {
         Arc::into_inner(self.0?)?.finish()
     }
@@ -69,10 +68,10 @@ impl Worker {
     fn finish(&mut self) -> Option<String> {
         drop(self.ended.take()?);
         let failures = self.failures.get_mut().unwrap_or_else(PoisonError::into_inner);
-        let deadline = std::time::Instant::now() + GRACE;
+        let deadline = Instant::now() + GRACE;
         let mut last = None;
         loop {
-            match failures.recv_timeout(deadline.saturating_duration_since(std::time::Instant::now())) {
+            match failures.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
                 Ok(cause) => last = Some(cause),
                 Err(RecvTimeoutError::Disconnected) => return last,
                 Err(RecvTimeoutError::Timeout) => {
@@ -89,19 +88,19 @@ impl Drop for Worker {
     }
 }
 
-/// What has been sent, and the means to send more.
-struct Outbox {
+/// The worker thread's state.
+struct SpanSender {
     settings: OtelSettings,
     store: Store,
     url: reqwest::Url,
-    /// What ended before this was another process's to send.
+    /// Spans that ended before this time belong to an earlier process, and are not sent.
     since: Timestamp,
     /// For each session, the last event that has been looked at.
-    sent: std::collections::HashMap<String, Seq>,
+    sent: HashMap<String, Seq>,
     open: VecDeque<(String, Trace)>,
 }
 
-impl Outbox {
+impl SpanSender {
     fn send(&mut self, id: &str) -> Result<(), String> {
         let trace = self.read(id).map_err(|error| error.to_string())?;
         let last = trace.session().life.end.unwrap_or_default();
@@ -109,11 +108,11 @@ impl Outbox {
         let since = self.since;
         let options = super::span_options(&self.settings);
         let batches = batches(&trace, &options, |life| life.end > Some(after) && life.ended >= Some(since));
-        let sending = async { Collector::new(&self.url, &self.settings.headers)?.send(batches).await };
-        let sent = block_on(async { Ok::<_, Failure>(sending.await) }).map_err(|failure| failure.to_string());
+        let runtime = runtime().map_err(|failure| failure.to_string())?;
+        let sent = runtime.block_on(collector::send(&self.url, &self.settings.headers, batches));
         self.open.truncate(OPEN_SESSIONS - 1);
         self.open.push_front((id.to_owned(), trace));
-        sent?.map(drop)
+        sent.map(drop)
     }
 
     fn read(&mut self, id: &str) -> rollbook_trace::Result<Trace> {

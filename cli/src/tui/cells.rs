@@ -1,18 +1,18 @@
-//! How each thing in the transcript looks.
+//! Renders each cell of the transcript as rows.
 
 use anstyle::{AnsiColor, Style};
 use rollbook_report::text::objects::{answer, ending, failure};
 use rollbook_report::text::{ACCENT, BAD, BOLD, DIM, GOOD, Line, PLAIN, WARN, count, duration, one_line};
 use rollbook_runtime::conversation::{Body, Call, Item, Stage, Turn, Warning};
-use rollbook_runtime::{ApprovalRequest, CallInfo, FileEdit, PlanStep, Question, StepStatus};
+use rollbook_runtime::{ApprovalRequest, FileEdit, PlanStep, Question, StepStatus};
 use rollbook_trace::event::{CallStatus, Change, Failure, Outcome};
 
 use super::markdown;
 use super::wrap::{Break, Rows};
-use crate::view::progress::{advice, circumstances, is_quiet};
+use crate::view::progress::{COMPACTED, approval_details, failure_hint, has_own_view, retry_line, tool_name};
 
 const REMOVED: Style = AnsiColor::Red.on_default();
-/// How many lines a folded cell shows: of output from its start and its end, and of the rest from its start.
+/// How many lines a folded cell shows. Output keeps lines at its start and at its end, and the others at their start.
 const FOLDED_OUTPUT: (usize, usize) = (2, 4);
 const FOLDED_SOURCE: usize = 3;
 const FOLDED_DIFF: usize = 30;
@@ -28,7 +28,7 @@ pub(super) enum Cell {
         error: Failure,
     },
     Warning(Warning),
-    /// Something that the UI itself has to say.
+    /// A message from the UI itself.
     Note(Vec<Line>),
     /// Keys or commands, each with what it does.
     Help(&'static [(&'static str, &'static str)]),
@@ -48,24 +48,19 @@ impl Cell {
             Self::Plan(steps) => plan(rows, steps),
             Self::Ending(Turn { error: Some(error), .. }) => {
                 let title = Line::styled(BAD, format!("Failed: {}", failure(error)));
-                let hint = advice(error).map(|hint| Line::styled(DIM, "hint: ").text(hint));
-                rows.prose(
-                    Line::styled(BAD, "✗ "),
-                    [title].into_iter().chain(lines(PLAIN, &error.message)).chain(hint),
-                );
+                let body = [title].into_iter().chain(lines(PLAIN, &error.message)).chain(failure_hint(error));
+                rows.prose(Line::styled(BAD, "✗ "), body);
             }
             Self::Ending(turn) => {
                 let is_interrupted = turn.outcome == Some(Outcome::Interrupted);
                 let text = if is_interrupted { "Interrupted" } else { "This turn was left unfinished" };
                 rows.prose(Line::styled(WARN, "■ "), [Line::styled(WARN, text)]);
             }
-            Self::Retry { delay_ms, error } => {
-                let text = format!("{}; trying again in {}", failure(error), duration(*delay_ms));
-                rows.prose(Line::styled(WARN, "! "), [Line::styled(WARN, text)]);
-            }
+            Self::Retry { delay_ms, error } => rows.prose(Line::styled(WARN, "! "), [retry_line(error, *delay_ms)]),
             Self::Warning(Warning { seq, id, message, agent, .. }) => {
                 let id = id.map(|id| format!(" · {id:.12}")).unwrap_or_default();
-                let title = by(agent.as_deref()).with(WARN, "Warning").with(DIM, format!(" · event {seq}{id}"));
+                let title =
+                    agent_prefix(agent.as_deref()).with(WARN, "Warning").with(DIM, format!(" · event {seq}{id}"));
                 rows.prose(Line::styled(WARN, "! "), [title].into_iter().chain(lines(PLAIN, message)));
             }
             Self::Help(entries) => {
@@ -82,22 +77,22 @@ fn lines(style: Style, text: &str) -> impl Iterator<Item = Line> {
     text.lines().map(move |line| Line::styled(style, line))
 }
 
-/// The mark of a sub-agent.
-fn by(agent: Option<&str>) -> Line {
+/// The prefix that names a sub-agent.
+fn agent_prefix(agent: Option<&str>) -> Line {
     agent.map(|name| Line::styled(AnsiColor::Magenta.on_default(), format!("{name} › "))).unwrap_or_default()
 }
 
-fn more(hidden: usize) -> Line {
+fn more_lines(hidden: usize) -> Line {
     Line::styled(DIM, format!("… {} (Ctrl-O)", count(hidden, "more line")))
 }
 
 fn item(rows: &mut Rows, item: &Item, detail: Detail) {
     match &item.body {
         Body::User { text, images } => {
-            let most = if detail == Detail::Full { usize::MAX } else { FOLDED_MESSAGE };
-            let hidden = text.lines().count().checked_sub(most).filter(|hidden| *hidden > 0).map(more);
+            let limit = if detail == Detail::Full { usize::MAX } else { FOLDED_MESSAGE };
+            let hidden = text.lines().count().checked_sub(limit).filter(|hidden| *hidden > 0).map(more_lines);
             let images = (!images.is_empty()).then(|| Line::styled(DIM, count(images.len(), "image")));
-            rows.prose(Line::styled(ACCENT.bold(), "› "), lines(BOLD, text).take(most).chain(hidden).chain(images));
+            rows.prose(Line::styled(ACCENT.bold(), "› "), lines(BOLD, text).take(limit).chain(hidden).chain(images));
         }
         Body::Message(text) => markdown::add(rows, Line::from("• "), text),
         Body::Reasoning(text) if text.trim().is_empty() => {}
@@ -106,7 +101,7 @@ fn item(rows: &mut Rows, item: &Item, detail: Detail) {
         }
         Body::Reasoning(text) => rows.cut(Line::styled(DIM, "· ").with(DIM.italic(), one_line(text).replace("**", ""))),
         Body::Call(it) => call(rows, it, item.agent.as_deref(), detail),
-        Body::Compaction(Some(true)) => rows.cut(Line::styled(DIM, "· The context was replaced by a summary.")),
+        Body::Compaction(Some(true)) => rows.cut(Line::styled(DIM, format!("· {COMPACTED}"))),
         Body::Compaction(_) => {}
     }
 }
@@ -115,13 +110,13 @@ fn call(rows: &mut Rows, call: &Call, agent: Option<&str>, detail: Detail) {
     let Call { info, stage, .. } = call;
     let succeeded = *stage == Stage::Ended(CallStatus::Succeeded);
     let has_ended = matches!(stage, Stage::Ended(_));
-    if is_quiet(info) && (!has_ended || (succeeded && info.tool == "update_plan")) {
+    if has_own_view(info) && (!has_ended || (succeeded && info.tool == "update_plan")) {
         return;
     }
     match &info.command {
         _ if !info.edits.is_empty() => info.edits.iter().for_each(|it| edit(rows, it, agent, detail)),
-        Some(command) => source(rows, by(agent).with(ACCENT, "$ "), command, detail),
-        None => source(rows, by(agent).with(ACCENT, format!("▪ {} ", tool_name(info))), &info.input, detail),
+        Some(command) => source(rows, agent_prefix(agent).with(ACCENT, "$ "), command, detail),
+        None => source(rows, agent_prefix(agent).with(ACCENT, format!("▪ {} ", tool_name(info))), &info.input, detail),
     }
     if info.edits.is_empty() || !succeeded {
         output(rows, &call.output, has_ended, detail);
@@ -135,34 +130,26 @@ fn call(rows: &mut Rows, call: &Call, agent: Option<&str>, detail: Detail) {
     };
     let time = call.duration_ms.filter(|ms| *ms >= 1000).map(|ms| Line::styled(DIM, duration(ms)));
     let approval = call.approval.map(|(verdict, by, scope)| answer(verdict, by, scope));
-    // "denied · denied by the user" would say it twice.
+    // Without this, the line would read "denied · denied by the user".
     let status = (approval.is_none() || *stage != Stage::Ended(CallStatus::Denied)).then_some(status);
     let parts = [status, time, approval].into_iter().flatten().reduce(|line, part| line.with(DIM, " · ").then(part));
     rows.cut(Line::styled(DIM, "  └ ").then(parts.unwrap_or_default()));
 }
 
-fn tool_name(call: &CallInfo) -> String {
-    call.server.as_ref().map_or_else(|| call.tool.clone(), |server| format!("{server}.{}", call.tool))
-}
-
-/// A command, a program or a tool's arguments, after `mark`.
+/// Adds a command, a program or a tool's arguments, after `mark`.
 fn source(rows: &mut Rows, mut mark: Line, text: &str, detail: Detail) {
     let mut whole = Rows::new(rows.width);
     let indent = Line::from("  ");
     for line in text.trim_end().split('\n') {
-        whole.hang(
-            &Line::default(),
-            &indent,
-            &std::mem::replace(&mut mark, indent.clone()).with(ACCENT, line),
-            Break::Anywhere,
-        );
+        let line = std::mem::replace(&mut mark, indent.clone()).with(ACCENT, line);
+        whole.hang(&Line::default(), &indent, &line, Break::Anywhere);
     }
     let hidden = whole.lines.len().checked_sub(FOLDED_SOURCE).filter(|hidden| *hidden > 1 && detail == Detail::Folded);
     whole.lines.truncate(whole.lines.len() - hidden.unwrap_or(0));
-    rows.lines.extend(whole.lines.into_iter().chain(hidden.map(|hidden| indent.then(more(hidden)))));
+    rows.lines.extend(whole.lines.into_iter().chain(hidden.map(|hidden| indent.then(more_lines(hidden)))));
 }
 
-/// While a call runs, its latest lines. Afterwards, its first and last.
+/// Adds a call's output: the latest lines while the call runs, and the first and last lines afterwards.
 fn output(rows: &mut Rows, text: &str, has_ended: bool, detail: Detail) {
     let bar = Line::styled(DIM, "  │ ");
     // As on a terminal, a progress bar shows its last state, and colours are not text.
@@ -173,12 +160,12 @@ fn output(rows: &mut Rows, text: &str, has_ended: bool, detail: Detail) {
     let all: Vec<_> = text.trim_matches(['\n', '\r']).lines().collect();
     let (head, tail) = if has_ended { FOLDED_OUTPUT } else { (0, FOLDED_OUTPUT.0 + FOLDED_OUTPUT.1) };
     if detail == Detail::Full || all.len() <= 2 {
-        let most = if detail == Detail::Full { usize::MAX } else { rows.width * (head + tail) / 2 };
-        return all.iter().for_each(|line| rows.hang(&bar, &bar, &shown(line).fitted(most), Break::Anywhere));
+        let limit = if detail == Detail::Full { usize::MAX } else { rows.width * (head + tail) / 2 };
+        return all.iter().for_each(|line| rows.hang(&bar, &bar, &shown(line).fitted(limit), Break::Anywhere));
     }
     let hidden = all.len().checked_sub(head + tail).filter(|hidden| *hidden > 1).unwrap_or(0);
     let (first, rest) = all.split_at(head);
-    let gap = (hidden > 0 && has_ended).then(|| more(hidden));
+    let gap = (hidden > 0 && has_ended).then(|| more_lines(hidden));
     for line in first.iter().map(shown).chain(gap).chain(rest[hidden..].iter().map(shown)) {
         rows.cut(bar.clone().then(line));
     }
@@ -201,20 +188,20 @@ fn edit(rows: &mut Rows, edit: &FileEdit, agent: Option<&str>, detail: Detail) {
         _ => "Edit",
     };
     let moved = edit.moved_to.as_ref().map(|path| format!(" → {path}")).unwrap_or_default();
-    let mut title = by(agent).with(ACCENT, format!("± {verb} {}{moved}", edit.path));
+    let mut title = agent_prefix(agent).with(ACCENT, format!("± {verb} {}{moved}", edit.path));
     for (sign, style) in [('+', GOOD), ('-', REMOVED)] {
         let changed = edit.diff.lines().filter(|line| line.starts_with(sign)).count();
         title = title.with(style, if changed > 0 { format!(" {sign}{changed}") } else { String::new() });
     }
     rows.cut(title);
     let all: Vec<_> = edit.diff.strip_prefix("@@\n").unwrap_or(&edit.diff).lines().collect();
-    let most = if detail == Detail::Full || all.len() <= FOLDED_DIFF + 1 { all.len() } else { FOLDED_DIFF };
+    let limit = if detail == Detail::Full || all.len() <= FOLDED_DIFF + 1 { all.len() } else { FOLDED_DIFF };
     let bar = Line::styled(DIM, "  │ ");
-    for line in &all[..most] {
+    for line in &all[..limit] {
         rows.hang(&bar, &bar.clone().text(" "), &Line::styled(diff_style(line), line), Break::Anywhere);
     }
-    if most < all.len() {
-        rows.cut(bar.then(more(all.len() - most)));
+    if limit < all.len() {
+        rows.cut(bar.then(more_lines(all.len() - limit)));
     }
 }
 
@@ -231,15 +218,15 @@ pub(super) fn plan(rows: &mut Rows, steps: &[PlanStep]) {
     }
 }
 
-/// Never folded or cut: this is exactly what will run. A row that only continues a long line has a broken bar.
+/// The request is never folded or cut, since it is exactly what will run. A wrapped row has a dashed bar.
 pub(super) fn approval(rows: &mut Rows, request: &ApprovalRequest, is_patch: bool) {
-    let title = by(request.agent.as_deref()).with(WARN.bold(), "Approval needed");
+    let title = agent_prefix(request.agent.as_deref()).with(WARN.bold(), "Approval needed");
     rows.prose(Line::styled(WARN.bold(), "? "), [title.text(format!(", because {}.", request.reason))]);
     for line in request.subject.trim_end_matches('\n').split('\n') {
         let line = Line::styled(if is_patch { diff_style(line) } else { BOLD }, line);
         rows.hang(&Line::styled(WARN, "  │ "), &Line::styled(WARN, "  ┊ "), &line, Break::Anywhere);
     }
-    circumstances(request).into_iter().for_each(|line| rows.prose(Line::from("  "), [line]));
+    approval_details(request).into_iter().for_each(|line| rows.prose(Line::from("  "), [line]));
 }
 
 pub(super) fn question(rows: &mut Rows, question: &Question) {

@@ -1,4 +1,4 @@
-//! The state of the UI: a conversation, once there is one, and what the user has said that it has not taken yet.
+//! The state of the UI: the open conversation, if there is one, and the user's messages that are not yet delivered.
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
@@ -18,7 +18,7 @@ use super::transcript::Transcript;
 use crate::failure::{Failure, Result};
 use crate::telemetry::Telemetry;
 
-/// A session, and its past.
+/// A conversation that has been opened, and its history.
 type Opened = Result<(Conversation, Vec<Update>)>;
 
 pub(super) struct Chat {
@@ -27,18 +27,19 @@ pub(super) struct Chat {
     telemetry: Telemetry,
     pub(super) cwd: PathBuf,
     pub(super) settings: Settings,
-    /// The first message starts a session, so that looking in leaves nothing behind.
+    /// `None` until the first message, so that starting the UI and leaving creates no session.
     pub(super) conversation: Option<Conversation>,
     opening: Option<BoxFuture<'static, Opened>>,
+    /// When the current work began.
     since: Instant,
     /// Messages that wait for a session to open, or for a turn that cannot be steered to end.
     pub(super) queued: VecDeque<String>,
-    /// The running turn has refused a message, so there is no point in trying again before something changes.
-    refused: bool,
+    /// The running turn refused to be steered, so no message is offered to it again.
+    steering_refused: bool,
     pub(super) transcript: Transcript,
     pub(super) editor: Editor,
     pub(super) picker: Option<Picker>,
-    /// Stands in the footer until the next key.
+    /// A message that the footer shows until the next key.
     pub(super) notice: Option<String>,
 }
 
@@ -48,7 +49,7 @@ pub(super) enum ChatEvent {
     News(News),
 }
 
-fn greeted(session: Option<&str>) -> Transcript {
+fn new_transcript(session: Option<&str>) -> Transcript {
     let session = session.map(|id| format!(" · session {id}")).unwrap_or_default();
     let mut transcript = Transcript::default();
     transcript.push(Cell::Note(vec![
@@ -70,8 +71,8 @@ impl Chat {
             opening: None,
             since: Instant::now(),
             queued: VecDeque::new(),
-            refused: false,
-            transcript: greeted(None),
+            steering_refused: false,
+            transcript: new_transcript(None),
             editor: Editor::default(),
             picker: None,
             notice: None,
@@ -96,7 +97,7 @@ impl Chat {
         let telemetry = self.telemetry.clone();
         self.since = Instant::now();
         self.opening = Some(Box::pin(async move {
-            // It may be the same session, whose log must be let go of first.
+            // The session to resume may be the open one, whose log must be unlocked first.
             if let Some(before) = before {
                 before.close().await?;
             }
@@ -104,10 +105,10 @@ impl Chat {
         }));
     }
 
-    /// Leaves the session that is open, which closes itself. The next message starts another.
-    pub(super) fn start_afresh(&mut self) {
+    /// Drops the open session, which closes it. The next message starts another.
+    pub(super) fn new_session(&mut self) {
         self.conversation = None;
-        self.transcript = greeted(None);
+        self.transcript = new_transcript(None);
     }
 
     pub(super) fn list_sessions(&mut self) {
@@ -139,8 +140,8 @@ impl Chat {
         }
     }
 
-    /// Answers the open question if `line` is an answer to it. Otherwise it is a message for the model.
-    pub(super) fn say(&mut self, line: String) {
+    /// Answers the open question if `line` is an answer to it, and otherwise queues `line` for the model.
+    pub(super) fn submit(&mut self, line: String) {
         let answer = self.prompt().and_then(|prompt| Some((prompt.number, prompt.asked.read(&line)?)));
         match (answer, &mut self.conversation) {
             (Some((number, answer)), Some(conversation)) => conversation.answer(number, answer),
@@ -151,7 +152,7 @@ impl Chat {
         }
     }
 
-    /// Hands over the messages that are waiting: the first starts a turn, and the others steer it.
+    /// Delivers the queued messages: the first starts a turn, and the others steer it.
     pub(super) async fn deliver(&mut self) {
         while let Some(message) = self.queued.front().filter(|_| self.opening.is_none() && self.picker.is_none()) {
             match &mut self.conversation {
@@ -161,8 +162,8 @@ impl Chat {
                     self.since = Instant::now();
                 }
                 Some(conversation) => {
-                    self.refused = self.refused || !conversation.control().steer(message).await;
-                    if self.refused {
+                    self.steering_refused = self.steering_refused || !conversation.control().steer(message).await;
+                    if self.steering_refused {
                         return;
                     }
                 }
@@ -171,7 +172,7 @@ impl Chat {
         }
     }
 
-    /// It is safe to cancel.
+    /// Waits for the next event. It is safe to cancel.
     pub(super) async fn next(&mut self) -> ChatEvent {
         match (&mut self.opening, &mut self.conversation) {
             (Some(opening), _) => ChatEvent::Opened(opening.await),
@@ -180,15 +181,15 @@ impl Chat {
         }
     }
 
-    pub(super) fn follow(&mut self, chat_event: ChatEvent) {
+    pub(super) fn handle(&mut self, chat_event: ChatEvent) {
         match chat_event {
             ChatEvent::Opened(opened) => {
                 self.opening = None;
                 self.opened(opened);
             }
             ChatEvent::News(News::Update(update)) => {
-                self.refused &= !matches!(update, Update::TurnStarted(_) | Update::TurnEnded(_));
-                self.transcript.follow(update);
+                self.steering_refused &= !matches!(update, Update::TurnStarted(_) | Update::TurnEnded(_));
+                self.transcript.apply(update);
             }
             ChatEvent::News(News::Asked(_)) => self.transcript.scroll_to_end(),
             ChatEvent::News(News::Withdrawn(_)) => {}
@@ -208,12 +209,12 @@ impl Chat {
                 return self.lose_session();
             }
         };
-        self.transcript = greeted(Some(conversation.id()));
+        self.transcript = new_transcript(Some(conversation.id()));
         for update in past {
             if let Update::ItemCompleted(Item { body: Body::User { text, .. }, .. }) = &update {
                 self.editor.remember(text);
             }
-            self.transcript.follow(update);
+            self.transcript.apply(update);
         }
         if conversation.projection().has_open_calls() {
             let text = "A call still waits for your answer. Send a message, and you will be asked again.";
@@ -234,7 +235,7 @@ impl Chat {
         self.transcript.scroll_to_end();
     }
 
-    /// Returns the id of the session that was open, and what it has cost.
+    /// Closes the open session, and returns its id and the tokens that it has used.
     pub(super) async fn close(&mut self) -> Result<Option<(String, Usage)>> {
         let Some(conversation) = self.conversation.take() else { return Ok(None) };
         let left = (conversation.id().to_owned(), conversation.projection().tokens().total);

@@ -11,11 +11,11 @@ pub(super) struct Editor {
     /// A byte offset.
     cursor: usize,
     history: Vec<String>,
-    /// How many messages back the text is from, and the draft that it took the place of.
+    /// While a message is recalled: how far back in the history it is, and the draft that it replaced.
     recalled: Option<(usize, String)>,
 }
 
-/// A place that the cursor can move to, or delete as far as.
+/// Where the cursor moves to, or how far a deletion reaches.
 #[derive(Clone, Copy)]
 pub(super) enum Motion {
     Left,

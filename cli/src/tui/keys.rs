@@ -27,7 +27,7 @@ const KEYS: [(&str, &str); 9] = [
 ];
 const LEAVING: &str = "Press Ctrl-C again to leave.";
 
-/// What the loop must do besides drawing.
+/// What the event loop must do after a key, besides drawing.
 pub(super) enum Effect {
     None,
     Redraw,
@@ -35,7 +35,7 @@ pub(super) enum Effect {
     Quit,
 }
 
-/// The commands that `draft` is the start of, each with what it does.
+/// The commands that start with `draft`, each with what it does.
 pub(super) fn commands(draft: &str) -> Vec<Line> {
     completions(draft).map(|(name, purpose)| Line::styled(ACCENT, name).padded(10).text(purpose)).collect()
 }
@@ -47,8 +47,8 @@ fn completions(draft: &str) -> impl Iterator<Item = (&'static str, &'static str)
 pub(super) fn handle(chat: &mut Chat, event: Event) -> Effect {
     match (event, &mut chat.picker) {
         (Event::Key(key), _) if key.kind == KeyEventKind::Release => {}
-        (Event::Key(key), Some(_)) => pick(chat, key),
-        (Event::Key(key), None) => return press(chat, key),
+        (Event::Key(key), Some(_)) => picker_key(chat, key),
+        (Event::Key(key), None) => return editor_key(chat, key),
         (Event::Paste(text), Some(picker)) => picker.edit_search(|search| search.push_str(text.trim())),
         (Event::Paste(text), None) => chat.editor.insert(&text),
         (Event::Resize(..), _) => return Effect::Redraw,
@@ -57,7 +57,7 @@ pub(super) fn handle(chat: &mut Chat, event: Event) -> Effect {
     Effect::None
 }
 
-fn pick(chat: &mut Chat, key: KeyEvent) {
+fn picker_key(chat: &mut Chat, key: KeyEvent) {
     let Some(picker) = &mut chat.picker else { return };
     match (key.code, key.modifiers.contains(KeyModifiers::CONTROL)) {
         (KeyCode::Esc, _) | (KeyCode::Char('c' | 'd'), true) => chat.picker = None,
@@ -80,7 +80,7 @@ fn pick(chat: &mut Chat, key: KeyEvent) {
     }
 }
 
-fn press(chat: &mut Chat, key: KeyEvent) -> Effect {
+fn editor_key(chat: &mut Chat, key: KeyEvent) -> Effect {
     use KeyCode::{Backspace, Char, Delete, Down, End, Enter, Esc, Home, Left, PageDown, PageUp, Right, Tab, Up};
     const CONTROL: KeyModifiers = KeyModifiers::CONTROL;
     const ALT: KeyModifiers = KeyModifiers::ALT;
@@ -141,12 +141,12 @@ fn press(chat: &mut Chat, key: KeyEvent) -> Effect {
 
 fn submit(chat: &mut Chat) -> Effect {
     let draft = chat.editor.text().trim();
-    // A message may well start with a path, so only one word of letters is taken for a command.
+    // A message may start with a path, so only a single word of letters counts as a command.
     let is_command = draft.strip_prefix('/').is_some_and(|word| word.chars().all(char::is_alphabetic));
     if !is_command {
         if !draft.is_empty() {
             let message = chat.editor.take();
-            chat.say(message);
+            chat.submit(message);
         }
         chat.transcript.scroll_to_end();
         return Effect::None;
@@ -165,7 +165,7 @@ fn submit(chat: &mut Chat) -> Effect {
         }
         ["/compact"] => chat.compact(),
         ["/resume"] => chat.list_sessions(),
-        ["/new"] => chat.start_afresh(),
+        ["/new"] => chat.new_session(),
         _ => {
             chat.notice = Some(format!("There is no command {draft}. /help lists them."));
             return Effect::None;

@@ -1,4 +1,4 @@
-//! One frame: the transcript, and below it the plan, what is going on, the editor and the footer.
+//! Lays out one frame: the transcript, and below it the plan, the current activity, the editor and the footer.
 
 use anstyle::{AnsiColor, Color, Effects, Style};
 use ratatui::Frame;
@@ -14,7 +14,7 @@ use super::chat::Chat;
 use super::editor::Window;
 use super::wrap::Rows;
 use super::{TICK, cells, keys};
-use crate::view::progress::rule_prefix;
+use crate::view::progress::{is_patch, rule_prefix};
 
 const SPINNER: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏"];
 /// The columns before the editor's text, and the two after it for a space that hangs over and the cursor.
@@ -25,7 +25,7 @@ pub(super) fn draw(frame: &mut Frame<'_>, chat: &mut Chat, color: bool) {
     let height = usize::from(frame.area().height);
     let (input, (column, row)) = input(chat, width, (height / 3).clamp(1, 10));
     let mut panel = if chat.picker.is_some() { Vec::new() } else { panel(chat, width, height) };
-    // Two rules and the footer. In a tiny window the editor comes first, then a row of the transcript.
+    // Three rows go to two rules and the footer. In a tiny window the editor has priority, then one row of transcript.
     let free = height.saturating_sub(input.len() + 3);
     panel.drain(..panel.len().saturating_sub(free.saturating_sub(1)));
     let room = free - panel.len();
@@ -70,20 +70,18 @@ fn convert(style: Style) -> style::Style {
     set.fold(style::Style::new().fg(color), |style, (_, modifier)| style.add_modifier(modifier))
 }
 
-/// The rows of the transcript that fit, and a word about those that do not.
+/// The rows of the transcript that fit, and a label that counts those that do not.
 fn transcript(chat: &mut Chat, width: usize, height: usize) -> (Vec<Line>, Line) {
-    let question =
-        chat.conversation.as_ref().and_then(|it| it.prompts().first()).map(|Prompt { item, asked, .. }| {
-            let mut rows = Rows::new(width);
-            match asked {
-                Asked::Approval(request, _) => {
-                    cells::approval(&mut rows, request, item.call().is_some_and(|call| !call.info.edits.is_empty()));
-                }
-                Asked::Question(question, _) => cells::question(&mut rows, question),
-            }
-            rows.lines.push(Line::default());
-            (item.id.as_str(), rows.lines)
-        });
+    let prompt = chat.conversation.as_ref().and_then(|conversation| conversation.prompts().first());
+    let question = prompt.map(|Prompt { item, asked, .. }| {
+        let mut rows = Rows::new(width);
+        match asked {
+            Asked::Approval(request, _) => cells::approval(&mut rows, request, is_patch(item)),
+            Asked::Question(question, _) => cells::question(&mut rows, question),
+        }
+        rows.lines.push(Line::default());
+        (item.id.as_str(), rows.lines)
+    });
     let view = chat.transcript.view(width, height, question);
     let label = match (view.rows_below, view.question_above) {
         (0, 0) => Line::default(),
@@ -119,16 +117,16 @@ fn panel(chat: &Chat, width: usize, height: usize) -> Vec<Line> {
     rows.lines
 }
 
-/// The plan's title, and at most `most` steps around the first that is not done.
-fn pinned_plan(rows: &mut Rows, chat: &Chat, most: usize) {
+/// Adds the plan's title, and up to `max_steps` steps around the first that is not done.
+fn pinned_plan(rows: &mut Rows, chat: &Chat, max_steps: usize) {
     let steps = &chat.transcript.plan;
     if !steps.is_empty() {
         let mut whole = Rows::new(rows.width);
         cells::plan(&mut whole, steps);
         let done = steps.iter().take_while(|step| step.status == StepStatus::Completed).count();
-        let first = done.saturating_sub(most / 3).min(steps.len().saturating_sub(most));
+        let first = done.saturating_sub(max_steps / 3).min(steps.len().saturating_sub(max_steps));
         whole.lines.drain(1..=first);
-        rows.lines.extend(whole.lines.into_iter().take(most + 1));
+        rows.lines.extend(whole.lines.into_iter().take(max_steps + 1));
     }
 }
 
@@ -141,7 +139,7 @@ fn activity(chat: &Chat) -> &'static str {
     }
 }
 
-/// The answers to an approval request. The one that Enter would give stands out.
+/// Adds the answers to an approval request, and highlights the one that Enter would give.
 fn choices(rows: &mut Rows, request: &ApprovalRequest, typed: Option<Answer>) {
     let typed = typed.map(|answer| match answer {
         Answer::Consent(Consent::Deny(_)) => Answer::Consent(Consent::Deny(None)),
@@ -211,7 +209,7 @@ fn footer(chat: &Chat, width: usize) -> Line {
     left.fitted(room).padded(room + 2).then(right)
 }
 
-/// `12,400 in, 310 out · context 9%`. Unless there is room for both, only the context's size if that is known.
+/// `12,400 in, 310 out · context 9%`. If there is no room for both parts, the context's size wins.
 fn tokens(Tokens { total, last, window }: Tokens, is_roomy: bool) -> Line {
     let context = match (last.total(), window.and_then(|window| last.total().saturating_mul(100).checked_div(window))) {
         (0, _) => None,

@@ -1,4 +1,4 @@
-//! The little of Markdown that a model's answers lean on. What is not understood, or not finished, stays as written.
+//! Renders the small part of Markdown that models' answers use. Unknown or unfinished markup stays as written.
 
 use rollbook_report::text::{ACCENT, BOLD, DIM, Line, PLAIN};
 

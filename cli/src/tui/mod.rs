@@ -1,4 +1,4 @@
-//! The terminal UI. This file has its loop: keys, news and signals change a [`Chat`], which is then drawn.
+//! The terminal UI. This file has its event loop: keys and the conversation change a [`Chat`], which is then drawn.
 
 mod cells;
 mod chat;
@@ -9,12 +9,11 @@ mod markdown;
 mod picker;
 mod screen;
 mod transcript;
-
 mod wrap;
 
 use std::time::Duration;
 
-use rollbook_report::text::{DIM, Line, number};
+use rollbook_report::text::{DIM, Line};
 use rollbook_runtime::Agent;
 use rollbook_runtime::config::Config;
 use tokio::time::{Instant, sleep_until};
@@ -25,6 +24,7 @@ use self::screen::Screen;
 use crate::failure::{Failure, Result};
 use crate::signals::Signals;
 use crate::view::invocation;
+use crate::view::progress::tokens_spent;
 use crate::{App, Status, agent};
 
 /// Changes that come faster than this are drawn together.
@@ -50,17 +50,17 @@ pub(crate) fn run(
     }
     chat.queued.extend(prompt);
     let color = app.out.has_color();
-    let left = agent::block_on(async {
+    let closed = agent::block_on(async {
         let signals = Signals::listen()?;
-        let shown = show(&mut chat, signals, color).await;
-        // The session is closed in good order even if the terminal has failed.
-        let left = chat.close().await;
-        shown.map_err(|cause| Failure::io("use", "the terminal".as_ref(), &cause))?;
-        left
+        let result = event_loop(&mut chat, signals, color).await;
+        // The session is closed properly even if the terminal has failed.
+        let closed = chat.close().await;
+        result.map_err(|cause| Failure::io("use", "the terminal".as_ref(), &cause))?;
+        closed
     })?;
-    if let Some((id, usage)) = left {
-        let id = app.store.short_ids(&[&id])?.pop().unwrap_or(id);
-        app.out.line(format!("Session {id}: {} tokens in, {} out", number(usage.input), number(usage.output)));
+    if let Some((id, usage)) = closed {
+        let id = app.short_id(&id)?;
+        app.out.line(format!("Session {id}: {}", tokens_spent(usage)));
         for (command, purpose) in [(format!("chat --resume {id}"), "go on"), (format!("show {id}"), "its timeline")] {
             app.out.line(Line::from(format!("  {} {command:24}", invocation())).with(DIM, format!("# {purpose}")));
         }
@@ -69,7 +69,7 @@ pub(crate) fn run(
 }
 
 /// Runs the UI until the user quits, the terminal closes or a signal comes.
-async fn show(chat: &mut Chat, mut signals: Signals, color: bool) -> std::io::Result<()> {
+async fn event_loop(chat: &mut Chat, mut signals: Signals, color: bool) -> std::io::Result<()> {
     let mut screen = Screen::enter()?;
     let mut events = screen::events();
     let mut drawn = Instant::now();
@@ -91,7 +91,7 @@ async fn show(chat: &mut Chat, mut signals: Signals, color: bool) -> std::io::Re
                 Effect::Suspend => screen.suspend()?,
                 Effect::Quit => return Ok(()),
             },
-            chat_event = chat.next() => chat.follow(chat_event),
+            chat_event = chat.next() => chat.handle(chat_event),
         }
         due = Some(drawn + FRAME);
         // A timer fires only while the runtime has control, which a flood of output would never give it.

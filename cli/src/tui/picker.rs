@@ -12,11 +12,11 @@ use crate::failure::Result;
 const MAX_SESSIONS: usize = 500;
 
 pub(super) struct Picker {
-    /// Each with its short id: those of the working folder first, and then the latest first.
+    /// The sessions and their short ids. Those of the working folder come first, and within each group the latest.
     sessions: Vec<(String, Summary)>,
     cwd: Option<String>,
     search: String,
-    /// A place among those that match.
+    /// An index into the sessions that match the search.
     selected: usize,
 }
 

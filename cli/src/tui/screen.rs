@@ -1,4 +1,4 @@
-//! Taking the terminal over, and giving it back however the program ends.
+//! Switches the terminal to raw mode and the alternate screen, and restores it however the program ends.
 
 use std::io::{self, BufWriter, Stdout};
 use std::sync::{Arc, Mutex};
@@ -13,7 +13,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 pub(super) struct Screen {
     terminal: Terminal<CrosstermBackend<BufWriter<Stdout>>>,
-    /// What panics said. Printed at once, it would vanish with the alternate screen.
+    /// The messages of panics. If they were printed at once, they would vanish with the alternate screen.
     panics: Arc<Mutex<Vec<String>>>,
 }
 
@@ -42,7 +42,7 @@ impl Screen {
         self.terminal.draw(paint).map(drop)
     }
 
-    /// Makes the next frame a whole one. ratatui's own `clear` waits for a reply that the thread in [`events`] would take.
+    /// Forces a full redraw. ratatui's own `clear` waits for a reply that the thread in [`events`] would consume.
     pub(super) fn clear(&mut self) -> io::Result<()> {
         let area = self.terminal.size()?.into();
         self.terminal.resize(area)

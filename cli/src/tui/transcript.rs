@@ -1,4 +1,4 @@
-//! What has been said and done, as cells that are laid out once for each width, and the place the user has scrolled to.
+//! The transcript: its cells, which are laid out once for each width, and its scroll position.
 
 use rollbook_report::text::Line;
 use rollbook_runtime::PlanStep;
@@ -10,26 +10,33 @@ use super::wrap::Rows;
 
 /// How much of a running command's output is kept for showing.
 const LIVE_BYTES: usize = 32 << 10;
+/// How many of the latest cells are searched for a call that starts again.
 const OPEN_CELLS: usize = 256;
 
 #[derive(Default)]
 pub(super) struct Transcript {
     cells: Vec<Entry>,
-    /// What the rows of the cells were laid out for.
+    /// The width and detail that the cells' rows were laid out for.
     laid_out: (usize, Detail),
     pub(super) detail: Detail,
     /// The first row on the screen; `None` while it follows the end.
     top: Option<usize>,
-    /// The last first row that could be scrolled to, and the screen's height, when it was last drawn.
+    /// The highest value of `top`, and the screen's height, in the last frame.
     bottom: usize,
     height: usize,
-    /// The plan of the turn that is running. It joins the cells when that ends.
+    /// The plan of the running turn. It becomes a cell when the turn ends.
     pub(super) plan: Vec<PlanStep>,
 }
 
 struct Entry {
     cell: Cell,
     rows: Option<Vec<Line>>,
+}
+
+impl Entry {
+    fn is_item(&self, id: &str) -> bool {
+        matches!(&self.cell, Cell::Item(item) if item.id == id)
+    }
 }
 
 /// What is on the screen.
@@ -46,7 +53,7 @@ impl Transcript {
     }
 
     fn position(&self, id: &str) -> Option<usize> {
-        self.cells.iter().rposition(|entry| matches!(&entry.cell, Cell::Item(item) if item.id == id))
+        self.cells.iter().rposition(|entry| entry.is_item(id))
     }
 
     fn item(&mut self, id: &str) -> Option<&mut Item> {
@@ -56,14 +63,12 @@ impl Transcript {
         Some(item)
     }
 
-    pub(super) fn follow(&mut self, update: Update) {
+    pub(super) fn apply(&mut self, update: Update) {
         match update {
             Update::ItemStarted(item) => {
-                // A call that starts again moves to the end. One that is still open is never far from there.
+                // A call that starts again moves to the end.
                 let recent = self.cells.len().saturating_sub(OPEN_CELLS)..;
-                self.cells
-                    .extract_if(recent, |it| matches!(&it.cell, Cell::Item(old) if old.id == item.id))
-                    .for_each(drop);
+                self.cells.extract_if(recent, |entry| entry.is_item(&item.id)).for_each(drop);
                 self.push(Cell::Item(item));
             }
             Update::ItemChanged(item)
@@ -86,7 +91,7 @@ impl Transcript {
             Update::TurnEnded(turn) => {
                 let plan = std::mem::take(&mut self.plan);
                 if !plan.is_empty() {
-                    // Above the answer, which is what the user wants to see last.
+                    // The plan goes above the answer, which the user wants to see last.
                     let is_answer = |it: &&Entry| matches!(&it.cell, Cell::Item(Item { body: Body::Message(_), .. }));
                     let at = self.cells.len() - self.cells.iter().rev().take_while(is_answer).count();
                     self.cells.insert(at, Entry { cell: Cell::Plan(plan), rows: None });
@@ -101,7 +106,7 @@ impl Transcript {
         }
     }
 
-    /// Moves by rows, up if negative. At the end it follows what is added again.
+    /// Scrolls by `rows`, upwards if negative. On reaching the end, the view follows new cells again.
     pub(super) fn scroll(&mut self, rows: isize) {
         let top = self.top.unwrap_or(self.bottom).saturating_add_signed(rows);
         self.top = (top < self.bottom).then_some(top);
@@ -115,7 +120,7 @@ impl Transcript {
         self.top = None;
     }
 
-    /// `question` is the id of a call that the user is asked about, and the rows that stand last in its place.
+    /// `question` has the id of the call that the user is asked about, and the rows that replace its cell at the end.
     pub(super) fn view(&mut self, width: usize, height: usize, question: Option<(&str, Vec<Line>)>) -> View {
         if std::mem::replace(&mut self.laid_out, (width, self.detail)) != self.laid_out {
             self.cells.iter_mut().for_each(|entry| entry.rows = None);

@@ -23,7 +23,7 @@ pub(super) enum Break {
     Anywhere,
 }
 
-/// What would take no column is spelt out, since nobody could see it.
+/// Splits a line into glyphs. A glyph of zero width is escaped, since it would be invisible.
 pub(super) fn glyphs(line: &Line) -> Vec<Glyph<'_>> {
     let mut glyphs = Vec::new();
     for (style, text) in line.spans() {
@@ -35,7 +35,7 @@ pub(super) fn glyphs(line: &Line) -> Vec<Glyph<'_>> {
     glyphs
 }
 
-/// Which of `glyphs` go in each row. There is at least one row, and each but an only one has a glyph.
+/// The range of `glyphs` in each row. Rows are never empty, except for the single row of an empty line.
 pub(super) fn breaks(glyphs: &[Glyph<'_>], width: usize, at: Break) -> Vec<Range<usize>> {
     let mut rows = Vec::new();
     let mut start = 0;
@@ -76,12 +76,12 @@ impl Rows {
         Self { width, lines: Vec::new() }
     }
 
-    /// One row, cut to fit.
+    /// Adds one row, cut to fit.
     pub(super) fn cut(&mut self, line: Line) {
         self.lines.push(line.fitted(self.width));
     }
 
-    /// `body` in as many rows as it needs, after `first` in the first of them and `rest` in the others.
+    /// Adds `body` in as many rows as it needs, with the margin `first` on the first row and `rest` on the others.
     pub(super) fn hang(&mut self, first: &Line, rest: &Line, body: &Line, at: Break) {
         let glyphs = glyphs(body);
         let rows = breaks(&glyphs, self.width.saturating_sub(first.width().max(rest.width())).max(2), at);
@@ -89,7 +89,7 @@ impl Rows {
         self.lines.extend(margins.zip(rows).map(|(margin, row)| margin.clone().then(join(&glyphs[row]))));
     }
 
-    /// Lines of prose, indented as far as `mark` reaches.
+    /// Adds lines of prose, with `mark` before the first and the same indentation before the others.
     pub(super) fn prose(&mut self, mark: Line, lines: impl IntoIterator<Item = Line>) {
         let indent = Line::default().padded(mark.width());
         for (index, line) in lines.into_iter().enumerate() {

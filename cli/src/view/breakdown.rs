@@ -5,6 +5,7 @@ use rollbook_trace::{By, Tally};
 use serde_json::{Value, json};
 
 use super::Out;
+use super::headings;
 
 /// A longer name is cut in a table, so that the numbers stay in view.
 const NAME_WIDTH: usize = 36;
@@ -67,31 +68,34 @@ pub(crate) fn table(out: &mut Out, by: By, rows: &[&Tally]) {
         _ if name == by.as_str() => Line::styled(DIM, "not recorded"),
         _ => Line::styled(DIM, "-"),
     };
-    let mut lines =
-        vec![columns.iter().map(|(_, heading, _)| Line::styled(DIM, heading.unwrap_or_default())).collect()];
+    let mut lines = vec![headings(columns.iter().filter_map(|(_, heading, _)| *heading))];
     lines.extend(rows.iter().map(|row| columns.iter().map(|(name, _, of)| cell(row, name, of(row))).collect()));
     let names = if matches!(by, By::Session | By::Version) { 2 } else { 1 };
     out.table(lines, &Vec::from_iter(names..columns.len()));
 }
 
-pub(crate) fn csv(out: &mut Out, by: By, rows: &[&Tally]) {
+pub(crate) fn csv(out: &mut Out, by: By, rows: &[&Tally]) -> csv::Result<()> {
     let columns = columns(by);
-    let mut line = |cells: Vec<String>| out.text(&(cells.join(",") + "\n"));
-    line(columns.iter().map(|(name, ..)| (*name).to_owned()).collect());
+    let mut bytes = Vec::new();
+    // The writer quotes every cell that holds its comment character, and some spreadsheets split cells at semicolons.
+    let mut writer = csv::WriterBuilder::new().comment(Some(b';')).from_writer(&mut bytes);
+    writer.write_record(columns.iter().map(|(name, ..)| name))?;
     for row in rows {
-        line(columns.iter().map(|(.., of)| csv_cell(&of(row))).collect());
+        writer.write_record(columns.iter().map(|(.., of)| csv_cell(&of(row))))?;
     }
+    drop(writer);
+    out.text(&String::from_utf8_lossy(&bytes));
+    Ok(())
 }
 
-/// Names come from sessions, and a spreadsheet runs a cell that starts like a formula, quoted or not.
+/// Names come from sessions, and a spreadsheet runs a cell that starts like a formula, whether or not it is quoted.
 fn csv_cell(value: &Value) -> String {
     let Value::String(text) = value else { return if value.is_null() { String::new() } else { value.to_string() } };
-    // Where cells are split at semicolons, one of those starts a cell too.
+    // In a spreadsheet that splits cells at semicolons, the text after each semicolon is a cell too.
     let guarded = |part: &str| {
         let first = part.chars().find(|character| !character.is_whitespace() && *character != '"');
         let is_formula = first.is_some_and(|first| "=+-@＝＋－＠".contains(first));
         if is_formula { format!("'{part}") } else { part.to_owned() }
     };
-    let text = clean(text, &[]).split(';').map(guarded).collect::<Vec<_>>().join(";");
-    if text.contains([',', '"', ';']) { format!("\"{}\"", text.replace('"', "\"\"")) } else { text }
+    clean(text, &[]).split(';').map(guarded).collect::<Vec<_>>().join(";")
 }

@@ -1,4 +1,4 @@
-//! Output for people. Whatever comes from a session reaches the terminal only through a `Line`, which disarms it.
+//! Output for people. Text from a session reaches the terminal only through a `Line`, which escapes control characters.
 
 pub(crate) mod breakdown;
 pub(crate) mod divergence;
@@ -7,5 +7,5 @@ pub(crate) mod overview;
 pub(crate) mod progress;
 mod shell;
 
-pub(crate) use self::out::Out;
+pub(crate) use self::out::{Out, headings, hint_line};
 pub(crate) use self::shell::{invocation, quoted};

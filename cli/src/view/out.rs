@@ -1,13 +1,24 @@
-//! Standard output and standard error. Once a write fails the rest is dropped, and a closed pipe is no error.
+//! Standard output and standard error. After a failed write all output is dropped, and a closed pipe is not an error.
 
-use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::os::fd::AsFd;
 
+use anstream::stream::RawStream;
 use clap::ColorChoice;
 use rollbook_report::text::timeline::{Row, Timeline};
-use rollbook_report::text::{Depth, Line, clean, is_active};
+use rollbook_report::text::{DIM, Depth, Line, clean, is_active};
 
 /// The width of output that goes to no terminal.
 const DEFAULT_WIDTH: usize = 120;
+
+/// The first row of a table.
+pub(crate) fn headings<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<Line> {
+    names.into_iter().map(|name| Line::styled(DIM, name)).collect()
+}
+
+pub(crate) fn hint_line(hint: &str) -> Line {
+    Line::styled(DIM, "hint: ").text(hint)
+}
 
 pub(crate) struct Out {
     writer: Box<dyn Write + Send>,
@@ -19,26 +30,16 @@ pub(crate) struct Out {
 
 impl Out {
     pub(crate) fn stdout(choice: ColorChoice) -> Self {
-        Self::new(
-            Box::new(BufWriter::new(io::stdout())),
-            &io::stdout(),
-            anstream::AutoStream::choice(&io::stdout()),
-            choice,
-        )
+        Self::new(Box::new(BufWriter::new(io::stdout())), &io::stdout(), choice)
     }
 
     pub(crate) fn stderr(choice: ColorChoice) -> Self {
-        Self::new(Box::new(io::stderr()), &io::stderr(), anstream::AutoStream::choice(&io::stderr()), choice)
+        Self::new(Box::new(io::stderr()), &io::stderr(), choice)
     }
 
-    fn new(
-        writer: Box<dyn Write + Send>,
-        stream: &(impl IsTerminal + std::os::fd::AsFd),
-        detected: anstream::ColorChoice,
-        choice: ColorChoice,
-    ) -> Self {
-        let color =
-            choice == ColorChoice::Always || (choice == ColorChoice::Auto && detected != anstream::ColorChoice::Never);
+    fn new(writer: Box<dyn Write + Send>, stream: &(impl RawStream + AsFd), choice: ColorChoice) -> Self {
+        let supports_color = anstream::AutoStream::choice(stream) != anstream::ColorChoice::Never;
+        let color = choice == ColorChoice::Always || (choice == ColorChoice::Auto && supports_color);
         let width =
             terminal_size::terminal_size_of(stream).map_or(DEFAULT_WIDTH, |(width, _)| usize::from(width.0).max(40));
         Self { writer, color, terminal: stream.is_terminal(), width, error: None }
@@ -52,7 +53,7 @@ impl Out {
         self.color
     }
 
-    /// Whether nobody is reading any more.
+    /// Whether a write has failed, as it does when the reader has gone.
     pub(crate) fn is_closed(&self) -> bool {
         self.error.is_some()
     }
@@ -65,6 +66,11 @@ impl Out {
 
     pub(crate) fn line(&mut self, line: impl Into<Line>) {
         self.write((line.into().render(self.color) + "\n").as_bytes());
+    }
+
+    /// A dim line, for a remark beside the main output.
+    pub(crate) fn note(&mut self, text: impl AsRef<str>) {
+        self.line(Line::styled(DIM, text));
     }
 
     /// A line that is cut to the terminal's width.
@@ -87,7 +93,7 @@ impl Out {
         self.write(clean(text, &['\n', '\t']).as_bytes());
     }
 
-    /// Bytes exactly as they are, unless they would go to a terminal.
+    /// Writes bytes unchanged, except to a terminal, where control characters are escaped.
     pub(crate) fn exact(&mut self, bytes: &[u8]) {
         if self.terminal { self.text(&(String::from_utf8_lossy(bytes) + "\n")) } else { self.write(bytes) }
     }
@@ -95,9 +101,8 @@ impl Out {
     /// Columns that line up. Those listed in `right` are aligned to the right, and the last is cut to fit.
     pub(crate) fn table(&mut self, rows: Vec<Vec<Line>>, right: &[usize]) {
         let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
-        let widths: Vec<_> = (0..columns)
-            .map(|at| rows.iter().filter_map(|row| row.get(at)).map(Line::width).max().unwrap_or(0))
-            .collect();
+        let width = |at| rows.iter().filter_map(|row| row.get(at)).map(Line::width).max().unwrap_or(0);
+        let widths: Vec<_> = (0..columns).map(width).collect();
         for row in rows {
             let last = row.len().saturating_sub(1);
             let cells = row.into_iter().enumerate().map(|(at, cell)| match (right.contains(&at), at == last) {

@@ -1,4 +1,4 @@
-//! The lines that open and close the account of a session.
+//! A session in brief: its headline, and a table of its turns.
 
 use rollbook_report::text::objects::outcome_style;
 use rollbook_report::text::summary::{facts, verdicts};
@@ -11,11 +11,11 @@ use super::Out;
 /// How the session ended, any earlier turn that failed, and what ran it.
 pub(crate) fn headline(out: &mut Out, trace: &Trace) {
     verdicts(trace).into_iter().for_each(|(line, _)| out.line(line));
-    out.line(Line::styled(DIM, facts(trace)));
+    out.note(facts(trace));
 }
 
 /// One line for each turn of the root thread.
-pub(crate) fn overview(out: &mut Out, trace: &Trace) {
+pub(crate) fn turn_table(out: &mut Out, trace: &Trace) {
     let session = trace.session();
     let mut counts = std::collections::BTreeMap::<Option<TurnId>, [usize; 3]>::new();
     session.inferences.values().for_each(|inference| counts.entry(inference.turn).or_default()[0] += 1);

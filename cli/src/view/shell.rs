@@ -1,6 +1,6 @@
 //! Command lines, as a user can paste them.
 
-/// `word` as a shell reads it back.
+/// Quotes `word` for a shell.
 pub(crate) fn quoted(word: &str) -> String {
     shlex::try_quote(word).map_or_else(|_| format!("{word:?}"), Into::into)
 }

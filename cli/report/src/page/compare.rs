@@ -11,7 +11,7 @@ pub(super) struct Comparison {
     headline: String,
     pairs: Vec<Pair>,
     /// The first is the one that the page opens at.
-    differences: Vec<Told>,
+    differences: Vec<DifferenceEntry>,
     ignored: Vec<String>,
     not_compared: Vec<&'static str>,
 }
@@ -25,7 +25,7 @@ struct Pair {
 }
 
 #[derive(Serialize)]
-struct Told {
+struct DifferenceEntry {
     summary: String,
     subject: String,
     order_only: bool,
@@ -57,20 +57,20 @@ impl Comparison {
         Self {
             headline: diff.headline(),
             pairs,
-            differences: diff.differences.iter().map(|difference| told(difference, texts)).collect(),
+            differences: diff.differences.iter().map(|difference| entry(difference, texts)).collect(),
             ignored: diff.ignored.clone(),
             not_compared: diff.not_compared.iter().map(|gap| gap.describe()).collect(),
         }
     }
 }
 
-fn told(difference: &Difference, texts: &mut Texts) -> Told {
+fn entry(difference: &Difference, texts: &mut Texts) -> DifferenceEntry {
     let field = |change: &Change| Field {
         name: change.field.clone(),
         sides: [&change.a, &change.b].map(|side| side.as_ref().map(|text| texts.add(text))),
         line: change.line,
     };
-    Told {
+    DifferenceEntry {
         summary: difference.summary(),
         subject: difference.subject.clone(),
         order_only: difference.order_only,

@@ -1,4 +1,4 @@
-//! Every event, for the page: what it is about, a line that says what it is, and its raw record.
+//! The page's entry for each event: the object that it is about, a one-line summary, and its raw record.
 
 use std::collections::{HashMap, HashSet};
 
@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::items::{ItemId, Items};
+use super::shortened;
 use super::texts::{TextId, Texts};
 use crate::text::objects::{call_ending, line_number, request_ending};
 use crate::text::timeline::Timeline;
@@ -27,9 +28,9 @@ pub(super) struct Entry {
     kind: String,
     /// The object that it is about; 0 for the session.
     object: Seq,
-    /// Empty for an event that creates an object, whose title says it.
+    /// Empty for an event that creates an object, since the object's title is shown instead.
     summary: String,
-    /// Its name in the owner graph, if it is a step that no object stands for.
+    /// Its name in the owner graph, if it has a row there without being an object.
     step: Option<String>,
     items: Vec<ItemId>,
     raw: TextId,
@@ -38,7 +39,7 @@ pub(super) struct Entry {
     source: Option<TextId>,
 }
 
-/// `changing` has the events that changes to files are shown under.
+/// `changing` has the events under which changes to files are shown.
 pub(super) fn of(
     trace: &Trace,
     texts: &mut Texts,
@@ -49,12 +50,13 @@ pub(super) fn of(
     let timeline = Timeline::new(trace, Depth::Folded, false);
     let entry = |(record, raw): (&Record, String)| {
         let logged: Vec<_> =
-            logged(&record.event).iter().map(|it| items.logged(trace, texts, it, record.seq)).collect();
+            logged_items(&record.event).iter().map(|it| items.add_logged(trace, texts, it, record.seq)).collect();
         let object = Node::of(record, trace.session()).seq().unwrap_or_default();
         let summary = match (&record.event, logged.first()) {
+            (Event::Warned { message, .. }, _) => message.clone(),
             _ if object == record.seq => String::new(),
-            (Event::ItemAdded { .. }, Some(item)) => items.table[*item].summary.clone(),
-            _ => summary(trace, record).unwrap_or_else(|| described(&timeline, record)),
+            (Event::ItemAdded { .. }, Some(item)) => shortened(items.table[*item].summary.clone()),
+            _ => shortened(summary(trace, record).unwrap_or_else(|| fallback_summary(&timeline, record))),
         };
         Entry {
             seq: record.seq,
@@ -62,12 +64,8 @@ pub(super) fn of(
             id: record.id,
             kind: record.event.kind().to_owned(),
             object,
-            summary: if let Event::Warned { message, .. } = &record.event {
-                message.clone()
-            } else {
-                super::brief(summary)
-            },
-            step: step(trace, record, changing).filter(|_| object != record.seq),
+            summary,
+            step: step_name(trace, record, changing).filter(|_| object != record.seq),
             items: logged,
             raw: texts.add(&raw),
             line: record.place.map(line_number),
@@ -83,13 +81,13 @@ pub(super) fn of(
     })
 }
 
-/// Content that damage has taken stays in the record as its name.
+/// A record as JSON. If its content is lost to damage, the record has the content's hash instead.
 fn raw(trace: &Trace, record: &Record) -> String {
     let json = serde_json::to_string(trace.load(record).as_ref().unwrap_or(record));
     json.unwrap_or_else(|error| format!("[unreadable: {error}]"))
 }
 
-fn logged(event: &Event) -> &[Item] {
+fn logged_items(event: &Event) -> &[Item] {
     match event {
         Event::ItemAdded { item, .. } => std::slice::from_ref(item),
         Event::InferenceFinished { response, .. } => &response.output,
@@ -98,8 +96,8 @@ fn logged(event: &Event) -> &[Item] {
     }
 }
 
-/// The kinds of event that the object they belong to already tells of. Any other kind is a step, also a new one.
-const TOLD: [&str; 22] = [
+/// The kinds of event that are shown as part of their object. Every other kind, a new one too, is a step of its own.
+const PART_OF_OBJECT: [&str; 22] = [
     "session_started",
     "session_stopped",
     "thread_linked",
@@ -124,7 +122,7 @@ const TOLD: [&str; 22] = [
     "file_stored",
 ];
 
-fn step(trace: &Trace, record: &Record, changing: &HashSet<Seq>) -> Option<String> {
+fn step_name(trace: &Trace, record: &Record, changing: &HashSet<Seq>) -> Option<String> {
     let name = match &record.event {
         Event::ItemAdded { item: Item { origin: origin @ (Origin::User | Origin::Agent), json, .. }, .. } => {
             // A turn's first message is its title.
@@ -139,9 +137,9 @@ fn step(trace: &Trace, record: &Record, changing: &HashSet<Seq>) -> Option<Strin
         Event::Warned { .. } => "warning",
         Event::RetryScheduled { .. } => "retry",
         Event::InterruptRequested { .. } => "interrupt",
-        // Another agent may write one at every step.
+        // Another agent may write an unknown record at every step.
         Event::Unknown { .. } if record.place.is_some() => return None,
-        event if TOLD.contains(&event.kind()) => return None,
+        event if PART_OF_OBJECT.contains(&event.kind()) => return None,
         event => return Some(event.kind().replace('_', " ")),
     };
     Some(name.into())
@@ -157,23 +155,24 @@ fn summary(trace: &Trace, record: &Record) -> Option<String> {
         Event::BytesReceived { bytes: payload, .. } | Event::OutputReceived { bytes: payload, .. } => {
             bytes(payload.len())
         }
-        Event::InputReceived { message, .. } => one_line(&trace.content(message).text),
+        Event::InputReceived { message, .. } | Event::MessageSent { message, .. } => {
+            one_line(&trace.content(message).text)
+        }
         Event::Configured { settings, .. } => settings.model.clone().unwrap_or_default(),
         Event::SnapshotTaken { snapshot, .. } => {
             one_line(&snapshot.changes.iter().map(|file| file.path.as_str()).collect::<Vec<_>>().join(", "))
         }
         Event::TurnEnded { outcome, error: Some(error), .. } => format!("{outcome}: {}", one_line(&error.message)),
         Event::TurnEnded { outcome, .. } => outcome.to_string(),
-        Event::MessageSent { message, .. } => one_line(&trace.content(message).text),
         Event::Unknown { .. } => "a record of a kind that this build does not know".into(),
         _ => return None,
     })
 }
 
-/// What `show` says of an event, or else its plain fields.
-fn described(timeline: &Timeline<'_>, record: &Record) -> String {
-    let said = timeline.row(record).map(|row| one_line(&row.text())).filter(|text| !text.is_empty());
-    said.unwrap_or_else(|| {
+/// The text of the event's row in `show`, or else its scalar fields.
+fn fallback_summary(timeline: &Timeline<'_>, record: &Record) -> String {
+    let row = timeline.row(record).map(|row| one_line(&row.text())).filter(|text| !text.is_empty());
+    row.unwrap_or_else(|| {
         let event = json!(record.event);
         let fields = event[record.event.kind()].as_object().into_iter().flatten();
         let plain = fields.filter_map(|(name, value)| match value {

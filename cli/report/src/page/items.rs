@@ -16,7 +16,7 @@ pub(super) type ItemId = usize;
 pub(super) struct Entry {
     /// A role, `reasoning`, `call`, `result`, or the item's own type.
     pub(super) label: String,
-    /// What put it there, if that is neither a person, the model nor a tool.
+    /// What added it, if that is not a person, the model or a tool.
     origin: Option<&'static str>,
     /// Its start, on one line.
     pub(super) summary: String,
@@ -25,11 +25,11 @@ pub(super) struct Entry {
     images: Vec<TextId>,
     raw: TextId,
     tokens: u64,
-    /// The event that added it, unless several added the same.
+    /// The event that added it, unless several events added the same item.
     event: Option<Seq>,
 }
 
-/// What an item says, whichever API's form it is in.
+/// An item's label, call id and text, which are the same in every API's form of the item.
 type Meaning = (String, Option<String>, TextId);
 
 #[derive(Default)]
@@ -41,10 +41,10 @@ pub(super) struct Items {
 }
 
 impl Items {
-    /// An item that the event `seq` logged.
-    pub(super) fn logged(&mut self, trace: &Trace, texts: &mut Texts, item: &Item, seq: Seq) -> ItemId {
+    /// Adds an item that the event `seq` logged.
+    pub(super) fn add_logged(&mut self, trace: &Trace, texts: &mut Texts, item: &Item, seq: Seq) -> ItemId {
         let known = self.table.len();
-        let id = self.read(trace, texts, &item.json);
+        let id = self.add_payload(trace, texts, &item.json);
         let entry = &mut self.table[id];
         if id >= known {
             entry.event = Some(seq);
@@ -55,7 +55,7 @@ impl Items {
         id
     }
 
-    pub(super) fn read(&mut self, trace: &Trace, texts: &mut Texts, json: &Payload) -> ItemId {
+    pub(super) fn add_payload(&mut self, trace: &Trace, texts: &mut Texts, json: &Payload) -> ItemId {
         if let Some(id) = self.by_payload.get(json) {
             return *id;
         }
@@ -64,7 +64,7 @@ impl Items {
         id
     }
 
-    /// An item as it was sent. It takes its event from a logged one that says the same.
+    /// Adds an item as it was sent. It takes its event and origin from a logged item with the same [`Meaning`].
     pub(super) fn add(&mut self, texts: &mut Texts, json: &str) -> ItemId {
         let raw = texts.add(json);
         if let Some(id) = self.by_json.get(&raw) {
@@ -88,12 +88,12 @@ impl Items {
         let tokens = estimate_tokens(text.len() as u64) + IMAGE_TOKENS * images.len() as u64;
         let id = self.table.len();
         let text = texts.add(&text);
-        // Some APIs have no developer, and get its messages as the user's.
+        // Some APIs have no developer role, and get such messages as the user's.
         let meaning = (label.replace("developer", "user"), call_id.clone(), text);
         let twin = self.table.get(*self.by_meaning.entry(meaning).or_insert(id));
         let (event, origin) = twin.map_or((None, None), |twin| (twin.event, twin.origin));
         let images = images.iter().map(|url| texts.add(url)).collect();
-        let summary = super::brief(summary);
+        let summary = super::shortened(summary);
         self.table.push(Entry { label, origin, summary, call_id, text, images, raw, tokens, event });
         self.by_json.insert(raw, id);
         id

@@ -27,9 +27,9 @@ use self::run::Run;
 use self::texts::Texts;
 use crate::text::bytes;
 
-/// A browser's strings end at 512 MiB, and the data is one of them.
+/// A browser limits a string to 512 MiB, and the data is a single string.
 const MAX_DATA_BYTES: usize = 400 << 20;
-/// The most of a title or summary that is kept. No row is wider.
+/// How much of a title or summary is kept. No row is wider.
 const MAX_TITLE_BYTES: usize = 180;
 
 const TEMPLATE: &str = include_str!("browser/page.html");
@@ -39,7 +39,7 @@ const STYLE: &str = concat!(
     include_str!("browser/inspector.css"),
     include_str!("browser/compare.css")
 );
-/// Each comes after those whose values it needs while it loads.
+/// In load order: each module comes after those whose values it needs while it loads.
 const MODULES: &[&str] = &[
     include_str!("browser/data.js"),
     include_str!("browser/format.js"),
@@ -84,11 +84,11 @@ pub enum Error {
     TooLarge { size: u64 },
 }
 
-/// A session as a page shows it.
-pub struct Shown<'a> {
+/// A session that is ready for a page.
+pub struct PageSession<'a> {
     /// The session, or its redacted copy.
     pub trace: Cow<'a, Trace>,
-    /// One for each of its changes to a file.
+    /// One diff for each change to a file.
     pub diffs: Vec<SnapshotDiff>,
 }
 
@@ -100,8 +100,8 @@ pub struct Page {
 }
 
 impl Page {
-    /// The page of one session, or of two side by side that compare as `diff` says.
-    pub fn of(sessions: &[Shown<'_>], diff: Option<&Diff>, start: Option<Seq>) -> Result<Self, Error> {
+    /// The page of one session, or of two side by side with their `diff`.
+    pub fn of(sessions: &[PageSession<'_>], diff: Option<&Diff>, start: Option<Seq>) -> Result<Self, Error> {
         let mut texts = Texts::new();
         let runs = sessions.iter().map(|it| Run::of(&it.trace, &mut texts, &it.diffs)).collect::<Result<_, _>>()?;
         let comparison = diff.map(|diff| Comparison::of(diff, &mut texts));
@@ -114,7 +114,15 @@ impl Page {
         Ok(Self { json, cut: data.cut })
     }
 
-    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+    pub fn write(&self, out: &mut dyn Write) -> rollbook_trace::Result<()> {
+        self.fill_template(out).map_err(|cause| rollbook_trace::Error::Io {
+            action: "write",
+            path: "the page".into(),
+            cause,
+        })
+    }
+
+    fn fill_template(&self, out: &mut dyn Write) -> io::Result<()> {
         let script = script();
         let hash = BASE64_STANDARD.encode(Sha256::digest(&script));
         let mut out = BufWriter::new(out);
@@ -132,7 +140,7 @@ impl Page {
     }
 }
 
-/// The modules as one. They then share a scope, so their imports are left out.
+/// Concatenates the modules. They then share a scope, so their imports are left out.
 fn script() -> String {
     let mut in_import = false;
     let is_kept = |line: &&str| {
@@ -143,7 +151,7 @@ fn script() -> String {
     MODULES.iter().flat_map(|module| module.lines()).filter(is_kept).flat_map(|line| [line, "\n"]).collect()
 }
 
-fn brief(mut text: String) -> String {
+fn shortened(mut text: String) -> String {
     if text.len() > MAX_TITLE_BYTES {
         text.truncate(text.floor_char_boundary(MAX_TITLE_BYTES));
         text.push('…');

@@ -52,7 +52,7 @@ pub(super) fn of(trace: &Trace, texts: &mut Texts) -> Vec<Object> {
         Object {
             seq: node.seq().unwrap_or_default(),
             kind: label.kind,
-            title: super::brief(label.title),
+            title: super::shortened(label.title),
             status: label.status,
             ending: call.map_or(label.detail, call_ending).render(false),
             owner: graph.owner(node).map(|owner| owner.seq().unwrap_or_default()),
@@ -146,15 +146,10 @@ impl Describer<'_> {
         self.fact("Model", inference.settings.model.as_ref());
         self.fact("Attempt", Some(inference.attempt).filter(|attempt| *attempt > 1));
         self.failure(inference.error.as_ref());
-        let tokens = inference.usage.map(|usage| {
-            format!(
-                "{} in, {} of them cached; {} out",
-                number(usage.input),
-                number(usage.cached_input),
-                number(usage.output)
-            )
-        });
-        self.fact("Tokens", tokens);
+        if let Some(usage) = inference.usage {
+            let [input, cached, output] = [usage.input, usage.cached_input, usage.output].map(number);
+            self.fact("Tokens", Some(format!("{input} in, {cached} of them cached; {output} out")));
+        }
         let first = |wanted: fn(&ItemKind) -> bool| {
             let contents = inference.output.iter().filter(|it| wanted(&it.kind)).map(|it| self.trace.content(&it.json));
             let preview = contents.map(|it| it.call.map_or(it.text, |call| title(&call.name, &subject(&call))));
@@ -164,7 +159,7 @@ impl Describer<'_> {
         let preview = first(|kind| matches!(kind, ItemKind::Message(_)))
             .or_else(|| first(|kind| *kind == ItemKind::Reasoning))
             .or_else(|| inference.calls.is_empty().then(|| first(|_| true))?);
-        self.details.preview = preview.map(super::brief);
+        self.details.preview = preview.map(super::shortened);
     }
 
     fn call(&mut self, call: &Call) {
@@ -179,7 +174,7 @@ impl Describer<'_> {
         if call.input.is_empty() {
             self.part("Command", &call.command.as_ref().map(|command| trace.text(command)).unwrap_or_default());
         }
-        let Some(result) = &call.result else { return self.printed(call) };
+        let Some(result) = &call.result else { return self.partial_output(call) };
         self.fact("Not kept", (result.dropped_bytes > 0).then(|| format!("{} of output", bytes(result.dropped_bytes))));
         self.part("Output", &trace.text(&result.output));
         self.details.images = result.images.iter().map(|url| self.texts.add(&trace.text(url))).collect();
@@ -199,8 +194,8 @@ impl Describer<'_> {
         self.part("Standard error", &trace.text(&result.stderr));
     }
 
-    /// What a call that has no result printed while it ran.
-    fn printed(&mut self, call: &Call) {
+    /// Adds what a call that has no result printed while it ran.
+    fn partial_output(&mut self, call: &Call) {
         let Some((start, _)) = call.start else { return };
         let records = self.trace.records();
         let later = &records[records.partition_point(|record| record.seq < start)..];

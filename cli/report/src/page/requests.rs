@@ -1,4 +1,4 @@
-//! What each request carried, as a change to the request before it, so that the page does not grow with steps squared.
+//! What each request carried, as a change to the request before it, so that the page's size is not quadratic in steps.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -19,13 +19,13 @@ pub(super) struct Sent {
     exact: bool,
     /// The request before it in the same conversation.
     previous: Option<Seq>,
-    /// Its items are the first `kept` of that request's, and then these.
+    /// This request's items are the first `kept` of the previous request's, followed by `rest`.
     kept: usize,
     rest: Vec<Range<u32>>,
     model: Option<String>,
     instructions: Option<TextId>,
     tools: Option<TextId>,
-    /// The body less its conversation.
+    /// The request's body without its conversation.
     envelope: Option<TextId>,
     usage: Option<Usage>,
     estimate: u64,
@@ -49,28 +49,28 @@ struct Pieces {
     ends: Vec<usize>,
 }
 
+/// Works out the items of each request, and caches what later requests share with it.
 struct Reader<'a> {
     trace: &'a Trace,
     texts: &'a mut Texts,
     items: &'a mut Items,
-    /// The requests that others will build on, each with the last that does.
-    needed: HashMap<InferenceId, InferenceId>,
+    /// For each request that others build on, the last request that does.
+    last_use: HashMap<InferenceId, InferenceId>,
     bases: HashMap<InferenceId, Pieces>,
-    carried: HashMap<Payload, Vec<ItemId>>,
-    read: HashMap<Vec<Payload>, TextId>,
+    piece_items: HashMap<Payload, Vec<ItemId>>,
+    joined: HashMap<Vec<Payload>, TextId>,
 }
 
 pub(super) fn of(trace: &Trace, texts: &mut Texts, items: &mut Items) -> Vec<Sent> {
     let inferences = &trace.session().inferences;
-    let needed = inferences.keys().filter_map(|id| Some((recorded(trace, *id)?.base?, *id))).collect();
     let mut reader = Reader {
         trace,
         texts,
         items,
-        needed,
-        bases: Default::default(),
-        carried: Default::default(),
-        read: Default::default(),
+        last_use: inferences.keys().filter_map(|id| Some((recorded(trace, *id)?.base?, *id))).collect(),
+        bases: HashMap::new(),
+        piece_items: HashMap::new(),
+        joined: HashMap::new(),
     };
     let mut conversations: BTreeMap<(ThreadId, bool), Latest> = BTreeMap::new();
     let sent = inferences.values().map(|inference| {
@@ -115,7 +115,7 @@ impl Reader<'_> {
     }
 
     fn joined(&mut self, payloads: Vec<Payload>) -> TextId {
-        *self.read.entry(payloads).or_insert_with_key(|payloads| {
+        *self.joined.entry(payloads).or_insert_with_key(|payloads| {
             let mut text = String::new();
             for payload in payloads {
                 // A head that holds the system message ends in the comma before the first piece.
@@ -126,10 +126,10 @@ impl Reader<'_> {
         })
     }
 
-    /// The items in a request's own bytes, unless damage has taken some of those.
+    /// The items in a request's own bytes, or `None` if some of those bytes are lost to damage.
     fn exact(&mut self, id: InferenceId, request: &Request) -> Option<Vec<ItemId>> {
         let mut now = match request.base {
-            Some(base) if self.needed.get(&base) == Some(&id) => self.bases.remove(&base)?,
+            Some(base) if self.last_use.get(&base) == Some(&id) => self.bases.remove(&base)?,
             Some(base) => self.bases.get(&base)?.clone(),
             None => Pieces::default(),
         };
@@ -137,16 +137,16 @@ impl Reader<'_> {
         now.ends.truncate(kept);
         now.items.truncate(now.ends.last().copied().unwrap_or(0));
         for piece in &now.pieces[kept..] {
-            if !self.carried.contains_key(piece) {
+            if !self.piece_items.contains_key(piece) {
                 let items = request.wire?.items(&self.trace.read(piece).ok()?);
                 let items = items.iter().map(|json| self.items.add(self.texts, &String::from_utf8_lossy(json)));
-                self.carried.insert(piece.clone(), items.collect());
+                self.piece_items.insert(piece.clone(), items.collect());
             }
-            now.items.extend(&self.carried[piece]);
+            now.items.extend(&self.piece_items[piece]);
             now.ends.push(now.items.len());
         }
         let items = now.items.clone();
-        if self.needed.contains_key(&id) {
+        if self.last_use.contains_key(&id) {
             self.bases.insert(id, now);
         }
         Some(items)
@@ -160,7 +160,7 @@ impl Reader<'_> {
                 None => (Vec::new(), inference.context.positions().collect()),
             };
         let entries = positions.into_iter().filter_map(|at| history.get(at));
-        items.extend(entries.map(|entry| self.items.read(self.trace, self.texts, &entry.item.json)));
+        items.extend(entries.map(|entry| self.items.add_payload(self.trace, self.texts, &entry.item.json)));
         items
     }
 }

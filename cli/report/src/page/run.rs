@@ -1,4 +1,4 @@
-//! One session, as the page needs it. `page/data.js` has the same shapes as types.
+//! One session, as the page needs it. `browser/data.js` has the same shapes as types.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -21,7 +21,7 @@ pub(super) struct Run {
     facts: String,
     not_recorded: Option<String>,
     stats: Stats,
-    findings: Vec<Found>,
+    findings: Vec<FindingEntry>,
     rules: BTreeMap<Rule, Standing>,
     /// The names of another agent's files, without their folders.
     files: Vec<String>,
@@ -33,13 +33,13 @@ pub(super) struct Run {
 }
 
 #[derive(Serialize)]
-struct Found {
+struct FindingEntry {
     rule: Rule,
     severity: Severity,
     message: String,
     advice: String,
     event: Option<Seq>,
-    /// Where it is, if that is not the event: a line or byte that gave none.
+    /// The line or byte that it is about, if no event came from there.
     place: Option<String>,
 }
 
@@ -56,7 +56,7 @@ impl Run {
         let changing = changes.iter().map(|change| change.step).collect();
         let verdicts = summary::verdicts(trace).into_iter().map(|(line, event)| (line.render(false), event));
         let names = trace.files().into_iter().map(|file| file.file_name().unwrap_or_default().display().to_string());
-        // The events come first, since they tell where each item is from.
+        // The events are read first, since they record where each item is from.
         let events = events::of(trace, texts, &mut items, &lines, &changing);
         let (report, objects, requests) = std::thread::scope(|scope| {
             let checking = scope.spawn(|| check(trace));
@@ -71,7 +71,7 @@ impl Run {
             facts: summary::facts(trace),
             not_recorded: summary::not_recorded(trace),
             stats: Stats::of(session),
-            findings: report.findings.into_iter().map(|finding| found(trace, finding)).collect(),
+            findings: report.findings.into_iter().map(|finding| finding_entry(trace, finding)).collect(),
             rules: report.rules,
             files: names.collect(),
             events,
@@ -96,18 +96,19 @@ fn lines(trace: &Trace, texts: &mut Texts) -> rollbook_trace::Result<Lines> {
     Ok(lines)
 }
 
-fn found(trace: &Trace, Finding { rule, severity, file, line, event, offset, message, advice, .. }: Finding) -> Found {
+fn finding_entry(trace: &Trace, finding: Finding) -> FindingEntry {
+    let Finding { rule, severity, file, line, event, offset, message, advice, .. } = finding;
     let place = match (event, line, offset) {
         (_, _, Some(offset)) => Some(format!("byte {offset}")),
         (None, Some(line), _) => Some(format!("line {line}")),
         _ => None,
     };
-    // A damaged line gives no event, so its finding leads to the one before it.
+    // A damaged line gives no event, so its finding links to the event before it.
     let nearest = || {
         let file = trace.files().iter().position(|path| *path == file)? as u32;
         let before = trace.records().iter().filter_map(|record| Some((record.place?, record.seq)));
         let before = before.filter(|(place, _)| place.file == file && Some(place.line) <= line);
         before.max_by_key(|(place, _)| place.line).map(|(_, seq)| seq)
     };
-    Found { rule, severity, message, advice: advice.into_owned(), event: event.or_else(nearest), place }
+    FindingEntry { rule, severity, message, advice: advice.into_owned(), event: event.or_else(nearest), place }
 }

@@ -10,11 +10,11 @@ use serde::Serialize;
 
 use crate::text::bytes;
 
-/// A shorter JSON string stays where it is.
+/// A JSON string that is shorter than this is not taken out.
 const MIN_SHARED_BYTES: usize = 80;
-/// A text that ends in another of at least this size shares it, if no more than this comes before.
+/// A text refers to another that it ends in, if the other has at least this size and the heading at most this size.
 const ENDING_BYTES: usize = 512;
-/// The most of one text that a page holds. It is halved whenever all of them together exceed [`BUDGET_BYTES`].
+/// The limit on one text. It is halved whenever all texts together exceed [`BUDGET_BYTES`].
 const MAX_BYTES: usize = 2 << 20;
 const MIN_CUT_BYTES: usize = 512;
 const BUDGET_BYTES: usize = 96 << 20;
@@ -49,56 +49,43 @@ enum Part {
     Quoted(TextId),
 }
 
-#[derive(Serialize)]
-#[serde(transparent)]
+#[derive(Default)]
 pub(super) struct Texts {
     table: Vec<Text>,
-    #[serde(skip)]
-    known: HashMap<Digest, TextId>,
-    /// The same by the hash of a text as a JSON string, so that one that comes again is not decoded again.
-    #[serde(skip)]
-    quoted: HashMap<Digest, TextId>,
+    by_hash: HashMap<Digest, TextId>,
+    /// The texts by the hash of their JSON string, so that a repeated string is not decoded again.
+    by_quoted_hash: HashMap<Digest, TextId>,
     /// The latest whole text with each ending.
-    #[serde(skip)]
-    endings: HashMap<Digest, TextId>,
-    #[serde(skip)]
-    most: usize,
-    #[serde(skip)]
-    room: usize,
-    #[serde(skip)]
-    used: usize,
+    by_ending: HashMap<Digest, TextId>,
+    max_text_bytes: usize,
+    budget_bytes: usize,
+    used_bytes: usize,
+}
+
+impl Serialize for Texts {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.table.serialize(serializer)
+    }
 }
 
 impl Texts {
     pub(super) fn new() -> Self {
-        Self::within(MAX_BYTES, BUDGET_BYTES)
-    }
-
-    fn within(most: usize, room: usize) -> Self {
-        Self {
-            table: Vec::new(),
-            known: Default::default(),
-            quoted: Default::default(),
-            endings: Default::default(),
-            most,
-            room,
-            used: 0,
-        }
+        Self { max_text_bytes: MAX_BYTES, budget_bytes: BUDGET_BYTES, ..Self::default() }
     }
 
     pub(super) fn add(&mut self, text: &str) -> TextId {
         let digest = Digest::of(text.as_bytes());
-        if let Some(id) = self.known.get(&digest) {
+        if let Some(id) = self.by_hash.get(&digest) {
             return *id;
         }
         let mut entry = self.around_strings(text).map_or_else(|| self.plain(text), Text::Json);
-        self.used += entry.fit(self.most);
+        self.used_bytes += entry.fit(self.max_text_bytes);
         let id = TextId(self.table.len());
         self.table.push(entry);
-        self.known.insert(digest, id);
-        while self.used > self.room && self.most > MIN_CUT_BYTES {
-            self.most /= 2;
-            self.used = self.table.iter_mut().map(|text| text.fit(self.most)).sum();
+        self.by_hash.insert(digest, id);
+        while self.used_bytes > self.budget_bytes && self.max_text_bytes > MIN_CUT_BYTES {
+            self.max_text_bytes /= 2;
+            self.used_bytes = self.table.iter_mut().map(|text| text.fit(self.max_text_bytes)).sum();
         }
         id
     }
@@ -107,13 +94,13 @@ impl Texts {
     fn plain(&mut self, text: &str) -> Text {
         let Some(start) = text.len().checked_sub(ENDING_BYTES) else { return Text::Whole(text.to_owned()) };
         let ending = Digest::of(&text.as_bytes()[start..]);
-        if let Some(&rest) = self.endings.get(&ending)
+        if let Some(&rest) = self.by_ending.get(&ending)
             && let Text::Whole(other) = &self.table[rest.0]
             && let Some(head) = text.strip_suffix(other).filter(|head| head.len() <= ENDING_BYTES)
         {
             return Text::Headed { head: head.to_owned(), rest };
         }
-        self.endings.insert(ending, TextId(self.table.len()));
+        self.by_ending.insert(ending, TextId(self.table.len()));
         Text::Whole(text.to_owned())
     }
 
@@ -142,8 +129,8 @@ impl Texts {
             return None;
         }
         let long: Vec<_> = strings(json).filter(|range| range.len() >= MIN_SHARED_BYTES).collect();
-        // What is left cannot be cut.
-        if json.len() - long.iter().map(ExactSizeIterator::len).sum::<usize>() > self.most {
+        // The rest of the JSON cannot be cut, so it must fit as it is.
+        if json.len() - long.iter().map(ExactSizeIterator::len).sum::<usize>() > self.max_text_bytes {
             return None;
         }
         let mut parts = Vec::new();
@@ -155,13 +142,13 @@ impl Texts {
         }
         parts.push(Part::Literal(json[done..].to_owned()));
         let left: usize = parts.iter().map(|part| if let Part::Literal(text) = part { text.len() } else { 0 }).sum();
-        (done > 0 && left <= self.most).then_some(parts)
+        (done > 0 && left <= self.max_text_bytes).then_some(parts)
     }
 
     /// Adds the text of a JSON string, if that is written the usual way and so reads back exactly.
     fn add_quoted(&mut self, string: &str) -> Option<TextId> {
         let digest = Digest::of(string.as_bytes());
-        if let Some(id) = self.quoted.get(&digest) {
+        if let Some(id) = self.by_quoted_hash.get(&digest) {
             return Some(*id);
         }
         let text: String = serde_json::from_str(string).ok()?;
@@ -170,22 +157,22 @@ impl Texts {
             return None;
         }
         let id = self.add(&text);
-        self.quoted.insert(digest, id);
+        self.by_quoted_hash.insert(digest, id);
         Some(id)
     }
 }
 
 impl Text {
-    /// Leaves out the middle if it is longer than `most`, and says how many bytes of it could still be left out.
-    fn fit(&mut self, most: usize) -> usize {
+    /// Leaves out the middle of a text that is longer than `max_bytes`. Returns its size in the budget.
+    fn fit(&mut self, max_bytes: usize) -> usize {
         let (head, tail, size) = match &*self {
             Self::Json(_) | Self::Headed { .. } => return 0,
-            Self::Whole(text) if text.len() <= most => return text.len(),
+            Self::Whole(text) if text.len() <= max_bytes => return text.len(),
             Self::Whole(text) => (text, text, text.len()),
             Self::Cut { head, tail, size, .. } => (head, tail, *size),
         };
-        let head = head[..head.floor_char_boundary(most / 2)].to_owned();
-        let tail = tail[tail.ceil_char_boundary(tail.len().saturating_sub(most / 2))..].to_owned();
+        let head = head[..head.floor_char_boundary(max_bytes / 2)].to_owned();
+        let tail = tail[tail.ceil_char_boundary(tail.len().saturating_sub(max_bytes / 2))..].to_owned();
         let kept = head.len() + tail.len();
         let gap = format!("\n[… {} left out of this page …]\n", bytes((size - kept) as u64));
         *self = Self::Cut { head, gap, tail, size };
@@ -231,10 +218,10 @@ mod tests {
 
     #[test]
     fn over_the_budget_the_longest_texts_lose_their_middle_and_say_so() {
-        let mut texts = Texts::within(8_000, 10_000);
+        let mut texts = Texts { max_text_bytes: 8_000, budget_bytes: 10_000, ..Texts::default() };
         let short = texts.add(&"s".repeat(400));
         let long: Vec<_> = (0..8).map(|n| texts.add(&format!("start{n}{}end{n}", "é".repeat(3_000)))).collect();
-        assert!(texts.used <= 10_000);
+        assert!(texts.used_bytes <= 10_000);
         assert_eq!((texts.cut(), texts.read(short).len()), (8, 400));
         let first = texts.read(long[0]);
         assert!(first.starts_with("start0") && first.ends_with("end0") && first.contains("5.0 kB left out"), "{first}");

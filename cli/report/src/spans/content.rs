@@ -1,4 +1,4 @@
-//! What was said, for those who switch it on: cut to size, and with likely secrets masked.
+//! Adds prompts, arguments and outputs to spans, if the user asks for that. They are masked and cut to size.
 
 use rollbook_core::secret::{Finder, Masker};
 use rollbook_trace::event::{Failure, InferenceStatus, Item, ItemKind, Origin, Owner};
@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use super::objects::Attributes;
 
-/// The most that is kept of one text.
+/// How much of one text is kept.
 const TEXT_BYTES: usize = 16 << 10;
-/// The most items that one request's span lists. The latest are kept.
+/// How many items one request's span lists. The latest are kept.
 const MAX_ITEMS: usize = 64;
 
 pub(super) struct Contents<'a> {
@@ -44,7 +44,7 @@ impl<'a> Contents<'a> {
         attributes.text("rollbook.error.message", self.safe(error.map(|it| it.message.clone()).unwrap_or_default()));
     }
 
-    /// A request lists only what came after the model last spoke, or spans would grow with the square of a session.
+    /// A request lists only the items after the model's last output, or the spans' size would be quadratic in steps.
     fn exchange(&mut self, inference: &Inference, attributes: &mut Attributes) {
         let items = self.trace.session().threads.get(&inference.thread).map_or(&[][..], |thread| &thread.items);
         let seen = inference.context.positions().skip(inference.context.len().saturating_sub(MAX_ITEMS));
@@ -61,8 +61,8 @@ impl<'a> Contents<'a> {
             InferenceStatus::Completed => "tool_call",
             _ => "error",
         };
-        attributes
-            .text("gen_ai.output.messages", json!([{"role": "assistant", "parts": parts, "finish_reason": reason}]));
+        let output = json!([{"role": "assistant", "parts": parts, "finish_reason": reason}]);
+        attributes.text("gen_ai.output.messages", output);
     }
 
     fn message(&mut self, item: &Payload) -> Option<Value> {
@@ -77,10 +77,8 @@ impl<'a> Contents<'a> {
             ItemKind::Reasoning => ("assistant", json!({"type": "reasoning", "content": text})),
             ItemKind::Call(id) => {
                 let call = content.call?;
-                (
-                    "assistant",
-                    json!({"type": "tool_call", "id": id, "name": call.name, "arguments": self.safe(call.input)}),
-                )
+                let arguments = self.safe(call.input);
+                ("assistant", json!({"type": "tool_call", "id": id, "name": call.name, "arguments": arguments}))
             }
             ItemKind::Result(id) => ("tool", json!({"type": "tool_call_response", "id": id, "response": text})),
             _ => return None,

@@ -1,4 +1,4 @@
-//! What each object's span is called and says, in the terms of the GenAI conventions where they have some.
+//! The name and attributes of each object's span. They follow the GenAI conventions where those apply.
 //!
 //! Anything that a person, a model or a tool wrote is added by [`content`](super::content) alone.
 
@@ -34,12 +34,12 @@ impl Attributes {
     }
 }
 
-/// A span before it has its place.
+/// A span without its ids and times.
 #[derive(Default)]
 struct Draft {
     name: String,
     attributes: Attributes,
-    /// Its `error.type`, and a description that quotes nothing.
+    /// Its `error.type`, and a description that quotes nothing from the session.
     error: Option<(&'static str, &'static str)>,
 }
 
@@ -53,7 +53,7 @@ pub(super) fn of<'a>(
     tree::places(trace).into_iter().filter(move |(_, place)| wanted(&place.life)).filter_map(move |(seq, place)| {
         let mut draft = Draft::of(trace, &place.node)?;
         contents.iter_mut().for_each(|contents| contents.add(&place.node, &mut draft.attributes));
-        Some(draft.at(trace, seq, &place))
+        Some(draft.finish(trace, seq, &place))
     })
 }
 
@@ -147,7 +147,7 @@ impl Draft {
         self.error = failed.then(|| (call.status.as_str(), ""));
     }
 
-    fn at(self, trace: &Trace, seq: Seq, place: &Place) -> Span {
+    fn finish(self, trace: &Trace, seq: Seq, place: &Place) -> Span {
         let Self { name, mut attributes, error } = self;
         let session = trace.session();
         attributes.text("gen_ai.conversation.id", &session.id);

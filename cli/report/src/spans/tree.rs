@@ -1,4 +1,4 @@
-//! Which objects get a span, below which other, and when.
+//! Decides which objects get a span, and each span's parent and times.
 //!
 //! A span's parent is its nearest owner that has one. Threads have none, so each turn of the root thread is a trace,
 //! and a sub-agent's turns hang from the call that spawned it.
@@ -25,7 +25,7 @@ pub(super) fn places(trace: &Trace) -> BTreeMap<Seq, Place> {
     let graph = OwnerGraph::of(session);
     let mut nodes: Vec<_> = graph.nodes().filter_map(|node| Some((node.seq()?, node, life(session, node)?))).collect();
     nodes.sort_by_key(|(seq, ..)| *seq);
-    // A span must have a time. Where the source has none, the last that it did have stands in.
+    // A span must have a time. Where the session records none, the last recorded time is used.
     let mut known = session.life.started.unwrap_or_else(|| modified(trace));
     for (seq, node, life) in nodes {
         let mut owners = std::iter::successors(graph.owner(node), |owner| graph.owner(owner));
@@ -35,7 +35,7 @@ pub(super) fn places(trace: &Trace) -> BTreeMap<Seq, Place> {
         let end = life.ended.unwrap_or(known).max(known);
         places.insert(seq, Place { node: node.clone(), life, parent, root, start: known, end });
     }
-    // What never ended lasted at least as long as all that it owns.
+    // An object that never ended lasted at least as long as everything that it owns.
     let mut latest = BTreeMap::<Seq, Timestamp>::new();
     for (seq, place) in places.iter_mut().rev() {
         let below = latest.remove(seq).unwrap_or(place.end).max(place.end);
@@ -67,7 +67,7 @@ fn modified(trace: &Trace) -> Timestamp {
     millis.map_or_else(Timestamp::now, Timestamp)
 }
 
-/// The id of a trace, of 16 bytes, or of a span, of 8. It is the same in every export, so nothing counts twice.
+/// A trace id of 16 bytes, or a span id of 8. It is the same in every export, so a collector counts nothing twice.
 pub(super) fn id(session: &Session, seq: Seq, bytes: usize) -> Vec<u8> {
     Digest::of(format!("{bytes} {seq} {}", session.id).as_bytes()).as_bytes()[..bytes].to_vec()
 }

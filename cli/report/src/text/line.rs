@@ -20,7 +20,7 @@ pub fn is_active(character: char) -> bool {
         || matches!(character, '\u{2028}' | '\u{2029}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// `text` with each such character spelt out, except for those in `allowed`.
+/// Escapes each character that [`is_active`], except for those in `allowed`.
 pub fn clean<'a>(text: &'a str, allowed: &[char]) -> Cow<'a, str> {
     let harmful = |character: char| is_active(character) && !allowed.contains(&character);
     if !text.contains(harmful) {
@@ -57,6 +57,11 @@ impl Line {
         self.with(PLAIN, text)
     }
 
+    /// Adds `: reason`, if there is one.
+    pub fn reason(self, reason: Option<impl AsRef<str>>) -> Self {
+        reason.into_iter().fold(self, |line, reason| line.text(format!(": {}", reason.as_ref())))
+    }
+
     pub fn then(mut self, other: Self) -> Self {
         self.0.extend(other.0);
         self
@@ -75,7 +80,7 @@ impl Line {
         self.text(" ".repeat(missing))
     }
 
-    /// At most `width` columns of it, ending in an ellipsis if there was more.
+    /// Cuts the line to `width` columns. A line that was cut ends in an ellipsis.
     pub fn fitted(self, width: usize) -> Self {
         if self.width() <= width {
             return self;

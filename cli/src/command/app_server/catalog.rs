@@ -5,23 +5,23 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
-use rollbook_runtime::conversation::{Projection, Update};
+use rollbook_runtime::conversation::{Projection, Turn, Update};
 use rollbook_trace::event::Outcome;
 use rollbook_trace::{Summary, Timestamp};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::rpc::{Refusal, Request};
+use super::rpc::{Request, RpcError};
 use super::{Server, wire};
 use crate::agent::off_thread;
 use crate::failure::Result;
 
-const PAGE: usize = 25;
-const LARGEST_PAGE: usize = 1000;
+const DEFAULT_PAGE_SIZE: usize = 25;
+const MAX_PAGE_SIZE: usize = 1000;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct List {
+struct ListParams {
     cursor: Option<String>,
     limit: Option<usize>,
     cwd: Option<String>,
@@ -31,7 +31,7 @@ struct List {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Read {
+struct ReadParams {
     thread_id: String,
     include_turns: Option<bool>,
 }
@@ -42,14 +42,14 @@ pub(super) async fn serve(server: Arc<Server>, request: Request) {
     server.client.reply(&request.id, result);
 }
 
-/// The threads that have had a turn, the newest first. The cursor is the last one's place in that order, so a thread
-/// that starts between two pages shifts nothing.
-async fn list(server: &Server, request: &Request) -> Result<Value, Refusal> {
-    let List { cursor, limit, cwd, archived, search_term } = request.params()?;
-    let place = |summary: &Summary| (summary.started.unwrap_or_default(), summary.id.clone());
+/// Lists the threads that have had a turn, the newest first. The cursor is the sort key of a page's last thread, so a
+/// thread that starts between two pages shifts nothing.
+async fn list(server: &Server, request: &Request) -> Result<Value, RpcError> {
+    let ListParams { cursor, limit, cwd, archived, search_term } = request.params()?;
+    let sort_key = |summary: &Summary| (summary.started.unwrap_or_default(), summary.id.clone());
     let parse =
         |cursor: &str| cursor.split_once(':').and_then(|(ms, id)| Some((Timestamp(ms.parse().ok()?), id.to_owned())));
-    let unknown = || Refusal::params("cursor is not one that thread/list gave");
+    let unknown = || RpcError::params("cursor is not one that thread/list gave");
     let after = cursor.map(|cursor| parse(&cursor).ok_or_else(unknown)).transpose()?;
     let cwd = cwd.map(|cwd| Path::new(&cwd).canonicalize().unwrap_or_else(|_| cwd.into()));
     let term = search_term.unwrap_or_default().to_lowercase();
@@ -57,23 +57,24 @@ async fn list(server: &Server, request: &Request) -> Result<Value, Refusal> {
         (summary.resumable && summary.turns > 0 && archived != Some(true))
             && (cwd.is_none() || cwd.as_deref() == summary.cwd.as_deref().map(Path::new))
             && summary.title.to_lowercase().contains(&term)
-            && after.as_ref().is_none_or(|after| place(summary) < *after)
+            && after.as_ref().is_none_or(|after| sort_key(summary) < *after)
     };
     let store = server.store.clone();
     let mut summaries = off_thread(move || Ok(store.list(usize::MAX, wanted)?)).await?;
-    summaries.sort_by_cached_key(|summary| Reverse(place(summary)));
-    let (page, rest) = summaries.split_at(limit.unwrap_or(PAGE).clamp(1, LARGEST_PAGE).min(summaries.len()));
-    let next = page.last().filter(|_| !rest.is_empty()).map(place).map(|(started, id)| format!("{}:{id}", started.0));
+    summaries.sort_by_cached_key(|summary| Reverse(sort_key(summary)));
+    let page_size = limit.unwrap_or(DEFAULT_PAGE_SIZE).clamp(1, MAX_PAGE_SIZE);
+    let (page, rest) = summaries.split_at(page_size.min(summaries.len()));
+    let next = page.last().filter(|_| !rest.is_empty()).map(sort_key).map(|(time, id)| format!("{}:{id}", time.0));
     let data: Vec<_> = page.iter().map(|summary| describe(server, summary)).collect();
     Ok(json!({"data": data, "nextCursor": next}))
 }
 
-async fn read(server: &Arc<Server>, request: &Request) -> Result<Value, Refusal> {
-    let Read { thread_id, include_turns } = request.params()?;
+async fn read(server: &Arc<Server>, request: &Request) -> Result<Value, RpcError> {
+    let ReadParams { thread_id, include_turns } = request.params()?;
     Ok(json!({"thread": thread(server, &thread_id, include_turns == Some(true)).await?}))
 }
 
-/// A thread as its log has it now.
+/// Describes a thread as its log now stands.
 pub(super) async fn thread(server: &Arc<Server>, id: &str, with_turns: bool) -> Result<Value> {
     let source = server.store_of(id).find(id)?;
     let server = server.clone();
@@ -84,9 +85,10 @@ pub(super) async fn thread(server: &Arc<Server>, id: &str, with_turns: bool) -> 
         thread["forkedFromId"] = json!(trace.session().forked_from);
         if with_turns {
             let (projection, mut past) = Projection::of(&trace)?;
-            let mut killed = projection.turn().filter(|_| !trace.is_live()).cloned();
-            killed.iter_mut().for_each(|turn| turn.outcome = Some(Outcome::Unfinished));
-            past.extend(killed.map(Update::TurnEnded));
+            // The process that ran this turn was killed before it could end it.
+            if let Some(turn) = projection.turn().filter(|_| !trace.is_live()) {
+                past.push(Update::TurnEnded(Turn { outcome: Some(Outcome::Unfinished), ..turn.clone() }));
+            }
             thread["turns"] = wire::turns(past, Path::new(summary.cwd.as_deref().unwrap_or_default())).into();
         }
         Ok(thread)
@@ -96,7 +98,7 @@ pub(super) async fn thread(server: &Arc<Server>, id: &str, with_turns: bool) -> 
 
 fn describe(server: &Server, summary: &Summary) -> Value {
     let (status, ephemeral) = match server.loaded().get(&summary.id) {
-        Some(loaded) => (loaded.status.clone(), loaded.scratch.is_some()),
+        Some(loaded) => (loaded.status.clone(), loaded.ephemeral_store.is_some()),
         None => (json!({"type": "notLoaded"}), false),
     };
     let modified = Path::new(&summary.path).metadata().and_then(|file| file.modified()).unwrap_or(UNIX_EPOCH);

@@ -1,4 +1,4 @@
-//! The copy that `thread/fork` goes on from.
+//! Copies a session for `thread/fork`.
 
 use rollbook_replay::fork::Fork;
 use rollbook_trace::event::Event;
@@ -25,7 +25,7 @@ fn end_of(trace: &Trace, start: Seq) -> Option<Seq> {
     let session = trace.session();
     let turn = session.root_turns().find(|turn| turn.id == TurnId(start)).map(|turn| turn.life);
     let compaction = session.compactions.get(&CompactionId(start)).filter(|compaction| compaction.turn.is_none());
-    // One that never ended lasts as long as its process did.
+    // A turn that never ended lasts until its process stopped.
     let unfinished = || {
         let later = trace.records().iter().filter(|record| record.seq >= start);
         later.take_while(|record| !matches!(record.event, Event::SessionResumed { .. })).last().map(|record| record.seq)

@@ -18,8 +18,8 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use self::params::{Initialize, OfThread};
-use self::rpc::{Client, Message, Refusal, Request};
+use self::params::{InitializeParams, ThreadParams};
+use self::rpc::{Client, Message, Request, RpcError};
 use self::thread::Opening;
 use crate::failure::{Failure, Result};
 use crate::signals::Signals;
@@ -42,16 +42,16 @@ struct Server {
     client: Client,
     loaded: Mutex<BTreeMap<String, Loaded>>,
     /// Becomes true when the client has gone.
-    left: watch::Sender<bool>,
+    disconnected: watch::Sender<bool>,
 }
 
 /// A thread that a task is serving.
 struct Loaded {
     messages: UnboundedSender<Message>,
-    /// Its status on the wire.
+    /// The status that was last reported to the client.
     status: Value,
-    /// The store of its own that an ephemeral thread has.
-    scratch: Option<Store>,
+    /// The private store of an ephemeral thread.
+    ephemeral_store: Option<Store>,
 }
 
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
@@ -62,19 +62,19 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         options: arguments.options.clone(),
         client: Client::new(outgoing),
         loaded: Mutex::default(),
-        left: watch::Sender::new(false),
+        disconnected: watch::Sender::new(false),
     });
-    // Both ends block, and a client that is slow to read must not hold up the turns.
+    // Reading and writing both block, and a client that is slow to read must not hold up the turns.
     let (incoming, messages) = unbounded_channel();
     std::thread::spawn(move || rpc::read(std::io::stdin().lock(), |message| incoming.send(message).is_ok()));
-    let left = server.left.clone();
+    let disconnected = server.disconnected.clone();
     let writer = std::thread::spawn(move || {
         let mut out = Out::stdout(clap::ColorChoice::Never);
         for message in to_write {
             out.json(&message);
             out.flush();
             if out.is_closed() {
-                left.send_replace(true);
+                disconnected.send_replace(true);
                 break;
             }
         }
@@ -90,7 +90,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
 /// Serves until the client leaves, and closes every thread. Returns whether a signal ended it.
 async fn serve(server: Arc<Server>, mut messages: UnboundedReceiver<Message>) -> Result<bool> {
     let mut signals = Signals::listen()?;
-    let mut left = server.left.subscribe();
+    let mut disconnected = server.disconnected.subscribe();
     let mut tasks = JoinSet::new();
     let signalled = loop {
         tokio::select! {
@@ -99,11 +99,11 @@ async fn serve(server: Arc<Server>, mut messages: UnboundedReceiver<Message>) ->
                 None => break false,
             },
             Some(_) = tasks.join_next() => {}
-            _ = left.changed() => break false,
+            _ = disconnected.changed() => break false,
             _ = signals.next() => break true,
         }
     };
-    server.left.send_replace(true);
+    server.disconnected.send_replace(true);
     while tasks.join_next().await.is_some() {}
     Ok(signalled)
 }
@@ -115,14 +115,14 @@ impl Server {
 
     fn receive(self: &Arc<Self>, message: Message, tasks: &mut JoinSet<()>) {
         match message {
-            Message::Invalid { id, refusal } => self.client.reply(&id, Err(refusal)),
+            Message::Invalid { id, error } => self.client.reply(&id, Err(error)),
             Message::Request(request) => {
                 let id = request.id.clone();
-                if let Err(refusal) = self.route(request, tasks) {
-                    self.client.reply(&id, Err(refusal));
+                if let Err(error) = self.route(request, tasks) {
+                    self.client.reply(&id, Err(error));
                 }
             }
-            // Only the thread that asked knows the number. An answer that comes too late is nobody's.
+            // Only the thread that sent the request knows its id, so all get the response. They ignore a late one.
             Message::Response { id, result } => {
                 for thread in self.loaded().values() {
                     let _ = thread.messages.send(Message::Response { id, result: result.clone() });
@@ -131,36 +131,36 @@ impl Server {
         }
     }
 
-    fn route(self: &Arc<Self>, request: Request, tasks: &mut JoinSet<()>) -> Result<(), Refusal> {
+    fn route(self: &Arc<Self>, request: Request, tasks: &mut JoinSet<()>) -> Result<(), RpcError> {
         match request.method.as_str() {
             "initialize" => return self.initialize(&request),
-            _ if !self.client.is_initialized() => return Err(Refusal::invalid("Not initialized")),
-            "thread/start" => drop(tasks.spawn(thread::serve(self.clone(), request, Opening::Start))),
-            "thread/fork" => drop(tasks.spawn(thread::serve(self.clone(), request, Opening::Fork))),
+            _ if !self.client.is_initialized() => return Err(RpcError::invalid("Not initialized")),
+            "thread/start" => drop(tasks.spawn(thread::serve(self.clone(), request, Opening::Start, None))),
+            "thread/fork" => drop(tasks.spawn(thread::serve(self.clone(), request, Opening::Fork, None))),
             "thread/list" | "thread/read" => drop(tasks.spawn(catalog::serve(self.clone(), request))),
             "thread/resume" => {
-                let OfThread { thread_id } = request.params()?;
+                let ThreadParams { thread_id } = request.params()?;
                 let is_loaded = self.loaded().contains_key(&thread_id);
                 let id = if is_loaded { thread_id } else { self.store.find(&thread_id)?.id() };
                 if let Some(request) = self.forward(&id, request) {
-                    // It is listed at once, so that the requests behind this one wait for it.
-                    let messages = self.list(&id, None);
-                    tasks.spawn(thread::serve(self.clone(), request, Opening::Resume(id, messages)));
+                    // Register the thread at once, so that later requests queue up while it opens.
+                    let messages = self.register(&id, None);
+                    tasks.spawn(thread::serve(self.clone(), request, Opening::Resume(id), Some(messages)));
                 }
             }
             "turn/start" | "turn/steer" | "turn/interrupt" | "thread/compact/start" | "thread/unsubscribe" => {
-                let OfThread { thread_id } = request.params()?;
+                let ThreadParams { thread_id } = request.params()?;
                 if self.forward(&thread_id, request).is_some() {
-                    return Err(Refusal::not_loaded(&thread_id));
+                    return Err(RpcError::not_loaded(&thread_id));
                 }
             }
-            method => return Err(Refusal::no_method(method)),
+            method => return Err(RpcError::no_method(method)),
         }
         Ok(())
     }
 
-    fn initialize(&self, request: &Request) -> Result<(), Refusal> {
-        let Initialize { client_info, capabilities } = request.params()?;
+    fn initialize(&self, request: &Request) -> Result<(), RpcError> {
+        let InitializeParams { client_info, capabilities } = request.params()?;
         self.client.initialize(capabilities.unwrap_or_default(), request.is_versioned)?;
         let agent = format!("rollbook/{} ({}; {})", env!("CARGO_PKG_VERSION"), client_info.name, client_info.version);
         let home = std::path::absolute(self.store.home()).unwrap_or_else(|_| self.store.home().to_owned());
@@ -172,7 +172,7 @@ impl Server {
         Ok(())
     }
 
-    /// Hands `request` to the task of a thread, or gives it back if there is none.
+    /// Sends `request` to a thread's task, or returns it if the thread is not loaded.
     fn forward(&self, thread: &str, request: Request) -> Option<Request> {
         match self.loaded().get(thread) {
             Some(thread) => drop(thread.messages.send(Message::Request(request))),
@@ -181,25 +181,25 @@ impl Server {
         None
     }
 
-    /// Lists a thread as loaded, and returns the messages for it.
-    fn list(&self, id: &str, scratch: Option<Store>) -> UnboundedReceiver<Message> {
-        let (sender, messages) = unbounded_channel();
-        self.loaded().insert(id.to_owned(), Loaded { messages: sender, status: json!({"type": "idle"}), scratch });
-        messages
+    /// Marks a thread as loaded, and returns the receiver of its messages.
+    fn register(&self, id: &str, ephemeral_store: Option<Store>) -> UnboundedReceiver<Message> {
+        let (messages, receiver) = unbounded_channel();
+        self.loaded().insert(id.to_owned(), Loaded { messages, status: json!({"type": "idle"}), ephemeral_store });
+        receiver
     }
 
-    /// Undoes that, and refuses the requests that were still waiting.
-    fn unlist(&self, id: &str, mut messages: UnboundedReceiver<Message>) {
+    /// Marks a thread as not loaded, and refuses the requests that were still queued for it.
+    fn unregister(&self, id: &str, mut messages: UnboundedReceiver<Message>) {
         self.loaded().remove(id);
         while let Ok(message) = messages.try_recv() {
             if let Message::Request(request) = message {
-                self.client.reply(&request.id, Err(Refusal::not_loaded(id)));
+                self.client.reply(&request.id, Err(RpcError::not_loaded(id)));
             }
         }
     }
 
     /// The store that holds a thread.
     fn store_of(&self, id: &str) -> Store {
-        self.loaded().get(id).and_then(|thread| thread.scratch.clone()).unwrap_or_else(|| self.store.clone())
+        self.loaded().get(id).and_then(|thread| thread.ephemeral_store.clone()).unwrap_or_else(|| self.store.clone())
     }
 }

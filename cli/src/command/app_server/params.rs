@@ -1,4 +1,4 @@
-//! What clients send, and what it means in Rollbook's terms.
+//! The parameters that clients send, and their translation into Rollbook's inputs and settings.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -10,11 +10,11 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::rpc::Refusal;
+use super::rpc::RpcError;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Initialize {
+pub(super) struct InitializeParams {
     pub(super) client_info: ClientInfo,
     pub(super) capabilities: Option<Capabilities>,
 }
@@ -34,33 +34,33 @@ pub(super) struct Capabilities {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct OfThread {
+pub(super) struct ThreadParams {
     pub(super) thread_id: String,
 }
 
-/// What starting and forking take besides [`Overrides`].
+/// The parameters of `thread/start` and `thread/fork`, besides [`Overrides`].
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Creation {
+pub(super) struct CreateParams {
     pub(super) ephemeral: Option<bool>,
     pub(super) last_turn_id: Option<String>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Interrupt {
+pub(super) struct InterruptParams {
     pub(super) turn_id: String,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Steer {
+pub(super) struct SteerParams {
     pub(super) expected_turn_id: String,
 }
 
 /// The user's message in `turn/start` and `turn/steer`.
 #[derive(Deserialize)]
-pub(super) struct Said {
+pub(super) struct InputParams {
     input: Vec<Part>,
 }
 
@@ -74,9 +74,9 @@ enum Part {
     Mention { name: String, path: String },
 }
 
-impl Said {
-    /// An image's path is relative to `cwd`.
-    pub(super) fn input(self, cwd: &std::path::Path) -> Result<Input, Refusal> {
+impl InputParams {
+    /// Joins the text parts and attaches the images. An image's path is relative to `cwd`.
+    pub(super) fn input(self, cwd: &std::path::Path) -> Result<Input, RpcError> {
         let texts = self.input.iter().filter_map(|part| match part {
             Part::Text { text } => Some(text.clone()),
             Part::Skill { name, path } => Some(format!("Use the skill {name} ({path}).")),
@@ -85,17 +85,15 @@ impl Said {
         });
         let texts: Vec<_> = texts.collect();
         if texts.len() == self.input.len() && texts.iter().all(|text| text.trim().is_empty()) {
-            return Err(Refusal::params("input has no text and no image"));
+            return Err(RpcError::params("input has no text and no image"));
         }
         let attach = |input: Input, part: &Part| match part {
             Part::Image { url } => input.image_url(url),
             Part::LocalImage { path } => input.image(cwd.join(path)),
             Part::Text { .. } | Part::Skill { .. } | Part::Mention { .. } => Ok(input),
         };
-        self.input
-            .iter()
-            .try_fold(texts.join("\n\n").into(), attach)
-            .map_err(|error| Refusal::params(error.to_string()))
+        let text = Input::from(texts.join("\n\n"));
+        self.input.iter().try_fold(text, attach).map_err(|error| RpcError::params(error.to_string()))
     }
 }
 
@@ -143,8 +141,8 @@ pub(super) struct Choices {
 }
 
 impl Choices {
-    /// These choices, changed by `overrides`. All of them last but an output schema, which is for one turn.
-    pub(super) fn with(&self, overrides: Overrides) -> Result<Self, Refusal> {
+    /// Applies `overrides` to a copy of these choices. An output schema lasts for one turn, and all the others stay.
+    pub(super) fn with(&self, overrides: Overrides) -> Result<Self, RpcError> {
         let mut keys = vec![
             ("model", json!(overrides.model)),
             ("model_provider", json!(overrides.model_provider)),
@@ -159,7 +157,7 @@ impl Choices {
         ];
         keys.extend(overrides.sandbox_policy.map(SandboxPolicy::keys).unwrap_or_default());
         let toml = |key: &str, value: Value| {
-            toml::Value::try_from(value).map_err(|error| Refusal::params(format!("{key} is no TOML value: {error}")))
+            toml::Value::try_from(value).map_err(|error| RpcError::params(format!("{key} is no TOML value: {error}")))
         };
         let mut choices = self.clone();
         choices.keys.remove("output_schema");
@@ -191,7 +189,7 @@ impl SandboxPolicy {
     }
 }
 
-/// What a client's response says to `asked`, if it is an answer to it.
+/// Reads a client's response as an answer to `asked`. Returns `None` if it is not understood.
 pub(super) fn answer(asked: &Asked, result: &Value) -> Option<Answer> {
     match asked {
         Asked::Approval(request, _) => consent(request, result.get("decision")?).map(Answer::Consent),
@@ -208,7 +206,7 @@ fn consent(request: &ApprovalRequest, decision: &Value) -> Option<Consent> {
         Some("acceptForSession") => Consent::Approve(Scope::Session),
         Some("decline") => Consent::Deny(None),
         Some("cancel") => Consent::Abort,
-        // Only the rule that was proposed can be saved, so no other is taken for it.
+        // Only the proposed rule can be saved, so an answer with any other rule is not understood.
         _ if decision["acceptWithExecpolicyAmendment"]["execpolicy_amendment"] == json!(request.rule.as_ref()?) => {
             Consent::Approve(Scope::Rule)
         }

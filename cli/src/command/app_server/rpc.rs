@@ -14,7 +14,7 @@ use super::params::Capabilities;
 use crate::failure::Failure;
 
 /// Room for several images of the largest size.
-const MESSAGE_BYTES: u64 = 128 << 20;
+const MAX_MESSAGE_BYTES: u64 = 128 << 20;
 
 const PARSE_ERROR: i32 = -32700;
 const INVALID_REQUEST: i32 = -32600;
@@ -30,7 +30,7 @@ pub(super) enum Message {
     },
     Invalid {
         id: Value,
-        refusal: Refusal,
+        error: RpcError,
     },
 }
 
@@ -44,26 +44,26 @@ pub(super) struct Request {
 }
 
 impl Request {
-    /// Members that `T` does not have are passed over.
-    pub(super) fn params<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
+    /// Parses the parameters. Members that `T` does not have are ignored.
+    pub(super) fn params<T: DeserializeOwned>(&self) -> Result<T, RpcError> {
         let text = self.params.as_deref().map_or("{}", RawValue::get);
         if !text.starts_with('{') {
-            return Err(Refusal::params("params must be an object"));
+            return Err(RpcError::params("params must be an object"));
         }
         serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text)).map_err(|error| {
             let message = error.to_string();
-            Refusal::params(message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause))
+            RpcError::params(message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause))
         })
     }
 }
 
 /// A JSON-RPC error.
-pub(super) struct Refusal {
+pub(super) struct RpcError {
     code: i32,
     pub(super) message: String,
 }
 
-impl Refusal {
+impl RpcError {
     pub(super) fn invalid(message: impl Into<String>) -> Self {
         Self { code: INVALID_REQUEST, message: message.into() }
     }
@@ -81,7 +81,7 @@ impl Refusal {
     }
 }
 
-impl<E: Into<Failure>> From<E> for Refusal {
+impl<E: Into<Failure>> From<E> for RpcError {
     fn from(error: E) -> Self {
         Self::invalid(error.into().to_string())
     }
@@ -91,11 +91,11 @@ impl<E: Into<Failure>> From<E> for Refusal {
 pub(super) fn read(mut input: impl BufRead, mut receive: impl FnMut(Message) -> bool) {
     loop {
         let mut line = Vec::new();
-        let message = match input.by_ref().take(MESSAGE_BYTES).read_until(b'\n', &mut line) {
+        let message = match input.by_ref().take(MAX_MESSAGE_BYTES).read_until(b'\n', &mut line) {
             Ok(0) | Err(_) => return,
-            Ok(length) if length as u64 == MESSAGE_BYTES && !line.ends_with(b"\n") => {
+            Ok(length) if length as u64 == MAX_MESSAGE_BYTES && !line.ends_with(b"\n") => {
                 let _ = input.skip_until(b'\n');
-                Some(Message::Invalid { id: Value::Null, refusal: Refusal::invalid("the message is over 128 MiB") })
+                Some(Message::Invalid { id: Value::Null, error: RpcError::invalid("the message is over 128 MiB") })
             }
             Ok(_) => parse(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii()),
         };
@@ -105,7 +105,7 @@ pub(super) fn read(mut input: impl BufRead, mut receive: impl FnMut(Message) -> 
     }
 }
 
-/// `None` for a blank line, or a notification: the server acts on none.
+/// Returns `None` for a blank line or a notification, since the server acts on neither.
 fn parse(line: &[u8]) -> Option<Message> {
     #[derive(Deserialize)]
     struct Envelope {
@@ -121,7 +121,7 @@ fn parse(line: &[u8]) -> Option<Message> {
         Value::deserialize(member).map(Some)
     }
     let invalid =
-        |id, code, message: &str| Some(Message::Invalid { id, refusal: Refusal { code, message: message.into() } });
+        |id, code, message: &str| Some(Message::Invalid { id, error: RpcError { code, message: message.into() } });
     let Envelope { jsonrpc, id, method, params, result, error } = match serde_json::from_slice(line) {
         _ if line.is_empty() => return None,
         Err(error) if !error.is_data() => return invalid(Value::Null, PARSE_ERROR, &format!("not JSON: {error}")),
@@ -141,56 +141,56 @@ fn parse(line: &[u8]) -> Option<Message> {
     }
 }
 
-/// The other end.
+/// The sending half of the connection to the client.
 pub(super) struct Client {
     outgoing: Sender<Value>,
-    /// What it said it can do, and whether it speaks JSON-RPC with the member `jsonrpc`.
-    greeting: OnceLock<(Capabilities, bool)>,
+    /// The client's capabilities, and whether its messages have the member `jsonrpc`.
+    handshake: OnceLock<(Capabilities, bool)>,
     requests: AtomicU64,
 }
 
 impl Client {
     pub(super) fn new(outgoing: Sender<Value>) -> Self {
-        Self { outgoing, greeting: OnceLock::new(), requests: AtomicU64::new(0) }
+        Self { outgoing, handshake: OnceLock::new(), requests: AtomicU64::new(0) }
     }
 
-    pub(super) fn initialize(&self, capabilities: Capabilities, is_versioned: bool) -> Result<(), Refusal> {
-        self.greeting.set((capabilities, is_versioned)).map_err(|_| Refusal::invalid("Already initialized"))
+    pub(super) fn initialize(&self, capabilities: Capabilities, is_versioned: bool) -> Result<(), RpcError> {
+        self.handshake.set((capabilities, is_versioned)).map_err(|_| RpcError::invalid("Already initialized"))
     }
 
     pub(super) fn is_initialized(&self) -> bool {
-        self.greeting.get().is_some()
+        self.handshake.get().is_some()
     }
 
     /// Codex counts the model's questions as experimental, so only a client that opts in can be expected to answer.
     pub(super) fn takes_questions(&self) -> bool {
-        self.greeting.get().is_some_and(|(capabilities, _)| capabilities.experimental_api == Some(true))
+        self.handshake.get().is_some_and(|(capabilities, _)| capabilities.experimental_api == Some(true))
     }
 
     fn send(&self, mut message: Value) {
-        if let Some((_, true)) = self.greeting.get() {
+        if let Some((_, true)) = self.handshake.get() {
             message["jsonrpc"] = json!("2.0");
         }
         let _ = self.outgoing.send(message);
     }
 
-    pub(super) fn reply(&self, id: &Value, result: Result<Value, Refusal>) {
+    pub(super) fn reply(&self, id: &Value, result: Result<Value, RpcError>) {
         self.send(match result {
             Ok(result) => json!({"id": id, "result": result}),
-            Err(Refusal { code, message }) => json!({"id": id, "error": {"code": code, "message": message}}),
+            Err(RpcError { code, message }) => json!({"id": id, "error": {"code": code, "message": message}}),
         });
     }
 
     pub(super) fn notify(&self, method: &str, params: Value) {
         let muted =
-            self.greeting.get().and_then(|(capabilities, _)| capabilities.opt_out_notification_methods.as_ref());
+            self.handshake.get().and_then(|(capabilities, _)| capabilities.opt_out_notification_methods.as_ref());
         if !muted.into_iter().flatten().any(|muted| muted == method) {
             self.send(json!({"method": method, "params": params}));
         }
     }
 
     /// Sends a request, and returns its id.
-    pub(super) fn ask(&self, method: &str, params: Value) -> u64 {
+    pub(super) fn request(&self, method: &str, params: Value) -> u64 {
         let id = self.requests.fetch_add(1, Ordering::Relaxed);
         self.send(json!({"id": id, "method": method, "params": params}));
         id

@@ -1,7 +1,7 @@
-//! The task that serves one loaded thread: requests go to its conversation, and its news goes to the client.
+//! The task that serves one loaded thread: it passes requests to the conversation, and updates to the client.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use rollbook_runtime::conversation::{Answer, Asked, Conversation, News, Turn, Update};
@@ -12,20 +12,20 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::params::{self, Choices, Creation, Interrupt, OfThread, Said, Steer};
-use super::rpc::{Message, Refusal, Request};
+use super::params::{self, Choices, CreateParams, InputParams, InterruptParams, SteerParams, ThreadParams};
+use super::rpc::{Message, Request, RpcError};
 use super::{Server, catalog, wire};
-use crate::agent::off_thread;
+use crate::agent::{ephemeral_home, off_thread};
 use crate::telemetry::Telemetry;
 
+/// How a thread comes to be loaded.
 pub(super) enum Opening {
     Start,
     Fork,
-    /// The thread is listed already, and these are its messages.
-    Resume(String, UnboundedReceiver<Message>),
+    Resume(String),
 }
 
-/// An agent, and what it was made from.
+/// An agent, and the configuration that it was built from.
 #[derive(Clone)]
 struct Configured {
     choices: Choices,
@@ -42,56 +42,58 @@ struct Thread {
     configured: Configured,
     /// `None` once it has stopped.
     conversation: Option<Conversation>,
-    /// The prompt behind each request that the client has yet to answer.
+    /// For each request that the client has yet to answer, the number of its prompt.
     asked: BTreeMap<u64, u64>,
-    /// Holds an ephemeral thread's store.
-    scratch: Option<TempDir>,
+    /// The folder of an ephemeral thread's store.
+    ephemeral_home: Option<TempDir>,
     telemetry: Telemetry,
 }
 
-/// Opens a thread in answer to `request`, and serves it until it stops or the client leaves.
-pub(super) async fn serve(server: Arc<Server>, request: Request, opening: Opening) {
-    let (opened, listed) = match opening {
-        Opening::Start => (Thread::open(&server, &request, None, false).await, None),
-        Opening::Fork => (Thread::open(&server, &request, None, true).await, None),
-        Opening::Resume(id, messages) => {
-            (Thread::open(&server, &request, Some(id.clone()), false).await, Some((id, messages)))
-        }
-    };
-    let (mut thread, past) = match opened {
+/// Opens a thread in answer to `request`, and serves it until it stops or the client leaves. `queued` is given if the
+/// thread is registered already.
+pub(super) async fn serve(
+    server: Arc<Server>,
+    request: Request,
+    opening: Opening,
+    queued: Option<UnboundedReceiver<Message>>,
+) {
+    let (mut thread, past) = match Thread::open(&server, &request, &opening).await {
         Ok(opened) => opened,
-        Err(refusal) => {
-            server.client.reply(&request.id, Err(refusal));
-            return listed.into_iter().for_each(|(id, messages)| server.unlist(&id, messages));
+        Err(error) => {
+            server.client.reply(&request.id, Err(error));
+            if let (Opening::Resume(id), Some(messages)) = (opening, queued) {
+                server.unregister(&id, messages);
+            }
+            return;
         }
     };
-    let is_new = listed.is_none();
-    let scratch = thread.scratch.as_ref().map(|_| thread.store.clone());
-    let mut messages = listed.map_or_else(|| server.list(&thread.id, scratch), |(_, messages)| messages);
+    let is_new = queued.is_none();
+    let ephemeral_store = thread.ephemeral_home.as_ref().map(|_| thread.store.clone());
+    let mut messages = queued.unwrap_or_else(|| server.register(&thread.id, ephemeral_store));
     let described = thread.describe().await;
     let started = described.as_ref().ok().filter(|_| is_new).map(|result| json!({"thread": result["thread"]}));
     server.client.reply(&request.id, described);
     started.into_iter().for_each(|params| server.client.notify("thread/started", params));
-    thread.publish_opening(past);
+    thread.publish_opening_warnings(past);
 
-    let mut left = server.left.subscribe();
+    let mut disconnected = server.disconnected.subscribe();
     while let Some(conversation) = &mut thread.conversation {
         // What the client sent before it left is still answered.
         tokio::select! {
             biased;
             Some(message) = messages.recv() => thread.receive(message).await,
-            () = async { drop(left.wait_for(|left| *left).await) } => thread.close().await,
+            () = async { drop(disconnected.wait_for(|gone| *gone).await) } => thread.close().await,
             news = conversation.next() => thread.publish(news).await,
         }
     }
-    server.unlist(&thread.id, messages);
-    // This may wait for the collector, which the other threads must not.
+    server.unregister(&thread.id, messages);
+    // This may wait for the collector, and must not block the other threads meanwhile.
     let telemetry = std::mem::take(&mut thread.telemetry);
     let _ = tokio::task::spawn_blocking(|| telemetry.finish()).await;
 }
 
 impl Configured {
-    fn new(server: &Server, store: &Store, choices: Choices) -> Result<Self, Refusal> {
+    fn new(server: &Server, store: &Store, choices: Choices) -> Result<Self, RpcError> {
         let mut options = server.options.clone();
         let home = server.store.home();
         options.config.folder = choices.cwd.clone().or(options.config.folder);
@@ -103,8 +105,8 @@ impl Configured {
     }
 }
 
-/// The folder that a session last ran in, unless that is gone, or the session came from elsewhere and cannot be trusted.
-async fn usual_folder(store: Store, id: String) -> Result<Option<PathBuf>, Refusal> {
+/// The folder that a session last ran in, unless it is gone, or the session was imported and so cannot be trusted.
+async fn last_cwd(store: Store, id: String) -> Result<Option<PathBuf>, RpcError> {
     let found = off_thread(move || {
         let source = store.find(&id)?;
         let is_own = store.imported_until(&source.id())?.is_none();
@@ -114,50 +116,58 @@ async fn usual_folder(store: Store, id: String) -> Result<Option<PathBuf>, Refus
 }
 
 impl Thread {
-    async fn open(
-        server: &Arc<Server>,
-        request: &Request,
-        mut resumed: Option<String>,
-        forks: bool,
-    ) -> Result<(Self, Vec<Update>), Refusal> {
-        let Creation { ephemeral, last_turn_id } = request.params()?;
-        let parent = forks.then(|| request.params::<OfThread>()).transpose()?.map(|params| params.thread_id);
+    async fn open(server: &Arc<Server>, request: &Request, opening: &Opening) -> Result<(Self, Vec<Update>), RpcError> {
+        let CreateParams { ephemeral, last_turn_id } = request.params()?;
+        let (parent, mut resumed) = match opening {
+            Opening::Start => (None, None),
+            Opening::Fork => (Some(request.params::<ThreadParams>()?.thread_id), None),
+            Opening::Resume(id) => (None, Some(id.clone())),
+        };
         let mut choices = Choices::default().with(request.params()?)?;
         if let Some(id) = parent.as_ref().or(resumed.as_ref()).filter(|_| choices.cwd.is_none()) {
-            choices.cwd = usual_folder(server.store_of(id), id.clone()).await?;
+            choices.cwd = last_cwd(server.store_of(id), id.clone()).await?;
         }
-        let scratch = (ephemeral == Some(true) && resumed.is_none()).then(crate::agent::scratch).transpose()?;
-        let store = scratch.as_ref().map_or_else(|| server.store.clone(), |scratch| Store::new(scratch.path()));
+        let ephemeral_home = (ephemeral == Some(true) && resumed.is_none()).then(ephemeral_home).transpose()?;
+        let store = ephemeral_home.as_ref().map_or_else(|| server.store.clone(), |home| Store::new(home.path()));
         let configured = Configured::new(server, &store, choices)?;
         if let Some(parent) = parent {
             resumed = Some(super::fork::copy(server.store_of(&parent), parent, last_turn_id, store.clone()).await?);
         }
-        let telemetry = Telemetry::start(&configured.otel, &store);
-        let (conversation, past) = Conversation::open(
-            configured.agent.clone(),
-            store.clone(),
-            resumed,
-            server.client.takes_questions(),
-            telemetry.listener(),
-        )
-        .await?;
-        let server = server.clone();
-        let id = conversation.id().to_owned();
-        let conversation = Some(conversation);
-        Ok((Self { server, id, store, configured, conversation, asked: BTreeMap::new(), scratch, telemetry }, past))
+        let mut thread = Self {
+            server: server.clone(),
+            id: String::new(),
+            telemetry: Telemetry::start(&configured.otel, &store),
+            store,
+            configured,
+            conversation: None,
+            asked: BTreeMap::new(),
+            ephemeral_home,
+        };
+        let past = thread.open_conversation(thread.configured.agent.clone(), resumed).await?;
+        Ok((thread, past))
     }
 
-    fn conversation(&mut self) -> Result<&mut Conversation, Refusal> {
-        self.conversation.as_mut().ok_or_else(|| Refusal::not_loaded(&self.id))
+    /// Starts a session, or resumes one. Returns all that its log holds so far.
+    async fn open_conversation(&mut self, agent: Agent, resumed: Option<String>) -> Result<Vec<Update>, RpcError> {
+        let takes_questions = self.server.client.takes_questions();
+        let (conversation, past) =
+            Conversation::open(agent, self.store.clone(), resumed, takes_questions, self.telemetry.listener()).await?;
+        self.id = conversation.id().to_owned();
+        self.conversation = Some(conversation);
+        Ok(past)
+    }
+
+    fn conversation(&mut self) -> Result<&mut Conversation, RpcError> {
+        self.conversation.as_mut().ok_or_else(|| RpcError::not_loaded(&self.id))
     }
 
     fn turn(&self) -> Option<&Turn> {
         self.conversation.as_ref()?.projection().turn()
     }
 
-    async fn describe(&mut self) -> Result<Value, Refusal> {
+    async fn describe(&mut self) -> Result<Value, RpcError> {
         let settings = self.conversation()?.projection().setup().map(wire::settings).unwrap_or_default();
-        Ok(wire::with(json!({"thread": catalog::thread(&self.server, &self.id, true).await?}), settings))
+        Ok(wire::merged(json!({"thread": catalog::thread(&self.server, &self.id, true).await?}), settings))
     }
 
     async fn close(&mut self) {
@@ -171,8 +181,8 @@ impl Thread {
     async fn receive(&mut self, message: Message) {
         match message {
             Message::Request(request) => {
-                if let Err(refusal) = self.handle(&request).await {
-                    self.server.client.reply(&request.id, Err(refusal));
+                if let Err(error) = self.handle(&request).await {
+                    self.server.client.reply(&request.id, Err(error));
                 }
             }
             Message::Response { id, result } => self.answer(id, result),
@@ -180,13 +190,13 @@ impl Thread {
         }
     }
 
-    async fn handle(&mut self, request: &Request) -> Result<(), Refusal> {
+    async fn handle(&mut self, request: &Request) -> Result<(), RpcError> {
         let result = match request.method.as_str() {
             "turn/start" => {
                 self.require_idle()?;
                 let wanted = self.configure(request)?;
-                let input = request.params::<Said>()?.input(&wanted.cwd)?;
-                self.adopt(wanted).await?;
+                let input = request.params::<InputParams>()?.input(&wanted.cwd)?;
+                self.switch_to(wanted).await?;
                 return self.start(request, Some(input)).await;
             }
             "thread/compact/start" => {
@@ -194,18 +204,17 @@ impl Thread {
                 return self.start(request, None).await;
             }
             "turn/steer" => {
-                let Steer { expected_turn_id: turn } = request.params()?;
-                let input = request.params::<Said>()?.input(&self.configured.cwd)?;
+                let SteerParams { expected_turn_id: turn } = request.params()?;
+                let input = request.params::<InputParams>()?.input(&self.configured.cwd)?;
                 self.require_running(&turn)?;
                 if !self.conversation()?.control().steer(input).await {
-                    return Err(Refusal::invalid(format!(
-                        "the turn {turn} cannot be steered: it is ending, or a compaction"
-                    )));
+                    let reason = format!("the turn {turn} cannot be steered: it is ending, or a compaction");
+                    return Err(RpcError::invalid(reason));
                 }
                 json!({"turnId": turn})
             }
             "turn/interrupt" => {
-                self.require_running(&request.params::<Interrupt>()?.turn_id)?;
+                self.require_running(&request.params::<InterruptParams>()?.turn_id)?;
                 self.conversation()?.control().interrupt();
                 json!({})
             }
@@ -215,12 +224,12 @@ impl Thread {
                 self.notify("thread/closed", json!({}));
                 json!({"status": "unsubscribed"})
             }
-            // What is left is a resume of this thread, which is loaded already. A running turn keeps its settings.
+            // Only `thread/resume` is left, of a thread that is loaded already. A running turn keeps its settings.
             _ => {
                 let wanted = self.configure(request)?;
                 if wanted.choices != self.configured.choices {
                     self.require_idle()?;
-                    self.adopt(wanted).await?;
+                    self.switch_to(wanted).await?;
                 }
                 self.describe().await?
             }
@@ -229,60 +238,51 @@ impl Thread {
         Ok(())
     }
 
-    fn require_idle(&mut self) -> Result<(), Refusal> {
+    fn require_idle(&mut self) -> Result<(), RpcError> {
         if !self.conversation()?.is_busy() {
             return Ok(());
         }
-        Err(Refusal::invalid("a turn is running; steer it, interrupt it, or wait for turn/completed"))
+        Err(RpcError::invalid("a turn is running; steer it, interrupt it, or wait for turn/completed"))
     }
 
-    fn require_running(&self, expected: &str) -> Result<(), Refusal> {
+    fn require_running(&self, expected: &str) -> Result<(), RpcError> {
         match self.turn().map(|turn| turn.id.to_string()) {
             Some(running) if running == expected => Ok(()),
-            Some(running) => Err(Refusal::invalid(format!("the running turn is {running}, not {expected}"))),
-            None => Err(Refusal::invalid("no turn is running")),
+            Some(running) => Err(RpcError::invalid(format!("the running turn is {running}, not {expected}"))),
+            None => Err(RpcError::invalid("no turn is running")),
         }
     }
 
-    /// What the thread would run under with the overrides in `request`.
-    fn configure(&self, request: &Request) -> Result<Configured, Refusal> {
+    /// The thread's configuration with the overrides in `request` applied.
+    fn configure(&self, request: &Request) -> Result<Configured, RpcError> {
         match self.configured.choices.with(request.params()?)? {
             choices if choices == self.configured.choices => Ok(self.configured.clone()),
             choices => Configured::new(&self.server, &self.store, choices),
         }
     }
 
-    /// Settings change only at a resume, so other ones than the thread has close it and resume it.
-    async fn adopt(&mut self, wanted: Configured) -> Result<(), Refusal> {
+    /// Switches to `wanted`. Settings change only at a resume, so if they differ the session is closed and resumed.
+    async fn switch_to(&mut self, wanted: Configured) -> Result<(), RpcError> {
         let now = &self.configured;
         if (&wanted.settings, &wanted.cwd, &wanted.choices.config) != (&now.settings, &now.cwd, &now.choices.config) {
             self.close().await;
-            if let Err(refusal) = self.reopen(wanted.agent.clone()).await {
+            if let Err(error) = self.reopen(wanted.agent.clone()).await {
                 self.reopen(self.configured.agent.clone()).await?;
-                return Err(refusal);
+                return Err(error);
             }
         }
         self.configured = wanted;
         Ok(())
     }
 
-    async fn reopen(&mut self, agent: Agent) -> Result<(), Refusal> {
-        let takes_questions = self.server.client.takes_questions();
-        let (conversation, past) = Conversation::open(
-            agent,
-            self.store.clone(),
-            Some(self.id.clone()),
-            takes_questions,
-            self.telemetry.listener(),
-        )
-        .await?;
-        self.conversation = Some(conversation);
-        self.publish_opening(past);
+    async fn reopen(&mut self, agent: Agent) -> Result<(), RpcError> {
+        let past = self.open_conversation(agent, Some(self.id.clone())).await?;
+        self.publish_opening_warnings(past);
         Ok(())
     }
 
     /// Starts a turn or a compaction, and replies once it has an id.
-    async fn start(&mut self, request: &Request, input: Option<Input>) -> Result<(), Refusal> {
+    async fn start(&mut self, request: &Request, input: Option<Input>) -> Result<(), RpcError> {
         let compacts = input.is_none();
         self.conversation()?.start(input);
         loop {
@@ -290,7 +290,7 @@ impl Thread {
             let reply = match &news {
                 News::Update(Update::TurnStarted(_)) if compacts => Some(Ok(json!({}))),
                 News::Update(Update::TurnStarted(turn)) => Some(Ok(json!({"turn": wire::turn(turn)}))),
-                News::Failed(error) => Some(Err(Refusal::invalid(error.to_string()))),
+                News::Failed(error) => Some(Err(RpcError::invalid(error.to_string()))),
                 _ => None,
             };
             let replied = reply.map(|reply| self.server.client.reply(&request.id, reply));
@@ -313,6 +313,7 @@ impl Thread {
         self.publish_status();
     }
 
+    /// Tells the client that its requests for these prompts need no answer any more.
     fn withdraw(&mut self, is_over: impl Fn(u64) -> bool) {
         let over: Vec<_> = self.asked.extract_if(.., |_, prompt| is_over(*prompt)).collect();
         for (request, _) in over {
@@ -321,11 +322,11 @@ impl Thread {
     }
 
     fn notify(&self, method: &str, params: Value) {
-        self.server.client.notify(method, wire::with(params, json!({"threadId": self.id})));
+        self.server.client.notify(method, wire::merged(params, json!({"threadId": self.id})));
     }
 
-    /// Tells the warnings that a start or resume has just recorded.
-    fn publish_opening(&self, past: Vec<Update>) {
+    /// Sends the warnings that a start or resume has just recorded.
+    fn publish_opening_warnings(&self, past: Vec<Update>) {
         let latest = past.rsplit(|update| matches!(update, Update::Opened)).next().unwrap_or_default();
         latest.iter().filter(|update| matches!(update, Update::Warning(_))).for_each(|it| self.publish_update(it));
     }
@@ -339,9 +340,10 @@ impl Thread {
             News::Update(update) => self.publish_update(&update),
             News::Asked(number) => {
                 if let Some(prompt) = self.conversation.as_ref().and_then(|it| it.prompt(number)) {
-                    let (method, params) = wire::question(prompt);
+                    let (method, params) = wire::prompt_request(prompt);
                     self.publish_status();
-                    let request = self.server.client.ask(method, wire::with(params, json!({"threadId": self.id})));
+                    let request =
+                        self.server.client.request(method, wire::merged(params, json!({"threadId": self.id})));
                     self.asked.insert(request, number);
                 }
             }
@@ -350,7 +352,7 @@ impl Thread {
                 self.publish_status();
             }
             News::Failed(Error::CallsPending) => {}
-            // The log cannot be written, so the client hears of an end that is not in it.
+            // The log cannot be written, so the client is told of a turn's end that the log does not have.
             News::Failed(error) => {
                 let error = Some(Failure::new(FailureKind::Other, crate::failure::Failure::from(error).to_string()));
                 if let Some(turn) = self.turn().cloned() {
@@ -363,13 +365,12 @@ impl Thread {
     }
 
     fn publish_update(&self, update: &Update) {
-        let cwd: &Path = &self.configured.cwd;
-        let Some((method, params)) = wire::notification(update, cwd) else { return };
+        let Some((method, params)) = wire::notification(update, &self.configured.cwd) else { return };
         if let Update::TurnEnded(Turn { id, error: Some(error), .. }) = update {
             self.notify("error", json!({"turnId": id.to_string(), "error": wire::error(error), "willRetry": false}));
         }
         let running = self.turn().map_or_else(|| json!({}), |turn| json!({"turnId": turn.id.to_string()}));
-        self.notify(method, wire::with(running, params));
+        self.notify(method, wire::merged(running, params));
     }
 
     fn publish_status(&self) {
@@ -379,8 +380,7 @@ impl Thread {
         };
         let status = match &self.conversation {
             Some(conversation) if conversation.is_busy() => {
-                let flags: std::collections::BTreeSet<_> =
-                    conversation.prompts().iter().map(|it| flag(&it.asked)).collect();
+                let flags: BTreeSet<_> = conversation.prompts().iter().map(|it| flag(&it.asked)).collect();
                 json!({"type": "active", "activeFlags": flags})
             }
             Some(_) => json!({"type": "idle"}),

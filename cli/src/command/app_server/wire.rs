@@ -6,8 +6,11 @@ use rollbook_machine::Setup;
 use rollbook_runtime::conversation::{Asked, Body, Call, Item, Prompt, Stage, Stream, Turn, Update};
 use rollbook_runtime::{ApprovalRequest, FileEdit, SandboxMode, StepStatus};
 use rollbook_trace::Timestamp;
-use rollbook_trace::event::{CallStatus, Change, Failure, FailureKind, Outcome, Usage, Verdict};
+use rollbook_trace::event::{Change, Failure, FailureKind, Outcome, Usage, Verdict};
 use serde_json::{Value, json};
+
+use crate::command::call_item::{self, CallItem};
+use crate::view::progress::is_patch;
 
 /// The notification for an update, if it has one. Its params lack `threadId`, and `turnId` if that is the running turn.
 pub(super) fn notification(update: &Update, cwd: &Path) -> Option<(&'static str, Value)> {
@@ -26,7 +29,7 @@ pub(super) fn notification(update: &Update, cwd: &Path) -> Option<(&'static str,
             let params = json!({"itemId": item, "delta": text});
             match stream {
                 Stream::Message => ("item/agentMessage/delta", params),
-                Stream::Reasoning => ("item/reasoning/summaryTextDelta", with(params, json!({"summaryIndex": 0}))),
+                Stream::Reasoning => ("item/reasoning/summaryTextDelta", merged(params, json!({"summaryIndex": 0}))),
                 Stream::Output => ("item/commandExecution/outputDelta", params),
             }
         }
@@ -65,14 +68,14 @@ pub(super) fn notification(update: &Update, cwd: &Path) -> Option<(&'static str,
 }
 
 /// The members of both objects. Those of `more` win.
-pub(super) fn with(mut object: Value, more: Value) -> Value {
+pub(super) fn merged(mut object: Value, more: Value) -> Value {
     if let (Value::Object(members), Value::Object(more)) = (&mut object, more) {
         members.extend(more);
     }
     object
 }
 
-/// The turns in `past`, each with its items as they last stood.
+/// The turns in `past`, each with the final state of its items.
 pub(super) fn turns(past: Vec<Update>, cwd: &Path) -> Vec<Value> {
     let mut turns: Vec<(Turn, Vec<Item>)> = Vec::new();
     for update in past {
@@ -96,7 +99,7 @@ pub(super) fn turns(past: Vec<Update>, cwd: &Path) -> Vec<Value> {
     }
     let whole = |(it, items): &(Turn, Vec<Item>)| {
         let items: Vec<_> = items.iter().map(|it| item(it, cwd)).collect();
-        with(turn(it), json!({"items": items, "itemsView": "full"}))
+        merged(turn(it), json!({"items": items, "itemsView": "full"}))
     };
     turns.iter().map(whole).collect()
 }
@@ -150,36 +153,31 @@ fn item(item: &Item, cwd: &Path) -> Value {
         Body::Reasoning(text) => {
             json!({"type": "reasoning", "summary": Vec::from_iter((!text.is_empty()).then_some(text)), "content": []})
         }
-        Body::Call(it) => with(call(it, cwd), json!({"callId": it.info.call_id, "subAgent": item.agent})),
+        Body::Call(it) => merged(call(it, cwd), json!({"callId": it.info.call_id, "subAgent": item.agent})),
         Body::Compaction(_) => json!({"type": "contextCompaction"}),
     };
-    with(body, json!({"id": item.id}))
+    merged(body, json!({"id": item.id}))
 }
 
 fn call(Call { info, stage, output, exit_code, process, duration_ms, .. }: &Call, cwd: &Path) -> Value {
-    let status = match stage {
-        Stage::Ended(CallStatus::Succeeded) => "completed",
-        Stage::Ended(CallStatus::Denied) => "declined",
-        Stage::Ended(_) => "failed",
-        _ => "inProgress",
+    let (status, output) = match stage {
+        Stage::Ended(status) => (call_item::status(*status), Some(output)),
+        _ => ("inProgress", None),
     };
-    let output = matches!(stage, Stage::Ended(_)).then_some(output);
-    let arguments = serde_json::from_str(&info.input).unwrap_or_else(|_| json!(info.input));
+    let arguments = call_item::arguments(&info.input);
     let general = |kind: &str| {
-        json!({
-            "type": kind, "tool": info.tool, "arguments": arguments, "durationMs": duration_ms,
-            "status": status.replace("declined", "failed"),
-        })
+        let status = call_item::declined_as_failed(status);
+        json!({"type": kind, "tool": info.tool, "arguments": arguments, "durationMs": duration_ms, "status": status})
     };
-    match (&info.server, &info.command) {
-        (Some(server), _) => {
+    match CallItem::of(info) {
+        CallItem::Mcp { server } => {
             let result = info.mcp_result.as_ref();
             let result =
                 result.map(|it| json!({"content": it["content"], "structuredContent": it["structuredContent"]}));
             let error = output.filter(|_| result.is_none()).map(|message| json!({"message": message}));
-            with(general("mcpToolCall"), json!({"server": server, "result": result, "error": error}))
+            merged(general("mcpToolCall"), json!({"server": server, "result": result, "error": error}))
         }
-        (None, Some(command)) if info.tool == "exec_command" => {
+        CallItem::Command(command) => {
             let folder = arguments["workdir"].as_str().map_or_else(|| cwd.to_owned(), |folder| cwd.join(folder));
             json!({
                 "type": "commandExecution", "command": command, "commandActions": actions(command),
@@ -187,14 +185,14 @@ fn call(Call { info, stage, output, exit_code, process, duration_ms, .. }: &Call
                 "durationMs": duration_ms, "processId": process.map(|number| number.to_string()),
             })
         }
-        _ if !info.edits.is_empty() => {
+        CallItem::Other if !info.edits.is_empty() => {
             let changes: Vec<_> = info.edits.iter().map(|edit| change(edit, cwd)).collect();
             json!({"type": "fileChange", "changes": changes, "status": status})
         }
-        _ => {
+        CallItem::Other => {
             let content = output.map(|text| json!([{"type": "inputText", "text": text}]));
             let success = output.map(|_| status == "completed");
-            with(general("dynamicToolCall"), json!({"contentItems": content, "success": success}))
+            merged(general("dynamicToolCall"), json!({"contentItems": content, "success": success}))
         }
     }
 }
@@ -235,13 +233,13 @@ fn review(approval: u64, target: &Item, cwd: &Path, review: Value) -> Value {
     json!({"reviewId": approval.to_string(), "targetItemId": target.id, "action": action, "review": review})
 }
 
-/// The request that puts a prompt to the client. Its params lack `threadId`.
-pub(super) fn question(Prompt { item, asked, .. }: &Prompt) -> (&'static str, Value) {
+/// The request that asks the client to answer a prompt. Its params lack `threadId`.
+pub(super) fn prompt_request(Prompt { item, asked, .. }: &Prompt) -> (&'static str, Value) {
     let about = json!({
         "turnId": item.turn.to_string(), "itemId": item.id, "startedAtMs": Timestamp::now().0, "subAgent": item.agent,
     });
     let (method, params) = match asked {
-        Asked::Approval(request, _) if item.call().is_some_and(|call| !call.info.edits.is_empty()) => {
+        Asked::Approval(request, _) if is_patch(item) => {
             ("item/fileChange/requestApproval", json!({"reason": reason(request), "grantRoot": null}))
         }
         Asked::Approval(request, _) => {
@@ -265,10 +263,10 @@ pub(super) fn question(Prompt { item, asked, .. }: &Prompt) -> (&'static str, Va
             ("item/tool/requestUserInput", json!({"questions": [question]}))
         }
     };
-    (method, with(params, about))
+    (method, merged(params, about))
 }
 
-/// A client shows this one string, so it holds all that a user must know besides the command.
+/// A client shows only this string beside the command, so it has everything else that the user must know.
 fn reason(request: &ApprovalRequest) -> String {
     let asker = request.agent.iter().map(|name| format!("The sub-agent {name} asks."));
     let cause = format!("Approval is needed because {}.", request.reason);
@@ -277,7 +275,7 @@ fn reason(request: &ApprovalRequest) -> String {
     asker.chain([cause]).chain(permissions).chain(claim).collect::<Vec<_>>().join(" ")
 }
 
-/// What starting, resuming and forking say a thread runs under.
+/// A thread's settings, as the results of `thread/start`, `thread/resume` and `thread/fork` report them.
 pub(super) fn settings(Setup { settings, surroundings, .. }: &Setup) -> Value {
     let details = &settings.sandbox_workspace_write;
     let sandbox = match settings.sandbox_mode {

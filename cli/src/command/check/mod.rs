@@ -43,7 +43,7 @@ pub(crate) struct Arguments {
     junit: Option<PathBuf>,
 }
 
-/// How all the sessions came out. It is also the JSON.
+/// The results for all the sessions. `--json` prints it as it is.
 #[derive(Default, Serialize)]
 struct Summary {
     #[serde(flatten)]
@@ -82,9 +82,9 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let output = file.map(|path| guard.check(path, OutputFormat::Junit)).transpose()?;
     let mut summary = Summary { allowed: rules.allowed().map(String::from).collect(), ..Summary::default() };
     let mut junit = arguments.junit.is_some().then(Junit::default);
-    let judge = |source: &Source| Ok((source.path().to_owned(), rules.check_source(source)?));
-    sessions::map_unread(app, &arguments.sessions, judge, |_, (path, checked)| {
-        junit.iter_mut().for_each(|junit| junit.session(&checked.session, &path, &checked));
+    let check = |source: &Source| Ok((source.path().to_owned(), rules.check_source(source)?));
+    sessions::map_sources(app, &arguments.sessions, check, |_, (path, checked)| {
+        junit.iter_mut().for_each(|junit| junit.session(&path, &checked));
         summary.add(checked);
         Ok(())
     })?;
@@ -108,7 +108,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     Ok(summary.report.ok.into())
 }
 
-/// The files' rules, and then the flags, which win over the files' levels.
+/// Loads the rules files, and then applies the flags, which override the files' levels.
 fn rules(arguments: &Arguments) -> Result<RuleSet> {
     let mut rules = arguments.rules.iter().try_fold(RuleSet::built_in(), RuleSet::with_file).map_err(Failure::new)?;
     let flags = [

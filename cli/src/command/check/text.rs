@@ -1,4 +1,4 @@
-//! The verdict for people: a few findings for each rule, the worst rule first, and then how every rule came out.
+//! The results as text: a few findings for each rule, the worst rule first, and then every rule's standing.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
@@ -11,7 +11,7 @@ use super::Summary;
 use crate::view::Out;
 
 /// How many findings of a rule are shown without `--all`.
-const FEW: usize = 3;
+const MAX_SHOWN: usize = 3;
 const STANDINGS: [Standing; 4] = [Standing::Violated, Standing::Held, Standing::NotExercised, Standing::NotRecorded];
 
 /// The findings of one rule, errors first.
@@ -28,17 +28,17 @@ impl Group<'_> {
 
 pub(super) fn print(out: &mut Out, summary: &Summary, all: bool) {
     let groups = worst_first(summary);
-    let most = if all { usize::MAX } else { FEW };
-    groups.iter().for_each(|group| findings(out, group, most));
-    for unreadable in summary.unreadable.iter().take(most) {
+    let limit = if all { usize::MAX } else { MAX_SHOWN };
+    groups.iter().for_each(|group| print_findings(out, group, limit));
+    for unreadable in summary.unreadable.iter().take(limit) {
         out.line(Line::styled(BAD, "not checked").text(format!(": {}", unreadable.message)));
     }
     if !summary.unreadable.is_empty() {
-        more(out, summary.unreadable.len().saturating_sub(most), "such file");
+        print_hidden_count(out, summary.unreadable.len().saturating_sub(limit), "such file");
         out.blank();
     }
     if summary.sessions > 1 {
-        table(out, summary, &groups);
+        print_table(out, summary, &groups);
         out.blank();
     }
     let total = |severity| count(groups.iter().map(|group| group.count(severity)).sum::<usize>(), severity.as_str());
@@ -49,23 +49,27 @@ pub(super) fn print(out: &mut Out, summary: &Summary, all: bool) {
         line = line.text("; ").with(BAD, format!("{} could not be read", count(summary.unreadable.len(), "file")));
     }
     out.line(line);
+    print_standings(out, summary);
+}
+
+fn print_standings(out: &mut Out, summary: &Summary) {
+    // For several sessions, the table has the standings.
     for standing in STANDINGS.into_iter().filter(|_| summary.sessions <= 1) {
         let rules = summary.report.rules.iter().filter(|(_, found)| **found == standing);
-        list(out, &heading(standing), &rules.map(|(rule, _)| rule.as_str()).collect::<Vec<_>>());
+        print_rules(out, &heading(standing), &rules.map(|(rule, _)| rule.as_str()).collect::<Vec<_>>());
     }
-    list(out, "allowed", &summary.allowed.iter().map(String::as_str).collect::<Vec<_>>());
+    print_rules(out, "allowed", &summary.allowed.iter().map(String::as_str).collect::<Vec<_>>());
     for (rule, reasons) in &summary.not_recorded {
         for (reason, sessions) in reasons {
             let scope =
                 if summary.sessions > 1 { format!(" in {}", count(*sessions, "session")) } else { String::new() };
-            out.line(
-                Line::styled(WARN, "not recorded").with(BOLD, format!("[{rule}]")).text(format!("{scope}: {reason}")),
-            );
+            let label = Line::styled(WARN, "not recorded").with(BOLD, format!("[{rule}]"));
+            out.line(label.text(format!("{scope}: {reason}")));
         }
     }
 }
 
-/// Rules with errors before the others, and within each by how many sessions they affect.
+/// Groups the findings by rule. Rules with errors come first, and then those that affect more sessions.
 fn worst_first(summary: &Summary) -> Vec<Group<'_>> {
     let mut by_rule: BTreeMap<&str, Vec<_>> = BTreeMap::new();
     summary.report.findings.iter().for_each(|finding| by_rule.entry(&finding.rule).or_default().push(finding));
@@ -82,37 +86,35 @@ fn sessions(summary: &Summary, rule: &str, standing: Standing) -> u64 {
     summary.tally.get(rule).and_then(|tally| tally.get(&standing)).copied().unwrap_or(0)
 }
 
-fn findings(out: &mut Out, group: &Group<'_>, most: usize) {
+fn print_findings(out: &mut Out, group: &Group<'_>, limit: usize) {
     let mut shown = group.findings.clone();
-    if shown.len() > most {
+    if shown.len() > limit {
         // One finding from each of several sessions tells more than several from the first.
         let mut seen = HashSet::new();
         let mut ranked: Vec<_> = shown.iter().map(|it| (Reverse(it.severity), !seen.insert(&it.file), *it)).collect();
         ranked.sort_by_key(|(severity, is_repeat, _)| (*severity, *is_repeat));
-        shown = ranked.into_iter().take(most).map(|(.., finding)| finding).collect();
+        shown = ranked.into_iter().take(limit).map(|(.., finding)| finding).collect();
     }
     for (at, finding) in shown.iter().enumerate() {
-        out.line(
-            Line::styled(if finding.severity == Severity::Error { BAD } else { WARN }, finding.severity.as_str())
-                .with(BOLD, format!("[{}]", group.rule))
-                .text(format!(": {}", one_line(&finding.message))),
-        );
+        let style = if finding.severity == Severity::Error { BAD } else { WARN };
+        let label = Line::styled(style, finding.severity.as_str()).with(BOLD, format!("[{}]", group.rule));
+        out.line(label.reason(Some(one_line(&finding.message))));
         out.line(Line::styled(DIM, "  at ").text(finding_place(finding)));
         if shown.get(at + 1).is_none_or(|next| next.advice != finding.advice) {
-            out.line(Line::styled(DIM, format!("  {}", one_line(&finding.advice))));
+            out.note(format!("  {}", one_line(&finding.advice)));
         }
     }
-    more(out, group.findings.len() - shown.len(), "such finding");
+    print_hidden_count(out, group.findings.len() - shown.len(), "such finding");
     out.blank();
 }
 
-fn more(out: &mut Out, hidden: usize, noun: &str) {
+fn print_hidden_count(out: &mut Out, hidden: usize, noun: &str) {
     if hidden > 0 {
-        out.line(Line::styled(DIM, format!("  `--all` shows {}", count(hidden, &format!("more {noun}")))));
+        out.note(format!("  `--all` shows {}", count(hidden, &format!("more {noun}"))));
     }
 }
 
-fn table(out: &mut Out, summary: &Summary, groups: &[Group<'_>]) {
+fn print_table(out: &mut Out, summary: &Summary, groups: &[Group<'_>]) {
     let cell = |value: u64, style| if value == 0 { Line::styled(DIM, "-") } else { Line::styled(style, number(value)) };
     let headings = ["rule".into(), "errors".into(), "warnings".into()].into_iter().chain(STANDINGS.map(heading));
     let mut rows = vec![headings.map(|heading| Line::styled(BOLD, heading)).collect::<Vec<_>>()];
@@ -135,8 +137,8 @@ fn heading(standing: Standing) -> String {
     standing.as_str().replace('-', " ")
 }
 
-fn list(out: &mut Out, heading: &str, rules: &[&str]) {
+fn print_rules(out: &mut Out, heading: &str, rules: &[&str]) {
     for (at, some) in rules.chunks(4).enumerate() {
-        out.line(Line::styled(DIM, format!("  {:<15}{}", if at == 0 { heading } else { "" }, some.join(", "))));
+        out.note(format!("  {:<15}{}", if at == 0 { heading } else { "" }, some.join(", ")));
     }
 }

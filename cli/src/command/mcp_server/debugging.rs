@@ -1,4 +1,4 @@
-//! The tools that read sessions. Each is the command of the same name, and gives one page of what that prints.
+//! The tools that read sessions. Each runs the command of the same name, and returns one page of its output.
 //!
 //! A page goes to another agent and its provider, so its secrets are masked.
 //!
@@ -6,115 +6,127 @@
 
 use std::process::Stdio;
 
-use rmcp::model::{CallToolResult, ContentBlock, JsonObject};
+use rmcp::model::{CallToolResult, ContentBlock};
 use rollbook_core::secret::{Finder, Masker};
 use rollbook_report::text::masked;
-use serde_json::Value;
+use schemars::JsonSchema;
+use serde::Deserialize;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use super::Server;
-use super::tool::Kind::{Count, Required, Switch, Text};
-use super::tool::{PAGE_BYTES, Parameter, Tool};
+use super::{PAGE_BYTES, Server};
 
-/// The most that is passed on of a command's errors and warnings.
-const NOTE_BYTES: u64 = 2_000;
-/// So much of the output on each side of a page is searched with it, since a secret may lie across its edge.
+/// How much of a command's standard error is passed on.
+const MAX_STDERR_BYTES: u64 = 2_000;
+/// How much output on each side of a page is also searched for secrets, since one may lie across the page's edge.
 const MARGIN_BYTES: u64 = 64 << 10;
 /// The command needs no key, so it gets no variable but these.
 const VARIABLES: [&str; 3] = ["HOME", "TZ", "TMPDIR"];
 
-const SESSION: Parameter = Parameter(
-    "session",
-    Required,
-    "An id, the start of one, `last`, or the path of a bundle or an agent's file or folder",
-);
-const ID: Parameter = Parameter("id", Text, "Which session, where a folder holds several");
-const OFFSET: Parameter = Parameter("offset", Count, "Where the page starts, as the page before it says");
+const SESSION: &str = "An id, the start of one, `last`, or the path of a bundle or an agent's file or folder";
+const ID: &str = "Which session, where a folder holds several";
+const OFFSET: &str = "Where the page starts, as the page before it says";
 
-pub(super) static TOOLS: [Tool; 5] = [
-    Tool {
-        name: "list",
-        about: "Lists sessions, the latest first, with their ids and outcomes.",
-        only_reads: true,
-        parameters: &[
-            Parameter("path", Text, "A folder of agents' files to list in place of Rollbook's own sessions"),
-            Parameter("limit", Count, "How many to list; 30 by default"),
-            OFFSET,
-        ],
+/// A call of one of these tools. Clients are sent the doc comments of the variants and fields as descriptions.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase", deny_unknown_fields)]
+pub(super) enum ReadCall {
+    /// Lists sessions, the latest first, with their ids and outcomes.
+    List {
+        /// A folder of agents' files to list in place of Rollbook's own sessions
+        path: Option<String>,
+        /// How many to list; 30 by default
+        limit: Option<u64>,
+        #[schemars(description = OFFSET)]
+        offset: Option<u64>,
     },
-    Tool {
-        name: "show",
-        about: "Shows a session as a timeline of prompts, requests and calls. A long one is shown one turn a line.",
-        only_reads: true,
-        parameters: &[
-            SESSION,
-            ID,
-            Parameter("turn", Count, "Only this turn, from 1"),
-            Parameter("errors", Switch, "Only what failed, was refused or was interrupted"),
-            Parameter("tool", Text, "Only the calls of this tool"),
-            Parameter("grep", Text, "Only rows that match this regular expression"),
-            Parameter("full", Switch, "Show whole texts and outputs"),
-            OFFSET,
-        ],
+    /// Shows a session as a timeline of prompts, requests and calls. A long one is shown one turn a line.
+    Show {
+        #[schemars(description = SESSION)]
+        session: String,
+        #[schemars(description = ID)]
+        id: Option<String>,
+        /// Only this turn, from 1
+        turn: Option<u64>,
+        /// Only what failed, was refused or was interrupted
+        errors: Option<bool>,
+        /// Only the calls of this tool
+        tool: Option<String>,
+        /// Only rows that match this regular expression
+        grep: Option<String>,
+        /// Show whole texts and outputs
+        full: Option<bool>,
+        #[schemars(description = OFFSET)]
+        offset: Option<u64>,
     },
-    Tool {
-        name: "context",
-        about: "Shows what the model was sent in one request, and where its tokens came from.",
-        only_reads: true,
-        parameters: &[
-            SESSION,
-            ID,
-            Parameter("request", Count, "Which request, from 1; by default the last"),
-            Parameter("full", Switch, "Show every item's whole text, and the system prompt"),
-            OFFSET,
-        ],
+    /// Shows what the model was sent in one request, and where its tokens came from.
+    Context {
+        #[schemars(description = SESSION)]
+        session: String,
+        #[schemars(description = ID)]
+        id: Option<String>,
+        /// Which request, from 1; by default the last
+        request: Option<u64>,
+        /// Show every item's whole text, and the system prompt
+        full: Option<bool>,
+        #[schemars(description = OFFSET)]
+        offset: Option<u64>,
     },
-    Tool {
-        name: "check",
-        about: "Checks a session, or a folder of them, for damage, unanswered calls, loops and other faults.",
-        only_reads: true,
-        parameters: &[
-            SESSION,
-            Parameter("rules", Text, "The path of a TOML file with more rules"),
-            Parameter("all", Switch, "List every finding, not only a few for each rule"),
-            OFFSET,
-        ],
+    /// Checks a session, or a folder of them, for damage, unanswered calls, loops and other faults.
+    Check {
+        #[schemars(description = SESSION)]
+        session: String,
+        /// The path of a TOML file with more rules
+        rules: Option<String>,
+        /// List every finding, not only a few for each rule
+        all: Option<bool>,
+        #[schemars(description = OFFSET)]
+        offset: Option<u64>,
     },
-    Tool {
-        name: "diff",
-        about: "Finds where two sessions part, the cause of that, and what followed.",
-        only_reads: true,
-        parameters: &[
-            Parameter("a", Required, "The earlier or the good session: an id or a path"),
-            Parameter("b", Required, "The session to compare it with"),
-            Parameter("all", Switch, "Show every difference and every step"),
-            OFFSET,
-        ],
+    /// Finds where two sessions part, the cause of that, and what followed.
+    Diff {
+        /// The earlier or the good session: an id or a path
+        a: String,
+        /// The session to compare it with
+        b: String,
+        /// Show every difference and every step
+        all: Option<bool>,
+        #[schemars(description = OFFSET)]
+        offset: Option<u64>,
     },
-];
-
-/// The command's arguments. No value can be taken for an option.
-fn command_line(tool: &Tool, arguments: &JsonObject) -> Vec<String> {
-    let mut options = vec![tool.name.to_owned()];
-    let mut operands = vec!["--".to_owned()];
-    for Parameter(name, kind, _) in tool.parameters.iter().filter(|parameter| parameter.0 != OFFSET.0) {
-        let option = if *name == ID.0 { "session" } else { name };
-        match arguments.get(*name) {
-            Some(Value::String(text)) if *kind == Required || *name == "path" => operands.push(text.clone()),
-            Some(Value::String(text)) => options.push(format!("--{option}={text}")),
-            Some(Value::Number(number)) => options.push(format!("--{option}={number}")),
-            Some(Value::Bool(true)) => options.push(format!("--{option}")),
-            _ => {}
-        }
-    }
-    [options, operands].concat()
 }
 
-pub(super) async fn page(server: &Server, tool: &Tool, arguments: &JsonObject) -> Result<CallToolResult, String> {
-    let offset = arguments.get(OFFSET.0).and_then(Value::as_u64).unwrap_or(0);
-    let failed = |cause: std::io::Error| format!("cannot run `rollbook {}`: {cause}", tool.name);
+impl ReadCall {
+    /// The command's arguments, and the offset of the page. Values follow `=` or `--`, so none can act as an option.
+    fn command_line(self) -> (Vec<String>, u64) {
+        fn option(name: &str, value: Option<impl std::fmt::Display>) -> Option<String> {
+            value.map(|value| format!("--{name}={value}"))
+        }
+        let flag = |name: &str, is_set: Option<bool>| (is_set == Some(true)).then(|| format!("--{name}"));
+        let (options, operands, offset) = match self {
+            Self::List { path, limit, offset } => (vec![option("limit", limit)], Vec::from_iter(path), offset),
+            Self::Show { session, id, turn, errors, tool, grep, full, offset } => {
+                let mut options = vec![option("session", id), option("turn", turn), flag("errors", errors)];
+                options.extend([option("tool", tool), option("grep", grep), flag("full", full)]);
+                (options, vec![session], offset)
+            }
+            Self::Context { session, id, request, full, offset } => {
+                (vec![option("session", id), option("request", request), flag("full", full)], vec![session], offset)
+            }
+            Self::Check { session, rules, all, offset } => {
+                (vec![option("rules", rules), flag("all", all)], vec![session], offset)
+            }
+            Self::Diff { a, b, all, offset } => (vec![flag("all", all)], vec![a, b], offset),
+        };
+        (options.into_iter().flatten().chain(["--".into()]).chain(operands).collect(), offset.unwrap_or(0))
+    }
+}
+
+/// Runs the command `name`, and returns the page of its output that `call` asks for.
+pub(super) async fn page(server: &Server, name: &str, call: ReadCall) -> Result<CallToolResult, String> {
+    let (arguments, offset) = call.command_line();
+    let failed = |cause: std::io::Error| format!("cannot run `rollbook {name}`: {cause}");
     let mut command = tokio::process::Command::new(&server.program);
-    command.arg0("rollbook").args(command_line(tool, arguments)).current_dir(&server.cwd).kill_on_drop(true);
+    command.arg0("rollbook").arg(name).args(arguments).current_dir(&server.cwd).kill_on_drop(true);
     command.env_clear().envs(VARIABLES.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
     command.env("ROLLBOOK_HOME", &server.home).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().map_err(failed)?;
@@ -123,7 +135,7 @@ pub(super) async fn page(server: &Server, tool: &Tool, arguments: &JsonObject) -
         let before = offset.min(MARGIN_BYTES);
         let len = before + PAGE_BYTES as u64 + MARGIN_BYTES;
         let mut text = window(stdout, offset - before, len).await?;
-        // Nobody reads the rest.
+        // The rest of the output is not needed.
         if text.len() as u64 == len {
             child.start_kill()?;
         }
@@ -132,7 +144,7 @@ pub(super) async fn page(server: &Server, tool: &Tool, arguments: &JsonObject) -
     };
     let notes = async {
         let mut stderr = stderr;
-        let notes = window(&mut stderr, 0, NOTE_BYTES).await?;
+        let notes = window(&mut stderr, 0, MAX_STDERR_BYTES).await?;
         tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await.map(|_| notes)
     };
     let (mut text, notes) = tokio::try_join!(text, notes).map_err(failed)?;
@@ -141,7 +153,7 @@ pub(super) async fn page(server: &Server, tool: &Tool, arguments: &JsonObject) -
     let has_more = text.len() > PAGE_BYTES;
     // Status 1 is a verdict, such as a finding or a difference.
     if !has_more && !matches!(status.code(), Some(0 | 1)) {
-        return Err(if notes.is_empty() { format!("`rollbook {}` ended with {status}", tool.name) } else { notes });
+        return Err(if notes.is_empty() { format!("`rollbook {name}` ended with {status}") } else { notes });
     }
     if text.is_empty() && offset > 0 {
         return Err(format!("the output ends before offset {offset}"));
@@ -163,7 +175,7 @@ async fn window(mut stream: impl AsyncRead + Unpin, offset: u64, len: u64) -> st
     Ok(bytes)
 }
 
-/// Where to end a page of `text`, which is longer: after a line if one ends in its second half, or else a character.
+/// Where to cut `text`, which is longer than a page: after a line in the page's second half, or between characters.
 fn page_end(text: &[u8]) -> usize {
     let line = (PAGE_BYTES / 2..=PAGE_BYTES).rfind(|end| text[end - 1] == b'\n');
     line.or_else(|| (1..=PAGE_BYTES).rfind(|end| text[*end] >> 6 != 2)).unwrap_or(PAGE_BYTES)

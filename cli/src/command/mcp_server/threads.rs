@@ -1,78 +1,80 @@
 //! The tools that run a turn. A session is open only while its turn runs, as with `rollbook run`.
 
 use rmcp::RoleServer;
-use rmcp::model::{CallToolResult, JsonObject, ProgressNotificationParam};
+use rmcp::model::{CallToolResult, ProgressNotificationParam};
 use rmcp::service::RequestContext;
 use rollbook_report::text::one_line;
 use rollbook_runtime::config::Config;
 use rollbook_runtime::{Agent, Progress, Thread, TurnResult};
 use rollbook_trace::Store;
 use rollbook_trace::event::Outcome;
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
 
-use super::tool::Kind::Required;
-use super::tool::{PAGE_BYTES, Parameter, Tool};
+use super::PAGE_BYTES;
 use crate::agent::Options;
 use crate::failure::{Failure, Result};
 use crate::telemetry::Telemetry;
 
-const PROMPT: Parameter = Parameter("prompt", Required, "What the agent is to do");
-
-pub(super) static TOOLS: [Tool; 2] = [
-    Tool {
-        name: "run",
-        about: "Starts a coding agent in the server's folder, and waits for its answer. It may run commands and edit files.",
-        only_reads: false,
-        parameters: &[PROMPT],
+/// A call of one of these tools. Clients are sent the doc comments of the variants and fields as descriptions.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase", deny_unknown_fields)]
+pub(super) enum TurnCall {
+    /// Starts a coding agent in the server's folder, and waits for its answer. It may run commands and edit files.
+    Run {
+        /// What the agent is to do
+        prompt: String,
     },
-    Tool {
-        name: "continue",
-        about: "Gives an earlier thread another prompt, and waits for its answer.",
-        only_reads: false,
-        parameters: &[Parameter("thread_id", Required, "The id that `run` returned"), PROMPT],
+    /// Gives an earlier thread another prompt, and waits for its answer.
+    Continue {
+        /// The id that `run` returned
+        thread_id: String,
+        /// What the agent is to do
+        prompt: String,
     },
-];
+}
 
 pub(super) struct Threads {
-    /// Or why there is none. Sessions can be read without a provider, so that does not stop the server.
+    /// The agent, or why there is none. Sessions can be read without a provider, so the server starts either way.
     agent: Result<Agent, String>,
     store: Store,
     telemetry: Telemetry,
 }
 
-fn text(failure: impl Into<Failure>) -> String {
+fn error_text(failure: impl Into<Failure>) -> String {
     failure.into().to_string()
 }
 
 impl Threads {
     pub(super) fn new(store: &Store, options: &Options, config: &Config) -> Self {
-        let agent = options.agent(store.home(), store.clone(), config).map_err(text);
+        let agent = options.agent(store.home(), store.clone(), config).map_err(error_text);
         Self { agent, store: store.clone(), telemetry: Telemetry::start(&config.otel, store) }
     }
 
     pub(super) async fn turn(
         &self,
-        arguments: &JsonObject,
+        call: TurnCall,
         context: &RequestContext<RoleServer>,
     ) -> Result<CallToolResult, String> {
         let agent = self.agent.as_ref()?;
-        let argument = |name| arguments.get(name).and_then(Value::as_str);
-        let thread = match argument("thread_id") {
-            Some(id) => agent.resume_thread(&self.store.find(id).map_err(text)?.id()).await,
-            None => agent.start_thread().await,
+        let (thread, prompt) = match call {
+            TurnCall::Run { prompt } => (agent.start_thread().await, prompt),
+            TurnCall::Continue { thread_id, prompt } => {
+                (agent.resume_thread(&self.store.find(&thread_id).map_err(error_text)?.id()).await, prompt)
+            }
         };
-        let mut thread = thread.map_err(text)?;
+        let mut thread = thread.map_err(error_text)?;
         let id = thread.id().to_owned();
-        let prompt = argument("prompt").unwrap_or_default();
-        let result = drive(&mut thread, prompt, context).await;
+        let result = drive(&mut thread, &prompt, context).await;
         let closed = tokio::task::spawn_blocking(move || thread.close()).await;
         self.telemetry.turn_ended(&id);
-        closed.map_err(|error| error.to_string())?.map_err(text)?;
-        Ok(report(&id, result.map_err(text)?))
+        closed.map_err(|error| error.to_string())?.map_err(error_text)?;
+        Ok(report(&id, result.map_err(error_text)?))
     }
 }
 
-/// Runs the turn, tells a client that asked what it is doing, and interrupts it if the call is cancelled.
+/// Runs the turn, reports progress if the client asked for that, and interrupts the turn if the call is cancelled.
 async fn drive(
     thread: &mut Thread,
     prompt: &str,
@@ -108,7 +110,7 @@ async fn drive(
             steps += 1.0;
             let mut notice = ProgressNotificationParam::new(token, steps);
             notice.message = Some(one_line(&message));
-            // A client that has gone ends the server.
+            // If the client has gone, the server stops anyway.
             let _ = context.peer.notify_progress(notice).await;
         }
     }

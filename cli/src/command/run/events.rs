@@ -3,62 +3,71 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use rollbook_runtime::{CallInfo, Progress, StepStatus, TurnResult};
-use rollbook_trace::event::{CallStatus, Outcome};
+use rollbook_runtime::{CallInfo, PlanStep, Progress, StepStatus, TurnResult};
+use rollbook_trace::event::Outcome;
 use serde_json::{Map, Value, json};
 
-use super::Display;
+use super::Reporter;
 use crate::App;
+use crate::command::call_item::{self, CallItem, declined_as_failed};
 
-pub(super) struct Events {
+/// The tools whose calls are `collab_tool_call` items, each with the name that Codex's events give it.
+const COLLAB_TOOLS: [(&str, &str); 4] = [
+    ("spawn_agent", "spawn_agent"),
+    ("send_input", "send_input"),
+    ("wait_agent", "wait"),
+    ("close_agent", "close_agent"),
+];
+
+pub(super) struct JsonReporter {
     cwd: PathBuf,
     session: String,
-    items: u64,
-    /// The item of each call that has started.
+    item_count: u64,
+    /// The item id of each call that has started and not ended.
     open: HashMap<String, String>,
     /// The plan is one item, which completes with the turn.
     plan: Option<Value>,
 }
 
-impl Events {
+impl JsonReporter {
     pub(super) fn new(cwd: &Path) -> Self {
-        Self { cwd: cwd.to_owned(), session: String::new(), items: 0, open: HashMap::new(), plan: None }
+        Self { cwd: cwd.to_owned(), session: String::new(), item_count: 0, open: HashMap::new(), plan: None }
     }
 
     fn new_id(&mut self) -> String {
-        self.items += 1;
-        format!("item_{}", self.items - 1)
+        self.item_count += 1;
+        format!("item_{}", self.item_count - 1)
     }
 
-    fn whole(&mut self, kind: &str, field: &str, text: String) -> Value {
+    /// The event for an item that is complete as soon as it appears.
+    fn text_event(&mut self, kind: &str, field: &str, text: String) -> Value {
         json!({"type": "item.completed", "item": {"id": self.new_id(), "type": kind, field: text}})
     }
-}
 
-/// The item for a call, if it is of a kind that has one.
-fn item(cwd: &Path, call: &CallInfo, status: &str, output: &str, exit_code: Option<i32>) -> Option<Value> {
-    match (call.tool.as_str(), &call.command) {
-        _ if call.server.is_some() => Some(mcp_item(call, &status.replace("declined", "failed"), output)),
-        ("exec_command", Some(command)) => Some(json!({
-            "type": "command_execution", "command": command, "aggregated_output": output,
-            "exit_code": exit_code, "status": status,
-        })),
-        ("apply_patch", _) if !call.files.is_empty() => {
-            let changes: Vec<_> = call
-                .files
-                .iter()
-                .map(|(path, kind)| json!({"path": cwd.join(path).to_string_lossy(), "kind": kind}))
-                .collect();
-            Some(json!({"type": "file_change", "changes": changes, "status": status.replace("declined", "failed")}))
-        }
-        ("spawn_agent" | "send_input" | "wait_agent" | "close_agent", _) => Some(collab_item(call, status, output)),
-        _ => None,
+    /// The item for a call, if it is of a kind that has one.
+    fn item(&self, call: &CallInfo, status: &str, output: &str, exit_code: Option<i32>) -> Option<Value> {
+        Some(match CallItem::of(call) {
+            CallItem::Mcp { .. } => mcp_item(call, declined_as_failed(status), output),
+            CallItem::Command(command) => json!({
+                "type": "command_execution", "command": command, "aggregated_output": output,
+                "exit_code": exit_code, "status": status,
+            }),
+            CallItem::Other if !call.files.is_empty() => {
+                let files = call.files.iter().map(|(path, kind)| (self.cwd.join(path), kind));
+                let changes = files.map(|(path, kind)| json!({"path": path.to_string_lossy(), "kind": kind}));
+                json!({"type": "file_change", "changes": Vec::from_iter(changes), "status": declined_as_failed(status)})
+            }
+            CallItem::Other => {
+                let (_, tool) = COLLAB_TOOLS.iter().find(|(name, _)| *name == call.tool)?;
+                collab_item(&self.session, tool, &call.input, declined_as_failed(status), output)
+            }
+        })
     }
 }
 
-/// Sub-agents are named here as the model names them.
-fn collab_item(call: &CallInfo, status: &str, output: &str) -> Value {
-    let [input, output] = [&call.input, output].map(|text| serde_json::from_str::<Value>(text).unwrap_or_default());
+/// Where Codex has the thread ids of sub-agents, this item has the names that the model uses for them.
+fn collab_item(session: &str, tool: &str, input: &str, status: &str, output: &str) -> Value {
+    let [input, output] = [input, output].map(|text| serde_json::from_str::<Value>(text).unwrap_or_default());
     let named = output["agent_id"].as_str().or(input["target"].as_str());
     let states = match named {
         Some(name) => Map::from_iter([(name.to_owned(), output.get("status").cloned().unwrap_or(json!("running")))]),
@@ -70,9 +79,9 @@ fn collab_item(call: &CallInfo, status: &str, output: &str) -> Value {
     };
     let known = states.iter().filter(|_| status == "completed");
     json!({
-        "type": "collab_tool_call", "tool": call.tool.replace("wait_agent", "wait"), "prompt": input["message"],
+        "type": "collab_tool_call", "tool": tool, "prompt": input["message"], "sender_thread_id": session,
         "receiver_thread_ids": Vec::from_iter(states.keys()), "agents_states": Map::from_iter(known.map(state)),
-        "status": status.replace("declined", "failed"),
+        "status": status,
     })
 }
 
@@ -80,7 +89,7 @@ fn collab_item(call: &CallInfo, status: &str, output: &str) -> Value {
 fn mcp_item(call: &CallInfo, status: &str, output: &str) -> Value {
     let arguments = match call.input.trim() {
         "" => json!({}),
-        input => serde_json::from_str(input).unwrap_or_else(|_| json!(input)),
+        input => call_item::arguments(input),
     };
     let result = call.mcp_result.as_ref().map(|given| {
         let mut result = json!({"content": given["content"], "structured_content": given["structuredContent"]});
@@ -97,7 +106,7 @@ fn mcp_item(call: &CallInfo, status: &str, output: &str) -> Value {
     })
 }
 
-impl Display for Events {
+impl Reporter for JsonReporter {
     fn started(&mut self, app: &mut App, id: &str) {
         self.session = id.to_owned();
         app.out.json(&json!({"type": "thread.started", "thread_id": id}));
@@ -105,16 +114,16 @@ impl Display for Events {
     }
 
     fn progress(&mut self, app: &mut App, progress: Progress) {
-        let mut event = match progress {
+        let event = match progress {
             Progress::Started => json!({"type": "turn.started"}),
-            Progress::Message(text) => self.whole("agent_message", "text", text),
-            Progress::Reasoning(text) => self.whole("reasoning", "text", text),
+            Progress::Message(text) => self.text_event("agent_message", "text", text),
+            Progress::Reasoning(text) => self.text_event("reasoning", "text", text),
             Progress::Warning { id, message, .. } => {
-                let mut event = self.whole("error", "message", message);
+                let mut event = self.text_event("error", "message", message);
                 event["item"]["event_id"] = json!(id);
                 event
             }
-            // As in Codex, a sub-agent's work is not among the events. Its warnings are for the user all the same.
+            // As in Codex, a sub-agent's work is not among the events. Only its warnings are passed on.
             Progress::Child { name, mut progress, .. } => {
                 if let Progress::Warning { message, .. } = &mut *progress {
                     *message = format!("[{name}] {message}");
@@ -126,27 +135,20 @@ impl Display for Events {
                 json!({"type": "error", "message": format!("Reconnecting... {attempt} ({})", error.message)})
             }
             Progress::CallStarted(call) => {
-                let Some(mut item) = item(&self.cwd, &call, "in_progress", "", None) else { return };
+                let Some(mut item) = self.item(&call, "in_progress", "", None) else { return };
                 let id = self.new_id();
                 item["id"] = json!(id);
                 self.open.insert(call.call_id, id);
                 json!({"type": "item.started", "item": item})
             }
             Progress::CallEnded { call, status, output, exit_code, .. } => {
-                let status = match status {
-                    CallStatus::Succeeded => "completed",
-                    CallStatus::Denied => "declined",
-                    _ => "failed",
-                };
-                let Some(mut item) = item(&self.cwd, &call, status, &output, exit_code) else { return };
+                let Some(mut item) = self.item(&call, call_item::status(status), &output, exit_code) else { return };
                 item["id"] = json!(self.open.remove(&call.call_id).unwrap_or_else(|| self.new_id()));
                 json!({"type": "item.completed", "item": item})
             }
             Progress::Plan(steps) => {
-                let items: Vec<_> = steps
-                    .iter()
-                    .map(|step| json!({"text": step.step, "completed": step.status == StepStatus::Completed}))
-                    .collect();
+                let item = |it: &PlanStep| json!({"text": it.step, "completed": it.status == StepStatus::Completed});
+                let items: Vec<_> = steps.iter().map(item).collect();
                 let (kind, id) = match &self.plan {
                     Some(plan) => ("item.updated", plan["id"].clone()),
                     None => ("item.started", json!(self.new_id())),
@@ -155,9 +157,6 @@ impl Display for Events {
             }
             _ => return,
         };
-        if event["item"]["type"] == "collab_tool_call" {
-            event["item"]["sender_thread_id"] = json!(self.session);
-        }
         app.out.json(&event);
     }
 

@@ -9,19 +9,18 @@ use std::io::{IsTerminal, Read};
 use std::path::Path;
 
 use rollbook_replay::fork::CONTINUE;
+use rollbook_runtime::config::Config;
 use rollbook_runtime::{Input, Progress, Thread, TurnResult};
 use rollbook_trace::event::Outcome;
 use rollbook_trace::{OutputFormat, Store};
 
-use self::events::Events;
-use self::narration::Narration;
+use self::events::JsonReporter;
+use self::narration::TextReporter;
 pub(crate) use self::options::{Arguments, Options};
-use rollbook_runtime::config::Config;
-
 use self::options::{SessionChoice, Task};
 use self::terminal::Terminal;
 use super::fork::{Prepared, Request};
-use crate::agent::{block_on, hide_keys, scratch};
+use crate::agent::{block_on, ephemeral_home, hide_keys};
 use crate::failure::{Failure, Result};
 use crate::signals::Signals;
 use crate::telemetry::Telemetry;
@@ -31,13 +30,13 @@ use crate::{App, Status};
 /// What a thread is to do once it is open.
 enum Work {
     Turn(Input),
-    /// What is left of the turn that a fork inherited.
-    Rest,
+    /// The rest of the turn that a fork inherited.
+    RestOfTurn,
     Compaction,
 }
 
-/// How a turn is shown while it runs.
-trait Display {
+/// Shows a turn while it runs.
+trait Reporter {
     fn started(&mut self, app: &mut App, id: &str);
     fn progress(&mut self, app: &mut App, progress: Progress);
     fn ended(&mut self, app: &mut App, result: &TurnResult);
@@ -46,23 +45,23 @@ trait Display {
 pub(super) fn run(app: &mut App, arguments: Arguments) -> Result<Status> {
     let (options, mut task) = arguments.resolve()?;
     let config = options.agent.config(app.store.home(), options.flags()?)?;
-    let Some(folder) = task.fork.take() else { return carry_out(app, &options, config, &task, None) };
+    let Some(folder) = task.fork.take() else { return run_task(app, &options, config, &task, None) };
     let name = match task.session.take() {
         Some(SessionChoice::Named(name)) => name,
         last => session_id(&app.store, &last.unwrap_or(SessionChoice::Last { anywhere: false }), &config.cwd)?,
     };
     let parent = crate::sessions::One::named(name).read(app)?;
     let request = Request { parent, at: None, imposed: None, result_file: None, folder };
-    carry_out(app, &options, config, &task, Some(request))
+    run_task(app, &options, config, &task, Some(request))
 }
 
 /// Runs the turn of `rollbook fork`.
 pub(super) fn fork(app: &mut App, options: &Options, prompt: Option<String>, request: Request) -> Result<Status> {
     let config = options.agent.config(app.store.home(), options.flags()?)?;
-    carry_out(app, options, config, &Task { session: None, prompt, compacts: false, fork: None }, Some(request))
+    run_task(app, options, config, &Task { session: None, prompt, compacts: false, fork: None }, Some(request))
 }
 
-fn carry_out(
+fn run_task(
     app: &mut App,
     options: &Options,
     mut config: Config,
@@ -73,19 +72,11 @@ fn carry_out(
     let guard = fork.iter().fold(guard, |guard, fork| guard.session(&fork.parent).inputs(&fork.result_file));
     let output = options.output_last_message.as_ref().map(|path| guard.check(path, OutputFormat::Answer));
     let output = output.transpose()?;
-    let scratch = options.ephemeral.then(scratch).transpose()?;
-    let store = scratch.as_ref().map_or_else(|| app.store.clone(), |scratch| Store::new(scratch.path()));
+    let ephemeral_home = options.ephemeral.then(ephemeral_home).transpose()?;
+    let store = ephemeral_home.as_ref().map_or_else(|| app.store.clone(), |home| Store::new(home.path()));
     let mut agent = options.agent.agent(app.store.home(), store.clone(), &config)?;
     let resumed = task.session.as_ref().map(|which| session_id(&store, which, &config.cwd)).transpose()?;
-    let prompt = if task.compacts { None } else { prompt(task)? };
-    let with_images = |text: &str| options.images.iter().try_fold(Input::from(text), Input::image).map(Work::Turn);
-    let mut work = match prompt {
-        _ if task.compacts => Work::Compaction,
-        Some(prompt) => with_images(&prompt)?,
-        None if fork.is_some() && options.images.is_empty() => Work::Rest,
-        None if fork.is_some() || resumed.is_some() => with_images(CONTINUE)?,
-        None => return Err(Failure::new("there is no prompt").hint("give it as an argument, or on standard input")),
-    };
+    let mut work = choose_work(options, task, fork.is_some())?;
     let mut forked = None;
     if let Some(request) = fork {
         let has_prompt = matches!(work, Work::Turn(_));
@@ -103,20 +94,20 @@ fn carry_out(
     }
     hide_keys();
 
-    let mut display: Box<dyn Display> = if options.json {
-        Box::new(Events::new(&config.cwd))
+    let mut reporter: Box<dyn Reporter> = if options.json {
+        Box::new(JsonReporter::new(&config.cwd))
     } else {
-        Box::new(Narration::new(app, !options.ephemeral))
+        Box::new(TextReporter::new(app, !options.ephemeral))
     };
     let telemetry = Telemetry::start(&config.otel, &store);
     let result = block_on(async {
         let mut thread = match (&forked, &resumed) {
-            // A fork that cannot be opened holds nothing of its own.
+            // A fork that cannot be opened has no events of its own yet, so it is removed.
             (Some((fork, id)), _) => fork.open(&agent, id).await.inspect_err(|_| drop(store.remove(id)))?,
             (None, Some(id)) => agent.resume_thread(id).await?,
             (None, None) => agent.start_thread().await?,
         };
-        let result = drive(app, &mut thread, work, &mut *display, terminal.as_mut()).await?;
+        let result = drive(app, &mut thread, work, &mut *reporter, terminal.as_mut()).await?;
         let id = thread.id().to_owned();
         // The session is closed before its end is printed, since a caller may kill this process on reading that.
         thread.close()?;
@@ -126,11 +117,24 @@ fn carry_out(
     let Some(result) = result else { return Ok(Status::Fails) };
     let answer = result.answer.as_ref().filter(|_| result.outcome == Outcome::Completed);
     let saved = output.zip(answer).map(|(output, answer)| output.write_bytes(answer.as_bytes()));
-    display.ended(app, &result);
+    reporter.ended(app, &result);
     app.out.flush();
     telemetry.finish().iter().for_each(|cause| crate::sessions::warn(app, cause));
     saved.transpose()?;
     Ok((result.outcome == Outcome::Completed).into())
+}
+
+fn choose_work(options: &Options, task: &Task, is_fork: bool) -> Result<Work> {
+    if task.compacts {
+        return Ok(Work::Compaction);
+    }
+    let prompt = match read_prompt(task.prompt.as_deref())? {
+        Some(prompt) => prompt,
+        None if is_fork && options.images.is_empty() => return Ok(Work::RestOfTurn),
+        None if is_fork || task.session.is_some() => CONTINUE.into(),
+        None => return Err(Failure::new("there is no prompt").hint("give it as an argument, or on standard input")),
+    };
+    Ok(Work::Turn(options.images.iter().try_fold(Input::from(prompt), Input::image)?))
 }
 
 fn session_id(store: &Store, which: &SessionChoice, cwd: &Path) -> Result<String> {
@@ -153,24 +157,19 @@ fn session_id(store: &Store, which: &SessionChoice, cwd: &Path) -> Result<String
     }
 }
 
-/// What the user has to say, if anything.
-fn prompt(task: &Task) -> Result<Option<String>> {
+/// Joins the prompt argument with what is piped to standard input. Returns `None` if both are empty.
+fn read_prompt(argument: Option<&str>) -> Result<Option<String>> {
     let mut piped = String::new();
-    if !std::io::stdin().is_terminal() || task.prompt.as_deref() == Some("-") {
-        std::io::stdin()
-            .read_to_string(&mut piped)
-            .map_err(|cause| Failure::io("read", "standard input".as_ref(), &cause).hint("it must be UTF-8 text"))?;
+    if !std::io::stdin().is_terminal() || argument == Some("-") {
+        let failed = |cause| Failure::io("read", "standard input".as_ref(), &cause).hint("it must be UTF-8 text");
+        std::io::stdin().read_to_string(&mut piped).map_err(failed)?;
     }
-    let text = match (
-        task.prompt.as_deref().filter(|prompt| *prompt != "-" && !prompt.trim().is_empty()),
-        piped.trim().is_empty(),
-    ) {
-        (Some(prompt), true) => prompt.to_owned(),
-        (Some(prompt), false) => format!("{prompt}\n\n<stdin>\n{}\n</stdin>", piped.trim_end()),
-        (None, false) => piped,
-        (None, true) => return Ok(None),
-    };
-    Ok(Some(text))
+    let argument = argument.filter(|prompt| *prompt != "-" && !prompt.trim().is_empty());
+    Ok(match argument {
+        _ if piped.trim().is_empty() => argument.map(str::to_owned),
+        Some(prompt) => Some(format!("{prompt}\n\n<stdin>\n{}\n</stdin>", piped.trim_end())),
+        None => Some(piped),
+    })
 }
 
 /// Runs the turn. The first signal interrupts it; a second gives up waiting, and then there is no result.
@@ -178,15 +177,15 @@ async fn drive(
     app: &mut App,
     thread: &mut Thread,
     work: Work,
-    display: &mut dyn Display,
+    reporter: &mut dyn Reporter,
     mut terminal: Option<&mut Terminal>,
 ) -> Result<Option<TurnResult>> {
     let mut signals = Signals::listen()?;
-    display.started(app, thread.id());
+    reporter.started(app, thread.id());
     let control = thread.control();
     let mut turn = match work {
         Work::Turn(input) => thread.run_streamed(input),
-        Work::Rest => thread.proceed(),
+        Work::RestOfTurn => thread.proceed(),
         Work::Compaction => thread.compact(),
     };
     let mut stopping = false;
@@ -195,7 +194,7 @@ async fn drive(
         tokio::select! {
             biased;
             progress = turn.next() => match progress {
-                Some(progress) => display.progress(app, progress),
+                Some(progress) => reporter.progress(app, progress),
                 None => return Ok(Some(turn.finish().await?)),
             },
             _ = signals.next() => {

@@ -21,11 +21,11 @@ pub(crate) struct Arguments {
 #[derive(clap::Subcommand)]
 enum Continuation {
     /// Run another turn of a session, under today's configuration
-    Resume(Resumed),
+    Resume(ResumeArguments),
     /// Run another turn in a copy of a session, which may be a bundle or another agent's
     Fork {
         #[command(flatten)]
-        parent: Resumed,
+        parent: ResumeArguments,
         /// Work in a checkout of its files, in this new or empty folder
         #[arg(long, value_name = "DIR")]
         into: Option<PathBuf>,
@@ -33,14 +33,14 @@ enum Continuation {
     /// Replace a session's context by a summary
     Compact {
         #[command(flatten)]
-        session: Chosen,
+        session: SessionArguments,
         #[command(flatten)]
         options: Options,
     },
 }
 
 #[derive(clap::Args)]
-struct Chosen {
+struct SessionArguments {
     /// The session: an id, the start of one, or `last`
     #[arg(value_name = "SESSION", required_unless_present = "last")]
     id: Option<String>,
@@ -53,9 +53,9 @@ struct Chosen {
 }
 
 #[derive(clap::Args)]
-struct Resumed {
+struct ResumeArguments {
     #[command(flatten)]
-    session: Chosen,
+    session: SessionArguments,
     /// What to do next; by default, to continue
     prompt: Option<String>,
     #[command(flatten)]
@@ -95,7 +95,7 @@ pub(super) struct Task {
     pub(super) session: Option<SessionChoice>,
     pub(super) prompt: Option<String>,
     pub(super) compacts: bool,
-    /// Where a copy of the session is to work, if the turn is to run in one.
+    /// Set for `run fork`: where the copy of the session is to work.
     pub(super) fork: Option<Folder>,
 }
 
@@ -107,15 +107,18 @@ pub(super) enum SessionChoice {
 impl Arguments {
     pub(super) fn resolve(self) -> Result<(Options, Task)> {
         let mut fork = None;
-        let (compacts, Resumed { session: Chosen { id, last, all }, prompt, options }) = match self.continuation {
-            None => return Ok((self.options, Task { session: None, prompt: self.prompt, compacts: false, fork })),
-            Some(Continuation::Resume(resumed)) => (false, resumed),
-            Some(Continuation::Fork { parent, into }) => {
-                fork = Some(into.map_or(Folder::AsItIs, Folder::Into));
-                (false, parent)
-            }
-            Some(Continuation::Compact { session, options }) => (true, Resumed { session, prompt: None, options }),
-        };
+        let (compacts, ResumeArguments { session: SessionArguments { id, last, all }, prompt, options }) =
+            match self.continuation {
+                None => return Ok((self.options, Task { session: None, prompt: self.prompt, compacts: false, fork })),
+                Some(Continuation::Resume(resumed)) => (false, resumed),
+                Some(Continuation::Fork { parent, into }) => {
+                    fork = Some(into.map_or(Folder::Current, Folder::Into));
+                    (false, parent)
+                }
+                Some(Continuation::Compact { session, options }) => {
+                    (true, ResumeArguments { session, prompt: None, options })
+                }
+            };
         // With --last, the first word is already the prompt.
         let (session, prompts) = match id {
             Some(id) if !last => (SessionChoice::Named(id), [self.prompt, prompt, None]),
@@ -148,12 +151,12 @@ impl Options {
         }
     }
 
-    /// The files that these options have a run read.
+    /// The files that a run with these options reads.
     pub(super) fn inputs(&self) -> impl Iterator<Item = &PathBuf> {
         self.images.iter().chain(&self.output_schema).chain(&self.agent.script)
     }
 
-    /// The keys that only `run`'s own options set.
+    /// The configuration keys that only `run`'s own options set.
     pub(super) fn flags(&self) -> Result<Vec<Flag<'static>>> {
         let schema = self.output_schema.as_deref().map(schema).transpose()?;
         Ok(schema.into_iter().map(|schema| ("--output-schema", "output_schema", schema.into())).collect())

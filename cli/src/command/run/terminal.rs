@@ -1,4 +1,4 @@
-//! The person at the terminal. A line that they type answers the open question, or else steers the turn.
+//! Reads what the user types during `run`. A line answers the open question, or else steers the turn.
 
 use std::collections::VecDeque;
 use std::io::IsTerminal;
@@ -9,7 +9,7 @@ use rollbook_runtime::conversation::{Answer, Asked, Person};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use crate::view::Out;
-use crate::view::progress::{circumstances, rule_prefix};
+use crate::view::progress::{approval_details, rule_prefix};
 
 pub(super) enum Event {
     /// A line, or `None` once the terminal is closed.
@@ -26,7 +26,7 @@ impl From<Asked> for Event {
 pub(super) struct Terminal {
     sender: UnboundedSender<Event>,
     events: UnboundedReceiver<Event>,
-    /// The first is on the screen.
+    /// The questions that wait for an answer. The first is on the screen.
     open: VecDeque<Asked>,
     closed: bool,
 }
@@ -87,24 +87,16 @@ fn show(asked: &Asked, err: &mut Out) {
     match asked {
         Asked::Approval(request, _) => {
             let whose = request.agent.as_ref().map(|agent| format!(" by {agent}")).unwrap_or_default();
-            err.line(
-                Line::styled(WARN, format!("Approval needed{whose}")).text(format!(", because {}.", request.reason)),
-            );
+            let title = Line::styled(WARN, format!("Approval needed{whose}"));
+            err.line(title.text(format!(", because {}.", request.reason)));
             // Never folded or cut: this is exactly what will run.
-            request
-                .subject
-                .trim_end_matches('\n')
-                .split('\n')
-                .for_each(|line| err.line(Line::styled(DIM, "  │ ").with(BOLD, line)));
-            circumstances(request).into_iter().for_each(|line| err.line(Line::from("  ").then(line)));
-            let rule = rule_prefix(request).map(|prefix| format!(", [a]lways for `{prefix}`"));
-            err.prompt(&Line::styled(
-                ACCENT,
-                format!(
-                    "[y]es, this [t]urn, this [s]ession{}, [n]o and why, [q]uit the turn:",
-                    rule.unwrap_or_default()
-                ),
-            ));
+            for line in request.subject.trim_end_matches('\n').split('\n') {
+                err.line(Line::styled(DIM, "  │ ").with(BOLD, line));
+            }
+            approval_details(request).into_iter().for_each(|line| err.line(Line::from("  ").then(line)));
+            let always = rule_prefix(request).map(|prefix| format!(", [a]lways for `{prefix}`")).unwrap_or_default();
+            let choices = format!("[y]es, this [t]urn, this [s]ession{always}, [n]o and why, [q]uit the turn:");
+            err.prompt(&Line::styled(ACCENT, choices));
         }
         Asked::Question(question, _) => {
             err.line(Line::styled(BOLD, &question.question));
