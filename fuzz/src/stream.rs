@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use rollbook_core::wire::{Decoder, Wire, unsendable};
+use rollbook_core::wire::refusal::unsendable;
+use rollbook_core::wire::{Decoder, Wire};
 use rollbook_trace::event::{Ending, InferenceStatus, Response};
 use rollbook_trace::{Content, InferenceId, Seq};
 

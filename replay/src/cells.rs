@@ -1,4 +1,4 @@
-//! Running a recording's code cells again, one step at a time, beside the machine that wakes them.
+//! Running a recording's code cells again, one step at a time, in step with the machine.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use rollbook_runtime::cell::Engine;
 use rollbook_trace::event::{Event, Record};
 use rollbook_trace::{CallId, Payload};
 
-/// Each cell's program, and what its open step was given.
+/// Each running cell's engine, and the input of its current step.
 #[derive(Default)]
 pub(crate) struct Cells(BTreeMap<CallId, (Engine, Option<Box<Wake>>)>);
 
@@ -23,13 +23,15 @@ impl Cells {
                 }
             }
             Event::CallFinished { call, result, .. } if result.process.is_none() => drop(self.0.remove(call)),
-            // Each program has a thread, and one that its turn left behind gets no result.
+            // Each engine holds an OS thread, and a cell that outlives its turn never gets a result, so those are
+            // dropped here.
             Event::TurnEnded { .. } | Event::SessionResumed { .. } if !machine.is_busy() => self.0.clear(),
             _ => {}
         }
     }
 
-    /// The event that the open step of `cell` ends in now. `None` if the `recorded` pause is to be taken on trust.
+    /// Runs the current step of `cell`, and returns the event that it ends in. `None` if the step cannot be repeated,
+    /// so that the `recorded` pause has to be trusted.
     pub(crate) fn step(&mut self, cell: CallId, recorded: &Payload) -> Option<Event> {
         let (engine, wake) = self.0.get_mut(&cell)?;
         let wake = wake.take().filter(|_| Pause::from_payload(recorded).is_ok_and(|pause| pause.is_repeatable()))?;

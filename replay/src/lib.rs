@@ -25,9 +25,7 @@ mod report;
 #[cfg(feature = "agent")]
 mod cells;
 #[cfg(feature = "agent")]
-mod compare;
-#[cfg(feature = "agent")]
-mod excerpt;
+mod explain;
 #[cfg(feature = "agent")]
 mod fake;
 #[cfg(feature = "agent")]
@@ -35,15 +33,15 @@ pub mod fork;
 #[cfg(feature = "agent")]
 pub mod live;
 #[cfg(feature = "agent")]
-mod options;
+mod mismatch;
+#[cfg(feature = "agent")]
+mod pieces;
 #[cfg(feature = "agent")]
 mod rebuild;
 #[cfg(feature = "agent")]
 pub mod redact;
 #[cfg(feature = "agent")]
 mod replay;
-#[cfg(feature = "agent")]
-mod sent;
 #[cfg(feature = "agent")]
 pub mod shrink;
 #[cfg(feature = "agent")]
@@ -54,11 +52,10 @@ mod verify;
 #[cfg(feature = "http")]
 pub mod http;
 
+pub use self::cause::Cause;
 pub use self::error::Error;
 #[cfg(feature = "agent")]
 pub use self::fake::{FakeProvider, Script, ScriptError, Served};
 #[cfg(feature = "agent")]
-pub use self::options::Options;
-#[cfg(feature = "agent")]
-pub use self::replay::replay;
-pub use self::report::{Cause, Divergence, Mode, Report, TurnFailure};
+pub use self::replay::{Options, replay};
+pub use self::report::{Divergence, Mode, Report, TurnFailure};

@@ -1,8 +1,10 @@
-//! What a replay found.
+//! The result of a replay.
 
 use rollbook_trace::event::{Failure, Gap, Outcome};
 use rollbook_trace::{Seq, ThreadId, Trace};
 use serde::Serialize;
+
+use crate::Cause;
 
 /// The result of a replay. The same session and options always give the same one.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -14,7 +16,7 @@ pub struct Report {
     pub requests: u32,
     /// How the last turn ended.
     pub outcome: Outcome,
-    /// The first point at which the replay did not hold.
+    /// The first point at which the replay diverged.
     pub divergence: Option<Divergence>,
     /// What kind of replay it was.
     pub mode: Mode,
@@ -22,7 +24,7 @@ pub struct Report {
     pub session: String,
     /// How many of the machine's decisions matched the record.
     pub decisions: u64,
-    /// Every turn that failed, also those that the user went on from.
+    /// Every turn that failed, even if the user continued afterwards.
     pub failures: Vec<TurnFailure>,
     /// What the machine would do after the last event that was replayed.
     pub next: Option<String>,
@@ -41,7 +43,7 @@ pub enum Mode {
     Verified,
     /// The requests were put together again and checked.
     Rebuilt,
-    /// The commands and patches ran again, as [`live::replay`](crate::live::replay) has them do.
+    /// The commands and patches were run again by [`live::replay`](crate::live::replay).
     Live,
 }
 
@@ -63,7 +65,7 @@ pub struct TurnFailure {
     pub error: Option<Failure>,
 }
 
-/// A point at which a replay does not hold.
+/// A point at which a replay differs from the recording.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Divergence {
@@ -87,84 +89,6 @@ pub struct Divergence {
     pub recorded: String,
     /// What this build has there; in a rebuilt session, what the fake provider says.
     pub now: String,
-}
-
-/// What kind of thing differs. Where several meet in one request, the least is named.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Cause {
-    /// The model, or another setting.
-    Settings,
-    /// The system prompt or the project's instructions.
-    Instructions,
-    /// The tools on offer.
-    Tools,
-    /// What the user said.
-    UserInput,
-    /// What the model said.
-    ModelOutput,
-    /// A call's result, or how it was put to the model.
-    ToolOutput,
-    /// Whether a call was allowed.
-    Approval,
-    /// A compaction.
-    Compaction,
-    /// What the agent did next, or how its turn ended.
-    Outcome,
-}
-
-impl Cause {
-    /// The words for it in a sentence.
-    pub fn describe(self) -> &'static str {
-        match self {
-            Self::Settings => "settings",
-            Self::Instructions => "instructions",
-            Self::Tools => "tools",
-            Self::UserInput => "user input",
-            Self::ModelOutput => "model output",
-            Self::ToolOutput => "tool output",
-            Self::Approval => "approval",
-            Self::Compaction => "compaction",
-            Self::Outcome => "outcome",
-        }
-    }
-}
-
-impl Report {
-    #[cfg(feature = "agent")]
-    pub(crate) fn new(trace: &Trace, mode: Mode) -> Self {
-        let session = trace.session();
-        let failures = session.turns.values().filter(|turn| turn.outcome == Outcome::Failed).map(|turn| {
-            let event = turn.life.end.unwrap_or(turn.id.0);
-            let mut during = session
-                .inferences
-                .range(rollbook_trace::InferenceId(turn.id.0)..=rollbook_trace::InferenceId(event.max(turn.id.0)));
-            let request =
-                during.rfind(|(_, inference)| inference.turn == Some(turn.id)).map(|(_, inference)| inference.number);
-            TurnFailure {
-                turn: turn.number,
-                thread: turn.thread,
-                request,
-                event,
-                line: line_of(trace, event),
-                error: turn.error.clone(),
-            }
-        });
-        Self {
-            ok: true,
-            requests: 0,
-            outcome: session.outcome(),
-            divergence: None,
-            mode,
-            session: session.id.clone(),
-            decisions: 0,
-            failures: failures.collect(),
-            next: None,
-            damage: None,
-            not_recorded: session.not_recorded.clone(),
-        }
-    }
 }
 
 pub(crate) fn line_of(trace: &Trace, event: Seq) -> Option<u64> {

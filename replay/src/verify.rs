@@ -1,7 +1,7 @@
 //! Driving the machine through a recording.
 //!
 //! Each recorded decision must be the one that the machine makes at that point, and each observation must come where
-//! it has none to make. Responses are decoded again from their bytes, and code cells are run again.
+//! the machine has no decision to make. Responses are decoded again from their bytes, and code cells are run again.
 
 use std::collections::BTreeMap;
 
@@ -12,12 +12,12 @@ use rollbook_trace::event::{Event, Record};
 use rollbook_trace::{InferenceId, Payload, Trace};
 
 use crate::cells::Cells;
-use crate::compare::{self, Scene};
-use crate::sent::Sent;
+use crate::explain::{self, Explainer};
+use crate::pieces::RequestPieces;
 use crate::{Divergence, Error, Options, Report};
 
-/// Settings whose effect is on what a run observes.
-const OBSERVED: [&str; 8] = [
+/// Prefixes of the settings that affect what a run observes. A replay takes its observations from the log.
+const OBSERVATION_SETTINGS: [&str; 8] = [
     "credentials",
     "snapshots",
     "project_doc_",
@@ -32,23 +32,22 @@ struct Verifier<'a> {
     trace: &'a Trace,
     options: &'a Options,
     machine: Machine,
-    sent: Sent,
-    /// For each request that is out: its wire, and the bytes of its response so far.
+    pieces: RequestPieces,
+    /// For each request in flight: its wire, and the bytes of its response so far.
     responses: BTreeMap<InferenceId, (Wire, Vec<&'a Payload>)>,
     cells: Cells,
 }
 
 pub(crate) fn verify(trace: &Trace, options: &Options, report: &mut Report) -> Result<(), Error> {
-    if let Some((key, _)) =
-        options.overrides.iter().find(|(key, _)| OBSERVED.iter().any(|start| key.starts_with(start)))
-    {
+    let affects_observations = |key: &&String| OBSERVATION_SETTINGS.iter().any(|prefix| key.starts_with(prefix));
+    if let Some(key) = options.overrides.iter().map(|(key, _)| key).find(affects_observations) {
         return Err(Error::NotReplayable { key: key.clone() });
     }
     let mut verifier = Verifier {
         trace,
         options,
         machine: Machine::default(),
-        sent: Sent::default(),
+        pieces: RequestPieces::default(),
         responses: BTreeMap::new(),
         cells: Cells::default(),
     };
@@ -61,19 +60,19 @@ pub(crate) fn verify(trace: &Trace, options: &Options, report: &mut Report) -> R
         report.requests += u32::from(matches!(record.event, Event::InferenceStarted { .. }));
     }
     // A log that was closed in good order ends with an observation, so only a kill or `until` leaves a decision here.
-    report.next = verifier.machine.next_decision().map(|decision| compare::describe(&decision));
+    report.next = verifier.machine.next_decision().map(|decision| explain::describe(&decision));
     Ok(())
 }
 
 impl<'a> Verifier<'a> {
     fn step(&mut self, record: &'a Record) -> Result<Option<Divergence>, Error> {
-        let wanted = self.machine.next_decision().filter(|_| !breaks_in(&record.event));
-        let scene = Scene { trace: self.trace, record, sent: &self.sent };
-        let event = match (wanted, &record.event) {
+        let decision = self.machine.next_decision().filter(|_| !breaks_in(&record.event));
+        let explainer = Explainer { trace: self.trace, record, pieces: &self.pieces };
+        let event = match (decision, &record.event) {
             (Some(decision), recorded) if decision == *recorded => decision,
-            (Some(decision), Event::Configured { .. }) if self.means_the_same(&decision, record)? => decision,
-            (wanted, recorded) if wanted.is_some() || is_decision(recorded) => {
-                return Ok(Some(scene.decision(wanted.as_ref())?));
+            (Some(decision), Event::Configured { .. }) if self.is_equivalent_setup(&decision, record)? => decision,
+            (decision, recorded) if decision.is_some() || is_decision(recorded) => {
+                return Ok(Some(explainer.decision(decision.as_ref())?));
             }
             (_, Event::BytesReceived { inference, bytes, .. }) => {
                 self.responses.entry(*inference).and_modify(|(_, body)| body.push(bytes));
@@ -82,9 +81,8 @@ impl<'a> Verifier<'a> {
             (_, Event::OutputReceived { .. }) => return Ok(None),
             (_, recorded @ Event::InferenceFinished { inference, exchange, .. }) => {
                 let (Some((wire, body)), Some(exchange)) = (self.responses.remove(inference), exchange) else {
-                    return Ok(Some(
-                        scene.illegal("no request is waiting for this response, or it lacks its exchange"),
-                    ));
+                    let reason = "no request is waiting for this response, or it lacks its exchange";
+                    return Ok(Some(explainer.illegal(reason)));
                 };
                 let mut decoder = Decoder::new(wire, *inference, exchange.status);
                 for bytes in body {
@@ -96,7 +94,7 @@ impl<'a> Verifier<'a> {
                     exchange: Some(exchange.clone()),
                 });
                 if decoded != *recorded {
-                    return Ok(Some(scene.decision(Some(&decoded))?));
+                    return Ok(Some(explainer.decision(Some(&decoded))?));
                 }
                 decoded
             }
@@ -105,20 +103,25 @@ impl<'a> Verifier<'a> {
                 if let Event::CellPaused { json, .. } = &recorded
                     && let Some(again) = self.cells.step(*cell, json).filter(|again| *again != recorded)
                 {
-                    return Ok(Some(scene.decision(Some(&again))?));
+                    return Ok(Some(explainer.decision(Some(&again))?));
                 }
                 recorded
             }
-            _ => self.changed(self.trace.load(record)?.event)?,
+            _ => self.with_options(self.trace.load(record)?.event)?,
         };
+        self.apply(record, event)
+    }
+
+    /// Gives the machine `event` in the place of `record`.
+    fn apply(&mut self, record: &Record, event: Event) -> Result<Option<Divergence>, Error> {
         if let Event::InferenceStarted { request: Some(request), .. } = &event {
-            self.sent.advance(InferenceId(record.seq), request);
+            self.pieces.advance(InferenceId(record.seq), request);
             self.responses.extend(request.wire.map(|wire| (InferenceId(record.seq), (wire, Vec::new()))));
         }
         let applied = build!(Record { id: record.id, ..Record::new(record.seq, record.time, event) });
         match self.machine.apply(&applied) {
             Err(rollbook_machine::Error::IllegalEvent { reason, .. }) => {
-                return Ok(Some(Scene { trace: self.trace, record, sent: &self.sent }.illegal(&reason)));
+                return Ok(Some(Explainer { trace: self.trace, record, pieces: &self.pieces }.illegal(&reason)));
             }
             other => other.map_err(rollbook_runtime::Error::from)?,
         }
@@ -126,23 +129,20 @@ impl<'a> Verifier<'a> {
         Ok(None)
     }
 
-    /// Whether `record` gives a sub-agent the settings that `decision` does. A later build may have more of them, and
-    /// under options they follow from the parent's changed ones.
-    fn means_the_same(&self, decision: &Event, record: &Record) -> Result<bool, Error> {
+    /// Whether `record` gives a sub-agent the same settings as `decision`. The bytes may differ because a later build
+    /// has more settings, or because the options changed the parent's settings.
+    fn is_equivalent_setup(&self, decision: &Event, record: &Record) -> Result<bool, Error> {
         let (Event::Configured { thread, settings, .. }, Event::Configured { thread: named, settings: recorded, .. }) =
             (decision, self.trace.load(record)?.event)
         else {
             return Ok(false);
         };
-        Ok(*thread == named && (self.is_changed() || Setup::from_event(settings) == Setup::from_event(&recorded)))
-    }
-
-    fn is_changed(&self) -> bool {
-        self.options.latest || !self.options.overrides.is_empty()
+        Ok(*thread == named
+            && (self.options.changes_setup() || Setup::from_event(settings) == Setup::from_event(&recorded)))
     }
 
     /// An observation, as it would have been under the options.
-    fn changed(&self, mut event: Event) -> Result<Event, Error> {
+    fn with_options(&self, mut event: Event) -> Result<Event, Error> {
         if let Event::SessionStarted { behaviour, .. }
         | Event::SessionResumed { behaviour, .. }
         | Event::Forked { behaviour, .. } = &mut event
@@ -151,7 +151,7 @@ impl<'a> Verifier<'a> {
             *behaviour = behaviour.map(|recorded| recorded.max(BEHAVIOUR));
         }
         if let Event::Configured { settings, .. } = &mut event
-            && self.is_changed()
+            && self.options.changes_setup()
             && let Ok(mut setup) = Setup::from_event(settings)
         {
             if self.options.latest {

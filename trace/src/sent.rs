@@ -6,7 +6,7 @@ use rollbook_core::wire::{self, Request};
 
 use crate::{Inference, InferenceId, Payload, Trace};
 
-/// No request is larger. A few bytes of a log can name one large blob any number of times.
+/// The largest request that is read. A few bytes of a log can name one large blob any number of times.
 const MAX_BYTES: u64 = 1 << 30;
 
 /// The conversation of one request.

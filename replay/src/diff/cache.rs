@@ -1,22 +1,21 @@
 //! Why a request could not reuse the prompt cache of an earlier one.
 //!
-//! A cache goes by exact tokens, so no text is normalised here: a date in the system prompt is just what to look for.
+//! A cache matches exact tokens, so no text is normalised here: a changed date in the system prompt breaks it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use rollbook_core::wire::diff::{self, Appended, CACHE_PREFIX, Difference, Part};
 use rollbook_trace::{Inference, Trace, estimate_tokens};
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::change::parse;
-use super::request::{CONVERSATION, cause_of_element, cause_of_member, or_absent};
+use super::request::replaced_item;
 use super::{Change, RequestChange};
 use crate::{Cause, Error};
 
-/// The members that come before the conversation in a cache's key, in their order.
-const PREFIX: [&str; 4] = ["model", "tools", "instructions", "system"];
 /// Members that a provider writes into the prompt, or by which it picks a cache.
 const ALSO_KEYED: [&str; 8] = [
     "prompt_cache_key",
@@ -29,9 +28,9 @@ const ALSO_KEYED: [&str; 8] = [
     "output_config",
 ];
 /// Members of an item that never reach the model.
-const UNSEEN: [&str; 3] = ["id", "status", "internal_chat_message_metadata_passthrough"];
+const BOOKKEEPING: [&str; 3] = ["id", "status", "internal_chat_message_metadata_passthrough"];
 
-/// How a later request stands to the cache that an earlier one left.
+/// Whether a later request can reuse the prompt cache of an earlier request.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct CacheDiff {
@@ -67,14 +66,14 @@ pub struct CacheRequest {
     pub cached_tokens: Option<u64>,
 }
 
-struct Prompt {
+struct CachedRequest {
     summary: CacheRequest,
     /// Each member but the conversation, as JSON text.
     members: BTreeMap<String, String>,
     items: Vec<Bytes>,
 }
 
-impl Prompt {
+impl CachedRequest {
     fn of(trace: &Trace, inference: &Inference) -> Result<Self, Error> {
         let sent = trace.sent(inference)?;
         let body = trace.request_body(inference.id)?.unwrap_or_default();
@@ -88,7 +87,7 @@ impl Prompt {
             members.extend(settings.tools.as_ref().map(|tools| ("tools".into(), trace.text(tools))));
         }
         for (key, value) in recorded {
-            if !CONVERSATION.contains(&key.as_str()) {
+            if Part::of_member(&key) != Part::Conversation {
                 members.insert(key, value.get().to_owned());
             } else if let Some(first) = serde_json::from_str::<Vec<&RawValue>>(value.get()).unwrap_or_default().first()
             {
@@ -109,31 +108,43 @@ impl Prompt {
 }
 
 /// `json` without what the model does not see: the marks that say where to cache, and an item's bookkeeping.
-fn seen(json: &[u8], is_item: bool) -> Value {
+fn as_model_sees(json: &[u8], is_item: bool) -> Value {
     let mut value = parse(json);
     let blocks = if is_item { value.get_mut("content") } else { Some(&mut value) };
     for block in blocks.and_then(Value::as_array_mut).into_iter().flatten().filter_map(Value::as_object_mut) {
         block.remove("cache_control");
     }
     if let Some(members) = value.as_object_mut().filter(|_| is_item) {
-        members.retain(|key, member| !UNSEEN.contains(&key.as_str()) && !member.is_null());
+        members.retain(|key, member| !BOOKKEEPING.contains(&key.as_str()) && !member.is_null());
     }
     value
 }
 
-fn member(key: &str, [a, b]: [Option<&String>; 2]) -> Vec<Change> {
-    if a == b {
-        return Vec::new();
-    }
-    let values = [a, b].map(|json| json.map(|json| seen(json.as_bytes(), false)));
-    let changes = or_absent(key, values[0].as_ref(), values[1].as_ref());
+fn member_changes(Difference { path, sides }: Difference<&String>) -> Vec<Change> {
     // A schema is written into the prompt with its keys in the order sent.
     let packed = |json: &String| json.split_whitespace().collect::<String>();
-    let reordered = a.zip(b).filter(|(a, b)| parse(a.as_bytes()) == parse(b.as_bytes()) && packed(a) != packed(b));
-    match reordered.filter(|_| key == "tools").and_then(|(a, b)| Change::of_texts(key, Some(a), Some(b))) {
-        Some(change) => vec![Change { order_only: true, ..change }],
-        None => changes,
+    if let ("tools", [Some(a), Some(b)]) = (path.as_str(), sides)
+        && parse(a.as_bytes()) == parse(b.as_bytes())
+        && packed(a) != packed(b)
+    {
+        return Vec::from_iter(Change::of_texts(path, Some(a), Some(b)).map(|it| Change { order_only: true, ..it }));
     }
+    let values = sides.map(|json| json.map(|json| as_model_sees(json.as_bytes(), false)));
+    Change::of(Difference { path, sides: values.each_ref().map(Option::as_ref) })
+}
+
+/// The cause of a difference in an item, and its changes.
+fn item_changes(Difference { path, sides }: Difference<&Bytes>) -> (Cause, Vec<Change>) {
+    let values = sides.map(|item| item.map(|item| as_model_sees(item, true)));
+    let item = Difference { path, sides: values.each_ref().map(Option::as_ref) };
+    let cause = item.sides[0].map_or(Cause::Outcome, |old| Cause::of_element(old, item.sides[1]));
+    let same_type = matches!(item.sides, [Some(old), Some(new)] if old["type"] == new["type"]);
+    (cause, if same_type { Change::of(item) } else { replaced_item(&item) })
+}
+
+fn was_compacted_between(trace: &Trace, earlier: &Inference, later: &Inference) -> bool {
+    let mut compactions = trace.session().compactions.values().filter(|it| it.thread == later.thread && it.succeeded());
+    compactions.any(|it| it.life.end.is_some_and(|end| (earlier.id.0..later.id.0).contains(&end)))
 }
 
 /// Compares two requests of one session as a provider's prompt cache would.
@@ -141,50 +152,34 @@ fn member(key: &str, [a, b]: [Option<&String>; 2]) -> Vec<Change> {
 /// # Errors
 /// If some of their content is missing or damaged.
 pub fn cache(trace: &Trace, earlier: &Inference, later: &Inference) -> Result<CacheDiff, Error> {
-    let a = Prompt::of(trace, earlier)?;
-    let b = Prompt::of(trace, later)?;
-    let differs = |(a, b): (&Bytes, &Bytes)| a != b && seen(a, true) != seen(b, true);
-    let shared_items = a.items.iter().zip(&b.items).position(differs).unwrap_or(a.items.len().min(b.items.len()));
+    let a = CachedRequest::of(trace, earlier)?;
+    let b = CachedRequest::of(trace, later)?;
     let size = |items: &[Bytes]| items.iter().map(Bytes::len).sum::<usize>();
-
     let mut changes = Vec::new();
     let mut lost_bytes = 0;
-    // What only a recorded request has is not missing from a rebuilt one.
-    let comparable =
+
+    // A member that only a recorded request has is not missing from a rebuilt request.
+    let is_comparable =
         |key: &&str| a.summary.exact == b.summary.exact || [&a, &b].iter().all(|it| it.members.contains_key(*key));
-    let mut broken = BTreeSet::new();
-    for key in PREFIX.into_iter().chain(ALSO_KEYED).filter(comparable) {
-        let found = member(key, [a.members.get(key), b.members.get(key)]);
-        broken.extend((!found.is_empty()).then_some(key));
-        changes.extend(found.into_iter().map(|change| RequestChange {
-            cause: cause_of_member(key),
-            element: None,
-            change,
-        }));
+    let keys = CACHE_PREFIX.into_iter().chain(ALSO_KEYED).filter(is_comparable);
+    for member in diff::members(keys, |key| [a.members.get(key), b.members.get(key)]) {
+        let part = Part::of_member(&member.path);
+        let from_there = CACHE_PREFIX.into_iter().skip_while(|key| *key != member.path);
+        let lost = from_there.filter_map(|key| a.members.get(key)).map(String::len).sum::<usize>() + size(&a.items);
+        for change in RequestChange::all(part, Cause::of_part(part), member_changes(member)) {
+            lost_bytes = lost_bytes.max(lost);
+            changes.push(change);
+        }
     }
-    if !broken.is_empty() {
-        let from_there = PREFIX.into_iter().skip_while(|key| !broken.contains(key));
-        lost_bytes = from_there.filter_map(|key| a.members.get(key)).map(String::len).sum::<usize>() + size(&a.items);
-    }
-    if let Some(old) = a.items.get(shared_items) {
-        lost_bytes = lost_bytes.max(size(&a.items[shared_items..]));
-        let old = seen(old, true);
-        let new = b.items.get(shared_items).map(|item| seen(item, true));
-        let between = earlier.id.0..later.id.0;
-        let mut compactions =
-            trace.session().compactions.values().filter(|it| it.thread == later.thread && it.succeeded());
-        let compacted = compactions.any(|it| it.life.end.is_some_and(|end| between.contains(&end)));
-        let parts = old["content"].as_array().zip(new.as_ref().and_then(|new| new["content"].as_array()));
-        let part = parts.and_then(|(old, new)| old.iter().zip(new).find(|(a, b)| a != b)).map(|(a, _)| a);
-        let cause = if compacted { Cause::Compaction } else { cause_of_element(&old, part) };
-        let field = format!("input[{shared_items}]");
-        let found = match &new {
-            Some(new) if new["type"] == old["type"] => Change::of_values(&field, &old, new),
-            _ => {
-                Vec::from_iter(Change::of_texts(field, Some(&old.to_string()), new.map(|it| it.to_string()).as_deref()))
-            }
-        };
-        changes.extend(found.into_iter().map(|change| RequestChange { cause, element: Some(shared_items), change }));
+
+    let mut shared_items = a.items.len();
+    let is_same = |a: &&Bytes, b: &&Bytes| a == b || as_model_sees(a, true) == as_model_sees(b, true);
+    if let Some((at, item)) = diff::items("input", a.items.iter(), b.items.iter(), Appended::Ignored, is_same).next() {
+        shared_items = at;
+        lost_bytes = lost_bytes.max(size(&a.items[at..]));
+        let (cause, found) = item_changes(item);
+        let cause = if was_compacted_between(trace, earlier, later) { Cause::Compaction } else { cause };
+        changes.extend(RequestChange::all(Part::Item(at), cause, found));
     }
     let lost_tokens =
         estimate_tokens(lost_bytes as u64).min(a.summary.input_tokens.filter(|it| *it > 0).unwrap_or(u64::MAX));

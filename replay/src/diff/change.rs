@@ -5,14 +5,15 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use regex::Regex;
+use rollbook_core::wire::diff::Difference;
 use serde::Serialize;
 use serde_json::Value;
 use similar::{Algorithm, DiffOp, DiffTag};
 
 /// How many equal lines are kept on each side of a change.
 const CONTEXT_LINES: usize = 2;
-/// After this long, the rest of two huge texts is shown as replaced. That they differ is already known.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// After this long, the rest of two huge texts is shown as replaced. It is already known that they differ.
+const TIME_LIMIT: Duration = Duration::from_secs(1);
 
 /// One field that differs.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
@@ -55,8 +56,8 @@ impl Change {
         let old = &old[skip..old.len() - cut];
         let new = &new[skip..new.len() - cut];
         let order_only = old.len() > 1 && old.len() == new.len() && {
-            let old = Vec::from_iter(old.iter().map(bare));
-            let new = Vec::from_iter(new.iter().map(bare));
+            let old = Vec::from_iter(old.iter().map(without_newline));
+            let new = Vec::from_iter(new.iter().map(without_newline));
             old != new && sorted(old) == sorted(new)
         };
         let a = a.map(|_| old.concat());
@@ -64,19 +65,53 @@ impl Change {
         Some(Self { field: field.into(), a, b, line: skip + 1, order_only })
     }
 
-    /// Each place at which two JSON values differ, below `field`. Lists of named things are compared by name.
-    pub(crate) fn of_values(field: &str, a: &Value, b: &Value) -> Vec<Self> {
-        let mut changes = Vec::new();
-        values(field, Some(a), Some(b), &mut changes);
-        changes
+    /// As [`Change::of_texts`], for owned texts.
+    pub(super) fn of_strings(field: &str, [a, b]: [Option<String>; 2]) -> Option<Self> {
+        Self::of_texts(field, a.as_deref(), b.as_deref())
+    }
+
+    /// Each place below `field` at which two JSON values differ.
+    pub(super) fn of_values(field: &str, a: &Value, b: &Value) -> Vec<Self> {
+        Self::of(Difference::new(field, a, b))
+    }
+
+    /// Each place within `difference` at which its sides differ. Lists of tools are compared by name.
+    pub(super) fn of(difference: Difference<&Value>) -> Vec<Self> {
+        let Difference { path, sides } = &difference;
+        let nested = || Vec::from_iter(difference.children().into_iter().flatten().flat_map(Self::of));
+        match sides {
+            [a, b] if a == b => Vec::new(),
+            [Some(Value::Object(_)), Some(Value::Object(_))] => nested(),
+            [Some(Value::Array(a)), Some(Value::Array(b))] => {
+                let are_objects = a.iter().chain(b).all(Value::is_object);
+                if let Some(changes) =
+                    (are_objects && path.ends_with("tools")).then(|| tool_changes(path, a, b)).flatten()
+                {
+                    return changes;
+                }
+                let mut changes = if are_objects { nested() } else { Vec::from_iter(Self::of_leaves(path, *sides)) };
+                if is_shuffled(a, b) {
+                    changes.iter_mut().for_each(|change| change.order_only = true);
+                }
+                changes
+            }
+            _ => Vec::from_iter(Self::of_leaves(path, *sides)),
+        }
+    }
+
+    fn of_leaves(field: &str, sides: [Option<&Value>; 2]) -> Option<Self> {
+        // Strings lose their quotes only if neither side is another type, since `"1"` and `1` must not look the same.
+        let are_texts = sides.into_iter().flatten().all(Value::is_string);
+        let shown = |value: &Value| value.as_str().filter(|_| are_texts).map_or_else(|| value.to_string(), Into::into);
+        Self::of_strings(field, sides.map(|side| side.map(shown)))
     }
 
     /// The two sides as one list of lines, with the words that changed marked.
     pub fn lines(&self) -> Vec<ChangedLine> {
         let old = lines(self.a.as_deref());
         let new = lines(self.b.as_deref());
-        let deadline = Instant::now() + PATIENCE;
-        let whole = |sign, line: &&str| ChangedLine { sign, words: vec![(false, bare(line).to_owned())] };
+        let deadline = Instant::now() + TIME_LIMIT;
+        let whole = |sign, line: &&str| ChangedLine { sign, words: vec![(false, without_newline(line).to_owned())] };
         let mut shown = Vec::new();
         for group in similar::group_diff_ops(operations(&old, &new, deadline), CONTEXT_LINES) {
             if !shown.is_empty() {
@@ -87,7 +122,7 @@ impl Change {
                     DiffTag::Equal => shown.extend(old[from].iter().map(|line| whole(' ', line))),
                     DiffTag::Delete => shown.extend(old[from].iter().map(|line| whole('-', line))),
                     DiffTag::Insert => shown.extend(new[to].iter().map(|line| whole('+', line))),
-                    DiffTag::Replace => shown.extend(reworded(&old[from].concat(), &new[to].concat(), deadline)),
+                    DiffTag::Replace => shown.extend(word_diff(&old[from].concat(), &new[to].concat(), deadline)),
                 }
             }
         }
@@ -99,7 +134,7 @@ fn lines(text: Option<&str>) -> Vec<&str> {
     text.unwrap_or_default().split_inclusive('\n').collect()
 }
 
-fn bare<'a>(line: &&'a str) -> &'a str {
+fn without_newline<'a>(line: &&'a str) -> &'a str {
     line.strip_suffix('\n').unwrap_or(line)
 }
 
@@ -125,11 +160,12 @@ fn words(mut text: &str) -> Vec<&str> {
 }
 
 /// The lines of `old` and then those of `new`.
-fn reworded(old: &str, new: &str, deadline: Instant) -> Vec<ChangedLine> {
+fn word_diff(old: &str, new: &str, deadline: Instant) -> Vec<ChangedLine> {
     // Otherwise the two lines would look the same.
-    let unended = |text: &str, other: &str| other.strip_suffix('\n') == Some(text);
-    let note = |text: &str, other| if unended(text, other) { format!("{text} (no line end)") } else { text.into() };
-    let (old, new) = (note(old, new), note(new, old));
+    let lacks_newline = |text: &str, other: &str| other.strip_suffix('\n') == Some(text);
+    let note =
+        |text: &str, other| if lacks_newline(text, other) { format!("{text} (no line end)") } else { text.into() };
+    let [old, new] = [note(old, new), note(new, old)];
     let old = words(&old);
     let new = words(&new);
     let mut sides = [('-', Vec::new()), ('+', Vec::new())];
@@ -153,38 +189,12 @@ fn reworded(old: &str, new: &str, deadline: Instant) -> Vec<ChangedLine> {
     shown
 }
 
-fn values(field: &str, a: Option<&Value>, b: Option<&Value>, changes: &mut Vec<Change>) {
-    match (a, b) {
-        _ if a == b => {}
-        (Some(Value::Object(a)), Some(Value::Object(b))) => {
-            for key in BTreeSet::from_iter(a.keys().chain(b.keys())) {
-                let inner = if field.is_empty() { key.clone() } else { format!("{field}.{key}") };
-                values(&inner, a.get(key), b.get(key), changes);
-            }
-        }
-        (Some(Value::Array(a)), Some(Value::Array(b))) if a.iter().chain(b).all(Value::is_object) => {
-            elements(field, a, b, changes);
-        }
-        _ => {
-            // `"1"` and `1` must not look the same.
-            let both_text = [a, b].into_iter().flatten().all(Value::is_string);
-            let shown =
-                |value: &Value| value.as_str().filter(|_| both_text).map_or_else(|| value.to_string(), Into::into);
-            let order_only =
-                a.and_then(Value::as_array).zip(b.and_then(Value::as_array)).map(|(a, b)| is_shuffled(a, b));
-            let change = Change::of_texts(field, a.map(shown).as_deref(), b.map(shown).as_deref());
-            changes
-                .extend(change.map(|change| Change { order_only: order_only.unwrap_or(change.order_only), ..change }));
-        }
-    }
-}
-
 fn is_shuffled(a: &[Value], b: &[Value]) -> bool {
     let printed = |list: &[Value]| sorted(list.iter().map(Value::to_string).collect());
     a.len() == b.len() && printed(a) == printed(b)
 }
 
-/// The names of tools or the like, if each has its own.
+/// The name of each tool, if all have names and no two are the same.
 fn names(list: &[Value]) -> Option<Vec<&str>> {
     let names =
         list.iter().map(|it| [&it["name"], &it["function"]["name"], &it["type"]].into_iter().find_map(Value::as_str));
@@ -192,24 +202,21 @@ fn names(list: &[Value]) -> Option<Vec<&str>> {
     (BTreeSet::from_iter(&names).len() == names.len()).then_some(names)
 }
 
-fn elements(field: &str, a: &[Value], b: &[Value], changes: &mut Vec<Change>) {
-    let Some((old, new)) = names(a).zip(names(b)).filter(|_| field.ends_with("tools")) else {
-        let first = changes.len();
-        (0..a.len().max(b.len())).for_each(|at| values(&format!("{field}[{at}]"), a.get(at), b.get(at), changes));
-        if is_shuffled(a, b) {
-            changes[first..].iter_mut().for_each(|change| change.order_only = true);
-        }
-        return;
-    };
+/// How two lists of tools differ, by name and in order. `None` unless each tool has a name of its own.
+fn tool_changes(field: &str, a: &[Value], b: &[Value]) -> Option<Vec<Change>> {
+    let old = names(a)?;
+    let new = names(b)?;
+    let mut changes = Vec::new();
     for name in old.iter().chain(new.iter().filter(|name| !old.contains(name))) {
-        let place = |names: &[&str]| names.iter().position(|it| it == name);
-        values(&format!("{field}[{name}]"), place(&old).map(|at| &a[at]), place(&new).map(|at| &b[at]), changes);
+        let sides = [(&old, a), (&new, b)].map(|(names, tools)| tools.get(names.iter().position(|it| it == name)?));
+        changes.extend(Change::of(Difference { path: format!("{field}[{name}]"), sides }));
     }
     let shared = |own: &[&str], other: &[&str]| {
         Vec::from_iter(own.iter().copied().filter(|name| other.contains(name))).join(", ")
     };
     let order = Change::of_texts(field, Some(&shared(&old, &new)), Some(&shared(&new, &old)));
     changes.extend(order.map(|change| Change { order_only: true, ..change }));
+    Some(changes)
 }
 
 /// Reads JSON. A lone surrogate is kept as the text of its escape, and what is not JSON becomes one string.

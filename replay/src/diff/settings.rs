@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use rollbook_core::wire::Request;
-use rollbook_trace::Inference;
+use rollbook_core::wire::diff::{self, Part};
 use rollbook_trace::event::{Event, Settings};
+use rollbook_trace::{Inference, Payload};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
@@ -13,7 +14,6 @@ use super::change::parse;
 use super::comparer::Comparer;
 use super::normalise::Local;
 use super::normalise::built_in::{FORK_FOLDER, TEMP_PATHS};
-use super::request::{CONVERSATION, cause_of_member};
 use super::side::Side;
 use crate::Cause;
 
@@ -60,17 +60,13 @@ pub(super) fn recorded<'a>(side: &Side<'a>, inference: &Inference) -> Option<&'a
     request.as_deref().filter(|request| request.wire.is_some())
 }
 
-/// A request's members but its conversation, by their causes.
-pub(super) fn envelope(side: &Side<'_>, request: &Request, cause: Cause) -> Map<String, Value> {
-    // A chat request's head may end with its system message and a comma, so something must stand for the pieces.
-    let shell = [side.trace.text(&request.head), "0".into(), side.trace.text(&request.tail)].concat();
-    let members: BTreeMap<String, &RawValue> = serde_json::from_str(&shell).unwrap_or_default();
-    let is_wanted = |key: &str| key != "model" && !CONVERSATION.contains(&key) && cause_of_member(key) == cause;
-    members
-        .into_iter()
-        .filter(|(key, _)| is_wanted(key))
-        .map(|(key, value)| (key, parse(value.get().as_bytes())))
-        .collect()
+/// The members of a recorded request that belong to `part`, except the model.
+pub(super) fn members_of(side: &Side<'_>, request: &Request, part: Part) -> Map<String, Value> {
+    let [head, tail] = [&request.head, &request.tail].map(|payload| side.trace.text(payload));
+    let envelope = diff::envelope(head.as_bytes(), tail.as_bytes());
+    let members: BTreeMap<String, &RawValue> = serde_json::from_slice(&envelope).unwrap_or_default();
+    let wanted = members.into_iter().filter(|(key, _)| key != "model" && Part::of_member(key) == part);
+    wanted.map(|(key, value)| (key, parse(value.get().as_bytes()))).collect()
 }
 
 impl Comparer<'_> {
@@ -96,7 +92,7 @@ impl Comparer<'_> {
         }
         settings.sort_by_key(|change| change.field != "model");
 
-        let read = |payloads: [Option<&rollbook_trace::Payload>; 2]| match payloads {
+        let read = |payloads: [Option<&Payload>; 2]| match payloads {
             [Some(a), Some(b)] if self.identical([a, b]) => None,
             [None, _] | [_, None] if !self.same_source() => None,
             _ => Some(self.each(payloads, |side, payload| payload.map(|payload| side.trace.text(payload)))),
@@ -116,12 +112,12 @@ impl Comparer<'_> {
     /// How two recorded requests differ outside their conversations, in what `known` does not already hold.
     pub(super) fn envelopes(&self, both: [&Request; 2], known: [&Settings; 2]) -> Vec<(Cause, Vec<Change>)> {
         let unknown = [
-            (Cause::Settings, true),
-            (Cause::Instructions, known.iter().all(|settings| settings.instructions.is_none())),
-            (Cause::Tools, known.iter().all(|settings| settings.tools.is_none())),
+            (Part::Settings, true),
+            (Part::Instructions, known.iter().all(|settings| settings.instructions.is_none())),
+            (Part::Tools, known.iter().all(|settings| settings.tools.is_none())),
         ];
-        let changes = |cause| self.values("", self.each(both, |side, it| envelope(side, it, cause).into()), true);
-        let comparable = |(_, is_unknown): &(Cause, bool)| *is_unknown && both[0].wire == both[1].wire;
-        unknown.into_iter().filter(comparable).map(|(cause, _)| (cause, changes(cause))).collect()
+        let changes = |part| self.values("", self.each(both, |side, it| members_of(side, it, part).into()), true);
+        let comparable = unknown.into_iter().filter(|(_, is_unknown)| *is_unknown && both[0].wire == both[1].wire);
+        comparable.map(|(part, _)| (Cause::of_part(part), changes(part))).collect()
     }
 }

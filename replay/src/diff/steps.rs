@@ -9,10 +9,9 @@ use serde_json::Value;
 
 use super::align::{Keys, bits, key};
 use super::change::{parse, sorted};
-use super::request::{cause_of_topic, topic};
 use super::side::Side;
 use crate::Cause;
-use crate::cause::cause_of_item;
+use crate::cause::topic;
 
 /// A turn, with what came between it and the turn before; or what came after a thread's last turn.
 #[derive(Default)]
@@ -246,10 +245,10 @@ pub(super) fn inputs(side: &Side<'_>, seq: Seq, item: &Item) -> Vec<Input> {
     });
     let input = |said: Value| {
         let topic = said.as_str().and_then(topic).filter(|_| item.origin != Origin::User);
-        let cause = cause_of_topic(topic).unwrap_or_else(|| match &item.kind {
+        let cause = topic.and_then(Cause::of_topic).unwrap_or_else(|| match &item.kind {
             ItemKind::Other(kind) if kind == "additional_tools" => Cause::Tools,
             _ if is_preamble => Cause::Instructions,
-            _ => cause_of_item(item),
+            _ => Cause::of_item(item),
         });
         let subject = topic.unwrap_or(match item.origin {
             _ if cause == Cause::Tools => "tools",

@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use rollbook_trace::event::Usage;
+use serde_json::json;
 
 const VERBS: &str =
     "say, think, run, patch, cell, call, compaction, usage, http, header, fail, cut, stall, for and window";
@@ -85,20 +86,18 @@ impl FromStr for Script {
 
     fn from_str(text: &str) -> Result<Self, ScriptError> {
         let mut script = Self::default();
-        let mut reply = Reply::default();
-        for (line, step) in steps(text)? {
-            if step.trim_end() == "---" {
-                script.replies.extend(Some(std::mem::take(&mut reply)).filter(|reply| *reply != Reply::default()));
-            } else {
-                script.step(&mut reply, &step).map_err(|problem| ScriptError { line, problem })?;
+        for steps in steps(text)?.split(|(_, step)| step.trim_end() == "---") {
+            let mut reply = Reply::default();
+            for (line, step) in steps {
+                script.add_step(&mut reply, step).map_err(|problem| ScriptError { line: *line, problem })?;
+            }
+            if reply != Reply::default() {
+                script.replies.push(reply);
             }
         }
-        script.replies.extend(Some(reply).filter(|reply| *reply != Reply::default()));
         if script.replies.is_empty() {
-            return Err(ScriptError {
-                line: 1,
-                problem: "the script has no reply; start with a line such as `say Hello.`".into(),
-            });
+            let problem = "the script has no reply; start with a line such as `say Hello.`".into();
+            return Err(ScriptError { line: 1, problem });
         }
         Ok(script)
     }
@@ -106,7 +105,8 @@ impl FromStr for Script {
 
 /// Each step with its line number, and with the lines that continue it.
 fn steps(text: &str) -> Result<Vec<(usize, String)>, ScriptError> {
-    let (mut steps, mut blanks): (Vec<(usize, String)>, usize) = (Vec::new(), 0);
+    let mut steps: Vec<(usize, String)> = Vec::new();
+    let mut blanks = 0;
     for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
         match (line.strip_prefix("  ").or_else(|| line.strip_prefix('\t')), steps.last_mut()) {
             _ if line.trim().is_empty() => blanks += 1,
@@ -114,10 +114,8 @@ fn steps(text: &str) -> Result<Vec<(usize, String)>, ScriptError> {
                 step.extend(std::iter::repeat_n("\n", std::mem::take(&mut blanks) + 1).chain([more]))
             }
             (Some(_), None) => {
-                return Err(ScriptError {
-                    line: number,
-                    problem: "an indented line continues the step before it, and there is none".into(),
-                });
+                let problem = "an indented line continues the step before it, and there is none".into();
+                return Err(ScriptError { line: number, problem });
             }
             (None, _) if line.starts_with('#') => {}
             (None, _) => {
@@ -130,47 +128,50 @@ fn steps(text: &str) -> Result<Vec<(usize, String)>, ScriptError> {
 }
 
 /// The first word, and what follows it.
-fn word(text: &str) -> (&str, &str) {
+fn split_word(text: &str) -> (&str, &str) {
     let text = text.trim_start();
     text.split_once(char::is_whitespace)
         .map_or((text, ""), |(first, rest)| (first, rest.trim_start_matches([' ', '\t']).trim_start_matches('\n')))
 }
 
+impl Part {
+    /// The part for a verb that takes only text.
+    fn of_text(verb: &str, text: &str) -> Option<Self> {
+        let patch = |text| Self::Raw { name: "apply_patch", text };
+        Some(match verb {
+            "say" => Self::Say(text.into()),
+            "think" => Self::Think(text.into()),
+            "cell" => Self::Raw { name: "exec", text: text.into() },
+            "compaction" => Self::Compaction(text.into()),
+            "run" => Self::Call { name: "exec_command".into(), arguments: json!({"cmd": text}).to_string() },
+            "patch" if text.starts_with("*** Begin Patch") => patch(format!("{text}\n")),
+            "patch" => patch(format!("*** Begin Patch\n{text}\n*** End Patch\n")),
+            _ => return None,
+        })
+    }
+}
+
 impl Script {
-    fn step(&mut self, reply: &mut Reply, step: &str) -> Result<(), String> {
-        let (verb, rest) = word(step);
+    fn add_step(&mut self, reply: &mut Reply, step: &str) -> Result<(), String> {
+        let (verb, rest) = split_word(step);
+        let (first, others) = split_word(rest);
         let needs = |what: &str| format!("`{verb}` needs {what}");
-        let text = || {
-            Some(rest.to_owned())
-                .filter(|text| !text.trim().is_empty())
-                .ok_or_else(|| needs("some text, on its line or indented below it"))
-        };
-        let (first, others) = word(rest);
-        match (verb, &reply.end) {
-            ("header" | "window" | "for", _) | (_, End::Completed) => {}
-            _ => return Err("this reply has ended already; start the next one with a line `---`".into()),
+        if reply.end != End::Completed && !matches!(verb, "header" | "window" | "for") {
+            return Err("this reply has ended already; start the next one with a line `---`".into());
+        }
+        if let Some(part) = Part::of_text(verb, rest) {
+            if rest.trim().is_empty() {
+                return Err(needs("some text, on its line or indented below it"));
+            }
+            reply.parts.push(part);
+            return Ok(());
         }
         match verb {
-            "say" => reply.parts.push(Part::Say(text()?)),
-            "think" => reply.parts.push(Part::Think(text()?)),
-            "cell" => reply.parts.push(Part::Raw { name: "exec", text: text()? }),
-            "compaction" => reply.parts.push(Part::Compaction(text()?)),
-            "run" => reply.parts.push(Part::Call {
-                name: "exec_command".into(),
-                arguments: serde_json::json!({"cmd": text()?}).to_string(),
-            }),
-            "patch" if rest.starts_with("*** Begin Patch") => {
-                reply.parts.push(Part::Raw { name: "apply_patch", text: text()? + "\n" })
-            }
-            "patch" => reply.parts.push(Part::Raw {
-                name: "apply_patch",
-                text: format!("*** Begin Patch\n{}\n*** End Patch\n", text()?),
-            }),
             "call" if first.is_empty() => return Err(needs("a tool's name, then its arguments")),
-            "call" => reply.parts.push(Part::Call {
-                name: first.into(),
-                arguments: if others.is_empty() { "{}" } else { others }.into(),
-            }),
+            "call" => {
+                let arguments = if others.is_empty() { "{}" } else { others };
+                reply.parts.push(Part::Call { name: first.into(), arguments: arguments.into() });
+            }
             "usage" => {
                 let counts = first.parse().ok().zip(others.trim().parse().ok());
                 let (input, output) = counts.ok_or_else(|| needs("two numbers: the tokens in, and the tokens out"))?;
@@ -190,21 +191,19 @@ impl Script {
                 let status = first.parse().ok().filter(|status| (400..600).contains(status));
                 let status =
                     status.ok_or_else(|| needs("a status from 400 to 599, then an error code and a message"))?;
-                let (code, message) = error(others);
+                let (code, message) = parse_error(others);
                 reply.end = End::Http { status, code, message };
             }
             "fail" => {
-                let (code, message) = error(rest);
+                let (code, message) = parse_error(rest);
                 reply.end = End::Failed { code, message };
             }
             "cut" | "stall" if !rest.trim().is_empty() => return Err(needs("nothing after it")),
             "cut" => reply.end = End::Cut,
             "stall" => reply.end = End::Stall,
             _ => {
-                return Err(format!(
-                    "{:?} is not a step; the steps are {VERBS}",
-                    verb.chars().take(40).collect::<String>()
-                ));
+                let shown: String = verb.chars().take(40).collect();
+                return Err(format!("{shown:?} is not a step; the steps are {VERBS}"));
             }
         }
         Ok(())
@@ -212,7 +211,8 @@ impl Script {
 }
 
 /// An error's code, which is its first word if that is in `snake_case`, and its message.
-fn error(text: &str) -> (String, String) {
-    let (code, message) = Some(word(text)).filter(|(first, _)| first.contains('_')).unwrap_or(("scripted_error", text));
+fn parse_error(text: &str) -> (String, String) {
+    let (code, message) =
+        Some(split_word(text)).filter(|(first, _)| first.contains('_')).unwrap_or(("scripted_error", text));
     (code.into(), if message.trim().is_empty() { "The script says to fail here." } else { message }.into())
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 
 use rollbook_core::build;
-use rollbook_core::wire::unsendable;
+use rollbook_core::wire::refusal::unsendable;
 use rollbook_trace::event::{Item, ItemKind, Origin, Role};
 use rollbook_trace::{CallId, Content, Result, ToolCall, Trace};
 

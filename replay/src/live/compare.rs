@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::excerpt;
+use crate::mismatch::Mismatch;
 
 /// What Codex puts above an output that it shortened, and in the place of what it took out.
 static HEADING: LazyLock<Regex> = LazyLock::new(|| {
@@ -13,19 +13,6 @@ static HEADING: LazyLock<Regex> = LazyLock::new(|| {
 static GAP: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"…[0-9]+ (?:tokens|chars) truncated…|\n*\[\.\.\. omitted [^\]\n]*\]\n*").expect("it is valid")
 });
-
-/// What differs, and how.
-pub(super) struct Mismatch {
-    pub(super) field: String,
-    pub(super) recorded: String,
-    pub(super) now: String,
-}
-
-impl Mismatch {
-    pub(super) fn new(field: impl Into<String>, recorded: impl Into<String>, now: impl Into<String>) -> Self {
-        Self { field: field.into(), recorded: recorded.into(), now: now.into() }
-    }
-}
 
 /// The first line in which two texts differ.
 pub(super) fn texts(field: &str, recorded: &str, now: &str) -> Option<Mismatch> {
@@ -36,8 +23,7 @@ pub(super) fn texts(field: &str, recorded: &str, now: &str) -> Option<Mismatch> 
     // A line's end is shown only where it is what differs.
     let both_ended = [old, new].into_iter().flatten().all(|line| line.ends_with('\n'));
     let lines = [old, new].map(|line| line.map(|line| line.strip_suffix('\n').filter(|_| both_ended).unwrap_or(line)));
-    let [old, new] = excerpt::parting(lines);
-    Some(Mismatch::new(format!("{field}, line {number}"), old, new))
+    Some(Mismatch::of_texts(format!("{field}, line {number}"), lines))
 }
 
 /// The same for the output of a process that is still running, of which either may have more.

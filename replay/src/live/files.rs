@@ -8,8 +8,9 @@ use rollbook_trace::event::{Change, Event, FileChange};
 use rollbook_trace::workspace::{Changed, Entry, Kind, Version, Versions};
 use rollbook_trace::{Seq, Trace};
 
-use super::compare::{self, Mismatch};
+use super::compare;
 use super::plan::Plan;
+use crate::mismatch::Mismatch;
 
 pub(super) struct Files<'a> {
     /// `None` if the session lacks its workspace files.

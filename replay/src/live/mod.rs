@@ -12,11 +12,11 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use rollbook_trace::event::Outcome;
-use rollbook_trace::{Seq, Trace, workspace};
+use rollbook_trace::{Seq, Trace};
 use serde::Serialize;
 
 use crate::diff::Normalisers;
-use crate::{Divergence, Mode};
+use crate::{Divergence, Error, Mode};
 
 /// Where the calls run, and what counts as a difference.
 #[derive(Debug, Clone, Default)]
@@ -72,24 +72,6 @@ pub struct Skipped {
     pub name: String,
     /// Why not.
     pub reason: String,
-}
-
-/// Why the calls could not be run. If they are and one differs, that is a [`Report`].
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-#[allow(missing_docs, reason = "each message says what its variant and fields mean")]
-pub enum Error {
-    #[error(transparent)]
-    Trace(#[from] rollbook_trace::Error),
-    #[error(transparent)]
-    Runtime(#[from] rollbook_runtime::Error),
-    #[error(transparent)]
-    Workspace(#[from] workspace::Error),
-    #[error("{call_id} changed files with `{name}`, and that edit cannot be made again from what is recorded")]
-    #[non_exhaustive]
-    Edit { call_id: String, name: String, event: Seq },
-    #[error("the session has no command or patch that can be run again")]
-    NothingToRun,
 }
 
 /// Runs the commands and patches of `trace` again, up to the first that differs. It needs a tokio runtime.

@@ -12,11 +12,11 @@ use rollbook_trace::event::{CallResult, CallStatus, Event, Record};
 use rollbook_trace::{Call, CallId, InferenceId, Seq, ThreadId, Trace};
 use tokio::task::{JoinHandle, spawn, spawn_blocking};
 
-use super::compare::{self, Mismatch};
+use super::compare;
 use super::files::Files;
 use super::plan::{Plan, Step, Work};
 use super::{Error, Options, Report, Skipped};
-use crate::report::line_of;
+use crate::mismatch::Mismatch;
 use crate::{Cause, Divergence, Mode};
 
 /// A command, and all that it has printed then and now.
@@ -284,20 +284,14 @@ impl<'a> Runner<'a> {
         Some((call, self.files.compare(scratch, complete)?))
     }
 
-    fn divergence(&self, call: &Call, Mismatch { field, recorded, now }: Mismatch) -> Divergence {
+    fn divergence(&self, call: &Call, mismatch: Mismatch) -> Divergence {
         let session = self.trace.session();
         let event = call.life.end.unwrap_or(call.id.0);
         let mut later = session.inferences.range(InferenceId(event)..).map(|(_, inference)| inference);
         Divergence {
-            cause: Cause::ToolOutput,
             request: later.find(|inference| inference.thread == call.thread).map(|inference| inference.number),
             call_id: Some(call.call_id.clone()),
-            event,
-            line: line_of(self.trace, event),
-            turn: call.turn.and_then(|turn| session.turns.get(&turn)).map(|turn| turn.number),
-            field,
-            recorded,
-            now,
+            ..mismatch.in_trace(self.trace, event, call.turn, Cause::ToolOutput)
         }
     }
 }

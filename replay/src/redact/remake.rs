@@ -18,7 +18,7 @@ use super::events::Events;
 use super::scrub::Scrub;
 use super::{Error, WorkspaceFiles, append};
 use crate::cells::Cells;
-use crate::compare::{describe, held};
+use crate::explain::{describe, held};
 
 struct SessionRebuilder<'a> {
     trace: &'a Trace,

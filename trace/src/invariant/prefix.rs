@@ -1,28 +1,25 @@
-//! The rule that each request extends the last, which is what a provider's prompt cache needs.
+//! The rule that each request extends the previous one, which a provider's prompt cache needs.
 
 use std::collections::HashMap;
 
-use bytes::Bytes;
 use rollbook_core::json::Object;
+use rollbook_core::wire::diff::{self, Appended, CACHE_PREFIX};
 use rollbook_core::wire::{Request, Wire};
 
 use super::{Judge, Rule};
 use crate::event::{Event, Gap, Owner, Record};
 use crate::{Inference, InferenceId, Payload, ThreadId, Trace, estimate_tokens};
 
-/// The members of a request that come before the conversation in a provider's cache key.
-const CACHED: [&str; 5] = ["model", "tools", "instructions", "system", "messages"];
-
-/// A thread's last recorded request.
-struct Last<'a> {
+/// A recorded request, with its pieces.
+struct Sent<'a> {
     id: InferenceId,
     request: &'a Request,
     pieces: Vec<Payload>,
-    /// The first event since then that gives the next request a reason to differ.
+    /// The first later event that gives the next request a reason to differ.
     reason: Option<&'a Record>,
 }
 
-/// Whether `reason` explains `request`. What an importer reads from a request itself is no reason for it.
+/// Whether `reason` explains `request`. An event that an importer derived from that same request explains nothing.
 fn explains(reason: &Record, request: &Record) -> bool {
     matches!(reason.event, Event::CompactionStarted { .. }) || reason.place.is_none() || reason.place != request.place
 }
@@ -35,10 +32,10 @@ pub(super) fn judge(judge: &mut Judge<'_>) {
     if session.not_recorded.contains(&Gap::RequestBodies) || (unrecorded && !session.inferences.is_empty()) {
         return judge.cannot_tell(Rule::PrefixIsStable);
     }
-    let is_whole = |it: &Inference| !matches!(it.owner, Owner::Turn(_)) || trace.recorded_request(it.id.0).is_some();
-    let whole = session.inferences.values().all(is_whole);
+    let is_recorded = |it: &Inference| !matches!(it.owner, Owner::Turn(_)) || trace.recorded_request(it.id.0).is_some();
+    let all_recorded = session.inferences.values().all(is_recorded);
     let mut exercised = false;
-    let mut threads: HashMap<ThreadId, Last<'_>> = HashMap::new();
+    let mut threads: HashMap<ThreadId, Sent<'_>> = HashMap::new();
     for record in trace.records() {
         let thread = match &record.event {
             // A proxy reads these from the very request that they would explain.
@@ -56,7 +53,9 @@ pub(super) fn judge(judge: &mut Judge<'_>) {
             Event::InferenceStarted { request: Some(request), owner: Owner::Turn(_), .. } => {
                 let id = InferenceId(record.seq);
                 let (Some(inference), Some(wire)) = (session.inferences.get(&id), request.wire) else { continue };
-                let Some((last, now)) = step(trace, threads.remove(&inference.thread), id, request) else { continue };
+                let Some((last, now)) = advance(trace, threads.remove(&inference.thread), id, request) else {
+                    continue;
+                };
                 // Requests in two files were sent by two processes: the session was resumed between them.
                 let file = |seq| trace.record(seq).and_then(|record| record.place).map(|place| place.file);
                 let last = last.filter(|replaced| file(replaced.last.id.0) == file(record.seq));
@@ -81,23 +80,23 @@ pub(super) fn judge(judge: &mut Judge<'_>) {
         threads.entry(thread).and_modify(|last| last.reason = last.reason.or(Some(record)));
     }
     // Where some requests are missing, those that are there can break the rule but cannot show that it held.
-    if whole { judge.applied(Rule::PrefixIsStable, exercised) } else { judge.cannot_tell(Rule::PrefixIsStable) }
+    if all_recorded { judge.applied(Rule::PrefixIsStable, exercised) } else { judge.cannot_tell(Rule::PrefixIsStable) }
 }
 
-/// The last request, of whose pieces only those from position `from` on are left: the new one shares the others.
+/// The previous request, with only its pieces from index `from` on. The new request shares the earlier pieces.
 struct Replaced<'a> {
-    last: Last<'a>,
+    last: Sent<'a>,
     from: usize,
 }
 
-/// Moves on to `request`, in time for what changed if it is built on the last one.
-fn step<'a>(
+/// Moves on to `request`. If it is built on the previous request, the cost depends only on what changed.
+fn advance<'a>(
     trace: &Trace,
-    last: Option<Last<'a>>,
+    last: Option<Sent<'a>>,
     id: InferenceId,
     request: &'a Request,
-) -> Option<(Option<Replaced<'a>>, Last<'a>)> {
-    let now = |pieces| Last { id, request, pieces, reason: None };
+) -> Option<(Option<Replaced<'a>>, Sent<'a>)> {
+    let now = |pieces| Sent { id, request, pieces, reason: None };
     match last {
         Some(mut last) if request.base == Some(last.id) => {
             let from = request.kept().min(last.pieces.len());
@@ -111,26 +110,27 @@ fn step<'a>(
 }
 
 /// The first field in which `now` does not extend `last`, and how many bytes of `last` come from there on.
-fn change(trace: &Trace, wire: Wire, last: &Last<'_>, from: usize, now: &Last<'_>) -> Option<(String, u64)> {
+fn change(trace: &Trace, wire: Wire, last: &Sent<'_>, from: usize, now: &Sent<'_>) -> Option<(String, u64)> {
     let size = |pieces: &[Payload]| pieces.iter().map(Payload::len).sum::<u64>();
     if (&last.request.head, &last.request.tail) != (&now.request.head, &now.request.tail) {
-        // A chat request's head ends with its system message and a comma, so something must stand for the pieces.
-        let shell = |request: &Request| {
-            Some([trace.read(&request.head).ok()?, "0".into(), trace.read(&request.tail).ok()?].concat())
-        };
-        let before = shell(last.request)?;
-        let after = shell(now.request)?;
-        let old = Object::parse(&before)?;
-        let new = Object::parse(&after)?;
-        if let Some(key) =
-            CACHED.into_iter().find(|key| old.get(key).map(|it| it.get()) != new.get(key).map(|it| it.get()))
-        {
-            return Some((key.into(), before.len() as u64 + size(&now.pieces[..from]) + size(&last.pieces)));
+        let envelope = |it: &Request| Some(diff::envelope(&trace.read(&it.head).ok()?, &trace.read(&it.tail).ok()?));
+        let before = envelope(last.request)?;
+        let after = envelope(now.request)?;
+        let both = [Object::parse(&before)?, Object::parse(&after)?];
+        // A chat request's envelope has its system message in `messages`.
+        let names = CACHE_PREFIX.into_iter().chain(["messages"]);
+        if let Some(member) = diff::members(names, |name| both.each_ref().map(|it| it.get(name))).next() {
+            return Some((member.path, before.len() as u64 + size(&now.pieces[..from]) + size(&last.pieces)));
         }
     }
     // Pieces may differ and still carry the same items: a cache mark moves, or a message gains a block.
-    let items = |piece: &Payload| trace.read(piece).map(|piece| wire.items(&piece)).unwrap_or_default();
-    let mut new = now.pieces[from..].iter().flat_map(items);
-    let at = last.pieces.iter().position(|piece| items(piece).into_iter().any(|old: Bytes| new.next() != Some(old)))?;
-    Some((format!("{}[{}]", wire.conversation(), from + at), size(&last.pieces[at..])))
+    let [old, new] = [&last.pieces[..], &now.pieces[from..]].map(|pieces| {
+        pieces.iter().enumerate().flat_map(|(at, piece)| {
+            let items = trace.read(piece).map(|piece| wire.items(&piece)).unwrap_or_default();
+            items.into_iter().map(move |item| (at, item))
+        })
+    });
+    let (_, first) = diff::items("", old, new, Appended::Ignored, |(_, old), (_, new)| old == new).next()?;
+    let (at, _) = first.sides.into_iter().flatten().next()?;
+    Some((format!("{}[{}]", wire.conversation(), from + at), size(last.pieces.get(at..)?)))
 }

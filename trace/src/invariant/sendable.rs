@@ -1,12 +1,12 @@
 //! The rule that no item would be refused by a provider.
 //!
-//! Putting each item of another agent's file together costs more than reading the file did. So items are first looked
-//! at as they are stored, many to a read, and only those that might be at fault are put together.
+//! Converting every item of another agent's file would cost more than reading the file did. So the stored bytes are
+//! prefiltered first, many items for each read, and only the suspects are converted and checked.
 
 use std::ops::Range;
 
 use rollbook_core::payload::{Span, View};
-use rollbook_core::wire::{has_legal_name, is_plain, unsendable};
+use rollbook_core::wire::refusal::{Stored, unsendable};
 
 use super::{Judge, Rule};
 use crate::event::{Item, ItemKind};
@@ -20,9 +20,9 @@ pub(super) fn judge(judge: &mut Judge<'_>, thread: &Thread) {
     judge.applied(Rule::ItemIsSendable, !thread.items.is_empty());
     let mut window = Window::default();
     for entry in &thread.items {
-        // Rollbook's own codecs mend a call's name as they send it, so what the model wrote does not reach it again.
-        let sent_mended = trace.session().behaviour.is_some() && matches!(entry.item.kind, ItemKind::Call(_));
-        if sent_mended || window.clears(trace, &entry.item) {
+        // Rollbook's own codecs replace an illegal tool name when they send a call, so the provider never sees it.
+        let is_mended_on_sending = trace.session().behaviour.is_some() && matches!(entry.item.kind, ItemKind::Call(_));
+        if is_mended_on_sending || window.is_surely_sendable(trace, &entry.item) {
             continue;
         }
         // An item may be very large, and is about to be in memory twice.
@@ -45,7 +45,7 @@ struct Window {
 
 impl Window {
     /// Whether the stored bytes of `item` show that it can be sent.
-    fn clears(&mut self, trace: &Trace, item: &Item) -> bool {
+    fn is_surely_sendable(&mut self, trace: &Trace, item: &Item) -> bool {
         let Some(span) = item.json.span() else { return false };
         let is_call = match (span.view, &item.kind) {
             (View::Call, _) | (View::CodexItem, ItemKind::Call(_)) => true,
@@ -54,10 +54,10 @@ impl Window {
             (View::Output { .. }, ItemKind::Result(id)) if !id.is_empty() && id.is_ascii() => false,
             _ => return false,
         };
-        self.show(trace, span).is_some_and(|stored| is_plain(stored) && (!is_call || has_legal_name(stored)))
+        self.read(trace, span).is_some_and(|json| !Stored { json, is_call }.may_be_unsendable())
     }
 
-    fn show(&mut self, trace: &Trace, span: Span) -> Option<&[u8]> {
+    fn read(&mut self, trace: &Trace, span: Span) -> Option<&[u8]> {
         if self.find(span).is_none() {
             self.file = span.file;
             self.offset = span.offset;

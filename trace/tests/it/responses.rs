@@ -1,6 +1,7 @@
 //! The Responses wire.
 
-use rollbook_core::wire::{Wire, unsendable};
+use rollbook_core::wire::Wire;
+use rollbook_core::wire::refusal::unsendable;
 use rollbook_trace::event::{FailureKind, InferenceStatus, Item, Origin};
 use serde_json::json;
 

@@ -1,6 +1,7 @@
 //! `rollbook replay --live-tools`
 
-use rollbook_replay::live::{self, Error, Options, Report};
+use rollbook_replay::Error;
+use rollbook_replay::live::{self, Options, Report};
 use rollbook_report::text::objects::{call_title, place};
 use rollbook_report::text::{BAD, GOOD, Line, WARN, count};
 use rollbook_trace::{Seq, Trace, workspace};

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
 use regex::Regex;
+use rollbook_core::wire::diff::Part;
 use rollbook_trace::event::{CallStatus, Outcome, Settings};
 use rollbook_trace::{Call, Finding, Session, Trace};
 use serde_json::Value;
@@ -14,7 +15,7 @@ use crate::Cause;
 use crate::diff::change::parse;
 use crate::diff::normalise::Local;
 use crate::diff::normalise::built_in::TEMP_PATHS;
-use crate::diff::settings::{envelope, named, recorded};
+use crate::diff::settings::{members_of, named, recorded};
 use crate::diff::side::Side;
 use crate::diff::{Normalisers, steps};
 
@@ -75,7 +76,7 @@ fn inputs(side: &Side<'_>, is_temporary: impl Fn(&str) -> bool) -> BTreeMap<(Cau
 
     let mut all = named(side, settings);
     if let Some(request) = first.and_then(|first| recorded(side, first)) {
-        let sent = side.normal_value(envelope(side, request, Cause::Settings).into(), true);
+        let sent = side.normal_value(members_of(side, request, Part::Settings).into(), true);
         all.extend(sent.as_object().cloned().unwrap_or_default());
     }
     all.insert("agent".into(), format!("{} {}", session.agent, session.version).trim_end().into());

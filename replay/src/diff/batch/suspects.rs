@@ -9,13 +9,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use rollbook_core::wire::diff::Difference;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::{Example, Run, Task, is_lopsided};
 use crate::Cause;
 use crate::diff::Change;
-use crate::diff::request::or_absent;
 
 /// The share of tasks from which a change counts as made throughout.
 const THROUGHOUT: f64 = 0.9;
@@ -131,7 +131,7 @@ pub(super) fn ranked(tasks: &[Task<'_>]) -> Vec<Suspect> {
 /// A change with its cause, and its lines without those around them, which may differ with the task.
 type Changed = (Cause, Change, String);
 
-fn changes(name: &(Cause, String), [a, b]: [Option<&Arc<Value>>; 2]) -> Vec<Changed> {
+fn changes(name: &(Cause, String), values: [Option<&Arc<Value>>; 2]) -> Vec<Changed> {
     let changed = |change: Change| {
         let lines = change.lines().into_iter().filter(|line| matches!(line.sign, '-' | '+'));
         let words =
@@ -139,7 +139,8 @@ fn changes(name: &(Cause, String), [a, b]: [Option<&Arc<Value>>; 2]) -> Vec<Chan
         let gist = words.collect();
         (name.0, change, gist)
     };
-    or_absent(&name.1, a.map(Arc::as_ref), b.map(Arc::as_ref)).into_iter().map(changed).collect()
+    let sides = values.map(|value| value.map(Arc::as_ref));
+    Change::of(Difference { path: name.1.clone(), sides }).into_iter().map(changed).collect()
 }
 
 fn changed_inputs(losses: &Losses<'_>) -> Vec<(f64, Suspect)> {

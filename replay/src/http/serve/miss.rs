@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use rollbook_core::wire::diff::Part;
 use rollbook_trace::Result;
 use rollbook_trace::event::{Event, Gap, Owner};
 use serde_json::{Value, json};
@@ -12,8 +13,8 @@ use super::matcher::{Matcher, is_same_model};
 use super::recording::Recording;
 use crate::diff::{self, RequestChange};
 use crate::http::request::{Arrival, Members};
-use crate::report::line_of;
-use crate::{Cause, Divergence, excerpt};
+use crate::mismatch::Mismatch;
+use crate::{Cause, Divergence};
 
 /// The next request of at most this many threads is weighed.
 const MAX_CANDIDATES: usize = 128;
@@ -29,21 +30,14 @@ struct Pair {
 
 impl Recording {
     /// A divergence at the recorded request `at`, or after the last one.
-    pub(super) fn divergence(&self, at: Option<usize>, cause: Cause, [field, recorded, now]: [&str; 3]) -> Divergence {
+    pub(super) fn divergence(&self, at: Option<usize>, cause: Cause, mismatch: Mismatch) -> Divergence {
         let session = self.trace.session();
         let inference = at.and_then(|at| self.inference(at));
         let event = at.map(|at| self.expected[at].event).or(session.life.end).unwrap_or_default();
         let past_the_end = at.is_none().then_some(session.inferences.len() as u32 + 1);
         Divergence {
-            cause,
             request: inference.map(|inference| inference.number).or(past_the_end),
-            call_id: None,
-            event,
-            line: line_of(&self.trace, event),
-            turn: inference.and_then(|inference| session.turns.get(&inference.turn?)).map(|turn| turn.number),
-            field: field.into(),
-            recorded: recorded.into(),
-            now: now.into(),
+            ..mismatch.in_trace(&self.trace, event, inference.and_then(|inference| inference.turn), cause)
         }
     }
 
@@ -54,28 +48,23 @@ impl Recording {
         }
     }
 
+    fn unexpected_next(&self, at: Option<usize>, recorded: &str, now: &str) -> Divergence {
+        self.divergence(at, Cause::Outcome, Mismatch::new("next request", recorded, now))
+    }
+
     pub(super) fn never_sent(&self, at: usize) -> Divergence {
-        let recorded = self.route(at).unwrap_or_else(|| "one more request".into());
-        self.divergence(Some(at), Cause::Outcome, ["next request", &recorded, "the client never sent it"])
+        self.unexpected_next(
+            Some(at),
+            self.route(at).as_deref().unwrap_or("one more request"),
+            "the client never sent it",
+        )
     }
 
     pub(super) fn sent_again(&self, at: usize) -> Divergence {
-        self.divergence(
-            Some(at),
-            Cause::Outcome,
-            ["next request", "no further one like this", "the client sent it again"],
-        )
+        self.unexpected_next(Some(at), "no further one like this", "the client sent it again")
     }
 
-    pub(super) fn past_the_end(&self) -> Divergence {
-        self.divergence(
-            None,
-            Cause::Outcome,
-            ["next request", "none: all have been answered", "the client sent one more"],
-        )
-    }
-
-    /// The awaited request that a live one repeats but for what the recording has masked. `body` is that of `arrival`.
+    /// The awaited request that a live request repeats, apart from the secrets that the recording has masked.
     pub(super) fn with_masks(
         &self,
         matcher: &mut Matcher,
@@ -127,7 +116,8 @@ impl Recording {
                 best = Some((nearness, pair));
             }
         }
-        Ok(best.map_or_else(|| self.past_the_end(), |(_, pair)| self.difference(&pair)))
+        let past_the_end = || self.unexpected_next(None, "none: all have been answered", "the client sent one more");
+        Ok(best.map_or_else(past_the_end, |(_, pair)| self.difference(&pair)))
     }
 
     /// How a request to a model differs from the recorded one at `at`.
@@ -141,8 +131,8 @@ impl Recording {
         let same = matcher.waiting.iter().find(|at| self.route(**at).as_ref() == Some(&route));
         let recorded = same.and_then(|at| Some((*at, &self.trace.record(self.expected[*at].event)?.event)));
         let Some((at, Event::HttpExchanged { request, .. })) = recorded else {
-            let divergence = self.divergence(None, Cause::Outcome, ["route", "no further request to it", &route]);
-            return Ok(Divergence { request: None, ..divergence });
+            let mismatch = Mismatch::new("route", "no further request to it", route);
+            return Ok(Divergence { request: None, ..self.divergence(None, Cause::Outcome, mismatch) });
         };
         let recorded = matcher.keys.normal(&self.trace.read(request)?, Side::Recorded);
         let found = self.difference(&Pair {
@@ -194,16 +184,17 @@ impl Recording {
         let Some(RequestChange { cause, element, change }) =
             diff::requests(&pair.recorded, &pair.live).into_iter().next()
         else {
-            return self.divergence(Some(pair.at), Cause::Outcome, ["body", "other ids or bytes", "the same text"]);
+            let mismatch = Mismatch::new("body", "other ids or bytes", "the same text");
+            return self.divergence(Some(pair.at), Cause::Outcome, mismatch);
         };
         let mut field = change.field;
         if let Some((at, sources)) = element.zip(pair.sources.as_ref()) {
             let source = sources.get(at).copied().unwrap_or_else(|| sources.last().map_or(0, |last| last + 1));
             field = field.replacen(&format!("[{at}]"), &format!("[{source}]"), 1);
         }
-        let [recorded, now] = excerpt::parting([change.a.as_deref(), change.b.as_deref()]);
+        let mismatch = Mismatch::of_texts(field, [change.a.as_deref(), change.b.as_deref()]);
         let call_id = element.and_then(|at| pair.call_id(at));
-        Divergence { call_id, ..self.divergence(Some(pair.at), cause, [&field, &recorded, &now]) }
+        Divergence { call_id, ..self.divergence(Some(pair.at), cause, mismatch) }
     }
 }
 
@@ -211,7 +202,7 @@ impl Recording {
 fn fields(request: &Value) -> Vec<(&str, &Value)> {
     let mut fields = Vec::new();
     for (name, value) in request.as_object().into_iter().flatten() {
-        match value.as_array().filter(|_| matches!(name.as_str(), "input" | "messages")) {
+        match value.as_array().filter(|_| Part::of_member(name) == Part::Conversation) {
             Some(elements) => fields.extend(elements.iter().map(|element| (name.as_str(), element))),
             None => fields.push((name, value)),
         }

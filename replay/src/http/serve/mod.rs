@@ -24,6 +24,7 @@ use super::listener::refusal;
 use super::request::{Arrival, Members};
 use super::{Error, Listener};
 use crate::diff::Normalisers;
+use crate::mismatch::Mismatch;
 use crate::{Cause, Divergence, FakeProvider, Script};
 
 const MAX_UNKNOWN_ROUTES: usize = 100;
@@ -189,17 +190,9 @@ impl Shared {
 }
 
 fn off_script(answered: usize, reason: String) -> Divergence {
-    Divergence {
-        cause: Cause::Outcome,
-        request: Some(answered as u32 + 1),
-        call_id: None,
-        event: Seq::default(),
-        line: None,
-        turn: None,
-        field: "request".into(),
-        recorded: "one that a provider would take, and that the script has a reply for".into(),
-        now: reason,
-    }
+    let expected = "one that a provider would take, and that the script has a reply for";
+    let found = Mismatch::new("request", expected, reason).at_event(Seq::default(), Cause::Outcome);
+    Divergence { request: Some(answered as u32 + 1), ..found }
 }
 
 fn explain(divergence: &Divergence) -> String {

@@ -13,6 +13,7 @@ use super::matcher::{Match, Matcher};
 use super::recording::Recording;
 use super::{Matching, ServeReport};
 use crate::http::request::{Arrival, Members};
+use crate::mismatch::Mismatch;
 use crate::{Cause, Divergence};
 
 /// How much longer than in the recording a related thread may take over its next request.
@@ -57,8 +58,8 @@ impl Playback {
     /// The answer, and the position of its recorded request. `request` is there if it goes to a model.
     pub(super) fn answer(&self, arrival: &Arrival, request: Option<&Members<'_>>) -> Result<(Answer, usize), Miss> {
         self.try_answer(&mut self.state(), arrival, request).unwrap_or_else(|error| {
-            let sides = ["content", &error.to_string(), "a request that needs it"];
-            Err(Miss::Diverged(self.recording.divergence(None, Cause::Outcome, sides).into()))
+            let mismatch = Mismatch::new("content", error.to_string(), "a request that needs it");
+            Err(Miss::Diverged(self.recording.divergence(None, Cause::Outcome, mismatch).into()))
         })
     }
 

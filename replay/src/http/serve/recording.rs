@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use rollbook_core::wire::{Request, Wire};
+use rollbook_core::wire::{Request, Wire, diff};
 use rollbook_trace::event::{Event, Gap, ItemKind, Origin, Owner};
 use rollbook_trace::{Inference, InferenceId, Payload, Result, Seq, ThreadId, Trace};
 
@@ -173,9 +173,8 @@ impl<'a> Loader<'a> {
                 for payload in &payloads[keys.len()..] {
                     keys.push(self.piece(wire, payload)?);
                 }
-                // A head may end in pieces of its own and a comma, so something must stand for the others.
-                let shell = [self.trace.read(&request.head)?, "0".into(), self.trace.read(&request.tail)?].concat();
-                self.enclose(wire, &shell, Some(&keys))
+                let envelope = diff::envelope(&self.trace.read(&request.head)?, &self.trace.read(&request.tail)?);
+                self.enclose(wire, &envelope, Some(&keys))
             }
             None => {
                 let body = self.trace.request_body(inference.id)?.unwrap_or_default();

@@ -35,15 +35,12 @@ impl Json {
         self.raw(key, quote(text))
     }
 
-    pub(super) fn maybe(self, key: &str, json: Option<impl Display>) -> Self {
-        match json {
-            Some(json) => self.raw(key, json),
-            None => self,
-        }
+    pub(super) fn optional(self, key: &str, json: Option<impl Display>) -> Self {
+        if let Some(json) = json { self.raw(key, json) } else { self }
     }
 
     /// Adds the members of `more`.
-    pub(super) fn then(mut self, more: Self) -> Self {
+    pub(super) fn merge(mut self, more: Self) -> Self {
         if !self.0.is_empty() && !more.0.is_empty() {
             self.0.push(',');
         }
@@ -51,12 +48,12 @@ impl Json {
     }
 
     /// The object, unless it has no member.
-    pub(super) fn filled(self) -> Option<Self> {
+    pub(super) fn non_empty(self) -> Option<Self> {
         (!self.0.is_empty()).then_some(self)
     }
 
-    /// The object up to the first element of a last member, `key`, which is an array.
-    pub(super) fn opening(self, key: &str) -> String {
+    /// The object's text up to the `[` of a last member named `key`.
+    pub(super) fn open_array(self, key: &str) -> String {
         format!("{{{}", self.raw(key, "[").0)
     }
 }

@@ -21,9 +21,9 @@ pub enum Delta<'a> {
     Reasoning(&'a str),
 }
 
-/// What a wire's events have come to so far.
+/// What has been decoded from a stream's events so far.
 #[derive(Default)]
-pub(super) struct Draft {
+pub(super) struct Decoded {
     pub(super) id: Option<String>,
     pub(super) usage: Option<Usage>,
     /// The Responses items that are whole.
@@ -32,13 +32,13 @@ pub(super) struct Draft {
     pub(super) end: Option<Result<(), Failure>>,
 }
 
-impl Draft {
+impl Decoded {
     /// The model was stopped, for a `reason` in the provider's words.
     pub(super) fn stop(&mut self, kind: FailureKind, reason: &str) {
         self.fail(Failure::new(kind, format!("the model was stopped: {reason}")));
     }
 
-    /// Ends a response that was cut short. A call whose arguments were cut with it did not arrive whole.
+    /// Ends a response that was cut short, and drops any call whose arguments were cut with it.
     pub(super) fn fail(&mut self, failure: Failure) {
         let call = |item: &String| Content::parse(item.as_bytes()).call;
         self.items.retain(|item| call(item).is_none_or(|call| call.freeform || translate::is_object(&call.input)));
@@ -46,13 +46,13 @@ impl Draft {
     }
 }
 
-/// Builds a [`Draft`] from one wire's events.
-pub(super) trait Assemble: Send {
+/// Builds a [`Decoded`] from one wire's events.
+pub(super) trait EventReader: Send {
     /// Takes the data of one event. It is not called once `draft.end` is set.
-    fn event(&mut self, data: &str, draft: &mut Draft, progress: &mut dyn FnMut(Delta<'_>));
+    fn event(&mut self, data: &str, decoded: &mut Decoded, progress: &mut dyn FnMut(Delta<'_>));
 
     /// The body was closed in good order, and `draft.end` is not set.
-    fn closed(&mut self, _draft: &mut Draft) {}
+    fn closed(&mut self, _draft: &mut Decoded) {}
 }
 
 /// Turns the body of one response into items. The result depends on the bytes alone, not on how they are split.
@@ -60,8 +60,8 @@ pub struct Decoder {
     inference: InferenceId,
     status: Option<u16>,
     parser: sse::Parser,
-    assembler: Box<dyn Assemble>,
-    draft: Draft,
+    reader: Box<dyn EventReader>,
+    decoded: Decoded,
     /// The start of the body, which explains an HTTP error or a body that is no event stream.
     start: Vec<u8>,
     events: u64,
@@ -70,19 +70,18 @@ pub struct Decoder {
 impl Decoder {
     /// A decoder for the answer to `inference`, which came with this HTTP status, or with none.
     pub fn new(wire: Wire, inference: InferenceId, status: Option<u16>) -> Self {
-        let assembler = wire.codec().assembler();
         Self {
             inference,
             status,
             parser: sse::Parser::default(),
-            assembler,
-            draft: Draft::default(),
+            reader: (wire.codec().reader)(),
+            decoded: Decoded::default(),
             start: Vec::new(),
             events: 0,
         }
     }
 
-    fn refusal(&self) -> Option<u16> {
+    fn error_status(&self) -> Option<u16> {
         self.status.filter(|status| !(200..300).contains(status))
     }
 
@@ -91,61 +90,60 @@ impl Decoder {
         if self.events == 0 {
             self.start.extend_from_slice(&bytes[..bytes.len().min(ERROR_BODY_BYTES - self.start.len())]);
         }
-        if self.refusal().is_some() {
+        if self.error_status().is_some() {
             return;
         }
         self.parser.push(bytes, &mut |data| {
             self.events += 1;
-            if self.draft.end.is_none() {
-                self.assembler.event(data, &mut self.draft, progress);
+            if self.decoded.end.is_none() {
+                self.reader.event(data, &mut self.decoded, progress);
             }
         });
     }
 
     /// Whether the stream's last event has arrived, so that nothing later can change the result.
     pub fn is_done(&self) -> bool {
-        self.draft.end.is_some()
+        self.decoded.end.is_some()
     }
 
-    /// What the response means, now that its body has ended this way.
+    /// The failure of a response that has an error status or lacks its last event. `None` if it was cancelled.
+    fn early_failure(&self, ending: &Ending) -> Option<Failure> {
+        let start = String::from_utf8_lossy(&self.start);
+        let is_document = self.events == 0 && start.trim_start().starts_with(['{', '<']);
+        Some(match ending {
+            Ending::Cancelled => return None,
+            _ if self.error_status().is_some() => failure::classify(self.status, &start),
+            Ending::TimedOut => Failure::new(FailureKind::Timeout, "the provider sent nothing for too long"),
+            Ending::Broken(reason) if self.status.is_some() => Failure::new(FailureKind::StreamCut, reason),
+            Ending::Broken(reason) => Failure::new(FailureKind::Network, reason),
+            Ending::Closed if is_document => failure::not_a_stream(&start),
+            Ending::Closed => Failure::new(FailureKind::StreamCut, "the stream closed before its last event"),
+        })
+    }
+
+    /// The decoded response, given how its body ended.
     pub fn finish(mut self, ending: &Ending) -> Response {
         if *ending == Ending::Closed && !self.is_done() {
-            self.assembler.closed(&mut self.draft);
+            self.reader.closed(&mut self.decoded);
         }
-        let start = String::from_utf8_lossy(&self.start);
-        let end = match (self.refusal(), self.draft.end.take(), ending) {
-            (None, Some(end), _) => Some(end),
-            (_, _, Ending::Cancelled) => None,
-            (Some(status), ..) => Some(Err(failure::classify(Some(status), &start))),
-            (None, None, Ending::TimedOut) => {
-                Some(Err(Failure::new(FailureKind::Timeout, "the provider sent nothing for too long")))
-            }
-            (None, None, Ending::Broken(reason)) => Some(Err(Failure::new(
-                if self.status.is_some() { FailureKind::StreamCut } else { FailureKind::Network },
-                reason,
-            ))),
-            (None, None, Ending::Closed) if self.events == 0 && start.trim_start().starts_with(['{', '<']) => {
-                Some(Err(failure::not_a_stream(&start)))
-            }
-            (None, None, Ending::Closed) => {
-                Some(Err(Failure::new(FailureKind::StreamCut, "the stream closed before its last event")))
-            }
+        let (status, error) = match (self.error_status(), self.decoded.end.take()) {
+            (None, Some(Ok(()))) => (InferenceStatus::Completed, None),
+            (None, Some(Err(error))) => (InferenceStatus::Failed, Some(error)),
+            _ => match self.early_failure(ending) {
+                Some(error) => (InferenceStatus::Failed, Some(error)),
+                None => (InferenceStatus::Cancelled, None),
+            },
         };
-        let (status, error) = match end {
-            Some(Ok(())) => (InferenceStatus::Completed, None),
-            Some(Err(error)) => (InferenceStatus::Failed, Some(error)),
-            None => (InferenceStatus::Cancelled, None),
-        };
-        name_calls(&mut self.draft.items, self.inference);
+        name_calls(&mut self.decoded.items, self.inference);
         // A lone surrogate would make every later request of the session illegal.
         let item =
             |json: &String| Item::from_json(Origin::Model(self.inference), json::mend_surrogates(json).into_owned());
-        let output = self.draft.items.iter().filter_map(item).collect();
-        Response { status, error, id: self.draft.id, usage: self.draft.usage.map(consistent), output }
+        let output = self.decoded.items.iter().filter_map(item).collect();
+        Response { status, error, id: self.decoded.id, usage: self.decoded.usage.map(clamp_usage), output }
     }
 }
 
-/// Gives an id to each call that has none, or has that of an earlier one. Replay gives it the same id again.
+/// Gives an id to each call that has none, or that repeats an earlier call's. Replay derives the same id again.
 fn name_calls(items: &mut [String], inference: InferenceId) {
     let mut taken = HashSet::new();
     for (at, json) in items.iter_mut().enumerate() {
@@ -159,8 +157,8 @@ fn name_calls(items: &mut [String], inference: InferenceId) {
     }
 }
 
-/// Gateways count some parts themselves, and can arrive at more than the whole.
-fn consistent(usage: Usage) -> Usage {
+/// Limits each partial count to its total. Gateways count some parts themselves, and can exceed the total.
+fn clamp_usage(usage: Usage) -> Usage {
     let cached_input = usage.cached_input.min(usage.input);
     Usage {
         cached_input,

@@ -1,11 +1,11 @@
-//! Telling providers' errors apart. Each names the same few causes in its own way.
+//! Classifying providers' errors. Each provider words the same few causes in its own way.
 
 use super::compose::Json;
 use crate::event::{Failure, FailureKind};
 use crate::json::{self, Object};
 
 /// Words, in an error's code, type or message, that settle its class whatever the HTTP status.
-const SIGNS: [(FailureKind, &[&str]); 2] = [
+const KEYWORDS: [(FailureKind, &[&str]); 2] = [
     (
         FailureKind::ContextOverflow,
         &[
@@ -33,7 +33,7 @@ const SIGNS: [(FailureKind, &[&str]); 2] = [
 ];
 
 /// Words in the code or type of an error that came with no HTTP status.
-const STREAM_SIGNS: [(FailureKind, &[&str]); 3] = [
+const STREAM_KEYWORDS: [(FailureKind, &[&str]); 3] = [
     (FailureKind::RateLimit, &["rate_limit", "slow_down"]),
     (FailureKind::Auth, &["authentication", "permission_error", "invalid_api_key", "unauthorized"]),
     (FailureKind::BadRequest, &["invalid_", "_policy", "not_found", "bad_request"]),
@@ -47,11 +47,11 @@ pub fn classify(http_status: Option<u16>, body: &str) -> Failure {
     let message = ["message", "error", "detail"].into_iter().find_map(|key| json::string(error.get(key)?));
     let message = message.map_or_else(|| excerpt(body), Into::into);
     let code = format!("{} {}", error.str("code").unwrap_or_default(), error.str("type").unwrap_or_default());
-    let find = |signs: &[(FailureKind, &[&str])], text: &str| {
-        signs.iter().find(|(_, words)| words.iter().any(|word| text.contains(word))).map(|(kind, _)| *kind)
+    let find = |keywords: &[(FailureKind, &[&str])], text: &str| {
+        keywords.iter().find(|(_, words)| words.iter().any(|word| text.contains(word))).map(|(kind, _)| *kind)
     };
     // A gateway may put the status that it got from upstream in `code`.
-    let kind = find(&SIGNS, &format!("{code} {message}").to_lowercase()).unwrap_or_else(|| {
+    let kind = find(&KEYWORDS, &format!("{code} {message}").to_lowercase()).unwrap_or_else(|| {
         match http_status.or(error.number("code")) {
             Some(401 | 403) => FailureKind::Auth,
             Some(402) => FailureKind::Quota,
@@ -59,7 +59,7 @@ pub fn classify(http_status: Option<u16>, body: &str) -> Failure {
             Some(429) => FailureKind::RateLimit,
             Some(409 | 500..) => FailureKind::Server,
             Some(_) => FailureKind::BadRequest,
-            None => find(&STREAM_SIGNS, &code).unwrap_or(FailureKind::Server),
+            None => find(&STREAM_KEYWORDS, &code).unwrap_or(FailureKind::Server),
         }
     });
     Failure {

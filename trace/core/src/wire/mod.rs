@@ -1,42 +1,42 @@
 //! Providers' wire formats, as pure functions between bytes and items.
 //!
-//! The runtime encodes requests and decodes responses; replay decodes the recorded bytes again; a fake provider
-//! goes the other way. All of them use this one interface, whose items are Responses items on every wire.
-//! It is for Rollbook's own crates: what users get is the name of a wire, and a request as an event stores it.
+//! The runtime encodes requests and decodes responses, replay decodes the recorded bytes again, and a fake provider
+//! writes responses. All of them use the methods of [`Wire`], whose items are Responses items on every wire format. A
+//! *piece* is one element of a request's conversation, as it is sent.
 
 mod chat;
 mod compose;
 mod decoder;
+pub mod diff;
 mod failure;
 mod messages;
+pub mod refusal;
 mod request;
 mod responses;
-mod sendable;
 mod sse;
 mod translate;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use self::decoder::Assemble;
+use self::decoder::EventReader;
 pub use self::decoder::{Decoder, Delta};
 pub use self::failure::classify;
 pub use self::request::body;
-pub use self::sendable::{has_legal_name, is_plain, unsendable};
 use crate::Payload;
-use crate::event::{Item, Usage};
+use crate::event::{Item, ItemKind, Usage};
 pub use crate::event::{Request, Run, Wire};
 use crate::json::Object;
 
-/// A tool as the model is told of it.
+/// A tool as it is offered to the model.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ToolSpec {
     /// Its name.
     pub name: String,
     /// What it does and when to use it.
     pub description: String,
-    /// The JSON Schema of its arguments, as text. A tool with none takes raw text; on a wire that has only functions,
-    /// it is offered and called as a function with one string parameter, `input`.
+    /// The JSON Schema of its arguments, as text. A tool without a schema takes raw text. On a wire that has only
+    /// functions, such a tool is offered and called as a function with one string parameter, `input`.
     pub parameters: Option<String>,
 }
 
@@ -66,10 +66,16 @@ pub struct Prompt<'a> {
 pub struct Reply<'a> {
     /// The response's id.
     pub id: &'a str,
-    /// What the model says. Each item holds its bytes.
+    /// The model's output. Each item's payload must be loaded.
     pub items: &'a [Item],
     /// How the stream ends.
     pub end: ReplyEnd<'a>,
+}
+
+impl Reply<'_> {
+    fn has_calls(&self) -> bool {
+        self.items.iter().any(|item| matches!(item.kind, ItemKind::Call(_)))
+    }
 }
 
 /// How a fake provider's stream ends.
@@ -99,59 +105,53 @@ impl ReplyEnd<'_> {
     }
 }
 
-/// What each wire format implements. [`Wire`] documents the methods.
-trait Codec: Sync {
-    fn path(&self) -> &'static str;
-    fn conversation(&self) -> &'static str;
-    fn envelope(&self, prompt: &Prompt<'_>) -> (String, String);
-    fn encode(&self, items: &[Item]) -> Vec<Payload>;
-    fn restart(&self, items: &[Item]) -> usize;
-    fn items(&self, piece: &Bytes) -> Vec<Bytes>;
-    fn refusal(&self, pieces: &[Bytes]) -> Option<String>;
-    fn assembler(&self) -> Box<dyn Assemble>;
-    fn stream(&self, reply: &Reply<'_>, model: Option<&str>) -> String;
-    fn document(&self, reply: &Reply<'_>, model: &str) -> String;
-    fn events_of(&self, document: &Object<'_>) -> Option<String>;
-
-    fn error_body(&self, status: u16, code: &str, message: &str) -> String {
-        failure::openai_body(Some(status), code, message)
-    }
+/// What each wire format provides. The methods of [`Wire`] document the fields.
+struct Codec {
+    path: &'static str,
+    conversation: &'static str,
+    head: fn(&Prompt<'_>) -> String,
+    encode: fn(&[Item]) -> Vec<Payload>,
+    restart: fn(&[Item]) -> usize,
+    /// `None` means that the piece is its own item.
+    items: fn(&[u8]) -> Option<Vec<String>>,
+    reader: fn() -> Box<dyn EventReader>,
+    stream: fn(&Reply<'_>, Option<&str>) -> String,
+    document: fn(&Reply<'_>, &str) -> String,
+    events_of: fn(&Object<'_>) -> Option<String>,
+    error_body: fn(Option<u16>, &str, &str) -> String,
 }
 
 impl Wire {
-    fn codec(self) -> &'static dyn Codec {
+    fn codec(self) -> &'static Codec {
         match self {
-            Self::Responses => &responses::Responses,
-            Self::Chat => &chat::Chat,
-            Self::Messages => &messages::Messages,
+            Self::Responses => &responses::CODEC,
+            Self::Chat => &chat::CODEC,
+            Self::Messages => &messages::CODEC,
         }
     }
 
     /// The route, below a base URL that ends in `/v1`.
     pub fn path(self) -> &'static str {
-        self.codec().path()
+        self.codec().path
     }
 
     /// The member of a request that holds the conversation.
     pub fn conversation(self) -> &'static str {
-        self.codec().conversation()
+        self.codec().conversation
     }
-}
 
-impl Wire {
-    /// What goes before and after the conversation. A body is the first, the pieces joined by commas, and the second.
+    /// The head and the tail of a request. Its body is the head, the pieces joined by commas, and the tail.
     ///
-    /// For Chat Completions the first ends with the system message and a comma, so a body needs at least one piece.
+    /// For Chat Completions the head ends with the system message and a comma, so a body needs at least one piece.
     pub fn envelope(self, prompt: &Prompt<'_>) -> (Payload, Payload) {
-        let (head, tail) = self.codec().envelope(prompt);
-        (Payload::new(head), Payload::new(tail))
+        (Payload::new((self.codec().head)(prompt)), "]}".into())
     }
 
-    /// The pieces that carry `items`, each of which holds its bytes.
+    /// The pieces that carry `items`, whose payloads must be loaded.
     ///
     /// What the provider would refuse is mended or left out.
     pub fn encode(self, items: &[Item]) -> Vec<Payload> {
-        self.codec().encode(items)
+        (self.codec().encode)(items)
     }
 
     /// How many of `items` have pieces that stay the same whatever is appended.
@@ -159,44 +159,37 @@ impl Wire {
     /// For `n = restart(items)` and any `longer` that starts with `items`, `encode(longer)` is `encode(items)`
     /// without its last `encode(&items[n..]).len()` pieces, followed by `encode(&longer[n..])`.
     pub fn restart(self, items: &[Item]) -> usize {
-        self.codec().restart(items)
+        (self.codec().restart)(items)
     }
 
     /// The Responses items that one piece of a request carries.
     pub fn items(self, piece: &Bytes) -> Vec<Bytes> {
-        self.codec().items(piece)
-    }
-
-    /// Why a provider would refuse these consecutive pieces, at whose start no call awaits its result.
-    ///
-    /// These are the wire's own rules of order, roles, ids and content. That each call has a result in the end, and
-    /// that no item is [`unsendable`], hold on every wire and are for the caller to check.
-    pub fn refusal(self, pieces: &[Bytes]) -> Option<String> {
-        self.codec().refusal(pieces)
+        (self.codec().items)(piece)
+            .map_or_else(|| vec![piece.clone()], |all| all.into_iter().map(Bytes::from).collect())
     }
 
     /// The body of an HTTP error with this `status`. `code` is in OpenAI's words, and is translated for Anthropic.
     pub fn error_body(self, status: u16, code: &str, message: &str) -> String {
-        self.codec().error_body(status, code, message)
+        (self.codec().error_body)(Some(status), code, message)
     }
 
     /// The body of a successful HTTP response that streams `reply`.
     pub fn stream(self, reply: &Reply<'_>) -> String {
-        self.codec().stream(reply, None)
+        (self.codec().stream)(reply, None)
     }
 
-    /// The same, from a provider that names its `model`, as clients other than Rollbook expect.
+    /// As [`Wire::stream`], and naming the `model`, as clients other than Rollbook expect.
     pub fn stream_from(self, model: &str, reply: &Reply<'_>) -> String {
-        self.codec().stream(reply, Some(model))
+        (self.codec().stream)(reply, Some(model))
     }
 
     /// The body of a successful HTTP response that is not streamed. A failure has none: see [`Wire::error_body`].
     pub fn document(self, model: &str, reply: &Reply<'_>) -> String {
-        self.codec().document(reply, model)
+        (self.codec().document)(reply, model)
     }
 
-    /// Events that say what a response which was not streamed says, for a [`Decoder`]. `None` if it is no response.
+    /// A response that was not streamed, rewritten as events for a [`Decoder`]. `None` if `document` is not a response.
     pub fn events_of(self, document: &[u8]) -> Option<String> {
-        self.codec().events_of(&Object::parse(document)?)
+        (self.codec().events_of)(&Object::parse(document)?)
     }
 }

@@ -45,46 +45,30 @@ impl Request {
 
     /// Cuts a whole body at its items, or by content if it has no known shape, and stores it against `base`.
     pub fn split(wire: Option<Wire>, body: &Bytes, base: Option<(InferenceId, &[Payload])>) -> Self {
-        let (mut request, pieces) = wire.and_then(|wire| Self::at_items(wire, body)).unwrap_or_else(|| {
-            (
-                Self {
-                    wire: None,
-                    base: None,
-                    head: Default::default(),
-                    pieces: Vec::new(),
-                    separator: String::new(),
-                    tail: Default::default(),
-                },
-                payload::chunked(body),
-            )
+        let (mut request, pieces) = wire.and_then(|wire| Self::split_at_items(wire, body)).unwrap_or_else(|| {
+            let empty = Self::new(Wire::Responses, Default::default(), None, Vec::new());
+            (Self { wire: None, separator: String::new(), ..empty }, payload::chunked(body))
         });
         request.base = base.map(|(inference, _)| inference);
         request.pieces = Run::between(base.map_or(&[], |(_, pieces)| pieces), 0, pieces);
         request
     }
 
-    fn at_items(wire: Wire, body: &Bytes) -> Option<(Self, Vec<Payload>)> {
-        let document = Object::parse(body)?;
-        let elements = json::array(document.get(wire.conversation())?);
-        let ranges: Vec<_> = elements
-            .iter()
-            .map(|item| json::offset_in(body, *item))
-            .zip(&elements)
-            .map(|(at, item)| at..at + item.get().len())
-            .collect();
+    fn split_at_items(wire: Wire, body: &Bytes) -> Option<(Self, Vec<Payload>)> {
+        let range = |element: json::Raw<'_>| {
+            let start = json::offset_in(body, element);
+            start..start + element.get().len()
+        };
+        let ranges: Vec<_> = Object::parse(body)?.array(wire.conversation()).into_iter().map(range).collect();
         let mut gaps = ranges.windows(2).map(|pair| &body[pair[0].end..pair[1].start]);
         let separator = gaps.next().unwrap_or(b",");
         if !gaps.all(|gap| gap == separator) {
             return None;
         }
-        let request = Self {
-            wire: Some(wire),
-            base: None,
-            head: Payload::new(body[..ranges.first()?.start].to_vec()),
-            pieces: Vec::new(),
-            separator: String::from_utf8(separator.to_vec()).ok()?,
-            tail: Payload::new(body[ranges.last()?.end..].to_vec()),
-        };
+        let head = Payload::new(body[..ranges.first()?.start].to_vec());
+        let tail = Payload::new(body[ranges.last()?.end..].to_vec());
+        let separator = String::from_utf8(separator.to_vec()).ok()?;
+        let request = Self { separator, ..Self::new(wire, (head, tail), None, Vec::new()) };
         Some((request, ranges.into_iter().map(|range| Payload::new(body[range].to_vec())).collect()))
     }
 
@@ -93,7 +77,7 @@ impl Request {
         if let Some(Run::Copy { start: 0, count }) = self.pieces.first() { *count as usize } else { 0 }
     }
 
-    /// How many pieces it has if its base has `base`. `None` where [`Request::apply`] would fail.
+    /// How many pieces the request has, if its base has `base` pieces. `None` where [`Request::apply`] would fail.
     pub fn count(&self, base: usize) -> Option<usize> {
         self.pieces.iter().try_fold(0, |sum, run| {
             let more = match *run {
@@ -108,7 +92,7 @@ impl Request {
 
     /// Turns the base request's `pieces` into this one's, and says how many at the start stayed as they were.
     ///
-    /// It takes time for what changed, not for what was kept. `None` means that a run copies what is not there.
+    /// The cost depends on what changed, and not on what was kept. `None` means that a run copies missing pieces.
     pub fn apply(&self, pieces: &mut Vec<Payload>) -> Option<usize> {
         let kept = self.kept();
         let runs = &self.pieces[usize::from(kept > 0)..];

@@ -1,42 +1,41 @@
-//! What the wires that are made of messages share in carrying Responses items.
+//! Helpers for translating Responses items to and from Chat Completions and Anthropic Messages.
 //!
 //! An item that only one of these wires can take back, such as signed thinking, names that wire in a `wire` member.
 //! Every other wire leaves it out, so a session can go on with another provider.
 
 use std::borrow::Cow;
 
-use bytes::Bytes;
-
 use super::compose::Json;
-use super::sendable::legal_name;
 use super::{ToolSpec, Wire};
 use crate::event::{Item, ItemKind, Origin, Role};
 use crate::json::{self, Object};
 use crate::{CallId, Content, ToolCall};
 
-/// Stands for a user's message with nothing in it. Left out, it would have the model go on with its last answer.
+/// Replaces an empty user message. If the message were left out, the model would continue its last answer.
 const NO_CONTENT: &str = "(no content)";
+/// The longest tool name that providers accept.
+pub(super) const MAX_NAME_CHARS: usize = 128;
 const RAW_TEXT_SCHEMA: &str =
     r#"{"type":"object","properties":{"input":{"type":"string"}},"required":["input"],"additionalProperties":false}"#;
 
-/// What the model said, and all that it was told before it spoke again. Each step is encoded by itself.
+/// The model's output, and all the input that followed before its next output. Each step is encoded by itself.
 pub(super) struct Step<'a> {
-    pub(super) said: &'a [Item],
-    told: &'a [Item],
+    pub(super) output: &'a [Item],
+    input: &'a [Item],
 }
 
-fn is_told(item: &Item) -> bool {
+fn is_input(item: &Item) -> bool {
     matches!(item.kind, ItemKind::Message(Role::User | Role::Developer) | ItemKind::Result(_))
 }
 
 fn same_step(earlier: &Item, later: &Item) -> bool {
-    !is_told(earlier) || is_told(later)
+    !is_input(earlier) || is_input(later)
 }
 
 pub(super) fn steps(items: &[Item]) -> impl Iterator<Item = Step<'_>> {
     items.chunk_by(same_step).map(|step| {
-        let (said, told) = step.split_at(step.iter().position(is_told).unwrap_or(step.len()));
-        Step { said, told }
+        let (output, input) = step.split_at(step.iter().position(is_input).unwrap_or(step.len()));
+        Step { output, input }
     })
 }
 
@@ -48,15 +47,16 @@ pub(super) fn last_step(items: &[Item]) -> usize {
 impl Step<'_> {
     /// Each result with its call's id. They go first, even if a message arrived while the calls ran.
     pub(super) fn results(&self) -> impl Iterator<Item = (&str, Content)> {
-        self.told.iter().filter_map(|item| match &item.kind {
+        self.input.iter().filter_map(|item| match &item.kind {
             ItemKind::Result(id) => Some((id.as_str(), content(item))),
             _ => None,
         })
     }
 
-    /// The messages, none of them blank. A developer's goes as a user's, the one role that every server takes anywhere.
+    /// The messages, with none left blank. A developer message is sent as a user message, since `user` is the only role
+    /// that every server accepts anywhere.
     pub(super) fn messages(&self) -> impl Iterator<Item = Content> {
-        self.told.iter().filter(|item| matches!(item.kind, ItemKind::Message(_))).filter_map(|item| {
+        self.input.iter().filter(|item| matches!(item.kind, ItemKind::Message(_))).filter_map(|item| {
             let mut message = content(item);
             if is_blank(&message.text) && message.images.is_empty() {
                 message.text = (item.kind == ItemKind::Message(Role::User)).then_some(NO_CONTENT)?.into();
@@ -84,6 +84,21 @@ pub(super) fn schema(tool: &ToolSpec) -> &str {
     tool.parameters.as_deref().unwrap_or(RAW_TEXT_SCHEMA)
 }
 
+fn is_name_char(character: char) -> bool {
+    character.is_ascii_alphanumeric() || matches!(character, '_' | '-')
+}
+
+/// Whether Anthropic accepts `id` as the id of a call.
+pub(super) fn is_legal_id(id: &str) -> bool {
+    !id.is_empty() && id.chars().all(is_name_char)
+}
+
+/// A tool's name, changed as far as providers require.
+pub(super) fn legal_name(name: &str) -> String {
+    let name: String = name.chars().take(MAX_NAME_CHARS).map(|c| if is_name_char(c) { c } else { '_' }).collect();
+    if name.is_empty() { "unnamed".into() } else { name }
+}
+
 /// A call's name with its namespace in front, as a provider takes it.
 pub(super) fn flat_name(call: &ToolCall) -> String {
     match &call.namespace {
@@ -97,7 +112,8 @@ pub(super) fn arguments(call: &ToolCall) -> Cow<'_, str> {
     if call.freeform { Json::new().text("input", &call.input).to_string().into() } else { call.input.as_str().into() }
 }
 
-/// The same as a JSON object. Servers parse the calls that they are sent back, and refuse the request if that fails.
+/// A call's arguments as a valid JSON object. Servers parse the calls that are sent back to them, and refuse the
+/// request if that fails.
 pub(super) fn argument_object(call: &ToolCall) -> String {
     match arguments(call).trim() {
         "" => "{}".into(),
@@ -122,20 +138,9 @@ pub(super) fn result_item(id: &str, text: &str, images: &[String]) -> String {
     Item::result(CallId::default(), &ToolCall::new(id, "", ""), text, images).json.held_text()
 }
 
-/// Why a provider would refuse one of `pieces`, each of which `judge` is shown in turn.
-pub(super) fn first_refusal(
-    pieces: &[Bytes],
-    mut judge: impl FnMut(&Object<'_>) -> Result<(), String>,
-) -> Option<String> {
-    pieces.iter().find_map(|piece| {
-        if !json::lone_surrogates(piece).is_empty() {
-            return Some("a message holds half of a surrogate pair".into());
-        }
-        match Object::parse(piece) {
-            Some(message) => judge(&message).err(),
-            None => Some("a message is not a JSON object".into()),
-        }
-    })
+/// The text part of a chat message, which is also Anthropic's text block.
+pub(super) fn text_part(text: &str) -> Json {
+    Json::typed("text").text("text", text)
 }
 
 /// The objects in a message's `content`, or none if that is a string.

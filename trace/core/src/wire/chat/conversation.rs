@@ -1,32 +1,34 @@
-//! Items as chat messages, messages as items, and the order that a server insists on.
+//! Converting items to chat messages, and chat messages to items.
 
 use super::{REASONING_FIELDS, reasoning_item};
-use crate::Content;
 use crate::event::{Item, ItemKind, Role};
 use crate::items::text_of;
 use crate::json::{self, Object, quote};
 use crate::wire::Wire;
 use crate::wire::compose::{Json, list};
-use crate::wire::translate::{self, Step, is_blank, parts};
+use crate::wire::translate::{self, Step, is_blank, parts, text_part};
+use crate::{Content, Payload};
 
-pub(super) fn encode(step: &Step<'_>) -> Vec<Json> {
-    let mut messages = answers(step.said);
-    // A tool message takes only text, so a result's images follow as the user's.
-    let mut shown = Vec::new();
+pub(super) fn encode(items: &[Item]) -> Vec<Payload> {
+    let messages = translate::steps(items).flat_map(|step| encode_step(&step));
+    messages.map(|message| Payload::new(message.to_string())).collect()
+}
+
+fn encode_step(step: &Step<'_>) -> Vec<Json> {
+    let mut messages = assistant_messages(step.output);
+    // A tool message takes only text, so a result's images follow in a user message.
+    let mut image_messages = Vec::new();
     for (id, Content { text, images, .. }) in step.results() {
         messages.push(Json::new().text("role", "tool").text("tool_call_id", id).text("content", &text));
-        shown.extend((!images.is_empty()).then(|| user(&format!("The result of call {id} includes:"), &images)));
+        image_messages
+            .extend((!images.is_empty()).then(|| user_message(&format!("The result of call {id} includes:"), &images)));
     }
-    messages.extend(shown);
-    messages.extend(step.messages().map(|message| user(&message.text, &message.images)));
+    messages.extend(image_messages);
+    messages.extend(step.messages().map(|message| user_message(&message.text, &message.images)));
     messages
 }
 
-fn text_part(text: &str) -> Json {
-    Json::typed("text").text("text", text)
-}
-
-fn user(text: &str, images: &[String]) -> Json {
+fn user_message(text: &str, images: &[String]) -> Json {
     let message = Json::new().text("role", "user");
     if images.is_empty() {
         return message.text("content", text);
@@ -37,18 +39,18 @@ fn user(text: &str, images: &[String]) -> Json {
 
 /// An assistant message that is being filled.
 #[derive(Default)]
-struct Answer<'a> {
+struct AssistantMessage<'a> {
     reasoning: Option<&'a Item>,
     texts: Vec<String>,
     calls: Vec<Json>,
 }
 
-fn answers(said: &[Item]) -> Vec<Json> {
+fn assistant_messages(output: &[Item]) -> Vec<Json> {
     let mut messages = Vec::new();
-    let mut answer = Answer::default();
-    for item in said {
+    let mut answer = AssistantMessage::default();
+    for item in output {
         match &item.kind {
-            // A message has room for one reasoning, so another starts a new one. Nothing may follow calls but results.
+            // A message holds one reasoning item, so a second starts a new message. Only results may follow calls.
             ItemKind::Reasoning if answer.calls.is_empty() && translate::native(item, Wire::Chat).is_some() => {
                 messages.extend(std::mem::take(&mut answer).message());
                 answer.reasoning = Some(item);
@@ -66,7 +68,7 @@ fn answers(said: &[Item]) -> Vec<Json> {
     messages
 }
 
-impl Answer<'_> {
+impl AssistantMessage<'_> {
     fn message(self) -> Option<Json> {
         let content = match self.texts.as_slice() {
             [] if self.calls.is_empty() => return None,
@@ -80,9 +82,9 @@ impl Answer<'_> {
             if let Some(field) = reasoning.str("field").filter(|field| REASONING_FIELDS.contains(&field.as_ref())) {
                 message = message.text(&field, &translate::content(item).text);
             }
-            message = message.maybe("reasoning_details", reasoning.get("reasoning_details"));
+            message = message.optional("reasoning_details", reasoning.get("reasoning_details"));
         }
-        Some(message.maybe("tool_calls", (!self.calls.is_empty()).then(|| list(self.calls))))
+        Some(message.optional("tool_calls", (!self.calls.is_empty()).then(|| list(self.calls))))
     }
 }
 
@@ -90,7 +92,7 @@ pub(super) fn items(piece: &[u8]) -> Option<Vec<String>> {
     let message = Object::parse(piece)?;
     let text = || message.get("content").map(text_of).unwrap_or_default();
     let role = match message.str("role")?.as_ref() {
-        "assistant" => return Some(said(&message)),
+        "assistant" => return Some(assistant_items(&message)),
         "tool" => return Some(vec![translate::result_item(&message.str("tool_call_id")?, &text(), &[])]),
         "system" | "developer" => Role::Developer,
         _ => Role::User,
@@ -99,7 +101,7 @@ pub(super) fn items(piece: &[u8]) -> Option<Vec<String>> {
     Some(vec![translate::message_item(role, &text(), &images)])
 }
 
-fn said(message: &Object<'_>) -> Vec<String> {
+fn assistant_items(message: &Object<'_>) -> Vec<String> {
     let mut items = Vec::new();
     let (field, text) = REASONING_FIELDS.into_iter().find_map(|field| Some((field, message.str(field)?))).unzip();
     let details = message.get("reasoning_details").map(|details| details.get());
@@ -116,43 +118,4 @@ fn said(message: &Object<'_>) -> Vec<String> {
         items.push(translate::call_item(&id, &name, &arguments));
     }
     items
-}
-
-/// Judges the next message. `open` has the ids of the calls that await a tool message.
-pub(super) fn judge(message: &Object<'_>, open: &mut Vec<String>) -> Result<(), String> {
-    let role = message.str("role").unwrap_or_default();
-    let allowed: &[&str] = match role.as_ref() {
-        "user" => &["text", "image_url", "input_audio", "file"],
-        "assistant" => &["text", "refusal"],
-        "system" | "developer" | "tool" => &["text"],
-        _ => return Err(format!("a message has the role {role:?}")),
-    };
-    let mut kinds = parts(message).into_iter().map(|part| part.str("type").unwrap_or_default());
-    if let Some(kind) = kinds.find(|kind| !allowed.contains(&kind.as_ref())) {
-        return Err(format!("a message with the role `{role}` has a content part of type {kind:?}"));
-    }
-    let calls = message.array("tool_calls");
-    if message.get("content").is_none() && calls.is_empty() {
-        return Err(format!("a message with the role `{role}` has no content"));
-    }
-    if role == "tool" {
-        let id = message.str("tool_call_id").unwrap_or_default();
-        let at = open.iter().position(|call| *call == id);
-        open.remove(at.ok_or_else(|| format!("the tool message for {id:?} does not come right after its call"))?);
-        return Ok(());
-    }
-    if let Some(id) = open.first() {
-        return Err(format!("a message with the role `{role}` comes before the tool message for {id:?}"));
-    }
-    for call in calls.into_iter().map(|call| Object::of(call).unwrap_or_default()) {
-        let id = call.string("id").filter(|id| !id.is_empty()).ok_or("a tool call has no id")?;
-        if open.contains(&id) {
-            return Err(format!("two tool calls have the id {id:?}"));
-        }
-        if !call.object("function").str("arguments").is_some_and(|arguments| translate::is_object(&arguments)) {
-            return Err(format!("the arguments of {id:?} are not a string that holds a JSON object"));
-        }
-        open.push(id);
-    }
-    Ok(())
 }

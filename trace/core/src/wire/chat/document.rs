@@ -1,11 +1,11 @@
 //! A chat completion that is not streamed.
 
-use super::REASONING_FIELDS;
+use super::reasoning_members;
 use super::stream::{counts, finish_reason};
 use crate::event::ItemKind;
 use crate::json::{Object, quote};
 use crate::wire::compose::{Json, list};
-use crate::wire::{Reply, Wire, sse, translate};
+use crate::wire::{Reply, sse, translate};
 
 pub(super) fn write(reply: &Reply<'_>, model: &str) -> String {
     let mut text = None::<String>;
@@ -16,10 +16,8 @@ pub(super) fn write(reply: &Reply<'_>, model: &str) -> String {
         match (&item.kind, &content.call) {
             (ItemKind::Message(_), _) => text.get_or_insert_default().push_str(&content.text),
             (ItemKind::Reasoning, _) => {
-                let native = translate::native(item, Wire::Chat).unwrap_or_default();
-                let field = native.str("field").unwrap_or(REASONING_FIELDS[0].into());
-                reasoning =
-                    Json::new().text(&field, &content.text).maybe("reasoning_details", native.get("reasoning_details"));
+                let (field, details) = reasoning_members(item);
+                reasoning = Json::new().text(&field, &content.text).optional("reasoning_details", details);
             }
             (_, Some(call)) => {
                 let function = Json::new().text("name", &call.name).text("arguments", &translate::arguments(call));
@@ -31,8 +29,8 @@ pub(super) fn write(reply: &Reply<'_>, model: &str) -> String {
     let message = Json::new()
         .text("role", "assistant")
         .raw("content", text.map_or("null".into(), |text| quote(&text)))
-        .then(reasoning)
-        .maybe("tool_calls", (!calls.is_empty()).then(|| list(calls)));
+        .merge(reasoning)
+        .optional("tool_calls", (!calls.is_empty()).then(|| list(calls)));
     let choice = Json::new().raw("index", 0).raw("message", message).text("finish_reason", finish_reason(reply));
     Json::new()
         .text("id", reply.id)
@@ -40,7 +38,7 @@ pub(super) fn write(reply: &Reply<'_>, model: &str) -> String {
         .raw("created", 0)
         .text("model", model)
         .raw("choices", list([choice]))
-        .maybe("usage", reply.end.usage().map(counts))
+        .optional("usage", reply.end.usage().map(counts))
         .to_string()
 }
 

@@ -1,25 +1,25 @@
 //! The chunks of a streamed chat completion: reading any server's, and writing a fake provider's.
 
-use super::{REASONING_FIELDS, reasoning_item};
+use super::{REASONING_FIELDS, reasoning_item, reasoning_members};
 use crate::event::{Failure, FailureKind, ItemKind, Role, Usage};
 use crate::json::{self, Object, quote};
 use crate::wire::compose::{Fragments, Json, list};
-use crate::wire::decoder::{Assemble, Delta, Draft};
+use crate::wire::decoder::{Decoded, Delta, EventReader};
 use crate::wire::translate::{self, fragments, is_object};
-use crate::wire::{Reply, ReplyEnd, Wire, classify, failure, sse};
+use crate::wire::{Reply, ReplyEnd, classify, failure, sse};
 
-/// Gathers one assistant message. Nothing in it is whole before the stream ends.
+/// Assembles one assistant message. None of its items is complete before the stream ends.
 #[derive(Default)]
-pub(super) struct Assembler {
+pub(super) struct Reader {
     reasoning: Fragments,
-    /// The member that the reasoning came in, and so goes back in.
+    /// The member that the reasoning arrived in. It is sent back in the same member.
     field: Option<&'static str>,
     details: Vec<Detail>,
     text: Fragments,
     calls: Vec<Call>,
     finish: Option<String>,
     /// Whether any chunk had a choice.
-    answered: bool,
+    has_choice: bool,
 }
 
 #[derive(Default)]
@@ -37,35 +37,35 @@ struct Detail {
     prose: Option<(&'static str, Fragments)>,
 }
 
-impl Assemble for Assembler {
-    fn event(&mut self, data: &str, draft: &mut Draft, progress: &mut dyn FnMut(Delta<'_>)) {
+impl EventReader for Reader {
+    fn event(&mut self, data: &str, decoded: &mut Decoded, progress: &mut dyn FnMut(Delta<'_>)) {
         if data.trim() == "[DONE]" {
-            return self.end(draft);
+            return self.end(decoded);
         }
         let Some(chunk) = Object::parse(data.as_bytes()) else { return };
-        draft.id = draft.id.take().or_else(|| chunk.string("id").filter(|id| !id.is_empty()));
-        draft.usage = chunk.get("usage").and_then(Object::of).and_then(|counts| usage(&counts)).or(draft.usage);
+        decoded.id = decoded.id.take().or_else(|| chunk.string("id").filter(|id| !id.is_empty()));
+        decoded.usage = chunk.get("usage").and_then(Object::of).and_then(|counts| usage(&counts)).or(decoded.usage);
         if chunk.get("error").is_some() || chunk.str("object").as_deref() == Some("error") {
-            draft.end = Some(Err(classify(None, data)));
+            decoded.end = Some(Err(classify(None, data)));
             return;
         }
         let mut choices = chunk.array("choices").into_iter().filter_map(Object::of);
         let Some(choice) = choices.find(|choice| choice.number("index").unwrap_or(0) == 0) else { return };
-        self.answered = true;
+        self.has_choice = true;
         self.delta(&choice.object("delta"), progress);
         self.finish = choice.string("finish_reason").filter(|reason| !reason.is_empty()).or(self.finish.take());
     }
 
-    fn closed(&mut self, draft: &mut Draft) {
+    fn closed(&mut self, decoded: &mut Decoded) {
         if self.finish.is_some() {
-            self.end(draft);
+            self.end(decoded);
         }
     }
 }
 
-impl Assembler {
+impl Reader {
     fn delta(&mut self, delta: &Object<'_>, progress: &mut dyn FnMut(Delta<'_>)) {
-        // While it renames the member, a server may send the same text under both names.
+        // A server that is migrating from one member's name to the other may send the same text under both.
         let given =
             REASONING_FIELDS.into_iter().filter_map(|field| Some((field, delta.get(field)?, delta.str(field)?)));
         if let Some((field, raw, text)) = given.min_by_key(|(.., text)| text.is_empty()) {
@@ -98,16 +98,16 @@ impl Assembler {
     fn call(&mut self, index: Option<u64>, id: &str, function: &Object<'_>) {
         let name = function.str("name").unwrap_or_default();
         let arguments = function.get("arguments");
-        let opens = arguments.is_some_and(|raw| raw.get().trim_start_matches('"').starts_with('{'));
+        let opens_object = arguments.is_some_and(|raw| raw.get().trim_start_matches('"').starts_with('{'));
         let known = self
             .calls
             .iter()
             .rposition(|call| (index.is_none() || call.index == index) && (id.is_empty() || call.id == id));
-        // Some servers give whole calls one index and no id, so only what a fragment holds tells them apart.
+        // Some servers send several complete calls with one index and no id, so only their content tells them apart.
         let is_another = |call: &Call| {
             !name.is_empty()
                 && !call.name.is_empty()
-                && (name != call.name || opens && is_object(&call.arguments.text()))
+                && (name != call.name || opens_object && is_object(&call.arguments.text()))
         };
         let at = match known.filter(|at| !is_another(&self.calls[*at])) {
             Some(at) => at,
@@ -127,8 +127,8 @@ impl Assembler {
     fn detail(&mut self, fragment: &Object<'_>) {
         let key = (fragment.string("type"), fragment.number("index"));
         // Encrypted data comes whole, so two with one index are two details.
-        let goes_on = self.details.last().is_some_and(|last| last.key == key) && fragment.get("data").is_none();
-        if !goes_on {
+        let continues = self.details.last().is_some_and(|last| last.key == key) && fragment.get("data").is_none();
+        if !continues {
             self.details.push(Detail { key, members: Vec::new(), prose: None });
         }
         let Some(detail) = self.details.last_mut() else { return };
@@ -142,32 +142,32 @@ impl Assembler {
         }
     }
 
-    fn end(&mut self, draft: &mut Draft) {
+    fn end(&mut self, decoded: &mut Decoded) {
         // DeepSeek wants the member back beside tool calls even when it was empty.
         if !self.reasoning.is_empty() || !self.details.is_empty() || (self.field.is_some() && !self.calls.is_empty()) {
             let details = (!self.details.is_empty()).then(|| list(self.details.iter().map(Detail::json)));
-            draft.items.push(reasoning_item(self.field, &self.reasoning.text(), details.as_deref()));
+            decoded.items.push(reasoning_item(self.field, &self.reasoning.text(), details.as_deref()));
         }
         if !self.text.is_empty() {
-            draft.items.push(translate::message_item(Role::Assistant, &self.text.text(), &[]));
+            decoded.items.push(translate::message_item(Role::Assistant, &self.text.text(), &[]));
         }
-        let mut whole = self.answered;
+        let mut is_complete = self.has_choice;
         for call in &self.calls {
             let arguments =
                 Some(call.arguments.text()).filter(|text| !translate::is_blank(text)).unwrap_or("{}".into());
-            whole &= is_object(&arguments);
-            draft.items.push(translate::call_item(&call.id, &call.name, &arguments));
+            is_complete &= is_object(&arguments);
+            decoded.items.push(translate::call_item(&call.id, &call.name, &arguments));
         }
         match self.finish.as_deref() {
-            Some(reason @ ("length" | "content_filter")) => draft.stop(FailureKind::Incomplete, reason),
+            Some(reason @ ("length" | "content_filter")) => decoded.stop(FailureKind::Incomplete, reason),
             Some(reason @ ("insufficient_system_resource" | "error" | "abort")) => {
-                draft.stop(FailureKind::Server, reason);
+                decoded.stop(FailureKind::Server, reason);
             }
             // Some gateways never give a reason. Then only the answer itself can show that it was cut off.
-            None if !whole => {
-                draft.fail(Failure::new(FailureKind::StreamCut, "the stream ended before the answer was whole"));
+            None if !is_complete => {
+                decoded.fail(Failure::new(FailureKind::StreamCut, "the stream ended before the answer was whole"));
             }
-            _ => draft.end = Some(Ok(())),
+            _ => decoded.end = Some(Ok(())),
         }
     }
 }
@@ -204,7 +204,7 @@ pub(super) fn counts(usage: Usage) -> Json {
 pub(super) fn finish_reason(reply: &Reply<'_>) -> &'static str {
     match reply.end {
         ReplyEnd::Incomplete(_) => "length",
-        _ if reply.items.iter().any(|item| matches!(item.kind, ItemKind::Call(_))) => "tool_calls",
+        _ if reply.has_calls() => "tool_calls",
         _ => "stop",
     }
 }
@@ -212,7 +212,7 @@ pub(super) fn finish_reason(reply: &Reply<'_>) -> &'static str {
 pub(super) fn write(reply: &Reply<'_>, model: Option<&str>) -> String {
     let chunk = |choices: &str| {
         let chunk = Json::new().text("id", reply.id).text("object", "chat.completion.chunk");
-        chunk.maybe("created", model.map(|_| 0)).maybe("model", model.map(quote)).raw("choices", choices)
+        chunk.optional("created", model.map(|_| 0)).optional("model", model.map(quote)).raw("choices", choices)
     };
     let choice = |delta: Json, finish: &str| {
         chunk(&list([Json::new().raw("index", 0).raw("delta", delta).raw("finish_reason", finish)])).to_string()
@@ -226,9 +226,9 @@ pub(super) fn write(reply: &Reply<'_>, model: Option<&str>) -> String {
         match (&item.kind, &content.call) {
             (ItemKind::Message(_), _) => deltas.extend(streamed("content")),
             (ItemKind::Reasoning, _) => {
-                let native = translate::native(item, Wire::Chat).unwrap_or_default();
-                deltas.extend(streamed(&native.str("field").unwrap_or(REASONING_FIELDS[0].into())));
-                deltas.extend(Json::new().maybe("reasoning_details", native.get("reasoning_details")).filled());
+                let (field, details) = reasoning_members(item);
+                deltas.extend(streamed(&field));
+                deltas.extend(Json::new().optional("reasoning_details", details).non_empty());
             }
             (_, Some(call)) => {
                 let place = Json::new().raw("index", calls);

@@ -1,7 +1,7 @@
 //! An Anthropic message that is not streamed.
 
 use super::stream::{prompt_counts, signature, stop_reason};
-use super::{native_block, text};
+use super::{native_block, tool_use};
 use crate::event::{Item, ItemKind};
 use crate::json::Object;
 use crate::wire::compose::{Json, list};
@@ -23,11 +23,8 @@ pub(super) fn write(reply: &Reply<'_>, model: &str) -> String {
 fn block(item: &Item) -> Option<Json> {
     let content = translate::content(item);
     match (&item.kind, &content.call) {
-        (ItemKind::Message(_), _) => Some(text(&content.text)),
-        (_, Some(call)) => {
-            let named = Json::typed("tool_use").text("id", &call.call_id).text("name", &call.name);
-            Some(named.raw("input", translate::argument_object(call)))
-        }
+        (ItemKind::Message(_), _) => Some(translate::text_part(&content.text)),
+        (_, Some(call)) => Some(tool_use(&call.call_id, &call.name, &translate::argument_object(call))),
         (ItemKind::Reasoning, _) => match signature(item) {
             Some(signed) => Some(Json::typed("thinking").text("thinking", &content.text).text("signature", &signed)),
             None => native_block(item),
@@ -44,7 +41,7 @@ pub(super) fn events_of(document: &Object<'_>) -> Option<String> {
         events.push(Json::typed("content_block_start").raw("index", index).raw("content_block", block));
         events.push(Json::typed("content_block_stop").raw("index", index));
     }
-    let delta = Json::new().maybe("stop_reason", document.get("stop_reason"));
+    let delta = Json::new().optional("stop_reason", document.get("stop_reason"));
     events.extend([Json::typed("message_delta").raw("delta", delta), Json::typed("message_stop")]);
     Some(events.iter().map(|event| sse::event(None, &event.to_string())).collect())
 }

@@ -2,17 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use super::{error, native_block, native_item, text};
+use super::{error, native_block, native_item, tool_use};
 use crate::Digest;
 use crate::event::{FailureKind, Item, ItemKind, Role, Usage};
 use crate::json::{self, Object, quote};
 use crate::wire::compose::{Fragments, Json};
-use crate::wire::decoder::{Assemble, Delta, Draft};
+use crate::wire::decoder::{Decoded, Delta, EventReader};
 use crate::wire::translate::{self, fragments, is_blank};
 use crate::wire::{Reply, ReplyEnd, classify, sse};
 
 #[derive(Default)]
-pub(super) struct Assembler {
+pub(super) struct Reader {
     /// The blocks that have started and not stopped.
     blocks: BTreeMap<u64, Block>,
     stop_reason: Option<String>,
@@ -26,44 +26,46 @@ struct Block {
     signature: Option<String>,
 }
 
-impl Assemble for Assembler {
-    fn event(&mut self, data: &str, draft: &mut Draft, progress: &mut dyn FnMut(Delta<'_>)) {
+impl EventReader for Reader {
+    fn event(&mut self, data: &str, decoded: &mut Decoded, progress: &mut dyn FnMut(Delta<'_>)) {
         let Some(event) = Object::parse(data.as_bytes()) else { return };
         let index = event.number("index").unwrap_or(0);
         match event.str("type").unwrap_or_default().as_ref() {
             "message_start" => {
                 let message = event.object("message");
-                draft.id = message.string("id");
-                count(&message, draft);
+                decoded.id = message.string("id");
+                update_usage(&message, decoded);
             }
             "content_block_start" => {
                 let Some(start) = event.get("content_block") else { return };
                 let mut block = Block { start: start.get().into(), body: Fragments::default(), signature: None };
                 block.add(&event.object("content_block"), progress);
-                draft.items.extend(self.blocks.insert(index, block).and_then(Block::item));
+                decoded.items.extend(self.blocks.insert(index, block).and_then(Block::item));
             }
             "content_block_delta" => {
                 if let Some(block) = self.blocks.get_mut(&index) {
                     block.add(&event.object("delta"), progress);
                 }
             }
-            "content_block_stop" => draft.items.extend(self.blocks.remove(&index).and_then(Block::item)),
+            "content_block_stop" => decoded.items.extend(self.blocks.remove(&index).and_then(Block::item)),
             "message_delta" => {
                 self.stop_reason = event.object("delta").string("stop_reason").or(self.stop_reason.take());
-                count(&event, draft);
+                update_usage(&event, decoded);
             }
             "message_stop" => {
-                draft.items.extend(std::mem::take(&mut self.blocks).into_values().filter_map(Block::item));
+                decoded.items.extend(std::mem::take(&mut self.blocks).into_values().filter_map(Block::item));
                 match self.stop_reason.as_deref() {
                     Some(reason @ ("max_tokens" | "refusal" | "pause_turn" | "schema_enforcement_failed")) => {
-                        draft.stop(FailureKind::Incomplete, reason);
+                        decoded.stop(FailureKind::Incomplete, reason);
                     }
-                    Some(reason @ "model_context_window_exceeded") => draft.stop(FailureKind::ContextOverflow, reason),
-                    _ => draft.end = Some(Ok(())),
+                    Some(reason @ "model_context_window_exceeded") => {
+                        decoded.stop(FailureKind::ContextOverflow, reason)
+                    }
+                    _ => decoded.end = Some(Ok(())),
                 }
             }
             // llama.cpp gives its errors no type.
-            _ if event.get("error").is_some() => draft.end = Some(Err(classify(None, data))),
+            _ if event.get("error").is_some() => decoded.end = Some(Err(classify(None, data))),
             _ => {}
         }
     }
@@ -98,7 +100,7 @@ impl Block {
                 let unsigned = Json::without(&start, "thinking").text("thinking", &body).to_string();
                 let signature = self.signature.as_deref().map(quote);
                 Json::without(&Object::parse(unsigned.as_bytes())?, "signature")
-                    .maybe("signature", signature)
+                    .optional("signature", signature)
                     .to_string()
             }
             _ if translate::is_object(&body) => Json::without(&start, "input").raw("input", body.trim()).to_string(),
@@ -108,14 +110,14 @@ impl Block {
     }
 }
 
-/// Takes the counts in `holder`. Each is a running total, and one that is absent stays as it was.
-fn count(holder: &Object<'_>, draft: &mut Draft) {
+/// Reads the usage in `holder`. Each count is a running total, and a count that is absent keeps its earlier value.
+fn update_usage(holder: &Object<'_>, decoded: &mut Decoded) {
     let Some(counts) = holder.get("usage").and_then(Object::of) else { return };
-    let old = draft.usage.unwrap_or_default();
+    let old = decoded.usage.unwrap_or_default();
     let cached_input = counts.number("cache_read_input_tokens").unwrap_or(old.cached_input);
     let cache_write_input = counts.number("cache_creation_input_tokens").unwrap_or(old.cache_write_input);
     let uncached: u64 = counts.number("input_tokens").unwrap_or(uncached(&old));
-    draft.usage = Some(Usage {
+    decoded.usage = Some(Usage {
         input: uncached.saturating_add(cached_input).saturating_add(cache_write_input),
         cached_input,
         cache_write_input,
@@ -142,12 +144,12 @@ pub(super) fn prompt_counts(usage: Usage) -> Json {
 pub(super) fn stop_reason(reply: &Reply<'_>) -> &'static str {
     match reply.end {
         ReplyEnd::Incomplete(_) => "max_tokens",
-        _ if reply.items.iter().any(|item| matches!(item.kind, ItemKind::Call(_))) => "tool_use",
+        _ if reply.has_calls() => "tool_use",
         _ => "end_turn",
     }
 }
 
-/// What signs a reasoning item as a thinking block, or `None` if it is a block of another type.
+/// The signature for a reasoning item that is sent as a thinking block. `None` if the item is another type of block.
 pub(super) fn signature(item: &Item) -> Option<String> {
     let object = Object::parse(item.json.bytes()?)?;
     let block = object.object("block");
@@ -161,29 +163,31 @@ pub(super) fn signature(item: &Item) -> Option<String> {
 
 pub(super) fn write(reply: &Reply<'_>, model: Option<&str>) -> String {
     let mut stream = String::new();
-    let mut send = |kind: &str, members: &dyn Fn(Json) -> Json| {
-        stream += &sse::event(Some(kind), &members(Json::typed(kind)).to_string());
+    let mut send = |kind: &str, members: Json| {
+        stream += &sse::event(Some(kind), &Json::typed(kind).merge(members).to_string());
     };
     let counts = reply.end.usage().map(|usage| prompt_counts(usage).raw("output_tokens", 0));
     let message = Json::typed("message").text("id", reply.id).text("role", "assistant").raw("content", "[]");
-    let message = message.maybe("model", model.map(quote)).maybe("usage", counts);
-    send("message_start", &|event| event.raw("message", &message));
+    let message = message.optional("model", model.map(quote)).optional("usage", counts);
+    send("message_start", Json::new().raw("message", &message));
     for (index, (start, deltas)) in reply.items.iter().filter_map(block).enumerate() {
-        send("content_block_start", &|event| event.raw("index", index).raw("content_block", &start));
+        send("content_block_start", Json::new().raw("index", index).raw("content_block", &start));
         for delta in deltas {
-            send("content_block_delta", &|event| event.raw("index", index).raw("delta", &delta));
+            send("content_block_delta", Json::new().raw("index", index).raw("delta", &delta));
         }
-        send("content_block_stop", &|event| event.raw("index", index));
+        send("content_block_stop", Json::new().raw("index", index));
     }
     match reply.end {
         ReplyEnd::Completed(usage) | ReplyEnd::Incomplete(usage) => {
             let delta = Json::new().text("stop_reason", stop_reason(reply)).raw("stop_sequence", "null");
             let details = Json::new().raw("thinking_tokens", usage.reasoning_output);
             let counts = Json::new().raw("output_tokens", usage.output).raw("output_tokens_details", details);
-            send("message_delta", &|event| event.raw("delta", &delta).raw("usage", &counts));
-            send("message_stop", &|event| event);
+            send("message_delta", Json::new().raw("delta", &delta).raw("usage", &counts));
+            send("message_stop", Json::new());
         }
-        ReplyEnd::Failed { code, message } => send("error", &|_| error(None, code, message)),
+        ReplyEnd::Failed { code, message } => {
+            stream += &sse::event(Some("error"), &error(None, code, message).to_string())
+        }
         ReplyEnd::Cut => {}
     }
     stream
@@ -202,9 +206,11 @@ fn block(item: &Item) -> Option<(Json, Vec<Json>)> {
             Some((Json::typed("thinking").text("thinking", "").text("signature", ""), deltas))
         }
         (Some(block), ..) => Some((block, Vec::new())),
-        (None, ItemKind::Message(_), _) => Some((text(""), deltas("text_delta", "text", &content.text))),
+        (None, ItemKind::Message(_), _) => {
+            Some((translate::text_part(""), deltas("text_delta", "text", &content.text)))
+        }
         (None, _, Some(call)) => {
-            let start = Json::typed("tool_use").text("id", &call.call_id).text("name", &call.name).raw("input", "{}");
+            let start = tool_use(&call.call_id, &call.name, "{}");
             Some((start, deltas("input_json_delta", "partial_json", &translate::arguments(call))))
         }
         (None, _, None) => None,

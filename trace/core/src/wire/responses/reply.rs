@@ -16,7 +16,7 @@ struct Events {
 impl Events {
     fn send(&mut self, kind: &str, members: Json) {
         let kind = format!("response.{kind}");
-        let event = Json::typed(&kind).raw("sequence_number", self.sent).then(members);
+        let event = Json::typed(&kind).raw("sequence_number", self.sent).merge(members);
         self.text += &sse::event(Some(&kind), &event.to_string());
         self.sent += 1;
     }
@@ -27,12 +27,12 @@ impl Events {
         }
     }
 
-    /// An item starts empty, since clients add each delta to what they were given.
+    /// Sends an item. It starts empty, since clients append each delta to what they were first given.
     fn item(&mut self, index: usize, item: &Item) {
         let whole = item.json.held_text();
         let object = Object::parse(whole.as_bytes()).unwrap_or_default();
         let outer = Json::new().raw("output_index", index);
-        let place = outer.clone().maybe("item_id", object.get("id"));
+        let place = outer.clone().optional("item_id", object.get("id"));
         let (member, empty) = match (&item.kind, object.str("type").as_deref()) {
             (ItemKind::Message(_), _) => ("content", "[]"),
             (ItemKind::Reasoning, _) => ("summary", "[]"),
@@ -55,7 +55,7 @@ impl Events {
                 let kind = if member == "input" { "custom_tool_call_input" } else { "function_call_arguments" };
                 let text = object.str(member).unwrap_or_default();
                 self.deltas(kind, &place, &text);
-                self.send(&format!("{kind}.done"), place.maybe("name", object.get("name")).text(member, &text));
+                self.send(&format!("{kind}.done"), place.optional("name", object.get("name")).text(member, &text));
             }
             _ => {}
         }
@@ -76,9 +76,9 @@ impl Events {
     }
 }
 
-fn opening(reply: &Reply<'_>, model: Option<&str>, status: &str) -> Json {
+fn response_start(reply: &Reply<'_>, model: Option<&str>, status: &str) -> Json {
     let response = Json::new().text("id", reply.id).text("object", "response").text("status", status);
-    response.maybe("created_at", model.map(|_| 0)).maybe("model", model.map(quote))
+    response.optional("created_at", model.map(|_| 0)).optional("model", model.map(quote))
 }
 
 fn counts(usage: Usage) -> Json {
@@ -101,7 +101,7 @@ fn status(end: ReplyEnd<'_>) -> &'static str {
 }
 
 pub(super) fn document(reply: &Reply<'_>, model: Option<&str>) -> Json {
-    let response = opening(reply, model, status(reply.end))
+    let response = response_start(reply, model, status(reply.end))
         .raw("output", list(reply.items.iter().map(|item| item.json.held_text())));
     match reply.end {
         ReplyEnd::Completed(usage) => response.raw("usage", counts(usage)),
@@ -117,7 +117,8 @@ pub(super) fn document(reply: &Reply<'_>, model: Option<&str>) -> Json {
 
 pub(super) fn stream(reply: &Reply<'_>, model: Option<&str>) -> String {
     let mut events = Events::default();
-    events.send("created", Json::new().raw("response", opening(reply, model, "in_progress").raw("output", "[]")));
+    events
+        .send("created", Json::new().raw("response", response_start(reply, model, "in_progress").raw("output", "[]")));
     for (index, item) in reply.items.iter().enumerate() {
         events.item(index, item);
     }
@@ -127,7 +128,7 @@ pub(super) fn stream(reply: &Reply<'_>, model: Option<&str>) -> String {
     events.text
 }
 
-/// A response that is still queued in the background has said nothing yet, and has not failed.
+/// A response that is still queued in the background has no output yet, and does not count as failed.
 pub(super) fn events_of(document: &Object<'_>) -> Option<String> {
     document.get("output")?;
     let status = document.str("status").filter(|status| matches!(status.as_ref(), "failed" | "incomplete"));

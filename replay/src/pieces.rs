@@ -1,4 +1,4 @@
-//! The requests that a replay has seen, as far as later ones are built on them.
+//! Keeping the pieces of earlier requests, since each request is stored as changes to an earlier one.
 
 use std::collections::BTreeMap;
 
@@ -7,9 +7,9 @@ use rollbook_trace::{InferenceId, Payload};
 
 /// The pieces of each request that no later one has been built on yet.
 #[derive(Default)]
-pub(crate) struct Sent(BTreeMap<InferenceId, Vec<Payload>>);
+pub(crate) struct RequestPieces(BTreeMap<InferenceId, Vec<Payload>>);
 
-impl Sent {
+impl RequestPieces {
     /// The pieces of `request`, which is sent as `id`.
     pub(crate) fn advance(&mut self, id: InferenceId, request: &Request) -> Option<&[Payload]> {
         let mut pieces = request.base.and_then(|base| self.0.remove(&base)).unwrap_or_default();
