@@ -5,6 +5,16 @@ use rollbook_report::text::{DIM, Line};
 
 use super::Out;
 
+/// `turn 3`, if there is a number.
+pub(crate) fn numbered(noun: &str, number: Option<u32>) -> Option<String> {
+    Some(format!("{noun} {}", number?))
+}
+
+/// The known parts of a divergence's place, joined by commas.
+pub(crate) fn context(parts: impl IntoIterator<Item = Option<String>>) -> String {
+    Vec::from_iter(parts.into_iter().flatten()).join(", ")
+}
+
 pub(crate) fn field(name: &str, value: &str) -> Line {
     Line::styled(DIM, format!("  {name:<10}")).text(value)
 }

@@ -1,8 +1,8 @@
 //! Pairing the elements of two lists, in order.
 //!
-//! The equal start and end are paired first. What lies between is paired so that the pairs are most alike in sum, which
-//! keeps one test run from being paired with a much later one only because both are the same command. Where that would
-//! take too long, the lists are first cut at their equal elements, then at their like ones.
+//! The equal start and end are paired first. The rest is paired so as to maximise the total similarity, which keeps one
+//! test run from being paired with a much later run only because both are the same command. Where that would take too
+//! long, the lists are first cut at their equal elements, and then at their similar elements.
 
 use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -13,28 +13,45 @@ use similar::{Algorithm, DiffOp};
 use super::change::sorted;
 
 /// After this long, what is left of two huge lists is paired by a weaker key. The first difference stays the same.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIME_LIMIT: Duration = Duration::from_secs(5);
 
 /// The most pairs that are weighed against each other.
 const MAX_WEIGHED: usize = 1 << 14;
 
-/// What an element is, what it is like, what it may be paired with at all, and the [`bits`] of its parts.
-pub(super) type Keys = [u64; 4];
-/// How many of those are compared for equality.
-const LEVELS: usize = 3;
+/// The hashes by which an element is paired.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Keys {
+    /// Equal for equal elements.
+    pub(super) exact: u64,
+    /// Equal for similar elements, such as two runs of one program.
+    pub(super) similar: u64,
+    /// Equal for elements that may be paired at all.
+    pub(super) kind: u64,
+    /// The [`bits`] of the element's parts.
+    pub(super) parts: u64,
+}
 
-/// A set of keys in one word, in which a subset's bits are a subset.
+impl Keys {
+    pub(super) fn new(exact: u64, similar: u64, kind: u64) -> Self {
+        Self { exact, similar, kind, parts: 0 }
+    }
+}
+
+/// The keys at which long lists are cut, strongest first.
+const LEVELS: [fn(&Keys) -> u64; 3] = [|keys| keys.exact, |keys| keys.similar, |keys| keys.kind];
+
+/// A Bloom filter of `keys` in one word, so that the bits of a subset are a subset of the bits.
 pub(super) fn bits(keys: impl Iterator<Item = u64>) -> u64 {
     keys.flat_map(|key| [0, 6, 12, 18].map(|shift| 1 << (key >> shift & 63))).fold(0, |all, bit| all | bit)
 }
 
-fn likeness(a: &Keys, b: &Keys) -> u32 {
-    let shared = a[3] & b[3];
+fn similarity(a: &Keys, b: &Keys) -> u32 {
+    let shared = a.parts & b.parts;
     match () {
-        () if a[0] == b[0] => 10,
-        () if shared != 0 && (shared == a[3] || shared == b[3]) => 7,
-        () if a[1] == b[1] => 4,
-        () => u32::from(a[2] == b[2]),
+        () if a.exact == b.exact => 10,
+        () if shared != 0 && (shared == a.parts || shared == b.parts) => 7,
+        () if a.similar == b.similar => 4,
+        () => u32::from(a.kind == b.kind),
     }
 }
 
@@ -46,19 +63,20 @@ pub(super) fn key(value: impl Hash) -> u64 {
 
 /// Two lists side by side.
 pub(super) struct Alignment {
-    /// Every element once, in the first list's order. One of the second list's alone stands where it was inserted.
+    /// Every element's index once, in the first list's order. An element that only the second list has appears where it
+    /// was inserted.
     pub(super) pairs: Vec<[Option<usize>; 2]>,
     /// If both lists have the same elements in another order, the first of `pairs` that is out of place.
     pub(super) reordered: Option<usize>,
 }
 
 pub(super) fn align(a: &[Keys], b: &[Keys]) -> Alignment {
-    let exact = |list: &[Keys]| sorted(list.iter().map(|keys| keys[0]).collect());
-    let first = a.iter().zip(b).position(|(a, b)| a[0] != b[0]);
+    let exact = |list: &[Keys]| sorted(list.iter().map(|keys| keys.exact).collect());
+    let first = a.iter().zip(b).position(|(a, b)| a.exact != b.exact);
     if let Some(first) = first.filter(|_| a.len() == b.len() && exact(a) == exact(b)) {
         let mut places: HashMap<u64, Vec<usize>> = HashMap::new();
-        b.iter().enumerate().rev().for_each(|(at, keys)| places.entry(keys[0]).or_default().push(at));
-        let pairs = a.iter().enumerate().map(|(at, keys)| [Some(at), places.get_mut(&keys[0]).and_then(Vec::pop)]);
+        b.iter().enumerate().rev().for_each(|(at, keys)| places.entry(keys.exact).or_default().push(at));
+        let pairs = a.iter().enumerate().map(|(at, keys)| [Some(at), places.get_mut(&keys.exact).and_then(Vec::pop)]);
         return Alignment { pairs: pairs.collect(), reordered: Some(first) };
     }
     let mut pairs = Vec::with_capacity(a.len().max(b.len()));
@@ -73,7 +91,7 @@ fn pair(
     (from_b, b): (usize, &[Keys]),
     pairs: &mut Vec<[Option<usize>; 2]>,
 ) {
-    let is_equal = |(a, b): &(&Keys, &Keys)| a[0] == b[0];
+    let is_equal = |(a, b): &(&Keys, &Keys)| a.exact == b.exact;
     let start = a.iter().zip(b).take_while(is_equal).count();
     let end = a[start..].iter().rev().zip(b[start..].iter().rev()).take_while(is_equal).count();
     if start + end > 0 {
@@ -83,18 +101,18 @@ fn pair(
         pair(level, (from_a + start, &a[start..rest_a]), (from_b + start, &b[start..rest_b]), pairs);
         return pairs.extend((0..end).map(|at| [Some(from_a + rest_a + at), Some(from_b + rest_b + at)]));
     }
-    if a.is_empty() || b.is_empty() || level == LEVELS {
+    if a.is_empty() || b.is_empty() || level == LEVELS.len() {
         pairs.extend((0..a.len()).map(|at| [Some(from_a + at), None]));
         return pairs.extend((0..b.len()).map(|at| [None, Some(from_b + at)]));
     }
     if a.len().saturating_mul(b.len()) <= MAX_WEIGHED {
-        let weighed = most_alike(a, b).into_iter();
+        let weighed = best_pairing(a, b).into_iter();
         return pairs.extend(weighed.map(|[a, b]| [a.map(|at| from_a + at), b.map(|at| from_b + at)]));
     }
-    let at_level = |list: &[Keys]| Vec::from_iter(list.iter().map(|keys| keys[level]));
+    let at_level = |list: &[Keys]| Vec::from_iter(list.iter().map(LEVELS[level]));
     let mut next_a = 0;
     let mut next_b = 0;
-    for (at_a, at_b) in common(&at_level(a), &at_level(b)) {
+    for (at_a, at_b) in common_subsequence(&at_level(a), &at_level(b)) {
         pair(level + 1, (from_a + next_a, &a[next_a..at_a]), (from_b + next_b, &b[next_b..at_b]), pairs);
         pairs.push([Some(from_a + at_a), Some(from_b + at_b)]);
         next_a = at_a + 1;
@@ -103,20 +121,20 @@ fn pair(
     pair(level + 1, (from_a + next_a, &a[next_a..]), (from_b + next_b, &b[next_b..]), pairs);
 }
 
-/// The pairing with the greatest sum of likeness; of several, the one that pairs earliest.
-fn most_alike(a: &[Keys], b: &[Keys]) -> Vec<[Option<usize>; 2]> {
+/// The pairing with the greatest total similarity. Ties go to the pairing that pairs earliest.
+fn best_pairing(a: &[Keys], b: &[Keys]) -> Vec<[Option<usize>; 2]> {
     // `best[x][y]` is that sum for what comes from `a[x]` and `b[y]` on.
     let mut best = vec![vec![0; b.len() + 1]; a.len() + 1];
     for x in (0..a.len()).rev() {
         for y in (0..b.len()).rev() {
-            best[x][y] = (best[x + 1][y + 1] + likeness(&a[x], &b[y])).max(best[x + 1][y]).max(best[x][y + 1]);
+            best[x][y] = (best[x + 1][y + 1] + similarity(&a[x], &b[y])).max(best[x + 1][y]).max(best[x][y + 1]);
         }
     }
     let mut pairs = Vec::new();
     let mut x = 0;
     let mut y = 0;
     while x < a.len() || y < b.len() {
-        let own = a.get(x).zip(b.get(y)).map_or(0, |(a, b)| likeness(a, b));
+        let own = a.get(x).zip(b.get(y)).map_or(0, |(a, b)| similarity(a, b));
         let is_pair = own > 0 && best[x][y] == best[x + 1][y + 1] + own;
         let takes_a = is_pair || (x < a.len() && best[x][y] == best[x + 1][y]);
         let takes_b = is_pair || !takes_a;
@@ -128,9 +146,9 @@ fn most_alike(a: &[Keys], b: &[Keys]) -> Vec<[Option<usize>; 2]> {
 }
 
 /// The positions of a longest common subsequence that starts with the whole of the common prefix.
-fn common(a: &[u64], b: &[u64]) -> Vec<(usize, usize)> {
+fn common_subsequence(a: &[u64], b: &[u64]) -> Vec<(usize, usize)> {
     let same = a.iter().zip(b).take_while(|(a, b)| a == b).count();
-    // Leaving out what only one side has keeps this fast for two runs that went their own ways.
+    // Leaving out the keys that only one side has keeps this fast for two runs that have little in common.
     let shared = |own: &[u64], other: &[u64]| -> (Vec<usize>, Vec<u64>) {
         let theirs: HashSet<_> = other[same..].iter().collect();
         own.iter().copied().enumerate().skip(same).filter(|(_, key)| theirs.contains(key)).unzip()
@@ -142,7 +160,7 @@ fn common(a: &[u64], b: &[u64]) -> Vec<(usize, usize)> {
         return found;
     }
     let mut capture = similar::algorithms::Capture::new();
-    let deadline = Some(Instant::now() + PATIENCE);
+    let deadline = Some(Instant::now() + TIME_LIMIT);
     let Ok(()) = similar::algorithms::diff_slices_deadline(Algorithm::Myers, &mut capture, &old, &new, deadline);
     for operation in capture.into_ops() {
         if let DiffOp::Equal { old_index, new_index, len } = operation {
@@ -158,7 +176,8 @@ mod tests {
 
     /// Letters are equal if they are the same, and may be paired if they have the same case.
     fn aligned(a: &str, b: &str) -> String {
-        let keys = |text: &str| Vec::from_iter(text.chars().map(|it| [key(it), key(it), key(it.is_uppercase()), 0]));
+        let keys =
+            |text: &str| Vec::from_iter(text.chars().map(|it| Keys::new(key(it), key(it), key(it.is_uppercase()))));
         let letter = |text: &str, at: Option<usize>| at.map_or('-', |at| text.as_bytes()[at].into());
         let pairs = align(&keys(a), &keys(b)).pairs.into_iter();
         Vec::from_iter(pairs.map(|[x, y]| format!("{}{}", letter(a, x), letter(b, y)))).join(" ")

@@ -13,7 +13,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::normalise::built_in::{IDS, TIMES};
-use super::normalise::{Local, Masked};
+use super::normalise::{Masked, SessionFacts};
 use super::side::Side;
 use super::{Change, Normalisers, change};
 
@@ -23,8 +23,8 @@ pub(super) struct Comparer<'a> {
     /// Whether a built-in normaliser is off, so that every field of an item counts.
     pub(super) strict: bool,
     pub(super) same_agent: bool,
-    /// The positions of the normalisers that hid something.
-    hid: RefCell<BTreeSet<usize>>,
+    /// The indexes of the normalisers that hid a difference.
+    applied: RefCell<BTreeSet<usize>>,
 }
 
 /// The members of an item, or of a vendor's block, that the model reads.
@@ -57,50 +57,56 @@ impl<'a> Comparer<'a> {
             normalisers,
             strict: normalisers.list().iter().any(|it| it.built_in && !it.on),
             same_agent: a.session().agent == b.session().agent,
-            hid: RefCell::default(),
+            applied: RefCell::default(),
         };
-        let folders = Local::moved_between([a, b]);
-        comparer.sides.iter_mut().for_each(|side| side.local.fork_folders.clone_from(&folders));
-        // Those of the events themselves are never looked at.
-        comparer.hides(IDS);
-        comparer.hides(TIMES);
+        let folders = SessionFacts::moved_between([a, b]);
+        comparer.sides.iter_mut().for_each(|side| side.facts.fork_folders.clone_from(&folders));
+        // The ids and times of the events themselves are never compared.
+        comparer.apply_if_on(IDS);
+        comparer.apply_if_on(TIMES);
         comparer
     }
 
-    /// Applies `read` to each side and its own one of `things`.
+    /// Applies `read` to each side with that side's element of `things`.
     pub(super) fn each<T, R>(&self, things: [T; 2], read: impl Fn(&Side<'a>, T) -> R) -> [R; 2] {
         let [a, b] = things;
         [read(&self.sides[0], a), read(&self.sides[1], b)]
+    }
+
+    /// Whether both sessions are Rollbook logs.
+    pub(super) fn are_logs(&self) -> bool {
+        self.sides.iter().all(Side::is_log)
     }
 
     pub(super) fn either_lacks(&self, gap: Gap) -> bool {
         self.sides.iter().any(|side| side.lacks(gap))
     }
 
-    /// Whether both come from one kind of source, so that what only one has is really absent from the other.
+    /// Whether both sessions come from the same kind of source, so that what only one has is really absent from the
+    /// other.
     pub(super) fn same_source(&self) -> bool {
         let traits = |side: &Side<'_>| [Gap::RequestBodies, Gap::ToolSchemas, Gap::Retries].map(|gap| side.lacks(gap));
         self.same_agent && traits(&self.sides[0]) == traits(&self.sides[1])
     }
 
-    /// Whether the normaliser `name` is on. If so, it is noted as having hidden something.
-    pub(super) fn hides(&self, name: &str) -> bool {
-        let place = self.normalisers.list().iter().position(|it| it.on && it.name == name);
-        self.hid.borrow_mut().extend(place);
+    /// Whether the normaliser `name` is on. If so, it is recorded as having hidden a difference.
+    pub(super) fn apply_if_on(&self, name: &str) -> bool {
+        let place = self.normalisers.index_if_on(name);
+        self.applied.borrow_mut().extend(place);
         place.is_some()
     }
 
     pub(super) fn ignored(&self) -> Vec<String> {
-        self.hid.borrow().iter().map(|at| self.normalisers.list()[*at].name.clone()).collect()
+        self.applied.borrow().iter().map(|at| self.normalisers.list()[*at].name.clone()).collect()
     }
 
     /// Whether two payloads are known to have the same content, without reading either.
     pub(super) fn identical(&self, [a, b]: [&Payload; 2]) -> bool {
-        a == b && (a.bytes().is_some() || self.sides.iter().all(Side::is_log))
+        a == b && (a.bytes().is_some() || self.are_logs())
     }
 
-    /// The same, reading them as they are stored if need be.
-    pub(super) fn stored_alike(&self, payloads: [&Payload; 2]) -> bool {
+    /// Whether two payloads are identical, or are stored as the same bytes.
+    pub(super) fn stored_equal(&self, payloads: [&Payload; 2]) -> bool {
         self.identical(payloads) || {
             let [a, b] = self.each(payloads, |side, payload| side.stored.borrow_mut().get(payload));
             a.is_some() && a == b
@@ -112,14 +118,14 @@ impl<'a> Comparer<'a> {
             return None;
         }
         let mut masked = [Masked::default(), Masked::default()];
-        let a = self.normalisers.text_in(&self.sides[0].local, a, &mut masked[0]);
-        let b = self.normalisers.text_in(&self.sides[1].local, b, &mut masked[1]);
-        self.hid.borrow_mut().extend(masked[0].differing(&masked[1]));
+        let a = self.normalisers.text_in(&self.sides[0].facts, a, &mut masked[0]);
+        let b = self.normalisers.text_in(&self.sides[1].facts, b, &mut masked[1]);
+        self.applied.borrow_mut().extend(masked[0].differing(&masked[1]));
         Change::of_texts(field, Some(&a), Some(&b))
     }
 
-    /// `protocol` says whether the values are items, and not a tool's data.
-    pub(super) fn values(&self, field: &str, mut values: [Value; 2], protocol: bool) -> Vec<Change> {
+    /// How two JSON values differ. `is_protocol` says that they are items, and not a tool's data.
+    pub(super) fn values(&self, field: &str, mut values: [Value; 2], is_protocol: bool) -> Vec<Change> {
         if values[0] == values[1] {
             return Vec::new();
         }
@@ -128,32 +134,33 @@ impl<'a> Comparer<'a> {
             Change::of_values(field, &values[0], &values[1]).into_iter().map(|it| it.field).collect();
         let mut masked = [Masked::default(), Masked::default()];
         for ((side, value), masked) in self.sides.iter().zip(&mut values).zip(&mut masked) {
-            self.normalisers.json_in(&side.local, value, protocol, masked);
+            self.normalisers.json_in(&side.facts, value, is_protocol, masked);
         }
-        self.hid.borrow_mut().extend(masked[0].differing(&masked[1]));
+        self.applied.borrow_mut().extend(masked[0].differing(&masked[1]));
         let mut changes = Change::of_values(field, &values[0], &values[1]);
         changes.retain(|change| written.contains(&change.field));
         changes
     }
 
-    /// How what two lists of items say differs. Where one item ends and the next starts is no difference.
+    /// How the contents of two lists of items differ. Where one item ends and the next starts is not a difference.
     pub(super) fn items(&self, field: &str, items: [&[&Payload]; 2]) -> Vec<Change> {
         let pairs = || items[0].iter().zip(items[1]).map(|(a, b)| [*a, *b]);
         let paired = items[0].len() == items[1].len();
-        if paired && !self.strict && pairs().all(|pair| self.surely_alike(pair)) {
+        if paired && !self.strict && pairs().all(|pair| self.surely_equal(pair)) {
             return Vec::new();
         }
-        let said = self.each(items, |side, items| {
-            let mut said: Vec<_> = items.iter().map(|item| side.said(item)).filter(|said| said != "").collect();
-            match said.iter().map(Value::as_str).collect::<Option<Vec<_>>>() {
+        let content = self.each(items, |side, items| {
+            let mut content: Vec<_> =
+                items.iter().map(|item| side.content(item)).filter(|content| content != "").collect();
+            match content.iter().map(Value::as_str).collect::<Option<Vec<_>>>() {
                 Some(texts) => texts.join("\n").into(),
-                None if said.len() == 1 => said.swap_remove(0),
-                None => said.into(),
+                None if content.len() == 1 => content.swap_remove(0),
+                None => content.into(),
             }
         });
-        let mut changes = match &said {
+        let mut changes = match &content {
             [Value::String(a), Value::String(b)] => Vec::from_iter(self.texts(field, [a, b])),
-            _ => self.values(field, said, true),
+            _ => self.values(field, content, true),
         };
         if changes.is_empty() && paired && self.strict && self.same_agent {
             for pair in pairs() {
@@ -164,8 +171,8 @@ impl<'a> Comparer<'a> {
         changes
     }
 
-    /// Whether two items say the same. `false` only means that a closer look is needed.
-    fn surely_alike(&self, items: [&Payload; 2]) -> bool {
+    /// Whether two items have the same content. `false` only means that a full comparison is needed.
+    fn surely_equal(&self, items: [&Payload; 2]) -> bool {
         if self.identical(items) {
             return true;
         }
@@ -178,13 +185,13 @@ impl<'a> Comparer<'a> {
         let (Ok(a), Ok(b)) = (str::from_utf8(&a), str::from_utf8(&b)) else { return false };
         let short = without_shared_lines([a, b]);
         match Body::parts(&short[0]).zip(Body::parts(&short[1])) {
-            Some((a, b)) => a.into_iter().zip(b).all(|(a, b)| a == b || self.alike_below_heading([a, b])),
-            None => self.alike_below_heading([a, b]),
+            Some((a, b)) => a.into_iter().zip(b).all(|(a, b)| a == b || self.equal_below_heading([a, b])),
+            None => self.equal_below_heading([a, b]),
         }
     }
 
-    /// Whether two JSON strings end in the same lines, above which only what is ignored differs.
-    fn alike_below_heading(&self, [a, b]: [&str; 2]) -> bool {
+    /// Whether two JSON strings end in the same lines, and differ above those only in what is ignored.
+    fn equal_below_heading(&self, [a, b]: [&str; 2]) -> bool {
         let shared = common_end(a.as_bytes(), b.as_bytes());
         let line_end = a.as_bytes()[a.len() - shared..].windows(2).position(|pair| pair == b"\\n");
         let Some(line_end) = line_end else { return false };

@@ -1,4 +1,4 @@
-//! Where two sessions part, and why.
+//! Where two sessions differ, and why.
 //!
 //! [`diff`] aligns two sessions of any agents and names each difference by its [`Cause`](crate::Cause). [`cache`]
 //! compares two requests of one session. What differs between any two runs is left to [`Normalisers`].
@@ -31,7 +31,7 @@ use rollbook_trace::Trace;
 pub use self::cache::{CacheDiff, CacheRequest, cache};
 pub use self::change::{Change, ChangedLine};
 pub use self::normalise::{Normaliser, NormaliserError, Normalisers};
-pub use self::report::{Diff, Difference, Mark, Nature, Row, RowKind, Spot, ThreadPair};
+pub use self::report::{Diff, Difference, Location, Mark, Nature, Row, RowKind, ThreadPair};
 pub use self::request::RequestChange;
 #[cfg(feature = "http")]
 pub(crate) use self::request::requests;

@@ -17,15 +17,15 @@ pub struct Diff {
     pub first: Option<Difference>,
     /// Whether they have nothing in common: their prompts are not alike, and hardly any step is.
     pub unrelated: bool,
-    /// Every difference, in the order in which they came about. What a different call returned is not among them.
+    /// Every difference, in the order in which they arose. The results of two different calls are not compared.
     pub differences: Vec<Difference>,
     /// Their threads side by side, the roots first.
     pub threads: Vec<ThreadPair>,
     /// The files that either is known to have changed.
     pub files: Vec<FileDiff>,
-    /// What A came to.
+    /// A's totals.
     pub a: Totals,
-    /// What B came to.
+    /// B's totals.
     pub b: Totals,
     /// The names of the normalisers that hid something.
     pub ignored: Vec<String>,
@@ -50,21 +50,21 @@ pub struct Difference {
     /// The sub-agent that it is in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub thread: Option<String>,
-    /// How it bears on the run.
+    /// How it affects the run.
     pub nature: Nature,
     /// Whether both have the same things, in another order.
     pub order_only: bool,
     /// What it is about, in a few words.
     pub subject: String,
     /// Where it is in A.
-    pub a: Option<Spot>,
+    pub a: Option<Location>,
     /// Where it is in B.
-    pub b: Option<Spot>,
+    pub b: Option<Location>,
     /// The fields that differ, normalised.
     pub changes: Vec<Change>,
 }
 
-/// How a difference bears on a run.
+/// How a difference affects a run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -75,14 +75,14 @@ pub enum Nature {
     Action,
     /// It did the same in other words.
     Wording,
-    /// Its turn ended otherwise.
+    /// Its turn ended differently.
     Outcome,
 }
 
 /// A place in one session.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
-pub struct Spot {
+pub struct Location {
     /// The event.
     pub event: Seq,
     /// Its line in another agent's file.
@@ -116,7 +116,7 @@ pub struct Row {
     pub b: Option<Seq>,
     /// How they compare.
     pub mark: Mark,
-    /// The positions in [`Diff::differences`] of those that arise here.
+    /// The indexes in [`Diff::differences`] of the differences in this row.
     pub differences: Vec<usize>,
 }
 

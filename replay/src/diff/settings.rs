@@ -1,4 +1,4 @@
-//! What a request was made under: settings, system prompt and tools.
+//! Comparing the configuration of two requests: the settings, the system prompt and the tools.
 
 use std::collections::BTreeMap;
 
@@ -12,13 +12,13 @@ use serde_json::{Map, Value, json};
 use super::Change;
 use super::change::parse;
 use super::comparer::Comparer;
-use super::normalise::Local;
+use super::normalise::SessionFacts;
 use super::normalise::built_in::{FORK_FOLDER, TEMP_PATHS};
 use super::side::Side;
 use crate::Cause;
 
 /// The options of Rollbook's runtime that are compared elsewhere, or that say where and when it ran.
-const ELSEWHERE: [&str; 10] = [
+const SKIPPED_OPTIONS: [&str; 10] = [
     "model",
     "model_provider",
     "model_context_window",
@@ -32,14 +32,14 @@ const ELSEWHERE: [&str; 10] = [
 ];
 
 /// The settings by name, without the working folder, the system prompt and the tools.
-pub(super) fn named(side: &Side<'_>, settings: &Settings) -> Map<String, Value> {
+pub(super) fn named_settings(side: &Side<'_>, settings: &Settings) -> Map<String, Value> {
     let options = settings.options.as_ref().map(|options| parse(side.trace.text(options).as_bytes()));
     let members = |value: Option<&Value>| value.and_then(Value::as_object).cloned().unwrap_or_default();
     let mut named = match &options {
         Some(own) if side.session.behaviour.is_some() => {
             let mut named = members(own.get("settings"));
             named.extend(members(own.get("surroundings")));
-            named.retain(|key, _| !ELSEWHERE.contains(&key.as_str()));
+            named.retain(|key, _| !SKIPPED_OPTIONS.contains(&key.as_str()));
             named.extend(["rules", "hooks", "roles"].map(|key| (key.into(), own[key].clone())));
             let prompts = members(own.get("prompts")).into_iter().filter(|(name, _)| name != "base");
             named.extend(prompts.map(|(name, text)| (format!("prompts.{name}"), text)));
@@ -54,7 +54,7 @@ pub(super) fn named(side: &Side<'_>, settings: &Settings) -> Map<String, Value> 
 }
 
 /// The request as it was sent, if it was recorded and can hold settings that the events do not.
-pub(super) fn recorded<'a>(side: &Side<'a>, inference: &Inference) -> Option<&'a Request> {
+pub(super) fn recorded_request<'a>(side: &Side<'a>, inference: &Inference) -> Option<&'a Request> {
     side.session.behaviour.is_none().then_some(())?;
     let Event::InferenceStarted { request, .. } = &side.trace.record(inference.id.0)?.event else { return None };
     request.as_deref().filter(|request| request.wire.is_some())
@@ -72,23 +72,15 @@ pub(super) fn members_of(side: &Side<'_>, request: &Request, part: Part) -> Map<
 impl Comparer<'_> {
     /// How two sets of settings differ. What only one source records, or records in another form, is left out.
     pub(super) fn settings(&self, both: [&Settings; 2]) -> Vec<(Cause, Vec<Change>)> {
-        let mut named = self.each(both, named);
+        let mut named = self.each(both, named_settings);
         if !self.same_source() {
             let form = |side: usize, key: &str| named[side].get(key).map(std::mem::discriminant);
             let shared: Vec<_> = named[0].keys().filter(|key| form(0, key) == form(1, key)).cloned().collect();
             named.iter_mut().for_each(|named| named.retain(|key, _| shared.contains(key)));
         }
         let mut settings = self.values("", named.map(Value::Object), false);
-        let is_forks = |folder: &str| self.sides[0].local.fork_folders.iter().any(|it| it == folder);
-        if let [Some(a), Some(b)] = both.map(|settings| settings.cwd.as_deref())
-            && !(a != b && is_forks(a) && is_forks(b) && self.hides(FORK_FOLDER))
-        {
-            let temporary = a != b && Local::is_temporary(a) && Local::is_temporary(b) && self.hides(TEMP_PATHS);
-            settings.extend(if temporary {
-                self.texts("cwd", [a, b])
-            } else {
-                Change::of_texts("cwd", Some(a), Some(b))
-            });
+        if let [Some(a), Some(b)] = both.map(|settings| settings.cwd.as_deref()) {
+            settings.extend(self.working_folders(a, b));
         }
         settings.sort_by_key(|change| change.field != "model");
 
@@ -109,7 +101,18 @@ impl Comparer<'_> {
         ]
     }
 
-    /// How two recorded requests differ outside their conversations, in what `known` does not already hold.
+    fn working_folders(&self, a: &str, b: &str) -> Option<Change> {
+        let is_fork_folder = |folder: &str| self.sides[0].facts.fork_folders.iter().any(|it| it == folder);
+        if a == b || (is_fork_folder(a) && is_fork_folder(b) && self.apply_if_on(FORK_FOLDER)) {
+            None
+        } else if SessionFacts::is_temporary(a) && SessionFacts::is_temporary(b) && self.apply_if_on(TEMP_PATHS) {
+            self.texts("cwd", [a, b])
+        } else {
+            Change::of_texts("cwd", Some(a), Some(b))
+        }
+    }
+
+    /// How two recorded requests differ outside their conversations, in the parts that the `known` settings lack.
     pub(super) fn envelopes(&self, both: [&Request; 2], known: [&Settings; 2]) -> Vec<(Cause, Vec<Change>)> {
         let unknown = [
             (Part::Settings, true),

@@ -12,8 +12,8 @@ use rollbook_trace::{
 use serde_json::Value;
 
 use super::align::key;
-use super::normalise::{Local, Masked};
-use super::{Normalisers, Spot, change};
+use super::normalise::{Masked, SessionFacts};
+use super::{Location, Normalisers, change};
 
 /// Arguments in which a model explains a call, and which change nothing that it does.
 const EXPLANATIONS: [&str; 4] = ["description", "justification", "explanation", "activeForm"];
@@ -23,11 +23,11 @@ const EXACT_DIGITS: usize = 17;
 pub(super) struct Side<'a> {
     pub(super) trace: &'a Trace,
     pub(super) session: &'a Session,
-    pub(super) local: Local,
+    pub(super) facts: SessionFacts,
     normalisers: &'a Normalisers,
     pub(super) stored: RefCell<RawPayloadReader<'a>>,
-    /// The items that tell the model of calls' results, sorted by call.
-    told: Vec<(CallId, &'a Entry)>,
+    /// The items that carry calls' results to the model, sorted by call.
+    results: Vec<(CallId, &'a Entry)>,
     /// The calls that each code cell made.
     nested: HashMap<CallId, Vec<&'a Call>>,
     /// Each thread's requests, without those of a reviewer.
@@ -40,8 +40,8 @@ impl<'a> Side<'a> {
         let entries = session.threads.values().flat_map(|thread| &thread.items);
         let result =
             |entry: &'a Entry| if let Origin::Tool(call) = entry.item.origin { Some((call, entry)) } else { None };
-        let mut told: Vec<_> = entries.filter_map(result).collect();
-        told.sort_by_key(|(call, _)| *call);
+        let mut results: Vec<_> = entries.filter_map(result).collect();
+        results.sort_by_key(|(call, _)| *call);
         let mut nested: HashMap<_, Vec<_>> = HashMap::new();
         for call in session.calls.values() {
             if let Requester::CodeCell(cell) = call.requester {
@@ -52,26 +52,26 @@ impl<'a> Side<'a> {
         for inference in session.inferences.values().filter(|it| !matches!(it.owner, Owner::Approval(_))) {
             requests.entry(inference.thread).or_default().push(inference);
         }
-        let local = Local::of(session, other);
+        let facts = SessionFacts::of(session, other);
         let stored = trace.raw_payloads().into();
-        Self { trace, session, local, normalisers, stored, told, nested, requests }
+        Self { trace, session, facts, normalisers, stored, results, nested, requests }
     }
 
     pub(super) fn lacks(&self, gap: Gap) -> bool {
         self.session.not_recorded.contains(&gap)
     }
 
-    /// Whether it is a log of its own, whose payloads are named by their content.
+    /// Whether the session is a Rollbook log, whose payloads are named by their content.
     pub(super) fn is_log(&self) -> bool {
         self.trace.records().first().is_some_and(|record| record.id.is_some())
     }
 
-    pub(super) fn spot(&self, event: Seq) -> Spot {
-        Spot { event, line: crate::report::line_of(self.trace, event) }
+    pub(super) fn location(&self, event: Seq) -> Location {
+        Location { event, line: crate::report::line_of(self.trace, event) }
     }
 
-    pub(super) fn told(&self, call: CallId) -> &[(CallId, &'a Entry)] {
-        let rest = &self.told[self.told.partition_point(|(id, _)| *id < call)..];
+    pub(super) fn results(&self, call: CallId) -> &[(CallId, &'a Entry)] {
+        let rest = &self.results[self.results.partition_point(|(id, _)| *id < call)..];
         &rest[..rest.iter().take_while(|(id, _)| *id == call).count()]
     }
 
@@ -90,18 +90,18 @@ impl<'a> Side<'a> {
         [before.last().copied(), after.first().copied()]
     }
 
-    pub(super) fn normal<'t>(&self, text: &'t str) -> Cow<'t, str> {
-        self.normalisers.text_in(&self.local, text, &mut Masked::default())
+    pub(super) fn normalised<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        self.normalisers.text_in(&self.facts, text, &mut Masked::default())
     }
 
-    /// `protocol` says whether `value` is an item, and not a tool's data.
-    pub(super) fn normal_value(&self, mut value: Value, protocol: bool) -> Value {
-        self.normalisers.json_in(&self.local, &mut value, protocol, &mut Masked::default());
+    /// Normalises `value`. `is_protocol` says that it is an item, and not a tool's data.
+    pub(super) fn normalised_value(&self, mut value: Value, is_protocol: bool) -> Value {
+        self.normalisers.json_in(&self.facts, &mut value, is_protocol, &mut Masked::default());
         value
     }
 
-    /// What an item says: its text, or the whole of it if it has none.
-    pub(super) fn said(&self, item: &Payload) -> Value {
+    /// An item's text, or its whole JSON if it has no text.
+    pub(super) fn content(&self, item: &Payload) -> Value {
         let json = self.trace.text(item);
         let Content { kind, mut text, images, call, .. } = Content::parse(json.as_bytes());
         images.iter().for_each(|url| text += &image(url.as_bytes()));
@@ -130,12 +130,12 @@ impl<'a> Side<'a> {
         }
     }
 
-    /// What a call does: its command under any tool's name, or else its tool and arguments.
+    /// A hash of what a call does: its command, under any tool's name, or else its tool and arguments.
     pub(super) fn action(&self, call: &Call) -> u64 {
         if let Some(command) = &call.command {
-            return key(self.normal(&self.trace.text(command)));
+            return key(self.normalised(&self.trace.text(command)));
         }
-        let mut arguments = self.normal_value(self.arguments(call), false);
+        let mut arguments = self.normalised_value(self.arguments(call), false);
         if let Some(members) = arguments.as_object_mut() {
             members.retain(|name, _| !is_explanation(name));
         }
@@ -144,7 +144,7 @@ impl<'a> Side<'a> {
 
     /// A call in one text: `exec_command: ls`.
     pub(super) fn describe(&self, call: &Call) -> String {
-        format!("{}: {}", call.name, self.normal(&self.trace.text(call.command.as_ref().unwrap_or(&call.input))))
+        format!("{}: {}", call.name, self.normalised(&self.trace.text(call.command.as_ref().unwrap_or(&call.input))))
     }
 }
 
@@ -152,7 +152,7 @@ pub(super) fn is_explanation(field: &str) -> bool {
     EXPLANATIONS.contains(&field.rsplit('.').next().unwrap_or_default())
 }
 
-/// A line that stands for an image in a text.
+/// The line that represents an image in a text.
 pub(super) fn image(url: &[u8]) -> String {
     format!("\n[image {:.12}, {} bytes]", Digest::of(url), url.len())
 }

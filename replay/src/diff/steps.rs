@@ -13,9 +13,9 @@ use super::side::Side;
 use crate::Cause;
 use crate::cause::topic;
 
-/// A turn, with what came between it and the turn before; or what came after a thread's last turn.
+/// The steps of a turn, including those since the previous turn. After a thread's last turn, the remaining steps.
 #[derive(Default)]
-pub(super) struct Stretch<'a> {
+pub(super) struct TurnSteps<'a> {
     pub(super) turn: Option<&'a Turn>,
     pub(super) steps: Vec<Step<'a>>,
     pub(super) keys: Vec<Keys>,
@@ -31,14 +31,14 @@ pub(super) enum Step<'a> {
     Rollback(Seq, usize),
 }
 
-/// Something that the model was told, other than a call's result.
+/// Any input to the model other than a call's result.
 pub(super) struct Input {
     pub(super) seq: Seq,
     pub(super) cause: Cause,
-    /// Whether the agent wrote it to set the scene.
+    /// Whether the agent wrote it as instructions, or as a description of the environment.
     pub(super) is_preamble: bool,
     pub(super) subject: String,
-    pub(super) said: Value,
+    pub(super) content: Value,
 }
 
 pub(super) struct Request<'a> {
@@ -52,7 +52,7 @@ pub(super) struct Compacted<'a> {
     pub(super) compaction: &'a Compaction,
     /// How many items stayed in the context.
     pub(super) kept: usize,
-    /// Its summary, and what the model was then told once more.
+    /// Its summary, and the inputs that were then repeated.
     pub(super) added: Vec<Input>,
 }
 
@@ -68,7 +68,7 @@ impl<'a> Calls<'a> {
         let keys = |call: &&Call| {
             let command = call.command.as_ref().and_then(|command| command.bytes());
             let program = command.and_then(|command| command.split(|byte| *byte == b' ').next());
-            [side.action(call), key(program.unwrap_or(call.name.as_bytes())), 0, 0]
+            Keys::new(side.action(call), key(program.unwrap_or(call.name.as_bytes())), 0)
         };
         Self { keys: list.iter().map(keys).collect(), list }
     }
@@ -85,17 +85,18 @@ impl Step<'_> {
     }
 
     fn keys(&self, side: &Side<'_>) -> Keys {
-        let plain = |kind: &str| [key(kind), key(kind), key(kind), 0];
+        let plain = |kind: &str| Keys::new(key(kind), key(kind), key(kind));
         match self {
-            Self::Input(Input { cause, subject, said, is_preamble, .. }) => {
+            Self::Input(Input { cause, subject, content, is_preamble, .. }) => {
                 let topic = key((cause, subject));
-                let exact = key((cause, side.normal_value(said.clone(), true)));
-                [exact, topic, if *is_preamble { topic } else { key(cause) }, 0]
+                let exact = key((cause, side.normalised_value(content.clone(), true)));
+                Keys::new(exact, topic, if *is_preamble { topic } else { key(cause) })
             }
             Self::Request(Request { inference, retried, calls }) => {
                 let completed = inference.status == InferenceStatus::Completed;
-                let by = |level: usize| key((completed, sorted(calls.keys.iter().map(|it| it[level]).collect())));
-                [by(0), by(1), key(("request", retried)), bits(calls.keys.iter().map(|it| it[0]))]
+                let by = |each: fn(&Keys) -> u64| key((completed, sorted(calls.keys.iter().map(each).collect())));
+                let parts = bits(calls.keys.iter().map(|it| it.exact));
+                Keys { exact: by(|it| it.exact), similar: by(|it| it.similar), kind: key(("request", retried)), parts }
             }
             Self::Compaction(_) => plain("compaction"),
             Self::Rollback(..) => plain("rollback"),
@@ -103,98 +104,96 @@ impl Step<'_> {
     }
 }
 
-impl Stretch<'_> {
-    /// What the user, or a parent agent, asked.
+impl TurnSteps<'_> {
+    /// The prompt from the user, or from a parent agent.
     pub(super) fn prompt(&self) -> Option<&str> {
         let start = self.turn?.id.0;
         self.steps.iter().find_map(|step| match step {
-            Step::Input(input) if input.cause == Cause::UserInput && input.seq > start => input.said.as_str(),
+            Step::Input(input) if input.cause == Cause::UserInput && input.seq > start => input.content.as_str(),
             _ => None,
         })
     }
 
     pub(super) fn own_keys(&self, side: &Side<'_>) -> Keys {
         let kind = key(self.turn.is_some());
-        [key((kind, self.prompt().map(|prompt| side.normal(prompt)))), kind, kind, 0]
+        Keys::new(key((kind, self.prompt().map(|prompt| side.normalised(prompt)))), kind, kind)
     }
 }
 
-/// One thread's stretches, while they are gathered.
+/// One thread's turns, while they are being collected.
 #[derive(Default)]
-struct StretchBuilder<'a> {
-    stretches: Vec<Stretch<'a>>,
-    /// The preamble that the thread has been told so far.
-    told: HashSet<u64>,
-    /// Where a fork moved: what the thread was last told on each subject, normalised.
+struct ThreadSteps<'a> {
+    turns: Vec<TurnSteps<'a>>,
+    /// The hashes of the preamble inputs so far.
+    preamble: HashSet<u64>,
+    /// The hash of the latest normalised input on each subject. It is kept only if a fork moved to another folder.
     latest: BTreeMap<String, u64>,
-    /// The positions of the stretch and the step of a compaction that no request has followed yet.
+    /// The indexes of the turn and the step of a compaction that no request has followed yet.
     compacting: Option<(usize, usize)>,
 }
 
-impl<'a> StretchBuilder<'a> {
-    /// The stretch that the event at `seq` is in.
-    fn stretch(&mut self, seq: Seq) -> &mut Stretch<'a> {
-        let open = self.stretches.pop_if(|last| last.end.is_none_or(|end| seq < end));
-        self.stretches.push_mut(open.unwrap_or_default())
+impl<'a> ThreadSteps<'a> {
+    /// The turn that the event at `seq` belongs to.
+    fn turn_steps(&mut self, seq: Seq) -> &mut TurnSteps<'a> {
+        let open = self.turns.pop_if(|last| last.end.is_none_or(|end| seq < end));
+        self.turns.push_mut(open.unwrap_or_default())
     }
 
     fn start(&mut self, turn: &'a Turn) {
-        if let Some(last) = self.stretches.last_mut().filter(|last| last.turn.is_some()) {
+        if let Some(last) = self.turns.last_mut().filter(|last| last.turn.is_some()) {
             last.end = Some(last.end.map_or(turn.id.0, |end| end.min(turn.id.0)));
         }
-        let stretch = self.stretch(turn.id.0);
-        stretch.turn = Some(turn);
-        stretch.end = turn.life.end;
+        let turn_steps = self.turn_steps(turn.id.0);
+        turn_steps.turn = Some(turn);
+        turn_steps.end = turn.life.end;
     }
 
     fn add(&mut self, side: &Side<'a>, step: Step<'a>) {
         let is_compaction = matches!(step, Step::Compaction(_));
         let is_request = matches!(step, Step::Request(_));
-        let stretch = self.stretch(step.seq());
-        stretch.keys.push(step.keys(side));
-        stretch.steps.push(step);
-        let place = stretch.steps.len() - 1;
+        let turn_steps = self.turn_steps(step.seq());
+        turn_steps.keys.push(step.keys(side));
+        turn_steps.steps.push(step);
+        let place = turn_steps.steps.len() - 1;
         if is_compaction || is_request {
-            self.compacting = is_compaction.then_some((self.stretches.len() - 1, place));
+            self.compacting = is_compaction.then_some((self.turns.len() - 1, place));
         }
     }
 
-    /// What a compaction puts back into the context is part of that compaction, and no new input.
-    fn tell(&mut self, side: &Side<'a>, item: &Item, input: Input) {
-        let is_repeat = input.is_preamble && !self.told.insert(key(&input.said));
-        if input.is_preamble && !side.local.fork_folders.is_empty() {
-            // A fork is told again whatever names its folder.
-            let normal = key(side.normal_value(input.said.clone(), true));
-            let is_no_news = self.latest.insert(input.subject.clone(), normal) == Some(normal);
-            if is_no_news && !(is_repeat && self.compacting.is_some()) {
+    /// Adds an input. What a compaction puts back into the context is part of that compaction, and is not a new input.
+    fn add_input(&mut self, side: &Side<'a>, item: &Item, input: Input) {
+        let is_repeat = input.is_preamble && !self.preamble.insert(key(&input.content));
+        if input.is_preamble && !side.facts.fork_folders.is_empty() {
+            // A fork repeats each input that names the working folder.
+            let normalised = key(side.normalised_value(input.content.clone(), true));
+            let is_unchanged = self.latest.insert(input.subject.clone(), normalised) == Some(normalised);
+            if is_unchanged && !(is_repeat && self.compacting.is_some()) {
                 return;
             }
         }
         let is_restated = is_repeat || matches!(item.origin, Origin::Summary | Origin::Carried);
-        match self.compacting.filter(|_| is_restated).map(|(stretch, step)| &mut self.stretches[stretch].steps[step]) {
+        match self.compacting.filter(|_| is_restated).map(|(turn_steps, step)| &mut self.turns[turn_steps].steps[step])
+        {
             Some(Step::Compaction(compacted)) => compacted.added.push(input),
             _ => self.add(side, Step::Input(input)),
         }
     }
 }
 
-/// Each thread's stretches, in order.
-pub(super) fn threads<'a>(side: &Side<'a>) -> BTreeMap<ThreadId, Vec<Stretch<'a>>> {
+/// Each thread's turns, in order.
+pub(super) fn threads<'a>(side: &Side<'a>) -> BTreeMap<ThreadId, Vec<TurnSteps<'a>>> {
     let session = side.session;
-    let mut threads = BTreeMap::<_, StretchBuilder<'a>>::new();
+    let mut threads = BTreeMap::<_, ThreadSteps<'a>>::new();
     for record in side.trace.records() {
         let seq = record.seq;
         match &record.event {
             Event::TurnStarted { thread, .. } => {
-                session
-                    .turns
-                    .get(&TurnId(seq))
-                    .into_iter()
-                    .for_each(|it| threads.entry(*thread).or_default().start(it));
+                let Some(turn) = session.turns.get(&TurnId(seq)) else { continue };
+                threads.entry(*thread).or_default().start(turn);
             }
             Event::ItemAdded { thread, item, .. } => {
                 for input in inputs(side, seq, item) {
-                    threads.entry(*thread).or_default().tell(side, item, input);
+                    threads.entry(*thread).or_default().add_input(side, item, input);
                 }
             }
             Event::InferenceStarted { owner: Owner::Turn(_), .. } => {
@@ -215,7 +214,7 @@ pub(super) fn threads<'a>(side: &Side<'a>) -> BTreeMap<ThreadId, Vec<Stretch<'a>
             _ => {}
         }
     }
-    threads.into_iter().map(|(id, gathered)| (id, gathered.stretches)).collect()
+    threads.into_iter().map(|(id, steps)| (id, steps.turns)).collect()
 }
 
 fn items_in(ranges: &[Range<u32>]) -> usize {
@@ -243,8 +242,8 @@ pub(super) fn inputs(side: &Side<'_>, seq: Seq, item: &Item) -> Vec<Input> {
         let text = |part: &Value| part.get("text").cloned();
         json["content"].as_array()?.iter().map(text).collect::<Option<Vec<_>>>()
     });
-    let input = |said: Value| {
-        let topic = said.as_str().and_then(topic).filter(|_| item.origin != Origin::User);
+    let input = |content: Value| {
+        let topic = content.as_str().and_then(topic).filter(|_| item.origin != Origin::User);
         let cause = topic.and_then(Cause::of_topic).unwrap_or_else(|| match &item.kind {
             ItemKind::Other(kind) if kind == "additional_tools" => Cause::Tools,
             _ if is_preamble => Cause::Instructions,
@@ -260,9 +259,9 @@ pub(super) fn inputs(side: &Side<'_>, seq: Seq, item: &Item) -> Vec<Input> {
             Origin::Carried => "earlier history",
             _ => "notice",
         });
-        Input { seq, cause, is_preamble, subject: subject.to_owned(), said }
+        Input { seq, cause, is_preamble, subject: subject.to_owned(), content }
     };
-    parts.flatten().unwrap_or_else(|| vec![side.said(&item.json)]).into_iter().map(input).collect()
+    parts.flatten().unwrap_or_else(|| vec![side.content(&item.json)]).into_iter().map(input).collect()
 }
 
 /// Whether at least half of the words in two prompts are in both.

@@ -1,6 +1,6 @@
-//! What each session came to: its outcome, its costs and the files that it changed.
+//! Each session's totals: its outcome, its costs and the files that it changed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rollbook_trace::event::{self, Event, Gap, Outcome, Record, Usage};
 use rollbook_trace::{Call, Digest, Turn};
@@ -59,13 +59,13 @@ impl Totals {
             requests: session.inferences.len() as u64,
             calls: session.calls.len() as u64,
             tokens: Some(tokens).filter(|_| !side.lacks(Gap::Usage)),
-            time_ms: in_turns.map(|ms| ms.saturating_sub(before_forks(side))).or(session.life.duration_ms()),
+            time_ms: in_turns.map(|ms| ms.saturating_sub(paused_before_forks_ms(side))).or(session.life.duration_ms()),
         }
     }
 }
 
-/// How long turns lay still before a fork took them up, which may be days.
-fn before_forks(side: &Side<'_>) -> u64 {
+/// How long turns were paused before a fork continued them, which may be days.
+fn paused_before_forks_ms(side: &Side<'_>) -> u64 {
     let gap = |pair: &[Record]| {
         matches!(pair[1].event, Event::Forked { .. }).then_some(())?;
         let spans = |turn: &Turn| turn.id.0 < pair[1].seq && turn.life.end > Some(pair[1].seq);
@@ -88,7 +88,7 @@ fn edits<'a>(side: &Side<'a>) -> BTreeMap<String, Edits<'a>> {
         let cwd = calls.first().and_then(|call| side.session.threads.get(&call.thread)?.settings.cwd.as_deref());
         let path = cwd.and_then(|cwd| file.path.strip_prefix(cwd)?.strip_prefix('/')).unwrap_or(&file.path);
         let edits = Edits { last: file.change, hash: None, calls: Vec::new() };
-        let edits = files.entry(side.normal(path).into_owned()).or_insert(edits);
+        let edits = files.entry(side.normalised(path).into_owned()).or_insert(edits);
         edits.last = file.change;
         edits.hash = file.hash;
         edits.calls.extend(calls);
@@ -120,5 +120,5 @@ pub(super) fn files(comparer: &Comparer<'_>) -> Vec<FileDiff> {
         let same = a.zip(b).is_some_and(|(a, b)| same(a, b));
         FileDiff { path: path.clone(), a: a.map(|edits| edits.last), b: b.map(|edits| edits.last), same }
     };
-    std::collections::BTreeSet::from_iter(a.keys().chain(b.keys())).into_iter().map(file).collect()
+    BTreeSet::from_iter(a.keys().chain(b.keys())).into_iter().map(file).collect()
 }

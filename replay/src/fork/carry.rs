@@ -16,7 +16,7 @@ pub(super) struct Carried {
     pub(super) items: Vec<Item>,
     /// The user's last message, if no answer follows it. It is the last of `items`.
     pub(super) unanswered: Option<String>,
-    /// What had to stay behind.
+    /// What could not be carried over.
     pub(super) notes: Vec<String>,
 }
 
@@ -26,7 +26,7 @@ struct Losses {
     images: usize,
     stray_results: usize,
     missing_results: usize,
-    sealed_summary: bool,
+    encrypted_summary: bool,
     other_items: BTreeSet<String>,
     tools: BTreeSet<String>,
 }
@@ -48,13 +48,13 @@ pub(super) fn carry(trace: &Trace, replaced: Option<(CallId, &str)>) -> Result<C
     let replaced = replaced.and_then(|(call, text)| Some((&trace.session().calls.get(&call)?.call_id, text)));
     let mut carried = Carried::default();
     let mut losses = Losses::default();
-    let mut waiting = Vec::new();
+    let mut pending_results = Vec::new();
     let mut taken_ids = HashSet::new();
     let mut paired = HashSet::new();
     for (at, (item, content)) in entries.iter().enumerate() {
         // Some APIs want the results straight after their calls.
         if !matches!(item.kind, ItemKind::Call(_)) {
-            carried.items.append(&mut waiting);
+            carried.items.append(&mut pending_results);
         }
         match (&item.kind, &content.call) {
             _ if matches!(item.origin, Origin::Instructions | Origin::Environment | Origin::Hook(_)) => {}
@@ -85,18 +85,18 @@ pub(super) fn carry(trace: &Trace, replaced: Option<(CallId, &str)>) -> Result<C
                 let result = |images: &[String]| {
                     build!(Item { origin: Origin::Carried, ..Item::result(CallId::default(), &call, text, images) })
                 };
-                waiting.push(losses.sendable(result, images));
+                pending_results.push(losses.sendable(result, images));
                 carried.items.push(Item::call(Origin::Carried, &call));
                 carried.unanswered = None;
             }
             (ItemKind::Result(_), _) => losses.stray_results += usize::from(!paired.contains(&at)),
             (ItemKind::Reasoning, _) => losses.reasoning += 1,
-            (ItemKind::Other(kind), _) if kind.contains("compaction") => losses.sealed_summary = true,
+            (ItemKind::Other(kind), _) if kind.contains("compaction") => losses.encrypted_summary = true,
             (ItemKind::Other(kind) | ItemKind::Call(kind), _) => drop(losses.other_items.insert(kind.clone())),
             _ => drop(losses.other_items.insert("unknown".into())),
         }
     }
-    carried.items.append(&mut waiting);
+    carried.items.append(&mut pending_results);
     carried.notes = losses.notes(trace);
     Ok(carried)
 }
@@ -121,7 +121,7 @@ impl Losses {
             (!self.tools.is_empty())
                 .then(|| format!("the tools {}: their calls and results stay in the history", list(self.tools))),
             counted(self.reasoning, "reasoning, which only its own provider can take back"),
-            self.sealed_summary.then(|| "the summary of a compaction, which its provider encrypted".into()),
+            self.encrypted_summary.then(|| "the summary of a compaction, which its provider encrypted".into()),
             (!self.other_items.is_empty()).then(|| format!("items of type {}", list(self.other_items))),
             counted(session.threads.len().saturating_sub(1), "sub-agents, but for what they reported"),
             counted(self.images, "images that a provider would refuse"),

@@ -1,4 +1,4 @@
-//! Going on from any step of a session, in a session of its own.
+//! Continuing from any step of a session, in a new session.
 //!
 //! A fork of a Rollbook session starts with its parent's events, byte for byte. A fork of any other starts with that
 //! session's conversation. Either takes its settings, rules and tools from the [`Agent`] that opens it, and needs
@@ -31,16 +31,16 @@ use rollbook_trace::{Call, CallId, Seq, Store, Trace};
 use self::carry::Carried;
 use self::point::{CutDirection, Cuts, call_of};
 
-/// What a user says who has nothing to add.
+/// The prompt for a fork or a resume when the user gives none.
 pub const CONTINUE: &str = "Continue where you left off.";
 
-/// What is to be different from the fork point on, beside the agent's settings.
+/// What changes at the fork point, apart from the agent's settings.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Change {
-    /// Whether the caller has a prompt for the fork. At one of the parent's prompts, it takes that one's place.
+    /// Whether the caller has a prompt for the fork. If the fork point is a prompt, the new prompt replaces it.
     pub prompt: bool,
-    /// What becomes of the call that the fork point is about.
+    /// A verdict or a result to impose on the call at the fork point.
     pub call: Option<Imposed>,
 }
 
@@ -68,7 +68,7 @@ pub struct Fork {
     /// The parent, as far as it is kept.
     kept: Trace,
     parent: String,
-    /// The conversation, if another agent held it.
+    /// The conversation to start from, if another agent ran the parent.
     carried: Option<Carried>,
     mid_turn: bool,
     prompt: Option<String>,
@@ -82,12 +82,12 @@ impl Fork {
     /// # Errors
     /// If the session's content cannot be read, or this build cannot run it.
     pub fn at_end(parent: &Trace) -> Result<Self, Error> {
-        let fork = Self::keeping(parent, parent.records().len(), None)?;
+        let fork = Self::from_prefix(parent, parent.records().len(), None)?;
         Ok(Self { mid_turn: false, prompt: Some(CONTINUE.into()), ..fork })
     }
 
-    /// A fork that takes over at `event`. If that begins a request, a call or a compaction, the fork does that again.
-    /// Otherwise it goes on after it, or from the nearest point at which nothing is under way.
+    /// A fork that takes over at `event`. If the event begins a request, a call or a compaction, the fork repeats that
+    /// step. Otherwise it continues after the event, or from the nearest point at which nothing is in progress.
     ///
     /// # Errors
     /// As for [`Fork::at_end`], and if `change` does not fit the event.
@@ -97,23 +97,25 @@ impl Fork {
         let record = parent.record(event).ok_or_else(missing)?;
         let cuts = Cuts::of(parent);
         let is_ours = parent.session().behaviour.is_some();
-        let imposed = change.call.clone().map(|imposed| Ok::<_, Error>((target(parent, record, &imposed)?, imposed)));
-        let imposed = imposed.transpose()?;
-        let (wanted, lean) = match &imposed {
+        let imposed = match &change.call {
+            Some(imposed) => Some((target_call(parent, record, imposed)?, imposed.clone())),
+            None => None,
+        };
+        let (wanted, direction) = match &imposed {
             Some((call, _)) if is_ours => (cuts.before_call(call.id), CutDirection::Earlier),
             Some((call, _)) => (cuts.index(call.id.0) + 1, CutDirection::Later),
-            None => wanted(parent, &cuts, record, change.prompt),
+            None => requested_cut(parent, &cuts, record, change.prompt),
         };
-        let (mut cut, inside) = cuts.settle(wanted, lean).ok_or(Error::Empty)?;
+        let (mut cut, inside) = cuts.nearest_valid(wanted, direction).ok_or(Error::Empty)?;
         let root = parent.session().root().map(|root| root.id);
-        // A turn with nothing left to do is the parent's.
+        // If only the end of the turn remains, the fork keeps that too.
         if let Some(Record { event: Event::TurnEnded { turn, .. }, .. }) = parent.records().get(cut) {
             cut += usize::from(parent.session().turns.get(turn).map(|turn| turn.thread) == root);
         }
         if !is_ours {
-            let replaced =
-                imposed.as_ref().and_then(|(call, imposed)| Some((call.id, told(parent, imposed.result()?))));
-            let mut fork = Self::keeping(parent, cut, replaced.as_ref().map(|(call, text)| (*call, text.as_str())))?;
+            let replaced = imposed.as_ref().and_then(|(call, it)| Some((call.id, result_text(parent, it.result()?))));
+            let mut fork =
+                Self::from_prefix(parent, cut, replaced.as_ref().map(|(call, text)| (*call, text.as_str())))?;
             fork.moved_out_of = inside.filter(|_| imposed.is_none()).map(str::to_owned);
             if let Some(carried) = fork.carried.as_mut().filter(|it| it.unanswered.is_some() && !change.prompt) {
                 carried.items.pop();
@@ -121,16 +123,16 @@ impl Fork {
             }
             return Ok(fork);
         }
-        // Before its response, the model would be asked again, and the call would be another.
+        // A cut before the call's response would ask the model again, and the call would no longer be the same.
         if let Some((call, _)) = imposed.as_ref().filter(|(call, _)| cut <= cuts.index(call.id.0)) {
             let reason = "a sub-agent or a code cell was at work from before it was asked for";
             return Err(Error::FixedCall { call_id: call.call_id.clone(), reason });
         }
         let imposed = imposed.map(|(call, imposed)| (call.id, imposed));
-        Ok(Self { imposed, moved_out_of: inside.map(str::to_owned), ..Self::keeping(parent, cut, None)? })
+        Ok(Self { imposed, moved_out_of: inside.map(str::to_owned), ..Self::from_prefix(parent, cut, None)? })
     }
 
-    fn keeping(parent: &Trace, cut: usize, replaced: Option<(CallId, &str)>) -> Result<Self, Error> {
+    fn from_prefix(parent: &Trace, cut: usize, replaced: Option<(CallId, &str)>) -> Result<Self, Error> {
         let kept = parent.until(parent.records()[..cut].last().ok_or(Error::Empty)?.seq);
         let mut carried = None;
         let mut mid_turn = false;
@@ -154,7 +156,7 @@ impl Fork {
         self.kept.records().last().map(|record| record.seq).unwrap_or_default()
     }
 
-    /// What the point that was asked for is inside, if the fork had to start from another.
+    /// If the fork point had to move, what was in progress at the requested point.
     pub fn moved_out_of(&self) -> Option<&str> {
         self.moved_out_of.as_deref()
     }
@@ -184,8 +186,9 @@ impl Fork {
             lasts && session.forked_at.is_none_or(|(forked, _)| approval.id.0 > forked)
         });
         let granted = granted.count();
-        notes
-            .extend((granted > 0).then(|| format!("approvals for the session, which are asked for again ({granted})")));
+        if granted > 0 {
+            notes.push(format!("approvals for the session, which are asked for again ({granted})"));
+        }
         notes
     }
 
@@ -225,14 +228,14 @@ impl Fork {
     }
 }
 
-/// A result as another agent's model is to read it.
-fn told(parent: &Trace, result: CallResult) -> String {
+/// An imposed result as text, for a conversation from another agent.
+fn result_text(parent: &Trace, result: CallResult) -> String {
     let heading = result.exit_code.map(|code| format!("Process exited with code {code}\nOutput:\n"));
     heading.unwrap_or_default() + &parent.text(&result.output)
 }
 
-/// The cut that naming `record` asks for.
-fn wanted(parent: &Trace, cuts: &Cuts<'_>, record: &Record, new_prompt: bool) -> (usize, CutDirection) {
+/// The cut for a fork at `record`, and the direction in which it may move.
+fn requested_cut(parent: &Trace, cuts: &Cuts<'_>, record: &Record, new_prompt: bool) -> (usize, CutDirection) {
     let at = cuts.index(record.seq);
     if let Some(prompt) = prompt_of(parent, at) {
         return if new_prompt { (prompt, CutDirection::Earlier) } else { (prompt + 1, CutDirection::Nearest) };
@@ -246,7 +249,7 @@ fn wanted(parent: &Trace, cuts: &Cuts<'_>, record: &Record, new_prompt: bool) ->
         (Event::InferenceStarted { .. } | Event::CompactionStarted { .. } | Event::HookStarted { .. }, _) => {
             (at, CutDirection::Earlier)
         }
-        // A result is all of its call, though the model is told of it only by a later event.
+        // A result ends its call, but only a later event adds it to the conversation.
         (Event::CallFinished { .. } | Event::CallClosed { .. } | Event::InferenceFinished { .. }, _) => {
             (at + 1, CutDirection::Later)
         }
@@ -254,11 +257,12 @@ fn wanted(parent: &Trace, cuts: &Cuts<'_>, record: &Record, new_prompt: bool) ->
     }
 }
 
-/// If the record `at` is a user's message or the start of a turn, the record that brought that message in.
+/// If the record at `at` is a user's message or the start of a turn, the index of the record that received that
+/// message.
 fn prompt_of(parent: &Trace, at: usize) -> Option<usize> {
     let records = parent.records();
     let root = parent.session().root()?.id;
-    let said = match &records[at].event {
+    let message = match &records[at].event {
         Event::InputReceived { thread, message, .. } if *thread == root => Some(message),
         Event::ItemAdded { thread, item, .. } if *thread == root && item.origin == Origin::User => Some(&item.json),
         Event::TurnStarted { thread, .. } if *thread == root => None,
@@ -266,7 +270,7 @@ fn prompt_of(parent: &Trace, at: usize) -> Option<usize> {
     };
     if parent.session().behaviour.is_some() {
         return (0..=at).rfind(|earlier| {
-            matches!(&records[*earlier].event, Event::InputReceived { message, .. } if said.is_none_or(|it| it == message))
+            matches!(&records[*earlier].event, Event::InputReceived { message: received, .. } if message.is_none_or(|it| it == received))
         });
     }
     let later = records.iter().enumerate().skip(at);
@@ -277,8 +281,8 @@ fn prompt_of(parent: &Trace, at: usize) -> Option<usize> {
     })
 }
 
-/// The call that `record` is about, if `imposed` can be put on it.
-fn target<'a>(parent: &'a Trace, record: &Record, imposed: &Imposed) -> Result<&'a Call, Error> {
+/// The call that `record` is about, if `imposed` can be applied to it.
+fn target_call<'a>(parent: &'a Trace, record: &Record, imposed: &Imposed) -> Result<&'a Call, Error> {
     let session = parent.session();
     let not_a_call = || Error::NotACall { event: record.seq, kind: record.event.kind().into() };
     let call = call_of(record, session).and_then(|call| session.calls.get(&call)).ok_or_else(not_a_call)?;

@@ -1,8 +1,8 @@
 //! Where a session can be cut.
 //!
-//! A fork is a new process, so it cannot take up a stream, a running tool or a sub-agent at work. Nor may it act on an
-//! approval or a hook's answer that was given to its parent. Each of those is a span of events, and a cut is valid
-//! where no span is open. A cut is the number of records that the fork keeps.
+//! A fork is a new process, so it cannot continue a stream, a running tool or a working sub-agent. Nor may it act on an
+//! approval or a hook's answer that was given to its parent. Each of those is a *span* of events. A *cut* is the number
+//! of records that the fork keeps, and it is valid where no span is open.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use rollbook_core::build;
 use rollbook_trace::event::{Event, HookOwner, Origin, Outcome, Owner, Record, Verdict};
 use rollbook_trace::{CallId, Node, Seq, Session, ThreadId, Trace};
 
-/// A cut after the record `first` and before the record `last` is inside it.
+/// Work in progress. A cut after the record `first` and before the record `last` is inside the span.
 struct Span {
     first: usize,
     last: usize,
@@ -62,6 +62,7 @@ impl<'a> Cuts<'a> {
         }
         if trace.session().behaviour.is_some() {
             cuts.add_own_spans();
+            cuts.add_waiting_spans();
         } else {
             cuts.add_foreign_spans();
         }
@@ -77,7 +78,8 @@ impl<'a> Cuts<'a> {
         self.calls.get(&call).map_or(self.index(call.0) + 1, |(first, _)| *first)
     }
 
-    /// The first record after `start` that `ends` accepts. Failing that, the work was lost with its process.
+    /// The first record after `start` that `ends` accepts. A resume also ends the work, which was lost with its
+    /// process.
     fn until(&self, start: usize, ends: impl Fn(&Event) -> bool) -> usize {
         let records = self.trace.records();
         let is_end =
@@ -93,6 +95,7 @@ impl<'a> Cuts<'a> {
         self.spans.push(Span { first, last, what: what.into() });
     }
 
+    /// The spans of calls, responses, compactions and hooks.
     fn add_own_spans(&mut self) {
         let trace = self.trace;
         let session = self.trace.session();
@@ -109,9 +112,15 @@ impl<'a> Cuts<'a> {
             self.add(self.index(compaction.id.0), self.end(compaction.id.0, compaction.life.end), "a compaction");
         }
         for hook in session.hooks.values() {
-            // The event after it is what came of its answer.
+            // The event after a hook acts on the hook's answer.
             self.add(self.index(hook.id.0), self.end(hook.id.0, hook.life.end) + 1, "a hook");
         }
+    }
+
+    /// The spans in which the machine waits: for its settings, a retry, an interrupt or a sub-agent.
+    fn add_waiting_spans(&mut self) {
+        let trace = self.trace;
+        let session = trace.session();
         let root = session.root().map(|root| root.id);
         let ends_turn_of = |thread: ThreadId| {
             move |event: &Event| match event {
@@ -151,18 +160,19 @@ impl<'a> Cuts<'a> {
         }
     }
 
-    /// Only the root's conversation is carried over, and its calls cannot be run here. So a step is all or nothing.
+    /// Only the root's conversation is carried over, and its calls cannot be run here. So a response and the results of
+    /// its calls form one span.
     fn add_foreign_spans(&mut self) {
         let session = self.trace.session();
         let root = session.root().map(|root| root.id);
-        let mut said = BTreeMap::new();
+        let mut last_items = BTreeMap::new();
         for entry in session.root().iter().flat_map(|root| &root.items) {
             if let Origin::Model(inference) = entry.item.origin {
-                said.insert(inference, entry.seq);
+                last_items.insert(inference, entry.seq);
             }
         }
         for inference in session.inferences.values().filter(|inference| Some(inference.thread) == root) {
-            let own = [inference.life.end, said.get(&inference.id).copied()].into_iter().flatten();
+            let own = [inference.life.end, last_items.get(&inference.id).copied()].into_iter().flatten();
             let results = inference.calls.iter().filter_map(|call| self.calls.get(call)).map(|(_, last)| *last);
             let last = own.map(|seq| self.index(seq)).chain(results).max().unwrap_or(0);
             let calls = if inference.calls.is_empty() { "" } else { " and its calls" };
@@ -174,23 +184,24 @@ impl<'a> Cuts<'a> {
         }
     }
 
-    /// The valid cut for `wanted` and, if that is another, what `wanted` is inside. `None` if there is no valid cut.
-    pub(super) fn settle(&self, wanted: usize, lean: CutDirection) -> Option<(usize, Option<&str>)> {
+    /// The valid cut for `wanted`, and a description of the span that `wanted` is in, if any. `None` if no cut is
+    /// valid.
+    pub(super) fn nearest_valid(&self, wanted: usize, direction: CutDirection) -> Option<(usize, Option<&str>)> {
         let inside = self.spans.iter().find(|span| span.first < wanted && wanted <= span.last);
         let len = self.trace.records().len();
-        let mut steps = vec![0_i64; len + 2];
+        let mut deltas = vec![0_i64; len + 2];
         for span in self.spans.iter().filter(|span| span.first < span.last) {
-            steps[span.first + 1] += 1;
-            steps[span.last.min(len) + 1] -= 1;
+            deltas[span.first + 1] += 1;
+            deltas[span.last.min(len) + 1] -= 1;
         }
-        let open = steps.iter().scan(0, |open, step| {
+        let open = deltas.iter().scan(0, |open, step| {
             *open += step;
             Some(*open)
         });
-        let valid: Vec<_> = open.enumerate().filter(|(cut, open)| *open == 0 && (1..=len).contains(cut)).collect();
-        let earlier = valid.iter().map(|(cut, _)| *cut).rfind(|cut| *cut <= wanted);
-        let later = valid.iter().map(|(cut, _)| *cut).find(|cut| *cut >= wanted);
-        let cut = match (earlier, later, lean) {
+        let valid = open.take(len + 1).enumerate().skip(1).filter(|(_, open)| *open == 0).map(|(cut, _)| cut);
+        let earlier = valid.clone().take_while(|cut| *cut <= wanted).last();
+        let later = valid.clone().find(|cut| *cut >= wanted);
+        let cut = match (earlier, later, direction) {
             (Some(earlier), Some(later), CutDirection::Nearest) if later - wanted < wanted - earlier => later,
             (_, Some(later), CutDirection::Later) => later,
             _ => earlier.or(later)?,

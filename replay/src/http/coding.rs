@@ -1,17 +1,17 @@
-//! Undoing a body's `Content-Encoding`, as its bytes arrive.
+//! Decoding a body's `Content-Encoding`, as its bytes arrive.
 
 use std::io::{self, Write};
 
 /// The encodings that can be undone.
 pub(super) const KNOWN: [&str; 4] = ["gzip", "deflate", "zstd", "identity"];
 
-/// Plain bytes, of which it takes only so many, since a few compressed ones can stand for any number.
-pub(super) struct Plain {
+/// A buffer for decoded bytes. It has a size limit, since a few compressed bytes can expand to any size.
+pub(super) struct LimitedBuffer {
     bytes: Vec<u8>,
     room: usize,
 }
 
-impl Write for Plain {
+impl Write for LimitedBuffer {
     fn write(&mut self, more: &[u8]) -> io::Result<usize> {
         self.room = self.room.checked_sub(more.len()).ok_or(io::ErrorKind::FileTooLarge)?;
         self.bytes.write(more)
@@ -23,16 +23,16 @@ impl Write for Plain {
 }
 
 pub(super) enum Unpacker {
-    Identity(Plain),
-    Gzip(Box<flate2::write::MultiGzDecoder<Plain>>),
-    Deflate(flate2::write::ZlibDecoder<Plain>),
-    Zstd(zstd::stream::write::Decoder<'static, Plain>),
+    Identity(LimitedBuffer),
+    Gzip(Box<flate2::write::MultiGzDecoder<LimitedBuffer>>),
+    Deflate(flate2::write::ZlibDecoder<LimitedBuffer>),
+    Zstd(zstd::stream::write::Decoder<'static, LimitedBuffer>),
 }
 
 impl Unpacker {
-    /// One that gives at most `room` bytes in all, or `None` if the encoding is not known.
+    /// A decoder that yields at most `room` bytes in all, or `None` if the encoding is not known.
     pub(super) fn new(encoding: &str, room: usize) -> Option<Self> {
-        let plain = Plain { bytes: Vec::new(), room };
+        let plain = LimitedBuffer { bytes: Vec::new(), room };
         Some(match encoding.trim().to_ascii_lowercase().as_str() {
             "" | "identity" => Self::Identity(plain),
             "gzip" | "x-gzip" => Self::Gzip(flate2::write::MultiGzDecoder::new(plain).into()),

@@ -1,4 +1,4 @@
-//! Taking connections, and refusing what neither the server nor the proxy should see.
+//! Accepting connections, and refusing the requests that neither the server nor the proxy should see.
 //!
 //! | Request | Status |
 //! | --- | --- |
@@ -33,7 +33,7 @@ use super::request::{Arrival, header, wire_of};
 const MAX_BODY_BYTES: usize = 64 << 20;
 /// How long a refused client may pause while it sends the rest of its body.
 pub(super) const DRAIN_PAUSE: Duration = Duration::from_millis(500);
-/// Breaking a connection discards what has not been written to it, so that gets this long first.
+/// How long to wait before breaking a connection on purpose, since that discards any bytes not yet sent.
 pub(super) const BEFORE_BREAK: Duration = Duration::from_millis(50);
 
 /// A socket that a [`Server`](super::Server) or a [`Proxy`](super::Proxy) takes its requests from.
@@ -58,10 +58,7 @@ impl Listener {
     pub async fn bind(address: &str) -> Result<Self, Error> {
         let port = address.trim_start_matches(':').parse::<u16>();
         let address = port.map_or_else(|_| address.to_owned(), |port| format!("127.0.0.1:{port}"));
-        let failed = |cause| Error::Listen { address: address.clone(), cause };
-        let socket = TcpListener::bind(&address).await.map_err(failed)?;
-        let guard = Guard { address: socket.local_addr().map_err(failed)?, hosts: Vec::new() };
-        Ok(Self { socket, guard })
+        TcpListener::bind(&address).await.and_then(Self::new).map_err(|cause| Error::Listen { address, cause })
     }
 
     /// Takes over a socket that listens already, such as one in another network namespace.
@@ -72,10 +69,12 @@ impl Listener {
     /// # Panics
     /// Outside a tokio runtime.
     pub fn from_std(socket: std::net::TcpListener) -> Result<Self, Error> {
-        let failed = |cause| Error::Listen { address: "the given socket".into(), cause };
-        socket.set_nonblocking(true).map_err(failed)?;
-        let guard = Guard { address: socket.local_addr().map_err(failed)?, hosts: Vec::new() };
-        Ok(Self { socket: TcpListener::from_std(socket).map_err(failed)?, guard })
+        let socket = socket.set_nonblocking(true).and_then(|()| TcpListener::from_std(socket));
+        socket.and_then(Self::new).map_err(|cause| Error::Listen { address: "the given socket".into(), cause })
+    }
+
+    fn new(socket: TcpListener) -> std::io::Result<Self> {
+        Ok(Self { guard: Guard { address: socket.local_addr()?, hosts: Vec::new() }, socket })
     }
 
     /// Also takes requests that call this machine by `name`.
@@ -173,11 +172,12 @@ impl Guard {
         Ok(())
     }
 
-    /// A page's own name can be made to resolve to this machine, so only names that cannot be a page's are taken.
+    /// Guards against DNS rebinding: a web page's host name can be made to resolve to this machine, so only names that
+    /// cannot be a page's are accepted.
     fn is_own(&self, host: &str) -> bool {
         let host = host.trim_matches(['[', ']']).to_ascii_lowercase();
-        let reaches_it = |ip: IpAddr| ip.is_loopback() || !self.address.ip().is_loopback();
-        host == "localhost" || host.parse().is_ok_and(reaches_it) || self.hosts.contains(&host)
+        let is_reachable = |ip: IpAddr| ip.is_loopback() || !self.address.ip().is_loopback();
+        host == "localhost" || host.parse().is_ok_and(is_reachable) || self.hosts.contains(&host)
     }
 }
 
@@ -193,7 +193,7 @@ pub(super) fn error(wire: Option<Wire>, status: u16, message: &str) -> Response 
     response
 }
 
-/// The same, saying that a retry is of no use.
+/// An error in the API's own shape, with a header that tells the client not to retry.
 pub(super) fn refusal(wire: Option<Wire>, status: u16, message: &str) -> Response {
     let mut response = error(wire, status, message);
     response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));

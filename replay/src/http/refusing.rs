@@ -1,7 +1,7 @@
 //! An HTTP proxy that keeps a client offline where no network namespace can.
 //!
-//! It passes a connection on only to a loopback port that was opened after it started, which is taken to be a server
-//! of the client's own. It refuses all else, and looks up no name.
+//! It forwards a connection only to a loopback port that was opened after the proxy started, which is assumed to be the
+//! client's own server. It refuses everything else, and resolves no names.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -36,7 +36,7 @@ struct Shared {
 }
 
 impl RefusingProxy {
-    /// Starts one on a free loopback port.
+    /// Starts the proxy on a free loopback port.
     ///
     /// # Errors
     /// If there is no such port.
@@ -147,7 +147,8 @@ impl ProxyRequest {
         }
     }
 
-    /// It asks the server to close the connection, since the client's next request may be for another host.
+    /// The head to forward. It asks the server to close the connection, since the client's next request may be for
+    /// another host.
     fn head_for_server(&self) -> Vec<u8> {
         let query = self.url.query().map(|query| format!("?{query}")).unwrap_or_default();
         let mut head =
@@ -183,7 +184,7 @@ async fn refuse(mut client: BufReader<TcpStream>, status: &str, reason: &str) ->
     Ok(())
 }
 
-/// The TCP ports that are being listened on. Only Linux tells.
+/// The TCP ports that are being listened on. The set is empty on systems other than Linux.
 fn listening_ports() -> BTreeSet<u16> {
     const LISTEN: &str = "0A";
     let port = |line: &str| match line.split_whitespace().collect::<Vec<_>>().as_slice() {

@@ -9,7 +9,7 @@ use rollbook_runtime::Secrets;
 use rollbook_runtime::http::{credentials_in_header, is_credential};
 use serde_json::value::RawValue;
 
-/// Members that say how the answer is to be carried, and nothing about what it is.
+/// Members that choose how the response is delivered, and do not affect its content.
 pub(super) const CARRIAGE: [&str; 2] = ["stream", "stream_options"];
 
 pub(super) struct Arrival {
@@ -18,7 +18,7 @@ pub(super) struct Arrival {
     pub(super) headers: HeaderMap,
     /// The body as it was sent.
     pub(super) sent: Bytes,
-    /// The same, no longer compressed.
+    /// The body after decompression.
     pub(super) body: Bytes,
 }
 
@@ -75,15 +75,14 @@ pub(super) struct Members<'a> {
 }
 
 impl<'a> Members<'a> {
-    /// An error says, for the client's user, why `body` is no such request.
+    /// The error explains to the client's user why `body` is not a request to a model.
     pub(super) fn parse(wire: Wire, body: &'a [u8]) -> Result<Self, String> {
         let text = std::str::from_utf8(body).map_err(|error| format!("the body is not UTF-8: {error}"))?;
         let all = serde_json::from_str(text).map_err(|error| format!("the body is not a JSON object: {error}"))?;
         let members = Self { wire, all };
-        let is_elsewhere = || ["prompt", "previous_response_id", "conversation"].iter().any(|it| members.has(it));
         match (members.get(wire.conversation()).and_then(|value| value.chars().next()), wire) {
             (Some('['), _) | (Some('"'), Wire::Responses) => Ok(members),
-            (None, Wire::Responses) if is_elsewhere() => Ok(members),
+            (None, Wire::Responses) if members.is_partial() => Ok(members),
             _ => Err(format!("the body has no list `{}`", wire.conversation())),
         }
     }
@@ -99,6 +98,11 @@ impl<'a> Members<'a> {
 
     pub(super) fn text(&self, name: &str) -> Option<String> {
         serde_json::from_str(self.get(name)?).ok()
+    }
+
+    /// Whether the request refers to a conversation or a prompt that the provider stores.
+    pub(super) fn is_partial(&self) -> bool {
+        ["prompt", "previous_response_id", "conversation"].iter().any(|name| self.has(name))
     }
 
     pub(super) fn is_streamed(&self) -> bool {

@@ -26,15 +26,15 @@ pub(super) fn texts(field: &str, recorded: &str, now: &str) -> Option<Mismatch> 
     Some(Mismatch::of_texts(format!("{field}, line {number}"), lines))
 }
 
-/// The same for the output of a process that is still running, of which either may have more.
-pub(super) fn so_far(recorded: &str, now: &str) -> Option<Mismatch> {
+/// The first differing line among the lines that both outputs of a running process have completed.
+pub(super) fn partial_outputs(recorded: &str, now: &str) -> Option<Mismatch> {
     let lines = recorded.matches('\n').count().min(now.matches('\n').count());
     let start = |text: &str| text.split_inclusive('\n').take(lines).collect::<String>();
     texts("output", &start(recorded), &start(now))
 }
 
-/// Another agent's record of an output, without its heading. Where it took some out, `now` supplies that.
-pub(super) fn filled_in(recorded: &str, now: &str) -> String {
+/// Another agent's recorded output, without its heading, and with each truncated part filled in from `now`.
+pub(super) fn fill_gaps(recorded: &str, now: &str) -> String {
     let recorded = HEADING.replace_all(recorded, "");
     let mut pieces = GAP.split(&recorded).peekable();
     let mut filled = pieces.next().unwrap_or_default().to_owned();
@@ -56,7 +56,7 @@ mod tests {
     #[test]
     fn what_another_agent_took_out_is_no_difference_and_what_it_kept_is() {
         let recorded = "Warning: truncated output (original token count: 9)\nTotal output lines: 4\n\na\né…2 tokens truncated…c\nd\n";
-        let differs = |now: &str| texts("output", &filled_in(recorded, now), now).map(|it| it.field);
+        let differs = |now: &str| texts("output", &fill_gaps(recorded, now), now).map(|it| it.field);
         assert_eq!(differs("a\néé\nanything\nc\nd\n"), None);
         assert_eq!(differs("b\néé\nc\nd\n").as_deref(), Some("output, line 1"));
         assert_eq!(differs("a\néé\nc\ne\n").as_deref(), Some("output, line 4"));

@@ -1,4 +1,4 @@
-//! Holding the scratch copy against the recorded changes, and making those that no call of this run will.
+//! Comparing the scratch copy with the recorded changes, and applying the changes that no call of this run will make.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::Path;
@@ -16,7 +16,7 @@ pub(super) struct Files<'a> {
     /// `None` if the session lacks its workspace files.
     versions: Option<Versions<'a>>,
     /// The changes to come, each with the event from which it holds.
-    ahead: VecDeque<(Seq, Changed)>,
+    upcoming: VecDeque<(Seq, Changed)>,
     /// The latest change to each file since the last comparison.
     expected: BTreeMap<String, Changed>,
     pub(super) missing: BTreeSet<String>,
@@ -31,29 +31,29 @@ impl<'a> Files<'a> {
         };
         let inside =
             trace.file_changes().into_iter().filter(|it| !it.path.starts_with('/') && !it.path.starts_with("../"));
-        let mut ahead: Vec<_> = inside.map(|changed| (from(&changed), changed)).collect();
+        let mut upcoming: Vec<_> = inside.map(|changed| (from(&changed), changed)).collect();
         // Where a folder becomes a file, what it held must go first.
-        ahead.sort_by_key(|(from, changed)| (*from, changed.event, changed.change != Change::Delete));
+        upcoming.sort_by_key(|(from, changed)| (*from, changed.event, changed.change != Change::Delete));
         Self {
             versions: trace.file_versions().ok(),
-            ahead: ahead.into(),
+            upcoming: upcoming.into(),
             expected: Default::default(),
             missing: Default::default(),
             matched: 0,
         }
     }
 
-    /// The copy was made from the files at `seq`.
+    /// Drops the changes up to `seq`, since the copy was made from the files as they were then.
     pub(super) fn start_at(&mut self, seq: Seq) {
-        self.ahead.retain(|(from, _)| *from > seq);
+        self.upcoming.retain(|(from, _)| *from > seq);
         self.expected.clear();
     }
 
-    /// Takes up the changes until `seq`. A person's edit, or that of a call which is not run, is made here.
+    /// Expects the changes up to `seq`. A person's edit, or an edit by a call that is not run, is applied here.
     pub(super) fn advance(&mut self, seq: Seq, plan: &Plan<'_>, scratch: &Scratch) {
-        while let Some((_, changed)) = self.ahead.pop_front_if(|(from, _)| *from <= seq) {
+        while let Some((_, changed)) = self.upcoming.pop_front_if(|(from, _)| *from <= seq) {
             let by_steps = !changed.outside && changed.calls.iter().all(|call| plan.steps.contains_key(call));
-            if !by_steps && self.make(&changed, scratch).is_none() {
+            if !by_steps && self.apply(&changed, scratch).is_none() {
                 self.missing.insert(changed.path);
             } else {
                 self.expected.insert(changed.path.clone(), changed);
@@ -61,7 +61,7 @@ impl<'a> Files<'a> {
         }
     }
 
-    fn make(&self, changed: &Changed, scratch: &Scratch) -> Option<()> {
+    fn apply(&self, changed: &Changed, scratch: &Scratch) -> Option<()> {
         if changed.change == Change::Delete {
             return scratch.remove(Path::new(&changed.path)).ok();
         }
@@ -73,11 +73,11 @@ impl<'a> Files<'a> {
         self.versions.as_ref()?.around(changed)?.1
     }
 
-    /// The first file that is not as recorded. With `complete`, so is one that changed only now.
+    /// The first file that is not as recorded. With `complete`, that includes a file that only this run changed.
     pub(super) fn compare(&mut self, scratch: &Scratch, complete: bool) -> Option<Mismatch> {
         let mut live: BTreeMap<_, _> = scratch.changes().into_iter().map(|file| (file.path.clone(), file)).collect();
         for (path, changed) in std::mem::take(&mut self.expected) {
-            if let Some(mismatch) = self.file(&changed, live.remove(&path), scratch) {
+            if let Some(mismatch) = self.compare_file(&changed, live.remove(&path), scratch) {
                 return Some(mismatch);
             }
             self.matched += u64::from(!changed.outside);
@@ -92,7 +92,7 @@ impl<'a> Files<'a> {
         Some(Mismatch::new(format!("file {path}"), recorded, now))
     }
 
-    fn file(&self, changed: &Changed, live: Option<FileChange>, scratch: &Scratch) -> Option<Mismatch> {
+    fn compare_file(&self, changed: &Changed, live: Option<FileChange>, scratch: &Scratch) -> Option<Mismatch> {
         let field = format!("file {}", changed.path);
         let after = self.after(changed);
         // Without its listing, a name that is not UTF-8 is known only as a snapshot would write it.
@@ -106,8 +106,8 @@ impl<'a> Files<'a> {
             (None, _) => return Some(Mismatch::new(field, "written", "no such file")),
             (Some(found), _) => found,
         };
-        if let Some(after) = after.filter(|after| sort(&after.entry) != sort(&now)) {
-            return Some(Mismatch::new(field, sort(&after.entry), sort(&now)));
+        if let Some(after) = after.filter(|after| describe_kind(&after.entry) != describe_kind(&now)) {
+            return Some(Mismatch::new(field, describe_kind(&after.entry), describe_kind(&now)));
         }
         let (old_hash, new_hash) = changed.hash.zip(now.hash).filter(|(old, new)| old != new)?;
         let old = after.and_then(|after| self.versions.as_ref()?.read(after).ok()?);
@@ -118,8 +118,8 @@ impl<'a> Files<'a> {
     }
 }
 
-/// The rest of a mode comes from the umask, which is the machine's and not the command's.
-fn sort(entry: &Entry) -> &'static str {
+/// An entry's kind in words. The rest of its mode is ignored, since that comes from the machine's umask.
+fn describe_kind(entry: &Entry) -> &'static str {
     match entry.kind {
         Kind::File if entry.mode & 0o100 != 0 => "an executable file",
         Kind::File => "a plain file",

@@ -34,11 +34,11 @@ pub struct Options {
     pub normalisers: Normalisers,
 }
 
-/// What came of running the calls again.
+/// The result of running the calls again.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Report {
-    /// Whether every call that ran did as it had.
+    /// Whether every call that ran gave its recorded result.
     pub ok: bool,
     /// How many requests the session had made by the point that was reached.
     pub requests: u32,
@@ -50,11 +50,11 @@ pub struct Report {
     pub mode: Mode,
     /// The session's id.
     pub session: String,
-    /// How many calls ran again and did the same.
+    /// How many calls ran again with the same result.
     pub calls: u64,
     /// How many changes to files were as recorded.
     pub files: u64,
-    /// Whether the recording has all that its commands changed, so that a further change would have been found.
+    /// Whether the recording has every change that its commands made, so that an extra change would have been found.
     pub files_complete: bool,
     /// The calls up to that point that may have had an effect, and were not run again.
     pub skipped: Vec<Skipped>,
@@ -77,7 +77,7 @@ pub struct Skipped {
 /// Runs the commands and patches of `trace` again, up to the first that differs. It needs a tokio runtime.
 ///
 /// # Errors
-/// If there are no starting files, or bubblewrap does not work here, or a call that others rest on cannot be run.
+/// If there are no starting files, bubblewrap does not work here, or a call that later calls depend on cannot be run.
 pub async fn replay(trace: &Trace, options: &Options) -> Result<Report, Error> {
     let plan = plan::Plan::of(trace, options.until.unwrap_or(Seq(u64::MAX)))?;
     run::Runner::new(trace, options, &plan).run().await

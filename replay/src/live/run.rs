@@ -1,4 +1,4 @@
-//! Going through the recording: each call starts where it started, and is judged where it ended.
+//! Going through the recording. Each call starts at its recorded start, and is compared at its recorded end.
 //!
 //! Calls that overlapped therefore overlap again. How a process's output is spread over the calls that poll it depends
 //! on timing, so it is compared as a whole, and files are compared only while nothing runs.
@@ -19,14 +19,14 @@ use super::{Error, Options, Report, Skipped};
 use crate::mismatch::Mismatch;
 use crate::{Cause, Divergence, Mode};
 
-/// A command, and all that it has printed then and now.
+/// A command, with its recorded and its live output so far.
 #[derive(Default)]
 struct Process {
     number: u64,
     recorded: Vec<u8>,
     now: Vec<u8>,
     exit_code: Option<i32>,
-    /// The middle of one of several pieces was dropped, so that the whole cannot be put together.
+    /// Whether the middle of some piece of output was dropped, so that the whole output cannot be put together.
     has_gaps: bool,
 }
 
@@ -37,10 +37,10 @@ pub(super) struct Runner<'a> {
     files: Files<'a>,
     /// Each thread's working folder, as recorded.
     folders: BTreeMap<ThreadId, PathBuf>,
-    /// The copy, and the folder that it stands for.
+    /// The scratch copy, and the recorded folder that it is mounted at.
     scratch: Option<(Arc<Scratch>, PathBuf)>,
     running: BTreeMap<CallId, JoinHandle<CallResult>>,
-    /// Those that outlived their calls, by their recorded numbers.
+    /// The processes that outlived their calls, by their recorded numbers.
     processes: BTreeMap<(ThreadId, u64), Process>,
     /// The call that ended last, if the files have not been compared since, and whether they are all recorded.
     unchecked: Option<(&'a Call, bool)>,
@@ -210,9 +210,9 @@ impl<'a> Runner<'a> {
         let (key, mut process) = match &step.work {
             // Each agent words the result of a patch in its own way.
             Work::Patch { .. } if !is_ours => {
-                let said =
+                let shown =
                     |result: &CallResult| format!("{}: {:?}", result.status, self.trace.text(&result.output).trim());
-                return Ok((live.status != result.status).then(|| Mismatch::new("status", said(result), said(&live))));
+                return Ok((live.status != result.status).then(|| Mismatch::new("status", shown(result), shown(&live))));
             }
             Work::Type { process, .. } => match self.processes.remove(&(call.thread, *process)) {
                 Some(known) => (Some(*process), known),
@@ -231,34 +231,18 @@ impl<'a> Runner<'a> {
             self.processes.insert((call.thread, key), process);
             return Ok(mismatch);
         }
-        let ending = match (result.exit_code, process.exit_code) {
-            (_, None) if live.process.is_some() => {
-                return Ok(Some(Mismatch::new(
-                    "exit_code",
-                    "it ended",
-                    format!("still running after {} s", step.wait.as_secs()),
-                )));
-            }
-            (Some(old), new) if Some(old) != new => Some(Mismatch::new(
-                "exit_code",
-                old.to_string(),
-                new.map_or("it did not start".into(), |it| it.to_string()),
-            )),
-            _ => (is_ours && is_only_piece && result.dropped_bytes != live.dropped_bytes).then(|| {
-                Mismatch::new("dropped_bytes", result.dropped_bytes.to_string(), live.dropped_bytes.to_string())
-            }),
-        };
-        // The output says more about the cause, so it leads, with the exit codes beside it.
-        Ok(match (mismatch, ending) {
-            (Some(Mismatch { field, recorded, now }), Some(ending)) if ending.field == "exit_code" => {
-                Some(Mismatch::new(
-                    field,
-                    format!("{recorded} (exit {})", ending.recorded),
-                    format!("{now} (exit {})", ending.now),
-                ))
-            }
-            (mismatch, ending) => mismatch.or(ending),
-        })
+        if process.exit_code.is_none() && live.process.is_some() {
+            let now = format!("still running after {} s", step.wait.as_secs());
+            return Ok(Some(Mismatch::new("exit_code", "it ended", now)));
+        }
+        if let Some(old) = result.exit_code.filter(|old| Some(*old) != process.exit_code) {
+            return Ok(Some(with_exit_codes(mismatch, old, process.exit_code)));
+        }
+        if mismatch.is_none() && is_ours && is_only_piece && result.dropped_bytes != live.dropped_bytes {
+            let [recorded, now] = [result.dropped_bytes, live.dropped_bytes].map(|bytes| bytes.to_string());
+            return Ok(Some(Mismatch::new("dropped_bytes", recorded, now)));
+        }
+        Ok(mismatch)
     }
 
     fn output(&self, process: &Process, ended: bool) -> Option<Mismatch> {
@@ -270,10 +254,10 @@ impl<'a> Runner<'a> {
         match self.trace.session().behaviour {
             _ if process.has_gaps => None,
             Some(_) if ended => compare::texts("output", &recorded, &now),
-            Some(_) => compare::so_far(&recorded, &now),
+            Some(_) => compare::partial_outputs(&recorded, &now),
             // Some agents trim an output.
             None if ended => {
-                compare::texts("output", &compare::filled_in(recorded.trim_end(), now.trim_end()), now.trim_end())
+                compare::texts("output", &compare::fill_gaps(recorded.trim_end(), now.trim_end()), now.trim_end())
             }
             None => None,
         }
@@ -296,8 +280,17 @@ impl<'a> Runner<'a> {
     }
 }
 
+/// The mismatch for two different exit codes. A difference in the `output` leads, since it says more about the cause.
+fn with_exit_codes(output: Option<Mismatch>, old: i32, new: Option<i32>) -> Mismatch {
+    let new = new.map_or("it did not start".into(), |code| code.to_string());
+    let Some(Mismatch { field, recorded, now }) = output else {
+        return Mismatch::new("exit_code", old.to_string(), new);
+    };
+    Mismatch::new(field, format!("{recorded} (exit {old})"), format!("{now} (exit {new})"))
+}
+
 impl Drop for Runner<'_> {
-    /// A task holds the copy, which is removed only when the last of them is gone.
+    /// Each task holds a reference to the scratch copy, which is removed only when the last reference is gone.
     fn drop(&mut self) {
         self.running.values().for_each(JoinHandle::abort);
     }

@@ -17,8 +17,8 @@ type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
 /// A session to be run. It reads no configuration and calls no provider.
 ///
-/// The script's commands are the test's own, so that it behaves alike on every machine they run **without a sandbox**
-/// or approvals, unless [`Scenario::settings`] asks for them. They get `PATH` and a temporary `HOME`.
+/// The script's commands are the test's own. So that a scenario behaves the same on every machine, they run **without a
+/// sandbox** or approvals, unless [`Scenario::settings`] asks for those. They get `PATH` and a temporary `HOME`.
 #[must_use]
 pub struct Scenario {
     script: Script,
@@ -27,12 +27,12 @@ pub struct Scenario {
     settings: Settings,
     env: Vec<(OsString, OsString)>,
     tools: Vec<Tool>,
-    approver: Option<Answers>,
+    approver: Option<FnApprover>,
 }
 
-struct Answers(Box<dyn Fn(&ApprovalRequest) -> Consent + Send + Sync>);
+struct FnApprover(Box<dyn Fn(&ApprovalRequest) -> Consent + Send + Sync>);
 
-impl Approver for Answers {
+impl Approver for FnApprover {
     fn approve(&self, request: ApprovalRequest) -> BoxFuture<'_, Consent> {
         Box::pin(std::future::ready(self.0(&request)))
     }
@@ -92,7 +92,7 @@ impl Scenario {
     /// Asks `answer` about every call that is not known to be harmless: it sets the policy to `untrusted`.
     pub fn approve(mut self, answer: impl Fn(&ApprovalRequest) -> Consent + Send + Sync + 'static) -> Self {
         self.settings.approval_policy = ApprovalPolicy::Untrusted;
-        Self { approver: Some(Answers(Box::new(answer))), ..self }
+        Self { approver: Some(FnApprover(Box::new(answer))), ..self }
     }
 
     /// Runs each turn to its end. A turn that fails is part of the result.
@@ -101,7 +101,7 @@ impl Scenario {
     /// If the project cannot be made, or the settings cannot be used.
     #[track_caller]
     pub fn run(self) -> Run {
-        // On a thread of its own, it can also be called from an async test.
+        // The scenario gets its own thread, so that an async test can call this too.
         match std::thread::spawn(move || self.try_run()).join() {
             Ok(Ok(run)) => run,
             Ok(Err(error)) => Failure::new(format!("the scenario cannot be run: {error}")).raise(),

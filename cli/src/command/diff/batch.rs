@@ -96,15 +96,16 @@ fn matched(pattern: &Regex, text: &str) -> Option<String> {
     Some(captures.get(1).or(captures.get(0))?.as_str().to_owned())
 }
 
-/// What a labels file may call a run. Names that both folders share count only in a file that is for one of them.
-fn names(trace: &Trace, folder: &str, key: Option<&str>, is_own: bool) -> Vec<String> {
+/// The names that a labels file may use for a run. Names that both folders share count only if each folder has its own
+/// file.
+fn names(trace: &Trace, folder: &str, key: Option<&str>, is_per_folder: bool) -> Vec<String> {
     let path = trace.path();
-    let below = below(folder, trace.path());
+    let below = below(folder, path);
     let from_folder = Path::new(folder).file_name().map(|name| Path::new(name).join(&below));
     let paths = [Some(path.to_owned()), std::path::absolute(path).ok(), from_folder].into_iter().flatten();
     let mut names = vec![trace.session().id.clone()];
     names.extend(paths.map(|path| path.display().to_string()));
-    if is_own {
+    if is_per_folder {
         names.push(below);
         names.extend(path.file_stem().map(|stem| stem.to_string_lossy().into_owned()));
         names.extend(key.map(String::from));
@@ -116,23 +117,21 @@ fn left_out(report: &Report) -> Vec<String> {
     let mut lines = Vec::new();
     for (name, it) in [("A", &report.a), ("B", &report.b)] {
         let reasons = [(it.unpaired, "no counterpart"), (it.without_key, "no key"), (it.unjudged, "no verdict")];
-        let reasons = reasons.into_iter().filter(|(many, _)| *many > 0);
-        lines.extend(reasons.map(|(many, reason)| format!("{} of {name} with {reason}", count(many, "run"))));
+        let reasons = reasons.into_iter().filter(|(runs, _)| *runs > 0);
+        lines.extend(reasons.map(|(runs, reason)| format!("{} of {name} with {reason}", count(runs, "run"))));
     }
     lines
 }
 
-fn print(out: &mut Out, report: &Report, most: usize) {
+fn print(out: &mut Out, report: &Report, max_entries: usize) {
     let [a, b] = [&report.a, &report.b].map(|it| 100.0 * it.passed as f64 / it.runs as f64);
     let tasks = count(report.tasks, "task");
     let broke = report.broke.len();
     let fixed = report.fixed.len();
     let chance = if report.beyond_noise || report.same { "" } else { ", which could be chance" };
     let flips = format!(": {} broke, {} fixed{chance}", number(broke as u64), number(fixed as u64));
-    out.line(
-        Line::styled(if b < a { BAD } else { GOOD }, format!("Pass rate {a:.1}% → {b:.1}%"))
-            .text(format!(" over {tasks}{flips}")),
-    );
+    let rate = Line::styled(if b < a { BAD } else { GOOD }, format!("Pass rate {a:.1}% → {b:.1}%"));
+    out.line(rate.text(format!(" over {tasks}{flips}")));
     if let Some(first) = report.suspects.first().filter(|first| first.accounts_for > 0.0) {
         let lead = if first.beyond_noise && report.beyond_noise { "Likeliest cause: " } else { "First suspect: " };
         let share = format!("  (about {:.0} of {:.0} lost passes)", first.accounts_for.ceil(), report.lost.ceil());
@@ -143,7 +142,7 @@ fn print(out: &mut Out, report: &Report, most: usize) {
     let is_input = |it: &(&Suspect, usize)| it.0.kind == SuspectKind::Input;
     let mut frequent: Vec<_> = ranked().filter(|it| !is_input(it)).collect();
     // Among thousands of runs, many errors are a little more frequent by chance.
-    if most < usize::MAX && report.beyond_noise && report.suspects.iter().any(|it| it.beyond_noise) {
+    if max_entries < usize::MAX && report.beyond_noise && report.suspects.iter().any(|it| it.beyond_noise) {
         frequent.retain(|(suspect, rank)| suspect.beyond_noise || *rank == 1);
     }
     let sections = [
@@ -152,10 +151,10 @@ fn print(out: &mut Out, report: &Report, most: usize) {
         ("More frequent", frequent),
     ];
     for (heading, suspects) in sections {
-        section(out, heading, &suspects, most, |out, (it, rank)| suspect(out, it, *rank, most));
+        section(out, heading, &suspects, max_entries, |out, (it, rank)| suspect(out, it, *rank, max_entries));
     }
-    section(out, "Broke", &report.broke, most, flip);
-    section(out, "Fixed", &report.fixed, most, flip);
+    section(out, "Broke", &report.broke, max_entries, flip);
+    section(out, "Fixed", &report.fixed, max_entries, flip);
     let left_out = left_out(report);
     if !left_out.is_empty() {
         out.blank();
@@ -163,15 +162,15 @@ fn print(out: &mut Out, report: &Report, most: usize) {
     }
 }
 
-fn section<T>(out: &mut Out, heading: &str, entries: &[T], most: usize, print: impl Fn(&mut Out, &T)) {
+fn section<T>(out: &mut Out, heading: &str, entries: &[T], max_entries: usize, print: impl Fn(&mut Out, &T)) {
     if entries.is_empty() {
         return;
     }
     out.blank();
     out.line(Line::styled(BOLD, format!("{heading}:")));
-    entries.iter().take(most).for_each(|entry| print(out, entry));
-    if entries.len() > most {
-        out.line(Line::styled(DIM, format!("  … {} more; --all prints them", number((entries.len() - most) as u64))));
+    entries.iter().take(max_entries).for_each(|entry| print(out, entry));
+    if let more @ 1.. = entries.len().saturating_sub(max_entries) {
+        out.line(Line::styled(DIM, format!("  … {} more; --all prints them", number(more as u64))));
     }
 }
 
@@ -183,17 +182,14 @@ fn name(suspect: &Suspect) -> String {
     }
 }
 
-fn suspect(out: &mut Out, suspect: &Suspect, rank: usize, most: usize) {
+fn suspect(out: &mut Out, suspect: &Suspect, rank: usize, max_entries: usize) {
     let [a, b] = suspect.runs.map(|runs| runs as u64);
-    let runs = if suspect.kind == SuspectKind::Input {
-        count(b, "run")
-    } else {
-        format!("{} → {}", number(a), count(b, "run"))
-    };
+    let before = if suspect.kind == SuspectKind::Input { String::new() } else { format!("{} → ", number(a)) };
+    let runs = before + &count(b, "run");
     let chance = if suspect.beyond_noise { "" } else { ", could be chance" };
     out.line(Line::from(format!("  {rank}. {}", name(suspect))).fitted(85).with(DIM, format!("  {runs}{chance}")));
     if let Some(change) = &suspect.change {
-        print_lines(out, change, 5, (most < usize::MAX).then_some(MAX_LINES));
+        print_lines(out, change, 5, (max_entries < usize::MAX).then_some(MAX_LINES));
     }
     example(out, &suspect.example);
 }

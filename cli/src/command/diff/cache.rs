@@ -6,7 +6,7 @@ use rollbook_trace::event::Owner;
 use rollbook_trace::{Inference, Trace};
 
 use super::Arguments;
-use super::change::{print_change, print_lines};
+use super::change::{MAX_LINES, print_lines};
 use crate::failure::{Failure, Result};
 use crate::view::Out;
 use crate::{App, Status, sessions};
@@ -40,25 +40,23 @@ pub(super) fn run(app: &mut App, arguments: &Arguments, trace: &Trace) -> Result
 fn print(out: &mut Out, found: &CacheDiff, all: bool) {
     let a = found.a.request;
     let b = found.b.request;
-    match &found.first {
-        None => out.line(Line::styled(GOOD, format!("Request {b} extends request {a}")).text(format!(
-            ": nothing in it breaks the prompt cache, and it adds {}",
-            count(found.b.items - found.shared_items, "item")
-        ))),
-        Some(first) => {
-            let field = &first.change.field;
-            let cause = first.cause.describe();
-            out.line(
-                Line::styled(BOLD, format!("Request {b} breaks the prompt cache of request {a} at {field}"))
-                    .text(format!(" ({cause})")),
-            );
+    let (style, headline, detail) = match &found.first {
+        None => {
+            let added = count(found.b.items - found.shared_items, "item");
+            let detail = format!(": nothing in it breaks the prompt cache, and it adds {added}");
+            (GOOD, format!("extends request {a}"), detail)
         }
-    }
+        Some(first) => {
+            let headline = format!("breaks the prompt cache of request {a} at {}", first.change.field);
+            (BOLD, headline, format!(" ({})", first.cause.describe()))
+        }
+    };
+    out.line(Line::styled(style, format!("Request {b} {headline}")).text(detail));
     let shown = if all { found.changes.len() } else { found.changes.len().min(MAX_FIELDS) };
     for change in found.changes[..shown].iter().map(|it| &it.change) {
         let order = if change.order_only { ", only the order changed" } else { "" };
         out.fitted(Line::styled(DIM, format!("  {}{order}:", change.field)));
-        if all { print_lines(out, change, 4, None) } else { print_change(out, change, 4) }
+        print_lines(out, change, 4, (!all).then_some(MAX_LINES));
     }
     if shown < found.changes.len() {
         out.line(Line::styled(DIM, format!("  … {}", count(found.changes.len() - shown, "more field"))));
@@ -74,9 +72,7 @@ fn print(out: &mut Out, found: &CacheDiff, all: bool) {
     }
     out.table(rows, &[1, 2, 3]);
     if !(found.a.exact && found.b.exact) {
-        out.line(Line::styled(
-            DIM,
-            "Rebuilt from the session's items: a change in what it does not record is not seen.",
-        ));
+        let note = "Rebuilt from the session's items: a change in what it does not record is not seen.";
+        out.line(Line::styled(DIM, note));
     }
 }

@@ -6,35 +6,30 @@ use rollbook_report::text::{BAD, DIM, GOOD, Line, PLAIN, count};
 use crate::view::Out;
 
 /// How many lines of a change are printed unless all are asked for.
-const MAX_LINES: usize = 12;
+pub(super) const MAX_LINES: usize = 12;
 /// In a line longer than this, the changed words are bracketed, and only `AROUND_CHARS` are kept on each side of them.
 const SHORT_CHARS: usize = 60;
 const AROUND_CHARS: usize = 30;
 
-/// Prints the start of `change`, this many columns in.
-pub(super) fn print_change(out: &mut Out, change: &Change, indent: usize) {
-    print_lines(out, change, indent, Some(MAX_LINES));
-}
-
-/// The same with at most this many lines, or with all of them uncut.
-pub(super) fn print_lines(out: &mut Out, change: &Change, indent: usize, most: Option<usize>) {
+/// Prints `change`, indented by `indent` columns. With no `max_lines`, every line is printed uncut.
+pub(super) fn print_lines(out: &mut Out, change: &Change, indent: usize, max_lines: Option<usize>) {
     let margin = " ".repeat(indent);
     let mut lines = change.lines();
     let total = lines.len();
     // A long run of removed lines must not push what replaced them out of sight.
-    if let Some(most) = most.filter(|most| total > *most) {
+    if let Some(max_lines) = max_lines.filter(|max_lines| total > *max_lines) {
         let has = |sign| lines.iter().any(|line| line.sign == sign);
         let mut removed = 0;
-        let room = if has('-') && has('+') { most / 2 } else { most };
+        let room = if has('-') && has('+') { max_lines / 2 } else { max_lines };
         lines.retain(|line| {
             removed += usize::from(line.sign == '-');
             line.sign != '-' || removed <= room
         });
-        lines.truncate(most);
+        lines.truncate(max_lines);
     }
     for line in &lines {
-        let shown = Line::from(&margin).then(marked(line, most.is_some()));
-        if most.is_some() { out.fitted(shown) } else { out.line(shown) }
+        let shown = Line::from(&margin).then(marked(line, max_lines.is_some()));
+        if max_lines.is_some() { out.fitted(shown) } else { out.line(shown) }
     }
     if lines.len() < total {
         out.line(Line::styled(DIM, format!("{margin}… {}", count(total - lines.len(), "more line"))));

@@ -87,7 +87,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         return batch::run(app, arguments, names);
     }
     let sources = [source(app, names[0])?, source(app, names[1])?];
-    // Building the patterns takes as long as reading a short session does, so that too is done meanwhile.
+    // Compiling the normalisers takes as long as reading a short session, so it runs while the sessions are read.
     let (a, b, normalisers) = std::thread::scope(|scope| {
         let [a, b] = sources.map(|source| scope.spawn(move || source.read()));
         let normalisers = arguments.ignoring.normalisers(app);
@@ -111,15 +111,12 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
 
 fn source(app: &mut App, name: &str) -> Result<Source> {
     let mut found = sessions::find(app, &[name.to_owned()])?;
-    match found.pop() {
-        Some(source) if found.is_empty() => Ok(source),
-        last => {
-            found.extend(last);
-            let listed = found.iter().take(MAX_LISTED).map(|it| format!("{}  {}", it.id(), it.path().display()));
-            let failure = Failure::new(format!("{name} holds {} sessions", found.len())).details(listed);
-            Err(failure.hint("give the file of one, or compare two folders of runs with `--batch`"))
-        }
+    if found.len() == 1 {
+        return Ok(found.remove(0));
     }
+    let listed = found.iter().take(MAX_LISTED).map(|it| format!("{}  {}", it.id(), it.path().display()));
+    let failure = Failure::new(format!("{name} holds {} sessions", found.len())).details(listed);
+    Err(failure.hint("give the file of one, or compare two folders of runs with `--batch`"))
 }
 
 fn list(app: &mut App, arguments: &Arguments) -> Result<Status> {

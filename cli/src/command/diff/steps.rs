@@ -4,8 +4,8 @@ use rollbook_replay::Cause;
 use rollbook_replay::diff::{Diff, Mark, Nature, Row, RowKind, ThreadPair};
 use rollbook_report::text::objects::{call_ending, call_title, outcome_style, request_ending, title};
 use rollbook_report::text::{BAD, BOLD, DIM, GOOD, Line, WARN, count};
-use rollbook_trace::event::{Event, Gap, InferenceStatus, ItemKind, Origin};
-use rollbook_trace::{CallId, InferenceId, Seq, Trace, TurnId};
+use rollbook_trace::event::{Event, Gap, InferenceStatus, ItemKind, Origin, Outcome};
+use rollbook_trace::{Call, CallId, InferenceId, Seq, Trace, TurnId};
 
 use crate::view::Out;
 
@@ -18,7 +18,7 @@ pub(super) fn print(out: &mut Out, diff: &Diff, traces: [&Trace; 2], all: bool) 
     let holds_first = |row: &Row| row.differences.contains(&0);
     let found = diff.threads.iter().find_map(|thread| Some((thread, thread.rows.iter().position(holds_first)?)));
     let Some((thread, at)) = found else { return };
-    if let Some(same) = before(diff, &thread.rows[..at], traces[0]) {
+    if let Some(same) = same_before(diff, &thread.rows[..at], traces[0]) {
         out.fitted(Line::styled(BOLD, "Before: ").text(format!("same {same}")));
     }
     let is_quiet = |rows: &[Row]| rows.iter().all(|row| row.mark == Mark::Same);
@@ -32,13 +32,12 @@ pub(super) fn print(out: &mut Out, diff: &Diff, traces: [&Trace; 2], all: bool) 
         return;
     }
     out.line(Line::styled(BOLD, if all { "Steps:" } else { "From there:" }));
-    let mut lines = Table { diff, traces, all }.lines(thread, if all { 0 } else { at });
+    let table = Table { diff, traces, all };
+    let mut lines = table.lines(thread, if all { 0 } else { at });
     for other in others() {
-        lines.push(Line::styled(
-            DIM,
-            format!("  in {}:", other.name.as_ref().map_or("the root".into(), |it| format!("sub-agent {it}"))),
-        ));
-        lines.extend(Table { diff, traces, all }.lines(other, 0));
+        let name = other.name.as_ref().map_or("the root".into(), |name| format!("sub-agent {name}"));
+        lines.push(Line::styled(DIM, format!("  in {name}:")));
+        lines.extend(table.lines(other, 0));
     }
     let more = if all { 0 } else { lines.len().saturating_sub(MAX_ROWS) };
     lines.truncate(lines.len() - more);
@@ -48,13 +47,13 @@ pub(super) fn print(out: &mut Out, diff: &Diff, traces: [&Trace; 2], all: bool) 
     }
 }
 
-fn calls<'a>(rows: &[Row], trace: &'a Trace) -> Vec<&'a rollbook_trace::Call> {
+fn calls<'a>(rows: &[Row], trace: &'a Trace) -> Vec<&'a Call> {
     let calls = rows.iter().filter(|row| row.kind == RowKind::Call);
     calls.filter_map(|row| trace.session().calls.get(&CallId(row.a?))).collect()
 }
 
-/// `settings, instructions, prompt and call_1`
-fn before(diff: &Diff, rows: &[Row], trace: &Trace) -> Option<String> {
+/// What was the same before the first difference, such as `settings, instructions, prompt and call_1`.
+fn same_before(diff: &Diff, rows: &[Row], trace: &Trace) -> Option<String> {
     let first = diff.first.as_ref()?;
     let is_same = |cause| !diff.differences.iter().any(|it| it.cause == cause && it.request <= first.request);
     let inputs = [
@@ -77,7 +76,7 @@ fn before(diff: &Diff, rows: &[Row], trace: &Trace) -> Option<String> {
     Some(if same.is_empty() { last } else { format!("{} and {last}", same.join(", ")) })
 }
 
-/// `same patch to stats.py, same answer`
+/// What was the same after it, such as `same patch to stats.py, same answer`.
 fn same_after(rows: &[Row], trace: &Trace) -> Option<String> {
     let mut same: Vec<_> = match calls(rows, trace).as_slice() {
         calls if calls.len() >= MAX_NAMED => vec![count(calls.len(), "call")],
@@ -114,7 +113,7 @@ impl Table<'_> {
         lines
     }
 
-    /// A request that asked for calls is shown by those, and a turn by its prompt.
+    /// Whether a row is shown. A request that made calls is represented by its calls, and a turn by its prompt.
     fn is_step(&self, row: &Row) -> bool {
         let inferences = [row.a, row.b].into_iter().zip(self.traces);
         let mut inferences = inferences.filter_map(|(seq, trace)| trace.session().inferences.get(&InferenceId(seq?)));
@@ -136,8 +135,8 @@ impl Table<'_> {
         // The start of a long instruction says less than its topic does.
         if row.kind == RowKind::Item && !row.differences.is_empty() {
             let topics = Vec::from_iter(row.differences.iter().map(|at| self.diff.differences[*at].subject.as_str()));
-            let told = [&mut a, &mut b].into_iter().flatten().filter(|(title, _)| title.starts_with("told"));
-            told.for_each(|(title, _)| *title = topics.join(", "));
+            let instructions = [&mut a, &mut b].into_iter().flatten().filter(|(title, _)| title.starts_with("told"));
+            instructions.for_each(|(title, _)| *title = topics.join(", "));
         }
         let same_title = a.as_ref().zip(b.as_ref()).is_some_and(|(a, b)| a.0 == b.0);
         let cell = |(title, ending): (String, Line), width: usize| {
@@ -182,8 +181,7 @@ fn step(trace: &Trace, kind: RowKind, seq: Seq) -> (String, Line) {
         }),
         (RowKind::End, event) => {
             let turn = if let Some(Event::TurnEnded { turn, .. }) = event { *turn } else { TurnId(seq) };
-            let ending =
-                |outcome: rollbook_trace::event::Outcome| Line::styled(outcome_style(outcome), outcome.as_str());
+            let ending = |outcome: Outcome| Line::styled(outcome_style(outcome), outcome.as_str());
             session.turns.get(&turn).map(|turn| (format!("turn {}", turn.number), ending(turn.outcome)))
         }
         (_, Some(Event::ItemAdded { item, .. })) => {

@@ -1,12 +1,12 @@
 //! Two sessions' differences for people: the first one, then what matters of the others, then what followed.
 
-use rollbook_replay::diff::{Diff, Difference, FileDiff, Nature, Spot, Totals};
+use rollbook_replay::diff::{Diff, Difference, FileDiff, Location, Nature, Totals};
 use rollbook_report::text::objects::{call_ending, call_title, outcome_style, place};
 use rollbook_report::text::{BAD, BOLD, DIM, GOOD, Line, WARN, count, duration, number, one_line};
-use rollbook_trace::event::Gap;
-use rollbook_trace::{Call, Trace};
+use rollbook_trace::event::{Event, Gap, Item, Origin};
+use rollbook_trace::{Call, CallId, Trace};
 
-use super::change::{print_change, print_lines};
+use super::change::{MAX_LINES, print_lines};
 use super::steps;
 use crate::view::Out;
 
@@ -30,7 +30,7 @@ pub(super) fn print(out: &mut Out, diff: &Diff, traces: [&Trace; 2], all: bool) 
         return unrelated(out, diff, traces);
     }
     let mut page = Page { out, traces, all };
-    page.difference(first, 2, true);
+    page.difference(first, 2, MAX_LINES);
     page.others(diff);
     out.blank();
     steps::print(out, diff, traces, all);
@@ -57,14 +57,15 @@ struct Page<'a> {
 }
 
 impl Page<'_> {
-    /// What a reworded answer would bury: the inputs that differ, and the first action that does.
+    /// Prints the later differences that matter among the rewordings: the inputs that differ, and the first action that
+    /// differs.
     fn others(&mut self, diff: &Diff) {
         let rest = || diff.differences.iter().skip(1);
         if self.all {
             for difference in rest() {
                 self.out.blank();
                 self.out.line(Line::styled(BOLD, difference.summary()));
-                self.difference(difference, 2, true);
+                self.difference(difference, 2, MAX_LINES);
             }
             return;
         }
@@ -76,13 +77,13 @@ impl Page<'_> {
         }
         for difference in inputs.iter().take(MAX_INPUTS) {
             self.out.line(format!("  {}", difference.summary()));
-            self.difference(difference, 4, false);
+            self.difference(difference, 4, LISTED_LINES);
         }
         let action = diff.first_action().filter(|action| !std::ptr::eq(*action, &diff.differences[0]));
         if let Some(action) = action {
             self.out.blank();
             self.out.line(Line::styled(BOLD, "First action that differs: ").text(action.summary()));
-            self.difference(action, 2, true);
+            self.difference(action, 2, MAX_LINES);
         }
         let of = |nature| rest().filter(|it| it.nature == nature).count();
         let unseen = [
@@ -91,7 +92,8 @@ impl Page<'_> {
             (of(Nature::Outcome), "ending"),
             (of(Nature::Wording), "rewording"),
         ];
-        let unseen: Vec<_> = unseen.into_iter().filter(|it| it.0 > 0).map(|(many, noun)| count(many, noun)).collect();
+        let unseen: Vec<_> =
+            unseen.into_iter().filter(|it| it.0 > 0).map(|(amount, noun)| count(amount, noun)).collect();
         if diff.differences.iter().all(|it| it.nature == Nature::Wording) {
             self.out.blank();
             self.out.line("Only wording differs: the inputs and the actions are the same.");
@@ -102,21 +104,20 @@ impl Page<'_> {
         }
     }
 
-    fn difference(&mut self, difference: &Difference, indent: usize, at_length: bool) {
-        let margin = " ".repeat(indent);
-        let calls = [(0, difference.a), (1, difference.b)].map(|(side, spot)| call_at(self.traces[side], spot?));
+    fn heading(&self, difference: &Difference) -> Line {
+        let calls =
+            [(0, difference.a), (1, difference.b)].map(|(side, location)| call_at(self.traces[side], location?));
         let call = calls.into_iter().zip(self.traces).find_map(|(call, trace)| Some((call?, trace)));
         let call = call.filter(|_| difference.call_id.is_some());
         let mut notes = Vec::new();
         let title = match call {
             Some((call, trace)) => {
                 let [a, b] = calls.map(|call| call.map(|call| call_ending(call).render(false)));
-                notes.extend(if difference.nature == Nature::Input {
-                    a.filter(|a| Some(a) == b.as_ref())
-                } else {
-                    None
-                });
-                notes.extend((difference.nature != Nature::Input).then(|| difference.subject.clone()));
+                if difference.nature != Nature::Input {
+                    notes.push(difference.subject.clone());
+                } else if a == b {
+                    notes.extend(a);
+                }
                 Line::from(format!("{}  {}", call.call_id, call_title(trace, call))).fitted(70)
             }
             None => Line::from(&difference.subject).fitted(70),
@@ -124,24 +125,22 @@ impl Page<'_> {
         notes.extend(difference.order_only.then(|| "only the order changed".into()));
         notes.extend(self.places([difference.a, difference.b]));
         let notes = if notes.is_empty() { String::new() } else { format!("  ({})", notes.join(", ")) };
-        self.out.line(Line::from(&margin).then(title).with(DIM, notes));
+        title.with(DIM, notes)
+    }
 
+    fn difference(&mut self, difference: &Difference, indent: usize, max_lines: usize) {
+        let margin = " ".repeat(indent);
+        self.out.line(Line::from(&margin).then(self.heading(difference)));
         let shown = if self.all { usize::MAX } else { MAX_FIELDS };
         for change in difference.changes.iter().take(shown) {
             let is_plain =
                 difference.changes.len() == 1 && (change.field == "output" || change.field == difference.subject);
-            let field = Some(change.field.clone()).filter(|field| !field.is_empty() && !is_plain);
-            let label = Vec::from_iter(
-                field.into_iter().chain((change.line > 1).then(|| format!("from line {}", change.line))),
-            );
+            let mut label = Vec::from_iter((!change.field.is_empty() && !is_plain).then(|| change.field.clone()));
+            label.extend((change.line > 1).then(|| format!("from line {}", change.line)));
             if !label.is_empty() {
                 self.out.fitted(Line::styled(DIM, format!("{margin}  {}:", label.join(", "))));
             }
-            match (self.all, at_length) {
-                (true, _) => print_lines(self.out, change, indent + 2, None),
-                (false, true) => print_change(self.out, change, indent + 2),
-                (false, false) => print_lines(self.out, change, indent + 2, Some(LISTED_LINES)),
-            }
+            print_lines(self.out, change, indent + 2, (!self.all).then_some(max_lines));
         }
         if let Some(more) = difference.changes.len().checked_sub(shown).filter(|more| *more > 0) {
             self.out.line(Line::styled(DIM, format!("{margin}  … {}", count(more, "more field"))));
@@ -149,8 +148,8 @@ impl Page<'_> {
     }
 
     /// `line 20 in both`, or `event 7 in A, line 9 in B`.
-    fn places(&self, spots: [Option<Spot>; 2]) -> Vec<String> {
-        match [0, 1].map(|side| spots[side].map(|spot| place(self.traces[side], spot.event))) {
+    fn places(&self, locations: [Option<Location>; 2]) -> Vec<String> {
+        match [0, 1].map(|side| locations[side].map(|location| place(self.traces[side], location.event))) {
             [Some(a), Some(b)] if a == b => vec![format!("{a} in both")],
             places => {
                 places.into_iter().zip(["A", "B"]).filter_map(|(at, side)| Some(format!("{} in {side}", at?))).collect()
@@ -159,15 +158,14 @@ impl Page<'_> {
     }
 }
 
-/// The call that the event at `spot` is about.
-fn call_at(trace: &Trace, spot: Spot) -> Option<&Call> {
-    use rollbook_trace::event::{Event, Origin};
-    let id = match &trace.record(spot.event)?.event {
-        Event::CallRequested { .. } => rollbook_trace::CallId(spot.event),
+/// The call that the event at `location` is about.
+fn call_at(trace: &Trace, location: Location) -> Option<&Call> {
+    let id = match &trace.record(location.event)?.event {
+        Event::CallRequested { .. } => CallId(location.event),
         Event::CallFinished { call, .. } | Event::CallClosed { call, .. } | Event::ApprovalRequested { call, .. } => {
             *call
         }
-        Event::ItemAdded { item: rollbook_trace::event::Item { origin: Origin::Tool(call), .. }, .. } => *call,
+        Event::ItemAdded { item: Item { origin: Origin::Tool(call), .. }, .. } => *call,
         _ => return None,
     };
     trace.session().calls.get(&id)
@@ -191,8 +189,8 @@ fn files(out: &mut Out, diff: &Diff, all: bool) {
     let shown = if all { differing.len() } else { differing.len().min(MAX_FILES) };
     out.table(differing[..shown].iter().map(row).collect(), &[]);
     let rest = [(differing.len() - shown, "that differ"), (diff.files.len() - differing.len(), "changed alike")];
-    for (many, how) in rest.into_iter().filter(|(many, _)| *many > 0) {
-        out.line(Line::styled(DIM, format!("  and {} {how}", number(many as u64))));
+    for (amount, how) in rest.into_iter().filter(|(amount, _)| *amount > 0) {
+        out.line(Line::styled(DIM, format!("  and {} {how}", number(amount as u64))));
     }
 }
 
@@ -225,13 +223,10 @@ fn totals(out: &mut Out, a: &Totals, b: &Totals) {
 fn compared(both: [Option<u64>; 2], show: fn(u64) -> String) -> [Line; 2] {
     let [first, second] = both.map(|it| it.map_or_else(|| Line::styled(DIM, "not recorded"), |it| show(it).into()));
     match both {
-        [Some(a), Some(b)] if show(a) != show(b) => [
-            first,
-            second.with(
-                if b > a { BAD } else { GOOD },
-                format!(" ({}{})", if b > a { '+' } else { '-' }, show(a.abs_diff(b))),
-            ),
-        ],
+        [Some(a), Some(b)] if show(a) != show(b) => {
+            let (style, sign) = if b > a { (BAD, '+') } else { (GOOD, '-') };
+            [first, second.with(style, format!(" ({sign}{})", show(a.abs_diff(b))))]
+        }
         _ => [first, second],
     }
 }

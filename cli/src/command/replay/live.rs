@@ -11,7 +11,7 @@ use crate::agent::block_on;
 use crate::failure::{Failure, Result};
 use crate::signals::Signals;
 use crate::view::Out;
-use crate::view::divergence::{field, sides};
+use crate::view::divergence::{context, field, numbered, sides};
 use crate::{App, Status, sessions};
 
 /// How many skipped calls, and how many missing files, are named.
@@ -25,7 +25,7 @@ pub(super) fn run(app: &mut App, trace: &Trace, arguments: &Arguments, until: Op
     options.until = until;
     options.normalisers = arguments.ignoring.normalisers(app)?;
     let report = block_on(async {
-        // Stopping in good order removes the scratch copy.
+        // Dropping the replay on a signal removes the scratch copy.
         let mut signals = Signals::listen()?;
         tokio::select! {
             report = live::replay(trace, &options) => report.map_err(failure),
@@ -65,11 +65,9 @@ fn print(out: &mut Out, trace: &Trace, report: &Report, session: &sessions::One,
     let same = format!("{} and {}", count(report.calls, "call"), count(report.files, "changed file"));
     if let Some(divergence) = &report.divergence {
         let call = trace.session().calls.values().find(|call| call.life.end == Some(divergence.event));
-        let context = divergence.turn.map(|turn| format!("turn {turn}")).into_iter().chain(divergence.call_id.clone());
-        out.line(
-            Line::styled(BAD, format!("Live tools differ at {}", place(trace, divergence.event)))
-                .text(format!(" ({})", context.collect::<Vec<_>>().join(", "))),
-        );
+        let context = context([numbered("turn", divergence.turn), divergence.call_id.clone()]);
+        let headline = format!("Live tools differ at {}", place(trace, divergence.event));
+        out.line(Line::styled(BAD, headline).text(format!(" ({context})")));
         let title = call.map(|call| call_title(trace, call)).unwrap_or_default();
         out.fitted(field("call:", &title));
         sides(out, divergence);
@@ -81,8 +79,8 @@ fn print(out: &mut Out, trace: &Trace, report: &Report, session: &sessions::One,
         out.line("The recording does not say which files its commands changed, so those were not compared.");
     }
     let skipped = report.skipped.iter().map(|it| format!("{} ({}), since {}", it.call_id, it.name, it.reason));
-    named(out, "Not run: ", skipped.collect());
-    named(out, "Not in the copy as it was: ", report.missing.clone());
+    print_some(out, "Not run: ", skipped.collect());
+    print_some(out, "Not in the copy as it was: ", report.missing.clone());
     if let Some(divergence) = &report.divergence {
         if !has_folder {
             out.line(
@@ -94,7 +92,7 @@ fn print(out: &mut Out, trace: &Trace, report: &Report, session: &sessions::One,
     }
 }
 
-fn named(out: &mut Out, lead: &str, all: Vec<String>) {
+fn print_some(out: &mut Out, lead: &str, all: Vec<String>) {
     let more = (all.len() > MAX_NAMED).then(|| format!("{} more; --json lists them", all.len() - MAX_NAMED));
     all.into_iter().take(MAX_NAMED).chain(more).for_each(|it| out.line(Line::styled(WARN, lead).text(it)));
 }

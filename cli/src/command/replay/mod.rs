@@ -42,6 +42,12 @@ pub(crate) struct Arguments {
     client: super::serve::drive::Driving,
 }
 
+impl Arguments {
+    fn changes_setup(&self) -> bool {
+        self.latest || !self.overrides.is_empty()
+    }
+}
+
 #[derive(serde::Serialize)]
 struct Document<'a> {
     #[serde(flatten)]
@@ -71,9 +77,9 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let trace = stopped.as_ref().unwrap_or(&whole);
     if arguments.json {
         app.out.json(&Document { report: &report, state: stopped.as_ref().map(state) });
-        return Ok(report.ok.into());
+    } else {
+        text::print(&mut app.out, arguments, &report, trace);
     }
-    text::print(&mut app.out, arguments, &report, trace);
     Ok(report.ok.into())
 }
 

@@ -1,15 +1,17 @@
 //! A replay for people: how the session ended and why, where it diverged, or the state at which it was stopped.
 
+use std::collections::BTreeSet;
+
 use rollbook_replay::{Divergence, Mode, Report};
 use rollbook_report::text::objects::{call_title, place};
 use rollbook_report::text::timeline::Timeline;
 use rollbook_report::text::{BAD, BOLD, DIM, Depth, Line, count, number, summary};
-use rollbook_trace::event::{CallStatus, FailureKind, InferenceStatus, Origin, Outcome};
-use rollbook_trace::{Inference, Stats, Trace, Turn};
+use rollbook_trace::event::{CallStatus, FailureKind, InferenceStatus, Origin, Outcome, Record};
+use rollbook_trace::{Inference, Stats, Trace, Turn, estimate_tokens};
 
 use super::Arguments;
 use crate::command::context::tokens;
-use crate::view::divergence::cause_and_sides;
+use crate::view::divergence::{cause_and_sides, context, numbered};
 use crate::view::{Out, overview};
 
 /// How many rows are shown, up to the point that matters.
@@ -41,7 +43,7 @@ fn replayed(report: &Report, trace: &Trace) -> String {
 /// The last rows of `turn`, or of the session.
 fn excerpt(out: &mut Out, trace: &Trace, turn: Option<&Turn>) {
     let timeline = Timeline::new(trace, Depth::Brief, false);
-    let within = |record: &&rollbook_trace::event::Record| {
+    let within = |record: &&Record| {
         turn.is_none_or(|turn| record.seq >= turn.id.0 && turn.life.end.is_none_or(|end| record.seq <= end))
     };
     let mut rows: Vec<_> =
@@ -63,104 +65,78 @@ fn ended(out: &mut Out, arguments: &Arguments, report: &Report, trace: &Trace) {
     overview::headline(out, trace);
     let failed = session.turns.values().rfind(|turn| turn.outcome == Outcome::Failed);
     excerpt(out, trace, failed);
-    let request =
-        failed.and_then(|turn| session.inferences.values().rfind(|inference| inference.turn == Some(turn.id)));
-    failed
-        .zip(request)
-        .and_then(|(turn, request)| diagnosis(trace, turn, request))
-        .into_iter()
-        .for_each(|sentence| out.line(sentence));
-    for call in
-        session.calls.values().filter(|call| matches!(call.status, CallStatus::Unfinished | CallStatus::OutcomeUnknown))
-    {
-        out.fitted(Line::from(format!(
-            "No result was recorded for {} ({}): {}",
-            call.call_id,
-            place(trace, call.id.0),
-            call_title(trace, call)
-        )));
+    let request = failed.and_then(|turn| session.inferences.values().rfind(|it| it.turn == Some(turn.id)));
+    if let Some(sentence) = failed.zip(request).and_then(|(turn, request)| diagnosis(trace, turn, request)) {
+        out.line(sentence);
+    }
+    let lacks_result = |status| matches!(status, CallStatus::Unfinished | CallStatus::OutcomeUnknown);
+    for call in session.calls.values().filter(|call| lacks_result(call.status)) {
+        let name = format!("{} ({})", call.call_id, place(trace, call.id.0));
+        out.fitted(Line::from(format!("No result was recorded for {name}: {}", call_title(trace, call))));
     }
     out.line(replayed(report, trace));
     if let Some(next) = &report.next {
         out.line(format!("The log ends before the next decision, as it does after a kill: {next}"));
     }
-    if arguments.latest || !arguments.overrides.is_empty() {
+    if arguments.changes_setup() {
         out.line("The change makes no difference to this session.");
     }
-    let next = request.map_or_else(
-        || arguments.session.command("show", ""),
-        |it| arguments.session.command("context", &format!("--request {}", it.number)),
-    );
+    let next = match request {
+        Some(request) => arguments.session.command("context", &format!("--request {}", request.number)),
+        None => arguments.session.command("show", ""),
+    };
     out.line(format!("Next: {next}"));
 }
 
 /// What the session's own numbers say about a failure.
 fn diagnosis(trace: &Trace, turn: &Turn, request: &Inference) -> Option<String> {
-    let session = trace.session();
-    let earlier =
-        || session.inferences.range(..request.id).rev().map(|(_, it)| it).filter(|it| it.thread == request.thread);
+    let Inference { number: index, attempt, .. } = request;
     if turn.error.as_ref()?.kind != FailureKind::ContextOverflow {
-        let failed = request.status == InferenceStatus::Failed && request.attempt > 1;
-        return failed.then(|| {
-            format!("Request {} was attempt {} at that step, and was not repeated.", request.number, request.attempt)
-        });
+        let gave_up = request.status == InferenceStatus::Failed && *attempt > 1;
+        return gave_up.then(|| format!("Request {index} was attempt {attempt} at that step, and was not repeated."));
     }
-    // The last count that the provider gave is the best start, as long as the context only grew after it.
-    let counted = earlier().find_map(|it| Some((it, it.usage?, request.context.added_since(&it.context)?)));
-    let size = match counted {
-        Some((counted, usage, added)) => {
-            let added = session
-                .threads
-                .get(&request.thread)?
-                .items
-                .get(added)?
-                .iter()
-                .filter(|entry| entry.item.origin != Origin::Model(counted.id));
-            added.map(|entry| tokens(trace, &entry.item.json)).sum::<u64>().saturating_add(usage.total())
+    let size = request_tokens(trace, request)?;
+    let window = match request.settings.context_window {
+        Some(window @ 1..) => {
+            format!("{}% of the declared window of {}", size.saturating_mul(100) / window, number(window))
         }
-        None => {
-            let fixed = [&request.settings.instructions, &request.settings.tools]
-                .into_iter()
-                .flatten()
-                .map(|it| rollbook_trace::estimate_tokens(it.len()));
-            session.seen_by(request).map(|entry| tokens(trace, &entry.item.json)).chain(fixed).sum()
-        }
+        _ => "and no context window was declared".into(),
     };
-    let window = match request.settings.context_window.filter(|window| *window > 0) {
-        Some(window) => {
-            format!(", {}% of the declared window of {}", size.saturating_mul(100) / window, number(window))
-        }
-        None => ", and no context window was declared".into(),
+    let compactions = trace.session().compactions.values();
+    let compactions = match compactions.filter(|it| it.thread == request.thread && it.id.0 < request.id.0).count() {
+        0 => "No compaction ran".into(),
+        earlier => format!("{} ran before it", count(earlier, "compaction")),
     };
-    let compactions =
-        session.compactions.values().filter(|it| it.thread == request.thread && it.id.0 < request.id.0).count();
-    let compactions = if compactions == 0 {
-        "No compaction ran".into()
-    } else {
-        format!("{} ran before it", count(compactions, "compaction"))
+    let rounded = number(size.saturating_add(50) / 100 * 100);
+    Some(format!("Request {index} was about {rounded} tokens, {window}. {compactions}."))
+}
+
+/// Estimates a request's size. The provider's last count is the best start, as long as the context only grew after it.
+fn request_tokens(trace: &Trace, request: &Inference) -> Option<u64> {
+    let session = trace.session();
+    let mut earlier = session.inferences.range(..request.id).rev().filter(|(_, it)| it.thread == request.thread);
+    let counted = earlier.find_map(|(id, it)| Some((*id, it.usage?, request.context.added_since(&it.context)?)));
+    let Some((counted, usage, added)) = counted else {
+        let fixed = [&request.settings.instructions, &request.settings.tools].into_iter().flatten();
+        let items = session.seen_by(request).map(|entry| tokens(trace, &entry.item.json));
+        return Some(items.chain(fixed.map(|it| estimate_tokens(it.len()))).sum());
     };
-    Some(format!(
-        "Request {} was about {} tokens{window}. {compactions}.",
-        request.number,
-        number(size.saturating_add(50) / 100 * 100)
-    ))
+    let added = session.threads.get(&request.thread)?.items.get(added)?.iter();
+    let uncounted = added.filter(|entry| entry.item.origin != Origin::Model(counted));
+    Some(uncounted.map(|entry| tokens(trace, &entry.item.json)).sum::<u64>().saturating_add(usage.total()))
 }
 
 fn diverged(out: &mut Out, arguments: &Arguments, report: &Report, divergence: &Divergence) {
     let Divergence { event, line, turn, request, call_id, .. } = divergence;
     let position = line.map_or_else(|| format!("event {event}"), |line| format!("line {line}"));
-    let context =
-        [turn.map(|turn| format!("turn {turn}")), request.map(|request| format!("request {request}")), call_id.clone()];
-    let changed = arguments.latest || !arguments.overrides.is_empty();
+    let context = context([numbered("turn", *turn), numbered("request", *request), call_id.clone()]);
+    let changed = arguments.changes_setup();
     let lead = match report.mode {
         Mode::Rebuilt => "A rebuilt request cannot be sent because of",
         _ if changed => "The change first matters at",
         _ => "Replay diverged at",
     };
-    out.line(
-        Line::styled(BAD, format!("{lead} {position}"))
-            .text(format!(" ({})", context.into_iter().flatten().collect::<Vec<_>>().join(", "))),
-    );
+    out.line(Line::styled(BAD, format!("{lead} {position}")).text(format!(" ({context})")));
     cause_and_sides(out, divergence);
     out.line(format!("Before it, {} matched.", count(report.requests, "request")));
     out.line(match report.mode {
@@ -177,53 +153,33 @@ fn diverged(out: &mut Out, arguments: &Arguments, report: &Report, divergence: &
 
 fn paused(out: &mut Out, report: &Report, trace: &Trace) {
     let session = trace.session();
-    let last = trace
-        .records()
-        .last()
-        .map(|record| format!("{} ({})", place(trace, record.seq), record.event.kind()))
-        .unwrap_or_default();
-    out.line(Line::styled(BOLD, format!("Stopped after {last}")));
-    excerpt(out, trace, session.root_turns().next_back());
-    let context = session.root().map(|root| {
-        (root.context.len(), root.context.positions().map(|at| tokens(trace, &root.items[at].item.json)).sum::<u64>())
-    });
-    let requests =
-        session.inferences.values().filter(|it| it.life.end.is_none()).map(|it| format!("request {}", it.number));
-    let calls = session
-        .calls
-        .values()
-        .filter(|call| call.life.end.is_none())
-        .map(|call| format!("{} ({})", call.call_id, call_title(trace, call)));
-    let files = session
-        .calls
-        .values()
-        .flat_map(|call| call.result.iter().flat_map(|result| &result.files))
-        .map(|file| file.path.clone());
+    let last = trace.records().last().map(|last| format!("{} ({})", place(trace, last.seq), last.event.kind()));
+    out.line(Line::styled(BOLD, format!("Stopped after {}", last.unwrap_or_default())));
+    let turn = session.root_turns().next_back();
+    excerpt(out, trace, turn);
+
+    let mut rows = Vec::new();
+    let mut add = |name: &str, value: String| rows.push(vec![Line::styled(DIM, name), value.into()]);
+    if let Some(turn) = turn {
+        let state = if turn.life.end.is_none() { "running" } else { turn.outcome.as_str() };
+        add("Turn", format!("{}, {state}", turn.number));
+    }
+    if let Some(root) = session.root() {
+        let size = root.context.positions().map(|at| tokens(trace, &root.items[at].item.json)).sum();
+        add("Context", format!("{}, about {} tokens", count(root.context.len(), "item"), number(size)));
+    }
     let spent = Stats::of(session).tokens;
-    let listed = |all: Vec<String>| Some(if all.is_empty() { "nothing".into() } else { all.join(", ") });
-    let rows = [
-        (
-            "Turn",
-            session.root_turns().next_back().map(|turn| {
-                format!("{}, {}", turn.number, if turn.life.end.is_none() { "running" } else { turn.outcome.as_str() })
-            }),
-        ),
-        (
-            "Context",
-            context.map(|(items, tokens)| format!("{}, about {} tokens", count(items, "item"), number(tokens))),
-        ),
-        ("Spent", Some(format!("{} in, {} out", number(spent.input), number(spent.output)))),
-        ("Patched", listed(files.collect::<std::collections::BTreeSet<_>>().into_iter().collect())),
-        ("Open", listed(requests.chain(calls).collect())),
-        (
-            "Next",
-            (report.mode == Mode::Verified)
-                .then(|| report.next.clone().unwrap_or_else(|| "nothing to decide until something happens".into())),
-        ),
-    ];
-    out.table(
-        rows.into_iter().filter_map(|(name, value)| Some(vec![Line::styled(DIM, name), value?.into()])).collect(),
-        &[],
-    );
+    add("Spent", format!("{} in, {} out", number(spent.input), number(spent.output)));
+    let listed = |all: Vec<String>| if all.is_empty() { "nothing".into() } else { all.join(", ") };
+    let files = session.calls.values().flat_map(|call| &call.result).flat_map(|result| &result.files);
+    add("Patched", listed(Vec::from_iter(BTreeSet::from_iter(files.map(|file| file.path.clone())))));
+    let requests = session.inferences.values().filter(|it| it.life.end.is_none());
+    let calls = session.calls.values().filter(|call| call.life.end.is_none());
+    let calls = calls.map(|call| format!("{} ({})", call.call_id, call_title(trace, call)));
+    add("Open", listed(requests.map(|it| format!("request {}", it.number)).chain(calls).collect()));
+    if report.mode == Mode::Verified {
+        add("Next", report.next.clone().unwrap_or_else(|| "nothing to decide until something happens".into()));
+    }
+    out.table(rows, &[]);
     out.line(replayed(report, trace));
 }

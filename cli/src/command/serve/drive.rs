@@ -9,7 +9,7 @@ use rollbook_report::text::{DIM, Line};
 use rollbook_trace::Trace;
 use rollbook_trace::event::ItemKind;
 
-use super::Judging;
+use super::MatchOptions;
 use super::report::{self, ReportFile};
 use crate::command::client::codex::CodexProvider;
 use crate::command::client::network::{Network, NetworkReport};
@@ -18,7 +18,7 @@ use crate::command::client::{self, Client, agents, keys};
 use crate::failure::Result;
 use crate::{App, Status, sessions};
 
-/// What else would take Codex to the network, and changes none of its requests.
+/// Settings that keep Codex off the network, and change none of its requests.
 const OFFLINE: [&str; 2] = ["check_for_update_on_startup=false", "analytics.enabled=false"];
 
 #[derive(clap::Args)]
@@ -26,7 +26,7 @@ const OFFLINE: [&str; 2] = ["check_for_update_on_startup=false", "analytics.enab
 #[command(mut_arg("loose", |it| it.requires("command")), mut_arg("report", |it| it.requires("command")))]
 pub(in crate::command) struct Driving {
     #[command(flatten)]
-    judging: Judging,
+    matching: MatchOptions,
     /// Leave the command its network and its real keys. By default it reaches only Rollbook and its own servers
     #[arg(long, requires = "command")]
     allow_network: bool,
@@ -56,9 +56,9 @@ impl Driving {
         normalisers: Normalisers,
         json: bool,
     ) -> Result<Status> {
-        let file = ReportFile::check(self.judging.report.as_deref(), &app.output_guard().session(&trace))?;
+        let file = ReportFile::check(self.matching.report.as_deref(), &app.output_guard().session(&trace))?;
         let codex = CodexProvider { is_openai: was_openai(&trace), more: String::new(), settings: &OFFLINE };
-        let server = Server::session(trace, self.judging.matching(normalisers))?;
+        let server = Server::session(trace, self.matching.with(normalisers))?;
         let (succeeded, network) = crate::agent::block_on(async {
             let (network, listener) = Network::create(self.allow_network).await?;
             let origin = listener.origin();
@@ -112,10 +112,8 @@ impl Driving {
 fn was_openai(trace: &Trace) -> bool {
     trace.session().threads.values().any(|thread| {
         let provider = thread.settings.provider.as_deref().unwrap_or_default().to_lowercase();
+        let mut kinds = thread.items.iter().map(|entry| &entry.item.kind);
         ["openai", "api.openai.com", "chatgpt.com"].contains(&provider.as_str())
-            || thread
-                .items
-                .iter()
-                .any(|entry| matches!(&entry.item.kind, ItemKind::Other(kind) if kind == "compaction"))
+            || kinds.any(|kind| matches!(kind, ItemKind::Other(kind) if kind == "compaction"))
     })
 }

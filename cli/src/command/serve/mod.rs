@@ -28,7 +28,7 @@ pub(crate) struct Arguments {
     #[command(flatten)]
     listening: Listening,
     #[command(flatten)]
-    judging: Judging,
+    matching: MatchOptions,
     #[command(flatten)]
     ignoring: super::diff::IgnoreOptions,
 }
@@ -45,7 +45,7 @@ pub(super) struct Listening {
 
 /// How a client's requests are compared with a session's.
 #[derive(clap::Args)]
-pub(super) struct Judging {
+pub(super) struct MatchOptions {
     /// Answer the client in the recorded order whatever it asks, and only report the differences
     #[arg(long)]
     loose: bool,
@@ -54,8 +54,8 @@ pub(super) struct Judging {
     report: Option<PathBuf>,
 }
 
-impl Judging {
-    fn matching(&self, normalisers: Normalisers) -> Matching {
+impl MatchOptions {
+    fn with(&self, normalisers: Normalisers) -> Matching {
         let mut matching = Matching::default();
         matching.normalisers = normalisers;
         matching.loose = self.loose;
@@ -76,17 +76,17 @@ impl Listening {
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let guard = app.output_guard().inputs(&arguments.script);
     let guard = guard.inputs(arguments.session.as_ref().map(sessions::One::name));
-    let file = ReportFile::check(arguments.judging.report.as_deref(), &guard)?;
+    let file = ReportFile::check(arguments.matching.report.as_deref(), &guard)?;
     let server = match (&arguments.script, &arguments.session) {
         (Some(path), _) => Server::script(crate::agent::read_script(path)?),
         (None, Some(session)) => {
             let trace = session.read(app)?;
             sessions::warn_of_flaws(app, &trace);
-            Server::session(trace, arguments.judging.matching(arguments.ignoring.normalisers(app)?))?
+            Server::session(trace, arguments.matching.with(arguments.ignoring.normalisers(app)?))?
         }
         (None, None) => return Err(Failure::new("there is nothing to serve").hint("give a session, or --script FILE")),
     };
-    let told = crate::agent::block_on(async {
+    let divergence_printed = crate::agent::block_on(async {
         let mut signals = Signals::listen()?;
         let listener = arguments.listening.bind(app).await?;
         let what = count(server.report().recorded, if arguments.script.is_some() { "response" } else { "request" });
@@ -101,7 +101,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         Ok(true)
     })?;
     let report = server.report();
-    report::print(&mut app.err, &report, arguments.session.as_ref(), told);
+    report::print(&mut app.err, &report, arguments.session.as_ref(), divergence_printed);
     file.write(&report)?;
     Ok(report.ok.into())
 }

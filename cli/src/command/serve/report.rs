@@ -1,4 +1,4 @@
-//! Telling how a client's run against a session went.
+//! Reporting how a client's run against a session went.
 
 use std::path::Path;
 
@@ -10,7 +10,7 @@ use rollbook_trace::{Output, OutputFormat, OutputGuard};
 use crate::failure::{Failure, Result};
 use crate::sessions;
 use crate::view::Out;
-use crate::view::divergence::cause_and_sides;
+use crate::view::divergence::{cause_and_sides, context, numbered};
 
 /// How many differences of a loose run are shown. The report's file has them all.
 const MAX_DIFFERENCES: usize = 5;
@@ -19,7 +19,7 @@ const MAX_DIFFERENCES: usize = 5;
 pub(super) struct ReportFile(Option<Output>);
 
 impl ReportFile {
-    /// It is called before the run, so that a bad path costs no run and no older report passes for this one.
+    /// Call this before the run, so that a bad path fails early and an older report cannot be mistaken for this run's.
     pub(super) fn check(path: Option<&Path>, guard: &OutputGuard) -> Result<Self> {
         let output = path.map(|path| guard.check(path, OutputFormat::Report)).transpose()?;
         output.iter().try_for_each(Output::remove_earlier)?;
@@ -38,14 +38,10 @@ impl ReportFile {
 fn place(divergence: &Divergence) -> String {
     let Divergence { request, turn, call_id, line, event, .. } = divergence;
     let position = line.map(|line| format!("line {line}")).or((event.0 > 0).then(|| format!("event {event}")));
-    let mut all =
-        [request.map(|it| format!("request {it}")), turn.map(|it| format!("turn {it}")), call_id.clone(), position]
-            .into_iter()
-            .flatten();
-    match (all.next().unwrap_or_default(), all.collect::<Vec<_>>().join(", ")) {
-        (first, rest) if rest.is_empty() => first,
-        (first, rest) => format!("{first} ({rest})"),
-    }
+    let mut all = [numbered("request", *request), numbered("turn", *turn), call_id.clone(), position].into_iter();
+    let first = all.find_map(|part| part).unwrap_or_default();
+    let rest = context(all);
+    if rest.is_empty() { first } else { format!("{first} ({rest})") }
 }
 
 pub(super) fn divergence(out: &mut Out, divergence: &Divergence) {
@@ -53,13 +49,15 @@ pub(super) fn divergence(out: &mut Out, divergence: &Divergence) {
     cause_and_sides(out, divergence);
 }
 
-/// `told` says that its divergence was printed when it happened.
-pub(super) fn print(out: &mut Out, report: &ServeReport, session: Option<&sessions::One>, told: bool) {
+/// Prints the report. `divergence_printed` says that its divergence was already printed when it happened.
+pub(super) fn print(out: &mut Out, report: &ServeReport, session: Option<&sessions::One>, divergence_printed: bool) {
     for difference in report.differences.iter().take(MAX_DIFFERENCES) {
         out.line(Line::styled(WARN, "The client differed").text(format!(" at {}", place(difference))));
         cause_and_sides(out, difference);
     }
-    report.divergence.iter().filter(|_| !told).for_each(|it| divergence(out, it));
+    if let Some(found) = report.divergence.as_ref().filter(|_| !divergence_printed) {
+        divergence(out, found);
+    }
     if !report.unknown_routes.is_empty() {
         out.line(format!("Not recorded, and answered with 404: {}", report.unknown_routes.join(", ")));
     }

@@ -1,6 +1,6 @@
 //! Why a pass rate fell: two sets of runs of the same tasks, compared.
 //!
-//! Each session is cut down to a small [`Run`] as soon as it is read, so thousands fit in memory.
+//! Each session is reduced to a small [`Run`] as soon as it is read, so that thousands fit in memory.
 
 mod labels;
 mod run;
@@ -42,7 +42,7 @@ pub struct Report {
     pub broke: Vec<Flip>,
     /// The tasks that fail in A and pass in B.
     pub fixed: Vec<Flip>,
-    /// How many tasks' worth of passes were lost, less those that were gained.
+    /// The sum over the tasks of how far each task's pass rate fell.
     pub lost: f64,
     /// Whether more tasks flipped one way than chance would make them, by a sign test at 5%.
     pub beyond_noise: bool,
@@ -54,7 +54,7 @@ pub struct Report {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Tally {
-    /// Those that were compared.
+    /// How many runs were compared.
     pub runs: usize,
     /// How many of those passed.
     pub passed: usize,
@@ -166,7 +166,7 @@ impl Batch {
             a: tallies[0],
             b: tallies[1],
             lost: (tasks.iter().map(Task::loss).sum::<f64>() * 10.0).round() / 10.0,
-            beyond_noise: is_lopsided(broke.len(), fixed.len(), 1.96),
+            beyond_noise: is_significant(broke.len(), fixed.len(), 1.96),
             broke,
             fixed,
             suspects: suspects::ranked(&tasks),
@@ -175,6 +175,6 @@ impl Batch {
 }
 
 /// Whether two counts that chance would make equal are more than `deviations` standard deviations apart.
-fn is_lopsided(a: usize, b: usize, deviations: f64) -> bool {
+fn is_significant(a: usize, b: usize, deviations: f64) -> bool {
     a.abs_diff(b) as f64 - 1.0 > deviations * ((a + b) as f64).sqrt()
 }

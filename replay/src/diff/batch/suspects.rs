@@ -1,8 +1,8 @@
 //! Ranking what changed between two sets of runs by how many of the lost passes it accounts for.
 //!
-//! Each task gives a loss, the fall in its pass rate, and for each suspect a rise, the change in how often its runs
-//! have it. The slope of loss over rise, times the total rise, is what the suspect accounts for. Comparing a task only
-//! with itself keeps hard tasks from making their usual errors look guilty.
+//! Each task has a *loss*, which is the fall in its pass rate. For each suspect it also has a *rise*, which is the
+//! change in the share of its runs that have the suspect. A suspect accounts for the regression slope of loss on rise,
+//! times the total rise. Each task is compared only with itself, so the usual errors of hard tasks are not blamed.
 //!
 //! A change that reached every task has no slope. It is credited with the loss that no other suspect accounts for.
 
@@ -13,14 +13,14 @@ use rollbook_core::wire::diff::Difference;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Example, Run, Task, is_lopsided};
+use super::{Example, Run, Task, is_significant};
 use crate::Cause;
 use crate::diff::Change;
 
 /// The share of tasks from which a change counts as made throughout.
-const THROUGHOUT: f64 = 0.9;
+const THROUGHOUT_SHARE: f64 = 0.9;
 /// One way in which a field changed is a suspect of its own if at least this share of the tasks have it.
-const VARIANT: f64 = 0.05;
+const MIN_VARIANT_SHARE: f64 = 0.05;
 /// Hundreds of errors are tested at once, so a rise must be this many standard deviations to be more than noise.
 const DEVIATIONS: f64 = 3.0;
 
@@ -65,7 +65,8 @@ pub enum SuspectKind {
 }
 
 impl SuspectKind {
-    /// A symptom accounts for as much as its cause does, and a finding may be the very meaning of failure.
+    /// Ranks causes above symptoms. An error accounts for as much as the input that caused it, and a finding may be the
+    /// very definition of failure.
     fn weight(self) -> f64 {
         match self {
             Self::Input => 1.0,
@@ -76,11 +77,11 @@ impl SuspectKind {
     }
 }
 
-/// The runs that have something, by the position of their task and then by side.
+/// The runs that have a suspect, by the index of their task and then by side.
 #[derive(Default, Clone)]
-struct Seen<'a>(BTreeMap<usize, [Vec<&'a Run>; 2]>);
+struct AffectedRuns<'a>(BTreeMap<usize, [Vec<&'a Run>; 2]>);
 
-impl<'a> Seen<'a> {
+impl<'a> AffectedRuns<'a> {
     fn add(&mut self, task: usize, side: usize, run: &'a Run) {
         self.0.entry(task).or_default()[side].push(run);
     }
@@ -102,24 +103,24 @@ pub(super) fn ranked(tasks: &[Task<'_>]) -> Vec<Suspect> {
     let losses = Losses { tasks, each, total, spread };
 
     let mut scored = changed_inputs(&losses);
-    let mut symptoms: BTreeMap<_, Seen<'_>> = BTreeMap::new();
+    let mut symptoms: BTreeMap<_, AffectedRuns<'_>> = BTreeMap::new();
     for (at, task) in tasks.iter().enumerate() {
         for (side, run) in (0..2).flat_map(|side| task.runs[side].iter().map(move |run| (side, run))) {
             run.symptoms.iter().for_each(|symptom| symptoms.entry(symptom).or_default().add(at, side, run));
         }
     }
-    scored.extend(symptoms.into_iter().filter_map(|((kind, name), seen)| losses.judge(*kind, name, &seen)));
+    scored.extend(symptoms.into_iter().filter_map(|((kind, name), affected)| losses.score(*kind, name, &affected)));
 
-    let rivals =
+    let explanations =
         scored.iter().map(|(_, it)| it).filter(|it| !it.throughout && it.beyond_noise && it.kind <= SuspectKind::Error);
-    let unexplained = (total - rivals.map(|it| it.accounts_for).fold(0.0, f64::max)).max(0.0);
+    let unexplained = (total - explanations.map(|it| it.accounts_for).fold(0.0, f64::max)).max(0.0);
     for (score, suspect) in scored.iter_mut().filter(|(_, suspect)| suspect.throughout) {
         *score = unexplained;
         suspect.accounts_for = unexplained;
     }
     scored.sort_by(|(x, a), (y, b)| {
         let by_score = y.total_cmp(x).then(b.accounts_for.total_cmp(&a.accounts_for));
-        // Of changes that the runs cannot tell apart, the model comes first.
+        // Among changes with equal scores, a change of model comes first.
         let by_kind =
             |it: &Suspect| (it.kind, !it.throughout, it.name != "model", it.name == "agent" || it.name == "cwd");
         by_score.then(by_kind(a).cmp(&by_kind(b))).then(b.runs[1].cmp(&a.runs[1]))
@@ -128,7 +129,8 @@ pub(super) fn ranked(tasks: &[Task<'_>]) -> Vec<Suspect> {
     scored.into_iter().map(|(_, suspect)| rounded(suspect)).collect()
 }
 
-/// A change with its cause, and its lines without those around them, which may differ with the task.
+/// A change with its cause and the text of its changed lines. The context lines are left out, since they may differ
+/// from task to task.
 type Changed = (Cause, Change, String);
 
 fn changes(name: &(Cause, String), values: [Option<&Arc<Value>>; 2]) -> Vec<Changed> {
@@ -136,8 +138,8 @@ fn changes(name: &(Cause, String), values: [Option<&Arc<Value>>; 2]) -> Vec<Chan
         let lines = change.lines().into_iter().filter(|line| matches!(line.sign, '-' | '+'));
         let words =
             lines.flat_map(|line| [line.sign.to_string()].into_iter().chain(line.words.into_iter().map(|it| it.1)));
-        let gist = words.collect();
-        (name.0, change, gist)
+        let changed_text = words.collect();
+        (name.0, change, changed_text)
     };
     let sides = values.map(|value| value.map(Arc::as_ref));
     Change::of(Difference { path: name.1.clone(), sides }).into_iter().map(changed).collect()
@@ -147,7 +149,7 @@ fn changed_inputs(losses: &Losses<'_>) -> Vec<(f64, Suspect)> {
     // Equal values share one allocation, so a pair of addresses names a change.
     let address = |value: Option<&Arc<Value>>| value.map(Arc::as_ptr);
     let mut known = HashMap::new();
-    let mut fields: BTreeMap<(Cause, String), BTreeMap<String, (Change, Seen<'_>)>> = BTreeMap::new();
+    let mut fields: BTreeMap<(Cause, String), BTreeMap<String, (Change, AffectedRuns<'_>)>> = BTreeMap::new();
     for (at, Task { runs: [before, after], .. }) in losses.tasks.iter().enumerate() {
         for run in *after {
             for name in BTreeSet::from_iter(before[0].inputs.keys().chain(run.inputs.keys())) {
@@ -155,11 +157,15 @@ fn changed_inputs(losses: &Losses<'_>) -> Vec<(f64, Suspect)> {
                 if before.iter().any(|old| address(old.inputs.get(name)) == address(values[1])) {
                     continue;
                 }
-                for (cause, change, gist) in
+                for (cause, change, changed_text) in
                     known.entry((name, values.map(address))).or_insert_with(|| changes(name, values))
                 {
                     let variants = fields.entry((*cause, change.field.clone())).or_default();
-                    variants.entry(gist.clone()).or_insert_with(|| (change.clone(), Seen::default())).1.add(at, 1, run);
+                    variants
+                        .entry(changed_text.clone())
+                        .or_insert_with(|| (change.clone(), AffectedRuns::default()))
+                        .1
+                        .add(at, 1, run);
                 }
             }
         }
@@ -167,23 +173,24 @@ fn changed_inputs(losses: &Losses<'_>) -> Vec<(f64, Suspect)> {
     let mut scored = Vec::new();
     for ((cause, field), variants) in fields {
         let mut variants: Vec<_> = variants.into_values().collect();
-        variants.sort_by_key(|(_, seen)| std::cmp::Reverse(seen.0.len()));
-        let mut all = Seen::default();
-        for (task, runs) in variants.iter().flat_map(|(_, seen)| &seen.0) {
+        variants.sort_by_key(|(_, affected)| std::cmp::Reverse(affected.0.len()));
+        let mut all = AffectedRuns::default();
+        for (task, runs) in variants.iter().flat_map(|(_, affected)| &affected.0) {
             runs[1].iter().for_each(|run| all.add(*task, 1, run));
         }
-        let judged = |change: &Change, seen| {
-            let (score, suspect) = losses.judge(SuspectKind::Input, &field, seen)?;
+        let judged = |change: &Change, affected| {
+            let (score, suspect) = losses.score(SuspectKind::Input, &field, affected)?;
             Some((score, Suspect { cause: Some(cause), change: Some(change.clone()), ..suspect }))
         };
-        let (commonest, its_runs) = &variants[0];
-        let Some(((score, whole), (_, shown))) = judged(commonest, &all).zip(judged(commonest, its_runs)) else {
+        let (commonest, commonest_runs) = &variants[0];
+        let Some(((score, whole), (_, shown))) = judged(commonest, &all).zip(judged(commonest, commonest_runs)) else {
             continue;
         };
-        let least = (VARIANT * losses.tasks.len() as f64).max(2.0);
-        let common = variants.iter().filter(|(_, seen)| variants.len() > 1 && seen.0.len() as f64 >= least);
-        let telling = |(own, it): &(f64, Suspect)| !it.throughout && *own > if whole.throughout { 0.0 } else { score };
-        scored.extend(common.filter_map(|(change, seen)| judged(change, seen)).filter(telling));
+        let min_tasks = (MIN_VARIANT_SHARE * losses.tasks.len() as f64).max(2.0);
+        let common = variants.iter().filter(|(_, affected)| variants.len() > 1 && affected.0.len() as f64 >= min_tasks);
+        let explains_more =
+            |(own, it): &(f64, Suspect)| !it.throughout && *own > if whole.throughout { 0.0 } else { score };
+        scored.extend(common.filter_map(|(change, affected)| judged(change, affected)).filter(explains_more));
         scored.push((score, Suspect { example: shown.example, ..whole }));
     }
     scored
@@ -191,20 +198,20 @@ fn changed_inputs(losses: &Losses<'_>) -> Vec<(f64, Suspect)> {
 
 impl Losses<'_> {
     /// The suspect and its score, unless it became no more frequent.
-    fn judge(&self, kind: SuspectKind, name: &str, seen: &Seen<'_>) -> Option<(f64, Suspect)> {
+    fn score(&self, kind: SuspectKind, name: &str, affected: &AffectedRuns<'_>) -> Option<(f64, Suspect)> {
         let count = self.tasks.len() as f64;
         let rise = |task: usize, runs: &[Vec<&Run>; 2]| {
             let share = |side: usize| runs[side].len() as f64 / self.tasks[task].runs[side].len() as f64;
             share(1) - share(0)
         };
-        let rises: Vec<_> = seen.0.iter().map(|(task, runs)| (*task, rise(*task, runs))).collect();
+        let rises: Vec<_> = affected.0.iter().map(|(task, runs)| (*task, rise(*task, runs))).collect();
         let total: f64 = rises.iter().map(|(_, rise)| rise).sum();
         if total < 1e-9 {
             return None;
         }
         let spread = rises.iter().map(|(_, rise)| rise * rise).sum::<f64>() - total * total / count;
         let joint = rises.iter().map(|(task, rise)| rise * self.each[*task]).sum::<f64>() - total * self.total / count;
-        let (slope, error) = if spread > 1e-9 && total < THROUGHOUT * count {
+        let (slope, error) = if spread > 1e-9 && total < THROUGHOUT_SHARE * count {
             let unexplained = (self.spread - joint * joint / spread).max(0.0) / (count - 2.0).max(1.0);
             (joint / spread, (unexplained / spread).sqrt())
         } else {
@@ -212,20 +219,20 @@ impl Losses<'_> {
         };
         let accounted = |slope: f64| (slope.clamp(0.0, 1.0) * total).min(self.total.max(0.0));
         let [up, down] = [1.0, -1.0].map(|sign| rises.iter().filter(|(_, rise)| sign * rise > 0.0).count());
-        let beyond_noise = kind == SuspectKind::Input || is_lopsided(up, down, DEVIATIONS);
-        // A slope that rests on few tasks counts for what it at least is.
+        let beyond_noise = kind == SuspectKind::Input || is_significant(up, down, DEVIATIONS);
+        // The standard error is subtracted, so that a slope that rests on few tasks counts for less.
         let score = kind.weight() * accounted(slope - error) * if beyond_noise { 1.0 } else { 0.5 };
 
         let risen = rises.iter().rev().filter(|(_, rise)| *rise > 0.0).map(|(task, _)| *task);
         let task = risen.max_by(|a, b| self.each[*a].total_cmp(&self.each[*b]))?;
-        let has = |side: usize, run: &Run| seen.0[&task][side].iter().any(|it| std::ptr::eq(*it, run));
+        let has = |side: usize, run: &Run| affected.0[&task][side].iter().any(|it| std::ptr::eq(*it, run));
         let suspect = Suspect {
             kind,
             cause: None,
             name: name.to_owned(),
             change: None,
-            runs: [0, 1].map(|side| seen.0.values().map(|runs| runs[side].len()).sum()),
-            throughout: kind == SuspectKind::Input && total >= THROUGHOUT * count,
+            runs: [0, 1].map(|side| affected.0.values().map(|runs| runs[side].len()).sum()),
+            throughout: kind == SuspectKind::Input && total >= THROUGHOUT_SHARE * count,
             beyond_noise,
             accounts_for: accounted(slope),
             example: self.tasks[task].example(|side, run| (has(side, run) == (side == 1), run.passed == (side == 0))),

@@ -2,7 +2,7 @@
 //!
 //! Each pattern is tied to the words around a value, so that a number or a path elsewhere is never hidden.
 
-/// What must be known of a match, beyond its pattern, before it is masked.
+/// A further condition that a match must meet before it is masked.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Guard {
     None,

@@ -1,10 +1,10 @@
-//! Named ways to ignore what differs between any two runs.
+//! Normalisers: named ways to ignore what differs between any two runs, such as ids and times.
 
 pub(super) mod built_in;
-mod local;
+mod session;
 
 use std::borrow::Cow;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::Hash;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::built_in::Guard;
-pub(super) use self::local::Local;
+pub(super) use self::session::SessionFacts;
 
 /// The members whose elements are still the protocol's own objects, and not a tool's data.
 const CONTAINERS: [&str; 8] = ["input", "messages", "content", "output", "summary", "system", "tools", "tool_calls"];
@@ -23,7 +23,7 @@ const CONTAINERS: [&str; 8] = ["input", "messages", "content", "output", "summar
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Normaliser {
-    /// What it is switched off by.
+    /// Its name, by which it can be switched off.
     pub name: String,
     /// What it ignores.
     pub about: String,
@@ -56,7 +56,7 @@ pub struct Normalisers {
     all: Vec<Normaliser>,
     patterns: Vec<Pattern>,
     /// All of `patterns`, so that one pass over a text says which of them to run.
-    any: RegexSet,
+    pattern_set: RegexSet,
 }
 
 /// Why a normaliser could not be added or switched off.
@@ -80,16 +80,16 @@ pub enum NormaliserError {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct File {
+struct NormaliserFile {
     #[serde(default)]
     off: Vec<String>,
     #[serde(default)]
-    normaliser: Vec<Own>,
+    normaliser: Vec<UserNormaliser>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Own {
+struct UserNormaliser {
     name: String,
     pattern: Option<String>,
     field: Option<String>,
@@ -111,8 +111,8 @@ impl Default for Normalisers {
                     patterns.push(Pattern { owner, guard: *guard, regex });
                 }
             }
-            let any = set_of(&patterns).expect("the built-in patterns fit in one set");
-            Normalisers { all, patterns, any }
+            let pattern_set = set_of(&patterns).expect("the built-in patterns fit in one set");
+            Normalisers { all, patterns, pattern_set }
         });
         BUILT_IN.clone()
     }
@@ -123,17 +123,21 @@ fn set_of(patterns: &[Pattern]) -> Result<RegexSet, regex::Error> {
 }
 
 impl Normalisers {
-    /// Each of them, also those that are off.
+    /// Every normaliser, including those that are off.
     pub fn list(&self) -> &[Normaliser] {
         &self.all
     }
 
-    /// Whether there is one of this name, and it applies.
+    /// Whether a normaliser of this name exists and is on.
     pub(crate) fn is_on(&self, name: &str) -> bool {
-        self.all.iter().any(|it| it.on && it.name == name)
+        self.index_if_on(name).is_some()
     }
 
-    /// Switches one off. `all` stands for every built-in one.
+    pub(super) fn index_if_on(&self, name: &str) -> Option<usize> {
+        self.all.iter().position(|it| it.on && it.name == name)
+    }
+
+    /// Switches a normaliser off. `all` stands for every built-in one.
     ///
     /// # Errors
     /// If none has this name.
@@ -158,9 +162,9 @@ impl Normalisers {
             NormaliserError::Pattern { name: name.into(), reason }
         };
         let regex = Regex::new(pattern).map_err(unusable)?;
-        let owner = self.own(name, pattern)?;
+        let owner = self.user_normaliser(name, pattern)?;
         self.patterns.push(Pattern { owner, guard: Guard::None, regex });
-        self.any = set_of(&self.patterns).map_err(unusable)?;
+        self.pattern_set = set_of(&self.patterns).map_err(unusable)?;
         Ok(self)
     }
 
@@ -169,7 +173,7 @@ impl Normalisers {
     /// # Errors
     /// If `name` is a built-in one's.
     pub fn with_field(mut self, name: &str, field: &str) -> Result<Self, NormaliserError> {
-        let owner = self.own(name, &format!("the field `{field}`"))?;
+        let owner = self.user_normaliser(name, &format!("the field `{field}`"))?;
         self.all[owner].fields.push(field.into());
         Ok(self)
     }
@@ -182,11 +186,11 @@ impl Normalisers {
         let failed = |reason: String| NormaliserError::File { path: path.as_ref().into(), reason };
         let within = |error: NormaliserError| failed(error.to_string());
         let text = rollbook_core::text::read_text(path.as_ref()).map_err(|cause| failed(cause.to_string()))?;
-        let file: File = toml::from_str(&text).map_err(|error| {
+        let file: NormaliserFile = toml::from_str(&text).map_err(|error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             failed(format!("line {}: {}", before.matches('\n').count() + 1, error.message()))
         })?;
-        for Own { name, pattern, field } in file.normaliser {
+        for UserNormaliser { name, pattern, field } in file.normaliser {
             self = match (pattern, field) {
                 (Some(pattern), None) => self.with_pattern(&name, &pattern).map_err(within)?,
                 (None, Some(field)) => self.with_field(&name, &field).map_err(within)?,
@@ -197,7 +201,7 @@ impl Normalisers {
     }
 
     /// Finds or adds the user's normaliser `name`, which now also covers `about`.
-    fn own(&mut self, name: &str, about: &str) -> Result<usize, NormaliserError> {
+    fn user_normaliser(&mut self, name: &str, about: &str) -> Result<usize, NormaliserError> {
         if name == "all" || self.all.iter().any(|it| it.built_in && it.name == name) {
             return Err(NormaliserError::Taken { name: name.into() });
         }
@@ -213,14 +217,14 @@ impl Normalisers {
 
     /// `text`, with a mask such as `<time>` in place of each thing to ignore.
     pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        self.text_in(&Local::default(), text, &mut Masked::default())
+        self.text_in(&SessionFacts::default(), text, &mut Masked::default())
     }
 
     /// Normalises a request of any wire, an item or a list of items: it drops the members to ignore and those that
     /// are null, masks each string, and sorts the keys. Equal values then also print alike.
     #[cfg(feature = "http")]
     pub(crate) fn json(&self, value: &mut Value) {
-        self.json_in(&Local::default(), value, true, &mut Masked::default());
+        self.json_in(&SessionFacts::default(), value, true, &mut Masked::default());
     }
 
     /// Parses and normalises JSON. Anything else becomes one string.
@@ -231,51 +235,53 @@ impl Normalisers {
         value
     }
 
-    pub(super) fn text_in<'a>(&self, local: &Local, text: &'a str, masked: &mut Masked) -> Cow<'a, str> {
+    pub(super) fn text_in<'a>(&self, facts: &SessionFacts, text: &'a str, masked: &mut Masked) -> Cow<'a, str> {
         let mut text = Cow::Borrowed(text);
-        for (name, literal) in local.literals() {
-            if let Some(owner) = self.all.iter().position(|it| it.on && it.name == name) {
+        for (name, literal) in facts.literals() {
+            if let Some(owner) = self.index_if_on(name) {
                 let mask = &self.all[owner].mask;
-                let found = local::mentions(&text, literal).map(|range| (range, Cow::Borrowed(&**mask))).collect();
+                let found = session::mentions(&text, literal).map(|range| (range, Cow::Borrowed(&**mask))).collect();
                 masked.replace(&mut text, owner, found);
             }
         }
-        if !self.any.is_match(&text) {
+        if !self.pattern_set.is_match(&text) {
             return text;
         }
-        for Pattern { owner, guard, regex } in self.any.matches(&text).into_iter().map(|at| &self.patterns[at]) {
+        for Pattern { owner, guard, regex } in self.pattern_set.matches(&text).into_iter().map(|at| &self.patterns[at])
+        {
             let Normaliser { on: true, mask, .. } = &self.all[*owner] else { continue };
             let mut found = Vec::new();
             for captures in regex.captures_iter(&text) {
                 let groups = captures.iter().skip(usize::from(captures.len() > 1)).flatten();
                 let ranges = groups.map(|group| group.range()).filter(|range| !range.is_empty());
-                found.extend(ranges.filter_map(|range| Some((range.clone(), local.mask(*guard, &text, range, mask)?))));
+                found.extend(ranges.filter_map(|range| Some((range.clone(), facts.mask(*guard, &text, range, mask)?))));
             }
             masked.replace(&mut text, *owner, found);
         }
         text
     }
 
-    /// `protocol` says whether `value` is the protocol's own, where a member such as `id` means nothing to the model.
-    pub(super) fn json_in(&self, local: &Local, value: &mut Value, protocol: bool, masked: &mut Masked) {
+    /// Normalises `value`. `is_protocol` says that it is part of a request or an item, where a member such as `id`
+    /// means nothing to the model, as opposed to a tool's data.
+    pub(super) fn json_in(&self, facts: &SessionFacts, value: &mut Value, is_protocol: bool, masked: &mut Masked) {
         match value {
             Value::String(text) => {
-                if let Cow::Owned(changed) = self.text_in(local, text, masked) {
+                if let Cow::Owned(changed) = self.text_in(facts, text, masked) {
                     *text = changed;
                 }
             }
-            Value::Array(elements) => elements.iter_mut().for_each(|it| self.json_in(local, it, protocol, masked)),
+            Value::Array(elements) => elements.iter_mut().for_each(|it| self.json_in(facts, it, is_protocol, masked)),
             Value::Object(members) => {
                 members.sort_keys();
                 members.retain(|key, member| {
-                    let drops = |it: &Normaliser| it.on && (protocol || !it.built_in) && it.fields.contains(key);
+                    let drops = |it: &Normaliser| it.on && (is_protocol || !it.built_in) && it.fields.contains(key);
                     if let Some(owner) = self.all.iter().position(drops) {
                         masked.note(owner, &*member);
                         return false;
                     }
-                    let inner = protocol && member.is_array() && CONTAINERS.contains(&key.as_str());
-                    self.json_in(local, member, inner, masked);
-                    !(protocol && member.is_null())
+                    let inner = is_protocol && member.is_array() && CONTAINERS.contains(&key.as_str());
+                    self.json_in(facts, member, inner, masked);
+                    !(is_protocol && member.is_null())
                 });
             }
             Value::Null | Value::Bool(_) | Value::Number(_) => {}
@@ -283,15 +289,13 @@ impl Normalisers {
     }
 }
 
-/// What was masked in one text: each normaliser's position, with a hash of what it hid.
+/// What was masked in one text: for each mask, the index of its normaliser and a hash of the hidden text.
 #[derive(Default)]
 pub(super) struct Masked(Vec<(usize, u64)>);
 
 impl Masked {
     fn note(&mut self, owner: usize, hidden: &(impl Hash + ?Sized)) {
-        let mut hasher = DefaultHasher::new();
-        hidden.hash(&mut hasher);
-        self.0.push((owner, hasher.finish()));
+        self.0.push((owner, super::align::key(hidden)));
     }
 
     fn replace(&mut self, text: &mut Cow<'_, str>, owner: usize, found: Vec<(Range<usize>, Cow<'_, str>)>) {
@@ -301,7 +305,7 @@ impl Masked {
         let mut changed = String::with_capacity(text.len());
         let mut done = 0;
         for (range, mask) in found {
-            // A group inside another is already gone.
+            // A group nested inside another group has been masked already.
             if range.start >= done {
                 self.note(owner, &text[range.clone()]);
                 changed.push_str(&text[done..range.start]);

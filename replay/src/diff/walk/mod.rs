@@ -1,4 +1,4 @@
-//! Going through two sessions side by side: their threads, then their turns, then their steps.
+//! Walking through two sessions side by side: their threads, then their turns, then their steps.
 
 mod calls;
 mod notes;
@@ -10,30 +10,30 @@ use rollbook_core::wire::Request;
 use rollbook_trace::event::{Gap, Outcome, Settings};
 use rollbook_trace::{CallId, Seq, Thread, ThreadId, Turn};
 
-use self::notes::{Found, Note};
-use super::align::{align, key};
+use self::notes::{Note, Placed};
+use super::align::{Keys, align, key};
 use super::comparer::Comparer;
-use super::steps::{Stretch, are_alike, threads};
+use super::steps::{TurnSteps, are_alike, threads};
 use super::{Change, Diff, Nature, RowKind, ThreadPair, Totals, totals};
 use crate::Cause;
 
-/// What can be missing from a source and would otherwise be compared.
+/// The gaps in a source that leave something uncompared.
 const COMPARED: [Gap; 6] =
     [Gap::Instructions, Gap::ToolSchemas, Gap::Approvals, Gap::Retries, Gap::TurnEnds, Gap::SubAgents];
 /// Sessions with unlike prompts are unrelated if fewer than one of this many steps are the same.
 const RELATED_SHARE: usize = 5;
 
-/// Something of A and its counterpart in B. At least one is there.
+/// A value from A and its counterpart in B. At least one of them is present.
 type Both<T> = [Option<T>; 2];
 
 pub(super) struct Walk<'a> {
     comparer: &'a Comparer<'a>,
     threads: Vec<ThreadPair>,
-    found: Vec<Found>,
+    found: Vec<Placed>,
     here: WalkPosition,
     /// Each call of A that was paired, with B's.
     paired_calls: HashMap<CallId, CallId>,
-    /// The settings and requests that were last compared, and each change of those that was reported.
+    /// The settings and the requests that were compared last, and the changes to them that have been reported.
     last_settings: Option<[&'a Settings; 2]>,
     last_requests: Option<[&'a Request; 2]>,
     reported: HashSet<Change>,
@@ -48,8 +48,8 @@ pub(super) struct Walk<'a> {
 struct WalkPosition {
     threads: Both<ThreadId>,
     turn: Option<u32>,
-    /// The latest step that was passed.
-    passed: [Seq; 2],
+    /// The latest step that the walk has reached.
+    latest_step: [Seq; 2],
     /// The number of A's latest request in this turn that B has too.
     shared_request: Option<u32>,
     /// The end of the turn.
@@ -67,10 +67,6 @@ fn either<T: Copy>([a, b]: Both<T>) -> Option<T> {
 /// `only in A` or `only in B`.
 fn only<T>(both: &Both<T>) -> &'static str {
     if both[0].is_some() { "only in A" } else { "only in B" }
-}
-
-fn change(field: &str, [a, b]: Both<String>) -> Option<Change> {
-    Change::of_texts(field, a.as_deref(), b.as_deref())
 }
 
 impl<'a> Walk<'a> {
@@ -92,11 +88,11 @@ impl<'a> Walk<'a> {
 
     pub(super) fn run(mut self) -> Diff {
         let comparer = self.comparer;
-        let mut stretches = comparer.sides.each_ref().map(threads);
-        let mut waiting = self.children([None, None], true);
-        while let Some(pair) = waiting.pop() {
-            self.thread(pair, &mut stretches);
-            waiting.extend(self.children(pair, false));
+        let mut turns_by_thread = comparer.sides.each_ref().map(threads);
+        let mut pending = self.children([None, None], true);
+        while let Some(pair) = pending.pop() {
+            self.thread(pair, &mut turns_by_thread);
+            pending.extend(self.children(pair, false));
         }
         let [a, b] = comparer.sides.each_ref().map(Totals::of);
         let has_prompts = comparer.sides.iter().all(|side| side.session.root_turns().any(|turn| turn.prompt.is_some()));
@@ -140,9 +136,10 @@ impl<'a> Walk<'a> {
         let [keys_a, keys_b] = self.comparer.each([&a, &b], |side, threads| {
             let prompt = |thread: &Thread| {
                 let first = side.session.turns.get(&thread.turn?)?.prompt.as_ref()?;
-                Some(side.normal_value(side.said(first), true))
+                Some(side.normalised_value(side.content(first), true))
             };
-            let keys = |it: &&Thread| if roots { [0; 4] } else { [key(prompt(it)), key(&it.name), 0, 0] };
+            let keys =
+                |it: &&Thread| if roots { Keys::default() } else { Keys::new(key(prompt(it)), key(&it.name), 0) };
             Vec::from_iter(threads.iter().map(keys))
         });
         let rest = align(&keys_a, &keys_b).pairs.into_iter();
@@ -151,7 +148,7 @@ impl<'a> Walk<'a> {
         pairs
     }
 
-    fn thread(&mut self, both: Both<&'a Thread>, all: &mut [BTreeMap<ThreadId, Vec<Stretch<'a>>>; 2]) {
+    fn thread(&mut self, both: Both<&'a Thread>, all: &mut [BTreeMap<ThreadId, Vec<TurnSteps<'a>>>; 2]) {
         let ids = both.map(|thread| thread.map(|thread| thread.id));
         let number = self.threads.len();
         let name = (number > 0).then(|| either(both).and_then(|it| it.name.clone()).unwrap_or(number.to_string()));
@@ -162,27 +159,27 @@ impl<'a> Walk<'a> {
             self.comparer.each([&a, &b], |side, all| Vec::from_iter(all.iter().map(|it| it.own_keys(side))));
         let alignment = align(&keys_a, &keys_b);
         if both.contains(&None) && !self.comparer.either_lacks(Gap::SubAgents) {
-            let prompts = [&a, &b].map(|all| all.iter().find_map(Stretch::prompt).map(String::from));
+            let prompts = [&a, &b].map(|all| all.iter().find_map(TurnSteps::prompt).map(String::from));
             let subject = format!("a {} {}", if number == 0 { "conversation" } else { "sub-agent" }, only(&both));
             let note = Note::new(Cause::ModelOutput, Nature::Action, subject, ids.map(|id| id.map(|id| id.0)));
-            self.note(note.with(change("task", prompts)));
+            self.note(note.with_texts("task", prompts));
         }
         for (at, places) in alignment.pairs.into_iter().enumerate() {
-            self.stretch(pick([&a, &b], places), alignment.reordered == Some(at));
+            self.turn_steps(pick([&a, &b], places), alignment.reordered == Some(at));
         }
         if let ([Some(a), Some(b)], None) = (both, self.last_settings) {
-            self.here.passed = Default::default();
+            self.here.latest_step = Default::default();
             self.settings([&a.settings, &b.settings], [None, None]);
         }
     }
 
-    fn stretch(&mut self, both: Both<&Stretch<'a>>, reordered: bool) {
-        let turns = both.map(|stretch| stretch?.turn);
+    fn turn_steps(&mut self, both: Both<&TurnSteps<'a>>, reordered: bool) {
+        let turns = both.map(|it| it?.turn);
         let starts = turns.map(|turn| turn.map(|turn| turn.id.0));
-        let prompts = both.map(|stretch| stretch?.prompt());
+        let prompts = both.map(|it| it?.prompt());
         self.here.turn = either(turns).map(|turn| turn.number);
         self.here.shared_request = None;
-        self.here.end = both.map(|stretch| stretch?.end);
+        self.here.end = both.map(|it| it?.end);
         if let ([Some(a), Some(b)], 1, false) = (prompts, self.threads.len(), self.alike_prompts) {
             self.alike_prompts = are_alike(a, b);
         }
@@ -193,7 +190,7 @@ impl<'a> Walk<'a> {
             self.row(RowKind::Turn, starts);
             if is_paired && !compared {
                 let note = Note::new(Cause::UserInput, Nature::Input, format!("a turn {}", only(&turns)), starts);
-                self.note(note.with(change("prompt", prompts.map(|prompt| prompt.map(String::from)))));
+                self.note(note.with_texts("prompt", prompts.map(|prompt| prompt.map(String::from))));
             } else if reordered {
                 self.note(Note::new(Cause::UserInput, Nature::Input, "the same turns", starts).of_order());
             }
@@ -206,7 +203,7 @@ impl<'a> Walk<'a> {
             if !ended.is_empty() {
                 self.note(Note::new(Cause::Outcome, Nature::Outcome, "how the turn ended", ends).with(ended));
             }
-            (0..2).for_each(|side| self.pass(side, ends[side]));
+            self.advance(ends);
         }
     }
 
@@ -221,7 +218,7 @@ impl<'a> Walk<'a> {
         Vec::from_iter(self.comparer.texts("outcome", [&a, &b]))
     }
 
-    fn pass(&mut self, side: usize, step: Option<Seq>) {
-        self.here.passed[side] = self.here.passed[side].max(step.unwrap_or_default());
+    fn advance(&mut self, steps: Both<Seq>) {
+        self.here.latest_step = [0, 1].map(|side| self.here.latest_step[side].max(steps[side].unwrap_or_default()));
     }
 }

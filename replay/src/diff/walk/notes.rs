@@ -1,7 +1,7 @@
-//! Keeping what the walk finds: the rows, and each difference with the request that it belongs to.
+//! Recording what the walk finds: the rows, and each difference with the request that it belongs to.
 //!
-//! Differences are ordered by when they took effect in A. Those that one request carries come before its answer, and
-//! among themselves in the order of their causes.
+//! Differences are ordered by when they took effect in A. The differences that one request carries come before its
+//! answer, in the order of their causes.
 
 use rollbook_trace::{Call, Seq};
 
@@ -9,7 +9,7 @@ use super::{Both, Walk, either};
 use crate::Cause;
 use crate::diff::{Change, Difference, Mark, Nature, Row, RowKind, ThreadPair};
 
-/// A difference that has yet to be placed.
+/// A difference whose request, turn and row have yet to be worked out.
 pub(super) struct Note {
     cause: Cause,
     nature: Nature,
@@ -20,7 +20,7 @@ pub(super) struct Note {
     changes: Vec<Change>,
 }
 
-pub(super) struct Found {
+pub(super) struct Placed {
     order: (Seq, u8, Cause),
     /// The positions of its thread and its row.
     row: (usize, usize),
@@ -37,6 +37,10 @@ impl Note {
         self
     }
 
+    pub(super) fn with_texts(self, field: &str, texts: Both<String>) -> Self {
+        self.with(Change::of_strings(field, texts))
+    }
+
     pub(super) fn of_order(self) -> Self {
         Self { order_only: true, ..self }
     }
@@ -47,7 +51,7 @@ impl Note {
 }
 
 impl Walk<'_> {
-    /// Starts a row, unless these steps are more parts of the last one's items.
+    /// Starts a row, unless these steps are further parts of the items in the previous row.
     pub(super) fn row(&mut self, kind: RowKind, [a, b]: Both<Seq>) {
         let Some(ThreadPair { rows, .. }) = self.threads.last_mut() else { return };
         if let Some(last) = rows.last_mut().filter(|last| kind == RowKind::Item && last.kind == kind)
@@ -68,12 +72,12 @@ impl Walk<'_> {
     pub(super) fn note(&mut self, Note { cause, nature, subject, events, call_id, order_only, changes }: Note) {
         let sides = &self.comparer.sides;
         let here = &self.here;
-        let at = [0, 1].map(|side| events[side].unwrap_or_default().max(here.passed[side]));
+        let at = [0, 1].map(|side| events[side].unwrap_or_default().max(here.latest_step[side]));
         let requests = [0, 1].map(|side| {
             let [last, next] = sides[side].requests_around(here.threads[side], at[side]);
             match cause {
                 Cause::Outcome => last,
-                // Once a request is passed, what the model says is its answer, and its settings are its own.
+                // A difference at a request, or in a call, belongs to the latest request and not to the next.
                 _ if last.is_some_and(|last| Some(last.id.0) == events[side]) => last,
                 Cause::ModelOutput if call_id.is_some() => last,
                 _ => next,
@@ -87,7 +91,7 @@ impl Walk<'_> {
             _ => (request.unwrap_or(end), 0, cause),
         };
         let thread = self.threads.last();
-        let [a, b] = [0, 1].map(|side| events[side].map(|event| sides[side].spot(event)));
+        let [a, b] = [0, 1].map(|side| events[side].map(|event| sides[side].location(event)));
         let difference = Difference {
             cause,
             request: here.shared_request.filter(|_| cause == Cause::Outcome).or(either(requests).map(|it| it.number)),
@@ -102,13 +106,13 @@ impl Walk<'_> {
             changes,
         };
         let row = (self.threads.len().saturating_sub(1), thread.map_or(0, |it| it.rows.len().saturating_sub(1)));
-        self.found.push(Found { order, row, difference });
+        self.found.push(Placed { order, row, difference });
     }
 
     /// The differences in order, and the rows with those that arise in them.
     pub(super) fn in_order(mut self) -> (Vec<Difference>, Vec<ThreadPair>) {
         self.found.sort_by_key(|found| found.order);
-        for (at, Found { row: (thread, row), .. }) in self.found.iter().enumerate() {
+        for (at, Placed { row: (thread, row), .. }) in self.found.iter().enumerate() {
             if let Some(row) = self.threads.get_mut(*thread).and_then(|thread| thread.rows.get_mut(*row)) {
                 row.differences.push(at);
                 row.mark = if row.mark == Mark::Same { Mark::Changed } else { row.mark };

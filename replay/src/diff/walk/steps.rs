@@ -5,19 +5,19 @@ use rollbook_trace::{Inference, Payload, Seq};
 use serde_json::Value;
 
 use super::notes::Note;
-use super::{Both, Walk, change, either, only, pick};
+use super::{Both, Walk, either, only, pick};
 use crate::Cause;
 use crate::diff::align::align;
-use crate::diff::settings::recorded;
+use crate::diff::settings::recorded_request;
 use crate::diff::side::Side;
-use crate::diff::steps::{Calls, Compacted, Input, Request, Step, Stretch};
+use crate::diff::steps::{Calls, Compacted, Input, Request, Step, TurnSteps};
 use crate::diff::{Change, Nature, RowKind};
 
 impl<'a> Walk<'a> {
-    /// Unless `compared`, the steps get rows and no differences. `end_alike` says that the turns end the same way.
-    pub(super) fn steps(&mut self, both: Both<&Stretch<'a>>, compared: bool, mut end_alike: bool) {
-        let lists = both.map(|stretch| stretch.map_or(&[][..], |stretch| &stretch.steps));
-        let [keys_a, keys_b] = both.map(|stretch| stretch.map_or(&[][..], |stretch| &stretch.keys));
+    /// Unless `compared`, the steps get rows and no differences. `endings_equal` says that the turns end the same way.
+    pub(super) fn steps(&mut self, both: Both<&TurnSteps<'a>>, compared: bool, mut endings_equal: bool) {
+        let lists = both.map(|turn| turn.map_or(&[][..], |turn| &turn.steps));
+        let [keys_a, keys_b] = both.map(|turn| turn.map_or(&[][..], |turn| &turn.keys));
         let alignment = align(keys_a, keys_b);
         let last_requests = lists.map(|list| list.iter().rfind(|it| matches!(it, Step::Request(_))).map(Step::seq));
         for (at, places) in alignment.pairs.into_iter().enumerate() {
@@ -34,7 +34,7 @@ impl<'a> Walk<'a> {
             if alignment.reordered == Some(at) {
                 let next = [0, 1].map(|side| lists[side].get(at));
                 let shown = self.comparer.each(next, |side, step| step.map(|step| describe(side, step)));
-                self.note(Note::new(cause, nature, "the same steps", events).with(change("next", shown)).of_order());
+                self.note(Note::new(cause, nature, "the same steps", events).with_texts("next", shown).of_order());
             }
             let requests = steps.map(|step| if let Some(Step::Request(it)) = step { Some(it) } else { None });
             match steps {
@@ -42,32 +42,33 @@ impl<'a> Walk<'a> {
                 [Some(Step::Input(a)), Some(Step::Input(b))] => self.inputs([a, b]),
                 [Some(Step::Compaction(a)), Some(Step::Compaction(b))] => self.compactions([a, b]),
                 [Some(Step::Rollback(_, a)), Some(Step::Rollback(_, b))] => {
-                    self.kept("a rollback", events, change("items kept", [a, b].map(|it| Some(it.to_string()))));
+                    let counts = [a, b].map(|count| Some(count.to_string()));
+                    self.kept_context("a rollback", events, Change::of_strings("items kept", counts));
                 }
                 [Some(Step::Request(a)), Some(Step::Request(b))] => self.requests([a, b]),
                 _ => {
                     let other = usize::from(steps[0].is_some());
-                    let other_stopped = last_requests[other].is_none_or(|last| last <= self.here.passed[other]);
+                    let other_stopped = last_requests[other].is_none_or(|last| last <= self.here.latest_step[other]);
                     if !other_stopped || either(requests).is_none() {
-                        self.alone(steps, cause, nature);
-                    } else if std::mem::take(&mut end_alike) {
+                        self.unpaired_step(steps, cause, nature);
+                    } else if std::mem::take(&mut endings_equal) {
                         // That the other side stopped is one difference, however long this one goes on.
                         let subject = format!("the turn goes on {}", only(&steps));
                         self.note(Note::new(Cause::Outcome, Nature::Outcome, subject, events));
                     }
                 }
             }
-            (0..2).for_each(|side| self.pass(side, events[side]));
+            self.advance(events);
             if either(requests).is_some() {
                 let none = Calls::default();
                 let [a, b] = requests.map(|request| request.map(|it| it.inference.status));
-                self.calls(requests.map(|it| it.map_or(&none, |it| &it.calls)), a == b);
+                self.calls(requests.map(|it| it.map_or(&none, |it| &it.calls)), a == b, 0);
             }
         }
     }
 
     /// A step that the other side lacks.
-    fn alone(&mut self, steps: Both<&Step<'a>>, cause: Cause, nature: Nature) {
+    fn unpaired_step(&mut self, steps: Both<&Step<'a>>, cause: Cause, nature: Nature) {
         let events = steps.map(|step| step.map(Step::seq));
         let lacking = usize::from(steps[0].is_some());
         let lacks = |gap| !self.comparer.same_source() && self.comparer.sides[lacking].lacks(gap);
@@ -86,11 +87,11 @@ impl<'a> Walk<'a> {
             Some(Step::Input(input)) if input.cause == Cause::Outcome => (input.subject.as_str(), Nature::Outcome),
             Some(Step::Input(input)) => (input.subject.as_str(), nature),
             Some(Step::Request(Request { inference, retried, .. })) => {
-                let next =
-                    self.comparer.sides[lacking].requests_around(self.here.threads[lacking], self.here.passed[lacking]);
+                let next = self.comparer.sides[lacking]
+                    .requests_around(self.here.threads[lacking], self.here.latest_step[lacking]);
                 let unrecorded = *retried && inference.output.is_empty() && lacks(Gap::Retries);
                 if let Some(next) = next[1] {
-                    self.conditions(if lacking == 0 { [next, inference] } else { [inference, next] }, events);
+                    self.configurations(if lacking == 0 { [next, inference] } else { [inference, next] }, events);
                 }
                 match retried {
                     _ if unrecorded => return,
@@ -102,14 +103,14 @@ impl<'a> Walk<'a> {
             Some(Step::Rollback(..)) | None => ("a rollback", nature),
         };
         let shown = self.comparer.each(steps, |side, step| step.map(|step| describe(side, step)));
-        self.note(Note::new(cause, nature, format!("{what} {}", only(&steps)), events).with(change("", shown)));
+        self.note(Note::new(cause, nature, format!("{what} {}", only(&steps)), events).with_texts("", shown));
     }
 
     fn inputs(&mut self, [a, b]: [&Input; 2]) {
         let field = if a.cause == Cause::Tools { "" } else { &a.subject };
-        let changes = match [&a.said, &b.said] {
+        let changes = match [&a.content, &b.content] {
             [Value::String(a), Value::String(b)] => Vec::from_iter(self.comparer.texts(field, [a, b])),
-            said => self.comparer.values(field, said.map(Value::clone), true),
+            content => self.comparer.values(field, content.map(Value::clone), true),
         };
         // An agent repeats its preamble to each sub-agent and after each compaction.
         let changes = if a.is_preamble { self.unreported(changes) } else { changes };
@@ -124,13 +125,13 @@ impl<'a> Walk<'a> {
         changes
     }
 
-    /// Compares what two requests were made under, unless that is as it was for the last two.
-    fn conditions(&mut self, both: [&'a Inference; 2], events: Both<Seq>) {
+    /// Compares the settings of two requests, unless they are the same as for the previous pair.
+    fn configurations(&mut self, both: [&'a Inference; 2], events: Both<Seq>) {
         let settings = both.map(|inference| &*inference.settings);
         self.settings(settings, events);
-        if let [Some(a), Some(b)] = self.comparer.each(both, recorded) {
-            let shell = |both: [&'a rollbook_core::wire::Request; 2]| both.map(|it| (&it.head, &it.tail));
-            if self.last_requests.replace([a, b]).map(shell) != Some(shell([a, b])) {
+        if let [Some(a), Some(b)] = self.comparer.each(both, recorded_request) {
+            let envelopes = |both: [&'a rollbook_core::wire::Request; 2]| both.map(|it| (&it.head, &it.tail));
+            if self.last_requests.replace([a, b]).map(envelopes) != Some(envelopes([a, b])) {
                 self.report(self.comparer.envelopes([a, b], settings), events);
             }
         }
@@ -157,7 +158,7 @@ impl<'a> Walk<'a> {
         let inferences = both.map(|request| request.inference);
         let events = inferences.map(|inference| Some(inference.id.0));
         self.here.shared_request = Some(inferences[0].number);
-        self.conditions(inferences, events);
+        self.configurations(inferences, events);
         let [a, b] = inferences.map(ending);
         if let Some(change) = self.comparer.texts("response", [&a, &b]) {
             let (cause, nature) = match inferences.map(|inference| inference.status) {
@@ -198,17 +199,17 @@ impl<'a> Walk<'a> {
             };
             let summary = changes("summary", true);
             let mut kept = changes("kept", false);
-            kept.extend(change("items kept", compacted.map(|it| Some(it.kept.to_string()))));
-            self.kept("what a compaction kept", events, kept);
+            kept.extend(Change::of_strings("items kept", compacted.map(|it| Some(it.kept.to_string()))));
+            self.kept_context("what a compaction kept", events, kept);
             if !summary.is_empty() {
                 self.note(Note::new(Cause::Compaction, Nature::Wording, "a summary", events).with(summary));
             }
         }
-        (0..2).for_each(|side| self.pass(side, events[side]));
+        self.advance(events);
     }
 
-    /// What is kept of two contexts is news only while those are the same.
-    fn kept(&mut self, subject: &str, events: Both<Seq>, changes: impl IntoIterator<Item = Change>) {
+    /// Notes a difference in what two contexts kept. After any earlier difference, it is only a consequence.
+    fn kept_context(&mut self, subject: &str, events: Both<Seq>, changes: impl IntoIterator<Item = Change>) {
         let changes = Vec::from_iter(changes);
         if self.found.is_empty() && self.comparer.same_source() && !changes.is_empty() {
             self.note(Note::new(Cause::Compaction, Nature::Input, subject, events).with(changes));
@@ -221,7 +222,7 @@ fn bodies(items: &[Item], is_wanted: impl Fn(&Item) -> bool) -> Vec<&Payload> {
 }
 
 fn text(side: &Side<'_>, input: &Input) -> String {
-    match side.normal_value(input.said.clone(), true) {
+    match side.normalised_value(input.content.clone(), true) {
         Value::String(text) => text,
         other => other.to_string(),
     }

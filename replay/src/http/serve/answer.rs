@@ -18,7 +18,7 @@ use crate::http::listener::{self, BEFORE_BREAK};
 use crate::http::request::{Members, member};
 
 pub(super) struct Answer {
-    /// With none, the client is left waiting for one.
+    /// With no status, the client is left waiting.
     pub(super) status: Option<u16>,
     pub(super) headers: Vec<(String, String)>,
     pub(super) body: Bytes,
@@ -55,7 +55,7 @@ impl AnswerFormat {
         match reply.end {
             _ if self.is_streamed => (200, self.wire.stream_from(&self.model, reply)),
             ReplyEnd::Failed { code, message } => {
-                let status = CODES.iter().find(|(_, _, own)| *own == code).map_or(500, |(_, status, _)| *status);
+                let status = ERROR_CODES.iter().find(|(_, _, own)| *own == code).map_or(500, |(_, status, _)| *status);
                 (status, self.wire.error_body(status, code, message))
             }
             ReplyEnd::Cut => (200, "{".into()),
@@ -63,8 +63,8 @@ impl AnswerFormat {
         }
     }
 
-    /// `items` with what their source left out and a client needs. Where the next request is compared whole, as
-    /// `is_whole` says, they get only ids, which no comparison counts.
+    /// `items` with the members that a client needs and their source left out. If the next request is compared whole,
+    /// as `is_whole` says, they get only ids, which every comparison ignores.
     pub(super) fn complete(&self, response_id: &str, items: &[Item], is_whole: bool) -> Vec<Item> {
         let complete = |(at, item): (usize, &Item)| {
             let json = std::str::from_utf8(item.json.bytes()?).ok()?;
@@ -104,7 +104,7 @@ fn as_output(json: &str, kind: &ItemKind, id: &str, is_whole: bool) -> Option<St
 }
 
 /// The status and the code that a provider gives each kind of failure.
-const CODES: [(FailureKind, u16, &str); 8] = [
+const ERROR_CODES: [(FailureKind, u16, &str); 8] = [
     (FailureKind::ContextOverflow, 400, "context_length_exceeded"),
     (FailureKind::RateLimit, 429, "rate_limit_exceeded"),
     (FailureKind::Quota, 429, "insufficient_quota"),
@@ -116,8 +116,8 @@ const CODES: [(FailureKind, u16, &str); 8] = [
 ];
 
 impl Recording {
-    /// `answer_format` is there for a request to a model.
-    pub(super) fn answer(&self, at: usize, answer_format: Option<&AnswerFormat>, ids: &IdMap) -> Result<Answer> {
+    /// The answer to the recorded request at `at`. `format` is `None` unless it is a request to a model.
+    pub(super) fn answer(&self, at: usize, format: Option<&AnswerFormat>, ids: &IdMap) -> Result<Answer> {
         let expected = &self.expected[at];
         let inference = self.inference(at);
         let end = inference.map_or(Some(expected.event), |inference| inference.life.end);
@@ -126,15 +126,14 @@ impl Recording {
             Some(Event::HttpExchanged { exchange, .. }) => (None, Some(&**exchange)),
             _ => (None, None),
         };
-        let Some((inference, answer_format)) = inference.zip(answer_format) else {
+        let Some((inference, format)) = inference.zip(format) else {
             return self.as_recorded(at, exchange, None);
         };
-        let has_bytes = (exchange.is_some() || !expected.chunks.is_empty())
-            && expected
-                .sent
-                .is_some_and(|sent| (sent.wire, sent.is_streamed) == (answer_format.wire, answer_format.is_streamed));
+        let is_same_format =
+            expected.sent.is_some_and(|it| it.wire == format.wire && it.is_streamed == format.is_streamed);
+        let has_bytes = is_same_format && (exchange.is_some() || !expected.chunks.is_empty());
         if has_bytes && ids.is_empty() {
-            return self.as_recorded(at, exchange, Some(answer_format.wire));
+            return self.as_recorded(at, exchange, Some(format.wire));
         }
         // An id may be split between two events, so it is swapped in the items and not in the bytes.
         let mut items = Vec::new();
@@ -146,15 +145,11 @@ impl Recording {
             items.extend(Item::from_json(Origin::Carried, swapped.into_owned()));
         }
         if has_bytes && !has_ids {
-            return self.as_recorded(at, exchange, Some(answer_format.wire));
+            return self.as_recorded(at, exchange, Some(format.wire));
         }
         let id = id.map_or_else(|| format!("resp_{}", inference.number), Into::into);
-        let answer = built(
-            inference,
-            answer_format,
-            &id,
-            &answer_format.complete(&id, &items, expected.is_whole_on(answer_format.wire)),
-        );
+        let items = format.complete(&id, &items, expected.is_whole_on(format.wire));
+        let answer = build_answer(inference, format, &id, &items);
         let headers = match exchange {
             Some(exchange) => {
                 exchange.headers.clone().into_iter().filter(|(name, _)| !name.starts_with("content-")).collect()
@@ -184,12 +179,11 @@ impl Recording {
                 None if by_proxy => AfterBody::Break,
                 None => AfterBody::Hold,
             };
-            return Ok(Answer { status: Some(200), headers: Vec::new(), body, then });
+            return Ok(Answer::new(200, body, then));
         };
         let then = match (ending, status) {
             (Ending::Broken(reason), None) => {
-                let body = listener::error_body(wire, 502, reason).into();
-                return Ok(Answer { status: Some(502), headers: Vec::new(), body, then: AfterBody::Close });
+                return Ok(Answer::new(502, listener::error_body(wire, 502, reason), AfterBody::Close));
             }
             (Ending::Closed, _) => AfterBody::Close,
             (Ending::Broken(_), _) => AfterBody::Break,
@@ -198,7 +192,7 @@ impl Recording {
         Ok(Answer { status: *status, headers: headers.clone().into_iter().collect(), body, then })
     }
 
-    /// What the model said. Some sources have a compaction's summary only in the context that follows it.
+    /// The model's output. Some sources have a compaction's summary only in the context that follows it.
     fn output(&self, inference: &Inference) -> Result<Vec<Bytes>> {
         let session = self.trace.session();
         let end = match inference.owner {
@@ -223,17 +217,17 @@ impl Recording {
     }
 }
 
-fn built(inference: &Inference, answer_format: &AnswerFormat, id: &str, items: &[Item]) -> Answer {
+fn build_answer(inference: &Inference, format: &AnswerFormat, id: &str, items: &[Item]) -> Answer {
     let usage = inference.usage.unwrap_or_default();
     let (end, then) = match (inference.status, &inference.error) {
         (InferenceStatus::Completed, _) => (ReplyEnd::Completed(usage), AfterBody::Close),
         (InferenceStatus::Failed, None) => (ReplyEnd::Cut, AfterBody::Close),
         (InferenceStatus::Failed, Some(Failure { kind, message, http_status, .. })) => {
-            let known = CODES.iter().find(|(own, ..)| own == kind);
+            let known = ERROR_CODES.iter().find(|(own, ..)| own == kind);
             let (status, code) = known.map_or((400, "invalid_prompt"), |(_, status, code)| (*status, *code));
             // Older releases of Codex know an overflow only inside a stream.
             let in_stream =
-                !items.is_empty() || (*kind == FailureKind::ContextOverflow && answer_format.wire == Wire::Responses);
+                !items.is_empty() || (*kind == FailureKind::ContextOverflow && format.wire == Wire::Responses);
             match (kind, http_status) {
                 (FailureKind::Incomplete, None) => (ReplyEnd::Incomplete(usage), AfterBody::Close),
                 (FailureKind::StreamCut, None) => (ReplyEnd::Cut, AfterBody::Close),
@@ -241,20 +235,23 @@ fn built(inference: &Inference, answer_format: &AnswerFormat, id: &str, items: &
                 (_, None) if in_stream => (ReplyEnd::Failed { code, message }, AfterBody::Close),
                 _ => {
                     let status = http_status.filter(|status| (400..600).contains(status)).unwrap_or(status);
-                    let body = answer_format.wire.error_body(status, code, message).into();
-                    return Answer { status: Some(status), headers: Vec::new(), body, then: AfterBody::Close };
+                    return Answer::new(status, format.wire.error_body(status, code, message), AfterBody::Close);
                 }
             }
         }
         _ => (ReplyEnd::Cut, AfterBody::Hold),
     };
-    let (status, body) = answer_format.write(&Reply { id, items, end });
-    let is_cut_document = !answer_format.is_streamed && matches!(end, ReplyEnd::Cut) && then == AfterBody::Close;
+    let (status, body) = format.write(&Reply { id, items, end });
+    let is_cut_document = !format.is_streamed && matches!(end, ReplyEnd::Cut) && then == AfterBody::Close;
     let then = if is_cut_document { AfterBody::Break } else { then };
-    Answer { status: Some(status), headers: Vec::new(), body: body.into(), then }
+    Answer::new(status, body, then)
 }
 
 impl Answer {
+    fn new(status: u16, body: impl Into<Bytes>, then: AfterBody) -> Self {
+        Self { status: Some(status), headers: Vec::new(), body: body.into(), then }
+    }
+
     pub(super) async fn send(self, is_streamed: bool) -> Response {
         let Self { status: Some(status), headers, body, then } = self else { return std::future::pending().await };
         let rest = async move {

@@ -1,7 +1,8 @@
-//! Ids that a client makes up anew in each run, such as those of processes and sub-agents.
+//! Mapping the ids that a client generates afresh in each run, such as those of processes and sub-agents.
 //!
-//! Each first shows in the result of a call. The ids in a live result are paired with those at the same places in the
-//! recorded result of that call. From then on, requests are read with the recorded ids and answered with the live ones.
+//! Each such id first appears in the result of a call. The ids in a live result are paired with the ids at the same
+//! places in the recorded result of that call. From then on, requests are read with the recorded ids and answered with
+//! the live ids.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -12,8 +13,8 @@ use rollbook_trace::event::ItemKind;
 
 use crate::diff::Normalisers;
 
-/// Where a result shows an id, each with the normaliser that switches it off.
-const PLACES: [(&str, &str); 7] = [
+/// Patterns for the ids in a result, each with the normaliser that switches it off.
+const ID_PATTERNS: [(&str, &str); 7] = [
     ("process-ids", r"running with session ID ([0-9]+)"),
     ("process-ids", r#""session_id\\*": ?([0-9]+)"#),
     ("process-ids", r"running in background with ID: ([0-9A-Za-z_]+)"),
@@ -23,8 +24,9 @@ const PLACES: [(&str, &str); 7] = [
     ("temp-paths", r"/(?:tmp|T)/(tmp\.[0-9A-Za-z]{10}|\.tmp[0-9A-Za-z]{6}|tmp[0-9a-z_]{8})(?-u:\b)"),
 ];
 
+#[derive(Default)]
 pub(super) struct Ids {
-    places: Option<Regex>,
+    patterns: Option<Regex>,
     /// For each `call_id`, the ids in each recorded result that has any.
     recorded: HashMap<String, Vec<Vec<String>>>,
     pub(super) to_recorded: IdMap,
@@ -34,24 +36,20 @@ pub(super) struct Ids {
 #[derive(Default)]
 pub(super) struct IdMap {
     pairs: HashMap<String, String>,
-    /// Finds the ids that do not stand for themselves.
+    /// Matches the ids that map to a different id.
     changed: Option<Regex>,
 }
 
 impl Ids {
     pub(super) fn new(normalisers: &Normalisers) -> Self {
-        let places: Vec<_> = PLACES.iter().filter(|(name, _)| normalisers.is_on(name)).map(|(_, it)| *it).collect();
-        Self {
-            places: any_of(&places),
-            recorded: Default::default(),
-            to_recorded: Default::default(),
-            to_live: Default::default(),
-        }
+        let patterns: Vec<_> =
+            ID_PATTERNS.iter().filter(|(name, _)| normalisers.is_on(name)).map(|(_, it)| *it).collect();
+        Self { patterns: any_of(&patterns), ..Self::default() }
     }
 
     fn in_result(&self, item: &[u8]) -> Option<(String, Vec<String>)> {
         let Content { kind: ItemKind::Result(call_id), text, .. } = Content::parse(item) else { return None };
-        let found = self.places.as_ref()?.captures_iter(&text);
+        let found = self.patterns.as_ref()?.captures_iter(&text);
         let ids: Vec<_> =
             found.filter_map(|groups| Some(groups.iter().skip(1).flatten().next()?.as_str().into())).collect();
         (!ids.is_empty()).then_some((call_id, ids))
@@ -92,7 +90,8 @@ fn any_of(patterns: &[impl std::borrow::Borrow<str>]) -> Option<Regex> {
 impl IdMap {
     /// Gives a client its own secrets back where an answer has their replacements.
     pub(super) fn add_secrets(&mut self, values: Vec<(String, String)>) {
-        // A swap is made in JSON of any depth, so neither side may need an escape. `<…>` is a normaliser's.
+        // Ids are swapped in JSON that may be nested in strings, so neither side may need an escape. `<…>` is a
+        // normaliser's mask.
         let is_plain = |text: &str| !text.contains(|it: char| it.is_control() || "\"\\<".contains(it));
         let before = self.pairs.len();
         for (mask, value) in values.into_iter().filter(|(mask, value)| is_plain(mask) && is_plain(value)) {

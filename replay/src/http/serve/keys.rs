@@ -1,4 +1,4 @@
-//! What makes two requests equal, as keys that can be looked up.
+//! Hash keys by which a live request finds the recorded request that it equals.
 //!
 //! A request whose bytes were recorded is compared **whole**, member by member and element by element. One that is
 //! known only by its items, or that comes on another wire, is compared by its **parts**: each text, image, call and
@@ -28,38 +28,43 @@ pub(super) fn hash(bytes: &[u8]) -> Key {
     Digest::of(bytes).as_bytes().first_chunk().map_or(0, |start| Key::from_le_bytes(*start))
 }
 
+fn hash_value(value: &Value) -> Key {
+    hash(value.to_string().as_bytes())
+}
+
 /// One key for several, in their order.
 pub(super) fn chain(keys: impl IntoIterator<Item = Key>) -> Key {
     const ODD: Key = 0x2360_ed05_1fc6_5da4_4385_df64_9fcc_f645;
     keys.into_iter().fold(ODD, |all, key| (all.rotate_left(61) ^ key).wrapping_mul(ODD))
 }
 
-/// The keys of something as it was written, and once it is normalised.
+/// The key of some JSON as it was sent, and its key once it is normalised.
 #[derive(Clone, Copy)]
-pub(super) struct Whole {
-    pub(super) written: Key,
-    pub(super) normal: Key,
+pub(super) struct KeyPair {
+    pub(super) raw: Key,
+    pub(super) normalised: Key,
 }
 
-impl Whole {
+impl KeyPair {
     pub(super) fn chain(all: impl Iterator<Item = Self> + Clone) -> Self {
-        Self { written: chain(all.clone().map(|it| it.written)), normal: chain(all.map(|it| it.normal)) }
+        Self { raw: chain(all.clone().map(|it| it.raw)), normalised: chain(all.map(|it| it.normalised)) }
     }
 }
 
-/// Whose ids a text has.
+/// Which run a text comes from, and so whose ids it has.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Side {
     Recorded,
     Live,
 }
 
+#[derive(Default)]
 pub(super) struct Keys {
     normalisers: Normalisers,
     pub(super) ids: Ids,
-    /// Where a source lacks what its client adds to a conversation: the keys of the texts that it has in their place.
-    pub(super) stand_ins: Option<HashSet<Key>>,
-    /// By the key of what was written. A member that is ignored has none.
+    /// For a source that lacks the reminders that its client adds: the keys of the data that it has in their place.
+    pub(super) reminder_data: Option<HashSet<Key>>,
+    /// The normalised key for each raw key. A member that is ignored has none.
     members: HashMap<Key, Option<Key>>,
     pieces: HashMap<Key, Key>,
     parts: HashMap<(Wire, Key), Arc<[Key]>>,
@@ -71,26 +76,18 @@ impl Keys {
     pub(super) fn new(normalisers: Normalisers) -> Self {
         // A client is given the recorded call ids, and they tie each of its results to a call.
         let normalisers = normalisers.clone().without("call-ids").unwrap_or(normalisers);
-        Self {
-            ids: Ids::new(&normalisers),
-            stand_ins: None,
-            normalisers,
-            members: Default::default(),
-            pieces: Default::default(),
-            parts: Default::default(),
-            masked: Default::default(),
-        }
+        Self { ids: Ids::new(&normalisers), normalisers, ..Self::default() }
     }
 
-    /// Makes each element and member of a normalised live request count as the recorded one that it was found to fit.
-    /// Later requests repeat them, and are then found by their keys.
+    /// Makes each element and member of a normalised live request count as the recorded one whose masks it fits. Later
+    /// requests repeat those elements, and can then be found by their keys.
     pub(super) fn equate(&mut self, live: &Value, recorded: &Value) {
-        let key = |value: &Value| hash(value.to_string().as_bytes());
         for (name, live) in live.as_object().into_iter().flatten().filter(|(name, live)| **live != recorded[name]) {
             let recorded = &recorded[name];
-            self.masked.insert(key(&json!({name: live})), key(&json!({name: recorded})));
+            self.masked.insert(hash_value(&json!({name: live})), hash_value(&json!({name: recorded})));
             let elements = live.as_array().into_iter().flatten().zip(recorded.as_array().into_iter().flatten());
-            self.masked.extend(elements.filter(|(live, old)| live != old).map(|(live, old)| (key(live), key(old))));
+            let changed = elements.filter(|(live, old)| live != old);
+            self.masked.extend(changed.map(|(live, old)| (hash_value(live), hash_value(old))));
         }
     }
 
@@ -103,8 +100,8 @@ impl Keys {
         self.masked.get(&key).copied().unwrap_or(key)
     }
 
-    /// `piece` with the recorded ids, once those that it shows for the first time are known.
-    fn as_recorded<'a>(&mut self, wire: Wire, piece: &'a str, side: Side) -> Cow<'a, str> {
+    /// Pairs any new ids in a live `piece` with recorded ones, and returns the piece with the recorded ids.
+    fn with_recorded_ids<'a>(&mut self, wire: Wire, piece: &'a str, side: Side) -> Cow<'a, str> {
         if side == Side::Recorded || !self.ids.has_any() {
             return piece.into();
         }
@@ -112,43 +109,41 @@ impl Keys {
         self.ids.to_recorded.apply(piece)
     }
 
-    pub(super) fn piece(&mut self, wire: Wire, piece: &str, side: Side) -> Whole {
-        let written = hash(piece.as_bytes());
-        if let Some(&normal) = self.pieces.get(&written) {
-            return Whole { written, normal: self.as_masked(normal) };
+    pub(super) fn piece(&mut self, wire: Wire, piece: &str, side: Side) -> KeyPair {
+        let raw = hash(piece.as_bytes());
+        if let Some(&normalised) = self.pieces.get(&raw) {
+            return KeyPair { raw, normalised: self.as_masked(normalised) };
         }
-        let piece = self.as_recorded(wire, piece, side);
+        let piece = self.with_recorded_ids(wire, piece, side);
         let value = self.normalisers.parse(piece.as_bytes());
         // A reference has nothing but its id, which the normalisers drop.
-        let normal = if value["type"] == "item_reference" { written } else { hash(value.to_string().as_bytes()) };
-        self.pieces.insert(written, normal);
-        Whole { written, normal }
+        let normalised = if value["type"] == "item_reference" { raw } else { hash_value(&value) };
+        self.pieces.insert(raw, normalised);
+        KeyPair { raw, normalised }
     }
 
-    /// All of a request but its conversation.
-    pub(super) fn envelope(&mut self, request: &Members<'_>) -> Whole {
+    /// The keys of a request without its conversation.
+    pub(super) fn envelope(&mut self, request: &Members<'_>) -> KeyPair {
         let mut kept = Vec::new();
         for (name, value) in &request.all {
             if name == request.wire.conversation() || CARRIAGE.contains(&name.as_str()) {
                 continue;
             }
-            let written = chain([name.as_str(), value.get()].map(|text| hash(text.as_bytes())));
-            let normal = *self.members.entry(written).or_insert_with(|| {
-                let alone = self.normalisers.parse(format!("{{{}:{value}}}", json!(name)).as_bytes());
-                let is_previous = name == PREVIOUS && request.has(PREVIOUS);
-                if is_previous {
-                    Some(written)
-                } else {
-                    (alone != json!({})).then(|| hash(alone.to_string().as_bytes()))
+            let raw = chain([name.as_str(), value.get()].map(|text| hash(text.as_bytes())));
+            let normalised = *self.members.entry(raw).or_insert_with(|| {
+                if name == PREVIOUS && request.has(PREVIOUS) {
+                    return Some(raw);
                 }
+                let alone = self.normalisers.parse(format!("{{{}:{value}}}", json!(name)).as_bytes());
+                (alone != json!({})).then(|| hash_value(&alone))
             });
-            kept.extend(normal.map(|normal| Whole { written, normal: self.as_masked(normal) }));
+            kept.extend(normalised.map(|normalised| KeyPair { raw, normalised: self.as_masked(normalised) }));
         }
-        Whole::chain(kept.into_iter())
+        KeyPair::chain(kept.into_iter())
     }
 
     /// A whole request as it is compared, for showing how it differs.
-    pub(super) fn normal(&self, body: &[u8], side: Side) -> Value {
+    pub(super) fn normalised(&self, body: &[u8], side: Side) -> Value {
         let body = String::from_utf8_lossy(body);
         let body = if side == Side::Live { self.ids.to_recorded.apply(&body) } else { Cow::Borrowed(&*body) };
         let mut value = self.normalisers.parse(body.as_bytes());
@@ -161,18 +156,18 @@ impl Keys {
     }
 
     pub(super) fn keys_of_piece(&mut self, wire: Wire, piece: &str) -> Arc<[Key]> {
-        let written = (wire, hash(piece.as_bytes()));
-        if let Some(keys) = self.parts.get(&written) {
+        let raw = (wire, hash(piece.as_bytes()));
+        if let Some(keys) = self.parts.get(&raw) {
             return keys.clone();
         }
         let keys = keys_of(&self.parts_of_piece(wire, piece));
-        self.parts.insert(written, keys.clone());
+        self.parts.insert(raw, keys.clone());
         keys
     }
 
     pub(super) fn parts_of_piece(&mut self, wire: Wire, piece: &str) -> Vec<Value> {
-        let piece = self.as_recorded(wire, piece, Side::Live);
-        let piece = spell_references(&piece).map_or(piece, Cow::Owned);
+        let piece = self.with_recorded_ids(wire, piece, Side::Live);
+        let piece = tool_references_as_text(&piece).map_or(piece, Cow::Owned);
         // The codec would join the parts of a user's chat message.
         let is_chat_prompt = wire == Wire::Chat && member(&piece, "role") == Some(r#""user""#);
         let content = elements(member(&piece, "content").filter(|_| is_chat_prompt).unwrap_or_default());
@@ -181,7 +176,7 @@ impl Keys {
         items.iter().flat_map(|item| self.parts_of_item(item)).collect()
     }
 
-    /// Reasoning has none: it is the provider's own, and each client and wire keeps something else of it.
+    /// The parts of an item. Reasoning has no parts, since each client and wire keeps something different of it.
     pub(super) fn parts_of_item(&self, item: &[u8]) -> Vec<Value> {
         let Content { kind, text, images, call, .. } = Content::parse(item);
         let json = String::from_utf8_lossy(item);
@@ -221,7 +216,7 @@ impl Keys {
         let listed = elements(member(json, "content").unwrap_or_default());
         let all = if listed.is_empty() { vec![text.into()] } else { listed.into_iter().map(content).collect() };
         let is_added = |text: &str| {
-            let known = self.stand_ins.as_ref();
+            let known = self.reminder_data.as_ref();
             known.is_some_and(|known| text.starts_with("<system-reminder>") || known.contains(&hash(text.as_bytes())))
         };
         let is_left_out =
@@ -230,8 +225,8 @@ impl Keys {
     }
 }
 
-/// An Anthropic message whose results name tools, with each such block as the text that stands for it in an item.
-fn spell_references(piece: &str) -> Option<String> {
+/// An Anthropic message with each `tool_reference` block replaced by the text that represents it in an item.
+fn tool_references_as_text(piece: &str) -> Option<String> {
     const KIND: &str = "tool_reference";
     let mut message: Value = serde_json::from_str(Some(piece).filter(|piece| piece.contains(KIND))?).ok()?;
     let results = message.get_mut("content")?.as_array_mut()?.iter_mut();
@@ -243,7 +238,7 @@ fn spell_references(piece: &str) -> Option<String> {
 }
 
 pub(super) fn keys_of(parts: &[Value]) -> Arc<[Key]> {
-    parts.iter().map(|part| hash(part.to_string().as_bytes())).collect()
+    parts.iter().map(hash_value).collect()
 }
 
 /// Whether `piece` is a system prompt, which a session that has only items does not know.
@@ -264,15 +259,15 @@ pub(super) fn is_trigger(kind: &ItemKind) -> bool {
 }
 
 /// The key of a request to any other route.
-pub(super) fn of_other(keys: &Keys, method: &str, path: &str, body: &[u8]) -> Key {
+pub(super) fn other_route_key(keys: &Keys, method: &str, path: &str, body: &[u8]) -> Key {
     let body = match (std::str::from_utf8(body), body.strip_prefix(b"--")) {
-        // The parts of a form are parted by a random line, which is also its first.
+        // The parts of a multipart form are separated by a random boundary, which is also its first line.
         (_, Some(rest)) => {
             let boundary = String::from_utf8_lossy(rest.split(|byte| *byte == b'\r').next().unwrap_or_default());
             let boundary = regex::bytes::Regex::new(&regex::escape(&boundary));
             hash(&boundary.map_or(body.into(), |boundary| boundary.replace_all(body, b"")))
         }
-        (Ok(_), None) => hash(keys.normal(body, Side::Live).to_string().as_bytes()),
+        (Ok(_), None) => hash_value(&keys.normalised(body, Side::Live)),
         (Err(_), None) => hash(body),
     };
     chain([hash(method.as_bytes()), hash(path.as_bytes()), body])

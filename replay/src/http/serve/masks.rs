@@ -78,8 +78,8 @@ impl<'a> Masks<'a> {
             };
             let value = &rest[..len];
             let spaces = |text: &str| text.matches(char::is_whitespace).count();
-            let has_its_form = spaces(value) <= spaces(mask.as_str()) && (is_whole || is_key || len == mask.len());
-            if !has_its_form || (is_key && !self.is_redacted && !self.is_own_key(value)) {
+            let has_masks_shape = spaces(value) <= spaces(mask.as_str()) && (is_whole || is_key || len == mask.len());
+            if !has_masks_shape || (is_key && !self.is_redacted && !self.is_own_key(value)) {
                 return None;
             }
             if mask.as_str().starts_with("REDACTED") && is_whole && value != mask.as_str() {

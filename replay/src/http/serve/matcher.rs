@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use rollbook_trace::event::{Gap, InferenceStatus};
 
-use super::keys::{self, Key, Keys, Side, Whole};
+use super::keys::{self, Key, KeyPair, Keys, Side};
 use super::recording::{Form, Recording};
 use crate::http::request::{Arrival, Members};
 
@@ -14,39 +14,39 @@ const LOOKAHEAD: usize = 256;
 pub(super) struct Matcher {
     pub(super) keys: Keys,
     /// The positions of the recorded requests that have not been answered.
-    pub(super) waiting: BTreeSet<usize>,
+    pub(super) unanswered: BTreeSet<usize>,
     /// For each key, how many of its first requests are known to have been answered.
-    passed: HashMap<(Form, Key), usize>,
+    answered_prefix: HashMap<(Form, Key), usize>,
 }
 
-/// What a live request is.
+/// Which recorded request a live request matches, from best to worst.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Match {
-    /// The recorded request at this position.
+    /// The unanswered request at this index.
     Next(usize),
-    /// One that was answered already, and may be answered again.
+    /// A request that was answered already, and may be answered again.
     Again(usize),
-    /// One that was answered already, as often as it was recorded.
-    Spent(usize),
+    /// A request that was already answered as often as it was recorded.
+    Exhausted(usize),
     None,
 }
 
 impl Matcher {
     pub(super) fn new(keys: Keys, recording: &Recording) -> Self {
-        Self { keys, waiting: (0..recording.expected.len()).collect(), passed: HashMap::new() }
+        Self { keys, unanswered: (0..recording.expected.len()).collect(), answered_prefix: HashMap::new() }
     }
 
-    pub(super) fn model(&mut self, recording: &Recording, request: &Members<'_>) -> Match {
+    pub(super) fn find_model_request(&mut self, recording: &Recording, request: &Members<'_>) -> Match {
         let wire = request.wire;
         let pieces = request.pieces();
         let mut best = Match::None;
         if recording.expected.iter().any(|it| it.is_whole_on(wire)) {
             let mut all = vec![self.keys.envelope(request)];
             all.extend(pieces.iter().map(|piece| self.keys.piece(wire, piece, Side::Live)));
-            let Whole { written, normal } = Whole::chain(all.into_iter());
-            best = self.first(recording, (Form::Whole(wire), normal), Some(written), |_| true);
+            let KeyPair { raw, normalised } = KeyPair::chain(all.into_iter());
+            best = self.find_by_key(recording, (Form::Whole(wire), normalised), Some(raw), |_| true);
         }
-        if matches!(best, Match::Next(_)) || !recording.by_parts.contains(&wire) {
+        if matches!(best, Match::Next(_)) || !recording.wires_by_parts.contains(&wire) {
             return best;
         }
         let each: Vec<_> = pieces.iter().map(|piece| self.keys.keys_of_piece(wire, piece)).collect();
@@ -58,42 +58,42 @@ impl Matcher {
             !recording.expected[at].is_whole_on(wire) && is_same_model(recorded, model.as_deref())
         };
         for parts in [Some(0), system].into_iter().flatten().map(|start| &parts[start..]) {
-            best = best.min(self.first(recording, (Form::Parts, keys::chain(parts.iter().copied())), None, fits));
+            best = best.min(self.find_by_key(recording, (Form::Parts, keys::chain(parts.iter().copied())), None, fits));
             let summary = (Form::Summary, keys::chain(parts[..parts.len().saturating_sub(1)].iter().copied()));
             if let Some(last) = pieces.last().filter(|_| recording.equal.contains_key(&summary))
                 && self.keys.parts_of_piece(wire, last).last().is_some_and(keys::asks_for_summary)
             {
-                best = best.min(self.first(recording, summary, None, fits));
+                best = best.min(self.find_by_key(recording, summary, None, fits));
             }
         }
         best
     }
 
-    pub(super) fn other(&mut self, recording: &Recording, arrival: &Arrival, body: &[u8]) -> Match {
-        let key = keys::of_other(&self.keys, arrival.method.as_str(), &arrival.target(), body);
-        self.first(recording, (Form::Other, key), None, |_| true)
+    pub(super) fn find_other_request(&mut self, recording: &Recording, arrival: &Arrival, body: &[u8]) -> Match {
+        let key = keys::other_route_key(&self.keys, arrival.method.as_str(), &arrival.target(), body);
+        self.find_by_key(recording, (Form::Other, key), None, |_| true)
     }
 
-    fn first(
+    fn find_by_key(
         &mut self,
         recording: &Recording,
         key: (Form, Key),
-        written: Option<Key>,
+        raw: Option<Key>,
         fits: impl Fn(usize) -> bool,
     ) -> Match {
         let Some(equal) = recording.equal.get(&key) else { return Match::None };
-        let passed = self.passed.entry(key).or_default();
-        *passed += equal[*passed..].iter().take_while(|at| !self.waiting.contains(at)).count();
-        let mut open = equal[*passed..].iter().copied().filter(|at| self.waiting.contains(at) && fits(*at));
-        let is_same = |at: &usize| written.is_none() || recording.expected[*at].sent.map(|it| it.written) == written;
+        let answered_prefix = self.answered_prefix.entry(key).or_default();
+        *answered_prefix += equal[*answered_prefix..].iter().take_while(|at| !self.unanswered.contains(at)).count();
+        let mut open = equal[*answered_prefix..].iter().copied().filter(|at| self.unanswered.contains(at) && fits(*at));
+        let is_same = |at: &usize| raw.is_none() || recording.expected[*at].sent.map(|it| it.raw) == raw;
         if let Some(at) = open.clone().take(LOOKAHEAD).find(is_same).or_else(|| open.next()) {
             return Match::Next(at);
         }
         let Some(at) = equal.iter().copied().rfind(|at| fits(*at)) else { return Match::None };
-        // Such a source has one failure for all the attempts that the client made.
+        // A source that records no retries has one failure for all the attempts that the client made.
         let stands_for_retries = recording.trace.session().not_recorded.contains(&Gap::Retries)
             && recording.inference(at).is_some_and(|inference| inference.status == InferenceStatus::Failed);
-        if stands_for_retries || recording.expected[at].only_reads { Match::Again(at) } else { Match::Spent(at) }
+        if stands_for_retries || recording.expected[at].is_read_only { Match::Again(at) } else { Match::Exhausted(at) }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Putting a miss into words: the nearest recorded request, the field that differs, and the cause.
+//! Explaining a request that matches nothing: the nearest recorded request, the field that differs, and the cause.
 
 use std::collections::HashSet;
 
@@ -16,16 +16,16 @@ use crate::http::request::{Arrival, Members};
 use crate::mismatch::Mismatch;
 use crate::{Cause, Divergence};
 
-/// The next request of at most this many threads is weighed.
+/// The most recorded requests that a live request is compared with.
 const MAX_CANDIDATES: usize = 128;
 
-/// A recorded request and a live one, in one form.
+/// A recorded request and a live request, normalised to the same form.
 struct Pair {
     at: usize,
     recorded: Value,
     live: Value,
-    /// For each element of the live conversation, the one in the request as sent that it is part of.
-    sources: Option<Vec<usize>>,
+    /// For each element of the live conversation, the index of the piece that it came from in the request as sent.
+    piece_indexes: Option<Vec<usize>>,
 }
 
 impl Recording {
@@ -65,7 +65,7 @@ impl Recording {
     }
 
     /// The awaited request that a live request repeats, apart from the secrets that the recording has masked.
-    pub(super) fn with_masks(
+    pub(super) fn find_with_masks(
         &self,
         matcher: &mut Matcher,
         arrival: &Arrival,
@@ -78,7 +78,7 @@ impl Recording {
             return Ok(None);
         }
         let is_same_sort = |at: &&usize| self.inference(**at).is_some() == request.is_some();
-        let candidates: Vec<_> = matcher.waiting.iter().filter(is_same_sort).take(MAX_CANDIDATES).copied().collect();
+        let candidates: Vec<_> = matcher.unanswered.iter().filter(is_same_sort).take(MAX_CANDIDATES).copied().collect();
         let keys = &mut matcher.keys;
         for at in candidates {
             let mut masks = Masks::new(is_redacted, &arrival.headers);
@@ -87,12 +87,11 @@ impl Recording {
                 (None, Some(Event::HttpExchanged { method, path, request, .. }))
                     if method == arrival.method.as_str() && masks.fit_text(path, &arrival.target()) =>
                 {
-                    let recorded = keys.normal(&self.trace.read(request)?, Side::Recorded);
-                    Pair { at, recorded, live: keys.normal(body, Side::Live), sources: None }
+                    Pair::whole(at, keys, &self.trace.read(request)?, body)
                 }
                 _ => continue,
             };
-            // Two requests that are equal here have other references or ids, which their keys have told apart.
+            // Two requests that are equal here differ in references or ids, which their keys have already told apart.
             let has_masks = pair.recorded != pair.live || request.is_none() || keys.has_masked();
             if has_masks && masks.fit(&pair.recorded, &pair.live) {
                 keys.equate(&pair.live, &pair.recorded);
@@ -107,13 +106,13 @@ impl Recording {
     pub(super) fn nearest(&self, matcher: &mut Matcher, request: &Members<'_>, body: &[u8]) -> Result<Divergence> {
         let mut threads = HashSet::new();
         let is_next = |at: &&usize| self.inference(**at).is_some_and(|inference| threads.insert(inference.thread));
-        let candidates: Vec<_> = matcher.waiting.iter().filter(is_next).take(MAX_CANDIDATES).copied().collect();
+        let candidates: Vec<_> = matcher.unanswered.iter().filter(is_next).take(MAX_CANDIDATES).copied().collect();
         let mut best: Option<((u64, usize), Pair)> = None;
         for at in candidates {
             let pair = self.pair(at, &mut matcher.keys, request, body)?;
-            let nearness = pair.nearness();
-            if best.as_ref().is_none_or(|(most, _)| nearness > *most) {
-                best = Some((nearness, pair));
+            let similarity = pair.similarity();
+            if best.as_ref().is_none_or(|(best_similarity, _)| similarity > *best_similarity) {
+                best = Some((similarity, pair));
             }
         }
         let past_the_end = || self.unexpected_next(None, "none: all have been answered", "the client sent one more");
@@ -121,26 +120,26 @@ impl Recording {
     }
 
     /// How a request to a model differs from the recorded one at `at`.
-    pub(super) fn against(&self, at: usize, keys: &mut Keys, request: &Members<'_>, body: &[u8]) -> Result<Divergence> {
+    pub(super) fn compare_with(
+        &self,
+        at: usize,
+        keys: &mut Keys,
+        request: &Members<'_>,
+        body: &[u8],
+    ) -> Result<Divergence> {
         Ok(self.difference(&self.pair(at, keys, request, body)?))
     }
 
     /// How a request to another route differs from the next one there, if any is awaited.
-    pub(super) fn other(&self, matcher: &Matcher, arrival: &Arrival) -> Result<Divergence> {
+    pub(super) fn compare_other_route(&self, matcher: &Matcher, arrival: &Arrival) -> Result<Divergence> {
         let route = format!("{} {}", arrival.method, arrival.target());
-        let same = matcher.waiting.iter().find(|at| self.route(**at).as_ref() == Some(&route));
+        let same = matcher.unanswered.iter().find(|at| self.route(**at).as_ref() == Some(&route));
         let recorded = same.and_then(|at| Some((*at, &self.trace.record(self.expected[*at].event)?.event)));
         let Some((at, Event::HttpExchanged { request, .. })) = recorded else {
             let mismatch = Mismatch::new("route", "no further request to it", route);
             return Ok(Divergence { request: None, ..self.divergence(None, Cause::Outcome, mismatch) });
         };
-        let recorded = matcher.keys.normal(&self.trace.read(request)?, Side::Recorded);
-        let found = self.difference(&Pair {
-            at,
-            recorded,
-            live: matcher.keys.normal(&arrival.body, Side::Live),
-            sources: None,
-        });
+        let found = self.difference(&Pair::whole(at, &matcher.keys, &self.trace.read(request)?, &arrival.body));
         Ok(Divergence { field: format!("{route}: {}", found.field), ..found })
     }
 
@@ -148,19 +147,19 @@ impl Recording {
         let wire = request.wire;
         let pieces = request.pieces();
         let Some(inference) = self.inference(at).filter(|_| !self.expected[at].is_whole_on(wire)) else {
-            let recorded = self.trace.request_body(rollbook_trace::InferenceId(self.expected[at].event))?;
-            let recorded = keys.normal(&recorded.unwrap_or_default(), Side::Recorded);
-            return Ok(Pair { at, recorded, live: keys.normal(body, Side::Live), sources: None });
+            let recorded =
+                self.trace.request_body(rollbook_trace::InferenceId(self.expected[at].event))?.unwrap_or_default();
+            return Ok(Pair::whole(at, keys, &recorded, body));
         };
         let mut recorded = Vec::new();
         for entry in self.trace.session().seen_by(inference).filter(|entry| !keys::is_trigger(&entry.item.kind)) {
             recorded.extend(keys.parts_of_item(&self.trace.read(&entry.item.json)?));
         }
         let mut live = Vec::new();
-        for (source, piece) in pieces.iter().enumerate() {
+        for (piece_index, piece) in pieces.iter().enumerate() {
             let parts = keys.parts_of_piece(wire, piece);
-            if source > 0 || !keys::is_system(piece) || recorded.starts_with(&parts) {
-                live.extend(parts.into_iter().map(|part| (source, part)));
+            if piece_index > 0 || !keys::is_system(piece) || recorded.starts_with(&parts) {
+                live.extend(parts.into_iter().map(|part| (piece_index, part)));
             }
         }
         if matches!(inference.owner, Owner::Compaction(_))
@@ -168,7 +167,7 @@ impl Recording {
         {
             recorded.push(json!({"type": "compaction", "content": "a request for a summary"}));
         }
-        let (sources, live): (Vec<_>, Vec<_>) = live.into_iter().unzip();
+        let (piece_indexes, live): (Vec<_>, Vec<_>) = live.into_iter().unzip();
         let asked = request.text("model");
         let known = inference.settings.model.as_deref();
         let known = if is_same_model(known, asked.as_deref()) { asked.as_deref() } else { known };
@@ -176,7 +175,7 @@ impl Recording {
             at,
             recorded: json!({"model": known, wire.conversation(): recorded}),
             live: json!({"model": asked, wire.conversation(): live}),
-            sources: Some(sources),
+            piece_indexes: Some(piece_indexes),
         })
     }
 
@@ -188,9 +187,10 @@ impl Recording {
             return self.divergence(Some(pair.at), Cause::Outcome, mismatch);
         };
         let mut field = change.field;
-        if let Some((at, sources)) = element.zip(pair.sources.as_ref()) {
-            let source = sources.get(at).copied().unwrap_or_else(|| sources.last().map_or(0, |last| last + 1));
-            field = field.replacen(&format!("[{at}]"), &format!("[{source}]"), 1);
+        if let Some((at, piece_indexes)) = element.zip(pair.piece_indexes.as_ref()) {
+            let piece_index =
+                piece_indexes.get(at).copied().unwrap_or_else(|| piece_indexes.last().map_or(0, |last| last + 1));
+            field = field.replacen(&format!("[{at}]"), &format!("[{piece_index}]"), 1);
         }
         let mismatch = Mismatch::of_texts(field, [change.a.as_deref(), change.b.as_deref()]);
         let call_id = element.and_then(|at| pair.call_id(at));
@@ -211,8 +211,14 @@ fn fields(request: &Value) -> Vec<(&str, &Value)> {
 }
 
 impl Pair {
-    /// The share of their fields that both have, and then how much text the others start and end with alike.
-    fn nearness(&self) -> (u64, usize) {
+    fn whole(at: usize, keys: &Keys, recorded: &[u8], live: &[u8]) -> Self {
+        let recorded = keys.normalised(recorded, Side::Recorded);
+        Self { at, recorded, live: keys.normalised(live, Side::Live), piece_indexes: None }
+    }
+
+    /// The share of their fields that both requests have, and then the length of the common start and end of the other
+    /// fields.
+    fn similarity(&self) -> (u64, usize) {
         let [recorded, live] = [&self.recorded, &self.live].map(fields);
         let [old, new] = [&recorded, &live].map(|fields| fields.iter().collect::<HashSet<_>>());
         let share = 1_000_000 * old.intersection(&new).count() / old.union(&new).count().max(1);

@@ -63,17 +63,15 @@ pub struct ServeReport {
 
 impl ServeReport {
     fn new(requests: u32, recorded: u32, divergence: Option<Divergence>) -> Self {
-        let ok = divergence.is_none();
-        let outcome = Outcome::Unknown;
         Self {
-            ok,
+            ok: divergence.is_none(),
             requests,
-            outcome,
+            outcome: Outcome::Unknown,
             divergence,
-            session: Default::default(),
+            session: None,
             recorded,
-            differences: Default::default(),
-            unknown_routes: Default::default(),
+            differences: Vec::new(),
+            unknown_routes: Vec::new(),
         }
     }
 }
@@ -91,7 +89,7 @@ struct Shared {
 
 enum Source {
     Session(Box<Playback>),
-    /// With how many replies it had.
+    /// A script, with the number of replies that it started with.
     Script(FakeProvider, usize),
 }
 
@@ -132,7 +130,7 @@ impl Server {
         }
     }
 
-    /// What the run comes to, if the client sends no more.
+    /// The report, assuming that the client sends no more requests.
     pub fn report(&self) -> ServeReport {
         let divergence = self.0.divergence.borrow().clone();
         let report = match &self.0.source {
@@ -159,13 +157,14 @@ impl Shared {
         let answer = match (&self.source, &request) {
             (Source::Session(playback), request) => match playback.answer(&arrival, request.as_ref()) {
                 Ok((answer, at)) => {
-                    playback.in_order(at).await;
+                    playback.wait_until_due(at).await;
                     Ok(answer)
                 }
                 Err(miss) => Err(miss),
             },
-            (Source::Script(fake, replies), Some(request)) => scripted::answer(fake, request)
-                .map_err(|reason| Miss::Diverged(off_script(replies - fake.left(), reason).into())),
+            (Source::Script(fake, replies), Some(request)) => {
+                scripted::answer(fake, request).map_err(|reason| off_script(replies - fake.left(), reason).into())
+            }
             (Source::Script(..), None) => Err(Miss::UnknownRoute),
         };
         match answer {

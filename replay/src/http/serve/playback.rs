@@ -1,4 +1,4 @@
-//! One run of a client against a session: what has been answered, and where the two parted.
+//! One run of a client against a session: which requests have been answered, and where the client diverged.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -16,8 +16,8 @@ use crate::http::request::{Arrival, Members};
 use crate::mismatch::Mismatch;
 use crate::{Cause, Divergence};
 
-/// How much longer than in the recording a related thread may take over its next request.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How much longer than in the recording a related thread may take to send its next request.
+const GRACE_PERIOD: Duration = Duration::from_secs(2);
 const MAX_WAIT: Duration = Duration::from_secs(60);
 /// The most time that a client is given to act on a related thread's answer before it gets a sub-agent's.
 const HEAD_START: Duration = Duration::from_millis(300);
@@ -39,8 +39,14 @@ struct State {
 /// Why a request gets no recorded answer.
 pub(super) enum Miss {
     Diverged(Box<Divergence>),
-    /// It went to a route of which the session's source knows nothing.
+    /// It went to a route that the session's source does not record.
     UnknownRoute,
+}
+
+impl From<Divergence> for Miss {
+    fn from(divergence: Divergence) -> Self {
+        Self::Diverged(divergence.into())
+    }
 }
 
 impl Playback {
@@ -57,55 +63,49 @@ impl Playback {
 
     /// The answer, and the position of its recorded request. `request` is there if it goes to a model.
     pub(super) fn answer(&self, arrival: &Arrival, request: Option<&Members<'_>>) -> Result<(Answer, usize), Miss> {
-        self.try_answer(&mut self.state(), arrival, request).unwrap_or_else(|error| {
-            let mismatch = Mismatch::new("content", error.to_string(), "a request that needs it");
-            Err(Miss::Diverged(self.recording.divergence(None, Cause::Outcome, mismatch).into()))
-        })
-    }
-
-    fn try_answer(
-        &self,
-        state: &mut State,
-        arrival: &Arrival,
-        request: Option<&Members<'_>>,
-    ) -> Result<Result<(Answer, usize), Miss>> {
         let recording = &self.recording;
+        let unreadable = |error: rollbook_trace::Error| {
+            let mismatch = Mismatch::new("content", error.to_string(), "a request that needs it");
+            recording.divergence(None, Cause::Outcome, mismatch)
+        };
+        let state = &mut *self.state();
         let matcher = &mut state.matcher;
-        let found = self.find(matcher, arrival, request)?;
-        let next = matcher.waiting.iter().copied().find(|at| recording.inference(*at).is_some());
-        let diverged = |divergence: Divergence| Ok(Err(Miss::Diverged(divergence.into())));
+        let found = self.find(matcher, arrival, request).map_err(unreadable)?;
+        let next = matcher.unanswered.iter().copied().find(|at| recording.inference(*at).is_some());
         let at = match (found, request, next) {
             (_, Some(request), Some(next)) if self.loose => {
                 if found != Match::Next(next) {
-                    let difference = recording.against(next, &mut matcher.keys, request, &arrival.body)?;
-                    state.differences.push(difference);
+                    let difference = recording.compare_with(next, &mut matcher.keys, request, &arrival.body);
+                    state.differences.push(difference.map_err(unreadable)?);
                 }
                 next
             }
             (Match::Next(at) | Match::Again(at), ..) => at,
-            (Match::Spent(at), ..) => return diverged(recording.sent_again(at)),
-            (Match::None, Some(request), _) => return diverged(recording.nearest(matcher, request, &arrival.body)?),
-            (Match::None, None, _) if !self.knows(arrival) => return Ok(Err(Miss::UnknownRoute)),
+            (Match::Exhausted(at), ..) => return Err(recording.sent_again(at).into()),
+            (Match::None, Some(request), _) => {
+                return Err(recording.nearest(matcher, request, &arrival.body).unwrap_or_else(unreadable).into());
+            }
+            (Match::None, None, _) if !self.would_have_recorded(arrival) => return Err(Miss::UnknownRoute),
             (Match::None, None, _) => {
-                let difference = recording.other(matcher, arrival)?;
-                match matcher.waiting.iter().find(|at| recording.expected[**at].event == difference.event) {
+                let difference = recording.compare_other_route(matcher, arrival).map_err(unreadable)?;
+                match matcher.unanswered.iter().find(|at| recording.expected[**at].event == difference.event) {
                     Some(at) if self.loose => {
                         state.differences.push(difference);
                         *at
                     }
-                    _ => return diverged(difference),
+                    _ => return Err(difference.into()),
                 }
             }
         };
-        state.requests += u32::from(matcher.waiting.remove(&at) && request.is_some());
-        let answer = recording.answer(at, request.map(AnswerFormat::of).as_ref(), &matcher.keys.ids.to_live)?;
-        Ok(Ok((answer, at)))
+        state.requests += u32::from(matcher.unanswered.remove(&at) && request.is_some());
+        let answer = recording.answer(at, request.map(AnswerFormat::of).as_ref(), &matcher.keys.ids.to_live);
+        Ok((answer.map_err(unreadable)?, at))
     }
 
     fn find(&self, matcher: &mut Matcher, arrival: &Arrival, request: Option<&Members<'_>>) -> Result<Match> {
         let mut look_up = |request: Option<&Members<'_>>, body: &[u8]| match request {
-            Some(request) => matcher.model(&self.recording, request),
-            None => matcher.other(&self.recording, arrival, body),
+            Some(request) => matcher.find_model_request(&self.recording, request),
+            None => matcher.find_other_request(&self.recording, arrival, body),
         };
         let found = look_up(request, &arrival.body);
         if matches!(found, Match::Next(_) | Match::Again(_)) {
@@ -119,11 +119,11 @@ impl Playback {
         if matches!(found, Match::Next(_) | Match::Again(_)) {
             return Ok(found);
         }
-        Ok(self.recording.with_masks(matcher, arrival, request.as_ref(), &masked)?.map_or(found, Match::Next))
+        Ok(self.recording.find_with_masks(matcher, arrival, request.as_ref(), &masked)?.map_or(found, Match::Next))
     }
 
     /// Whether the session would have this request, had it been sent. Only a proxy sees other routes.
-    fn knows(&self, arrival: &Arrival) -> bool {
+    fn would_have_recorded(&self, arrival: &Arrival) -> bool {
         self.recording.trace.session().not_recorded.contains(&Gap::ToolRuns) && arrival.uri.path().starts_with("/v1/")
     }
 
@@ -131,22 +131,22 @@ impl Playback {
     ///
     /// A sub-agent's result enters its parent's conversation when it arrives. So among related threads, an answer
     /// waits for the requests that were sent before it ended.
-    pub(super) async fn in_order(&self, at: usize) {
+    pub(super) async fn wait_until_due(&self, at: usize) {
         let expected = &self.recording.expected;
         let session = self.recording.trace.session();
-        let Some((own, inference)) = expected[at].family.zip(self.recording.inference(at)) else { return };
+        let Some((own, inference)) = expected[at].family_thread.zip(self.recording.inference(at)) else { return };
         self.keeps_order.send_modify(|_| {});
         let Some(end) = inference.life.end.filter(|_| !self.loose) else { return };
         let before = expected.partition_point(|other| other.event < end);
-        let is_related = |at: &usize| expected[*at].family.is_some_and(|thread| thread != own);
+        let is_related = |at: &usize| expected[*at].family_thread.is_some_and(|thread| thread != own);
         let took = Duration::from_millis(inference.life.duration_ms().unwrap_or(0));
         let mut changes = self.keeps_order.subscribe();
         let wait = async {
-            while *changes.borrow_and_update() && self.state().matcher.waiting.range(..before).any(is_related) {
+            while *changes.borrow_and_update() && self.state().matcher.unanswered.range(..before).any(is_related) {
                 let _ = changes.changed().await;
             }
         };
-        if tokio::time::timeout(took.min(MAX_WAIT) + PATIENCE, wait).await.is_err() {
+        if tokio::time::timeout(took.min(MAX_WAIT) + GRACE_PERIOD, wait).await.is_err() {
             self.keeps_order.send_replace(false);
         }
         let is_child = session.threads.get(&own).is_some_and(|thread| thread.parent.is_some());
@@ -157,12 +157,12 @@ impl Playback {
         }
     }
 
-    /// What it comes to, if the client sends no more.
+    /// The report, assuming that the client sends no more requests.
     pub(super) fn report(&self, mut divergence: Option<Divergence>) -> ServeReport {
         let state = self.state();
         let session = self.recording.trace.session();
         let mut differences = state.differences.clone();
-        let unsent = state.matcher.waiting.iter().find(|at| !self.recording.expected[**at].only_reads);
+        let unsent = state.matcher.unanswered.iter().find(|at| !self.recording.expected[**at].is_read_only);
         match unsent.map(|at| self.recording.never_sent(*at)) {
             unsent if self.loose => differences.extend(unsent),
             unsent => divergence = divergence.or(unsent),

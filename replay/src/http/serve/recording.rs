@@ -7,7 +7,7 @@ use rollbook_core::wire::{Request, Wire, diff};
 use rollbook_trace::event::{Event, Gap, ItemKind, Origin, Owner};
 use rollbook_trace::{Inference, InferenceId, Payload, Result, Seq, ThreadId, Trace};
 
-use super::keys::{self, Key, Keys, Side, Whole};
+use super::keys::{self, Key, KeyPair, Keys, Side};
 use crate::http::request::{Members, member};
 
 /// How a key was made.
@@ -27,39 +27,39 @@ pub(super) struct Expected {
     pub(super) sent: Option<Sent>,
     /// The bytes of its response.
     pub(super) chunks: Vec<Payload>,
-    /// It only reads, as a list of models does, so a client may send it more often or not at all.
-    pub(super) only_reads: bool,
+    /// Whether the request only reads, as a list of models does. A client may then repeat it or leave it out.
+    pub(super) is_read_only: bool,
     /// Its thread, if that has a parent or a child.
-    pub(super) family: Option<ThreadId>,
+    pub(super) family_thread: Option<ThreadId>,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Sent {
     pub(super) wire: Wire,
     pub(super) is_streamed: bool,
-    pub(super) written: Key,
+    pub(super) raw: Key,
 }
 
 pub(super) struct Recording {
     pub(super) trace: Trace,
     /// In the order of the log.
     pub(super) expected: Vec<Expected>,
-    /// The positions in that of the requests with each key.
+    /// For each key, the indexes in `expected` of the requests that have it.
     pub(super) equal: HashMap<(Form, Key), Vec<usize>>,
-    /// The wires on which some request has no whole form.
-    pub(super) by_parts: Vec<Wire>,
+    /// The wires on which some request was not recorded as bytes, and so is compared by its parts.
+    pub(super) wires_by_parts: Vec<Wire>,
 }
 
 /// The pieces of a recorded request, with their keys.
 #[derive(Clone, Default)]
-struct Pieces(Vec<Payload>, Vec<Whole>);
+struct Pieces(Vec<Payload>, Vec<KeyPair>);
 
 struct Loader<'a> {
     trace: &'a Trace,
     keys: &'a mut Keys,
-    /// The requests that later ones are built on, with how many of those are still to come.
+    /// The requests that later requests are built on, each with the number of such requests that are still to come.
     bases: HashMap<InferenceId, (usize, Pieces)>,
-    pieces: HashMap<Payload, Whole>,
+    pieces: HashMap<Payload, KeyPair>,
     /// For each thread, the keys of each of its items.
     items: HashMap<ThreadId, Vec<Arc<[Key]>>>,
 }
@@ -74,8 +74,13 @@ impl Recording {
         let mut equal = HashMap::<_, Vec<_>>::new();
         for record in trace.records() {
             let at = expected.len();
-            let mut next =
-                Expected { event: record.seq, sent: None, chunks: Vec::new(), only_reads: false, family: None };
+            let mut next = Expected {
+                event: record.seq,
+                sent: None,
+                chunks: Vec::new(),
+                is_read_only: false,
+                family_thread: None,
+            };
             match &record.event {
                 Event::InferenceStarted { request, owner, .. } => {
                     let Some(inference) = session.inferences.get(&InferenceId(record.seq)) else { continue };
@@ -86,13 +91,13 @@ impl Recording {
                     }
                     let form = if matches!(owner, Owner::Compaction(_)) { Form::Summary } else { Form::Parts };
                     equal.entry((form, loader.parts(inference))).or_default().push(at);
-                    next.family = families.get(&inference.thread).copied();
+                    next.family_thread = families.get(&inference.thread).copied();
                 }
                 Event::HttpExchanged { method, path, request, response, .. } => {
-                    let key = keys::of_other(loader.keys, method, path, &trace.read(request)?);
+                    let key = keys::other_route_key(loader.keys, method, path, &trace.read(request)?);
                     equal.entry((Form::Other, key)).or_default().push(at);
                     next.chunks.push(response.clone());
-                    next.only_reads = matches!(method.as_str(), "GET" | "HEAD" | "OPTIONS");
+                    next.is_read_only = matches!(method.as_str(), "GET" | "HEAD" | "OPTIONS");
                 }
                 Event::BytesReceived { inference, bytes, .. } => {
                     if let Ok(at) = expected.binary_search_by_key(&inference.0, |it| it.event) {
@@ -105,8 +110,9 @@ impl Recording {
             expected.push(next);
         }
         let inferences = || expected.iter().filter(|it| session.inferences.contains_key(&InferenceId(it.event)));
-        let by_parts = Wire::ALL.iter().copied().filter(|wire| inferences().any(|it| !it.is_whole_on(*wire))).collect();
-        Ok(Self { trace, expected, equal, by_parts })
+        let wires_by_parts =
+            Wire::ALL.iter().copied().filter(|wire| inferences().any(|it| !it.is_whole_on(*wire))).collect();
+        Ok(Self { trace, expected, equal, wires_by_parts })
     }
 
     pub(super) fn inference(&self, at: usize) -> Option<&Inference> {
@@ -123,11 +129,11 @@ impl Expected {
 impl<'a> Loader<'a> {
     fn new(trace: &'a Trace, keys: &'a mut Keys) -> Result<Self> {
         if trace.session().not_recorded.contains(&Gap::Instructions) {
-            // A transcript has the data that a reminder was made from, and not its words.
+            // A transcript has the data that a reminder was made from, and not the reminder's text.
             let entries = trace.session().threads.values().flat_map(|thread| &thread.items);
             let added = entries.filter(|entry| entry.item.origin == Origin::Environment);
             let data = added.map(|entry| trace.content(&entry.item.json).text).filter(|text| text.starts_with('{'));
-            keys.stand_ins = Some(data.map(|text| keys::hash(text.as_bytes())).collect());
+            keys.reminder_data = Some(data.map(|text| keys::hash(text.as_bytes())).collect());
         }
         let mut items: HashMap<_, Vec<_>> = HashMap::new();
         for thread in trace.session().threads.values() {
@@ -174,13 +180,13 @@ impl<'a> Loader<'a> {
                     keys.push(self.piece(wire, payload)?);
                 }
                 let envelope = diff::envelope(&self.trace.read(&request.head)?, &self.trace.read(&request.tail)?);
-                self.enclose(wire, &envelope, Some(&keys))
+                self.body_key(wire, &envelope, Some(&keys))
             }
             None => {
                 let body = self.trace.request_body(inference.id)?.unwrap_or_default();
                 let options = inference.settings.options.as_ref().map(|options| self.trace.text(options));
                 let wire = options.and_then(|options| serde_json::from_str(member(&options, "api")?).ok());
-                wire.and_then(|wire| self.enclose(wire, &body, None))
+                wire.and_then(|wire| self.body_key(wire, &body, None))
             }
         };
         if let Some((_, pieces)) = self.bases.get_mut(&inference.id) {
@@ -189,7 +195,7 @@ impl<'a> Loader<'a> {
         Ok(found)
     }
 
-    fn piece(&mut self, wire: Wire, payload: &Payload) -> Result<Whole> {
+    fn piece(&mut self, wire: Wire, payload: &Payload) -> Result<KeyPair> {
         if let Some(known) = self.pieces.get(payload) {
             return Ok(*known);
         }
@@ -199,13 +205,13 @@ impl<'a> Loader<'a> {
     }
 
     /// The key of `body`, with `rest` in place of its last piece.
-    fn enclose(&mut self, wire: Wire, body: &[u8], rest: Option<&[Whole]>) -> Option<(Sent, Key)> {
+    fn body_key(&mut self, wire: Wire, body: &[u8], rest: Option<&[KeyPair]>) -> Option<(Sent, Key)> {
         let members = Members::parse(wire, body).ok()?;
         let mut pieces = members.pieces();
         pieces.pop_if(|_| rest.is_some());
         let mut own = vec![self.keys.envelope(&members)];
         own.extend(pieces.iter().map(|piece| self.keys.piece(wire, piece, Side::Recorded)));
-        let Whole { written, normal } = Whole::chain(own.iter().chain(rest.unwrap_or_default()).copied());
-        Some((Sent { wire, is_streamed: members.is_streamed(), written }, normal))
+        let KeyPair { raw, normalised } = KeyPair::chain(own.iter().chain(rest.unwrap_or_default()).copied());
+        Some((Sent { wire, is_streamed: members.is_streamed(), raw }, normalised))
     }
 }

@@ -9,24 +9,23 @@ use crate::http::request::Members;
 
 /// The script's next reply, or why the fake refuses the request.
 pub(super) fn answer(fake: &FakeProvider, request: &Members<'_>) -> Result<Answer, String> {
-    let answer_format = AnswerFormat::of(request);
+    let format = AnswerFormat::of(request);
     let mut pieces = request.pieces();
-    // The fake judges a whole conversation. A plain prompt has no rule to break, and a part of one cannot be judged.
-    let is_partial = ["previous_response_id", "conversation", "prompt"].iter().any(|name| request.has(name));
+    // The fake checks a whole conversation. A plain prompt has no rule to break, and a partial conversation cannot be
+    // checked, so either is passed as one user message.
     let prompt = format!(r#"{{"role":"user","content":{}}}"#, serde_json::json!(pieces.concat()));
-    if is_partial || pieces.first().is_some_and(|piece| piece.starts_with('"')) {
+    if request.is_partial() || pieces.first().is_some_and(|piece| piece.starts_with('"')) {
         pieces = vec![&prompt];
     }
-    let name = answer_format.wire.conversation();
+    let name = format.wire.conversation();
     let others = request.all.iter().filter(|(other, _)| *other != name);
     let others: String = others.map(|(name, value)| format!("{}:{value},", serde_json::json!(name))).collect();
-    let outgoing = Outgoing::parse(answer_format.wire, format!(r#"{{{others}"{name}":[{}]}}"#, pieces.join(",")));
+    let outgoing = Outgoing::parse(format.wire, format!(r#"{{{others}"{name}":[{}]}}"#, pieces.join(",")));
     let outgoing = outgoing.ok_or_else(|| format!("`{name}` is empty"))?;
     let mut status = None;
     let mut is_cut = false;
     let served = fake.answer_with(&outgoing, &mut |reply| {
-        let (own, body) =
-            answer_format.write(&Reply { items: &answer_format.complete(reply.id, reply.items, false), ..*reply });
+        let (own, body) = format.write(&Reply { items: &format.complete(reply.id, reply.items, false), ..*reply });
         status = Some(own);
         is_cut = matches!(reply.end, ReplyEnd::Cut);
         body
@@ -34,7 +33,7 @@ pub(super) fn answer(fake: &FakeProvider, request: &Members<'_>) -> Result<Answe
     let then = match served.refusal {
         Some(reason) => return Err(reason),
         None if served.stalls => AfterBody::Hold,
-        None if is_cut && !answer_format.is_streamed => AfterBody::Break,
+        None if is_cut && !format.is_streamed => AfterBody::Break,
         None => AfterBody::Close,
     };
     Ok(Answer { status: status.or(Some(served.status)), headers: served.headers, body: served.body.into(), then })

@@ -13,16 +13,16 @@ const TEMPORARY: [&str; 5] = ["/tmp/", "/var/tmp/", "/private/tmp/", "/var/folde
 const MIN_ID_BYTES: usize = 16;
 const DAY_MS: i64 = 86_400_000;
 
-/// One session's own ids, folder and days. The default knows none, and takes every timestamp for a time.
+/// One session's own id, folders and dates. The default knows none of them, and masks every timestamp.
 #[derive(Default)]
-pub(crate) struct Local {
+pub(crate) struct SessionFacts {
     id: Option<String>,
     cwd: Option<String>,
-    /// The folders that stand for each other because a fork moved from one to another, the longest first.
+    /// The folders that count as equal because a fork moved from one to another, longest first.
     pub(crate) fork_folders: Vec<String>,
-    /// Counted from 1970, with a day to spare on each side for time zones.
+    /// The days on which the session ran, counted from 1970, with a day to spare on each side for time zones.
     days: Option<RangeInclusive<i64>>,
-    /// In the order in which they started.
+    /// The numbers of the session's processes, in the order in which they started.
     processes: Vec<u64>,
 }
 
@@ -31,7 +31,7 @@ fn cwd(session: &Session) -> Option<&str> {
     first.or(session.root().map(|root| &root.settings))?.cwd.as_deref()
 }
 
-impl Local {
+impl SessionFacts {
     /// What is particular to `session` when it is compared with `other`.
     pub(crate) fn of(session: &Session, other: &Session) -> Self {
         let days = session.life.started.zip(session.life.ended).map(|(first, last)| day(first) - 1..=day(last) + 1);
@@ -73,7 +73,7 @@ impl Local {
         TEMPORARY.iter().any(|root| folder.starts_with(root))
     }
 
-    /// Texts to mask wherever they stand, each with the normaliser that does it.
+    /// Texts to mask wherever they appear, each with the name of its normaliser.
     pub(super) fn literals(&self) -> impl Iterator<Item = (&'static str, &str)> {
         let cwd = self.cwd.as_deref();
         let temporary = cwd.filter(|cwd| Self::is_temporary(cwd));
@@ -82,7 +82,7 @@ impl Local {
         forks.chain(all.into_iter().filter_map(|(name, literal)| Some((name, literal?))))
     }
 
-    /// What stands for `text[range]`, if `guard` lets it be masked.
+    /// The replacement for `text[range]`, if `guard` allows it to be masked.
     pub(super) fn mask<'a>(
         &self,
         guard: Guard,
