@@ -25,7 +25,7 @@ impl Labels {
     /// Reads a file of labels.
     ///
     /// # Errors
-    /// If it cannot be read, has no label, or has a line that is none or that contradicts another.
+    /// If it cannot be read, has no label, or has a line that is not a label or that contradicts another.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, LabelsError> {
         let failed = |reason| LabelsError { path: path.as_ref().into(), reason };
         let text = rollbook_core::text::read_text(path.as_ref()).map_err(|cause| failed(cause.to_string()))?;
@@ -43,26 +43,20 @@ impl Labels {
         if let Some(all) = serde_json::from_str(text).ok().filter(|all| record(all).is_none()) {
             return all.iter().try_for_each(|(name, word)| labels.add(name, &plain(word))).map(|()| labels);
         }
-        for (at, line) in text.lines().map(str::trim).enumerate() {
-            if line.is_empty() || line.starts_with('#') {
-                continue;
+        for (number, line) in (1..).zip(text.lines().map(str::trim)) {
+            if !line.is_empty() && !line.starts_with('#') {
+                labels.add_line(line, number == 1).map_err(|reason| format!("line {number}: {reason}"))?;
             }
-            let cell = |cell: &str| cell.trim().trim_matches('"').to_owned();
-            let entry = match serde_json::from_str(line) {
-                Ok(members) => record(&members),
-                Err(_) => line.rsplit_once([',', '\t']).map(|(name, word)| (cell(name), cell(word))),
-            };
-            let added = entry.ok_or("write `NAME,pass` or `NAME,fail`".into()).and_then(|(name, word)| {
-                let is_heading = at == 0 && NAMES.contains(&name.to_lowercase().as_str());
-                if is_heading || (at == 0 && verdict(&word).is_none() && !line.starts_with('{')) {
-                    Ok(())
-                } else {
-                    labels.add(&name, &word)
-                }
-            });
-            added.map_err(|reason| format!("line {}: {reason}", at + 1))?;
         }
         Ok(labels)
+    }
+
+    fn add_line(&mut self, line: &str, is_first: bool) -> Result<(), String> {
+        let entry = serde_json::from_str(line).map_or_else(|_| row(line), |members| record(&members));
+        let (name, word) = entry.ok_or("write `NAME,pass` or `NAME,fail`")?;
+        let is_heading =
+            NAMES.contains(&name.to_lowercase().as_str()) || (verdict(&word).is_none() && !line.starts_with('{'));
+        if is_first && is_heading { Ok(()) } else { self.add(&name, &word) }
     }
 
     fn add(&mut self, name: &str, word: &str) -> Result<(), String> {
@@ -72,6 +66,22 @@ impl Labels {
             Some(earlier) if earlier != passed => Err(format!("`{name}` both passes and fails")),
             _ => Ok(()),
         }
+    }
+}
+
+/// The name and the verdict in a line of CSV or TSV. The verdict is the last cell, so a name may hold unquoted commas.
+fn row(line: &str) -> Option<(String, String)> {
+    let (name, word) = line.rsplit_once([',', '\t'])?;
+    Some((unquote(name), word.trim().trim_matches('"').into()))
+}
+
+/// The text of a cell. In a quoted cell, `""` stands for one quote.
+fn unquote(cell: &str) -> String {
+    let cell = cell.trim();
+    let parsed = cell.starts_with('"').then(|| csv::Reader::from_reader(cell.as_bytes()).headers().cloned());
+    match parsed {
+        Some(Ok(cells)) if cells.len() == 1 => cells[0].to_owned(),
+        _ => cell.to_owned(),
     }
 }
 
@@ -89,5 +99,18 @@ fn verdict(word: &str) -> Option<bool> {
         "pass" | "passed" | "true" | "yes" | "1" | "1.0" => Some(true),
         "fail" | "failed" | "false" | "no" | "0" | "0.0" => Some(false),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_may_hold_commas_and_quotes() {
+        let text = "\"Say \"\"hi\"\", twice\",\"pass\"\none, two,fail\nSay \"bye\"\t1";
+        let labels = Labels::parse(text).unwrap();
+        let verdicts = ["Say \"hi\", twice", "one, two", "Say \"bye\""].map(|name| labels.get([name]));
+        assert_eq!(verdicts, [Some(true), Some(false), Some(true)]);
     }
 }
