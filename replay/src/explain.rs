@@ -72,7 +72,10 @@ impl Explainer<'_> {
         });
         for (part, difference) in differences {
             let cause = match (part, now.wire) {
-                (Part::Item(at), Some(wire)) => Cause::of_piece(wire, pieces.get(at).and_then(Payload::bytes)),
+                // The index of an item is not that of its piece, since a chat request's head has the system message.
+                (Part::Item(_), Some(wire)) => {
+                    Cause::of_piece(wire, difference.sides[1].map(|it| it.to_string().into()).as_ref())
+                }
                 _ => Cause::of_part(part),
             };
             if let Some(mismatch) = first_mismatch(difference) {

@@ -1,7 +1,7 @@
 //! Replay can fail. A recording is rewritten, with a valid chain, as another build or a forger would have written it.
 
 use rollbook_core::log::{Log, MemoryMedium};
-use rollbook_core::wire::Run;
+use rollbook_core::wire::{Run, Wire};
 use rollbook_machine::Setup;
 use rollbook_replay::{Cause, Divergence, Options, replay};
 use rollbook_runtime::Settings;
@@ -208,6 +208,20 @@ fn latest_shows_what_the_newest_prompt_would_change() {
     let found = diverges(&session.verified(), &options);
     assert_eq!((found.cause, found.request, found.field.as_str()), (Cause::Instructions, Some(1), "instructions"));
     assert!(replay(&recording(), &options).unwrap().ok);
+}
+
+#[test]
+fn a_changed_system_prompt_is_named_as_instructions_on_the_chat_wire() {
+    let mut settings = Settings::for_model("m");
+    settings.wire_api = Wire::Chat;
+    let mut older = json!(Stepper::setup(settings));
+    older["prompts"]["base"] = json!("An older system prompt.");
+    let mut session = Stepper::start(&serde_json::from_value::<Setup>(older).unwrap(), "Hello.");
+    session.reply("say Hello.");
+    let mut options = Options::default();
+    options.latest = true;
+    let found = diverges(&session.verified(), &options);
+    assert_eq!((found.cause, found.field.as_str()), (Cause::Instructions, "messages[0].content"));
 }
 
 #[test]
