@@ -35,6 +35,8 @@ pub mod live;
 #[cfg(feature = "agent")]
 mod mismatch;
 #[cfg(feature = "agent")]
+mod options;
+#[cfg(feature = "agent")]
 mod pieces;
 #[cfg(feature = "agent")]
 mod rebuild;
@@ -57,5 +59,7 @@ pub use self::error::Error;
 #[cfg(feature = "agent")]
 pub use self::fake::{FakeProvider, Script, ScriptError, Served};
 #[cfg(feature = "agent")]
-pub use self::replay::{Options, replay};
+pub use self::options::Options;
+#[cfg(feature = "agent")]
+pub use self::replay::replay;
 pub use self::report::{Divergence, Mode, Report, TurnFailure};

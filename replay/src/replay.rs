@@ -4,25 +4,7 @@ use rollbook_trace::event::Outcome;
 use rollbook_trace::{FlawKind, InferenceId, Position, Seq, Trace, Turn};
 
 use crate::report::line_of;
-use crate::{Error, Mode, Report, TurnFailure, rebuild, verify};
-
-/// What to change for a replay.
-#[derive(Debug, Clone, Default)]
-#[non_exhaustive]
-pub struct Options {
-    /// Stop after this event.
-    pub until: Option<Seq>,
-    /// Use this build's prompts and built-in tools in place of the recorded ones.
-    pub latest: bool,
-    /// Settings to change, by their dotted keys.
-    pub overrides: Vec<(String, serde_json::Value)>,
-}
-
-impl Options {
-    pub(crate) fn changes_setup(&self) -> bool {
-        self.latest || !self.overrides.is_empty()
-    }
-}
+use crate::{Error, Mode, Options, Report, TurnFailure, rebuild, verify};
 
 /// Replays a session. A failure that replays faithfully is `ok`.
 ///
