@@ -1,4 +1,4 @@
-//! What providers refuse. The refusals are the rows of [`table::TABLE`]; this module runs them.
+//! What providers refuse. The refusals are the rows in `table.rs`; this module runs them.
 //!
 //! | To check | Call | Used by |
 //! | --- | --- | --- |
