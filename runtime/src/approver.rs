@@ -32,7 +32,7 @@ pub trait Approver: Send + Sync {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Consent {
-    /// Run it, and for this long run equal calls without asking.
+    /// Run the call. Within this scope, identical calls run without another question.
     Approve(Scope),
     /// Do not run it. The turn goes on, and the model is told the reason if there is one.
     Deny(Option<String>),

@@ -66,7 +66,7 @@ impl From<SettingError> for Error {
     }
 }
 
-/// Says of an I/O error which path it makes unusable.
-pub(crate) fn unusable(path: &Path) -> impl Fn(std::io::Error) -> Error {
+/// Converts an error into one that names the `path` which it makes unusable.
+pub(crate) fn unusable<E: ToString>(path: &Path) -> impl Fn(E) -> Error {
     move |error| Error::Path { path: path.to_owned(), reason: error.to_string() }
 }

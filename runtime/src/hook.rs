@@ -1,6 +1,5 @@
 //! Running a hook. Nothing that it starts outlives it.
 
-use std::ffi::OsString;
 use std::time::Duration;
 
 use rollbook_core::build;
@@ -10,13 +9,14 @@ use rollbook_trace::event::{HookResult, HookVerdict};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 use crate::Secrets;
+use crate::process::Environment;
 use crate::process::piped::Piped;
 
 /// How much of each stream a hook may print.
 const MAX_BYTES: usize = 4 << 20;
 
 /// `masks` are the secrets in `env`. Dropping the future ends the hook.
-pub(crate) async fn run(job: &HookJob, env: &[(OsString, OsString)], masks: &Secrets) -> HookResult {
+pub(crate) async fn run(job: &HookJob, env: &Environment, masks: &Secrets) -> HookResult {
     let failed = |problem: String| HookResult::new(HookVerdict::Failed, Some(problem));
     let argv = ["/bin/sh", "-c", &job.command].map(String::from);
     let (mut piped, mut stdin, stdout, stderr) = match Piped::spawn(&argv, &job.cwd, env) {
@@ -29,7 +29,7 @@ pub(crate) async fn run(job: &HookJob, env: &[(OsString, OsString)], masks: &Sec
         // A hook need not read its input.
         let feed = async move { stdin.write_all(&[bytes(&job.input), b"\n"].concat()).await.or(Ok(())) };
         tokio::try_join!(feed, collect(stdout, &mut out), collect(stderr, &mut err))?;
-        piped.gone().await.ok_or_else(|| "it was killed".to_owned())
+        piped.wait_until_gone().await.ok_or_else(|| "it was killed".to_owned())
     };
     let ended = tokio::time::timeout(Duration::from_millis(job.timeout_ms), running).await;
     let ended = ended.unwrap_or_else(|_| Err(format!("it did not end within {} s", job.timeout_ms as f64 / 1e3)));

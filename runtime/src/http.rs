@@ -9,7 +9,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// A header or a query parameter is a credential if its name has one of these in it.
 const CREDENTIAL_WORDS: [&str; 8] =
     ["key", "token", "secret", "password", "cookie", "authorization", "authentication", "signature"];
-/// Or if it ends in one of these. Elsewhere they are mostly the start of another word, as in `author`.
+/// A name that ends in one of these is a credential too. Elsewhere in a name they mostly start another word (`author`).
 const CREDENTIAL_ENDINGS: [&str; 2] = ["auth", "sig"];
 
 /// `text` as a URL, if it is one of HTTP or HTTPS.
@@ -57,7 +57,7 @@ pub fn is_credential(name: &str) -> bool {
     CREDENTIAL_WORDS.iter().any(|word| name.contains(word)) || CREDENTIAL_ENDINGS.iter().any(|end| name.ends_with(end))
 }
 
-/// The secret parts of a header that holds a credential. A server that quotes one leaves out what is around it.
+/// The secret parts of a header that holds a credential. They are listed apart, since a server may quote one alone.
 pub fn credentials_in_header(name: &str, value: &str) -> Vec<String> {
     if name.eq_ignore_ascii_case("cookie") {
         return value.split(';').filter_map(|cookie| Some(cookie.split_once('=')?.1.to_owned())).collect();

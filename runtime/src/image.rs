@@ -4,6 +4,7 @@ use std::io::Read;
 use std::path::Path;
 
 use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 
 /// No provider takes a larger image.
 const MAX_BYTES: u64 = 20 << 20;
@@ -15,17 +16,21 @@ pub(crate) fn data_url(path: &Path) -> Result<String, String> {
         return Err("it is not a file".into());
     }
     let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|error| error.to_string())?;
+    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
+    read.map_err(|error| error.to_string())?;
     encode(&bytes)
 }
 
-/// The same for an image that is in a data URL already. Its type is taken from its bytes.
+/// Validates an image that is in a data URL already. Its type is taken from its bytes.
 pub(crate) fn checked_url(url: &str) -> Result<String, String> {
     let data = url.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,"));
     let (_, data) = data.ok_or("it is not a `data:` URL in base64")?;
-    encode(&base64::engine::general_purpose::STANDARD.decode(data).map_err(|error| error.to_string())?)
+    from_base64(data)
+}
+
+/// The data URL of the image that `data` holds in base64, or why there is none.
+pub(crate) fn from_base64(data: &str) -> Result<String, String> {
+    encode(&STANDARD.decode(data).map_err(|error| error.to_string())?)
 }
 
 /// The data URL of the image that `bytes` are, or why there is none.
@@ -49,5 +54,5 @@ pub(crate) fn encode(bytes: &[u8]) -> Result<String, String> {
     if !is_whole {
         return Err(format!("it starts as a {} image, and is cut short", format.to_uppercase()));
     }
-    Ok(format!("data:image/{format};base64,{}", base64::engine::general_purpose::STANDARD.encode(bytes)))
+    Ok(format!("data:image/{format};base64,{}", STANDARD.encode(bytes)))
 }

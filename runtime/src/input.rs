@@ -5,7 +5,8 @@ use std::path::Path;
 use rollbook_trace::Payload;
 use rollbook_trace::event::{Item, Origin, Role};
 
-use crate::{Error, Result, image};
+use crate::error::unusable;
+use crate::{Result, image};
 
 /// A user's message: text, and any images. A string converts into one.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -21,7 +22,7 @@ impl Input {
     /// If it cannot be read, is larger than 20 MiB, or is not a PNG, JPEG, GIF or WebP image.
     pub fn image(mut self, path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        self.images.push(image::data_url(path).map_err(|reason| Error::Path { path: path.to_owned(), reason })?);
+        self.images.push(image::data_url(path).map_err(unusable(path))?);
         Ok(self)
     }
 
@@ -30,8 +31,7 @@ impl Input {
     /// # Errors
     /// As for a file, and if the URL is of another kind.
     pub fn image_url(mut self, url: &str) -> Result<Self> {
-        let unusable = |reason| Error::Path { path: "the image's URL".into(), reason };
-        self.images.push(image::checked_url(url).map_err(unusable)?);
+        self.images.push(image::checked_url(url).map_err(unusable(Path::new("the image's URL")))?);
         Ok(self)
     }
 

@@ -22,13 +22,17 @@
 
 mod approver;
 mod backend;
+mod call_result;
 pub mod cell;
 pub mod config;
 pub mod conversation;
 mod credentials;
+pub mod descriptors;
 pub mod driver;
 mod embed;
 mod error;
+mod files;
+mod gitignore;
 mod hook;
 pub mod http;
 mod image;
@@ -37,11 +41,14 @@ mod instructions;
 mod mcp;
 mod memory;
 mod memory_file;
+#[cfg(target_os = "linux")]
+pub mod network_namespace;
 mod patch;
 mod process;
 mod provider;
 mod sandbox;
 mod secrets;
+mod sync;
 mod tool;
 pub mod workspace;
 

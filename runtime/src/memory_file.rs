@@ -27,7 +27,7 @@ pub(crate) fn recall(home: &Path) -> Result<String, String> {
     }
     // A person may have edited it.
     mask(&mut [&mut text]);
-    Ok(format!("{PREFACE}\n\n{}", layout::cut(&text, 0, MAX_BYTES as u64 / 4)))
+    Ok(format!("{PREFACE}\n\n{}", layout::truncate(&text, 0, MAX_BYTES as u64 / 4)))
 }
 
 /// A file's text with plain line ends; none if there is no file.

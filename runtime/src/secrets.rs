@@ -21,7 +21,7 @@ impl Secrets {
         Self::default().and(values)
     }
 
-    /// These, and those of `values` that have at least 8 bytes.
+    /// A copy that also has those of `values` that have at least 8 bytes.
     pub(crate) fn and(&self, values: impl IntoIterator<Item = String>) -> Self {
         let values: BTreeSet<_> = values.into_iter().filter(|value| value.len() >= MIN_BYTES).collect();
         let mut known = Known::clone(&self.0);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rollbook_core::wire::ToolSpec;
-use rollbook_machine::tool::Offer;
+use rollbook_machine::tool::ToolEntry;
 use serde_json::Value;
 
 use crate::{BoxFuture, Error, Result};
@@ -15,7 +15,7 @@ type Handler = dyn Fn(Value) -> BoxFuture<'static, Result<String, String>> + Sen
 /// It runs in the embedding program, outside the sandbox and with no approval. An interrupt drops its future.
 #[derive(Clone)]
 pub struct Tool {
-    pub(crate) offer: Offer,
+    pub(crate) entry: ToolEntry,
     pub(crate) handler: Arc<Handler>,
 }
 
@@ -32,7 +32,7 @@ impl Tool {
     {
         let spec = ToolSpec { name: name.into(), description: description.into(), parameters: Some(parameters.into()) };
         Self {
-            offer: Offer { spec, parallel: false, custom: true, mcp: None },
+            entry: ToolEntry { spec, parallel: false, custom: true, mcp: None },
             handler: Arc::new(move |arguments| Box::pin(handler(arguments))),
         }
     }
@@ -40,19 +40,19 @@ impl Tool {
     /// Lets its calls run at the same time as other calls of the same response.
     #[must_use]
     pub fn parallel(mut self) -> Self {
-        self.offer.parallel = true;
+        self.entry.parallel = true;
         self
     }
 
     /// Its entry in a registry that has `others`.
-    pub(crate) fn register(&self, others: &[Offer]) -> Result<Offer> {
-        let ToolSpec { name, parameters, .. } = &self.offer.spec;
+    pub(crate) fn register(&self, others: &[ToolEntry]) -> Result<ToolEntry> {
+        let ToolSpec { name, parameters, .. } = &self.entry.spec;
         let legal = (1..=64).contains(&name.len())
             && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-'));
         let reason = match serde_json::from_str::<Value>(parameters.as_deref().unwrap_or_default()) {
             _ if !legal => "a name is 1 to 64 letters, digits, `_` and `-`".into(),
             _ if others.iter().any(|other| other.spec.name == *name) => "another tool has that name".into(),
-            Ok(Value::Object(_)) => return Ok(self.offer.clone()),
+            Ok(Value::Object(_)) => return Ok(self.entry.clone()),
             Ok(_) => "its schema is not a JSON object".into(),
             Err(error) => format!("its schema is not JSON: {error}"),
         };
@@ -62,6 +62,6 @@ impl Tool {
 
 impl std::fmt::Debug for Tool {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Tool({})", self.offer.spec.name)
+        write!(f, "Tool({})", self.entry.spec.name)
     }
 }

@@ -11,7 +11,7 @@ use crate::tool::{Action, resolve};
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ApprovalRequest {
-    /// The sub-agent that asks, unless it is the thread itself.
+    /// The name of the sub-agent that asks, or `None` for the root thread.
     pub agent: Option<String>,
     /// The event that requested the call.
     pub call: CallId,
@@ -27,11 +27,11 @@ pub struct ApprovalRequest {
     pub reason: String,
     /// What it will be allowed beyond the sandbox, such as `use the network`.
     pub permissions: Vec<String>,
-    /// Why the model says it needs that.
+    /// The model's reason for wanting those permissions.
     pub justification: Option<String>,
-    /// The first words of the commands that `Scope::Rule` would allow for good. Without them it acts as
-    /// `Scope::Session`.
+    /// The command prefix that `Scope::Rule` would allow permanently. Without one, it acts as `Scope::Session`.
     pub rule: Option<Vec<String>>,
+    /// Whether the commands that the saved rule allows still run in the sandbox.
     pub rule_keeps_sandbox: bool,
 }
 
@@ -45,37 +45,35 @@ impl ApprovalRequest {
         rule: Option<(Vec<String>, bool)>,
     ) -> Self {
         let cwd = &setup.surroundings.cwd;
-        let mcp_call;
-        let (subject, folder, justification) = match action {
-            Action::Exec(exec) => {
-                (&exec.cmd, exec.workdir.as_ref().map(|folder| resolve(cwd, folder)), exec.justification.clone())
-            }
-            Action::WriteStdin(input) => (&input.chars, None, None),
-            Action::Patch { patch } => (patch, None, None),
-            Action::Mcp { tool, arguments } => {
-                mcp_call = format!("{}.{} {arguments}", tool.server, tool.name);
-                (&mcp_call, None, None)
-            }
-            _ => (&call.input, None, None),
-        };
         let (rule, sandboxed) = rule.unzip();
-        // With its server, or a tool that is called `apply_patch` there could pass for the built-in one.
-        let tool = match action {
-            Action::Mcp { tool, .. } => format!("{}__{}", tool.namespace(), tool.name),
-            _ => call.name.clone(),
-        };
-        Self {
-            agent: setup.delegate.as_ref().map(|delegate| delegate.name.clone()),
+        let mut request = Self {
+            agent: setup.agent_name().map(str::to_owned),
             call: id,
             call_id: call.call_id.clone(),
-            tool,
-            subject: subject.clone(),
-            folder: folder.unwrap_or_else(|| cwd.to_owned()),
+            tool: call.name.clone(),
+            subject: call.input.clone(),
+            folder: cwd.clone(),
             reason: reason.to_owned(),
             permissions,
-            justification,
+            justification: None,
             rule,
             rule_keeps_sandbox: sandboxed.unwrap_or(true),
+        };
+        match action {
+            Action::Exec(exec) => {
+                request.subject.clone_from(&exec.cmd);
+                request.folder = exec.workdir.as_ref().map_or(request.folder, |folder| resolve(cwd, folder));
+                request.justification.clone_from(&exec.justification);
+            }
+            Action::WriteStdin(input) => request.subject.clone_from(&input.chars),
+            Action::Patch { patch } => request.subject.clone_from(patch),
+            Action::Mcp { tool, arguments } => {
+                // The name includes the server, so that an MCP tool called `apply_patch` cannot pass for the built-in one.
+                request.tool = format!("{}__{}", tool.namespace(), tool.name);
+                request.subject = format!("{}.{} {arguments}", tool.server, tool.name);
+            }
+            _ => {}
         }
+        request
     }
 }

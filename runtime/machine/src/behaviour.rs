@@ -1,7 +1,8 @@
 //! Which release's decisions a thread runs under.
 //!
 //! Each start, resume and fork records a version, which holds until the next one. A change to a request or a decision
-//! applies only from the version that brought it, so an old recording verifies as it was, and goes on as a new one.
+//! applies only from the version that introduced it. So an old recording still verifies, and resumes under the new
+//! version.
 
 /// The version that this build records.
 pub const BEHAVIOUR: u32 = Behaviour::LATEST as u32;
@@ -19,8 +20,8 @@ pub enum Behaviour {
 impl Behaviour {
     const LATEST: Self = Self::V2;
 
-    /// The version that a log records as `number`, unless that is a later release's.
-    pub(crate) fn numbered(number: u32) -> Option<Self> {
+    /// The version that a log records as `number`, or `None` if it belongs to a later release.
+    pub(crate) fn from_number(number: u32) -> Option<Self> {
         match number {
             0 | 1 => Some(Self::V1),
             2 => Some(Self::V2),

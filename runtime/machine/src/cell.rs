@@ -23,10 +23,10 @@ pub(crate) enum Cause {
     Start {
         source: String,
         seed: u32,
-        tools: Vec<Callable>,
+        tools: Vec<CallableTool>,
         store: BTreeMap<String, String>,
     },
-    /// The call with this ticket ended. Unless it is `ok`, the program gets `value` as the message of an error.
+    /// The call with this ticket ended. If `ok` is false, `value` is the message of the error that the program gets.
     Settled {
         ticket: u64,
         ok: bool,
@@ -36,7 +36,7 @@ pub(crate) enum Cause {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
-pub(crate) struct Callable {
+pub(crate) struct CallableTool {
     pub(crate) name: String,
     pub(crate) description: String,
 }
@@ -45,24 +45,24 @@ pub(crate) struct Callable {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Pause {
-    pub calls: Vec<Nested>,
+    pub calls: Vec<NestedCall>,
     pub text: String,
     pub images: Vec<String>,
-    /// What it stored, as JSON text.
+    /// The values that the program stored, as JSON text.
     pub stored: BTreeMap<String, String>,
-    /// How long until its next timer.
+    /// The time until the program's next timer.
     pub sleep_ms: Option<u64>,
-    /// It wants the model to have its output now.
+    /// Whether the program asked for its output to go to the model now.
     pub yields: bool,
     pub end: Option<End>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Nested {
+pub struct NestedCall {
     pub(crate) ticket: u64,
     pub(crate) name: String,
     pub(crate) input: String,
-    /// Whether it was given a string, and not an object.
+    /// Whether the argument was a string, and not an object.
     pub(crate) freeform: bool,
 }
 
@@ -100,8 +100,7 @@ impl Pause {
         Payload::new(serde_json::to_vec(self).unwrap_or_default())
     }
 
-    /// Whether running the step again must give the same. Where a limit or a stop strikes depends on the build and the
-    /// moment.
+    /// Whether running the step again must give the same pause. A limit or a stop depends on the build and on timing.
     pub fn is_repeatable(&self) -> bool {
         !matches!(self.end, Some(End::Limit | End::Stopped))
     }

@@ -5,6 +5,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+/// The folders that stay read-only directly inside a writable root, because programs outside the sandbox act on them.
+pub const PROTECTED_NAMES: [&str; 3] = [".git", ".rollbook", ".agents"];
+
 /// The means by which the operating system confines a command.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -48,13 +51,13 @@ impl fmt::Display for Backend {
 /// What a command or a patch may touch.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Confinement {
-    /// Without one, commands are refused. Patches obey the roots all the same.
+    /// Without a backend, commands are refused. Patches are held to the writable roots even then.
     pub backend: Option<Backend>,
     /// The folders that may be written, as absolute paths.
     pub writable: Vec<PathBuf>,
-    /// What stays read-only even inside those, beside each root's `.git`, `.rollbook` and `.agents`.
+    /// The paths that stay read-only inside the writable folders, in addition to [`PROTECTED_NAMES`].
     pub protected: Vec<PathBuf>,
-    /// All else may be read.
+    /// The paths that may not be read. Every other path may be.
     pub unreadable: Unreadable,
     /// Whether the machine's network may be used.
     pub network: bool,
@@ -64,13 +67,13 @@ pub struct Confinement {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Unreadable {
     pub paths: Vec<PathBuf>,
-    /// What may be read even inside those. A Unix socket among them may be connected to.
+    /// The exceptions inside `paths`, which may be read. A Unix socket among them may be connected to.
     pub except: Vec<PathBuf>,
     /// What commands get in place of some of the paths.
     pub stand_ins: Vec<StandIn>,
 }
 
-/// A file of settings, less the credentials in it.
+/// A copy of a settings file with its credentials removed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct StandIn {
     pub path: PathBuf,

@@ -29,7 +29,7 @@ pub enum Effect {
 }
 
 impl Effect {
-    /// The event that it belongs to, by which it is cancelled.
+    /// The event that the effect belongs to, which identifies it for cancellation.
     pub fn id(&self) -> Seq {
         match self {
             Self::Infer { inference, .. } | Self::Pause { inference, .. } => inference.0,

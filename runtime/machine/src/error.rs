@@ -21,6 +21,6 @@ pub enum Error {
 pub struct SettingError {
     /// Its dotted key.
     pub key: String,
-    /// The rest of the sentence.
+    /// What is wrong, as the predicate of a sentence about the key, such as `is not set`.
     pub problem: String,
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// Messages that are ready to send, and how they came about.
+/// The instruction messages, ready to send, and the files that were considered for them.
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Found {
@@ -21,9 +21,9 @@ pub struct Found {
 pub struct Candidate {
     /// Where it was found.
     pub path: String,
-    /// What it would have been.
+    /// Whether it is an instruction file or a skill.
     pub kind: CandidateKind,
-    /// What became of it.
+    /// Whether it reached the prompt. The field's name is part of the log format.
     pub fate: Fate,
     /// Its size on disk, or 0 if that is not known.
     pub bytes: u64,
@@ -52,7 +52,7 @@ pub enum Fate {
     },
     /// Another file in its folder, or another skill of its name, came first.
     Shadowed {
-        /// The path of that one.
+        /// The path of the file or skill that came first.
         by: String,
     },
     /// The budget had no room for any of it.

@@ -1,34 +1,35 @@
-//! How a tool's raw result is put to the model. The log keeps the whole of it.
+//! Formats and truncates a tool's raw result for the model. The log keeps the whole result.
 
 use rollbook_core::event::{CallResult, CallStatus, Item, ItemKind};
-use rollbook_core::{CallId, Content, ToolCall, estimate_tokens};
+use rollbook_core::{CallId, ToolCall, estimate_tokens};
 
-use crate::payload::{bytes, text};
+use crate::payload::{content, text};
 use crate::tool::Action;
 use crate::{Settings, mcp};
 
 /// The item that tells the model of `result`. `action` is absent for a call that never ran.
-pub(super) fn result(
+pub(super) fn result_item(
     id: CallId,
     call: &ToolCall,
     action: Option<&Action>,
     result: &CallResult,
     settings: &Settings,
 ) -> Item {
-    let asked = action.and_then(Action::max_output_tokens).unwrap_or(u64::MAX);
+    let requested_tokens = action.and_then(Action::max_output_tokens).unwrap_or(u64::MAX);
     let output = match action {
         Some(Action::Mcp { .. }) => mcp::result::readable(&text(&result.output)).into(),
         _ => text(&result.output),
     };
-    let body = cut(&output, result.dropped_bytes, asked.min(settings.output_limit()));
-    let seconds = format!("{}.{:03}0", result.duration_ms.unwrap_or(0) / 1000, result.duration_ms.unwrap_or(0) % 1000);
+    let body = truncate(&output, result.dropped_bytes, requested_tokens.min(settings.output_limit()));
+    let duration_ms = result.duration_ms.unwrap_or(0);
+    let seconds = format!("{}.{:03}0", duration_ms / 1000, duration_ms % 1000);
     let state = match (result.status, result.exit_code, result.process) {
         (CallStatus::Interrupted, ..) => Some("aborted by user".to_owned()),
         (_, Some(code), _) => Some(format!("Process exited with code {code}")),
         (_, None, Some(process)) => Some(format!("Process running with session ID {process}")),
         (_, None, None) => None,
     };
-    let laid_out = match (action, state) {
+    let formatted = match (action, state) {
         (Some(Action::Code(_) | Action::Wait(_)), _) => {
             let state = match (result.process, result.status) {
                 (Some(cell), _) => format!("running with cell ID {cell}"),
@@ -53,32 +54,31 @@ pub(super) fn result(
         _ => body,
     };
     let images: Vec<_> = result.images.iter().map(|image| text(image).into_owned()).collect();
-    Item::result(id, call, &laid_out, &images)
+    Item::result(id, call, &formatted, &images)
+}
+
+fn messages(output: &[Item]) -> impl DoubleEndedIterator<Item = String> {
+    output.iter().filter(|item| matches!(item.kind, ItemKind::Message(_))).map(|item| content(item).text)
 }
 
 /// The messages among a response's items, as one text.
-pub(super) fn said(output: &[Item]) -> String {
-    let messages = output.iter().filter(|item| matches!(item.kind, ItemKind::Message(_)));
-    messages.map(|item| Content::parse(bytes(&item.json)).text).collect::<Vec<_>>().join("\n")
+pub(super) fn message_text(output: &[Item]) -> String {
+    messages(output).collect::<Vec<_>>().join("\n")
 }
 
 /// The last message among a response's items that has any text. It is what the caller of a turn gets as its answer.
 pub(super) fn final_answer(output: &[Item]) -> String {
-    let messages = output.iter().filter(|item| matches!(item.kind, ItemKind::Message(_)));
-    messages
-        .map(|item| Content::parse(bytes(&item.json)).text)
-        .rfind(|text| !text.trim().is_empty())
-        .unwrap_or_default()
+    messages(output).rfind(|text| !text.trim().is_empty()).unwrap_or_default()
 }
 
 /// An answer without the code fence that models like to put around JSON.
-pub fn unfenced(answer: &str) -> &str {
+pub fn strip_code_fence(answer: &str) -> &str {
     let inside = answer.trim().strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
     inside.map_or(answer, |inside| inside.strip_prefix("json").unwrap_or(inside))
 }
 
 /// The start and end of `text`, within about `tokens`. `dropped` bytes were already taken from its middle.
-pub fn cut(text: &str, dropped: u64, tokens: u64) -> String {
+pub fn truncate(text: &str, dropped: u64, tokens: u64) -> String {
     let room = usize::try_from(tokens.saturating_mul(4)).unwrap_or(usize::MAX).min(text.len());
     if room == text.len() && dropped == 0 {
         return text.to_owned();

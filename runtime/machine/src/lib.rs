@@ -28,15 +28,16 @@ pub mod router;
 mod schema;
 mod settings;
 mod setup;
+pub mod spelling;
 pub mod tool;
 
 pub use self::approval::ApprovalRequest;
 pub use self::behaviour::{BEHAVIOUR, Behaviour};
-pub use self::confinement::{Backend, Confinement, StandIn, Unreadable};
+pub use self::confinement::{Backend, Confinement, PROTECTED_NAMES, StandIn, Unreadable};
 pub use self::effect::{Effect, Job};
 pub use self::error::{Error, SettingError};
 pub use self::hook::Hook;
-pub use self::machine::{Machine, SEND_PATCH_AGAIN, breaks_in, is_decision, subject};
+pub use self::machine::{Machine, SEND_PATCH_AGAIN, breaks_in, denial_message, is_decision, subject};
 pub use self::mcp::McpApproval;
 pub use self::patch::FileEdit;
 pub use self::policy::{Rules, RulesError};

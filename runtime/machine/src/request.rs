@@ -22,20 +22,15 @@ pub struct Outgoing {
 }
 
 impl Outgoing {
-    /// Cuts a request that arrived whole. `None` unless its conversation is a list whose elements only commas part.
+    /// Splits a whole request body. Returns `None` unless its conversation is a list separated by commas alone.
     pub fn parse(wire: Wire, body: impl Into<Bytes>) -> Option<Self> {
         let request = wire::Request::split(Some(wire), &body.into(), None);
         let mut pieces = Vec::new();
         request.apply(&mut pieces).filter(|_| request.wire.is_some() && request.separator == ",")?;
         let pieces = pieces.iter().map(|piece| piece.bytes().cloned()).collect::<Option<_>>()?;
-        Some(Self {
-            wire,
-            agent: None,
-            head: request.head.bytes()?.clone(),
-            pieces,
-            kept: 0,
-            tail: request.tail.bytes()?.clone(),
-        })
+        let head = request.head.bytes()?.clone();
+        let tail = request.tail.bytes()?.clone();
+        Some(Self { wire, agent: None, head, pieces, kept: 0, tail })
     }
 
     /// The whole body.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::SandboxMode;
 
 /// The role of a sub-agent that is spawned without one. It need not be defined.
-pub(crate) const USUAL: &str = "default";
+pub(crate) const DEFAULT_ROLE: &str = "default";
 
 /// A kind of sub-agent. Whatever it leaves unset is inherited from the parent.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,11 +18,11 @@ pub struct Role {
     pub developer_instructions: Option<String>,
     /// Its model, on the session's provider.
     pub model: Option<String>,
-    /// How hard that should think.
+    /// The reasoning effort of its model.
     pub model_reasoning_effort: Option<String>,
-    /// How many tokens that takes.
+    /// The context window of its model, in tokens.
     pub model_context_window: Option<u64>,
-    /// Whether that takes images.
+    /// Whether its model accepts images.
     pub model_takes_images: Option<bool>,
     /// Its sandbox, where that is narrower than the parent's.
     pub sandbox_mode: Option<SandboxMode>,
@@ -30,7 +30,7 @@ pub struct Role {
     pub disabled_tools: Vec<String>,
 }
 
-/// What makes a setup a sub-agent's.
+/// The identity of a sub-agent. A root thread's setup has none.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Delegate {
     pub(crate) name: String,

@@ -7,8 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::tool::arguments::{arguments, invalid, parse, raw_text};
-use crate::tool::delegation::{SendInput, Spawn};
-use crate::tool::{Action, Code, Delegation, Exec, Plan, StepStatus};
+use crate::tool::{Action, Code, Delegation, Exec, Plan, SendInput, Spawn, StepStatus, ToolEntry, name};
 use crate::{Question, Setup, patch};
 
 /// Shells whose language the command rules understand.
@@ -18,47 +17,44 @@ pub fn is_shell(program: &Path) -> bool {
     program.file_name().is_some_and(|name| SHELLS.iter().any(|shell| name == *shell))
 }
 
-/// What `call` comes to, or what is wrong with it. A `nested` call is a code cell's.
+/// Parses `call` into an action, or says what is wrong with it. A `nested` call is made by a code cell.
 pub fn route(call: &ToolCall, setup: &Setup, nested: bool) -> Result<Action, String> {
-    let Some(offer) = setup.tool_for(call).filter(|offer| !nested || offer.is_nestable()) else {
-        let names: Vec<_> = setup
-            .offered()
-            .filter(|offer| !nested || offer.is_nestable())
-            .map(|offer| offer.spec.name.as_str())
-            .collect();
+    let is_callable = |entry: &&ToolEntry| !nested || entry.is_nestable();
+    let Some(entry) = setup.tool_for(call).filter(is_callable) else {
+        let names: Vec<_> = setup.offered().filter(is_callable).map(|entry| entry.spec.name.as_str()).collect();
         return Err(format!("unsupported call: {}. The tools are: {}.", call.name, names.join(", ")));
     };
     match call.name.as_str() {
-        _ if offer.custom => {
-            fits_schema(&parse(call)?, offer.spec.parameters.as_deref().unwrap_or_default())?;
+        _ if entry.custom => {
+            check_top_level(&parse(call)?, entry.spec.parameters.as_deref().unwrap_or_default())?;
             let arguments = arguments(call).to_owned();
-            Ok(match &offer.mcp {
+            Ok(match &entry.mcp {
                 Some(tool) => Action::Mcp { tool: tool.clone(), arguments },
                 None => Action::Custom { name: call.name.clone(), arguments },
             })
         }
-        "exec_command" => parse(call).and_then(exec),
-        "write_stdin" => parse(call).map(Action::WriteStdin),
-        "apply_patch" => {
+        name::EXEC_COMMAND => parse(call).and_then(validate_exec),
+        name::WRITE_STDIN => parse(call).map(Action::WriteStdin),
+        name::APPLY_PATCH => {
             let patch = raw_text(call)?;
             patch::targets(&patch).map_err(|problem| format!("apply_patch verification failed: {problem}"))?;
             Ok(Action::Patch { patch })
         }
-        "exec" => raw_text(call).and_then(code),
-        "wait" => parse(call).map(Action::Wait),
-        "spawn_agent" => parse(call).map(Delegation::Spawn).and_then(delegation),
-        "send_input" => parse(call).map(Delegation::Send).and_then(delegation),
-        "wait_agent" => parse(call).map(Delegation::Wait).and_then(delegation),
-        "close_agent" => parse(call).map(Delegation::Close).and_then(delegation),
-        "update_plan" => parse(call).and_then(plan),
-        "view_image" => {
+        name::EXEC => raw_text(call).and_then(validate_code),
+        name::WAIT => parse(call).map(Action::Wait),
+        name::SPAWN_AGENT => parse(call).map(Delegation::Spawn).and_then(validate_delegation),
+        name::SEND_INPUT => parse(call).map(Delegation::Send).and_then(validate_delegation),
+        name::WAIT_AGENT => parse(call).map(Delegation::Wait).and_then(validate_delegation),
+        name::CLOSE_AGENT => parse(call).map(Delegation::Close).and_then(validate_delegation),
+        name::UPDATE_PLAN => parse(call).and_then(validate_plan),
+        name::VIEW_IMAGE => {
             #[derive(Deserialize)]
             struct Arguments {
                 path: PathBuf,
             }
             parse(call).map(|Arguments { path }| Action::ViewImage { path })
         }
-        "request_user_input" => {
+        name::REQUEST_USER_INPUT => {
             #[derive(Deserialize)]
             struct Arguments {
                 questions: Vec<Question>,
@@ -70,30 +66,30 @@ pub fn route(call: &ToolCall, setup: &Setup, nested: bool) -> Result<Action, Str
     }
 }
 
-fn exec(exec: Exec) -> Result<Action, String> {
+fn validate_exec(exec: Exec) -> Result<Action, String> {
     // Rules judge `cmd` as a shell script, which means nothing if any program may be named as the shell.
-    let system = |shell: &Path| {
+    let is_system_shell = |shell: &Path| {
         is_shell(shell)
             && shell.parent().is_some_and(|folder| ["", "/bin", "/usr/bin"].map(Path::new).contains(&folder))
     };
     match &exec.shell {
         _ if exec.cmd.trim().is_empty() => Err(invalid("`cmd` is empty")),
         _ if exec.cmd.contains('\0') => Err(invalid("`cmd` holds a NUL character")),
-        Some(shell) if !system(Path::new(shell)) => {
+        Some(shell) if !is_system_shell(Path::new(shell)) => {
             Err(invalid(format!("`shell` must be one of {}", SHELLS.join(", "))))
         }
         _ => Ok(Action::Exec(exec)),
     }
 }
 
-fn code(source: String) -> Result<Action, String> {
+fn validate_code(source: String) -> Result<Action, String> {
     let options =
         source.lines().next().and_then(|line| line.trim().strip_prefix("// @exec:")).map(serde_json::from_str);
     let options = options.transpose().map_err(|error| invalid(format!("in the `// @exec:` line, {error}")))?;
     Ok(Action::Code(Code { source, options: options.unwrap_or_default() }))
 }
 
-fn delegation(delegation: Delegation) -> Result<Action, String> {
+fn validate_delegation(delegation: Delegation) -> Result<Action, String> {
     match &delegation {
         Delegation::Spawn(Spawn { message, .. }) | Delegation::Send(SendInput { message, .. })
             if message.trim().is_empty() =>
@@ -104,7 +100,7 @@ fn delegation(delegation: Delegation) -> Result<Action, String> {
     }
 }
 
-fn plan(plan: Plan) -> Result<Action, String> {
+fn validate_plan(plan: Plan) -> Result<Action, String> {
     if plan.plan.iter().filter(|step| step.status == StepStatus::InProgress).count() > 1 {
         return Err(invalid("at most one step may be `in_progress`"));
     }
@@ -112,7 +108,7 @@ fn plan(plan: Plan) -> Result<Action, String> {
 }
 
 /// Checks the top level of a custom tool's arguments: required members, and the types of those that are given.
-fn fits_schema(arguments: &Value, schema: &str) -> Result<(), String> {
+fn check_top_level(arguments: &Value, schema: &str) -> Result<(), String> {
     let schema: Value = serde_json::from_str(schema).unwrap_or_default();
     let mut required = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
     if let Some(name) = required.find(|name| arguments.get(name).is_none()) {

@@ -47,7 +47,7 @@ impl OutputSchema {
     }
 
     /// Why `answer` does not fit, if it does not.
-    pub(super) fn misfit(&self, answer: &str) -> Option<String> {
+    pub(super) fn mismatch(&self, answer: &str) -> Option<String> {
         if answer.trim().is_empty() {
             return Some("it is empty".into());
         }
@@ -58,8 +58,8 @@ impl OutputSchema {
                 "" => "it".to_owned(),
                 pointer => format!("`{pointer}`"),
             };
-            for claim in claims(&error) {
-                faults.insert(shortened(format!("{place} {claim}")));
+            for problem in describe_error(&error) {
+                faults.insert(shortened(format!("{place} {problem}")));
                 if faults.len() > MAX_FAULTS {
                     faults.pop_last();
                 }
@@ -70,21 +70,19 @@ impl OutputSchema {
 }
 
 /// What the model is told before its second try.
-pub(super) fn correction(misfit: &str) -> String {
+pub(super) fn correction(mismatch: &str) -> String {
     format!(
-        "<output_schema>\nYour final answer does not fit the required JSON Schema: {misfit}. Answer again with only \
+        "<output_schema>\nYour final answer does not fit the required JSON Schema: {mismatch}. Answer again with only \
          a JSON value that fits it, with no code fence and no other text.\n</output_schema>"
     )
 }
 
 /// What is wrong with the value that `error` is about.
-fn claims(error: &ValidationError<'_>) -> Vec<String> {
-    let claim = match error.kind() {
+fn describe_error(error: &ValidationError<'_>) -> Vec<String> {
+    let problem = match error.kind() {
         Kind::AdditionalProperties { unexpected } | Kind::UnevaluatedProperties { unexpected } => {
-            return unexpected
-                .iter()
-                .map(|name| format!("must not have the property {}", Value::from(&**name)))
-                .collect();
+            let problem = |name: &String| format!("must not have the property {}", Value::from(name.as_str()));
+            return unexpected.iter().map(problem).collect();
         }
         Kind::Required { property } => format!("lacks the property {property}"),
         Kind::Type { kind: TypeKind::Single(kind) } => format!("must be of type {kind}"),
@@ -118,7 +116,7 @@ fn claims(error: &ValidationError<'_>) -> Vec<String> {
         Kind::PropertyNames { .. } => "has a property whose name does not fit `propertyNames`".into(),
         _ => "is not allowed by the schema".into(),
     };
-    vec![claim]
+    vec![problem]
 }
 
 /// Another crate in the same build may make `serde_json` keep the order of an object's members.
@@ -192,7 +190,7 @@ mod tests {
             (r##"{"$ref": "#/$defs/n", "$defs": {"n": {"type": "null"}}}"##, "1", "it must be of type null"),
         ];
         for (schema, answer, reason) in cases {
-            assert_eq!(OutputSchema::new(schema).unwrap().misfit(answer).as_deref(), Some(reason), "{schema}");
+            assert_eq!(OutputSchema::new(schema).unwrap().mismatch(answer).as_deref(), Some(reason), "{schema}");
         }
     }
 
@@ -200,14 +198,14 @@ mod tests {
     fn a_reason_stays_short() {
         let schema = OutputSchema::new(r#"{"properties": {"a": {}}, "additionalProperties": false}"#).unwrap();
         let members: Vec<_> = (0..100).map(|number| format!(r#""{number}{}": 0"#, "é".repeat(1_000))).collect();
-        assert!(schema.misfit(&format!("{{{}}}", members.join(","))).unwrap().len() < 2_100);
+        assert!(schema.mismatch(&format!("{{{}}}", members.join(","))).unwrap().len() < 2_100);
     }
 
     #[test]
     fn a_format_is_not_checked_and_a_circular_schema_ends() {
         let draft_7 = r#"{"$schema": "http://json-schema.org/draft-07/schema#", "format": "email"}"#;
         for schema in [draft_7, r##"{"$ref": "#"}"##, r##"{"allOf": [{"$ref": "#"}]}"##] {
-            assert_eq!(OutputSchema::new(schema).unwrap().misfit(r#""x""#), None, "{schema}");
+            assert_eq!(OutputSchema::new(schema).unwrap().mismatch(r#""x""#), None, "{schema}");
         }
     }
 }

@@ -6,15 +6,15 @@ use rollbook_core::wire::Wire;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::SettingError;
 use crate::schema::OutputSchema;
+use crate::{SettingError, spelling};
 
 /// How a thread runs. It holds no endpoint and no secret: those belong to its `Provider`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Settings {
-    /// The model's name. It switches nothing on.
+    /// The model's name. No feature is inferred from it.
     pub model: String,
     /// The provider's name, for the record.
     pub model_provider: String,
@@ -60,7 +60,7 @@ pub struct Settings {
     pub sandbox_mode: SandboxMode,
     /// The details of `workspace-write`.
     pub sandbox_workspace_write: WorkspaceWrite,
-    /// Which credentials sandboxed calls get all the same, and what else they may not read.
+    /// Which credentials sandboxed calls may use, and which further paths they may not read.
     pub credentials: Credentials,
     /// Whether Landlock may stand in where no namespace can be made.
     pub sandbox_fallback: bool,
@@ -252,7 +252,7 @@ impl Default for Features {
 #[serde(default)]
 #[non_exhaustive]
 pub struct Switch {
-    /// Whether it is.
+    /// Whether the tool is offered.
     pub enabled: bool,
 }
 
@@ -267,17 +267,17 @@ impl Default for Switch {
 #[serde(default)]
 #[non_exhaustive]
 pub struct Snapshots {
-    /// Whether they are.
+    /// Whether snapshots are taken.
     pub enabled: bool,
     /// Of a larger file only the name, size and mode are kept.
     pub max_file_bytes: u64,
     /// How much new content one snapshot may keep.
     pub max_bytes: u64,
-    /// How many files and folders are kept in view.
+    /// How many files and folders a snapshot tracks.
     pub max_files: u64,
     /// How much may be copied of the files that snapshots leave out. The rest are read-only until a change is approved.
     pub max_private_bytes: u64,
-    /// The same for their number, folders included.
+    /// How many such files may be copied. Folders count too.
     pub max_private_files: u64,
 }
 
@@ -294,16 +294,16 @@ impl Default for Snapshots {
     }
 }
 
-/// Exceptions and additions to what sandboxed calls are kept from. A path may start with `~`.
+/// Exceptions and additions to the credentials that sandboxed calls cannot read. A path may start with `~`.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Credentials {
-    /// Files and folders that they may read all the same, and Unix sockets that they may connect to.
+    /// Files and folders that sandboxed calls may read, and Unix sockets that they may connect to.
     pub readable_paths: Vec<PathBuf>,
-    /// More that they may not read.
+    /// Further files and folders that sandboxed calls may not read.
     pub unreadable_paths: Vec<PathBuf>,
-    /// The names of variables that they get all the same.
+    /// The names of credential variables that sandboxed calls are given.
     pub pass_variables: Vec<String>,
 }
 
@@ -337,7 +337,7 @@ impl Settings {
         let mut all = serde_json::to_value(&*self).map_err(|error| refuse(error.to_string()))?;
         let Some(slot) = all.pointer_mut(&format!("/{}", key.replace('.', "/"))) else {
             let keys = self.entries().into_iter().map(|(key, _)| key);
-            let nearest = keys.min_by_key(|known| strsim::damerau_levenshtein(known, key)).unwrap_or_default();
+            let nearest = spelling::nearest(key, keys).unwrap_or_default();
             return Err(refuse(format!("does not exist; the nearest that does is `{nearest}`")));
         };
         if let (Value::Object(_), Value::Object(members)) = (&*slot, &value) {
@@ -349,10 +349,8 @@ impl Settings {
         let shown = value.to_string();
         *slot = value;
         *self = serde_json::from_value(all).map_err(|error| {
-            refuse(format!(
-                "cannot be {shown}: {}",
-                error.to_string().replace("u64", "a whole number").replace("u32", "a whole number")
-            ))
+            let cause = error.to_string().replace("u64", "a whole number").replace("u32", "a whole number");
+            refuse(format!("cannot be {shown}: {cause}"))
         })?;
         Ok(())
     }
@@ -370,6 +368,11 @@ impl Settings {
             _ if self.stream_idle_timeout_ms == 0 => refuse("stream_idle_timeout_ms", "must be more than 0"),
             _ => Ok(()),
         }
+    }
+
+    /// The provider's name, unless it is empty.
+    pub(crate) fn provider_name(&self) -> Option<String> {
+        Some(self.model_provider.clone()).filter(|name| !name.is_empty())
     }
 
     /// How many tokens of one output the model sees. One that filled the window would be compacted away unread.

@@ -10,8 +10,9 @@ use rquickjs::{Context, Function, Object, Persistent, Runtime};
 
 const MEMORY_BYTES: usize = 64 << 20;
 const STACK_BYTES: usize = 1 << 20;
-/// QuickJS asks whether to go on about once in 10,000 branches and calls, which makes a clock that never varies.
-const WORK_TICKS: u64 = 5_000;
+/// QuickJS calls its interrupt handler about once in 10,000 branches and calls. Counting those is a deterministic
+/// clock.
+const MAX_WORK_TICKS: u64 = 5_000;
 /// A program that waits in a loop would otherwise fill the log.
 const MAX_STEPS: u32 = 5_000;
 
@@ -75,17 +76,17 @@ fn serve(wakes: &Receiver<String>, pauses: &Sender<Pause>, stopped: &Arc<AtomicB
     let ticks = Arc::new(AtomicU64::new(0));
     runtime.set_memory_limit(MEMORY_BYTES);
     runtime.set_max_stack_size(STACK_BYTES);
-    let counted = ticks.clone();
-    let watched = stopped.clone();
-    runtime.set_interrupt_handler(Some(Box::new(move || {
-        counted.fetch_add(1, Relaxed) >= WORK_TICKS || watched.load(Relaxed)
+    runtime.set_interrupt_handler(Some(Box::new({
+        let ticks = ticks.clone();
+        let stopped = stopped.clone();
+        move || ticks.fetch_add(1, Relaxed) >= MAX_WORK_TICKS || stopped.load(Relaxed)
     })));
-    let must_stop = || match () {
-        () if stopped.load(Relaxed) => Some(Pause::stopped()),
-        () if ticks.load(Relaxed) > WORK_TICKS => {
-            Some(Pause::limit("The script used up its limit on work. It may loop for ever."))
+    let forced_end = || {
+        if stopped.load(Relaxed) {
+            return Some(Pause::stopped());
         }
-        () => None,
+        let is_exhausted = ticks.load(Relaxed) > MAX_WORK_TICKS;
+        is_exhausted.then(|| Pause::limit("The script used up its limit on work. It may loop for ever."))
     };
     let context = Context::full(&runtime)?;
     let host =
@@ -95,7 +96,7 @@ fn serve(wakes: &Receiver<String>, pauses: &Sender<Pause>, stopped: &Arc<AtomicB
     };
     let step = |json: &str| {
         call("wake", json)?;
-        while must_stop().is_none() && context.with(|js| js.drain_jobs().is_err()) {}
+        while forced_end().is_none() && context.with(|js| js.drain_jobs().is_err()) {}
         call("pause", "")
     };
     for json in wakes {
@@ -107,7 +108,7 @@ fn serve(wakes: &Receiver<String>, pauses: &Sender<Pause>, stopped: &Arc<AtomicB
             }
             Err(_) => Pause::limit("InternalError: out of memory"),
         };
-        if pauses.send(must_stop().unwrap_or(outcome)).is_err() {
+        if pauses.send(forced_end().unwrap_or(outcome)).is_err() {
             break;
         }
     }

@@ -11,11 +11,11 @@ use crate::Hook;
 
 pub(super) const TABLE: &str = "hooks";
 
-/// One hook, or as Codex writes them, several with one matcher. A mistyped key could switch a guard off, so it is an
-/// error.
+/// One hook, or in Codex's form several hooks with one matcher. An unknown key is an error, since a typing mistake
+/// could switch a guard off.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Written {
+struct HookTable {
     matcher: Option<String>,
     command: Option<String>,
     timeout: Option<f64>,
@@ -50,15 +50,15 @@ pub(super) fn all(layers: &Layers) -> Result<Vec<Hook>> {
         if key.len() > 2 || !value.is_array() {
             return Err(unusable("it must be a list of hooks".into()).hint(format!("write [[{name}]] above each")));
         }
-        let written: Vec<Written> = value.clone().try_into().map_err(|error| unusable(error.message().to_owned()))?;
-        written.iter().try_for_each(|it| it.add_to(&mut hooks, *point, "")).map_err(unusable)?;
+        let tables: Vec<HookTable> = value.clone().try_into().map_err(|error| unusable(error.message().to_owned()))?;
+        tables.iter().try_for_each(|it| it.add_to(&mut hooks, *point, "")).map_err(unusable)?;
     }
     Ok(hooks)
 }
 
-impl Written {
-    fn add_to(&self, hooks: &mut Vec<Hook>, point: HookPoint, outer: &str) -> Result<(), String> {
-        let matcher = self.matcher.as_deref().unwrap_or(outer);
+impl HookTable {
+    fn add_to(&self, hooks: &mut Vec<Hook>, point: HookPoint, outer_matcher: &str) -> Result<(), String> {
+        let matcher = self.matcher.as_deref().unwrap_or(outer_matcher);
         let command = match &self.command {
             None if !self.hooks.is_empty() => {
                 return self.hooks.iter().try_for_each(|it| it.add_to(hooks, point, matcher));

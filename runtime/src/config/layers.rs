@@ -7,7 +7,7 @@ use toml::{Table, Value};
 
 use super::{ConfigError, Result};
 
-/// The names on the way to a value. A name may itself hold dots, as a model's does.
+/// The path of table names that leads to a value. A name may itself contain dots, as a model's name does.
 pub type Key = Vec<String>;
 
 pub(super) struct Entry {
@@ -15,10 +15,17 @@ pub(super) struct Entry {
     pub(super) origin: String,
 }
 
+impl Entry {
+    /// The error for a value of `key` that is not `wanted`. It does not quote the value, which may be a credential.
+    pub(super) fn must_be(&self, key: &[String], wanted: &str) -> ConfigError {
+        ConfigError::new(format!("the setting `{}` must be {wanted}", dotted(key))).within(&self.origin)
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Layers {
     entries: BTreeMap<Key, Entry>,
-    /// No layer replaces another's hooks.
+    /// Hooks are kept in a list, because a layer adds to the earlier layers' hooks and never replaces them.
     hooks: Vec<(Key, Entry)>,
 }
 
@@ -27,7 +34,8 @@ impl Layers {
         leaves(table).into_iter().for_each(|(key, value)| self.set(key, value, origin));
     }
 
-    pub(super) fn set(&mut self, key: Key, value: Value, origin: &str) {
+    pub(super) fn set(&mut self, key: impl IntoIterator<Item = impl Into<String>>, value: Value, origin: &str) {
+        let key: Key = key.into_iter().map(Into::into).collect();
         let entry = Entry { value, origin: origin.to_owned() };
         if key[0] == super::hooks::TABLE {
             self.hooks.push((key, entry));
@@ -52,6 +60,11 @@ impl Layers {
         self.entries.iter()
     }
 
+    /// The entries whose key starts with `table`.
+    pub(super) fn table<'a>(&'a self, table: &str) -> impl Iterator<Item = (&'a Key, &'a Entry)> {
+        self.iter().filter(move |(key, _)| key[0] == table)
+    }
+
     /// The entries below `prefix`, with the rest of their keys.
     pub(super) fn below<'a>(&'a self, prefix: &[&str]) -> impl Iterator<Item = (&'a [String], &'a Entry)> {
         self.iter()
@@ -74,14 +87,18 @@ pub(super) fn leaves(table: Table) -> Vec<(Key, Value)> {
     for (name, value) in table {
         match value {
             Value::Table(inner) if !inner.is_empty() => {
-                found.extend(
-                    leaves(inner).into_iter().map(|(rest, value)| ([vec![name.clone()], rest].concat(), value)),
-                );
+                let prefixed = |(rest, value)| ([vec![name.clone()], rest].concat(), value);
+                found.extend(leaves(inner).into_iter().map(prefixed));
             }
             value => found.push((vec![name], value)),
         }
     }
     found
+}
+
+/// The parts of a key, as string slices that a pattern can match.
+pub(super) fn parts(key: &[String]) -> Vec<&str> {
+    key.iter().map(String::as_str).collect()
 }
 
 /// A key as it is written in TOML.
@@ -110,7 +127,8 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
 
 /// A TOML file, or `None` if there is no such file.
 pub(super) fn read(path: &Path) -> Result<Option<Table>> {
-    // A link that leads nowhere was meant to be settings, and a guard may be among them.
+    // A folder or a broken link is an error and not a missing file, since the settings that were meant may hold a
+    // guard.
     let is_broken = path.is_dir() || (path.is_symlink() && !path.exists());
     if !path.is_file() && !is_broken {
         return Ok(None);

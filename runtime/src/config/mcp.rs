@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use toml::Value;
 
-use super::layers::{Entry, Key, Layers, dotted};
+use super::layers::{Key, Layers, dotted, parts};
 use super::{ConfigError, Result};
 use crate::{McpApproval, McpServer};
 
@@ -29,23 +29,20 @@ const KEYS: [&str; 12] = [
 pub(super) fn servers(layers: &Layers) -> Result<BTreeMap<String, McpServer>> {
     let mut servers: BTreeMap<String, (McpServer, &str)> = BTreeMap::new();
     let mut disabled = BTreeSet::new();
-    for (key, Entry { value, origin }) in layers.iter().filter(|(key, _)| key[0] == TABLE) {
-        let names: Vec<_> = key.iter().map(String::as_str).collect();
-        let outcome = match names[1..] {
+    for (key, entry) in layers.table(TABLE) {
+        let value = &entry.value;
+        let outcome = match parts(key)[1..] {
             [] | [_] => table(value),
             [id, "enabled"] => {
                 disabled.extend((value.as_bool() == Some(false)).then(|| id.to_owned()));
                 value.as_bool().map(drop).ok_or("true or false")
             }
-            [id, ..] => {
-                let (server, _) = servers.entry(id.to_owned()).or_insert_with(|| (McpServer::default(), origin));
-                set(server, &names[2..], value)
+            [id, ref rest @ ..] => {
+                let (server, _) = servers.entry(id.to_owned()).or_insert_with(|| (McpServer::default(), &entry.origin));
+                set(server, rest, value)
             }
         };
-        // The value is not quoted, since it may be a credential.
-        outcome.map_err(|wanted| {
-            ConfigError::new(format!("the setting `{}` must be {wanted}", dotted(key))).within(origin)
-        })?;
+        outcome.map_err(|wanted| entry.must_be(key, wanted))?;
     }
     let checked = |(id, (server, origin)): (String, (McpServer, &str))| {
         server.validate(&id).map_err(|error| ConfigError::new(error).within(origin))?;
@@ -86,10 +83,9 @@ fn table(value: &Value) -> Result<(), &'static str> {
     value.as_table().map(drop).ok_or("a table")
 }
 
-/// For a key below this table that means nothing, the keys that could have been meant.
-pub(super) fn unknown(key: &Key) -> Option<Vec<String>> {
-    let names: Vec<_> = key.iter().map(String::as_str).collect();
-    match names.as_slice() {
+/// If `key` is not a known key of this table, the keys that could have been meant.
+pub(super) fn suggestions(key: &Key) -> Option<Vec<String>> {
+    match parts(key).as_slice() {
         [TABLE, _, name] if KEYS.contains(name) => None,
         [TABLE, _, "env", _]
         | [TABLE, _, "tools"]
@@ -99,9 +95,4 @@ pub(super) fn unknown(key: &Key) -> Option<Vec<String>> {
         [TABLE, _, _, ..] => Some(KEYS.iter().map(|name| format!("{}.{name}", dotted(&key[..2]))).collect()),
         _ => None,
     }
-}
-
-/// The variables that hold the token of any server, enabled or not.
-pub(super) fn key_variables(layers: &Layers) -> Vec<String> {
-    layers.texts(TABLE, &["bearer_token_env_var"])
 }

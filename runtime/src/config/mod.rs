@@ -11,17 +11,18 @@ mod provider;
 mod roles;
 
 use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use rollbook_machine::spelling::nearest;
 use serde_json::json;
 
 use crate::{Hook, McpServer, Role, Rules, Settings};
 
 pub use self::error::ConfigError;
 use self::error::Result;
-use self::layers::read_text;
 pub use self::layers::{Key, parse_override};
-use self::layers::{Layers, dotted};
+use self::layers::{Layers, dotted, parts, read_text};
 pub use self::otel::{OtelSettings, otlp_endpoint};
 pub use self::project::Project;
 pub use self::provider::ProviderEntry;
@@ -77,66 +78,23 @@ impl Config {
             warnings.extend(project.add_to(&mut layers, &options.program)?);
         }
         if let Some(name) = &options.profile {
-            let own_file = home.join(format!("{name}.config.toml"));
-            let (table, origin) = match profiles.get(name).and_then(toml::Value::as_table) {
-                Some(table) => (Some(table.clone()), format!("profile {name}")),
-                None => (layers::read(&own_file)?, own_file.to_string_lossy().into_owned()),
-            };
-            let missing = ConfigError::new(format!("there is no profile `{name}`"))
-                .details(profiles.keys().map(|known| format!("there is `{known}`")));
-            layers.add(
-                table.ok_or(missing.hint(format!(
-                    "add [profiles.{name}] to {}, or create {}",
-                    file.display(),
-                    own_file.display()
-                )))?,
-                &origin,
-            );
+            let (table, origin) = profile(name, &profiles, home)?;
+            layers.add(table, &origin);
         }
         for text in &options.overrides {
             parse_override(text)?.into_iter().for_each(|(key, value)| layers.set(key, value, "-c"));
         }
-        flags
-            .into_iter()
-            .for_each(|(flag, key, value)| layers.set(key.split('.').map(str::to_owned).collect(), value, flag));
+        flags.into_iter().for_each(|(flag, key, value)| layers.set(key.split('.'), value, flag));
         provider::add_implied(&mut layers);
 
-        let mut settings = Settings::default();
-        let known: Vec<_> = settings.entries().into_iter().map(|(key, _)| key).collect();
-        for (key, entry) in layers.iter() {
-            let name = dotted(key);
-            if known.contains(&name) {
-                settings
-                    .set(&name, json!(entry.value))
-                    .map_err(|error| ConfigError::new(error).within(&entry.origin))?;
-            } else if let Some(candidates) = match key[0].as_str() {
-                provider::TABLE => provider::unknown(key),
-                mcp::TABLE => mcp::unknown(key),
-                otel::TABLE => otel::unknown(key),
-                _ if roles::is_of_role(key, entry) => None,
-                _ => Some(known.clone()),
-            } {
-                let candidates = candidates.into_iter().chain(OTHER_KEYS.map(String::from));
-                let nearest =
-                    candidates.min_by_key(|known| strsim::damerau_levenshtein(known, &name)).unwrap_or_default();
-                warnings.extend(
-                    (nearest != name).then(|| {
-                        format!("{}: unknown key `{name}`; the nearest known one is `{nearest}`", entry.origin)
-                    }),
-                );
-            }
-        }
-        let mcp_servers = mcp::servers(&layers)?;
-        let otel = otel::settings(&layers)?;
-        let hooks = hooks::all(&layers)?;
-        let roles = roles::all(&layers, &settings.model_provider)?;
+        let settings = settings(&layers, &mut warnings)?;
         Ok(Self {
             cwd,
+            mcp_servers: mcp::servers(&layers)?,
+            otel: otel::settings(&layers)?,
+            hooks: hooks::all(&layers)?,
+            roles: roles::all(&layers, &settings.model_provider)?,
             settings,
-            mcp_servers,
-            hooks,
-            roles,
-            otel,
             warnings,
             home: home.to_owned(),
             project,
@@ -147,50 +105,27 @@ impl Config {
 
     /// Every key that has a value, with that value and where it came from. Values that may be credentials are hidden.
     pub fn effective(&self) -> Vec<(String, serde_json::Value, String)> {
-        let origin = |name: &str| {
-            self.layers
-                .iter()
-                .find(|(key, _)| dotted(key) == name)
-                .map_or("default".into(), |(_, entry)| entry.origin.clone())
+        let Self { layers, settings, .. } = self;
+        let with_origin = |(name, value): (String, _)| {
+            let entry = layers.iter().find(|(key, _)| dotted(key) == name);
+            (name, value, entry.map_or("default".into(), |(_, entry)| entry.origin.clone()))
         };
-        let settings = self
-            .settings
-            .entries()
-            .into_iter()
-            .map(|(name, value)| (origin(&name), name, value))
-            .map(|(origin, name, value)| (name, value, origin));
-        let chosen = |key: &Key| key[0] == provider::TABLE && key.get(1) == Some(&self.settings.model_provider);
-        let provider = self.layers.iter().filter(|(key, _)| chosen(key) && provider::unknown(key).is_none());
-        let servers = self.layers.iter().filter(|(key, _)| key[0] == mcp::TABLE && mcp::unknown(key).is_none());
-        let roles = self.layers.iter().filter(|(key, entry)| roles::is_of_role(key, entry));
-        let otel = self.layers.iter().filter(|(key, _)| key[0] == otel::TABLE && otel::unknown(key).is_none());
-        let hooks = self.layers.hooks().iter().map(|(key, entry)| (key, entry));
-        let added = roles.chain(hooks).chain(provider).chain(servers).chain(otel);
-        settings
-            .chain(added.map(|(key, entry)| (dotted(key), shown(key, &entry.value), entry.origin.clone())))
-            .collect()
+        let roles = layers.iter().filter(|(key, entry)| roles::is_role_key(key, entry));
+        let hooks = layers.hooks().iter().map(|(key, entry)| (key, entry));
+        let provider = layers.table(provider::TABLE).filter(|(key, _)| key.get(1) == Some(&settings.model_provider));
+        let tables = provider.chain(layers.table(mcp::TABLE)).chain(layers.table(otel::TABLE));
+        let added = roles.chain(hooks).chain(tables.filter(|(key, _)| suggestions(key, &[]).is_none()));
+        let added = added.map(|(key, entry)| (dotted(key), shown(key, &entry.value), entry.origin.clone()));
+        settings.entries().into_iter().map(with_origin).chain(added).collect()
     }
 
     /// The user's rules for commands, and those of a trusted project. A file that does not parse is an error.
     pub fn rules(&self) -> Result<Rules> {
         let mut rules = Rules::default();
         for folder in [self.home.join("rules")].into_iter().chain(self.project.as_ref().and_then(Project::rules)) {
-            let entries = match std::fs::read_dir(&folder) {
-                Err(error)
-                    if matches!(error.kind(), std::io::ErrorKind::NotFound | std::io::ErrorKind::NotADirectory) =>
-                {
-                    continue;
-                }
-                entries => entries
-                    .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()),
-            };
-            let mut files = entries.map_err(|cause| ConfigError::io("read", &folder, &cause))?;
-            files.sort();
-            for file in files.iter().filter(|file| file.extension().is_some_and(|extension| extension == "toml")) {
-                let parsed = Rules::parse(&file.to_string_lossy(), &read_text(file)?);
-                rules.extend(
-                    parsed.map_err(|error| ConfigError::new(error).hint("nothing runs until the rules can be read"))?,
-                );
+            for file in toml_files(&folder).map_err(|cause| ConfigError::io("read", &folder, &cause))? {
+                let unusable = |error| ConfigError::new(error).hint("nothing runs until the rules can be read");
+                rules.extend(Rules::parse(&file.to_string_lossy(), &read_text(&file)?).map_err(unusable)?);
             }
         }
         Ok(rules)
@@ -198,29 +133,73 @@ impl Config {
 
     /// The chosen provider, once it is known to have the models that are named.
     pub fn provider(&self) -> Result<ProviderEntry> {
-        let others = self.roles.values().map(|role| &role.model).chain([&self.settings.auto_review.model]);
-        provider::chosen(
-            &self.layers,
-            &self.settings,
-            &Vec::from_iter(others.flatten()),
-            &self.home.join("config.toml"),
-            &self.program,
-        )
+        provider::chosen(self)
     }
 
     /// The variables that hold the key of any provider, MCP server or collector, in use or not.
     pub fn key_variables(&self) -> Vec<String> {
-        provider::key_variables(&self.layers)
-            .into_iter()
-            .chain(mcp::key_variables(&self.layers))
-            .chain(otel::key_variables(&self.layers))
-            .collect()
+        let of_providers = self.layers.texts(provider::TABLE, &["env_key", "env_http_headers"]);
+        let of_servers = self.layers.texts(mcp::TABLE, &["bearer_token_env_var"]);
+        [of_providers, of_servers, otel::key_variables(&self.layers)].concat()
     }
+}
+
+/// The settings of the profile `name` and their origin: its table among `profiles`, or else its own file in `home`.
+fn profile(name: &str, profiles: &toml::Table, home: &Path) -> Result<(toml::Table, String)> {
+    if let Some(table) = profiles.get(name).and_then(toml::Value::as_table) {
+        return Ok((table.clone(), format!("profile {name}")));
+    }
+    let file = home.join(format!("{name}.config.toml"));
+    if let Some(table) = layers::read(&file)? {
+        return Ok((table, file.to_string_lossy().into_owned()));
+    }
+    let hint = format!("add [profiles.{name}] to {}, or create {}", home.join("config.toml").display(), file.display());
+    let known = profiles.keys().map(|known| format!("there is `{known}`"));
+    Err(ConfigError::new(format!("there is no profile `{name}`")).details(known).hint(hint))
+}
+
+/// A thread's settings from `layers`. Each key that nothing reads gets a warning.
+fn settings(layers: &Layers, warnings: &mut Vec<String>) -> Result<Settings> {
+    let mut settings = Settings::default();
+    let known: Vec<_> = settings.entries().into_iter().map(|(key, _)| key).collect();
+    for (key, entry) in layers.iter() {
+        let name = dotted(key);
+        if known.contains(&name) {
+            settings.set(&name, json!(entry.value)).map_err(|error| ConfigError::new(error).within(&entry.origin))?;
+        } else if let Some(candidates) = suggestions(key, &known).filter(|_| !roles::is_role_key(key, entry)) {
+            let nearest = nearest(&name, candidates.into_iter().chain(OTHER_KEYS.map(String::from)));
+            let warning =
+                |nearest| format!("{}: unknown key `{name}`; the nearest known one is `{nearest}`", entry.origin);
+            warnings.extend(nearest.filter(|nearest| *nearest != name).map(warning));
+        }
+    }
+    Ok(settings)
+}
+
+/// The keys that could have been meant, unless `key` is known to one of the tables that have their own module.
+fn suggestions(key: &Key, settings: &[String]) -> Option<Vec<String>> {
+    match key[0].as_str() {
+        provider::TABLE => provider::suggestions(key),
+        mcp::TABLE => mcp::suggestions(key),
+        otel::TABLE => otel::suggestions(key),
+        _ => Some(settings.to_vec()),
+    }
+}
+
+/// The TOML files in `folder`, sorted by name. A folder that is missing has none.
+fn toml_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut files = match std::fs::read_dir(folder) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Vec::new(),
+        entries => entries?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?,
+    };
+    files.retain(|file| file.extension().is_some_and(|extension| extension == "toml"));
+    files.sort();
+    Ok(files)
 }
 
 /// A value as `rollbook config` prints it. Headers, parameters, variables and parts of a URL may be credentials.
 fn shown(key: &Key, value: &toml::Value) -> serde_json::Value {
-    let is_hidden = match key.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+    let is_hidden = match parts(key)[..] {
         [provider::TABLE, _, "http_headers" | "query_params", ..]
         | [mcp::TABLE, _, "env", _]
         | [otel::TABLE, "headers", _] => true,

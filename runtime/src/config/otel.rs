@@ -2,8 +2,9 @@
 
 use reqwest::Url;
 
-use super::layers::{Entry, Key, Layers, dotted};
-use super::{ConfigError, Result};
+use super::Result;
+use super::layers::{Key, Layers, parts};
+use crate::http::web_url;
 
 pub(super) const TABLE: &str = "otel";
 const KEYS: [&str; 5] = ["endpoint", "headers", "env_headers", "content", "service_name"];
@@ -20,7 +21,7 @@ pub struct OtelSettings {
 
 /// Where spans go, if `text` is an HTTP URL. One without a path gets the standard one.
 pub fn otlp_endpoint(text: &str) -> Option<Url> {
-    let mut url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
+    let mut url = web_url(text)?;
     if url.path() == "/" {
         url.set_path("/v1/traces");
     }
@@ -29,11 +30,11 @@ pub fn otlp_endpoint(text: &str) -> Option<Url> {
 
 pub(super) fn settings(layers: &Layers) -> Result<OtelSettings> {
     let mut settings = OtelSettings::default();
-    for (key, Entry { value, origin }) in layers.iter().filter(|(key, _)| key[0] == TABLE) {
-        // The value is not quoted, since it may be a credential.
-        let wrong = |wanted| ConfigError::new(format!("the setting `{}` must be {wanted}", dotted(key))).within(origin);
+    for (key, entry) in layers.table(TABLE) {
+        let value = &entry.value;
+        let wrong = |wanted| entry.must_be(key, wanted);
         let text = || value.as_str().map(str::to_owned).ok_or_else(|| wrong("a string"));
-        match key.iter().map(String::as_str).collect::<Vec<_>>()[1..] {
+        match parts(key)[1..] {
             ["endpoint"] if text()?.is_empty() => settings.endpoint = None,
             ["endpoint"] => {
                 settings.endpoint = Some(otlp_endpoint(&text()?).ok_or_else(|| wrong("an http or https URL"))?)
@@ -49,9 +50,9 @@ pub(super) fn settings(layers: &Layers) -> Result<OtelSettings> {
     Ok(settings)
 }
 
-/// For a key below this table that means nothing, the keys that could have been meant.
-pub(super) fn unknown(key: &Key) -> Option<Vec<String>> {
-    match key.iter().map(String::as_str).collect::<Vec<_>>()[1..] {
+/// If `key` is not a known key of this table, the keys that could have been meant.
+pub(super) fn suggestions(key: &Key) -> Option<Vec<String>> {
+    match parts(key)[1..] {
         [] | ["headers" | "env_headers", _] => None,
         [name] if KEYS.contains(&name) => None,
         _ => Some(KEYS.iter().map(|name| format!("{TABLE}.{name}")).collect()),

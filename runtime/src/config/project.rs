@@ -1,10 +1,11 @@
 //! A project's own settings, in `.rollbook/`. Whoever wrote the repository wrote them, so most need the user's trust.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use super::layers::{self, Layers, dotted};
 use super::{ConfigError, Result};
+
+use crate::files;
 
 const FOLDER: &str = ".rollbook";
 const TRUST_FILE: &str = "trusted.toml";
@@ -33,21 +34,19 @@ pub struct Project {
 impl Project {
     /// The nearest folder with a `.rollbook`, from `cwd` up to the root of its git repository.
     pub fn around(cwd: &Path, home: &Path) -> Result<Option<Self>> {
-        let depth = cwd
-            .ancestors()
-            .position(|folder| folder.join(".git").is_file() || folder.join(".git/HEAD").exists())
-            .unwrap_or(0);
+        let depth = cwd.ancestors().position(files::is_repository).unwrap_or(0);
         let own = home.canonicalize().ok();
-        // The sandbox keeps an empty one in place of a missing one while a command runs.
-        let is_used = |settings: &Path| settings.read_dir().is_ok_and(|mut entries| entries.next().is_some());
+        // An empty `.rollbook` is only the placeholder that the sandbox makes while a command runs.
+        let is_used = |settings: &Path| files::entries(settings).next().is_some();
         let has_settings = |folder: &&Path| {
             folder.join(FOLDER).canonicalize().is_ok_and(|settings| is_used(&settings) && Some(settings) != own)
         };
         let Some(root) = cwd.ancestors().take(depth + 1).find(has_settings) else { return Ok(None) };
-        Ok(Some(Self { root: root.to_owned(), trusted: trusted(home)?.iter().any(|folder| Path::new(folder) == root) }))
+        let trusted = trusted_folders(home)?.iter().any(|folder| Path::new(folder) == root);
+        Ok(Some(Self { root: root.to_owned(), trusted }))
     }
 
-    /// Adds what may apply. Returns a warning if something had to be left out.
+    /// Adds the project's settings that may apply. Returns a warning if some were left out for lack of trust.
     pub(super) fn add_to(&self, layers: &mut Layers, program: &str) -> Result<Option<String>> {
         let file = self.root.join(FOLDER).join("config.toml");
         let mut left_out = Vec::new();
@@ -59,14 +58,10 @@ impl Project {
             }
         }
         left_out.extend((!self.trusted && self.root.join(FOLDER).join("rules").is_dir()).then(|| "its rules".into()));
-        Ok((!left_out.is_empty()).then(|| {
-            format!(
-                "{} is not trusted, so {} did not apply; read {FOLDER}/ there, then run `{} trust`",
-                self.root.display(),
-                left_out.join(", "),
-                program
-            )
-        }))
+        let root = self.root.display();
+        let keys = left_out.join(", ");
+        let advice = format!("read {FOLDER}/ there, then run `{program} trust`");
+        Ok((!left_out.is_empty()).then(|| format!("{root} is not trusted, so {keys} did not apply; {advice}")))
     }
 
     pub(super) fn rules(&self) -> Option<PathBuf> {
@@ -75,24 +70,19 @@ impl Project {
 
     /// Gives or takes back the user's trust in `root`, and in no folder below it.
     pub fn set_trust(home: &Path, root: &Path, trust: bool) -> Result<()> {
-        use std::os::unix::fs::DirBuilderExt;
         let name =
             root.to_str().ok_or_else(|| ConfigError::new(format!("the name of {} is not UTF-8", root.display())))?;
-        let mut folders = trusted(home)?;
+        let mut folders = trusted_folders(home)?;
         folders.retain(|folder| folder != name);
         folders.extend(trust.then(|| name.to_owned()));
         let path = home.join(TRUST_FILE);
-        let write = || {
-            std::fs::DirBuilder::new().recursive(true).mode(0o700).create(home)?;
-            let mut draft = tempfile::NamedTempFile::new_in(home)?;
-            writeln!(draft, "folders = {}", toml::Value::from(folders))?;
-            draft.persist(&path).map(drop).map_err(|error| error.error)
-        };
-        write().map_err(|cause| ConfigError::io("write", &path, &cause))
+        let text = format!("folders = {}\n", toml::Value::from(folders));
+        let written = files::create_private_folder(home).and_then(|()| files::replace(&path, text.as_bytes(), home));
+        written.map_err(|cause| ConfigError::io("write", &path, &cause))
     }
 }
 
-fn trusted(home: &Path) -> Result<Vec<String>> {
+fn trusted_folders(home: &Path) -> Result<Vec<String>> {
     let folders = layers::read(&home.join(TRUST_FILE))?.and_then(|mut table| table.remove("folders"));
     Ok(folders.and_then(|folders| folders.try_into().ok()).unwrap_or_default())
 }

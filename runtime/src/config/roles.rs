@@ -10,11 +10,11 @@ use crate::Role;
 
 pub(super) const TABLE: &str = "agents";
 
-/// The roles by name. A model that the provider declares brings what the provider says of it.
+/// The roles by name. A role whose model the provider declares gets that model's context window and modalities.
 pub(super) fn all(layers: &Layers, provider: &str) -> Result<BTreeMap<String, Role>> {
     let mut roles: BTreeMap<String, Map<String, Value>> = BTreeMap::new();
     let keys = json!(Role::default());
-    for (key, Entry { value, origin }) in layers.iter().filter(|(key, entry)| is_of_role(key, entry)) {
+    for (key, Entry { value, origin }) in layers.iter().filter(|(key, entry)| is_role_key(key, entry)) {
         let unusable = |problem: String| ConfigError::new(format!("`{}` {problem}", dotted(key))).within(origin);
         let role = roles.entry(key[1].clone()).or_default();
         let Some(field) = key.get(2) else { continue };
@@ -39,7 +39,7 @@ pub(super) fn all(layers: &Layers, provider: &str) -> Result<BTreeMap<String, Ro
     Ok(roles.into_iter().map(role).collect())
 }
 
-/// The limits on sub-agents are in the same table.
-pub(super) fn is_of_role(key: &[String], entry: &Entry) -> bool {
+/// Whether `key` belongs to a role, and not to the limits on sub-agents, which are in the same table.
+pub(super) fn is_role_key(key: &[String], entry: &Entry) -> bool {
     key[0] == TABLE && (key.len() > 2 || (key.len() == 2 && entry.value.is_table()))
 }

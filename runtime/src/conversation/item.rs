@@ -22,7 +22,7 @@ pub enum Update {
     },
     /// A call reached another [`Stage`].
     ItemChanged(Item),
-    /// The item as it is for good. What a failed attempt had streamed completes with no text.
+    /// The item in its final form. An item that a failed attempt had streamed completes with no text.
     ItemCompleted(Item),
     /// The automatic reviewer began to judge this call.
     ReviewStarted {
@@ -59,7 +59,7 @@ pub struct Turn {
 
 #[derive(Debug, Clone)]
 pub struct Item {
-    /// The number of the event that began it. What a model said has its place in the response added.
+    /// The number of the event that began the item. For a model's text, its position in the response is appended.
     pub id: String,
     pub turn: Seq,
     /// The sub-agent whose item it is.
@@ -112,9 +112,9 @@ pub enum Stream {
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Tokens {
-    /// Of the whole session: earlier runs, sub-agents and reviews included.
+    /// The usage of the whole session, including earlier runs, sub-agents and reviews.
     pub total: Usage,
-    /// Of the latest step of a turn, which says how full the context is. Nothing after a compaction.
+    /// The usage of a turn's latest request, which shows how full the context is. It is zero after a compaction.
     pub last: Usage,
     pub window: Option<u64>,
 }

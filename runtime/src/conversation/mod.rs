@@ -14,19 +14,18 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, spawn_blocking};
 
-use crate::{Agent, Control, Error, Input, Progress, Thread};
+use crate::{Agent, Control, Error, Input, Progress, Result, Thread};
 
 pub use self::item::{Body, Call, Item, Stage, Stream, Tokens, Turn, Update, Warning};
 pub use self::person::{Answer, Asked, Person};
 pub use self::projection::Projection;
-use crate::Result;
 
-/// What an open conversation has to tell.
+/// What an open conversation reports to its front end.
 pub enum News {
     Update(Update),
     /// The [`Prompt`] with this number waits for an answer.
     Asked(u64),
-    /// It waits no longer, because its call is over.
+    /// The prompt with this number no longer needs an answer, because its call is over.
     Withdrawn(u64),
     /// The work that was asked for could not begin, or could not go on.
     Failed(Error),
@@ -43,16 +42,16 @@ pub struct Prompt {
 pub struct Conversation {
     id: String,
     control: Control,
-    /// A turn with this input, or with none a compaction.
-    orders: UnboundedSender<Option<Input>>,
+    /// Requests to the worker: `Some` starts a turn with that input, and `None` starts a compaction.
+    requests: UnboundedSender<Option<Input>>,
     reports: UnboundedReceiver<Report>,
     /// Dropping it closes the thread.
-    keep: oneshot::Sender<()>,
+    close_on_drop: oneshot::Sender<()>,
     worker: JoinHandle<Result<(), Error>>,
     projection: Projection,
-    news: VecDeque<News>,
+    pending: VecDeque<News>,
     prompts: Vec<Prompt>,
-    prompts_made: u64,
+    prompt_count: u64,
     busy: bool,
 }
 
@@ -75,7 +74,7 @@ impl Conversation {
     ) -> Result<(Self, Vec<Update>)> {
         let (ask, asked) = unbounded_channel();
         let agent = agent.approver(Person::new(ask, takes_questions));
-        let thread = match &resumed {
+        let mut thread = match &resumed {
             Some(id) => agent.resume_thread(id).await?,
             None => agent.start_thread().await?,
         };
@@ -84,13 +83,12 @@ impl Conversation {
         let source = store.find(&id)?;
         let (projection, past) =
             spawn_blocking(move || Projection::of(&source.read()?)).await.map_err(|_| Error::Stopped)??;
-        let (orders, taken) = unbounded_channel();
+        let (requests, request_receiver) = unbounded_channel();
         let (report, reports) = unbounded_channel();
-        let (keep, closed) = oneshot::channel();
+        let (close_on_drop, closed) = oneshot::channel();
         let worker = tokio::spawn(async move {
-            let mut thread = thread;
             tokio::select! {
-                () = work(&mut thread, taken, asked, report, &turn_ended) => {}
+                () = run_worker(&mut thread, request_receiver, asked, report, &turn_ended) => {}
                 _ = closed => {}
             }
             let id = thread.id().to_owned();
@@ -99,22 +97,20 @@ impl Conversation {
             turn_ended(&id);
             closed
         });
-        Ok((
-            Self {
-                id,
-                control,
-                orders,
-                reports,
-                keep,
-                worker,
-                projection,
-                news: Default::default(),
-                prompts: Default::default(),
-                prompts_made: Default::default(),
-                busy: Default::default(),
-            },
-            past,
-        ))
+        let conversation = Self {
+            id,
+            control,
+            requests,
+            reports,
+            close_on_drop,
+            worker,
+            projection,
+            pending: VecDeque::new(),
+            prompts: Vec::new(),
+            prompt_count: 0,
+            busy: false,
+        };
+        Ok((conversation, past))
     }
 
     pub fn id(&self) -> &str {
@@ -129,7 +125,7 @@ impl Conversation {
         &self.control
     }
 
-    /// Whether work has been asked for, and its end has not been told yet.
+    /// Whether a turn or a compaction has been started, and [`Conversation::next`] has not returned its end yet.
     pub fn is_busy(&self) -> bool {
         self.busy
     }
@@ -137,8 +133,8 @@ impl Conversation {
     /// Starts a turn with this input, or with none a compaction.
     pub fn start(&mut self, input: Option<Input>) {
         self.busy = true;
-        if self.orders.send(input).is_err() {
-            self.news.push_back(News::Failed(Error::Stopped));
+        if self.requests.send(input).is_err() {
+            self.pending.push_back(News::Failed(Error::Stopped));
         }
     }
 
@@ -160,9 +156,9 @@ impl Conversation {
     /// The next thing that happens. It is safe to cancel.
     pub async fn next(&mut self) -> News {
         loop {
-            if let Some(news) = self.news.pop_front() {
-                self.busy &= !matches!(news, News::Update(Update::TurnEnded(_)) | News::Failed(_));
-                return news;
+            if let Some(pending) = self.pending.pop_front() {
+                self.busy &= !matches!(pending, News::Update(Update::TurnEnded(_)) | News::Failed(_));
+                return pending;
             }
             match self.reports.recv().await {
                 Some(report) => self.receive(report),
@@ -176,37 +172,35 @@ impl Conversation {
             Report::Progress(progress) => {
                 for update in self.projection.follow(progress) {
                     match &update {
-                        Update::ItemCompleted(ended) => {
-                            self.withdraw(|prompt| prompt.item.id == ended.id);
-                        }
+                        Update::ItemCompleted(ended) => self.withdraw(|prompt| prompt.item.id == ended.id),
                         Update::TurnEnded(_) => self.withdraw(|_| true),
                         _ => {}
                     }
-                    self.news.push_back(News::Update(update));
+                    self.pending.push_back(News::Update(update));
                 }
             }
             // A question can arrive after the interrupt that ended its call.
             Report::Asked(asked) => {
                 if let Some(item) = self.projection.subject_of(&asked) {
-                    self.prompts_made += 1;
-                    self.prompts.push(Prompt { number: self.prompts_made, item: item.clone(), asked });
-                    self.news.push_back(News::Asked(self.prompts_made));
+                    self.prompt_count += 1;
+                    self.prompts.push(Prompt { number: self.prompt_count, item: item.clone(), asked });
+                    self.pending.push_back(News::Asked(self.prompt_count));
                 }
             }
             Report::Failed(error) => {
                 self.withdraw(|_| true);
-                self.news.push_back(News::Failed(error));
+                self.pending.push_back(News::Failed(error));
             }
         }
     }
 
     fn withdraw(&mut self, is_over: impl Fn(&Prompt) -> bool) {
         let over = self.prompts.extract_if(.., |prompt| is_over(prompt));
-        self.news.extend(over.map(|prompt| News::Withdrawn(prompt.number)));
+        self.pending.extend(over.map(|prompt| News::Withdrawn(prompt.number)));
     }
 
-    /// Ends the session's processes and closes its log. A turn is interrupted, unless it waits for an answer: to leave
-    /// is not to answer, so that question stays open for whoever resumes the session.
+    /// Ends the session's processes and closes its log. A running turn is interrupted, unless it waits for an answer.
+    /// Leaving is not an answer, so that question stays open for whoever resumes the session.
     pub async fn close(mut self) -> Result<()> {
         while let Ok(report) = self.reports.try_recv() {
             self.receive(report);
@@ -214,22 +208,22 @@ impl Conversation {
         if !self.prompts.is_empty() {
             self.control.abandon();
         }
-        drop(self.keep);
+        drop(self.close_on_drop);
         self.worker.await.unwrap_or(Err(Error::Stopped))
     }
 }
 
-/// Runs what is ordered. It has a task of its own because a turn borrows its thread.
-async fn work(
+/// Runs each requested turn or compaction. It has a task of its own because a turn borrows its thread.
+async fn run_worker(
     thread: &mut Thread,
-    mut orders: UnboundedReceiver<Option<Input>>,
+    mut requests: UnboundedReceiver<Option<Input>>,
     mut asked: UnboundedReceiver<Asked>,
     reports: UnboundedSender<Report>,
     turn_ended: &impl Fn(&str),
 ) {
     let report = |report| drop(reports.send(report));
-    while let Some(order) = orders.recv().await {
-        let mut turn = match order {
+    while let Some(request) = requests.recv().await {
+        let mut turn = match request {
             Some(input) => thread.run_streamed(input),
             None => thread.compact(),
         };

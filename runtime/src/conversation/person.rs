@@ -44,7 +44,7 @@ impl Asked {
         }
     }
 
-    /// An answer of the wrong kind refuses the call, or leaves the model's question unanswered.
+    /// Sends the answer to the agent. An answer of the wrong kind denies the call, or leaves the question unanswered.
     pub fn answer(self, answer: Answer) {
         match (self, answer) {
             (Self::Approval(_, reply), Answer::Consent(consent)) => drop(reply.send(consent)),
@@ -55,7 +55,7 @@ impl Asked {
     }
 }
 
-/// An approver that passes each question on, as an `E`.
+/// An approver that sends each question into a channel, converted to an `E`.
 pub struct Person<E> {
     asked: UnboundedSender<E>,
     takes_questions: bool,

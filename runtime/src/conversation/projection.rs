@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use rollbook_machine::Setup;
+use rollbook_machine::tool::name::REQUEST_USER_INPUT;
 use rollbook_trace::event::{Event, Failure, HookVerdict, InferenceStatus, Outcome, Owner, Record};
-use rollbook_trace::{CallId, Content, Digest, Seq, Timestamp, Trace};
+use rollbook_trace::{ApprovalId, CallId, Content, Digest, Seq, Timestamp, Trace};
 
 use super::{Asked, Body, Call, Item, Stage, Stream, Tokens, Turn, Update, Warning};
 use crate::{CallInfo, Hook, Progress, Result, narrate};
@@ -12,14 +13,14 @@ use crate::{CallInfo, Hook, Progress, Result, narrate};
 #[derive(Default)]
 pub struct Projection {
     /// The latest event that was folded in, and its id.
-    seen: (Seq, Option<Digest>),
-    /// The event that is being told was read from the log before it was told live.
-    repeated: bool,
+    latest: (Seq, Option<Digest>),
+    /// The current event was already read from the stored log, so its live progress is skipped.
+    is_repeat: bool,
     setup: Option<Setup>,
     tokens: Tokens,
     turn: Option<Turn>,
     /// The messages that the next turn will begin with.
-    unsent: Vec<(Seq, Body)>,
+    queued_messages: Vec<(Seq, Body)>,
     response: Response,
     calls: BTreeMap<CallId, OpenCall>,
     compaction: Option<Item>,
@@ -31,7 +32,7 @@ pub struct Projection {
 struct Response {
     inference: Seq,
     status: Option<InferenceStatus>,
-    /// How many of its messages, and of its pieces of reasoning, have begun.
+    /// How many pieces of reasoning and how many messages have begun, in that order.
     begun: [u32; 2],
     streaming: Vec<(Stream, Item)>,
 }
@@ -87,11 +88,11 @@ impl Projection {
 
     /// The call that `asked` is about, unless that has ended.
     pub(super) fn subject_of(&self, asked: &Asked) -> Option<Item> {
-        let asks =
-            |OpenCall { call, .. }: &&OpenCall| call.stage == Stage::Running && call.info.tool == "request_user_input";
+        let is_question =
+            |OpenCall { call, .. }: &&OpenCall| call.stage == Stage::Running && call.info.tool == REQUEST_USER_INPUT;
         match asked {
             Asked::Approval(request, _) => self.calls.get(&request.call),
-            Asked::Question(..) => self.calls.values().find(asks),
+            Asked::Question(..) => self.calls.values().find(is_question),
         }
         .map(OpenCall::item)
     }
@@ -100,18 +101,18 @@ impl Projection {
         match progress {
             Progress::Child { name, progress, .. } => self.fold(Some(&name), *progress),
             Progress::Recorded(record) => {
-                self.repeated = record.seq <= self.seen.0;
-                if !self.repeated {
-                    self.seen = (record.seq, record.id);
+                self.is_repeat = record.seq <= self.latest.0;
+                if !self.is_repeat {
+                    self.latest = (record.seq, record.id);
                     self.follow_calls(&record);
                     if agent.is_none() {
                         self.follow_root(&record);
                     }
                 }
             }
-            _ if self.repeated => {}
+            _ if self.is_repeat => {}
             Progress::Warning { approval, message, .. } => self.warn(agent, message, approval.is_some()),
-            // One that fails has a warning of its own.
+            // A hook that fails already has a warning event of its own.
             Progress::Hook { point, result, .. } if result.verdict == HookVerdict::Blocked => {
                 let reason = result.reason.map(|reason| format!(": {reason}")).unwrap_or_default();
                 self.warn(agent, format!("a {} hook objected{reason}", Hook::event_name(point)), false);
@@ -134,8 +135,8 @@ impl Projection {
             _ if agent.is_some() => {}
             Progress::TextDelta(text) => self.stream(Stream::Message, text),
             Progress::ReasoningDelta(text) => self.stream(Stream::Reasoning, text),
-            Progress::Message(text) => self.say(Stream::Message, Body::Message(text)),
-            Progress::Reasoning(text) => self.say(Stream::Reasoning, Body::Reasoning(text)),
+            Progress::Message(text) => self.complete_text(Stream::Message, Body::Message(text)),
+            Progress::Reasoning(text) => self.complete_text(Stream::Reasoning, Body::Reasoning(text)),
             Progress::Plan(steps) => self.updates.push(Update::Plan(steps)),
             Progress::Retrying { delay_ms, error, .. } => self.updates.push(Update::Retrying { delay_ms, error }),
             _ => {}
@@ -145,29 +146,24 @@ impl Projection {
     /// Follows what counts in every thread: calls, their approvals, and tokens.
     fn follow_calls(&mut self, record: &Record) {
         match &record.event {
-            Event::ApprovalRequested { call, .. } => self.advance(*call, Stage::Asking(record.seq)),
-            Event::CallStarted { call, .. } => self.advance(*call, Stage::Running),
-            Event::ReviewStarted { approval, .. } => {
-                let approval = approval.0;
-                if let Some(open) = self.calls.values_mut().find(|open| open.call.stage == Stage::Asking(approval)) {
-                    open.call.stage = Stage::Reviewing(approval);
-                    self.updates.push(Update::ReviewStarted { approval, item: open.item() });
+            Event::ApprovalRequested { call, .. } => self.set_stage(*call, Stage::Asking(record.seq)),
+            Event::CallStarted { call, .. } => self.set_stage(*call, Stage::Running),
+            Event::ReviewStarted { approval: ApprovalId(approval), .. } => {
+                if let Some(open) = self.calls.values_mut().find(|open| open.call.stage == Stage::Asking(*approval)) {
+                    open.call.stage = Stage::Reviewing(*approval);
+                    self.updates.push(Update::ReviewStarted { approval: *approval, item: open.item() });
                 }
             }
-            Event::ApprovalResolved { approval, verdict, by, scope, reason, .. } => {
-                let stages = [Stage::Asking(approval.0), Stage::Reviewing(approval.0)];
-                if let Some(open) = self.calls.values_mut().find(|open| stages.contains(&open.call.stage)) {
-                    let approval = approval.0;
-                    let verdict = *verdict;
-                    let reason = reason.clone();
-                    let was_reviewed = open.call.stage == Stage::Reviewing(approval);
-                    open.call.stage = Stage::Requested;
-                    open.call.approval = Some((verdict, *by, *scope));
-                    self.updates.push(match open.item() {
-                        item if was_reviewed => Update::ReviewEnded { approval, item, verdict, reason },
-                        item => Update::ItemChanged(item),
-                    });
-                }
+            &Event::ApprovalResolved { approval: ApprovalId(approval), verdict, by, scope, ref reason, .. } => {
+                let stages = [Stage::Asking(approval), Stage::Reviewing(approval)];
+                let Some(open) = self.calls.values_mut().find(|open| stages.contains(&open.call.stage)) else { return };
+                open.call.approval = Some((verdict, by, scope));
+                self.updates.push(match std::mem::replace(&mut open.call.stage, Stage::Requested) {
+                    Stage::Reviewing(_) => {
+                        Update::ReviewEnded { approval, item: open.item(), verdict, reason: reason.clone() }
+                    }
+                    _ => Update::ItemChanged(open.item()),
+                });
             }
             Event::CallFinished { call, result, .. } => {
                 if let Some(OpenCall { call, .. }) = self.calls.get_mut(call) {
@@ -203,13 +199,13 @@ impl Projection {
                 self.tokens.window = settings.context_window;
             }
             Event::InputReceived { message, .. } => {
-                let Content { text, images, .. } = Content::parse(message.bytes().map_or(&[], |bytes| bytes));
-                self.unsent.push((record.seq, Body::User { text, images }));
-                self.send();
+                let Content { text, images, .. } = Content::parse(rollbook_machine::payload::bytes(message));
+                self.queued_messages.push((record.seq, Body::User { text, images }));
+                self.show_queued_messages();
             }
             Event::TurnStarted { .. } => {
                 self.start_turn(record, false);
-                self.send();
+                self.show_queued_messages();
                 for open in self.calls.values_mut() {
                     open.turn = record.seq;
                     self.updates.push(Update::ItemStarted(open.item()));
@@ -239,13 +235,17 @@ impl Projection {
     }
 
     fn warn(&mut self, agent: Option<&str>, message: String, of_review: bool) {
-        let (seq, id) = self.seen;
+        let (seq, id) = self.latest;
         let agent = agent.map(str::to_owned);
         self.updates.push(Update::Warning(Warning { seq, id, message, agent, of_review }));
     }
 
+    fn turn_id(&self) -> Seq {
+        self.turn.as_ref().map(|turn| turn.id).unwrap_or_default()
+    }
+
     fn item(&self, id: String, body: Body) -> Item {
-        Item { id, turn: self.turn.as_ref().map(|turn| turn.id).unwrap_or_default(), agent: None, body }
+        Item { id, turn: self.turn_id(), agent: None, body }
     }
 
     fn start_turn(&mut self, record: &Record, is_compaction: bool) {
@@ -274,16 +274,16 @@ impl Projection {
     }
 
     /// Shows the user's messages, once there is a turn for them to be in.
-    fn send(&mut self) {
+    fn show_queued_messages(&mut self) {
         if self.turn.is_some() {
-            for (seq, body) in std::mem::take(&mut self.unsent) {
+            for (seq, body) in std::mem::take(&mut self.queued_messages) {
                 let item = self.item(seq.to_string(), body);
                 self.updates.extend([Update::ItemStarted(item.clone()), Update::ItemCompleted(item)]);
             }
         }
     }
 
-    /// Where the item that is streaming on `stream` is. One is started if there is none.
+    /// The index of the item that is streaming on `stream`. One is started if there is none.
     fn streaming(&mut self, stream: Stream) -> usize {
         if let Some(at) = self.response.streaming.iter().position(|(open, _)| *open == stream) {
             return at;
@@ -309,13 +309,13 @@ impl Projection {
         self.updates.push(Update::Delta { item: item.id.clone(), stream, text });
     }
 
-    fn say(&mut self, stream: Stream, body: Body) {
+    fn complete_text(&mut self, stream: Stream, body: Body) {
         let at = self.streaming(stream);
         let (_, item) = self.response.streaming.remove(at);
         self.updates.push(Update::ItemCompleted(Item { body, ..item }));
     }
 
-    /// Completes what was streamed and never arrived whole. A user who interrupts keeps what they have read.
+    /// Completes the items that were streamed and never arrived whole. Their text is kept only after an interrupt.
     fn end_response(&mut self) {
         let interrupted = self.response.status.take() == Some(InferenceStatus::Cancelled);
         for (_, mut item) in self.response.streaming.drain(..) {
@@ -328,24 +328,21 @@ impl Projection {
 
     fn request(&mut self, agent: Option<&str>, info: CallInfo) {
         let id = info.id;
-        let open = OpenCall {
-            turn: self.turn.as_ref().map(|turn| turn.id).unwrap_or_default(),
-            agent: agent.map(str::to_owned),
-            call: Call {
-                info,
-                stage: Stage::Requested,
-                approval: Default::default(),
-                output: Default::default(),
-                exit_code: Default::default(),
-                process: Default::default(),
-                duration_ms: Default::default(),
-            },
+        let call = Call {
+            info,
+            stage: Stage::Requested,
+            approval: None,
+            output: String::new(),
+            exit_code: None,
+            process: None,
+            duration_ms: None,
         };
+        let open = OpenCall { turn: self.turn_id(), agent: agent.map(str::to_owned), call };
         self.updates.push(Update::ItemStarted(open.item()));
         self.calls.insert(id, open);
     }
 
-    fn advance(&mut self, call: CallId, stage: Stage) {
+    fn set_stage(&mut self, call: CallId, stage: Stage) {
         if let Some(open) = self.calls.get_mut(&call) {
             open.call.stage = stage;
             self.updates.push(Update::ItemChanged(open.item()));

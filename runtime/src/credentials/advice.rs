@@ -1,4 +1,4 @@
-//! Telling the model that a command ran into withheld credentials, and how to ask for them.
+//! Tells the model that a command needed withheld credentials, and how to ask for them.
 //!
 //! The kernel does not say what it refused, so this goes by what the command and its output mention.
 
@@ -39,7 +39,7 @@ pub(crate) fn advice(
     let was_denied = failed || output.contains("Permission denied");
     let text = if was_denied { format!("{command}\n{output}") } else { command.to_owned() };
     let home = files.home();
-    // A command that only names a path in the home works with something else, such as a project's own `.npmrc`.
+    // Unless access was denied, only `~/` and `$HOME/` forms count, since a bare `.npmrc` may be the project's own.
     let spellings = |path: &Path| {
         let in_home = home.and_then(|home| path.strip_prefix(home).ok()).map(Path::to_string_lossy);
         // A plain word, such as `store`, is no path.
@@ -48,15 +48,17 @@ pub(crate) fn advice(
         let short = in_home.into_iter().flat_map(|rest| starts.iter().map(move |start| format!("{start}{rest}")));
         [path.to_string_lossy().into_owned()].into_iter().chain(short).collect::<Vec<_>>()
     };
-    let inside_hidden = unreadable.except.iter().filter(|open| unreadable.paths.iter().any(|it| open.starts_with(it)));
-    let text = inside_hidden.flat_map(|open| spellings(open)).fold(text, |text, open| text.replace(&open, ""));
+    let exceptions =
+        unreadable.except.iter().filter(|exception| unreadable.paths.iter().any(|it| exception.starts_with(it)));
+    let text = exceptions.flat_map(|path| spellings(path)).fold(text, |text, path| text.replace(&path, ""));
 
     let is_mentioned =
         |path: &&std::path::PathBuf| spellings(path).iter().any(|it| mentions(&text, it)) && path.exists();
     let reason = if let Some(path) = unreadable.paths.iter().find(is_mentioned) {
-        match unreadable.stand_ins.iter().any(|stand_in| stand_in.path == *path) {
-            true => format!("{} holds credentials, which are withheld from commands.", path.display()),
-            false => format!("{} is kept from commands, since it may hold credentials.", path.display()),
+        if unreadable.stand_ins.iter().any(|stand_in| stand_in.path == *path) {
+            format!("{} holds credentials, which are withheld from commands.", path.display())
+        } else {
+            format!("{} is kept from commands, since it may hold credentials.", path.display())
         }
     } else if let Some(name) = withheld.iter().find(|name| mentions(&text, name)) {
         format!("The variable {name} looks like a credential, so it is withheld from commands.")

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::{env, fs, ptr};
 
 use rollbook_core::secret::{Finder, Masker};
@@ -12,10 +12,12 @@ use rollbook_machine::{StandIn, Unreadable};
 use rustix::fs::{Access, access};
 
 use super::places;
-use super::variables::is_distinct;
+use super::variables::is_distinctive;
 use crate::Credentials;
+use crate::files::{children, is_present};
 use crate::process::Environment;
 use crate::sandbox::resolve;
+use crate::sync::lock;
 
 /// What stays readable in the home of an agent, Rollbook included.
 const OPEN_IN_AGENT_HOME: [&str; 3] = ["skills", "memories", "AGENTS.md"];
@@ -27,7 +29,7 @@ const CLOSED_IN_OWN_HOME: [&str; 7] =
 /// A larger file of settings is not searched, and is unreadable.
 const MAX_SETTINGS_BYTES: u64 = 1 << 20;
 
-/// What is searched for secrets to mask. Files of credentials are small, and few.
+/// The limits on the search for secrets to mask. Files of credentials are small and few.
 const MAX_SEARCHED_BYTES: u64 = 256 << 10;
 const MAX_SEARCHED_IN_FOLDER: usize = 100;
 
@@ -39,21 +41,21 @@ const NPM_LOGIN_KEYS: [&str; 3] = ["_auth", "_authToken", "_password"];
 
 /// The places where one session's user may keep credentials.
 pub(crate) struct CredentialFiles {
-    /// The one that `~` stands for comes first.
+    /// The user's home folders. The one that `~` stands for comes first.
     homes: Vec<PathBuf>,
     places: Vec<PathBuf>,
     agent_homes: Vec<PathBuf>,
     settings: Vec<(PathBuf, Option<&'static str>)>,
-    /// What the user has opened.
-    opened: Vec<PathBuf>,
+    /// The paths that the user has made readable with `readable_paths`.
+    allowed: Vec<PathBuf>,
     /// The working folder and its repository, which may lie in an agent's home.
     project: Vec<PathBuf>,
-    seen: Mutex<Seen>,
+    history: Mutex<History>,
 }
 
 #[derive(Default)]
-struct Seen {
-    /// All that a place has led to. Removing a link does not make its target readable.
+struct History {
+    /// Every path that a place has resolved to so far. Removing a link does not make its target readable.
     targets: BTreeSet<PathBuf>,
     /// Each file of settings as it was last read, and what stands in for it if it holds a credential.
     settings: BTreeMap<PathBuf, (Vec<u8>, Option<Vec<u8>>)>,
@@ -96,11 +98,11 @@ impl CredentialFiles {
         Self {
             places: all,
             settings: places::SETTINGS.iter().flat_map(with_variable).collect(),
-            opened: settings.readable_paths.iter().filter_map(named).collect(),
+            allowed: settings.readable_paths.iter().filter_map(named).collect(),
             project: [cwd].into_iter().chain(repository.filter(in_agent_home)).map(Path::to_owned).collect(),
             agent_homes,
             homes,
-            seen: Mutex::default(),
+            history: Mutex::default(),
         }
     }
 
@@ -121,17 +123,17 @@ impl CredentialFiles {
 
     /// What is unreadable now. It blocks.
     pub(crate) fn now(&self) -> Unreadable {
-        let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut history = lock(&self.history);
         // Landlock closes whatever appears in a folder that has a hole, so one missing place in each folder is enough.
         let mut missing = BTreeMap::new();
         for place in &self.places {
             match place.symlink_metadata().and_then(|_| place.canonicalize()) {
-                Ok(target) => seen.targets.extend(Some(target).filter(|target| self.may_hide(target))),
+                Ok(target) => history.targets.extend(Some(target).filter(|target| self.may_hide(target))),
                 Err(_) if missing.contains_key(&place.parent()) || !self.may_hide(place) => {}
                 Err(_) => _ = missing.insert(place.parent(), place.clone()),
             }
         }
-        let mut paths: Vec<_> = seen.targets.iter().cloned().chain(missing.into_values()).collect();
+        let mut paths: Vec<_> = history.targets.iter().cloned().chain(missing.into_values()).collect();
         let mut stand_ins: Vec<StandIn> = Vec::new();
         for (place, variable) in &self.settings {
             let Some(found) = place.metadata().ok().filter(|found| found.is_file()) else { continue };
@@ -141,19 +143,17 @@ impl CredentialFiles {
             };
             if found.len() > MAX_SETTINGS_BYTES {
                 paths.push(path);
-            } else if let Some(content) = seen.stand_in_for(&path) {
+            } else if let Some(content) = history.stand_in_for(&path) {
                 paths.push(path.clone());
                 // Of the files that one variable can replace, the first is the one that its program prefers.
                 let variable = variable.filter(|_| stand_ins.iter().all(|earlier| earlier.variable != *variable));
                 stand_ins.push(StandIn { path, content, variable });
             }
         }
-        let mut except = [&self.opened[..], &self.project].concat();
+        let mut except = [&self.allowed[..], &self.project].concat();
         for home in self.agent_homes.iter().filter(|home| home.is_dir()).filter_map(|home| home.canonicalize().ok()) {
             // A link among these is not followed, since a command may have made it.
-            except.extend(
-                OPEN_IN_AGENT_HOME.iter().map(|name| home.join(name)).filter(|it| it.symlink_metadata().is_ok()),
-            );
+            except.extend(OPEN_IN_AGENT_HOME.iter().map(|name| home.join(name)).filter(|path| is_present(path)));
         }
         Unreadable { paths, except, stand_ins }
     }
@@ -163,33 +163,31 @@ impl CredentialFiles {
     pub(crate) fn secrets(&self) -> Vec<String> {
         let is_small = |path: &PathBuf| path.metadata().is_ok_and(|it| it.is_file() && it.len() <= MAX_SEARCHED_BYTES);
         let Unreadable { paths, except, .. } = self.now();
-        let inside = paths.iter().flat_map(|folder| entries(folder).take(MAX_SEARCHED_IN_FOLDER));
+        let inside = paths.iter().flat_map(|folder| children(folder).take(MAX_SEARCHED_IN_FOLDER));
         let files = paths.iter().cloned().chain(inside).filter(is_small).filter(|path| !except.contains(path));
         let mut secrets = Vec::new();
         for text in files.filter_map(|path| fs::read_to_string(path).ok()) {
             secrets.extend(Finder::default().find_strings(&text));
             // Some files hold a token and nothing else.
-            secrets.extend(
-                Some(text.trim())
-                    .filter(|it| !it.contains(char::is_whitespace) && !it.contains([':', '=']))
-                    .map(String::from),
-            );
+            let is_bare_token = !text.trim().contains(char::is_whitespace) && !text.contains([':', '=']);
+            secrets.extend(is_bare_token.then(|| text.trim().to_owned()));
         }
-        secrets.retain(|secret| is_distinct(secret));
+        secrets.retain(|secret| is_distinctive(secret));
         secrets
     }
 
-    /// A variable may name anything, and people link their history files to `/dev/null`.
+    /// Whether `path` can be made unreadable. A variable may name any path, and history files often link to
+    /// `/dev/null`.
     fn may_hide(&self, path: &Path) -> bool {
         let is_kernel = ["/dev", "/proc", "/sys"].iter().any(|folder| path.starts_with(folder));
         (!is_kernel || path.starts_with("/dev/shm") && path != "/dev/shm")
             && path != "/tmp"
             && !self.homes.iter().any(|home| home.starts_with(path))
-            && !self.opened.iter().any(|opened| path.starts_with(opened))
+            && !self.allowed.iter().any(|allowed| path.starts_with(allowed))
     }
 }
 
-impl Seen {
+impl History {
     fn stand_in_for(&mut self, path: &Path) -> Option<Vec<u8>> {
         let content = fs::read(path).ok()?;
         if self.settings.get(path).is_none_or(|(earlier, _)| *earlier != content) {
@@ -200,9 +198,10 @@ impl Seen {
     }
 }
 
-/// The registries and proxies stay, so that a build does not fall back to a public registry with the same names.
+/// Removes the logins from a settings file. Registries and proxies stay, so that a build does not fall back to a public
+/// registry that has packages of the same names.
 fn without_credentials(settings: &[u8]) -> Vec<u8> {
-    // A made-up token would be refused even where none is needed.
+    // Login lines are removed and not masked, since a server would refuse a masked token even where none is needed.
     let logs_in = |line: &&[u8]| {
         let line = String::from_utf8_lossy(line);
         let npm_logs_in = line.split_once('=').is_some_and(|(key, value)| {
@@ -235,23 +234,19 @@ fn expand<'a>(place: &str, homes: &[PathBuf], variable: &impl Fn(&str) -> Option
         return Vec::from_iter(access(place, Access::READ_OK).is_ok().then(|| place.into()));
     };
     let moved = places::MOVED_BY.iter().filter_map(|(folder, name)| Some(below(name, place.strip_prefix(folder)?)));
-    moved.flatten().chain(homes.iter().map(|home| home.join(rest))).flat_map(with_any_ending).collect()
+    moved.flatten().chain(homes.iter().map(|home| home.join(rest))).flat_map(expand_wildcard).collect()
 }
 
 /// What exists of the paths that `path` stands for if it ends in `*`, and otherwise `path` itself.
-fn with_any_ending(path: PathBuf) -> Vec<PathBuf> {
+fn expand_wildcard(path: PathBuf) -> Vec<PathBuf> {
     let (Some(start), Some(folder)) = (path.as_os_str().as_bytes().strip_suffix(b"*"), path.parent()) else {
         return vec![path];
     };
-    entries(folder).filter(|entry| entry.as_os_str().as_bytes().starts_with(start)).collect()
-}
-
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+    children(folder).filter(|entry| entry.as_os_str().as_bytes().starts_with(start)).collect()
 }
 
 fn linked_files(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
-    entries(&folder).filter(|path| path.is_symlink() && path.is_file())
+    children(&folder).filter(|path| path.is_symlink() && path.is_file())
 }
 
 /// The home in the account database. OpenSSH looks there, whatever `HOME` says.

@@ -15,30 +15,30 @@ use crate::process::Environment;
 use crate::{Credentials, Secrets};
 
 /// A shorter secret, or one of letters alone, may well be a word of the project, such as its name.
-const MIN_DISTINCT_BYTES: usize = 12;
+const MIN_DISTINCTIVE_BYTES: usize = 12;
 
 /// With such a word in its name, a variable says where packages come from.
 const SOURCE_WORDS: [&str; 3] = ["INDEX", "REGISTRY", "PROXY"];
 
 /// What one kind of command gets.
 #[derive(Default)]
-pub(crate) struct Given {
+pub(crate) struct CommandEnv {
     pub env: Environment,
-    /// The secrets in it that could be ordinary words, and so are masked only in the output of those who got them.
+    /// The secrets in `env` that could be ordinary words. They are masked only in the output of commands that got them.
     pub masks: Secrets,
 }
 
 pub(crate) struct Variables {
-    pub sandboxed: Given,
-    pub unconfined: Given,
-    /// The names of those that only an unconfined command gets.
+    pub sandboxed: CommandEnv,
+    pub unconfined: CommandEnv,
+    /// The names of the variables that only an unconfined command gets.
     pub withheld: Vec<String>,
     /// The secrets that are masked wherever they turn up.
     pub secrets: Vec<String>,
 }
 
 impl Variables {
-    /// Sorts `env` for a session in `cwd`. `is_key` tells a provider's key, by a variable's name or its value.
+    /// Splits `env` for a session in `cwd`. `is_key` recognises a provider's key by a variable's name or value.
     pub(crate) fn new(
         settings: &Credentials,
         env: &Environment,
@@ -65,7 +65,7 @@ impl Variables {
             };
             // Masking a part of the working folder's path would leave the model unable to name its files.
             let parts = parts.into_iter().filter(|part| !cwd.to_string_lossy().contains(part));
-            let (distinct, mut words): (Vec<_>, Vec<_>) = parts.partition(|part| is_distinct(part));
+            let (distinct, mut words): (Vec<_>, Vec<_>) = parts.partition(|part| is_distinctive(part));
             // A value that is too short to be masked alone is still masked in a listing of the environment.
             words.extend(words.iter().any(|word| word.len() < 8).then(|| format!("{label}={text}")));
             secrets.extend(distinct);
@@ -79,21 +79,21 @@ impl Variables {
             all_words.extend(words);
         }
         Self {
-            sandboxed: Given { env: sandboxed, masks: Secrets::new(passed_words) },
-            unconfined: Given { env: unconfined, masks: Secrets::new(all_words) },
+            sandboxed: CommandEnv { env: sandboxed, masks: Secrets::new(passed_words) },
+            unconfined: CommandEnv { env: unconfined, masks: Secrets::new(all_words) },
             withheld,
             secrets,
         }
     }
 }
 
-pub(super) fn is_distinct(secret: &str) -> bool {
+pub(super) fn is_distinctive(secret: &str) -> bool {
     let has = |kind: fn(&u8) -> bool| secret.as_bytes().iter().any(kind);
     let is_mixed = has(u8::is_ascii_digit) || (has(u8::is_ascii_uppercase) && has(u8::is_ascii_lowercase));
-    secret.len() >= MIN_DISTINCT_BYTES && is_mixed
+    secret.len() >= MIN_DISTINCTIVE_BYTES && is_mixed
 }
 
-/// What a sandboxed command gets of a withheld variable, if it would fail or go astray with none.
+/// A harmless value for a withheld variable, if a sandboxed command would fail or misbehave without the variable.
 fn without_login(name: &str, value: &str) -> Option<OsString> {
     // Git refuses to run while one of the settings that `GIT_CONFIG_COUNT` promises is missing.
     if name.starts_with("GIT_CONFIG_VALUE_") {
@@ -129,6 +129,6 @@ fn repository_secrets(cwd: &Path) -> Vec<String> {
             _ => {}
         }
     }
-    secrets.retain(|secret| is_distinct(secret));
+    secrets.retain(|secret| is_distinctive(secret));
     secrets
 }

@@ -12,19 +12,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use rollbook_core::build;
 use rollbook_core::log::Log;
 use rollbook_core::wire::{Decoder, Wire};
-use rollbook_trace::event::{
-    CallResult, CallStatus, Ending, Event, Exchange, HookResult, HookVerdict, Record, Settings, Trigger,
-};
-use rollbook_trace::{CallId, HookId, InferenceId, Payload, Seq, ThreadId, Timestamp, Trace};
-
-pub use self::world::{Report, World};
-use crate::Secrets;
 use rollbook_machine::cell::Pause;
 use rollbook_machine::hook::HookJob;
 use rollbook_machine::{BEHAVIOUR, Effect, Machine, Setup};
+use rollbook_trace::event::{Ending, Event, Exchange, HookResult, HookVerdict, Record, Settings, Trigger};
+use rollbook_trace::{CallId, HookId, InferenceId, Payload, Seq, ThreadId, Timestamp, Trace};
 
-use crate::{Error, Hook, Input, Result};
+pub use self::world::{Report, World};
+use crate::error::unusable;
+use crate::{Error, Hook, Input, Result, Secrets, call_result};
 
+const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// Progress is written once this much has gathered, or once it has waited this long.
 const BATCH_BYTES: usize = 64 << 10;
 const BATCH_MS: u64 = 500;
@@ -40,23 +38,29 @@ pub struct Driver<W> {
     log: Log,
     world: W,
     secrets: Secrets,
-    responses: BTreeMap<InferenceId, Streaming>,
+    running: Running,
+    /// Events that are not durable yet.
+    uncommitted: Vec<Record>,
+    /// A fork's `Configured` event, which is held back until its turn is taken over.
+    held: Option<Event>,
+}
+
+/// What the driver tracks of the effects that are under way.
+#[derive(Default)]
+struct Running {
+    responses: BTreeMap<InferenceId, OpenResponse>,
     /// The live output of each tool that is running.
     outputs: BTreeMap<CallId, Batch>,
-    /// How the last poll of each running process ended, if that may be the start of a secret.
-    endings: BTreeMap<u64, Vec<u8>>,
+    /// For each running process, the end of its last output, if that may be the start of a secret.
+    output_tails: BTreeMap<u64, Vec<u8>>,
     /// The cell of each step that is running.
     steps: BTreeMap<Seq, CallId>,
     hooks: BTreeMap<HookId, HookJob>,
     /// Effects that have been started and not cancelled.
     started: BTreeSet<Seq>,
-    /// Events that are not durable yet.
-    uncommitted: Vec<Record>,
-    /// The settings of a fork whose turn has not been taken up yet.
-    held: Option<Event>,
 }
 
-struct Streaming {
+struct OpenResponse {
     wire: Wire,
     decoder: Decoder,
     exchange: Exchange,
@@ -94,11 +98,20 @@ impl Batch {
 /// If the session cannot be read, or is not one that this build can run.
 pub fn fold(trace: &Trace) -> Result<Machine> {
     let mut machine = Machine::default();
-    let is_progress = |event: &Event| matches!(event, Event::BytesReceived { .. } | Event::OutputReceived { .. });
-    for record in trace.records().iter().filter(|record| !is_progress(&record.event)) {
-        machine.apply(&trace.load(record)?)?;
+    for record in load_without_progress(trace) {
+        machine.apply(&record?)?;
     }
     Ok(machine)
+}
+
+/// The records of `trace` with their payloads loaded, except response bytes and live output.
+pub(crate) fn load_without_progress(trace: &Trace) -> impl Iterator<Item = Result<Record>> {
+    let is_progress = |event: &Event| matches!(event, Event::BytesReceived { .. } | Event::OutputReceived { .. });
+    trace.records().iter().filter(move |record| !is_progress(&record.event)).map(|record| Ok(trace.load(record)?))
+}
+
+fn warning(thread: ThreadId, message: String) -> Event {
+    build!(Event::Warned { thread: Some(thread), approval: None, message })
 }
 
 impl<W: World> Driver<W> {
@@ -107,12 +120,10 @@ impl<W: World> Driver<W> {
     /// # Errors
     /// If the log cannot be written.
     pub fn start(log: Log, world: W, secrets: Secrets, id: &str, setup: &Setup) -> Result<Self> {
-        let agent = "rollbook".into();
-        let version = env!("CARGO_PKG_VERSION").into();
         let opening = build!(Event::SessionStarted {
             id: id.into(),
-            agent,
-            version,
+            agent: "rollbook".into(),
+            version: VERSION.into(),
             behaviour: Some(BEHAVIOUR),
             forked_from: None,
             not_recorded: Vec::new(),
@@ -125,38 +136,19 @@ impl<W: World> Driver<W> {
     /// # Errors
     /// If the session cannot be read or was not run by this runtime, or the log cannot be written.
     pub fn resume(log: Log, world: W, secrets: Secrets, trace: &Trace, setup: &Setup) -> Result<Self> {
-        let opening =
-            build!(Event::SessionResumed { version: env!("CARGO_PKG_VERSION").into(), behaviour: Some(BEHAVIOUR) });
+        let opening = build!(Event::SessionResumed { version: VERSION.into(), behaviour: Some(BEHAVIOUR) });
         Self::open(fold(trace)?, log, world, secrets, opening, setup)
     }
 
     /// A driver that has written nothing, and the settings that it is to record.
     fn new(machine: Machine, log: Log, world: W, secrets: Secrets, setup: &Setup) -> Result<(Self, Settings)> {
-        let mut settings = setup
-            .to_event()
-            .map_err(|error| Error::Path { path: setup.surroundings.cwd.clone(), reason: error.to_string() })?;
-        [&mut settings.instructions, &mut settings.tools, &mut settings.options]
-            .into_iter()
-            .flatten()
-            .for_each(|it| secrets.payload(it));
-        let held = None;
-        Ok((
-            Self {
-                machine,
-                log,
-                world,
-                secrets,
-                responses: Default::default(),
-                outputs: Default::default(),
-                endings: Default::default(),
-                steps: Default::default(),
-                hooks: Default::default(),
-                started: Default::default(),
-                uncommitted: Default::default(),
-                held,
-            },
-            settings,
-        ))
+        let mut settings = setup.to_event().map_err(unusable(&setup.surroundings.cwd))?;
+        for payload in [&mut settings.instructions, &mut settings.tools, &mut settings.options].into_iter().flatten() {
+            secrets.payload(payload);
+        }
+        let driver =
+            Self { machine, log, world, secrets, running: Running::default(), uncommitted: Vec::new(), held: None };
+        Ok((driver, settings))
     }
 
     fn open(machine: Machine, log: Log, world: W, secrets: Secrets, opening: Event, setup: &Setup) -> Result<Self> {
@@ -182,7 +174,7 @@ impl<W: World> Driver<W> {
         self.machine.root().unwrap_or_default()
     }
 
-    /// The user speaks. That starts a turn, or joins the one that is running.
+    /// Records a user's message, which starts a turn or joins the one that is running.
     ///
     /// # Errors
     /// This and the methods below fail if the log cannot be written. The driver must then be dropped.
@@ -201,11 +193,10 @@ impl<W: World> Driver<W> {
         self.observe(build!(Event::InterruptRequested { thread: self.root() }))
     }
 
-    /// Stops the work of the sub-agent of this name, if it is at any.
+    /// Interrupts the sub-agent of this name, if it is running.
     pub fn interrupt_agent(&mut self, name: &str) -> Result<()> {
-        self.machine
-            .agent_at_work(name)
-            .map_or(Ok(()), |thread| self.observe(build!(Event::InterruptRequested { thread })))
+        let Some(thread) = self.machine.running_agent(name) else { return Ok(()) };
+        self.observe(build!(Event::InterruptRequested { thread }))
     }
 
     /// Compacts the context, between turns.
@@ -219,64 +210,55 @@ impl<W: World> Driver<W> {
         self.observe(build!(Event::CompactionStarted { thread: self.root(), turn: None, trigger: Trigger::Manual }))
     }
 
-    /// Takes in what came of an effect.
+    /// Records the progress or the outcome of an effect.
     pub fn report(&mut self, report: Report) -> Result<()> {
         let open = |effect: Seq| self.machine.open_effects().any(|open| open == effect);
         match report {
-            Report::Head { inference, status, headers } => {
-                if let Some(response) = self.responses.get_mut(&inference) {
-                    let logged = headers
-                        .into_iter()
-                        .filter(|(name, _)| LOGGED_HEADERS.iter().any(|start| name.starts_with(start)));
-                    response.exchange.headers = logged.map(|(name, value)| (name, self.secrets.text(value))).collect();
-                    response.exchange.status = Some(status);
-                    response.decoder = Decoder::new(response.wire, inference, Some(status));
-                }
+            Report::Head { inference, status, mut headers } => {
+                let Some(response) = self.running.responses.get_mut(&inference) else { return Ok(()) };
+                headers.retain(|(name, _)| LOGGED_HEADERS.iter().any(|start| name.starts_with(start)));
+                let masked = headers.into_iter().map(|(name, value)| (name, self.secrets.text(value)));
+                response.exchange.headers = masked.collect();
+                response.exchange.status = Some(status);
+                response.decoder = Decoder::new(response.wire, inference, Some(status));
                 Ok(())
             }
             Report::Body { inference, bytes } => self.receive(inference, &bytes),
             Report::End { inference, ending } => self.finish_response(inference, ending),
-            Report::Due { inference } if open(inference.0) && !self.responses.contains_key(&inference) => {
+            Report::Due { inference } if open(inference.0) && !self.running.responses.contains_key(&inference) => {
                 self.observe(build!(Event::RetryDue { inference }))
             }
             Report::Output { call, bytes } if open(call.0) => {
-                let batch = self.outputs.entry(call).or_default();
+                let batch = self.running.outputs.entry(call).or_default();
                 let bytes = self.secrets.stream(&mut batch.held, &bytes);
                 self.world.call_progress(call, &bytes);
                 batch.add(&bytes[..bytes.len().min(LIVE_OUTPUT_BYTES - batch.total)], self.world.now());
                 self.tick()
             }
             Report::Finished { call, mut result } if open(call.0) => {
-                self.outputs.remove(&call);
+                self.running.outputs.remove(&call);
                 match result.process {
-                    Some(process) => self.secrets.poll(self.endings.entry(process).or_default(), &mut result.output),
+                    Some(process) => {
+                        self.secrets.poll(self.running.output_tails.entry(process).or_default(), &mut result.output)
+                    }
                     None => self.secrets.payload(&mut result.output),
                 }
-                self.endings.retain(|_, ending| !ending.is_empty());
+                self.running.output_tails.retain(|_, ending| !ending.is_empty());
                 self.snapshot_before_result(call, &result)?;
                 self.observe(build!(Event::CallFinished { call, result }))
             }
-            Report::Paused { step, pause } => self
-                .steps
-                .remove(&step)
-                .map_or(Ok(()), |cell| self.observe(build!(Event::CellPaused { cell, json: pause.to_payload() }))),
+            Report::Paused { step, pause } => {
+                let Some(cell) = self.running.steps.remove(&step) else { return Ok(()) };
+                self.observe(build!(Event::CellPaused { cell, json: pause.to_payload() }))
+            }
             Report::Hooked { hook, result } => self.finish_hook(hook, *result),
             Report::Fired { timer } if open(timer) => self.observe(build!(Event::TimerFired { timer })),
             Report::Answered { approval, consent, by } if open(approval.0) => {
                 let (verdict, scope, reason) = consent.into_parts();
-                self.observe(build!(Event::ApprovalResolved {
-                    approval,
-                    verdict,
-                    by,
-                    scope,
-                    reason: reason.map(|reason| self.secrets.text(reason)),
-                }))
+                let reason = reason.map(|reason| self.secrets.text(reason));
+                self.observe(build!(Event::ApprovalResolved { approval, verdict, by, scope, reason }))
             }
-            Report::Warning(message) => self.observe(build!(Event::Warned {
-                thread: Some(self.root()),
-                approval: None,
-                message: self.secrets.text(message),
-            })),
+            Report::Warning(message) => self.observe(warning(self.root(), self.secrets.text(message))),
             Report::Due { .. }
             | Report::Fired { .. }
             | Report::Output { .. }
@@ -288,15 +270,13 @@ impl<W: World> Driver<W> {
     /// Writes progress that has waited long enough, unsynced. Call it a few times a second while effects run.
     pub fn tick(&mut self) -> Result<()> {
         let now = self.world.now();
-        let responses = self.responses.iter_mut().filter_map(|(id, it)| {
-            Some(build!(Event::BytesReceived { inference: *id, bytes: it.batch.take_if_due(now)? }))
-        });
-        let outputs = self
-            .outputs
-            .iter_mut()
-            .filter_map(|(id, it)| Some(build!(Event::OutputReceived { call: *id, bytes: it.take_if_due(now)? })));
-        for event in responses.chain(outputs) {
-            self.log.append(Some(now), event)?;
+        for (&inference, response) in &mut self.running.responses {
+            let Some(bytes) = response.batch.take_if_due(now) else { continue };
+            self.log.append(Some(now), build!(Event::BytesReceived { inference, bytes }))?;
+        }
+        for (&call, batch) in &mut self.running.outputs {
+            let Some(bytes) = batch.take_if_due(now) else { continue };
+            self.log.append(Some(now), build!(Event::OutputReceived { call, bytes }))?;
         }
         Ok(())
     }
@@ -304,19 +284,19 @@ impl<W: World> Driver<W> {
     /// Ends the session in good order. A turn that is running is interrupted, without waiting for its tools.
     pub fn stop(&mut self) -> Result<()> {
         self.interrupt()?;
-        while let Some(step) = self.steps.keys().next().copied() {
+        while let Some(step) = self.running.steps.keys().next().copied() {
             self.report(Report::Paused { step, pause: Pause::stopped().into() })?;
         }
-        // The pause before a retry is unwanted too, and is no call. It ends with its turn.
-        let tools = self.machine.unwanted_effects().map(CallId).filter(|call| self.outputs.contains_key(call));
+        // The pause before a retry is also an unwanted effect, but it is not a call. It ends with its turn.
+        let tools = self.machine.unwanted_effects().map(CallId).filter(|call| self.running.outputs.contains_key(call));
         for call in tools.collect::<Vec<_>>() {
-            self.report(Report::Finished { call, result: CallResult::new(CallStatus::Interrupted, "").into() })?;
+            self.report(Report::Finished { call, result: call_result::interrupted().into() })?;
         }
         self.observe(build!(Event::SessionStopped {}))
     }
 
     fn receive(&mut self, inference: InferenceId, bytes: &[u8]) -> Result<()> {
-        let Some(response) = self.responses.get_mut(&inference) else { return Ok(()) };
+        let Some(response) = self.running.responses.get_mut(&inference) else { return Ok(()) };
         let bytes = self.secrets.stream(&mut response.batch.held, bytes);
         response.batch.add(&bytes, self.world.now());
         response.decoder.push(&bytes, &mut |delta| self.world.model_progress(inference, delta));
@@ -324,17 +304,16 @@ impl<W: World> Driver<W> {
     }
 
     fn finish_response(&mut self, inference: InferenceId, ending: Ending) -> Result<()> {
-        let Some(Streaming { mut decoder, mut exchange, mut batch, .. }) = self.responses.remove(&inference) else {
+        let Some(OpenResponse { mut decoder, mut exchange, mut batch, .. }) = self.running.responses.remove(&inference)
+        else {
             return Ok(());
         };
         self.secrets.mask(&mut batch.held);
         decoder.push(&batch.held, &mut |_| {});
         batch.bytes.append(&mut batch.held);
         if !batch.bytes.is_empty() {
-            self.log.append(
-                Some(self.world.now()),
-                build!(Event::BytesReceived { inference, bytes: Payload::new(batch.bytes) }),
-            )?;
+            let bytes = Payload::new(batch.bytes);
+            self.log.append(Some(self.world.now()), build!(Event::BytesReceived { inference, bytes }))?;
         }
         exchange.ending =
             if let Ending::Broken(reason) = ending { Ending::Broken(self.secrets.text(reason)) } else { ending };
@@ -343,14 +322,14 @@ impl<W: World> Driver<W> {
     }
 
     fn finish_hook(&mut self, hook: HookId, mut result: HookResult) -> Result<()> {
-        let Some(HookJob { point, thread, command, .. }) = self.hooks.remove(&hook) else { return Ok(()) };
+        let Some(HookJob { point, thread, command, .. }) = self.running.hooks.remove(&hook) else { return Ok(()) };
         let HookResult { verdict, reason, stdout, stderr, context, input, command: rewritten, .. } = &mut result;
         *reason = reason.take().map(|reason| self.secrets.text(reason));
         let optional = [context, input, rewritten].into_iter().flatten();
         [stdout, stderr].into_iter().chain(optional).for_each(|payload| self.secrets.payload(payload));
         if let (HookVerdict::Failed, Some(reason)) = (verdict, reason) {
             let message = format!("the {} hook `{command}` failed: {reason}", Hook::event_name(point));
-            self.observe(build!(Event::Warned { thread: Some(thread), approval: None, message }))?;
+            self.observe(warning(thread, message))?;
         }
         self.observe(build!(Event::HookFinished { hook, result: result.into() }))
     }
@@ -384,34 +363,33 @@ impl<W: World> Driver<W> {
         }
         let open: BTreeSet<_> = self.machine.open_effects().collect();
         let unwanted: BTreeSet<_> = self.machine.unwanted_effects().collect();
-        for effect in self.started.extract_if(.., |effect| !open.contains(effect) || unwanted.contains(effect)) {
+        for effect in self.running.started.extract_if(.., |effect| !open.contains(effect) || unwanted.contains(effect))
+        {
             self.world.cancel(effect);
         }
         // A later decision may have made a timer needless already.
-        effects.into_iter().filter(|effect| open.contains(&effect.id())).for_each(|effect| self.begin(effect));
+        effects.into_iter().filter(|effect| open.contains(&effect.id())).for_each(|effect| self.start_effect(effect));
         unwanted.into_iter().try_for_each(|effect| {
             self.finish_hook(HookId(effect), HookResult::new(HookVerdict::Cancelled, None))?;
             self.finish_response(InferenceId(effect), Ending::Cancelled)
         })
     }
 
-    fn begin(&mut self, effect: Effect) {
-        if let Effect::Infer { inference, request, .. } = &effect {
-            let exchange = Exchange::new(Ending::Closed);
-            let decoder = Decoder::new(request.wire, *inference, None);
-            self.responses
-                .insert(*inference, Streaming { wire: request.wire, decoder, exchange, batch: Batch::default() });
+    fn start_effect(&mut self, effect: Effect) {
+        let running = &mut self.running;
+        match &effect {
+            Effect::Infer { inference, request, .. } => {
+                let exchange = Exchange::new(Ending::Closed);
+                let decoder = Decoder::new(request.wire, *inference, None);
+                let response = OpenResponse { wire: request.wire, decoder, exchange, batch: Batch::default() };
+                running.responses.insert(*inference, response);
+            }
+            Effect::Run { call, .. } => _ = running.outputs.insert(*call, Batch::default()),
+            Effect::Step { step, cell, .. } => _ = running.steps.insert(*step, *cell),
+            Effect::Hook { hook, job } => _ = running.hooks.insert(*hook, (**job).clone()),
+            Effect::Pause { .. } | Effect::Timer { .. } | Effect::Ask { .. } => {}
         }
-        if let Effect::Run { call, .. } = effect {
-            self.outputs.insert(call, Batch::default());
-        }
-        if let Effect::Step { step, cell, .. } = effect {
-            self.steps.insert(step, cell);
-        }
-        if let Effect::Hook { hook, job } = &effect {
-            self.hooks.insert(*hook, (**job).clone());
-        }
-        self.started.insert(effect.id());
+        running.started.insert(effect.id());
         self.world.start(effect);
     }
 }

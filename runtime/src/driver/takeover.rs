@@ -31,7 +31,7 @@ impl<W: World> Driver<W> {
     /// Lets the turn that was taken over go on.
     ///
     /// # Errors
-    /// Also, with nothing changed, if there is none that waits.
+    /// Also, with nothing changed, if no turn is waiting to be taken over.
     pub fn proceed(&mut self) -> Result<()> {
         let settings = self.held.take().ok_or(Error::NoTurnToTakeUp)?;
         self.observe(settings)

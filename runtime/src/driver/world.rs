@@ -10,7 +10,7 @@ use rollbook_trace::{ApprovalId, CallId, HookId, InferenceId, Seq, Timestamp};
 use crate::Consent;
 use crate::workspace::{Moment, Taken};
 
-/// The clock, the effects and the audience of a session. tokio is one world; a seeded simulation is another.
+/// The clock, the effects and the progress listener of a session. It is implemented on tokio, and by the simulation.
 pub trait World {
     /// The time, which is stamped on each event.
     fn now(&mut self) -> Timestamp;
@@ -19,8 +19,8 @@ pub trait World {
     /// [`Driver::report`](super::Driver::report).
     fn start(&mut self, effect: Effect);
 
-    /// The effect that belongs to this event is no longer wanted. A tool or a step must still report its end; nothing
-    /// else need.
+    /// Cancels the effect that belongs to this event. A tool or a cell's step must still report its end. Others need
+    /// not.
     fn cancel(&mut self, effect: Seq);
 
     /// The snapshots of the working folder to log at this moment.
@@ -41,7 +41,7 @@ pub trait World {
     fn call_progress(&mut self, _call: CallId, _bytes: &[u8]) {}
 }
 
-/// What came of an effect. A report about an effect that is over is ignored.
+/// The progress or outcome of an effect. A report about an effect that is over is ignored.
 #[derive(Debug, Clone)]
 #[allow(missing_docs, reason = "the fields are named for what they hold")]
 pub enum Report {
@@ -51,7 +51,7 @@ pub enum Report {
     Body { inference: InferenceId, bytes: Bytes },
     /// It ended, or never began.
     End { inference: InferenceId, ending: Ending },
-    /// A pause is over.
+    /// The pause before a retry is over.
     Due { inference: InferenceId },
     /// A running call printed something.
     Output { call: CallId, bytes: Bytes },

@@ -1,31 +1,36 @@
-//! Carrying effects out on tokio.
+//! Performs the machine's effects on tokio.
 
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use rollbook_core::build;
+use rollbook_core::{build, os, patch};
 use rollbook_machine::cell::{Pause, Wake};
 use rollbook_machine::tool::Action;
 use rollbook_machine::{Effect, Job, policy};
 use rollbook_trace::event::{CallResult, CallStatus, Decider, Ending, Event, Scope};
-use rollbook_trace::{ApprovalId, CallId, InferenceId, Payload};
+use rollbook_trace::{CallId, InferenceId, Payload};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
 use super::commands::Commands;
+use crate::call_result::{failed, interrupted};
 use crate::cell::Engine;
 use crate::driver::Report;
 use crate::mcp::Servers;
-use crate::process::Processes;
-use crate::{ApprovalRequest, Approver, Consent, Incoming, Outgoing, Provider, Question, Tool, hook};
+use crate::process::{Cancel, Processes};
+use crate::sync::lock;
+use crate::{ApprovalRequest, Approver, Consent, Incoming, Outgoing, Provider, Question, Tool, files, hook};
 
 /// How long a response that is no longer wanted may take to end, which lets its connection be used again.
 const LINGER: Duration = Duration::from_millis(100);
 /// A response that goes on past this is taken to be broken.
-const RESPONSE_BYTES: usize = 256 << 20;
+const MAX_RESPONSE_BYTES: usize = 256 << 20;
+
+/// Sends a report to the driver's thread.
+pub(super) type ReportSink = Box<dyn Fn(Report) + Send + Sync>;
 
 /// Everything that effects need.
 pub(super) struct Effects {
@@ -35,98 +40,86 @@ pub(super) struct Effects {
     pub(super) processes: Processes,
     pub(super) commands: Commands,
     pub(super) servers: Servers,
+    /// The program of each cell that is between two steps.
     pub(super) cells: Mutex<BTreeMap<CallId, Engine>>,
     /// Where lasting approvals are saved.
     pub(super) rules_file: PathBuf,
-    pub(super) report: Box<dyn Fn(Report) + Send + Sync>,
+    pub(super) report: ReportSink,
 }
 
 impl Effects {
     /// Carries `effect` out, until the other end of `cancel` is dropped.
     pub(super) async fn perform(self: Arc<Self>, effect: Effect, cancel: oneshot::Receiver<()>) {
-        let cancel = async { drop(cancel.await) };
-        match effect {
+        if let Some(report) = self.clone().outcome(effect, async { drop(cancel.await) }).await {
+            (self.report)(report);
+        }
+    }
+
+    /// The final report of `effect`, or `None` if it was cancelled and needs none.
+    async fn outcome(self: Arc<Self>, effect: Effect, cancel: impl Cancel + 'static) -> Option<Report> {
+        Some(match effect {
             Effect::Infer { inference, request, idle_timeout_ms } => {
                 let lingered = async {
                     cancel.await;
                     sleep(LINGER).await;
                 };
-                if let Some(ending) =
-                    unless(lingered, self.infer(inference, request, Duration::from_millis(idle_timeout_ms))).await
-                {
-                    (self.report)(Report::End { inference, ending });
-                }
+                let response = self.infer(inference, request, Duration::from_millis(idle_timeout_ms));
+                Report::End { inference, ending: unless(lingered, response).await? }
             }
             Effect::Pause { inference, delay_ms } => {
-                if unless(cancel, sleep(Duration::from_millis(delay_ms))).await.is_some() {
-                    (self.report)(Report::Due { inference });
-                }
+                unless(cancel, sleep(Duration::from_millis(delay_ms))).await?;
+                Report::Due { inference }
             }
             Effect::Timer { timer, delay_ms } => {
-                if unless(cancel, sleep(Duration::from_millis(delay_ms))).await.is_some() {
-                    (self.report)(Report::Fired { timer });
-                }
+                unless(cancel, sleep(Duration::from_millis(delay_ms))).await?;
+                Report::Fired { timer }
             }
             Effect::Step { step, cell, wake } => {
-                let pause = self.step(cell, *wake, cancel).await.into();
-                (self.report)(Report::Paused { step, pause });
+                Report::Paused { step, pause: self.step(cell, *wake, cancel).await.into() }
             }
             Effect::Hook { hook, job } => {
                 let given = &self.commands.variables.unconfined;
-                if let Some(result) = unless(cancel, hook::run(&job, &given.env, &given.masks)).await {
-                    (self.report)(Report::Hooked { hook, result: result.into() });
-                }
+                Report::Hooked { hook, result: unless(cancel, hook::run(&job, &given.env, &given.masks)).await?.into() }
             }
             Effect::Ask { approval, request } => {
-                // In a task of its own, so that an approver that panics refuses the call and does not hang the turn.
-                let asking = tokio::spawn(self.clone().ask(approval, *request));
-                let abort = asking.abort_handle();
-                match unless(cancel, asking).await {
-                    Some(Err(_)) => {
-                        (self.report)(Report::Answered {
-                            approval,
-                            consent: Consent::Deny(Some("the approver failed".into())),
-                            by: Decider::Program,
-                        });
-                    }
-                    _ => abort.abort(),
-                }
+                // The approver runs in a task of its own, so that a panic denies the call and does not hang the turn.
+                let mut asking = tokio::spawn(self.ask(*request));
+                let answer = unless(cancel, &mut asking).await;
+                asking.abort();
+                let crashed = |_| (Consent::Deny(Some("the approver failed".into())), Decider::Program);
+                let (consent, by) = answer?.unwrap_or_else(crashed);
+                Report::Answered { approval, consent, by }
             }
             Effect::Run { call, job } => {
                 let started = Instant::now();
-                let running = tokio::spawn(self.clone().run(call, *job, cancel)).await;
-                let mut result = running.unwrap_or_else(|_| CallResult::new(CallStatus::Failed, "The tool crashed."));
+                let running = tokio::spawn(self.run(call, *job, cancel)).await;
+                let mut result = running.unwrap_or_else(|_| failed("The tool crashed."));
                 result.duration_ms.get_or_insert(started.elapsed().as_millis() as u64);
-                (self.report)(Report::Finished { call, result: result.into() });
+                Report::Finished { call, result: result.into() }
             }
-        }
+        })
     }
 
-    /// The program of each cell that is between two steps.
-    fn cells(&self) -> MutexGuard<'_, BTreeMap<CallId, Engine>> {
-        self.cells.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Takes note of an event that is durable.
+    /// Updates the state of commands for an event that has become durable.
     pub(super) fn follow(&self, event: &Event) {
         match event {
             Event::TurnStarted { .. } => self.commands.begin_turn(),
             Event::ThreadClosed { thread, .. } => {
-                self.commands.disown(*thread).into_iter().for_each(|number| self.processes.end(number));
+                self.commands.remove_processes_of(*thread).into_iter().for_each(|number| self.processes.end(number));
             }
             _ => {}
         }
     }
 
-    /// Lets go of what lasts only as long as the user's turn.
+    /// Releases what lasts only as long as the user's turn.
     pub(super) fn end_turn(&self) {
-        self.cells().clear();
+        lock(&self.cells).clear();
         self.commands.end_turn();
         self.processes.end_turn().map(Report::Warning).into_iter().for_each(&self.report);
     }
 
     async fn step(&self, cell: CallId, wake: Wake, cancel: impl Future<Output = ()>) -> Pause {
-        let mut engine = self.cells().remove(&cell).unwrap_or_default();
+        let mut engine = lock(&self.cells).remove(&cell).unwrap_or_default();
         let stopper = engine.stopper();
         let running = tokio::task::spawn_blocking(move || (engine.step(&wake), engine));
         let Some(Ok((pause, engine))) = unless(cancel, running).await else {
@@ -134,7 +127,7 @@ impl Effects {
             return Pause::stopped();
         };
         if pause.end.is_none() {
-            self.cells().insert(cell, engine);
+            lock(&self.cells).insert(cell, engine);
         }
         pause
     }
@@ -146,9 +139,9 @@ impl Effects {
             Err(_) => return Ending::TimedOut,
         };
         (self.report)(Report::Head { inference, status, headers });
-        // Counted here, since a provider may send faster than the driver logs, and reports wait in memory.
+        // Bytes are counted here, since a provider may send faster than the driver logs, and reports queue in memory.
         let mut received = 0;
-        while received <= RESPONSE_BYTES {
+        while received <= MAX_RESPONSE_BYTES {
             match timeout(idle, body.chunk()).await {
                 Ok(Ok(Some(bytes))) => {
                     received += bytes.len();
@@ -159,59 +152,54 @@ impl Effects {
                 Err(_) => return Ending::TimedOut,
             }
         }
-        Ending::Broken(format!("the response went on past {} MiB", RESPONSE_BYTES >> 20))
+        Ending::Broken(format!("the response went on past {} MiB", MAX_RESPONSE_BYTES >> 20))
     }
 
-    async fn ask(self: Arc<Self>, approval: ApprovalId, request: ApprovalRequest) {
+    async fn ask(self: Arc<Self>, request: ApprovalRequest) -> (Consent, Decider) {
         let Some(approver) = &self.approver else {
-            let subject = request.subject.lines().find(|line| *line != "*** Begin Patch").unwrap_or_default();
+            let subject = request.subject.lines().find(|line| *line != patch::BEGIN).unwrap_or_default();
             let whose = request.agent.as_ref().map(|agent| format!(" to {agent}")).unwrap_or_default();
             (self.report)(Report::Warning(format!(
                 "denied `{subject}`{whose}: it needs approval, because {}, and there is nobody to ask",
                 request.reason
             )));
-            let consent = Consent::Deny(Some("there is nobody to ask in this run.".into()));
-            return (self.report)(Report::Answered { approval, consent, by: Decider::Program });
+            return (Consent::Deny(Some("there is nobody to ask in this run.".into())), Decider::Program);
         };
         let rule = request.rule.as_ref().map(|prefix| policy::allow_rule_text(prefix, request.rule_keeps_sandbox));
         let consent = match (approver.approve(request).await, rule) {
-            (Consent::Approve(Scope::Rule), Some(rule)) => {
-                Consent::Approve(save_rule(&self.rules_file, &rule).map_or_else(
-                    |error| {
-                        (self.report)(Report::Warning(format!(
-                            "cannot save the rule to {}: {error}",
-                            self.rules_file.display()
-                        )));
-                        Scope::Session
-                    },
-                    |()| Scope::Rule,
-                ))
-            }
-            (Consent::Approve(Scope::Rule), None) => Consent::Approve(Scope::Session),
+            (Consent::Approve(Scope::Rule), Some(rule)) if self.save_rule(&rule) => Consent::Approve(Scope::Rule),
+            (Consent::Approve(Scope::Rule), _) => Consent::Approve(Scope::Session),
             (consent, _) => consent,
         };
-        (self.report)(Report::Answered { approval, consent, by: approver.decider() });
+        (consent, approver.decider())
     }
 
-    async fn run(self: Arc<Self>, call: CallId, job: Job, cancel: impl Future<Output = ()> + Send) -> CallResult {
+    /// Saves an allow rule, and says whether that worked. A failure is reported as a warning.
+    fn save_rule(&self, rule: &str) -> bool {
+        let Err(error) = append_rule(&self.rules_file, rule) else { return true };
+        (self.report)(Report::Warning(format!("cannot save the rule to {}: {error}", self.rules_file.display())));
+        false
+    }
+
+    async fn run(self: Arc<Self>, call: CallId, job: Job, cancel: impl Cancel) -> CallResult {
         let answered = match job.action {
             Action::Exec(_) | Action::WriteStdin(_) | Action::Patch { .. } | Action::ViewImage { .. } => {
                 return self.run_confined(call, job, cancel).await;
             }
-            Action::Mcp { tool, arguments } => match unless(cancel, self.servers.call(&tool, &arguments)).await {
-                Some(result) => {
-                    let mut output = rollbook_machine::payload::bytes(&result.output).to_vec();
-                    self.commands.variables.unconfined.masks.mask(&mut output);
-                    return build!(CallResult { output: Payload::new(output), ..result });
-                }
-                None => None,
-            },
+            Action::Mcp { tool, arguments } => {
+                let Some(result) = unless(cancel, self.servers.call(&tool, &arguments)).await else {
+                    return interrupted();
+                };
+                let mut output = rollbook_machine::payload::bytes(&result.output).to_vec();
+                self.commands.variables.unconfined.masks.mask(&mut output);
+                return build!(CallResult { output: Payload::new(output), ..result });
+            }
             Action::Code(_) | Action::Wait(_) | Action::Delegate(_) => {
                 Some(Err("The machine answers this call itself.".into()))
             }
             Action::Plan(_) => Some(Ok("Plan updated".to_owned())),
             Action::Questions(questions) => unless(cancel, self.answers(questions)).await,
-            Action::Custom { name, arguments } => match self.tools.iter().find(|tool| tool.offer.spec.name == name) {
+            Action::Custom { name, arguments } => match self.tools.iter().find(|tool| tool.entry.spec.name == name) {
                 Some(tool) => {
                     unless(cancel, (tool.handler)(serde_json::from_str(&arguments).unwrap_or_default())).await
                 }
@@ -220,8 +208,8 @@ impl Effects {
         };
         match answered {
             Some(Ok(output)) => CallResult::new(CallStatus::Succeeded, Payload::new(output)),
-            Some(Err(output)) => CallResult::new(CallStatus::Failed, Payload::new(output)),
-            None => CallResult::new(CallStatus::Interrupted, ""),
+            Some(Err(output)) => failed(output),
+            None => interrupted(),
         }
     }
 
@@ -231,10 +219,8 @@ impl Effects {
             .ok_or("Nobody is there to answer. Go by the user's messages, or choose and say what you chose.")?;
         let mut answers = BTreeMap::new();
         for question in questions {
-            answers.insert(
-                question.id.clone(),
-                serde_json::json!({"answers": Vec::from_iter(approver.answer(question).await)}),
-            );
+            let id = question.id.clone();
+            answers.insert(id, serde_json::json!({"answers": Vec::from_iter(approver.answer(question).await)}));
         }
         Ok(serde_json::json!({"answers": answers}).to_string())
     }
@@ -248,10 +234,9 @@ pub(super) async fn unless<T>(cancel: impl Future<Output = ()>, work: impl Futur
     }
 }
 
-fn save_rule(path: &Path, rule: &str) -> std::io::Result<()> {
-    use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
-    let mut file = std::fs::OpenOptions::new().create(true).append(true).mode(0o600).open(path)?;
+fn append_rule(path: &Path, rule: &str) -> std::io::Result<()> {
+    files::create_private_folder(path.parent().unwrap_or(path))?;
+    let mut file = os::private_file().create(true).append(true).open(path)?;
     file.write_all(format!("\n{rule}").as_bytes())?;
     file.sync_data()
 }

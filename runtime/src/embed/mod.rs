@@ -3,14 +3,14 @@
 mod agent;
 mod commands;
 mod effects;
-mod narrator;
 mod progress;
+mod reporter;
 mod session;
 mod takeover;
 mod thread;
 
 pub use self::agent::Agent;
-pub use self::narrator::narrate;
 pub use self::progress::{CallInfo, Progress, TurnResult};
+pub use self::reporter::narrate;
 pub use self::takeover::Imposed;
 pub use self::thread::{Control, Thread, Turn};

@@ -1,16 +1,16 @@
-//! What a running turn tells its caller: a projection of its events.
+//! What a running turn reports to its caller: a projection of its events.
 
 use rollbook_trace::event::{CallStatus, Change, Failure, HookPoint, HookResult, Outcome, Record, Usage, Verdict};
 use rollbook_trace::{ApprovalId, CallId, Digest, ThreadId};
 
 use crate::{FileEdit, PlanStep};
 
-/// Something that happened in a running turn. All but the deltas and `Output` is durable by the time it is told.
+/// Something that happened in a running turn. All but the deltas and `Output` is durable by the time it is reported.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the fields are named for what they hold")]
 pub enum Progress {
-    /// An event joined the log. What it means to a user, if anything, is told next.
+    /// An event was appended to the log. Any progress that it means for a user follows.
     Recorded(Box<Record>),
     /// The turn began.
     Started,

@@ -9,11 +9,12 @@ use rollbook_core::wire::Delta;
 use rollbook_machine::Effect;
 use rollbook_trace::event::Record;
 use rollbook_trace::{CallId, InferenceId, Seq, Timestamp};
+use tokio::runtime::Handle;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
 
 use super::effects::Effects;
-use super::narrator::Narrator;
+use super::reporter::Reporter;
 use super::takeover::Takeover;
 use crate::driver::{Driver, Report, World};
 use crate::workspace::{Moment, Taken, Watcher};
@@ -23,8 +24,8 @@ const TICK: Duration = Duration::from_millis(250);
 
 pub(super) enum Work {
     Turn(Input),
-    /// What is left of the turn that a fork inherited.
-    Rest,
+    /// The rest of the turn that a fork inherited.
+    InheritedTurn,
     Compaction,
 }
 
@@ -43,62 +44,57 @@ pub(super) enum Update {
     Ended(Result<TurnResult>),
 }
 
-pub(super) struct Live {
+pub(super) struct TokioWorld {
     effects: Arc<Effects>,
-    runtime: tokio::runtime::Handle,
-    /// Dropping one cancels its effect.
+    runtime: Handle,
+    /// The effects that are running. Dropping a sender cancels its effect.
     running: BTreeMap<Seq, oneshot::Sender<()>>,
-    narrator: Narrator,
+    reporter: Reporter,
     watcher: Option<Watcher>,
     takeover: Takeover,
-    audience: Option<UnboundedSender<Update>>,
-    /// What happened between turns, such as a warning at the start. The next turn's caller is told.
-    untold: Vec<Progress>,
+    listener: Option<UnboundedSender<Update>>,
+    /// Progress from between turns, such as a warning at the start. It goes to the next turn's listener.
+    backlog: Vec<Progress>,
 }
 
-impl Live {
-    pub(super) fn new(
-        effects: Effects,
-        runtime: tokio::runtime::Handle,
-        narrator: Narrator,
-        watcher: Option<Watcher>,
-    ) -> Self {
+impl TokioWorld {
+    pub(super) fn new(effects: Effects, runtime: Handle, reporter: Reporter, watcher: Option<Watcher>) -> Self {
         Self {
             effects: effects.into(),
             runtime,
             running: BTreeMap::new(),
-            narrator,
+            reporter,
             takeover: Takeover::default(),
             watcher,
-            audience: None,
-            untold: Vec::new(),
+            listener: None,
+            backlog: Vec::new(),
         }
     }
 
-    /// The session is a fork that goes on with its parent's work. A turn that is `under_way` has no start of its own.
+    /// Makes the session continue its fork parent's work. A turn that is `under_way` has no start event to report.
     pub(super) fn take_over(&mut self, takeover: Takeover, under_way: bool) {
         self.takeover = takeover;
         if under_way {
-            self.narrator.enter_turn();
-            self.tell(Progress::Started);
+            self.reporter.enter_turn();
+            self.emit(Progress::Started);
         }
     }
 
-    fn tell(&mut self, progress: Progress) {
-        match &self.audience {
-            Some(audience) => drop(audience.send(Update::Progress(progress))),
-            None => self.untold.push(progress),
+    fn emit(&mut self, progress: Progress) {
+        match &self.listener {
+            Some(listener) => drop(listener.send(Update::Progress(progress))),
+            None => self.backlog.push(progress),
         }
     }
 
     fn end(&mut self, result: Result<TurnResult>) {
-        if let Some(audience) = self.audience.take() {
-            let _ = audience.send(Update::Ended(result));
+        if let Some(listener) = self.listener.take() {
+            let _ = listener.send(Update::Ended(result));
         }
     }
 }
 
-impl World for Live {
+impl World for TokioWorld {
     fn now(&mut self) -> Timestamp {
         Timestamp::now()
     }
@@ -110,8 +106,8 @@ impl World for Live {
         if let (Effect::Run { call, job }, Some(watcher)) = (&mut effect, &mut self.watcher) {
             watcher.guard(*call, job);
         }
-        let (keep, cancel) = oneshot::channel();
-        self.running.insert(effect.id(), keep);
+        let (cancel_on_drop, cancel) = oneshot::channel();
+        self.running.insert(effect.id(), cancel_on_drop);
         self.runtime.spawn(self.effects.clone().perform(effect, cancel));
     }
 
@@ -125,10 +121,10 @@ impl World for Live {
 
     fn committed(&mut self, record: &Record) {
         self.effects.follow(&record.event);
-        self.takeover.missed(record).map(Report::Warning).into_iter().for_each(&self.effects.report);
-        let mut news = Vec::new();
-        let result = self.narrator.follow(record, &mut |progress| news.push(progress));
-        news.into_iter().for_each(|progress| self.tell(progress));
+        self.takeover.warn_if_unused(record).map(Report::Warning).into_iter().for_each(&self.effects.report);
+        let mut emitted = Vec::new();
+        let result = self.reporter.follow(record, &mut |progress| emitted.push(progress));
+        emitted.into_iter().for_each(|progress| self.emit(progress));
         if let Some(result) = result {
             self.effects.end_turn();
             self.end(Ok(result));
@@ -137,28 +133,28 @@ impl World for Live {
 
     fn model_progress(&mut self, inference: InferenceId, delta: Delta<'_>) {
         match delta {
-            _ if !self.narrator.is_heard(inference) => {}
-            Delta::Text(text) => self.tell(Progress::TextDelta(text.to_owned())),
-            Delta::Reasoning(text) => self.tell(Progress::ReasoningDelta(text.to_owned())),
+            _ if !self.reporter.is_shown(inference) => {}
+            Delta::Text(text) => self.emit(Progress::TextDelta(text.to_owned())),
+            Delta::Reasoning(text) => self.emit(Progress::ReasoningDelta(text.to_owned())),
         }
     }
 
     fn call_progress(&mut self, call: CallId, bytes: &[u8]) {
-        if let Some(progress) = self.narrator.output(call, bytes) {
-            self.tell(progress);
+        if let Some(progress) = self.reporter.output(call, bytes) {
+            self.emit(progress);
         }
     }
 }
 
 /// Drives the session until it is told to stop or its log fails. Either way, none of its processes is left.
-pub(super) fn serve(mut driver: Driver<Live>, messages: &Receiver<Message>) -> Result<()> {
-    let result = pump(&mut driver, messages);
+pub(super) fn serve(mut driver: Driver<TokioWorld>, messages: &Receiver<Message>) -> Result<()> {
+    let result = handle_messages(&mut driver, messages);
     let world = driver.world();
     world.running.clear();
     world.effects.processes.kill_all();
     world.effects.servers.stop();
     match result {
-        Err(error) if world.audience.is_some() => {
+        Err(error) if world.listener.is_some() => {
             world.end(Err(error));
             Ok(())
         }
@@ -166,17 +162,17 @@ pub(super) fn serve(mut driver: Driver<Live>, messages: &Receiver<Message>) -> R
     }
 }
 
-fn pump(driver: &mut Driver<Live>, messages: &Receiver<Message>) -> Result<()> {
+fn handle_messages(driver: &mut Driver<TokioWorld>, messages: &Receiver<Message>) -> Result<()> {
     // Work that was asked for while a turn whose caller went away is still winding down.
     let mut queued: VecDeque<(Work, UnboundedSender<Update>)> = VecDeque::new();
     loop {
-        while let Some((work, audience)) = queued.pop_front_if(|_| !driver.is_busy()) {
+        while let Some((work, listener)) = queued.pop_front_if(|_| !driver.is_busy()) {
             let world = driver.world();
-            world.audience = Some(audience);
-            std::mem::take(&mut world.untold).into_iter().for_each(|progress| world.tell(progress));
+            world.listener = Some(listener);
+            std::mem::take(&mut world.backlog).into_iter().for_each(|progress| world.emit(progress));
             let begun = match work {
                 Work::Turn(input) => driver.input(&input),
-                Work::Rest => driver.proceed(),
+                Work::InheritedTurn => driver.proceed(),
                 Work::Compaction => driver.compact(),
             };
             match begun {
@@ -186,16 +182,16 @@ fn pump(driver: &mut Driver<Live>, messages: &Receiver<Message>) -> Result<()> {
         }
         let message = if driver.is_busy() { messages.recv_timeout(TICK) } else { messages.recv().map_err(Into::into) };
         match message {
-            Ok(Message::Work(work, audience)) => queued.push_back((work, audience)),
+            Ok(Message::Work(work, listener)) => queued.push_back((work, listener)),
             Ok(Message::Steer(input, joined)) => {
-                let running = driver.is_busy() && driver.world().narrator.is_steerable();
+                let running = driver.is_busy() && driver.world().reporter.is_steerable();
                 if running {
                     driver.input(&input)?;
                 }
                 let _ = joined.send(running);
             }
             Ok(Message::Interrupt) => {
-                queued.retain(|(_, audience)| !audience.is_closed());
+                queued.retain(|(_, listener)| !listener.is_closed());
                 driver.interrupt()?;
             }
             Ok(Message::InterruptAgent(name)) => driver.interrupt_agent(&name)?,

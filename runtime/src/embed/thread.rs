@@ -38,7 +38,7 @@ impl Thread {
 
     /// Goes on with the turn that a fork was cut in, adding no message. It fails if this thread is no such fork.
     pub fn proceed(&mut self) -> Turn<'_> {
-        self.work(Work::Rest)
+        self.work(Work::InheritedTurn)
     }
 
     /// Starts to replace the context by a summary, now and whatever its size.
@@ -47,9 +47,9 @@ impl Thread {
     }
 
     fn work(&mut self, work: Work) -> Turn<'_> {
-        let (audience, updates) = unbounded_channel();
+        let (listener, updates) = unbounded_channel();
         // If the session has stopped, the channel closes with the message, and the turn says so.
-        let _ = self.control.0.send(Message::Work(work, audience));
+        let _ = self.control.0.send(Message::Work(work, listener));
         Turn { control: &self.control, updates, result: None, over: false }
     }
 

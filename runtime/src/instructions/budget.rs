@@ -10,13 +10,8 @@ pub(super) fn share<'a>(texts: &[&'a str], mut bytes: usize) -> Vec<&'a str> {
     shortest_first.sort_by_key(|at| texts[*at].len());
     let mut kept = vec![""; texts.len()];
     for (served, at) in shortest_first.into_iter().enumerate() {
-        kept[at] = start_of(texts[at], bytes / (texts.len() - served));
+        kept[at] = &texts[at][..texts[at].floor_char_boundary(bytes / (texts.len() - served))];
         bytes -= kept[at].len();
     }
     kept
-}
-
-/// At most `bytes` of `text`, ending between characters.
-pub(super) fn start_of(text: &str, bytes: usize) -> &str {
-    &text[..text.floor_char_boundary(bytes)]
 }

@@ -6,12 +6,14 @@ use rollbook_machine::instructions::{Candidate, CandidateKind, Fate};
 
 use super::{Project, Search, budget, read, shown};
 
+use crate::files::is_present;
+
 const NAMES: [&str; 2] = ["AGENTS.override.md", "AGENTS.md"];
 
 /// The user's own file has a budget to itself, so that no repository can squeeze it out.
 const PERSONAL_BYTES: u64 = 128 * 1024;
 
-/// The file that speaks for a folder.
+/// The instruction file that was chosen in one folder.
 struct Chosen {
     /// Its place among the candidates.
     at: usize,
@@ -21,43 +23,38 @@ struct Chosen {
 pub(super) fn message(search: &Search<'_>, project: &Project, candidates: &mut Vec<Candidate>) -> Option<String> {
     let folders = project.folders();
     let home = search.home.map(|home| home.canonicalize().unwrap_or_else(|_| home.to_owned()));
-    let personal = home.as_ref().and_then(|home| choose(present(home, &[]), None, PERSONAL_BYTES, candidates));
-    let mut sections = fit(personal.as_slice(), PERSONAL_BYTES, candidates);
+    let personal = home.as_ref().and_then(|home| choose(files_in(home, &[]), None, PERSONAL_BYTES, candidates));
+    let mut sections = fit_to_budget(personal.as_slice(), PERSONAL_BYTES, candidates);
 
     let is_not_home = |folder: &&Path| Some(*folder) != home.as_deref();
     let above = project.root.ancestors().skip(1).filter(is_not_home);
-    for path in above.flat_map(|folder| present(folder, search.fallback_names)) {
-        candidates.push(unread(&path, Fate::AboveRoot { root: shown(&project.root) }));
+    for path in above.flat_map(|folder| files_in(folder, search.fallback_names)) {
+        candidates.push(unread_candidate(&path, Fate::AboveRoot { root: shown(&project.root) }));
     }
     let mut chosen = Vec::new();
     for folder in folders.into_iter().filter(is_not_home) {
-        let paths = present(folder, search.fallback_names);
+        let paths = files_in(folder, search.fallback_names);
         chosen.extend(choose(paths, Some(&project.root), search.max_bytes, candidates));
     }
-    sections.extend(fit(&chosen, search.max_bytes, candidates));
+    sections.extend(fit_to_budget(&chosen, search.max_bytes, candidates));
 
-    (!sections.is_empty()).then(|| {
-        format!(
-            "# AGENTS.md instructions for {}\n\n<INSTRUCTIONS>\n{}\n</INSTRUCTIONS>",
-            shown(search.cwd),
-            sections.join("\n\n")
-        )
-    })
+    let heading = format!("# AGENTS.md instructions for {}", shown(search.cwd));
+    (!sections.is_empty()).then(|| format!("{heading}\n\n<INSTRUCTIONS>\n{}\n</INSTRUCTIONS>", sections.join("\n\n")))
 }
 
 /// The instruction files in `folder`, in order of precedence.
-fn present(folder: &Path, fallback_names: &[String]) -> Vec<PathBuf> {
+fn files_in(folder: &Path, fallback_names: &[String]) -> Vec<PathBuf> {
     let mut paths = Vec::new();
     for name in NAMES.into_iter().chain(fallback_names.iter().map(String::as_str)) {
         let path = folder.join(name);
-        if !name.is_empty() && !paths.contains(&path) && read::is_present(&path) {
+        if !name.is_empty() && !paths.contains(&path) && is_present(&path) {
             paths.push(path);
         }
     }
     paths
 }
 
-fn unread(path: &Path, fate: Fate) -> Candidate {
+fn unread_candidate(path: &Path, fate: Fate) -> Candidate {
     let bytes = path.metadata().map_or(0, |metadata| metadata.len());
     Candidate { path: shown(path), kind: CandidateKind::File, fate, bytes }
 }
@@ -77,13 +74,13 @@ fn choose(paths: Vec<PathBuf>, root: Option<&Path>, limit: u64, candidates: &mut
     };
     let at = candidates.len();
     candidates.push(Candidate { path: path.clone(), kind: CandidateKind::File, fate: Fate::Empty, bytes: file.bytes });
-    candidates.extend(paths.map(|other| unread(&other, Fate::Shadowed { by: path.clone() })));
+    candidates.extend(paths.map(|other| unread_candidate(&other, Fate::Shadowed { by: path.clone() })));
     let text = if file.whole { file.text.trim_end().to_owned() } else { file.text };
     (!text.is_empty()).then_some(Chosen { at, text })
 }
 
-/// Settles the fate of each file, and returns the sections of the message.
-fn fit(files: &[Chosen], bytes: u64, candidates: &mut [Candidate]) -> Vec<String> {
+/// Shares the budget among `files`, records how much of each was kept, and returns the sections of the message.
+fn fit_to_budget(files: &[Chosen], bytes: u64, candidates: &mut [Candidate]) -> Vec<String> {
     let texts: Vec<_> = files.iter().map(|file| file.text.as_str()).collect();
     let mut sections = Vec::new();
     for (file, kept) in files.iter().zip(budget::share(&texts, budget::size(bytes))) {

@@ -64,7 +64,7 @@ pub(crate) fn discover(search: &Search<'_>) -> Found {
     found
 }
 
-/// Reports the losses that the user did not ask for. A budget of zero asks for them.
+/// Warnings about files that were cut or left out. A budget of zero leaves them out on purpose, and gives no warning.
 fn warnings(search: &Search<'_>, candidates: &[Candidate]) -> Vec<String> {
     let unreadable = candidates.iter().filter(|candidate| matches!(candidate.fate, Fate::Unreadable { .. }));
     let mut warnings: Vec<_> = unreadable.map(|lost| format!("{} was {}", lost.path, lost.fate)).collect();

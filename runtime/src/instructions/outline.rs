@@ -5,9 +5,9 @@
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
-
 use super::{Project, read, shown};
+use crate::files;
+use crate::gitignore::{IGNORE_FILE, Ignores};
 
 const MAX_FOLDERS: usize = 500;
 /// How many names are read from one folder, and how many of them are shown.
@@ -20,19 +20,22 @@ const UNFINISHED: &str = "[The rest is not shown.]\n";
 
 pub(super) fn message(project: &Project, bytes: usize) -> Option<String> {
     let room = bytes.checked_sub(HEADING.len() + UNFINISHED.len())?;
-    let mut ignores = Ignores { root: &project.root, files: Vec::new() };
-    ignores.add(&project.root, ".git/info/exclude");
+    let with_file = |ignores: &Ignores, folder: &Path, name: &str| {
+        let file = read::start(&folder.join(name), Some(&project.root), IGNORE_FILE_BYTES);
+        ignores.with(folder, &file.map(|file| file.text).unwrap_or_default())
+    };
+    let mut outer = with_file(&Ignores::default(), &project.root, ".git/info/exclude");
     for folder in project.folders().into_iter().filter(|folder| *folder != project.cwd) {
-        ignores.add(folder, ".gitignore");
+        outer = with_file(&outer, folder, IGNORE_FILE);
     }
 
     let mut lines = String::new();
-    let mut pending = VecDeque::from([PathBuf::new()]);
+    let mut pending = VecDeque::from([(PathBuf::new(), outer)]);
     let mut unfinished = false;
     for _ in 0..MAX_FOLDERS {
-        let Some(relative) = pending.pop_front() else { break };
+        let Some((relative, inherited)) = pending.pop_front() else { break };
         let folder = project.cwd.join(&relative);
-        ignores.add(&folder, ".gitignore");
+        let ignores = with_file(&inherited, &folder, IGNORE_FILE);
         let Listing { entries, more } = Listing::of(&folder, &ignores);
         if entries.is_empty() {
             continue;
@@ -52,7 +55,8 @@ pub(super) fn message(project: &Project, bytes: usize) -> Option<String> {
         if unfinished {
             break;
         }
-        pending.extend(entries.iter().filter(|entry| !entry.is_file).map(|entry| relative.join(&entry.name)));
+        let subfolders = entries.iter().filter(|entry| !entry.is_file);
+        pending.extend(subfolders.map(|entry| (relative.join(&entry.name), ignores.clone())));
     }
     let end = if unfinished || !pending.is_empty() { UNFINISHED } else { "" };
     (!lines.is_empty()).then(|| format!("{HEADING}{lines}{end}"))
@@ -71,12 +75,12 @@ struct Listing {
 }
 
 impl Listing {
-    fn of(folder: &Path, ignores: &Ignores<'_>) -> Self {
-        let mut names = folder.read_dir().into_iter().flatten().flatten();
+    fn of(folder: &Path, ignores: &Ignores) -> Self {
+        let mut names = files::entries(folder);
         let mut entries = Vec::new();
         for found in names.by_ref().take(NAMES_READ) {
-            let is_folder = found.file_type().is_ok_and(|kind| kind.is_dir());
-            if found.file_name() != ".git" && !ignores.hide(&found.path(), is_folder) {
+            let is_folder = files::is_folder(&found);
+            if found.file_name() != ".git" && !ignores.covers(&found.path(), is_folder) {
                 entries.push(Entry { is_file: !is_folder, name: found.file_name().into() });
             }
         }
@@ -84,29 +88,5 @@ impl Listing {
         let more = entries.len() > NAMES_SHOWN || names.next().is_some();
         entries.truncate(NAMES_SHOWN);
         Self { entries, more }
-    }
-}
-
-/// The ignore files met so far, outermost first.
-struct Ignores<'a> {
-    root: &'a Path,
-    files: Vec<Gitignore>,
-}
-
-impl Ignores<'_> {
-    fn add(&mut self, folder: &Path, name: &str) {
-        let Ok(file) = read::start(&folder.join(name), Some(self.root), IGNORE_FILE_BYTES) else { return };
-        let mut builder = GitignoreBuilder::new(folder);
-        for line in file.text.lines() {
-            // Git, too, passes over a pattern that it cannot read.
-            let _ = builder.add_line(None, line);
-        }
-        self.files.extend(builder.build());
-    }
-
-    fn hide(&self, path: &Path, is_folder: bool) -> bool {
-        let nearest_first = self.files.iter().rev().filter(|file| path.starts_with(file.path()));
-        let mut verdicts = nearest_first.map(|file| file.matched(path, is_folder));
-        verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore())
     }
 }

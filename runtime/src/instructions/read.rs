@@ -4,9 +4,10 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::Mode;
 
 use crate::credentials;
+use crate::files::READ_UNTRUSTED;
 
 pub(super) struct Text {
     pub text: String,
@@ -21,7 +22,7 @@ pub(super) fn resolve(path: &Path, project: Option<&Path>) -> io::Result<PathBuf
     let real = path.canonicalize()?;
     match project.map(|root| real.strip_prefix(root)) {
         Some(Err(_)) => Err(io::Error::other("it links to a place outside the project")),
-        // These two lie in the project without being part of it, and they hold credentials.
+        // `.git` and `.env` files are inside the project's folder, but they hold credentials.
         Some(Ok(inside)) if real != path && inside.iter().any(|name| is_private(&name.to_string_lossy())) => {
             Err(io::Error::other("it links to .git or to a .env file"))
         }
@@ -39,9 +40,7 @@ fn is_private(name: &str) -> bool {
 
 /// Reads a little more than `limit` bytes, so that a character which straddles the limit is still whole.
 pub(super) fn start(path: &Path, project: Option<&Path>, limit: u64) -> io::Result<Text> {
-    // Without NONBLOCK, opening a FIFO would wait for a writer.
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let file = File::from(rustix::fs::open(resolve(path, project)?, flags, Mode::empty())?);
+    let file = File::from(rustix::fs::open(resolve(path, project)?, READ_UNTRUSTED, Mode::empty())?);
     let metadata = file.metadata()?;
     if !metadata.is_file() {
         return Err(io::Error::other("it is not a regular file"));
@@ -53,9 +52,4 @@ pub(super) fn start(path: &Path, project: Option<&Path>, limit: u64) -> io::Resu
     }
     let text = String::from_utf8_lossy(content.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&content)).into_owned();
     Ok(Text { text, bytes: metadata.len(), whole: content.len() as u64 >= metadata.len() })
-}
-
-/// Whether there is such a name, even if it is a broken link.
-pub(super) fn is_present(path: &Path) -> bool {
-    path.symlink_metadata().is_ok()
 }

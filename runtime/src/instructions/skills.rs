@@ -8,6 +8,8 @@ use rollbook_machine::instructions::{Candidate, CandidateKind, Fate};
 
 use super::{Project, Search, budget, front_matter, one_line, read, shown};
 
+use crate::files::is_present;
+
 const MAX_DEPTH: usize = 6;
 /// How many names are looked at under one skills folder.
 const MAX_ENTRIES: usize = 2000;
@@ -38,7 +40,7 @@ pub(super) fn message(
     let mut roots: Vec<_> = in_project.map(|folder| (folder.join(".agents/skills"), Some(&*project.root))).collect();
     let personal = [search.home.map(|home| home.join("skills")), search.user_home.map(|it| it.join(".agents/skills"))];
     let user_home = search.user_home.and_then(|home| home.canonicalize().ok());
-    // A project at the user's home does not make the user's own links suspect.
+    // If the project is the user's home, its skills are the user's own, whose links may lead anywhere.
     roots.retain(|(root, _)| user_home.as_ref().is_none_or(|home| *root != home.join(".agents/skills")));
     roots.extend(personal.into_iter().flatten().map(|root| (root, None)));
 
@@ -80,7 +82,7 @@ fn skill_files(
             continue;
         }
         let file = folder.join("SKILL.md");
-        if read::is_present(&file) {
+        if is_present(&file) {
             files.push(file);
             continue;
         }

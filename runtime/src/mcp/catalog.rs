@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use rollbook_core::wire::ToolSpec;
 use rollbook_machine::mcp::{McpTool, PREFIX};
-use rollbook_machine::tool::Offer;
+use rollbook_machine::spelling::nearest;
+use rollbook_machine::tool::ToolEntry;
 use rollbook_trace::Digest;
 use serde_json::{Map, Value, json};
 
@@ -18,19 +19,19 @@ pub(super) fn is_legal(character: char) -> bool {
 }
 
 /// The entries for the tools that a server listed, by name, and what the user should know about them.
-pub(super) fn offers(id: &str, server: &McpServer, listed: Vec<rmcp::model::Tool>) -> (Vec<Offer>, Vec<String>) {
+pub(super) fn entries(id: &str, server: &McpServer, listed: Vec<rmcp::model::Tool>) -> (Vec<ToolEntry>, Vec<String>) {
     let listed: BTreeMap<_, _> = listed.into_iter().map(|tool| (tool.name.to_string(), tool)).collect();
     // A misspelt name would leave a tool unguarded.
     let named = server.enabled_tools.iter().flatten().chain(&server.disabled_tools).chain(server.tool_approvals.keys());
     let mut warnings = Vec::new();
     for name in named.filter(|name| !listed.contains_key(*name)) {
-        let nearest = listed.keys().min_by_key(|known| strsim::damerau_levenshtein(known, name));
+        let nearest = nearest(name, listed.keys());
         let nearest = nearest.map(|known| format!("; the nearest that it has is {known:?}")).unwrap_or_default();
         warnings.push(format!("the MCP server `{id}` has no tool {name:?}, which its settings name{nearest}"));
     }
     warnings.extend(listed.is_empty().then(|| format!("the MCP server `{id}` has no tools")));
 
-    let offer = |(name, tool): (String, rmcp::model::Tool)| {
+    let entry = |(name, tool): (String, rmcp::model::Tool)| {
         let read_only = tool.annotations.and_then(|hints| hints.read_only_hint).unwrap_or(false);
         let approval = server.tool_approvals.get(&name).copied().unwrap_or(server.approval);
         let spec = ToolSpec {
@@ -39,17 +40,17 @@ pub(super) fn offers(id: &str, server: &McpServer, listed: Vec<rmcp::model::Tool
             parameters: Some(portable(tool.input_schema.as_ref().clone()).to_string()),
         };
         let mcp = McpTool { server: id.to_owned(), name, read_only, approval };
-        Offer { spec, parallel: read_only, custom: true, mcp: Some(mcp) }
+        ToolEntry { spec, parallel: read_only, custom: true, mcp: Some(mcp) }
     };
-    (listed.into_iter().filter(|(name, _)| server.offers(name)).map(offer).collect(), warnings)
+    (listed.into_iter().filter(|(name, _)| server.is_enabled(name)).map(entry).collect(), warnings)
 }
 
-/// Ends each MCP tool's name with a hash if it is too long, or another tool has it too. Neither of two keeps the plain
-/// name, so it cannot come to mean the other when the order changes.
-pub(super) fn settle_names(registry: &mut [Offer]) {
+/// Appends a hash to each MCP tool's name that is too long or not unique. Neither of two equal names stays plain, so
+/// that a name cannot come to mean the other tool when the order changes.
+pub(super) fn make_names_unique(registry: &mut [ToolEntry]) {
     let mut uses: BTreeMap<String, usize> = BTreeMap::new();
-    registry.iter().for_each(|offer| *uses.entry(offer.spec.name.clone()).or_default() += 1);
-    for Offer { spec, mcp, .. } in registry {
+    registry.iter().for_each(|entry| *uses.entry(entry.spec.name.clone()).or_default() += 1);
+    for ToolEntry { spec, mcp, .. } in registry {
         let Some(tool) = mcp.as_ref().filter(|_| spec.name.len() > MAX_NAME || uses[&spec.name] > 1) else { continue };
         let hash = Digest::of(format!("{}\0{}", tool.server, tool.name).as_bytes()).to_string();
         spec.name.truncate(MAX_NAME - HASH_DIGITS - 1);

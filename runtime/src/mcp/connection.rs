@@ -16,7 +16,7 @@ use super::{Host, McpServer, http, result};
 
 /// A list that goes on past this is taken to be a loop.
 const MAX_PAGES: usize = 1000;
-/// How long the goodbye to a server may take.
+/// How long closing the connection may take.
 const CLOSE_WAIT: Duration = Duration::from_secs(1);
 /// How much of a server's own words an error quotes.
 const QUOTED_BYTES: usize = 600;
@@ -64,7 +64,7 @@ impl Connection {
         let request = CallToolRequestParams::new(tool.to_owned())
             .with_arguments(serde_json::from_str(arguments).unwrap_or_default());
         let reason = match timeout(self.server.tool_timeout, self.peer.call_tool_once(request)).await {
-            Ok(Ok(CallToolResponse::Complete(answer))) => return result::answered(&answer),
+            Ok(Ok(CallToolResponse::Complete(answer))) => return result::to_call_result(&answer),
             Ok(Ok(_)) => "the MCP server asked for more input or began a task, and Rollbook supports neither".into(),
             Ok(Err(error @ (ServiceError::TransportClosed | ServiceError::TransportSend(_)))) => {
                 let problem = diagnose(&self.server, self.process.lock().await.as_mut(), &explain(&error)).await;
@@ -92,11 +92,9 @@ impl Connection {
 /// Opens with `initialize`, which nearly every server knows. One that refuses it may know only `server/discover`.
 async fn connect(server: &McpServer, host: &Host, process: &mut Option<Process>) -> Result<Service, String> {
     let mut attempt = async |lifecycle| {
-        let client = ClientConfig::new(
-            ClientCapabilities::default(),
-            Implementation::new("rollbook", env!("CARGO_PKG_VERSION")),
-        )
-        .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE);
+        let identity = Implementation::new("rollbook", env!("CARGO_PKG_VERSION"));
+        let client = ClientConfig::new(ClientCapabilities::default(), identity)
+            .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE);
         Ok::<_, String>(match &server.url {
             Some(url) => serve_client_with_lifecycle(client, http::transport(url, server, host)?, lifecycle).await,
             None => {
@@ -138,27 +136,32 @@ fn explain(error: &ServiceError) -> String {
     }
 }
 
-/// `problem`, or the server's exit if that lies behind it, with its last words. The text is safe to log and to print.
+/// Describes `problem`, or the server's exit if that caused it, with the end of its standard error. The text is safe to
+/// log and to print.
 async fn diagnose(server: &McpServer, process: Option<&mut Process>, problem: &str) -> String {
-    let mut told = quote(server.redact(problem).split_whitespace()).join(" ");
-    let Some(process) = process else { return told };
+    let mut description = quote(server.redact(problem).split_whitespace()).join(" ");
+    let Some(process) = process else { return description };
     // A server that is refused or given up on exits too, but only because its input was closed.
     let hung_up = problem.ends_with(CLOSED) || problem.contains("Broken pipe");
     if let Some(code) = process.exit_code().await.filter(|_| hung_up) {
-        told = format!("it exited with code {code}");
+        description = format!("it exited with code {code}");
     }
-    let mut last_words = quote(server.redact(&process.stderr()).split_whitespace().rev());
-    last_words.reverse();
-    if last_words.is_empty() { told } else { format!("{told}; its standard error ends: {}", last_words.join(" ")) }
+    let mut stderr_tail = quote(server.redact(&process.stderr()).split_whitespace().rev());
+    stderr_tail.reverse();
+    if stderr_tail.is_empty() {
+        description
+    } else {
+        format!("{description}; its standard error ends: {}", stderr_tail.join(" "))
+    }
 }
 
 /// As many whole words as may be quoted, with control characters spelt out. A secret is never cut, so it can be masked.
 fn quote<'a>(words: impl Iterator<Item = &'a str>) -> Vec<String> {
-    let spelt = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
+    let escaped = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
     let mut bytes = 0;
     let fits = |word: &&str| {
         bytes += word.len() + 1;
         bytes <= QUOTED_BYTES
     };
-    words.take_while(fits).map(|word| word.chars().map(spelt).collect()).collect()
+    words.take_while(fits).map(|word| word.chars().map(escaped).collect()).collect()
 }

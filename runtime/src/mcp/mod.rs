@@ -3,8 +3,8 @@
 //! Servers are started at each start and resume, from local configuration alone. Their tools join the recorded
 //! registry, so the machine routes, gates and replays calls to them without a server.
 //!
-//! The connections live on a thread of their own. A session is closed by blocking its caller, whose runtime could then
-//! not say goodbye to a server.
+//! The connections live on a thread of their own. Closing a session blocks its caller, so the caller's runtime could
+//! not shut the connections down.
 
 mod catalog;
 mod connection;
@@ -14,25 +14,26 @@ mod server;
 mod stdio;
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
 
+use rollbook_machine::mcp::McpTool;
+use rollbook_machine::tool::ToolEntry;
 use rollbook_trace::event::CallResult;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
 use self::connection::Connection;
 pub use self::server::McpServer;
-use rollbook_machine::mcp::McpTool;
-use rollbook_machine::tool::Offer;
+use crate::process::Environment;
+use crate::sync::lock;
 
 /// What servers get from the agent.
 pub(crate) struct Host {
     pub(crate) cwd: PathBuf,
     /// The environment, without keys.
-    pub(crate) env: Vec<(OsString, OsString)>,
+    pub(crate) env: Environment,
     /// The keys, by their variables. A server is sent only the one that its settings name.
     pub(crate) keys: BTreeMap<String, String>,
 }
@@ -52,7 +53,7 @@ impl Servers {
     pub(crate) fn start(
         servers: &BTreeMap<String, McpServer>,
         host: Host,
-        registry: &mut Vec<Offer>,
+        registry: &mut Vec<ToolEntry>,
         warnings: &mut Vec<String>,
     ) -> Self {
         let mut started = Self::default();
@@ -63,15 +64,15 @@ impl Servers {
         for (id, server) in servers {
             match outcomes.remove(id).unwrap_or_else(|| Err("the MCP client could not run".into())) {
                 Ok((connection, listed)) => {
-                    let (offers, remarks) = catalog::offers(id, server, listed);
-                    registry.extend(offers);
+                    let (entries, remarks) = catalog::entries(id, server, listed);
+                    registry.extend(entries);
                     warnings.extend(remarks);
                     started.connections.insert(id.clone(), connection);
                 }
                 Err(problem) => warnings.push(format!("the MCP server `{id}` is left out: {problem}")),
             }
         }
-        catalog::settle_names(registry);
+        catalog::make_names_unique(registry);
         started
     }
 
@@ -97,9 +98,9 @@ impl Servers {
         }
     }
 
-    /// Blocks until every server has been told goodbye and its processes are gone. Needs no runtime.
+    /// Blocks until every connection is closed and every server's processes are gone. It needs no async runtime.
     pub(crate) fn stop(&self) {
-        if let Some((stop, thread)) = self.thread.lock().unwrap_or_else(PoisonError::into_inner).take() {
+        if let Some((stop, thread)) = lock(&self.thread).take() {
             drop(stop);
             _ = thread.join();
         }

@@ -1,16 +1,15 @@
 //! Logging what an MCP server answered, in the form that the machine reads.
 
-use base64::Engine;
 use rollbook_core::event::{CallResult, CallStatus};
 use rollbook_core::{Payload, build};
-use rollbook_machine::mcp::result::{Logged, failed};
+use rollbook_machine::mcp::result::{LoggedResult, failed};
 use serde_json::Value;
 
 use crate::image;
 
-pub(super) fn answered(result: &rmcp::model::CallToolResult) -> CallResult {
+pub(super) fn to_call_result(result: &rmcp::model::CallToolResult) -> CallResult {
     let status = if result.is_error == Some(true) { CallStatus::Failed } else { CallStatus::Succeeded };
-    let mut logged: Logged = match serde_json::to_string(result).and_then(|json| serde_json::from_str(&json)) {
+    let mut logged: LoggedResult = match serde_json::to_string(result).and_then(|json| serde_json::from_str(&json)) {
         Ok(logged) => logged,
         Err(error) => return failed(&format!("its result cannot be read: {error}")),
     };
@@ -19,10 +18,11 @@ pub(super) fn answered(result: &rmcp::model::CallToolResult) -> CallResult {
     build!(CallResult { images, ..CallResult::new(status, Payload::new(output)) })
 }
 
-/// Goes by the bytes and not by the declared type: a provider would refuse every later request over a false one.
+/// Moves an image out of `block`, as a data URL. Its type comes from its bytes, since a wrong declared type would make
+/// the provider refuse every later request.
 fn take_image(block: &mut Value) -> Option<String> {
     let data = block["data"].as_str().filter(|_| block["type"] == "image")?;
-    let url = image::encode(&base64::engine::general_purpose::STANDARD.decode(data).ok()?).ok()?;
+    let url = image::from_base64(data).ok()?;
     block.as_object_mut()?.remove("data");
     Some(url)
 }

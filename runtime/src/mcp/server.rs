@@ -99,7 +99,7 @@ impl McpServer {
         Err(Error::Setting { key: format!("mcp_servers.{id}"), problem: problem.into() })
     }
 
-    pub(super) fn offers(&self, tool: &str) -> bool {
+    pub(super) fn is_enabled(&self, tool: &str) -> bool {
         let lists = |names: &Vec<String>| names.iter().any(|name| name == tool);
         self.enabled_tools.as_ref().is_none_or(lists) && !lists(&self.disabled_tools)
     }
@@ -107,11 +107,11 @@ impl McpServer {
     /// The values to mask all over the log. Masking any value of `env` would also blot out paths and common words.
     pub(crate) fn credentials(&self) -> impl Iterator<Item = String> {
         let has_password = |value: &str| Url::parse(value).is_ok_and(|url| url.password().is_some());
-        let is_named_so = |name: &str| {
+        let has_secret_name = |name: &str| {
             let last = name.rsplit('_').next().unwrap_or(name);
             CREDENTIAL_WORDS.iter().any(|word| last.eq_ignore_ascii_case(word))
         };
-        let variables = self.env.iter().filter(move |(name, value)| is_named_so(name) || has_password(value));
+        let variables = self.env.iter().filter(move |(name, value)| has_secret_name(name) || has_password(value));
         variables.map(|(_, value)| value).chain(self.url.iter().filter(move |url| has_password(url))).cloned()
     }
 

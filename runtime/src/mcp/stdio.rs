@@ -1,7 +1,7 @@
 //! A server that is a child process: its start, its end, and what it said on standard error.
 
 use std::io::ErrorKind;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rmcp::RoleClient;
@@ -13,6 +13,7 @@ use tokio::time::timeout;
 
 use super::{Host, McpServer};
 use crate::process::piped::Piped;
+use crate::sync::lock;
 
 /// How long a server has to exit once its input is closed, or its output has ended.
 const EXIT_WAIT: Duration = Duration::from_millis(300);
@@ -45,13 +46,13 @@ impl Process {
             _ => format!("its `command` cannot be run: {error}"),
         })?;
         let stderr = Arc::default();
-        let reading = tokio::spawn(keep_end(errors, Arc::clone(&stderr)));
+        let reading = tokio::spawn(keep_tail(errors, Arc::clone(&stderr)));
         Ok((Self { piped, stderr, reading }, AsyncRwTransport::new_client(stdout, stdin)))
     }
 
     /// Its exit code, if it has exited or is just about to. All that it wrote has then been read.
     pub(super) async fn exit_code(&mut self) -> Option<u8> {
-        let code = timeout(EXIT_WAIT, self.piped.gone()).await.ok()?;
+        let code = timeout(EXIT_WAIT, self.piped.wait_until_gone()).await.ok()?;
         if !self.reading.is_finished() {
             _ = timeout(EXIT_WAIT, &mut self.reading).await;
         }
@@ -60,24 +61,24 @@ impl Process {
 
     /// The end of its standard error.
     pub(super) fn stderr(&self) -> String {
-        String::from_utf8_lossy(&self.stderr.lock().unwrap_or_else(PoisonError::into_inner)).into_owned()
+        String::from_utf8_lossy(&lock(&self.stderr)).into_owned()
     }
 
     /// Lets it exit by itself, now that its input is closed, and then ends whatever is left.
     pub(super) async fn stop(&mut self) {
-        _ = timeout(EXIT_WAIT, self.piped.gone()).await;
+        _ = timeout(EXIT_WAIT, self.piped.wait_until_gone()).await;
         self.piped.end().await;
     }
 }
 
-/// Reads all the time, so that a talkative server never blocks.
-async fn keep_end(mut stream: ChildStderr, kept: Arc<Mutex<Vec<u8>>>) {
+/// Keeps the end of `stream`. It reads continuously, so that the server never blocks on a full pipe.
+async fn keep_tail(mut stream: ChildStderr, kept: Arc<Mutex<Vec<u8>>>) {
     let mut buffer = vec![0; KEPT_BYTES];
     while let Ok(count @ 1..) = stream.read(&mut buffer).await {
-        let mut kept = kept.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut kept = lock(&kept);
         kept.extend_from_slice(&buffer[..count]);
         if let Some(excess) = kept.len().checked_sub(KEPT_BYTES + 1) {
-            // Between words: half of a secret would not be recognised and masked.
+            // The cut falls between words, because half of a secret would not be recognised and masked.
             let word = kept[excess..].iter().position(u8::is_ascii_whitespace).unwrap_or(KEPT_BYTES);
             kept.drain(..=excess + word);
         }

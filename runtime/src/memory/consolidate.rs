@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use regex::Regex;
+use rollbook_machine::tool::name::APPLY_PATCH;
 
 use super::{Memory, Notes, Setback, answer};
 use crate::memory_file::{self, FILE, MAX_BYTES, mask};
 use crate::{Agent, Result};
 
-/// How many turns the model gets to make a draft that holds.
-const TURNS: usize = 3;
+/// How many turns the model gets to write a valid draft.
+const MAX_TURNS: usize = 3;
 
 static LINK: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\[[\w-]+#\d+\]").expect("a valid pattern"));
 
@@ -31,22 +32,22 @@ impl Memory {
         let mut old = if before.trim().is_empty() { "# Memory\n".to_owned() } else { before.clone() };
         mask(&mut [&mut old]);
         self.folder.replace(&draft.join(FILE), old.as_bytes())?;
-        let offered = new.iter().map(listed).collect::<String>();
+        let offered = new.iter().map(format_notes).collect::<String>();
         let mut prompt = format!(
             "{FILE} may have {MAX_BYTES} bytes. It now reads:\n\n{old}\nThe new notes, the earliest first:\n{offered}"
         );
 
-        let keeper = agent.for_memory(&draft, include_str!("../prompts/consolidate.md"), &["apply_patch"]);
-        let mut thread = keeper.start_thread().await?;
+        let writer = agent.for_memory(&draft, include_str!("../prompts/consolidate.md"), &[APPLY_PATCH]);
+        let mut thread = writer.start_thread().await?;
         let mut outcome = Err(String::new());
-        for _ in 0..TURNS {
+        for _ in 0..MAX_TURNS {
             if let Err(problem) = answer(thread.run(prompt).await?) {
                 outcome = Err(problem);
                 break;
             }
             let mut text = memory_file::read(&draft.join(FILE))?;
             mask(&mut [&mut text]);
-            outcome = judge(&text, &old, &offered).map(|()| text);
+            outcome = validate_draft(&text, &old, &offered).map(|()| text);
             let Err(problem) = &outcome else { break };
             prompt = format!("The draft cannot be used, because {problem}. Put that right.");
         }
@@ -68,13 +69,13 @@ impl Memory {
     }
 }
 
-fn listed(notes: &Notes) -> String {
+fn format_notes(notes: &Notes) -> String {
     let lines = notes.notes.iter().map(|note| format!("- {} {}\n", note.text, notes.links(note).join(" ")));
     format!("\nFrom a session in {}:\n{}", notes.cwd.as_deref().unwrap_or("no known folder"), lines.collect::<String>())
 }
 
 /// Whether `draft` may replace `old`: it fits, each new fact cites a note, and what the user wrote is still there.
-fn judge(draft: &str, old: &str, offered: &str) -> Result<(), String> {
+fn validate_draft(draft: &str, old: &str, offered: &str) -> Result<(), String> {
     if draft.len() > MAX_BYTES {
         return Err(format!("it has {} bytes, and may have {MAX_BYTES}", draft.len()));
     }

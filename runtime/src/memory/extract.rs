@@ -15,11 +15,11 @@ const NOTE_TOKENS: u64 = 150;
 
 #[derive(Deserialize)]
 struct Answer {
-    notes: Vec<Written>,
+    notes: Vec<RawNote>,
 }
 
 #[derive(Deserialize)]
-struct Written {
+struct RawNote {
     text: String,
     events: Vec<Seq>,
 }
@@ -47,19 +47,17 @@ impl Memory {
         thread.close()?;
         self.folder.drop_draft()?;
 
-        let note = |Written { mut text, events }| {
+        let note = |RawNote { mut text, events }| {
             if events.is_empty() || events.iter().any(|seq| !shown.contains_key(seq)) {
                 return Err("a note does not cite events that the model was shown".to_owned());
             }
             mask(&mut [&mut text]);
-            let text = layout::cut(&text.split_whitespace().collect::<Vec<_>>().join(" "), 0, NOTE_TOKENS);
-            Ok(Note {
-                text,
-                events: events.into_iter().map(|seq| (seq, trace.record(seq).and_then(|it| it.id))).collect(),
-            })
+            let text = layout::truncate(&text.split_whitespace().collect::<Vec<_>>().join(" "), 0, NOTE_TOKENS);
+            let events = events.into_iter().map(|seq| (seq, trace.record(seq).and_then(|it| it.id))).collect();
+            Ok(Note { text, events })
         };
         let read = |answer: String| {
-            let Answer { notes } = serde_json::from_str(layout::unfenced(&answer))
+            let Answer { notes } = serde_json::from_str(layout::strip_code_fence(&answer))
                 .map_err(|_| "the model's answer is not the JSON that it was asked for")?;
             notes.into_iter().take(MAX_NOTES).map(note).collect()
         };

@@ -1,13 +1,11 @@
 //! The files of the memory: `MEMORY.md`, `notes/SESSION.json`, `draft/` and `lock`. Each is replaced whole.
 
-use std::fs::{DirBuilder, File, TryLockError};
-use std::io::Write;
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use super::Notes;
 use crate::memory_file::{FILE, FOLDER, read, unusable};
-use crate::{Error, Result};
+use crate::{Error, Result, files};
 
 pub(super) struct Folder {
     path: PathBuf,
@@ -15,7 +13,7 @@ pub(super) struct Folder {
 }
 
 fn make(folder: &Path) -> Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(unusable(folder))
+    files::create_private_folder(folder).map_err(unusable(folder))
 }
 
 impl Folder {
@@ -82,11 +80,6 @@ impl Folder {
     }
 
     pub(super) fn replace(&self, path: &Path, content: &[u8]) -> Result<()> {
-        let write = || {
-            let mut new = tempfile::NamedTempFile::new_in(&self.path)?;
-            new.write_all(content).and_then(|()| new.as_file().sync_data())?;
-            new.persist(path).map(drop).map_err(|error| error.error)
-        };
-        write().map_err(unusable(path))
+        files::replace(path, content, &self.path).map_err(unusable(path))
     }
 }

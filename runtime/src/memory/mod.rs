@@ -26,10 +26,10 @@ pub struct Memory {
 }
 
 /// What was learnt from one session.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Notes {
-    /// That session.
+    /// The id of that session.
     pub session: String,
     /// The folder that it ran in.
     pub cwd: Option<String>,
@@ -119,18 +119,10 @@ impl Memory {
         let session = id.ok_or_else(|| Error::Memory(format!("`{session}` does not name one session")))?;
         let text = self.folder.text()?;
         let link = link_start(&session);
-        let (gone, kept): (Vec<_>, Vec<_>) = text.split_inclusive('\n').partition(|line| line.contains(&link));
+        let (removed, kept): (Vec<_>, Vec<_>) = text.split_inclusive('\n').partition(|line| line.contains(&link));
         self.folder.publish(&kept.concat())?;
-        self.folder.save(&Notes {
-            session,
-            cwd: Default::default(),
-            started: Default::default(),
-            turns: u64::MAX,
-            extracted_by: Default::default(),
-            consolidated_by: Default::default(),
-            notes: Default::default(),
-        })?;
-        Ok(gone.len())
+        self.folder.save(&Notes { session, turns: u64::MAX, ..Notes::default() })?;
+        Ok(removed.len())
     }
 }
 

@@ -12,21 +12,21 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, RenameFlags, Stat, Uid};
 use rustix::io::Errno;
 
+use crate::files::{NO_LINK, READ_UNTRUSTED};
+
 /// A file is patched in memory, so no larger one is read.
 const MAX_BYTES: u64 = 256 << 20;
 /// On Linux, passing through a folder does not need the right to list it.
 #[cfg(target_os = "linux")]
-const PASS: OFlags = OFlags::PATH;
+const TRAVERSE: OFlags = OFlags::PATH;
 #[cfg(not(target_os = "linux"))]
-const PASS: OFlags = OFlags::RDONLY;
+const TRAVERSE: OFlags = OFlags::RDONLY;
 
-const NO_LINK: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
-
-/// A file's content, and the file whose mode and owner it is to have.
+/// A file's content, and the old file whose mode and owner it is to have.
 #[derive(Clone)]
 pub(super) struct Content {
     pub bytes: Vec<u8>,
-    pub like: Option<Stat>,
+    pub template: Option<Stat>,
 }
 
 /// One path's part in a commit.
@@ -48,8 +48,7 @@ pub(super) fn kind(path: &Path) -> io::Result<Option<FileType>> {
 
 pub(super) fn read(path: &Path) -> io::Result<Content> {
     let (folder, name) = open_parent(path)?;
-    // A pipe swapped in must not block the open.
-    let file = fs::openat(folder, name, OFlags::RDONLY | OFlags::NONBLOCK | NO_LINK, Mode::empty())?;
+    let file = fs::openat(folder, name, READ_UNTRUSTED, Mode::empty())?;
     let found = fs::fstat(&file)?;
     if FileType::from_raw_mode(found.st_mode) != FileType::RegularFile {
         return Err(io::Error::other("it is not a regular file"));
@@ -59,18 +58,18 @@ pub(super) fn read(path: &Path) -> io::Result<Content> {
     }
     let mut bytes = Vec::new();
     File::from(file).read_to_end(&mut bytes)?;
-    Ok(Content { bytes, like: Some(found) })
+    Ok(Content { bytes, template: Some(found) })
 }
 
 /// Why a commit failed.
 pub(super) struct Failure<'a> {
     pub path: &'a Path,
     pub error: io::Error,
-    /// What could not be put back. All else is as it was.
-    pub left: Vec<PathBuf>,
+    /// The paths that could not be restored. Every other path is as it was.
+    pub not_restored: Vec<PathBuf>,
 }
 
-/// Takes all the steps or none.
+/// Performs all of the steps, or none.
 pub(super) fn commit<'a>(steps: &[Step<'a>]) -> Result<(), Failure<'a>> {
     let mut journal = Journal::default();
     match journal.run(steps) {
@@ -78,11 +77,11 @@ pub(super) fn commit<'a>(steps: &[Step<'a>]) -> Result<(), Failure<'a>> {
             journal.discard_backups();
             Ok(())
         }
-        Err((path, error)) => Err(Failure { path, error, left: journal.roll_back() }),
+        Err((path, error)) => Err(Failure { path, error, not_restored: journal.roll_back() }),
     }
 }
 
-/// How to take back one thing that was done at a path.
+/// How to undo one change at a path.
 enum Undo {
     RemoveFolder,
     RemoveFile,
@@ -115,17 +114,17 @@ impl Journal {
             self.0.push((whole.to_owned(), Undo::RemoveFolder));
             Ok(())
         })?;
-        let name = spare_name();
-        let mode = Mode::from_raw_mode(if content.like.is_some() { 0o600 } else { 0o666 });
+        let name = temporary_name();
+        let mode = Mode::from_raw_mode(if content.template.is_some() { 0o600 } else { 0o666 });
         let mut file =
             File::from(fs::openat(folder, &name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | NO_LINK, mode)?);
         self.0.push((path.with_file_name(&name), Undo::RemoveFile));
         file.write_all(&content.bytes)?;
-        if let Some(like) = &content.like {
+        if let Some(template) = &content.template {
             // Only root may give a file away, but anybody may choose among their own groups.
-            _ = fs::fchown(&file, None, Some(Gid::from_raw(like.st_gid)));
-            let same_owner = fs::fchown(&file, Some(Uid::from_raw(like.st_uid)), None).is_ok();
-            fs::fchmod(&file, Mode::from_raw_mode(like.st_mode & if same_owner { 0o7777 } else { 0o777 }))?;
+            _ = fs::fchown(&file, None, Some(Gid::from_raw(template.st_gid)));
+            let same_owner = fs::fchown(&file, Some(Uid::from_raw(template.st_uid)), None).is_ok();
+            fs::fchmod(&file, Mode::from_raw_mode(template.st_mode & if same_owner { 0o7777 } else { 0o777 }))?;
         }
         Ok(name)
     }
@@ -134,7 +133,7 @@ impl Journal {
         let (folder, name) = open_parent(step.path)?;
         if step.existed {
             // With a second name for the old file, there is no moment at which the path is missing.
-            let backup = spare_name();
+            let backup = temporary_name();
             if draft.is_none() || fs::linkat(&folder, name, &folder, &backup, AtFlags::empty()).is_err() {
                 fs::renameat(&folder, name, &folder, &backup)?;
             }
@@ -182,7 +181,7 @@ impl Undo {
     }
 }
 
-fn spare_name() -> OsString {
+fn temporary_name() -> OsString {
     format!(".rollbook-{}.tmp", uuid::Uuid::new_v4().simple()).into()
 }
 
@@ -196,7 +195,7 @@ fn walk(
     mut make: impl FnMut(&OwnedFd, &OsStr, &Path) -> Result<(), Errno>,
 ) -> Result<(OwnedFd, &OsStr), Errno> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::ISDIR)?;
-    let flags = PASS | OFlags::DIRECTORY | NO_LINK;
+    let flags = TRAVERSE | OFlags::DIRECTORY | NO_LINK;
     let mut whole = PathBuf::from("/");
     let mut folder = fs::open(&whole, flags, Mode::empty())?;
     for part in parent.iter().skip(1) {

@@ -8,7 +8,7 @@ mod disk;
 mod tests;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Instant;
 
 use rollbook_core::build;
@@ -20,32 +20,33 @@ use rollbook_trace::event::{CallResult, Change, FileChange};
 use rustix::fs::FileType;
 
 use self::disk::{Content, Step};
+use crate::call_result::timed;
 use crate::sandbox::{Refusal, Rules, resolve, resolve_parent};
+use crate::sync::lock;
 
 /// Two patches to one file, from parallel calls or threads, must not both start from the same content.
-static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+static PATCH_LOCK: Mutex<()> = Mutex::new(());
 
 /// Applies `patch` to the files under `cwd`, with full access if there is no `confinement`. Blocks.
 pub(crate) fn apply(patch: &str, cwd: &Path, confinement: Option<&Confinement>) -> CallResult {
     let started = Instant::now();
-    let _alone = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+    let _guard = lock(&PATCH_LOCK);
     let outcome = Draft::of(patch, cwd, confinement)
         .map_err(|message| format!("{message}\nNo file was changed.\n"))
         .and_then(Draft::commit);
-    let result = outcome.unwrap_or_else(|message| CallResult::exited(1, message.as_str()));
-    build!(CallResult { duration_ms: Some(started.elapsed().as_millis() as u64), ..result })
+    timed(outcome.unwrap_or_else(|message| CallResult::exited(1, message.as_str())), started)
 }
 
 /// The content of the file at `path`, if `confinement` lets it be read, or else a message for the model. Blocks.
 pub(crate) fn read_confined(path: &Path, confinement: &Confinement) -> Result<Vec<u8>, String> {
     let path = resolve(path).map_err(|error| error.to_string())?;
     match Rules::of(confinement).hidden_by(&path) {
-        Some(hidden) => Err(withheld(hidden)),
+        Some(hidden) => Err(withheld_message(hidden)),
         None => disk::read(&path).map(|content| content.bytes).map_err(|error| error.to_string()),
     }
 }
 
-fn withheld(hidden: &Path) -> String {
+fn withheld_message(hidden: &Path) -> String {
     format!(
         "the sandbox withholds {}, since it may hold credentials. If the task needs it, use a command with \
          `sandbox_permissions` set to `require_escalated`, so that the user is asked.",
@@ -92,8 +93,8 @@ impl Draft {
         }
         let bytes = lines.iter().flat_map(|line| line.bytes().chain(*b"\n")).collect();
         // A script that is deleted and written anew stays executable.
-        let like = disk::read(&path).ok().and_then(|old| old.like);
-        self.set(path, false, Some(Content { bytes, like }));
+        let template = disk::read(&path).ok().and_then(|old| old.template);
+        self.set(path, false, Some(Content { bytes, template }));
         self.summary += &format!("A {written}\n");
         Ok(())
     }
@@ -145,7 +146,7 @@ impl Draft {
         match rules.check(&path) {
             Ok(()) => Ok(path),
             Err(Refusal::Protected(kept)) => Err(format!("the sandbox keeps {} read-only.", kept.display())),
-            Err(Refusal::Unreadable(hidden)) => Err(withheld(hidden)),
+            Err(Refusal::Unreadable(hidden)) => Err(withheld_message(hidden)),
             Err(Refusal::Outside) if rules.writable.is_empty() => Err("the sandbox is read-only.".into()),
             Err(Refusal::Outside) => {
                 let roots: Vec<_> = rules.writable.iter().map(|root| root.to_string_lossy()).collect();
@@ -179,10 +180,10 @@ impl Draft {
             .map(|file| Step { path: &file.path, existed: file.existed, content: file.content.as_ref() })
             .collect();
         disk::commit(&steps).map_err(|failure| {
-            let left: Vec<_> = failure.left.iter().map(|path| self.shown(path)).collect();
-            let state = match left.is_empty() {
+            let not_restored: Vec<_> = failure.not_restored.iter().map(|path| self.shown(path)).collect();
+            let state = match not_restored.is_empty() {
                 true => "No file was changed.".into(),
-                false => format!("These could not be put back as they were: {}.", left.join(", ")),
+                false => format!("These could not be put back as they were: {}.", not_restored.join(", ")),
             };
             format!("Cannot write {}: {}.\n{state}\n", self.shown(failure.path), failure.error)
         })?;
@@ -193,10 +194,8 @@ impl Draft {
                 Some(_) if step.existed => Change::Update,
                 Some(_) => Change::Add,
             };
-            build!(FileChange {
-                hash: step.content.map(|content| Digest::of(&content.bytes)),
-                ..FileChange::new(self.shown(step.path), change)
-            })
+            let hash = step.content.map(|content| Digest::of(&content.bytes));
+            build!(FileChange { hash, ..FileChange::new(self.shown(step.path), change) })
         });
         let output = format!("Success. Updated the following files:\n{}", self.summary);
         Ok(build!(CallResult { files: files.collect(), ..CallResult::exited(0, output.as_str()) }))

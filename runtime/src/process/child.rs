@@ -5,7 +5,7 @@ use std::io;
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
 use tokio::io::Interest;
@@ -16,6 +16,8 @@ use super::Command;
 use super::helper::{InUse, Started, wait_for_end};
 use super::keeper::Exit;
 use super::output::{MAX_BYTES, Output};
+
+use crate::sync::lock;
 
 /// The exit code of a command whose keeper was killed, which kills the command.
 const KILLED: i32 = 128 + libc::SIGKILL;
@@ -28,7 +30,7 @@ pub(super) struct Child {
     /// Wakes whoever waits for a change in the state.
     pub changed: Notify,
     state: Mutex<State>,
-    typed: Notify,
+    input_queued: Notify,
     lifeline: UnixStream,
 }
 
@@ -39,9 +41,9 @@ pub(super) struct State {
     pub exit_code: Option<i32>,
     /// Whether it ended because its keeper or its whole sandbox did.
     pub was_cut_off: bool,
-    /// Held until its background jobs have ended too.
+    /// Keeps the helper in use until the command and its background jobs have all ended.
     in_use: Option<InUse>,
-    /// What the terminal has not taken yet.
+    /// The typed input that the terminal has not read yet.
     input: VecDeque<u8>,
 }
 
@@ -61,7 +63,7 @@ impl Child {
             on_terminal: command.tty,
             changed: Notify::new(),
             state: Mutex::new(State { in_use: Some(in_use), ..State::default() }),
-            typed: Notify::new(),
+            input_queued: Notify::new(),
             lifeline,
         });
         let pumped = Arc::clone(&child);
@@ -70,13 +72,13 @@ impl Child {
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     /// Queues `bytes` for the terminal.
     pub(super) fn type_in(&self, bytes: &[u8]) {
         self.state().input.extend(bytes);
-        self.typed.notify_one();
+        self.input_queued.notify_one();
     }
 
     /// Sends the command's process group SIGINT.
@@ -115,7 +117,7 @@ impl Child {
                     match ready.try_io(|stream| Ok(rustix::io::read(stream, &mut buffer[..])?)) {
                         // A terminal ends with an error, not with an empty read.
                         Ok(Ok(0) | Err(_)) => open = false,
-                        Ok(Ok(count)) => self.keep(&buffer[..count]),
+                        Ok(Ok(count)) => self.push_output(&buffer[..count]),
                         Err(_would_block) => continue,
                     }
                 }
@@ -127,7 +129,7 @@ impl Child {
                         Err(_would_block) => {}
                     }
                 }
-                () = self.typed.notified() => {}
+                () = self.input_queued.notified() => {}
             }
             self.changed.notify_waiters();
             // A command that never stops printing must not starve the timers.
@@ -137,17 +139,17 @@ impl Child {
 
     /// Reads what is there now. It does not wait for the end, which a background job may put off for good.
     fn drain(&self, stream: &OwnedFd, buffer: &mut [u8]) {
-        // No pipe holds more, so the rest would be that job's.
+        // No pipe holds more than this, so any further output would come from a background job.
         let mut left = MAX_BYTES;
         while left > 0
             && let Ok(count @ 1..) = rustix::io::read(stream, &mut *buffer)
         {
-            self.keep(&buffer[..count]);
+            self.push_output(&buffer[..count]);
             left = left.saturating_sub(count);
         }
     }
 
-    fn keep(&self, bytes: &[u8]) {
+    fn push_output(&self, bytes: &[u8]) {
         let mut state = self.state();
         if state.exit_code.is_none() {
             state.output.push(bytes);

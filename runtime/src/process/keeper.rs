@@ -66,12 +66,9 @@ impl Fork {
         detach()?;
         let keeper = process::getpid();
         // SAFETY: this process has one thread, and both halves keep to async-signal-safe calls.
-        match unsafe { libc::fork() } {
-            -1 => Err(io::Error::last_os_error()),
-            child => match Pid::from_raw(child) {
-                Some(command) => self.keep(command),
-                None => self.become_command(keeper),
-            },
+        match unsafe { fork() }? {
+            Some(command) => self.keep(command),
+            None => self.become_command(keeper),
         }
     }
 
@@ -84,7 +81,7 @@ impl Fork {
         #[cfg(target_os = "linux")]
         {
             process::set_parent_process_death_signal(Some(Signal::KILL))?;
-            // What Rollbook inherited from its own parent is no business of the command's.
+            // The command must not get the descriptors that Rollbook inherited from its own parent.
             // SAFETY: this only sets a flag on descriptors.
             unsafe { libc::syscall(libc::SYS_close_range, 3, RawFd::MAX, libc::CLOSE_RANGE_CLOEXEC) };
         }
@@ -102,7 +99,7 @@ impl Fork {
     fn keep(&self, command: Pid) -> ! {
         // SAFETY: both are open descriptors, and the keeper has no use for standard input.
         unsafe { libc::dup2(self.lifeline.as_raw_fd(), LIFELINE) };
-        // Above all the other commands' lifelines, and the lock on the session's log.
+        // This matters most for the other commands' lifelines, and for the lock on the session's log.
         close_from(LIFELINE + 1);
         _ = process::chdir(c"/");
         rename(c"command-keeper");
@@ -112,6 +109,18 @@ impl Fork {
         keeper.end_all();
         keeper.report(false);
         exit(0)
+    }
+}
+
+/// Forks. Returns the child's id in the parent, and `None` in the child.
+///
+/// # Safety
+/// If this process has other threads, the child may make only async-signal-safe calls.
+pub(super) unsafe fn fork() -> io::Result<Option<Pid>> {
+    // SAFETY: the caller keeps to the rule above.
+    match unsafe { libc::fork() } {
+        -1 => Err(io::Error::last_os_error()),
+        child => Ok(Pid::from_raw(child)),
     }
 }
 
@@ -151,12 +160,12 @@ impl Keeper {
     }
 
     /// Returns when the command has ended, or `patience` after the lifeline has closed.
-    pub(super) fn outlast(&mut self, patience: Duration) {
+    pub(super) fn wait_for_exit(&mut self, timeout: Duration) {
         while self.reap() && self.exit_code.is_none() && !sleep(Some(LIFELINE), None) {}
-        self.wait(patience);
+        self.wait(timeout);
     }
 
-    /// Returns when nothing is left, or when what is left has to go.
+    /// Returns when no process is left, or when those that are left must be killed.
     fn watch(&mut self, keeps_background: bool) {
         while self.reap() {
             if self.exit_code.is_some() && !keeps_background {
@@ -168,29 +177,30 @@ impl Keeper {
             }
             match rustix::io::read(lifeline(), &mut [0]) {
                 Ok(1) => self.signal(Signal::INT),
-                _ => return self.ask_to_end(),
+                _ => return self.terminate(),
             }
         }
     }
 
-    fn ask_to_end(&mut self) {
+    fn terminate(&mut self) {
         self.signal(Signal::TERM);
         self.wait(GRACE);
     }
 
-    fn wait(&mut self, patience: Duration) {
+    fn wait(&mut self, timeout: Duration) {
         let began = Instant::now();
-        while self.reap() && self.exit_code.is_none() && began.elapsed() < patience {
-            sleep(None, Some(patience.saturating_sub(began.elapsed())));
+        while self.reap() && self.exit_code.is_none() && began.elapsed() < timeout {
+            sleep(None, Some(timeout.saturating_sub(began.elapsed())));
         }
     }
 
     pub(super) fn end_all(&mut self) {
-        // Without adoption the group is all that can be found, even just after its leader has gone.
+        // Where orphans are not adopted, the process group is all that can be found, even after its leader has exited.
         if self.exit_code.is_none() || !cfg!(target_os = "linux") {
             _ = process::kill_process_group(self.command, Signal::KILL);
         }
-        // Each death hands the keeper the next generation. It gives up on what it may not signal, such as `sudo`.
+        // Each killed child's children are adopted in turn. The loop gives up on what it may not signal, such as
+        // `sudo`.
         while self.reap() && kill_children() {
             sleep(None, Some(Duration::from_millis(20)));
         }
@@ -204,7 +214,7 @@ impl Keeper {
         }
     }
 
-    /// Collects the dead, and says whether any child is left.
+    /// Reaps the children that have exited, and says whether any child is left.
     fn reap(&mut self) -> bool {
         loop {
             match process::wait(WaitOptions::NOHANG) {
@@ -264,7 +274,7 @@ fn kill_if_child(number: &str) -> bool {
     use rustix::process::{WaitId, WaitIdOptions};
 
     let Some(pid) = number.parse().ok().and_then(Pid::from_raw) else { return false };
-    // Only a parent may wait, and a child's number is not reused before it is reaped: no stranger is hit.
+    // Only a parent can wait for a process, and a pid is not reused before it is reaped. So no other process is killed.
     let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
     process::waitid(WaitId::Pid(pid), peek).is_ok() && process::kill_process(pid, Signal::KILL).is_ok()
 }

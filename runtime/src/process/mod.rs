@@ -17,10 +17,11 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use rollbook_core::build;
+use rollbook_machine::Confinement;
 use rollbook_trace::Payload;
 use rollbook_trace::event::{CallResult, CallStatus};
 use tokio::time::timeout;
@@ -28,10 +29,10 @@ use tokio::time::timeout;
 use self::child::Child;
 #[cfg(target_os = "linux")]
 pub(crate) use self::helper::can_start;
-use rollbook_machine::Confinement;
-
 use self::sandboxes::Sandboxes;
+use crate::call_result::{failed, timed};
 use crate::sandbox::Sandbox;
+use crate::sync::lock;
 
 /// How many commands may run at once. As many again may wait to be collected, and as many leave background jobs.
 const MAX_PROCESSES: usize = 64;
@@ -41,7 +42,8 @@ const KILL_WAIT: Duration = Duration::from_secs(2);
 
 const CTRL_C: &str = "\u{3}";
 
-const CUT_OFF: &str = "The command was killed together with its sandbox or its keeper. The next command starts afresh.";
+const CUT_OFF_NOTE: &str =
+    "The command was killed together with its sandbox or its keeper. The next command starts afresh.";
 
 /// What the model is told to do about something that the sandbox refused.
 pub(crate) const HOW_TO_ASK: &str = "If the task needs this, run the command again with `sandbox_permissions` set to \
@@ -50,7 +52,7 @@ pub(crate) const HOW_TO_ASK: &str = "If the task needs this, run the command aga
 /// A command to start.
 #[derive(Debug, Clone)]
 pub(crate) struct Command {
-    /// What later calls name it by, if it goes on running.
+    /// The number by which later calls name the process, if it keeps running.
     pub number: u64,
     pub argv: Vec<String>,
     pub cwd: PathBuf,
@@ -60,6 +62,8 @@ pub(crate) struct Command {
     pub yield_time: Duration,
     /// `None` gives it full access.
     pub confinement: Option<Confinement>,
+    /// A sandbox that the caller has set up, in place of the one that `confinement` calls for.
+    pub sandbox: Option<Sandbox>,
     /// All of its variables.
     pub env: Environment,
 }
@@ -67,20 +71,28 @@ pub(crate) struct Command {
 /// The variables of a command.
 pub(crate) type Environment = Vec<(OsString, OsString)>;
 
+/// A future that is ready once a call should be cancelled.
+pub(crate) trait Cancel: Future<Output = ()> + Send {}
+impl<T: Future<Output = ()> + Send> Cancel for T {}
+
+/// A callback that is given a command's output as it arrives.
+pub(crate) trait OnOutput: Fn(&[u8]) + Send + Sync {}
+impl<T: Fn(&[u8]) + Send + Sync> OnOutput for T {}
+
 /// The commands of one session.
 pub(crate) struct Processes {
     table: Mutex<Table>,
-    /// Working with them blocks, so a call does that on another thread.
+    /// Operations on the sandboxes block, so async code runs them on another thread.
     sandboxes: Arc<Mutex<Sandboxes>>,
-    /// Held while a command starts, so that two cannot both take the last place.
+    /// Held while a command starts, so that two commands cannot both take the last free slot.
     starting: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
 struct Table {
-    /// Those whose end has not been reported.
+    /// The commands whose end has not been reported.
     open: BTreeMap<u64, Arc<Child>>,
-    /// Those that may have left background jobs, oldest first.
+    /// The reported commands that may have left background jobs, oldest first.
     closed: Vec<Arc<Child>>,
 }
 
@@ -94,27 +106,11 @@ impl Processes {
     /// Starts `command`, and waits until it ends, its yield time is up or `cancel` is ready, which ends it.
     ///
     /// `progress` sees the first mebibyte of output as it arrives.
-    pub(crate) async fn exec(
-        &self,
-        command: Command,
-        progress: impl Fn(&[u8]) + Send + Sync,
-        cancel: impl Future<Output = ()> + Send,
-    ) -> CallResult {
-        self.exec_in(command, None, progress, cancel).await
-    }
-
-    /// The same, in a sandbox that the caller sets up.
-    pub(crate) async fn exec_in(
-        &self,
-        command: Command,
-        sandbox: Option<Sandbox>,
-        progress: impl Fn(&[u8]) + Send + Sync,
-        cancel: impl Future<Output = ()> + Send,
-    ) -> CallResult {
+    pub(crate) async fn exec(&self, command: Command, progress: impl OnOutput, cancel: impl Cancel) -> CallResult {
         let started = Instant::now();
-        let result = match self.start(&command, sandbox).await {
-            Ok(child) => self.collect(command.number, &child, command.yield_time, progress, cancel).await,
-            Err(message) => failed(&message),
+        let result = match self.start(&command).await {
+            Ok(child) => self.collect(&child, command.yield_time, progress, cancel).await,
+            Err(message) => failed(message),
         };
         timed(result, started)
     }
@@ -127,13 +123,13 @@ impl Processes {
         number: u64,
         chars: &str,
         yield_time: Duration,
-        progress: impl Fn(&[u8]) + Send + Sync,
-        cancel: impl Future<Output = ()> + Send,
+        progress: impl OnOutput,
+        cancel: impl Cancel,
     ) -> CallResult {
         let started = Instant::now();
         let result = match self.send(number, chars) {
-            Ok(child) => self.collect(number, &child, yield_time, progress, cancel).await,
-            Err(message) => failed(&message),
+            Ok(child) => self.collect(&child, yield_time, progress, cancel).await,
+            Err(message) => failed(message),
         };
         // Naming the process that exited lets a reader of the log give the status to the call that started it.
         let result = build!(CallResult { process: result.process.or(result.exit_code.map(|_| number)), ..result });
@@ -158,14 +154,14 @@ impl Processes {
     }
 
     /// Prepares for a change that the sandbox would not allow, such as an approved patch. It blocks.
-    pub(crate) fn make_way(&self) {
-        lock(&self.sandboxes).make_way();
+    pub(crate) fn release_protected_paths(&self) {
+        lock(&self.sandboxes).release_protected_paths();
     }
 
     /// Leaves the working folder to the user, and says what had to be undone there. It blocks.
     pub(crate) fn end_turn(&self) -> Option<String> {
         let mut sandboxes = lock(&self.sandboxes);
-        sandboxes.make_way();
+        sandboxes.release_protected_paths();
         sandboxes.take_undone()
     }
 
@@ -187,16 +183,16 @@ impl Processes {
         Ok(tokio::task::spawn_blocking(move || work(&mut lock(&sandboxes))).await?)
     }
 
-    async fn start(&self, command: &Command, sandbox: Option<Sandbox>) -> Result<Arc<Child>, String> {
+    async fn start(&self, command: &Command) -> Result<Arc<Child>, String> {
         let program = command.argv.first().ok_or("The command is empty.")?;
         // The caller's own sandbox may have folders that the machine does not.
-        if sandbox.is_none() && !command.cwd.is_dir() {
+        if command.sandbox.is_none() && !command.cwd.is_dir() {
             return Err(format!("Cannot run in {}: there is no such folder.", command.cwd.display()));
         }
         let _starting = self.starting.lock().await;
-        self.table().make_room(command.number)?;
+        self.table().check_capacity(command.number)?;
         let copy = command.clone();
-        let started = self.with_sandboxes(move |sandboxes| sandboxes.start(copy, sandbox)).await.flatten();
+        let started = self.with_sandboxes(move |sandboxes| sandboxes.start(copy)).await.flatten();
         let child = started.and_then(|started| Child::follow(command, started));
         let child = child.map_err(|error| format!("Cannot run {program}: {error}."))?;
         self.table().open.insert(command.number, Arc::clone(&child));
@@ -222,17 +218,12 @@ impl Processes {
         Ok(Arc::clone(child))
     }
 
-    async fn collect(
-        &self,
-        number: u64,
-        child: &Child,
-        yield_time: Duration,
-        progress: impl Fn(&[u8]) + Send + Sync,
-        cancel: impl Future<Output = ()> + Send,
-    ) -> CallResult {
+    /// Waits for `child` as [`exec`](Self::exec) describes, and takes the output that it has printed.
+    async fn collect(&self, child: &Child, wait: Duration, progress: impl OnOutput, cancel: impl Cancel) -> CallResult {
+        let number = child.number;
         let cancelled = tokio::select! {
             biased;
-            _ = timeout(yield_time, follow(child, &progress)) => false,
+            _ = timeout(wait, follow(child, &progress)) => false,
             () = cancel => true,
         };
         if cancelled {
@@ -240,7 +231,7 @@ impl Processes {
             _ = timeout(KILL_WAIT, follow(child, &progress)).await;
         }
 
-        // This ends the command if it has changed a protected path, so it comes before the look at its state.
+        // The check ends the command if it has changed a protected path, so it must come before the state is read.
         let undone = self.with_sandboxes(Sandboxes::check).await.ok().flatten();
         if undone.is_some() {
             child.end();
@@ -254,7 +245,7 @@ impl Processes {
         };
         match &undone {
             Some(undone) => add_note(&mut bytes, &format!("{undone} {HOW_TO_ASK}")),
-            None if was_cut_off && !cancelled => add_note(&mut bytes, CUT_OFF),
+            None if was_cut_off && !cancelled => add_note(&mut bytes, CUT_OFF_NOTE),
             None => {}
         }
         let output = Payload::new(bytes);
@@ -279,7 +270,7 @@ impl Drop for Processes {
 
 impl Table {
     /// Refuses a number that is taken, and a process beyond the limit.
-    fn make_room(&mut self, number: u64) -> Result<(), String> {
+    fn check_capacity(&mut self, number: u64) -> Result<(), String> {
         if self.open.contains_key(&number) {
             return Err(format!("There is already a process {number}."));
         }
@@ -307,7 +298,7 @@ impl Table {
         self.closed.extend(self.open.remove(&number));
     }
 
-    /// Gives up the oldest results that nobody collected, and the oldest background jobs, beyond the limit.
+    /// Beyond the limit, drops the oldest results that nobody collected and ends the oldest background jobs.
     fn trim(&mut self) {
         let ended = self.open.iter().filter(|(_, child)| child.state().exit_code.is_some());
         let stale: Vec<_> = ended.rev().skip(MAX_PROCESSES).map(|(number, _)| *number).collect();
@@ -319,9 +310,9 @@ impl Table {
 }
 
 /// Passes on output until the command has exited.
-async fn follow(child: &Child, progress: &(impl Fn(&[u8]) + Sync)) {
+async fn follow(child: &Child, progress: &impl OnOutput) {
     loop {
-        // Made before the look at the state, so that no change falls between the two.
+        // The future is made before the state is read, so that no change falls between the two.
         let changed = child.changed.notified();
         let (fresh, exited) = {
             let mut state = child.state();
@@ -341,16 +332,4 @@ async fn follow(child: &Child, progress: &(impl Fn(&[u8]) + Sync)) {
 pub(crate) fn add_note(output: &mut Vec<u8>, note: &str) {
     output.extend(output.last().is_some_and(|last| *last != b'\n').then_some(b'\n'));
     output.extend(format!("[Sandbox: {note}]\n").bytes());
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn failed(message: &str) -> CallResult {
-    CallResult::new(CallStatus::Failed, message)
-}
-
-fn timed(result: CallResult, started: Instant) -> CallResult {
-    build!(CallResult { duration_ms: Some(started.elapsed().as_millis() as u64), ..result })
 }

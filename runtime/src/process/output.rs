@@ -12,7 +12,7 @@ pub(super) struct Output {
     dropped: u64,
     gap: usize,
     /// How much has gone out as progress.
-    shown: usize,
+    reported: usize,
 }
 
 impl Output {
@@ -24,45 +24,46 @@ impl Output {
         }
     }
 
-    /// What has arrived since the last look, until there is more than a call returns.
+    /// The bytes that have arrived since this was last called. It stops giving any once the output exceeds
+    /// [`MAX_BYTES`].
     pub(super) fn progress(&mut self) -> Vec<u8> {
         if self.dropped > 0 {
             return Vec::new();
         }
-        let end = whole_characters(&self.bytes[..self.bytes.len().min(MAX_BYTES)]).max(self.shown);
-        let start = std::mem::replace(&mut self.shown, end);
+        let end = complete_utf8_len(&self.bytes[..self.bytes.len().min(MAX_BYTES)]).max(self.reported);
+        let start = std::mem::replace(&mut self.reported, end);
         self.bytes[start..end].to_vec()
     }
 
-    /// Hands over the bytes and the count of those left out. Unless the process has `ended`, a character that has only
-    /// begun waits for the next call.
+    /// Takes the bytes, and the count of those that were dropped. Unless the process has `ended`, an incomplete UTF-8
+    /// character at the end waits for the next call.
     pub(super) fn take(&mut self, ended: bool) -> (Vec<u8>, u64) {
-        let begun = if ended { Vec::new() } else { self.bytes.split_off(whole_characters(&self.bytes)) };
+        let incomplete = if ended { Vec::new() } else { self.bytes.split_off(complete_utf8_len(&self.bytes)) };
         if self.bytes.len() > MAX_BYTES {
             self.shrink();
         }
-        let taken = std::mem::replace(self, Self { bytes: begun, ..Self::default() });
+        let taken = std::mem::replace(self, Self { bytes: incomplete, ..Self::default() });
         (taken.bytes, taken.dropped)
     }
 
     fn shrink(&mut self) {
         if self.dropped == 0 {
-            self.gap = whole_characters(&self.bytes[..HALF]);
+            self.gap = complete_utf8_len(&self.bytes[..HALF]);
         }
         let mut tail = self.bytes.len() - HALF;
-        tail += self.bytes[tail..].iter().take(3).take_while(|byte| continues(**byte)).count();
+        tail += self.bytes[tail..].iter().take(3).take_while(|byte| is_continuation(**byte)).count();
         self.dropped += (tail - self.gap) as u64;
         self.bytes.drain(self.gap..tail);
     }
 }
 
-fn continues(byte: u8) -> bool {
+fn is_continuation(byte: u8) -> bool {
     byte & 0xc0 == 0x80
 }
 
 /// The length of `bytes` less a UTF-8 character at the end that still lacks bytes.
-fn whole_characters(bytes: &[u8]) -> usize {
-    let last = (bytes.len().saturating_sub(3)..bytes.len()).rfind(|at| !continues(bytes[*at]));
+fn complete_utf8_len(bytes: &[u8]) -> usize {
+    let last = (bytes.len().saturating_sub(3)..bytes.len()).rfind(|at| !is_continuation(bytes[*at]));
     let is_cut = |at: &usize| str::from_utf8(&bytes[*at..]).is_err_and(|error| error.error_len().is_none());
     last.filter(is_cut).unwrap_or(bytes.len())
 }

@@ -1,6 +1,5 @@
 //! A long-lived program that is spoken to over its standard streams, under a keeper like any command.
 
-use std::ffi::OsString;
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -9,6 +8,7 @@ use std::process::Stdio;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
 
+use super::Environment;
 use super::keeper::{Exit, Fork};
 
 /// Dropping it ends the program and all that it started, and so does the death of this process.
@@ -23,7 +23,7 @@ impl Piped {
     pub(crate) fn spawn(
         argv: &[String],
         cwd: &Path,
-        env: &[(OsString, OsString)],
+        env: &Environment,
     ) -> io::Result<(Self, ChildStdin, ChildStdout, ChildStderr)> {
         let (program, arguments) = argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
         let (lifeline, keepers_end) = UnixStream::pair()?;
@@ -45,7 +45,7 @@ impl Piped {
     }
 
     /// Waits until nothing of the program is left, and gives its exit code. It is safe to cancel.
-    pub(crate) async fn gone(&mut self) -> Option<u8> {
+    pub(crate) async fn wait_until_gone(&mut self) -> Option<u8> {
         // The keeper writes both bytes at once.
         let mut report = [0; 2];
         while let Ok(2) = self.lifeline.read(&mut report).await {
@@ -57,6 +57,6 @@ impl Piped {
     /// Has the keeper end it: SIGTERM, and soon after SIGKILL.
     pub(crate) async fn end(&mut self) {
         _ = self.lifeline.shutdown().await;
-        _ = tokio::time::timeout(super::KILL_WAIT, self.gone()).await;
+        _ = tokio::time::timeout(super::KILL_WAIT, self.wait_until_gone()).await;
     }
 }

@@ -30,13 +30,13 @@ impl Sandboxes {
         Self { helpers: Vec::new(), networks: BTreeMap::new(), undo: Undo::new(private), undone: None }
     }
 
-    /// Starts `command` in `sandbox`, or else in the one that its confinement calls for.
-    pub(super) fn start(&mut self, command: Command, sandbox: Option<Sandbox>) -> io::Result<Started> {
-        let plan = match (sandbox, &command.confinement) {
+    /// Starts `command` in the sandbox that it brings, or else in the one that its confinement calls for.
+    pub(super) fn start(&mut self, command: Command) -> io::Result<Started> {
+        let plan = match (command.sandbox, &command.confinement) {
             (Some(sandbox), _) => Plan { sandbox, ..Plan::default() },
             (None, Some(confinement)) => Plan::confined(confinement, &mut self.undo)?,
             (None, None) => {
-                self.make_way();
+                self.release_protected_paths();
                 Plan::default()
             }
         };
@@ -45,7 +45,7 @@ impl Sandboxes {
             cwd: command.cwd.into(),
             env: command.env.into_iter().chain(plan.variables).collect(),
             tty: command.tty,
-            // Elsewhere an orphan cannot be found again. And a change is undone only when nothing can repeat it.
+            // Only Linux can find orphans again. And an undo needs every process ended that could repeat the change.
             keeps_background: cfg!(target_os = "linux") && !plan.sandbox.relies_on_undo(),
             grants: plan.grants,
         };
@@ -84,9 +84,9 @@ impl Sandboxes {
     }
 
     /// Lets the user, or a call that they approved, change protected paths and find the working folder as it is.
-    pub(super) fn make_way(&mut self) {
+    pub(super) fn release_protected_paths(&mut self) {
         self.helpers.retain(|helper| match helper.is_in_use() {
-            // Its commands' changes could not be told from the others.
+            // The changes of its commands could not be told from the approved ones, and would all be undone.
             true => !helper.sandbox.relies_on_undo(),
             false => !helper.has_placeholders(),
         });

@@ -29,7 +29,16 @@ pub(crate) fn processes() -> Processes {
 pub(crate) fn shell(script: &str, cwd: &Path) -> Command {
     let argv = ["sh", "-c", script].map(String::from).to_vec();
     let env = vec![("PATH".into(), env::var_os("PATH").unwrap())];
-    Command { number: 1, argv, cwd: cwd.to_owned(), tty: false, yield_time: LONG, confinement: None, env }
+    Command {
+        number: 1,
+        argv,
+        cwd: cwd.to_owned(),
+        tty: false,
+        yield_time: LONG,
+        confinement: None,
+        sandbox: None,
+        env,
+    }
 }
 
 fn anywhere(script: &str) -> Command {

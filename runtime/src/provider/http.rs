@@ -90,11 +90,10 @@ impl Provider for HttpProvider {
                 self.client.post(url).header(CONTENT_TYPE, "application/json").header(ACCEPT, "text/event-stream");
             let sent = sending.headers(self.headers.clone()).body(request.body()).send().await;
             let response = sent.map_err(|error| format!("cannot reach {origin}: {}", cause(error)))?;
-            let headers = response
-                .headers()
-                .iter()
-                .filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.to_owned())));
-            Ok(Incoming::new(response.status().as_u16(), Vec::from_iter(headers), HttpBody(response)))
+            let as_text =
+                |(name, value): (&HeaderName, &HeaderValue)| Some((name.to_string(), value.to_str().ok()?.into()));
+            let headers: Vec<_> = response.headers().iter().filter_map(as_text).collect();
+            Ok(Incoming::new(response.status().as_u16(), headers, HttpBody(response)))
         })
     }
 

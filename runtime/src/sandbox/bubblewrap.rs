@@ -1,7 +1,7 @@
 //! The bubblewrap backend: the `bwrap` program makes the namespaces and the mounts.
 
 use std::env;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Seek, Write};
 use std::os::fd::IntoRawFd;
@@ -16,7 +16,8 @@ use super::Mount;
 const ISOLATION: [&str; 7] =
     ["--die-with-parent", "--unshare-user-try", "--unshare-pid", "--as-pid-1", "--unshare-ipc", "--cap-drop", "ALL"];
 
-/// Starts one empty sandbox. Nothing short of that tells: sysctls, AppArmor and containers each forbid another step.
+/// Starts one empty sandbox. Only a real start shows whether it works: sysctls, AppArmor and containers each forbid a
+/// different step.
 pub(crate) fn works_in(folder: &Path) -> bool {
     let mounts = [Mount::bind("/", "/", false), Mount::Kernel];
     let trial = program(&[folder.to_owned()]).and_then(|bwrap| command(bwrap.as_os_str(), &mounts, true));
@@ -28,7 +29,7 @@ pub(crate) fn works_in(folder: &Path) -> bool {
 
 /// A `bwrap` that is in none of the `untrusted` folders.
 pub(super) fn program(untrusted: &[PathBuf]) -> io::Result<PathBuf> {
-    find(&search_path(), "bwrap", untrusted)
+    find(&env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into()), "bwrap", untrusted)
         .ok_or_else(|| io::Error::other("there is no bwrap on PATH outside the writable roots. Install bubblewrap"))
 }
 
@@ -62,18 +63,11 @@ pub(crate) fn command(bwrap: &OsStr, mounts: &[Mount], new_network: bool) -> io:
     Ok(command)
 }
 
-fn search_path() -> OsString {
-    env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into())
-}
-
 /// The first program of that name on `search_path` that neither a repository nor a command can have supplied.
 pub(super) fn find(search_path: &OsStr, name: &str, untrusted: &[PathBuf]) -> Option<PathBuf> {
-    // Work in `/` would rule out every program.
-    let untrusted: Vec<_> = untrusted
-        .iter()
-        .filter_map(|path| fs::canonicalize(path).ok())
-        .filter(|path| path.parent().is_some())
-        .collect();
+    // `/` is never untrusted, since a session that works there would otherwise rule out every program.
+    let untrusted = untrusted.iter().filter_map(|path| fs::canonicalize(path).ok());
+    let untrusted: Vec<_> = untrusted.filter(|path| path.parent().is_some()).collect();
     let trusted =
         |path: &Path| fs::canonicalize(path).ok().filter(|path| !untrusted.iter().any(|u| path.starts_with(u)));
     env::split_paths(search_path)

@@ -1,11 +1,14 @@
 //! The repositories inside and around the working folder. Git runs their hooks outside the sandbox, as it does the
 //! folder's own.
 
-use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::Arc;
 
-use super::rules::{PROTECTED_NAMES, git_folders};
+use rollbook_machine::PROTECTED_NAMES;
+
+use super::rules::git_folders;
+use crate::files;
+use crate::sync::Cache;
 
 /// Each takes two mounts or more, and bubblewrap has room for about 3,000.
 const MAX_CLONES: usize = 1000;
@@ -13,24 +16,25 @@ const MAX_CLONES: usize = 1000;
 /// The paths to protect, or why no command can be confined here.
 type Found = Result<Vec<PathBuf>, String>;
 
-/// The repositories that were below a folder when the turn began. One that a command creates is its own until then.
+/// The repositories that were below a folder when the turn began. One that a command creates stays writable until the
+/// next turn.
 pub(crate) struct Clones {
     folder: Arc<Path>,
-    /// `None` between turns.
-    found: Mutex<Option<Arc<OnceLock<Found>>>>,
+    /// It is cleared at the end of each turn.
+    found: Cache<Found>,
 }
 
 impl Clones {
     pub(crate) fn below(folder: &Path) -> Self {
-        Self { folder: folder.into(), found: Mutex::default() }
+        Self { folder: folder.into(), found: Cache::new() }
     }
 
     /// Starts this turn's search on another thread, so that it runs beside the turn's first request.
     pub(crate) fn begin_turn(&self) {
-        let found = self.of_this_turn();
+        let found = self.found.cell();
         let folder = Arc::clone(&self.folder);
         if found.get().is_none() {
-            // Without a thread, the first command searches.
+            // If no thread can be started, the first command does the search.
             _ = std::thread::Builder::new().name("rollbook-clones".into()).spawn(move || {
                 found.get_or_init(|| search(&folder));
             });
@@ -38,18 +42,14 @@ impl Clones {
     }
 
     pub(crate) fn end_turn(&self) {
-        *self.found.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        self.found.clear();
     }
 
-    /// Each one's `.git`, and the folders that a `.git` file names. It blocks until the search is over.
+    /// The `.git` of each repository, and the folders that a `.git` file names. It blocks until the search is over.
     pub(crate) fn protected(&self) -> Found {
-        let found = self.of_this_turn().get_or_init(|| search(&self.folder)).clone();
+        let found = self.found.cell().get_or_init(|| search(&self.folder)).clone();
         // An approved command may have removed one, and a placeholder must not take its place.
-        found.map(|paths| paths.into_iter().filter(|path| path.symlink_metadata().is_ok()).collect())
-    }
-
-    fn of_this_turn(&self) -> Arc<OnceLock<Found>> {
-        Arc::clone(self.found.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert_default())
+        found.map(|paths| paths.into_iter().filter(|path| files::is_present(path)).collect())
     }
 }
 
@@ -57,11 +57,11 @@ fn search(top: &Path) -> Found {
     let mut clones = Vec::new();
     let mut pending = vec![top.to_owned()];
     while let Some(folder) = pending.pop() {
-        for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
+        for entry in files::entries(&folder) {
             if entry.file_name() == ".git" {
                 let is_repository = entry.path().join("HEAD").exists() || !git_folders(&folder).is_empty();
                 clones.extend((is_repository && folder != top).then(|| folder.clone()));
-            } else if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            } else if files::is_folder(&entry) {
                 pending.extend(Some(entry.path()).filter(|path| path != "/proc" && path != "/sys"));
             }
         }

@@ -28,13 +28,13 @@ pub(crate) struct Jail {
     copy: PathBuf,
     tmp: PathBuf,
     /// Where the copy is mounted.
-    place: PathBuf,
-    /// None is inside another, or inside `/tmp`.
+    mount_point: PathBuf,
+    /// The folders that are covered by empty ones. None is inside another, or inside `/tmp`.
     hidden: Vec<PathBuf>,
 }
 
 impl Jail {
-    /// No command may have run in `tmp` yet.
+    /// A jail that shows `copy` at the path `recorded`. No command may have run in `tmp` yet.
     pub(crate) fn new(
         backend: Backend,
         copy: &Path,
@@ -47,18 +47,17 @@ impl Jail {
         hidden.retain(|path| path.is_dir() && path != "/" && !path.starts_with("/tmp"));
         hidden.sort();
         hidden.dedup_by(|inner, outer| inner.starts_with(outer));
-        let mut jail = Self { backend, copy: copy.into(), tmp: tmp.into(), place: recorded.into(), hidden };
+        let mut jail = Self { backend, copy: copy.into(), tmp: tmp.into(), mount_point: recorded.into(), hidden };
         if !jail.is_covered(recorded) {
-            jail.place = resolve(recorded)?;
+            jail.mount_point = resolve(recorded)?;
         }
         let is_plain = recorded.is_absolute() && !recorded.components().any(|part| part == Component::ParentDir);
-        if !is_plain
-            || jail.place == Path::new("/")
-            || ["/dev", "/proc", "/sys"].iter().any(|it| jail.place.starts_with(it))
-        {
+        let is_reserved = jail.mount_point == Path::new("/")
+            || ["/dev", "/proc", "/sys"].iter().any(|it| jail.mount_point.starts_with(it));
+        if !is_plain || is_reserved {
             return Err(io::Error::other("a copy cannot be mounted there"));
         }
-        if let Ok(inside) = jail.place.strip_prefix("/tmp") {
+        if let Ok(inside) = jail.mount_point.strip_prefix("/tmp") {
             fs::create_dir_all(tmp.join(inside))?;
         }
         Ok(jail)
@@ -79,8 +78,8 @@ impl Jail {
     fn mounts(&self, writes: Writes) -> io::Result<Vec<Mount>> {
         let mut mounts = Vec::new();
         // A mount point cannot be made in a read-only folder, so that folder is put together anew from what it holds.
-        let nearest = self.place.ancestors().find(|path| path.exists());
-        let rebuilt = nearest.filter(|nearest| *nearest != self.place && !self.is_covered(&self.place));
+        let nearest = self.mount_point.ancestors().find(|path| path.exists());
+        let rebuilt = nearest.filter(|nearest| *nearest != self.mount_point && !self.is_covered(&self.mount_point));
         if rebuilt != Some(Path::new("/")) {
             mounts.push(Mount::bind("/", "/", false));
             mounts.extend(rebuilt.map(|folder| Mount::Empty { target: folder.into() }));
@@ -98,13 +97,14 @@ impl Jail {
         mounts.push(Mount::bind(&self.tmp, "/tmp", writable));
         // A mount point cannot be renamed. A plain folder above the copy could be swapped for a link, which the next
         // sandbox would follow while it is set up.
-        let above: Vec<_> = self.place.strip_prefix("/tmp").iter().flat_map(|it| it.ancestors().skip(1)).collect();
+        let above: Vec<_> =
+            self.mount_point.strip_prefix("/tmp").iter().flat_map(|it| it.ancestors().skip(1)).collect();
         for folder in above.into_iter().rev().skip(1) {
             mounts.push(Mount::bind(self.tmp.join(folder), Path::new("/tmp").join(folder), writable));
         }
-        mounts.push(Mount::bind(&self.copy, &self.place, writable));
+        mounts.push(Mount::bind(&self.copy, &self.mount_point, writable));
         let closed = self.hidden.iter().map(PathBuf::as_path).filter(|_| writes != Writes::Anywhere).chain(rebuilt);
-        let closed = closed.filter(|folder| !folder.starts_with(&self.place));
+        let closed = closed.filter(|folder| !folder.starts_with(&self.mount_point));
         mounts.extend(closed.map(|folder| Mount::Seal { target: folder.into() }));
         Ok(mounts)
     }

@@ -1,4 +1,4 @@
-//! Landlock. It is the backend where no namespace can be made, and a second fence inside the others.
+//! Landlock. It is the backend where no namespace can be made, and a second layer of confinement inside the others.
 //!
 //! It has two layers. The helper's, which all commands of a sandbox share, keeps signals and Unix sockets inside the
 //! sandbox. Each command's own says which files it may read and write.
@@ -22,10 +22,10 @@ use super::seccomp::{self, UnixSockets};
 use super::{Enter, Grants, Limits, Network, Region};
 
 /// The first version that governs truncation (Linux 6.2). Under an older one any file could be emptied.
-const NEEDED: ABI = ABI::V3;
+const MIN_ABI: ABI = ABI::V3;
 
 pub(super) fn works() -> bool {
-    supports(AccessFs::from_write(NEEDED)) && seccomp::program(Network::None, UnixSockets::Refused).is_ok()
+    supports(AccessFs::from_write(MIN_ABI)) && seccomp::program(Network::None, UnixSockets::Refused).is_ok()
 }
 
 fn supports(rights: BitFlags<AccessFs>) -> bool {
@@ -40,25 +40,25 @@ pub(crate) fn confine_helper(limits: &Limits) -> io::Result<()> {
     set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
 
     // From Linux 7.1, a socket that was made outside the sandbox can be told from one that was made inside it.
-    let tells_sockets_apart = supports(AccessFs::ResolveUnix.into());
-    if let Some(ruleset) = helper_ruleset(&limits.sockets, tells_sockets_apart).map_err(unusable)? {
+    let governs_sockets = supports(AccessFs::ResolveUnix.into());
+    if let Some(ruleset) = helper_ruleset(&limits.sockets, governs_sockets).map_err(unusable)? {
         restrict_self(&ruleset)?;
     }
     let unix_sockets =
-        if tells_sockets_apart || !limits.sockets.is_empty() { UnixSockets::Allowed } else { UnixSockets::Refused };
+        if governs_sockets || !limits.sockets.is_empty() { UnixSockets::Allowed } else { UnixSockets::Refused };
     seccompiler::apply_filter(&seccomp::program(limits.network, unix_sockets)?).map_err(io::Error::other)
 }
 
 /// `None` on a kernel that has no scopes, which came with Linux 6.12.
-fn helper_ruleset(sockets: &[OsString], tells_sockets_apart: bool) -> Result<Option<OwnedFd>, RulesetError> {
+fn helper_ruleset(sockets: &[OsString], governs_sockets: bool) -> Result<Option<OwnedFd>, RulesetError> {
     let strict = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
     let Ok(ruleset) = strict.scope(Scope::Signal | Scope::AbstractUnixSocket) else { return Ok(None) };
     // Each layer forbids moving a file to another folder unless it grants that.
     let mut ruleset = ruleset.handle_access(AccessFs::Refer)?;
-    if tells_sockets_apart {
+    if governs_sockets {
         ruleset = ruleset.handle_access(AccessFs::ResolveUnix)?;
     }
-    let sockets = sockets.iter().filter(|_| tells_sockets_apart);
+    let sockets = sockets.iter().filter(|_| governs_sockets);
     let ruleset = ruleset
         .create()?
         .add_rules(path_beneath_rules(["/"], AccessFs::Refer))?
@@ -74,7 +74,7 @@ pub(crate) fn confine_command(grants: &Grants, terminal: Option<BorrowedFd<'_>>)
 }
 
 fn command_ruleset(grants: &Grants, terminal: Option<BorrowedFd<'_>>) -> Result<Option<OwnedFd>, RulesetError> {
-    let write = AccessFs::from_write(NEEDED);
+    let write = AccessFs::from_write(MIN_ABI);
     let mut ruleset = Ruleset::default()
         .set_compatibility(CompatLevel::HardRequirement)
         .handle_access(write | AccessFs::ReadFile)?

@@ -13,8 +13,6 @@ pub(crate) mod landlock;
 mod mounts;
 #[cfg(target_os = "linux")]
 pub(crate) mod namespaces;
-#[cfg(target_os = "linux")]
-pub(crate) mod network;
 mod placeholder;
 mod plan;
 mod rules;
@@ -39,6 +37,9 @@ use self::plan::Region;
 pub(crate) use self::plan::{Grants, Isolation, Limits, Network, Plan, Sandbox};
 pub(crate) use self::rules::{Refusal, Rules, resolve, resolve_parent};
 pub(crate) use self::undo::{UNDO_NOTE, Undo, UndoLease};
+
+/// The devices that every command may use.
+const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 
 /// The last step before `exec`. It runs in a forked child, so it must neither allocate nor take a lock.
 pub(crate) type Enter = Box<dyn Fn() -> io::Result<()> + Send + Sync>;

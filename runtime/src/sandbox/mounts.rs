@@ -15,6 +15,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Placeholders, Rules};
 
+use crate::files;
+
 /// One step in building that file system. Paths are `OsString`s, since a `PathBuf` is serialised only if it is UTF-8.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Mount {
@@ -43,7 +45,7 @@ impl Mount {
             return None;
         };
         let found = fs::symlink_metadata(target).ok()?;
-        // A new file often gets the number of one that was just removed.
+        // The creation time counts too, because a new file often gets the inode of one that was just removed.
         let created =
             found.created().or_else(|_| if found.is_dir() { Ok(SystemTime::UNIX_EPOCH) } else { found.modified() });
         Some(FileIdentity { device: found.dev(), inode: found.ino(), created: created.ok() })
@@ -102,7 +104,7 @@ fn views(rules: &Rules, placeholders: &mut Placeholders) -> BTreeMap<PathBuf, Vi
     for path in rules.hidden().filter(|path| path.exists() && !parent_is_hidden(path)) {
         views.insert(path.to_owned(), View::Hidden);
     }
-    for path in rules.readable.iter().filter(|path| parent_is_hidden(path) && path.symlink_metadata().is_ok()) {
+    for path in rules.readable.iter().filter(|path| parent_is_hidden(path) && files::is_present(path)) {
         views.entry(path.clone()).or_insert(View::ReadOnly);
     }
     // A mount point cannot be renamed, but a plain folder above it can, which would free the path for a forgery.

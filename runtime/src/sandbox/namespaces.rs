@@ -14,13 +14,13 @@ use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 use rustix::process::{chdir, pivot_root};
 use rustix::thread::UnshareFlags;
 
-use super::{Isolation, Limits, Mount, Network, Sandbox, network};
+use super::{DEVICES, Isolation, Limits, Mount, Network, Sandbox};
+use crate::network_namespace::{raise_loopback, unshare_as_self};
 
 /// While the mounts are made, the machine's files are in the first of these folders and the sandbox's in the second.
 const OLD_ROOT: &str = "/old";
 const NEW_ROOT: &str = "/new";
 
-const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 const DEVICE_LINKS: [(&str, &str); 5] = [
     ("/dev/fd", "/proc/self/fd"),
     ("/dev/stdin", "/proc/self/fd/0"),
@@ -31,7 +31,7 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
 /// Root needs no capability to change the kernel through these.
 const KERNEL_CONTROLS: [&str; 4] = ["/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus"];
 
-/// The least sandbox that shows whether this backend works.
+/// The smallest sandbox that shows whether this backend works.
 pub(crate) fn trial() -> Sandbox {
     Sandbox {
         isolation: Isolation::Namespaces { mounts: vec![Mount::bind("/", "/", false), Mount::Kernel] },
@@ -44,18 +44,18 @@ pub(crate) fn trial() -> Sandbox {
 pub(crate) fn enter(new_network: bool) -> io::Result<()> {
     let kinds = UnshareFlags::NEWNS | UnshareFlags::NEWPID | UnshareFlags::NEWIPC;
     if !new_network {
-        return network::unshare_as_self(kinds);
+        return unshare_as_self(kinds);
     }
-    network::unshare_as_self(kinds | UnshareFlags::NEWNET)?;
-    network::raise_loopback()
+    unshare_as_self(kinds | UnshareFlags::NEWNET)?;
+    raise_loopback()
 }
 
 /// Replaces the caller's file system by what `mounts` describe.
 pub(crate) fn build(mounts: &[Mount]) -> io::Result<()> {
-    // What the machine mounts later would arrive writable.
+    // Without this, file systems that the machine mounts later would appear writable in the sandbox.
     mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
     // Any folder that exists would do: the pivot moves this mount away again.
-    mount_memory(Path::new("/dev"))?;
+    mount_tmpfs(Path::new("/dev"))?;
     chdir("/dev")?;
     fs::create_dir("old")?;
     fs::create_dir("new")?;
@@ -77,26 +77,27 @@ fn apply(step: &Mount, number: usize) -> io::Result<()> {
             let read_only = if *writable { 0 } else { libc::MOUNT_ATTR_RDONLY };
             (&**target, bind(&below(OLD_ROOT, source), &inside(target), read_only | libc::MOUNT_ATTR_NODEV))
         }
-        Mount::Kernel => (OsStr::new("/dev and /proc"), mount_devices().and_then(|()| mount_processes())),
-        Mount::Empty { target } => (&**target, mount_memory(&inside(target))),
-        Mount::Seal { target } => (&**target, restrict(&inside(target), libc::MOUNT_ATTR_RDONLY, 0)),
+        Mount::Kernel => (OsStr::new("/dev and /proc"), mount_devices().and_then(|()| mount_proc())),
+        Mount::Empty { target } => (&**target, mount_tmpfs(&inside(target))),
+        Mount::Seal { target } => (&**target, set_attributes(&inside(target), libc::MOUNT_ATTR_RDONLY, 0)),
         Mount::Link { target, leads_to } => {
             let link = inside(target);
             (&**target, create_parent(&link).and_then(|()| symlink(leads_to, &link)))
         }
-        Mount::File { target, content } => {
-            let source = PathBuf::from(format!("/file-{number}"));
-            (
-                &**target,
-                fs::write(&source, content).and_then(|()| bind(&source, &inside(target), libc::MOUNT_ATTR_RDONLY)),
-            )
-        }
+        Mount::File { target, content } => (&**target, mount_file(&inside(target), content, number)),
     };
     done.map_err(|error| io::Error::other(format!("cannot mount {}: {error}", target.display())))
 }
 
+/// Mounts a read-only file. `number` makes the name of its source unique.
+fn mount_file(target: &Path, content: &[u8], number: usize) -> io::Result<()> {
+    let source = PathBuf::from(format!("/file-{number}"));
+    fs::write(&source, content)?;
+    bind(&source, target, libc::MOUNT_ATTR_RDONLY)
+}
+
 fn mount_devices() -> io::Result<()> {
-    mount_memory(&inside("/dev"))?;
+    mount_tmpfs(&inside("/dev"))?;
     DEVICES.iter().try_for_each(|device| bind(&below(OLD_ROOT, device), &inside(device), 0))?;
     DEVICE_LINKS.iter().try_for_each(|(link, leads_to)| symlink(leads_to, inside(link)))?;
     fs::create_dir(inside("/dev/shm"))?;
@@ -105,14 +106,14 @@ fn mount_devices() -> io::Result<()> {
     Ok(mount::mount("devpts", inside("/dev/pts"), "devpts", flags, c"newinstance,ptmxmode=0666,mode=620")?)
 }
 
-fn mount_processes() -> io::Result<()> {
+fn mount_proc() -> io::Result<()> {
     fs::create_dir_all(inside("/proc"))?;
     mount::mount("proc", inside("/proc"), "proc", MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC, None)?;
     let mut controls = KERNEL_CONTROLS.iter().map(inside).filter(|path| path.exists());
     controls.try_for_each(|path| bind(&path, &path, libc::MOUNT_ATTR_RDONLY))
 }
 
-fn mount_memory(target: &Path) -> io::Result<()> {
+fn mount_tmpfs(target: &Path) -> io::Result<()> {
     fs::create_dir_all(target)?;
     Ok(mount::mount("tmpfs", target, "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, c"mode=0755")?)
 }
@@ -126,10 +127,10 @@ fn bind(source: &Path, target: &Path, attributes: u64) -> io::Result<()> {
         Err(_) => create_parent(target).and_then(|()| File::create(target).map(drop))?,
     }
     mount::mount_bind_recursive(source, target)?;
-    restrict(target, attributes | libc::MOUNT_ATTR_NOSUID, libc::AT_RECURSIVE)
+    set_attributes(target, attributes | libc::MOUNT_ATTR_NOSUID, libc::AT_RECURSIVE)
 }
 
-fn restrict(target: &Path, attributes: u64, flags: libc::c_int) -> io::Result<()> {
+fn set_attributes(target: &Path, attributes: u64, flags: libc::c_int) -> io::Result<()> {
     let target = CString::new(target.as_os_str().as_bytes())?;
     let request = libc::mount_attr { attr_set: attributes, attr_clr: 0, propagation: 0, userns_fd: 0 };
     // SAFETY: the call reads a terminated string, and a request of the size that it is given.

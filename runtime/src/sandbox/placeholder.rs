@@ -1,7 +1,8 @@
 //! Empty folders that stand in for protected paths which do not exist, since a mount needs something to cover.
 //!
-//! Removing one would take the mount away from every sandbox that uses it, in any session. So each sandbox holds a
-//! shared lock on it, and whoever can then lock it alone removes it. The sticky bit tells it from a user's own folder.
+//! Removing a placeholder would take the mount away from every sandbox that uses it, in any session. So each sandbox
+//! holds a shared lock on it, and whoever then gets an exclusive lock removes it. The sticky bit distinguishes a
+//! placeholder from a user's own folder.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
 use std::ffi::{CString, OsStr, OsString};

@@ -8,10 +8,7 @@ use rollbook_machine::{Backend, Confinement};
 use serde::{Deserialize, Serialize};
 
 use super::mounts::{self, FileIdentity, Mount};
-use super::{Placeholders, Rules, Undo, is_socket, seatbelt};
-
-/// What a command may write to under Landlock alone, beside the roots.
-const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
+use super::{DEVICES, Placeholders, Rules, Undo, is_socket, seatbelt};
 
 /// All that commands must have in common to share a sandbox. The default confines nothing.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -24,7 +21,7 @@ pub(crate) struct Sandbox {
     pub covered: Vec<Option<FileIdentity>>,
 }
 
-/// What sets a sandbox apart from the machine before its helper starts.
+/// How a sandbox is isolated from the machine before its helper starts.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Isolation {
     #[default]
@@ -41,7 +38,7 @@ pub(crate) enum Isolation {
     },
 }
 
-/// What a helper on Linux gives up, for itself and its commands.
+/// The restrictions that a helper on Linux puts on itself and its commands.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Limits {
     pub network: Network,
@@ -120,9 +117,9 @@ impl Plan {
         let mut rules = Rules::of(confinement);
         let mut plan = match confinement.backend {
             Some(backend @ (Backend::Bubblewrap | Backend::Namespaces)) => {
-                Self::mounted(backend, confinement, &rules, undo)
+                Self::with_mounts(backend, confinement, &rules, undo)
             }
-            Some(Backend::Landlock) => Self::landlocked(confinement, &mut rules, undo),
+            Some(Backend::Landlock) => Self::with_landlock(confinement, &mut rules, undo),
             Some(Backend::Seatbelt) => {
                 let variables = redirect_to_stand_ins(confinement, &mut rules, undo)?;
                 let isolation = Isolation::Seatbelt { command_line: seatbelt::command_line(&rules) };
@@ -136,7 +133,7 @@ impl Plan {
         Ok(plan)
     }
 
-    fn mounted(backend: Backend, confinement: &Confinement, rules: &Rules, undo: &mut Undo) -> io::Result<Self> {
+    fn with_mounts(backend: Backend, confinement: &Confinement, rules: &Rules, undo: &mut Undo) -> io::Result<Self> {
         undo.watch(rules.protected_in_roots().filter(|path| !mounts::can_be_covered(path)), &rules.writable)?;
         let stand_ins = &confinement.unreadable.stand_ins;
         let mut placeholders = Placeholders::default();
@@ -162,7 +159,7 @@ impl Plan {
         Ok(Self { sandbox, placeholders, grants, variables: Vec::new() })
     }
 
-    fn landlocked(confinement: &Confinement, rules: &mut Rules, undo: &mut Undo) -> io::Result<Self> {
+    fn with_landlock(confinement: &Confinement, rules: &mut Rules, undo: &mut Undo) -> io::Result<Self> {
         let mut variables = redirect_to_stand_ins(confinement, rules, undo)?;
         // `git status` would otherwise write to the index.
         variables.push(("GIT_OPTIONAL_LOCKS".into(), "0".into()));
@@ -172,14 +169,14 @@ impl Plan {
         let is_root = |path: &Path| rules.root_of(path) == Some(path);
         let (closed_roots, inside_roots): (Vec<_>, Vec<_>) = rules.protected_in_roots().partition(|path| is_root(path));
         let too_large = undo.watch(inside_roots.into_iter(), &rules.writable)?;
-        undo.leave_instructions()?;
-        // A hole in a root is costly, so none is made for what does not exist.
+        undo.write_manifest()?;
+        // A hole in a root keeps commands from adding entries above it, so none is made for a path that does not exist.
         let hidden: Vec<_> = rules.hidden().filter(|path| rules.root_of(path).is_none() || path.exists()).collect();
         let closed: Vec<_> =
             hidden.iter().copied().chain(closed_roots).chain(too_large.iter().map(PathBuf::as_path)).collect();
 
-        let usual = env::temp_dir();
-        let has_hole = rules.check(&usual).is_ok() && closed.iter().any(|hole| hole.starts_with(&usual));
+        let system_tmp = env::temp_dir();
+        let has_hole = rules.check(&system_tmp).is_ok() && closed.iter().any(|hole| hole.starts_with(&system_tmp));
         let temporary = has_hole.then(|| undo.subfolder("tmp")).transpose()?;
         variables.extend(temporary.iter().map(|folder| ("TMPDIR".into(), folder.into())));
         let writable = rules.writable.iter().chain(&temporary).map(PathBuf::as_path).chain(DEVICES.map(Path::new));
@@ -193,9 +190,9 @@ impl Plan {
     }
 }
 
-fn limits(rules: &Rules, when_off: Network) -> Limits {
+fn limits(rules: &Rules, network_when_off: Network) -> Limits {
     Limits {
-        network: if rules.network { Network::Machine } else { when_off },
+        network: if rules.network { Network::Machine } else { network_when_off },
         sockets: rules.readable.iter().filter(|path| is_socket(path)).map(OsString::from).collect(),
     }
 }
@@ -204,7 +201,7 @@ fn readable_roots(rules: &Rules) -> impl Iterator<Item = &Path> {
     rules.readable.iter().chain(&rules.writable).map(PathBuf::as_path).chain([Path::new("/")])
 }
 
-/// Without mounts a stand-in cannot take its file's place, so the variable that moves the file points to a copy.
+/// Without mounts, a stand-in cannot replace its file. So it is written to a copy, which the file's variable names.
 fn redirect_to_stand_ins(
     confinement: &Confinement,
     rules: &mut Rules,

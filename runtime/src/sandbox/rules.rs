@@ -7,24 +7,21 @@ use std::fs;
 use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 
-use rollbook_machine::Confinement;
+use rollbook_machine::{Confinement, PROTECTED_NAMES};
 
-/// What is read-only in each writable root, because programs outside the sandbox act on it.
-pub(super) const PROTECTED_NAMES: [&str; 3] = [".git", ".rollbook", ".agents"];
-
-/// As many as Linux follows.
+/// The most links that one path may lead through, as on Linux.
 const MAX_LINKS: usize = 40;
 
 /// A [`Confinement`] as it applies to the file system now.
 #[derive(Debug, Default)]
 pub(crate) struct Rules {
-    /// These exist. A folder sorts before what it holds.
+    /// The writable roots, which all exist. A folder sorts before what it holds.
     pub writable: Vec<PathBuf>,
-    /// These need not exist. A link is listed beside its target.
+    /// The read-only paths inside the roots, which need not exist. A link is listed beside its target.
     pub protected: Vec<PathBuf>,
-    /// These need not exist.
+    /// The paths that may not be read, which need not exist.
     pub unreadable: Vec<PathBuf>,
-    /// The exceptions to those, beside the writable roots.
+    /// The paths that may be read inside the unreadable ones, in addition to the writable roots.
     pub readable: Vec<PathBuf>,
     pub network: bool,
 }
@@ -125,11 +122,8 @@ fn roots(named: &[PathBuf]) -> Vec<PathBuf> {
 
 /// Where a worktree or a submodule keeps its repository, and the main repository, which has the hooks.
 pub(super) fn git_folders(root: &Path) -> Vec<PathBuf> {
-    let Some(own) =
-        first_line(&root.join(".git")).and_then(|line| Some(root.join(line.strip_prefix("gitdir:")?.trim())))
-    else {
-        return Vec::new();
-    };
+    let named = first_line(&root.join(".git")).and_then(|line| Some(root.join(line.strip_prefix("gitdir:")?.trim())));
+    let Some(own) = named else { return Vec::new() };
     let common = first_line(&own.join("commondir")).map(|line| own.join(line));
     [own].into_iter().chain(common).collect()
 }

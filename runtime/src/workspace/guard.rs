@@ -1,6 +1,5 @@
 //! Keeps a call from changing files that have no copy, and tells the model how to ask when that made it fail.
 
-use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use rollbook_machine::payload::{bytes, text};
@@ -15,6 +14,8 @@ use crate::sandbox::{resolve, resolve_parent};
 /// What programs print when a sandbox refuses a change, in lower case.
 const REFUSALS: [&str; 7] =
     ["read-only", "readonly", "erofs", "resource busy", "ebusy", "permission denied", "not permitted"];
+const NO_COPY: &str = "is read-only until the user approves a change: it has no copy from which a change could be \
+    undone, because it is too large or cannot be copied.";
 /// How many paths a note names.
 const MAX_NAMED: usize = 5;
 
@@ -51,9 +52,11 @@ impl Guarded {
         };
         let confinement = job.confinement.as_mut()?;
         for root in &job.approved_roots {
-            let lifts = paths.extract_if(.., |path| path.starts_with(root)).count() > 0;
-            // As a root of its own it would be a mount, which cannot be deleted or renamed.
-            if lifts && *root != job.cwd && root.starts_with(&job.cwd) && confinement.writable.contains(&job.cwd) {
+            let was_guarded = paths.extract_if(.., |path| path.starts_with(root)).count() > 0;
+            // An approved path must not also be a writable root: that would be a mount, which cannot be deleted or
+            // renamed.
+            if was_guarded && *root != job.cwd && root.starts_with(&job.cwd) && confinement.writable.contains(&job.cwd)
+            {
                 confinement.writable.retain(|writable| writable != root);
             }
         }
@@ -91,12 +94,7 @@ impl Guarded {
         }
         let mut note = String::new();
         for path in paths.iter().take(MAX_NAMED) {
-            let _ = write!(
-                note,
-                "\n{} is read-only until the user approves a change: it has no copy from which a change could be \
-                 undone, because it is too large or cannot be copied.",
-                path.display()
-            );
+            note += &format!("\n{} {NO_COPY}", path.display());
         }
         result.output = Payload::new([bytes(&result.output), format!("{note}\n{advice}\n").as_bytes()].concat());
     }

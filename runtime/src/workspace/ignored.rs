@@ -1,53 +1,28 @@
-//! Git's rules for what is ignored, read without git and with or without a repository.
+//! Reads the files of ignore rules that apply to the working folder, with or without a repository.
 
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use ignore::gitignore::{Gitignore, GitignoreBuilder, gitconfig_excludes_path};
+use ignore::gitignore::gitconfig_excludes_path;
 use rustix::fs::{self, FileType, Mode, OFlags};
 
-use super::stamp::Seen;
+use super::stamp::CachedStat;
+use crate::files::is_repository;
+use crate::gitignore::{IGNORE_FILE, Ignores};
 
-pub(super) const IGNORE_FILE: &str = ".gitignore";
 const MAX_BYTES: u64 = 1 << 20;
-
-/// The rules in force in one folder. The last that has a verdict wins.
-#[derive(Clone, Default)]
-pub(super) struct Ignores(Vec<Arc<Gitignore>>);
-
-impl Ignores {
-    pub(super) fn covers(&self, path: &Path, is_folder: bool) -> bool {
-        let mut verdicts = self.0.iter().rev().map(|rules| rules.matched(path, is_folder));
-        verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore())
-    }
-
-    /// These, and then the rules of a file that applies from `folder` down.
-    pub(super) fn and(&self, folder: &Path, file: &RuleFile) -> Self {
-        let mut all = self.clone();
-        if !file.text.is_empty() {
-            let mut builder = GitignoreBuilder::new(folder);
-            for line in file.text.trim_start_matches('\u{feff}').lines() {
-                // Git too passes over a pattern that makes no sense.
-                let _ = builder.add_line(None, line);
-            }
-            all.0.extend(builder.build().ok().map(Arc::new));
-        }
-        all
-    }
-}
 
 /// A file of rules as it was read. One that is missing has no text.
 #[derive(Default)]
 pub(super) struct RuleFile {
-    pub(super) seen: Option<Seen>,
+    pub(super) seen: Option<CachedStat>,
     pub(super) text: String,
 }
 
 impl RuleFile {
     pub(super) fn read(path: &Path) -> Self {
-        let seen = fs::stat(path).ok().as_ref().map(Seen::new);
+        let seen = fs::stat(path).ok().as_ref().map(CachedStat::new);
         let mut bytes = Vec::new();
         if seen.is_some_and(|seen| seen.stamp.kind == FileType::RegularFile)
             && let Ok(file) = fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())
@@ -59,20 +34,20 @@ impl RuleFile {
 
     pub(super) fn is_current(&self, path: &Path) -> bool {
         match (&self.seen, fs::stat(path)) {
-            (Some(seen), Ok(now)) => seen.vouches_for(&now),
+            (Some(seen), Ok(now)) => seen.proves_unchanged(&now),
             (seen, now) => seen.is_none() && now.is_err(),
         }
     }
 }
 
 /// The rules from outside the working folder: the user's own, the repository's, and those of the folders above.
-pub(super) struct Outer {
+pub(super) struct OuterRules {
     root: PathBuf,
     /// Each file, weakest first, with the folder that it applies from.
     files: Vec<(PathBuf, PathBuf, RuleFile)>,
 }
 
-impl Outer {
+impl OuterRules {
     pub(super) fn of(root: &Path) -> Self {
         let top = root.ancestors().find(|folder| is_repository(folder)).unwrap_or(root);
         let mut above: Vec<_> = root.ancestors().skip(1).filter(|folder| folder.starts_with(top)).collect();
@@ -95,17 +70,8 @@ impl Outer {
 
     /// A working folder that the repository around it ignores is no part of that repository, and takes no rule from it.
     pub(super) fn ignores(&self) -> Ignores {
-        let all = self.files.iter().fold(Ignores::default(), |all, (_, folder, file)| all.and(folder, file));
-        let is_ignored = |path: &Path| {
-            let above = all.0.iter().filter(|rules| rules.path() != path && path.starts_with(rules.path()));
-            Ignores(above.cloned().collect()).covers(path, true)
-        };
+        let all = self.files.iter().fold(Ignores::default(), |all, (_, folder, file)| all.with(folder, &file.text));
+        let is_ignored = |path: &Path| all.above(path).covers(path, true);
         if self.root.ancestors().any(is_ignored) { Ignores::default() } else { all }
     }
-}
-
-/// The sandbox's stand-in for a `.git` is an empty folder.
-fn is_repository(folder: &Path) -> bool {
-    let git = folder.join(".git");
-    git.is_file() || git.join("HEAD").exists()
 }

@@ -1,7 +1,7 @@
 //! Walking the working folder with a stat cache.
 //!
-//! A look first asks of each folder whether it and its files still have their stamps, which is one `stat` for each.
-//! Only the others are listed and read again. They are visited from the top down, so a limit cuts off what is deepest.
+//! A scan first checks whether each folder and its files still have their stamps, which is one `stat` for each. Only
+//! the folders that fail are listed and read again, from the top down, so a limit cuts off what is deepest.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
@@ -16,10 +16,11 @@ use rollbook_trace::workspace::{Entry, Kind, Packer, Reason};
 use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 
-use super::ignored::{IGNORE_FILE, Ignores, Outer, RuleFile};
-use super::look::{Known, Look};
-use super::stamp::{Seen, Stamp};
-use crate::{Secrets, Snapshots};
+use super::ignored::{OuterRules, RuleFile};
+use super::reading::{Scan, TrackedFile};
+use super::stamp::{CachedStat, Stamp};
+use crate::gitignore::{IGNORE_FILE, Ignores};
+use crate::{Secrets, Snapshots, files};
 
 /// Starting a thread costs about as much as a hundred `stat`s.
 const FILES_FOR_A_THREAD: usize = 2_000;
@@ -31,12 +32,14 @@ pub(super) struct Scanner {
     secrets: Secrets,
     /// Rollbook's own folders and the homes of credentials, which may lie inside the working folder.
     excluded: Vec<PathBuf>,
-    outer: Outer,
-    /// By their paths from the root, whose own is empty.
+    outer: OuterRules,
+    /// The tracked folders, by their paths from the root. The root's own path is empty.
     folders: BTreeMap<PathBuf, Folder>,
-    /// The files and folders in view, and how many there may be.
+    /// How many files and folders are tracked, and how many may be.
     count: usize,
-    most: usize,
+    max_count: usize,
+    /// The folders that the current scan has yet to visit, ordered by depth and then by path.
+    queue: BTreeMap<(usize, PathBuf), Visit>,
     /// The folders that have been listed since [`Scanner::take_left_out`] was last called.
     visited: BTreeSet<PathBuf>,
 }
@@ -51,13 +54,13 @@ pub(super) struct LeftOut {
 #[derive(Default)]
 struct Folder {
     /// `None` until it has been opened.
-    seen: Option<Seen>,
+    seen: Option<CachedStat>,
     /// Its mode and what it leaves out, as the snapshots have them.
     listed: Option<(u16, Option<Reason>)>,
     inherited: Ignores,
     own_rules: RuleFile,
     ignores: Ignores,
-    files: BTreeMap<OsString, Known>,
+    files: BTreeMap<OsString, TrackedFile>,
     folders: BTreeSet<OsString>,
     ignored: BTreeSet<OsString>,
 }
@@ -67,28 +70,22 @@ struct Folder {
 struct Visit {
     /// The rules from above, if they or the folder are new.
     inherited: Option<Ignores>,
-    /// It has only come into view, so what it holds is no change.
+    /// The folder was only untracked before, so its files are not changes.
     quiet: bool,
 }
 
-/// By depth, then by path.
-type Queue = BTreeMap<(usize, PathBuf), Visit>;
-
 impl Scanner {
     pub(super) fn new(root: &Path, limits: &Snapshots, secrets: Secrets, excluded: Vec<PathBuf>) -> Self {
-        let most = usize::try_from(limits.max_files).unwrap_or(usize::MAX);
-        let outer = Outer::of(root);
-        let limits = limits.clone();
-        let root = root.to_owned();
         Self {
-            root,
-            limits,
+            root: root.to_owned(),
+            limits: limits.clone(),
             secrets,
             excluded,
-            outer,
+            outer: OuterRules::of(root),
             folders: BTreeMap::new(),
             count: 0,
-            most,
+            max_count: usize::try_from(limits.max_files).unwrap_or(usize::MAX),
+            queue: BTreeMap::new(),
             visited: BTreeSet::new(),
         }
     }
@@ -101,7 +98,7 @@ impl Scanner {
         self.folders.is_empty()
     }
 
-    /// The files, links and special files, as of the last look.
+    /// The files, links and special files, as of the last scan.
     pub(super) fn files(&self) -> impl Iterator<Item = &Entry> {
         self.folders.values().flat_map(|folder| folder.files.values()).map(|known| &known.entry)
     }
@@ -139,7 +136,7 @@ impl Scanner {
         for found in self.root.join(path).read_dir().ok()?.flatten() {
             let name = found.file_name();
             if !folder.files.contains_key(&name) && !folder.folders.contains(&name) {
-                let is_ignored = folder.ignores.covers(&found.path(), found.file_type().is_ok_and(|it| it.is_dir()));
+                let is_ignored = folder.ignores.covers(&found.path(), files::is_folder(&found));
                 rest.push(LeftOut { path: path.join(name), is_ignored });
             }
             if rest.len() as u64 > self.limits.max_private_files.saturating_mul(2) {
@@ -149,28 +146,34 @@ impl Scanner {
         Some(rest)
     }
 
-    /// Finds what has changed since the last look. The first one lists everything, and calls nothing a change.
-    pub(super) fn look(&mut self, packer: Option<Packer>) -> io::Result<Look> {
+    /// Finds what has changed since the last scan. The first scan lists every file, and reports none as a change.
+    pub(super) fn scan(&mut self, packer: Option<Packer>) -> io::Result<Scan> {
         let first = self.is_new();
-        let mut look = Look::new(packer, &self.limits, &self.secrets);
-        let mut queue: Queue = self.stale().into_iter().map(|path| (place(path), Visit::default())).collect();
+        let mut scan = Scan::new(packer, &self.limits, &self.secrets);
+        self.queue.clear();
+        self.stale_folders().into_iter().for_each(|path| self.enqueue(path, Visit::default()));
         if self.outer.refresh() || first {
-            queue.insert(place(PathBuf::new()), Visit { inherited: Some(self.outer.ignores()), quiet: first });
+            self.enqueue(PathBuf::new(), Visit { inherited: Some(self.outer.ignores()), quiet: first });
         }
-        while let Some(((_, path), visit)) = queue.pop_first() {
+        while let Some(((_, path), visit)) = self.queue.pop_first() {
             let known = self.folders.remove(&path);
-            // Without either, it went with a folder above it.
+            // A folder that is neither known nor new was removed together with a folder above it.
             if known.is_some() || visit.inherited.is_some() {
                 let mut folder = known.unwrap_or_default();
-                self.visit(&path, &mut folder, visit, &mut queue, &mut look)?;
+                self.visit(&path, &mut folder, visit, &mut scan)?;
                 self.visited.insert(path.clone());
                 self.folders.insert(path, folder);
             }
         }
-        Ok(look)
+        Ok(scan)
     }
 
-    fn stale(&self) -> Vec<PathBuf> {
+    fn enqueue(&mut self, path: PathBuf, visit: Visit) {
+        self.queue.insert((path.components().count(), path), visit);
+    }
+
+    /// The folders in which something may have changed.
+    fn stale_folders(&self) -> Vec<PathBuf> {
         let all: Vec<_> = self.folders.iter().collect();
         let cores = || std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
         let threads =
@@ -192,44 +195,37 @@ impl Scanner {
 
     fn is_current(&self, path: &Path, folder: &Folder) -> bool {
         let is_cut = folder.left_out() == Some(Reason::TooMany);
-        let Some(seen) = folder.seen.filter(|_| !is_cut || self.count >= self.most) else {
-            return is_cut && self.count >= self.most;
+        let Some(seen) = folder.seen.filter(|_| !is_cut || self.count >= self.max_count) else {
+            return is_cut && self.count >= self.max_count;
         };
         let path = self.root.join(path);
         let Ok((opened, stat)) = open(&path) else {
             return folder.left_out() == Some(Reason::Unreadable)
-                && fs::lstat(&path).is_ok_and(|it| seen.vouches_for(&it));
+                && fs::lstat(&path).is_ok_and(|it| seen.proves_unchanged(&it));
         };
-        let unchanged = |(name, known): (&OsString, &Known)| {
-            fs::statat(&opened, name, AtFlags::SYMLINK_NOFOLLOW).is_ok_and(|now| known.seen.vouches_for(&now))
+        let unchanged = |(name, known): (&OsString, &TrackedFile)| {
+            fs::statat(&opened, name, AtFlags::SYMLINK_NOFOLLOW).is_ok_and(|now| known.seen.proves_unchanged(&now))
         };
         // A file of rules may ignore itself. One that is new shows in the folder's stamp.
-        seen.vouches_for(&stat)
+        seen.proves_unchanged(&stat)
             && (folder.own_rules.seen.is_none() || folder.own_rules.is_current(&path.join(IGNORE_FILE)))
             && folder.files.iter().all(unchanged)
     }
 
-    fn visit(
-        &mut self,
-        path: &Path,
-        folder: &mut Folder,
-        visit: Visit,
-        queue: &mut Queue,
-        look: &mut Look,
-    ) -> io::Result<()> {
+    fn visit(&mut self, path: &Path, folder: &mut Folder, visit: Visit, scan: &mut Scan) -> io::Result<()> {
         let whole = self.root.join(path);
         let quiet = visit.quiet || folder.left_out().is_some();
         // Some room is kept for the files that the session itself adds.
-        let most = if quiet { self.most } else { self.most.saturating_add(self.most / 10) };
+        let max_count = if quiet { self.max_count } else { self.max_count.saturating_add(self.max_count / 10) };
         let new_rules = visit.inherited.is_some();
         if let Some(inherited) = visit.inherited {
             folder.inherited = inherited;
         }
         // On a slow disk, even opening each folder that is left would take too long.
-        let is_too_late = folder.listed.is_none() && path != "" && look.is_late();
+        let is_too_late = folder.listed.is_none() && path != "" && scan.is_late();
         let (mode, left_out) = match (!is_too_late).then(|| open(&whole)) {
             None => {
-                self.most = self.most.min(self.count);
+                self.max_count = self.max_count.min(self.count);
                 folder.ignores = folder.inherited.clone();
                 (0o755, Some(Reason::TooMany))
             }
@@ -237,18 +233,18 @@ impl Scanner {
                 let old_rules = std::mem::replace(&mut folder.own_rules, RuleFile::read(&whole.join(IGNORE_FILE)));
                 let new_rules = new_rules || old_rules.text != folder.own_rules.text;
                 if new_rules {
-                    folder.ignores = folder.inherited.and(&whole, &folder.own_rules);
+                    folder.ignores = folder.inherited.with(&whole, &folder.own_rules.text);
                 }
-                let seen = *folder.seen.insert(Seen::new(&stat));
+                let seen = *folder.seen.insert(CachedStat::new(&stat));
                 let was_ignored = std::mem::take(&mut folder.ignored);
-                let (mut names, left_out) = self.new_names(&whole, &opened, folder, most, look);
+                let (mut names, left_out) = self.new_names(&whole, &opened, folder, max_count, scan);
                 names.extend(folder.files.keys().chain(&folder.folders).cloned());
                 for name in names {
                     let quiet = quiet || was_ignored.contains(&name);
                     let child = Child { path: path.join(&name), name, opened: &opened, new_rules, quiet };
-                    self.child(folder, child, queue, look)?;
+                    self.visit_child(folder, child, scan)?;
                 }
-                // Nothing in a folder that is wholly out of view is worth a `stat` at each look.
+                // A folder with no tracked entry is not worth a `stat` at each scan.
                 if left_out == Some(Reason::TooMany) && folder.files.is_empty() && folder.folders.is_empty() {
                     folder.seen = None;
                 }
@@ -256,11 +252,11 @@ impl Scanner {
             }
             Some(Err(error)) => {
                 let is_gone = matches!(error, Errno::NOENT | Errno::NOTDIR | Errno::LOOP);
-                self.empty(path, folder, is_gone, look)?;
-                folder.ignores = folder.inherited.and(&whole, &folder.own_rules);
-                folder.seen = fs::lstat(&whole).ok().as_ref().map(Seen::new);
+                self.clear_folder(path, folder, is_gone, scan)?;
+                folder.ignores = folder.inherited.with(&whole, &folder.own_rules.text);
+                folder.seen = fs::lstat(&whole).ok().as_ref().map(CachedStat::new);
                 if !is_gone && !quiet {
-                    look.note(path, Change::Update, None);
+                    scan.record_change(path, Change::Update, None);
                 }
                 (folder.seen.map_or(0o700, |seen| seen.stamp.mode), (!is_gone).then_some(Reason::Unreadable))
             }
@@ -270,22 +266,21 @@ impl Scanner {
             return Ok(());
         }
         // The root has no entry, but the snapshot counts what is left out there.
-        look.differs |= left_out.is_some() || quiet;
+        scan.differs |= left_out.is_some() || quiet;
         if path == "" {
-            Ok(())
-        } else {
-            look.list(&build!(Entry { left_out, ..Entry::bare(path.to_owned(), Kind::Folder, mode) }), &[])
+            return Ok(());
         }
+        scan.list(&build!(Entry { left_out, ..Entry::bare(path.to_owned(), Kind::Folder, mode) }), &[])
     }
 
-    /// The names in a folder that are neither known nor ignored, and why those are not all.
+    /// The names in a folder that are neither known nor ignored, and the reason if some were left out.
     fn new_names(
         &mut self,
         whole: &Path,
         opened: &OwnedFd,
         folder: &mut Folder,
-        most: usize,
-        look: &Look,
+        max_count: usize,
+        scan: &Scan,
     ) -> (BTreeSet<OsString>, Option<Reason>) {
         let mut names = BTreeSet::new();
         let Ok(listing) = Dir::read_from(opened) else { return (names, Some(Reason::Unreadable)) };
@@ -295,9 +290,9 @@ impl Scanner {
             if is_never_kept(name) || folder.files.contains_key(name) || folder.folders.contains(name) {
                 continue;
             }
-            if look.is_late() {
-                // A later look would be as slow, so it does not try for more.
-                self.most = self.most.min(self.count);
+            if scan.is_late() {
+                // A later scan would be as slow, so it does not try for more.
+                self.max_count = self.max_count.min(self.count);
                 return (names, Some(Reason::TooMany));
             }
             let path = whole.join(name);
@@ -307,7 +302,7 @@ impl Scanner {
             };
             if folder.ignores.covers(&path, is_folder) || self.excluded.contains(&path) {
                 folder.ignored.insert(name.to_owned());
-            } else if self.count + names.len() < most {
+            } else if self.count + names.len() < max_count {
                 names.insert(name.to_owned());
             } else {
                 return (names, Some(Reason::TooMany));
@@ -316,7 +311,7 @@ impl Scanner {
         (names, None)
     }
 
-    fn child(&mut self, folder: &mut Folder, child: Child<'_>, queue: &mut Queue, look: &mut Look) -> io::Result<()> {
+    fn visit_child(&mut self, folder: &mut Folder, child: Child<'_>, scan: &mut Scan) -> io::Result<()> {
         let Child { path, name, opened, new_rules, quiet } = child;
         let stat = fs::statat(opened, &name, AtFlags::SYMLINK_NOFOLLOW).ok().filter(|it| !is_placeholder(&name, it));
         let is_folder = stat.is_some_and(|stat| Stamp::of(&stat).kind == FileType::Directory);
@@ -328,9 +323,9 @@ impl Scanner {
         let kept = stat.filter(|_| !is_ignored);
         if (was_file || was_folder) && (kept.is_none() || changed_kind) {
             // What is only ignored now has not been deleted.
-            self.forget(folder, &path, stat.is_none() || changed_kind, look)?;
+            self.forget(folder, &path, stat.is_none() || changed_kind, scan)?;
             if kept.is_none() {
-                look.list(&Entry::bare(path.clone(), Kind::Gone, 0), &[])?;
+                scan.list(&Entry::bare(path.clone(), Kind::Gone, 0), &[])?;
             }
         }
         let Some(stat) = kept else {
@@ -341,31 +336,32 @@ impl Scanner {
             let is_new = folder.folders.insert(name);
             self.count += usize::from(is_new);
             if is_new || new_rules {
-                queue.insert(place(path), Visit { inherited: Some(folder.ignores.clone()), quiet: quiet && is_new });
+                self.enqueue(path, Visit { inherited: Some(folder.ignores.clone()), quiet: quiet && is_new });
             }
-        } else if !folder.files.get(&name).is_some_and(|known| known.seen.vouches_for(&stat)) {
-            let known = look.file((opened, &name), path, Seen::new(&stat), folder.files.get(&name), quiet)?;
+        } else if !folder.files.get(&name).is_some_and(|known| known.seen.proves_unchanged(&stat)) {
+            let known =
+                scan.read_file((opened, &name), path, CachedStat::new(&stat), folder.files.get(&name), quiet)?;
             self.count += usize::from(folder.files.insert(name, known).is_none());
         }
         Ok(())
     }
 
     /// Takes what is at `path` out of `parent`, and lists all below it as gone.
-    fn forget(&mut self, parent: &mut Folder, path: &Path, deleted: bool, look: &mut Look) -> io::Result<()> {
+    fn forget(&mut self, parent: &mut Folder, path: &Path, deleted: bool, scan: &mut Scan) -> io::Result<()> {
         let name = path.file_name().unwrap_or_default();
         self.count -= 1;
         if parent.files.remove(name).is_some() && deleted {
-            look.note(path, Change::Delete, None);
+            scan.record_change(path, Change::Delete, None);
         }
         parent.folders.remove(name);
-        self.folders.remove(path).map_or(Ok(()), |mut folder| self.empty(path, &mut folder, deleted, look))
+        self.folders.remove(path).map_or(Ok(()), |mut folder| self.clear_folder(path, &mut folder, deleted, scan))
     }
 
-    fn empty(&mut self, path: &Path, folder: &mut Folder, deleted: bool, look: &mut Look) -> io::Result<()> {
+    fn clear_folder(&mut self, path: &Path, folder: &mut Folder, deleted: bool, scan: &mut Scan) -> io::Result<()> {
         let children: Vec<_> = folder.files.keys().chain(&folder.folders).map(|name| path.join(name)).collect();
         for child in children {
-            self.forget(folder, &child, deleted, look)?;
-            look.list(&Entry::bare(child, Kind::Gone, 0), &[])?;
+            self.forget(folder, &child, deleted, scan)?;
+            scan.list(&Entry::bare(child, Kind::Gone, 0), &[])?;
         }
         Ok(())
     }
@@ -386,11 +382,7 @@ impl Folder {
     }
 }
 
-fn place(path: PathBuf) -> (usize, PathBuf) {
-    (path.components().count(), path)
-}
-
-/// It asks for `.`, which fails in a folder that can be listed and not entered.
+/// Opens a folder. The `stat` is of `.`, which fails if the folder can be listed but not entered.
 fn open(path: &Path) -> Result<(OwnedFd, Stat), Errno> {
     // A `/` at the end would follow a link.
     let path = path.components().as_path();

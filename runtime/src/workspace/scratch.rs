@@ -4,25 +4,27 @@ use std::ffi::OsString;
 use std::future::pending;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use rollbook_core::build;
 use rollbook_machine::Confinement;
 use rollbook_machine::payload::text;
-use rollbook_trace::event::{CallResult, CallStatus, FileChange};
-use rollbook_trace::workspace::{Entry, Kind, Tree};
+use rollbook_trace::event::{CallResult, FileChange};
+use rollbook_trace::workspace::{Entry, Tree};
 use rollbook_trace::{Digest, Payload};
 use rustix::fs::{self, AtFlags, FileType};
 use tempfile::TempDir;
 
 use super::scan::Scanner;
 use super::stamp::Stamp;
-use super::{look, within};
+use super::{reading, within};
+use crate::call_result::failed;
 use crate::error::unusable;
 use crate::process::{Command, Environment, Processes};
 use crate::sandbox::{Jail, Writes};
-use crate::{Backend, Error, Result, Secrets, Snapshots, detect_backend, patch};
+use crate::sync::lock;
+use crate::{Backend, Error, Result, Secrets, Snapshots, detect_backend, files, patch};
 
 /// What commands get of the environment. The rest may hold keys, or name what is hidden.
 const VARIABLES: [&str; 7] = ["HOME", "LANG", "LOGNAME", "PATH", "TERM", "TZ", "USER"];
@@ -56,7 +58,7 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    /// An empty one. Commands get a few variables of `env`, and see nothing of the folders in `hidden`.
+    /// An empty scratch folder. Commands get a few variables of `env`, and see nothing of the folders in `hidden`.
     ///
     /// # Errors
     /// If no namespace can be made here, or nothing can be mounted at `recorded`.
@@ -64,8 +66,8 @@ impl Scratch {
         let temporary = std::env::temp_dir();
         let folder = tempfile::Builder::new().prefix("rollbook-live-").tempdir().map_err(unusable(&temporary))?;
         let root = folder.path().canonicalize().map_err(unusable(&temporary))?;
-        // Whoever ran the recording may have opened the copy to everyone.
-        within::unlock(&root);
+        // This makes the folder private, since a recorded command may open the copy inside it to everyone.
+        files::unlock_tree(&root);
         let copy = root.join("copy");
         let tmp = root.join("tmp");
         [&copy, &tmp].into_iter().try_for_each(std::fs::create_dir).map_err(unusable(&temporary))?;
@@ -101,10 +103,10 @@ impl Scratch {
     /// If the files cannot be read or written.
     pub fn copy_from(&self, folder: &Path) -> Result<()> {
         let real = folder.canonicalize().map_err(unusable(folder))?;
-        within::copy(&real, &self.copy, &self.hidden).map_err(|(path, error)| unusable(&path)(error))
+        files::copy_children(&real, &self.copy, &self.hidden).map_err(|(path, error)| unusable(&path)(error))
     }
 
-    /// Fills it with the files of another, whose commands it ends.
+    /// Fills it with the files of `other`, after ending the commands that run there.
     ///
     /// # Errors
     /// If the files cannot be read or written.
@@ -116,16 +118,18 @@ impl Scratch {
     /// Starts a command as process `number`, and waits for it for at most `wait`.
     pub async fn run(&self, number: u64, shell: Shell, wait: Duration) -> CallResult {
         let Shell { argv, cwd, tty, writes } = shell;
-        let command = Command { number, argv, cwd, tty, yield_time: wait, confinement: None, env: self.env.clone() };
-        match self.jail.sandbox(writes) {
-            Ok(sandbox) => self.processes.exec_in(command, Some(sandbox), |_| {}, pending()).await,
-            Err(error) => CallResult::new(CallStatus::Failed, Payload::new(format!("Cannot run it: {error}."))),
-        }
+        let sandbox = match self.jail.sandbox(writes) {
+            Ok(sandbox) => Some(sandbox),
+            Err(error) => return failed(format!("Cannot run it: {error}.")),
+        };
+        let env = self.env.clone();
+        let command = Command { number, argv, cwd, tty, yield_time: wait, confinement: None, sandbox, env };
+        self.processes.exec(command, |_: &[u8]| {}, pending()).await
     }
 
-    /// Types into that process, and waits likewise.
+    /// Types into the process `number`, and waits for it for at most `wait`.
     pub async fn type_in(&self, number: u64, chars: &str, wait: Duration) -> CallResult {
-        self.processes.write_stdin(number, chars, wait, |_| {}, pending()).await
+        self.processes.write_stdin(number, chars, wait, |_: &[u8]| {}, pending()).await
     }
 
     /// Ends every command.
@@ -137,7 +141,7 @@ impl Scratch {
     pub fn patch(&self, patch: &str, cwd: &Path) -> CallResult {
         let places = [(self.recorded.as_path(), &self.copy), (Path::new("/tmp"), &self.tmp)];
         let real = |path: &Path| {
-            let inside = places.iter().find_map(|(seen, real)| Some(real.join(path.strip_prefix(seen).ok()?)));
+            let inside = places.iter().find_map(|(visible, real)| Some(real.join(path.strip_prefix(visible).ok()?)));
             inside.unwrap_or_else(|| path.to_owned())
         };
         let moved = |line: &str| {
@@ -150,42 +154,32 @@ impl Scratch {
         let writable = vec![self.copy.clone(), self.tmp.clone()];
         let confinement = Confinement { writable, ..Confinement::default() };
         let result = patch::apply(&patch, &real(cwd), Some(&confinement));
-        let as_seen = |output: String, (seen, real): &(&Path, &PathBuf)| {
-            output.replace(&*real.to_string_lossy(), &seen.to_string_lossy())
+        let as_seen = |output: String, (visible, real): &(&Path, &PathBuf)| {
+            output.replace(&*real.to_string_lossy(), &visible.to_string_lossy())
         };
-        build!(CallResult {
-            output: Payload::new(places.iter().fold(text(&result.output).into_owned(), as_seen)),
-            ..result
-        })
+        let output = places.iter().fold(text(&result.output).into_owned(), as_seen);
+        build!(CallResult { output: Payload::new(output), ..result })
     }
 
     /// The files that have changed since this was last asked, by the rules of a snapshot. The first answer is empty.
     pub fn changes(&self) -> Vec<FileChange> {
         // Only packing can fail, and nothing is packed.
-        let look = self.scanner.lock().unwrap_or_else(PoisonError::into_inner).look(None);
-        look.map(|look| look.changes).unwrap_or_default()
+        let scan = lock(&self.scanner).scan(None);
+        scan.map(|scan| scan.changes).unwrap_or_default()
     }
 
     /// What is at `path`, unless that is nothing or a folder, with its content if that can be read.
     pub fn read(&self, path: &Path) -> Option<(Entry, Option<Vec<u8>>)> {
         let (folder, name) = within::parent(&self.copy, path, false).ok()?;
-        let Stamp { kind, mode, size, .. } = Stamp::of(&fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW).ok()?);
-        let (kind, content) = match kind {
+        let stamp = Stamp::of(&fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW).ok()?);
+        let content = match stamp.kind {
             FileType::Directory => return None,
-            FileType::Symlink => (Kind::Link, fs::readlinkat(&folder, name, []).ok().map(|it| it.into_bytes())),
-            FileType::RegularFile => {
-                (Kind::File, look::read(&folder, name, size.min(MAX_FILE_BYTES), MAX_FILE_BYTES).ok())
-            }
-            _ => (Kind::Special, None),
+            FileType::Symlink => fs::readlinkat(&folder, name, []).ok().map(|target| target.into_bytes()),
+            FileType::RegularFile => reading::read(&folder, name, stamp.size.min(MAX_FILE_BYTES), MAX_FILE_BYTES).ok(),
+            _ => None,
         };
-        Some((
-            build!(Entry {
-                size,
-                hash: content.as_deref().map(Digest::of),
-                ..Entry::bare(path.to_owned(), kind, mode)
-            }),
-            content,
-        ))
+        let bare = Entry::bare(path.to_owned(), stamp.entry_kind(), stamp.mode);
+        Some((build!(Entry { size: stamp.size, hash: content.as_deref().map(Digest::of), ..bare }), content))
     }
 
     /// Writes a file or a link, in place of what is there.
@@ -208,6 +202,6 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         self.end_processes();
-        within::unlock(self.folder.path());
+        files::unlock_tree(self.folder.path());
     }
 }

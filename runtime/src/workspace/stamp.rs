@@ -1,15 +1,17 @@
-//! The stat cache's key: what tells, without reading a file, that it has not changed.
+//! The stat cache's key, which shows that a file has not changed without reading it.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use rollbook_trace::Timestamp;
+use rollbook_trace::workspace::Kind;
 use rustix::fs::{FileType, Stat};
 
 /// The kernel stamps files from a clock that moves in ticks, and some file systems keep only every other second.
 const TICK_NS: i128 = 50_000_000;
 const COARSE_TICK_NS: i128 = 2_100_000_000;
 
-/// A program can set a file's modification time back, but not its change time.
+/// The parts of a file's `stat` that a change alters. A program can set the modification time back, but not the change
+/// time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Stamp {
     pub(super) kind: FileType,
@@ -21,6 +23,15 @@ pub(super) struct Stamp {
 }
 
 impl Stamp {
+    /// The kind of a snapshot's entry for a file that is not a folder.
+    pub(super) fn entry_kind(&self) -> Kind {
+        match self.kind {
+            FileType::RegularFile => Kind::File,
+            FileType::Symlink => Kind::Link,
+            _ => Kind::Special,
+        }
+    }
+
     // The types of these fields differ from one target to the next.
     #[allow(clippy::unnecessary_cast)]
     pub(super) fn of(stat: &Stat) -> Self {
@@ -37,19 +48,19 @@ impl Stamp {
 
 /// A stamp that was taken before its file was read.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Seen {
+pub(super) struct CachedStat {
     pub(super) stamp: Stamp,
     /// The file had only just changed, so a further change in the same tick would leave the stamp as it is.
-    too_fresh: bool,
+    is_too_recent: bool,
 }
 
-impl Seen {
+impl CachedStat {
     pub(super) fn new(stat: &Stat) -> Self {
         let stamp = Stamp::of(stat);
         let (seconds, nanoseconds) = stamp.changed;
         let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as i128);
         let age = now - (i128::from(seconds) * 1_000_000_000 + i128::from(nanoseconds));
-        Self { stamp, too_fresh: age.abs() < if nanoseconds == 0 { COARSE_TICK_NS } else { TICK_NS } }
+        Self { stamp, is_too_recent: age.abs() < if nanoseconds == 0 { COARSE_TICK_NS } else { TICK_NS } }
     }
 
     /// A time since which the file has not changed.
@@ -61,7 +72,7 @@ impl Seen {
     }
 
     /// Whether what was read then is sure to be what is there now.
-    pub(super) fn vouches_for(&self, now: &Stat) -> bool {
-        !self.too_fresh && self.stamp == Stamp::of(now)
+    pub(super) fn proves_unchanged(&self, now: &Stat) -> bool {
+        !self.is_too_recent && self.stamp == Stamp::of(now)
     }
 }

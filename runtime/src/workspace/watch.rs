@@ -1,19 +1,19 @@
-//! When the working folder is looked at, and which calls may have made what is found.
+//! When the working folder is scanned, and which calls may have made the changes that a scan finds.
 //!
 //! | When | Why |
 //! | --- | --- |
 //! | A turn starts | On another thread, beside the first request. It is logged before any tool runs |
-//! | A call that may write is about to start, and the last look is old | So that a person's edit is not laid on that call |
+//! | A call that may write is about to start, and the last scan is old | So that a person's edit is not attributed to that call |
 //! | Such a call has ended | It is logged ahead of the result |
 //! | The last turn ends, and a process or a hook may have written | Nothing else would see that |
 //!
-//! The private copies are first made before the first call that may write, and brought up to date after each look.
+//! The private copies are first made before the first call that may write, and brought up to date after each scan.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rollbook_core::build;
@@ -27,17 +27,18 @@ use rollbook_trace::{Call, CallId, Seq, Store, Trace};
 
 use super::backup::Backups;
 use super::guard::{Guarded, patched_files};
-use super::look::Look;
+use super::reading::Scan;
 use super::scan::Scanner;
 use crate::process::Processes;
+use crate::sync::lock;
 use crate::{Error, Result, Rules, Secrets};
 
-/// A look is old after this long, or after ten times what it costs if that is more.
-const OLD: Duration = Duration::from_millis(200);
-/// How long an interrupted turn waits for the look that began with it.
-const IMPATIENCE: Duration = Duration::from_secs(1);
+/// A scan is old after this long, or after ten times what it costs if that is more.
+const MAX_SCAN_AGE: Duration = Duration::from_millis(200);
+/// How long an interrupted turn waits for the scan that began with it.
+const INTERRUPT_WAIT: Duration = Duration::from_secs(1);
 
-/// A point in a session at which its files may need a look.
+/// A point in a session at which its files may need a scan.
 #[derive(Debug, Clone, Copy)]
 #[allow(missing_docs, reason = "the fields are named for what they hold")]
 pub enum Moment<'a> {
@@ -61,28 +62,28 @@ impl Taken {
     }
 }
 
-/// What one look gave, and when it began.
-type Looked = (io::Result<Option<Taken>>, Instant);
+/// What one scan gave, and when it began.
+type TimedScan = (io::Result<Option<Taken>>, Instant);
 
 pub(crate) struct Watcher {
     root: PathBuf,
     snapshotter: Arc<Mutex<Snapshotter>>,
-    pending: Option<Receiver<Looked>>,
-    /// When the last look began. `None` if there is reason to look again.
-    looked: Option<Instant>,
-    /// Whether this process has begun its first look.
+    pending: Option<Receiver<TimedScan>>,
+    /// When the last scan began. `None` if there is reason to scan again.
+    scanned_at: Option<Instant>,
+    /// Whether this process has begun its first scan.
     has_begun: bool,
-    /// How long a look takes that finds nothing.
+    /// How long a scan takes that finds nothing.
     cost: Duration,
     running: BTreeMap<CallId, Writer>,
     /// Calls that have ended, and whose processes have not.
-    lasting: BTreeMap<CallId, Writer>,
-    /// The calls that may have written since the last look.
-    suspects: BTreeSet<CallId>,
+    lingering: BTreeMap<CallId, Writer>,
+    /// The calls that may have written since the last scan.
+    possible_writers: BTreeSet<CallId>,
     backups: Backups,
-    /// The event from which the oldest look holds that the private copies have not caught up with.
+    /// The event of the oldest scan that the private copies have not caught up with.
     backups_due: Option<Seq>,
-    /// The number after that of the last event seen.
+    /// The number that the next event will have.
     next: Seq,
     /// The running calls for which some files are read-only.
     guarded: BTreeMap<CallId, Guarded>,
@@ -91,10 +92,10 @@ pub(crate) struct Watcher {
 /// How a call may come to change files.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Writer {
-    Itself,
-    /// Also by a job that it leaves in the background.
+    Direct,
+    /// The call writes itself, and so may a job that it leaves in the background.
     Forking,
-    /// Not at all: it waits for another call's process.
+    /// The call does not write, and only waits for another call's process.
     Polling,
 }
 
@@ -120,12 +121,12 @@ impl Watcher {
             root,
             snapshotter: Arc::new(Mutex::new(Snapshotter { scanner, past: past.and_then(last_files), warned: false })),
             pending: None,
-            looked: None,
+            scanned_at: None,
             has_begun: false,
             cost: Duration::ZERO,
             running: BTreeMap::new(),
-            lasting: BTreeMap::new(),
-            suspects: past.map(cut_short).unwrap_or_default(),
+            lingering: BTreeMap::new(),
+            possible_writers: past.map(unfinished_calls).unwrap_or_default(),
             backups,
             backups_due: None,
             next: Seq::default(),
@@ -138,7 +139,7 @@ impl Watcher {
         self.guarded.extend(Guarded::apply(&self.backups, job).map(|guarded| (call, guarded)));
     }
 
-    /// Tells the model why and how to ask, if the call failed on such a file.
+    /// If the call failed on a read-only file, adds to its result why that is and how to ask for approval.
     pub(crate) fn explain(&mut self, call: CallId, result: &mut CallResult) {
         if let Some(guarded) = self.guarded.remove(&call) {
             guarded.explain(&self.root, result);
@@ -149,16 +150,16 @@ impl Watcher {
     pub(crate) fn at(&mut self, moment: Moment<'_>, processes: &Processes) -> Result<Vec<Taken>> {
         let mut taken = Vec::new();
         let done = match moment {
-            Moment::Finishing { call, result } => self.finishing(call, result, processes, &mut taken),
+            Moment::Finishing { call, result } => self.before_result(call, result, processes, &mut taken),
             Moment::Decided { records, effects, is_busy } => {
-                self.decided(records, effects, is_busy, processes, &mut taken)
+                self.before_effects(records, effects, is_busy, processes, &mut taken)
             }
         };
         let failed = |error| Error::Path { path: self.root.clone(), reason: format!("its snapshot failed: {error}") };
         done.map(|()| taken).map_err(failed)
     }
 
-    fn finishing(
+    fn before_result(
         &mut self,
         call: CallId,
         result: &CallResult,
@@ -168,18 +169,18 @@ impl Watcher {
         let Some(writer) = self.running.remove(&call) else { return Ok(()) };
         let process = result.process.map(|number| CallId(Seq(number)));
         if writer == Writer::Forking || process == Some(call) {
-            self.lasting.insert(call, writer);
+            self.lingering.insert(call, writer);
         }
         if let Some(ended) =
-            process.filter(|it| result.exit_code.is_some() && self.lasting.get(it) == Some(&Writer::Itself))
+            process.filter(|it| result.exit_code.is_some() && self.lingering.get(it) == Some(&Writer::Direct))
         {
-            self.lasting.remove(&ended);
+            self.lingering.remove(&ended);
         }
-        self.look(None, processes, taken)?;
+        self.scan(None, processes, taken)?;
         self.update_backups()
     }
 
-    fn decided(
+    fn before_effects(
         &mut self,
         records: &[Record],
         effects: &[Effect],
@@ -190,32 +191,32 @@ impl Watcher {
         let any = |holds: fn(&Event) -> bool| records.iter().any(|record| holds(&record.event));
         let as_of = records.first().map(|record| record.seq);
         self.next = records.last().map_or(self.next, |record| record.seq.next());
-        // A fork may take up a turn that has started already, and its folder needs a first look all the same.
-        let takes_up = !self.has_begun && any(|event| matches!(event, Event::CallStarted { .. }));
-        let starts = takes_up || any(|event| matches!(event, Event::TurnStarted { .. }));
+        // A fork may take up a turn that has started already, and its folder needs a first scan all the same.
+        let is_takeover = !self.has_begun && any(|event| matches!(event, Event::CallStarted { .. }));
+        let starts = is_takeover || any(|event| matches!(event, Event::TurnStarted { .. }));
         if starts && self.running.is_empty() && self.pending.is_none() {
-            let look = self.plan(as_of, processes);
+            let scan = self.prepare_scan(as_of, processes);
             let (sender, receiver) = mpsc::channel();
-            std::thread::Builder::new().name("rollbook-snapshot".into()).spawn(move || drop(sender.send(look())))?;
+            std::thread::Builder::new().name("rollbook-snapshot".into()).spawn(move || drop(sender.send(scan())))?;
             self.pending = Some(receiver);
         }
         let ended = !is_busy && any(|event| matches!(event, Event::TurnEnded { .. }));
         if ended || effects.iter().any(|effect| !matches!(effect, Effect::Infer { .. } | Effect::Pause { .. })) {
             let interrupted = any(|event| matches!(event, Event::TurnEnded { outcome: Outcome::Interrupted, .. }));
-            self.settle(if ended && interrupted { IMPATIENCE } else { Duration::MAX }, taken)?;
+            self.await_pending(if ended && interrupted { INTERRUPT_WAIT } else { Duration::MAX }, taken)?;
         }
         if any(|event| matches!(event, Event::HookFinished { .. })) {
-            self.looked = None;
+            self.scanned_at = None;
         }
         let writers = effects.iter().filter_map(|effect| match effect {
             Effect::Run { call, job } => Some((*call, writer(job)?)),
             _ => None,
         });
         let writers: Vec<_> = writers.collect();
-        let is_old = self.looked.is_none_or(|looked| looked.elapsed() > OLD.max(self.cost * 10));
-        let unseen = self.pending.is_none() && (self.looked.is_none() || !self.suspects.is_empty());
+        let is_old = self.scanned_at.is_none_or(|scanned_at| scanned_at.elapsed() > MAX_SCAN_AGE.max(self.cost * 10));
+        let unseen = self.pending.is_none() && (self.scanned_at.is_none() || !self.possible_writers.is_empty());
         if (is_old && !writers.is_empty()) || (ended && unseen) {
-            self.look(as_of, processes, taken)?;
+            self.scan(as_of, processes, taken)?;
         }
         if !writers.is_empty() || self.backups.has_begun() {
             self.update_backups()?;
@@ -225,34 +226,35 @@ impl Watcher {
                 patched_files(job).iter().for_each(|file| self.backups.copy_for_patch(file));
             }
         }
-        self.suspects.extend(writers.iter().filter(|(_, writer)| *writer != Writer::Polling).map(|(call, _)| *call));
+        self.possible_writers
+            .extend(writers.iter().filter(|(_, writer)| *writer != Writer::Polling).map(|(call, _)| *call));
         self.running.extend(writers);
         Ok(())
     }
 
     fn update_backups(&mut self) -> io::Result<()> {
         let Some(due) = self.backups_due.take_if(|_| self.pending.is_none()) else { return Ok(()) };
-        let left_out = self.snapshotter.lock().unwrap_or_else(PoisonError::into_inner).scanner.take_left_out();
+        let left_out = lock(&self.snapshotter).scanner.take_left_out();
         self.backups.update(left_out, due)
     }
 
-    fn settle(&mut self, patience: Duration, taken: &mut Vec<Taken>) -> io::Result<()> {
-        match self.pending.as_ref().map(|pending| pending.recv_timeout(patience)) {
+    fn await_pending(&mut self, timeout: Duration, taken: &mut Vec<Taken>) -> io::Result<()> {
+        match self.pending.as_ref().map(|pending| pending.recv_timeout(timeout)) {
             None | Some(Err(RecvTimeoutError::Timeout)) => {}
             Some(Err(RecvTimeoutError::Disconnected)) => return Err(io::Error::other("its thread crashed")),
             Some(Ok((found, began))) => {
                 self.pending = None;
-                self.looked = Some(began);
+                self.scanned_at = Some(began);
                 taken.extend(found?);
             }
         }
         Ok(())
     }
 
-    fn look(&mut self, as_of: Option<Seq>, processes: &Processes, taken: &mut Vec<Taken>) -> io::Result<()> {
-        self.settle(Duration::MAX, taken)?;
-        let (found, began) = self.plan(as_of, processes)();
-        self.looked = Some(began);
+    fn scan(&mut self, as_of: Option<Seq>, processes: &Processes, taken: &mut Vec<Taken>) -> io::Result<()> {
+        self.await_pending(Duration::MAX, taken)?;
+        let (found, began) = self.prepare_scan(as_of, processes)();
+        self.scanned_at = Some(began);
         match found? {
             Some(found) => taken.push(found),
             None => self.cost = began.elapsed(),
@@ -260,17 +262,17 @@ impl Watcher {
         Ok(())
     }
 
-    /// A look, to be made here or on another thread.
-    fn plan(&mut self, as_of: Option<Seq>, processes: &Processes) -> impl FnOnce() -> Looked + Send + use<> {
+    /// A scan, to be made here or on another thread.
+    fn prepare_scan(&mut self, as_of: Option<Seq>, processes: &Processes) -> impl FnOnce() -> TimedScan + Send + use<> {
         self.has_begun = true;
         self.backups_due.get_or_insert(as_of.unwrap_or(self.next));
-        self.lasting.retain(|call, _| processes.is_alive(call.0.0));
-        let active = self.running.iter().chain(&self.lasting).filter(|(_, writer)| **writer != Writer::Polling);
-        let calls = std::mem::replace(&mut self.suspects, active.map(|(call, _)| *call).collect());
+        self.lingering.retain(|call, _| processes.is_alive(call.0.0));
+        let active = self.running.iter().chain(&self.lingering).filter(|(_, writer)| **writer != Writer::Polling);
+        let calls = std::mem::replace(&mut self.possible_writers, active.map(|(call, _)| *call).collect());
         let snapshotter = Arc::clone(&self.snapshotter);
         move || {
             let began = Instant::now();
-            (snapshotter.lock().unwrap_or_else(PoisonError::into_inner).take(as_of, calls), began)
+            (lock(&snapshotter).take(as_of, calls), began)
         }
     }
 }
@@ -288,7 +290,7 @@ fn writer(job: &Job) -> Option<Writer> {
         }
         Action::Exec(exec) if may_fork(&exec.cmd) => Some(Writer::Forking),
         Action::Exec(_) | Action::WriteStdin(_) | Action::Patch { .. } | Action::Mcp { .. } | Action::Custom { .. } => {
-            Some(Writer::Itself)
+            Some(Writer::Direct)
         }
         _ => None,
     }
@@ -308,7 +310,7 @@ fn last_files(trace: &Trace) -> Option<BTreeMap<PathBuf, Entry>> {
 }
 
 /// The calls that were running, or whose processes were, when the last process that took snapshots ended.
-fn cut_short(trace: &Trace) -> BTreeSet<CallId> {
+fn unfinished_calls(trace: &Trace) -> BTreeSet<CallId> {
     let whole = trace.snapshots().rfind(|(_, snapshot)| snapshot.whole);
     let since = whole.map(|(record, snapshot)| snapshot.as_of.unwrap_or(record.seq));
     let was_running = |call: &&Call| {
@@ -318,10 +320,10 @@ fn cut_short(trace: &Trace) -> BTreeSet<CallId> {
     trace.session().calls.values().filter(was_running).map(|call| call.id).collect()
 }
 
-/// What makes a snapshot of a look.
+/// Turns each scan into a snapshot.
 struct Snapshotter {
     scanner: Scanner,
-    /// What the first look is compared with.
+    /// What the first scan is compared with.
     past: Option<BTreeMap<PathBuf, Entry>>,
     warned: bool,
 }
@@ -329,14 +331,14 @@ struct Snapshotter {
 impl Snapshotter {
     fn take(&mut self, as_of: Option<Seq>, calls: BTreeSet<CallId>) -> io::Result<Option<Taken>> {
         let whole = self.scanner.is_new();
-        let mut look = self.scanner.look(Some(Packer::new(whole)))?;
-        if !look.differs && !whole {
+        let mut scan = self.scanner.scan(Some(Packer::new(whole)))?;
+        if !scan.differs && !whole {
             return Ok(None);
         }
         if let Some(past) = self.past.take() {
-            self.compare(past, &mut look);
+            self.compare(past, &mut scan);
         }
-        let Look { packer, mut changes, .. } = look;
+        let Scan { packer, mut changes, .. } = scan;
         changes.sort_by(|a, b| a.path.cmp(&b.path));
         let (parts, blobs) = packer.unwrap_or_default().finish()?;
         let reasons: Vec<_> = self.scanner.left_out().collect();
@@ -352,24 +354,13 @@ impl Snapshotter {
         });
         let calls = calls.into_iter().collect();
         let left_out = reasons.len() as u64;
-        Ok(Some(Taken {
-            snapshot: build!(Snapshot {
-                as_of,
-                whole,
-                parts,
-                changes,
-                calls,
-                left_out,
-                partial,
-                ..Snapshot::default()
-            }),
-            blobs,
-            warning,
-        }))
+        let snapshot =
+            build!(Snapshot { as_of, whole, parts, changes, calls, left_out, partial, ..Snapshot::default() });
+        Ok(Some(Taken { snapshot, blobs, warning }))
     }
 
     /// Notes what changed while no process was watching.
-    fn compare(&self, mut past: BTreeMap<PathBuf, Entry>, look: &mut Look) {
+    fn compare(&self, mut past: BTreeMap<PathBuf, Entry>, scan: &mut Scan) {
         let was_complete = past.values().all(|entry| entry.left_out != Some(Reason::TooMany));
         for now in self.scanner.files() {
             let differs = |old: &Entry| {
@@ -377,15 +368,15 @@ impl Snapshotter {
                     || old.hash.zip(now.hash).is_some_and(|(old, now)| old != now)
             };
             match past.remove(&now.path).filter(|old| old.kind != Kind::Folder) {
-                Some(old) if differs(&old) => look.note(&now.path, Change::Update, now.hash),
-                None if was_complete => look.note(&now.path, Change::Add, now.hash),
+                Some(old) if differs(&old) => scan.record_change(&now.path, Change::Update, now.hash),
+                None if was_complete => scan.record_change(&now.path, Change::Add, now.hash),
                 _ => {}
             }
         }
         for old in past.values().filter(|old| old.kind != Kind::Folder) {
             // It may only be ignored now.
             if self.scanner.root().join(&old.path).symlink_metadata().ok().is_none_or(|now| now.is_dir()) {
-                look.note(&old.path, Change::Delete, None);
+                scan.record_change(&old.path, Change::Delete, None);
             }
         }
     }

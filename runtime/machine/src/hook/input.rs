@@ -9,7 +9,7 @@
 use rollbook_core::{ToolCall, build};
 use serde_json::{Map, Value, json};
 
-use crate::tool::raw_text;
+use crate::tool::{name, raw_text};
 
 const SHELL: &str = "Bash";
 const COMMAND: &str = "command";
@@ -28,28 +28,26 @@ impl ToolUse {
         Self { call: call.clone(), offered: offered.to_owned(), arguments }
     }
 
-    /// The argument that a shell gets.
+    /// The name of the argument whose value goes to a shell, if the tool has one.
     fn shell_argument(&self) -> Option<&'static str> {
         match self.offered.as_str() {
-            "exec_command" => Some("cmd"),
-            "write_stdin" if self.arguments.get("chars").is_some_and(|chars| chars != "") => Some("chars"),
+            name::EXEC_COMMAND => Some("cmd"),
+            name::WRITE_STDIN if self.arguments.get("chars").is_some_and(|chars| chars != "") => Some("chars"),
             _ => None,
         }
     }
 
     fn takes_text(&self) -> bool {
-        ["apply_patch", "exec"].contains(&self.offered.as_str())
+        matches!(self.offered.as_str(), name::APPLY_PATCH | name::EXEC)
     }
 
     /// The names that a matcher is tried on. The first is `tool_name`.
     pub(crate) fn names(&self) -> Vec<&str> {
-        let aliases = if self.offered == "apply_patch" { &["Edit", "Write"][..] } else { &[] };
-        self.shell_argument()
-            .map(|_| SHELL)
-            .into_iter()
-            .chain([&*self.offered])
-            .chain(aliases.iter().copied())
-            .collect()
+        match self.offered.as_str() {
+            name::APPLY_PATCH => vec![name::APPLY_PATCH, "Edit", "Write"],
+            tool if self.shell_argument().is_some() => vec![SHELL, tool],
+            tool => vec![tool],
+        }
     }
 
     /// The members that a hook's input has about the call.
@@ -58,7 +56,8 @@ impl ToolUse {
         if self.takes_text() {
             input = Map::from_iter([(COMMAND.into(), raw_text(&self.call).unwrap_or_default().into())]);
         } else if let Some(command) = self.shell_argument().and_then(|name| input.remove(name)) {
-            // This also replaces a stray `command` of the model's, which would otherwise be judged in its place.
+            // This also replaces any `command` argument that the model added, which a hook would otherwise judge
+            // instead.
             input.insert(COMMAND.into(), command);
         }
         json!({"tool_name": self.names()[0], "tool_input": input, "tool_use_id": self.call.call_id})
@@ -85,6 +84,6 @@ impl ToolUse {
 
     /// The shell command of a call that [`rewritten`](Self::rewritten) gave.
     pub(super) fn command_of(&self, rewritten: &ToolCall) -> Option<String> {
-        rewritten.command().filter(|_| self.offered == "exec_command")
+        rewritten.command().filter(|_| self.offered == name::EXEC_COMMAND)
     }
 }

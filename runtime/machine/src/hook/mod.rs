@@ -35,8 +35,8 @@ impl Hook {
         Self { point, command: command.into(), matcher: None, timeout_ms: DEFAULT_TIMEOUT_MS }
     }
 
-    /// Runs it only where this regular expression matches the whole of the tool's name, the source of a start, or the
-    /// trigger of a compaction. `*` and the empty string match everything.
+    /// Runs the hook only if this regular expression matches the whole of the tool's name, the source of a start, or
+    /// the trigger of a compaction. `*` and the empty string match everything.
     ///
     /// # Errors
     /// If `pattern` is not a regular expression.
@@ -49,7 +49,7 @@ impl Hook {
         Ok(Self { matcher, ..self })
     }
 
-    /// Gives it this long.
+    /// Sets how long the hook may run.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout_ms: u64::try_from(timeout.as_millis()).unwrap_or(u64::MAX), ..self }
     }
@@ -59,7 +59,7 @@ impl Hook {
         point.as_str().split('_').map(|word| word[..1].to_uppercase() + &word[1..]).collect()
     }
 
-    /// Whether it is for something that goes by one of these names. Where there are none, it always is.
+    /// Whether the matcher accepts one of `names`. A point that has no names always matches.
     pub(crate) fn matches(&self, names: &[&str]) -> bool {
         names.is_empty() || self.matcher.as_ref().is_none_or(|it| names.iter().any(|name| it.whole.is_match(name)))
     }

@@ -14,17 +14,17 @@ use serde_json::{Map, Value};
 
 use super::HookJob;
 
-const BLOCKS: i32 = 2;
+const BLOCKING_EXIT_CODE: i32 = 2;
 /// How much of standard error is repeated in a reason.
 const REASON_CHARS: usize = 4_000;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Answer {
+struct HookOutput {
     #[serde(rename = "continue")]
-    goes_on: Option<bool>,
+    continues: Option<bool>,
     stop_reason: Option<String>,
-    decision: Option<Word>,
+    decision: Option<Permission>,
     reason: Option<String>,
     hook_specific_output: HookSpecificOutput,
 }
@@ -33,22 +33,22 @@ struct Answer {
 #[serde(default, rename_all = "camelCase")]
 struct HookSpecificOutput {
     additional_context: Option<String>,
-    permission_decision: Option<Word>,
+    permission_decision: Option<Permission>,
     permission_decision_reason: Option<String>,
     updated_input: Option<Map<String, Value>>,
-    decision: Option<Ruling>,
+    decision: Option<PermissionDecision>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Ruling {
-    behavior: Word,
+struct PermissionDecision {
+    behavior: Permission,
     message: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Word {
+enum Permission {
     #[serde(alias = "approve")]
     Allow,
     #[serde(alias = "block")]
@@ -56,20 +56,20 @@ enum Word {
 }
 
 impl HookJob {
-    /// The result of a run that ended this way.
+    /// The result of a hook that exited with `code` and printed these streams.
     pub fn exited(&self, code: i32, stdout: &str, stderr: &str) -> HookResult {
-        let said: String = stderr.trim().chars().take(REASON_CHARS).collect();
-        let meant = match code {
-            0 => self.answer(stdout.trim_start_matches('\u{feff}').trim()),
-            BLOCKS => Ok(blocked(Some(said))),
-            _ if said.is_empty() => Err(format!("it exited with {code}")),
-            _ => Err(format!("it exited with {code}: {said}")),
+        let complaint: String = stderr.trim().chars().take(REASON_CHARS).collect();
+        let parsed = match code {
+            0 => self.parse_stdout(stdout.trim_start_matches('\u{feff}').trim()),
+            BLOCKING_EXIT_CODE => Ok(blocked(Some(complaint))),
+            _ if complaint.is_empty() => Err(format!("it exited with {code}")),
+            _ => Err(format!("it exited with {code}: {complaint}")),
         };
-        let result = meant.unwrap_or_else(|problem| HookResult::new(HookVerdict::Failed, Some(problem)));
+        let result = parsed.unwrap_or_else(|problem| HookResult::new(HookVerdict::Failed, Some(problem)));
         build!(HookResult { exit_code: Some(code), stdout: stdout.into(), stderr: stderr.into(), ..result })
     }
 
-    fn answer(&self, stdout: &str) -> Result<HookResult, String> {
+    fn parse_stdout(&self, stdout: &str) -> Result<HookResult, String> {
         use HookPoint::{PermissionRequest, PreCompact, SessionStart, Stop, UserPromptSubmit};
         let mut result = HookResult::new(HookVerdict::Passed, None);
         if !stdout.starts_with('{') {
@@ -81,19 +81,19 @@ impl HookJob {
             let is_context = matches!(self.point, SessionStart | UserPromptSubmit) && !stdout.is_empty();
             return Ok(build!(HookResult { context: is_context.then(|| stdout.into()), ..result }));
         }
-        let Answer { goes_on, stop_reason, decision, reason, hook_specific_output: specific } =
+        let HookOutput { continues, stop_reason, decision, reason, hook_specific_output: specific } =
             serde_json::from_str(stdout).map_err(|error| format!("its answer cannot be read: {error}"))?;
-        let (ruling, message) = specific.decision.map(|it| (it.behavior, it.message)).unzip();
+        let (permission, message) = specific.decision.map(|it| (it.behavior, it.message)).unzip();
         let objections = [
-            (goes_on == Some(false) && self.point != Stop, stop_reason),
-            (decision == Some(Word::Deny), reason),
-            (specific.permission_decision == Some(Word::Deny), specific.permission_decision_reason),
-            (ruling == Some(Word::Deny), message.flatten()),
+            (continues == Some(false) && self.point != Stop, stop_reason),
+            (decision == Some(Permission::Deny), reason),
+            (specific.permission_decision == Some(Permission::Deny), specific.permission_decision_reason),
+            (permission == Some(Permission::Deny), message.flatten()),
         ];
         if let Some((_, reason)) = objections.into_iter().find(|(objects, _)| *objects) {
             return Ok(blocked(reason));
         }
-        if self.point == PermissionRequest && ruling == Some(Word::Allow) {
+        if self.point == PermissionRequest && permission == Some(Permission::Allow) {
             result.verdict = HookVerdict::Approved;
         }
         if let Some(updated) = specific.updated_input {

@@ -9,38 +9,38 @@ use std::ops::Range;
 
 use rollbook_core::event::{Item, ItemKind, Origin, Usage};
 use rollbook_core::wire::{Request, Run, Wire};
-use rollbook_core::{CallId, Content, IMAGE_TOKENS, InferenceId, Payload, ToolCall, build, estimate_tokens};
+use rollbook_core::{CallId, IMAGE_TOKENS, InferenceId, Payload, ToolCall, build, estimate_tokens};
 
 use super::preamble;
-use crate::payload::bytes;
+use crate::payload::{bytes, content};
 use crate::{Outgoing, Settings};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Conversation {
     items: Vec<Item>,
     /// For each item, its position among all that the thread ever had, and its estimated size.
-    facts: Vec<Facts>,
+    facts: Vec<ItemFacts>,
     added: u32,
     /// For each topic of the preamble, the latest item on it and that item's position.
-    told: BTreeMap<String, (u32, Payload)>,
+    preamble_topics: BTreeMap<String, (u32, Payload)>,
     /// The provider's last count of the context, if the context has only grown since.
     counted: Option<u64>,
     /// The estimated size of the items that the count does not cover.
     uncounted: u64,
-    last: Option<Sent>,
+    last: Option<SentRequest>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) struct Facts {
+pub(super) struct ItemFacts {
     pub(super) position: u32,
     pub(super) tokens: u64,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-struct Sent {
+struct SentRequest {
     inference: InferenceId,
     pieces: Vec<Payload>,
-    /// How many items it carried, if it was this context under these settings.
+    /// How many items the request carried, or `None` if the context or the settings have since been replaced.
     items: Option<usize>,
 }
 
@@ -50,14 +50,14 @@ impl Conversation {
         self.added
     }
 
-    pub(super) fn entries(&self) -> impl DoubleEndedIterator<Item = (&Item, Facts)> + Clone {
+    pub(super) fn entries(&self) -> impl DoubleEndedIterator<Item = (&Item, ItemFacts)> + Clone {
         self.items.iter().zip(self.facts.iter().copied())
     }
 
     pub(super) fn push(&mut self, item: Item) {
-        let facts = Facts { position: self.added, tokens: tokens_of(&item) };
+        let facts = ItemFacts { position: self.added, tokens: tokens_of(&item) };
         if let Some(topic) = preamble::topic(&item) {
-            self.told.insert(topic, (facts.position, item.json.clone()));
+            self.preamble_topics.insert(topic, (facts.position, item.json.clone()));
         }
         self.added += 1;
         self.uncounted += facts.tokens;
@@ -74,26 +74,26 @@ impl Conversation {
             kept.extend(old.extract_if(range.clone(), |_, _| true).map(|(_, entry)| entry));
         }
         (self.items, self.facts) = kept.into_iter().unzip();
-        self.told.retain(|_, (position, _)| !old.contains_key(position));
+        self.preamble_topics.retain(|_, (position, _)| !old.contains_key(position));
         self.counted = None;
         self.uncounted = self.facts.iter().map(|facts| facts.tokens).sum();
         self.reconfigured();
         summary.iter().for_each(|item| self.push(item.clone()));
     }
 
-    /// The next request cannot count on extending the last.
+    /// Makes the next request be encoded from scratch, since it may not extend the last one.
     pub(super) fn reconfigured(&mut self) {
         self.last.iter_mut().for_each(|last| last.items = None);
     }
 
-    /// Whether `item`, of the preamble, is the latest word on its topic.
-    pub(super) fn has_told(&self, item: &Item) -> bool {
-        self.told.values().any(|(_, json)| *json == item.json)
+    /// Whether `item` is already the latest preamble item on its topic.
+    pub(super) fn has_preamble_item(&self, item: &Item) -> bool {
+        self.preamble_topics.values().any(|(_, json)| *json == item.json)
     }
 
     /// The positions of the preamble's latest items, by topic.
-    pub(super) fn told(&self) -> impl Iterator<Item = (&str, u32)> {
-        self.told.iter().map(|(topic, (position, _))| (topic.as_str(), *position))
+    pub(super) fn preamble_topics(&self) -> impl Iterator<Item = (&str, u32)> {
+        self.preamble_topics.iter().map(|(topic, (position, _))| (topic.as_str(), *position))
     }
 
     /// Whether there is any earlier work that a compaction could replace, or has.
@@ -101,8 +101,8 @@ impl Conversation {
         self.items.iter().any(|item| matches!(item.origin, Origin::Model(_) | Origin::Summary | Origin::Carried))
     }
 
-    /// The provider counted the context, the response that has just joined it included.
-    pub(super) fn measured(&mut self, usage: Option<Usage>) {
+    /// Takes the provider's token count of the context, which includes the response that has just been added.
+    pub(super) fn set_token_count(&mut self, usage: Option<Usage>) {
         if let Some(usage) = usage.filter(|usage| usage.input > 0) {
             self.counted = Some(usage.total());
             self.uncounted = 0;
@@ -116,7 +116,7 @@ impl Conversation {
 
     /// The request that carries the whole context.
     pub(super) fn request(&self, settings: &Settings, envelope: &(Payload, Payload)) -> Request {
-        let Some(Sent { pieces, items: Some(sent), .. }) = &self.last else {
+        let Some(SentRequest { pieces, items: Some(sent), .. }) = &self.last else {
             return self.request_for(&self.items, settings, envelope);
         };
         let restart = settings.wire_api.restart(&self.items[..*sent]);
@@ -135,27 +135,21 @@ impl Conversation {
         Request::new(wire, (head.clone(), tail.clone()), base, pieces)
     }
 
-    /// `request` went out. Unless it carried the `whole` context, the next one is encoded from scratch.
+    /// Records that `request` was sent. If it did not carry the `whole` context, the next one is encoded from scratch.
     pub(super) fn sent(&mut self, inference: InferenceId, request: &Request, whole: bool) -> Result<(), String> {
-        let mut pieces = self
-            .last
-            .take()
-            .filter(|last| Some(last.inference) == request.base)
-            .map(|last| last.pieces)
-            .unwrap_or_default();
+        let base = self.last.take().filter(|last| Some(last.inference) == request.base);
+        let mut pieces = base.map(|base| base.pieces).unwrap_or_default();
         request.apply(&mut pieces).ok_or("its request copies pieces that the last one does not have")?;
-        self.last = Some(Sent { inference, pieces, items: whole.then_some(self.items.len()) });
+        self.last = Some(SentRequest { inference, pieces, items: whole.then_some(self.items.len()) });
         Ok(())
     }
 
     /// The bytes of `request`, which is the one that was sent last.
     pub(super) fn outgoing(&self, wire: Wire, request: &Request, agent: Option<&str>) -> Outgoing {
-        let held = |payload: &Payload| payload.bytes().cloned().unwrap_or_default();
-        let pieces = self.last.iter().flat_map(|last| &last.pieces).map(held).collect();
-        let head = held(&request.head);
-        let tail = held(&request.tail);
+        let loaded = |payload: &Payload| payload.bytes().cloned().unwrap_or_default();
+        let pieces = self.last.iter().flat_map(|last| &last.pieces).map(loaded).collect();
         let agent = agent.map(str::to_owned);
-        Outgoing { wire, agent, head, pieces, kept: request.kept(), tail }
+        Outgoing { wire, agent, head: loaded(&request.head), pieces, kept: request.kept(), tail: loaded(&request.tail) }
     }
 }
 
@@ -168,7 +162,7 @@ fn tokens_of(item: &Item) -> u64 {
     if !has_image(item) {
         return estimate_tokens(item.json.len());
     }
-    let content = Content::parse(bytes(&item.json));
+    let content = content(item);
     estimate_tokens(content.text.len() as u64) + IMAGE_TOKENS * content.images.len() as u64
 }
 
@@ -181,14 +175,12 @@ fn encode(items: &[Item], settings: &Settings) -> Vec<Payload> {
 }
 
 fn without_images(item: &Item) -> Item {
-    let content = Content::parse(bytes(&item.json));
+    let content = content(item);
     let text = format!("{}\n[{} image(s) left out: this model takes no images]", content.text, content.images.len());
     match &item.kind {
         ItemKind::Result(call_id) => {
-            build!(Item {
-                origin: item.origin,
-                ..Item::result(CallId::default(), &ToolCall::new(call_id, "", ""), &text, &[])
-            })
+            let result = Item::result(CallId::default(), &ToolCall::new(call_id, "", ""), &text, &[]);
+            build!(Item { origin: item.origin, ..result })
         }
         ItemKind::Message(role) => Item::message(*role, item.origin, &text, &[]),
         _ => item.clone(),

@@ -23,13 +23,10 @@ use rollbook_core::event::{Access, CallResult};
 use crate::payload::text;
 use crate::policy::Judgement;
 use crate::tool::{Action, Escalation, Exec, WriteStdin, resolve};
-use crate::{ApprovalPolicy, Behaviour, Confinement, McpApproval, Setup, patch};
+use crate::{ApprovalPolicy, Behaviour, Confinement, McpApproval, PROTECTED_NAMES, Setup, patch};
 
-/// Folders that stay read-only directly inside a writable root.
-const GUARDED: [&str; 3] = [".git", ".rollbook", ".agents"];
-
-/// Ends the result of a patch that failed on a file which is read-only until approved. Recorded results hold these
-/// words, and a replay finds them again.
+/// The last sentence of the result of a patch that failed on a file which is read-only until approved. Recorded results
+/// hold these words and replay matches them, so they must not change.
 pub const SEND_PATCH_AGAIN: &str = "To ask the user for approval, send exactly the same patch again.";
 
 pub(super) enum Gate {
@@ -39,8 +36,8 @@ pub(super) enum Gate {
 }
 
 impl Gate {
-    /// Where nobody may be asked, a question is a refusal.
-    pub(super) fn under(self, setup: &Setup) -> Self {
+    /// Turns a question into a refusal if the approval policy is `never`.
+    pub(super) fn apply_policy(self, setup: &Setup) -> Self {
         match self {
             Self::Ask(_, reason) if setup.settings.approval_policy == ApprovalPolicy::Never => Self::Refuse(format!(
                 "Not run: it needs approval, because {reason}, and the approval policy is `never`."
@@ -60,7 +57,7 @@ pub(super) struct Process {
 
 impl Process {
     /// Brings a thread's processes up to date with a call's result.
-    pub(super) fn follow(processes: &mut BTreeMap<u64, Self>, action: &Action, permit: &Permit, result: &CallResult) {
+    pub(super) fn update(processes: &mut BTreeMap<u64, Self>, action: &Action, permit: &Permit, result: &CallResult) {
         match (action, result.process) {
             (Action::Exec(_), Some(process)) => {
                 processes.insert(process, Self { permit: permit.clone(), typed: String::new() });
@@ -83,7 +80,7 @@ impl Process {
 pub(super) struct BlockedPatches(BTreeSet<Digest>);
 
 impl BlockedPatches {
-    pub(super) fn follow(&mut self, action: &Action, result: &CallResult, setup: &Setup) {
+    pub(super) fn update(&mut self, action: &Action, result: &CallResult, setup: &Setup) {
         if let Action::Patch { patch } = action
             && setup.behaviour >= Behaviour::V2
             && text(&result.output).trim_end().ends_with(SEND_PATCH_AGAIN)
@@ -131,11 +128,12 @@ impl Permit {
         Digest::of(&serde_json::to_vec(&(action, &setup.surroundings.cwd, limits)).unwrap_or_default())
     }
 
-    /// What it adds to the sandbox, for a person to read.
+    /// What the permit adds to the sandbox, for a person to read.
     pub(super) fn describe(&self) -> Vec<String> {
-        let writable = self.writable.iter().map(|root| format!("write to {}", root.display()));
-        let others = [(self.unconfined, "run outside the sandbox"), (self.network, "use the network")];
-        others.into_iter().filter(|(wanted, _)| *wanted).map(|(_, words)| words.to_owned()).chain(writable).collect()
+        let mut parts = Vec::from_iter(self.unconfined.then(|| "run outside the sandbox".to_owned()));
+        parts.extend(self.network.then(|| "use the network".to_owned()));
+        parts.extend(self.writable.iter().map(|root| format!("write to {}", root.display())));
+        parts
     }
 }
 
@@ -146,42 +144,29 @@ pub(super) fn judge(
     blocked: &BlockedPatches,
 ) -> Gate {
     let policy = setup.settings.approval_policy;
-    let cautious = |reason: &str| match policy {
+    let ask_if_untrusted = |reason: &str| match policy {
         ApprovalPolicy::Untrusted => Gate::Ask(Permit::default(), reason.into()),
         ApprovalPolicy::OnRequest | ApprovalPolicy::Never => Gate::Run(Permit::default()),
     };
     let gate = match action {
-        Action::Exec(exec) => command(exec, setup).unwrap_or_else(|| cautious("it is not known to only read")),
+        Action::Exec(exec) => {
+            judge_command(exec, setup).unwrap_or_else(|| ask_if_untrusted("it is not known to only read"))
+        }
         Action::WriteStdin(input) if input.chars.is_empty() || input.chars == "\u{3}" => Gate::Run(Permit::default()),
         Action::WriteStdin(input) => {
-            match (typed(input, setup, processes), processes.get(&input.session_id).map(|it| &it.permit)) {
-                (Judgement::Forbidden(reason), _) => Gate::Refuse(forbidden(&reason)),
+            match (judge_input(input, setup, processes), processes.get(&input.session_id).map(|it| &it.permit)) {
+                (Judgement::Forbidden(reason), _) => Gate::Refuse(forbidden_message(&reason)),
                 (_, Some(permit)) if !permit.is_plain() => {
                     Gate::Ask(permit.clone(), "the process has more access than the sandbox gives".into())
                 }
                 (Judgement::Ask(reason) | Judgement::Destructive(reason), _) => Gate::Ask(Permit::default(), reason),
-                _ => cautious("it types into a running process"),
+                _ => ask_if_untrusted("it types into a running process"),
             }
         }
-        Action::Patch { patch } => {
-            let confinement = setup.confinement();
-            let targets = patch::targets(patch)
-                .unwrap_or_default()
-                .into_iter()
-                .map(|(path, _)| resolve(&setup.surroundings.cwd, path.as_ref()));
-            match targets
-                .into_iter()
-                .find(|path| confinement.as_ref().is_some_and(|confinement| !writable(confinement, path)))
-            {
-                Some(path) => {
-                    Gate::Ask(Permit::unconfined(), format!("the sandbox does not allow writing to {}", path.display()))
-                }
-                None if confinement.is_some() && blocked.contains(patch) => {
-                    Gate::Ask(Permit::unconfined(), "it changes a file that has no copy to undo that from".into())
-                }
-                None => cautious("it changes files"),
-            }
-        }
+        Action::Patch { patch } => match patch_escalation_reason(patch, setup, blocked) {
+            Some(reason) => Gate::Ask(Permit::unconfined(), reason),
+            None => ask_if_untrusted("it changes files"),
+        },
         Action::Mcp { tool, .. } => match tool.approval {
             McpApproval::Prompt => Gate::Ask(Permit::unconfined(), "the settings ask for it for this MCP tool".into()),
             McpApproval::Auto if policy == ApprovalPolicy::Untrusted && !tool.read_only => {
@@ -197,21 +182,32 @@ pub(super) fn judge(
         | Action::Questions(_)
         | Action::Custom { .. } => Gate::Run(Permit::default()),
     };
-    gate.under(setup)
+    gate.apply_policy(setup)
 }
 
-/// What is typed into a shell is a command too, in however many pieces it comes.
-fn typed(input: &WriteStdin, setup: &Setup, processes: &BTreeMap<u64, Process>) -> Judgement {
+/// Why `patch` cannot be applied inside the sandbox, if it cannot.
+fn patch_escalation_reason(patch: &str, setup: &Setup, blocked: &BlockedPatches) -> Option<String> {
+    let confinement = setup.confinement()?;
+    let targets = patch::targets(patch).unwrap_or_default();
+    let mut paths = targets.iter().map(|(path, _)| resolve(&setup.surroundings.cwd, path.as_ref()));
+    match paths.find(|path| !is_writable(&confinement, path)) {
+        Some(path) => Some(format!("the sandbox does not allow writing to {}", path.display())),
+        None => blocked.contains(patch).then(|| "it changes a file that has no copy to undo that from".into()),
+    }
+}
+
+/// Judges the current line of a process's input as a command, even if it was typed over several calls.
+fn judge_input(input: &WriteStdin, setup: &Setup, processes: &BTreeMap<u64, Process>) -> Judgement {
     let earlier = processes.get(&input.session_id).map_or("", |process| &process.typed);
     setup.rules.judge(&format!("{earlier}{}", input.chars).replace('\r', "\n"), setup.behaviour)
 }
 
-/// `None` for a command that nothing is known about.
-fn command(exec: &Exec, setup: &Setup) -> Option<Gate> {
+/// Returns `None` for a command that no rule or built-in class covers.
+fn judge_command(exec: &Exec, setup: &Setup) -> Option<Gate> {
     let confinement = setup.confinement();
     let cwd = &setup.surroundings.cwd;
-    let in_place = exec.workdir.as_ref().is_none_or(|folder| cwd.join(folder) == *cwd);
-    let wanted = match exec.sandbox_permissions.filter(|_| confinement.is_some()) {
+    let is_in_cwd = exec.workdir.as_ref().is_none_or(|folder| cwd.join(folder) == *cwd);
+    let requested = match exec.sandbox_permissions.filter(|_| confinement.is_some()) {
         Some(Escalation::RequireEscalated) => Permit::unconfined(),
         Some(Escalation::WithAdditionalPermissions) => {
             let extra = exec.additional_permissions.clone().unwrap_or_default();
@@ -221,33 +217,40 @@ fn command(exec: &Exec, setup: &Setup) -> Option<Gate> {
         Some(Escalation::UseDefault) | None => Permit::default(),
     };
     Some(match setup.rules.judge(&exec.cmd, setup.behaviour) {
-        Judgement::Forbidden(reason) => Gate::Refuse(forbidden(&reason)),
+        Judgement::Forbidden(reason) => Gate::Refuse(forbidden_message(&reason)),
         _ if confinement.as_ref().is_some_and(|confinement| confinement.backend.is_none()) => Gate::Refuse(
             "Not run: this machine has no sandbox backend. The user can install bubblewrap, or pass \
                 `--sandbox danger-full-access`."
                 .into(),
         ),
         // In a folder of the model's choosing, a trusted program may run whatever the model has put there.
-        Judgement::Allowed { sandboxed: false } if confinement.is_some() && in_place => Gate::Run(Permit::unconfined()),
-        Judgement::Ask(reason) | Judgement::Destructive(reason) => Gate::Ask(wanted, reason),
-        _ if !wanted.is_plain() => {
-            let reason = format!("it asks to {}", wanted.describe().join(" and "));
-            Gate::Ask(wanted, reason)
+        Judgement::Allowed { sandboxed: false } if confinement.is_some() && is_in_cwd => {
+            Gate::Run(Permit::unconfined())
         }
-        Judgement::Allowed { .. } | Judgement::ReadOnly => Gate::Run(wanted),
+        Judgement::Ask(reason) | Judgement::Destructive(reason) => Gate::Ask(requested, reason),
+        _ if !requested.is_plain() => {
+            let reason = format!("it asks to {}", requested.describe().join(" and "));
+            Gate::Ask(requested, reason)
+        }
+        Judgement::Allowed { .. } | Judgement::ReadOnly => Gate::Run(requested),
         Judgement::Unknown => return None,
     })
 }
 
-fn forbidden(reason: &str) -> String {
+/// What the model is told of a call whose approval was refused.
+pub fn denial_message(reason: Option<&str>) -> String {
+    format!("Not run: approval was refused{}", reason.map_or(".".into(), |reason| format!(": {reason}")))
+}
+
+fn forbidden_message(reason: &str) -> String {
     format!("Not run: {reason}. Do not try to get the same effect another way.")
 }
 
-/// Judged on the path's text. Where links lead is enforced when the patch is applied.
-fn writable(confinement: &Confinement, path: &Path) -> bool {
-    let guarded = |root: &PathBuf| GUARDED.iter().any(|name| path.starts_with(root.join(name)));
+/// Only the path's text is judged here. The targets of links are checked when the patch is applied.
+fn is_writable(confinement: &Confinement, path: &Path) -> bool {
+    let is_protected = |root: &PathBuf| PROTECTED_NAMES.iter().any(|name| path.starts_with(root.join(name)));
     let roots = &confinement.writable;
     roots.iter().any(|root| path.starts_with(root))
-        && !roots.iter().any(guarded)
+        && !roots.iter().any(is_protected)
         && !confinement.protected.iter().any(|it| path.starts_with(it))
 }

@@ -6,7 +6,7 @@ use rollbook_core::event::{Event, HookOwner, HookPoint, HookResult, HookVerdict,
 use rollbook_core::{HookId, Payload, Seq, build};
 use serde_json::{Value, json};
 
-use super::Scene;
+use super::ThreadView;
 use crate::hook::{HookJob, ToolUse};
 use crate::payload::text;
 use crate::{Effect, Hook, Setup, layout};
@@ -14,7 +14,7 @@ use crate::{Effect, Hook, Setup, layout};
 /// The hooks of one thread, or of one call.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Hooks {
-    /// Those that have been started since their point was reached, by their commands.
+    /// The point and command of each hook that has been started since its point was last reached.
     started: BTreeSet<(HookPoint, String)>,
     running: Option<(HookId, HookPoint)>,
     ended: Option<HookId>,
@@ -30,36 +30,36 @@ impl Hooks {
         self.ended == Some(hook)
     }
 
-    /// `point` is reached anew, so its hooks run again.
-    pub(super) fn reached(&mut self, point: HookPoint) {
+    /// Makes the hooks at `point` run again, because that point has been reached again.
+    pub(super) fn reset(&mut self, point: HookPoint) {
         self.started.retain(|(at, _)| *at != point);
     }
 
-    /// The process died. Returns the point of the hook that died with it.
-    pub(super) fn lose(&mut self) -> Option<HookPoint> {
+    /// Forgets the hook that was running when the process died, and returns its point.
+    pub(super) fn take_lost(&mut self) -> Option<HookPoint> {
         self.running.take().map(|(_, point)| point)
     }
 
-    /// The next hook at `point` for something that goes by `names`.
+    /// The next hook at `point` whose matcher accepts one of `names`.
     pub(super) fn pending<'a>(&self, setup: &'a Setup, point: HookPoint, names: &[&str]) -> Option<&'a Hook> {
-        let here = setup.hooks_at(point);
-        here.filter(|hook| hook.matches(names)).find(|hook| !self.started.contains(&(point, hook.command.clone())))
+        let at_point = setup.hooks_at(point);
+        at_point.filter(|hook| hook.matches(names)).find(|hook| !self.started.contains(&(point, hook.command.clone())))
     }
 
-    /// The decision to run it, with `fields` in its input beside those that every hook gets.
+    /// The decision to start the next hook. Its input has `fields` in addition to those that every hook gets.
     pub(super) fn next(
         &self,
-        scene: &Scene<'_>,
+        view: &ThreadView<'_>,
         (owner, point): (HookOwner, HookPoint),
         names: &[&str],
         fields: impl FnOnce() -> Value,
     ) -> Option<Event> {
-        let hook = self.pending(scene.setup, point, names)?;
-        let setup = scene.setup;
+        let hook = self.pending(view.setup, point, names)?;
+        let setup = view.setup;
         let mut input = json!({
             "hook_event_name": Hook::event_name(point),
-            "session_id": scene.session,
-            "turn_id": scene.turn.map(|turn| turn.0.to_string()),
+            "session_id": view.session,
+            "turn_id": view.turn.map(|turn| turn.0.to_string()),
             "cwd": setup.surroundings.cwd.to_string_lossy(),
             "model": setup.settings.model,
             "permission_mode": setup.settings.approval_policy,
@@ -92,7 +92,7 @@ impl Hooks {
     }
 }
 
-/// Why what a hook was asked about must not go on, if it must not.
+/// The reason why the hook's result stops what the hook ran for, if it does.
 pub(super) fn objection(point: HookPoint, result: &HookResult) -> Option<String> {
     let reason = result.reason.as_deref().unwrap_or_default();
     match result.verdict {
@@ -103,10 +103,10 @@ pub(super) fn objection(point: HookPoint, result: &HookResult) -> Option<String>
     }
 }
 
-/// The item in which a hook says `words` to the model.
-pub(super) fn note(hook: HookId, role: Role, words: &str, setup: &Setup) -> Item {
-    let words = layout::cut(words, 0, setup.settings.output_limit());
-    Item::message(role, Origin::Hook(hook), &format!("<hook>\n{}\n</hook>", words.trim_end()), &[])
+/// The item that gives a hook's `message` to the model.
+pub(super) fn note(hook: HookId, role: Role, message: &str, setup: &Setup) -> Item {
+    let message = layout::truncate(message, 0, setup.settings.output_limit());
+    Item::message(role, Origin::Hook(hook), &format!("<hook>\n{}\n</hook>", message.trim_end()), &[])
 }
 
 /// The item for the context that a hook adds, if it adds any.
@@ -115,16 +115,16 @@ pub(super) fn context(hook: HookId, result: &HookResult, setup: &Setup) -> Optio
 }
 
 /// The run of the hook that `record` starts. `call` is the call that it is about.
-pub(super) fn effect(record: &Record, scene: &Scene<'_>, call: Option<ToolUse>) -> Option<Effect> {
+pub(super) fn effect(record: &Record, view: &ThreadView<'_>, call: Option<ToolUse>) -> Option<Effect> {
     let Event::HookStarted { point, handler, input, .. } = &record.event else { return None };
     let names = call.as_ref().map(ToolUse::names).unwrap_or_default();
-    let hook = scene.setup.hooks_at(*point).find(|hook| hook.command == *handler && hook.matches(&names))?;
+    let hook = view.setup.hooks_at(*point).find(|hook| hook.command == *handler && hook.matches(&names))?;
     let job = HookJob {
         point: *point,
-        thread: scene.thread,
+        thread: view.thread,
         command: handler.clone(),
         input: input.clone(),
-        cwd: scene.setup.surroundings.cwd.clone(),
+        cwd: view.setup.surroundings.cwd.clone(),
         timeout_ms: hook.timeout_ms,
         call: call.filter(|_| *point == HookPoint::PreToolUse),
     };

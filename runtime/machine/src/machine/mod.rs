@@ -9,12 +9,12 @@
 mod calls;
 mod compaction;
 mod conversation;
-mod family;
 mod gate;
 mod hooks;
 mod preamble;
 mod retry;
 mod review;
+mod sub_agents;
 mod thread;
 
 use std::collections::BTreeMap;
@@ -23,8 +23,8 @@ use rollbook_core::event::{Event, HookOwner, Owner, Record, Requester, Trigger, 
 use rollbook_core::{Seq, ThreadId, TurnId, build};
 
 use self::conversation::Conversation;
-use self::family::Children;
-pub use self::gate::SEND_PATCH_AGAIN;
+pub use self::gate::{SEND_PATCH_AGAIN, denial_message};
+use self::sub_agents::Children;
 use self::thread::Thread;
 use crate::{Behaviour, Effect, Error, Setup};
 
@@ -40,21 +40,24 @@ pub struct Machine {
     children: Children,
 }
 
-/// What a decision inside a thread may go by, beside the state of the part that makes it.
+/// The facts about a thread that its calls, hooks, reviews and compactions read to make their decisions.
 #[derive(Clone, Copy)]
-struct Scene<'a> {
+struct ThreadView<'a> {
     session: &'a str,
     thread: ThreadId,
     turn: Option<TurnId>,
     setup: &'a Setup,
     interrupted: bool,
-    own: &'a Conversation,
-    root: &'a Conversation,
+    conversation: &'a Conversation,
+    /// The position in `conversation` of the open turn's first item.
+    first_item: Option<u32>,
+    /// The conversation of the thread that the user talks to.
+    root_conversation: &'a Conversation,
 }
 
-/// Whether only the machine writes such an event. Any other is an observation, but for those that the machine
-/// also writes: the results of cells and of calls about sub-agents, a sub-agent's settings and interruption, and what
-/// a hook or the reviewer comes to. [`Machine::apply`] refuses those where they would not be its own.
+/// Whether only the machine writes such an event. Every other event counts as an observation, although the machine
+/// writes some of them: the results of cells and of calls about sub-agents, a sub-agent's settings and interruption,
+/// and the verdict of a hook or the reviewer. [`Machine::apply`] refuses those if it would not have written them.
 #[deny(clippy::wildcard_enum_match_arm, reason = "each new kind of event must be placed here")]
 pub fn is_decision(event: &Event) -> bool {
     match event {
@@ -103,8 +106,8 @@ pub fn is_decision(event: &Event) -> bool {
     }
 }
 
-/// Whether such an event may stand where the machine has a decision to make: a process may be killed, and a fork may be
-/// cut, before one is written.
+/// Whether such an event may stand where the machine has a decision to make. A process may be killed, and a fork may be
+/// cut, before that decision is written.
 pub fn breaks_in(event: &Event) -> bool {
     matches!(event, Event::SessionResumed { .. } | Event::Forked { .. })
 }
@@ -115,40 +118,37 @@ impl Machine {
     /// # Errors
     /// If the event cannot happen in this state, or the session is not one that this build can run.
     pub fn apply(&mut self, record: &Record) -> Result<(), Error> {
-        let known = |found| Behaviour::numbered(found).ok_or(Error::NewerBehaviour { found });
+        let parse_behaviour = |found| Behaviour::from_number(found).ok_or(Error::NewerBehaviour { found });
         let illegal = |reason: String| Error::IllegalEvent { seq: record.seq, reason };
-        match (&record.event, &self.session) {
-            (Event::SessionStarted { id, agent, behaviour, .. }, None) => {
-                self.behaviour = known(behaviour.ok_or_else(|| Error::Foreign { agent: agent.clone() })?)?;
+        match &record.event {
+            Event::SessionStarted { id, agent, behaviour, .. } if self.session.is_none() => {
+                self.behaviour = parse_behaviour(behaviour.ok_or_else(|| Error::Foreign { agent: agent.clone() })?)?;
                 self.session = Some(id.clone());
             }
-            (_, None) => return Err(illegal("the session has not started".into())),
-            (Event::SessionResumed { behaviour, .. }, Some(_)) => {
-                self.behaviour = behaviour.map_or(Ok(self.behaviour), known)?;
-                self.lose_children();
+            _ if self.session.is_none() => return Err(illegal("the session has not started".into())),
+            Event::SessionResumed { behaviour, .. } => {
+                self.behaviour = behaviour.map_or(Ok(self.behaviour), parse_behaviour)?;
+                self.kill_children();
                 self.threads.values_mut().for_each(Thread::resume);
             }
-            // The session keeps the id that it started with, which names its prompts to the provider's cache.
-            (Event::Forked { history, behaviour, .. }, Some(_)) => {
-                self.behaviour = behaviour.map_or(Ok(self.behaviour), known)?;
-                self.lose_children();
+            // The session keeps the id that it started with, which is the key of its prompts in the provider's cache.
+            Event::Forked { history, behaviour, .. } => {
+                self.behaviour = behaviour.map_or(Ok(self.behaviour), parse_behaviour)?;
+                self.kill_children();
                 self.threads.values_mut().for_each(Thread::fork);
                 self.threads.values_mut().skip(1).for_each(Thread::resume);
-                self.threads.values_mut().take(1).for_each(|root| root.carry(history));
+                self.threads.values_mut().take(1).for_each(|root| root.append_history(history));
             }
-            (Event::ThreadStarted { parent: None, .. }, Some(_)) if self.threads.is_empty() => {
+            Event::ThreadStarted { parent: None, .. } if self.threads.is_empty() => {
                 self.add_thread(ThreadId(record.seq))
             }
-            (
-                Event::SessionStopped { .. }
-                | Event::Warned { approval: None, .. }
-                | Event::BytesReceived { .. }
-                | Event::OutputReceived { .. }
-                | Event::SnapshotTaken { .. },
-                Some(_),
-            ) => {}
-            (Event::ResultDelivered { thread, call, .. }, Some(_)) => self.deliver(*thread, *call).map_err(illegal)?,
-            (_, Some(_)) => self.apply_to_thread(record).map_err(illegal)?,
+            Event::SessionStopped { .. }
+            | Event::Warned { approval: None, .. }
+            | Event::BytesReceived { .. }
+            | Event::OutputReceived { .. }
+            | Event::SnapshotTaken { .. } => {}
+            Event::ResultDelivered { thread, call, .. } => self.deliver(*thread, *call).map_err(illegal)?,
+            _ => self.apply_to_thread(record).map_err(illegal)?,
         }
         Ok(())
     }
@@ -159,12 +159,12 @@ impl Machine {
 
     fn apply_to_thread(&mut self, record: &Record) -> Result<(), String> {
         let unknown = || format!("`{}` is about nothing that is under way", record.event.kind());
-        let about = subject(&record.event).ok_or_else(unknown)?;
-        let id = *self.threads.iter().find(|(_, thread)| thread.knows(about)).ok_or_else(unknown)?.0;
-        if !self.apply_to_family(id, record)? {
+        let object = subject(&record.event).ok_or_else(unknown)?;
+        let id = *self.threads.iter().find(|(_, thread)| thread.owns(object)).ok_or_else(unknown)?.0;
+        if !self.apply_to_sub_agents(id, record)? {
             self.threads.get_mut(&id).ok_or_else(unknown)?.apply(record, self.behaviour)?;
         }
-        // Whoever asked, it is the user's turn that they want stopped.
+        // An abort stops the user's turn, even if the request came from a sub-agent.
         if let Event::ApprovalResolved { verdict: Verdict::Aborted, .. } = record.event {
             self.threads.values_mut().take(1).for_each(Thread::interrupt);
         }
@@ -177,8 +177,9 @@ impl Machine {
             return Some(build!(Event::ThreadStarted { name: None, parent: None, spawned_by: None }));
         }
         let root = self.threads.values().next().filter(|root| root.setup().is_some())?;
-        let own = |(id, thread): (&ThreadId, &Thread)| self.minding_children(*id, thread.next_decision(root)?);
-        self.family_decision().or_else(|| self.threads.iter().find_map(own))
+        let thread_decision =
+            |(id, thread): (&ThreadId, &Thread)| self.adjust_for_children(*id, thread.next_decision(root)?);
+        self.sub_agent_decision().or_else(|| self.threads.iter().find_map(thread_decision))
     }
 
     /// The thread that the user talks to.
@@ -206,7 +207,7 @@ impl Machine {
         self.threads.values().flat_map(Thread::open_effects)
     }
 
-    /// Those of them that belong to a thread that was interrupted, or to a cell that is ending.
+    /// The open effects that belong to an interrupted thread or to a cell that is ending, and so should be cancelled.
     pub fn unwanted_effects(&self) -> impl Iterator<Item = Seq> {
         self.threads.values().flat_map(Thread::unwanted_effects)
     }

@@ -5,11 +5,10 @@
 
 use std::fmt::Write;
 
-use rollbook_core::Content;
 use rollbook_core::event::{Item, Origin, Role};
 
 use super::conversation::Conversation;
-use crate::payload::bytes;
+use crate::payload::content;
 use crate::{ApprovalPolicy, Backend, Behaviour, Confinement, Setup, Surroundings};
 
 pub(super) const INTERRUPTED: &str = "<turn_aborted>\nThe user stopped this turn on purpose. \
@@ -23,19 +22,19 @@ const WITHDRAWN: &str =
 pub(super) fn topic(item: &Item) -> Option<String> {
     match item.origin {
         Origin::Instructions => Some(PROJECT.into()),
-        Origin::Environment => Content::parse(bytes(&item.json)).text.lines().next().map(str::to_owned),
+        Origin::Environment => content(item).text.lines().next().map(str::to_owned),
         _ => None,
     }
 }
 
-/// The preamble under `setup`. A topic that `conversation` has and the setup no longer does is taken back.
+/// The preamble under `setup`. A topic that `conversation` has, and `setup` no longer has, is withdrawn.
 pub(super) fn items(setup: &Setup, conversation: &Conversation) -> Vec<Item> {
-    let was_told = |topic: &str| conversation.told().any(|(told, _)| told == topic);
+    let has_topic = |topic: &str| conversation.preamble_topics().any(|(preamble_topics, _)| preamble_topics == topic);
     let tagged = |role, tag: &str, text: Option<&str>| {
-        let text = text.or_else(|| was_told(&format!("<{tag}>")).then_some("None any more."))?;
+        let text = text.or_else(|| has_topic(&format!("<{tag}>")).then_some("None any more."))?;
         Some(Item::message(role, Origin::Environment, &format!("<{tag}>\n{}\n</{tag}>", text.trim_end()), &[]))
     };
-    let project = setup.found.project.as_deref().or_else(|| was_told(PROJECT).then_some(WITHDRAWN));
+    let project = setup.found.project.as_deref().or_else(|| has_topic(PROJECT).then_some(WITHDRAWN));
     let items = [
         tagged(Role::Developer, "permissions", Some(&permissions(setup))),
         tagged(Role::Developer, "developer_instructions", setup.settings.developer_instructions.as_deref()),
@@ -91,7 +90,7 @@ fn permissions(setup: &Setup) -> String {
             };
             let _ = writeln!(text, " The network is {}.", if confinement.network { "on" } else { "off" });
             if setup.behaviour >= Behaviour::V2 {
-                text.push_str(&more_on_the_sandbox(confinement));
+                text.push_str(&loopback_and_credentials(confinement));
             }
             if confinement.backend.is_none() {
                 text.push_str("This machine cannot enforce the sandbox, so every command is refused.\n");
@@ -120,7 +119,7 @@ fn permissions(setup: &Setup) -> String {
     text
 }
 
-fn more_on_the_sandbox(confinement: &Confinement) -> String {
+fn loopback_and_credentials(confinement: &Confinement) -> String {
     let has_loopback =
         !confinement.network && matches!(confinement.backend, Some(Backend::Bubblewrap | Backend::Namespaces));
     let loopback =

@@ -6,18 +6,19 @@
 //! | A stream that is cut, silent, or ends in a passing error | up to `stream_max_retries` times |
 //! | Anything else, `x-should-retry: false`, or advice to wait over five minutes | never |
 
-use rollbook_core::event::{Event, Exchange, Failure, FailureKind, InferenceStatus, Record, Response};
+use rollbook_core::event::{Event, Exchange, Failure, FailureKind, InferenceStatus, Owner, Record, Response};
+use rollbook_core::wire::Request;
 use rollbook_core::{InferenceId, Seq, build};
 
 use super::conversation::Conversation;
 use crate::{Effect, Settings};
 
 const FIRST_DELAY_MS: u64 = 200;
-const LONGEST_BACKOFF_MS: u64 = 30_000;
-const LONGEST_ADVICE_MS: u64 = 300_000;
+const MAX_BACKOFF_MS: u64 = 30_000;
+const MAX_ADVICE_MS: u64 = 300_000;
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(super) struct Step {
+pub(super) struct Attempts {
     /// How many attempts have failed.
     failures: u32,
     state: State,
@@ -33,14 +34,15 @@ enum State {
         failure: Failure,
         forbidden: bool,
         advice_ms: Option<u64>,
-        noise: u64,
+        jitter_seed: u64,
     },
     Pausing(InferenceId),
 }
 
-impl Step {
-    pub(super) fn attempt(&self) -> u32 {
-        self.failures + 1
+impl Attempts {
+    /// The decision to send `request` as the next attempt.
+    pub(super) fn start_event(&self, owner: Owner, request: Request) -> Event {
+        build!(Event::InferenceStarted { owner, attempt: self.failures + 1, request: Some(request.into()) })
     }
 
     pub(super) fn inference(&self) -> Option<Seq> {
@@ -87,20 +89,16 @@ impl Step {
             response.error.clone().unwrap_or_else(|| Failure::new(FailureKind::Other, "the request was cancelled"));
         let header = |name: &str| exchange?.headers.get(name).map(|value| value.trim());
         let now_ms = record.time.unwrap_or_default().0;
+        let retry_after = |value| millis(value, 1000.0).or_else(|| millis_until(value, now_ms));
         let advice_ms = header("retry-after-ms")
             .and_then(|ms| millis(ms, 1.0))
-            .or_else(|| header("retry-after").and_then(|value| millis(value, 1000.0).or_else(|| until(value, now_ms))))
-            .or_else(|| advice_in(&failure.message));
+            .or_else(|| header("retry-after").and_then(retry_after))
+            .or_else(|| advice_in_message(&failure.message));
         self.failures += 1;
         // The recorded time spreads clients' retries apart, and is the same in a replay.
-        let noise = now_ms.unsigned_abs();
-        self.state = State::Failed {
-            inference,
-            failure,
-            forbidden: header("x-should-retry") == Some("false"),
-            advice_ms,
-            noise,
-        };
+        let jitter_seed = now_ms.unsigned_abs();
+        let forbidden = header("x-should-retry") == Some("false");
+        self.state = State::Failed { inference, failure, forbidden, advice_ms, jitter_seed };
         Ok(())
     }
 
@@ -113,7 +111,7 @@ impl Step {
         Ok(())
     }
 
-    /// The request or the pause that `record` begins, if it is this step's. `agent` names who asks.
+    /// The request or the pause that `record` begins, if it belongs to these attempts. `agent` names the sender.
     pub(super) fn effect(
         &self,
         record: &Record,
@@ -137,12 +135,12 @@ impl Step {
 
     /// The decision to repeat the failed attempt, or the failure to give up with.
     pub(super) fn retry(&self, settings: &Settings) -> Result<Event, Failure> {
-        let State::Failed { inference, failure, forbidden, advice_ms, noise } = &self.state else {
+        let State::Failed { inference, failure, forbidden, advice_ms, jitter_seed } = &self.state else {
             return Err(Failure::new(FailureKind::Other, "no attempt has failed"));
         };
         let give_up =
             |why: String| Err(build!(Failure { message: format!("{} ({why})", failure.message), ..failure.clone() }));
-        let allowed = match failure.kind {
+        let max_retries = match failure.kind {
             _ if *forbidden => 0,
             FailureKind::Network => settings.request_max_retries,
             FailureKind::RateLimit | FailureKind::Server | FailureKind::Timeout if failure.http_status.is_some() => {
@@ -154,12 +152,12 @@ impl Step {
             _ => 0,
         };
         match advice_ms {
-            _ if allowed == 0 => Err(failure.clone()),
-            _ if self.failures > allowed => give_up(format!("gave up after {} attempts", self.failures)),
-            Some(ms) if *ms > LONGEST_ADVICE_MS => give_up(format!("the provider asks to wait {} seconds", ms / 1000)),
+            _ if max_retries == 0 => Err(failure.clone()),
+            _ if self.failures > max_retries => give_up(format!("gave up after {} attempts", self.failures)),
+            Some(ms) if *ms > MAX_ADVICE_MS => give_up(format!("the provider asks to wait {} seconds", ms / 1000)),
             _ => {
                 let backoff_ms =
-                    (FIRST_DELAY_MS << (self.failures - 1).min(16)).min(LONGEST_BACKOFF_MS) * (90 + noise % 21) / 100;
+                    (FIRST_DELAY_MS << (self.failures - 1).min(16)).min(MAX_BACKOFF_MS) * (90 + jitter_seed % 21) / 100;
                 Ok(build!(Event::RetryScheduled { inference: *inference, delay_ms: advice_ms.unwrap_or(backoff_ms) }))
             }
         }
@@ -170,13 +168,13 @@ fn millis(number: &str, unit_ms: f64) -> Option<u64> {
     number.parse::<f64>().ok().filter(|number| *number >= 0.0).map(|number| (number * unit_ms).ceil() as u64)
 }
 
-fn until(http_date: &str, now_ms: i64) -> Option<u64> {
+fn millis_until(http_date: &str, now_ms: i64) -> Option<u64> {
     let time = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(http_date).ok()?;
     Some(u64::try_from(time.as_millisecond().saturating_sub(now_ms)).unwrap_or(0))
 }
 
 /// The wait in a message such as "Please try again in 1.5s."
-fn advice_in(message: &str) -> Option<u64> {
+fn advice_in_message(message: &str) -> Option<u64> {
     let (_, rest) = message.split_once("try again in ")?;
     let (number, unit) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != '.')?);
     match unit.trim_start() {

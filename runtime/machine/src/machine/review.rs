@@ -8,17 +8,17 @@ use rollbook_core::event::{
     Verdict,
 };
 use rollbook_core::wire::Prompt;
-use rollbook_core::{ApprovalId, Content, InferenceId, Seq, build};
+use rollbook_core::{ApprovalId, InferenceId, Seq, build};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::Scene;
+use super::ThreadView;
 use super::conversation::Conversation;
-use super::retry::Step;
-use crate::payload::bytes;
+use super::retry::Attempts;
+use crate::payload::content;
 use crate::{ApprovalRequest, Effect, Setup, layout};
 
-/// What a script calls the reviewer.
+/// The reviewer's agent name, by which a test script addresses it.
 const NAME: &str = "reviewer";
 /// How many of the latest messages and calls the reviewer reads, and how many tokens of each.
 const MESSAGES: (usize, u64) = (10, 1_000);
@@ -27,37 +27,37 @@ const CALLS: (usize, u64) = (20, 150);
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Review {
     started: bool,
-    step: Step,
+    attempts: Attempts,
     conversation: Conversation,
-    answer: Option<Result<Ruling, Failure>>,
+    answer: Option<Result<Assessment, Failure>>,
     warned: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
-struct Ruling {
-    outcome: Word,
+struct Assessment {
+    outcome: Permission,
     rationale: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Word {
+enum Permission {
     Allow,
     Deny,
 }
 
 impl Review {
     pub(super) fn inference(&self) -> Option<Seq> {
-        self.step.inference()
+        self.attempts.inference()
     }
 
     pub(super) fn open_effect(&self) -> Option<Seq> {
-        self.step.open_effect()
+        self.attempts.open_effect()
     }
 
-    /// Whether a request is out, whose end must be recorded even if the call is given up.
-    pub(super) fn is_out(&self) -> bool {
-        self.step.is_waiting(true)
+    /// Whether a request is in flight. Its end must be recorded even if the call is abandoned.
+    pub(super) fn is_request_in_flight(&self) -> bool {
+        self.attempts.is_waiting(true)
     }
 
     pub(super) fn apply(&mut self, record: &Record) -> Result<(), String> {
@@ -65,13 +65,14 @@ impl Review {
             Event::ReviewStarted { .. } => self.started = true,
             Event::InferenceStarted { request, .. } => {
                 self.conversation.sent(InferenceId(record.seq), request.as_ref().ok_or("it has no request")?, false)?;
-                self.step.start(InferenceId(record.seq));
+                self.attempts.start(InferenceId(record.seq));
             }
             Event::InferenceFinished { inference, response, exchange, .. } => {
-                self.step.finish(*inference, response, exchange.as_deref(), record)?;
-                self.answer = (response.status == InferenceStatus::Completed).then(|| ruling(&response.output));
+                self.attempts.finish(*inference, response, exchange.as_deref(), record)?;
+                self.answer =
+                    (response.status == InferenceStatus::Completed).then(|| parse_assessment(&response.output));
             }
-            Event::RetryScheduled { .. } | Event::RetryDue { .. } => self.step.pause(&record.event)?,
+            Event::RetryScheduled { .. } | Event::RetryDue { .. } => self.attempts.pause(&record.event)?,
             Event::Warned { .. } if self.open_effect().is_none() => self.warned = true,
             _ => return Err("the review is not over".into()),
         }
@@ -81,23 +82,23 @@ impl Review {
     pub(super) fn next_decision(
         &self,
         approval: ApprovalId,
-        scene: &Scene<'_>,
-        asked: &ApprovalRequest,
+        view: &ThreadView<'_>,
+        request: &ApprovalRequest,
     ) -> Option<Event> {
         let resolved =
             |verdict, by, reason| build!(Event::ApprovalResolved { approval, verdict, by, scope: Scope::Once, reason });
         let failure = match &self.answer {
             _ if !self.started => {
-                return Some(build!(Event::ReviewStarted { approval, settings: settings(scene.setup).into() }));
+                return Some(build!(Event::ReviewStarted { approval, settings: settings(view.setup).into() }));
             }
-            Some(Ok(Ruling { outcome, rationale })) => {
-                let verdict = if *outcome == Word::Allow { Verdict::Approved } else { Verdict::Denied };
+            Some(Ok(Assessment { outcome, rationale })) => {
+                let verdict = if *outcome == Permission::Allow { Verdict::Approved } else { Verdict::Denied };
                 return Some(resolved(verdict, Decider::Reviewer, rationale.clone()));
             }
             Some(Err(failure)) => failure.clone(),
-            None if self.step.is_waiting(false) => return None,
-            None if self.step.failure().is_none() => return Some(self.ask(approval, scene, asked)),
-            None => match self.step.retry(&scene.setup.settings) {
+            None if self.attempts.is_waiting(false) => return None,
+            None if self.attempts.failure().is_none() => return Some(self.ask(approval, view, request)),
+            None => match self.attempts.retry(&view.setup.settings) {
                 Ok(retry) => return Some(retry),
                 Err(failure) => failure,
             },
@@ -107,29 +108,28 @@ impl Review {
         }
         let status = failure.http_status.map(|status| format!("HTTP {status}: ")).unwrap_or_default();
         let message =
-            format!("the automatic review of {} failed, so it is denied: {status}{}", asked.call_id, failure.message);
-        Some(build!(Event::Warned { thread: Some(scene.thread), approval: Some(approval), message }))
+            format!("the automatic review of {} failed, so it is denied: {status}{}", request.call_id, failure.message);
+        Some(build!(Event::Warned { thread: Some(view.thread), approval: Some(approval), message }))
     }
 
-    fn ask(&self, approval: ApprovalId, scene: &Scene<'_>, asked: &ApprovalRequest) -> Event {
-        let settings = &scene.setup.settings;
+    fn ask(&self, approval: ApprovalId, view: &ThreadView<'_>, request: &ApprovalRequest) -> Event {
+        let settings = &view.setup.settings;
         let envelope = settings.wire_api.envelope(&Prompt {
-            model: model(scene.setup),
-            instructions: &instructions(scene.setup),
+            model: model(view.setup),
+            instructions: &instructions(view.setup),
             tools: &[],
             reasoning_effort: None,
             reasoning_summary: None,
             max_output_tokens: settings.model_max_output_tokens.filter(|_| settings.auto_review.model.is_none()),
             output_schema: None,
-            cache_key: scene.session,
+            cache_key: view.session,
         });
-        let case = [Item::message(Role::User, Origin::Notice, &case(scene, asked), &[])];
-        let request = Some(self.conversation.request_for(&case, settings, &envelope).into());
-        build!(Event::InferenceStarted { owner: Owner::Approval(approval), attempt: self.step.attempt(), request })
+        let input = [Item::message(Role::User, Origin::Notice, &review_input(view, request), &[])];
+        self.attempts.start_event(Owner::Approval(approval), self.conversation.request_for(&input, settings, &envelope))
     }
 
     pub(super) fn effect(&self, record: &Record, setup: &Setup) -> Option<Effect> {
-        self.step.effect(record, &self.conversation, &setup.settings, Some(NAME))
+        self.attempts.effect(record, &self.conversation, &setup.settings, Some(NAME))
     }
 }
 
@@ -145,43 +145,43 @@ fn instructions(setup: &Setup) -> String {
 fn settings(setup: &Setup) -> event::Settings {
     build!(event::Settings {
         model: Some(model(setup).to_owned()),
-        provider: Some(setup.settings.model_provider.clone()).filter(|name| !name.is_empty()),
+        provider: setup.settings.provider_name(),
         instructions: Some(instructions(setup).as_str().into()),
         tools: Some("[]".into()),
         ..event::Settings::default()
     })
 }
 
-/// What the reviewer is shown. It is JSON, so that no text in it can pass for another part. The action is never cut.
-fn case(scene: &Scene<'_>, asked: &ApprovalRequest) -> String {
-    let latest = |conversation: &Conversation, (count, tokens), wanted: &dyn Fn(&Item) -> bool| {
-        let items = conversation.entries().rev().filter(|(item, _)| wanted(item)).take(count);
-        let said = items.map(|(item, _)| Content::parse(bytes(&item.json))).map(|content| match content.call {
+/// The reviewer's input. It is JSON, so that no text in it can pass for another part. The action is never truncated.
+fn review_input(view: &ThreadView<'_>, request: &ApprovalRequest) -> String {
+    let latest = |conversation: &Conversation, (count, tokens), is_wanted: &dyn Fn(&Item) -> bool| {
+        let items = conversation.entries().rev().filter(|(item, _)| is_wanted(item)).take(count);
+        let texts = items.map(|(item, _)| content(item)).map(|content| match content.call {
             Some(call) => format!("{} {}", call.name, call.input),
             None => content.text,
         });
-        let mut said: Vec<_> = said.map(|text| layout::cut(&text, 0, tokens)).collect();
-        said.reverse();
-        said
+        let mut texts: Vec<_> = texts.map(|text| layout::truncate(&text, 0, tokens)).collect();
+        texts.reverse();
+        texts
     };
-    let mut case = json!({
-        "user_messages": latest(scene.root, MESSAGES, &|item| item.origin == Origin::User),
-        "earlier_calls": latest(scene.own, CALLS, &|item| matches!(item.kind, ItemKind::Call(_))),
+    let mut review_input = json!({
+        "user_messages": latest(view.root_conversation, MESSAGES, &|item| item.origin == Origin::User),
+        "earlier_calls": latest(view.conversation, CALLS, &|item| matches!(item.kind, ItemKind::Call(_))),
         "action": {
-            "tool": asked.tool, "runs": asked.subject, "folder": asked.folder.to_string_lossy(), "reason": asked.reason,
-            "permissions": asked.permissions, "justification": asked.justification,
+            "tool": request.tool, "runs": request.subject, "folder": request.folder.to_string_lossy(),
+            "reason": request.reason, "permissions": request.permissions, "justification": request.justification,
         },
     });
-    if scene.setup.delegate.is_some() {
-        case["delegated_task"] = json!(latest(scene.own, MESSAGES, &super::family::is_task));
+    if view.setup.delegate.is_some() {
+        review_input["delegated_task"] = json!(latest(view.conversation, MESSAGES, &super::sub_agents::is_task));
     }
-    case.sort_all_objects();
-    case.to_string()
+    review_input.sort_all_objects();
+    review_input.to_string()
 }
 
-fn ruling(output: &[Item]) -> Result<Ruling, Failure> {
-    let said = layout::said(output);
-    serde_json::from_str(layout::unfenced(&said)).map_err(|_| {
-        Failure::new(FailureKind::Other, format!("its answer is no verdict: {:?}", layout::cut(said.trim(), 0, 50)))
-    })
+fn parse_assessment(output: &[Item]) -> Result<Assessment, Failure> {
+    let text = layout::message_text(output);
+    let excerpt = || layout::truncate(text.trim(), 0, 50);
+    let unreadable = |_| Failure::new(FailureKind::Other, format!("its answer is no verdict: {:?}", excerpt()));
+    serde_json::from_str(layout::strip_code_fence(&text)).map_err(unreadable)
 }

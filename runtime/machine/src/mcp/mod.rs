@@ -21,7 +21,7 @@ pub enum McpApproval {
     Approve,
 }
 
-/// All that is recorded of where a tool comes from.
+/// What is recorded about an MCP tool: its server, its name there and its approval mode.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct McpTool {
     pub server: String,

@@ -19,9 +19,9 @@ use crate::payload::text;
 const JSON_START: &str = r#"{"content":"#;
 const FAILURE_START: &str = "The call failed: ";
 
-/// The raw parts keep their bytes whatever order this build's JSON maps have.
+/// A result in its logged JSON form. The raw members keep their bytes, whatever key order this build's JSON maps have.
 #[derive(Serialize, Deserialize)]
-pub struct Logged {
+pub struct LoggedResult {
     pub content: Vec<Value>,
     #[serde(rename = "structuredContent", skip_serializing_if = "Option::is_none")]
     structured: Option<Box<RawValue>>,
@@ -29,7 +29,7 @@ pub struct Logged {
     meta: Option<Box<RawValue>>,
 }
 
-impl Logged {
+impl LoggedResult {
     fn read(output: &str) -> Option<Self> {
         serde_json::from_str(output).ok().filter(|_| output.starts_with(JSON_START))
     }
@@ -47,7 +47,7 @@ pub fn failed(reason: &str) -> CallResult {
 
 /// What a model or a person is to read of a logged output.
 pub fn readable(output: &str) -> String {
-    let Some(Logged { content, structured, .. }) = Logged::read(output) else { return output.to_owned() };
+    let Some(LoggedResult { content, structured, .. }) = LoggedResult::read(output) else { return output.to_owned() };
     let mut parts: Vec<_> = content.iter().map(describe).collect();
     if let Some(structured) = structured {
         // Most servers repeat it as text.
@@ -87,7 +87,7 @@ pub fn original(result: &CallResult) -> Option<Value> {
         CallStatus::Failed if !output.starts_with(FAILURE_START) => true,
         _ => return None,
     };
-    let Some(mut logged) = Logged::read(&output) else {
+    let Some(mut logged) = LoggedResult::read(&output) else {
         return Some(json!({"content": [{"type": "text", "text": output}], "isError": is_error}));
     };
     let emptied = logged.content.iter_mut().filter(|block| block["type"] == "image" && block.get("data").is_none());

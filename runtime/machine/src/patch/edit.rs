@@ -8,9 +8,9 @@ use super::parse::{Chunk, Line};
 
 const BOM: &[u8] = b"\xef\xbb\xbf";
 
-/// How closely a line of the patch has to agree with one of the file.
+/// How far a line of the patch may differ from a line of the file, the strictest level first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Fit {
+enum Fuzz {
     Exact,
     TrailingSpace,
     OuterSpace,
@@ -19,24 +19,24 @@ enum Fit {
     Part,
 }
 
-const LINE_FITS: [Fit; 4] = [Fit::Exact, Fit::TrailingSpace, Fit::OuterSpace, Fit::Punctuation];
+const LINE_FUZZ: [Fuzz; 4] = [Fuzz::Exact, Fuzz::TrailingSpace, Fuzz::OuterSpace, Fuzz::Punctuation];
 
-impl Fit {
-    fn holds(self, found: &[u8], wanted: &str) -> bool {
+impl Fuzz {
+    fn matches(self, found: &[u8], wanted: &str) -> bool {
         match self {
             Self::Exact => found == wanted.as_bytes(),
             Self::TrailingSpace => found.trim_ascii_end() == wanted.as_bytes().trim_ascii_end(),
             Self::OuterSpace => found.trim_ascii() == wanted.as_bytes().trim_ascii(),
             Self::Punctuation => {
                 let wanted = wanted.trim_start_matches('\u{feff}').trim().chars();
-                String::from_utf8_lossy(found).trim().chars().map(plain).eq(wanted.map(plain))
+                String::from_utf8_lossy(found).trim().chars().map(ascii_punctuation).eq(wanted.map(ascii_punctuation))
             }
             Self::Part => memchr::memmem::find(found, wanted.trim_matches([' ', '\t', '@']).as_bytes()).is_some(),
         }
     }
 }
 
-fn plain(character: char) -> char {
+fn ascii_punctuation(character: char) -> char {
     match character {
         '\u{2010}'..='\u{2015}' | '\u{2212}' => '-',
         '\u{2018}'..='\u{201b}' => '\'',
@@ -49,18 +49,18 @@ fn plain(character: char) -> char {
 #[derive(Clone, Copy)]
 struct FileLine<'a> {
     text: &'a [u8],
-    /// Empty on a last line without one.
+    /// The line terminator, which is empty on a last line that has none.
     ending: &'a [u8],
 }
 
 /// Where a chunk goes, in line indexes.
-struct Place<'a> {
-    /// Its first anchor, or else `start`.
-    lead: usize,
+struct Placement<'a> {
+    /// The line of the chunk's first anchor, or `start` if it has none.
+    first_line: usize,
     start: usize,
     end: usize,
-    /// The loosest fits that its anchors and its lines needed.
-    fit: (Fit, Fit),
+    /// The most fuzz that its anchors and its lines needed.
+    fuzz: (Fuzz, Fuzz),
     lines: &'a [Line<'a>],
 }
 
@@ -85,11 +85,11 @@ pub fn apply(content: &[u8], chunks: &[Chunk<'_>]) -> Result<Vec<u8>, String> {
     }
     edited.extend_from_slice(&file[next..]);
 
-    let ends_open = file.last().is_some_and(|line| line.ending.is_empty());
+    let lacks_final_newline = file.last().is_some_and(|line| line.ending.is_empty());
     let mut result = bom.to_vec();
     for (index, line) in edited.iter().enumerate() {
         result.extend_from_slice(line.text);
-        if !(ends_open && index + 1 == edited.len()) {
+        if !(lacks_final_newline && index + 1 == edited.len()) {
             result.extend_from_slice(if line.ending.is_empty() { ending_near(&file, file.len()) } else { line.ending });
         }
     }
@@ -108,15 +108,15 @@ fn ending_near<'a>(file: &[FileLine<'a>], index: usize) -> &'a [u8] {
 }
 
 /// The place of every chunk, in the file's order.
-fn places<'a>(file: &[FileLine<'_>], chunks: &'a [Chunk<'a>]) -> Result<Vec<Place<'a>>, String> {
+fn places<'a>(file: &[FileLine<'_>], chunks: &'a [Chunk<'a>]) -> Result<Vec<Placement<'a>>, String> {
     let name = |index: usize| if chunks.len() == 1 { "the chunk".into() } else { format!("chunk {}", index + 1) };
-    let mut placed: Vec<(usize, Place<'a>)> = Vec::new();
+    let mut placed: Vec<(usize, Placement<'a>)> = Vec::new();
     let mut appended = Vec::new();
     for (index, chunk) in chunks.iter().enumerate() {
         let from = placed.last().map_or(0, |(_, place)| place.end);
         let place = find(file, chunk, from).ok_or_else(|| explain(file, chunk, from, &name(index)))?;
-        // What only appends says nothing about where the next chunk is.
-        if place.lead == file.len() { appended.push(place) } else { placed.push((index, place)) }
+        // A chunk that only appends does not limit where the next chunk can be.
+        if place.first_line == file.len() { appended.push(place) } else { placed.push((index, place)) }
     }
 
     for (at, (index, place)) in placed.iter().enumerate() {
@@ -125,12 +125,12 @@ fn places<'a>(file: &[FileLine<'_>], chunks: &'a [Chunk<'a>]) -> Result<Vec<Plac
             continue;
         }
         // A second place counts only if the chunks that follow would leave room for it.
-        let limit = placed.get(at + 1).map_or(file.len(), |(_, next)| next.lead);
-        let other = find(file, chunk, place.start.max(place.lead + 1));
-        let is_rival = |other: &Place<'_>| {
-            other.start != place.start && other.end <= limit && other.fit <= place.fit && other.lines == place.lines
+        let limit = placed.get(at + 1).map_or(file.len(), |(_, next)| next.first_line);
+        let other = find(file, chunk, place.start.max(place.first_line + 1));
+        let is_second_match = |other: &Placement<'_>| {
+            other.start != place.start && other.end <= limit && other.fuzz <= place.fuzz && other.lines == place.lines
         };
-        if let Some(other) = other.filter(is_rival) {
+        if let Some(other) = other.filter(is_second_match) {
             return Err(format!(
                 "{} fits both at line {} and at line {}. Add more unchanged lines around it, or name the enclosing \
                  function or class after `@@`.",
@@ -143,15 +143,15 @@ fn places<'a>(file: &[FileLine<'_>], chunks: &'a [Chunk<'a>]) -> Result<Vec<Plac
     Ok(placed.into_iter().map(|(_, place)| place).chain(appended).collect())
 }
 
-impl Place<'_> {
+impl Placement<'_> {
     fn is_at(&self, line_number: Option<usize>) -> bool {
         line_number == Some(if self.start == self.end { self.start } else { self.start + 1 })
     }
 }
 
 /// The best place for `chunk` at or after line `from`.
-fn find<'a>(file: &[FileLine<'_>], chunk: &'a Chunk<'a>, from: usize) -> Option<Place<'a>> {
-    let (anchors, anchor_fit) = find_anchors(file, chunk, from).ok()?;
+fn find<'a>(file: &[FileLine<'_>], chunk: &'a Chunk<'a>, from: usize) -> Option<Placement<'a>> {
+    let (anchors, anchor_fuzz) = find_anchors(file, chunk, from).ok()?;
     let mut lines = &chunk.lines[..];
     loop {
         let old = old_lines(lines);
@@ -162,14 +162,14 @@ fn find<'a>(file: &[FileLine<'_>], chunk: &'a Chunk<'a>, from: usize) -> Option<
                 (None, Some(line_number)) => line_number.min(file.len()),
                 (None, None) => file.len(),
             };
-            (start >= from).then_some((start, Fit::Exact))
+            (start >= from).then_some((start, Fuzz::Exact))
         } else {
-            // From the anchor itself, since a chunk often repeats it as its first line.
+            // The search starts at the anchor itself, since a chunk often repeats the anchor as its first line.
             find_lines(file, &old, anchors.last().copied().unwrap_or(from), chunk)
         };
-        if let Some((start, fit)) = found {
-            let lead = anchors.first().copied().unwrap_or(start);
-            return Some(Place { lead, start, end: start + old.len(), fit: (anchor_fit, fit), lines });
+        if let Some((start, fuzz)) = found {
+            let first_line = anchors.first().copied().unwrap_or(start);
+            return Some(Placement { first_line, start, end: start + old.len(), fuzz: (anchor_fuzz, fuzz), lines });
         }
         // An empty line at the end may only set the chunk off from what follows.
         lines = lines.strip_suffix(&[Line::Kept("")])?;
@@ -177,26 +177,26 @@ fn find<'a>(file: &[FileLine<'_>], chunk: &'a Chunk<'a>, from: usize) -> Option<
 }
 
 /// The line of each anchor, or the anchor that is missing.
-fn find_anchors<'a>(file: &[FileLine<'_>], chunk: &Chunk<'a>, from: usize) -> Result<(Vec<usize>, Fit), &'a str> {
+fn find_anchors<'a>(file: &[FileLine<'_>], chunk: &Chunk<'a>, from: usize) -> Result<(Vec<usize>, Fuzz), &'a str> {
     let mut found = Vec::new();
-    let mut loosest = Fit::Exact;
+    let mut loosest = Fuzz::Exact;
     for &anchor in &chunk.anchors {
         let from = found.last().map_or(from, |line| line + 1);
-        let seek = |fit: Fit| Some(((from..file.len()).find(|at| fit.holds(file[*at].text, anchor))?, fit));
-        let (line, fit) = LINE_FITS.into_iter().chain([Fit::Part]).find_map(seek).ok_or(anchor)?;
+        let seek = |fuzz: Fuzz| Some(((from..file.len()).find(|at| fuzz.matches(file[*at].text, anchor))?, fuzz));
+        let (line, fuzz) = LINE_FUZZ.into_iter().chain([Fuzz::Part]).find_map(seek).ok_or(anchor)?;
         found.push(line);
-        loosest = loosest.max(fit);
+        loosest = loosest.max(fuzz);
     }
     Ok((found, loosest))
 }
 
-fn find_lines(file: &[FileLine<'_>], old: &[&str], from: usize, chunk: &Chunk<'_>) -> Option<(usize, Fit)> {
+fn find_lines(file: &[FileLine<'_>], old: &[&str], from: usize, chunk: &Chunk<'_>) -> Option<(usize, Fuzz)> {
     let last = file.len().checked_sub(old.len())?;
     let starts = if chunk.at_end { from.max(last) } else { from }..=last;
     let hinted = chunk.line_number.and_then(|number| number.checked_sub(1)).filter(|start| starts.contains(start));
-    LINE_FITS.into_iter().find_map(|fit| {
-        let fits = |start: &usize| file[*start..].iter().zip(old).all(|(line, wanted)| fit.holds(line.text, wanted));
-        Some((hinted.into_iter().chain(starts.clone()).find(fits)?, fit))
+    LINE_FUZZ.into_iter().find_map(|fuzz| {
+        let fits = |start: &usize| file[*start..].iter().zip(old).all(|(line, wanted)| fuzz.matches(line.text, wanted));
+        Some((hinted.into_iter().chain(starts.clone()).find(fits)?, fuzz))
     })
 }
 
@@ -214,14 +214,14 @@ fn explain(file: &[FileLine<'_>], chunk: &Chunk<'_>, from: usize, name: &str) ->
         return format!(
             "{name} starts at line {}, before the end of the previous chunk (line {from}). Put chunks in the file's \
              order, without overlap, and do not repeat an `@@` line that is already passed.",
-            place.lead + 1
+            place.first_line + 1
         );
     }
     if let Err(anchor) = find_anchors(file, chunk, 0) {
         return format!("the file does not have the line that {name} names after `@@`: {}", excerpt(anchor));
     }
     let old = old_lines(&chunk.lines);
-    let agree = |(line, wanted): &(&FileLine<'_>, &&str)| Fit::OuterSpace.holds(line.text, wanted);
+    let agree = |(line, wanted): &(&FileLine<'_>, &&str)| Fuzz::OuterSpace.matches(line.text, wanted);
     let pairs = |start: usize| file[start..].iter().zip(&old);
     let score = |start: &usize| pairs(*start).filter(|pair| !pair.1.trim().is_empty() && agree(pair)).count();
     let Some(start) = (0..file.len()).rev().max_by_key(score).filter(|start| score(start) > 0) else {

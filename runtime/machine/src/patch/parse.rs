@@ -2,8 +2,8 @@
 
 use std::iter::Peekable;
 
-const BEGIN: &str = "*** Begin Patch";
-const END: &str = "*** End Patch";
+use rollbook_core::patch::{BEGIN, END};
+
 const ADD: &str = "*** Add File:";
 const DELETE: &str = "*** Delete File:";
 const UPDATE: &str = "*** Update File:";
@@ -118,7 +118,7 @@ fn added_lines<'a>(lines: &mut Peekable<impl Iterator<Item = Numbered<'a>>>) -> 
     Ok(added)
 }
 
-/// A marker after a space is a line of the file, unless this section's own heading was `indented` too.
+/// Parses one section's chunks. An indented marker counts as a line of the file, unless the heading was `indented` too.
 fn chunks<'a>(
     lines: &mut Peekable<impl Iterator<Item = Numbered<'a>>>,
     indented: bool,

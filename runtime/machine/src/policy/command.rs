@@ -26,7 +26,7 @@ impl Command {
         self.words.iter().all(Option::is_some)
     }
 
-    /// The program's name, wherever it lies. Enough to suspect a command, not to trust it.
+    /// The program's name in any folder. That is enough to restrict a command, but not to trust it.
     pub(super) fn program(&self) -> Option<&str> {
         self.word(0).map(base_name)
     }
@@ -62,6 +62,11 @@ impl Command {
 
 pub(super) fn base_name(path: &str) -> &str {
     path.rsplit_once('/').map_or(path, |(_, name)| name)
+}
+
+/// A program's name without a version number at its end: `python` for `python3.12`.
+pub(super) fn without_version(program: &str) -> &str {
+    program.trim_end_matches(|letter: char| letter.is_ascii_digit() || letter == '.')
 }
 
 /// The literal arguments of a command.

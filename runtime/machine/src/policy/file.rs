@@ -124,7 +124,7 @@ fn best_fit(rule: &Rule, script: &str, depth: usize) -> Fit {
     let mut pending: Vec<_> = Script::parse(script).commands.into_iter().map(|command| (command, depth)).collect();
     while let Some((command, depth)) = pending.pop() {
         best = best.max(rule.fit(&command, Behaviour::default()));
-        let Some(wrapped) = wrapper::look_inside(&command).filter(|_| depth < MAX_DEPTH) else { continue };
+        let Some(wrapped) = wrapper::unwrap_command(&command).filter(|_| depth < MAX_DEPTH) else { continue };
         best = wrapped.scripts.iter().map(|inner| best_fit(rule, inner, depth + 1)).fold(best, Fit::max);
         pending.extend(wrapped.commands.into_iter().map(|inner| (inner, depth + 1)));
     }

@@ -17,12 +17,12 @@
 mod command;
 mod destructive;
 mod file;
-mod lasting;
 mod options;
 mod read_only;
 mod reading;
 mod rule;
 mod runner;
+mod saved_prefix;
 mod script;
 #[cfg(test)]
 mod tests;
@@ -31,10 +31,9 @@ mod wrapper;
 use serde::{Deserialize, Serialize};
 
 use command::Command;
-pub use file::RulesError;
-pub use file::allow_rule_text;
-pub(crate) use lasting::lasting_prefix;
+pub use file::{RulesError, allow_rule_text};
 use rule::{Decision, Fit, Rule};
+pub(crate) use saved_prefix::prefix_to_save;
 use script::Script;
 use wrapper::Wrapped;
 
@@ -79,7 +78,7 @@ impl Judgement {
     fn and(self, other: Self) -> Self {
         let agreed = self == other;
         match if other.strictness() > self.strictness() { other } else { self } {
-            // One part's right to leave the sandbox must not carry its neighbour out with it.
+            // A part that may leave the sandbox must not take the other part out with it.
             Self::Allowed { .. } if !agreed => Self::Allowed { sandboxed: true },
             strictest => strictest,
         }
@@ -133,7 +132,7 @@ impl Judge<'_> {
             // Not `Unknown`, which may run unasked: enough wrappers would then hide a command from every rule.
             return Judgement::Destructive("the command is nested too deeply to be checked".into());
         }
-        let judgement = match wrapper::look_inside(command) {
+        let judgement = match wrapper::unwrap_command(command) {
             Some(wrapped) => self.judge_wrapper(command, &wrapped, depth),
             None => self.permission(command, 0).unwrap_or_else(|| built_in_class(command)),
         };
@@ -161,7 +160,7 @@ impl Judge<'_> {
         if matches!(inside, Judgement::Forbidden(_) | Judgement::Ask(_)) {
             return inside;
         }
-        // A rule for `sudo apt update` speaks for what is wrapped; a rule for `sudo` alone does not.
+        // A rule for `sudo apt update` allows the wrapped command. A rule for `sudo` alone does not.
         if let Some(allowed) = wrapped.program_at.and_then(|at| self.permission(command, at)) {
             return allowed;
         }
@@ -177,16 +176,19 @@ impl Judge<'_> {
         let met = restricting.filter_map(|rule| match rule.fit(command, self.behaviour) {
             Fit::No => None,
             Fit::Ambiguous => Some(Judgement::Ask(format!("an argument may be the value of an option, and {rule}"))),
-            Fit::Perhaps => Some(Judgement::Ask(format!("an argument is known only at run time, and {rule}"))),
+            Fit::DependsOnExpansion => {
+                Some(Judgement::Ask(format!("an argument is known only at run time, and {rule}")))
+            }
             Fit::Yes if rule.decision == Decision::Forbid => Some(Judgement::Forbidden(rule.to_string())),
             Fit::Yes => Some(Judgement::Ask(rule.to_string())),
         });
         met.reduce(Judgement::and)
     }
 
-    /// What the `allow` rules that spell out at least the word at `reach` grant to `command`.
-    fn permission(&self, command: &Command, reach: usize) -> Option<Judgement> {
-        let allowing = self.rules.iter().filter(|rule| rule.decision == Decision::Allow && rule.prefix.len() > reach);
+    /// What the `allow` rules grant to `command`. Only rules whose prefix includes the word at `last_index` count.
+    fn permission(&self, command: &Command, last_index: usize) -> Option<Judgement> {
+        let allowing =
+            self.rules.iter().filter(|rule| rule.decision == Decision::Allow && rule.prefix.len() > last_index);
         let sandboxed =
             allowing.filter(|rule| rule.fit(command, self.behaviour) == Fit::Yes).map(|rule| rule.sandboxed).min()?;
         Some(Judgement::Allowed { sandboxed })
@@ -196,7 +198,7 @@ impl Judge<'_> {
 fn built_in_class(command: &Command) -> Judgement {
     match destructive::reason(command) {
         Some(reason) => Judgement::Destructive(reason),
-        None if read_only::holds_for(command) => Judgement::ReadOnly,
+        None if read_only::is_read_only(command) => Judgement::ReadOnly,
         None => Judgement::Unknown,
     }
 }

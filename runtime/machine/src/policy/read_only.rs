@@ -49,7 +49,7 @@ const ALWAYS: [&str; 43] = [
     "which",
 ];
 
-pub(super) fn holds_for(command: &Command) -> bool {
+pub(super) fn is_read_only(command: &Command) -> bool {
     let Some(program) = command.system_program().filter(|_| command.is_literal()) else { return false };
     let arguments = command.arguments();
     match program {

@@ -14,13 +14,13 @@ use super::rule::{Fit, is_among};
 struct Reading {
     /// How many of the rule's words have been found.
     found: usize,
-    last: Last,
+    last: LastWord,
 }
 
 /// What the last word was.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Last {
-    /// One that asks nothing of the next.
+enum LastWord {
+    /// A word that does not affect how the next one is read.
     Complete,
     Flag,
     OptionWithValue,
@@ -36,11 +36,11 @@ pub(super) fn fit(program: &str, prefix: &[Vec<String>], arguments: &[Word]) -> 
         return Fit::Yes;
     }
     let mut best = Fit::No;
-    let mut readings = BTreeMap::from([(Reading { found: 0, last: Last::Complete }, Fit::Yes)]);
+    let mut readings = BTreeMap::from([(Reading { found: 0, last: LastWord::Complete }, Fit::Yes)]);
     for word in arguments {
         for (reading, fit) in std::mem::take(&mut readings) {
-            if word.is_none() && reading.last != Last::OptionWithValue {
-                best = best.max(fit.min(Fit::Perhaps));
+            if word.is_none() && reading.last != LastWord::OptionWithValue {
+                best = best.max(fit.min(Fit::DependsOnExpansion));
             }
             for (next, certainty) in reading.after(word.as_deref(), program, &prefix[reading.found]) {
                 let slot = if next.found == prefix.len() { &mut best } else { readings.entry(next).or_insert(Fit::No) };
@@ -48,48 +48,48 @@ pub(super) fn fit(program: &str, prefix: &[Vec<String>], arguments: &[Word]) -> 
             }
         }
     }
-    let open = readings.into_iter().filter(|(reading, _)| reading.last == Last::Expansion);
-    open.map(|(_, fit)| fit.min(Fit::Perhaps)).fold(best, Fit::max)
+    let open = readings.into_iter().filter(|(reading, _)| reading.last == LastWord::Expansion);
+    open.map(|(_, fit)| fit.min(Fit::DependsOnExpansion)).fold(best, Fit::max)
 }
 
 impl Reading {
     /// The readings that `word` leads to, each with how certain that step is. `wanted` is the rule's next word.
     fn after(self, word: Option<&str>, program: &str, wanted: &[String]) -> Vec<(Self, Fit)> {
         let passed = |last, certainty| (Self { last, ..self }, certainty);
-        let is_value = self.last == Last::OptionWithValue;
+        let is_value = self.last == LastWord::OptionWithValue;
         let Some(word) = word else {
-            return vec![passed(if is_value { Last::Expansion } else { Last::UnknownOption }, Fit::Yes)];
+            return vec![passed(if is_value { LastWord::Expansion } else { LastWord::UnknownOption }, Fit::Yes)];
         };
         let is_option = word.starts_with(['-', '+']);
         // A subcommand may give an option a meaning of its own.
         let is_before_subcommand = self.found == 0;
         let mut next = Vec::new();
         if is_value {
-            next.push(passed(Last::Complete, Fit::Yes));
+            next.push(passed(LastWord::Complete, Fit::Yes));
             if is_before_subcommand && !is_option {
                 return next;
             }
         }
         if is_among(Some(word), wanted) {
-            next.push((Self { found: self.found + 1, last: Last::Complete }, Fit::Yes));
+            next.push((Self { found: self.found + 1, last: LastWord::Complete }, Fit::Yes));
         }
         if is_option {
             let last = match options::takes(program, word) {
-                Takes::Value => Last::OptionWithValue,
-                Takes::Nothing if is_before_subcommand || word.contains('=') => Last::Flag,
-                Takes::Nothing | Takes::Unknown => Last::UnknownOption,
+                Takes::Value => LastWord::OptionWithValue,
+                Takes::Nothing if is_before_subcommand || word.contains('=') => LastWord::Flag,
+                Takes::Nothing | Takes::Unknown => LastWord::UnknownOption,
             };
             next.push(passed(last, Fit::Yes));
         }
         // An option may also stand after the operands, as in `git push origin --force`.
         let wants_option = wanted.iter().all(|spelling| spelling.starts_with('-'));
-        if wants_option || (self.last == Last::Flag && matches!(word, "true" | "false")) {
-            next.push(passed(Last::Complete, Fit::Yes));
-        } else if !is_option && self.last == Last::UnknownOption {
-            next.push(passed(Last::UnknownOption, Fit::Ambiguous));
+        if wants_option || (self.last == LastWord::Flag && matches!(word, "true" | "false")) {
+            next.push(passed(LastWord::Complete, Fit::Yes));
+        } else if !is_option && self.last == LastWord::UnknownOption {
+            next.push(passed(LastWord::UnknownOption, Fit::Ambiguous));
         } else if !is_option && word.contains('=') {
             // A setting, as in `make ENV=prod deploy`.
-            next.push(passed(Last::Complete, Fit::Ambiguous));
+            next.push(passed(LastWord::Complete, Fit::Ambiguous));
         }
         next
     }

@@ -37,7 +37,7 @@ pub(super) enum Fit {
     /// It depends on whether a word is the value of the option before it.
     Ambiguous,
     /// It depends on a word that is known only at run time.
-    Perhaps,
+    DependsOnExpansion,
     Yes,
 }
 
@@ -54,7 +54,7 @@ impl Rule {
         }
         if behaviour >= Behaviour::V2 {
             let fit = reading::fit(command.program().unwrap_or_default(), rest, &command.words[1..]);
-            return if defines_git_alias(command) { fit.max(Fit::Perhaps) } else { fit };
+            return if defines_git_alias(command) { fit.max(Fit::DependsOnExpansion) } else { fit };
         }
         let fit = fit_past_options(rest, &command.words[1..]);
         if command.program() != Some("git") {
@@ -62,7 +62,8 @@ impl Rule {
         }
         let (options, subcommand) = command.words.split_at(command.git_subcommand_at());
         let renamed = options.iter().flatten().any(|option| option.to_ascii_lowercase().starts_with("alias."));
-        let behind_options = fit_past_options(rest, subcommand).max(if renamed { Fit::Perhaps } else { Fit::No });
+        let behind_options =
+            fit_past_options(rest, subcommand).max(if renamed { Fit::DependsOnExpansion } else { Fit::No });
         // An unknown value of `-C` is no reason to doubt a subcommand that is spelt out.
         if fit == Fit::Yes { fit } else { behind_options }
     }
@@ -85,7 +86,7 @@ fn fit_past_options(mut prefix: &[Vec<String>], words: &[Word]) -> Fit {
         let Some((spellings, rest)) = prefix.split_first() else { break };
         let wants_option = spellings.iter().all(|spelling| spelling.starts_with('-'));
         match word.as_deref() {
-            None => failure = Fit::Perhaps,
+            None => failure = Fit::DependsOnExpansion,
             word if is_among(word, spellings) => prefix = rest,
             // An option may also stand after the operands, as in `git push origin --force`.
             Some(word) if wants_option || word.starts_with(['-', '+']) => {}

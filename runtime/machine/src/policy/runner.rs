@@ -2,7 +2,7 @@
 //!
 //! Their options are many and change often, so each word that could be the program is tried.
 
-use super::command::{Command, Word};
+use super::command::{Command, Word, without_version};
 use super::wrapper::{Wrapped, joined};
 
 /// The programs, the words after which the command follows, and how many operands come before it.
@@ -43,12 +43,15 @@ pub(super) fn possible_commands(command: &Command) -> Wrapped {
 }
 
 /// The words that follow the runner's own.
-fn words_after<'a>(command: &'a Command, (programs, marks, operands): &(&str, &[&str], usize)) -> Option<&'a [Word]> {
-    let program = command.program()?.trim_end_matches(|letter: char| letter.is_ascii_digit() || letter == '.');
+fn words_after<'a>(
+    command: &'a Command,
+    (programs, subcommands, operands): &(&str, &[&str], usize),
+) -> Option<&'a [Word]> {
+    let program = without_version(command.program()?);
     programs.split(' ').find(|listed| *listed == program)?;
     let mut rest = &command.words[1..];
-    for mark in *marks {
-        rest = &rest[rest.iter().position(|word| word.as_deref() == Some(mark))? + 1..];
+    for subcommand in *subcommands {
+        rest = &rest[rest.iter().position(|word| word.as_deref() == Some(subcommand))? + 1..];
     }
     for _ in 0..*operands {
         rest = &rest[rest.iter().position(|word| !is_option(word))? + 1..];

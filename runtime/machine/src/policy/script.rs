@@ -1,4 +1,4 @@
-//! Finds every simple command in a shell script, and notices when they are not the whole story.
+//! Finds every simple command in a shell script, and detects when the script may do more than run them.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

@@ -441,14 +441,14 @@ fn a_lasting_prefix_is_narrow() {
         ("X=1 make", None, None),
     ];
     for (script, suggested, expected) in cases {
-        assert_eq!(lasting_prefix(script, suggested.map(words).as_deref()), expected.map(words), "{script}");
+        assert_eq!(prefix_to_save(script, suggested.map(words).as_deref()), expected.map(words), "{script}");
     }
 }
 
 #[test]
 fn a_saved_rule_allows_the_command_that_it_came_from() {
     let script = "make 'a \"b\"\n[[rule]]\\' é";
-    let prefix = lasting_prefix(script, None).unwrap();
+    let prefix = prefix_to_save(script, None).unwrap();
     for sandboxed in [true, false] {
         let mut granted = Rules::default();
         granted.allow(&prefix, sandboxed);

@@ -53,7 +53,7 @@ pub(super) fn runs_anything(program: &str) -> bool {
     syntax_of(program).is_some() || matches!(program, "eval" | "trap" | "su")
 }
 
-pub(super) fn look_inside(command: &Command) -> Option<Wrapped> {
+pub(super) fn unwrap_command(command: &Command) -> Option<Wrapped> {
     let script = |text: &str| Wrapped { scripts: vec![text.to_owned()], ..Wrapped::default() };
     match command.program()? {
         "command" if command.arguments().starts_with_any(&["-v", "-V"]) => None,

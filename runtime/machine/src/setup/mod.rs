@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::instructions::{Candidate, Found};
 use crate::payload::bytes;
 use crate::role::Delegate;
-use crate::tool::{self, Offer};
+use crate::tool::{self, ToolEntry, name};
 use crate::{Backend, Behaviour, Confinement, Hook, Role, Rules, SandboxMode, Settings, mcp};
 
 /// What a thread runs under: its settings, what was found around it, and this build's prompts and tools.
@@ -37,7 +37,7 @@ pub struct Setup {
     pub found: Found,
     pub(crate) prompts: Prompts,
     /// Every tool, also those that the settings leave out, so that replay can try other settings.
-    pub tools: Vec<Offer>,
+    pub tools: Vec<ToolEntry>,
     /// The machine fills this in from the start, resume or fork before these settings.
     #[serde(skip)]
     pub(crate) behaviour: Behaviour,
@@ -67,7 +67,7 @@ pub struct Surroundings {
     pub backend: Option<Backend>,
     /// Whether there is someone to put a question to.
     pub attended: bool,
-    /// Events up to this one came from elsewhere, so the approvals in them give no lasting right.
+    /// The events up to this one were imported, so the approvals among them grant nothing beyond their own call.
     pub imported_until: Option<Seq>,
 }
 
@@ -124,7 +124,7 @@ impl Setup {
     pub fn to_event(&self) -> Result<event::Settings, serde_json::Error> {
         Ok(build!(event::Settings {
             model: Some(self.settings.model.clone()),
-            provider: Some(self.settings.model_provider.clone()).filter(|name| !name.is_empty()),
+            provider: self.settings.provider_name(),
             cwd: Some(self.surroundings.cwd.to_string_lossy().into_owned()),
             context_window: self.settings.model_context_window,
             instructions: Some(self.instructions().into()),
@@ -137,7 +137,7 @@ impl Setup {
     /// Takes this build's prompts and built-in tools in place of the recorded ones.
     pub fn use_latest(&mut self) {
         self.prompts = Prompts::latest();
-        self.tools = tool::built_in().into_iter().chain(self.tools.drain(..).filter(|offer| offer.custom)).collect();
+        self.tools = tool::built_in().into_iter().chain(self.tools.drain(..).filter(|entry| entry.custom)).collect();
     }
 
     /// Each instruction file and skill that was considered, and what became of it.
@@ -150,14 +150,14 @@ impl Setup {
     }
 
     /// The tools that the model is told of.
-    pub(crate) fn offered(&self) -> impl Iterator<Item = &Offer> {
+    pub(crate) fn offered(&self) -> impl Iterator<Item = &ToolEntry> {
         let Settings { tools, features, model_takes_images, .. } = &self.settings;
-        self.tools.iter().filter(move |offer| match offer.spec.name.as_str() {
-            "exec" | "wait" => features.code_mode,
-            "update_plan" => tools.update_plan.enabled,
-            "view_image" => tools.view_image.enabled && *model_takes_images,
-            "request_user_input" => tools.request_user_input.enabled && self.surroundings.attended,
-            name if !offer.custom && tool::is_delegation(name) => self.may_delegate(),
+        self.tools.iter().filter(move |entry| match entry.spec.name.as_str() {
+            name::EXEC | name::WAIT => features.code_mode,
+            name::UPDATE_PLAN => tools.update_plan.enabled,
+            name::VIEW_IMAGE => tools.view_image.enabled && *model_takes_images,
+            name::REQUEST_USER_INPUT => tools.request_user_input.enabled && self.surroundings.attended,
+            tool if !entry.custom && name::is_delegation(tool) => self.may_delegate(),
             _ => true,
         })
     }
@@ -167,23 +167,23 @@ impl Setup {
         features.multi_agent && agents.max_threads > 0 && self.depth() < agents.max_depth
     }
 
-    /// The hooks at `point`. Those around the user's own turn do not apply to a sub-agent; all guards on its work do.
+    /// The hooks at `point`. A sub-agent skips those that surround the user's turn, and gets all others.
     pub(crate) fn hooks_at(&self, point: HookPoint) -> impl Iterator<Item = &Hook> {
         let of_user = matches!(point, HookPoint::SessionStart | HookPoint::UserPromptSubmit | HookPoint::Stop);
         self.hooks.iter().filter(move |hook| hook.point == point && !(of_user && self.delegate.is_some()))
     }
 
     /// The tool that `call` names. A name in an MCP namespace never means a built-in tool.
-    pub(crate) fn tool_for(&self, call: &ToolCall) -> Option<&Offer> {
+    pub(crate) fn tool_for(&self, call: &ToolCall) -> Option<&ToolEntry> {
         let in_server = call.namespace.as_deref().and_then(mcp::server_in).is_some();
-        self.offered().find(|offer| match &offer.mcp {
-            Some(tool) => tool.is_named_by(call) || offer.spec.name == call.name,
-            None => !in_server && offer.spec.name == call.name,
+        self.offered().find(|entry| match &entry.mcp {
+            Some(tool) => tool.is_named_by(call) || entry.spec.name == call.name,
+            None => !in_server && entry.spec.name == call.name,
         })
     }
 
     fn specs(&self) -> Vec<ToolSpec> {
-        self.offered().map(|offer| offer.spec.clone()).collect()
+        self.offered().map(|entry| entry.spec.clone()).collect()
     }
 
     /// What goes before and after the conversation. A summary's request keeps the tools, and so the cached prefix.

@@ -1,8 +1,8 @@
 //! What a sub-agent runs under: its parent's setup, which a role can narrow and never widen.
 
 use super::Setup;
-use crate::role::{Delegate, USUAL};
-use crate::{Role, SettingError};
+use crate::role::{DEFAULT_ROLE, Delegate};
+use crate::{Role, SettingError, mcp, spelling};
 
 impl Role {
     /// Warnings about what the role `name` asks for and cannot have under `setup`.
@@ -15,10 +15,10 @@ impl Role {
             return refuse(".model", "is empty".into());
         }
         // An MCP server may just be down, but a mistyped built-in tool would stay on offer.
-        let names = || setup.tools.iter().map(|offer| offer.spec.name.as_str());
-        let unknown = |tool: &&String| !tool.starts_with("mcp__") && names().all(|name| name != *tool);
+        let names = || setup.tools.iter().map(|entry| entry.spec.name.as_str());
+        let unknown = |tool: &&String| !tool.starts_with(mcp::PREFIX) && names().all(|name| name != *tool);
         if let Some(tool) = self.disabled_tools.iter().find(unknown) {
-            let nearest = names().min_by_key(|name| strsim::damerau_levenshtein(name, tool)).unwrap_or_default();
+            let nearest = spelling::nearest(tool, names()).unwrap_or_default();
             return refuse(".disabled_tools", format!("names `{tool}`, which is no tool; the nearest is `{nearest}`"));
         }
         let wider = self.sandbox_mode.is_some_and(|mode| mode > setup.settings.sandbox_mode);
@@ -33,8 +33,13 @@ impl Setup {
         self.delegate.as_ref().map_or(0, |delegate| delegate.depth)
     }
 
+    /// The name of the sub-agent that runs under this setup, or `None` for the root thread.
+    pub(crate) fn agent_name(&self) -> Option<&str> {
+        self.delegate.as_ref().map(|delegate| delegate.name.as_str())
+    }
+
     pub(crate) fn has_role(&self, name: &str) -> bool {
-        name == USUAL || self.roles.contains_key(name)
+        name == DEFAULT_ROLE || self.roles.contains_key(name)
     }
 
     /// The setup of this thread's child `name`.
@@ -42,8 +47,8 @@ impl Setup {
         let role = self.roles.get(role_name).cloned().unwrap_or_default();
         let delegate = Delegate { name: name.to_owned(), role: role_name.to_owned(), depth: self.depth() + 1 };
         let mut child = Self { delegate: Some(delegate), ..self.clone() };
-        child.tools.retain(|offer| !role.disabled_tools.contains(&offer.spec.name));
-        // Its questions are for its parent, in its last message.
+        child.tools.retain(|entry| !role.disabled_tools.contains(&entry.spec.name));
+        // A sub-agent cannot ask the user. It puts its questions to its parent, in its last message.
         child.surroundings.attended = false;
         let settings = &mut child.settings;
         settings.output_schema = None;

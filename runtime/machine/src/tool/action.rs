@@ -58,7 +58,7 @@ pub struct Exec {
     pub yield_time_ms: Option<u64>,
     #[serde(skip_serializing)]
     pub(crate) max_output_tokens: Option<u64>,
-    // What these two come to is in the permit, which the approval is bound to as well.
+    // The next two fields determine the permit, and the approval is bound to the permit too.
     #[serde(skip_serializing)]
     pub(crate) sandbox_permissions: Option<Escalation>,
     #[serde(skip_serializing)]
@@ -108,7 +108,7 @@ pub struct WriteStdin {
 }
 
 /// The longest that the model may wait for a cell in one call.
-const MAX_PATIENCE_MS: u64 = 300_000;
+const MAX_WAIT_MS: u64 = 300_000;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Code {
@@ -125,8 +125,8 @@ pub(crate) struct CodeOptions {
 }
 
 impl Code {
-    pub(crate) fn patience_ms(&self) -> u64 {
-        self.options.yield_time_ms.unwrap_or(30_000).min(MAX_PATIENCE_MS)
+    pub(crate) fn wait_ms(&self) -> u64 {
+        self.options.yield_time_ms.unwrap_or(30_000).min(MAX_WAIT_MS)
     }
 }
 
@@ -144,8 +144,8 @@ impl Wait {
         self.cell_id.as_u64().or_else(|| self.cell_id.as_str()?.parse().ok()).map(|number| CallId(Seq(number)))
     }
 
-    pub(crate) fn patience_ms(&self) -> u64 {
-        self.yield_time_ms.unwrap_or(10_000).min(MAX_PATIENCE_MS)
+    pub(crate) fn wait_ms(&self) -> u64 {
+        self.yield_time_ms.unwrap_or(10_000).min(MAX_WAIT_MS)
     }
 }
 
@@ -160,11 +160,11 @@ pub struct Plan {
 pub struct PlanStep {
     /// What is to be done.
     pub step: String,
-    /// How far it is.
+    /// Its progress.
     pub status: StepStatus,
 }
 
-/// How far a step of a plan is.
+/// The progress of one step of a plan.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

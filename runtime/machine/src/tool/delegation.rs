@@ -1,38 +1,6 @@
-//! The tools with which a model runs sub-agents: what it is told of them, and their arguments.
+//! The arguments of the tools with which a model runs sub-agents.
 
 use serde::{Deserialize, Serialize};
-
-/// Each tool's name, description and parameters.
-pub(crate) const TOOLS: [(&str, &str, &str); 4] = [
-    (
-        "spawn_agent",
-        "Starts a sub-agent in your folder, and returns its ID at once. Use it only when the user asks for sub-agents \
-         or parallel work. It sees only your message. Its last message comes back to you, and your turn waits for it.",
-        r#"{"type":"object","required":["message"],"properties":{"message":{"type":"string"},
-"agent_type":{"type":"string","description":"A role, if you were told of any."}}}"#,
-    ),
-    (
-        "send_input",
-        "Sends a sub-agent another message.",
-        r#"{"type":"object","required":["target","message"],"properties":{"target":{"type":"string"},
-"message":{"type":"string"},"interrupt":{"type":"boolean","description":"Whether to stop its work first."}}}"#,
-    ),
-    (
-        "wait_agent",
-        "Waits until one of these sub-agents, by default any, has finished.",
-        r#"{"type":"object","properties":{"targets":{"type":"array","items":{"type":"string"}},
-"timeout_ms":{"type":"integer"}}}"#,
-    ),
-    (
-        "close_agent",
-        "Ends a sub-agent, which frees its place.",
-        r#"{"type":"object","required":["target"],"properties":{"target":{"type":"string"}}}"#,
-    ),
-];
-
-pub fn is_delegation(tool: &str) -> bool {
-    TOOLS.iter().any(|(name, ..)| *name == tool)
-}
 
 /// A call about sub-agents. The machine answers it.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -52,7 +20,7 @@ pub struct Spawn {
 
 impl Spawn {
     pub(crate) fn role(&self) -> &str {
-        self.agent_type.as_deref().filter(|role| !role.is_empty()).unwrap_or(crate::role::USUAL)
+        self.agent_type.as_deref().filter(|role| !role.is_empty()).unwrap_or(crate::role::DEFAULT_ROLE)
     }
 }
 
@@ -76,8 +44,8 @@ impl WaitAgent {
         self.targets.as_deref().unwrap_or_default()
     }
 
-    /// Each wait that runs out costs a request, so the usual one is long.
-    pub(crate) fn patience_ms(&self) -> u64 {
+    /// Each wait that times out costs a model request, so the default is long.
+    pub(crate) fn wait_ms(&self) -> u64 {
         self.timeout_ms.unwrap_or(600_000).min(3_600_000)
     }
 }

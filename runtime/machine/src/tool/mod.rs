@@ -2,7 +2,8 @@
 
 mod action;
 pub(crate) mod arguments;
-pub(crate) mod delegation;
+mod delegation;
+pub mod name;
 mod question;
 mod specs;
 
@@ -11,17 +12,16 @@ use std::path::{Component, Path, PathBuf};
 use rollbook_core::wire::ToolSpec;
 use serde::{Deserialize, Serialize};
 
-pub use self::action::{Action, Code, Escalation, Exec, Plan, Wait, WriteStdin};
-pub use self::action::{PlanStep, StepStatus};
+pub use self::action::{Action, Code, Escalation, Exec, Plan, PlanStep, StepStatus, Wait, WriteStdin};
 pub use self::arguments::raw_text;
-pub use self::delegation::{Delegation, Spawn, is_delegation};
+pub use self::delegation::{Delegation, SendInput, Spawn};
 pub use self::question::Question;
 pub(crate) use self::specs::built_in;
 use crate::mcp::McpTool;
 
 /// A tool in the registry.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Offer {
+pub struct ToolEntry {
     pub spec: ToolSpec,
     /// Whether its calls may overlap those of other such tools.
     pub parallel: bool,
@@ -31,10 +31,11 @@ pub struct Offer {
     pub mcp: Option<McpTool>,
 }
 
-impl Offer {
-    /// Whether a code cell may call it. A question could not be put again after a kill, since its cell would be gone.
+impl ToolEntry {
+    /// Whether a code cell may call the tool. A cell's question could not be asked again after a kill, which ends the
+    /// cell.
     pub(crate) fn is_nestable(&self) -> bool {
-        !["exec", "wait", "request_user_input"].contains(&self.spec.name.as_str()) && !is_delegation(&self.spec.name)
+        !name::is_answered_by_machine(&self.spec.name) && self.spec.name != name::REQUEST_USER_INPUT
     }
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Question {
-    /// The model's name for it.
+    /// The id that the model gave the question.
     pub id: String,
     /// The question.
     pub question: String,

@@ -8,7 +8,7 @@ use rollbook_trace::Store;
 use super::Agent;
 use crate::{ApprovalPolicy, SandboxMode, Settings};
 
-/// A phase that needs more requests than this in one turn is lost.
+/// A phase fails if one of its turns needs more requests than this.
 const MAX_STEPS: u64 = 12;
 
 impl Agent {
@@ -39,28 +39,19 @@ impl Agent {
         sandbox.network_access = false;
         sandbox.exclude_slash_tmp = true;
         sandbox.exclude_tmpdir_env_var = true;
-        let home = folder.to_owned();
-        let cwd = folder.to_owned();
-        let only_tools = Some(tools);
         Self {
-            home,
-            cwd,
-            settings,
-            only_tools,
-            rules: Default::default(),
-            hooks: Default::default(),
-            roles: Default::default(),
-            tools: Default::default(),
-            mcp_servers: Default::default(),
-            approver: Default::default(),
-            warnings: Default::default(),
-            ..self.clone()
+            home: folder.to_owned(),
+            cwd: folder.to_owned(),
+            env: self.env.clone(),
+            key_variables: self.key_variables.clone(),
+            only_tools: Some(tools),
+            ..Self::with_provider(self.store.clone(), self.provider.clone(), settings)
         }
     }
 
     pub(super) fn narrow_for_memory(&self, setup: &mut Setup) {
         if let Some(tools) = self.only_tools {
-            setup.tools.retain(|offer| tools.contains(&offer.spec.name.as_str()));
+            setup.tools.retain(|entry| tools.contains(&entry.spec.name.as_str()));
             // Its folder is inside the store, and is the only place where it can write.
             setup.surroundings.protected.clear();
         }

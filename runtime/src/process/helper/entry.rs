@@ -1,6 +1,7 @@
 //! How any program that links this crate can be started again as a helper, with no change to its `main`.
 //!
-//! The loader calls [`take_over`] before `main`. If the role variable is set, that plays the role and never returns.
+//! The loader calls [`run_role`] before `main`. If the role variable is set, that function runs the role and never
+//! returns.
 #![allow(unsafe_code)]
 
 use std::ffi::OsString;
@@ -40,7 +41,7 @@ impl Role {
         }
     }
 
-    /// All the variables with which this program plays the role.
+    /// The whole environment with which this program is started in the role.
     pub(super) fn environment(self) -> Environment {
         // This use keeps a linker from dropping the hook.
         hint::black_box(&HOOK);
@@ -54,36 +55,36 @@ pub(super) fn program() -> io::Result<PathBuf> {
     if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { env::current_exe() }
 }
 
-// The number puts it after the C library's and Rust's own start-up, and before the program's.
+// The section's number orders the hook after the start-up of the C library and of Rust, and before the program's.
 #[used]
 #[cfg_attr(not(target_os = "macos"), unsafe(link_section = ".init_array.00101"))]
 #[cfg_attr(target_os = "macos", unsafe(link_section = "__DATA,__mod_init_func"))]
-static HOOK: extern "C" fn() = take_over;
+static HOOK: extern "C" fn() = run_role;
 
-extern "C" fn take_over() {
-    let Some(role) = env::var_os(ROLE_VARIABLE).filter(|_| !has_raised_rights()) else { return };
+extern "C" fn run_role() {
+    let Some(role) = env::var_os(ROLE_VARIABLE).filter(|_| !is_privileged()) else { return };
     // SAFETY: whoever sets the role gives the control socket as this descriptor, and it is never closed through this value.
     let control = ManuallyDrop::new(unsafe { UnixStream::from_raw_fd(CONTROL) });
-    let played = match role.to_str() {
+    let outcome = match role.to_str() {
         Some(name) if name == Role::Keeper.name() => setup::keep(&control),
         Some(name) if name == Role::Helper.name() => serve::serve(&control),
         #[cfg(target_os = "linux")]
         Some(name) if name == Role::Network.name() => setup::hand_over_network(&control),
         _ => Err(io::Error::other(format!("{ROLE_VARIABLE} is for Rollbook's own use. Unset it"))),
     };
-    finish(played)
+    finish(outcome)
 }
 
-/// Ends a process that played a role. Rollbook reads its standard error if the helper never answers.
-pub(super) fn finish(played: io::Result<()>) -> ! {
-    if let Err(error) = &played {
+/// Ends a process that has run a role. Rollbook reads its standard error if the helper never answers.
+pub(super) fn finish(outcome: io::Result<()>) -> ! {
+    if let Err(error) = &outcome {
         _ = writeln!(io::stderr(), "{error}");
     }
-    keeper::exit(played.is_err().into())
+    keeper::exit(outcome.is_err().into())
 }
 
 /// A set-user-id program must not run commands for whoever sets a variable.
-fn has_raised_rights() -> bool {
+fn is_privileged() -> bool {
     #[cfg(target_os = "linux")]
     // SAFETY: the call only reads what the kernel left for the program.
     return unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
@@ -105,7 +106,7 @@ fn preload() -> Option<(OsString, OsString)> {
             (libc::dladdr(address, &mut object) != 0).then_some(object)
         }
     };
-    let ours = object_at(take_over as *const _)?;
+    let ours = object_at(run_role as *const _)?;
     // SAFETY: the call only reads what the kernel left for the program.
     let program = object_at(unsafe { libc::getauxval(libc::AT_PHDR) } as *const _)?;
     // SAFETY: a loaded object has a terminated name, which lasts while its code runs.

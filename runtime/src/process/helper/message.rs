@@ -11,19 +11,14 @@
 //! Both ends are the same program, so these have no version.
 
 use std::ffi::OsString;
-use std::io::{self, IoSlice, IoSliceMut, Read};
-use std::mem::MaybeUninit;
+use std::io::{self, Read};
 use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 
-use rustix::io::retry_on_intr;
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
-    recvmsg, sendmsg,
-};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::descriptors;
 use crate::process::Environment;
 use crate::sandbox::{Grants, Isolation};
 
@@ -31,12 +26,6 @@ use crate::sandbox::{Grants, Isolation};
 pub(super) const CONTROL: RawFd = 0;
 
 const MAX_BYTES: usize = 64 << 20;
-const DESCRIPTOR_SPACE: usize = rustix::cmsg_space!(ScmRights(2));
-
-#[cfg(target_os = "linux")]
-const FLAGS: (SendFlags, RecvFlags) = (SendFlags::NOSIGNAL, RecvFlags::CMSG_CLOEXEC);
-#[cfg(not(target_os = "linux"))]
-const FLAGS: (SendFlags, RecvFlags) = (SendFlags::empty(), RecvFlags::empty());
 
 /// How to set a sandbox up, and what to clear away after it.
 #[derive(Serialize, Deserialize)]
@@ -67,34 +56,13 @@ pub(super) fn send(socket: &UnixStream, message: &impl Serialize, descriptors: &
     if body.len() > MAX_BYTES {
         return Err(io::Error::other("it is too long"));
     }
-    let bytes = [&(body.len() as u32).to_le_bytes()[..], &body].concat();
-    let mut space = [MaybeUninit::uninit(); DESCRIPTOR_SPACE];
-    let mut attached = SendAncillaryBuffer::new(&mut space);
-    if !descriptors.is_empty() {
-        attached.push(SendAncillaryMessage::ScmRights(descriptors));
-    }
-    let mut rest = &bytes[..];
-    while !rest.is_empty() {
-        rest = &rest[retry_on_intr(|| sendmsg(socket, &[IoSlice::new(rest)], &mut attached, FLAGS.0))?..];
-        attached.clear();
-    }
-    Ok(())
+    descriptors::send(socket, &[&(body.len() as u32).to_le_bytes()[..], &body].concat(), descriptors)
 }
 
 pub(super) fn receive<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(T, Vec<OwnedFd>)> {
     let mut length = [0; 4];
-    let mut space = [MaybeUninit::uninit(); DESCRIPTOR_SPACE];
-    let mut attached = RecvAncillaryBuffer::new(&mut space);
-    let received = retry_on_intr(|| recvmsg(socket, &mut [IoSliceMut::new(&mut length)], &mut attached, FLAGS.1))?;
-    let mut descriptors = Vec::new();
-    for message in attached.drain() {
-        if let RecvAncillaryMessage::ScmRights(more) = message {
-            descriptors.extend(more);
-        }
-    }
-    #[cfg(not(target_os = "linux"))]
-    descriptors.iter().try_for_each(|it| rustix::io::fcntl_setfd(it, rustix::io::FdFlags::CLOEXEC))?;
-    socket.read_exact(&mut length[received.bytes..])?;
+    let (received, descriptors) = descriptors::receive(socket, &mut length)?;
+    socket.read_exact(&mut length[received..])?;
     let length = u32::from_le_bytes(length) as usize;
     if length > MAX_BYTES {
         return Err(io::ErrorKind::InvalidData.into());

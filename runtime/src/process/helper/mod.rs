@@ -36,16 +36,16 @@ use super::KILL_WAIT;
 use crate::sandbox::{Network, Placeholders, Sandbox};
 
 /// A helper that takes longer to answer has been stopped by a command, or is stuck.
-const ANSWER_WAIT: Duration = Duration::from_secs(30);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// What each running command holds of its helper.
+/// A token that each running command holds. A helper is in use while any such token exists.
 #[derive(Clone, Default)]
 pub(super) struct InUse {
     lost_a_keeper: Arc<AtomicBool>,
 }
 
 impl InUse {
-    /// The command's keeper was killed, so what the command started may go on with nobody to end it.
+    /// Records that the command's keeper was killed, so the command's processes may run on with nobody to end them.
     pub(super) fn report_lost_keeper(&self) {
         self.lost_a_keeper.store(true, Ordering::SeqCst);
     }
@@ -93,8 +93,8 @@ impl Helper {
             .and_then(|()| message::receive::<Reply>(&helper.control));
         let Err(error) = ready else { return Ok(helper) };
         drop(helper);
-        let said = errors.map(what_was_said).filter(|said| !said.is_empty());
-        Err(io::Error::other(format!("the sandbox did not start: {}", said.unwrap_or_else(|| error.to_string()))))
+        let stderr = errors.map(read_available).filter(|stderr| !stderr.is_empty());
+        Err(io::Error::other(format!("the sandbox did not start: {}", stderr.unwrap_or_else(|| error.to_string()))))
     }
 
     pub(super) fn start(&self, request: &Request) -> io::Result<Started> {
@@ -108,7 +108,7 @@ impl Helper {
         Ok(Started { stream, lifeline: lifeline.into(), in_use: self.in_use.clone() })
     }
 
-    /// Whether it can take a command. A helper speaks only when it is asked, so all that can arrive is its end.
+    /// Whether the helper can take a command. It writes only when asked, so a readable socket means that it has ended.
     pub(super) fn is_alive(&self) -> bool {
         let mut sockets = [&self.control, &self.lifeline].map(|socket| PollFd::new(socket, PollFlags::IN));
         poll(&mut sockets, Some(&Default::default())) == Ok(0)
@@ -153,7 +153,7 @@ pub(crate) fn can_start(sandbox: &Sandbox) -> bool {
     opened.inspect_err(|error| tracing::debug!(%error, "this backend does not work")).is_ok()
 }
 
-/// The namespaces of a new loopback. There are none where only bubblewrap may make them, as on Ubuntu from 24.04.
+/// The namespaces of a new loopback, or none where only bubblewrap may make them, as on Ubuntu from 24.04.
 pub(super) fn new_network() -> Vec<OwnedFd> {
     #[cfg(target_os = "linux")]
     if let Ok((control, mut maker)) = spawn(Role::Network, Stdio::null()) {
@@ -168,19 +168,19 @@ pub(super) fn new_network() -> Vec<OwnedFd> {
 /// Starts this program again in `role`, and gives the control socket. With these options it does not fork this process.
 fn spawn(role: Role, stdout: Stdio) -> io::Result<(UnixStream, Child)> {
     let (control, theirs) = UnixStream::pair()?;
-    control.set_read_timeout(Some(ANSWER_WAIT))?;
-    control.set_write_timeout(Some(ANSWER_WAIT))?;
+    control.set_read_timeout(Some(REPLY_TIMEOUT))?;
+    control.set_write_timeout(Some(REPLY_TIMEOUT))?;
     let mut command = Command::new(entry::program()?);
     command.arg0(role.name()).current_dir("/").env_clear().envs(role.environment());
     let child = command.stdin(OwnedFd::from(theirs)).stdout(stdout).stderr(Stdio::piped()).spawn()?;
     Ok((control, child))
 }
 
-/// What is in the pipe now.
-fn what_was_said(mut errors: impl Read + AsFd) -> String {
-    let mut said = [0; 4096];
-    let count = rustix::io::ioctl_fionbio(&errors, true).ok().and_then(|()| errors.read(&mut said).ok());
-    String::from_utf8_lossy(&said[..count.unwrap_or(0)]).trim().to_owned()
+/// The text that is in the pipe now, without waiting for more.
+fn read_available(mut errors: impl Read + AsFd) -> String {
+    let mut stderr = [0; 4096];
+    let count = rustix::io::ioctl_fionbio(&errors, true).ok().and_then(|()| errors.read(&mut stderr).ok());
+    String::from_utf8_lossy(&stderr[..count.unwrap_or(0)]).trim().to_owned()
 }
 
 /// Blocks until a keeper has closed its end of `lifeline`, and says whether it did so in time.

@@ -19,7 +19,7 @@ use crate::sandbox::Limits;
 
 /// Returns once Rollbook has closed the control socket, and the commands have had time to end.
 pub(super) fn serve(control: &UnixStream) -> io::Result<()> {
-    // They lead outside the sandbox.
+    // Inherited descriptors lead outside the sandbox.
     keeper::close_from(3);
     keeper::detach()?;
     keeper::rename(c"sandbox-helper");

@@ -1,7 +1,8 @@
 //! A sandbox's keeper. It stays outside, while its child enters the sandbox and becomes the helper.
 //!
-//! When the helper ends or the lifeline closes, the keeper ends all that is left. It then removes the placeholders and
-//! undoes changes to protected paths, if no other process needs them, which is so when Rollbook was killed.
+//! When the helper ends or the lifeline closes, the keeper ends every process that is left. If Rollbook was killed, the
+//! keeper is the last user of the placeholders and the undo folder. It then removes the placeholders and undoes changes
+//! to protected paths.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -31,7 +32,7 @@ pub(super) fn keep(control: &UnixStream) -> io::Result<()> {
     opening.placeholders.iter().try_for_each(|path| placeholders.hold(Path::new(path)))?;
     let _lease = opening.undo_folder.as_ref().map(|folder| UndoLease::take(Path::new(folder))).transpose()?;
 
-    let Some(child) = fork()? else {
+    let Some(child) = fork_before_main()? else {
         // SAFETY: both are open. This closes the child's copy of the lifeline.
         unsafe { libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO) };
         entry::finish(enter(control, &opening, network))
@@ -39,7 +40,7 @@ pub(super) fn keep(control: &UnixStream) -> io::Result<()> {
     // SAFETY: both are open. This closes the keeper's copy of the control socket.
     unsafe { libc::dup2(libc::STDOUT_FILENO, LIFELINE) };
     let mut keeper = Keeper::of(child);
-    keeper.outlast(2 * GRACE);
+    keeper.wait_for_exit(2 * GRACE);
     keeper.end_all();
     #[cfg(target_os = "linux")]
     agent.inspect(AgentProcess::wait_if_dying);
@@ -75,21 +76,18 @@ impl AgentProcess {
     }
 }
 
-/// `None` in the child.
-fn fork() -> io::Result<Option<Pid>> {
+fn fork_before_main() -> io::Result<Option<Pid>> {
     // SAFETY: the program's `main` has not run, so no other thread can hold a lock that the child needs.
-    match unsafe { libc::fork() } {
-        -1 => Err(io::Error::last_os_error()),
-        child => Ok(Pid::from_raw(child)),
-    }
+    unsafe { keeper::fork() }
 }
 
 #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
 fn enter(control: &UnixStream, opening: &Opening, network: Vec<OwnedFd>) -> io::Result<()> {
     #[cfg(target_os = "linux")]
-    if let Ok(network) = network.try_into() {
-        crate::sandbox::network::join(&network)?;
+    if let [user, network] = &network[..] {
+        crate::network_namespace::join(Some(user), network)?;
     }
+    drop(network);
     // The keeper's locks must end with the keeper.
     keeper::close_from(3);
     match &opening.isolation {
@@ -118,7 +116,7 @@ fn enter(control: &UnixStream, opening: &Opening, network: Vec<OwnedFd>) -> io::
 
             crate::sandbox::namespaces::enter(opening.new_network)?;
             set_parent_process_death_signal(Some(Signal::KILL))?;
-            if let Some(helper) = fork()? {
+            if let Some(helper) = fork_before_main()? {
                 return Ok(waitpid(Some(helper), WaitOptions::empty()).map(drop)?);
             }
             set_parent_process_death_signal(Some(Signal::KILL))?;
@@ -137,6 +135,6 @@ fn enter(control: &UnixStream, opening: &Opening, network: Vec<OwnedFd>) -> io::
 pub(super) fn hand_over_network(control: &UnixStream) -> io::Result<()> {
     use std::os::fd::AsFd;
 
-    let [user, network] = crate::sandbox::network::create()?;
+    let [user, network] = crate::network_namespace::create()?;
     message::send(control, &message::Reply::Ok(()), &[user.as_fd(), network.as_fd()])
 }

@@ -1,7 +1,8 @@
 //! Putting back protected paths that a backend cannot keep from being changed.
 //!
-//! Under Landlock those are all of them. Under the backends with mounts they are symbolic links, and names that are
-//! missing from a folder that all users share. They are saved before a command starts, and compared after each call.
+//! Under Landlock that is every protected path. Under the backends with mounts, it is symbolic links, and names that
+//! are missing from a folder that all users share. They are saved before a command starts, and compared after each
+//! call.
 //!
 //! The copies are in a folder that no command can reach. Rollbook and each sandbox's keeper hold a [lease](UndoLease) on
 //! it, and the last to let go puts back what is still changed and removes the folder. So a killed Rollbook leaves no
@@ -10,15 +11,16 @@
 mod git_index;
 mod saved;
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use self::saved::Saved;
 
-/// While this file is in the folder, commands may have changed what it describes.
-const INSTRUCTIONS: &str = "instructions";
+use crate::files;
+
+/// The file that describes the saved paths. While it exists, commands may have changed them.
+const MANIFEST: &str = "instructions";
 
 /// How a report starts.
 pub(crate) const UNDO_NOTE: &str = "Protected paths changed while a sandboxed command ran";
@@ -81,15 +83,15 @@ impl Undo {
         Ok(too_large)
     }
 
-    /// Writes down what is saved, for whoever is left if Rollbook is killed.
-    pub(super) fn leave_instructions(&mut self) -> io::Result<()> {
+    /// Writes the description of the saved paths, from which a sandbox's keeper restores them if Rollbook is killed.
+    pub(super) fn write_manifest(&mut self) -> io::Result<()> {
         if !self.is_watching {
             return Ok(());
         }
         let bytes = rmp_serde::to_vec(&self.saved).map_err(io::Error::other)?;
         let draft = self.folder()?.join("draft");
         fs::write(&draft, bytes)?;
-        fs::rename(&draft, draft.with_file_name(INSTRUCTIONS))
+        fs::rename(&draft, draft.with_file_name(MANIFEST))
     }
 
     /// Whether a watched path has changed. A command that `is_running` may hold one of Git's lock files for a moment.
@@ -111,17 +113,17 @@ impl Undo {
         format!("{UNDO_NOTE}: {}. {outcome}.", named.join(", "))
     }
 
-    /// No command is running, and all is as it was saved.
+    /// Call this when no command is running and every path is as it was saved.
     pub(crate) fn stop_watching(&mut self) {
         if std::mem::take(&mut self.is_watching)
             && let Some(folder) = self.existing_folder()
         {
-            _ = fs::remove_file(folder.join(INSTRUCTIONS));
+            _ = fs::remove_file(folder.join(MANIFEST));
         }
     }
 }
 
-/// A share in the folder of an [`Undo`].
+/// A shared lock on the folder of an [`Undo`].
 pub(crate) struct UndoLease {
     folder: PathBuf,
     lock: File,
@@ -129,9 +131,9 @@ pub(crate) struct UndoLease {
 
 impl UndoLease {
     fn create(parent: &Path) -> io::Result<Self> {
-        DirBuilder::new().recursive(true).mode(0o700).create(parent)?;
+        files::create_private_folder(parent)?;
         let folder = parent.canonicalize()?.join(format!("rollbook-undo-{}", uuid::Uuid::new_v4()));
-        DirBuilder::new().mode(0o700).create(&folder)?;
+        rollbook_core::os::private_folder().create(&folder)?;
         Self::take(&folder)
     }
 
@@ -148,8 +150,8 @@ impl Drop for UndoLease {
         if self.lock.unlock().is_err() || self.lock.try_lock().is_err() {
             return;
         }
-        let instructions = fs::read(self.folder.join(INSTRUCTIONS)).ok();
-        let saved = instructions.and_then(|bytes| rmp_serde::from_slice::<Saved>(&bytes).ok());
+        let manifest = fs::read(self.folder.join(MANIFEST)).ok();
+        let saved = manifest.and_then(|bytes| rmp_serde::from_slice::<Saved>(&bytes).ok());
         // If the copies cannot be put back, they may be all that is left.
         if saved.is_none_or(|saved| saved.restore(Some(&self.folder)).is_ok()) {
             _ = saved::remove(&self.folder);

@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::git_index;
 
+use crate::files;
+
 /// The most that is saved of one protected path.
 const MAX_BYTES: u64 = 1 << 30;
 const MAX_ENTRIES: usize = 100_000;
@@ -137,7 +139,7 @@ impl Saved {
         while let Some(path) = pending.pop().filter(|_| found.len() < limit) {
             let Some(metadata) = path.symlink_metadata().ok().filter(|_| !self.is_writable(&path)) else { continue };
             if metadata.is_dir() {
-                pending.extend(fs::read_dir(&path).into_iter().flatten().flatten().map(|entry| entry.path()));
+                pending.extend(files::children(&path));
             }
             found.push((path, metadata));
         }
@@ -151,10 +153,8 @@ impl Saved {
     /// The entries at `top` and below it, each folder before what it holds.
     fn entries_in<'a>(&'a self, top: &'a Path) -> impl Iterator<Item = (&'a Path, &'a Entry)> {
         let bytes = top.as_os_str().as_encoded_bytes();
-        let near = self
-            .entries
-            .range(OsString::from(top)..)
-            .take_while(|(path, _)| path.as_encoded_bytes().starts_with(bytes));
+        let from_top = self.entries.range(OsString::from(top)..);
+        let near = from_top.take_while(|(path, _)| path.as_encoded_bytes().starts_with(bytes));
         near.map(|(path, entry)| (Path::new(path), entry))
             .filter(move |(path, _)| path.starts_with(top) && !self.is_writable(path))
     }
@@ -191,13 +191,10 @@ impl Saved {
     }
 
     fn restore_below(&self, top: &Path, copies: Option<&Path>, displaced: &mut Displaced) -> io::Result<()> {
-        let put_back = self.entries_in(top).try_for_each(|(path, entry)| entry.put_back(path, copies, displaced));
-        let mut added = self
-            .list(top, usize::MAX)
-            .into_iter()
-            .map(|(path, _)| path)
-            .filter(|path| !self.entries.contains_key(path.as_os_str()) && path.symlink_metadata().is_ok());
-        put_back.and(added.try_for_each(|path| displaced.take(&path)))
+        let restored = self.entries_in(top).try_for_each(|(path, entry)| entry.restore_entry(path, copies, displaced));
+        let now = self.list(top, usize::MAX).into_iter().map(|(path, _)| path);
+        let mut added = now.filter(|path| !self.entries.contains_key(path.as_os_str()) && files::is_present(path));
+        restored.and(added.try_for_each(|path| displaced.take(&path)))
     }
 }
 
@@ -219,8 +216,8 @@ impl Entry {
         }
     }
 
-    fn put_back(&self, path: &Path, copies: Option<&Path>, displaced: &mut Displaced) -> io::Result<()> {
-        path.parent().into_iter().chain(copies).for_each(open_up);
+    fn restore_entry(&self, path: &Path, copies: Option<&Path>, displaced: &mut Displaced) -> io::Result<()> {
+        path.parent().into_iter().chain(copies).for_each(make_accessible);
         match (self, path.symlink_metadata()) {
             (_, Ok(found)) if self.matches(path, &found, copies) => return Ok(()),
             (Self::Folder { .. }, Ok(found)) if found.is_dir() => {}
@@ -242,7 +239,7 @@ impl Entry {
     }
 }
 
-/// What had to make room. It is kept, since the user may have made the change at the same time.
+/// The files that a restore moved out of the way. They are kept, since the user may have made the change.
 #[derive(Default)]
 struct Displaced {
     folder: Option<PathBuf>,
@@ -260,28 +257,13 @@ impl Displaced {
         };
         let kept = self.folder.insert(folder).join(path.strip_prefix("/").unwrap_or(path));
         kept.parent().map_or(Ok(()), fs::create_dir_all)?;
-        path.parent().into_iter().for_each(open_up);
+        path.parent().into_iter().for_each(make_accessible);
         if fs::rename(path, &kept).is_ok() {
             return Ok(());
         }
-        // What cannot be kept must go all the same.
-        _ = copy_all(path, &kept);
+        // Across file systems it is copied. It is removed even if the copy fails.
+        _ = files::copy_tree(path, &kept, &[]);
         remove(path)
-    }
-}
-
-fn copy_all(from: &Path, to: &Path) -> io::Result<()> {
-    let found = from.symlink_metadata()?;
-    if found.is_dir() {
-        fs::create_dir_all(to)?;
-        fs::read_dir(from)?
-            .try_for_each(|entry| entry.and_then(|entry| copy_all(&entry.path(), &to.join(entry.file_name()))))
-    } else if found.is_symlink() {
-        symlink(fs::read_link(from)?, to)
-    } else if found.is_file() {
-        fs::copy(from, to).map(drop)
-    } else {
-        Ok(())
     }
 }
 
@@ -290,13 +272,12 @@ pub(super) fn remove(path: &Path) -> io::Result<()> {
     if !path.symlink_metadata()?.is_dir() {
         return fs::remove_file(path);
     }
-    open_up(path);
-    fs::read_dir(path)?.try_for_each(|entry| remove(&entry?.path()))?;
-    fs::remove_dir(path)
+    files::unlock_tree(path);
+    fs::remove_dir_all(path)
 }
 
 /// Landlock does not govern modes, so a command may have closed any folder of the user's.
-fn open_up(folder: &Path) {
+fn make_accessible(folder: &Path) {
     if let Some(found) = folder.metadata().ok().filter(|found| found.mode() & 0o700 != 0o700) {
         _ = fs::set_permissions(folder, Permissions::from_mode(found.mode() | 0o700));
     }

@@ -34,7 +34,7 @@ pub(super) fn by_name(path: &Path, is_folder: bool, is_ignored: bool) -> bool {
 
 /// Whether a tool has marked `folder` as its own.
 pub(super) fn by_marker(folder: &Path) -> bool {
-    let has = |name: &str| folder.join(name).symlink_metadata().is_ok();
+    let has = |name: &str| crate::files::is_present(&folder.join(name));
     let is_named = |name: &str| folder.file_name().is_some_and(|own| own == name);
     MARKERS.split_whitespace().any(has)
         // Packages that Composer, Go or Bundler have fetched.

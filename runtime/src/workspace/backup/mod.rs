@@ -1,4 +1,4 @@
-//! A way back for the files that snapshots leave out: those that are ignored, secret, or past a limit.
+//! Backups of the files that snapshots leave out: those that are ignored, secret, or past a limit.
 //!
 //! | Such a file | Before a call that may write |
 //! | --- | --- |
@@ -49,9 +49,10 @@ use self::notifier::Notifier;
 use self::read_only::ReadOnly;
 use self::survey::{Plan, Size, Survey};
 use super::scan::LeftOut;
-use super::stamp::Seen;
+use super::stamp::CachedStat;
 use super::within;
 use crate::Snapshots;
+use crate::files::{READ_UNTRUSTED, is_present};
 
 /// The earlier versions that one process keeps may take this many times the room of the current copies.
 const KEPT_FACTOR: u64 = 4;
@@ -69,20 +70,20 @@ pub(super) struct Backups {
     /// The files that have a copy of their current content, by their paths from the root.
     files: BTreeMap<PathBuf, Copied>,
     /// The folders in which a new file needs a copy too.
-    folders: BTreeMap<PathBuf, Seen>,
+    folders: BTreeMap<PathBuf, CachedStat>,
     notifier: Notifier,
     read_only: ReadOnly,
-    /// What the session itself has closed to reading. It must be able to open that again, so it is not made read-only.
-    closed: Vec<PathBuf>,
+    /// The paths that the session itself has made unreadable. They are not made read-only, so that it can reverse that.
+    made_unreadable: Vec<PathBuf>,
     copied_bytes: u64,
     kept_bytes: u64,
-    /// The event from which the last update holds.
+    /// The event as of which the copies were last updated.
     updated: Option<Seq>,
 }
 
 struct Copied {
     copy: CopyId,
-    seen: Seen,
+    seen: CachedStat,
 }
 
 /// What a copy is made from.
@@ -105,7 +106,7 @@ impl Backups {
             folders: BTreeMap::new(),
             notifier: Notifier::default(),
             read_only: ReadOnly::default(),
-            closed: Vec::new(),
+            made_unreadable: Vec::new(),
             copied_bytes: 0,
             kept_bytes: 0,
             updated: None,
@@ -122,7 +123,7 @@ impl Backups {
         self.read_only.paths().map(|path| self.root.join(path).components().collect())
     }
 
-    /// Keeps the copies of files that have changed, and copies what is new. That holds from the event `now` on.
+    /// Keeps the old copies of changed files, and copies new files. The result holds from the event `now` on.
     ///
     /// `left_out` has at least what the snapshots have come to leave out since the last update.
     pub(super) fn update(&mut self, left_out: Vec<LeftOut>, now: Seq) -> io::Result<()> {
@@ -137,11 +138,11 @@ impl Backups {
             paths.extend(self.new_in_folders(root.as_ref()));
         }
         paths.extend(self.read_only.take_changed(&self.root));
-        paths.append(&mut self.closed);
+        paths.append(&mut self.made_unreadable);
         let mut wanted: BTreeMap<_, _> = paths.into_iter().map(|path| (path, false)).collect();
         let mut verdicts = BTreeMap::new();
         for LeftOut { path, is_ignored } in left_out {
-            if !self.knows(&path) && !self.is_inside_exempt(&path, &mut verdicts) {
+            if !self.tracks(&path) && !self.is_inside_exempt(&path, &mut verdicts) {
                 wanted.insert(path, is_ignored);
             }
         }
@@ -155,7 +156,7 @@ impl Backups {
         });
         for (path, plan) in plans {
             let plan = if plan.size.fits(self.room()) { plan } else { Plan::read_only(path) };
-            self.carry_out(plan, now);
+            self.execute(plan, now);
         }
         self.read_only.shorten();
         self.updated = Some(now);
@@ -178,10 +179,10 @@ impl Backups {
     pub(super) fn lacking_copy<'a>(&self, path: &'a Path) -> Option<&'a Path> {
         let inside = path.strip_prefix(&self.root).ok()?;
         let lacks = self.read_only.covers(inside) && !self.files.contains_key(inside);
-        (lacks && path.symlink_metadata().is_ok()).then_some(inside)
+        (lacks && is_present(path)).then_some(inside)
     }
 
-    fn knows(&self, path: &Path) -> bool {
+    fn tracks(&self, path: &Path) -> bool {
         self.files.contains_key(path) || self.folders.contains_key(path) || self.read_only.covers(path)
     }
 
@@ -230,7 +231,7 @@ impl Backups {
     fn keep_changed(&mut self, root: Option<&OwnedFd>, now: Seq) -> io::Result<Vec<PathBuf>> {
         let Some(copies) = &self.copies else { return Ok(Vec::new()) };
         let has_changed = |path: &PathBuf, copied: &mut Copied| {
-            if stat(root, path).is_some_and(|stat| copied.seen.vouches_for(&stat)) {
+            if stat(root, path).is_some_and(|stat| copied.seen.proves_unchanged(&stat)) {
                 return false;
             }
             let Ok((source, seen)) = open(&self.root, path) else { return true };
@@ -262,10 +263,10 @@ impl Backups {
         let mut paths = BTreeSet::new();
         self.folders.retain(|path, seen| {
             let now = stat(root, path);
-            if now.is_some_and(|now| seen.vouches_for(&now)) {
+            if now.is_some_and(|now| seen.proves_unchanged(&now)) {
                 return true;
             }
-            let now = now.as_ref().map(Seen::new).filter(|now| now.stamp.kind == FileType::Directory);
+            let now = now.as_ref().map(CachedStat::new).filter(|now| now.stamp.kind == FileType::Directory);
             // A folder that was still empty may have become a cache. One with copies does not lose them that way.
             let mut below = self.files.range(path.clone()..).take_while(|(file, _)| file.starts_with(path));
             let is_cache = below.next().is_none() && exempt::by_marker(&self.root.join(path));
@@ -281,7 +282,7 @@ impl Backups {
         paths
     }
 
-    fn carry_out(&mut self, plan: Plan, now: Seq) {
+    fn execute(&mut self, plan: Plan, now: Seq) {
         let Plan { copy, watch, mut too_large, mut unreadable, .. } = plan;
         if !watch.is_empty() {
             self.notifier.invalidate();
@@ -296,7 +297,7 @@ impl Backups {
             }
         }
         if self.has_begun() {
-            self.closed.append(&mut unreadable);
+            self.made_unreadable.append(&mut unreadable);
         }
         too_large.into_iter().chain(unreadable).for_each(|path| self.read_only.add(&self.root, path));
     }
@@ -310,7 +311,8 @@ impl Backups {
         let since = (!self.has_begun()).then(|| seen.unchanged_since());
         let copies = match &mut self.copies {
             Some(copies) => copies,
-            // Whatever the cause, the file is then one that cannot be copied, and not one that is gone or closed.
+            // The error is wrapped, so that the file counts as one that cannot be copied, and not as missing or
+            // unreadable.
             none => {
                 none.insert(PrivateCopies::create(&self.store, &self.session, &self.root).map_err(io::Error::other)?)
             }
@@ -328,12 +330,12 @@ impl Backups {
 }
 
 impl Drop for Backups {
-    /// Saves comparing the content of each file whose stamp shows that it is unchanged.
+    /// Discards the copies of files whose stamps show no change, which saves comparing their content later.
     fn drop(&mut self) {
         let Some(copies) = &self.copies else { return };
         let root = self.open_root();
         for (path, Copied { copy, seen }) in &self.files {
-            if stat(root.as_ref(), path).is_some_and(|stat| seen.vouches_for(&stat)) {
+            if stat(root.as_ref(), path).is_some_and(|stat| seen.proves_unchanged(&stat)) {
                 copies.discard(*copy);
             }
         }
@@ -345,12 +347,13 @@ fn stat(root: Option<&OwnedFd>, path: &Path) -> Option<Stat> {
 }
 
 /// Opens a file or reads a link, and follows no link on the way. Anything else counts as not found.
-fn open(root: &Path, path: &Path) -> io::Result<(Source, Seen)> {
+fn open(root: &Path, path: &Path) -> io::Result<(Source, CachedStat)> {
     let (folder, name) = within::parent(root, path, false)?;
-    let seen = Seen::new(&fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)?);
-    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let seen = CachedStat::new(&fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)?);
     match seen.stamp.kind {
-        FileType::RegularFile => Ok((Source::File(fs::openat(&folder, name, flags, Mode::empty())?.into()), seen)),
+        FileType::RegularFile => {
+            Ok((Source::File(fs::openat(&folder, name, READ_UNTRUSTED, Mode::empty())?.into()), seen))
+        }
         FileType::Symlink => Ok((Source::Link(fs::readlinkat(&folder, name, [])?.into_bytes()), seen)),
         _ => Err(ErrorKind::NotFound.into()),
     }

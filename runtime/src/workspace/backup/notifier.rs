@@ -45,7 +45,7 @@ impl Notifier {
         false
     }
 
-    /// There is a file or folder that the watches may not cover.
+    /// Records that there is a file or folder which the watches may not cover.
     pub(super) fn invalidate(&mut self) {
         self.is_complete = false;
     }

@@ -7,12 +7,12 @@ use rustix::fs;
 
 use crate::workspace::stamp::Stamp;
 
-/// Each is a mount in the sandbox. Past this many, the folders above them stand for them.
+/// Each path is a mount in the sandbox. Past this many, paths are replaced by the folders above them.
 const MAX_PATHS: usize = 64;
-/// The working folder itself stands for them only past this many, since no command could then write anything.
+/// The working folder itself replaces them only past this many, since no command could then write anything.
 const MAX_TOP_PATHS: usize = 256;
 
-/// By their paths from the working folder. None is below another. One that stands for several has no stamp.
+/// The paths, relative to the working folder. None is below another. A folder that replaces several has no stamp.
 #[derive(Default)]
 pub(super) struct ReadOnly(BTreeMap<PathBuf, Option<Stamp>>);
 

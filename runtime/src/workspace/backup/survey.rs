@@ -6,7 +6,7 @@ use rustix::fs::{self, FileType};
 
 use super::{Backups, exempt};
 use crate::workspace::scan::is_never_kept;
-use crate::workspace::stamp::Seen;
+use crate::workspace::stamp::CachedStat;
 
 /// A folder with more parts that are too large is made read-only as a whole.
 const MAX_LARGE_PARTS: usize = 4;
@@ -29,10 +29,10 @@ impl Size {
 #[derive(Default)]
 pub(super) struct Plan {
     pub(super) copy: Vec<PathBuf>,
-    pub(super) watch: Vec<(PathBuf, Seen)>,
+    pub(super) watch: Vec<(PathBuf, CachedStat)>,
     pub(super) too_large: Vec<PathBuf>,
     pub(super) unreadable: Vec<PathBuf>,
-    /// Of what is to be copied and watched.
+    /// The size of what is to be copied and watched.
     pub(super) size: Size,
 }
 
@@ -67,11 +67,11 @@ impl<'a> Survey<'a> {
     pub(super) fn plan(&mut self, path: &Path, is_ignored: bool) -> Plan {
         let whole = self.backups.root.join(path);
         let is_excluded = self.backups.excluded.iter().any(|excluded| whole.starts_with(excluded));
-        if is_excluded || self.backups.knows(path) || path.file_name().is_some_and(is_never_kept) {
+        if is_excluded || self.backups.tracks(path) || path.file_name().is_some_and(is_never_kept) {
             return Plan::default();
         }
         let Ok(stat) = fs::lstat(&whole) else { return Plan::default() };
-        let seen = Seen::new(&stat);
+        let seen = CachedStat::new(&stat);
         let size = Size { files: 1, bytes: seen.stamp.size };
         match seen.stamp.kind {
             kind if exempt::by_name(path, kind == FileType::Directory, is_ignored) => Plan::default(),
@@ -84,7 +84,7 @@ impl<'a> Survey<'a> {
     }
 
     /// `None` if it is too large as a whole.
-    fn folder(&mut self, path: &Path, seen: Seen) -> Option<Plan> {
+    fn folder(&mut self, path: &Path, seen: CachedStat) -> Option<Plan> {
         if self.names_left == 0 || path.components().count() > MAX_DEPTH {
             return None;
         }

@@ -11,7 +11,7 @@ use rollbook_core::{CallId, Digest, Payload, Seq, Timestamp, ToolCall, build};
 use serde_json::{Value, json};
 
 use super::{Calls, Slot, Stage};
-use crate::cell::{Callable, Cause, End, Pause, Wake};
+use crate::cell::{CallableTool, Cause, End, Pause, Wake};
 use crate::payload::text;
 use crate::tool::{Action, Code, Wait};
 use crate::{Effect, Setup, layout, mcp};
@@ -27,18 +27,24 @@ pub(super) struct Cells {
 struct Cell {
     call_id: String,
     state: State,
-    /// Output that the model has not had yet.
-    text: String,
-    images: Vec<String>,
-    yields: bool,
-    /// It is to be stopped as soon as its step is over.
+    unread: Output,
+    /// The cell is to be stopped as soon as its current step is over.
     stopping: bool,
     /// The call that is to be answered with its output.
     waiter: Option<Waiter>,
-    /// Whether the log has its `exec` call's last result.
+    /// Whether the final result of the cell's `exec` call has been logged.
     closed: bool,
-    /// The time of its latest event.
+    /// The time of the cell's latest event.
     clock: Timestamp,
+}
+
+/// What a cell has printed and the model has not been given yet.
+#[derive(Debug, Clone, Default, PartialEq)]
+struct Output {
+    text: String,
+    images: Vec<String>,
+    /// The program asked for this output to go to the model now.
+    yields: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -48,24 +54,32 @@ enum State {
     /// Waiting for a nested call, or for the timer that this event set.
     Paused(Option<(Seq, u64)>),
     TimerDue,
-    Over(CallStatus),
+    Ended(CallStatus),
 }
 
 #[derive(Debug, Clone, PartialEq)]
 struct Waiter {
     call: CallId,
     since: Timestamp,
-    patience_ms: u64,
+    wait_ms: u64,
     due: bool,
 }
 
 impl Cell {
     fn ending(&self) -> Option<CallStatus> {
         match self.state {
-            State::Over(status) => Some(status),
+            State::Ended(status) => Some(status),
             State::Stepping(..) => None,
             _ => self.stopping.then_some(CallStatus::Interrupted),
         }
+    }
+
+    fn is_awaited_by(&self, call: CallId) -> bool {
+        self.waiter.as_ref().is_some_and(|waiter| waiter.call == call)
+    }
+
+    fn awaits(&self, effect: Seq) -> bool {
+        self.open_effects().any(|open| open == effect)
     }
 
     fn is_winding_down(&self) -> bool {
@@ -89,7 +103,7 @@ impl Cells {
         self.running.is_empty()
     }
 
-    pub(super) fn knows(&self, object: Seq) -> bool {
+    pub(super) fn owns(&self, object: Seq) -> bool {
         self.running.contains_key(&CallId(object)) || self.open_effects().any(|effect| effect == object)
     }
 
@@ -102,7 +116,7 @@ impl Cells {
         self.running.values().filter(|cell| cell.stopping).flat_map(Cell::open_effects)
     }
 
-    /// Whether `slot` was asked for by a cell that wants no more results.
+    /// Whether `slot` was requested by a cell that has ended or is ending, and so will not read its result.
     pub(super) fn has_abandoned(&self, slot: &Slot) -> bool {
         matches!(slot.requester, Requester::CodeCell(cell) if self.running.get(&cell).is_none_or(Cell::is_winding_down))
     }
@@ -111,36 +125,32 @@ impl Cells {
         self.running.values_mut().for_each(|cell| cell.stopping = true);
     }
 
-    /// The process died, and the programs with it. An `exec` call that was still open is closed as any lost call is.
+    /// Ends every cell after the process has died. An `exec` call that was still open is closed like any lost call.
     pub(super) fn resume(&mut self) {
         for (id, cell) in &mut self.running {
             cell.closed |= cell.waiter.take().is_some_and(|waiter| waiter.call == *id);
             cell.state =
-                State::Over(if let State::Over(status) = cell.state { status } else { CallStatus::OutcomeUnknown });
+                State::Ended(if let State::Ended(status) = cell.state { status } else { CallStatus::OutcomeUnknown });
         }
     }
 
-    /// What is wrong with a `wait`, if anything.
+    /// The error for a `wait` call that names no running cell.
     pub(super) fn refusal(&self, wait: &Wait) -> Option<String> {
         let known = wait.cell().is_some_and(|cell| self.running.contains_key(&cell));
         (!known).then(|| format!("No cell with the ID {} is running. A cell ends with its turn.", wait.cell_id))
     }
 
-    /// An `exec` or `wait` call has been started.
+    /// Creates the cell of an `exec` call that has started, or makes a `wait` call its cell's waiter.
     pub(super) fn start(&mut self, slot: &Slot, now: Timestamp) {
-        let waiter = |patience_ms| Some(Waiter { call: slot.id, since: now, patience_ms, due: false });
+        let waiter = |wait_ms| Some(Waiter { call: slot.id, since: now, wait_ms, due: false });
         match &slot.action {
             Ok(Action::Code(code @ Code { source, .. })) => {
-                let call_id = slot.call.call_id.clone();
-                let state = State::New(source.clone());
                 let cell = Cell {
-                    call_id,
-                    state,
-                    text: Default::default(),
-                    images: Default::default(),
-                    yields: false,
+                    call_id: slot.call.call_id.clone(),
+                    state: State::New(source.clone()),
+                    unread: Output::default(),
                     stopping: false,
-                    waiter: waiter(code.patience_ms()),
+                    waiter: waiter(code.wait_ms()),
                     closed: false,
                     clock: now,
                 };
@@ -148,8 +158,8 @@ impl Cells {
             }
             Ok(Action::Wait(wait)) => {
                 if let Some(cell) = wait.cell().and_then(|cell| self.running.get_mut(&cell)) {
-                    cell.waiter = waiter(wait.patience_ms());
-                    cell.stopping = cell.stopping || wait.terminate == Some(true);
+                    cell.waiter = waiter(wait.wait_ms());
+                    cell.stopping |= wait.terminate == Some(true);
                 }
             }
             _ => {}
@@ -158,9 +168,9 @@ impl Cells {
 
     /// What must be done in the world for the event at `seq`, or for the start of the call `seq`.
     pub(super) fn effect(&self, seq: Seq) -> Option<Effect> {
-        let (id, cell) = self.running.iter().find(|(_, cell)| cell.open_effects().any(|effect| effect == seq))?;
+        let (id, cell) = self.running.iter().find(|(_, cell)| cell.awaits(seq))?;
         Some(match (&cell.state, &cell.waiter) {
-            (_, Some(waiter)) if waiter.call.0 == seq => Effect::Timer { timer: seq, delay_ms: waiter.patience_ms },
+            (_, Some(waiter)) if waiter.call.0 == seq => Effect::Timer { timer: seq, delay_ms: waiter.wait_ms },
             (State::Stepping(_, wake), _) => Effect::Step { step: seq, cell: *id, wake: wake.clone().into() },
             (State::Paused(timer), _) => {
                 Effect::Timer { timer: seq, delay_ms: timer.map_or(0, |(_, delay_ms)| delay_ms) }
@@ -175,9 +185,9 @@ impl Calls {
         self.slots.iter().filter(move |slot| slot.requester == Requester::CodeCell(cell))
     }
 
-    /// Lets go of the results that no cell will read, and of the cells that nothing more will be said of.
-    pub(super) fn sweep(&mut self, in_turn: bool) {
-        self.slots.retain(|slot| !(matches!(slot.stage, Stage::Done { .. }) && self.cells.has_abandoned(slot)));
+    /// Removes the results that no cell will read, and the cells that have nothing left to report.
+    pub(super) fn remove_finished(&mut self, in_turn: bool) {
+        self.slots.retain(|slot| !(slot.is_done() && self.cells.has_abandoned(slot)));
         let has_calls = |id: &CallId| self.slots.iter().any(|slot| slot.requester == Requester::CodeCell(*id));
         self.cells.running.retain(|id, cell| {
             let unread = in_turn && !cell.stopping;
@@ -186,40 +196,47 @@ impl Calls {
     }
 
     pub(super) fn cell_decision(&self) -> Option<Event> {
-        self.cells.running.iter().find_map(|(id, cell)| {
-            let ending =
-                cell.ending().filter(|_| self.nested(*id).all(|slot| matches!(slot.stage, Stage::Done { .. })));
-            let finished = |call, result: CallResult| Some(build!(Event::CallFinished { call, result: result.into() }));
-            match (&cell.waiter, ending) {
-                // The `exec` call was answered while the cell ran, and has yet to say how it ended.
-                (waiter, Some(status)) if !cell.closed && waiter.as_ref().is_none_or(|waiter| waiter.call != *id) => {
-                    finished(*id, CallResult::new(status, ""))
-                }
-                (Some(waiter), ending)
-                    if ending.is_some() || ((waiter.due || cell.yields) && !cell.is_winding_down()) =>
-                {
-                    let result = build!(CallResult {
-                        images: cell.images.iter().map(|url| url.as_str().into()).collect(),
-                        process: ending.is_none().then_some(id.0.0),
-                        duration_ms: Some(cell.clock.since_ms(waiter.since)),
-                        ..CallResult::new(ending.unwrap_or(CallStatus::Succeeded), cell.text.as_str())
-                    });
-                    finished(waiter.call, result)
-                }
-                _ if cell.is_winding_down() => None,
-                _ => match cell.state {
-                    State::New(_) | State::TimerDue => Some(build!(Event::CellResumed { cell: *id, result_of: None })),
-                    State::Paused(_) => {
-                        let done = self.nested(*id).find(|slot| matches!(slot.stage, Stage::Done { .. }))?;
-                        Some(build!(Event::CellResumed { cell: *id, result_of: Some(done.id) }))
-                    }
-                    State::Stepping(..) | State::Over(_) => None,
-                },
-            }
-        })
+        let decision = |(id, cell): (&CallId, _)| self.cell_result(*id, cell).or_else(|| self.next_step(*id, cell));
+        self.cells.running.iter().find_map(decision)
     }
 
-    /// The decision that stops a cell which its turn is about to leave behind.
+    /// The result of the cell's `exec` or `wait` call, if one is due.
+    fn cell_result(&self, id: CallId, cell: &Cell) -> Option<Event> {
+        let finished = |call, result: CallResult| Some(build!(Event::CallFinished { call, result: result.into() }));
+        let ending = cell.ending().filter(|_| self.nested(id).all(Slot::is_done));
+        // The `exec` call was answered while the cell ran, so it needs a second result that says how the cell ended.
+        if let Some(status) = ending
+            && !cell.closed
+            && !cell.is_awaited_by(id)
+        {
+            return finished(id, CallResult::new(status, ""));
+        }
+        let waiter = cell.waiter.as_ref()?;
+        let yields = (waiter.due || cell.unread.yields) && !cell.is_winding_down();
+        if ending.is_none() && !yields {
+            return None;
+        }
+        let result = build!(CallResult {
+            images: cell.unread.images.iter().map(|url| url.as_str().into()).collect(),
+            process: ending.is_none().then_some(id.0.0),
+            duration_ms: Some(cell.clock.since_ms(waiter.since)),
+            ..CallResult::new(ending.unwrap_or(CallStatus::Succeeded), cell.unread.text.as_str())
+        });
+        finished(waiter.call, result)
+    }
+
+    /// The decision to run the cell's next step, if something has woken it.
+    fn next_step(&self, id: CallId, cell: &Cell) -> Option<Event> {
+        let result_of = match cell.state {
+            _ if cell.is_winding_down() => return None,
+            State::New(_) | State::TimerDue => None,
+            State::Paused(_) => Some(self.nested(id).find(|slot| slot.is_done())?.id),
+            State::Stepping(..) | State::Ended(_) => return None,
+        };
+        Some(build!(Event::CellResumed { cell: id, result_of }))
+    }
+
+    /// The decision to stop a cell that is still running when its turn would end.
     pub(in crate::machine) fn stop_cell(&self) -> Option<Event> {
         let (id, _) = self.cells.running.iter().find(|(_, cell)| !cell.is_winding_down())?;
         Some(build!(Event::CallClosed {
@@ -234,7 +251,8 @@ impl Calls {
         self.cells.running.iter().any(|(id, cell)| cell.ending().is_none() || self.nested(*id).next().is_some())
     }
 
-    /// Folds in what `record` says of a cell. Returns whether that was all that it says.
+    /// Applies the part of `record` that is about a cell. Returns `true` if nothing is left for the call's slot to
+    /// apply.
     pub(super) fn apply_to_cell(&mut self, record: &Record, setup: &Setup) -> Result<bool, String> {
         let now = record.time.unwrap_or_default();
         let missing = || format!("no cell is ready for `{}`", record.event.kind());
@@ -248,31 +266,27 @@ impl Calls {
                     (State::New(source), _) => Cause::Start {
                         source: source.clone(),
                         seed: seed(record),
-                        tools: callable(setup),
+                        tools: callable_tools(setup),
                         store: store.clone(),
                     },
-                    (_, Some(slot)) => settlement(&slot).ok_or_else(missing)?,
+                    (_, Some(slot)) => settled_cause(&slot).ok_or_else(missing)?,
                     (_, None) => Cause::Timer,
                 };
                 cell.state = State::Stepping(record.seq, Wake { now_ms: now.0, cause });
             }
             Event::CellPaused { cell: id, json, .. } => {
-                let cell = self
-                    .cells
-                    .running
-                    .get_mut(id)
-                    .filter(|cell| matches!(cell.state, State::Stepping(..)))
-                    .ok_or_else(missing)?;
+                let cell = self.cells.running.get_mut(id).filter(|cell| matches!(cell.state, State::Stepping(..)));
+                let cell = cell.ok_or_else(missing)?;
                 let Pause { calls, text, images, stored, sleep_ms, yields, end } = Pause::from_payload(json)?;
-                cell.text.push_str(&text);
-                cell.images.extend(images);
-                cell.yields = cell.yields || yields;
+                cell.unread.text.push_str(&text);
+                cell.unread.images.extend(images);
+                cell.unread.yields |= yields;
                 cell.clock = now;
                 cell.state = match end {
                     None => State::Paused(sleep_ms.map(|delay_ms| (record.seq, delay_ms))),
-                    Some(End::Completed) => State::Over(CallStatus::Succeeded),
-                    Some(End::Failed | End::Limit) => State::Over(CallStatus::Failed),
-                    Some(End::Stopped) => State::Over(CallStatus::Interrupted),
+                    Some(End::Completed) => State::Ended(CallStatus::Succeeded),
+                    Some(End::Failed | End::Limit) => State::Ended(CallStatus::Failed),
+                    Some(End::Stopped) => State::Ended(CallStatus::Interrupted),
                 };
                 self.cells.store.extend(stored);
                 self.slots.extend(calls.into_iter().map(|nested| {
@@ -280,13 +294,10 @@ impl Calls {
                     Slot::new(Requester::CodeCell(*id), build!(ToolCall { freeform: nested.freeform, ..call }))
                 }));
             }
-            Event::TimerFired { timer, .. } if self.cells.open_effects().any(|open| open == *timer) => {
-                let cell = self
-                    .cells
-                    .running
-                    .values_mut()
-                    .find(|cell| cell.open_effects().any(|open| open == *timer))
-                    .ok_or_else(missing)?;
+            Event::TimerFired { timer, .. } => {
+                let Some(cell) = self.cells.running.values_mut().find(|cell| cell.awaits(*timer)) else {
+                    return Ok(false);
+                };
                 cell.clock = now;
                 match (&mut cell.waiter, &cell.state) {
                     (Some(waiter), _) if waiter.call.0 == *timer => waiter.due = true,
@@ -295,19 +306,19 @@ impl Calls {
                 }
             }
             Event::CallFinished { call, result, .. } => {
-                let concerned = |(id, cell): &(&CallId, &Cell)| {
-                    *id == call || cell.waiter.as_ref().is_some_and(|waiter| waiter.call == *call)
+                let is_concerned = |(id, cell): &(&CallId, &Cell)| *id == call || cell.is_awaited_by(*call);
+                let Some(id) = self.cells.running.iter().find(is_concerned).map(|(id, _)| *id) else {
+                    return Ok(false);
                 };
-                let Some(id) = self.cells.running.iter().find(concerned).map(|(id, _)| *id) else { return Ok(false) };
-                // A tool's result is an observation, so replay takes it on trust. A cell's follows from its steps.
+                // Replay trusts a tool's result, which is an observation. A cell's result is checked against its steps.
                 if self.cell_decision().as_ref() != Some(&record.event) {
                     return Err("that is not the result that the cell's steps give".into());
                 }
                 let cell = self.cells.running.get_mut(&id).ok_or_else(missing)?;
                 cell.closed |= result.process.is_none();
                 if cell.waiter.take_if(|waiter| waiter.call == *call).is_some() {
-                    (cell.text, cell.images, cell.yields) = Default::default();
-                    // Once the model has heard of its end, nothing is left of it.
+                    cell.unread = Output::default();
+                    // Once the model has been told that the cell ended, the cell can be removed.
                     cell.stopping |= cell.closed;
                     return Ok(false);
                 }
@@ -329,18 +340,18 @@ fn seed(record: &Record) -> u32 {
     u32::from_le_bytes(*digest.as_bytes().first_chunk().unwrap_or(&[0; 4]))
 }
 
-fn callable(setup: &Setup) -> Vec<Callable> {
-    let nestable = setup.offered().filter(|offer| offer.is_nestable());
+fn callable_tools(setup: &Setup) -> Vec<CallableTool> {
+    let nestable = setup.offered().filter(|entry| entry.is_nestable());
     nestable
-        .map(|offer| Callable { name: offer.spec.name.clone(), description: offer.spec.description.clone() })
+        .map(|entry| CallableTool { name: entry.spec.name.clone(), description: entry.spec.description.clone() })
         .collect()
 }
 
 /// A nested call's result as the program gets it. A command's exit status is a value; a call that did not work is an
 /// error.
-fn settlement(slot: &Slot) -> Option<Cause> {
+fn settled_cause(slot: &Slot) -> Option<Cause> {
     let Stage::Done { result, ran } = &slot.stage else { return None };
-    let output = layout::cut(&text(&result.output), result.dropped_bytes, u64::MAX);
+    let output = layout::truncate(&text(&result.output), result.dropped_bytes, u64::MAX);
     let image = |image: &Payload| json!({"image_url": text(image)});
     let value = match slot.action.as_ref().ok().filter(|_| *ran) {
         Some(Action::Exec(_) | Action::WriteStdin(_)) if result.exit_code.is_some() || result.process.is_some() => {

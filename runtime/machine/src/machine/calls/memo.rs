@@ -10,25 +10,26 @@ use crate::tool::Action;
 /// How much of a failure's output a summary repeats.
 const FAILURE_TOKENS: u64 = 250;
 
-/// What calls have left that a compaction must not lose.
+/// The facts from earlier calls that a compaction must not lose.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(in crate::machine) struct Memo {
     pub(in crate::machine) plan: Option<String>,
-    /// The call in a few words, and the end of its output. It is forgotten when the same call succeeds.
+    /// A short name for the failed call, and its truncated output. Both are cleared when the same call succeeds.
     pub(in crate::machine) failure: Option<(String, String)>,
 }
 
 impl Memo {
-    pub(super) fn note(&mut self, slot: &Slot, result: &CallResult) {
+    pub(super) fn update(&mut self, slot: &Slot, result: &CallResult) {
         let name = || match &slot.action {
-            Ok(Action::Exec(exec)) => format!("`{}`", layout::cut(&exec.cmd, 0, FAILURE_TOKENS)),
+            Ok(Action::Exec(exec)) => format!("`{}`", layout::truncate(&exec.cmd, 0, FAILURE_TOKENS)),
             _ => slot.call.name.clone(),
         };
         match (result.status, &slot.action) {
             (CallStatus::Succeeded, Ok(Action::Plan(plan))) => self.plan = Some(plan.to_string()),
             (CallStatus::Succeeded, _) => drop(self.failure.take_if(|(failed, _)| *failed == name())),
             (CallStatus::Failed, _) => {
-                self.failure = Some((name(), layout::cut(&text(&result.output), result.dropped_bytes, FAILURE_TOKENS)))
+                self.failure =
+                    Some((name(), layout::truncate(&text(&result.output), result.dropped_bytes, FAILURE_TOKENS)))
             }
             _ => {}
         }

@@ -4,9 +4,9 @@
 //! approval. Results are logged as they arrive, and join the context in the order of the calls. The calls of
 //! a code cell wait in the same slots, under the same rules among themselves, and their results go to the cell.
 
-mod asking;
+mod approval;
+mod call_hooks;
 mod cells;
-mod hooked;
 mod memo;
 mod slot;
 
@@ -16,18 +16,17 @@ use std::path::PathBuf;
 use rollbook_core::event::{
     CallResult, CallStatus, Event, HookPoint, Item, ItemKind, Record, Requester, Scope, Verdict,
 };
-use rollbook_core::{ApprovalId, CallId, Content, Digest, InferenceId, Seq, build};
+use rollbook_core::{ApprovalId, CallId, Digest, InferenceId, Seq, build};
 
-use self::asking::Asking;
+use self::approval::PendingApproval;
 use self::cells::Cells;
 pub(super) use self::memo::Memo;
 use self::slot::{Slot, Stage};
 use super::gate::{self, BlockedPatches, Gate, Permit, Process};
-use super::{Scene, hooks, subject};
-use crate::payload::bytes;
-use crate::router;
+use super::{ThreadView, hooks, subject};
+use crate::payload::content;
 use crate::tool::{Action, Delegation};
-use crate::{ApprovalRequest, Effect, Setup, layout};
+use crate::{ApprovalRequest, Effect, Setup, layout, router};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Calls {
@@ -38,7 +37,7 @@ pub(super) struct Calls {
     blocked_patches: BlockedPatches,
     /// The working folder that the calls were written for.
     folder: PathBuf,
-    /// They are a fork's parent's, and have not been read under the fork's settings yet.
+    /// The calls were inherited from a fork's parent, and have not been routed under the fork's settings yet.
     inherited: bool,
     cells: Cells,
     pub(super) memo: Memo,
@@ -50,13 +49,13 @@ impl Calls {
         self.slots.iter().all(Slot::is_nested)
     }
 
-    /// Whether nothing at all is left of any call or cell.
+    /// Whether no call and no cell is left.
     pub(super) fn is_settled(&self) -> bool {
         self.slots.is_empty() && self.cells.is_empty()
     }
 
-    pub(super) fn knows(&self, object: Seq) -> bool {
-        self.cells.knows(object) || self.slots.iter().any(|slot| slot.knows(object))
+    pub(super) fn owns(&self, object: Seq) -> bool {
+        self.cells.owns(object) || self.slots.iter().any(|slot| slot.owns(object))
     }
 
     /// The call about sub-agents that is running, and whether its time is up. Such calls run alone.
@@ -83,10 +82,8 @@ impl Calls {
 
     /// Takes the calls of a response that completed.
     pub(super) fn receive(&mut self, inference: InferenceId, output: &[Item]) {
-        let calls = output
-            .iter()
-            .filter(|item| matches!(item.kind, ItemKind::Call(_)))
-            .filter_map(|item| Content::parse(bytes(&item.json)).call);
+        let calls = output.iter().filter(|item| matches!(item.kind, ItemKind::Call(_)));
+        let calls = calls.filter_map(|item| content(item).call);
         self.slots.extend(calls.map(|call| Slot::new(Requester::Model(inference), call)));
     }
 
@@ -96,24 +93,24 @@ impl Calls {
 
     pub(super) fn end_turn(&mut self) {
         self.grants.retain(|_, (scope, _)| *scope != Scope::Turn);
-        self.sweep(false);
+        self.remove_finished(false);
     }
 
     pub(super) fn reconfigured(&mut self, setup: &Setup) {
-        self.grants.retain(|_, (_, given)| Some(*given) > setup.surroundings.imported_until);
-        // A fork's folder stands for its parent's, and what its tools are and may do is for it alone to say.
+        self.grants.retain(|_, (_, granted_at)| Some(*granted_at) > setup.surroundings.imported_until);
+        // A fork's folder replaces its parent's, and only the fork's own settings say which tools exist.
         if std::mem::take(&mut self.inherited) {
             self.folder.clone_from(&setup.surroundings.cwd);
             for slot in self.slots.iter_mut().filter(|slot| slot.stage == Stage::Requested) {
                 slot.action = router::route(&slot.call, setup, slot.is_nested());
             }
         }
-        // In another folder, the same words would do something that the model never meant.
+        // In another folder, the same call would do something that the model never meant.
         if std::mem::replace(&mut self.folder, setup.surroundings.cwd.clone()) != self.folder {
-            self.slots
-                .iter_mut()
-                .filter(|slot| !slot.is_open_question())
-                .for_each(|slot| (slot.carried, slot.dropped) = (false, true));
+            for slot in self.slots.iter_mut().filter(|slot| !slot.is_open_question()) {
+                slot.carried = false;
+                slot.dropped = true;
+            }
         }
     }
 
@@ -136,19 +133,19 @@ impl Calls {
         self.cells.resume();
         self.end_turn();
         self.processes.clear();
-        let mut waits = false;
+        let mut is_carried = false;
         for slot in &mut self.slots {
             // A guard that gave no answer must be asked again, if its call goes on at all.
-            if let Some(point) = slot.hooks.lose().filter(|point| point.is_guard()) {
-                slot.hooks.reached(point);
+            if let Some(point) = slot.hooks.take_lost().filter(|point| point.is_guard()) {
+                slot.hooks.reset(point);
             }
-            waits |= !interrupted
+            is_carried |= !interrupted
                 && !slot.is_nested()
                 && !slot.dropped
                 && (matches!(slot.stage, Stage::Asking(..))
                     || slot.is_open_question()
                     || (slot.carried && slot.stage == Stage::Requested));
-            slot.carried = waits && !slot.is_nested();
+            slot.carried = is_carried && !slot.is_nested();
             slot.dropped = !slot.carried;
             match slot.stage {
                 Stage::Running(_) if !(slot.carried && slot.is_open_question()) => slot.stage = Stage::Lost,
@@ -158,35 +155,35 @@ impl Calls {
         }
     }
 
-    /// Folds in an event about a call. Returns what hooks have for the model.
+    /// Applies an event about a call. Returns the items that hooks have added for the model.
     pub(super) fn apply(&mut self, record: &Record, setup: &mut Setup) -> Result<Vec<Item>, String> {
         if self.apply_to_cell(record, setup)? {
             return Ok(Vec::new());
         }
-        let concerns = |slot: &Slot| match (&record.event, &slot.stage) {
+        let is_concerned = |slot: &Slot| match (&record.event, &slot.stage) {
             (Event::CallRequested { .. }, stage) => *stage == Stage::Written,
-            (event, _) => subject(event).is_some_and(|object| slot.knows(object)),
+            (event, _) => subject(event).is_some_and(|object| slot.owns(object)),
         };
-        let unready = || format!("no call is ready for `{}`", record.event.kind());
-        let at = self.slots.iter().position(concerns).ok_or_else(unready)?;
+        let illegal = || format!("no call is ready for `{}`", record.event.kind());
+        let at = self.slots.iter().position(is_concerned).ok_or_else(illegal)?;
         let slot = &mut self.slots[at];
         match (&record.event, &mut slot.stage) {
             (Event::HookStarted { point, handler, .. }, _) => slot.hooks.start(record.seq, *point, handler),
-            (Event::HookFinished { hook, result, .. }, _) => return slot.hooked(*hook, result, setup),
+            (Event::HookFinished { hook, result, .. }, _) => return slot.end_hook(*hook, result, setup),
             (Event::TimerFired { .. }, Stage::Running(_)) if matches!(slot.action, Ok(Action::Delegate(_))) => {
                 slot.due = true
             }
             (Event::ApprovalResolved { .. } | Event::CallClosed { .. }, _) => {
-                self.move_on(at, record, setup).ok_or_else(unready)?
+                self.change_stage(at, record, setup).ok_or_else(illegal)?
             }
             (_, Stage::Asking(asking)) => asking.apply(record)?,
-            _ => self.move_on(at, record, setup).ok_or_else(unready)?,
+            _ => self.change_stage(at, record, setup).ok_or_else(illegal)?,
         }
         Ok(Vec::new())
     }
 
-    /// Takes the slot `at` to its next stage. `None` if `record` cannot happen at this one.
-    fn move_on(&mut self, at: usize, record: &Record, setup: &mut Setup) -> Option<()> {
+    /// Moves the slot at index `at` to its next stage. Returns `None` if `record` is illegal at its current stage.
+    fn change_stage(&mut self, at: usize, record: &Record, setup: &mut Setup) -> Option<()> {
         // Judging a command means parsing it, so that is done only for the events that use the outcome.
         let needs_permit = matches!(
             record.event,
@@ -200,47 +197,47 @@ impl Calls {
         let slot = &mut self.slots[at];
         slot.stage = match (&record.event, &slot.stage) {
             (Event::CallRequested { .. }, Stage::Written) => {
-                (slot.id, slot.action) = (CallId(record.seq), router::route(&slot.call, setup, slot.is_nested()));
+                slot.id = CallId(record.seq);
+                slot.action = router::route(&slot.call, setup, slot.is_nested());
                 Stage::Requested
             }
             (Event::ApprovalRequested { grant, reason, .. }, Stage::Requested | Stage::Approved(_)) => {
                 let action = slot.action.as_ref().ok()?;
-                let rule = slot.lasting_rule(&permit);
+                let rule = slot.rule_to_save(&permit);
                 let request =
                     ApprovalRequest::new((slot.id, &slot.call), action, setup, reason, permit.describe(), rule);
                 slot.asked = true;
-                slot.hooks.reached(HookPoint::PermissionRequest);
-                Stage::Asking(Asking::new(ApprovalId(record.seq), *grant, request))
+                slot.hooks.reset(HookPoint::PermissionRequest);
+                Stage::Asking(PendingApproval::new(ApprovalId(record.seq), *grant, request))
             }
             (Event::ApprovalResolved { approval, .. }, Stage::Asking(asking))
-                if *approval != asking.approval || !asking.takes_answer() =>
+                if *approval != asking.approval || !asking.accepts_answer() =>
             {
                 return None;
             }
             (
                 Event::ApprovalResolved { verdict: Verdict::Approved, scope, .. },
-                Stage::Asking(Asking { grant, .. }),
+                Stage::Asking(PendingApproval { grant, .. }),
             ) => {
                 self.grants.extend(grant.filter(|_| *scope != Scope::Once).map(|grant| (grant, (*scope, record.seq))));
-                if let Some((prefix, sandboxed)) = slot.lasting_rule(&permit).filter(|_| *scope == Scope::Rule) {
+                if let Some((prefix, sandboxed)) = slot.rule_to_save(&permit).filter(|_| *scope == Scope::Rule) {
                     setup.rules.allow(&prefix, sandboxed);
                 }
                 Stage::Approved(*grant)
             }
-            (Event::ApprovalResolved { reason, .. }, Stage::Asking(_)) => Stage::Refused(format!(
-                "Not run: approval was refused{}",
-                reason.as_ref().map_or(".".into(), |reason| format!(": {reason}"))
-            )),
+            (Event::ApprovalResolved { reason, .. }, Stage::Asking(_)) => {
+                Stage::Refused(gate::denial_message(reason.as_deref()))
+            }
             (Event::CallStarted { .. }, Stage::Requested | Stage::Approved(_)) => {
                 self.cells.start(slot, record.time.unwrap_or_default());
                 Stage::Running(permit)
             }
             (Event::CallFinished { result, .. }, Stage::Running(permit)) => {
-                Process::follow(&mut self.processes, slot.action.as_ref().ok()?, permit, result);
-                self.blocked_patches.follow(slot.action.as_ref().ok()?, result, setup);
+                Process::update(&mut self.processes, slot.action.as_ref().ok()?, permit, result);
+                self.blocked_patches.update(slot.action.as_ref().ok()?, result, setup);
                 Stage::Ran(result.clone())
             }
-            (Event::CallClosed { status, message, .. }, stage) if !matches!(stage, Stage::Done { .. }) => {
+            (Event::CallClosed { status, message, .. }, _) if !slot.is_done() => {
                 Stage::Done { result: CallResult::new(*status, message.as_str()).into(), ran: false }
             }
             _ => return None,
@@ -248,57 +245,56 @@ impl Calls {
         Some(())
     }
 
-    /// Moves on each call that no hook holds back, and lets go of what is over. It follows every event about a call.
+    /// Advances each call that no hook holds back, and removes what has ended. It runs after every event about a call.
     pub(super) fn settle(&mut self, setup: &Setup, in_turn: bool, interrupted: bool) {
         for slot in &mut self.slots {
             if !matches!(slot.stage, Stage::Asking(_) | Stage::Ran(_)) || slot.hooks.running().is_some() {
                 continue;
             }
-            let given_up = interrupted || !in_turn || self.cells.has_abandoned(slot);
-            let passes = given_up || !slot.awaits_hook(setup);
+            let is_abandoned = interrupted || !in_turn || self.cells.has_abandoned(slot);
+            let hooks_are_done = is_abandoned || !slot.awaits_hook(setup);
             match &mut slot.stage {
-                Stage::Asking(asking) if passes && !given_up => asking.pass_on(setup),
-                Stage::Ran(result) if passes => {
+                Stage::Asking(asking) if hooks_are_done && !is_abandoned => asking.pass_to_reviewer(setup),
+                Stage::Ran(result) if hooks_are_done => {
                     let result = result.clone();
-                    self.memo.note(slot, &result);
+                    self.memo.update(slot, &result);
                     slot.stage = Stage::Done { result, ran: true };
                 }
                 _ => {}
             }
         }
-        self.sweep(in_turn);
+        self.remove_finished(in_turn);
     }
 
-    pub(super) fn next_decision(&self, scene: &Scene<'_>) -> Option<Event> {
-        let Scene { setup, thread, .. } = *scene;
+    pub(super) fn next_decision(&self, view: &ThreadView<'_>) -> Option<Event> {
+        let ThreadView { setup, thread, .. } = *view;
         if let Some(slot) = self.slots.iter().find(|slot| slot.stage == Stage::Written) {
             return Some(slot.requested(setup));
         }
         if let Some(Slot { id, call, action, stage: Stage::Done { result, ran }, .. }) =
             self.slots.iter().find(|slot| !slot.is_nested())
         {
-            let item = layout::result(*id, call, action.as_ref().ok().filter(|_| *ran), result, &setup.settings);
+            let item = layout::result_item(*id, call, action.as_ref().ok().filter(|_| *ran), result, &setup.settings);
             return Some(build!(Event::ItemAdded { thread, item }));
         }
         let mut requesters: Vec<_> = self.slots.iter().map(|slot| slot.requester).collect();
         requesters.dedup();
-        let advance = |requester| self.advance(requester, scene);
-        self.cell_decision().or_else(|| requesters.into_iter().find_map(advance))
+        self.cell_decision().or_else(|| requesters.into_iter().find_map(|it| self.next_decision_for(it, view)))
     }
 
-    /// The next thing to do about the calls of one response or cell.
-    fn advance(&self, requester: Requester, scene: &Scene<'_>) -> Option<Event> {
-        let Scene { setup, interrupted, .. } = *scene;
+    /// The next decision about the calls of one response or cell.
+    fn next_decision_for(&self, requester: Requester, view: &ThreadView<'_>) -> Option<Event> {
+        let ThreadView { setup, interrupted, .. } = *view;
         let mut running = false;
-        let mut blocked = scene.turn.is_none();
+        let mut blocked = view.turn.is_none();
         for slot in self.slots.iter().filter(|slot| slot.requester == requester) {
             let close = |status, message: &str| {
                 Some(build!(Event::CallClosed { call: slot.id, status, message: message.into() }))
             };
-            let parallel = setup.tool_for(&slot.call).is_some_and(|offer| offer.parallel);
+            let parallel = setup.tool_for(&slot.call).is_some_and(|entry| entry.parallel);
             match (&slot.stage, &slot.action) {
                 (Stage::Written | Stage::Done { .. }, _) => {}
-                (Stage::Ran(_), _) if !slot.is_being_judged() => return slot.next_hook(scene),
+                (Stage::Ran(_), _) if !slot.is_being_judged() => return slot.next_hook(view),
                 (Stage::Running(_) | Stage::Ran(_), _) => (running, blocked) = (true, blocked || !parallel),
                 _ if slot.is_being_judged() => blocked = true,
                 (Stage::Lost, _) => {
@@ -315,13 +311,13 @@ impl Calls {
                 _ if self.cells.has_abandoned(slot) => {
                     return close(CallStatus::Interrupted, "Not run: its cell had ended.");
                 }
-                (Stage::Asking(asking), _) => match slot.next_hook(scene).or_else(|| asking.next_decision(scene)) {
+                (Stage::Asking(asking), _) => match slot.next_hook(view).or_else(|| asking.next_decision(view)) {
                     None => blocked = true,
                     decision => return decision,
                 },
                 _ if blocked || (running && !parallel) => blocked = true,
                 (Stage::Requested | Stage::Approved(_), Ok(action)) => {
-                    return slot.next_hook(scene).or_else(|| Some(self.admit(slot, action, setup)));
+                    return slot.next_hook(view).or_else(|| Some(self.admit(slot, action, setup)));
                 }
             }
         }
@@ -332,7 +328,7 @@ impl Calls {
     fn judge(&self, slot: &Slot, action: &Action, setup: &Setup) -> Gate {
         match gate::judge(action, setup, &self.processes, &self.blocked_patches) {
             Gate::Run(permit) if slot.asked && slot.carried => {
-                Gate::Ask(permit, "it was waiting for approval when the agent was killed".into()).under(setup)
+                Gate::Ask(permit, "it was waiting for approval when the agent was killed".into()).apply_policy(setup)
             }
             gate => gate,
         }
@@ -363,27 +359,27 @@ impl Calls {
         }
     }
 
-    pub(super) fn effect(&self, record: &Record, scene: &Scene<'_>) -> Option<Effect> {
-        let slot = |object| self.slots.iter().find(|slot| slot.knows(object));
+    pub(super) fn effect(&self, record: &Record, view: &ThreadView<'_>) -> Option<Effect> {
+        let slot = |object| self.slots.iter().find(|slot| slot.owns(object));
         match &record.event {
             Event::CallStarted { call, .. } => match slot(call.0)? {
-                slot if slot.open_effect().is_some() => slot.run(scene),
+                slot if slot.open_effect().is_some() => slot.run(view),
                 _ => self.cells.effect(call.0),
             },
-            Event::HookStarted { .. } => hooks::effect(record, scene, slot(record.seq)?.tool_use(scene.setup)),
+            Event::HookStarted { .. } => hooks::effect(record, view, slot(record.seq)?.tool_use(view.setup)),
             Event::CellResumed { .. } | Event::CellPaused { .. } => self.cells.effect(record.seq),
             event => {
                 let slot = match event {
                     Event::HookFinished { hook, .. } => self.slots.iter().find(|slot| slot.hooks.ended_with(*hook)),
                     event => slot(subject(event)?),
                 };
-                if let Stage::Asking(asking) = &slot?.stage { asking.effect(record, scene.setup) } else { None }
+                if let Stage::Asking(asking) = &slot?.stage { asking.effect(record, view.setup) } else { None }
             }
         }
     }
 
-    /// The questions that a killed process left unanswered.
-    pub(super) fn questions_again(&self, scene: &Scene<'_>) -> Vec<Effect> {
-        self.slots.iter().filter(|slot| slot.is_open_question()).filter_map(|slot| slot.run(scene)).collect()
+    /// The effects that repeat the questions which a killed process left unanswered.
+    pub(super) fn repeat_questions(&self, view: &ThreadView<'_>) -> Vec<Effect> {
+        self.slots.iter().filter(|slot| slot.is_open_question()).filter_map(|slot| slot.run(view)).collect()
     }
 }

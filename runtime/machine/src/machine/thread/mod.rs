@@ -4,7 +4,7 @@
 //! and asks the model again. It ends when the model has answered without a call and no input is waiting. An answer that
 //! does not fit the output schema goes back to the model once in a turn, and the next such answer fails the turn.
 
-mod hooked;
+mod turn_hooks;
 
 use std::collections::VecDeque;
 
@@ -14,44 +14,44 @@ use rollbook_core::event::{
 };
 use rollbook_core::{CompactionId, InferenceId, Payload, Seq, ThreadId, TurnId, build};
 
-use super::Scene;
+use super::ThreadView;
 use super::calls::Calls;
 use super::compaction::Compaction;
 use super::conversation::Conversation;
 use super::hooks::{self, Hooks};
 use super::preamble::{self, INTERRUPTED};
-use super::retry::Step;
+use super::retry::Attempts;
 use crate::schema::{self, OutputSchema};
 use crate::{Behaviour, Effect, Setup, layout};
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Thread {
     id: ThreadId,
     session: String,
-    /// Absent from a start or resume until its settings arrive. Nothing is decided without it.
-    ready: Option<Ready>,
+    /// `None` from a start or resume until the settings arrive. Nothing is decided without them.
+    config: Option<Config>,
     conversation: Conversation,
     pub(super) calls: Calls,
     /// Messages that have not joined the context yet.
     inbox: VecDeque<Item>,
-    /// What hooks have for the model.
+    /// The items that hooks have added for the model, and that have not joined the context yet.
     notes: VecDeque<Item>,
     hooks: Hooks,
-    /// Why the hooks for the start of a session run next, in their own words.
-    source: &'static str,
+    /// The `source` that the next `SessionStart` hooks are given.
+    start_source: &'static str,
     /// Whether input has arrived that should start a turn. What an earlier turn left in the inbox starts none.
-    woken: bool,
-    /// A parent's message came during the turn. It gets a turn of its own if this one ends without it.
+    has_new_input: bool,
+    /// A parent's message arrived during the turn. It starts another turn if this one ends without reading it.
     follow_up: bool,
     turn: Option<Turn>,
     compaction: Option<Compaction>,
-    step: Step,
+    attempts: Attempts,
     interrupted: bool,
 }
 
-/// A setup, and what follows from it alone.
+/// A setup, and the values that are computed from it once.
 #[derive(Debug, Clone, PartialEq)]
-struct Ready {
+struct Config {
     setup: Setup,
     envelope: (Payload, Payload),
     preamble: Vec<Item>,
@@ -60,7 +60,7 @@ struct Ready {
 
 #[derive(Debug, Clone, Default, PartialEq)]
 struct Turn {
-    pub id: TurnId,
+    id: TurnId,
     /// The position of its first item.
     first_item: u32,
     steps: u64,
@@ -69,11 +69,11 @@ struct Turn {
     /// The items of the model's last response.
     output: Vec<Item>,
     /// How often a hook has sent the model back to work.
-    returns: u32,
+    stop_blocks: u32,
     /// The model has been told that an answer did not fit the output schema.
     corrected: bool,
-    room: Room,
-    pub error: Option<Failure>,
+    compaction: CompactionState,
+    error: Option<Failure>,
 }
 
 /// Where a turn stands.
@@ -91,7 +91,7 @@ enum TurnPhase {
 
 /// What compaction has lately done to make room in the context.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-enum Room {
+enum CompactionState {
     #[default]
     Untouched,
     /// The context was compacted since the last completed step.
@@ -101,138 +101,129 @@ enum Room {
 }
 
 impl Turn {
-    fn spend(&mut self, response: &Response) {
+    fn end_event(&self, outcome: Outcome, error: Option<Failure>) -> Event {
+        build!(Event::TurnEnded { turn: self.id, outcome, error })
+    }
+
+    fn add_usage(&mut self, response: &Response) {
         self.tokens = self.tokens.saturating_add(response.usage.unwrap_or_default().total());
     }
 }
 
 impl Thread {
     pub(super) fn new(id: ThreadId, session: String) -> Self {
-        Self {
-            id,
-            session,
-            ready: None,
-            conversation: Default::default(),
-            calls: Default::default(),
-            inbox: Default::default(),
-            notes: Default::default(),
-            hooks: Default::default(),
-            source: "startup",
-            woken: false,
-            follow_up: false,
-            turn: None,
-            compaction: None,
-            step: Default::default(),
-            interrupted: false,
-        }
+        Self { id, session, start_source: "startup", ..Self::default() }
     }
 
-    /// The process died, and with it the turn and whatever was running.
+    /// Drops the turn and whatever was running, after the process has died.
     pub(super) fn resume(&mut self) {
-        self.ready = None;
+        self.config = None;
         self.turn = None;
         self.compaction = None;
-        self.step = Step::default();
-        self.woken = false;
+        self.attempts = Attempts::default();
+        self.has_new_input = false;
         self.hooks = Hooks::default();
-        self.source = "resume";
+        self.start_source = "resume";
         self.follow_up = false;
         self.calls.resume(std::mem::take(&mut self.interrupted));
     }
 
-    /// It is a fork's now. Its turn may go on, once it has this machine's settings, whose hooks have seen nothing yet.
+    /// Hands the thread to a fork. Its turn may continue once it has the fork's settings, whose hooks start afresh.
     pub(super) fn fork(&mut self) {
-        if self.ready.take().is_some() {
+        if self.config.take().is_some() {
             self.hooks = Hooks::default();
-            self.source = "resume";
+            self.start_source = "resume";
         }
         self.calls.fork();
     }
 
-    /// Takes another agent's conversation.
-    pub(super) fn carry(&mut self, history: &[Item]) {
+    /// Appends a conversation that was carried over from another agent.
+    pub(super) fn append_history(&mut self, history: &[Item]) {
         history.iter().for_each(|item| self.conversation.push(item.clone()));
     }
 
-    /// The resume that follows is to keep none of its calls waiting.
-    pub(super) fn give_up(&mut self) {
+    /// Makes the resume that follows close all of the thread's calls, even those that wait for a person.
+    pub(super) fn abandon_calls(&mut self) {
         self.interrupted = true;
     }
 
     pub(super) fn setup(&self) -> Option<&Setup> {
-        self.ready.as_ref().map(|ready| &ready.setup)
+        self.config.as_ref().map(|config| &config.setup)
     }
 
-    pub(super) fn is_stopping_a_turn(&self) -> bool {
+    pub(super) fn is_interrupting_turn(&self) -> bool {
         self.interrupted && self.turn.is_some()
     }
 
-    /// The event that stops its work, unless it has none or is stopping.
+    /// The event that interrupts the thread, unless it is idle or already interrupted.
     pub(super) fn interruption(&self) -> Option<Event> {
         (self.is_busy() && !self.interrupted).then_some(build!(Event::InterruptRequested { thread: self.id }))
     }
 
-    pub(super) fn has_mail(&self) -> bool {
+    pub(super) fn has_queued_input(&self) -> bool {
         !self.inbox.is_empty()
     }
 
     pub(super) fn has_follow_up(&self) -> bool {
-        self.follow_up && self.has_mail()
+        self.follow_up && self.has_queued_input()
     }
 
     /// What the model said last in this turn.
     pub(super) fn last_message(&self) -> String {
-        self.turn.as_ref().map(|turn| layout::said(&turn.output)).unwrap_or_default()
+        self.turn.as_ref().map(|turn| layout::message_text(&turn.output)).unwrap_or_default()
     }
 
     /// Whether its `decision` is about an answer that does not fit the output schema.
     pub(super) fn rejects_answer(&self, decision: &Event) -> bool {
         let has_answer =
             self.turn.as_ref().is_some_and(|turn| turn.phase == TurnPhase::Answered && turn.error.is_none());
-        let objects = match decision {
+        let is_objection = match decision {
             Event::ItemAdded { item, .. } => item.origin == Origin::Notice,
             Event::TurnEnded { outcome, .. } => *outcome == Outcome::Failed,
             _ => false,
         };
-        objects && has_answer && !self.interrupted && self.ready.as_ref().is_some_and(|ready| ready.schema.is_some())
+        is_objection
+            && has_answer
+            && !self.interrupted
+            && self.config.as_ref().is_some_and(|config| config.schema.is_some())
     }
 
-    /// Its parent speaks.
+    /// Queues a message from the thread's parent.
     pub(super) fn receive_task(&mut self, message: Payload, interrupts: bool) {
         self.inbox.push_back(Item::new(ItemKind::Message(Role::User), Origin::Agent, message));
         self.follow_up = self.is_busy();
-        self.woken = true;
+        self.has_new_input = true;
         if interrupts {
             self.interrupt();
         }
     }
 
-    /// A child's result arrives, which starts no turn.
-    pub(super) fn take_news(&mut self, item: Item) {
+    /// Queues a child's result, which starts no turn.
+    pub(super) fn receive_child_result(&mut self, item: Item) {
         self.inbox.push_back(item);
     }
 
     pub(super) fn has_work(&self) -> bool {
-        self.turn.is_some() || self.woken
+        self.turn.is_some() || self.has_new_input
     }
 
     pub(super) fn is_busy(&self) -> bool {
         self.turn.is_some() || self.compaction.is_some()
     }
 
-    pub(super) fn knows(&self, object: Seq) -> bool {
+    pub(super) fn owns(&self, object: Seq) -> bool {
         let own = [
             Some(self.id.0),
             self.turn.as_ref().map(|turn| turn.id.0),
             self.compaction.as_ref().map(|it| it.id.0),
-            self.step.inference(),
+            self.attempts.inference(),
             self.hooks.running(),
         ];
-        own.contains(&Some(object)) || self.calls.knows(object)
+        own.contains(&Some(object)) || self.calls.owns(object)
     }
 
     pub(super) fn open_effects(&self) -> impl Iterator<Item = Seq> {
-        self.step.open_effect().into_iter().chain(self.hooks.running()).chain(self.calls.open_effects())
+        self.attempts.open_effect().into_iter().chain(self.hooks.running()).chain(self.calls.open_effects())
     }
 
     pub(super) fn unwanted_effects(&self) -> impl Iterator<Item = Seq> {
@@ -246,33 +237,25 @@ impl Thread {
     }
 
     fn settle(&mut self) {
-        if let Some(Ready { setup, .. }) = &self.ready {
+        if let Some(Config { setup, .. }) = &self.config {
             self.calls.settle(setup, self.turn.is_some(), self.interrupted);
         }
     }
 
     fn fold(&mut self, record: &Record, behaviour: Behaviour) -> Result<(), String> {
         if let Event::Configured { settings, .. } = &record.event {
-            let setup = Setup { behaviour, ..Setup::from_event(settings)? };
-            self.conversation.reconfigured();
-            self.calls.reconfigured(&setup);
-            let preamble = preamble::items(&setup, &self.conversation);
-            let schema = setup.settings.output_schema.as_deref().filter(|_| behaviour >= Behaviour::V2);
-            let schema = schema.map(OutputSchema::new).transpose().map_err(|why| format!("its output schema {why}"))?;
-            self.ready = Some(Ready { envelope: setup.envelope(&self.session, false), preamble, schema, setup });
-            return Ok(());
+            return self.configure(Setup { behaviour, ..Setup::from_event(settings)? });
         }
-        // A fork's message comes before its settings, so that nothing is decided without it.
+        // A fork's message is logged before its settings, so that no decision is made without the message.
         if let Event::InputReceived { message, .. } = &record.event {
-            let json = message.clone();
-            self.inbox.push_back(Item::new(ItemKind::Message(Role::User), Origin::User, json));
-            self.woken = true;
+            self.inbox.push_back(Item::new(ItemKind::Message(Role::User), Origin::User, message.clone()));
+            self.has_new_input = true;
             return Ok(());
         }
         let busy = self.is_busy();
         let follow_up = self.has_follow_up();
-        let is_own = |inference: &InferenceId| self.step.inference() == Some(inference.0);
-        let Ready { setup, .. } = self.ready.as_mut().ok_or("the thread has no settings yet")?;
+        let is_own = |inference: &InferenceId| self.attempts.inference() == Some(inference.0);
+        let Config { setup, .. } = self.config.as_mut().ok_or("the thread has no settings yet")?;
         match &record.event {
             Event::InterruptRequested { .. } => self.interrupt(),
             Event::TurnStarted { .. } => {
@@ -281,8 +264,8 @@ impl Thread {
             }
             Event::TurnEnded { .. } => {
                 self.turn = None;
-                self.step = Step::default();
-                self.woken = follow_up;
+                self.attempts = Attempts::default();
+                self.has_new_input = follow_up;
                 self.interrupted = false;
                 self.follow_up = false;
                 self.calls.end_turn();
@@ -291,42 +274,42 @@ impl Thread {
             Event::InferenceStarted { owner: owner @ (Owner::Turn(_) | Owner::Compaction(_)), request, .. } => {
                 let request = request.as_ref().ok_or("it has no request")?;
                 self.conversation.sent(InferenceId(record.seq), request, matches!(owner, Owner::Turn(_)))?;
-                self.step.start(InferenceId(record.seq));
+                self.attempts.start(InferenceId(record.seq));
             }
             Event::InferenceFinished { inference, response, exchange, .. } if is_own(inference) => {
-                self.step.finish(*inference, response, exchange.as_deref(), record)?;
-                self.answered(*inference, response);
+                self.attempts.finish(*inference, response, exchange.as_deref(), record)?;
+                self.receive_response(*inference, response);
             }
             Event::RetryScheduled { inference, .. } | Event::RetryDue { inference, .. } if is_own(inference) => {
-                self.step.pause(&record.event)?
+                self.attempts.pause(&record.event)?
             }
             Event::HookStarted { owner: HookOwner::Turn(_) | HookOwner::Compaction(_), point, handler, .. } => {
                 self.hooks.start(record.seq, *point, handler);
             }
             Event::HookFinished { hook, result, .. } if self.hooks.running() == Some(hook.0) => {
-                self.hooked(*hook, result)?
+                self.finish_hook(*hook, result)?
             }
             Event::CompactionStarted { trigger, turn, .. } => {
                 if *trigger == Trigger::Manual && (busy || !self.calls.is_empty() || turn.is_some()) {
                     return Err("a compaction is asked for while the thread is at work".into());
                 }
                 self.compaction = Some(Compaction::new(CompactionId(record.seq), *trigger));
-                self.step = Step::default();
-                self.hooks.reached(HookPoint::PreCompact);
-                self.hooks.reached(HookPoint::PostCompact);
+                self.attempts = Attempts::default();
+                self.hooks.reset(HookPoint::PreCompact);
+                self.hooks.reset(HookPoint::PostCompact);
             }
             Event::CompactionFinished { keep, summary, error, .. } => {
                 let trigger = self.compaction.take().map(|compaction| compaction.trigger);
-                self.step = Step::default();
+                self.attempts = Attempts::default();
                 if error.is_none() {
                     self.conversation.replace(keep, summary);
-                    // What those hooks told the model is gone.
-                    self.source = "compact";
-                    self.hooks.reached(HookPoint::SessionStart);
+                    // What the `SessionStart` hooks told the model is gone, so they run again.
+                    self.start_source = "compact";
+                    self.hooks.reset(HookPoint::SessionStart);
                 }
                 match &mut self.turn {
                     Some(turn) => {
-                        turn.room = trigger.map_or(turn.room, Room::Compacted);
+                        turn.compaction = trigger.map_or(turn.compaction, CompactionState::Compacted);
                         turn.error = error.clone();
                     }
                     None => self.interrupted = false,
@@ -335,10 +318,20 @@ impl Thread {
             event => {
                 self.notes.extend(self.calls.apply(record, setup)?);
                 if let (Event::InferenceFinished { response, .. }, Some(turn)) = (event, &mut self.turn) {
-                    turn.spend(response);
+                    turn.add_usage(response);
                 }
             }
         }
+        Ok(())
+    }
+
+    fn configure(&mut self, setup: Setup) -> Result<(), String> {
+        self.conversation.reconfigured();
+        self.calls.reconfigured(&setup);
+        let preamble = preamble::items(&setup, &self.conversation);
+        let schema = setup.settings.output_schema.as_deref().filter(|_| setup.behaviour >= Behaviour::V2);
+        let schema = schema.map(OutputSchema::new).transpose().map_err(|why| format!("its output schema {why}"))?;
+        self.config = Some(Config { envelope: setup.envelope(&self.session, false), preamble, schema, setup });
         Ok(())
     }
 
@@ -352,7 +345,7 @@ impl Thread {
         match (item.origin, &mut self.turn) {
             (Origin::User | Origin::Agent, turn) => {
                 self.inbox.pop_front();
-                self.hooks.reached(HookPoint::UserPromptSubmit);
+                self.hooks.reset(HookPoint::UserPromptSubmit);
                 turn.iter_mut().for_each(|turn| turn.phase = TurnPhase::Working);
             }
             (Origin::Hook(_), _) => drop(self.notes.pop_front()),
@@ -367,82 +360,75 @@ impl Thread {
         self.conversation.push(item.clone());
     }
 
-    fn answered(&mut self, inference: InferenceId, response: &Response) {
+    fn receive_response(&mut self, inference: InferenceId, response: &Response) {
         if let Some(turn) = &mut self.turn {
-            turn.spend(response);
+            turn.add_usage(response);
         }
         if let Some(compaction) = &mut self.compaction {
-            return compaction.answered(response, &mut self.step);
+            return compaction.receive_response(response, &mut self.attempts);
         }
-        let (Some(turn), Some(ready), InferenceStatus::Completed) = (&mut self.turn, &self.ready, response.status)
+        let (Some(turn), Some(config), InferenceStatus::Completed) = (&mut self.turn, &self.config, response.status)
         else {
             return;
         };
         response.output.iter().for_each(|item| self.conversation.push(item.clone()));
-        self.conversation.measured(response.usage);
+        self.conversation.set_token_count(response.usage);
         self.calls.receive(inference, &response.output);
-        self.hooks.reached(HookPoint::Stop);
+        self.hooks.reset(HookPoint::Stop);
         turn.output.clone_from(&response.output);
-        let over_limit = response
-            .usage
-            .zip(ready.setup.settings.compaction_limit())
-            .is_some_and(|(usage, limit)| usage.input >= limit);
+        let limit = config.setup.settings.compaction_limit();
+        let over_limit = response.usage.zip(limit).is_some_and(|(usage, limit)| usage.input >= limit);
         turn.steps += 1;
         turn.phase = if self.calls.is_empty() { TurnPhase::Answered } else { TurnPhase::Working };
-        turn.room =
-            if over_limit && matches!(turn.room, Room::Compacted(_)) { Room::StillFull } else { Room::Untouched };
+        turn.compaction = if over_limit && matches!(turn.compaction, CompactionState::Compacted(_)) {
+            CompactionState::StillFull
+        } else {
+            CompactionState::Untouched
+        };
     }
 
-    fn scene<'a>(&'a self, root: &'a Self) -> Option<Scene<'a>> {
-        Some(Scene {
+    fn view<'a>(&'a self, root: &'a Self) -> Option<ThreadView<'a>> {
+        Some(ThreadView {
             session: &self.session,
             thread: self.id,
             turn: self.turn.as_ref().map(|turn| turn.id),
             setup: self.setup()?,
             interrupted: self.interrupted,
-            own: &self.conversation,
-            root: &root.conversation,
+            conversation: &self.conversation,
+            first_item: self.turn.as_ref().map(|turn| turn.first_item),
+            root_conversation: &root.conversation,
         })
     }
 
-    /// What it would do next, were it not for any sub-agents that it has.
+    /// The thread's next decision, before the state of its sub-agents is taken into account.
     pub(super) fn next_decision(&self, root: &Self) -> Option<Event> {
-        let ready = self.ready.as_ref()?;
-        let scene = &self.scene(root)?;
-        if let Some(decision) = self.calls.next_decision(scene) {
+        let config = self.config.as_ref()?;
+        let view = &self.view(root)?;
+        if let Some(decision) = self.calls.next_decision(view) {
             return Some(decision);
         }
-        if self.step.is_waiting(self.interrupted) || self.hooks.running().is_some() {
+        if self.attempts.is_waiting(self.interrupted) || self.hooks.running().is_some() {
             return None;
         }
         if let Some(compaction) = &self.compaction {
-            let first_item = self.turn.as_ref().map(|turn| turn.first_item);
-            let view = super::compaction::View {
-                setup: &ready.setup,
-                session: &self.session,
-                conversation: &self.conversation,
-                first_item,
-            };
-            let decision = compaction.next_decision(&view, &self.step, &self.calls.memo, self.interrupted);
-            return self.compaction_hook(compaction, &decision, scene).or(Some(decision));
+            let decision = compaction.next_decision(view, &self.attempts, &self.calls.memo);
+            return self.compaction_hook(compaction, &decision, view).or(Some(decision));
         }
         match &self.turn {
-            None => self.woken.then_some(build!(Event::TurnStarted { thread: self.id })),
+            None => self.has_new_input.then_some(build!(Event::TurnStarted { thread: self.id })),
             Some(_) if !self.calls.is_empty() => None,
-            Some(turn) => match self.continue_turn(turn, ready, scene) {
+            Some(turn) => match self.continue_turn(turn, config, view) {
                 Event::TurnEnded { .. } if self.calls.has_live_cells() => self.calls.stop_cell(),
                 decision => Some(decision),
             },
         }
     }
 
-    fn continue_turn(&self, turn: &Turn, ready: &Ready, scene: &Scene<'_>) -> Event {
-        let Ready { setup, envelope, preamble, schema } = ready;
+    fn continue_turn(&self, turn: &Turn, config: &Config, view: &ThreadView<'_>) -> Event {
+        let Config { setup, preamble, schema, .. } = config;
         let settings = &setup.settings;
         let add = |item| build!(Event::ItemAdded { thread: self.id, item });
-        let end = |outcome, error| build!(Event::TurnEnded { turn: turn.id, outcome, error });
-        let compact = |trigger| build!(Event::CompactionStarted { thread: self.id, turn: Some(turn.id), trigger });
-        let limit = |message: String| end(Outcome::Failed, Some(Failure::new(FailureKind::Limit, message)));
+        let end = |outcome, error| turn.end_event(outcome, error);
         if self.interrupted {
             return if turn.phase == TurnPhase::Interrupted {
                 end(Outcome::Interrupted, None)
@@ -453,66 +439,70 @@ impl Thread {
         if turn.error.is_some() {
             return end(Outcome::Failed, turn.error.clone());
         }
-        if let Some(failure) = self.step.failure() {
-            if failure.kind == FailureKind::ContextOverflow && turn.room != Room::Compacted(Trigger::Overflow) {
-                return compact(Trigger::Overflow);
+        if let Some(failure) = self.attempts.failure() {
+            if failure.kind == FailureKind::ContextOverflow
+                && turn.compaction != CompactionState::Compacted(Trigger::Overflow)
+            {
+                return self.compaction_start(turn, Trigger::Overflow);
             }
-            return self.step.retry(settings).unwrap_or_else(|failure| end(Outcome::Failed, Some(failure)));
+            return self.attempts.retry(settings).unwrap_or_else(|failure| end(Outcome::Failed, Some(failure)));
         }
-        if let Some(item) = preamble.iter().find(|item| !self.conversation.has_told(item)) {
+        if let Some(item) = preamble.iter().find(|item| !self.conversation.has_preamble_item(item)) {
             return add(item.clone());
         }
-        if let Some(decision) = self.start_hook(turn, scene).or_else(|| self.notes.front().cloned().map(add)) {
+        if let Some(decision) = self.start_hook(turn, view).or_else(|| self.notes.front().cloned().map(add)) {
             return decision;
         }
         if let Some(message) = self.inbox.front() {
-            let hook = (message.origin == Origin::User).then(|| self.prompt_hook(turn, message, scene));
+            let hook = (message.origin == Origin::User).then(|| self.prompt_hook(turn, message, view));
             return hook.flatten().unwrap_or_else(|| add(message.clone()));
         }
         if turn.phase == TurnPhase::Answered {
-            return match schema.as_ref().and_then(|schema| schema.misfit(&layout::final_answer(&turn.output))) {
-                None => self.stop_hook(turn, scene).unwrap_or_else(|| end(Outcome::Completed, None)),
-                Some(misfit) if turn.corrected => {
-                    let message = format!("the second answer does not fit the output schema either: {misfit}");
+            return match schema.as_ref().and_then(|schema| schema.mismatch(&layout::final_answer(&turn.output))) {
+                None => self.stop_hook(turn, view).unwrap_or_else(|| end(Outcome::Completed, None)),
+                Some(mismatch) if turn.corrected => {
+                    let message = format!("the second answer does not fit the output schema either: {mismatch}");
                     end(Outcome::Failed, Some(Failure::new(FailureKind::Other, message)))
                 }
-                Some(misfit) => add(Item::message(Role::User, Origin::Notice, &schema::correction(&misfit), &[])),
+                Some(mismatch) => add(Item::message(Role::User, Origin::Notice, &schema::correction(&mismatch), &[])),
             };
         }
-        if let Some(most) = settings.max_turn_steps.filter(|most| turn.steps >= *most) {
-            return limit(format!("the turn reached max_turn_steps = {most}"));
+        self.request_or_compact(turn, config)
+    }
+
+    fn compaction_start(&self, turn: &Turn, trigger: Trigger) -> Event {
+        build!(Event::CompactionStarted { thread: self.id, turn: Some(turn.id), trigger })
+    }
+
+    /// Sends the next request, unless the turn has reached a limit or the context must be compacted first.
+    fn request_or_compact(&self, turn: &Turn, Config { setup, envelope, .. }: &Config) -> Event {
+        let settings = &setup.settings;
+        let limit = |message: String| turn.end_event(Outcome::Failed, Some(Failure::new(FailureKind::Limit, message)));
+        if let Some(max) = settings.max_turn_steps.filter(|max| turn.steps >= *max) {
+            return limit(format!("the turn reached max_turn_steps = {max}"));
         }
-        if let Some(most) = settings.max_turn_tokens.filter(|most| turn.tokens >= *most) {
-            return limit(format!("the turn used {} tokens, and max_turn_tokens = {most}", turn.tokens));
+        if let Some(max) = settings.max_turn_tokens.filter(|max| turn.tokens >= *max) {
+            return limit(format!("the turn used {} tokens, and max_turn_tokens = {max}", turn.tokens));
         }
         let size = self.conversation.tokens(&envelope.0);
-        match settings.compaction_limit().filter(|most| size >= *most && self.conversation.has_history()) {
-            Some(most) if turn.room != Room::Untouched => limit(format!(
-                "compaction freed too little: the context still has about {size} tokens, and the limit is {most}. \
+        match settings.compaction_limit().filter(|max| size >= *max && self.conversation.has_history()) {
+            Some(max) if turn.compaction != CompactionState::Untouched => limit(format!(
+                "compaction freed too little: the context still has about {size} tokens, and the limit is {max}. \
                  Raise the limit, or shorten the instructions or the prompt"
             )),
-            Some(_) => compact(Trigger::Limit),
-            None => {
-                let request = self.conversation.request(settings, envelope);
-                build!(Event::InferenceStarted {
-                    owner: Owner::Turn(turn.id),
-                    attempt: self.step.attempt(),
-                    request: Some(request.into()),
-                })
-            }
+            Some(_) => self.compaction_start(turn, Trigger::Limit),
+            None => self.attempts.start_event(Owner::Turn(turn.id), self.conversation.request(settings, envelope)),
         }
     }
 
     pub(super) fn effects(&self, record: &Record) -> Vec<Effect> {
-        let Some(scene) = self.scene(self) else { return Vec::new() };
-        let name = scene.setup.delegate.as_ref().map(|delegate| delegate.name.as_str());
+        let Some(view) = self.view(self) else { return Vec::new() };
+        let name = view.setup.agent_name();
         let effect = match &record.event {
-            Event::TurnStarted { thread, .. } if *thread == self.id => return self.calls.questions_again(&scene),
-            Event::HookStarted { .. } if self.hooks.running() == Some(record.seq) => {
-                hooks::effect(record, &scene, None)
-            }
-            _ => self.step.effect(record, &self.conversation, &scene.setup.settings, name),
+            Event::TurnStarted { thread, .. } if *thread == self.id => return self.calls.repeat_questions(&view),
+            Event::HookStarted { .. } if self.hooks.running() == Some(record.seq) => hooks::effect(record, &view, None),
+            _ => self.attempts.effect(record, &self.conversation, &view.setup.settings, name),
         };
-        effect.or_else(|| self.calls.effect(record, &scene)).into_iter().collect()
+        effect.or_else(|| self.calls.effect(record, &view)).into_iter().collect()
     }
 }

@@ -12,7 +12,7 @@ use rustix::process::{getegid, geteuid};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};
 
 /// Moves into new namespaces of these kinds, inside a new user namespace in which the process keeps its ids.
-pub(super) fn unshare_as_self(kinds: UnshareFlags) -> io::Result<()> {
+pub(crate) fn unshare_as_self(kinds: UnshareFlags) -> io::Result<()> {
     let user = geteuid().as_raw();
     let group = getegid().as_raw();
     // SAFETY: the table of descriptors is not among what is unshared.
@@ -22,8 +22,8 @@ pub(super) fn unshare_as_self(kinds: UnshareFlags) -> io::Result<()> {
     fs::write("/proc/self/gid_map", format!("{group} {group} 1"))
 }
 
-/// A new network's loopback is down until this is called.
-pub(super) fn raise_loopback() -> io::Result<()> {
+/// Brings up the loopback of a new network namespace. It does not allocate, so a forked child may call it.
+pub fn raise_loopback() -> io::Result<()> {
     let socket = socket(AddressFamily::INET, SocketType::DGRAM, None)?;
     // SAFETY: zeroes are a valid request, and the call reads only that request.
     let status = unsafe {
@@ -35,15 +35,17 @@ pub(super) fn raise_loopback() -> io::Result<()> {
     if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
-/// Makes such a network, and gives its user and network namespaces. They last as long as these descriptors.
+/// Creates the network, and returns its user and network namespaces. They last as long as these descriptors.
 pub(crate) fn create() -> io::Result<[OwnedFd; 2]> {
     unshare_as_self(UnshareFlags::NEWNET)?;
     raise_loopback()?;
     Ok([File::open("/proc/self/ns/user")?.into(), File::open("/proc/self/ns/net")?.into()])
 }
 
-/// Moves into what [`create`] gave.
-pub(crate) fn join([user, network]: &[OwnedFd; 2]) -> io::Result<()> {
-    move_into_link_name_space(user.as_fd(), Some(LinkNameSpaceType::User))?;
+/// Moves into the `network` namespace, through the `user` namespace that owns it, if any. It does not allocate.
+pub fn join(user: Option<impl AsFd>, network: impl AsFd) -> io::Result<()> {
+    if let Some(user) = user {
+        move_into_link_name_space(user.as_fd(), Some(LinkNameSpaceType::User))?;
+    }
     Ok(move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))?)
 }

@@ -15,14 +15,14 @@ mod answers;
 use std::collections::BTreeMap;
 
 use rollbook_core::event::{CallStatus, Event, HookPoint, Item, Origin, Outcome, Owner, Record, Role};
-use rollbook_core::{CallId, Content, Payload, ThreadId, build};
+use rollbook_core::{CallId, Payload, ThreadId, build};
 use serde::Serialize;
 use serde_json::json;
 
 use super::Machine;
 use super::thread::Thread;
 use crate::layout;
-use crate::payload::bytes;
+use crate::payload::content;
 use crate::tool::Delegation;
 
 /// The tag around a child's result when it comes as a message.
@@ -38,10 +38,10 @@ pub(super) struct Child {
     parent: ThreadId,
     spawned_by: CallId,
     status: Status,
-    news: News,
-    /// A message whose call has been answered, and that is yet to be sent.
+    delivery: Delivery,
+    /// A message from the parent that has not been sent yet, although its call has been answered.
     task: Option<Task>,
-    /// It was at work when the process died.
+    /// The child was running when the process died.
     killed: bool,
     closed: bool,
 }
@@ -56,11 +56,13 @@ enum Status {
     Interrupted,
 }
 
-/// How far its latest outcome is on the way to its parent.
+/// Whether a child's latest outcome has reached its parent.
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum News {
-    None,
-    Unread,
+enum Delivery {
+    /// There is no outcome, or the parent has it.
+    Settled,
+    Pending,
+    /// The outcome is in this call's result, and its `ResultDelivered` event has yet to be written.
     CarriedBy(CallId),
 }
 
@@ -73,11 +75,11 @@ struct Task {
 
 /// Whether `item` is a parent's message to its child, and not a child's result.
 pub(super) fn is_task(item: &Item) -> bool {
-    item.origin == Origin::Agent && !Content::parse(bytes(&item.json)).text.starts_with(&format!("<{NOTIFICATION}>"))
+    item.origin == Origin::Agent && !content(item).text.starts_with(&format!("<{NOTIFICATION}>"))
 }
 
 impl Child {
-    fn is_at_work(&self) -> bool {
+    fn is_running(&self) -> bool {
         self.status == Status::Running
     }
 
@@ -89,9 +91,17 @@ impl Child {
         report
     }
 
+    fn close(&mut self) {
+        if self.is_running() {
+            let killed = || Status::Errored("the agent was killed while this sub-agent worked".into());
+            self.end(if self.killed { killed() } else { Status::Interrupted });
+        }
+        self.closed = true;
+    }
+
     fn end(&mut self, status: Status) {
         self.status = status;
-        self.news = News::Unread;
+        self.delivery = Delivery::Pending;
     }
 }
 
@@ -104,44 +114,49 @@ impl Machine {
         self.threads.iter().filter_map(|(id, thread)| Some((*id, self.children.get(id)?, thread)))
     }
 
+    fn open_child_mut(&mut self, id: ThreadId) -> Result<(&mut Child, &mut Thread), &'static str> {
+        self.children.get_mut(&id).zip(self.threads.get_mut(&id)).ok_or("it is no sub-agent")
+    }
+
     /// The sub-agent of this name, if it is at work.
-    pub fn agent_at_work(&self, name: &str) -> Option<ThreadId> {
+    pub fn running_agent(&self, name: &str) -> Option<ThreadId> {
         self.open_children().find(|(_, child, thread)| child.name == name && thread.is_busy()).map(|(id, ..)| id)
     }
 
-    /// The process died. No question of a child's outlives it.
-    pub(super) fn lose_children(&mut self) {
-        for (id, child) in self.children.iter_mut().filter(|(_, child)| child.is_at_work() || child.task.is_some()) {
+    /// Marks the running children as killed after the process has died. Their open questions are not asked again.
+    pub(super) fn kill_children(&mut self) {
+        for (id, child) in self.children.iter_mut().filter(|(_, child)| child.is_running() || child.task.is_some()) {
             child.killed = true;
             child.task = None;
-            self.threads.get_mut(id).into_iter().for_each(Thread::give_up);
+            self.threads.get_mut(id).into_iter().for_each(Thread::abandon_calls);
         }
     }
 
     fn must_close(&self, child: &Child) -> bool {
-        let told_to = |parent: &Thread| match parent.calls.delegation() {
+        let is_closing_it = |parent: &Thread| match parent.calls.delegation() {
             Some((_, Delegation::Close(close), _)) if close.target == child.name => true,
-            _ => parent.is_stopping_a_turn(),
+            _ => parent.is_interrupting_turn(),
         };
         child.killed
-            || self.threads.get(&child.parent).is_none_or(told_to)
+            || self.threads.get(&child.parent).is_none_or(is_closing_it)
             || self.children.get(&child.parent).is_some_and(|parent| self.must_close(parent))
     }
 
-    /// What is to be done about sub-agents before any thread moves on.
-    pub(super) fn family_decision(&self) -> Option<Event> {
-        let carried = self.children.iter().find_map(|(id, child)| match child.news {
-            News::CarriedBy(call) => Some(build!(Event::ResultDelivered { thread: *id, call: Some(call) })),
-            News::None | News::Unread => None,
+    /// The next decision about sub-agents. These come before the decisions of any thread.
+    pub(super) fn sub_agent_decision(&self) -> Option<Event> {
+        let carried = self.children.iter().find_map(|(id, child)| match child.delivery {
+            Delivery::CarriedBy(call) => Some(build!(Event::ResultDelivered { thread: *id, call: Some(call) })),
+            Delivery::Settled | Delivery::Pending => None,
         });
         carried
-            .or_else(|| self.open_children().find_map(|(id, child, thread)| self.tend(id, child, thread)))
+            .or_else(|| self.open_children().find_map(|(id, child, thread)| self.child_decision(id, child, thread)))
             .or_else(|| self.threads.keys().find_map(|parent| self.answer(*parent)).map(|answer| answer.event))
     }
 
-    fn tend(&self, id: ThreadId, child: &Child, thread: &Thread) -> Option<Event> {
+    /// The next decision that configures, messages, interrupts or closes one child.
+    fn child_decision(&self, id: ThreadId, child: &Child, thread: &Thread) -> Option<Event> {
         if thread.setup().is_none() && (child.killed || child.task.is_some()) {
-            // It takes them from what its parent runs under today. The parent's were read from JSON.
+            // The settings come from the parent's current ones. Those were read from JSON, so encoding cannot fail.
             let setup = self.threads.get(&child.parent)?.setup()?.for_child(&child.name, &child.role);
             return Some(build!(Event::Configured { thread: id, settings: setup.to_event().ok()?.into() }));
         }
@@ -151,16 +166,16 @@ impl Machine {
         if !self.must_close(child) {
             return None;
         }
-        let is_alone = thread.calls.is_settled() && self.children_of(id).all(|(_, child)| child.closed);
+        let is_settled = thread.calls.is_settled() && self.children_of(id).all(|(_, child)| child.closed);
         thread
             .interruption()
-            .or_else(|| (!thread.is_busy() && is_alone).then_some(build!(Event::ThreadClosed { thread: id })))
+            .or_else(|| (!thread.is_busy() && is_settled).then_some(build!(Event::ThreadClosed { thread: id })))
     }
 
-    /// What comes of the `decision` of the thread `id`, given its children.
-    pub(super) fn minding_children(&self, id: ThreadId, decision: Event) -> Option<Event> {
+    /// Passes on, delays or replaces the `decision` of the thread `id`, as the state of its children requires.
+    pub(super) fn adjust_for_children(&self, id: ThreadId, decision: Event) -> Option<Event> {
         let children = || self.children_of(id);
-        let unread = || children().find(|(_, child)| child.news == News::Unread);
+        let unread = || children().find(|(_, child)| child.delivery == Delivery::Pending);
         let deliver = || unread().map(|(thread, _)| build!(Event::ResultDelivered { thread, call: None }));
         // An answer is final, and so held to the output schema, only once the model has its children's results.
         let rejects_answer = self.threads.get(&id).is_some_and(|thread| thread.rejects_answer(&decision));
@@ -169,7 +184,7 @@ impl Machine {
             Event::InferenceStarted { owner: Owner::Turn(_), .. } => deliver().or(Some(decision)),
             _ if ends_work || rejects_answer => {
                 let mut busy =
-                    children().filter(|(_, it)| it.is_at_work() || (!it.closed && self.must_close(it))).peekable();
+                    children().filter(|(_, it)| it.is_running() || (!it.closed && self.must_close(it))).peekable();
                 match decision {
                     _ if busy.peek().is_none() => deliver().or(Some(decision)),
                     Event::TurnEnded { outcome: Outcome::Failed, .. } if !rejects_answer => {
@@ -185,14 +200,15 @@ impl Machine {
         }
     }
 
-    /// Folds in what `record`, which is about the thread `id`, says of sub-agents. Returns whether that was all.
-    pub(super) fn apply_to_family(&mut self, id: ThreadId, record: &Record) -> Result<bool, String> {
+    /// Applies the part of `record` that is about sub-agents. Returns `true` if nothing is left for the thread `id` to
+    /// apply.
+    pub(super) fn apply_to_sub_agents(&mut self, id: ThreadId, record: &Record) -> Result<bool, String> {
         let is_child = self.children.contains_key(&id);
         let delegating = self.threads.get(&id).and_then(|thread| thread.calls.delegation()).map(|(call, ..)| call);
         match &record.event {
             Event::InputReceived { .. } if is_child => return Err("only its parent speaks to a sub-agent".into()),
             // Its content is not compared here: a later build may write the same settings in other bytes.
-            Event::Configured { .. } if is_child => match self.family_decision() {
+            Event::Configured { .. } if is_child => match self.sub_agent_decision() {
                 Some(Event::Configured { thread, .. }) if thread == id => {}
                 _ => return Err("a sub-agent takes its settings from its parent".into()),
             },
@@ -208,7 +224,7 @@ impl Machine {
                     parent: id,
                     spawned_by: call,
                     status: Status::Running,
-                    news: News::None,
+                    delivery: Delivery::Settled,
                     task: None,
                     killed: false,
                     closed: false,
@@ -218,38 +234,34 @@ impl Machine {
                 return Ok(true);
             }
             Event::CallFinished { call, result, .. } if delegating == Some(*call) => {
-                // A tool's result is an observation, so replay takes it on trust. This one follows from the state.
+                // Replay trusts a tool's result, which is an observation. This result is checked against the state.
                 let answer = self.answer(id).filter(|answer| answer.event == record.event);
                 let answer = answer.ok_or("that is not the result that the sub-agents' state gives")?;
                 for (id, child) in &mut self.children {
                     if answer.about.contains(id) && result.status == CallStatus::Succeeded {
                         child.task = answer.task.clone();
-                        child.news = if child.news == News::Unread { News::CarriedBy(*call) } else { child.news };
+                        child.delivery = if child.delivery == Delivery::Pending {
+                            Delivery::CarriedBy(*call)
+                        } else {
+                            child.delivery
+                        };
                     }
                 }
             }
-            Event::MessageSent { .. } | Event::ThreadClosed { .. } => {
-                let (child, thread) =
-                    self.children.get_mut(&id).zip(self.threads.get_mut(&id)).ok_or("it is no sub-agent")?;
-                if let Event::MessageSent { .. } = record.event {
-                    let task = child.task.take().ok_or("no message is waiting to be sent")?;
-                    child.status = Status::Running;
-                    thread.receive_task(task.message, task.interrupts);
-                    return Ok(true);
-                }
-                match (child.is_at_work(), child.killed) {
-                    (true, true) => {
-                        child.end(Status::Errored("the agent was killed while this sub-agent worked".into()))
-                    }
-                    (true, false) => child.end(Status::Interrupted),
-                    (false, _) => {}
-                }
-                child.closed = true;
+            Event::MessageSent { .. } => {
+                let (child, thread) = self.open_child_mut(id)?;
+                let task = child.task.take().ok_or("no message is waiting to be sent")?;
+                child.status = Status::Running;
+                thread.receive_task(task.message, task.interrupts);
+                return Ok(true);
+            }
+            Event::ThreadClosed { .. } => {
+                self.open_child_mut(id)?.0.close();
                 self.threads.remove(&id);
                 return Ok(true);
             }
             Event::TurnEnded { outcome, error, .. } => {
-                if let Some((child, thread)) = self.children.get_mut(&id).zip(self.threads.get(&id))
+                if let Ok((child, thread)) = self.open_child_mut(id)
                     && !thread.has_follow_up()
                 {
                     child.end(match (outcome, error) {
@@ -264,20 +276,20 @@ impl Machine {
         Ok(false)
     }
 
-    /// The outcome of the child `id` has gone into the result of `call`, or else is to be told as a message.
+    /// Marks the outcome of the child `id` as delivered: in the result of `call`, or else as a message to its parent.
     pub(super) fn deliver(&mut self, id: ThreadId, call: Option<CallId>) -> Result<(), String> {
-        let expected = call.map_or(News::Unread, News::CarriedBy);
+        let expected = call.map_or(Delivery::Pending, Delivery::CarriedBy);
         let child =
-            self.children.get_mut(&id).filter(|child| child.news == expected).ok_or("no such result is waiting")?;
-        child.news = News::None;
+            self.children.get_mut(&id).filter(|child| child.delivery == expected).ok_or("no such result is waiting")?;
+        child.delivery = Delivery::Settled;
         if let (None, Some(parent)) = (call, self.threads.get_mut(&child.parent)) {
             let mut report = child.report();
             report.sort_all_objects();
             let limit = parent.setup().map_or(u64::MAX, |setup| setup.settings.output_limit());
             // The child's words must not be able to close the tag, and pass for the user's.
-            let report = layout::cut(&report.to_string().replace("</", r"<\/"), 0, limit);
+            let report = layout::truncate(&report.to_string().replace("</", r"<\/"), 0, limit);
             let text = format!("<{NOTIFICATION}>\n{report}\n</{NOTIFICATION}>");
-            parent.take_news(Item::message(Role::User, Origin::Agent, &text, &[]));
+            parent.receive_child_result(Item::message(Role::User, Origin::Agent, &text, &[]));
         }
         Ok(())
     }

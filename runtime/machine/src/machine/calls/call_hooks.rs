@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::{Slot, Stage};
 use crate::hook::ToolUse;
-use crate::machine::{Scene, hooks};
+use crate::machine::{ThreadView, hooks};
 use crate::payload::text;
 use crate::{Setup, layout, router};
 
@@ -21,9 +21,9 @@ impl Slot {
         Some(ToolUse::new(&self.call, &setup.tool_for(&self.call)?.spec.name))
     }
 
-    /// The call as hooks see it, if it is at a point that has any.
-    fn at_hooks(&self, setup: &Setup) -> Option<(ToolUse, (HookOwner, HookPoint))> {
-        let place = match &self.stage {
+    /// The call as hooks see it, with the owner and point of its current stage, if any hook is set for that point.
+    fn hook_point(&self, setup: &Setup) -> Option<(ToolUse, (HookOwner, HookPoint))> {
+        let owner_and_point = match &self.stage {
             Stage::Requested => (HookOwner::Call(self.id), HookPoint::PreToolUse),
             Stage::Asking(asking) if asking.is_with_hooks() => {
                 (HookOwner::Approval(asking.approval), HookPoint::PermissionRequest)
@@ -31,19 +31,19 @@ impl Slot {
             Stage::Ran(_) => (HookOwner::Call(self.id), HookPoint::PostToolUse),
             _ => return None,
         };
-        setup.hooks_at(place.1).next()?;
-        Some((self.tool_use(setup)?, place))
+        setup.hooks_at(owner_and_point.1).next()?;
+        Some((self.tool_use(setup)?, owner_and_point))
     }
 
-    /// Whether a hook is running for it, or is yet to.
+    /// Whether a hook for this call is running or has yet to run.
     pub(super) fn awaits_hook(&self, setup: &Setup) -> bool {
         let pending = |(call, (_, point)): (ToolUse, _)| self.hooks.pending(setup, point, &call.names()).is_some();
-        self.hooks.running().is_some() || self.at_hooks(setup).is_some_and(pending)
+        self.hooks.running().is_some() || self.hook_point(setup).is_some_and(pending)
     }
 
-    pub(super) fn next_hook(&self, scene: &Scene<'_>) -> Option<Event> {
-        let (call, place) = self.at_hooks(scene.setup)?;
-        self.hooks.next(scene, place, &call.names(), || {
+    pub(super) fn next_hook(&self, view: &ThreadView<'_>) -> Option<Event> {
+        let (call, owner_and_point) = self.hook_point(view.setup)?;
+        self.hooks.next(view, owner_and_point, &call.names(), || {
             let mut fields = call.fields();
             match &self.stage {
                 Stage::Asking(asking) => {
@@ -51,7 +51,7 @@ impl Slot {
                     fields["permissions"] = json!(asking.request.permissions);
                 }
                 Stage::Ran(result) => {
-                    let output = layout::cut(&text(&result.output), result.dropped_bytes, u64::MAX);
+                    let output = layout::truncate(&text(&result.output), result.dropped_bytes, u64::MAX);
                     fields["tool_response"] =
                         json!({"status": result.status, "exit_code": result.exit_code, "output": output});
                 }
@@ -61,12 +61,14 @@ impl Slot {
         })
     }
 
-    /// Takes a hook's end, and returns what the model is to be told of it once the calls are over.
-    pub(super) fn hooked(&mut self, hook: HookId, result: &HookResult, setup: &Setup) -> Result<Vec<Item>, String> {
+    /// Applies a hook's result, and returns the items that the model gets once the calls are over.
+    pub(super) fn end_hook(&mut self, hook: HookId, result: &HookResult, setup: &Setup) -> Result<Vec<Item>, String> {
         let point = self.hooks.finish(hook)?;
         let mut notes = Vec::from_iter(hooks::context(hook, result, setup));
         match (&mut self.stage, hooks::objection(point, result), &result.input) {
-            (Stage::Asking(asking), objection, _) => asking.hooked(result.verdict == HookVerdict::Approved, objection),
+            (Stage::Asking(asking), objection, _) => {
+                asking.end_hook(result.verdict == HookVerdict::Approved, objection)
+            }
             (Stage::Ran(_), Some(objection), _) => {
                 let message = format!("The call ran, and its result is withheld, because {objection}");
                 let result = CallResult::new(CallStatus::Failed, Payload::new(message)).into();
@@ -76,8 +78,8 @@ impl Slot {
             (Stage::Requested, None, Some(input)) => {
                 self.call.input = text(input).into_owned();
                 self.action = router::route(&self.call, setup, self.is_nested());
-                let words = format!("A hook changed the arguments of {} to: {}", self.call.call_id, self.call.input);
-                notes.push(hooks::note(hook, Role::Developer, &words, setup));
+                let message = format!("A hook changed the arguments of {} to: {}", self.call.call_id, self.call.input);
+                notes.push(hooks::note(hook, Role::Developer, &message, setup));
             }
             _ => {}
         }

@@ -1,4 +1,4 @@
-//! What one look at the working folder finds: reading the files that may have changed, within its limits.
+//! Reads the files that a scan finds may have changed, within the scan's limits, and collects the results.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -12,43 +12,45 @@ use rollbook_core::build;
 use rollbook_trace::Digest;
 use rollbook_trace::event::{Change, FileChange};
 use rollbook_trace::workspace::{Entry, Kind, Packer, Reason};
-use rustix::fs::{self, FileType, Mode, OFlags};
+use rustix::fs::{self, Mode};
 
 use super::secret::is_secret_file;
-use super::stamp::{Seen, Stamp};
+use super::stamp::{CachedStat, Stamp};
+use crate::files::READ_UNTRUSTED;
 use crate::{Secrets, Snapshots};
 
-/// On a slow disk, a look stops reading content after the first of these, and finding new files after the second.
+/// On a slow disk, a scan stops reading content after the first of these times, and finding new files after the second.
 const READING_TIME: Duration = Duration::from_secs(10);
 const LISTING_TIME: Duration = Duration::from_secs(15);
 
-/// A file, as the last look left it.
-pub(super) struct Known {
-    pub(super) seen: Seen,
+/// A file as the last scan saw it.
+pub(super) struct TrackedFile {
+    pub(super) seen: CachedStat,
     pub(super) entry: Entry,
 }
 
-pub(super) struct Look {
+/// What one scan has found so far.
+pub(super) struct Scan {
     /// `None` if only the changes are wanted.
     pub(super) packer: Option<Packer>,
     pub(super) changes: Vec<FileChange>,
-    /// Whether any entry differs from the last look's.
+    /// Whether any entry differs from the last scan's.
     pub(super) differs: bool,
     secrets: Secrets,
-    most_file_bytes: u64,
-    room_bytes: u64,
+    max_file_bytes: u64,
+    budget_bytes: u64,
     started: Instant,
 }
 
-impl Look {
+impl Scan {
     pub(super) fn new(packer: Option<Packer>, limits: &Snapshots, secrets: &Secrets) -> Self {
         Self {
             packer,
             changes: Vec::new(),
             differs: false,
             secrets: secrets.clone(),
-            most_file_bytes: limits.max_file_bytes,
-            room_bytes: limits.max_bytes,
+            max_file_bytes: limits.max_file_bytes,
+            budget_bytes: limits.max_bytes,
             started: Instant::now(),
         }
     }
@@ -68,39 +70,37 @@ impl Look {
         packer.add(&build!(Entry { path, ..entry.clone() }), content)
     }
 
-    /// Notes a change that someone made.
-    pub(super) fn note(&mut self, path: &Path, change: Change, hash: Option<Digest>) {
+    /// Adds a file to the list of changes.
+    pub(super) fn record_change(&mut self, path: &Path, change: Change, hash: Option<Digest>) {
         let path = self.secrets.text(path.to_string_lossy().into_owned());
         self.changes.push(build!(FileChange { hash, ..FileChange::new(path, change) }));
     }
 
-    /// Reads the file `name` in `folder` again. With `quiet`, a new one has only come into view, and is no change.
-    pub(super) fn file(
+    /// Reads the file `name` in `folder` again. With `quiet`, a new file was only untracked before, and is not a
+    /// change.
+    pub(super) fn read_file(
         &mut self,
         (folder, name): (&OwnedFd, &OsStr),
         path: PathBuf,
-        seen: Seen,
-        old: Option<&Known>,
+        seen: CachedStat,
+        old: Option<&TrackedFile>,
         quiet: bool,
-    ) -> io::Result<Known> {
+    ) -> io::Result<TrackedFile> {
         let same_stamp = old.filter(|old| old.seen.stamp == seen.stamp);
         if let Some(old) = same_stamp.filter(|old| old.entry.hash.is_none()) {
-            return Ok(Known { seen, entry: old.entry.clone() });
+            return Ok(TrackedFile { seen, entry: old.entry.clone() });
         }
-        let Stamp { kind, mode, size, .. } = seen.stamp;
-        let kind = match kind {
-            FileType::RegularFile => Kind::File,
-            FileType::Symlink => Kind::Link,
-            _ => Kind::Special,
-        };
-        // One that is only read to make sure has had its share of the budget.
-        let spent = same_stamp.is_none() && (size > self.room_bytes || self.started.elapsed() > READING_TIME);
+        let Stamp { mode, size, .. } = seen.stamp;
+        let kind = seen.stamp.entry_kind();
+        // A file with an unchanged stamp is only read to confirm that, and has been counted against the budget already.
+        let is_over_budget =
+            same_stamp.is_none() && (size > self.budget_bytes || self.started.elapsed() > READING_TIME);
         let content = match kind {
             Kind::Special => Err(Reason::Unreadable),
             Kind::Link => fs::readlinkat(folder, name, []).map(|it| it.into_bytes()).map_err(|_| Reason::Unreadable),
-            _ if size > self.most_file_bytes => Err(Reason::TooLarge),
-            _ if spent && size > 0 => Err(Reason::OverBudget),
-            _ => read(folder, name, size, self.most_file_bytes),
+            _ if size > self.max_file_bytes => Err(Reason::TooLarge),
+            _ if is_over_budget && size > 0 => Err(Reason::OverBudget),
+            _ => read(folder, name, size, self.max_file_bytes),
         };
         let is_secret = |content: &[u8]| {
             self.secrets.appear_in(OsStr::from_bytes(content)) || (kind == Kind::File && is_secret_file(&path, content))
@@ -108,32 +108,28 @@ impl Look {
         let content = content.and_then(|content| if is_secret(&content) { Err(Reason::Secret) } else { Ok(content) });
         let entry = match &content {
             Ok(content) => {
-                build!(Entry {
-                    size: content.len() as u64,
-                    hash: Some(Digest::of(content)),
-                    ..Entry::bare(path, kind, mode)
-                })
+                let hash = Some(Digest::of(content));
+                build!(Entry { size: content.len() as u64, hash, ..Entry::bare(path, kind, mode) })
             }
             Err(reason) => build!(Entry { size, left_out: Some(*reason), ..Entry::bare(path, kind, mode) }),
         };
         // Without a hash, the new stamp is all that there is to go by.
         if old.is_none_or(|old| old.entry != entry || entry.hash.is_none()) {
             let content = content.unwrap_or_default();
-            self.room_bytes = self.room_bytes.saturating_sub(content.len() as u64);
+            self.budget_bytes = self.budget_bytes.saturating_sub(content.len() as u64);
             self.list(&entry, &content)?;
             if old.is_some() || !quiet {
-                self.note(&entry.path, if old.is_some() { Change::Update } else { Change::Add }, entry.hash);
+                self.record_change(&entry.path, if old.is_some() { Change::Update } else { Change::Add }, entry.hash);
             }
         }
-        Ok(Known { seen, entry })
+        Ok(TrackedFile { seen, entry })
     }
 }
 
-/// The file may have become a link or a pipe, or have grown, since it was seen.
-pub(super) fn read(folder: &OwnedFd, name: &OsStr, size: u64, most_bytes: u64) -> Result<Vec<u8>, Reason> {
-    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let file = File::from(fs::openat(folder, name, flags, Mode::empty()).map_err(|_| Reason::Unreadable)?);
+/// Reads a file, which may have become a link or a pipe, or have grown, since its `stat`.
+pub(super) fn read(folder: &OwnedFd, name: &OsStr, size: u64, max_bytes: u64) -> Result<Vec<u8>, Reason> {
+    let file = File::from(fs::openat(folder, name, READ_UNTRUSTED, Mode::empty()).map_err(|_| Reason::Unreadable)?);
     let mut content = Vec::with_capacity(size as usize + 1);
-    file.take(most_bytes.saturating_add(1)).read_to_end(&mut content).map_err(|_| Reason::Unreadable)?;
-    if content.len() as u64 > most_bytes { Err(Reason::TooLarge) } else { Ok(content) }
+    file.take(max_bytes.saturating_add(1)).read_to_end(&mut content).map_err(|_| Reason::Unreadable)?;
+    if content.len() as u64 > max_bytes { Err(Reason::TooLarge) } else { Ok(content) }
 }
