@@ -6,20 +6,17 @@
 #![allow(unsafe_code)]
 
 use std::fs::File;
-use std::io::{self, IoSlice, IoSliceMut, Write};
-use std::mem::MaybeUninit;
+use std::io::{self, Write};
 use std::net::{Ipv4Addr, SocketAddrV4, TcpListener};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
+use rollbook_runtime::{descriptors, network_namespace};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, retry_on_intr};
-use rustix::net::{
-    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
-    SendFlags, SocketFlags, SocketType,
-};
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{Pid, Signal, WaitOptions};
-use rustix::thread::{LinkNameSpaceType, UnshareFlags};
+use rustix::thread::UnshareFlags;
 
 const BACKLOG: i32 = 1024;
 
@@ -29,7 +26,7 @@ pub(in crate::command) struct Namespace {
 }
 
 impl Namespace {
-    /// Makes one, with a socket that listens on its loopback.
+    /// Creates a namespace, and a socket that listens on its loopback.
     pub(in crate::command) fn create() -> io::Result<(Self, TcpListener)> {
         Self::create_with(UnshareFlags::NEWNET)
             .or_else(|_| Self::create_with(UnshareFlags::NEWNET | UnshareFlags::NEWUSER))
@@ -42,14 +39,15 @@ impl Namespace {
             -1 => return Err(io::Error::last_os_error()),
             0 => {
                 drop(ours);
-                let status = hold(flags, &theirs).map_or_else(Errno::raw_os_error, |()| 0);
+                let status =
+                    run_child(flags, &theirs).map_or_else(|error| error.raw_os_error().unwrap_or(libc::EPERM), |()| 0);
                 // SAFETY: it runs none of the parent's destructors.
                 unsafe { libc::_exit(status) }
             }
             pid => Pid::from_raw(pid).ok_or(Errno::SRCH)?,
         };
         drop(theirs);
-        let made = receive(&ours).map(|(socket, process)| Ok((Self::open(flags, &process)?, socket.into())));
+        let made = receive(&ours).map(|[socket, process]| Ok((Self::open(flags, &process)?, socket.into())));
         if made.is_some() {
             let _ = rustix::process::kill_process(pid, Signal::KILL);
         }
@@ -59,7 +57,7 @@ impl Namespace {
         made.unwrap_or_else(|| Err(io::Error::from_raw_os_error(errno.unwrap_or(libc::EPERM))))
     }
 
-    /// `process` is the child's folder in `/proc`.
+    /// Opens the child's namespaces and maps its ids. `process` is the child's folder in `/proc`.
     fn open(flags: UnshareFlags, process: &OwnedFd) -> io::Result<Self> {
         let open = |name: &str, access| {
             rustix::fs::openat(process, name, access | OFlags::CLOEXEC, Mode::empty()).map(File::from)
@@ -84,12 +82,7 @@ impl Namespace {
 
     /// Makes `command` start in the namespace.
     pub(in crate::command) fn confine(self, command: &mut tokio::process::Command) {
-        let enter = move || {
-            if let Some(user) = &self.user {
-                rustix::thread::move_into_link_name_space(user.as_fd(), Some(LinkNameSpaceType::User))?;
-            }
-            Ok(rustix::thread::move_into_link_name_space(self.network.as_fd(), Some(LinkNameSpaceType::Network))?)
-        };
+        let enter = move || network_namespace::join(self.user.as_ref(), &self.network);
         // SAFETY: `enter` only makes system calls.
         unsafe { command.pre_exec(enter) };
     }
@@ -106,45 +99,21 @@ fn identity_map(name: &str) -> io::Result<String> {
 }
 
 /// The child's work. It must not allocate, since another thread may have held the allocator's lock at the fork.
-fn hold(flags: UnshareFlags, parent: &UnixStream) -> rustix::io::Result<()> {
+fn run_child(flags: UnshareFlags, parent: &UnixStream) -> io::Result<()> {
     // SAFETY: the table of descriptors is not among what is unshared.
     unsafe { rustix::thread::unshare_unsafe(flags) }?;
     let socket = rustix::net::socket_with(AddressFamily::INET, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
-    start_loopback(&socket)?;
+    network_namespace::raise_loopback()?;
     rustix::net::bind(&socket, &SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0))?;
     rustix::net::listen(&socket, BACKLOG)?;
-    // Its number would name another process if `/proc` belongs to another pid namespace.
+    // The folder is sent, since the child's pid would name another process if `/proc` is of another pid namespace.
     let process = rustix::fs::open(c"/proc/self", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
-    let descriptors = [socket.as_fd(), process.as_fd()];
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    control.push(SendAncillaryMessage::ScmRights(&descriptors));
-    rustix::net::sendmsg(parent, &[IoSlice::new(b"1")], &mut control, SendFlags::NOSIGNAL)?;
+    descriptors::send(parent, b"1", &[socket.as_fd(), process.as_fd()])?;
     // The parent needs this process until it has opened its namespaces.
-    retry_on_intr(|| rustix::io::read(parent, &mut [0])).map(drop)
-}
-
-fn start_loopback(socket: &OwnedFd) -> rustix::io::Result<()> {
-    // SAFETY: all zeros is a valid `ifreq`.
-    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
-    request.ifr_name[..2].copy_from_slice(&b"lo".map(|byte| byte as libc::c_char));
-    request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_LOOPBACK | libc::IFF_RUNNING) as libc::c_short;
-    // SAFETY: this request reads one `ifreq`.
-    if unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) } < 0 {
-        return Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::PERM));
-    }
-    Ok(())
+    Ok(retry_on_intr(|| rustix::io::read(parent, &mut [0])).map(drop)?)
 }
 
 /// The socket and the folder in `/proc` that the child sends, or `None` if it has failed.
-fn receive(child: &UnixStream) -> Option<(OwnedFd, OwnedFd)> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-    let mut control = RecvAncillaryBuffer::new(&mut space);
-    let mut byte = [0];
-    retry_on_intr(|| {
-        rustix::net::recvmsg(child, &mut [IoSliceMut::new(&mut byte)], &mut control, RecvFlags::CMSG_CLOEXEC)
-    })
-    .ok()?;
-    let RecvAncillaryMessage::ScmRights(mut descriptors) = control.drain().next()? else { return None };
-    Some((descriptors.next()?, descriptors.next()?))
+fn receive(child: &UnixStream) -> Option<[OwnedFd; 2]> {
+    descriptors::receive(child, &mut [0]).ok()?.1.try_into().ok()
 }
