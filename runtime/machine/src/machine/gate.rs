@@ -47,50 +47,43 @@ impl Gate {
     }
 }
 
-/// A process that is still running.
-#[derive(Debug, Clone, PartialEq)]
-pub(super) struct Process {
-    pub(super) permit: Permit,
-    /// What has been typed into it since the last end of a line.
-    pub(super) typed: String,
+/// What the gate remembers of a thread's earlier calls.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(super) struct History {
+    /// The processes that are still running, by number.
+    pub(super) processes: BTreeMap<u64, Process>,
+    /// The hashes of the patches that failed on a file which is read-only until approved. Only the driver knows which
+    /// files those are, so the machine learns it from the result.
+    blocked_patches: BTreeSet<Digest>,
 }
 
-impl Process {
-    /// Brings a thread's processes up to date with a call's result.
-    pub(super) fn update(processes: &mut BTreeMap<u64, Self>, action: &Action, permit: &Permit, result: &CallResult) {
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Process {
+    permit: Permit,
+    /// What has been typed into the process since the last end of a line.
+    typed: String,
+}
+
+impl History {
+    /// Takes the result of a call that ran under `permit`.
+    pub(super) fn update(&mut self, action: &Action, permit: &Permit, result: &CallResult, setup: &Setup) {
+        let is_blocked = || text(&result.output).trim_end().ends_with(SEND_PATCH_AGAIN);
         match (action, result.process) {
             (Action::Exec(_), Some(process)) => {
-                processes.insert(process, Self { permit: permit.clone(), typed: String::new() });
+                self.processes.insert(process, Process { permit: permit.clone(), typed: String::new() });
             }
-            (Action::WriteStdin(input), _) if result.exit_code.is_some() => drop(processes.remove(&input.session_id)),
-            (Action::WriteStdin(input), _) => {
-                if let Some(Self { typed, .. }) = processes.get_mut(&input.session_id) {
-                    typed.push_str(&input.chars);
-                    typed.drain(..typed.rfind(['\n', '\r', '\u{3}']).map_or(0, |end| end + 1));
-                }
+            (Action::WriteStdin(input), _) if result.exit_code.is_some() => {
+                _ = self.processes.remove(&input.session_id)
+            }
+            (Action::WriteStdin(input), _) if let Some(process) = self.processes.get_mut(&input.session_id) => {
+                process.typed.push_str(&input.chars);
+                process.typed.drain(..process.typed.rfind(['\n', '\r', '\u{3}']).map_or(0, |end| end + 1));
+            }
+            (Action::Patch { patch }, _) if setup.behaviour >= Behaviour::V2 && is_blocked() => {
+                self.blocked_patches.insert(Digest::of(patch.as_bytes()));
             }
             _ => {}
         }
-    }
-}
-
-/// The patches that failed on a file which is read-only until approved, by their hashes. Only the driver knows which
-/// files those are, so the machine learns it from the result.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub(super) struct BlockedPatches(BTreeSet<Digest>);
-
-impl BlockedPatches {
-    pub(super) fn update(&mut self, action: &Action, result: &CallResult, setup: &Setup) {
-        if let Action::Patch { patch } = action
-            && setup.behaviour >= Behaviour::V2
-            && text(&result.output).trim_end().ends_with(SEND_PATCH_AGAIN)
-        {
-            self.0.insert(Digest::of(patch.as_bytes()));
-        }
-    }
-
-    fn contains(&self, patch: &str) -> bool {
-        !self.0.is_empty() && self.0.contains(&Digest::of(patch.as_bytes()))
     }
 }
 
@@ -137,12 +130,7 @@ impl Permit {
     }
 }
 
-pub(super) fn judge(
-    action: &Action,
-    setup: &Setup,
-    processes: &BTreeMap<u64, Process>,
-    blocked: &BlockedPatches,
-) -> Gate {
+pub(super) fn judge(action: &Action, setup: &Setup, history: &History) -> Gate {
     let policy = setup.settings.approval_policy;
     let ask_if_untrusted = |reason: &str| match policy {
         ApprovalPolicy::Untrusted => Gate::Ask(Permit::default(), reason.into()),
@@ -154,7 +142,8 @@ pub(super) fn judge(
         }
         Action::WriteStdin(input) if input.chars.is_empty() || input.chars == "\u{3}" => Gate::Run(Permit::default()),
         Action::WriteStdin(input) => {
-            match (judge_input(input, setup, processes), processes.get(&input.session_id).map(|it| &it.permit)) {
+            let process = history.processes.get(&input.session_id);
+            match (judge_input(input, setup, process), process.map(|process| &process.permit)) {
                 (Judgement::Forbidden(reason), _) => Gate::Refuse(forbidden_message(&reason)),
                 (_, Some(permit)) if !permit.is_plain() => {
                     Gate::Ask(permit.clone(), "the process has more access than the sandbox gives".into())
@@ -163,7 +152,7 @@ pub(super) fn judge(
                 _ => ask_if_untrusted("it types into a running process"),
             }
         }
-        Action::Patch { patch } => match patch_escalation_reason(patch, setup, blocked) {
+        Action::Patch { patch } => match patch_escalation_reason(patch, setup, &history.blocked_patches) {
             Some(reason) => Gate::Ask(Permit::unconfined(), reason),
             None => ask_if_untrusted("it changes files"),
         },
@@ -186,19 +175,20 @@ pub(super) fn judge(
 }
 
 /// Why `patch` cannot be applied inside the sandbox, if it cannot.
-fn patch_escalation_reason(patch: &str, setup: &Setup, blocked: &BlockedPatches) -> Option<String> {
+fn patch_escalation_reason(patch: &str, setup: &Setup, blocked: &BTreeSet<Digest>) -> Option<String> {
     let confinement = setup.confinement()?;
     let targets = patch::targets(patch).unwrap_or_default();
     let mut paths = targets.iter().map(|(path, _)| resolve(&setup.surroundings.cwd, path.as_ref()));
     match paths.find(|path| !is_writable(&confinement, path)) {
         Some(path) => Some(format!("the sandbox does not allow writing to {}", path.display())),
-        None => blocked.contains(patch).then(|| "it changes a file that has no copy to undo that from".into()),
+        None if blocked.is_empty() || !blocked.contains(&Digest::of(patch.as_bytes())) => None,
+        None => Some("it changes a file that has no copy to undo that from".into()),
     }
 }
 
 /// Judges the current line of a process's input as a command, even if it was typed over several calls.
-fn judge_input(input: &WriteStdin, setup: &Setup, processes: &BTreeMap<u64, Process>) -> Judgement {
-    let earlier = processes.get(&input.session_id).map_or("", |process| &process.typed);
+fn judge_input(input: &WriteStdin, setup: &Setup, process: Option<&Process>) -> Judgement {
+    let earlier = process.map_or("", |process| &process.typed);
     setup.rules.judge(&format!("{earlier}{}", input.chars).replace('\r', "\n"), setup.behaviour)
 }
 

@@ -3,8 +3,6 @@
 //! Each topic is one item. When a resume changes one, the new item is appended, so the cached prefix survives, and
 //! a compaction keeps only the latest on each topic.
 
-use std::fmt::Write;
-
 use rollbook_core::event::{Item, Origin, Role};
 
 use super::conversation::Conversation;
@@ -29,7 +27,7 @@ pub(super) fn topic(item: &Item) -> Option<String> {
 
 /// The preamble under `setup`. A topic that `conversation` has, and `setup` no longer has, is withdrawn.
 pub(super) fn items(setup: &Setup, conversation: &Conversation) -> Vec<Item> {
-    let has_topic = |topic: &str| conversation.preamble_topics().any(|(preamble_topics, _)| preamble_topics == topic);
+    let has_topic = |topic: &str| conversation.preamble_topics().any(|(known, _)| known == topic);
     let tagged = |role, tag: &str, text: Option<&str>| {
         let text = text.or_else(|| has_topic(&format!("<{tag}>")).then_some("None any more."))?;
         Some(Item::message(role, Origin::Environment, &format!("<{tag}>\n{}\n</{tag}>", text.trim_end()), &[]))
@@ -70,34 +68,9 @@ fn environment(Surroundings { cwd, shell, date, os, .. }: &Surroundings) -> Stri
 
 fn permissions(setup: &Setup) -> String {
     let confinement = setup.confinement();
-    let mut text = match &confinement {
-        None => "There is no sandbox. Commands and patches can change any file and use the network, so take care.\n"
-            .to_owned(),
-        Some(confinement) => {
-            let reads = match setup.behaviour {
-                Behaviour::V1 => "every file",
-                _ => "every file but the user's credentials",
-            };
-            let mut text = format!("Commands and patches run in a sandbox. They can read {reads}, and ");
-            let roots: Vec<_> = confinement.writable.iter().map(|root| root.to_string_lossy()).collect();
-            let _ = match roots.as_slice() {
-                [] => write!(text, "can write none."),
-                roots => write!(
-                    text,
-                    "can write only below {}. There, .git, .rollbook and .agents are read-only.",
-                    roots.join(", ")
-                ),
-            };
-            let _ = writeln!(text, " The network is {}.", if confinement.network { "on" } else { "off" });
-            if setup.behaviour >= Behaviour::V2 {
-                text.push_str(&loopback_and_credentials(confinement));
-            }
-            if confinement.backend.is_none() {
-                text.push_str("This machine cannot enforce the sandbox, so every command is refused.\n");
-            }
-            text
-        }
-    };
+    let no_sandbox =
+        "There is no sandbox. Commands and patches can change any file and use the network, so take care.\n";
+    let mut text = confinement.as_ref().map_or(no_sandbox.to_owned(), |it| describe_sandbox(it, setup.behaviour));
     text.push_str(match setup.settings.approval_policy {
         ApprovalPolicy::Never => {
             "Nobody can be asked for approval. A call that would need it is \
@@ -115,6 +88,26 @@ fn permissions(setup: &Setup) -> String {
              folders or network that it needs, or to \
              `require_escalated` to leave the sandbox. The user is then asked. Do not work around a refusal.",
         );
+    }
+    text
+}
+
+fn describe_sandbox(confinement: &Confinement, behaviour: Behaviour) -> String {
+    let reads = if behaviour >= Behaviour::V2 { "every file but the user's credentials" } else { "every file" };
+    let roots: Vec<_> = confinement.writable.iter().map(|root| root.to_string_lossy()).collect();
+    let writes = match roots.as_slice() {
+        [] => "none.".to_owned(),
+        roots => format!("only below {}. There, .git, .rollbook and .agents are read-only.", roots.join(", ")),
+    };
+    let network = if confinement.network { "on" } else { "off" };
+    let mut text = format!(
+        "Commands and patches run in a sandbox. They can read {reads}, and can write {writes} The network is {network}.\n"
+    );
+    if behaviour >= Behaviour::V2 {
+        text.push_str(&loopback_and_credentials(confinement));
+    }
+    if confinement.backend.is_none() {
+        text.push_str("This machine cannot enforce the sandbox, so every command is refused.\n");
     }
     text
 }

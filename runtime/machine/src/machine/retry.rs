@@ -67,43 +67,25 @@ impl Attempts {
         if let State::Failed { failure, .. } = &self.state { Some(failure) } else { None }
     }
 
-    pub(super) fn start(&mut self, inference: InferenceId) {
-        self.state = State::Waiting(inference);
-    }
-
-    pub(super) fn finish(
-        &mut self,
-        inference: InferenceId,
-        response: &Response,
-        exchange: Option<&Exchange>,
-        record: &Record,
-    ) -> Result<(), String> {
-        if self.state != State::Waiting(inference) {
-            return Err("that request is not waiting for an answer".into());
-        }
-        if response.status == InferenceStatus::Completed {
-            *self = Self::default();
-            return Ok(());
-        }
-        let failure =
-            response.error.clone().unwrap_or_else(|| Failure::new(FailureKind::Other, "the request was cancelled"));
-        let header = |name: &str| exchange?.headers.get(name).map(|value| value.trim());
-        let now_ms = record.time.unwrap_or_default().0;
-        let retry_after = |value| millis(value, 1000.0).or_else(|| millis_until(value, now_ms));
-        let advice_ms = header("retry-after-ms")
-            .and_then(|ms| millis(ms, 1.0))
-            .or_else(|| header("retry-after").and_then(retry_after))
-            .or_else(|| advice_in_message(&failure.message));
-        self.failures += 1;
-        // The recorded time spreads clients' retries apart, and is the same in a replay.
-        let jitter_seed = now_ms.unsigned_abs();
-        let forbidden = header("x-should-retry") == Some("false");
-        self.state = State::Failed { inference, failure, forbidden, advice_ms, jitter_seed };
-        Ok(())
-    }
-
-    pub(super) fn pause(&mut self, event: &Event) -> Result<(), String> {
-        self.state = match (event, &self.state) {
+    /// Applies the start or the end of an attempt, or of the pause before the next. Requests belong to `conversation`.
+    pub(super) fn apply(&mut self, record: &Record, conversation: &mut Conversation) -> Result<(), String> {
+        self.state = match (&record.event, &self.state) {
+            (Event::InferenceStarted { owner, request, .. }, _) => {
+                let request = request.as_ref().ok_or("it has no request")?;
+                conversation.sent(InferenceId(record.seq), request, matches!(owner, Owner::Turn(_)))?;
+                State::Waiting(InferenceId(record.seq))
+            }
+            (Event::InferenceFinished { inference, .. }, state) if *state != State::Waiting(*inference) => {
+                return Err("that request is not waiting for an answer".into());
+            }
+            (Event::InferenceFinished { response, .. }, _) if response.status == InferenceStatus::Completed => {
+                self.failures = 0;
+                State::Ready
+            }
+            (Event::InferenceFinished { inference, response, exchange, .. }, _) => {
+                self.failures += 1;
+                failed(*inference, response, exchange.as_deref(), record.time.unwrap_or_default().0)
+            }
             (Event::RetryScheduled { .. }, State::Failed { inference, .. }) => State::Pausing(*inference),
             (Event::RetryDue { .. }, State::Pausing(_)) => State::Ready,
             _ => return Err("no retry is due".into()),
@@ -162,6 +144,21 @@ impl Attempts {
             }
         }
     }
+}
+
+/// The state after an attempt that did not complete, with the provider's advice on repeating it.
+fn failed(inference: InferenceId, response: &Response, exchange: Option<&Exchange>, now_ms: i64) -> State {
+    let failure =
+        response.error.clone().unwrap_or_else(|| Failure::new(FailureKind::Other, "the request was cancelled"));
+    let header = |name: &str| exchange?.headers.get(name).map(|value| value.trim());
+    let retry_after = |value| millis(value, 1000.0).or_else(|| millis_until(value, now_ms));
+    let advice_ms = header("retry-after-ms")
+        .and_then(|ms| millis(ms, 1.0))
+        .or_else(|| header("retry-after").and_then(retry_after))
+        .or_else(|| advice_in_message(&failure.message));
+    let forbidden = header("x-should-retry") == Some("false");
+    // The recorded time spreads clients' retries apart, and is the same in a replay.
+    State::Failed { inference, failure, forbidden, advice_ms, jitter_seed: now_ms.unsigned_abs() }
 }
 
 fn millis(number: &str, unit_ms: f64) -> Option<u64> {

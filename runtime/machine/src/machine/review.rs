@@ -8,7 +8,7 @@ use rollbook_core::event::{
     Verdict,
 };
 use rollbook_core::wire::Prompt;
-use rollbook_core::{ApprovalId, InferenceId, Seq, build};
+use rollbook_core::{ApprovalId, build};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -27,7 +27,7 @@ const CALLS: (usize, u64) = (20, 150);
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Review {
     started: bool,
-    attempts: Attempts,
+    pub(super) attempts: Attempts,
     conversation: Conversation,
     answer: Option<Result<Assessment, Failure>>,
     warned: bool,
@@ -47,33 +47,18 @@ enum Permission {
 }
 
 impl Review {
-    pub(super) fn inference(&self) -> Option<Seq> {
-        self.attempts.inference()
-    }
-
-    pub(super) fn open_effect(&self) -> Option<Seq> {
-        self.attempts.open_effect()
-    }
-
-    /// Whether a request is in flight. Its end must be recorded even if the call is abandoned.
-    pub(super) fn is_request_in_flight(&self) -> bool {
-        self.attempts.is_waiting(true)
-    }
-
     pub(super) fn apply(&mut self, record: &Record) -> Result<(), String> {
         match &record.event {
             Event::ReviewStarted { .. } => self.started = true,
-            Event::InferenceStarted { request, .. } => {
-                self.conversation.sent(InferenceId(record.seq), request.as_ref().ok_or("it has no request")?, false)?;
-                self.attempts.start(InferenceId(record.seq));
-            }
-            Event::InferenceFinished { inference, response, exchange, .. } => {
-                self.attempts.finish(*inference, response, exchange.as_deref(), record)?;
+            Event::InferenceFinished { response, .. } => {
+                self.attempts.apply(record, &mut self.conversation)?;
                 self.answer =
                     (response.status == InferenceStatus::Completed).then(|| parse_assessment(&response.output));
             }
-            Event::RetryScheduled { .. } | Event::RetryDue { .. } => self.attempts.pause(&record.event)?,
-            Event::Warned { .. } if self.open_effect().is_none() => self.warned = true,
+            Event::InferenceStarted { .. } | Event::RetryScheduled { .. } | Event::RetryDue { .. } => {
+                self.attempts.apply(record, &mut self.conversation)?
+            }
+            Event::Warned { .. } if self.attempts.open_effect().is_none() => self.warned = true,
             _ => return Err("the review is not over".into()),
         }
         Ok(())
@@ -85,15 +70,13 @@ impl Review {
         view: &ThreadView<'_>,
         request: &ApprovalRequest,
     ) -> Option<Event> {
-        let resolved =
-            |verdict, by, reason| build!(Event::ApprovalResolved { approval, verdict, by, scope: Scope::Once, reason });
         let failure = match &self.answer {
             _ if !self.started => {
                 return Some(build!(Event::ReviewStarted { approval, settings: settings(view.setup).into() }));
             }
             Some(Ok(Assessment { outcome, rationale })) => {
                 let verdict = if *outcome == Permission::Allow { Verdict::Approved } else { Verdict::Denied };
-                return Some(resolved(verdict, Decider::Reviewer, rationale.clone()));
+                return Some(resolution(approval, verdict, Decider::Reviewer, rationale.clone()));
             }
             Some(Err(failure)) => failure.clone(),
             None if self.attempts.is_waiting(false) => return None,
@@ -104,7 +87,12 @@ impl Review {
             },
         };
         if self.warned {
-            return Some(resolved(Verdict::Denied, Decider::Program, Some("the automatic reviewer failed.".into())));
+            return Some(resolution(
+                approval,
+                Verdict::Denied,
+                Decider::Program,
+                Some("the automatic reviewer failed.".into()),
+            ));
         }
         let status = failure.http_status.map(|status| format!("HTTP {status}: ")).unwrap_or_default();
         let message =
@@ -131,6 +119,11 @@ impl Review {
     pub(super) fn effect(&self, record: &Record, setup: &Setup) -> Option<Effect> {
         self.attempts.effect(record, &self.conversation, &setup.settings, Some(NAME))
     }
+}
+
+/// The answer of a hook or the reviewer to an approval request. It holds for this one call.
+pub(super) fn resolution(approval: ApprovalId, verdict: Verdict, by: Decider, reason: Option<String>) -> Event {
+    build!(Event::ApprovalResolved { approval, verdict, by, scope: Scope::Once, reason })
 }
 
 fn model(Setup { settings, .. }: &Setup) -> &str {
@@ -164,7 +157,7 @@ fn review_input(view: &ThreadView<'_>, request: &ApprovalRequest) -> String {
         texts.reverse();
         texts
     };
-    let mut review_input = json!({
+    let mut input = json!({
         "user_messages": latest(view.root_conversation, MESSAGES, &|item| item.origin == Origin::User),
         "earlier_calls": latest(view.conversation, CALLS, &|item| matches!(item.kind, ItemKind::Call(_))),
         "action": {
@@ -173,10 +166,10 @@ fn review_input(view: &ThreadView<'_>, request: &ApprovalRequest) -> String {
         },
     });
     if view.setup.delegate.is_some() {
-        review_input["delegated_task"] = json!(latest(view.conversation, MESSAGES, &super::sub_agents::is_task));
+        input["delegated_task"] = json!(latest(view.conversation, MESSAGES, &super::sub_agents::is_task));
     }
-    review_input.sort_all_objects();
-    review_input.to_string()
+    input.sort_all_objects();
+    input.to_string()
 }
 
 fn parse_assessment(output: &[Item]) -> Result<Assessment, Failure> {

@@ -26,7 +26,7 @@ pub fn targets(patch: &str) -> Result<Vec<(String, Change)>, String> {
 }
 
 /// A line for a message, cut if it is long.
-pub fn excerpt(line: &str) -> String {
+fn excerpt(line: &str) -> String {
     match line.char_indices().nth(200) {
         Some((end, _)) => format!("{}…", &line[..end]),
         None => line.to_owned(),

@@ -1,10 +1,10 @@
 //! An approval request on its way to an answer: hooks first, then the reviewer or a person.
 
-use rollbook_core::event::{Decider, Event, Record, Scope, Verdict};
-use rollbook_core::{ApprovalId, Digest, Seq, build};
+use rollbook_core::event::{Decider, Event, Record, Verdict};
+use rollbook_core::{ApprovalId, Digest, Seq};
 
 use crate::machine::ThreadView;
-use crate::machine::review::Review;
+use crate::machine::review::{Review, resolution};
 use crate::{ApprovalRequest, Effect, Reviewer, Setup};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -34,19 +34,20 @@ impl PendingApproval {
 
     pub(super) fn owns(&self, object: Seq) -> bool {
         self.approval.0 == object
-            || matches!(&self.stage, ApprovalStage::Review(review) if review.inference() == Some(object))
+            || matches!(&self.stage, ApprovalStage::Review(review) if review.attempts.inference() == Some(object))
     }
 
     pub(super) fn open_effect(&self) -> Option<Seq> {
         match &self.stage {
             ApprovalStage::Hooks { .. } | ApprovalStage::Decided(..) => None,
-            ApprovalStage::Review(review) => review.open_effect(),
+            ApprovalStage::Review(review) => review.attempts.open_effect(),
             ApprovalStage::Person => Some(self.approval.0),
         }
     }
 
+    /// Whether the reviewer's request is in flight. Its end must be recorded even if the call is abandoned.
     pub(super) fn is_request_in_flight(&self) -> bool {
-        matches!(&self.stage, ApprovalStage::Review(review) if review.is_request_in_flight())
+        matches!(&self.stage, ApprovalStage::Review(review) if review.attempts.is_waiting(true))
     }
 
     pub(super) fn is_with_hooks(&self) -> bool {
@@ -86,13 +87,9 @@ impl PendingApproval {
     pub(super) fn next_decision(&self, view: &ThreadView<'_>) -> Option<Event> {
         match &self.stage {
             ApprovalStage::Hooks { .. } | ApprovalStage::Person => None,
-            ApprovalStage::Decided(verdict, reason) => Some(build!(Event::ApprovalResolved {
-                approval: self.approval,
-                verdict: *verdict,
-                by: Decider::Hook,
-                scope: Scope::Once,
-                reason: reason.clone(),
-            })),
+            ApprovalStage::Decided(verdict, reason) => {
+                Some(resolution(self.approval, *verdict, Decider::Hook, reason.clone()))
+            }
             ApprovalStage::Review(review) => review.next_decision(self.approval, view, &self.request),
         }
     }

@@ -10,7 +10,7 @@ use rollbook_core::event::{CallResult, CallStatus, Event, Record, Requester};
 use rollbook_core::{CallId, Digest, Payload, Seq, Timestamp, ToolCall, build};
 use serde_json::{Value, json};
 
-use super::{Calls, Slot, Stage};
+use super::{Calls, Slot, Stage, call_closed};
 use crate::cell::{CallableTool, Cause, End, Pause, Wake};
 use crate::payload::text;
 use crate::tool::{Action, Code, Wait};
@@ -239,11 +239,7 @@ impl Calls {
     /// The decision to stop a cell that is still running when its turn would end.
     pub(in crate::machine) fn stop_cell(&self) -> Option<Event> {
         let (id, _) = self.cells.running.iter().find(|(_, cell)| !cell.is_winding_down())?;
-        Some(build!(Event::CallClosed {
-            call: *id,
-            status: CallStatus::Interrupted,
-            message: "The cell was stopped when its turn ended.".into(),
-        }))
+        Some(call_closed(*id, CallStatus::Interrupted, "The cell was stopped when its turn ended."))
     }
 
     /// Whether a cell or one of its calls is still at work.

@@ -22,7 +22,7 @@ use self::approval::PendingApproval;
 use self::cells::Cells;
 pub(super) use self::memo::Memo;
 use self::slot::{Slot, Stage};
-use super::gate::{self, BlockedPatches, Gate, Permit, Process};
+use super::gate::{self, Gate, Permit};
 use super::{ThreadView, hooks, subject};
 use crate::payload::content;
 use crate::tool::{Action, Delegation};
@@ -33,8 +33,7 @@ pub(super) struct Calls {
     slots: VecDeque<Slot>,
     /// Approvals that outlast their call, each with its scope and the event that gave it.
     grants: BTreeMap<Digest, (Scope, Seq)>,
-    processes: BTreeMap<u64, Process>,
-    blocked_patches: BlockedPatches,
+    history: gate::History,
     /// The working folder that the calls were written for.
     folder: PathBuf,
     /// The calls were inherited from a fork's parent, and have not been routed under the fork's settings yet.
@@ -117,8 +116,7 @@ impl Calls {
     /// Nothing that the parent was granted holds in a fork. A call that has not started is judged from the beginning.
     pub(super) fn fork(&mut self) {
         self.grants.clear();
-        self.processes.clear();
-        self.blocked_patches = BlockedPatches::default();
+        self.history = gate::History::default();
         self.inherited = true;
         for slot in &mut self.slots {
             if matches!(slot.stage, Stage::Requested | Stage::Asking(_) | Stage::Approved(_)) {
@@ -132,7 +130,7 @@ impl Calls {
     pub(super) fn resume(&mut self, interrupted: bool) {
         self.cells.resume();
         self.end_turn();
-        self.processes.clear();
+        self.history.processes.clear();
         let mut is_carried = false;
         for slot in &mut self.slots {
             // A guard that gave no answer must be asked again, if its call goes on at all.
@@ -190,7 +188,7 @@ impl Calls {
             Event::ApprovalRequested { .. } | Event::ApprovalResolved { .. } | Event::CallStarted { .. }
         );
         let action = self.slots[at].action.as_ref().ok().filter(|_| needs_permit);
-        let permit = match action.map(|action| gate::judge(action, setup, &self.processes, &self.blocked_patches)) {
+        let permit = match action.map(|action| gate::judge(action, setup, &self.history)) {
             Some(Gate::Run(permit) | Gate::Ask(permit, _)) => permit,
             Some(Gate::Refuse(_)) | None => Permit::default(),
         };
@@ -233,8 +231,7 @@ impl Calls {
                 Stage::Running(permit)
             }
             (Event::CallFinished { result, .. }, Stage::Running(permit)) => {
-                Process::update(&mut self.processes, slot.action.as_ref().ok()?, permit, result);
-                self.blocked_patches.update(slot.action.as_ref().ok()?, result, setup);
+                self.history.update(slot.action.as_ref().ok()?, permit, result, setup);
                 Stage::Ran(result.clone())
             }
             (Event::CallClosed { status, message, .. }, _) if !slot.is_done() => {
@@ -288,9 +285,7 @@ impl Calls {
         let mut running = false;
         let mut blocked = view.turn.is_none();
         for slot in self.slots.iter().filter(|slot| slot.requester == requester) {
-            let close = |status, message: &str| {
-                Some(build!(Event::CallClosed { call: slot.id, status, message: message.into() }))
-            };
+            let close = |status, message: &str| Some(call_closed(slot.id, status, message));
             let parallel = setup.tool_for(&slot.call).is_some_and(|entry| entry.parallel);
             match (&slot.stage, &slot.action) {
                 (Stage::Written | Stage::Done { .. }, _) => {}
@@ -326,7 +321,7 @@ impl Calls {
 
     /// A call that a person was asked about runs only with their answer, even if a resume has made the policy laxer.
     fn judge(&self, slot: &Slot, action: &Action, setup: &Setup) -> Gate {
-        match gate::judge(action, setup, &self.processes, &self.blocked_patches) {
+        match gate::judge(action, setup, &self.history) {
             Gate::Run(permit) if slot.asked && slot.carried => {
                 Gate::Ask(permit, "it was waiting for approval when the agent was killed".into()).apply_policy(setup)
             }
@@ -338,12 +333,10 @@ impl Calls {
         if let Action::Wait(wait) = action
             && let Some(message) = self.cells.refusal(wait)
         {
-            return build!(Event::CallClosed { call: slot.id, status: CallStatus::Invalid, message });
+            return call_closed(slot.id, CallStatus::Invalid, &message);
         }
         let (permit, reason) = match self.judge(slot, action, setup) {
-            Gate::Refuse(message) => {
-                return build!(Event::CallClosed { call: slot.id, status: CallStatus::Denied, message });
-            }
+            Gate::Refuse(message) => return call_closed(slot.id, CallStatus::Denied, &message),
             Gate::Run(permit) => (permit, None),
             Gate::Ask(permit, reason) => (permit, Some(reason)),
         };
@@ -382,4 +375,9 @@ impl Calls {
     pub(super) fn repeat_questions(&self, view: &ThreadView<'_>) -> Vec<Effect> {
         self.slots.iter().filter(|slot| slot.is_open_question()).filter_map(|slot| slot.run(view)).collect()
     }
+}
+
+/// The decision to end a call without a result from its tool.
+fn call_closed(call: CallId, status: CallStatus, message: &str) -> Event {
+    build!(Event::CallClosed { call, status, message: message.into() })
 }

@@ -48,7 +48,7 @@ impl Machine {
             }
             Delegation::Spawn(spawn) => self.spawn(parent, call, spawn, setup).map(Some),
             Delegation::Send(send) => self.send_input(parent, call, send, setup).map(Some),
-            Delegation::Wait(wait) => self.wait(parent, call, wait.targets(), timed_out, thread.has_queued_input()),
+            Delegation::Wait(wait) => self.wait(parent, call, wait.targets(), timed_out, !thread.inbox.is_empty()),
             Delegation::Close(close) => self
                 .child_named(parent, &close.target)
                 .map(|(id, child)| child.closed.then(|| Answer::success(call, vec![id], child.report()))),

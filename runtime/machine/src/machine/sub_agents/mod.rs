@@ -204,7 +204,7 @@ impl Machine {
     /// apply.
     pub(super) fn apply_to_sub_agents(&mut self, id: ThreadId, record: &Record) -> Result<bool, String> {
         let is_child = self.children.contains_key(&id);
-        let delegating = self.threads.get(&id).and_then(|thread| thread.calls.delegation()).map(|(call, ..)| call);
+        let running = self.threads.get(&id).and_then(|thread| thread.calls.delegation());
         match &record.event {
             Event::InputReceived { .. } if is_child => return Err("only its parent speaks to a sub-agent".into()),
             // Its content is not compared here: a later build may write the same settings in other bytes.
@@ -213,7 +213,6 @@ impl Machine {
                 _ => return Err("a sub-agent takes its settings from its parent".into()),
             },
             Event::ThreadStarted { name, spawned_by, .. } => {
-                let running = self.threads.get(&id).and_then(|parent| parent.calls.delegation());
                 let Some((call, Delegation::Spawn(spawn), _)) = running.filter(|(call, ..)| Some(*call) == *spawned_by)
                 else {
                     return Err("no call is spawning a sub-agent".into());
@@ -233,18 +232,16 @@ impl Machine {
                 self.add_thread(ThreadId(record.seq));
                 return Ok(true);
             }
-            Event::CallFinished { call, result, .. } if delegating == Some(*call) => {
+            Event::CallFinished { call, result, .. } if running.is_some_and(|(delegating, ..)| delegating == *call) => {
                 // Replay trusts a tool's result, which is an observation. This result is checked against the state.
                 let answer = self.answer(id).filter(|answer| answer.event == record.event);
                 let answer = answer.ok_or("that is not the result that the sub-agents' state gives")?;
                 for (id, child) in &mut self.children {
                     if answer.about.contains(id) && result.status == CallStatus::Succeeded {
                         child.task = answer.task.clone();
-                        child.delivery = if child.delivery == Delivery::Pending {
-                            Delivery::CarriedBy(*call)
-                        } else {
-                            child.delivery
-                        };
+                        if child.delivery == Delivery::Pending {
+                            child.delivery = Delivery::CarriedBy(*call);
+                        }
                     }
                 }
             }
@@ -289,7 +286,7 @@ impl Machine {
             // The child's words must not be able to close the tag, and pass for the user's.
             let report = layout::truncate(&report.to_string().replace("</", r"<\/"), 0, limit);
             let text = format!("<{NOTIFICATION}>\n{report}\n</{NOTIFICATION}>");
-            parent.receive_child_result(Item::message(Role::User, Origin::Agent, &text, &[]));
+            parent.inbox.push_back(Item::message(Role::User, Origin::Agent, &text, &[]));
         }
         Ok(())
     }

@@ -32,8 +32,8 @@ pub(super) struct Thread {
     config: Option<Config>,
     conversation: Conversation,
     pub(super) calls: Calls,
-    /// Messages that have not joined the context yet.
-    inbox: VecDeque<Item>,
+    /// Messages that have not joined the context yet. Adding one starts no turn by itself.
+    pub(super) inbox: VecDeque<Item>,
     /// The items that hooks have added for the model, and that have not joined the context yet.
     notes: VecDeque<Item>,
     hooks: Hooks,
@@ -104,10 +104,6 @@ impl Turn {
     fn end_event(&self, outcome: Outcome, error: Option<Failure>) -> Event {
         build!(Event::TurnEnded { turn: self.id, outcome, error })
     }
-
-    fn add_usage(&mut self, response: &Response) {
-        self.tokens = self.tokens.saturating_add(response.usage.unwrap_or_default().total());
-    }
 }
 
 impl Thread {
@@ -160,12 +156,8 @@ impl Thread {
         (self.is_busy() && !self.interrupted).then_some(build!(Event::InterruptRequested { thread: self.id }))
     }
 
-    pub(super) fn has_queued_input(&self) -> bool {
-        !self.inbox.is_empty()
-    }
-
     pub(super) fn has_follow_up(&self) -> bool {
-        self.follow_up && self.has_queued_input()
+        self.follow_up && !self.inbox.is_empty()
     }
 
     /// What the model said last in this turn.
@@ -196,11 +188,6 @@ impl Thread {
         if interrupts {
             self.interrupt();
         }
-    }
-
-    /// Queues a child's result, which starts no turn.
-    pub(super) fn receive_child_result(&mut self, item: Item) {
-        self.inbox.push_back(item);
     }
 
     pub(super) fn has_work(&self) -> bool {
@@ -271,17 +258,15 @@ impl Thread {
                 self.calls.end_turn();
             }
             Event::ItemAdded { item, .. } => self.add(item),
-            Event::InferenceStarted { owner: owner @ (Owner::Turn(_) | Owner::Compaction(_)), request, .. } => {
-                let request = request.as_ref().ok_or("it has no request")?;
-                self.conversation.sent(InferenceId(record.seq), request, matches!(owner, Owner::Turn(_)))?;
-                self.attempts.start(InferenceId(record.seq));
+            Event::InferenceStarted { owner: Owner::Turn(_) | Owner::Compaction(_), .. } => {
+                self.attempts.apply(record, &mut self.conversation)?
             }
-            Event::InferenceFinished { inference, response, exchange, .. } if is_own(inference) => {
-                self.attempts.finish(*inference, response, exchange.as_deref(), record)?;
+            Event::InferenceFinished { inference, response, .. } if is_own(inference) => {
+                self.attempts.apply(record, &mut self.conversation)?;
                 self.receive_response(*inference, response);
             }
             Event::RetryScheduled { inference, .. } | Event::RetryDue { inference, .. } if is_own(inference) => {
-                self.attempts.pause(&record.event)?
+                self.attempts.apply(record, &mut self.conversation)?
             }
             Event::HookStarted { owner: HookOwner::Turn(_) | HookOwner::Compaction(_), point, handler, .. } => {
                 self.hooks.start(record.seq, *point, handler);
@@ -315,12 +300,11 @@ impl Thread {
                     None => self.interrupted = false,
                 }
             }
-            event => {
-                self.notes.extend(self.calls.apply(record, setup)?);
-                if let (Event::InferenceFinished { response, .. }, Some(turn)) = (event, &mut self.turn) {
-                    turn.add_usage(response);
-                }
-            }
+            _ => self.notes.extend(self.calls.apply(record, setup)?),
+        }
+        // The requests of compactions and reviews count towards the turn's tokens too.
+        if let (Event::InferenceFinished { response, .. }, Some(turn)) = (&record.event, &mut self.turn) {
+            turn.tokens = turn.tokens.saturating_add(response.usage.unwrap_or_default().total());
         }
         Ok(())
     }
@@ -361,9 +345,6 @@ impl Thread {
     }
 
     fn receive_response(&mut self, inference: InferenceId, response: &Response) {
-        if let Some(turn) = &mut self.turn {
-            turn.add_usage(response);
-        }
         if let Some(compaction) = &mut self.compaction {
             return compaction.receive_response(response, &mut self.attempts);
         }
