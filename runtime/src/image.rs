@@ -1,6 +1,5 @@
 //! Image files as data URLs.
 
-use std::io::Read;
 use std::path::Path;
 
 use base64::Engine;
@@ -11,14 +10,7 @@ const MAX_BYTES: u64 = 20 << 20;
 
 /// The data URL of the image at `path`, or why there is none.
 pub(crate) fn data_url(path: &Path) -> Result<String, String> {
-    // Opening a pipe could wait for ever.
-    if !path.metadata().map_err(|error| error.to_string())?.is_file() {
-        return Err("it is not a file".into());
-    }
-    let mut bytes = Vec::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
-    read.map_err(|error| error.to_string())?;
-    encode(&bytes)
+    encode(&crate::files::read_start(path, MAX_BYTES + 1).map_err(|error| error.to_string())?)
 }
 
 /// Validates an image that is in a data URL already. Its type is taken from its bytes.

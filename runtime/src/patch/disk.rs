@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, RenameFlags, Stat, Uid};
 use rustix::io::Errno;
 
-use crate::files::{NO_LINK, READ_UNTRUSTED};
+use crate::files::{NO_LINK, READ_UNTRUSTED, open_below};
 
 /// A file is patched in memory, so no larger one is read.
 const MAX_BYTES: u64 = 256 << 20;
@@ -30,11 +30,11 @@ pub(super) struct Content {
 }
 
 /// One path's part in a commit.
-pub(super) struct Step<'a> {
-    pub path: &'a Path,
+pub(super) struct Step {
+    pub path: PathBuf,
     pub existed: bool,
     /// `None` deletes it.
-    pub content: Option<&'a Content>,
+    pub content: Option<Content>,
 }
 
 /// What is at `path`, if anything.
@@ -70,15 +70,13 @@ pub(super) struct Failure<'a> {
 }
 
 /// Performs all of the steps, or none.
-pub(super) fn commit<'a>(steps: &[Step<'a>]) -> Result<(), Failure<'a>> {
+pub(super) fn commit(steps: &[Step]) -> Result<(), Failure<'_>> {
     let mut journal = Journal::default();
-    match journal.run(steps) {
-        Ok(()) => {
-            journal.discard_backups();
-            Ok(())
-        }
-        Err((path, error)) => Err(Failure { path, error, not_restored: journal.roll_back() }),
+    if let Err((path, error)) = journal.run(steps) {
+        return Err(Failure { path, error, not_restored: journal.roll_back() });
     }
+    journal.discard_backups();
+    Ok(())
 }
 
 /// How to undo one change at a path.
@@ -93,15 +91,15 @@ enum Undo {
 struct Journal(Vec<(PathBuf, Undo)>);
 
 impl Journal {
-    fn run<'a>(&mut self, steps: &[Step<'a>]) -> Result<(), (&'a Path, io::Error)> {
+    fn run<'a>(&mut self, steps: &'a [Step]) -> Result<(), (&'a Path, io::Error)> {
         // All that needs space comes first, so that a full disk stops the patch before any file has changed.
         let mut drafts = Vec::new();
         for step in steps {
-            let draft = step.content.map(|content| self.write_draft(step.path, content));
-            drafts.push(draft.transpose().map_err(|error| (step.path, error))?);
+            let draft = step.content.as_ref().map(|content| self.write_draft(&step.path, content));
+            drafts.push(draft.transpose().map_err(|error| (&*step.path, error))?);
         }
         for (step, draft) in steps.iter().zip(drafts) {
-            self.swap(step, draft.as_deref()).map_err(|error| (step.path, error.into()))?;
+            self.swap(step, draft.as_deref()).map_err(|error| (&*step.path, error.into()))?;
         }
         Ok(())
     }
@@ -129,15 +127,15 @@ impl Journal {
         Ok(name)
     }
 
-    fn swap(&mut self, step: &Step<'_>, draft: Option<&OsStr>) -> Result<(), Errno> {
-        let (folder, name) = open_parent(step.path)?;
+    fn swap(&mut self, step: &Step, draft: Option<&OsStr>) -> Result<(), Errno> {
+        let (folder, name) = open_parent(&step.path)?;
         if step.existed {
             // With a second name for the old file, there is no moment at which the path is missing.
             let backup = temporary_name();
             if draft.is_none() || fs::linkat(&folder, name, &folder, &backup, AtFlags::empty()).is_err() {
                 fs::renameat(&folder, name, &folder, &backup)?;
             }
-            self.0.push((step.path.to_owned(), Undo::Restore(backup)));
+            self.0.push((step.path.clone(), Undo::Restore(backup)));
             return draft.map_or(Ok(()), |draft| fs::renameat(&folder, draft, &folder, name));
         }
         let Some(draft) = draft else { return Ok(()) };
@@ -146,7 +144,7 @@ impl Journal {
             Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) => fs::renameat(&folder, draft, &folder, name)?,
             renamed => renamed?,
         }
-        self.0.push((step.path.to_owned(), Undo::RemoveFile));
+        self.0.push((step.path.clone(), Undo::RemoveFile));
         Ok(())
     }
 
@@ -189,22 +187,11 @@ fn open_parent(path: &Path) -> Result<(OwnedFd, &OsStr), Errno> {
     walk(path, |_, _, _| Err(Errno::NOENT))
 }
 
-/// Opens the folder that holds `path`. For a missing folder, `make` gets the one above, its name and its whole path.
+/// Opens the folder that holds the absolute `path`. `make` is called for a missing folder, as [`open_below`] describes.
 fn walk(
     path: &Path,
-    mut make: impl FnMut(&OwnedFd, &OsStr, &Path) -> Result<(), Errno>,
+    make: impl FnMut(&OwnedFd, &OsStr, &Path) -> Result<(), Errno>,
 ) -> Result<(OwnedFd, &OsStr), Errno> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::ISDIR)?;
-    let flags = TRAVERSE | OFlags::DIRECTORY | NO_LINK;
-    let mut whole = PathBuf::from("/");
-    let mut folder = fs::open(&whole, flags, Mode::empty())?;
-    for part in parent.iter().skip(1) {
-        whole.push(part);
-        let open = || fs::openat(&folder, part, flags, Mode::empty());
-        folder = match open() {
-            Err(Errno::NOENT) => make(&folder, part, &whole).and_then(|()| open())?,
-            opened => opened?,
-        };
-    }
-    Ok((folder, name))
+    Ok((open_below(Path::new("/"), parent.strip_prefix("/").unwrap_or(parent), TRAVERSE, make)?, name))
 }

@@ -58,15 +58,9 @@ fn withheld_message(hidden: &Path) -> String {
 struct Draft {
     cwd: PathBuf,
     rules: Option<Rules>,
-    files: Vec<DraftFile>,
+    files: Vec<Step>,
     /// A line for each section.
     summary: String,
-}
-
-struct DraftFile {
-    path: PathBuf,
-    existed: bool,
-    content: Option<Content>,
 }
 
 impl Draft {
@@ -155,7 +149,7 @@ impl Draft {
         }
     }
 
-    fn drafted(&self, path: &Path) -> Option<&DraftFile> {
+    fn drafted(&self, path: &Path) -> Option<&Step> {
         self.files.iter().find(|file| file.path == path)
     }
 
@@ -170,16 +164,13 @@ impl Draft {
     fn set(&mut self, path: PathBuf, existed: bool, content: Option<Content>) {
         match self.files.iter_mut().find(|file| file.path == path) {
             Some(file) => file.content = content,
-            None => self.files.push(DraftFile { path, existed, content }),
+            None => self.files.push(Step { path, existed, content }),
         }
     }
 
-    fn commit(self) -> Result<CallResult, String> {
-        let changed = self.files.iter().filter(|file| file.existed || file.content.is_some());
-        let steps: Vec<_> = changed
-            .map(|file| Step { path: &file.path, existed: file.existed, content: file.content.as_ref() })
-            .collect();
-        disk::commit(&steps).map_err(|failure| {
+    fn commit(mut self) -> Result<CallResult, String> {
+        self.files.retain(|file| file.existed || file.content.is_some());
+        disk::commit(&self.files).map_err(|failure| {
             let not_restored: Vec<_> = failure.not_restored.iter().map(|path| self.shown(path)).collect();
             let state = match not_restored.is_empty() {
                 true => "No file was changed.".into(),
@@ -188,14 +179,14 @@ impl Draft {
             format!("Cannot write {}: {}.\n{state}\n", self.shown(failure.path), failure.error)
         })?;
 
-        let files = steps.iter().map(|step| {
+        let files = self.files.iter().map(|step| {
             let change = match step.content {
                 None => Change::Delete,
                 Some(_) if step.existed => Change::Update,
                 Some(_) => Change::Add,
             };
-            let hash = step.content.map(|content| Digest::of(&content.bytes));
-            build!(FileChange { hash, ..FileChange::new(self.shown(step.path), change) })
+            let hash = step.content.as_ref().map(|content| Digest::of(&content.bytes));
+            build!(FileChange { hash, ..FileChange::new(self.shown(&step.path), change) })
         });
         let output = format!("Success. Updated the following files:\n{}", self.summary);
         Ok(build!(CallResult { files: files.collect(), ..CallResult::exited(0, output.as_str()) }))

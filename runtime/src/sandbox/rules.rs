@@ -3,9 +3,8 @@
 //! The deepest rule above a path decides. At one place, a protected path wins over a root, and a root or a readable
 //! path wins over an unreadable one.
 
-use std::fs;
-use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
+use std::{fs, io};
 
 use rollbook_machine::{Confinement, PROTECTED_NAMES};
 
@@ -129,11 +128,7 @@ pub(super) fn git_folders(root: &Path) -> Vec<PathBuf> {
 }
 
 fn first_line(path: &Path) -> Option<String> {
-    if !path.is_file() {
-        return None;
-    }
-    let mut text = String::new();
-    fs::File::open(path).ok()?.take(8192).read_to_string(&mut text).ok()?;
+    let text = String::from_utf8(crate::files::read_start(path, 8192).ok()?).ok()?;
     text.lines().next().map(str::to_owned)
 }
 

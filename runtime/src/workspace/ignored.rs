@@ -1,14 +1,12 @@
 //! Reads the files of ignore rules that apply to the working folder, with or without a repository.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use ignore::gitignore::gitconfig_excludes_path;
-use rustix::fs::{self, FileType, Mode, OFlags};
+use rustix::fs;
 
 use super::stamp::CachedStat;
-use crate::files::is_repository;
+use crate::files::{is_repository, read_start};
 use crate::gitignore::{IGNORE_FILE, Ignores};
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -23,12 +21,7 @@ pub(super) struct RuleFile {
 impl RuleFile {
     pub(super) fn read(path: &Path) -> Self {
         let seen = fs::stat(path).ok().as_ref().map(CachedStat::new);
-        let mut bytes = Vec::new();
-        if seen.is_some_and(|seen| seen.stamp.kind == FileType::RegularFile)
-            && let Ok(file) = fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())
-        {
-            let _ = File::from(file).take(MAX_BYTES).read_to_end(&mut bytes);
-        }
+        let bytes = seen.and_then(|_| read_start(path, MAX_BYTES).ok()).unwrap_or_default();
         Self { seen, text: String::from_utf8_lossy(&bytes).into_owned() }
     }
 

@@ -1,7 +1,6 @@
 //! Reads the files that a scan finds may have changed, within the scan's limits, and collects the results.
 
 use std::ffi::OsStr;
-use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
@@ -12,11 +11,10 @@ use rollbook_core::build;
 use rollbook_trace::Digest;
 use rollbook_trace::event::{Change, FileChange};
 use rollbook_trace::workspace::{Entry, Kind, Packer, Reason};
-use rustix::fs::{self, Mode};
 
 use super::secret::is_secret_file;
 use super::stamp::{CachedStat, Stamp};
-use crate::files::READ_UNTRUSTED;
+use super::within;
 use crate::{Secrets, Snapshots};
 
 /// On a slow disk, a scan stops reading content after the first of these times, and finding new files after the second.
@@ -96,11 +94,9 @@ impl Scan {
         let is_over_budget =
             same_stamp.is_none() && (size > self.budget_bytes || self.started.elapsed() > READING_TIME);
         let content = match kind {
-            Kind::Special => Err(Reason::Unreadable),
-            Kind::Link => fs::readlinkat(folder, name, []).map(|it| it.into_bytes()).map_err(|_| Reason::Unreadable),
-            _ if size > self.max_file_bytes => Err(Reason::TooLarge),
-            _ if is_over_budget && size > 0 => Err(Reason::OverBudget),
-            _ => read(folder, name, size, self.max_file_bytes),
+            Kind::File if size > self.max_file_bytes => Err(Reason::TooLarge),
+            Kind::File if is_over_budget && size > 0 => Err(Reason::OverBudget),
+            _ => read(folder, name, &seen.stamp, self.max_file_bytes),
         };
         let is_secret = |content: &[u8]| {
             self.secrets.appear_in(OsStr::from_bytes(content)) || (kind == Kind::File && is_secret_file(&path, content))
@@ -126,10 +122,11 @@ impl Scan {
     }
 }
 
-/// Reads a file, which may have become a link or a pipe, or have grown, since its `stat`.
-pub(super) fn read(folder: &OwnedFd, name: &OsStr, size: u64, max_bytes: u64) -> Result<Vec<u8>, Reason> {
-    let file = File::from(fs::openat(folder, name, READ_UNTRUSTED, Mode::empty()).map_err(|_| Reason::Unreadable)?);
-    let mut content = Vec::with_capacity(size as usize + 1);
-    file.take(max_bytes.saturating_add(1)).read_to_end(&mut content).map_err(|_| Reason::Unreadable)?;
-    if content.len() as u64 > max_bytes { Err(Reason::TooLarge) } else { Ok(content) }
+/// The target of a link, or the content of a file. That may have become a link or a pipe, or have grown, since `stamp`.
+pub(super) fn read(folder: &OwnedFd, name: &OsStr, stamp: &Stamp, max_bytes: u64) -> Result<Vec<u8>, Reason> {
+    let source = within::open(folder, name, stamp).map_err(|_| Reason::Unreadable)?;
+    let limit = if stamp.entry_kind() == Kind::Link { u64::MAX } else { max_bytes };
+    let mut content = Vec::with_capacity(stamp.size.min(limit) as usize + 1);
+    source.take(limit.saturating_add(1)).read_to_end(&mut content).map_err(|_| Reason::Unreadable)?;
+    if content.len() as u64 > limit { Err(Reason::TooLarge) } else { Ok(content) }
 }

@@ -172,12 +172,10 @@ impl Scratch {
     pub fn read(&self, path: &Path) -> Option<(Entry, Option<Vec<u8>>)> {
         let (folder, name) = within::parent(&self.copy, path, false).ok()?;
         let stamp = Stamp::of(&fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW).ok()?);
-        let content = match stamp.kind {
-            FileType::Directory => return None,
-            FileType::Symlink => fs::readlinkat(&folder, name, []).ok().map(|target| target.into_bytes()),
-            FileType::RegularFile => reading::read(&folder, name, stamp.size.min(MAX_FILE_BYTES), MAX_FILE_BYTES).ok(),
-            _ => None,
-        };
+        if stamp.kind == FileType::Directory {
+            return None;
+        }
+        let content = reading::read(&folder, name, &stamp, MAX_FILE_BYTES).ok();
         let bare = Entry::bare(path.to_owned(), stamp.entry_kind(), stamp.mode);
         Some((build!(Entry { size: stamp.size, hash: content.as_deref().map(Digest::of), ..bare }), content))
     }

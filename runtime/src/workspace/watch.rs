@@ -87,6 +87,8 @@ pub(crate) struct Watcher {
     next: Seq,
     /// The running calls for which some files are read-only.
     guarded: BTreeMap<CallId, Guarded>,
+    /// The snapshots that have not been handed to the driver yet.
+    taken: Vec<Taken>,
 }
 
 /// How a call may come to change files.
@@ -131,6 +133,7 @@ impl Watcher {
             backups_due: None,
             next: Seq::default(),
             guarded: BTreeMap::new(),
+            taken: Vec::new(),
         })
     }
 
@@ -148,24 +151,16 @@ impl Watcher {
 
     /// The snapshots to log at this moment. It blocks while files are read.
     pub(crate) fn at(&mut self, moment: Moment<'_>, processes: &Processes) -> Result<Vec<Taken>> {
-        let mut taken = Vec::new();
         let done = match moment {
-            Moment::Finishing { call, result } => self.before_result(call, result, processes, &mut taken),
-            Moment::Decided { records, effects, is_busy } => {
-                self.before_effects(records, effects, is_busy, processes, &mut taken)
-            }
+            Moment::Finishing { call, result } => self.before_result(call, result, processes),
+            Moment::Decided { records, effects, is_busy } => self.before_effects(records, effects, is_busy, processes),
         };
         let failed = |error| Error::Path { path: self.root.clone(), reason: format!("its snapshot failed: {error}") };
-        done.map(|()| taken).map_err(failed)
+        done.map_err(failed)?;
+        Ok(std::mem::take(&mut self.taken))
     }
 
-    fn before_result(
-        &mut self,
-        call: CallId,
-        result: &CallResult,
-        processes: &Processes,
-        taken: &mut Vec<Taken>,
-    ) -> io::Result<()> {
+    fn before_result(&mut self, call: CallId, result: &CallResult, processes: &Processes) -> io::Result<()> {
         let Some(writer) = self.running.remove(&call) else { return Ok(()) };
         let process = result.process.map(|number| CallId(Seq(number)));
         if writer == Writer::Forking || process == Some(call) {
@@ -176,7 +171,7 @@ impl Watcher {
         {
             self.lingering.remove(&ended);
         }
-        self.scan(None, processes, taken)?;
+        self.scan(None, processes)?;
         self.update_backups()
     }
 
@@ -186,7 +181,6 @@ impl Watcher {
         effects: &[Effect],
         is_busy: bool,
         processes: &Processes,
-        taken: &mut Vec<Taken>,
     ) -> io::Result<()> {
         let any = |holds: fn(&Event) -> bool| records.iter().any(|record| holds(&record.event));
         let as_of = records.first().map(|record| record.seq);
@@ -203,7 +197,7 @@ impl Watcher {
         let ended = !is_busy && any(|event| matches!(event, Event::TurnEnded { .. }));
         if ended || effects.iter().any(|effect| !matches!(effect, Effect::Infer { .. } | Effect::Pause { .. })) {
             let interrupted = any(|event| matches!(event, Event::TurnEnded { outcome: Outcome::Interrupted, .. }));
-            self.await_pending(if ended && interrupted { INTERRUPT_WAIT } else { Duration::MAX }, taken)?;
+            self.await_pending(if ended && interrupted { INTERRUPT_WAIT } else { Duration::MAX })?;
         }
         if any(|event| matches!(event, Event::HookFinished { .. })) {
             self.scanned_at = None;
@@ -216,7 +210,7 @@ impl Watcher {
         let is_old = self.scanned_at.is_none_or(|scanned_at| scanned_at.elapsed() > MAX_SCAN_AGE.max(self.cost * 10));
         let unseen = self.pending.is_none() && (self.scanned_at.is_none() || !self.possible_writers.is_empty());
         if (is_old && !writers.is_empty()) || (ended && unseen) {
-            self.scan(as_of, processes, taken)?;
+            self.scan(as_of, processes)?;
         }
         if !writers.is_empty() || self.backups.has_begun() {
             self.update_backups()?;
@@ -238,25 +232,25 @@ impl Watcher {
         self.backups.update(left_out, due)
     }
 
-    fn await_pending(&mut self, timeout: Duration, taken: &mut Vec<Taken>) -> io::Result<()> {
+    fn await_pending(&mut self, timeout: Duration) -> io::Result<()> {
         match self.pending.as_ref().map(|pending| pending.recv_timeout(timeout)) {
             None | Some(Err(RecvTimeoutError::Timeout)) => {}
             Some(Err(RecvTimeoutError::Disconnected)) => return Err(io::Error::other("its thread crashed")),
             Some(Ok((found, began))) => {
                 self.pending = None;
                 self.scanned_at = Some(began);
-                taken.extend(found?);
+                self.taken.extend(found?);
             }
         }
         Ok(())
     }
 
-    fn scan(&mut self, as_of: Option<Seq>, processes: &Processes, taken: &mut Vec<Taken>) -> io::Result<()> {
-        self.await_pending(Duration::MAX, taken)?;
+    fn scan(&mut self, as_of: Option<Seq>, processes: &Processes) -> io::Result<()> {
+        self.await_pending(Duration::MAX)?;
         let (found, began) = self.prepare_scan(as_of, processes)();
         self.scanned_at = Some(began);
         match found? {
-            Some(found) => taken.push(found),
+            Some(found) => self.taken.push(found),
             None => self.cost = began.elapsed(),
         }
         Ok(())

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{File, Permissions};
-use std::io::{self, Write};
+use std::io::{self, Cursor, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
@@ -12,23 +12,28 @@ use rollbook_trace::workspace::{Entry, Kind};
 use rustix::fs::{self, AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
-use crate::files::NO_LINK;
+use super::stamp::Stamp;
+use crate::files::{NO_LINK, READ_UNTRUSTED, open_below};
 
 /// Opens the folder that holds `path`, and gives the name in it.
 pub(super) fn parent<'a>(root: &Path, path: &'a Path, create: bool) -> io::Result<(OwnedFd, &'a OsStr)> {
-    let names = path.components().map(|part| if let Component::Normal(name) = part { Some(name) } else { None });
-    let names = names.collect::<Option<Vec<_>>>().unwrap_or_default();
-    let (last, above) = names.split_last().ok_or(Errno::INVAL)?;
-    let flags = OFlags::RDONLY | OFlags::DIRECTORY | NO_LINK;
-    let mut folder = fs::open(root, flags, Mode::empty())?;
-    for name in above {
-        if create {
-            // An error is ignored: unless the folder exists already, opening it fails next.
-            let _ = fs::mkdirat(&folder, *name, Mode::from_raw_mode(0o777));
-        }
-        folder = fs::openat(&folder, *name, flags, Mode::empty())?;
+    let is_plain = path.components().all(|part| matches!(part, Component::Normal(_)));
+    let (above, name) = path.parent().zip(path.file_name()).filter(|_| is_plain).ok_or(Errno::INVAL)?;
+    let make = |folder: &OwnedFd, name: &OsStr, _: &Path| {
+        // An error is ignored: unless the folder exists by now, opening it fails next.
+        _ = create.then(|| fs::mkdirat(folder, name, Mode::from_raw_mode(0o777)));
+        Ok(())
+    };
+    Ok((open_below(root, above, OFlags::RDONLY, make)?, name))
+}
+
+/// A reader of a file's content or of a link's target, whichever `stamp` describes. Anything else counts as not found.
+pub(super) fn open(folder: &OwnedFd, name: &OsStr, stamp: &Stamp) -> io::Result<Box<dyn Read>> {
+    match stamp.entry_kind() {
+        Kind::File => Ok(Box::new(File::from(fs::openat(folder, name, READ_UNTRUSTED, Mode::empty())?))),
+        Kind::Link => Ok(Box::new(Cursor::new(fs::readlinkat(folder, name, [])?.into_bytes()))),
+        _ => Err(io::ErrorKind::NotFound.into()),
     }
-    Ok((folder, last))
 }
 
 pub(super) fn remove(root: &Path, path: &Path) -> io::Result<()> {

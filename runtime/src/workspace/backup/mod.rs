@@ -36,7 +36,6 @@ mod notifier {
 }
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -52,7 +51,7 @@ use super::scan::LeftOut;
 use super::stamp::CachedStat;
 use super::within;
 use crate::Snapshots;
-use crate::files::{READ_UNTRUSTED, is_present};
+use crate::files::is_present;
 
 /// The earlier versions that one process keeps may take this many times the room of the current copies.
 const KEPT_FACTOR: u64 = 4;
@@ -84,12 +83,6 @@ pub(super) struct Backups {
 struct Copied {
     copy: CopyId,
     seen: CachedStat,
-}
-
-/// What a copy is made from.
-enum Source {
-    File(File),
-    Link(Vec<u8>),
 }
 
 impl Backups {
@@ -236,11 +229,7 @@ impl Backups {
             }
             let Ok((source, seen)) = open(&self.root, path) else { return true };
             let is_alike = (seen.stamp.kind, seen.stamp.size) == (copied.seen.stamp.kind, copied.seen.stamp.size);
-            let is_same = is_alike
-                && match source {
-                    Source::File(file) => copies.matches(copied.copy, file),
-                    Source::Link(target) => copies.matches(copied.copy, &target[..]),
-                };
+            let is_same = is_alike && copies.matches(copied.copy, source);
             if is_same {
                 copied.seen = seen;
             }
@@ -317,11 +306,10 @@ impl Backups {
                 none.insert(PrivateCopies::create(&self.store, &self.session, &self.root).map_err(io::Error::other)?)
             }
         };
-        let entry = |kind| Entry::bare(path.to_owned(), kind, seen.stamp.mode);
-        let copy = match source {
-            Source::File(file) => copies.add(&entry(Kind::File), file.take(seen.stamp.size), now, since),
-            Source::Link(target) => copies.add(&entry(Kind::Link), &target[..], now, since),
-        };
+        let entry = Entry::bare(path.to_owned(), seen.stamp.entry_kind(), seen.stamp.mode);
+        // A file that grows meanwhile must not outgrow the room that was counted for it.
+        let limit = if entry.kind == Kind::File { seen.stamp.size } else { u64::MAX };
+        let copy = copies.add(&entry, source.take(limit), now, since);
         self.files.insert(path.to_owned(), Copied { copy: copy.map_err(io::Error::other)?, seen });
         self.copied_bytes += seen.stamp.size;
         self.notifier.invalidate();
@@ -347,14 +335,8 @@ fn stat(root: Option<&OwnedFd>, path: &Path) -> Option<Stat> {
 }
 
 /// Opens a file or reads a link, and follows no link on the way. Anything else counts as not found.
-fn open(root: &Path, path: &Path) -> io::Result<(Source, CachedStat)> {
+fn open(root: &Path, path: &Path) -> io::Result<(Box<dyn Read>, CachedStat)> {
     let (folder, name) = within::parent(root, path, false)?;
     let seen = CachedStat::new(&fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)?);
-    match seen.stamp.kind {
-        FileType::RegularFile => {
-            Ok((Source::File(fs::openat(&folder, name, READ_UNTRUSTED, Mode::empty())?.into()), seen))
-        }
-        FileType::Symlink => Ok((Source::Link(fs::readlinkat(&folder, name, [])?.into_bytes()), seen)),
-        _ => Err(ErrorKind::NotFound.into()),
-    }
+    Ok((within::open(&folder, name, &seen.stamp)?, seen))
 }
