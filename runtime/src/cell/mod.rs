@@ -20,31 +20,20 @@ const MAX_STEPS: u32 = 5_000;
 pub struct Engine {
     wakes: Sender<String>,
     pauses: Receiver<Pause>,
-    stopper: Stopper,
+    stop_flag: Arc<AtomicBool>,
     steps: u32,
-}
-
-/// Stops a step from another thread.
-#[derive(Debug, Clone, Default)]
-pub struct Stopper(Arc<AtomicBool>);
-
-impl Stopper {
-    /// Makes the step that is running, and any later one, end as stopped.
-    pub fn stop(&self) {
-        self.0.store(true, Relaxed);
-    }
 }
 
 impl Default for Engine {
     fn default() -> Self {
         let (wakes, inbox) = channel();
         let (outbox, pauses) = channel();
-        let stopper = Stopper::default();
-        let stopped = stopper.0.clone();
+        let stop_flag = Arc::default();
+        let stopped = Arc::clone(&stop_flag);
         // If the thread or the engine cannot start, the channels close, and the first step says so.
         let thread = std::thread::Builder::new().name("rollbook-cell".into()).stack_size(8 * STACK_BYTES);
         let _ = thread.spawn(move || serve(&inbox, &outbox, &stopped));
-        Self { wakes, pauses, stopper, steps: 0 }
+        Self { wakes, pauses, stop_flag, steps: 0 }
     }
 }
 
@@ -59,15 +48,16 @@ impl Engine {
         self.pauses.recv().unwrap_or_else(|_| Pause::limit("The JavaScript engine could not be started."))
     }
 
-    /// A handle that stops it.
-    pub fn stopper(&self) -> Stopper {
-        self.stopper.clone()
+    /// A function for another thread, which makes the step that is running, and any later one, end as stopped.
+    pub(crate) fn stopper(&self) -> impl Fn() + use<> {
+        let stop_flag = Arc::clone(&self.stop_flag);
+        move || stop_flag.store(true, Relaxed)
     }
 }
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        self.stopper.stop();
+        self.stop_flag.store(true, Relaxed);
     }
 }
 

@@ -120,10 +120,10 @@ impl Effects {
 
     async fn step(&self, cell: CallId, wake: Wake, cancel: impl Future<Output = ()>) -> Pause {
         let mut engine = lock(&self.cells).remove(&cell).unwrap_or_default();
-        let stopper = engine.stopper();
+        let stop = engine.stopper();
         let running = tokio::task::spawn_blocking(move || (engine.step(&wake), engine));
         let Some(Ok((pause, engine))) = unless(cancel, running).await else {
-            stopper.stop();
+            stop();
             return Pause::stopped();
         };
         if pause.end.is_none() {

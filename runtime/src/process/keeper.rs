@@ -23,7 +23,7 @@ use std::time::{Duration, Instant};
 use std::{io, ptr};
 
 use rustix::io::Errno;
-use rustix::process::{self, Pid, Signal, WaitOptions};
+use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
 
 use crate::sandbox::Enter;
 
@@ -124,8 +124,16 @@ pub(super) unsafe fn fork() -> io::Result<Option<Pid>> {
     }
 }
 
+/// The first steps of a sandbox's keeper and of its helper.
+pub(super) fn begin_role(name: &CStr) -> io::Result<()> {
+    // Inherited descriptors lead outside the sandbox.
+    close_from(3);
+    rename(name);
+    detach()
+}
+
 /// Gives this process a session of its own and its descendants' orphans, and lets no signal but SIGKILL end it.
-pub(super) fn detach() -> io::Result<()> {
+fn detach() -> io::Result<()> {
     set_mask(&signals(libc::sigfillset));
     process::setsid()?;
     #[cfg(target_os = "linux")]
@@ -136,7 +144,7 @@ pub(super) fn detach() -> io::Result<()> {
 
 /// Under Rollbook's own name, `killall -9 rollbook` would take this process too.
 #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
-pub(super) fn rename(name: &CStr) {
+fn rename(name: &CStr) {
     #[cfg(target_os = "linux")]
     {
         _ = rustix::thread::set_name(name);
@@ -159,7 +167,7 @@ impl Keeper {
         Self { command, exit_code: None, reported: false }
     }
 
-    /// Returns when the command has ended, or `patience` after the lifeline has closed.
+    /// Returns when the command has ended, or `timeout` after the lifeline has closed.
     pub(super) fn wait_for_exit(&mut self, timeout: Duration) {
         while self.reap() && self.exit_code.is_none() && !sleep(Some(LIFELINE), None) {}
         self.wait(timeout);
@@ -214,25 +222,30 @@ impl Keeper {
         }
     }
 
-    /// Reaps the children that have exited, and says whether any child is left.
+    /// Reaps the children that have exited, keeps the command's exit code, and says whether any child is left.
     fn reap(&mut self) -> bool {
-        loop {
-            match process::wait(WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) if pid == self.command => {
-                    let code = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
-                    self.exit_code = code.map(|code| code as u8);
-                }
-                Ok(Some(_)) => {}
-                Ok(None) => return true,
-                Err(_) => return false,
+        reap(|pid, status| {
+            if pid == self.command {
+                let code = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
+                self.exit_code = code.map(|code| code as u8);
             }
-        }
+        })
     }
 
     fn report(&mut self, left_jobs: bool) {
         if let Some(code) = self.exit_code.filter(|_| !self.reported) {
             _ = rustix::io::write(lifeline(), &[code, left_jobs.into()]);
             self.reported = true;
+        }
+    }
+}
+
+/// Calls `on_exit` for each child that has exited, and says whether any child is left.
+pub(super) fn reap(mut on_exit: impl FnMut(Pid, WaitStatus)) -> bool {
+    loop {
+        match process::wait(WaitOptions::NOHANG) {
+            Ok(Some((pid, status))) => on_exit(pid, status),
+            ended => return ended.is_ok(),
         }
     }
 }

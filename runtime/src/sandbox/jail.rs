@@ -8,7 +8,7 @@ use std::{fs, io};
 
 use rollbook_machine::Backend;
 
-use super::{Isolation, Limits, Mount, Network, Sandbox, resolve};
+use super::{Isolation, Mount, Sandbox, resolve};
 
 const ALWAYS_HIDDEN: [&str; 3] = ["/home", "/root", "/run/user"];
 
@@ -69,10 +69,8 @@ impl Jail {
 
     /// The sandbox for a command that may write to this much.
     pub(crate) fn sandbox(&self, writes: Writes) -> io::Result<Sandbox> {
-        let isolation =
-            Isolation::mounting(self.backend, self.mounts(writes)?, &[self.copy.clone(), self.tmp.clone()])?;
-        let limits = Limits { network: Network::Loopback, sockets: Vec::new() };
-        Ok(Sandbox { isolation, limits: Some(limits), ..Sandbox::default() })
+        let untrusted = [self.copy.clone(), self.tmp.clone()];
+        Isolation::mounting(self.backend, self.mounts(writes)?, &untrusted).map(Sandbox::offline)
     }
 
     fn mounts(&self, writes: Writes) -> io::Result<Vec<Mount>> {

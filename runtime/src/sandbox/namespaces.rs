@@ -14,7 +14,7 @@ use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 use rustix::process::{chdir, pivot_root};
 use rustix::thread::UnshareFlags;
 
-use super::{DEVICES, Isolation, Limits, Mount, Network, Sandbox};
+use super::{DEVICES, Isolation, Mount, Sandbox};
 use crate::network_namespace::{raise_loopback, unshare_as_self};
 
 /// While the mounts are made, the machine's files are in the first of these folders and the sandbox's in the second.
@@ -33,11 +33,7 @@ const KERNEL_CONTROLS: [&str; 4] = ["/proc/sys", "/proc/sysrq-trigger", "/proc/i
 
 /// The smallest sandbox that shows whether this backend works.
 pub(crate) fn trial() -> Sandbox {
-    Sandbox {
-        isolation: Isolation::Namespaces { mounts: vec![Mount::bind("/", "/", false), Mount::Kernel] },
-        limits: Some(Limits { network: Network::Loopback, sockets: Vec::new() }),
-        ..Sandbox::default()
-    }
+    Sandbox::offline(Isolation::Namespaces { mounts: vec![Mount::bind("/", "/", false), Mount::Kernel] })
 }
 
 /// Makes the namespaces. The caller's next child is the first process in them, and calls [`build`].

@@ -5,10 +5,9 @@
 //! placeholder from a user's own folder.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
-use std::ffi::{CString, OsStr, OsString};
+use std::ffi::OsString;
 use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{io, thread};
 
@@ -17,31 +16,30 @@ use rustix::io::Errno;
 
 /// The placeholders that one sandbox relies on.
 #[derive(Debug, Default)]
-pub(crate) struct Placeholders(Vec<(CString, OwnedFd)>);
+pub(crate) struct Placeholders(Vec<(PathBuf, OwnedFd)>);
 
 impl Placeholders {
     /// Makes sure that something is at `path` until this is dropped.
     pub(crate) fn hold(&mut self, path: &Path) -> io::Result<()> {
-        let path = CString::new(path.as_os_str().as_bytes())?;
         // Each retry means that another sandbox was removing the folder just then.
         for _ in 0..200 {
-            let created = match fs::lstat(&path) {
+            let created = match fs::lstat(path) {
                 Ok(found) if Mode::from_raw_mode(found.st_mode).contains(Mode::SVTX) => false,
                 Ok(_) => return Ok(()),
-                Err(_) => match fs::mkdir(&path, Mode::from_raw_mode(0o1755)) {
+                Err(_) => match fs::mkdir(path, Mode::from_raw_mode(0o1755)) {
                     Err(Errno::EXIST) => continue,
                     made => made.map(|()| true)?,
                 },
             };
             let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-            let folder = match fs::open(&path, flags, Mode::empty()) {
+            let folder = match fs::open(path, flags, Mode::empty()) {
                 Err(Errno::NOENT) => continue,
                 Err(_) if !created => return Ok(()),
                 opened => opened?,
             };
             let busy = fs::flock(&folder, FlockOperation::NonBlockingLockShared) == Err(Errno::WOULDBLOCK);
-            if !busy && is_at(&folder, &path) {
-                self.0.push((path, folder));
+            if !busy && is_at(&folder, path) {
+                self.0.push((path.to_owned(), folder));
                 return Ok(());
             }
             thread::sleep(Duration::from_millis(1));
@@ -50,7 +48,7 @@ impl Placeholders {
     }
 
     pub(crate) fn paths(&self) -> impl ExactSizeIterator<Item = OsString> {
-        self.0.iter().map(|(path, _)| OsStr::from_bytes(path.as_bytes()).to_owned())
+        self.0.iter().map(|(path, _)| path.into())
     }
 }
 
@@ -64,15 +62,15 @@ impl Drop for Placeholders {
                 continue;
             }
             if is_at(folder, path) {
-                _ = fs::rmdir(path.as_c_str());
+                _ = fs::rmdir(path);
             }
             _ = fs::flock(folder, FlockOperation::Unlock);
         }
     }
 }
 
-fn is_at(folder: &OwnedFd, path: &CString) -> bool {
-    match (fs::fstat(folder), fs::lstat(path.as_c_str())) {
+fn is_at(folder: &OwnedFd, path: &Path) -> bool {
+    match (fs::fstat(folder), fs::lstat(path)) {
         (Ok(held), Ok(named)) => (held.st_dev, held.st_ino) == (named.st_dev, named.st_ino),
         _ => false,
     }

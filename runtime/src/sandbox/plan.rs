@@ -88,6 +88,12 @@ pub(crate) struct Plan {
 }
 
 impl Sandbox {
+    /// A sandbox whose only network is a loopback of its own.
+    pub(super) fn offline(isolation: Isolation) -> Self {
+        let limits = Limits { network: Network::Loopback, sockets: Vec::new() };
+        Self { isolation, limits: Some(limits), ..Self::default() }
+    }
+
     /// Whether Landlock alone confines it, so that its protected paths depend on an [`Undo`].
     pub(crate) fn relies_on_undo(&self) -> bool {
         self.isolation == Isolation::None && self.limits.is_some()

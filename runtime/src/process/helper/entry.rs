@@ -21,33 +21,19 @@ const ROLE_VARIABLE: &str = "ROLLBOOK_SANDBOX_ROLE";
 /// What the loader may need to start the program.
 const LOADER_VARIABLES: [&str; 3] = ["LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "DYLD_FALLBACK_LIBRARY_PATH"];
 
-#[derive(Debug, Clone, Copy)]
-pub(super) enum Role {
-    /// Sets a sandbox up, and stays outside it.
-    Keeper,
-    Helper,
-    /// Makes a loopback, hands it over and exits.
-    #[cfg(target_os = "linux")]
-    Network,
-}
+/// The role that sets a sandbox up, and stays outside it.
+pub(super) const KEEPER: &str = "sandbox-keeper";
+pub(super) const HELPER: &str = "sandbox-helper";
+/// The role that makes a loopback, hands it over and exits.
+#[cfg(target_os = "linux")]
+pub(super) const NETWORK: &str = "sandbox-network";
 
-impl Role {
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Keeper => "sandbox-keeper",
-            Self::Helper => "sandbox-helper",
-            #[cfg(target_os = "linux")]
-            Self::Network => "sandbox-network",
-        }
-    }
-
-    /// The whole environment with which this program is started in the role.
-    pub(super) fn environment(self) -> Environment {
-        // This use keeps a linker from dropping the hook.
-        hint::black_box(&HOOK);
-        let for_loader = LOADER_VARIABLES.iter().filter_map(|name| Some((name.into(), env::var_os(name)?)));
-        for_loader.chain(preload()).chain([(ROLE_VARIABLE.into(), self.name().into())]).collect()
-    }
+/// The whole environment with which this program is started in `role`.
+pub(super) fn environment(role: &str) -> Environment {
+    // This use keeps a linker from dropping the hook.
+    hint::black_box(&HOOK);
+    let for_loader = LOADER_VARIABLES.iter().filter_map(|name| Some((name.into(), env::var_os(name)?)));
+    for_loader.chain(preload()).chain([(ROLE_VARIABLE.into(), role.into())]).collect()
 }
 
 /// This program. On Linux that holds even if its file has been replaced since it started.
@@ -66,10 +52,10 @@ extern "C" fn run_role() {
     // SAFETY: whoever sets the role gives the control socket as this descriptor, and it is never closed through this value.
     let control = ManuallyDrop::new(unsafe { UnixStream::from_raw_fd(CONTROL) });
     let outcome = match role.to_str() {
-        Some(name) if name == Role::Keeper.name() => setup::keep(&control),
-        Some(name) if name == Role::Helper.name() => serve::serve(&control),
+        Some(KEEPER) => setup::keep(&control),
+        Some(HELPER) => serve::serve(&control),
         #[cfg(target_os = "linux")]
-        Some(name) if name == Role::Network.name() => setup::hand_over_network(&control),
+        Some(NETWORK) => setup::hand_over_network(&control),
         _ => Err(io::Error::other(format!("{ROLE_VARIABLE} is for Rollbook's own use. Unset it"))),
     };
     finish(outcome)

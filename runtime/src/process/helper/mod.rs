@@ -29,7 +29,6 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 
-use self::entry::Role;
 pub(super) use self::message::Request;
 use self::message::{Opening, Reply};
 use super::KILL_WAIT;
@@ -83,7 +82,7 @@ impl Helper {
             undo_folder: undo_folder.map(Into::into),
         };
         let (lifeline, keepers_end) = UnixStream::pair()?;
-        let (control, mut keeper) = spawn(Role::Keeper, OwnedFd::from(keepers_end).into())?;
+        let (control, mut keeper) = spawn(entry::KEEPER, OwnedFd::from(keepers_end).into())?;
         let errors = keeper.stderr.take();
         let helper = Self { sandbox, control, lifeline, keeper, in_use: InUse::default(), placeholders };
 
@@ -156,7 +155,7 @@ pub(crate) fn can_start(sandbox: &Sandbox) -> bool {
 /// The namespaces of a new loopback, or none where only bubblewrap may make them, as on Ubuntu from 24.04.
 pub(super) fn new_network() -> Vec<OwnedFd> {
     #[cfg(target_os = "linux")]
-    if let Ok((control, mut maker)) = spawn(Role::Network, Stdio::null()) {
+    if let Ok((control, mut maker)) = spawn(entry::NETWORK, Stdio::null()) {
         let made = message::receive::<Reply>(&control);
         _ = maker.kill();
         _ = maker.wait();
@@ -166,12 +165,12 @@ pub(super) fn new_network() -> Vec<OwnedFd> {
 }
 
 /// Starts this program again in `role`, and gives the control socket. With these options it does not fork this process.
-fn spawn(role: Role, stdout: Stdio) -> io::Result<(UnixStream, Child)> {
+fn spawn(role: &str, stdout: Stdio) -> io::Result<(UnixStream, Child)> {
     let (control, theirs) = UnixStream::pair()?;
     control.set_read_timeout(Some(REPLY_TIMEOUT))?;
     control.set_write_timeout(Some(REPLY_TIMEOUT))?;
     let mut command = Command::new(entry::program()?);
-    command.arg0(role.name()).current_dir("/").env_clear().envs(role.environment());
+    command.arg0(role).current_dir("/").env_clear().envs(entry::environment(role));
     let child = command.stdin(OwnedFd::from(theirs)).stdout(stdout).stderr(Stdio::piped()).spawn()?;
     Ok((control, child))
 }

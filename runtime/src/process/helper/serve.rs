@@ -9,7 +9,6 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use rustix::fs::{Mode, OFlags};
-use rustix::process::WaitOptions;
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{Winsize, tcsetwinsize};
 
@@ -19,15 +18,12 @@ use crate::sandbox::Limits;
 
 /// Returns once Rollbook has closed the control socket, and the commands have had time to end.
 pub(super) fn serve(control: &UnixStream) -> io::Result<()> {
-    // Inherited descriptors lead outside the sandbox.
-    keeper::close_from(3);
-    keeper::detach()?;
-    keeper::rename(c"sandbox-helper");
+    keeper::begin_role(c"sandbox-helper")?;
     let (limits, _): (Option<Limits>, _) = message::receive(control)?;
     confine(limits.as_ref())?;
     message::send(control, &Reply::Ok(()), &[])?;
     loop {
-        reap();
+        keeper::reap(|_, _| {});
         if !keeper::sleep(Some(CONTROL), None) {
             continue;
         }
@@ -38,7 +34,7 @@ pub(super) fn serve(control: &UnixStream) -> io::Result<()> {
         }
     }
     let deadline = Instant::now() + GRACE + GRACE / 2;
-    while reap() && Instant::now() < deadline {
+    while keeper::reap(|_, _| {}) && Instant::now() < deadline {
         keeper::sleep(None, Some(deadline.saturating_duration_since(Instant::now())));
     }
     Ok(())
@@ -54,17 +50,6 @@ fn confine(limits: Option<&Limits>) -> io::Result<()> {
 #[cfg(not(target_os = "linux"))]
 fn confine(limits: Option<&Limits>) -> io::Result<()> {
     limits.map_or(Ok(()), |_| Err(io::Error::other("this sandbox needs Linux")))
-}
-
-/// Collects the keepers that have ended, and says whether any child is left.
-fn reap() -> bool {
-    loop {
-        match rustix::process::wait(WaitOptions::NOHANG) {
-            Ok(Some(_)) => {}
-            Ok(None) => return true,
-            Err(_) => return false,
-        }
-    }
 }
 
 /// Gives Rollbook's ends of the command's output and of its lifeline.

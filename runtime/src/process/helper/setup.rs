@@ -14,7 +14,7 @@ use std::process::Command;
 
 use rustix::process::Pid;
 
-use super::entry::{self, Role};
+use super::entry;
 use super::message::{self, Opening};
 use super::serve::serve;
 use crate::process::keeper::{self, GRACE, Keeper, LIFELINE};
@@ -22,11 +22,9 @@ use crate::sandbox::{Isolation, Placeholders, UndoLease};
 
 /// The keeper starts with the lifeline as its standard output.
 pub(super) fn keep(control: &UnixStream) -> io::Result<()> {
-    keeper::close_from(3);
-    keeper::detach()?;
-    keeper::rename(c"sandbox-keeper");
+    keeper::begin_role(c"sandbox-keeper")?;
     #[cfg(target_os = "linux")]
-    let agent = AgentProcess::watch();
+    let agent = open_agent();
     let (opening, network): (Opening, _) = message::receive(control)?;
     let mut placeholders = Placeholders::default();
     opening.placeholders.iter().try_for_each(|path| placeholders.hold(Path::new(path)))?;
@@ -43,36 +41,32 @@ pub(super) fn keep(control: &UnixStream) -> io::Result<()> {
     keeper.wait_for_exit(2 * GRACE);
     keeper.end_all();
     #[cfg(target_os = "linux")]
-    agent.inspect(AgentProcess::wait_if_dying);
+    agent.inspect(wait_if_dying);
     Ok(())
 }
 
-/// The process that started this keeper.
+/// A descriptor for the process that started this keeper.
 #[cfg(target_os = "linux")]
-struct AgentProcess(OwnedFd);
+fn open_agent() -> Option<OwnedFd> {
+    use rustix::process::{PidfdFlags, getppid, pidfd_open};
 
+    pidfd_open(getppid()?, PidfdFlags::empty()).ok()
+}
+
+/// A killed process closes its files one at a time. So the helper may have ended while the agent still has its locks on
+/// the placeholders and the undo folder, and the keeper would leave the clearing up to it.
 #[cfg(target_os = "linux")]
-impl AgentProcess {
-    fn watch() -> Option<Self> {
-        use rustix::process::{PidfdFlags, getppid, pidfd_open};
+fn wait_if_dying(agent: &OwnedFd) {
+    use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-        pidfd_open(getppid()?, PidfdFlags::empty()).ok().map(Self)
-    }
-
-    /// A killed process closes its files one at a time. So the helper may have ended while the agent still has its locks
-    /// on the placeholders and the undo folder, and the keeper would leave the clearing up to it.
-    fn wait_if_dying(&self) {
-        use rustix::event::{PollFd, PollFlags, Timespec, poll};
-
-        let wait_for = |descriptor| {
-            let mut watched = [PollFd::from_borrowed_fd(descriptor, PollFlags::IN)];
-            _ = rustix::io::retry_on_intr(|| poll(&mut watched, Some(&Timespec { tv_sec: 2, tv_nsec: 0 })));
-            watched[0].revents()
-        };
-        // An agent that lives shuts down only its own half of the lifeline, which is no hang-up.
-        if wait_for(keeper::lifeline()).contains(PollFlags::HUP) {
-            wait_for(std::os::fd::AsFd::as_fd(&self.0));
-        }
+    let wait_for = |descriptor| {
+        let mut watched = [PollFd::from_borrowed_fd(descriptor, PollFlags::IN)];
+        _ = rustix::io::retry_on_intr(|| poll(&mut watched, Some(&Timespec { tv_sec: 2, tv_nsec: 0 })));
+        watched[0].revents()
+    };
+    // An agent that lives shuts down only its own half of the lifeline, which is no hang-up.
+    if wait_for(keeper::lifeline()).contains(PollFlags::HUP) {
+        wait_for(std::os::fd::AsFd::as_fd(agent));
     }
 }
 
@@ -94,7 +88,7 @@ fn enter(control: &UnixStream, opening: &Opening, network: Vec<OwnedFd>) -> io::
         Isolation::None => serve(control),
         Isolation::Seatbelt { command_line } => {
             let mut command = Command::new(&command_line[0]);
-            Err(command.args(&command_line[1..]).arg(entry::program()?).envs(Role::Helper.environment()).exec())
+            Err(command.args(&command_line[1..]).arg(entry::program()?).envs(entry::environment(entry::HELPER)).exec())
         }
         #[cfg(target_os = "linux")]
         Isolation::Bubblewrap { program, mounts } => {
@@ -103,7 +97,7 @@ fn enter(control: &UnixStream, opening: &Opening, network: Vec<OwnedFd>) -> io::
             use rustix::fs::{Mode, OFlags};
 
             let mut command = crate::sandbox::bubblewrap::command(program, mounts, opening.new_network)?;
-            for (name, value) in Role::Helper.environment() {
+            for (name, value) in entry::environment(entry::HELPER) {
                 command.arg("--setenv").args([name, value]);
             }
             // By its descriptor, since the sandbox may hide its path.

@@ -45,10 +45,8 @@ impl Undo {
 
     /// The private folder.
     pub(super) fn folder(&mut self) -> io::Result<&Path> {
-        let lease = match self.lease.take() {
-            Some(lease) => lease,
-            None => UndoLease::create(&self.parent)?,
-        };
+        let lease = self.lease.take().map_or_else(|| UndoLease::create(&self.parent), Ok)?;
+        self.saved.copies = Some(lease.folder.clone().into());
         Ok(&self.lease.insert(lease).folder)
     }
 
@@ -77,8 +75,7 @@ impl Undo {
         if !self.is_watching {
             self.saved.forget_paths();
         }
-        let copies = self.existing_folder().map(Path::to_owned);
-        let too_large = self.saved.add(&paths, writable, copies.as_deref())?;
+        let too_large = self.saved.add(&paths, writable)?;
         self.is_watching = true;
         Ok(too_large)
     }
@@ -97,15 +94,15 @@ impl Undo {
     /// Whether a watched path has changed. A command that `is_running` may hold one of Git's lock files for a moment.
     pub(crate) fn has_changes(&self, is_running: bool) -> bool {
         let is_lock = |path: &PathBuf| path.ends_with(".git/index.lock");
-        self.is_watching && self.saved.changes(self.existing_folder()).iter().any(|path| !(is_running && is_lock(path)))
+        self.is_watching && self.saved.changes().iter().any(|path| !(is_running && is_lock(path)))
     }
 
     /// Puts back what has changed, and says what that was. No command may be running.
     pub(crate) fn restore(&self) -> String {
-        let changed = self.saved.changes(self.existing_folder());
+        let changed = self.saved.changes();
         let mut named: Vec<_> = changed.iter().take(MAX_NAMED).map(|path| path.display().to_string()).collect();
         named.extend((changed.len() > MAX_NAMED).then(|| format!("{} more", changed.len() - MAX_NAMED)));
-        let outcome = match self.saved.restore(self.existing_folder()) {
+        let outcome = match self.saved.restore() {
             Ok(Some(kept)) => format!("That was undone, and what was there instead is kept in {}", kept.display()),
             Ok(None) => "That was undone".to_owned(),
             Err(error) => format!("That could not be undone in full: {error}"),
@@ -153,7 +150,7 @@ impl Drop for UndoLease {
         let manifest = fs::read(self.folder.join(MANIFEST)).ok();
         let saved = manifest.and_then(|bytes| rmp_serde::from_slice::<Saved>(&bytes).ok());
         // If the copies cannot be put back, they may be all that is left.
-        if saved.is_none_or(|saved| saved.restore(Some(&self.folder)).is_ok()) {
+        if saved.is_none_or(|saved| saved.restore().is_ok()) {
             _ = saved::remove(&self.folder);
         }
     }

@@ -28,6 +28,8 @@ pub(super) struct Saved {
     /// What may be changed inside them.
     writable: Vec<OsString>,
     entries: BTreeMap<OsString, Entry>,
+    /// The folder that holds the copies of files, once it has been made.
+    pub(super) copies: Option<OsString>,
     copies_made: u64,
 }
 
@@ -74,13 +76,8 @@ impl Saved {
         self.writable.clear();
     }
 
-    /// Saves those of `paths` that are not saved yet, with files in the folder `copies`. Returns those that are too large.
-    pub(super) fn add(
-        &mut self,
-        paths: &[&Path],
-        writable: &[PathBuf],
-        copies: Option<&Path>,
-    ) -> io::Result<Vec<PathBuf>> {
+    /// Saves those of `paths` that are not saved yet. Returns those that are too large.
+    pub(super) fn add(&mut self, paths: &[&Path], writable: &[PathBuf]) -> io::Result<Vec<PathBuf>> {
         let is_inside = |root: &&PathBuf| paths.iter().any(|path| root.starts_with(path));
         self.writable.extend(writable.iter().filter(is_inside).map(OsString::from));
         let mut too_large = Vec::new();
@@ -93,13 +90,13 @@ impl Saved {
                 too_large.push(path.to_path_buf());
                 continue;
             }
-            self.save(path, found, copies)?;
+            self.save(path, found)?;
             self.paths.push(path.into());
         }
         Ok(too_large)
     }
 
-    fn save(&mut self, top: &Path, found: Vec<(PathBuf, Metadata)>, copies: Option<&Path>) -> io::Result<()> {
+    fn save(&mut self, top: &Path, found: Vec<(PathBuf, Metadata)>) -> io::Result<()> {
         let mut old: BTreeMap<_, _> = self.entries.extract_if(.., |path, _| Path::new(path).starts_with(top)).collect();
         for (path, found) in found {
             let stamp = Stamp::of(&found);
@@ -114,7 +111,7 @@ impl Saved {
             } else if found.is_file() {
                 self.copies_made += 1;
                 let stamp = Some(stamp).filter(Stamp::is_settled);
-                match fs::copy(&path, copy_path(copies, self.copies_made)?) {
+                match fs::copy(&path, self.copy_path(self.copies_made)?) {
                     Ok(_) => Entry::File { mode: found.mode(), stamp, copy: self.copies_made },
                     Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                     Err(error) => return Err(io::Error::other(format!("cannot save {}: {error}", path.display()))),
@@ -126,7 +123,7 @@ impl Saved {
         }
         for entry in old.into_values() {
             if let Entry::File { copy, .. } = entry {
-                fs::remove_file(copy_path(copies, copy)?)?;
+                fs::remove_file(self.copy_path(copy)?)?;
             }
         }
         Ok(())
@@ -160,12 +157,12 @@ impl Saved {
     }
 
     /// The paths that were added, changed or removed.
-    pub(super) fn changes(&self, copies: Option<&Path>) -> Vec<PathBuf> {
+    pub(super) fn changes(&self) -> Vec<PathBuf> {
         let mut changed = Vec::new();
         for top in self.paths.iter().map(Path::new) {
             let mut now: BTreeMap<_, _> = self.list(top, usize::MAX).into_iter().collect();
             for (path, entry) in self.entries_in(top) {
-                let is_same = now.remove(path).is_some_and(|found| entry.matches(path, &found, copies));
+                let is_same = now.remove(path).is_some_and(|found| self.matches(entry, path, &found));
                 changed.extend((!is_same).then(|| path.to_owned()));
             }
             changed.extend(now.into_keys());
@@ -175,7 +172,7 @@ impl Saved {
     }
 
     /// Puts everything back. What was there instead is moved to a new private folder, which it returns.
-    pub(super) fn restore(&self, copies: Option<&Path>) -> io::Result<Option<PathBuf>> {
+    pub(super) fn restore(&self) -> io::Result<Option<PathBuf>> {
         let mut displaced = Displaced::default();
         // One failure must not leave the other changes in place.
         let mut outcome = Ok(());
@@ -185,56 +182,59 @@ impl Saved {
                 outcome = Err(error);
                 continue;
             }
-            outcome = outcome.and(self.restore_below(top, copies, &mut displaced));
+            outcome = outcome.and(self.restore_below(top, &mut displaced));
         }
         outcome.map(|()| displaced.folder)
     }
 
-    fn restore_below(&self, top: &Path, copies: Option<&Path>, displaced: &mut Displaced) -> io::Result<()> {
-        let restored = self.entries_in(top).try_for_each(|(path, entry)| entry.restore_entry(path, copies, displaced));
+    fn restore_below(&self, top: &Path, displaced: &mut Displaced) -> io::Result<()> {
+        let restored = self.entries_in(top).try_for_each(|(path, entry)| self.restore_entry(entry, path, displaced));
         let now = self.list(top, usize::MAX).into_iter().map(|(path, _)| path);
         let mut added = now.filter(|path| !self.entries.contains_key(path.as_os_str()) && files::is_present(path));
         restored.and(added.try_for_each(|path| displaced.take(&path)))
     }
-}
 
-impl Entry {
-    fn matches(&self, path: &Path, found: &Metadata, copies: Option<&Path>) -> bool {
-        match self {
-            Self::Folder { mode } => found.mode() == *mode,
-            Self::Link { leads_to } => fs::read_link(path).is_ok_and(|now| now == *leads_to),
-            Self::File { mode, .. } if found.mode() != *mode => false,
-            Self::File { stamp: Some(stamp), .. } if *stamp == Stamp::of(found) => true,
-            Self::File { copy, .. } => {
-                let Ok(then) = copy_path(copies, *copy).and_then(fs::read) else { return false };
+    fn copy_path(&self, number: u64) -> io::Result<PathBuf> {
+        let missing = || io::Error::other("a protected path appeared just now, so try again");
+        Ok(Path::new(self.copies.as_ref().ok_or_else(missing)?).join(number.to_string()))
+    }
+
+    fn matches(&self, entry: &Entry, path: &Path, found: &Metadata) -> bool {
+        match entry {
+            Entry::Folder { mode } => found.mode() == *mode,
+            Entry::Link { leads_to } => fs::read_link(path).is_ok_and(|now| now == *leads_to),
+            Entry::File { mode, .. } if found.mode() != *mode => false,
+            Entry::File { stamp: Some(stamp), .. } if *stamp == Stamp::of(found) => true,
+            Entry::File { copy, .. } => {
+                let Ok(then) = self.copy_path(*copy).and_then(fs::read) else { return false };
                 let is_index = path.ends_with("index") && found.len() <= MAX_BYTES;
                 (is_index || found.len() == then.len() as u64)
                     && fs::read(path)
                         .is_ok_and(|now| now == then || (is_index && git_index::stage_the_same(&now, &then)))
             }
-            Self::Special => !found.is_file() && !found.is_dir() && !found.is_symlink(),
+            Entry::Special => !found.is_file() && !found.is_dir() && !found.is_symlink(),
         }
     }
 
-    fn restore_entry(&self, path: &Path, copies: Option<&Path>, displaced: &mut Displaced) -> io::Result<()> {
-        path.parent().into_iter().chain(copies).for_each(make_accessible);
-        match (self, path.symlink_metadata()) {
-            (_, Ok(found)) if self.matches(path, &found, copies) => return Ok(()),
-            (Self::Folder { .. }, Ok(found)) if found.is_dir() => {}
+    fn restore_entry(&self, entry: &Entry, path: &Path, displaced: &mut Displaced) -> io::Result<()> {
+        path.parent().into_iter().chain(self.copies.as_ref().map(Path::new)).for_each(make_accessible);
+        match (entry, path.symlink_metadata()) {
+            (_, Ok(found)) if self.matches(entry, path, &found) => return Ok(()),
+            (Entry::Folder { .. }, Ok(found)) if found.is_dir() => {}
             (_, Ok(_)) => displaced.take(path)?,
             (_, Err(_)) => path.parent().map_or(Ok(()), fs::create_dir_all)?,
         }
-        match self {
-            Self::Folder { mode } => {
+        match entry {
+            Entry::Folder { mode } => {
                 fs::create_dir_all(path).and_then(|()| fs::set_permissions(path, Permissions::from_mode(*mode)))
             }
-            Self::Link { leads_to } => symlink(leads_to, path),
-            Self::File { copy, mode, .. } => {
-                let copy = copy_path(copies, *copy)?;
+            Entry::Link { leads_to } => symlink(leads_to, path),
+            Entry::File { copy, mode, .. } => {
+                let copy = self.copy_path(*copy)?;
                 fs::set_permissions(&copy, Permissions::from_mode(*mode))?;
                 fs::copy(copy, path).map(drop)
             }
-            Self::Special => Ok(()),
+            Entry::Special => Ok(()),
         }
     }
 }
@@ -286,9 +286,4 @@ fn make_accessible(folder: &Path) {
 /// The first link on the way to `path`, which had none when it was saved.
 fn link_above(path: &Path) -> Option<&Path> {
     path.ancestors().skip(1).filter(|folder| folder.is_symlink()).last()
-}
-
-fn copy_path(copies: Option<&Path>, number: u64) -> io::Result<PathBuf> {
-    let folder = copies.ok_or_else(|| io::Error::other("a protected path appeared just now, so try again"))?;
-    Ok(folder.join(number.to_string()))
 }
