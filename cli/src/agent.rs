@@ -95,7 +95,7 @@ impl Options {
                 }
                 Agent::new(store, FakeProvider::new(read_script(path)?), settings)
             }
-            None => Agent::new(store, config.provider()?.connect()?, settings),
+            None => Agent::new(store, config.provider()?, settings),
         };
         let rules = if self.ignore_rules { Default::default() } else { config.rules()? };
         let agent = agent.cwd(&config.cwd).home(home).rules(rules);

@@ -42,9 +42,3 @@ impl ConfigError {
         Self { message: format!("{place}: {}", self.message), ..self }
     }
 }
-
-impl From<crate::Error> for ConfigError {
-    fn from(error: crate::Error) -> Self {
-        Self::new(error)
-    }
-}

@@ -25,7 +25,6 @@ pub use self::layers::{Key, parse_override};
 use self::layers::{Layers, dotted, parts, read_text};
 pub use self::otel::{OtelSettings, otlp_endpoint};
 pub use self::project::Project;
-pub use self::provider::ProviderEntry;
 
 /// Keys that choose a provider, and are not among a thread's settings.
 const OTHER_KEYS: [&str; 1] = ["openai_base_url"];
@@ -129,11 +128,6 @@ impl Config {
             }
         }
         Ok(rules)
-    }
-
-    /// The chosen provider, once it is known to have the models that are named.
-    pub fn provider(&self) -> Result<ProviderEntry> {
-        provider::chosen(self)
     }
 
     /// The variables that hold the key of any provider, MCP server or collector, in use or not.

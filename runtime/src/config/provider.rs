@@ -1,6 +1,6 @@
 //! Providers: the built-in ones, `[model_providers.ID]`, and what a provider's entry implies for the settings.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use rollbook_core::wire::Wire;
 use rollbook_machine::spelling::nearest;
@@ -24,15 +24,6 @@ const STRING_KEYS: [&str; 5] = ["name", "base_url", "env_key", "env_key_instruct
 const TABLE_KEYS: [&str; 3] = ["http_headers", "env_http_headers", "query_params"];
 const MODEL_KEYS: [&str; 2] = ["context_window", "modalities"];
 const ANTHROPIC_VERSION: (&str, &str) = ("anthropic-version", "2023-06-01");
-
-/// How to reach the chosen provider.
-pub struct ProviderEntry {
-    id: String,
-    wire: Wire,
-    texts: BTreeMap<String, String>,
-    /// Each entry of its tables of headers and parameters: the table, the name and the value.
-    maps: Vec<(String, String, String)>,
-}
 
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
@@ -111,8 +102,8 @@ pub(super) fn suggestions(key: &Key) -> Option<Vec<String>> {
     }
 }
 
-/// The provider that `config` chooses, once it is known to have the models of the session, its roles and its reviewer.
-pub(super) fn chosen(config: &Config) -> Result<ProviderEntry> {
+/// Checks that the chosen provider exists, and has the models of the session, its roles and its reviewer.
+fn check_choice(config: &Config) -> Result<()> {
     let Config { layers, settings, program, .. } = config;
     let Settings { model, model_provider: id, .. } = settings;
     let file = config.home.join("config.toml");
@@ -147,80 +138,83 @@ pub(super) fn chosen(config: &Config) -> Result<ProviderEntry> {
         return Err(ConfigError::new(format!("the provider `{id}` declares no model `{model}`"))
             .hint(format!("the nearest that it declares is `{nearest}`")));
     }
-    let mut entry = ProviderEntry { id: id.clone(), wire: settings.wire_api, texts: BTreeMap::new(), maps: Vec::new() };
-    for (rest, found) in layers.below(&prefix[..2]) {
-        let text = || {
-            found.value.as_str().map(str::to_owned).ok_or_else(|| {
-                ConfigError::new(format!("`{TABLE}.{id}.{}` must be a string", dotted(rest))).within(&found.origin)
-            })
-        };
-        match rest {
-            [name] if STRING_KEYS.contains(&name.as_str()) => drop(entry.texts.insert(name.clone(), text()?)),
-            [map, name] if TABLE_KEYS.contains(&map.as_str()) => entry.maps.push((map.clone(), name.clone(), text()?)),
-            _ => {}
-        }
-    }
-    Ok(entry)
+    Ok(())
 }
 
-impl ProviderEntry {
-    fn text(&self, name: &str) -> Option<&str> {
-        self.texts.get(name).map(String::as_str)
-    }
-
-    fn error(&self, message: impl ToString) -> ConfigError {
-        ConfigError::new(message).within(&format!("{TABLE}.{}", self.id))
-    }
-
-    /// The API key in the variable `name`.
-    fn key(&self, name: &str) -> Result<String> {
-        // `CODEX_API_KEY` is OpenAI's, so another provider's own variable comes first.
-        if let Some(key) = variable(name).filter(|_| self.id != "openai").or_else(|| key_in(name)) {
-            return Ok(key);
+impl Config {
+    /// A client for the chosen provider, with the key from the environment. It sends nothing yet.
+    pub fn provider(&self) -> Result<HttpProvider> {
+        check_choice(self)?;
+        let id = &self.settings.model_provider;
+        let mut additions = Vec::new();
+        for (key, Entry { value, origin }) in self.layers.below(&[TABLE, id]) {
+            let wrong = || ConfigError::new(format!("`{TABLE}.{id}.{}` must be a string", dotted(key))).within(origin);
+            match parts(key)[..] {
+                [name] if STRING_KEYS.contains(&name) && !value.is_str() => return Err(wrong()),
+                [map, name] if TABLE_KEYS.contains(&map) => {
+                    additions.push((map, name, value.as_str().ok_or_else(wrong)?))
+                }
+                _ => {}
+            }
         }
-        // A key that was pasted where its variable's name belongs must not be printed.
-        if !name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_') {
-            let error = self.error("env_key names no environment variable that is set");
-            return Err(error.hint("it takes the variable's name, not the key"));
-        }
-        let usual_hint = format!("export {name}=..., with the key");
-        let error = ConfigError::new(format!("the provider `{}` needs a key, and {name} is not set", self.id));
-        Err(error.hint(self.text("env_key_instructions").unwrap_or(&usual_hint)))
-    }
-
-    /// A client with the key from the environment. It sends nothing yet.
-    pub fn connect(&self) -> Result<HttpProvider> {
-        let refused = |error: crate::Error| self.error(error);
-        let url = self.text("base_url").ok_or_else(|| {
-            let hint = "set it to the URL that the API's routes are below, such as http://localhost:8080/v1";
-            self.error("there is no base_url").hint(hint)
-        })?;
-        let mut provider = HttpProvider::new(url).map_err(refused)?;
-        if self.wire == Wire::Messages {
-            provider = provider.header(ANTHROPIC_VERSION.0, ANTHROPIC_VERSION.1).map_err(refused)?;
-        }
-        if let Some(name) = self.text("env_key") {
-            let key = self.key(name)?;
-            provider =
-                match self.text("auth").unwrap_or(if self.wire == Wire::Messages { "x-api-key" } else { "bearer" }) {
-                    "bearer" => provider.bearer(&key).map_err(refused)?,
-                    header @ ("x-api-key" | "api-key") => provider.secret_header(header, &key).map_err(refused)?,
-                    other => {
-                        return Err(self
-                            .error(format!("auth cannot be `{other}`"))
-                            .hint("use bearer, x-api-key or api-key"));
-                    }
-                };
-        }
-        for (map, name, value) in &self.maps {
-            provider = match (map.as_str(), variable(value)) {
+        let mut provider = self.provider_with_key()?;
+        for (map, name, value) in additions {
+            let added = match (map, variable(value)) {
                 ("query_params", _) => Ok(provider.query(name, value)),
                 ("env_http_headers", Some(value)) => provider.secret_header(name, &value),
                 ("env_http_headers", None) => Ok(provider),
                 _ => provider.header(name, value),
-            }
-            .map_err(refused)?;
+            };
+            provider = added.map_err(|error| self.provider_error(error))?;
         }
         Ok(provider)
+    }
+
+    fn provider_text(&self, name: &str) -> Option<&str> {
+        self.layers.text(&[TABLE, &self.settings.model_provider, name])
+    }
+
+    fn provider_error(&self, message: impl ToString) -> ConfigError {
+        ConfigError::new(message).within(&format!("{TABLE}.{}", self.settings.model_provider))
+    }
+
+    /// The API key in the variable `name`.
+    fn api_key(&self, name: &str) -> Result<String> {
+        let id = &self.settings.model_provider;
+        // `CODEX_API_KEY` is OpenAI's, so another provider's own variable comes first.
+        if let Some(key) = variable(name).filter(|_| id != "openai").or_else(|| key_in(name)) {
+            return Ok(key);
+        }
+        // A key that was pasted where its variable's name belongs must not be printed.
+        if !name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_') {
+            let error = self.provider_error("env_key names no environment variable that is set");
+            return Err(error.hint("it takes the variable's name, not the key"));
+        }
+        let usual_hint = format!("export {name}=..., with the key");
+        let error = ConfigError::new(format!("the provider `{id}` needs a key, and {name} is not set"));
+        Err(error.hint(self.provider_text("env_key_instructions").unwrap_or(&usual_hint)))
+    }
+
+    /// A client for the provider's URL that sends its key, if it has one.
+    fn provider_with_key(&self) -> Result<HttpProvider> {
+        let refused = |error: crate::Error| self.provider_error(error);
+        let is_anthropic = self.settings.wire_api == Wire::Messages;
+        let url = self.provider_text("base_url").ok_or_else(|| {
+            let hint = "set it to the URL that the API's routes are below, such as http://localhost:8080/v1";
+            self.provider_error("there is no base_url").hint(hint)
+        })?;
+        let mut provider = HttpProvider::new(url).map_err(refused)?;
+        if is_anthropic {
+            provider = provider.header(ANTHROPIC_VERSION.0, ANTHROPIC_VERSION.1).map_err(refused)?;
+        }
+        let Some(name) = self.provider_text("env_key") else { return Ok(provider) };
+        let key = self.api_key(name)?;
+        match self.provider_text("auth").unwrap_or(if is_anthropic { "x-api-key" } else { "bearer" }) {
+            "bearer" => provider.bearer(&key).map_err(refused),
+            header @ ("x-api-key" | "api-key") => provider.secret_header(header, &key).map_err(refused),
+            other => {
+                Err(self.provider_error(format!("auth cannot be `{other}`")).hint("use bearer, x-api-key or api-key"))
+            }
+        }
     }
 }

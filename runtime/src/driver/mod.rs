@@ -3,7 +3,6 @@
 //! It is synchronous, and reaches the clock and all effects through a [`World`] and storage through a [`Log`]. If a
 //! write fails, no further effect starts.
 
-mod snapshots;
 mod takeover;
 mod world;
 
@@ -20,6 +19,7 @@ use rollbook_trace::{CallId, HookId, InferenceId, Payload, Seq, ThreadId, Timest
 
 pub use self::world::{Report, World};
 use crate::error::unusable;
+use crate::workspace::{Moment, Taken};
 use crate::{Error, Hook, Input, Result, Secrets, call_result};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -244,7 +244,8 @@ impl<W: World> Driver<W> {
                     None => self.secrets.payload(&mut result.output),
                 }
                 self.running.output_tails.retain(|_, ending| !ending.is_empty());
-                self.snapshot_before_result(call, &result)?;
+                let taken = self.world.snapshots(Moment::Finishing { call, result: &result })?;
+                self.log_snapshots(taken)?;
                 self.observe(build!(Event::CallFinished { call, result }))
             }
             Report::Paused { step, pause } => {
@@ -343,6 +344,19 @@ impl<W: World> Driver<W> {
         Ok(effects)
     }
 
+    /// Appends snapshots. They are observations that the machine ignores, so they stand where it has nothing to decide.
+    /// The sync of the next observation makes them durable.
+    fn log_snapshots(&mut self, taken: Vec<Taken>) -> Result<()> {
+        for Taken { snapshot, blobs, warning: message } in taken {
+            self.log.keep(&blobs)?;
+            self.record(build!(Event::SnapshotTaken { snapshot: snapshot.into() }))?;
+            if let Some(message) = message {
+                self.record(warning(self.root(), message))?;
+            }
+        }
+        Ok(())
+    }
+
     fn decide(&mut self) -> Result<Vec<Effect>> {
         let mut effects = Vec::new();
         while let Some(decision) = self.machine.next_decision() {
@@ -355,7 +369,9 @@ impl<W: World> Driver<W> {
     fn observe(&mut self, observation: Event) -> Result<()> {
         let mut effects = self.record(observation)?;
         effects.extend(self.decide()?);
-        self.snapshot_before_effects(&effects)?;
+        let point = Moment::Decided { records: &self.uncommitted, effects: &effects, is_busy: self.machine.is_busy() };
+        let taken = self.world.snapshots(point)?;
+        self.log_snapshots(taken)?;
         // Sync first: after a crash the log must show that each of these may have happened.
         self.log.sync()?;
         for record in std::mem::take(&mut self.uncommitted) {

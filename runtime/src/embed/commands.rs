@@ -87,22 +87,14 @@ impl Commands {
         Ok(confinement)
     }
 
-    /// Does the part of starting a call that reads files, and so blocks.
-    fn prepare(&self, confinement: Option<Confinement>, is_sandboxed: bool) -> Result<Prepared, String> {
-        let confinement = confinement.map(|confinement| self.complete(confinement)).transpose()?;
+    /// The secrets to mask in the output of a process. It blocks.
+    fn masks(&self, is_sandboxed: bool) -> Secrets {
         if is_sandboxed {
-            return Ok(Prepared { confinement, masks: self.variables.sandboxed.masks.clone() });
+            return self.variables.sandboxed.masks.clone();
         }
         let find_masks = || self.variables.unconfined.masks.and(self.credentials.secrets());
-        Ok(Prepared { confinement, masks: self.unconfined_masks.cell().get_or_init(find_masks).clone() })
+        self.unconfined_masks.cell().get_or_init(find_masks).clone()
     }
-}
-
-/// What one call runs under.
-struct Prepared {
-    confinement: Option<Confinement>,
-    /// The secrets to mask in the output of its process.
-    masks: Secrets,
 }
 
 impl Effects {
@@ -128,9 +120,13 @@ impl Effects {
                 Some(gate) => (None, Some(gate.write().await)),
                 None => (None, None),
             };
-            (guards, blocking(move || effects.commands.prepare(confinement, is_sandboxed)).await.flatten())
+            let read_files = move || {
+                let confinement = confinement.map(|confinement| effects.commands.complete(confinement)).transpose()?;
+                Ok((confinement, effects.commands.masks(is_sandboxed)))
+            };
+            (guards, blocking(read_files).await.flatten())
         };
-        let (_guards, Prepared { confinement, masks }) = match unless(&mut cancel, prepare).await {
+        let (_guards, (confinement, masks)) = match unless(&mut cancel, prepare).await {
             Some((guards, Ok(prepared))) => (guards, prepared),
             Some((_, Err(reason))) => return failed(reason),
             None => return interrupted(),

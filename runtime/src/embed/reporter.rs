@@ -82,7 +82,7 @@ impl Reporter {
     }
 
     fn thread_mut(&mut self, thread: Option<ThreadId>) -> &mut ThreadReporter {
-        thread.and_then(|thread| self.children.get_mut(&thread)).map_or(&mut self.root, |(_, thread_mut)| thread_mut)
+        thread.and_then(|thread| self.children.get_mut(&thread)).map_or(&mut self.root, |(_, child)| child)
     }
 
     /// Whether the user is shown what this request streams. Summaries, reviews and sub-agents' requests are not shown.

@@ -21,22 +21,23 @@ struct Chosen {
 }
 
 pub(super) fn message(search: &Search<'_>, project: &Project, candidates: &mut Vec<Candidate>) -> Option<String> {
-    let folders = project.folders();
-    let home = search.home.map(|home| home.canonicalize().unwrap_or_else(|_| home.to_owned()));
-    let personal = home.as_ref().and_then(|home| choose(files_in(home, &[]), None, PERSONAL_BYTES, candidates));
+    let fallback_names = &search.settings.project_doc_fallback_filenames;
+    let max_bytes = search.settings.project_doc_max_bytes;
+    let home = search.home.canonicalize().unwrap_or_else(|_| search.home.to_owned());
+    let personal = choose(files_in(&home, &[]), None, PERSONAL_BYTES, candidates);
     let mut sections = fit_to_budget(personal.as_slice(), PERSONAL_BYTES, candidates);
 
-    let is_not_home = |folder: &&Path| Some(*folder) != home.as_deref();
+    let is_not_home = |folder: &&Path| *folder != home;
     let above = project.root.ancestors().skip(1).filter(is_not_home);
-    for path in above.flat_map(|folder| files_in(folder, search.fallback_names)) {
+    for path in above.flat_map(|folder| files_in(folder, fallback_names)) {
         candidates.push(unread_candidate(&path, Fate::AboveRoot { root: shown(&project.root) }));
     }
     let mut chosen = Vec::new();
-    for folder in folders.into_iter().filter(is_not_home) {
-        let paths = files_in(folder, search.fallback_names);
-        chosen.extend(choose(paths, Some(&project.root), search.max_bytes, candidates));
+    for folder in project.folders().into_iter().filter(is_not_home) {
+        let paths = files_in(folder, fallback_names);
+        chosen.extend(choose(paths, Some(&project.root), max_bytes, candidates));
     }
-    sections.extend(fit_to_budget(&chosen, search.max_bytes, candidates));
+    sections.extend(fit_to_budget(&chosen, max_bytes, candidates));
 
     let heading = format!("# AGENTS.md instructions for {}", shown(search.cwd));
     (!sections.is_empty()).then(|| format!("{heading}\n\n<INSTRUCTIONS>\n{}\n</INSTRUCTIONS>", sections.join("\n\n")))

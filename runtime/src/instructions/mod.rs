@@ -14,23 +14,18 @@ mod tests;
 
 use std::path::{Path, PathBuf};
 
+use rollbook_machine::Settings;
 use rollbook_machine::instructions::{Candidate, CandidateKind, Fate, Found};
 
 /// Where to look, and how much to take.
 pub(crate) struct Search<'a> {
     pub cwd: &'a Path,
     /// Rollbook's home, for `AGENTS.md` and `skills/`.
-    pub home: Option<&'a Path>,
+    pub home: &'a Path,
     /// The user's home, for `.agents/skills`.
     pub user_home: Option<&'a Path>,
-    pub root_markers: &'a [String],
-    pub fallback_names: &'a [String],
-    /// Shared by the project's instruction files.
-    pub max_bytes: u64,
-    /// Shared by the lines that list skills.
-    pub skills_bytes: u64,
-    /// The size of the whole outline; 0 for none.
-    pub outline_bytes: u64,
+    /// The names to look for, and the budgets.
+    pub settings: &'a Settings,
 }
 
 /// The working folder and the root above it, without symbolic links.
@@ -42,7 +37,8 @@ struct Project {
 impl Project {
     fn around(search: &Search<'_>) -> Self {
         let cwd = search.cwd.canonicalize().unwrap_or_else(|_| search.cwd.to_owned());
-        let is_root = |folder: &&Path| search.root_markers.iter().any(|marker| marks_root(&folder.join(marker)));
+        let markers = &search.settings.project_root_markers;
+        let is_root = |folder: &&Path| markers.iter().any(|marker| marks_root(&folder.join(marker)));
         Self { root: cwd.ancestors().find(is_root).unwrap_or(&cwd).to_owned(), cwd }
     }
 
@@ -59,7 +55,7 @@ pub(crate) fn discover(search: &Search<'_>) -> Found {
     let mut found = Found::default();
     found.project = files::message(search, &project, &mut found.candidates);
     found.skills = skills::message(search, &project, &mut found.candidates, &mut found.warnings);
-    found.outline = outline::message(&project, budget::size(search.outline_bytes));
+    found.outline = outline::message(&project, budget::size(search.settings.outline_max_bytes));
     found.warnings.extend(warnings(search, &found.candidates));
     found
 }
@@ -69,8 +65,8 @@ fn warnings(search: &Search<'_>, candidates: &[Candidate]) -> Vec<String> {
     let unreadable = candidates.iter().filter(|candidate| matches!(candidate.fate, Fate::Unreadable { .. }));
     let mut warnings: Vec<_> = unreadable.map(|lost| format!("{} was {}", lost.path, lost.fate)).collect();
     let budgets = [
-        (CandidateKind::File, "project_doc_max_bytes", search.max_bytes),
-        (CandidateKind::Skill, "skills_max_bytes", search.skills_bytes),
+        (CandidateKind::File, "project_doc_max_bytes", search.settings.project_doc_max_bytes),
+        (CandidateKind::Skill, "skills_max_bytes", search.settings.skills_max_bytes),
     ];
     for (kind, key, bytes) in budgets {
         let is_short = |it: &&Candidate| it.kind == kind && matches!(it.fate, Fate::Cut { .. } | Fate::OverBudget);

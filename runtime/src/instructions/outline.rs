@@ -36,7 +36,7 @@ pub(super) fn message(project: &Project, bytes: usize) -> Option<String> {
         let Some((relative, inherited)) = pending.pop_front() else { break };
         let folder = project.cwd.join(&relative);
         let ignores = with_file(&inherited, &folder, IGNORE_FILE);
-        let Listing { entries, more } = Listing::of(&folder, &ignores);
+        let (entries, more) = list(&folder, &ignores);
         if entries.is_empty() {
             continue;
         }
@@ -69,24 +69,18 @@ struct Entry {
     name: PathBuf,
 }
 
-struct Listing {
-    entries: Vec<Entry>,
-    more: bool,
-}
-
-impl Listing {
-    fn of(folder: &Path, ignores: &Ignores) -> Self {
-        let mut names = files::entries(folder);
-        let mut entries = Vec::new();
-        for found in names.by_ref().take(NAMES_READ) {
-            let is_folder = files::is_folder(&found);
-            if found.file_name() != ".git" && !ignores.covers(&found.path(), is_folder) {
-                entries.push(Entry { is_file: !is_folder, name: found.file_name().into() });
-            }
+/// The entries of `folder` that are shown, and whether it has more.
+fn list(folder: &Path, ignores: &Ignores) -> (Vec<Entry>, bool) {
+    let mut names = files::entries(folder);
+    let mut entries = Vec::new();
+    for found in names.by_ref().take(NAMES_READ) {
+        let is_folder = files::is_folder(&found);
+        if found.file_name() != ".git" && !ignores.covers(&found.path(), is_folder) {
+            entries.push(Entry { is_file: !is_folder, name: found.file_name().into() });
         }
-        entries.sort();
-        let more = entries.len() > NAMES_SHOWN || names.next().is_some();
-        entries.truncate(NAMES_SHOWN);
-        Self { entries, more }
     }
+    entries.sort();
+    let more = entries.len() > NAMES_SHOWN || names.next().is_some();
+    entries.truncate(NAMES_SHOWN);
+    (entries, more)
 }

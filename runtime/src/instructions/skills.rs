@@ -38,7 +38,7 @@ pub(super) fn message(
     // The nearest comes first, and wins a name.
     let in_project = project.folders().into_iter().rev();
     let mut roots: Vec<_> = in_project.map(|folder| (folder.join(".agents/skills"), Some(&*project.root))).collect();
-    let personal = [search.home.map(|home| home.join("skills")), search.user_home.map(|it| it.join(".agents/skills"))];
+    let personal = [Some(search.home.join("skills")), search.user_home.map(|it| it.join(".agents/skills"))];
     let user_home = search.user_home.and_then(|home| home.canonicalize().ok());
     // If the project is the user's home, its skills are the user's own, whose links may lead anywhere.
     roots.retain(|(root, _)| user_home.as_ref().is_none_or(|home| *root != home.join(".agents/skills")));
@@ -61,7 +61,7 @@ pub(super) fn message(
             candidates.push(Candidate { path: shown(&path), kind: CandidateKind::Skill, fate, bytes });
         }
     }
-    list(&skills, budget::size(search.skills_bytes), candidates)
+    list(&skills, budget::size(search.settings.skills_max_bytes), candidates)
 }
 
 fn skill_files(

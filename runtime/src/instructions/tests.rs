@@ -32,15 +32,19 @@ impl World {
     /// Discovers with every budget at `bytes`.
     fn discover(&self, cwd: &str, bytes: u64) -> Found {
         fs::create_dir_all(self.top.join(cwd)).unwrap();
+        let settings = rollbook_core::build!(Settings {
+            project_root_markers: vec![".root".into()],
+            project_doc_fallback_filenames: vec!["CLAUDE.md".into(), "AGENTS.md".into()],
+            project_doc_max_bytes: bytes,
+            skills_max_bytes: bytes,
+            outline_max_bytes: bytes,
+            ..Settings::default()
+        });
         discover(&Search {
             cwd: &self.top.join(cwd),
-            home: Some(&self.top.join("home")),
+            home: &self.top.join("home"),
             user_home: Some(&self.top.join("user")),
-            root_markers: &[".root".into()],
-            fallback_names: &["CLAUDE.md".into(), "AGENTS.md".into()],
-            max_bytes: bytes,
-            skills_bytes: bytes,
-            outline_bytes: bytes,
+            settings: &settings,
         })
     }
 

@@ -22,16 +22,16 @@ impl Memory {
     /// If a log or a file cannot be written. The inner error is for a model that fails or leaves a draft that does not
     /// hold; MEMORY.md is then as it was, and the notes are still new.
     pub async fn consolidate(&self, agent: &Agent) -> Result<Result<Option<String>, Setback>> {
-        let mut new = self.folder.notes()?;
+        let mut new = self.notes()?;
         new.retain(|notes| notes.consolidated_by.is_none() && !notes.notes.is_empty());
         if new.is_empty() {
             return Ok(Ok(None));
         }
-        let before = self.folder.text()?;
-        let draft = self.folder.new_draft()?;
+        let before = self.text()?;
+        let draft = self.new_draft()?;
         let mut old = if before.trim().is_empty() { "# Memory\n".to_owned() } else { before.clone() };
         mask(&mut [&mut old]);
-        self.folder.replace(&draft.join(FILE), old.as_bytes())?;
+        self.replace(&draft.join(FILE), old.as_bytes())?;
         let offered = new.iter().map(format_notes).collect::<String>();
         let mut prompt = format!(
             "{FILE} may have {MAX_BYTES} bytes. It now reads:\n\n{old}\nThe new notes, the earliest first:\n{offered}"
@@ -53,18 +53,17 @@ impl Memory {
         }
         let session = thread.id().to_owned();
         thread.close()?;
-        self.folder.drop_draft()?;
+        self.drop_draft()?;
         // A person's editor does not take the lock.
-        if self.folder.text()? != before {
+        if self.text()? != before {
             outcome = Err(format!("{FILE} was edited meanwhile"));
         }
         match outcome {
-            Ok(text) => self.folder.publish(&text)?,
+            Ok(text) => self.publish(&text)?,
             Err(problem) => return Ok(Err(Setback { session, problem })),
         }
         let consolidated_by = Some(session);
-        new.into_iter()
-            .try_for_each(|it| self.folder.save(&Notes { consolidated_by: consolidated_by.clone(), ..it }))?;
+        new.into_iter().try_for_each(|it| self.save(&Notes { consolidated_by: consolidated_by.clone(), ..it }))?;
         Ok(Ok(consolidated_by))
     }
 }

@@ -40,12 +40,12 @@ impl Memory {
         let shown = digest::of(&trace, room);
         let prompt: String = shown.values().map(|line| format!("{line}\n")).collect();
 
-        let reader = agent.for_memory(&self.folder.new_draft()?, include_str!("../prompts/extract.md"), &[]);
+        let reader = agent.for_memory(&self.new_draft()?, include_str!("../prompts/extract.md"), &[]);
         let mut thread = reader.start_thread().await?;
         let turn = thread.run(format!("The record of session {}:\n{prompt}", summary.id)).await?;
         let session = thread.id().to_owned();
         thread.close()?;
-        self.folder.drop_draft()?;
+        self.drop_draft()?;
 
         let note = |RawNote { mut text, events }| {
             if events.is_empty() || events.iter().any(|seq| !shown.contains_key(seq)) {
@@ -68,6 +68,6 @@ impl Memory {
         let Summary { id, cwd, started, turns, .. } = summary;
         let notes =
             Notes { session: id, cwd, started, turns, extracted_by: Some(session), consolidated_by: None, notes };
-        self.folder.save(&notes).map(|()| Ok(notes))
+        self.save(&notes).map(|()| Ok(notes))
     }
 }

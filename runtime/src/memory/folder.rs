@@ -3,21 +3,20 @@
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
-use super::Notes;
+use super::{Memory, Notes};
 use crate::memory_file::{FILE, FOLDER, read, unusable};
 use crate::{Error, Result, files};
-
-pub(super) struct Folder {
-    path: PathBuf,
-    _lock: File,
-}
 
 fn make(folder: &Path) -> Result<()> {
     files::create_private_folder(folder).map_err(unusable(folder))
 }
 
-impl Folder {
-    pub(super) fn lock(home: &Path) -> Result<Self> {
+impl Memory {
+    /// Takes the lock on the memory in `home`, which is made if there is none.
+    ///
+    /// # Errors
+    /// If another process has it, or the folder cannot be written.
+    pub fn open(home: &Path) -> Result<Self> {
         let path = home.join(FOLDER);
         make(&path.join("notes"))?;
         let lock = File::create(path.join("lock")).map_err(unusable(&path))?;
@@ -28,10 +27,6 @@ impl Folder {
             }
             Err(TryLockError::Error(error)) => Err(unusable(&path)(error)),
         }
-    }
-
-    pub(super) fn holds(&self, path: &Path) -> bool {
-        path.starts_with(&self.path)
     }
 
     /// An empty folder for a phase to work in. Whatever a killed one left there is dropped.

@@ -8,13 +8,13 @@ mod digest;
 mod extract;
 mod folder;
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use rollbook_trace::event::Outcome;
 use rollbook_trace::{Digest, Seq, Store, Summary};
 use serde::{Deserialize, Serialize};
 
-use self::folder::Folder;
 use crate::{Agent, Error, Result, TurnResult, memory_file};
 
 /// How much of a session's id is in a link.
@@ -22,7 +22,8 @@ const LINK_CHARS: usize = 8;
 
 /// The memory in one home, open for changing. Only one process at a time has it open.
 pub struct Memory {
-    folder: Folder,
+    path: PathBuf,
+    _lock: File,
 }
 
 /// What was learnt from one session.
@@ -78,14 +79,6 @@ fn link_start(session: &str) -> String {
 }
 
 impl Memory {
-    /// Takes the lock on the memory in `home`, which is made if there is none.
-    ///
-    /// # Errors
-    /// If another process has it, or the folder cannot be written.
-    pub fn open(home: &Path) -> Result<Self> {
-        Ok(Self { folder: Folder::lock(home)? })
-    }
-
     /// The file in `home` that later sessions are given.
     pub fn file(home: &Path) -> PathBuf {
         memory_file::file(home)
@@ -96,12 +89,12 @@ impl Memory {
     /// # Errors
     /// If the store or the notes cannot be read.
     pub fn unread(&self, agent: &Agent) -> Result<Vec<Summary>> {
-        let read = self.folder.notes()?;
+        let read = self.notes()?;
         let wanted = |summary: &Summary| {
             let is_read = |notes: &Notes| notes.session == summary.id && notes.turns >= summary.turns;
             summary.resumable
                 && matches!(summary.outcome, Outcome::Completed | Outcome::Failed | Outcome::Interrupted)
-                && !summary.cwd.as_ref().is_some_and(|cwd| self.folder.holds(cwd.as_ref()))
+                && !summary.cwd.as_ref().is_some_and(|cwd| Path::new(cwd).starts_with(&self.path))
                 && !read.iter().any(is_read)
         };
         Ok(agent.store().list(usize::MAX, wanted)?)
@@ -113,15 +106,15 @@ impl Memory {
     /// # Errors
     /// If `session` names none in `store` and not exactly one among the notes, or the files cannot be written.
     pub fn forget(&self, store: &Store, session: &str) -> Result<usize> {
-        let noted = self.folder.notes()?.into_iter().map(|notes| notes.session);
+        let noted = self.notes()?.into_iter().map(|notes| notes.session);
         let mut ids: Vec<_> = noted.filter(|id| !session.is_empty() && id.starts_with(session)).collect();
         let id = store.find(session).ok().map(|source| source.id()).or_else(|| ids.pop().filter(|_| ids.is_empty()));
         let session = id.ok_or_else(|| Error::Memory(format!("`{session}` does not name one session")))?;
-        let text = self.folder.text()?;
+        let text = self.text()?;
         let link = link_start(&session);
         let (removed, kept): (Vec<_>, Vec<_>) = text.split_inclusive('\n').partition(|line| line.contains(&link));
-        self.folder.publish(&kept.concat())?;
-        self.folder.save(&Notes { session, turns: u64::MAX, ..Notes::default() })?;
+        self.publish(&kept.concat())?;
+        self.save(&Notes { session, turns: u64::MAX, ..Notes::default() })?;
         Ok(removed.len())
     }
 }

@@ -166,16 +166,8 @@ impl Agent {
             ),
             None => {}
         }
-        let mut found = instructions::discover(&Search {
-            cwd: &cwd,
-            home: Some(&self.home),
-            user_home: self.path_in_variable("HOME"),
-            root_markers: &settings.project_root_markers,
-            fallback_names: &settings.project_doc_fallback_filenames,
-            max_bytes: settings.project_doc_max_bytes,
-            skills_bytes: settings.skills_max_bytes,
-            outline_bytes: settings.outline_max_bytes,
-        });
+        let user_home = self.path_in_variable("HOME");
+        let mut found = instructions::discover(&Search { cwd: &cwd, home: &self.home, user_home, settings: &settings });
         warnings.extend(found.warnings.iter().cloned());
         if settings.features.memories {
             found.memory = crate::memory_file::recall(&self.home).map_err(|warning| warnings.push(warning)).ok();
