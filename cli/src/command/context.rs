@@ -263,7 +263,7 @@ fn candidate_uses(trace: &Trace, inference: &Inference) -> Vec<CandidateUse> {
         };
         CandidateUse { candidate: candidate.clone(), in_request, note }
     };
-    setup.candidates().iter().map(judge).collect()
+    setup.found.candidates.iter().map(judge).collect()
 }
 
 /// A skill is only listed until the model reads its file, and a compaction drops what it read.

@@ -77,6 +77,11 @@ pub fn strip_code_fence(answer: &str) -> &str {
     inside.map_or(answer, |inside| inside.strip_prefix("json").unwrap_or(inside))
 }
 
+/// A call's raw output, truncated to about `tokens`.
+pub(crate) fn truncated_output(result: &CallResult, tokens: u64) -> String {
+    truncate(&text(&result.output), result.dropped_bytes, tokens)
+}
+
 /// The start and end of `text`, within about `tokens`. `dropped` bytes were already taken from its middle.
 pub fn truncate(text: &str, dropped: u64, tokens: u64) -> String {
     let room = usize::try_from(tokens.saturating_mul(4)).unwrap_or(usize::MAX).min(text.len());

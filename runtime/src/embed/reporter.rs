@@ -103,14 +103,9 @@ impl Reporter {
     pub(super) fn output(&mut self, call: CallId, bytes: &[u8]) -> Option<Progress> {
         let thread = self.owners.get(&call.0).copied();
         let call_id = self.thread_mut(thread).calls.get(&call)?.call_id.clone();
-        Some(self.attributed(thread, Progress::Output { call_id, bytes: bytes.to_vec() }))
-    }
-
-    fn attributed(&self, thread: Option<ThreadId>, progress: Progress) -> Progress {
-        let Some((&thread, (name, _))) = thread.and_then(|id| self.children.get_key_value(&id)) else {
-            return progress;
-        };
-        Progress::Child { thread, name: name.clone(), progress: progress.into() }
+        let progress = Progress::Output { call_id, bytes: bytes.to_vec() };
+        let Some(thread) = thread else { return Some(progress) };
+        Some(Progress::Child { thread, name: self.children.get(&thread)?.0.clone(), progress: progress.into() })
     }
 
     /// Emits the progress for `record`. Returns the result if `record` ends the root's turn or compaction.
@@ -129,10 +124,11 @@ impl Reporter {
         if let Event::InferenceFinished { response, .. } = &record.event {
             self.root.add_usage(response.usage);
         }
-        let mut emitted = Vec::new();
-        let result = self.thread_mut(Some(thread)).follow(record, &mut |progress| emitted.push(progress));
-        emitted.extend(result.map(|result| Progress::Ended(result.into())));
-        emitted.into_iter().for_each(|progress| emit(self.attributed(Some(thread), progress)));
+        let (name, child) = self.children.get_mut(&thread)?;
+        let mut emit =
+            |progress: Progress| emit(Progress::Child { thread, name: name.clone(), progress: progress.into() });
+        let result = child.follow(record, &mut emit)?;
+        emit(Progress::Ended(result.into()));
         None
     }
 }

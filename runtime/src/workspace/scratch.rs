@@ -1,19 +1,20 @@
 //! A throwaway working folder, in which a recording's commands and patches can do no harm.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::future::pending;
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
 
-use rollbook_core::build;
+use rollbook_core::{build, os};
 use rollbook_machine::Confinement;
 use rollbook_machine::payload::text;
 use rollbook_trace::event::{CallResult, FileChange};
-use rollbook_trace::workspace::{Entry, Tree};
+use rollbook_trace::workspace::{Entry, Kind, Tree};
 use rollbook_trace::{Digest, Payload};
-use rustix::fs::{self, AtFlags, FileType};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use tempfile::TempDir;
 
 use super::scan::Scanner;
@@ -185,7 +186,15 @@ impl Scratch {
     /// # Errors
     /// If that fails, or a link or a file is on the way to it.
     pub fn put(&self, entry: &Entry, content: &[u8]) -> io::Result<()> {
-        within::put(&self.copy, entry, content)
+        self.remove(&entry.path)?;
+        let (folder, name) = within::parent(&self.copy, &entry.path, true)?;
+        if entry.kind == Kind::Link {
+            return Ok(fs::symlinkat(os::name_from(content), folder, name)?);
+        }
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | files::NO_LINK;
+        let mut file = File::from(fs::openat(folder, name, flags, Mode::from_raw_mode(0o600))?);
+        file.write_all(content)?;
+        file.set_permissions(os::permissions(u32::from(entry.mode) & 0o777))
     }
 
     /// Removes a file or a link, if it is there.
@@ -193,7 +202,11 @@ impl Scratch {
     /// # Errors
     /// As for [`Scratch::put`].
     pub fn remove(&self, path: &Path) -> io::Result<()> {
-        within::remove(&self.copy, path)
+        let removed = within::parent(&self.copy, path, false).and_then(|(folder, name)| {
+            let unlink = |flags| fs::unlinkat(&folder, name, flags);
+            Ok(unlink(AtFlags::empty()).or_else(|_| unlink(AtFlags::REMOVEDIR))?)
+        });
+        removed.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
     }
 }
 

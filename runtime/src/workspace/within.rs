@@ -1,19 +1,17 @@
 //! Files below a folder in which untrusted commands have run. No link is followed, and no path leads out.
 
 use std::ffi::OsStr;
-use std::fs::{File, Permissions};
-use std::io::{self, Cursor, Read, Write};
+use std::fs::File;
+use std::io::{self, Cursor, Read};
 use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path};
 
-use rollbook_trace::workspace::{Entry, Kind};
-use rustix::fs::{self, AtFlags, Mode, OFlags};
+use rollbook_trace::workspace::Kind;
+use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::stamp::Stamp;
-use crate::files::{NO_LINK, READ_UNTRUSTED, open_below};
+use crate::files::{READ_UNTRUSTED, open_below};
 
 /// Opens the folder that holds `path`, and gives the name in it.
 pub(super) fn parent<'a>(root: &Path, path: &'a Path, create: bool) -> io::Result<(OwnedFd, &'a OsStr)> {
@@ -34,24 +32,4 @@ pub(super) fn open(folder: &OwnedFd, name: &OsStr, stamp: &Stamp) -> io::Result<
         Kind::Link => Ok(Box::new(Cursor::new(fs::readlinkat(folder, name, [])?.into_bytes()))),
         _ => Err(io::ErrorKind::NotFound.into()),
     }
-}
-
-pub(super) fn remove(root: &Path, path: &Path) -> io::Result<()> {
-    let removed = parent(root, path, false).and_then(|(folder, name)| {
-        let unlink = |flags| fs::unlinkat(&folder, name, flags);
-        Ok(unlink(AtFlags::empty()).or_else(|_| unlink(AtFlags::REMOVEDIR))?)
-    });
-    removed.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
-}
-
-pub(super) fn put(root: &Path, entry: &Entry, content: &[u8]) -> io::Result<()> {
-    remove(root, &entry.path)?;
-    let (folder, name) = parent(root, &entry.path, true)?;
-    if entry.kind == Kind::Link {
-        return Ok(fs::symlinkat(OsStr::from_bytes(content), folder, name)?);
-    }
-    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | NO_LINK;
-    let mut file = File::from(fs::openat(folder, name, flags, Mode::from_raw_mode(0o600))?);
-    file.write_all(content)?;
-    file.set_permissions(Permissions::from_mode(u32::from(entry.mode) & 0o777))
 }

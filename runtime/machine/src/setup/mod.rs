@@ -10,7 +10,7 @@ use rollbook_core::wire::{Prompt, ToolSpec};
 use rollbook_core::{Payload, Seq, ToolCall, build};
 use serde::{Deserialize, Serialize};
 
-use crate::instructions::{Candidate, Found};
+use crate::instructions::Found;
 use crate::payload::bytes;
 use crate::role::Delegate;
 use crate::tool::{self, ToolEntry, name};
@@ -34,6 +34,7 @@ pub struct Setup {
     pub roles: BTreeMap<String, Role>,
     #[serde(default)]
     pub(crate) delegate: Option<Delegate>,
+    /// The instruction files and skills that were found.
     pub found: Found,
     pub(crate) prompts: Prompts,
     /// Every tool, also those that the settings leave out, so that replay can try other settings.
@@ -138,11 +139,6 @@ impl Setup {
     pub fn use_latest(&mut self) {
         self.prompts = Prompts::latest();
         self.tools = tool::built_in().into_iter().chain(self.tools.drain(..).filter(|entry| entry.custom)).collect();
-    }
-
-    /// Each instruction file and skill that was considered, and what became of it.
-    pub fn candidates(&self) -> &[Candidate] {
-        &self.found.candidates
     }
 
     fn instructions(&self) -> &str {

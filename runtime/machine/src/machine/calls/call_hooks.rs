@@ -51,7 +51,7 @@ impl Slot {
                     fields["permissions"] = json!(asking.request.permissions);
                 }
                 Stage::Ran(result) => {
-                    let output = layout::truncate(&text(&result.output), result.dropped_bytes, u64::MAX);
+                    let output = layout::truncated_output(result, u64::MAX);
                     fields["tool_response"] =
                         json!({"status": result.status, "exit_code": result.exit_code, "output": output});
                 }

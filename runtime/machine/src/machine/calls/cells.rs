@@ -347,7 +347,7 @@ fn callable_tools(setup: &Setup) -> Vec<CallableTool> {
 /// error.
 fn settled_cause(slot: &Slot) -> Option<Cause> {
     let Stage::Done { result, ran } = &slot.stage else { return None };
-    let output = layout::truncate(&text(&result.output), result.dropped_bytes, u64::MAX);
+    let output = layout::truncated_output(result, u64::MAX);
     let image = |image: &Payload| json!({"image_url": text(image)});
     let value = match slot.action.as_ref().ok().filter(|_| *ran) {
         Some(Action::Exec(_) | Action::WriteStdin(_)) if result.exit_code.is_some() || result.process.is_some() => {

@@ -4,7 +4,6 @@ use rollbook_core::event::{CallResult, CallStatus};
 
 use super::Slot;
 use crate::layout;
-use crate::payload::text;
 use crate::tool::Action;
 
 /// How much of a failure's output a summary repeats.
@@ -27,10 +26,7 @@ impl Memo {
         match (result.status, &slot.action) {
             (CallStatus::Succeeded, Ok(Action::Plan(plan))) => self.plan = Some(plan.to_string()),
             (CallStatus::Succeeded, _) => drop(self.failure.take_if(|(failed, _)| *failed == name())),
-            (CallStatus::Failed, _) => {
-                self.failure =
-                    Some((name(), layout::truncate(&text(&result.output), result.dropped_bytes, FAILURE_TOKENS)))
-            }
+            (CallStatus::Failed, _) => self.failure = Some((name(), layout::truncated_output(result, FAILURE_TOKENS))),
             _ => {}
         }
     }
