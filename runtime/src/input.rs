@@ -1,4 +1,4 @@
-//! What a user says.
+//! A user's message.
 
 use std::path::Path;
 

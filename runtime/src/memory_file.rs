@@ -43,7 +43,7 @@ pub(crate) fn unusable(path: &Path) -> impl Fn(std::io::Error) -> Error {
     move |cause| rollbook_trace::Error::Io { action: "use", path: path.to_owned(), cause }.into()
 }
 
-/// Takes likely secrets out of `texts`. One that is recognised in any of them goes from all.
+/// Masks likely secrets in `texts`. A secret that is recognised in one text is masked in all of them.
 pub(crate) fn mask(texts: &mut [&mut String]) {
     let mut masker = Masker::new(Finder::default());
     for _ in 0..2 {

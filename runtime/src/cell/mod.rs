@@ -10,8 +10,7 @@ use rquickjs::{Context, Function, Object, Persistent, Runtime};
 
 const MEMORY_BYTES: usize = 64 << 20;
 const STACK_BYTES: usize = 1 << 20;
-/// QuickJS calls its interrupt handler about once in 10,000 branches and calls. Counting those is a deterministic
-/// clock.
+/// QuickJS calls its interrupt handler about once in 10,000 branches and calls. Counting is a deterministic clock.
 const MAX_WORK_TICKS: u64 = 5_000;
 /// A program that waits in a loop would otherwise fill the log.
 const MAX_STEPS: u32 = 5_000;

@@ -127,8 +127,7 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
 
 /// A TOML file, or `None` if there is no such file.
 pub(super) fn read(path: &Path) -> Result<Option<Table>> {
-    // A folder or a broken link is an error and not a missing file, since the settings that were meant may hold a
-    // guard.
+    // A folder or a broken link is an error and not a missing file, since the intended settings may hold a guard.
     let is_broken = path.is_dir() || (path.is_symlink() && !path.exists());
     if !path.is_file() && !is_broken {
         return Ok(None);

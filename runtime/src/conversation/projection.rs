@@ -213,7 +213,7 @@ impl Projection {
             }
             Event::TurnEnded { outcome, error, .. } => self.end_turn(*outcome, error.clone(), record.time),
             Event::InterruptRequested { .. } => {
-                // A compaction ends with an error either way, so only this tells why.
+                // A failed and an interrupted compaction both end with an error, so only this event tells them apart.
                 self.turn.iter_mut().for_each(|turn| turn.outcome = Some(Outcome::Interrupted));
             }
             Event::InferenceStarted { owner: Owner::Turn(_), .. } => {

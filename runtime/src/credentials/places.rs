@@ -158,7 +158,7 @@ pub(super) const UNREADABLE: &[&str] = &[
     "~/Library/Application Support/Chromium",
     "~/Library/Application Support/BraveSoftware",
     "~/Library/Application Support/Microsoft Edge",
-    // What was typed, passwords included.
+    // Command histories, which may hold passwords.
     "~/.bash_history",
     "~/.zsh_history",
     "~/.local/share/fish/fish_history",

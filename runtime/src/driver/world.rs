@@ -1,4 +1,4 @@
-//! What a driver asks of the world, and what the world tells it.
+//! The interface between a driver and its effects: the [`World`] trait, and the reports that come back.
 
 use bytes::Bytes;
 use rollbook_core::wire::Delta;

@@ -18,7 +18,7 @@ use super::{Host, McpServer, http, result};
 const MAX_PAGES: usize = 1000;
 /// How long closing the connection may take.
 const CLOSE_WAIT: Duration = Duration::from_secs(1);
-/// How much of a server's own words an error quotes.
+/// How much of a server's output an error quotes.
 const QUOTED_BYTES: usize = 600;
 const CLOSED: &str = "it closed the connection";
 

@@ -1,4 +1,4 @@
-//! How to reach one MCP server. None of this is recorded, but for each tool's approval mode.
+//! How to reach one MCP server. None of this is recorded, except each tool's approval mode.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -41,7 +41,7 @@ pub struct McpServer {
     pub tool_timeout: Duration,
     /// When its tools need approval.
     pub approval: McpApproval,
-    /// The same for single tools, by the server's names for them.
+    /// The approval modes of single tools, by the server's names for them.
     pub tool_approvals: BTreeMap<String, McpApproval>,
 }
 

@@ -1,4 +1,4 @@
-//! What earlier sessions teach later ones, in two phases: notes from each finished session, then one MEMORY.md.
+//! The memory across sessions. It is built in two phases: notes from each finished session, then one MEMORY.md.
 //!
 //! Each phase is an ordinary session in the store. Neither has a shell, a network, hooks or MCP servers. The first has
 //! no tool at all, and the second can only patch a draft, which becomes MEMORY.md once it has been checked.

@@ -142,7 +142,7 @@ fn detach() -> io::Result<()> {
     Ok(())
 }
 
-/// Under Rollbook's own name, `killall -9 rollbook` would take this process too.
+/// Sets the process's name, so that `killall -9 rollbook` does not kill it too.
 #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
 fn rename(name: &CStr) {
     #[cfg(target_os = "linux")]

@@ -10,7 +10,7 @@ use super::rules::git_folders;
 use crate::files;
 use crate::sync::Cache;
 
-/// Each takes two mounts or more, and bubblewrap has room for about 3,000.
+/// Each repository takes two mounts or more, and bubblewrap has room for about 3,000.
 const MAX_CLONES: usize = 1000;
 
 /// The paths to protect, or why no command can be confined here.

@@ -66,7 +66,7 @@ fn helper_ruleset(sockets: &[OsString], governs_sockets: bool) -> Result<Option<
     Ok(ruleset.into())
 }
 
-/// The step that holds one command to `grants`. It may also write to its `terminal`, which `/dev/stderr` opens anew.
+/// The step that restricts one command to `grants`. It may also write to its `terminal`, which `/dev/stderr` opens anew.
 pub(crate) fn confine_command(grants: &Grants, terminal: Option<BorrowedFd<'_>>) -> io::Result<Enter> {
     let ruleset = command_ruleset(grants, terminal).map_err(unusable)?;
     let ruleset = ruleset.ok_or_else(|| io::Error::other("this kernel has no Landlock"))?;

@@ -137,7 +137,7 @@ pub(crate) fn resolve(path: &Path) -> io::Result<PathBuf> {
     Ok(follow(path)?.0)
 }
 
-/// The same, but a link at the very end stays a link.
+/// Like [`resolve`], but does not follow a link in the last part of `path`.
 pub(crate) fn resolve_parent(path: &Path) -> io::Result<PathBuf> {
     match (path.parent(), path.file_name()) {
         (Some(parent), Some(name)) => Ok(resolve(parent)?.join(name)),

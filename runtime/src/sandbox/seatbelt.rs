@@ -39,7 +39,7 @@ const NETWORK: &str = r#"(allow system-socket)
   (global-name "com.apple.trustd.agent"))
 "#;
 
-/// It does not work inside another Seatbelt sandbox, so it has to be tried.
+/// Starts one trial sandbox, because Seatbelt does not work inside another Seatbelt sandbox.
 pub(crate) fn works() -> bool {
     if !cfg!(target_os = "macos") {
         return false;

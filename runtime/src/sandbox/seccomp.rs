@@ -48,7 +48,7 @@ fn compile(network: Network, unix_sockets: UnixSockets) -> Result<BpfProgram, Ba
     let mut refused = vec![
         // Typing into a terminal.
         (libc::SYS_ioctl, vec![when(1, Eq, libc::TIOCSTI as u64)?, when(1, Eq, libc::TIOCLINUX as u64)?]),
-        // A ring makes calls that no filter sees.
+        // The operations on an io_uring bypass seccomp filters.
         (libc::SYS_io_uring_setup, always()),
         // Keyrings are shared with the user's other processes.
         (libc::SYS_add_key, always()),

@@ -109,7 +109,7 @@ impl Scan {
             }
             Err(reason) => build!(Entry { size, left_out: Some(*reason), ..Entry::bare(path, kind, mode) }),
         };
-        // Without a hash, the new stamp is all that there is to go by.
+        // A file without a hash counts as changed, since its stamp differs.
         if old.is_none_or(|old| old.entry != entry || entry.hash.is_none()) {
             let content = content.unwrap_or_default();
             self.budget_bytes = self.budget_bytes.saturating_sub(content.len() as u64);

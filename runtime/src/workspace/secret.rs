@@ -61,13 +61,13 @@ pub(super) fn is_secret_file(path: &Path, content: &[u8]) -> bool {
             || (is_hinted && !Finder::default().find(content).is_empty()))
 }
 
-/// Whether it has the armour of a private key with a body after it. Code that parses keys has only the armour.
+/// Whether `content` has the PEM header of a private key and a body. Code that parses keys has only the header.
 fn has_private_key(content: &[u8]) -> bool {
-    const ARMOUR: &[u8] = b"PRIVATE KEY";
+    const LABEL: &[u8] = b"PRIVATE KEY";
     const HEADERS_BYTES: usize = 256;
     const MIN_BODY_BYTES: usize = 32;
-    memmem::find_iter(content, ARMOUR).any(|at| {
-        let rest = &content[at + ARMOUR.len()..];
+    memmem::find_iter(content, LABEL).any(|at| {
+        let rest = &content[at + LABEL.len()..];
         let is_start = memmem::find(&content[at.saturating_sub(32)..at], b"-----BEGIN ").is_some();
         let mut runs = rest[..rest.len().min(HEADERS_BYTES)].split(|byte| !is_base64(*byte));
         is_start && runs.any(|run| run.len() >= MIN_BODY_BYTES && run.iter().any(u8::is_ascii_uppercase))

@@ -290,14 +290,14 @@ fn writer(job: &Job) -> Option<Writer> {
     }
 }
 
-/// Whether it has an `&` that is no part of `&&` or of a redirection. The process table then tells if a job is left.
+/// Whether `script` has an `&` outside `&&` and redirections. The process table later shows whether a job is left.
 fn may_fork(script: &str) -> bool {
     let is_alone =
         |at: usize| !script[..at].ends_with(['&', '>', '<', '|']) && !script[at + 1..].starts_with(['&', '>']);
     script.match_indices('&').any(|(at, _)| is_alone(at)) || script.contains("setsid")
 }
 
-/// The files as the last process saw them last.
+/// The files in the last snapshot of the session's previous run.
 fn last_files(trace: &Trace) -> Option<BTreeMap<PathBuf, Entry>> {
     let tree = trace.files_at(trace.records().last()?.seq).ok()?;
     Some(tree.entries().map(|entry| (entry.path.clone(), entry.clone())).collect())

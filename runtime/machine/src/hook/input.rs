@@ -56,8 +56,7 @@ impl ToolUse {
         if self.takes_text() {
             input = Map::from_iter([(COMMAND.into(), raw_text(&self.call).unwrap_or_default().into())]);
         } else if let Some(command) = self.shell_argument().and_then(|name| input.remove(name)) {
-            // This also replaces any `command` argument that the model added, which a hook would otherwise judge
-            // instead.
+            // This also replaces a `command` argument that the model added, which a hook would judge by mistake.
             input.insert(COMMAND.into(), command);
         }
         json!({"tool_name": self.names()[0], "tool_input": input, "tool_use_id": self.call.call_id})

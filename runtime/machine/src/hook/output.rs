@@ -58,12 +58,12 @@ enum Permission {
 impl HookJob {
     /// The result of a hook that exited with `code` and printed these streams.
     pub fn exited(&self, code: i32, stdout: &str, stderr: &str) -> HookResult {
-        let complaint: String = stderr.trim().chars().take(REASON_CHARS).collect();
+        let reason: String = stderr.trim().chars().take(REASON_CHARS).collect();
         let parsed = match code {
             0 => self.parse_stdout(stdout.trim_start_matches('\u{feff}').trim()),
-            BLOCKING_EXIT_CODE => Ok(blocked(Some(complaint))),
-            _ if complaint.is_empty() => Err(format!("it exited with {code}")),
-            _ => Err(format!("it exited with {code}: {complaint}")),
+            BLOCKING_EXIT_CODE => Ok(blocked(Some(reason))),
+            _ if reason.is_empty() => Err(format!("it exited with {code}")),
+            _ => Err(format!("it exited with {code}: {reason}")),
         };
         let result = parsed.unwrap_or_else(|problem| HookResult::new(HookVerdict::Failed, Some(problem)));
         build!(HookResult { exit_code: Some(code), stdout: stdout.into(), stderr: stderr.into(), ..result })

@@ -197,7 +197,7 @@ impl Machine {
         self.threads.values().next().is_some_and(Thread::has_work) && self.open_effects().next().is_none()
     }
 
-    /// Whether calls are waiting for a turn to go on in.
+    /// Whether calls from before a resume are waiting for the next turn.
     pub fn has_pending_calls(&self) -> bool {
         self.threads.values().any(|thread| !thread.calls.is_empty())
     }

@@ -16,7 +16,7 @@ const PROJECT: &str = "project";
 const WITHDRAWN: &str =
     "# AGENTS.md instructions\n\nThe project's instruction files are gone. What they said no longer applies.";
 
-/// The topic of an item of the preamble: the tag that it opens with.
+/// The topic of a preamble item, which is its opening tag.
 pub(super) fn topic(item: &Item) -> Option<String> {
     match item.origin {
         Origin::Instructions => Some(PROJECT.into()),

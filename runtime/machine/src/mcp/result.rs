@@ -45,7 +45,7 @@ pub fn failed(reason: &str) -> CallResult {
     CallResult::new(CallStatus::Failed, Payload::new(format!("{FAILURE_START}{reason}")))
 }
 
-/// What a model or a person is to read of a logged output.
+/// A logged output as text for a model or a person.
 pub fn readable(output: &str) -> String {
     let Some(LoggedResult { content, structured, .. }) = LoggedResult::read(output) else { return output.to_owned() };
     let mut parts: Vec<_> = content.iter().map(describe).collect();

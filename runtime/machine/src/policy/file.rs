@@ -118,7 +118,7 @@ pub(super) fn is_program_name(word: &str) -> bool {
     !word.is_empty() && !word.contains(char::is_whitespace)
 }
 
-/// How well the part of `script` that fits `rule` best does so.
+/// The best fit to `rule` of any command in `script`, including those inside wrappers.
 fn best_fit(rule: &Rule, script: &str, depth: usize) -> Fit {
     let mut best = Fit::No;
     let mut pending: Vec<_> = Script::parse(script).commands.into_iter().map(|command| (command, depth)).collect();

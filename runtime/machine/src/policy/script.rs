@@ -10,7 +10,7 @@ use super::command::{Command, unquote};
 /// Syntax that only spells words.
 const WORDS: [&str; 7] = ["command_name", "word", "number", "string", "string_content", "raw_string", "concatenation"];
 
-/// Syntax that only arranges commands. What is in neither list makes a script opaque.
+/// Syntax that only arranges commands. Syntax that is in neither list makes a script opaque.
 const ARRANGEMENTS: [&str; 11] = [
     "list",
     "pipeline",
@@ -38,7 +38,7 @@ impl Script {
     pub(super) fn parse(text: &str) -> Self {
         let tree = syntax_tree(text);
         let mut script = tree.as_ref().map(|tree| Walk::over(tree, text)).unwrap_or_default();
-        // The grammar takes some of these for blanks, and no shell does.
+        // The grammar treats some control characters as white space, and no shell does.
         script.opaque |= text.contains(|letter: char| letter.is_control() && !matches!(letter, '\n' | '\t'));
         script.opaque |= text.starts_with('\u{feff}');
         if tree.is_none_or(|tree| tree.root_node().has_error()) {

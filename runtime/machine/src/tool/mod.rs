@@ -32,8 +32,7 @@ pub struct ToolEntry {
 }
 
 impl ToolEntry {
-    /// Whether a code cell may call the tool. A cell's question could not be asked again after a kill, which ends the
-    /// cell.
+    /// Whether a code cell may call the tool. A kill ends a cell, so its question could not be asked again.
     pub(crate) fn is_nestable(&self) -> bool {
         !name::is_answered_by_machine(&self.spec.name) && self.spec.name != name::REQUEST_USER_INPUT
     }

@@ -54,7 +54,7 @@ fn open_agent() -> Option<OwnedFd> {
 }
 
 /// A killed process closes its files one at a time. So the helper may have ended while the agent still has its locks on
-/// the placeholders and the undo folder, and the keeper would leave the clearing up to it.
+/// the placeholders and the undo folder, and the keeper would leave the clean-up to the agent.
 #[cfg(target_os = "linux")]
 fn wait_if_dying(agent: &OwnedFd) {
     use rustix::event::{PollFd, PollFlags, Timespec, poll};

@@ -43,14 +43,14 @@ impl Undo {
         Self { parent, lease: None, saved: Saved::default(), is_watching: false }
     }
 
-    /// The private folder.
+    /// The private folder, which is created on first use.
     pub(super) fn folder(&mut self) -> io::Result<&Path> {
         let lease = self.lease.take().map_or_else(|| UndoLease::create(&self.parent), Ok)?;
         self.saved.copies = Some(lease.folder.clone().into());
         Ok(&self.lease.insert(lease).folder)
     }
 
-    /// The same, if it has been made.
+    /// The private folder, if it has been created.
     pub(crate) fn existing_folder(&self) -> Option<&Path> {
         self.lease.as_ref().map(|lease| lease.folder.as_path())
     }
@@ -143,13 +143,13 @@ impl UndoLease {
 
 impl Drop for UndoLease {
     fn drop(&mut self) {
-        // Unlock first, or two that end together could each leave it to the other.
+        // Unlock first, or two holders that end together could each leave the clean-up to the other.
         if self.lock.unlock().is_err() || self.lock.try_lock().is_err() {
             return;
         }
         let manifest = fs::read(self.folder.join(MANIFEST)).ok();
         let saved = manifest.and_then(|bytes| rmp_serde::from_slice::<Saved>(&bytes).ok());
-        // If the copies cannot be put back, they may be all that is left.
+        // Keep the folder if the restore fails, since it may hold the only copies of the files.
         if saved.is_none_or(|saved| saved.restore().is_ok()) {
             _ = saved::remove(&self.folder);
         }

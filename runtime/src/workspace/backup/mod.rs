@@ -110,7 +110,7 @@ impl Backups {
         self.updated.is_some()
     }
 
-    /// The absolute paths that a command may not change unasked.
+    /// The absolute paths that a command may not change without approval.
     pub(super) fn read_only(&self) -> impl Iterator<Item = PathBuf> {
         // Collecting the components drops the `/` that joining the root's own empty path leaves.
         self.read_only.paths().map(|path| self.root.join(path).components().collect())
@@ -247,7 +247,7 @@ impl Backups {
         Ok(changed.into_iter().map(|(path, _)| path).collect())
     }
 
-    /// The names in each watched folder that has changed. One that can no longer be listed is given itself.
+    /// The entries of each watched folder that has changed, or the folder itself if it can no longer be listed.
     fn new_in_folders(&mut self, root: Option<&OwnedFd>) -> BTreeSet<PathBuf> {
         let mut paths = BTreeSet::new();
         self.folders.retain(|path, seen| {
@@ -256,7 +256,7 @@ impl Backups {
                 return true;
             }
             let now = now.as_ref().map(CachedStat::new).filter(|now| now.stamp.kind == FileType::Directory);
-            // A folder that was still empty may have become a cache. One with copies does not lose them that way.
+            // A folder that was empty may have become a cache. A folder that has copies keeps them even if it is marked.
             let mut below = self.files.range(path.clone()..).take_while(|(file, _)| file.starts_with(path));
             let is_cache = below.next().is_none() && exempt::by_marker(&self.root.join(path));
             let listing = now.filter(|_| !is_cache).and_then(|now| Some((now, self.root.join(path).read_dir().ok()?)));

@@ -24,7 +24,7 @@ enum ApprovalStage {
     /// Hooks have decided, and the verdict is not logged yet.
     Decided(Verdict, Option<String>),
     Review(Box<Review>),
-    Person,
+    User,
 }
 
 impl PendingApproval {
@@ -41,7 +41,7 @@ impl PendingApproval {
         match &self.stage {
             ApprovalStage::Hooks { .. } | ApprovalStage::Decided(..) => None,
             ApprovalStage::Review(review) => review.attempts.open_effect(),
-            ApprovalStage::Person => Some(self.approval.0),
+            ApprovalStage::User => Some(self.approval.0),
         }
     }
 
@@ -56,7 +56,7 @@ impl PendingApproval {
 
     /// Whether an answer can be recorded now. None may be given while hooks or the reviewer are running.
     pub(super) fn accepts_answer(&self) -> bool {
-        self.stage == ApprovalStage::Person || !(self.is_with_hooks() || self.open_effect().is_some())
+        self.stage == ApprovalStage::User || !(self.is_with_hooks() || self.open_effect().is_some())
     }
 
     /// Takes the verdict of one hook that has ended.
@@ -73,7 +73,7 @@ impl PendingApproval {
         self.stage = match (&self.stage, setup.settings.approvals_reviewer) {
             (ApprovalStage::Hooks { approved: true }, _) => ApprovalStage::Decided(Verdict::Approved, None),
             (ApprovalStage::Hooks { .. }, Reviewer::AutoReview) => ApprovalStage::Review(Box::default()),
-            (ApprovalStage::Hooks { .. }, Reviewer::User) => ApprovalStage::Person,
+            (ApprovalStage::Hooks { .. }, Reviewer::User) => ApprovalStage::User,
             _ => return,
         };
     }
@@ -86,7 +86,7 @@ impl PendingApproval {
 
     pub(super) fn next_decision(&self, view: &ThreadView<'_>) -> Option<Event> {
         match &self.stage {
-            ApprovalStage::Hooks { .. } | ApprovalStage::Person => None,
+            ApprovalStage::Hooks { .. } | ApprovalStage::User => None,
             ApprovalStage::Decided(verdict, reason) => {
                 Some(resolution(self.approval, *verdict, Decider::Hook, reason.clone()))
             }
@@ -99,7 +99,7 @@ impl PendingApproval {
         match &self.stage {
             ApprovalStage::Hooks { .. } | ApprovalStage::Decided(..) => None,
             ApprovalStage::Review(review) => review.effect(record, setup),
-            ApprovalStage::Person => Some(Effect::Ask { approval: self.approval, request: self.request.clone() }),
+            ApprovalStage::User => Some(Effect::Ask { approval: self.approval, request: self.request.clone() }),
         }
     }
 }

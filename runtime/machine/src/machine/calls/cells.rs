@@ -247,8 +247,7 @@ impl Calls {
         self.cells.running.iter().any(|(id, cell)| cell.ending().is_none() || self.nested(*id).next().is_some())
     }
 
-    /// Applies the part of `record` that is about a cell. Returns `true` if nothing is left for the call's slot to
-    /// apply.
+    /// Applies the part of `record` that is about a cell. Returns `true` if the call's slot has nothing to apply.
     pub(super) fn apply_to_cell(&mut self, record: &Record, setup: &Setup) -> Result<bool, String> {
         let now = record.time.unwrap_or_default();
         let missing = || format!("no cell is ready for `{}`", record.event.kind());

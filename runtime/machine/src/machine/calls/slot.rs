@@ -83,7 +83,7 @@ impl Slot {
         }
     }
 
-    /// The hook, answer or run that it waits for. What an `exec` or `wait` call waits for belongs to its cell.
+    /// The hook, answer or run that the call waits for. The effects of `exec` and `wait` belong to their cell.
     pub(super) fn open_effect(&self) -> Option<Seq> {
         self.hooks.running().or(match (&self.stage, &self.action) {
             (Stage::Asking(asking), _) => asking.open_effect(),

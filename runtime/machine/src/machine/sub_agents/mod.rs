@@ -200,8 +200,7 @@ impl Machine {
         }
     }
 
-    /// Applies the part of `record` that is about sub-agents. Returns `true` if nothing is left for the thread `id` to
-    /// apply.
+    /// Applies the part of `record` that is about sub-agents. Returns `true` if the thread `id` has nothing to apply.
     pub(super) fn apply_to_sub_agents(&mut self, id: ThreadId, record: &Record) -> Result<bool, String> {
         let is_child = self.children.contains_key(&id);
         let running = self.threads.get(&id).and_then(|thread| thread.calls.delegation());

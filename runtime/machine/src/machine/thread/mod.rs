@@ -165,7 +165,7 @@ impl Thread {
         self.turn.as_ref().map(|turn| layout::message_text(&turn.output)).unwrap_or_default()
     }
 
-    /// Whether its `decision` is about an answer that does not fit the output schema.
+    /// Whether this thread's `decision` is about an answer that does not fit the output schema.
     pub(super) fn rejects_answer(&self, decision: &Event) -> bool {
         let has_answer =
             self.turn.as_ref().is_some_and(|turn| turn.phase == TurnPhase::Answered && turn.error.is_none());
