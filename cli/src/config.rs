@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use rollbook_runtime::config::{Choices, Config};
+use rollbook_runtime::config::{Config, LoadOptions};
 
 use crate::failure::{Failure, Result};
 use crate::view::invocation;
@@ -42,7 +42,7 @@ impl Options {
     /// Loads the configuration in `home` and applies these options to it. `flags` override both.
     pub(crate) fn load(&self, home: &Path, flags: Vec<Flag<'_>>) -> Result<Config> {
         let Self { overrides, profile, folder, ignore_user_config } = self.clone();
-        let choices = Choices { overrides, profile, folder, ignore_user_config, program: invocation() };
+        let choices = LoadOptions { overrides, profile, folder, ignore_user_config, program: invocation() };
         Ok(Config::load(home, &choices, flags)?)
     }
 }

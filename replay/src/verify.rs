@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use rollbook_core::build;
 use rollbook_core::wire::{Decoder, Wire};
-use rollbook_machine::{BEHAVIOUR, Machine, Setup, breaks_in, is_decision};
+use rollbook_machine::{BEHAVIOUR, Machine, Setup, is_decision, may_preempt_decision};
 use rollbook_trace::event::{Event, Record};
 use rollbook_trace::{InferenceId, Payload, Trace};
 
@@ -66,7 +66,7 @@ pub(crate) fn verify(trace: &Trace, options: &Options, report: &mut Report) -> R
 
 impl<'a> Verifier<'a> {
     fn step(&mut self, record: &'a Record) -> Result<Option<Divergence>, Error> {
-        let decision = self.machine.next_decision().filter(|_| !breaks_in(&record.event));
+        let decision = self.machine.next_decision().filter(|_| !may_preempt_decision(&record.event));
         let explainer = Explainer { trace: self.trace, record, pieces: &self.pieces };
         let event = match (decision, &record.event) {
             (Some(decision), recorded) if decision == *recorded => decision,

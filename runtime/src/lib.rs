@@ -66,7 +66,7 @@ pub use self::embed::{Agent, CallInfo, Control, Imposed, Progress, Thread, Turn,
 pub use self::error::{Error, Result};
 pub use self::input::Input;
 pub use self::mcp::McpServer;
-pub use self::memory::{Memory, Note, Notes, Setback};
+pub use self::memory::{Memory, Note, Notes, PhaseFailure};
 pub use self::provider::{Body, BoxFuture, HttpProvider, Incoming, Provider};
 pub use self::secrets::Secrets;
 pub use self::tool::Tool;

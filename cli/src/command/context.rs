@@ -1,6 +1,6 @@
 //! `rollbook context`
 
-use rollbook_machine::instructions::{Candidate, CandidateKind, Fate};
+use rollbook_machine::instructions::{Candidate, CandidateKind, Inclusion};
 use rollbook_report::text::objects::{permissions, place, request_ending, setup, subject, title};
 use rollbook_report::text::{BOLD, DIM, Depth, GOOD, Line, WARN, count, fold, number, one_line, summary};
 use rollbook_trace::event::{Item, ItemKind, Origin, Owner, Role};
@@ -254,7 +254,7 @@ fn lost_instructions(trace: &Trace, inference: &Inference) -> Option<String> {
 fn candidate_uses(trace: &Trace, inference: &Inference) -> Vec<CandidateUse> {
     let Some(setup) = setup(trace, &inference.settings) else { return Vec::new() };
     let judge = |candidate: &Candidate| {
-        let sent = matches!(candidate.fate, Fate::Loaded | Fate::Cut { .. });
+        let sent = matches!(candidate.fate, Inclusion::Loaded | Inclusion::Cut { .. });
         let (in_request, note) = match candidate.kind {
             _ if !sent => (false, candidate.fate.to_string()),
             CandidateKind::Skill => skill_use(trace, inference, &candidate.path),

@@ -1,7 +1,7 @@
 //! `rollbook memory`
 
 use rollbook_report::text::{DIM, Line, count, one_line};
-use rollbook_runtime::{Agent, Memory, Setback};
+use rollbook_runtime::{Agent, Memory, PhaseFailure};
 
 use crate::agent::{self, block_on, hide_keys};
 use crate::config::read_text;
@@ -99,7 +99,7 @@ async fn update(app: &mut App, agent: &Agent, options: &Update) -> Result<Status
 }
 
 /// Warns of what went wrong and its consequence, and returns the status that the command then has.
-fn report_failure(app: &mut App, consequence: &str, Setback { session, problem, .. }: &Setback) -> Status {
+fn report_failure(app: &mut App, consequence: &str, PhaseFailure { session, problem, .. }: &PhaseFailure) -> Status {
     sessions::warn(app, &format!("{consequence}: {}; see `{} show {session:.8}`", one_line(problem), invocation()));
     Status::Fails
 }

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use rollbook_report::text::{BOLD, DIM, Line, WARN};
 use rollbook_runtime::config::Config;
-use rollbook_runtime::conversation::{Body, Conversation, Item, News, Prompt, Update};
+use rollbook_runtime::conversation::{Body, Conversation, Item, Notification, Prompt, Update};
 use rollbook_runtime::{Agent, BoxFuture, Error, Settings};
 use rollbook_trace::Store;
 use rollbook_trace::event::Usage;
@@ -46,7 +46,7 @@ pub(super) struct Chat {
 #[allow(clippy::large_enum_variant, reason = "each is made and used at once")]
 pub(super) enum ChatEvent {
     Opened(Opened),
-    News(News),
+    Notification(Notification),
 }
 
 fn new_transcript(session: Option<&str>) -> Transcript {
@@ -176,7 +176,7 @@ impl Chat {
     pub(super) async fn next(&mut self) -> ChatEvent {
         match (&mut self.opening, &mut self.conversation) {
             (Some(opening), _) => ChatEvent::Opened(opening.await),
-            (None, Some(conversation)) => ChatEvent::News(conversation.next().await),
+            (None, Some(conversation)) => ChatEvent::Notification(conversation.next().await),
             (None, None) => std::future::pending().await,
         }
     }
@@ -187,14 +187,14 @@ impl Chat {
                 self.opening = None;
                 self.opened(opened);
             }
-            ChatEvent::News(News::Update(update)) => {
+            ChatEvent::Notification(Notification::Update(update)) => {
                 self.steering_refused &= !matches!(update, Update::TurnStarted(_) | Update::TurnEnded(_));
                 self.transcript.apply(update);
             }
-            ChatEvent::News(News::Asked(_)) => self.transcript.scroll_to_end(),
-            ChatEvent::News(News::Withdrawn(_)) => {}
-            ChatEvent::News(News::Failed(error @ Error::CallsPending)) => self.report(&error.into()),
-            ChatEvent::News(News::Failed(error)) => {
+            ChatEvent::Notification(Notification::PromptOpened(_)) => self.transcript.scroll_to_end(),
+            ChatEvent::Notification(Notification::PromptWithdrawn(_)) => {}
+            ChatEvent::Notification(Notification::Failed(error @ Error::CallsPending)) => self.report(&error.into()),
+            ChatEvent::Notification(Notification::Failed(error)) => {
                 self.report(&error.into());
                 self.lose_session();
             }

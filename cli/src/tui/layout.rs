@@ -5,7 +5,7 @@ use ratatui::Frame;
 use ratatui::style::{self, Modifier};
 use ratatui::text::{Span, Text};
 use rollbook_report::text::{ACCENT, BAD, DIM, Line, PLAIN, WARN, count, duration, number, one_line};
-use rollbook_runtime::conversation::{Answer, Asked, Prompt, Tokens};
+use rollbook_runtime::conversation::{Answer, Prompt, Tokens, UserRequest};
 use rollbook_runtime::{ApprovalRequest, Consent, SandboxMode, StepStatus};
 use rollbook_trace::event::Scope;
 use serde_json::json;
@@ -76,8 +76,8 @@ fn transcript(chat: &mut Chat, width: usize, height: usize) -> (Vec<Line>, Line)
     let question = prompt.map(|Prompt { item, asked, .. }| {
         let mut rows = Rows::new(width);
         match asked {
-            Asked::Approval(request, _) => cells::approval(&mut rows, request, is_patch(item)),
-            Asked::Question(question, _) => cells::question(&mut rows, question),
+            UserRequest::Approval(request, _) => cells::approval(&mut rows, request, is_patch(item)),
+            UserRequest::Question(question, _) => cells::question(&mut rows, question),
         }
         rows.lines.push(Line::default());
         (item.id.as_str(), rows.lines)
@@ -94,7 +94,7 @@ fn transcript(chat: &mut Chat, width: usize, height: usize) -> (Vec<Line>, Line)
 fn panel(chat: &Chat, width: usize, height: usize) -> Vec<Line> {
     let mut rows = Rows::new(width);
     match (chat.prompt(), chat.working_since()) {
-        (Some(Prompt { asked: asked @ Asked::Approval(request, _), .. }), _) => {
+        (Some(Prompt { asked: asked @ UserRequest::Approval(request, _), .. }), _) => {
             choices(&mut rows, request, asked.read(chat.editor.text()));
         }
         (Some(_), _) | (None, None) => {}
@@ -167,8 +167,8 @@ fn input(chat: &Chat, width: usize, height: usize) -> (Vec<Line>, (usize, usize)
     let (before, after) = EDITOR_MARGINS;
     let placeholder = match (&chat.picker, chat.prompt().map(|prompt| &prompt.asked)) {
         (Some(_), _) => "Type to search",
-        (None, Some(Asked::Approval(..))) => "Type a letter, then Enter",
-        (None, Some(Asked::Question(..))) => "Type a number, or your own answer",
+        (None, Some(UserRequest::Approval(..))) => "Type a letter, then Enter",
+        (None, Some(UserRequest::Question(..))) => "Type a number, or your own answer",
         (None, None) if chat.working_since().is_some() => "Type to steer this turn",
         (None, None) => "Ask for anything, or type / for commands",
     };

@@ -142,7 +142,7 @@ impl Fork {
             if machine.root().is_none() {
                 return Err(Error::Empty);
             }
-            mid_turn = machine.can_go_on();
+            mid_turn = machine.can_continue();
         } else {
             carried = Some(carry::carry(&kept, replaced)?);
         }

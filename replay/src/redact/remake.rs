@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use rollbook_core::build;
 use rollbook_core::log::Log;
 use rollbook_core::wire::{Decoder, Wire};
-use rollbook_machine::{Machine, breaks_in, is_decision};
+use rollbook_machine::{Machine, is_decision, may_preempt_decision};
 use rollbook_trace::event::{Event, Record};
 use rollbook_trace::{InferenceId, Payload, Trace};
 use serde_json::Value;
@@ -52,7 +52,7 @@ fn changed(record: &Record, now: String) -> Error {
 
 impl SessionRebuilder<'_> {
     fn event(&mut self, scrub: &mut Scrub, record: &Record) -> Result<Event, Error> {
-        let made = match self.machine.next_decision().filter(|_| !breaks_in(&record.event)) {
+        let made = match self.machine.next_decision().filter(|_| !may_preempt_decision(&record.event)) {
             Some(decision) => decision,
             None if is_decision(&record.event) => return Err(changed(record, "nothing".into())),
             None => {

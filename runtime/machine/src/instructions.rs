@@ -24,7 +24,7 @@ pub struct Candidate {
     /// Whether it is an instruction file or a skill.
     pub kind: CandidateKind,
     /// Whether it reached the prompt. The field's name is part of the log format.
-    pub fate: Fate,
+    pub fate: Inclusion,
     /// Its size on disk, or 0 if that is not known.
     pub bytes: u64,
 }
@@ -42,7 +42,7 @@ pub enum CandidateKind {
 /// Whether a candidate reached the prompt, and if not, why.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-pub enum Fate {
+pub enum Inclusion {
     /// All of the file was sent, or the skill was listed in full.
     Loaded,
     /// Only the start of the file, or of the skill's description, was sent.
@@ -71,7 +71,7 @@ pub enum Fate {
     },
 }
 
-impl fmt::Display for Fate {
+impl fmt::Display for Inclusion {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Loaded => write!(out, "loaded"),

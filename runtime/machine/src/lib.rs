@@ -37,7 +37,7 @@ pub use self::confinement::{Backend, Confinement, PROTECTED_NAMES, StandIn, Unre
 pub use self::effect::{Effect, Job};
 pub use self::error::{Error, SettingError};
 pub use self::hook::Hook;
-pub use self::machine::{Machine, SEND_PATCH_AGAIN, breaks_in, denial_message, is_decision, subject};
+pub use self::machine::{Machine, SEND_PATCH_AGAIN, denial_message, is_decision, may_preempt_decision, subject};
 pub use self::mcp::McpApproval;
 pub use self::patch::FileEdit;
 pub use self::policy::{Rules, RulesError};

@@ -31,7 +31,7 @@ const OTHER_KEYS: [&str; 1] = ["openai_base_url"];
 
 /// What chooses and overrides the files of a configuration.
 #[derive(Debug, Clone, Default)]
-pub struct Choices {
+pub struct LoadOptions {
     /// Each is `KEY=VALUE`, where the value is TOML or else a string.
     pub overrides: Vec<String>,
     /// The profile whose settings are added.
@@ -61,7 +61,7 @@ pub struct Config {
 
 impl Config {
     /// Reads every layer. `flags` are keys that an option other than `-c` sets, each with that option's name.
-    pub fn load(home: &Path, options: &Choices, flags: Vec<(&str, &str, toml::Value)>) -> Result<Self> {
+    pub fn load(home: &Path, options: &LoadOptions, flags: Vec<(&str, &str, toml::Value)>) -> Result<Self> {
         let folder = options.folder.as_deref().unwrap_or(Path::new("."));
         let cwd = folder.canonicalize().map_err(|cause| ConfigError::io("work in", folder, &cause))?;
         let mut layers = Layers::default();

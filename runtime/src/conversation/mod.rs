@@ -1,10 +1,10 @@
 //! A session that stays open for many turns, as the app server and the terminal UI both hold one.
 //!
-//! It turns the embedding API's progress and questions into one ordered stream of [`News`], and decides nothing.
+//! It turns the embedding API's progress and questions into one stream of [`Notification`]s, and decides nothing.
 #![allow(missing_docs, reason = "it serves Rollbook's own front ends")]
 
+mod approver;
 mod item;
-mod person;
 mod projection;
 
 use std::collections::VecDeque;
@@ -16,17 +16,17 @@ use tokio::task::{JoinHandle, spawn_blocking};
 
 use crate::{Agent, Control, Error, Input, Progress, Result, Thread};
 
+pub use self::approver::{Answer, ChannelApprover, UserRequest};
 pub use self::item::{Body, Call, Item, Stage, Stream, Tokens, Turn, Update, Warning};
-pub use self::person::{Answer, Asked, Person};
 pub use self::projection::Projection;
 
 /// What an open conversation reports to its front end.
-pub enum News {
+pub enum Notification {
     Update(Update),
     /// The [`Prompt`] with this number waits for an answer.
-    Asked(u64),
+    PromptOpened(u64),
     /// The prompt with this number no longer needs an answer, because its call is over.
-    Withdrawn(u64),
+    PromptWithdrawn(u64),
     /// The work that was asked for could not begin, or could not go on.
     Failed(Error),
 }
@@ -36,7 +36,7 @@ pub struct Prompt {
     pub number: u64,
     /// The call that it is about.
     pub item: Item,
-    pub asked: Asked,
+    pub asked: UserRequest,
 }
 
 pub struct Conversation {
@@ -49,7 +49,7 @@ pub struct Conversation {
     close_on_drop: oneshot::Sender<()>,
     worker: JoinHandle<Result<(), Error>>,
     projection: Projection,
-    pending: VecDeque<News>,
+    pending: VecDeque<Notification>,
     prompts: Vec<Prompt>,
     prompt_count: u64,
     busy: bool,
@@ -57,7 +57,7 @@ pub struct Conversation {
 
 enum Report {
     Progress(Progress),
-    Asked(Asked),
+    UserRequest(UserRequest),
     Failed(Error),
 }
 
@@ -73,7 +73,7 @@ impl Conversation {
         turn_ended: impl Fn(&str) + Send + Sync + 'static,
     ) -> Result<(Self, Vec<Update>)> {
         let (ask, asked) = unbounded_channel();
-        let agent = agent.approver(Person::new(ask, takes_questions));
+        let agent = agent.approver(ChannelApprover::new(ask, takes_questions));
         let mut thread = match &resumed {
             Some(id) => agent.resume_thread(id).await?,
             None => agent.start_thread().await?,
@@ -134,7 +134,7 @@ impl Conversation {
     pub fn start(&mut self, input: Option<Input>) {
         self.busy = true;
         if self.requests.send(input).is_err() {
-            self.pending.push_back(News::Failed(Error::Stopped));
+            self.pending.push_back(Notification::Failed(Error::Stopped));
         }
     }
 
@@ -154,11 +154,11 @@ impl Conversation {
     }
 
     /// The next thing that happens. It is safe to cancel.
-    pub async fn next(&mut self) -> News {
+    pub async fn next(&mut self) -> Notification {
         loop {
-            if let Some(pending) = self.pending.pop_front() {
-                self.busy &= !matches!(pending, News::Update(Update::TurnEnded(_)) | News::Failed(_));
-                return pending;
+            if let Some(next) = self.pending.pop_front() {
+                self.busy &= !matches!(next, Notification::Update(Update::TurnEnded(_)) | Notification::Failed(_));
+                return next;
             }
             match self.reports.recv().await {
                 Some(report) => self.receive(report),
@@ -176,27 +176,27 @@ impl Conversation {
                         Update::TurnEnded(_) => self.withdraw(|_| true),
                         _ => {}
                     }
-                    self.pending.push_back(News::Update(update));
+                    self.pending.push_back(Notification::Update(update));
                 }
             }
             // A question can arrive after the interrupt that ended its call.
-            Report::Asked(asked) => {
+            Report::UserRequest(asked) => {
                 if let Some(item) = self.projection.subject_of(&asked) {
                     self.prompt_count += 1;
                     self.prompts.push(Prompt { number: self.prompt_count, item: item.clone(), asked });
-                    self.pending.push_back(News::Asked(self.prompt_count));
+                    self.pending.push_back(Notification::PromptOpened(self.prompt_count));
                 }
             }
             Report::Failed(error) => {
                 self.withdraw(|_| true);
-                self.pending.push_back(News::Failed(error));
+                self.pending.push_back(Notification::Failed(error));
             }
         }
     }
 
     fn withdraw(&mut self, is_over: impl Fn(&Prompt) -> bool) {
         let over = self.prompts.extract_if(.., |prompt| is_over(prompt));
-        self.pending.extend(over.map(|prompt| News::Withdrawn(prompt.number)));
+        self.pending.extend(over.map(|prompt| Notification::PromptWithdrawn(prompt.number)));
     }
 
     /// Ends the session's processes and closes its log. A running turn is interrupted, unless it waits for an answer.
@@ -217,7 +217,7 @@ impl Conversation {
 async fn run_worker(
     thread: &mut Thread,
     mut requests: UnboundedReceiver<Option<Input>>,
-    mut asked: UnboundedReceiver<Asked>,
+    mut asked: UnboundedReceiver<UserRequest>,
     reports: UnboundedSender<Report>,
     turn_ended: &impl Fn(&str),
 ) {
@@ -235,7 +235,7 @@ async fn run_worker(
                     Some(progress) => report(Report::Progress(progress)),
                     None => break,
                 },
-                Some(asked) = asked.recv() => report(Report::Asked(asked)),
+                Some(asked) = asked.recv() => report(Report::UserRequest(asked)),
             }
         }
         if let Err(error) = turn.finish().await {

@@ -7,7 +7,7 @@ use rollbook_machine::tool::name::REQUEST_USER_INPUT;
 use rollbook_trace::event::{Event, Failure, HookVerdict, InferenceStatus, Outcome, Owner, Record};
 use rollbook_trace::{ApprovalId, CallId, Content, Digest, Seq, Timestamp, Trace};
 
-use super::{Asked, Body, Call, Item, Stage, Stream, Tokens, Turn, Update, Warning};
+use super::{Body, Call, Item, Stage, Stream, Tokens, Turn, Update, UserRequest, Warning};
 use crate::{CallInfo, Hook, Progress, Result, narrate};
 
 #[derive(Default)]
@@ -87,12 +87,12 @@ impl Projection {
     }
 
     /// The call that `asked` is about, unless that has ended.
-    pub(super) fn subject_of(&self, asked: &Asked) -> Option<Item> {
+    pub(super) fn subject_of(&self, asked: &UserRequest) -> Option<Item> {
         let is_question =
             |OpenCall { call, .. }: &&OpenCall| call.stage == Stage::Running && call.info.tool == REQUEST_USER_INPUT;
         match asked {
-            Asked::Approval(request, _) => self.calls.get(&request.call),
-            Asked::Question(..) => self.calls.values().find(is_question),
+            UserRequest::Approval(request, _) => self.calls.get(&request.call),
+            UserRequest::Question(..) => self.calls.values().find(is_question),
         }
         .map(OpenCall::item)
     }

@@ -19,7 +19,7 @@ use rollbook_trace::{CallId, HookId, InferenceId, Payload, Seq, ThreadId, Timest
 
 pub use self::world::{Report, World};
 use crate::error::unusable;
-use crate::workspace::{Moment, Taken};
+use crate::workspace::{PackedSnapshot, SnapshotPoint};
 use crate::{Error, Hook, Input, Result, Secrets, call_result};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -244,7 +244,7 @@ impl<W: World> Driver<W> {
                     None => self.secrets.payload(&mut result.output),
                 }
                 self.running.output_tails.retain(|_, ending| !ending.is_empty());
-                let taken = self.world.snapshots(Moment::Finishing { call, result: &result })?;
+                let taken = self.world.snapshots(SnapshotPoint::Finishing { call, result: &result })?;
                 self.log_snapshots(taken)?;
                 self.observe(build!(Event::CallFinished { call, result }))
             }
@@ -346,8 +346,8 @@ impl<W: World> Driver<W> {
 
     /// Appends snapshots. They are observations that the machine ignores, so they stand where it has nothing to decide.
     /// The sync of the next observation makes them durable.
-    fn log_snapshots(&mut self, taken: Vec<Taken>) -> Result<()> {
-        for Taken { snapshot, blobs, warning: message } in taken {
+    fn log_snapshots(&mut self, taken: Vec<PackedSnapshot>) -> Result<()> {
+        for PackedSnapshot { snapshot, blobs, warning: message } in taken {
             self.log.keep(&blobs)?;
             self.record(build!(Event::SnapshotTaken { snapshot: snapshot.into() }))?;
             if let Some(message) = message {
@@ -369,7 +369,8 @@ impl<W: World> Driver<W> {
     fn observe(&mut self, observation: Event) -> Result<()> {
         let mut effects = self.record(observation)?;
         effects.extend(self.decide()?);
-        let point = Moment::Decided { records: &self.uncommitted, effects: &effects, is_busy: self.machine.is_busy() };
+        let point =
+            SnapshotPoint::Decided { records: &self.uncommitted, effects: &effects, is_busy: self.machine.is_busy() };
         let taken = self.world.snapshots(point)?;
         self.log_snapshots(taken)?;
         // Sync first: after a crash the log must show that each of these may have happened.

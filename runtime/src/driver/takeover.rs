@@ -20,7 +20,7 @@ impl<W: World> Driver<W> {
     pub fn take_over(log: Log, world: W, secrets: Secrets, trace: &Trace, setup: &Setup) -> Result<Self> {
         let machine = fold(trace)?;
         let is_new = matches!(trace.records().last().map(|record| &record.event), Some(Event::Forked { .. }));
-        if !is_new || !machine.can_go_on() {
+        if !is_new || !machine.can_continue() {
             return Err(Error::NoTurnToTakeUp);
         }
         let (mut driver, settings) = Self::new(machine, log, world, secrets, setup)?;

@@ -8,7 +8,7 @@ use rollbook_trace::event::{CallResult, Decider, Ending, HookResult, Record};
 use rollbook_trace::{ApprovalId, CallId, HookId, InferenceId, Seq, Timestamp};
 
 use crate::Consent;
-use crate::workspace::{Moment, Taken};
+use crate::workspace::{PackedSnapshot, SnapshotPoint};
 
 /// The clock, the effects and the progress listener of a session. It is implemented on tokio, and by the simulation.
 pub trait World {
@@ -27,7 +27,7 @@ pub trait World {
     ///
     /// # Errors
     /// If one cannot be taken. The run then stops, as it does when a write fails.
-    fn snapshots(&mut self, _moment: Moment<'_>) -> crate::Result<Vec<Taken>> {
+    fn snapshots(&mut self, _point: SnapshotPoint<'_>) -> crate::Result<Vec<PackedSnapshot>> {
         Ok(Vec::new())
     }
 

@@ -17,7 +17,7 @@ use super::effects::Effects;
 use super::reporter::Reporter;
 use super::takeover::Takeover;
 use crate::driver::{Driver, Report, World};
-use crate::workspace::{Moment, Taken, Watcher};
+use crate::workspace::{PackedSnapshot, SnapshotPoint, Watcher};
 use crate::{Error, Input, Progress, Result, TurnResult};
 
 const TICK: Duration = Duration::from_millis(250);
@@ -115,8 +115,8 @@ impl World for TokioWorld {
         self.running.remove(&effect);
     }
 
-    fn snapshots(&mut self, moment: Moment<'_>) -> Result<Vec<Taken>> {
-        self.watcher.as_mut().map_or(Ok(Vec::new()), |watcher| watcher.at(moment, &self.effects.processes))
+    fn snapshots(&mut self, point: SnapshotPoint<'_>) -> Result<Vec<PackedSnapshot>> {
+        self.watcher.as_mut().map_or(Ok(Vec::new()), |watcher| watcher.at(point, &self.effects.processes))
     }
 
     fn committed(&mut self, record: &Record) {

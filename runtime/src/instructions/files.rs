@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use rollbook_machine::instructions::{Candidate, CandidateKind, Fate};
+use rollbook_machine::instructions::{Candidate, CandidateKind, Inclusion};
 
 use super::{Project, Search, budget, read, shown};
 
@@ -30,7 +30,7 @@ pub(super) fn message(search: &Search<'_>, project: &Project, candidates: &mut V
     let is_not_home = |folder: &&Path| *folder != home;
     let above = project.root.ancestors().skip(1).filter(is_not_home);
     for path in above.flat_map(|folder| files_in(folder, fallback_names)) {
-        candidates.push(unread_candidate(&path, Fate::AboveRoot { root: shown(&project.root) }));
+        candidates.push(unread_candidate(&path, Inclusion::AboveRoot { root: shown(&project.root) }));
     }
     let mut chosen = Vec::new();
     for folder in project.folders().into_iter().filter(is_not_home) {
@@ -55,7 +55,7 @@ fn files_in(folder: &Path, fallback_names: &[String]) -> Vec<PathBuf> {
     paths
 }
 
-fn unread_candidate(path: &Path, fate: Fate) -> Candidate {
+fn unread_candidate(path: &Path, fate: Inclusion) -> Candidate {
     let bytes = path.metadata().map_or(0, |metadata| metadata.len());
     Candidate { path: shown(path), kind: CandidateKind::File, fate, bytes }
 }
@@ -68,14 +68,19 @@ fn choose(paths: Vec<PathBuf>, root: Option<&Path>, limit: u64, candidates: &mut
         match read::start(&path, root, limit) {
             Ok(file) => break (shown(&path), file),
             Err(error) => {
-                let fate = Fate::Unreadable { reason: error.to_string() };
+                let fate = Inclusion::Unreadable { reason: error.to_string() };
                 candidates.push(Candidate { path: shown(&path), kind: CandidateKind::File, fate, bytes: 0 });
             }
         }
     };
     let at = candidates.len();
-    candidates.push(Candidate { path: path.clone(), kind: CandidateKind::File, fate: Fate::Empty, bytes: file.bytes });
-    candidates.extend(paths.map(|other| unread_candidate(&other, Fate::Shadowed { by: path.clone() })));
+    candidates.push(Candidate {
+        path: path.clone(),
+        kind: CandidateKind::File,
+        fate: Inclusion::Empty,
+        bytes: file.bytes,
+    });
+    candidates.extend(paths.map(|other| unread_candidate(&other, Inclusion::Shadowed { by: path.clone() })));
     let text = if file.whole { file.text.trim_end().to_owned() } else { file.text };
     (!text.is_empty()).then_some(Chosen { at, text })
 }
@@ -87,12 +92,12 @@ fn fit_to_budget(files: &[Chosen], bytes: u64, candidates: &mut [Candidate]) -> 
     for (file, kept) in files.iter().zip(budget::share(&texts, budget::size(bytes))) {
         let Candidate { path, fate, bytes: size, .. } = &mut candidates[file.at];
         if kept.is_empty() {
-            *fate = Fate::OverBudget;
+            *fate = Inclusion::OverBudget;
         } else if kept.len() == file.text.len() {
-            *fate = Fate::Loaded;
+            *fate = Inclusion::Loaded;
             sections.push(format!("--- {path} ---\n{kept}"));
         } else {
-            *fate = Fate::Cut { kept: kept.len() as u64 };
+            *fate = Inclusion::Cut { kept: kept.len() as u64 };
             let mark = format!("[Cut after {} of {size} bytes. Read the file for the rest.]", kept.len());
             sections.push(format!("--- {path} ---\n{kept}\n{mark}"));
         }

@@ -15,7 +15,7 @@ mod tests;
 use std::path::{Path, PathBuf};
 
 use rollbook_machine::Settings;
-use rollbook_machine::instructions::{Candidate, CandidateKind, Fate, Found};
+use rollbook_machine::instructions::{Candidate, CandidateKind, Found, Inclusion};
 
 /// Where to look, and how much to take.
 pub(crate) struct Search<'a> {
@@ -62,14 +62,15 @@ pub(crate) fn discover(search: &Search<'_>) -> Found {
 
 /// Warnings about files that were cut or left out. A budget of zero leaves them out on purpose, and gives no warning.
 fn warnings(search: &Search<'_>, candidates: &[Candidate]) -> Vec<String> {
-    let unreadable = candidates.iter().filter(|candidate| matches!(candidate.fate, Fate::Unreadable { .. }));
+    let unreadable = candidates.iter().filter(|candidate| matches!(candidate.fate, Inclusion::Unreadable { .. }));
     let mut warnings: Vec<_> = unreadable.map(|lost| format!("{} was {}", lost.path, lost.fate)).collect();
     let budgets = [
         (CandidateKind::File, "project_doc_max_bytes", search.settings.project_doc_max_bytes),
         (CandidateKind::Skill, "skills_max_bytes", search.settings.skills_max_bytes),
     ];
     for (kind, key, bytes) in budgets {
-        let is_short = |it: &&Candidate| it.kind == kind && matches!(it.fate, Fate::Cut { .. } | Fate::OverBudget);
+        let is_short =
+            |it: &&Candidate| it.kind == kind && matches!(it.fate, Inclusion::Cut { .. } | Inclusion::OverBudget);
         let short: Vec<_> = candidates.iter().filter(is_short).collect();
         if let Some(first) = short.first().filter(|_| bytes > 0) {
             let others =

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use rollbook_machine::instructions::{Candidate, CandidateKind, Fate};
+use rollbook_machine::instructions::{Candidate, CandidateKind, Inclusion};
 
 use super::{Project, Search, budget, front_matter, one_line, read, shown};
 
@@ -49,12 +49,12 @@ pub(super) fn message(
     for (root, within) in roots {
         for path in skill_files(&root, within, &mut visited, warnings) {
             let (fate, bytes) = match load(&path, within, candidates.len()) {
-                Err(error) => (Fate::Unreadable { reason: error.to_string() }, 0),
+                Err(error) => (Inclusion::Unreadable { reason: error.to_string() }, 0),
                 Ok((skill, bytes)) => match skills.iter().find(|earlier| earlier.name == skill.name) {
-                    Some(earlier) => (Fate::Shadowed { by: candidates[earlier.at].path.clone() }, bytes),
+                    Some(earlier) => (Inclusion::Shadowed { by: candidates[earlier.at].path.clone() }, bytes),
                     None => {
                         skills.push(skill);
-                        (Fate::OverBudget, bytes)
+                        (Inclusion::OverBudget, bytes)
                     }
                 },
             };
@@ -133,10 +133,10 @@ fn list(skills: &[Skill], mut bytes: usize, candidates: &mut [Candidate]) -> Opt
     for (skill, kept) in listed.iter().zip(budget::share(&descriptions, bytes)) {
         let candidate = &mut candidates[skill.at];
         if kept.len() == skill.description.len() {
-            candidate.fate = Fate::Loaded;
+            candidate.fate = Inclusion::Loaded;
             text += &line(skill, kept, &candidate.path);
         } else {
-            candidate.fate = Fate::Cut { kept: kept.len() as u64 };
+            candidate.fate = Inclusion::Cut { kept: kept.len() as u64 };
             text += &line(skill, &format!("{kept}{ELLIPSIS}"), &candidate.path);
         }
     }

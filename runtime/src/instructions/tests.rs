@@ -218,8 +218,8 @@ fn descriptions_shrink_before_a_skill_is_dropped() {
     let world = World::with(&[("home/skills/a/SKILL.md", &long), ("home/skills/b/SKILL.md", &skill("b", "Short."))]);
     let bare = format!("- a: ... (file: {}/home/skills/a/SKILL.md)\n", world.top.display()).len() as u64;
     let fates = |bytes| world.discover("repo", bytes).candidates.into_iter().map(|it| it.fate).collect::<Vec<_>>();
-    assert!(fates(2 * bare + 26).ends_with(&[Fate::Cut { kept: 20 }, Fate::Loaded]));
-    assert!(fates(bare + 5).ends_with(&[Fate::Cut { kept: 5 }, Fate::OverBudget]));
+    assert!(fates(2 * bare + 26).ends_with(&[Inclusion::Cut { kept: 20 }, Inclusion::Loaded]));
+    assert!(fates(bare + 5).ends_with(&[Inclusion::Cut { kept: 5 }, Inclusion::OverBudget]));
     assert_eq!(world.discover("repo", 0).skills, None);
 }
 

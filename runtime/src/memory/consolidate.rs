@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use rollbook_machine::tool::name::APPLY_PATCH;
 
-use super::{Memory, Notes, Setback, answer};
+use super::{Memory, Notes, PhaseFailure, answer};
 use crate::memory_file::{self, FILE, MAX_BYTES, mask};
 use crate::{Agent, Result};
 
@@ -21,7 +21,7 @@ impl Memory {
     /// # Errors
     /// If a log or a file cannot be written. The inner error is for a model that fails or leaves a draft that does not
     /// hold; MEMORY.md is then as it was, and the notes are still new.
-    pub async fn consolidate(&self, agent: &Agent) -> Result<Result<Option<String>, Setback>> {
+    pub async fn consolidate(&self, agent: &Agent) -> Result<Result<Option<String>, PhaseFailure>> {
         let mut new = self.notes()?;
         new.retain(|notes| notes.consolidated_by.is_none() && !notes.notes.is_empty());
         if new.is_empty() {
@@ -60,7 +60,7 @@ impl Memory {
         }
         match outcome {
             Ok(text) => self.publish(&text)?,
-            Err(problem) => return Ok(Err(Setback { session, problem })),
+            Err(problem) => return Ok(Err(PhaseFailure { session, problem })),
         }
         let consolidated_by = Some(session);
         new.into_iter().try_for_each(|it| self.save(&Notes { consolidated_by: consolidated_by.clone(), ..it }))?;

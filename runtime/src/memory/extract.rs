@@ -4,7 +4,7 @@ use rollbook_machine::layout;
 use rollbook_trace::{Seq, Summary};
 use serde::Deserialize;
 
-use super::{Memory, Note, Notes, Setback, answer, digest};
+use super::{Memory, Note, Notes, PhaseFailure, answer, digest};
 use crate::memory_file::mask;
 use crate::{Agent, Error, Result};
 
@@ -30,7 +30,7 @@ impl Memory {
     /// # Errors
     /// If that session cannot be read, or a log or the notes cannot be written. The inner error is for a model that
     /// fails or cites an event that it was not shown; the session is then still unread.
-    pub async fn extract(&self, agent: &Agent, id: &str) -> Result<Result<Notes, Setback>> {
+    pub async fn extract(&self, agent: &Agent, id: &str) -> Result<Result<Notes, PhaseFailure>> {
         let trace = agent.store().find(id)?.read()?;
         let summary = Summary::of(&trace);
         if !summary.resumable {
@@ -63,7 +63,7 @@ impl Memory {
         };
         let notes = match answer(turn).and_then(read) {
             Ok(notes) => notes,
-            Err(problem) => return Ok(Err(Setback { session, problem })),
+            Err(problem) => return Ok(Err(PhaseFailure { session, problem })),
         };
         let Summary { id, cwd, started, turns, .. } = summary;
         let notes =

@@ -60,7 +60,7 @@ pub struct Note {
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{problem}")]
 #[non_exhaustive]
-pub struct Setback {
+pub struct PhaseFailure {
     /// The session in which it ran.
     pub session: String,
     /// What went wrong.

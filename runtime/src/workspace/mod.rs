@@ -17,5 +17,5 @@ mod within;
 
 pub use self::scratch::{Scratch, Shell};
 pub(crate) use self::watch::Watcher;
-pub use self::watch::{Moment, Taken};
+pub use self::watch::{PackedSnapshot, SnapshotPoint};
 pub use crate::sandbox::Writes;

@@ -41,7 +41,7 @@ const INTERRUPT_WAIT: Duration = Duration::from_secs(1);
 /// A point in a session at which its files may need a scan.
 #[derive(Debug, Clone, Copy)]
 #[allow(missing_docs, reason = "the fields are named for what they hold")]
-pub enum Moment<'a> {
+pub enum SnapshotPoint<'a> {
     /// A call's result is about to be logged.
     Finishing { call: CallId, result: &'a CallResult },
     /// An observation and its decisions have been logged, and their effects are about to start.
@@ -49,13 +49,13 @@ pub enum Moment<'a> {
 }
 
 /// A snapshot on its way to the log.
-pub struct Taken {
+pub struct PackedSnapshot {
     pub(crate) snapshot: Snapshot,
     pub(crate) blobs: Vec<Packed>,
     pub(crate) warning: Option<String>,
 }
 
-impl Taken {
+impl PackedSnapshot {
     /// A snapshot, the blobs that its parts name, and a warning to log after it.
     pub fn new(snapshot: Snapshot, blobs: Vec<Packed>, warning: Option<String>) -> Self {
         Self { snapshot, blobs, warning }
@@ -63,7 +63,7 @@ impl Taken {
 }
 
 /// What one scan gave, and when it began.
-type TimedScan = (io::Result<Option<Taken>>, Instant);
+type TimedScan = (io::Result<Option<PackedSnapshot>>, Instant);
 
 pub(crate) struct Watcher {
     root: PathBuf,
@@ -88,7 +88,7 @@ pub(crate) struct Watcher {
     /// The running calls for which some files are read-only.
     guarded: BTreeMap<CallId, Guarded>,
     /// The snapshots that have not been handed to the driver yet.
-    taken: Vec<Taken>,
+    taken: Vec<PackedSnapshot>,
 }
 
 /// How a call may come to change files.
@@ -150,10 +150,12 @@ impl Watcher {
     }
 
     /// The snapshots to log at this moment. It blocks while files are read.
-    pub(crate) fn at(&mut self, moment: Moment<'_>, processes: &Processes) -> Result<Vec<Taken>> {
-        let done = match moment {
-            Moment::Finishing { call, result } => self.before_result(call, result, processes),
-            Moment::Decided { records, effects, is_busy } => self.before_effects(records, effects, is_busy, processes),
+    pub(crate) fn at(&mut self, point: SnapshotPoint<'_>, processes: &Processes) -> Result<Vec<PackedSnapshot>> {
+        let done = match point {
+            SnapshotPoint::Finishing { call, result } => self.before_result(call, result, processes),
+            SnapshotPoint::Decided { records, effects, is_busy } => {
+                self.before_effects(records, effects, is_busy, processes)
+            }
         };
         let failed = |error| Error::Path { path: self.root.clone(), reason: format!("its snapshot failed: {error}") };
         done.map_err(failed)?;
@@ -323,7 +325,7 @@ struct Snapshotter {
 }
 
 impl Snapshotter {
-    fn take(&mut self, as_of: Option<Seq>, calls: BTreeSet<CallId>) -> io::Result<Option<Taken>> {
+    fn take(&mut self, as_of: Option<Seq>, calls: BTreeSet<CallId>) -> io::Result<Option<PackedSnapshot>> {
         let whole = self.scanner.is_new();
         let mut scan = self.scanner.scan(Some(Packer::new(whole)))?;
         if !scan.differs && !whole {
@@ -350,7 +352,7 @@ impl Snapshotter {
         let left_out = reasons.len() as u64;
         let snapshot =
             build!(Snapshot { as_of, whole, parts, changes, calls, left_out, partial, ..Snapshot::default() });
-        Ok(Some(Taken { snapshot, blobs, warning }))
+        Ok(Some(PackedSnapshot { snapshot, blobs, warning }))
     }
 
     /// Notes what changed while no process was watching.

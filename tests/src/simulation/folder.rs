@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use rollbook_core::build;
-use rollbook_runtime::workspace::Taken;
+use rollbook_runtime::workspace::PackedSnapshot;
 use rollbook_trace::event::{Change, FileChange, Snapshot};
 use rollbook_trace::workspace::{Entry, Kind, Packer};
 use rollbook_trace::{CallId, Digest, Seq};
@@ -41,7 +41,7 @@ impl Folder {
         by: Option<CallId>,
         warning: Option<String>,
         bug: Option<Bug>,
-    ) -> Option<Taken> {
+    ) -> Option<PackedSnapshot> {
         if whole.is_none() && self.files == self.seen {
             return None;
         }
@@ -72,6 +72,6 @@ impl Folder {
         snapshot.whole = whole.is_some();
         snapshot.parts = parts;
         snapshot.calls.extend(by);
-        Some(Taken::new(snapshot, blobs, warning))
+        Some(PackedSnapshot::new(snapshot, blobs, warning))
     }
 }

@@ -8,7 +8,7 @@ use rollbook_machine::cell::Pause;
 use rollbook_replay::FakeProvider;
 use rollbook_runtime::cell::Engine;
 use rollbook_runtime::driver::{Report, World};
-use rollbook_runtime::workspace::{Moment, Taken};
+use rollbook_runtime::workspace::{PackedSnapshot, SnapshotPoint};
 use rollbook_runtime::{Consent, Error, Outgoing};
 use rollbook_trace::event::{CallResult, CallStatus, Decider, Event, Owner, Record, Requester, Scope};
 use rollbook_trace::{CallId, InferenceId, Seq, Timestamp};
@@ -221,11 +221,13 @@ impl World for Simulated<'_> {
     }
 
     /// Everything when the process starts to work, and then what each call changes.
-    fn snapshots(&mut self, moment: Moment<'_>) -> Result<Vec<Taken>, Error> {
+    fn snapshots(&mut self, moment: SnapshotPoint<'_>) -> Result<Vec<PackedSnapshot>, Error> {
         let (whole, by) = match (moment, &self.taken) {
             _ if !self.part.setup.settings.snapshots.enabled => return Ok(Vec::new()),
-            (Moment::Decided { records, is_busy: true, .. }, None) => (records.first().map(|record| record.seq), None),
-            (Moment::Finishing { call, .. }, Some(_)) if self.rng.bool() => (None, Some(call)),
+            (SnapshotPoint::Decided { records, is_busy: true, .. }, None) => {
+                (records.first().map(|record| record.seq), None)
+            }
+            (SnapshotPoint::Finishing { call, .. }, Some(_)) if self.rng.bool() => (None, Some(call)),
             _ => return Ok(Vec::new()),
         };
         if self.may_fail && self.rng.u8(0..25) == 0 {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use rollbook_runtime::conversation::{Answer, Asked};
+use rollbook_runtime::conversation::{Answer, UserRequest};
 use rollbook_runtime::{ApprovalPolicy, ApprovalRequest, Consent, Input, SandboxMode};
 use rollbook_trace::event::Scope;
 use serde::Deserialize;
@@ -190,10 +190,10 @@ impl SandboxPolicy {
 }
 
 /// Reads a client's response as an answer to `asked`. Returns `None` if it is not understood.
-pub(super) fn answer(asked: &Asked, result: &Value) -> Option<Answer> {
+pub(super) fn answer(asked: &UserRequest, result: &Value) -> Option<Answer> {
     match asked {
-        Asked::Approval(request, _) => consent(request, result.get("decision")?).map(Answer::Consent),
-        Asked::Question(question, _) => {
+        UserRequest::Approval(request, _) => consent(request, result.get("decision")?).map(Answer::Consent),
+        UserRequest::Question(question, _) => {
             let answers = result["answers"][&question.id]["answers"].as_array()?.iter().filter_map(Value::as_str);
             Some(answers.collect::<Vec<_>>().join("\n")).filter(|text| !text.is_empty()).map(Answer::Text)
         }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rollbook_runtime::conversation::{Answer, Asked, Conversation, News, Turn, Update};
+use rollbook_runtime::conversation::{Answer, Conversation, Notification, Turn, Update, UserRequest};
 use rollbook_runtime::{Agent, Consent, Error, Input, Settings};
 use rollbook_trace::event::{Failure, FailureKind, Outcome};
 use rollbook_trace::{Store, Summary};
@@ -83,7 +83,7 @@ pub(super) async fn serve(
             biased;
             Some(message) = messages.recv() => thread.receive(message).await,
             () = async { drop(disconnected.wait_for(|gone| *gone).await) } => thread.close().await,
-            news = conversation.next() => thread.publish(news).await,
+            notification = conversation.next() => thread.publish(notification).await,
         }
     }
     server.unregister(&thread.id, messages);
@@ -286,15 +286,15 @@ impl Thread {
         let compacts = input.is_none();
         self.conversation()?.start(input);
         loop {
-            let news = self.conversation()?.next().await;
-            let reply = match &news {
-                News::Update(Update::TurnStarted(_)) if compacts => Some(Ok(json!({}))),
-                News::Update(Update::TurnStarted(turn)) => Some(Ok(json!({"turn": wire::turn(turn)}))),
-                News::Failed(error) => Some(Err(RpcError::invalid(error.to_string()))),
+            let notification = self.conversation()?.next().await;
+            let reply = match &notification {
+                Notification::Update(Update::TurnStarted(_)) if compacts => Some(Ok(json!({}))),
+                Notification::Update(Update::TurnStarted(turn)) => Some(Ok(json!({"turn": wire::turn(turn)}))),
+                Notification::Failed(error) => Some(Err(RpcError::invalid(error.to_string()))),
                 _ => None,
             };
             let replied = reply.map(|reply| self.server.client.reply(&request.id, reply));
-            self.publish(news).await;
+            self.publish(notification).await;
             if replied.is_some() {
                 return Ok(());
             }
@@ -331,14 +331,14 @@ impl Thread {
         latest.iter().filter(|update| matches!(update, Update::Warning(_))).for_each(|it| self.publish_update(it));
     }
 
-    async fn publish(&mut self, news: News) {
-        match news {
-            News::Update(update @ (Update::TurnStarted(_) | Update::TurnEnded(_))) => {
+    async fn publish(&mut self, notification: Notification) {
+        match notification {
+            Notification::Update(update @ (Update::TurnStarted(_) | Update::TurnEnded(_))) => {
                 self.publish_status();
                 self.publish_update(&update);
             }
-            News::Update(update) => self.publish_update(&update),
-            News::Asked(number) => {
+            Notification::Update(update) => self.publish_update(&update),
+            Notification::PromptOpened(number) => {
                 if let Some(prompt) = self.conversation.as_ref().and_then(|it| it.prompt(number)) {
                     let (method, params) = wire::prompt_request(prompt);
                     self.publish_status();
@@ -347,13 +347,13 @@ impl Thread {
                     self.asked.insert(request, number);
                 }
             }
-            News::Withdrawn(number) => {
+            Notification::PromptWithdrawn(number) => {
                 self.withdraw(|prompt| prompt == number);
                 self.publish_status();
             }
-            News::Failed(Error::CallsPending) => {}
+            Notification::Failed(Error::CallsPending) => {}
             // The log cannot be written, so the client is told of a turn's end that the log does not have.
-            News::Failed(error) => {
+            Notification::Failed(error) => {
                 let error = Some(Failure::new(FailureKind::Other, crate::failure::Failure::from(error).to_string()));
                 if let Some(turn) = self.turn().cloned() {
                     self.publish_update(&Update::TurnEnded(Turn { outcome: Some(Outcome::Failed), error, ..turn }));
@@ -374,9 +374,9 @@ impl Thread {
     }
 
     fn publish_status(&self) {
-        let flag = |asked: &Asked| match asked {
-            Asked::Approval(..) => "waitingOnApproval",
-            Asked::Question(..) => "waitingOnUserInput",
+        let flag = |asked: &UserRequest| match asked {
+            UserRequest::Approval(..) => "waitingOnApproval",
+            UserRequest::Question(..) => "waitingOnUserInput",
         };
         let status = match &self.conversation {
             Some(conversation) if conversation.is_busy() => {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use rollbook_machine::Setup;
-use rollbook_runtime::conversation::{Asked, Body, Call, Item, Prompt, Stage, Stream, Turn, Update};
+use rollbook_runtime::conversation::{Body, Call, Item, Prompt, Stage, Stream, Turn, Update, UserRequest};
 use rollbook_runtime::{ApprovalRequest, FileEdit, SandboxMode, StepStatus};
 use rollbook_trace::Timestamp;
 use rollbook_trace::event::{Change, Failure, FailureKind, Outcome, Usage, Verdict};
@@ -239,10 +239,10 @@ pub(super) fn prompt_request(Prompt { item, asked, .. }: &Prompt) -> (&'static s
         "turnId": item.turn.to_string(), "itemId": item.id, "startedAtMs": Timestamp::now().0, "subAgent": item.agent,
     });
     let (method, params) = match asked {
-        Asked::Approval(request, _) if is_patch(item) => {
+        UserRequest::Approval(request, _) if is_patch(item) => {
             ("item/fileChange/requestApproval", json!({"reason": reason(request), "grantRoot": null}))
         }
-        Asked::Approval(request, _) => {
+        UserRequest::Approval(request, _) => {
             let rule = request.rule.iter();
             let lasting = rule.map(|rule| json!({"acceptWithExecpolicyAmendment": {"execpolicy_amendment": rule}}));
             let decisions = [json!("accept"), json!("acceptForSession")].into_iter().chain(lasting);
@@ -254,7 +254,7 @@ pub(super) fn prompt_request(Prompt { item, asked, .. }: &Prompt) -> (&'static s
             });
             ("item/commandExecution/requestApproval", params)
         }
-        Asked::Question(asked, _) => {
+        UserRequest::Question(asked, _) => {
             let options: Vec<_> =
                 asked.options().map(|(label, text)| json!({"label": label, "description": text})).collect();
             let question = json!({

@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 
 use rollbook_report::text::{ACCENT, BOLD, DIM, Line, WARN};
 use rollbook_runtime::Consent;
-use rollbook_runtime::conversation::{Answer, Asked, Person};
+use rollbook_runtime::conversation::{Answer, ChannelApprover, UserRequest};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use crate::view::Out;
@@ -14,12 +14,12 @@ use crate::view::progress::{approval_details, rule_prefix};
 pub(super) enum Event {
     /// A line, or `None` once the terminal is closed.
     Typed(Option<String>),
-    Asked(Asked),
+    UserRequest(UserRequest),
 }
 
-impl From<Asked> for Event {
-    fn from(asked: Asked) -> Self {
-        Self::Asked(asked)
+impl From<UserRequest> for Event {
+    fn from(asked: UserRequest) -> Self {
+        Self::UserRequest(asked)
     }
 }
 
@@ -27,7 +27,7 @@ pub(super) struct Terminal {
     sender: UnboundedSender<Event>,
     events: UnboundedReceiver<Event>,
     /// The questions that wait for an answer. The first is on the screen.
-    open: VecDeque<Asked>,
+    open: VecDeque<UserRequest>,
     closed: bool,
 }
 
@@ -48,8 +48,8 @@ impl Terminal {
         Some(Self { sender, events, open: VecDeque::new(), closed: false })
     }
 
-    pub(super) fn approver(&self) -> Person<Event> {
-        Person::new(self.sender.clone(), true)
+    pub(super) fn approver(&self) -> ChannelApprover<Event> {
+        ChannelApprover::new(self.sender.clone(), true)
     }
 
     pub(super) async fn next(&mut self) -> Option<Event> {
@@ -59,7 +59,7 @@ impl Terminal {
     /// Acts on an event. Returns a message that is meant for the model.
     pub(super) fn handle(&mut self, err: &mut Out, event: Event) -> Option<String> {
         match event {
-            Event::Asked(asked) => {
+            Event::UserRequest(asked) => {
                 self.open.push_back(asked);
                 if self.open.len() > 1 && !self.closed {
                     return None;
@@ -83,9 +83,9 @@ impl Terminal {
     }
 }
 
-fn show(asked: &Asked, err: &mut Out) {
+fn show(asked: &UserRequest, err: &mut Out) {
     match asked {
-        Asked::Approval(request, _) => {
+        UserRequest::Approval(request, _) => {
             let whose = request.agent.as_ref().map(|agent| format!(" by {agent}")).unwrap_or_default();
             let title = Line::styled(WARN, format!("Approval needed{whose}"));
             err.line(title.text(format!(", because {}.", request.reason)));
@@ -98,7 +98,7 @@ fn show(asked: &Asked, err: &mut Out) {
             let choices = format!("[y]es, this [t]urn, this [s]ession{always}, [n]o and why, [q]uit the turn:");
             err.prompt(&Line::styled(ACCENT, choices));
         }
-        Asked::Question(question, _) => {
+        UserRequest::Question(question, _) => {
             err.line(Line::styled(BOLD, &question.question));
             for (number, (label, description)) in (1..).zip(question.options()) {
                 err.line(Line::from(format!("  {number}. {label}  ")).with(DIM, description));

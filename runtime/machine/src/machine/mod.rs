@@ -108,7 +108,7 @@ pub fn is_decision(event: &Event) -> bool {
 
 /// Whether such an event may stand where the machine has a decision to make. A process may be killed, and a fork may be
 /// cut, before that decision is written.
-pub fn breaks_in(event: &Event) -> bool {
+pub fn may_preempt_decision(event: &Event) -> bool {
     matches!(event, Event::SessionResumed { .. } | Event::Forked { .. })
 }
 
@@ -193,7 +193,7 @@ impl Machine {
     }
 
     /// Whether the root has a turn under way or about to start, and waits for nothing in the world.
-    pub fn can_go_on(&self) -> bool {
+    pub fn can_continue(&self) -> bool {
         self.threads.values().next().is_some_and(Thread::has_work) && self.open_effects().next().is_none()
     }
 

@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 use crate::{ApprovalRequest, Approver, BoxFuture, Consent, Question};
 
 /// A question that the agent waits on. Dropping it answers nothing.
-pub enum Asked {
+pub enum UserRequest {
     Approval(Box<ApprovalRequest>, oneshot::Sender<Consent>),
     Question(Question, oneshot::Sender<Option<String>>),
 }
@@ -18,7 +18,7 @@ pub enum Answer {
     Text(String),
 }
 
-impl Asked {
+impl UserRequest {
     /// What a line that the user typed means as an answer, if it is one.
     pub fn read(&self, line: &str) -> Option<Answer> {
         let line = line.trim();
@@ -56,17 +56,17 @@ impl Asked {
 }
 
 /// An approver that sends each question into a channel, converted to an `E`.
-pub struct Person<E> {
+pub struct ChannelApprover<E> {
     asked: UnboundedSender<E>,
     takes_questions: bool,
 }
 
-impl<E: From<Asked>> Person<E> {
+impl<E: From<UserRequest>> ChannelApprover<E> {
     pub fn new(asked: UnboundedSender<E>, takes_questions: bool) -> Self {
         Self { asked, takes_questions }
     }
 
-    fn ask<T: Send + 'static>(&self, question: impl FnOnce(oneshot::Sender<T>) -> Asked) -> BoxFuture<'_, T> {
+    fn ask<T: Send + 'static>(&self, question: impl FnOnce(oneshot::Sender<T>) -> UserRequest) -> BoxFuture<'_, T> {
         let (reply, answer) = oneshot::channel();
         let _ = self.asked.send(question(reply).into());
         Box::pin(async {
@@ -78,9 +78,9 @@ impl<E: From<Asked>> Person<E> {
     }
 }
 
-impl<E: From<Asked> + Send> Approver for Person<E> {
+impl<E: From<UserRequest> + Send> Approver for ChannelApprover<E> {
     fn approve(&self, request: ApprovalRequest) -> BoxFuture<'_, Consent> {
-        self.ask(|reply| Asked::Approval(request.into(), reply))
+        self.ask(|reply| UserRequest::Approval(request.into(), reply))
     }
 
     fn takes_questions(&self) -> bool {
@@ -88,6 +88,6 @@ impl<E: From<Asked> + Send> Approver for Person<E> {
     }
 
     fn answer(&self, question: Question) -> BoxFuture<'_, Option<String>> {
-        self.ask(|reply| Asked::Question(question, reply))
+        self.ask(|reply| UserRequest::Question(question, reply))
     }
 }
