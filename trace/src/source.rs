@@ -7,7 +7,7 @@ use rollbook_core::data::Data;
 use rollbook_core::error::{Error, IoContext, Result};
 use rollbook_core::log::{Reader, looks_like_log};
 use rollbook_core::os;
-use rollbook_sources::{Finder, Group, SourceFile};
+use rollbook_sources::{Agent, Finder, SessionFiles, SourceFile};
 
 use crate::Trace;
 
@@ -16,7 +16,7 @@ use crate::Trace;
 pub struct Source {
     path: PathBuf,
     /// For another agent's session, its id and all its files.
-    foreign: Option<Group>,
+    foreign: Option<SessionFiles>,
 }
 
 impl Source {
@@ -96,7 +96,7 @@ impl Source {
         self.read_by(Trace::derive)
     }
 
-    /// The same, with `derive` to read another agent's files, in place or imported.
+    /// Like [`Source::read`], with `derive` to read another agent's files, in place or imported.
     pub(crate) fn read_by(
         &self,
         derive: impl FnOnce(&str, Vec<std::sync::Arc<SourceFile>>) -> Result<Trace>,
@@ -166,7 +166,7 @@ impl Search {
         }
         let name = folder.and_then(|folder| path.strip_prefix(folder).ok());
         let name = name.unwrap_or(Path::new(path.file_name().unwrap_or_default())).to_string_lossy().into_owned();
-        let file = SourceFile::new(path.to_owned(), name, Data::Path(path.to_owned()));
+        let file = SourceFile::on_disk(path, name);
         let start = file.start()?;
         if looks_like_log(&start[..start.len().min(64)]) {
             self.logs.push(Source::log(path.to_owned()));
@@ -185,6 +185,14 @@ impl Search {
 }
 
 impl Trace {
+    /// The agent or format that its files are from; `None` for Rollbook's own log.
+    ///
+    /// # Errors
+    /// If its files cannot be read.
+    pub fn source_agent(&self) -> Result<Option<&'static Agent>> {
+        Agent::of_files(self.source_files())
+    }
+
     /// Reads the one session at `path`: a log, a bundle, or another agent's file or folder.
     ///
     /// # Errors

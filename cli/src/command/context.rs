@@ -1,8 +1,9 @@
 //! `rollbook context`
 
 use rollbook_machine::instructions::{Candidate, CandidateKind, Inclusion};
-use rollbook_report::text::objects::{permissions, place, request_ending, setup, subject, title};
+use rollbook_report::text::objects::{permissions, place, request_ending, setup, title};
 use rollbook_report::text::{BOLD, DIM, Depth, GOOD, Line, WARN, count, fold, number, one_line, summary};
+use rollbook_sources::call_subject;
 use rollbook_trace::event::{Item, ItemKind, Origin, Owner, Role};
 use rollbook_trace::{Content, IMAGE_TOKENS, Inference, Payload, Trace, estimate_tokens};
 use serde::Serialize;
@@ -166,7 +167,7 @@ fn describe(Content { kind, text, images, call, .. }: Content, full: bool) -> (S
     let text = if images.is_empty() { text } else { format!("[{}] {text}", count(images.len(), "image")) };
     match (kind, call) {
         (_, Some(call)) if full => ("call".into(), format!("{} {}\n{}", call.call_id, call.name, call.input)),
-        (_, Some(call)) => ("call".into(), format!("{} {}", call.call_id, title(&call.name, &subject(&call)))),
+        (_, Some(call)) => ("call".into(), format!("{} {}", call.call_id, title(&call.name, &call_subject(&call)))),
         (ItemKind::Message(role), _) => (role.to_string(), text),
         (ItemKind::Result(id), _) => ("result".into(), format!("{id}\n{text}")),
         (ItemKind::Other(kind), _) => ("other".into(), format!("{kind}\n{text}")),

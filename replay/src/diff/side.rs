@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use rollbook_core::tool::ToolKind;
+use rollbook_sources::ToolKind;
 use rollbook_trace::event::{Gap, ItemKind, Origin, Owner, Requester};
 use rollbook_trace::{
     Call, CallId, Content, Digest, Entry, Inference, Payload, RawPayloadReader, Seq, Session, ThreadId, Trace,

@@ -1,18 +1,8 @@
 //! Where an output or a file first differs from the recorded one.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
+use rollbook_sources::traffic;
 
 use crate::mismatch::Mismatch;
-
-/// What Codex puts above an output that it shortened, and in the place of what it took out.
-static HEADING: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?m)^(?:Warning: truncated output \(.*\)\n)?Total output lines: [0-9]+\n\n").expect("it is valid")
-});
-static GAP: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"…[0-9]+ (?:tokens|chars) truncated…|\n*\[\.\.\. omitted [^\]\n]*\]\n*").expect("it is valid")
-});
 
 /// The first line in which two texts differ.
 pub(super) fn texts(field: &str, recorded: &str, now: &str) -> Option<Mismatch> {
@@ -35,8 +25,8 @@ pub(super) fn partial_outputs(recorded: &str, now: &str) -> Option<Mismatch> {
 
 /// Another agent's recorded output, without its heading, and with each truncated part filled in from `now`.
 pub(super) fn fill_gaps(recorded: &str, now: &str) -> String {
-    let recorded = HEADING.replace_all(recorded, "");
-    let mut pieces = GAP.split(&recorded).peekable();
+    let pieces = traffic::kept_parts(recorded);
+    let mut pieces = pieces.iter().map(String::as_str).peekable();
     let mut filled = pieces.next().unwrap_or_default().to_owned();
     while let Some(piece) = pieces.next() {
         let rest = now.get(filled.len()..).unwrap_or_default();

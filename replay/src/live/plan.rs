@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rollbook_core::patch::{BEGIN, END};
-use rollbook_core::tool::ToolKind;
 use rollbook_runtime::workspace::{Shell, Writes};
+use rollbook_sources::ToolKind;
+use rollbook_sources::patch::{self, PatchCommand};
 use rollbook_trace::event::{Access, CallKind, CallResult, CallStatus, Event};
 use rollbook_trace::{Call, CallId, Seq, Trace, View};
 use serde_json::Value;
@@ -14,8 +14,8 @@ use serde_json::Value;
 use super::Error;
 
 /// A command that once ended by itself gets this long, or ten times as long as it took then.
-const MIN_PATIENCE: Duration = Duration::from_secs(30);
-const MAX_PATIENCE: Duration = Duration::from_secs(3600);
+const MIN_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_TIMEOUT: Duration = Duration::from_secs(3600);
 /// One that went on running is watched for as long as it was then, within these bounds.
 const WATCHED_MS: (u64, u64) = (250, 300_000);
 
@@ -95,7 +95,7 @@ fn wait(call: &Call, result: &CallResult) -> Duration {
     if result.process.is_some() && result.exit_code.is_none() {
         return Duration::from_millis(took_ms.clamp(WATCHED_MS.0, WATCHED_MS.1));
     }
-    Duration::from_millis(took_ms.saturating_mul(10)).clamp(MIN_PATIENCE, MAX_PATIENCE)
+    Duration::from_millis(took_ms.saturating_mul(10)).clamp(MIN_TIMEOUT, MAX_TIMEOUT)
 }
 
 fn work(call: View<'_, Call>, trace: &Trace) -> Option<Work> {
@@ -104,7 +104,7 @@ fn work(call: View<'_, Call>, trace: &Trace) -> Option<Work> {
     let text = |key: &str| arguments[key].as_str();
     let cwd = PathBuf::from(text("workdir").unwrap_or_default());
     match ToolKind::of(&call.name) {
-        _ if call.name == "write_stdin" => {
+        ToolKind::ShellInput => {
             let chars = text("chars").unwrap_or_default().into();
             return Some(Work::Type { process: arguments["session_id"].as_u64()?, chars });
         }
@@ -116,13 +116,8 @@ fn work(call: View<'_, Call>, trace: &Trace) -> Option<Work> {
     }
     let script = call.command()?;
     let is_ours = trace.session().behaviour.is_some();
-    // Codex applies a patch itself, where a command would call `apply_patch`.
-    if let Some((folder, rest)) = patch_command(&script).filter(|_| !is_ours) {
-        let last_word = arguments["command"].as_array().and_then(|words| words.last()?.as_str());
-        let text = last_word.filter(|word| word.starts_with(BEGIN)).unwrap_or(rest);
-        let patch = &text[text.find(BEGIN)?..];
-        let end = patch.rfind(END).map_or(patch.len(), |at| at + END.len());
-        return Some(Work::Patch { patch: patch[..end].into(), cwd: cwd.join(folder) });
+    if let Some(command) = PatchCommand::parse(&script).filter(|_| !is_ours) {
+        return Some(Work::Patch { patch: command.patch(&input)?, cwd: cwd.join(command.folder) });
     }
     let options = call.inference().and_then(|inference| inference.settings.options.clone());
     let options: Value = options.and_then(|it| serde_json::from_slice(&trace.read(&it).ok()?).ok()).unwrap_or_default();
@@ -142,34 +137,14 @@ fn patch_in_cell(call: View<'_, Call>) -> Option<String> {
     let cell = call.cell()?;
     let result = call.result.as_ref()?;
     let program = cell.input().ok()?;
-    let literal = |(at, _)| {
-        let quote = program[..at].chars().next_back()?;
-        let rest = &program[at..];
-        match quote {
-            '"' => serde_json::Deserializer::from_str(&program[at - 1..]).into_iter::<String>().next()?.ok(),
-            '`' => rest
-                .split_once('`')
-                .map(|(text, _)| text.to_owned())
-                .filter(|it| !it.contains('\\') && !it.contains("${")),
-            _ => None,
-        }
-    };
-    let mut literals = program.match_indices(BEGIN).map(literal).collect::<Option<Vec<_>>>()?;
+    let mut literals = patch::in_program(&program)?;
     let patches: Vec<_> =
         cell.nested().filter(|it| ToolKind::of(&it.name) == ToolKind::Patch).map(|it| it.id).collect();
     let position = patches.iter().position(|id| *id == call.id).filter(|_| patches.len() == literals.len())?;
     Some(literals.swap_remove(position)).filter(|patch| result.files.iter().all(|file| patch.contains(&file.path)))
 }
 
-/// The folder and the rest of `[cd FOLDER &&] apply_patch …`.
-fn patch_command(script: &str) -> Option<(&str, &str)> {
-    let entered = script.strip_prefix("cd ").and_then(|rest| rest.split_once("&&"));
-    let (folder, rest) = entered.unwrap_or(("", script));
-    let rest = ["apply_patch", "applypatch"].iter().find_map(|name| rest.trim_start().strip_prefix(name))?;
-    Some((folder.trim().trim_matches(['"', '\'']), rest))
-}
-
-/// A write that the recording's sandbox refused is refused again, since the output tells of that.
+/// Where the call could write. What the recording's sandbox refused must be refused again, or the output would differ.
 fn writes(call: &Call, arguments: &Value, options: &Value) -> Writes {
     let escalated = arguments["sandbox_permissions"].as_str().is_some_and(|asked| asked != "use_default")
         || arguments["with_escalated_permissions"] == true;

@@ -6,14 +6,15 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use rollbook_core::build;
+use rollbook_core::builder::RequestChain;
 use rollbook_core::wire::Request;
 use rollbook_machine::Setup;
 use rollbook_trace::event::{Event, Gap, Record, Settings};
 use rollbook_trace::{CallId, Digest, InferenceId, Payload, Seq, Trace};
 use serde_json::Value;
 
-use super::json::{Outline, Token};
-use super::scrub::{Scrub, is_image_url, is_protocol_value};
+use super::outline::{Outline, Token};
+use super::scrub::{Scrubber, is_image_url, is_protocol_value};
 use super::{WorkspaceFiles, stream};
 
 /// Fields of events that hold a provider's or a session's id, beside those that the protocols share.
@@ -22,19 +23,20 @@ const ID_FIELDS: [&str; 5] = ["call", "result", "forked_from", "parent", "separa
 /// What stands in the place of content that a damaged session has lost.
 const LOST: &str = "[unreadable]";
 
-pub(super) struct Events<'a> {
+pub(super) struct EventMasker<'a> {
     trace: &'a Trace,
     /// The chunks of each response and of each call's live output, by the event that they belong to.
     chunks: BTreeMap<Seq, Vec<&'a Payload>>,
     /// Those that have been masked, and wait for their event.
     masked: BTreeMap<Seq, VecDeque<Payload>>,
-    /// The pieces of the last request that had no known shape.
-    unshaped: Option<(InferenceId, Vec<Payload>)>,
+    /// The requests that have no known shape.
+    shapeless_requests: RequestChain,
+    /// What replaces each hash, so that equal hashes stay equal.
     stand_ins: HashMap<String, Digest>,
     files: WorkspaceFiles,
 }
 
-impl<'a> Events<'a> {
+impl<'a> EventMasker<'a> {
     pub(super) fn new(trace: &'a Trace, files: WorkspaceFiles) -> Self {
         let mut chunks = BTreeMap::<_, Vec<_>>::new();
         for record in trace.records() {
@@ -44,33 +46,40 @@ impl<'a> Events<'a> {
                 chunks.entry(*owner).or_default().push(bytes);
             }
         }
-        Self { trace, chunks, masked: BTreeMap::new(), unshaped: None, stand_ins: HashMap::new(), files }
+        Self {
+            trace,
+            chunks,
+            masked: BTreeMap::new(),
+            shapeless_requests: RequestChain::default(),
+            stand_ins: HashMap::new(),
+            files,
+        }
     }
 
     /// The event of `record`, masked, with its payloads loaded. Chunks must be asked for in order.
-    pub(super) fn mask(&mut self, scrub: &mut Scrub, record: &Record) -> Event {
+    pub(super) fn mask(&mut self, scrubber: &mut Scrubber, record: &Record) -> Event {
         match &record.event {
             Event::BytesReceived { inference, .. } => {
-                let bytes = self.next_chunk(inference.0, |body| stream::mask(scrub, body));
+                let bytes = self.next_chunk(inference.0, |body| stream::mask(scrubber, body));
                 return build!(Event::BytesReceived { inference: *inference, bytes });
             }
             Event::OutputReceived { call, .. } => {
                 let result = self.trace.session().calls.get(call).and_then(|call| call.result.as_ref());
                 let trace = self.trace;
                 let whole = || result.and_then(|result| trace.read(&result.output).ok());
-                let bytes = self.next_chunk(call.0, |live| mask_live(scrub, live, &whole().unwrap_or_default()));
+                let bytes = self.next_chunk(call.0, |live| mask_live(scrubber, live, &whole().unwrap_or_default()));
                 return build!(Event::OutputReceived { call: *call, bytes });
             }
             Event::InferenceStarted { owner, attempt, request: Some(request), .. } if request.wire.is_none() => {
-                let request = Some(self.unshaped(scrub, InferenceId(record.seq)).into());
+                let request = Some(self.shapeless_request(scrubber, InferenceId(record.seq)).into());
                 return build!(Event::InferenceStarted { owner: *owner, attempt: *attempt, request });
             }
             Event::SnapshotTaken { .. } if self.files == WorkspaceFiles::Kept => return record.event.clone(),
             _ => {}
         }
         let mut event = self.load(record);
-        let mask: fn(&mut Scrub, &mut [u8]) -> bool = match event {
-            Event::InferenceStarted { .. } => Scrub::fragment,
+        let mask: fn(&mut Scrubber, &mut [u8]) -> bool = match event {
+            Event::InferenceStarted { .. } => Scrubber::fragment,
             Event::Configured { .. }
             | Event::ReviewStarted { .. }
             | Event::InputReceived { .. }
@@ -80,18 +89,18 @@ impl<'a> Events<'a> {
             | Event::CompactionFinished { .. }
             | Event::CellPaused { .. }
             | Event::HookStarted { .. }
-            | Event::Forked { .. } => Scrub::protocol,
-            _ => Scrub::data,
+            | Event::Forked { .. } => Scrubber::protocol,
+            _ => Scrubber::data,
         };
         let recorded = if let Event::Configured { settings, .. } = &event { Some(settings.clone()) } else { None };
         let payloads: Vec<_> = event.payloads_mut().into_iter().map(std::mem::take).collect();
-        let mut event = self.mask_fields(scrub, event);
+        let mut event = self.mask_fields(scrubber, event);
         for (place, payload) in event.payloads_mut().into_iter().zip(payloads) {
             let mut bytes = payload.bytes().map(|bytes| bytes.to_vec()).unwrap_or_default();
-            *place = if !is_image_url(&bytes) && mask(scrub, &mut bytes) { Payload::new(bytes) } else { payload };
+            *place = if !is_image_url(&bytes) && mask(scrubber, &mut bytes) { Payload::new(bytes) } else { payload };
         }
         if let (Event::Configured { settings, .. }, Some(recorded)) = (&mut event, recorded) {
-            keep_words(&recorded, settings);
+            restore_setting_values(&recorded, settings);
         }
         if let Event::SessionStarted { not_recorded, .. } = &mut event
             && !not_recorded.contains(&Gap::Redacted)
@@ -122,28 +131,26 @@ impl<'a> Events<'a> {
         self.masked.get_mut(&owner).and_then(VecDeque::pop_front).unwrap_or_default()
     }
 
-    /// Its pieces were cut wherever its content said, so it is masked whole and cut again.
-    fn unshaped(&mut self, scrub: &mut Scrub, id: InferenceId) -> Request {
+    /// A request of no known shape was chunked by its content, so it is masked whole and chunked again.
+    fn shapeless_request(&mut self, scrubber: &mut Scrubber, id: InferenceId) -> Request {
         let mut body = self.trace.request_body(id).ok().flatten().unwrap_or_default();
-        scrub.protocol(&mut body);
-        let last = self.unshaped.take();
-        let request = Request::split(None, &body.into(), last.as_ref().map(|(base, pieces)| (*base, &pieces[..])));
-        let mut pieces = last.map(|(_, pieces)| pieces).unwrap_or_default();
-        self.unshaped = request.apply(&mut pieces).map(|_| (id, pieces));
+        scrubber.protocol(&mut body);
+        let request = self.shapeless_requests.split(None, &body.into());
+        self.shapeless_requests.stored_as(id, &request);
         request
     }
 
     /// Masks the strings of an event whose payloads are empty, and takes out the hashes of what it does not hold.
-    fn mask_fields(&mut self, scrub: &mut Scrub, mut event: Event) -> Event {
+    fn mask_fields(&mut self, scrubber: &mut Scrubber, mut event: Event) -> Event {
         let Ok(mut fields) = serde_json::to_value(&event) else { return event };
         let mut texts = Vec::new();
-        if self.visit(scrub, &mut fields, "", &mut String::new(), &mut texts) {
+        if self.visit(scrubber, &mut fields, "", &mut String::new(), &mut texts) {
             event = serde_json::from_value(fields.clone()).unwrap_or(event);
         }
         if texts.is_empty() {
             return event;
         }
-        // One of the format's own words is a string here too. Masked, it no longer reads as an event, and so it stays.
+        // An enum's value is a string here too. If masking one makes the event unreadable, that string stays.
         let with = |fields: &Value, texts: &[(String, String)]| {
             let mut fields = fields.clone();
             for (pointer, text) in texts {
@@ -160,7 +167,7 @@ impl<'a> Events<'a> {
     /// Gathers each string that has a secret, masked, under its pointer. Says whether a hash was taken out.
     fn visit(
         &mut self,
-        scrub: &mut Scrub,
+        scrubber: &mut Scrubber,
         value: &mut Value,
         key: &str,
         pointer: &mut String,
@@ -169,7 +176,7 @@ impl<'a> Events<'a> {
         let mut inner = |value: &mut Value, key: &str, step: &str| {
             let len = pointer.len();
             pointer.extend(["/", &step.replace('~', "~0").replace('/', "~1")]);
-            let changed = self.visit(scrub, value, key, pointer, texts);
+            let changed = self.visit(scrubber, value, key, pointer, texts);
             pointer.truncate(len);
             changed
         };
@@ -187,7 +194,7 @@ impl<'a> Events<'a> {
             }
             Value::String(text) if !ID_FIELDS.contains(&key) && !is_protocol_value(key.as_bytes(), text.as_bytes()) => {
                 let mut bytes = text.clone().into_bytes();
-                if scrub.text(&mut bytes) {
+                if scrubber.text(&mut bytes) {
                     texts.push((pointer.clone(), String::from_utf8_lossy(&bytes).into_owned()));
                 }
                 false
@@ -197,8 +204,8 @@ impl<'a> Events<'a> {
     }
 }
 
-/// A pattern for `user` or `read` also matches words that the runtime's own settings are chosen from. Those go back.
-fn keep_words(recorded: &Settings, masked: &mut Settings) {
+/// A pattern for `user` or `read` also matches values of the runtime's own enum settings, which must stay readable.
+fn restore_setting_values(recorded: &Settings, masked: &mut Settings) {
     let options = |settings: &Settings| settings.options.as_ref()?.bytes().cloned();
     let (Some(old), Some(new)) = (options(recorded), options(masked)) else { return };
     if old == new || Setup::from_event(masked).is_ok() || Setup::from_event(recorded).is_err() {
@@ -217,12 +224,12 @@ fn keep_words(recorded: &Settings, masked: &mut Settings) {
 }
 
 /// Live output stops being logged at any byte, perhaps inside a secret. The call's result has the rest of it.
-fn mask_live(scrub: &mut Scrub, live: &mut [u8], result: &[u8]) {
+fn mask_live(scrubber: &mut Scrubber, live: &mut [u8], result: &[u8]) {
     if !result.starts_with(live) {
-        scrub.data(live);
+        scrubber.data(live);
         return;
     }
     let mut whole = result.to_vec();
-    scrub.data(&mut whole);
+    scrubber.data(&mut whole);
     live.copy_from_slice(&whole[..live.len()]);
 }

@@ -2,59 +2,49 @@
 
 use std::io::{self, BufRead};
 
-use rollbook_trace::{Error, Position, Result, Trace};
-use serde::de::IgnoredAny;
+use rollbook_core::error::IoContext;
+use rollbook_sources::layout::{Companion, PayloadFiles};
+use rollbook_trace::{Position, Result, Trace};
 
-use super::json::is_document;
-use super::scrub::Scrub;
+use super::outline::is_document;
+use super::scrub::Scrubber;
 
-/// The most that stands before a record of a binary file, to give its length and its id.
-const HEADER_BYTES: usize = 64;
 /// No importer reads a larger line or document.
 const MAX_PART_BYTES: usize = 512 << 20;
 
 /// Masks each file, and gives `take` each part of it in order, with the line that the part starts on.
-pub(super) fn mask(trace: &Trace, scrub: &mut Scrub, mut take: impl FnMut(&Scrub, Position, &[u8])) -> Result<()> {
+pub(super) fn mask(
+    trace: &Trace,
+    scrubber: &mut Scrubber,
+    mut take: impl FnMut(&Scrubber, Position, &[u8]),
+) -> Result<()> {
+    let Some(layout) = trace.source_agent()?.map(|agent| &agent.layout) else { return Ok(()) };
     for (file, (path, content)) in (0..).zip(trace.files().into_iter().zip(trace.original_contents())) {
-        // Claude Code keeps long outputs beside its transcript.
-        let is_output = path.extension().is_some_and(|extension| extension == "txt");
+        let is_output = layout.output_extension.is_some_and(|output| path.extension().is_some_and(|it| it == output));
+        let shard = layout.payload_files.filter(|files| files.companion(path) == Some(Companion::Shard));
         let mut line = 1;
         let visit = |part: &mut [u8]| {
-            match part.iter().take(HEADER_BYTES).any(|byte| *byte == 0) {
-                _ if is_output => drop(scrub.data(part)),
-                true => mask_framed(scrub, part),
-                false => drop(scrub.protocol(part)),
+            match shard {
+                Some(files) => mask_shard(scrubber, files, part),
+                None if is_output => drop(scrubber.data(part)),
+                None => drop(scrubber.protocol(part)),
             }
-            take(scrub, Position::Line { file, line }, part);
+            take(scrubber, Position::Line { file, line }, part);
             line += 1;
         };
-        content.and_then(|content| parts(content, is_output, visit)).map_err(|cause| Error::Io {
-            action: "read",
-            path: path.to_owned(),
-            cause,
-        })?;
+        content.and_then(|content| parts(content, is_output || shard.is_some(), visit)).doing("read", path)?;
     }
     Ok(())
 }
 
-/// Codex's trace keeps JSON in binary frames. Their headers stay, and whatever else is not JSON is taken as text.
-fn mask_framed(scrub: &mut Scrub, bytes: &mut [u8]) {
-    let mut done = 0;
-    let mut at = 0;
-    while let Some(start) = bytes[at..].windows(2).position(|pair| pair == b"{\"").map(|offset| at + offset) {
-        let mut values = serde_json::Deserializer::from_slice(&bytes[start..]).into_iter::<IgnoredAny>();
-        if !matches!(values.next(), Some(Ok(_))) {
-            at = start + 1;
-            continue;
-        }
-        at = start + values.byte_offset();
-        if start - done > HEADER_BYTES {
-            scrub.text(&mut bytes[done..start]);
-        }
-        scrub.fragment(&mut bytes[start..at]);
-        done = at;
+/// Masks each payload of a shard, and leaves their lengths and ids. What follows any damage is masked as text.
+fn mask_shard(scrubber: &mut Scrubber, files: &dyn PayloadFiles, shard: &mut [u8]) {
+    let mut end = 0;
+    for (_, body) in files.shard_entries(shard) {
+        end = body.end;
+        scrubber.protocol(&mut shard[body]);
     }
-    scrub.text(&mut bytes[done..]);
+    scrubber.text(&mut shard[end..]);
 }
 
 /// JSON Lines come a line at a time. Anything else comes whole, since a secret may have several lines.
@@ -100,9 +90,9 @@ fn read_part(content: &mut impl BufRead, last: Option<u8>, part: &mut Vec<u8>) -
 }
 
 /// The session that the masked files hold.
-pub(super) fn rewrite(trace: &Trace, scrub: &mut Scrub) -> Result<Trace> {
+pub(super) fn rewrite(trace: &Trace, scrubber: &mut Scrubber) -> Result<Trace> {
     let mut contents = vec![Vec::new(); trace.files().len()];
-    mask(trace, scrub, |_, at, part| {
+    mask(trace, scrubber, |_, at, part| {
         if let Position::Line { file, .. } = at {
             contents[file as usize].extend_from_slice(part);
         }
@@ -113,7 +103,7 @@ pub(super) fn rewrite(trace: &Trace, scrub: &mut Scrub) -> Result<Trace> {
         let masked = name.split('/').map(|part| {
             let mut bytes = part.as_bytes().to_vec();
             if !part.contains(id) {
-                scrub.text(&mut bytes);
+                scrubber.text(&mut bytes);
             }
             String::from_utf8_lossy(&bytes).into_owned()
         });

@@ -21,7 +21,7 @@
 
 mod events;
 mod files;
-mod json;
+mod outline;
 mod remake;
 mod scrub;
 mod stream;
@@ -35,8 +35,8 @@ use rollbook_core::secret::Finder;
 use rollbook_trace::event::{Event, Record};
 use rollbook_trace::{FlawKind, Position, Seq, Trace, check};
 
-use self::events::Events;
-use self::scrub::Scrub;
+use self::events::EventMasker;
+use self::scrub::Scrubber;
 
 /// A likely secret in a session. Its value is not here, so this may be shown.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -92,14 +92,14 @@ pub enum Error {
 /// Takes the secrets out of sessions and texts that are shared together. One value gets one replacement in all.
 pub struct Redactor {
     finder: Finder,
-    scrub: Scrub,
+    scrubber: Scrubber,
     secrets: Vec<Secret>,
 }
 
 impl Redactor {
     /// A redactor of what `finder` finds.
     pub fn new(finder: Finder) -> Self {
-        Self { scrub: Scrub::new(finder.clone()), finder, secrets: Vec::new() }
+        Self { scrubber: Scrubber::new(finder.clone()), finder, secrets: Vec::new() }
     }
 
     /// Notes the secrets in all that can be read of a session, but for its workspace files.
@@ -108,15 +108,17 @@ impl Redactor {
     /// If the session is in another agent's files, and one of them cannot be read.
     pub fn learn(&mut self, trace: &Trace) -> Result<(), Error> {
         let secrets = &mut self.secrets;
-        files::mask(trace, &mut self.scrub, |scrub, at, _| note(scrub, at, secrets))?;
-        visit_events(trace, &mut self.scrub, |scrub, record| note(scrub, Position::Event(record.seq), secrets));
+        files::mask(trace, &mut self.scrubber, |scrubber, at, _| note(scrubber, at, secrets))?;
+        visit_events(trace, &mut self.scrubber, |scrubber, record| {
+            note(scrubber, Position::Event(record.seq), secrets)
+        });
         Ok(())
     }
 
     /// Masks a text that is shared beside a session, and notes its secrets as being `at` that place.
     pub fn mask(&mut self, text: &mut [u8], at: Position) {
-        self.scrub.text(text);
-        note(&self.scrub, at, &mut self.secrets);
+        self.scrubber.text(text);
+        note(&self.scrubber, at, &mut self.secrets);
     }
 
     /// Each different secret that it has noted.
@@ -133,19 +135,19 @@ impl Redactor {
         trace: &Trace,
     ) -> Result<BTreeMap<String, &'static str>, rollbook_trace::workspace::Error> {
         workspace::with_secrets(trace, |text| {
-            self.finder.find(text).first().map(|found| found.kind).or_else(|| self.scrub.masker.remnant(text))
+            self.finder.find(text).first().map(|found| found.kind).or_else(|| self.scrubber.masker.remnant(text))
         })
     }
 
-    /// A session that it has learnt from, without its secrets. If the result cannot check and replay as `trace` does,
+    /// Redacts a session that was given to [`learn`](Self::learn). If the result cannot check and replay as `trace` does,
     /// the session is masked as it stands.
     ///
     /// # Errors
     /// If a secret would be left even so.
     pub fn redact(&mut self, trace: &Trace, files: WorkspaceFiles) -> Result<Redacted, Error> {
-        let (trace, as_it_stands) = match faithful(trace, &mut self.scrub, files) {
+        let (trace, as_it_stands) = match redact_faithfully(trace, &mut self.scrubber, files) {
             Ok(redacted) => (redacted, None),
-            Err(reason) => (as_it_stands(trace, &mut self.scrub, files)?, Some(reason)),
+            Err(reason) => (as_it_stands(trace, &mut self.scrubber, files)?, Some(reason)),
         };
         Ok(Redacted { trace, secrets: self.secrets.clone(), as_it_stands })
     }
@@ -156,7 +158,7 @@ impl Redactor {
 /// # Errors
 /// If some of its files cannot be read.
 pub fn likely_secrets(trace: &Trace, finder: &Finder) -> Result<Vec<Secret>, Error> {
-    Ok(learnt(trace, finder)?.secrets)
+    Ok(redactor_for(trace, finder)?.secrets)
 }
 
 /// The workspace files that hold a likely secret in any of their versions, each with the kind of one.
@@ -174,18 +176,22 @@ pub fn likely_secrets_in_files(
 /// no workspace files.
 ///
 /// # Errors
-/// If that cannot be had, or the session is damaged.
+/// If no such result is possible, or the session is damaged.
 pub fn redact(trace: &Trace, finder: &Finder) -> Result<Redacted, Error> {
-    let Redactor { mut scrub, secrets, .. } = learnt(trace, finder)?;
-    Ok(Redacted { trace: faithful(trace, &mut scrub, WorkspaceFiles::LeftOut)?, secrets, as_it_stands: None })
+    let Redactor { mut scrubber, secrets, .. } = redactor_for(trace, finder)?;
+    Ok(Redacted {
+        trace: redact_faithfully(trace, &mut scrubber, WorkspaceFiles::LeftOut)?,
+        secrets,
+        as_it_stands: None,
+    })
 }
 
-/// The same, for an export that is only to be read. Where [`redact`] would fail, the events are masked as they stand.
+/// Like [`redact`], for an export that is only to be read. Where [`redact`] would fail, the events are masked as they stand.
 ///
 /// # Errors
 /// If some of the session's files cannot be read, or a secret would be left.
 pub fn redact_for_reading(trace: &Trace, finder: &Finder) -> Result<Redacted, Error> {
-    learnt(trace, finder)?.redact(trace, WorkspaceFiles::LeftOut)
+    redactor_for(trace, finder)?.redact(trace, WorkspaceFiles::LeftOut)
 }
 
 /// What keeps the log of a session from being copied whole, if anything does. A torn tail does not.
@@ -200,49 +206,52 @@ pub fn damage(trace: &Trace) -> Option<rollbook_trace::Error> {
     logged.iter().find_map(|record| trace.load(record).err())
 }
 
-fn learnt(trace: &Trace, finder: &Finder) -> Result<Redactor, Error> {
+fn redactor_for(trace: &Trace, finder: &Finder) -> Result<Redactor, Error> {
     let mut redactor = Redactor::new(finder.clone());
     redactor.learn(trace)?;
     Ok(redactor)
 }
 
-fn note(scrub: &Scrub, at: Position, secrets: &mut Vec<Secret>) {
-    secrets.extend(scrub.masker.kinds().skip(secrets.len()).map(|kind| Secret { kind, at }));
+fn note(scrubber: &Scrubber, at: Position, secrets: &mut Vec<Secret>) {
+    secrets.extend(scrubber.masker.kinds().skip(secrets.len()).map(|kind| Secret { kind, at }));
 }
 
 /// Masks each event, only for what `scrub` learns from it.
-fn visit_events(trace: &Trace, scrub: &mut Scrub, mut after_each: impl FnMut(&Scrub, &Record)) {
-    let mut events = Events::new(trace, WorkspaceFiles::LeftOut);
+fn visit_events(trace: &Trace, scrubber: &mut Scrubber, mut after_each: impl FnMut(&Scrubber, &Record)) {
+    let mut events = EventMasker::new(trace, WorkspaceFiles::LeftOut);
     for record in trace.records() {
-        events.mask(scrub, record);
-        after_each(scrub, record);
+        events.mask(scrubber, record);
+        after_each(scrubber, record);
     }
 }
 
 /// The kind of a secret that is still in `trace`, if one is.
-fn remnant(trace: &Trace, scrub: &mut Scrub) -> Option<&'static str> {
-    scrub.audit(|scrub| visit_events(trace, scrub, |_, _| {}))
+fn remnant(trace: &Trace, scrubber: &mut Scrubber) -> Option<&'static str> {
+    scrubber.audit(|scrubber| visit_events(trace, scrubber, |_, _| {}))
 }
 
-/// The session in its masked files, unless it has none, or they hold a secret in chunks or in base64 where only their
-/// events show it.
-fn rewritten(trace: &Trace, scrub: &mut Scrub) -> Result<Option<Trace>, Error> {
-    let rewritten = (!trace.files().is_empty()).then(|| files::rewrite(trace, scrub)).transpose()?;
-    Ok(rewritten.filter(|rewritten| remnant(rewritten, scrub).is_none()))
+/// The session with its files masked. `None` if it has no files, or if they still hold a secret that only their events
+/// show, such as one in chunks or in base64.
+fn rewritten(trace: &Trace, scrubber: &mut Scrubber) -> Result<Option<Trace>, Error> {
+    let rewritten = (!trace.files().is_empty()).then(|| files::rewrite(trace, scrubber)).transpose()?;
+    Ok(rewritten.filter(|rewritten| remnant(rewritten, scrubber).is_none()))
 }
 
-fn faithful(trace: &Trace, scrub: &mut Scrub, files: WorkspaceFiles) -> Result<Trace, Error> {
+fn redact_faithfully(trace: &Trace, scrubber: &mut Scrubber, files: WorkspaceFiles) -> Result<Trace, Error> {
     if let Some(damage) = damage(trace) {
         return Err(damage.into());
     }
     let replays = |trace: &Trace| crate::replay(trace, &Default::default()).is_ok_and(|report| report.ok);
-    let redacted = match rewritten(trace, scrub)? {
+    let redacted = match rewritten(trace, scrubber)? {
         Some(rewritten) => rewritten,
         None if trace.session().behaviour.is_some() => {
-            let remade = logged(trace, |log| remake::remake(trace, scrub, files, log));
-            without_remnant(remade.map_err(|error| if replays(trace) { error } else { Error::NotReplayable })?, scrub)?
+            let remade = logged(trace, |log| remake::remake(trace, scrubber, files, log));
+            without_remnant(
+                remade.map_err(|error| if replays(trace) { error } else { Error::NotReplayable })?,
+                scrubber,
+            )?
         }
-        None => without_remnant(logged(trace, |log| mask_each_event(trace, scrub, files, log))?, scrub)?,
+        None => without_remnant(logged(trace, |log| mask_each_event(trace, scrubber, files, log))?, scrubber)?,
     };
     if findings(trace) != findings(&redacted) || trace.records().len() != redacted.records().len() {
         return Err(Error::ChecksOtherwise);
@@ -253,12 +262,12 @@ fn faithful(trace: &Trace, scrub: &mut Scrub, files: WorkspaceFiles) -> Result<T
     Ok(redacted)
 }
 
-fn as_it_stands(trace: &Trace, scrub: &mut Scrub, files: WorkspaceFiles) -> Result<Trace, Error> {
-    if let Ok(Some(rewritten)) = rewritten(trace, scrub) {
+fn as_it_stands(trace: &Trace, scrubber: &mut Scrubber, files: WorkspaceFiles) -> Result<Trace, Error> {
+    if let Ok(Some(rewritten)) = rewritten(trace, scrubber) {
         return Ok(rewritten);
     }
     let masked = logged(trace, |log| {
-        mask_each_event(trace, scrub, files, log)?;
+        mask_each_event(trace, scrubber, files, log)?;
         // The new log is whole, so it must say itself that its source was not.
         if damage(trace).is_some() {
             let message = "the session that this was exported from is damaged, and what could not be read is missing";
@@ -267,17 +276,17 @@ fn as_it_stands(trace: &Trace, scrub: &mut Scrub, files: WorkspaceFiles) -> Resu
         }
         Ok(())
     })?;
-    without_remnant(masked, scrub)
+    without_remnant(masked, scrubber)
 }
 
-fn without_remnant(trace: Trace, scrub: &mut Scrub) -> Result<Trace, Error> {
-    remnant(&trace, scrub).map_or(Ok(trace), |kind| Err(Error::Left { kind }))
+fn without_remnant(trace: Trace, scrubber: &mut Scrubber) -> Result<Trace, Error> {
+    remnant(&trace, scrubber).map_or(Ok(trace), |kind| Err(Error::Left { kind }))
 }
 
-fn mask_each_event(trace: &Trace, scrub: &mut Scrub, files: WorkspaceFiles, log: &mut Log) -> Result<(), Error> {
-    let mut events = Events::new(trace, files);
+fn mask_each_event(trace: &Trace, scrubber: &mut Scrubber, files: WorkspaceFiles, log: &mut Log) -> Result<(), Error> {
+    let mut events = EventMasker::new(trace, files);
     for record in trace.records() {
-        append(log, trace, files, Record::new(record.seq, record.time, events.mask(scrub, record)))?;
+        append(log, trace, files, Record::new(record.seq, record.time, events.mask(scrubber, record)))?;
     }
     Ok(())
 }

@@ -14,34 +14,39 @@ use rollbook_trace::event::{Event, Record};
 use rollbook_trace::{InferenceId, Payload, Trace};
 use serde_json::Value;
 
-use super::events::Events;
-use super::scrub::Scrub;
+use super::events::EventMasker;
+use super::scrub::Scrubber;
 use super::{Error, WorkspaceFiles, append};
 use crate::cells::Cells;
 use crate::explain::{describe, held};
 
 struct SessionRebuilder<'a> {
     trace: &'a Trace,
-    events: Events<'a>,
+    events: EventMasker<'a>,
     machine: Machine,
     /// For each request that is out: its wire, and the masked bytes of its response so far.
     responses: BTreeMap<InferenceId, (Wire, Vec<u8>)>,
     cells: Cells,
 }
 
-pub(super) fn remake(trace: &Trace, scrub: &mut Scrub, files: WorkspaceFiles, log: &mut Log) -> Result<(), Error> {
-    let mut remaker = SessionRebuilder {
+pub(super) fn remake(
+    trace: &Trace,
+    scrubber: &mut Scrubber,
+    files: WorkspaceFiles,
+    log: &mut Log,
+) -> Result<(), Error> {
+    let mut rebuilder = SessionRebuilder {
         trace,
-        events: Events::new(trace, files),
+        events: EventMasker::new(trace, files),
         machine: Default::default(),
         responses: Default::default(),
         cells: Default::default(),
     };
     for record in trace.records() {
-        let event = remaker.event(scrub, record)?;
+        let event = rebuilder.event(scrubber, record)?;
         let written = append(log, trace, files, Record::new(record.seq, record.time, event))?;
-        remaker.machine.apply(&written).map_err(|error| changed(record, format!("impossible: {error}")))?;
-        remaker.follow(&written);
+        rebuilder.machine.apply(&written).map_err(|error| changed(record, format!("impossible: {error}")))?;
+        rebuilder.follow(&written);
     }
     Ok(())
 }
@@ -51,12 +56,12 @@ fn changed(record: &Record, now: String) -> Error {
 }
 
 impl SessionRebuilder<'_> {
-    fn event(&mut self, scrub: &mut Scrub, record: &Record) -> Result<Event, Error> {
+    fn event(&mut self, scrubber: &mut Scrubber, record: &Record) -> Result<Event, Error> {
         let made = match self.machine.next_decision().filter(|_| !may_preempt_decision(&record.event)) {
             Some(decision) => decision,
             None if is_decision(&record.event) => return Err(changed(record, "nothing".into())),
             None => {
-                let masked = self.events.mask(scrub, record);
+                let masked = self.events.mask(scrubber, record);
                 match self.derive(&masked) {
                     Some(derived) => derived,
                     None => return Ok(masked),

@@ -6,12 +6,15 @@
 //! | Protocol: an item, a request, a line of an agent's file | Its strings, as data, but for ids, words and images |
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
+use rollbook_core::json::TokenKind;
 use rollbook_core::secret::{Finder, Masker, Unescaped, names_a_credential};
+use rollbook_sources::AGENTS;
 
-use super::json::{Kind, Outline, Token, is_document};
+use super::outline::{Outline, Token, is_document};
 
-/// Keys whose values tie a protocol's records together, or are its own words. So do all that end as an id's does.
+/// Keys whose values tie a protocol's records together, or are its own words. So are those that have one of `ID_ENDINGS`.
 const PROTOCOL_KEYS: [&str; 20] = [
     "id",
     "uuid",
@@ -36,9 +39,11 @@ const PROTOCOL_KEYS: [&str; 20] = [
 ];
 const ID_ENDINGS: [&str; 6] = ["_id", "-id", "Id", "ID", "Uuid", "_ids"];
 /// Keys of objects that a model or a tool filled in, where `id` and `name` may hold anything.
-const DATA_KEYS: [&str; 8] =
-    ["input", "arguments", "tool_input", "tool_response", "toolUseResult", "structuredContent", "stored", "env"];
-/// As in `{"name": "PASSWORD", "value": …}`, a JSON web key, and `["--token", …]`.
+static DATA_KEYS: LazyLock<Vec<&str>> = LazyLock::new(|| {
+    let common = ["input", "arguments", "tool_input", "tool_response", "structuredContent", "stored", "env"];
+    AGENTS.iter().flat_map(|agent| agent.layout.vocabulary.tool_data).copied().chain(common).collect()
+});
+/// Signs of a secret that only two members together give away, as in `{"name": "PASSWORD", "value": …}`, a JSON web key, and `["--token", …]`.
 const SPANNING_MEMBERS: [&str; 4] = ["\"value\"", "\"Value\"", "\"kty\"", "\"--"];
 /// JSON inside more strings than this is taken as text.
 const MAX_DEPTH: usize = 4;
@@ -47,15 +52,15 @@ const MEMBER_BYTES: usize = 16 << 10;
 /// Less base64 than this is no image.
 const MIN_IMAGE_BYTES: usize = 512;
 
-pub(super) struct Scrub {
+pub(super) struct Scrubber {
     pub(super) masker: Masker,
-    /// While this is set, nothing is masked, and it takes the kind of a secret that should be gone and is not.
+    /// During an audit nothing is masked, and this gets the kind of the first known secret that is still there.
     audit: Option<Option<&'static str>>,
     depth: usize,
     has_own_patterns: bool,
 }
 
-impl Scrub {
+impl Scrubber {
     pub(super) fn new(finder: Finder) -> Self {
         Self { has_own_patterns: finder.has_own_patterns(), masker: Masker::new(finder), audit: None, depth: 0 }
     }
@@ -102,7 +107,7 @@ impl Scrub {
             holds_data.push(opens || holds_data[place.object]);
         }
         // Keys go last, since a value is judged by its key.
-        let (keys, values): (Vec<_>, Vec<_>) = outline.tokens.iter().partition(|token| token.kind == Kind::Key);
+        let (keys, values): (Vec<_>, Vec<_>) = outline.tokens.iter().partition(|token| token.kind == TokenKind::Key);
         let mut changed = false;
         self.depth += 1;
         for token @ Token { kind, range, place } in values.into_iter().chain(keys) {
@@ -110,12 +115,12 @@ impl Scrub {
             let value = &json[range.clone()];
             let is_data = holds_data[place.object];
             changed |= match kind {
-                Kind::Key if !is_data && is_identifier(value) && !Finder::is_token(value) => false,
-                Kind::Key => self.text(&mut json[range.clone()]),
-                Kind::String if is_image(key, value) || (!is_data && is_protocol_value(key, value)) => false,
-                Kind::String => self.string(&mut json[range.clone()]) | self.member(json, token),
-                Kind::Bare if is_data && value.iter().all(u8::is_ascii_digit) => self.number(json, token),
-                Kind::Bare => false,
+                TokenKind::Key if !is_data && is_identifier(value) && !Finder::is_token(value) => false,
+                TokenKind::Key => self.text(&mut json[range.clone()]),
+                TokenKind::String if is_image(key, value) || (!is_data && is_protocol_value(key, value)) => false,
+                TokenKind::String => self.string(&mut json[range.clone()]) | self.member(json, token),
+                TokenKind::Bare if is_data && value.iter().all(u8::is_ascii_digit) => self.number(json, token),
+                _ => false,
             };
         }
         self.depth -= 1;

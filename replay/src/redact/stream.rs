@@ -6,10 +6,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use rollbook_core::json::{TokenKind, without_bom};
 use rollbook_core::secret::Unescaped;
 
-use super::json::{Kind, Outline, Token};
-use super::scrub::Scrub;
+use super::outline::{Outline, Token};
+use super::scrub::Scrubber;
 
 /// The keys under which the three APIs send fragments, at or below a `delta` or the start of a block.
 const FRAGMENT_KEYS: [&str; 10] = [
@@ -28,10 +29,10 @@ const FRAGMENT_KEYS: [&str; 10] = [
 /// Where the fragments of each text are. A text is known by its key and by the indexes around it.
 type Texts = BTreeMap<Vec<u8>, Vec<Range<usize>>>;
 
-pub(super) fn mask(scrub: &mut Scrub, body: &mut [u8]) {
+pub(super) fn mask(scrubber: &mut Scrubber, body: &mut [u8]) {
     let events = events(body);
     if events.iter().all(|lines| lines.iter().all(|line| data(body, line).is_none())) {
-        scrub.protocol(body);
+        scrubber.protocol(body);
         return;
     }
     let mut texts = Texts::new();
@@ -43,7 +44,7 @@ pub(super) fn mask(scrub: &mut Scrub, body: &mut [u8]) {
             match data(body, line) {
                 Some(part) => parts.push(part),
                 None if body[line.clone()].starts_with(b"event:") || body[line.clone()].starts_with(b"id:") => {}
-                None => drop(scrub.text(&mut body[line.clone()])),
+                None => drop(scrubber.text(&mut body[line.clone()])),
             }
         }
         let within = |range: &Range<usize>| range.start - start..range.end - start;
@@ -52,8 +53,11 @@ pub(super) fn mask(scrub: &mut Scrub, body: &mut [u8]) {
         // Fragments are blanked meanwhile: half a key, masked by itself, would hide that the other half is one.
         fragments.iter().for_each(|(_, range)| json[range.clone()].fill(b' '));
         let before = json.clone();
-        let changed =
-            if json.trim_ascii_start().starts_with(b"{") { scrub.fragment(&mut json) } else { scrub.text(&mut json) };
+        let changed = if json.trim_ascii_start().starts_with(b"{") {
+            scrubber.fragment(&mut json)
+        } else {
+            scrubber.text(&mut json)
+        };
         if changed {
             let changes = json.iter().zip(&before).zip(&mut body[start..]).filter(|((new, old), _)| new != old);
             changes.for_each(|((new, _), byte)| *byte = *new);
@@ -62,13 +66,13 @@ pub(super) fn mask(scrub: &mut Scrub, body: &mut [u8]) {
             texts.entry(text).or_default().push(start + range.start..start + range.end);
         }
     }
-    texts.values().for_each(|fragments| mask_joined(scrub, body, fragments));
+    texts.values().for_each(|fragments| mask_joined(scrubber, body, fragments));
 }
 
-fn mask_joined(scrub: &mut Scrub, body: &mut [u8], fragments: &[Range<usize>]) {
+fn mask_joined(scrubber: &mut Scrubber, body: &mut [u8], fragments: &[Range<usize>]) {
     let plain: Vec<_> = fragments.iter().map(|range| Unescaped::new(&body[range.clone()])).collect();
     let mut joined: Vec<_> = plain.iter().flat_map(Unescaped::text).copied().collect();
-    if scrub.data(&mut joined) {
+    if scrubber.data(&mut joined) {
         let mut rest = joined.as_slice();
         for (plain, range) in plain.iter().zip(fragments) {
             let (own, later) = rest.split_at(plain.text().len());
@@ -81,7 +85,7 @@ fn mask_joined(scrub: &mut Scrub, body: &mut [u8], fragments: &[Range<usize>]) {
 /// The lines of each server-sent event, without their ends.
 fn events(body: &[u8]) -> Vec<Vec<Range<usize>>> {
     let mut events = vec![Vec::new()];
-    let mut at = if body.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
+    let mut at = body.len() - without_bom(body).len();
     while at < body.len() {
         let end = at + body[at..].iter().take_while(|byte| !matches!(byte, b'\r' | b'\n')).count();
         match events.last_mut() {
@@ -103,10 +107,10 @@ fn fragments(json: &[u8]) -> Vec<(Vec<u8>, Range<usize>)> {
     let outline = Outline::of(json);
     let key = |token: &Token| &json[token.place.key.clone()];
     let indexes: Vec<_> =
-        outline.tokens.iter().filter(|token| token.kind == Kind::Bare && key(token).ends_with(b"index")).collect();
+        outline.tokens.iter().filter(|token| token.kind == TokenKind::Bare && key(token).ends_with(b"index")).collect();
     let is_fragment = |token: &&Token| {
         let outer = outline.around(&token.place).map(|object| &json[outline.objects[object].key.clone()]);
-        token.kind == Kind::String
+        token.kind == TokenKind::String
             && FRAGMENT_KEYS.iter().any(|name| key(token) == name.as_bytes())
             && outer.chain([key(token)]).any(|key| matches!(key, b"delta" | b"content_block"))
     };

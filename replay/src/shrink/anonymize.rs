@@ -6,34 +6,42 @@ use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
+use rollbook_core::json::{self, Node};
 use rollbook_core::os;
+use rollbook_sources::AGENTS;
+use rollbook_sources::layout::Vocabulary;
 
 use super::aliases::{self, Aliases};
-use super::case::{Case, Layout, Part};
-use super::json::{self, Node, Span};
-use super::links::Link;
+use super::case::{Case, CaseFile, FileKind};
 use super::oracle::MessageMatch;
-use super::search::least;
+use super::search::minimise;
+use super::strings::{self, Span};
 use super::text::distinct;
-use super::{Result, Shrinker, log};
+use super::{Result, Shrinker, links, log};
+
+/// What Rollbook's own log and the providers' APIs add to each agent's vocabulary.
+const COMMON: Vocabulary = Vocabulary {
+    words: include_str!("words.txt"),
+    structural_numbers: &["as_of", "attempt", "base", "behaviour", "copy", "end", "format", "keep", "seq", "start"],
+    tool_data: &["$json", "arguments", "details", "extra", "input", "metadata", "output", "result"],
+    members: &[],
+    file_names: &[],
+};
+
+/// A session of one agent can quote another's records, so every vocabulary applies to all.
+fn vocabularies() -> impl Iterator<Item = &'static Vocabulary> {
+    AGENTS.iter().map(|agent| &agent.layout.vocabulary).chain([&COMMON])
+}
+
+fn any_of(prefix: &str, patterns: fn(&Vocabulary) -> &'static [&'static str]) -> Regex {
+    let patterns: Vec<_> = vocabularies().flat_map(patterns).copied().collect();
+    Regex::new(&format!("(?-u){prefix}({})$", patterns.join("|"))).expect("each pattern is valid")
+}
 
 static FORMAT_WORDS: LazyLock<HashSet<&[u8]>> =
-    LazyLock::new(|| include_str!("words.txt").split_whitespace().map(str::as_bytes).collect());
-
-/// Numbers that tie a session's records together, or name the version of its format.
-const STRUCTURE: &str = "as_of attempt base behaviour copy end end_ordinal_exclusive firstKeptEntryIndex format keep \
-    ordinal schema_version seq start step_id subagent_history_start_ordinal";
-/// Below one of these, a model or a tool chose the names of the members, so they say nothing about their values.
-const DATA: &str = "$json arguments details extra input metadata output result toolUseResult";
-
-/// A member, with its name, that holds the version of a format or the number of a payload.
-static PLAIN_MEMBER: LazyLock<Regex> = LazyLock::new(|| {
-    let members = [r"schema_version=ATIF-v\d\.\d", r"raw_payload_id=raw_payload:\d+", r"path=payloads/\d+\.json"];
-    Regex::new(&format!("(?-u)^({})$", members.join("|"))).expect("a valid pattern")
-});
-
-static PAYLOAD_NAME: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"(?-u)payloads/\d+\.(json|zst)$").expect("a valid pattern"));
+    LazyLock::new(|| vocabularies().flat_map(|it| it.words.split_whitespace()).map(str::as_bytes).collect());
+static FORMAT_MEMBER: LazyLock<Regex> = LazyLock::new(|| any_of("^", |it| it.members));
+static FORMAT_FILE_NAME: LazyLock<Regex> = LazyLock::new(|| any_of("", |it| it.file_names));
 
 impl Shrinker<'_> {
     /// Replaces every word that can be replaced, and returns the others.
@@ -49,7 +57,7 @@ impl Shrinker<'_> {
         // This must run to its end even when time is up, or the result could not be shared.
         self.is_stopped = false;
         self.may_stop = false;
-        let needed = least(words.iter().map(Vec::as_slice).collect(), 1, |kept| {
+        let needed = minimise(words.iter().map(Vec::as_slice).collect(), 1, |kept| {
             let mut aliases = aliases.clone();
             kept.iter().for_each(|word| drop(aliases.remove(word)));
             self.attempt(renamed(&case, &aliases)?, MessageMatch::Reason)
@@ -66,14 +74,17 @@ fn renamed(case: &Case, aliases: &Aliases<'_>) -> Result<Case> {
         let name = path.as_os_str().as_encoded_bytes();
         os::owned_name_from(replace(name, in_name(name))).into()
     };
-    let rename = |part: &Part| {
-        let mut part = Part { name: path(&part.name), ..part.clone() };
-        if let Layout::Payloads { bundle, is_shard } = &mut part.layout {
+    let rename = |part: &CaseFile| {
+        let mut part = CaseFile { name: path(&part.name), ..part.clone() };
+        if let FileKind::Payloads { bundle, is_shard } = &mut part.kind {
             *bundle = path(bundle);
-            // A shard holds the id of each payload, which must change as it does in the steps.
+            // A shard holds the id of each payload, which must change as it does in the log.
             for link in part.records.iter_mut().filter_map(|record| record.link.as_mut()) {
-                let words = if *is_shard { in_string(b"raw_payload_id", &link.id) } else { in_name(&link.id) };
-                *link = Link::new(replace(&link.id, words), Vec::new());
+                let words = match part.layout.payload_files.filter(|_| *is_shard) {
+                    Some(files) => in_string(files.id_member().as_bytes(), &link.id),
+                    None => in_name(&link.id),
+                };
+                *link = links::of_payload(replace(&link.id, words));
             }
         }
         part
@@ -83,23 +94,23 @@ fn renamed(case: &Case, aliases: &Aliases<'_>) -> Result<Case> {
 
 /// The words of a string that are not the formats' own.
 fn in_string(key: &[u8], text: &[u8]) -> Vec<Span> {
-    if text.len() < 64 && PLAIN_MEMBER.is_match(&[key, b"=", text].concat()) {
+    if text.len() < 64 && FORMAT_MEMBER.is_match(&[key, b"=", text].concat()) {
         return Vec::new();
     }
     if aliases::is_one_word(key, text) {
         return vec![Span { start: 0, end: text.len() }];
     }
-    let words = json::atoms(text, false).into_iter().filter(|(_, is_word)| *is_word).map(|(span, _)| span);
+    let words = strings::atoms(text, false).into_iter().filter(|(_, is_word)| *is_word).map(|(span, _)| span);
     words.filter(|span| !FORMAT_WORDS.contains(&text[span.clone()])).collect()
 }
 
 fn in_name(name: &[u8]) -> Vec<Span> {
-    in_string(b"", &name[..PAYLOAD_NAME.find(name).map_or(name.len(), |found| found.start())])
+    in_string(b"", &name[..FORMAT_FILE_NAME.find(name).map_or(name.len(), |found| found.start())])
 }
 
 fn in_record(text: &[u8]) -> Vec<Span> {
     let nodes = json::nodes(text, usize::MAX);
-    let mut strings = json::strings(text, nodes.as_deref());
+    let mut strings = strings::in_record(text, nodes.as_deref());
     let keys = nodes.iter().flatten().filter(|node| node.name(text) != log::EMBEDDED);
     strings.extend(keys.filter_map(|node| Some((&[][..], node.key.clone()?))));
     let words = |(key, span): (&[u8], Span)| {
@@ -118,14 +129,14 @@ fn is_free_number(text: &[u8], nodes: &[Node], node: &Node) -> bool {
     if matches!(&text[node.value.clone()], b"0" | b"1") || !matches!(text[node.value.start], b'-' | b'0'..=b'9') {
         return false;
     }
-    let is_among = |name: &[u8], list: &str| list.split(' ').any(|listed| listed.as_bytes() == name);
+    let is_among = |name: &[u8], list: &[&str]| list.iter().any(|listed| listed.as_bytes() == name);
     let outwards = std::iter::successors(Some(node), |node| nodes.get(node.parent?));
     let mut names = outwards.map(|node| node.name(text)).filter(|name| !name.is_empty());
     let name = names.next().unwrap_or_default();
-    let is_structure = is_among(name, STRUCTURE)
-        || log::OWNERS.iter().any(|owner| owner.as_bytes() == name)
+    let is_structure = vocabularies().any(|it| is_among(name, it.structural_numbers))
+        || is_among(name, &log::OWNERS)
         || (name == b"version" && node.value.len() == 1);
-    !is_structure || names.any(|name| is_among(name, DATA))
+    !is_structure || names.any(|name| vocabularies().any(|it| is_among(name, it.tool_data)))
 }
 
 /// The digits of a number before and after its point. An exponent stays.

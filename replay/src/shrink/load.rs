@@ -1,61 +1,61 @@
 //! Cutting a session's source into records.
 
 use std::collections::HashSet;
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, Read};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
+use rollbook_core::error::IoContext;
+use rollbook_core::files::folder_of;
+use rollbook_sources::SourceFile;
+use rollbook_sources::layout::{Companion, Layout, Link, PayloadFiles};
 use rollbook_trace::Trace;
 
-use super::case::{Body, Case, Doing, Layout, Origin, Part, Record, ScratchFile, Written};
-use super::links::{self, Link};
-use super::{Result, Scratch, json, log};
+use super::case::{Body, Case, CaseFile, FileKind, Record, RecordId, ScratchFile, Written};
+use super::{Result, Scratch, links, log};
 
-const ZSTD_MAGIC: [u8; 4] = [0x28, 0xB5, 0x2F, 0xFD];
-/// No importer reads a larger document.
+/// No importer reads a larger document or shard.
 const MAX_DOCUMENT_BYTES: u64 = 512 << 20;
-/// No reader unpacks more of a trace bundle's shard.
-const MAX_SHARD_BYTES: u64 = 256 << 20;
-/// The lists that hold the records of an ATIF trajectory, and of the oldest rollouts.
-const LISTS: [&str; 2] = ["steps", "items"];
+/// A log of payloads is recognised within this many lines.
+const SNIFF_LINES: usize = 4;
 
 pub(super) struct Loaded {
     pub(super) case: Case,
     /// The source itself, if writing the case would give the same lines.
     pub(super) source: Option<Written>,
-    /// In a trace bundle, the records that start a turn and those that start a request.
-    pub(super) starts: [HashSet<Origin>; 2],
+    /// In a log of payloads, the records that start a turn and those that start a request.
+    pub(super) starts: [HashSet<RecordId>; 2],
 }
 
 pub(super) struct Loader {
-    pub(super) spill: ScratchFile,
-    count: Origin,
-    starts: [HashSet<Origin>; 2],
+    pub(super) scratch_file: ScratchFile,
+    count: RecordId,
+    starts: [HashSet<RecordId>; 2],
+    /// Whether writing the records would give the same files.
     is_verbatim: bool,
 }
 
 /// `is_in_memory` says that the files on disk are not those of `trace`.
 pub(super) fn load(trace: &Trace, is_in_memory: bool, scratch: &Scratch) -> Result<Loaded> {
     let mut loader =
-        Loader { spill: ScratchFile::new(scratch)?, count: 0, starts: Default::default(), is_verbatim: true };
+        Loader { scratch_file: ScratchFile::new(scratch)?, count: 0, starts: Default::default(), is_verbatim: true };
     // The names of an import's files are not paths on this machine.
     let is_stored = is_in_memory || trace.intact_bytes() > 0;
-    let (paths, parts) = if trace.files().is_empty() {
-        (Vec::new(), vec![log::load(trace, &mut loader)?])
-    } else {
+    let (paths, parts) = if let Some(agent) = trace.source_agent()? {
         let paths = if is_stored {
             trace.export_original(scratch.path().join("source/"))?
         } else {
             trace.files().into_iter().map(Path::to_owned).collect()
         };
-        let parts = loader.files(&paths, trace.session().agent != "claude-code")?;
+        let parts = loader.files(&paths, &agent.layout)?;
         (paths, parts)
+    } else {
+        (Vec::new(), vec![log::load(trace, &mut loader)?])
     };
-    loader.spill.finish()?;
+    loader.scratch_file.finish()?;
     let source = (loader.is_verbatim && !is_stored).then(|| Written {
         path: trace.path().to_owned(),
-        places: paths.iter().cloned().zip(parts.iter().map(Part::places)).collect(),
+        places: paths.iter().cloned().zip(parts.iter().map(CaseFile::places)).collect(),
         files: paths,
     });
     let parts = parts.into_iter().filter(|part| !part.records.is_empty()).collect();
@@ -65,23 +65,24 @@ pub(super) fn load(trace: &Trace, is_in_memory: bool, scratch: &Scratch) -> Resu
 impl Loader {
     pub(super) fn record(&mut self, body: Body, link: Option<Arc<Link>>) -> Record {
         self.count += 1;
-        Record { origin: self.count, body, link }
+        Record { id: self.count, body, link }
     }
 
-    fn files(&mut self, paths: &[PathBuf], has_header: bool) -> Result<Vec<Part>> {
-        // A trace bundle's event log comes first, and its other files follow it.
+    fn files(&mut self, paths: &[PathBuf], layout: &'static Layout) -> Result<Vec<CaseFile>> {
         let mut parts = Vec::new();
+        // The folder of the latest log of payloads. Its companions come after it.
         let mut bundle = None::<PathBuf>;
         for (path, name) in paths.iter().zip(names(paths)?) {
             let mut part =
-                Part { name, disk: path.as_path().into(), layout: Layout::Lines, has_header, records: vec![] };
-            let inside = bundle.as_ref().and_then(|bundle| Some((bundle, part.name.strip_prefix(bundle).ok()?)));
-            let is_trace = part.name.file_stem().is_some_and(|stem| stem.as_encoded_bytes().starts_with(b"trace"));
-            match inside.filter(|_| !is_trace).map(|(bundle, inside)| (bundle.clone(), inside.to_owned())) {
-                Some((bundle, inside)) => self.companion(&mut part, bundle, &inside)?,
+                CaseFile { name, disk: path.as_path().into(), kind: FileKind::Lines, layout, records: vec![] };
+            let companion = bundle.as_ref().zip(layout.payload_files).and_then(|(bundle, files)| {
+                Some((bundle, files, files.companion(part.name.strip_prefix(bundle).ok()?)?))
+            });
+            match companion {
+                Some((bundle, files, companion)) => self.companion(&mut part, bundle, files, companion)?,
                 None => self.text(&mut part)?,
             }
-            if let Layout::Steps = part.layout {
+            if let FileKind::PayloadLog = part.kind {
                 bundle = part.name.parent().map(Path::to_owned);
             }
             parts.push(part);
@@ -89,132 +90,114 @@ impl Loader {
         Ok(parts)
     }
 
-    /// A file of a trace bundle other than its event log.
-    fn companion(&mut self, part: &mut Part, bundle: PathBuf, inside: &Path) -> Result<()> {
-        let path = part.disk.clone();
-        let whole = Body::Disk { offset: 0, len: path.metadata().doing("read", &path)?.len() };
-        if inside == "manifest.json" {
-            part.layout = Layout::Whole;
-            part.records = vec![self.record(whole, None)];
-        } else if inside.extension().is_some_and(|extension| extension == "zst") {
-            part.layout = Layout::Payloads { bundle, is_shard: true };
-            part.disk = self.spill.path.clone();
-            let mut shard = File::open(&path).and_then(zstd::Decoder::new).doing("read", &path)?.take(MAX_SHARD_BYTES);
-            while let Some((id, body)) = shard_record(&mut shard) {
-                let body = self.spill.put(&body)?;
-                part.records.push(self.record(body, Some(Link::new(id, Vec::new()))));
+    fn companion(
+        &mut self,
+        part: &mut CaseFile,
+        bundle: &Path,
+        files: &dyn PayloadFiles,
+        kind: Companion,
+    ) -> Result<()> {
+        let file = SourceFile::on_disk(&part.disk, "");
+        let whole = Body::Disk { offset: 0, len: file.stored_bytes() };
+        part.kind = FileKind::Payloads { bundle: bundle.to_owned(), is_shard: kind == Companion::Shard };
+        match kind {
+            Companion::Manifest => {
+                part.kind = FileKind::Manifest;
+                part.records = vec![self.record(whole, None)];
             }
-            self.is_verbatim = false;
-        } else {
-            let link = Link::new(inside.as_os_str().as_encoded_bytes().to_vec(), Vec::new());
-            part.layout = Layout::Payloads { bundle, is_shard: false };
-            part.records = vec![self.record(whole, Some(link))];
+            Companion::Payload => {
+                let inside = part.name.strip_prefix(bundle).unwrap_or(&part.name);
+                part.records = vec![self.record(whole, Some(links::of_payload(inside.as_os_str().as_encoded_bytes())))];
+            }
+            Companion::Shard => {
+                self.keep_in_scratch(part);
+                let shard = read_whole(&file)?;
+                for (id, body) in files.shard_entries(&shard) {
+                    let body = self.scratch_file.put(&shard[body])?;
+                    part.records.push(self.record(body, Some(links::of_payload(&shard[id]))));
+                }
+            }
         }
         Ok(())
     }
 
+    /// Notes that the records of `part` are not in its file as they are needed, and go to the scratch file.
+    fn keep_in_scratch(&mut self, part: &mut CaseFile) {
+        part.disk = self.scratch_file.path.clone();
+        self.is_verbatim = false;
+    }
+
     /// A file of lines, or a document.
-    fn text(&mut self, part: &mut Part) -> Result<()> {
-        let path = part.disk.clone();
-        let (mut content, is_packed) = content(&path)?;
-        if is_packed {
-            part.disk = self.spill.path.clone();
-            self.is_verbatim = false;
+    fn text(&mut self, part: &mut CaseFile) -> Result<()> {
+        let file = SourceFile::on_disk(&part.disk, "");
+        let is_compressed = file.is_compressed();
+        if is_compressed {
+            self.keep_in_scratch(part);
             if part.name.extension().is_some_and(|extension| extension == "zst") {
                 part.name.set_extension("");
             }
         }
+        let mut content = file.content().doing("read", &file.path)?;
         let mut line = Vec::new();
         let mut offset = 0;
         loop {
             line.clear();
             // What cannot be unpacked is lost to the importer too.
-            content
-                .read_until(b'\n', &mut line)
-                .or_else(|error| if is_packed { Ok(0) } else { Err(error) })
-                .doing("read", &path)?;
-            if line.is_empty() {
-                return Ok(());
+            if let Err(error) = content.read_until(b'\n', &mut line)
+                && !is_compressed
+            {
+                return Ok(Err(error).doing("read", &file.path)?);
             }
-            if offset == 0 && self.document(part, &path, &line)? {
+            let may_be_document = offset == 0 && part.layout.may_start_document(&line);
+            if line.is_empty() || (may_be_document && self.document(part, &file)?) {
                 return Ok(());
-            }
-            if part.records.len() < 4 && is_step(&line) {
-                part.layout = Layout::Steps;
             }
             let len = line.len() as u64;
-            let body = if is_packed { self.spill.put(&line)? } else { Body::Disk { offset, len } };
-            let record = self.record(body, links::of(&part.layout, &line));
-            // Beside a rollout, a bundle's lines give no events that would show where its turns start.
-            if let Layout::Steps = part.layout {
-                let text = String::from_utf8_lossy(&line);
-                for (starts, kind) in self.starts.iter_mut().zip(["\"codex_turn_started\"", "\"inference_started\""]) {
-                    starts.extend(text.contains(kind).then_some(record.origin));
-                }
-            }
-            part.records.push(record);
+            let body = if is_compressed { self.scratch_file.put(&line)? } else { Body::Disk { offset, len } };
+            self.line(part, body, &line);
             offset += len;
         }
     }
 
-    /// Reads the file as one document, if it is one.
-    fn document(&mut self, part: &mut Part, path: &Path, first_line: &[u8]) -> Result<bool> {
-        let list_of = |text: &[u8], nodes: &[json::Node]| {
-            let list = |name| Some((name, json::member(text, nodes, name).filter(|span| text[span.start] == b'[')?));
-            LISTS.into_iter().find_map(list)
-        };
-        if json::nodes(first_line, 1).is_some_and(|nodes| list_of(first_line, &nodes).is_none()) {
-            return Ok(false);
+    fn line(&mut self, part: &mut CaseFile, body: Body, line: &[u8]) {
+        let payload_files = part.layout.payload_files;
+        if part.records.len() < SNIFF_LINES && payload_files.is_some_and(|files| files.is_log_line(line)) {
+            part.kind = FileKind::PayloadLog;
         }
-        let mut text = Vec::new();
-        if content(path)?.0.take(MAX_DOCUMENT_BYTES).read_to_end(&mut text).is_err() {
-            return Ok(false);
+        let record = self.record(body, links::of(part, line));
+        // Such a log may stand beside the file that the events come from, so no event shows where its turns start.
+        if let (FileKind::PayloadLog, Some(files)) = (&part.kind, payload_files) {
+            for (starts, is_start) in self.starts.iter_mut().zip(files.starts(line)) {
+                starts.extend(is_start.then_some(record.id));
+            }
         }
-        let text = rollbook_core::json::without_bom(&text);
-        let nodes = json::nodes(text, 2).unwrap_or_default();
-        let Some((name, list)) = list_of(text, &nodes) else { return Ok(false) };
-        let frame = json::splice(text, [(list.clone(), "[]")]);
-        let elements = nodes.iter().filter(|node| node.depth == 2 && list.contains(&node.value.start));
-        for record in [frame.as_slice()].into_iter().chain(elements.map(|node| &text[node.value.clone()])) {
-            let body = self.spill.put(&json::compact(record))?;
+        part.records.push(record);
+    }
+
+    /// Reads the file as one document, and returns whether it is one.
+    fn document(&mut self, part: &mut CaseFile, file: &SourceFile) -> Result<bool> {
+        let Some(records) = part.layout.split_document(&read_whole(file)?) else { return Ok(false) };
+        for record in records {
+            let body = self.scratch_file.put(&record)?;
             part.records.push(self.record(body, None));
         }
-        part.layout = Layout::Document(name);
-        part.disk = self.spill.path.clone();
-        self.is_verbatim = false;
+        part.kind = FileKind::Document;
+        self.keep_in_scratch(part);
         Ok(true)
     }
 }
 
-fn is_step(line: &[u8]) -> bool {
-    json::nodes(line, 1).is_some_and(|nodes| json::member(line, &nodes, "wall_time_unix_ms").is_some())
-}
-
-/// A file's content, and whether it is compressed.
-fn content(path: &Path) -> Result<(Box<dyn BufRead>, bool)> {
-    let mut file = BufReader::with_capacity(256 << 10, File::open(path).doing("read", path)?);
-    if file.fill_buf().doing("read", path)?.starts_with(&ZSTD_MAGIC) {
-        return Ok((Box::new(BufReader::new(zstd::Decoder::with_buffer(file).doing("read", path)?)), true));
-    }
-    Ok((Box::new(file), false))
-}
-
-/// The id and body of a shard's next record, if it is whole.
-fn shard_record(shard: &mut impl Read) -> Option<(Vec<u8>, Vec<u8>)> {
-    let mut take = |len: u64| {
-        let mut bytes = Vec::new();
-        (shard.by_ref().take(len).read_to_end(&mut bytes).ok()? as u64 == len).then_some(bytes)
-    };
-    let id_len = u16::from_le_bytes(take(2)?.try_into().ok()?);
-    let body_len = u64::from_le_bytes(take(8)?.try_into().ok()?);
-    Some((take(id_len.into()).filter(|id| !id.is_empty())?, take(body_len)?))
+/// As much of a file's content as can be unpacked.
+fn read_whole(file: &SourceFile) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let _ = file.content().doing("read", &file.path)?.take(MAX_DOCUMENT_BYTES).read_to_end(&mut bytes);
+    Ok(bytes)
 }
 
 /// Each file's path below the nearest folder that holds them all.
 fn names(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let real = |path: &PathBuf| {
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        Ok(folder.canonicalize().doing("read", path)?.join(path.file_name().unwrap_or_default()))
+        Ok(folder_of(path).canonicalize().doing("read", path)?.join(path.file_name().unwrap_or_default()))
     };
     let paths = paths.iter().map(real).collect::<Result<Vec<_>>>()?;
     let mut above = paths.iter().take(1).flat_map(|path| path.ancestors().skip(1));

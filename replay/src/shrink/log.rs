@@ -9,17 +9,18 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use rollbook_core::build;
+use rollbook_core::error::IoContext;
 use rollbook_core::log::Log;
 use rollbook_core::wire::{Request, Run};
+use rollbook_core::{build, json};
+use rollbook_sources::layout::{Layout, Link};
 use rollbook_trace::event::Event;
-use rollbook_trace::{InferenceId, Payload, Seq, Session, ThreadId, Timestamp, Trace};
+use rollbook_trace::{Context, InferenceId, Payload, Seq, Session, ThreadId, Timestamp, Trace};
 use serde::{Deserialize, Serialize};
 
-use super::case::{Doing, Layout, Part, Places};
-use super::links::Link;
+use super::Result;
+use super::case::{CaseFile, FileKind, Places};
 use super::load::Loader;
-use super::{Result, json};
 
 /// The fields that hold the number of an event without which this one makes no sense.
 pub(super) const OWNERS: [&str; 15] = [
@@ -39,7 +40,7 @@ pub(super) const OWNERS: [&str; 15] = [
     "model",
     "tool",
 ];
-/// The one member of an object that stands for a string of JSON. Written so, that can be shrunk by its structure.
+/// The one member of an object that stands for a string of JSON. In that form it can be shrunk by its structure.
 pub(super) const EMBEDDED: &[u8] = b"$json";
 /// A byte that is not UTF-8 is carried as the private character this far above it.
 const BYTE_PLANE: u32 = 0x10_FF00;
@@ -61,7 +62,7 @@ pub(super) struct Outline {
     last_use: HashMap<Seq, Seq>,
 }
 
-pub(super) fn load(trace: &Trace, loader: &mut Loader) -> Result<Part> {
+pub(super) fn load(trace: &Trace, loader: &mut Loader) -> Result<CaseFile> {
     let threads = trace.session().threads.values();
     let items = threads.map(|thread| (thread.id, thread.items.iter().map(|entry| entry.seq).collect())).collect();
     let mut outline = Outline { items, requests: BTreeMap::new(), last_use: HashMap::new() };
@@ -78,12 +79,12 @@ pub(super) fn load(trace: &Trace, loader: &mut Loader) -> Result<Part> {
         }
         recode(&mut line.event, as_text);
         let text = embed(&serde_json::to_vec(&line).map_err(Into::into).doing("read", trace.path())?);
-        let body = loader.spill.put(&text)?;
+        let body = loader.scratch_file.put(&text)?;
         records.push(loader.record(body, link(&text)));
     }
     let name = "session.rollbook".into();
-    let disk = loader.spill.path.clone();
-    Ok(Part { name, disk, layout: Layout::Log(outline.into()), has_header: true, records })
+    let disk = loader.scratch_file.path.clone();
+    Ok(CaseFile { name, disk, kind: FileKind::Log(outline.into()), layout: &Layout::LINES, records })
 }
 
 pub(super) fn link(text: &[u8]) -> Option<Arc<Link>> {
@@ -93,7 +94,8 @@ pub(super) fn link(text: &[u8]) -> Option<Arc<Link>> {
         OWNERS.iter().any(|name| name.as_bytes() == node.name(text)) && node.number(text).is_some() && !is_embedded
     };
     let owners = nodes.iter().filter(is_owner).map(|node| text[node.value.clone()].to_vec()).collect();
-    Some(Link::new(text[json::member(text, &nodes, "seq")?].to_vec(), owners))
+    let id = text[json::member_span(text, &nodes, "seq")?].to_vec();
+    Some(Link { id, parents: owners, has_position: false }.into())
 }
 
 fn embed(text: &[u8]) -> Vec<u8> {
@@ -172,7 +174,7 @@ struct Chain {
 
 impl Outline {
     /// Writes the events of `part` as a log. `None` if one of them is no longer an event.
-    pub(super) fn write(&self, part: &Part, path: &Path) -> Result<Option<Places>> {
+    pub(super) fn write(&self, part: &CaseFile, path: &Path) -> Result<Option<Places>> {
         let mut log = Log::new(File::create(path).doing("create", path)?);
         let mut reader = part.reader();
         let mut session = Session::default();
@@ -208,7 +210,7 @@ impl Outline {
                 Err(rollbook_trace::Error::Unrecordable(_)) => return Ok(None),
                 Err(error) => return Err(error.into()),
             }
-            places.push((seq.0, record.origin));
+            places.push((seq.0, record.id));
         }
         Ok(Some(places))
     }
@@ -224,21 +226,16 @@ impl Outline {
         Some(chain)
     }
 
-    /// Where those of the items in `keep` that are left are now.
+    /// The new positions of those items in `keep` that have not been deleted.
     fn recount(&self, session: &Session, thread: ThreadId, keep: &[Range<u32>]) -> Vec<Range<u32>> {
         let (Some(old), Some(new)) = (self.items.get(&thread), session.threads.get(&thread)) else { return Vec::new() };
-        let mut ranges = Vec::<Range<u32>>::new();
-        for at in keep.iter().flat_map(|range| range.start as usize..old.len().min(range.end as usize)) {
+        let moved = |at: usize| {
             let within_event = at - old.partition_point(|seq| *seq < old[at]);
             let now = new.items.partition_point(|entry| entry.seq < old[at]) + within_event;
-            if new.items.get(now).is_some_and(|entry| entry.seq == old[at]) {
-                match ranges.last_mut().filter(|last| last.end as usize == now) {
-                    Some(last) => last.end += 1,
-                    None => ranges.push(now as u32..now as u32 + 1),
-                }
-            }
-        }
-        ranges
+            new.items.get(now).is_some_and(|entry| entry.seq == old[at]).then_some(now as u32)
+        };
+        let positions = keep.iter().flat_map(|range| range.start as usize..old.len().min(range.end as usize));
+        Context::ranges(positions.filter_map(moved))
     }
 }
 

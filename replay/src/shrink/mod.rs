@@ -17,7 +17,6 @@
 mod aliases;
 mod anonymize;
 mod case;
-mod json;
 mod links;
 mod load;
 mod log;
@@ -25,6 +24,7 @@ mod oracle;
 mod output;
 mod records;
 mod search;
+mod strings;
 mod text;
 
 use std::collections::{BTreeMap, HashSet};
@@ -32,11 +32,12 @@ use std::io;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
+use rollbook_core::error::IoContext;
 use rollbook_core::secret::Finder;
 use rollbook_trace::{Finding, OutputGuard, RuleSet, TemporaryFolder, Trace, UnknownRule};
 use serde::Serialize;
 
-use self::case::{Case, Doing, Origin};
+use self::case::{Case, RecordId};
 use self::load::Loaded;
 use self::oracle::{MessageMatch, Oracle};
 use crate::redact::{self, Redactor, WorkspaceFiles};
@@ -59,11 +60,11 @@ pub enum Test<'a> {
         /// Which of the rule's findings to keep, from 0. Errors come before warnings.
         nth: usize,
     },
-    /// This says so of its file or folder. It is first asked about the whole session.
+    /// This function returns true for the session's file or folder. It is first called with the whole session.
     Custom(&'a mut dyn FnMut(&Path) -> io::Result<bool>),
 }
 
-/// Is told the size so far and the number of trials, before each trial. With `Break`, the best so far is written.
+/// Gets the size so far and the number of trials, before each trial. With `Break`, the best so far is written.
 pub type Watcher<'a> = &'a mut dyn FnMut(Size, u64) -> ControlFlow<()>;
 
 /// How to shrink.
@@ -188,7 +189,7 @@ pub fn shrink<'a>(trace: Trace, mut test: Test<'a>, output: &Path, options: Opti
     let mut shrinker = Shrinker { case, oracle, trial, refused, watcher, trials: 0, is_stopped: false, may_stop: true };
     shrinker.delete_files()?;
     for starts in &starts {
-        shrinker.delete_runs(|origin| starts.contains(&origin), 1)?;
+        shrinker.delete_runs(|id| starts.contains(&id), 1)?;
     }
     shrinker.reduce(false)?;
     if anonymize {
@@ -214,7 +215,7 @@ struct Start<'a> {
     case: Case,
     oracle: Oracle<'a>,
     /// The records that start a turn, and those that start a request.
-    starts: [HashSet<Origin>; 2],
+    starts: [HashSet<RecordId>; 2],
     size: Size,
     scratch: Scratch,
 }
@@ -247,6 +248,7 @@ struct Shrinker<'a> {
     oracle: Oracle<'a>,
     /// The folder that each case is written to.
     trial: PathBuf,
+    /// The cases that were tried and did not fail, so that none is tried twice.
     refused: HashSet<(u64, MessageMatch)>,
     watcher: Option<Watcher<'a>>,
     trials: u64,
@@ -255,7 +257,7 @@ struct Shrinker<'a> {
 }
 
 impl Shrinker<'_> {
-    /// Goes round until nothing more can go, since shorter text can free a record, and the other way about.
+    /// Repeats the passes until none helps, since shortening text can make a record needless, and the reverse.
     fn reduce(&mut self, any_member: bool) -> Result<()> {
         while !self.is_stopped {
             let bytes = self.case.bytes();
@@ -272,17 +274,17 @@ impl Shrinker<'_> {
     }
 
     /// Goes on from `case` if it still fails, and says whether it does.
-    fn attempt(&mut self, case: Case, likeness: MessageMatch) -> Result<bool> {
+    fn attempt(&mut self, case: Case, matching: MessageMatch) -> Result<bool> {
         let size = self.case.size();
         let wants_stop = self.watcher.as_mut().is_some_and(|watcher| watcher(size, self.trials).is_break());
         self.is_stopped |= wants_stop && self.may_stop;
-        let key = (case.fingerprint(), likeness);
+        let key = (case.fingerprint(), matching);
         if self.is_stopped || self.refused.contains(&key) {
             return Ok(false);
         }
         self.trials += 1;
         let fails =
-            case.write(&self.trial)?.map_or(Ok(false), |written| self.oracle.still_fails(&written, likeness))?;
+            case.write(&self.trial)?.map_or(Ok(false), |written| self.oracle.still_fails(&written, matching))?;
         if fails {
             self.case = case;
         } else {

@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use rollbook_trace::event::ItemKind;
 use rollbook_trace::{Finding, Level, Rule, RuleSet, Severity, Source, Trace};
 
-use super::case::{Origin, Written};
+use super::case::{RecordId, Written};
 use super::{Error, Result, Test};
 
 /// How much of a finding's message must stay.
@@ -23,17 +23,18 @@ pub(super) enum MessageMatch {
 /// The finding to keep.
 struct Target {
     finding: Finding<String>,
-    origin: Option<Origin>,
+    id: Option<RecordId>,
+    /// See [`has_call_and_result`].
     pair: (bool, bool),
 }
 
 pub(super) struct Oracle<'a> {
     test: Test<'a>,
     target: Option<Target>,
-    /// The errors that are not new: by their records, and by their words, since some move when records go.
-    places: HashSet<(String, Option<Origin>)>,
+    /// The errors that the session had already: by record, and by message too, since some move when records go.
+    places: HashSet<(String, Option<RecordId>)>,
     messages: HashSet<(String, String)>,
-    /// The id and first file of the session, which tell it from those that it inherits from.
+    /// The session's id, which tells it from those that it inherits from.
     id: String,
 }
 
@@ -56,7 +57,7 @@ impl<'a> Oracle<'a> {
                 let same = findings.iter().filter(|finding| finding.rule == wanted.rule).nth(earlier);
                 let finding =
                     same.filter(|same| is_like(same, &wanted, MessageMatch::Reason)).ok_or(Error::Healed)?.clone();
-                Some(Target { origin: written.origin_of(&finding), pair: pair(trace, &finding), finding })
+                Some(Target { id: written.record_of(&finding), pair: has_call_and_result(trace, &finding), finding })
             }
             None if test.accepts(written)? => None,
             None => return Err(Error::Passes),
@@ -67,8 +68,8 @@ impl<'a> Oracle<'a> {
     }
 
     /// The record that the finding points at.
-    pub(super) fn anchor(&self) -> Option<Origin> {
-        self.target.as_ref()?.origin
+    pub(super) fn anchor(&self) -> Option<RecordId> {
+        self.target.as_ref()?.id
     }
 
     /// The finding, as the last session that failed had it.
@@ -80,11 +81,11 @@ impl<'a> Oracle<'a> {
         read(written, &self.id)
     }
 
-    pub(super) fn still_fails(&mut self, written: &Written, likeness: MessageMatch) -> Result<bool> {
+    pub(super) fn still_fails(&mut self, written: &Written, matching: MessageMatch) -> Result<bool> {
         let Some(trace) = self.read(written) else { return Ok(false) };
         let findings = self.test.findings(&trace);
         let is_known = |finding: &Finding<String>| {
-            self.places.contains(&(finding.rule.clone(), written.origin_of(finding)))
+            self.places.contains(&(finding.rule.clone(), written.record_of(finding)))
                 || self.messages.contains(&(finding.rule.clone(), words(finding, MessageMatch::Names)))
         };
         if !errors(&findings).all(is_known) {
@@ -92,9 +93,9 @@ impl<'a> Oracle<'a> {
         }
         if let Some(target) = &mut self.target {
             let is_same = |finding: &&Finding<String>| {
-                is_like(finding, &target.finding, likeness)
-                    && written.origin_of(finding) == target.origin
-                    && pair(&trace, finding) == target.pair
+                is_like(finding, &target.finding, matching)
+                    && written.record_of(finding) == target.id
+                    && has_call_and_result(&trace, finding) == target.pair
             };
             let Some(same) = findings.iter().find(is_same) else { return Ok(false) };
             target.finding = same.clone();
@@ -107,7 +108,7 @@ impl<'a> Oracle<'a> {
 
     /// Allows the errors of this session and no others, so that one that has gone cannot come back.
     fn tolerate(&mut self, findings: &[Finding<String>], written: &Written) {
-        self.places = errors(findings).map(|error| (error.rule.clone(), written.origin_of(error))).collect();
+        self.places = errors(findings).map(|error| (error.rule.clone(), written.record_of(error))).collect();
         self.messages = errors(findings).map(|error| (error.rule.clone(), words(error, MessageMatch::Names))).collect();
     }
 }
@@ -159,19 +160,19 @@ fn errors(findings: &[Finding<String>]) -> impl Iterator<Item = &Finding<String>
     findings.iter().filter(|finding| finding.severity == Severity::Error && is_built_in(&finding.rule))
 }
 
-fn is_like(one: &Finding<String>, other: &Finding<String>, likeness: MessageMatch) -> bool {
-    (&one.rule, one.severity) == (&other.rule, other.severity) && words(one, likeness) == words(other, likeness)
+fn is_like(one: &Finding<String>, other: &Finding<String>, matching: MessageMatch) -> bool {
+    (&one.rule, one.severity) == (&other.rule, other.severity) && words(one, matching) == words(other, matching)
 }
 
 /// The part of a finding's message that must stay.
-fn words(finding: &Finding<String>, likeness: MessageMatch) -> String {
+fn words(finding: &Finding<String>, matching: MessageMatch) -> String {
     let message = finding.message.as_str();
     if !is_built_in(&finding.rule) {
         // It quotes the session at length. An expression that has lost a field must not pass for a broken claim.
         let verdicts = ["` cannot be evaluated", "` is true", "` is false", ", and may have", ", and needs"];
         return verdicts.into_iter().find(|verdict| message.contains(verdict)).unwrap_or_default().into();
     }
-    if likeness == MessageMatch::Names {
+    if matching == MessageMatch::Names {
         let is_counted = |word: &&str| word.contains('[') || word.trim_matches([',', ';', ':']).parse::<u64>().is_ok();
         return message.split(' ').filter(|word| !is_counted(word)).collect();
     }
@@ -185,7 +186,7 @@ fn words(finding: &Finding<String>, likeness: MessageMatch) -> String {
 /// Whether the call that a finding names is there, and whether its result is.
 ///
 /// A result that a compaction parted from its call must not shrink to a result that never had one.
-fn pair(trace: &Trace, finding: &Finding<String>) -> (bool, bool) {
+fn has_call_and_result(trace: &Trace, finding: &Finding<String>) -> (bool, bool) {
     let is_named = |id: &String| !id.is_empty() && finding.message.split(' ').any(|word| word == id);
     let items = trace.session().threads.values().flat_map(|thread| &thread.items);
     items.fold((false, false), |(call, result), entry| match &entry.item.kind {

@@ -3,11 +3,12 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use rollbook_core::error::IoContext;
 use rollbook_core::files::folder_of;
 use rollbook_core::os;
 use rollbook_trace::{Finding, OutputFormat, OutputGuard, Trace};
 
-use super::case::{Case, Doing, Part};
+use super::case::{Case, CaseFile};
 use super::oracle::MessageMatch;
 use super::{Error, Result, Shrinker, Size};
 
@@ -19,7 +20,7 @@ pub(super) fn check(output: &Path, guard: &OutputGuard) -> Result<()> {
     }
     guard.check_folder(output)?;
     files_below(output)?.iter().try_for_each(|file| guard.check(file, OutputFormat::Shrunk).map(drop))?;
-    tempfile::tempfile_in(output).map(drop).map_err(|error| error.kind().into()).doing("write", output)
+    Ok(tempfile::tempfile_in(output).map(drop).map_err(|error| error.kind().into()).doing("write", output)?)
 }
 
 fn without_final_slash(path: &Path) -> PathBuf {
@@ -44,7 +45,7 @@ fn files_below(folder: &Path) -> Result<Vec<PathBuf>> {
 fn copy(source: &Path, target: &Path, guard: &OutputGuard) -> Result<()> {
     let mut source = File::open(source).doing("read", source)?;
     let output = guard.check(target, OutputFormat::Shrunk)?;
-    output.write(|out| std::io::copy(&mut source, out).map(drop).doing("write", target)).map(drop)
+    Ok(output.write(|out| std::io::copy(&mut source, out).map(drop).doing("write", target)).map(drop)?)
 }
 
 /// Copies the `files` of `draft` to the folder `output`, and removes what is left there of an earlier result.
@@ -63,7 +64,7 @@ fn copy_folder(draft: &Path, files: &[PathBuf], output: &Path, guard: &OutputGua
         copy(file, &target, guard)?;
         earlier.retain(|file| *file != target);
     }
-    earlier.iter().try_for_each(|file| std::fs::remove_file(file).doing("remove", file))
+    Ok(earlier.iter().try_for_each(|file| std::fs::remove_file(file).doing("remove", file))?)
 }
 
 pub(super) fn bytes(files: &[impl AsRef<Path>]) -> u64 {
@@ -85,7 +86,7 @@ impl Shrinker<'_> {
             ([_], _) if wants_folder => false,
             ([_], _) if self.case.is_log() || self.oracle.finding().is_none() => true,
             ([part], Some(name)) => {
-                let renamed = Case { parts: vec![Part { name: name.into(), ..part.clone() }] };
+                let renamed = Case { parts: vec![CaseFile { name: name.into(), ..part.clone() }] };
                 self.attempt(renamed, MessageMatch::Reason)?
             }
             _ => false,

@@ -5,13 +5,13 @@ use std::collections::HashSet;
 use rollbook_trace::Trace;
 use rollbook_trace::event::Event;
 
-use super::case::{Origin, Written};
+use super::case::{RecordId, Written};
 use super::oracle::MessageMatch;
-use super::search::{NEIGHBOURS, around, least};
+use super::search::{NEIGHBOURS, around, minimise};
 use super::{Result, Shrinker};
 
 /// Adds the records that start a turn, and those that start a request.
-pub(super) fn find_starts(trace: &Trace, written: &Written, [turns, requests]: &mut [HashSet<Origin>; 2]) {
+pub(super) fn find_starts(trace: &Trace, written: &Written, [turns, requests]: &mut [HashSet<RecordId>; 2]) {
     let files = trace.files();
     for record in trace.records() {
         let starts = match record.event {
@@ -20,8 +20,8 @@ pub(super) fn find_starts(trace: &Trace, written: &Written, [turns, requests]: &
             _ => continue,
         };
         starts.extend(match record.place {
-            Some(place) => files.get(place.file as usize).and_then(|file| written.origin(file, place.line)),
-            None => written.origin(trace.path(), record.seq.0),
+            Some(place) => files.get(place.file as usize).and_then(|file| written.record_at(file, place.line)),
+            None => written.record_at(trace.path(), record.seq.0),
         });
     }
     requests.extend(turns.iter());
@@ -29,15 +29,15 @@ pub(super) fn find_starts(trace: &Trace, written: &Written, [turns, requests]: &
 
 impl Shrinker<'_> {
     /// Deletes runs of records, each of which begins with one that `starts`.
-    pub(super) fn delete_runs(&mut self, starts: impl Fn(Origin) -> bool, neighbours: usize) -> Result<()> {
+    pub(super) fn delete_runs(&mut self, starts: impl Fn(RecordId) -> bool, neighbours: usize) -> Result<()> {
         let case = self.case.clone();
-        let mut runs = Vec::<Vec<Origin>>::new();
+        let mut runs = Vec::<Vec<RecordId>>::new();
         let mut headers = Vec::new();
         for part in case.parts.iter().filter(|part| part.is_primary()) {
-            let (header, rest) = part.records.split_at(usize::from(part.has_header));
-            headers.extend(header.iter().map(|record| record.origin));
-            let chunks = rest.chunk_by(|_, next| !starts(next.origin));
-            runs.extend(chunks.map(|run| run.iter().map(|record| record.origin).collect()));
+            let (header, rest) = part.records.split_at(usize::from(part.layout.has_header));
+            headers.extend(header.iter().map(|record| record.id));
+            let chunks = rest.chunk_by(|_, next| !starts(next.id));
+            runs.extend(chunks.map(|run| run.iter().map(|record| record.id).collect()));
         }
         let anchor = self.oracle.anchor().and_then(|anchor| runs.iter().position(|run| run.contains(&anchor)));
         let mut suffices = |kept: &[usize]| {
@@ -45,7 +45,7 @@ impl Shrinker<'_> {
                 return Ok(false);
             }
             let kept: HashSet<_> = kept.iter().flat_map(|run| &runs[*run]).chain(&headers).collect();
-            self.attempt(case.keeping(|origin| kept.contains(&origin))?, MessageMatch::Names)
+            self.attempt(case.keeping(|id| kept.contains(&id))?, MessageMatch::Names)
         };
         // Most causes lie near their finding. Trying that first spares a large session many passes.
         let mut kept: Vec<_> = (0..runs.len()).collect();
@@ -56,20 +56,20 @@ impl Shrinker<'_> {
                 break;
             }
         }
-        least(kept, neighbours, suffices).map(drop)
+        minimise(kept, neighbours, suffices).map(drop)
     }
 
     pub(super) fn delete_files(&mut self) -> Result<()> {
         let case = self.case.clone();
         let files: Vec<_> = case.parts.iter().filter(|part| part.is_primary()).collect();
-        let suffices = |kept: &[&super::case::Part]| {
-            let kept: HashSet<_> = kept.iter().flat_map(|part| &part.records).map(|record| record.origin).collect();
+        let suffices = |kept: &[&super::case::CaseFile]| {
+            let kept: HashSet<_> = kept.iter().flat_map(|part| &part.records).map(|record| record.id).collect();
             if self.oracle.anchor().is_some_and(|anchor| !kept.contains(&anchor)) {
                 return Ok(false);
             }
-            self.attempt(case.keeping(|origin| kept.contains(&origin))?, MessageMatch::Names)
+            self.attempt(case.keeping(|id| kept.contains(&id))?, MessageMatch::Names)
         };
-        if files.len() > 1 { least(files, 1, suffices).map(drop) } else { Ok(()) }
+        if files.len() > 1 { minimise(files, 1, suffices).map(drop) } else { Ok(()) }
     }
 
     pub(super) fn delete_records(&mut self) -> Result<()> {

@@ -11,7 +11,7 @@ pub(super) const NEIGHBOURS: usize = 4;
 ///
 /// The runs halve down to single items, and then runs of up to `neighbours` are tried at every place. Later items go
 /// first, since they may depend on earlier ones.
-pub(super) fn least<T: Clone>(
+pub(super) fn minimise<T: Clone>(
     mut items: Vec<T>,
     neighbours: usize,
     mut suffices: impl FnMut(&[T]) -> Result<bool>,
@@ -53,14 +53,14 @@ mod tests {
             trials += 1;
             Ok(needed.iter().all(|item| items.contains(item)))
         };
-        assert_eq!(least((0..10_000).collect(), 1, suffices).unwrap(), needed);
+        assert_eq!(minimise((0..10_000).collect(), 1, suffices).unwrap(), needed);
         assert!(trials < 100, "{trials}");
     }
 
     #[test]
     fn neighbours_that_only_go_together_go() {
         let paired = |items: &[u32]| items.iter().all(|item| items.contains(&(item ^ 1)) || *item == 1);
-        let left = least((1..40).collect(), NEIGHBOURS, |items| Ok(paired(items) && items.contains(&20)));
+        let left = minimise((1..40).collect(), NEIGHBOURS, |items| Ok(paired(items) && items.contains(&20)));
         assert_eq!(left.unwrap(), [20, 21]);
     }
 }

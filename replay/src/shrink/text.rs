@@ -1,16 +1,17 @@
 //! Making records smaller: deleting what is inside them, and shortening their strings.
 //!
-//! Sources repeat themselves: a request carries every earlier item, and a call is told twice. So equal content is
+//! Sources repeat themselves: a request carries every earlier item, and a call is recorded twice. So equal content is
 //! changed everywhere at once, and what was equal stays equal.
 
 use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 
-use super::case::{Case, Origin};
-use super::json::{self, Node};
+use rollbook_core::json::{self, Node};
+
+use super::case::{Case, RecordId};
 use super::oracle::MessageMatch;
-use super::search::{NEIGHBOURS, least};
-use super::{Result, Shrinker, log};
+use super::search::{NEIGHBOURS, minimise};
+use super::{Result, Shrinker, log, strings};
 
 /// A member is part of the format, and stays, unless it is a container of more bytes than this.
 const BULKY_BYTES: usize = 200;
@@ -23,12 +24,12 @@ const IDENTITY: [&str; 5] = ["type", "role", "id", "timestamp", "call_id"];
 
 impl Case {
     /// Shows each record to `visit`, with its values if it is JSON.
-    pub(super) fn visit(&self, mut visit: impl FnMut(Origin, &[u8], Option<Vec<Node>>)) -> Result<()> {
+    pub(super) fn visit(&self, mut visit: impl FnMut(RecordId, &[u8], Option<Vec<Node>>)) -> Result<()> {
         for part in &self.parts {
             let mut reader = part.reader();
             for record in &part.records {
                 let text = reader.read(record)?;
-                visit(record.origin, &text, json::nodes(&text, usize::MAX));
+                visit(record.id, &text, json::nodes(&text, usize::MAX));
             }
         }
         Ok(())
@@ -37,7 +38,7 @@ impl Case {
     /// The case with each string that `replace` knows replaced.
     fn replacing<'a>(&self, replace: impl Fn(&[u8]) -> Option<&'a [u8]>) -> Result<Self> {
         self.edited(|_, _, text| {
-            let strings = json::strings(text, json::nodes(text, usize::MAX).as_deref()).into_iter();
+            let strings = strings::in_record(text, json::nodes(text, usize::MAX).as_deref()).into_iter();
             Some(json::splice(text, strings.filter_map(|(_, span)| Some((span.clone(), replace(&text[span])?)))))
         })
     }
@@ -51,8 +52,8 @@ impl Shrinker<'_> {
             let hasher = RandomState::new();
             let mut values = Vec::new();
             // For each record: its nodes, and a name for each that may go, which equal ones share.
-            let mut records = HashMap::<Origin, (Vec<Node>, HashMap<usize, u64>)>::new();
-            case.visit(|origin, text, nodes| {
+            let mut records = HashMap::<RecordId, (Vec<Node>, HashMap<usize, u64>)>::new();
+            case.visit(|id, text, nodes| {
                 let nodes = nodes.unwrap_or_default();
                 let mut names = HashMap::new();
                 let mut repeats = HashMap::<_, u32>::new();
@@ -68,16 +69,16 @@ impl Shrinker<'_> {
                         values.push(name);
                     }
                 }
-                records.insert(origin, (nodes, names));
+                records.insert(id, (nodes, names));
             })?;
-            least(distinct(values), NEIGHBOURS, |kept| {
+            minimise(distinct(values), NEIGHBOURS, |kept| {
                 if self.is_stopped {
                     return Ok(false);
                 }
                 let kept: HashSet<_> = kept.iter().collect();
-                let smaller = case.edited(|_, origin, text| {
-                    let (nodes, names) = records.get(&origin)?;
-                    Some(json::cut(text, nodes, |at| names.get(&at).is_some_and(|name| !kept.contains(name))))
+                let smaller = case.edited(|_, id, text| {
+                    let (nodes, names) = records.get(&id)?;
+                    Some(json::without_nodes(text, nodes, |at| names.get(&at).is_some_and(|name| !kept.contains(name))))
                 });
                 self.attempt(smaller?, MessageMatch::Names)
             })?;
@@ -90,13 +91,13 @@ impl Shrinker<'_> {
         let case = self.case.clone();
         let mut texts = Vec::new();
         case.visit(|_, text, nodes| {
-            let strings = json::strings(text, nodes.as_deref()).into_iter().map(|(_, span)| &text[span]);
+            let strings = strings::in_record(text, nodes.as_deref()).into_iter().map(|(_, span)| &text[span]);
             let is_text = |text: &&[u8]| text.len() > NAME_BYTES || text.contains(&b' ') || text.contains(&b'\\');
             texts.extend(strings.filter(is_text).map(<[u8]>::to_vec));
         })?;
         let texts = distinct(texts);
         let all: HashSet<_> = texts.iter().map(Vec::as_slice).collect();
-        let needed = least(texts.iter().map(Vec::as_slice).collect(), 1, |kept| {
+        let needed = minimise(texts.iter().map(Vec::as_slice).collect(), 1, |kept| {
             if self.is_stopped {
                 return Ok(false);
             }
@@ -108,7 +109,7 @@ impl Shrinker<'_> {
         })?;
         for old in needed {
             let case = self.case.clone();
-            least(json::atoms(old, true), 1, |atoms| {
+            minimise(strings::atoms(old, true), 1, |atoms| {
                 if self.is_stopped {
                     return Ok(false);
                 }

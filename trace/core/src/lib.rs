@@ -8,6 +8,7 @@
     reason = "what `rollbook-trace` re-exports is documented; the rest is for Rollbook's own crates"
 )]
 
+pub mod builder;
 pub mod data;
 mod declare;
 pub mod error;
@@ -26,7 +27,6 @@ pub mod reduce;
 mod role;
 pub mod secret;
 pub mod text;
-pub mod tool;
 mod version;
 pub mod wire;
 

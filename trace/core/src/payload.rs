@@ -8,6 +8,7 @@ use serde::de::{self, value::MapAccessDeserializer};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::Digest;
+use crate::json::Raw;
 use crate::role::Role;
 
 /// Content up to this size stays inside its event, where it costs less than a hash and a frame.
@@ -48,12 +49,12 @@ pub struct Span {
 /// How the bytes of a [`Span`] become the payload.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum View {
-    /// A Responses item, less the bookkeeping that Codex stores with it and does not send.
-    CodexItem,
+    /// A Responses item, which the source's own code makes from what the agent stored.
+    Item(&'static Conversion),
     /// The text of a JSON string or of a list of content parts.
     Text,
-    /// The same, less the heading that Codex puts above a command's output.
-    CodexOutput,
+    /// What a tool printed, which the source's own code takes out of what the agent stored.
+    Printed(&'static Conversion),
     /// The value, without the space between its tokens.
     Json,
     /// A message item, from a string or a list of blocks.
@@ -64,6 +65,23 @@ pub enum View {
     Call,
     /// A result item, from a string or a list of blocks. The call's id is a string elsewhere in the file.
     Output { id_at: u64, id_len: u16 },
+}
+
+/// A function of one source, from a value in its files to the content of a payload.
+#[derive(Debug)]
+pub struct Conversion(pub fn(Raw<'_>) -> String);
+
+/// A file has only one source, so the spans of a file never differ by their conversions alone.
+impl PartialEq for Conversion {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Conversion {}
+
+impl std::hash::Hash for Conversion {
+    fn hash<H: std::hash::Hasher>(&self, _: &mut H) {}
 }
 
 impl Payload {

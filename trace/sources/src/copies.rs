@@ -4,15 +4,15 @@ use std::cmp::Ordering;
 
 use rollbook_core::error::Error;
 
-use super::SourceFile;
+use crate::file::SourceFile;
 
-/// The copies that were passed over although they have something that the one that is read lacks.
+/// An error for each skipped copy that has content which the copy that is read lacks.
 #[derive(Default)]
-pub(super) struct SkippedCopies(pub(super) Vec<Error>);
+pub(crate) struct SkippedCopies(pub(crate) Vec<Error>);
 
 impl SkippedCopies {
-    /// Notes that `kept` is read in place of `copy`. It gives `true`, to go with the test in a `dedup_by`.
-    pub(super) fn pass_over(&mut self, copy: &SourceFile, kept: &SourceFile) -> bool {
+    /// Notes that `kept` is read in place of `copy`. Returns `true`, so that it can end the test of a `dedup_by`.
+    pub(crate) fn skip(&mut self, copy: &SourceFile, kept: &SourceFile) -> bool {
         if copy.path != kept.path {
             match copy.compare(kept) {
                 Ok(Some(Ordering::Less | Ordering::Equal)) => {}

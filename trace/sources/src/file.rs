@@ -4,14 +4,9 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use bytes::Bytes;
 use rollbook_core::data::Data;
 use rollbook_core::error::{IoContext, Result};
 use rollbook_core::event::Gap;
-use rollbook_core::json::Raw;
-use rollbook_core::payload::{Span, View};
-
-use super::blocks;
 
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xB5, 0x2F, 0xFD];
 /// A compressed file is read into memory, so this is the most that one may unpack to.
@@ -24,13 +19,13 @@ pub struct SourceFile {
     /// Where it is, for messages.
     pub path: PathBuf,
     /// Its path below the folder that it was found in.
-    pub(super) name: String,
+    pub(crate) name: String,
     /// Its bytes as they are stored.
-    pub(super) stored: Data,
+    pub(crate) stored: Data,
     /// For a compressed file that is being read, its content, and why that stops early if it does.
     unpacked: Option<(Data, Option<String>)>,
     /// Whether secrets have been replaced in it.
-    pub(super) redacted: bool,
+    pub(crate) redacted: bool,
 }
 
 impl SourceFile {
@@ -38,6 +33,12 @@ impl SourceFile {
         Self { path, name, stored, unpacked: None, redacted: false }
     }
 
+    /// The file at `path` on this machine, under the name `name`.
+    pub fn on_disk(path: &Path, name: impl Into<String>) -> Self {
+        Self::new(path.to_owned(), name.into(), Data::Path(path.to_owned()))
+    }
+
+    /// The same file, marked as having had its secrets replaced or not.
     pub fn marked(self, redacted: bool) -> Self {
         Self { redacted, ..self }
     }
@@ -64,14 +65,14 @@ impl SourceFile {
     }
 
     /// Its name without folders or extensions.
-    pub(super) fn stem(&self) -> &str {
+    pub(crate) fn stem(&self) -> &str {
         self.name.rsplit('/').next().unwrap_or_default().split('.').next().unwrap_or_default()
     }
 
     /// The name that the file at `relative`, seen from this one's folder, has among the same files.
     ///
     /// `None` for a path that is absolute or leaves the folder that the user gave.
-    pub(super) fn name_beside(&self, relative: &str) -> Option<String> {
+    pub(crate) fn name_beside(&self, relative: &str) -> Option<String> {
         let mut name = Path::new(&self.name).parent()?.to_owned();
         for component in Path::new(relative).components() {
             match component {
@@ -84,22 +85,27 @@ impl SourceFile {
         name.into_os_string().into_string().ok()
     }
 
-    /// The regular file at `relative`, seen from this one's folder, for [`Format::group`](super::Format::group).
+    /// The regular file at `relative`, seen from this one's folder, for `Detect::group`.
     ///
     /// `relative` may come from inside a file, so neither it nor a link may lead out of the folder that the user gave.
-    pub(super) fn companion(&self, relative: &str) -> Option<Arc<Self>> {
+    pub(crate) fn companion(&self, relative: &str) -> Option<Arc<Self>> {
         let name = self.name_beside(relative)?;
         let given = self.path.ancestors().nth(Path::new(&self.name).components().count())?;
         let path = given.join(&name);
         let mut below = path.ancestors().take(Path::new(&name).components().count());
         let is_file = below.next()?.symlink_metadata().ok()?.is_file();
         let is_inside = below.all(|folder| folder.symlink_metadata().is_ok_and(|it| it.is_dir()));
-        (is_file && is_inside).then(|| Self::new(path.clone(), name, Data::Path(path)).into())
+        (is_file && is_inside).then(|| Self::on_disk(&path, name).into())
     }
 
-    /// Its content from the start. Of a compressed file it ends one byte past the limit.
+    /// Its unpacked content if it has been [opened](Self::opened), and otherwise its stored bytes.
+    pub(crate) fn data(&self) -> &Data {
+        self.unpacked.as_ref().map_or(&self.stored, |(data, _)| data)
+    }
+
+    /// Its content from the start. A compressed file is cut off one byte past the limit on unpacking.
     pub fn content(&self) -> io::Result<Box<dyn BufRead>> {
-        let reader = self.unpacked.as_ref().map_or(&self.stored, |(data, _)| data).reader(0)?;
+        let reader = self.data().reader(0)?;
         if self.unpacked.is_none() && self.is_compressed() {
             return Ok(Box::new(BufReader::new(zstd::Decoder::new(reader)?.take(MAX_UNPACKED_BYTES + 1))));
         }
@@ -107,13 +113,12 @@ impl SourceFile {
     }
 
     /// The content of a file that is [opened](Self::opened), from `offset` on.
-    pub(super) fn content_from(&self, offset: u64) -> io::Result<impl BufRead + use<>> {
-        let reader = self.unpacked.as_ref().map_or(&self.stored, |(data, _)| data).reader(offset)?;
-        Ok(BufReader::with_capacity(64 << 10, reader))
+    pub(crate) fn content_from(&self, offset: u64) -> io::Result<impl BufRead + use<>> {
+        Ok(BufReader::with_capacity(64 << 10, self.data().reader(offset)?))
     }
 
     /// The file, made ready for spans to be read from it.
-    pub(super) fn opened(&self) -> Result<Self> {
+    pub(crate) fn opened(&self) -> Result<Self> {
         let mut file = Self { unpacked: None, ..self.clone() };
         if file.is_compressed() {
             let mut content = Vec::new();
@@ -128,39 +133,18 @@ impl SourceFile {
     }
 
     /// Why a compressed file could not be unpacked to its end.
-    pub(super) fn unpack_error(&self) -> Option<&str> {
+    pub(crate) fn unpack_error(&self) -> Option<&str> {
         self.unpacked.as_ref()?.1.as_deref()
     }
 
-    /// Adds its content from `offset` on to `bytes`, as it is, and no more than `most` bytes of it.
-    pub fn read_up_to(&self, offset: u64, most: u64, bytes: &mut Vec<u8>) -> io::Result<usize> {
-        bytes.reserve_exact(usize::try_from(most).map_err(io::Error::other)?);
-        self.unpacked.as_ref().map_or(&self.stored, |(data, _)| data).reader(offset)?.take(most).read_to_end(bytes)
-    }
-
-    pub fn read(&self, span: Span) -> Result<Bytes> {
-        let data = self.unpacked.as_ref().map_or(&self.stored, |(data, _)| data);
-        let bytes = data.read(span.offset, span.len).doing("read", &self.path)?;
-        let changed = || io::Error::other("it changed while it was being read");
-        let value = Raw::parse(&bytes).ok_or_else(changed).doing("read", &self.path)?;
-        Ok(match span.view {
-            View::CodexItem => super::codex::as_sent(value),
-            View::Text => rollbook_core::items::text_of(value),
-            View::CodexOutput => super::codex::without_heading(rollbook_core::items::text_of(value)),
-            View::Json => blocks::compact(value),
-            View::Message(role) => blocks::as_message(role, value),
-            View::Reasoning => blocks::as_reasoning(value),
-            View::Call => blocks::as_call(value),
-            View::Output { id_at, id_len } => {
-                let id = data.read(id_at, id_len.into()).doing("read", &self.path)?;
-                blocks::as_output(Raw::parse(&id).ok_or_else(changed).doing("read", &self.path)?, value)
-            }
-        }
-        .into())
+    /// Adds its content from `offset` on to `bytes`, as it is, and no more than `max_bytes` bytes of it.
+    pub fn read_up_to(&self, offset: u64, max_bytes: u64, bytes: &mut Vec<u8>) -> io::Result<usize> {
+        bytes.reserve_exact(usize::try_from(max_bytes).map_err(io::Error::other)?);
+        self.data().reader(offset)?.take(max_bytes).read_to_end(bytes)
     }
 }
 
 /// What a session of these files lacks because of the files themselves, whatever their format.
-pub(super) fn gaps(files: &[Arc<SourceFile>]) -> Vec<Gap> {
+pub(crate) fn gaps(files: &[Arc<SourceFile>]) -> Vec<Gap> {
     Vec::from_iter(files.iter().any(|file| file.redacted).then_some(Gap::Redacted))
 }

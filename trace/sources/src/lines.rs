@@ -2,18 +2,19 @@
 
 use std::io::{self, BufRead, Read};
 
-use rollbook_core::FlawKind;
 use rollbook_core::error::{IoContext, Result};
 use rollbook_core::event::Place;
 use rollbook_core::json::{self, Object, Raw};
 use rollbook_core::payload::{Payload, Span, View};
+use rollbook_core::{FlawKind, Timestamp};
 
-use super::{Derived, SourceFile};
+use crate::derived::{At, Derived};
+use crate::file::SourceFile;
 
 /// A longer line is reported and skipped, without being held in memory.
-pub(super) const MAX_LINE_BYTES: u64 = 512 << 20;
+pub(crate) const MAX_LINE_BYTES: u64 = 512 << 20;
 /// A record whose lists and objects nest deeper is reported and skipped.
-pub(super) const MAX_DEPTH: usize = 1000;
+pub(crate) const MAX_DEPTH: usize = 1000;
 /// A file is recognised by the lines that start within this many bytes.
 const SNIFF_BYTES: u64 = 16 << 20;
 /// No real record compresses better than this.
@@ -23,116 +24,147 @@ const RESCUE_ATTEMPTS: usize = 16;
 
 /// One line of a file, which its JSON values borrow from.
 #[derive(Clone, Copy)]
-pub(super) struct RawLine<'a> {
-    pub(super) file: u32,
-    pub(super) number: u64,
+pub(crate) struct RawLine<'a> {
+    pub(crate) file: u32,
+    pub(crate) number: u64,
     offset: u64,
     bytes: &'a [u8],
 }
 
 impl<'a> RawLine<'a> {
     /// A file that is one JSON document.
-    pub(super) fn whole(file: u32, bytes: &'a [u8]) -> Self {
+    pub(crate) fn whole(file: u32, bytes: &'a [u8]) -> Self {
         Self { file, number: 1, offset: 0, bytes }
     }
 
+    /// The place of this line, with the time that its `record` has in `timestamp`.
+    pub(crate) fn at(&self, record: &Object<'_>) -> At {
+        let time = record.str("timestamp").and_then(|time| Timestamp::parse(&time));
+        At { place: Place::new(self.file, self.number), time }
+    }
+
     /// A payload that leaves `value`, which is on this line, in the file.
-    pub(super) fn span(&self, value: Raw<'_>, view: View) -> Payload {
+    pub(crate) fn span(&self, value: Raw<'_>, view: View) -> Payload {
         self.span_of(value.get(), view)
     }
 
-    pub(super) fn span_of(&self, json: &str, view: View) -> Payload {
+    pub(crate) fn span_of(&self, json: &str, view: View) -> Payload {
         Payload::at(Span { file: self.file, offset: self.offset_of(json), len: json.len() as u64, view })
     }
 
     /// Where `part`, which was borrowed from this line, starts in the file.
-    pub(super) fn offset_of(&self, part: &str) -> u64 {
+    pub(crate) fn offset_of(&self, part: &str) -> u64 {
         self.offset + (part.as_ptr().addr() - self.bytes.as_ptr().addr()) as u64
     }
 }
 
-/// What a line gave.
-pub(super) enum Found<'a> {
+/// Makes a payload of a JSON value, from wherever that value is.
+pub(crate) trait ToPayload: Copy {
+    fn payload(self, value: Raw<'_>, view: View) -> Payload;
+}
+
+impl ToPayload for RawLine<'_> {
+    fn payload(self, value: Raw<'_>, view: View) -> Payload {
+        self.span(value, view)
+    }
+}
+
+/// For a value that is not on a line of a file, so that its payload must hold its content. It takes the views `Text`,
+/// `Item` and `Printed`.
+#[derive(Clone, Copy)]
+pub(crate) struct InMemory;
+
+impl ToPayload for InMemory {
+    fn payload(self, value: Raw<'_>, view: View) -> Payload {
+        Payload::new(match view {
+            View::Item(conversion) | View::Printed(conversion) => conversion.0(value),
+            _ => rollbook_core::items::text_of(value),
+        })
+    }
+}
+
+/// A record or a fault on a line.
+pub(crate) enum Found<'a> {
     Record(Object<'a>),
     Flaw(FlawKind, String),
 }
 
 /// Shows `visit` every record and every fault of `input`, until it returns `false`.
-pub(super) fn each(
+pub(crate) fn each(
     input: impl BufRead,
     file: u32,
     visit: impl for<'a> FnMut(RawLine<'a>, Found<'a>) -> bool,
 ) -> io::Result<()> {
-    each_opening(input, file, &[], visit)
+    read_range(input, file, &[], Start::FIRST, u64::MAX, visit).map(drop)
 }
 
 /// Shows `visit` every record of `file`, with the objects under `keys` opened. Faults go to `out`.
-pub(super) fn records(
+pub(crate) fn records(
     file: &SourceFile,
     index: u32,
     keys: &'static [&'static str],
     out: &mut Derived,
-    mut visit: impl for<'a> FnMut(RawLine<'a>, Object<'a>),
+    mut visit: impl for<'a> FnMut(RawLine<'a>, Object<'a>, &mut Derived),
 ) -> Result<()> {
     let mut place = Place::new(index, 1);
     let content = file.content().doing("read", &file.path)?;
-    each_opening(content, index, keys, |line, found| {
+    read_range(content, index, keys, Start::FIRST, u64::MAX, |line, found| {
         place.line = line.number;
         match found {
-            Found::Record(record) => visit(line, record),
+            Found::Record(record) => visit(line, record, out),
             Found::Flaw(kind, message) => out.flaw(kind, place, message),
         }
         true
     })
     .doing("read", &file.path)?;
-    if let Some(error) = file.unpack_error() {
-        out.flaw(FlawKind::Damage, place, format!("the file cannot be unpacked past this line: {error}"));
-    }
+    report_unpack_error(file, place, out);
     Ok(())
 }
 
+/// Reports at `last_line` that a compressed file could not be unpacked to its end, if it could not.
+pub(crate) fn report_unpack_error(file: &SourceFile, last_line: Place, out: &mut Derived) {
+    if let Some(error) = file.unpack_error() {
+        out.flaw(FlawKind::Damage, last_line, format!("the file cannot be unpacked past this line: {error}"));
+    }
+}
+
 /// Shows `visit` the first records of `file`, until it returns `false`. Faults are left for the full reading.
-pub(super) fn first_records(file: &SourceFile, mut visit: impl FnMut(u64, Object<'_>) -> bool) -> Result<()> {
+pub(crate) fn first_records(file: &SourceFile, mut visit: impl FnMut(u64, Object<'_>) -> bool) -> Result<()> {
     let content = file.content().doing("read", &file.path)?;
-    // A long first record is read to its end, unless a few compressed bytes may stand for it.
-    let most = if file.is_compressed() { SNIFF_BYTES.max(file.stored_bytes() * USUAL_RATIO) } else { MAX_LINE_BYTES };
-    let _ = stretch(content.take(SNIFF_BYTES + most), 0, &[], Start::FIRST, SNIFF_BYTES, |line, found| match found {
-        Found::Record(record) => visit(line.number, record),
-        Found::Flaw(..) => visit(line.number, Object::default()),
-    });
+    // A long first record is read to its end, but a small compressed file must not unpack to a huge one.
+    let max_record_bytes =
+        if file.is_compressed() { SNIFF_BYTES.max(file.stored_bytes() * USUAL_RATIO) } else { MAX_LINE_BYTES };
+    let _ =
+        read_range(content.take(SNIFF_BYTES + max_record_bytes), 0, &[], Start::FIRST, SNIFF_BYTES, |line, found| {
+            match found {
+                Found::Record(record) => visit(line.number, record),
+                Found::Flaw(..) => visit(line.number, Object::default()),
+            }
+        });
     Ok(())
 }
 
 /// Whether `key`, with its quotes, is in `start`. Inside a string its last quote would be escaped.
-pub(super) fn mentions(start: &[u8], key: &str) -> bool {
+pub(crate) fn mentions(start: &[u8], key: &str) -> bool {
     memchr::memmem::find(start, key.as_bytes()).is_some()
 }
 
 /// Where a line starts in its file.
 #[derive(Clone, Copy)]
-pub(super) struct Start {
-    pub(super) number: u64,
-    pub(super) offset: u64,
+pub(crate) struct Start {
+    pub(crate) number: u64,
+    pub(crate) offset: u64,
 }
 
 impl Start {
-    pub(super) const FIRST: Self = Self { number: 1, offset: 0 };
+    pub(crate) const FIRST: Self = Self { number: 1, offset: 0 };
 }
 
-/// The same as [`each`], with the objects under `keys` opened.
-fn each_opening(
-    input: impl BufRead,
-    file: u32,
-    keys: &[&str],
-    visit: impl for<'a> FnMut(RawLine<'a>, Found<'a>) -> bool,
-) -> io::Result<()> {
-    stretch(input, file, keys, Start::FIRST, u64::MAX, visit).map(drop)
-}
-
-/// The same for an `input` that is at `start`, and only for the lines that start before the offset `end`.
+/// Like [`each`], for an `input` that is at `start`, and only for the lines that start before the offset `end`. The
+/// objects under `keys` are opened.
 ///
-/// Gives the line that it stopped before, unless the file or `visit` ended first.
-pub(super) fn stretch(
+/// Returns the line that it stopped before, unless the file or `visit` ended first.
+pub(crate) fn read_range(
     mut input: impl BufRead,
     file: u32,
     keys: &[&str],
@@ -143,10 +175,10 @@ pub(super) fn stretch(
     let mut copy = Vec::new();
     while start.offset < end {
         let Start { number, offset } = start;
-        let at_hand = input.fill_buf()?;
+        let buffered = input.fill_buf()?;
         // Most lines are read where they are, and only one that runs past the buffer is copied.
-        let (len, goes_on) = if let Some(last) = memchr::memchr(b'\n', at_hand) {
-            let goes_on = show(RawLine { file, number, offset, bytes: &at_hand[..=last] }, keys, &mut visit);
+        let (len, goes_on) = if let Some(last) = memchr::memchr(b'\n', buffered) {
+            let goes_on = visit_line(RawLine { file, number, offset, bytes: &buffered[..=last] }, keys, &mut visit);
             input.consume(last + 1);
             (last as u64 + 1, goes_on)
         } else {
@@ -156,7 +188,7 @@ pub(super) fn stretch(
                 let message = format!("the line has {len} bytes, more than the {MAX_LINE_BYTES} that are read");
                 (len, visit(line, Found::Flaw(FlawKind::Damage, message)) && is_ended)
             } else {
-                (len, len > 0 && show(line, keys, &mut visit) && is_ended)
+                (len, len > 0 && visit_line(line, keys, &mut visit) && is_ended)
             }
         };
         if !goes_on {
@@ -167,17 +199,17 @@ pub(super) fn stretch(
     Ok(Some(start))
 }
 
-/// Passes a line, and keeps it in `copy` unless it is too long. Gives its length, and whether it has a line end.
+/// Reads one line, and keeps it in `copy` unless it is too long. Returns its length, and whether it has a line end.
 fn copy_line(input: &mut impl BufRead, copy: &mut Vec<u8>) -> io::Result<(u64, bool)> {
     copy.clear();
     let mut len = 0;
     loop {
-        let at_hand = input.fill_buf()?;
-        let last = memchr::memchr(b'\n', at_hand);
-        let count = last.map_or(at_hand.len(), |last| last + 1);
+        let buffered = input.fill_buf()?;
+        let last = memchr::memchr(b'\n', buffered);
+        let count = last.map_or(buffered.len(), |last| last + 1);
         len += count as u64;
         if len <= MAX_LINE_BYTES {
-            copy.extend_from_slice(&at_hand[..count]);
+            copy.extend_from_slice(&buffered[..count]);
         }
         input.consume(count);
         if last.is_some() || count == 0 {
@@ -187,46 +219,24 @@ fn copy_line(input: &mut impl BufRead, copy: &mut Vec<u8>) -> io::Result<(u64, b
 }
 
 /// Shows `visit` what is on `line`, and says whether it wants more.
-fn show(line: RawLine<'_>, keys: &[&str], visit: &mut impl for<'a> FnMut(RawLine<'a>, Found<'a>) -> bool) -> bool {
-    let text = rollbook_core::json::without_bom(line.bytes);
+fn visit_line(
+    line: RawLine<'_>,
+    keys: &[&str],
+    visit: &mut impl for<'a> FnMut(RawLine<'a>, Found<'a>) -> bool,
+) -> bool {
+    let text = json::without_bom(line.bytes);
     if let Some(record) = json::utf8(text).and_then(|text| Object::parse_opening(text, keys)) {
         return visit(line, Found::Record(record));
     }
-    if is_too_deep(text) {
+    if json::nests_deeper_than(text, MAX_DEPTH) {
         let message = format!("the line nests more than {MAX_DEPTH} levels deep; the record is lost");
         return visit(line, Found::Flaw(FlawKind::Damage, message));
     }
-    parse(text).into_iter().all(|found| visit(line, found))
+    parse_slowly(text).into_iter().all(|found| visit(line, found))
 }
 
-pub(super) fn is_too_deep(json: &[u8]) -> bool {
-    // Counting is many times faster than following strings, and clears nearly every line.
-    let count = |byte| memchr::memchr_iter(byte, json).count();
-    if json.len() <= MAX_DEPTH || count(b'[') + count(b'{') <= MAX_DEPTH {
-        return false;
-    }
-    let mut at = 0;
-    let mut depth = 0_usize;
-    while let Some(byte) = json.get(at).filter(|_| depth <= MAX_DEPTH) {
-        match byte {
-            b'"' => at += string_len(&json[at..]) - 1,
-            b'[' | b'{' => depth += 1,
-            b']' | b'}' => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-        at += 1;
-    }
-    depth > MAX_DEPTH
-}
-
-/// The length of the string that `json` starts with, quotes included; or of all `json`, if the string has no end.
-pub(super) fn string_len(json: &[u8]) -> usize {
-    let is_escaped = |at: usize| json[..at].iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 1;
-    memchr::memchr_iter(b'"', json).find(|at| *at > 0 && !is_escaped(*at)).map_or(json.len(), |at| at + 1)
-}
-
-/// A line that is not simply one ordinary record.
-fn parse(line: &[u8]) -> Vec<Found<'_>> {
+/// What is on a line that the quick scanner declined: an unusual record, several records, or damage.
+fn parse_slowly(line: &[u8]) -> Vec<Found<'_>> {
     let mut found = Vec::with_capacity(1);
     let mut records = serde_json::Deserializer::from_slice(line).into_iter::<Object<'_>>();
     let error = loop {

@@ -7,14 +7,15 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
+use rollbook_core::builder::SessionStart;
 use rollbook_core::data::{Data, Pieces};
 use rollbook_core::error::{IoContext, Result};
 use rollbook_core::event::{Event, Gap, Record};
 use rollbook_core::log::{Batch, Blobs, Log};
 use rollbook_core::{Payload, build};
 
-use super::SourceFile;
-use super::cutter::{self, Cutter};
+use crate::chunker::{self, Chunker};
+use crate::file::{self, SourceFile};
 
 /// A smaller chunk stays in its log, since a file of its own would cost more than a second copy does.
 const SHARED_CHUNK_BYTES: u64 = 8 << 10;
@@ -31,22 +32,14 @@ pub fn pack_files(
     mut log: Log,
     mut shared: Option<&mut Batch>,
 ) -> Result<()> {
-    let started = build!(Event::SessionStarted {
-        id: id.into(),
-        agent: agent.into(),
-        version: String::new(),
-        behaviour: None,
-        forked_from: None,
-        not_recorded: super::file::gaps(files),
-    });
-    log.append(None, started)?;
+    log.append(None, SessionStart::new(id, agent, file::gaps(files)).into())?;
     for file in files {
-        let mut cutter = Cutter::new(BufReader::with_capacity(64 << 10, file.bytes()?));
+        let mut chunker = Chunker::new(BufReader::with_capacity(64 << 10, file.bytes()?));
         let mut chunks = Vec::new();
         let mut stamps = Vec::new();
         let mut sizes = Vec::new();
-        while let Some(piece) = cutter.next_piece().doing("read", &file.path)? {
-            let mut chunk = Payload::new(piece.chunk);
+        while let Some(piece) = chunker.next_chunk().doing("read", &file.path)? {
+            let mut chunk = Payload::new(piece.bytes);
             let mut lifted = Payload::new(piece.stamps);
             let batch = shared.as_deref_mut().filter(|_| chunk.len() >= SHARED_CHUNK_BYTES);
             log.put(&mut chunk, batch)?;
@@ -135,7 +128,7 @@ impl Pieces for StoredFile {
 impl StoredFile {
     fn unpack(&self, piece: &Piece) -> io::Result<Bytes> {
         let read = |payload| self.blobs.read(payload).map_err(io::Error::other);
-        cutter::restamp(&read(&piece.chunk)?, &read(&piece.stamps)?)
+        chunker::restamp(&read(&piece.chunk)?, &read(&piece.stamps)?)
             .filter(|whole| whole.len() as u64 == piece.end - piece.start)
             .map(Bytes::from)
             .ok_or_else(|| io::Error::other("a chunk of the import does not fit its stamps and size"))

@@ -48,8 +48,8 @@ impl Window {
     fn is_surely_sendable(&mut self, trace: &Trace, item: &Item) -> bool {
         let Some(span) = item.json.span() else { return false };
         let is_call = match (span.view, &item.kind) {
-            (View::Call, _) | (View::CodexItem, ItemKind::Call(_)) => true,
-            (View::CodexItem | View::Message(_) | View::Reasoning, _) => false,
+            (View::Call, _) | (View::Item(_), ItemKind::Call(_)) => true,
+            (View::Item(_) | View::Message(_) | View::Reasoning, _) => false,
             // The id is stored outside the span. A lone surrogate in it has become U+FFFD here.
             (View::Output { .. }, ItemKind::Result(id)) if !id.is_empty() && id.is_ascii() => false,
             _ => return false,

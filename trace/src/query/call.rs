@@ -2,7 +2,8 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use rollbook_core::tool::ToolKind;
+use rollbook_sources::ToolKind;
+use rollbook_sources::patch::PatchCommand;
 
 use super::{Located, View, excerpt};
 use crate::event::{CallKind, CallStatus, Change, Gap, Requester};
@@ -25,8 +26,7 @@ impl<'a> View<'a, Call> {
         match self.requester {
             // Only what exists already can own something, so a forged log cannot make a cycle.
             Requester::CodeCell(cell) if cell < self.id => self.query.call(cell),
-            Requester::CodeCell(_) | Requester::Model(_) => None,
-            _ => unreachable!("every kind is named above"),
+            _ => None,
         }
     }
 
@@ -116,7 +116,7 @@ impl<'a> View<'a, Call> {
     /// Whether it is a patch or an edit that was applied, under any vendor's name for the tool.
     pub fn edited(self) -> bool {
         let named_files = self.result.as_ref().is_some_and(|result| !result.files.is_empty());
-        let is_patch = || self.command().is_some_and(|command| command.starts_with("apply_patch"));
+        let is_patch = || self.command().is_some_and(|command| PatchCommand::parse(&command).is_some());
         named_files || (self.status == CallStatus::Succeeded && (ToolKind::of(&self.name).edits() || is_patch()))
     }
 
@@ -139,19 +139,20 @@ impl<'a> View<'a, Call> {
         if self.kind == CallKind::CodeCell || self.spawned().is_some() || self.ran() == Ok(false) {
             return Ok(());
         }
-        let is_plain = ToolKind::of(&self.name) == ToolKind::Patch && self.status == CallStatus::Succeeded
-            || ToolKind::of(&self.name) == ToolKind::Reader && self.object.command.is_none();
-        if self.query.coverage.was_on(self.object) && !is_plain {
+        let kind = ToolKind::of(&self.name);
+        let needs_no_snapshot = (kind == ToolKind::Patch && self.status == CallStatus::Succeeded)
+            || (kind == ToolKind::Reader && self.object.command.is_none());
+        if self.query.coverage.was_on(self.object) && !needs_no_snapshot {
             return self.query.coverage.saw_all_of(self.object, self.query.trace);
         }
-        match ToolKind::of(&self.name) {
+        match kind {
             _ if self.object.command.is_some() => {
                 Err(NotRecorded("a shell command ran, and there are no snapshots of the files"))
             }
             ToolKind::Patch | ToolKind::Editor if named.is_empty() && self.status != CallStatus::Failed => {
                 Err(NotRecorded("the source does not name the files of an edit"))
             }
-            ToolKind::Shell | ToolKind::Spawner | ToolKind::Other if named.is_empty() => {
+            ToolKind::Shell | ToolKind::ShellInput | ToolKind::Spawner | ToolKind::Other if named.is_empty() => {
                 Err(NotRecorded("a tool ran that does not say which files it changes"))
             }
             _ => Ok(()),
@@ -162,7 +163,7 @@ impl<'a> View<'a, Call> {
     pub(crate) fn known_files(self) -> impl Iterator<Item = ChangedFile<'a>> {
         let seen = self.query.seen.get(&self.id).into_iter().flatten().filter(move |it| it.calls[0] == self.id);
         self.named_files().chain(seen.map(move |it| ChangedFile {
-            path: normal(&it.path),
+            path: normalised(&it.path),
             change: it.change,
             call: self,
             pinned: it.call().is_some(),
@@ -172,12 +173,17 @@ impl<'a> View<'a, Call> {
     /// The changes that its result names, which may not be all.
     pub(crate) fn named_files(self) -> impl Iterator<Item = ChangedFile<'a>> {
         let files = self.object.result.iter().flat_map(|result| &result.files);
-        files.map(move |file| ChangedFile { path: normal(&file.path), change: file.change, call: self, pinned: true })
+        files.map(move |file| ChangedFile {
+            path: normalised(&file.path),
+            change: file.change,
+            call: self,
+            pinned: true,
+        })
     }
 }
 
 /// `path` without `.` and `..`, so that `src/../x` is not taken for a file under `src/`.
-fn normal(path: &str) -> String {
+fn normalised(path: &str) -> String {
     let mut parts = Vec::new();
     for part in path.split('/').filter(|part| !matches!(*part, "" | ".")) {
         if part != ".." || parts.pop_if(|last| *last != "..").is_none() {

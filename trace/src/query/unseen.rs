@@ -1,6 +1,6 @@
 //! Calls that a session may have had, and that its source does not show.
 
-use rollbook_core::tool::ToolKind;
+use rollbook_sources::ToolKind;
 
 use super::{Query, View};
 use crate::event::{CallKind, CallStatus, Gap};

@@ -1,6 +1,6 @@
 //! The fields that expressions can name. One table for each kind gives both their types and their values.
 
-use rollbook_core::tool::ToolKind;
+use rollbook_sources::ToolKind;
 
 use super::object::{Kind, Missing, Object};
 use super::types::Type;

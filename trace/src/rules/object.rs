@@ -4,8 +4,8 @@
 use std::fmt::{self, Display, Formatter};
 use std::ops::RangeInclusive;
 
-use rollbook_core::tool::ToolKind;
 use rollbook_core::words;
+use rollbook_sources::ToolKind;
 
 use crate::event::{CallKind, Gap};
 use crate::not_recorded::Known;

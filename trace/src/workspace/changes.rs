@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use rollbook_core::tool::ToolKind;
+use rollbook_sources::ToolKind;
 
 use crate::event::{CallStatus, Change, Event, FileChange};
 use crate::not_recorded::Known;

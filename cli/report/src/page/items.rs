@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
+use rollbook_sources::call_subject;
 use rollbook_trace::event::{Item, ItemKind, Origin};
 use rollbook_trace::{Content, IMAGE_TOKENS, Payload, Seq, Trace, estimate_tokens};
 use serde::Serialize;
 
 use super::texts::{TextId, Texts};
-use crate::text::objects::{subject, title};
+use crate::text::objects::title;
 use crate::text::{count, one_line};
 
 pub(super) type ItemId = usize;
@@ -72,7 +73,7 @@ impl Items {
         }
         let Content { kind, text, images, call, .. } = Content::parse(json.as_bytes());
         let summary = match &call {
-            Some(call) => title(&call.name, &subject(call)),
+            Some(call) => title(&call.name, &call_subject(call)),
             None if images.is_empty() => one_line(below_heading(&kind, &text)),
             None => format!("[{}] {}", count(images.len(), "image"), one_line(&text)),
         };

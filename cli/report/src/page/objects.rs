@@ -1,12 +1,13 @@
 //! The owner graph, for the page: each object with its owner, its span on the timeline, and what a click shows.
 
+use rollbook_sources::call_subject;
 use rollbook_trace::event::{Event, Failure, ItemKind, Settings};
 use rollbook_trace::{Call, Hook, Inference, Lifetime, Node, OwnerGraph, Relation, Seq, ThreadId, Timestamp, Trace};
 use serde::Serialize;
 use serde_json::json;
 
 use super::texts::{TextId, Texts};
-use crate::text::objects::{belonging, call_ending, failure, label, permissions, setup, subject, title};
+use crate::text::objects::{belonging, call_ending, failure, label, permissions, setup, title};
 use crate::text::{bytes, count, number, one_line};
 
 #[derive(Serialize)]
@@ -152,7 +153,7 @@ impl Describer<'_> {
         }
         let first = |wanted: fn(&ItemKind) -> bool| {
             let contents = inference.output.iter().filter(|it| wanted(&it.kind)).map(|it| self.trace.content(&it.json));
-            let preview = contents.map(|it| it.call.map_or(it.text, |call| title(&call.name, &subject(&call))));
+            let preview = contents.map(|it| it.call.map_or(it.text, |call| title(&call.name, &call_subject(&call))));
             preview.map(|text| one_line(&text)).find(|text| !text.is_empty())
         };
         // Calls that ran have rows of their own.

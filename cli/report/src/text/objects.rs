@@ -2,14 +2,13 @@
 
 use anstyle::Style;
 use rollbook_core::build;
-use rollbook_core::patch::{self, Header};
-use rollbook_core::tool::ToolKind;
 use rollbook_machine::{SandboxMode, Setup};
+use rollbook_sources::{ToolKind, call_subject};
 use rollbook_trace::event::{
     CallKind, CallStatus, Decider, Failure, FailureKind, HookResult, HookVerdict, InferenceStatus, Outcome, Owner,
     Place, Record, Scope, Settings, Verdict,
 };
-use rollbook_trace::{Call, Inference, Node, Payload, Seq, Session, ThreadId, ToolCall, Trace, TurnId};
+use rollbook_trace::{Call, Inference, Node, Payload, Seq, Session, ThreadId, ToolCall, Trace, Turn, TurnId};
 use serde_json::json;
 
 use super::{BAD, DIM, GOOD, Line, PLAIN, WARN, number, one_line};
@@ -60,45 +59,17 @@ pub fn permissions(Setup { settings, surroundings, .. }: &Setup) -> String {
     )
 }
 
-/// What a call asks for: the command, the file or the files of a patch, a sub-agent's task, or else its arguments.
-pub fn subject(call: &ToolCall) -> String {
-    if let Some(command) = call.command() {
-        return command;
-    }
-    let arguments = serde_json::from_str::<serde_json::Value>(&call.input).unwrap_or_default();
-    let text = |key: &str| Some(arguments.get(key)?.as_str()?.to_owned());
-    let key = match call.name.to_lowercase().as_str() {
-        "read" | "write" | "edit" | "multiedit" => ["file_path", "path"].as_slice(),
-        "task" | "agent" => &["description"],
-        "spawn_agent" => &["message"],
-        _ => &["keystrokes"],
-    };
-    if let Some(subject) = key.iter().find_map(|key| text(key)) {
-        return subject;
-    }
-    let unwrapped = text("input");
-    let headers = patch::headers(unwrapped.as_deref().unwrap_or(&call.input));
-    let is_patch = ToolKind::of(&call.name) == ToolKind::Patch;
-    let files: Vec<_> =
-        headers.filter(|(header, _)| is_patch && *header != Header::MoveTo).map(|(_, file)| file).collect();
-    if files.is_empty() { call.input.clone() } else { files.join(", ") }
-}
-
 /// `exec_command: cat stats.py`
 pub fn call_title(trace: &Trace, call: &Call) -> String {
     let subject = match &call.command {
         Some(command) => trace.text(command),
-        None => subject(&ToolCall::new("", &call.name, trace.text(&call.input))),
+        None => call_subject(&ToolCall::new("", &call.name, trace.text(&call.input))),
     };
-    let changed = || {
-        call.result
-            .iter()
-            .flat_map(|result| &result.files)
-            .map(|file| file.path.as_str())
-            .collect::<Vec<_>>()
-            .join(", ")
-    };
-    title(&call.name, &if subject.is_empty() { changed() } else { subject })
+    if !subject.is_empty() {
+        return title(&call.name, &subject);
+    }
+    let files = call.result.iter().flat_map(|result| &result.files);
+    title(&call.name, &files.map(|file| file.path.as_str()).collect::<Vec<_>>().join(", "))
 }
 
 pub fn title(name: &str, subject: &str) -> String {
@@ -178,77 +149,73 @@ pub struct Label {
     pub detail: Line,
 }
 
+impl Label {
+    fn new(kind: &'static str, title: String, status: Option<&'static str>, detail: Line) -> Self {
+        Self { kind, title, status, detail }
+    }
+
+    fn plain(kind: &'static str, title: String) -> Self {
+        Self::new(kind, title, None, Line::default())
+    }
+}
+
 pub fn label(trace: &Trace, node: &Node) -> Label {
+    find_label(trace, node).unwrap_or_else(|| Label::plain("missing", "an object that is not in the session".into()))
+}
+
+fn find_label(trace: &Trace, node: &Node) -> Option<Label> {
     let session = trace.session();
-    let plain = |kind, title: String| Label { kind, title, status: None, detail: Line::default() };
-    let found = match node {
-        Node::Session => Some(plain("session", format!("session {}", session.id))),
-        Node::Thread(id) => session.threads.get(id).map(|thread| {
+    Some(match node {
+        Node::Session => Label::plain("session", format!("session {}", session.id)),
+        Node::Thread(id) => {
+            let thread = session.threads.get(id)?;
             let name = thread.name.as_deref().unwrap_or(if thread.parent.is_none() { "root" } else { "child" });
-            Label {
-                detail: Line::styled(DIM, thread.settings.model.as_deref().unwrap_or_default()),
-                ..plain("thread", format!("thread {name}"))
-            }
-        }),
-        Node::Turn(id) => session.turns.get(id).map(|turn| Label {
-            kind: "turn",
-            title: title(
-                &format!("turn {}", turn.number),
-                &turn.prompt.as_ref().map(|prompt| trace.content(prompt).text).unwrap_or_default(),
-            ),
-            status: Some(turn.outcome.as_str()),
-            detail: Line::styled(outcome_style(turn.outcome), turn.outcome.as_str()),
-        }),
-        Node::Inference(id) => session.inferences.get(id).map(|inference| {
+            let model = Line::styled(DIM, thread.settings.model.as_deref().unwrap_or_default());
+            Label::new("thread", format!("thread {name}"), None, model)
+        }
+        Node::Turn(id) => {
+            let Turn { number, prompt, outcome, .. } = session.turns.get(id)?;
+            let prompt = prompt.as_ref().map(|prompt| trace.content(prompt).text).unwrap_or_default();
+            let detail = Line::styled(outcome_style(*outcome), outcome.as_str());
+            Label::new("turn", title(&format!("turn {number}"), &prompt), Some(outcome.as_str()), detail)
+        }
+        Node::Inference(id) => {
+            let inference = session.inferences.get(id)?;
             let title = format!("request {}{}", inference.number, purpose(inference));
-            Label {
-                kind: "inference",
-                title,
-                status: Some(inference.status.as_str()),
-                detail: request_ending(inference),
-            }
-        }),
-        Node::Call(id) => session.calls.get(id).map(|call| Label {
-            kind: if call.kind == CallKind::CodeCell { "code_cell" } else { "call" },
-            title: call_title(trace, call),
-            status: Some(call.status.as_str()),
-            detail: call_ending(call)
-                .with(DIM, format!("  {}{}", call.call_id, if call.inferred { ", owner inferred" } else { "" })),
-        }),
-        Node::Approval(id) => session.approvals.get(id).map(|approval| Label {
-            kind: "approval",
-            title: title("approval", &approval.reason),
-            status: approval.answer.map(|(verdict, ..)| verdict.as_str()),
-            detail: approval
-                .answer
-                .map_or_else(|| Line::styled(WARN, "unanswered"), |(verdict, by, scope)| answer(verdict, by, scope)),
-        }),
-        Node::Compaction(id) => session.compactions.get(id).map(|compaction| {
-            let status = if compaction.succeeded() {
-                "completed"
-            } else if compaction.error.is_some() {
-                "failed"
-            } else {
-                "unfinished"
+            Label::new("inference", title, Some(inference.status.as_str()), request_ending(inference))
+        }
+        Node::Call(id) => {
+            let call = session.calls.get(id)?;
+            let kind = if call.kind == CallKind::CodeCell { "code_cell" } else { "call" };
+            let note = format!("  {}{}", call.call_id, if call.inferred { ", owner inferred" } else { "" });
+            Label::new(kind, call_title(trace, call), Some(call.status.as_str()), call_ending(call).with(DIM, note))
+        }
+        Node::Approval(id) => {
+            let approval = session.approvals.get(id)?;
+            let status = approval.answer.map(|(verdict, ..)| verdict.as_str());
+            let detail = approval.answer.map(|(verdict, by, scope)| answer(verdict, by, scope));
+            let detail = detail.unwrap_or_else(|| Line::styled(WARN, "unanswered"));
+            Label::new("approval", title("approval", &approval.reason), status, detail)
+        }
+        Node::Compaction(id) => {
+            let compaction = session.compactions.get(id)?;
+            let (style, status) = match compaction.error {
+                _ if compaction.succeeded() => (PLAIN, "completed"),
+                Some(_) => (BAD, "failed"),
+                None => (BAD, "unfinished"),
             };
-            let detail = Line::styled(if compaction.succeeded() { PLAIN } else { BAD }, status);
-            Label {
-                kind: "compaction",
-                title: format!("compaction ({})", compaction.trigger),
-                status: Some(status),
-                detail,
-            }
-        }),
-        Node::Hook(id) => session.hooks.get(id).map(|hook| Label {
-            kind: "hook",
-            title: title(&format!("hook {}", hook.point), &hook.handler),
-            status: hook.result.as_ref().map(|result| result.verdict.as_str()),
-            detail: hook.result.as_deref().map_or_else(|| Line::styled(WARN, "unfinished"), hook_ending),
-        }),
-        Node::File(path) => Some(plain("file", path.clone())),
-        _ => None,
-    };
-    found.unwrap_or_else(|| plain("missing", "an object that is not in the session".into()))
+            let title = format!("compaction ({})", compaction.trigger);
+            Label::new("compaction", title, Some(status), Line::styled(style, status))
+        }
+        Node::Hook(id) => {
+            let hook = session.hooks.get(id)?;
+            let status = hook.result.as_ref().map(|result| result.verdict.as_str());
+            let detail = hook.result.as_deref().map_or_else(|| Line::styled(WARN, "unfinished"), hook_ending);
+            Label::new("hook", title(&format!("hook {}", hook.point), &hook.handler), status, detail)
+        }
+        Node::File(path) => Label::plain("file", path.clone()),
+        _ => return None,
+    })
 }
 
 pub fn answer(verdict: Verdict, by: Decider, scope: Scope) -> Line {

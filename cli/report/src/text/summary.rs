@@ -1,5 +1,6 @@
 //! What stands above and below a timeline, or in its place: how the session ended, its turns, and where its time went.
 
+use rollbook_sources::Agent;
 use rollbook_trace::event::Outcome;
 use rollbook_trace::{Activity, InferenceId, Seq, Timing, Trace, Turn};
 
@@ -11,71 +12,58 @@ pub(crate) fn whereabouts(trace: &Trace, turn: &Turn) -> String {
     let during = trace.session().inferences.range(InferenceId(turn.id.0)..).map(|(_, inference)| inference);
     let request =
         during.rev().find(|inference| inference.turn == Some(turn.id)).map(|last| format!(", request {}", last.number));
-    format!("turn {}{}, {}", turn.number, request.unwrap_or_default(), place(trace, turn.life.end.unwrap_or(turn.id.0)))
+    format!("turn {}{}, {}", turn.number, request.unwrap_or_default(), place(trace, last_event(turn)))
 }
 
 fn cause(trace: &Trace, turn: &Turn) -> String {
-    format!(
-        "{} ({})",
-        turn.error.as_ref().map_or("no reason recorded", |error| error.kind.describe()),
-        whereabouts(trace, turn)
-    )
+    let reason = turn.error.as_ref().map_or("no reason recorded", |error| error.kind.describe());
+    format!(": {reason} ({})", whereabouts(trace, turn))
+}
+
+/// The event that shows how a turn ended.
+fn last_event(turn: &Turn) -> Seq {
+    turn.life.end.unwrap_or(turn.id.0)
 }
 
 /// How the session ended, and then any earlier turn that went wrong, each with the event that shows it.
 pub fn verdicts(trace: &Trace) -> Vec<(Line, Option<Seq>)> {
-    let event = |turn: &Turn| turn.life.end.unwrap_or(turn.id.0);
     let session = trace.session();
     let last = session.root_turns().next_back();
-    let style = outcome_style(session.outcome());
-    let ending =
-        match last.map(|turn| (turn, turn.outcome)) {
-            None => Line::from("Session has no turns"),
-            Some((turn, Outcome::Failed)) => {
-                Line::styled(style, "Session failed").text(format!(": {}", cause(trace, turn)))
-            }
-            Some((_, Outcome::Completed)) => Line::styled(style, "Session completed")
-                .text(format!(": {}", count(session.root_turns().count(), "turn"))),
-            Some((turn, Outcome::Interrupted)) => {
-                Line::styled(style, "Session interrupted").text(format!(" ({})", whereabouts(trace, turn)))
-            }
-            Some((turn, Outcome::Unfinished)) if trace.is_live() => {
-                Line::styled(style, "Session running").text(format!(": turn {}", turn.number))
-            }
-            Some((turn, Outcome::Unfinished)) => Line::styled(style, "Session unfinished")
-                .text(format!(": no end was recorded for turn {}", turn.number)),
-            Some((_, Outcome::Unknown)) => Line::from(format!(
-                "Session of {}; its format does not record how they ended",
-                count(session.root_turns().count(), "turn")
-            )),
-            Some((_, outcome)) => Line::styled(style, format!("Session {outcome}")),
-        };
-    let mut lines = vec![(ending, last.map(event))];
-    for turn in session
-        .turns
-        .values()
-        .filter(|turn| turn.outcome == Outcome::Failed && Some(turn.id) != last.map(|last| last.id))
-    {
+    let ending = last.map_or_else(|| Line::from("Session has no turns"), |last| ending(trace, last));
+    let mut lines = vec![(ending, last.map(last_event))];
+    let failed = session.turns.values().filter(|turn| turn.outcome == Outcome::Failed);
+    for turn in failed.filter(|turn| Some(turn.id) != last.map(|last| last.id)) {
         let whose =
             if last.is_some_and(|last| last.thread == turn.thread) { "An earlier turn" } else { "A sub-agent's turn" };
-        let line = Line::styled(WARN, format!("{whose} failed")).text(format!(": {}", cause(trace, turn)));
-        lines.push((line, Some(event(turn))));
+        lines.push((Line::styled(WARN, format!("{whose} failed")).text(cause(trace, turn)), Some(last_event(turn))));
     }
     for turn in session.root_turns().rev().skip(1).filter(|turn| turn.outcome == Outcome::Unfinished).take(3) {
         let line = Line::styled(WARN, "An earlier turn never ended").text(format!(" ({})", whereabouts(trace, turn)));
-        lines.push((line, Some(event(turn))));
+        lines.push((line, Some(last_event(turn))));
     }
     lines
+}
+
+fn ending(trace: &Trace, last: &Turn) -> Line {
+    let turns = count(trace.session().root_turns().count(), "turn");
+    let (state, details) = match last.outcome {
+        Outcome::Failed => ("failed", cause(trace, last)),
+        Outcome::Completed => ("completed", format!(": {turns}")),
+        Outcome::Interrupted => ("interrupted", format!(" ({})", whereabouts(trace, last))),
+        Outcome::Unfinished if trace.is_live() => ("running", format!(": turn {}", last.number)),
+        Outcome::Unfinished => ("unfinished", format!(": no end was recorded for turn {}", last.number)),
+        Outcome::Unknown => return format!("Session of {turns}; its format does not record how they ended").into(),
+        outcome => (outcome.as_str(), String::new()),
+    };
+    Line::styled(outcome_style(trace.session().outcome()), format!("Session {state}")).text(details)
 }
 
 /// `Codex 0.177.3 · some-model · 4.1s`
 pub fn facts(trace: &Trace) -> String {
     let session = trace.session();
     let agent = match session.agent.as_str() {
-        "claude-code" => "Claude Code",
-        "codex" => "Codex",
         "rollbook" => "Rollbook",
-        other => other,
+        name => Agent::by_name(name).map_or(name, |agent| agent.title),
     };
     let facts = [
         Some(format!("{agent} {}", session.version).trim().to_owned()),

@@ -1,28 +1,26 @@
 //! The dummy keys of a replayed command.
 
 use rollbook_core::secret;
+use rollbook_sources::launch::{DUMMY_KEY, Launch};
 
-use super::Client;
 use super::vendors::{ANTHROPIC, OPENAI, variable};
 
-pub(super) const DUMMY_KEY: &str = "rollbook-replay-needs-no-key";
-
 /// The SDKs do not start without a key, and the server reads none.
-pub(in crate::command) fn add_missing(client: &mut Client) {
+pub(in crate::command) fn add_missing(launch: &mut Launch) {
     if variable(OPENAI.key_variables[0]).is_none() {
-        client.set(OPENAI.key_variables[0], DUMMY_KEY);
+        launch.set(OPENAI.key_variables[0], DUMMY_KEY);
     }
     if ANTHROPIC.key_variables.iter().all(|name| variable(name).is_none()) {
-        client.set(ANTHROPIC.key_variables[0], DUMMY_KEY);
+        launch.set(ANTHROPIC.key_variables[0], DUMMY_KEY);
     }
 }
 
 /// Puts a dummy in the place of every key and token in the environment.
-pub(in crate::command) fn replace_real(client: &mut Client) {
+pub(in crate::command) fn replace_real(launch: &mut Launch) {
     for (name, value) in std::env::vars_os() {
         let (Some(name), Some(value)) = (name.to_str(), value.to_str()) else { continue };
         if let Some(dummy) = without_keys(name, value) {
-            client.set(name, dummy);
+            launch.set(name, dummy);
         }
     }
 }

@@ -1,7 +1,5 @@
 //! Running a user's command as the client of a server or a proxy.
 
-pub(super) mod agents;
-pub(super) mod codex;
 pub(super) mod keys;
 #[cfg(target_os = "linux")]
 mod namespace;
@@ -10,66 +8,72 @@ pub(super) mod vendors;
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
 use std::process::ExitStatus;
 
 use rollbook_report::text::{Line, WARN};
+use rollbook_sources::launch::{Launch, Replay};
+use rollbook_trace::{Session, TemporaryFolder};
 use rustix::process::{Pid, Signal};
 use tokio::process::Command;
 
-use self::codex::CodexProvider;
 use self::vendors::{VendorSetup, variable};
 use crate::App;
 use crate::failure::{Failure, Result};
 use crate::signals::Signals;
 
-/// The name of the program that `words` run.
-pub(super) fn program(words: &[OsString]) -> Option<&str> {
-    Path::new(words.first()?).file_stem()?.to_str()
+/// The command `words`, to be pointed at Rollbook at `origin`.
+pub(super) fn launch(words: &[OsString], origin: &str) -> Launch {
+    let mut launch = Launch {
+        words: words.to_vec(),
+        variables: BTreeMap::new(),
+        origin: origin.into(),
+        inherited: variable,
+        home: dirs::home_dir().unwrap_or("/".into()),
+        cwd: std::env::current_dir().unwrap_or_default(),
+    };
+    launch.set("ROLLBOOK_BASE_URL", format!("{origin}/v1"));
+    // An HTTP proxy elsewhere cannot reach this machine's loopback.
+    add_to_no_proxy(&mut launch, "127.0.0.1");
+    launch
 }
 
-/// A user's command, with the variables that are set for it.
-pub(super) struct Client {
-    words: Vec<OsString>,
-    variables: BTreeMap<String, OsString>,
+/// Sets the variables that make the SDKs of `vendors` call Rollbook.
+pub(super) fn redirect_sdks(launch: &mut Launch, vendors: &[&VendorSetup]) {
+    for setup in vendors {
+        setup.url_variables.iter().for_each(|name| launch.set(name, setup.base_url(&launch.origin)));
+    }
 }
 
-impl Client {
-    /// `words` as a command whose clients of `vendors` call `origin`.
-    pub(super) fn new(words: &[OsString], origin: &str, vendors: &[&VendorSetup], codex: &CodexProvider) -> Self {
-        let mut client = Self { words: words.to_vec(), variables: BTreeMap::new() };
-        if program(words) == Some("codex") {
-            codex.add_to(&mut client.words, origin);
-        }
-        client.set("ROLLBOOK_BASE_URL", format!("{origin}/v1"));
-        for setup in vendors {
-            setup.url_variables.iter().for_each(|name| client.set(name, setup.base_url(origin)));
-        }
-        // An HTTP proxy elsewhere cannot reach this machine's loopback.
-        client.add_to_no_proxy("127.0.0.1");
-        client
+/// Makes an agent whose own settings name a provider call the replay of `session`. The folder that this returns must
+/// last as long as the command runs.
+pub(super) fn redirect_agent(launch: &mut Launch, session: &Session) -> Result<Option<TemporaryFolder>> {
+    let launchers = launch.replay_launchers();
+    if launchers.is_empty() {
+        return Ok(None);
     }
+    let folder = TemporaryFolder::new("replay")?;
+    let replay = Replay { session, folder: folder.path() };
+    for launcher in launchers {
+        (launcher.replay)(launch, &replay).map_err(|cause| Failure::io("write in", replay.folder, &cause))?;
+    }
+    Ok(Some(folder))
+}
 
-    fn set(&mut self, name: &str, value: impl Into<OsString>) {
-        self.variables.insert(name.to_owned(), value.into());
-    }
+fn add_to_no_proxy(launch: &mut Launch, hosts: &str) {
+    let earlier = launch.variables.get("no_proxy").map(|value| value.to_string_lossy().into_owned());
+    let direct = match earlier.or_else(|| variable("no_proxy")).or_else(|| variable("NO_PROXY")) {
+        Some(all) if all == "*" => all,
+        Some(some) => format!("{some},{hosts}"),
+        None => hosts.into(),
+    };
+    launch.set("no_proxy", &direct);
+    launch.set("NO_PROXY", direct);
+}
 
-    fn add_to_no_proxy(&mut self, hosts: &str) {
-        let earlier = self.variables.get("no_proxy").map(|value| value.to_string_lossy().into_owned());
-        let direct = match earlier.or_else(|| variable("no_proxy")).or_else(|| variable("NO_PROXY")) {
-            Some(all) if all == "*" => all,
-            Some(some) => format!("{some},{hosts}"),
-            None => hosts.into(),
-        };
-        self.set("no_proxy", &direct);
-        self.set("NO_PROXY", direct);
-    }
-
-    pub(super) fn command(&self) -> Command {
-        let mut command = Command::new(self.words.first().map_or(OsStr::new(""), OsString::as_os_str));
-        command.args(self.words.iter().skip(1)).envs(&self.variables);
-        command
-    }
+pub(super) fn command(launch: &Launch) -> Command {
+    let mut command = Command::new(launch.words.first().map_or(OsStr::new(""), OsString::as_os_str));
+    command.args(launch.words.iter().skip(1)).envs(&launch.variables);
+    command
 }
 
 /// Runs `command` to its end, passing signals on, and says whether it succeeded.

@@ -1,9 +1,9 @@
 //! Keeping a replayed command off the network.
 
 use rollbook_replay::http::{Listener, RefusingProxy};
+use rollbook_sources::launch::Launch;
 use serde::Serialize;
 
-use super::Client;
 use crate::failure::Result;
 
 const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "all_proxy", "npm_config_https_proxy"];
@@ -56,35 +56,34 @@ impl Network {
         ))
     }
 
-    /// The command of `client` inside this network, and a function that gives the report once it has ended.
+    /// The command of `launch` inside this network, and a function that gives the report once it has ended.
     pub(in crate::command) fn command(
         self,
-        mut client: Client,
-        origin: &str,
+        mut launch: Launch,
     ) -> (tokio::process::Command, impl FnOnce() -> NetworkReport + use<>) {
         let (command, network, proxy) = match self {
             #[cfg(target_os = "linux")]
             Self::Isolated(namespace) => {
                 // The user's own proxy is out of reach, so the command's own servers must not be sought through it.
-                client.add_to_no_proxy("localhost");
-                let mut command = client.command();
+                super::add_to_no_proxy(&mut launch, "localhost");
+                let mut command = super::command(&launch);
                 namespace.confine(&mut command);
                 (command, "isolated", None)
             }
             Self::Proxied { proxy, .. } => {
                 for name in PROXY_VARIABLES {
-                    client.set(name, proxy.url());
-                    client.set(&name.to_ascii_uppercase(), proxy.url());
+                    launch.set(name, proxy.url());
+                    launch.set(&name.to_ascii_uppercase(), proxy.url());
                 }
                 // A gateway on another port of this machine must not be exempt.
-                let own = origin.trim_start_matches("http://");
-                client.set("no_proxy", own);
-                client.set("NO_PROXY", own);
+                let own = launch.origin.trim_start_matches("http://").to_owned();
+                launch.set("no_proxy", &own);
+                launch.set("NO_PROXY", own);
                 // Without this, Node's own `fetch` ignores the variables.
-                client.set("NODE_USE_ENV_PROXY", "1");
-                (client.command(), "proxied", Some(proxy))
+                launch.set("NODE_USE_ENV_PROXY", "1");
+                (super::command(&launch), "proxied", Some(proxy))
             }
-            Self::Allowed => (client.command(), "allowed", None),
+            Self::Allowed => (super::command(&launch), "allowed", None),
         };
         (command, move || NetworkReport { network, refused: proxy.map(|proxy| proxy.refused()).unwrap_or_default() })
     }

@@ -6,8 +6,6 @@ pub(in crate::command) struct VendorSetup {
     pub(in crate::command) vendor: Vendor,
     /// Its name in `--upstream NAME=URL`.
     pub(in crate::command) id: &'static str,
-    /// The vendor's own agent.
-    pub(in crate::command) program: &'static str,
     /// The first is the one that the official SDK reads.
     pub(in crate::command) url_variables: &'static [&'static str],
     pub(in crate::command) key_variables: &'static [&'static str],
@@ -19,7 +17,6 @@ pub(in crate::command) struct VendorSetup {
 pub(in crate::command) const OPENAI: VendorSetup = VendorSetup {
     vendor: Vendor::OpenAi,
     id: "openai",
-    program: "codex",
     url_variables: &["OPENAI_BASE_URL", "OPENAI_API_BASE"],
     key_variables: &["OPENAI_API_KEY", "CODEX_API_KEY"],
     default_url: "https://api.openai.com/v1",
@@ -28,7 +25,6 @@ pub(in crate::command) const OPENAI: VendorSetup = VendorSetup {
 pub(in crate::command) const ANTHROPIC: VendorSetup = VendorSetup {
     vendor: Vendor::Anthropic,
     id: "anthropic",
-    program: "claude",
     url_variables: &["ANTHROPIC_BASE_URL"],
     key_variables: &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"],
     default_url: "https://api.anthropic.com",
@@ -37,7 +33,6 @@ pub(in crate::command) const ANTHROPIC: VendorSetup = VendorSetup {
 pub(in crate::command) const GOOGLE: VendorSetup = VendorSetup {
     vendor: Vendor::Google,
     id: "google",
-    program: "gemini",
     url_variables: &["GOOGLE_GEMINI_BASE_URL"],
     key_variables: &["GEMINI_API_KEY", "GOOGLE_API_KEY"],
     default_url: "https://generativelanguage.googleapis.com",

@@ -5,15 +5,15 @@ mod upstreams;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use rollbook_replay::http::{Listener, Proxy, Recorded, Unrouted, Upstream, Vendor};
+use rollbook_replay::http::{Proxy, Recorded, Unrouted, Upstream};
 use rollbook_report::text::count;
+use rollbook_sources::launch::{Launch, OwnProvider, Recording};
 use rollbook_trace::event::InferenceStatus;
 use rollbook_trace::{Output, OutputFormat, Trace};
 
 use self::upstreams::{Choice, Environment, cannot_tell};
-use super::client::codex::{CodexProvider, OwnProvider};
+use super::client;
 use super::client::vendors::{ANTHROPIC, OPENAI, VENDORS, variable};
-use super::client::{self, Client};
 use super::serve::{Listening, announce};
 use crate::failure::{Failure, Result};
 use crate::sharing::{Reach, Redaction};
@@ -51,19 +51,19 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let (ran, recorded) = crate::agent::block_on(async {
         let mut signals = Signals::listen()?;
         let listener = arguments.listening.bind(app).await?;
-        let (choice, codex) = choose(arguments, &listener)?;
+        let mut launch = client::launch(&arguments.command, &listener.origin());
+        let choice = choose_upstreams(arguments, &mut launch)?;
         let doing = format!("Recording the traffic to {}", destinations(&choice));
         let proxy = Proxy::with_upstreams(choice.upstreams, &app.store)?;
         let ran = if arguments.command.is_empty() {
-            announce(app, &listener, &doing, &choice.led);
+            announce(app, &listener, &doing, &choice.redirected);
             tokio::spawn(proxy.run(listener));
             signals.next().await;
             Ok(true)
         } else {
             app.err.line(format!("{doing}."));
-            let command = Client::new(&arguments.command, &listener.origin(), &choice.led, &codex).command();
             tokio::spawn(proxy.run(listener));
-            client::run(app, command).await
+            client::run(app, client::command(&launch)).await
         };
         Ok::<_, Failure>((ran, proxy.finish().await?))
     })?;
@@ -95,51 +95,40 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     Ok((succeeded && is_saved).into())
 }
 
-/// The upstreams, and what Codex is to be told if it is the command.
-fn choose(arguments: &Arguments, listener: &Listener) -> Result<(Choice, CodexProvider)> {
-    let program = client::program(&arguments.command);
-    let own = if program == Some("codex") { OwnProvider::of(&arguments.command) } else { OwnProvider::Default };
-    if own == OwnProvider::Unknown && arguments.upstream.is_empty() {
-        return Err(cannot_tell("Codex's arguments or settings choose one whose URL is not known"));
+/// Chooses the upstreams, and points the command at the proxy.
+fn choose_upstreams(arguments: &Arguments, launch: &mut Launch) -> Result<Choice> {
+    let agent = launch.agent();
+    let vendor = VENDORS.into_iter().find(|setup| agent.is_some_and(|(_, it)| it.vendor == Some(setup.id)));
+    let own_provider = agent.map_or(OwnProvider::Default, |(_, launcher)| (launcher.own_provider)(launch));
+    if let Some((agent, _)) = agent.filter(|_| own_provider == OwnProvider::Unknown && arguments.upstream.is_empty()) {
+        return Err(cannot_tell(&format!("{}'s arguments or settings choose one whose URL is not known", agent.title)));
     }
-    let own_url = |url: &str| url.parse::<Upstream>().ok();
-    let is_this_proxy =
-        |url: &str| own_url(&url.replace("//localhost:", "//127.0.0.1:")) == own_url(&listener.origin());
-    let lookup = |name: &str| match &own {
-        // Codex's settings beat the environment.
-        OwnProvider::Named { base_url, .. } if name == OPENAI.url_variables[0] => Some(base_url.clone()),
-        _ => variable(name),
+    let own_url = if let OwnProvider::Named { base_url, .. } = &own_provider { Some(base_url) } else { None };
+    let parse = |url: &str| url.parse::<Upstream>().ok();
+    let variable = |name: &str| {
+        // An agent's settings beat the environment.
+        let in_settings = own_url.filter(|_| vendor.is_some_and(|vendor| name == vendor.url_variables[0]));
+        // The shell may have been set up for this very proxy already.
+        let is_this_proxy = |url: &str| parse(&url.replace("//localhost:", "//127.0.0.1:")) == parse(&launch.origin);
+        in_settings.cloned().or_else(|| variable(name)).filter(|value| !is_this_proxy(value))
     };
-    // The shell may have been set up for this very proxy already.
-    let variable = |name: &str| lookup(name).filter(|value| !is_this_proxy(value));
-    let choice = Environment { program, variable: &variable }.choose(&arguments.upstream)?;
-    let codex = codex_provider(choice.upstreams.get(Vendor::OpenAi), &own);
-    Ok((choice, codex))
-}
+    let environment = Environment { agent_vendor: vendor.map(|vendor| vendor.id), variable: &variable };
+    let choice = environment.choose(&arguments.upstream)?;
 
-fn codex_provider(upstream: Option<&Upstream>, own: &OwnProvider) -> CodexProvider {
-    let host = upstream.map(Upstream::host).unwrap_or_default();
-    let is_openai = ["api.openai.com", "chatgpt.com"].contains(&host);
-    let key_variable = match own {
-        OwnProvider::Named { base_url, key_variable } if base_url.parse().ok().as_ref() == upstream => {
-            key_variable.as_deref()
-        }
-        // That variable then holds the key of the provider in the settings, which this upstream is not.
-        OwnProvider::Named { key_variable: Some(name), .. } if is_openai && name == OPENAI.key_variables[0] => None,
-        _ => Some(OPENAI.key_variables[0]),
-    };
-    let more = match key_variable.filter(|name| variable(name).is_some() && host != "chatgpt.com") {
-        Some(name) => format!(",env_key={}", toml::Value::from(name)),
-        None if is_openai => ",requires_openai_auth=true".into(),
-        None => String::new(),
-    };
-    CodexProvider { is_openai, more, settings: &[] }
+    client::redirect_sdks(launch, &choice.redirected);
+    if let Some((_, launcher)) = agent {
+        let upstream = vendor.and_then(|vendor| choice.upstreams.get(vendor.vendor));
+        let upstream_host = upstream.map(Upstream::host).unwrap_or_default();
+        let is_own_upstream = own_url.is_some_and(|url| parse(url).as_ref() == upstream);
+        (launcher.record)(launch, &Recording { upstream_host, own_provider: &own_provider, is_own_upstream });
+    }
+    Ok(choice)
 }
 
 /// Each upstream, with the vendors whose requests and keys it gets.
 fn destinations(choice: &Choice) -> String {
     let mut all: Vec<(String, Vec<&str>)> = Vec::new();
-    for setup in &choice.led {
+    for setup in &choice.redirected {
         let origin = choice.upstreams.get(setup.vendor).map(Upstream::origin).unwrap_or_default();
         match all.iter_mut().find(|(known, _)| *known == origin) {
             Some((_, vendors)) => vendors.push(setup.vendor.name()),

@@ -15,21 +15,22 @@ use crate::failure::{Failure, Result};
 
 /// What the command would work with if there were no proxy.
 pub(super) struct Environment<'a> {
-    pub(super) program: Option<&'a str>,
+    /// The id of the vendor whose own agent the command is.
+    pub(super) agent_vendor: Option<&'a str>,
     pub(super) variable: &'a dyn Fn(&str) -> Option<String>,
 }
 
-/// The upstreams, and the vendors whose clients are to be led to the proxy.
+/// The upstreams, and the vendors whose clients are to be pointed at the proxy.
 pub(super) struct Choice {
     pub(super) upstreams: Upstreams,
-    pub(super) led: Vec<&'static VendorSetup>,
+    pub(super) redirected: Vec<&'static VendorSetup>,
 }
 
 impl Environment<'_> {
     pub(super) fn choose(&self, given: &[String]) -> Result<Choice> {
         let (named, plain) = parse(given)?;
         let served = plain.as_ref().map(|upstream| self.served_by(upstream)).unwrap_or_default();
-        let mut choice = Choice { upstreams: Upstreams::default(), led: Vec::new() };
+        let mut choice = Choice { upstreams: Upstreams::default(), redirected: Vec::new() };
         for setup in VENDORS {
             let keys = setup.key_variables.iter().filter_map(|name| (self.variable)(name));
             keys.for_each(|key| choice.upstreams.add_key(setup.vendor, &key));
@@ -43,12 +44,12 @@ impl Environment<'_> {
             // Few gateways speak Google's API, so a client that was not set up for it is not sent to one.
             let is_a_guess = served.len() > 1 && by_name.is_none() && !self.is_set_up(setup);
             if setup.vendor != Vendor::Google || !is_a_guess {
-                choice.led.push(setup);
+                choice.redirected.push(setup);
             }
             choice.upstreams.set(setup.vendor, upstream);
         }
-        let own = self.program_vendor().map(|setup| setup.vendor);
-        if own.map_or(choice.led.is_empty(), |vendor| choice.upstreams.get(vendor).is_none()) {
+        let own = VENDORS.into_iter().find(|setup| self.agent_vendor == Some(setup.id)).map(|setup| setup.vendor);
+        if own.map_or(choice.redirected.is_empty(), |vendor| choice.upstreams.get(vendor).is_none()) {
             return Err(cannot_tell("no key or base URL for it is set"));
         }
         Ok(choice)
@@ -66,7 +67,7 @@ impl Environment<'_> {
         let is_its_url = |setup: &VendorSetup| {
             self.url(setup).is_some_and(|(_, url)| url.parse().is_ok_and(|own: Upstream| own == *upstream))
         };
-        let known = vendors(&|setup| is_its_url(setup) || self.program == Some(setup.program));
+        let known = vendors(&|setup| is_its_url(setup) || self.agent_vendor == Some(setup.id));
         if !known.is_empty() {
             return known;
         }
@@ -78,10 +79,6 @@ impl Environment<'_> {
             Vendor::Google => !self.is_set_up(setup) || set_up.len() == 1,
             _ => !(has_url(setup) && is_meant_for_another),
         })
-    }
-
-    fn program_vendor(&self) -> Option<&'static VendorSetup> {
-        VENDORS.into_iter().find(|setup| self.program == Some(setup.program))
     }
 
     /// The variable that gives the vendor a base URL, and its value.
@@ -139,18 +136,20 @@ fn parse(given: &[String]) -> Result<Given> {
 mod tests {
     use super::*;
 
-    /// Each vendor that is led to the proxy, with the host of its upstream.
+    /// Each vendor that is pointed at the proxy, with the host of its upstream.
     fn chosen(given: &[&str], program: &str, set: &str) -> String {
         let variable = |name: &str| {
             let mut pairs = set.split(' ').map(|pair| pair.split_once('=').unwrap_or((pair, "key")));
             pairs.find(|(known, _)| *known == name).map(|(_, value)| value.to_owned())
         };
         let given: Vec<_> = given.iter().map(ToString::to_string).collect();
-        match (Environment { program: Some(program), variable: &variable }).choose(&given) {
-            Ok(Choice { upstreams, led }) => {
+        match (Environment { agent_vendor: (program == "claude").then_some("anthropic"), variable: &variable })
+            .choose(&given)
+        {
+            Ok(Choice { upstreams, redirected }) => {
                 let pair =
                     |setup: &&VendorSetup| format!("{}={}", setup.id, upstreams.get(setup.vendor).unwrap().host());
-                led.iter().map(pair).collect::<Vec<_>>().join(" ")
+                redirected.iter().map(pair).collect::<Vec<_>>().join(" ")
             }
             Err(failure) => failure.message().to_owned(),
         }

@@ -7,19 +7,14 @@ use rollbook_replay::diff::Normalisers;
 use rollbook_replay::http::{ServeReport, Server};
 use rollbook_report::text::{DIM, Line};
 use rollbook_trace::Trace;
-use rollbook_trace::event::ItemKind;
 
 use super::MatchOptions;
 use super::report::{self, ReportFile};
-use crate::command::client::codex::CodexProvider;
 use crate::command::client::network::{Network, NetworkReport};
 use crate::command::client::vendors::VENDORS;
-use crate::command::client::{self, Client, agents, keys};
+use crate::command::client::{self, keys};
 use crate::failure::Result;
 use crate::{App, Status, sessions};
-
-/// Settings that keep Codex off the network, and change none of its requests.
-const OFFLINE: [&str; 2] = ["check_for_update_on_startup=false", "analytics.enabled=false"];
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "With a command")]
@@ -57,19 +52,18 @@ impl Driving {
         json: bool,
     ) -> Result<Status> {
         let file = ReportFile::check(self.matching.report.as_deref(), &app.output_guard().session(&trace))?;
-        let codex = CodexProvider { is_openai: was_openai(&trace), more: String::new(), settings: &OFFLINE };
-        let server = Server::session(trace, self.matching.with(normalisers))?;
-        let (succeeded, network) = crate::agent::block_on(async {
+        let (succeeded, report) = crate::agent::block_on(async {
             let (network, listener) = Network::create(self.allow_network).await?;
-            let origin = listener.origin();
-            let mut client = Client::new(&self.command, &origin, &VENDORS, &codex);
-            keys::add_missing(&mut client);
+            let mut launch = client::launch(&self.command, &listener.origin());
+            client::redirect_sdks(&mut launch, &VENDORS);
+            keys::add_missing(&mut launch);
             if !self.allow_network {
-                keys::replace_real(&mut client);
+                keys::replace_real(&mut launch);
             }
-            let _settings = agents::redirect(&mut client, &origin)?;
+            let _settings = client::redirect_agent(&mut launch, trace.session())?;
+            let server = Server::session(trace, self.matching.with(normalisers))?;
             network.warning().iter().for_each(|warning| sessions::warn(app, warning));
-            let (mut command, network_report) = network.command(client, &origin);
+            let (mut command, network_report) = network.command(launch);
             if json {
                 command.stdout(std::io::stderr());
             }
@@ -78,9 +72,9 @@ impl Driving {
             app.err.line(format!(
                 "The model's answers come from the recording. The client's own tools really run, {reach}."
             ));
-            Ok((client::run(app, command).await?, network_report()))
+            let succeeded = client::run(app, command).await?;
+            Ok((succeeded, Report { served: server.report(), network: network_report() }))
         })?;
-        let report = Report { served: server.report(), network };
         if !report.network.refused.is_empty() {
             sessions::warn(app, &format!("the command was refused these hosts: {}", report.network.refused.join(", ")));
         }
@@ -106,14 +100,4 @@ impl Driving {
             app.err.line(hint("if its tools need the network, a server on this machine or a key, add --allow-network"));
         }
     }
-}
-
-/// Whether Codex took the session's provider for OpenAI.
-fn was_openai(trace: &Trace) -> bool {
-    trace.session().threads.values().any(|thread| {
-        let provider = thread.settings.provider.as_deref().unwrap_or_default().to_lowercase();
-        let mut kinds = thread.items.iter().map(|entry| &entry.item.kind);
-        ["openai", "api.openai.com", "chatgpt.com"].contains(&provider.as_str())
-            || kinds.any(|kind| matches!(kind, ItemKind::Other(kind) if kind == "compaction"))
-    })
 }

@@ -1,4 +1,4 @@
-//! Writing down exchanges: their bytes, unpacked and with credentials masked, and how each ended.
+//! Logging exchanges: their bytes, unpacked and with credentials masked, and how each ended.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -8,13 +8,14 @@ use std::time::{Duration, Instant};
 use axum::http::HeaderMap;
 use bytes::Bytes;
 use rollbook_core::build;
+use rollbook_core::builder::{EventWriter, SessionStart};
 use rollbook_core::log::Log;
 use rollbook_core::wire::{Decoder, Wire};
 use rollbook_runtime::Secrets;
 use rollbook_trace::event::{Ending, Event, Exchange, Gap, Response};
 use rollbook_trace::{InferenceId, Payload, Result, Seq, Store, Timestamp};
 
-use super::story::Story;
+use super::threads::Threads;
 use super::{Recorded, Upstreams, upstream};
 use crate::http::coding::Unpacker;
 use crate::http::request::{Arrival, header};
@@ -22,20 +23,20 @@ use crate::http::request::{Arrival, header};
 /// A stream's bytes reach the log in batches of this size, or of this age. Ended exchanges are synced as often.
 const BATCH_BYTES: usize = 64 << 10;
 const BATCH_AGE: Duration = Duration::from_millis(200);
-/// A request is read only once it is this old, so that on a machine with few cores it is on its way first.
-const RIGHT_OF_WAY: Duration = Duration::from_millis(3);
+/// A request is parsed only once it is this old, so that on a machine with few cores it is forwarded first.
+const FORWARDING_HEAD_START: Duration = Duration::from_millis(3);
 /// No more of one response is logged. The client still gets all of it.
 const MAX_RESPONSE_BYTES: usize = 256 << 20;
 
 pub(super) enum WriterMessage {
     /// What happened to the exchange with this number, and when.
-    About(u64, Timestamp, Note),
+    Progress(u64, Timestamp, Progress),
     Stop,
 }
 
-pub(super) enum Note {
+pub(super) enum Progress {
     /// With the host of the upstream that it goes to.
-    Asked(Box<Arrival>, String),
+    Requested(Box<Arrival>, String),
     Answered {
         status: u16,
         headers: HeaderMap,
@@ -44,36 +45,53 @@ pub(super) enum Note {
     Ended(Ending),
 }
 
-/// The log, with the time of what is being written down.
-pub(super) struct EventWriter {
+/// The log, with the time of what is being written.
+struct TimedLog {
     log: Log,
     now: Timestamp,
+    error: Option<rollbook_trace::Error>,
 }
 
-impl EventWriter {
-    pub(super) fn write(&mut self, event: Event) -> Result<Seq> {
-        Ok(self.log.append(Some(self.now), event)?.seq)
+impl EventWriter for TimedLog {
+    fn write(&mut self, event: Event) -> Seq {
+        if self.error.is_some() {
+            return Seq::default();
+        }
+        let appended = self.log.append(Some(self.now), event);
+        appended.map(|record| record.seq).map_err(|error| self.error = Some(error)).unwrap_or_default()
+    }
+}
+
+impl TimedLog {
+    /// Fails if any event could not be written.
+    fn check(&mut self) -> Result<()> {
+        self.error.take().map_or(Ok(()), Err)
+    }
+
+    fn sync(&mut self) -> Result<()> {
+        self.check()?;
+        self.log.sync()
     }
 }
 
 pub(super) struct ExchangeWriter {
-    writer: EventWriter,
+    writer: TimedLog,
     id: String,
     path: PathBuf,
     secrets: Vec<String>,
-    story: Story,
-    open: BTreeMap<u64, Open>,
+    threads: Threads,
+    open: BTreeMap<u64, OpenExchange>,
     recorded: Recorded,
 }
 
-struct Open {
+struct OpenExchange {
     subject: Subject,
     exchange: Exchange,
     secrets: Secrets,
     unpacker: Option<Unpacker>,
     /// Why the rest of the body cannot be logged.
     lost: Option<String>,
-    /// An ending that could be the start of a credential.
+    /// The last bytes so far, which are held back if they could be the start of a credential.
     held: Vec<u8>,
     /// What has not been written yet.
     batch: Vec<u8>,
@@ -83,7 +101,7 @@ enum Subject {
     /// `reader` is gone once the response has been written down.
     Model {
         inference: InferenceId,
-        reader: Option<Box<Reader>>,
+        reader: Option<Box<ResponseReader>>,
     },
     Other {
         method: String,
@@ -93,14 +111,14 @@ enum Subject {
 }
 
 /// Decodes a response, which may turn out to be a stream or one document.
-struct Reader {
+struct ResponseReader {
     wire: Wire,
     decoder: Decoder,
     /// The body so far, until it is known to be a stream.
     document: Option<Vec<u8>>,
 }
 
-impl Reader {
+impl ResponseReader {
     fn new(wire: Wire, inference: InferenceId, status: Option<u16>) -> Box<Self> {
         let document = status.is_some_and(|status| (200..300).contains(&status)).then(Vec::new);
         Self { wire, decoder: Decoder::new(wire, inference, status), document }.into()
@@ -126,11 +144,11 @@ impl ExchangeWriter {
     pub(super) fn new(store: &Store, upstreams: &Upstreams) -> Result<Self> {
         let id = uuid::Uuid::new_v4().to_string();
         Ok(Self {
-            writer: EventWriter { log: store.create(&id)?, now: Timestamp::now() },
+            writer: TimedLog { log: store.create(&id)?, now: Timestamp::now(), error: None },
             path: store.find(&id)?.path().to_owned(),
             id,
             secrets: upstreams.iter().flat_map(|(_, upstream)| upstream.secrets()).collect(),
-            story: Story::default(),
+            threads: Threads::default(),
             open: BTreeMap::new(),
             recorded: Recorded { session: None, requests: 0, others: 0, refused: BTreeMap::new() },
         })
@@ -140,16 +158,17 @@ impl ExchangeWriter {
         let mut due = Instant::now() + BATCH_AGE;
         loop {
             match inbox.recv_timeout(due.saturating_duration_since(Instant::now())) {
-                Ok(WriterMessage::About(number, time, note)) => {
+                Ok(WriterMessage::Progress(number, time, progress)) => {
                     self.writer.now = time;
-                    self.take(number, note)?;
+                    self.take(number, progress);
+                    self.writer.check()?;
                 }
                 Ok(WriterMessage::Stop) | Err(RecvTimeoutError::Disconnected) => return self.stop(),
                 Err(RecvTimeoutError::Timeout) => {}
             }
             if Instant::now() >= due {
-                self.open.values_mut().try_for_each(|open| open.flush(&mut self.writer))?;
-                self.writer.log.sync()?;
+                self.open.values_mut().for_each(|open| open.flush(&mut self.writer));
+                self.writer.sync()?;
                 due = Instant::now() + BATCH_AGE;
             }
         }
@@ -163,62 +182,51 @@ impl ExchangeWriter {
         }
         self.writer.now = Timestamp::now();
         for open in std::mem::take(&mut self.open).into_values() {
-            open.end(Ending::Broken("the recorder was stopped".into()), &mut self.story, &mut self.writer)?;
+            open.end(Ending::Broken("the recorder was stopped".into()), &mut self.threads, &mut self.writer);
         }
-        self.story.close(&mut self.writer)?;
-        self.writer.write(build!(Event::SessionStopped {}))?;
-        self.writer.log.sync()?;
+        self.threads.close(&mut self.writer);
+        self.writer.write(build!(Event::SessionStopped {}));
+        self.writer.sync()?;
         Ok(self.recorded)
     }
 
-    fn take(&mut self, number: u64, note: Note) -> Result<()> {
-        match (note, self.open.get_mut(&number)) {
-            (Note::Asked(arrival, provider), _) => {
+    fn take(&mut self, number: u64, progress: Progress) {
+        match (progress, self.open.get_mut(&number)) {
+            (Progress::Requested(arrival, provider), _) => {
                 let age = Duration::from_millis(Timestamp::now().since_ms(self.writer.now));
-                std::thread::sleep(RIGHT_OF_WAY.saturating_sub(age));
-                let open = self.begin(&arrival, &provider)?;
+                std::thread::sleep(FORWARDING_HEAD_START.saturating_sub(age));
+                let open = self.begin(&arrival, &provider);
                 self.open.insert(number, open);
             }
-            (Note::Answered { status, headers }, Some(open)) => open.answered(status, &headers),
-            (Note::Chunk(chunk), Some(open)) => open.chunk(&chunk, &mut self.story, &mut self.writer)?,
-            (Note::Ended(ending), _) => {
+            (Progress::Answered { status, headers }, Some(open)) => open.answered(status, &headers),
+            (Progress::Chunk(chunk), Some(open)) => open.chunk(&chunk, &mut self.threads, &mut self.writer),
+            (Progress::Ended(ending), _) => {
                 if let Some(open) = self.open.remove(&number) {
-                    open.end(ending, &mut self.story, &mut self.writer)?;
+                    open.end(ending, &mut self.threads, &mut self.writer);
                 }
             }
             (_, None) => {}
         }
-        Ok(())
     }
 
-    fn begin(&mut self, arrival: &Arrival, provider: &str) -> Result<Open> {
+    fn begin(&mut self, arrival: &Arrival, provider: &str) -> OpenExchange {
         let secrets = arrival.secrets(&self.secrets);
         if self.recorded.session.replace(self.id.clone()).is_none() {
-            let (agent, version) = product(&secrets.text(header(&arrival.headers, "user-agent").unwrap_or("").into()));
-            let id = self.id.clone();
-            let not_recorded = vec![Gap::Approvals, Gap::ToolRuns];
-            let behaviour = None;
-            let forked_from = None;
-            self.writer.write(build!(Event::SessionStarted {
-                id,
-                agent,
-                version,
-                behaviour,
-                forked_from,
-                not_recorded
-            }))?;
+            let (agent, version) =
+                client_name_and_version(&secrets.text(header(&arrival.headers, "user-agent").unwrap_or("").into()));
+            let start = SessionStart::new(&self.id, agent, vec![Gap::Approvals, Gap::ToolRuns]);
+            self.writer.write(SessionStart { version, ..start }.into());
         }
         let mut body = arrival.body.to_vec();
         secrets.mask(&mut body);
         let body = Bytes::from(body);
-        let asked = match arrival.wire() {
-            Some(wire) => Some(wire).zip(self.story.ask(wire, &body, &arrival.headers, provider, &mut self.writer)?),
-            None => None,
-        };
+        let asked = arrival.wire().and_then(|wire| {
+            Some((wire, self.threads.start_request(wire, &body, &arrival.headers, provider, &mut self.writer)?))
+        });
         let subject = match asked {
             Some((wire, inference)) => {
                 self.recorded.requests += 1;
-                Subject::Model { inference, reader: Some(Reader::new(wire, inference, None)) }
+                Subject::Model { inference, reader: Some(ResponseReader::new(wire, inference, None)) }
             }
             None => {
                 self.recorded.others += 1;
@@ -228,12 +236,12 @@ impl ExchangeWriter {
             }
         };
         let exchange = Exchange::new(Ending::Closed);
-        Ok(Open { subject, exchange, secrets, unpacker: None, lost: None, held: Vec::new(), batch: Vec::new() })
+        OpenExchange { subject, exchange, secrets, unpacker: None, lost: None, held: Vec::new(), batch: Vec::new() }
     }
 }
 
 /// The name and version that a `User-Agent` starts with. The official SDKs write `OpenAI/Python 3.0.0`.
-fn product(user_agent: &str) -> (String, String) {
+fn client_name_and_version(user_agent: &str) -> (String, String) {
     let mut words = user_agent.split([' ', '/']).filter(|word| !word.is_empty()).take(3).peekable();
     let is_version = |word: &&str| word.starts_with(|first: char| first.is_ascii_digit());
     let name: Vec<_> = std::iter::from_fn(|| words.next_if(|word| !is_version(word))).collect();
@@ -241,7 +249,7 @@ fn product(user_agent: &str) -> (String, String) {
     (name, words.next().unwrap_or_default().into())
 }
 
-impl Open {
+impl OpenExchange {
     fn answered(&mut self, status: u16, headers: &HeaderMap) {
         let logged = upstream::logged(headers).into_iter().map(|(name, value)| (name, self.secrets.text(value)));
         self.exchange.status = Some(status);
@@ -253,11 +261,11 @@ impl Open {
             Unpacker::new("", MAX_RESPONSE_BYTES)
         });
         if let Subject::Model { inference, reader: Some(reader) } = &mut self.subject {
-            *reader = Reader::new(reader.wire, *inference, Some(status));
+            *reader = ResponseReader::new(reader.wire, *inference, Some(status));
         }
     }
 
-    fn chunk(&mut self, chunk: &[u8], story: &mut Story, writer: &mut EventWriter) -> Result<()> {
+    fn chunk(&mut self, chunk: &[u8], threads: &mut Threads, writer: &mut TimedLog) {
         match self.unpacker.as_mut().map(|unpacker| unpacker.push(chunk)) {
             Some(Ok(plain)) => {
                 let masked = self.secrets.stream(&mut self.held, &plain);
@@ -275,9 +283,11 @@ impl Open {
         }
         // A client may act on a stream's last event, and send its next request, before the body has ended.
         if matches!(&self.subject, Subject::Model { reader: Some(reader), .. } if reader.decoder.is_done()) {
-            return self.conclude(story, writer);
+            return self.conclude(threads, writer);
         }
-        if self.batch.len() >= BATCH_BYTES { self.flush(writer) } else { Ok(()) }
+        if self.batch.len() >= BATCH_BYTES {
+            self.flush(writer);
+        }
     }
 
     fn add(&mut self, bytes: &[u8]) {
@@ -287,40 +297,42 @@ impl Open {
         }
     }
 
-    fn flush(&mut self, writer: &mut EventWriter) -> Result<()> {
+    fn flush(&mut self, writer: &mut TimedLog) {
         if let Subject::Model { inference, .. } = self.subject
             && !self.batch.is_empty()
         {
-            writer.write(build!(Event::BytesReceived {
-                inference,
-                bytes: Payload::new(std::mem::take(&mut self.batch))
-            }))?;
+            let bytes = Payload::new(std::mem::take(&mut self.batch));
+            writer.write(build!(Event::BytesReceived { inference, bytes }));
         }
-        Ok(())
     }
 
-    fn conclude(&mut self, story: &mut Story, writer: &mut EventWriter) -> Result<()> {
-        self.flush(writer)?;
+    /// Writes the whole response, unless that has been done.
+    fn conclude(&mut self, threads: &mut Threads, writer: &mut TimedLog) {
+        self.flush(writer);
+        let exchange = self.exchange.clone();
         match &mut self.subject {
-            Subject::Model { inference, reader } => reader.take().map_or(Ok(()), |reader| {
-                story.answer(*inference, reader.finish(&self.exchange.ending), self.exchange.clone(), writer)
-            }),
+            Subject::Model { inference, reader } => {
+                if let Some(reader) = reader.take() {
+                    threads.finish_request(*inference, reader.finish(&exchange.ending), exchange, writer);
+                }
+            }
             Subject::Other { method, path, request } => {
-                let method = method.clone();
-                let path = path.clone();
-                let request = request.clone();
-                let response = Payload::new(std::mem::take(&mut self.batch));
-                let exchange = self.exchange.clone().into();
-                writer.write(build!(Event::HttpExchanged { method, path, request, response, exchange })).map(drop)
+                writer.write(build!(Event::HttpExchanged {
+                    method: method.clone(),
+                    path: path.clone(),
+                    request: request.clone(),
+                    response: Payload::new(std::mem::take(&mut self.batch)),
+                    exchange: exchange.into(),
+                }));
             }
         }
     }
 
-    fn end(mut self, ending: Ending, story: &mut Story, writer: &mut EventWriter) -> Result<()> {
+    fn end(mut self, ending: Ending, threads: &mut Threads, writer: &mut TimedLog) {
         let mut held = std::mem::take(&mut self.held);
         self.secrets.mask(&mut held);
         self.add(&held);
         self.exchange.ending = self.lost.take().map_or(ending, Ending::Broken);
-        self.conclude(story, writer)
+        self.conclude(threads, writer);
     }
 }

@@ -1,11 +1,10 @@
 //! A proxy that records. It only passes bytes on; a thread of its own reads them and writes the log.
 
 mod exchange_writer;
-mod heard;
-mod result;
+mod parsed_request;
 mod routing;
-mod story;
 mod thread;
+mod threads;
 mod upstream;
 
 use std::collections::BTreeMap;
@@ -23,7 +22,7 @@ use rollbook_trace::event::Ending;
 use rollbook_trace::{Store, Timestamp};
 use tokio::sync::watch;
 
-use self::exchange_writer::{ExchangeWriter, Note, WriterMessage};
+use self::exchange_writer::{ExchangeWriter, Progress, WriterMessage};
 pub use self::routing::{Unrouted, Upstreams, Vendor};
 pub use self::upstream::Upstream;
 use super::listener::{BEFORE_BREAK, error, refusal};
@@ -57,7 +56,7 @@ struct Shared {
     upstreams: Upstreams,
     clients: BTreeMap<Vendor, (Upstream, reqwest::Client)>,
     refused: Mutex<BTreeMap<Unrouted, u32>>,
-    letters: mpsc::Sender<WriterMessage>,
+    to_writer: mpsc::Sender<WriterMessage>,
     begun: AtomicU64,
     /// How many exchanges have begun and not ended.
     open: watch::Sender<usize>,
@@ -86,12 +85,12 @@ impl Proxy {
             clients.insert(vendor, (upstream.clone(), client));
         }
         let exchange_writer = ExchangeWriter::new(store, &upstreams)?;
-        let (letters, inbox) = mpsc::channel();
+        let (to_writer, inbox) = mpsc::channel();
         let exchange_writer =
             std::thread::Builder::new().spawn(move || exchange_writer.run(&inbox)).map_err(|_| Error::Writer)?;
         let refused = Mutex::default();
         let shared =
-            Shared { upstreams, clients, refused, letters, begun: AtomicU64::new(0), open: watch::Sender::new(0) };
+            Shared { upstreams, clients, refused, to_writer, begun: AtomicU64::new(0), open: watch::Sender::new(0) };
         Ok(Self { shared: shared.into(), exchange_writer })
     }
 
@@ -107,7 +106,7 @@ impl Proxy {
     /// If the log could not be written. No request was forwarded once that was known.
     pub async fn finish(self) -> Result<Recorded, Error> {
         let _ = tokio::time::timeout(LINGER, self.shared.open.subscribe().wait_for(|open| *open == 0)).await;
-        let _ = self.shared.letters.send(WriterMessage::Stop);
+        let _ = self.shared.to_writer.send(WriterMessage::Stop);
         let joined = tokio::task::spawn_blocking(|| self.exchange_writer.join()).await;
         let recorded = joined.ok().and_then(Result::ok).ok_or(Error::Writer)??;
         let refused = self.shared.refused.lock().unwrap_or_else(PoisonError::into_inner).clone();
@@ -148,7 +147,7 @@ impl Shared {
         let status = answer.status();
         let length = answer.content_length();
         let headers = std::mem::take(answer.headers_mut());
-        exchange.note(Note::Answered { status: status.as_u16(), headers: headers.clone() });
+        exchange.report(Progress::Answered { status: status.as_u16(), headers: headers.clone() });
         let body = if has_no_body || length == Some(0) {
             exchange.end(Ending::Closed);
             Body::empty()
@@ -162,7 +161,7 @@ impl Shared {
     }
 }
 
-/// One exchange's line to the log. If it is dropped before its end, the client has gone.
+/// Reports one exchange to the log's writer. If it is dropped before its end, the client has gone.
 struct Exchange {
     shared: Arc<Shared>,
     number: u64,
@@ -174,17 +173,17 @@ impl Exchange {
         shared.open.send_modify(|open| *open += 1);
         let number = shared.begun.fetch_add(1, Ordering::Relaxed);
         let exchange = Self { shared: shared.clone(), number, has_ended: false };
-        exchange.note(Note::Asked(arrival.into(), upstream.host().into())).then_some(exchange)
+        exchange.report(Progress::Requested(arrival.into(), upstream.host().into())).then_some(exchange)
     }
 
     /// Says whether the log is still being written.
-    fn note(&self, note: Note) -> bool {
-        self.shared.letters.send(WriterMessage::About(self.number, Timestamp::now(), note)).is_ok()
+    fn report(&self, progress: Progress) -> bool {
+        self.shared.to_writer.send(WriterMessage::Progress(self.number, Timestamp::now(), progress)).is_ok()
     }
 
     fn end(&mut self, ending: Ending) {
         if !std::mem::replace(&mut self.has_ended, true) {
-            self.note(Note::Ended(ending));
+            self.report(Progress::Ended(ending));
             self.shared.open.send_modify(|open| *open -= 1);
         }
     }
@@ -196,7 +195,7 @@ impl Drop for Exchange {
     }
 }
 
-/// An answer's body on its way to the client. Each chunk is noted first, so the log has it before the next request.
+/// An answer's body on its way to the client. Each chunk is reported first, so the log has it before the next request.
 struct Relay {
     answer: reqwest::Response,
     exchange: Exchange,
@@ -211,7 +210,7 @@ impl Relay {
         }
         match self.answer.chunk().await {
             Ok(Some(chunk)) => {
-                self.exchange.note(Note::Chunk(chunk.clone()));
+                self.exchange.report(Progress::Chunk(chunk.clone()));
                 self.left = self.left.map(|left| left.saturating_sub(chunk.len() as u64));
                 if self.left == Some(0) {
                     self.exchange.end(Ending::Closed);

@@ -1,7 +1,17 @@
 //! Reading JSON without re-encoding it, so that bytes, key order and even lone surrogates stay as they were.
+//!
+//! | To | Use |
+//! | --- | --- |
+//! | Read the members of a valid record, quickly | [`Object`], [`Raw`] |
+//! | Read a large document up to its first damage | [`Cursor`] |
+//! | Find the strings and numbers in text that may be a fragment | [`tokens`] |
+//! | Replace or delete values, and keep all other bytes | [`nodes`], [`splice`] |
 
 mod block;
+mod cursor;
+mod edit;
 mod scan;
+mod tokens;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -10,7 +20,10 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
+pub use self::cursor::Cursor;
+pub use self::edit::{Node, member_span, nodes, splice, without_nodes};
 use self::scan::Scanner;
+pub use self::tokens::{TokenKind, compact, nests_deeper_than, tokens};
 
 const SPACE: [char; 4] = [' ', '\t', '\r', '\n'];
 
@@ -44,7 +57,7 @@ impl<'de: 'a, 'a> Deserialize<'de> for Raw<'a> {
 #[derive(Default)]
 pub struct Object<'a> {
     members: Vec<(Cow<'a, str>, Raw<'a>)>,
-    /// The members that [`Object::parse_opening`] has parsed too, by their places.
+    /// The nested objects that [`Object::parse_opening`] has parsed too, each with the index of its member.
     opened: Vec<(usize, Object<'a>)>,
 }
 
@@ -92,7 +105,7 @@ fn leading<'a, T: Deserialize<'a>>(text: &'a str, scan: impl Fn(&mut Scanner<'a>
     })
 }
 
-/// The same, if only space follows it.
+/// The value that `text` holds, if only space follows it.
 fn whole<'a, T: Deserialize<'a>>(text: &'a str, scan: impl Fn(&mut Scanner<'a>) -> Option<T>) -> Option<T> {
     leading(text, scan).filter(|(_, len)| is_space(&text[*len..])).map(|(value, _)| value)
 }
@@ -103,7 +116,7 @@ fn is_space(text: &str) -> bool {
 
 impl<'a> Object<'a> {
     pub fn parse(json: &'a [u8]) -> Option<Self> {
-        // Much that is tried is plainly no object, and an error that says so is costly to make.
+        // Callers often try text that is not an object, and building an error for that is slow.
         json.trim_ascii_start().starts_with(b"{").then_some(())?;
         whole(utf8(json)?, |scanner| scanner.object(&[], 0))
     }
@@ -125,7 +138,7 @@ impl<'a> Object<'a> {
         self.take_with_text(key).map(|(object, _)| object).unwrap_or_default()
     }
 
-    /// The same with its text. `None` if there is no object at `key`.
+    /// Like [`Object::take`], with the object's text. `None` if there is no object at `key`.
     pub fn take_with_text(&mut self, key: &str) -> Option<(Self, &'a str)> {
         let place = self.members.iter().position(|(name, _)| name == key)?;
         let value = self.members[place].1;
@@ -168,6 +181,12 @@ impl<'a> Object<'a> {
     /// The array at `key`, or an empty one.
     pub fn array(&self, key: &str) -> Vec<Raw<'a>> {
         self.get(key).map(array).unwrap_or_default()
+    }
+
+    /// An object of only those of `keys` that this one has.
+    pub fn only(&self, keys: &[&str]) -> String {
+        let member = |key: &&str| Some(format!("{}:{}", quote(key), self.get(key)?));
+        format!("{{{}}}", keys.iter().filter_map(member).collect::<Vec<_>>().join(","))
     }
 
     /// The object again, with `key` given this JSON value in its place, or left out.

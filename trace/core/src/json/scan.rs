@@ -1,7 +1,7 @@
 //! A quick pass over JSON text that checks it and finds where its values are, and decodes nothing.
 //!
-//! It takes only what `serde_json` takes. What it declines may still be valid, if it nests deeply or has an escape in
-//! a key that is kept, so `serde_json` has the last word on that.
+//! The scanner accepts only what `serde_json` accepts. It also declines valid text that nests deeply or has an escape
+//! in a key that it returns, so callers fall back to `serde_json`.
 
 use std::borrow::Cow;
 
@@ -10,7 +10,7 @@ use super::{Object, Raw};
 
 /// Deeper values are declined, which bounds the stack.
 const MAX_DEPTH: usize = 64;
-/// Room for the members of nearly any record, in a size that allocators keep at hand.
+/// Room for the members of nearly any record, in a size that allocators serve from their fast path.
 const USUAL_MEMBERS: usize = 24;
 
 pub(super) struct Scanner<'a> {

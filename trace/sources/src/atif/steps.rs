@@ -3,18 +3,18 @@
 use std::collections::HashSet;
 use std::mem::take;
 
-use rollbook_core::event::{CallStatus, InferenceStatus, ItemKind, Origin, Place, Response, Role, Trigger, Usage};
-use rollbook_core::items::command_line;
+use rollbook_core::event::{InferenceStatus, ItemKind, Origin, Place, Response, Role, Trigger, Usage};
 use rollbook_core::json::{self, Object, Raw};
 use rollbook_core::payload::View;
-use rollbook_core::{Payload, Timestamp, build};
+use rollbook_core::{Timestamp, build};
 
+use super::tools::{inspect, with_status};
+use crate::derived::At;
 use crate::lines::RawLine;
-use crate::story::{Answer, Body, Compaction, Part, Reply, Request, Step, Thread};
-use crate::{At, blocks};
+use crate::transcript::{Body, Part, Reply, Step, Thread, blocks};
 
-/// A file, with the means to tell the line of anything in it.
-pub(super) struct Source<'a> {
+/// A file, with an index that gives the line number of any value in it.
+pub(super) struct IndexedFile<'a> {
     pub(super) bytes: &'a [u8],
     raw: RawLine<'a>,
     line_ends: Vec<usize>,
@@ -32,7 +32,7 @@ pub(super) struct Reference {
 /// One result of an observation, and its text.
 type Observed<'a> = (&'a str, Object<'a>);
 
-impl<'a> Source<'a> {
+impl<'a> IndexedFile<'a> {
     pub(super) fn new(file: u32, bytes: &'a [u8]) -> Self {
         Self { bytes, raw: RawLine::whole(file, bytes), line_ends: memchr::memchr_iter(b'\n', bytes).collect() }
     }
@@ -59,7 +59,7 @@ impl<'a> Source<'a> {
         let mut references = Vec::new();
         for (index, (text, step)) in trajectory.get("steps").into_iter().flat_map(json::objects).enumerate() {
             let at = self.at(text, time(&step));
-            let own = step.flag("is_copied_context") != Some(true);
+            let is_own = step.flag("is_copied_context") != Some(true);
             let results: Vec<_> =
                 step.object("observation").get("results").into_iter().flat_map(json::objects).collect();
             let is_system = step.str("source").is_some_and(|source| source == "system");
@@ -67,7 +67,7 @@ impl<'a> Source<'a> {
                 thread.settings.instructions = step.get("message").map(|it| self.raw.span(it, View::Text));
                 continue;
             }
-            for (_, result) in results.iter().filter(|_| own) {
+            for (_, result) in results.iter().filter(|_| is_own) {
                 let named = result.array("subagent_trajectory_ref").into_iter().filter_map(Object::of);
                 references.extend(named.map(|reference| Reference {
                     at,
@@ -77,7 +77,11 @@ impl<'a> Source<'a> {
                     path: reference.string("trajectory_path"),
                 }));
             }
-            thread.steps.extend(self.bodies(at, &step, results).into_iter().map(|(at, body)| Step { at, own, body }));
+            thread.steps.extend(self.bodies(at, &step, results).into_iter().map(|(at, body)| Step {
+                at,
+                is_own,
+                body,
+            }));
         }
         references
     }
@@ -89,15 +93,13 @@ impl<'a> Source<'a> {
         match step.str("source").unwrap_or("(no source)".into()).as_ref() {
             "agent" => {
                 bodies.push((at, Body::Reply(self.reply(at, step).into())));
-                bodies.extend(self.answers(at, step, &mut results));
+                bodies.extend(self.pair_results(at, step, &mut results));
             }
             "user" => bodies.extend(input(Role::User, Origin::User)),
             "system" if replaces_context(step) => {
                 let summary = results.drain(..).find_map(|(_, result)| result.get("content")).or(message);
                 let summary = summary.map(|it| self.raw.span(it, View::Message(Role::User)));
-                let compaction =
-                    Compaction { trigger: Trigger::Unknown, summary, keep_from: None, requests: Vec::new() };
-                bodies.push((at, Body::Compaction(compaction.into())));
+                bodies.push((at, Body::compaction(Trigger::Unknown, summary, None)));
             }
             "system" => bodies.extend(input(Role::Developer, Origin::Environment)),
             other => bodies.push((at, Body::Unknown(format!("step/{other}")))),
@@ -111,12 +113,12 @@ impl<'a> Source<'a> {
     }
 
     fn reply(&self, at: At, step: &Object<'a>) -> Reply {
-        let said = |key, kind, view| {
+        let part = |key, kind, view| {
             let value = step.get(key).filter(|value| !matches!(value.get(), "\"\"" | "[]"))?;
             Some(Part { at, kind, json: self.raw.span(value, view), call: None })
         };
-        let reasoning = said("reasoning_content", ItemKind::Reasoning, View::Reasoning);
-        let message = said("message", ItemKind::Message(Role::Assistant), View::Message(Role::Assistant));
+        let reasoning = part("reasoning_content", ItemKind::Reasoning, View::Reasoning);
+        let message = part("message", ItemKind::Message(Role::Assistant), View::Message(Role::Assistant));
         let calls = step.get("tool_calls").into_iter().flat_map(json::objects);
         let calls = calls.map(|(text, call)| blocks::call(self.raw, self.at(text, at.time), text, &call, inspect));
         let response =
@@ -129,7 +131,7 @@ impl<'a> Source<'a> {
     ///
     /// Results that name no call go to the calls that no result names, in order. Where they are fewer, the last is the
     /// outcome of all that remain, as when several commands were typed into one terminal.
-    fn answers(&self, at: At, step: &Object<'a>, results: &mut Vec<Observed<'a>>) -> Vec<(At, Body)> {
+    fn pair_results(&self, at: At, step: &Object<'a>, results: &mut Vec<Observed<'a>>) -> Vec<(At, Body)> {
         if results.is_empty() {
             // An observation is optional.
             return vec![(at, Body::Abandon)];
@@ -155,10 +157,10 @@ impl<'a> Source<'a> {
         }
         let answer = |(id, result): (Raw<'_>, Option<Observed<'_>>)| match result {
             Some((text, result)) => {
-                let answer = judged(blocks::answer(self.raw, id, result.get("content")), &result);
-                (self.at(text, at.time), Body::Answer(answer.into()))
+                let answer = with_status(blocks::result(self.raw, id, result.get("content")), &result);
+                (self.at(text, at.time), Body::Result(answer.into()))
             }
-            None => (at, Body::Answer(blocks::answer(self.raw, id, None).into())),
+            None => (at, Body::Result(blocks::result(self.raw, id, None).into())),
         };
         pairs.into_iter().map(answer).collect()
     }
@@ -191,30 +193,4 @@ fn usage(metrics: &Object<'_>) -> Option<Usage> {
             ..Usage::default()
         })
     })
-}
-
-/// Any agent can write ATIF, so a call is known by the names that the common ones give their tools and arguments.
-fn inspect(_call_id: &str, request: &mut Request, arguments: Option<Raw<'_>>) {
-    let name = request.name.to_lowercase();
-    let arguments = arguments.and_then(Object::of).unwrap_or_default();
-    let first = |keys: &[&str]| keys.iter().find_map(|key| arguments.get(key));
-    let path = || first(&["file_path", "path"]).and_then(json::string).map(Into::into);
-    match name.as_str() {
-        // Here `command` says what the editor is to do.
-        _ if name.starts_with("str_replace") || name == "file_editor" => {
-            request.writes = path().filter(|_| arguments.str("command").is_some_and(|command| command != "view"));
-        }
-        "write" | "edit" | "multiedit" | "write_file" | "edit_file" | "replace" => request.writes = path(),
-        _ => request.command = first(&["cmd", "command", "keystrokes"]).and_then(command_line).map(Payload::new),
-    }
-}
-
-/// ATIF has no field for how a call ended. Some writers put it in `extra`.
-fn judged(mut answer: Answer, result: &Object<'_>) -> Answer {
-    let extra = result.object("extra");
-    answer.result.exit_code = extra.number("exit_code");
-    let has_failed = extra.flag("is_error") == Some(true) || answer.result.exit_code.is_some_and(|code| code != 0);
-    let stated = extra.get("status").and_then(|status| serde_json::from_str(status.get()).ok());
-    answer.result.status = stated.unwrap_or(if has_failed { CallStatus::Failed } else { CallStatus::Succeeded });
-    answer
 }

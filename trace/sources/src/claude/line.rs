@@ -3,35 +3,37 @@
 use std::collections::{BTreeMap, HashSet};
 
 use rollbook_core::error::Result;
-use rollbook_core::event::{
-    Failure, FailureKind, InferenceStatus, Item, ItemKind, Origin, Response, Role, Trigger, Usage,
-};
+use rollbook_core::event::{Failure, FailureKind, InferenceStatus, Item, ItemKind, Origin, Response, Role, Trigger};
 use rollbook_core::json::{self, Object, Raw};
 use rollbook_core::wire::classify;
 use rollbook_core::{Digest, Payload, build};
 
-use super::tools::{self, BackgroundExit, Outcome, SpawnRequest};
+use super::tools::{self, BackgroundExit, ResultBlock, SpawnRequest};
+use crate::derived::{At, Derived};
+use crate::file::SourceFile;
 use crate::lines::{self, RawLine};
-use crate::story::{Reply, Request};
-use crate::{At, Derived, SourceFile, blocks};
+use crate::transcript::{Invocation, Reply, blocks};
 
 /// The members that hold most of a file's bytes, and are parsed in the same pass as their line.
 const OPENED: &[&str] = &["message", "data", "toolUseResult", "usage"];
 
-/// How the texts start that are in the user's role and are not simply a prompt.
-const MARKS: [(&str, Origin, Voice); 7] = [
-    ("[Request interrupted by user", Origin::Notice, Voice::Interrupt),
-    ("<command-name>", Origin::User, Voice::Command),
-    ("<command-message>", Origin::User, Voice::Command),
-    ("<task-notification>", Origin::Agent, Voice::Plain),
-    ("<local-command-", Origin::Notice, Voice::Plain),
-    ("<bash-input>", Origin::Notice, Voice::Plain),
-    ("<bash-std", Origin::Notice, Voice::Plain),
+const USAGE_NAMES: [&str; 4] =
+    ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens"];
+
+/// The prefixes of the messages in the user's role that are not simply a prompt.
+const PREFIXES: [(&str, Origin, UserAction); 7] = [
+    ("[Request interrupted by user", Origin::Notice, UserAction::Interrupt),
+    ("<command-name>", Origin::User, UserAction::Command),
+    ("<command-message>", Origin::User, UserAction::Command),
+    ("<task-notification>", Origin::Agent, UserAction::Say),
+    ("<local-command-", Origin::Notice, UserAction::Say),
+    ("<bash-input>", Origin::Notice, UserAction::Say),
+    ("<bash-std", Origin::Notice, UserAction::Say),
 ];
 
 /// A `uuid`, a message's id or a prompt, in few bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Key([u8; 16]);
+pub(super) struct Key([u8; 16]);
 
 impl Key {
     pub(super) fn of(text: &str) -> Self {
@@ -42,12 +44,12 @@ impl Key {
     }
 }
 
-pub(crate) struct Line {
+pub(super) struct Line {
     pub(super) at: At,
     pub(super) uuid: Option<Key>,
     pub(super) parent: Option<Key>,
-    pub(super) sidechain: bool,
-    pub(super) said: LineContent,
+    pub(super) is_sidechain: bool,
+    pub(super) content: LineContent,
 }
 
 pub(super) enum LineContent {
@@ -67,11 +69,11 @@ pub(super) enum LineContent {
 
 #[derive(Default)]
 pub(super) struct User {
-    pub(super) results: Vec<Outcome>,
-    pub(super) message: Option<(Item, Voice)>,
+    pub(super) results: Vec<ResultBlock>,
+    pub(super) message: Option<(Item, UserAction)>,
     /// The message, if it could be a sub-agent's prompt.
-    pub(super) text: Option<Key>,
-    pub(super) news: Option<BackgroundExit>,
+    pub(super) prompt: Option<Key>,
+    pub(super) background_exit: Option<BackgroundExit>,
 }
 
 impl User {
@@ -83,22 +85,22 @@ impl User {
 
 /// What a message in the user's role does, beyond its origin.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Voice {
-    Plain,
+pub(super) enum UserAction {
+    Say,
     /// A slash command, which is a prompt only if the model answers it.
     Command,
     Interrupt,
 }
 
 pub(super) struct Assistant {
-    /// What the lines of one reply share.
+    /// The id that the lines of one reply share.
     pub(super) message: Option<Key>,
     pub(super) reply: Reply,
     pub(super) spawn_requests: Vec<SpawnRequest>,
 }
 
 #[derive(Default)]
-pub(super) struct Transcript {
+pub(super) struct ParsedFile {
     pub(super) lines: Vec<Line>,
     pub(super) cwd: Option<String>,
     /// For each sub-agent that has no file here, the lines that were copied into progress lines.
@@ -112,32 +114,37 @@ pub(super) fn is_bookkeeping(kind: &str) -> bool {
     titles.contains(&kind) || state.contains(&kind)
 }
 
-/// Reads a transcript. The sub-agents in `in_files` have files of their own, so copies of their lines are left out.
-pub(super) fn read(file: &SourceFile, index: u32, in_files: &HashSet<&str>, out: &mut Derived) -> Result<Transcript> {
-    let mut transcript = Transcript::default();
-    lines::records(file, index, OPENED, out, |raw, mut record| {
-        if transcript.cwd.is_none() {
-            transcript.cwd = record.string("cwd");
+/// Reads a transcript. The sub-agents in `agents_with_files` have files of their own, so copies of their lines are left out.
+pub(super) fn read(
+    file: &SourceFile,
+    index: u32,
+    agents_with_files: &HashSet<&str>,
+    out: &mut Derived,
+) -> Result<ParsedFile> {
+    let mut parsed = ParsedFile::default();
+    lines::records(file, index, OPENED, out, |raw, mut record, _| {
+        if parsed.cwd.is_none() {
+            parsed.cwd = record.string("cwd");
         }
         let line = parse(raw, &mut record);
         let mut data = record.take("data");
-        if let Some(agent) = data.string("agentId").filter(|agent| !in_files.contains(agent.as_str())) {
+        if let Some(agent) = data.string("agentId").filter(|agent| !agents_with_files.contains(agent.as_str())) {
             let mut copy = parse(raw, &mut data.take("message"));
             copy.at.time = copy.at.time.or(line.at.time);
-            if !matches!(copy.said, LineContent::Unknown(_)) {
-                transcript.copied.entry(agent).or_default().push(copy);
+            if !matches!(copy.content, LineContent::Unknown(_)) {
+                parsed.copied.entry(agent).or_default().push(copy);
             }
         }
-        if line.uuid.is_some() || !matches!(line.said, LineContent::Nothing) {
-            transcript.lines.push(line);
+        if line.uuid.is_some() || !matches!(line.content, LineContent::Nothing) {
+            parsed.lines.push(line);
         }
     })?;
-    Ok(transcript)
+    Ok(parsed)
 }
 
 /// Adds the keys of the lines and replies in another session's file to `keys`.
-pub(super) fn keys(file: &SourceFile, keys: &mut HashSet<Key>) -> Result<()> {
-    lines::records(file, 0, OPENED, &mut Derived::default(), |_, mut record| {
+pub(super) fn add_keys(file: &SourceFile, keys: &mut HashSet<Key>) -> Result<()> {
+    lines::records(file, 0, OPENED, &mut Derived::default(), |_, mut record, _| {
         let copy = record.take("data").take("message");
         for mut record in [record, copy] {
             keys.extend(record.str("uuid").map(|uuid| Key::of(&uuid)));
@@ -148,8 +155,8 @@ pub(super) fn keys(file: &SourceFile, keys: &mut HashSet<Key>) -> Result<()> {
 }
 
 fn parse(raw: RawLine<'_>, record: &mut Object<'_>) -> Line {
-    let at = At::of(raw, record);
-    let said = match record.str("type").unwrap_or("(no type)".into()).as_ref() {
+    let at = raw.at(record);
+    let content = match record.str("type").unwrap_or("(no type)".into()).as_ref() {
         "user" => LineContent::User(user(raw, record).into()),
         "assistant" => assistant(raw, at, record),
         "system" => system(at, record),
@@ -158,36 +165,38 @@ fn parse(raw: RawLine<'_>, record: &mut Object<'_>) -> Line {
         kind => LineContent::Unknown(kind.into()),
     };
     let key = |name| record.str(name).map(|uuid| Key::of(&uuid));
-    Line { at, uuid: key("uuid"), parent: key("parentUuid"), sidechain: record.flag("isSidechain") == Some(true), said }
+    let is_sidechain = record.flag("isSidechain") == Some(true);
+    Line { at, uuid: key("uuid"), parent: key("parentUuid"), is_sidechain, content }
 }
 
 fn user(raw: RawLine<'_>, record: &mut Object<'_>) -> User {
     let Some(content) = record.take("message").get("content") else { return User::default() };
     let details = record.take("toolUseResult");
-    let mut user = User { news: tools::polled(&details), ..User::default() };
+    let mut user = User { background_exit: tools::polled_exit(&details), ..User::default() };
     let mut first_text = content.get().starts_with('"').then_some(content);
-    let mut speaks = first_text.is_some();
+    let mut has_message = first_text.is_some();
     for (_, block) in json::objects(content) {
         if block.str("type").is_some_and(|kind| kind == "tool_result") {
-            user.results.extend(tools::outcome(raw, &block, &details));
+            user.results.extend(tools::result_block(raw, &block, &details));
         } else {
-            speaks = true;
+            has_message = true;
             first_text = first_text.or(block.get("text"));
         }
     }
-    if !speaks {
+    if !has_message {
         return user;
     }
-    let text = first_text.map(blocks::opening).unwrap_or_default();
-    let (origin, voice) = match MARKS.into_iter().find(|(mark, ..)| text.starts_with(mark)) {
-        _ if record.flag("isCompactSummary") == Some(true) => (Origin::Summary, Voice::Plain),
-        _ if record.flag("isMeta") == Some(true) => (Origin::Environment, Voice::Plain),
-        Some((_, origin, voice)) => (origin, voice),
-        None => (Origin::User, Voice::Plain),
+    let text = first_text.map(blocks::raw_text).unwrap_or_default();
+    let (origin, action) = match PREFIXES.into_iter().find(|(prefix, ..)| text.starts_with(prefix)) {
+        _ if record.flag("isCompactSummary") == Some(true) => (Origin::Summary, UserAction::Say),
+        _ if record.flag("isMeta") == Some(true) => (Origin::Environment, UserAction::Say),
+        Some((_, origin, action)) => (origin, action),
+        None => (Origin::User, UserAction::Say),
     };
-    user.message = Some((blocks::input(raw, content, Role::User, origin), voice));
-    user.text = first_text.filter(|_| record.get("parentUuid").is_none()).and_then(json::string).map(|it| Key::of(&it));
-    user.news = user.news.or_else(|| tools::notified(text));
+    user.message = Some((blocks::input(raw, content, Role::User, origin), action));
+    user.prompt =
+        first_text.filter(|_| record.get("parentUuid").is_none()).and_then(json::string).map(|it| Key::of(&it));
+    user.background_exit = user.background_exit.or_else(|| tools::notified_exit(text));
     user
 }
 
@@ -203,8 +212,10 @@ fn attachment(raw: RawLine<'_>, record: &Object<'_>) -> LineContent {
         }
         _ => (value, Origin::Environment),
     };
-    let message = Some((blocks::input(raw, content, Role::User, origin), Voice::Plain));
-    LineContent::User(User { message, news: tools::notified(blocks::opening(content)), ..User::default() }.into())
+    let message = Some((blocks::input(raw, content, Role::User, origin), UserAction::Say));
+    LineContent::User(
+        User { message, background_exit: tools::notified_exit(blocks::raw_text(content)), ..User::default() }.into(),
+    )
 }
 
 fn message_key(record: &Object<'_>, message: &Object<'_>) -> Option<Key> {
@@ -221,32 +232,24 @@ fn assistant(raw: RawLine<'_>, at: At, record: &mut Object<'_>) -> LineContent {
         let text = content.map(rollbook_core::items::text_of).unwrap_or_default();
         Reply::new(at, Response::failed(shown_failure(record, &text)))
     } else if model.as_deref() == Some("<synthetic>") {
-        // Filler that the client wrote in the model's voice.
-        let message = content.map(|it| (blocks::input(raw, it, Role::Assistant, Origin::Notice), Voice::Plain));
+        // Filler that the client wrote as if the model had.
+        let message = content.map(|it| (blocks::input(raw, it, Role::Assistant, Origin::Notice), UserAction::Say));
         return LineContent::User(User { message, ..User::default() }.into());
     } else {
-        let inspect = |id: &str, request: &mut Request, arguments: Option<Raw<'_>>| {
-            spawn_requests.extend(tools::inspect(raw, id, request, arguments));
+        let inspect = |call: &mut Invocation, arguments: Option<Raw<'_>>| {
+            spawn_requests.extend(tools::inspect(raw, call, arguments));
         };
         let parts = content.map(|content| blocks::parts(raw, at, content, inspect)).unwrap_or_default();
-        let partial = match message.str("stop_reason") {
+        let is_partial = match message.str("stop_reason") {
             Some(reason) => reason == "tool_use",
             None => parts.last().is_none_or(|part| part.kind == ItemKind::Reasoning),
         };
-        let usage = message.take_with_text("usage").map(|(counts, _)| usage(&counts));
+        let usage = message.take_with_text("usage").map(|(counts, _)| blocks::usage(&counts, USAGE_NAMES));
         let response =
             build!(Response { id: message.string("id"), usage, ..Response::empty(InferenceStatus::Completed) });
-        Reply { parts, model, partial, ..Reply::new(at, response) }
+        Reply { parts, model, is_partial, ..Reply::new(at, response) }
     };
     LineContent::Assistant(Assistant { message: message_key(record, &message), reply, spawn_requests }.into())
-}
-
-fn usage(counts: &Object<'_>) -> Usage {
-    let count = |key| counts.number::<u64>(key).unwrap_or(0);
-    let cached_input = count("cache_read_input_tokens");
-    let cache_write_input = count("cache_creation_input_tokens");
-    let input = count("input_tokens").saturating_add(cached_input).saturating_add(cache_write_input);
-    build!(Usage { input, cached_input, cache_write_input, output: count("output_tokens"), ..Usage::default() })
 }
 
 /// The error that the client showed when it gave up, such as `API Error: 529 {...}`.

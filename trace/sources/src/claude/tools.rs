@@ -2,12 +2,29 @@
 
 use rollbook_core::event::CallStatus;
 use rollbook_core::json::{Object, Raw};
-use rollbook_core::payload::View;
 
 use super::line::Key;
-use crate::blocks;
 use crate::lines::RawLine;
-use crate::story::{Answer, Request};
+use crate::tool::{EditArguments, ToolKind, Tools};
+use crate::transcript::{Invocation, ToolResult, blocks};
+
+pub(super) const TOOLS: &[Tools] = &[
+    Tools { kind: ToolKind::Shell, names: &["Bash", "PowerShell"], subject: Some("command") },
+    Tools { kind: ToolKind::Editor, names: &["Write", "Edit", "MultiEdit"], subject: Some("file_path") },
+    Tools { kind: ToolKind::Editor, names: &["NotebookEdit"], subject: Some("notebook_path") },
+    Tools { kind: ToolKind::Spawner, names: &["Task", "Agent"], subject: Some("description") },
+    Tools { kind: ToolKind::Reader, names: &["Read"], subject: Some("file_path") },
+    Tools { kind: ToolKind::Reader, names: &["Glob", "Grep", "LS", "WebFetch", "WebSearch"], subject: None },
+    Tools { kind: ToolKind::Reader, names: &["AskUserQuestion", "TodoWrite", "ToolSearch"], subject: None },
+    Tools { kind: ToolKind::Reader, names: &["EnterPlanMode", "ExitPlanMode"], subject: None },
+];
+
+pub(super) const EDIT_ARGUMENTS: EditArguments = EditArguments {
+    path: &["file_path", "notebook_path"],
+    content: &["content", "new_source"],
+    old: "old_string",
+    new: "new_string",
+};
 
 /// How the text of an error starts, where that says more than that the tool failed.
 const ERRORS: [(&str, CallStatus); 9] = [
@@ -30,8 +47,8 @@ pub(super) struct SpawnRequest {
 }
 
 /// A result, with what the client's own record adds to it.
-pub(super) struct Outcome {
-    pub(super) answer: Answer,
+pub(super) struct ResultBlock {
+    pub(super) result: ToolResult,
     /// The sub-agent that the call ran.
     pub(super) agent: Option<String>,
     /// The id of the command or sub-agent that goes on in the background.
@@ -44,35 +61,23 @@ pub(super) struct BackgroundExit {
     pub(super) exit_code: i32,
 }
 
-pub(super) fn inspect(
-    raw: RawLine<'_>,
-    id: &str,
-    request: &mut Request,
-    input: Option<Raw<'_>>,
-) -> Option<SpawnRequest> {
-    let arguments = || input.and_then(Object::of).unwrap_or_default();
-    match request.name.as_str() {
-        "Bash" | "PowerShell" => request.command = arguments().get("command").map(|it| raw.span(it, View::Text)),
-        "Write" | "Edit" | "MultiEdit" => request.writes = arguments().string("file_path"),
-        "NotebookEdit" => request.writes = arguments().string("notebook_path"),
-        "Task" | "Agent" => {
-            let arguments = arguments();
-            let prompt = arguments.str("prompt").map(|prompt| Key::of(&prompt));
-            return Some(SpawnRequest { call_id: id.into(), prompt, description: arguments.string("description") });
-        }
-        _ => {}
-    }
-    None
+/// Fills in what `call` runs or writes, and returns what it asks of a sub-agent if it starts one.
+pub(super) fn inspect(raw: RawLine<'_>, call: &mut Invocation, input: Option<Raw<'_>>) -> Option<SpawnRequest> {
+    (blocks::inspect(TOOLS, raw, call, input) == ToolKind::Spawner).then(|| {
+        let arguments = input.and_then(Object::of).unwrap_or_default();
+        let prompt = arguments.str("prompt").map(|prompt| Key::of(&prompt));
+        SpawnRequest { call_id: call.request.call_id.clone(), prompt, description: arguments.string("description") }
+    })
 }
 
-pub(super) fn outcome(raw: RawLine<'_>, block: &Object<'_>, details: &Object<'_>) -> Option<Outcome> {
+pub(super) fn result_block(raw: RawLine<'_>, block: &Object<'_>, details: &Object<'_>) -> Option<ResultBlock> {
     let content = block.get("content");
-    let mut answer = blocks::answer(raw, block.get("tool_use_id")?, content);
+    let mut answer = blocks::result(raw, block.get("tool_use_id")?, content);
     let agent = details.string("agentId");
     let is_async = details.str("status").is_some_and(|status| status == "async_launched");
     let task = details.string("backgroundTaskId").or_else(|| agent.clone().filter(|_| is_async));
     if block.flag("is_error") == Some(true) {
-        let text = content.map(blocks::opening).unwrap_or_default();
+        let text = content.map(blocks::raw_text).unwrap_or_default();
         let known = ERRORS.into_iter().find(|(start, _)| text.starts_with(start));
         answer.result.status = known.map_or(CallStatus::Failed, |(_, status)| status);
         answer.result.exit_code = text.strip_prefix("Exit code ").and_then(blocks::leading_number);
@@ -80,20 +85,20 @@ pub(super) fn outcome(raw: RawLine<'_>, block: &Object<'_>, details: &Object<'_>
         answer.result.status = CallStatus::Interrupted;
     }
     // The client takes some other statuses for success, such as that of a grep that found nothing, and omits them.
-    answer.implies_zero = task.is_none() && details.get("returnCodeInterpretation").is_none();
-    answer.created = details.str("type").is_some_and(|kind| kind == "create");
-    Some(Outcome { answer, agent, task })
+    answer.success_means_zero = task.is_none() && details.get("returnCodeInterpretation").is_none();
+    answer.created_file = details.str("type").is_some_and(|kind| kind == "create");
+    Some(ResultBlock { result: answer, agent, task })
 }
 
-/// What a look at a background command found.
-pub(super) fn polled(details: &Object<'_>) -> Option<BackgroundExit> {
+/// The exit status in the result of a tool that checks on a background command.
+pub(super) fn polled_exit(details: &Object<'_>) -> Option<BackgroundExit> {
     let of =
         |task: &Object<'_>, id| Some(BackgroundExit { task: task.string(id)?, exit_code: task.number("exitCode")? });
     of(details, "shellId").or_else(|| of(&details.object("task"), "task_id"))
 }
 
-/// What the note says that the client adds when a background command ends.
-pub(super) fn notified(text: &str) -> Option<BackgroundExit> {
+/// The exit status in the note that Claude Code adds when a background command ends.
+pub(super) fn notified_exit(text: &str) -> Option<BackgroundExit> {
     let note = text.strip_prefix("<task-notification>")?;
     let tag = |name: &str| Some(note.split_once(&format!("<{name}>"))?.1.split_once(&format!("</{name}>"))?.0);
     let exit_code = blocks::leading_number(tag("summary")?.rsplit_once("exit code ")?.1)?;

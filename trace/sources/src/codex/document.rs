@@ -4,66 +4,26 @@ use std::io::Read;
 
 use rollbook_core::error::{IoContext, Result};
 use rollbook_core::event::Place;
-use rollbook_core::json::{self, Object, Raw};
-use rollbook_core::payload::View;
+use rollbook_core::json::{self, Cursor, Object, Raw};
 use rollbook_core::{FlawKind, Payload};
 
-use super::line::{self, Body, InMemory, Keep, Line, Part};
-use crate::lines::MAX_LINE_BYTES;
-use crate::{At, Derived, SourceFile};
+use super::line::{self, Body, ITEM, Line, Purpose};
+use crate::derived::{At, Derived};
+use crate::file::SourceFile;
+use crate::lines::{InMemory, MAX_LINE_BYTES, ToPayload};
 
 /// `session`, with the instructions in it, ends within this many bytes.
 const SESSION_BYTES: u64 = 1 << 20;
 
-/// A place in JSON text that is taken apart by hand, so that what comes before any damage can still be read.
-#[derive(Clone, Copy)]
-pub(super) struct Cursor<'a> {
-    text: &'a [u8],
-    pub(super) at: usize,
-}
-
-impl<'a> Cursor<'a> {
-    pub(super) fn new(text: &'a [u8]) -> Self {
-        Self { text, at: if text.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 } }
-    }
-
-    /// Steps over `mark`, if that is next.
-    pub(super) fn take(&mut self, mark: u8) -> Option<()> {
-        let next = self.at + self.text.get(self.at..)?.iter().position(|byte| !byte.is_ascii_whitespace())?;
-        (self.text[next] == mark).then(|| self.at = next + 1)
-    }
-
-    pub(super) fn value(&mut self) -> Option<Raw<'a>> {
-        let mut values = serde_json::Deserializer::from_slice(self.text.get(self.at..)?).into_iter();
-        let value = values.next()?.ok()?;
-        self.at += values.byte_offset();
-        Some(value)
-    }
-
-    /// From the start of an object, moves to the value of its member `key`.
-    pub(super) fn enter(&mut self, key: &str) -> Option<()> {
-        self.take(b'{')?;
-        loop {
-            let name = json::string(self.value()?)?;
-            self.take(b':')?;
-            if name == key {
-                return Some(());
-            }
-            self.value()?;
-            self.take(b',')?;
-        }
-    }
-}
-
 /// The `session` of `file`, if it is such a document.
 pub(super) fn session(file: &SourceFile) -> Result<Option<Vec<u8>>> {
     let mut content = file.content().doing("read", &file.path)?;
-    let starts_so = content.fill_buf().is_ok_and(|start| {
+    let starts_with_session = content.fill_buf().is_ok_and(|start| {
         let mut cursor = Cursor::new(start);
         cursor.take(b'{').and_then(|()| cursor.value()).is_some_and(|key| key.get() == "\"session\"")
     });
     let mut start = Vec::new();
-    if !starts_so || content.take(SESSION_BYTES).read_to_end(&mut start).is_err() {
+    if !starts_with_session || content.take(SESSION_BYTES).read_to_end(&mut start).is_err() {
         return Ok(None);
     }
     let mut session = Cursor::new(&start);
@@ -86,7 +46,7 @@ pub(super) fn read(file: &SourceFile, index: u32, out: &mut Derived) -> Result<V
         counted = offset;
         Place::new(index, number)
     };
-    let line = |place, body| Line { at: At { place, time: None }, ordinal: None, own: true, body };
+    let line = |place, body| Line { at: At { place, time: None }, ordinal: None, is_own: true, body };
 
     let mut cursor = Cursor::new(&text);
     let session = cursor.enter("session").and_then(|()| Object::of(cursor.value()?)).unwrap_or_default();
@@ -97,11 +57,10 @@ pub(super) fn read(file: &SourceFile, index: u32, out: &mut Derived) -> Result<V
     let mut answered = false;
     while let Some(value) = cursor.value() {
         let place = place(json::offset_in(&text, value));
-        let item =
-            Object::of(value).and_then(|item| line::item(InMemory, &item, InMemory.keep(value, View::CodexItem)));
+        let item = Object::of(value).and_then(|item| line::item(InMemory, &item, InMemory.payload(value, ITEM)));
         if let Some(item) = item {
             // Nothing marks the end of a response here, but the outputs for one all come after it.
-            let is_output = matches!(item.part, Part::Output(_));
+            let is_output = matches!(item.purpose, Purpose::Output(_));
             lines.extend((std::mem::replace(&mut answered, is_output) && !is_output).then(|| line(place, Body::State)));
             lines.push(line(place, Body::Item(item.into())));
         }

@@ -1,82 +1,31 @@
-//! Which rollouts belong together, and which of a thread's lines are its own work.
+//! Putting each thread's lines together from a session's rollouts, and telling which of them are its own work.
 //!
-//! A sub-agent's file names its parent. A fork or revert either points into another file with `history_base`, or
-//! starts with a copy of its parent's lines. Inherited lines give history only, so that no work is counted twice.
+//! A fork or revert either points into another file with `history_base`, or starts with a copy of its parent's lines.
+//! Inherited lines give history only, so that no work is counted twice.
 
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::path::Path;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use rollbook_core::FlawKind;
-use rollbook_core::data::Data;
 use rollbook_core::error::Result;
 use rollbook_core::event::Place;
 
-use super::Head;
-use super::landmarks::{Landmarks, Outline};
+use super::copied::{Landmarks, Outline};
+use super::head::Head;
 use super::line::{Body, Line};
-use super::piece::Piece;
-use super::queue::Queue;
-use crate::{At, Candidate, Derived, Group, SkippedCopies, SourceFile};
+use super::queue::LineQueue;
+use super::segment::Segment;
+use crate::derived::{At, Derived};
+use crate::file::SourceFile;
 
-/// Sorts rollouts into sessions. A session's own files come first, its root's before all.
-///
-/// `traced` are the threads that have bundles, which hold their sub-agents too. Also returns each thread's session.
-pub(super) fn group(
-    mut candidates: Vec<Candidate>,
-    traced: &HashSet<&str>,
-    skipped_copies: &mut SkippedCopies,
-) -> (Vec<Group>, HashMap<String, String>) {
-    // Of two copies of one rollout, the plain one wins, and then the longer.
-    candidates
-        .sort_by_cached_key(|it| (it.head.rollout.clone(), it.file.is_compressed(), u64::MAX - it.file.stored_bytes()));
-    candidates.dedup_by(|later, kept| {
-        later.head.rollout == kept.head.rollout && skipped_copies.pass_over(&later.file, &kept.file)
-    });
-    candidates.sort_by(|a, b| (a.head.started, &a.file.path).cmp(&(b.head.started, &b.file.path)));
-    let mut parents = parents(candidates.iter().map(|it| &it.head));
-    for thread in traced {
-        parents.entry(thread).or_default();
-    }
-    let by_rollout: HashMap<&str, &Candidate> = candidates.iter().map(|it| (it.head.rollout.as_str(), it)).collect();
-    let mut sessions: BTreeMap<&str, Vec<&Candidate>> = BTreeMap::new();
-    for candidate in &candidates {
-        sessions.entry(root_of(&candidate.head.thread, &parents)).or_default().push(candidate);
-    }
-    let with_bases = |(id, mut own): (&str, Vec<&Candidate>)| {
-        own.sort_by_key(|it| it.head.thread != id);
-        let mut files: Vec<_> = own.iter().map(|it| it.file.clone()).collect();
-        let mut known: HashSet<String> = own.iter().map(|it| it.head.rollout.clone()).collect();
-        for candidate in &own {
-            let mut next = inherits_from(&candidate.head);
-            while let Some(rollout) = next.take().filter(|rollout| known.insert(rollout.clone())) {
-                let given = by_rollout.get(rollout.as_str()).map(|base| (base.file.clone(), base.head.clone()));
-                let wanted = candidate.alone && candidate.head.base.is_some();
-                if let Some((file, head)) = given.or_else(|| wanted.then(|| nearby(&candidate.file.path, &rollout))?) {
-                    files.push(file);
-                    next = inherits_from(&head);
-                }
-            }
-        }
-        (own.first().and_then(|it| it.head.started), id.to_owned(), files)
-    };
-    let mut sessions: Vec<_> = sessions.into_iter().map(with_bases).collect();
-    sessions.sort_by_key(|(started, ..)| *started);
-    let roots = traced.iter().map(|thread| (thread.to_string(), root_of(thread, &parents).to_owned())).collect();
-    (sessions.into_iter().map(|(_, id, files)| (id, files)).collect(), roots)
-}
-
-fn inherits_from(head: &Head) -> Option<String> {
-    head.base.as_ref().map(|(rollout, _)| rollout.clone()).or_else(|| head.forked_from.clone())
-}
-
-fn parents<'a>(heads: impl Iterator<Item = &'a Head>) -> HashMap<&'a str, Option<&'a str>> {
+/// The parent of each thread.
+pub(super) fn parents<'a>(heads: impl Iterator<Item = &'a Head>) -> HashMap<&'a str, Option<&'a str>> {
     heads.map(|head| (head.thread.as_str(), head.parent.as_deref())).collect()
 }
 
 /// The furthest ancestor of `thread` whose file is here. Of a cycle of parents, the least id is the root.
-fn root_of<'a>(thread: &'a str, parents: &HashMap<&'a str, Option<&'a str>>) -> &'a str {
+pub(super) fn root_of<'a>(thread: &'a str, parents: &HashMap<&'a str, Option<&'a str>>) -> &'a str {
     let ancestors = std::iter::successors(Some(thread), |thread| {
         parents.get(thread)?.filter(|parent| parents.contains_key(parent))
     });
@@ -91,27 +40,9 @@ fn root_of<'a>(thread: &'a str, parents: &HashMap<&'a str, Option<&'a str>>) -> 
     line.last().copied().unwrap_or(thread)
 }
 
-/// Looks for a rollout in the folder of `file` or, if that is in a Codex home, among its live and archived sessions.
-fn nearby(file: &Path, rollout: &str) -> Option<(Arc<SourceFile>, Head)> {
-    let file = std::path::absolute(file).ok()?;
-    let above = |levels, name| file.ancestors().nth(levels).filter(|folder| folder.ends_with(name))?.parent();
-    let home = above(4, "sessions").or(above(1, "archived_sessions")).or(above(4, "archived_sessions"));
-    let (folders, depth) = match home {
-        Some(home) => (vec![home.join("sessions"), home.join("archived_sessions")], 4),
-        None => (vec![file.parent()?.to_owned()], 1),
-    };
-    let entries =
-        folders.into_iter().flat_map(|folder| walkdir::WalkDir::new(folder).max_depth(depth).sort_by_file_name());
-    entries.flatten().filter(|entry| entry.file_type().is_file()).find_map(|entry| {
-        let name = entry.file_name().to_str().filter(|name| name.contains(rollout))?.to_owned();
-        let file = SourceFile::new(entry.path().to_owned(), name, Data::Path(entry.path().to_owned()));
-        let head = Head::read(&file).ok()?.filter(|head| head.rollout == rollout)?;
-        Some((file.into(), head))
-    })
-}
-
 /// The rollouts of one session, and those that it inherits from.
 pub(super) struct Family<'a> {
+    /// Each rollout, with its index among the session's files.
     members: Vec<(u32, &'a SourceFile, Head)>,
 }
 
@@ -119,22 +50,22 @@ pub(super) struct Family<'a> {
 pub(super) struct ThreadLines<'a> {
     pub(super) head: &'a Head,
     pub(super) file: u32,
-    pub(super) lines: Queue<'a>,
+    pub(super) lines: LineQueue<'a>,
     /// Whether its files mark turns. If not, each prompt starts one.
     pub(super) marks_turns: bool,
     pub(super) reports_usage: bool,
 }
 
 impl<'a> ThreadLines<'a> {
-    fn of((head, file, pieces): (&'a Head, u32, Vec<Piece<'a>>)) -> Result<Self> {
+    fn of((head, file, segments): (&'a Head, u32, Vec<Segment<'a>>)) -> Result<Self> {
         let has = |wanted: fn(&Body) -> bool| {
-            pieces
+            segments
                 .iter()
-                .try_fold(false, |found, piece| if found { Ok(true) } else { piece.any(|it| wanted(&it.body)) })
+                .try_fold(false, |found, segment| if found { Ok(true) } else { segment.any(|it| wanted(&it.body)) })
         };
         let marks_turns = has(|body| matches!(body, Body::TurnStarted { .. }))?;
         let reports_usage = has(|body| matches!(body, Body::TokenCount(Some(_)) | Body::UsageRecord { .. }))?;
-        Ok(Self { head, file, lines: Queue::of(pieces), marks_turns, reports_usage })
+        Ok(Self { head, file, lines: LineQueue::of(segments), marks_turns, reports_usage })
     }
 }
 
@@ -157,19 +88,19 @@ impl<'a> Family<'a> {
 
     /// The threads of the session `id`: its root, then the others in the order of their files.
     ///
-    /// Together, they have the lines of about `bytes` of their files at hand.
+    /// Together, they hold the lines of about `bytes` of their files in memory.
     pub(super) fn threads(&self, id: &str, bytes: u64, out: &mut Derived) -> Result<Vec<ThreadLines<'_>>> {
         let batch_bytes = (bytes / self.members.len().max(1) as u64).max(1);
         let mut parents = parents(self.members.iter().map(|(.., head)| head));
         parents.entry(id).and_modify(|parent| *parent = None);
-        let mut threads: Vec<(&Head, u32, Vec<Piece<'_>>)> = Vec::new();
+        let mut threads: Vec<(&Head, u32, Vec<Segment<'_>>)> = Vec::new();
         // A parent is read once for this, however many children it has.
         let mut landmarks = HashMap::new();
         for member @ (index, _, head) in self.members.iter().filter(|(.., head)| root_of(&head.thread, &parents) == id)
         {
-            let mut own = Piece::open(member, None, batch_bytes)?;
+            let mut own = Segment::open(member, None, batch_bytes)?;
             own.copied = self.copied(head, &own, batch_bytes, &mut landmarks)?;
-            let at = At { place: Place::new(*index, 1), time: head.started };
+            let at = At::start(*index, head.started);
             if let Some(parent) = head.parent.as_deref().filter(|_| head.thread == id)
                 && parents.contains_key(parent)
                 && root_of(parent, &parents) == id
@@ -177,12 +108,12 @@ impl<'a> Family<'a> {
                 let message = format!("its parent is thread {parent}, whose own parents lead back here");
                 out.flaw(FlawKind::MissingParent, at.place, message);
             }
-            let mut pieces = vec![Piece::of(Line { at, ordinal: None, own: true, body: Body::FileStarted })];
-            pieces.extend(self.inherited(head, at.place, batch_bytes, out)?.into_iter().rev());
-            pieces.push(own);
+            let mut segments = vec![Segment::of(Line { at, ordinal: None, is_own: true, body: Body::FileStarted })];
+            segments.extend(self.inherited(head, at.place, batch_bytes, out)?.into_iter().rev());
+            segments.push(own);
             match threads.iter_mut().find(|(first, ..)| first.thread == head.thread) {
-                Some((.., earlier)) => earlier.append(&mut pieces),
-                None => threads.push((head, *index, pieces)),
+                Some((.., earlier)) => earlier.append(&mut segments),
+                None => threads.push((head, *index, segments)),
             }
         }
         threads.into_iter().map(ThreadLines::of).collect()
@@ -193,8 +124,8 @@ impl<'a> Family<'a> {
     }
 
     /// The lines that `head` reaches through a chain of `history_base`, the latest file first.
-    fn inherited(&self, head: &Head, place: Place, batch_bytes: u64, out: &mut Derived) -> Result<Vec<Piece<'_>>> {
-        let mut pieces = Vec::new();
+    fn inherited(&self, head: &Head, place: Place, batch_bytes: u64, out: &mut Derived) -> Result<Vec<Segment<'_>>> {
+        let mut segments = Vec::new();
         let mut visited = HashSet::from([&head.rollout]);
         let mut end = u64::MAX;
         let mut next = head.base.as_ref();
@@ -209,17 +140,17 @@ impl<'a> Family<'a> {
                 break;
             };
             end = end.min(*before);
-            pieces.push(Piece::open(member, Some(end), batch_bytes)?);
+            segments.push(Segment::open(member, Some(end), batch_bytes)?);
             next = base.base.as_ref();
         }
-        Ok(pieces)
+        Ok(segments)
     }
 
     /// How many lines at the start of a file are a copy of its parent's.
     fn copied(
         &self,
         head: &Head,
-        lines: &Piece<'_>,
+        lines: &Segment<'_>,
         batch_bytes: u64,
         parents: &mut HashMap<u32, Landmarks>,
     ) -> Result<usize> {
@@ -238,13 +169,13 @@ impl<'a> Family<'a> {
                 let landmarks = match parents.entry(*index) {
                     Entry::Occupied(known) => known.into_mut(),
                     Entry::Vacant(slot) => {
-                        slot.insert(Landmarks::of(&Outline::of(&Piece::open(parent, None, batch_bytes)?)?))
+                        slot.insert(Landmarks::of(&Outline::of(&Segment::open(parent, None, batch_bytes)?)?))
                     }
                 };
                 landmarks.copied(&Outline::of(lines)?, head.forked_from.is_some())
             }
             (None, None) if head.parent.is_some() && head.base.is_none() => Outline::of(lines)?.copied_by_spawn(head),
-            // Without the parent there is no telling, and the copy is all that is left of that work.
+            // Without the parent's file the copy cannot be found, and it is all that is left of that work anyway.
             (None, None) => 0,
         })
     }

@@ -7,7 +7,7 @@ use rollbook_core::error::{IoContext, Result};
 use rollbook_core::json::Object;
 
 use super::document;
-use crate::SourceFile;
+use crate::file::SourceFile;
 use crate::lines::{self, Found};
 
 /// A file is recognised within this many bytes and lines, so that a damaged first line does not hide it.
@@ -16,7 +16,7 @@ const SNIFF_LINES: u64 = 4;
 const UUID_CHARS: usize = 36;
 
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Head {
+pub(super) struct Head {
     pub(super) thread: String,
     /// What `history_base` calls this file: the thread's id, unless a revert made the file.
     pub(super) rollout: String,
@@ -31,66 +31,64 @@ pub(crate) struct Head {
     pub(super) version: String,
     pub(super) started: Option<Timestamp>,
     /// The oldest format: items with no envelope, times or usage.
-    pub(super) bare: bool,
+    pub(super) is_bare: bool,
     /// Older still: the same items, in one JSON document.
-    pub(super) document: bool,
+    pub(super) is_document: bool,
 }
 
 impl Head {
     /// `None` if `file` is not a rollout.
-    pub(crate) fn read(file: &SourceFile) -> Result<Option<Self>> {
+    pub(super) fn read(file: &SourceFile) -> Result<Option<Self>> {
         if let Some(session) = document::session(file)? {
             let head = Self::of(&Object::parse(&session).unwrap_or_default());
-            return Ok(Some(Self { rollout: head.thread.clone(), bare: true, document: true, ..head }));
+            return Ok(Some(Self { rollout: head.thread.clone(), is_bare: true, is_document: true, ..head }));
         }
+        Ok(Self::in_first_lines(file)?.map(|head| head.with_ids_from(file.stem())))
+    }
+
+    fn in_first_lines(file: &SourceFile) -> Result<Option<Self>> {
         let mut content = file.content().doing("read", &file.path)?;
-        let might_be_json = content
-            .fill_buf()
-            .is_ok_and(|start| memchr::memmem::find(start, b"{\"").is_some() || start.starts_with(b"{"));
-        let stem = file.stem();
-        let mut head: Option<Self> = None;
-        let mut visit = |line: lines::RawLine<'_>, found: Found<'_>| {
+        if !content.fill_buf().is_ok_and(|start| lines::mentions(start, "{\"") || start.starts_with(b"{")) {
+            return Ok(None);
+        }
+        let mut head = None;
+        // Only its second line tells the bare format from any other file that starts with an id.
+        let mut bare_head = None;
+        // What cannot be unpacked is reported when the file is read, if enough of it is there to be recognised.
+        let _ = lines::each(content.take(SNIFF_BYTES), 0, |line, found| {
             let Found::Record(record) = found else { return line.number < SNIFF_LINES };
-            let enveloped = record.get("payload").is_some() && record.get("timestamp").is_some();
-            match (record.str("type").as_deref(), head.take()) {
-                (Some("session_meta"), None) if enveloped => head = Some(Self::of(&record.object("payload"))),
-                (Some("response_item" | "event_msg" | "turn_context"), None) if enveloped => {
-                    head = Some(Self::default())
+            let has = |key| record.get(key).is_some();
+            let is_enveloped = has("payload") && has("timestamp");
+            match (record.str("type").as_deref(), bare_head.take()) {
+                (Some("session_meta"), None) if is_enveloped => head = Some(Self::of(&record.object("payload"))),
+                (Some("response_item" | "event_msg" | "turn_context"), None) if is_enveloped => {
+                    head = Some(Self::default());
                 }
-                // Only its second line tells the bare format from any other file that starts with an id.
-                (None, None) if line.number == 1 && record.get("id").is_some() && record.get("timestamp").is_some() => {
-                    head = Some(Self::of(&record));
-                    return true;
+                (None, None) if line.number == 1 && has("id") && has("timestamp") => {
+                    bare_head = Some(Self { is_bare: true, ..Self::of(&record) });
                 }
-                (kind, Some(first)) if record.get("record_type").is_some() || kind == Some("message") => {
-                    head = Some(Self { bare: true, ..first })
-                }
+                (kind, first) if has("record_type") || kind == Some("message") => head = first,
                 _ => {}
             }
-            false
-        };
-        let mut whole = true;
-        if might_be_json {
-            // What cannot be unpacked is reported when the file is read, if enough of it is there to be recognised.
-            let _ = lines::each(content.take(SNIFF_BYTES), 0, |line, found| {
-                whole = !visit(line, found);
-                !whole
-            });
+            bare_head.is_some()
+        });
+        Ok(head)
+    }
+
+    /// Fills in the ids that only the `stem` of the file's name gives.
+    fn with_ids_from(mut self, stem: &str) -> Self {
+        if self.thread.is_empty() {
+            let named = stem.split('_').next().unwrap_or_default();
+            self.thread = named.get(named.len().saturating_sub(UUID_CHARS)..).unwrap_or(named).to_owned();
         }
-        Ok(head.filter(|_| whole).map(|mut head| {
-            if head.thread.is_empty() {
-                let named = stem.split('_').next().unwrap_or_default();
-                head.thread = named.get(named.len().saturating_sub(UUID_CHARS)..).unwrap_or(named).to_owned();
-            }
-            let reverted = stem.rsplit_once('_').filter(|(thread, _)| thread.ends_with(&head.thread));
-            head.rollout = match (reverted, &head.base) {
-                (Some((_, rollout)), _) => rollout.to_owned(),
-                // A revert that was renamed has lost its own id, and must still not be taken for its base.
-                (None, Some((base, ordinal))) if *base == head.thread => format!("{base}@{ordinal}"),
-                (None, _) => head.thread.clone(),
-            };
-            head
-        }))
+        let reverted = stem.rsplit_once('_').filter(|(thread, _)| thread.ends_with(&self.thread));
+        self.rollout = match (reverted, &self.base) {
+            (Some((_, rollout)), _) => rollout.to_owned(),
+            // A revert that was renamed has lost its own id, and must still not be taken for its base.
+            (None, Some((base, ordinal))) if *base == self.thread => format!("{base}@{ordinal}"),
+            (None, _) => self.thread.clone(),
+        };
+        self
     }
 
     fn of(meta: &Object<'_>) -> Self {
@@ -99,7 +97,6 @@ impl Head {
         let either = |key| meta.string(key).or_else(|| spawn.string(key));
         Self {
             thread: meta.string("id").unwrap_or_default(),
-            rollout: String::new(),
             parent: either("parent_thread_id"),
             forked_from: meta.string("forked_from_id"),
             base: base.string("thread_id").zip(base.number("end_ordinal_exclusive")),
@@ -108,8 +105,7 @@ impl Head {
             nickname: either("agent_nickname"),
             version: meta.string("cli_version").unwrap_or_default(),
             started: meta.str("timestamp").and_then(|time| Timestamp::parse(&time)),
-            bare: false,
-            document: false,
+            ..Self::default()
         }
     }
 
@@ -117,15 +113,15 @@ impl Head {
         self.agent_path.clone().or_else(|| self.nickname.clone())
     }
 
-    /// What its parent's calls may call it.
+    /// The names by which its parent's calls may refer to it.
     pub(super) fn names(&self) -> [Option<&String>; 2] {
         [Some(&self.thread), self.agent_path.as_ref()]
     }
 
     /// Whether Codex was older than `0.<minor>` when it started the file.
-    pub(super) fn before(&self, minor: u32) -> bool {
+    pub(super) fn is_older_than(&self, minor: u32) -> bool {
         let found = self.version.strip_prefix("0.").and_then(|rest| rest.split('.').next()?.parse::<u32>().ok());
         // A build from source calls itself 0.0.0.
-        self.bare || found.is_some_and(|found| (1..minor).contains(&found))
+        self.is_bare || found.is_some_and(|found| (1..minor).contains(&found))
     }
 }

@@ -1,21 +1,26 @@
 //! One line of a rollout, reduced to what events are derived from. Bodies stay in the file.
 
-use rollbook_core::event::{Failure, FailureKind, FileChange, ItemKind, Origin, Role, Usage};
+use rollbook_core::builder::CallRequest;
+use rollbook_core::event::{Failure, FailureKind, ItemKind, Origin, Role, Usage};
 use rollbook_core::items::{call_of, input_of, kind_of, text_of};
 use rollbook_core::json::{self, Object, Raw};
-use rollbook_core::payload::View;
+use rollbook_core::payload::{Conversion, View};
 use rollbook_core::wire::classify;
 use rollbook_core::{Payload, ToolCall, build};
 
-use super::output::{self, Execution, Output};
+use super::output::{self, Execution, Output, ResultHints};
 use super::patch;
-use crate::At;
-use crate::lines::RawLine;
+use super::tools::{CLOSE_AGENT, SPAWN_AGENT, WRITE_STDIN, call_kind};
+use crate::derived::At;
+use crate::lines::{RawLine, ToPayload};
+
+/// A stored item, as it is sent.
+pub(super) const ITEM: View = View::Item(&Conversion(as_sent));
 
 /// The members that are parsed in the same pass as their line.
 pub(super) const OPENED: &[&str] = &["payload", "info", "total_token_usage", "last_token_usage"];
 
-/// How the texts start that Codex puts in the user's voice.
+/// The prefixes of the messages that Codex itself writes in the user's role.
 const INJECTED: [(&str, Origin); 10] = [
     ("# AGENTS.md instructions", Origin::Instructions),
     ("<user_instructions>", Origin::Instructions),
@@ -30,7 +35,7 @@ const INJECTED: [(&str, Origin); 10] = [
 ];
 
 /// Types of record that Codex writes and that add nothing to what its other records say.
-const PASSED_OVER: [&str; 7] = [
+const IGNORED: [&str; 7] = [
     "world_state",
     "inter_agent_communication",
     "inter_agent_communication_metadata",
@@ -39,8 +44,8 @@ const PASSED_OVER: [&str; 7] = [
     "dynamic_tools_updated",
     "retained_context",
 ];
-/// The same for UI events, by how their types start.
-const PASSED_OVER_EVENTS: [&str; 19] = [
+/// The prefixes of the types of such UI events.
+const IGNORED_EVENTS: [&str; 19] = [
     "agent_message",
     "agent_reasoning",
     "collab_",
@@ -62,15 +67,15 @@ const PASSED_OVER_EVENTS: [&str; 19] = [
     "web_search_end",
 ];
 
-pub(crate) struct Line {
+pub(super) struct Line {
     pub(super) at: At,
     pub(super) ordinal: Option<u64>,
     /// False for a line that is another thread's work, and only history here.
-    pub(super) own: bool,
+    pub(super) is_own: bool,
     pub(super) body: Body,
 }
 
-pub(crate) enum Body {
+pub(super) enum Body {
     /// Not a line: one of the thread's files begins, with an empty history.
     FileStarted,
     Meta {
@@ -112,63 +117,47 @@ pub(crate) enum Body {
 pub(super) struct ItemLine {
     pub(super) kind: ItemKind,
     pub(super) json: Payload,
-    pub(super) part: Part,
+    pub(super) purpose: Purpose,
 }
 
-/// The part that an item plays.
-pub(super) enum Part {
+/// What an item does in the conversation.
+pub(super) enum Purpose {
     Input(Origin),
     /// A message or reasoning of the model's, or a summary that the provider made.
-    Said,
+    FromModel,
     Call(CallLine),
     Output(Output),
 }
 
+#[derive(Clone)]
 pub(super) struct CallLine {
     /// Without its input, except for the few calls that name another thread.
     pub(super) call: ToolCall,
     pub(super) input: Payload,
     pub(super) command: Option<Payload>,
-    /// The process that it writes to or waits for.
-    pub(super) polls: Option<u64>,
-    /// What it changes if it is a patch, and applies.
-    pub(super) patches: Vec<FileChange>,
+    pub(super) hints: ResultHints,
 }
 
 impl CallLine {
     pub(super) fn new(mut call: ToolCall, input: Payload) -> Self {
         let command = call.command();
-        let polls = (call.name == "write_stdin").then(|| Object::parse(call.input.as_bytes())?.number("session_id"));
+        let polls = (call.name == WRITE_STDIN).then(|| Object::parse(call.input.as_bytes())?.number("session_id"));
         let patches = patch::changes(&call, command.as_deref());
-        if call.name != "close_agent" {
+        let hints = ResultHints { polls: polls.flatten(), patches, spawns: call.name == SPAWN_AGENT };
+        if call.name != CLOSE_AGENT {
             call.input = String::new();
         }
-        Self { call, input, command: command.map(Payload::new), polls: polls.flatten(), patches }
+        Self { call, input, command: command.map(Payload::new), hints }
     }
-}
 
-/// Where the body of a record is kept.
-pub(super) trait Keep: Copy {
-    fn keep(self, value: Raw<'_>, view: View) -> Payload;
-}
-
-impl Keep for RawLine<'_> {
-    fn keep(self, value: Raw<'_>, view: View) -> Payload {
-        self.span(value, view)
-    }
-}
-
-/// For a record that is not one line of a file.
-#[derive(Clone, Copy)]
-pub(super) struct InMemory;
-
-impl Keep for InMemory {
-    fn keep(self, value: Raw<'_>, view: View) -> Payload {
-        Payload::new(match view {
-            View::CodexItem => as_sent(value),
-            View::CodexOutput => output::without_heading(text_of(value)),
-            _ => text_of(value),
-        })
+    pub(super) fn request(&self) -> CallRequest {
+        let ToolCall { call_id, name, namespace, .. } = &self.call;
+        CallRequest {
+            kind: call_kind(&self.call),
+            namespace: namespace.clone(),
+            command: self.command.clone(),
+            ..CallRequest::new(call_id.clone(), name.clone(), self.input.clone())
+        }
     }
 }
 
@@ -182,10 +171,10 @@ pub(super) fn unwrapped(raw: RawLine<'_>, record: &Object<'_>) -> Option<Body> {
 
 pub(super) fn enveloped(raw: RawLine<'_>, mut record: Object<'_>) -> Option<Body> {
     let (mut payload, text) = record.take_with_text("payload")?;
-    let stored_item = |value: Raw<'_>| item(raw, &Object::of(value)?, raw.span(value, View::CodexItem));
+    let stored_item = |value: Raw<'_>| item(raw, &Object::of(value)?, raw.span(value, ITEM));
     let kind = record.str("type")?;
     if kind == "response_item" {
-        return Some(Body::Item(item(raw, &payload, raw.span_of(text, View::CodexItem))?.into()));
+        return Some(Body::Item(item(raw, &payload, raw.span_of(text, ITEM))?.into()));
     }
     Some(match kind.as_ref() {
         "event_msg" => return event(raw, &mut payload),
@@ -195,9 +184,7 @@ pub(super) fn enveloped(raw: RawLine<'_>, mut record: Object<'_>) -> Option<Body
             Body::Meta { cwd: payload.string("cwd"), provider: payload.string("model_provider"), instructions }
         }
         "turn_context" => {
-            let options = ["approval_policy", "sandbox_policy", "effort"]
-                .map(|key| Some(format!("\"{key}\":{}", payload.get(key)?.get())));
-            let options = Payload::new(format!("{{{}}}", options.into_iter().flatten().collect::<Vec<_>>().join(",")));
+            let options = Payload::new(payload.only(&["approval_policy", "sandbox_policy", "effort"]));
             Body::TurnContext { model: payload.string("model"), cwd: payload.string("cwd"), options }
         }
         "compacted" => {
@@ -212,7 +199,7 @@ pub(super) fn enveloped(raw: RawLine<'_>, mut record: Object<'_>) -> Option<Body
         "token_usage_record" => {
             Body::UsageRecord { usage: usage(&payload.object("usage")), response_id: payload.string("response_id") }
         }
-        kind if PASSED_OVER.contains(&kind) => return None,
+        kind if IGNORED.contains(&kind) => return None,
         kind => Body::Unknown(kind.into()),
     })
 }
@@ -234,45 +221,42 @@ fn event(raw: RawLine<'_>, event: &mut Object<'_>) -> Option<Body> {
         "thread_rolled_back" => Body::RolledBack(event.number("num_turns")?),
         kind => match output::execution(raw, kind, event) {
             Some(ran) => Body::Executed(ran.into()),
-            None if PASSED_OVER_EVENTS.iter().any(|start| kind.starts_with(start)) => return None,
+            None if IGNORED_EVENTS.iter().any(|start| kind.starts_with(start)) => return None,
             None => Body::Unknown(format!("event_msg/{kind}")),
         },
     })
 }
 
-pub(super) fn item(raw: impl Keep, item: &Object<'_>, json: Payload) -> Option<ItemLine> {
+pub(super) fn item(raw: impl ToPayload, item: &Object<'_>, json: Payload) -> Option<ItemLine> {
     let kind = kind_of(item);
     let call = || {
-        let input = input_of(item).map(|input| raw.keep(input, View::Text));
-        Part::Call(CallLine::new(call_of(item), input.unwrap_or_default()))
+        let input = input_of(item).map(|input| raw.payload(input, View::Text));
+        Purpose::Call(CallLine::new(call_of(item), input.unwrap_or_default()))
     };
-    let part = match &kind {
-        ItemKind::Message(Role::Assistant) | ItemKind::Reasoning => Part::Said,
-        ItemKind::Message(role) => {
-            Part::Input(injected(item).unwrap_or(if *role == Role::User { Origin::User } else { Origin::Environment }))
-        }
+    let purpose = match &kind {
+        ItemKind::Message(Role::Assistant) | ItemKind::Reasoning => Purpose::FromModel,
+        ItemKind::Message(role) => Purpose::Input(injected(item).unwrap_or(if *role == Role::User {
+            Origin::User
+        } else {
+            Origin::Environment
+        })),
         ItemKind::Call(_) => call(),
-        ItemKind::Result(_) => Part::Output(output::read(raw, item)),
+        ItemKind::Result(_) => Purpose::Output(output::read(raw, item)),
         ItemKind::Other(name) => match name.as_str() {
             // A snapshot for undoing, which the model never sees.
             "ghost_snapshot" => return None,
-            "agent_message" => Part::Input(Origin::Agent),
-            "compaction" | "context_compaction" => Part::Input(Origin::Summary),
+            "agent_message" => Purpose::Input(Origin::Agent),
+            "compaction" | "context_compaction" => Purpose::Input(Origin::Summary),
             name if name.ends_with("_call") => call(),
-            _ => Part::Input(Origin::Environment),
+            _ => Purpose::Input(Origin::Environment),
         },
-        _ => Part::Input(Origin::Environment),
+        _ => Purpose::Input(Origin::Environment),
     };
-    Some(ItemLine { kind, json, part })
-}
-
-/// Where the Responses message `json` came from, if it is one of those that an agent writes in the user's voice.
-pub fn injected_origin(json: &[u8]) -> Option<Origin> {
-    injected(&Object::parse(json)?)
+    Some(ItemLine { kind, json, purpose })
 }
 
 /// Where a message came from, if Codex wrote it. Instructions and the environment can share one message.
-fn injected(message: &Object<'_>) -> Option<Origin> {
+pub(super) fn injected(message: &Object<'_>) -> Option<Origin> {
     let texts: Vec<_> = message.array("content").into_iter().filter_map(|part| Object::of(part)?.get("text")).collect();
     let starts_one =
         |start: &str| texts.iter().any(|text| text.get().strip_prefix('"').is_some_and(|text| text.starts_with(start)));
@@ -320,7 +304,7 @@ pub(super) fn failure(error: Raw<'_>) -> Failure {
 }
 
 /// A stored item, without the bookkeeping that Codex keeps with it.
-pub(crate) fn as_sent(item: Raw<'_>) -> String {
+fn as_sent(item: Raw<'_>) -> String {
     Object::of(item)
         .map_or_else(|| item.get().to_owned(), |item| item.with("internal_chat_message_metadata_passthrough", None))
 }

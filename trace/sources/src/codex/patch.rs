@@ -1,40 +1,147 @@
-//! Which files a patch names, for the releases and calls that leave no UI event to say so.
+//! Reading the patches of `apply_patch`, wherever a call has them: as its input, in a shell command or in a program.
+//!
+//! Nothing here refuses a patch, which may have been cut short.
+
+use std::path::{Component, Path, PathBuf};
 
 use rollbook_core::ToolCall;
 use rollbook_core::event::{Change, FileChange};
-use rollbook_core::json::{self, Object};
-use rollbook_core::patch::{Header, headers};
+use rollbook_core::json::{self, Object, Raw};
+use rollbook_core::patch::{BEGIN, END, Header, header};
 
-/// What `call` changes if it applies. A patch is its tool's input, or is given to `apply_patch` in a shell `command`.
+use super::tools::APPLY_PATCH;
+use crate::tool::{EditContent, FileEdit};
+
+/// The names under which a shell command can ask Codex to apply a patch.
+const COMMANDS: [&str; 2] = [APPLY_PATCH, "applypatch"];
+
+/// The edits of every patch in `text`.
+fn edits(text: &str) -> Vec<FileEdit> {
+    let mut edits = Vec::new();
+    let mut is_in_file = false;
+    for line in text.lines() {
+        match (header(line), edits.last_mut().filter(|_| is_in_file)) {
+            (Some((Header::File(change), path)), _) => {
+                edits.push(FileEdit::new(path, change, EditContent::Hunks(String::new())));
+                is_in_file = true;
+            }
+            (Some((Header::MoveTo, path)), Some(edit)) => edit.moved_to = Some(path.into()),
+            _ if line.starts_with("***") => is_in_file &= line.trim() != END,
+            (_, Some(FileEdit { content: EditContent::Hunks(hunks), .. })) => hunks.extend([line, "\n"]),
+            _ => {}
+        }
+    }
+    edits
+}
+
+/// The edits of the patch that is a call's whole `input`, or one of the strings in its arguments.
+pub(super) fn edits_in_arguments(input: &str) -> Vec<FileEdit> {
+    let Some(arguments) = Object::parse(input.as_bytes()) else { return edits(input) };
+    let values = arguments.members().flat_map(|(_, value)| json::array(value).into_iter().chain([value]));
+    values.filter_map(json::string).flat_map(|text| edits(&text)).collect()
+}
+
+/// The edits that a UI event lists in its `fields`. They are all that a rollout has of a code cell's patch.
+pub(super) fn edits_in_event(fields: &Object<'_>) -> Vec<FileEdit> {
+    let edit = |(path, details): (&str, Raw<'_>)| {
+        let details = Object::of(details).unwrap_or_default();
+        let text = |key| details.string(key).unwrap_or_default();
+        match details.str("type").as_deref() {
+            Some("add") => FileEdit::new(path, Change::Add, EditContent::Whole(text("content"))),
+            Some("delete") => FileEdit::new(path, Change::Delete, EditContent::Whole(text("content"))),
+            _ => FileEdit {
+                moved_to: details.string("move_path"),
+                ..FileEdit::new(path, Change::Update, EditContent::Hunks(text("unified_diff")))
+            },
+        }
+    };
+    fields.object("changes").members().map(edit).collect()
+}
+
+/// The edits that a line of a rollout reports, if it is a UI event about a patch.
+pub fn edits_in_record(line: &str) -> Vec<FileEdit> {
+    let event = Object::parse(line.as_bytes()).unwrap_or_default().object("payload");
+    edits_in_event(&event.get("item").and_then(Object::of).unwrap_or(event))
+}
+
+/// What `call` changes if it applies a patch. This is for the releases and calls that leave no UI event to say so.
 pub(super) fn changes(call: &ToolCall, command: Option<&str>) -> Vec<FileChange> {
-    let in_shell = command.and_then(|command| command.split_once("apply_patch").or(command.split_once("applypatch")));
-    if call.name != "apply_patch" && in_shell.is_none() {
+    let before_patch = command.and_then(|command| COMMANDS.iter().find_map(|name| Some(command.split_once(name)?.0)));
+    if call.name != APPLY_PATCH && before_patch.is_none() {
         return Vec::new();
     }
     let arguments = Object::parse(call.input.as_bytes()).unwrap_or_default();
-    // An argument list is read as it is: joined into a command line, the patch in it would be quoted.
-    let word = arguments.array("command").into_iter().chain(arguments.array("cmd")).next_back().and_then(json::string);
-    let given = word.or_else(|| arguments.str("input")).or_else(|| arguments.str("patch"));
+    let given = last_word(&arguments).or_else(|| arguments.string("input")).or_else(|| arguments.string("patch"));
     let patch = given.as_deref().or(command).unwrap_or(&call.input);
-    let entered = in_shell.and_then(|(before, _)| before.trim().strip_prefix("cd ")?.strip_suffix("&&"));
-    let workdir = arguments.string("workdir").unwrap_or_default();
-    let folder = std::path::Path::new(&workdir).join(entered.unwrap_or_default().trim().trim_matches(['"', '\'']));
-
-    let mut files: Vec<FileChange> = Vec::new();
-    let changed = |path: &str, change| {
-        let path = folder.join(path);
-        let parts = path.components().filter(|part| *part != std::path::Component::CurDir);
-        FileChange::new(parts.collect::<std::path::PathBuf>().to_string_lossy().into_owned(), change)
+    let entered = before_patch.and_then(|before| before.trim().strip_prefix("cd ")?.strip_suffix("&&"));
+    let folder = Path::new(&arguments.string("workdir").unwrap_or_default()).join(unquoted(entered.unwrap_or("")));
+    let in_folder = |change: FileChange| {
+        let path: PathBuf = folder.join(change.path).components().filter(|part| *part != Component::CurDir).collect();
+        FileChange::new(path.to_string_lossy(), change.change)
     };
-    for (header, path) in headers(patch) {
-        match (header, files.last_mut()) {
-            (Header::File(change), _) => files.push(changed(path, change)),
-            (Header::MoveTo, Some(source)) => {
-                source.change = Change::Delete;
-                files.push(changed(path, Change::Add));
-            }
-            (Header::MoveTo, None) => {}
-        }
+    edits(patch).into_iter().flat_map(FileEdit::into_changes).map(in_folder).collect()
+}
+
+/// The last word of a command that is given as a list. Joined into a command line, a patch in it would be quoted.
+fn last_word(arguments: &Object<'_>) -> Option<String> {
+    let words = arguments.array("command").into_iter().chain(arguments.array("cmd"));
+    words.last().and_then(json::string).map(Into::into)
+}
+
+fn unquoted(folder: &str) -> &str {
+    folder.trim().trim_matches(['"', '\''])
+}
+
+/// A shell command of the form `[cd FOLDER &&] apply_patch …`. Codex applies its patch itself, and runs no shell.
+pub struct PatchCommand<'a> {
+    pub folder: &'a str,
+    after_name: &'a str,
+}
+
+impl<'a> PatchCommand<'a> {
+    pub fn parse(script: &'a str) -> Option<Self> {
+        let entered = script.strip_prefix("cd ").and_then(|rest| rest.split_once("&&"));
+        let (folder, rest) = entered.unwrap_or(("", script));
+        let after_name = COMMANDS.iter().find_map(|name| rest.trim_start().strip_prefix(name))?;
+        Some(Self { folder: unquoted(folder), after_name })
     }
-    files
+
+    /// The patch, given the `input` of the call that has this command.
+    pub fn patch(&self, input: &str) -> Option<String> {
+        let word = last_word(&Object::parse(input.as_bytes()).unwrap_or_default());
+        let text = word.as_deref().filter(|word| word.starts_with(BEGIN)).unwrap_or(self.after_name);
+        let patch = &text[text.find(BEGIN)?..];
+        Some(patch[..patch.rfind(END).map_or(patch.len(), |at| at + END.len())].into())
+    }
+}
+
+/// The patches in a code cell's `program`, in order. `None` unless each is one whole string literal.
+pub fn in_program(program: &str) -> Option<Vec<String>> {
+    let literal = |(at, _)| match program[..at].chars().next_back()? {
+        '"' => serde_json::Deserializer::from_str(&program[at - 1..]).into_iter::<String>().next()?.ok(),
+        '`' => {
+            let (text, _) = program[at..].split_once('`')?;
+            (!text.contains('\\') && !text.contains("${")).then(|| text.to_owned())
+        }
+        _ => None,
+    };
+    program.match_indices(BEGIN).map(literal).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_file_gets_its_own_lines_of_a_patch() {
+        let patch = "apply_patch <<'E'\r\n*** Begin Patch\r\n*** Add File: lib/a.txt\r\n+deep\r\n\
+            *** Update File: ./a.txt\r\n*** Move to: b.txt\r\n@@\r\n-old\r\n+new\r\n*** End of File\r\n\
+            *** Add File: /project/c.txt\r\n+last\r\n*** End Patch\r\nE";
+        let edits = edits_in_arguments(&serde_json::json!({"cmd": patch}).to_string());
+        let content = |path| FileEdit::of_path(&edits, path).map(|edit| edit.content.clone());
+        let found = ["lib/a.txt", "b.txt", "c.txt", "d.txt"].map(content);
+        let hunks = |text: &str| Some(EditContent::Hunks(text.into()));
+        assert_eq!(found, [hunks("+deep\n"), hunks("@@\n-old\n+new\n"), hunks("+last\n"), None]);
+        assert_eq!(content("a.txt"), None, "a file that was moved away has no lines");
+    }
 }

@@ -1,4 +1,4 @@
-//! Cutting one thread's lines into turns, requests and compactions.
+//! Working out one thread's turns, requests and compactions from the lines of its rollouts.
 //!
 //! | Line | What it does to the response that is open |
 //! | --- | --- |
@@ -8,22 +8,27 @@
 //! | An input that no usage follows, a turn's start, `compacted` | Ends it with no word of how |
 //! | `task_complete` with an error | Stands for one more request, which failed |
 
+use rollbook_core::builder::ThreadBuilder;
 use rollbook_core::event::{
     CallStatus, Failure, FailureKind, InferenceStatus, Item, ItemKind, Origin, Outcome, Owner, Response, Role,
     Settings, Trigger, Usage,
 };
 use rollbook_core::names::Names;
-use rollbook_core::{CompactionId, Inference, InferenceId, Payload, ThreadId, Timestamp, TurnId, build};
+use rollbook_core::{Inference, InferenceId, Payload, Timestamp, TurnId, build};
 
-use super::Head;
-use super::calls::Calls;
+use super::calls::{self, Calls};
 use super::family::ThreadLines;
-use super::guide::{BundleJoin, Sign};
-use super::history::History;
-use super::line::{Body, ItemLine, Line, Part};
-use super::queue::Queue;
-use crate::{At, Derived};
+use super::head::Head;
+use super::history::{History, Note};
+use super::join::{BundleJoin, ResponseStart};
+use super::line::{Body, ItemLine, Line, Purpose};
+use super::queue::LineQueue;
+use crate::derived::{At, Derived};
 
+/// Before this minor version, a response's usage came before its items, and nothing marked its end.
+const USAGE_FOLLOWS_SINCE: u32 = 60;
+/// From this minor version on, a repeated total says that a stream broke or was interrupted.
+const REPEATS_MEAN_FAILURE_SINCE: u32 = 144;
 /// By default, Codex compacts by itself when this much of the window is taken.
 const AUTO_COMPACT_PERCENT: u64 = 90;
 
@@ -36,42 +41,41 @@ pub(super) fn chose_to_compact(occupied: u64, settings: &Settings) -> bool {
 }
 
 pub(super) struct ThreadReader<'a> {
-    pub(super) id: ThreadId,
+    pub(super) thread: ThreadBuilder,
     pub(super) head: &'a Head,
     pub(super) calls: Calls,
     /// What its bundles know, if it has any.
-    pub(super) guide: Option<BundleJoin<'a>>,
-    pub(super) lines: Queue<'a>,
+    pub(super) join: Option<BundleJoin<'a>>,
+    pub(super) lines: LineQueue<'a>,
     history: History,
-    settings: Settings,
-    /// The settings that were last written as an event.
-    announced: Option<Settings>,
     /// Whether the file marks turns. If not, each prompt starts one.
     marks_turns: bool,
     reports_usage: bool,
-    turn: Option<TurnId>,
-    /// Inside what Codex calls a turn, and is only a compaction that the user asked for.
-    manual_compaction: bool,
-    /// A compaction whose summary has been asked for, and whose `compacted` line is still to come.
-    compaction: Option<CompactionId>,
-    response: Option<Open<'a>>,
-    failed_attempts: u32,
+    /// What Codex calls the current turn is only a compaction that the user asked for.
+    in_manual_compaction: bool,
+    response: Option<OpenResponse<'a>>,
     /// When the context last changed, which is when the next request could be sent.
     ready: Option<Timestamp>,
+    tokens: Tokens,
+}
+
+#[derive(Default)]
+struct Tokens {
+    /// The thread's running total.
     total: Usage,
-    /// How many tokens the last response left in the context.
+    /// How many the last response left in the context.
     occupied: u64,
     /// The next new total repeats what a `token_usage_record` has said.
-    recorded: bool,
+    next_total_is_counted: bool,
     /// The responses whose usage has been counted.
     response_ids: Names,
     /// Usage that came before the items of its response.
     early_usage: Option<Usage>,
 }
 
-struct Open<'a> {
+struct OpenResponse<'a> {
     id: InferenceId,
-    last: At,
+    last_line: At,
     /// The items of a summary, which do not join the context.
     summary: Vec<Item>,
     /// The same attempt in a bundle.
@@ -79,129 +83,115 @@ struct Open<'a> {
 }
 
 impl<'a> ThreadReader<'a> {
-    pub(super) fn new(id: ThreadId, at: At, thread: ThreadLines<'a>, guide: Option<BundleJoin<'a>>) -> Self {
-        let ThreadLines { head, lines, marks_turns, reports_usage, .. } = thread;
+    pub(super) fn new(thread: ThreadBuilder, lines: ThreadLines<'a>, join: Option<BundleJoin<'a>>) -> Self {
+        let ThreadLines { head, lines, marks_turns, reports_usage, .. } = lines;
         Self {
-            id,
+            history: History::new(thread.id()),
+            thread,
             head,
-            guide,
+            join,
             calls: Calls::default(),
-            history: History::new(id),
-            settings: Settings::default(),
-            announced: None,
             marks_turns,
             reports_usage,
             lines,
-            turn: None,
-            manual_compaction: false,
-            compaction: None,
+            in_manual_compaction: false,
             response: None,
-            failed_attempts: 0,
-            ready: at.time,
-            total: Usage::default(),
-            occupied: 0,
-            recorded: false,
-            response_ids: Names::default(),
-            early_usage: None,
+            ready: head.started,
+            tokens: Tokens::default(),
         }
     }
 
     /// The time of the next line, unless there is none.
     pub(super) fn next_time(&self) -> Option<Timestamp> {
-        self.lines.front().map(|line| line.at.time.filter(|_| line.own).max(self.head.started).unwrap_or_default())
+        self.lines.front().map(|line| line.at.time.filter(|_| line.is_own).max(self.head.started).unwrap_or_default())
     }
 
     pub(super) fn step(&mut self, out: &mut Derived) {
-        let Some(Line { at, own, body, .. }) = self.lines.pop() else { return };
-        if own {
-            self.work(at, body, out)
+        let Some(Line { at, is_own, body, .. }) = self.lines.pop() else { return };
+        if is_own {
+            self.own_line(at, body, out);
         } else {
-            self.inherit(At { time: None, ..at }, body, out)
+            self.inherited_line(body, out.at(At { time: None, ..at }));
         }
         let next = self.lines.front().map(|line| line.at.place);
-        let is_due = |line: &mut Line| {
+        let is_before_next = |line: &mut Line| {
             next.is_none_or(|next| {
                 line.at.place.file == at.place.file && (next.file != at.place.file || line.at.place.line < next.line)
             })
         };
-        while let Some(line) = self.lines.unknown.pop_front_if(is_due) {
-            if let (true, Body::Unknown(kind)) = (line.own, line.body) {
+        while let Some(line) = self.lines.unknown.pop_front_if(is_before_next) {
+            if let (true, Body::Unknown(kind)) = (line.is_own, line.body) {
                 out.unknown(line.at, &kind);
             }
         }
         if next.is_none() {
             self.leave_response(out);
-            self.leave_turn(out);
-            self.announce_settings(at, out);
+            self.finish_bundle_turn(out);
+            self.thread.write_settings(out.at(at));
         }
     }
 
     /// A line of another thread's work, which gives this one only its history.
-    fn inherit(&mut self, at: At, body: Body, out: &mut Derived) {
+    fn inherited_line(&mut self, body: Body, out: &mut Derived) {
         match body {
-            Body::Item(item) => self.history.carry(at, &item, out),
+            Body::Item(item) => self.history.carry(&item, out),
             Body::Compacted { summary, replacement } => {
-                let keep = self.history.clear(replacement.is_none());
-                out.push(at, build!(Event::ContextReplaced { thread: self.id, keep }));
-                self.refill(at, summary, replacement, out);
+                self.history.clear(replacement.is_none());
+                self.history.context.write(out);
+                self.refill(summary, replacement, out);
             }
-            Body::RolledBack(turns) => self.history.roll_back(turns, at, out),
-            Body::TokenCount(Some(counts)) => self.total = counts.0,
-            Body::TurnStarted { .. } | Body::TurnAborted => self.history.abort_unanswered(at, |_| None, out),
+            Body::RolledBack(turns) => self.history.roll_back(turns, out),
+            Body::TokenCount(Some(counts)) => self.tokens.total = counts.0,
+            Body::TurnStarted { .. } | Body::TurnAborted => self.history.abort_unanswered(|_| None, out),
             body => self.configure(body),
         }
     }
 
-    fn work(&mut self, at: At, body: Body, out: &mut Derived) {
+    fn own_line(&mut self, at: At, body: Body, out: &mut Derived) {
         match body {
             Body::Item(item) => self.item(at, &item, out),
             Body::FileStarted => {
-                self.cut_short(at, CallStatus::OutcomeUnknown, out);
-                self.history.restart(at, out);
+                self.abandon_turn(at, out);
+                self.history.restart(out.at(at));
             }
             Body::TurnStarted { id, context_window } => {
-                self.settings.context_window = context_window.or(self.settings.context_window);
-                self.cut_short(at, CallStatus::OutcomeUnknown, out);
-                self.manual_compaction = self.only_compacts();
-                if self.manual_compaction {
+                let settings = &mut self.thread.settings;
+                settings.context_window = context_window.or(settings.context_window);
+                self.abandon_turn(at, out);
+                self.in_manual_compaction = self.only_compacts();
+                if self.in_manual_compaction {
                     self.ready = at.time;
-                } else {
-                    let turn = self.start_turn(at, out);
-                    self.guide.iter_mut().for_each(|guide| guide.enter(turn, id.clone()));
+                } else if let (turn, Some(join)) = (self.start_turn(at, out), &mut self.join) {
+                    join.enter(turn, id);
                 }
             }
             Body::TurnComplete(error) => self.complete_turn(at, error, out),
             Body::TurnAborted => {
-                self.finish(Response::empty(InferenceStatus::Cancelled), out);
-                let turn = self.turn;
-                self.cut_short(at, CallStatus::Interrupted, out);
-                turn.map(|turn| {
-                    out.push(at, build!(Event::TurnEnded { turn, outcome: Outcome::Interrupted, error: None }))
-                });
+                self.finish_response(Response::empty(InferenceStatus::Cancelled), out);
+                self.close_open_work(at, CallStatus::Interrupted, out);
+                self.thread.end_turn(out.at(at), Outcome::Interrupted, None);
             }
-            Body::UsageRecord { response_id: Some(ref id), .. } if !self.response_ids.add(id).1 => {}
+            Body::UsageRecord { response_id: Some(ref id), .. } if !self.tokens.response_ids.add(id).1 => {}
             Body::UsageRecord { usage, response_id } => {
-                self.recorded = true;
-                self.response.iter_mut().for_each(|open| open.last = at);
-                self.spent(at, usage, response_id, out);
+                self.tokens.next_total_is_counted = true;
+                self.response.iter_mut().for_each(|open| open.last_line = at);
+                self.complete_response(at, usage, response_id, out);
             }
             Body::TokenCount(counts) => self.token_count(at, counts.map(|counts| *counts), out),
             Body::Compacted { summary, replacement } => {
                 self.leave_response(out);
-                let compaction = self.compaction.take().unwrap_or_else(|| {
+                if self.thread.compaction().is_none() {
                     // A remote compaction leaves no line for its request.
-                    self.open_response(at, true, Sign::Empty, out);
-                    self.finish(Response::empty(InferenceStatus::Completed), out);
-                    self.compaction.take().unwrap_or_default()
-                });
-                let keep = self.history.clear(replacement.is_none());
-                out.push(at, build!(Event::CompactionFinished { compaction, keep, summary: Vec::new(), error: None }));
-                self.refill(at, summary, replacement, out);
+                    self.open_response(at, true, ResponseStart::Empty, out);
+                    self.finish_response(Response::empty(InferenceStatus::Completed), out);
+                }
+                self.thread.finish_compaction(out.at(at), self.history.clear(replacement.is_none()), Vec::new());
+                self.refill(summary, replacement, out.at(at));
                 self.ready = at.time;
             }
-            Body::RolledBack(turns) => self.history.roll_back(turns, at, out),
-            Body::Executed(ran) if self.guide.as_ref().is_some_and(|guide| guide.has_nested(&ran.call_id)) => {}
-            Body::Executed(ran) => self.calls.executed(at, &ran, self.settings.cwd.as_deref(), out),
+            Body::RolledBack(turns) => self.history.roll_back(turns, out.at(at)),
+            Body::Executed(ran) if self.join.as_ref().is_some_and(|join| join.has_nested(&ran.call_id)) => {}
+            Body::Executed(ran) => self.calls.executed(&mut self.thread, at, *ran, out),
             Body::Unknown(_) => {}
             body @ (Body::State | Body::Meta { .. } | Body::TurnContext { .. }) => {
                 self.leave_response(out);
@@ -211,7 +201,7 @@ impl<'a> ThreadReader<'a> {
     }
 
     fn configure(&mut self, body: Body) {
-        let settings = &mut self.settings;
+        let settings = &mut self.thread.settings;
         match body {
             Body::Meta { cwd, provider, instructions } if settings.cwd.is_none() => {
                 settings.cwd = cwd;
@@ -227,62 +217,61 @@ impl<'a> ThreadReader<'a> {
         }
     }
 
-    fn announce_settings(&mut self, at: At, out: &mut Derived) {
-        out.configure(at, self.id, &self.settings, &mut self.announced);
-    }
-
     fn item(&mut self, at: At, item: &ItemLine, out: &mut Derived) {
-        match (&item.part, &item.kind) {
-            (Part::Input(origin), _) => {
+        let origin = match &item.purpose {
+            Purpose::FromModel | Purpose::Call(_) => return self.model_item(at, item, out),
+            Purpose::Input(origin) => {
                 if self.aborts_next() {
-                    self.finish(Response::empty(InferenceStatus::Cancelled), out);
+                    self.finish_response(Response::empty(InferenceStatus::Cancelled), out);
                 }
                 if !self.usage_follows() {
                     self.leave_response(out);
                 }
                 if *origin == Origin::User && !self.marks_turns {
-                    self.cut_short(at, CallStatus::OutcomeUnknown, out);
+                    self.abandon_turn(at, out);
                     self.start_turn(at, out);
                 }
-                self.history.add(at, item, *origin, out);
-                self.ready = at.time;
+                *origin
             }
-            (Part::Output(output), kind) => {
-                self.guide.iter_mut().for_each(|guide| guide.catch_up(&self.calls, out));
-                let call = if let ItemKind::Result(id) = kind {
-                    self.calls.answer(at, id, output, self.settings.cwd.as_deref(), out)
-                } else {
-                    None
-                };
-                self.history.add(at, item, call.map_or(Origin::Carried, Origin::Tool), out);
-                self.ready = at.time;
+            Purpose::Output(output) => {
+                self.join.iter_mut().for_each(|join| join.write_nested_calls(&self.thread, out));
+                let call = if let ItemKind::Result(id) = &item.kind { self.thread.call(id) } else { None };
+                if let Some(call) = call {
+                    self.calls.finish(&mut self.thread, at, call, output, out);
+                }
+                call.map_or(Origin::Carried, Origin::Tool)
             }
-            (Part::Said | Part::Call(_), kind) => {
-                if self.response.is_none() {
-                    let compacts = matches!(item.part, Part::Said) && self.compacts_next(true);
-                    self.open_response(at, compacts, Sign::Item(&item.json), out);
-                }
-                let Some(open) = &mut self.response else { return };
-                open.last = at;
-                let inference = open.id;
-                let origin = Origin::Model(open.id);
-                if self.compaction.is_some() {
-                    return open.summary.push(Item::new(kind.clone(), origin, item.json.clone()));
-                }
-                self.history.add(at, item, origin, out);
-                if let Part::Call(call) = &item.part {
-                    self.calls.request(at, inference, call, !matches!(kind, ItemKind::Call(_)), out);
-                }
-            }
+        };
+        self.history.add(item, origin, out.at(at));
+        self.ready = at.time;
+    }
+
+    fn model_item(&mut self, at: At, item: &ItemLine, out: &mut Derived) {
+        if self.response.is_none() {
+            let compacts = matches!(item.purpose, Purpose::FromModel) && self.compacts_next(true);
+            self.open_response(at, compacts, ResponseStart::Item(&item.json), out);
+        }
+        let Some(open) = &mut self.response else { return };
+        open.last_line = at;
+        let origin = Origin::Model(open.id);
+        if self.thread.compaction().is_some() {
+            return open.summary.push(Item::new(item.kind.clone(), origin, item.json.clone()));
+        }
+        self.history.add(item, origin, out.at(at));
+        match (&item.purpose, &item.kind) {
+            (Purpose::Call(call), ItemKind::Call(_)) => self.calls.request(&mut self.thread, at, open.id, call, out),
+            (Purpose::Call(call), _) => calls::add_hosted(&mut self.thread, open.id, call, out.at(at)),
+            _ => {}
         }
     }
 
-    fn refill(&mut self, at: At, summary: Option<Payload>, replacement: Option<Vec<ItemLine>>, out: &mut Derived) {
-        match (replacement, summary.as_ref().and_then(Payload::bytes)) {
-            (Some(items), _) => items.iter().for_each(|item| self.history.carry(at, item, out)),
+    /// Adds what a compaction put in the context.
+    fn refill(&mut self, summary: Option<Payload>, replacement: Option<Vec<ItemLine>>, out: &mut Derived) {
+        match (replacement, summary) {
+            (Some(items), _) => items.iter().for_each(|item| self.history.carry(item, out)),
             (None, Some(text)) => {
-                let summary = Item::message(Role::User, Origin::Summary, &String::from_utf8_lossy(text), &[]);
-                self.history.push(at, summary, Origin::Summary, out);
+                let summary = Item::message(Role::User, Origin::Summary, &text.held_text(), &[]);
+                self.history.context.add(out, summary, Note::Other);
             }
             (None, None) => {}
         }
@@ -290,130 +279,131 @@ impl<'a> ThreadReader<'a> {
 
     fn start_turn(&mut self, at: At, out: &mut Derived) -> TurnId {
         self.ready = at.time;
-        self.failed_attempts = 0;
-        *self.turn.insert(TurnId(out.push(at, build!(Event::TurnStarted { thread: self.id }))))
+        self.thread.start_turn(out.at(at))
+    }
+
+    /// Leaves a turn whose process died, if there is one.
+    fn abandon_turn(&mut self, at: At, out: &mut Derived) {
+        self.close_open_work(at, CallStatus::OutcomeUnknown, out);
+        self.thread.leave_turn();
     }
 
     /// Closes what a turn left open when it was interrupted, or when its process died.
-    fn cut_short(&mut self, at: At, status: CallStatus, out: &mut Derived) {
+    fn close_open_work(&mut self, at: At, status: CallStatus, out: &mut Derived) {
         self.leave_response(out);
-        self.leave_turn(out);
-        self.calls.abandon(at, Some(status), out);
-        self.history.abort_unanswered(at, |call_id| self.calls.id(call_id), out);
-        self.turn = None;
-        self.compaction = None;
+        self.finish_bundle_turn(out);
+        self.thread.close_open_calls(out.at(at), status, "Codex wrote no output for this call.");
+        self.history.abort_unanswered(|call_id| self.thread.call(call_id), out.at(at));
+        self.thread.leave_compaction();
     }
 
-    fn leave_turn(&mut self, out: &mut Derived) {
-        if let (Some(guide), Some(turn)) = (&mut self.guide, self.turn) {
-            guide.leave(turn, &self.calls, out);
+    fn finish_bundle_turn(&mut self, out: &mut Derived) {
+        if let (Some(join), Some(turn)) = (&mut self.join, self.thread.turn()) {
+            join.finish_turn(turn, &mut self.thread, out);
         }
     }
 
     fn complete_turn(&mut self, at: At, error: Option<Failure>, out: &mut Derived) {
         if let Some(error) = &error {
             if self.response.is_none() {
-                self.open_response(at, self.manual_compaction, Sign::Failure, out);
+                self.open_response(at, self.in_manual_compaction, ResponseStart::Failure, out);
             }
-            self.response.iter_mut().for_each(|open| open.last = at);
-            self.finish(Response::failed(error.clone()), out);
-            if let Some(compaction) = self.compaction.take() {
-                out.push(
-                    at,
-                    build!(Event::CompactionFinished {
-                        compaction,
-                        keep: Default::default(),
-                        summary: Default::default(),
-                        error: Some(error.clone())
-                    }),
-                );
-            }
+            self.response.iter_mut().for_each(|open| open.last_line = at);
+            self.finish_response(Response::failed(error.clone()), out);
+            self.thread.fail_compaction(out.at(at), error.clone());
         }
-        self.finish(Response::empty(InferenceStatus::Completed), out);
-        self.leave_turn(out);
-        self.calls.abandon(at, None, out);
+        self.finish_response(Response::empty(InferenceStatus::Completed), out);
+        self.finish_bundle_turn(out);
+        self.thread.leave_open_calls();
         let outcome = if error.is_some() { Outcome::Failed } else { Outcome::Completed };
-        self.turn.take().map(|turn| out.push(at, build!(Event::TurnEnded { turn, outcome, error })));
+        self.thread.end_turn(out.at(at), outcome, error);
     }
 
     fn token_count(&mut self, at: At, counts: Option<(Usage, Usage)>, out: &mut Derived) {
-        self.occupied = counts.map(|(_, last)| last.total()).filter(|tokens| *tokens > 0).unwrap_or(self.occupied);
+        let tokens = &mut self.tokens;
+        tokens.occupied = counts.map(|(_, last)| last.total()).filter(|count| *count > 0).unwrap_or(tokens.occupied);
         // The total is repeated when nothing was spent, and `last` is only an estimate after a compaction or overflow.
         let new =
-            counts.filter(|(total, last)| std::mem::replace(&mut self.total, *total) != *total && last.total() > 0);
+            counts.filter(|(total, last)| std::mem::replace(&mut tokens.total, *total) != *total && last.total() > 0);
         match new {
-            Some(_) if std::mem::take(&mut self.recorded) => {}
-            Some((_, last)) if self.response.is_none() && self.head.before(60) => self.early_usage = Some(last),
-            Some((_, last)) => self.spent(at, last, None, out),
-            None if self.head.before(144) => {}
-            None if self.aborts_next() => self.finish(Response::empty(InferenceStatus::Cancelled), out),
-            None if !self.reports_usage
-                || matches!(self.lines.front().map(|line| &line.body), Some(Body::TurnComplete(None))) =>
-            {
-                self.finish(Response::empty(InferenceStatus::Completed), out);
+            Some(_) if std::mem::take(&mut tokens.next_total_is_counted) => {}
+            Some((_, last)) if self.response.is_none() && self.head.is_older_than(USAGE_FOLLOWS_SINCE) => {
+                tokens.early_usage = Some(last);
             }
-            None => self.finish(
-                Response::failed(Failure::new(
-                    FailureKind::StreamCut,
-                    "the stream ended before the response completed",
-                )),
-                out,
-            ),
+            Some((_, last)) => self.complete_response(at, last, None, out),
+            None if self.head.is_older_than(REPEATS_MEAN_FAILURE_SINCE) => {}
+            None => {
+                let response = self.response_without_usage();
+                self.finish_response(response, out);
+            }
         }
+    }
+
+    /// How the open response ended, given that it spent no tokens.
+    fn response_without_usage(&mut self) -> Response {
+        if self.aborts_next() {
+            return Response::empty(InferenceStatus::Cancelled);
+        }
+        let completes_next = matches!(self.lines.front().map(|line| &line.body), Some(Body::TurnComplete(None)));
+        if completes_next || !self.reports_usage {
+            return Response::empty(InferenceStatus::Completed);
+        }
+        Response::failed(Failure::new(FailureKind::StreamCut, "the stream ended before the response completed"))
     }
 
     /// A response completed. If none is open, it had no item, or it was a remote compaction's.
-    fn spent(&mut self, at: At, usage: Usage, id: Option<String>, out: &mut Derived) {
+    fn complete_response(&mut self, at: At, usage: Usage, id: Option<String>, out: &mut Derived) {
         if self.response.is_none() {
             let compacts = self.compacts_next(false);
-            self.open_response(at, compacts, Sign::Empty, out);
+            self.open_response(at, compacts, ResponseStart::Empty, out);
         }
-        self.finish(build!(Response { usage: Some(usage), id, ..Response::empty(InferenceStatus::Completed) }), out);
+        let response = build!(Response { usage: Some(usage), id, ..Response::empty(InferenceStatus::Completed) });
+        self.finish_response(response, out);
     }
 
-    fn open_response(&mut self, at: At, compacts: bool, sign: Sign<'_>, out: &mut Derived) {
+    fn open_response(&mut self, at: At, compacts: bool, start: ResponseStart<'_>, out: &mut Derived) {
         let sent = At { time: self.ready.or(at.time), ..at };
-        self.announce_settings(sent, out);
+        self.thread.write_settings(out.at(sent));
         let owner = if compacts {
-            let trigger = if self.manual_compaction { Trigger::Manual } else { Trigger::Limit };
-            let started = build!(Event::CompactionStarted { thread: self.id, turn: self.turn, trigger });
-            Owner::Compaction(*self.compaction.get_or_insert_with(|| CompactionId(out.push(sent, started))))
+            let trigger = if self.in_manual_compaction { Trigger::Manual } else { Trigger::Limit };
+            Owner::Compaction(self.thread.compaction_or_start(out.at(sent), trigger))
         } else {
-            Owner::Turn(self.turn.unwrap_or_else(|| self.start_turn(sent, out)))
+            Owner::Turn(self.thread.turn().unwrap_or_else(|| self.start_turn(sent, out)))
         };
-        if let (Some(guide), Owner::Turn(turn)) = (&mut self.guide, owner)
-            && let Some((id, traced)) = guide.open(turn, sign, &self.calls, out)
-        {
-            self.response = Some(Open { id, last: at, summary: Vec::new(), traced: Some(traced) });
-            return;
-        }
-        let id = InferenceId(
-            out.push(sent, build!(Event::InferenceStarted { owner, attempt: self.failed_attempts + 1, request: None })),
-        );
-        self.response = Some(Open { id, last: at, summary: Vec::new(), traced: None });
+        let joined = match (&mut self.join, owner) {
+            (Some(join), Owner::Turn(turn)) => join.start_matching_attempt(turn, start, &mut self.thread, out),
+            _ => None,
+        };
+        let (id, traced) = joined.unzip();
+        let id = id.unwrap_or_else(|| self.thread.start_request(out.at(sent), owner, None));
+        self.response = Some(OpenResponse { id, last_line: at, summary: Vec::new(), traced });
     }
 
-    fn finish(&mut self, response: Response, out: &mut Derived) {
-        let Some(Open { id, last, summary, traced }) = self.response.take() else { return };
-        let response = match self.guide.as_mut().zip(traced) {
-            Some((guide, traced)) => guide.merge(last, response, traced),
+    /// Ends the open response, if there is one.
+    fn finish_response(&mut self, response: Response, out: &mut Derived) {
+        let Some(OpenResponse { id, last_line, summary, traced }) = self.response.take() else { return };
+        let response = match self.join.as_mut().zip(traced) {
+            Some((join, traced)) => join.merge(last_line, response, traced),
             None => response,
         };
-        self.failed_attempts = if response.status == InferenceStatus::Failed { self.failed_attempts + 1 } else { 0 };
-        self.ready = self.ready.max(last.time);
-        let response =
-            build!(Response { usage: response.usage.or(self.early_usage.take()), output: summary, ..response });
-        out.push(last, build!(Event::InferenceFinished { inference: id, response: response.into(), exchange: None }));
+        self.ready = self.ready.max(last_line.time);
+        let usage = response.usage.or(self.tokens.early_usage.take());
+        self.thread.finish_request(
+            out.at(last_line),
+            id,
+            build!(Response { usage, output: summary, ..response }),
+            None,
+        );
     }
 
-    /// Something shows that the open response is over. Where its usage should have followed it, it never ended.
+    /// A line shows that the open response is over. If its usage should have come first, it stays without an end.
     fn leave_response(&mut self, out: &mut Derived) {
         let traced = self.response.as_ref().and_then(|open| open.traced);
         if traced.is_some_and(|attempt| attempt.life.end.is_some())
-            || self.early_usage.is_some()
-            || self.head.before(60)
+            || self.tokens.early_usage.is_some()
+            || self.head.is_older_than(USAGE_FOLLOWS_SINCE)
         {
-            self.finish(Response::empty(InferenceStatus::Completed), out);
+            self.finish_response(Response::empty(InferenceStatus::Completed), out);
         }
         self.response = None;
     }
@@ -426,7 +416,7 @@ impl<'a> ThreadReader<'a> {
                 counted = true;
                 false
             }
-            Body::Item(item) => !(local && !counted && matches!(item.part, Part::Said)),
+            Body::Item(item) => !(local && !counted && matches!(item.purpose, Purpose::FromModel)),
             body => !matches!(body, Body::TurnContext { .. }),
         });
         matches!(decisive, Some(Body::Compacted { summary, .. }) if summary.is_some() || !local)
@@ -434,22 +424,22 @@ impl<'a> ThreadReader<'a> {
 
     /// Whether a response is open and its usage is still to come: Codex can add a note while the calls run.
     fn usage_follows(&mut self) -> bool {
-        if self.response.is_none() || self.head.before(60) {
+        if self.response.is_none() || self.head.is_older_than(USAGE_FOLLOWS_SINCE) {
             return false;
         }
         let decisive = self.lines.find(|body| match body {
-            Body::Item(item) => matches!(item.part, Part::Said | Part::Call(_)),
+            Body::Item(item) => matches!(item.purpose, Purpose::FromModel | Purpose::Call(_)),
             body => !matches!(body, Body::Executed(_)),
         });
         match decisive {
-            Some(Body::TokenCount(Some(counts))) => counts.0 != self.total && counts.1.total() > 0,
+            Some(Body::TokenCount(Some(counts))) => counts.0 != self.tokens.total && counts.1.total() > 0,
             body => matches!(body, Some(Body::UsageRecord { .. })),
         }
     }
 
     fn aborts_next(&mut self) -> bool {
         let is_note =
-            |body: &Body| matches!(body, Body::Item(item) if matches!(item.part, Part::Input(Origin::Notice)));
+            |body: &Body| matches!(body, Body::Item(item) if matches!(item.purpose, Purpose::Input(Origin::Notice)));
         matches!(self.lines.find(|body| !is_note(body)), Some(Body::TurnAborted))
     }
 
@@ -459,12 +449,16 @@ impl<'a> ThreadReader<'a> {
         let decisive = self.lines.find(|body| {
             compacts |= matches!(body, Body::Compacted { .. });
             match body {
-                Body::Item(item) => matches!(item.part, Part::Input(Origin::User | Origin::Agent) | Part::Call(_)),
+                Body::Item(item) => {
+                    matches!(item.purpose, Purpose::Input(Origin::User | Origin::Agent) | Purpose::Call(_))
+                }
                 body => matches!(body, Body::TurnComplete(_) | Body::TurnAborted | Body::TurnStarted { .. }),
             }
         });
         match decisive {
-            Some(Body::TurnComplete(Some(_))) => compacts || chose_to_compact(self.occupied, &self.settings),
+            Some(Body::TurnComplete(Some(_))) => {
+                compacts || chose_to_compact(self.tokens.occupied, &self.thread.settings)
+            }
             Some(Body::TurnComplete(None)) => compacts,
             _ => false,
         }

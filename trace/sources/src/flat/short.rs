@@ -1,14 +1,13 @@
 //! The four short forms, which are all that a simple agent loop has to write. Each stands for several events.
 
-use rollbook_core::event::{
-    CallKind, Event, InferenceStatus, Item, Origin, Owner, Requester, Response, Role, Settings,
-};
+use rollbook_core::builder::{CallRequest, ThreadBuilder};
+use rollbook_core::event::{Event, InferenceStatus, Item, Origin, Owner, Requester, Response, Role, Settings};
 use rollbook_core::json::Object;
-use rollbook_core::{CallId, InferenceId, Seq, ThreadId, ToolCall, TurnId, build};
+use rollbook_core::{InferenceId, Seq, ThreadId, ToolCall, build};
 use serde_json::{Value, json};
 
-use super::reader::{Mistake, Reader};
-use crate::flat::row::Row;
+use super::read::{Mistake, RowReader};
+use super::row::Row;
 use crate::lines::RawLine;
 
 /// The columns of a short form, beside the common ones.
@@ -40,7 +39,7 @@ fn needed<'a>(row: &'a Row, column: &str) -> Result<&'a str, Mistake> {
     text(row, column)?.ok_or_else(|| format!("it lacks `{column}`").into())
 }
 
-impl Reader<'_, '_> {
+impl RowReader<'_, '_> {
     /// Reads a short form, and gives the event that its `seq` names: its turn, request or call.
     pub(super) fn short(
         &mut self,
@@ -58,71 +57,65 @@ impl Reader<'_, '_> {
         }
     }
 
-    /// The thread's turn, unless that has ended.
-    fn running(&self, thread: ThreadId) -> Option<TurnId> {
-        let turn = self.session.turns.get(&self.session.threads.get(&thread)?.turn?)?;
-        turn.life.end.is_none().then_some(turn.id)
+    /// A builder for `thread` as it stands. Rows of whole events may have changed it since the last short form.
+    fn builder(&self, thread: ThreadId) -> ThreadBuilder {
+        ThreadBuilder::continuing(&self.session, thread, self.session.running_turn(thread))
     }
 
     fn user(&mut self, thread: ThreadId, row: &Row) -> Result<Seq, Mistake> {
         let item = Item::message(Role::User, Origin::User, needed(row, "text")?, &[]);
+        let mut builder = self.builder(thread);
         // Messages that the model gets together are one request of the user's.
         let latest = self.session.inferences.values().rev().find(|inference| inference.thread == thread);
-        let unanswered = self.running(thread).filter(|turn| latest.is_none_or(|latest| latest.turn != Some(*turn)));
-        let turn = unanswered.map_or_else(|| self.push(build!(Event::TurnStarted { thread })), |turn| turn.0);
-        self.push(build!(Event::ItemAdded { thread, item }));
+        let unanswered = builder.turn().filter(|turn| latest.is_none_or(|latest| latest.turn != Some(*turn)));
+        let turn = unanswered.unwrap_or_else(|| builder.start_turn(self));
+        builder.add_item(self, item);
         self.responding.remove(&thread);
-        Ok(turn)
+        Ok(turn.0)
     }
 
     fn assistant(&mut self, thread: ThreadId, mut row: Row) -> Result<Seq, Mistake> {
-        let said = text(&row, "text")?.map(String::from);
+        let message = text(&row, "text")?.map(String::from);
         let model = text(&row, "model")?.map(String::from);
-        // The request starts only once the row is known to be good.
+        // The request starts only once the row is known to be good, so the response names none yet.
         row.insert("inference".into(), json!(0));
         let Event::InferenceFinished { response, .. } = self.decode("inference_finished", row)? else {
             return Err("it is not a response".into());
         };
         let settings = self.session.threads.get(&thread).map(|it| Settings::clone(&it.settings)).unwrap_or_default();
         if model.is_some() && model != settings.model {
-            self.push(build!(Event::Configured { thread, settings: build!(Settings { model, ..settings }).into() }));
+            let mut builder = self.builder(thread);
+            builder.settings = build!(Settings { model, ..settings });
+            builder.write_settings(self);
         }
-        Ok(self.respond(thread, *response, &said.unwrap_or_default()).0)
+        Ok(self.respond(thread, *response, &message.unwrap_or_default()).0)
     }
 
-    fn respond(&mut self, thread: ThreadId, mut response: Response, said: &str) -> InferenceId {
-        let turn = self.running(thread).unwrap_or_else(|| TurnId(self.push(build!(Event::TurnStarted { thread }))));
-        let last = self.session.inferences.values().next_back();
-        let attempt = last.filter(|last| last.turn == Some(turn) && last.error.is_some()).map_or(0, |it| it.attempt);
-        let started = build!(Event::InferenceStarted {
-            owner: Owner::Turn(turn),
-            attempt: attempt.saturating_add(1),
-            request: None
-        });
-        let inference = InferenceId(self.push(started));
-        if !said.is_empty() {
-            response.output.push(Item::message(Role::Assistant, Origin::Model(inference), said, &[]));
+    fn respond(&mut self, thread: ThreadId, mut response: Response, message: &str) -> InferenceId {
+        let mut builder = self.builder(thread);
+        let turn = builder.turn_or_start(self);
+        let inference = builder.start_request(self, Owner::Turn(turn), None);
+        if !message.is_empty() {
+            response.output.push(Item::message(Role::Assistant, Origin::Model(inference), message, &[]));
         }
         match response.status {
             InferenceStatus::Completed => self.responding.insert(thread, inference),
             _ => self.responding.remove(&thread),
         };
-        self.push(build!(Event::InferenceFinished { inference, response: response.into(), exchange: None }));
+        builder.finish_request(self, inference, response, None);
         inference
     }
 
     fn tool_call(&mut self, thread: ThreadId, row: &Row) -> Result<Seq, Mistake> {
         let call = ToolCall::new(needed(row, "call_id")?, needed(row, "name")?, text(row, "input")?.unwrap_or("{}"));
-        let given = text(row, "command")?;
-        let known = self.responding.get(&thread).copied().filter(|_| self.running(thread).is_some());
+        let mut request = CallRequest::from(&call);
+        request.command = text(row, "command")?.map(Into::into).or(request.command);
+        let mut builder = self.builder(thread);
+        let known = self.responding.get(&thread).copied().filter(|_| builder.turn().is_some());
+        request.inferred = known.is_none();
         let inference = known.unwrap_or_else(|| self.respond(thread, Response::empty(InferenceStatus::Completed), ""));
-        self.push(build!(Event::ItemAdded { thread, item: Item::call(Origin::Model(inference), &call) }));
-        let mut event = Event::call_requested(Requester::Model(inference), CallKind::Tool, &call);
-        if let Event::CallRequested { inferred, command, .. } = &mut event {
-            *inferred = known.is_none();
-            *command = given.map(Into::into).or(command.take());
-        }
-        Ok(self.push(event))
+        builder.add_item(self, Item::call(Origin::Model(inference), &call));
+        Ok(builder.request_call(self, Requester::Model(inference), request).0)
     }
 
     fn tool_result(
@@ -139,7 +132,7 @@ impl Reader<'_, '_> {
             row.insert("output".into(), output.get().into());
         }
         let output = row.get("output").and_then(Value::as_str).unwrap_or_default();
-        let mut item = Item::result(call.unwrap_or(CallId::default()), &asked, output, &[]);
+        let mut item = Item::result(call.unwrap_or_default(), &asked, output, &[]);
         row.insert("call".into(), json!(call.unwrap_or_default()));
         let finished = self.decode("call_finished", row)?;
         let thread = call.and_then(|call| self.session.calls.get(&call)).map_or(thread, |call| call.thread);
@@ -149,6 +142,6 @@ impl Reader<'_, '_> {
             None => item.origin = Origin::Notice,
         }
         self.responding.remove(&thread);
-        Ok(self.push(build!(Event::ItemAdded { thread, item })))
+        Ok(self.builder(thread).add_item(self, item))
     }
 }

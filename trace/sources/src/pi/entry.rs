@@ -1,13 +1,16 @@
 //! What one entry of a pi session means. Bodies stay in the file.
 
 use rollbook_core::build;
-use rollbook_core::event::{CallStatus, InferenceStatus, Item, Origin, Response, Role, Trigger, Usage};
+use rollbook_core::event::{CallStatus, InferenceStatus, Item, Origin, Response, Role, Trigger};
 use rollbook_core::json::{Object, Raw};
 use rollbook_core::payload::View;
 
+use super::tools::TOOLS;
+use crate::derived::At;
 use crate::lines::RawLine;
-use crate::story::{Answer, Body, Compaction, Reply, Request};
-use crate::{At, blocks};
+use crate::transcript::{Body, Invocation, Reply, ToolResult, blocks};
+
+const USAGE_NAMES: [&str; 4] = ["input", "cacheRead", "cacheWrite", "output"];
 
 /// `None` for an entry that the model never sees. A compaction keeps the steps from `keep_from` on.
 pub(super) fn read(line: RawLine<'_>, at: At, entry: &mut Object<'_>, keep_from: Option<usize>) -> Option<Body> {
@@ -17,8 +20,7 @@ pub(super) fn read(line: RawLine<'_>, at: At, entry: &mut Object<'_>, keep_from:
         "branch_summary" => input(line, entry.get("summary"), Origin::Summary),
         "compaction" => {
             let summary = entry.get("summary").map(|text| line.span(text, View::Message(Role::User)));
-            let compaction = Compaction { trigger: Trigger::Unknown, summary, keep_from, requests: Vec::new() };
-            Some(Body::Compaction(compaction.into()))
+            Some(Body::compaction(Trigger::Unknown, summary, keep_from))
         }
         // Each reply names its own model.
         "session" | "model_change" | "thinking_level_change" | "label" | "session_info" | "custom" => None,
@@ -34,7 +36,7 @@ fn message(line: RawLine<'_>, at: At, message: &Object<'_>) -> Option<Body> {
     match message.str("role").unwrap_or("(no role)".into()).as_ref() {
         "user" => input(line, message.get("content"), Origin::User),
         "assistant" => Some(Body::Reply(reply(line, at, message).into())),
-        "toolResult" => Some(Body::Answer(answer(line, message)?.into())),
+        "toolResult" => Some(Body::Result(result(line, message)?.into())),
         "custom" | "hookMessage" => input(line, message.get("content"), Origin::Environment),
         "branchSummary" | "compactionSummary" => input(line, message.get("summary"), Origin::Summary),
         "bashExecution" if message.flag("excludeFromContext") == Some(true) => None,
@@ -48,13 +50,8 @@ fn message(line: RawLine<'_>, at: At, message: &Object<'_>) -> Option<Body> {
 }
 
 fn reply(line: RawLine<'_>, at: At, message: &Object<'_>) -> Reply {
-    let inspect = |_: &str, request: &mut Request, arguments: Option<Raw<'_>>| {
-        let arguments = || arguments.and_then(Object::of).unwrap_or_default();
-        match request.name.as_str() {
-            "bash" => request.command = arguments().get("command").map(|command| line.span(command, View::Text)),
-            "write" | "edit" => request.writes = arguments().string("path"),
-            _ => {}
-        }
+    let inspect = |call: &mut Invocation, arguments: Option<Raw<'_>>| {
+        blocks::inspect(TOOLS, line, call, arguments);
     };
     let parts = message.get("content").map(|content| blocks::parts(line, at, content, inspect)).unwrap_or_default();
     let response = match message.str("stopReason").as_deref() {
@@ -62,22 +59,19 @@ fn reply(line: RawLine<'_>, at: At, message: &Object<'_>) -> Reply {
         Some("error") => Response::failed(blocks::failure(&message.str("errorMessage").unwrap_or_default())),
         _ => Response::empty(InferenceStatus::Completed),
     };
-    let usage = message.get("usage").and_then(Object::of).map(|counts| usage(&counts)).filter(|it| it.total() > 0);
+    let usage = message
+        .get("usage")
+        .and_then(Object::of)
+        .map(|counts| blocks::usage(&counts, USAGE_NAMES))
+        .filter(|it| it.total() > 0);
     let response = build!(Response { usage, id: message.string("responseId"), ..response });
     Reply { parts, model: message.string("model"), provider: message.string("provider"), ..Reply::new(at, response) }
 }
 
-fn usage(counts: &Object<'_>) -> Usage {
-    let count = |key| counts.number::<u64>(key).unwrap_or(0);
-    let cached_input = count("cacheRead");
-    let cache_write_input = count("cacheWrite");
-    let input = count("input").saturating_add(cached_input).saturating_add(cache_write_input);
-    build!(Usage { input, cached_input, cache_write_input, output: count("output"), ..Usage::default() })
-}
-
-fn answer(line: RawLine<'_>, message: &Object<'_>) -> Option<Answer> {
+fn result(line: RawLine<'_>, message: &Object<'_>) -> Option<ToolResult> {
     let content = message.get("content");
-    let mut answer = Answer { implies_zero: true, ..blocks::answer(line, message.get("toolCallId")?, content) };
+    let mut answer =
+        ToolResult { success_means_zero: true, ..blocks::result(line, message.get("toolCallId")?, content) };
     answer.result.exit_code = message.object("details").number("exitCode");
     if message.flag("isError") == Some(true) {
         let text = content.map(rollbook_core::items::text_of).unwrap_or_default();

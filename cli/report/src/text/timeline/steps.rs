@@ -1,6 +1,6 @@
 //! The rows that need more than their own event: messages, requests, hooks, results and changed files.
 
-use rollbook_core::tool::ToolKind;
+use rollbook_sources::{ToolKind, call_subject};
 use rollbook_trace::event::{
     Access, CallStatus, Event, HookPoint, HookResult, HookVerdict, InferenceStatus, Item, ItemKind, Origin, Record,
     Requester, Snapshot,
@@ -8,7 +8,7 @@ use rollbook_trace::event::{
 use rollbook_trace::{Call, Hook, HookId, Inference, InferenceId, Payload, ThreadId, ToolCall};
 
 use super::{Row, Timeline};
-use crate::text::objects::{belonging, call_ending, call_title, hook_ending, purpose, request_ending, subject, title};
+use crate::text::objects::{belonging, call_ending, call_title, hook_ending, purpose, request_ending, title};
 use crate::text::{ACCENT, BOLD, DIM, Depth, Line, PLAIN, WARN, bytes, count, duration, one_line};
 
 fn blocked_or_failed(result: &HookResult) -> bool {
@@ -115,7 +115,7 @@ impl Timeline<'_> {
         let run = inference.calls.iter().filter_map(|id| session.calls.get(id)).find(|it| it.call_id == call.call_id);
         let mark = run.map_or("", |call| self.parallel_mark(call));
         let note = if run.is_none() && inference.status != InferenceStatus::Completed { " (not run)" } else { "" };
-        let subject = subject(&call);
+        let subject = call_subject(&call);
         let mut lines = vec![Line::styled(DIM, mark).with(ACCENT, title(&call.name, &subject)).with(DIM, note)];
         if self.depth == Depth::Full {
             let whole = call.command().unwrap_or(call.input);

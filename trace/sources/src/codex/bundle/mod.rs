@@ -3,37 +3,39 @@
 //! A bundle has every request in full, so it grows with the square of a session's length. What is kept of it here
 //! grows only with new content.
 
-mod conversation;
-mod log;
+mod bodies;
+mod calls;
+mod context;
+mod events;
 mod payloads;
 mod reader;
 mod request;
-mod steps;
+pub(super) mod shard;
 mod thread;
-mod tools;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use rollbook_core::build;
-
-use self::payloads::Payloads;
-pub(super) use self::reader::Reader;
-pub(super) use self::request::{Chain, likeness};
-use rollbook_core::data::Data;
+use rollbook_core::builder::{EventWriter, SessionStart};
 use rollbook_core::error::Result;
-use rollbook_core::event::{Gap, Place};
+use rollbook_core::event::Gap;
 use rollbook_core::json::Object;
 use rollbook_core::{ThreadId, Timestamp, TurnId};
 
-use crate::{At, Derived, SourceFile};
+use self::payloads::Payloads;
+pub(super) use self::reader::Reader;
+pub(super) use self::request::{PendingRequest, fingerprint};
+use super::NAME;
+use crate::derived::{At, Derived};
+use crate::file::SourceFile;
 
+pub(super) const NOT_RECORDED: [Gap; 2] = [Gap::HttpStatus, Gap::Approvals];
 const MAX_MANIFEST_BYTES: u64 = 1 << 20;
 
 /// What the start of an event log says of its bundle.
 #[derive(Debug, Clone)]
-pub(crate) struct Start {
+pub(super) struct Start {
     /// The id of the root thread.
     pub(super) root: String,
     /// The bundle's own id, which a copy of it shares.
@@ -72,7 +74,7 @@ pub(super) fn payloads_folder(log: &SourceFile) -> PathBuf {
 /// The files of the bundle whose event log is `log`, that one first. No link is followed.
 ///
 /// Their names share a folder that is not in `taken`, since that is all that tells them apart inside an import.
-pub(super) fn files(log: &SourceFile, taken: &mut std::collections::HashSet<PathBuf>) -> Vec<Arc<SourceFile>> {
+pub(super) fn files(log: &SourceFile, taken: &mut HashSet<PathBuf>) -> Vec<Arc<SourceFile>> {
     let folder = log.path.parent().unwrap_or(Path::new(""));
     let mut name = Path::new(&log.name).parent().map(Path::to_owned).unwrap_or_default();
     if name.as_os_str().is_empty() {
@@ -90,7 +92,7 @@ pub(super) fn files(log: &SourceFile, taken: &mut std::collections::HashSet<Path
         [log.path.clone()].into_iter().chain(beside.map(|file| folder.join(file.path.file_name().unwrap_or_default())));
     let file = |path: PathBuf| {
         let name = name.join(path.strip_prefix(folder).ok()?).to_string_lossy().into_owned();
-        Some(Arc::new(SourceFile::new(path.clone(), name, Data::Path(path))))
+        Some(Arc::new(SourceFile::on_disk(&path, name)))
     };
     paths.chain(payloads.map(walkdir::DirEntry::into_path)).filter_map(file).collect()
 }
@@ -136,7 +138,7 @@ impl<'a> Bundle<'a> {
 
 /// What Codex calls the objects that were read, for finding them in a rollout.
 #[derive(Default)]
-pub(super) struct Names {
+pub(super) struct BundleIds {
     pub(super) threads: HashMap<String, ThreadId>,
     pub(super) turns: HashMap<TurnId, String>,
     /// The times of each bundle's first and last event.
@@ -146,21 +148,11 @@ pub(super) struct Names {
 }
 
 /// Derives the events of the session `id` from its `bundles` alone.
-pub(super) fn read(id: &str, bundles: &[Bundle<'_>], out: &mut Derived) -> Result<Names> {
+pub(super) fn read(id: &str, bundles: &[Bundle<'_>], out: &mut Derived) -> Result<BundleIds> {
     let mut reader = Reader::default();
-    for (nth, bundle) in bundles.iter().enumerate() {
-        if nth == 0 {
-            let started = build!(Event::SessionStarted {
-                id: id.into(),
-                agent: "codex".into(),
-                version: String::new(),
-                behaviour: None,
-                forked_from: None,
-                not_recorded: vec![Gap::HttpStatus, Gap::Approvals],
-            });
-            out.push(At { place: Place::new(bundle.index, 1), time: bundle.time }, started);
-        }
-        reader.read(bundle, out)?;
+    if let Some(first) = bundles.first() {
+        out.at(At::start(first.index, first.time)).write(SessionStart::new(id, NAME, NOT_RECORDED.to_vec()).into());
     }
+    bundles.iter().try_for_each(|bundle| reader.read(bundle, out))?;
     Ok(reader.finish(out))
 }

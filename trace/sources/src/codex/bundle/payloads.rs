@@ -10,7 +10,8 @@ use std::path::{Component, Path};
 use bytes::{Bytes, BytesMut};
 use rollbook_core::json::{self, Object};
 
-use crate::SourceFile;
+use super::shard;
+use crate::file::SourceFile;
 
 /// The most that one payload or one shard may hold. Codex's own limits are 64 MiB and about 72 MiB.
 const MAX_BYTES: usize = 256 << 20;
@@ -22,10 +23,8 @@ const MAX_SHARD_RECORDS: usize = 1 << 20;
 const OPEN_SHARDS: usize = 3;
 /// References that jump between shards could otherwise have each one unpacked without end.
 const MAX_UNPACKINGS: u32 = 16;
-/// The lengths of a shard record's id and body.
-const HEADER_BYTES: usize = 2 + 8;
 
-/// Why a body is not to be had.
+/// Why a body cannot be read.
 #[derive(Debug, Clone)]
 pub(super) enum Absent {
     /// Codex chose not to keep all of it.
@@ -46,8 +45,9 @@ struct Shard {
 pub(super) struct Payloads<'a> {
     /// By their names inside the bundle.
     files: HashMap<&'a Path, &'a SourceFile>,
+    /// By their numbers, each with how often it has been unpacked.
     shard_files: HashMap<u64, (&'a SourceFile, u32)>,
-    /// The latest used is last.
+    /// The shards that are unpacked. The one that was used last is at the back.
     open: VecDeque<Shard>,
     decoder: zstd::zstd_safe::DCtx<'static>,
     parts: HashMap<String, Bytes>,
@@ -56,10 +56,7 @@ pub(super) struct Payloads<'a> {
 
 impl<'a> Payloads<'a> {
     pub(super) fn new(files: HashMap<&'a Path, &'a SourceFile>) -> Self {
-        let shard = |(name, file): (&&Path, &&'a SourceFile)| {
-            Some((name.file_name()?.to_str()?.strip_suffix(".zst")?.parse().ok()?, (*file, 0)))
-        };
-        let shard_files = files.iter().filter_map(shard).collect();
+        let shard_files = files.iter().filter_map(|(name, file)| Some((shard::number(name)?, (*file, 0)))).collect();
         let decoder = Default::default();
         Self { files, shard_files, open: VecDeque::new(), decoder, parts: HashMap::new(), parts_bytes: 0 }
     }
@@ -135,7 +132,7 @@ impl<'a> Payloads<'a> {
         let Some(file) = self.files.get(name.as_path()) else {
             return Err(Absent::Damaged(format!("{path} is not a regular file inside the bundle")));
         };
-        whole(file, path)
+        read_whole(file, path)
     }
 
     fn unpack(&mut self, number: u64) -> Result<Shard, Absent> {
@@ -147,21 +144,19 @@ impl<'a> Payloads<'a> {
         if *times > MAX_UNPACKINGS {
             return Err(Absent::Damaged(format!("{name} would have to be unpacked more than {MAX_UNPACKINGS} times")));
         }
-        let packed = whole(file, &name)?;
-        // Fresh memory costs more than unpacking into it does.
+        let packed = read_whole(file, &name)?;
+        // Allocating a buffer this large costs more than unpacking into it, so the oldest one is used again.
         let oldest = (self.open.len() == OPEN_SHARDS).then(|| self.open.pop_front()).flatten();
         let spare = oldest.and_then(|shard| shard.bytes.try_into_mut().ok()).unwrap_or_else(BytesMut::new);
         let mut bytes = Vec::from(spare);
         let mut fault = decompress(&mut self.decoder, &packed, &mut bytes, &name).err();
         let mut records = HashMap::new();
-        let mut at = 0;
-        while let Some((id, body)) = record(&bytes, at).filter(|_| records.len() < MAX_SHARD_RECORDS) {
+        for (id, body) in shard::entries(&bytes).take(MAX_SHARD_RECORDS) {
             if id.is_empty() {
                 fault = Some(Absent::Damaged(format!("{name} holds something else than records")));
                 break;
             }
-            at = body.end;
-            records.insert(String::from_utf8_lossy(id).into_owned(), body);
+            records.insert(String::from_utf8_lossy(&bytes[id]).into_owned(), body);
         }
         Ok(Shard { number, bytes: bytes.into(), records, fault })
     }
@@ -171,7 +166,7 @@ fn too_large(what: &str) -> Absent {
     Absent::Damaged(format!("{what} holds more than the {} MiB that are read", MAX_BYTES >> 20))
 }
 
-fn whole(file: &SourceFile, name: &str) -> Result<Bytes, Absent> {
+fn read_whole(file: &SourceFile, name: &str) -> Result<Bytes, Absent> {
     let unreadable = |error: io::Error| Absent::Damaged(format!("{name} cannot be read: {error}"));
     let len = file.stored.size().map_err(unreadable)?;
     if len > MAX_BYTES as u64 {
@@ -213,13 +208,4 @@ fn decompress(
             _ => {}
         }
     }
-}
-
-/// The id and the place of the body of the record at `at`, if it is whole.
-fn record(shard: &[u8], at: usize) -> Option<(&[u8], Range<usize>)> {
-    let (id_len, rest) = shard.get(at..)?.split_first_chunk()?;
-    let body_len = usize::try_from(u64::from_le_bytes(*rest.first_chunk()?)).ok()?;
-    let body = at + HEADER_BYTES + usize::from(u16::from_le_bytes(*id_len));
-    let end = body.checked_add(body_len).filter(|end| *end <= shard.len())?;
-    Some((&shard[at + HEADER_BYTES..body], body..end))
 }

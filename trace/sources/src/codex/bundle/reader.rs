@@ -2,20 +2,21 @@
 
 use std::collections::{HashMap, HashSet};
 
+use rollbook_core::builder::{EventWriter, ThreadBuilder};
 use rollbook_core::error::Result;
-use rollbook_core::event::{Failure, InferenceStatus};
+use rollbook_core::event::{Failure, Gap, InferenceStatus};
 use rollbook_core::json::Object;
 use rollbook_core::{FlawKind, Payload, ThreadId, build};
 
-use super::log::Log;
-use super::steps::{self, NEWEST_SCHEMA, Step};
+use super::bodies::Bodies;
+use super::events::{self, LogEvent, NEWEST_SCHEMA};
 use super::thread::Thread;
-use super::{Bundle, Names};
+use super::{Bundle, BundleIds};
 use crate::codex::line;
-use crate::{At, Derived};
+use crate::derived::{At, Derived};
 
 /// Events that repeat, or only tie together, what others say.
-const PASSED_OVER: [&str; 11] = [
+const IGNORED: [&str; 11] = [
     "rollout_started",
     "rollout_ended",
     "thread_ended",
@@ -44,152 +45,131 @@ pub(in crate::codex) struct Reader {
     members: Vec<Member>,
     by_name: HashMap<String, usize>,
     /// Threads that are known from their rollouts, and are not to be read again.
-    elsewhere: HashMap<String, ThreadId>,
+    with_rollouts: HashMap<String, ThreadId>,
     /// The thread of each turn, request and call that has started: a later event need not name it again.
     owners: HashMap<String, usize>,
-    names: Names,
+    ids: BundleIds,
 }
 
 impl Reader {
     /// A reader of the threads that are not among `known`.
     pub(in crate::codex) fn except(known: HashMap<String, ThreadId>) -> Self {
-        Self { elsewhere: known, ..Self::default() }
+        Self { with_rollouts: known, ..Self::default() }
     }
 
     pub(in crate::codex) fn read(&mut self, bundle: &Bundle<'_>, out: &mut Derived) -> Result<()> {
-        let steps = steps::read(bundle.log, bundle.index, out)?;
-        let mut log = Log::new(bundle.payloads(), &steps);
-        let Some(first) = steps.first() else { return Ok(()) };
-        self.names.spans.extend(first.at.time.zip(steps.last().and_then(|last| last.at.time)));
-        if !self.members.is_empty() && self.elsewhere.is_empty() {
-            out.push(first.at, build!(Event::SessionResumed { version: String::new(), behaviour: None }));
+        let events = events::read(bundle.log, bundle.index, out)?;
+        let mut bodies = Bodies::new(bundle.payloads(), &events);
+        let Some(first) = events.first() else { return Ok(()) };
+        self.ids.spans.extend(first.at.time.zip(events.last().and_then(|last| last.at.time)));
+        if !self.members.is_empty() && self.with_rollouts.is_empty() {
+            out.at(first.at).write(build!(Event::SessionResumed { version: String::new(), behaviour: None }));
         }
-        self.members.iter_mut().for_each(|member| member.thread.resume(first.at, out));
-        let alone = self.elsewhere.is_empty();
-        if let Some(schema) = bundle.schema.filter(|schema| alone && *schema > NEWEST_SCHEMA) {
+        self.members.iter_mut().for_each(|member| member.thread.resume(out.at(first.at)));
+        let is_first_reading = self.with_rollouts.is_empty();
+        if let Some(schema) = bundle.schema.filter(|schema| is_first_reading && *schema > NEWEST_SCHEMA) {
             warn(first.at, format!("The bundle has schema {schema}, and is read as if it had {NEWEST_SCHEMA}."), out);
         }
-        let turns = |kinds: &[&str]| -> HashSet<_> {
-            steps
-                .iter()
-                .filter(|step| kinds.contains(&step.kind.as_str()))
-                .filter_map(|step| step.turn.as_ref())
-                .collect()
-        };
-        let asking = turns(&["inference_started"]);
-        let compacting = turns(&["compaction_request_started"]);
-        let completes = |step: &&Step| {
-            step.kind == "codex_turn_ended"
-                && step.fields().str("status").is_some_and(|it| it == "completed" || it == "failed")
-        };
-        let ended: HashSet<_> = steps.iter().filter(completes).filter_map(|step| step.turn.as_ref()).collect();
-        for (index, step) in steps.iter().enumerate() {
-            if step.kind == "thread_started" {
-                self.start_thread(step, &bundle.root, &mut log, out);
-            } else if step.kind == "protocol_event_observed" {
-                self.observe(step, &mut log, out);
-            } else if !PASSED_OVER.contains(&step.kind.as_str()) {
-                // A turn with no request did nothing but compact, unless it was cut short before its first.
-                let is_real = |turn| asking.contains(turn) || !(compacting.contains(turn) || ended.contains(turn));
-                self.step(step, step.turn.as_ref().is_none_or(is_real), &steps[index + 1..], bundle, &mut log, out);
+        let empty_turns = turns_without_work(&events);
+        for (index, event) in events.iter().enumerate() {
+            if event.kind == "thread_started" {
+                self.start_thread(event, &bundle.root, &mut bodies, out);
+            } else if event.kind == "protocol_event_observed" {
+                self.observe(event, &mut bodies, out);
+            } else if !IGNORED.contains(&event.kind.as_str()) {
+                let is_real = event.turn.as_ref().is_none_or(|turn| !empty_turns.contains(turn));
+                self.dispatch(event, is_real, &events[index + 1..], bundle, &mut bodies, out);
             }
         }
-        if let Some((at, count)) = log.left_out.filter(|_| alone) {
-            self.names.incomplete = true;
+        if let Some((at, count)) = bodies.left_out.filter(|_| is_first_reading) {
+            self.ids.incomplete = true;
             let message =
                 format!("Codex left out all or part of {count} of the bundle's payloads, at its size limits.");
             warn(at, message, out);
         }
         for member in &mut self.members {
-            member.thread.announce_settings(steps.last().unwrap_or(first).at, out);
+            member.thread.builder.write_settings(out.at(events.last().unwrap_or(first).at));
         }
         Ok(())
     }
 
-    fn step(
+    fn dispatch(
         &mut self,
-        step: &Step,
+        event: &LogEvent,
         is_real: bool,
-        later: &[Step],
+        later: &[LogEvent],
         bundle: &Bundle<'_>,
-        log: &mut Log<'_>,
+        bodies: &mut Bodies<'_>,
         out: &mut Derived,
     ) {
-        if self.elsewhere.contains_key(step.thread.as_ref().unwrap_or(&bundle.root)) {
+        if self.with_rollouts.contains_key(event.thread.as_ref().unwrap_or(&bundle.root)) {
             return;
         }
-        let Some(handle) = handler(&step.kind) else {
-            return if self.elsewhere.is_empty() {
-                out.unknown(step.at, &step.kind)
-            };
+        let Some(handle) = handler(&event.kind) else {
+            if self.with_rollouts.is_empty() {
+                out.unknown(event.at, &event.kind);
+            }
+            return;
         };
-        let fields = step.fields();
+        let fields = event.fields();
         let own_id =
             ["inference_call_id", "compaction_request_id", "tool_call_id"].iter().find_map(|key| fields.string(key));
-        let id = own_id.or(step.turn.clone()).unwrap_or_default();
+        let id = own_id.or(event.turn.clone()).unwrap_or_default();
+        let never_started = |what: String, out: &mut Derived| {
+            out.flaw(FlawKind::MissingParent, event.at.place, what + ", which never started");
+        };
         let ends = matches!(handle, Handler::EndTurn | Handler::Respond(_));
         if ends && !self.owners.contains_key(&id) {
-            return out.flaw(FlawKind::MissingParent, step.at.place, format!("it ends {id}, which never started"));
+            return never_started(format!("it ends {id}"), out);
         }
-        let index = match (&step.thread, self.owners.get(&id)) {
+        let index = match (&event.thread, self.owners.get(&id)) {
             (Some(name), _) => self.by_name.get(name).copied().unwrap_or_else(|| {
-                out.flaw(
-                    FlawKind::MissingParent,
-                    step.at.place,
-                    format!("it names thread {name}, which never started"),
-                );
-                self.add(step.at, name, None, &bundle.root, out)
+                never_started(format!("it names thread {name}"), out);
+                self.add(event.at, name, None, &bundle.root, out)
             }),
             (None, Some(index)) => *index,
-            (None, None) => self.add(step.at, &bundle.root, None, &bundle.root, out),
+            (None, None) => self.add(event.at, &bundle.root, None, &bundle.root, out),
         };
         let thread = &mut self.members[index].thread;
         match handle {
             Handler::StartTurn => {
-                self.names.turns.extend(thread.start_turn(step.at, is_real, out).map(|turn| (turn, id.clone())));
+                self.ids.turns.extend(thread.start_turn(event.at, is_real, out).map(|turn| (turn, id.clone())));
             }
-            Handler::EndTurn => thread.end_turn(step, reported_error(&id, later, log), out),
+            Handler::EndTurn => thread.end_turn(event, reported_error(&id, later, bodies), out),
             Handler::Request { compacts } => {
-                if let Some(turn) = step.turn.as_ref().filter(|_| !thread.is_in_turn()) {
+                if let Some(turn) = event.turn.as_ref().filter(|_| !thread.is_in_turn()) {
                     if !self.owners.contains_key(turn) {
-                        out.flaw(
-                            FlawKind::MissingParent,
-                            step.at.place,
-                            format!("it names turn {turn}, which never started"),
-                        );
+                        never_started(format!("it names turn {turn}"), out);
                     }
                     self.owners.insert(turn.clone(), index);
                 }
-                thread.request(step, compacts, log, out);
+                thread.request(event, compacts, bodies, out);
             }
-            Handler::Respond(status) => thread.respond(step, status, log, out),
-            Handler::Install => thread.install(step, log, out),
-            Handler::StartTool => thread.tools.start(step, log, out),
-            Handler::ToolRan => thread.tools.ran(step, log, out),
-            Handler::EndTool => thread.tools.end(step, log, out),
-            Handler::StartCell => thread.tools.start_cell(step, out),
-            Handler::CellResponded => thread.tools.cell_responded(step, log, out),
+            Handler::Respond(status) => thread.respond(event, status, bodies, out),
+            Handler::Install => thread.install_summary(event, bodies, out),
+            Handler::StartTool => thread.start_tool(event, bodies, out),
+            Handler::ToolRan => thread.tool_ran(event, bodies, out),
+            Handler::EndTool => thread.end_tool(event, bodies, out),
+            Handler::StartCell => thread.start_cell(event, out),
+            Handler::CellResponded => thread.cell_responded(event, bodies, out),
         }
         self.owners.insert(id, index);
     }
 
-    fn start_thread(&mut self, step: &Step, root: &str, log: &mut Log<'_>, out: &mut Derived) {
-        let name = step.thread.as_deref().unwrap_or(root);
-        if self.elsewhere.contains_key(name) {
+    fn start_thread(&mut self, event: &LogEvent, root: &str, bodies: &mut Bodies<'_>, out: &mut Derived) {
+        let name = event.thread.as_deref().unwrap_or(root);
+        if self.with_rollouts.contains_key(name) {
             return;
         }
-        let metadata = log.body(step, "metadata_payload", out).unwrap_or_default();
+        let metadata = bodies.body(event, "metadata_payload", out).unwrap_or_default();
         let metadata = Object::parse(&metadata).unwrap_or_default();
-        let index = self.add(step.at, name, Some((&step.fields(), &metadata)), root, out);
-        let Thread { settings, tools, .. } = &mut self.members[index].thread;
+        let index = self.add(event.at, name, Some((&event.fields(), &metadata)), root, out);
+        let settings = &mut self.members[index].thread.builder.settings;
         settings.cwd = metadata.string("cwd");
         settings.provider = metadata.string("provider_name");
         settings.model = metadata.string("model");
-        let options = ["approval_policy", "sandbox_policy", "permissions_profile"]
-            .map(|key| Some(format!("\"{key}\":{}", metadata.get(key)?.get())));
-        settings.options =
-            Some(Payload::new(format!("{{{}}}", Vec::from_iter(options.into_iter().flatten()).join(","))));
-        tools.cwd.clone_from(&settings.cwd);
+        let options = metadata.only(&["approval_policy", "sandbox_policy", "permissions_profile"]);
+        settings.options = Some(Payload::new(options));
     }
 
     /// The thread `name`, which is started if it is new. `start` is its first event and its metadata.
@@ -205,61 +185,78 @@ impl Reader {
             return *index;
         }
         let nothing = Object::default();
-        let (event, metadata) = start.unwrap_or((&nothing, &nothing));
+        let (fields, metadata) = start.unwrap_or((&nothing, &nothing));
         let spawn = metadata.object("session_source").object("subagent").object("thread_spawn");
         let known = |name: &str| {
-            self.by_name.get(name).map(|at| self.members[*at].thread.id).or(self.elsewhere.get(name).copied())
+            self.by_name
+                .get(name)
+                .map(|at| self.members[*at].thread.builder.id())
+                .or(self.with_rollouts.get(name).copied())
         };
         let parent = spawn.str("parent_thread_id").and_then(|parent| known(&parent)).or_else(|| known(root));
         // Every agent of the first multi-agent version has the path of the root.
-        let path = event.string("agent_path").filter(|path| path != "/root");
+        let path = fields.string("agent_path").filter(|path| path != "/root");
         let shown = path.clone().or_else(|| metadata.string("nickname"));
-        let id = ThreadId(out.push(at, build!(Event::ThreadStarted { name: shown, parent, spawned_by: None })));
-        self.names.threads.insert(name.into(), id);
+        let builder = ThreadBuilder::start(out.at(at), shown, parent, None);
+        self.ids.threads.insert(name.into(), builder.id());
         self.by_name.insert(name.into(), self.members.len());
-        self.members.push(Member { thread: Thread::new(id), names: (name.into(), path), parent });
+        self.members.push(Member { thread: Thread::new(builder), names: (name.into(), path), parent });
         self.members.len() - 1
     }
 
-    fn observe(&mut self, step: &Step, log: &mut Log<'_>, out: &mut Derived) {
-        match step.fields().str("event_type").as_deref() {
+    fn observe(&mut self, event: &LogEvent, bodies: &mut Bodies<'_>, out: &mut Derived) {
+        match event.fields().str("event_type").as_deref() {
             Some("turn_started") => {
-                let window = |event: &Object<'_>| event.string("turn_id").zip(event.number("model_context_window"));
-                if let Some((turn, window)) = log.with(step, "event_payload", out, window).flatten()
+                let window = |body: &Object<'_>| body.string("turn_id").zip(body.number("model_context_window"));
+                if let Some((turn, window)) = bodies.parse(event, "event_payload", out, window).flatten()
                     && let Some(index) = self.owners.get(&turn)
                 {
-                    self.members[*index].thread.settings.context_window = Some(window);
+                    self.members[*index].thread.builder.settings.context_window = Some(window);
                 }
             }
-            Some("warning") if self.elsewhere.is_empty() => {
-                let message = log.with(step, "event_payload", out, |event| event.string("message")).flatten();
-                message.into_iter().for_each(|message| warn(step.at, message, out));
+            Some("warning") if self.with_rollouts.is_empty() => {
+                let message = bodies.parse(event, "event_payload", out, |body| body.string("message")).flatten();
+                message.into_iter().for_each(|message| warn(event.at, message, out));
             }
-            // It has been looked at from its turn's end. This reports it if it is lost.
-            Some("turn_complete") => drop(log.with(step, "event_payload", out, |_| ())),
+            // `reported_error` has read this payload already. Reading it here reports it if it is lost.
+            Some("turn_complete") => drop(bodies.parse(event, "event_payload", out, |_| ())),
             _ => {}
         }
     }
 
-    /// Each thread that was read, with its parent and with what that parent's calls may call it.
+    /// Each thread that was read, with its parent and with the names by which that parent's calls may refer to it.
     pub(in crate::codex) fn threads(&self) -> impl Iterator<Item = (ThreadId, Option<ThreadId>, [Option<&String>; 2])> {
         self.members
             .iter()
-            .map(|Member { thread, names, parent }| (thread.id, *parent, [Some(&names.0), names.1.as_ref()]))
+            .map(|Member { thread, names, parent }| (thread.builder.id(), *parent, [Some(&names.0), names.1.as_ref()]))
     }
 
     /// Ties sub-agents to the calls that spawned them.
-    pub(in crate::codex) fn finish(self, out: &mut Derived) -> Names {
+    pub(in crate::codex) fn finish(self, out: &mut Derived) -> BundleIds {
         for (child, parent, names) in self.threads() {
-            if let Some(parent) = self.members.iter().find(|member| Some(member.thread.id) == parent) {
-                parent.thread.tools.children.link(child, names, out);
+            if let Some(parent) = self.members.iter().find(|member| Some(member.thread.builder.id()) == parent) {
+                parent.thread.calls.children.link(child, names, out);
             }
         }
-        if self.members.iter().any(|member| member.thread.tools.children.any_missing()) {
-            out.lacks(rollbook_core::event::Gap::SubAgents);
+        if self.members.iter().any(|member| member.thread.calls.children.any_missing()) {
+            out.add_gap(Gap::SubAgents);
         }
-        self.names
+        self.ids
     }
+}
+
+/// The turns that made no request of their own, and either compacted or ran to their end.
+fn turns_without_work(events: &[LogEvent]) -> HashSet<&String> {
+    let is_sign = |event: &&LogEvent| match event.kind.as_str() {
+        "codex_turn_ended" => matches!(event.fields().str("status").as_deref(), Some("completed" | "failed")),
+        kind => kind == "compaction_request_started",
+    };
+    let mut turns: HashSet<_> = events.iter().filter(is_sign).filter_map(|event| event.turn.as_ref()).collect();
+    for turn in events.iter().filter(|event| event.kind == "inference_started").filter_map(|event| event.turn.as_ref())
+    {
+        turns.remove(turn);
+    }
+    turns
 }
 
 #[derive(Clone, Copy)]
@@ -296,16 +293,16 @@ fn handler(kind: &str) -> Option<Handler> {
 }
 
 /// The error in the `turn_complete` of `turn`, which follows the turn's end.
-fn reported_error(turn: &str, later: &[Step], log: &mut Log<'_>) -> Option<Failure> {
-    let is_report = |step: &&Step| {
-        step.kind == "protocol_event_observed"
-            && step.fields().str("event_type").is_some_and(|it| it == "turn_complete")
+fn reported_error(turn: &str, later: &[LogEvent], bodies: &mut Bodies<'_>) -> Option<Failure> {
+    let is_report = |event: &&LogEvent| {
+        event.kind == "protocol_event_observed"
+            && event.fields().str("event_type").is_some_and(|it| it == "turn_complete")
     };
-    let error = |event: &Object<'_>| (event.str("turn_id")? == turn).then(|| event.get("error").map(line::failure));
+    let error = |body: &Object<'_>| (body.str("turn_id")? == turn).then(|| body.get("error").map(line::failure));
     let mut reports = later.iter().take(REPORT_WITHIN).filter(is_report);
-    reports.find_map(|step| log.peek(step, "event_payload").and_then(|body| error(&Object::parse(&body)?)))?
+    reports.find_map(|event| bodies.peek(event, "event_payload").and_then(|body| error(&Object::parse(&body)?)))?
 }
 
 fn warn(at: At, message: String, out: &mut Derived) {
-    out.push(at, build!(Event::Warned { thread: None, approval: None, message }));
+    out.at(at).write(build!(Event::Warned { thread: None, approval: None, message }));
 }

@@ -1,41 +1,42 @@
-//! Cutting a thread's requests into items. Each repeats the one before it, so only what differs is parsed.
+//! Splitting a thread's requests into items. Each repeats the one before it, so only what differs is parsed.
 
 use bytes::Bytes;
-use rollbook_core::event::{ItemKind, Origin};
+use rollbook_core::builder::RequestChain;
+use rollbook_core::event::{ItemKind, Origin, Request, Wire};
 use rollbook_core::items::{kind_of, text_of};
-use rollbook_core::json::{Object, Raw};
-use rollbook_core::wire::{Request, Run, Wire};
-use rollbook_core::{Content, Digest, InferenceId, Payload, build};
+use rollbook_core::json::{self, Cursor, Object, Raw};
+use rollbook_core::{Content, Digest, InferenceId, Payload};
 
-use crate::codex::document::Cursor;
-use crate::codex::line::{self, Part};
+use crate::codex::line::{self, Purpose};
+use crate::lines::InMemory;
 
 /// One item of a request or response.
 #[derive(Clone)]
-pub(super) struct Piece {
+pub(super) struct SentItem {
     pub(super) json: Payload,
     pub(super) kind: ItemKind,
     /// Who put it in the context, unless it was a model or a tool.
     pub(super) input: Option<Origin>,
-    pub(super) likeness: Digest,
+    pub(super) fingerprint: Digest,
 }
 
-impl Piece {
+impl SentItem {
     pub(super) fn of(value: Raw<'_>) -> Option<Self> {
         let item = Object::of(value)?;
         let kind = kind_of(&item);
         let input = match kind {
             ItemKind::Call(_) | ItemKind::Result(_) => None,
-            _ => line::item(line::InMemory, &item, Payload::default())
-                .and_then(|line| if let Part::Input(origin) = line.part { Some(origin) } else { None }),
+            _ => line::item(InMemory, &item, Payload::default())
+                .and_then(|line| if let Purpose::Input(origin) = line.purpose { Some(origin) } else { None }),
         };
         let json = compact(value.get().as_bytes());
-        Some(Self { likeness: likeness(&json), json: Payload::new(json), kind, input })
+        Some(Self { fingerprint: fingerprint(&json), json: Payload::new(json), kind, input })
     }
 }
 
-/// What stays the same of an item between a response, a rollout and later requests, which add and drop ids and such.
-pub(in crate::codex) fn likeness(json: &[u8]) -> Digest {
+/// A hash of what an item says. A response, a rollout and later requests have the same item with different ids and
+/// metadata, which it leaves out.
+pub(in crate::codex) fn fingerprint(json: &[u8]) -> Digest {
     let item = Object::parse(json).unwrap_or_default();
     let mut hasher = blake3::Hasher::new();
     let mut add = |text: &str| {
@@ -57,29 +58,9 @@ pub(in crate::codex) fn likeness(json: &[u8]) -> Digest {
     Digest::from(*hasher.finalize().as_bytes())
 }
 
-/// JSON text without the spaces between its tokens. Schema 1 indents what it stores, and Codex sends none of that.
+/// Schema 1 indents what it stores, and Codex sends none of that space.
 fn compact(json: &[u8]) -> Vec<u8> {
-    if memchr::memchr(b'\n', json).is_none() {
-        return json.to_vec();
-    }
-    let mut kept = Vec::with_capacity(json.len());
-    let mut rest = json;
-    while let Some(quote) = memchr::memchr(b'"', rest) {
-        kept.extend(rest[..quote].iter().filter(|byte| !byte.is_ascii_whitespace()));
-        let mut end = quote + 1;
-        while let Some(next) = rest.get(end..).and_then(|text| memchr::memchr2(b'"', b'\\', text)) {
-            end += next + 1;
-            if rest[end - 1] == b'"' {
-                break;
-            }
-            end += 1;
-        }
-        let end = end.min(rest.len());
-        kept.extend_from_slice(&rest[quote..end]);
-        rest = &rest[end..];
-    }
-    kept.extend(rest.iter().filter(|byte| !byte.is_ascii_whitespace()));
-    kept
+    if memchr::memchr(b'\n', json).is_some() { json::compact(json) } else { json.to_vec() }
 }
 
 /// All of a request but its items.
@@ -94,16 +75,16 @@ pub(super) struct Envelope {
 }
 
 /// A request, as it differs from the last whole one.
-pub(super) struct Cut {
+pub(super) struct SplitRequest {
     pub(super) envelope: Envelope,
     /// How many of its first items that one had too.
     pub(super) kept: usize,
-    pub(super) rest: Vec<Piece>,
+    pub(super) rest: Vec<SentItem>,
 }
 
-/// A thread's last whole request.
+/// Splits requests, by comparing each with the thread's last whole request, which it holds.
 #[derive(Default)]
-pub(super) struct Cutter {
+pub(super) struct RequestSplitter {
     /// Its bytes from the first item on, and where in those each item ends.
     items: Vec<u8>,
     ends: Vec<usize>,
@@ -112,9 +93,9 @@ pub(super) struct Cutter {
     envelope: Envelope,
 }
 
-impl Cutter {
+impl RequestSplitter {
     /// `None` if `body` is not a request.
-    pub(super) fn cut(&mut self, body: &Bytes) -> Option<Cut> {
+    pub(super) fn split(&mut self, body: &Bytes) -> Option<SplitRequest> {
         let mut cursor = Cursor::new(body);
         let start = cursor.at;
         if self.around.0.is_empty() || !body[start..].starts_with(&self.around.0) {
@@ -135,17 +116,17 @@ impl Cutter {
             if kept + rest.len() > 0 {
                 cursor.take(b',')?;
             }
-            rest.push(Piece::of(cursor.value()?)?);
+            rest.push(SentItem::of(cursor.value()?)?);
             last = cursor.at;
             ends.push(last - first);
         }
         let head = &body[start..first];
         let tail = &body[cursor.at - 1..];
         let same = self.around.0 == head && self.around.1 == tail;
-        let envelope = if same { self.envelope.clone() } else { self.enclose(head, tail)? };
+        let envelope = if same { self.envelope.clone() } else { self.read_envelope(head, tail)? };
         if envelope.continues.is_some() {
-            // It is no base for the next. What it seemed to keep is as new as the rest of it.
-            return if kept == 0 { Some(Cut { envelope, kept, rest }) } else { Self::default().cut(body) };
+            // It holds only new items, so it keeps none of the last request, and is no base for the next.
+            return if kept == 0 { Some(SplitRequest { envelope, kept, rest }) } else { Self::default().split(body) };
         }
         self.items.truncate(from);
         self.items.extend_from_slice(&body[first + from..last]);
@@ -155,10 +136,10 @@ impl Cutter {
             self.around = (head.to_vec(), tail.to_vec());
             self.envelope = envelope.clone();
         }
-        Some(Cut { envelope, kept, rest })
+        Some(SplitRequest { envelope, kept, rest })
     }
 
-    fn enclose(&self, head: &[u8], tail: &[u8]) -> Option<Envelope> {
+    fn read_envelope(&self, head: &[u8], tail: &[u8]) -> Option<Envelope> {
         let head = compact(head);
         let tail = compact(tail);
         let whole = [head.as_slice(), &tail].concat();
@@ -184,17 +165,16 @@ fn shared_bytes(a: &[u8], b: &[u8]) -> usize {
     blocks + a[blocks..].iter().zip(&b[blocks..]).take_while(|(a, b)| a == b).count()
 }
 
-/// Stores a thread's requests as copy-runs, each against the last that was stored.
+/// A thread's latest request, as it differs from the last one that was stored. Not every request is stored.
 #[derive(Default)]
-pub(in crate::codex) struct Chain {
-    base: Option<InferenceId>,
-    stored: Vec<Payload>,
-    /// The latest request: this many of `stored`, and then `rest`.
+pub(in crate::codex) struct PendingRequest {
+    stored: RequestChain,
+    /// It has this many items of the stored request, and then `rest`.
     kept: usize,
     rest: Vec<Payload>,
 }
 
-impl Chain {
+impl PendingRequest {
     /// Moves on to a request that has the first `kept` items of the one before it, and then `rest`.
     pub(in crate::codex) fn advance(&mut self, kept: usize, rest: impl IntoIterator<Item = Payload>) {
         self.rest.truncate(kept.saturating_sub(self.kept));
@@ -202,15 +182,17 @@ impl Chain {
         self.rest.extend(rest);
     }
 
-    /// The latest request, as that of the inference `id`.
-    pub(in crate::codex) fn store(&mut self, id: InferenceId, head: Payload, tail: Payload) -> Box<Request> {
-        let pieces = Run::between(&self.stored, self.kept, std::mem::take(&mut self.rest));
-        let wire = Some(Wire::Responses);
-        let base = self.base.replace(id);
-        let separator = ",".into();
-        let request = build!(Request { wire, separator, ..Request::new(Wire::Responses, (head, tail), base, pieces) });
-        request.apply(&mut self.stored);
-        self.kept = self.stored.len();
-        request.into()
+    /// Has `start` write the request's event. That gets a body only if the request's `head_and_tail` are known.
+    pub(in crate::codex) fn store(
+        &mut self,
+        head_and_tail: Option<(Payload, Payload)>,
+        start: impl FnOnce(Option<Request>) -> InferenceId,
+    ) -> InferenceId {
+        let Some(head_and_tail) = head_and_tail else { return start(None) };
+        let request = self.stored.join(Wire::Responses, head_and_tail, self.kept, std::mem::take(&mut self.rest));
+        let id = start(Some(request.clone()));
+        self.stored.stored_as(id, &request);
+        self.kept = self.stored.pieces().len();
+        id
     }
 }

@@ -2,125 +2,122 @@
 
 use std::collections::HashMap;
 
+use rollbook_core::builder::ThreadBuilder;
 use rollbook_core::event::{
-    CallStatus, Failure, FailureKind, InferenceStatus, Item, ItemKind, Origin, Outcome, Owner, Response, Settings,
-    Trigger, Usage,
+    CallStatus, Failure, FailureKind, InferenceStatus, Item, ItemKind, Origin, Outcome, Owner, Response, Trigger, Usage,
 };
-use rollbook_core::json::Object;
-use rollbook_core::{CompactionId, FlawKind, InferenceId, Payload, ThreadId, TurnId, build};
+use rollbook_core::json::{self, Object, Raw};
+use rollbook_core::{FlawKind, InferenceId, Payload, TurnId, build};
 
-use super::conversation::{ContextChange, Conversation};
-use super::log::Log;
-use super::request::{Chain, Cut, Cutter, Envelope, Piece};
-use super::steps::Step;
-use super::tools::Tools;
-use crate::codex::line::{self, InMemory, Part};
+use super::bodies::Bodies;
+use super::calls::Calls;
+use super::context::{ContextChange, SentContext};
+use super::events::LogEvent;
+use super::request::{Envelope, PendingRequest, RequestSplitter, SentItem, SplitRequest};
+use crate::codex::calls::add_hosted;
+use crate::codex::line::{self, Purpose};
 use crate::codex::thread::chose_to_compact;
-use crate::{At, Derived};
+use crate::derived::{At, Derived};
+use crate::lines::InMemory;
 
-struct Turn {
+/// What Codex calls a turn. It is none for Rollbook if it only holds a compaction that the user asked for.
+struct CodexTurn {
     at: At,
-    /// `None` for what Codex calls a turn and is none, such as a compaction that the user asked for.
-    pub id: Option<TurnId>,
-    asked: bool,
+    has_request: bool,
 }
 
-/// What a response payload holds.
 #[derive(Default)]
-struct Answer {
+struct ResponseBody {
     id: Option<String>,
     usage: Option<Usage>,
-    items: Vec<(Piece, Option<Part>)>,
+    items: Vec<(SentItem, Option<Purpose>)>,
 }
 
-#[derive(Default)]
 pub(super) struct Thread {
-    pub(super) id: ThreadId,
-    pub(super) settings: Settings,
-    announced: Option<Settings>,
-    pub(super) tools: Tools,
-    conversation: Conversation,
-    cutter: Cutter,
-    chain: Chain,
-    turn: Option<Turn>,
+    pub(super) builder: ThreadBuilder,
+    pub(super) calls: Calls,
+    context: SentContext,
+    splitter: RequestSplitter,
+    pending: PendingRequest,
+    turn: Option<CodexTurn>,
     /// The requests that have no end yet, by Codex's ids.
-    open: HashMap<String, InferenceId>,
-    compaction: Option<CompactionId>,
+    open_requests: HashMap<String, InferenceId>,
     /// How many tokens the last response left in the context.
     occupied: u64,
-    failed_attempts: u32,
     /// Why the latest attempt failed, if it did.
     failure: Option<Failure>,
 }
 
 impl Thread {
-    pub(super) fn new(id: ThreadId) -> Self {
-        Self { id, conversation: Conversation::new(id), ..Self::default() }
+    pub(super) fn new(builder: ThreadBuilder) -> Self {
+        Self {
+            context: SentContext::new(builder.id()),
+            builder,
+            calls: Calls::default(),
+            splitter: RequestSplitter::default(),
+            pending: PendingRequest::default(),
+            turn: None,
+            open_requests: HashMap::new(),
+            occupied: 0,
+            failure: None,
+        }
     }
 
     /// A new process has the thread. Whatever the last one left open is gone.
-    pub(super) fn resume(&mut self, at: At, out: &mut Derived) {
-        self.tools.abandon(at, CallStatus::OutcomeUnknown, out);
+    pub(super) fn resume(&mut self, out: &mut Derived) {
+        self.close_open_calls(CallStatus::OutcomeUnknown, out);
         self.turn = None;
-        self.compaction = None;
-        self.open.clear();
+        self.builder.leave_turn();
+        self.builder.leave_compaction();
+        self.open_requests.clear();
     }
 
+    /// Starts one of Codex's turns, and a turn of Rollbook's too if it `is_real`.
     pub(super) fn start_turn(&mut self, at: At, is_real: bool, out: &mut Derived) -> Option<TurnId> {
-        let id = is_real.then(|| TurnId(out.push(at, build!(Event::TurnStarted { thread: self.id }))));
-        self.turn = Some(Turn { at, id, asked: false });
-        self.failed_attempts = 0;
+        self.turn = Some(CodexTurn { at, has_request: false });
         self.failure = None;
-        id
+        self.builder.leave_turn();
+        is_real.then(|| self.builder.start_turn(out.at(at)))
     }
 
-    /// Ends the turn. One that made no request becomes a turn here, if it failed and was no compaction.
-    ///
-    /// `reported` is the error in its last protocol event, if that event could be read.
-    pub(super) fn end_turn(&mut self, step: &Step, reported: Option<Failure>, out: &mut Derived) {
-        let at = step.at;
-        let status = step.fields().string("status").unwrap_or_default();
-        let interrupted = matches!(status.as_str(), "cancelled" | "aborted");
+    /// `reported` is the error in the turn's last protocol event, if that event could be read.
+    pub(super) fn end_turn(&mut self, event: &LogEvent, reported: Option<Failure>, out: &mut Derived) {
+        let at = event.at;
+        let status = event.fields().string("status").unwrap_or_default();
+        let is_interrupted = matches!(status.as_str(), "cancelled" | "aborted");
         // Before 0.177.3 a failed turn ends as `completed`.
-        let error = reported.or(self.failure.take()).filter(|_| !interrupted);
+        let error = reported.or(self.failure.take()).filter(|_| !is_interrupted);
         let error = error.or((status == "failed").then(|| Failure::new(FailureKind::Other, "Codex gave no reason")));
-        let mut open: Vec<_> = self.open.values().copied().collect();
+        let mut open: Vec<_> = self.open_requests.drain().map(|(_, inference)| inference).collect();
         open.sort();
         for inference in open {
-            let response = Response::empty(InferenceStatus::Cancelled).into();
-            out.push(at, build!(Event::InferenceFinished { inference, response, exchange: None }));
+            self.builder.finish_request(out.at(at), inference, Response::empty(InferenceStatus::Cancelled), None);
         }
-        if interrupted {
-            self.tools.abandon(at, CallStatus::Interrupted, out);
+        if is_interrupted {
+            self.close_open_calls(CallStatus::Interrupted, out.at(at));
         }
-        if let Some(Turn { at: start, id: None, .. }) = self.turn.as_ref().filter(|_| error.is_some()) {
-            if !chose_to_compact(self.occupied, &self.settings) {
-                self.start_turn(*start, true, out);
-            } else if self.compaction.is_none() {
-                let start = *start;
-                self.add_results(start, out);
-                self.compaction = Some(self.conversation.start_compaction(start, None, Trigger::Manual, out));
-            }
+        if let Some(error) = &error {
+            self.start_what_failed(out);
+            self.builder.fail_compaction(out.at(at), error.clone());
         }
-        if let Some((compaction, error)) = self.compaction.take().zip(error.clone()) {
-            out.push(
-                at,
-                build!(Event::CompactionFinished {
-                    compaction,
-                    keep: Default::default(),
-                    summary: Default::default(),
-                    error: Some(error)
-                }),
-            );
-        }
-        self.open.clear();
+        self.builder.leave_compaction();
         let outcome = match error {
-            _ if interrupted => Outcome::Interrupted,
+            _ if is_interrupted => Outcome::Interrupted,
             Some(_) => Outcome::Failed,
             None => Outcome::Completed,
         };
-        if let Some(turn) = self.turn.take().and_then(|turn| turn.id) {
-            out.push(at, build!(Event::TurnEnded { turn, outcome, error }));
+        self.turn = None;
+        self.builder.end_turn(out.at(at), outcome, error);
+    }
+
+    /// If one of Codex's turns failed before its first request, starts the turn or the compaction that it was to be.
+    fn start_what_failed(&mut self, out: &mut Derived) {
+        let Some(CodexTurn { at, .. }) = self.turn.take().filter(|_| self.builder.turn().is_none()) else { return };
+        if !chose_to_compact(self.occupied, &self.builder.settings) {
+            self.builder.start_turn(out.at(at));
+        } else if self.builder.compaction().is_none() {
+            self.add_results(&self.context.unanswered(), out.at(at));
+            self.builder.start_compaction(out, Trigger::Manual);
         }
     }
 
@@ -129,183 +126,205 @@ impl Thread {
     }
 
     /// A request went out: for the next step of the turn or, if `compacts`, for a summary.
-    pub(super) fn request(&mut self, step: &Step, compacts: bool, log: &mut Log<'_>, out: &mut Derived) {
-        let at = step.at;
-        let fields = step.fields();
-        let key =
-            fields.string(if compacts { "compaction_request_id" } else { "inference_call_id" }).unwrap_or_default();
-        if self.open.contains_key(&key) {
+    pub(super) fn request(&mut self, event: &LogEvent, compacts: bool, bodies: &mut Bodies<'_>, out: &mut Derived) {
+        let at = event.at;
+        let fields = event.fields();
+        let key = request_key(&fields, compacts);
+        if self.open_requests.contains_key(&key) {
             return out.flaw(FlawKind::Disorder, at.place, format!("request {key} starts a second time"));
         }
-        // What a turn's first request shows to have changed by the user's choice happened before the turn.
-        let chosen = self.turn.as_mut().and_then(|turn| (!std::mem::replace(&mut turn.asked, true)).then_some(turn.at));
-        let chosen = chosen.map(|start| At { time: at.time, ..start });
-        let whole = self.read_request(step, chosen, compacts, log, out);
+        // If a turn's first request shows a rollback or another model, the user chose that before the turn began.
+        let turn = self.turn.as_mut().filter(|turn| !turn.has_request);
+        let turn_start = turn.map(|turn| {
+            turn.has_request = true;
+            At { time: at.time, ..turn.at }
+        });
+        let envelope = self.read_request(event, turn_start, compacts, bodies, out);
 
-        let model = fields.string("model").or(self.settings.model.clone());
-        let switched = self.announced.as_ref().is_some_and(|settings| settings.model != model);
-        self.settings.model = model;
-        self.settings.provider = fields.string("provider_name");
-        self.announce_settings(chosen.filter(|_| switched).unwrap_or(at), out);
+        let model = fields.string("model").or(self.builder.settings.model.clone());
+        let is_new_model = self.builder.written_settings().is_some_and(|settings| settings.model != model);
+        self.builder.settings.model = model;
+        self.builder.settings.provider = fields.string("provider_name");
+        self.builder.write_settings(out.at(turn_start.filter(|_| is_new_model).unwrap_or(at)));
 
-        let turn = self.turn.as_ref().and_then(|turn| turn.id);
+        let turn = self.builder.turn();
         let owner = if compacts {
             let trigger = if turn.is_some() { Trigger::Limit } else { Trigger::Manual };
-            let compaction =
-                self.compaction.unwrap_or_else(|| self.conversation.start_compaction(at, turn, trigger, out));
-            Owner::Compaction(*self.compaction.insert(compaction))
+            Owner::Compaction(self.builder.compaction_or_start(out.at(at), trigger))
         } else {
             Owner::Turn(turn.or_else(|| self.start_turn(at, true, out)).unwrap_or_default())
         };
-        let id = InferenceId(out.next());
-        // What is stored of a compaction's request is not quite what was sent.
-        let request = whole.filter(|_| !compacts).map(|Envelope { head, tail, .. }| self.chain.store(id, head, tail));
-        out.push(at, build!(Event::InferenceStarted { owner, attempt: self.failed_attempts + 1, request }));
-        self.open.insert(key, id);
-        self.tools.latest = if compacts { self.tools.latest } else { Some((id, true)) };
-    }
-
-    pub(super) fn announce_settings(&mut self, at: At, out: &mut Derived) {
-        out.configure(at, self.id, &self.settings, &mut self.announced);
+        // What a bundle stores of a compaction's request is not quite what was sent.
+        let head_and_tail = envelope.filter(|_| !compacts).map(|Envelope { head, tail, .. }| (head, tail));
+        let id = self.pending.store(head_and_tail, |body| self.builder.start_request(out.at(at), owner, body));
+        self.open_requests.insert(key, id);
+        if !compacts {
+            self.calls.latest_request = Some((id, true));
+        }
     }
 
     /// Makes the context what the request shows. Returns its envelope, if it holds the whole conversation.
     fn read_request(
         &mut self,
-        step: &Step,
+        event: &LogEvent,
         turn_start: Option<At>,
         compacts: bool,
-        log: &mut Log<'_>,
+        bodies: &mut Bodies<'_>,
         out: &mut Derived,
     ) -> Option<Envelope> {
-        let at = step.at;
-        let body = log.body(step, "request_payload", out);
-        let Some(Cut { envelope, kept, rest }) = body.as_ref().and_then(|body| self.cutter.cut(body)) else {
+        let at = event.at;
+        let body = bodies.body(event, "request_payload", out);
+        let Some(SplitRequest { envelope, kept, rest }) = body.as_ref().and_then(|it| self.splitter.split(it)) else {
             if body.is_some() {
                 let message = "its `request_payload` is lost: it is not a JSON object with a list of items in `input`";
                 out.flaw(FlawKind::Damage, at.place, message.into());
             }
-            self.add_results(at, out);
+            self.add_results(&self.context.unanswered(), out.at(at));
             return None;
         };
         if !compacts {
-            self.settings.instructions = envelope.instructions.clone();
-            self.settings.tools = envelope.tools.clone();
+            self.builder.settings.instructions = envelope.instructions.clone();
+            self.builder.settings.tools = envelope.tools.clone();
         }
-        self.tools.shown(at, &rest, out);
+        self.finish_calls_answered_in(at, &rest, out);
         if let Some(response) = &envelope.continues {
-            self.go_on_from(step, response, &rest, log, out);
+            self.continue_from(event, response, &rest, bodies, out);
             return None;
         }
-        self.chain.advance(kept, rest.iter().map(|piece| piece.json.clone()));
-        // The results are wanted only if a compaction is found, but must then be in the context that it started from.
-        let unanswered = self.conversation.unanswered();
-        self.conversation.receive(kept, rest);
-        match (self.conversation.departure(), turn_start) {
+        self.pending.advance(kept, rest.iter().map(|item| item.json.clone()));
+        // If the request shows a compaction, these calls' results must be in the context that it started from.
+        let unanswered = self.context.unanswered();
+        self.context.receive(kept, rest);
+        match (self.context.departure(), turn_start) {
             (Some(ContextChange::Summarised), _) => {
-                self.add_results_of(at, &unanswered, out);
-                let turn = self.turn.as_ref().and_then(|turn| turn.id);
-                let compaction = self.conversation.start_compaction(at, turn, Trigger::Unknown, out);
-                self.conversation.finish_compaction(at, compaction, out);
+                self.add_results(&unanswered, out.at(at));
+                self.builder.start_compaction(out, Trigger::Unknown);
+                self.finish_compaction(out);
             }
-            (Some(ContextChange::RolledBack(len)), Some(start)) => self.conversation.roll_back(start, len, out),
+            (Some(ContextChange::RolledBack(len)), Some(start)) => self.context.roll_back(len, out.at(start)),
             _ => {}
         }
-        self.conversation.follow(at, |call_id| self.tools.id(call_id), out);
+        self.context.follow(|call_id| self.builder.call(call_id), out.at(at));
         Some(envelope)
     }
 
     /// A request that holds only what came after `response`. If that was a warm-up, the whole is stored beside it.
-    fn go_on_from(&mut self, step: &Step, response: &str, added: &[Piece], log: &mut Log<'_>, out: &mut Derived) {
-        let warmed = log.body(step, "warmup_context_payload", out).and_then(|body| {
-            let whole = rollbook_core::json::Raw::parse(&body)?;
+    fn continue_from(
+        &mut self,
+        event: &LogEvent,
+        response: &str,
+        added: &[SentItem],
+        bodies: &mut Bodies<'_>,
+        out: &mut Derived,
+    ) {
+        let warm_up = bodies.body(event, "warmup_context_payload", out).and_then(|body| {
+            let whole = Raw::parse(&body)?;
             let items = Object::of(whole).and_then(|request| request.get("input")).unwrap_or(whole);
-            Some(rollbook_core::json::array(items).into_iter().filter_map(Piece::of).collect::<Vec<_>>())
+            Some(json::array(items).into_iter().filter_map(SentItem::of).collect::<Vec<_>>())
         });
-        let (from, pieces) = match (self.conversation.after(response), &warmed) {
+        let (from, items) = match (self.context.len_after(response), &warm_up) {
             (Some(len), _) => (len, added),
             (None, Some(whole)) => (0, whole.as_slice()),
             (None, None) => {
-                if step.fields().get("warmup_context_payload").is_none() {
+                if event.fields().get("warmup_context_payload").is_none() {
                     let message = format!("the request goes on from response {response}, which is not in its thread");
-                    out.flaw(FlawKind::MissingParent, step.at.place, message);
+                    out.flaw(FlawKind::MissingParent, event.at.place, message);
                 }
-                (self.conversation.len(), added)
+                (self.context.len(), added)
             }
         };
-        self.conversation.replace(step.at, from, pieces, |call_id| self.tools.id(call_id), out);
+        self.context.replace(from, items, |call_id| self.builder.call(call_id), out.at(event.at));
     }
 
-    /// Puts the results of the latest calls in the context, where no request shows them.
-    fn add_results(&mut self, at: At, out: &mut Derived) {
-        self.add_results_of(at, &self.conversation.unanswered(), out);
-    }
-
-    fn add_results_of(&mut self, at: At, calls: &[String], out: &mut Derived) {
-        for Item { json, origin, .. } in calls.iter().filter_map(|call_id| self.tools.result_item(call_id)) {
-            let piece = json.bytes().and_then(|json| Piece::of(serde_json::from_slice(json).ok()?));
-            piece.iter().for_each(|piece| self.conversation.add(at, piece, origin, out));
+    /// Puts the results of these calls in the context, where no request shows them.
+    fn add_results(&mut self, call_ids: &[String], out: &mut Derived) {
+        for Item { json, origin, .. } in call_ids.iter().filter_map(|call_id| self.calls.result_item(call_id)) {
+            if let Some(item) = json.bytes().and_then(|json| SentItem::of(Raw::parse(json)?)) {
+                self.context.add(&item, origin, out);
+            }
         }
     }
 
-    /// An attempt ended this way.
-    pub(super) fn respond(&mut self, step: &Step, status: InferenceStatus, log: &mut Log<'_>, out: &mut Derived) {
-        let at = step.at;
-        let fields = step.fields();
+    /// An attempt ended with this `status`.
+    pub(super) fn respond(
+        &mut self,
+        event: &LogEvent,
+        status: InferenceStatus,
+        bodies: &mut Bodies<'_>,
+        out: &mut Derived,
+    ) {
+        let at = event.at;
+        let fields = event.fields();
         let compacts = fields.get("compaction_request_id").is_some();
-        let key =
-            fields.string(if compacts { "compaction_request_id" } else { "inference_call_id" }).unwrap_or_default();
-        let Some(inference) = self.open.remove(&key) else { return };
+        let Some(inference) = self.open_requests.remove(&request_key(&fields, compacts)) else { return };
         let member = if status == InferenceStatus::Completed { "response_payload" } else { "partial_response_payload" };
-        let Answer { id, usage, items } = log.with(step, member, out, answer).unwrap_or_default();
-        let origin = Origin::Model(inference);
-        let mut summary = Vec::new();
-        for (piece, part) in items {
-            if compacts {
-                summary.push(Item::new(piece.kind, origin, piece.json));
-                continue;
-            }
+        let ResponseBody { id, usage, items } = bodies.parse(event, member, out, response_body).unwrap_or_default();
+        let id = id.or_else(|| fields.string("response_id"));
+        let mut output = Vec::new();
+        if compacts {
+            output.extend(items.into_iter().map(|(item, _)| Item::new(item.kind, Origin::Model(inference), item.json)));
+        } else {
             // Codex keeps the finished items of a broken stream, and runs its calls.
-            self.conversation.add(at, &piece, origin, out);
-            if let Some(Part::Call(call)) = &part {
-                self.tools.asked(at, inference, call, !matches!(piece.kind, ItemKind::Call(_)), out);
+            items.iter().for_each(|(item, purpose)| self.add_model_item(at, inference, item, purpose.as_ref(), out));
+            id.iter().for_each(|id| self.context.mark_response(id.clone()));
+            if let Some((latest, is_arriving)) = &mut self.calls.latest_request {
+                *is_arriving &= *latest != inference;
             }
         }
         self.occupied = usage.map_or(self.occupied, |usage| usage.total());
-        let id = id.or_else(|| fields.string("response_id"));
-        if !compacts {
-            id.iter().for_each(|id| self.conversation.responded(id.clone()));
-            self.tools.latest = self.tools.latest.map(|(latest, arriving)| (latest, arriving && latest != inference));
-        }
         self.failure =
             (status == InferenceStatus::Failed).then(|| failure(&fields.string("error").unwrap_or_default()));
-        self.failed_attempts = if self.failure.is_some() { self.failed_attempts + 1 } else { 0 };
-        let response =
-            build!(Response { error: self.failure.clone(), id, usage, output: summary, ..Response::empty(status) });
-        out.push(at, build!(Event::InferenceFinished { inference, response: response.into(), exchange: None }));
+        let response = build!(Response { error: self.failure.clone(), id, usage, output, ..Response::empty(status) });
+        self.builder.finish_request(out.at(at), inference, response, None);
+    }
+
+    fn add_model_item(
+        &mut self,
+        at: At,
+        inference: InferenceId,
+        item: &SentItem,
+        purpose: Option<&Purpose>,
+        out: &mut Derived,
+    ) {
+        self.context.add(item, Origin::Model(inference), out.at(at));
+        match (purpose, &item.kind) {
+            (Some(Purpose::Call(call)), ItemKind::Call(_)) => self.call_in_response(at, inference, call, out),
+            (Some(Purpose::Call(call)), _) => add_hosted(&mut self.builder, inference, call, out),
+            _ => {}
+        }
     }
 
     /// The provider's summary took the place of the context.
-    pub(super) fn install(&mut self, step: &Step, log: &mut Log<'_>, out: &mut Derived) {
-        let at = step.at;
-        let turn = self.turn.as_ref().and_then(|turn| turn.id);
-        let compaction = self.compaction.take().unwrap_or_else(|| {
-            self.add_results(at, out);
-            self.conversation.start_compaction(at, turn, Trigger::Unknown, out)
-        });
-        let pieces = |body: &Object<'_>| body.array("replacement_history").into_iter().filter_map(Piece::of).collect();
-        let pieces: Vec<_> = log.with(step, "checkpoint_payload", out, pieces).unwrap_or_default();
-        self.conversation.finish_compaction(at, compaction, out);
-        self.conversation.replace(at, 0, &pieces, |_| None, out);
+    pub(super) fn install_summary(&mut self, event: &LogEvent, bodies: &mut Bodies<'_>, out: &mut Derived) {
+        if self.builder.compaction().is_none() {
+            self.add_results(&self.context.unanswered(), out.at(event.at));
+            self.builder.start_compaction(out, Trigger::Unknown);
+        }
+        let items =
+            |body: &Object<'_>| body.array("replacement_history").into_iter().filter_map(SentItem::of).collect();
+        let items: Vec<_> = bodies.parse(event, "checkpoint_payload", out, items).unwrap_or_default();
+        self.finish_compaction(out.at(event.at));
+        self.context.replace(0, &items, |_| None, out);
+    }
+
+    /// Ends a compaction by emptying the context. What it left is added next.
+    fn finish_compaction(&mut self, out: &mut Derived) {
+        self.context.clear();
+        self.builder.finish_compaction(out, Vec::new(), Vec::new());
     }
 }
 
-fn answer(body: &Object<'_>) -> Answer {
+/// Codex's id for the request that an event with these `fields` is about.
+fn request_key(fields: &Object<'_>, compacts: bool) -> String {
+    fields.string(if compacts { "compaction_request_id" } else { "inference_call_id" }).unwrap_or_default()
+}
+
+fn response_body(body: &Object<'_>) -> ResponseBody {
     let item = |value| {
         let line = line::item(InMemory, &Object::of(value)?, Payload::default());
-        Some((Piece::of(value)?, line.map(|line| line.part)))
+        Some((SentItem::of(value)?, line.map(|line| line.purpose)))
     };
-    Answer {
+    ResponseBody {
         id: body.string("response_id"),
         usage: body.get("token_usage").and_then(Object::of).map(|counts| line::usage(&counts)),
         items: body.array("output_items").into_iter().filter_map(item).collect(),

@@ -1,0 +1,162 @@
+//! What one request shows of its conversation: its items, its settings, and what its client says about it.
+
+use std::collections::HashMap;
+
+use axum::http::HeaderMap;
+use bytes::Bytes;
+use rollbook_core::build;
+use rollbook_sources::traffic::{self, Heading, RequestLabels};
+use rollbook_trace::event::{CallResult, CallStatus, Item, ItemKind, Origin, Role, Settings};
+use rollbook_trace::{Content, Digest, Payload, ToolCall};
+use serde_json::{Value, json};
+
+use crate::http::request::{CARRIAGE, Members, elements, header, items, member};
+
+/// Members that are not options: they have a setting of their own, or name this one request.
+const NO_OPTIONS: [&str; 12] = [
+    "model",
+    "instructions",
+    "system",
+    "tools",
+    "input",
+    "messages",
+    "previous_response_id",
+    "conversation",
+    "prompt_cache_key",
+    "client_metadata",
+    "metadata",
+    "api",
+];
+
+/// What identifies an item, both in a response and in the later requests that repeat it.
+#[derive(Clone)]
+pub(super) struct ItemIdentity {
+    pub(super) digest: Digest,
+    pub(super) kind: ItemKind,
+}
+
+impl ItemIdentity {
+    pub(super) fn of(json: &[u8]) -> Self {
+        let Content { kind, text, images, call, .. } = Content::parse(json);
+        let identifying = match (&kind, call) {
+            // A client may format the arguments differently when it sends them back.
+            (_, Some(call)) => {
+                json!([call.call_id, call.name, serde_json::from_str(&call.input).unwrap_or(json!(call.input))])
+            }
+            (ItemKind::Other(_), _) => {
+                let mut whole: Value = serde_json::from_slice(json).unwrap_or_default();
+                whole.as_object_mut().map(|members| members.remove("id"));
+                whole
+            }
+            _ => json!([kind, text.trim(), images]),
+        };
+        Self { digest: Digest::of(identifying.to_string().as_bytes()), kind }
+    }
+
+    /// Whether it is a message or a call of the model's. Reasoning is not, since many clients do not send it back.
+    pub(super) fn is_answer(&self) -> bool {
+        matches!(self.kind, ItemKind::Message(Role::Assistant) | ItemKind::Call(_))
+    }
+}
+
+/// The items in each piece that any request has had, so that none is parsed twice. Each request repeats most of the one before.
+#[derive(Default)]
+pub(super) struct PieceCache(HashMap<Digest, Vec<ItemIdentity>>);
+
+pub(super) struct ParsedRequest<'a> {
+    pub(super) members: Members<'a>,
+    pieces: Vec<&'a str>,
+    pub(super) items: Vec<ItemIdentity>,
+    /// For each of those: its piece, and its place among that piece's items.
+    places: Vec<(usize, usize)>,
+    pub(super) settings: Settings,
+    /// If it asks for a summary, the item that asks is not among `items`.
+    pub(super) labels: RequestLabels,
+}
+
+impl<'a> ParsedRequest<'a> {
+    pub(super) fn new(members: Members<'a>, headers: &HeaderMap, provider: &str, cache: &mut PieceCache) -> Self {
+        let pieces = members.pieces();
+        let mut identities = Vec::new();
+        let mut places = Vec::new();
+        for (at, piece) in pieces.iter().enumerate() {
+            let read = || items(members.wire, piece).iter().map(|item| ItemIdentity::of(item)).collect();
+            let known = cache.0.entry(Digest::of(piece.as_bytes())).or_insert_with(read);
+            places.extend((0..known.len()).map(|place| (at, place)));
+            identities.extend_from_slice(known);
+        }
+        let mut labels = RequestLabels::read(|name| header(headers, name), identities.last().map(|last| &last.kind));
+        labels.thread = labels.thread.or(members.get("conversation").map(Into::into));
+        identities.pop_if(|_| labels.compacts);
+        Self { settings: settings(&members, provider), items: identities, members, pieces, places, labels }
+    }
+
+    /// Whether the provider keeps the conversation, so that the request has only what is new.
+    pub(super) fn is_partial(&self) -> bool {
+        self.members.has("previous_response_id") || self.members.has("conversation")
+    }
+
+    fn json(&self, at: usize) -> Bytes {
+        let (piece, place) = self.places[at];
+        items(self.members.wire, self.pieces[piece]).into_iter().nth(place).unwrap_or_default()
+    }
+
+    pub(super) fn text(&self, at: usize) -> String {
+        Content::parse(&self.json(at)).text
+    }
+
+    /// The result of `call`, from what the item at `at` tells the model of it.
+    pub(super) fn call_result(&self, at: usize, call: &ToolCall) -> CallResult {
+        let Content { text, images, .. } = Content::parse(&self.json(at));
+        let heading = Heading::of(&text);
+        let stated = || {
+            let line = text.strip_prefix("Exit code").filter(|_| call.command().is_some())?.lines().next()?;
+            line.trim_matches([':', ' ']).parse().ok()
+        };
+        let exit_code = heading.as_ref().and_then(|heading| heading.exit_code).or_else(stated);
+        let polled = || member(&call.input, "session_id")?.parse().ok();
+        let process = heading.as_ref().and_then(|heading| heading.process.or_else(polled));
+        let has_failed = self.is_error(at) || exit_code.is_some_and(|code| code != 0);
+        let status = if has_failed { CallStatus::Failed } else { CallStatus::Succeeded };
+        let result = CallResult::new(status, &text[heading.map_or(0, |heading| heading.len)..]);
+        build!(CallResult { exit_code, process, images: images.into_iter().map(Payload::new).collect(), ..result })
+    }
+
+    /// Whether the client marked the result at `at` as an error, which only Anthropic's API lets it do.
+    fn is_error(&self, at: usize) -> bool {
+        let (piece, place) = self.places[at];
+        let blocks = elements(member(self.pieces[piece], "content").unwrap_or_default());
+        blocks.get(place).and_then(|block| member(block, "is_error")) == Some("true")
+    }
+
+    /// The item at `at`, with the origin that it shows by itself.
+    pub(super) fn item(&self, at: usize) -> Item {
+        let json = self.json(at);
+        let kind = self.items[at].kind.clone();
+        let is_history = || self.items[at..].iter().any(ItemIdentity::is_answer);
+        let origin = traffic::injected_origin(&kind, &json).unwrap_or_else(|| match kind {
+            // A client that names its turns is an agent, which starts with a prompt of its own and not the project's.
+            ItemKind::Message(Role::Developer) if at == 0 && self.labels.turn.is_none() => Origin::Instructions,
+            ItemKind::Message(Role::Developer) => Origin::Environment,
+            ItemKind::Message(Role::User) if !is_history() => Origin::User,
+            _ => Origin::Carried,
+        });
+        Item::new(kind, origin, Payload::new(json))
+    }
+}
+
+fn settings(members: &Members<'_>, provider: &str) -> Settings {
+    let instructions = members.get("instructions").or(members.get("system"));
+    let instructions = instructions.map(|json| Content::parse(format!(r#"{{"content":{json}}}"#).as_bytes()).text);
+    let is_option = |name: &str| !NO_OPTIONS.contains(&name) && !CARRIAGE.contains(&name);
+    let options = members.all.iter().filter(|(name, _)| is_option(name));
+    let options: String = options.map(|(name, value)| format!(",{}:{value}", json!(name))).collect();
+    build!(Settings {
+        model: members.text("model"),
+        provider: Some(provider.into()),
+        instructions: instructions.map(Payload::new),
+        tools: members.get("tools").map(Payload::from),
+        options: Some(Payload::new(format!(r#"{{"api":"{}"{options}}}"#, members.wire))),
+        ..Settings::default()
+    })
+}

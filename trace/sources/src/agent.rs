@@ -1,0 +1,47 @@
+//! The description of one agent or trace format, which is all that the rest of Rollbook knows of it.
+
+use std::sync::Arc;
+
+use rollbook_core::error::Result;
+
+use crate::derived::Derived;
+use crate::detect::AnyCandidates;
+use crate::file::SourceFile;
+use crate::launch::Launcher;
+use crate::layout::Layout;
+use crate::tool::{FileEdit, Tools};
+
+/// One agent or trace format. Each field comes from the file of its folder that the comment names.
+pub struct Agent {
+    /// Its name in a session's first event.
+    pub name: &'static str,
+    /// Its name for a person to read.
+    pub title: &'static str,
+    /// `detect.rs` and `read.rs`. Without a reader, the agent can only be recorded and replayed through a proxy.
+    pub(crate) reader: Option<Reader>,
+    /// `tools.rs`: what its tools do.
+    pub(crate) tools: &'static [Tools],
+    /// `tools.rs`: the edits in a call's arguments, if the arguments have the shape of one of its tools.
+    pub(crate) edits: fn(&str) -> Vec<FileEdit>,
+    /// `write.rs`.
+    pub layout: Layout,
+    /// `launch.rs`.
+    pub launcher: Option<Launcher>,
+}
+
+/// How an agent's files are found and read.
+pub(crate) struct Reader {
+    /// `detect::candidates::<YourDetector>`.
+    pub(crate) candidates: fn() -> Box<dyn AnyCandidates>,
+    pub(crate) read: Read,
+}
+
+/// Derives the events of the session with this id. It may use only these files, since an import keeps no others.
+type Read = fn(&str, &[Arc<SourceFile>], &mut Derived) -> Result<()>;
+
+impl Agent {
+    /// An agent of which nothing is known but its names.
+    pub(crate) const fn named(name: &'static str, title: &'static str) -> Self {
+        Self { name, title, reader: None, tools: &[], edits: |_| Vec::new(), layout: Layout::LINES, launcher: None }
+    }
+}

@@ -1,0 +1,73 @@
+//! The table of agents, and the questions that are asked of all of them.
+//!
+//! A proxy's recording or an ATIF trajectory does not say whose tools it has. So a tool is looked up by its name, in
+//! any letter case, among the tools of every agent.
+
+use rollbook_core::ToolCall;
+use rollbook_core::json::Object;
+
+use crate::agent::Agent;
+use crate::launch::{Launch, Launcher};
+use crate::tool::{FileEdit, ToolKind, Tools};
+use crate::{atif, claude, codex, copilot, flat, gemini, opencode, pi, qwen};
+
+/// Every agent and format. The first that recognises a file, or a call's edits, gets it.
+pub static AGENTS: &[Agent] = &[
+    flat::AGENT,
+    claude::AGENT,
+    pi::AGENT,
+    atif::AGENT,
+    codex::AGENT,
+    copilot::AGENT,
+    gemini::AGENT,
+    opencode::AGENT,
+    qwen::AGENT,
+];
+
+impl Agent {
+    /// The agent that has this name in a session's first event.
+    pub fn by_name(name: &str) -> Option<&'static Self> {
+        AGENTS.iter().find(|agent| agent.name == name)
+    }
+}
+
+impl Launch {
+    /// The agent that this command runs, if it is one that Rollbook knows.
+    pub fn agent(&self) -> Option<(&'static Agent, &'static Launcher)> {
+        AGENTS.iter().find_map(|agent| Some((agent, agent.launcher.as_ref().filter(|it| it.is_run_by(self))?)))
+    }
+
+    /// The launchers that must change this command for a replay.
+    pub fn replay_launchers(&self) -> Vec<&'static Launcher> {
+        let launchers = AGENTS.iter().filter_map(|agent| agent.launcher.as_ref());
+        launchers.filter(|launcher| launcher.is_run_by(self) || launcher.is_set_up_in(self)).collect()
+    }
+}
+
+fn tools_named(name: &str) -> impl Iterator<Item = &'static Tools> {
+    let tools = AGENTS.iter().flat_map(|agent| agent.tools);
+    tools.filter(move |tools| tools.names.iter().any(|known| known.eq_ignore_ascii_case(name)))
+}
+
+impl ToolKind {
+    pub fn of(name: &str) -> Self {
+        tools_named(name).next().map_or(Self::Other, |tools| tools.kind)
+    }
+}
+
+/// The edits that a call with the arguments `input` asks for.
+pub fn file_edits(input: &str) -> Vec<FileEdit> {
+    AGENTS.iter().map(|agent| (agent.edits)(input)).find(|edits| !edits.is_empty()).unwrap_or_default()
+}
+
+/// What a call asks for: its command, its file or files, a sub-agent's task, or else all its arguments.
+pub fn call_subject(call: &ToolCall) -> String {
+    let arguments = Object::parse(call.input.as_bytes()).unwrap_or_default();
+    let mut keys = tools_named(&call.name).filter_map(|tools| tools.subject).chain([atif::KEYSTROKES]);
+    let patched_files = || {
+        let edits = (ToolKind::of(&call.name) == ToolKind::Patch).then(|| file_edits(&call.input))?;
+        (!edits.is_empty()).then(|| edits.into_iter().map(|edit| edit.path).collect::<Vec<_>>().join(", "))
+    };
+    let named = call.command().or_else(|| keys.find_map(|key| arguments.string(key)));
+    named.or_else(patched_files).unwrap_or_else(|| call.input.clone())
+}

@@ -1,0 +1,110 @@
+//! Reading a session's transcripts into threads of steps.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use rollbook_core::build;
+use rollbook_core::builder::SessionStart;
+use rollbook_core::error::Result;
+use rollbook_core::event::{Gap, ItemKind, Settings};
+
+use super::detect::Head;
+use super::line::{self, Key, Line, LineContent, ParsedFile};
+use super::tree::{self, Links};
+use super::{NAME, steps, sub_agents};
+use crate::derived::{At, Derived};
+use crate::detect::Detect;
+use crate::file::SourceFile;
+use crate::transcript::{self, Body, Step, Thread};
+
+/// No text has this many bytes to a token, so a reply with a lower count kept the placeholder from its stream's start.
+const PLACEHOLDER_BYTES_PER_TOKEN: u64 = 30;
+
+/// The first file is the session's own. The others are its sub-agents', and those of sessions that it copies.
+pub(super) fn read(id: &str, files: &[Arc<SourceFile>], out: &mut Derived) -> Result<()> {
+    let mut own_files = Vec::new();
+    // The lines and replies that are another session's work.
+    let mut counted = HashSet::new();
+    let mut copied_session = None;
+    for (index, file) in (0..).zip(files) {
+        let Some(head) = Head::recognise(file, &file.start()?)? else { continue };
+        if own_files.is_empty() || head.agent.is_some() {
+            own_files.push((index, &**file, head));
+        } else {
+            line::add_keys(file, &mut counted)?;
+            copied_session = Some(head.id);
+        }
+    }
+    let (threads, lacks_files) = sub_agents::join(read_threads(&own_files, out)?, counted, out);
+
+    let mut not_recorded = vec![Gap::RequestBodies, Gap::Instructions, Gap::ToolSchemas, Gap::Approvals];
+    not_recorded.extend(threads.iter().flat_map(|it| &it.steps).any(undercounts).then_some(Gap::OutputTokens));
+    not_recorded.extend(lacks_files.then_some(Gap::SubAgents));
+    let head = own_files.into_iter().next().map(|(.., head)| head).unwrap_or_default();
+    let is_copy = threads.first().is_some_and(|root| root.steps.iter().any(|step| !step.is_own));
+    let forked_from = head.forked_from.or(copied_session.filter(|_| is_copy));
+    let start = SessionStart { version: head.version, forked_from, ..SessionStart::new(id, NAME, not_recorded) };
+    transcript::write_events(start, threads, out);
+    Ok(())
+}
+
+/// The lines of each thread in `files`, the root's first.
+fn read_threads(files: &[(u32, &SourceFile, Head)], out: &mut Derived) -> Result<Vec<ThreadLines>> {
+    let agents_with_files: HashSet<&str> = files.iter().filter_map(|(.., head)| head.agent.as_deref()).collect();
+    let mut threads = Vec::new();
+    let mut copies = BTreeMap::new();
+    for (index, file, head) in files {
+        let ParsedFile { lines, cwd, copied } = line::read(file, *index, &agents_with_files, out)?;
+        let thread = |agent, is_copy, lines: Vec<Line>| {
+            let start = lines.iter().map(|line| line.at).find(|at| at.time.is_some());
+            ThreadLines { start: start.unwrap_or(At::start(*index, None)), cwd: cwd.clone(), agent, is_copy, lines }
+        };
+        let (main, inline) = tree::split_sidechains(lines);
+        threads.push(thread(head.agent.clone(), false, main));
+        threads.extend(inline.into_iter().map(|lines| thread(None, false, lines)));
+        for (agent, lines) in copied {
+            copies.entry(agent.clone()).or_insert(thread(Some(agent), true, lines));
+        }
+    }
+    threads.extend(copies.into_values());
+    Ok(threads)
+}
+
+/// The lines of one thread.
+pub(super) struct ThreadLines {
+    start: At,
+    cwd: Option<String>,
+    /// A sub-agent's id, in the versions that give one.
+    pub(super) agent: Option<String>,
+    /// The lines are the partial copy that its parent's progress lines carry.
+    pub(super) is_copy: bool,
+    pub(super) lines: Vec<Line>,
+}
+
+impl ThreadLines {
+    pub(super) fn writes_summary(&self) -> bool {
+        self.agent.as_ref().is_some_and(|agent| agent.starts_with("acompact"))
+    }
+
+    /// What it was first asked.
+    pub(super) fn prompt(&self) -> Option<Key> {
+        self.lines.iter().find_map(|line| if let LineContent::User(user) = &line.content { user.prompt } else { None })
+    }
+
+    pub(super) fn into_thread(self, counted: &mut HashSet<Key>, out: &mut Derived) -> Thread {
+        let links = if self.is_copy || self.writes_summary() { Links::Lost } else { Links::Kept };
+        let steps = steps::of(self.lines, links, counted, out);
+        // A fork began with its own work, not with the copy before that.
+        let first_own = steps.iter().find(|step| step.is_own && step.at.time.is_some());
+        let start = first_own.filter(|_| steps.first().is_some_and(|step| !step.is_own)).map_or(self.start, |it| it.at);
+        Thread::new(start, build!(Settings { cwd: self.cwd, ..Settings::default() }), steps)
+    }
+}
+
+/// Whether a reply's count of output tokens is far too low for its size.
+fn undercounts(step: &Step) -> bool {
+    let Body::Reply(reply) = &step.body else { return false };
+    let visible = reply.parts.iter().filter(|part| matches!(part.kind, ItemKind::Message(_) | ItemKind::Call(_)));
+    let bytes: u64 = visible.map(|part| part.call.as_ref().map_or(&part.json, |call| &call.request.input).len()).sum();
+    step.is_own && reply.response.usage.is_some_and(|usage| bytes / PLACEHOLDER_BYTES_PER_TOKEN > usage.output.max(10))
+}

@@ -1,0 +1,144 @@
+//! Recognising rollouts and bundles, and sorting them into sessions.
+//!
+//! A sub-agent's rollout names its parent, and belongs to that one's session. A fork or a revert needs the rollout that
+//! it inherits from too.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rollbook_core::error::Result;
+
+use super::bundle::{self, Bundle};
+use super::family::{parents, root_of};
+use super::head::Head;
+use crate::copies::SkippedCopies;
+use crate::detect::{Candidate, Detect, SessionFiles};
+use crate::file::SourceFile;
+
+type Rollout = Candidate<Head>;
+
+/// The start of one of Codex's files.
+pub(super) enum FileStart {
+    Rollout(Box<Head>),
+    /// A bundle's event log.
+    Bundle(bundle::Start),
+}
+
+impl Detect for FileStart {
+    fn recognise(file: &SourceFile, start: &[u8]) -> Result<Option<Self>> {
+        match bundle::Start::of(start) {
+            Some(start) => Ok(Some(Self::Bundle(start))),
+            None => Ok(Head::read(file)?.map(|head| Self::Rollout(head.into()))),
+        }
+    }
+
+    fn claimed_folder(&self, file: &SourceFile) -> Option<PathBuf> {
+        matches!(self, Self::Bundle(_)).then(|| bundle::payloads_folder(file))
+    }
+
+    fn group(candidates: Vec<Candidate<Self>>, skipped_copies: &mut SkippedCopies) -> Vec<SessionFiles> {
+        let mut rollouts = Vec::new();
+        let mut bundles = Vec::new();
+        for Candidate { file, head, is_named } in candidates {
+            match head {
+                Self::Rollout(head) => rollouts.push(Candidate { file, head: *head, is_named }),
+                Self::Bundle(start) => bundles.push((start, file)),
+            }
+        }
+        // Folder names do not sort by time. Of two copies of one bundle, the longer wins.
+        bundles.sort_by_cached_key(|(start, file)| (start.time, start.trace.clone(), u64::MAX - file.stored_bytes()));
+        bundles.dedup_by(|(later, copy), (kept, file)| {
+            later.trace.is_some()
+                && (&later.trace, later.time) == (&kept.trace, kept.time)
+                && skipped_copies.skip(copy, file)
+        });
+        let traced = bundles.iter().map(|(start, _)| start.root.as_str()).collect();
+        let (mut sessions, roots) = group_rollouts(rollouts, &traced, skipped_copies);
+        let mut places: HashMap<_, _> = sessions.iter().enumerate().map(|(at, (id, _))| (id.clone(), at)).collect();
+        let mut folders = HashSet::new();
+        for (start, log) in &bundles {
+            let id = roots.get(&start.root).unwrap_or(&start.root);
+            let at = *places.entry(id.clone()).or_insert_with(|| {
+                sessions.push((id.clone(), Vec::new()));
+                sessions.len() - 1
+            });
+            sessions[at].1.extend(bundle::files(log, &mut folders));
+        }
+        sessions
+    }
+
+    fn files_with_spans(files: &[Arc<SourceFile>]) -> Result<usize> {
+        Ok(Bundle::among(files)?.1)
+    }
+}
+
+/// Sorts rollouts into sessions. A session's own files come first, its root's before all.
+///
+/// `traced` are the threads that have bundles, which hold their sub-agents too. Also returns each thread's session.
+fn group_rollouts(
+    mut candidates: Vec<Rollout>,
+    traced: &HashSet<&str>,
+    skipped_copies: &mut SkippedCopies,
+) -> (Vec<SessionFiles>, HashMap<String, String>) {
+    // Of two copies of one rollout, the plain one wins, and then the longer.
+    candidates
+        .sort_by_cached_key(|it| (it.head.rollout.clone(), it.file.is_compressed(), u64::MAX - it.file.stored_bytes()));
+    candidates.dedup_by(|later, kept| {
+        later.head.rollout == kept.head.rollout && skipped_copies.skip(&later.file, &kept.file)
+    });
+    candidates.sort_by(|a, b| (a.head.started, &a.file.path).cmp(&(b.head.started, &b.file.path)));
+    let mut parents = parents(candidates.iter().map(|it| &it.head));
+    for thread in traced {
+        parents.entry(thread).or_default();
+    }
+    let by_rollout: HashMap<&str, &Rollout> = candidates.iter().map(|it| (it.head.rollout.as_str(), it)).collect();
+    let mut sessions: BTreeMap<&str, Vec<&Rollout>> = BTreeMap::new();
+    for candidate in &candidates {
+        sessions.entry(root_of(&candidate.head.thread, &parents)).or_default().push(candidate);
+    }
+    let with_bases = |(id, mut own): (&str, Vec<&Rollout>)| {
+        own.sort_by_key(|it| it.head.thread != id);
+        let mut files: Vec<_> = own.iter().map(|it| it.file.clone()).collect();
+        let mut known: HashSet<String> = own.iter().map(|it| it.head.rollout.clone()).collect();
+        for candidate in &own {
+            let mut next = inherits_from(&candidate.head);
+            while let Some(rollout) = next.take().filter(|rollout| known.insert(rollout.clone())) {
+                let given = by_rollout.get(rollout.as_str()).map(|base| (base.file.clone(), base.head.clone()));
+                let wanted = candidate.is_named && candidate.head.base.is_some();
+                if let Some((file, head)) = given.or_else(|| wanted.then(|| nearby(&candidate.file.path, &rollout))?) {
+                    files.push(file);
+                    next = inherits_from(&head);
+                }
+            }
+        }
+        (own.first().and_then(|it| it.head.started), id.to_owned(), files)
+    };
+    let mut sessions: Vec<_> = sessions.into_iter().map(with_bases).collect();
+    sessions.sort_by_key(|(started, ..)| *started);
+    let roots = traced.iter().map(|thread| (thread.to_string(), root_of(thread, &parents).to_owned())).collect();
+    (sessions.into_iter().map(|(_, id, files)| (id, files)).collect(), roots)
+}
+
+fn inherits_from(head: &Head) -> Option<String> {
+    head.base.as_ref().map(|(rollout, _)| rollout.clone()).or_else(|| head.forked_from.clone())
+}
+
+/// Looks for a rollout in the folder of `file` or, if that is in a Codex home, among its live and archived sessions.
+fn nearby(file: &Path, rollout: &str) -> Option<(Arc<SourceFile>, Head)> {
+    let file = std::path::absolute(file).ok()?;
+    let above = |levels, name| file.ancestors().nth(levels).filter(|folder| folder.ends_with(name))?.parent();
+    let home = above(4, "sessions").or(above(1, "archived_sessions")).or(above(4, "archived_sessions"));
+    let (folders, depth) = match home {
+        Some(home) => (vec![home.join("sessions"), home.join("archived_sessions")], 4),
+        None => (vec![file.parent()?.to_owned()], 1),
+    };
+    let entries =
+        folders.into_iter().flat_map(|folder| walkdir::WalkDir::new(folder).max_depth(depth).sort_by_file_name());
+    entries.flatten().filter(|entry| entry.file_type().is_file()).find_map(|entry| {
+        let name = entry.file_name().to_str().filter(|name| name.contains(rollout))?;
+        let file = SourceFile::on_disk(entry.path(), name);
+        let head = Head::read(&file).ok()?.filter(|head| head.rollout == rollout)?;
+        Some((file.into(), head))
+    })
+}

@@ -1,0 +1,8 @@
+//! Copilot CLI. Its files are not read, but it can be recorded and replayed.
+
+mod launch;
+
+use crate::agent::Agent;
+
+pub(crate) const AGENT: Agent =
+    Agent { launcher: Some(launch::LAUNCHER), ..Agent::named("copilot-cli", "Copilot CLI") };

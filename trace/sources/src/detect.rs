@@ -1,0 +1,83 @@
+//! Recognising one agent's files, and sorting them into sessions.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rollbook_core::error::Result;
+
+use crate::copies::SkippedCopies;
+use crate::file::SourceFile;
+
+/// A session's id, and every file that reading it needs. The first file is the one that names it in messages.
+pub type SessionFiles = (String, Vec<Arc<SourceFile>>);
+
+/// What the start of one of an agent's files says, as far as sorting the files into sessions needs it.
+pub(crate) trait Detect: Sized + 'static {
+    /// `None` unless `file` is in this format. `start` is the first few KiB of its content.
+    ///
+    /// This is asked of every file in a folder, so it should rule most of them out from `start` alone.
+    fn recognise(file: &SourceFile, start: &[u8]) -> Result<Option<Self>>;
+
+    /// A folder, beside the recognised `file`, that holds only its companions. The search does not enter it.
+    fn claimed_folder(&self, _file: &SourceFile) -> Option<PathBuf> {
+        None
+    }
+
+    /// Sorts files into sessions. [`SourceFile::companion`] adds files that were not recognised themselves.
+    fn group(candidates: Vec<Candidate<Self>>, skipped_copies: &mut SkippedCopies) -> Vec<SessionFiles>;
+
+    /// How many of a session's files, from the first, its payloads may point into. Only those are unpacked for reading.
+    fn files_with_spans(files: &[Arc<SourceFile>]) -> Result<usize> {
+        Ok(files.len())
+    }
+}
+
+/// A file that holds all or part of another agent's session.
+pub(crate) struct Candidate<Head> {
+    pub(crate) file: Arc<SourceFile>,
+    pub(crate) head: Head,
+    /// The user named this very file, so files that it depends on may be looked for beside it.
+    pub(crate) is_named: bool,
+}
+
+/// The files of one format that a search has found so far. It hides the format's [`Detect`] type.
+pub(crate) trait AnyCandidates {
+    /// Keeps `file` if it is in this format, and then adds the folder that it claims to `claimed`.
+    fn offer(
+        &mut self,
+        file: &Arc<SourceFile>,
+        start: &[u8],
+        is_named: bool,
+        claimed: &mut Vec<PathBuf>,
+    ) -> Result<bool>;
+    fn group(self: Box<Self>, skipped_copies: &mut SkippedCopies) -> Vec<SessionFiles>;
+    fn files_with_spans(&self, files: &[Arc<SourceFile>]) -> Result<usize>;
+}
+
+/// An empty list of the files that `Head` recognises.
+pub(crate) fn candidates<Head: Detect>() -> Box<dyn AnyCandidates> {
+    Box::new(Vec::<Candidate<Head>>::new())
+}
+
+impl<Head: Detect> AnyCandidates for Vec<Candidate<Head>> {
+    fn offer(
+        &mut self,
+        file: &Arc<SourceFile>,
+        start: &[u8],
+        is_named: bool,
+        claimed: &mut Vec<PathBuf>,
+    ) -> Result<bool> {
+        let Some(head) = Head::recognise(file, start)? else { return Ok(false) };
+        claimed.extend(head.claimed_folder(file));
+        self.push(Candidate { file: file.clone(), head, is_named });
+        Ok(true)
+    }
+
+    fn group(self: Box<Self>, skipped_copies: &mut SkippedCopies) -> Vec<SessionFiles> {
+        Head::group(*self, skipped_copies)
+    }
+
+    fn files_with_spans(&self, files: &[Arc<SourceFile>]) -> Result<usize> {
+        Head::files_with_spans(files)
+    }
+}

@@ -1,0 +1,7 @@
+//! Gemini CLI. Its files are not read, but it can be recorded and replayed.
+
+mod launch;
+
+use crate::agent::Agent;
+
+pub(crate) const AGENT: Agent = Agent { launcher: Some(launch::LAUNCHER), ..Agent::named("gemini-cli", "Gemini CLI") };

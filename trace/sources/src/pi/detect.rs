@@ -1,0 +1,85 @@
+//! Recognising pi's files, and finding the sessions that each was forked from.
+
+use std::collections::HashMap;
+
+use rollbook_core::error::Result;
+use rollbook_core::event::Settings;
+use rollbook_core::json::Object;
+use rollbook_core::{Timestamp, build};
+
+use crate::copies::SkippedCopies;
+use crate::detect::{Candidate, Detect, SessionFiles};
+use crate::file::SourceFile;
+use crate::lines;
+
+/// A file is recognised within this many lines, so that a damaged header does not hide it.
+const SNIFF_LINES: u64 = 4;
+
+#[derive(Default)]
+pub(super) struct Head {
+    id: String,
+    pub(super) started: Option<Timestamp>,
+    pub(super) settings: Settings,
+    /// The session that it was forked from. The header gives a path, which is never followed.
+    pub(super) parent: Option<String>,
+}
+
+impl Detect for Head {
+    fn recognise(file: &SourceFile, start: &[u8]) -> Result<Option<Head>> {
+        if !["\"session\"", "\"parentId\""].iter().any(|sign| lines::mentions(start, sign)) {
+            return Ok(None);
+        }
+        let mut head = None;
+        lines::first_records(file, |line, record| {
+            let has = |key| record.members().any(|(name, _)| name == key);
+            match record.str("type").as_deref() {
+                Some("session") if has("id") && has("cwd") => head = Some(Head::of(&record)),
+                Some("message" | "model_change") if has("parentId") && has("timestamp") => {
+                    head = Some(Head { id: id_in(file.stem()).into(), ..Head::default() });
+                }
+                _ => {}
+            }
+            head.is_none() && line < SNIFF_LINES
+        })?;
+        Ok(head)
+    }
+
+    /// Each file is a session. A fork starts with a copy of its parent's entries, so it reads its ancestors too.
+    fn group(mut candidates: Vec<Candidate<Head>>, skipped_copies: &mut SkippedCopies) -> Vec<SessionFiles> {
+        candidates.sort_by_cached_key(|it| (it.head.started, it.head.id.clone(), u64::MAX - it.file.stored_bytes()));
+        candidates.dedup_by(|later, kept| {
+            (&later.head.id, later.head.started) == (&kept.head.id, kept.head.started)
+                && skipped_copies.skip(&later.file, &kept.file)
+        });
+        let mut groups = Vec::<SessionFiles>::new();
+        let mut by_id = HashMap::<String, usize>::new();
+        for Candidate { file, head, .. } in candidates {
+            // Only an older session can be a parent, which also rules out a cycle.
+            let parent = head.parent.and_then(|parent| by_id.get(&parent));
+            let ancestors = parent.map(|parent| groups[*parent].1.clone()).unwrap_or_default();
+            by_id.insert(head.id.clone(), groups.len());
+            groups.push((head.id, [file].into_iter().chain(ancestors).collect()));
+        }
+        groups
+    }
+}
+
+impl Head {
+    fn of(header: &Object<'_>) -> Self {
+        let parent = header.str("parentSession").or_else(|| header.str("branchedFrom"));
+        let model = header.string("modelId");
+        let provider = header.string("provider");
+        Self {
+            id: header.string("id").unwrap_or_default(),
+            started: header.str("timestamp").and_then(|time| Timestamp::parse(&time)),
+            settings: build!(Settings { model, provider, cwd: header.string("cwd"), ..Settings::default() }),
+            parent: parent.and_then(|path| path.rsplit(['/', '\\']).next().map(|name| id_in(name).to_owned())),
+        }
+    }
+}
+
+/// The session id in a file's name, which is `<time>_<id>.jsonl`.
+fn id_in(name: &str) -> &str {
+    let stem = name.strip_suffix(".jsonl").unwrap_or(name);
+    stem.split_once('_').map_or(stem, |(_, id)| id)
+}

@@ -1,0 +1,127 @@
+//! Finding other agents' sessions among files, and deriving the events of one.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rollbook_core::Flaw;
+use rollbook_core::error::{Error, Result};
+use rollbook_core::event::Record;
+use rollbook_core::flaw::Comparison;
+
+use crate::agent::{Agent, Reader};
+use crate::agents::AGENTS;
+use crate::copies::SkippedCopies;
+use crate::derived::{Derived, EventSink};
+use crate::detect::{AnyCandidates, SessionFiles};
+use crate::file::{self, SourceFile};
+
+fn readers() -> impl Iterator<Item = (&'static Agent, &'static Reader)> {
+    AGENTS.iter().filter_map(|agent| Some((agent, agent.reader.as_ref()?)))
+}
+
+/// Collects other agents' files, and sorts them into sessions.
+pub struct Finder {
+    by_format: Vec<Box<dyn AnyCandidates>>,
+    claimed: Vec<PathBuf>,
+}
+
+impl Default for Finder {
+    fn default() -> Self {
+        Self { by_format: readers().map(|(_, reader)| (reader.candidates)()).collect(), claimed: Vec::new() }
+    }
+}
+
+impl Finder {
+    /// Keeps `file` if it is another agent's. `start` is [`SourceFile::start`], and `is_named` says that the user
+    /// named this very file.
+    pub fn offer(&mut self, file: SourceFile, start: &[u8], is_named: bool) -> Result<bool> {
+        let file = file.into();
+        for candidates in &mut self.by_format {
+            if candidates.offer(&file, start, is_named, &mut self.claimed)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Whether `folder` holds only the companions of a file that was offered just before.
+    pub fn has_claimed(&mut self, folder: &Path) -> bool {
+        self.claimed.iter().rposition(|claimed| claimed == folder).map(|at| self.claimed.swap_remove(at)).is_some()
+    }
+
+    /// The sessions, and an error for each copy of a file that differs from the copy that is read.
+    pub fn sessions(self) -> (Vec<SessionFiles>, Vec<Error>) {
+        let mut skipped_copies = SkippedCopies::default();
+        let sessions = self.by_format.into_iter().flat_map(|found| found.group(&mut skipped_copies)).collect();
+        (sessions, skipped_copies.0)
+    }
+}
+
+/// The agent whose format a session's `files` are in. The first of them that is recognised decides.
+fn recognise(files: &[Arc<SourceFile>]) -> Result<Option<(&'static Agent, &'static Reader)>> {
+    for file in files {
+        let start = file.start()?;
+        for (agent, reader) in readers() {
+            if (reader.candidates)().offer(file, &start, false, &mut Vec::new())? {
+                return Ok(Some((agent, reader)));
+            }
+        }
+    }
+    Ok(None)
+}
+
+impl Agent {
+    /// The agent or format that a session's `files` are from.
+    pub fn of_files(files: &[Arc<SourceFile>]) -> Result<Option<&'static Self>> {
+        Ok(recognise(files)?.map(|(agent, _)| agent))
+    }
+}
+
+/// A session's files, ready to be read.
+pub struct Opened {
+    path: PathBuf,
+    files: Vec<Arc<SourceFile>>,
+    reader: &'static Reader,
+}
+
+impl Opened {
+    pub fn of(mut files: Vec<Arc<SourceFile>>) -> Result<Self> {
+        let path = files.first().map(|file| file.path.clone()).unwrap_or_default();
+        let Some((_, reader)) = recognise(&files)? else {
+            return Err(Error::NotASession { path, reason: "its first lines are no longer those of a session".into() });
+        };
+        let with_spans = (reader.candidates)().files_with_spans(&files)?;
+        for file in &mut files[..with_spans] {
+            *file = file.opened()?.into();
+        }
+        Ok(Self { path, files, reader })
+    }
+
+    /// The file that names the session in messages.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The files that its payloads point into.
+    pub fn files(&self) -> &[Arc<SourceFile>] {
+        &self.files
+    }
+
+    /// Derives the events of the session `id`. If the importer never looks back at them, only `sink` gets them.
+    pub fn derive(&self, id: &str, sink: Option<&mut dyn EventSink>) -> Result<Events> {
+        let mut out = Derived::offering(sink.map(|sink| sink as _));
+        (self.reader.read)(id, &self.files, &mut out)?;
+        file::gaps(&self.files).into_iter().for_each(|gap| out.add_gap(gap));
+        let is_streamed = out.is_streaming();
+        Ok(Events { records: (!is_streamed).then_some(out.records), flaws: out.flaws, comparison: out.comparison })
+    }
+}
+
+/// What was derived from a session's files.
+pub struct Events {
+    /// `None` if a sink got them instead.
+    pub records: Option<Vec<Record>>,
+    pub flaws: Vec<Flaw>,
+    /// How its two sources compare, if it has two.
+    pub comparison: Option<Comparison>,
+}

@@ -1,0 +1,119 @@
+//! What agents' tools do. Code outside this crate asks for a tool's kind or a call's edits, and never tests a name.
+
+use std::path::Path;
+
+use rollbook_core::event::{Change, FileChange};
+use rollbook_core::json::Object;
+
+/// What a tool's name tells of its calls. It is worked out on reading, and never stored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ToolKind {
+    /// It applies a patch, and changes no file but those that the patch names.
+    Patch,
+    /// It edits one file.
+    Editor,
+    /// It runs a command line.
+    Shell,
+    /// It types into a command that is still running, or waits for one.
+    ShellInput,
+    /// It changes no file.
+    Reader,
+    /// It starts a sub-agent.
+    Spawner,
+    /// It is not known, and may do anything.
+    Other,
+}
+
+impl ToolKind {
+    /// Whether editing files is its whole job.
+    pub fn edits(self) -> bool {
+        matches!(self, Self::Patch | Self::Editor)
+    }
+}
+
+/// One row of an agent's table of tools.
+pub(crate) struct Tools {
+    pub(crate) kind: ToolKind,
+    pub(crate) names: &'static [&'static str],
+    /// The argument that says what a call works on: a shell's command, a file's path, or a sub-agent's task.
+    pub(crate) subject: Option<&'static str>,
+}
+
+/// One call's change to one file, whichever agent's tool made it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct FileEdit {
+    /// The file, as the call names it. Empty if the call does not name it in a known way.
+    pub path: String,
+    /// The file's new name, if the edit also moves it.
+    pub moved_to: Option<String>,
+    pub change: Change,
+    pub content: EditContent,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum EditContent {
+    /// All that the file holds after the edit or, if it is deleted, before.
+    Whole(String),
+    /// Parts of the file, each before and after.
+    Replacements(Vec<(String, String)>),
+    /// The lines of a diff.
+    Hunks(String),
+}
+
+impl FileEdit {
+    pub(crate) fn new(path: impl Into<String>, change: Change, content: EditContent) -> Self {
+        Self { path: path.into(), moved_to: None, change, content }
+    }
+
+    /// The one of a call's `edits` that gave the file `path` its content.
+    ///
+    /// A call names a file from where it ran, so either name may be the longer one.
+    pub fn of_path<'a>(edits: &'a [Self], path: &str) -> Option<&'a Self> {
+        let path = Path::new(path);
+        let names = edits.iter().flat_map(|edit| [&edit.path].into_iter().chain(&edit.moved_to).zip([edit; 2]));
+        let names = names.map(|(name, edit)| (Path::new(name.trim_start_matches("./")), edit));
+        let alike = names.filter(|(name, _)| name.ends_with(path) || path.ends_with(name));
+        let (name, edit) = alike.min_by_key(|(name, _)| (*name != path, name.as_os_str().len()))?;
+        edit.moved_to.as_ref().is_none_or(|target| Path::new(target).ends_with(name)).then_some(edit)
+    }
+
+    /// The changes that it makes. A move is a deletion and an addition.
+    pub(crate) fn into_changes(self) -> Vec<FileChange> {
+        match self.moved_to {
+            Some(target) => vec![FileChange::new(self.path, Change::Delete), FileChange::new(target, Change::Add)],
+            None => vec![FileChange::new(self.path, self.change)],
+        }
+    }
+}
+
+/// What an agent calls the arguments of its tools that edit one file.
+pub(crate) struct EditArguments {
+    pub(crate) path: &'static [&'static str],
+    /// The whole new content.
+    pub(crate) content: &'static [&'static str],
+    /// The text to replace, and its replacement. A call with several pairs lists them under `edits`.
+    pub(crate) old: &'static str,
+    pub(crate) new: &'static str,
+}
+
+impl EditArguments {
+    pub(crate) fn read(&self, input: &str) -> Vec<FileEdit> {
+        let arguments = Object::parse(input.as_bytes()).unwrap_or_default();
+        let first = |keys: &[&str]| keys.iter().find_map(|key| arguments.string(key));
+        let pair = |edit: &Object<'_>| edit.string(self.old).zip(edit.string(self.new));
+        let replacements = || match arguments.array("edits").as_slice() {
+            [] => Some(vec![pair(&arguments)?]),
+            edits => edits.iter().map(|edit| pair(&Object::of(*edit)?)).collect(),
+        };
+        let content =
+            first(self.content).map(EditContent::Whole).or_else(|| replacements().map(EditContent::Replacements));
+        let path = first(self.path).unwrap_or_default();
+        Vec::from_iter(content.map(|content| FileEdit::new(path, Change::Update, content)))
+    }
+}
+
+/// `path`, relative to the working folder if it is inside it. The agent may have run on Windows.
+pub(crate) fn relative<'a>(cwd: Option<&str>, path: &'a str) -> &'a str {
+    let below = |cwd: &str| path.strip_prefix(cwd.trim_end_matches(['/', '\\']))?.strip_prefix(['/', '\\']);
+    cwd.and_then(below).or(path.strip_prefix("./")).unwrap_or(path)
+}
