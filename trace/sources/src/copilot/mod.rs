@@ -5,4 +5,4 @@ mod launch;
 use crate::agent::Agent;
 
 pub(crate) const AGENT: Agent =
-    Agent { launcher: Some(launch::LAUNCHER), ..Agent::named("copilot-cli", "Copilot CLI") };
+    Agent { launcher: Some(launch::LAUNCHER), ..Agent::named("copilot", "Copilot CLI") };

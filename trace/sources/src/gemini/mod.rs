@@ -4,4 +4,4 @@ mod launch;
 
 use crate::agent::Agent;
 
-pub(crate) const AGENT: Agent = Agent { launcher: Some(launch::LAUNCHER), ..Agent::named("gemini-cli", "Gemini CLI") };
+pub(crate) const AGENT: Agent = Agent { launcher: Some(launch::LAUNCHER), ..Agent::named("gemini", "Gemini CLI") };

@@ -4,4 +4,4 @@ mod launch;
 
 use crate::agent::Agent;
 
-pub(crate) const AGENT: Agent = Agent { launcher: Some(launch::LAUNCHER), ..Agent::named("qwen-code", "Qwen Code") };
+pub(crate) const AGENT: Agent = Agent { launcher: Some(launch::LAUNCHER), ..Agent::named("qwen", "Qwen Code") };
