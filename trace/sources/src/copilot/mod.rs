@@ -4,5 +4,4 @@ mod launch;
 
 use crate::agent::Agent;
 
-pub(crate) const AGENT: Agent =
-    Agent { launcher: Some(launch::LAUNCHER), ..Agent::named("copilot", "Copilot CLI") };
+pub(crate) const AGENT: Agent = Agent { launcher: Some(launch::LAUNCHER), ..Agent::named("copilot", "Copilot CLI") };
