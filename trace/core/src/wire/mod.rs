@@ -15,6 +15,7 @@ mod request;
 mod responses;
 mod sse;
 mod translate;
+mod undecoded;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -23,6 +24,7 @@ use self::decoder::EventReader;
 pub use self::decoder::{Decoder, Delta};
 pub use self::failure::classify;
 pub use self::request::body;
+pub use self::undecoded::Undecoded;
 use crate::Payload;
 use crate::event::{Item, ItemKind, Usage};
 pub use crate::event::{Request, Run, Wire};
