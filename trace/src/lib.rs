@@ -41,6 +41,7 @@ mod source;
 mod source_files;
 mod store;
 pub mod testing;
+mod totals;
 mod trace;
 pub mod workspace;
 
@@ -58,9 +59,9 @@ pub use bytes::Bytes;
 pub use rollbook_core::reduce::Node;
 pub use rollbook_core::{
     Activity, Approval, ApprovalId, Breakdown, By, Call, CallId, Compaction, CompactionId, Content, Context, Digest,
-    Entry, Error, FORMAT_VERSION, Flaw, FlawKind, Hook, HookId, IMAGE_TOKENS, Inference, InferenceId, Interval,
-    Lifetime, Payload, Position, Result, Seq, Session, Severity, Stats, Tally, Thread, ThreadId, Timestamp, Timing,
-    ToolCall, Turn, TurnId, Warning, estimate_tokens, event,
+    Embedding, Entry, Error, FORMAT_VERSION, Flaw, FlawKind, Hook, HookId, IMAGE_TOKENS, Inference, InferenceId,
+    Interval, Lifetime, Payload, Position, Result, Seq, Session, Severity, Shortfall, Shortfalls, Stats, Tally, Thread,
+    ThreadId, Timestamp, Timing, ToolCall, Total, Turn, TurnId, Warning, estimate_tokens, event,
 };
 
 pub use self::invariant::{Finding, Report, Rule, Standing, check};

@@ -9,7 +9,9 @@ use rollbook_core::data::Data;
 use rollbook_core::error::{Error, IoContext, Result};
 use rollbook_core::files;
 use rollbook_core::flaw::Comparison;
+use rollbook_core::json::Object;
 use rollbook_core::log::{self, Log, Reader, Scan, Target, Workspace};
+use rollbook_core::wire::Undecoded;
 use rollbook_sources::{Events, Opened, Packed, SourceFile, pack_files};
 
 use crate::event::{Event, Record};
@@ -65,13 +67,33 @@ impl Trace {
             None => Self::new(path.clone(), records, Vec::new(), Vec::new()),
         };
         trace.flaws.splice(0..0, flaws);
-        Ok(Self { path, reader: Some(reader), ..trace })
+        Ok(Self { path, reader: Some(reader), ..trace }.with_embeddings())
     }
 
     pub(crate) fn new(path: PathBuf, records: Vec<Record>, flaws: Vec<Flaw>, files: Vec<Arc<SourceFile>>) -> Self {
         let mut session = Session::default();
         records.iter().for_each(|record| session.apply(record));
         Self { path, records, session, flaws, comparison: None, reader: None, files }
+    }
+
+    fn with_embeddings(mut self) -> Self {
+        self.read_embeddings(0);
+        self
+    }
+
+    /// Fills in the model and the usage of the embeddings from position `from` on. The fold reads no bodies.
+    fn read_embeddings(&mut self, from: usize) {
+        let mut embeddings = std::mem::take(&mut self.session.embeddings);
+        for embedding in embeddings.iter_mut().skip(from) {
+            let event = self.record(embedding.seq).map(|record| &record.event);
+            let Some(Event::HttpExchanged { method, path, request, response, .. }) = event else { continue };
+            if let Undecoded::Embeddings(usage) = Undecoded::of(method, path, &self.read(response).unwrap_or_default())
+            {
+                embedding.usage = usage;
+            }
+            embedding.model = self.read(request).ok().and_then(|request| Object::parse(&request)?.string("model"));
+        }
+        self.session.embeddings = embeddings;
     }
 
     /// Derives the events of the session `id` from another agent's `files`.
@@ -119,7 +141,8 @@ impl Trace {
     #[must_use]
     pub fn until(&self, seq: Seq) -> Self {
         let records = self.records.iter().take_while(|record| record.seq <= seq).cloned().collect();
-        Self { reader: self.reader.clone(), ..Self::new(self.path.clone(), records, Vec::new(), self.files.clone()) }
+        let prefix = Self::new(self.path.clone(), records, Vec::new(), self.files.clone());
+        Self { reader: self.reader.clone(), ..prefix }.with_embeddings()
     }
 
     /// The content of one of its payloads.
@@ -182,9 +205,11 @@ impl Trace {
         let Scan { records, flaws } = reader.scan()?;
         self.flaws.retain(|flaw| flaw.kind != FlawKind::TornTail);
         self.flaws.extend(flaws);
+        let known_embeddings = self.session.embeddings.len();
         records.iter().for_each(|record| self.session.apply(record));
         let count = records.len();
         self.records.extend(records);
+        self.read_embeddings(known_embeddings);
         Ok(count)
     }
 

@@ -2,12 +2,13 @@
 //!
 //! | Rule | Case |
 //! | --- | --- |
-//! | has an error | `failure` |
+//! | has an error, as one of the user's that is not recorded does by default | `failure` |
 //! | not exercised or not recorded | `skipped` |
 //! | has only warnings | passes, with them in `system-out` |
 //! | held | passes |
 //!
-//! A file that could not be read is a suite with one `error`.
+//! A file that could not be read is a suite with one `error`. Records that were not understood are counted in their
+//! suite's `system-out`.
 
 use std::path::Path;
 
@@ -15,6 +16,7 @@ use rollbook_trace::{Checked, Finding, Severity, Standing};
 use serde::Serialize;
 
 use crate::text::objects::finding_place;
+use crate::text::summary::unknown_records;
 use crate::text::{Line, masked, one_line};
 
 /// A file that could not be read, and why.
@@ -65,6 +67,9 @@ impl Junit {
             let first = error.or(findings.first());
             let file = first.map_or_else(|| file.clone(), |finding| finding.file.display().to_string());
             cases += &case(rule, &checked.session, &file, first.and_then(|finding| finding.line), &body);
+        }
+        if let Some(unknown) = unknown_records(&checked.unknown_records) {
+            cases += &format!("    <system-out>not understood: {}</system-out>\n", escaped(&unknown));
         }
         self.suite(&file, counts, &cases);
     }

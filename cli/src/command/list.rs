@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 
 use rollbook_report::text::objects::outcome_style;
+use rollbook_report::text::summary::bounded;
 use rollbook_report::text::{BAD, BOLD, Line, bytes, date, one_line};
-use rollbook_trace::Summary;
+use rollbook_trace::{Summary, Total};
 
 use crate::failure::Result;
 use crate::parallel::{self, BudgetHold};
@@ -53,8 +54,11 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
             None => (Line::styled(outcome_style(summary.outcome), summary.outcome.as_str()), &summary.title),
         };
         let started = summary.started.map(date).unwrap_or_default();
-        let [agent, turns, size] =
-            [summary.agent.clone(), summary.turns.to_string(), bytes(summary.bytes)].map(Line::from);
+        let turns = match summary.error {
+            Some(_) => "-".into(),
+            None => bounded(&summary.not_recorded.iter().copied().collect(), Total::Turns, summary.turns.to_string()),
+        };
+        let [agent, turns, size] = [summary.agent.clone(), turns, bytes(summary.bytes)].map(Line::from);
         vec![Line::styled(BOLD, id), started.into(), agent.fitted(20), outcome, turns, size, one_line(title).into()]
     }));
     app.out.table(rows, &[4, 5]);

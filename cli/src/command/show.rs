@@ -137,6 +137,7 @@ fn print_footer(out: &mut Out, trace: &Trace) {
         }
     }
     summary::not_recorded(trace).into_iter().for_each(|gaps| out.note(gaps));
+    summary::lower_bounds(&trace.shortfalls()).into_iter().for_each(|bounds| out.note(bounds));
     let unknown: Vec<_> = session.unknown_records.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
     if !unknown.is_empty() {
         out.note(format!("Records of unknown types: {}.", unknown.join(", ")));

@@ -7,10 +7,10 @@ use std::fmt::Display;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use rollbook_report::text::{DIM, Line, number, summary};
 use rollbook_trace::event::Gap;
-use rollbook_trace::{Breakdown, By, Source, Stats};
+use rollbook_trace::{Breakdown, By, Shortfall, Source, Stats, Total};
 
 use crate::failure::{Failure, Result};
-use crate::view::breakdown;
+use crate::view::{Out, breakdown};
 use crate::{App, Status, sessions};
 
 #[derive(clap::Args)]
@@ -45,14 +45,16 @@ fn print_breakdown(app: &mut App, arguments: &Arguments, by: By) -> Result<Statu
     let mut counts = Breakdown::new(by);
     sessions::each(app, &arguments.sessions, |app, trace| {
         sessions::warn_of_flaws(app, &trace);
-        counts.add(trace.session());
+        counts.add_lacking(trace.session(), &trace.shortfalls());
         Ok(())
     })?;
-    let rows = counts.rows();
+    if !app.unread.is_empty() {
+        counts.add_unreadable();
+    }
     match (arguments.json, arguments.csv) {
-        (true, _) => breakdown::json(&mut app.out, by, &rows),
-        (_, true) => breakdown::csv(&mut app.out, by, &rows).map_err(Failure::new)?,
-        _ => breakdown::table(&mut app.out, by, &rows),
+        (true, _) => breakdown::json(&mut app.out, by, &counts),
+        (_, true) => breakdown::csv(&mut app.out, by, &counts.rows()).map_err(Failure::new)?,
+        _ => breakdown::table(&mut app.out, by, &counts),
     }
     Ok(Status::Holds)
 }
@@ -61,47 +63,55 @@ fn print_totals(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let mut stats = Stats::default();
     let mut has_approvals = false;
     let mut has_usage = false;
-    let mut lacks_output = false;
     let count = |source: &Source| {
         let trace = source.read_state()?;
-        Ok((Stats::of(trace.session()), trace.session().not_recorded.clone(), sessions::flaw_warnings(&trace)))
+        Ok((trace.stats(), trace.session().not_recorded.clone(), sessions::flaw_warnings(&trace)))
     };
     sessions::map_sources(app, &arguments.sessions, count, |app, (counted, not_recorded, warnings)| {
         warnings.iter().for_each(|warning| sessions::warn(app, warning));
         stats.merge(counted);
         has_approvals |= !not_recorded.contains(&Gap::Approvals);
         has_usage |= !not_recorded.contains(&Gap::Usage);
-        lacks_output |= not_recorded.contains(&Gap::OutputTokens);
         Ok(())
     })?;
+    stats.shortfalls.extend((!app.unread.is_empty()).then_some(Shortfall::UnreadableFiles));
     if arguments.json {
         app.out.json(&stats);
-        return Ok(Status::Holds);
+    } else {
+        print_text(&mut app.out, &stats, has_approvals, has_usage);
     }
+    Ok(Status::Holds)
+}
+
+/// `has_approvals` and `has_usage` say whether any of the sessions' sources records these.
+fn print_text(out: &mut Out, stats: &Stats, has_approvals: bool, has_usage: bool) {
+    let bounded = |total, figure| summary::bounded(&stats.shortfalls, total, figure);
     let if_recorded = |recorded: bool, text: String| if recorded { text } else { "not recorded".into() };
     let tokens = stats.tokens;
-    let output = format!("{}{}", if lacks_output { "at least " } else { "" }, number(tokens.output));
-    let tokens = format!("{} in ({} cached), {output} out", number(tokens.input), number(tokens.cached_input));
+    let has_usage = has_usage || tokens.total() > 0;
+    let input = bounded(Total::InputTokens, number(tokens.input));
+    let output = bounded(Total::OutputTokens, number(tokens.output));
+    let tokens = format!("{input} in ({} cached), {output} out", number(tokens.cached_input));
     let [split, longest] = summary::time(&stats.time, stats.sessions > 1);
     let unknown = format!("records by type, {}", tally(&stats.unknown_records));
     let rows = [
         ("Sessions", number(stats.sessions)),
-        ("Threads", number(stats.threads)),
-        ("Turns", tally(&stats.turns)),
-        ("Requests", tally(&stats.inferences)),
-        ("Tool calls", tally(&stats.tools)),
-        ("Code cells", number(stats.code_cells)),
-        ("Compactions", number(stats.compactions)),
-        ("Approvals", if_recorded(has_approvals, tally(&stats.approvals))),
+        ("Threads", bounded(Total::Requests, number(stats.threads))),
+        ("Turns", bounded(Total::Turns, tally(&stats.turns))),
+        ("Requests", bounded(Total::Requests, tally(&stats.inferences))),
+        ("Tool calls", bounded(Total::Calls, tally(&stats.tools))),
+        ("Code cells", bounded(Total::Requests, number(stats.code_cells))),
+        ("Compactions", bounded(Total::Requests, number(stats.compactions))),
+        ("Approvals", if_recorded(has_approvals, bounded(Total::Requests, tally(&stats.approvals)))),
         ("Tokens", if_recorded(has_usage, tokens)),
         ("Unknown", if stats.unknown_records.is_empty() { String::new() } else { unknown }),
         ("Time", split),
         ("Longest", longest),
     ];
     for (name, value) in rows.into_iter().filter(|(_, value)| !value.is_empty()) {
-        app.out.line(Line::styled(DIM, name).padded(13).text(value));
+        out.line(Line::styled(DIM, name).padded(13).text(value));
     }
-    Ok(Status::Holds)
+    summary::lower_bounds(&stats.shortfalls).into_iter().for_each(|bounds| out.note(bounds));
 }
 
 /// `5: 3 completed, 2 failed`, the most frequent first.

@@ -40,6 +40,9 @@ pub(crate) fn retry_line(error: &Failure, delay_ms: u64) -> Line {
 }
 
 pub(crate) fn tokens_spent(usage: Usage) -> String {
+    if usage.total() == 0 {
+        return "no token usage was reported".into();
+    }
     format!("{} tokens in, {} out", number(usage.input), number(usage.output))
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rollbook_trace::event::{self, Event, Gap, Outcome, Record, Usage};
-use rollbook_trace::{Call, Digest, Turn};
+use rollbook_trace::{Call, Digest, Shortfalls, Turn};
 use serde::Serialize;
 
 use super::comparer::Comparer;
@@ -29,6 +29,9 @@ pub struct Totals {
     pub tokens: Option<Usage>,
     /// How long its turns took, if that is recorded.
     pub time_ms: Option<u64>,
+    /// What these figures leave out. If there is anything, they are lower bounds.
+    #[serde(flatten)]
+    pub shortfalls: Shortfalls,
 }
 
 /// A file that either session changed.
@@ -50,6 +53,7 @@ impl Totals {
         let session = side.session;
         let mut tokens = Usage::default();
         session.inferences.values().filter_map(|inference| inference.usage).for_each(|usage| tokens += usage);
+        session.embeddings.iter().filter_map(|embedding| embedding.usage).for_each(|usage| tokens += usage);
         let in_turns: Option<u64> = session.root_turns().map(|turn| turn.life.duration_ms()).sum();
         Self {
             session: session.id.clone(),
@@ -60,6 +64,7 @@ impl Totals {
             calls: session.calls.len() as u64,
             tokens: Some(tokens).filter(|_| !side.lacks(Gap::Usage)),
             time_ms: in_turns.map(|ms| ms.saturating_sub(paused_before_forks_ms(side))).or(session.life.duration_ms()),
+            shortfalls: side.trace.shortfalls(),
         }
     }
 }

@@ -116,7 +116,8 @@ impl<'a> Oracle<'a> {
 impl Test<'_> {
     fn findings(&self, trace: &Trace) -> Vec<Finding<String>> {
         match self {
-            Self::Rule { rules, .. } => rules.check(trace).report.findings,
+            // A rule that cannot be judged is not broken, so there would be nothing to keep.
+            Self::Rule { rules, .. } => RuleSet::clone(rules).no_strict().check(trace).report.findings,
             Self::Custom(_) => RuleSet::built_in().check(trace).report.findings,
         }
     }

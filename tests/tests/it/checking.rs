@@ -34,11 +34,11 @@ fn a_folder_is_summarised_by_rule_with_the_worst_first() {
     let place = sessions();
     let ran = place.run(&["check", "s", "--rules", "rules.toml"]).exits(1).neither_stream_contains("\u{1b}");
     let ran =
-        ran.stdout_contains("`--all` shows 2 more such findings").stdout_contains("5 errors, 1 warning in 3 sessions");
+        ran.stdout_contains("`--all` shows 2 more such findings").stdout_contains("6 errors, 1 warning in 3 sessions");
     let ran = ran.stdout_contains("not recorded[no-changes] in 1 session: a shell command ran");
     let rows = ran.stdout.lines().skip_while(|line| !line.starts_with("rule ")).skip(1);
     let rows: Vec<_> = rows.map(|row| row.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
-    assert_eq!(rows[..2], ["no-echo 5 - 1 - 2 -", "turn-succeeds - 1 1 2 - -"]);
+    assert_eq!(rows[..3], ["no-echo 5 - 1 - 2 -", "no-changes 1 - - 2 - 1", "turn-succeeds - 1 1 2 - -"]);
     assert_eq!(ran.stdout.matches("error[no-echo]").count(), 3);
     let all = place.run(&["check", "s", "--rules", "rules.toml", "--all"]);
     assert_eq!(all.stdout.matches("error[no-echo]").count(), 5);
@@ -46,13 +46,15 @@ fn a_folder_is_summarised_by_rule_with_the_worst_first() {
     let report = place.run(&["check", "s", "--rules", "rules.toml", "--json"]).exits(1).json();
     assert_eq!(report["rules"]["no-changes"], "not-recorded");
     assert_eq!(report["tally"]["no-changes"], json!({"held": 2, "not-recorded": 1}));
-    assert_eq!(report["findings"].as_array().unwrap().len(), 6);
+    assert_eq!(report["findings"].as_array().unwrap().len(), 7);
 }
 
 #[test]
 fn flags_set_levels_over_the_file() {
     let place = sessions();
-    let check = |flags: &[&str]| place.run(&[&["check", "s", "--rules", "rules.toml"], flags].concat());
+    let by_default = place.run(&["check", "s", "--rules", "rules.toml", "--allow", "no-echo"]);
+    by_default.exits(1).stdout_contains("error[no-changes]: it cannot be judged").stdout_contains("--no-strict");
+    let check = |flags: &[&str]| place.run(&[&["check", "s", "--rules", "rules.toml", "--no-strict"], flags].concat());
     check(&["--allow", "no-echo"]).exits(0).stdout_contains("allowed        no-echo");
     check(&["--warn", "no-echo"]).exits(0).stdout_contains("0 errors, 6 warnings");
     check(&["--warn", "no-echo", "--deny", "warnings"]).exits(1).stdout_contains("error[turn-succeeds]");
@@ -78,11 +80,26 @@ fn an_unread_file_is_named_and_fails_the_check() {
 }
 
 #[test]
+fn records_that_were_not_understood_are_counted() {
+    let place = Place::new();
+    let header =
+        json!({"type": "session", "version": 3, "id": "p", "timestamp": "2026-03-02T09:00:00Z", "cwd": "/shop"});
+    let unknown = json!({"type": "hologram", "id": "a", "parentId": null, "timestamp": "2026-03-02T09:00:01Z"});
+    place.write("p.jsonl", format!("{header}\n{unknown}\n"));
+    let said = "not understood: 1 record of an unknown type (1 hologram)";
+    place.run(&["check", "p.jsonl"]).exits(0).stdout_contains(said);
+    place.run(&["check", "p.jsonl", "--junit", "-"]).stdout_contains(said);
+    assert_eq!(place.run(&["check", "p.jsonl", "--json"]).json()["unknown_records"], json!({"hologram": 1}));
+}
+
+#[test]
 fn junit_is_escaped_and_replaces_no_session() {
     let place = sessions();
     let ran = place.run(&["check", "s", "--rules", "rules.toml", "--junit", "-"]).exits(1);
     ran.stdout_contains(r"&lt;a b=&quot;&amp;&quot;&gt;]]&gt;\x1b[2J\u{ffff}")
-        .stdout_contains(r#"<skipped message="not-recorded: a shell"#);
+        .stdout_contains(r#"<failure type="no-changes" message="it cannot be judged: a shell"#);
+    let lenient = place.run(&["check", "s", "--rules", "rules.toml", "--no-strict", "--junit", "-"]);
+    lenient.stdout_contains(r#"<skipped message="not-recorded: a shell"#);
     place
         .run(&["check", "--junit", "s/clean.rollbook", "s/failed.rollbook"])
         .exits(2)
@@ -100,7 +117,7 @@ fn junit_is_read_by_an_xml_parser() {
         assert int(root.get('tests')) == len(root.findall('*/testcase'))\n\
         print(root.get('failures'), root.get('errors'), [s.get('name') for s in root if s.findall('*/failure')])";
     place.write("read.py", script);
-    place.shell("python3 read.py").exits(0).stdout_contains("1 1 ['s/a&<b>.rollbook']");
+    place.shell("python3 read.py").exits(0).stdout_contains("2 1 ['s/a&<b>.rollbook']");
 }
 
 #[test]

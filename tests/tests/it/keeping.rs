@@ -100,12 +100,13 @@ fn rows_split_the_totals() {
     let csv = |by| place.run(&["stats", "logs", "--by", by, "--csv"]).exits(0).stdout;
     assert_eq!(
         csv("tool"),
-        "tool,sessions,tool_calls,failed_calls,denied_calls,time_ms\nshell,2,2,1,0,2000\nedit,1,1,1,0,1000\n"
+        "tool,sessions,tool_calls,failed_calls,denied_calls,time_ms,lower_bound,not_recorded\nshell,2,2,1,0,2000,false,\nedit,1,1,1,0,1000,false,\n"
     );
-    assert!(csv("model").ends_with("\nsmall,1,2,0,2,1,0,200,80,10,0,false\nlarge,1,1,0,1,1,0,100,40,5,0,false\n"));
     assert!(
-        csv("version").ends_with("time_ms,output_is_lower_bound\nmine,1.2,2,2,0,3,0,3,2,0,300,120,15,13000,false\n")
+        csv("model")
+            .ends_with("\nsmall,1,2,0,2,1,0,200,80,10,0,false,false,\nlarge,1,1,0,1,1,0,100,40,5,0,false,false,\n")
     );
+    assert!(csv("version").ends_with("\nmine,1.2,2,2,0,3,0,3,2,0,300,120,15,13000,false,false,\n"));
     let rows = place.run(&["stats", "logs", "--by", "session", "--json"]).json();
     assert_eq!((&rows["rows"][0]["session"], &rows["rows"][1]["input_tokens"]), (&json!("one"), &json!(100)));
     place.run(&["stats", "logs", "--by", "model"]).exits(0).stdout_contains("MODEL").stdout_contains("small");
@@ -122,7 +123,24 @@ fn a_row_whose_output_is_a_lower_bound_says_so() {
     assert!(matches!(marked[..], [row] if row.starts_with("small") && row.contains("at least 15")), "{table}");
     let rows = place.run(&["stats", "logs", "--by", "model", "--json"]).json();
     assert_eq!([0, 1].map(|at| rows["rows"][at]["output_is_lower_bound"].as_bool()), [Some(true), Some(false)]);
-    place.run(&["stats", "logs", "--by", "model", "--csv"]).stdout_contains(",true\nlarge,");
+    place.run(&["stats", "logs", "--by", "model", "--csv"]).stdout_contains(",true,true,output_tokens\nlarge,");
+}
+
+#[test]
+fn every_view_of_a_session_with_a_lost_record_says_that_its_totals_are_lower_bounds() {
+    let place = two_sessions();
+    assert_eq!(place.run(&["stats", "logs", "--json"]).json()["lower_bound"], false);
+    place.write("logs/three.jsonl", session("three", 3, "third", &["grep"]) + "\n{\"type\n");
+    let totals = place.run(&["stats", "logs", "--json"]).json();
+    assert_eq!((&totals["lower_bound"], &totals["not_recorded"]), (&json!(true), &json!(["lost_records"])));
+    for (by, name) in [("session", "three"), ("model", "third"), ("tool", "grep")] {
+        let csv = place.run(&["stats", "logs", "--by", by, "--csv"]).stdout;
+        let marked: Vec<_> = csv.lines().filter(|row| row.ends_with(",true,lost_records")).collect();
+        assert!(matches!(marked[..], [row] if row.starts_with(name)), "{csv}");
+    }
+    place.run(&["stats", "logs"]).stdout_contains("at least 3").stdout_contains("damaged or missing records");
+    place.run(&["show", "logs/three.jsonl"]).stdout_contains("The totals are lower bounds");
+    assert_eq!(place.run(&["list", "logs"]).stdout.matches("at least 1").count(), 1);
 }
 
 #[test]
@@ -142,7 +160,7 @@ fn no_csv_cell_can_become_a_formula() {
         place
             .run(&["stats", "s.jsonl", "--by", "tool", "--csv"])
             .exits(0)
-            .stdout_contains(&format!("time_ms\n{cell},1,1,"));
+            .stdout_contains(&format!("not_recorded\n{cell},1,1,"));
     }
 }
 

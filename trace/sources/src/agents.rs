@@ -29,6 +29,19 @@ impl Agent {
     pub fn by_name(name: &str) -> Option<&'static Self> {
         AGENTS.iter().find(|agent| agent.name == name)
     }
+
+    /// The tools that the agent of this name is known to have, each with the argument that says what it works on.
+    pub fn tools_of(name: &str) -> impl Iterator<Item = (&'static str, Option<&'static str>)> {
+        // Rollbook's own tools have the names of Codex's.
+        let agent = Self::by_name(if name == "rollbook" { codex::AGENT.name } else { name });
+        let rows = agent.into_iter().flat_map(|agent| agent.tools);
+        rows.flat_map(|row| row.names.iter().map(|name| (*name, row.subject)))
+    }
+
+    /// Whether some agent has a tool of exactly this name.
+    pub fn any_has_tool(name: &str) -> bool {
+        tools_named(name).any(|tools| tools.names.contains(&name))
+    }
 }
 
 impl Launch {
@@ -53,6 +66,11 @@ impl ToolKind {
     pub fn of(name: &str) -> Self {
         tools_named(name).next().map_or(Self::Other, |tools| tools.kind)
     }
+}
+
+/// Whether a call with the arguments `input` asks to leave its command running.
+pub fn runs_in_background(input: &str) -> bool {
+    Object::parse(input.as_bytes()).is_some_and(|arguments| arguments.flag(claude::IN_BACKGROUND) == Some(true))
 }
 
 /// The edits that a call with the arguments `input` asks for.

@@ -39,7 +39,7 @@ mod session;
 mod spans;
 
 pub use self::agent::Agent;
-pub use self::agents::{AGENTS, call_subject, file_edits};
+pub use self::agents::{AGENTS, call_subject, file_edits, runs_in_background};
 pub use self::codex::{patch, traffic};
 pub use self::derived::EventSink;
 pub use self::detect::SessionFiles;

@@ -18,6 +18,8 @@ pub enum ToolKind {
     ShellInput,
     /// It changes no file.
     Reader,
+    /// It waits for a job or a sub-agent, or reads what one has printed. It changes no file itself.
+    Poller,
     /// It starts a sub-agent.
     Spawner,
     /// It is not known, and may do anything.
@@ -25,6 +27,11 @@ pub enum ToolKind {
 }
 
 impl ToolKind {
+    /// Whether it changes no file.
+    pub fn only_reads(self) -> bool {
+        matches!(self, Self::Reader | Self::Poller)
+    }
+
     /// Whether editing files is its whole job.
     pub fn edits(self) -> bool {
         matches!(self, Self::Patch | Self::Editor)

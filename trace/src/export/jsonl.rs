@@ -14,13 +14,24 @@ use crate::{ApprovalId, CallId, CompactionId, Content, InferenceId, Lifetime, Se
 const LEADING: [&str; 3] = ["type", "seq", "time"];
 
 impl Trace {
+    /// What a copy does not record for lack of the exchanges that a proxy did not decode.
+    fn gaps_without_exchanges(&self) -> impl Iterator<Item = Gap> {
+        let session = self.session();
+        let undecoded = session.first_undecoded.map(|_| Gap::UndecodedRequests);
+        undecoded.into_iter().chain(session.embeddings.first().map(|_| Gap::Usage))
+    }
+
     /// Writes the session as flat JSON Lines, which [`Trace::open`] reads back. Provider traffic is left out.
     ///
     /// # Errors
     /// If some of its content is missing or damaged, or `out` fails.
     pub fn export_jsonl(&self, out: impl Write) -> Result<()> {
         let mut out = BufWriter::new(out);
-        for record in self.records().iter().filter_map(without_traffic) {
+        for mut record in self.records().iter().filter_map(without_traffic) {
+            if let Event::SessionStarted { not_recorded, .. } = &mut record.event {
+                let left_out = self.gaps_without_exchanges().filter(|gap| !not_recorded.contains(gap));
+                not_recorded.extend(Vec::from_iter(left_out));
+            }
             let row = self.row(&self.load(&record)?);
             write_row(&mut out, &row).doing("write", "the export".as_ref())?;
         }

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use rollbook_core::names::Names;
 
+use super::sendable::IllegalNames;
 use super::{Judge, Rule};
 use crate::event::{Gap, ItemKind, Origin, Owner};
 use crate::{Context, Entry, Seq, ThreadId};
@@ -13,6 +14,7 @@ use crate::{Context, Entry, Seq, ThreadId};
 #[derive(Default)]
 pub(super) struct ContextRules {
     threads: BTreeMap<ThreadId, ThreadState>,
+    illegal_names: IllegalNames,
     /// The last event that has been checked.
     checked_until: Option<Seq>,
 }
@@ -38,13 +40,15 @@ impl ContextRules {
                 .threads
                 .entry(thread.id)
                 .or_insert_with(|| ThreadState { thread: thread.id, ..ThreadState::default() });
+            let first_position = state.items.len();
             thread.items.iter().for_each(|entry| state.add(entry));
             for (seq, context, purpose) in uses {
                 state.advance(context, judge);
                 state.check_use(seq, purpose, judge);
             }
-            super::sendable::judge(judge, thread);
+            super::sendable::judge(judge, thread, first_position, &mut self.illegal_names);
         }
+        self.illegal_names.note_accepted(session);
         self.checked_until = session.life.end;
     }
 
@@ -58,6 +62,7 @@ impl ContextRules {
         } else {
             judge.applied(Rule::InstructionsSurvive, false);
         }
+        std::mem::take(&mut self.illegal_names).finish(judge);
         // What is in the context at the end would go out with the next request.
         for (state, thread) in self.threads.values_mut().zip(session.threads.values()) {
             state.advance(&thread.context, judge);

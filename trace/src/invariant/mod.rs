@@ -11,6 +11,7 @@ mod conduct;
 mod context;
 mod integrity;
 mod places;
+mod polling;
 mod prefix;
 mod progress;
 mod sendable;
@@ -25,7 +26,7 @@ use rollbook_core::words;
 use serde::Serialize;
 
 use self::places::Places;
-use crate::event::Place;
+use crate::event::{Gap, Place};
 use crate::{Position, Seq, Severity, Trace};
 
 words! {
@@ -173,6 +174,19 @@ impl<R: Ord> Report<R> {
     }
 }
 
+impl Report {
+    /// Takes back the verdicts of `rules` that found nothing, since they saw only part of the session.
+    fn doubt(&mut self, rules: &[Rule]) {
+        let passed =
+            self.rules.iter_mut().filter(|(rule, standing)| rules.contains(rule) && **standing != Standing::Violated);
+        passed.for_each(|(_, standing)| *standing = Standing::NotRecorded);
+    }
+}
+
+/// The rules that a call in a request that was not decoded could break.
+const RULES_ON_CALLS: [Rule; 5] =
+    [Rule::CallHasResult, Rule::ResultHasCall, Rule::CallRunsOnce, Rule::ItemIsSendable, Rule::AgentMakesProgress];
+
 /// Judges a session by every built-in rule. It reads every payload, so it also finds content that does not match its hash.
 pub fn check(trace: &Trace) -> Report {
     Checker::default().finish(trace)
@@ -208,6 +222,9 @@ impl Checker {
         prefix::judge(judge);
 
         let Verdicts { mut report, mut found } = self.verdicts;
+        if trace.session().not_recorded.contains(&Gap::UndecodedRequests) {
+            report.doubt(&RULES_ON_CALLS);
+        }
         found.sort_by_key(|found| (found.rule, found.object));
         report.findings.extend(found.into_iter().map(|found| found.into_finding(trace, &self.places)));
         report
@@ -233,10 +250,14 @@ struct Found {
 impl Found {
     fn into_finding(self, trace: &Trace, places: &Places) -> Finding {
         let Self { rule, severity, at, message, .. } = self;
-        let advice = if (rule, severity) == (Rule::RecordIsIntact, Severity::Warning) {
-            "A crash, or a copy made during a write, leaves this. Every whole record was read."
-        } else {
-            rule.advice()
+        let advice = match (rule, severity) {
+            (Rule::RecordIsIntact, Severity::Warning) => {
+                "A crash, or a copy made during a write, leaves this. Every whole record was read."
+            }
+            (Rule::ItemIsSendable, Severity::Warning) => {
+                "This provider accepted it. Another one may refuse the session."
+            }
+            _ => rule.advice(),
         };
         let event = if let Position::Event(seq) = at { Some(seq) } else { None };
         let line = event.and_then(|seq| places.get(seq)).map(|it| Position::Line { file: it.file, line: it.line });

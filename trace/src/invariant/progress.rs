@@ -3,16 +3,17 @@
 //! Calls and requests are seen once each, in any order. A short note of each is kept, and the notes are judged at the
 //! end.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Bound;
 
 use rollbook_core::names::Names;
 use rollbook_core::reduce::Sweep;
 
 use super::context::ContextRules;
+use super::polling::{Waiting, starts_job};
 use super::{Judge, Rule};
 use crate::event::{CallStatus, Owner, Trigger};
-use crate::{Call, CallId, Context, InferenceId, Seq, Session, ThreadId, Trace, estimate_tokens};
+use crate::{Call, CallId, Context, InferenceId, Seq, Session, ThreadId, Trace, TurnId, estimate_tokens};
 
 /// An agent is stuck if a call fails the same way this many times in a row.
 const REPEATS: u32 = 3;
@@ -30,8 +31,15 @@ fn key(heading: &str, content: &[u8]) -> Key {
 
 #[derive(Default)]
 pub(super) struct ProgressRules {
-    /// Each thread's calls, with the key of what each asked for. A call that neither rule needs may be left out.
+    /// Each thread's calls, with the key of what each asked for. Polls are left out, and so may be a call that neither
+    /// rule needs.
     made: BTreeMap<ThreadId, Vec<(CallId, Key)>>,
+    /// The calls that only slept.
+    pauses: BTreeSet<(ThreadId, CallId)>,
+    /// The probes that failed, each with its turn.
+    failed_probes: BTreeMap<CallId, Option<TurnId>>,
+    /// For each turn, the calls that left a job running, each with the call that saw it exit.
+    jobs: BTreeMap<Option<TurnId>, Vec<(CallId, Option<CallId>)>>,
     /// The calls that failed, each with the key of its failure and the number of its tool in `failed_tools`.
     failed: Vec<(CallId, Key, u32)>,
     failed_tools: Names,
@@ -55,16 +63,39 @@ impl ProgressRules {
         judge.applied(Rule::AgentMakesProgress, !session.calls.is_empty());
         let last_compaction = session.compactions.keys().next_back().map(|id| id.0);
         for call in session.calls.values().filter(|call| sweep.evicts(call.id.0)) {
-            if matches!(call.status, CallStatus::Failed | CallStatus::Invalid | CallStatus::Denied) {
+            let has_failed = matches!(call.status, CallStatus::Failed | CallStatus::Invalid | CallStatus::Denied);
+            if has_failed {
                 self.failed.push((call.id, failure(trace, call), self.failed_tools.add(&call.name).0));
             }
             // Telling calls apart means reading their arguments, so that is skipped where no finding can result.
             let may_matter = self.failed_tools.number(&call.name).is_some() || Some(call.id.0) < last_compaction;
             if may_matter || !sweep.is_last() {
-                self.made.entry(call.thread).or_default().push((call.id, identity(trace, call)));
+                self.note_call(trace, call, has_failed);
+            }
+        }
+        if !self.failed_probes.is_empty() || !sweep.is_last() {
+            for call in session.calls.values().filter(|call| sweep.evicts(call.id.0) && starts_job(trace, call)) {
+                self.jobs.entry(call.turn).or_default().push((call.id, call.exit_seen_by));
             }
         }
         self.measure(session, sweep);
+    }
+
+    fn note_call(&mut self, trace: &Trace, call: &Call, has_failed: bool) {
+        match Waiting::of(trace, call) {
+            Waiting::Poll => {}
+            Waiting::Pause => self.pauses.extend([(call.thread, call.id)]),
+            waiting @ (Waiting::Probe | Waiting::No) => {
+                self.failed_probes.extend((waiting == Waiting::Probe && has_failed).then_some((call.id, call.turn)));
+                self.made.entry(call.thread).or_default().push((call.id, identity(trace, call)));
+            }
+        }
+    }
+
+    /// Whether `call` is a probe that failed while a job of its turn was running.
+    fn probes_a_job(&self, call: CallId) -> bool {
+        let jobs = self.failed_probes.get(&call).and_then(|turn| self.jobs.get(turn));
+        jobs.into_iter().flatten().any(|(start, exit)| *start < call && exit.is_none_or(|exit| call < exit))
     }
 
     fn measure(&mut self, session: &Session, sweep: &Sweep) {
@@ -86,14 +117,19 @@ impl ProgressRules {
     pub(super) fn finish(mut self, judge: &mut Judge<'_>, contexts: &ContextRules) {
         self.made.values_mut().for_each(|calls| calls.sort_unstable());
         self.failed.sort_unstable();
-        self.made.values().for_each(|calls| self.streaks(judge, calls));
+        self.made.iter().for_each(|(thread, calls)| self.streaks(judge, *thread, calls));
         self.compactions(judge, contexts);
     }
 
-    fn streaks(&self, judge: &mut Judge<'_>, calls: &[(CallId, Key)]) {
+    fn streaks(&self, judge: &mut Judge<'_>, thread: ThreadId, calls: &[(CallId, Key)]) {
         // For each call whose latest attempt failed: the key of the failure, and how many times in a row.
         let mut failing: HashMap<&Key, (&Key, u32)> = HashMap::new();
-        for (id, asked) in calls {
+        let mut pauses = self.pauses.range((thread, CallId(Seq(0)))..=(thread, CallId(Seq(u64::MAX)))).peekable();
+        for (id, asked) in calls.iter().filter(|(id, _)| !self.probes_a_job(*id)) {
+            // An agent that sleeps between two tries is waiting for something to change.
+            while pauses.next_if(|(_, pause)| pause < id).is_some() {
+                failing = HashMap::new();
+            }
             let Ok(at) = self.failed.binary_search_by_key(id, |(id, ..)| *id) else {
                 failing.remove(asked);
                 continue;

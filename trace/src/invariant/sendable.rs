@@ -3,23 +3,26 @@
 //! Converting every item of another agent's file would cost more than reading the file did. So the stored bytes are
 //! prefiltered first, many items for each read, and only the suspects are converted and checked.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
+use rollbook_core::json::Object;
 use rollbook_core::payload::{Span, View};
 use rollbook_core::wire::refusal::{Stored, unsendable};
 
-use super::{Judge, Rule};
-use crate::event::{Item, ItemKind};
-use crate::{Thread, Trace};
+use super::{Found, Judge, Rule};
+use crate::event::{InferenceStatus, Item, ItemKind};
+use crate::{Position, Seq, Session, Severity, Thread, ThreadId, Trace};
 
 /// How much of a file is read at once, unless an item is larger.
 const WINDOW_BYTES: u64 = 64 << 10;
 
-pub(super) fn judge(judge: &mut Judge<'_>, thread: &Thread) {
+/// `first_position` is the number of the thread's items that were evicted before those that it holds.
+pub(super) fn judge(judge: &mut Judge<'_>, thread: &Thread, first_position: usize, illegal_names: &mut IllegalNames) {
     let trace = judge.trace;
     judge.applied(Rule::ItemIsSendable, !thread.items.is_empty());
     let mut window = Window::default();
-    for entry in &thread.items {
+    for (position, entry) in (first_position..).zip(&thread.items) {
         // Rollbook's own codecs replace an illegal tool name when they send a call, so the provider never sees it.
         let is_mended_on_sending = trace.session().behaviour.is_some() && matches!(entry.item.kind, ItemKind::Call(_));
         if is_mended_on_sending || window.is_surely_sendable(trace, &entry.item) {
@@ -29,9 +32,65 @@ pub(super) fn judge(judge: &mut Judge<'_>, thread: &Thread) {
         if entry.item.json.len() > WINDOW_BYTES {
             window = Window::default();
         }
-        if let Some(reason) = trace.read(&entry.item.json).ok().and_then(|json| unsendable(&json)) {
-            judge.found_in(thread.id.0, Rule::ItemIsSendable, entry.seq, format!("an item cannot be sent: {reason}"));
+        let Ok(json) = trace.read(&entry.item.json) else { continue };
+        let Some(reason) = unsendable(&json) else { continue };
+        if only_name_is_illegal(&entry.item, &json) {
+            let name = IllegalName { thread: thread.id, seq: entry.seq, reason };
+            illegal_names.unaccepted.insert((thread.id, position), name);
+        } else {
+            judge.add(refused(thread.id, entry.seq, &reason));
         }
+    }
+}
+
+fn refused(thread: ThreadId, seq: Seq, reason: &str) -> Found {
+    let rule = Rule::ItemIsSendable;
+    let message = format!("an item cannot be sent: {reason}");
+    Found { rule, object: thread.0, severity: rule.severity(), at: Position::Event(seq), message }
+}
+
+/// Whether a call that cannot be sent could be under another name.
+fn only_name_is_illegal(item: &Item, json: &[u8]) -> bool {
+    let renamed = || Object::parse(json).map(|call| call.with("name", Some("\"tool\"")));
+    matches!(&item.kind, ItemKind::Call(id) if !id.is_empty())
+        && renamed().is_some_and(|call| unsendable(call.as_bytes()).is_none())
+}
+
+/// The calls whose only fault is their tool's name. Some providers take any name, so a request that carried one and
+/// succeeded shows that the session can go on.
+#[derive(Default)]
+pub(super) struct IllegalNames {
+    /// By their threads, and their positions among the thread's items.
+    unaccepted: BTreeMap<(ThreadId, usize), IllegalName>,
+    /// Each with the number of the first request that got through with it.
+    accepted: Vec<(IllegalName, u32)>,
+}
+
+struct IllegalName {
+    thread: ThreadId,
+    seq: Seq,
+    reason: String,
+}
+
+impl IllegalNames {
+    /// Looks at the requests that the session holds now. It must be called before any of them is evicted.
+    pub(super) fn note_accepted(&mut self, session: &Session) {
+        for request in session.inferences.values().filter(|request| request.status == InferenceStatus::Completed) {
+            let in_thread = self.unaccepted.range((request.thread, 0)..=(request.thread, usize::MAX));
+            let earlier = in_thread.take_while(|(_, name)| name.seq < request.id.0).map(|(key, _)| *key);
+            let carried: Vec<_> = earlier.filter(|(_, position)| request.context.contains(*position)).collect();
+            let names = carried.iter().filter_map(|key| self.unaccepted.remove(key));
+            self.accepted.extend(names.map(|name| (name, request.number)));
+        }
+    }
+
+    pub(super) fn finish(mut self, judge: &mut Judge<'_>) {
+        self.accepted.sort_by_key(|(name, _)| name.seq);
+        for (IllegalName { thread, seq, reason }, request) in self.accepted {
+            let message = format!("{reason}, though request {request} carried it and succeeded");
+            judge.add(Found { severity: Severity::Warning, message, ..refused(thread, seq, &reason) });
+        }
+        self.unaccepted.into_values().for_each(|name| judge.add(refused(name.thread, name.seq, &name.reason)));
     }
 }
 

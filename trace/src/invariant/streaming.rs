@@ -26,7 +26,7 @@ impl Source {
     /// # Errors
     /// As for [`Source::read`].
     pub fn check(&self, window: u64) -> Result<Report> {
-        self.check_with_id(window).map(|(_, report)| report)
+        self.check_with_state(window).map(|(_, report)| report)
     }
 
     /// Reads it for its [state](Trace::session) and [flaws](Trace::flaws) alone, which is faster than
@@ -41,7 +41,8 @@ impl Source {
         })
     }
 
-    pub(crate) fn check_with_id(&self, window: u64) -> Result<(String, Report)> {
+    /// The report, and what is left of the session once its old objects have been evicted.
+    pub(crate) fn check_with_state(&self, window: u64) -> Result<(Trace, Report)> {
         let mut checker = Checker::default();
         let trace = self.read_by(|id, files| {
             let files = Opened::of(files)?;
@@ -57,7 +58,8 @@ impl Source {
                 }
             }
         })?;
-        Ok((trace.session().id.clone(), checker.finish(&trace)))
+        let report = checker.finish(&trace);
+        Ok((trace, report))
     }
 }
 

@@ -141,7 +141,7 @@ impl<'a> View<'a, Call> {
         }
         let kind = ToolKind::of(&self.name);
         let needs_no_snapshot = (kind == ToolKind::Patch && self.status == CallStatus::Succeeded)
-            || (kind == ToolKind::Reader && self.object.command.is_none());
+            || (kind.only_reads() && self.object.command.is_none());
         if self.query.coverage.was_on(self.object) && !needs_no_snapshot {
             return self.query.coverage.saw_all_of(self.object, self.query.trace);
         }

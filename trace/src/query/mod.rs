@@ -14,7 +14,7 @@ use crate::not_recorded::Known;
 
 pub use self::call::ChangedFile;
 pub(crate) use self::unseen::Unseen;
-use crate::event::{Gap, InferenceStatus, Requester, Usage};
+use crate::event::{Gap, Requester, Usage};
 use crate::workspace::{Changed, SnapshotCoverage};
 use crate::{Approval, Call, CallId, Inference, Seq, Session, Thread, ThreadId, Trace, Turn, TurnId};
 
@@ -78,18 +78,30 @@ impl Trace {
                 parts.lacks_usage |= usage_of(inference).is_err();
             }
         }
+        for embedding in &session.embeddings {
+            if let Some(turn) = turn_served_at(session, embedding.seq) {
+                let parts = query.turns.entry(turn).or_default();
+                parts.usage += embedding.usage.unwrap_or_default();
+                parts.lacks_usage |= embedding.usage.is_none();
+            }
+        }
         query
     }
+}
+
+/// The turn that embeddings at `seq` count for: the one that was running, or else the next, or else the last.
+fn turn_served_at(session: &Session, seq: Seq) -> Option<TurnId> {
+    let latest = session.turns.range(..TurnId(seq)).next_back().map(|(_, turn)| turn);
+    let running = latest.filter(|turn| turn.life.end.is_none_or(|end| seq < end));
+    let next = session.turns.range(TurnId(seq)..).next().map(|(_, turn)| turn);
+    running.or(next).or(latest).map(|turn| turn.id)
 }
 
 const NO_USAGE: NotRecorded = NotRecorded("a response has no token usage");
 
 /// An attempt that did not complete counts as what it reported, which is usually nothing.
 fn usage_of(inference: &Inference) -> Known<Usage> {
-    match (inference.usage, inference.status) {
-        (None, InferenceStatus::Completed) => Err(NO_USAGE),
-        (usage, _) => Ok(usage.unwrap_or_default()),
-    }
+    if inference.lacks_usage() { Err(NO_USAGE) } else { Ok(inference.usage.unwrap_or_default()) }
 }
 
 impl<'a> Query<'a> {
@@ -127,17 +139,18 @@ impl<'a> Query<'a> {
         Ok(self.session().approvals.values().map(|approval| self.view(approval)))
     }
 
-    /// The tokens of all requests, those of sub-agents and compactions included.
+    /// The tokens of all requests, those of sub-agents, compactions and embeddings included.
     ///
     /// # Errors
-    /// If a response has no token counts, or a sub-agent is missing.
+    /// If a response has no token counts, or part of the session is missing.
     pub fn usage(&self) -> Result<Usage, NotRecorded> {
-        self.require_recorded(Gap::Usage)
-            .and(self.require_recorded(Gap::OutputTokens))
-            .and(self.require_recorded(Gap::SubAgents))?;
+        self.require_recorded(Gap::Usage).and(self.require_recorded(Gap::OutputTokens)).and(self.require_complete())?;
         let mut total = Usage::default();
         for inference in self.session().inferences.values() {
             total += usage_of(inference)?;
+        }
+        for embedding in &self.session().embeddings {
+            total += embedding.usage.ok_or(NO_USAGE)?;
         }
         Ok(total)
     }
@@ -164,6 +177,12 @@ impl<'a> Query<'a> {
 
     /// Fails if the source has this gap.
     pub(crate) fn require_recorded(&self, gap: Gap) -> Known<()> {
+        self.trace.require_recorded(gap)
+    }
+}
+
+impl Trace {
+    fn require_recorded(&self, gap: Gap) -> Known<()> {
         if !self.session().not_recorded.contains(&gap) {
             return Ok(());
         }
@@ -174,6 +193,7 @@ impl<'a> Query<'a> {
             Gap::TurnEnds => "the source has no turn ends",
             Gap::Retries => "the source leaves out attempts that were retried",
             Gap::SubAgents => "a sub-agent's own record is missing",
+            Gap::UndecodedRequests => "a POST was not decoded, and may hide calls and tokens",
             gap => gap.describe(),
         }))
     }
@@ -214,6 +234,14 @@ where
 pub trait Located: std::fmt::Display {
     /// Its session, and the event that created it.
     fn location(&self) -> (&Trace, Seq);
+
+    /// Whether its session lacks nothing that could hold more objects like it.
+    ///
+    /// # Errors
+    /// As for [`Query::require_complete`].
+    fn require_complete(&self) -> Result<(), NotRecorded> {
+        self.location().0.require_complete()
+    }
 }
 
 macro_rules! located {

@@ -47,17 +47,17 @@ impl<'a> View<'a, Turn> {
         parts.into_iter().flat_map(|parts| &parts.inferences).map(move |inference| self.query.view(*inference))
     }
 
-    /// The tokens of its requests. A sub-agent's tokens count for the sub-agent's own turns.
+    /// The tokens of its requests and embeddings. A sub-agent's tokens count for the sub-agent's own turns.
     ///
     /// # Errors
-    /// If one of its responses has no final token counts.
+    /// If one of its responses has no final token counts, or the session has a POST that was not decoded.
     pub fn usage(self) -> Result<Usage, NotRecorded> {
         self.query.require_recorded(Gap::OutputTokens).and(self.usage_so_far())
     }
 
     /// Like `usage`, but accepts a source that lacks some output tokens.
     pub(crate) fn usage_so_far(self) -> Result<Usage, NotRecorded> {
-        self.query.require_recorded(Gap::Usage)?;
+        self.query.require_recorded(Gap::Usage).and(self.query.require_recorded(Gap::UndecodedRequests))?;
         match self.query.turns.get(&self.id) {
             Some(parts) if parts.lacks_usage => Err(NO_USAGE),
             parts => Ok(parts.map(|parts| parts.usage).unwrap_or_default()),

@@ -1,11 +1,13 @@
 //! Calls that a session may have had, and that its source does not show.
 
+use std::collections::HashSet;
+
 use rollbook_sources::ToolKind;
 
 use super::{Query, View};
-use crate::event::{CallKind, CallStatus, Gap};
+use crate::event::{CallKind, CallStatus, Gap, Requester};
 use crate::not_recorded::Known;
-use crate::{Call, FlawKind, NotRecorded};
+use crate::{Call, FlawKind, NotRecorded, Trace};
 
 /// Any number of calls, none included, that may have been made on behalf of `owner`.
 #[derive(Debug, Clone)]
@@ -59,10 +61,46 @@ fn tools_named(program: &str) -> Vec<Option<&str>> {
 }
 
 impl Query<'_> {
-    /// Fails if a record is known to be lost, since a lost record may have held anything.
+    /// Checks that its lists of threads, turns, inferences and calls are whole.
+    ///
+    /// # Errors
+    /// If a record is lost, a sub-agent's record is missing, or a POST was not decoded.
+    pub fn require_complete(&self) -> Result<(), NotRecorded> {
+        self.trace.require_complete()
+    }
+
     pub(crate) fn require_intact(&self) -> Known<()> {
-        let lost =
-            self.trace.flaws().iter().any(|flaw| matches!(flaw.kind, FlawKind::Damage | FlawKind::MissingParent));
+        self.trace.require_intact()
+    }
+}
+
+impl Trace {
+    pub(super) fn require_complete(&self) -> Known<()> {
+        self.require_recorded(Gap::UndecodedRequests)?;
+        self.require_recorded(Gap::SubAgents)?;
+        self.require_intact()
+    }
+
+    /// Fails if a record is known to be lost, since a lost record may have held anything.
+    fn require_intact(&self) -> Known<()> {
+        let lost = self.flaws().iter().any(|flaw| matches!(flaw.kind, FlawKind::Damage | FlawKind::MissingParent));
         if lost { Err(NotRecorded("part of the session is damaged or missing")) } else { Ok(()) }
+    }
+
+    /// Whether a code cell has calls that are [`Unseen`]. It builds no [`Query`], which totals cannot afford.
+    pub(crate) fn lacks_cell_calls(&self) -> bool {
+        if self.require_recorded(Gap::RequestBodies).is_ok() {
+            return false;
+        }
+        let calls = || self.session().calls.values();
+        let nested = calls().filter_map(|call| match call.requester {
+            Requester::CodeCell(cell) => Some((cell, Some(call.name.as_str()))),
+            _ => None,
+        });
+        let nested: HashSet<_> = nested.collect();
+        let ran = |cell: &Call| !matches!(cell.status, CallStatus::Invalid | CallStatus::Denied);
+        calls()
+            .filter(|call| call.kind == CallKind::CodeCell && ran(call))
+            .any(|cell| tools_named(&self.text(&cell.input)).into_iter().any(|tool| !nested.contains(&(cell.id, tool))))
     }
 }

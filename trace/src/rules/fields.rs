@@ -2,6 +2,7 @@
 
 use rollbook_sources::ToolKind;
 
+use super::mentions::Argument;
 use super::object::{Kind, Missing, Object};
 use super::types::Type;
 use crate::event::{
@@ -26,7 +27,7 @@ macro_rules! fields {
     ($($kind:ident($it:ident) { $($name:literal: $type:expr => $value:expr,)* })*) => {
         /// The names and types of the fields of `kind`.
         pub(super) fn fields(kind: Kind) -> Vec<(&'static str, Type)> {
-            use Type::{Any, Bool, Number, Text};
+            use Type::{Bool, Number, Text};
             match kind { $(Kind::$kind => vec![$(($name, $type),)*],)* }
         }
 
@@ -48,7 +49,7 @@ macro_rules! word {
 
 fields! {
     Call(call) {
-        "name": Text => text(&call.name),
+        "name": Type::Tool => text(&call.name),
         "call_id": Text => text(&call.call_id),
         "kind": word!(CallKind) => text(call.kind),
         "requester": Type::Word(vec!["model", "code_cell"]) => text(call.requester.kind()),
@@ -57,7 +58,7 @@ fields! {
         "command": Text => Value::Text(call.command.as_ref().map(|it| call.read(it)).transpose()?.unwrap_or_default()),
         "exit_code": Number => call.exit_code()?.map_or(Value::Null, int),
         "input": Text => Value::Text(call.input()?),
-        "arguments": Any => Value::Json(serde_json::Value::Object(serde_json::from_str(&call.input()?).unwrap_or_default())),
+        "arguments": Type::Argument(Argument::default()) => Value::Json(serde_json::Value::Object(serde_json::from_str(&call.input()?).unwrap_or_default())),
         "output": Text => Value::Text(call.output()?),
         "edited": Bool => Value::Bool(call.edited()),
         "files": Type::list(Kind::File) => Value::List(call.files()?.into_iter().map(Object::File).collect()),
@@ -129,6 +130,7 @@ fields! {
         "duration_ms": Number => duration(&turn.life)?,
         "seq": Number => int(turn.id.0.0),
         "calls": Type::list(Kind::Call) => {
+            turn.query.require_recorded(Gap::UndecodedRequests)?;
             // A missing sub-agent's calls would be in turns of its own.
             let mut cells = turn.calls().filter(|call| call.kind == CallKind::CodeCell);
             cells.try_for_each(all_seen)?;

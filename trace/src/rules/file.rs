@@ -10,7 +10,7 @@ use toml::Spanned;
 
 use super::judge::{Claim, OwnRule};
 use super::object::Kind;
-use super::predicate::{Invalid, Predicate};
+use super::predicate::{Invalid, Predicate, is_invisible};
 use super::{Level, RuleSet, unknown};
 
 /// Why a rules file cannot be used.
@@ -78,8 +78,7 @@ impl RuleSet {
     /// If it has a mistake.
     pub fn with_text(mut self, name: impl AsRef<Path>, text: &str) -> Result<Self, RuleFileError> {
         let file = File { path: name.as_ref(), text };
-        let document: Document = toml::from_str(file.text)
-            .map_err(|error| file.error(error.span().unwrap_or_default(), error.message().trim().to_owned()))?;
+        let document: Document = toml::from_str(file.text).map_err(|error| file.syntax_error(&error))?;
         if document.rules.is_empty() && document.levels.is_empty() {
             return Err(file.error(0..0, "there is no rule here; start one with a line such as [rules.no-push]".into()));
         }
@@ -120,6 +119,22 @@ impl File<'_> {
         RuleFileError { path: self.path.to_owned(), line: Some(self.line(span.start)), problem }
     }
 
+    /// Adds the cause to TOML's message, where it is something that pasting brings along.
+    fn syntax_error(&self, error: &toml::de::Error) -> RuleFileError {
+        let span = error.span().unwrap_or_default();
+        let line = self.text.lines().nth(self.line(span.start) - 1).unwrap_or_default();
+        let cause = if line.contains(is_invisible) {
+            "; the line has a no-break space or another invisible character, so type it again"
+        } else if line.contains(['‘', '’', '“', '”']) {
+            "; the line has curly quotes, and TOML needs straight ones"
+        } else if line.trim_start().starts_with("```") {
+            "; remove the Markdown fence around the rules"
+        } else {
+            ""
+        };
+        self.error(span, format!("{}{cause}", error.message().trim()))
+    }
+
     fn rule(&self, name: &Spanned<String>, entry: Entry) -> Result<OwnRule, RuleFileError> {
         let refuse = |span, problem: &str| Err(self.error(span, format!("in rule `{}`, {problem}", name.get_ref())));
         let own = [entry.each];
@@ -152,7 +167,7 @@ impl File<'_> {
         let place = format!("The rule is at {}:{}.", self.path.display(), self.line(name.span().start));
         let advice = entry.advice.map_or_else(|| place.clone(), |advice| format!("{} {place}", advice.trim()));
         let per = entry.per.map_or(Kind::Session, Spanned::into_inner);
-        Ok(OwnRule { name: name.get_ref().clone(), advice, each: entry.each, only, per, claims })
+        Ok(OwnRule { name: name.get_ref().clone(), advice, place, each: entry.each, only, per, claims })
     }
 
     fn predicate(&self, source: &Spanned<String>, kinds: &[Kind]) -> Result<Predicate, RuleFileError> {

@@ -12,6 +12,8 @@ use crate::{Query, Seq};
 pub(super) struct OwnRule {
     pub(super) name: String,
     pub(super) advice: String,
+    /// The sentence that says where it is written.
+    pub(super) place: String,
     pub(super) each: Kind,
     pub(super) only: Option<Predicate>,
     /// The scope within which it counts and orders objects: a turn, a thread or the session.

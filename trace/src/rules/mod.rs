@@ -5,6 +5,9 @@
 mod fields;
 mod file;
 mod judge;
+mod known_tools;
+mod mentions;
+mod mistakes;
 mod object;
 mod predicate;
 mod types;
@@ -16,7 +19,9 @@ use rollbook_core::words;
 
 pub use self::file::RuleFileError;
 use self::judge::{Judgement, OwnRule};
-use crate::{Finding, Position, Report, Rule, Severity, Source, Standing, Trace};
+use self::known_tools::KnownTools;
+use self::object::Object;
+use crate::{Finding, Position, Query, Report, Rule, Session, Severity, Source, Standing, Trace};
 
 words! {
     /// What a rule's findings count as.
@@ -48,7 +53,8 @@ words! {
 pub struct RuleSet {
     own: Vec<Arc<OwnRule>>,
     levels: BTreeMap<String, Level>,
-    strict: bool,
+    /// Whether an own rule that cannot be judged gives no finding.
+    is_lenient: bool,
 }
 
 /// The error for a name that no rule has. It suggests the nearest name.
@@ -66,11 +72,14 @@ pub struct Checked {
     pub report: Report<String>,
     /// For each own rule that is not recorded, what the source lacks.
     pub reasons: BTreeMap<String, String>,
+    /// How many records there are of each type that this build does not know. No rule has seen them.
+    pub unknown_records: BTreeMap<String, u64>,
 }
 
 impl Checked {
-    fn of(session: String, built_in: Report) -> Self {
-        let mut checked = Self { session, ..Self::default() };
+    fn of(trace: &Trace, built_in: Report) -> Self {
+        let Session { id, unknown_records, .. } = trace.session();
+        let mut checked = Self { session: id.clone(), unknown_records: unknown_records.clone(), ..Self::default() };
         checked.report.rules.extend(built_in.rules.into_iter().map(|(rule, standing)| (rule.to_string(), standing)));
         checked.report.findings.extend(built_in.findings.into_iter().map(by_name));
         checked
@@ -100,9 +109,14 @@ impl RuleSet {
         Ok(self)
     }
 
-    /// Also reports a finding for each user rule that cannot be judged because the session records too little.
+    /// Reports a finding for each user rule that a session records too little to judge. This is the default.
     pub fn strict(self) -> Self {
-        Self { strict: true, ..self }
+        Self { is_lenient: false, ..self }
+    }
+
+    /// Lets a user rule pass where a session records too little to judge it. Its standing is still `not-recorded`.
+    pub fn no_strict(self) -> Self {
+        Self { is_lenient: true, ..self }
     }
 
     /// The rules that are left out.
@@ -112,12 +126,16 @@ impl RuleSet {
 
     /// Judges a session.
     pub fn check(&self, trace: &Trace) -> Checked {
-        let mut checked = Checked::of(trace.session().id.clone(), crate::check(trace));
+        let mut checked = Checked::of(trace, crate::check(trace));
         if !self.own.is_empty() {
             predicate::on_deep_stack(|| {
                 let query = trace.query();
-                for rule in self.own.iter().filter(|rule| !self.is_allowed(&rule.name)) {
-                    self.add(&mut checked, trace, rule, rule.judge(&query));
+                let rules = || self.own.iter().filter(|rule| !self.is_allowed(&rule.name));
+                let with_arguments = rules().any(|rule| rule.mentions_arguments());
+                let needs_tools = with_arguments || rules().any(|rule| rule.mentions_tools());
+                let tools = if needs_tools { KnownTools::of(trace, with_arguments) } else { KnownTools::default() };
+                for rule in rules() {
+                    self.add(&mut checked, &query, rule, &tools);
                 }
             });
         }
@@ -133,8 +151,8 @@ impl RuleSet {
         if !self.own.is_empty() {
             return Ok(self.check(&source.read()?));
         }
-        let (session, built_in) = source.check_with_id(Source::WINDOW)?;
-        Ok(self.at_levels(Checked::of(session, built_in)))
+        let (state, built_in) = source.check_with_state(Source::WINDOW)?;
+        Ok(self.at_levels(Checked::of(&state, built_in)))
     }
 
     fn at_levels(&self, mut checked: Checked) -> Checked {
@@ -154,14 +172,25 @@ impl RuleSet {
         checked
     }
 
-    fn add(&self, checked: &mut Checked, trace: &Trace, rule: &OwnRule, judgement: Judgement) {
-        let Judgement { exercised, mut violations, not_recorded, failed } = judgement;
-        // An expression that cannot be evaluated guards nothing, and must not look as if it did.
-        violations.extend(failed);
+    fn add<'a>(&self, checked: &mut Checked, query: &'a Query<'a>, rule: &'a OwnRule, tools: &KnownTools) {
+        let finding = |at, message, advice: String| Finding {
+            advice: advice.into(),
+            ..Finding::new(query.trace(), rule.name.clone(), Severity::Error, Position::Event(at), message)
+        };
+        let Judgement { exercised, violations, not_recorded, failed } = rule.judge(query);
+        let mistakes = rule.mistakes(tools).into_iter().map(|mistake| {
+            let advice = format!("As it is written, this part of the rule cannot match. {}", rule.place);
+            finding(Object::Session(query).seq(), mistake, advice)
+        });
+        let mut findings: Vec<_> = mistakes.collect();
+        // An expression that cannot be evaluated guards nothing, and must not look as if it did. A mistake says why.
+        let failed = failed.filter(|_| findings.is_empty());
+        findings.extend(violations.into_iter().chain(failed).map(|(at, it)| finding(at, it, rule.advice.clone())));
         let standing = match not_recorded {
-            _ if !violations.is_empty() => Standing::Violated,
+            _ if !findings.is_empty() => Standing::Violated,
             Some((at, why)) => {
-                violations.extend(self.strict.then(|| (at, format!("it cannot be judged: {why}"))));
+                let advice = format!("Narrow the rule, or let it pass unjudged with `--no-strict`. {}", rule.place);
+                findings.extend((!self.is_lenient).then(|| finding(at, format!("it cannot be judged: {why}"), advice)));
                 checked.reasons.insert(rule.name.clone(), why);
                 Standing::NotRecorded
             }
@@ -169,10 +198,7 @@ impl RuleSet {
             None => Standing::NotExercised,
         };
         checked.report.rules.insert(rule.name.clone(), standing);
-        checked.report.findings.extend(violations.into_iter().map(|(at, message)| {
-            let finding = Finding::new(trace, rule.name.clone(), Severity::Error, Position::Event(at), message);
-            Finding { advice: rule.advice.clone().into(), ..finding }
-        }));
+        checked.report.findings.extend(findings);
     }
 
     fn names(&self) -> impl Iterator<Item = &str> {

@@ -94,7 +94,7 @@ impl<'a> Object<'a> {
             _ => {}
         }
         for unseen in query.calls().flat_map(View::unseen) {
-            let only_reads = unseen.tool.as_deref().map(ToolKind::of) == Some(ToolKind::Reader);
+            let only_reads = unseen.tool.as_deref().map(ToolKind::of).is_some_and(ToolKind::only_reads);
             match kind {
                 _ if unseen.owner.kind == CallKind::Tool => {
                     missing.push(Missing::Anything(unseen.owner.id.0, unseen.why));
@@ -103,6 +103,9 @@ impl<'a> Object<'a> {
                 Kind::File if !only_reads => missing.push(Missing::Changes(unseen.owner, unseen.why)),
                 _ => {}
             }
+        }
+        if let Err(why) = query.require_recorded(Gap::UndecodedRequests) {
+            missing.push(Missing::Anything(query.session().first_undecoded.unwrap_or_else(|| first_event(query)), why));
         }
         let approvals = if kind == Kind::Approval { query.require_recorded(Gap::Approvals) } else { Ok(()) };
         let complete = approvals.and(query.require_recorded(Gap::SubAgents)).and(query.require_intact());

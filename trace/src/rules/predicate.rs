@@ -12,6 +12,7 @@ use cel::extractors::This;
 use cel::{Context, Env, ExecutionError, IdedExpr};
 
 use super::fields::Value;
+use super::mentions::Mentions;
 use super::object::{Kind, Object};
 use super::types::{Checker, MATCHES, Mistake};
 use crate::Query;
@@ -29,6 +30,7 @@ pub(super) struct Predicate {
     pub(super) kind: Kind,
     /// As written, on one line.
     pub(super) source: String,
+    pub(super) mentions: Mentions,
     expression: IdedExpr,
     paths: Vec<Vec<String>>,
     patterns: Arc<std::collections::HashMap<String, regex::Regex>>,
@@ -76,6 +78,14 @@ impl Predicate {
         if source.trim().is_empty() || source.len() > MAX_BYTES {
             return Err(whole(format!("an expression needs from 1 to {MAX_BYTES} bytes")));
         }
+        if let Some((at, invisible)) = source.char_indices().find(|(_, character)| is_invisible(*character)) {
+            let code = u32::from(invisible);
+            let problem = format!(
+                "this has the invisible character U+{code:04X}, as pasted text often does; \
+                 type the line again, or write \\u{code:04x} inside TOML's ''' quotes if you mean it"
+            );
+            return Err(Invalid { line: source[..at].matches('\n').count(), problem });
+        }
         let parser = cel::parser::Parser::new().max_recursion_depth(MAX_DEPTH);
         let (mut expression, places) = parser.parse_with_source_info(source).map_err(|it| syntax_error(&it.errors))?;
         let variables: Vec<_> =
@@ -93,7 +103,8 @@ impl Predicate {
             }
         };
         let source = source.split_whitespace().collect::<Vec<_>>().join(" ");
-        Ok(Self { kind, source, expression, paths: checker.paths, patterns: checker.patterns.into() })
+        let Checker { mentions, paths, patterns, .. } = checker;
+        Ok(Self { kind, source, mentions, expression, paths, patterns: patterns.into() })
     }
 
     /// The condition as a function of the objects of one session.
@@ -154,6 +165,11 @@ impl Predicate {
     }
 }
 
+/// Whether `character` looks like a space or like nothing. In a literal it would keep a rule from ever matching.
+pub(super) fn is_invisible(character: char) -> bool {
+    matches!(character, '\u{a0}' | '\u{ad}' | '\u{2000}'..='\u{200b}' | '\u{202f}' | '\u{2060}' | '\u{feff}')
+}
+
 fn syntax_error(errors: &[cel::ParseError]) -> Invalid {
     let Some(error) = errors.first() else { return Invalid { line: 0, problem: "this is not CEL".into() } };
     if errors.iter().any(|error| error.msg.contains("Recursion limit")) {
@@ -162,8 +178,7 @@ fn syntax_error(errors: &[cel::ParseError]) -> Invalid {
     // The parser's list of expected tokens is in its grammar's terms, so it is cut off.
     let cause = error.msg.trim_start_matches("Syntax error: ").split(" expecting {").next();
     let cause = cause.unwrap_or_default().replace("token recognition error at:", "unexpected");
-    // A no-break space would look like a space.
-    let problem = format!("this is not CEL: {}", excerpt(&cause.replace('\u{a0}', "\\u{a0}")));
+    let problem = format!("this is not CEL: {}", excerpt(&cause));
     Invalid { line: usize::try_from(error.pos.0 - 1).unwrap_or(0), problem }
 }
 

@@ -10,6 +10,7 @@ use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValu
 use regex::Regex;
 
 use super::fields::fields;
+use super::mentions::{Argument, ELEMENT, Mentions, Scalar, ToolTest};
 use super::object::Kind;
 use super::unknown;
 
@@ -40,10 +41,14 @@ pub(super) enum Type {
     Text,
     /// Text that is one of these words.
     Word(Vec<&'static str>),
+    /// Text that names a tool.
+    Tool,
     Null,
     Object(Kind),
     List(Box<Type>),
-    /// Whatever a tool's JSON holds.
+    /// Whatever a call's arguments hold at this place.
+    Argument(Argument),
+    /// A value whose type is not known.
     Any,
 }
 
@@ -52,9 +57,28 @@ impl Type {
         Self::List(Self::Object(kind).into())
     }
 
+    /// The type of a value that is computed from one of this type, and is no longer that word, name or argument.
+    fn derived(self) -> Self {
+        match self {
+            Self::Word(_) | Self::Tool => Self::Text,
+            Self::Argument(_) => Self::Any,
+            other => other,
+        }
+    }
+
+    /// The type of the elements, if this is a list.
+    fn element(self) -> Self {
+        match self {
+            Self::List(element) => *element,
+            Self::Argument(list) => Self::Argument(list.child(ELEMENT)),
+            _ => Self::Any,
+        }
+    }
+
     fn fits(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Any, _) | (_, Self::Any) | (Self::Text | Self::Word(_), Self::Text | Self::Word(_)) => true,
+            (Self::Any | Self::Argument(_), _) | (_, Self::Any | Self::Argument(_)) => true,
+            (Self::Text | Self::Word(_) | Self::Tool, Self::Text | Self::Word(_) | Self::Tool) => true,
             (Self::List(left), Self::List(right)) => left.fits(right),
             _ => self == other,
         }
@@ -66,12 +90,12 @@ impl Display for Type {
         match self {
             Self::Bool => f.write_str("true or false"),
             Self::Number => f.write_str("a number"),
-            Self::Text | Self::Word(_) => f.write_str("text"),
+            Self::Text | Self::Word(_) | Self::Tool => f.write_str("text"),
             Self::Null => f.write_str("null"),
             Self::Object(kind @ (Kind::Approval | Kind::Inference)) => write!(f, "an {kind}"),
             Self::Object(kind) => write!(f, "a {kind}"),
             Self::List(_) => f.write_str("a list"),
-            Self::Any => f.write_str("a JSON value"),
+            Self::Any | Self::Argument(_) => f.write_str("a JSON value"),
         }
     }
 }
@@ -92,6 +116,7 @@ pub(super) struct Checker {
     /// The chains of fields that it reads from them, such as `call.turn.tokens`.
     pub(super) paths: Vec<Vec<String>>,
     pub(super) patterns: HashMap<String, Regex>,
+    pub(super) mentions: Mentions,
 }
 
 impl Checker {
@@ -100,6 +125,7 @@ impl Checker {
         let scope = variables.iter().map(|kind| (kind.to_string(), Type::Object(*kind))).collect();
         let mut checker = Self { scope, given: variables.len(), ..Self::default() };
         checker.expect(expression, &Type::Bool)?;
+        checker.mentions.only_tools = only_tools(expression);
         Ok(checker)
     }
 
@@ -127,13 +153,24 @@ impl Checker {
             Expr::Ident(name) => self.variable(id, name),
             Expr::Select(select) => match self.check(&mut select.operand)? {
                 Type::Any => Ok(if select.test { Type::Bool } else { Type::Any }),
+                Type::Argument(parent) => {
+                    let member = self.member(&parent, &select.field);
+                    Ok(if select.test { Type::Bool } else { member })
+                }
                 Type::Object(kind) => {
                     let fields = fields(kind);
                     let name = &select.field;
                     let missing = || unknown(&format!("field of {kind}"), name, fields.iter().map(|field| field.0));
                     let field = fields.iter().find(|field| field.0 == name).ok_or_else(|| Mistake(id, missing()))?;
                     let always = || Mistake(id, format!("`has` is always true of `{name}`; test it with `!= null`"));
-                    if select.test { Err(always()) } else { Ok(field.1.clone()) }
+                    match &field.1 {
+                        _ if select.test => Err(always()),
+                        Type::Argument(_) => {
+                            let is_of_subject = self.is_subject(&select.operand);
+                            Ok(Type::Argument(Argument { path: Vec::new(), is_of_subject }))
+                        }
+                        other => Ok(other.clone()),
+                    }
                 }
                 other => {
                     Err(Mistake(id, format!("{} is {other}, which has no `{}`", named(&select.operand), select.field)))
@@ -180,10 +217,7 @@ impl Checker {
     }
 
     fn comprehension(&mut self, parts: &mut ComprehensionExpr) -> Checked {
-        let element = match self.expect(&mut parts.iter_range, &Type::List(Type::Any.into()))? {
-            Type::List(element) => *element,
-            _ => Type::Any,
-        };
+        let element = self.expect(&mut parts.iter_range, &Type::List(Type::Any.into()))?.element();
         let start = self.check(&mut parts.accu_init)?;
         let outer = self.scope.len();
         self.scope.extend([(parts.iter_var.clone(), element), (parts.accu_var.clone(), start)]);
@@ -200,25 +234,26 @@ impl Checker {
                 operands.iter_mut().try_fold(Type::Bool, |_, it| self.expect(it, &Type::Bool).map(|_| Type::Bool))
             }
             (op::SUBSTRACT | op::MULTIPLY | op::DIVIDE | op::MODULO | op::NEGATE, operands) => {
-                operands.iter_mut().try_fold(Type::Number, |_, it| self.expect(it, &Type::Number))
+                operands.iter_mut().try_fold(Type::Number, |_, it| self.expect(it, &Type::Number).map(Type::derived))
             }
             (op::CONDITIONAL, [condition, then, otherwise]) => {
                 self.expect(condition, &Type::Bool)?;
                 let first = self.check(then)?;
                 self.expect(otherwise, &first)?;
-                Ok(if let Type::Word(_) = first { Type::Text } else { first })
+                Ok(first.derived())
             }
             (op::ADD, [left, right]) => {
                 let first = self.check(left)?;
                 match self.expect(right, &first)? {
-                    Type::Word(_) => Ok(Type::Text),
                     Type::Bool | Type::Null | Type::Object(_) => Err(Mistake(id, format!("`+` cannot add {first}"))),
-                    second => Ok(second),
+                    second => Ok(second.derived()),
                 }
             }
             (op::EQUALS | op::NOT_EQUALS, [left, right]) => {
                 let types = (self.check(left)?, self.check(right)?);
                 comparable(id, &types.0, &types.1)?;
+                self.note_comparison(&types.0, &types.1, right);
+                self.note_comparison(&types.1, &types.0, left);
                 known_word(&types.0, right).and(known_word(&types.1, left)).map(|()| Type::Bool)
             }
             (op::LESS | op::LESS_EQUALS | op::GREATER | op::GREATER_EQUALS, [left, right]) => {
@@ -226,22 +261,16 @@ impl Checker {
                 if !first.fits(&Type::Number) && !first.fits(&Type::Text) {
                     return Err(Mistake(id, format!("{} is {first}, which has no order", named(left))));
                 }
-                self.expect(right, &first).map(|_| Type::Bool)
-            }
-            (op::IN, [item, list]) => {
-                let item = self.check(item)?;
-                if let Type::List(element) = self.expect(list, &Type::List(Type::Any.into()))? {
-                    comparable(id, &item, &element)?;
-                }
-                if let Expr::List(list) = &list.expr {
-                    list.elements.iter().try_for_each(|element| known_word(&item, element))?;
+                let second = self.expect(right, &first)?;
+                for (side, other, written) in [(&first, &second, &*right), (&second, &first, &*left)] {
+                    if let Type::Argument(_) = side {
+                        self.note_comparison(side, other, written);
+                    }
                 }
                 Ok(Type::Bool)
             }
-            (op::INDEX, [list, index]) => match self.expect(list, &Type::List(Type::Any.into()))? {
-                Type::List(element) => self.expect(index, &Type::Number).map(|_| *element),
-                _ => self.check(index).map(|_| Type::Any),
-            },
+            (op::IN, [item, list]) => self.membership(id, item, list),
+            (op::INDEX, [container, index]) => self.index(container, index),
             (name, _) => Err(Mistake(id, unknown("function", name, FUNCTIONS))),
         }
     }
@@ -252,17 +281,22 @@ impl Checker {
         let mut arguments: Vec<_> = call.target.as_deref_mut().into_iter().chain(&mut call.args).collect();
         match (name.as_str(), arguments.as_mut_slice()) {
             ("contains" | "startsWith" | "endsWith", [text, part]) if is_method => {
-                self.expect(text, &Type::Text)?;
-                self.expect(part, &Type::Text).map(|_| Type::Bool)
+                let text = self.expect(text, &Type::Text)?;
+                self.expect(part, &Type::Text)?;
+                self.note_search(&name, &text, part);
+                Ok(Type::Bool)
             }
             ("matches", [text, pattern]) if is_method => {
-                self.expect(text, &Type::Text)?;
+                let text = self.expect(text, &Type::Text)?;
                 self.pattern(pattern)?;
+                self.note_search(&name, &text, pattern);
                 call.func_name = MATCHES.into();
                 Ok(Type::Bool)
             }
             ("size", [sized]) => match self.check(sized)? {
-                Type::Text | Type::Word(_) | Type::List(_) | Type::Any => Ok(Type::Number),
+                Type::Text | Type::Word(_) | Type::Tool | Type::List(_) | Type::Any | Type::Argument(_) => {
+                    Ok(Type::Number)
+                }
                 other => Err(Mistake(id, format!("{} is {other}, which has no size", named(sized)))),
             },
             ("int" | "double" | "string", [value]) if !is_method => match self.check(value)? {
@@ -278,6 +312,75 @@ impl Checker {
             _ if FUNCTIONS.contains(&name.as_str()) => Err(Mistake(id, format!("write `LIST.{name}(x, EXPRESSION)`"))),
             _ => Err(Mistake(id, unknown("function", &name, FUNCTIONS))),
         }
+    }
+
+    /// Checks `item in list`.
+    fn membership(&mut self, id: u64, item: &mut IdedExpr, list: &mut IdedExpr) -> Checked {
+        let item_type = self.check(item)?;
+        if let Expr::List(written) = &mut list.expr {
+            for element in &mut written.elements {
+                let element_type = self.check(element)?;
+                comparable(id, &item_type, &element_type)?;
+                known_word(&item_type, element)?;
+                self.note_comparison(&item_type, &element_type, element);
+            }
+            return Ok(Type::Bool);
+        }
+        let list_type = self.expect(list, &Type::List(Type::Any.into()))?;
+        // In an object, `in` looks for a key.
+        if let (Type::Argument(parent), Some(key)) = (&list_type, literal(item)) {
+            self.member(parent, key);
+        }
+        let element_type = list_type.element();
+        comparable(id, &item_type, &element_type)?;
+        known_word(&element_type, item)?;
+        self.note_comparison(&element_type, &item_type, item);
+        Ok(Type::Bool)
+    }
+
+    /// Checks `container[index]`.
+    fn index(&mut self, container: &mut IdedExpr, index: &mut IdedExpr) -> Checked {
+        let container = self.expect(container, &Type::List(Type::Any.into()))?;
+        let index_type = self.expect(index, if let Type::List(_) = container { &Type::Number } else { &Type::Any })?;
+        Ok(match (&container, literal(index)) {
+            (Type::Argument(parent), Some(key)) => self.member(parent, key),
+            (Type::Argument(_), None) if index_type != Type::Number => Type::Any,
+            _ => container.element(),
+        })
+    }
+
+    /// Whether `expression` is a variable that the rule provides.
+    fn is_subject(&self, expression: &IdedExpr) -> bool {
+        let Expr::Ident(name) = &expression.expr else { return false };
+        self.scope.iter().rposition(|(known, _)| known == name).is_some_and(|at| at < self.given)
+    }
+
+    /// Notes that the condition names `key` among the arguments at `parent`, and gives the type of its value.
+    fn member(&mut self, parent: &Argument, key: &str) -> Type {
+        let member = parent.child(key);
+        self.mentions.arguments.push(member.clone());
+        Type::Argument(member)
+    }
+
+    /// Notes a comparison of a tool's name or an argument with `written`, whose type is `other`.
+    fn note_comparison(&mut self, side: &Type, other: &Type, written: &IdedExpr) {
+        let scalar = match other {
+            Type::Bool => Scalar::Bool,
+            Type::Number => Scalar::Number,
+            Type::Text | Type::Word(_) | Type::Tool => literal(written).map_or(Scalar::Text, Scalar::of_text),
+            _ => return,
+        };
+        match side {
+            Type::Tool => self.mentions.tools.extend(literal(written).map(ToolTest::equals)),
+            Type::Argument(argument) => self.mentions.comparisons.push((argument.clone(), scalar)),
+            _ => {}
+        }
+    }
+
+    /// Notes that the text function `function` looks for `part` in a tool's name.
+    fn note_search(&mut self, function: &str, text: &Type, part: &IdedExpr) {
+        let part = literal(part).filter(|_| *text == Type::Tool);
+        self.mentions.tools.extend(part.and_then(|part| ToolTest::by_function(function, part)));
     }
 
     fn pattern(&mut self, pattern: &IdedExpr) -> Checked<()> {
@@ -318,6 +421,29 @@ fn known_word(field: &Type, other: &IdedExpr) -> Checked<()> {
             Err(Mistake(other.id, unknown("value", word.inner(), words.iter().copied())))
         }
         _ => Ok(()),
+    }
+}
+
+fn literal(expression: &IdedExpr) -> Option<&str> {
+    if let Expr::Literal(LiteralValue::String(text)) = &expression.expr { Some(text.inner()) } else { None }
+}
+
+/// The names of which `call.name` must be one for `condition` to be true. Empty if the condition does not say.
+fn only_tools(condition: &IdedExpr) -> Vec<String> {
+    let Expr::Call(call) = &condition.expr else { return Vec::new() };
+    let is_name = |side: &IdedExpr| path(side).is_some_and(|path| path == ["call", "name"]);
+    let names = |written: &[IdedExpr]| {
+        written.iter().map(|name| literal(name).map(str::to_owned)).collect::<Option<_>>().unwrap_or_default()
+    };
+    match (call.func_name.as_str(), call.args.as_slice()) {
+        (op::LOGICAL_AND, parts) => parts.iter().map(only_tools).find(|names| !names.is_empty()).unwrap_or_default(),
+        (op::LOGICAL_OR, parts) => {
+            let each: Vec<_> = parts.iter().map(only_tools).collect();
+            if each.iter().any(Vec::is_empty) { Vec::new() } else { each.concat() }
+        }
+        (op::EQUALS, [name, other] | [other, name]) if is_name(name) => names(std::slice::from_ref(other)),
+        (op::IN, [name, IdedExpr { expr: Expr::List(list), .. }]) if is_name(name) => names(&list.elements),
+        _ => Vec::new(),
     }
 }
 

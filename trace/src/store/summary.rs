@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::event::Outcome;
-use crate::{Error, Source, Timestamp, Trace};
+use crate::{Error, Shortfall, Source, Timestamp, Trace};
 
 const TITLE_CHARS: usize = 200;
 
@@ -35,6 +35,10 @@ pub struct Summary {
     pub outcome: Outcome,
     /// How many turns its root thread has.
     pub turns: u64,
+    /// Whether part of it was not recorded or not read, so that its totals may be too low.
+    pub lower_bound: bool,
+    /// Which parts.
+    pub not_recorded: Vec<Shortfall>,
     /// The size of its files.
     pub bytes: u64,
     /// Its file; of several, the first.
@@ -49,6 +53,7 @@ impl Summary {
         let session = trace.session();
         let settings = session.root().map(|root| root.settings.clone()).unwrap_or_default();
         let prompt = session.root_turns().find_map(|turn| turn.prompt.as_ref());
+        let shortfalls = trace.shortfalls();
         Self {
             id: session.id.clone(),
             short_id: String::new(),
@@ -63,6 +68,8 @@ impl Summary {
             started: session.life.started,
             outcome: session.outcome(),
             turns: session.root_turns().count() as u64,
+            lower_bound: !shortfalls.is_empty(),
+            not_recorded: shortfalls.iter().collect(),
             bytes: trace.source_files().iter().map(|file| file.stored_bytes()).sum::<u64>().max(trace.intact_bytes()),
             path: trace.path().to_string_lossy().into_owned(),
             error: None,
@@ -87,6 +94,8 @@ impl Summary {
             started: None,
             outcome: Outcome::Unknown,
             turns: 0,
+            lower_bound: true,
+            not_recorded: vec![Shortfall::UnreadableFiles],
             bytes: source.bytes(),
             path: source.path().to_string_lossy().into_owned(),
             error: Some(error.to_string()),

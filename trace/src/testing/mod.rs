@@ -67,10 +67,11 @@ pub fn assert_rules_file(trace: &Trace, path: impl AsRef<Path>) {
     }
 }
 
-/// Asserts that `rules` find no error. A user rule also fails if the session records too little to judge it.
+/// Asserts that `rules` find no error. A user rule also fails if the session records too little to judge it, unless
+/// the set is [`RuleSet::no_strict`].
 #[track_caller]
 pub fn assert_rules(trace: &Trace, rules: &RuleSet) {
-    let mut errors = rules.clone().strict().check(trace).report.findings;
+    let mut errors = rules.check(trace).report.findings;
     errors.retain(|finding| finding.severity == Severity::Error);
     if errors.is_empty() {
         return;
@@ -103,6 +104,8 @@ impl Answered for Result<bool, NotRecorded> {
 }
 
 /// Asserts that `test` is true of every object, and that there is one: a filter with a typo must not pass.
+///
+/// Like [`assert_none`], it fails if part of the objects' session is missing, since that part was not tested.
 #[track_caller]
 pub fn assert_all<T: Located, A: Answered>(
     objects: impl IntoIterator<Item = T>,
@@ -115,6 +118,9 @@ pub fn assert_all<T: Located, A: Answered>(
 }
 
 /// Asserts that `test` is true of no object.
+///
+/// It fails if part of the objects' session is missing. An empty list names no session, so where there may be no
+/// objects, also call [`Query::require_complete`](crate::Query::require_complete).
 #[track_caller]
 pub fn assert_none<T: Located, A: Answered>(
     objects: impl IntoIterator<Item = T>,
@@ -151,13 +157,20 @@ fn assert_each<T: Located, A: Answered>(
 ) -> usize {
     let mut offenders = Vec::new();
     let mut count = 0;
+    let mut incomplete = None;
     for object in objects {
         let answer = test(&object).answer();
         count += 1;
+        incomplete = incomplete.or_else(|| object.require_complete().err());
         offenders.extend((answer != Ok(wanted)).then(|| (object, answer.err())));
     }
     if !offenders.is_empty() {
         fail(format!("{expectation}; {} of {count} failed", offenders.len()), &offenders);
+    }
+    if let Some(why) = incomplete {
+        Failure::new(format!("{expectation}, and only part of the session could be tested"))
+            .note(why.to_string())
+            .raise();
     }
     count
 }

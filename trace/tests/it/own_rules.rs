@@ -11,7 +11,7 @@ const EXAMPLES: &str = include_str!("../../examples/rules.toml");
 
 /// How the rule `name` came out, and the line of each finding.
 fn judged(rules: &str, name: &str, trace: &Trace) -> String {
-    let report = RuleSet::built_in().with_text("rules.toml", rules).unwrap().check(trace).report;
+    let report = RuleSet::built_in().no_strict().with_text("rules.toml", rules).unwrap().check(trace).report;
     let findings = report.findings.iter().filter(|finding| finding.rule == name);
     findings.fold(report.rules[name].to_string(), |all, finding| format!("{all} {}", finding.line.unwrap_or(0)))
 }
@@ -195,7 +195,7 @@ fn an_expression_that_cannot_be_evaluated_fails_its_rule_once() {
 fn levels_change_what_a_finding_counts_as() {
     let read = asked().step("c1", "git push -f", 0).read();
     let severities = |levels: &[(&str, Level)]| {
-        let rules = RuleSet::built_in().with_text("rules.toml", EXAMPLES).unwrap();
+        let rules = RuleSet::built_in().no_strict().with_text("rules.toml", EXAMPLES).unwrap();
         let rules = levels.iter().fold(rules, |rules, (name, level)| rules.with_level(name, *level).unwrap());
         let report = rules.check(&read.trace).report;
         (report.ok, report.findings.iter().map(|finding| finding.severity).collect::<Vec<_>>())

@@ -30,6 +30,8 @@ fn a_mistake_in_an_expression_is_found_without_evaluating_it() {
         ("turn.tokens > 1", "write `call.turn`"),
         ("call.status in ['failed', 'deneid']", "did you mean `denied`?"),
         ("call.exit_code == '0'", "a number is never equal to text"),
+        ("call.exit_code in [0, '1']", "a number is never equal to text"),
+        ("call.command.contains('git\u{a0}push')", "invisible character U+00A0"),
         ("call.name", "where true or false is needed"),
         ("has(call.cell)", "!= null"),
         ("call.turn == call.turn", "compare a field"),
@@ -64,6 +66,8 @@ fn a_mistake_in_a_key_or_a_name_is_found() {
     refused("[levels]\nturn-ends = 'error'\nturn-suceeds = 'error'", 3, "did you mean `turn-succeeds`?");
     refused("[levels]\nturn-ends = 'eror'", 2, "unknown variant `eror`");
     refused("[rule.r]\neach = 'call'", 1, "unknown field `rule`");
+    refused("[rules.r]\neach = “call”", 2, "curly quotes");
+    refused("[rules.r]\neach =\u{a0}'call'", 2, "no-break space");
     refused("# nothing\n", 1, "no rule");
 }
 

@@ -8,6 +8,7 @@ use rollbook_trace::{Answer, Digest, Recorder, Report, Rule, Standing, Trace, ch
 use serde_json::{Value, json};
 
 use crate::rollout::{Folder, Read, Rollout, message};
+use crate::transcript::Transcript;
 
 /// A turn that has had its prompt. The next line is line 6.
 fn asked() -> Rollout {
@@ -82,7 +83,12 @@ fn call_runs_once() {
 #[test]
 fn item_is_sendable() {
     let named = |name| asked().call("c1", name, json!({})).output("c1", "x").count(100).answer("ok").read();
-    contrast(Rule::ItemIsSendable, "error", 6, named("read file"), named("read_file"));
+    contrast(Rule::ItemIsSendable, "warning", 6, named("read file"), named("read_file"));
+    let called = || asked().call("c1", "read file", json!({})).output("c1", "x").count(100);
+    contrast(Rule::ItemIsSendable, "error", 6, called().end().read(), named("read_file"));
+    // The request that succeeded no longer carried the call.
+    let dropped = called().end().event("thread_rolled_back", json!({"num_turns": 1})).turn("again", "ok").read();
+    assert!(dropped.findings().contains(&"error item-is-sendable:6".to_owned()));
 
     let image =
         |url| json!({"type": "message", "role": "user", "content": [{"type": "input_image", "image_url": url}]});
@@ -146,6 +152,32 @@ fn agent_makes_progress() {
     contrast(Rule::AgentMakesProgress, "warning", 12, running(&[1, 1, 1, 1]), running(&[1, 1, 0, 1, 1]));
     // The same output with another exit code is another failure.
     running(&[1, 2, 1]).assert_clean();
+}
+
+#[test]
+fn polling_a_running_job_is_progress() {
+    let is_stuck = |read: Read| read.findings().iter().any(|finding| finding.contains("agent-makes-progress"));
+    let thrice = |start: Rollout, commands: &[(&str, i32)]| {
+        let steps = commands.repeat(3).into_iter().enumerate();
+        let rollout =
+            steps.fold(start, |rollout, (at, (command, code))| rollout.step(&format!("c{at}"), command, code));
+        is_stuck(rollout.answer("ok").read())
+    };
+    assert!(!thrice(asked(), &[("sleep 20; ./status.sh", 1)]));
+    assert!(!thrice(asked(), &[("sleep 20", 0), ("./status.sh", 1)]));
+    assert!(thrice(asked(), &[("ls", 0), ("./status.sh", 1)]));
+    let running = "Chunk ID: 1a\nWall time: 1 seconds\nProcess running with session ID 7\nOutput:\n";
+    let serving = || asked().command("s", "./server").output("s", running).count(100);
+    assert!(!thrice(serving(), &[("curl -f localhost", 7)]));
+    assert!(thrice(asked(), &[("curl -f localhost", 7)]));
+    assert!(thrice(serving(), &[("make", 2)]));
+
+    let polled = |error: &str| {
+        let poll = |it: Transcript, id| it.call(id, "TaskOutput", json!({"task_id": "b1"})).error(id, error);
+        is_stuck(["a", "b", "c"].into_iter().fold(Transcript::new("s").user("go"), poll).says("ok").read())
+    };
+    assert!(!polled("Timed out while waiting for b1"));
+    assert!(polled("No task found with ID: b1"));
 }
 
 /// The report on a call that waited for approval of `ls`, was given `verdict`, and then ran `ran`.

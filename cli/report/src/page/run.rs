@@ -21,6 +21,8 @@ pub(super) struct Run {
     facts: String,
     not_recorded: Option<String>,
     stats: Stats,
+    /// The sentence that says what `stats` leaves out.
+    lower_bounds: Option<String>,
     findings: Vec<FindingEntry>,
     rules: BTreeMap<Rule, Standing>,
     /// The names of another agent's files, without their folders.
@@ -64,13 +66,15 @@ impl Run {
             let requests = requests::of(trace, texts, &mut items);
             (checking.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), objects, requests)
         });
+        let stats = trace.stats();
         Ok(Self {
             id: session.id.clone(),
             outcome: session.outcome(),
             verdicts: verdicts.collect(),
             facts: summary::facts(trace),
             not_recorded: summary::not_recorded(trace),
-            stats: Stats::of(session),
+            lower_bounds: summary::lower_bounds(&stats.shortfalls),
+            stats,
             findings: report.findings.into_iter().map(|finding| finding_entry(trace, finding)).collect(),
             rules: report.rules,
             files: names.collect(),

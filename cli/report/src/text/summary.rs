@@ -1,11 +1,13 @@
 //! What stands above and below a timeline, or in its place: how the session ended, its turns, and where its time went.
 
+use std::collections::BTreeMap;
+
 use rollbook_sources::Agent;
 use rollbook_trace::event::Outcome;
-use rollbook_trace::{Activity, InferenceId, Seq, Timing, Trace, Turn};
+use rollbook_trace::{Activity, InferenceId, Seq, Shortfall, Shortfalls, Timing, Total, Trace, Turn};
 
 use super::objects::{outcome_style, place};
-use super::{Line, WARN, count, duration};
+use super::{Line, WARN, count, duration, number};
 
 /// `turn 1, request 2, line 16`
 pub(crate) fn whereabouts(trace: &Trace, turn: &Turn) -> String {
@@ -45,7 +47,7 @@ pub fn verdicts(trace: &Trace) -> Vec<(Line, Option<Seq>)> {
 }
 
 fn ending(trace: &Trace, last: &Turn) -> Line {
-    let turns = count(trace.session().root_turns().count(), "turn");
+    let turns = bounded(&trace.shortfalls(), Total::Turns, count(trace.session().root_turns().count(), "turn"));
     let (state, details) = match last.outcome {
         Outcome::Failed => ("failed", cause(trace, last)),
         Outcome::Completed => ("completed", format!(": {turns}")),
@@ -96,4 +98,27 @@ pub fn time(timing: &Timing, name_sessions: bool) -> [String; 2] {
 pub fn not_recorded(trace: &Trace) -> Option<String> {
     let gaps: Vec<_> = trace.session().not_recorded.iter().map(|gap| gap.describe()).collect();
     (!gaps.is_empty()).then(|| format!("Not recorded: {}.", gaps.join(", ")))
+}
+
+/// `figure`, with `at least` before it if `total` is only a lower bound.
+pub fn bounded(shortfalls: &Shortfalls, total: Total, figure: String) -> String {
+    if shortfalls.lowers(total) { format!("at least {figure}") } else { figure }
+}
+
+/// `damaged or missing records, some output tokens`
+pub fn left_out(shortfalls: &Shortfalls) -> String {
+    shortfalls.iter().map(Shortfall::describe).collect::<Vec<_>>().join(", ")
+}
+
+/// `The totals are lower bounds. They leave out: some output tokens.`
+pub fn lower_bounds(shortfalls: &Shortfalls) -> Option<String> {
+    (!shortfalls.is_empty()).then(|| format!("The totals are lower bounds. They leave out: {}.", left_out(shortfalls)))
+}
+
+/// `3 records of unknown types (2 note, 1 marker)`
+pub fn unknown_records(counts: &BTreeMap<String, u64>) -> Option<String> {
+    let kinds: Vec<_> = counts.iter().map(|(kind, records)| format!("{} {kind}", number(*records))).collect();
+    let types = if kinds.len() == 1 { "an unknown type" } else { "unknown types" };
+    let records = count(counts.values().sum::<u64>(), "record");
+    (!kinds.is_empty()).then(|| format!("{records} of {types} ({})", kinds.join(", ")))
 }

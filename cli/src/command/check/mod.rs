@@ -29,8 +29,11 @@ pub(crate) struct Arguments {
     /// Make these rules' findings errors; `warnings` stands for all warnings
     #[arg(long, value_name = "RULE", value_delimiter = ',')]
     deny: Vec<String>,
-    /// Give a finding where a session does not record enough to judge one of your own rules
-    #[arg(long, requires = "rules")]
+    /// Let one of your own rules pass where a session does not record enough to judge it
+    #[arg(long, overrides_with = "strict")]
+    no_strict: bool,
+    /// Fail such a rule, which is the default
+    #[arg(long, overrides_with = "no_strict")]
     strict: bool,
     /// Print every finding, not only a few for each rule
     #[arg(long)]
@@ -54,18 +57,23 @@ struct Summary {
     tally: BTreeMap<String, BTreeMap<Standing, u64>>,
     /// For each own rule that is not recorded somewhere, what is missing, and in how many sessions.
     not_recorded: BTreeMap<String, BTreeMap<String, u64>>,
+    /// The records that no rule has seen because this build does not know their types, by type.
+    unknown_records: BTreeMap<String, u64>,
     allowed: Vec<String>,
     unreadable: Vec<Unreadable>,
 }
 
 impl Summary {
-    fn add(&mut self, Checked { report, reasons, .. }: Checked) {
+    fn add(&mut self, Checked { report, reasons, unknown_records, .. }: Checked) {
         self.sessions += 1;
         for (rule, standing) in &report.rules {
             *self.tally.entry(rule.clone()).or_default().entry(*standing).or_default() += 1;
         }
         for (rule, reason) in reasons {
             *self.not_recorded.entry(rule).or_default().entry(reason).or_default() += 1;
+        }
+        for (kind, count) in unknown_records {
+            *self.unknown_records.entry(kind).or_default() += count;
         }
         self.report.merge(report);
     }
@@ -125,5 +133,5 @@ fn rules(arguments: &Arguments) -> Result<RuleSet> {
             rules = rules.with_level(name, level).map_err(|error| Failure::new(error).within(flag))?;
         }
     }
-    Ok(if arguments.strict { rules.strict() } else { rules })
+    Ok(if arguments.no_strict { rules.no_strict() } else { rules })
 }

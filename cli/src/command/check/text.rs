@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 
 use rollbook_report::text::objects::finding_place;
+use rollbook_report::text::summary::unknown_records;
 use rollbook_report::text::{BAD, BOLD, DIM, GOOD, Line, PLAIN, WARN, count, number, one_line};
 use rollbook_trace::{Finding, Severity, Standing};
 
@@ -50,6 +51,9 @@ pub(super) fn print(out: &mut Out, summary: &Summary, all: bool) {
     }
     out.line(line);
     print_standings(out, summary);
+    if let Some(unknown) = unknown_records(&summary.unknown_records) {
+        out.line(Line::styled(WARN, "not understood").text(format!(": {unknown}")));
+    }
 }
 
 fn print_standings(out: &mut Out, summary: &Summary) {

@@ -2,6 +2,7 @@
 
 use rollbook_replay::diff::{Diff, Difference, FileDiff, Location, Nature, Totals};
 use rollbook_report::text::objects::{call_ending, call_title, outcome_style, place};
+use rollbook_report::text::summary::left_out;
 use rollbook_report::text::{BAD, BOLD, DIM, GOOD, Line, WARN, count, duration, number, one_line};
 use rollbook_trace::event::{Event, Gap, Item, Origin};
 use rollbook_trace::{Call, CallId, Trace};
@@ -217,6 +218,9 @@ fn totals(out: &mut Out, a: &Totals, b: &Totals) {
         add("time", compared([a.time_ms, b.time_ms], duration));
     }
     out.table(rows, &[]);
+    for (name, totals) in [("A", a), ("B", b)].into_iter().filter(|(_, totals)| !totals.shortfalls.is_empty()) {
+        out.note(format!("  {name}'s totals are lower bounds. They leave out: {}.", left_out(&totals.shortfalls)));
+    }
 }
 
 /// Two figures, the second with its distance from the first.

@@ -77,6 +77,8 @@ pub(super) enum ReadCall {
         session: String,
         /// The path of a TOML file with more rules
         rules: Option<String>,
+        /// Let one of those rules pass where the session does not record enough to judge it
+        no_strict: Option<bool>,
         /// List every finding, not only a few for each rule
         all: Option<bool>,
         #[schemars(description = OFFSET)]
@@ -112,8 +114,8 @@ impl ReadCall {
             Self::Context { session, id, request, full, offset } => {
                 (vec![option("session", id), option("request", request), flag("full", full)], vec![session], offset)
             }
-            Self::Check { session, rules, all, offset } => {
-                (vec![option("rules", rules), flag("all", all)], vec![session], offset)
+            Self::Check { session, rules, no_strict, all, offset } => {
+                (vec![option("rules", rules), flag("no-strict", no_strict), flag("all", all)], vec![session], offset)
             }
             Self::Diff { a, b, all, offset } => (vec![flag("all", all)], vec![a, b], offset),
         };

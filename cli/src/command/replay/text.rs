@@ -7,7 +7,7 @@ use rollbook_report::text::objects::{call_title, place};
 use rollbook_report::text::timeline::Timeline;
 use rollbook_report::text::{BAD, BOLD, DIM, Depth, Line, count, number, summary};
 use rollbook_trace::event::{CallStatus, FailureKind, InferenceStatus, Origin, Outcome, Record};
-use rollbook_trace::{Inference, Stats, Trace, Turn, estimate_tokens};
+use rollbook_trace::{Inference, Stats, Total, Trace, Turn, estimate_tokens};
 
 use super::Arguments;
 use crate::command::context::tokens;
@@ -168,8 +168,10 @@ fn paused(out: &mut Out, report: &Report, trace: &Trace) {
         let size = root.context.positions().map(|at| tokens(trace, &root.items[at].item.json)).sum();
         add("Context", format!("{}, about {} tokens", count(root.context.len(), "item"), number(size)));
     }
-    let spent = Stats::of(session).tokens;
-    add("Spent", format!("{} in, {} out", number(spent.input), number(spent.output)));
+    let Stats { tokens: spent, shortfalls, .. } = trace.stats();
+    let input = summary::bounded(&shortfalls, Total::InputTokens, number(spent.input));
+    let output = summary::bounded(&shortfalls, Total::OutputTokens, number(spent.output));
+    add("Spent", format!("{input} in, {output} out"));
     let listed = |all: Vec<String>| if all.is_empty() { "nothing".into() } else { all.join(", ") };
     let files = session.calls.values().flat_map(|call| &call.result).flat_map(|result| &result.files);
     add("Patched", listed(Vec::from_iter(BTreeSet::from_iter(files.map(|file| file.path.clone())))));

@@ -81,6 +81,8 @@ words! {
         Redacted = "redacted",
         /// How tools ran and what they changed: a proxy sees only what the model is told of it.
         ToolRuns = "tool_runs",
+        /// What a model did for a POST that the proxy could not decode.
+        UndecodedRequests = "undecoded_requests",
     }
 }
 
@@ -100,6 +102,7 @@ impl Gap {
             Self::SubAgents => "the work of some sub-agents",
             Self::Redacted => "text that was redacted",
             Self::ToolRuns => "how tools ran",
+            Self::UndecodedRequests => "what a model did for requests that were not decoded",
         }
     }
 }

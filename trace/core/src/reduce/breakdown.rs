@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Call, Inference, Session};
+use super::{Call, Embedding, Inference, Session, Shortfall, Shortfalls, Total};
 use crate::event::{CallKind, CallStatus, Gap, InferenceStatus, Outcome, Owner, Requester, Usage};
 use crate::words;
 
@@ -51,6 +51,8 @@ pub struct Tally {
     pub lacks_output: bool,
     /// The time of the row's sessions, of its model's requests or of its tool's calls, if any is known.
     pub time_ms: Option<u64>,
+    /// What the row leaves out. If there is anything, its counts are lower bounds.
+    pub shortfalls: Shortfalls,
 }
 
 impl Tally {
@@ -59,9 +61,17 @@ impl Tally {
             self.lacks_output |= session.not_recorded.contains(&Gap::OutputTokens);
             *self.tokens.get_or_insert_default() += usage;
         }
+        self.shortfalls.extend(inference.lacks_usage().then_some(Shortfall::Usage));
         if !matches!(inference.owner, Owner::Compaction(_)) {
             self.inferences += 1;
             self.failed_inferences += u64::from(inference.status == InferenceStatus::Failed);
+        }
+    }
+
+    fn embedding(&mut self, embedding: &Embedding) {
+        match embedding.usage {
+            Some(usage) => *self.tokens.get_or_insert_default() += usage,
+            None => self.shortfalls.extend([Shortfall::Usage]),
         }
     }
 
@@ -82,16 +92,24 @@ pub struct Breakdown {
     by: By,
     /// Keyed by a number, the agent and the name. The number keeps apart sessions that share an id.
     rows: BTreeMap<(usize, String, String), Tally>,
+    shortfalls: Shortfalls,
 }
 
 impl Breakdown {
     /// No rows yet.
     pub fn new(by: By) -> Self {
-        Self { by, rows: BTreeMap::new() }
+        Self { by, rows: BTreeMap::new(), shortfalls: Shortfalls::default() }
     }
 
     /// Adds the counts of another session.
-    pub fn add(&mut self, whole: &Session) {
+    pub fn add(&mut self, session: &Session) {
+        self.add_lacking(session, &session.shortfalls());
+    }
+
+    /// Adds the counts of a session that has these `shortfalls`, as `Trace::shortfalls` gives them.
+    pub fn add_lacking(&mut self, whole: &Session, shortfalls: &Shortfalls) {
+        let by = self.by;
+        self.shortfalls.extend(shortfalls.iter().filter(|it| by != By::Tool || it.lowers(Total::Calls)));
         let session = &*whole.own_work();
         let calls = || session.calls.values().filter(|call| call.kind == CallKind::Tool);
         let mut names = BTreeSet::new();
@@ -105,13 +123,18 @@ impl Breakdown {
                 row.failed_turns += session.root_turns().filter(|turn| turn.outcome == Outcome::Failed).count() as u64;
                 session.inferences.values().for_each(|inference| row.inference(session, inference));
                 calls().for_each(|call| row.call(call));
+                session.embeddings.iter().for_each(|embedding| row.embedding(embedding));
                 row.time(session.life.duration_ms());
+                row.shortfalls.extend(shortfalls.iter());
             }
             By::Model => {
                 for inference in session.inferences.values() {
                     let row = self.shared_row(inference.settings.model.as_deref().unwrap_or_default(), &mut names);
                     row.inference(session, inference);
                     row.time(inference.life.duration_ms());
+                }
+                for embedding in &session.embeddings {
+                    self.shared_row(embedding.model.as_deref().unwrap_or_default(), &mut names).embedding(embedding);
                 }
                 calls().for_each(|call| self.shared_row(model_behind(whole, call), &mut names).call(call));
             }
@@ -123,6 +146,24 @@ impl Breakdown {
                 }
             }
         }
+        // A response without usage has marked the row of its own model. Other losses may belong to any row.
+        let is_shared = |it: &Shortfall| it.lowers(Total::Calls) || (by == By::Model && *it == Shortfall::OutputTokens);
+        for name in names {
+            self.row(0, "", name).shortfalls.extend(shortfalls.iter().filter(is_shared));
+        }
+    }
+
+    /// Notes that a file could not be read. It may have added to any row but that of another session.
+    pub fn add_unreadable(&mut self) {
+        self.shortfalls.extend([Shortfall::UnreadableFiles]);
+        if self.by != By::Session {
+            self.rows.values_mut().for_each(|row| row.shortfalls.extend([Shortfall::UnreadableFiles]));
+        }
+    }
+
+    /// What the rows leave out between them. Whole rows may be missing for it.
+    pub fn shortfalls(&self) -> &Shortfalls {
+        &self.shortfalls
     }
 
     fn row(&mut self, number: usize, agent: &str, name: &str) -> &mut Tally {

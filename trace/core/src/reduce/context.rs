@@ -48,6 +48,11 @@ impl Context {
         self.kept.iter().cloned().chain([self.since.clone()]).flatten().map(|at| at as usize)
     }
 
+    /// Whether it has the item at `position`.
+    pub fn contains(&self, position: usize) -> bool {
+        u32::try_from(position).is_ok_and(|at| self.kept.iter().chain([&self.since]).any(|range| range.contains(&at)))
+    }
+
     /// How many items it has.
     pub fn len(&self) -> usize {
         self.kept.iter().map(ExactSizeIterator::len).sum::<usize>() + self.since.len()

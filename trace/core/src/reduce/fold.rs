@@ -6,12 +6,14 @@
 use std::ops::Range;
 
 use super::{
-    Approval, Call, Compaction, Context, Entry, Hook, Inference, Lifetime, Node, Session, Thread, Turn, Warning,
+    Approval, Call, Compaction, Context, Embedding, Entry, Hook, Inference, Lifetime, Node, Session, Thread, Turn,
+    Warning,
 };
 use crate::event::{
     CallKind, CallResult, CallStatus, Event, Gap, HookOwner, HookResult, InferenceStatus, Item, Origin, Outcome, Owner,
     Record, Requester, Response,
 };
+use crate::wire::Undecoded;
 use crate::{ApprovalId, CallId, CompactionId, HookId, InferenceId, Seq, ThreadId, TurnId};
 
 /// Looks up the object that the event at `$seq` names. A missing object is added to the session's `dangling`.
@@ -219,12 +221,27 @@ impl Session {
             }
             Event::Warned { message, .. } => self.warnings.push(Warning { seq, message: message.clone() }),
             Event::Unknown { kind } => *self.unknown_records.entry(kind.clone()).or_default() += 1,
+            Event::HttpExchanged { method, path, exchange, .. } => {
+                self.note_exchange(seq, Undecoded::of(method, path, &[]), exchange.status);
+            }
             Event::SessionResumed { .. }
             | Event::SessionStopped {}
             | Event::TimerFired { .. }
             | Event::SnapshotTaken { .. }
-            | Event::HttpExchanged { .. }
             | Event::FileStored { .. } => {}
+        }
+    }
+
+    fn note_exchange(&mut self, seq: Seq, kind: Undecoded, status: Option<u16>) {
+        match kind {
+            Undecoded::Embeddings(usage) if status.is_some_and(|status| (200..300).contains(&status)) => {
+                self.embeddings.push(Embedding { seq, model: None, usage });
+            }
+            Undecoded::MayHideWork if self.first_undecoded.is_none() => {
+                self.first_undecoded = Some(seq);
+                self.not_recorded.push(Gap::UndecodedRequests);
+            }
+            Undecoded::Harmless | Undecoded::Embeddings(_) | Undecoded::MayHideWork => {}
         }
     }
 

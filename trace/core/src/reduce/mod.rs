@@ -5,6 +5,7 @@ mod context;
 mod fold;
 mod inherited;
 mod node;
+mod shortfall;
 mod state;
 mod stats;
 mod sweep;
@@ -13,7 +14,10 @@ mod timing;
 pub use self::breakdown::{Breakdown, By, Tally};
 pub use self::context::{Context, Entry};
 pub use self::node::Node;
-pub use self::state::{Approval, Call, Compaction, Hook, Inference, Lifetime, Session, Thread, Turn, Warning};
+pub use self::shortfall::{Shortfall, Shortfalls, Total};
+pub use self::state::{
+    Approval, Call, Compaction, Embedding, Hook, Inference, Lifetime, Session, Thread, Turn, Warning,
+};
 pub use self::stats::Stats;
 pub use self::sweep::Sweep;
 pub use self::timing::{Activity, Interval, Timing};

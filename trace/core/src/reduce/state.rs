@@ -44,6 +44,10 @@ pub struct Session {
     pub hooks: BTreeMap<HookId, Hook>,
     /// Compactions.
     pub compactions: BTreeMap<CompactionId, Compaction>,
+    /// The requests for embeddings that a proxy forwarded and the provider did not refuse.
+    pub embeddings: Vec<Embedding>,
+    /// The first POST that a proxy could not decode, and that may hide a model's work.
+    pub first_undecoded: Option<Seq>,
     /// Warnings.
     pub warnings: Vec<Warning>,
     /// How many records there are of each type that this build does not know.
@@ -155,6 +159,18 @@ pub struct Inference {
     pub retry: Option<Lifetime>,
     /// When it ran.
     pub life: Lifetime,
+}
+
+/// A request for embeddings. Its model and usage are in its bodies, so only a `Trace` fills them in.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Embedding {
+    /// The event.
+    pub seq: Seq,
+    /// The model that it names.
+    pub model: Option<String>,
+    /// What the provider says it cost.
+    pub usage: Option<Usage>,
 }
 
 /// A tool call or a code cell.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Session, Timing};
+use super::{Session, Shortfalls, Timing};
 use crate::event::{CallKind, InferenceStatus, Outcome, Owner, Usage, Verdict};
 
 /// What happened in one or more sessions, in numbers. Work that was later rolled back still counts.
@@ -30,12 +30,15 @@ pub struct Stats {
     pub compactions: u64,
     /// Approval requests that were answered.
     pub approvals: BTreeMap<Verdict, u64>,
-    /// All reported usage.
+    /// All reported usage, that of embeddings included.
     pub tokens: Usage,
     /// Records of a type that this build does not know, by type.
     pub unknown_records: BTreeMap<String, u64>,
     /// Where the time went.
     pub time: Timing,
+    /// What the counts leave out. If there is anything, they are lower bounds.
+    #[serde(flatten)]
+    pub shortfalls: Shortfalls,
 }
 
 impl Stats {
@@ -65,6 +68,7 @@ impl Stats {
             tokens,
             unknown_records,
             time,
+            shortfalls,
         } = other;
         self.sessions += sessions;
         self.threads += threads;
@@ -78,6 +82,7 @@ impl Stats {
         self.tokens += tokens;
         sum(&mut self.unknown_records, unknown_records);
         self.time.add(time);
+        self.shortfalls.extend(shortfalls.iter());
     }
 
     /// Adds the counts of another session.
@@ -95,6 +100,8 @@ impl Stats {
                 count(&mut self.inferences, inference.status);
             }
         }
+        session.embeddings.iter().for_each(|embedding| self.tokens += embedding.usage.unwrap_or_default());
+        self.shortfalls.extend(session.shortfalls().iter());
         for call in session.calls.values() {
             if call.kind == CallKind::CodeCell {
                 self.code_cells += 1;

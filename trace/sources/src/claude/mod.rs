@@ -12,6 +12,7 @@ mod tools;
 mod tree;
 mod write;
 
+pub(crate) use self::tools::IN_BACKGROUND;
 use crate::agent::{Agent, Reader};
 use crate::detect::candidates;
 

@@ -17,7 +17,13 @@ pub(super) const TOOLS: &[Tools] = &[
     Tools { kind: ToolKind::Reader, names: &["Glob", "Grep", "LS", "WebFetch", "WebSearch"], subject: None },
     Tools { kind: ToolKind::Reader, names: &["AskUserQuestion", "TodoWrite", "ToolSearch"], subject: None },
     Tools { kind: ToolKind::Reader, names: &["EnterPlanMode", "ExitPlanMode"], subject: None },
+    Tools { kind: ToolKind::Poller, names: &["BashOutput", "TaskOutput"], subject: None },
+    Tools { kind: ToolKind::Other, names: &["KillBash", "KillShell", "TaskStop", "Skill"], subject: None },
+    Tools { kind: ToolKind::Other, names: &["TaskCreate", "TaskUpdate", "TaskGet", "TaskList"], subject: None },
 ];
+
+/// The argument with which a command is left running.
+pub(crate) const IN_BACKGROUND: &str = "run_in_background";
 
 pub(super) const EDIT_ARGUMENTS: EditArguments = EditArguments {
     path: &["file_path", "notebook_path"],

@@ -22,11 +22,9 @@ pub(super) const TOOLS: &[Tools] = &[
     Tools { kind: ToolKind::Spawner, names: &[SPAWN_AGENT], subject: Some("message") },
     Tools { kind: ToolKind::Reader, names: &["grep_files", "list_dir", "read_file", "view_image"], subject: None },
     Tools { kind: ToolKind::Reader, names: &["list_agents", "send_input", "send_message", CLOSE_AGENT], subject: None },
-    Tools {
-        kind: ToolKind::Reader,
-        names: &["request_user_input", "update_plan", "wait", "wait_agent"],
-        subject: None,
-    },
+    Tools { kind: ToolKind::Reader, names: &["request_user_input", "update_plan"], subject: None },
+    Tools { kind: ToolKind::Poller, names: &["wait", "wait_agent"], subject: None },
+    Tools { kind: ToolKind::Other, names: &[CODE_CELL, "image_generation"], subject: None },
     Tools { kind: ToolKind::Reader, names: &["tool_search", "web_search"], subject: None },
 ];
 

@@ -21,6 +21,7 @@ const TOTALS = [
   ["Files changed", (run) => number(new Set(run.data.changes.map((change) => change.path)).size)],
   ["Tokens in", (run) => (run.hasUsage ? number(run.data.stats.tokens.input) : "not recorded")],
   ["Tokens out", (run) => (run.hasUsage ? number(run.data.stats.tokens.output) : "not recorded")],
+  ["Totals", (run) => (run.data.lower_bounds ? "lower bounds" : "whole")],
   ["Time", (run) => (run.data.stats.time.total_ms > 0 ? duration(run.data.stats.time.total_ms) : "not recorded")],
 ];
 

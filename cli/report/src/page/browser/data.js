@@ -114,6 +114,7 @@
  * @property {string} facts
  * @property {string | null} not_recorded
  * @property {{tokens: Usage, time: Timing, turns: Record<string, number>}} stats
+ * @property {string | null} lower_bounds
  * @property {Finding[]} findings
  * @property {Record<string, string>} rules
  * @property {string[]} files

@@ -73,7 +73,8 @@ function figures(run) {
   /** @param {string[]} figure */
   const block = ([value, noun]) => el("div", "", el("b", "", value), value === "1" ? noun.replace(/s$/, "") : noun);
   const blocks = shown.map((figure) => figure && block(figure));
-  return el("div", "figures", blocks);
+  const { lower_bounds } = run.data;
+  return el("div", "", el("div", "figures", blocks), lower_bounds && el("p", "", lower_bounds));
 }
 
 /** @param {Run} run */

@@ -1,0 +1,122 @@
+//! The tools that a session is known to have: those that were offered or called, and those of its agent.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rollbook_sources::Agent;
+use serde_json::Value;
+
+use super::mentions::{ELEMENT, Scalar};
+use crate::{Payload, Trace};
+
+/// Arguments that nest deeper than this are not looked at.
+const MAX_DEPTH: usize = 8;
+
+#[derive(Default)]
+pub(super) struct KnownTools(pub(super) BTreeMap<String, KnownTool>);
+
+#[derive(Default)]
+pub(super) struct KnownTool {
+    /// Whether the session itself offered or called it.
+    pub(super) is_in_session: bool,
+    /// The path of each argument, with the types that it was declared with or given.
+    pub(super) arguments: BTreeMap<Vec<String>, BTreeSet<Scalar>>,
+}
+
+impl KnownTools {
+    /// The arguments of calls are read only `with_arguments`.
+    pub(super) fn of(trace: &Trace, with_arguments: bool) -> Self {
+        let session = trace.session();
+        let json = |payload: &Payload| serde_json::from_slice(&trace.read(payload).ok()?).ok();
+        let mut known = Self::default();
+        for (name, subject) in Agent::tools_of(&session.agent) {
+            let tool = known.0.entry(name.to_owned()).or_default();
+            tool.arguments.extend(subject.map(|key| (vec![key.to_owned()], BTreeSet::new())));
+        }
+        let of_requests = session.inferences.values().map(|inference| &inference.settings);
+        let settings = of_requests.chain(session.threads.values().map(|thread| &thread.settings));
+        let mut offers: Vec<_> = settings.filter_map(|settings| settings.tools.as_ref()).collect();
+        offers.dedup();
+        offers.into_iter().filter_map(json).for_each(|offer: Value| known.add_offer(&offer, &session.agent));
+        for call in session.calls.values() {
+            let tool = known.in_session(&call.name);
+            if let Some(arguments) = with_arguments.then(|| json(&call.input)).flatten() {
+                tool.add_value(&[], &arguments);
+            }
+        }
+        known
+    }
+
+    fn in_session(&mut self, name: &str) -> &mut KnownTool {
+        let tool = self.0.entry(name.to_owned()).or_default();
+        tool.is_in_session = true;
+        tool
+    }
+
+    /// Adds a list of tools in the shape of any wire format.
+    fn add_offer(&mut self, offer: &Value, agent: &str) {
+        for entry in offer.as_array().into_iter().flatten() {
+            if let Some(group) = entry.get("tools") {
+                self.add_offer(group, agent);
+                continue;
+            }
+            let spec = entry.get("function").or(entry.get("custom")).unwrap_or(entry);
+            // A tool that the provider runs has only a type.
+            let Some(name) = spec["name"].as_str().or(spec["type"].as_str()) else { continue };
+            let tool = self.in_session(name_in_calls(agent, name));
+            match spec.get("parameters").or(spec.get("input_schema")) {
+                Some(Value::String(text)) => tool.add_schema(&[], &serde_json::from_str(text).unwrap_or_default()),
+                Some(schema) => tool.add_schema(&[], schema),
+                None => {}
+            }
+        }
+    }
+}
+
+impl KnownTool {
+    fn add_schema(&mut self, path: &[String], schema: &Value) {
+        if path.len() > MAX_DEPTH {
+            return;
+        }
+        let declared = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
+        let types = declared.iter().filter_map(|name| match name.as_str()? {
+            "boolean" => Some(Scalar::Bool),
+            "number" | "integer" => Some(Scalar::Number),
+            "string" => Some(Scalar::Text),
+            _ => None,
+        });
+        self.arguments.entry(path.to_vec()).or_default().extend(types);
+        for (key, property) in schema["properties"].as_object().into_iter().flatten() {
+            self.add_schema(&below(path, key), property);
+        }
+        if let Some(items) = schema.get("items") {
+            self.add_schema(&below(path, ELEMENT), items);
+        }
+        let choices = ["anyOf", "oneOf", "allOf"].into_iter().filter_map(|key| schema[key].as_array());
+        choices.flatten().for_each(|choice| self.add_schema(path, choice));
+    }
+
+    fn add_value(&mut self, path: &[String], value: &Value) {
+        if path.len() > MAX_DEPTH {
+            return;
+        }
+        let types = self.arguments.entry(path.to_vec()).or_default();
+        match value {
+            Value::Null => {}
+            Value::Bool(_) => types.extend([Scalar::Bool]),
+            Value::Number(_) => types.extend([Scalar::Number]),
+            Value::String(text) => types.extend([Scalar::of_text(text)]),
+            Value::Array(elements) => elements.iter().for_each(|it| self.add_value(&below(path, ELEMENT), it)),
+            Value::Object(members) => members.iter().for_each(|(key, it)| self.add_value(&below(path, key), it)),
+        }
+    }
+}
+
+/// The name that calls of an offered tool have. Rollbook offers `mcp__SERVER__TOOL`, and logs calls of `TOOL`.
+fn name_in_calls<'a>(agent: &str, offered: &'a str) -> &'a str {
+    let qualified = offered.strip_prefix("mcp__").filter(|_| agent == "rollbook");
+    qualified.and_then(|rest| rest.split_once("__")).map_or(offered, |(_, tool)| tool)
+}
+
+fn below(path: &[String], step: &str) -> Vec<String> {
+    [path, &[step.to_owned()]].concat()
+}
