@@ -1,51 +1,55 @@
 //! Resolves the SESSION arguments of commands, reads those sessions, and warns of their flaws.
 
-use std::path::Path;
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
 
 use rollbook_report::text::{Line, WARN, count};
-use rollbook_trace::{Inference, Source, Trace};
+use rollbook_trace::{Error, Inference, Source, Trace};
 
 use crate::App;
 use crate::failure::{Failure, Result};
 use crate::parallel::{self, BudgetHold};
 use crate::view::{invocation, quoted};
 
+/// The name that stands for standard input.
+const STDIN: &str = "-";
+
 /// The argument of a command that reads one session.
 #[derive(clap::Args)]
 pub(crate) struct One {
-    /// An id, the start of one, `last`, a bundle, or another agent's file or folder
+    /// An id, the start of one, `last`, a bundle, another agent's file, a folder, an archive, or `-` for standard input
     #[arg(value_name = "SESSION")]
-    name: String,
-    /// Which session, where a folder holds several
+    name: PathBuf,
+    /// Which session, where a folder or an archive holds several
     #[arg(long = "session", value_name = "ID")]
     choice: Option<String>,
 }
 
-/// Whether `name` means a file or folder. `last` always means the store's last session, even if a file has that name.
-fn is_path(name: &str) -> bool {
-    name != "last" && (name.contains(['/', '.']) || Path::new(name).exists())
+/// `name` as the id of a stored session, unless it means a file or folder. `last` is an id even if a file has that name.
+fn as_id(name: &Path) -> Option<&str> {
+    name.to_str().filter(|id| *id == "last" || !(*id == STDIN || id.contains(['/', '.']) || name.exists()))
 }
 
 impl One {
-    pub(crate) fn named(name: String) -> Self {
-        Self { name, choice: None }
+    pub(crate) fn named(name: impl Into<PathBuf>) -> Self {
+        Self { name: name.into(), choice: None }
     }
 
     /// The argument as it was typed.
-    pub(crate) fn name(&self) -> &str {
+    pub(crate) fn name(&self) -> &Path {
         &self.name
     }
 
-    pub(crate) fn read(&self, app: &App) -> Result<Trace> {
-        let path = Path::new(&self.name);
-        let source = match &self.choice {
-            None if !is_path(&self.name) => app.store.find(&self.name)?,
-            Some(_) if !is_path(&self.name) => {
-                return Err(Failure::new(format!("--session chooses within a folder, and `{}` is none", self.name))
+    /// Reads the session, and warns of the files beside it that were not read.
+    pub(crate) fn read(&self, app: &mut App) -> Result<Trace> {
+        let source = match (as_id(&self.name), &self.choice) {
+            (Some(id), None) => app.store.find(id)?,
+            (Some(id), Some(_)) => {
+                return Err(Failure::new(format!("--session chooses within a folder, and `{id}` is none"))
                     .hint("leave it out: the id of a session in the store is given as SESSION"));
             }
-            None => Source::one(path)?,
-            Some(choice) => choose(path, choice)?,
+            (None, None) => Source::only(&self.name, at_paths(app, &[&self.name])?)?,
+            (None, Some(choice)) => choose(&self.name, search(&[&self.name])?.0, choice)?,
         };
         Ok(source.read()?)
     }
@@ -58,13 +62,13 @@ impl One {
     /// A command line that runs `command` on the same session.
     pub(crate) fn command(&self, command: &str, rest: &str) -> String {
         let choice = self.choice.as_ref().map(|choice| format!(" --session {}", quoted(choice))).unwrap_or_default();
-        format!("{} {command} {}{choice} {rest}", invocation(), quoted(&self.name)).trim_end().to_owned()
+        let name = self.name.to_string_lossy();
+        format!("{} {command} {}{choice} {rest}", invocation(), quoted(&name)).trim_end().to_owned()
     }
 }
 
-/// The session under `path` whose id is `choice`, or else the only one whose id starts with it.
-fn choose(path: &Path, choice: &str) -> Result<Source> {
-    let (sources, _) = Source::find(&[path])?;
+/// Of the `sources` under `path`, the one whose id is `choice`, or else the only one whose id starts with it.
+fn choose(path: &Path, sources: Vec<Source>, choice: &str) -> Result<Source> {
     let (mut chosen, others): (Vec<_>, Vec<_>) = sources.into_iter().partition(|it| it.id().starts_with(choice));
     if chosen.iter().any(|it| it.id() == choice) {
         chosen.retain(|it| it.id() == choice);
@@ -90,11 +94,11 @@ pub(crate) fn request(trace: &Trace, number: u32) -> Result<&Inference> {
 }
 
 /// Every session that `names` name.
-pub(crate) fn find(app: &mut App, names: &[String]) -> Result<Vec<Source>> {
-    let (paths, stored): (Vec<_>, Vec<_>) = names.iter().partition(|name| is_path(name));
-    let mut sources = at_paths(app, &paths)?;
-    for name in stored {
-        let source = app.store.find(name)?;
+pub(crate) fn find(app: &mut App, names: &[impl AsRef<Path>]) -> Result<Vec<Source>> {
+    let names = || names.iter().map(AsRef::as_ref);
+    let mut sources = at_paths(app, &Vec::from_iter(names().filter(|name| as_id(name).is_none())))?;
+    for id in names().filter_map(as_id) {
+        let source = app.store.find(id)?;
         if sources.iter().all(|known| known.path() != source.path()) {
             sources.push(source);
         }
@@ -104,22 +108,42 @@ pub(crate) fn find(app: &mut App, names: &[String]) -> Result<Vec<Source>> {
 
 /// Every session in these files and folders. A file in a folder that cannot be read is skipped with a warning.
 pub(crate) fn at_paths(app: &mut App, paths: &[impl AsRef<Path>]) -> Result<Vec<Source>> {
-    let (sources, unreadable) = Source::find(paths)?;
+    let (sources, unreadable) = search(paths)?;
     unreadable.iter().for_each(|error| skip_unreadable(app, error.path().unwrap_or(Path::new("")), error));
     Ok(sources)
+}
+
+/// [`Source::find`], with standard input for `-`.
+fn search(paths: &[impl AsRef<Path>]) -> Result<(Vec<Source>, Vec<Error>)> {
+    let (piped, paths): (Vec<_>, Vec<_>) = paths.iter().map(AsRef::as_ref).partition(|it| *it == Path::new(STDIN));
+    let (mut sources, mut unreadable) = Source::find(&paths)?;
+    if !piped.is_empty() {
+        if std::io::stdin().is_terminal() {
+            return Err(Failure::new("`-` stands for standard input, which is a terminal").hint("pipe a session in"));
+        }
+        let mut found = Source::find_in_stream(STDIN, std::io::stdin().lock())
+            .map_err(|error| Failure::from(error).within("standard input"))?;
+        sources.append(&mut found.0);
+        unreadable.append(&mut found.1);
+    }
+    Ok((sources, unreadable))
 }
 
 /// Reads the sessions that `names` name on all cores, and visits them in order.
 ///
 /// It fails only if none could be read, or if `visit` does.
-pub(crate) fn each(app: &mut App, names: &[String], visit: impl FnMut(&mut App, Trace) -> Result<()>) -> Result<()> {
+pub(crate) fn each(
+    app: &mut App,
+    names: &[impl AsRef<Path>],
+    visit: impl FnMut(&mut App, Trace) -> Result<()>,
+) -> Result<()> {
     read_all(app, names, BudgetHold::UntilTaken, Source::read, visit)
 }
 
 /// Like [`each`], but `work` runs on the thread that read the session. Its result should not hold on to the trace.
 pub(crate) fn map<T: Send>(
     app: &mut App,
-    names: &[String],
+    names: &[impl AsRef<Path>],
     work: impl Fn(Trace) -> T + Sync,
     visit: impl FnMut(&mut App, T) -> Result<()>,
 ) -> Result<()> {
@@ -129,7 +153,7 @@ pub(crate) fn map<T: Send>(
 /// Like [`map`], for `work` that reads the session itself.
 pub(crate) fn map_sources<T: Send>(
     app: &mut App,
-    names: &[String],
+    names: &[impl AsRef<Path>],
     work: impl Fn(&Source) -> rollbook_trace::Result<T> + Sync,
     visit: impl FnMut(&mut App, T) -> Result<()>,
 ) -> Result<()> {
@@ -138,7 +162,7 @@ pub(crate) fn map_sources<T: Send>(
 
 fn read_all<T: Send>(
     app: &mut App,
-    names: &[String],
+    names: &[impl AsRef<Path>],
     hold: BudgetHold,
     work: impl Fn(&Source) -> rollbook_trace::Result<T> + Sync,
     mut visit: impl FnMut(&mut App, T) -> Result<()>,
@@ -161,7 +185,7 @@ fn read_all<T: Send>(
 pub(crate) fn weight(source: &Source) -> u64 {
     let factor = match source.path().extension().and_then(|extension| extension.to_str()) {
         // It is unpacked into memory, where a plain file stays on disk.
-        Some("zst") => 32,
+        Some("zst" | "gz") => 32,
         Some("log" | "rollbook") => 8,
         _ => 1,
     };
@@ -169,7 +193,7 @@ pub(crate) fn weight(source: &Source) -> u64 {
 }
 
 /// Warns that `path` cannot be read, and records that for the commands whose exit status depends on it.
-fn skip_unreadable(app: &mut App, path: &Path, error: &rollbook_trace::Error) {
+fn skip_unreadable(app: &mut App, path: &Path, error: &Error) {
     warn(app, &error.to_string());
     app.unread.push((path.to_owned(), error.to_string()));
 }

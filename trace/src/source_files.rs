@@ -3,9 +3,7 @@
 use std::io::{self, BufRead};
 use std::sync::Arc;
 
-use rollbook_core::data::Data;
 use rollbook_core::error::{IoContext, Result};
-use rollbook_sources::SourceFile;
 
 use crate::Trace;
 use crate::event::Place;
@@ -25,7 +23,12 @@ impl Trace {
         Ok(())
     }
 
-    /// The content of each of [`Trace::files`], decompressed if it is compressed.
+    /// Whether each of [`Trace::files`] is a file on this machine, and not part of an import, an archive or a stream.
+    pub fn has_files_on_disk(&self) -> bool {
+        self.source_files().iter().all(|file| file.is_on_disk())
+    }
+
+    /// The content of each of [`Trace::files`] as its agent wrote it, in whatever form it was saved.
     pub fn original_contents(&self) -> impl Iterator<Item = io::Result<Box<dyn BufRead>>> {
         self.source_files().iter().map(|file| file.content())
     }
@@ -41,12 +44,8 @@ impl Trace {
         mut rename: impl FnMut(&str) -> String,
     ) -> Result<Self> {
         let mut files = Vec::new();
-        for (file, mut content) in self.source_files().iter().zip(contents) {
-            if file.is_compressed() {
-                content = zstd::encode_all(content.as_slice(), 0).doing("compress", &file.path)?;
-            }
-            let file = SourceFile::new(file.path.clone(), rename(file.name()), Data::Memory(content.into()));
-            files.push(Arc::new(file.marked(true)));
+        for (file, content) in self.source_files().iter().zip(contents) {
+            files.push(Arc::new(file.with_content(rename(file.name()), content)?.marked(true)));
         }
         Self::derive(&self.session().id, files)
     }

@@ -28,6 +28,7 @@ pub struct Trace {
     pub(crate) flaws: Vec<Flaw>,
     /// How its two sources compare, if it has two.
     pub(crate) comparison: Option<Comparison>,
+    pub(crate) is_abridged: bool,
     /// The log or bundle that it was read from. For an imported session, that log holds `files`.
     reader: Option<Reader>,
     files: Vec<Arc<SourceFile>>,
@@ -73,7 +74,7 @@ impl Trace {
     pub(crate) fn new(path: PathBuf, records: Vec<Record>, flaws: Vec<Flaw>, files: Vec<Arc<SourceFile>>) -> Self {
         let mut session = Session::default();
         records.iter().for_each(|record| session.apply(record));
-        Self { path, records, session, flaws, comparison: None, reader: None, files }
+        Self { path, records, session, flaws, comparison: None, is_abridged: false, reader: None, files }
     }
 
     fn with_embeddings(mut self) -> Self {
@@ -102,9 +103,9 @@ impl Trace {
         Ok(Self::of_events(&opened, opened.derive(id, None)?))
     }
 
-    pub(crate) fn of_events(opened: &Opened, Events { records, flaws, comparison }: Events) -> Self {
+    pub(crate) fn of_events(opened: &Opened, Events { records, flaws, comparison, is_abridged }: Events) -> Self {
         let trace = Self::new(opened.path().to_owned(), records.unwrap_or_default(), flaws, opened.files().to_vec());
-        Self { comparison, ..trace }
+        Self { comparison, is_abridged, ..trace }
     }
 
     /// The file that it was read from; of several, the first.
@@ -135,6 +136,12 @@ impl Trace {
     /// The faults that were found while it was read.
     pub fn flaws(&self) -> &[Flaw] {
         &self.flaws
+    }
+
+    /// Whether [`Source::read_totals`](crate::Source::read_totals) left out history that it inherits. Its totals are
+    /// whole, but its events are numbered differently.
+    pub fn is_abridged(&self) -> bool {
+        self.is_abridged
     }
 
     /// The session as it stood just after the event at `seq`.

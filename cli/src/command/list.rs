@@ -16,7 +16,7 @@ use crate::{App, Status, sessions};
 pub(crate) struct Arguments {
     /// Files or folders to list in place of the store
     #[arg(value_name = "PATH")]
-    paths: Vec<String>,
+    paths: Vec<std::path::PathBuf>,
     /// How many to list
     #[arg(short = 'n', long, value_name = "N", default_value_t = 30)]
     limit: usize,
@@ -68,13 +68,13 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     if let [path] = arguments.paths.as_slice()
         && all_ids.len() > 1
     {
-        app.out.note(format!("To see one: {} show {} --session ID", invocation(), quoted(path)));
+        app.out.note(format!("To see one: {} show {} --session ID", invocation(), quoted(&path.to_string_lossy())));
     }
     Ok(Status::Holds)
 }
 
 /// Summarises the sessions at `paths`, the latest first. A session that cannot be read is listed with its error.
-fn summarise(app: &mut App, paths: &[String]) -> Result<Vec<Summary>> {
+fn summarise(app: &mut App, paths: &[std::path::PathBuf]) -> Result<Vec<Summary>> {
     let sources = sessions::find(app, paths)?;
     let mut summaries = Vec::new();
     parallel::in_order(&sources, sessions::weight, BudgetHold::WhileWorked, Summary::read, |_, summary| {

@@ -20,7 +20,8 @@ pub(super) fn mask(
 ) -> Result<()> {
     let Some(layout) = trace.source_agent()?.map(|agent| &agent.layout) else { return Ok(()) };
     for (file, (path, content)) in (0..).zip(trace.files().into_iter().zip(trace.original_contents())) {
-        let is_output = layout.output_extension.is_some_and(|output| path.extension().is_some_and(|it| it == output));
+        // A text file is a tool's output, so nothing in it is kept for being part of the format.
+        let is_output = path.extension().is_some_and(|extension| extension == "txt");
         let shard = layout.payload_files.filter(|files| files.companion(path) == Some(Companion::Shard));
         let mut line = 1;
         let visit = |part: &mut [u8]| {

@@ -39,8 +39,7 @@ pub(super) struct Loader {
 pub(super) fn load(trace: &Trace, is_in_memory: bool, scratch: &Scratch) -> Result<Loaded> {
     let mut loader =
         Loader { scratch_file: ScratchFile::new(scratch)?, count: 0, starts: Default::default(), is_verbatim: true };
-    // The names of an import's files are not paths on this machine.
-    let is_stored = is_in_memory || trace.intact_bytes() > 0;
+    let is_stored = is_in_memory || trace.intact_bytes() > 0 || !trace.has_files_on_disk();
     let (paths, parts) = if let Some(agent) = trace.source_agent()? {
         let paths = if is_stored {
             trace.export_original(scratch.path().join("source/"))?
@@ -129,13 +128,11 @@ impl Loader {
 
     /// A file of lines, or a document.
     fn text(&mut self, part: &mut CaseFile) -> Result<()> {
-        let file = SourceFile::on_disk(&part.disk, "");
-        let is_compressed = file.is_compressed();
-        if is_compressed {
+        let file = SourceFile::on_disk(&part.disk, part.name.to_string_lossy());
+        let is_plain = file.is_plain();
+        if !is_plain {
             self.keep_in_scratch(part);
-            if part.name.extension().is_some_and(|extension| extension == "zst") {
-                part.name.set_extension("");
-            }
+            part.name = file.plain_name().into();
         }
         let mut content = file.content().doing("read", &file.path)?;
         let mut line = Vec::new();
@@ -144,7 +141,7 @@ impl Loader {
             line.clear();
             // What cannot be unpacked is lost to the importer too.
             if let Err(error) = content.read_until(b'\n', &mut line)
-                && !is_compressed
+                && is_plain
             {
                 return Ok(Err(error).doing("read", &file.path)?);
             }
@@ -152,8 +149,11 @@ impl Loader {
             if line.is_empty() || (may_be_document && self.document(part, &file)?) {
                 return Ok(());
             }
+            if !is_plain && line == b"\n" {
+                continue;
+            }
             let len = line.len() as u64;
-            let body = if is_compressed { self.scratch_file.put(&line)? } else { Body::Disk { offset, len } };
+            let body = if is_plain { Body::Disk { offset, len } } else { self.scratch_file.put(&line)? };
             self.line(part, body, &line);
             offset += len;
         }

@@ -1,7 +1,7 @@
 //! Bytes that can be read at any offset, wherever they are kept.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -24,6 +24,12 @@ pub enum Data {
     File(Arc<File>),
     /// A file that is opened for each use, since a folder may hold more files than a process may keep open.
     Path(PathBuf),
+    /// Part of a file.
+    Part {
+        file: Arc<File>,
+        start: u64,
+        len: u64,
+    },
     Memory(Bytes),
     /// A file that was imported.
     Stored(Arc<dyn Pieces>),
@@ -38,6 +44,7 @@ impl Data {
         Ok(match self {
             Self::File(file) => file.metadata()?.len(),
             Self::Path(path) => path.metadata()?.len(),
+            Self::Part { len, .. } => *len,
             Self::Memory(bytes) => bytes.len() as u64,
             Self::Stored(file) => file.size(),
         })
@@ -63,6 +70,10 @@ impl Data {
         match self {
             Self::File(file) => os::read_at(file, buffer, offset),
             Self::Path(path) => os::read_at(&File::open(path)?, buffer, offset),
+            Self::Part { file, start, len } => {
+                let count = len.saturating_sub(offset).min(buffer.len() as u64) as usize;
+                os::read_at(file, &mut buffer[..count], start + offset.min(*len))
+            }
             Self::Memory(bytes) => skip(bytes, offset, buffer),
             Self::Stored(file) => skip(&file.rest_of_piece(offset)?, 0, buffer),
         }
@@ -79,5 +90,17 @@ impl Read for DataReader {
         let count = self.data.read_some(self.offset, buffer)?;
         self.offset += count as u64;
         Ok(count)
+    }
+}
+
+impl Seek for DataReader {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let offset = match to {
+            SeekFrom::Start(offset) => Some(offset),
+            SeekFrom::Current(by) => self.offset.checked_add_signed(by),
+            SeekFrom::End(by) => self.data.size()?.checked_add_signed(by),
+        };
+        self.offset = offset.ok_or(io::ErrorKind::InvalidInput)?;
+        Ok(self.offset)
     }
 }

@@ -17,6 +17,8 @@ pub enum Error {
     Io { action: &'static str, path: PathBuf, cause: io::Error },
     #[error("{} holds no session: {reason}", path.display())]
     NotASession { path: PathBuf, reason: String },
+    #[error("{} was not read: {reason}", path.display())]
+    Unsupported { path: PathBuf, reason: String },
     #[error("{} holds {} sessions", path.display(), sessions.len())]
     SeveralSessions { path: PathBuf, sessions: Vec<(String, PathBuf)> },
     #[error(
@@ -52,6 +54,7 @@ impl Error {
         match self {
             Self::Io { path, .. }
             | Self::NotASession { path, .. }
+            | Self::Unsupported { path, .. }
             | Self::RivalCopy { path, .. }
             | Self::NewerFormat { path, .. }
             | Self::NotReplaced { path, .. }

@@ -11,12 +11,17 @@ use crate::file::SourceFile;
 pub(crate) struct SkippedCopies(pub(crate) Vec<Error>);
 
 impl SkippedCopies {
-    /// Notes that `kept` is read in place of `copy`. Returns `true`, so that it can end the test of a `dedup_by`.
-    pub(crate) fn skip(&mut self, copy: &SourceFile, kept: &SourceFile) -> bool {
-        if copy.path != kept.path {
-            match copy.compare(kept) {
+    /// Notes that `kept` is read in place of `copy`, after swapping them if `copy` has more. Returns `true`, so that it
+    /// can end the test of a `dedup_by`.
+    pub(crate) fn skip<T>(&mut self, copy: &mut T, kept: &mut T, file: fn(&T) -> &SourceFile) -> bool {
+        if file(copy).path != file(kept).path {
+            match file(copy).compare(file(kept)) {
                 Ok(Some(Ordering::Less | Ordering::Equal)) => {}
-                Ok(_) => self.0.push(Error::RivalCopy { path: copy.path.clone(), kept: kept.path.clone() }),
+                // Sizes mislead where the copies are in different forms.
+                Ok(Some(Ordering::Greater)) => std::mem::swap(copy, kept),
+                Ok(None) => {
+                    self.0.push(Error::RivalCopy { path: file(copy).path.clone(), kept: file(kept).path.clone() })
+                }
                 Err(error) => self.0.push(error),
             }
         }

@@ -46,6 +46,9 @@ pub(crate) struct Derived<'a> {
     pub(crate) records: Vec<Record>,
     pub(crate) flaws: Vec<Flaw>,
     pub(crate) comparison: Option<Comparison>,
+    /// Whether inherited history may be left out, where that changes none of the session's totals.
+    pub(crate) may_abridge: bool,
+    pub(crate) is_abridged: bool,
     last_seq: Seq,
     /// Where the events that are written next come from.
     at: At,

@@ -1,36 +1,58 @@
-//! One of another agent's files, plain or compressed, on disk or inside an import.
+//! One of another agent's files, in any [form](crate::form), on disk or inside an archive or an import.
 
+use std::any::Any;
+use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Component, Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rollbook_core::data::Data;
 use rollbook_core::error::{IoContext, Result};
 use rollbook_core::event::Gap;
 
-const ZSTD_MAGIC: [u8; 4] = [0x28, 0xB5, 0x2F, 0xFD];
-/// A compressed file is read into memory, so this is the most that one may unpack to.
+use crate::form::{self, Compression, Form};
+
+/// A file that is not plain is read into memory, so this is the most that one may unpack to.
 const MAX_UNPACKED_BYTES: u64 = 1 << 30;
-/// How much of a file every format is shown, to tell whether it is worth a closer look.
-const START_BYTES: u64 = 8 << 10;
+
+/// The files of an archive, each by the archive's path followed by its own.
+pub(crate) type Members = BTreeMap<PathBuf, Data>;
 
 #[derive(Clone)]
 pub struct SourceFile {
     /// Where it is, for messages.
     pub path: PathBuf,
-    /// Its path below the folder that it was found in.
+    /// Its path below the folder or archive that it was found in.
     pub(crate) name: String,
     /// Its bytes as they are stored.
     pub(crate) stored: Data,
-    /// For a compressed file that is being read, its content, and why that stops early if it does.
-    unpacked: Option<(Data, Option<String>)>,
     /// Whether secrets have been replaced in it.
     pub(crate) redacted: bool,
+    /// The archive that it is in.
+    archive: Option<Arc<Members>>,
+    /// Set for a file that is [opened](Self::opened) and not plain, and filled when it is first read.
+    unpacked: Option<OnceLock<Result<Unpacked, String>>>,
+    known: Arc<Known>,
+}
+
+#[derive(Clone)]
+struct Unpacked {
+    content: Data,
+    /// Why the content stops early, if it does.
+    error: Option<String>,
+}
+
+/// What has been learnt of a file. Many sessions may inherit from one file, and none should have to learn it again.
+#[derive(Default)]
+struct Known {
+    stored_bytes: OnceLock<u64>,
+    form: OnceLock<Form>,
+    by_importer: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
 impl SourceFile {
     pub fn new(path: PathBuf, name: String, stored: Data) -> Self {
-        Self { path, name, stored, unpacked: None, redacted: false }
+        Self { path, name, stored, redacted: false, archive: None, unpacked: None, known: Arc::default() }
     }
 
     /// The file at `path` on this machine, under the name `name`.
@@ -38,30 +60,63 @@ impl SourceFile {
         Self::new(path.to_owned(), name.into(), Data::Path(path.to_owned()))
     }
 
+    /// The file at `path` in `archive`, under the name `name`.
+    pub(crate) fn in_archive(archive: &Arc<Members>, path: &Path, name: String) -> Option<Self> {
+        Some(Self { archive: Some(archive.clone()), ..Self::new(path.to_owned(), name, archive.get(path)?.clone()) })
+    }
+
     /// The same file, marked as having had its secrets replaced or not.
     pub fn marked(self, redacted: bool) -> Self {
         Self { redacted, ..self }
     }
 
-    pub fn stored_bytes(&self) -> u64 {
-        self.stored.size().unwrap_or(0)
+    /// A file in memory with this path, the name `name` and this `content`, compressed as this one is.
+    pub fn with_content(&self, name: String, content: Vec<u8>) -> Result<Self> {
+        let stored = self.form().store(content).doing("compress", &self.path)?;
+        Ok(Self::new(self.path.clone(), name, Data::Memory(stored.into())))
     }
 
-    pub fn is_compressed(&self) -> bool {
-        self.stored.read(0, 4).is_ok_and(|start| *start == ZSTD_MAGIC)
+    /// Whether `path` leads to it on this machine.
+    pub fn is_on_disk(&self) -> bool {
+        matches!(self.stored, Data::Path(_))
+    }
+
+    /// Its size as it was when this was first asked.
+    pub fn stored_bytes(&self) -> u64 {
+        *self.known.stored_bytes.get_or_init(|| self.stored.size().unwrap_or(0))
+    }
+
+    pub(crate) fn form(&self) -> Form {
+        *self.known.form.get_or_init(|| Form::of(&self.stored, &form::start_of(self.stored.reader(0)).0))
+    }
+
+    /// Whether its content is its stored bytes.
+    pub fn is_plain(&self) -> bool {
+        self.form().is_plain()
+    }
+
+    /// What `learn` gave the first time that this was asked. A file's importer may keep one such value.
+    pub(crate) fn remembered<T: Clone + Send + Sync + 'static>(&self, learn: impl FnOnce() -> Result<T>) -> Result<T> {
+        if let Some(known) = self.known.by_importer.get().and_then(|known| known.downcast_ref::<T>()) {
+            return Ok(known.clone());
+        }
+        learn().inspect(|learnt| drop(self.known.by_importer.set(Box::new(learnt.clone()))))
     }
 
     /// The first few KiB of its content.
     pub fn start(&self) -> Result<Vec<u8>> {
-        let mut start = Vec::with_capacity(START_BYTES as usize);
-        let stored = self.stored.reader(0).doing("read", &self.path)?;
-        stored.take(START_BYTES).read_to_end(&mut start).doing("read", &self.path)?;
-        if start.starts_with(&ZSTD_MAGIC) {
-            start.clear();
+        let (mut start, mut error) = form::start_of(self.stored.reader(0));
+        if error.is_none() && !self.known.form.get_or_init(|| Form::of(&self.stored, &start)).is_plain() {
+            (start, error) = form::start_of(self.content());
             // What cannot be unpacked is reported when the file is read, if enough of it is there to be recognised.
-            let _ = self.content().and_then(|content| content.take(START_BYTES).read_to_end(&mut start));
+            error = error.filter(|_| start.is_empty());
         }
-        Ok(start)
+        error.map_or(Ok(start), Err).doing("read", &self.path)
+    }
+
+    /// Its name without the extension that compressing it added.
+    pub fn plain_name(&self) -> &str {
+        Compression::EXTENSIONS.iter().find_map(|extension| self.name.strip_suffix(extension)).unwrap_or(&self.name)
     }
 
     /// Its name without folders or extensions.
@@ -73,16 +128,12 @@ impl SourceFile {
     ///
     /// `None` for a path that is absolute or leaves the folder that the user gave.
     pub(crate) fn name_beside(&self, relative: &str) -> Option<String> {
-        let mut name = Path::new(&self.name).parent()?.to_owned();
-        for component in Path::new(relative).components() {
-            match component {
-                Component::Normal(part) => name.push(part),
-                Component::CurDir => {}
-                Component::ParentDir => name.pop().then_some(())?,
-                Component::RootDir | Component::Prefix(_) => return None,
-            }
-        }
-        name.into_os_string().into_string().ok()
+        beside(Path::new(&self.name), relative)?.into_os_string().into_string().ok()
+    }
+
+    /// The path of the file at `relative`, seen from this one's folder.
+    pub(crate) fn path_beside(&self, relative: &str) -> Option<PathBuf> {
+        self.name_beside(relative).and(beside(&self.path, relative))
     }
 
     /// The regular file at `relative`, seen from this one's folder, for `Detect::group`.
@@ -90,58 +141,89 @@ impl SourceFile {
     /// `relative` may come from inside a file, so neither it nor a link may lead out of the folder that the user gave.
     pub(crate) fn companion(&self, relative: &str) -> Option<Arc<Self>> {
         let name = self.name_beside(relative)?;
-        let given = self.path.ancestors().nth(Path::new(&self.name).components().count())?;
-        let path = given.join(&name);
-        let mut below = path.ancestors().take(Path::new(&name).components().count());
-        let is_file = below.next()?.symlink_metadata().ok()?.is_file();
-        let is_inside = below.all(|folder| folder.symlink_metadata().is_ok_and(|it| it.is_dir()));
+        let path = self.path_beside(relative)?;
+        if let Some(archive) = &self.archive {
+            return Self::in_archive(archive, &path, name).map(Arc::new);
+        }
+        let is_file = self.is_on_disk() && path.symlink_metadata().ok()?.is_file();
+        let mut entered = path.ancestors().skip(1).take_while(|folder| !self.path.starts_with(folder));
+        let is_inside = entered.all(|folder| folder.symlink_metadata().is_ok_and(|it| it.is_dir()));
         (is_file && is_inside).then(|| Self::on_disk(&path, name).into())
     }
 
-    /// Its unpacked content if it has been [opened](Self::opened), and otherwise its stored bytes.
-    pub(crate) fn data(&self) -> &Data {
-        self.unpacked.as_ref().map_or(&self.stored, |(data, _)| data)
+    /// The regular files below `folder`, which is beside this one, in order and with no names. No link is followed.
+    pub(crate) fn companions_below(&self, folder: &Path) -> Vec<Self> {
+        if let Some(archive) = &self.archive {
+            let paths = archive.range(folder.to_owned()..).map(|(path, _)| path);
+            let below = paths.take_while(|path| path.starts_with(folder));
+            return below.filter_map(|path| Self::in_archive(archive, path, String::new())).collect();
+        }
+        let entries = walkdir::WalkDir::new(folder).follow_root_links(false).min_depth(1).sort_by_file_name();
+        let entries = entries.into_iter().take_while(|_| self.is_on_disk()).flatten();
+        entries.filter(|entry| entry.file_type().is_file()).map(|entry| Self::on_disk(entry.path(), "")).collect()
     }
 
-    /// Its content from the start. A compressed file is cut off one byte past the limit on unpacking.
+    /// Its content from the start. That of a file that is not plain is cut off one byte past the limit on unpacking.
     pub fn content(&self) -> io::Result<Box<dyn BufRead>> {
-        let reader = self.data().reader(0)?;
-        if self.unpacked.is_none() && self.is_compressed() {
-            return Ok(Box::new(BufReader::new(zstd::Decoder::new(reader)?.take(MAX_UNPACKED_BYTES + 1))));
+        if self.unpacked.is_none() && !self.is_plain() {
+            return Ok(Box::new(self.form().content(&self.stored)?.take(MAX_UNPACKED_BYTES + 1)));
         }
-        Ok(Box::new(BufReader::with_capacity(64 << 10, reader)))
+        Ok(Box::new(self.content_from(0)?))
     }
 
     /// The content of a file that is [opened](Self::opened), from `offset` on.
     pub(crate) fn content_from(&self, offset: u64) -> io::Result<impl BufRead + use<>> {
-        Ok(BufReader::with_capacity(64 << 10, self.data().reader(offset)?))
+        Ok(BufReader::with_capacity(64 << 10, self.data()?.reader(offset)?))
     }
 
-    /// The file, made ready for spans to be read from it.
-    pub(crate) fn opened(&self) -> Result<Self> {
-        let mut file = Self { unpacked: None, ..self.clone() };
-        if file.is_compressed() {
-            let mut content = Vec::new();
-            let cut = file.content().doing("read", &self.path)?.read_to_end(&mut content).err();
-            if content.len() as u64 > MAX_UNPACKED_BYTES {
-                return Err(io::Error::other("it unpacks to more than 1 GiB; unpack it with `zstd -d` first"))
-                    .doing("read", &self.path);
-            }
-            file.unpacked = Some((Data::Memory(content.into()), cut.map(|error| error.to_string())));
+    /// The file, made ready to be read at any offset.
+    pub fn opened(self: &Arc<Self>) -> Arc<Self> {
+        if self.is_plain() { self.clone() } else { Self { unpacked: Some(OnceLock::new()), ..(**self).clone() }.into() }
+    }
+
+    /// Its content if it has been [opened](Self::opened), and otherwise its stored bytes.
+    pub fn data(&self) -> io::Result<&Data> {
+        match self.unpacked.as_ref().map(|it| it.get_or_init(|| self.unpack().map_err(|error| error.to_string()))) {
+            None => Ok(&self.stored),
+            Some(Ok(unpacked)) => Ok(&unpacked.content),
+            Some(Err(error)) => Err(io::Error::other(error.clone())),
         }
-        Ok(file)
     }
 
-    /// Why a compressed file could not be unpacked to its end.
+    fn unpack(&self) -> io::Result<Unpacked> {
+        let limit = form::unpack_limit(self.stored.size()?, MAX_UNPACKED_BYTES);
+        let mut content = Vec::new();
+        let error = self.form().content(&self.stored)?.take(limit + 1).read_to_end(&mut content).err();
+        if content.len() as u64 > limit {
+            return Err(form::past_limit(limit, MAX_UNPACKED_BYTES));
+        }
+        Ok(Unpacked { content: Data::Memory(content.into()), error: error.map(|error| error.to_string()) })
+    }
+
+    /// Why a compressed file that has been read could not be unpacked to its end.
     pub(crate) fn unpack_error(&self) -> Option<&str> {
-        self.unpacked.as_ref()?.1.as_deref()
+        self.unpacked.as_ref()?.get()?.as_ref().ok()?.error.as_deref()
     }
 
     /// Adds its content from `offset` on to `bytes`, as it is, and no more than `max_bytes` bytes of it.
     pub fn read_up_to(&self, offset: u64, max_bytes: u64, bytes: &mut Vec<u8>) -> io::Result<usize> {
         bytes.reserve_exact(usize::try_from(max_bytes).map_err(io::Error::other)?);
-        self.data().reader(offset)?.take(max_bytes).read_to_end(bytes)
+        self.data()?.reader(offset)?.take(max_bytes).read_to_end(bytes)
     }
+}
+
+/// Where `relative` leads from the folder of `file`, unless it is absolute or climbs out of the start of `file`.
+fn beside(file: &Path, relative: &str) -> Option<PathBuf> {
+    let mut path = file.parent()?.to_owned();
+    for component in Path::new(relative).components() {
+        match component {
+            Component::Normal(part) => path.push(part),
+            Component::CurDir => {}
+            Component::ParentDir => path.pop().then_some(())?,
+            Component::RootDir | Component::Prefix(_) => return None,
+        }
+    }
+    Some(path)
 }
 
 /// What a session of these files lacks because of the files themselves, whatever their format.

@@ -18,8 +18,6 @@ pub struct Layout {
     pub(crate) list: Option<&'static str>,
     /// The member that numbers the records of that list from 1, without gaps.
     pub(crate) counter: Option<&'static str>,
-    /// The extension of files that hold a tool's output as plain text.
-    pub output_extension: Option<&'static str>,
     pub payload_files: Option<&'static dyn PayloadFiles>,
     pub vocabulary: Vocabulary,
 }
@@ -92,7 +90,6 @@ impl Layout {
         position: None,
         list: None,
         counter: None,
-        output_extension: None,
         payload_files: None,
         vocabulary: Vocabulary::NONE,
     };

@@ -13,6 +13,7 @@ mod copies;
 mod derived;
 mod detect;
 mod file;
+mod form;
 mod items;
 pub mod launch;
 pub mod layout;
@@ -33,10 +34,12 @@ mod qwen;
 
 // What works on all of them.
 mod agents;
+pub mod archive;
 mod chunker;
 mod packed;
 mod session;
 mod spans;
+mod unsupported;
 
 pub use self::agent::Agent;
 pub use self::agents::{AGENTS, call_subject, file_edits, runs_in_background};

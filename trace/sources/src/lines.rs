@@ -21,6 +21,11 @@ const SNIFF_BYTES: u64 = 16 << 20;
 const USUAL_RATIO: u64 = 20;
 /// How many places on a damaged line are tried as the start of a whole record.
 const RESCUE_ATTEMPTS: usize = 16;
+/// Each fault is held and reported, so a file with more is refused.
+const MAX_FAULTS: u64 = 100_000;
+/// Each record costs some hundreds of bytes. No agent's are as short as this on average, so a file is refused that has
+/// more than [`MAX_FAULTS`] such records.
+const MIN_RECORD_BYTES: u64 = 32;
 
 /// One line of a file, which its JSON values borrow from.
 #[derive(Clone, Copy)]
@@ -128,19 +133,18 @@ pub(crate) fn report_unpack_error(file: &SourceFile, last_line: Place, out: &mut
     }
 }
 
-/// Shows `visit` the first records of `file`, until it returns `false`. Faults are left for the full reading.
+/// Shows `visit` the first records of `file` with their numbers, until it returns `false`. A line that cannot be read is
+/// an empty record, and its fault is left for the full reading.
 pub(crate) fn first_records(file: &SourceFile, mut visit: impl FnMut(u64, Object<'_>) -> bool) -> Result<()> {
     let content = file.content().doing("read", &file.path)?;
     // A long first record is read to its end, but a small compressed file must not unpack to a huge one.
     let max_record_bytes =
-        if file.is_compressed() { SNIFF_BYTES.max(file.stored_bytes() * USUAL_RATIO) } else { MAX_LINE_BYTES };
-    let _ =
-        read_range(content.take(SNIFF_BYTES + max_record_bytes), 0, &[], Start::FIRST, SNIFF_BYTES, |line, found| {
-            match found {
-                Found::Record(record) => visit(line.number, record),
-                Found::Flaw(..) => visit(line.number, Object::default()),
-            }
-        });
+        if file.is_plain() { MAX_LINE_BYTES } else { SNIFF_BYTES.max(file.stored_bytes() * USUAL_RATIO) };
+    let mut number = 0;
+    let _ = read_range(content.take(SNIFF_BYTES + max_record_bytes), 0, &[], Start::FIRST, SNIFF_BYTES, |_, found| {
+        number += 1;
+        visit(number, if let Found::Record(record) = found { record } else { Object::default() })
+    });
     Ok(())
 }
 
@@ -154,10 +158,30 @@ pub(crate) fn mentions(start: &[u8], key: &str) -> bool {
 pub(crate) struct Start {
     pub(crate) number: u64,
     pub(crate) offset: u64,
+    before: Tally,
 }
 
 impl Start {
-    pub(crate) const FIRST: Self = Self { number: 1, offset: 0 };
+    pub(crate) const FIRST: Self = Self { number: 1, offset: 0, before: Tally { records: 0, faults: 0 } };
+}
+
+/// What has been found in a file so far.
+#[derive(Clone, Copy)]
+struct Tally {
+    records: u64,
+    faults: u64,
+}
+
+impl Tally {
+    /// Why a file is refused that has this much in its first `bytes`.
+    fn refusal(self, bytes: u64) -> Option<String> {
+        if self.faults > MAX_FAULTS {
+            return Some(format!("more than {MAX_FAULTS} of its lines are damaged; remove those that are not JSON"));
+        }
+        (self.records > MAX_FAULTS && bytes < self.records * MIN_RECORD_BYTES).then(|| {
+            format!("it has more than {MAX_FAULTS} records of under {MIN_RECORD_BYTES} bytes, which no agent writes")
+        })
+    }
 }
 
 /// Like [`each`], for an `input` that is at `start`, and only for the lines that start before the offset `end`. The
@@ -165,6 +189,24 @@ impl Start {
 ///
 /// Returns the line that it stopped before, unless the file or `visit` ended first.
 pub(crate) fn read_range(
+    input: impl BufRead,
+    file: u32,
+    keys: &[&str],
+    start: Start,
+    end: u64,
+    mut visit: impl for<'a> FnMut(RawLine<'a>, Found<'a>) -> bool,
+) -> io::Result<Option<Start>> {
+    let mut tally = start.before;
+    let mut refusal = None;
+    let next = read_lines(input, file, keys, start, end, |line, found| {
+        *if let Found::Record(_) = found { &mut tally.records } else { &mut tally.faults } += 1;
+        refusal = tally.refusal(line.offset + line.bytes.len() as u64);
+        refusal.is_none() && visit(line, found)
+    })?;
+    refusal.map_or(Ok(next.map(|next| Start { before: tally, ..next })), |reason| Err(io::Error::other(reason)))
+}
+
+fn read_lines(
     mut input: impl BufRead,
     file: u32,
     keys: &[&str],
@@ -174,7 +216,7 @@ pub(crate) fn read_range(
 ) -> io::Result<Option<Start>> {
     let mut copy = Vec::new();
     while start.offset < end {
-        let Start { number, offset } = start;
+        let Start { number, offset, .. } = start;
         let buffered = input.fill_buf()?;
         // Most lines are read where they are, and only one that runs past the buffer is copied.
         let (len, goes_on) = if let Some(last) = memchr::memchr(b'\n', buffered) {
@@ -194,7 +236,7 @@ pub(crate) fn read_range(
         if !goes_on {
             return Ok(None);
         }
-        start = Start { number: number + 1, offset: offset + len };
+        start = Start { number: number + 1, offset: offset + len, ..start };
     }
     Ok(Some(start))
 }
@@ -225,6 +267,9 @@ fn visit_line(
     visit: &mut impl for<'a> FnMut(RawLine<'a>, Found<'a>) -> bool,
 ) -> bool {
     let text = json::without_bom(line.bytes);
+    if text.trim_ascii_start().is_empty() {
+        return true;
+    }
     if let Some(record) = json::utf8(text).and_then(|text| Object::parse_opening(text, keys)) {
         return visit(line, Found::Record(record));
     }
@@ -232,30 +277,30 @@ fn visit_line(
         let message = format!("the line nests more than {MAX_DEPTH} levels deep; the record is lost");
         return visit(line, Found::Flaw(FlawKind::Damage, message));
     }
-    parse_slowly(text).into_iter().all(|found| visit(line, found))
+    parse_slowly(text, |found| visit(line, found))
 }
 
-/// What is on a line that the quick scanner declined: an unusual record, several records, or damage.
-fn parse_slowly(line: &[u8]) -> Vec<Found<'_>> {
-    let mut found = Vec::with_capacity(1);
+/// Shows `visit` what is on a line that the quick scanner declined: an unusual record, several records, or damage.
+fn parse_slowly<'a>(line: &'a [u8], mut visit: impl FnMut(Found<'a>) -> bool) -> bool {
     let mut records = serde_json::Deserializer::from_slice(line).into_iter::<Object<'_>>();
+    let mut count = 0;
     let error = loop {
         match records.next() {
-            None if found.len() > 1 => {
-                found.push(Found::Flaw(
-                    FlawKind::Glued,
-                    format!("{} records share one line; all were read", found.len()),
-                ));
-                return found;
+            None => {
+                return count < 2
+                    || visit(Found::Flaw(FlawKind::Glued, format!("{count} records share one line; all were read")));
             }
-            None => return found,
-            Some(Ok(record)) => found.push(Found::Record(record)),
+            Some(Ok(record)) => {
+                count += 1;
+                if !visit(Found::Record(record)) {
+                    return false;
+                }
+            }
             Some(Err(error)) => break error,
         }
     };
     if error.is_eof() && !line.ends_with(b"\n") {
-        found.push(Found::Flaw(FlawKind::TornTail, "the last line stops inside a record".into()));
-        return found;
+        return visit(Found::Flaw(FlawKind::TornTail, "the last line stops inside a record".into()));
     }
     // A writer that died in mid-record, or a run of NULs, is often followed on the same line by a whole record.
     let rest = &line[records.byte_offset()..];
@@ -273,7 +318,6 @@ fn parse_slowly(line: &[u8]) -> Vec<Found<'_>> {
         _ => format!("its JSON breaks at column {}", error.column()),
     };
     let cost = if rescued.is_some() { "the whole record after the damage was read" } else { "the record is lost" };
-    found.push(Found::Flaw(FlawKind::Damage, format!("the line cannot be read: {cause}; {cost}")));
-    found.extend(rescued.map(Found::Record));
-    found
+    visit(Found::Flaw(FlawKind::Damage, format!("the line cannot be read: {cause}; {cost}")))
+        && rescued.is_none_or(|record| visit(Found::Record(record)))
 }

@@ -16,6 +16,7 @@ use rollbook_core::{Payload, build};
 
 use crate::chunker::{self, Chunker};
 use crate::file::{self, SourceFile};
+use crate::form::OneALine;
 
 /// A smaller chunk stays in its log, since a file of its own would cost more than a second copy does.
 const SHARED_CHUNK_BYTES: u64 = 8 << 10;
@@ -153,16 +154,17 @@ impl SourceFile {
 
     /// Whether it has the start of `other`, all of it, or more. `None` if neither starts the other.
     ///
-    /// An agent may compress a file that has been idle, so one that is compressed is compared by its content.
+    /// An agent may compress a file that has been idle, and a person may save one in another form, so one that is
+    /// not plain is compared by its records.
     pub fn compare(&self, other: &Self) -> Result<Option<Ordering>> {
         let paths = [self.path.as_path(), &other.path];
         let stored = compare([Box::new(self.bytes()?), Box::new(other.bytes()?)], paths)?;
-        if stored.is_some() || !(self.is_compressed() || other.is_compressed()) {
+        if stored.is_some() || (self.is_plain() && other.is_plain()) {
             return Ok(stored);
         }
         let contents = [self.content().doing("read", paths[0])?, other.content().doing("read", paths[1])?];
         // What cannot be unpacked is not known to be the same.
-        Ok(compare(contents.map(|content| Box::new(content) as _), paths).unwrap_or(None))
+        Ok(compare(contents.map(|content| Box::new(OneALine::new(content)) as _), paths).unwrap_or(None))
     }
 }
 

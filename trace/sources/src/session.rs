@@ -14,6 +14,7 @@ use crate::copies::SkippedCopies;
 use crate::derived::{Derived, EventSink};
 use crate::detect::{AnyCandidates, SessionFiles};
 use crate::file::{self, SourceFile};
+use crate::unsupported;
 
 fn readers() -> impl Iterator<Item = (&'static Agent, &'static Reader)> {
     AGENTS.iter().filter_map(|agent| Some((agent, agent.reader.as_ref()?)))
@@ -34,14 +35,26 @@ impl Default for Finder {
 impl Finder {
     /// Keeps `file` if it is another agent's. `start` is [`SourceFile::start`], and `is_named` says that the user
     /// named this very file.
+    ///
+    /// # Errors
+    /// If it cannot be read, or looks like a session in a format that is not read.
     pub fn offer(&mut self, file: SourceFile, start: &[u8], is_named: bool) -> Result<bool> {
-        let file = file.into();
+        let file = Arc::new(file);
+        let refuse = |reason| Err(Error::Unsupported { path: file.path.clone(), reason });
+        if let Some(reason) = unsupported::look_alike(&file, start)? {
+            return refuse(reason);
+        }
         for candidates in &mut self.by_format {
             if candidates.offer(&file, start, is_named, &mut self.claimed)? {
                 return Ok(true);
             }
         }
-        Ok(false)
+        unsupported::unrecognised(&file, start)?.map_or(Ok(false), refuse)
+    }
+
+    /// The agents and formats whose files are read, for messages.
+    pub fn formats() -> String {
+        readers().map(|(agent, _)| agent.title).collect::<Vec<_>>().join(", ")
     }
 
     /// Whether `folder` holds only the companions of a file that was offered just before.
@@ -82,6 +95,7 @@ pub struct Opened {
     path: PathBuf,
     files: Vec<Arc<SourceFile>>,
     reader: &'static Reader,
+    may_abridge: bool,
 }
 
 impl Opened {
@@ -92,9 +106,15 @@ impl Opened {
         };
         let with_spans = (reader.candidates)().files_with_spans(&files)?;
         for file in &mut files[..with_spans] {
-            *file = file.opened()?.into();
+            *file = file.opened();
         }
-        Ok(Self { path, files, reader })
+        Ok(Self { path, files, reader, may_abridge: false })
+    }
+
+    /// Lets the importer leave out inherited history that changes none of the session's totals.
+    #[must_use]
+    pub fn for_totals(self) -> Self {
+        Self { may_abridge: true, ..self }
     }
 
     /// The file that names the session in messages.
@@ -110,10 +130,12 @@ impl Opened {
     /// Derives the events of the session `id`. If the importer never looks back at them, only `sink` gets them.
     pub fn derive(&self, id: &str, sink: Option<&mut dyn EventSink>) -> Result<Events> {
         let mut out = Derived::offering(sink.map(|sink| sink as _));
+        out.may_abridge = self.may_abridge;
         (self.reader.read)(id, &self.files, &mut out)?;
         file::gaps(&self.files).into_iter().for_each(|gap| out.add_gap(gap));
         let is_streamed = out.is_streaming();
-        Ok(Events { records: (!is_streamed).then_some(out.records), flaws: out.flaws, comparison: out.comparison })
+        let Derived { records, flaws, comparison, is_abridged, .. } = out;
+        Ok(Events { records: (!is_streamed).then_some(records), flaws, comparison, is_abridged })
     }
 }
 
@@ -124,4 +146,6 @@ pub struct Events {
     pub flaws: Vec<Flaw>,
     /// How its two sources compare, if it has two.
     pub comparison: Option<Comparison>,
+    /// Whether inherited history was left out.
+    pub is_abridged: bool,
 }

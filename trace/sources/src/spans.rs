@@ -18,7 +18,7 @@ impl SourceFile {
 
     fn read_view(&self, span: Span) -> io::Result<Bytes> {
         let changed = || io::Error::other("it changed while it was being read");
-        let bytes = self.data().read(span.offset, span.len)?;
+        let bytes = self.data()?.read(span.offset, span.len)?;
         let value = Raw::parse(&bytes).ok_or_else(changed)?;
         let text = match span.view {
             View::Json => return Ok(json::compact(&bytes).into()),
@@ -28,7 +28,7 @@ impl SourceFile {
             View::Reasoning => items::reasoning(value),
             View::Call => items::call(value),
             View::Output { id_at, id_len } => {
-                let id = self.data().read(id_at, id_len.into())?;
+                let id = self.data()?.read(id_at, id_len.into())?;
                 items::output(Raw::parse(&id).ok_or_else(changed)?, value)
             }
         };

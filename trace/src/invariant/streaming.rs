@@ -35,10 +35,16 @@ impl Source {
     /// # Errors
     /// As for [`Source::read`].
     pub fn read_state(&self) -> Result<Trace> {
-        self.read_by(|id, files| {
-            // No session fills this window, so nothing is judged or evicted.
-            Ok(StreamingCheck::read(&Opened::of(files)?, id, u64::MAX, BTreeSet::new())?.trace)
-        })
+        self.read_by(|id, files| StreamingCheck::state(&Opened::of(files)?, id))
+    }
+
+    /// Like [`Source::read_state`], for its totals alone. A fork of a fork is [abridged](Trace::is_abridged), so that a
+    /// chain of forks costs no more than its files.
+    ///
+    /// # Errors
+    /// As for [`Source::read`].
+    pub fn read_totals(&self) -> Result<Trace> {
+        self.read_by(|id, files| StreamingCheck::state(&Opened::of(files)?.for_totals(), id))
     }
 
     /// The report, and what is left of the session once its old objects have been evicted.
@@ -78,12 +84,20 @@ impl StreamingCheck {
         Self { trace, checker: Checker::default(), window: window.max(1), spared }
     }
 
+    fn state(files: &Opened, id: &str) -> Result<Trace> {
+        // No session fills this window, so nothing is judged or evicted.
+        Ok(Self::read(files, id, u64::MAX, BTreeSet::new())?.trace)
+    }
+
     /// Reads the session `id`. If its importer cannot stream events, the sink sees none, and the trace has them all.
     fn read(files: &Opened, id: &str, window: u64, spared: BTreeSet<Seq>) -> Result<Self> {
         let empty = Trace::new(files.path().to_owned(), Vec::new(), Vec::new(), files.files().to_vec());
         let mut pass = Self::new(empty, window, spared);
         match files.derive(id, Some(&mut pass))? {
-            Events { records: None, flaws, .. } => pass.trace.flaws = flaws,
+            Events { records: None, flaws, is_abridged, .. } => {
+                pass.trace.flaws = flaws;
+                pass.trace.is_abridged = is_abridged;
+            }
             whole => pass.trace = Trace::of_events(files, whole),
         }
         Ok(pass)

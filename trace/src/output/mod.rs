@@ -114,7 +114,8 @@ impl OutputGuard {
 
     fn is_input(&self, file: &Metadata) -> bool {
         let is_same = |input: Metadata| os::identity(&input) == os::identity(file);
-        file.is_file() && self.inputs.iter().any(|input| input.metadata().is_ok_and(is_same))
+        let mut inputs = self.inputs.iter().map(|input| crate::source::archive_around(input).unwrap_or(input));
+        file.is_file() && inputs.any(|input| input.metadata().is_ok_and(is_same))
     }
 }
 

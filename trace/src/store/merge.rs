@@ -72,17 +72,13 @@ pub(super) fn merge(stored: &Files, found: &Files) -> Result<Merged> {
     })
 }
 
-fn plain_name(file: &SourceFile) -> &str {
-    file.name().strip_suffix(".zst").unwrap_or(file.name())
-}
-
 fn base_name(file: &SourceFile) -> &str {
-    plain_name(file).rsplit('/').next().unwrap_or_default()
+    file.plain_name().rsplit('/').next().unwrap_or_default()
 }
 
 /// Names are relative to the folder that the user gave, which may be higher or lower this time.
 fn same_path(a: &SourceFile, b: &SourceFile) -> bool {
-    let a = Path::new(plain_name(a));
-    let b = Path::new(plain_name(b));
+    let a = Path::new(a.plain_name());
+    let b = Path::new(b.plain_name());
     a.ends_with(b) || b.ends_with(a)
 }

@@ -78,7 +78,7 @@ impl Summary {
 
     /// Describes a session by reading it. One that cannot be read is described by its error.
     pub fn read(source: &Source) -> Self {
-        source.read().map_or_else(|error| Self::unreadable(source, &error), |trace| Self::of(&trace))
+        source.read_totals().map_or_else(|error| Self::unreadable(source, &error), |trace| Self::of(&trace))
     }
 
     pub(super) fn unreadable(source: &Source, error: &Error) -> Self {

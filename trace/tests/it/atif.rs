@@ -8,13 +8,15 @@ use crate::rollout::{Folder, Read};
 use crate::transcript::{children, effects};
 
 fn trajectory(name: &str, steps: &[Value]) -> Value {
+    let mut steps = steps.to_vec();
+    steps.iter_mut().zip(1..).for_each(|(step, id)| step["step_id"] = id.into());
     json!({"schema_version": "ATIF-v1.7", "trajectory_id": name, "agent": {"name": name, "version": "1"}, "steps": steps})
 }
 
 fn step(source: &str, message: impl Into<Value>) -> Value {
     let metrics =
         (source == "agent").then(|| json!({"prompt_tokens": 100, "cached_tokens": 60, "completion_tokens": 10}));
-    json!({"step_id": 1, "source": source, "message": message.into(), "metrics": metrics})
+    json!({"source": source, "message": message.into(), "metrics": metrics})
 }
 
 fn calls(ids: &[&str], results: Value) -> Value {
@@ -104,21 +106,24 @@ fn a_compaction_or_a_continuation_replaces_the_context() {
 }
 
 #[test]
-fn no_path_or_link_is_followed_out_of_the_folder() {
+fn no_path_in_a_file_is_followed_out_of_the_folder() {
     let folder = Folder::of(&[]);
     let outside = folder.write("scout.json", scout().to_string());
     let inside = folder.path().join("in");
     std::fs::create_dir(&inside).unwrap();
-    std::os::unix::fs::symlink(&outside, inside.join("link.json")).unwrap();
     std::os::unix::fs::symlink(folder.path(), inside.join("up")).unwrap();
-    for path in ["../scout.json", outside.to_str().unwrap(), "link.json", "up/scout.json"] {
-        let file = folder.write("in/main.json", delegating("main", json!({"trajectory_path": path})).to_string());
-        for trace in [&inside, &file].map(|given| Trace::open(given).unwrap()) {
-            assert_eq!(trace.files().len(), 1, "{path}");
-            assert!(trace.session().not_recorded.contains(&Gap::SubAgents));
-        }
+    let naming = |path| folder.write("in/main.json", delegating("main", json!({"trajectory_path": path})).to_string());
+    let lacks_scout = |given: &std::path::Path| {
+        let trace = Trace::open(given).unwrap();
+        trace.files().len() == 1 && trace.session().not_recorded.contains(&Gap::SubAgents)
+    };
+    for path in ["../scout.json", outside.to_str().unwrap(), "up/scout.json"] {
+        assert!(lacks_scout(&naming(path)) && lacks_scout(&inside), "{path}");
     }
-    folder.write("in/main.json", delegating("main", json!({"trajectory_path": "../scout.json"})).to_string());
+    // The search of a folder finds a link by itself, whatever any file says.
+    std::os::unix::fs::symlink(&outside, inside.join("link.json")).unwrap();
+    assert!(lacks_scout(&naming("link.json")) && !lacks_scout(&inside));
+    naming("../scout.json");
     assert_eq!(children(&folder.only()), ["scout <- d"]);
 }
 
@@ -160,4 +165,39 @@ fn every_token_count_of_an_export_is_read_back() -> Result<(), Box<dyn std::erro
     recorder.finish()?.export_atif(&file)?;
     assert_eq!(Stats::of(Trace::open(&file)?.session()).tokens, usage);
     Ok(())
+}
+
+#[test]
+fn no_step_is_dropped_for_how_its_source_is_spelt() {
+    let steps =
+        [step("user", "go"), calls(&["a"], json!([{"content": "1"}])), step("tool", "note"), step("agent", "done")];
+    let expected = ["completed: go", "completed: go, call a, result a, note"];
+    for (user, agent, unknown) in [("User", "AGENT ", 1), ("human", "assistant", 1), ("user.", "bot", 3)] {
+        let mut document = trajectory("main", &steps);
+        for (at, source) in [(0, user), (1, agent), (3, agent)] {
+            document["steps"][at]["source"] = source.into();
+        }
+        let read = Read::bytes(document.to_string());
+        assert_eq!(read.requests(), expected, "{agent}");
+        assert_eq!(read.stats().unknown_records.values().sum::<u64>(), unknown, "{agent}");
+    }
+}
+
+#[test]
+fn a_step_id_that_repeats_or_goes_back_breaks_the_order() {
+    for ids in [[1, 2, 2], [1, 3, 2]] {
+        let mut document = trajectory("main", &[step("user", "go"), step("agent", "one"), step("agent", "two")]);
+        (0..3).for_each(|at| document["steps"][at]["step_id"] = ids[at].into());
+        let read = Read::bytes(document.to_string());
+        assert_eq!((read.findings(), read.requests().len()), (vec!["error order-is-kept:1".into()], 2));
+    }
+}
+
+#[test]
+fn a_trajectory_that_was_compressed_is_still_found_by_its_name() {
+    let folder = Folder::of(&[]);
+    let root = folder.write("main.json", delegating("main", json!({"trajectory_path": "scout.json"})).to_string());
+    folder.write("scout.json.zst", zstd::encode_all(scout().to_string().as_bytes(), 0).unwrap());
+    assert_eq!(Trace::open(root).unwrap().session().threads.len(), 2);
+    assert_eq!(children(&folder.only()), ["scout <- d"]);
 }

@@ -5,7 +5,7 @@
 use std::path::PathBuf;
 
 use proptest::prelude::*;
-use rollbook_trace::{Report, Rule, Source, Standing, check};
+use rollbook_trace::{Report, Rule, Source, Standing, Stats, Summary, check};
 use serde_json::json;
 
 use crate::rollout::{Folder, Rollout, exited, message};
@@ -18,6 +18,9 @@ pub(crate) fn agreed(source: &Source) -> Report {
     let whole = check(&trace);
     let state = source.read_state().unwrap();
     assert_eq!((state.session(), state.flaws()), (trace.session(), trace.flaws()));
+    let totals = source.read_totals().unwrap();
+    assert_eq!((Summary::of(&totals), totals.flaws()), (Summary::of(&trace), trace.flaws()));
+    assert_eq!(Stats::of(totals.session()).tokens, Stats::of(trace.session()).tokens);
     // Each sweep looks at every thread and compaction, so the least window grows with the session.
     let least = 1 + trace.records().len() as u64 / 1000;
     for window in [least, 3 * least, 16 * least] {

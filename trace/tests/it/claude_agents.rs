@@ -117,3 +117,23 @@ fn a_bundle_finds_its_format_and_its_sub_agents_again() {
     let stored = elsewhere.only();
     assert_eq!((stored.requests(), stored.stats()), (read.requests(), read.stats()));
 }
+
+#[test]
+fn a_background_agent_ends_as_its_last_note_says() {
+    let note = |status: &str| {
+        let summary = "<summary>Agent \"Explain exit code 0\" is over</summary>";
+        format!("<task-notification>\n<task-id>x</task-id>\n<status>{status}</status>\n{summary}</task-notification>")
+    };
+    let asking = Transcript::new("s").user("go").call("t", "Agent", json!({"prompt": "look"}));
+    let working = asking.agent("x").user("look").bash("a").result("a", "");
+    let launched = asking.result("t", "").with("toolUseResult", json!({"status": "async_launched", "agentId": "x"}));
+    let waiting = launched.says("started").user(note("completed")).says("asked again");
+    for child in [working.clone(), working.clone().says("So far")] {
+        let read = folder(&[&waiting.clone().user(note("failed")).says("it failed"), &child]).only();
+        assert_eq!(read.calls()[0], "Agent failed");
+        assert!(matches!(&read.findings()[..], [it] if it.contains("turn-succeeds")), "{:?}", read.findings());
+    }
+    let read = folder(&[&waiting.user(note("killed")).says("stopped"), &working]).only();
+    assert_eq!(read.calls()[0], "Agent interrupted");
+    read.assert_clean();
+}

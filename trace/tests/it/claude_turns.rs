@@ -169,3 +169,26 @@ fn what_is_not_known_is_said() {
     assert_eq!(check(&read.trace).rules[&Rule::InstructionsSurvive], Standing::NotRecorded);
     read.assert_clean();
 }
+
+#[test]
+fn a_result_that_ends_the_turn_completes_it() {
+    let answered = |before: Transcript, id| {
+        before.call(id, "StructuredOutput", json!({})).result(id, "Accepted.").with("toolEndsTurn", true)
+    };
+    let read = answered(answered(Transcript::new("s").user("one"), "a").user("two"), "b").read();
+    assert_eq!(read.outcomes(), ["completed", "completed"]);
+    read.assert_clean();
+    assert_eq!(
+        answered(Transcript::new("s").user("one"), "a").says("A hook went on.").read().outcomes(),
+        ["completed"]
+    );
+}
+
+#[test]
+fn an_advisors_tokens_count() {
+    let counts = |kind, input, output| json!({"type": kind, "input_tokens": input, "output_tokens": output});
+    let iterations = [counts("message", 3, 1), counts("advisor_message", 500, 70), counts("message", 4, 1)];
+    let usage = json!({"input_tokens": 7, "output_tokens": 2, "iterations": iterations});
+    let tokens = Transcript::new("s").turn("one", "1").with("message/usage", usage).read().stats().tokens;
+    assert_eq!((tokens.input, tokens.output), (507, 72));
+}

@@ -134,6 +134,6 @@ fn other_json_is_not_taken_for_a_rollout() {
     let folder = Folder::of(&[]);
     for text in ["", "{}\n", "{\"id\":\"a\",\"timestamp\":\"x\"}\n{\"id\":\"b\"}\n", "{\"type\":\"session_meta\"}\n"] {
         let error = Trace::open(folder.write("rollout-a.jsonl", text)).unwrap_err();
-        assert!(matches!(error, Error::NotASession { .. }), "{text}: {error}");
+        assert!(matches!(error, Error::NotASession { .. } | Error::Unsupported { .. }), "{text}: {error}");
     }
 }

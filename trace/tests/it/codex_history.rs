@@ -158,3 +158,22 @@ fn what_a_sub_agent_copied_from_its_parent_is_only_history() {
         read.assert_clean();
     }
 }
+
+#[test]
+fn the_totals_of_a_fork_need_only_its_nearest_base() {
+    let mut chain = vec![Rollout::paginated("f0").turn("one", "1")];
+    for number in 1..4 {
+        let fork = chain[number - 1].continued(&format!("f{number}"), &format!("f{}", number - 1));
+        chain.push(fork.with("model_provider", format!("p{number}")).turn("more", "m"));
+    }
+    let folder = Folder::of(&Vec::from_iter(&chain));
+    let last = rollbook_trace::Source::find(&[folder.path()]).unwrap().0.pop().unwrap();
+    let [totals, whole] = [last.read_totals().unwrap(), last.read().unwrap()];
+    let seen = |trace: &rollbook_trace::Trace| {
+        let session = trace.session();
+        let root = session.root().unwrap();
+        (trace.is_abridged(), root.items.len(), root.settings.provider.clone().unwrap())
+    };
+    assert_eq!([seen(&totals), seen(&whole)], [(true, 4, "p3".into()), (false, 8, "p3".into())]);
+    folder.session("f3").assert_clean();
+}

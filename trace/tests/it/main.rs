@@ -35,6 +35,7 @@ mod rollout;
 mod rule_files;
 mod rule_mistakes;
 mod rules;
+mod saved_forms;
 mod secrets;
 mod storing;
 mod support;

@@ -228,3 +228,15 @@ fn what_the_api_refuses_is_refused() {
         assert_refused(Wire::Messages, &messages, words);
     }
 }
+
+#[test]
+fn the_tokens_of_an_advisor_or_a_compaction_count_once() {
+    let counts = |kind, input, output| json!({"type": kind, "input_tokens": input, "output_tokens": output});
+    let iterations = [counts("compaction", 900, 30), counts("advisor_message", 50, 7), counts("message", 4, 1)];
+    let events = [
+        json!({"type": "message_start", "message": {"usage": {"input_tokens": 4, "iterations": iterations}}}),
+        json!({"type": "message_delta", "usage": {"output_tokens": 1, "iterations": iterations}}),
+        json!({"type": "message_stop"}),
+    ];
+    assert_eq!(decode(Wire::Messages, &sse(&events)).usage, Some(Usage::new(954, 38)));
+}

@@ -23,6 +23,7 @@ use serde::{Deserialize, Serialize};
 use self::decoder::EventReader;
 pub use self::decoder::{Decoder, Delta};
 pub use self::failure::classify;
+pub use self::messages::usage_beside_totals;
 pub use self::request::body;
 pub use self::undecoded::Undecoded;
 use crate::Payload;

@@ -1,7 +1,7 @@
 //! Recognising trajectories, and following the paths by which they name each other.
 
 use std::collections::{HashMap, HashSet, VecDeque};
-use std::sync::Arc;
+use std::path::PathBuf;
 
 use rollbook_core::error::Result;
 use rollbook_core::json::{self, Object};
@@ -11,6 +11,7 @@ use super::steps;
 use crate::copies::SkippedCopies;
 use crate::detect::{Candidate, Detect, SessionFiles};
 use crate::file::SourceFile;
+use crate::form::Compression;
 use crate::lines;
 
 pub(super) struct Head {
@@ -24,14 +25,14 @@ impl Detect for Head {
         let mentions = |sign| lines::mentions(start, sign);
         let is_declared = mentions("\"schema_version\"") && mentions("\"ATIF-v");
         // The version is optional, and with sorted keys a long list of tools comes before it and the steps.
-        let is_likely = mentions("\"step_id\"") || (mentions("\"agent\"") && file.name.ends_with(".json"));
+        let is_likely = mentions("\"step_id\"") || (mentions("\"agent\"") && file.plain_name().ends_with(".json"));
         if !json::without_bom(start).trim_ascii_start().starts_with(b"{") || !(is_declared || is_likely) {
             return Ok(None);
         }
         let head = load(file).and_then(|bytes| {
             let root = parse(file, &bytes)?;
             let first_step = root.get("steps").and_then(|steps| json::objects(steps).next());
-            let has_steps = first_step.is_some_and(|(_, step)| step.get("source").is_some());
+            let has_steps = first_step.is_some_and(|(_, step)| step.get("source").or(step.get("step_id")).is_some());
             let mut named = Vec::new();
             add_named_paths(&root, 0, &mut named);
             Ok((has_steps && root.get("agent").is_some()).then(|| Head { id: id_of(file, &root), named }))
@@ -42,20 +43,23 @@ impl Detect for Head {
     fn group(mut candidates: Vec<Candidate<Head>>, _: &mut SkippedCopies) -> Vec<SessionFiles> {
         candidates.sort_by(|a, b| a.file.path.cmp(&b.file.path));
         let mut index_of: HashMap<_, _> =
-            candidates.iter().zip(0..).map(|(it, at)| (it.file.path.clone(), at)).collect();
+            candidates.iter().zip(0..).map(|(it, at)| (plain_path(&it.file), at)).collect();
         let given = candidates.len();
         let mut links = Vec::<Vec<usize>>::new();
         while let Some(Candidate { file, head, .. }) = candidates.get(links.len()) {
-            let files: Vec<_> = head.named.iter().filter_map(|path| file.companion(path)).collect();
-            let place = |file: Arc<SourceFile>| {
-                if !index_of.contains_key(&file.path) {
+            let (file, named) = (file.clone(), head.named.clone());
+            let place = |relative: &String| {
+                let path = file.path_beside(relative)?;
+                if !index_of.contains_key(&path) {
+                    let mut extensions = [""].into_iter().chain(Compression::EXTENSIONS);
+                    let file = extensions.find_map(|extension| file.companion(&format!("{relative}{extension}")))?;
                     let head = Self::recognise(&file, &file.start().ok()?).ok()??;
-                    index_of.insert(file.path.clone(), candidates.len());
-                    candidates.push(Candidate { file: file.clone(), head, is_named: false });
+                    index_of.insert(path.clone(), candidates.len());
+                    candidates.push(Candidate { file, head, is_named: false });
                 }
-                index_of.get(&file.path).copied()
+                index_of.get(&path).copied()
             };
-            links.push(files.into_iter().filter_map(place).collect());
+            links.push(named.iter().filter_map(place).collect());
         }
         // A file that another names is not a session of its own, unless only a cycle leads to it.
         let is_linked: HashSet<_> = links.iter().flatten().collect();
@@ -75,6 +79,11 @@ impl Detect for Head {
         }
         groups
     }
+}
+
+/// The path by which other trajectories name `file`, which may have been compressed since.
+fn plain_path(file: &SourceFile) -> PathBuf {
+    if file.plain_name() == file.name { file.path.clone() } else { file.path.with_extension("") }
 }
 
 /// A trajectory's own ids are optional and often not unique, so any but a UUID gets a hash of the steps.

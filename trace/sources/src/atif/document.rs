@@ -1,6 +1,7 @@
 //! Loading a trajectory, which is read whole.
 
 use std::io::Read;
+use std::sync::Arc;
 
 use rollbook_core::error::{Error, IoContext, Result};
 use rollbook_core::json::{self, Object};
@@ -21,6 +22,8 @@ pub(super) fn load(file: &SourceFile) -> Result<Vec<u8>> {
     if file.stored_bytes() > MAX_LINE_BYTES {
         return Err(too_long());
     }
+    let opened = (!file.is_plain()).then(|| Arc::new(file.clone()).opened());
+    let file = opened.as_deref().unwrap_or(file);
     let mut bytes = Vec::with_capacity(file.stored_bytes() as usize + 1);
     file.content().and_then(|it| it.take(MAX_LINE_BYTES + 1).read_to_end(&mut bytes)).doing("read", &file.path)?;
     if bytes.len() as u64 > MAX_LINE_BYTES { Err(too_long()) } else { Ok(bytes) }

@@ -78,7 +78,7 @@ impl<'a> Walk<'a> {
         let mut thread = Thread { spawn, ..Thread::new(self.start_of(&part), Settings::default(), Vec::new()) };
         thread.name = part.document.object("agent").string("name").filter(|_| !self.threads.is_empty());
         loop {
-            let references = self.sources[part.file].read(&part.document, &mut thread);
+            let references = self.sources[part.file].read(&part.document, &mut thread, out);
             self.children(&part, references, out)?;
             let Some(path) = part.document.str("continued_trajectory_ref") else { break };
             let Some(next) = self.open(part.file, &path, self.start_of(&part), out)? else { break };
@@ -120,7 +120,7 @@ impl<'a> Walk<'a> {
 
     fn find(&self, from: usize, path: &str) -> Option<usize> {
         let name = self.files[from].name_beside(path)?;
-        self.files.iter().position(|file| file.name == name)
+        self.files.iter().position(|file| file.plain_name() == name || file.name == name)
     }
 
     /// The file that `path` names, unless it is not here or has been opened already.

@@ -6,10 +6,10 @@ use std::mem::take;
 use rollbook_core::event::{InferenceStatus, ItemKind, Origin, Place, Response, Role, Trigger, Usage};
 use rollbook_core::json::{self, Object, Raw};
 use rollbook_core::payload::View;
-use rollbook_core::{Timestamp, build};
+use rollbook_core::{FlawKind, Timestamp, build};
 
 use super::tools::{inspect, with_status};
-use crate::derived::At;
+use crate::derived::{At, Derived};
 use crate::lines::RawLine;
 use crate::transcript::{Body, Part, Reply, Step, Thread, blocks};
 
@@ -49,7 +49,7 @@ impl<'a> IndexedFile<'a> {
     }
 
     /// Adds the trajectory's steps to `thread`.
-    pub(super) fn read(&self, trajectory: &Object<'a>, thread: &mut Thread) -> Vec<Reference> {
+    pub(super) fn read(&self, trajectory: &Object<'a>, thread: &mut Thread, out: &mut Derived) -> Vec<Reference> {
         let agent = trajectory.object("agent");
         let settings = &mut thread.settings;
         settings.model = settings.model.take().or_else(|| agent.string("model_name"));
@@ -57,13 +57,16 @@ impl<'a> IndexedFile<'a> {
         settings.tools =
             settings.tools.take().or(agent.get("tool_definitions").map(|it| self.raw.span(it, View::Json)));
         let mut references = Vec::new();
+        let mut order = StepOrder::default();
         for (index, (text, step)) in trajectory.get("steps").into_iter().flat_map(json::objects).enumerate() {
             let at = self.at(text, time(&step));
+            if let Some(message) = order.fault(&step) {
+                out.flaw(FlawKind::Disorder, at.place, message);
+            }
             let is_own = step.flag("is_copied_context") != Some(true);
             let results: Vec<_> =
                 step.object("observation").get("results").into_iter().flat_map(json::objects).collect();
-            let is_system = step.str("source").is_some_and(|source| source == "system");
-            if index == 0 && is_system && results.is_empty() {
+            if index == 0 && Speaker::named_by(&step) == Some(Speaker::System) && results.is_empty() {
                 thread.settings.instructions = step.get("message").map(|it| self.raw.span(it, View::Text));
                 continue;
             }
@@ -90,19 +93,24 @@ impl<'a> IndexedFile<'a> {
         let message = step.get("message");
         let input = |role, origin| message.map(|it| (at, Body::Input(blocks::input(self.raw, it, role, origin))));
         let mut bodies = Vec::new();
-        match step.str("source").unwrap_or("(no source)".into()).as_ref() {
-            "agent" => {
+        let named = Speaker::named_by(step);
+        if named.is_none() {
+            let source = step.str("source").unwrap_or("(no source)".into());
+            bodies.push((at, Body::Unknown(format!("step/{source}"))));
+        }
+        match named.unwrap_or_else(|| Speaker::shown_by(step)) {
+            Speaker::Agent => {
                 bodies.push((at, Body::Reply(self.reply(at, step).into())));
                 bodies.extend(self.pair_results(at, step, &mut results));
             }
-            "user" => bodies.extend(input(Role::User, Origin::User)),
-            "system" if replaces_context(step) => {
+            Speaker::User => bodies.extend(input(Role::User, Origin::User)),
+            Speaker::System if replaces_context(step) => {
                 let summary = results.drain(..).find_map(|(_, result)| result.get("content")).or(message);
                 let summary = summary.map(|it| self.raw.span(it, View::Message(Role::User)));
                 bodies.push((at, Body::compaction(Trigger::Unknown, summary, None)));
             }
-            "system" => bodies.extend(input(Role::Developer, Origin::Environment)),
-            other => bodies.push((at, Body::Unknown(format!("step/{other}")))),
+            Speaker::System => bodies.extend(input(Role::Developer, Origin::Environment)),
+            Speaker::Other => bodies.extend(input(Role::User, Origin::Notice)),
         }
         // The results that answer no call are shown to the model as they are.
         for (text, result) in results {
@@ -163,6 +171,55 @@ impl<'a> IndexedFile<'a> {
             None => (at, Body::Result(blocks::result(self.raw, id, None).into())),
         };
         pairs.into_iter().map(answer).collect()
+    }
+}
+
+/// Whose step it is.
+#[derive(Clone, Copy, PartialEq)]
+enum Speaker {
+    Agent,
+    User,
+    System,
+    Other,
+}
+
+impl Speaker {
+    /// By the step's `source`, as ATIF or the vendors' APIs spell it, in any letter case.
+    fn named_by(step: &Object<'_>) -> Option<Self> {
+        let source = step.str("source")?;
+        match source.trim_matches(|it: char| !it.is_alphanumeric()).to_lowercase().as_str() {
+            "agent" | "assistant" | "model" | "ai" => Some(Self::Agent),
+            "user" | "human" => Some(Self::User),
+            "system" | "developer" => Some(Self::System),
+            _ => None,
+        }
+    }
+
+    /// By the members that ATIF allows only in an agent's step.
+    fn shown_by(step: &Object<'_>) -> Self {
+        let keys = ["tool_calls", "metrics", "reasoning_content", "model_name"];
+        if keys.iter().any(|key| step.get(key).is_some()) { Self::Agent } else { Self::Other }
+    }
+}
+
+/// The ids of one trajectory's steps so far.
+#[derive(Default)]
+struct StepOrder {
+    seen: HashSet<String>,
+    last: Option<f64>,
+}
+
+impl StepOrder {
+    /// What is wrong with the id of the next step.
+    fn fault(&mut self, step: &Object<'_>) -> Option<String> {
+        let id = step.get("step_id")?.get().trim_matches('"');
+        let number = id.parse::<f64>().ok();
+        let last = std::mem::replace(&mut self.last, number);
+        if !self.seen.insert(id.to_owned()) {
+            return Some(format!("step_id {id} is repeated"));
+        }
+        last.filter(|last| number.is_some_and(|number| number <= *last))
+            .map(|last| format!("step_id {id} comes after step_id {last}"))
     }
 }
 

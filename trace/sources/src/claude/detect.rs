@@ -77,7 +77,7 @@ impl Detect for Head {
         candidates.sort_by_cached_key(|it| (it.head.id.clone(), it.head.first, u64::MAX - it.file.stored_bytes()));
         candidates.dedup_by(|later, kept| {
             (&later.head.id, later.head.first) == (&kept.head.id, kept.head.first)
-                && skipped_copies.skip(&later.file, &kept.file)
+                && skipped_copies.skip(later, kept, |it| &it.file)
         });
         // Lines that two files share count for the file that comes first in this order, so they count exactly once.
         candidates.sort_by_cached_key(|it| {

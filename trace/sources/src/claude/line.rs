@@ -1,11 +1,12 @@
 //! One line of a transcript, reduced to what events are derived from. Bodies stay in the file.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
 use rollbook_core::error::Result;
 use rollbook_core::event::{Failure, FailureKind, InferenceStatus, Item, ItemKind, Origin, Response, Role, Trigger};
 use rollbook_core::json::{self, Object, Raw};
-use rollbook_core::wire::classify;
+use rollbook_core::wire::{classify, usage_beside_totals};
 use rollbook_core::{Digest, Payload, build};
 
 use super::tools::{self, BackgroundExit, ResultBlock, SpawnRequest};
@@ -142,15 +143,19 @@ pub(super) fn read(
     Ok(parsed)
 }
 
-/// Adds the keys of the lines and replies in another session's file to `keys`.
-pub(super) fn add_keys(file: &SourceFile, keys: &mut HashSet<Key>) -> Result<()> {
-    lines::records(file, 0, OPENED, &mut Derived::default(), |_, mut record, _| {
-        let copy = record.take("data").take("message");
-        for mut record in [record, copy] {
-            keys.extend(record.str("uuid").map(|uuid| Key::of(&uuid)));
-            let message = record.take("message");
-            keys.extend(message_key(&record, &message));
-        }
+/// The keys of the lines and replies in another session's file. It is read once, however many sessions copy it.
+pub(super) fn keys(file: &SourceFile) -> Result<Arc<[Key]>> {
+    file.remembered(|| {
+        let mut keys = Vec::new();
+        lines::records(file, 0, OPENED, &mut Derived::default(), |_, mut record, _| {
+            let copy = record.take("data").take("message");
+            for mut record in [record, copy] {
+                keys.extend(record.str("uuid").map(|uuid| Key::of(&uuid)));
+                let message = record.take("message");
+                keys.extend(message_key(&record, &message));
+            }
+        })?;
+        Ok(keys.into())
     })
 }
 
@@ -182,6 +187,9 @@ fn user(raw: RawLine<'_>, record: &mut Object<'_>) -> User {
             has_message = true;
             first_text = first_text.or(block.get("text"));
         }
+    }
+    if let Some(last) = user.results.last_mut() {
+        last.result.ends_turn = record.flag("toolEndsTurn") == Some(true);
     }
     if !has_message {
         return user;
@@ -244,7 +252,11 @@ fn assistant(raw: RawLine<'_>, at: At, record: &mut Object<'_>) -> LineContent {
             Some(reason) => reason == "tool_use",
             None => parts.last().is_none_or(|part| part.kind == ItemKind::Reasoning),
         };
-        let usage = message.take_with_text("usage").map(|(counts, _)| blocks::usage(&counts, USAGE_NAMES));
+        let usage = message.take_with_text("usage").map(|(counts, _)| {
+            let mut usage = blocks::usage(&counts, USAGE_NAMES);
+            usage += usage_beside_totals(&counts);
+            usage
+        });
         let response =
             build!(Response { id: message.string("id"), usage, ..Response::empty(InferenceStatus::Completed) });
         Reply { parts, model, is_partial, ..Reply::new(at, response) }

@@ -31,7 +31,7 @@ pub(super) fn read(id: &str, files: &[Arc<SourceFile>], out: &mut Derived) -> Re
         if own_files.is_empty() || head.agent.is_some() {
             own_files.push((index, &**file, head));
         } else {
-            line::add_keys(file, &mut counted)?;
+            counted.extend(line::keys(file)?.iter());
             copied_session = Some(head.id);
         }
     }

@@ -6,7 +6,7 @@ use rollbook_core::event::{CallStatus, Outcome};
 
 use super::line::{Key, LineContent};
 use super::read::ThreadLines;
-use super::tools::SpawnRequest;
+use super::tools::{BackgroundExit, SpawnRequest};
 use crate::derived::Derived;
 use crate::transcript::{Body, Spawn, Thread};
 
@@ -26,7 +26,7 @@ struct SpawnCall {
 ///
 /// Also returns whether a sub-agent ran whose own lines are not here.
 pub(super) fn join(mut sources: Vec<ThreadLines>, mut counted: HashSet<Key>, out: &mut Derived) -> (Vec<Thread>, bool) {
-    sources.iter_mut().for_each(settle_background_commands);
+    sources.iter_mut().for_each(settle_background_tasks);
     let mut spawn_calls = take_spawn_calls(&mut sources);
     let mut by_agent = HashMap::new();
     let mut by_prompt = HashMap::<Key, VecDeque<usize>>::new();
@@ -79,7 +79,11 @@ pub(super) fn join(mut sources: Vec<ThreadLines>, mut counted: HashSet<Key>, out
 fn ending(call: Option<&SpawnCall>) -> Option<Outcome> {
     // Nobody waits for the agents that Claude Code starts by itself, such as to warm the cache.
     let Some(call) = call else { return Some(Outcome::Unknown) };
-    call.status.map(|status| if status == CallStatus::Succeeded { Outcome::Completed } else { Outcome::Interrupted })
+    call.status.map(|status| match status {
+        CallStatus::Succeeded => Outcome::Completed,
+        CallStatus::Failed => Outcome::Failed,
+        _ => Outcome::Interrupted,
+    })
 }
 
 /// The calls that ran a sub-agent whose thread was not found.
@@ -147,16 +151,21 @@ fn move_into_compaction(worker: &mut Thread, threads: &mut [Thread]) -> bool {
     true
 }
 
-/// An exit status that arrives through a later poll or note belongs to the call that started the command.
-fn settle_background_commands(source: &mut ThreadLines) {
-    let mut exits = HashMap::new();
+/// An ending that arrives through a later poll or note belongs to the call that started the command or sub-agent.
+fn settle_background_tasks(source: &mut ThreadLines) {
+    let mut exits = HashMap::<String, BackgroundExit>::new();
     for line in source.lines.iter_mut().rev() {
         let LineContent::User(user) = &mut line.content else { continue };
-        exits.extend(user.background_exit.take().map(|exit| (exit.task, exit.exit_code)));
+        // A sub-agent can be given more work, so it may end several times. The last time counts.
+        if let Some(exit) = user.background_exit.take() {
+            let last = exits.remove(&exit.task).filter(|last| last.exit_code.is_some() || exit.exit_code.is_none());
+            exits.insert(exit.task.clone(), last.unwrap_or(exit));
+        }
         for block in &mut user.results {
-            if let Some(code) = block.task.as_ref().and_then(|task| exits.remove(task)) {
-                block.result.result.exit_code = Some(code);
-                block.result.result.status = if code == 0 { CallStatus::Succeeded } else { CallStatus::Failed };
+            if let Some(exit) = block.task.as_ref().and_then(|task| exits.remove(task)) {
+                block.task = None;
+                block.result.result.exit_code = exit.exit_code;
+                block.result.result.status = exit.status;
             }
         }
     }

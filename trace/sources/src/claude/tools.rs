@@ -61,10 +61,24 @@ pub(super) struct ResultBlock {
     pub(super) task: Option<String>,
 }
 
-/// The exit status of a command that ran in the background.
+/// How a command or a sub-agent ended that ran in the background.
 pub(super) struct BackgroundExit {
     pub(super) task: String,
-    pub(super) exit_code: i32,
+    pub(super) status: CallStatus,
+    pub(super) exit_code: Option<i32>,
+}
+
+impl BackgroundExit {
+    /// `None` unless the task has an `exit_code`, or a `status` that says that it is over.
+    fn of(task: &str, status: Option<&str>, exit_code: Option<i32>) -> Option<Self> {
+        let status = match (exit_code, status) {
+            (Some(0), _) | (None, Some("completed")) => CallStatus::Succeeded,
+            (Some(_), _) | (None, Some("failed")) => CallStatus::Failed,
+            (None, Some("killed" | "stopped")) => CallStatus::Interrupted,
+            (None, _) => return None,
+        };
+        Some(Self { task: task.into(), status, exit_code })
+    }
 }
 
 /// Fills in what `call` runs or writes, and returns what it asks of a sub-agent if it starts one.
@@ -96,17 +110,20 @@ pub(super) fn result_block(raw: RawLine<'_>, block: &Object<'_>, details: &Objec
     Some(ResultBlock { result: answer, agent, task })
 }
 
-/// The exit status in the result of a tool that checks on a background command.
+/// The ending in the result of a tool that checks on a background task.
 pub(super) fn polled_exit(details: &Object<'_>) -> Option<BackgroundExit> {
-    let of =
-        |task: &Object<'_>, id| Some(BackgroundExit { task: task.string(id)?, exit_code: task.number("exitCode")? });
+    let of = |task: &Object<'_>, id| {
+        BackgroundExit::of(&task.str(id)?, task.str("status").as_deref(), task.number("exitCode"))
+    };
     of(details, "shellId").or_else(|| of(&details.object("task"), "task_id"))
 }
 
-/// The exit status in the note that Claude Code adds when a background command ends.
+/// The ending in the note that Claude Code adds when a background task is over.
 pub(super) fn notified_exit(text: &str) -> Option<BackgroundExit> {
     let note = text.strip_prefix("<task-notification>")?;
     let tag = |name: &str| Some(note.split_once(&format!("<{name}>"))?.1.split_once(&format!("</{name}>"))?.0);
-    let exit_code = blocks::leading_number(tag("summary")?.rsplit_once("exit code ")?.1)?;
-    Some(BackgroundExit { task: tag("task-id")?.into(), exit_code })
+    // An agent's summary quotes its task, which may speak of exit codes.
+    let summary = tag("summary").filter(|summary| !summary.starts_with("Agent "));
+    let exit_code = summary.and_then(|summary| blocks::leading_number(summary.rsplit_once("exit code ")?.1));
+    BackgroundExit::of(tag("task-id")?, tag("status"), exit_code)
 }

@@ -5,8 +5,6 @@ use crate::layout::{Layout, Vocabulary};
 pub(super) const LAYOUT: Layout = Layout {
     has_header: false,
     id_and_parent: Some(("uuid", "parentUuid")),
-    // Long outputs are kept beside the transcript.
-    output_extension: Some("txt"),
     vocabulary: Vocabulary { words: include_str!("words.txt"), tool_data: &["toolUseResult"], ..Vocabulary::NONE },
     ..Layout::LINES
 };

@@ -1,10 +1,11 @@
 //! A thread's calls: pairing outputs and UI events with them, and finding the threads that they spawned.
 
-use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use rollbook_core::builder::{CallRequest, EventWriter, ThreadBuilder};
 use rollbook_core::event::{CallKind, CallResult, CallStatus, Requester};
+use rollbook_core::json::TokenKind;
 use rollbook_core::{CallId, InferenceId, Payload, ThreadId, ToolCall, build, json};
 
 use super::line::CallLine;
@@ -21,44 +22,41 @@ pub(super) fn add_hosted(thread: &mut ThreadBuilder, inference: InferenceId, lin
 /// A thread's calls that spawned or closed another thread.
 #[derive(Default)]
 pub(super) struct Children {
-    spawns: Vec<SpawnCall>,
-    /// The arguments of each call that closed one.
-    closes: Vec<(At, String)>,
-}
-
-struct SpawnCall {
-    at: At,
-    call: CallId,
-    /// The id or the path of the thread.
-    child: String,
-    is_linked: Cell<bool>,
+    /// By the id or the path of the thread, the calls that spawned it and have not been linked to it yet.
+    spawns: RefCell<HashMap<String, VecDeque<(At, CallId)>>>,
+    /// By each string in its arguments, the first call that closed a thread.
+    closes: HashMap<Vec<u8>, At>,
 }
 
 impl Children {
     pub(super) fn note_request(&mut self, at: At, call: &ToolCall) {
-        self.closes.extend((call.name == CLOSE_AGENT).then(|| (at, call.input.clone())));
+        let input = if call.name == CLOSE_AGENT { call.input.as_bytes() } else { &[] };
+        for (_, place) in json::tokens(input).filter(|(kind, _)| *kind == TokenKind::String) {
+            self.closes.entry(input[place].to_vec()).or_insert(at);
+        }
     }
 
     pub(super) fn note_result(&mut self, at: At, call: CallId, child: Option<String>) {
-        self.spawns.extend(child.map(|child| SpawnCall { at, call, child, is_linked: Cell::new(false) }));
+        if let Some(child) = child {
+            self.spawns.get_mut().entry(child).or_default().push_back((at, call));
+        }
     }
 
     /// Writes which call spawned `child`, which goes by these `names`, and whether one closed it.
     pub(super) fn link(&self, child: ThreadId, names: [Option<&String>; 2], out: &mut Derived) {
+        let names = || names.into_iter().flatten();
         // A path can be used again once its agent is closed, so each spawn is taken only once.
-        let spawn = self.spawns.iter().find(|it| names.contains(&Some(&it.child)) && !it.is_linked.replace(true));
-        if let Some(spawn) = spawn {
-            out.at(spawn.at).write(build!(Event::ThreadLinked { thread: child, spawned_by: spawn.call }));
+        if let Some((at, call)) = names().find_map(|name| self.spawns.borrow_mut().get_mut(name)?.pop_front()) {
+            out.at(at).write(build!(Event::ThreadLinked { thread: child, spawned_by: call }));
         }
-        let names_child = |input: &str| names.iter().flatten().any(|name| input.contains(&json::quote(name)));
-        if let Some((at, _)) = self.closes.iter().find(|(_, input)| names_child(input)) {
+        if let Some(at) = names().find_map(|name| self.closes.get(name.as_bytes())) {
             out.at(*at).write(build!(Event::ThreadClosed { thread: child }));
         }
     }
 
     /// Whether a thread was spawned that has not been linked.
     pub(super) fn any_missing(&self) -> bool {
-        self.spawns.iter().any(|spawn| !spawn.is_linked.get())
+        self.spawns.borrow().values().any(|calls| !calls.is_empty())
     }
 }
 

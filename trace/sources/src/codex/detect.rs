@@ -10,7 +10,7 @@ use std::sync::Arc;
 use rollbook_core::error::Result;
 
 use super::bundle::{self, Bundle};
-use super::family::{parents, root_of};
+use super::family::{MAX_BASES, parents, roots};
 use super::head::Head;
 use crate::copies::SkippedCopies;
 use crate::detect::{Candidate, Detect, SessionFiles};
@@ -48,10 +48,10 @@ impl Detect for FileStart {
         }
         // Folder names do not sort by time. Of two copies of one bundle, the longer wins.
         bundles.sort_by_cached_key(|(start, file)| (start.time, start.trace.clone(), u64::MAX - file.stored_bytes()));
-        bundles.dedup_by(|(later, copy), (kept, file)| {
-            later.trace.is_some()
-                && (&later.trace, later.time) == (&kept.trace, kept.time)
-                && skipped_copies.skip(copy, file)
+        bundles.dedup_by(|later, kept| {
+            later.0.trace.is_some()
+                && (&later.0.trace, later.0.time) == (&kept.0.trace, kept.0.time)
+                && skipped_copies.skip(later, kept, |(_, file)| file)
         });
         let traced = bundles.iter().map(|(start, _)| start.root.as_str()).collect();
         let (mut sessions, roots) = group_rollouts(rollouts, &traced, skipped_copies);
@@ -83,19 +83,21 @@ fn group_rollouts(
 ) -> (Vec<SessionFiles>, HashMap<String, String>) {
     // Of two copies of one rollout, the plain one wins, and then the longer.
     candidates
-        .sort_by_cached_key(|it| (it.head.rollout.clone(), it.file.is_compressed(), u64::MAX - it.file.stored_bytes()));
+        .sort_by_cached_key(|it| (it.head.rollout.clone(), !it.file.is_plain(), u64::MAX - it.file.stored_bytes()));
     candidates.dedup_by(|later, kept| {
-        later.head.rollout == kept.head.rollout && skipped_copies.skip(&later.file, &kept.file)
+        later.head.rollout == kept.head.rollout && skipped_copies.skip(later, kept, |it| &it.file)
     });
     candidates.sort_by(|a, b| (a.head.started, &a.file.path).cmp(&(b.head.started, &b.file.path)));
     let mut parents = parents(candidates.iter().map(|it| &it.head));
     for thread in traced {
         parents.entry(thread).or_default();
     }
+    let roots = roots(&parents);
+    let mut nearby = Nearby::default();
     let by_rollout: HashMap<&str, &Rollout> = candidates.iter().map(|it| (it.head.rollout.as_str(), it)).collect();
     let mut sessions: BTreeMap<&str, Vec<&Rollout>> = BTreeMap::new();
     for candidate in &candidates {
-        sessions.entry(root_of(&candidate.head.thread, &parents)).or_default().push(candidate);
+        sessions.entry(roots[candidate.head.thread.as_str()]).or_default().push(candidate);
     }
     let with_bases = |(id, mut own): (&str, Vec<&Rollout>)| {
         own.sort_by_key(|it| it.head.thread != id);
@@ -103,12 +105,16 @@ fn group_rollouts(
         let mut known: HashSet<String> = own.iter().map(|it| it.head.rollout.clone()).collect();
         for candidate in &own {
             let mut next = inherits_from(&candidate.head);
-            while let Some(rollout) = next.take().filter(|rollout| known.insert(rollout.clone())) {
-                let given = by_rollout.get(rollout.as_str()).map(|base| (base.file.clone(), base.head.clone()));
+            // One base past the limit is kept, so that reading the session finds out that there are too many.
+            for _ in 0..=MAX_BASES {
+                let Some(rollout) = next.take().filter(|rollout| known.insert(rollout.clone())) else { break };
+                let given = by_rollout.get(rollout.as_str()).map(|base| (base.file.clone(), inherits_from(&base.head)));
                 let wanted = candidate.is_named && candidate.head.base.is_some();
-                if let Some((file, head)) = given.or_else(|| wanted.then(|| nearby(&candidate.file.path, &rollout))?) {
+                if let Some((file, earlier)) =
+                    given.or_else(|| wanted.then(|| nearby.find(&candidate.file.path, &rollout))?)
+                {
                     files.push(file);
-                    next = inherits_from(&head);
+                    next = earlier;
                 }
             }
         }
@@ -116,7 +122,7 @@ fn group_rollouts(
     };
     let mut sessions: Vec<_> = sessions.into_iter().map(with_bases).collect();
     sessions.sort_by_key(|(started, ..)| *started);
-    let roots = traced.iter().map(|thread| (thread.to_string(), root_of(thread, &parents).to_owned())).collect();
+    let roots = traced.iter().map(|thread| (thread.to_string(), roots[thread].to_owned())).collect();
     (sessions.into_iter().map(|(_, id, files)| (id, files)).collect(), roots)
 }
 
@@ -124,21 +130,30 @@ fn inherits_from(head: &Head) -> Option<String> {
     head.base.as_ref().map(|(rollout, _)| rollout.clone()).or_else(|| head.forked_from.clone())
 }
 
-/// Looks for a rollout in the folder of `file` or, if that is in a Codex home, among its live and archived sessions.
-fn nearby(file: &Path, rollout: &str) -> Option<(Arc<SourceFile>, Head)> {
-    let file = std::path::absolute(file).ok()?;
-    let above = |levels, name| file.ancestors().nth(levels).filter(|folder| folder.ends_with(name))?.parent();
-    let home = above(4, "sessions").or(above(1, "archived_sessions")).or(above(4, "archived_sessions"));
-    let (folders, depth) = match home {
-        Some(home) => (vec![home.join("sessions"), home.join("archived_sessions")], 4),
-        None => (vec![file.parent()?.to_owned()], 1),
-    };
-    let entries =
-        folders.into_iter().flat_map(|folder| walkdir::WalkDir::new(folder).max_depth(depth).sort_by_file_name());
-    entries.flatten().filter(|entry| entry.file_type().is_file()).find_map(|entry| {
-        let name = entry.file_name().to_str().filter(|name| name.contains(rollout))?;
-        let file = SourceFile::on_disk(entry.path(), name);
-        let head = Head::read(&file).ok()?.filter(|head| head.rollout == rollout)?;
-        Some((file.into(), head))
-    })
+/// The files in each place where a rollout has been looked for.
+#[derive(Default)]
+struct Nearby(HashMap<PathBuf, Vec<walkdir::DirEntry>>);
+
+impl Nearby {
+    /// Looks for a rollout in the folder of `file` or, if that is in a Codex home, among its live and archived
+    /// sessions. Also gives the rollout that this one inherits from.
+    fn find(&mut self, file: &Path, rollout: &str) -> Option<(Arc<SourceFile>, Option<String>)> {
+        let file = std::path::absolute(file).ok()?;
+        let above = |levels, name| file.ancestors().nth(levels).filter(|folder| folder.ends_with(name))?.parent();
+        let home = above(4, "sessions").or(above(1, "archived_sessions")).or(above(4, "archived_sessions"));
+        let (folders, depth) = match home {
+            Some(home) => (vec![home.join("sessions"), home.join("archived_sessions")], 4),
+            None => (vec![file.parent()?.to_owned()], 1),
+        };
+        let entries = self.0.entry(folders[0].clone()).or_insert_with(|| {
+            let walks = folders.iter().flat_map(|it| walkdir::WalkDir::new(it).max_depth(depth).sort_by_file_name());
+            walks.flatten().filter(|entry| entry.file_type().is_file()).collect()
+        });
+        entries.iter().find_map(|entry| {
+            let name = entry.file_name().to_str().filter(|name| name.contains(rollout))?;
+            let file = SourceFile::on_disk(entry.path(), name);
+            let head = Head::remembered(&file).ok()?.filter(|head| head.rollout == rollout)?;
+            Some((file.into(), inherits_from(&head)))
+        })
+    }
 }

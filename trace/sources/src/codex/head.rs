@@ -1,6 +1,7 @@
 //! What the start of a rollout says of its thread.
 
 use std::io::Read;
+use std::sync::Arc;
 
 use rollbook_core::Timestamp;
 use rollbook_core::error::{IoContext, Result};
@@ -37,6 +38,11 @@ pub(super) struct Head {
 }
 
 impl Head {
+    /// Like [`Head::read`], but a file is read only once, however many sessions inherit from it.
+    pub(super) fn remembered(file: &SourceFile) -> Result<Option<Arc<Self>>> {
+        file.remembered(|| Ok(Self::read(file)?.map(Arc::new)))
+    }
+
     /// `None` if `file` is not a rollout.
     pub(super) fn read(file: &SourceFile) -> Result<Option<Self>> {
         if let Some(session) = document::session(file)? {
@@ -48,15 +54,20 @@ impl Head {
 
     fn in_first_lines(file: &SourceFile) -> Result<Option<Self>> {
         let mut content = file.content().doing("read", &file.path)?;
-        if !content.fill_buf().is_ok_and(|start| lines::mentions(start, "{\"") || start.starts_with(b"{")) {
+        if !content
+            .fill_buf()
+            .is_ok_and(|start| lines::mentions(start, "{\"") || start.trim_ascii_start().starts_with(b"{"))
+        {
             return Ok(None);
         }
         let mut head = None;
         // Only its second line tells the bare format from any other file that starts with an id.
         let mut bare_head = None;
         // What cannot be unpacked is reported when the file is read, if enough of it is there to be recognised.
-        let _ = lines::each(content.take(SNIFF_BYTES), 0, |line, found| {
-            let Found::Record(record) = found else { return line.number < SNIFF_LINES };
+        let mut number = 0;
+        let _ = lines::each(content.take(SNIFF_BYTES), 0, |_, found| {
+            number += 1;
+            let Found::Record(record) = found else { return number < SNIFF_LINES };
             let has = |key| record.get(key).is_some();
             let is_enveloped = has("payload") && has("timestamp");
             match (record.str("type").as_deref(), bare_head.take()) {
@@ -64,7 +75,7 @@ impl Head {
                 (Some("response_item" | "event_msg" | "turn_context"), None) if is_enveloped => {
                     head = Some(Self::default());
                 }
-                (None, None) if line.number == 1 && has("id") && has("timestamp") => {
+                (None, None) if number == 1 && has("id") && has("timestamp") => {
                     bare_head = Some(Self { is_bare: true, ..Self::of(&record) });
                 }
                 (kind, first) if has("record_type") || kind == Some("message") => head = first,

@@ -103,7 +103,8 @@ impl<'a> PatchCommand<'a> {
         let entered = script.strip_prefix("cd ").and_then(|rest| rest.split_once("&&"));
         let (folder, rest) = entered.unwrap_or(("", script));
         let after_name = COMMANDS.iter().find_map(|name| rest.trim_start().strip_prefix(name))?;
-        Some(Self { folder: unquoted(folder), after_name })
+        let is_whole_word = after_name.chars().next().is_none_or(|next| next.is_whitespace() || next == '<');
+        is_whole_word.then_some(Self { folder: unquoted(folder), after_name })
     }
 
     /// The patch, given the `input` of the call that has this command.
@@ -131,6 +132,12 @@ pub fn in_program(program: &str) -> Option<Vec<String>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_whole_name_of_the_command_makes_a_patch() {
+        let scripts = ["apply_patch <<E", "cd a && apply_patch<<E", "applypatch-msg MSG", "cd a && apply_patch_lint"];
+        assert_eq!(scripts.map(|script| PatchCommand::parse(script).is_some()), [true, true, false, false]);
+    }
 
     #[test]
     fn each_file_gets_its_own_lines_of_a_patch() {

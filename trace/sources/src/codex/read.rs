@@ -1,12 +1,13 @@
 //! Reading a session from its rollouts, from its bundles, or from both.
 
-use std::collections::HashMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap, HashMap};
 use std::sync::Arc;
 
 use rollbook_core::builder::{EventWriter, SessionStart, ThreadBuilder};
 use rollbook_core::error::{Error, Result};
 use rollbook_core::event::{Event, Gap};
-use rollbook_core::{FlawKind, Position};
+use rollbook_core::{FlawKind, Position, Timestamp};
 
 use super::bundle::{self, Bundle};
 use super::family::{Family, ThreadLines};
@@ -68,8 +69,9 @@ fn read_rollouts<'a>(
         let file = if let Position::Line { file, .. } = flaw.at { Some(file) } else { None };
         (file, flaw.kind == FlawKind::MissingParent)
     });
+    let by_thread: HashMap<_, _> = readers.iter().map(|reader| (&reader.head.thread, reader)).collect();
     for child in &readers {
-        if let Some(parent) = parent_of(child.head, &readers) {
+        if let Some(parent) = child.head.parent.as_ref().and_then(|parent| by_thread.get(parent)) {
             parent.calls.children.link(child.thread.id(), child.head.names(), out);
         }
     }
@@ -88,10 +90,6 @@ fn start_session(id: &str, root: &ThreadLines<'_>, has_bundles: bool, out: &mut 
     out.at(At::start(root.file, started)).write(start.into());
 }
 
-fn parent_of<'r, 'a>(head: &Head, readers: &'r [ThreadReader<'a>]) -> Option<&'r ThreadReader<'a>> {
-    readers.iter().find(|reader| Some(&reader.head.thread) == head.parent.as_ref())
-}
-
 /// Reads the `waiting` threads, whose lines are merged by time since they ran at once. A child waits for its parent to
 /// start, and stays in `waiting` if that never does.
 fn read_by_time<'a>(
@@ -99,22 +97,40 @@ fn read_by_time<'a>(
     traced: Option<&'a BundleSession<'a>>,
     out: &mut Derived,
 ) -> Vec<ThreadReader<'a>> {
+    let mut threads = std::mem::take(waiting).into_iter().enumerate();
+    // The threads whose parents have started, in the order of their files, each with its parent.
+    let mut ready: BTreeMap<_, _> = threads.by_ref().take(1).map(|(at, root)| (at, (root, None))).collect();
+    let mut by_parent = HashMap::<_, Vec<_>>::new();
+    for (at, child) in threads {
+        by_parent.entry(child.head.parent.as_ref()).or_default().push((at, child));
+    }
     let mut readers: Vec<ThreadReader<'a>> = Vec::new();
+    let mut next_lines = BinaryHeap::<Reverse<(Timestamp, usize)>>::new();
     loop {
-        let next_line = readers.iter().enumerate().filter_map(|(at, reader)| Some((reader.next_time()?, at))).min();
-        let next_thread = waiting.iter().position(|it| readers.is_empty() || parent_of(it.head, &readers).is_some());
-        match (next_thread, next_line) {
-            (Some(at), line) if line.is_none_or(|(time, _)| waiting[at].head.started.unwrap_or_default() < time) => {
-                let lines = waiting.remove(at);
-                let parent = parent_of(lines.head, &readers).map(|parent| parent.thread.id());
-                let out = out.at(At::start(lines.file, lines.head.started));
-                let thread = ThreadBuilder::start(out, lines.head.name(), parent, None);
-                let join = traced.and_then(|traced| BundleJoin::new(traced, &lines.head.thread));
-                readers.push(ThreadReader::new(thread, lines, join));
-            }
-            (_, Some((_, at))) => readers[at].step(out),
-            _ => return readers,
-        }
+        let line_time = next_lines.peek().map(|Reverse((time, _))| *time);
+        let starts_first =
+            |lines: &ThreadLines<'_>| line_time.is_none_or(|it| lines.head.started.unwrap_or_default() < it);
+        let at = if let Some(next) = ready.first_entry().filter(|next| starts_first(&next.get().0)) {
+            let (lines, parent) = next.remove();
+            let thread = ThreadBuilder::start(
+                out.at(At::start(lines.file, lines.head.started)),
+                lines.head.name(),
+                parent,
+                None,
+            );
+            let children = by_parent.remove(&Some(&lines.head.thread)).unwrap_or_default();
+            ready.extend(children.into_iter().map(|(at, child)| (at, (child, Some(thread.id())))));
+            let join = traced.and_then(|traced| BundleJoin::new(traced, &lines.head.thread));
+            readers.push(ThreadReader::new(thread, lines, join));
+            readers.len() - 1
+        } else if let Some(Reverse((_, at))) = next_lines.pop() {
+            readers[at].step(out);
+            at
+        } else {
+            waiting.extend(by_parent.into_values().flatten().map(|(_, child)| child));
+            return readers;
+        };
+        next_lines.extend(readers[at].next_time().map(|time| Reverse((time, at))));
     }
 }
 

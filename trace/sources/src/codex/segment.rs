@@ -1,6 +1,7 @@
 //! The lines that one rollout gives a thread, read a batch at a time so that a long file need not be held.
 
 use std::mem::take;
+use std::sync::Arc;
 
 use rollbook_core::error::{IoContext, Result};
 use rollbook_core::event::Place;
@@ -8,10 +9,13 @@ use rollbook_core::{Flaw, FlawKind};
 
 use super::document;
 use super::head::Head;
-use super::line::{self, Line};
+use super::line::{self, Body, Line};
 use crate::derived::Derived;
 use crate::file::SourceFile;
 use crate::lines::{self, Found, RawLine, Start};
+
+/// A rollout, with its index among the session's files.
+pub(super) type Member<'a> = (u32, &'a SourceFile, Arc<Head>);
 
 pub(super) struct Segment<'a> {
     /// Lines that have been read, and not yet taken.
@@ -43,11 +47,7 @@ impl<'a> Segment<'a> {
     }
 
     /// The whole of a rollout or, with `end`, the history that it has before that ordinal.
-    pub(super) fn open(
-        (index, file, head): &'a (u32, &'a SourceFile, Head),
-        end: Option<u64>,
-        batch_bytes: u64,
-    ) -> Result<Self> {
+    pub(super) fn open((index, file, head): &'a Member<'a>, end: Option<u64>, batch_bytes: u64) -> Result<Self> {
         let rest = Unread { file, index: *index, head, batch_bytes, end, next: Start::FIRST, last_ordinal: None };
         let (copied, flaws) = if end.is_some() { (usize::MAX, None) } else { (0, Some(Vec::new())) };
         let mut segment = Self { batch: Vec::new(), rest: Some(rest), copied, flaws };
@@ -120,6 +120,8 @@ impl Unread<'_> {
             if body.is_some() && ordinal.zip(self.end).is_some_and(|(ordinal, end)| ordinal >= end) {
                 return false;
             }
+            // A fork's provider and instructions are those of its own first line.
+            let body = body.filter(|body| self.end.is_none() || !matches!(body, Body::Meta { .. }));
             batch.extend(body.map(|body| Line { at, ordinal, is_own: true, body }));
             true
         };

@@ -51,6 +51,8 @@ pub(super) struct ThreadReader<'a> {
     /// Whether the file marks turns. If not, each prompt starts one.
     marks_turns: bool,
     reports_usage: bool,
+    /// Whether its `session_meta` has been read. Any other is a copy of its parent's.
+    has_meta: bool,
     /// What Codex calls the current turn is only a compaction that the user asked for.
     in_manual_compaction: bool,
     response: Option<OpenResponse<'a>>,
@@ -94,6 +96,7 @@ impl<'a> ThreadReader<'a> {
             marks_turns,
             reports_usage,
             lines,
+            has_meta: false,
             in_manual_compaction: false,
             response: None,
             ready: head.started,
@@ -203,8 +206,9 @@ impl<'a> ThreadReader<'a> {
     fn configure(&mut self, body: Body) {
         let settings = &mut self.thread.settings;
         match body {
-            Body::Meta { cwd, provider, instructions } if settings.cwd.is_none() => {
-                settings.cwd = cwd;
+            Body::Meta { cwd, provider, instructions } if !self.has_meta => {
+                self.has_meta = true;
+                settings.cwd = cwd.or(settings.cwd.take());
                 settings.provider = provider;
                 settings.instructions = instructions;
             }

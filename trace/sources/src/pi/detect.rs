@@ -1,4 +1,4 @@
-//! Recognising pi's files, and finding the sessions that each was forked from.
+//! Recognising pi's files, and finding the session that each was forked from.
 
 use std::collections::HashMap;
 
@@ -30,7 +30,7 @@ impl Detect for Head {
             return Ok(None);
         }
         let mut head = None;
-        lines::first_records(file, |line, record| {
+        lines::first_records(file, |number, record| {
             let has = |key| record.members().any(|(name, _)| name == key);
             match record.str("type").as_deref() {
                 Some("session") if has("id") && has("cwd") => head = Some(Head::of(&record)),
@@ -39,26 +39,26 @@ impl Detect for Head {
                 }
                 _ => {}
             }
-            head.is_none() && line < SNIFF_LINES
+            head.is_none() && number < SNIFF_LINES
         })?;
         Ok(head)
     }
 
-    /// Each file is a session. A fork starts with a copy of its parent's entries, so it reads its ancestors too.
+    /// Each file is a session. A fork starts with a copy of its parent's entries, so it reads that file too.
     fn group(mut candidates: Vec<Candidate<Head>>, skipped_copies: &mut SkippedCopies) -> Vec<SessionFiles> {
         candidates.sort_by_cached_key(|it| (it.head.started, it.head.id.clone(), u64::MAX - it.file.stored_bytes()));
         candidates.dedup_by(|later, kept| {
             (&later.head.id, later.head.started) == (&kept.head.id, kept.head.started)
-                && skipped_copies.skip(&later.file, &kept.file)
+                && skipped_copies.skip(later, kept, |it| &it.file)
         });
         let mut groups = Vec::<SessionFiles>::new();
         let mut by_id = HashMap::<String, usize>::new();
         for Candidate { file, head, .. } in candidates {
             // Only an older session can be a parent, which also rules out a cycle.
             let parent = head.parent.and_then(|parent| by_id.get(&parent));
-            let ancestors = parent.map(|parent| groups[*parent].1.clone()).unwrap_or_default();
+            let parent = parent.and_then(|parent| groups[*parent].1.first().cloned());
             by_id.insert(head.id.clone(), groups.len());
-            groups.push((head.id, [file].into_iter().chain(ancestors).collect()));
+            groups.push((head.id, [file].into_iter().chain(parent).collect()));
         }
         groups
     }

@@ -20,7 +20,7 @@ pub(crate) struct Thread {
     pub(crate) name: Option<String>,
     pub(crate) settings: Settings,
     pub(crate) spawn: Option<Spawn>,
-    /// How a turn ended that the steps leave open, where that is known from elsewhere.
+    /// How its last turn ended, where that is known from elsewhere. But for a failure, the steps count for more.
     pub(crate) ending: Option<Outcome>,
     pub(crate) steps: Vec<Step>,
 }
@@ -113,6 +113,8 @@ pub(crate) struct ToolResult {
     pub(crate) success_means_zero: bool,
     /// The file that the call wrote is new.
     pub(crate) created_file: bool,
+    /// The tool ends the turn, so the model is not asked again.
+    pub(crate) ends_turn: bool,
 }
 
 pub(crate) struct Compaction {

@@ -6,6 +6,7 @@
 //! | The same | Another reply | Goes on: a hook or a retry kept it alive |
 //! | Anything | An interrupt | Is interrupted |
 //! | A prompt | A prompt | Takes both |
+//! | A result of a tool that ends the turn | A prompt, or nothing | Is completed |
 //! | A result | A prompt, at once | Takes the prompt, which was typed while it ran |
 //! | A refusal, or any step before a rewind | A prompt | Is interrupted |
 //! | A call, or a result long ago | A prompt, or nothing | Has no end |
@@ -54,6 +55,7 @@ enum LatestInTurn {
     Reply,
     Result,
     Refusal,
+    FinalResult,
 }
 
 #[derive(Default)]
@@ -205,9 +207,11 @@ impl StepReader {
                 self.request_call(at, inference, *call, position, out);
             }
         }
+        let is_last = || !self.steps.iter().any(|step| matches!(step.body, Body::Reply(_)));
         let outcome = match response.status {
             InferenceStatus::Failed => Outcome::Failed,
             InferenceStatus::Cancelled => Outcome::Interrupted,
+            _ if self.ending == Some(Outcome::Failed) && is_last() => Outcome::Failed,
             _ => Outcome::Completed,
         };
         let error = response.error.clone();
@@ -261,7 +265,7 @@ impl StepReader {
     }
 
     fn result(&mut self, at: At, result: ToolResult, is_own: bool, out: &mut Derived) {
-        let ToolResult { call_id, json, mut result, success_means_zero, created_file } = result;
+        let ToolResult { call_id, json, mut result, success_means_zero, created_file, ends_turn } = result;
         self.unanswered.retain(|open| *open != call_id);
         let mut origin = Origin::Carried;
         if let Some(call) = self.calls.get_mut(&call_id) {
@@ -275,14 +279,19 @@ impl StepReader {
                     let change = if created_file { Change::Add } else { Change::Update };
                     result.files.push(FileChange::new(relative(self.thread.settings.cwd.as_deref(), &path), change));
                 }
-                if self.latest != LatestInTurn::Refusal {
-                    let is_refusal = result.status == CallStatus::Denied;
-                    self.latest = if is_refusal { LatestInTurn::Refusal } else { LatestInTurn::Result };
-                }
+                self.latest = match self.latest {
+                    _ if ends_turn => LatestInTurn::FinalResult,
+                    LatestInTurn::Refusal | LatestInTurn::FinalResult => self.latest,
+                    _ if result.status == CallStatus::Denied => LatestInTurn::Refusal,
+                    _ => LatestInTurn::Result,
+                };
                 self.thread.finish_call(out.at(at), id, result);
             }
         }
         self.add(at, Item::new(ItemKind::Result(call_id), origin, json), out);
+        if self.latest == LatestInTurn::FinalResult && self.unanswered.is_empty() && !self.turn_goes_on() {
+            self.end_turn(at, Outcome::Completed, None, out);
+        }
     }
 
     /// Ends the calls that have no result, and withdraws their items. Returns whether there was such an item.

@@ -4,6 +4,7 @@ mod conversation;
 mod document;
 mod stream;
 
+pub use self::stream::usage_beside_totals;
 use super::compose::{Json, list};
 use super::translate::{self, text_part};
 use super::{Codec, Prompt, ToolSpec, Wire, classify, failure};

@@ -16,6 +16,7 @@ pub(super) struct Reader {
     /// The blocks that have started and not stopped.
     blocks: BTreeMap<u64, Block>,
     stop_reason: Option<String>,
+    beside_totals: Usage,
 }
 
 struct Block {
@@ -34,7 +35,7 @@ impl EventReader for Reader {
             "message_start" => {
                 let message = event.object("message");
                 decoded.id = message.string("id");
-                update_usage(&message, decoded);
+                self.update_usage(&message, decoded);
             }
             "content_block_start" => {
                 let Some(start) = event.get("content_block") else { return };
@@ -50,9 +51,10 @@ impl EventReader for Reader {
             "content_block_stop" => decoded.items.extend(self.blocks.remove(&index).and_then(Block::item)),
             "message_delta" => {
                 self.stop_reason = event.object("delta").string("stop_reason").or(self.stop_reason.take());
-                update_usage(&event, decoded);
+                self.update_usage(&event, decoded);
             }
             "message_stop" => {
+                decoded.usage.iter_mut().for_each(|usage| *usage += std::mem::take(&mut self.beside_totals));
                 decoded.items.extend(std::mem::take(&mut self.blocks).into_values().filter_map(Block::item));
                 match self.stop_reason.as_deref() {
                     Some(reason @ ("max_tokens" | "refusal" | "pause_turn" | "schema_enforcement_failed")) => {
@@ -110,23 +112,44 @@ impl Block {
     }
 }
 
-/// Reads the usage in `holder`. Each count is a running total, and a count that is absent keeps its earlier value.
-fn update_usage(holder: &Object<'_>, decoded: &mut Decoded) {
-    let Some(counts) = holder.get("usage").and_then(Object::of) else { return };
-    let old = decoded.usage.unwrap_or_default();
-    let cached_input = counts.number("cache_read_input_tokens").unwrap_or(old.cached_input);
-    let cache_write_input = counts.number("cache_creation_input_tokens").unwrap_or(old.cache_write_input);
-    let uncached: u64 = counts.number("input_tokens").unwrap_or(uncached(&old));
-    decoded.usage = Some(Usage {
-        input: uncached.saturating_add(cached_input).saturating_add(cache_write_input),
-        cached_input,
-        cache_write_input,
-        output: counts.number("output_tokens").unwrap_or(old.output),
-        reasoning_output: counts
-            .object("output_tokens_details")
-            .number("thinking_tokens")
-            .unwrap_or(old.reasoning_output),
-    });
+impl Reader {
+    /// Reads the usage in `holder`. Each count is a running total, and a count that is absent keeps its earlier value.
+    fn update_usage(&mut self, holder: &Object<'_>, decoded: &mut Decoded) {
+        let Some(counts) = holder.get("usage").and_then(Object::of) else { return };
+        if counts.get("iterations").is_some() {
+            self.beside_totals = usage_beside_totals(&counts);
+        }
+        let old = decoded.usage.unwrap_or_default();
+        let cached_input = counts.number("cache_read_input_tokens").unwrap_or(old.cached_input);
+        let cache_write_input = counts.number("cache_creation_input_tokens").unwrap_or(old.cache_write_input);
+        let uncached: u64 = counts.number("input_tokens").unwrap_or(uncached(&old));
+        decoded.usage = Some(Usage {
+            input: uncached.saturating_add(cached_input).saturating_add(cache_write_input),
+            cached_input,
+            cache_write_input,
+            output: counts.number("output_tokens").unwrap_or(old.output),
+            reasoning_output: counts
+                .object("output_tokens_details")
+                .number("thinking_tokens")
+                .unwrap_or(old.reasoning_output),
+        });
+    }
+}
+
+/// The tokens that a message's `counts` list in `iterations` and leave out of its totals: those of an advisor, and of a
+/// compaction by the provider.
+pub fn usage_beside_totals(counts: &Object<'_>) -> Usage {
+    let mut sum = Usage::default();
+    for (_, iteration) in counts.get("iterations").into_iter().flat_map(json::objects) {
+        if matches!(iteration.str("type").as_deref(), Some("advisor_message" | "compaction")) {
+            let count = |name| iteration.number::<u64>(name).unwrap_or(0);
+            let cached_input = count("cache_read_input_tokens");
+            let cache_write_input = count("cache_creation_input_tokens");
+            let input = count("input_tokens").saturating_add(cached_input).saturating_add(cache_write_input);
+            sum += Usage { cached_input, cache_write_input, ..Usage::new(input, count("output_tokens")) };
+        }
+    }
+    sum
 }
 
 /// What Anthropic calls `input_tokens`.

@@ -1,5 +1,7 @@
 //! The lines of a bundle's event log.
 
+use std::sync::Arc;
+
 use rollbook_core::error::Result;
 use rollbook_core::event::Place;
 use rollbook_core::json::Object;
@@ -26,10 +28,10 @@ impl LogEvent {
     }
 }
 
-pub(super) fn read(file: &SourceFile, index: u32, out: &mut Derived) -> Result<Vec<LogEvent>> {
+pub(super) fn read(file: &Arc<SourceFile>, index: u32, out: &mut Derived) -> Result<Vec<LogEvent>> {
     let mut events = Vec::new();
     let mut last = None;
-    lines::records(&file.opened()?, index, &[], out, |line, record, out| {
+    lines::records(&file.opened(), index, &[], out, |line, record, out| {
         let place = Place::new(index, line.number);
         let seq: Option<u64> = record.number("seq");
         if let Some((seq, last)) = seq.zip(last).filter(|(seq, last)| seq <= last) {

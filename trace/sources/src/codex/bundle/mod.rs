@@ -27,6 +27,7 @@ use self::payloads::Payloads;
 pub(super) use self::reader::Reader;
 pub(super) use self::request::{PendingRequest, fingerprint};
 use super::NAME;
+use super::head::Head;
 use crate::derived::{At, Derived};
 use crate::file::SourceFile;
 
@@ -49,16 +50,18 @@ impl Start {
     pub(super) fn of(start: &[u8]) -> Option<Self> {
         memchr::memmem::find(start, b"\"wall_time_unix_ms\"")?;
         let start = rollbook_core::json::without_bom(start);
-        start.split(|byte| *byte == b'\n').take(4).filter_map(Object::parse).find_map(|event| {
-            let fields = event.object("payload");
-            event.get("seq").and(fields.get("type"))?;
-            Some(Self {
-                root: fields.string("root_thread_id").or_else(|| event.string("rollout_id"))?,
-                trace: fields.string("trace_id"),
-                time: Some(Timestamp(event.number("wall_time_unix_ms")?)),
-                schema: event.number("schema_version"),
-            })
-        })
+        start.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()).take(4).filter_map(Object::parse).find_map(
+            |event| {
+                let fields = event.object("payload");
+                event.get("seq").and(fields.get("type"))?;
+                Some(Self {
+                    root: fields.string("root_thread_id").or_else(|| event.string("rollout_id"))?,
+                    trace: fields.string("trace_id"),
+                    time: Some(Timestamp(event.number("wall_time_unix_ms")?)),
+                    schema: event.number("schema_version"),
+                })
+            },
+        )
     }
 }
 
@@ -85,21 +88,16 @@ pub(super) fn files(log: &SourceFile, taken: &mut HashSet<PathBuf>) -> Vec<Arc<S
         name.as_mut_os_string().push("+");
     }
     let beside = ["manifest.json", "state.json"].into_iter().filter_map(|name| log.companion(name));
-    let payloads =
-        walkdir::WalkDir::new(payloads_folder(log)).follow_root_links(false).min_depth(1).sort_by_file_name();
-    let payloads = payloads.into_iter().flatten().filter(|entry| entry.file_type().is_file());
-    let paths =
-        [log.path.clone()].into_iter().chain(beside.map(|file| folder.join(file.path.file_name().unwrap_or_default())));
-    let file = |path: PathBuf| {
-        let name = name.join(path.strip_prefix(folder).ok()?).to_string_lossy().into_owned();
-        Some(Arc::new(SourceFile::on_disk(&path, name)))
+    let files = [log.clone()].into_iter().chain(beside.map(Arc::unwrap_or_clone));
+    let rename = |file: SourceFile| {
+        Some(Arc::new(file.named(&name.join(file.path.strip_prefix(folder).ok()?).to_string_lossy())))
     };
-    paths.chain(payloads.map(walkdir::DirEntry::into_path)).filter_map(file).collect()
+    files.chain(log.companions_below(&payloads_folder(log))).filter_map(rename).collect()
 }
 
 /// One bundle among a session's files.
 pub(super) struct Bundle<'a> {
-    log: &'a SourceFile,
+    log: &'a Arc<SourceFile>,
     index: u32,
     root: String,
     schema: Option<u32>,
@@ -114,6 +112,9 @@ impl<'a> Bundle<'a> {
         let mut index = 0;
         while let Some(log) = files.get(index) {
             index += 1;
+            if Head::remembered(log)?.is_some() {
+                continue;
+            }
             let Some(Start { root, time, schema, .. }) = Start::of(&log.start()?) else { continue };
             let folder = Path::new(&log.name).parent().unwrap_or(Path::new(""));
             let inside = |file: &&Arc<SourceFile>| {

@@ -1,0 +1,189 @@
+//! Finding the sessions in files and folders, by content.
+
+mod search;
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rollbook_core::data::Data;
+use rollbook_core::error::{Error, IoContext, Result};
+use rollbook_core::log::Reader;
+use rollbook_sources::{Agent, SessionFiles, SourceFile};
+
+use self::search::Search;
+use crate::Trace;
+
+/// A session that has been found and not yet read.
+#[derive(Clone)]
+pub struct Source {
+    path: PathBuf,
+    kind: Kind,
+}
+
+#[derive(Clone)]
+enum Kind {
+    /// A log or bundle at the source's path.
+    Log,
+    /// A log or bundle that is compressed, in an archive, or from a stream.
+    PackedLog(Arc<SourceFile>),
+    /// Another agent's session: its id and all its files.
+    Foreign(SessionFiles),
+}
+
+impl Source {
+    /// The sessions in these files, folders and archives. Files that belong together make one session.
+    ///
+    /// A folder is searched to any depth, through links and archives, and files in it that hold no session are passed
+    /// over. The second value lists what could not be read there, the sessions in formats that are not read, and each
+    /// copy of a file that differs from the one that is read.
+    ///
+    /// # Errors
+    /// If one of `paths` itself cannot be read or holds no session.
+    pub fn find(paths: &[impl AsRef<Path>]) -> Result<(Vec<Self>, Vec<Error>)> {
+        let mut search = Search::default();
+        let mut members = Vec::new();
+        for path in paths.iter().map(AsRef::as_ref) {
+            match archive_around(path) {
+                Some(archive) => members.push((archive, path)),
+                None => search.path(path)?,
+            }
+        }
+        let (mut sources, unreadable) = Self::found_by(search);
+        for (archive, path) in members {
+            sources.append(&mut Self::in_archive(archive, path)?);
+        }
+        Ok((sources, unreadable))
+    }
+
+    /// Like [`Source::find`], for the file or archive that `stream` gives. `name` stands for its path in messages.
+    ///
+    /// # Errors
+    /// If `stream` cannot be read or holds no session.
+    pub fn find_in_stream(name: impl AsRef<Path>, stream: impl Read) -> Result<(Vec<Self>, Vec<Error>)> {
+        let mut search = Search::default();
+        search.stream(name.as_ref(), stream)?;
+        Ok(Self::found_by(search))
+    }
+
+    fn found_by(Search { logs, foreign, mut unreadable, .. }: Search) -> (Vec<Self>, Vec<Error>) {
+        let (foreign, skipped_copies) = foreign.sessions();
+        unreadable.extend(skipped_copies);
+        let logs = logs.into_iter().map(|file| Self {
+            path: file.path.clone(),
+            kind: if file.is_on_disk() && file.is_plain() { Kind::Log } else { Kind::PackedLog(file.into()) },
+        });
+        let foreign = foreign.into_iter().map(|(id, files)| {
+            let path = files.first().map(|file| file.path.clone()).unwrap_or_default();
+            Self { path, kind: Kind::Foreign((id, files)) }
+        });
+        (logs.chain(foreign).collect(), unreadable)
+    }
+
+    /// The sessions at `path`, which leads into `archive` as the paths in messages do.
+    fn in_archive(archive: &Path, path: &Path) -> Result<Vec<Self>> {
+        let (mut named, others): (Vec<_>, Vec<_>) =
+            Self::find(&[archive])?.0.into_iter().partition(|source| source.path.starts_with(path));
+        if named.is_empty() {
+            let has_file = |source: &Self| source.foreign_files().into_iter().flatten().any(|file| file.path == path);
+            named.extend(others.into_iter().find(has_file));
+        }
+        if named.is_empty() {
+            let reason = format!("the archive {} has no session by that name", archive.display());
+            return Err(Error::NotASession { path: path.to_owned(), reason });
+        }
+        Ok(named)
+    }
+
+    /// The one session at `path`.
+    ///
+    /// # Errors
+    /// If `path` cannot be read, or holds no session or several.
+    pub fn one(path: &Path) -> Result<Self> {
+        Self::only(path, Self::find(&[path])?.0)
+    }
+
+    /// The only one of the `sources` that were found at `path`.
+    ///
+    /// # Errors
+    /// If there are several.
+    pub fn only(path: &Path, sources: Vec<Self>) -> Result<Self> {
+        <[Self; 1]>::try_from(sources).map(|[source]| source).map_err(|several| Error::SeveralSessions {
+            path: path.to_owned(),
+            sessions: several.into_iter().map(|source| (source.id(), source.path)).collect(),
+        })
+    }
+
+    pub(crate) fn log(path: PathBuf) -> Self {
+        Self { path, kind: Kind::Log }
+    }
+
+    /// The session's id. For a log or bundle, which has not been read yet, it is the file's name.
+    pub fn id(&self) -> String {
+        let stem = |path: &Path| path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        match &self.kind {
+            Kind::Log => stem(&self.path),
+            Kind::PackedLog(file) => stem(Path::new(file.plain_name())),
+            Kind::Foreign((id, _)) => id.clone(),
+        }
+    }
+
+    /// Its file; of several, the first.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The size of its files. For a log, that leaves out content that it shares with others.
+    pub fn bytes(&self) -> u64 {
+        match &self.kind {
+            Kind::Log => self.path.metadata().map_or(0, |metadata| metadata.len()),
+            Kind::PackedLog(file) => file.stored_bytes(),
+            Kind::Foreign((_, files)) => files.iter().map(|file| file.stored_bytes()).sum(),
+        }
+    }
+
+    pub(crate) fn foreign_files(&self) -> Option<&[Arc<SourceFile>]> {
+        if let Kind::Foreign((_, files)) = &self.kind { Some(files) } else { None }
+    }
+
+    /// Reads it. Nothing is written, here or beside the source.
+    ///
+    /// # Errors
+    /// If its files cannot be read at all.
+    pub fn read(&self) -> Result<Trace> {
+        self.read_by(Trace::derive)
+    }
+
+    /// Like [`Source::read`], with `derive` to read another agent's files, in place or imported.
+    pub(crate) fn read_by(&self, derive: impl FnOnce(&str, Vec<Arc<SourceFile>>) -> Result<Trace>) -> Result<Trace> {
+        let log = match &self.kind {
+            Kind::Log => Data::open(&self.path),
+            Kind::PackedLog(file) => file.opened().data().cloned(),
+            Kind::Foreign((id, files)) => return derive(id, files.clone()),
+        };
+        Trace::from_log_by(Reader::new(&self.path, log.doing("read", &self.path)?), derive)
+    }
+}
+
+/// The file that `path` leads into as if it were a folder.
+pub(crate) fn archive_around(path: &Path) -> Option<&Path> {
+    path.ancestors().find(|place| place.exists()).filter(|place| *place != path && place.is_file())
+}
+
+impl Trace {
+    /// The agent or format that its files are from; `None` for Rollbook's own log.
+    ///
+    /// # Errors
+    /// If its files cannot be read.
+    pub fn source_agent(&self) -> Result<Option<&'static Agent>> {
+        Agent::of_files(self.source_files())
+    }
+
+    /// Reads the one session at `path`: a log, a bundle, or another agent's file or folder.
+    ///
+    /// # Errors
+    /// If `path` cannot be read, or holds no session or several.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Source::one(path.as_ref())?.read()
+    }
+}
