@@ -109,14 +109,16 @@ impl Unpacker<'_> {
             let entry = zip.by_index_raw(index)?;
             // Some programs on Windows write their own separator.
             let name = String::from_utf8_lossy(entry.name_raw()).replace('\\', "/");
-            let size = entry.size();
+            let size = entry.size().max(entry.compressed_size());
+            // Such a member is kept as it is stored, which makes it one more compressed file.
+            let is_zstd = entry.compression() == zip::CompressionMethod::ZSTD;
             if !entry.is_file() {
                 continue;
             }
             drop(entry);
             let path = self.path_of(Path::new(&name));
-            let member = zip.by_index(index).map_err(io::Error::from).and_then(|entry| worth_keeping(&path, entry));
-            match member {
+            let entry = if is_zstd { zip.by_index_raw(index) } else { zip.by_index(index) };
+            match entry.map_err(io::Error::from).and_then(|entry| worth_keeping(&path, entry)) {
                 Ok(Some(content)) => {
                     self.allowance.spend(size)?;
                     // One byte more is asked for, since the checksum is tested when the end is reached.

@@ -1,5 +1,7 @@
 //! Finding other agents' sessions among files, and deriving the events of one.
 
+use std::cell::LazyCell;
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -14,6 +16,7 @@ use crate::copies::SkippedCopies;
 use crate::derived::{Derived, EventSink};
 use crate::detect::{AnyCandidates, SessionFiles};
 use crate::file::{self, SourceFile};
+use crate::lines::mentions;
 use crate::unsupported;
 
 fn readers() -> impl Iterator<Item = (&'static Agent, &'static Reader)> {
@@ -24,11 +27,14 @@ fn readers() -> impl Iterator<Item = (&'static Agent, &'static Reader)> {
 pub struct Finder {
     by_format: Vec<Box<dyn AnyCandidates>>,
     claimed: Vec<PathBuf>,
+    /// The files that were refused and that name a session, each with that session's id.
+    streams: Vec<(PathBuf, String)>,
 }
 
 impl Default for Finder {
     fn default() -> Self {
-        Self { by_format: readers().map(|(_, reader)| (reader.candidates)()).collect(), claimed: Vec::new() }
+        let by_format = readers().map(|(_, reader)| (reader.candidates)()).collect();
+        Self { by_format, claimed: Vec::new(), streams: Vec::new() }
     }
 }
 
@@ -49,7 +55,9 @@ impl Finder {
                 return Ok(true);
             }
         }
-        unsupported::unrecognised(&file, start)?.map_or(Ok(false), refuse)
+        let Some(reason) = unsupported::unrecognised(&file, start)? else { return Ok(false) };
+        self.streams.extend(unsupported::streamed_session(start).map(|id| (file.path.clone(), id)));
+        refuse(reason)
     }
 
     /// The agents and formats whose files are read, for messages.
@@ -62,11 +70,25 @@ impl Finder {
         self.claimed.iter().rposition(|claimed| claimed == folder).map(|at| self.claimed.swap_remove(at)).is_some()
     }
 
-    /// The sessions, and an error for each copy of a file that differs from the copy that is read.
-    pub fn sessions(self) -> (Vec<SessionFiles>, Vec<Error>) {
+    /// The sessions. `errors` gains one for each copy of a file that differs from the copy that is read.
+    ///
+    /// It loses the refusals of files that turn out to be part of a session, or to be a stream of events that tells of
+    /// one that is read. `logs` are the Rollbook logs that were found.
+    pub fn sessions(self, logs: &[SourceFile], errors: &mut Vec<Error>) -> Vec<SessionFiles> {
         let mut skipped_copies = SkippedCopies::default();
-        let sessions = self.by_format.into_iter().flat_map(|found| found.group(&mut skipped_copies)).collect();
-        (sessions, skipped_copies.0)
+        let sessions: Vec<_> = self.by_format.into_iter().flat_map(|found| found.group(&mut skipped_copies)).collect();
+        if !errors.is_empty() {
+            let ids: HashSet<_> = sessions.iter().map(|(id, _)| id).collect();
+            // A log's first event has its id.
+            let log_starts = LazyCell::new(|| Vec::from_iter(logs.iter().filter_map(|log| log.start().ok())));
+            let is_read = |id: &String| ids.contains(id) || log_starts.iter().any(|start| mentions(start, id));
+            let streams = self.streams.iter().filter(|(_, id)| is_read(id)).map(|(path, _)| path);
+            let files = sessions.iter().flat_map(|(_, files)| files).map(|file| &file.path);
+            let covered: HashSet<_> = files.chain(streams).collect();
+            errors.retain(|error| !matches!(error, Error::Unsupported { path, .. } if covered.contains(path)));
+        }
+        errors.append(&mut skipped_copies.0);
+        sessions
     }
 }
 

@@ -83,13 +83,10 @@ pub(crate) fn unrecognised(file: &SourceFile, start: &[u8]) -> Result<Option<Str
     if start.starts_with(b"SQLite format 3\0") {
         return Ok(name.starts_with("opencode").then(|| not_read("OpenCode's database")));
     }
-    if is_json {
-        let known = BY_WORDS.iter().find(|(_, words)| words.iter().all(|word| mentions(start, word)));
-        let what =
-            known.map(|(what, _)| *what).or(has_messages(start).then_some("a conversation in an unknown format"));
-        if let Some(what) = what {
-            return Ok(Some(not_read(what)));
-        }
+    if let Some(reason) =
+        is_json.then(|| described_json(start, name.ends_with(".jsonl") || file.form().has_records())).flatten()
+    {
+        return Ok(Some(reason));
     }
     // macOS puts a file of attributes beside each file that it packs or copies to another system.
     if name.starts_with("._") || ![".jsonl", ".ndjson", ".rollbook"].iter().any(|it| name.ends_with(it)) {
@@ -100,6 +97,23 @@ pub(crate) fn unrecognised(file: &SourceFile, start: &[u8]) -> Result<Option<Str
     }
     let has_records = start.trim_ascii().is_empty() || any_first_record(file, |it| it.members().next().is_some())?;
     Ok((!has_records).then(|| "it is named as sessions are, but none of its first lines is a JSON record".into()))
+}
+
+fn described_json(start: &[u8], has_records: bool) -> Option<String> {
+    let has_all = |words: &[&str]| words.iter().all(|word| mentions(start, word));
+    if has_all(&["\"step_id\"", "\"source\"", "\"steps\""]) {
+        return Some("it looks like an ATIF trajectory, but is not one JSON object with an `agent` and `steps`".into());
+    }
+    let known = BY_WORDS.iter().find(|(_, words)| has_all(words)).map(|(what, _)| *what);
+    known.or(is_conversation(start, has_records).then_some("a conversation in an unknown format")).map(not_read)
+}
+
+/// The id of the session that a stream of events with this `start` tells of.
+pub(crate) fn streamed_session(start: &[u8]) -> Option<String> {
+    let tokens: Vec<_> = json::tokens(start).map(|(_, place)| &start[place]).collect();
+    let id = tokens.windows(2).find(|pair| matches!(pair[0], b"thread_id" | b"session_id"))?[1];
+    // Only a random id is sure to be that of one session.
+    uuid::Uuid::try_parse_ascii(id).ok().map(|_| String::from_utf8_lossy(id).into_owned())
 }
 
 fn not_read(what: &str) -> String {
@@ -115,11 +129,19 @@ fn any_first_record(file: &SourceFile, test: fn(&Object<'_>) -> bool) -> Result<
     Ok(found)
 }
 
-/// Whether `start` has something that a user or a model said.
-fn has_messages(start: &[u8]) -> bool {
+/// Whether `start` has something that a user said. One request to a model, or one response, is no session.
+fn is_conversation(start: &[u8], has_records: bool) -> bool {
     let tokens: Vec<_> = json::tokens(start).map(|(kind, place)| (kind, &start[place])).collect();
+    let has_key = |key: &[u8]| tokens.contains(&(TokenKind::Key, key));
     let is_role = |pair: &[(TokenKind, &[u8])]| {
-        matches!(pair, [(TokenKind::Key, b"role"), (TokenKind::String, b"user" | b"assistant" | b"system" | b"model")])
+        matches!(pair, [(TokenKind::Key, b"role"), (TokenKind::String, b"user" | b"system")])
     };
-    tokens.windows(2).any(is_role) && tokens.iter().any(|it| matches!(it, (TokenKind::Key, b"content" | b"parts")))
+    let has_messages = tokens.windows(2).any(is_role) && (has_key(b"content") || has_key(b"parts"));
+    let mut depth = 0;
+    let names_its_model = tokens.iter().any(|(kind, text)| {
+        depth += i32::from(matches!(kind, TokenKind::OpenObject | TokenKind::OpenArray));
+        depth -= i32::from(*kind == TokenKind::Close);
+        depth == 1 && (*kind, *text) == (TokenKind::Key, b"model")
+    });
+    has_messages && (has_records || (has_key(b"messages") && !names_its_model))
 }

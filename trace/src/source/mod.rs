@@ -67,8 +67,7 @@ impl Source {
     }
 
     fn found_by(Search { logs, foreign, mut unreadable, .. }: Search) -> (Vec<Self>, Vec<Error>) {
-        let (foreign, skipped_copies) = foreign.sessions();
-        unreadable.extend(skipped_copies);
+        let foreign = foreign.sessions(&logs, &mut unreadable);
         let logs = logs.into_iter().map(|file| Self {
             path: file.path.clone(),
             kind: if file.is_on_disk() && file.is_plain() { Kind::Log } else { Kind::PackedLog(file.into()) },

@@ -182,7 +182,8 @@ fn a_session_that_is_not_read_is_named_and_never_taken_for_another_agents() {
         json!({"type": "session_start", "id": "d", "title": "hi"}),
         json!({"type": "message", "id": "m", "parentId": "d", "timestamp": "2026-01-01T00:00:00Z", "message": said}),
     ];
-    let cases: [(Vec<u8>, &str); 10] = [
+    let cases: [(Vec<u8>, &str); 11] = [
+        (format!("// Saved.\n{}", json!({"steps": [{"step_id": 1, "source": "user"}]})).into(), "an ATIF trajectory"),
         (text(&[claude_like("q", json!({"role": "user", "parts": [{"text": "hi"}]}))]).into(), "Qwen Code"),
         (text(&[claude_like("session-0a1b2c3d-0000-4000-8000-000000000001", said.clone())]).into(), "iFlow"),
         (text(&droid).into(), "Droid"),
@@ -199,6 +200,7 @@ fn a_session_that_is_not_read_is_named_and_never_taken_for_another_agents() {
         let file = folder.write("other.jsonl", bytes);
         folder.write("history.jsonl", text(&[json!({"session_id": "a", "ts": 1, "text": "hi"})]));
         folder.write("settings.json", format!("{:#}", json!({"role": "user", "model": "m"})));
+        folder.write("request.json", json!({"model": "m", "messages": [said]}).to_string());
         folder.write("._other.jsonl", b"\0\x05\x16\x07");
         let (sessions, errors) = search(&folder);
         let is_named = |error: &String| error.starts_with("other.jsonl was not read") && error.contains(what);
@@ -242,4 +244,15 @@ fn a_small_file_that_would_cost_far_more_than_a_session_is_refused() {
         let error = Trace::open(Folder::of(&[]).write("a", bytes)).unwrap_err().to_string();
         assert!(error.contains(reason), "{reason}: {error}");
     }
+}
+
+#[test]
+fn a_stream_of_events_is_named_unless_its_session_is_read() {
+    let [read, missing] = [1, 2].map(|number| format!("0a1b2c3d-0000-4000-8000-00000000000{number}"));
+    let folder = Folder::of(&[&Rollout::paginated(&read).turn("hi", "ho")]);
+    for (name, id) in [("read.jsonl", read), ("missing.jsonl", missing)] {
+        folder.write(name, text(&[json!({"type": "thread.started", "thread_id": id})]));
+    }
+    let (_, errors) = search(&folder);
+    assert!(matches!(&errors[..], [it] if it.starts_with("missing.jsonl") && it.contains("codex exec")), "{errors:?}");
 }

@@ -107,6 +107,11 @@ impl Form {
         self == Self::default()
     }
 
+    /// Whether it is known to be a series of records, and not one document.
+    pub(crate) fn has_records(self) -> bool {
+        self.records != Records::AsWritten
+    }
+
     /// The content of `stored` as its agent wrote it.
     pub(crate) fn content(self, stored: &Data) -> io::Result<Box<dyn BufRead>> {
         let stored = stored.reader(0)?;
@@ -118,7 +123,7 @@ impl Form {
         if self.utf16.is_some() {
             content = Box::new(DecodeReaderBytesBuilder::new().encoding(self.utf16).strip_bom(true).build(content));
         }
-        if self.records != Records::AsWritten {
+        if self.has_records() {
             content = Box::new(OneALine::keeping_line_numbers(BufReader::new(content)));
         }
         Ok(Box::new(BufReader::new(content)))
