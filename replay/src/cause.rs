@@ -1,6 +1,6 @@
 //! The causes of differences, and which cause each part of a request or a session has.
 
-use rollbook_core::wire::diff::Part;
+use rollbook_core::wire::diff::{self, Part};
 use rollbook_trace::event::{Item, ItemKind, Origin, Role};
 use serde::Serialize;
 use serde_json::Value;
@@ -102,12 +102,20 @@ impl Cause {
         }
     }
 
-    /// The cause of an element of a conversation, on any wire. It is judged by the first part of its content that
-    /// differs from that of `other`, or else by its first part.
-    pub(crate) fn of_element(element: &Value, other: Option<&Value>) -> Self {
-        let [own, others] = [Some(element), other].map(|it| it.and_then(|it| it["content"].as_array()));
-        let changed = own.into_iter().flatten().zip(others.into_iter().flatten()).find(|(a, b)| a != b);
-        let part = changed.map_or(&element["content"][0], |(part, _)| part);
+    /// The cause of a difference between two elements of a conversation, on any wire. An element or a part of its
+    /// content that only one side has is judged by itself, and any other by its old side.
+    pub(crate) fn of_elements(sides: [Option<&Value>; 2]) -> Self {
+        let Some(element) = sides[0].or(sides[1]) else { return Self::Outcome };
+        let parts = match sides.map(|side| side?["content"].as_array()) {
+            [Some(old), Some(new)] => diff::elements("", old, new),
+            _ => Vec::new(),
+        };
+        let changed = parts.iter().filter_map(|(_, part)| part.sides[0].or(part.sides[1]));
+        let cause = changed.map(|part| Self::of_content(element, part)).min();
+        cause.unwrap_or_else(|| Self::of_content(element, &element["content"][0]))
+    }
+
+    fn of_content(element: &Value, part: &Value) -> Self {
         let text = part["text"].as_str().or(element["content"].as_str()).unwrap_or_default();
         match (element["type"].as_str().unwrap_or("message"), element["role"].as_str()) {
             ("additional_tools", _) => Self::Tools,

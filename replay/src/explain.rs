@@ -74,7 +74,8 @@ impl Explainer<'_> {
             let cause = match (part, now.wire) {
                 // The index of an item is not that of its piece, since a chat request's head has the system message.
                 (Part::Item(_), Some(wire)) => {
-                    Cause::of_piece(wire, difference.sides[1].map(|it| it.to_string().into()).as_ref())
+                    let item = difference.sides[1].or(difference.sides[0]);
+                    Cause::of_piece(wire, item.map(|it| it.to_string().into()).as_ref())
                 }
                 _ => Cause::of_part(part),
             };

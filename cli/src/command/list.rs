@@ -1,6 +1,7 @@
 //! `rollbook list`
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use rollbook_report::text::objects::outcome_style;
 use rollbook_report::text::summary::bounded;
@@ -51,7 +52,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     rows.extend(summaries.iter().zip(ids).map(|(summary, id)| {
         let (outcome, title) = match &summary.error {
             Some(error) => (Line::styled(BAD, "unreadable"), error),
-            None => (Line::styled(outcome_style(summary.outcome), summary.outcome.as_str()), &summary.title),
+            None => (outcomes(summary), &summary.title),
         };
         let started = summary.started.map(date).unwrap_or_default();
         let turns = match summary.error {
@@ -99,4 +100,16 @@ fn short_ids(ids: &[&str], all: &mut [String]) -> Vec<String> {
         cuts.map(|(at, _)| &id[..at]).find(is_unique).unwrap_or(id).to_owned()
     };
     ids.iter().map(shorten).collect()
+}
+
+/// How a session ended, or how many of its conversations ended in each way: `2 completed, 1 failed`.
+fn outcomes(summary: &Summary) -> Line {
+    let mut counts = BTreeMap::<_, usize>::new();
+    summary.conversations.iter().for_each(|outcome| *counts.entry(*outcome).or_default() += 1);
+    if counts.len() < 2 {
+        return Line::styled(outcome_style(summary.outcome), summary.outcome.as_str());
+    }
+    counts.into_iter().enumerate().fold(Line::default(), |line, (at, (outcome, count))| {
+        line.text(if at == 0 { "" } else { ", " }).with(outcome_style(outcome), format!("{count} {outcome}"))
+    })
 }

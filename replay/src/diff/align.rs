@@ -1,10 +1,10 @@
-//! Pairing the elements of two lists, in order.
+//! Pairing the elements of two lists, in order or in any order.
 //!
 //! The equal start and end are paired first. The rest is paired so as to maximise the total similarity, which keeps one
 //! test run from being paired with a much later run only because both are the same command. Where that would take too
 //! long, the lists are first cut at their equal elements, and then at their similar elements.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, Instant};
 
@@ -82,6 +82,31 @@ pub(super) fn align(a: &[Keys], b: &[Keys]) -> Alignment {
     let mut pairs = Vec::with_capacity(a.len().max(b.len()));
     pair(0, (0, a), (0, b), &mut pairs);
     Alignment { pairs, reordered: None }
+}
+
+/// Pairs two lists whose order does not matter: by each of their keys in turn, and then as `suggest` does.
+///
+/// `suggest` gets the indexes that are left on each side, and returns pairs of them, best first. The result has every
+/// index once, in the first list's order, followed by those that only the second list has.
+pub(super) fn pair_in_any_order<const KEYS: usize>(
+    [a, b]: [&[[u64; KEYS]]; 2],
+    suggest: impl FnOnce([&[usize]; 2]) -> Vec<[usize; 2]>,
+) -> Vec<[Option<usize>; 2]> {
+    let mut partners = vec![None; a.len()];
+    let mut left: BTreeSet<usize> = (0..b.len()).collect();
+    for level in 0..KEYS {
+        let mut places: HashMap<u64, Vec<usize>> = HashMap::new();
+        left.iter().rev().for_each(|at| places.entry(b[*at][level]).or_default().push(*at));
+        for (keys, partner) in a.iter().zip(&mut partners).filter(|(_, partner)| partner.is_none()) {
+            *partner = places.get_mut(&keys[level]).and_then(Vec::pop).and_then(|at| left.take(&at));
+        }
+    }
+    let unpaired = Vec::from_iter((0..a.len()).filter(|at| partners[*at].is_none()));
+    for [x, y] in suggest([&unpaired, &Vec::from_iter(left.iter().copied())]) {
+        partners[x] = partners[x].or_else(|| left.take(&y));
+    }
+    let paired = partners.into_iter().enumerate().map(|(at, partner)| [Some(at), partner]);
+    paired.chain(left.into_iter().map(|at| [None, Some(at)])).collect()
 }
 
 /// Pairs by the key at `level`, and then what lies between those pairs by the next. Each list comes with its offset.

@@ -137,7 +137,7 @@ fn member_changes(Difference { path, sides }: Difference<&String>) -> Vec<Change
 fn item_changes(Difference { path, sides }: Difference<&Bytes>) -> (Cause, Vec<Change>) {
     let values = sides.map(|item| item.map(|item| as_model_sees(item, true)));
     let item = Difference { path, sides: values.each_ref().map(Option::as_ref) };
-    let cause = item.sides[0].map_or(Cause::Outcome, |old| Cause::of_element(old, item.sides[1]));
+    let cause = Cause::of_elements(item.sides);
     let same_type = matches!(item.sides, [Some(old), Some(new)] if old["type"] == new["type"]);
     (cause, if same_type { Change::of(item) } else { replaced_item(&item) })
 }
@@ -174,7 +174,8 @@ pub fn cache(trace: &Trace, earlier: &Inference, later: &Inference) -> Result<Ca
 
     let mut shared_items = a.items.len();
     let is_same = |a: &&Bytes, b: &&Bytes| a == b || as_model_sees(a, true) == as_model_sees(b, true);
-    if let Some((at, item)) = diff::items("input", a.items.iter(), b.items.iter(), Appended::Ignored, is_same).next() {
+    let lists = [&a.items, &b.items].map(Vec::from_iter);
+    if let Some((at, item)) = diff::items("input", lists, Appended::Ignored, is_same, |item| item.to_vec()).next() {
         shared_items = at;
         lost_bytes = lost_bytes.max(size(&a.items[at..]));
         let (cause, found) = item_changes(item);

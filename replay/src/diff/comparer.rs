@@ -13,7 +13,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::normalise::built_in::{IDS, TIMES};
-use super::normalise::{Masked, SessionFacts};
+use super::normalise::{Masked, Pairing, SessionFacts};
 use super::side::Side;
 use super::{Change, Normalisers, change};
 
@@ -25,6 +25,7 @@ pub(super) struct Comparer<'a> {
     pub(super) same_agent: bool,
     /// The indexes of the normalisers that hid a difference.
     applied: RefCell<BTreeSet<usize>>,
+    pairing: RefCell<Pairing>,
 }
 
 /// The members of an item, or of a vendor's block, that the model reads.
@@ -58,7 +59,11 @@ impl<'a> Comparer<'a> {
             strict: normalisers.list().iter().any(|it| it.built_in && !it.on),
             same_agent: a.session().agent == b.session().agent,
             applied: RefCell::default(),
+            pairing: RefCell::default(),
         };
+        let [first, second] = &mut comparer.sides;
+        first.other_fresh = Some(second.fresh.clone());
+        second.other_fresh = Some(first.fresh.clone());
         let folders = SessionFacts::moved_between([a, b]);
         comparer.sides.iter_mut().for_each(|side| side.facts.fork_folders.clone_from(&folders));
         // The ids and times of the events themselves are never compared.
@@ -83,9 +88,9 @@ impl<'a> Comparer<'a> {
     }
 
     /// Whether both sessions come from the same kind of source, so that what only one has is really absent from the
-    /// other.
+    /// other. An export that leaves out the bytes of requests is of the same kind as its session.
     pub(super) fn same_source(&self) -> bool {
-        let traits = |side: &Side<'_>| [Gap::RequestBodies, Gap::ToolSchemas, Gap::Retries].map(|gap| side.lacks(gap));
+        let traits = |side: &Side<'_>| [Gap::ToolSchemas, Gap::Retries].map(|gap| side.lacks(gap));
         self.same_agent && traits(&self.sides[0]) == traits(&self.sides[1])
     }
 
@@ -121,7 +126,35 @@ impl<'a> Comparer<'a> {
         let a = self.normalisers.text_in(&self.sides[0].facts, a, &mut masked[0]);
         let b = self.normalisers.text_in(&self.sides[1].facts, b, &mut masked[1]);
         self.applied.borrow_mut().extend(masked[0].differing(&masked[1]));
+        let [a, b] = self.without_fresh([&a, &b]);
         Change::of_texts(field, Some(&a), Some(&b))
+    }
+
+    fn without_fresh<'t>(&self, texts: [&'t str; 2]) -> [Cow<'t, str>; 2] {
+        self.pairing.borrow_mut().mask(self.normalisers, texts, |side| self.sides[side].fresh.get())
+    }
+
+    /// Masks what is fresh at the same places of two normalised values, which were `written` so before.
+    fn mask_in_values(&self, values: [&mut Value; 2], written: [&Value; 2]) {
+        match values {
+            [a, b] if a == b => {}
+            // What is the same as written is no difference, even if only one side's normalisers would mask it.
+            [a, b] if written[0] == written[1] => b.clone_from(a),
+            [Value::String(a), Value::String(b)] => [*a, *b] = self.without_fresh([a, b]).map(Cow::into_owned),
+            [Value::Array(a), Value::Array(b)] => {
+                for (at, (a, b)) in a.iter_mut().zip(b).enumerate() {
+                    self.mask_in_values([a, b], written.map(|it| &it[at]));
+                }
+            }
+            [Value::Object(a), Value::Object(b)] => {
+                for (name, a) in a {
+                    if let Some(b) = b.get_mut(name) {
+                        self.mask_in_values([a, b], written.map(|it| &it[name]));
+                    }
+                }
+            }
+            _ => {}
+        }
     }
 
     /// How two JSON values differ. `is_protocol` says that they are items, and not a tool's data.
@@ -129,17 +162,14 @@ impl<'a> Comparer<'a> {
         if values[0] == values[1] {
             return Vec::new();
         }
-        // A field that is the same as written is no difference, even if only one side's normalisers would mask it.
-        let written: BTreeSet<_> =
-            Change::of_values(field, &values[0], &values[1]).into_iter().map(|it| it.field).collect();
+        let written = values.clone();
         let mut masked = [Masked::default(), Masked::default()];
         for ((side, value), masked) in self.sides.iter().zip(&mut values).zip(&mut masked) {
             self.normalisers.json_in(&side.facts, value, is_protocol, masked);
         }
         self.applied.borrow_mut().extend(masked[0].differing(&masked[1]));
-        let mut changes = Change::of_values(field, &values[0], &values[1]);
-        changes.retain(|change| written.contains(&change.field));
-        changes
+        self.mask_in_values(values.each_mut(), written.each_ref());
+        Change::of_values(field, &values[0], &values[1])
     }
 
     /// How the contents of two lists of items differ. Where one item ends and the next starts is not a difference.

@@ -14,10 +14,11 @@
 
 mod align;
 pub mod batch;
+pub(crate) mod body;
 mod cache;
 mod change;
 mod comparer;
-mod normalise;
+pub(crate) mod normalise;
 mod report;
 mod request;
 mod settings;

@@ -19,7 +19,7 @@ pub struct Diff {
     pub unrelated: bool,
     /// Every difference, in the order in which they arose. The results of two different calls are not compared.
     pub differences: Vec<Difference>,
-    /// Their threads side by side, the roots first.
+    /// Their threads side by side. Each conversation is followed by its sub-agents.
     pub threads: Vec<ThreadPair>,
     /// The files that either is known to have changed.
     pub files: Vec<FileDiff>,
@@ -45,6 +45,9 @@ pub struct Difference {
     /// The call that it is about, by A's id if A has the call.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub call_id: Option<String>,
+    /// The method and path of the exchange that it is in, if that went to a route that was not decoded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub route: Option<String>,
     /// The number of the turn that it is in.
     pub turn: Option<u32>,
     /// The sub-agent that it is in.
@@ -176,6 +179,9 @@ impl Diff {
 impl Difference {
     /// Its cause and place: `tool output, first sent in request 3`.
     pub fn summary(&self) -> String {
+        if let Some(route) = &self.route {
+            return format!("{}, in {route}", self.cause.describe());
+        }
         let place = match (self.cause, self.request) {
             (Cause::ModelOutput, Some(request)) => format!(", in the answer to request {request}"),
             (Cause::Outcome, Some(request)) => format!(", after request {request}"),

@@ -36,7 +36,8 @@ pub(super) fn named_settings(side: &Side<'_>, settings: &Settings) -> Map<String
     let options = settings.options.as_ref().map(|options| parse(side.trace.text(options).as_bytes()));
     let members = |value: Option<&Value>| value.and_then(Value::as_object).cloned().unwrap_or_default();
     let mut named = match &options {
-        Some(own) if side.session.behaviour.is_some() => {
+        // An export of one of Rollbook's sessions has no behaviour version, and still has these options.
+        Some(own) if own["settings"].is_object() && own["surroundings"].is_object() => {
             let mut named = members(own.get("settings"));
             named.extend(members(own.get("surroundings")));
             named.retain(|key, _| !SKIPPED_OPTIONS.contains(&key.as_str()));

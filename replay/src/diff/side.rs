@@ -1,8 +1,9 @@
 //! One of the two sessions, indexed for a comparison.
 
 use std::borrow::Cow;
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use rollbook_sources::ToolKind;
 use rollbook_trace::event::{Gap, ItemKind, Origin, Owner, Requester};
@@ -12,7 +13,8 @@ use rollbook_trace::{
 use serde_json::Value;
 
 use super::align::key;
-use super::normalise::{Masked, SessionFacts};
+use super::normalise::token::{self, Token, TokenKind};
+use super::normalise::{Fresh, Masked, SessionFacts};
 use super::{Location, Normalisers, change};
 
 /// Arguments in which a model explains a call, and which change nothing that it does.
@@ -20,10 +22,22 @@ const EXPLANATIONS: [&str; 4] = ["description", "justification", "explanation", 
 /// A JSON number of more digits than this may not survive parsing.
 const EXACT_DIGITS: usize = 17;
 
+/// What is fresh in a session. Finding out reads all its text, so that waits until an id or a date is met.
+pub(super) struct LazyFresh<'a>(&'a Trace, OnceCell<Fresh>);
+
+impl LazyFresh<'_> {
+    pub(super) fn get(&self) -> &Fresh {
+        self.1.get_or_init(|| Fresh::of(self.0))
+    }
+}
+
 pub(super) struct Side<'a> {
     pub(super) trace: &'a Trace,
     pub(super) session: &'a Session,
     pub(super) facts: SessionFacts,
+    pub(super) fresh: Rc<LazyFresh<'a>>,
+    /// The same for the session that it is compared with.
+    pub(super) other_fresh: Option<Rc<LazyFresh<'a>>>,
     normalisers: &'a Normalisers,
     pub(super) stored: RefCell<RawPayloadReader<'a>>,
     /// The items that carry calls' results to the model, sorted by call.
@@ -53,8 +67,9 @@ impl<'a> Side<'a> {
             requests.entry(inference.thread).or_default().push(inference);
         }
         let facts = SessionFacts::of(session, other);
+        let fresh = LazyFresh(trace, OnceCell::new()).into();
         let stored = trace.raw_payloads().into();
-        Self { trace, session, facts, normalisers, stored, results, nested, requests }
+        Self { trace, session, facts, fresh, other_fresh: None, normalisers, stored, results, nested, requests }
     }
 
     pub(super) fn lacks(&self, gap: Gap) -> bool {
@@ -90,13 +105,29 @@ impl<'a> Side<'a> {
         [before.last().copied(), after.first().copied()]
     }
 
-    pub(super) fn normalised<'t>(&self, text: &'t str) -> Cow<'t, str> {
-        self.normalisers.text_in(&self.facts, text, &mut Masked::default())
+    fn without_fresh<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        let mask = |token: Token| {
+            // A fixed date may be today's in the other run, and must look the same in both.
+            let other = self.other_fresh.as_ref().filter(|_| matches!(token.kind, TokenKind::Moment(_)));
+            let mask = self.fresh.get().mask(text, &token).or_else(|| other?.get().mask(text, &token))?;
+            Some((token.range, mask))
+        };
+        token::replace(text, self.normalisers.tokens(text).into_iter().filter_map(mask))
     }
 
-    /// Normalises `value`. `is_protocol` says that it is an item, and not a tool's data.
+    /// `text` masked without regard to what stands opposite it. All fresh ids look alike in it, so it serves to align and to show
+    /// steps. Whether two are the same is for the [`Comparer`](super::comparer::Comparer) to say.
+    pub(super) fn normalised<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        match self.normalisers.text_in(&self.facts, text, &mut Masked::default()) {
+            Cow::Borrowed(text) => self.without_fresh(text),
+            Cow::Owned(text) => self.without_fresh(&text).into_owned().into(),
+        }
+    }
+
+    /// The same for a value. `is_protocol` says that it is an item, and not a tool's data.
     pub(super) fn normalised_value(&self, mut value: Value, is_protocol: bool) -> Value {
         self.normalisers.json_in(&self.facts, &mut value, is_protocol, &mut Masked::default());
+        token::edit_strings(&mut value, &mut |text| self.without_fresh(text));
         value
     }
 

@@ -264,11 +264,13 @@ pub(super) fn inputs(side: &Side<'_>, seq: Seq, item: &Item) -> Vec<Input> {
     parts.flatten().unwrap_or_else(|| vec![side.content(&item.json)]).into_iter().map(input).collect()
 }
 
+/// The words of `text`, in lower case.
+pub(super) fn words(text: &str) -> HashSet<String> {
+    text.split(|it: char| !it.is_alphanumeric()).filter(|word| !word.is_empty()).map(str::to_lowercase).collect()
+}
+
 /// Whether at least half of the words in two prompts are in both.
 pub(super) fn are_alike(a: &str, b: &str) -> bool {
-    let words = |text: &str| -> HashSet<String> {
-        text.split(|it: char| !it.is_alphanumeric()).filter(|word| !word.is_empty()).map(str::to_lowercase).collect()
-    };
     let a = words(a);
     let b = words(b);
     4 * a.intersection(&b).count() >= a.len() + b.len()

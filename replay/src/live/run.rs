@@ -3,19 +3,21 @@
 //! Calls that overlapped therefore overlap again. How a process's output is spread over the calls that poll it depends
 //! on timing, so it is compared as a whole, and files are compared only while nothing runs.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rollbook_runtime::workspace::{Scratch, Shell};
 use rollbook_trace::event::{CallResult, CallStatus, Event, Record};
-use rollbook_trace::{Call, CallId, InferenceId, Seq, ThreadId, Trace};
+use rollbook_trace::{Call, CallId, InferenceId, Seq, ThreadId, Timestamp, Trace};
 use tokio::task::{JoinHandle, spawn, spawn_blocking};
 
 use super::compare;
 use super::files::Files;
 use super::plan::{Plan, Step, Work};
 use super::{Error, Options, Report, Skipped};
+use crate::diff::normalise::{Author, Fresh, Pairing};
 use crate::mismatch::Mismatch;
 use crate::{Cause, Divergence, Mode};
 
@@ -25,6 +27,8 @@ struct Process {
     number: u64,
     recorded: Vec<u8>,
     now: Vec<u8>,
+    /// When it was started again.
+    started: Option<Timestamp>,
     exit_code: Option<i32>,
     /// Whether the middle of some piece of output was dropped, so that the whole output cannot be put together.
     has_gaps: bool,
@@ -39,13 +43,17 @@ pub(super) struct Runner<'a> {
     folders: BTreeMap<ThreadId, PathBuf>,
     /// The scratch copy, and the recorded folder that it is mounted at.
     scratch: Option<(Arc<Scratch>, PathBuf)>,
-    running: BTreeMap<CallId, JoinHandle<CallResult>>,
+    running: BTreeMap<CallId, (Timestamp, JoinHandle<CallResult>)>,
     /// The processes that outlived their calls, by their recorded numbers.
     processes: BTreeMap<(ThreadId, u64), Process>,
     /// The call that ended last, if the files have not been compared since, and whether they are all recorded.
     unchecked: Option<(&'a Call, bool)>,
     calls: u64,
     files_complete: bool,
+    /// What is fresh in the recording, and in the outputs so far.
+    recorded_fresh: OnceCell<Fresh>,
+    live_fresh: Fresh,
+    pairing: Pairing,
 }
 
 impl<'a> Runner<'a> {
@@ -63,6 +71,9 @@ impl<'a> Runner<'a> {
             unchecked: None,
             calls: 0,
             files_complete: true,
+            recorded_fresh: OnceCell::new(),
+            live_fresh: Fresh::default(),
+            pairing: Pairing::default(),
         }
     }
 
@@ -174,6 +185,8 @@ impl<'a> Runner<'a> {
         let Step { call, wait, .. } = step;
         let number = call.id.0.0;
         let wait = *wait;
+        let started = Timestamp::now();
+        self.live_fresh.advance(started);
         let from_folder = |cwd: &Path| self.folders.get(&call.thread).unwrap_or(&root).join(cwd);
         let task = match step.work.clone() {
             Work::Run(shell) => {
@@ -193,14 +206,14 @@ impl<'a> Runner<'a> {
                 spawn_blocking(move || scratch.patch(&patch, &cwd))
             }
         };
-        self.running.insert(call.id, task);
+        self.running.insert(call.id, (started, task));
         Ok(())
     }
 
     async fn finish(&mut self, step: &Step<'a>) -> Result<Option<Mismatch>, Error> {
         let Step { call, result, .. } = step;
         let is_ours = self.trace.session().behaviour.is_some();
-        let Some(task) = self.running.remove(&call.id) else { return Ok(None) };
+        let Some((started, task)) = self.running.remove(&call.id) else { return Ok(None) };
         let live = task.await.unwrap_or_else(|_| CallResult::new(CallStatus::Failed, "The tool crashed."));
         self.calls += 1;
         self.files_complete &= step.watched;
@@ -218,7 +231,7 @@ impl<'a> Runner<'a> {
                 Some(known) => (Some(*process), known),
                 None => return Ok(None),
             },
-            _ => (result.process, Process { number: call.id.0.0, ..Process::default() }),
+            _ => (result.process, Process { number: call.id.0.0, started: Some(started), ..Process::default() }),
         };
         let key = key.filter(|_| result.exit_code.is_none());
         let is_only_piece = key.is_none() && !matches!(step.work, Work::Type { .. });
@@ -245,12 +258,18 @@ impl<'a> Runner<'a> {
         Ok(mismatch)
     }
 
-    fn output(&self, process: &Process, ended: bool) -> Option<Mismatch> {
+    fn output(&mut self, process: &Process, ended: bool) -> Option<Mismatch> {
         let recorded = String::from_utf8_lossy(&process.recorded);
         let now = String::from_utf8_lossy(&process.now);
-        let normal = |text| self.options.normalisers.text(text);
-        let recorded = normal(&recorded);
-        let now = normal(&now);
+        self.live_fresh.advance(Timestamp::now());
+        self.live_fresh.note(&now, Author::Tool, process.started);
+        let normalisers = &self.options.normalisers;
+        let texts = [normalisers.text(&recorded), normalisers.text(&now)];
+        let fresh = |side| match side {
+            0 => self.recorded_fresh.get_or_init(|| Fresh::of(self.trace)),
+            _ => &self.live_fresh,
+        };
+        let [recorded, now] = self.pairing.mask(normalisers, [&texts[0], &texts[1]], fresh);
         match self.trace.session().behaviour {
             _ if process.has_gaps => None,
             Some(_) if ended => compare::texts("output", &recorded, &now),
@@ -292,6 +311,6 @@ fn with_exit_codes(output: Option<Mismatch>, old: i32, new: Option<i32>) -> Mism
 impl Drop for Runner<'_> {
     /// Each task holds a reference to the scratch copy, which is removed only when the last reference is gone.
     fn drop(&mut self) {
-        self.running.values().for_each(JoinHandle::abort);
+        self.running.values().for_each(|(_, task)| task.abort());
     }
 }

@@ -43,6 +43,21 @@ fn the_same_calls_do_the_same_in_a_copy_at_the_recorded_path() {
 
 #[test]
 #[ignore = "needs bubblewrap"]
+fn only_fresh_ids_and_the_clock_may_differ_in_an_output() {
+    const NEW_ID: &str = "cat /proc/sys/kernel/random/uuid";
+    let replayed = |command: &str| {
+        let place = Place::new();
+        [(".gitignore", "setting\n"), ("setting", "")].iter().for_each(|(name, text)| place.write(name, text));
+        place.play(&format!("run {command}\n---\nsay Done."), &["Go."]);
+        live(&place, "last", &["--json"]).json()["ok"] == true
+    };
+    assert!(replayed(&format!("{NEW_ID}; date -u +%FT%T.%NZ; date")));
+    assert!(!replayed(&format!("id=$({NEW_ID}); echo $id; test -e setting && echo $id || {NEW_ID}")));
+    assert!(!replayed("test -e setting && echo 2020-01-01 09:00:00 || echo 2020-01-01 10:00:00"));
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
 fn the_first_output_or_file_that_differs_is_named() {
     // `setting` is ignored, so it is in the recording's folder and not in its snapshot.
     let cases = [

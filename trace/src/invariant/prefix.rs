@@ -63,9 +63,9 @@ pub(super) fn judge(judge: &mut Judge<'_>) {
                     last.filter(|replaced| !replaced.last.reason.is_some_and(|it| explains(it, record)))
                 {
                     exercised = true;
-                    if let Some((field, bytes)) = change(trace, wire, &last, from, &now) {
+                    if let Some((change, bytes)) = change(trace, wire, &last, from, &now) {
                         let message = format!(
-                            "request {} changes `{field}` for no recorded reason, which costs about {} cached tokens",
+                            "request {} {change} for no recorded reason, which costs about {} cached tokens",
                             inference.number,
                             estimate_tokens(bytes)
                         );
@@ -109,7 +109,7 @@ fn advance<'a>(
     }
 }
 
-/// The first field in which `now` does not extend `last`, and how many bytes of `last` come from there on.
+/// What `now` first does other than extend `last`, and how many bytes of `last` come from there on.
 fn change(trace: &Trace, wire: Wire, last: &Sent<'_>, from: usize, now: &Sent<'_>) -> Option<(String, u64)> {
     let size = |pieces: &[Payload]| pieces.iter().map(Payload::len).sum::<u64>();
     if (&last.request.head, &last.request.tail) != (&now.request.head, &now.request.tail) {
@@ -120,17 +120,27 @@ fn change(trace: &Trace, wire: Wire, last: &Sent<'_>, from: usize, now: &Sent<'_
         // A chat request's envelope has its system message in `messages`.
         let names = CACHE_PREFIX.into_iter().chain(["messages"]);
         if let Some(member) = diff::members(names, |name| both.each_ref().map(|it| it.get(name))).next() {
-            return Some((member.path, before.len() as u64 + size(&now.pieces[..from]) + size(&last.pieces)));
+            let lost = before.len() as u64 + size(&now.pieces[..from]) + size(&last.pieces);
+            return Some((format!("changes `{}`", member.path), lost));
         }
     }
+    if last.pieces.is_empty() {
+        return None;
+    }
     // Pieces may differ and still carry the same items: a cache mark moves, or a message gains a block.
-    let [old, new] = [&last.pieces[..], &now.pieces[from..]].map(|pieces| {
-        pieces.iter().enumerate().flat_map(|(at, piece)| {
+    let lists = [&last.pieces[..], &now.pieces[from..]].map(|pieces| {
+        let items = pieces.iter().enumerate().flat_map(|(at, piece)| {
             let items = trace.read(piece).map(|piece| wire.items(&piece)).unwrap_or_default();
             items.into_iter().map(move |item| (at, item))
-        })
+        });
+        Vec::from_iter(items)
     });
-    let (_, first) = diff::items("", old, new, Appended::Ignored, |(_, old), (_, new)| old == new).next()?;
-    let (at, _) = first.sides.into_iter().flatten().next()?;
-    Some((format!("{}[{}]", wire.conversation(), from + at), size(last.pieces.get(at..)?)))
+    let (_, first) = diff::items("", lists, Appended::Ignored, |old, new| old.1 == new.1, |it| it.1.to_vec()).next()?;
+    let (verb, at) = match first.sides {
+        [Some((at, _)), Some(_)] => ("changes", at),
+        [Some((at, _)), None] => ("removes", at),
+        [None, new] => ("inserts", new?.0),
+    };
+    let lost = size(last.pieces.get(at..).unwrap_or_default());
+    Some((format!("{verb} `{}[{}]`", wire.conversation(), from + at), lost))
 }

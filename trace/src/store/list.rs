@@ -26,7 +26,7 @@ use super::{LogName, Store, Summary, unique_prefixes};
 use crate::Source;
 
 /// Part of every cached summary's stamp. A build that summarises differently must change it.
-const REVISION: &str = concat!(env!("CARGO_PKG_VERSION"), "/4");
+const REVISION: &str = concat!(env!("CARGO_PKG_VERSION"), "/5");
 /// This many of the newest logs are never recorded as old.
 const NEWEST: usize = 200;
 

@@ -31,14 +31,16 @@ pub struct Summary {
     /// When it started.
     #[serde(rename = "started_ms")]
     pub started: Option<Timestamp>,
-    /// How its last turn ended.
+    /// How its [final turn](crate::Session::final_turn) ended.
     pub outcome: Outcome,
-    /// How many turns its root thread has.
+    /// How many turns it has, without those of sub-agents.
     pub turns: u64,
     /// Whether part of it was not recorded or not read, so that its totals may be too low.
     pub lower_bound: bool,
     /// Which parts.
     pub not_recorded: Vec<Shortfall>,
+    /// How the last turn of each of its conversations ended. Only a recording has more than one.
+    pub conversations: Vec<Outcome>,
     /// The size of its files.
     pub bytes: u64,
     /// Its file; of several, the first.
@@ -70,6 +72,7 @@ impl Summary {
             turns: session.root_turns().count() as u64,
             lower_bound: !shortfalls.is_empty(),
             not_recorded: shortfalls.iter().collect(),
+            conversations: session.last_turns().map(|turn| turn.outcome).collect(),
             bytes: trace.source_files().iter().map(|file| file.stored_bytes()).sum::<u64>().max(trace.intact_bytes()),
             path: trace.path().to_string_lossy().into_owned(),
             error: None,
@@ -96,6 +99,7 @@ impl Summary {
             turns: 0,
             lower_bound: true,
             not_recorded: vec![Shortfall::UnreadableFiles],
+            conversations: Vec::new(),
             bytes: source.bytes(),
             path: source.path().to_string_lossy().into_owned(),
             error: Some(error.to_string()),

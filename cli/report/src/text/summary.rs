@@ -30,16 +30,20 @@ fn last_event(turn: &Turn) -> Seq {
 /// How the session ended, and then any earlier turn that went wrong, each with the event that shows it.
 pub fn verdicts(trace: &Trace) -> Vec<(Line, Option<Seq>)> {
     let session = trace.session();
-    let last = session.root_turns().next_back();
+    let last = session.final_turn();
     let ending = last.map_or_else(|| Line::from("Session has no turns"), |last| ending(trace, last));
     let mut lines = vec![(ending, last.map(last_event))];
     let failed = session.turns.values().filter(|turn| turn.outcome == Outcome::Failed);
     for turn in failed.filter(|turn| Some(turn.id) != last.map(|last| last.id)) {
-        let whose =
-            if last.is_some_and(|last| last.thread == turn.thread) { "An earlier turn" } else { "A sub-agent's turn" };
+        let whose = match session.threads.get(&turn.thread).and_then(|thread| thread.parent) {
+            _ if last.is_some_and(|last| last.thread == turn.thread) => "An earlier turn",
+            Some(_) => "A sub-agent's turn",
+            None => "Another conversation",
+        };
         lines.push((Line::styled(WARN, format!("{whose} failed")).text(cause(trace, turn)), Some(last_event(turn))));
     }
-    for turn in session.root_turns().rev().skip(1).filter(|turn| turn.outcome == Outcome::Unfinished).take(3) {
+    let is_unfinished = |turn: &&Turn| turn.outcome == Outcome::Unfinished && Some(turn.id) != last.map(|it| it.id);
+    for turn in session.root_turns().rev().filter(is_unfinished).take(3) {
         let line = Line::styled(WARN, "An earlier turn never ended").text(format!(" ({})", whereabouts(trace, turn)));
         lines.push((line, Some(last_event(turn))));
     }

@@ -35,7 +35,8 @@ pub(super) fn print(out: &mut Out, diff: &Diff, traces: [&Trace; 2], all: bool) 
     let table = Table { diff, traces, all };
     let mut lines = table.lines(thread, if all { 0 } else { at });
     for other in others() {
-        let name = other.name.as_ref().map_or("the root".into(), |name| format!("sub-agent {name}"));
+        let name =
+            other.name.as_ref().map_or_else(|| conversation_name(diff, other), |name| format!("sub-agent {name}"));
         lines.push(Line::styled(DIM, format!("  in {name}:")));
         lines.extend(table.lines(other, 0));
     }
@@ -44,6 +45,15 @@ pub(super) fn print(out: &mut Out, diff: &Diff, traces: [&Trace; 2], all: bool) 
     lines.into_iter().for_each(|line| out.fitted(line));
     if more > 0 {
         out.line(Line::styled(DIM, format!("  … {}", count(more, "more row"))));
+    }
+}
+
+/// What a pair of threads without a parent is called.
+fn conversation_name(diff: &Diff, pair: &ThreadPair) -> String {
+    let roots: Vec<_> = diff.threads.iter().filter(|thread| thread.name.is_none()).collect();
+    match roots.iter().position(|root| std::ptr::eq(*root, pair)) {
+        Some(at) if roots.len() > 1 => format!("conversation {}", at + 1),
+        _ => "the root".into(),
     }
 }
 

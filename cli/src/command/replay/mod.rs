@@ -92,7 +92,7 @@ fn state(trace: &Trace) -> serde_json::Value {
         session.inferences.values().filter(|it| it.life.end.is_none()).map(|it| it.number).collect();
     let Stats { tokens, shortfalls, .. } = trace.stats();
     json!({
-        "event": session.life.end, "turn": session.root_turns().next_back().map(|turn| turn.number),
+        "event": session.life.end, "turn": session.final_turn().map(|turn| turn.number),
         "context_items": session.root().map(|root| root.context.len()),
         "open_requests": open_requests, "open_calls": open_calls, "tokens": tokens,
         "lower_bound": !shortfalls.is_empty(), "not_recorded": Vec::from_iter(shortfalls.iter()),

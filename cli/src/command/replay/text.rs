@@ -155,7 +155,7 @@ fn paused(out: &mut Out, report: &Report, trace: &Trace) {
     let session = trace.session();
     let last = trace.records().last().map(|last| format!("{} ({})", place(trace, last.seq), last.event.kind()));
     out.line(Line::styled(BOLD, format!("Stopped after {}", last.unwrap_or_default())));
-    let turn = session.root_turns().next_back();
+    let turn = session.final_turn();
     excerpt(out, trace, turn);
 
     let mut rows = Vec::new();

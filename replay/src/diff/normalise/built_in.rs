@@ -1,17 +1,16 @@
 //! The normalisers that come with Rollbook.
 //!
-//! Each pattern is tied to the words around a value, so that a number or a path elsewhere is never hidden.
+//! Each pattern is tied to the words around a value, so that a number or a path elsewhere is never hidden. UUIDs
+//! and dates have no pattern here, since whether one is masked depends on [where it came from](super::Fresh).
 
 /// A further condition that a match must meet before it is masked.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Guard {
     None,
-    /// It is no part of a path.
-    OutsidePath,
-    /// It starts with a date on which the session ran. Any other time is data.
-    DuringSession,
     /// It is a process's number. The mask says which of the session's processes it is.
     Process,
+    /// The same, in words that only an agent writes. So it is masked even where the processes are not known.
+    StartedProcess,
 }
 
 pub(super) struct BuiltIn {
@@ -22,6 +21,19 @@ pub(super) struct BuiltIn {
     pub(super) fields: &'static [&'static str],
     pub(super) patterns: &'static [(Guard, &'static str)],
 }
+
+/// The members that name a request, an item or their session.
+pub(crate) const ID_FIELDS: [&str; 8] = [
+    "id",
+    "previous_response_id",
+    "prompt_cache_key",
+    "client_metadata",
+    "metadata",
+    "user",
+    "safety_identifier",
+    "internal_chat_message_metadata_passthrough",
+];
+pub(crate) const ID_MASK: &str = "<id>";
 
 pub(crate) const IDS: &str = "ids";
 pub(crate) const CALL_IDS: &str = "call-ids";
@@ -36,21 +48,11 @@ pub(crate) const ENCRYPTED: &str = "encrypted";
 pub(super) const ALL: [BuiltIn; 13] = [
     BuiltIn {
         name: IDS,
-        about: "ids of sessions, items and sub-agents, and UUIDs outside paths",
-        mask: "<id>",
-        fields: &[
-            "id",
-            "previous_response_id",
-            "prompt_cache_key",
-            "client_metadata",
-            "metadata",
-            "user",
-            "safety_identifier",
-            "internal_chat_message_metadata_passthrough",
-        ],
+        about: "ids of sessions, items and sub-agents, and UUIDs that each run made up or was handed",
+        mask: ID_MASK,
+        fields: &ID_FIELDS,
         patterns: &[
             (Guard::None, r#""agent_id\\*":\\*"[^"]*",\\*"nickname\\*":\\*"([^"\\]*)"#),
-            (Guard::OutsidePath, r"[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}"),
             (Guard::None, r"agentId: ([0-9a-f]{7,})"),
             (Guard::None, r"x-anthropic-billing-header: ([^\n]*)"),
         ],
@@ -64,7 +66,7 @@ pub(super) const ALL: [BuiltIn; 13] = [
     },
     BuiltIn {
         name: TIMES,
-        about: "how long a call took, today's date, and timestamps from the days of the run",
+        about: "how long a call took, today's date, and times read from the run's own clock",
         mask: "<time>",
         fields: &[],
         patterns: &[
@@ -72,8 +74,6 @@ pub(super) const ALL: [BuiltIn; 13] = [
             (Guard::None, r#""(?:wall_time_seconds|duration_seconds)\\*": ?([0-9.e-]+)"#),
             (Guard::None, r"aborted by user after ([0-9.]+)s"),
             (Guard::None, r"<(?:current_date|timezone)>([^<\n]*)<"),
-            (Guard::None, r"Today's date(?: is|:) ([0-9-]{10})"),
-            (Guard::DuringSession, r"[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]+)?"),
         ],
     },
     BuiltIn {
@@ -112,7 +112,7 @@ pub(super) const ALL: [BuiltIn; 13] = [
         mask: "<process>",
         fields: &[],
         patterns: &[
-            (Guard::Process, r"Process running with session ID ([0-9]+)"),
+            (Guard::StartedProcess, r"Process running with session ID ([0-9]+)"),
             (Guard::Process, r#""session_id\\*": ?([0-9]+)"#),
             (Guard::None, r"<command_sessions>running ([0-9, ]+)"),
         ],

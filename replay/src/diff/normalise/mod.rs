@@ -1,7 +1,11 @@
 //! Normalisers: named ways to ignore what differs between any two runs, such as ids and times.
 
-pub(super) mod built_in;
+pub(crate) mod built_in;
+mod clock;
+mod fresh;
+mod pairing;
 mod session;
+pub(crate) mod token;
 
 use std::borrow::Cow;
 use std::hash::Hash;
@@ -13,8 +17,13 @@ use regex::{Regex, RegexSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use self::built_in::Guard;
+use self::built_in::{Guard, IDS, TIMES};
+#[cfg(feature = "agent")]
+pub(crate) use self::fresh::Author;
+pub(crate) use self::fresh::Fresh;
+pub(crate) use self::pairing::Pairing;
 pub(super) use self::session::SessionFacts;
+use self::token::{Token, TokenKind};
 
 /// The members whose elements are still the protocol's own objects, and not a tool's data.
 const CONTAINERS: [&str; 8] = ["input", "messages", "content", "output", "summary", "system", "tools", "tool_calls"];
@@ -216,22 +225,30 @@ impl Normalisers {
     }
 
     /// `text`, with a mask such as `<time>` in place of each thing to ignore.
+    ///
+    /// UUIDs and dates stay, since only the session that they are in can tell whether they are fresh.
     pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
         self.text_in(&SessionFacts::default(), text, &mut Masked::default())
+    }
+
+    /// The UUIDs and dates in `text` whose normalisers are on.
+    pub(crate) fn tokens(&self, text: &str) -> Vec<Token> {
+        let is_on = |token: &Token| self.is_on(if matches!(token.kind, TokenKind::Id(_)) { IDS } else { TIMES });
+        token::find(text).filter(is_on).collect()
     }
 
     /// Normalises a request of any wire, an item or a list of items: it drops the members to ignore and those that
     /// are null, masks each string, and sorts the keys. Equal values then also print alike.
     #[cfg(feature = "http")]
-    pub(crate) fn json(&self, value: &mut Value) {
-        self.json_in(&SessionFacts::default(), value, true, &mut Masked::default());
+    pub(crate) fn json(&self, value: &mut Value, is_protocol: bool) {
+        self.json_in(&SessionFacts::default(), value, is_protocol, &mut Masked::default());
     }
 
     /// Parses and normalises JSON. Anything else becomes one string.
     #[cfg(feature = "http")]
     pub(crate) fn parse(&self, json: &[u8]) -> Value {
         let mut value = super::change::parse(json);
-        self.json(&mut value);
+        self.json(&mut value, true);
         value
     }
 
@@ -254,7 +271,7 @@ impl Normalisers {
             for captures in regex.captures_iter(&text) {
                 let groups = captures.iter().skip(usize::from(captures.len() > 1)).flatten();
                 let ranges = groups.map(|group| group.range()).filter(|range| !range.is_empty());
-                found.extend(ranges.filter_map(|range| Some((range.clone(), facts.mask(*guard, &text, range, mask)?))));
+                found.extend(ranges.filter_map(|range| Some((range.clone(), facts.mask(*guard, &text[range], mask)?))));
             }
             masked.replace(&mut text, *owner, found);
         }
@@ -337,7 +354,6 @@ mod tests {
             ),
             ("wrote /tmp/tmp.a1B2c3D4e5/out", "wrote /tmp/tmp.ZZZZZZZZZZ/out"),
             ("== 3 passed in 0.12s ==", "== 3 passed in 9.00s =="),
-            ("agent 01a2ad00-4a5e-7281-8713-4b79d7568741", "agent 01a2ad00-4a5e-7281-8713-000000000000"),
         ];
         let normalisers = Normalisers::default();
         for (a, b) in pairs {
@@ -354,6 +370,7 @@ mod tests {
             "/tmp/report.txt /tmp/build/a.o /tmp/tmpfile",
             "/data/01a2ad00-4a5e-7281-8713-4b79d7568741/rows.csv",
             "01a2ad00-4a5e-7281-8713-4b79d7568741.json",
+            r#"close 01a2ad00-4a5e-7281-8713-4b79d7568741 at 2020-01-01 09:00:00, {"session_id": 7}"#,
             "commit 44a54a1, 1700000000, due 2020-01-01",
         ];
         texts.into_iter().for_each(|text| assert_eq!(Normalisers::default().text(text), text));

@@ -1,29 +1,28 @@
 //! What normalisers know of the session that a text comes from.
 
 use std::borrow::Cow;
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
 
 use rollbook_trace::event::Event;
-use rollbook_trace::{Session, Timestamp, Trace};
+use rollbook_trace::{Session, Trace};
 
 use super::built_in::{FORK_FOLDER, Guard, IDS, TEMP_PATHS, WORKING_FOLDER};
+use super::token::uuid;
 
 const TEMPORARY: [&str; 5] = ["/tmp/", "/var/tmp/", "/private/tmp/", "/var/folders/", "/private/var/folders/"];
 /// A shorter id, such as `run-1`, could be any word.
 const MIN_ID_BYTES: usize = 16;
-const DAY_MS: i64 = 86_400_000;
 
-/// One session's own id, folders and dates. The default knows none of them, and masks every timestamp.
+/// One session's own id, folders and processes. The default knows none of them.
 #[derive(Default)]
 pub(crate) struct SessionFacts {
+    /// Its id, unless that is a UUID, which is paired like any other.
     id: Option<String>,
     cwd: Option<String>,
     /// The folders that count as equal because a fork moved from one to another, longest first.
     pub(crate) fork_folders: Vec<String>,
-    /// The days on which the session ran, counted from 1970, with a day to spare on each side for time zones.
-    days: Option<RangeInclusive<i64>>,
     /// The numbers of the session's processes, in the order in which they started.
-    processes: Vec<u64>,
+    processes: Option<Vec<u64>>,
 }
 
 fn cwd(session: &Session) -> Option<&str> {
@@ -34,14 +33,12 @@ fn cwd(session: &Session) -> Option<&str> {
 impl SessionFacts {
     /// What is particular to `session` when it is compared with `other`.
     pub(crate) fn of(session: &Session, other: &Session) -> Self {
-        let days = session.life.started.zip(session.life.ended).map(|(first, last)| day(first) - 1..=day(last) + 1);
         let starts = session.calls.values().filter(|call| call.command.is_some());
         Self {
-            id: Some(session.id.clone()).filter(|id| id.len() >= MIN_ID_BYTES && *id != other.id),
+            id: Some(session.id.clone()).filter(|id| id.len() >= MIN_ID_BYTES && *id != other.id && uuid(id).is_none()),
             cwd: cwd(session).filter(|own| own.len() > 1 && cwd(other) != Some(own)).map(String::from),
             fork_folders: Vec::new(),
-            days: Some(days.unwrap_or(0..=0)),
-            processes: starts.filter_map(|call| call.result.as_ref()?.process).collect(),
+            processes: Some(starts.filter_map(|call| call.result.as_ref()?.process).collect()),
         }
     }
 
@@ -82,31 +79,16 @@ impl SessionFacts {
         forks.chain(all.into_iter().filter_map(|(name, literal)| Some((name, literal?))))
     }
 
-    /// The replacement for `text[range]`, if `guard` allows it to be masked.
-    pub(super) fn mask<'a>(
-        &self,
-        guard: Guard,
-        text: &str,
-        range: Range<usize>,
-        mask: &'a str,
-    ) -> Option<Cow<'a, str>> {
-        let before = &text[..range.start];
-        let found = &text[range.clone()];
-        let after = &text[range.end..];
-        let allowed = match guard {
-            Guard::None => true,
-            Guard::OutsidePath => !is_in_path(before, after),
-            Guard::DuringSession => {
-                !is_in_path(before, "")
-                    && self.days.as_ref().is_none_or(|days| day_of(found).is_some_and(|day| days.contains(&day)))
+    /// The replacement for `found`, if `guard` allows it to be masked.
+    pub(super) fn mask<'a>(&self, guard: Guard, found: &str, mask: &'a str) -> Option<Cow<'a, str>> {
+        match (guard, &self.processes) {
+            (Guard::None, _) | (Guard::StartedProcess, None) => Some(mask.into()),
+            (Guard::Process, None) => None,
+            (Guard::Process | Guard::StartedProcess, Some(processes)) => {
+                let place = processes.iter().position(|process| found.parse() == Ok(*process))?;
+                Some(format!("<process {}>", place + 1).into())
             }
-            Guard::Process if self.days.is_none() => true,
-            Guard::Process => {
-                let place = self.processes.iter().position(|process| found.parse() == Ok(*process))?;
-                return Some(format!("<process {}>", place + 1).into());
-            }
-        };
-        allowed.then_some(mask.into())
+        }
     }
 }
 
@@ -115,7 +97,7 @@ fn is_name(character: char) -> bool {
 }
 
 /// Whether what stands between `before` and `after` is part of a file's or a folder's name.
-fn is_in_path(before: &str, after: &str) -> bool {
+pub(super) fn is_in_path(before: &str, after: &str) -> bool {
     let in_name = |character| is_name(character) || character == '.';
     let before = before.trim_end_matches(in_name);
     let after = after.trim_start_matches(is_name);
@@ -137,23 +119,9 @@ pub(super) fn mentions<'a>(text: &'a str, literal: &'a str) -> impl Iterator<Ite
     })
 }
 
-/// The day, counted from 1970, of a text that starts with `YYYY-MM-DD`.
-fn day_of(date: &str) -> Option<i64> {
-    Timestamp::parse(&format!("{}T00:00Z", date.get(..10)?)).map(day)
-}
-
-fn day(time: Timestamp) -> i64 {
-    time.0.div_euclid(DAY_MS)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn days_are_counted_from_1970() {
-        assert_eq!(["1970-01-01", "2000-02-29", "2026-12-25"].map(day_of), [Some(0), Some(11_016), Some(20_812)]);
-    }
 
     #[test]
     fn a_folder_is_found_only_as_the_start_of_a_path() {

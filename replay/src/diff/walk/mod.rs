@@ -1,6 +1,8 @@
 //! Walking through two sessions side by side: their threads, then their turns, then their steps.
 
 mod calls;
+mod conversations;
+mod exchanges;
 mod notes;
 mod steps;
 
@@ -8,7 +10,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use rollbook_core::wire::Request;
 use rollbook_trace::event::{Gap, Outcome, Settings};
-use rollbook_trace::{CallId, Seq, Thread, ThreadId, Turn};
+use rollbook_trace::{CallId, Seq, Session, Thread, ThreadId, Turn};
 
 use self::notes::{Note, Placed};
 use super::align::{Keys, align, key};
@@ -69,6 +71,17 @@ fn only<T>(both: &Both<T>) -> &'static str {
     if both[0].is_some() { "only in A" } else { "only in B" }
 }
 
+/// The children of each thread. Under `None` are the threads that have no parent.
+fn children_by_parent(session: &Session) -> HashMap<Option<ThreadId>, Vec<&Thread>> {
+    let mut children: HashMap<_, Vec<_>> = HashMap::new();
+    for thread in session.threads.values() {
+        // A parent comes before its child, so a damaged file cannot make the walk go round in a circle.
+        let parent = thread.parent.filter(|id| *id < thread.id && session.threads.contains_key(id));
+        children.entry(parent).or_default().push(thread);
+    }
+    children
+}
+
 impl<'a> Walk<'a> {
     pub(super) fn new(comparer: &'a Comparer<'a>) -> Self {
         Self {
@@ -89,11 +102,19 @@ impl<'a> Walk<'a> {
     pub(super) fn run(mut self) -> Diff {
         let comparer = self.comparer;
         let mut turns_by_thread = comparer.sides.each_ref().map(threads);
-        let mut pending = self.children([None, None], true);
+        let families = comparer.sides.each_ref().map(|side| children_by_parent(side.session));
+        let children = |parents: Both<&Thread>| {
+            [0, 1]
+                .map(|side| parents[side].and_then(|it| families[side].get(&Some(it.id))).cloned().unwrap_or_default())
+        };
+        let roots = families.each_ref().map(|all| all.get(&None).map_or(&[][..], Vec::as_slice));
+        let paired = conversations::pair(comparer, roots).into_iter().rev();
+        let mut pending = Vec::from_iter(paired.map(|places| pick(roots, places).map(Option::<&&Thread>::copied)));
         while let Some(pair) = pending.pop() {
             self.thread(pair, &mut turns_by_thread);
-            pending.extend(self.children(pair, false));
+            pending.extend(self.pair_children(children(pair)));
         }
+        self.exchanges();
         let [a, b] = comparer.sides.each_ref().map(Totals::of);
         let has_prompts = comparer.sides.iter().all(|side| side.session.root_turns().any(|turn| turn.prompt.is_some()));
         let few_shared = self.same_steps * RELATED_SHARE < (a.requests.min(b.requests) as usize).max(1);
@@ -102,7 +123,8 @@ impl<'a> Walk<'a> {
         let has_tools =
             comparer.sides.iter().all(|side| side.session.root().is_some_and(|it| it.settings.tools.is_some()));
         let is_lacking = |gap: &Gap| comparer.either_lacks(*gap) && !(*gap == Gap::ToolSchemas && has_tools);
-        let not_compared = COMPARED.into_iter().filter(|gap| is_lacking(gap) || self.unchecked.contains(gap)).collect();
+        let lacking = COMPARED.into_iter().filter(|gap| is_lacking(gap) || self.unchecked.contains(gap));
+        let not_compared = lacking.chain(Some(Gap::RequestBodies).filter(|gap| self.unchecked.contains(gap))).collect();
         let (differences, threads) = self.in_order();
         Diff {
             same: differences.is_empty(),
@@ -118,14 +140,8 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// The children of two threads or, with `roots`, the threads that have no parent. The last pair comes first.
-    fn children(&self, parents: Both<&Thread>, roots: bool) -> Vec<Both<&'a Thread>> {
-        let [mut a, mut b] = self.comparer.each(parents, |side, parent| {
-            // A parent comes before its child, so a damaged file cannot make this go round in a circle.
-            let parent_of = |it: &Thread| it.parent.filter(|id| *id < it.id && side.session.threads.contains_key(id));
-            let is_child = |it: &&Thread| (roots || parent.is_some()) && parent_of(it) == parent.map(|it| it.id);
-            Vec::from_iter(side.session.threads.values().filter(is_child))
-        });
+    /// Pairs the children of two threads. The last pair comes first.
+    fn pair_children(&self, [mut a, mut b]: [Vec<&'a Thread>; 2]) -> Vec<Both<&'a Thread>> {
         let mut pairs = Vec::new();
         a.retain(|ours| {
             let spawn = ours.spawned_by.and_then(|call| self.paired_calls.get(&call));
@@ -138,8 +154,7 @@ impl<'a> Walk<'a> {
                 let first = side.session.turns.get(&thread.turn?)?.prompt.as_ref()?;
                 Some(side.normalised_value(side.content(first), true))
             };
-            let keys =
-                |it: &&Thread| if roots { Keys::default() } else { Keys::new(key(prompt(it)), key(&it.name), 0) };
+            let keys = |it: &&Thread| Keys::new(key(prompt(it)), key(&it.name), 0);
             Vec::from_iter(threads.iter().map(keys))
         });
         let rest = align(&keys_a, &keys_b).pairs.into_iter();
@@ -151,18 +166,23 @@ impl<'a> Walk<'a> {
     fn thread(&mut self, both: Both<&'a Thread>, all: &mut [BTreeMap<ThreadId, Vec<TurnSteps<'a>>>; 2]) {
         let ids = both.map(|thread| thread.map(|thread| thread.id));
         let number = self.threads.len();
-        let name = (number > 0).then(|| either(both).and_then(|it| it.name.clone()).unwrap_or(number.to_string()));
+        let is_root = either(both).is_none_or(|thread| thread.parent.is_none()) || number == 0;
+        let name = (!is_root).then(|| either(both).and_then(|it| it.name.clone()).unwrap_or(number.to_string()));
         self.threads.push(ThreadPair { a: ids[0], b: ids[1], name, rows: Vec::new() });
         self.here = WalkPosition { threads: ids, ..WalkPosition::default() };
         let [a, b] = [0, 1].map(|side| ids[side].and_then(|id| all[side].remove(&id)).unwrap_or_default());
         let [keys_a, keys_b] =
             self.comparer.each([&a, &b], |side, all| Vec::from_iter(all.iter().map(|it| it.own_keys(side))));
         let alignment = align(&keys_a, &keys_b);
-        if both.contains(&None) && !self.comparer.either_lacks(Gap::SubAgents) {
+        if both.contains(&None) && (is_root || !self.comparer.either_lacks(Gap::SubAgents)) {
             let prompts = [&a, &b].map(|all| all.iter().find_map(TurnSteps::prompt).map(String::from));
-            let subject = format!("a {} {}", if number == 0 { "conversation" } else { "sub-agent" }, only(&both));
-            let note = Note::new(Cause::ModelOutput, Nature::Action, subject, ids.map(|id| id.map(|id| id.0)));
-            self.note(note.with_texts("task", prompts));
+            let (cause, nature, what, field) = match is_root {
+                true => (Cause::UserInput, Nature::Input, "a conversation", "prompt"),
+                false => (Cause::ModelOutput, Nature::Action, "a sub-agent", "task"),
+            };
+            self.here.turn = [&a, &b].iter().find_map(|all| all.first()?.turn).filter(|_| is_root).map(|it| it.number);
+            let note = Note::new(cause, nature, format!("{what} {}", only(&both)), ids.map(|id| id.map(|id| id.0)));
+            self.note(note.with_texts(field, prompts));
         }
         for (at, places) in alignment.pairs.into_iter().enumerate() {
             self.turn_steps(pick([&a, &b], places), alignment.reordered == Some(at));
@@ -180,7 +200,8 @@ impl<'a> Walk<'a> {
         self.here.turn = either(turns).map(|turn| turn.number);
         self.here.shared_request = None;
         self.here.end = both.map(|it| it?.end);
-        if let ([Some(a), Some(b)], 1, false) = (prompts, self.threads.len(), self.alike_prompts) {
+        let is_root = self.threads.last().is_some_and(|thread| thread.name.is_none());
+        if let ([Some(a), Some(b)], true, false) = (prompts, is_root, self.alike_prompts) {
             self.alike_prompts = are_alike(a, b);
         }
         // Whatever is in a turn or a thread that the other side lacks is one difference.

@@ -96,6 +96,7 @@ impl Walk<'_> {
             cause,
             request: here.shared_request.filter(|_| cause == Cause::Outcome).or(either(requests).map(|it| it.number)),
             call_id,
+            route: None,
             turn: here.turn,
             thread: thread.and_then(|thread| thread.name.clone()),
             nature,
@@ -107,6 +108,29 @@ impl Walk<'_> {
         };
         let row = (self.threads.len().saturating_sub(1), thread.map_or(0, |it| it.rows.len().saturating_sub(1)));
         self.found.push(Placed { order, row, difference });
+    }
+
+    /// Notes a difference in an exchange on `route`, which belongs to no thread and has no row.
+    pub(super) fn note_on_route(&mut self, route: String, note: Note) {
+        let Note { cause, nature, subject, events, call_id, order_only, changes } = note;
+        let [a, b] = self.comparer.each(events, |side, event| event.map(|event| side.location(event)));
+        let route = Some(route);
+        let difference = Difference {
+            cause,
+            request: None,
+            call_id,
+            route,
+            turn: None,
+            thread: None,
+            nature,
+            order_only,
+            subject,
+            a,
+            b,
+            changes,
+        };
+        let order = (events[0].unwrap_or(Seq(u64::MAX)), 0, cause);
+        self.found.push(Placed { order, row: (usize::MAX, 0), difference });
     }
 
     /// The differences in order, and the rows with those that arise in them.

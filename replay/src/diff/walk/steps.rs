@@ -193,9 +193,10 @@ impl<'a> Walk<'a> {
             let changes = |field, is_summary| {
                 let wanted = |it: &&Input| (it.cause == Cause::Compaction) == is_summary;
                 let [a, b] = self.comparer.each(compacted, |side, it| {
-                    String::from_iter(it.added.iter().filter(wanted).map(|input| text(side, input) + "\n"))
+                    let written = |input: &Input| input.content.as_str().map_or_else(|| text(side, input), Into::into);
+                    String::from_iter(it.added.iter().filter(wanted).map(|input| written(input) + "\n"))
                 });
-                Vec::from_iter(Change::of_texts(field, Some(&a), Some(&b)))
+                Vec::from_iter(self.comparer.texts(field, [&a, &b]))
             };
             let summary = changes("summary", true);
             let mut kept = changes("kept", false);

@@ -1,7 +1,7 @@
 //! A proxy that records. It only passes bytes on; a thread of its own reads them and writes the log.
 
 mod exchange_writer;
-mod parsed_request;
+pub(super) mod parsed_request;
 mod routing;
 mod thread;
 mod threads;

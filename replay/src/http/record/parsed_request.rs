@@ -145,7 +145,8 @@ impl<'a> ParsedRequest<'a> {
     }
 }
 
-fn settings(members: &Members<'_>, provider: &str) -> Settings {
+/// The settings that a proxy records for a request.
+pub(in crate::http) fn settings(members: &Members<'_>, provider: &str) -> Settings {
     let instructions = members.get("instructions").or(members.get("system"));
     let instructions = instructions.map(|json| Content::parse(format!(r#"{{"content":{json}}}"#).as_bytes()).text);
     let is_option = |name: &str| !NO_OPTIONS.contains(&name) && !CARRIAGE.contains(&name);

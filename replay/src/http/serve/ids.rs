@@ -2,23 +2,26 @@
 //!
 //! Each such id first appears in the result of a call. The ids in a live result are paired with the ids at the same
 //! places in the recorded result of that call. From then on, requests are read with the recorded ids and answered with
-//! the live ids.
+//! the live ids. A UUID is paired only if a result was the first to have it, and the live one is nowhere in the recording.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap};
 
 use regex::Regex;
 use rollbook_trace::Content;
 use rollbook_trace::event::ItemKind;
 
 use crate::diff::Normalisers;
+use crate::diff::normalise::token::{UUID, uuid};
+use crate::diff::normalise::{Author, Fresh};
 
 /// Patterns for the ids in a result, each with the normaliser that switches it off.
 const ID_PATTERNS: [(&str, &str); 7] = [
     ("process-ids", r"running with session ID ([0-9]+)"),
     ("process-ids", r#""session_id\\*": ?([0-9]+)"#),
     ("process-ids", r"running in background with ID: ([0-9A-Za-z_]+)"),
-    ("ids", r"([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})"),
+    ("ids", r"((?i-u:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}))"),
     ("ids", r#""nickname\\*": ?\\*"([^"\\]+)"#),
     ("ids", r"agentId: ([0-9a-f]{7,})"),
     ("temp-paths", r"/(?:tmp|T)/(tmp\.[0-9A-Za-z]{10}|\.tmp[0-9A-Za-z]{6}|tmp[0-9a-z_]{8})(?-u:\b)"),
@@ -36,7 +39,9 @@ pub(super) struct Ids {
 #[derive(Default)]
 pub(super) struct IdMap {
     pairs: HashMap<String, String>,
-    /// Matches the ids that map to a different id.
+    /// The patterns of the ids that map to a different id. One pattern stands for all UUIDs.
+    patterns: BTreeSet<(Reverse<usize>, String)>,
+    /// Matches any of `patterns`, the longest first.
     changed: Option<Regex>,
 }
 
@@ -65,21 +70,22 @@ impl Ids {
         !self.recorded.is_empty()
     }
 
-    pub(super) fn note_live(&mut self, item: &[u8]) {
+    pub(super) fn note_live(&mut self, item: &[u8], recording: &Fresh) {
         let Some((call_id, live)) = self.in_result(item) else { return };
         let is_unpaired = |id: &String| !self.to_live.pairs.contains_key(id);
         let mut results = self.recorded.get(&call_id).into_iter().flatten();
         let Some(recorded) = results.find(|ids| ids.len() == live.len() && ids.iter().any(is_unpaired)) else { return };
         for (recorded, live) in recorded.iter().zip(&live) {
-            if !self.to_live.pairs.contains_key(recorded) && !self.to_recorded.pairs.contains_key(live) {
-                self.to_live.pairs.insert(recorded.clone(), live.clone());
-                self.to_recorded.pairs.insert(live.clone(), recorded.clone());
+            let was_handed = uuid(recorded).is_none_or(|id| recording.first_author(id) == Some(Author::Tool));
+            let is_new = uuid(live).is_none_or(|id| recording.first_author(id).is_none());
+            let are_free = !self.to_live.pairs.contains_key(recorded) && !self.to_recorded.pairs.contains_key(live);
+            if are_free && (recorded == live || (was_handed && is_new)) {
+                self.to_live.insert(recorded, live);
+                self.to_recorded.insert(live, recorded);
             }
         }
-        if *recorded != live {
-            self.to_live.compile();
-            self.to_recorded.compile();
-        }
+        self.to_live.compile();
+        self.to_recorded.compile();
     }
 }
 
@@ -93,20 +99,27 @@ impl IdMap {
         // Ids are swapped in JSON that may be nested in strings, so neither side may need an escape. `<…>` is a
         // normaliser's mask.
         let is_plain = |text: &str| !text.contains(|it: char| it.is_control() || "\"\\<".contains(it));
-        let before = self.pairs.len();
-        for (mask, value) in values.into_iter().filter(|(mask, value)| is_plain(mask) && is_plain(value)) {
-            self.pairs.entry(mask).or_insert(value);
+        for (mask, value) in values.iter().filter(|(mask, value)| is_plain(mask) && is_plain(value)) {
+            if !self.pairs.contains_key(mask) {
+                self.insert(mask, value);
+            }
         }
-        if self.pairs.len() > before {
-            self.compile();
+        self.compile();
+    }
+
+    /// Adds a pair. It is swapped only after the next [`IdMap::compile`].
+    fn insert(&mut self, from: &str, to: &str) {
+        self.pairs.insert(from.into(), to.into());
+        let pattern = if uuid(from).is_some() { UUID.into() } else { regex::escape(from) };
+        if from != to && self.patterns.insert((Reverse(from.len()), pattern)) {
+            self.changed = None;
         }
     }
 
     fn compile(&mut self) {
-        let mut ids: Vec<_> =
-            self.pairs.iter().filter(|(from, to)| from != to).map(|(it, _)| regex::escape(it)).collect();
-        ids.sort_by_key(|id| std::cmp::Reverse(id.len()));
-        self.changed = any_of(&ids);
+        if self.changed.is_none() {
+            self.changed = any_of(&Vec::from_iter(self.patterns.iter().map(|(_, pattern)| pattern.as_str())));
+        }
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -7,16 +7,21 @@
 //! Each request repeats most of the one before, so an element is normalised only the first time that its bytes are seen.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use axum::http::HeaderMap;
 use rollbook_core::wire::Wire;
-use rollbook_trace::event::{ItemKind, Role};
-use rollbook_trace::{Content, Digest};
+use rollbook_core::wire::diff::Part;
+use rollbook_trace::event::{ItemKind, Role, Settings};
+use rollbook_trace::{Content, Digest, Trace};
 use serde_json::{Value, json};
 
+use super::fresh::FreshMasks;
 use super::ids::Ids;
-use crate::diff::Normalisers;
+use crate::diff::normalise::token::edit_strings;
+use crate::diff::{Normalisers, body};
 use crate::http::request::{CARRIAGE, Members, elements, items, member};
 
 /// Where the provider keeps a conversation, this id is all that a request says of it.
@@ -24,18 +29,24 @@ const PREVIOUS: &str = "previous_response_id";
 
 pub(super) type Key = u128;
 
+const ODD: Key = 0x2360_ed05_1fc6_5da4_4385_df64_9fcc_f645;
+
 pub(super) fn hash(bytes: &[u8]) -> Key {
     Digest::of(bytes).as_bytes().first_chunk().map_or(0, |start| Key::from_le_bytes(*start))
 }
 
-fn hash_value(value: &Value) -> Key {
+pub(super) fn hash_value(value: &Value) -> Key {
     hash(value.to_string().as_bytes())
 }
 
 /// One key for several, in their order.
 pub(super) fn chain(keys: impl IntoIterator<Item = Key>) -> Key {
-    const ODD: Key = 0x2360_ed05_1fc6_5da4_4385_df64_9fcc_f645;
-    keys.into_iter().fold(ODD, |all, key| (all.rotate_left(61) ^ key).wrapping_mul(ODD))
+    extend(ODD, keys)
+}
+
+/// The [`chain`] of the keys in `start` and then these.
+pub(super) fn extend(start: Key, keys: impl IntoIterator<Item = Key>) -> Key {
+    keys.into_iter().fold(start, |all, key| (all.rotate_left(61) ^ key).wrapping_mul(ODD))
 }
 
 /// The key of some JSON as it was sent, and its key once it is normalised.
@@ -48,6 +59,18 @@ pub(super) struct KeyPair {
 impl KeyPair {
     pub(super) fn chain(all: impl Iterator<Item = Self> + Clone) -> Self {
         Self { raw: chain(all.clone().map(|it| it.raw)), normalised: chain(all.map(|it| it.normalised)) }
+    }
+
+    pub(super) fn then(self, next: Self) -> Self {
+        Self { raw: extend(self.raw, [next.raw]), normalised: extend(self.normalised, [next.normalised]) }
+    }
+
+    /// The key of a whole request, from its envelope, its first piece and the chain of its `later` pieces.
+    ///
+    /// The first piece is apart because it may be a system prompt that changes with each request. The chain can then
+    /// still go on from that of the request before.
+    pub(super) fn of_request(envelope: Self, first: Option<Self>, later: Self) -> Self {
+        Self::chain([envelope, later].into_iter().chain(first))
     }
 }
 
@@ -62,6 +85,9 @@ pub(super) enum Side {
 pub(super) struct Keys {
     normalisers: Normalisers,
     pub(super) ids: Ids,
+    fresh: RefCell<FreshMasks>,
+    /// The live pieces that have been searched for new ids.
+    searched: HashSet<Key>,
     /// For a source that lacks the reminders that its client adds: the keys of the data that it has in their place.
     pub(super) reminder_data: Option<HashSet<Key>>,
     /// The normalised key for each raw key. A member that is ignored has none.
@@ -73,10 +99,31 @@ pub(super) struct Keys {
 }
 
 impl Keys {
-    pub(super) fn new(normalisers: Normalisers) -> Self {
+    pub(super) fn new(normalisers: Normalisers, trace: &Trace) -> Self {
         // A client is given the recorded call ids, and they tie each of its results to a call.
         let normalisers = normalisers.clone().without("call-ids").unwrap_or(normalisers);
-        Self { ids: Ids::new(&normalisers), normalisers, ..Self::default() }
+        Self { ids: Ids::new(&normalisers), normalisers, fresh: FreshMasks::new(trace).into(), ..Self::default() }
+    }
+
+    /// Notes the time of a live request, and pairs the new ids in its results. Any part of it may already use them.
+    pub(super) fn note_request(&mut self, headers: &HeaderMap, request: Option<&Members<'_>>) {
+        let fresh = self.fresh.get_mut();
+        fresh.note_request(headers, request);
+        let Some(request) = request.filter(|_| self.ids.has_any()) else { return };
+        for piece in request.pieces().into_iter().filter(|piece| self.searched.insert(hash(piece.as_bytes()))) {
+            items(request.wire, piece).iter().for_each(|item| self.ids.note_live(item, &fresh.recorded));
+        }
+    }
+
+    fn mask_fresh(&self, value: &mut Value, side: Side) {
+        let mut fresh = self.fresh.borrow_mut();
+        edit_strings(value, &mut |text| fresh.mask(&self.normalisers, text, side));
+    }
+
+    fn parse(&self, json: &str, side: Side) -> Value {
+        let mut value = self.normalisers.parse(json.as_bytes());
+        self.mask_fresh(&mut value, side);
+        value
     }
 
     /// Makes each element and member of a normalised live request count as the recorded one whose masks it fits. Later
@@ -100,22 +147,16 @@ impl Keys {
         self.masked.get(&key).copied().unwrap_or(key)
     }
 
-    /// Pairs any new ids in a live `piece` with recorded ones, and returns the piece with the recorded ids.
-    fn with_recorded_ids<'a>(&mut self, wire: Wire, piece: &'a str, side: Side) -> Cow<'a, str> {
-        if side == Side::Recorded || !self.ids.has_any() {
-            return piece.into();
-        }
-        items(wire, piece).iter().for_each(|item| self.ids.note_live(item));
-        self.ids.to_recorded.apply(piece)
+    fn with_recorded_ids<'a>(&self, json: &'a str, side: Side) -> Cow<'a, str> {
+        if side == Side::Live { self.ids.to_recorded.apply(json) } else { json.into() }
     }
 
-    pub(super) fn piece(&mut self, wire: Wire, piece: &str, side: Side) -> KeyPair {
+    pub(super) fn piece(&mut self, piece: &str, side: Side) -> KeyPair {
         let raw = hash(piece.as_bytes());
         if let Some(&normalised) = self.pieces.get(&raw) {
             return KeyPair { raw, normalised: self.as_masked(normalised) };
         }
-        let piece = self.with_recorded_ids(wire, piece, side);
-        let value = self.normalisers.parse(piece.as_bytes());
+        let value = self.parse(&self.with_recorded_ids(piece, side), side);
         // A reference has nothing but its id, which the normalisers drop.
         let normalised = if value["type"] == "item_reference" { raw } else { hash_value(&value) };
         self.pieces.insert(raw, normalised);
@@ -123,36 +164,71 @@ impl Keys {
     }
 
     /// The keys of a request without its conversation.
-    pub(super) fn envelope(&mut self, request: &Members<'_>) -> KeyPair {
+    pub(super) fn envelope(&mut self, request: &Members<'_>, side: Side) -> KeyPair {
         let mut kept = Vec::new();
         for (name, value) in &request.all {
             if name == request.wire.conversation() || CARRIAGE.contains(&name.as_str()) {
                 continue;
             }
             let raw = chain([name.as_str(), value.get()].map(|text| hash(text.as_bytes())));
-            let normalised = *self.members.entry(raw).or_insert_with(|| {
-                if name == PREVIOUS && request.has(PREVIOUS) {
-                    return Some(raw);
-                }
-                let alone = self.normalisers.parse(format!("{{{}:{value}}}", json!(name)).as_bytes());
-                (alone != json!({})).then(|| hash_value(&alone))
-            });
+            let normalised = match self.members.get(&raw) {
+                Some(known) => *known,
+                None if name == PREVIOUS && request.has(PREVIOUS) => Some(raw),
+                None => self.member(name, value.get(), side),
+            };
+            self.members.insert(raw, normalised);
             kept.extend(normalised.map(|normalised| KeyPair { raw, normalised: self.as_masked(normalised) }));
         }
         KeyPair::chain(kept.into_iter())
     }
 
+    /// The normalised key of a member, unless it is ignored.
+    fn member(&self, name: &str, json: &str, side: Side) -> Option<Key> {
+        // A number among the options may equal a process's by chance.
+        let may_have_ids = Part::of_member(name) == Part::Instructions;
+        let json = if may_have_ids { self.with_recorded_ids(json, side) } else { json.into() };
+        let alone = self.parse(&format!("{{{}:{json}}}", json!(name)), side);
+        (alone != json!({})).then(|| hash_value(&alone))
+    }
+
     /// A whole request as it is compared, for showing how it differs.
     pub(super) fn normalised(&self, body: &[u8], side: Side) -> Value {
         let body = String::from_utf8_lossy(body);
-        let body = if side == Side::Live { self.ids.to_recorded.apply(&body) } else { Cow::Borrowed(&*body) };
-        let mut value = self.normalisers.parse(body.as_bytes());
+        let body = self.with_recorded_ids(&body, side);
+        let mut value = self.parse(&body, side);
         if let Some(members) = value.as_object_mut() {
             members.retain(|name, _| !CARRIAGE.contains(&name.as_str()));
             let previous = member(&body, PREVIOUS).and_then(|id| serde_json::from_str::<String>(id).ok());
             members.extend(previous.map(|id| (PREVIOUS.into(), id.into())));
         }
         value
+    }
+
+    /// The body of a request to another route, as it is compared.
+    pub(super) fn other_body(&self, bytes: &[u8], side: Side) -> Value {
+        let mapped = str::from_utf8(bytes).map(|text| self.with_recorded_ids(text, side));
+        let mut value = body::read(mapped.as_ref().map_or(bytes, |text| text.as_bytes()));
+        if body::is_for_model(&value) {
+            return self.normalised(bytes, side);
+        }
+        self.normalisers.json(&mut value, false);
+        self.mask_fresh(&mut value, side);
+        value
+    }
+
+    /// The options, system prompt and tools in the `settings` that a proxy records, as the members of a request.
+    pub(super) fn settings(&self, trace: &Trace, wire: Wire, settings: &Settings, side: Side) -> Value {
+        let options = settings.options.as_ref().map(|options| self.parse(&trace.text(options), side));
+        let mut members = options.filter(Value::is_object).unwrap_or_else(|| json!({}));
+        if let Some(text) = &settings.instructions {
+            let json = json!(trace.text(text)).to_string();
+            let name = if wire == Wire::Messages { "system" } else { "instructions" };
+            members[name] = self.parse(&self.with_recorded_ids(&json, side), side);
+        }
+        if let Some(tools) = &settings.tools {
+            members["tools"] = self.parse(&trace.text(tools), side);
+        }
+        members
     }
 
     pub(super) fn keys_of_piece(&mut self, wire: Wire, piece: &str) -> Arc<[Key]> {
@@ -165,19 +241,19 @@ impl Keys {
         keys
     }
 
-    pub(super) fn parts_of_piece(&mut self, wire: Wire, piece: &str) -> Vec<Value> {
-        let piece = self.with_recorded_ids(wire, piece, Side::Live);
+    pub(super) fn parts_of_piece(&self, wire: Wire, piece: &str) -> Vec<Value> {
+        let piece = self.with_recorded_ids(piece, Side::Live);
         let piece = tool_references_as_text(&piece).map_or(piece, Cow::Owned);
         // The codec would join the parts of a user's chat message.
         let is_chat_prompt = wire == Wire::Chat && member(&piece, "role") == Some(r#""user""#);
         let content = elements(member(&piece, "content").filter(|_| is_chat_prompt).unwrap_or_default());
         let alone = content.iter().flat_map(|part| items(wire, &format!(r#"{{"role":"user","content":[{part}]}}"#)));
         let items = if content.is_empty() { items(wire, &piece) } else { alone.collect() };
-        items.iter().flat_map(|item| self.parts_of_item(item)).collect()
+        items.iter().flat_map(|item| self.parts_of_item(item, Side::Live)).collect()
     }
 
     /// The parts of an item. Reasoning has no parts, since each client and wire keeps something different of it.
-    pub(super) fn parts_of_item(&self, item: &[u8]) -> Vec<Value> {
+    pub(super) fn parts_of_item(&self, item: &[u8], side: Side) -> Vec<Value> {
         let Content { kind, text, images, call, .. } = Content::parse(item);
         let json = String::from_utf8_lossy(item);
         let mut parts = match (kind, call) {
@@ -197,7 +273,10 @@ impl Keys {
             }
             _ => vec![self.normalisers.parse(member(&json, "block").map_or(item, str::as_bytes))],
         };
-        parts.iter_mut().for_each(|part| self.normalisers.json(part));
+        for part in &mut parts {
+            self.normalisers.json(part, true);
+            self.mask_fresh(part, side);
+        }
         parts
     }
 
@@ -259,16 +338,7 @@ pub(super) fn is_trigger(kind: &ItemKind) -> bool {
 }
 
 /// The key of a request to any other route.
-pub(super) fn other_route_key(keys: &Keys, method: &str, path: &str, body: &[u8]) -> Key {
-    let body = match (std::str::from_utf8(body), body.strip_prefix(b"--")) {
-        // The parts of a multipart form are separated by a random boundary, which is also its first line.
-        (_, Some(rest)) => {
-            let boundary = String::from_utf8_lossy(rest.split(|byte| *byte == b'\r').next().unwrap_or_default());
-            let boundary = regex::bytes::Regex::new(&regex::escape(&boundary));
-            hash(&boundary.map_or(body.into(), |boundary| boundary.replace_all(body, b"")))
-        }
-        (Ok(_), None) => hash_value(&keys.normalised(body, Side::Live)),
-        (Err(_), None) => hash(body),
-    };
-    chain([hash(method.as_bytes()), hash(path.as_bytes()), body])
+pub(super) fn other_route_key(keys: &Keys, method: &str, path: &str, body: &[u8], side: Side) -> Key {
+    let path = keys.with_recorded_ids(path, side);
+    chain([hash(method.as_bytes()), hash(path.as_bytes()), hash_value(&keys.other_body(body, side))])
 }

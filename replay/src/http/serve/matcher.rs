@@ -41,9 +41,10 @@ impl Matcher {
         let pieces = request.pieces();
         let mut best = Match::None;
         if recording.expected.iter().any(|it| it.is_whole_on(wire)) {
-            let mut all = vec![self.keys.envelope(request)];
-            all.extend(pieces.iter().map(|piece| self.keys.piece(wire, piece, Side::Live)));
-            let KeyPair { raw, normalised } = KeyPair::chain(all.into_iter());
+            let envelope = self.keys.envelope(request, Side::Live);
+            let each: Vec<_> = pieces.iter().map(|piece| self.keys.piece(piece, Side::Live)).collect();
+            let later = KeyPair::chain(each.iter().skip(1).copied());
+            let KeyPair { raw, normalised } = KeyPair::of_request(envelope, each.first().copied(), later);
             best = self.find_by_key(recording, (Form::Whole(wire), normalised), Some(raw), |_| true);
         }
         if matches!(best, Match::Next(_)) || !recording.wires_by_parts.contains(&wire) {
@@ -53,11 +54,17 @@ impl Matcher {
         let parts: Vec<_> = each.concat().into_iter().map(|key| self.keys.as_masked(key)).collect();
         let system = each.first().filter(|_| keys::is_system(pieces[0])).map(|keys| keys.len());
         let model = request.text("model");
-        let fits = |at: usize| {
+        let settings = recording.has_settings.then(|| keys::hash_value(&recording.live_settings(&self.keys, request)));
+        let fits = |at: usize, start: usize| {
             let recorded = recording.inference(at).and_then(|inference| inference.settings.model.as_deref());
-            !recording.expected[at].is_whole_on(wire) && is_same_model(recorded, model.as_deref())
+            let expected = &recording.expected[at];
+            !expected.is_whole_on(wire)
+                && is_same_model(recorded, model.as_deref())
+                && expected.settings_on(wire).is_none_or(|recorded| start == 0 && Some(recorded) == settings)
         };
-        for parts in [Some(0), system].into_iter().flatten().map(|start| &parts[start..]) {
+        for start in [Some(0), system].into_iter().flatten() {
+            let parts = &parts[start..];
+            let fits = |at: usize| fits(at, start);
             best = best.min(self.find_by_key(recording, (Form::Parts, keys::chain(parts.iter().copied())), None, fits));
             let summary = (Form::Summary, keys::chain(parts[..parts.len().saturating_sub(1)].iter().copied()));
             if let Some(last) = pieces.last().filter(|_| recording.equal.contains_key(&summary))
@@ -70,7 +77,7 @@ impl Matcher {
     }
 
     pub(super) fn find_other_request(&mut self, recording: &Recording, arrival: &Arrival, body: &[u8]) -> Match {
-        let key = keys::other_route_key(&self.keys, arrival.method.as_str(), &arrival.target(), body);
+        let key = keys::other_route_key(&self.keys, arrival.method.as_str(), &arrival.target(), body, Side::Live);
         self.find_by_key(recording, (Form::Other, key), None, |_| true)
     }
 

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use rollbook_core::wire::diff::Part;
-use rollbook_trace::Result;
-use rollbook_trace::event::{Event, Gap, Owner};
+use rollbook_trace::event::{Event, Gap, ItemKind, Owner, Role};
+use rollbook_trace::{Entry, Result};
 use serde_json::{Value, json};
 
 use super::keys::{self, Keys, Side};
@@ -26,6 +26,8 @@ struct Pair {
     live: Value,
     /// For each element of the live conversation, the index of the piece that it came from in the request as sent.
     piece_indexes: Option<Vec<usize>>,
+    /// The parts that came from a developer's messages. They are compared under the user's role.
+    instructions: HashSet<Value>,
 }
 
 impl Recording {
@@ -87,7 +89,7 @@ impl Recording {
                 (None, Some(Event::HttpExchanged { method, path, request, .. }))
                     if method == arrival.method.as_str() && masks.fit_text(path, &arrival.target()) =>
                 {
-                    Pair::whole(at, keys, &self.trace.read(request)?, body)
+                    Pair::of_other_route(at, keys, &self.trace.read(request)?, body)
                 }
                 _ => continue,
             };
@@ -103,13 +105,13 @@ impl Recording {
     }
 
     /// How a request to a model differs from the nearest one that is still awaited.
-    pub(super) fn nearest(&self, matcher: &mut Matcher, request: &Members<'_>, body: &[u8]) -> Result<Divergence> {
+    pub(super) fn nearest(&self, matcher: &Matcher, request: &Members<'_>, body: &[u8]) -> Result<Divergence> {
         let mut threads = HashSet::new();
         let is_next = |at: &&usize| self.inference(**at).is_some_and(|inference| threads.insert(inference.thread));
         let candidates: Vec<_> = matcher.unanswered.iter().filter(is_next).take(MAX_CANDIDATES).copied().collect();
         let mut best: Option<((u64, usize), Pair)> = None;
         for at in candidates {
-            let pair = self.pair(at, &mut matcher.keys, request, body)?;
+            let pair = self.pair(at, &matcher.keys, request, body)?;
             let similarity = pair.similarity();
             if best.as_ref().is_none_or(|(best_similarity, _)| similarity > *best_similarity) {
                 best = Some((similarity, pair));
@@ -123,7 +125,7 @@ impl Recording {
     pub(super) fn compare_with(
         &self,
         at: usize,
-        keys: &mut Keys,
+        keys: &Keys,
         request: &Members<'_>,
         body: &[u8],
     ) -> Result<Divergence> {
@@ -139,11 +141,12 @@ impl Recording {
             let mismatch = Mismatch::new("route", "no further request to it", route);
             return Ok(Divergence { request: None, ..self.divergence(None, Cause::Outcome, mismatch) });
         };
-        let found = self.difference(&Pair::whole(at, &matcher.keys, &self.trace.read(request)?, &arrival.body));
+        let found =
+            self.difference(&Pair::of_other_route(at, &matcher.keys, &self.trace.read(request)?, &arrival.body));
         Ok(Divergence { field: format!("{route}: {}", found.field), ..found })
     }
 
-    fn pair(&self, at: usize, keys: &mut Keys, request: &Members<'_>, body: &[u8]) -> Result<Pair> {
+    fn pair(&self, at: usize, keys: &Keys, request: &Members<'_>, body: &[u8]) -> Result<Pair> {
         let wire = request.wire;
         let pieces = request.pieces();
         let Some(inference) = self.inference(at).filter(|_| !self.expected[at].is_whole_on(wire)) else {
@@ -151,14 +154,27 @@ impl Recording {
                 self.trace.request_body(rollbook_trace::InferenceId(self.expected[at].event))?.unwrap_or_default();
             return Ok(Pair::whole(at, keys, &recorded, body));
         };
+        let entries: Vec<_> =
+            self.trace.session().seen_by(inference).filter(|entry| !keys::is_trigger(&entry.item.kind)).collect();
+        let is_developers = |entry: &Entry| entry.item.kind == ItemKind::Message(Role::Developer);
         let mut recorded = Vec::new();
-        for entry in self.trace.session().seen_by(inference).filter(|entry| !keys::is_trigger(&entry.item.kind)) {
-            recorded.extend(keys.parts_of_item(&self.trace.read(&entry.item.json)?));
+        let mut instructions = HashSet::new();
+        for entry in &entries {
+            let parts = keys.parts_of_item(&self.trace.read(&entry.item.json)?, Side::Recorded);
+            instructions.extend(parts.iter().filter(|_| is_developers(entry)).cloned());
+            recorded.extend(parts);
         }
+        let has_settings = self.expected[at].settings_on(wire).is_some();
+        // A session that has only items may lack the system prompt. It has it if it starts as the live request does.
+        let has_system_prompt = has_settings
+            || (entries.first().is_some_and(|first| is_developers(first))
+                && !pieces.get(1).is_some_and(|second| keys::is_system(second)));
         let mut live = Vec::new();
         for (piece_index, piece) in pieces.iter().enumerate() {
             let parts = keys.parts_of_piece(wire, piece);
-            if piece_index > 0 || !keys::is_system(piece) || recorded.starts_with(&parts) {
+            let is_system = keys::is_system(piece);
+            instructions.extend(parts.iter().filter(|_| is_system).cloned());
+            if piece_index > 0 || !is_system || has_system_prompt || recorded.starts_with(&parts) {
                 live.extend(parts.into_iter().map(|part| (piece_index, part)));
             }
         }
@@ -171,17 +187,24 @@ impl Recording {
         let asked = request.text("model");
         let known = inference.settings.model.as_deref();
         let known = if is_same_model(known, asked.as_deref()) { asked.as_deref() } else { known };
-        Ok(Pair {
-            at,
-            recorded: json!({"model": known, wire.conversation(): recorded}),
-            live: json!({"model": asked, wire.conversation(): live}),
-            piece_indexes: Some(piece_indexes),
-        })
+        let [mut old, mut new] = match has_settings {
+            true => [
+                keys.settings(&self.trace, wire, &inference.settings, Side::Recorded),
+                self.live_settings(keys, request),
+            ],
+            false => [json!({}), json!({})],
+        };
+        for (request, model, parts) in [(&mut old, known, recorded), (&mut new, asked.as_deref(), live)] {
+            request["model"] = json!(model);
+            request[wire.conversation()] = parts.into();
+        }
+        Ok(Pair { at, recorded: old, live: new, piece_indexes: Some(piece_indexes), instructions })
     }
 
     fn difference(&self, pair: &Pair) -> Divergence {
-        let Some(RequestChange { cause, element, change }) =
-            diff::requests(&pair.recorded, &pair.live).into_iter().next()
+        let [recorded, live] = pair.with_roles();
+        let Some((RequestChange { cause, element, change }, call_id)) =
+            diff::requests(&recorded, &live).into_iter().next()
         else {
             let mismatch = Mismatch::new("body", "other ids or bytes", "the same text");
             return self.divergence(Some(pair.at), Cause::Outcome, mismatch);
@@ -193,7 +216,6 @@ impl Recording {
             field = field.replacen(&format!("[{at}]"), &format!("[{piece_index}]"), 1);
         }
         let mismatch = Mismatch::of_texts(field, [change.a.as_deref(), change.b.as_deref()]);
-        let call_id = element.and_then(|at| pair.call_id(at));
         Divergence { call_id, ..self.divergence(Some(pair.at), cause, mismatch) }
     }
 }
@@ -213,7 +235,24 @@ fn fields(request: &Value) -> Vec<(&str, &Value)> {
 impl Pair {
     fn whole(at: usize, keys: &Keys, recorded: &[u8], live: &[u8]) -> Self {
         let recorded = keys.normalised(recorded, Side::Recorded);
-        Self { at, recorded, live: keys.normalised(live, Side::Live), piece_indexes: None }
+        Self {
+            at,
+            recorded,
+            live: keys.normalised(live, Side::Live),
+            piece_indexes: None,
+            instructions: HashSet::new(),
+        }
+    }
+
+    fn of_other_route(at: usize, keys: &Keys, recorded: &[u8], live: &[u8]) -> Self {
+        let recorded = keys.other_body(recorded, Side::Recorded);
+        Self {
+            at,
+            recorded,
+            live: keys.other_body(live, Side::Live),
+            piece_indexes: None,
+            instructions: HashSet::new(),
+        }
     }
 
     /// The share of their fields that both requests have, and then the length of the common start and end of the other
@@ -230,12 +269,14 @@ impl Pair {
         (share as u64, starts + ends)
     }
 
-    /// The call that the element at `at` is about, on whichever wire.
-    fn call_id(&self, at: usize) -> Option<String> {
-        let [old, new] = [&self.recorded, &self.live].map(|it| &it.get("input").unwrap_or(&it["messages"])[at]);
-        let blocks = old["content"].as_array().into_iter().flatten();
-        let block = blocks.enumerate().find(|(at, block)| **block != new["content"][at]).map(|(_, block)| block);
-        let ids = [&old["call_id"], &old["tool_call_id"]].into_iter().chain(block.map(|block| &block["tool_use_id"]));
-        ids.into_iter().find_map(Value::as_str).map(Into::into)
+    /// Both requests, with the role of each part that came from a developer's message given back to it.
+    fn with_roles(&self) -> [Value; 2] {
+        [&self.recorded, &self.live].map(|request| {
+            let mut request = request.clone();
+            let lists = request.as_object_mut().into_iter().flat_map(|members| members.values_mut());
+            let parts = lists.filter_map(Value::as_array_mut).flatten();
+            parts.filter(|part| self.instructions.contains(part)).for_each(|part| part["role"] = "developer".into());
+            request
+        })
     }
 }

@@ -51,7 +51,7 @@ impl From<Divergence> for Miss {
 
 impl Playback {
     pub(super) fn new(trace: Trace, Matching { normalisers, loose }: Matching) -> Result<Self> {
-        let mut keys = Keys::new(normalisers);
+        let mut keys = Keys::new(normalisers, &trace);
         let recording = Recording::load(trace, &mut keys)?;
         let state = State { matcher: Matcher::new(keys, &recording), requests: 0, differences: Vec::new() };
         Ok(Self { recording, loose, state: state.into(), keeps_order: watch::Sender::new(true) })
@@ -70,12 +70,13 @@ impl Playback {
         };
         let state = &mut *self.state();
         let matcher = &mut state.matcher;
+        matcher.keys.note_request(&arrival.headers, request);
         let found = self.find(matcher, arrival, request).map_err(unreadable)?;
         let next = matcher.unanswered.iter().copied().find(|at| recording.inference(*at).is_some());
         let at = match (found, request, next) {
             (_, Some(request), Some(next)) if self.loose => {
                 if found != Match::Next(next) {
-                    let difference = recording.compare_with(next, &mut matcher.keys, request, &arrival.body);
+                    let difference = recording.compare_with(next, &matcher.keys, request, &arrival.body);
                     state.differences.push(difference.map_err(unreadable)?);
                 }
                 next
@@ -122,9 +123,11 @@ impl Playback {
         Ok(self.recording.find_with_masks(matcher, arrival, request.as_ref(), &masked)?.map_or(found, Match::Next))
     }
 
-    /// Whether the session would have this request, had it been sent. Only a proxy sees other routes.
+    /// Whether the session would have this request, had it been sent. Only a proxy sees other routes, and
+    /// a JSON Lines export leaves them out.
     fn would_have_recorded(&self, arrival: &Arrival) -> bool {
-        self.recording.trace.session().not_recorded.contains(&Gap::ToolRuns) && arrival.uri.path().starts_with("/v1/")
+        let gaps = &self.recording.trace.session().not_recorded;
+        gaps.contains(&Gap::ToolRuns) && !gaps.contains(&Gap::RequestBodies) && arrival.uri.path().starts_with("/v1/")
     }
 
     /// Waits until the answer at `at` is due.

@@ -4,10 +4,12 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use rollbook_core::wire::{Request, Wire, diff};
-use rollbook_trace::event::{Event, Gap, ItemKind, Origin, Owner};
-use rollbook_trace::{Inference, InferenceId, Payload, Result, Seq, ThreadId, Trace};
+use rollbook_trace::event::{Event, Gap, ItemKind, Origin, Owner, Settings};
+use rollbook_trace::{Context, Inference, InferenceId, Payload, Result, Seq, ThreadId, Trace};
+use serde_json::Value;
 
 use super::keys::{self, Key, KeyPair, Keys, Side};
+use crate::http::record::parsed_request;
 use crate::http::request::{Members, member};
 
 /// How a key was made.
@@ -21,10 +23,15 @@ pub(super) enum Form {
     Other,
 }
 
+/// The key of a request's settings, with the wire on which they have that form.
+type SettingsKey = (Wire, Key);
+
 pub(super) struct Expected {
     pub(super) event: Seq,
     /// How its bytes were sent, if they were recorded.
     pub(super) sent: Option<Sent>,
+    /// If a proxy recorded it and its bytes are gone, as in an export, the key of its settings.
+    settings: Option<SettingsKey>,
     /// The bytes of its response.
     pub(super) chunks: Vec<Payload>,
     /// Whether the request only reads, as a list of models does. A client may then repeat it or leave it out.
@@ -48,11 +55,39 @@ pub(super) struct Recording {
     pub(super) equal: HashMap<(Form, Key), Vec<usize>>,
     /// The wires on which some request was not recorded as bytes, and so is compared by its parts.
     pub(super) wires_by_parts: Vec<Wire>,
+    /// Whether any request is compared by its settings too.
+    pub(super) has_settings: bool,
 }
 
 /// The pieces of a recorded request, with their keys.
 #[derive(Clone, Default)]
-struct Pieces(Vec<Payload>, Vec<KeyPair>);
+struct Pieces {
+    payloads: Vec<Payload>,
+    keys: Vec<KeyPair>,
+    /// The chain of `keys[chain_start..]` up to each of them.
+    chains: Vec<KeyPair>,
+    chain_start: usize,
+}
+
+impl Pieces {
+    /// The chain of the keys from `start` on. Only those that are new since the last call are visited.
+    fn chain_from(&mut self, start: usize) -> KeyPair {
+        if std::mem::replace(&mut self.chain_start, start) != start {
+            self.chains.clear();
+        }
+        let mut chain = self.chains.last().copied().unwrap_or_else(|| KeyPair::chain(std::iter::empty()));
+        for key in self.keys.iter().skip(start + self.chains.len()) {
+            chain = chain.then(*key);
+            self.chains.push(chain);
+        }
+        chain
+    }
+
+    fn keep_keys(&mut self, count: usize) {
+        self.keys.truncate(count);
+        self.chains.truncate(count.saturating_sub(self.chain_start));
+    }
+}
 
 struct Loader<'a> {
     trace: &'a Trace,
@@ -62,6 +97,10 @@ struct Loader<'a> {
     pieces: HashMap<Payload, KeyPair>,
     /// For each thread, the keys of each of its items.
     items: HashMap<ThreadId, Vec<Arc<[Key]>>>,
+    /// For each thread, the context of its latest request and the key of that context's parts.
+    contexts: HashMap<ThreadId, (Context, Key)>,
+    /// The settings whose key was made last.
+    settings: Option<(Arc<Settings>, Option<SettingsKey>)>,
 }
 
 impl Recording {
@@ -77,6 +116,7 @@ impl Recording {
             let mut next = Expected {
                 event: record.seq,
                 sent: None,
+                settings: None,
                 chunks: Vec::new(),
                 is_read_only: false,
                 family_thread: None,
@@ -88,13 +128,15 @@ impl Recording {
                     if let Some((sent, key)) = whole.flatten() {
                         equal.entry((Form::Whole(sent.wire), key)).or_default().push(at);
                         next.sent = Some(sent);
+                    } else if !matches!(owner, Owner::Compaction(_)) {
+                        next.settings = loader.settings(inference);
                     }
                     let form = if matches!(owner, Owner::Compaction(_)) { Form::Summary } else { Form::Parts };
                     equal.entry((form, loader.parts(inference))).or_default().push(at);
                     next.family_thread = families.get(&inference.thread).copied();
                 }
                 Event::HttpExchanged { method, path, request, response, .. } => {
-                    let key = keys::other_route_key(loader.keys, method, path, &trace.read(request)?);
+                    let key = keys::other_route_key(loader.keys, method, path, &trace.read(request)?, Side::Recorded);
                     equal.entry((Form::Other, key)).or_default().push(at);
                     next.chunks.push(response.clone());
                     next.is_read_only = matches!(method.as_str(), "GET" | "HEAD" | "OPTIONS");
@@ -112,7 +154,13 @@ impl Recording {
         let inferences = || expected.iter().filter(|it| session.inferences.contains_key(&InferenceId(it.event)));
         let wires_by_parts =
             Wire::ALL.iter().copied().filter(|wire| inferences().any(|it| !it.is_whole_on(*wire))).collect();
-        Ok(Self { trace, expected, equal, wires_by_parts })
+        let has_settings = expected.iter().any(|it| it.settings.is_some());
+        Ok(Self { trace, expected, equal, wires_by_parts, has_settings })
+    }
+
+    /// The settings that a proxy would have recorded for a live request, normalised.
+    pub(super) fn live_settings(&self, keys: &Keys, request: &Members<'_>) -> Value {
+        keys.settings(&self.trace, request.wire, &parsed_request::settings(request, ""), Side::Live)
     }
 
     pub(super) fn inference(&self, at: usize) -> Option<&Inference> {
@@ -121,6 +169,11 @@ impl Recording {
 }
 
 impl Expected {
+    /// The key of its settings, if a request on `wire` must have the same.
+    pub(super) fn settings_on(&self, wire: Wire) -> Option<Key> {
+        self.settings.filter(|(own, _)| *own == wire).map(|(_, key)| key)
+    }
+
     pub(super) fn is_whole_on(&self, wire: Wire) -> bool {
         self.sent.is_some_and(|sent| sent.wire == wire)
     }
@@ -142,7 +195,8 @@ impl<'a> Loader<'a> {
                 if matches!(entry.item.kind, ItemKind::Result(_)) {
                     keys.ids.note_recorded(&json);
                 }
-                let parts = if keys::is_trigger(&entry.item.kind) { Vec::new() } else { keys.parts_of_item(&json) };
+                let is_trigger = keys::is_trigger(&entry.item.kind);
+                let parts = if is_trigger { Vec::new() } else { keys.parts_of_item(&json, Side::Recorded) };
                 items.entry(thread.id).or_default().push(keys::keys_of(&parts));
             }
         }
@@ -154,17 +208,43 @@ impl<'a> Loader<'a> {
                 bases.entry(base).or_default().0 += 1;
             }
         }
-        Ok(Self { trace, keys, bases, pieces: HashMap::new(), items })
+        Ok(Self { trace, keys, bases, pieces: HashMap::new(), items, contexts: HashMap::new(), settings: None })
     }
 
-    fn parts(&self, inference: &Inference) -> Key {
+    /// The key of the parts that `inference` saw. It goes on from that of the thread's previous request if it can.
+    fn parts(&mut self, inference: &Inference) -> Key {
         let items = self.items.get(&inference.thread).map_or(&[][..], Vec::as_slice);
-        keys::chain(inference.context.positions().filter_map(|at| items.get(at)).flat_map(|keys| keys.iter().copied()))
+        let keys_at = |at: usize| items.get(at).into_iter().flat_map(|keys| keys.iter().copied());
+        let previous = self.contexts.get(&inference.thread);
+        let key = match previous.and_then(|(context, key)| Some((inference.context.added_since(context)?, *key))) {
+            Some((added, start)) => keys::extend(start, added.flat_map(keys_at)),
+            None => keys::chain(inference.context.positions().flat_map(keys_at)),
+        };
+        self.contexts.insert(inference.thread, (inference.context.clone(), key));
+        key
+    }
+
+    /// The API that a proxy noted among a request's settings.
+    fn noted_wire(&self, settings: &Settings) -> Option<Wire> {
+        serde_json::from_str(member(&self.trace.text(settings.options.as_ref()?), "api")?).ok()
+    }
+
+    fn settings(&mut self, inference: &Inference) -> Option<SettingsKey> {
+        let settings = &inference.settings;
+        if let Some((_, key)) = self.settings.as_ref().filter(|(last, _)| Arc::ptr_eq(last, settings)) {
+            return *key;
+        }
+        let by_proxy = self.trace.session().not_recorded.contains(&Gap::ToolRuns);
+        let wire = self.noted_wire(settings).filter(|_| by_proxy);
+        let key =
+            wire.map(|wire| (wire, keys::hash_value(&self.keys.settings(self.trace, wire, settings, Side::Recorded))));
+        self.settings = Some((settings.clone(), key));
+        key
     }
 
     /// `None` if the bytes are of no known API.
     fn whole(&mut self, inference: &Inference, request: &Request) -> Result<Option<(Sent, Key)>> {
-        let Pieces(mut payloads, mut keys) = match request.base.and_then(|base| self.bases.get_mut(&base)) {
+        let mut pieces = match request.base.and_then(|base| self.bases.get_mut(&base)) {
             Some((uses @ 2.., pieces)) => {
                 *uses -= 1;
                 pieces.clone()
@@ -172,46 +252,53 @@ impl<'a> Loader<'a> {
             Some((_, pieces)) => std::mem::take(pieces),
             None => Pieces::default(),
         };
-        let kept = request.apply(&mut payloads);
-        keys.truncate(kept.unwrap_or(0));
+        let kept = request.apply(&mut pieces.payloads);
+        pieces.keep_keys(kept.unwrap_or(0));
         let found = match request.wire.filter(|_| kept.is_some()) {
             Some(wire) => {
-                for payload in &payloads[keys.len()..] {
-                    keys.push(self.piece(wire, payload)?);
+                for payload in &pieces.payloads[pieces.keys.len()..] {
+                    pieces.keys.push(self.piece(payload)?);
                 }
                 let envelope = diff::envelope(&self.trace.read(&request.head)?, &self.trace.read(&request.tail)?);
-                self.body_key(wire, &envelope, Some(&keys))
+                self.body_key(wire, &envelope, Some(&mut pieces))
             }
             None => {
                 let body = self.trace.request_body(inference.id)?.unwrap_or_default();
-                let options = inference.settings.options.as_ref().map(|options| self.trace.text(options));
-                let wire = options.and_then(|options| serde_json::from_str(member(&options, "api")?).ok());
-                wire.and_then(|wire| self.body_key(wire, &body, None))
+                self.noted_wire(&inference.settings).and_then(|wire| self.body_key(wire, &body, None))
             }
         };
-        if let Some((_, pieces)) = self.bases.get_mut(&inference.id) {
-            *pieces = Pieces(payloads, keys);
+        if let Some((_, base)) = self.bases.get_mut(&inference.id) {
+            *base = pieces;
         }
         Ok(found)
     }
 
-    fn piece(&mut self, wire: Wire, payload: &Payload) -> Result<KeyPair> {
+    fn piece(&mut self, payload: &Payload) -> Result<KeyPair> {
         if let Some(known) = self.pieces.get(payload) {
             return Ok(*known);
         }
-        let keys = self.keys.piece(wire, &String::from_utf8_lossy(&self.trace.read(payload)?), Side::Recorded);
+        let keys = self.keys.piece(&String::from_utf8_lossy(&self.trace.read(payload)?), Side::Recorded);
         self.pieces.insert(payload.clone(), keys);
         Ok(keys)
     }
 
     /// The key of `body`, with `rest` in place of its last piece.
-    fn body_key(&mut self, wire: Wire, body: &[u8], rest: Option<&[KeyPair]>) -> Option<(Sent, Key)> {
+    fn body_key(&mut self, wire: Wire, body: &[u8], rest: Option<&mut Pieces>) -> Option<(Sent, Key)> {
         let members = Members::parse(wire, body).ok()?;
         let mut pieces = members.pieces();
         pieces.pop_if(|_| rest.is_some());
-        let mut own = vec![self.keys.envelope(&members)];
-        own.extend(pieces.iter().map(|piece| self.keys.piece(wire, piece, Side::Recorded)));
-        let KeyPair { raw, normalised } = KeyPair::chain(own.iter().chain(rest.unwrap_or_default()).copied());
+        let envelope = self.keys.envelope(&members, Side::Recorded);
+        let mut own: Vec<_> = pieces.iter().map(|piece| self.keys.piece(piece, Side::Recorded)).collect();
+        let (first, later) = match rest {
+            Some(rest) if own.len() <= 1 => {
+                (own.first().or(rest.keys.first()).copied(), rest.chain_from(1 - own.len()))
+            }
+            rest => {
+                own.extend(rest.iter().flat_map(|rest| &rest.keys));
+                (own.first().copied(), KeyPair::chain(own.iter().skip(1).copied()))
+            }
+        };
+        let KeyPair { raw, normalised } = KeyPair::of_request(envelope, first, later);
         Some((Sent { wire, is_streamed: members.is_streamed(), raw }, normalised))
     }
 }

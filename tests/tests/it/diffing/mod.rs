@@ -2,6 +2,7 @@
 
 mod batches;
 mod planted;
+mod recordings;
 mod requests;
 mod sessions;
 

@@ -49,6 +49,15 @@ fn the_field_that_broke_the_prompt_cache_is_named() {
 }
 
 #[test]
+fn an_inserted_item_is_what_broke_the_cache() {
+    let body = |texts: &[&str]| json!({"input": Vec::from_iter(texts.iter().map(|it| json!({"role": "user", "content": it})))});
+    let place = sent(Wire::Responses, &[body(&["one", "two"]), body(&["one", "# AGENTS.md", "two", "three"])]);
+    let first = &place.run(&["diff", "s.rollbook", "--requests", "2", "--json"]).exits(1).json()["first"];
+    assert_eq!(json!([first["cause"], first["field"], first["a"]]), json!(["instructions", "input[1]", null]));
+    place.run(&["check", "s.rollbook"]).stdout_contains("request 2 inserts `input[1]`");
+}
+
+#[test]
 fn a_chat_requests_system_message_is_its_instructions() {
     let body = |text| json!({"messages": [{"role": "system", "content": text}, {"role": "user", "content": "Hi."}]});
     let place = sent(Wire::Chat, &[body("It is 10:00."), body("It is 10:01.")]);

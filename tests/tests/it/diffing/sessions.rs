@@ -156,10 +156,20 @@ fn normalisers_are_listed_extended_and_switched_off() {
 }
 
 #[test]
-fn a_timestamp_is_ignored_only_if_it_is_from_the_days_of_the_run() {
+fn a_timestamp_that_is_not_the_runs_clock_is_compared() {
     let printing = |a, b| pair(&[("date", a)], &[("date", b)]);
-    diff(&printing("at 2026-12-25T10:00:00Z", "at 2026-12-25T11:30:07Z"), &[]).exits(0);
+    diff(&printing("at 2026-12-25T10:00:00Z", "at 2026-12-25T11:30:07Z"), &[]).exits(1);
     diff(&printing("due 2020-01-01 00:00:00", "due 2020-01-01 01:00:00"), &[]).exits(1);
+}
+
+#[test]
+fn an_id_that_both_runs_have_is_content() {
+    let [one, two] = [1, 2].map(|digit| format!("01a2ad00-4a5e-7281-8713-4b79d756874{digit}"));
+    let list = format!("{one}\n{two}\n");
+    let [a, b] = [&one, &two].map(|id| format!("close {id}"));
+    diff(&pair(&[("list", &list), (&a, "")], &[("list", &list), (&b, "")]), &[]).exits(1).stdout_contains(&two);
+    diff(&pair(&[("open", &one), (&a, "")], &[("open", &two), (&b, "")]), &[]).exits(0);
+    diff(&pair(&[("open", &one), (&a, "")], &[("open", &two), (&b, "")]), &["--keep", "ids"]).exits(1);
 }
 
 #[test]

@@ -54,7 +54,7 @@ fn turns_calls_retries_and_threads_are_rebuilt() {
     );
     let turns: Vec<_> =
         session.root_turns().map(|it| (trace.content(it.prompt.as_ref().unwrap()).text, it.outcome)).collect();
-    assert_eq!(turns, [("Fix it.".into(), Outcome::Completed), ("Thanks.".into(), Outcome::Completed)]);
+    assert_eq!(turns, ["Fix it.", "Write a title for: Fix it.", "Thanks."].map(|it| (it.into(), Outcome::Completed)));
     assert_eq!(session.inferences.values().map(|it| it.attempt).collect::<Vec<_>>(), [1, 2, 1, 1, 1, 1]);
 }
 
@@ -86,7 +86,7 @@ fn a_summary_is_a_compaction_and_a_sliding_window_is_none() {
         let session = trace.session();
         let summaries = session.root().unwrap().items.iter().filter(|it| it.item.origin == Origin::Summary).count();
         assert_eq!((session.compactions.len(), summaries), (compactions, compactions));
-        assert_eq!((session.threads.len(), session.root_turns().count()), (2, 3));
+        assert_eq!((session.threads.len(), session.root_turns().count()), (2, 4));
     }
 }
 

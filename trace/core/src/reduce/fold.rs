@@ -89,7 +89,12 @@ impl Session {
             Event::TurnStarted { thread } => {
                 let id = TurnId(seq);
                 let previous = self.thread(*thread, seq).turn.replace(id);
-                let number = previous.and_then(|turn| self.turns.get(&turn)).map_or(1, |turn| turn.number + 1);
+                let number = if self.is_root(*thread) {
+                    self.root_turn_number += 1;
+                    self.root_turn_number
+                } else {
+                    previous.and_then(|turn| self.turns.get(&turn)).map_or(1, |turn| turn.number + 1)
+                };
                 let outcome =
                     if self.not_recorded.contains(&Gap::TurnEnds) { Outcome::Unknown } else { Outcome::Unfinished };
                 self.turns.insert(id, Turn { id, thread: *thread, number, prompt: None, outcome, error: None, life });

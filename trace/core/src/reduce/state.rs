@@ -54,6 +54,8 @@ pub struct Session {
     pub unknown_records: BTreeMap<String, u64>,
     /// The processes that outlived their calls, with the call that started each.
     pub(crate) running: BTreeMap<(ThreadId, u64), CallId>,
+    /// The number of the latest root turn.
+    pub(crate) root_turn_number: u32,
     /// Each event that names a missing object, with the kind and the id of that object.
     pub dangling: Vec<(Seq, &'static str, Seq)>,
 }
@@ -113,7 +115,7 @@ pub struct Turn {
     pub id: TurnId,
     /// Its thread.
     pub thread: ThreadId,
-    /// Its place among its thread's turns, from 1.
+    /// Its place among the session's root turns, or among a sub-agent's own, from 1.
     pub number: u32,
     /// The message that it began with, as a Responses item.
     pub prompt: Option<Payload>,
@@ -300,15 +302,30 @@ impl Session {
         self.threads.values().next()
     }
 
-    /// The root thread's turns.
+    /// The turns of the threads that have no parent. A recording of several conversations has one such thread for each.
     pub fn root_turns(&self) -> impl DoubleEndedIterator<Item = &Turn> {
-        let root = self.root().map(|thread| thread.id);
-        self.turns.values().filter(move |turn| Some(turn.thread) == root)
+        self.turns.values().filter(|turn| self.is_root(turn.thread))
     }
 
-    /// How the root thread's last turn ended.
+    pub(super) fn is_root(&self, thread: ThreadId) -> bool {
+        let is_first = self.root().is_some_and(|root| root.id == thread);
+        is_first || self.threads.get(&thread).is_some_and(|thread| thread.parent.is_none())
+    }
+
+    /// The last turn of each conversation, in the order in which they started.
+    pub fn last_turns(&self) -> impl DoubleEndedIterator<Item = &Turn> {
+        self.root_turns().filter(|turn| self.threads.get(&turn.thread).is_some_and(|it| it.turn == Some(turn.id)))
+    }
+
+    /// The session's last turn. Of several conversations, one that did not complete goes first, so that a later side
+    /// request does not hide it.
+    pub fn final_turn(&self) -> Option<&Turn> {
+        self.last_turns().max_by_key(|turn| turn.outcome != Outcome::Completed)
+    }
+
+    /// How the [final turn](Session::final_turn) ended.
     pub fn outcome(&self) -> Outcome {
-        self.root_turns().next_back().map_or(Outcome::Unknown, |turn| turn.outcome)
+        self.final_turn().map_or(Outcome::Unknown, |turn| turn.outcome)
     }
 
     /// The turn of `thread` that was running at the event `seq`.

@@ -156,8 +156,12 @@ fn waits(session: &Session) -> Vec<Wait> {
 
 /// What the user asked the root thread to do, each with a name for the wait before it.
 fn user_requests(session: &Session) -> BTreeMap<Seq, (Lifetime, String)> {
-    let turns =
-        session.root_turns().map(|turn| (turn.id.0, (turn.life, format!("the prompt of turn {}", turn.number))));
+    let root = session.root().map(|thread| thread.id);
+    // The pause before another conversation of a recording is no wait for a person.
+    let turns = session
+        .root_turns()
+        .filter(|turn| Some(turn.thread) == root)
+        .map(|turn| (turn.id.0, (turn.life, format!("the prompt of turn {}", turn.number))));
     let mut asked: BTreeMap<_, _> = turns.collect();
     // Where the format records no ends, a turn lasted until its last response.
     for inference in session.inferences.values() {
@@ -168,7 +172,6 @@ fn user_requests(session: &Session) -> BTreeMap<Seq, (Lifetime, String)> {
             life.ended = life.ended.max(inference.life.ended);
         }
     }
-    let root = session.root().map(|thread| thread.id);
     let between_turns = session.compactions.values().filter(|it| it.turn.is_none() && Some(it.thread) == root);
     asked.extend(between_turns.map(|it| (it.id.0, (it.life, "the request to compact".into()))));
     asked

@@ -4,9 +4,13 @@
 //! caller decides what is masked, by normalising the values first or by passing its own test of equality. Only
 //! [`items`] decides which item of one conversation corresponds to which item of the other.
 
+mod aligner;
+
 use std::collections::BTreeSet;
 
 use serde_json::Value;
+
+use self::aligner::Aligner;
 
 /// The members that come before the conversation in the key of a provider's prompt cache, in that order.
 pub const CACHE_PREFIX: [&str; 4] = ["model", "tools", "instructions", "system"];
@@ -48,7 +52,7 @@ pub struct Difference<T> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Appended {
     Differs,
-    /// They are not even read. This is how a prompt cache compares.
+    /// They are not. This is how a prompt cache compares.
     Ignored,
 }
 
@@ -70,35 +74,43 @@ pub fn members<'a, T: PartialEq>(
     })
 }
 
-/// The items that differ between two lists at `path`, each with its index. Items are paired by index, and read lazily.
-pub fn items<T>(
-    path: &str,
-    mut old: impl Iterator<Item = T>,
-    mut new: impl Iterator<Item = T>,
+/// The items that differ between two lists at `path`, each with its index: in the new list, or in the old one if it was
+/// removed. An item that was inserted or removed has only one side, and the items after it are paired again.
+///
+/// Where several items could be the counterpart of one that changed, it is the one whose `text` is most like its own.
+pub fn items<'a, T: Clone + 'a>(
+    path: &'a str,
+    lists: [Vec<T>; 2],
     appended: Appended,
-    is_same: impl Fn(&T, &T) -> bool,
-) -> impl Iterator<Item = (usize, Difference<T>)> {
-    let pairs = std::iter::from_fn(move || match old.next() {
-        Some(old) => Some([Some(old), new.next()]),
-        None if appended == Appended::Ignored => None,
-        None => Some([None, Some(new.next()?)]),
-    });
-    let differing = pairs.enumerate().filter(move |(_, sides)| !matches!(sides, [Some(a), Some(b)] if is_same(a, b)));
-    differing.map(move |(at, sides)| (at, Difference { path: format!("{path}[{at}]"), sides }))
+    is_same: impl Fn(&T, &T) -> bool + 'a,
+    text: impl Fn(&T) -> Vec<u8> + 'a,
+) -> impl Iterator<Item = (usize, Difference<T>)> + 'a {
+    let mut aligner = Aligner::new(lists, appended, is_same, text);
+    std::iter::from_fn(move || {
+        let (at, sides) = aligner.next_difference()?;
+        Some((at, Difference { path: format!("{path}[{at}]"), sides }))
+    })
 }
 
-/// The members and items in which two request bodies differ, by the members' names and then by index.
+/// The elements that differ between two JSON arrays.
+pub fn elements<'a>(path: &str, old: &'a [Value], new: &'a [Value]) -> Vec<(usize, Difference<&'a Value>)> {
+    let lists = [old, new].map(Vec::from_iter);
+    items(path, lists, Appended::Differs, PartialEq::eq, |value| value.to_string().into_bytes()).collect()
+}
+
+/// The members and items in which two request bodies differ, by the members' names and then in the items' order.
 ///
-/// The items end with the first pair that is not [of one kind](Difference::of_one_kind), since the rest is misaligned.
+/// The items end with the first that was replaced by one of [another kind](Difference::of_one_kind), since the
+/// conversations have parted there.
 pub fn requests<'a>(old: &'a Value, new: &'a Value) -> Vec<(Part, Difference<&'a Value>)> {
     let mut found = Vec::new();
     for member in object_members(old, new) {
         match (Part::of_member(&member.path), member.sides) {
             (Part::Conversation, [Some(Value::Array(old)), Some(Value::Array(new))]) => {
-                for (at, item) in items(&member.path, old.iter(), new.iter(), Appended::Differs, PartialEq::eq) {
-                    let is_aligned = item.of_one_kind().is_some();
+                for (at, item) in elements(&member.path, old, new) {
+                    let is_replaced = !item.sides.contains(&None) && item.of_one_kind().is_none();
                     found.push((Part::Item(at), item));
-                    if !is_aligned {
+                    if is_replaced {
                         break;
                     }
                 }
@@ -134,8 +146,7 @@ impl<'a> Difference<&'a Value> {
                 Some(object_members(old, new).map(nested).collect())
             }
             [Value::Array(old), Value::Array(new)] => {
-                let elements = items(&self.path, old.iter(), new.iter(), Appended::Differs, PartialEq::eq);
-                Some(elements.map(|(_, element)| element).collect())
+                Some(elements(&self.path, old, new).into_iter().map(|(_, element)| element).collect())
             }
             _ => None,
         }
@@ -171,11 +182,38 @@ mod tests {
         assert_eq!(Vec::from_iter(leaves), expected.map(|(part, path)| (part, path.to_owned())));
     }
 
+    /// The differences between two lists of words, such as `1:b>x` for a change at index 1.
+    fn differing(old: &str, new: &str, appended: Appended) -> String {
+        let lists = [old, new].map(|list| Vec::from_iter(list.split(' ')));
+        let found = items("", lists, appended, PartialEq::eq, |word| word.as_bytes().to_vec());
+        let shown = found.map(|(at, it)| format!("{at}:{}", it.sides.map(Option::unwrap_or_default).join(">")));
+        Vec::from_iter(shown).join(" ")
+    }
+
+    #[test]
+    fn an_inserted_or_removed_item_is_named_as_itself() {
+        let many = "x ".repeat(100);
+        let cases = [
+            ("a b c", "x a b c", "0:>x"),
+            ("a b c", "a c", "1:b>"),
+            ("a b c d", "a x b d y", "1:>x 2:c> 4:>y"),
+            ("go ok go", "stop ok go", "0:go>stop"),
+            ("a env1 c", "a agents env2 c", "1:>agents 2:env1>env2"),
+            ("a agents env1", "a env2", "1:agents> 1:env1>env2"),
+        ];
+        for (old, new, expected) in cases {
+            assert_eq!(differing(old, new, Appended::Differs), expected, "{old} | {new}");
+        }
+        let found = differing("a b", &format!("a {many}b"), Appended::Differs);
+        assert_eq!(found.matches(":>x").count(), found.split(' ').count());
+    }
+
     #[test]
     fn appended_items_differ_only_when_asked() {
-        let first = |new: &str, appended| Some(items("", "ab".chars(), new.chars(), appended, char::eq).next()?.0);
-        assert_eq!(first("abc", Appended::Differs), Some(2));
-        assert_eq!(first("abc", Appended::Ignored), None);
-        assert_eq!(first("a", Appended::Ignored), Some(1));
+        assert_eq!(differing("a b", "a b c", Appended::Differs), "2:>c");
+        assert_eq!(differing("a b", "a b c", Appended::Ignored), "");
+        assert_eq!(differing("a b", "a", Appended::Ignored), "1:b>");
+        assert_eq!(differing("a b", "a x b c", Appended::Ignored), "1:>x");
+        assert_eq!(differing("a b1", "a c b2", Appended::Ignored), "1:b1>c");
     }
 }

@@ -1,0 +1,221 @@
+//! Which ids and times are fresh in one run, and so may differ in the next.
+//!
+//! | It first appears in | A UUID is | A date or a time is |
+//! | --- | --- | --- |
+//! | A prompt or instructions | content, unless it is the agent's own session id | fresh if the run's clock showed it |
+//! | What the model wrote | fresh | content |
+//! | A result | fresh | fresh if the run's clock showed it |
+//!
+//! A UUID that only ever appears inside paths names a file, and is content.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::LazyLock;
+
+use regex::Regex;
+use rollbook_core::wire::diff::envelope;
+use rollbook_core::wire::{Request, Run};
+use rollbook_trace::event::{Event, Gap, Item, ItemKind, Origin, Role};
+use rollbook_trace::{CallId, Payload, Timestamp, Trace};
+use serde_json::value::RawValue;
+
+use super::built_in::{ID_FIELDS, ID_MASK};
+use super::clock::{Clock, Reading};
+use super::session::is_in_path;
+use super::token::{self, Token, TokenKind, UUID, ascii_regex};
+
+/// How much of the text before a date may say that it is today's.
+const LABEL_BYTES: usize = 40;
+
+static TODAY_LABEL: LazyLock<Regex> =
+    LazyLock::new(|| ascii_regex(r"(?:today(?:'s date)?|current[ _](?:date|time)[a-z ]*)(?: is)?[[:punct:] ]{0,4}$"));
+static SESSION_ID: LazyLock<Regex> = LazyLock::new(|| {
+    let name = "(?:(?:session|thread|conversation)[-_]?(?:id)?|prompt_cache_key)";
+    ascii_regex(&format!(r#"{name}[\\"':_ ]*({UUID})"#))
+});
+
+/// Who wrote a text.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Author {
+    /// The user, or the agent in its instructions.
+    Prompt,
+    Model,
+    Tool,
+}
+
+struct Id {
+    first: Author,
+    is_only_in_paths: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Fresh {
+    ids: HashMap<u128, Id>,
+    session: Option<u128>,
+    /// The ids that the agent's requests call their session's or their thread's.
+    own: HashSet<u128>,
+    clock: Clock,
+    /// Whether the model was told things that are not recorded, such as today's date.
+    lacks_instructions: bool,
+}
+
+impl Fresh {
+    /// Reads all the text of a session.
+    pub(crate) fn of(trace: &Trace) -> Self {
+        let session = trace.session();
+        let lacks_instructions = session.not_recorded.contains(&Gap::Instructions);
+        let fresh = Self { session: token::uuid(&session.id), lacks_instructions, ..Self::default() };
+        let mut reader = SessionReader { trace, fresh, read: HashSet::new() };
+        session.life.started.into_iter().for_each(|time| reader.fresh.advance(time));
+        for record in trace.records() {
+            record.time.into_iter().for_each(|time| reader.fresh.advance(time));
+            reader.event(&record.event);
+        }
+        reader.fresh
+    }
+
+    pub(crate) fn advance(&mut self, now: Timestamp) {
+        self.clock.advance(now);
+    }
+
+    /// Notes a text that came about between `since` and the time that was last advanced to.
+    pub(crate) fn note(&mut self, text: &str, author: Author, since: Option<Timestamp>) {
+        for Token { range, kind } in token::find(text) {
+            let before = &text[..range.start];
+            match kind {
+                TokenKind::Id(id) => {
+                    let known = self.ids.entry(id).or_insert(Id { first: author, is_only_in_paths: true });
+                    known.is_only_in_paths = known.is_only_in_paths && is_in_path(before, &text[range.end..]);
+                }
+                TokenKind::Moment(moment) if author != Author::Model => {
+                    let label = &before[before.ceil_char_boundary(before.len().saturating_sub(LABEL_BYTES))..];
+                    self.clock.note_told(moment, since, author == Author::Prompt && TODAY_LABEL.is_match(label));
+                }
+                TokenKind::Moment(moment) if self.lacks_instructions && moment.time.is_none() => {
+                    self.clock.note_told(moment, since, false);
+                }
+                TokenKind::Moment(moment) => self.clock.note_written(moment),
+            }
+        }
+    }
+
+    /// Notes the session's id in a request's header or bookkeeping member, such as `metadata`.
+    pub(crate) fn note_own_ids(&mut self, name: &str, value: &str) {
+        let field = format!("{name}:{value}");
+        self.own.extend(SESSION_ID.captures_iter(&field).filter_map(|groups| token::uuid(&groups[1])));
+    }
+
+    /// Who first wrote `id`, if it appears in the run at all.
+    pub(crate) fn first_author(&self, id: u128) -> Option<Author> {
+        self.ids.get(&id).map(|known| known.first)
+    }
+
+    pub(crate) fn is_session(&self, id: u128) -> bool {
+        self.session == Some(id)
+    }
+
+    pub(crate) fn is_own(&self, id: u128) -> bool {
+        self.is_session(id) || self.own.contains(&id)
+    }
+
+    /// What stands for a token of `text` if it is fresh. Of a time on today's date, the time of day is kept.
+    pub(crate) fn mask(&self, text: &str, token: &Token) -> Option<Cow<'static, str>> {
+        match token.kind {
+            TokenKind::Id(id) => {
+                let is_fresh = self.ids.get(&id).is_some_and(|it| it.first != Author::Prompt && !it.is_only_in_paths);
+                (is_fresh || self.is_own(id)).then_some(ID_MASK.into())
+            }
+            TokenKind::Moment(moment) => match self.clock.reading(moment) {
+                Reading::Now => Some("<time>".into()),
+                Reading::Today => {
+                    let time = token::written_time(&text[token.range.clone()]);
+                    Some(time.map_or("<date>".into(), |time| format!("<date> {time}").into()))
+                }
+                Reading::Other => None,
+            },
+        }
+    }
+}
+
+struct SessionReader<'a> {
+    trace: &'a Trace,
+    fresh: Fresh,
+    /// The settings and the parts of requests that have been read, which a session repeats many times.
+    read: HashSet<&'a Payload>,
+}
+
+impl<'a> SessionReader<'a> {
+    fn event(&mut self, event: &'a Event) {
+        match event {
+            Event::Configured { settings, .. } => {
+                [&settings.instructions, &settings.tools].into_iter().flatten().for_each(|it| self.prompt(it));
+            }
+            Event::ItemAdded { item, .. } => self.item(item),
+            Event::Forked { history: items, .. } | Event::CompactionFinished { summary: items, .. } => {
+                items.iter().for_each(|item| self.item(item));
+            }
+            // Rollbook's own requests hold nothing that its other events lack.
+            Event::InferenceStarted { request: Some(request), .. } if self.trace.session().behaviour.is_none() => {
+                self.request(request);
+            }
+            Event::InferenceFinished { response, .. } => response.output.iter().for_each(|item| self.item(item)),
+            Event::CallRequested { input, command, .. } => {
+                [input].into_iter().chain(command).for_each(|it| self.payload(it, Author::Model, None));
+            }
+            Event::CallFinished { call, result, .. } => self.payload(&result.output, Author::Tool, self.start(*call)),
+            Event::TurnEnded { error: Some(error), .. } => self.fresh.note(&error.message, Author::Tool, None),
+            Event::HttpExchanged { request, response, .. } => {
+                self.prompt(request);
+                self.payload(response, Author::Tool, None);
+            }
+            _ => {}
+        }
+    }
+
+    fn start(&self, call: CallId) -> Option<Timestamp> {
+        self.trace.session().calls.get(&call)?.life.started
+    }
+
+    fn payload(&mut self, payload: &Payload, author: Author, since: Option<Timestamp>) {
+        self.fresh.note(&self.trace.text(payload), author, since);
+    }
+
+    fn prompt(&mut self, payload: &'a Payload) {
+        if self.read.insert(payload) {
+            self.payload(payload, Author::Prompt, None);
+        }
+    }
+
+    fn item(&mut self, item: &Item) {
+        let (author, since) = match (item.origin, &item.kind) {
+            (Origin::Tool(call), _) => (Author::Tool, self.start(call)),
+            (Origin::Notice, _) | (_, ItemKind::Result(_)) => (Author::Tool, None),
+            (Origin::Model(_) | Origin::Summary, _) => (Author::Model, None),
+            (Origin::Carried, ItemKind::Message(Role::Assistant) | ItemKind::Call(_)) => (Author::Model, None),
+            _ => (Author::Prompt, None),
+        };
+        let content = self.trace.content(&item.json);
+        self.fresh.note(&content.call.map_or(content.text, |call| call.input), author, since);
+    }
+
+    fn request(&mut self, request: &'a Request) {
+        for run in &request.pieces {
+            if let Run::New(piece) = run {
+                self.prompt(piece);
+            }
+        }
+        let is_new = [&request.head, &request.tail].map(|payload| self.read.insert(payload));
+        if !is_new.contains(&true) {
+            return;
+        }
+        let [head, tail] = [&request.head, &request.tail].map(|payload| self.trace.text(payload));
+        let envelope = envelope(head.as_bytes(), tail.as_bytes());
+        for (name, value) in serde_json::from_slice::<BTreeMap<String, &RawValue>>(&envelope).unwrap_or_default() {
+            if ID_FIELDS.contains(&name.as_str()) {
+                self.fresh.note_own_ids(&name, value.get());
+            } else {
+                self.fresh.note(value.get(), Author::Prompt, None);
+            }
+        }
+    }
+}
