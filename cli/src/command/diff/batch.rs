@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use regex::Regex;
-use rollbook_replay::diff::batch::{Batch, Example, Flip, Labels, Report, Run, Suspect, SuspectKind};
-use rollbook_report::text::{BAD, BOLD, DIM, GOOD, Line, count, number, one_line};
+use rollbook_replay::diff::batch::{Batch, Example, Flip, Labels, Report, Run, Suspect, SuspectKind, UnmatchedLabel};
+use rollbook_report::text::{BAD, BOLD, DIM, GOOD, Line, WARN, count, number, one_line};
 use rollbook_trace::event::Outcome;
 use rollbook_trace::{RuleSet, Trace};
 
@@ -47,6 +47,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments, folders: [&str; 2]) -> R
     })?;
 
     let mut batch = Batch::default();
+    let mut runs = Vec::new();
     for (side, folder) in folders.into_iter().enumerate() {
         let read = |trace: Trace| {
             let checked = rules.check(&trace).report;
@@ -56,19 +57,22 @@ pub(super) fn run(app: &mut App, arguments: &Arguments, folders: [&str; 2]) -> R
                 Some(pattern) => matched(pattern, &below).or_else(|| matched(pattern, run.prompt()?)),
                 None => run.prompt().map(String::from),
             };
-            let passed = match (labels.get(side).or(labels.first()), trace.session().outcome()) {
-                (Some(own), _) => own.get(names(&trace, folder, key.as_deref(), labels.len() > 1)),
+            let passed = match trace.session().outcome() {
                 _ if !options.rules.is_empty() => Some(checked.ok),
-                (None, Outcome::Unknown) => None,
-                (None, outcome) => Some(outcome == Outcome::Completed),
+                Outcome::Unknown => None,
+                outcome => Some(outcome == Outcome::Completed),
             };
-            (key, passed, run)
+            let names = names(&trace, folder, key.as_deref(), labels.len() > 1);
+            ReadRun { is_in_b: side == 1, key, names, passed, run }
         };
-        sessions::map(app, &[folder.to_owned()], read, |_, (key, passed, run)| {
-            batch.add(side == 1, key, passed, run);
+        sessions::map(app, &[folder.to_owned()], read, |_, mut read| {
+            batch.share_inputs(&mut read.run);
+            runs.push(read);
             Ok(())
         })?;
     }
+    apply_labels(&labels, &mut runs, &mut batch)?;
+    runs.into_iter().for_each(|it| batch.add(it.is_in_b, it.key, it.passed, it.run));
     let report = batch.report();
     if report.tasks == 0 {
         let hint = match report.a.unjudged + report.b.unjudged {
@@ -76,7 +80,9 @@ pub(super) fn run(app: &mut App, arguments: &Arguments, folders: [&str; 2]) -> R
             _ if labels.is_empty() => "these sources do not record how a turn ended; give `--labels` or `--rules`",
             _ => "name each run in the labels by its session id or its path",
         };
-        return Err(Failure::new("no task has a judged run in both folders").details(left_out(&report)).hint(hint));
+        let unmatched = report.unmatched_labels.iter().take(MAX_NAMED).map(unmatched_label);
+        let details = left_out(&report).into_iter().chain(unmatched);
+        return Err(Failure::new("no task has a judged run in both folders").details(details).hint(hint));
     }
     if arguments.json {
         app.out.json(&report);
@@ -84,6 +90,31 @@ pub(super) fn run(app: &mut App, arguments: &Arguments, folders: [&str; 2]) -> R
         print(&mut app.out, &report, if arguments.all { usize::MAX } else { MAX_NAMED });
     }
     Ok(report.same.into())
+}
+
+/// A run that has been read, and that labels may yet judge.
+struct ReadRun {
+    is_in_b: bool,
+    key: Option<String>,
+    names: Vec<String>,
+    passed: Option<bool>,
+    run: Run,
+}
+
+/// Gives each run the verdict of its labels file: the only one, or the one for its folder.
+fn apply_labels(files: &[Labels], runs: &mut [ReadRun], batch: &mut Batch) -> Result<()> {
+    for (side, labels) in files.iter().enumerate() {
+        let own: Vec<_> = runs.iter_mut().filter(|run| files.len() == 1 || run.is_in_b == (side == 1)).collect();
+        let names: Vec<_> = own.iter().map(|run| run.names.as_slice()).collect();
+        let verdicts = labels.judge(&names).map_err(Failure::new)?;
+        batch.note_unmatched(&verdicts);
+        own.into_iter().zip(verdicts.passed).for_each(|(run, passed)| run.passed = passed);
+    }
+    Ok(())
+}
+
+fn unmatched_label(UnmatchedLabel { file, line, name, .. }: &UnmatchedLabel) -> String {
+    format!("{file}: line {line}: no run is named `{}`", one_line(name))
 }
 
 fn below(folder: &str, path: &Path) -> String {
@@ -128,7 +159,7 @@ fn print(out: &mut Out, report: &Report, max_entries: usize) {
     let tasks = count(report.tasks, "task");
     let broke = report.broke.len();
     let fixed = report.fixed.len();
-    let chance = if report.beyond_noise || report.same { "" } else { ", which could be chance" };
+    let chance = if report.beyond_noise || broke + fixed == 0 { "" } else { ", which could be chance" };
     let flips = format!(": {} broke, {} fixed{chance}", number(broke as u64), number(fixed as u64));
     let rate = Line::styled(if b < a { BAD } else { GOOD }, format!("Pass rate {a:.1}% → {b:.1}%"));
     out.line(rate.text(format!(" over {tasks}{flips}")));
@@ -155,6 +186,14 @@ fn print(out: &mut Out, report: &Report, max_entries: usize) {
     }
     section(out, "Broke", &report.broke, max_entries, flip);
     section(out, "Fixed", &report.fixed, max_entries, flip);
+    let unmatched = |out: &mut Out, label: &UnmatchedLabel| out.line(format!("  {}", unmatched_label(label)));
+    section(out, "Labels that match no run", &report.unmatched_labels, max_entries, unmatched);
+    if !report.same && broke + fixed == 0 {
+        out.line(Line::styled(
+            WARN,
+            "Some runs have no label either, so a task may have flipped unseen. Correct the names.",
+        ));
+    }
     let left_out = left_out(report);
     if !left_out.is_empty() {
         out.blank();

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::Value;
 
-pub use self::labels::{Labels, LabelsError};
+pub use self::labels::{Labels, LabelsError, UnmatchedLabel, Verdicts};
 pub use self::run::Run;
 pub use self::suspects::{Suspect, SuspectKind};
 
@@ -24,13 +24,15 @@ pub struct Batch {
     /// Most runs have the same instructions and tools, which are kept once.
     shared: HashSet<Arc<Value>>,
     tallies: [Tally; 2],
+    unmatched_labels: Vec<UnmatchedLabel>,
+    has_misnamed_run: bool,
 }
 
 /// How two sets of runs, A and B, compare.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Report {
-    /// Whether no task flipped.
+    /// Whether no task flipped, and none may have flipped behind a misspelt label.
     pub same: bool,
     /// How many tasks have a judged run in both.
     pub tasks: usize,
@@ -48,6 +50,8 @@ pub struct Report {
     pub beyond_noise: bool,
     /// What changed or became more frequent, the likeliest cause of the failures first.
     pub suspects: Vec<Suspect>,
+    /// The labels that name no run.
+    pub unmatched_labels: Vec<UnmatchedLabel>,
 }
 
 /// The runs of one set.
@@ -123,13 +127,24 @@ impl Batch {
         let Some(key) = key else { return self.tallies[side].without_key += 1 };
         let Some(passed) = passed else { return self.tallies[side].unjudged += 1 };
         run.passed = passed;
+        self.share_inputs(&mut run);
+        self.tasks.entry(key).or_default()[side].push(run);
+    }
+
+    /// Makes a run that waits for its verdict as small as one that has been added.
+    pub fn share_inputs(&mut self, run: &mut Run) {
         for value in run.inputs.values_mut() {
             match self.shared.get(value) {
                 Some(known) => *value = known.clone(),
                 None => drop(self.shared.insert(value.clone())),
             }
         }
-        self.tasks.entry(key).or_default()[side].push(run);
+    }
+
+    /// Notes the labels of one file that name no run. If a run has no label either, one of them may be meant for it.
+    pub fn note_unmatched(&mut self, verdicts: &Verdicts) {
+        self.has_misnamed_run |= !verdicts.unmatched.is_empty() && verdicts.passed.contains(&None);
+        self.unmatched_labels.extend_from_slice(&verdicts.unmatched);
     }
 
     /// Compares the two sets.
@@ -161,7 +176,7 @@ impl Batch {
             }
         }
         Report {
-            same: broke.is_empty() && fixed.is_empty(),
+            same: broke.is_empty() && fixed.is_empty() && !self.has_misnamed_run,
             tasks: tasks.len(),
             a: tallies[0],
             b: tallies[1],
@@ -170,6 +185,7 @@ impl Batch {
             broke,
             fixed,
             suspects: suspects::ranked(&tasks),
+            unmatched_labels: self.unmatched_labels.clone(),
         }
     }
 }

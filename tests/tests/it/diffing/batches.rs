@@ -138,10 +138,29 @@ fn labels_are_read_in_each_form_and_a_bad_one_is_named() {
     };
     let old = "\u{feff}task,passed\r\né,fail\r\ntwo,pass\r\n";
     let lines = "{\"task\": \"é\", \"reward\": 1.0}\n{\"task\": \"two\", \"reward\": 1}";
-    for new in [r#"{"é": true, "two": "pass"}"#, lines, "é/run.jsonl\t1\ntwo\tyes"] {
+    for new in
+        [r#"{"é": true, "two": "pass"}"#, lines, "é/run.jsonl\t1\ntwo\tyes", "Runs\n;Task;OK\n0;É;1,00\n1;Two;1,00"]
+    {
         diff(old, new).exits(1).stdout_contains("0 broke, 1 fixed").stdout_contains("1 run of B with no verdict");
     }
     diff(old, "é,pass\ntwo,maybe").exits(2).stderr_contains("new.labels: line 2: `maybe` is no verdict");
     diff(old, "é,pass\né,fail").exits(2).stderr_contains("`é` both passes and fails");
     diff(old, "other,pass").exits(2).stderr_contains("3 runs of B with no verdict");
+    diff(old, "é,error\ntwo,pass").exits(2).stderr_contains("new.labels: line 1: `error` is no verdict");
+}
+
+#[test]
+fn a_label_that_matches_no_run_is_reported_and_a_misspelt_one_is_no_pass() {
+    let place = few();
+    let diff = |labels: &str, more: &[&str]| {
+        place.write(
+            "l.csv",
+            format!("old/é/run.jsonl,1\nold/two/run.jsonl,1\nnew/two/run.jsonl,1\nnew/3/run.jsonl,1\n{labels}"),
+        );
+        place.run(&[&["diff", "--batch", "old", "new", "--key", "^[^/]+", "--labels", "l.csv"], more].concat())
+    };
+    diff("new/é/run.jsonl,1\ngone,0", &[]).exits(0).stdout_contains("l.csv: line 6: no run is named `gone`");
+    diff("new/e/run.jsonl,0", &[]).exits(1).stdout_contains("a task may have flipped unseen");
+    let report = diff("new/e/run.jsonl,0", &["--json"]).exits(1).json();
+    assert_eq!(report["unmatched_labels"], json!([{"file": "l.csv", "line": 5, "name": "new/e/run.jsonl"}]));
 }
