@@ -60,6 +60,11 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         (Format::Bundle | Format::Original, false) => Reach::Replay,
         (_, false) => Reach::Events,
     };
+    if matches!(arguments.format, Format::Bundle | Format::Original | Format::Otlp)
+        && arguments.output == Path::new("-")
+    {
+        return Err(Failure::new("this format cannot go to standard output").hint("give -o a path"));
+    }
     let trace = arguments.session.read(app)?;
     let names_files = trace.snapshots().any(|(_, snapshot)| !snapshot.parts.is_empty());
     if arguments.with_files && names_files && !trace.has_workspace_files() {
@@ -75,9 +80,6 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     match arguments.format {
         Format::Jsonl => export_text(app, OutputFormat::Jsonl, |trace, out| trace.export_jsonl(out))?,
         Format::Atif => export_text(app, OutputFormat::Atif, |trace, out| trace.export_atif(out))?,
-        Format::Bundle | Format::Original | Format::Otlp if path == "-" => {
-            return Err(Failure::new("this format cannot go to standard output").hint("give -o a path"));
-        }
         Format::Bundle => {
             let file = guard.check(path, OutputFormat::Bundle)?;
             let write = if arguments.with_files { Trace::write_bundle_with_files } else { Trace::write_bundle };
@@ -89,6 +91,8 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
                 app.err.note("The workspace files are left out; --with-files adds them.");
             }
         }
+        // This is refused, and there is no need to look for secrets first.
+        Format::Original if trace.files().is_empty() => write_original(app, &trace, path, &guard)?,
         Format::Original => redaction.around(app, &trace, reach, |app, shared| {
             if shared.files().is_empty() && !trace.files().is_empty() {
                 let problem = "a secret cannot be masked in these files, which hold it encoded or in parts";
@@ -97,14 +101,19 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
             }
             write_original(app, shared, path, &guard)
         })?,
-        Format::Otlp => redaction.around(app, &trace, reach, |app, shared| {
-            let export = crate::telemetry::Export::new(app, shared, arguments.content, redaction.keep_secrets)?;
-            match path.to_str().filter(|text| text.contains("://")) {
-                Some(url) => export.send(app, url),
-                None => Target::new(path, &guard, OutputFormat::Otlp)?.write(app, shared, |out| export.write(out)),
-            }
-        })?,
+        Format::Otlp => {
+            let url = path.to_str().filter(|text| text.contains("://"));
+            let file = url.is_none().then(|| Target::new(path, &guard, OutputFormat::Otlp)).transpose()?;
+            redaction.around(app, &trace, reach, |app, shared| {
+                let export = crate::telemetry::Export::new(app, shared, arguments.content, redaction.keep_secrets)?;
+                match &file {
+                    Some(file) => file.write(app, shared, |out| export.write(out)),
+                    None => export.send(app, &path.to_string_lossy()),
+                }
+            })?;
+        }
         Format::Html => {
+            Page::check_size(&[&trace])?;
             let target = Target::new(path, &guard, OutputFormat::Html)?;
             let mut redactor = redaction.redactor(&[&trace])?;
             if let Some(redactor) = redactor.as_ref().filter(|_| arguments.with_files) {

@@ -39,10 +39,12 @@ pub(crate) struct Arguments {
 }
 
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
+    let normalisers = arguments.other.as_ref().map(|_| arguments.ignoring.normalisers(app)).transpose()?;
     let trace = arguments.session.read(app)?;
     let start = arguments.at.as_ref().map(|event| trace.locate(event)).transpose()?.map(|record| record.seq);
     let other = arguments.other.as_ref().map(|name| sessions::One::named(name.clone()).read(app)).transpose()?;
     let traces: Vec<_> = [&trace].into_iter().chain(&other).collect();
+    Page::check_size(&traces)?;
     let redaction = &arguments.redaction;
     let guard = traces.iter().fold(app.output_guard(), |guard, trace| guard.session(trace));
     let guard = guard.inputs(&redaction.pattern_files);
@@ -50,10 +52,10 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     // A page that only its owner's browser opens shows the session as it is.
     let mut redactor = if target.is_some() || redaction.is_asked_for() { redaction.redactor(&traces)? } else { None };
     let shown = redaction.page_sessions(app, &traces, redactor.as_mut(), true)?;
-    let comparison = match shown.as_slice() {
-        [one, other] => {
+    let comparison = match (shown.as_slice(), &normalisers) {
+        ([one, other], Some(normalisers)) => {
             sessions::warn_of_flaws(app, &other.trace);
-            Some(diff(&one.trace, &other.trace, &arguments.ignoring.normalisers(app)?))
+            Some(diff(&one.trace, &other.trace, normalisers))
         }
         _ => None,
     };

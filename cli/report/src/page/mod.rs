@@ -10,6 +10,7 @@ mod items;
 mod objects;
 mod requests;
 mod run;
+mod size;
 mod texts;
 
 use std::borrow::Cow;
@@ -80,7 +81,7 @@ pub enum Error {
     Trace(#[from] rollbook_trace::Error),
     #[error(transparent)]
     Json(#[from] serde_json::Error),
-    #[error("the page would have {}, more than a browser opens", bytes(*size))]
+    #[error("the page would have about {}, and the limit is 400 MiB, since no browser opens much more", bytes(*size))]
     TooLarge { size: u64 },
 }
 
@@ -100,6 +101,12 @@ pub struct Page {
 }
 
 impl Page {
+    /// Refuses sessions that have too many events for one page. Call it first: it takes no time, unlike redacting them.
+    pub fn check_size(traces: &[&Trace]) -> Result<(), Error> {
+        let size = traces.iter().map(|trace| size::estimate(trace)).sum();
+        if size > MAX_DATA_BYTES as u64 { Err(Error::TooLarge { size }) } else { Ok(()) }
+    }
+
     /// The page of one session, or of two side by side with their `diff`.
     pub fn of(sessions: &[PageSession<'_>], diff: Option<&Diff>, start: Option<Seq>) -> Result<Self, Error> {
         let mut texts = Texts::new();

@@ -37,8 +37,17 @@ pub(super) struct Sent {
 struct Latest {
     id: Option<InferenceId>,
     items: Vec<ItemId>,
+    /// The tokens of `items`.
+    tokens: u64,
     /// The context that it was rebuilt from.
     context: Option<Context>,
+}
+
+/// A request's items, as the first `shared` of its conversation's latest request, followed by `rest`. Copying all of
+/// them for each request would take time that grows with the square of a session's length.
+struct Continuation {
+    shared: usize,
+    rest: Vec<ItemId>,
 }
 
 /// A recorded request: its pieces, their items, and how many items there are up to the end of each piece.
@@ -89,10 +98,15 @@ fn recorded(trace: &Trace, id: InferenceId) -> Option<&Request> {
 impl Reader<'_> {
     fn sent(&mut self, inference: &Inference, latest: &mut Latest) -> Sent {
         let request = recorded(self.trace, inference.id);
-        let exact = request.and_then(|request| self.exact(inference.id, request));
+        let exact = request.and_then(|request| self.exact(inference.id, request, latest));
         let context = exact.is_none().then(|| inference.context.clone());
-        let items = exact.unwrap_or_else(|| self.rebuilt(inference, latest));
-        let kept = items.iter().zip(&latest.items).take_while(|(now, before)| now == before).count();
+        let Continuation { shared, rest } = exact.unwrap_or_else(|| self.rebuilt(inference, latest));
+        let alike = rest.iter().zip(&latest.items[shared..]).take_while(|(now, before)| now == before).count();
+        let kept = shared + alike;
+        let added = &rest[alike..];
+        latest.tokens = latest.tokens - self.items.tokens(&latest.items[kept..]) + self.items.tokens(added);
+        latest.items.truncate(kept);
+        latest.items.extend(added);
         let settings = &inference.settings;
         let fixed = [&settings.instructions, &settings.tools].into_iter().flatten().map(Payload::len).sum();
         let sent = Sent {
@@ -101,16 +115,17 @@ impl Reader<'_> {
             exact: context.is_none(),
             previous: latest.id.map(|id| id.0),
             kept,
-            rest: Context::ranges(items[kept..].iter().map(|id| *id as u32)),
+            rest: Context::ranges(added.iter().map(|id| *id as u32)),
             model: settings.model.clone(),
             instructions: settings.instructions.clone().map(|text| self.joined(vec![text])),
             tools: settings.tools.clone().map(|text| self.joined(vec![text])),
             envelope: request.map(|request| self.joined(vec![request.head.clone(), request.tail.clone()])),
             usage: inference.usage,
-            estimate: estimate_tokens(fixed) + self.items.tokens(&items),
+            estimate: estimate_tokens(fixed) + latest.tokens,
             window: settings.context_window,
         };
-        *latest = Latest { id: Some(inference.id), items, context };
+        latest.id = Some(inference.id);
+        latest.context = context;
         sent
     }
 
@@ -127,7 +142,7 @@ impl Reader<'_> {
     }
 
     /// The items in a request's own bytes, or `None` if some of those bytes are lost to damage.
-    fn exact(&mut self, id: InferenceId, request: &Request) -> Option<Vec<ItemId>> {
+    fn exact(&mut self, id: InferenceId, request: &Request, latest: &Latest) -> Option<Continuation> {
         let mut now = match request.base {
             Some(base) if self.last_use.get(&base) == Some(&id) => self.bases.remove(&base)?,
             Some(base) => self.bases.get(&base)?.clone(),
@@ -136,6 +151,8 @@ impl Reader<'_> {
         let kept = request.apply(&mut now.pieces)?;
         now.ends.truncate(kept);
         now.items.truncate(now.ends.last().copied().unwrap_or(0));
+        let extends_latest = request.base == latest.id && latest.context.is_none();
+        let shared = if extends_latest { now.items.len() } else { 0 };
         for piece in &now.pieces[kept..] {
             if !self.piece_items.contains_key(piece) {
                 let items = request.wire?.items(&self.trace.read(piece).ok()?);
@@ -145,22 +162,22 @@ impl Reader<'_> {
             now.items.extend(&self.piece_items[piece]);
             now.ends.push(now.items.len());
         }
-        let items = now.items.clone();
+        let rest = now.items[shared..].to_vec();
         if self.last_use.contains_key(&id) {
             self.bases.insert(id, now);
         }
-        Some(items)
+        Some(Continuation { shared, rest })
     }
 
-    fn rebuilt(&mut self, inference: &Inference, latest: &Latest) -> Vec<ItemId> {
+    fn rebuilt(&mut self, inference: &Inference, latest: &Latest) -> Continuation {
         let history = self.trace.session().threads.get(&inference.thread).map_or(&[][..], |thread| &thread.items);
-        let (mut items, positions): (_, Vec<_>) =
+        let (shared, positions): (_, Vec<_>) =
             match latest.context.as_ref().and_then(|earlier| inference.context.added_since(earlier)) {
-                Some(added) => (latest.items.clone(), added.collect()),
-                None => (Vec::new(), inference.context.positions().collect()),
+                Some(added) => (latest.items.len(), added.collect()),
+                None => (0, inference.context.positions().collect()),
             };
         let entries = positions.into_iter().filter_map(|at| history.get(at));
-        items.extend(entries.map(|entry| self.items.add_payload(self.trace, self.texts, &entry.item.json)));
-        items
+        let rest = entries.map(|entry| self.items.add_payload(self.trace, self.texts, &entry.item.json)).collect();
+        Continuation { shared, rest }
     }
 }

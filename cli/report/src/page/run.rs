@@ -75,7 +75,7 @@ impl Run {
             not_recorded: summary::not_recorded(trace),
             lower_bounds: summary::lower_bounds(&stats.shortfalls),
             stats,
-            findings: report.findings.into_iter().map(|finding| finding_entry(trace, finding)).collect(),
+            findings: finding_entries(trace, report.findings),
             rules: report.rules,
             files: names.collect(),
             events,
@@ -100,7 +100,15 @@ fn lines(trace: &Trace, texts: &mut Texts) -> rollbook_trace::Result<Lines> {
     Ok(lines)
 }
 
-fn finding_entry(trace: &Trace, finding: Finding) -> FindingEntry {
+fn finding_entries(trace: &Trace, findings: Vec<Finding>) -> Vec<FindingEntry> {
+    let placed =
+        trace.records().iter().filter_map(|record| Some(((record.place?.file, record.place?.line), record.seq)));
+    let by_line = placed.collect();
+    findings.into_iter().map(|finding| finding_entry(trace, finding, &by_line)).collect()
+}
+
+/// `by_line` has the last event of each line of another agent's files.
+fn finding_entry(trace: &Trace, finding: Finding, by_line: &BTreeMap<(u32, u64), Seq>) -> FindingEntry {
     let Finding { rule, severity, file, line, event, offset, message, advice, .. } = finding;
     let place = match (event, line, offset) {
         (_, _, Some(offset)) => Some(format!("byte {offset}")),
@@ -110,9 +118,7 @@ fn finding_entry(trace: &Trace, finding: Finding) -> FindingEntry {
     // A damaged line gives no event, so its finding links to the event before it.
     let nearest = || {
         let file = trace.files().iter().position(|path| *path == file)? as u32;
-        let before = trace.records().iter().filter_map(|record| Some((record.place?, record.seq)));
-        let before = before.filter(|(place, _)| place.file == file && Some(place.line) <= line);
-        before.max_by_key(|(place, _)| place.line).map(|(_, seq)| seq)
+        by_line.range((file, 0)..=(file, line?)).next_back().map(|(_, seq)| *seq)
     };
     FindingEntry { rule, severity, message, advice: advice.into_owned(), event: event.or_else(nearest), place }
 }

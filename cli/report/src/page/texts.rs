@@ -16,7 +16,7 @@ const MIN_SHARED_BYTES: usize = 80;
 const ENDING_BYTES: usize = 512;
 /// The limit on one text. It is halved whenever all texts together exceed [`BUDGET_BYTES`].
 const MAX_BYTES: usize = 2 << 20;
-const MIN_CUT_BYTES: usize = 512;
+pub(super) const MIN_CUT_BYTES: usize = 512;
 const BUDGET_BYTES: usize = 96 << 20;
 
 /// A position in the table.
