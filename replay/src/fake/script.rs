@@ -138,12 +138,14 @@ impl Part {
     /// The part for a verb that takes only text.
     fn of_text(verb: &str, text: &str) -> Option<Self> {
         let patch = |text| Self::Raw { name: "apply_patch", text };
+        // Spaces that an editor left at the end of a line cannot be seen. Inside a patch or a program they may matter.
+        let prose = || text.lines().map(str::trim_end).collect::<Vec<_>>().join("\n");
         Some(match verb {
-            "say" => Self::Say(text.into()),
-            "think" => Self::Think(text.into()),
+            "say" => Self::Say(prose()),
+            "think" => Self::Think(prose()),
             "cell" => Self::Raw { name: "exec", text: text.into() },
-            "compaction" => Self::Compaction(text.into()),
-            "run" => Self::Call { name: "exec_command".into(), arguments: json!({"cmd": text}).to_string() },
+            "compaction" => Self::Compaction(prose()),
+            "run" => Self::Call { name: "exec_command".into(), arguments: json!({"cmd": text.trim_end()}).to_string() },
             "patch" if text.starts_with("*** Begin Patch") => patch(format!("{text}\n")),
             "patch" => patch(format!("*** Begin Patch\n{text}\n*** End Patch\n")),
             _ => return None,

@@ -110,6 +110,16 @@ fn check_rules_normalisers_labels_and_redaction_patterns() {
 }
 
 #[test]
+fn spaces_at_the_end_of_a_line_are_no_part_of_a_message_and_an_empty_normaliser_is_refused() {
+    let place = Place::new();
+    assert_eq!(place.play("say One. \n  Two.\t\n", &["Go."]).exits(0).stdout, "One.\nTwo.\n");
+    for table in ["name = ''\npattern = 'a'", "name = 'a'\npattern = ''", "name = 'a'\nfield = ' '"] {
+        place.write("n.toml", format!("[[normaliser]]\n{table}\n"));
+        place.run(&["diff", "last", "last", "--normalisers", "n.toml"]).exits(2).stderr_contains("has an empty");
+    }
+}
+
+#[test]
 fn utf_16_with_a_byte_order_mark_reads_as_utf_8_does() {
     let place = Place::new();
     place.write("s.jsonl", rollout("Grüße an Zoë\n"));

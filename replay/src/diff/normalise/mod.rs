@@ -200,6 +200,16 @@ impl Normalisers {
             failed(format!("line {}: {}", before.matches('\n').count() + 1, error.message()))
         })?;
         for UserNormaliser { name, pattern, field } in file.normaliser {
+            let values = [
+                ("name", Some(name.trim())),
+                ("pattern", pattern.as_deref()),
+                ("field", field.as_deref().map(str::trim)),
+            ];
+            if let Some((key, _)) = values.iter().find(|(_, value)| *value == Some("")) {
+                return Err(failed(format!(
+                    "a `[[normaliser]]` has an empty `{key}`; fill it in, or remove the table"
+                )));
+            }
             self = match (pattern, field) {
                 (Some(pattern), None) => self.with_pattern(&name, &pattern).map_err(within)?,
                 (None, Some(field)) => self.with_field(&name, &field).map_err(within)?,
