@@ -47,6 +47,7 @@ mod patch;
 mod process;
 mod provider;
 mod sandbox;
+mod secret_file;
 mod secrets;
 mod sync;
 mod tool;

@@ -7,6 +7,7 @@ use rollbook_trace::workspace::{Error, Kind, Tree};
 use rollbook_trace::{CallId, Seq, Trace};
 use serde_json::json;
 
+use super::why::partial_snapshots;
 use crate::failure::{Failure, Result};
 use crate::view::invocation;
 use crate::{App, Status, sessions};
@@ -55,7 +56,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         app.out.json(&json!({
             "folder": arguments.folder.to_string_lossy(), "event": at, "snapshot": tree.taken(), "files": files,
             "bytes": size, "left_out": left_out.collect::<Vec<_>>(), "partial": is_partial(&trace, &tree),
-            "private": private, "earlier": earlier.collect::<Vec<_>>(),
+            "snapshot_gaps": trace.snapshot_gaps(), "private": private, "earlier": earlier.collect::<Vec<_>>(),
         }));
         return Ok(Status::Holds);
     }
@@ -107,7 +108,9 @@ fn print_left_out(app: &mut App, trace: &Trace, tree: &Tree<'_>) {
         app.err.line(left_out(format!("{} more; `checkout --json` lists them", all.len() - MAX_NAMED)));
     }
     if is_partial(trace, tree) {
-        sessions::warn(app, "the working folder had more files than its snapshots cover");
+        sessions::warn(app, "the checkout is partial: the working folder had more files than its snapshots cover");
+    } else {
+        trace.snapshot_gaps().into_iter().for_each(|gap| sessions::warn(app, &partial_snapshots(gap)));
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use rollbook_report::text::objects::{label, place};
 use rollbook_report::text::{BOLD, DIM, Line, PLAIN, WARN, count};
 use rollbook_trace::event::Change;
-use rollbook_trace::workspace::Changed;
+use rollbook_trace::workspace::{Changed, SnapshotGap};
 use rollbook_trace::{Node, OwnerGraph, Trace};
 use serde_json::{Value, json};
 
@@ -54,20 +54,30 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let files: BTreeSet<_> = all.iter().map(|changed| changed.path.as_str()).collect();
     let path = file_named(&trace, &files, target).ok_or_else(|| unknown_target(&trace, error, &files, target))?;
     let changes: Vec<_> = all.iter().filter(|changed| changed.path == path).collect();
+    let gaps = trace.snapshot_gaps();
     if arguments.json {
         let calls = changes.iter().flat_map(|changed| &changed.calls);
         let chains: Vec<_> = calls.map(|call| owners.json(&Node::Call(*call))).collect();
         let changes = changes.iter().map(|it| {
             json!({
                 "change": it.change, "hash": it.hash, "event": it.event, "calls": it.calls,
-                "pinned": it.call().is_some(), "outside": it.outside,
+                "pinned": it.call().is_some(), "outside": it.outside, "ignored": it.ignored,
             })
         });
-        out.json(&json!({"target": target, "path": path, "changes": changes.collect::<Vec<_>>(), "chains": chains}));
+        out.json(&json!({
+            "target": target, "path": path, "changes": changes.collect::<Vec<_>>(), "chains": chains,
+            "partial": !gaps.is_empty(), "snapshot_gaps": gaps,
+        }));
     } else {
         owners.print_history(out, path, &changes);
+        gaps.into_iter().for_each(|gap| sessions::warn(app, &partial_snapshots(gap)));
     }
     Ok(Status::Holds)
+}
+
+/// Says that a list of changes may be incomplete, and why.
+pub(super) fn partial_snapshots(gap: SnapshotGap) -> String {
+    format!("the snapshots are partial, so a change may be missing: {}", gap.describe())
 }
 
 struct Owners<'a> {
@@ -142,19 +152,18 @@ fn file_named<'a>(trace: &Trace, files: &BTreeSet<&'a str>, target: &str) -> Opt
 
 fn unknown_target(trace: &Trace, error: rollbook_trace::Error, files: &BTreeSet<&str>, target: &str) -> Failure {
     let has_snapshots = trace.snapshots().next().is_some();
-    if files.is_empty() && !(has_snapshots && target.contains(['.', '/'])) {
+    let gaps = trace.snapshot_gaps();
+    if files.is_empty() && gaps.is_empty() && !(has_snapshots && target.contains(['.', '/'])) {
         return error.into();
     }
     let mut listed: Vec<_> = files.iter().collect();
     listed.sort_by_key(|path| !Path::new(path).ends_with(target));
     let more = (listed.len() > MAX_LISTED).then(|| format!("and {} more", listed.len() - MAX_LISTED));
     let known = listed.into_iter().take(MAX_LISTED).map(|path| format!("changed: {path}")).chain(more);
+    let known = known.chain(gaps.into_iter().map(partial_snapshots));
     let advice = if files.is_empty() { "no file was seen to change" } else { "give an event or one of these files" };
     let unseen = match has_snapshots {
-        true => {
-            "What a command does to an ignored file, or outside the working folder, is not recorded. \
-            `checkout` names the ignored files that it can restore"
-        }
+        true => "What a command does to build output, or outside the working folder, is not recorded",
         false => "What a shell command changed is not recorded",
     };
     Failure::from(error).details(known).hint(format!("{advice}. {unseen}"))

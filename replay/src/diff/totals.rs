@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rollbook_trace::event::{self, Event, Gap, Outcome, Record, Usage};
+use rollbook_trace::workspace::SnapshotGap;
 use rollbook_trace::{Call, Digest, Shortfalls, Turn};
 use serde::Serialize;
 
@@ -32,6 +33,8 @@ pub struct Totals {
     /// What these figures leave out. If there is anything, they are lower bounds.
     #[serde(flatten)]
     pub shortfalls: Shortfalls,
+    /// Why its snapshots may have missed a change to a file.
+    pub snapshot_gaps: BTreeSet<SnapshotGap>,
 }
 
 /// A file that either session changed.
@@ -60,6 +63,7 @@ impl Totals {
             agent: session.agent.clone(),
             version: session.version.clone(),
             outcome: session.outcome(),
+            snapshot_gaps: side.trace.snapshot_gaps(),
             requests: session.inferences.len() as u64,
             calls: session.calls.len() as u64,
             tokens: Some(tokens).filter(|_| !side.lacks(Gap::Usage)),

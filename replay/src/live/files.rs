@@ -31,7 +31,9 @@ impl<'a> Files<'a> {
         };
         let inside =
             trace.file_changes().into_iter().filter(|it| !it.path.starts_with('/') && !it.path.starts_with("../"));
-        let mut upcoming: Vec<_> = inside.map(|changed| (from(&changed), changed)).collect();
+        // The copy has no `.git` and few of the ignored files, and the recording has nothing to compare them with.
+        let mut upcoming: Vec<_> =
+            inside.filter(|changed| !changed.ignored).map(|changed| (from(&changed), changed)).collect();
         // Where a folder becomes a file, what it held must go first.
         upcoming.sort_by_key(|(from, changed)| (*from, changed.event, changed.change != Change::Delete));
         Self {

@@ -8,6 +8,7 @@ use rollbook_runtime::workspace::{Shell, Writes};
 use rollbook_sources::ToolKind;
 use rollbook_sources::patch::{self, PatchCommand};
 use rollbook_trace::event::{Access, CallKind, CallResult, CallStatus, Event};
+use rollbook_trace::workspace::SnapshotGap;
 use rollbook_trace::{Call, CallId, Seq, Trace, View};
 use serde_json::Value;
 
@@ -66,7 +67,8 @@ impl<'a> Plan<'a> {
                     let never_began =
                         result.status == CallStatus::Failed && result.exit_code.is_none() && result.process.is_none();
                     if !never_began || matches!(work, Work::Patch { .. }) {
-                        let watched = view.files().is_ok() || seen.contains(&call.id);
+                        let is_known = view.files().err().is_none_or(SnapshotGap::is_about_ignored_files);
+                        let watched = is_known || seen.contains(&call.id);
                         plan.steps.insert(call.id, Step { call, work, result, wait: wait(call, result), watched });
                         continue;
                     }

@@ -31,6 +31,9 @@ pub(super) fn with_secrets(
     }
     let versions = trace.file_versions()?;
     for changed in trace.file_changes() {
+        if changed.ignored {
+            note(&changed.path, None);
+        }
         for version in versions.around(&changed).into_iter().flat_map(|(before, after)| [before, after]).flatten() {
             note(&changed.path, versions.read(version)?);
         }

@@ -22,6 +22,7 @@ use rustix::fs::FileType;
 use self::disk::{Content, Step};
 use crate::call_result::timed;
 use crate::sandbox::{Refusal, Rules, resolve, resolve_parent};
+use crate::secret_file::is_secret_file;
 use crate::sync::lock;
 
 /// Two patches to one file, from parallel calls or threads, must not both start from the same content.
@@ -185,7 +186,9 @@ impl Draft {
                 Some(_) if step.existed => Change::Update,
                 Some(_) => Change::Add,
             };
-            let hash = step.content.as_ref().map(|content| Digest::of(&content.bytes));
+            // A short secret could be guessed from the hash of its file.
+            let content = step.content.as_ref().filter(|it| !is_secret_file(&step.path, &it.bytes));
+            let hash = content.map(|content| Digest::of(&content.bytes));
             build!(FileChange { hash, ..FileChange::new(self.shown(&step.path), change) })
         });
         let output = format!("Success. Updated the following files:\n{}", self.summary);

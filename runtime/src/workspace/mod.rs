@@ -2,15 +2,19 @@
 //!
 //! The files are scanned when a turn starts and after each call that may write. A scan that finds nothing new costs one
 //! `stat` for each file, and logs nothing. `rollbook_trace::workspace` reads what is logged. A file that snapshots
-//! leave out gets a private copy before a call may change it, or else is read-only for that call.
+//! leave out gets a private copy before a call may change it, or else is read-only for that call. Ignored files are
+//! watched by their metadata alone.
 
 mod backup;
+mod exempt;
 mod guard;
 mod ignored;
+mod metadata;
+#[cfg_attr(not(target_os = "linux"), path = "no_notifier.rs")]
+mod notifier;
 mod reading;
 mod scan;
 mod scratch;
-mod secret;
 mod stamp;
 mod watch;
 mod within;

@@ -12,9 +12,10 @@ use rollbook_trace::Digest;
 use rollbook_trace::event::{Change, FileChange};
 use rollbook_trace::workspace::{Entry, Kind, Packer, Reason};
 
-use super::secret::is_secret_file;
+use super::metadata::Unlisted;
 use super::stamp::{CachedStat, Stamp};
 use super::within;
+use crate::secret_file::is_secret_file;
 use crate::{Secrets, Snapshots};
 
 /// On a slow disk, a scan stops reading content after the first of these times, and finding new files after the second.
@@ -25,6 +26,8 @@ const LISTING_TIME: Duration = Duration::from_secs(15);
 pub(super) struct TrackedFile {
     pub(super) seen: CachedStat,
     pub(super) entry: Entry,
+    /// The hash of a secret file, which shows a change that left its stamp as it was. It is never logged.
+    secret_hash: Option<Digest>,
 }
 
 /// What one scan has found so far.
@@ -34,6 +37,7 @@ pub(super) struct Scan {
     pub(super) changes: Vec<FileChange>,
     /// Whether any entry differs from the last scan's.
     pub(super) differs: bool,
+    pub(super) unlisted: Unlisted,
     secrets: Secrets,
     max_file_bytes: u64,
     budget_bytes: u64,
@@ -46,6 +50,7 @@ impl Scan {
             packer,
             changes: Vec::new(),
             differs: false,
+            unlisted: Unlisted::default(),
             secrets: secrets.clone(),
             max_file_bytes: limits.max_file_bytes,
             budget_bytes: limits.max_bytes,
@@ -74,6 +79,13 @@ impl Scan {
         self.changes.push(build!(FileChange { hash, ..FileChange::new(path, change) }));
     }
 
+    /// Adds a file that snapshots do not list to the list of changes.
+    pub(super) fn record_unlisted_change(&mut self, path: &Path, change: Change) {
+        self.differs = true;
+        let path = self.secrets.text(path.to_string_lossy().into_owned());
+        self.changes.push(build!(FileChange { ignored: true, ..FileChange::new(path, change) }));
+    }
+
     /// Reads the file `name` in `folder` again. With `quiet`, a new file was only untracked before, and is not a
     /// change.
     pub(super) fn read_file(
@@ -85,8 +97,8 @@ impl Scan {
         quiet: bool,
     ) -> io::Result<TrackedFile> {
         let same_stamp = old.filter(|old| old.seen.stamp == seen.stamp);
-        if let Some(old) = same_stamp.filter(|old| old.entry.hash.is_none()) {
-            return Ok(TrackedFile { seen, entry: old.entry.clone() });
+        if let Some(old) = same_stamp.filter(|old| old.entry.hash.is_none() && old.secret_hash.is_none()) {
+            return Ok(TrackedFile { seen, entry: old.entry.clone(), secret_hash: None });
         }
         let Stamp { mode, size, .. } = seen.stamp;
         let kind = seen.stamp.entry_kind();
@@ -101,7 +113,8 @@ impl Scan {
         let is_secret = |content: &[u8]| {
             self.secrets.appear_in(OsStr::from_bytes(content)) || (kind == Kind::File && is_secret_file(&path, content))
         };
-        let content = content.and_then(|content| if is_secret(&content) { Err(Reason::Secret) } else { Ok(content) });
+        let secret_hash = content.as_deref().ok().filter(|content| is_secret(content)).map(Digest::of);
+        let content = if secret_hash.is_some() { Err(Reason::Secret) } else { content };
         let entry = match &content {
             Ok(content) => {
                 let hash = Some(Digest::of(content));
@@ -109,8 +122,9 @@ impl Scan {
             }
             Err(reason) => build!(Entry { size, left_out: Some(*reason), ..Entry::bare(path, kind, mode) }),
         };
-        // A file without a hash counts as changed, since its stamp differs.
-        if old.is_none_or(|old| old.entry != entry || entry.hash.is_none()) {
+        // A file without a hash counts as changed if its stamp differs.
+        let may_differ = entry.hash.is_none() && same_stamp.is_none_or(|old| old.secret_hash != secret_hash);
+        if may_differ || old.is_none_or(|old| old.entry != entry) {
             let content = content.unwrap_or_default();
             self.budget_bytes = self.budget_bytes.saturating_sub(content.len() as u64);
             self.list(&entry, &content)?;
@@ -118,7 +132,7 @@ impl Scan {
                 self.record_change(&entry.path, if old.is_some() { Change::Update } else { Change::Add }, entry.hash);
             }
         }
-        Ok(TrackedFile { seen, entry })
+        Ok(TrackedFile { seen, entry, secret_hash })
     }
 }
 

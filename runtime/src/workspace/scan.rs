@@ -17,6 +17,7 @@ use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 
 use super::ignored::{OuterRules, RuleFile};
+use super::metadata::Found;
 use super::reading::{Scan, TrackedFile};
 use super::stamp::{CachedStat, Stamp};
 use crate::gitignore::{IGNORE_FILE, Ignores};
@@ -63,6 +64,8 @@ struct Folder {
     files: BTreeMap<OsString, TrackedFile>,
     folders: BTreeSet<OsString>,
     ignored: BTreeSet<OsString>,
+    /// The name of its `.git`, if it was ever seen to have one.
+    git: Option<OsString>,
 }
 
 /// A folder that is to be listed again.
@@ -240,10 +243,15 @@ impl Scanner {
                 let (mut names, left_out) = self.new_names(&whole, &opened, folder, max_count, scan);
                 names.extend(folder.files.keys().chain(&folder.folders).cloned());
                 for name in names {
+                    if was_ignored.contains(&name) {
+                        scan.unlisted.now_listed.push(path.join(&name));
+                    }
                     let quiet = quiet || was_ignored.contains(&name);
                     let child = Child { path: path.join(&name), name, opened: &opened, new_rules, quiet };
                     self.visit_child(folder, child, scan)?;
                 }
+                let unlisted = folder.ignored.iter().chain(&folder.git);
+                scan.unlisted.found.extend(unlisted.map(|name| Found { path: path.join(name), quiet }));
                 // A folder with no tracked entry is not worth a `stat` at each scan.
                 if left_out == Some(Reason::TooMany) && folder.files.is_empty() && folder.folders.is_empty() {
                     folder.seen = None;
@@ -287,6 +295,9 @@ impl Scanner {
         for found in listing {
             let Ok(found) = found else { return (names, Some(Reason::Unreadable)) };
             let name = OsStr::from_bytes(found.file_name().to_bytes());
+            if is_git(name) {
+                folder.git = Some(name.to_owned());
+            }
             if is_never_kept(name) || folder.files.contains_key(name) || folder.folders.contains(name) {
                 continue;
             }
@@ -350,14 +361,19 @@ impl Scanner {
     fn forget(&mut self, parent: &mut Folder, path: &Path, deleted: bool, scan: &mut Scan) -> io::Result<()> {
         let name = path.file_name().unwrap_or_default();
         self.count -= 1;
-        if parent.files.remove(name).is_some() && deleted {
-            scan.record_change(path, Change::Delete, None);
+        match parent.files.remove(name) {
+            Some(_) if deleted => scan.record_change(path, Change::Delete, None),
+            Some(known) => _ = scan.unlisted.were_listed.insert(path.to_owned(), known.seen.stamp),
+            None => {}
         }
         parent.folders.remove(name);
         self.folders.remove(path).map_or(Ok(()), |mut folder| self.clear_folder(path, &mut folder, deleted, scan))
     }
 
     fn clear_folder(&mut self, path: &Path, folder: &mut Folder, deleted: bool, scan: &mut Scan) -> io::Result<()> {
+        if folder.left_out().is_some() && !deleted {
+            scan.unlisted.were_cut.insert(path.to_owned());
+        }
         let children: Vec<_> = folder.files.keys().chain(&folder.folders).map(|name| path.join(name)).collect();
         for child in children {
             self.forget(folder, &child, deleted, scan)?;
@@ -394,10 +410,15 @@ fn open(path: &Path) -> Result<(OwnedFd, Stat), Errno> {
 
 /// A repository's own files, and the drafts of a patch that is being applied.
 pub(super) fn is_never_kept(name: &OsStr) -> bool {
-    let name = name.as_bytes();
-    matches!(name, b"." | b"..")
-        || name.eq_ignore_ascii_case(b".git")
-        || (name.starts_with(b".rollbook-") && name.ends_with(b".tmp"))
+    name == "." || name == ".." || is_git(name) || is_draft(name)
+}
+
+pub(super) fn is_git(name: &OsStr) -> bool {
+    name.eq_ignore_ascii_case(".git")
+}
+
+pub(super) fn is_draft(name: &OsStr) -> bool {
+    name.as_bytes().starts_with(b".rollbook-") && name.as_bytes().ends_with(b".tmp")
 }
 
 /// The sandbox puts an empty, sticky folder where a protected one is missing, for as long as a command runs.

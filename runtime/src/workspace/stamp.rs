@@ -71,6 +71,11 @@ impl CachedStat {
         Timestamp(seconds.saturating_mul(1_000).saturating_add(i64::from(nanoseconds / 1_000_000) + tick_ms))
     }
 
+    /// Whether the file may change again and keep its stamp.
+    pub(super) fn is_too_recent(&self) -> bool {
+        self.is_too_recent
+    }
+
     /// Whether what was read then is sure to be what is there now.
     pub(super) fn proves_unchanged(&self, now: &Stat) -> bool {
         !self.is_too_recent && self.stamp == Stamp::of(now)

@@ -27,6 +27,7 @@ use rollbook_trace::{Call, CallId, Seq, Store, Trace};
 
 use super::backup::Backups;
 use super::guard::{Guarded, patched_files};
+use super::metadata::MetadataWatcher;
 use super::reading::Scan;
 use super::scan::Scanner;
 use crate::process::Processes;
@@ -116,12 +117,18 @@ impl Watcher {
         let all = own.chain(setup.surroundings.unreadable.iter().cloned());
         let excluded: Vec<_> = all.filter(|path| path.starts_with(&root) && *path != root).collect();
         let backups = Backups::new(&root, limits, excluded.clone(), store, id);
+        let ignored = MetadataWatcher::new(&root, limits.max_files, excluded.clone());
         let scanner = Scanner::new(&root, limits, secrets.clone(), excluded);
         let past =
             past.filter(|trace| trace.session().root().and_then(|it| it.settings.cwd.as_deref()) == root.to_str());
         Some(Self {
             root,
-            snapshotter: Arc::new(Mutex::new(Snapshotter { scanner, past: past.and_then(last_files), warned: false })),
+            snapshotter: Arc::new(Mutex::new(Snapshotter {
+                scanner,
+                ignored,
+                past: past.and_then(last_files),
+                warned: false,
+            })),
             pending: None,
             scanned_at: None,
             has_begun: false,
@@ -319,6 +326,7 @@ fn unfinished_calls(trace: &Trace) -> BTreeSet<CallId> {
 /// Turns each scan into a snapshot.
 struct Snapshotter {
     scanner: Scanner,
+    ignored: MetadataWatcher,
     /// What the first scan is compared with.
     past: Option<BTreeMap<PathBuf, Entry>>,
     warned: bool,
@@ -328,31 +336,56 @@ impl Snapshotter {
     fn take(&mut self, as_of: Option<Seq>, calls: BTreeSet<CallId>) -> io::Result<Option<PackedSnapshot>> {
         let whole = self.scanner.is_new();
         let mut scan = self.scanner.scan(Some(Packer::new(whole)))?;
-        if !scan.differs && !whole {
+        let was_complete = self.ignored.is_complete();
+        self.ignored.update(&mut scan);
+        let is_complete = self.ignored.is_complete();
+        if !scan.differs && !whole && is_complete == was_complete {
             return Ok(None);
         }
         if let Some(past) = self.past.take() {
             self.compare(past, &mut scan);
         }
         let Scan { packer, mut changes, .. } = scan;
+        // A file that came into view as it changed may have been seen both ways. The sort keeps the scan's change first.
         changes.sort_by(|a, b| a.path.cmp(&b.path));
+        changes.dedup_by(|later, first| later.ignored && (&later.path, later.change) == (&first.path, first.change));
         let (parts, blobs) = packer.unwrap_or_default().finish()?;
         let reasons: Vec<_> = self.scanner.left_out().collect();
         let partial = reasons.contains(&Reason::TooMany);
-        let limit =
-            if partial { Some("max_files") } else { reasons.contains(&Reason::OverBudget).then_some("max_bytes") };
-        let warning = limit.filter(|_| !std::mem::replace(&mut self.warned, true)).map(|limit| {
-            format!(
-                "{} is too large for its snapshots to be complete, so commands may need approval to change some \
-                 of it. To keep all of it, raise `snapshots.{limit}`",
-                self.scanner.root().display()
-            )
-        });
+        let warning = self.warning(&reasons).filter(|_| !std::mem::replace(&mut self.warned, true));
         let calls = calls.into_iter().collect();
+        let all_ignored_watched = Some(is_complete);
         let left_out = reasons.len() as u64;
-        let snapshot =
-            build!(Snapshot { as_of, whole, parts, changes, calls, left_out, partial, ..Snapshot::default() });
+        let snapshot = build!(Snapshot {
+            as_of,
+            whole,
+            parts,
+            changes,
+            calls,
+            left_out,
+            partial,
+            all_ignored_watched,
+            ..Snapshot::default()
+        });
         Ok(Some(PackedSnapshot { snapshot, blobs, warning }))
+    }
+
+    /// What to tell the user if a limit was reached. `reasons` are those for what the snapshots leave out.
+    fn warning(&self, reasons: &[Reason]) -> Option<String> {
+        let root = self.scanner.root().display();
+        let limits = [(Reason::TooMany, "max_files"), (Reason::OverBudget, "max_bytes")];
+        if let Some((_, limit)) = limits.iter().find(|(reason, _)| reasons.contains(reason)) {
+            return Some(format!(
+                "{root} is too large for its snapshots to be complete, so commands may need approval to change some \
+                 of it. To keep all of it, raise `snapshots.{limit}`"
+            ));
+        }
+        (!self.ignored.is_complete()).then(|| {
+            format!(
+                "{root} has too many ignored files to watch, so rules about files cannot be judged. Raise \
+                 `snapshots.max_files`, or put a file named CACHEDIR.TAG in a folder that needs no watching"
+            )
+        })
     }
 
     /// Notes what changed while no process was watching.

@@ -71,6 +71,7 @@ impl Folder {
         snapshot.as_of = whole;
         snapshot.whole = whole.is_some();
         snapshot.parts = parts;
+        snapshot.all_ignored_watched = Some(true);
         snapshot.calls.extend(by);
         Some(PackedSnapshot::new(snapshot, blobs, warning))
     }

@@ -1,6 +1,7 @@
 //! Snapshots of the working folder: checking them out, who changed a file, and what becomes of their content.
 
 mod history;
+mod ignored;
 mod keeping;
 mod limits;
 mod owners;

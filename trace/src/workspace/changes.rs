@@ -4,9 +4,8 @@ use std::collections::HashMap;
 
 use rollbook_sources::ToolKind;
 
-use crate::event::{CallStatus, Change, Event, FileChange};
-use crate::not_recorded::Known;
-use crate::{Call, CallId, Digest, NotRecorded, Seq, Trace};
+use crate::event::{CallStatus, Change, FileChange};
+use crate::{Call, CallId, Digest, Seq, Trace};
 
 /// One change to one file.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -26,12 +25,14 @@ pub struct Changed {
     pub calls: Vec<CallId>,
     /// Whether it came from outside the session or, if there are `calls`, may have.
     pub outside: bool,
+    /// Whether only its metadata showed the change, because the file is ignored or in a `.git`.
+    pub ignored: bool,
 }
 
 impl Changed {
     fn new(file: &FileChange, event: Seq, calls: Vec<CallId>) -> Self {
-        let FileChange { path, change, hash, .. } = file.clone();
-        Self { path, change, hash, event, snapshot: None, outside: calls.is_empty(), calls }
+        let FileChange { path, change, hash, ignored, .. } = file.clone();
+        Self { path, change, hash, event, snapshot: None, outside: calls.is_empty(), ignored, calls }
     }
 
     /// The call that made it, if it can be attributed to exactly one.
@@ -91,51 +92,4 @@ impl Trace {
 fn names_its_files(call: &Call) -> bool {
     let named = call.result.as_ref().is_some_and(|result| !result.files.is_empty());
     ToolKind::of(&call.name) == ToolKind::Patch && (named || call.status == CallStatus::Failed)
-}
-
-const OFF: Known<()> = Err(NotRecorded("a shell command ran, and there are no snapshots of the files"));
-const PARTIAL: Known<()> = Err(NotRecorded("the folder has more files than its snapshots cover"));
-const CUT_SHORT: Known<()> = Err(NotRecorded("the agent was killed before it saw what a command had changed"));
-
-/// Whether snapshots were recording every change, from each of these events on.
-#[derive(Default)]
-pub(crate) struct SnapshotCoverage(Vec<(Seq, Known<()>)>);
-
-impl SnapshotCoverage {
-    pub(crate) fn of(trace: &Trace) -> Self {
-        let states = trace.records().iter().filter_map(|record| match &record.event {
-            Event::SnapshotTaken { snapshot, .. } => {
-                Some((snapshot.as_of.unwrap_or(record.seq), if snapshot.partial { PARTIAL } else { Ok(()) }))
-            }
-            Event::SessionResumed { .. } | Event::Forked { .. } => Some((record.seq, OFF)),
-            _ => None,
-        });
-        Self(states.collect())
-    }
-
-    /// Whether there were snapshots when `call` started.
-    pub(crate) fn was_on(&self, call: &Call) -> bool {
-        self.states(call).next().is_some_and(|state| state != OFF)
-    }
-
-    /// Whether every change that `call` made in the working folder was seen.
-    pub(crate) fn saw_all_of(&self, call: &Call, trace: &Trace) -> Known<()> {
-        let lives_on = call.result.as_ref().is_some_and(|it| it.process.is_some() && it.exit_code.is_none());
-        let turn_ended = call.turn.and_then(|turn| trace.session().turns.get(&turn)?.life.end).is_some();
-        match call.status {
-            _ if !self.was_on(call) => OFF,
-            CallStatus::Unfinished | CallStatus::OutcomeUnknown => CUT_SHORT,
-            _ if lives_on && !turn_ended => CUT_SHORT,
-            _ => self.states(call).collect(),
-        }
-    }
-
-    /// The state that was in force when `call` started, followed by each later state up to its end.
-    fn states(&self, call: &Call) -> impl Iterator<Item = Known<()>> {
-        let start = call.start.map_or(call.id.0, |(seq, _)| seq);
-        let end = call.life.end.unwrap_or(start).max(start);
-        let first = self.0.partition_point(|(from, _)| *from <= start).checked_sub(1);
-        let later = first.map_or(&[][..], |first| &self.0[first..]);
-        later.iter().take_while(move |(from, _)| *from <= end).map(|(_, state)| *state)
-    }
 }

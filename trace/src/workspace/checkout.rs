@@ -53,7 +53,7 @@ impl Tree<'_> {
         for kind in [Kind::File, Kind::Link] {
             // In this order, each pack is unpacked once for the files and once for the links.
             let mut versions: Vec<_> = of_kind(kind).collect();
-            versions.sort_by_key(|version| version.place.map(|(name, _)| name.blob));
+            versions.sort_by_key(|version| version.place.as_ref().map(|(chunks, _)| chunks[0].blob));
             for version in versions {
                 if let Some(content) = self.content(version)? {
                     create(folder, &version.entry, &content[..], made)?;

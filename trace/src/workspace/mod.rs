@@ -15,6 +15,7 @@
 
 mod changes;
 mod checkout;
+mod coverage;
 mod listing;
 mod pack;
 mod private;
@@ -24,7 +25,8 @@ use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
 pub use self::changes::Changed;
-pub(crate) use self::changes::SnapshotCoverage;
+pub(crate) use self::coverage::SnapshotCoverage;
+pub use self::coverage::SnapshotGap;
 pub use self::listing::{Entry, Kind, Reason};
 pub use self::pack::Packer;
 pub use self::private::{CopyId, PrivateCopies};

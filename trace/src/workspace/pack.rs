@@ -2,10 +2,13 @@
 //!
 //! A blob for each of 20,000 files would cost as many syncs, so small files are packed together. Their paths decide
 //! where a pack ends. Two sessions in nearly the same tree therefore make nearly the same packs, and share them.
+//!
+//! A large file is cut into chunks where its content says, so a change stores only the chunks that it touches.
 
 use std::io;
 
-use rollbook_core::log::{Packed, SHARED_BYTES, compress};
+use fastcdc::v2020::FastCDC;
+use rollbook_core::log::{MAX_BLOB_BYTES, Packed, SHARED_BYTES, compress};
 
 use super::Entry;
 use crate::Digest;
@@ -18,6 +21,10 @@ const MAX_PACK_BYTES: usize = 4 << 20;
 const FILES_ALONE: usize = 32;
 /// The next session is likely to start from the same files, so even small blobs of a whole snapshot are shared.
 const WHOLE_SHARED_BYTES: u64 = 8 << 10;
+/// The minimum, average and maximum size of a large file's chunks. Each is a shared blob, and so costs a sync.
+const CHUNK_BYTES: (usize, usize, usize) = (128 << 10, 256 << 10, 1 << 20);
+/// The last chunk of a file that has changed is cut again into these, since the next change is often an append.
+const TAIL_CHUNK_BYTES: (usize, usize, usize) = (4 << 10, 16 << 10, 64 << 10);
 
 /// Makes the parts of one snapshot. It touches no log, so it may work on another thread.
 #[derive(Default)]
@@ -46,7 +53,7 @@ impl Packer {
             self.alone += 1;
             let mut listing = Vec::new();
             entry.encode(&mut listing);
-            return self.part(&listing, content);
+            return self.file_in_chunks(&listing, content);
         }
         entry.encode(&mut self.listing);
         self.content.extend_from_slice(content);
@@ -69,6 +76,26 @@ impl Packer {
         if listing.is_empty() { Ok(()) } else { self.part(&listing, &content) }
     }
 
+    fn file_in_chunks(&mut self, listing: &[u8], content: &[u8]) -> io::Result<()> {
+        if content.len() as u64 > MAX_BLOB_BYTES {
+            return Err(io::Error::other("a file is larger than 1 GiB; lower `snapshots.max_file_bytes`"));
+        }
+        let mut body = chunks(content, CHUNK_BYTES);
+        let tail = body.pop_if(|_| !self.whole).unwrap_or_default();
+        let mut names = Vec::new();
+        for chunk in body {
+            names.push(self.blob_shared_from(chunk, WHOLE_SHARED_BYTES)?);
+        }
+        let is_short = tail.len() <= TAIL_CHUNK_BYTES.2 && names.is_empty();
+        for chunk in if is_short { vec![tail] } else { chunks(tail, TAIL_CHUNK_BYTES) } {
+            names.push(self.blob(chunk)?);
+        }
+        let first = Part::new(self.blob(listing)?, names.first().copied());
+        self.parts.push(first);
+        self.parts.extend(names.into_iter().skip(1).map(|name| first.continued_with(name)));
+        Ok(())
+    }
+
     fn part(&mut self, listing: &[u8], content: &[u8]) -> io::Result<()> {
         let listing = self.blob(listing)?;
         let content = (!content.is_empty()).then(|| self.blob(content)).transpose()?;
@@ -77,9 +104,16 @@ impl Packer {
     }
 
     fn blob(&mut self, plain: &[u8]) -> io::Result<BlobName> {
+        self.blob_shared_from(plain, if self.whole { WHOLE_SHARED_BYTES } else { SHARED_BYTES })
+    }
+
+    fn blob_shared_from(&mut self, plain: &[u8], shared_bytes: u64) -> io::Result<BlobName> {
         let name = BlobName { blob: Digest::of(plain), len: plain.len() as u64 };
-        let shared = name.len >= if self.whole { WHOLE_SHARED_BYTES } else { SHARED_BYTES };
-        self.blobs.push(Packed { name, bytes: compress(plain)?, shared });
+        self.blobs.push(Packed { name, bytes: compress(plain)?, shared: name.len >= shared_bytes });
         Ok(name)
     }
+}
+
+fn chunks(content: &[u8], (min, average, max): (usize, usize, usize)) -> Vec<&[u8]> {
+    FastCDC::new(content, min, average, max).map(|chunk| &content[chunk.offset..][..chunk.length]).collect()
 }

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
+use rollbook_core::log::MAX_BLOB_BYTES;
 
 use super::private::{Copies, PrivateFile};
 use super::{Changed, Entry, Error, Kind};
@@ -16,8 +17,11 @@ use crate::{Digest, Seq, Trace};
 pub struct Version {
     /// The entry.
     pub entry: Entry,
-    pub(super) place: Option<(BlobName, u64)>,
+    pub(super) place: Option<(Chunks, u64)>,
 }
+
+/// The blobs that, joined, are the content of a listing's entries.
+type Chunks = Arc<[BlobName]>;
 
 /// The working folder as it was at one event.
 ///
@@ -25,8 +29,8 @@ pub struct Version {
 pub struct Tree<'a> {
     trace: &'a Trace,
     pub(super) versions: BTreeMap<PathBuf, Version>,
-    /// The blob that was read last. Neighbouring files are mostly in the same blob.
-    open: Mutex<Option<(BlobName, Bytes)>>,
+    /// The content that was read last. Neighbouring files are mostly in the same blob.
+    open: Mutex<Option<(Chunks, Bytes)>>,
     taken: Seq,
     pub(super) private: Copies,
 }
@@ -72,12 +76,11 @@ impl Trace {
         let mut tree = Tree::new(self);
         let mut pairs = HashMap::new();
         for (record, snapshot) in self.snapshots() {
-            let find = |tree: &Tree<'_>| -> Vec<_> {
-                snapshot.changes.iter().map(|it| tree.named(&it.path).cloned()).collect()
-            };
+            let listed = || snapshot.changes.iter().filter(|change| !change.ignored);
+            let find = |tree: &Tree<'_>| -> Vec<_> { listed().map(|it| tree.named(&it.path).cloned()).collect() };
             let before = find(&tree);
             tree.apply(record.seq, snapshot)?;
-            let keys = snapshot.changes.iter().map(|change| (record.seq, change.path.as_str()));
+            let keys = listed().map(|change| (record.seq, change.path.as_str()));
             pairs.extend(keys.zip(before.into_iter().zip(find(&tree))));
         }
         Ok(Versions { tree, pairs })
@@ -144,15 +147,15 @@ impl<'a> Tree<'a> {
     pub(super) fn content(&self, Version { entry, place }: &Version) -> Result<Option<Bytes>, Error> {
         let Some(hash) = entry.hash else { return Ok(None) };
         let mut content = Bytes::new();
-        if let Some((name, offset)) = *place {
+        if let Some((chunks, offset)) = place {
             let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
-            let pack = match open.take().filter(|(last, _)| *last == name) {
+            let pack = match open.take().filter(|(last, _)| last == chunks) {
                 Some((_, pack)) => pack,
-                None => self.blob(name)?,
+                None => self.joined(chunks)?,
             };
-            // `apply` checked the range against the blob's declared length, and reading the blob checked that length.
-            content = pack.slice(offset as usize..(offset + entry.size) as usize);
-            *open = Some((name, pack));
+            // `apply` checked the range against the blobs' declared lengths, and reading them checked those.
+            content = pack.slice(*offset as usize..(offset + entry.size) as usize);
+            *open = Some((chunks.clone(), pack));
         }
         if Digest::of(&content) != hash {
             return Err(malformed(entry, "does not match its hash"));
@@ -166,6 +169,17 @@ impl<'a> Tree<'a> {
         let found =
             if path.contains(char::REPLACEMENT_CHARACTER) { mended() } else { self.versions.get(Path::new(path)) };
         found.filter(|version| version.entry.kind != Kind::Folder)
+    }
+
+    fn joined(&self, chunks: &[BlobName]) -> Result<Bytes, Error> {
+        if let [only] = chunks {
+            return self.blob(*only);
+        }
+        let mut content = Vec::new();
+        for chunk in chunks {
+            content.extend_from_slice(&self.blob(*chunk)?);
+        }
+        Ok(content.into())
     }
 
     fn blob(&self, name: BlobName) -> Result<Bytes, Error> {
@@ -183,8 +197,14 @@ impl<'a> Tree<'a> {
         if snapshot.whole {
             self.versions.clear();
         }
-        for part in &snapshot.parts {
-            let listing = self.blob(part.listing)?;
+        for parts in snapshot.parts.chunk_by(|_, next| next.continues) {
+            let listing = self.blob(parts[0].listing)?;
+            let chunks: Chunks = parts.iter().filter_map(|part| part.content).collect();
+            let content_bytes = chunks.iter().fold(0_u64, |sum, chunk| sum.saturating_add(chunk.len));
+            // A few bytes could otherwise name one chunk often enough to fill the memory.
+            if content_bytes > MAX_BLOB_BYTES {
+                return Err(Error::Malformed(format!("a part of event {seq} has more than 1 GiB of content")));
+            }
             let mut rest = &listing[..];
             let mut offset = 0_u64;
             while !rest.is_empty() {
@@ -194,9 +214,9 @@ impl<'a> Tree<'a> {
                     return Err(malformed(&entry, "is not a plain path below the working folder"));
                 }
                 let size = entry.hash.map_or(0, |_| entry.size);
-                let place = part.content.filter(|_| size > 0).map(|name| (name, offset));
+                let place = (size > 0).then(|| (chunks.clone(), offset));
                 offset = offset.saturating_add(size);
-                if offset > part.content.map_or(0, |name| name.len) {
+                if offset > content_bytes {
                     return Err(malformed(&entry, "is longer than the content that holds it"));
                 }
                 match entry.kind {
@@ -237,8 +257,8 @@ pub struct Versions<'a> {
 type Pair = (Option<Version>, Option<Version>);
 
 impl Versions<'_> {
-    /// The file before and after, each `None` where there was none. There is no pair if no snapshot saw the change,
-    /// as with a patch to an ignored file.
+    /// The file before and after, each `None` where there was none. There is no pair if no snapshot lists the file,
+    /// as with an ignored one.
     pub fn around<'b>(&'b self, changed: &'b Changed) -> Option<(Option<&'b Version>, Option<&'b Version>)> {
         let (before, after) = self.pairs.get(&(changed.snapshot?, changed.path.as_str()))?;
         Some((before.as_ref(), after.as_ref()))

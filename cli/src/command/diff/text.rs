@@ -9,6 +9,7 @@ use rollbook_trace::{Call, CallId, Trace};
 
 use super::change::{MAX_LINES, print_lines};
 use super::steps;
+use crate::command::why::partial_snapshots;
 use crate::view::Out;
 
 /// How many inputs, fields of one difference, and files are printed unless all are asked for.
@@ -173,6 +174,11 @@ fn call_at(trace: &Trace, location: Location) -> Option<&Call> {
 }
 
 fn files(out: &mut Out, diff: &Diff, all: bool) {
+    for (name, totals) in [("A", &diff.a), ("B", &diff.b)] {
+        for gap in &totals.snapshot_gaps {
+            out.line(Line::styled(WARN, format!("In {name}, {}", partial_snapshots(*gap))));
+        }
+    }
     let differing: Vec<_> = diff.files.iter().filter(|file| !file.same).collect();
     if differing.is_empty() {
         return;

@@ -9,31 +9,8 @@
 //! A copy serves every later call too, so a step costs at most one `stat` for each copied file and each read-only
 //! path. On Linux, a step that changes none of the copied files costs none for them.
 
-mod exempt;
-#[cfg(target_os = "linux")]
-mod notifier;
 mod read_only;
 mod survey;
-
-/// Without inotify, each file is checked at each step.
-#[cfg(not(target_os = "linux"))]
-mod notifier {
-    use std::collections::BTreeSet;
-    use std::path::{Path, PathBuf};
-
-    #[derive(Default)]
-    pub(super) struct Notifier;
-
-    impl Notifier {
-        pub(super) fn is_quiet(&mut self, _matters: impl Fn(&Path) -> bool) -> bool {
-            false
-        }
-
-        pub(super) fn invalidate(&mut self) {}
-
-        pub(super) fn watch(&mut self, _root: &Path, _folders: BTreeSet<PathBuf>) {}
-    }
-}
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind, Read};
@@ -44,19 +21,17 @@ use rollbook_trace::workspace::{CopyId, Entry, Kind, PrivateCopies};
 use rollbook_trace::{Seq, Store};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat};
 
-use self::notifier::Notifier;
 use self::read_only::ReadOnly;
 use self::survey::{Plan, Size, Survey};
+use super::notifier::{MIN_FILES_TO_WATCH, Notifier};
 use super::scan::LeftOut;
 use super::stamp::CachedStat;
-use super::within;
+use super::{exempt, within};
 use crate::Snapshots;
 use crate::files::is_present;
 
 /// The earlier versions that one process keeps may take this many times the room of the current copies.
 const KEPT_FACTOR: u64 = 4;
-/// Fewer files are checked faster than watches are set up and closed.
-const MIN_FILES_TO_WATCH: usize = 200;
 
 pub(super) struct Backups {
     root: PathBuf,

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, FileType};
 
-use super::{Backups, exempt};
+use super::Backups;
+use crate::workspace::exempt;
 use crate::workspace::scan::is_never_kept;
 use crate::workspace::stamp::CachedStat;
 

@@ -139,8 +139,11 @@ fn what_is_ignored_is_left_alone_with_or_without_a_repository() {
         let end = checked_out(&place, &["last"]);
         assert!(["a.log", "build/new", "cache/x"].iter().all(|name| end.contains_key(Path::new(name))));
         assert!(!end.contains_key(Path::new("keep.log")));
-        // A file that comes into view, or leaves it, has not changed.
-        assert_eq!(changes(&place), ["update .gitignore call_2"]);
+        // A file that only comes into view, or leaves it, has not changed.
+        assert_eq!(
+            changes(&place),
+            ["update a.log call_1", "update .gitignore call_2", "update cache/.gitignore call_2"]
+        );
         assert_eq!(git(), before);
     }
 }

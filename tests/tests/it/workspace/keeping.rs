@@ -100,6 +100,28 @@ fn sessions_share_their_files_until_the_last_of_them_is_removed() {
 }
 
 #[test]
+fn a_change_to_a_large_file_stores_only_the_chunks_that_it_touches() {
+    let place = Place::new();
+    let start = noise(1, 3_000_000);
+    place.write("large", &start);
+    let mut calls = vec!["run echo line >> large"; 10];
+    calls.push("run { echo first; cat large; } > ../new; cp ../new large");
+    place.play(&steps(&calls), &["--sandbox", "danger-full-access", "Go."]).exits(0);
+    let stored = shared_bytes(&place) + place.trace().intact_bytes() as usize;
+    assert!(stored < start.len() * 3 / 2, "{stored}");
+
+    place.run(&["export", "last", "--with-files", "-o", "../full.rollbook"]).exits(0);
+    place.run(&["export", "last", "-o", "../bare.rollbook"]).exits(0);
+    assert!(unpacked(&place.root().join("bare.rollbook")).len() < 200_000);
+    place.run(&["gc"]).exits(0);
+    for session in ["last", "../full.rollbook"] {
+        let third = checked_out(&place, &[session, "--after", "call_3"]);
+        assert!(third.values().map(|(_, content)| content).eq([(start.clone() + &"line\n".repeat(3)).as_bytes()]));
+        assert!(checked_out(&place, &[session]) == listing(&place.project()));
+    }
+}
+
+#[test]
 fn replay_and_resume_need_no_workspace_blob() {
     let place = Place::new();
     place.write("large", noise(1, 300_000));

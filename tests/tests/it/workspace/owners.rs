@@ -29,7 +29,7 @@ fn why_leads_from_a_shell_change_to_its_call_cell_request_and_prompt() {
         .run(&["why", "last", "other.txt"])
         .exits(2)
         .stderr_contains("changed: src/é.txt")
-        .stderr_contains("ignored file");
+        .stderr_contains("build output");
     place.run(&["show", "last"]).exits(0).stdout_contains("delete src/é.txt");
     let graph = place.run(&["graph", "last"]).exits(0).stdout;
     assert_eq!(graph.matches("changed src/é.txt").count(), 3, "{graph}");

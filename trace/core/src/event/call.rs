@@ -119,12 +119,15 @@ pub struct FileChange {
     pub change: Change,
     /// The hash of its new content, where the source has it.
     pub hash: Option<crate::Digest>,
+    /// Whether a snapshot saw the change only in the file's metadata, because the file is ignored or in a `.git`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ignored: bool,
 }
 
 impl FileChange {
     /// A change to `path`, whose new content is not known.
     pub fn new(path: impl Into<String>, change: Change) -> Self {
-        Self { path: path.into(), change, hash: None }
+        Self { path: path.into(), change, hash: None, ignored: false }
     }
 }
 

@@ -26,6 +26,9 @@ pub struct Snapshot {
     pub left_out: u64,
     /// Whether a folder had too many files to be listed, so that a change may go unseen.
     pub partial: bool,
+    /// Whether the ignored files were all watched, or only those within a limit. `None` if none was.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub all_ignored_watched: Option<bool>,
 }
 
 /// Some entries of a snapshot. These blobs are not payloads: a session is complete without them.
@@ -36,12 +39,20 @@ pub struct Part {
     pub listing: BlobName,
     /// Their content, joined; `None` if it is empty.
     pub content: Option<BlobName>,
+    /// Whether it only adds a chunk to the content of the part before it, whose listing it names again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub continues: bool,
 }
 
 impl Part {
     /// The part with these entries and this content.
     pub fn new(listing: BlobName, content: Option<BlobName>) -> Self {
-        Self { listing, content }
+        Self { listing, content, continues: false }
+    }
+
+    /// The part that adds `chunk` to the content of this one.
+    pub fn continued_with(self, chunk: BlobName) -> Self {
+        Self { listing: self.listing, content: Some(chunk), continues: true }
     }
 }
 

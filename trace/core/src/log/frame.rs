@@ -14,7 +14,7 @@ pub(super) const MARK: [u8; 2] = [0xF7, 0xB0];
 /// The size of the file's header, and of each frame's.
 pub(super) const HEADER_BYTES: usize = 16;
 /// No frame's body, and no blob's plain content, is larger.
-pub(super) const MAX_BYTES: u64 = 1 << 30;
+pub const MAX_BYTES: u64 = 1 << 30;
 
 /// Whether a file may still grow.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

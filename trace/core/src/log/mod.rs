@@ -13,7 +13,7 @@ mod writer;
 
 pub use self::blob::{Blobs, Packed, SHARED_BYTES, compress};
 pub use self::bundle::{Target, Workspace, copy};
-pub use self::frame::{is_bundle, looks_like_log};
+pub use self::frame::{MAX_BYTES as MAX_BLOB_BYTES, is_bundle, looks_like_log};
 pub use self::medium::{Medium, MemoryMedium};
 pub use self::reader::{Reader, Scan, undamaged};
 pub use self::shared::{Batch, Shared};

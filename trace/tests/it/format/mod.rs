@@ -72,7 +72,7 @@ pub(crate) fn sample() -> Vec<Event> {
         "requester": {"model": 12}, "inferred": false, "kind": "tool", "call_id": "c", "name": "n", "namespace": "s",
         "input": "{}", "command": "ls",
     });
-    let files = json!([{"path": "p", "change": "add", "hash": hash}]);
+    let files = json!([{"path": "p", "change": "add", "hash": hash, "ignored": true}]);
     let result = json!({
         "status": "failed", "output": large, "dropped_bytes": 1, "images": [long], "exit_code": -1, "process": 2,
         "files": files, "duration_ms": 3,
@@ -83,8 +83,8 @@ pub(crate) fn sample() -> Vec<Event> {
     });
     let name = json!({"blob": hash, "len": 1});
     let snapshot = json!({
-        "as_of": 4, "whole": true, "parts": [{"listing": name, "content": name}], "changes": files, "calls": [14],
-        "left_out": 1, "partial": true,
+        "as_of": 4, "whole": true, "parts": [{"listing": name, "content": name, "continues": true}], "changes": files, "calls": [14],
+        "left_out": 1, "partial": true, "all_ignored_watched": false,
     });
     let other = json!({
         "method": "GET", "path": "/v1/models", "request": "", "response": long,

@@ -1,4 +1,4 @@
-//! Build output and caches, which can be made again. They are neither copied nor made read-only.
+//! Build output and caches, which can be made again. They are not watched, copied or made read-only.
 //!
 //! `docs/guide/workspace.md` states this rule for users.
 

@@ -46,7 +46,7 @@ const DATA_EXTENSIONS: [&str; 13] =
     ["", "json", "yaml", "yml", "toml", "ini", "cfg", "conf", "properties", "xml", "txt", "tfvars", "tfstate"];
 
 /// Whether the file at `path`, which has this content, is a secret.
-pub(super) fn is_secret_file(path: &Path, content: &[u8]) -> bool {
+pub(crate) fn is_secret_file(path: &Path, content: &[u8]) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let extension = Path::new(&name).extension().and_then(|extension| extension.to_str()).unwrap_or_default();
     let is_template = name.split(['.', '-', '_']).any(|part| TEMPLATES.contains(&part));
