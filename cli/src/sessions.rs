@@ -129,15 +129,16 @@ fn search(paths: &[impl AsRef<Path>]) -> Result<(Vec<Source>, Vec<Error>)> {
     Ok((sources, unreadable))
 }
 
-/// Reads the sessions that `names` name on all cores, and visits them in order.
+/// Reads the sessions that `names` name with `read`, on all cores, and visits them in order.
 ///
 /// It fails only if none could be read, or if `visit` does.
 pub(crate) fn each(
     app: &mut App,
     names: &[impl AsRef<Path>],
+    read: fn(&Source) -> rollbook_trace::Result<Trace>,
     visit: impl FnMut(&mut App, Trace) -> Result<()>,
 ) -> Result<()> {
-    read_all(app, names, BudgetHold::UntilTaken, Source::read, visit)
+    read_all(app, names, BudgetHold::UntilTaken, read, visit)
 }
 
 /// Like [`each`], but `work` runs on the thread that read the session. Its result should not hold on to the trace.

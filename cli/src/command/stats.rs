@@ -1,13 +1,14 @@
 //! `rollbook stats`
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
+use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use rollbook_report::text::{DIM, Line, number, summary};
 use rollbook_trace::event::Gap;
-use rollbook_trace::{Breakdown, By, Shortfall, Source, Stats, Total};
+use rollbook_trace::{Breakdown, By, Shortfall, Source, Stats, Timing, Total};
 
 use crate::failure::{Failure, Result};
 use crate::view::{Out, breakdown};
@@ -17,7 +18,7 @@ use crate::{App, Status, sessions};
 pub(crate) struct Arguments {
     /// Ids, bundles, or other agents' files and folders
     #[arg(value_name = "SESSION", required = true)]
-    sessions: Vec<String>,
+    sessions: Vec<PathBuf>,
     /// Print a row for each of these, in place of the totals
     #[arg(long, value_name = "WHAT", value_parser = by_parser())]
     by: Option<By>,
@@ -43,7 +44,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
 
 fn print_breakdown(app: &mut App, arguments: &Arguments, by: By) -> Result<Status> {
     let mut counts = Breakdown::new(by);
-    sessions::each(app, &arguments.sessions, |app, trace| {
+    sessions::each(app, &arguments.sessions, Source::read_totals, |app, trace| {
         sessions::warn_of_flaws(app, &trace);
         counts.add_lacking(trace.session(), &trace.shortfalls());
         Ok(())
@@ -63,17 +64,21 @@ fn print_totals(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let mut stats = Stats::default();
     let mut has_approvals = false;
     let mut has_usage = false;
+    let mut abridged = HashMap::new();
     let count = |source: &Source| {
-        let trace = source.read_state()?;
-        Ok((trace.stats(), trace.session().not_recorded.clone(), sessions::flaw_warnings(&trace)))
+        let trace = source.read_totals()?;
+        let source = trace.is_abridged().then(|| (trace.session().id.clone(), source.clone()));
+        Ok((trace.stats(), trace.session().not_recorded.clone(), sessions::flaw_warnings(&trace), source))
     };
-    sessions::map_sources(app, &arguments.sessions, count, |app, (counted, not_recorded, warnings)| {
+    sessions::map_sources(app, &arguments.sessions, count, |app, (counted, not_recorded, warnings, source)| {
+        abridged.extend(source);
         warnings.iter().for_each(|warning| sessions::warn(app, warning));
         stats.merge(counted);
         has_approvals |= !not_recorded.contains(&Gap::Approvals);
         has_usage |= !not_recorded.contains(&Gap::Usage);
         Ok(())
     })?;
+    renumber(&mut stats.time, &abridged)?;
     stats.shortfalls.extend((!app.unread.is_empty()).then_some(Shortfall::UnreadableFiles));
     if arguments.json {
         app.out.json(&stats);
@@ -81,6 +86,16 @@ fn print_totals(app: &mut App, arguments: &Arguments) -> Result<Status> {
         print_text(&mut app.out, &stats, has_approvals, has_usage);
     }
     Ok(Status::Holds)
+}
+
+/// Gives the longest waits in `abridged` sessions the numbers that their events have in the whole session.
+fn renumber(time: &mut Timing, abridged: &HashMap<String, Source>) -> Result<()> {
+    for wait in &mut time.longest {
+        let Some(source) = abridged.get(&wait.session) else { continue };
+        let mut whole = Timing::of(source.read_state()?.session()).longest.into_iter();
+        wait.event = whole.find(|it| (it.ms, &it.label) == (wait.ms, &wait.label)).map_or(wait.event, |it| it.event);
+    }
+    Ok(())
 }
 
 /// `has_approvals` and `has_usage` say whether any of the sessions' sources records these.

@@ -133,6 +133,9 @@ fn a_background_agent_ends_as_its_last_note_says() {
         assert_eq!(read.calls()[0], "Agent failed");
         assert!(matches!(&read.findings()[..], [it] if it.contains("turn-succeeds")), "{:?}", read.findings());
     }
+    let alone = waiting.clone().user(note("failed")).says("it failed").read();
+    assert!(matches!(&alone.findings()[..], [it] if it.contains("turn-succeeds")), "{:?}", alone.findings());
+    assert!(alone.trace.session().not_recorded.contains(&Gap::SubAgents));
     let read = folder(&[&waiting.user(note("killed")).says("stopped"), &working]).only();
     assert_eq!(read.calls()[0], "Agent interrupted");
     read.assert_clean();

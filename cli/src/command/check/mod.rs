@@ -16,7 +16,7 @@ use crate::{App, Status, sessions};
 pub(crate) struct Arguments {
     /// Ids, bundles, or other agents' files and folders
     #[arg(value_name = "SESSION", required = true)]
-    sessions: Vec<String>,
+    sessions: Vec<PathBuf>,
     /// Also check by the rules and levels in this TOML file
     #[arg(long, value_name = "FILE")]
     rules: Vec<PathBuf>,

@@ -12,7 +12,8 @@ use rollbook_core::error::Result;
 use rollbook_core::files::folder_of;
 use rollbook_core::json::Object;
 
-use super::line::{Key, is_bookkeeping};
+use super::key::Key;
+use super::line::{is_bookkeeping};
 use crate::copies::SkippedCopies;
 use crate::detect::{Candidate, Detect, SessionFiles};
 use crate::file::SourceFile;

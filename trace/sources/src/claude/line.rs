@@ -7,8 +7,9 @@ use rollbook_core::error::Result;
 use rollbook_core::event::{Failure, FailureKind, InferenceStatus, Item, ItemKind, Origin, Response, Role, Trigger};
 use rollbook_core::json::{self, Object, Raw};
 use rollbook_core::wire::{classify, usage_beside_totals};
-use rollbook_core::{Digest, Payload, build};
+use rollbook_core::{Payload, build};
 
+use super::key::Key;
 use super::tools::{self, BackgroundExit, ResultBlock, SpawnRequest};
 use crate::derived::{At, Derived};
 use crate::file::SourceFile;
@@ -31,19 +32,6 @@ const PREFIXES: [(&str, Origin, UserAction); 7] = [
     ("<bash-input>", Origin::Notice, UserAction::Say),
     ("<bash-std", Origin::Notice, UserAction::Say),
 ];
-
-/// A `uuid`, a message's id or a prompt, in few bytes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Key([u8; 16]);
-
-impl Key {
-    pub(super) fn of(text: &str) -> Self {
-        Self(uuid::Uuid::try_parse(text).map_or_else(
-            |_| Digest::of(text.as_bytes()).as_bytes().first_chunk().copied().unwrap_or_default(),
-            uuid::Uuid::into_bytes,
-        ))
-    }
-}
 
 pub(super) struct Line {
     pub(super) at: At,

@@ -3,11 +3,13 @@
 //! A transcript has every message, with one line for each block, but no system prompt, tools or requests.
 
 mod detect;
+mod key;
 mod launch;
 mod line;
 mod read;
 mod steps;
 mod sub_agents;
+mod thread_lines;
 mod tools;
 mod tree;
 mod write;

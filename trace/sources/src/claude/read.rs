@@ -3,19 +3,19 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use rollbook_core::build;
 use rollbook_core::builder::SessionStart;
 use rollbook_core::error::Result;
-use rollbook_core::event::{Gap, ItemKind, Settings};
+use rollbook_core::event::{Gap, ItemKind};
 
 use super::detect::Head;
-use super::line::{self, Key, Line, LineContent, ParsedFile};
-use super::tree::{self, Links};
-use super::{NAME, steps, sub_agents};
+use super::key::Key;
+use super::line::{self, Line, ParsedFile};
+use super::thread_lines::ThreadLines;
+use super::{NAME, sub_agents, tree};
 use crate::derived::{At, Derived};
 use crate::detect::Detect;
 use crate::file::SourceFile;
-use crate::transcript::{self, Body, Step, Thread};
+use crate::transcript::{self, Body, Step};
 
 /// No text has this many bytes to a token, so a reply with a lower count kept the placeholder from its stream's start.
 const PLACEHOLDER_BYTES_PER_TOKEN: u64 = 30;
@@ -24,7 +24,7 @@ const PLACEHOLDER_BYTES_PER_TOKEN: u64 = 30;
 pub(super) fn read(id: &str, files: &[Arc<SourceFile>], out: &mut Derived) -> Result<()> {
     let mut own_files = Vec::new();
     // The lines and replies that are another session's work.
-    let mut counted = HashSet::new();
+    let mut counted = HashSet::<Key>::new();
     let mut copied_session = None;
     for (index, file) in (0..).zip(files) {
         let Some(head) = Head::recognise(file, &file.start()?)? else { continue };
@@ -68,37 +68,6 @@ fn read_threads(files: &[(u32, &SourceFile, Head)], out: &mut Derived) -> Result
     }
     threads.extend(copies.into_values());
     Ok(threads)
-}
-
-/// The lines of one thread.
-pub(super) struct ThreadLines {
-    start: At,
-    cwd: Option<String>,
-    /// A sub-agent's id, in the versions that give one.
-    pub(super) agent: Option<String>,
-    /// The lines are the partial copy that its parent's progress lines carry.
-    pub(super) is_copy: bool,
-    pub(super) lines: Vec<Line>,
-}
-
-impl ThreadLines {
-    pub(super) fn writes_summary(&self) -> bool {
-        self.agent.as_ref().is_some_and(|agent| agent.starts_with("acompact"))
-    }
-
-    /// What it was first asked.
-    pub(super) fn prompt(&self) -> Option<Key> {
-        self.lines.iter().find_map(|line| if let LineContent::User(user) = &line.content { user.prompt } else { None })
-    }
-
-    pub(super) fn into_thread(self, counted: &mut HashSet<Key>, out: &mut Derived) -> Thread {
-        let links = if self.is_copy || self.writes_summary() { Links::Lost } else { Links::Kept };
-        let steps = steps::of(self.lines, links, counted, out);
-        // A fork began with its own work, not with the copy before that.
-        let first_own = steps.iter().find(|step| step.is_own && step.at.time.is_some());
-        let start = first_own.filter(|_| steps.first().is_some_and(|step| !step.is_own)).map_or(self.start, |it| it.at);
-        Thread::new(start, build!(Settings { cwd: self.cwd, ..Settings::default() }), steps)
-    }
 }
 
 /// Whether a reply's count of output tokens is far too low for its size.

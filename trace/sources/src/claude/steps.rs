@@ -7,7 +7,8 @@ use std::mem::{replace, take};
 
 use rollbook_core::event::Origin;
 
-use super::line::{Key, Line, LineContent, UserAction};
+use super::key::Key;
+use super::line::{Line, LineContent, UserAction};
 use super::tree::{Links, Parent, Tree};
 use crate::derived::{At, Derived};
 use crate::transcript::{Body, Step};

@@ -2,13 +2,14 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use rollbook_core::event::{CallStatus, Outcome};
+use rollbook_core::event::{CallStatus, Outcome, Settings};
 
-use super::line::{Key, LineContent};
-use super::read::ThreadLines;
+use super::key::Key;
+use super::line::{LineContent};
+use super::thread_lines::ThreadLines;
 use super::tools::{BackgroundExit, SpawnRequest};
-use crate::derived::Derived;
-use crate::transcript::{Body, Spawn, Thread};
+use crate::derived::{At, Derived};
+use crate::transcript::{Body, Spawn, Step, Thread};
 
 /// A summary's last line and the boundary that follows it are stamped within this time of each other.
 const SUMMARY_MS: u64 = 60_000;
@@ -71,8 +72,22 @@ pub(super) fn join(mut sources: Vec<ThreadLines>, mut counted: HashSet<Key>, out
         let caller = callers.get(&call_id).copied();
         threads[child].spawn = caller.map(|(thread, step)| Spawn { thread, step, call_id: Some(call_id) });
     }
-    lacks_files |= without_thread(&spawn_calls).any(|call| callers.contains_key(&call.spawn_request.call_id));
+    for call in without_thread(&spawn_calls) {
+        let Some(&(thread, step)) = callers.get(&call.spawn_request.call_id) else { continue };
+        lacks_files = true;
+        let spawn = Spawn { thread, step, call_id: Some(call.spawn_request.call_id.clone()) };
+        let at = threads[thread].steps[step].at;
+        threads.extend(known_to_have_failed(call, spawn, at));
+    }
     (threads, lacks_files)
+}
+
+/// The thread of a sub-agent whose own lines are missing, if it failed. It has only its task and that ending.
+fn known_to_have_failed(call: &SpawnCall, spawn: Spawn, at: At) -> Option<Thread> {
+    let task = call.spawn_request.task.clone().filter(|_| call.status == Some(CallStatus::Failed))?;
+    let steps = vec![Step { at, is_own: true, body: Body::Input(task) }];
+    let name = call.spawn_request.description.clone().or_else(|| call.agent.clone());
+    Some(Thread { name, spawn: Some(spawn), ending: Some(Outcome::Failed), ..Thread::new(at, Settings::default(), steps) })
 }
 
 /// How a sub-agent's last turn ended, going by the `call` that started it.

@@ -1,9 +1,9 @@
 //! What the calls and results of Claude Code's own tools mean, in every vendor's terms.
 
-use rollbook_core::event::CallStatus;
+use rollbook_core::event::{CallStatus, Item, Origin, Role};
 use rollbook_core::json::{Object, Raw};
 
-use super::line::Key;
+use super::key::Key;
 use crate::lines::RawLine;
 use crate::tool::{EditArguments, ToolKind, Tools};
 use crate::transcript::{Invocation, ToolResult, blocks};
@@ -49,6 +49,8 @@ const ERRORS: [(&str, CallStatus); 9] = [
 pub(super) struct SpawnRequest {
     pub(super) call_id: String,
     pub(super) prompt: Option<Key>,
+    /// The prompt, as the sub-agent gets it.
+    pub(super) task: Option<Item>,
     pub(super) description: Option<String>,
 }
 
@@ -86,7 +88,9 @@ pub(super) fn inspect(raw: RawLine<'_>, call: &mut Invocation, input: Option<Raw
     (blocks::inspect(TOOLS, raw, call, input) == ToolKind::Spawner).then(|| {
         let arguments = input.and_then(Object::of).unwrap_or_default();
         let prompt = arguments.str("prompt").map(|prompt| Key::of(&prompt));
-        SpawnRequest { call_id: call.request.call_id.clone(), prompt, description: arguments.string("description") }
+        let task = arguments.get("prompt").map(|prompt| blocks::input(raw, prompt, Role::User, Origin::Agent));
+        let description = arguments.string("description");
+        SpawnRequest { call_id: call.request.call_id.clone(), prompt, task, description }
     })
 }
 

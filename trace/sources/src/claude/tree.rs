@@ -8,7 +8,8 @@ use std::mem::replace;
 
 use rollbook_core::FlawKind;
 
-use super::line::{Key, Line, LineContent};
+use super::key::Key;
+use super::line::{Line, LineContent};
 use crate::derived::Derived;
 
 /// Whether the parents of these lines are among them.
