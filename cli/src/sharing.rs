@@ -35,7 +35,7 @@ pub(crate) struct Redaction {
 
 /// How much of a session an output holds.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Reach {
+pub(crate) enum ExportScope {
     /// Its events, for reading only.
     Events,
     /// All that a replay needs.
@@ -46,18 +46,18 @@ pub(crate) enum Reach {
 
 impl Redaction {
     /// Runs `write` on a redacted copy of the session, and then reports what was replaced.
-    pub(crate) fn around<T>(
+    pub(crate) fn with_redacted<T>(
         &self,
         app: &mut App,
         trace: &Trace,
-        reach: Reach,
+        scope: ExportScope,
         write: impl FnOnce(&mut App, &Trace) -> Result<T>,
     ) -> Result<T> {
         let Some(mut redactor) = self.redactor(&[trace])? else { return write(app, trace) };
-        if reach == Reach::Files {
+        if scope == ExportScope::Files {
             refuse_secret_files(&redactor, trace)?;
         }
-        let redacted = self.redacted_copy(app, &mut redactor, trace, reach)?;
+        let redacted = self.redacted_copy(app, &mut redactor, trace, scope)?;
         let written = write(app, redacted.as_ref().unwrap_or(trace))?;
         self.report(app, &[trace], redactor.secrets());
         Ok(written)
@@ -91,7 +91,7 @@ impl Redaction {
             for (session, trace) in sessions.iter_mut().zip(traces) {
                 // A secret that was recognised in a later file may be unmasked in an earlier one, so diff again.
                 session.diffs = snapshot_diffs(trace, with_files, Some(redactor));
-                if let Some(redacted) = self.redacted_copy(app, redactor, trace, Reach::Events)? {
+                if let Some(redacted) = self.redacted_copy(app, redactor, trace, ExportScope::Events)? {
                     session.trace = Cow::Owned(redacted);
                 }
             }
@@ -105,20 +105,20 @@ impl Redaction {
         app: &mut App,
         redactor: &mut Redactor,
         trace: &Trace,
-        reach: Reach,
+        scope: ExportScope,
     ) -> Result<Option<Trace>> {
         // The frames of a damaged log cannot be copied, so its events are written again even if they hold no secret.
-        if redactor.secrets().is_empty() && (reach == Reach::Events || redact::damage(trace).is_none()) {
+        if redactor.secrets().is_empty() && (scope == ExportScope::Events || redact::damage(trace).is_none()) {
             return Ok(None);
         }
-        let files = if reach == Reach::Files { WorkspaceFiles::Kept } else { WorkspaceFiles::LeftOut };
+        let files = if scope == ExportScope::Files { WorkspaceFiles::Kept } else { WorkspaceFiles::LeftOut };
         let Redacted { trace: redacted, as_it_stands, .. } = redactor.redact(trace, files)?;
         if redacted.flaws().is_empty() {
             sessions::warn_of_flaws(app, trace);
         }
         match as_it_stands {
             Some(error @ (Error::Changed { .. } | Error::ChecksOtherwise))
-                if reach != Reach::Events && self.has_own_patterns() =>
+                if scope != ExportScope::Events && self.has_own_patterns() =>
             {
                 let hint = "nothing was written. Narrow the patterns, or use `--format jsonl`, which needs no replay";
                 return Err(Failure::new(error).hint(hint));

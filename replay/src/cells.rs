@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rollbook_core::build;
-use rollbook_machine::cell::{Pause, Wake};
+use rollbook_machine::cell::{CellStepInput, Pause};
 use rollbook_machine::{Effect, Machine};
 use rollbook_runtime::cell::Engine;
 use rollbook_trace::event::{Event, Record};
@@ -11,7 +11,7 @@ use rollbook_trace::{CallId, Payload};
 
 /// Each running cell's engine, and the input of its current step.
 #[derive(Default)]
-pub(crate) struct Cells(BTreeMap<CallId, (Engine, Option<Box<Wake>>)>);
+pub(crate) struct Cells(BTreeMap<CallId, (Engine, Option<Box<CellStepInput>>)>);
 
 impl Cells {
     /// Takes note of `record`, which `machine` has just applied.

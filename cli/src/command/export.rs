@@ -11,7 +11,7 @@ use rollbook_trace::{OutputFormat, OutputGuard, Trace, workspace};
 
 use super::output::{self, Target};
 use crate::failure::{Failure, Result};
-use crate::sharing::{self, Reach, Redaction};
+use crate::sharing::{self, ExportScope, Redaction};
 use crate::{App, Status, sessions};
 
 #[derive(clap::Args)]
@@ -51,14 +51,14 @@ enum Format {
 }
 
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
-    let reach = match (arguments.format, arguments.with_files) {
-        (Format::Bundle | Format::Html, true) => Reach::Files,
+    let scope = match (arguments.format, arguments.with_files) {
+        (Format::Bundle | Format::Html, true) => ExportScope::Files,
         (_, true) => {
             return Err(Failure::new("this format has no place for workspace files")
                 .hint("--with-files is for a bundle or a page"));
         }
-        (Format::Bundle | Format::Original, false) => Reach::Replay,
-        (_, false) => Reach::Events,
+        (Format::Bundle | Format::Original, false) => ExportScope::Replay,
+        (_, false) => ExportScope::Events,
     };
     if matches!(arguments.format, Format::Bundle | Format::Original | Format::Otlp)
         && arguments.output == Path::new("-")
@@ -75,7 +75,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let redaction = &arguments.redaction;
     let export_text = |app: &mut App, format, write: fn(&Trace, &mut dyn Write) -> rollbook_trace::Result<()>| {
         let target = Target::new(path, &guard, format)?;
-        redaction.around(app, &trace, reach, |app, shared| target.write(app, shared, |out| write(shared, out)))
+        redaction.with_redacted(app, &trace, scope, |app, shared| target.write(app, shared, |out| write(shared, out)))
     };
     match arguments.format {
         Format::Jsonl => export_text(app, OutputFormat::Jsonl, |trace, out| trace.export_jsonl(out))?,
@@ -83,7 +83,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         Format::Bundle => {
             let file = guard.check(path, OutputFormat::Bundle)?;
             let write = if arguments.with_files { Trace::write_bundle_with_files } else { Trace::write_bundle };
-            redaction.around(app, &trace, reach, |app, shared| {
+            redaction.with_redacted(app, &trace, scope, |app, shared| {
                 output::announce(app, shared, &file, write(shared, &file)?);
                 Ok(())
             })?;
@@ -93,7 +93,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         }
         // This is refused, and there is no need to look for secrets first.
         Format::Original if trace.files().is_empty() => write_original(app, &trace, path, &guard)?,
-        Format::Original => redaction.around(app, &trace, reach, |app, shared| {
+        Format::Original => redaction.with_redacted(app, &trace, scope, |app, shared| {
             if shared.files().is_empty() && !trace.files().is_empty() {
                 let problem = "a secret cannot be masked in these files, which hold it encoded or in parts";
                 let hint = "export a bundle, or add --keep-secrets to write the files as they are";
@@ -104,7 +104,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         Format::Otlp => {
             let url = path.to_str().filter(|text| text.contains("://"));
             let file = url.is_none().then(|| Target::new(path, &guard, OutputFormat::Otlp)).transpose()?;
-            redaction.around(app, &trace, reach, |app, shared| {
+            redaction.with_redacted(app, &trace, scope, |app, shared| {
                 let export = crate::telemetry::Export::new(app, shared, arguments.content, redaction.keep_secrets)?;
                 match &file {
                     Some(file) => file.write(app, shared, |out| export.write(out)),

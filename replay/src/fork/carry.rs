@@ -12,7 +12,7 @@ const NO_RESULT: &str = "No result was recorded for this call. It may or may not
 const SHARED_TOOLS: [&str; 5] = ["exec_command", "write_stdin", "apply_patch", "update_plan", "view_image"];
 
 #[derive(Default)]
-pub(super) struct Carried {
+pub(super) struct ImportedConversation {
     pub(super) items: Vec<Item>,
     /// The user's last message, if no answer follows it. It is the last of `items`.
     pub(super) unanswered: Option<String>,
@@ -32,7 +32,7 @@ struct Losses {
 }
 
 /// The conversation at the end of `trace`. With `replaced`, that call gets this text for its result.
-pub(super) fn carry(trace: &Trace, replaced: Option<(CallId, &str)>) -> Result<Carried> {
+pub(super) fn carry(trace: &Trace, replaced: Option<(CallId, &str)>) -> Result<ImportedConversation> {
     let mut entries = Vec::new();
     if let Some(root) = trace.session().root() {
         for entry in root.context.positions().filter_map(|at| root.items.get(at)) {
@@ -46,7 +46,7 @@ pub(super) fn carry(trace: &Trace, replaced: Option<(CallId, &str)>) -> Result<C
         }
     }
     let replaced = replaced.and_then(|(call, text)| Some((&trace.session().calls.get(&call)?.call_id, text)));
-    let mut carried = Carried::default();
+    let mut carried = ImportedConversation::default();
     let mut losses = Losses::default();
     let mut pending_results = Vec::new();
     let mut taken_ids = HashSet::new();

@@ -28,8 +28,8 @@ use rollbook_runtime::{Agent, Imposed, Thread};
 use rollbook_trace::event::{CallResult, Event, Origin, Record, Requester, Scope, Verdict};
 use rollbook_trace::{Call, CallId, Seq, Store, Trace};
 
-use self::carry::Carried;
-use self::point::{CutDirection, Cuts, call_of};
+use self::carry::ImportedConversation;
+use self::point::{CutDirection, ForkPoints, call_of};
 
 /// The prompt for a fork or a resume when the user gives none.
 pub const CONTINUE: &str = "Continue where you left off.";
@@ -69,7 +69,7 @@ pub struct Fork {
     kept: Trace,
     parent: String,
     /// The conversation to start from, if another agent ran the parent.
-    carried: Option<Carried>,
+    carried: Option<ImportedConversation>,
     mid_turn: bool,
     prompt: Option<String>,
     imposed: Option<(CallId, Imposed)>,
@@ -95,7 +95,7 @@ impl Fork {
         let missing =
             || rollbook_trace::Error::NoSuchEvent { query: event.to_string(), reason: "it is not there".into() };
         let record = parent.record(event).ok_or_else(missing)?;
-        let cuts = Cuts::of(parent);
+        let cuts = ForkPoints::of(parent);
         let is_ours = parent.session().behaviour.is_some();
         let imposed = match &change.call {
             Some(imposed) => Some((target_call(parent, record, imposed)?, imposed.clone())),
@@ -235,7 +235,7 @@ fn result_text(parent: &Trace, result: CallResult) -> String {
 }
 
 /// The cut for a fork at `record`, and the direction in which it may move.
-fn requested_cut(parent: &Trace, cuts: &Cuts<'_>, record: &Record, new_prompt: bool) -> (usize, CutDirection) {
+fn requested_cut(parent: &Trace, cuts: &ForkPoints<'_>, record: &Record, new_prompt: bool) -> (usize, CutDirection) {
     let at = cuts.index(record.seq);
     if let Some(prompt) = prompt_of(parent, at) {
         return if new_prompt { (prompt, CutDirection::Earlier) } else { (prompt + 1, CutDirection::Nearest) };

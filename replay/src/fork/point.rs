@@ -17,7 +17,7 @@ struct Span {
     what: String,
 }
 
-pub(super) struct Cuts<'a> {
+pub(super) struct ForkPoints<'a> {
     trace: &'a Trace,
     spans: Vec<Span>,
     /// For each call, the first and the last record about it after its request.
@@ -52,7 +52,7 @@ pub(super) fn call_of(record: &Record, session: &Session) -> Option<CallId> {
     }
 }
 
-impl<'a> Cuts<'a> {
+impl<'a> ForkPoints<'a> {
     pub(super) fn of(trace: &'a Trace) -> Self {
         let mut cuts = Self { trace, spans: Vec::new(), calls: BTreeMap::new() };
         for (at, record) in trace.records().iter().enumerate() {

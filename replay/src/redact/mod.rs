@@ -147,7 +147,7 @@ impl Redactor {
     pub fn redact(&mut self, trace: &Trace, files: WorkspaceFiles) -> Result<Redacted, Error> {
         let (trace, as_it_stands) = match redact_faithfully(trace, &mut self.scrubber, files) {
             Ok(redacted) => (redacted, None),
-            Err(reason) => (as_it_stands(trace, &mut self.scrubber, files)?, Some(reason)),
+            Err(reason) => (mask_without_replay_check(trace, &mut self.scrubber, files)?, Some(reason)),
         };
         Ok(Redacted { trace, secrets: self.secrets.clone(), as_it_stands })
     }
@@ -216,7 +216,7 @@ fn note(scrubber: &Scrubber, at: Position, secrets: &mut Vec<Secret>) {
     secrets.extend(scrubber.masker.kinds().skip(secrets.len()).map(|kind| Secret { kind, at }));
 }
 
-/// Masks each event, only for what `scrub` learns from it.
+/// Masks each event, only so that the scrubber learns its secrets.
 fn visit_events(trace: &Trace, scrubber: &mut Scrubber, mut after_each: impl FnMut(&Scrubber, &Record)) {
     let mut events = EventMasker::new(trace, WorkspaceFiles::LeftOut);
     for record in trace.records() {
@@ -226,7 +226,7 @@ fn visit_events(trace: &Trace, scrubber: &mut Scrubber, mut after_each: impl FnM
 }
 
 /// The kind of a secret that is still in `trace`, if one is.
-fn remnant(trace: &Trace, scrubber: &mut Scrubber) -> Option<&'static str> {
+fn leftover_secret_kind(trace: &Trace, scrubber: &mut Scrubber) -> Option<&'static str> {
     scrubber.audit(|scrubber| visit_events(trace, scrubber, |_, _| {}))
 }
 
@@ -234,7 +234,7 @@ fn remnant(trace: &Trace, scrubber: &mut Scrubber) -> Option<&'static str> {
 /// show, such as one in chunks or in base64.
 fn rewritten(trace: &Trace, scrubber: &mut Scrubber) -> Result<Option<Trace>, Error> {
     let rewritten = (!trace.files().is_empty()).then(|| files::rewrite(trace, scrubber)).transpose()?;
-    Ok(rewritten.filter(|rewritten| remnant(rewritten, scrubber).is_none()))
+    Ok(rewritten.filter(|rewritten| leftover_secret_kind(rewritten, scrubber).is_none()))
 }
 
 fn redact_faithfully(trace: &Trace, scrubber: &mut Scrubber, files: WorkspaceFiles) -> Result<Trace, Error> {
@@ -245,13 +245,16 @@ fn redact_faithfully(trace: &Trace, scrubber: &mut Scrubber, files: WorkspaceFil
     let redacted = match rewritten(trace, scrubber)? {
         Some(rewritten) => rewritten,
         None if trace.session().behaviour.is_some() => {
-            let remade = logged(trace, |log| remake::remake(trace, scrubber, files, log));
-            without_remnant(
+            let remade = build_in_memory(trace, |log| remake::remake(trace, scrubber, files, log));
+            without_leftover_secret(
                 remade.map_err(|error| if replays(trace) { error } else { Error::NotReplayable })?,
                 scrubber,
             )?
         }
-        None => without_remnant(logged(trace, |log| mask_each_event(trace, scrubber, files, log))?, scrubber)?,
+        None => without_leftover_secret(
+            build_in_memory(trace, |log| mask_each_event(trace, scrubber, files, log))?,
+            scrubber,
+        )?,
     };
     if findings(trace) != findings(&redacted) || trace.records().len() != redacted.records().len() {
         return Err(Error::ChecksOtherwise);
@@ -262,11 +265,11 @@ fn redact_faithfully(trace: &Trace, scrubber: &mut Scrubber, files: WorkspaceFil
     Ok(redacted)
 }
 
-fn as_it_stands(trace: &Trace, scrubber: &mut Scrubber, files: WorkspaceFiles) -> Result<Trace, Error> {
+fn mask_without_replay_check(trace: &Trace, scrubber: &mut Scrubber, files: WorkspaceFiles) -> Result<Trace, Error> {
     if let Ok(Some(rewritten)) = rewritten(trace, scrubber) {
         return Ok(rewritten);
     }
-    let masked = logged(trace, |log| {
+    let masked = build_in_memory(trace, |log| {
         mask_each_event(trace, scrubber, files, log)?;
         // The new log is whole, so it must say itself that its source was not.
         if damage(trace).is_some() {
@@ -276,11 +279,11 @@ fn as_it_stands(trace: &Trace, scrubber: &mut Scrubber, files: WorkspaceFiles) -
         }
         Ok(())
     })?;
-    without_remnant(masked, scrubber)
+    without_leftover_secret(masked, scrubber)
 }
 
-fn without_remnant(trace: Trace, scrubber: &mut Scrubber) -> Result<Trace, Error> {
-    remnant(&trace, scrubber).map_or(Ok(trace), |kind| Err(Error::Left { kind }))
+fn without_leftover_secret(trace: Trace, scrubber: &mut Scrubber) -> Result<Trace, Error> {
+    leftover_secret_kind(&trace, scrubber).map_or(Ok(trace), |kind| Err(Error::Left { kind }))
 }
 
 fn mask_each_event(trace: &Trace, scrubber: &mut Scrubber, files: WorkspaceFiles, log: &mut Log) -> Result<(), Error> {
@@ -301,7 +304,7 @@ fn append(log: &mut Log, source: &Trace, files: WorkspaceFiles, record: Record) 
 }
 
 /// The session that `write` appends to a new log.
-fn logged(like: &Trace, write: impl FnOnce(&mut Log) -> Result<(), Error>) -> Result<Trace, Error> {
+fn build_in_memory(like: &Trace, write: impl FnOnce(&mut Log) -> Result<(), Error>) -> Result<Trace, Error> {
     let medium = MemoryMedium::default();
     write(&mut Log::new(medium.clone()))?;
     Ok(Trace::from_bytes(like.path(), medium.contents())?)

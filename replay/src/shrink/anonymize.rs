@@ -12,12 +12,12 @@ use rollbook_sources::AGENTS;
 use rollbook_sources::layout::Vocabulary;
 
 use super::aliases::{self, Aliases};
-use super::case::{Case, CaseFile, FileKind};
+use super::case::{Case, CaseFile, FileKind, links, log};
 use super::oracle::MessageMatch;
 use super::search::minimise;
 use super::strings::{self, Span};
 use super::text::distinct;
-use super::{Result, Shrinker, links, log};
+use super::{Result, Shrinker};
 
 /// What Rollbook's own log and the providers' APIs add to each agent's vocabulary.
 const COMMON: Vocabulary = Vocabulary {

@@ -11,8 +11,8 @@ use rollbook_sources::SourceFile;
 use rollbook_sources::layout::{Companion, Layout, Link, PayloadFiles};
 use rollbook_trace::Trace;
 
-use super::case::{Body, Case, CaseFile, FileKind, Record, RecordId, ScratchFile, Written};
-use super::{Result, Scratch, links, log};
+use super::case::{Body, Case, CaseFile, FileKind, Record, RecordId, ScratchFile, Written, links, log};
+use super::{Result, Scratch};
 
 /// No importer reads a larger document or shard.
 const MAX_DOCUMENT_BYTES: u64 = 512 << 20;
@@ -27,8 +27,8 @@ pub(super) struct Loaded {
     pub(super) starts: [HashSet<RecordId>; 2],
 }
 
-pub(super) struct Loader {
-    pub(super) scratch_file: ScratchFile,
+struct Loader {
+    scratch_file: ScratchFile,
     count: RecordId,
     starts: [HashSet<RecordId>; 2],
     /// Whether writing the records would give the same files.
@@ -49,7 +49,7 @@ pub(super) fn load(trace: &Trace, is_in_memory: bool, scratch: &Scratch) -> Resu
         let parts = loader.files(&paths, &agent.layout)?;
         (paths, parts)
     } else {
-        (Vec::new(), vec![log::load(trace, &mut loader)?])
+        (Vec::new(), vec![log::load(trace, &mut loader.scratch_file)?])
     };
     loader.scratch_file.finish()?;
     let source = (loader.is_verbatim && !is_stored).then(|| Written {
@@ -62,7 +62,7 @@ pub(super) fn load(trace: &Trace, is_in_memory: bool, scratch: &Scratch) -> Resu
 }
 
 impl Loader {
-    pub(super) fn record(&mut self, body: Body, link: Option<Arc<Link>>) -> Record {
+    fn record(&mut self, body: Body, link: Option<Arc<Link>>) -> Record {
         self.count += 1;
         Record { id: self.count, body, link }
     }
@@ -167,9 +167,9 @@ impl Loader {
         let record = self.record(body, links::of(part, line));
         // Such a log may stand beside the file that the events come from, so no event shows where its turns start.
         if let (FileKind::PayloadLog, Some(files)) = (&part.kind, payload_files) {
-            for (starts, is_start) in self.starts.iter_mut().zip(files.starts(line)) {
-                starts.extend(is_start.then_some(record.id));
-            }
+            let [turns, requests] = &mut self.starts;
+            turns.extend(files.starts_turn(line).then_some(record.id));
+            requests.extend(files.starts_request(line).then_some(record.id));
         }
         part.records.push(record);
     }

@@ -17,9 +17,7 @@
 mod aliases;
 mod anonymize;
 mod case;
-mod links;
 mod load;
-mod log;
 mod oracle;
 mod output;
 mod records;

@@ -8,10 +8,10 @@ use std::hash::{BuildHasher, RandomState};
 
 use rollbook_core::json::{self, Node};
 
-use super::case::{Case, RecordId};
+use super::case::{Case, RecordId, log};
 use super::oracle::MessageMatch;
 use super::search::{NEIGHBOURS, minimise};
-use super::{Result, Shrinker, log, strings};
+use super::{Result, Shrinker, strings};
 
 /// A member is part of the format, and stays, unless it is a container of more bytes than this.
 const BULKY_BYTES: usize = 200;

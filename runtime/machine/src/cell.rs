@@ -1,6 +1,6 @@
 //! Code cells: the model's JavaScript, run in steps.
 //!
-//! A step takes a [`Wake`], runs until the program can only wait, and gives a [`Pause`]. The program can see nothing
+//! A step takes a [`CellStepInput`], runs until the program can only wait, and gives a [`Pause`]. The program can see nothing
 //! but its wakes, which all come from the log: its source, the time, the seed of its random numbers, and each result
 //! in the order that it settled. So the same wakes give the same pauses, and replay can run it again.
 
@@ -12,7 +12,7 @@ use serde_json::Value;
 
 /// What a step of a cell is given.
 #[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct Wake {
+pub struct CellStepInput {
     pub(crate) now_ms: i64,
     pub(crate) cause: Cause,
 }

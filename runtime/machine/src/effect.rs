@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use rollbook_core::{ApprovalId, CallId, HookId, InferenceId, Seq, ThreadId};
 
-use crate::cell::Wake;
+use crate::cell::CellStepInput;
 use crate::hook::HookJob;
 use crate::tool::Action;
 use crate::{ApprovalRequest, Confinement, Outgoing};
@@ -19,7 +19,7 @@ pub enum Effect {
     /// Run a tool, and report its output and its result.
     Run { call: CallId, job: Box<Job> },
     /// Run one step of a code cell, and report its pause.
-    Step { step: Seq, cell: CallId, wake: Box<Wake> },
+    Step { step: Seq, cell: CallId, wake: Box<CellStepInput> },
     /// Wait, and report that the timer fired.
     Timer { timer: Seq, delay_ms: u64 },
     /// Run a hook, and report its result.

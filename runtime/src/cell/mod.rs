@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::mpsc::{Receiver, Sender, channel};
 
-use rollbook_machine::cell::{End, Pause, Wake};
+use rollbook_machine::cell::{CellStepInput, End, Pause};
 use rquickjs::{Context, Function, Object, Persistent, Runtime};
 
 const MEMORY_BYTES: usize = 64 << 20;
@@ -38,7 +38,7 @@ impl Default for Engine {
 
 impl Engine {
     /// Runs the program until it can only wait. The first wake brings its source.
-    pub fn step(&mut self, wake: &Wake) -> Pause {
+    pub fn step(&mut self, wake: &CellStepInput) -> Pause {
         self.steps += 1;
         if self.steps > MAX_STEPS {
             return Pause::limit(&format!("The script waited for tools and timers more than {MAX_STEPS} times."));

@@ -9,8 +9,6 @@ use super::layers::{Entry, Layers, dotted};
 use super::{ConfigError, Result};
 use crate::Hook;
 
-pub(super) const TABLE: &str = "hooks";
-
 /// One hook, or in Codex's form several hooks with one matcher. An unknown key is an error, since a typing mistake
 /// could switch a guard off.
 #[derive(Deserialize)]

@@ -7,6 +7,9 @@ use toml::{Table, Value};
 
 use super::{ConfigError, Result};
 
+/// The table whose entries add up across layers, where those of any other replace each other.
+pub(super) const HOOKS_TABLE: &str = "hooks";
+
 /// The path of table names that leads to a value. A name may itself contain dots, as a model's name does.
 pub type Key = Vec<String>;
 
@@ -37,7 +40,7 @@ impl Layers {
     pub(super) fn set(&mut self, key: impl IntoIterator<Item = impl Into<String>>, value: Value, origin: &str) {
         let key: Key = key.into_iter().map(Into::into).collect();
         let entry = Entry { value, origin: origin.to_owned() };
-        if key[0] == super::hooks::TABLE {
+        if key[0] == HOOKS_TABLE {
             self.hooks.push((key, entry));
         } else {
             self.entries.insert(key, entry);

@@ -1,7 +1,6 @@
 //! The embedding API, and the tokio world behind it.
 
 mod agent;
-mod commands;
 mod effects;
 mod progress;
 mod reporter;

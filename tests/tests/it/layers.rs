@@ -41,26 +41,45 @@ fn sources(folder: &Path) -> Vec<(PathBuf, String)> {
     sources
 }
 
-/// Which of a crate's top modules use which, also through the names that its root re-exports.
-fn uses(sources: &[(PathBuf, String)]) -> Uses {
-    static PATH: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?:^|[^$\w])crate::(?:(\w+)|\{([^;]*)\};)").unwrap());
-    static EXPORT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"use (?:self|crate)::(\w+)::([^;]+);").unwrap());
-    let words =
-        |text: &str| text.split(|it: char| !it.is_alphanumeric() && it != '_').map(String::from).collect::<Vec<_>>();
-    let module = |path: &Path| Path::new(path.iter().next().unwrap()).file_stem().unwrap().to_str().unwrap().to_owned();
+/// The names on the way from a crate's root to the module in the file `path`.
+fn module_of(path: &Path) -> Vec<String> {
+    let mut names: Vec<_> = path.with_extension("").iter().map(|name| name.to_str().unwrap().to_owned()).collect();
+    names.pop_if(|last| ["mod", "lib", "main"].contains(&last.as_str()));
+    names
+}
 
-    let mut homes: BTreeMap<_, _> = sources.iter().map(|(path, _)| (module(path), module(path))).collect();
+/// Which modules of a crate use which of those beside them, also through the names that its root re-exports. A module
+/// stands for all that is inside it.
+fn uses(sources: &[(PathBuf, String)]) -> Uses {
+    static PATH: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?:^|[^$\w:])(crate::|(?:super::)+)((?:\w+::)*)(?:(\w+)|\{([^;]*)\};)").unwrap());
+    static EXPORT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"use (?:self|crate)::(\w+)::([^;]+);").unwrap());
+    let words = |text: &str| {
+        let words = text.split(|it: char| !it.is_alphanumeric() && it != '_');
+        words.filter(|word| !word.is_empty()).map(String::from).collect::<Vec<_>>()
+    };
+    let modules: BTreeSet<_> = sources.iter().map(|(path, _)| module_of(path)).collect();
     let (_, top) = sources.iter().find(|(path, _)| path == Path::new("lib.rs")).unwrap();
+    let mut homes = BTreeMap::new();
     for export in EXPORT.captures_iter(top) {
-        for name in words(&export[2]).into_iter().filter(|name| !name.is_empty()) {
-            homes.entry(name).or_insert_with(|| export[1].to_owned());
-        }
+        homes.extend(words(&export[2]).into_iter().map(|name| (name, export[1].to_owned())));
     }
+    homes.retain(|name, _| !modules.contains(std::slice::from_ref(name)));
+
     let mut uses = Uses::new();
-    for (path, code) in sources.iter().filter(|(path, _)| !["lib", "main"].contains(&module(path).as_str())) {
-        let names = PATH.captures_iter(code).flat_map(|found| words(found.get(1).or(found.get(2)).unwrap().as_str()));
-        let used = names.filter_map(|name| homes.get(&name).cloned()).filter(|used| *used != module(path));
-        uses.entry(module(path)).or_default().extend(used);
+    for (path, code) in sources {
+        let user = module_of(path);
+        for found in PATH.captures_iter(code) {
+            let depth = if &found[1] == "crate::" { 0 } else { user.len().saturating_sub(words(&found[1]).len()) };
+            for last in words(found.get(3).or(found.get(4)).unwrap().as_str()) {
+                let mut used = [&user[..depth], &words(&found[2]), &[last]].concat();
+                used[0] = homes.get(&used[0]).unwrap_or(&used[0]).clone();
+                let Some(fork) = user.iter().zip(&used).position(|(a, b)| a != b) else { continue };
+                if modules.contains(&used[..=fork]) {
+                    uses.entry(user[..=fork].join("::")).or_default().insert(used[..=fork].join("::"));
+                }
+            }
+        }
     }
     uses
 }
@@ -87,15 +106,17 @@ fn no_module_is_part_of_a_circle() {
 }
 
 #[test]
-fn a_circle_through_a_re_export_is_found() {
+fn a_circle_is_found_through_a_re_export_and_inside_a_module() {
     let files = [
         ("lib.rs", "pub use self::store::{Store, Summary};"),
         ("store/mod.rs", "use crate::log::Log;"),
         ("log.rs", "use crate::{Seq, Store};"),
-        ("owner.rs", "fn of() { crate::log::read() }"),
+        ("owner/mod.rs", "fn of() { crate::log::read() }"),
+        ("owner/a.rs", "use super::{Owner, b};"),
+        ("owner/b.rs", "use crate::owner::a::First;"),
     ];
     let found = circles(uses(&files.map(|(path, code)| (path.into(), code.into()))));
-    assert_eq!(Vec::from_iter(found.keys()), ["log", "store"]);
+    assert_eq!(Vec::from_iter(found.keys()), ["log", "owner::a", "owner::b", "store"]);
 }
 
 #[test]

@@ -6,6 +6,10 @@ use crate::event::Change;
 
 pub const BEGIN: &str = "*** Begin Patch";
 pub const END: &str = "*** End Patch";
+pub const ADD: &str = "*** Add File:";
+pub const DELETE: &str = "*** Delete File:";
+pub const UPDATE: &str = "*** Update File:";
+pub const MOVE: &str = "*** Move to:";
 
 /// What a line that names a file does to it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -18,10 +22,10 @@ pub enum Header {
 /// What `line` does if it names a file, and the name, as a part of `line` without the space around it.
 pub fn header(line: &str) -> Option<(Header, &str)> {
     let headers = [
-        ("*** Add File:", Header::File(Change::Add)),
-        ("*** Update File:", Header::File(Change::Update)),
-        ("*** Delete File:", Header::File(Change::Delete)),
-        ("*** Move to:", Header::MoveTo),
+        (ADD, Header::File(Change::Add)),
+        (UPDATE, Header::File(Change::Update)),
+        (DELETE, Header::File(Change::Delete)),
+        (MOVE, Header::MoveTo),
     ];
     headers.into_iter().find_map(|(start, header)| Some((header, line.strip_prefix(start)?.trim())))
 }

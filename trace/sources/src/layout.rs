@@ -45,8 +45,9 @@ impl Vocabulary {
 pub trait PayloadFiles: Sync {
     fn is_log_line(&self, line: &[u8]) -> bool;
 
-    /// Whether a line of the log starts a turn, and whether it starts a request.
-    fn starts(&self, line: &[u8]) -> [bool; 2];
+    fn starts_turn(&self, line: &[u8]) -> bool;
+
+    fn starts_request(&self, line: &[u8]) -> bool;
 
     /// The payloads that a line of the log refers to, each by its id in a shard or by its path from the log's folder.
     fn references<'a>(&self, line: &'a [u8]) -> Vec<&'a [u8]>;

@@ -168,7 +168,7 @@ impl<R: Ord> Report<R> {
     }
 
     /// Within one session, the later of two standings in their declared order wins.
-    fn raise(&mut self, rule: R, standing: Standing) {
+    fn update_standing(&mut self, rule: R, standing: Standing) {
         let current = self.rules.entry(rule).or_insert(standing);
         *current = standing.max(*current);
     }
@@ -275,11 +275,11 @@ struct Judge<'a> {
 impl Judge<'_> {
     /// Records whether the session had anything for `rule` to judge.
     fn applied(&mut self, rule: Rule, exercised: bool) {
-        self.verdicts.report.raise(rule, if exercised { Standing::Held } else { Standing::NotExercised });
+        self.verdicts.report.update_standing(rule, if exercised { Standing::Held } else { Standing::NotExercised });
     }
 
     fn cannot_tell(&mut self, rule: Rule) {
-        self.verdicts.report.raise(rule, Standing::NotRecorded);
+        self.verdicts.report.update_standing(rule, Standing::NotRecorded);
     }
 
     fn found(&mut self, rule: Rule, seq: Seq, message: String) {
@@ -297,7 +297,7 @@ impl Judge<'_> {
 
     fn add(&mut self, found: Found) {
         self.verdicts.report.ok &= found.severity == Severity::Warning;
-        self.verdicts.report.raise(found.rule, Standing::Violated);
+        self.verdicts.report.update_standing(found.rule, Standing::Violated);
         self.verdicts.found.push(found);
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! `docs/guide/testing.md` describes the file. Its expressions are CEL, and are checked when it is loaded.
 
+mod checker;
 mod fields;
 mod file;
 mod judge;

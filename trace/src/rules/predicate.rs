@@ -11,10 +11,10 @@ use cel::common::value::{CowVal, Val};
 use cel::extractors::This;
 use cel::{Context, Env, ExecutionError, IdedExpr};
 
+use super::checker::{Checker, MATCHES, Mistake};
 use super::fields::Value;
 use super::mentions::Mentions;
 use super::object::{Kind, Object};
-use super::types::{Checker, MATCHES, Mistake};
 use crate::Query;
 use crate::query::excerpt;
 

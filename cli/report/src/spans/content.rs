@@ -5,7 +5,7 @@ use rollbook_trace::event::{Failure, InferenceStatus, Item, ItemKind, Origin, Ow
 use rollbook_trace::{Inference, Node, Payload, Trace};
 use serde_json::{Value, json};
 
-use super::objects::Attributes;
+use super::attributes::Attributes;
 
 /// How much of one text is kept.
 const TEXT_BYTES: usize = 16 << 10;

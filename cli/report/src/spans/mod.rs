@@ -2,6 +2,7 @@
 //!
 //! Nothing is instrumented. Spans are derived from the log, by the same code for an export and for a running agent.
 
+mod attributes;
 mod content;
 mod objects;
 mod tree;
@@ -13,7 +14,7 @@ use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, ScopeSpans, Span};
 use prost::Message;
 use rollbook_trace::{Lifetime, Trace};
 
-use self::objects::Attributes;
+use self::attributes::Attributes;
 
 /// A request is closed once it has this many bytes, which is well below what collectors take.
 const BATCH_BYTES: usize = 1 << 20;

@@ -3,36 +3,15 @@
 //! Anything that a person, a model or a tool wrote is added by [`content`](super::content) alone.
 
 use opentelemetry_proto::tonic::common::v1::any_value::Value;
-use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue};
 use opentelemetry_proto::tonic::trace::v1::span::SpanKind;
 use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
 use opentelemetry_proto::tonic::trace::v1::{Span, Status};
 use rollbook_trace::event::{CallStatus, Event, Failure, HookVerdict, InferenceStatus, Outcome};
 use rollbook_trace::{Call, Inference, Lifetime, Node, Seq, Timestamp, Trace, Turn};
 
+use super::attributes::Attributes;
 use super::content::Contents;
 use super::tree::{self, Place};
-
-#[derive(Default)]
-pub(super) struct Attributes(pub(super) Vec<KeyValue>);
-
-impl Attributes {
-    fn add(&mut self, key: &str, value: Value) {
-        self.0.push(KeyValue { key: key.into(), value: Some(AnyValue { value: Some(value) }), ..Default::default() });
-    }
-
-    /// Adds `text`, unless it is empty.
-    pub(super) fn text(&mut self, key: &str, text: impl ToString) {
-        let text = text.to_string();
-        if !text.is_empty() {
-            self.add(key, Value::StringValue(text));
-        }
-    }
-
-    fn number(&mut self, key: &str, number: impl TryInto<i64>) {
-        self.add(key, Value::IntValue(number.try_into().unwrap_or(i64::MAX)));
-    }
-}
 
 /// A span without its ids and times.
 #[derive(Default)]

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::rpc::RpcError;
+use super::rpc::{Capabilities, RpcError};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -23,13 +23,6 @@ pub(super) struct InitializeParams {
 pub(super) struct ClientInfo {
     pub(super) name: String,
     pub(super) version: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Capabilities {
-    pub(super) experimental_api: Option<bool>,
-    pub(super) opt_out_notification_methods: Option<Vec<String>>,
 }
 
 #[derive(Deserialize)]

@@ -10,7 +10,6 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::params::Capabilities;
 use crate::failure::Failure;
 
 /// Room for several images of the largest size.
@@ -195,4 +194,12 @@ impl Client {
         self.send(json!({"id": id, "method": method, "params": params}));
         id
     }
+}
+
+/// What a client says in `initialize` that it can handle.
+#[derive(Default, serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Capabilities {
+    pub(super) experimental_api: Option<bool>,
+    pub(super) opt_out_notification_methods: Option<Vec<String>>,
 }

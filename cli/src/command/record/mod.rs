@@ -16,7 +16,7 @@ use super::client;
 use super::client::vendors::{ANTHROPIC, OPENAI, VENDORS, variable};
 use super::serve::{Listening, announce};
 use crate::failure::{Failure, Result};
-use crate::sharing::{Reach, Redaction};
+use crate::sharing::{ExportScope, Redaction};
 use crate::signals::Signals;
 use crate::view::{invocation, quoted};
 use crate::{App, Status, sessions};
@@ -82,7 +82,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         let trace = app.store.find(id)?.read()?;
         is_saved = !output.replaces_file() || (succeeded && was_answered(&trace));
         if is_saved {
-            arguments.redaction.around(app, &trace, Reach::Replay, |app, shared| {
+            arguments.redaction.with_redacted(app, &trace, ExportScope::Replay, |app, shared| {
                 shared.write_bundle(output)?;
                 app.err.line(format!("Wrote {}", output.path().display()));
                 Ok(())

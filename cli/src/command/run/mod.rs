@@ -1,6 +1,7 @@
 //! `rollbook run`: one turn, through the embedding API.
 
 mod events;
+pub(super) mod fork;
 mod narration;
 mod options;
 mod terminal;
@@ -15,11 +16,11 @@ use rollbook_trace::event::Outcome;
 use rollbook_trace::{OutputFormat, Store};
 
 use self::events::JsonReporter;
+use self::fork::{Prepared, Request};
 use self::narration::TextReporter;
 pub(crate) use self::options::{Arguments, Options};
 use self::options::{SessionChoice, Task};
 use self::terminal::Terminal;
-use super::fork::{Prepared, Request};
 use crate::agent::{block_on, ephemeral_home, hide_keys};
 use crate::failure::{Failure, Result};
 use crate::signals::Signals;

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
+use super::fork::Folder;
 use crate::agent;
-use crate::command::fork::Folder;
 use crate::config::{Flag, read_text};
 use crate::failure::{Failure, Result};
 

@@ -11,9 +11,10 @@ use rollbook_core::event::{
 };
 use rollbook_core::{CompactionId, Context, build};
 
+use super::ThreadView;
+use super::agent_messages::is_task;
 use super::calls::Memo;
 use super::retry::Attempts;
-use super::{ThreadView, sub_agents};
 use crate::layout;
 
 const TRIMMED: &str = "Some of the conversation was too long to summarise, and is left out. Calls in it \
@@ -97,7 +98,7 @@ impl ThreadView<'_> {
         kept.sort_unstable();
         let mut budget =
             settings.compaction_limit().map_or(u64::MAX, |limit| limit / 4).min(settings.compact_user_token_budget);
-        let is_request = |item: &Item| item.origin == Origin::User || sub_agents::is_task(item);
+        let is_request = |item: &Item| item.origin == Origin::User || is_task(item);
         let messages = self.conversation.entries().rev().filter(|(item, _)| is_request(item)).map(|(_, facts)| facts);
         // A message may itself be what the provider finds too long, so these are halved along with the work.
         if halvings > 0 {

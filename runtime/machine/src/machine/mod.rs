@@ -6,6 +6,7 @@
 //! An event is a **decision** or an **observation**. A driver appends every decision before it looks at the world
 //! again, so in a log each observation stands at a point where the machine had nothing to decide.
 
+mod agent_messages;
 mod calls;
 mod compaction;
 mod conversation;

@@ -5,7 +5,6 @@
 
 use rollbook_core::event::{Item, Origin, Role};
 
-use super::conversation::Conversation;
 use crate::payload::content;
 use crate::{ApprovalPolicy, Backend, Behaviour, Confinement, Setup, Surroundings};
 
@@ -25,9 +24,8 @@ pub(super) fn topic(item: &Item) -> Option<String> {
     }
 }
 
-/// The preamble under `setup`. A topic that `conversation` has, and `setup` no longer has, is withdrawn.
-pub(super) fn items(setup: &Setup, conversation: &Conversation) -> Vec<Item> {
-    let has_topic = |topic: &str| conversation.preamble_topics().any(|(known, _)| known == topic);
+/// The preamble under `setup`. A topic that the conversation has, and `setup` no longer has, is withdrawn.
+pub(super) fn items(setup: &Setup, has_topic: impl Fn(&str) -> bool) -> Vec<Item> {
     let tagged = |role, tag: &str, text: Option<&str>| {
         let text = text.or_else(|| has_topic(&format!("<{tag}>")).then_some("None any more."))?;
         Some(Item::message(role, Origin::Environment, &format!("<{tag}>\n{}\n</{tag}>", text.trim_end()), &[]))

@@ -13,6 +13,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::ThreadView;
+use super::agent_messages::is_task;
 use super::conversation::Conversation;
 use super::retry::Attempts;
 use crate::payload::content;
@@ -166,7 +167,7 @@ fn review_input(view: &ThreadView<'_>, request: &ApprovalRequest) -> String {
         },
     });
     if view.setup.delegate.is_some() {
-        input["delegated_task"] = json!(latest(view.conversation, MESSAGES, &super::sub_agents::is_task));
+        input["delegated_task"] = json!(latest(view.conversation, MESSAGES, &is_task));
     }
     input.sort_all_objects();
     input.to_string()

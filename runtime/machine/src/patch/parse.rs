@@ -2,12 +2,8 @@
 
 use std::iter::Peekable;
 
-use rollbook_core::patch::{BEGIN, END};
+use rollbook_core::patch::{ADD, BEGIN, DELETE, END, MOVE, UPDATE};
 
-const ADD: &str = "*** Add File:";
-const DELETE: &str = "*** Delete File:";
-const UPDATE: &str = "*** Update File:";
-const MOVE: &str = "*** Move to:";
 const END_OF_FILE: &str = "*** End of File";
 
 /// What a patch does to one file.

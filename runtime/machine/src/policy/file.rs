@@ -5,7 +5,8 @@ use std::ops::Range;
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
-use super::rule::{Decision, Fit, Rule};
+use super::matching::RuleMatch;
+use super::rule::{Decision, Rule};
 use super::script::Script;
 use super::{MAX_DEPTH, wrapper};
 use crate::Behaviour;
@@ -86,7 +87,9 @@ impl Source<'_> {
         let sandboxed = sandbox.is_none_or(Spanned::into_inner);
         let rule = Rule { prefix: self.prefix(prefix)?, decision, sandboxed, reason, origin };
         // A command that would only be asked about, because it is in doubt, contradicts neither list.
-        for (examples, wrong, verb) in [(matching, Fit::No, "does not match"), (not_match, Fit::Yes, "matches")] {
+        for (examples, wrong, verb) in
+            [(matching, RuleMatch::No, "does not match"), (not_match, RuleMatch::Yes, "matches")]
+        {
             if let Some(example) = examples.iter().find(|example| best_fit(&rule, example.get_ref(), 0) == wrong) {
                 let cause = format!("the rule {verb} its example {:?}", example.get_ref());
                 return Err(self.error(example.span(), cause, "correct the prefix or the example"));
@@ -119,13 +122,13 @@ pub(super) fn is_program_name(word: &str) -> bool {
 }
 
 /// The best fit to `rule` of any command in `script`, including those inside wrappers.
-fn best_fit(rule: &Rule, script: &str, depth: usize) -> Fit {
-    let mut best = Fit::No;
+fn best_fit(rule: &Rule, script: &str, depth: usize) -> RuleMatch {
+    let mut best = RuleMatch::No;
     let mut pending: Vec<_> = Script::parse(script).commands.into_iter().map(|command| (command, depth)).collect();
     while let Some((command, depth)) = pending.pop() {
         best = best.max(rule.fit(&command, Behaviour::default()));
         let Some(wrapped) = wrapper::unwrap_command(&command).filter(|_| depth < MAX_DEPTH) else { continue };
-        best = wrapped.scripts.iter().map(|inner| best_fit(rule, inner, depth + 1)).fold(best, Fit::max);
+        best = wrapped.scripts.iter().map(|inner| best_fit(rule, inner, depth + 1)).fold(best, RuleMatch::max);
         pending.extend(wrapped.commands.into_iter().map(|inner| (inner, depth + 1)));
     }
     best

@@ -17,6 +17,7 @@
 mod command;
 mod destructive;
 mod file;
+mod matching;
 mod options;
 mod read_only;
 mod reading;
@@ -32,7 +33,8 @@ use serde::{Deserialize, Serialize};
 
 use command::Command;
 pub use file::{RulesError, allow_rule_text};
-use rule::{Decision, Fit, Rule};
+use matching::RuleMatch;
+use rule::{Decision, Rule};
 pub(crate) use saved_prefix::prefix_to_save;
 use script::Script;
 use wrapper::Wrapped;
@@ -174,13 +176,15 @@ impl Judge<'_> {
     fn restriction(&self, command: &Command) -> Option<Judgement> {
         let restricting = self.rules.iter().filter(|rule| rule.decision != Decision::Allow);
         let met = restricting.filter_map(|rule| match rule.fit(command, self.behaviour) {
-            Fit::No => None,
-            Fit::Ambiguous => Some(Judgement::Ask(format!("an argument may be the value of an option, and {rule}"))),
-            Fit::DependsOnExpansion => {
+            RuleMatch::No => None,
+            RuleMatch::Ambiguous => {
+                Some(Judgement::Ask(format!("an argument may be the value of an option, and {rule}")))
+            }
+            RuleMatch::DependsOnExpansion => {
                 Some(Judgement::Ask(format!("an argument is known only at run time, and {rule}")))
             }
-            Fit::Yes if rule.decision == Decision::Forbid => Some(Judgement::Forbidden(rule.to_string())),
-            Fit::Yes => Some(Judgement::Ask(rule.to_string())),
+            RuleMatch::Yes if rule.decision == Decision::Forbid => Some(Judgement::Forbidden(rule.to_string())),
+            RuleMatch::Yes => Some(Judgement::Ask(rule.to_string())),
         });
         met.reduce(Judgement::and)
     }
@@ -189,8 +193,10 @@ impl Judge<'_> {
     fn permission(&self, command: &Command, last_index: usize) -> Option<Judgement> {
         let allowing =
             self.rules.iter().filter(|rule| rule.decision == Decision::Allow && rule.prefix.len() > last_index);
-        let sandboxed =
-            allowing.filter(|rule| rule.fit(command, self.behaviour) == Fit::Yes).map(|rule| rule.sandboxed).min()?;
+        let sandboxed = allowing
+            .filter(|rule| rule.fit(command, self.behaviour) == RuleMatch::Yes)
+            .map(|rule| rule.sandboxed)
+            .min()?;
         Some(Judgement::Allowed { sandboxed })
     }
 }

@@ -7,6 +7,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::command::{Command, Word, base_name};
+use super::matching::{RuleMatch, is_among};
 use super::reading;
 use crate::Behaviour;
 
@@ -31,30 +32,20 @@ pub(super) enum Decision {
     Forbid,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Fit {
-    No,
-    /// It depends on whether a word is the value of the option before it.
-    Ambiguous,
-    /// It depends on a word that is known only at run time.
-    DependsOnExpansion,
-    Yes,
-}
-
 impl Rule {
-    pub(super) fn fit(&self, command: &Command, behaviour: Behaviour) -> Fit {
-        let Some((programs, rest)) = self.prefix.split_first() else { return Fit::No };
+    pub(super) fn fit(&self, command: &Command, behaviour: Behaviour) -> RuleMatch {
+        let Some((programs, rest)) = self.prefix.split_first() else { return RuleMatch::No };
         if self.decision == Decision::Allow {
             let named = is_among(command.word(0), programs) || is_among(command.system_program(), programs);
             let follows = rest.iter().enumerate().all(|(at, spellings)| is_among(command.word(at + 1), spellings));
-            return if named && follows && command.is_literal() { Fit::Yes } else { Fit::No };
+            return if named && follows && command.is_literal() { RuleMatch::Yes } else { RuleMatch::No };
         }
         if !programs.iter().any(|program| Some(base_name(program)) == command.program()) {
-            return Fit::No;
+            return RuleMatch::No;
         }
         if behaviour >= Behaviour::V2 {
             let fit = reading::fit(command.program().unwrap_or_default(), rest, &command.words[1..]);
-            return if defines_git_alias(command) { fit.max(Fit::DependsOnExpansion) } else { fit };
+            return if defines_git_alias(command) { fit.max(RuleMatch::DependsOnExpansion) } else { fit };
         }
         let fit = fit_past_options(rest, &command.words[1..]);
         if command.program() != Some("git") {
@@ -63,9 +54,9 @@ impl Rule {
         let (options, subcommand) = command.words.split_at(command.git_subcommand_at());
         let renamed = options.iter().flatten().any(|option| option.to_ascii_lowercase().starts_with("alias."));
         let behind_options =
-            fit_past_options(rest, subcommand).max(if renamed { Fit::DependsOnExpansion } else { Fit::No });
+            fit_past_options(rest, subcommand).max(if renamed { RuleMatch::DependsOnExpansion } else { RuleMatch::No });
         // An unknown value of `-C` is no reason to doubt a subcommand that is spelt out.
-        if fit == Fit::Yes { fit } else { behind_options }
+        if fit == RuleMatch::Yes { fit } else { behind_options }
     }
 }
 
@@ -75,25 +66,21 @@ fn defines_git_alias(command: &Command) -> bool {
     command.program() == Some("git") && command.words[..command.git_subcommand_at()].iter().flatten().any(is_alias)
 }
 
-pub(super) fn is_among(word: Option<&str>, spellings: &[String]) -> bool {
-    spellings.iter().any(|spelling| Some(spelling.as_str()) == word)
-}
-
 /// How sessions of the first behaviour version matched `prefix`: past options, but not past their values.
-fn fit_past_options(mut prefix: &[Vec<String>], words: &[Word]) -> Fit {
-    let mut failure = Fit::No;
+fn fit_past_options(mut prefix: &[Vec<String>], words: &[Word]) -> RuleMatch {
+    let mut failure = RuleMatch::No;
     for word in words {
         let Some((spellings, rest)) = prefix.split_first() else { break };
         let wants_option = spellings.iter().all(|spelling| spelling.starts_with('-'));
         match word.as_deref() {
-            None => failure = Fit::DependsOnExpansion,
+            None => failure = RuleMatch::DependsOnExpansion,
             word if is_among(word, spellings) => prefix = rest,
             // An option may also stand after the operands, as in `git push origin --force`.
             Some(word) if wants_option || word.starts_with(['-', '+']) => {}
             Some(_) => break,
         }
     }
-    if prefix.is_empty() { Fit::Yes } else { failure }
+    if prefix.is_empty() { RuleMatch::Yes } else { failure }
 }
 
 impl fmt::Display for Rule {

@@ -41,7 +41,7 @@ pub struct Agent {
     only_tools: Option<&'static [&'static str]>,
 }
 
-enum Opening {
+enum SandboxSetup {
     Start,
     Resume(String),
     TakeOver(String, Option<(CallId, Imposed)>),
@@ -141,7 +141,7 @@ impl Agent {
     /// # Errors
     /// If the settings, a tool or the folder cannot be used, or the store cannot be written.
     pub async fn start_thread(&self) -> Result<Thread> {
-        self.open(Opening::Start).await
+        self.open(SandboxSetup::Start).await
     }
 
     /// Goes on with the session that has this id. Calls that a killed process left running are closed, not repeated.
@@ -149,7 +149,7 @@ impl Agent {
     /// # Errors
     /// As for a start, and if the session is missing, damaged, another agent's, or being written by another process.
     pub async fn resume_thread(&self, id: &str) -> Result<Thread> {
-        self.open(Opening::Resume(id.to_owned())).await
+        self.open(SandboxSetup::Resume(id.to_owned())).await
     }
 
     /// Opens a new fork that was cut inside a turn. [`Thread::proceed`] goes on with that turn, and so does
@@ -158,6 +158,6 @@ impl Agent {
     /// # Errors
     /// As for a resume, and if the session is no such fork.
     pub async fn take_over(&self, id: &str, imposed: Option<(CallId, Imposed)>) -> Result<Thread> {
-        self.open(Opening::TakeOver(id.to_owned(), imposed)).await
+        self.open(SandboxSetup::TakeOver(id.to_owned(), imposed)).await
     }
 }

@@ -12,10 +12,10 @@ use rollbook_trace::event::Event;
 use serde_json::json;
 use tokio::runtime::Handle;
 
-use super::{Agent, Opening};
+use super::{Agent, SandboxSetup};
 use crate::credentials::{CredentialFiles, Variables};
 use crate::driver::{Driver, Report};
-use crate::embed::commands::Commands;
+use crate::embed::effects::commands::Commands;
 use crate::embed::effects::{Effects, ReportSink};
 use crate::embed::reporter::Reporter;
 use crate::embed::session::{self, Message, TokioWorld};
@@ -29,7 +29,7 @@ use crate::workspace::Watcher;
 use crate::{Error, McpServer, Result, SandboxMode, Secrets, Thread, detect_backend};
 
 impl Agent {
-    pub(super) async fn open(&self, opening: Opening) -> Result<Thread> {
+    pub(super) async fn open(&self, opening: SandboxSetup) -> Result<Thread> {
         let agent = self.clone();
         let runtime = Handle::current();
         let (sender, messages) = std::sync::mpsc::channel();
@@ -63,19 +63,24 @@ impl Agent {
         (keys, variables, secrets)
     }
 
-    fn driver(self, opening: Opening, runtime: Handle, report: ReportSink) -> Result<(String, Driver<TokioWorld>)> {
+    fn driver(
+        self,
+        opening: SandboxSetup,
+        runtime: Handle,
+        report: ReportSink,
+    ) -> Result<(String, Driver<TokioWorld>)> {
         let (mut setup, mut warnings) = self.setup()?;
         let (keys, variables, secrets) = self.keys_and_variables(&setup.surroundings.cwd);
         // MCP servers can be slow to start. So they start after an old log is known to open, and before a new one is made.
         let resumed = match &opening {
-            Opening::Resume(query) | Opening::TakeOver(query, _) => {
+            SandboxSetup::Resume(query) | SandboxSetup::TakeOver(query, _) => {
                 let id = self.store.find(query)?.id();
                 let (log, trace) = self.reopen(&id)?;
                 warnings.extend(settings_change_warning(&trace, &setup));
                 setup.surroundings.imported_until = self.store.imported_until(&id)?;
                 Some((id, log, Some(trace)))
             }
-            Opening::Start => None,
+            SandboxSetup::Start => None,
         };
         let host = Host { cwd: setup.surroundings.cwd.clone(), env: variables.unconfined.env.clone(), keys };
         let servers = Servers::start(&self.mcp_servers, host, &mut setup.tools, &mut warnings);
@@ -110,14 +115,14 @@ impl Agent {
         let watcher = Watcher::new(&setup, &secrets, &self.store, &id, past.as_ref());
         let live = |reporter| TokioWorld::new(effects, runtime, reporter, watcher);
         let mut driver = match &past {
-            Some(trace) if matches!(opening, Opening::TakeOver(..)) => {
+            Some(trace) if matches!(opening, SandboxSetup::TakeOver(..)) => {
                 Driver::take_over(log, live(Reporter::after(trace)?), secrets, trace, &setup)?
             }
             Some(trace) => Driver::resume(log, live(Reporter::after(trace)?), secrets, trace, &setup)?,
             None => Driver::start(log, live(Reporter::default()), secrets, &id, &setup)?,
         };
         warnings.into_iter().try_for_each(|warning| driver.report(Report::Warning(warning)))?;
-        if let (Some(trace), Opening::TakeOver(_, imposed)) = (&past, opening) {
+        if let (Some(trace), SandboxSetup::TakeOver(_, imposed)) = (&past, opening) {
             let under_way = driver.machine().is_busy();
             driver.world().take_over(Takeover::new(trace, &setup.surroundings.cwd, imposed), under_way);
         }

@@ -2,7 +2,7 @@
 //!
 //! | From | Message | With descriptors |
 //! | --- | --- | --- |
-//! | Rollbook, for the sandbox's keeper | [`Opening`] | the namespaces of a loopback to join, if any |
+//! | Rollbook, for the sandbox's keeper | [`SandboxSetup`] | the namespaces of a loopback to join, if any |
 //! | Rollbook, for the helper | its limits | |
 //! | the helper | a [`Reply`], once it is ready | |
 //! | Rollbook, for each command | a [`Request`] | |
@@ -29,7 +29,7 @@ const MAX_BYTES: usize = 64 << 20;
 
 /// How to set a sandbox up, and what to clear away after it.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Opening {
+pub(super) struct SandboxSetup {
     pub isolation: Isolation,
     /// Whether the backend is to make a loopback, since there is none to join.
     pub new_network: bool,

@@ -13,7 +13,6 @@
 mod entry;
 mod message;
 mod serve;
-mod setup;
 
 use std::io::{self, Read};
 use std::net::Shutdown;
@@ -30,7 +29,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 
 pub(super) use self::message::Request;
-use self::message::{Opening, Reply};
+use self::message::{Reply, SandboxSetup};
 use super::KILL_WAIT;
 use crate::sandbox::{Network, Placeholders, Sandbox};
 
@@ -75,7 +74,7 @@ impl Helper {
         network: &[OwnedFd],
         undo_folder: Option<&Path>,
     ) -> io::Result<Self> {
-        let opening = Opening {
+        let opening = SandboxSetup {
             isolation: sandbox.isolation.clone(),
             new_network: has_loopback(&sandbox) && network.is_empty(),
             placeholders: placeholders.paths().collect(),

@@ -21,6 +21,7 @@ mod known;
 mod mask;
 mod name;
 mod pattern;
+mod replacement;
 mod search;
 mod token;
 mod url;

@@ -1,7 +1,7 @@
 //! What a value looks like, apart from its name: generated, a placeholder, a path, a piece of code.
 
-use super::mask::is_mask;
 use super::name::{self, is_among};
+use super::replacement::is_mask;
 
 /// Types, and the words that schemas, forms and reports put after a credential's name.
 const KEYWORDS: &str = "absent array async await boolean bytes char default empty encrypted error expired \

@@ -13,7 +13,7 @@ use rollbook_core::files::folder_of;
 use rollbook_core::json::Object;
 
 use super::key::Key;
-use super::line::{is_bookkeeping};
+use super::line::is_bookkeeping;
 use crate::copies::SkippedCopies;
 use crate::detect::{Candidate, Detect, SessionFiles};
 use crate::file::SourceFile;

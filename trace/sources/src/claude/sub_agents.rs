@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use rollbook_core::event::{CallStatus, Outcome, Settings};
 
 use super::key::Key;
-use super::line::{LineContent};
+use super::line::LineContent;
 use super::thread_lines::ThreadLines;
 use super::tools::{BackgroundExit, SpawnRequest};
 use crate::derived::{At, Derived};
@@ -87,7 +87,12 @@ fn known_to_have_failed(call: &SpawnCall, spawn: Spawn, at: At) -> Option<Thread
     let task = call.spawn_request.task.clone().filter(|_| call.status == Some(CallStatus::Failed))?;
     let steps = vec![Step { at, is_own: true, body: Body::Input(task) }];
     let name = call.spawn_request.description.clone().or_else(|| call.agent.clone());
-    Some(Thread { name, spawn: Some(spawn), ending: Some(Outcome::Failed), ..Thread::new(at, Settings::default(), steps) })
+    Some(Thread {
+        name,
+        spawn: Some(spawn),
+        ending: Some(Outcome::Failed),
+        ..Thread::new(at, Settings::default(), steps)
+    })
 }
 
 /// How a sub-agent's last turn ended, going by the `call` that started it.

@@ -77,13 +77,13 @@ impl Outline {
 }
 
 /// What a copy of a rollout would repeat.
-pub(super) struct Landmarks {
+pub(super) struct CopyFingerprint {
     turns: HashSet<String>,
     /// Kept only where there are no turn ids.
     totals: Vec<Usage>,
 }
 
-impl Landmarks {
+impl CopyFingerprint {
     pub(super) fn of(Outline { marks, .. }: &Outline) -> Self {
         let turns: HashSet<_> = marks.iter().filter_map(turn_id).map(str::to_owned).collect();
         Self { totals: marks.iter().filter_map(total).filter(|_| turns.is_empty()).collect(), turns }

@@ -11,7 +11,7 @@ use rollbook_core::FlawKind;
 use rollbook_core::error::{Error, Result};
 use rollbook_core::event::Place;
 
-use super::copied::{Landmarks, Outline};
+use super::copied::{CopyFingerprint, Outline};
 use super::head::Head;
 use super::line::{Body, Line};
 use super::queue::LineQueue;
@@ -113,10 +113,10 @@ impl<'a> Family<'a> {
         let mut threads: Vec<(&Head, u32, Vec<Segment<'_>>)> = Vec::new();
         let mut places = HashMap::new();
         // A parent is read once for this, however many children it has.
-        let mut landmarks = HashMap::new();
+        let mut fingerprints = HashMap::new();
         for member @ (index, _, head) in self.members.iter().filter(|(.., head)| is_own(&head.thread)) {
             let mut own = Segment::open(member, None, batch_bytes)?;
-            own.copied = copied(head, &by_rollout, &own, batch_bytes, &mut landmarks)?;
+            own.copied = copied(head, &by_rollout, &own, batch_bytes, &mut fingerprints)?;
             let at = At::start(*index, head.started);
             if let Some(parent) = head.parent.as_deref().filter(|parent| head.thread == id && is_own(parent)) {
                 let message = format!("its parent is thread {parent}, whose own parents lead back here");
@@ -188,7 +188,7 @@ fn copied(
     by_rollout: &ByRollout<'_>,
     lines: &Segment<'_>,
     batch_bytes: u64,
-    parents: &mut HashMap<u32, Landmarks>,
+    parents: &mut HashMap<u32, CopyFingerprint>,
 ) -> Result<usize> {
     let parent = head.forked_from.as_ref().or(head.parent.as_ref()).filter(|_| head.base.is_none());
     Ok(match (head.own_from, parent.and_then(|parent| by_rollout.get(parent.as_str()).copied())) {
@@ -202,13 +202,13 @@ fn copied(
             copied
         }
         (None, Some(parent @ (index, ..))) => {
-            let landmarks = match parents.entry(*index) {
+            let fingerprint = match parents.entry(*index) {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(slot) => {
-                    slot.insert(Landmarks::of(&Outline::of(&Segment::open(parent, None, batch_bytes)?)?))
+                    slot.insert(CopyFingerprint::of(&Outline::of(&Segment::open(parent, None, batch_bytes)?)?))
                 }
             };
-            landmarks.copied(&Outline::of(lines)?, head.forked_from.is_some())
+            fingerprint.copied(&Outline::of(lines)?, head.forked_from.is_some())
         }
         (None, None) if head.parent.is_some() && head.base.is_none() => Outline::of(lines)?.copied_by_spawn(head),
         // Without the parent's file the copy cannot be found, and it is all that is left of that work anyway.

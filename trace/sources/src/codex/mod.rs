@@ -14,6 +14,7 @@
 
 mod bundle;
 mod calls;
+mod compaction;
 mod compare;
 mod copied;
 mod detect;

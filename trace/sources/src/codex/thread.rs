@@ -10,13 +10,14 @@
 
 use rollbook_core::builder::ThreadBuilder;
 use rollbook_core::event::{
-    CallStatus, Failure, FailureKind, InferenceStatus, Item, ItemKind, Origin, Outcome, Owner, Response, Role,
-    Settings, Trigger, Usage,
+    CallStatus, Failure, FailureKind, InferenceStatus, Item, ItemKind, Origin, Outcome, Owner, Response, Role, Trigger,
+    Usage,
 };
 use rollbook_core::names::Names;
 use rollbook_core::{Inference, InferenceId, Payload, Timestamp, TurnId, build};
 
 use super::calls::{self, Calls};
+use super::compaction::chose_to_compact;
 use super::family::ThreadLines;
 use super::head::Head;
 use super::history::{History, Note};
@@ -29,17 +30,6 @@ use crate::derived::{At, Derived};
 const USAGE_FOLLOWS_SINCE: u32 = 60;
 /// From this minor version on, a repeated total says that a stream broke or was interrupted.
 const REPEATS_MEAN_FAILURE_SINCE: u32 = 144;
-/// By default, Codex compacts by itself when this much of the window is taken.
-const AUTO_COMPACT_PERCENT: u64 = 90;
-
-/// Whether a turn that failed before it had a prompt was a compaction that the user asked for.
-///
-/// Codex also compacts by itself before it writes a prompt, but only when `occupied` nearly fills the window.
-pub(super) fn chose_to_compact(occupied: u64, settings: &Settings) -> bool {
-    let limit = settings.context_window.map(|window| window.saturating_mul(AUTO_COMPACT_PERCENT) / 100);
-    occupied > 0 && limit.is_none_or(|limit| occupied < limit)
-}
-
 pub(super) struct ThreadReader<'a> {
     pub(super) thread: ThreadBuilder,
     pub(super) head: &'a Head,

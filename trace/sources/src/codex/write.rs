@@ -31,8 +31,12 @@ impl PayloadFiles for BundleFiles {
         Object::parse(json::without_bom(line)).is_some_and(|event| event.get("wall_time_unix_ms").is_some())
     }
 
-    fn starts(&self, line: &[u8]) -> [bool; 2] {
-        [r#""codex_turn_started""#, r#""inference_started""#].map(|kind| crate::lines::mentions(line, kind))
+    fn starts_turn(&self, line: &[u8]) -> bool {
+        crate::lines::mentions(line, r#""codex_turn_started""#)
+    }
+
+    fn starts_request(&self, line: &[u8]) -> bool {
+        crate::lines::mentions(line, r#""inference_started""#)
     }
 
     fn references<'a>(&self, line: &'a [u8]) -> Vec<&'a [u8]> {

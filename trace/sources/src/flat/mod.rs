@@ -5,7 +5,6 @@
 mod detect;
 mod read;
 pub mod row;
-mod short;
 
 use crate::agent::{Agent, Reader};
 use crate::detect::candidates;

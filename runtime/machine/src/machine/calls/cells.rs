@@ -11,7 +11,7 @@ use rollbook_core::{CallId, Digest, Payload, Seq, Timestamp, ToolCall, build};
 use serde_json::{Value, json};
 
 use super::{Calls, Slot, Stage, call_closed};
-use crate::cell::{CallableTool, Cause, End, Pause, Wake};
+use crate::cell::{CallableTool, Cause, CellStepInput, End, Pause};
 use crate::payload::text;
 use crate::tool::{Action, Code, Wait};
 use crate::{Effect, Setup, layout, mcp};
@@ -50,7 +50,7 @@ struct Output {
 #[derive(Debug, Clone, PartialEq)]
 enum State {
     New(String),
-    Stepping(Seq, Wake),
+    Stepping(Seq, CellStepInput),
     /// Waiting for a nested call, or for the timer that this event set.
     Paused(Option<(Seq, u64)>),
     TimerDue,
@@ -267,7 +267,7 @@ impl Calls {
                     (_, Some(slot)) => settled_cause(&slot).ok_or_else(missing)?,
                     (_, None) => Cause::Timer,
                 };
-                cell.state = State::Stepping(record.seq, Wake { now_ms: now.0, cause });
+                cell.state = State::Stepping(record.seq, CellStepInput { now_ms: now.0, cause });
             }
             Event::CellPaused { cell: id, json, .. } => {
                 let cell = self.cells.running.get_mut(id).filter(|cell| matches!(cell.state, State::Stepping(..)));

@@ -20,13 +20,10 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::Machine;
+use super::agent_messages::NOTIFICATION;
 use super::thread::Thread;
 use crate::layout;
-use crate::payload::content;
 use crate::tool::Delegation;
-
-/// The tag around a child's result when it comes as a message.
-const NOTIFICATION: &str = "subagent_notification";
 
 /// Every sub-agent that the session has had.
 pub(super) type Children = BTreeMap<ThreadId, Child>;
@@ -71,11 +68,6 @@ struct Task {
     call: CallId,
     message: Payload,
     interrupts: bool,
-}
-
-/// Whether `item` is a parent's message to its child, and not a child's result.
-pub(super) fn is_task(item: &Item) -> bool {
-    item.origin == Origin::Agent && !content(item).text.starts_with(&format!("<{NOTIFICATION}>"))
 }
 
 impl Child {

@@ -312,7 +312,8 @@ impl Thread {
     fn configure(&mut self, setup: Setup) -> Result<(), String> {
         self.conversation.reconfigured();
         self.calls.reconfigured(&setup);
-        let preamble = preamble::items(&setup, &self.conversation);
+        let has_topic = |topic: &str| self.conversation.preamble_topics().any(|(known, _)| known == topic);
+        let preamble = preamble::items(&setup, has_topic);
         let schema = setup.settings.output_schema.as_deref().filter(|_| setup.behaviour >= Behaviour::V2);
         let schema = schema.map(OutputSchema::new).transpose().map_err(|why| format!("its output schema {why}"))?;
         self.config = Some(Config { envelope: setup.envelope(&self.session, false), preamble, schema, setup });

@@ -4,7 +4,6 @@
 //! grows only with new content.
 
 mod bodies;
-mod calls;
 mod context;
 mod events;
 mod payloads;

@@ -1,5 +1,7 @@
 //! Performs the machine's effects on tokio.
 
+pub(super) mod commands;
+
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -7,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rollbook_core::{build, os, patch};
-use rollbook_machine::cell::{Pause, Wake};
+use rollbook_machine::cell::{CellStepInput, Pause};
 use rollbook_machine::tool::Action;
 use rollbook_machine::{Effect, Job, policy};
 use rollbook_trace::event::{CallResult, CallStatus, Decider, Ending, Event, Scope};
@@ -15,7 +17,7 @@ use rollbook_trace::{CallId, InferenceId, Payload};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
-use super::commands::Commands;
+use self::commands::Commands;
 use crate::call_result::{failed, interrupted};
 use crate::cell::Engine;
 use crate::driver::Report;
@@ -118,7 +120,7 @@ impl Effects {
         self.processes.end_turn().map(Report::Warning).into_iter().for_each(&self.report);
     }
 
-    async fn step(&self, cell: CallId, wake: Wake, cancel: impl Future<Output = ()>) -> Pause {
+    async fn step(&self, cell: CallId, wake: CellStepInput, cancel: impl Future<Output = ()>) -> Pause {
         let mut engine = lock(&self.cells).remove(&cell).unwrap_or_default();
         let stop = engine.stopper();
         let running = tokio::task::spawn_blocking(move || (engine.step(&wake), engine));

@@ -9,10 +9,10 @@ use rollbook_core::json::{self, Object};
 use rollbook_core::payload::View;
 use rollbook_core::{CallId, FlawKind, InferenceId, Payload, ToolCall, build};
 
-use super::bodies::Bodies;
-use super::events::LogEvent;
-use super::request::SentItem;
-use super::thread::Thread;
+use super::Thread;
+use crate::codex::bundle::bodies::Bodies;
+use crate::codex::bundle::events::LogEvent;
+use crate::codex::bundle::request::SentItem;
 use crate::codex::calls::Children;
 use crate::codex::line::CallLine;
 use crate::codex::output::{self, Output, ResultHints, RunReport};
@@ -50,16 +50,16 @@ impl Call {
 }
 
 #[derive(Default)]
-pub(super) struct Calls {
+pub(in crate::codex::bundle) struct Calls {
     /// By the model's id for a call, or the runtime's for one that a cell made.
     by_id: HashMap<String, Call>,
     /// The model's id for a call, by the runtime's, where the two differ.
     model_ids: HashMap<String, String>,
     /// The call of each cell, by the cell's number in its process.
     cells: HashMap<String, String>,
-    pub(super) children: Children,
+    pub(in crate::codex::bundle) children: Children,
     /// The latest request, and whether its response is still arriving.
-    pub(super) latest_request: Option<(InferenceId, bool)>,
+    pub(in crate::codex::bundle) latest_request: Option<(InferenceId, bool)>,
 }
 
 impl Calls {
@@ -87,7 +87,7 @@ impl Calls {
     }
 
     /// The result of `call_id` as an item, for a context that no request shows.
-    pub(super) fn result_item(&self, call_id: &str) -> Option<Item> {
+    pub(in crate::codex::bundle) fn result_item(&self, call_id: &str) -> Option<Item> {
         let call = self.by_id.get(call_id)?;
         let printed = call.printed.as_ref().map_or("aborted".into(), Payload::held_text);
         Some(Item::result(call.id, &call.call, &printed, &[]))
@@ -96,7 +96,13 @@ impl Calls {
 
 impl Thread {
     /// The response to `inference` holds a call, whose tool may have started already.
-    pub(super) fn call_in_response(&mut self, at: At, inference: InferenceId, line: &CallLine, out: &mut Derived) {
+    pub(in crate::codex::bundle) fn call_in_response(
+        &mut self,
+        at: At,
+        inference: InferenceId,
+        line: &CallLine,
+        out: &mut Derived,
+    ) {
         let requester = Requester::Model(inference);
         if self.calls.by_id.get(&line.call.call_id).is_none_or(|call| call.requester != requester) {
             self.request_call(at, requester, line, false, out);
@@ -128,7 +134,12 @@ impl Thread {
         self.request_call(at, requester, &CallLine::new(call, input), inferred, out);
     }
 
-    pub(super) fn start_tool(&mut self, event: &LogEvent, bodies: &mut Bodies<'_>, out: &mut Derived) {
+    pub(in crate::codex::bundle) fn start_tool(
+        &mut self,
+        event: &LogEvent,
+        bodies: &mut Bodies<'_>,
+        out: &mut Derived,
+    ) {
         let fields = event.fields();
         let runtime_id = fields.string("tool_call_id").unwrap_or_default();
         let call_id = fields.string("model_visible_call_id").unwrap_or_else(|| runtime_id.clone());
@@ -152,7 +163,7 @@ impl Thread {
         }
     }
 
-    pub(super) fn start_cell(&mut self, event: &LogEvent, out: &mut Derived) {
+    pub(in crate::codex::bundle) fn start_cell(&mut self, event: &LogEvent, out: &mut Derived) {
         let fields = event.fields();
         let call_id = fields.string("model_visible_call_id").unwrap_or_default();
         if self.calls.is_new(&call_id) {
@@ -167,13 +178,13 @@ impl Thread {
     }
 
     /// The process or patch behind a call ended. That says more than the call's result, if it comes before it.
-    pub(super) fn tool_ran(&mut self, event: &LogEvent, bodies: &mut Bodies<'_>, out: &mut Derived) {
+    pub(in crate::codex::bundle) fn tool_ran(&mut self, event: &LogEvent, bodies: &mut Bodies<'_>, out: &mut Derived) {
         if let Some(call) = self.calls.named_by(event, out).filter(|call| call.stage == Stage::Started) {
             call.report = bodies.parse(event, "runtime_payload", out, output::run_report);
         }
     }
 
-    pub(super) fn end_tool(&mut self, event: &LogEvent, bodies: &mut Bodies<'_>, out: &mut Derived) {
+    pub(in crate::codex::bundle) fn end_tool(&mut self, event: &LogEvent, bodies: &mut Bodies<'_>, out: &mut Derived) {
         let Some(call) = self.calls.named_by(event, out) else { return };
         if call.stage == Stage::Closed || (call.stage != Stage::Started && call.is_cell()) {
             return;
@@ -188,7 +199,12 @@ impl Thread {
     }
 
     /// A cell gave its first response, or ended.
-    pub(super) fn cell_responded(&mut self, event: &LogEvent, bodies: &mut Bodies<'_>, out: &mut Derived) {
+    pub(in crate::codex::bundle) fn cell_responded(
+        &mut self,
+        event: &LogEvent,
+        bodies: &mut Bodies<'_>,
+        out: &mut Derived,
+    ) {
         let Some(call) = self.calls.named_by(event, out) else { return };
         // The end of a cell that did not yield repeats its first response.
         if matches!(call.stage, Stage::Answered | Stage::Closed) {
@@ -221,7 +237,7 @@ impl Thread {
     }
 
     /// A call that never reached a tool, such as a malformed one, has its result only in the next request's `items`.
-    pub(super) fn finish_calls_answered_in(&mut self, at: At, items: &[SentItem], out: &mut Derived) {
+    pub(in crate::codex::bundle) fn finish_calls_answered_in(&mut self, at: At, items: &[SentItem], out: &mut Derived) {
         for item in items {
             let ItemKind::Result(call_id) = &item.kind else { continue };
             let is_open =
@@ -233,7 +249,7 @@ impl Thread {
     }
 
     /// Ends the calls that are still open, because their turn was interrupted or their process is gone.
-    pub(super) fn close_open_calls(&mut self, status: CallStatus, out: &mut Derived) {
+    pub(in crate::codex::bundle) fn close_open_calls(&mut self, status: CallStatus, out: &mut Derived) {
         let closed = self.builder.close_open_calls(out, status, "Codex wrote no result for this call.");
         if !closed.is_empty() {
             let calls = self.calls.by_id.values_mut().filter(|call| closed.contains(&call.id));

@@ -1,5 +1,7 @@
 //! Turning rows into events: filling in what a row may leave out, and resolving what it names.
 
+mod short;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -146,7 +148,7 @@ impl<'a, 'sink> RowReader<'a, 'sink> {
         let label = self.label(&row)?;
         self.resolve(&mut row)?;
         let columns: Vec<String> = row.keys().filter(|name| !COMMON.contains(&name.as_str())).cloned().collect();
-        let (seq, known): (_, Vec<String>) = match super::short::columns(&kind) {
+        let (seq, known): (_, Vec<String>) = match short::columns(&kind) {
             Some(known) => (self.short(&kind, row, line, record)?, known.iter().map(|&name| name.to_owned()).collect()),
             None => self.whole(&kind, row, line, record)?,
         };

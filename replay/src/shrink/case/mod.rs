@@ -2,6 +2,9 @@
 //!
 //! A record stays in its file on disk until it is edited, so a case costs little memory whatever its size.
 
+pub(super) mod links;
+pub(super) mod log;
+
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -15,8 +18,8 @@ use rollbook_core::os;
 use rollbook_sources::layout::{Layout, Link};
 use rollbook_trace::Finding;
 
-use super::log::Outline;
-use super::{Result, Scratch, links};
+use self::log::Outline;
+use super::{Result, Scratch};
 
 /// Names a record for as long as it is there, however it is edited.
 pub(super) type RecordId = u32;

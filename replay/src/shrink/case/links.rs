@@ -8,10 +8,11 @@ use std::sync::Arc;
 
 use rollbook_sources::layout::Link;
 
-use super::case::{Body, CaseFile, FileKind, Record, RecordId};
-use super::{Result, log};
+use super::log;
+use super::{Body, CaseFile, FileKind, Record, RecordId};
+use crate::shrink::Result;
 
-pub(super) fn of(part: &CaseFile, text: &[u8]) -> Option<Arc<Link>> {
+pub(in crate::shrink) fn of(part: &CaseFile, text: &[u8]) -> Option<Arc<Link>> {
     match part.kind {
         FileKind::Log(_) => log::link(text),
         FileKind::Lines => part.layout.link(text).map(Arc::new),
@@ -20,12 +21,12 @@ pub(super) fn of(part: &CaseFile, text: &[u8]) -> Option<Arc<Link>> {
 }
 
 /// The link of a payload, which has only an id.
-pub(super) fn of_payload(id: impl Into<Vec<u8>>) -> Arc<Link> {
+pub(in crate::shrink) fn of_payload(id: impl Into<Vec<u8>>) -> Arc<Link> {
     Arc::new(Link { id: id.into(), ..Link::default() })
 }
 
 /// The records of `part` that `keeps` chooses, each linked to what is left.
-pub(super) fn keeping(part: &CaseFile, keeps: impl Fn(RecordId) -> bool) -> Result<Vec<Record>> {
+pub(in crate::shrink) fn keeping(part: &CaseFile, keeps: impl Fn(RecordId) -> bool) -> Result<Vec<Record>> {
     if let FileKind::Log(_) = part.kind {
         return Ok(with_owners(part, keeps));
     }

@@ -14,9 +14,8 @@ use std::process::Command;
 
 use rustix::process::Pid;
 
-use super::entry;
-use super::message::{self, Opening};
-use super::serve::serve;
+use crate::process::helper::message::{self, SandboxSetup};
+use crate::process::helper::serve::serve;
 use crate::process::keeper::{self, GRACE, Keeper, LIFELINE};
 use crate::sandbox::{Isolation, Placeholders, UndoLease};
 
@@ -25,7 +24,7 @@ pub(super) fn keep(control: &UnixStream) -> io::Result<()> {
     keeper::begin_role(c"sandbox-keeper")?;
     #[cfg(target_os = "linux")]
     let agent = open_agent();
-    let (opening, network): (Opening, _) = message::receive(control)?;
+    let (opening, network): (SandboxSetup, _) = message::receive(control)?;
     let mut placeholders = Placeholders::default();
     opening.placeholders.iter().try_for_each(|path| placeholders.hold(Path::new(path)))?;
     let _lease = opening.undo_folder.as_ref().map(|folder| UndoLease::take(Path::new(folder))).transpose()?;
@@ -33,7 +32,7 @@ pub(super) fn keep(control: &UnixStream) -> io::Result<()> {
     let Some(child) = fork_before_main()? else {
         // SAFETY: both are open. This closes the child's copy of the lifeline.
         unsafe { libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO) };
-        entry::finish(enter(control, &opening, network))
+        super::finish(enter(control, &opening, network))
     };
     // SAFETY: both are open. This closes the keeper's copy of the control socket.
     unsafe { libc::dup2(libc::STDOUT_FILENO, LIFELINE) };
@@ -76,7 +75,7 @@ fn fork_before_main() -> io::Result<Option<Pid>> {
 }
 
 #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
-fn enter(control: &UnixStream, opening: &Opening, network: Vec<OwnedFd>) -> io::Result<()> {
+fn enter(control: &UnixStream, opening: &SandboxSetup, network: Vec<OwnedFd>) -> io::Result<()> {
     #[cfg(target_os = "linux")]
     if let [user, network] = &network[..] {
         crate::network_namespace::join(Some(user), network)?;
@@ -88,7 +87,7 @@ fn enter(control: &UnixStream, opening: &Opening, network: Vec<OwnedFd>) -> io::
         Isolation::None => serve(control),
         Isolation::Seatbelt { command_line } => {
             let mut command = Command::new(&command_line[0]);
-            Err(command.args(&command_line[1..]).arg(entry::program()?).envs(entry::environment(entry::HELPER)).exec())
+            Err(command.args(&command_line[1..]).arg(super::program()?).envs(super::environment(super::HELPER)).exec())
         }
         #[cfg(target_os = "linux")]
         Isolation::Bubblewrap { program, mounts } => {
@@ -97,11 +96,11 @@ fn enter(control: &UnixStream, opening: &Opening, network: Vec<OwnedFd>) -> io::
             use rustix::fs::{Mode, OFlags};
 
             let mut command = crate::sandbox::bubblewrap::command(program, mounts, opening.new_network)?;
-            for (name, value) in entry::environment(entry::HELPER) {
+            for (name, value) in super::environment(super::HELPER) {
                 command.arg("--setenv").args([name, value]);
             }
             // By its descriptor, since the sandbox may hide its path.
-            let this_program = rustix::fs::open(entry::program()?, OFlags::PATH, Mode::empty())?;
+            let this_program = rustix::fs::open(super::program()?, OFlags::PATH, Mode::empty())?;
             Err(command.arg("--").arg(format!("/proc/self/fd/{}", this_program.as_raw_fd())).exec())
         }
         #[cfg(target_os = "linux")]

@@ -18,7 +18,7 @@ use rollbook_trace::event::{CallResult, CallStatus};
 use rollbook_trace::{CallId, Payload, ThreadId};
 use tokio::sync::RwLock;
 
-use super::effects::{Effects, unless};
+use super::{Effects, unless};
 use crate::call_result::{failed, interrupted};
 use crate::credentials::{CredentialFiles, Variables, advice};
 use crate::driver::Report;
@@ -28,8 +28,8 @@ use crate::sync::{Cache, lock};
 use crate::{Backend, Secrets, image, patch};
 
 /// What a session's commands run under.
-pub(super) struct Commands {
-    pub(super) variables: Variables,
+pub(in crate::embed) struct Commands {
+    pub(in crate::embed) variables: Variables,
     credentials: CredentialFiles,
     /// What is masked in the output of a command outside the sandbox. The first such call of a turn looks it up.
     unconfined_masks: Cache<Secrets>,
@@ -48,7 +48,7 @@ struct Owner {
 }
 
 impl Commands {
-    pub(super) fn new(
+    pub(in crate::embed) fn new(
         variables: Variables,
         credentials: CredentialFiles,
         cwd: &Path,
@@ -64,17 +64,17 @@ impl Commands {
         }
     }
 
-    pub(super) fn begin_turn(&self) {
+    pub(in crate::embed) fn begin_turn(&self) {
         self.unconfined_masks.clear();
         self.clones.begin_turn();
     }
 
-    pub(super) fn end_turn(&self) {
+    pub(in crate::embed) fn end_turn(&self) {
         self.clones.end_turn();
     }
 
     /// Forgets the processes that `thread` has left running, and gives their numbers.
-    pub(super) fn remove_processes_of(&self, thread: ThreadId) -> Vec<u64> {
+    pub(in crate::embed) fn remove_processes_of(&self, thread: ThreadId) -> Vec<u64> {
         lock(&self.owners).extract_if(.., |_, owner| owner.thread == thread).map(|(number, _)| number).collect()
     }
 
@@ -99,7 +99,12 @@ impl Commands {
 
 impl Effects {
     /// Runs a command, a patch, input to a process or `view_image`.
-    pub(super) async fn run_confined(self: Arc<Self>, call: CallId, job: Job, cancel: impl Cancel) -> CallResult {
+    pub(in crate::embed) async fn run_confined(
+        self: Arc<Self>,
+        call: CallId,
+        job: Job,
+        cancel: impl Cancel,
+    ) -> CallResult {
         let Job { thread, action, cwd, shell, confinement, .. } = job;
         let is_sandboxed = match &action {
             Action::Exec(_) => confinement.is_some(),

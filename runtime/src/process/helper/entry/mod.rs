@@ -4,6 +4,8 @@
 //! returns.
 #![allow(unsafe_code)]
 
+mod setup;
+
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::mem::ManuallyDrop;
@@ -13,7 +15,7 @@ use std::path::PathBuf;
 use std::{env, hint};
 
 use super::message::CONTROL;
-use super::{serve, setup};
+use super::serve;
 use crate::process::{Environment, keeper};
 
 const ROLE_VARIABLE: &str = "ROLLBOOK_SANDBOX_ROLE";

@@ -18,12 +18,11 @@ use rollbook_trace::event::Event;
 use rollbook_trace::{Context, InferenceId, Payload, Seq, Session, ThreadId, Timestamp, Trace};
 use serde::{Deserialize, Serialize};
 
-use super::Result;
-use super::case::{CaseFile, FileKind, Places};
-use super::load::Loader;
+use super::{CaseFile, FileKind, Places, Record, RecordId, ScratchFile};
+use crate::shrink::Result;
 
 /// The fields that hold the number of an event without which this one makes no sense.
-pub(super) const OWNERS: [&str; 15] = [
+pub(in crate::shrink) const OWNERS: [&str; 15] = [
     "hook",
     "thread",
     "parent",
@@ -41,7 +40,7 @@ pub(super) const OWNERS: [&str; 15] = [
     "tool",
 ];
 /// The one member of an object that stands for a string of JSON. In that form it can be shrunk by its structure.
-pub(super) const EMBEDDED: &[u8] = b"$json";
+pub(in crate::shrink) const EMBEDDED: &[u8] = b"$json";
 /// A byte that is not UTF-8 is carried as the private character this far above it.
 const BYTE_PLANE: u32 = 0x10_FF00;
 
@@ -53,16 +52,16 @@ struct Line {
 }
 
 /// What positions meant in the whole session.
-pub(super) struct Outline {
+pub(in crate::shrink) struct Outline {
     /// The event that added each item of a thread.
     items: HashMap<ThreadId, Vec<Seq>>,
-    /// Each request, with its own pieces blank.
+    /// Each request, without the content that it adds.
     requests: BTreeMap<Seq, Request>,
     /// The last request that is built on each.
     last_use: HashMap<Seq, Seq>,
 }
 
-pub(super) fn load(trace: &Trace, loader: &mut Loader) -> Result<CaseFile> {
+pub(in crate::shrink) fn load(trace: &Trace, scratch_file: &mut ScratchFile) -> Result<CaseFile> {
     let threads = trace.session().threads.values();
     let items = threads.map(|thread| (thread.id, thread.items.iter().map(|entry| entry.seq).collect())).collect();
     let mut outline = Outline { items, requests: BTreeMap::new(), last_use: HashMap::new() };
@@ -79,15 +78,15 @@ pub(super) fn load(trace: &Trace, loader: &mut Loader) -> Result<CaseFile> {
         }
         recode(&mut line.event, as_text);
         let text = embed(&serde_json::to_vec(&line).map_err(Into::into).doing("read", trace.path())?);
-        let body = loader.scratch_file.put(&text)?;
-        records.push(loader.record(body, link(&text)));
+        let id = records.len() as RecordId + 1;
+        records.push(Record { id, body: scratch_file.put(&text)?, link: link(&text) });
     }
     let name = "session.rollbook".into();
-    let disk = loader.scratch_file.path.clone();
+    let disk = scratch_file.path.clone();
     Ok(CaseFile { name, disk, kind: FileKind::Log(outline.into()), layout: &Layout::LINES, records })
 }
 
-pub(super) fn link(text: &[u8]) -> Option<Arc<Link>> {
+pub(in crate::shrink) fn link(text: &[u8]) -> Option<Arc<Link>> {
     let nodes = json::nodes(text, 5)?;
     let is_owner = |node: &&json::Node| {
         let is_embedded = node.parent.is_some_and(|parent| nodes[parent].name(text) == EMBEDDED);
@@ -174,7 +173,7 @@ struct Chain {
 
 impl Outline {
     /// Writes the events of `part` as a log. `None` if one of them is no longer an event.
-    pub(super) fn write(&self, part: &CaseFile, path: &Path) -> Result<Option<Places>> {
+    pub(in crate::shrink) fn write(&self, part: &CaseFile, path: &Path) -> Result<Option<Places>> {
         let mut log = Log::new(File::create(path).doing("create", path)?);
         let mut reader = part.reader();
         let mut session = Session::default();

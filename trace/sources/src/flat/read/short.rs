@@ -6,8 +6,8 @@ use rollbook_core::json::Object;
 use rollbook_core::{InferenceId, Seq, ThreadId, ToolCall, build};
 use serde_json::{Value, json};
 
-use super::read::{Mistake, RowReader};
-use super::row::Row;
+use super::{Mistake, RowReader};
+use crate::flat::row::Row;
 use crate::lines::RawLine;
 
 /// The columns of a short form, beside the common ones.

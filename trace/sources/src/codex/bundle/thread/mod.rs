@@ -1,5 +1,7 @@
 //! One thread of a bundle: its turns, requests and compactions.
 
+mod calls;
+
 use std::collections::HashMap;
 
 use rollbook_core::builder::ThreadBuilder;
@@ -9,14 +11,14 @@ use rollbook_core::event::{
 use rollbook_core::json::{self, Object, Raw};
 use rollbook_core::{FlawKind, InferenceId, Payload, TurnId, build};
 
+use self::calls::Calls;
 use super::bodies::Bodies;
-use super::calls::Calls;
 use super::context::{ContextChange, SentContext};
 use super::events::LogEvent;
 use super::request::{Envelope, PendingRequest, RequestSplitter, SentItem, SplitRequest};
 use crate::codex::calls::add_hosted;
+use crate::codex::compaction::chose_to_compact;
 use crate::codex::line::{self, Purpose};
-use crate::codex::thread::chose_to_compact;
 use crate::derived::{At, Derived};
 use crate::lines::InMemory;
 
