@@ -16,7 +16,7 @@ const STDIN: &str = "-";
 
 /// The argument of a command that reads one session.
 #[derive(clap::Args)]
-pub(crate) struct One {
+pub(crate) struct SessionArgument {
     /// An id, the start of one, `last`, a bundle, another agent's file, a folder, an archive, or `-` for standard input
     #[arg(value_name = "SESSION")]
     name: PathBuf,
@@ -30,7 +30,7 @@ fn as_id(name: &Path) -> Option<&str> {
     name.to_str().filter(|id| *id == "last" || !(*id == STDIN || id.contains(['/', '.']) || name.exists()))
 }
 
-impl One {
+impl SessionArgument {
     pub(crate) fn named(name: impl Into<PathBuf>) -> Self {
         Self { name: name.into(), choice: None }
     }

@@ -18,7 +18,7 @@ const MAX_NAMED: usize = 10;
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     #[command(flatten)]
-    session: sessions::One,
+    session: sessions::SessionArgument,
     /// The folder to write, which must be empty or missing
     #[arg(value_name = "DIR")]
     folder: PathBuf,

@@ -16,7 +16,7 @@ use crate::{App, Status, sessions};
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     #[command(flatten)]
-    session: sessions::One,
+    session: sessions::SessionArgument,
     /// Which request, counted from 1; by default the last
     #[arg(long, value_name = "N")]
     request: Option<u32>,

@@ -17,7 +17,7 @@ use crate::{App, Status, sessions};
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     #[command(flatten)]
-    session: sessions::One,
+    session: sessions::SessionArgument,
     /// What to write
     #[arg(long, value_enum, default_value_t = Format::Bundle)]
     format: Format,

@@ -14,7 +14,7 @@ use crate::{App, Status, sessions};
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     #[command(flatten)]
-    session: sessions::One,
+    session: sessions::SessionArgument,
     /// What to say there. At one of the session's prompts, it takes that one's place
     prompt: Option<String>,
     /// Where to take over: an event's number or id, a call id, request:N or line:N; by default, at the end

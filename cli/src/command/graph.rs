@@ -17,7 +17,7 @@ const TITLE_WIDTH: usize = 60;
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     #[command(flatten)]
-    session: sessions::One,
+    session: sessions::SessionArgument,
     /// How to print it
     #[arg(long, value_enum, default_value_t = Format::Tree)]
     format: Format,

@@ -21,7 +21,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     #[command(flatten)]
-    session: sessions::One,
+    session: sessions::SessionArgument,
     /// Only this turn, counted from 1, with what its sub-agents did meanwhile
     #[arg(long, value_name = "N")]
     turn: Option<u32>,

@@ -30,7 +30,7 @@ static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 #[command(group = clap::ArgGroup::new("test").args(["rule", "command"]).required(true))]
 pub(crate) struct Arguments {
     #[command(flatten)]
-    session: sessions::One,
+    session: sessions::SessionArgument,
     /// Keep a finding of this rule, built in or your own
     #[arg(long, value_name = "RULE")]
     rule: Option<String>,

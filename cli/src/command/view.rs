@@ -22,7 +22,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 #[command(mut_group("IgnoreOptions", |group| group.requires("other")))]
 pub(crate) struct Arguments {
     #[command(flatten)]
-    session: sessions::One,
+    session: sessions::SessionArgument,
     /// Another session, to show beside the first and aligned with it
     #[arg(value_name = "OTHER")]
     other: Option<String>,
@@ -42,7 +42,8 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let normalisers = arguments.other.as_ref().map(|_| arguments.ignoring.normalisers(app)).transpose()?;
     let trace = arguments.session.read(app)?;
     let start = arguments.at.as_ref().map(|event| trace.locate(event)).transpose()?.map(|record| record.seq);
-    let other = arguments.other.as_ref().map(|name| sessions::One::named(name.clone()).read(app)).transpose()?;
+    let other =
+        arguments.other.as_ref().map(|name| sessions::SessionArgument::named(name.clone()).read(app)).transpose()?;
     let traces: Vec<_> = [&trace].into_iter().chain(&other).collect();
     Page::check_size(&traces)?;
     let redaction = &arguments.redaction;

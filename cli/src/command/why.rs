@@ -21,7 +21,7 @@ const MAX_LISTED: usize = 20;
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     #[command(flatten)]
-    session: sessions::One,
+    session: sessions::SessionArgument,
     /// An event (a number, an id, a call id, request:N or line:N), or a file that changed
     #[arg(value_name = "EVENT|FILE")]
     target: String,

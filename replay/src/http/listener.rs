@@ -28,7 +28,7 @@ use tokio::net::TcpListener;
 
 use super::Error;
 use super::coding::{self, Unpacker};
-use super::request::{Arrival, header, wire_of};
+use super::request::{IncomingRequest, header, wire_of};
 
 const MAX_BODY_BYTES: usize = 64 << 20;
 /// How long a refused client may pause while it sends the rest of its body.
@@ -101,7 +101,7 @@ impl Listener {
     /// Answers requests for ever.
     pub(super) async fn run<A, F>(self, answer: A)
     where
-        A: Fn(Arrival) -> F + Clone + Send + Sync + 'static,
+        A: Fn(IncomingRequest) -> F + Clone + Send + Sync + 'static,
         F: Future<Output = Response> + Send,
     {
         let guard = Arc::new(self.guard);
@@ -109,7 +109,8 @@ impl Listener {
             let (head, body) = request.into_parts();
             match guard.admit(&head, body).await {
                 Ok((sent, body)) => {
-                    answer(Arrival { method: head.method, uri: head.uri, headers: head.headers, sent, body }).await
+                    answer(IncomingRequest { method: head.method, uri: head.uri, headers: head.headers, sent, body })
+                        .await
                 }
                 Err(Refused(status, reason)) => refusal(wire_of(&head.method, head.uri.path()), status, &reason),
             }

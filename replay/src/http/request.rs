@@ -10,9 +10,9 @@ use rollbook_runtime::http::{credentials_in_header, is_credential};
 use serde_json::value::RawValue;
 
 /// Members that choose how the response is delivered, and do not affect its content.
-pub(super) const CARRIAGE: [&str; 2] = ["stream", "stream_options"];
+pub(super) const STREAMING_FIELDS: [&str; 2] = ["stream", "stream_options"];
 
-pub(super) struct Arrival {
+pub(super) struct IncomingRequest {
     pub(super) method: Method,
     pub(super) uri: Uri,
     pub(super) headers: HeaderMap,
@@ -41,7 +41,7 @@ fn parameters(query: Option<&str>) -> impl Iterator<Item = (&str, &str)> {
     query.into_iter().flat_map(|query| query.split('&')).map(|pair| pair.split_once('=').unwrap_or((pair, "")))
 }
 
-impl Arrival {
+impl IncomingRequest {
     pub(super) fn wire(&self) -> Option<Wire> {
         wire_of(&self.method, self.uri.path())
     }

@@ -6,7 +6,7 @@ mod change;
 mod steps;
 mod text;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rollbook_replay::diff::{Normalisers, diff};
 use rollbook_report::text::{BOLD, DIM, Line, WARN};
@@ -24,10 +24,10 @@ const MAX_LISTED: usize = 20;
 pub(crate) struct Arguments {
     /// The earlier or the good session; with --batch, a folder of them
     #[arg(value_name = "A", required_unless_present = "list_normalisers")]
-    a: Option<String>,
+    a: Option<PathBuf>,
     /// The session, or the folder, to compare it with
     #[arg(value_name = "B", required_unless_present_any = ["list_normalisers", "requests"])]
-    b: Option<String>,
+    b: Option<PathBuf>,
     /// Compare two requests of A, and name what broke the prompt cache; with one number, that and the one before it
     #[arg(long, alias = "request", value_name = "N", num_args = 1..=2, conflicts_with_all = ["b", "batch"])]
     requests: Vec<u32>,
@@ -74,12 +74,12 @@ impl IgnoreOptions {
 }
 
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
-    let names = [&arguments.a, &arguments.b].map(|name| name.as_deref().unwrap_or_default());
+    let names = [&arguments.a, &arguments.b].map(|name| name.as_deref().unwrap_or(Path::new("")));
     if arguments.list_normalisers {
         return list(app, arguments);
     }
     if !arguments.requests.is_empty() {
-        let trace = sessions::One::named(names[0].to_owned()).read(app)?;
+        let trace = sessions::SessionArgument::named(names[0]).read(app)?;
         sessions::warn_of_flaws(app, &trace);
         return cache::run(app, arguments, &trace);
     }
@@ -109,13 +109,13 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     Ok(same.into())
 }
 
-fn source(app: &mut App, name: &str) -> Result<Source> {
-    let mut found = sessions::find(app, &[name.to_owned()])?;
+fn source(app: &mut App, name: &Path) -> Result<Source> {
+    let mut found = sessions::find(app, &[name])?;
     if found.len() == 1 {
         return Ok(found.remove(0));
     }
     let listed = found.iter().take(MAX_LISTED).map(|it| format!("{}  {}", it.id(), it.path().display()));
-    let failure = Failure::new(format!("{name} holds {} sessions", found.len())).details(listed);
+    let failure = Failure::new(format!("{} holds {} sessions", name.display(), found.len())).details(listed);
     Err(failure.hint("give the file of one, or compare two folders of runs with `--batch`"))
 }
 

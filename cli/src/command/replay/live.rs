@@ -61,7 +61,7 @@ fn failure(error: Error) -> Failure {
     }
 }
 
-fn print(out: &mut Out, trace: &Trace, report: &Report, session: &sessions::One, has_folder: bool) {
+fn print(out: &mut Out, trace: &Trace, report: &Report, session: &sessions::SessionArgument, has_folder: bool) {
     let same = format!("{} and {}", count(report.calls, "call"), count(report.files, "changed file"));
     if let Some(divergence) = &report.divergence {
         let call = trace.session().calls.values().find(|call| call.life.end == Some(divergence.event));

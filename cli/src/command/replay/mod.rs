@@ -17,7 +17,7 @@ use crate::{App, Status, sessions};
 #[command(mut_group("IgnoreOptions", |group| group.requires("really")))]
 pub(crate) struct Arguments {
     #[command(flatten)]
-    session: sessions::One,
+    session: sessions::SessionArgument,
     /// Stop after this event, and print the state there
     #[arg(long, value_name = "EVENT")]
     until: Option<String>,
@@ -39,7 +39,7 @@ pub(crate) struct Arguments {
     #[command(flatten)]
     ignoring: IgnoreOptions,
     #[command(flatten)]
-    client: super::serve::drive::Driving,
+    client: super::serve::drive::ClientOptions,
 }
 
 impl Arguments {

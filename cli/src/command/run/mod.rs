@@ -51,7 +51,7 @@ pub(super) fn run(app: &mut App, arguments: Arguments) -> Result<Status> {
         Some(SessionChoice::Named(name)) => name,
         last => session_id(&app.store, &last.unwrap_or(SessionChoice::Last { anywhere: false }), &config.cwd)?,
     };
-    let parent = crate::sessions::One::named(name).read(app)?;
+    let parent = crate::sessions::SessionArgument::named(name).read(app)?;
     let request = Request { parent, at: None, imposed: None, result_file: None, folder };
     run_task(app, &options, config, &task, Some(request))
 }

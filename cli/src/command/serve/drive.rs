@@ -19,7 +19,7 @@ use crate::{App, Status, sessions};
 #[derive(clap::Args)]
 #[command(next_help_heading = "With a command")]
 #[command(mut_arg("loose", |it| it.requires("command")), mut_arg("report", |it| it.requires("command")))]
-pub(in crate::command) struct Driving {
+pub(in crate::command) struct ClientOptions {
     #[command(flatten)]
     matching: MatchOptions,
     /// Leave the command its network and its real keys. By default it reaches only Rollbook and its own servers
@@ -38,7 +38,7 @@ struct Report {
     network: NetworkReport,
 }
 
-impl Driving {
+impl ClientOptions {
     pub(in crate::command) fn has_command(&self) -> bool {
         !self.command.is_empty()
     }
@@ -46,7 +46,7 @@ impl Driving {
     pub(in crate::command) fn run(
         &self,
         app: &mut App,
-        session: &sessions::One,
+        session: &sessions::SessionArgument,
         trace: Trace,
         normalisers: Normalisers,
         json: bool,

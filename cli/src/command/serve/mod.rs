@@ -21,7 +21,7 @@ use crate::{App, Status, sessions};
 #[command(mut_arg("name", |name| name.required(false).required_unless_present("script")))]
 pub(crate) struct Arguments {
     #[command(flatten)]
-    session: Option<sessions::One>,
+    session: Option<sessions::SessionArgument>,
     /// Serve the replies in this script, and no session
     #[arg(long, value_name = "FILE", conflicts_with_all = ["name", "choice", "loose", "IgnoreOptions"])]
     script: Option<PathBuf>,
@@ -75,7 +75,7 @@ impl Listening {
 
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let guard = app.output_guard().inputs(&arguments.script);
-    let guard = guard.inputs(arguments.session.as_ref().map(sessions::One::name));
+    let guard = guard.inputs(arguments.session.as_ref().map(sessions::SessionArgument::name));
     let file = ReportFile::check(arguments.matching.report.as_deref(), &guard)?;
     let server = match (&arguments.script, &arguments.session) {
         (Some(path), _) => Server::script(crate::agent::read_script(path)?),

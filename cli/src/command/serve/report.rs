@@ -50,7 +50,12 @@ pub(super) fn divergence(out: &mut Out, divergence: &Divergence) {
 }
 
 /// Prints the report. `divergence_printed` says that its divergence was already printed when it happened.
-pub(super) fn print(out: &mut Out, report: &ServeReport, session: Option<&sessions::One>, divergence_printed: bool) {
+pub(super) fn print(
+    out: &mut Out,
+    report: &ServeReport,
+    session: Option<&sessions::SessionArgument>,
+    divergence_printed: bool,
+) {
     for difference in report.differences.iter().take(MAX_DIFFERENCES) {
         out.line(Line::styled(WARN, "The client differed").text(format!(" at {}", place(difference))));
         cause_and_sides(out, difference);

@@ -12,7 +12,7 @@ use rollbook_core::wire::Request;
 use rollbook_trace::event::{Gap, Outcome, Settings};
 use rollbook_trace::{CallId, Seq, Session, Thread, ThreadId, Turn};
 
-use self::notes::{Note, Placed};
+use self::notes::{LocatedDifference, Note};
 use super::align::{Keys, align, key};
 use super::comparer::Comparer;
 use super::steps::{TurnSteps, are_alike, threads};
@@ -31,7 +31,7 @@ type Both<T> = [Option<T>; 2];
 pub(super) struct Walk<'a> {
     comparer: &'a Comparer<'a>,
     threads: Vec<ThreadPair>,
-    found: Vec<Placed>,
+    found: Vec<LocatedDifference>,
     here: WalkPosition,
     /// Each call of A that was paired, with B's.
     paired_calls: HashMap<CallId, CallId>,

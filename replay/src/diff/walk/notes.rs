@@ -20,7 +20,7 @@ pub(super) struct Note {
     changes: Vec<Change>,
 }
 
-pub(super) struct Placed {
+pub(super) struct LocatedDifference {
     order: (Seq, u8, Cause),
     /// The positions of its thread and its row.
     row: (usize, usize),
@@ -107,7 +107,7 @@ impl Walk<'_> {
             changes,
         };
         let row = (self.threads.len().saturating_sub(1), thread.map_or(0, |it| it.rows.len().saturating_sub(1)));
-        self.found.push(Placed { order, row, difference });
+        self.found.push(LocatedDifference { order, row, difference });
     }
 
     /// Notes a difference in an exchange on `route`, which belongs to no thread and has no row.
@@ -130,13 +130,13 @@ impl Walk<'_> {
             changes,
         };
         let order = (events[0].unwrap_or(Seq(u64::MAX)), 0, cause);
-        self.found.push(Placed { order, row: (usize::MAX, 0), difference });
+        self.found.push(LocatedDifference { order, row: (usize::MAX, 0), difference });
     }
 
     /// The differences in order, and the rows with those that arise in them.
     pub(super) fn in_order(mut self) -> (Vec<Difference>, Vec<ThreadPair>) {
         self.found.sort_by_key(|found| found.order);
-        for (at, Placed { row: (thread, row), .. }) in self.found.iter().enumerate() {
+        for (at, LocatedDifference { row: (thread, row), .. }) in self.found.iter().enumerate() {
             if let Some(row) = self.threads.get_mut(*thread).and_then(|thread| thread.rows.get_mut(*row)) {
                 row.differences.push(at);
                 row.mark = if row.mark == Mark::Same { Mark::Changed } else { row.mark };

@@ -18,7 +18,7 @@ use rollbook_trace::{InferenceId, Payload, Result, Seq, Store, Timestamp};
 use super::threads::Threads;
 use super::{Recorded, Upstreams, upstream};
 use crate::http::coding::Unpacker;
-use crate::http::request::{Arrival, header};
+use crate::http::request::{IncomingRequest, header};
 
 /// A stream's bytes reach the log in batches of this size, or of this age. Ended exchanges are synced as often.
 const BATCH_BYTES: usize = 64 << 10;
@@ -36,7 +36,7 @@ pub(super) enum WriterMessage {
 
 pub(super) enum Progress {
     /// With the host of the upstream that it goes to.
-    Requested(Box<Arrival>, String),
+    Requested(Box<IncomingRequest>, String),
     Answered {
         status: u16,
         headers: HeaderMap,
@@ -209,7 +209,7 @@ impl ExchangeWriter {
         }
     }
 
-    fn begin(&mut self, arrival: &Arrival, provider: &str) -> OpenExchange {
+    fn begin(&mut self, arrival: &IncomingRequest, provider: &str) -> OpenExchange {
         let secrets = arrival.secrets(&self.secrets);
         if self.recorded.session.replace(self.id.clone()).is_none() {
             let (agent, version) =

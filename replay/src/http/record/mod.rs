@@ -26,7 +26,7 @@ use self::exchange_writer::{ExchangeWriter, Progress, WriterMessage};
 pub use self::routing::{Unrouted, Upstreams, Vendor};
 pub use self::upstream::Upstream;
 use super::listener::{BEFORE_BREAK, error, refusal};
-use super::request::{Arrival, Members};
+use super::request::{IncomingRequest, Members};
 use super::{Error, Listener};
 
 /// How long a client that has exited may take to be seen to have gone.
@@ -115,7 +115,7 @@ impl Proxy {
 }
 
 impl Shared {
-    async fn forward(self: Arc<Self>, arrival: Arrival) -> Response {
+    async fn forward(self: Arc<Self>, arrival: IncomingRequest) -> Response {
         let wire = arrival.wire();
         if let Some(Err(reason)) = wire.map(|wire| Members::parse(wire, &arrival.body)) {
             return refusal(wire, 400, &reason);
@@ -169,7 +169,7 @@ struct Exchange {
 }
 
 impl Exchange {
-    fn begin(shared: &Arc<Shared>, arrival: Arrival, upstream: &Upstream) -> Option<Self> {
+    fn begin(shared: &Arc<Shared>, arrival: IncomingRequest, upstream: &Upstream) -> Option<Self> {
         shared.open.send_modify(|open| *open += 1);
         let number = shared.begun.fetch_add(1, Ordering::Relaxed);
         let exchange = Self { shared: shared.clone(), number, has_ended: false };

@@ -10,7 +10,7 @@ use rollbook_trace::event::{CallResult, CallStatus, Item, ItemKind, Origin, Role
 use rollbook_trace::{Content, Digest, Payload, ToolCall};
 use serde_json::{Value, json};
 
-use crate::http::request::{CARRIAGE, Members, elements, header, items, member};
+use crate::http::request::{Members, STREAMING_FIELDS, elements, header, items, member};
 
 /// Members that are not options: they have a setting of their own, or name this one request.
 const NO_OPTIONS: [&str; 12] = [
@@ -149,7 +149,7 @@ impl<'a> ParsedRequest<'a> {
 pub(in crate::http) fn settings(members: &Members<'_>, provider: &str) -> Settings {
     let instructions = members.get("instructions").or(members.get("system"));
     let instructions = instructions.map(|json| Content::parse(format!(r#"{{"content":{json}}}"#).as_bytes()).text);
-    let is_option = |name: &str| !NO_OPTIONS.contains(&name) && !CARRIAGE.contains(&name);
+    let is_option = |name: &str| !NO_OPTIONS.contains(&name) && !STREAMING_FIELDS.contains(&name);
     let options = members.all.iter().filter(|(name, _)| is_option(name));
     let options: String = options.map(|(name, value)| format!(",{}:{value}", json!(name))).collect();
     build!(Settings {

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rollbook_core::wire::Wire;
 
 use super::Upstream;
-use crate::http::request::{Arrival, header};
+use crate::http::request::{IncomingRequest, header};
 
 /// A maker of models, with its own API and its own keys.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -67,7 +67,7 @@ impl Vendor {
         starts.into_iter().find_map(|(start, vendor)| key.starts_with(start).then_some(vendor))
     }
 
-    fn of_protocol(arrival: &Arrival) -> Option<Self> {
+    fn of_protocol(arrival: &IncomingRequest) -> Option<Self> {
         let has = |name| arrival.headers.contains_key(name);
         let client = header(&arrival.headers, "user-agent").unwrap_or_default().to_ascii_lowercase();
         let path = arrival.uri.path();
@@ -142,7 +142,7 @@ impl Upstreams {
     }
 
     /// The vendor whose upstream gets `arrival`.
-    pub(super) fn route(&self, arrival: &Arrival) -> Result<Vendor, Unrouted> {
+    pub(super) fn route(&self, arrival: &IncomingRequest) -> Result<Vendor, Unrouted> {
         let credentials = arrival.credentials();
         let owners: BTreeSet<_> = credentials.iter().filter_map(|key| self.owner(key)).collect();
         let first = self.by_vendor.keys().next().copied().unwrap_or(Vendor::OpenAi);

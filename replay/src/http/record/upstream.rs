@@ -7,7 +7,7 @@ use axum::http::{HeaderMap, HeaderValue};
 use reqwest::Url;
 use rollbook_runtime::http::{credentials_in_url, web_url};
 
-use crate::http::request::{Arrival, header};
+use crate::http::request::{IncomingRequest, header};
 use crate::http::{Error, coding};
 
 /// Headers about one connection, which end with it.
@@ -75,7 +75,7 @@ impl Upstream {
     }
 
     /// Where a request goes, or `None` if its path leads out of the base URL.
-    pub(super) fn url_for(&self, arrival: &Arrival) -> Option<Url> {
+    pub(super) fn url_for(&self, arrival: &IncomingRequest) -> Option<Url> {
         let base = self.0.path().trim_end_matches('/');
         let path = arrival.uri.path();
         // OpenAI's clients take the version as part of the base URL, and Anthropic's add it themselves.

@@ -22,7 +22,7 @@ use super::fresh::FreshMasks;
 use super::ids::Ids;
 use crate::diff::normalise::token::edit_strings;
 use crate::diff::{Normalisers, body};
-use crate::http::request::{CARRIAGE, Members, elements, items, member};
+use crate::http::request::{Members, STREAMING_FIELDS, elements, items, member};
 
 /// Where the provider keeps a conversation, this id is all that a request says of it.
 const PREVIOUS: &str = "previous_response_id";
@@ -167,7 +167,7 @@ impl Keys {
     pub(super) fn envelope(&mut self, request: &Members<'_>, side: Side) -> KeyPair {
         let mut kept = Vec::new();
         for (name, value) in &request.all {
-            if name == request.wire.conversation() || CARRIAGE.contains(&name.as_str()) {
+            if name == request.wire.conversation() || STREAMING_FIELDS.contains(&name.as_str()) {
                 continue;
             }
             let raw = chain([name.as_str(), value.get()].map(|text| hash(text.as_bytes())));
@@ -197,7 +197,7 @@ impl Keys {
         let body = self.with_recorded_ids(&body, side);
         let mut value = self.parse(&body, side);
         if let Some(members) = value.as_object_mut() {
-            members.retain(|name, _| !CARRIAGE.contains(&name.as_str()));
+            members.retain(|name, _| !STREAMING_FIELDS.contains(&name.as_str()));
             let previous = member(&body, PREVIOUS).and_then(|id| serde_json::from_str::<String>(id).ok());
             members.extend(previous.map(|id| (PREVIOUS.into(), id.into())));
         }

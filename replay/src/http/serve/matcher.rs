@@ -6,7 +6,7 @@ use rollbook_trace::event::{Gap, InferenceStatus};
 
 use super::keys::{self, Key, KeyPair, Keys, Side};
 use super::recording::{Form, Recording};
-use crate::http::request::{Arrival, Members};
+use crate::http::request::{IncomingRequest, Members};
 
 /// Among this many equal requests, one with the very same bytes goes first.
 const LOOKAHEAD: usize = 256;
@@ -76,7 +76,12 @@ impl Matcher {
         best
     }
 
-    pub(super) fn find_other_request(&mut self, recording: &Recording, arrival: &Arrival, body: &[u8]) -> Match {
+    pub(super) fn find_other_request(
+        &mut self,
+        recording: &Recording,
+        arrival: &IncomingRequest,
+        body: &[u8],
+    ) -> Match {
         let key = keys::other_route_key(&self.keys, arrival.method.as_str(), &arrival.target(), body, Side::Live);
         self.find_by_key(recording, (Form::Other, key), None, |_| true)
     }

@@ -12,7 +12,7 @@ use super::masks::Masks;
 use super::matcher::{Matcher, is_same_model};
 use super::recording::Recording;
 use crate::diff::{self, RequestChange};
-use crate::http::request::{Arrival, Members};
+use crate::http::request::{IncomingRequest, Members};
 use crate::mismatch::Mismatch;
 use crate::{Cause, Divergence};
 
@@ -70,7 +70,7 @@ impl Recording {
     pub(super) fn find_with_masks(
         &self,
         matcher: &mut Matcher,
-        arrival: &Arrival,
+        arrival: &IncomingRequest,
         request: Option<&Members<'_>>,
         body: &[u8],
     ) -> Result<Option<usize>> {
@@ -133,7 +133,7 @@ impl Recording {
     }
 
     /// How a request to another route differs from the next one there, if any is awaited.
-    pub(super) fn compare_other_route(&self, matcher: &Matcher, arrival: &Arrival) -> Result<Divergence> {
+    pub(super) fn compare_other_route(&self, matcher: &Matcher, arrival: &IncomingRequest) -> Result<Divergence> {
         let route = format!("{} {}", arrival.method, arrival.target());
         let same = matcher.unanswered.iter().find(|at| self.route(**at).as_ref() == Some(&route));
         let recorded = same.and_then(|at| Some((*at, &self.trace.record(self.expected[*at].event)?.event)));

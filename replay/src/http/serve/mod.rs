@@ -22,7 +22,7 @@ use tokio::sync::watch;
 
 use self::playback::{Miss, Playback};
 use super::listener::refusal;
-use super::request::{Arrival, Members};
+use super::request::{IncomingRequest, Members};
 use super::{Error, Listener};
 use crate::diff::Normalisers;
 use crate::mismatch::Mismatch;
@@ -146,7 +146,7 @@ impl Server {
 }
 
 impl Shared {
-    async fn respond(self: Arc<Self>, arrival: Arrival) -> Response {
+    async fn respond(self: Arc<Self>, arrival: IncomingRequest) -> Response {
         let wire = arrival.wire();
         let request = match wire.map(|wire| Members::parse(wire, &arrival.body)).transpose() {
             Ok(request) => request,

@@ -12,7 +12,7 @@ use super::keys::Keys;
 use super::matcher::{Match, Matcher};
 use super::recording::Recording;
 use super::{Matching, ServeReport};
-use crate::http::request::{Arrival, Members};
+use crate::http::request::{IncomingRequest, Members};
 use crate::mismatch::Mismatch;
 use crate::{Cause, Divergence};
 
@@ -62,7 +62,11 @@ impl Playback {
     }
 
     /// The answer, and the position of its recorded request. `request` is there if it goes to a model.
-    pub(super) fn answer(&self, arrival: &Arrival, request: Option<&Members<'_>>) -> Result<(Answer, usize), Miss> {
+    pub(super) fn answer(
+        &self,
+        arrival: &IncomingRequest,
+        request: Option<&Members<'_>>,
+    ) -> Result<(Answer, usize), Miss> {
         let recording = &self.recording;
         let unreadable = |error: rollbook_trace::Error| {
             let mismatch = Mismatch::new("content", error.to_string(), "a request that needs it");
@@ -103,7 +107,7 @@ impl Playback {
         Ok((answer.map_err(unreadable)?, at))
     }
 
-    fn find(&self, matcher: &mut Matcher, arrival: &Arrival, request: Option<&Members<'_>>) -> Result<Match> {
+    fn find(&self, matcher: &mut Matcher, arrival: &IncomingRequest, request: Option<&Members<'_>>) -> Result<Match> {
         let mut look_up = |request: Option<&Members<'_>>, body: &[u8]| match request {
             Some(request) => matcher.find_model_request(&self.recording, request),
             None => matcher.find_other_request(&self.recording, arrival, body),
@@ -125,7 +129,7 @@ impl Playback {
 
     /// Whether the session would have this request, had it been sent. Only a proxy sees other routes, and
     /// a JSON Lines export leaves them out.
-    fn would_have_recorded(&self, arrival: &Arrival) -> bool {
+    fn would_have_recorded(&self, arrival: &IncomingRequest) -> bool {
         let gaps = &self.recording.trace.session().not_recorded;
         gaps.contains(&Gap::ToolRuns) && !gaps.contains(&Gap::RequestBodies) && arrival.uri.path().starts_with("/v1/")
     }
