@@ -9,11 +9,11 @@ use std::sync::Arc;
 
 use rollbook_core::data::Data;
 use rollbook_core::error::{Error, IoContext};
-use rollbook_core::json;
 use rollbook_core::log::looks_like_log;
 
 use crate::file::{Members, SourceFile};
 use crate::form::{self, Compression};
+use crate::unsupported::{may_hold_sessions, starts_as_json};
 
 /// The most that one archive, with the archives in it, may unpack to.
 const MAX_ARCHIVE_BYTES: u64 = 16 << 30;
@@ -170,15 +170,15 @@ impl Unpacker<'_> {
     }
 }
 
-/// The whole of `content`, unless its name and its start show that it is no part of a session.
+/// The whole of `content`, unless it is long and nothing in its name or its start suggests a part of a session.
 fn worth_keeping<R: Read>(path: &Path, mut content: R) -> io::Result<Option<impl Read + use<R>>> {
     let (start, error) = form::start_of(Ok(&mut content));
     if let Some(error) = error {
         return Err(error);
     }
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let is_json = name.contains(".json") || matches!(json::without_bom(&start).trim_ascii_start(), [b'{' | b'[', ..]);
+    let is_short = (start.len() as u64) < form::START_BYTES;
+    let has_json = start.split(|byte| *byte == b'\n').take(4).any(starts_as_json) || form::utf16(&start).is_some();
     let is_packed = Compression::of(&start).is_some() || ArchiveKind::of(&start).is_some();
-    let is_wanted = is_json || is_packed || form::utf16(&start).is_some() || looks_like_log(&start);
+    let is_wanted = is_short || has_json || is_packed || looks_like_log(&start) || may_hold_sessions(path);
     Ok(is_wanted.then(|| io::Cursor::new(start).chain(content)))
 }

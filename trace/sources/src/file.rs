@@ -10,7 +10,7 @@ use rollbook_core::data::Data;
 use rollbook_core::error::{IoContext, Result};
 use rollbook_core::event::Gap;
 
-use crate::form::{self, Compression, Form};
+use crate::form::{self, Compression, Form, Gunzipped};
 
 /// A file that is not plain is read into memory, so this is the most that one may unpack to.
 const MAX_UNPACKED_BYTES: u64 = 1 << 30;
@@ -151,6 +151,19 @@ impl SourceFile {
         (is_file && is_inside).then(|| Self::on_disk(&path, name).into())
     }
 
+    /// The file that it is a link to, if it is one.
+    pub(crate) fn link_target(&self) -> Option<Self> {
+        let target = (self.is_on_disk() && self.path.is_symlink()).then(|| self.path.canonicalize().ok())??;
+        Some(Self::on_disk(&target, target.file_name()?.to_string_lossy()))
+    }
+
+    /// The file as it was before `gzip` was run on it, if it was. Unlike [`Self::content`], this suits binary files.
+    pub(crate) fn without_gzip(self) -> Self {
+        let Some(name) = self.name.strip_suffix(".gz") else { return self };
+        let content = Data::Stored(Arc::new(Gunzipped::of(self.stored.clone(), MAX_UNPACKED_BYTES)));
+        Self::new(self.path.with_extension(""), name.into(), content)
+    }
+
     /// The regular files below `folder`, which is beside this one, in order and with no names. No link is followed.
     pub(crate) fn companions_below(&self, folder: &Path) -> Vec<Self> {
         if let Some(archive) = &self.archive {
@@ -201,7 +214,7 @@ impl SourceFile {
     }
 
     /// Why a compressed file that has been read could not be unpacked to its end.
-    pub(crate) fn unpack_error(&self) -> Option<&str> {
+    pub fn unpack_error(&self) -> Option<&str> {
         self.unpacked.as_ref()?.get()?.as_ref().ok()?.error.as_deref()
     }
 

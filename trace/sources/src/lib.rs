@@ -50,3 +50,4 @@ pub use self::file::SourceFile;
 pub use self::packed::{Packed, pack_files};
 pub use self::session::{Events, Finder, Opened};
 pub use self::tool::{EditContent, FileEdit, ToolKind};
+pub use self::unsupported::may_hold_sessions;

@@ -1,14 +1,23 @@
 //! Files that hold an agent's work in a format that is not read. They are named, so that none is passed over, and so
 //! that none is taken for the format that it resembles.
 
-use rollbook_core::error::Result;
+use std::io::Read;
+use std::path::Path;
+
+use rollbook_core::error::{IoContext, Result};
 use rollbook_core::json::{self, Object, TokenKind};
 
 use crate::file::SourceFile;
+use crate::form::Compression;
 use crate::lines::{self, mentions};
 
 /// A format is recognised within this many records.
 const SNIFF_RECORDS: u64 = 4;
+/// How much of a file that nothing has recognised is searched for signs of a session.
+const SEARCHED_BYTES: u64 = 256 << 10;
+/// The names of sessions, and of the archives that may hold them, have one of these.
+const EXTENSIONS: [&str; 11] =
+    [".json", ".ndjson", ".rollbook", ".yaml", ".zip", ".tar", ".tgz", ".txz", ".tbz", ".7z", ".rar"];
 
 /// A format whose first records tell it from the others.
 struct Format {
@@ -50,6 +59,7 @@ const BY_WORDS: &[(&str, &[&str])] = &[
     ("a session of OpenCode", &["\"info\"", "\"ses_", "\"messages\""]),
     ("the output of `claude --output-format stream-json`", &["\"subtype\"", "\"init\"", "\"session_id\""]),
     ("the output of `codex exec --json` or `rollbook run --json`", &["\"thread.started\"", "\"thread_id\""]),
+    ("a trajectory of OpenHands", &["\"action\"", "\"observation\"", "\"source\"", "\"agent\""]),
     ("a trace in OTLP", &["\"resourceSpans\"", "\"gen_ai."]),
     ("a trace in OTLP", &["\"resourceSpans\"", "\"openinference."]),
 ];
@@ -72,31 +82,59 @@ pub(crate) fn look_alike(file: &SourceFile, start: &[u8]) -> Result<Option<Strin
     Ok(None)
 }
 
+/// Whether the name of a file suggests that it is a session, or an archive of them.
+pub fn may_hold_sessions(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+    // macOS puts a file of attributes beside each file that it packs or copies to another system.
+    !name.starts_with("._") && EXTENSIONS.iter().any(|extension| name.contains(extension))
+}
+
+pub(crate) fn starts_as_json(text: &[u8]) -> bool {
+    matches!(json::without_bom(text).trim_ascii_start(), [b'{' | b'[', ..])
+}
+
 /// What a `file` that no importer has recognised is, if it may hold a session all the same.
 pub(crate) fn unrecognised(file: &SourceFile, start: &[u8]) -> Result<Option<String>> {
     let name = file.plain_name().rsplit('/').next().unwrap_or_default().to_ascii_lowercase();
-    let is_json = matches!(json::without_bom(start).trim_ascii_start(), [b'{' | b'[', ..]) || name.contains(".json");
-    if let Some((what, _)) = BY_MAGIC.iter().find(|(_, magic)| start.starts_with(magic)) {
-        let may_hold_sessions = is_json || [".rollbook", ".tar", ".7z", ".rar"].iter().any(|it| name.contains(it));
-        return Ok(may_hold_sessions.then(|| format!("it is {what}; unpack it first")));
-    }
-    if start.starts_with(b"SQLite format 3\0") {
-        return Ok(name.starts_with("opencode").then(|| not_read("OpenCode's database")));
-    }
-    if let Some(reason) =
-        is_json.then(|| described_json(start, name.ends_with(".jsonl") || file.form().has_records())).flatten()
-    {
+    let is_likely = may_hold_sessions(&file.path);
+    if let Some(reason) = by_first_bytes(&name, is_likely, start) {
         return Ok(Some(reason));
     }
-    // macOS puts a file of attributes beside each file that it packs or copies to another system.
-    if name.starts_with("._") || ![".jsonl", ".ndjson", ".rollbook"].iter().any(|it| name.ends_with(it)) {
+    if !is_likely && !starts_as_json(start) {
         return Ok(None);
     }
-    if start.starts_with(b"version https://git-lfs") {
-        return Ok(Some("it is a pointer of Git LFS; `git lfs pull` fetches the file".into()));
+    let mut text = Vec::new();
+    file.content().and_then(|content| content.take(SEARCHED_BYTES).read_to_end(&mut text)).doing("read", &file.path)?;
+    let is_lines = [".jsonl", ".ndjson", ".rollbook"].iter().any(|extension| name.ends_with(extension));
+    if starts_as_json(start) || name.contains(".json") {
+        if let Some(reason) = described_json(&text, is_lines || file.form().has_records()) {
+            return Ok(Some(reason));
+        }
+    } else if start.starts_with(b"interactions:")
+        && ["/completions", "/messages", "/responses"].iter().any(|it| mentions(&text, it))
+    {
+        return Ok(Some(not_read("a cassette of VCR.py")));
     }
-    let has_records = start.trim_ascii().is_empty() || any_first_record(file, |it| it.members().next().is_some())?;
-    Ok((!has_records).then(|| "it is named as sessions are, but none of its first lines is a JSON record".into()))
+    let lacks_records = is_likely
+        && is_lines
+        && !start.trim_ascii().is_empty()
+        && !any_first_record(file, |it| it.members().next().is_some())?;
+    Ok(lacks_records.then(|| "it is named as sessions are, but none of its first lines is a JSON record".into()))
+}
+
+fn by_first_bytes(name: &str, is_likely: bool, start: &[u8]) -> Option<String> {
+    if start.starts_with(b"SQLite format 3\0") {
+        return name.starts_with("opencode").then(|| not_read("OpenCode's database"));
+    }
+    if start.trim_ascii_start().starts_with(b"# aider chat started at") {
+        return Some(not_read("a history of Aider"));
+    }
+    if start.starts_with(b"version https://git-lfs") {
+        return is_likely.then(|| "it is a pointer of Git LFS; `git lfs pull` fetches the file".into());
+    }
+    let packing = BY_MAGIC.iter().find(|(_, magic)| start.starts_with(magic)).map(|(what, _)| *what);
+    let packing = packing.or(Compression::of(start).map(|_| "compressed twice"));
+    packing.filter(|_| is_likely).map(|what| format!("it is {what}; unpack it first"))
 }
 
 fn described_json(start: &[u8], has_records: bool) -> Option<String> {

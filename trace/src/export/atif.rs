@@ -45,6 +45,11 @@ impl Trace {
             "total_completion_tokens": writer.total.output,
             "total_steps": document["steps"].as_array().map(Vec::len),
         });
+        let own = [Gap::SubAgents, Gap::OutputTokens].into_iter().filter(|gap| session.not_recorded.contains(gap));
+        let not_recorded: Vec<_> = own.chain(self.gaps_of_a_copy()).collect();
+        if !not_recorded.is_empty() {
+            document["extra"]["not_recorded"] = json!(not_recorded);
+        }
         let mut out = BufWriter::new(out);
         let written = serde_json::to_writer_pretty(&mut out, &document).map_err(std::io::Error::from);
         written.and_then(|()| out.write_all(b"\n")).and_then(|()| out.flush()).doing("write", "the export".as_ref())

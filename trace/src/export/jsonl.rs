@@ -14,13 +14,6 @@ use crate::{ApprovalId, CallId, CompactionId, Content, InferenceId, Lifetime, Se
 const LEADING: [&str; 3] = ["type", "seq", "time"];
 
 impl Trace {
-    /// What a copy does not record for lack of the exchanges that a proxy did not decode.
-    fn gaps_without_exchanges(&self) -> impl Iterator<Item = Gap> {
-        let session = self.session();
-        let undecoded = session.first_undecoded.map(|_| Gap::UndecodedRequests);
-        undecoded.into_iter().chain(session.embeddings.first().map(|_| Gap::Usage))
-    }
-
     /// Writes the session as flat JSON Lines, which [`Trace::open`] reads back. Provider traffic is left out.
     ///
     /// # Errors
@@ -29,7 +22,7 @@ impl Trace {
         let mut out = BufWriter::new(out);
         for mut record in self.records().iter().filter_map(without_traffic) {
             if let Event::SessionStarted { not_recorded, .. } = &mut record.event {
-                let left_out = self.gaps_without_exchanges().filter(|gap| !not_recorded.contains(gap));
+                let left_out = self.gaps_of_a_copy().filter(|gap| !not_recorded.contains(gap));
                 not_recorded.extend(Vec::from_iter(left_out));
             }
             let row = self.row(&self.load(&record)?);

@@ -4,6 +4,7 @@
 //! | --- | --- |
 //! | The agent's tool for polling, unless the job has ended or does not exist | `write_stdin` with no text, `TaskOutput` |
 //! | A command that starts or ends with `sleep`, or sleeps in a loop | `sleep 30; ./status.sh` |
+//! | Any call whose output says that something is still running | `./job-status.sh 12` |
 //! | A probe whose output says that something is under way | `gh pr checks` |
 //! | A probe while a job from the same turn is in the background | `curl localhost:8080` |
 
@@ -14,12 +15,38 @@ use crate::event::CallStatus;
 use crate::{Call, Trace};
 
 /// The programs that look at a job, and that fail until it is ready.
-const PROBES: [&str; 14] =
-    ["[", "curl", "gh", "grep", "head", "jq", "kubectl", "lsof", "nc", "pgrep", "ps", "tail", "test", "wget"];
+const PROBES: &[&str] = &[
+    "[",
+    "cat",
+    "curl",
+    "docker",
+    "gh",
+    "grep",
+    "head",
+    "jq",
+    "kill",
+    "kubectl",
+    "ls",
+    "lsof",
+    "nc",
+    "pg_isready",
+    "pgrep",
+    "ps",
+    "stat",
+    "tail",
+    "test",
+    "wget",
+];
+/// The programs that do work of their own. Sleeping before one of them makes it a retry, and no poll.
+const BUILDERS: &[&str] =
+    &["cargo", "gcc", "go", "gradle", "make", "mvn", "npm", "pip", "pnpm", "pytest", "tsc", "yarn"];
 const SLEEPS: [&str; 2] = ["sleep", "Start-Sleep"];
 /// What a tool for polling says of a job that is not there.
 const GONE: [&str; 7] = ["not found", "no such", "unknown", "found with id", "not running", "no longer", "already"];
-const UNDER_WAY: [&str; 5] = ["pending", "in progress", "in_progress", "queued", "still running"];
+const UNDER_WAY: [&str; 4] = ["pending", "in progress", "in_progress", "queued"];
+/// What says so whichever tool it comes from.
+const STILL_UNDER_WAY: [&str; 6] =
+    ["still running", "still pending", "still in progress", "not ready", "not finished", "not yet finished"];
 
 /// What a call has to do with waiting.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,9 +67,14 @@ impl Waiting {
         }
         let says = |phrases: &[&str]| {
             let output = call.result.as_ref().map(|result| trace.text(&result.output).to_lowercase());
-            output.is_some_and(|output| phrases.iter().any(|phrase| output.contains(phrase)))
+            let starts_a_word = |output: &str, at: usize| !output[..at].ends_with(char::is_alphabetic);
+            let has = |output: &str, phrase| output.match_indices(phrase).any(|(at, _)| starts_a_word(output, at));
+            output.is_some_and(|output| phrases.iter().any(|phrase| has(&output, *phrase)))
         };
         let has_failed = call.status == CallStatus::Failed;
+        if has_failed && says(&STILL_UNDER_WAY) {
+            return Self::Poll;
+        }
         let Some(command) = &call.command else {
             let has_exited = call.result.as_ref().is_some_and(|result| result.exit_code.is_some());
             let is_over = || has_failed && (has_exited || says(&GONE));
@@ -66,6 +98,7 @@ impl Waiting {
             [] if command.trim().is_empty() => Self::Poll,
             [] => Self::No,
             _ if programs.iter().all(sleeps) => Self::Pause,
+            _ if programs.iter().any(|program| BUILDERS.contains(program)) => Self::No,
             _ if sleeps_at_an_end || (is_loop && programs.iter().any(sleeps)) => Self::Poll,
             _ if programs.iter().all(|program| PROBES.contains(program)) => Self::Probe,
             _ => Self::No,
@@ -75,7 +108,9 @@ impl Waiting {
 
 /// The first word of one step of a command line that is not there to structure it.
 fn program(step: &str) -> Option<&str> {
-    step.split_whitespace().find(|word| !matches!(*word, "do" | "then" | "else" | "if" | "fi" | "!" | "{" | "}"))
+    let is_structure = |word: &&str| matches!(*word, "do" | "then" | "else" | "if" | "fi" | "!" | "{" | "}");
+    let mut words = step.split_whitespace().skip_while(is_structure);
+    words.next().and_then(|first| if first == "timeout" { words.nth(1) } else { Some(first) })
 }
 
 fn is_polling_tool(trace: &Trace, call: &Call) -> bool {
@@ -111,6 +146,8 @@ mod tests {
             ("curl -f localhost 2>&1 | jq .ready", Waiting::Probe),
             ("./server & sleep 2; make test", Waiting::No),
             ("cargo test sleep", Waiting::No),
+            ("timeout 5 curl localhost", Waiting::Probe),
+            ("sleep 1 && cargo build", Waiting::No),
             ("cd missing", Waiting::No),
         ] {
             assert_eq!(Waiting::of_command(command), waiting, "{command}");

@@ -82,7 +82,8 @@ impl Trace {
     }
 
     /// Fails if a record is known to be lost, since a lost record may have held anything.
-    fn require_intact(&self) -> Known<()> {
+    pub(crate) fn require_intact(&self) -> Known<()> {
+        self.require_recorded(Gap::LostRecords)?;
         let lost = self.flaws().iter().any(|flaw| matches!(flaw.kind, FlawKind::Damage | FlawKind::MissingParent));
         if lost { Err(NotRecorded("part of the session is damaged or missing")) } else { Ok(()) }
     }

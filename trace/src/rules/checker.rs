@@ -43,6 +43,8 @@ type Checked<T = Type> = Result<T, Mistake>;
 pub(super) struct Checker {
     /// The variables in scope, the innermost last.
     scope: Vec<(String, Type)>,
+    /// Each macro's variable, the innermost last, with the texts of the list that it runs over if that is written out.
+    listed: Vec<(String, Vec<String>)>,
     /// How many of the variables in `scope` the rule provides. Macros such as `all` introduce the rest.
     given: usize,
     /// The provided variables that the expression uses.
@@ -154,11 +156,14 @@ impl Checker {
         let element = self.expect(&mut parts.iter_range, &Type::List(Type::Any.into()))?.element();
         let start = self.check(&mut parts.accu_init)?;
         let outer = self.scope.len();
+        let listed = if let Expr::List(list) = &parts.iter_range.expr { &list.elements[..] } else { &[] };
+        self.listed.push((parts.iter_var.clone(), listed.iter().filter_map(literal).map(str::to_owned).collect()));
         self.scope.extend([(parts.iter_var.clone(), element), (parts.accu_var.clone(), start)]);
         // Only the loop's step shows the element type of a list that starts empty.
         self.scope[outer + 1].1 = self.check(&mut parts.loop_step)?;
         let result = self.check(&mut parts.result);
         self.scope.truncate(outer);
+        self.listed.pop();
         result
     }
 
@@ -262,6 +267,13 @@ impl Checker {
         }
         let list_type = self.expect(list, &Type::List(Type::Any.into()))?;
         // In an object, `in` looks for a key.
+        if let Expr::Map(written) = &list.expr {
+            for entry in &written.entries {
+                if let EntryExpr::MapEntry(entry) = &entry.expr {
+                    self.note_comparison(&item_type, &Type::Text, &entry.key);
+                }
+            }
+        }
         if let (Type::Argument(parent), Some(key)) = (&list_type, literal(item)) {
             self.member(parent, key);
         }
@@ -305,7 +317,10 @@ impl Checker {
             _ => return,
         };
         match side {
-            Type::Tool => self.mentions.tools.extend(literal(written).map(ToolTest::equals)),
+            Type::Tool => {
+                let names = self.texts(written);
+                self.mentions.tools.extend(names.iter().map(|name| ToolTest::equals(name)));
+            }
             Type::Argument(argument) => self.mentions.comparisons.push((argument.clone(), scalar)),
             _ => {}
         }
@@ -313,8 +328,14 @@ impl Checker {
 
     /// Notes that the text function `function` looks for `part` in a tool's name.
     fn note_search(&mut self, function: &str, text: &Type, part: &IdedExpr) {
-        let part = literal(part).filter(|_| *text == Type::Tool);
-        self.mentions.tools.extend(part.and_then(|part| ToolTest::by_function(function, part)));
+        let parts = if *text == Type::Tool { self.texts(part) } else { Vec::new() };
+        self.mentions.tools.extend(parts.iter().filter_map(|part| ToolTest::by_function(function, part)));
+    }
+
+    /// The texts that `expression` is known to stand for: a literal, or a variable that runs over a list of them.
+    fn texts(&self, expression: &IdedExpr) -> Vec<String> {
+        let Expr::Ident(name) = &expression.expr else { return Vec::from_iter(literal(expression).map(str::to_owned)) };
+        self.listed.iter().rfind(|(variable, _)| variable == name).map(|(_, texts)| texts.clone()).unwrap_or_default()
     }
 
     fn pattern(&mut self, pattern: &IdedExpr) -> Checked<()> {

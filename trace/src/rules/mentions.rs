@@ -67,6 +67,7 @@ pub(super) struct ToolTest {
 }
 
 struct Pattern {
+    function: String,
     exact: Regex,
     in_any_case: Regex,
 }
@@ -86,7 +87,16 @@ impl ToolTest {
         };
         let exact = Regex::new(&pattern).ok()?;
         let in_any_case = RegexBuilder::new(&pattern).case_insensitive(true).build().ok()?;
-        Some(Self { literal: literal.to_owned(), pattern: Some(Pattern { exact, in_any_case }) })
+        Some(Self {
+            literal: literal.to_owned(),
+            pattern: Some(Pattern { function: function.to_owned(), exact, in_any_case }),
+        })
+    }
+
+    /// Whether its pattern would accept `name` if it had `right` in the place of the word `wrong`.
+    pub(super) fn accepts_if_corrected(&self, wrong: &str, right: &str, name: &str) -> bool {
+        let corrected = |pattern: &Pattern| Self::by_function(&pattern.function, &self.literal.replace(wrong, right));
+        self.pattern.as_ref().and_then(corrected).is_some_and(|test| test.accepts(name))
     }
 
     pub(super) fn is_pattern(&self) -> bool {

@@ -151,11 +151,11 @@ fn wrong_tool(test: &ToolTest, beside: &[ToolTest], known: &KnownTools) -> Optio
 /// Whether a pattern would match `name` but for letter case, or for a typo in the whole name or in its start.
 fn nearly_matches(test: &ToolTest, name: &str) -> bool {
     let mut words = test.literal.split(|it: char| !it.is_alphanumeric() && !matches!(it, '_' | '-'));
-    let is_close_to_start = |word: &str| {
-        let mut starts = name.match_indices("__").map(|(at, _)| &name[..at]);
-        starts.any(|start| is_close(word, start))
+    let is_typo = |word: &str| {
+        let mut meant = name.match_indices("__").map(|(at, _)| &name[..at]).chain([name]);
+        meant.any(|meant| is_close(word, meant) && test.accepts_if_corrected(word, meant, name))
     };
-    test.accepts_in_any_case(name) || words.any(|word| is_close(word, name) || is_close_to_start(word))
+    test.accepts_in_any_case(name) || words.any(is_typo)
 }
 
 /// `name` without letter case and separators.

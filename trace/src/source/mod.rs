@@ -155,13 +155,22 @@ impl Source {
 
     /// Like [`Source::read`], with `derive` to read another agent's files, in place or imported.
     pub(crate) fn read_by(&self, derive: impl FnOnce(&str, Vec<Arc<SourceFile>>) -> Result<Trace>) -> Result<Trace> {
-        let log = match &self.kind {
+        let data = match &self.kind {
             Kind::Log => Data::open(&self.path),
-            Kind::PackedLog(file) => file.opened().data().cloned(),
+            Kind::PackedLog(file) => unpacked(&file.opened()),
             Kind::Foreign((id, files)) => return derive(id, files.clone()),
         };
-        Trace::from_log_by(Reader::new(&self.path, log.doing("read", &self.path)?), derive)
+        Trace::from_log_by(Reader::new(&self.path, data.doing("read", &self.path)?), derive)
     }
+}
+
+/// The whole content of a log that is not a plain file.
+fn unpacked(log: &SourceFile) -> std::io::Result<Data> {
+    let data = log.data()?.clone();
+    let Some(error) = log.unpack_error() else { return Ok(data) };
+    Err(std::io::Error::other(format!(
+        "it cannot be unpacked to its end: {error}; unpack it yourself to read the rest"
+    )))
 }
 
 /// The file that `path` leads into as if it were a folder.

@@ -8,7 +8,7 @@ use rollbook_core::error::{Error, IoContext, Result};
 use rollbook_core::log::looks_like_log;
 use rollbook_core::os;
 use rollbook_sources::archive::{self, Allowance, ArchiveKind, Spool};
-use rollbook_sources::{Finder, SourceFile};
+use rollbook_sources::{Finder, SourceFile, may_hold_sessions};
 
 /// How many archives may be inside each other. A CI artifact is often a zip that holds a tar.
 const MAX_NESTING: usize = 3;
@@ -55,7 +55,7 @@ impl Search {
         while let Some(link) = links.pop_front() {
             found |= match link.metadata() {
                 Ok(target) if target.is_dir() => !leads_up(&link) && self.walk(&link, given, &mut entered, &mut links),
-                Err(_) if !is_named_like_a_session(&link) => false,
+                Err(_) if !may_hold_sessions(&link) => false,
                 _ => self.tolerate(|search| search.file_on_disk(&link, Some(given))),
             };
         }
@@ -126,7 +126,9 @@ impl Search {
         }
         let name = folder.and_then(|folder| path.strip_prefix(folder).ok());
         let name = name.unwrap_or(Path::new(path.file_name().unwrap_or_default())).to_string_lossy();
-        let refusal = self.file(SourceFile::on_disk(path, name), folder.is_none())?;
+        // What belongs with a link's target is beside that, and so outside the folder.
+        let is_named = folder.is_none() || path.is_symlink();
+        let refusal = self.file(SourceFile::on_disk(path, name), is_named)?;
         self.seen.extend(refusal.is_none().then_some(identity));
         Ok(refusal)
     }
@@ -179,9 +181,4 @@ fn require_session(path: &Path, refusal: Refusal) -> Result<()> {
 fn leads_up(link: &Path) -> bool {
     let folder = link.parent().and_then(|folder| folder.canonicalize().ok());
     folder.zip(link.canonicalize().ok()).is_none_or(|(folder, target)| folder.starts_with(target))
-}
-
-fn is_named_like_a_session(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    [".json", ".ndjson", ".rollbook", ".zip", ".tar", ".tgz"].iter().any(|extension| name.contains(extension))
 }

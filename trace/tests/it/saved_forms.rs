@@ -256,3 +256,67 @@ fn a_stream_of_events_is_named_unless_its_session_is_read() {
     let (_, errors) = search(&folder);
     assert!(matches!(&errors[..], [it] if it.starts_with("missing.jsonl") && it.contains("codex exec")), "{errors:?}");
 }
+
+#[test]
+fn what_is_named_in_a_folder_is_named_in_an_archive() {
+    let session = faulty_rollout().text();
+    let long = json!([{"note": "x".repeat(20_000)}, {"role": "user", "content": "hi"}]).to_string();
+    let cases = [
+        ("a.txz", [&b"\xFD7zXZ\0"[..], &noise(1, 20_000)].concat(), "compressed with xz"),
+        ("a.zip", b"version https://git-lfs.github.com/spec/v1\n".into(), "Git LFS"),
+        ("a.jsonl.gz.gz", gzip(gzip(&session)), "compressed twice"),
+        ("a.tar.gz", gzip(tar(&[("a.jsonl", session.as_bytes())]))[..90].into(), "cannot read"),
+        ("a.json", long.into(), "a conversation"),
+    ];
+    for (name, bytes, what) in cases {
+        let [plain, packed] = [(); 2].map(|()| Folder::of(&[&faulty_rollout()]));
+        plain.write(name, &bytes);
+        packed.write("more.zip", zip(&[(name, &bytes)]));
+        for (_, errors) in [search(&plain), search(&packed)] {
+            assert!(matches!(&errors[..], [it] if it.contains(name) && it.contains(what)), "{name}: {errors:?}");
+        }
+    }
+}
+
+#[test]
+fn a_link_brings_the_sub_agents_beside_its_target() {
+    let asking = Transcript::new("s").user("go").call("t", "Task", json!({"prompt": "look"}));
+    let child = asking.agent("x").turn("look", "found");
+    let home = crate::transcript::folder(&[&asking.result("t", "").with("toolUseResult/agentId", "x"), &child]);
+    let folder = Folder::of(&[]);
+    let link = folder.path().join("latest.jsonl");
+    symlink(home.path().join("s.jsonl"), &link).unwrap();
+    assert_eq!([&link, folder.path()].map(|path| Trace::open(path).unwrap().session().threads.len()), [2, 2]);
+}
+
+#[test]
+fn an_export_says_that_records_were_lost() {
+    let read = crate::rollout::Read::bytes(faulty_rollout().text().replacen("\"function_call\"", "\0", 1));
+    let [mut lines, mut atif] = [Vec::new(), Vec::new()];
+    read.trace.export_jsonl(&mut lines).unwrap();
+    read.trace.export_atif(&mut atif).unwrap();
+    for copy in [lines, atif].map(crate::rollout::Read::bytes) {
+        assert!(copy.trace.query().require_complete().is_err());
+        assert!(copy.trace.shortfalls().iter().any(|it| it == rollbook_trace::Shortfall::LostRecords));
+    }
+}
+
+#[test]
+fn a_trace_bundle_is_read_in_an_archive_and_with_each_file_compressed() {
+    for bundle in crate::traced::Traced::both() {
+        let [plain, archived] = [(); 2].map(|()| Folder::of(&[]));
+        bundle.prompt("t1", "fix").step("c", "ls", 0).answer("ok").write(&plain);
+        let expected = outline(&Trace::open(plain.path()).unwrap());
+        let mut tar = tar::Builder::new(Vec::new());
+        tar.append_dir_all("traces", plain.path()).unwrap();
+        archived.write("traces.tar", tar.into_inner().unwrap());
+        let files = walkdir::WalkDir::new(plain.path()).into_iter().map(|entry| entry.unwrap().into_path());
+        for file in Vec::from_iter(files.filter(|path| path.is_file())) {
+            std::fs::write(file.with_added_extension("gz"), gzip(std::fs::read(&file).unwrap())).unwrap();
+            std::fs::remove_file(file).unwrap();
+        }
+        for folder in [plain, archived] {
+            assert_eq!((outline(&Trace::open(folder.path()).unwrap()), search(&folder).1), (expected.clone(), vec![]));
+        }
+    }
+}

@@ -83,6 +83,8 @@ words! {
         ToolRuns = "tool_runs",
         /// What a model did for a POST that the proxy could not decode.
         UndecodedRequests = "undecoded_requests",
+        /// Records that were damaged or missing in the session that this one was exported from.
+        LostRecords = "lost_records",
     }
 }
 
@@ -103,6 +105,7 @@ impl Gap {
             Self::Redacted => "text that was redacted",
             Self::ToolRuns => "how tools ran",
             Self::UndecodedRequests => "what a model did for requests that were not decoded",
+            Self::LostRecords => "records that were lost before it was exported",
         }
     }
 }

@@ -242,6 +242,8 @@ impl Session {
             Undecoded::Embeddings(usage) if status.is_some_and(|status| (200..300).contains(&status)) => {
                 self.embeddings.push(Embedding { seq, model: None, usage });
             }
+            // A request that was refused, as a probe of a route is, set no model to work.
+            Undecoded::MayHideWork if status.is_some_and(|status| (400..500).contains(&status)) => {}
             Undecoded::MayHideWork if self.first_undecoded.is_none() => {
                 self.first_undecoded = Some(seq);
                 self.not_recorded.push(Gap::UndecodedRequests);

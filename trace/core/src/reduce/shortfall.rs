@@ -134,7 +134,7 @@ impl Session {
             (Shortfall::OutputTokens, has(Gap::OutputTokens)),
             (Shortfall::SubAgents, has(Gap::SubAgents)),
             (Shortfall::UndecodedRequests, has(Gap::UndecodedRequests)),
-            (Shortfall::LostRecords, !self.dangling.is_empty()),
+            (Shortfall::LostRecords, has(Gap::LostRecords) || !self.dangling.is_empty()),
             (Shortfall::UnknownRecords, !self.unknown_records.is_empty()),
         ];
         found.into_iter().filter_map(|(shortfall, is_found)| is_found.then_some(shortfall)).collect()

@@ -33,8 +33,13 @@ pub(super) fn parse<'a>(file: &SourceFile, bytes: &'a [u8]) -> Result<Object<'a>
     if json::nests_deeper_than(bytes, MAX_DEPTH) {
         return Err(refusal(file, format!("the trajectory nests more than {MAX_DEPTH} levels deep")));
     }
-    let root: Object<'_> = serde_json::from_slice(json::without_bom(bytes))
-        .map_err(|error| refusal(file, format!("it starts as an ATIF trajectory, but its JSON is broken: {error}")))?;
+    let root: Object<'_> = serde_json::from_slice(json::without_bom(bytes)).map_err(|error| {
+        let mut cursor = json::Cursor::new(bytes);
+        match cursor.value().and_then(|_| cursor.take(b'{')) {
+            Some(()) => refusal(file, "it has several ATIF trajectories; save each to a file of its own".into()),
+            None => refusal(file, format!("it starts as an ATIF trajectory, but its JSON is broken: {error}")),
+        }
+    })?;
     match root.str("schema_version") {
         Some(version) if !version.starts_with("ATIF-v1.") => {
             Err(refusal(file, format!("it is in {version}, and this build reads ATIF-v1")))

@@ -22,6 +22,9 @@ pub(super) fn read(id: &str, files: &[Arc<SourceFile>], out: &mut Derived) -> Re
     let (Some(first), Some(bytes)) = (files.first(), contents.first()) else { return Ok(()) };
     let root = parse(first, bytes)?;
     let agent = root.object("agent");
+    // Rollbook's own export says what the session that it was made from lacked.
+    let declared = root.object("extra").array("not_recorded").into_iter();
+    let mut gaps: Vec<Gap> = declared.filter_map(|gap| serde_json::from_str(gap.get()).ok()).collect();
 
     let waiting = VecDeque::from([(Trajectory { file: 0, depth: 0, document: root }, None)]);
     let used = HashSet::from([0]);
@@ -32,7 +35,10 @@ pub(super) fn read(id: &str, files: &[Arc<SourceFile>], out: &mut Derived) -> Re
 
     let name = agent.string("name").unwrap_or_else(|| NAME.into());
     let version = agent.string("version").unwrap_or_default();
-    transcript::write_events(SessionStart { version, ..SessionStart::new(id, name, walk.gaps()) }, walk.threads, out);
+    let found = walk.gaps();
+    gaps.retain(|gap| !found.contains(gap));
+    gaps.splice(..0, found);
+    transcript::write_events(SessionStart { version, ..SessionStart::new(id, name, gaps) }, walk.threads, out);
     Ok(())
 }
 

@@ -143,7 +143,8 @@ fn agents_beside(candidates: &[Candidate<Head>]) -> Vec<Candidate<Head>> {
     let ids: HashSet<_> = named().map(|it| &it.head.id).collect();
     let mut searched = HashSet::<PathBuf>::new();
     let mut found = Vec::new();
-    for Candidate { file, .. } in named() {
+    let targets: Vec<_> = named().filter_map(|it| it.file.link_target()).collect();
+    for file in named().map(|it| &*it.file).chain(&targets) {
         let folder = folder_of(&file.path);
         for (place, depth) in [(folder.to_owned(), 1), (folder.join(file.stem()).join("subagents"), usize::MAX)] {
             if !searched.insert(place.clone()) {

@@ -240,7 +240,9 @@ fn assistant(raw: RawLine<'_>, at: At, record: &mut Object<'_>) -> LineContent {
             Some(reason) => reason == "tool_use",
             None => parts.last().is_none_or(|part| part.kind == ItemKind::Reasoning),
         };
-        let usage = message.take_with_text("usage").map(|(counts, _)| {
+        let counts = message.take("usage");
+        let has_counts = ["input_tokens", "output_tokens"].iter().any(|name| counts.number::<u64>(name).is_some());
+        let usage = has_counts.then(|| {
             let mut usage = blocks::usage(&counts, USAGE_NAMES);
             usage += usage_beside_totals(&counts);
             usage

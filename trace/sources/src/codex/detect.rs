@@ -4,7 +4,7 @@
 //! it inherits from too.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use rollbook_core::error::Result;
@@ -111,7 +111,7 @@ fn group_rollouts(
                 let given = by_rollout.get(rollout.as_str()).map(|base| (base.file.clone(), inherits_from(&base.head)));
                 let wanted = candidate.is_named && candidate.head.base.is_some();
                 if let Some((file, earlier)) =
-                    given.or_else(|| wanted.then(|| nearby.find(&candidate.file.path, &rollout))?)
+                    given.or_else(|| wanted.then(|| nearby.find(&candidate.file, &rollout))?)
                 {
                     files.push(file);
                     next = earlier;
@@ -137,8 +137,8 @@ struct Nearby(HashMap<PathBuf, Vec<walkdir::DirEntry>>);
 impl Nearby {
     /// Looks for a rollout in the folder of `file` or, if that is in a Codex home, among its live and archived
     /// sessions. Also gives the rollout that this one inherits from.
-    fn find(&mut self, file: &Path, rollout: &str) -> Option<(Arc<SourceFile>, Option<String>)> {
-        let file = std::path::absolute(file).ok()?;
+    fn find(&mut self, file: &SourceFile, rollout: &str) -> Option<(Arc<SourceFile>, Option<String>)> {
+        let file = std::path::absolute(file.link_target().map_or_else(|| file.path.clone(), |it| it.path)).ok()?;
         let above = |levels, name| file.ancestors().nth(levels).filter(|folder| folder.ends_with(name))?.parent();
         let home = above(4, "sessions").or(above(1, "archived_sessions")).or(above(4, "archived_sessions"));
         let (folders, depth) = match home {

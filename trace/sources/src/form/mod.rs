@@ -1,5 +1,6 @@
 //! The forms in which people save an agent's file: compressed, as UTF-16, pretty-printed, or as one JSON array.
 
+mod gunzipped;
 mod one_a_line;
 
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -9,10 +10,11 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use rollbook_core::data::Data;
 use rollbook_core::json;
 
+pub(crate) use self::gunzipped::Gunzipped;
 pub(crate) use self::one_a_line::OneALine;
 
 /// How much of a file every format is shown, to tell whether it is worth a closer look.
-const START_BYTES: u64 = 8 << 10;
+pub(crate) const START_BYTES: u64 = 8 << 10;
 /// A pretty-printed file is one document unless a second value starts within this many bytes.
 const FIRST_RECORD_BYTES: u64 = 16 << 20;
 /// A small file may unpack to this much, however well it was compressed.
@@ -100,7 +102,8 @@ impl Form {
     fn has_second_value(self, stored: &Data) -> bool {
         let mut text = Vec::new();
         let _ = self.content(stored).and_then(|content| content.take(FIRST_RECORD_BYTES).read_to_end(&mut text));
-        memchr::memmem::find(&text, b"\n}").is_some_and(|end| text[end + 2..].trim_ascii_start().starts_with(b"{"))
+        let rest = memchr::memmem::find(&text, b"\n}").map_or(&[][..], |end| &text[end + 2..]);
+        rest.strip_prefix(b",").unwrap_or(rest).trim_ascii_start().starts_with(b"{")
     }
 
     pub(crate) fn is_plain(self) -> bool {

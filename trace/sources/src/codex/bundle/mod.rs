@@ -86,12 +86,12 @@ pub(super) fn files(log: &SourceFile, taken: &mut HashSet<PathBuf>) -> Vec<Arc<S
     while !taken.insert(name.clone()) {
         name.as_mut_os_string().push("+");
     }
-    let beside = ["manifest.json", "state.json"].into_iter().filter_map(|name| log.companion(name));
-    let files = [log.clone()].into_iter().chain(beside.map(Arc::unwrap_or_clone));
-    let rename = |file: SourceFile| {
-        Some(Arc::new(file.named(&name.join(file.path.strip_prefix(folder).ok()?).to_string_lossy())))
-    };
-    files.chain(log.companions_below(&payloads_folder(log))).filter_map(rename).collect()
+    let beside = ["manifest.json", "manifest.json.gz", "state.json", "state.json.gz"];
+    let beside = beside.into_iter().filter_map(|name| log.companion(name)).map(Arc::unwrap_or_clone);
+    let rename =
+        |file: SourceFile| Some(file.named(&name.join(file.path.strip_prefix(folder).ok()?).to_string_lossy()));
+    let companions = beside.chain(log.companions_below(&payloads_folder(log))).filter_map(rename);
+    rename(log.clone()).into_iter().chain(companions.map(SourceFile::without_gzip)).map(Arc::new).collect()
 }
 
 /// One bundle among a session's files.
