@@ -34,7 +34,7 @@ pub(super) struct Options {
     rules: Vec<PathBuf>,
 }
 
-pub(super) fn run(app: &mut App, arguments: &Arguments, folders: [&str; 2]) -> Result<Status> {
+pub(super) fn run(app: &mut App, arguments: &Arguments, folders: [&Path; 2]) -> Result<Status> {
     let options = &arguments.batch;
     let normalisers = arguments.ignoring.normalisers(app)?;
     let rules = options.rules.iter().try_fold(RuleSet::built_in(), RuleSet::with_file).map_err(Failure::new)?;
@@ -65,7 +65,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments, folders: [&str; 2]) -> R
             let names = names(&trace, folder, key.as_deref(), labels.len() > 1);
             ReadRun { is_in_b: side == 1, key, names, passed, run }
         };
-        sessions::map(app, &[folder.to_owned()], read, |_, mut read| {
+        sessions::map(app, &[folder], read, |_, mut read| {
             batch.share_inputs(&mut read.run);
             runs.push(read);
             Ok(())
@@ -117,7 +117,7 @@ fn unmatched_label(UnmatchedLabel { file, line, name, .. }: &UnmatchedLabel) -> 
     format!("{file}: line {line}: no run is named `{}`", one_line(name))
 }
 
-fn below(folder: &str, path: &Path) -> String {
+fn below(folder: &Path, path: &Path) -> String {
     path.strip_prefix(folder).unwrap_or(path).display().to_string()
 }
 
@@ -129,10 +129,10 @@ fn matched(pattern: &Regex, text: &str) -> Option<String> {
 
 /// The names that a labels file may use for a run. Names that both folders share count only if each folder has its own
 /// file.
-fn names(trace: &Trace, folder: &str, key: Option<&str>, is_per_folder: bool) -> Vec<String> {
+fn names(trace: &Trace, folder: &Path, key: Option<&str>, is_per_folder: bool) -> Vec<String> {
     let path = trace.path();
     let below = below(folder, path);
-    let from_folder = Path::new(folder).file_name().map(|name| Path::new(name).join(&below));
+    let from_folder = folder.file_name().map(|name| Path::new(name).join(&below));
     let paths = [Some(path.to_owned()), std::path::absolute(path).ok(), from_folder].into_iter().flatten();
     let mut names = vec![trace.session().id.clone()];
     names.extend(paths.map(|path| path.display().to_string()));
