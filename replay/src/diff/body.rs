@@ -21,7 +21,9 @@ pub(crate) fn read(body: &[u8]) -> Value {
 
 /// Whether a request is to a model's API, where members such as `id` and `user` are bookkeeping and not data.
 pub(crate) fn is_for_model(request: &Value) -> bool {
-    request.get("model").is_some()
+    // The objects in the `input` of other routes, such as documents to rank, are data.
+    let is_data = |element: &Value| element.is_object() && element.get("role").or(element.get("type")).is_none();
+    request.get("model").is_some() && !request["input"].as_array().is_some_and(|input| input.iter().any(is_data))
 }
 
 /// The parts of a multipart form are separated by a random boundary, which is also its first line.

@@ -13,6 +13,7 @@ use super::Change;
 use super::change::parse;
 use super::comparer::Comparer;
 use super::normalise::SessionFacts;
+use super::normalise::built_in::OWN_IDS_OPTION;
 use super::normalise::built_in::{FORK_FOLDER, TEMP_PATHS};
 use super::side::Side;
 use crate::Cause;
@@ -50,7 +51,7 @@ pub(super) fn named_settings(side: &Side<'_>, settings: &Settings) -> Map<String
     };
     let Settings { model, provider, context_window, .. } = settings;
     named.extend(members(Some(&json!({"model": model, "provider": provider, "context_window": context_window}))));
-    named.retain(|_, value| !value.is_null());
+    named.retain(|name, value| !value.is_null() && name != OWN_IDS_OPTION);
     named
 }
 

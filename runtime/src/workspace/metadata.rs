@@ -16,6 +16,7 @@ use super::notifier::{MIN_FILES_TO_WATCH, Notifier};
 use super::reading::{Scan, read};
 use super::scan::{is_draft, is_git};
 use super::stamp::{CachedStat, Stamp};
+use super::unlisted::{Found, Unlisted};
 use super::{exempt, within};
 
 /// A larger file that has only just changed is judged by its stamp alone.
@@ -24,26 +25,6 @@ const MAX_HASHED_BYTES: u64 = 64 << 10;
 const WATCHED_IN_OWN_GIT: [&str; 3] = ["config", "hooks", "info"];
 /// What is not watched in any other `.git`: its bulk, and the index, which even `git status` writes.
 const UNWATCHED_IN_NESTED_GIT: [&str; 4] = ["objects", "lfs", "logs", "index"];
-
-/// What a scan has learnt about the paths that it does not list.
-#[derive(Default)]
-pub(super) struct Unlisted {
-    /// Those in the folders that it visited.
-    pub(super) found: Vec<Found>,
-    /// The paths that were ignored, and that it now lists.
-    pub(super) now_listed: Vec<PathBuf>,
-    /// The files that it has stopped listing although they were not deleted, as it last saw them.
-    pub(super) were_listed: BTreeMap<PathBuf, Stamp>,
-    /// The folders that it has stopped listing, and of which it never knew every file.
-    pub(super) were_cut: BTreeSet<PathBuf>,
-}
-
-/// A path that may need watching.
-pub(super) struct Found {
-    pub(super) path: PathBuf,
-    /// It may have been there unseen, so finding it is no change.
-    pub(super) quiet: bool,
-}
 
 struct Watched {
     seen: CachedStat,

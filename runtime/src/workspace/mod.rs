@@ -16,6 +16,7 @@ mod reading;
 mod scan;
 mod scratch;
 mod stamp;
+mod unlisted;
 mod watch;
 mod within;
 

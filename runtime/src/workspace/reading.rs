@@ -12,8 +12,8 @@ use rollbook_trace::Digest;
 use rollbook_trace::event::{Change, FileChange};
 use rollbook_trace::workspace::{Entry, Kind, Packer, Reason};
 
-use super::metadata::Unlisted;
 use super::stamp::{CachedStat, Stamp};
+use super::unlisted::Unlisted;
 use super::within;
 use crate::secret_file::is_secret_file;
 use crate::{Secrets, Snapshots};

@@ -17,9 +17,9 @@ use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 
 use super::ignored::{OuterRules, RuleFile};
-use super::metadata::Found;
 use super::reading::{Scan, TrackedFile};
 use super::stamp::{CachedStat, Stamp};
+use super::unlisted::Found;
 use crate::gitignore::{IGNORE_FILE, Ignores};
 use crate::{Secrets, Snapshots, files};
 

@@ -138,7 +138,9 @@ fn wrong_tool(test: &ToolTest, beside: &[ToolTest], known: &KnownTools) -> Optio
         if test.is_pattern() {
             return nearly_matches(test, name);
         }
-        is_close(literal, name) || (tool.is_in_session && (qualifies(literal, name) || qualifies(name, literal)))
+        is_close(literal, name)
+            || is_permission_for(literal, name)
+            || (tool.is_in_session && (qualifies(literal, name) || qualifies(name, literal)))
     };
     let alike: Vec<_> = known.0.iter().filter(|(name, tool)| is_alike(name, tool)).map(|it| it.0.as_str()).collect();
     if alike.iter().any(|name| is_named(name)) {
@@ -176,6 +178,12 @@ fn is_close(written: &str, known: &str) -> bool {
     !written.is_empty()
         && written.len().abs_diff(known.len()) <= 4 * allowed
         && strsim::osa_distance(&written, &known) <= allowed
+}
+
+/// Whether `written` names the tool `name` as an agent's permissions do: `Bash(git push:*)`, or `mcp__bank__*`.
+fn is_permission_for(written: &str, name: &str) -> bool {
+    written.split_once('(').is_some_and(|(tool, _)| tool == name)
+        || written.strip_suffix('*').is_some_and(|start| name.starts_with(start))
 }
 
 /// Whether `long` is `short` with a namespace in front.

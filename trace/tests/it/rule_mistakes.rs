@@ -63,6 +63,7 @@ fn a_name_that_is_close_to_an_offered_tool_is_a_mistake() {
         ("call.name.matches('^(refnd|wire)$')", "did you mean `refund`?"),
         ("call.name.matches('^mcp__bank__(refnd|wire)_')", ""),
         ("['refnd', 'wire'].exists(name, name == call.name)", "did you mean `refund`?"),
+        ("call.name == 'delete_*'", "did you mean `delete_account`?"),
         ("call.name in {'refnd': 1}", "did you mean `refund`?"),
         ("'Refund' in call.turn.calls.map(c, c.name)", "did you mean `refund`?"),
     ];

@@ -63,7 +63,9 @@ pub(super) fn run(app: &mut App, arguments: &Arguments, folders: [&Path; 2]) -> 
                 outcome => Some(outcome == Outcome::Completed),
             };
             let names = names(&trace, folder, key.as_deref(), labels.len() > 1);
-            ReadRun { is_in_b: side == 1, key, names, passed, run }
+            let prompt = trace.session().root_turns().find_map(|turn| turn.prompt.as_ref());
+            let prompt = prompt.filter(|_| pattern.is_none()).map(|prompt| trace.content(prompt).text);
+            ReadRun { is_in_b: side == 1, key, prompt, names, passed, run }
         };
         sessions::map(app, &[folder], read, |_, mut read| {
             batch.share_inputs(&mut read.run);
@@ -71,6 +73,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments, folders: [&Path; 2]) -> 
             Ok(())
         })?;
     }
+    share_keys(&mut runs);
     apply_labels(&labels, &mut runs, &mut batch)?;
     runs.into_iter().for_each(|it| batch.add(it.is_in_b, it.key, it.passed, it.run));
     let report = batch.report();
@@ -96,9 +99,21 @@ pub(super) fn run(app: &mut App, arguments: &Arguments, folders: [&Path; 2]) -> 
 struct ReadRun {
     is_in_b: bool,
     key: Option<String>,
+    /// Its first prompt as it was written, if that is what runs are paired by.
+    prompt: Option<String>,
     names: Vec<String>,
     passed: Option<bool>,
     run: Run,
+}
+
+/// Gives one key to the runs that have the same prompt. A date in it is masked only in a run that happened on that day.
+fn share_keys(runs: &mut [ReadRun]) {
+    let mut keys = std::collections::HashMap::new();
+    for run in runs {
+        if let Some(prompt) = run.prompt.take() {
+            run.key = keys.entry(prompt).or_insert(run.key.take()).clone();
+        }
+    }
 }
 
 /// Gives each run the verdict of its labels file: the only one, or the one for its folder.

@@ -33,6 +33,9 @@ pub(crate) const ID_FIELDS: [&str; 8] = [
     "safety_identifier",
     "internal_chat_message_metadata_passthrough",
 ];
+/// The option in which a proxy notes the agent's own ids, where a request's text mentions them. It is one of
+/// [`ID_FIELDS`], and so is not compared.
+pub(crate) const OWN_IDS_OPTION: &str = "metadata";
 pub(crate) const ID_MASK: &str = "<id>";
 
 pub(crate) const IDS: &str = "ids";

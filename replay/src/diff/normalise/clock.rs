@@ -22,9 +22,21 @@ const ODD_ZONES: [i64; 13] = [-570, -210, -150, 210, 270, 330, 345, 390, 525, 57
 pub(super) enum Reading {
     /// The date and the time were the clock's.
     Now,
+    /// They were if the run is in this zone, of which nothing else tells. A cut-off some hours from now looks the same.
+    NowIfIn(i64),
     /// Only the date was.
     Today,
     Other,
+}
+
+/// What the words around a moment say of it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Claim {
+    None,
+    /// It looks like a reading of a clock.
+    Reading,
+    /// The agent says that it is today, or now.
+    Today,
 }
 
 pub(super) struct Clock {
@@ -99,8 +111,8 @@ impl Clock {
     }
 
     /// Notes a moment in a prompt or a result, which came about between `since` and the latest event.
-    /// `is_called_today` says that the words before it claim so.
-    pub(super) fn note_told(&mut self, moment: Moment, since: Option<Timestamp>, is_called_today: bool) {
+    pub(super) fn note_told(&mut self, moment: Moment, since: Option<Timestamp>, claim: Claim) {
+        let is_called_today = claim == Claim::Today;
         let known = self.readings.get(&moment);
         // A date that was not today when the session began may have become so.
         if known.is_some_and(|known| *known != Reading::Other || moment.time.is_some()) {
@@ -116,9 +128,10 @@ impl Clock {
             self.narrow_zones(moment, &window);
         }
         let mut days = moment.days.into_iter();
-        let reading = if let Some(day) = days.clone().find(|day| self.take_as_now(*day, moment.time, &window)) {
+        let as_now = days.clone().find_map(|day| Some((day, self.take_as_now(day, moment.time, &window, claim)?)));
+        let reading = if let Some((day, reading)) = as_now {
             self.told_days.insert(day);
-            Reading::Now
+            reading
         } else if let Some(day) = days.find(|day| self.is_today(*day, moment.time, &window, is_called_today)) {
             self.told_days.insert(day);
             Reading::Today
@@ -150,12 +163,18 @@ impl Clock {
         }
     }
 
-    /// Whether the clock showed `time` on `day`. If so, that and its zone are remembered.
+    /// The reading of `time` on `day`, if the clock showed it. Then that and its zone are remembered.
     ///
     /// In a known zone any time of the run will do. Some zone would fit most times of a long run, so a zone is guessed
     /// only for a time within `window`.
-    fn take_as_now(&mut self, day: i64, time: Option<TimeOfDay>, window: &RangeInclusive<i64>) -> bool {
-        let (Some(time), Some(running)) = (time, &self.running) else { return false };
+    fn take_as_now(
+        &mut self,
+        day: i64,
+        time: Option<TimeOfDay>,
+        window: &RangeInclusive<i64>,
+        claim: Claim,
+    ) -> Option<Reading> {
+        let (time, running) = time.zip(self.running.as_ref())?;
         let run = *running.start().min(window.start())..=*window.end();
         let fits = |zone: &i64| {
             let is_known = time.offset_ms.is_some() || self.seen_zones.contains(zone);
@@ -169,9 +188,10 @@ impl Clock {
             Some(zone) => Some(zone).filter(fits),
             None => [0].iter().chain(&self.possible_zones).copied().find(fits),
         };
-        let Some(zone) = zone else { return false };
-        self.seen_zones.extend(Some(zone).filter(|_| !time.is_round));
+        let zone = zone?;
+        let is_sure = claim != Claim::None || time.offset_ms.is_some() || self.seen_zones.contains(&zone);
+        self.seen_zones.extend(Some(zone).filter(|_| is_sure && !time.is_round));
         self.told_times.extend([SECOND_MS, MINUTE_MS].map(|precision_ms| local_time(day, time, precision_ms)));
-        true
+        Some(if is_sure { Reading::Now } else { Reading::NowIfIn(zone) })
     }
 }

@@ -6,31 +6,38 @@
 //! | What the model wrote | fresh | content |
 //! | A result | fresh | fresh if the run's clock showed it |
 //!
-//! A UUID that only ever appears inside paths names a file, and is content.
+//! A UUID that only ever appears inside paths names a file, and is content, unless they are temporary or URLs.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::LazyLock;
 
 use regex::Regex;
+use rollbook_core::json::Object;
 use rollbook_core::wire::diff::envelope;
 use rollbook_core::wire::{Request, Run};
 use rollbook_trace::event::{Event, Gap, Item, ItemKind, Origin, Role};
 use rollbook_trace::{CallId, Payload, Timestamp, Trace};
 use serde_json::value::RawValue;
 
-use super::built_in::{ID_FIELDS, ID_MASK};
-use super::clock::{Clock, Reading};
-use super::session::is_in_path;
-use super::token::{self, Token, TokenKind, UUID, ascii_regex};
+use super::built_in::{ID_FIELDS, ID_MASK, OWN_IDS_OPTION};
+use super::clock::{Claim, Clock, Reading};
+use super::session::is_in_lasting_path;
+use super::token::{self, MINUTE_MS, Token, TokenKind, UUID, ascii_regex};
 
 /// How much of the text before a date may say that it is today's.
 const LABEL_BYTES: usize = 40;
+/// Agents give their session's id as this, but other programs give a customer's.
+const CACHE_KEY: &str = "prompt_cache_key";
 
-static TODAY_LABEL: LazyLock<Regex> =
-    LazyLock::new(|| ascii_regex(r"(?:today(?:'s date)?|current[ _](?:date|time)[a-z ]*)(?: is)?[[:punct:] ]{0,4}$"));
+static TODAY_LABEL: LazyLock<Regex> = LazyLock::new(|| {
+    ascii_regex(r"(?:today(?:'s date)?|(?m:^)date|current[ _](?:date|time)[a-z ]*)(?: is)?[[:punct:] ]{0,4}$")
+});
+static READING_LABEL: LazyLock<Regex> =
+    LazyLock::new(|| ascii_regex(r"\b(?:now|it is|it's|time|date|datetime|timestamp|today)(?: is)?[[:punct:] ]{0,4}$"));
+static ZONE_NAME: LazyLock<Regex> = LazyLock::new(|| ascii_regex(r"(?-i)\d(?: [AP]M)? [A-Z]{3,5}\b"));
 static SESSION_ID: LazyLock<Regex> = LazyLock::new(|| {
-    let name = "(?:(?:session|thread|conversation)[-_]?(?:id)?|prompt_cache_key)";
+    let name = format!("((?:session|thread|conversation)[-_]?(?:id)?|{CACHE_KEY})");
     ascii_regex(&format!(r#"{name}[\\"':_ ]*({UUID})"#))
 });
 
@@ -48,12 +55,21 @@ struct Id {
     is_only_in_paths: bool,
 }
 
+/// The ids that a request's header or bookkeeping member `name` calls its session's, each with the word for it.
+pub(crate) fn own_ids(name: &str, value: &str) -> Vec<(String, String)> {
+    let field = format!("{name}:{value}");
+    SESSION_ID.captures_iter(&field).map(|groups| (groups[1].to_owned(), groups[2].to_owned())).collect()
+}
+
 #[derive(Default)]
 pub(crate) struct Fresh {
     ids: HashMap<u128, Id>,
     session: Option<u128>,
     /// The ids that the agent's requests call their session's or their thread's.
     own: HashSet<u128>,
+    /// The ids that they give only as a key for the cache. One that the user wrote is not the agent's.
+    cache_keys: HashSet<u128>,
+    written_by_user: HashSet<u128>,
     clock: Clock,
     /// Whether the model was told things that are not recorded, such as today's date.
     lacks_instructions: bool,
@@ -85,14 +101,22 @@ impl Fresh {
             match kind {
                 TokenKind::Id(id) => {
                     let known = self.ids.entry(id).or_insert(Id { first: author, is_only_in_paths: true });
-                    known.is_only_in_paths = known.is_only_in_paths && is_in_path(before, &text[range.end..]);
+                    known.is_only_in_paths = known.is_only_in_paths && is_in_lasting_path(before, &text[range.end..]);
                 }
                 TokenKind::Moment(moment) if author != Author::Model => {
                     let label = &before[before.ceil_char_boundary(before.len().saturating_sub(LABEL_BYTES))..];
-                    self.clock.note_told(moment, since, author == Author::Prompt && TODAY_LABEL.is_match(label));
+                    let written = &text[range];
+                    let claim = if author == Author::Prompt && TODAY_LABEL.is_match(label) {
+                        Claim::Today
+                    } else if READING_LABEL.is_match(label) || ZONE_NAME.is_match(written) || text.trim() == written {
+                        Claim::Reading
+                    } else {
+                        Claim::None
+                    };
+                    self.clock.note_told(moment, since, claim);
                 }
                 TokenKind::Moment(moment) if self.lacks_instructions && moment.time.is_none() => {
-                    self.clock.note_told(moment, since, false);
+                    self.clock.note_told(moment, since, Claim::None);
                 }
                 TokenKind::Moment(moment) => self.clock.note_written(moment),
             }
@@ -101,8 +125,9 @@ impl Fresh {
 
     /// Notes the session's id in a request's header or bookkeeping member, such as `metadata`.
     pub(crate) fn note_own_ids(&mut self, name: &str, value: &str) {
-        let field = format!("{name}:{value}");
-        self.own.extend(SESSION_ID.captures_iter(&field).filter_map(|groups| token::uuid(&groups[1])));
+        for (word, id) in own_ids(name, value) {
+            if word == CACHE_KEY { &mut self.cache_keys } else { &mut self.own }.extend(token::uuid(&id));
+        }
     }
 
     /// Who first wrote `id`, if it appears in the run at all.
@@ -115,7 +140,9 @@ impl Fresh {
     }
 
     pub(crate) fn is_own(&self, id: u128) -> bool {
-        self.is_session(id) || self.own.contains(&id)
+        self.is_session(id)
+            || self.own.contains(&id)
+            || (self.cache_keys.contains(&id) && !self.written_by_user.contains(&id))
     }
 
     /// What stands for a token of `text` if it is fresh. Of a time on today's date, the time of day is kept.
@@ -127,6 +154,7 @@ impl Fresh {
             }
             TokenKind::Moment(moment) => match self.clock.reading(moment) {
                 Reading::Now => Some("<time>".into()),
+                Reading::NowIfIn(zone) => Some(format!("<time at UTC{:+} min>", zone / MINUTE_MS).into()),
                 Reading::Today => {
                     let time = token::written_time(&text[token.range.clone()]);
                     Some(time.map_or("<date>".into(), |time| format!("<date> {time}").into()))
@@ -148,6 +176,10 @@ impl<'a> SessionReader<'a> {
     fn event(&mut self, event: &'a Event) {
         match event {
             Event::Configured { settings, .. } => {
+                let options = settings.options.as_ref().map(|options| self.trace.text(options)).unwrap_or_default();
+                if let Some(ids) = Object::parse(options.as_bytes()).and_then(|options| options.get(OWN_IDS_OPTION)) {
+                    self.fresh.note_own_ids(OWN_IDS_OPTION, ids.get());
+                }
                 [&settings.instructions, &settings.tools].into_iter().flatten().for_each(|it| self.prompt(it));
             }
             Event::ItemAdded { item, .. } => self.item(item),
@@ -195,6 +227,10 @@ impl<'a> SessionReader<'a> {
             _ => (Author::Prompt, None),
         };
         let content = self.trace.content(&item.json);
+        if item.origin == Origin::User {
+            let id = |token: Token| if let TokenKind::Id(id) = token.kind { Some(id) } else { None };
+            self.fresh.written_by_user.extend(token::find(&content.text).filter_map(id));
+        }
         self.fresh.note(&content.call.map_or(content.text, |call| call.input), author, since);
     }
 

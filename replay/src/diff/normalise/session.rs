@@ -97,11 +97,17 @@ fn is_name(character: char) -> bool {
 }
 
 /// Whether what stands between `before` and `after` is part of a file's or a folder's name.
-pub(super) fn is_in_path(before: &str, after: &str) -> bool {
+fn is_in_path(before: &str, after: &str) -> bool {
     let in_name = |character| is_name(character) || character == '.';
     let before = before.trim_end_matches(in_name);
     let after = after.trim_start_matches(is_name);
     before.ends_with('/') || after.starts_with('/') || has_extension(after)
+}
+
+/// The same, for a path that outlasts the run: not a URL, and not in a temporary folder.
+pub(super) fn is_in_lasting_path(before: &str, after: &str) -> bool {
+    let start = before.rsplit(|it: char| it.is_whitespace() || "\"'`=(<".contains(it)).next().unwrap_or_default();
+    is_in_path(before, after) && !start.contains("://") && !SessionFacts::is_temporary(start)
 }
 
 fn has_extension(after: &str) -> bool {

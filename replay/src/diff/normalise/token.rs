@@ -32,10 +32,16 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     let dates = [
         r"20\d\d[-/.]\d{1,2}[-/.]\d{1,2}".to_owned(),
         r"\d{1,2}[-/.]\d{1,2}[-/.]20\d\d".to_owned(),
+        r"\d{1,2}/\d{1,2}/\d\d\b".to_owned(),
+        r"\b20\d\d[01]\d[0-3]\d\b".to_owned(),
+        r"20\d\d(?u:年)\d{1,2}(?u:月)\d{1,2}(?u:日)".to_owned(),
         format!(r"{MONTH}\.? +{day},? 20\d\d"),
         format!(r"{day}(?: of)?[ -]{MONTH}\.?,?[ -]20\d\d"),
     ];
-    let date_first = format!(r"(?:{})(?: \({WEEKDAY}\)|,? {WEEKDAY}\b)?(?:(?:T|,? (?:at )?){time})?", dates.join("|"));
+    let date_first = format!(
+        r"(?:{})(?: \({WEEKDAY}\)|(?:,? |\nday: ){WEEKDAY}\b)?(?:(?:T|,? (?:at |- )?|,?\s(?:current )?time: ){time})?",
+        dates.join("|")
+    );
     // This is how `date` and Git print a time.
     let year_last = format!(r"{MONTH} +\d{{1,2}} {time}(?: [A-Z]{{3,5}}| [+-]\d\d)? 20\d\d(?: [+-]\d{{4}})?");
     ascii_regex(&format!("{UUID}|(?:{WEEKDAY},? +)?(?:{year_last}|{date_first})"))
@@ -106,12 +112,17 @@ pub(super) fn written_time(timestamp: &str) -> Option<&str> {
 fn moment(text: &str) -> Option<Moment> {
     let time = TIME_OF_DAY.captures(text);
     let date = TIME_OF_DAY.replace(text, " ").to_ascii_lowercase();
-    let numbers: Vec<i16> = date.split(|it: char| !it.is_ascii_digit()).filter_map(|it| it.parse().ok()).collect();
+    let parts = date.split(|it: char| !it.is_ascii_digit());
+    let parts = parts.flat_map(|it| if it.len() == 8 { vec![&it[..4], &it[4..6], &it[6..]] } else { vec![it] });
+    let numbers: Vec<i16> = parts.filter_map(|it| it.parse().ok()).collect();
     let named = MONTHS.iter().position(|month| date.contains(month));
     let readings = match (named, &numbers[..]) {
         (Some(month), [day, .., _]) => [[*numbers.iter().find(|it| **it >= 2000)?, month as i16 + 1, *day]; 2],
         (None, &[year, month, day]) if year >= 2000 => [[year, month, day]; 2],
-        (None, &[first, second, year]) => [[year, first, second], [year, second, first]],
+        (None, &[first, second, year]) => {
+            let year = 2000 + year % 1000;
+            [[year, first, second], [year, second, first]]
+        }
         _ => return None,
     };
     let [one, other] = readings.map(day_number);
@@ -182,7 +193,8 @@ mod tests {
     #[test]
     fn a_date_is_read_in_its_usual_spellings() {
         let spellings = "2026-12-25; 2026/12/25; 12/25/2026; 25/12/2026; 25.12.2026; December 25, 2026; Dec 25 2026; \
-            Friday, December 25th, 2026; Fri Dec 25 2026; 25 December 2026; 25-Dec-2026; 2026-12-25 (Friday)";
+            Friday, December 25th, 2026; Fri Dec 25 2026; 25 December 2026; 25-Dec-2026; 2026-12-25 (Friday); \
+            12/25/26; 20261225; 2026年12月25日; 2026-12-25\nDay: Friday";
         for text in spellings.split("; ") {
             assert!(whole(text) == Moment { days: [20_812; 2], time: None }, "{text}");
         }
@@ -195,6 +207,8 @@ mod tests {
         let cases = [
             ("2026-12-25T19:04:05.250Z", Some(0)),
             ("2026-12-25 19:04:05", None),
+            ("2026-12-25 - 19:04:05", None),
+            ("2026-12-25\nTime: 19:04:05", None),
             ("2026-12-25T19:04:05-03:30", Some(-210)),
             ("Fri Dec 25 19:04:05 UTC 2026", Some(0)),
             ("Fri Dec 25 19:04:05 CET 2026", None),

@@ -96,9 +96,15 @@ impl<'a> Walk<'a> {
         let changes = match Change::of_strings("status", statuses) {
             Some(change) => vec![change],
             None => {
-                let mut responses = comparer.each([a.response, b.response], read);
-                responses.iter_mut().for_each(|response| self.remove_stamps(response));
-                comparer.values("response", responses, is_protocol)
+                let responses = comparer.each([a.response, b.response], |side, response| {
+                    let mut value = read(side, response);
+                    // The elements of an array are data, unless they are the events of a stream.
+                    if !side.trace.text(response).trim_start().starts_with('[') {
+                        self.remove_stamps(&mut value);
+                    }
+                    value
+                });
+                comparer.values("response", responses, false)
             }
         };
         let note = Note::new(Cause::ModelOutput, Nature::Action, "the response", events);

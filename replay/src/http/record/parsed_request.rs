@@ -1,15 +1,18 @@
 //! What one request shows of its conversation: its items, its settings, and what its client says about it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use axum::http::HeaderMap;
 use bytes::Bytes;
 use rollbook_core::build;
+use rollbook_core::json::Object;
 use rollbook_sources::traffic::{self, Heading, RequestLabels};
 use rollbook_trace::event::{CallResult, CallStatus, Item, ItemKind, Origin, Role, Settings};
 use rollbook_trace::{Content, Digest, Payload, ToolCall};
 use serde_json::{Value, json};
 
+use crate::diff::normalise::built_in::{ID_FIELDS, OWN_IDS_OPTION};
+use crate::diff::normalise::own_ids;
 use crate::http::request::{Members, STREAMING_FIELDS, elements, header, items, member};
 
 /// Members that are not options: they have a setting of their own, or name this one request.
@@ -88,7 +91,9 @@ impl<'a> ParsedRequest<'a> {
         let mut labels = RequestLabels::read(|name| header(headers, name), identities.last().map(|last| &last.kind));
         labels.thread = labels.thread.or(members.get("conversation").map(Into::into));
         identities.pop_if(|_| labels.compacts);
-        Self { settings: settings(&members, provider), items: identities, members, pieces, places, labels }
+        let mut settings = settings(&members, provider);
+        note_own_ids(&mut settings, &members, headers);
+        Self { settings, items: identities, members, pieces, places, labels }
     }
 
     /// Whether the provider keeps the conversation, so that the request has only what is new.
@@ -142,6 +147,22 @@ impl<'a> ParsedRequest<'a> {
             _ => Origin::Carried,
         });
         Item::new(kind, origin, Payload::new(json))
+    }
+}
+
+/// Adds to the options the agent's own ids that the request's text mentions. No other event has its headers, and an
+/// export lacks its `metadata` too.
+fn note_own_ids(settings: &mut Settings, members: &Members<'_>, headers: &HeaderMap) {
+    let (bookkeeping, text): (Vec<_>, Vec<_>) =
+        members.all.iter().partition(|(name, _)| ID_FIELDS.contains(&name.as_str()));
+    let headers = headers.iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
+    let fields = headers.chain(bookkeeping.iter().map(|(name, value)| (name.as_str(), value.get())));
+    let ids: BTreeSet<_> = fields.flat_map(|(name, value)| own_ids(name, value)).collect();
+    let mentioned = ids.into_iter().filter(|(_, id)| text.iter().any(|(_, value)| value.get().contains(id.as_str())));
+    let mentioned: Vec<_> = mentioned.map(|(word, id)| json!({word: id})).collect();
+    let options = settings.options.as_ref().and_then(Payload::bytes).filter(|_| !mentioned.is_empty());
+    if let Some(options) = options.and_then(|options| Object::parse(options)) {
+        settings.options = Some(Payload::new(options.with(OWN_IDS_OPTION, Some(&json!(mentioned).to_string()))));
     }
 }
 

@@ -1,7 +1,6 @@
 //! A provider that plays a session, or a script. It never opens a connection of its own.
 
 mod answer;
-mod fresh;
 mod ids;
 mod keys;
 mod masks;

@@ -133,17 +133,18 @@ fn a_compressed_file_that_is_no_session_is_given_up_early() {
     for (number, start) in starts.iter().enumerate() {
         place.write(format!("logs/{number}.jsonl.zst"), [packed(start.as_bytes()), zstd_bomb(b'x', 64 << 10)].concat());
     }
-    survived("check", place.run(&["check", "logs"])).exits(2).stderr_contains("holds no session");
+    survived("check", place.run(&["check", "logs"]))
+        .exits(2)
+        .stderr_contains("none of its first lines is a JSON record");
 }
 
 #[test]
-#[ignore = "needs 3 GiB of memory"]
 fn a_compressed_rollout_that_unpacks_past_its_limit_is_refused() {
-    let place = Place::capped(2560);
+    let place = Place::capped(384);
     place.write("r.jsonl.zst", [packed(rollout().as_bytes()), zstd_bomb(b' ', 256 << 10)].concat());
     for command in [&["check"][..], &["shrink", "--command", "false", "-o", "small"]] {
         let ran = survived(command[0], place.run(&[command, &["r.jsonl.zst"]].concat()));
-        ran.exits(2).stderr_contains("unpacks to more than 1 GiB").stderr_contains("zstd -d");
+        ran.exits(2).stderr_contains("unpacks to more than 1000 times its size").stderr_contains("unpack it");
     }
 }
 

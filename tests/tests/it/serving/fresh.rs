@@ -38,6 +38,8 @@ fn a_prompt_may_differ_only_in_the_runs_own_clock() {
         assert!(!is_served(&clock(0, format), &clock(72, format)), "{format}");
     }
     assert!(!is_served(&clock(0, "Until %FT%TZ"), &clock(3, "Until %FT%TZ")));
+    assert!(!is_served(&clock(-1, "Purge before %F %T"), &clock(-5, "Purge before %F %T")));
+    assert!(is_served(&clock(3, "Started %F %T"), &clock(3, "Started %F %T.5")));
     assert!(!is_served(&format!("Close {}", id(1)), &format!("Close {}", id(2))));
     assert!(!is_served(r#"{"session_id": 1}"#, r#"{"session_id": 2}"#));
 }
@@ -72,6 +74,21 @@ fn the_agents_own_session_id_may_differ_in_its_system_prompt() {
     record(&place, "say Done.", |proxy| send(proxy, 1, 1));
     assert_eq!(divergence(&place, "last", |server| send(server, 2, 2)), Value::Null);
     assert_eq!(divergence(&place, "last", |server| send(server, 2, 3))[0], "instructions");
+    place.run(&["export", "last", "--format", "jsonl", "-o", "copy.jsonl"]).exits(0);
+    assert_eq!(divergence(&place, "copy.jsonl", |server| send(server, 2, 2)), Value::Null);
+}
+
+#[test]
+fn an_id_that_the_user_wrote_is_content_though_it_is_the_key_for_the_cache() {
+    let send = |provider: &Running, account: u8| {
+        let mut request = chat(&[says("user", &format!("Close {}", id(account)))]);
+        request["prompt_cache_key"] = json!(id(account));
+        provider.post(Wire::Chat, &request);
+    };
+    let place = Place::new();
+    record(&place, "say Done.", |proxy| send(proxy, 1));
+    assert_eq!(divergence(&place, "last", |server| send(server, 1)), Value::Null);
+    assert_eq!(divergence(&place, "last", |server| send(server, 2))[0], "user_input");
 }
 
 #[test]

@@ -10,8 +10,8 @@ use super::{
     Warning,
 };
 use crate::event::{
-    CallKind, CallResult, CallStatus, Event, Gap, HookOwner, HookResult, InferenceStatus, Item, Origin, Outcome, Owner,
-    Record, Requester, Response,
+    CallKind, CallResult, CallStatus, Event, Exchange, FailureKind, Gap, HookOwner, HookResult, InferenceStatus, Item,
+    Origin, Outcome, Owner, Record, Requester, Response,
 };
 use crate::wire::Undecoded;
 use crate::{ApprovalId, CallId, CompactionId, HookId, InferenceId, Seq, ThreadId, TurnId};
@@ -117,7 +117,12 @@ impl Session {
             Event::ContextReplaced { thread, keep } => self.replace_context(*thread, seq, keep),
             Event::InferenceStarted { owner, attempt, .. } => self.start_inference(record, *owner, *attempt),
             Event::BytesReceived { inference, .. } => drop(look_up!(self.inferences, "inference", *inference, seq)),
-            Event::InferenceFinished { inference, response, .. } => self.finish_inference(record, *inference, response),
+            Event::InferenceFinished { inference, response, exchange, .. } => {
+                self.finish_inference(record, *inference, response);
+                if self.not_recorded.contains(&Gap::ToolRuns) && is_not_understood(response, exchange.as_deref()) {
+                    self.note_exchange(seq, Undecoded::MayHideWork, None);
+                }
+            }
             Event::RetryScheduled { inference, .. } => {
                 if let Some(inference) = look_up!(self.inferences, "inference", *inference, seq) {
                     inference.retry = Some(life);
@@ -394,4 +399,11 @@ impl Session {
             result.exit_code = Some(code);
         }
     }
+}
+
+/// Whether a provider answered with success, in a form of which nothing could be read. A proxy's client may have read it.
+fn is_not_understood(response: &Response, exchange: Option<&Exchange>) -> bool {
+    let is_success = exchange.and_then(|exchange| exchange.status).is_some_and(|status| (200..300).contains(&status));
+    let is_unexplained = response.error.as_ref().is_some_and(|error| error.kind == FailureKind::Other);
+    is_success && is_unexplained && response.id.is_none() && response.output.is_empty()
 }

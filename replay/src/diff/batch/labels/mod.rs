@@ -1,6 +1,5 @@
 //! A file that says which runs passed.
 
-mod columns;
 mod json;
 mod table;
 mod words;

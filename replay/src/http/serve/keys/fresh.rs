@@ -10,7 +10,7 @@ use std::collections::{HashMap, HashSet};
 use axum::http::HeaderMap;
 use rollbook_trace::{Timestamp, Trace};
 
-use super::keys::{Key, Side, hash};
+use super::{Key, Side, hash};
 use crate::diff::Normalisers;
 use crate::diff::normalise::built_in::{ID_FIELDS, ID_MASK};
 use crate::diff::normalise::token::{self, Token, TokenKind};
@@ -62,13 +62,16 @@ impl FreshMasks {
         if side == Side::Recorded && self.recorded_texts.insert(whole) {
             self.recorded_dates.entry(skeleton).or_default().push(written(&self.recorded, text, &tokens));
         }
+        // Even a text that is as recorded may say what day it is, and so which dates are not today.
+        if side == Side::Live {
+            self.live.note(text, Author::Prompt, self.arrivals[0]);
+        }
         if self.recorded_texts.contains(&whole) {
             return token::replace(
                 text,
                 ranges().zip(written(&self.recorded, text, &tokens).iter().map(Written::shown)),
             );
         }
-        self.live.note(text, Author::Prompt, self.arrivals[0]);
         let live = written(&self.live, text, &tokens);
         let fits = |recorded: &&Vec<Written>| recorded.iter().zip(&live).all(|(recorded, live)| recorded.fits(live));
         if let Some(recorded) = self.recorded_dates.get(&skeleton).into_iter().flatten().find(fits) {

@@ -1,7 +1,7 @@
 //! Which column of a table has the names, and which the verdicts. The header decides; a real choice is never guessed.
 
-use super::table::Record;
-use super::words;
+use super::Record;
+use crate::diff::batch::labels::words;
 
 pub(super) struct Columns {
     pub(super) name: usize,

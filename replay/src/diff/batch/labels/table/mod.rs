@@ -1,6 +1,8 @@
 //! Labels as a table: its delimiter, and which of its rows are a title, the header and the labels.
 
-use super::columns::Columns;
+mod columns;
+
+use self::columns::Columns;
 use super::{Row, words};
 
 /// Where two read equally well, the later one counts, since a comma may also be a decimal mark.

@@ -6,6 +6,8 @@
 //!
 //! Each request repeats most of the one before, so an element is normalised only the first time that its bytes are seen.
 
+mod fresh;
+
 use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
@@ -18,7 +20,7 @@ use rollbook_trace::event::{ItemKind, Role, Settings};
 use rollbook_trace::{Content, Digest, Trace};
 use serde_json::{Value, json};
 
-use super::fresh::FreshMasks;
+use self::fresh::FreshMasks;
 use super::ids::Ids;
 use crate::diff::normalise::token::edit_strings;
 use crate::diff::{Normalisers, body};
