@@ -35,6 +35,9 @@ static TODAY_LABEL: LazyLock<Regex> = LazyLock::new(|| {
 });
 static READING_LABEL: LazyLock<Regex> =
     LazyLock::new(|| ascii_regex(r"\b(?:now|it is|it's|time|date|datetime|timestamp|today)(?: is)?[[:punct:] ]{0,4}$"));
+static DEADLINE_LABEL: LazyLock<Regex> = LazyLock::new(|| {
+    ascii_regex(r"\b(?:expir[a-z]*|before|after|until|since|due|deadline|cut-?off)(?:[ _](?:at|on))?[[:punct:] ]{0,4}$")
+});
 static ZONE_NAME: LazyLock<Regex> = LazyLock::new(|| ascii_regex(r"(?-i)\d(?: [AP]M)? [A-Z]{3,5}\b"));
 static SESSION_ID: LazyLock<Regex> = LazyLock::new(|| {
     let name = format!("((?:session|thread|conversation)[-_]?(?:id)?|{CACHE_KEY})");
@@ -105,15 +108,7 @@ impl Fresh {
                 }
                 TokenKind::Moment(moment) if author != Author::Model => {
                     let label = &before[before.ceil_char_boundary(before.len().saturating_sub(LABEL_BYTES))..];
-                    let written = &text[range];
-                    let claim = if author == Author::Prompt && TODAY_LABEL.is_match(label) {
-                        Claim::Today
-                    } else if READING_LABEL.is_match(label) || ZONE_NAME.is_match(written) || text.trim() == written {
-                        Claim::Reading
-                    } else {
-                        Claim::None
-                    };
-                    self.clock.note_told(moment, since, claim);
+                    self.clock.note_told(moment, since, claim(author, label, &text[range]));
                 }
                 TokenKind::Moment(moment) if self.lacks_instructions && moment.time.is_none() => {
                     self.clock.note_told(moment, since, Claim::None);
@@ -163,6 +158,17 @@ impl Fresh {
             },
         }
     }
+}
+
+/// What the `label` before a moment, and the way that it is `written`, say of it.
+fn claim(author: Author, label: &str, written: &str) -> Claim {
+    let is_reading = match author {
+        Author::Prompt if TODAY_LABEL.is_match(label) => return Claim::Today,
+        Author::Prompt => READING_LABEL.is_match(label) || ZONE_NAME.is_match(written),
+        // Programs print the time in each line of a log, with no word for it.
+        Author::Tool | Author::Model => !DEADLINE_LABEL.is_match(label),
+    };
+    if is_reading { Claim::Reading } else { Claim::None }
 }
 
 struct SessionReader<'a> {

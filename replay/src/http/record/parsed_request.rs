@@ -5,7 +5,6 @@ use std::collections::{BTreeSet, HashMap};
 use axum::http::HeaderMap;
 use bytes::Bytes;
 use rollbook_core::build;
-use rollbook_core::json::Object;
 use rollbook_sources::traffic::{self, Heading, RequestLabels};
 use rollbook_trace::event::{CallResult, CallStatus, Item, ItemKind, Origin, Role, Settings};
 use rollbook_trace::{Content, Digest, Payload, ToolCall};
@@ -161,8 +160,9 @@ fn note_own_ids(settings: &mut Settings, members: &Members<'_>, headers: &Header
     let mentioned = ids.into_iter().filter(|(_, id)| text.iter().any(|(_, value)| value.get().contains(id.as_str())));
     let mentioned: Vec<_> = mentioned.map(|(word, id)| json!({word: id})).collect();
     let options = settings.options.as_ref().and_then(Payload::bytes).filter(|_| !mentioned.is_empty());
-    if let Some(options) = options.and_then(|options| Object::parse(options)) {
-        settings.options = Some(Payload::new(options.with(OWN_IDS_OPTION, Some(&json!(mentioned).to_string()))));
+    if let Some(mut options) = options.and_then(|options| serde_json::from_slice::<Value>(options).ok()) {
+        options[OWN_IDS_OPTION] = mentioned.into();
+        settings.options = Some(Payload::new(options.to_string()));
     }
 }
 

@@ -141,7 +141,7 @@ fn a_compressed_file_that_is_no_session_is_given_up_early() {
 #[test]
 fn a_compressed_rollout_that_unpacks_past_its_limit_is_refused() {
     let place = Place::capped(384);
-    place.write("r.jsonl.zst", [packed(rollout().as_bytes()), zstd_bomb(b' ', 256 << 10)].concat());
+    place.write("r.jsonl.zst", [packed(rollout().as_bytes()), zstd_bomb(b' ', 1 << 10)].concat());
     for command in [&["check"][..], &["shrink", "--command", "false", "-o", "small"]] {
         let ran = survived(command[0], place.run(&[command, &["r.jsonl.zst"]].concat()));
         ran.exits(2).stderr_contains("unpacks to more than 1000 times its size").stderr_contains("unpack it");

@@ -79,6 +79,19 @@ fn the_agents_own_session_id_may_differ_in_its_system_prompt() {
 }
 
 #[test]
+fn once_the_prompt_has_said_the_day_another_zones_day_is_another_date() {
+    // UTC's date is always taken for today, so the other is that of whichever far zone differs from it.
+    let today = clock(0, "%F");
+    let other = [14, -12].map(|hours| clock(hours, "%F")).into_iter().find(|date| *date != today).unwrap();
+    let send = |provider: &Running, date: &str| {
+        provider.chat(&[says("system", &format!("Today is {today}.")), says("user", &format!("Purge before {date}"))]);
+    };
+    let place = Place::new();
+    record(&place, "say Done.", |proxy| send(proxy, &today));
+    assert_eq!(divergence(&place, "last", |server| send(server, &other))[0], "user_input");
+}
+
+#[test]
 fn an_id_that_the_user_wrote_is_content_though_it_is_the_key_for_the_cache() {
     let send = |provider: &Running, account: u8| {
         let mut request = chat(&[says("user", &format!("Close {}", id(account)))]);

@@ -48,6 +48,16 @@ impl FreshMasks {
         let headers = headers.iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
         let members = ID_FIELDS.iter().filter_map(|name| Some((*name, request?.get(name)?)));
         headers.chain(members).for_each(|(name, value)| self.live.note_own_ids(name, value));
+        // A text that is as recorded is never masked again, yet it may say what day it is, and so which days it is not.
+        if let Some(request) = request.filter(|_| self.arrivals[0].is_none()) {
+            let opening = ["instructions", "system"].into_iter().filter_map(|name| request.get(name));
+            for mut value in opening.chain(request.pieces()).filter_map(|json| serde_json::from_str(json).ok()) {
+                token::edit_strings(&mut value, &mut |text| {
+                    self.live.note(text, Author::Prompt, None);
+                    text.into()
+                });
+            }
+        }
     }
 
     pub(super) fn mask<'t>(&mut self, normalisers: &Normalisers, text: &'t str, side: Side) -> Cow<'t, str> {
@@ -62,16 +72,13 @@ impl FreshMasks {
         if side == Side::Recorded && self.recorded_texts.insert(whole) {
             self.recorded_dates.entry(skeleton).or_default().push(written(&self.recorded, text, &tokens));
         }
-        // Even a text that is as recorded may say what day it is, and so which dates are not today.
-        if side == Side::Live {
-            self.live.note(text, Author::Prompt, self.arrivals[0]);
-        }
         if self.recorded_texts.contains(&whole) {
             return token::replace(
                 text,
                 ranges().zip(written(&self.recorded, text, &tokens).iter().map(Written::shown)),
             );
         }
+        self.live.note(text, Author::Prompt, self.arrivals[0]);
         let live = written(&self.live, text, &tokens);
         let fits = |recorded: &&Vec<Written>| recorded.iter().zip(&live).all(|(recorded, live)| recorded.fits(live));
         if let Some(recorded) = self.recorded_dates.get(&skeleton).into_iter().flatten().find(fits) {
