@@ -49,6 +49,8 @@ pub struct FileDiff {
     pub b: Option<event::Change>,
     /// Whether both left the same content or, where that is not recorded, made the same edits.
     pub same: bool,
+    /// Whether `same` is by their edits alone, because the content that they left is not recorded.
+    pub by_edits: bool,
 }
 
 impl Totals {
@@ -127,7 +129,9 @@ pub(super) fn files(comparer: &Comparer<'_>) -> Vec<FileDiff> {
         let a = a.get(path);
         let b = b.get(path);
         let same = a.zip(b).is_some_and(|(a, b)| same(a, b));
-        FileDiff { path: path.clone(), a: a.map(|edits| edits.last), b: b.map(|edits| edits.last), same }
+        let lacks_content = |edits: &Edits<'_>| edits.hash.is_none() && edits.last != event::Change::Delete;
+        let by_edits = a.zip(b).is_some_and(|(a, b)| lacks_content(a) || lacks_content(b));
+        FileDiff { path: path.clone(), a: a.map(|edits| edits.last), b: b.map(|edits| edits.last), same, by_edits }
     };
     BTreeSet::from_iter(a.keys().chain(b.keys())).into_iter().map(file).collect()
 }

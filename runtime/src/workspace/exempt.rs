@@ -14,7 +14,8 @@ const FOLDERS: &str = "node_modules bower_components __pycache__ __pypackages__ 
 const IGNORED_FOLDERS: &str = "target build _build .build .cache .output dist obj coverage htmlcov _site Pods";
 /// Files by which a tool marks a folder as its own.
 const MARKERS: &str = "CACHEDIR.TAG pyvenv.cfg conda-meta CMakeCache.txt build.ninja";
-const FILE_ENDINGS: &str = ".o .so .dylib .dll .rlib .rmeta .class .pyc .pyo .tsbuildinfo .eslintcache .DS_Store";
+const FILE_ENDINGS: &str = ".o .so .dylib .dll .rlib .rmeta .class .pyc .pyo .tsbuildinfo .eslintcache .coverage \
+    .DS_Store";
 /// The ending of a static library where an ignore rule names the file. Inside an ignored `data/` it may be a first part.
 const IGNORED_FILE_ENDING: &str = ".a";
 

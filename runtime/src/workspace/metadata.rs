@@ -267,6 +267,9 @@ fn is_folder(seen: &CachedStat) -> bool {
 
 /// Whether `path` is an entry of a `.git` that git rewrites in its ordinary work.
 fn is_git_bookkeeping(path: &Path) -> bool {
+    if path.ends_with(".git/info/refs") {
+        return true;
+    }
     let Some(git) = path.parent().filter(|parent| parent.file_name().is_some_and(is_git)) else { return false };
     let is_among = |names: &[&str]| names.iter().any(|name| path.file_name() == Some(OsStr::new(name)));
     if git.components().count() == 1 { !is_among(&WATCHED_IN_OWN_GIT) } else { is_among(&UNWATCHED_IN_NESTED_GIT) }

@@ -60,7 +60,7 @@ impl Tree<'_> {
                 }
             }
             for PrivateFile { entry, copy } in self.private.current.values().filter(|file| file.entry.kind == kind) {
-                create(folder, entry, File::open(copy).doing("read", copy)?, made)?;
+                create(folder, entry, File::open(copy).doing("read", copy)?.take(entry.size), made)?;
             }
         }
         // Modes are set last, and from the inside out, since a folder may be read-only.

@@ -24,7 +24,7 @@ pub(super) fn print(out: &mut Out, diff: &Diff, traces: [&Trace; 2], all: bool) 
         let requests = count(diff.a.requests, "request");
         let calls = count(diff.a.calls, "call");
         out.line(Line::styled(GOOD, diff.headline()).text(format!(" in {requests} and {calls}")));
-        files(out, diff, all);
+        files(out, diff, traces, all);
         return footer(out, diff);
     };
     out.line(Line::styled(BOLD, diff.headline()));
@@ -36,7 +36,7 @@ pub(super) fn print(out: &mut Out, diff: &Diff, traces: [&Trace; 2], all: bool) 
     page.others(diff);
     out.blank();
     steps::print(out, diff, traces, all);
-    files(out, diff, all);
+    files(out, diff, traces, all);
     totals(out, &diff.a, &diff.b);
     footer(out, diff);
 }
@@ -173,11 +173,21 @@ fn call_at(trace: &Trace, location: Location) -> Option<&Call> {
     trace.session().calls.get(&id)
 }
 
-fn files(out: &mut Out, diff: &Diff, all: bool) {
+fn files(out: &mut Out, diff: &Diff, traces: [&Trace; 2], all: bool) {
     for (name, totals) in [("A", &diff.a), ("B", &diff.b)] {
         for gap in &totals.snapshot_gaps {
             out.line(Line::styled(WARN, format!("In {name}, {}", partial_snapshots(*gap))));
         }
+    }
+    // Without snapshots no file's content is recorded, which needs no saying.
+    let has_snapshots = traces.iter().all(|trace| trace.snapshots().next().is_some());
+    let unseen: Vec<_> = diff.files.iter().filter(|file| has_snapshots && file.same && file.by_edits).collect();
+    if let Some(first) = unseen.first() {
+        let files = count(unseen.len(), "file");
+        out.line(Line::styled(
+            WARN,
+            format!("Not compared: the content of {files} that snapshots leave out, such as {}", first.path),
+        ));
     }
     let differing: Vec<_> = diff.files.iter().filter(|file| !file.same).collect();
     if differing.is_empty() {

@@ -32,6 +32,8 @@ use crate::files::is_present;
 
 /// The earlier versions that one process keeps may take this many times the room of the current copies.
 const KEPT_FACTOR: u64 = 4;
+/// A smaller file is copied again when it is appended to.
+const MIN_EXTENDED_BYTES: u64 = 16 << 10;
 
 pub(super) struct Backups {
     root: PathBuf,
@@ -210,7 +212,9 @@ impl Backups {
             }
             !is_same
         };
-        let changed: Vec<_> = self.files.extract_if(.., has_changed).collect();
+        let mut changed: Vec<_> = self.files.extract_if(.., has_changed).collect();
+        changed.retain(|(path, old)| !self.extend(path, old, now));
+        let Some(copies) = &self.copies else { return Ok(Vec::new()) };
         for (_, Copied { copy, seen }) in &changed {
             copies.keep(*copy, now)?;
             self.copied_bytes -= seen.stamp.size;
@@ -220,6 +224,22 @@ impl Backups {
             copies.sync()?;
         }
         Ok(changed.into_iter().map(|(path, _)| path).collect())
+    }
+
+    /// Gives the file at `path` a copy that shares the `old` one's content, if it has only been appended to.
+    fn extend(&mut self, path: &Path, old: &Copied, now: Seq) -> bool {
+        let room = self.room().bytes;
+        let (Some(copies), Ok((source, seen))) = (&mut self.copies, open(&self.root, path)) else { return false };
+        let growth = seen.stamp.size.saturating_sub(old.seen.stamp.size);
+        let are_files = [&old.seen, &seen].iter().all(|it| it.stamp.entry_kind() == Kind::File);
+        if !are_files || old.seen.stamp.size < MIN_EXTENDED_BYTES || !(1..=room).contains(&growth) {
+            return false;
+        }
+        let entry = Entry::bare(path.to_owned(), Kind::File, seen.stamp.mode);
+        let Ok(Some(copy)) = copies.extend(old.copy, &entry, source.take(seen.stamp.size), now) else { return false };
+        self.files.insert(path.to_owned(), Copied { copy, seen });
+        self.copied_bytes += growth;
+        true
     }
 
     /// The entries of each watched folder that has changed, or the folder itself if it can no longer be listed.

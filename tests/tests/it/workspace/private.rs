@@ -37,6 +37,26 @@ fn exported_with_files(place: &Place) -> String {
 }
 
 #[test]
+fn appending_to_an_ignored_file_costs_only_what_is_appended() {
+    let place = Place::new();
+    place.write(".gitignore", "app.log\n");
+    let start = "early\n".repeat(50_000);
+    place.write("app.log", &start);
+    let mut calls = vec!["run echo late >> app.log"; 20];
+    calls.push("run echo gone > app.log");
+    // Twenty whole copies would not fit, and the file would become read-only.
+    place.play(&steps(&calls), &["-c", "snapshots.max_private_bytes=400000", "Go."]).exits(0);
+    assert_eq!(std::fs::read_to_string(place.project().join("app.log")).unwrap(), "gone\n");
+    for appends in [0, 1, 7, 20] {
+        let then = checked_out(&place, &["last", "--at", &format!("request:{}", appends + 1)]);
+        assert!(
+            then[&PathBuf::from("app.log")].1 == (start.clone() + &"late\n".repeat(appends)).as_bytes(),
+            "{appends}"
+        );
+    }
+}
+
+#[test]
 fn however_an_ignored_file_is_lost_a_checkout_has_it() {
     let place = Place::new();
     place.write(".gitignore", "data/\n*.db\nlatest\n");

@@ -47,7 +47,8 @@ impl Detect for Head {
         let given = candidates.len();
         let mut links = Vec::<Vec<usize>>::new();
         while let Some(Candidate { file, head, .. }) = candidates.get(links.len()) {
-            let (file, named) = (file.clone(), head.named.clone());
+            let file = file.clone();
+            let named = head.named.clone();
             let place = |relative: &String| {
                 let path = file.path_beside(relative)?;
                 if !index_of.contains_key(&path) {

@@ -15,7 +15,7 @@ use crate::{Seq, Trace};
 /// The private copy of one file.
 pub(in crate::workspace) struct PrivateFile {
     pub(in crate::workspace) entry: Entry,
-    /// Where its content is.
+    /// The file that starts with its content.
     pub(in crate::workspace) copy: PathBuf,
 }
 
@@ -34,6 +34,8 @@ struct Kept {
     root: PathBuf,
     /// The first event at which the copy is no longer valid.
     until: Option<Seq>,
+    /// Its length, if later versions were appended to its file on disk.
+    len: Option<u64>,
 }
 
 impl Copies {
@@ -63,14 +65,14 @@ impl Copies {
         let cwd = folders.last();
         let takeovers = so_far().filter(|it| matches!(it.event, Event::SessionResumed { .. } | Event::Forked { .. }));
         let takeovers: Vec<_> = takeovers.map(|record| record.seq).collect();
-        for Kept { row, copy, root, until } in all {
+        for Kept { row, copy, root, until, len } in all {
             // A copy with no recorded end is valid until another process resumed or forked the session.
             let until = until.or_else(|| takeovers.iter().copied().find(|takeover| *takeover > row.from));
             let was_there = row.since.zip(time).is_some_and(|(since, time)| since <= time) && Some(&*root) == cwd;
             if let Some(until) = until.filter(|until| *until <= at) {
                 copies.earlier.entry(row.path).or_insert(Seq(until.0.saturating_sub(1)));
             } else if row.from <= at || was_there {
-                let size = copy.metadata().map_or(0, |copy| copy.len());
+                let size = len.unwrap_or_else(|| copy.metadata().map_or(0, |copy| copy.len()));
                 let entry = build!(Entry { size, ..Entry::bare(row.path.clone(), row.kind, row.mode) });
                 copies.current.entry(row.path).or_insert(PrivateFile { entry, copy });
             }
@@ -88,8 +90,9 @@ fn kept_in(folder: &Path) -> Vec<Kept> {
         let mut name = copy.file_name()?.to_str()?.split('-');
         let row = rows.remove(name.next()?)?;
         let until = name.next().and_then(|until| until.parse().ok()).map(Seq);
+        let len = name.next().and_then(|len| len.parse().ok());
         let is_waiting = is_open && until.is_none() && is_unchanged(&copy, &root, &row);
-        (!is_waiting).then(|| Kept { row, copy, root: root.clone(), until })
+        (!is_waiting).then(|| Kept { row, copy, root: root.clone(), until, len })
     };
     entries_or_none(folder).into_iter().filter_map(kept).collect()
 }

@@ -14,6 +14,7 @@ mod index;
 mod janitor;
 mod lookup;
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
@@ -43,6 +44,8 @@ pub struct PrivateCopies {
     /// Locked for as long as the copies are in use.
     index: File,
     added: u64,
+    /// The copies that [`PrivateCopies::extend`] has kept, even if it failed after that.
+    extended: HashSet<u64>,
     _janitor: Option<Janitor>,
 }
 
@@ -64,7 +67,7 @@ impl PrivateCopies {
         index.lock()?;
         index.write_all(&index::heading(root))?;
         let janitor = Janitor::start(&folder, root).inspect_err(|error| tracing::debug!(%error, "no janitor")).ok();
-        Ok(Self { home, folder, index, added: 0, _janitor: janitor })
+        Ok(Self { home, folder, index, added: 0, extended: HashSet::new(), _janitor: janitor })
     }
 
     /// Copies the `content` of a file or link. The copy is valid from the event `from` on. If the file is known to have
@@ -75,6 +78,19 @@ impl PrivateCopies {
     pub fn add(
         &mut self,
         entry: &Entry,
+        content: impl Read,
+        from: Seq,
+        since: Option<Timestamp>,
+    ) -> io::Result<CopyId> {
+        // A draft that could not be removed may be a link to a kept copy.
+        os::private_file().write(true).create_new(true).open(self.folder.join(DRAFT))?;
+        self.finish_draft(entry, content, from, since)
+    }
+
+    /// Appends `content` to the draft, which becomes a copy.
+    fn finish_draft(
+        &mut self,
+        entry: &Entry,
         mut content: impl Read,
         from: Seq,
         since: Option<Timestamp>,
@@ -83,7 +99,7 @@ impl PrivateCopies {
         let row = Row { number: self.added, from, since, mode: entry.mode, kind: entry.kind, path: entry.path.clone() };
         let draft = self.folder.join(DRAFT);
         let mut write = || {
-            io::copy(&mut content, &mut os::private_file().write(true).create(true).truncate(true).open(&draft)?)?;
+            io::copy(&mut content, &mut File::options().append(true).open(&draft)?)?;
             self.index.write_all(&row.line())?;
             fs::rename(&draft, self.path(CopyId(row.number)))
         };
@@ -101,8 +117,40 @@ impl PrivateCopies {
     /// # Errors
     /// If the store cannot be written.
     pub fn keep(&self, copy: CopyId, until: Seq) -> io::Result<()> {
+        if self.extended.contains(&copy.0) {
+            return Ok(());
+        }
         File::open(self.path(copy))?.sync_data()?;
         fs::rename(self.path(copy), self.folder.join(format!("{}-{until}", copy.0)))
+    }
+
+    /// Like [`keep`](Self::keep) and then [`add`](Self::add), for a file that has only been appended to. The two copies
+    /// are one file on disk, so the new one costs only what was appended.
+    ///
+    /// `None`, with nothing changed, unless `content` starts with all that `copy` has.
+    ///
+    /// # Errors
+    /// If reading or writing fails. `copy` may have been kept by then.
+    pub fn extend(
+        &mut self,
+        copy: CopyId,
+        entry: &Entry,
+        mut content: impl Read,
+        now: Seq,
+    ) -> io::Result<Option<CopyId>> {
+        let len = self.path(copy).metadata()?.len();
+        if !has_content(&self.path(copy), content.by_ref().take(len))? {
+            return Ok(None);
+        }
+        let kept = self.folder.join(format!("{}-{now}-{len}", copy.0));
+        File::open(self.path(copy))?.sync_data()?;
+        fs::rename(self.path(copy), &kept)?;
+        self.extended.insert(copy.0);
+        // The name that has the old length must be safe before the file grows.
+        self.sync()?;
+        let draft = self.folder.join(DRAFT);
+        fs::hard_link(&kept, &draft)?;
+        self.finish_draft(entry, content, now, None).map(Some)
     }
 
     /// Makes what has been kept so far survive a power cut.
@@ -150,9 +198,10 @@ impl Store {
     pub fn remove_private_copies(&self, id: &str) -> crate::Result<Freed> {
         let mut freed = Freed::default();
         for folder in folders_of(self.home(), id) {
+            let mut counted = HashSet::new();
             for file in entries_or_none(&folder).iter().filter_map(|file| file.metadata().ok()) {
                 freed.files += 1;
-                freed.bytes += file.len();
+                freed.bytes += if counted.insert(os::identity(&file)) { file.len() } else { 0 };
             }
             fs::remove_dir_all(&folder).doing("delete", &folder)?;
         }

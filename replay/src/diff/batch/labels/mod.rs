@@ -92,6 +92,16 @@ impl Labels {
         if let Some(row) = self.passed_over.iter().find(|row| loose.contains(&folded(&row.name))) {
             return Err(failed(row.no_verdict()));
         }
+        let names_a_run = |row: &&Row| {
+            let label =
+                row.name.rsplit_once([',', ';', '|', '\t', ' ']).filter(|(_, word)| words::verdict(word).is_some());
+            label.is_some_and(|(name, _)| loose.contains(&folded(name.trim())))
+        };
+        if let Some(Row { line, .. }) = self.passed_over.iter().find(names_a_run) {
+            return Err(failed(format!(
+                "line {line}: it has another delimiter than the rows below it; use one for all"
+            )));
+        }
         let mut respelt = HashMap::new();
         let mut unmatched = Vec::new();
         for (name, label) in self.by_name.iter().filter(|(name, _)| !exact.contains(name.as_str())) {

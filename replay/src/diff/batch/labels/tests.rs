@@ -55,6 +55,9 @@ fn what_cannot_be_read_or_could_be_read_two_ways_is_refused_with_its_cause() {
         ("{\"task\": \"a\", \"pass\": true, \"reward\": 0}", "`pass` and `reward` could each"),
         ("{\"task\": \"a\", \"pass\": true}\n{\"task\": \"b\"}", "line 2: write a name and a verdict"),
         ("{\"task\": \"a\", \"pass\": true}\n{\"task\": b}", "line 2: it is not valid JSON"),
+        ("a;fail\nb,pass\nc,pass", "line 1: it has another delimiter"),
+        ("task,accuracy,finished\na,0.2,true\nb,0.9,true", "nothing says that `finished`"),
+        ("task,timed_out\na,true\nb,true", "under `timed_out`, true would mean"),
         ("task,ok\n", "it has no labels"),
         ("a pass", "line 1: write `NAME,pass`"),
     ];

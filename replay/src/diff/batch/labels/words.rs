@@ -10,7 +10,8 @@ const VERDICT_HEADINGS: [&str; 16] = [
     "result", "outcome", "grade", "score", "status",
 ];
 /// Headings under which `true` means that a run failed.
-const FAILURE_HEADINGS: [&str; 7] = ["failed", "failure", "failures", "error", "errors", "broken", "unresolved"];
+const FAILURE_HEADINGS: [&str; 10] =
+    ["failed", "failure", "failures", "error", "errors", "broken", "unresolved", "timeout", "timedout", "crashed"];
 
 /// A spreadsheet saves true and false in the language of its user.
 const PASSES: [&str; 9] = ["pass", "passed", "true", "yes", "wahr", "vrai", "verdadero", "verdadeiro", "vero"];

@@ -89,6 +89,16 @@ impl Table<'_> {
         if self.is_numeric(column) && others().count() > 1 && !stands_as_usual {
             return Err(format!("nothing says that the numbers in {} are verdicts; {fix}", self.describe(column)));
         }
+        // So may yes and no say whether a run was reviewed.
+        let says_pass_or_fail =
+            |it: &&Record| ["pass", "fail"].iter().any(|word| it.cell(column).to_lowercase().starts_with(word));
+        if self.header.is_some()
+            && column != name + 1
+            && others().count() > 1
+            && !self.body.iter().any(says_pass_or_fail)
+        {
+            return Err(format!("nothing says that {} has the verdicts; {fix}", self.describe(column)));
+        }
         self.unless_contradicted(column, &candidates)
     }
 
