@@ -61,7 +61,8 @@ pub(super) enum Waiting {
 }
 
 impl Waiting {
-    pub(super) fn of(trace: &Trace, call: &Call) -> Self {
+    /// `asked` is the command of `call`, or else its arguments.
+    pub(super) fn of(trace: &Trace, call: &Call, asked: &str) -> Self {
         if matches!(call.status, CallStatus::Invalid | CallStatus::Denied) {
             return Self::No;
         }
@@ -75,12 +76,12 @@ impl Waiting {
         if has_failed && says(&STILL_UNDER_WAY) {
             return Self::Poll;
         }
-        let Some(command) = &call.command else {
+        if call.command.is_none() {
             let has_exited = call.result.as_ref().is_some_and(|result| result.exit_code.is_some());
             let is_over = || has_failed && (has_exited || says(&GONE));
-            return if is_polling_tool(trace, call) && !is_over() { Self::Poll } else { Self::No };
-        };
-        match Self::of_command(&trace.text(command)) {
+            return if is_polling_tool(&call.name, asked) && !is_over() { Self::Poll } else { Self::No };
+        }
+        match Self::of_command(asked) {
             Self::Probe if has_failed && says(&UNDER_WAY) => Self::Poll,
             waiting => waiting,
         }
@@ -113,24 +114,24 @@ fn program(step: &str) -> Option<&str> {
     words.next().and_then(|first| if first == "timeout" { words.nth(1) } else { Some(first) })
 }
 
-fn is_polling_tool(trace: &Trace, call: &Call) -> bool {
-    match ToolKind::of(&call.name) {
+fn is_polling_tool(name: &str, input: &str) -> bool {
+    match ToolKind::of(name) {
         ToolKind::Poller => true,
-        ToolKind::ShellInput => {
-            let input = trace.read(&call.input).unwrap_or_default();
-            Object::parse(&input).is_some_and(|arguments| arguments.str("chars").is_none_or(|chars| chars.is_empty()))
-        }
+        ToolKind::ShellInput => Object::parse(input.as_bytes())
+            .is_some_and(|arguments| arguments.str("chars").is_none_or(|chars| chars.is_empty())),
         _ => false,
     }
 }
 
-/// Whether `call` left a command running when it returned.
-pub(super) fn starts_job(trace: &Trace, call: &Call) -> bool {
+/// Whether `call` left its command, which is `asked`, running when it returned.
+pub(super) fn starts_job(trace: &Trace, call: &Call, asked: &str) -> bool {
+    /// Arguments that are no longer than this beside their command have no room for a flag, and are not read.
+    const BARE_ARGUMENT_BYTES: u64 = 24;
     let Some(command) = &call.command else { return false };
     let ends_in_ampersand = |line: &str| line.trim_end().ends_with('&') && !line.trim_end().ends_with("&&");
     call.result.as_ref().is_some_and(|result| result.process.is_some())
-        || trace.text(command).lines().any(|line| ends_in_ampersand(line) || line.contains(" & "))
-        || runs_in_background(&trace.text(&call.input))
+        || asked.lines().any(|line| ends_in_ampersand(line) || line.contains(" & "))
+        || (call.input.len() > command.len() + BARE_ARGUMENT_BYTES && runs_in_background(&trace.text(&call.input)))
 }
 
 #[cfg(test)]

@@ -70,24 +70,34 @@ impl ProgressRules {
             // Telling calls apart means reading their arguments, so that is skipped where no finding can result.
             let may_matter = self.failed_tools.number(&call.name).is_some() || Some(call.id.0) < last_compaction;
             if may_matter || !sweep.is_last() {
-                self.note_call(trace, call, has_failed);
+                let asked = asked_by(trace, call);
+                self.note_call(trace, call, &asked, has_failed);
+                if !sweep.is_last() {
+                    self.note_job(trace, call, &asked);
+                }
             }
         }
-        if !self.failed_probes.is_empty() || !sweep.is_last() {
-            for call in session.calls.values().filter(|call| sweep.evicts(call.id.0) && starts_job(trace, call)) {
-                self.jobs.entry(call.turn).or_default().push((call.id, call.exit_seen_by));
+        if sweep.is_last() && !self.failed_probes.is_empty() {
+            for call in session.calls.values().filter(|call| sweep.evicts(call.id.0)) {
+                self.note_job(trace, call, &asked_by(trace, call));
             }
         }
         self.measure(session, sweep);
     }
 
-    fn note_call(&mut self, trace: &Trace, call: &Call, has_failed: bool) {
-        match Waiting::of(trace, call) {
+    fn note_job(&mut self, trace: &Trace, call: &Call, asked: &str) {
+        if starts_job(trace, call, asked) {
+            self.jobs.entry(call.turn).or_default().push((call.id, call.exit_seen_by));
+        }
+    }
+
+    fn note_call(&mut self, trace: &Trace, call: &Call, asked: &str, has_failed: bool) {
+        match Waiting::of(trace, call, asked) {
             Waiting::Poll => {}
             Waiting::Pause => self.pauses.extend([(call.thread, call.id)]),
             waiting @ (Waiting::Probe | Waiting::No) => {
                 self.failed_probes.extend((waiting == Waiting::Probe && has_failed).then_some((call.id, call.turn)));
-                self.made.entry(call.thread).or_default().push((call.id, identity(trace, call)));
+                self.made.entry(call.thread).or_default().push((call.id, key(&call.name, asked.as_bytes())));
             }
         }
     }
@@ -188,9 +198,9 @@ impl ProgressRules {
     }
 }
 
-/// What makes two calls the same: the tool, and the command or else the arguments.
-fn identity(trace: &Trace, call: &Call) -> Key {
-    key(&call.name, &trace.read(call.command.as_ref().unwrap_or(&call.input)).unwrap_or_default())
+/// The command of `call`, or else its arguments. With the tool, that is what makes two calls the same.
+fn asked_by(trace: &Trace, call: &Call) -> String {
+    trace.text(call.command.as_ref().unwrap_or(&call.input))
 }
 
 /// What makes two failures the same: the exit code and the output.
