@@ -72,6 +72,19 @@ pub(crate) fn is_repository(folder: &Path) -> bool {
     folder.join(".git").is_file() || folder.join(".git/HEAD").exists()
 }
 
+/// Where a worktree or a submodule keeps its repository, and the main repository, which has the hooks.
+pub(crate) fn git_folders(root: &Path) -> Vec<PathBuf> {
+    let named = first_line(&root.join(".git")).and_then(|line| Some(root.join(line.strip_prefix("gitdir:")?.trim())));
+    let Some(own) = named else { return Vec::new() };
+    let common = first_line(&own.join("commondir")).map(|line| own.join(line));
+    [own].into_iter().chain(common).collect()
+}
+
+fn first_line(path: &Path) -> Option<String> {
+    let text = String::from_utf8(read_start(path, 8192).ok()?).ok()?;
+    text.lines().next().map(str::to_owned)
+}
+
 /// Creates `folder` and its missing parents, so that only their owner can enter them.
 pub(crate) fn create_private_folder(folder: &Path) -> io::Result<()> {
     os::private_folder().recursive(true).create(folder)

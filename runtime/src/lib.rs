@@ -32,6 +32,7 @@ pub mod driver;
 mod embed;
 mod error;
 mod files;
+mod git_index;
 mod gitignore;
 mod hook;
 pub mod http;

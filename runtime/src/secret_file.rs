@@ -2,6 +2,7 @@
 //!
 //! Source code that merely mentions a token is not among them: a fork could not be built without it.
 
+use std::ffi::OsStr;
 use std::path::Path;
 
 use memchr::memmem;
@@ -47,18 +48,32 @@ const DATA_EXTENSIONS: [&str; 13] =
 
 /// Whether the file at `path`, which has this content, is a secret.
 pub(crate) fn is_secret_file(path: &Path, content: &[u8]) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    let extension = Path::new(&name).extension().and_then(|extension| extension.to_str()).unwrap_or_default();
-    let is_template = name.split(['.', '-', '_']).any(|part| TEMPLATES.contains(&part));
-    let is_environment = name.starts_with(".env.") || name.starts_with(".env-") || name.starts_with(".env_");
-    let is_named = NAMES.contains(&name.as_str()) || EXTENSIONS.contains(&extension) || is_environment;
+    let (name, extension) = name_and_extension(path);
     // A `.key` file may also be a presentation, which is never as small as a key.
-    let is_bare_key = matches!(extension, "key" | "secret" | "token") && content.len() < 16 << 10;
-    let is_hinted = DATA_EXTENSIONS.contains(&extension) && HINTS.iter().any(|hint| name.contains(hint));
+    let is_bare_key = matches!(&*extension, "key" | "secret" | "token") && content.len() < 16 << 10;
+    let is_hinted = DATA_EXTENSIONS.contains(&&*extension) && HINTS.iter().any(|hint| name.contains(hint));
     !content.is_empty()
-        && (((is_named || is_bare_key) && !is_template)
+        && (has_secret_name(path)
+            || (is_bare_key && !is_template(&name))
             || has_private_key(content)
             || (is_hinted && !Finder::default().find(content).is_empty()))
+}
+
+/// Whether the name of the file at `path` is enough to say that it is a secret.
+pub(crate) fn has_secret_name(path: &Path) -> bool {
+    let (name, extension) = name_and_extension(path);
+    let is_environment = name.starts_with(".env.") || name.starts_with(".env-") || name.starts_with(".env_");
+    (NAMES.contains(&&*name) || EXTENSIONS.contains(&&*extension) || is_environment) && !is_template(&name)
+}
+
+/// Both in lower case.
+fn name_and_extension(path: &Path) -> (String, String) {
+    let lower = |part: Option<&OsStr>| part.unwrap_or_default().to_string_lossy().to_lowercase();
+    (lower(path.file_name()), lower(path.extension()))
+}
+
+fn is_template(name: &str) -> bool {
+    name.split(['.', '-', '_']).any(|part| TEMPLATES.contains(&part))
 }
 
 /// Whether `content` has the PEM header of a private key and a body. Code that parses keys has only the header.

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use rollbook_machine::PROTECTED_NAMES;
 
-use super::rules::git_folders;
 use crate::files;
+use crate::files::git_folders;
 use crate::sync::Cache;
 
 /// Each repository takes two mounts or more, and bubblewrap has room for about 3,000.

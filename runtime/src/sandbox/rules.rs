@@ -8,6 +8,8 @@ use std::{fs, io};
 
 use rollbook_machine::{Confinement, PROTECTED_NAMES};
 
+use crate::files::git_folders;
+
 /// The most links that one path may lead through, as on Linux.
 const MAX_LINKS: usize = 40;
 
@@ -117,19 +119,6 @@ fn roots(named: &[PathBuf]) -> Vec<PathBuf> {
     roots.sort();
     roots.dedup();
     roots
-}
-
-/// Where a worktree or a submodule keeps its repository, and the main repository, which has the hooks.
-pub(super) fn git_folders(root: &Path) -> Vec<PathBuf> {
-    let named = first_line(&root.join(".git")).and_then(|line| Some(root.join(line.strip_prefix("gitdir:")?.trim())));
-    let Some(own) = named else { return Vec::new() };
-    let common = first_line(&own.join("commondir")).map(|line| own.join(line));
-    [own].into_iter().chain(common).collect()
-}
-
-fn first_line(path: &Path) -> Option<String> {
-    let text = String::from_utf8(crate::files::read_start(path, 8192).ok()?).ok()?;
-    text.lines().next().map(str::to_owned)
 }
 
 /// The absolute path, free of links and `..`, that `path` leads to. It need not exist.

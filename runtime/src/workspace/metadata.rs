@@ -12,6 +12,7 @@ use rollbook_trace::event::Change;
 use rustix::fs::{self, FileType};
 use rustix::io::Errno;
 
+use super::not_output::NotOutput;
 use super::notifier::{MIN_FILES_TO_WATCH, Notifier};
 use super::reading::{Scan, read};
 use super::scan::{is_draft, is_git};
@@ -37,6 +38,7 @@ struct Watched {
 pub(super) struct MetadataWatcher {
     root: PathBuf,
     excluded: Vec<PathBuf>,
+    not_output: NotOutput,
     max_count: usize,
     /// The files and folders, by their paths from the root.
     watched: BTreeMap<PathBuf, Watched>,
@@ -55,6 +57,7 @@ impl MetadataWatcher {
         Self {
             root: root.to_owned(),
             excluded,
+            not_output: NotOutput::new(root),
             max_count: usize::try_from(max_files).unwrap_or(usize::MAX),
             watched: BTreeMap::new(),
             cut: BTreeSet::new(),
@@ -176,6 +179,7 @@ impl MetadataWatcher {
         }
         let Ok(seen) = fs::lstat(&whole).map(|stat| CachedStat::new(&stat)) else { return false };
         if exempt::by_name(path, is_folder(&seen), is_ignored) || (is_folder(&seen) && exempt::by_marker(&whole)) {
+            self.add_not_output(path, quiet, pass);
             return false;
         }
         if is_folder(&seen) {
@@ -185,6 +189,22 @@ impl MetadataWatcher {
         }
         self.insert(path, seen);
         true
+    }
+
+    /// Starts to watch the files at or below the exempt `path` that no build makes.
+    fn add_not_output(&mut self, path: &Path, quiet: bool, pass: &mut Pass<'_>) {
+        for file in self.not_output.within(path) {
+            let seen = fs::lstat(self.root.join(&file)).ok().as_ref().map(CachedStat::new);
+            let Some(seen) = seen.filter(|seen| !is_folder(seen) && !self.watched.contains_key(&file)) else {
+                continue;
+            };
+            if !quiet && !pass.were_listed.contains_key(&file) {
+                pass.scan.record_unlisted_change(&file, Change::Add);
+            }
+            file.ancestors().skip(1).for_each(|folder| self.notify_of(folder));
+            self.insert(&file, seen);
+            self.unconfirmed.insert(file);
+        }
     }
 
     /// Finds the new names in the waiting folders, from the top down, so that the limit cuts off what is deepest.

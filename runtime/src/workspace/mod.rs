@@ -10,6 +10,7 @@ mod exempt;
 mod guard;
 mod ignored;
 mod metadata;
+mod not_output;
 #[cfg_attr(not(target_os = "linux"), path = "no_notifier.rs")]
 mod notifier;
 mod reading;

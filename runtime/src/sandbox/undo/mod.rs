@@ -8,7 +8,6 @@
 //! it, and the last to let go puts back what is still changed and removes the folder. So a killed Rollbook leaves no
 //! change behind.
 
-mod git_index;
 mod saved;
 
 use std::fs::{self, File};

@@ -122,3 +122,28 @@ fn a_session_from_before_ignored_files_were_watched_checks_out_and_proves_nothin
     assert_eq!(report["snapshot_gaps"], json!(["ignored_files_not_watched"]));
     assert_ne!(report["files"], 0);
 }
+
+#[test]
+#[ignore = "needs git"]
+fn a_tracked_or_secret_file_among_build_output_is_watched() {
+    for version in ["2", "4"] {
+        let place = Place::new();
+        place.write("../rules.toml", RULE);
+        place.write(".gitignore", "build/\ndist/\n");
+        for name in ["build/deep/a.sh", "build/deep/b.sh", "build/app", "dist/prod.env", "dist/app.js"] {
+            place.write(name, "A=1\n");
+        }
+        let git = |words: &[&str]| {
+            let mut git = std::process::Command::new("git");
+            git.args(words).current_dir(place.project()).env("HOME", place.root()).env("GIT_INDEX_VERSION", version);
+            assert!(git.output().unwrap().status.success());
+        };
+        git(&["init"]);
+        git(&["add", "--force", "build/deep"]);
+        let calls =
+            ["run echo x | tee build/app dist/app.js build/new", "run echo x | tee build/deep/b.sh dist/prod.env"];
+        place.play(&steps(&calls), &UNCONFINED).exits(0);
+        assert_eq!(changes(&place), ["update build/deep/b.sh call_2", "update dist/prod.env call_2"]);
+        assert_eq!(standing(&place, "last"), "violated");
+    }
+}
