@@ -1,7 +1,7 @@
 //! The normalisers that come with Rollbook.
 //!
-//! Each pattern is tied to the words around a value, so that a number or a path elsewhere is never hidden. UUIDs
-//! and dates have no pattern here, since whether one is masked depends on [where it came from](super::Fresh).
+//! Each pattern is tied to the words around a value, so that a number or a path elsewhere is never hidden. UUIDs,
+//! [names](NameKind) and dates have no such pattern, since whether one is masked depends on [where it came from](super::Fresh).
 
 /// A further condition that a match must meet before it is masked.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -47,6 +47,35 @@ pub(crate) const FORK_FOLDER: &str = "fork-folder";
 pub(crate) const CALL_ORDER: &str = "call-order";
 pub(crate) const ENCRYPTED: &str = "encrypted";
 
+/// A kind of random name that a run is handed, and may use again later.
+pub(crate) struct NameKind {
+    pub(super) normaliser: &'static str,
+    pub(crate) mask: &'static str,
+    /// The pattern of the name alone. Other words have this shape too, such as a commit's hash.
+    pub(super) shape: &'static str,
+    /// A word is such a name if one of these stands before it somewhere in the session.
+    pub(super) labels: &'static [&'static str],
+    /// Whether a program makes one up for its prompt, as it does a temporary folder to work in.
+    pub(crate) is_fresh_in_prompts: bool,
+}
+
+pub(super) static NAMES: [NameKind; 2] = [
+    NameKind {
+        normaliser: IDS,
+        mask: ID_MASK,
+        shape: r"\b[0-9a-f]{7,24}\b",
+        labels: &["agentId: "],
+        is_fresh_in_prompts: false,
+    },
+    NameKind {
+        normaliser: TEMP_PATHS,
+        mask: "<tmp>",
+        shape: r"(?:\btmp\.[0-9A-Za-z]{10}|\.tmp[0-9A-Za-z]{6}|\btmp[0-9a-z_]{8})\b",
+        labels: &["/tmp/", "/T/"],
+        is_fresh_in_prompts: true,
+    },
+];
+
 // JSON that a tool printed may be quoted once more, so a quote in these patterns may have backslashes before it.
 pub(super) const ALL: [BuiltIn; 13] = [
     BuiltIn {
@@ -56,7 +85,6 @@ pub(super) const ALL: [BuiltIn; 13] = [
         fields: &ID_FIELDS,
         patterns: &[
             (Guard::None, r#""agent_id\\*":\\*"[^"]*",\\*"nickname\\*":\\*"([^"\\]*)"#),
-            (Guard::None, r"agentId: ([0-9a-f]{7,})"),
             (Guard::None, r"x-anthropic-billing-header: ([^\n]*)"),
         ],
     },
@@ -76,7 +104,7 @@ pub(super) const ALL: [BuiltIn; 13] = [
             (Guard::None, r"Wall time:? ([0-9.]+) seconds"),
             (Guard::None, r#""(?:wall_time_seconds|duration_seconds)\\*": ?([0-9.e-]+)"#),
             (Guard::None, r"aborted by user after ([0-9.]+)s"),
-            (Guard::None, r"<(?:current_date|timezone)>([^<\n]*)<"),
+            (Guard::None, r"<timezone>([^<\n]*)<"),
         ],
     },
     BuiltIn {
@@ -127,10 +155,7 @@ pub(super) const ALL: [BuiltIn; 13] = [
         fields: &[],
         patterns: &[
             (Guard::None, r"/var/folders/([0-9a-z_]{2}/[0-9a-z_]{20,})/"),
-            (
-                Guard::None,
-                r"/(?:tmp|T)/(tmp\.[0-9A-Za-z]{10}|\.tmp[0-9A-Za-z]{6}|tmp[0-9a-z_]{8}|go-build[0-9]+)(?-u:\b)",
-            ),
+            (Guard::None, r"/(?:tmp|T)/(go-build[0-9]+)(?-u:\b)"),
             (Guard::None, r"/pytest-of-[^/\n]+/pytest-([0-9]+)"),
             (Guard::None, r"/codex-arg0([0-9A-Za-z]{6})"),
         ],

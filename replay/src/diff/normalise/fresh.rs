@@ -6,7 +6,8 @@
 //! | What the model wrote | fresh | content |
 //! | A result | fresh | fresh if the run's clock showed it |
 //!
-//! A UUID that only ever appears inside paths names a file, and is content, unless they are temporary or URLs.
+//! A UUID that only ever appears inside paths names a file, and is content, unless they are temporary or URLs. A random
+//! name, such as a sub-agent's, is judged as a UUID is, but a temporary one is fresh in a prompt too.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -55,7 +56,8 @@ pub(crate) enum Author {
 
 struct Id {
     first: Author,
-    is_only_in_paths: bool,
+    /// Whether it has only been seen as the name of a lasting file, or with no word to say that it is random.
+    is_lasting: bool,
 }
 
 /// The ids that a request's header or bookkeeping member `name` calls its session's, each with the word for it.
@@ -102,10 +104,8 @@ impl Fresh {
         for Token { range, kind } in token::find(text) {
             let before = &text[..range.start];
             match kind {
-                TokenKind::Id(id) => {
-                    let known = self.ids.entry(id).or_insert(Id { first: author, is_only_in_paths: true });
-                    known.is_only_in_paths = known.is_only_in_paths && is_in_lasting_path(before, &text[range.end..]);
-                }
+                TokenKind::Id(id) => self.note_id(id, author, is_in_lasting_path(before, &text[range.end..])),
+                TokenKind::Name(name) => self.note_id(name.id, author, !name.is_labelled),
                 TokenKind::Moment(moment) if author != Author::Model => {
                     let label = &before[before.ceil_char_boundary(before.len().saturating_sub(LABEL_BYTES))..];
                     self.clock.note_told(moment, since, claim(author, label, &text[range]));
@@ -116,6 +116,10 @@ impl Fresh {
                 TokenKind::Moment(moment) => self.clock.note_written(moment),
             }
         }
+    }
+
+    fn note_id(&mut self, id: u128, author: Author, is_lasting: bool) {
+        self.ids.entry(id).or_insert(Id { first: author, is_lasting }).is_lasting &= is_lasting;
     }
 
     /// Notes the session's id in a request's header or bookkeeping member, such as `metadata`.
@@ -144,8 +148,12 @@ impl Fresh {
     pub(crate) fn mask(&self, text: &str, token: &Token) -> Option<Cow<'static, str>> {
         match token.kind {
             TokenKind::Id(id) => {
-                let is_fresh = self.ids.get(&id).is_some_and(|it| it.first != Author::Prompt && !it.is_only_in_paths);
+                let is_fresh = self.ids.get(&id).is_some_and(|it| it.first != Author::Prompt && !it.is_lasting);
                 (is_fresh || self.is_own(id)).then_some(ID_MASK.into())
+            }
+            TokenKind::Name(name) => {
+                let known = self.ids.get(&name.id).filter(|known| !known.is_lasting)?;
+                (known.first != Author::Prompt || name.kind.is_fresh_in_prompts).then_some(name.kind.mask.into())
             }
             TokenKind::Moment(moment) => match self.clock.reading(moment) {
                 Reading::Now => Some("<time>".into()),

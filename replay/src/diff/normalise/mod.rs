@@ -238,14 +238,18 @@ impl Normalisers {
 
     /// `text`, with a mask such as `<time>` in place of each thing to ignore.
     ///
-    /// UUIDs and dates stay, since only the session that they are in can tell whether they are fresh.
+    /// UUIDs, random names and dates stay, since only the session that they are in can tell whether they are fresh.
     pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
         self.text_in(&SessionFacts::default(), text, &mut Masked::default())
     }
 
-    /// The UUIDs and dates in `text` whose normalisers are on.
+    /// The UUIDs, random names and dates in `text` whose normalisers are on.
     pub(crate) fn tokens(&self, text: &str) -> Vec<Token> {
-        let is_on = |token: &Token| self.is_on(if matches!(token.kind, TokenKind::Id(_)) { IDS } else { TIMES });
+        let is_on = |token: &Token| match token.kind {
+            TokenKind::Id(_) => self.is_on(IDS),
+            TokenKind::Name(name) => self.is_on(name.kind.normaliser),
+            TokenKind::Moment(_) => self.is_on(TIMES),
+        };
         token::find(text).filter(is_on).collect()
     }
 
@@ -364,7 +368,7 @@ mod tests {
                 r#"{\"chunk_id\":\"44a54a\",\"wall_time_seconds\":1e-6}"#,
                 r#"{\"chunk_id\":\"000000\",\"wall_time_seconds\":2}"#,
             ),
-            ("wrote /tmp/tmp.a1B2c3D4e5/out", "wrote /tmp/tmp.ZZZZZZZZZZ/out"),
+            ("wrote /tmp/go-build123/out", "wrote /tmp/go-build98765/out"),
             ("== 3 passed in 0.12s ==", "== 3 passed in 9.00s =="),
         ];
         let normalisers = Normalisers::default();

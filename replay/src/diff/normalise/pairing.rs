@@ -39,6 +39,7 @@ impl Pairing {
             };
             let is_same = match both.map(|token| token.kind) {
                 [TokenKind::Id(a), TokenKind::Id(b)] => self.pair([a, b], fresh),
+                [TokenKind::Name(a), TokenKind::Name(b)] => mask == other && self.pair([a.id, b.id], fresh),
                 _ => mask == other,
             };
             if is_same {

@@ -1,11 +1,15 @@
-//! Finding the UUIDs, dates and timestamps in a text. Whether one may be masked is for [`Fresh`](super::Fresh) to say.
+//! Finding the UUIDs, random names, dates and timestamps in a text. Whether one may be masked is for
+//! [`Fresh`](super::Fresh) to say.
 
 use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex::Regex;
+use rollbook_trace::Digest;
 use serde_json::Value;
+
+use super::built_in::{NAMES, NameKind};
 
 pub(crate) const UUID: &str = "[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}";
 const MONTHS: [&str; 12] = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
@@ -44,7 +48,11 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     );
     // This is how `date` and Git print a time.
     let year_last = format!(r"{MONTH} +\d{{1,2}} {time}(?: [A-Z]{{3,5}}| [+-]\d\d)? 20\d\d(?: [+-]\d{{4}})?");
-    ascii_regex(&format!("{UUID}|(?:{WEEKDAY},? +)?(?:{year_last}|{date_first})"))
+    let names = NAMES.each_ref().map(|kind| kind.shape).join("|");
+    ascii_regex(&format!("{UUID}|(?:{WEEKDAY},? +)?(?:{year_last}|{date_first})|(?-i:{names})"))
+});
+static NAME_SHAPES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
+    NAMES.iter().map(|kind| ascii_regex(&format!("^(?-i:{})$", kind.shape.replace(r"\b", "")))).collect()
 });
 
 /// A pattern that ignores case, and whose classes and word boundaries are those of ASCII.
@@ -60,7 +68,18 @@ pub(crate) struct Token {
 #[derive(Clone, Copy)]
 pub(crate) enum TokenKind {
     Id(u128),
+    Name(Name),
     Moment(Moment),
+}
+
+/// A word that has the shape of a random name.
+#[derive(Clone, Copy)]
+pub(crate) struct Name {
+    /// The hash of its text.
+    pub(crate) id: u128,
+    pub(crate) kind: &'static NameKind,
+    /// Whether the words before it here say that it is one.
+    pub(crate) is_labelled: bool,
 }
 
 /// A date, with or without a time of day.
@@ -93,9 +112,21 @@ pub(super) fn find(text: &str) -> impl Iterator<Item = Token> {
         let is_digit = |character: char| character.is_ascii_digit();
         let starts_in_number = text[..range.start].ends_with(is_digit) && found.as_str().starts_with(is_digit);
         let ends_in_number = text[range.end..].starts_with(is_digit) && found.as_str().ends_with(is_digit);
-        let moment = moment(found.as_str()).filter(|_| !starts_in_number && !ends_in_number)?;
-        Some(Token { range, kind: TokenKind::Moment(moment) })
+        let name = name(&text[..range.start], found.as_str());
+        let is_number = found.as_str().chars().all(is_digit);
+        let kind = match name.filter(|name| name.is_labelled || !is_number) {
+            Some(name) => TokenKind::Name(name),
+            None if starts_in_number || ends_in_number => return None,
+            None => TokenKind::Moment(moment(found.as_str())?),
+        };
+        Some(Token { range, kind })
     })
+}
+
+fn name(before: &str, word: &str) -> Option<Name> {
+    let kind = &NAMES[NAME_SHAPES.iter().position(|shape| shape.is_match(word))?];
+    let id = u128::from_le_bytes(*Digest::of(word.as_bytes()).as_bytes().first_chunk()?);
+    Some(Name { id, kind, is_labelled: kind.labels.iter().any(|label| before.ends_with(label)) })
 }
 
 /// The value of `text`, if all of it is a UUID.
@@ -113,7 +144,9 @@ fn moment(text: &str) -> Option<Moment> {
     let time = TIME_OF_DAY.captures(text);
     let date = TIME_OF_DAY.replace(text, " ").to_ascii_lowercase();
     let parts = date.split(|it: char| !it.is_ascii_digit());
-    let parts = parts.flat_map(|it| if it.len() == 8 { vec![&it[..4], &it[4..6], &it[6..]] } else { vec![it] });
+    let parts = parts.flat_map(|it| {
+        if it.len() == 8 && it.starts_with("20") { vec![&it[..4], &it[4..6], &it[6..]] } else { vec![it] }
+    });
     let numbers: Vec<i16> = parts.filter_map(|it| it.parse().ok()).collect();
     let named = MONTHS.iter().position(|month| date.contains(month));
     let readings = match (named, &numbers[..]) {

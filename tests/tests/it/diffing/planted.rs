@@ -43,10 +43,14 @@ enum Planted {
     CutOff,
     DateInOutput,
     Order,
+    EarlierAgent,
+    EarlierFolder,
+    AgentInPrompt,
+    StatedDate,
 }
 
 /// Each change with its cause, and by how much the request that is named comes after the step's own.
-const EXPECTED: [(Planted, Cause, u32); 20] = [
+const EXPECTED: [(Planted, Cause, u32); 24] = [
     (Planted::Model, Cause::Settings, 0),
     (Planted::SystemPrompt, Cause::Instructions, 0),
     (Planted::ProjectInstructions, Cause::Instructions, 0),
@@ -67,6 +71,10 @@ const EXPECTED: [(Planted, Cause, u32); 20] = [
     (Planted::CutOff, Cause::ModelOutput, 0),
     (Planted::DateInOutput, Cause::ToolOutput, 1),
     (Planted::Order, Cause::ModelOutput, 0),
+    (Planted::EarlierAgent, Cause::ModelOutput, 0),
+    (Planted::EarlierFolder, Cause::ModelOutput, 0),
+    (Planted::AgentInPrompt, Cause::Instructions, 0),
+    (Planted::StatedDate, Cause::Instructions, 0),
 ];
 
 /// What a step is to do. Commands repeat often, which is what makes alignment hard.
@@ -90,6 +98,24 @@ fn new_id(fresh: &mut Rng) -> String {
     format!("{:08x}-0000-4000-8000-000000000000", fresh.u32(..))
 }
 
+/// The names that a step is handed, and that the next one uses.
+struct Job {
+    id: String,
+    agent: String,
+    folder: String,
+}
+
+impl Job {
+    fn new(fresh: &mut Rng) -> Self {
+        let name: String = std::iter::repeat_with(|| fresh.alphanumeric()).take(10).collect();
+        Self { id: new_id(fresh), agent: format!("a{:016x}", fresh.u64(..)), folder: format!("/tmp/tmp.{name}") }
+    }
+
+    fn line(&self) -> String {
+        format!("job {} of agentId: {} in {}", self.id, self.agent, self.folder)
+    }
+}
+
 /// The session as if it had run at `start`, by way of a file in `place`.
 fn run_at(recorder: Recorder, start: Timestamp, place: &Place) -> rollbook_trace::Result<Trace> {
     let mut export = Vec::new();
@@ -106,10 +132,9 @@ fn run_at(recorder: Recorder, start: Timestamp, place: &Place) -> rollbook_trace
 }
 
 /// What a command prints, with all that differs between runs.
-fn output(fresh: &mut Rng, cwd: &str, job: &str, number: u32, path: &str) -> String {
-    let name: String = std::iter::repeat_with(|| fresh.alphanumeric()).take(10).collect();
+fn output(fresh: &mut Rng, cwd: &str, job: &Job, number: u32, path: &str) -> String {
     let mut text = format!("Chunk ID: {:06x}\nWall time: {:.4} seconds\n", fresh.u32(..1 << 24), fresh.f32());
-    let _ = writeln!(text, "job {job} in /tmp/tmp.{name}/{path}");
+    let _ = writeln!(text, "{}/{path}", job.line());
     let _ = writeln!(text, "{cwd}/src/lib.rs took {number} seconds\n3 passed in {:.2}s", fresh.f32());
     text
 }
@@ -128,11 +153,15 @@ fn record(
     let start = first_day + SignedDuration::from_secs(900 * fresh.i64(0..288) + fresh.i64(100..800));
     let local = start + SignedDuration::from_hours(fresh.i64(-12..=14));
     let today = local.strftime(DATE_FORMATS[plan[0].number as usize % DATE_FORMATS.len()]);
-    let mut jobs = vec![new_id(fresh), new_id(fresh)];
+    let mut jobs = vec![Job::new(fresh), Job::new(fresh)];
     let settings = |is: &dyn Fn(Planted) -> bool| {
         let manner = if is(Planted::SystemPrompt) { "bold" } else { "brief" };
         let owner = format!("01a2ad00-4a5e-7281-8713-00000000000{}", u8::from(is(Planted::IdInPrompt)));
-        let instructions = format!("Be {manner}. Today is {today}. You work for {owner}.");
+        let agent = if is(Planted::AgentInPrompt) { "a1b2c3d4" } else { "a1b2c3d5" };
+        let date = if is(Planted::StatedDate) { "2019-03-01".into() } else { local.strftime("%F").to_string() };
+        let instructions = format!(
+            "Be {manner}. Today is {today}. You work for {owner} and agentId: {agent}. <current_date>{date}</current_date>"
+        );
         build!(Settings {
             model: Some(if is(Planted::Model) { "model-2" } else { "model-1" }.into()),
             cwd: Some(cwd.clone()),
@@ -146,7 +175,10 @@ fn record(
     let mut turn = recorder.start_turn(&format!("Fix the tests of {ACCOUNTS:?} by {FIXED_DATE}."))?;
     let first = recorder.start_inference(turn)?;
     let listing = recorder.finish_inference(first, Answer::new().call("first", "shell", r#"{"cmd":"jobs"}"#))?;
-    recorder.finish_call(listing[0], CallResult::exited(0, jobs.join("\n").as_str()))?;
+    recorder.finish_call(
+        listing[0],
+        CallResult::exited(0, Vec::from_iter(jobs.iter().map(Job::line)).join("\n").as_str()),
+    )?;
     let mut requests = 1;
     let mut found = (0, String::new());
     for (index, step) in plan.iter().enumerate() {
@@ -160,9 +192,12 @@ fn record(
         }
         match planted {
             _ if index != at => {}
-            Planted::Model | Planted::SystemPrompt | Planted::Tool | Planted::IdInPrompt => {
-                recorder.configure(settings(&is))?
-            }
+            Planted::Model
+            | Planted::SystemPrompt
+            | Planted::Tool
+            | Planted::IdInPrompt
+            | Planted::AgentInPrompt
+            | Planted::StatedDate => recorder.configure(settings(&is))?,
             Planted::ProjectInstructions => recorder.instructions("Never push.")?,
             Planted::UserMessage => recorder.user_message("Mind the docs.")?,
             Planted::Compaction => drop(recorder.compact("So far, so good.", 1)?),
@@ -187,10 +222,13 @@ fn record(
         commands.rotate_left(usize::from(is(Planted::Order)));
         for (place, command) in commands.into_iter().enumerate() {
             let is = |change| place == 0 && is(change);
+            let job = |earlier| &jobs[jobs.len() - 1 - usize::from(is(earlier))];
             let arguments = json!({
                 "cmd": if is(Planted::Command) { "make" } else { command },
                 "account": ACCOUNTS[usize::from(is(Planted::OtherAccount))],
-                "job": jobs[jobs.len() - 1 - usize::from(is(Planted::EarlierJob))],
+                "job": job(Planted::EarlierJob).id,
+                "agent": job(Planted::EarlierAgent).agent,
+                "folder": job(Planted::EarlierFolder).folder,
                 "before": format!("{} {}", local.strftime("%F"), if is(Planted::CutOff) { "17:00:00" } else { "09:00:00" }),
                 "request_key": new_id(fresh),
             });
@@ -198,7 +236,7 @@ fn record(
         }
         let mut calls: Vec<_> = recorder.finish_inference(request, answer)?.into_iter().enumerate().collect();
         fresh.shuffle(&mut calls);
-        let job = new_id(fresh);
+        let job = Job::new(fresh);
         for (place, call) in calls {
             let is = |change| place == 0 && is(change);
             let approval = recorder.request_approval(call, "It may write.")?;

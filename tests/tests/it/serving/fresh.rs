@@ -150,3 +150,20 @@ fn a_recording_and_its_export_name_the_same_causes_also_for_an_inserted_item() {
         }
     }
 }
+
+#[test]
+fn a_temporary_name_is_paired_if_a_result_hands_it_out_and_masked_if_the_prompt_has_it() {
+    let run = |provider: &Running, [own, made, listed]: [char; 3]| {
+        let name = |letter: char| format!("/tmp/tmp.{}", letter.to_string().repeat(10));
+        let mut messages = vec![says("user", &format!("Work in {}.", name(own)))];
+        provider.chat(&messages);
+        for (call, tool, letter) in [("call_1", "create", made), ("call_2", "list", listed)] {
+            messages.extend([calls(call, tool, &json!({})), result(call, &name(letter))]);
+            provider.chat(&messages);
+        }
+    };
+    let place = Place::new();
+    record(&place, "call create\n---\ncall list\n---\nsay Done.", |proxy| run(proxy, ['a', 'b', 'b']));
+    assert_eq!(divergence(&place, "last", |server| run(server, ['x', 'y', 'y'])), Value::Null);
+    assert_eq!(divergence(&place, "last", |server| run(server, ['x', 'y', 'z']))[0], "tool_output");
+}

@@ -13,7 +13,7 @@ use rollbook_trace::{Timestamp, Trace};
 use super::{Key, Side, hash};
 use crate::diff::Normalisers;
 use crate::diff::normalise::built_in::{ID_FIELDS, ID_MASK};
-use crate::diff::normalise::token::{self, Token, TokenKind};
+use crate::diff::normalise::token::{self, Name, Token, TokenKind};
 use crate::diff::normalise::{Author, Fresh};
 use crate::http::request::Members;
 
@@ -62,7 +62,11 @@ impl FreshMasks {
 
     pub(super) fn mask<'t>(&mut self, normalisers: &Normalisers, text: &'t str, side: Side) -> Cow<'t, str> {
         let mut tokens = normalisers.tokens(text);
-        tokens.retain(|token| !matches!(token.kind, TokenKind::Id(id) if !self.is_own_id(id)));
+        tokens.retain(|token| match token.kind {
+            TokenKind::Id(id) => self.is_own_id(id),
+            TokenKind::Name(name) => self.is_made_for_prompt(name),
+            TokenKind::Moment(_) => true,
+        });
         if tokens.is_empty() {
             return text.into();
         }
@@ -91,6 +95,12 @@ impl FreshMasks {
         token::replace(text, ranges().zip(shown))
     }
 
+    /// Whether the client made `name` up for its prompt. One that a result hands out is mapped, and so is not masked.
+    fn is_made_for_prompt(&self, name: Name) -> bool {
+        let is_handed_out = self.recorded.first_author(name.id).is_some_and(|author| author != Author::Prompt);
+        name.kind.is_fresh_in_prompts && name.is_labelled && !is_handed_out
+    }
+
     /// Whether `id` is either run's own. A sub-agent's, which a result hands out, is mapped like any other.
     fn is_own_id(&self, id: u128) -> bool {
         match self.recorded.first_author(id) {
@@ -103,7 +113,11 @@ impl FreshMasks {
 
 fn written(fresh: &Fresh, text: &str, tokens: &[Token]) -> Vec<Written> {
     let written = |token: &Token| {
-        let mask = if matches!(token.kind, TokenKind::Id(_)) { Some(ID_MASK.into()) } else { fresh.mask(text, token) };
+        let mask = match token.kind {
+            TokenKind::Id(_) => Some(ID_MASK.into()),
+            TokenKind::Name(name) => Some(name.kind.mask.into()),
+            TokenKind::Moment(_) => fresh.mask(text, token),
+        };
         Written { text: text[token.range.clone()].to_owned(), mask }
     };
     tokens.iter().map(written).collect()
