@@ -4,7 +4,7 @@ use rollbook_machine::instructions::{Candidate, CandidateKind, Inclusion};
 use rollbook_report::text::objects::{permissions, place, request_ending, setup, title};
 use rollbook_report::text::{BOLD, DIM, Depth, GOOD, Line, WARN, count, fold, number, one_line, summary};
 use rollbook_sources::call_subject;
-use rollbook_trace::event::{Item, ItemKind, Origin, Owner, Role};
+use rollbook_trace::event::{Gap, Item, ItemKind, Origin, Owner, Role};
 use rollbook_trace::{Content, IMAGE_TOKENS, Inference, Payload, Trace, estimate_tokens};
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -73,6 +73,12 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
                 .hint("--json gives the rebuilt conversation")
         };
         app.out.exact(&trace.request_body(inference.id)?.ok_or_else(unrecorded)?);
+        if trace.session().not_recorded.contains(&Gap::RequestMetadata) {
+            sessions::warn(
+                app,
+                &format!("this body is rebuilt, since {} are not recorded", Gap::RequestMetadata.describe()),
+            );
+        }
         return Ok(Status::Holds);
     }
     let sent = trace.sent(inference)?;

@@ -36,7 +36,7 @@ struct Blob {
     bytes: Option<Bytes>,
 }
 
-/// A JSON value inside another agent's file, read in place.
+/// A JSON value or some lines inside another agent's file, read in place.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
 pub struct Span {
     pub file: u32,
@@ -65,22 +65,24 @@ pub enum View {
     Call,
     /// A result item, from a string or a list of blocks. The call's id is a string elsewhere in the file.
     Output { id_at: u64, id_len: u16 },
+    /// What the source's own code makes of some whole lines, which is about `content_bytes` long.
+    Lines { conversion: &'static Conversion<fn(&[u8]) -> String>, content_bytes: u32 },
 }
 
 /// A function of one source, from a value in its files to the content of a payload.
 #[derive(Debug)]
-pub struct Conversion(pub fn(Raw<'_>) -> String);
+pub struct Conversion<F = fn(Raw<'_>) -> String>(pub F);
 
 /// A file has only one source, so the spans of a file never differ by their conversions alone.
-impl PartialEq for Conversion {
+impl<F> PartialEq for Conversion<F> {
     fn eq(&self, _: &Self) -> bool {
         true
     }
 }
 
-impl Eq for Conversion {}
+impl<F> Eq for Conversion<F> {}
 
-impl std::hash::Hash for Conversion {
+impl<F> std::hash::Hash for Conversion<F> {
     fn hash<H: std::hash::Hasher>(&self, _: &mut H) {}
 }
 
@@ -99,6 +101,7 @@ impl Payload {
         match &self.0 {
             Repr::Inline(bytes) => bytes.len() as u64,
             Repr::Blob(blob) => blob.len,
+            Repr::Span(Span { view: View::Lines { content_bytes, .. }, .. }) => u64::from(*content_bytes),
             Repr::Span(span) => span.len,
         }
     }

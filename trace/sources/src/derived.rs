@@ -13,6 +13,9 @@ pub trait EventSink {
     /// How many of the latest events it keeps in view.
     fn window(&self) -> u64;
 
+    /// Whether it needs the bodies of requests, which an importer may have to work out.
+    fn looks_at_requests(&self) -> bool;
+
     fn see(&mut self, record: &Record);
 
     /// What the session does not record. An importer may add to it until the end.
@@ -74,11 +77,15 @@ impl<'a> Derived<'a> {
         Self { offered: sink, ..Self::default() }
     }
 
-    /// Promises, before the first event, that the importer will not look at `records` and that no event has the bytes
-    /// of a request. Returns how many bytes of its files the importer may hold in memory.
+    /// Promises, before the first event, that the importer will not look at `records`, and that each request is built on
+    /// the one before it in its thread. Returns how many bytes of its files the importer may hold in memory.
     pub(crate) fn stream(&mut self) -> u64 {
         self.sink = self.offered.take();
         self.sink.as_ref().map_or(u64::MAX, |sink| sink.window().saturating_mul(BYTES_PER_EVENT))
+    }
+
+    pub(crate) fn needs_requests(&self) -> bool {
+        self.offered.as_ref().or(self.sink.as_ref()).is_none_or(|sink| sink.looks_at_requests())
     }
 
     pub(crate) fn is_streaming(&self) -> bool {

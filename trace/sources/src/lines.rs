@@ -57,6 +57,11 @@ impl<'a> RawLine<'a> {
         Payload::at(Span { file: self.file, offset: self.offset_of(json), len: json.len() as u64, view })
     }
 
+    /// Where it lies in its file.
+    pub(crate) fn range(&self) -> std::ops::Range<u64> {
+        self.offset..self.offset + self.bytes.len() as u64
+    }
+
     /// Where `part`, which was borrowed from this line, starts in the file.
     pub(crate) fn offset_of(&self, part: &str) -> u64 {
         self.offset + (part.as_ptr().addr() - self.bytes.as_ptr().addr()) as u64

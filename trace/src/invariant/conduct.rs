@@ -9,12 +9,12 @@ use crate::event::{Gap, Outcome, Verdict};
 pub(super) fn check_swept(judge: &mut Judge<'_>, sweep: &Sweep) {
     turns(judge, sweep);
     calls(judge, sweep);
+    approvals(judge, sweep);
 }
 
-/// These rules can wait for the end, since no sweep evicts a thread's latest turn or a call that asked for approval.
+/// This can wait for the end, since no sweep evicts a thread's latest turn.
 pub(super) fn finish(judge: &mut Judge<'_>) {
     children(judge);
-    approvals(judge);
 }
 
 fn turns(judge: &mut Judge<'_>, sweep: &Sweep) {
@@ -77,13 +77,13 @@ fn calls(judge: &mut Judge<'_>, sweep: &Sweep) {
     }
 }
 
-fn approvals(judge: &mut Judge<'_>) {
+fn approvals(judge: &mut Judge<'_>, sweep: &Sweep) {
     let session = judge.trace.session();
     if session.not_recorded.contains(&Gap::Approvals) {
         return judge.cannot_tell(Rule::ApprovalPrecedesRun);
     }
     judge.applied(Rule::ApprovalPrecedesRun, !session.approvals.is_empty());
-    for approval in session.approvals.values() {
+    for approval in session.approvals.values().filter(|approval| sweep.evicts(approval.call.0)) {
         let Some(call @ Call { start: Some((started, grant)), .. }) = session.calls.get(&approval.call) else {
             continue;
         };
@@ -95,6 +95,7 @@ fn approvals(judge: &mut Judge<'_>) {
             None if call.approval != Some(approval.id) => continue,
             None => "before its approval was answered",
         };
-        judge.found(Rule::ApprovalPrecedesRun, *started, format!("{} ({}) ran {problem}", call.call_id, call.name));
+        let message = format!("{} ({}) ran {problem}", call.call_id, call.name);
+        judge.found_in(approval.id.0, Rule::ApprovalPrecedesRun, *started, message);
     }
 }

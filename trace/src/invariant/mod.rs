@@ -26,7 +26,7 @@ use rollbook_core::words;
 use serde::Serialize;
 
 use self::places::Places;
-use crate::event::{Gap, Place};
+use crate::event::{Gap, Place, Record};
 use crate::{Position, Seq, Severity, Trace};
 
 words! {
@@ -198,11 +198,18 @@ struct Checker {
     verdicts: Verdicts,
     contexts: context::ContextRules,
     progress: progress::ProgressRules,
+    prefix: prefix::PrefixRule,
     /// The line that each event came from, for a session whose events are not kept.
     places: Places,
 }
 
 impl Checker {
+    /// Judges an event that the session has just folded in, and that is not kept.
+    fn see(&mut self, trace: &Trace, record: &Record) {
+        self.places.push(record.place);
+        self.prefix.see(&mut Judge { trace, verdicts: &mut self.verdicts }, record);
+    }
+
     /// Judges the objects that `sweep` evicts, which will not change again.
     fn check_swept(&mut self, trace: &Trace, sweep: &Sweep) {
         let judge = &mut Judge { trace, verdicts: &mut self.verdicts };
@@ -219,7 +226,8 @@ impl Checker {
         self.contexts.finish(judge);
         conduct::finish(judge);
         self.progress.finish(judge, &self.contexts);
-        prefix::judge(judge);
+        trace.records().iter().for_each(|record| self.prefix.see(judge, record));
+        self.prefix.finish(judge);
 
         let Verdicts { mut report, mut found } = self.verdicts;
         if trace.session().not_recorded.contains(&Gap::UndecodedRequests) {

@@ -7,42 +7,53 @@ use rollbook_core::wire::diff::{self, Appended, CACHE_PREFIX};
 use rollbook_core::wire::{Request, Wire};
 
 use super::{Judge, Rule};
-use crate::event::{Event, Gap, Owner, Record};
-use crate::{Inference, InferenceId, Payload, ThreadId, Trace, estimate_tokens};
+use crate::event::{Event, Gap, Owner, Place, Record};
+use crate::{InferenceId, Payload, ThreadId, Trace, estimate_tokens};
+
+/// It sees each event once, and keeps only each thread's latest request.
+#[derive(Default)]
+pub(super) struct PrefixRule {
+    threads: HashMap<ThreadId, Sent>,
+    is_exercised: bool,
+    has_requests: bool,
+    has_recorded_requests: bool,
+    lacks_a_request: bool,
+}
 
 /// A recorded request, with its pieces.
-struct Sent<'a> {
+struct Sent {
     id: InferenceId,
-    request: &'a Request,
+    place: Option<Place>,
+    head: Payload,
+    tail: Payload,
     pieces: Vec<Payload>,
     /// The first later event that gives the next request a reason to differ.
-    reason: Option<&'a Record>,
+    reason: Option<Reason>,
 }
 
-/// Whether `reason` explains `request`. An event that an importer derived from that same request explains nothing.
-fn explains(reason: &Record, request: &Record) -> bool {
-    matches!(reason.event, Event::CompactionStarted { .. }) || reason.place.is_none() || reason.place != request.place
+#[derive(Clone, Copy)]
+struct Reason {
+    is_compaction: bool,
+    place: Option<Place>,
 }
 
-pub(super) fn judge(judge: &mut Judge<'_>) {
-    let trace = judge.trace;
-    let session = judge.trace.session();
-    let unrecorded =
-        session.inferences.keys().all(|id| trace.recorded_request(id.0).is_none_or(|request| request.wire.is_none()));
-    if session.not_recorded.contains(&Gap::RequestBodies) || (unrecorded && !session.inferences.is_empty()) {
-        return judge.cannot_tell(Rule::PrefixIsStable);
+impl Reason {
+    /// An event that an importer derived from that same request explains nothing.
+    fn explains(self, request: &Record) -> bool {
+        self.is_compaction || self.place.is_none() || self.place != request.place
     }
-    let is_recorded = |it: &Inference| !matches!(it.owner, Owner::Turn(_)) || trace.recorded_request(it.id.0).is_some();
-    let all_recorded = session.inferences.values().all(is_recorded);
-    let mut exercised = false;
-    let mut threads: HashMap<ThreadId, Sent<'_>> = HashMap::new();
-    for record in trace.records() {
+}
+
+impl PrefixRule {
+    /// The session must have folded `record` in.
+    pub(super) fn see(&mut self, judge: &mut Judge<'_>, record: &Record) {
+        let session = judge.trace.session();
         let thread = match &record.event {
             // A proxy reads these from the very request that they would explain.
             Event::Configured { .. } | Event::ContextReplaced { .. }
                 if session.not_recorded.contains(&Gap::ToolRuns) =>
             {
-                continue;
+                return;
             }
             Event::Configured { thread, .. }
             | Event::ContextReplaced { thread, .. }
@@ -50,72 +61,93 @@ pub(super) fn judge(judge: &mut Judge<'_>) {
             Event::CompactionFinished { compaction, .. } => {
                 session.compactions.get(compaction).map(|it| it.thread).unwrap_or_default()
             }
-            Event::InferenceStarted { request: Some(request), owner: Owner::Turn(_), .. } => {
-                let id = InferenceId(record.seq);
-                let (Some(inference), Some(wire)) = (session.inferences.get(&id), request.wire) else { continue };
-                let Some((last, now)) = advance(trace, threads.remove(&inference.thread), id, request) else {
-                    continue;
-                };
-                // Requests in two files were sent by two processes: the session was resumed between them.
-                let file = |seq| trace.record(seq).and_then(|record| record.place).map(|place| place.file);
-                let last = last.filter(|replaced| file(replaced.last.id.0) == file(record.seq));
-                if let Some(Replaced { last, from }) =
-                    last.filter(|replaced| !replaced.last.reason.is_some_and(|it| explains(it, record)))
-                {
-                    exercised = true;
-                    if let Some((change, bytes)) = change(trace, wire, &last, from, &now) {
-                        let message = format!(
-                            "request {} {change} for no recorded reason, which costs about {} cached tokens",
-                            inference.number,
-                            estimate_tokens(bytes)
-                        );
-                        judge.found(Rule::PrefixIsStable, record.seq, message);
-                    }
+            Event::InferenceStarted { request, owner, .. } => {
+                let is_step = matches!(owner, Owner::Turn(_));
+                self.has_requests = true;
+                self.has_recorded_requests |= request.as_ref().is_some_and(|request| request.wire.is_some());
+                self.lacks_a_request |= is_step && request.is_none();
+                if let Some(request) = request.as_ref().filter(|_| is_step) {
+                    self.judge_request(judge, record, request);
                 }
-                threads.insert(inference.thread, now);
-                continue;
+                return;
             }
-            _ => continue,
+            _ => return,
         };
-        threads.entry(thread).and_modify(|last| last.reason = last.reason.or(Some(record)));
+        let reason =
+            Reason { is_compaction: matches!(record.event, Event::CompactionStarted { .. }), place: record.place };
+        self.threads.entry(thread).and_modify(|last| last.reason = last.reason.or(Some(reason)));
     }
-    // Where some requests are missing, those that are there can break the rule but cannot show that it held.
-    if all_recorded { judge.applied(Rule::PrefixIsStable, exercised) } else { judge.cannot_tell(Rule::PrefixIsStable) }
+
+    fn judge_request(&mut self, judge: &mut Judge<'_>, record: &Record, request: &Request) -> Option<()> {
+        let trace = judge.trace;
+        let session = trace.session();
+        let wire = request.wire.filter(|_| !session.not_recorded.contains(&Gap::RequestBodies))?;
+        let inference = session.inferences.get(&InferenceId(record.seq))?;
+        let (last, now) = advance(trace, self.threads.remove(&inference.thread), record, request)?;
+        // Requests in two files were sent by two processes: the session was resumed between them.
+        let file = |sent: &Sent| sent.place.map(|place| place.file);
+        let is_explained = |last: &Sent| file(last) != file(&now) || last.reason.is_some_and(|it| it.explains(record));
+        if let Some(Replaced { last, from }) = last.filter(|replaced| !is_explained(&replaced.last)) {
+            self.is_exercised = true;
+            if let Some((change, bytes)) = change(trace, wire, &last, from, &now) {
+                let message = format!(
+                    "request {} {change} for no recorded reason, which costs about {} cached tokens",
+                    inference.number,
+                    estimate_tokens(bytes)
+                );
+                judge.found(Rule::PrefixIsStable, record.seq, message);
+            }
+        }
+        self.threads.insert(inference.thread, now);
+        Some(())
+    }
+
+    pub(super) fn finish(&self, judge: &mut Judge<'_>) {
+        let is_unrecorded = judge.trace.session().not_recorded.contains(&Gap::RequestBodies)
+            || (self.has_requests && !self.has_recorded_requests);
+        // Where some requests are missing, those that are there can break the rule but cannot show that it held.
+        if is_unrecorded || self.lacks_a_request {
+            judge.cannot_tell(Rule::PrefixIsStable);
+        } else {
+            judge.applied(Rule::PrefixIsStable, self.is_exercised);
+        }
+    }
 }
 
 /// The previous request, with only its pieces from index `from` on. The new request shares the earlier pieces.
-struct Replaced<'a> {
-    last: Sent<'a>,
+struct Replaced {
+    last: Sent,
     from: usize,
 }
 
 /// Moves on to `request`. If it is built on the previous request, the cost depends only on what changed.
-fn advance<'a>(
-    trace: &Trace,
-    last: Option<Sent<'a>>,
-    id: InferenceId,
-    request: &'a Request,
-) -> Option<(Option<Replaced<'a>>, Sent<'a>)> {
-    let now = |pieces| Sent { id, request, pieces, reason: None };
-    match last {
+fn advance(trace: &Trace, last: Option<Sent>, record: &Record, request: &Request) -> Option<(Option<Replaced>, Sent)> {
+    let id = InferenceId(record.seq);
+    let (last, pieces) = match last {
         Some(mut last) if request.base == Some(last.id) => {
             let from = request.kept().min(last.pieces.len());
             let rest = last.pieces[from..].to_vec();
             request.apply(&mut last.pieces)?;
             let pieces = std::mem::replace(&mut last.pieces, rest);
-            Some((Some(Replaced { last, from }), now(pieces)))
+            (Some(Replaced { last, from }), pieces)
         }
-        last => Some((last.map(|last| Replaced { last, from: 0 }), now(trace.pieces(id).ok()?))),
-    }
+        last => {
+            let mut pieces = request.base.map_or(Ok(Vec::new()), |base| trace.pieces(base)).ok()?;
+            request.apply(&mut pieces)?;
+            (last.map(|last| Replaced { last, from: 0 }), pieces)
+        }
+    };
+    let Request { head, tail, .. } = request;
+    Some((last, Sent { id, place: record.place, head: head.clone(), tail: tail.clone(), pieces, reason: None }))
 }
 
 /// What `now` first does other than extend `last`, and how many bytes of `last` come from there on.
-fn change(trace: &Trace, wire: Wire, last: &Sent<'_>, from: usize, now: &Sent<'_>) -> Option<(String, u64)> {
+fn change(trace: &Trace, wire: Wire, last: &Sent, from: usize, now: &Sent) -> Option<(String, u64)> {
     let size = |pieces: &[Payload]| pieces.iter().map(Payload::len).sum::<u64>();
-    if (&last.request.head, &last.request.tail) != (&now.request.head, &now.request.tail) {
-        let envelope = |it: &Request| Some(diff::envelope(&trace.read(&it.head).ok()?, &trace.read(&it.tail).ok()?));
-        let before = envelope(last.request)?;
-        let after = envelope(now.request)?;
+    if (&last.head, &last.tail) != (&now.head, &now.tail) {
+        let envelope = |it: &Sent| Some(diff::envelope(&trace.read(&it.head).ok()?, &trace.read(&it.tail).ok()?));
+        let before = envelope(last)?;
+        let after = envelope(now)?;
         let both = [Object::parse(&before)?, Object::parse(&after)?];
         // A chat request's envelope has its system message in `messages`.
         let names = CACHE_PREFIX.into_iter().chain(["messages"]);

@@ -14,6 +14,9 @@ use super::{Checker, Report};
 use crate::event::{Gap, Record};
 use crate::{Seq, Source, Trace};
 
+/// No session fills this window, so nothing is judged or evicted.
+const NO_WINDOW: u64 = u64::MAX;
+
 impl Source {
     /// The `window` that `rollbook check` reads with. It costs some tens of megabytes.
     pub const WINDOW: u64 = 32_768;
@@ -85,8 +88,7 @@ impl StreamingCheck {
     }
 
     fn state(files: &Opened, id: &str) -> Result<Trace> {
-        // No session fills this window, so nothing is judged or evicted.
-        Ok(Self::read(files, id, u64::MAX, BTreeSet::new())?.trace)
+        Ok(Self::read(files, id, NO_WINDOW, BTreeSet::new())?.trace)
     }
 
     /// Reads the session `id`. If its importer cannot stream events, the sink sees none, and the trace has them all.
@@ -109,9 +111,13 @@ impl EventSink for StreamingCheck {
         self.window
     }
 
+    fn looks_at_requests(&self) -> bool {
+        self.window != NO_WINDOW
+    }
+
     fn see(&mut self, record: &Record) {
         self.trace.session.apply(record);
-        self.checker.places.push(record.place);
+        self.checker.see(&self.trace, record);
         if record.seq.0.is_multiple_of(self.window) {
             let sweep = Sweep::of(&self.trace.session, Seq(record.seq.0 - self.window), &self.spared);
             self.checker.check_swept(&self.trace, &sweep);

@@ -8,6 +8,7 @@ mod catalog;
 mod chat;
 mod claude_agents;
 mod claude_damage;
+mod claude_requests;
 mod claude_turns;
 mod codex_bundles;
 mod codex_calls;

@@ -124,7 +124,8 @@ impl Recording {
             match &record.event {
                 Event::InferenceStarted { request, owner, .. } => {
                     let Some(inference) = session.inferences.get(&InferenceId(record.seq)) else { continue };
-                    let whole = request.as_ref().map(|request| loader.whole(inference, request)).transpose()?;
+                    let request = request.as_ref().filter(|_| !session.not_recorded.contains(&Gap::RequestMetadata));
+                    let whole = request.map(|request| loader.whole(inference, request)).transpose()?;
                     if let Some((sent, key)) = whole.flatten() {
                         equal.entry((Form::Whole(sent.wire), key)).or_default().push(at);
                         next.sent = Some(sent);
@@ -181,7 +182,7 @@ impl Expected {
 
 impl<'a> Loader<'a> {
     fn new(trace: &'a Trace, keys: &'a mut Keys) -> Result<Self> {
-        if trace.session().not_recorded.contains(&Gap::Instructions) {
+        if [Gap::Instructions, Gap::RequestMetadata].iter().any(|gap| trace.session().not_recorded.contains(gap)) {
             // A transcript has the data that a reminder was made from, and not the reminder's text.
             let entries = trace.session().threads.values().flat_map(|thread| &thread.items);
             let added = entries.filter(|entry| entry.item.origin == Origin::Environment);

@@ -59,6 +59,8 @@ words! {
     Gap {
         /// The bytes of requests.
         RequestBodies = "request_bodies",
+        /// The parts of recorded requests that the model does not read: their metadata and their marks for the cache.
+        RequestMetadata = "request_metadata",
         /// The tools that were offered.
         ToolSchemas = "tool_schemas",
         /// HTTP statuses.
@@ -93,6 +95,7 @@ impl Gap {
     pub fn describe(self) -> &'static str {
         match self {
             Self::RequestBodies => "request bodies",
+            Self::RequestMetadata => "the metadata and cache marks of requests",
             Self::ToolSchemas => "tool schemas",
             Self::HttpStatus => "HTTP status",
             Self::Retries => "retries",

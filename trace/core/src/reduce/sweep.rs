@@ -5,11 +5,12 @@
 
 use std::collections::BTreeSet;
 
-use super::Session;
+use super::{Approval, Session};
 use crate::Seq;
 use crate::event::HookOwner;
 
-/// A choice of turns, inferences and calls to evict. Every item is evicted with them, and all other objects stay.
+/// A choice of turns, inferences and calls to evict. Every item and each such call's approvals are evicted with them,
+/// and all other objects stay.
 pub struct Sweep {
     /// The objects that this event or an earlier one created are evicted. `None` means that the session is over.
     through: Option<Seq>,
@@ -29,7 +30,9 @@ impl Sweep {
         spared.extend(session.threads.values().filter_map(|thread| Some(thread.turn?.0)));
         spared.extend(session.inferences.keys().next_back().map(|latest| latest.0));
         spared.extend(session.running.values().map(|call| call.0));
-        spared.extend(session.approvals.values().map(|approval| approval.call.0));
+        let is_needed = |it: &&Approval| it.answer.is_none() || it.id.0 > through || spared.contains(&it.id.0);
+        let asked: Vec<_> = session.approvals.values().filter(is_needed).map(|approval| approval.call.0).collect();
+        spared.extend(asked);
         for hook in session.hooks.values() {
             spared.extend(if let HookOwner::Call(call) = hook.owner { Some(call.0) } else { None });
         }
@@ -54,6 +57,7 @@ impl Sweep {
         session.turns.retain(|id, _| !self.evicts(id.0));
         session.inferences.retain(|id, _| !self.evicts(id.0));
         session.calls.retain(|id, _| !self.evicts(id.0));
+        session.approvals.retain(|_, approval| !self.evicts(approval.call.0));
         session.threads.values_mut().for_each(|thread| thread.items = Vec::new());
     }
 }

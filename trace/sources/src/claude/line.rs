@@ -9,7 +9,9 @@ use rollbook_core::json::{self, Object, Raw};
 use rollbook_core::wire::{classify, usage_beside_totals};
 use rollbook_core::{Payload, build};
 
+use super::attachment;
 use super::key::Key;
+use super::requests::Requests;
 use super::tools::{self, BackgroundExit, ResultBlock, SpawnRequest};
 use crate::derived::{At, Derived};
 use crate::file::SourceFile;
@@ -53,6 +55,8 @@ pub(super) enum LineContent {
         kept: Option<(Key, Key)>,
     },
     Cleared(Vec<String>),
+    /// The record of a request, by its index. It stays only if no line answers it, and then has how it ended.
+    Request(usize, InferenceStatus),
     Unknown(String),
 }
 
@@ -66,6 +70,12 @@ pub(super) struct User {
 }
 
 impl User {
+    pub(super) fn is_from_a_person(&self) -> bool {
+        self.message
+            .as_ref()
+            .is_some_and(|(item, action)| item.origin == Origin::User || *action == UserAction::Interrupt)
+    }
+
     /// The summary, if that is what this line is.
     pub(super) fn summary(&self) -> Option<&Payload> {
         self.message.as_ref().filter(|(item, _)| item.origin == Origin::Summary).map(|(item, _)| &item.json)
@@ -85,6 +95,8 @@ pub(super) struct Assistant {
     /// The id that the lines of one reply share.
     pub(super) message: Option<Key>,
     pub(super) reply: Reply,
+    /// The index of the request that it answers.
+    pub(super) request: Option<usize>,
     pub(super) spawn_requests: Vec<SpawnRequest>,
 }
 
@@ -92,15 +104,22 @@ pub(super) struct Assistant {
 pub(super) struct ParsedFile {
     pub(super) lines: Vec<Line>,
     pub(super) cwd: Option<String>,
+    pub(super) requests: Requests,
     /// For each sub-agent that has no file here, the lines that were copied into progress lines.
     pub(super) copied: BTreeMap<String, Vec<Line>>,
 }
 
-/// Whether lines of this type hold only the client's own state.
+/// The types of the lines that hold only the client's own state.
+#[rustfmt::skip]
+const BOOKKEEPING: [&str; 23] = [
+    "summary", "custom-title", "ai-title", "agent-name", "agent-color", "agent-setting", "last-prompt", "pr-link", "tag",
+    "file-history-snapshot", "file-history-delta", "attribution-snapshot", "queue-operation", "permission-mode", "mode",
+    "bridge-session", "atis-latch", "isolation-latch", "tools-used", "cost-state", "worktree-state", "session-owner",
+    "api-request-resumed",
+];
+
 pub(super) fn is_bookkeeping(kind: &str) -> bool {
-    let titles = ["summary", "custom-title", "ai-title", "agent-name", "last-prompt", "pr-link"];
-    let state = ["file-history-snapshot", "queue-operation", "permission-mode", "mode", "bridge-session"];
-    titles.contains(&kind) || state.contains(&kind)
+    BOOKKEEPING.contains(&kind)
 }
 
 /// Reads a transcript. The sub-agents in `agents_with_files` have files of their own, so copies of their lines are left out.
@@ -110,15 +129,18 @@ pub(super) fn read(
     agents_with_files: &HashSet<&str>,
     out: &mut Derived,
 ) -> Result<ParsedFile> {
-    let mut parsed = ParsedFile::default();
+    let mut parsed =
+        ParsedFile { requests: Requests::new(out.needs_requests(), file.redacted), ..ParsedFile::default() };
+    let mut are_rendered = false;
     lines::records(file, index, OPENED, out, |raw, mut record, _| {
         if parsed.cwd.is_none() {
             parsed.cwd = record.string("cwd");
         }
-        let line = parse(raw, &mut record);
+        are_rendered = are_rendered || record.get("rendered").is_some();
+        let line = parse(raw, &mut record, &mut parsed.requests, are_rendered);
         let mut data = record.take("data");
         if let Some(agent) = data.string("agentId").filter(|agent| !agents_with_files.contains(agent.as_str())) {
-            let mut copy = parse(raw, &mut data.take("message"));
+            let mut copy = parse(raw, &mut data.take("message"), &mut Requests::default(), are_rendered);
             copy.at.time = copy.at.time.or(line.at.time);
             if !matches!(copy.content, LineContent::Unknown(_)) {
                 parsed.copied.entry(agent).or_default().push(copy);
@@ -147,23 +169,41 @@ pub(super) fn keys(file: &SourceFile) -> Result<Arc<[Key]>> {
     })
 }
 
-fn parse(raw: RawLine<'_>, record: &mut Object<'_>) -> Line {
+fn parse<'a>(raw: RawLine<'_>, record: &mut Object<'a>, requests: &mut Requests, are_rendered: bool) -> Line {
     let at = raw.at(record);
+    let mut message = |record: &mut Object<'a>| {
+        let message = record.take("message");
+        requests.add_line(raw, &message);
+        message
+    };
     let content = match record.str("type").unwrap_or("(no type)".into()).as_ref() {
-        "user" => LineContent::User(user(raw, record).into()),
-        "assistant" => assistant(raw, at, record),
+        "user" => LineContent::User(user(raw, &message(record), record).into()),
+        "assistant" => {
+            let message = message(record);
+            assistant(raw, at, message, record, requests.index_of(record.str("requestRef").as_deref()))
+        }
         "system" => system(at, record),
-        "attachment" => attachment(raw, record),
+        "attachment" => attachment(raw, record, are_rendered),
+        "api-request" => LineContent::Request(requests.add_request(at.time, record), InferenceStatus::Unfinished),
+        kind @ "api-request-shape" => kept_or_unknown(requests.add_shape(raw, record), kind),
+        kind @ "api-request-blob" => kept_or_unknown(requests.add_message(raw, record), kind),
         kind if kind == "progress" || is_bookkeeping(kind) => LineContent::Nothing,
         kind => LineContent::Unknown(kind.into()),
     };
+    if let LineContent::Compacted { .. } = content {
+        requests.end_run();
+    }
     let key = |name| record.str(name).map(|uuid| Key::of(&uuid));
     let is_sidechain = record.flag("isSidechain") == Some(true);
     Line { at, uuid: key("uuid"), parent: key("parentUuid"), is_sidechain, content }
 }
 
-fn user(raw: RawLine<'_>, record: &mut Object<'_>) -> User {
-    let Some(content) = record.take("message").get("content") else { return User::default() };
+fn kept_or_unknown(kept: Option<()>, kind: &str) -> LineContent {
+    kept.map_or_else(|| LineContent::Unknown(kind.into()), |()| LineContent::Nothing)
+}
+
+fn user(raw: RawLine<'_>, message: &Object<'_>, record: &mut Object<'_>) -> User {
+    let Some(content) = message.get("content") else { return User::default() };
     let details = record.take("toolUseResult");
     let mut user = User { background_exit: tools::polled_exit(&details), ..User::default() };
     let mut first_text = content.get().starts_with('"').then_some(content);
@@ -178,6 +218,7 @@ fn user(raw: RawLine<'_>, record: &mut Object<'_>) -> User {
     }
     if let Some(last) = user.results.last_mut() {
         last.result.ends_turn = record.flag("toolEndsTurn") == Some(true);
+        tools::add_permission(&mut last.result, &record.object("permissionDecision"));
     }
     if !has_message {
         return user;
@@ -196,22 +237,10 @@ fn user(raw: RawLine<'_>, record: &mut Object<'_>) -> User {
     user
 }
 
-/// Context that the client adds. The model saw it in words that are not recorded, so the item holds its JSON.
-fn attachment(raw: RawLine<'_>, record: &Object<'_>) -> LineContent {
-    let Some(value) = record.get("attachment") else { return LineContent::Nothing };
-    let attachment = Object::of(value).unwrap_or_default();
-    let (content, origin) = match (attachment.str("type").unwrap_or_default().as_ref(), attachment.get("prompt")) {
-        ("hook_success" | "hook_system_message" | "command_permissions", _) => return LineContent::Nothing,
-        ("queued_command", Some(prompt)) => {
-            let is_typed = attachment.str("commandMode").is_none_or(|mode| mode == "prompt");
-            (prompt, if is_typed { Origin::User } else { Origin::Notice })
-        }
-        _ => (value, Origin::Environment),
-    };
-    let message = Some((blocks::input(raw, content, Role::User, origin), UserAction::Say));
-    LineContent::User(
-        User { message, background_exit: tools::notified_exit(blocks::raw_text(content)), ..User::default() }.into(),
-    )
+fn attachment(raw: RawLine<'_>, record: &Object<'_>, are_rendered: bool) -> LineContent {
+    let Some((item, content)) = attachment::item(raw, record, are_rendered) else { return LineContent::Nothing };
+    let background_exit = tools::notified_exit(blocks::raw_text(content));
+    LineContent::User(User { message: Some((item, UserAction::Say)), background_exit, ..User::default() }.into())
 }
 
 fn message_key(record: &Object<'_>, message: &Object<'_>) -> Option<Key> {
@@ -219,8 +248,13 @@ fn message_key(record: &Object<'_>, message: &Object<'_>) -> Option<Key> {
     Some(Key::of(&format!("{id} {}", record.str("requestId").unwrap_or_default())))
 }
 
-fn assistant(raw: RawLine<'_>, at: At, record: &mut Object<'_>) -> LineContent {
-    let mut message = record.take("message");
+fn assistant(
+    raw: RawLine<'_>,
+    at: At,
+    mut message: Object<'_>,
+    record: &Object<'_>,
+    request: Option<usize>,
+) -> LineContent {
     let content = message.get("content");
     let model = message.string("model");
     let mut spawn_requests = Vec::new();
@@ -251,7 +285,7 @@ fn assistant(raw: RawLine<'_>, at: At, record: &mut Object<'_>) -> LineContent {
             build!(Response { id: message.string("id"), usage, ..Response::empty(InferenceStatus::Completed) });
         Reply { parts, model, is_partial, ..Reply::new(at, response) }
     };
-    LineContent::Assistant(Assistant { message: message_key(record, &message), reply, spawn_requests }.into())
+    LineContent::Assistant(Assistant { message: message_key(record, &message), reply, request, spawn_requests }.into())
 }
 
 /// The error that the client showed when it gave up, such as `API Error: 529 {...}`.
@@ -295,7 +329,7 @@ fn system(at: At, record: &Object<'_>) -> LineContent {
             };
             let retry_ms = Some(record.number::<f64>("retryInMs").unwrap_or(0.0) as u64);
             let reply = Reply { retry_ms, ..Reply::new(at, Response::failed(failure)) };
-            LineContent::Assistant(Assistant { message: None, reply, spawn_requests: Vec::new() }.into())
+            LineContent::Assistant(Assistant { message: None, reply, request: None, spawn_requests: Vec::new() }.into())
         }
         None | Some("stop_hook_summary" | "turn_duration" | "local_command" | "away_summary" | "bridge_status") => {
             LineContent::Nothing

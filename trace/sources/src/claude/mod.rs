@@ -1,12 +1,16 @@
 //! Claude Code. A session is a tree of JSON Lines, and each of its sub-agents has a file of its own.
 //!
-//! A transcript has every message, with one line for each block, but no system prompt, tools or requests.
+//! A transcript has every message, with one line for each block. Recent versions also record each request.
 
+mod answers;
+mod attachment;
 mod detect;
 mod key;
 mod launch;
 mod line;
+mod message_runs;
 mod read;
+mod requests;
 mod steps;
 mod sub_agents;
 mod thread_lines;

@@ -5,17 +5,18 @@ use std::sync::Arc;
 
 use rollbook_core::builder::SessionStart;
 use rollbook_core::error::Result;
-use rollbook_core::event::{Gap, ItemKind};
+use rollbook_core::event::{CallStatus, Gap, InferenceStatus, ItemKind};
 
 use super::detect::Head;
 use super::key::Key;
 use super::line::{self, Line, ParsedFile};
+use super::requests::Requests;
 use super::thread_lines::ThreadLines;
-use super::{NAME, sub_agents, tree};
+use super::{NAME, answers, sub_agents, tree};
 use crate::derived::{At, Derived};
 use crate::detect::Detect;
 use crate::file::SourceFile;
-use crate::transcript::{self, Body, Step};
+use crate::transcript::{self, Body, Step, Thread};
 
 /// No text has this many bytes to a token, so a reply with a lower count kept the placeholder from its stream's start.
 const PLACEHOLDER_BYTES_PER_TOKEN: u64 = 30;
@@ -37,7 +38,7 @@ pub(super) fn read(id: &str, files: &[Arc<SourceFile>], out: &mut Derived) -> Re
     }
     let (threads, lacks_files) = sub_agents::join(read_threads(&own_files, out)?, counted, out);
 
-    let mut not_recorded = vec![Gap::RequestBodies, Gap::Instructions, Gap::ToolSchemas, Gap::Approvals];
+    let mut not_recorded = gaps_of_its_version(&threads);
     not_recorded.extend(threads.iter().flat_map(|it| &it.steps).any(undercounts).then_some(Gap::OutputTokens));
     not_recorded.extend(lacks_files.then_some(Gap::SubAgents));
     let head = own_files.into_iter().next().map(|(.., head)| head).unwrap_or_default();
@@ -54,13 +55,15 @@ fn read_threads(files: &[(u32, &SourceFile, Head)], out: &mut Derived) -> Result
     let mut threads = Vec::new();
     let mut copies = BTreeMap::new();
     for (index, file, head) in files {
-        let ParsedFile { lines, cwd, copied } = line::read(file, *index, &agents_with_files, out)?;
+        let ParsedFile { lines, cwd, requests, copied } = line::read(file, *index, &agents_with_files, out)?;
         let thread = |agent, is_copy, lines: Vec<Line>| {
             let start = lines.iter().map(|line| line.at).find(|at| at.time.is_some());
-            ThreadLines { start: start.unwrap_or(At::start(*index, None)), cwd: cwd.clone(), agent, is_copy, lines }
+            let start = start.unwrap_or(At::start(*index, None));
+            ThreadLines { start, cwd: cwd.clone(), agent, is_copy, lines, requests: Requests::default() }
         };
-        let (main, inline) = tree::split_sidechains(lines);
-        threads.push(thread(head.agent.clone(), false, main));
+        let (mut main, inline) = tree::split_sidechains(lines);
+        answers::settle(&mut main);
+        threads.push(ThreadLines { requests, ..thread(head.agent.clone(), false, main) });
         threads.extend(inline.into_iter().map(|lines| thread(None, false, lines)));
         for (agent, lines) in copied {
             copies.entry(agent.clone()).or_insert(thread(Some(agent), true, lines));
@@ -68,6 +71,32 @@ fn read_threads(files: &[(u32, &SourceFile, Head)], out: &mut Derived) -> Result
     }
     threads.extend(copies.into_values());
     Ok(threads)
+}
+
+/// What older versions do not write. One session may have been written by several.
+fn gaps_of_its_version(threads: &[Thread]) -> Vec<Gap> {
+    let mut has_requests = false;
+    let mut lacks_requests = false;
+    let mut has_decisions = false;
+    let mut lacks_decisions = false;
+    for step in threads.iter().flat_map(|thread| &thread.steps).filter(|step| step.is_own) {
+        match &step.body {
+            Body::Reply(reply) if reply.request.is_some() => has_requests = true,
+            Body::Reply(reply) => lacks_requests |= reply.response.status == InferenceStatus::Completed,
+            Body::Result(answer) if answer.permission.is_some() => has_decisions = true,
+            // A call can fail before its permission is asked.
+            Body::Result(answer) => {
+                lacks_decisions |= matches!(answer.result.status, CallStatus::Succeeded | CallStatus::Denied);
+            }
+            _ => {}
+        }
+    }
+    let mut gaps = vec![if has_requests { Gap::RequestMetadata } else { Gap::RequestBodies }];
+    if lacks_requests || !has_requests {
+        gaps.extend([Gap::Instructions, Gap::ToolSchemas]);
+    }
+    gaps.extend((lacks_decisions || !(has_decisions || has_requests)).then_some(Gap::Approvals));
+    gaps
 }
 
 /// Whether a reply's count of output tokens is far too low for its size.

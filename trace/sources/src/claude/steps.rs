@@ -5,13 +5,14 @@
 use std::collections::HashSet;
 use std::mem::{replace, take};
 
-use rollbook_core::event::Origin;
+use rollbook_core::event::{Failure, FailureKind, InferenceStatus, Origin, Response};
 
 use super::key::Key;
 use super::line::{Line, LineContent, UserAction};
+use super::requests::Requests;
 use super::tree::{Links, Parent, Tree};
 use crate::derived::{At, Derived};
-use crate::transcript::{Body, Step};
+use crate::transcript::{Body, Reply, Step};
 
 /// A message whose steps have been listed.
 struct ListedMessage {
@@ -22,12 +23,18 @@ struct ListedMessage {
 }
 
 /// The steps of one thread. What is in `counted` is only history, and this thread's replies are added to it.
-pub(super) fn of(mut lines: Vec<Line>, links: Links, counted: &mut HashSet<Key>, out: &mut Derived) -> Vec<Step> {
+pub(super) fn of(
+    mut lines: Vec<Line>,
+    links: Links,
+    mut requests: Requests,
+    counted: &mut HashSet<Key>,
+    out: &mut Derived,
+) -> Vec<Step> {
     // A line that is written again is the same line.
     let mut seen = HashSet::with_capacity(lines.len());
     lines.retain(|line| line.uuid.is_none_or(|uuid| seen.insert(uuid)));
     let tree = Tree::of(&lines, links, out);
-    let mut steps = Vec::new();
+    let mut steps = Vec::<Step>::new();
     let mut listed = Vec::<ListedMessage>::new();
     let mut anchor = None;
     let mut abandoned = false;
@@ -38,6 +45,7 @@ pub(super) fn of(mut lines: Vec<Line>, links: Links, counted: &mut HashSet<Key>,
             LineContent::Assistant(line) if line.message.is_some() => {
                 line.message.is_some_and(|key| counted.insert(key))
             }
+            LineContent::Request(..) => steps.last().is_none_or(|step| step.is_own),
             _ => uuid.is_none_or(|uuid| !counted.contains(&uuid)),
         };
         if is_anchor(content) && take(&mut abandoned) {
@@ -65,9 +73,13 @@ pub(super) fn of(mut lines: Vec<Line>, links: Links, counted: &mut HashSet<Key>,
             kept_tail = kept.and_then(|(_, tail)| tree.message_of(tail));
         }
         let first_step = steps.len();
+        let sent = request_of(content).filter(|_| is_own).and_then(|request| requests.sent(request));
         let content =
             message.iter().map(|line| (lines[*line].at, replace(&mut lines[*line].content, LineContent::Nothing)));
         steps.extend(bodies(content, is_local_command, keep_from).map(|(at, body)| Step { at, is_own, body }));
+        if let Some(Step { body: Body::Reply(reply), .. }) = steps.get_mut(first_step) {
+            reply.request = sent.map(Box::new);
+        }
         listed.push(ListedMessage { first_step, last_step: steps.len().checked_sub(1), anchor });
     }
     if links == Links::Lost {
@@ -111,12 +123,32 @@ fn bodies(
             (LineContent::Compacted { trigger, .. }, _) => {
                 head = Some((at, Body::compaction(trigger, None, keep_from)))
             }
+            (LineContent::Request(_, status), _) => head = Some((at, Body::Reply(unanswered(at, status).into()))),
             (LineContent::Cleared(call_ids), _) => after.push((at, Body::Clear(call_ids))),
             (LineContent::Unknown(kind), _) => after.push((at, Body::Unknown(kind))),
             (LineContent::Nothing, _) => {}
         }
     }
     head.into_iter().chain(results).chain(after)
+}
+
+fn request_of(content: &LineContent) -> Option<usize> {
+    match content {
+        LineContent::Assistant(line) => line.request,
+        LineContent::Request(request, _) => Some(*request),
+        _ => None,
+    }
+}
+
+/// An attempt of which only the request was written. What follows it says how its turn went on.
+fn unanswered(at: At, status: InferenceStatus) -> Reply {
+    let response = match status {
+        InferenceStatus::Failed => {
+            Response::failed(Failure::new(FailureKind::Other, "no answer was written, and another request followed"))
+        }
+        status => Response::empty(status),
+    };
+    Reply { is_partial: true, ..Reply::new(at, response) }
 }
 
 /// In a partial copy, a result without its call shows only that the call was not copied.
@@ -143,6 +175,6 @@ fn is_anchor(content: &LineContent) -> bool {
         LineContent::User(user) => {
             user.message.as_ref().is_some_and(|(it, _)| matches!(it.origin, Origin::User | Origin::Agent))
         }
-        LineContent::Nothing | LineContent::Cleared(_) | LineContent::Unknown(_) => false,
+        LineContent::Nothing | LineContent::Cleared(_) | LineContent::Request(..) | LineContent::Unknown(_) => false,
     }
 }

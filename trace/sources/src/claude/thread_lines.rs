@@ -7,6 +7,7 @@ use rollbook_core::event::Settings;
 
 use super::key::Key;
 use super::line::{Line, LineContent};
+use super::requests::Requests;
 use super::steps;
 use super::tree::Links;
 use crate::derived::{At, Derived};
@@ -20,6 +21,7 @@ pub(super) struct ThreadLines {
     /// The lines are the partial copy that its parent's progress lines carry.
     pub(super) is_copy: bool,
     pub(super) lines: Vec<Line>,
+    pub(super) requests: Requests,
 }
 
 impl ThreadLines {
@@ -34,7 +36,7 @@ impl ThreadLines {
 
     pub(super) fn into_thread(self, counted: &mut HashSet<Key>, out: &mut Derived) -> Thread {
         let links = if self.is_copy || self.writes_summary() { Links::Lost } else { Links::Kept };
-        let steps = steps::of(self.lines, links, counted, out);
+        let steps = steps::of(self.lines, links, self.requests, counted, out);
         // A fork began with its own work, not with the copy before that.
         let first_own = steps.iter().find(|step| step.is_own && step.at.time.is_some());
         let start = first_own.filter(|_| steps.first().is_some_and(|step| !step.is_own)).map_or(self.start, |it| it.at);

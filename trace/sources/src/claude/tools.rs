@@ -1,12 +1,12 @@
 //! What the calls and results of Claude Code's own tools mean, in every vendor's terms.
 
-use rollbook_core::event::{CallStatus, Item, Origin, Role};
+use rollbook_core::event::{CallStatus, Decider, Item, Origin, Role, Scope, Verdict};
 use rollbook_core::json::{Object, Raw};
 
 use super::key::Key;
 use crate::lines::RawLine;
 use crate::tool::{EditArguments, ToolKind, Tools};
-use crate::transcript::{Invocation, ToolResult, blocks};
+use crate::transcript::{Invocation, Permission, ToolResult, blocks};
 
 pub(super) const TOOLS: &[Tools] = &[
     Tools { kind: ToolKind::Shell, names: &["Bash", "PowerShell"], subject: Some("command") },
@@ -112,6 +112,32 @@ pub(super) fn result_block(raw: RawLine<'_>, block: &Object<'_>, details: &Objec
     answer.success_means_zero = task.is_none() && details.get("returnCodeInterpretation").is_none();
     answer.created_file = details.str("type").is_some_and(|kind| kind == "create");
     Some(ResultBlock { result: answer, agent, task })
+}
+
+/// Adds the `permissionDecision` on a result's line, if it has one.
+pub(super) fn add_permission(answer: &mut ToolResult, decision: &Object<'_>) {
+    let source = decision.str("source").unwrap_or_default();
+    let verdict = match decision.str("decision").as_deref() {
+        Some("accept") => Verdict::Approved,
+        Some("reject") if source == "user_abort" => Verdict::Aborted,
+        Some("reject") => Verdict::Denied,
+        _ => return,
+    };
+    let by = match &*source {
+        "hook" => Decider::Hook,
+        "classifier" => Decider::Reviewer,
+        source if source.starts_with("user") => Decider::User,
+        _ => Decider::Program,
+    };
+    let scope = if source == "user_permanent" { Scope::Rule } else { Scope::Once };
+    let reason = decision.str("reasonType").map(|kind| match decision.str("ruleSource") {
+        Some(place) => format!("{kind} from {place}"),
+        None => kind.into(),
+    });
+    if verdict != Verdict::Approved && answer.result.status != CallStatus::Succeeded {
+        answer.result.status = CallStatus::Denied;
+    }
+    answer.permission = Some(Permission { verdict, by, scope, reason });
 }
 
 /// The ending in the result of a tool that checks on a background task.

@@ -101,7 +101,15 @@ pub(crate) fn result(line: RawLine<'_>, id: Raw<'_>, content: Option<Raw<'_>>) -
     };
     let output = content.map(|content| line.span(content, View::Text)).unwrap_or_default();
     let result = CallResult::new(CallStatus::Succeeded, output);
-    ToolResult { call_id, json, result, success_means_zero: false, created_file: false, ends_turn: false }
+    ToolResult {
+        call_id,
+        json,
+        result,
+        success_means_zero: false,
+        created_file: false,
+        ends_turn: false,
+        permission: None,
+    }
 }
 
 /// The text that a string or a list of blocks starts with, still escaped, and with whatever follows it.

@@ -3,6 +3,7 @@
 
 pub(crate) mod blocks;
 mod context;
+mod recorded;
 mod thread;
 
 use std::cmp::Reverse;
@@ -12,6 +13,7 @@ use rollbook_core::builder::{CallRequest, EventWriter, SessionStart};
 use rollbook_core::event::{CallResult, Gap, InferenceStatus, Item, ItemKind, Outcome, Response, Settings, Trigger};
 use rollbook_core::{CallId, Payload, ThreadId, Timestamp};
 
+pub(crate) use self::recorded::{Permission, RequestBody, SentRequest};
 use self::thread::StepReader;
 use crate::derived::{At, Derived};
 
@@ -74,11 +76,21 @@ pub(crate) struct Reply {
     pub(crate) is_partial: bool,
     /// The pause before a failed attempt was repeated.
     pub(crate) retry_ms: Option<u64>,
+    pub(crate) request: Option<Box<SentRequest>>,
 }
 
 impl Reply {
     pub(crate) fn new(end: At, response: Response) -> Self {
-        Self { parts: Vec::new(), response, end, model: None, provider: None, is_partial: false, retry_ms: None }
+        Self {
+            parts: Vec::new(),
+            response,
+            end,
+            model: None,
+            provider: None,
+            is_partial: false,
+            retry_ms: None,
+            request: None,
+        }
     }
 
     pub(crate) fn call_ids(&self) -> impl Iterator<Item = &str> {
@@ -115,6 +127,7 @@ pub(crate) struct ToolResult {
     pub(crate) created_file: bool,
     /// The tool ends the turn, so the model is not asked again.
     pub(crate) ends_turn: bool,
+    pub(crate) permission: Option<Permission>,
 }
 
 pub(crate) struct Compaction {

@@ -14,14 +14,14 @@
 use std::collections::{HashMap, VecDeque};
 use std::mem::take;
 
-use rollbook_core::builder::{EventWriter, ThreadBuilder};
+use rollbook_core::builder::{EventWriter, RequestChain, ThreadBuilder};
 use rollbook_core::event::{
     CallStatus, Change, Failure, FileChange, InferenceStatus, Item, ItemKind, Origin, Outcome, Owner, Requester, Role,
 };
 use rollbook_core::{CallId, InferenceId, ThreadId, Timestamp, build};
 
 use super::context::{Mark, RewindableContext};
-use super::{Body, Compaction, Invocation, Part, Reply, Step, Thread, ToolResult};
+use super::{Body, Compaction, Invocation, Part, Reply, SentRequest, Step, Thread, ToolResult};
 use crate::derived::{At, Derived};
 use crate::items;
 use crate::tool::relative;
@@ -46,6 +46,11 @@ pub(super) struct StepReader {
     latest: LatestInTurn,
     /// The latest step that changed the context, after which the next request could be sent.
     ready: At,
+    requests: RequestChain,
+    /// The positions of the items that hold the project's instructions.
+    instructions: Vec<u32>,
+    /// Whether a recorded request has been seen to carry them.
+    has_sent_instructions: bool,
 }
 
 /// What last happened in the running turn.
@@ -89,13 +94,17 @@ impl StepReader {
             unanswered: Vec::new(),
             latest: LatestInTurn::Prompt,
             ready: source.at,
+            requests: RequestChain::default(),
+            instructions: Vec::new(),
+            has_sent_instructions: false,
         }
     }
 
     pub(super) fn next_time(&self) -> Option<Timestamp> {
         let step = self.steps.front().filter(|step| step.is_own)?;
         // A request is numbered by when it was sent.
-        if let Body::Reply(_) = step.body { self.ready.time } else { step.at.time }
+        let Body::Reply(reply) = &step.body else { return step.at.time };
+        reply.request.as_ref().and_then(|request| request.time).or(self.ready.time)
     }
 
     /// Writes the events of the next step and returns its index, or else finishes the thread.
@@ -137,6 +146,7 @@ impl StepReader {
 
     fn add(&mut self, at: At, item: Item, out: &mut Derived) -> u32 {
         self.ready = At { time: at.time.max(self.ready.time), ..at };
+        self.instructions.extend((item.origin == Origin::Instructions).then(|| self.context.current.next_position()));
         self.context.current.add(out.at(at), item, ())
     }
 
@@ -175,13 +185,45 @@ impl StepReader {
         self.thread.start_request(out, owner, None)
     }
 
+    fn start_recorded_request(&mut self, at: At, owner: Owner, sent: SentRequest, out: &mut Derived) -> InferenceId {
+        let SentRequest { time, model, system_prompt, tools, instructions, body } = sent;
+        let at = At { time: time.or(self.sent_at(at).time), ..at };
+        self.follow_instructions(at, instructions, out);
+        // An answer names the model more exactly, often with its date.
+        self.thread.settings.model = self.thread.settings.model.take().or(model);
+        self.thread.settings.instructions = system_prompt;
+        self.thread.settings.tools = tools;
+        self.thread.write_settings(out.at(at));
+        let request = body.map(|body| self.requests.join(body.wire, body.head_and_tail, body.kept, body.rest));
+        let inference = self.thread.start_request(out, owner, request.clone());
+        request.iter().for_each(|request| self.requests.stored_as(inference, request));
+        inference
+    }
+
+    /// Makes the context have the project's instructions just if the request has them, whatever the other records say.
+    fn follow_instructions(&mut self, at: At, sent: Option<Item>, out: &mut Derived) {
+        let is_instructions = |position: &u32| self.instructions.binary_search(position).is_ok();
+        let has_them = || self.context.current.positions().any(|position| is_instructions(&position));
+        let was_sent = sent.is_some();
+        match sent {
+            Some(item) if !has_them() => drop(self.add(at, item, out)),
+            None if self.has_sent_instructions && has_them() => {
+                let others: Vec<_> = self.context.current.positions().filter(|it| !is_instructions(it)).collect();
+                self.context.replace(others);
+                self.context.current.write(out.at(at));
+            }
+            _ => {}
+        }
+        self.has_sent_instructions = was_sent;
+    }
+
     fn result_is_next(&self) -> bool {
         matches!(self.steps.front(), Some(Step { body: Body::Result(_), .. }))
     }
 
     fn reply(&mut self, at: At, reply: Reply, out: &mut Derived) {
         let is_complete = reply.is_complete();
-        let Reply { parts, mut response, end, model, provider, is_partial, retry_ms } = reply;
+        let Reply { parts, mut response, end, model, provider, is_partial, retry_ms, request } = reply;
         let settings = &mut self.thread.settings;
         settings.model = model.or(settings.model.take());
         settings.provider = provider.or(settings.provider.take());
@@ -190,7 +232,10 @@ impl StepReader {
         }
         let turn = self.thread.turn_or_start(out.at(self.sent_at(at)));
         self.latest = LatestInTurn::Reply;
-        let inference = self.start_request(at, Owner::Turn(turn), out);
+        let inference = match request {
+            Some(sent) => self.start_recorded_request(at, Owner::Turn(turn), *sent, out),
+            None => self.start_request(at, Owner::Turn(turn), out),
+        };
 
         // A reply that broke off is not sent again, unless its calls were answered all the same.
         let is_kept = is_complete || self.result_is_next();
@@ -265,11 +310,11 @@ impl StepReader {
     }
 
     fn result(&mut self, at: At, result: ToolResult, is_own: bool, out: &mut Derived) {
-        let ToolResult { call_id, json, mut result, success_means_zero, created_file, ends_turn } = result;
+        let ToolResult { call_id, json, mut result, success_means_zero, created_file, ends_turn, permission } = result;
         self.unanswered.retain(|open| *open != call_id);
         let mut origin = Origin::Carried;
         if let Some(call) = self.calls.get_mut(&call_id) {
-            call.output = Some(self.context.current.next_position());
+            let is_first = call.output.replace(self.context.current.next_position()).is_none();
             if let Some(id) = call.id.filter(|_| is_own) {
                 origin = Origin::Tool(id);
                 let succeeded = result.status == CallStatus::Succeeded;
@@ -285,6 +330,13 @@ impl StepReader {
                     _ if result.status == CallStatus::Denied => LatestInTurn::Refusal,
                     _ => LatestInTurn::Result,
                 };
+                if let Some(permission) = permission.filter(|_| is_first) {
+                    // When it was decided is not recorded.
+                    permission.write(id, out.at(At { time: None, ..at }));
+                    if result.status != CallStatus::Denied {
+                        self.thread.start_call(out, id);
+                    }
+                }
                 self.thread.finish_call(out.at(at), id, result);
             }
         }
