@@ -18,6 +18,8 @@ pub static AGENTS: &[Agent] = &[
     pi::AGENT,
     atif::AGENT,
     codex::AGENT,
+    claude::STREAM,
+    codex::STREAM,
     copilot::AGENT,
     gemini::AGENT,
     opencode::AGENT,

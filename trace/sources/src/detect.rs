@@ -13,6 +13,9 @@ pub type SessionFiles = (String, Vec<Arc<SourceFile>>);
 
 /// What the start of one of an agent's files says, as far as sorting the files into sessions needs it.
 pub(crate) trait Detect: Sized + 'static {
+    /// Whether the file only tells of a session, so that the session's own files are read in its place if they are found.
+    const IS_SECOND_HAND: bool = false;
+
     /// `None` unless `file` is in this format. `start` is the first few KiB of its content.
     ///
     /// This is asked of every file in a folder, so it should rule most of them out from `start` alone.
@@ -50,6 +53,7 @@ pub(crate) trait AnyCandidates {
         is_named: bool,
         claimed: &mut Vec<PathBuf>,
     ) -> Result<bool>;
+    fn is_second_hand(&self) -> bool;
     fn group(self: Box<Self>, skipped_copies: &mut SkippedCopies) -> Vec<SessionFiles>;
     fn files_with_spans(&self, files: &[Arc<SourceFile>]) -> Result<usize>;
 }
@@ -71,6 +75,10 @@ impl<Head: Detect> AnyCandidates for Vec<Candidate<Head>> {
         claimed.extend(head.claimed_folder(file));
         self.push(Candidate { file: file.clone(), head, is_named });
         Ok(true)
+    }
+
+    fn is_second_hand(&self) -> bool {
+        Head::IS_SECOND_HAND
     }
 
     fn group(self: Box<Self>, skipped_copies: &mut SkippedCopies) -> Vec<SessionFiles> {

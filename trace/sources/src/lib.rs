@@ -12,6 +12,7 @@ mod agent;
 mod copies;
 mod derived;
 mod detect;
+mod event_stream;
 mod file;
 mod form;
 mod items;

@@ -57,6 +57,10 @@ impl<'a> RawLine<'a> {
         Payload::at(Span { file: self.file, offset: self.offset_of(json), len: json.len() as u64, view })
     }
 
+    pub(crate) fn starts_as_object(&self) -> bool {
+        json::without_bom(self.bytes).trim_ascii_start().starts_with(b"{")
+    }
+
     /// Where it lies in its file.
     pub(crate) fn range(&self) -> std::ops::Range<u64> {
         self.offset..self.offset + self.bytes.len() as u64

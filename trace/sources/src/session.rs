@@ -1,6 +1,5 @@
 //! Finding other agents' sessions among files, and deriving the events of one.
 
-use std::cell::LazyCell;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -27,14 +26,12 @@ fn readers() -> impl Iterator<Item = (&'static Agent, &'static Reader)> {
 pub struct Finder {
     by_format: Vec<Box<dyn AnyCandidates>>,
     claimed: Vec<PathBuf>,
-    /// The files that were refused and that name a session, each with that session's id.
-    streams: Vec<(PathBuf, String)>,
 }
 
 impl Default for Finder {
     fn default() -> Self {
         let by_format = readers().map(|(_, reader)| (reader.candidates)()).collect();
-        Self { by_format, claimed: Vec::new(), streams: Vec::new() }
+        Self { by_format, claimed: Vec::new() }
     }
 }
 
@@ -55,9 +52,7 @@ impl Finder {
                 return Ok(true);
             }
         }
-        let Some(reason) = unsupported::unrecognised(&file, start)? else { return Ok(false) };
-        self.streams.extend(unsupported::streamed_session(start).map(|id| (file.path.clone(), id)));
-        refuse(reason)
+        unsupported::unrecognised(&file, start)?.map_or(Ok(false), refuse)
     }
 
     /// The agents and formats whose files are read, for messages.
@@ -72,19 +67,28 @@ impl Finder {
 
     /// The sessions. `errors` gains one for each copy of a file that differs from the copy that is read.
     ///
-    /// It loses the refusals of files that turn out to be part of a session, or to be a stream of events that tells of
-    /// one that is read. `logs` are the Rollbook logs that were found.
+    /// It loses the refusals of files that turn out to be part of a session. A stream of events is left out if the session
+    /// that it tells of is among the others, or among `logs`, the Rollbook logs that were found.
     pub fn sessions(self, logs: &[SourceFile], errors: &mut Vec<Error>) -> Vec<SessionFiles> {
         let mut skipped_copies = SkippedCopies::default();
-        let sessions: Vec<_> = self.by_format.into_iter().flat_map(|found| found.group(&mut skipped_copies)).collect();
-        if !errors.is_empty() {
+        let mut sessions = Vec::new();
+        let mut streams = Vec::new();
+        for found in self.by_format {
+            if found.is_second_hand() { &mut streams } else { &mut sessions }.extend(found.group(&mut skipped_copies));
+        }
+        if !streams.is_empty() {
             let ids: HashSet<_> = sessions.iter().map(|(id, _)| id).collect();
             // A log's first event has its id.
-            let log_starts = LazyCell::new(|| Vec::from_iter(logs.iter().filter_map(|log| log.start().ok())));
-            let is_read = |id: &String| ids.contains(id) || log_starts.iter().any(|start| mentions(start, id));
-            let streams = self.streams.iter().filter(|(_, id)| is_read(id)).map(|(path, _)| path);
-            let files = sessions.iter().flat_map(|(_, files)| files).map(|file| &file.path);
-            let covered: HashSet<_> = files.chain(streams).collect();
+            let log_starts = Vec::from_iter(logs.iter().filter_map(|log| log.start().ok()));
+            // Only a random id is sure to be that of one session.
+            let is_random = |id: &str| uuid::Uuid::try_parse(id).is_ok();
+            streams.retain(|(id, _)| {
+                !(is_random(id) && (ids.contains(id) || log_starts.iter().any(|it| mentions(it, id))))
+            });
+            sessions.append(&mut streams);
+        }
+        if !errors.is_empty() {
+            let covered: HashSet<_> = sessions.iter().flat_map(|(_, files)| files).map(|file| &file.path).collect();
             errors.retain(|error| !matches!(error, Error::Unsupported { path, .. } if covered.contains(path)));
         }
         errors.append(&mut skipped_copies.0);

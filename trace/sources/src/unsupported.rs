@@ -57,8 +57,7 @@ const BY_WORDS: &[(&str, &[&str])] = &[
     ("a session of Gemini CLI", &["\"sessionId\"", "\"projectHash\""]),
     ("a session of Copilot CLI", &["\"session.start\"", "\"sessionId\""]),
     ("a session of OpenCode", &["\"info\"", "\"ses_", "\"messages\""]),
-    ("the output of `claude --output-format stream-json`", &["\"subtype\"", "\"init\"", "\"session_id\""]),
-    ("the output of `codex exec --json` or `rollbook run --json`", &["\"thread.started\"", "\"thread_id\""]),
+    ("the stream of events of an agent other than Claude Code", &["\"subtype\"", "\"init\"", "\"session_id\""]),
     ("a trajectory of OpenHands", &["\"action\"", "\"observation\"", "\"source\"", "\"agent\""]),
     ("a trace in OTLP", &["\"resourceSpans\"", "\"gen_ai."]),
     ("a trace in OTLP", &["\"resourceSpans\"", "\"openinference."]),
@@ -144,14 +143,6 @@ fn described_json(start: &[u8], has_records: bool) -> Option<String> {
     }
     let known = BY_WORDS.iter().find(|(_, words)| has_all(words)).map(|(what, _)| *what);
     known.or(is_conversation(start, has_records).then_some("a conversation in an unknown format")).map(not_read)
-}
-
-/// The id of the session that a stream of events with this `start` tells of.
-pub(crate) fn streamed_session(start: &[u8]) -> Option<String> {
-    let tokens: Vec<_> = json::tokens(start).map(|(_, place)| &start[place]).collect();
-    let id = tokens.windows(2).find(|pair| matches!(pair[0], b"thread_id" | b"session_id"))?[1];
-    // Only a random id is sure to be that of one session.
-    uuid::Uuid::try_parse_ascii(id).ok().map(|_| String::from_utf8_lossy(id).into_owned())
 }
 
 fn not_read(what: &str) -> String {

@@ -144,7 +144,10 @@ impl<'a> Query<'a> {
     /// # Errors
     /// If a response has no token counts, or part of the session is missing.
     pub fn usage(&self) -> Result<Usage, NotRecorded> {
-        self.require_recorded(Gap::Usage).and(self.require_recorded(Gap::OutputTokens)).and(self.require_complete())?;
+        [Gap::Usage, Gap::OutputTokens, Gap::SummaryTokens]
+            .into_iter()
+            .try_for_each(|gap| self.require_recorded(gap))?;
+        self.require_complete()?;
         let mut total = Usage::default();
         for inference in self.session().inferences.values() {
             total += usage_of(inference)?;
@@ -190,6 +193,9 @@ impl Trace {
             Gap::Approvals => "the source has no approvals",
             Gap::Usage => "the source has no token usage",
             Gap::OutputTokens => "the source lacks some output tokens; input tokens are known",
+            Gap::SummaryTokens => "the source lacks the tokens of some summaries",
+            Gap::Prompts => "the source has no prompts",
+            Gap::SilentSteps => "the source lacks the requests and calls that printed no event",
             Gap::TurnEnds => "the source has no turn ends",
             Gap::Retries => "the source leaves out attempts that were retried",
             Gap::SubAgents => "a sub-agent's own record is missing",

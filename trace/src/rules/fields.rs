@@ -110,7 +110,7 @@ fields! {
     }
     Turn(turn) {
         "number": Number => int(turn.number),
-        "prompt": Text => Value::Text(turn.prompt()),
+        "prompt": Text => turn.query.require_recorded(Gap::Prompts).map(|()| Value::Text(turn.prompt()))?,
         "answer": Text => Value::Text(turn.answer().unwrap_or_default()),
         "outcome": Type::Word(vec!["completed", "failed", "interrupted", "unfinished"]) => match turn.outcome {
             Outcome::Unknown => return Err(NotRecorded("the source has no turn ends")),

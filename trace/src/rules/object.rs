@@ -107,8 +107,12 @@ impl<'a> Object<'a> {
         if let Err(why) = query.require_recorded(Gap::UndecodedRequests) {
             missing.push(Missing::Anything(query.session().first_undecoded.unwrap_or_else(|| first_event(query)), why));
         }
-        let approvals = if kind == Kind::Approval { query.require_recorded(Gap::Approvals) } else { Ok(()) };
-        let complete = approvals.and(query.require_recorded(Gap::SubAgents)).and(query.require_intact());
+        let of_kind = match kind {
+            Kind::Approval => query.require_recorded(Gap::Approvals),
+            Kind::Call | Kind::Inference => query.require_recorded(Gap::SilentSteps),
+            _ => Ok(()),
+        };
+        let complete = of_kind.and(query.require_recorded(Gap::SubAgents)).and(query.require_intact());
         missing.extend(complete.err().map(|why| Missing::Anything(first_event(query), why)));
         missing
     }

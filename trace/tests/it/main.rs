@@ -21,6 +21,7 @@ mod collecting;
 mod conversations;
 mod crashes;
 mod damage;
+mod event_streams;
 mod flat_lines;
 mod format;
 mod importing;

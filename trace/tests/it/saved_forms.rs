@@ -247,14 +247,15 @@ fn a_small_file_that_would_cost_far_more_than_a_session_is_refused() {
 }
 
 #[test]
-fn a_stream_of_events_is_named_unless_its_session_is_read() {
-    let [read, missing] = [1, 2].map(|number| format!("0a1b2c3d-0000-4000-8000-00000000000{number}"));
+fn a_stream_of_events_is_read_unless_its_session_is() {
+    let [read, missing] = [1, 2].map(|number| format!("0a1b2c3d-0000-7000-8000-00000000000{number}"));
     let folder = Folder::of(&[&Rollout::paginated(&read).turn("hi", "ho")]);
     for (name, id) in [("read.jsonl", read), ("missing.jsonl", missing)] {
         folder.write(name, text(&[json!({"type": "thread.started", "thread_id": id})]));
     }
-    let (_, errors) = search(&folder);
-    assert!(matches!(&errors[..], [it] if it.starts_with("missing.jsonl") && it.contains("codex exec")), "{errors:?}");
+    let (sources, errors) = rollbook_trace::Source::find(&[folder.path()]).unwrap();
+    let turns = Vec::from_iter(sources.iter().map(|source| source.read().unwrap().session().turns.len()));
+    assert_eq!((turns, errors.len()), (vec![1, 0], 0));
 }
 
 #[test]

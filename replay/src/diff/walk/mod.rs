@@ -20,8 +20,16 @@ use super::{Change, Diff, Nature, RowKind, ThreadPair, Totals, totals};
 use crate::Cause;
 
 /// The gaps in a source that leave something uncompared.
-const COMPARED: [Gap; 6] =
-    [Gap::Instructions, Gap::ToolSchemas, Gap::Approvals, Gap::Retries, Gap::TurnEnds, Gap::SubAgents];
+const COMPARED: [Gap; 8] = [
+    Gap::Prompts,
+    Gap::SilentSteps,
+    Gap::Instructions,
+    Gap::ToolSchemas,
+    Gap::Approvals,
+    Gap::Retries,
+    Gap::TurnEnds,
+    Gap::SubAgents,
+];
 /// Sessions with unlike prompts are unrelated if fewer than one of this many steps are the same.
 const RELATED_SHARE: usize = 5;
 

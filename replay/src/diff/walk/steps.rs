@@ -74,6 +74,9 @@ impl<'a> Walk<'a> {
         let lacks = |gap| !self.comparer.same_source() && self.comparer.sides[lacking].lacks(gap);
         let (what, nature) = match either(steps) {
             Some(Step::Input(input)) if input.is_preamble && lacks(Gap::Instructions) => return,
+            Some(Step::Input(_)) if cause == Cause::UserInput && self.comparer.sides[lacking].lacks(Gap::Prompts) => {
+                return;
+            }
             // A recorded request may carry its system prompt and its tools as items, which a rebuilt one then lacks.
             Some(Step::Input(input))
                 if self.comparer.same_agent

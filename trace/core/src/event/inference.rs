@@ -131,6 +131,18 @@ impl Usage {
         Self { input, output, ..Self::default() }
     }
 
+    /// What each of these counts has beyond that of `part`.
+    #[must_use]
+    pub fn beyond(self, part: Self) -> Self {
+        Self {
+            input: self.input.saturating_sub(part.input),
+            cached_input: self.cached_input.saturating_sub(part.cached_input),
+            cache_write_input: self.cache_write_input.saturating_sub(part.cache_write_input),
+            output: self.output.saturating_sub(part.output),
+            reasoning_output: self.reasoning_output.saturating_sub(part.reasoning_output),
+        }
+    }
+
     /// Input and output together.
     pub fn total(&self) -> u64 {
         self.input.saturating_add(self.output)

@@ -75,8 +75,14 @@ words! {
         Usage = "usage",
         /// The final count of some replies' output tokens, so that a total is a lower bound.
         OutputTokens = "output_tokens",
+        /// The tokens of a request that wrote a summary.
+        SummaryTokens = "summary_tokens",
         /// The system prompt and the project's instructions.
         Instructions = "instructions",
+        /// What the user asked.
+        Prompts = "prompts",
+        /// The requests and calls for which a stream of events has no item.
+        SilentSteps = "silent_steps",
         /// The work of a sub-agent whose file is not among those read.
         SubAgents = "sub_agents",
         /// Secrets, which were replaced when it was exported.
@@ -103,7 +109,10 @@ impl Gap {
             Self::TurnEnds => "turn ends",
             Self::Usage => "token usage",
             Self::OutputTokens => "some output tokens",
+            Self::SummaryTokens => "the tokens of some summaries",
             Self::Instructions => "instructions",
+            Self::Prompts => "the prompts",
+            Self::SilentSteps => "requests and calls that printed no event",
             Self::SubAgents => "the work of some sub-agents",
             Self::Redacted => "text that was redacted",
             Self::ToolRuns => "how tools ran",

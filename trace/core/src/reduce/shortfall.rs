@@ -16,6 +16,10 @@ words! {
         Usage = "usage",
         /// Some replies lack their final count of output tokens.
         OutputTokens = "output_tokens",
+        /// A transcript lacks the request that wrote a summary.
+        SummaryTokens = "summary_tokens",
+        /// A stream of events has no item for some requests and calls.
+        SilentSteps = "silent_steps",
         /// A sub-agent's own record is missing.
         SubAgents = "sub_agents",
         /// A code cell may have made calls that the source does not show.
@@ -51,7 +55,8 @@ impl Shortfall {
     /// Whether `total` may be too low because of it.
     pub fn lowers(self, total: Total) -> bool {
         match self {
-            Self::Usage => matches!(total, Total::InputTokens | Total::OutputTokens),
+            Self::SilentSteps => matches!(total, Total::Requests | Total::Calls),
+            Self::Usage | Self::SummaryTokens => matches!(total, Total::InputTokens | Total::OutputTokens),
             Self::OutputTokens => total == Total::OutputTokens,
             Self::SubAgents => total != Total::Turns,
             Self::CellCalls => total == Total::Calls,
@@ -64,6 +69,8 @@ impl Shortfall {
         match self {
             Self::Usage => "responses without token usage",
             Self::OutputTokens => "some output tokens",
+            Self::SummaryTokens => Gap::SummaryTokens.describe(),
+            Self::SilentSteps => Gap::SilentSteps.describe(),
             Self::SubAgents => "sub-agents whose record is missing",
             Self::CellCalls => "some calls of code cells",
             Self::UndecodedRequests => "requests that were not decoded",
@@ -132,6 +139,8 @@ impl Session {
         let found = [
             (Shortfall::Usage, has(Gap::Usage) || lacks_usage),
             (Shortfall::OutputTokens, has(Gap::OutputTokens)),
+            (Shortfall::SummaryTokens, has(Gap::SummaryTokens)),
+            (Shortfall::SilentSteps, has(Gap::SilentSteps)),
             (Shortfall::SubAgents, has(Gap::SubAgents)),
             (Shortfall::UndecodedRequests, has(Gap::UndecodedRequests)),
             (Shortfall::LostRecords, has(Gap::LostRecords) || !self.dangling.is_empty()),

@@ -21,7 +21,7 @@ use crate::transcript::{Invocation, Reply, blocks};
 /// The members that hold most of a file's bytes, and are parsed in the same pass as their line.
 const OPENED: &[&str] = &["message", "data", "toolUseResult", "usage"];
 
-const USAGE_NAMES: [&str; 4] =
+pub(super) const USAGE_NAMES: [&str; 4] =
     ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens"];
 
 /// The prefixes of the messages in the user's role that are not simply a prompt.
@@ -248,7 +248,7 @@ fn message_key(record: &Object<'_>, message: &Object<'_>) -> Option<Key> {
     Some(Key::of(&format!("{id} {}", record.str("requestId").unwrap_or_default())))
 }
 
-fn assistant(
+pub(super) fn assistant(
     raw: RawLine<'_>,
     at: At,
     mut message: Object<'_>,
@@ -258,7 +258,8 @@ fn assistant(
     let content = message.get("content");
     let model = message.string("model");
     let mut spawn_requests = Vec::new();
-    let reply = if record.flag("isApiErrorMessage") == Some(true) {
+    // A stream of events spells its members in another way.
+    let reply = if record.flag("isApiErrorMessage").or(record.flag("is_api_error_message")) == Some(true) {
         let text = content.map(rollbook_core::items::text_of).unwrap_or_default();
         Reply::new(at, Response::failed(shown_failure(record, &text)))
     } else if model.as_deref() == Some("<synthetic>") {
@@ -289,7 +290,7 @@ fn assistant(
 }
 
 /// The error that the client showed when it gave up, such as `API Error: 529 {...}`.
-fn shown_failure(record: &Object<'_>, text: &str) -> Failure {
+pub(super) fn shown_failure(record: &Object<'_>, text: &str) -> Failure {
     let mut failure = blocks::failure(text.strip_prefix("API Error: ").unwrap_or(text));
     if failure.kind == FailureKind::Other {
         failure.kind = match record.str("error").as_deref() {
@@ -304,17 +305,21 @@ fn shown_failure(record: &Object<'_>, text: &str) -> Failure {
     failure
 }
 
+/// Why the compaction with this `metadata` ran.
+pub(super) fn trigger(metadata: &Object<'_>) -> Trigger {
+    match metadata.str("trigger").as_deref() {
+        Some("auto") => Trigger::Limit,
+        Some("manual") => Trigger::Manual,
+        _ => Trigger::Unknown,
+    }
+}
+
 fn system(at: At, record: &Object<'_>) -> LineContent {
     match record.str("subtype").as_deref() {
         Some("compact_boundary") => {
             let metadata = record.object("compactMetadata");
-            let trigger = match metadata.str("trigger").as_deref() {
-                Some("auto") => Trigger::Limit,
-                Some("manual") => Trigger::Manual,
-                _ => Trigger::Unknown,
-            };
             let end = |key| metadata.object("preservedSegment").str(key).map(|uuid| Key::of(&uuid));
-            LineContent::Compacted { trigger, kept: end("headUuid").zip(end("tailUuid")) }
+            LineContent::Compacted { trigger: trigger(&metadata), kept: end("headUuid").zip(end("tailUuid")) }
         }
         Some("microcompact_boundary") => {
             let ids = [&record.object("microcompactMetadata"), record].map(|it| it.array("compactedToolIds")).concat();

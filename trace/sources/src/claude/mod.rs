@@ -12,6 +12,7 @@ mod message_runs;
 mod read;
 mod requests;
 mod steps;
+mod stream;
 mod sub_agents;
 mod thread_lines;
 mod tools;
@@ -32,4 +33,10 @@ pub(crate) const AGENT: Agent = Agent {
     edits: |input| tools::EDIT_ARGUMENTS.read(input),
     layout: write::LAYOUT,
     launcher: Some(launch::LAUNCHER),
+};
+
+/// What `claude -p --output-format stream-json` prints.
+pub(crate) const STREAM: Agent = Agent {
+    reader: Some(Reader { candidates: candidates::<stream::Opening>, read: stream::read }),
+    ..Agent::named(NAME, "Claude Code's stream-json")
 };

@@ -130,9 +130,11 @@ pub(super) fn add_permission(answer: &mut ToolResult, decision: &Object<'_>) {
         _ => Decider::Program,
     };
     let scope = if source == "user_permanent" { Scope::Rule } else { Scope::Once };
-    let reason = decision.str("reasonType").map(|kind| match decision.str("ruleSource") {
-        Some(place) => format!("{kind} from {place}"),
-        None => kind.into(),
+    let reason = decision.str("reasonType").or_else(|| decision.str("reason_type")).map(|kind| {
+        match decision.str("ruleSource") {
+            Some(place) => format!("{kind} from {place}"),
+            None => kind.into(),
+        }
     });
     if verdict != Verdict::Approved && answer.result.status != CallStatus::Succeeded {
         answer.result.status = CallStatus::Denied;

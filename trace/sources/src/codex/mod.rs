@@ -10,6 +10,7 @@
 //! | `line`, `document`, `segment`, `queue` | Parse a rollout's lines, a batch at a time |
 //! | `thread`, `history`, `calls`, `output` | Derive one thread's events from those lines |
 //! | `bundle` | Derive a session's events from its bundles alone |
+//! | `stream` | Derive a session's events from what `codex exec --json` printed |
 //! | `join`, `compare` | Add what the bundles know to a rollout's events, and check the two against each other |
 
 mod bundle;
@@ -30,6 +31,7 @@ pub mod patch;
 mod queue;
 mod read;
 mod segment;
+mod stream;
 mod thread;
 mod tools;
 pub mod traffic;
@@ -48,4 +50,10 @@ pub(crate) const AGENT: Agent = Agent {
     edits: patch::edits_in_arguments,
     layout: write::LAYOUT,
     launcher: Some(launch::LAUNCHER),
+};
+
+/// What `codex exec --json` prints.
+pub(crate) const STREAM: Agent = Agent {
+    reader: Some(Reader { candidates: candidates::<stream::Opening>, read: stream::read }),
+    ..Agent::named(NAME, "the events of `codex exec --json`")
 };

@@ -10,7 +10,9 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 
 use rollbook_core::builder::{CallRequest, EventWriter, SessionStart};
-use rollbook_core::event::{CallResult, Gap, InferenceStatus, Item, ItemKind, Outcome, Response, Settings, Trigger};
+use rollbook_core::event::{
+    CallResult, Failure, Gap, InferenceStatus, Item, ItemKind, Outcome, Response, Settings, Trigger,
+};
 use rollbook_core::{CallId, Payload, ThreadId, Timestamp};
 
 pub(crate) use self::recorded::{Permission, RequestBody, SentRequest};
@@ -52,6 +54,10 @@ pub(crate) enum Body {
     Input(Item),
     Reply(Box<Reply>),
     Result(Box<ToolResult>),
+    /// The agent says that a turn starts. One that was running has no end.
+    TurnStart,
+    /// The agent says that the turn is over, and with which failure.
+    TurnEnd(Option<Failure>),
     /// A person stopped the turn.
     Interrupt,
     /// The calls that have no result will get none, and the agent does not send them again.
@@ -139,6 +145,12 @@ pub(crate) struct Compaction {
     pub(crate) requests: Vec<Reply>,
 }
 
+impl Compaction {
+    fn lacks_tokens(&self) -> bool {
+        self.summary.is_some() && self.requests.is_empty()
+    }
+}
+
 impl Body {
     pub(crate) fn compaction(trigger: Trigger, summary: Option<Payload>, keep_from: Option<usize>) -> Self {
         Self::Compaction(Compaction { trigger, summary, keep_from, requests: Vec::new() }.into())
@@ -148,8 +160,10 @@ impl Body {
 /// Derives the events of a session. The first of `threads` is its root.
 ///
 /// Threads ran at once, so their steps are merged by time. A child waits for the step that spawned it.
-pub(crate) fn write_events(start: SessionStart, threads: Vec<Thread>, out: &mut Derived) {
+pub(crate) fn write_events(mut start: SessionStart, threads: Vec<Thread>, out: &mut Derived) {
     let Some(root) = threads.first() else { return };
+    let lacks_tokens = |step: &Step| step.is_own && matches!(&step.body, Body::Compaction(it) if it.lacks_tokens());
+    start.not_recorded.extend(threads.iter().flat_map(|it| &it.steps).any(lacks_tokens).then_some(Gap::SummaryTokens));
     let records_turn_ends = !start.not_recorded.contains(&Gap::TurnEnds);
     out.stream();
     out.at(root.at).write(start.into());

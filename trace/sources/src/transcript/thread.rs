@@ -124,6 +124,18 @@ impl StepReader {
             Body::Reply(reply) if is_own => self.reply(at, *reply, out),
             Body::Reply(reply) => self.inherit_reply(at, *reply, out),
             Body::Result(result) => self.result(at, *result, is_own, out),
+            Body::TurnEnd(error) => {
+                self.abandon_calls(at, CallStatus::OutcomeUnknown, out);
+                if error.is_some() {
+                    self.thread.turn_or_start(out.at(at));
+                }
+                self.end_turn(at, if error.is_some() { Outcome::Failed } else { Outcome::Completed }, error, out);
+            }
+            Body::TurnStart => {
+                self.abandon_calls(at, CallStatus::OutcomeUnknown, out);
+                self.thread.start_turn(out.at(at));
+                self.latest = LatestInTurn::Prompt;
+            }
             Body::Interrupt => {
                 self.abandon_calls(at, CallStatus::Interrupted, out);
                 self.end_turn(at, Outcome::Interrupted, None, out);
@@ -287,8 +299,10 @@ impl StepReader {
     /// Whether the turn has more to it before the next prompt.
     fn turn_goes_on(&self) -> bool {
         let verdict = |step: &Step| match &step.body {
-            Body::Reply(_) | Body::Interrupt => Some(true),
-            Body::Input(Item { origin: Origin::User | Origin::Agent, .. }) | Body::Rewind(_) => Some(false),
+            Body::Reply(_) | Body::TurnEnd(_) | Body::Interrupt => Some(true),
+            Body::Input(Item { origin: Origin::User | Origin::Agent, .. }) | Body::TurnStart | Body::Rewind(_) => {
+                Some(false)
+            }
             _ => None,
         };
         self.steps.iter().find_map(verdict).unwrap_or(false)
