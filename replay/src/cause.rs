@@ -106,13 +106,14 @@ impl Cause {
     /// content that only one side has is judged by itself, and any other by its old side.
     pub(crate) fn of_elements(sides: [Option<&Value>; 2]) -> Self {
         let Some(element) = sides[0].or(sides[1]) else { return Self::Outcome };
-        let parts = match sides.map(|side| side?["content"].as_array()) {
+        let differing = match sides.map(|side| parts(side?)) {
             [Some(old), Some(new)] => diff::elements("", old, new),
             _ => Vec::new(),
         };
-        let changed = parts.iter().filter_map(|(_, part)| part.sides[0].or(part.sides[1]));
+        let changed = differing.iter().filter_map(|(_, part)| part.sides[0].or(part.sides[1]));
         let cause = changed.map(|part| Self::of_content(element, part)).min();
-        cause.unwrap_or_else(|| Self::of_content(element, &element["content"][0]))
+        cause
+            .unwrap_or_else(|| Self::of_content(element, parts(element).and_then(<[_]>::first).unwrap_or(&Value::Null)))
     }
 
     fn of_content(element: &Value, part: &Value) -> Self {
@@ -122,8 +123,9 @@ impl Cause {
             ("agent_message", _) => Self::UserInput,
             (kind, _) if kind.starts_with("compaction") => Self::Compaction,
             (kind, role) if kind.ends_with("_output") || role == Some("tool") => Self::ToolOutput,
-            _ if part["type"] == "tool_result" => Self::ToolOutput,
+            _ if part["type"] == "tool_result" || part.get("functionResponse").is_some() => Self::ToolOutput,
             (_, Some("system" | "developer")) => topic(text).and_then(Self::of_topic).unwrap_or(Self::Instructions),
+            (_, None) if element.get("parts").is_some() => Self::UserInput,
             (_, Some("user")) => topic(text).and_then(Self::of_topic).unwrap_or(Self::UserInput),
             _ => Self::ModelOutput,
         }
@@ -131,7 +133,7 @@ impl Cause {
 
     pub(crate) fn of_topic(topic: &str) -> Option<Self> {
         Some(match topic {
-            "environment_context" | "permissions" | "project_outline" => Self::Settings,
+            "environment_context" | "session_context" | "permissions" | "project_outline" => Self::Settings,
             "AGENTS.md" | "skills" | "memory" | "system-reminder" => Self::Instructions,
             "tools" => Self::Tools,
             "turn_aborted" => Self::Outcome,
@@ -140,6 +142,11 @@ impl Cause {
             _ => return None,
         })
     }
+}
+
+/// The parts of an element of a conversation, if it has a list of them.
+pub(crate) fn parts(element: &Value) -> Option<&[Value]> {
+    element["content"].as_array().or(element["parts"].as_array()).map(Vec::as_slice)
 }
 
 /// The topic of a text that an agent wrote for its model: the XML tag that it opens with, or `AGENTS.md`.

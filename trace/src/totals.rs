@@ -27,6 +27,6 @@ impl Trace {
     fn spawned_without_a_record(&self) -> bool {
         let session = self.session();
         let mut succeeded = session.calls.values().filter(|call| call.status == CallStatus::Succeeded);
-        session.threads.len() == 1 && succeeded.any(|call| ToolKind::of(&call.name) == ToolKind::Spawner)
+        session.main_threads().count() == 1 && succeeded.any(|call| ToolKind::of(&call.name) == ToolKind::Spawner)
     }
 }

@@ -162,10 +162,14 @@ fn print_item(out: &mut Out, position: &str, label: &str, text: &str, full: bool
 /// The tools that were on offer, if the session records them.
 fn tool_names(trace: &Trace, inference: &Inference) -> Option<Vec<String>> {
     let tools: Vec<serde_json::Value> = serde_json::from_str(&trace.text(inference.settings.tools.as_ref()?)).ok()?;
+    let tools = tools.iter().flat_map(|tool| match tool["functionDeclarations"].as_array() {
+        Some(functions) => functions.as_slice(),
+        None => std::slice::from_ref(tool),
+    });
     let name = |tool: &serde_json::Value| {
         ["/name", "/function/name", "/type"].into_iter().find_map(|at| Some(tool.pointer(at)?.as_str()?.to_owned()))
     };
-    Some(tools.iter().filter_map(name).collect())
+    Some(tools.filter_map(name).collect())
 }
 
 /// An item's label and text.

@@ -114,6 +114,7 @@ fn print_text(out: &mut Out, stats: &Stats, has_approvals: bool, has_usage: bool
         ("Threads", bounded(Total::Requests, number(stats.threads))),
         ("Turns", bounded(Total::Turns, tally(&stats.turns))),
         ("Requests", bounded(Total::Requests, tally(&stats.inferences))),
+        ("Side requests", if stats.side_requests.is_empty() { String::new() } else { tally(&stats.side_requests) }),
         ("Tool calls", bounded(Total::Calls, tally(&stats.tools))),
         ("Code cells", bounded(Total::Requests, number(stats.code_cells))),
         ("Compactions", bounded(Total::Requests, number(stats.compactions))),
@@ -123,8 +124,10 @@ fn print_text(out: &mut Out, stats: &Stats, has_approvals: bool, has_usage: bool
         ("Time", split),
         ("Longest", longest),
     ];
-    for (name, value) in rows.into_iter().filter(|(_, value)| !value.is_empty()) {
-        out.line(Line::styled(DIM, name).padded(13).text(value));
+    let rows: Vec<_> = rows.into_iter().filter(|(_, value)| !value.is_empty()).collect();
+    let width = rows.iter().map(|(name, _)| name.len() + 2).max().unwrap_or(0);
+    for (name, value) in rows {
+        out.line(Line::styled(DIM, name).padded(width).text(value));
     }
     summary::lower_bounds(&stats.shortfalls).into_iter().for_each(|bounds| out.note(bounds));
 }

@@ -62,10 +62,11 @@ pub(crate) fn requests(a: &Value, b: &Value) -> Vec<(RequestChange, Option<Strin
 #[cfg(feature = "http")]
 fn call_id(sides: [Option<&Value>; 2]) -> Option<String> {
     let element = sides[0].or(sides[1])?;
-    let [old, new] = sides.map(|side| side.and_then(|it| it["content"].as_array()).map_or(&[][..], Vec::as_slice));
+    let [old, new] = sides.map(|side| side.and_then(crate::cause::parts).unwrap_or_default());
     let blocks = rollbook_core::wire::diff::elements("", old, new);
     let block = blocks.first().and_then(|(_, block)| block.sides[0].or(block.sides[1]));
-    let ids = [&element["call_id"], &element["tool_call_id"]].into_iter().chain(block.map(|it| &it["tool_use_id"]));
+    let in_block = block.into_iter().flat_map(|it| [&it["tool_use_id"], &it["functionResponse"]["id"]]);
+    let ids = [&element["call_id"], &element["tool_call_id"]].into_iter().chain(in_block);
     ids.into_iter().find_map(Value::as_str).map(Into::into)
 }
 

@@ -214,7 +214,7 @@ impl Fork {
             forked_from: Some(parent),
             not_recorded: Vec::new(),
         });
-        let root = build!(Event::ThreadStarted { name: None, parent: None, spawned_by: None });
+        let root = build!(Event::ThreadStarted { name: None, parent: None, spawned_by: None, side: None });
         store.fork(&id, None, vec![started, root, forked])?;
         Ok(id)
     }

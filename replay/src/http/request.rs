@@ -1,12 +1,17 @@
 //! A request that has arrived whole: its route, its credentials, and the members of its body.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use axum::http::{HeaderMap, Method, Uri};
 use bytes::Bytes;
 use rollbook_core::wire::Wire;
+use rollbook_core::wire::gemini::{self, Route};
 use rollbook_runtime::Secrets;
 use rollbook_runtime::http::{credentials_in_header, is_credential};
+use rollbook_sources::purpose::RequestOutline;
+use rollbook_trace::Content;
+use rollbook_trace::event::{ItemKind, Role};
 use serde_json::value::RawValue;
 
 /// Members that choose how the response is delivered, and do not affect its content.
@@ -27,6 +32,9 @@ pub(super) fn wire_of(method: &Method, path: &str) -> Option<Wire> {
     let path = path.trim_end_matches('/');
     // OpenAI has routes of its own that end in `/messages`.
     let is_route = |wire: &Wire| {
+        if *wire == Wire::Gemini {
+            return Route::parse(path).is_some();
+        }
         let base = path.strip_suffix(wire.path());
         base.is_some_and(|base| *wire != Wire::Messages || base.is_empty() || base.ends_with("/v1"))
     };
@@ -37,6 +45,10 @@ pub(super) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> 
     headers.get(name)?.to_str().ok()
 }
 
+pub(super) fn text_headers(headers: &HeaderMap) -> Vec<(&str, &str)> {
+    headers.iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?))).collect()
+}
+
 fn parameters(query: Option<&str>) -> impl Iterator<Item = (&str, &str)> {
     query.into_iter().flat_map(|query| query.split('&')).map(|pair| pair.split_once('=').unwrap_or((pair, "")))
 }
@@ -44,6 +56,11 @@ fn parameters(query: Option<&str>) -> impl Iterator<Item = (&str, &str)> {
 impl IncomingRequest {
     pub(super) fn wire(&self) -> Option<Wire> {
         wire_of(&self.method, self.uri.path())
+    }
+
+    /// What its URL says that its body does not, if it is a request to Gemini.
+    pub(super) fn route(&self) -> Option<Route> {
+        Route::parse(self.uri.path_and_query()?.as_str()).filter(|_| self.method == Method::POST)
     }
 
     /// The path and the query, with `*` for each credential.
@@ -68,6 +85,11 @@ impl IncomingRequest {
     }
 }
 
+/// `body` with members for what only its `route` says, so that requests are read alike on every wire.
+pub(super) fn with_route<'a>(route: Option<&Route>, body: &'a [u8]) -> Cow<'a, [u8]> {
+    route.map_or(body.into(), |route| route.add_to(body).into())
+}
+
 /// The members of a request to a model, with their values unparsed.
 pub(super) struct Members<'a> {
     pub(super) wire: Wire,
@@ -81,7 +103,7 @@ impl<'a> Members<'a> {
         let all = serde_json::from_str(text).map_err(|error| format!("the body is not a JSON object: {error}"))?;
         let members = Self { wire, all };
         match (members.get(wire.conversation()).and_then(|value| value.chars().next()), wire) {
-            (Some('['), _) | (Some('"'), Wire::Responses) => Ok(members),
+            (Some('['), _) | (Some('"'), Wire::Responses) | (Some('{'), Wire::Gemini) => Ok(members),
             (None, Wire::Responses) if members.is_partial() => Ok(members),
             _ => Err(format!("the body has no list `{}`", wire.conversation())),
         }
@@ -109,11 +131,39 @@ impl<'a> Members<'a> {
         self.get("stream") == Some("true")
     }
 
-    /// The elements of the conversation. A plain string is its one element.
+    /// The elements of the conversation. A plain string, or a bare object, is its one element.
     pub(super) fn pieces(&self) -> Vec<&'a str> {
         match self.get(self.wire.conversation()) {
-            Some(text) if text.starts_with('"') => vec![text],
+            Some(text) if text.starts_with(['"', '{']) => vec![text],
             list => elements(list.unwrap_or_default()),
+        }
+    }
+
+    /// The system prompt, if it has a member of its own.
+    pub(super) fn instructions(&self) -> Option<String> {
+        let of_gemini = || self.get("systemInstruction").or(self.get("system_instruction")).map(gemini::system_text);
+        let text = |json| Content::parse(format!(r#"{{"content":{json}}}"#).as_bytes()).text;
+        self.get("instructions").or(self.get("system")).map(text).or_else(of_gemini)
+    }
+
+    /// What shows who sent the request, and what for.
+    pub(super) fn outline(&self, headers: &'a HeaderMap) -> RequestOutline<'a> {
+        let pieces = self.pieces();
+        let contents = |piece: &&str| items(self.wire, piece).into_iter().map(|item| Content::parse(&item));
+        let is_system = |content: &Content| content.kind == ItemKind::Message(Role::Developer);
+        let opening = pieces.iter().flat_map(contents).take_while(is_system).map(|content| content.text);
+        let is_input = |content: &Content| {
+            matches!(content.kind, ItemKind::Message(Role::User | Role::Developer) | ItemKind::Result(_))
+        };
+        let latest = pieces.iter().flat_map(contents).rev().take_while(is_input);
+        let mut latest: Vec<_> =
+            latest.filter(|it| it.kind == ItemKind::Message(Role::User)).map(|it| it.text).collect();
+        latest.reverse();
+        RequestOutline {
+            headers: text_headers(headers),
+            system: self.instructions().into_iter().chain(opening).collect::<Vec<_>>().join("\n"),
+            latest,
+            tools: self.get("tools").unwrap_or_default(),
         }
     }
 }

@@ -359,6 +359,11 @@ impl Settings {
         let refuse = |key: &str, problem: &str| Err(SettingError { key: key.into(), problem: problem.into() });
         match self {
             _ if self.model.trim().is_empty() => refuse("model", "is not set"),
+            _ if self.wire_api == Wire::Gemini => refuse(
+                "wire_api",
+                "cannot be \"gemini\", which only `record` and `serve` speak; for Gemini's models use \"chat\" with the \
+                 base_url https://generativelanguage.googleapis.com/v1beta/openai",
+            ),
             _ if self.remote_compaction && self.wire_api != Wire::Responses => {
                 refuse("remote_compaction", "needs `wire_api = \"responses\"`")
             }

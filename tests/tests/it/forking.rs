@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use rollbook_core::wire::Wire;
 use rollbook_replay::FakeProvider;
 use rollbook_replay::fork::{Change, Fork};
 use rollbook_runtime::{Agent, SandboxMode, Settings};
@@ -368,7 +369,7 @@ async fn every_real_or_faulty_session_forks_into_one_that_a_strict_provider_take
     let sources =
         Source::find(&[corpus.join("codex/0.177.3"), corpus.join("public"), corpus.join("faults")]).unwrap().0;
     assert!(!sources.is_empty());
-    for (source, wire) in sources.iter().zip(rollbook_core::wire::Wire::ALL.iter().cycle()) {
+    for (source, wire) in sources.iter().zip([Wire::Responses, Wire::Chat, Wire::Messages].iter().cycle()) {
         let parent = source.read().unwrap();
         let fork = Fork::at_end(&parent).unwrap();
         let agent = agent(&place, "say Done.", |settings| settings.wire_api = *wire);

@@ -9,6 +9,7 @@ use crate::detect::AnyCandidates;
 use crate::file::SourceFile;
 use crate::launch::Launcher;
 use crate::layout::Layout;
+use crate::purpose::Client;
 use crate::tool::{FileEdit, Tools};
 
 /// One agent or trace format. Each field comes from the file of its folder that the comment names.
@@ -27,6 +28,8 @@ pub struct Agent {
     pub layout: Layout,
     /// `launch.rs`.
     pub launcher: Option<Launcher>,
+    /// `client.rs`.
+    pub client: Option<Client>,
 }
 
 /// How an agent's files are found and read.
@@ -42,6 +45,15 @@ type Read = fn(&str, &[Arc<SourceFile>], &mut Derived) -> Result<()>;
 impl Agent {
     /// An agent of which nothing is known but its names.
     pub(crate) const fn named(name: &'static str, title: &'static str) -> Self {
-        Self { name, title, reader: None, tools: &[], edits: |_| Vec::new(), layout: Layout::LINES, launcher: None }
+        Self {
+            name,
+            title,
+            reader: None,
+            tools: &[],
+            edits: |_| Vec::new(),
+            layout: Layout::LINES,
+            launcher: None,
+            client: None,
+        }
     }
 }

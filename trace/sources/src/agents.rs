@@ -8,6 +8,7 @@ use rollbook_core::json::Object;
 
 use crate::agent::Agent;
 use crate::launch::{Launch, Launcher};
+use crate::purpose::{Client, RequestLabels, RequestOutline};
 use crate::tool::{FileEdit, ToolKind, Tools};
 use crate::{atif, claude, codex, copilot, flat, gemini, opencode, pi, qwen};
 
@@ -43,6 +44,18 @@ impl Agent {
     /// Whether some agent has a tool of exactly this name.
     pub fn any_has_tool(name: &str) -> bool {
         tools_named(name).any(|tools| tools.names.contains(&name))
+    }
+}
+
+impl RequestOutline<'_> {
+    /// The agent that sent it, if that is one that Rollbook knows.
+    pub fn sender(&self) -> Option<(&'static Agent, &'static Client)> {
+        AGENTS.iter().find_map(|agent| Some((agent, agent.client.as_ref().filter(|client| client.sent(self))?)))
+    }
+
+    /// What it says about itself, by the rules of the agent that sent it.
+    pub fn labels(&self) -> RequestLabels {
+        self.sender().map_or(&Client::UNKNOWN, |(_, client)| client).labels(self)
     }
 }
 

@@ -19,6 +19,7 @@ mod items;
 pub mod launch;
 pub mod layout;
 mod lines;
+pub mod purpose;
 mod tool;
 mod transcript;
 

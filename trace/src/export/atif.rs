@@ -28,7 +28,7 @@ impl Trace {
         let root = session.root().unwrap_or(&no_thread);
         let mut writer =
             Writer { trace: self, children: HashMap::new(), nested: HashMap::new(), total: Usage::default() };
-        for thread in session.threads.values().skip(1) {
+        for thread in session.main_threads().skip(1) {
             // Parents come first, so this makes a tree even of a damaged session.
             let parent = thread.parent.filter(|parent| *parent < thread.id && session.threads.contains_key(parent));
             writer.children.entry(parent.unwrap_or(root.id)).or_default().push(thread);
@@ -39,6 +39,14 @@ impl Trace {
             }
         }
         let mut document = writer.trajectory(root, 1)?;
+        // ATIF has no place for these, and as trajectories of sub-agents they would be counted as such.
+        let mut side_requests = Vec::new();
+        for thread in session.threads.values().filter(|thread| thread.side.is_some()) {
+            side_requests.push(json!({"purpose": thread.side, "steps": writer.steps(thread)?}));
+        }
+        if !side_requests.is_empty() {
+            document["extra"]["side_requests"] = side_requests.into();
+        }
         document["final_metrics"] = json!({
             "total_prompt_tokens": writer.total.input,
             "total_cached_tokens": writer.total.cached_input,

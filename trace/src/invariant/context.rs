@@ -26,7 +26,7 @@ impl ContextRules {
         let mut uses: BTreeMap<ThreadId, Vec<(Seq, &Context, Use)>> = BTreeMap::new();
         for inference in session.inferences.values().filter(|it| !matches!(it.owner, Owner::Approval(_))) {
             let purpose =
-                if let Owner::Turn(_) = inference.owner { Use::Request(inference.number) } else { Use::Compaction };
+                if inference.owner.extends_context() { Use::Request(inference.number) } else { Use::Compaction };
             uses.entry(inference.thread).or_default().push((inference.id.0, &inference.context, purpose));
         }
         for compaction in session.compactions.values() {
@@ -35,6 +35,10 @@ impl ContextRules {
         for thread in session.threads.values() {
             let mut uses = uses.remove(&thread.id).unwrap_or_default();
             uses.retain(|(seq, ..)| Some(*seq) > self.checked_until);
+            // A proxy sees a result only in a later request, and an agent may ask for a summary before it sends that.
+            if session.not_recorded.contains(&Gap::ToolRuns) {
+                uses.retain(|(.., purpose)| matches!(purpose, Use::Request(_)));
+            }
             uses.sort_by_key(|(seq, ..)| *seq);
             let state = self
                 .threads

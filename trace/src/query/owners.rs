@@ -112,6 +112,7 @@ impl<'a> View<'a, Approval> {
 impl Display for View<'_, Thread> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match (&self.name, self.object.parent) {
+            _ if let Some(purpose) = self.side => write!(f, "a side request ({purpose})"),
             (_, None) => f.write_str("the root thread"),
             (Some(name), _) => write!(f, "sub-agent {}", excerpt(name)),
             (None, _) => f.write_str("a sub-agent"),

@@ -93,7 +93,7 @@ fields! {
     Inference(inference) {
         "number": Number => int(inference.number),
         "attempt": Number => inference.query.require_recorded(Gap::Retries).map(|()| int(inference.attempt))?,
-        "purpose": Type::Word(vec!["turn", "compaction", "approval"]) => text(inference.owner.purpose()),
+        "purpose": Type::Word(vec!["turn", "compaction", "approval", "side"]) => text(inference.owner.purpose()),
         "status": word!(InferenceStatus) => text(inference.status),
         "error": word!(FailureKind) => inference.error.as_ref().map_or(Value::Null, |error| text(error.kind)),
         "model": Text => text(inference.settings.model.as_ref().ok_or(NotRecorded("the source names no model"))?),
@@ -140,7 +140,7 @@ fields! {
     }
     Thread(thread) {
         "name": Text => text(thread.name.as_deref().unwrap_or_default()),
-        "is_root": Bool => Value::Bool(thread.parent.is_none()),
+        "is_root": Bool => Value::Bool(thread.parent.is_none() && thread.side.is_none()),
         "seq": Number => int(thread.id.0.0),
         "parent": Type::Object(Kind::Thread) => object(thread.parent().map(Object::Thread)),
         "spawned_by": Type::Object(Kind::Call) => match thread.spawned_by() {

@@ -55,7 +55,7 @@ impl KnownTools {
     /// Adds a list of tools in the shape of any wire format.
     fn add_offer(&mut self, offer: &Value, agent: &str) {
         for entry in offer.as_array().into_iter().flatten() {
-            if let Some(group) = entry.get("tools") {
+            if let Some(group) = entry.get("tools").or(entry.get("functionDeclarations")) {
                 self.add_offer(group, agent);
                 continue;
             }
@@ -63,7 +63,7 @@ impl KnownTools {
             // A tool that the provider runs has only a type.
             let Some(name) = spec["name"].as_str().or(spec["type"].as_str()) else { continue };
             let tool = self.in_session(name_in_calls(agent, name));
-            match spec.get("parameters").or(spec.get("input_schema")) {
+            match spec.get("parameters").or(spec.get("input_schema")).or(spec.get("parametersJsonSchema")) {
                 Some(Value::String(text)) => tool.add_schema(&[], &serde_json::from_str(text).unwrap_or_default()),
                 Some(schema) => tool.add_schema(&[], schema),
                 None => {}

@@ -24,6 +24,7 @@ mod damage;
 mod event_streams;
 mod flat_lines;
 mod format;
+mod gemini_wire;
 mod importing;
 mod messages;
 mod own_rules;

@@ -35,12 +35,12 @@ fn up_to_a_child_thread() -> Vec<Event> {
     let call = |requester, kind| Event::call_requested(requester, kind, &ToolCall::new("id", "name", "{}"));
     vec![
         started("s"),
-        build!(Event::ThreadStarted { name: None, parent: None, spawned_by: None }),
+        build!(Event::ThreadStarted { name: None, parent: None, spawned_by: None, side: None }),
         build!(Event::TurnStarted { thread: ThreadId(Seq(2)) }),
         build!(Event::InferenceStarted { owner: Owner::Turn(TurnId(Seq(3))), attempt: 1, request: None }),
         call(Requester::Model(InferenceId(Seq(4))), CallKind::CodeCell),
         call(Requester::CodeCell(CallId(Seq(5))), CallKind::Tool),
-        build!(Event::ThreadStarted { name: None, parent: Some(ThreadId(Seq(2))), spawned_by: None }),
+        build!(Event::ThreadStarted { name: None, parent: Some(ThreadId(Seq(2))), spawned_by: None, side: None }),
     ]
 }
 

@@ -34,7 +34,8 @@ fn each_second_counts_once_for_what_was_awaited() {
     let finished = |inference, response: Response| {
         build!(Event::InferenceFinished { inference, response: response.into(), exchange: None })
     };
-    let thread = ThreadId(at(0, build!(Event::ThreadStarted { name: None, parent: None, spawned_by: None })));
+    let thread =
+        ThreadId(at(0, build!(Event::ThreadStarted { name: None, parent: None, spawned_by: None, side: None })));
     let owner = Owner::Turn(TurnId(at(0, build!(Event::TurnStarted { thread }))));
 
     let inference = InferenceId(at(1, build!(Event::InferenceStarted { owner, attempt: 1, request: None })));

@@ -351,7 +351,7 @@ fn a_moving_cache_mark_is_no_change_of_prefix_and_a_new_system_prompt_is() {
                 request: Some(request.into())
             })
         });
-        let thread = build!(Event::ThreadStarted { name: None, parent: None, spawned_by: None });
+        let thread = build!(Event::ThreadStarted { name: None, parent: None, spawned_by: None, side: None });
         let start = [started("s"), thread, build!(Event::TurnStarted { thread: ThreadId(Seq(2)) })];
         let trace = Written::new(start.into_iter().chain(requests)).trace();
         let found = check(&trace).findings.iter().any(|it| it.rule == Rule::PrefixIsStable);

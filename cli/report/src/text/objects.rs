@@ -121,6 +121,7 @@ pub(crate) fn purpose(inference: &Inference) -> &'static str {
     match inference.owner {
         Owner::Compaction(_) => " (summary)",
         Owner::Approval(_) => " (review)",
+        Owner::Side(_) => " (side request)",
         _ => "",
     }
 }
@@ -171,7 +172,10 @@ fn find_label(trace: &Trace, node: &Node) -> Option<Label> {
             let thread = session.threads.get(id)?;
             let name = thread.name.as_deref().unwrap_or(if thread.parent.is_none() { "root" } else { "child" });
             let model = Line::styled(DIM, thread.settings.model.as_deref().unwrap_or_default());
-            Label::new("thread", format!("thread {name}"), None, model)
+            match thread.side {
+                Some(purpose) => Label::new("side", format!("side request: {purpose}"), None, model),
+                None => Label::new("thread", format!("thread {name}"), None, model),
+            }
         }
         Node::Turn(id) => {
             let Turn { number, prompt, outcome, .. } = session.turns.get(id)?;

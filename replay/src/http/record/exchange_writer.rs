@@ -12,13 +12,15 @@ use rollbook_core::builder::{EventWriter, SessionStart};
 use rollbook_core::log::Log;
 use rollbook_core::wire::{Decoder, Wire};
 use rollbook_runtime::Secrets;
+use rollbook_sources::purpose::RequestOutline;
 use rollbook_trace::event::{Ending, Event, Exchange, Gap, Response};
 use rollbook_trace::{InferenceId, Payload, Result, Seq, Store, Timestamp};
 
+use super::parsed_request::SentRequest;
 use super::threads::Threads;
 use super::{Recorded, Upstreams, upstream};
 use crate::http::coding::Unpacker;
-use crate::http::request::{IncomingRequest, header};
+use crate::http::request::{IncomingRequest, Members, header, text_headers, with_route};
 
 /// A stream's bytes reach the log in batches of this size, or of this age. Ended exchanges are synced as often.
 const BATCH_BYTES: usize = 64 << 10;
@@ -127,7 +129,9 @@ impl ResponseReader {
     fn push(&mut self, bytes: &[u8]) {
         let Some(document) = &mut self.document else { return self.decoder.push(bytes, &mut |_| {}) };
         document.extend_from_slice(bytes);
-        if let Some(start) = self.document.take_if(|it| it.trim_ascii_start().first().is_some_and(|it| *it != b'{')) {
+        if let Some(start) =
+            self.document.take_if(|it| it.trim_ascii_start().first().is_some_and(|it| !b"{[".contains(it)))
+        {
             self.push(&start);
         }
     }
@@ -211,17 +215,25 @@ impl ExchangeWriter {
 
     fn begin(&mut self, arrival: &IncomingRequest, provider: &str) -> OpenExchange {
         let secrets = arrival.secrets(&self.secrets);
-        if self.recorded.session.replace(self.id.clone()).is_none() {
-            let (agent, version) =
-                client_name_and_version(&secrets.text(header(&arrival.headers, "user-agent").unwrap_or("").into()));
-            let start = SessionStart::new(&self.id, agent, vec![Gap::Approvals, Gap::ToolRuns]);
-            self.writer.write(SessionStart { version, ..start }.into());
-        }
         let mut body = arrival.body.to_vec();
         secrets.mask(&mut body);
         let body = Bytes::from(body);
-        let asked = arrival.wire().and_then(|wire| {
-            Some((wire, self.threads.start_request(wire, &body, &arrival.headers, provider, &mut self.writer)?))
+        let route = arrival.route();
+        let readable = with_route(route.as_ref(), &body);
+        let members = arrival.wire().and_then(|wire| Members::parse(wire, &readable).ok());
+        let outline = match &members {
+            Some(members) => members.outline(&arrival.headers),
+            None => RequestOutline { headers: text_headers(&arrival.headers), ..RequestOutline::default() },
+        };
+        if self.recorded.session.replace(self.id.clone()).is_none() {
+            let (agent, version) = agent_and_version(&outline, &secrets);
+            let start = SessionStart::new(&self.id, agent, vec![Gap::Approvals, Gap::ToolRuns]);
+            self.writer.write(SessionStart { version, ..start }.into());
+        }
+        let asked = members.map(|members| {
+            let wire = members.wire;
+            let sent = SentRequest { members, outline, body: &body, route, provider };
+            (wire, self.threads.start_request(sent, &mut self.writer))
         });
         let subject = match asked {
             Some((wire, inference)) => {
@@ -232,11 +244,21 @@ impl ExchangeWriter {
                 self.recorded.others += 1;
                 let method = arrival.method.to_string();
                 let path = secrets.text(arrival.target());
-                Subject::Other { method, path, request: Payload::new(body) }
+                Subject::Other { method, path, request: Payload::new(body.clone()) }
             }
         };
         let exchange = Exchange::new(Ending::Closed);
         OpenExchange { subject, exchange, secrets, unpacker: None, lost: None, held: Vec::new(), batch: Vec::new() }
+    }
+}
+
+/// The client's name and version. An agent that sends only its SDK's `User-Agent` has no known version.
+fn agent_and_version(request: &RequestOutline<'_>, secrets: &Secrets) -> (String, String) {
+    let (name, version) = client_name_and_version(&secrets.text(request.header("user-agent").unwrap_or("").into()));
+    match request.sender() {
+        Some((agent, client)) if client.is_named_in(request) => (agent.name.into(), version),
+        Some((agent, _)) => (agent.name.into(), String::new()),
+        None => (name, version),
     }
 }
 

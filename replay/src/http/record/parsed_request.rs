@@ -1,34 +1,26 @@
 //! What one request shows of its conversation: its items, its settings, and what its client says about it.
 
+use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
 
-use axum::http::HeaderMap;
 use bytes::Bytes;
 use rollbook_core::build;
-use rollbook_sources::traffic::{self, Heading, RequestLabels};
+use rollbook_core::wire::Wire;
+use rollbook_core::wire::diff::Part;
+use rollbook_core::wire::gemini::{self, FunctionResponse, Route};
+use rollbook_sources::purpose::{Client, Purpose, RequestLabels, RequestOutline};
+use rollbook_sources::traffic::{self, Heading};
 use rollbook_trace::event::{CallResult, CallStatus, Item, ItemKind, Origin, Role, Settings};
 use rollbook_trace::{Content, Digest, Payload, ToolCall};
 use serde_json::{Value, json};
 
 use crate::diff::normalise::built_in::{ID_FIELDS, OWN_IDS_OPTION};
 use crate::diff::normalise::own_ids;
-use crate::http::request::{Members, STREAMING_FIELDS, elements, header, items, member};
+use crate::http::request::{Members, STREAMING_FIELDS, elements, items, member};
 
-/// Members that are not options: they have a setting of their own, or name this one request.
-const NO_OPTIONS: [&str; 12] = [
-    "model",
-    "instructions",
-    "system",
-    "tools",
-    "input",
-    "messages",
-    "previous_response_id",
-    "conversation",
-    "prompt_cache_key",
-    "client_metadata",
-    "metadata",
-    "api",
-];
+/// Members that are neither options nor the prompt: they have a setting of their own, or name this one request.
+const NO_OPTIONS: [&str; 7] =
+    ["model", "previous_response_id", "conversation", "prompt_cache_key", "client_metadata", "metadata", "api"];
 
 /// What identifies an item, both in a response and in the later requests that repeat it.
 #[derive(Clone)]
@@ -38,13 +30,17 @@ pub(super) struct ItemIdentity {
 }
 
 impl ItemIdentity {
-    pub(super) fn of(json: &[u8]) -> Self {
+    pub(super) fn of(wire: Wire, json: &[u8]) -> Self {
         let Content { kind, text, images, call, .. } = Content::parse(json);
+        // Gemini pairs by order, and its clients add ids and change them.
+        let has_ids = wire != Wire::Gemini;
         let identifying = match (&kind, call) {
             // A client may format the arguments differently when it sends them back.
             (_, Some(call)) => {
-                json!([call.call_id, call.name, serde_json::from_str(&call.input).unwrap_or(json!(call.input))])
+                let arguments = serde_json::from_str(&call.input).unwrap_or(json!(call.input));
+                json!([has_ids.then_some(call.call_id), call.name, arguments])
             }
+            (ItemKind::Result(_), _) if !has_ids => json!(["result", text.trim(), images]),
             (ItemKind::Other(_), _) => {
                 let mut whole: Value = serde_json::from_slice(json).unwrap_or_default();
                 whole.as_object_mut().map(|members| members.remove("id"));
@@ -65,44 +61,80 @@ impl ItemIdentity {
 #[derive(Default)]
 pub(super) struct PieceCache(HashMap<Digest, Vec<ItemIdentity>>);
 
-pub(super) struct ParsedRequest<'a> {
+/// A request to a model, as the proxy got it.
+pub(super) struct SentRequest<'a> {
     pub(super) members: Members<'a>,
-    pieces: Vec<&'a str>,
+    pub(super) outline: RequestOutline<'a>,
+    /// Its exact bytes, but for credentials.
+    pub(super) body: &'a Bytes,
+    pub(super) route: Option<Route>,
+    /// The host that it goes to.
+    pub(super) provider: &'a str,
+}
+
+pub(super) struct ParsedRequest<'a> {
+    pub(super) sent: SentRequest<'a>,
+    /// The agent that sent it, if that is known.
+    pub(super) client: Option<&'static Client>,
+    pieces: Vec<Cow<'a, str>>,
+    /// If it asks for a summary, the item that asks is not among them.
     pub(super) items: Vec<ItemIdentity>,
     /// For each of those: its piece, and its place among that piece's items.
     places: Vec<(usize, usize)>,
     pub(super) settings: Settings,
-    /// If it asks for a summary, the item that asks is not among `items`.
     pub(super) labels: RequestLabels,
 }
 
 impl<'a> ParsedRequest<'a> {
-    pub(super) fn new(members: Members<'a>, headers: &HeaderMap, provider: &str, cache: &mut PieceCache) -> Self {
-        let pieces = members.pieces();
+    pub(super) fn new(sent: SentRequest<'a>, cache: &mut PieceCache) -> Self {
+        let members = &sent.members;
+        let client = sent.outline.sender().map(|(_, client)| client);
+        let pieces = match members.wire {
+            Wire::Gemini => gemini::join_model_contents(&members.pieces()),
+            Wire::Chat if client.is_some() => members.pieces().into_iter().flat_map(split_user_message).collect(),
+            _ => members.pieces().into_iter().map(Cow::from).collect(),
+        };
         let mut identities = Vec::new();
         let mut places = Vec::new();
         for (at, piece) in pieces.iter().enumerate() {
-            let read = || items(members.wire, piece).iter().map(|item| ItemIdentity::of(item)).collect();
+            let read = || items(members.wire, piece).iter().map(|item| ItemIdentity::of(members.wire, item)).collect();
             let known = cache.0.entry(Digest::of(piece.as_bytes())).or_insert_with(read);
             places.extend((0..known.len()).map(|place| (at, place)));
             identities.extend_from_slice(known);
         }
-        let mut labels = RequestLabels::read(|name| header(headers, name), identities.last().map(|last| &last.kind));
+        let mut labels = client.unwrap_or(&Client::UNKNOWN).labels(&sent.outline);
         labels.thread = labels.thread.or(members.get("conversation").map(Into::into));
-        identities.pop_if(|_| labels.compacts);
-        let mut settings = settings(&members, provider);
-        note_own_ids(&mut settings, &members, headers);
-        Self { settings, items: identities, members, pieces, places, labels }
+        if identities.last().is_some_and(|last| traffic::is_compaction_trigger(&last.kind)) {
+            labels.purpose = Purpose::Compaction;
+        }
+        identities.pop_if(|_| labels.purpose == Purpose::Compaction);
+        let mut settings = settings(members, sent.provider);
+        note_own_ids(&mut settings, members, &sent.outline.headers);
+        Self { settings, items: identities, sent, client, pieces, places, labels }
+    }
+
+    pub(super) fn wire(&self) -> Wire {
+        self.sent.members.wire
+    }
+
+    pub(super) fn compacts(&self) -> bool {
+        self.labels.purpose == Purpose::Compaction
+    }
+
+    /// Whether any of its messages holds `text`.
+    pub(super) fn quotes(&self, text: &str) -> bool {
+        let mut messages = (0..self.items.len()).filter(|at| matches!(self.items[*at].kind, ItemKind::Message(_)));
+        messages.any(|at| self.text(at).contains(text)) || self.sent.outline.latest.iter().any(|it| it.contains(text))
     }
 
     /// Whether the provider keeps the conversation, so that the request has only what is new.
     pub(super) fn is_partial(&self) -> bool {
-        self.members.has("previous_response_id") || self.members.has("conversation")
+        self.sent.members.has("previous_response_id") || self.sent.members.has("conversation")
     }
 
     fn json(&self, at: usize) -> Bytes {
         let (piece, place) = self.places[at];
-        items(self.members.wire, self.pieces[piece]).into_iter().nth(place).unwrap_or_default()
+        items(self.wire(), &self.pieces[piece]).into_iter().nth(place).unwrap_or_default()
     }
 
     pub(super) fn text(&self, at: usize) -> String {
@@ -126,11 +158,19 @@ impl<'a> ParsedRequest<'a> {
         build!(CallResult { exit_code, process, images: images.into_iter().map(Payload::new).collect(), ..result })
     }
 
-    /// Whether the client marked the result at `at` as an error, which only Anthropic's API lets it do.
+    /// Whether the client marked the result at `at` as an error, which OpenAI's APIs do not let it do.
     fn is_error(&self, at: usize) -> bool {
         let (piece, place) = self.places[at];
-        let blocks = elements(member(self.pieces[piece], "content").unwrap_or_default());
+        let blocks = elements(member(&self.pieces[piece], "content").unwrap_or_default());
         blocks.get(place).and_then(|block| member(block, "is_error")) == Some("true")
+            || self.function_response(at).is_some_and(|result| result.is_error)
+    }
+
+    /// What Gemini's form of the result at `at` says beside its item.
+    pub(super) fn function_response(&self, at: usize) -> Option<FunctionResponse> {
+        let (piece, place) = Some(self.places[at]).filter(|_| self.wire() == Wire::Gemini)?;
+        let earlier = self.items[at - place..at].iter().filter(|item| matches!(item.kind, ItemKind::Result(_)));
+        gemini::function_responses(&self.pieces[piece]).into_iter().nth(earlier.count())
     }
 
     /// The item at `at`, with the origin that it shows by itself.
@@ -138,9 +178,13 @@ impl<'a> ParsedRequest<'a> {
         let json = self.json(at);
         let kind = self.items[at].kind.clone();
         let is_history = || self.items[at..].iter().any(ItemIdentity::is_answer);
-        let origin = traffic::injected_origin(&kind, &json).unwrap_or_else(|| match kind {
-            // A client that names its turns is an agent, which starts with a prompt of its own and not the project's.
-            ItemKind::Message(Role::Developer) if at == 0 && self.labels.turn.is_none() => Origin::Instructions,
+        let by_client = || {
+            let client = self.client.filter(|_| kind == ItemKind::Message(Role::User))?;
+            (client.injected)(&Content::parse(&json).text)
+        };
+        let origin = by_client().or_else(|| traffic::injected_origin(&kind, &json)).unwrap_or_else(|| match kind {
+            // An agent starts with a prompt of its own, and not the project's.
+            ItemKind::Message(Role::Developer) if at == 0 && self.client.is_none() => Origin::Instructions,
             ItemKind::Message(Role::Developer) => Origin::Environment,
             ItemKind::Message(Role::User) if !is_history() => Origin::User,
             _ => Origin::Carried,
@@ -149,13 +193,22 @@ impl<'a> ParsedRequest<'a> {
     }
 }
 
+/// A user's chat message as one message for each of its parts. An agent puts its reminders and the prompt in one.
+fn split_user_message(piece: &str) -> Vec<Cow<'_, str>> {
+    let is_users = piece.contains(r#""user""#) && member(piece, "role") == Some(r#""user""#);
+    let parts = elements(is_users.then(|| member(piece, "content")).flatten().unwrap_or_default());
+    if parts.len() < 2 {
+        return vec![piece.into()];
+    }
+    parts.iter().map(|part| format!(r#"{{"role":"user","content":[{part}]}}"#).into()).collect()
+}
+
 /// Adds to the options the agent's own ids that the request's text mentions. No other event has its headers, and an
 /// export lacks its `metadata` too.
-fn note_own_ids(settings: &mut Settings, members: &Members<'_>, headers: &HeaderMap) {
+fn note_own_ids(settings: &mut Settings, members: &Members<'_>, headers: &[(&str, &str)]) {
     let (bookkeeping, text): (Vec<_>, Vec<_>) =
         members.all.iter().partition(|(name, _)| ID_FIELDS.contains(&name.as_str()));
-    let headers = headers.iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
-    let fields = headers.chain(bookkeeping.iter().map(|(name, value)| (name.as_str(), value.get())));
+    let fields = headers.iter().copied().chain(bookkeeping.iter().map(|(name, value)| (name.as_str(), value.get())));
     let ids: BTreeSet<_> = fields.flat_map(|(name, value)| own_ids(name, value)).collect();
     let mentioned = ids.into_iter().filter(|(_, id)| text.iter().any(|(_, value)| value.get().contains(id.as_str())));
     let mentioned: Vec<_> = mentioned.map(|(word, id)| json!({word: id})).collect();
@@ -168,15 +221,15 @@ fn note_own_ids(settings: &mut Settings, members: &Members<'_>, headers: &Header
 
 /// The settings that a proxy records for a request.
 pub(in crate::http) fn settings(members: &Members<'_>, provider: &str) -> Settings {
-    let instructions = members.get("instructions").or(members.get("system"));
-    let instructions = instructions.map(|json| Content::parse(format!(r#"{{"content":{json}}}"#).as_bytes()).text);
-    let is_option = |name: &str| !NO_OPTIONS.contains(&name) && !STREAMING_FIELDS.contains(&name);
+    let is_option = |name: &str| {
+        Part::of_member(name) == Part::Settings && !NO_OPTIONS.contains(&name) && !STREAMING_FIELDS.contains(&name)
+    };
     let options = members.all.iter().filter(|(name, _)| is_option(name));
     let options: String = options.map(|(name, value)| format!(",{}:{value}", json!(name))).collect();
     build!(Settings {
         model: members.text("model"),
         provider: Some(provider.into()),
-        instructions: instructions.map(Payload::new),
+        instructions: members.instructions().map(Payload::new),
         tools: members.get("tools").map(Payload::from),
         options: Some(Payload::new(format!(r#"{{"api":"{}"{options}}}"#, members.wire))),
         ..Settings::default()

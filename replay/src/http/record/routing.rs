@@ -9,9 +9,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rollbook_core::wire::Wire;
+use rollbook_sources::purpose::RequestOutline;
 
 use super::Upstream;
-use crate::http::request::{IncomingRequest, header};
+use crate::http::request::{IncomingRequest, text_headers};
 
 /// A maker of models, with its own API and its own keys.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,18 +70,24 @@ impl Vendor {
 
     fn of_protocol(arrival: &IncomingRequest) -> Option<Self> {
         let has = |name| arrival.headers.contains_key(name);
-        let client = header(&arrival.headers, "user-agent").unwrap_or_default().to_ascii_lowercase();
         let path = arrival.uri.path();
         match arrival.wire() {
             _ if has("anthropic-version") || has("anthropic-beta") => Some(Self::Anthropic),
             _ if has("x-goog-api-key") || path.starts_with("/v1beta/") => Some(Self::Google),
             Some(Wire::Messages) => Some(Self::Anthropic),
+            Some(Wire::Gemini) => Some(Self::Google),
             Some(_) => Some(Self::OpenAi),
             None if has("x-api-key") || path.starts_with("/v1/messages") => Some(Self::Anthropic),
-            None if client.starts_with("claude") || client.starts_with("anthropic") => Some(Self::Anthropic),
-            None if client.starts_with("openai") || client.starts_with("codex") => Some(Self::OpenAi),
-            None => None,
+            None => Self::of_client(arrival),
         }
+    }
+
+    /// The vendor whose SDK, or whose own agent, sent the request.
+    fn of_client(arrival: &IncomingRequest) -> Option<Self> {
+        let outline = RequestOutline { headers: text_headers(&arrival.headers), ..RequestOutline::default() };
+        let of_agent = outline.sender().and_then(|(agent, _)| agent.launcher.as_ref()?.vendor);
+        let name = of_agent.or(outline.header("user-agent"))?.to_ascii_lowercase();
+        Self::ALL.iter().copied().find(|vendor| name.starts_with(&vendor.name().to_ascii_lowercase()))
     }
 }
 

@@ -1,15 +1,21 @@
 //! One conversation, rebuilt from its requests and responses: its context, turns, calls and compactions.
 
-use bytes::Bytes;
+use std::collections::HashSet;
+
 use rollbook_core::build;
 use rollbook_core::builder::{CallRequest, ContextBuilder, ContextEntry, EventWriter, RequestChain, ThreadBuilder};
+use rollbook_core::json::{Object, quote};
+use rollbook_core::wire::Wire;
+use rollbook_sources::ToolKind;
+use rollbook_sources::purpose::{Client, Purpose};
 use rollbook_sources::traffic::call_kind;
 use rollbook_trace::event::{
-    CallStatus, Exchange, Failure, InferenceStatus, Item, ItemKind, Origin, Outcome, Owner, Requester, Response, Role,
-    Settings, Trigger,
+    CallResult, CallStatus, Exchange, Failure, FailureKind, InferenceStatus, Item, ItemKind, Origin, Outcome, Owner,
+    Requester, Response, Role, Settings, SidePurpose, Trigger,
 };
-use rollbook_trace::{CallId, CompactionId, Content, InferenceId, ToolCall};
+use rollbook_trace::{CallId, Content, Digest, InferenceId, Payload, ThreadId, ToolCall, TurnId};
 
+use super::compaction::{MIN_QUOTE_BYTES, PendingCompaction};
 use super::parsed_request::{ItemIdentity, ParsedRequest};
 
 type Entry = ContextEntry<ItemIdentity>;
@@ -27,19 +33,36 @@ pub(super) struct Call {
     pub(super) id: CallId,
     pub(super) call: ToolCall,
     pub(super) is_open: bool,
+    /// The index of the thread that it started.
+    pub(super) child: Option<usize>,
 }
 
 pub(super) struct Thread {
     pub(super) builder: ThreadBuilder,
     /// What the client calls it.
     pub(super) name: Option<String>,
-    pub(super) has_open_request: bool,
+    pub(super) parent: Option<ThreadId>,
+    pub(super) side: Option<SidePurpose>,
+    /// The request that is open, other than for a summary.
+    pub(super) open_step: Option<InferenceId>,
     pub(super) latest_request: InferenceId,
+    pub(super) first_prompt: String,
+    pub(super) first_answer: String,
     pub(super) last_answer: String,
-    /// The calls that are open, and those that the latest request answered.
+    /// The calls that are open, those that the latest request answered, and those whose sub-agents have yet to start.
     pub(super) calls: Vec<Call>,
+    /// The calls that started a thread and have just got their results, each with that thread's index.
+    pub(super) answered_spawns: Vec<(CallId, usize)>,
     pub(super) requests: RequestChain,
+    client: Option<&'static Client>,
+    wire: Wire,
     context: ContextBuilder<ItemIdentity>,
+    /// The messages and calls that the model wrote in this thread.
+    own_answers: HashSet<Digest>,
+    /// The items that the agent puts into every context, whatever the conversation.
+    preamble: HashSet<Digest>,
+    compaction: Option<PendingCompaction>,
+    last_turn: Option<TurnId>,
     /// The client's name for the running turn.
     turn_name: Option<String>,
     /// The attempts at the current step that did not complete, with the error of each that failed.
@@ -48,16 +71,33 @@ pub(super) struct Thread {
 }
 
 impl Thread {
-    pub(super) fn new(builder: ThreadBuilder, name: Option<String>) -> Self {
+    /// The thread that `request` is the first of.
+    pub(super) fn new(
+        builder: ThreadBuilder,
+        request: &ParsedRequest<'_>,
+        parent: Option<ThreadId>,
+        side: Option<SidePurpose>,
+    ) -> Self {
         Self {
             context: ContextBuilder::new(builder.id()),
             builder,
-            name,
-            has_open_request: false,
+            name: request.labels.thread.clone(),
+            parent,
+            side,
+            open_step: None,
             latest_request: InferenceId::default(),
+            first_prompt: request.sent.outline.latest.last().cloned().unwrap_or_default(),
+            first_answer: String::new(),
             last_answer: String::new(),
             calls: Vec::new(),
+            answered_spawns: Vec::new(),
             requests: RequestChain::default(),
+            client: request.client,
+            wire: request.wire(),
+            own_answers: HashSet::new(),
+            preamble: HashSet::new(),
+            compaction: None,
+            last_turn: None,
             turn_name: None,
             incomplete_attempts: Vec::new(),
             answers: 0,
@@ -74,6 +114,43 @@ impl Thread {
 
     pub(super) fn has(&self, item: &ItemIdentity) -> bool {
         self.items().any(|own| own.digest == item.digest)
+    }
+
+    pub(super) fn said(&self, item: &ItemIdentity) -> bool {
+        self.own_answers.contains(&item.digest) && self.has(item)
+    }
+
+    pub(super) fn is_in_turn(&self) -> bool {
+        self.builder.turn().is_some()
+    }
+
+    pub(super) fn offers_tools(&self) -> bool {
+        self.builder.settings.tools.as_ref().is_some_and(|tools| tools.len() > "[]".len() as u64)
+    }
+
+    pub(super) fn has_tools_of(&self, request: &ParsedRequest<'_>) -> bool {
+        self.builder.settings.tools == request.settings.tools
+    }
+
+    /// Whether what `request` says of its purpose allows it to be in this thread.
+    pub(super) fn may_take(&self, request: &ParsedRequest<'_>) -> bool {
+        match request.labels.purpose {
+            Purpose::Side(_) => self.side.is_some(),
+            Purpose::SubAgent => self.parent.is_some() || self.name.is_some(),
+            Purpose::Conversation | Purpose::Compaction => true,
+        }
+    }
+
+    /// How much of this thread a request for a summary has: as items, or else quoted in a text.
+    pub(super) fn likeness(&self, request: &ParsedRequest<'_>) -> (usize, bool) {
+        let own: HashSet<_> = self.items().map(|item| item.digest).collect();
+        let shared = request.items.iter().filter(|item| own.contains(&item.digest)).count();
+        (shared, self.first_prompt.len() >= MIN_QUOTE_BYTES && request.quotes(&self.first_prompt))
+    }
+
+    /// Whether `request` quotes the summary that the client has just asked for.
+    pub(super) fn is_summarised_in(&self, request: &ParsedRequest<'_>) -> bool {
+        self.compaction.as_ref().is_some_and(|it| it.quoted_in(request, 0..request.items.len()).is_some())
     }
 
     pub(super) fn is_start_of(&self, request: &ParsedRequest<'_>) -> bool {
@@ -93,50 +170,73 @@ impl Thread {
             && system.is_none_or(|system| self.has(system))
     }
 
-    pub(super) fn start_request(
-        &mut self,
-        request: &ParsedRequest<'_>,
-        continuation: Continuation,
-        body: &Bytes,
-        out: &mut dyn EventWriter,
-    ) -> InferenceId {
-        let compacts = request.labels.compacts;
-        if !compacts || self.builder.written_settings().is_none() {
-            self.builder.settings = request.settings.clone();
-            self.builder.write_settings(out);
-        }
-        self.follow(request, continuation, out);
-        let owner = match self.builder.turn() {
-            Some(turn) if !compacts => Owner::Turn(turn),
-            _ => Owner::Compaction(self.compaction_or_start(out)),
+    /// Writes the request itself, after [`Thread::follow`].
+    pub(super) fn start_request(&mut self, request: &ParsedRequest<'_>, out: &mut dyn EventWriter) -> InferenceId {
+        let mut attempt = self.incomplete_attempts.len() as u32 + 1;
+        let owner = if self.side.is_some() {
+            Owner::Side(self.builder.id())
+        } else if request.compacts() {
+            attempt = self.compaction.get_or_insert_default().incomplete_attempts + 1;
+            Owner::Compaction(self.builder.compaction_or_start(out, Trigger::Unknown))
+        } else {
+            Owner::Turn(self.builder.turn_or_start(out))
         };
         // A partial request is kept as plain bytes, so that readers show the context and not its few items.
-        let mut chain = std::mem::take(&mut self.requests);
-        let stored = match request.is_partial() {
-            true => RequestChain::default().split(None, body),
-            false => chain.split(Some(request.members.wire), body),
+        let mut stored = match request.is_partial() {
+            true => RequestChain::default().split(None, request.sent.body),
+            false => self.requests.split(Some(request.wire()), request.sent.body),
         };
-        let attempt = self.incomplete_attempts.len() as u32 + 1;
+        stored.route = request.sent.route.as_ref().map(ToString::to_string);
         self.latest_request = self.builder.start_attempt(out, owner, attempt, Some(stored.clone()));
-        self.has_open_request = true;
         if stored.wire.is_some() {
-            chain.stored_as(self.latest_request, &stored);
-            self.requests = chain;
+            self.requests.stored_as(self.latest_request, &stored);
+        }
+        if owner.extends_context() {
+            self.open_step = Some(self.latest_request);
         }
         self.latest_request
     }
 
-    /// Writes what must have happened for the context to become what `request` carries.
-    fn follow(&mut self, request: &ParsedRequest<'_>, continuation: Continuation, out: &mut dyn EventWriter) {
-        self.calls.retain(|call| call.is_open);
+    /// Writes what must have happened for the client to send `request`.
+    pub(super) fn follow(
+        &mut self,
+        request: &ParsedRequest<'_>,
+        continuation: Continuation,
+        out: &mut dyn EventWriter,
+    ) {
+        if !request.compacts() || self.builder.written_settings().is_none() {
+            self.builder.settings = request.settings.clone();
+            self.builder.write_settings(out);
+            self.wire = request.wire();
+        }
+        if !request.compacts() || self.is_carried_by(request) {
+            self.follow_context(request, continuation, out);
+        }
+    }
+
+    /// Whether a request for a summary carries the context as it is now. It may have only the older part, or a
+    /// transcript of it, or an earlier summary to improve.
+    fn is_carried_by(&self, request: &ParsedRequest<'_>) -> bool {
+        let last = self.items().filter(|item| item.kind != ItemKind::Reasoning).last();
+        let has_last = last.is_none_or(|last| request.items.iter().any(|item| item.digest == last.digest));
+        let has_summary = self.compaction.as_ref().is_some_and(|it| it.summary.is_some());
+        (has_last || request.is_partial()) && !has_summary && self.open_step.is_none()
+    }
+
+    /// Writes what made the context become what `request` carries.
+    fn follow_context(&mut self, request: &ParsedRequest<'_>, continuation: Continuation, out: &mut dyn EventWriter) {
+        let awaits_child = |call: &Call| call.child.is_none() && ToolKind::of(&call.call.name) == ToolKind::Spawner;
+        self.calls.retain(|call| call.is_open || awaits_child(call));
         let given = self.context.entries[..continuation.given.min(self.len())].to_vec();
         let digests = request.items.iter().map(|item| item.digest);
         let mut found = self.context.find_from(given.len(), |item| item.digest, digests);
-        let new: Vec<_> = (0..found.len()).filter(|at| found[*at].is_none()).map(|at| (at, request.item(at))).collect();
-        let summary = self.find_summary(request, continuation, &found, &new);
-        // Only the request after a compaction shows what that kept.
-        let ends_compaction = self.builder.compaction().is_some() && !request.labels.compacts;
-        let is_compacted = summary.is_some() || (ends_compaction && self.incomplete_attempts.is_empty());
+        let mut new: Vec<_> =
+            (0..found.len()).filter(|at| found[*at].is_none()).map(|at| (at, request.item(at))).collect();
+        self.pair_by_name(request, &mut new);
+        let (is_compacted, summary) = match request.compacts() {
+            true => (false, None),
+            false => self.find_summary(request, continuation, &found, &new),
+        };
 
         // Results end the work before them, so they belong to its turn and to the context before a compaction.
         let last_result = new.iter().rfind(|(_, item)| self.open_call(item).is_some()).map(|(at, _)| *at);
@@ -149,13 +249,16 @@ impl Thread {
         }
         let kept = |found: &[Option<Entry>]| given.iter().chain(found.iter().flatten()).cloned().collect::<Vec<_>>();
         self.abandon_calls(&kept(&found), out);
-        if is_compacted || ends_compaction {
-            self.end_compaction(kept(&found), out);
+        // Only the request after a compaction shows what that kept.
+        if is_compacted {
+            self.finish_compaction(kept(&found), Vec::new(), out);
+        } else if !request.compacts() && !self.compacts_in_background() {
+            self.fail_compaction(out);
         }
         self.context.replace_from(out, 0, kept(&found));
 
         let has_prompt = late.iter().any(|(at, item)| item.origin == Origin::User && Some(*at) != summary);
-        self.follow_turn(request, has_prompt && last_result.is_none() && !is_compacted, out);
+        self.follow_turn(request, has_prompt, last_result.is_none() && !is_compacted, out);
         for (at, item) in late {
             let origin = if Some(at) == summary { Origin::Summary } else { item.origin };
             found[at] = self.add_item(request, at, build!(Item { origin, ..item }), out);
@@ -163,37 +266,80 @@ impl Thread {
         self.context.replace_from(out, 0, kept(&found));
     }
 
-    /// Starts the turn that `request` is in, if that is new. `looks_new` decides where the client names no turns.
-    fn follow_turn(&mut self, request: &ParsedRequest<'_>, looks_new: bool, out: &mut dyn EventWriter) {
-        let names = self.turn_name.as_ref().zip(request.labels.turn.as_ref());
-        if self.builder.turn().is_some() && names.map_or(looks_new, |(old, new)| old != new) {
-            self.give_up_turn(out);
-        }
-        if self.builder.turn().is_none() && !request.labels.compacts {
-            self.builder.start_turn(out);
-            self.turn_name = request.labels.turn.clone();
+    fn compacts_in_background(&self) -> bool {
+        self.client.is_some_and(|client| client.compacts_in_background)
+    }
+
+    /// Gives each of Gemini's results that names no open call the id of the first unanswered one of its function.
+    fn pair_by_name(&self, request: &ParsedRequest<'_>, new: &mut [(usize, Item)]) {
+        let answered: Vec<_> = new.iter().filter_map(|(_, item)| self.open_call(item)).collect();
+        let open = self.calls.iter().enumerate().filter(|(at, call)| call.is_open && !answered.contains(at));
+        let mut unanswered: Vec<_> = open.map(|(_, call)| &call.call).collect();
+        for (at, item) in new.iter_mut().filter(|(_, item)| matches!(item.kind, ItemKind::Result(_))) {
+            let Some(result) = request.function_response(*at).filter(|_| self.open_call(item).is_none()) else {
+                continue;
+            };
+            let Some(place) = unanswered.iter().position(|call| call.name == result.name) else { continue };
+            let id = &unanswered.remove(place).call_id;
+            let json = item.json.bytes().and_then(|json| Object::parse(json)).unwrap_or_default();
+            let json = Payload::new(json.with("call_id", Some(&quote(id))));
+            *item = Item::new(ItemKind::Result(id.clone()), item.origin, json);
         }
     }
 
-    /// The `new` item that stands for answers of the model's that `request` lacks, if there is one.
+    /// Starts the turn that `request` is in, if that is new. Where the client names no turns, a prompt ends the running
+    /// one if `may_interrupt`.
+    fn follow_turn(
+        &mut self,
+        request: &ParsedRequest<'_>,
+        has_prompt: bool,
+        may_interrupt: bool,
+        out: &mut dyn EventWriter,
+    ) {
+        let names = self.turn_name.as_ref().zip(request.labels.turn.as_ref());
+        let is_new = names.map(|(old, new)| old != new);
+        if self.is_in_turn() && is_new.unwrap_or(has_prompt && may_interrupt) {
+            self.give_up_turn(out);
+        }
+        if self.is_in_turn() || request.compacts() || self.side.is_some() {
+            return;
+        }
+        // An agent may tell the model to go on after an answer, as after a compaction or when a hook objects.
+        match self.last_turn.filter(|_| self.client.is_some() && !is_new.unwrap_or(has_prompt)) {
+            Some(turn) => self.builder.reopen_turn(turn),
+            None => self.last_turn = Some(self.builder.start_turn(out)),
+        }
+        self.turn_name = request.labels.turn.clone();
+    }
+
+    /// Whether `request` shows that the context was compacted, and the `new` item that holds the summary.
     fn find_summary(
         &self,
         request: &ParsedRequest<'_>,
         continuation: Continuation,
         found: &[Option<Entry>],
         new: &[(usize, Item)],
-    ) -> Option<usize> {
+    ) -> (bool, Option<usize>) {
         let own = self.items().skip(continuation.given).filter(|item| item.is_answer()).count();
-        if found.iter().flatten().filter(|entry| entry.note.is_answer()).count() == own {
-            return None;
+        let lacks_answers = found.iter().flatten().filter(|entry| entry.note.is_answer()).count() < own;
+        let marked = new.iter().find(|(_, item)| item.origin == Origin::Summary).map(|(at, _)| *at);
+        if let Some(compaction) = &self.compaction {
+            // A summary may be word for word the one before it, and then no item is new.
+            let summary = marked.or_else(|| compaction.quoted_in(request, new.iter().map(|(at, _)| *at)));
+            return (compaction.summary.is_some() && (lacks_answers || summary.is_some()), summary);
         }
-        let marked = new.iter().find(|(_, item)| item.origin == Origin::Summary);
+        if !lacks_answers {
+            return (false, None);
+        }
         let last_kept = found.iter().rposition(|entry| entry.as_ref().is_some_and(|entry| entry.note.is_answer()));
         let in_place = new.iter().find(|(at, item)| {
             let is_message = matches!(item.kind, ItemKind::Message(_)) && item.origin != Origin::Instructions;
             is_message && Some(*at) < last_kept && request.items.len() < self.len()
         });
-        marked.map(|(at, _)| *at).or(continuation.summary).or(in_place.map(|(at, _)| *at))
+        // A known agent says when it compacts, so its other changes to the history are not taken for that.
+        let guessed = continuation.summary.or(in_place.map(|(at, _)| *at)).filter(|_| self.client.is_none());
+        let summary = marked.or(guessed);
+        (summary.is_some(), summary)
     }
 
     /// The index of the open call that `item` answers.
@@ -214,6 +360,15 @@ impl Thread {
             self.builder.finish_call(out, call.id, request.call_result(at, &call.call));
             call.is_open = false;
             item.origin = Origin::Tool(call.id);
+            self.answered_spawns.extend(call.child.map(|child| (call.id, child)));
+        }
+        match item.origin {
+            // No person wrote what an agent asks on the side.
+            Origin::User if self.side.is_some() => item.origin = Origin::Notice,
+            Origin::Instructions | Origin::Environment if self.answers == 0 => {
+                self.preamble.insert(request.items[at].digest);
+            }
+            _ => {}
         }
         self.context.add(out, item, request.items[at].clone());
         self.context.entries.last().cloned()
@@ -232,32 +387,25 @@ impl Thread {
         self.context.replace_from(out, 0, rest.cloned().collect());
     }
 
-    fn compaction_or_start(&mut self, out: &mut dyn EventWriter) -> CompactionId {
-        if self.builder.compaction().is_none() {
-            self.incomplete_attempts.clear();
-        }
-        self.builder.compaction_or_start(out, Trigger::Unknown)
+    fn finish_compaction(&mut self, kept: Vec<Entry>, summary: Vec<Item>, out: &mut dyn EventWriter) {
+        self.compaction = None;
+        self.incomplete_attempts.clear();
+        self.builder.compaction_or_start(out, Trigger::Unknown);
+        self.context.entries = kept;
+        self.builder.finish_compaction(out, self.context.ranges(), summary);
     }
 
-    /// Forgets the attempts at the current step, and returns the error of the last one.
-    fn take_error(&mut self) -> Option<Failure> {
-        std::mem::take(&mut self.incomplete_attempts).pop().flatten()
-    }
-
-    fn end_compaction(&mut self, kept: Vec<Entry>, out: &mut dyn EventWriter) {
-        self.compaction_or_start(out);
-        match self.take_error() {
-            Some(error) => self.builder.fail_compaction(out, error),
-            None => {
-                self.context.entries = kept;
-                self.builder.finish_compaction(out, self.context.ranges(), Vec::new());
-            }
-        }
+    /// Ends the compaction that was asked for, if there is one, as having changed nothing.
+    fn fail_compaction(&mut self, out: &mut dyn EventWriter) {
+        let Some(compaction) = self.compaction.take() else { return };
+        let unused = || Failure::new(FailureKind::Other, "the client went on without a summary");
+        self.builder.fail_compaction(out, compaction.error.unwrap_or_else(unused));
     }
 
     /// Ends a turn that the model did not bring to an end.
     fn give_up_turn(&mut self, out: &mut dyn EventWriter) {
-        let error = self.take_error();
+        let error = std::mem::take(&mut self.incomplete_attempts).pop().flatten();
+        let error = error.or_else(|| self.compaction.as_ref()?.error.clone());
         self.builder.end_turn(out, if error.is_some() { Outcome::Failed } else { Outcome::Interrupted }, error);
     }
 
@@ -268,43 +416,82 @@ impl Thread {
         exchange: Exchange,
         out: &mut dyn EventWriter,
     ) {
-        self.has_open_request = false;
         self.builder.finish_request(out, inference, response.clone(), Some(exchange));
+        if self.open_step != Some(inference) {
+            if let Some(compaction) = &mut self.compaction {
+                compaction.note_response(&response);
+            }
+            return;
+        }
+        self.open_step = None;
         if response.status != InferenceStatus::Completed {
             return self.incomplete_attempts.push(response.error);
         }
         self.incomplete_attempts.clear();
         self.last_answer.clear();
         self.answers += 1;
-        let is_summary = self.builder.compaction().is_some();
-        let mut has_calls = false;
+        let mut awaits_results = false;
         for json in response.output.iter().filter_map(|item| item.json.bytes()) {
             let Content { kind, text, call, .. } = Content::parse(json);
             if matches!(kind, ItemKind::Message(_)) {
                 self.last_answer = text;
             }
-            if is_summary {
-                continue;
-            }
-            self.context.add_written(ItemIdentity::of(json));
+            let identity = ItemIdentity::of(self.wire, json);
+            self.own_answers.insert(identity.digest);
+            self.context.add_written(identity);
             if let Some(call) = call {
                 let request = CallRequest { kind: call_kind(&call), ..CallRequest::from(&call) };
                 let id = self.builder.request_call(out, Requester::Model(inference), request);
-                self.calls.push(Call { id, call, is_open: true });
-                has_calls = true;
+                awaits_results |= !self.is_final(&call);
+                self.calls.push(Call { id, call, is_open: true, child: None });
             }
         }
-        if !has_calls && !is_summary {
+        if self.first_answer.is_empty() {
+            self.first_answer = self.last_answer.clone();
+        }
+        if !awaits_results {
             self.builder.end_turn(out, Outcome::Completed, None);
         }
     }
 
+    /// Whether `call` stands for a final answer.
+    fn is_final(&self, call: &ToolCall) -> bool {
+        self.client.is_some_and(|client| client.final_tool == Some(&call.name))
+    }
+
+    /// The call that started this sub-agent has its result. Says whether the sub-agent's work was over by then.
+    pub(super) fn hand_back(&mut self, out: &mut dyn EventWriter) -> bool {
+        if !self.incomplete_attempts.is_empty() && self.open_step.is_none() {
+            self.give_up_turn(out);
+        }
+        if self.is_in_turn() {
+            return false;
+        }
+        // The result of a final call goes to the parent, and never to this thread's model.
+        for call in std::mem::take(&mut self.calls) {
+            match call.is_open && self.is_final(&call.call) {
+                true => self.builder.finish_call(out, call.id, CallResult::new(CallStatus::Succeeded, "")),
+                false => self.calls.push(call),
+            }
+        }
+        true
+    }
+
     /// No more requests will come. A turn that waits for the results of its calls stays unfinished.
     pub(super) fn close(&mut self, out: &mut dyn EventWriter) {
-        let Some(last) = self.incomplete_attempts.last() else { return };
-        if let Some(error) = last.clone() {
-            self.builder.fail_compaction(out, error);
+        let could_not_compact = self.compaction.as_ref().is_some_and(|it| it.incomplete_attempts > 0);
+        let is_stuck = !self.incomplete_attempts.is_empty() || (could_not_compact && !self.compacts_in_background());
+        if is_stuck {
+            self.give_up_turn(out);
         }
-        self.give_up_turn(out);
+        match self.compaction.as_ref().and_then(|it| it.summary.as_deref()).filter(|_| !could_not_compact) {
+            // No request shows what else the client kept.
+            Some(summary) => {
+                let summary = Item::message(Role::User, Origin::Summary, summary, &[]);
+                let kept = self.context.entries.iter().filter(|entry| self.preamble.contains(&entry.note.digest));
+                self.finish_compaction(kept.cloned().collect(), vec![summary], out);
+            }
+            None => self.fail_compaction(out),
+        }
     }
 }

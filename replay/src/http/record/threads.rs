@@ -1,29 +1,29 @@
-//! Sorting requests into threads. A request joins the first of these that has no request open:
+//! Sorting requests into threads. A step of a conversation joins the first of these that has no such request open:
 //!
 //! 1. The thread whose response it names as its `previous_response_id`.
 //! 2. The thread whose whole context it starts with.
 //! 3. The thread in which the model said the last thing that the request repeats. Its history was edited.
-//! 4. The thread that the client names, if they have a message in common.
-//! 5. A longer thread under the same settings, if the request quotes the summary that was just made of it.
+//! 4. The thread whose summary it quotes, if the client said that it was compacting.
+//! 5. The thread that the client names, if they have a message in common.
+//! 6. A longer thread under the same settings, if the request quotes the summary that was just made of it.
 //!
-//! Any other starts a thread: a sub-agent, if an open call's arguments hold its prompt, or else one with no parent.
+//! Any other starts a thread: a sub-agent if a call started it, else a side request if it looks like one, and else a
+//! conversation. A side request joins only a thread of side requests, and only by the first two rules. A request for a
+//! summary joins the thread that it has most in common with.
 
 use std::collections::HashMap;
 
-use axum::http::HeaderMap;
-use bytes::Bytes;
+use rollbook_core::build;
 use rollbook_core::builder::{EventWriter, ThreadBuilder};
-use rollbook_core::wire::Wire;
-use rollbook_trace::event::{Exchange, ItemKind, Response, Role};
-use rollbook_trace::{CallId, InferenceId, ThreadId};
-use serde_json::Value;
+use rollbook_sources::purpose::Purpose;
+use rollbook_trace::InferenceId;
+use rollbook_trace::event::{Exchange, ItemKind, Response, SidePurpose};
 
-use super::parsed_request::{ParsedRequest, PieceCache};
+use super::compaction::MIN_QUOTE_BYTES;
+use super::parsed_request::{ParsedRequest, PieceCache, SentRequest};
+use super::spawns::spawning_call;
 use super::thread::{Continuation, Thread};
-use crate::http::request::Members;
 
-/// A shorter text can turn up in another by chance.
-const MIN_QUOTE_BYTES: usize = 12;
 /// Only this many of the latest threads keep their last request, for the next to be stored against.
 const WARM_THREADS: usize = 256;
 
@@ -38,24 +38,18 @@ pub(super) struct Threads {
 }
 
 impl Threads {
-    /// Writes all that a request shows to have happened, and then the request. `None` if `body` is not a request.
-    pub(super) fn start_request(
-        &mut self,
-        wire: Wire,
-        body: &Bytes,
-        headers: &HeaderMap,
-        provider: &str,
-        out: &mut dyn EventWriter,
-    ) -> Option<InferenceId> {
-        let members = Members::parse(wire, body).ok()?;
-        let request = ParsedRequest::new(members, headers, provider, &mut self.cache);
+    /// Writes all that a request shows to have happened, and then the request.
+    pub(super) fn start_request(&mut self, sent: SentRequest<'_>, out: &mut dyn EventWriter) -> InferenceId {
+        let request = ParsedRequest::new(sent, &mut self.cache);
         let (at, continuation) = match self.find_thread(&request) {
             Some(found) => found,
             None => (self.start_thread(&request, out), Continuation::default()),
         };
-        let inference = self.threads[at].start_request(&request, continuation, body, out);
+        self.threads[at].follow(&request, continuation, out);
+        self.deliver_results(at, out);
+        let inference = self.threads[at].start_request(&request, out);
         self.open_requests.insert(inference, at);
-        Some(inference)
+        inference
     }
 
     pub(super) fn finish_request(
@@ -75,16 +69,33 @@ impl Threads {
         self.threads.iter_mut().for_each(|thread| thread.close(out));
     }
 
+    /// Writes that each sub-agent that had ended when its call got a result has delivered through that call.
+    fn deliver_results(&mut self, parent: usize, out: &mut dyn EventWriter) {
+        for (call, child) in std::mem::take(&mut self.threads[parent].answered_spawns) {
+            if self.threads[child].hand_back(out) {
+                out.write(build!(Event::ResultDelivered {
+                    thread: self.threads[child].builder.id(),
+                    call: Some(call)
+                }));
+            }
+        }
+    }
+
     fn find_thread(&self, request: &ParsedRequest<'_>) -> Option<(usize, Continuation)> {
-        if let Some(previous) = request.members.text("previous_response_id") {
-            let (at, given) = *self.responses.get(&previous).filter(|(at, _)| !self.threads[*at].has_open_request)?;
+        if let Some(previous) = request.sent.members.text("previous_response_id") {
+            let (at, given) = *self.responses.get(&previous).filter(|(at, _)| self.threads[*at].open_step.is_none())?;
             return Some((at, Continuation { given, summary: None }));
         }
-        let idle = || {
-            self.threads.iter().enumerate().filter(|(_, it)| !it.has_open_request && it.name == request.labels.thread)
-        };
+        let named = || self.threads.iter().enumerate().filter(|(_, it)| it.name == request.labels.thread);
+        if request.compacts() && !request.is_partial() {
+            let conversations = named().filter(|(_, thread)| thread.side.is_none());
+            let nearest = conversations.max_by_key(|(_, thread)| (thread.likeness(request), thread.latest_request));
+            return nearest.map(|(at, _)| (at, Continuation::default()));
+        }
+        let idle = || named().filter(|(_, thread)| thread.open_step.is_none() && thread.may_take(request));
         let latest = |holds: &dyn Fn(&Thread) -> bool| {
-            idle().filter(|(_, thread)| holds(thread)).max_by_key(|(_, thread)| thread.latest_request).map(|(at, _)| at)
+            let found = idle().filter(|(_, thread)| thread.side.is_none() && holds(thread));
+            found.max_by_key(|(_, thread)| (thread.has_tools_of(request), thread.latest_request)).map(|(at, _)| at)
         };
         if request.is_partial() {
             return latest(&|_| true).map(|at| (at, Continuation { given: self.threads[at].len(), summary: None }));
@@ -94,9 +105,15 @@ impl Threads {
             return Some((at, Continuation::default()));
         }
         let answer = request.items.iter().rfind(|item| item.is_answer());
-        let edited = answer.and_then(|answer| latest(&|thread| thread.has(answer)));
+        // A sub-agent may start with a copy of its parent's history, which its siblings have too.
+        let may_be_copy = request.labels.purpose == Purpose::SubAgent && request.labels.thread.is_none();
         let shares = |thread: &Thread| request.items.iter().any(|item| thread.has(item));
-        if let Some(at) = edited.or_else(|| latest(&|thread| thread.name.is_some() && shares(thread))) {
+        let edited = answer
+            .and_then(|answer| latest(&|thread| thread.said(answer)))
+            .or_else(|| latest(&|thread| thread.is_summarised_in(request)))
+            .or_else(|| latest(&|thread| !may_be_copy && answer.is_some_and(|answer| thread.has(answer))))
+            .or_else(|| latest(&|thread| thread.name.is_some() && shares(thread)));
+        if let Some(at) = edited {
             return Some((at, Continuation { given: 0, summary: self.quoted_summary(&self.threads[at], request) }));
         }
         let at = latest(&|thread| thread.could_shrink_to(request))?;
@@ -116,37 +133,55 @@ impl Threads {
     }
 
     fn start_thread(&mut self, request: &ParsedRequest<'_>, out: &mut dyn EventWriter) -> usize {
-        let named = request
-            .labels
-            .parent
-            .as_ref()
-            .and_then(|_| self.threads.iter().find(|it| it.name == request.labels.parent));
-        let (parent, spawned_by) = self.spawning_call(request, named).unzip();
-        let parent = parent.or(named.map(|thread| thread.builder.id()));
-        if let Some(cold) = self.threads.len().checked_sub(WARM_THREADS) {
+        let at = self.threads.len();
+        if let Some(cold) = at.checked_sub(WARM_THREADS) {
             self.threads[cold].requests = Default::default();
         }
-        self.threads
-            .push(Thread::new(ThreadBuilder::start(out, None, parent, spawned_by), request.labels.thread.clone()));
-        self.threads.len() - 1
-    }
-
-    /// The call that has a new thread's prompt among its arguments. It is open, unless the client names the `parent`.
-    fn spawning_call(&self, request: &ParsedRequest<'_>, parent: Option<&Thread>) -> Option<(ThreadId, CallId)> {
-        let prompt =
-            request.text(request.items.iter().rposition(|item| item.kind != ItemKind::Message(Role::Developer))?);
-        let gives_prompt = |input: &str| {
-            let arguments: Value = serde_json::from_str(input).unwrap_or_default();
-            let mut texts = arguments.as_object().into_iter().flat_map(|it| it.values()).filter_map(Value::as_str);
-            texts.any(|text| text == prompt || (text.len() >= MIN_QUOTE_BYTES && prompt.contains(text)))
-        };
-        let threads = self
+        let stated = if let Purpose::Side(purpose) = request.labels.purpose { Some(purpose) } else { None };
+        let named = self
             .threads
             .iter()
-            .rev()
-            .filter(|thread| parent.is_none_or(|parent| parent.builder.id() == thread.builder.id()));
-        let mut calls = threads.flat_map(|thread| thread.calls.iter().rev().map(|call| (thread.builder.id(), call)));
-        let found = calls.find(|(_, call)| (call.is_open || parent.is_some()) && gives_prompt(&call.call.input));
-        found.map(|(thread, call)| (thread, call.id))
+            .rposition(|thread| thread.side.is_none() && thread.name.is_some() && thread.name == request.labels.parent);
+        let spawn = stated.is_none().then(|| spawning_call(&self.threads, request, named)).flatten();
+        let is_sub_agent = request.labels.purpose == Purpose::SubAgent;
+        let at_work = || self.threads.iter().rposition(|thread| thread.parent.is_none() && thread.is_in_turn());
+        let parent = spawn.map(|(thread, _)| thread).or(named).or_else(|| at_work().filter(|_| is_sub_agent));
+        let side = stated.or_else(|| self.side_purpose(request).filter(|_| parent.is_none()));
+        let thread = match side {
+            Some(purpose) => Thread::new(ThreadBuilder::start_side(out, purpose), request, None, side),
+            None => {
+                let spawned_by = spawn.map(|(thread, call)| {
+                    let call = &mut self.threads[thread].calls[call];
+                    call.child = Some(at);
+                    call.id
+                });
+                let parent = parent.map(|parent| self.threads[parent].builder.id());
+                Thread::new(ThreadBuilder::start(out, None, parent, spawned_by), request, parent, None)
+            }
+        };
+        self.threads.push(thread);
+        at
+    }
+
+    /// What an unknown client's request is for, if it starts no sub-agent and is no conversation of its own either.
+    ///
+    /// A program may hold many conversations without tools, so having none is not enough.
+    fn side_purpose(&self, request: &ParsedRequest<'_>) -> Option<SidePurpose> {
+        let outline = &request.sent.outline;
+        if request.client.is_some() || outline.offers_tools() || request.labels.purpose != Purpose::Conversation {
+            return None;
+        }
+        if outline.asks_for_title() {
+            return Some(SidePurpose::Title);
+        }
+        let conversations = || self.threads.iter().filter(|thread| thread.side.is_none() && thread.parent.is_none());
+        let is_quoted = |text: &str| text.len() >= MIN_QUOTE_BYTES && request.quotes(text);
+        let latest = conversations().max_by_key(|thread| thread.latest_request)?;
+        if outline.asks_for_summary() && is_quoted(&latest.first_prompt) && is_quoted(&latest.first_answer) {
+            return Some(SidePurpose::Summary);
+        }
+        let mut running = conversations().filter(|thread| thread.is_in_turn());
+        let is_beside_an_agent = running.next().is_some_and(Thread::offers_tools) && running.next().is_none();
+        is_beside_an_agent.then_some(SidePurpose::Other)
     }
 }

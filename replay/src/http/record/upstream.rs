@@ -78,10 +78,13 @@ impl Upstream {
     pub(super) fn url_for(&self, arrival: &IncomingRequest) -> Option<Url> {
         let base = self.0.path().trim_end_matches('/');
         let path = arrival.uri.path();
-        // OpenAI's clients take the version as part of the base URL, and Anthropic's add it themselves.
-        let has_version =
-            base.ends_with("/v1") || !(base.is_empty() || arrival.headers.contains_key("anthropic-version"));
+        // OpenAI's clients take the version as part of the base URL, and Anthropic's and Google's add it themselves.
+        let adds_version = arrival.headers.contains_key("anthropic-version")
+            || arrival.headers.contains_key("x-goog-api-key")
+            || arrival.route().is_some();
+        let has_version = base.ends_with("/v1") || !(base.is_empty() || adds_version);
         let rest = path.strip_prefix("/v1").filter(|rest| has_version && rest.starts_with('/')).unwrap_or(path);
+        let rest = rest.strip_prefix("/v1beta").filter(|_| base.ends_with("/v1beta")).unwrap_or(rest);
         let mut url = self.0.clone();
         url.set_path(&format!("{base}{rest}"));
         let query: Vec<_> = [self.0.query(), arrival.uri.query()].into_iter().flatten().collect();

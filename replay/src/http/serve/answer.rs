@@ -38,6 +38,8 @@ pub(super) enum AfterBody {
 pub(super) struct AnswerFormat {
     pub(super) wire: Wire,
     pub(super) is_streamed: bool,
+    /// Whether the document goes in an array, as when Gemini is asked to stream but not for events.
+    is_array: bool,
     pub(super) model: String,
 }
 
@@ -46,6 +48,7 @@ impl AnswerFormat {
         Self {
             wire: request.wire,
             is_streamed: request.is_streamed(),
+            is_array: request.text("stream").is_some_and(|form| form == "array"),
             model: request.text("model").unwrap_or_default(),
         }
     }
@@ -59,6 +62,7 @@ impl AnswerFormat {
                 (status, self.wire.error_body(status, code, message))
             }
             ReplyEnd::Cut => (200, "{".into()),
+            _ if self.is_array => (200, format!("[{}]", self.wire.document(&self.model, reply))),
             ReplyEnd::Completed(_) | ReplyEnd::Incomplete(_) => (200, self.wire.document(&self.model, reply)),
         }
     }

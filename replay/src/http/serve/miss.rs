@@ -150,9 +150,7 @@ impl Recording {
         let wire = request.wire;
         let pieces = request.pieces();
         let Some(inference) = self.inference(at).filter(|_| !self.expected[at].is_whole_on(wire)) else {
-            let recorded =
-                self.trace.request_body(rollbook_trace::InferenceId(self.expected[at].event))?.unwrap_or_default();
-            return Ok(Pair::whole(at, keys, &recorded, body));
+            return Ok(Pair::whole(at, keys, &self.request_body(at)?, body));
         };
         let entries: Vec<_> =
             self.trace.session().seen_by(inference).filter(|entry| !keys::is_trigger(&entry.item.kind)).collect();

@@ -14,6 +14,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use axum::response::Response;
+use rollbook_core::wire::Wire;
 use rollbook_trace::event::Outcome;
 use rollbook_trace::{Seq, Trace};
 use serde::Serialize;
@@ -76,7 +77,7 @@ impl ServeReport {
     }
 }
 
-/// A provider on the Responses, Chat Completions and Messages routes, for one run of a client.
+/// A provider on the Responses, Chat Completions, Messages and Gemini routes, for one run of a client.
 ///
 /// A request that was not recorded gets HTTP 400, and so does every request after it.
 pub struct Server(Arc<Shared>);
@@ -145,8 +146,12 @@ impl Server {
 }
 
 impl Shared {
-    async fn respond(self: Arc<Self>, arrival: IncomingRequest) -> Response {
-        let wire = arrival.wire();
+    async fn respond(self: Arc<Self>, mut arrival: IncomingRequest) -> Response {
+        let is_undecoded = |wire: &Wire| matches!(&self.source, Source::Session(it) if it.has_undecoded(*wire));
+        let wire = arrival.wire().filter(|wire| !is_undecoded(wire));
+        if let Some(route) = arrival.route().filter(|_| wire.is_some()) {
+            arrival.body = route.add_to(&arrival.body).into();
+        }
         let request = match wire.map(|wire| Members::parse(wire, &arrival.body)).transpose() {
             Ok(request) => request,
             Err(reason) => return refusal(wire, 400, &reason),
@@ -176,7 +181,8 @@ impl Shared {
             }
             Err(Miss::UnknownRoute) => {
                 let route = format!("{} {}", arrival.method, arrival.uri.path());
-                let known = "the routes are POST /v1/responses, /v1/chat/completions and /v1/messages";
+                let known = "the routes are POST /v1/responses, /v1/chat/completions, /v1/messages and \
+                             /v1beta/models/MODEL:generateContent";
                 let response = refusal(wire, 404, &format!("nothing was recorded for {route}; {known}"));
                 let mut routes = self.unknown_routes.lock().unwrap_or_else(PoisonError::into_inner);
                 if routes.len() < MAX_UNKNOWN_ROUTES {

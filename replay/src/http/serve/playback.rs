@@ -3,6 +3,7 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use rollbook_core::wire::Wire;
 use rollbook_trace::event::Gap;
 use rollbook_trace::{Result, Trace};
 use tokio::sync::watch;
@@ -55,6 +56,11 @@ impl Playback {
         let recording = Recording::load(trace, &mut keys)?;
         let state = State { matcher: Matcher::new(keys, &recording), requests: 0, differences: Vec::new() };
         Ok(Self { recording, loose, state: state.into(), keeps_order: watch::Sender::new(true) })
+    }
+
+    /// Whether requests on `wire` were recorded as plain exchanges, by a release that could not decode them.
+    pub(super) fn has_undecoded(&self, wire: Wire) -> bool {
+        wire == Wire::Gemini && self.recording.has_undecoded_gemini
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

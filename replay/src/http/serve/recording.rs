@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use rollbook_core::wire::gemini::Route;
 use rollbook_core::wire::{Request, Wire, diff};
 use rollbook_trace::event::{Event, Gap, ItemKind, Origin, Owner, Settings};
 use rollbook_trace::{Context, Inference, InferenceId, Payload, Result, Seq, ThreadId, Trace};
@@ -10,7 +11,7 @@ use serde_json::Value;
 
 use super::keys::{self, Key, KeyPair, Keys, Side};
 use crate::http::record::parsed_request;
-use crate::http::request::{Members, member};
+use crate::http::request::{Members, member, with_route};
 
 /// How a key was made.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -57,6 +58,8 @@ pub(super) struct Recording {
     pub(super) wires_by_parts: Vec<Wire>,
     /// Whether any request is compared by its settings too.
     pub(super) has_settings: bool,
+    /// Whether requests to Gemini's models are among the exchanges on other routes.
+    pub(super) has_undecoded_gemini: bool,
 }
 
 /// The pieces of a recorded request, with their keys.
@@ -111,6 +114,7 @@ impl Recording {
         let families: HashSet<_> = children.flatten().collect();
         let mut expected = Vec::<Expected>::new();
         let mut equal = HashMap::<_, Vec<_>>::new();
+        let mut has_undecoded_gemini = false;
         for record in trace.records() {
             let at = expected.len();
             let mut next = Expected {
@@ -140,6 +144,7 @@ impl Recording {
                     let key = keys::other_route_key(loader.keys, method, path, &trace.read(request)?, Side::Recorded);
                     equal.entry((Form::Other, key)).or_default().push(at);
                     next.chunks.push(response.clone());
+                    has_undecoded_gemini |= method == "POST" && Route::parse(path).is_some();
                     next.is_read_only = matches!(method.as_str(), "GET" | "HEAD" | "OPTIONS");
                 }
                 Event::BytesReceived { inference, bytes, .. } => {
@@ -156,12 +161,25 @@ impl Recording {
         let wires_by_parts =
             Wire::ALL.iter().copied().filter(|wire| inferences().any(|it| !it.is_whole_on(*wire))).collect();
         let has_settings = expected.iter().any(|it| it.settings.is_some());
-        Ok(Self { trace, expected, equal, wires_by_parts, has_settings })
+        Ok(Self { trace, expected, equal, wires_by_parts, has_settings, has_undecoded_gemini })
     }
 
     /// The settings that a proxy would have recorded for a live request, normalised.
     pub(super) fn live_settings(&self, keys: &Keys, request: &Members<'_>) -> Value {
         keys.settings(&self.trace, request.wire, &parsed_request::settings(request, ""), Side::Live)
+    }
+
+    /// The body of the request at `at`, with members for what only its route said.
+    pub(super) fn request_body(&self, at: usize) -> Result<Vec<u8>> {
+        let event = self.expected[at].event;
+        let route = match self.trace.record(event).map(|record| &record.event) {
+            Some(Event::InferenceStarted { request: Some(request), .. }) => {
+                request.route.as_deref().and_then(Route::parse)
+            }
+            _ => None,
+        };
+        let body = self.trace.request_body(InferenceId(event))?.unwrap_or_default();
+        Ok(with_route(route.as_ref(), &body).into_owned())
     }
 
     pub(super) fn inference(&self, at: usize) -> Option<&Inference> {
@@ -255,17 +273,19 @@ impl<'a> Loader<'a> {
         };
         let kept = request.apply(&mut pieces.payloads);
         pieces.keep_keys(kept.unwrap_or(0));
+        let route = request.route.as_deref().and_then(Route::parse);
         let found = match request.wire.filter(|_| kept.is_some()) {
             Some(wire) => {
                 for payload in &pieces.payloads[pieces.keys.len()..] {
                     pieces.keys.push(self.piece(payload)?);
                 }
                 let envelope = diff::envelope(&self.trace.read(&request.head)?, &self.trace.read(&request.tail)?);
-                self.body_key(wire, &envelope, Some(&mut pieces))
+                self.body_key(wire, &with_route(route.as_ref(), &envelope), Some(&mut pieces))
             }
             None => {
                 let body = self.trace.request_body(inference.id)?.unwrap_or_default();
-                self.noted_wire(&inference.settings).and_then(|wire| self.body_key(wire, &body, None))
+                self.noted_wire(&inference.settings)
+                    .and_then(|wire| self.body_key(wire, &with_route(route.as_ref(), &body), None))
             }
         };
         if let Some((_, base)) = self.bases.get_mut(&inference.id) {

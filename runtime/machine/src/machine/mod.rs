@@ -175,7 +175,7 @@ impl Machine {
     /// The event that this build would write next, or `None` while it waits for an observation.
     pub fn next_decision(&self) -> Option<Event> {
         if self.session.is_some() && self.threads.is_empty() {
-            return Some(build!(Event::ThreadStarted { name: None, parent: None, spawned_by: None }));
+            return Some(build!(Event::ThreadStarted { name: None, parent: None, spawned_by: None, side: None }));
         }
         let root = self.threads.values().next().filter(|root| root.setup().is_some())?;
         let thread_decision =

@@ -11,7 +11,7 @@ use crate::support::{Place, corpus};
 
 /// The last session, whose rebuilt contexts must be what its requests carried, and which must break no rule.
 #[track_caller]
-fn faithful(place: &Place) -> Trace {
+pub(super) fn faithful(place: &Place) -> Trace {
     let trace = place.trace();
     for inference in trace.session().inferences.values() {
         let outline = |content: Content| (content.kind, content.text);

@@ -58,13 +58,13 @@ fn one_run_uses_several_vendors_and_each_sees_only_its_own_key() {
     proxy.send("GET", "/v1/models", &[OPENAI_KEY], b"");
     proxy.send("GET", "/v1/models", &["x-api-key: unknown"], b"");
     proxy.send("POST", "/v1/messages/count_tokens", &["authorization: Bearer unknown"], b"{}");
-    proxy.send("POST", "/v1beta/models/m:generateContent", &["x-goog-api-key: unknown"], b"{}");
+    proxy.send("POST", "/v1beta/models/m:generateContent", &["x-goog-api-key: unknown"], br#"{"contents":[]}"#);
     // The key counts for more than the route.
     proxy.send("POST", CHAT, &["authorization: Bearer key-of-anthropic"], &prompt("three"));
     proxy.send("POST", CHAT, &["authorization: Bearer sk-ant-unknown"], &prompt("four"));
     let mixed = proxy.send("POST", CHAT, &[OPENAI_KEY, ANTHROPIC_KEY], &prompt("five"));
     assert!(mixed.text().contains("keys of two providers"), "{}", mixed.text());
-    proxy.stop().exits(1).stderr_contains("Recorded 4 requests");
+    proxy.stop().exits(1).stderr_contains("Recorded 5 requests");
 
     assert_eq!(openai.seen(), ["/v1/chat/completions key-of-openai", "/v1/models key-of-openai"]);
     let expected = [

@@ -43,6 +43,13 @@ fn requests(wire: Wire, output: &str) -> [Vec<Value>; 2] {
                 json!({"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c1", "content": output}]}),
             ],
         ),
+        Wire::Gemini => (
+            vec![json!({"role": "user", "parts": [{"text": "Combien de vis ?"}]})],
+            [
+                json!({"role": "model", "parts": [{"functionCall": {"id": "c1", "name": "count", "args": arguments}}]}),
+                json!({"role": "user", "parts": [{"functionResponse": {"id": "c1", "name": "count", "response": {"output": output}}}]}),
+            ],
+        ),
         other => panic!("no conversation for {other}"),
     };
     [first.clone(), [first, step.into()].concat()]
@@ -105,7 +112,8 @@ fn failures_that_left_no_bytes_are_served_as_what_they_were() {
     recorder.finish().unwrap();
     for &wire in Wire::ALL {
         let server = Running::server(&place, &[]);
-        let request = json!({"model": "m", "stream": true, wire.conversation(): [says("user", "Go.")]});
+        let prompt = if wire == Wire::Gemini { json!({"parts": [{"text": "Go."}]}) } else { says("user", "Go.") };
+        let request = json!({"model": "m", "stream": true, wire.conversation(): [prompt]});
         let answers = kinds.map(|_| said(wire, &server.post(wire, &request)));
         assert_eq!(answers, ["429 rate_limit", "500 server", "200 stream_cut", "200 incomplete", "401 auth"], "{wire}");
         let report = server.report(&place);

@@ -56,7 +56,14 @@ impl Running {
     }
 
     pub(crate) fn post(&self, wire: Wire, body: &Value) -> Message {
-        self.send("POST", &route(wire), &[], body.to_string().as_bytes())
+        let mut body = body.clone();
+        let mut route = route(wire);
+        if let Some(members) = body.as_object_mut().filter(|_| wire == Wire::Gemini) {
+            let is_streamed = members.remove("stream").is_some_and(|stream| stream == true);
+            let method = if is_streamed { "streamGenerateContent?alt=sse" } else { "generateContent" };
+            route = format!("/v1beta/models/{}:{method}", members.remove("model").unwrap().as_str().unwrap());
+        }
+        self.send("POST", &route, &[], body.to_string().as_bytes())
     }
 
     /// What the model says to a chat of these messages.

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::{CallRequest, EventWriter};
 use crate::event::{
     CallResult, CallStatus, Event, Exchange, Failure, InferenceStatus, Item, Outcome, Owner, Request, Requester,
-    Response, Settings, Trigger,
+    Response, Settings, SidePurpose, Trigger,
 };
 use crate::names::Names;
 use crate::{CallId, CompactionId, InferenceId, Seq, Session, ThreadId, TurnId};
@@ -43,7 +43,14 @@ impl ThreadBuilder {
         parent: Option<ThreadId>,
         spawned_by: Option<CallId>,
     ) -> Self {
-        Self { id: ThreadId(out.write(Event::ThreadStarted { name, parent, spawned_by })), ..Self::default() }
+        let started = Event::ThreadStarted { name, parent, spawned_by, side: None };
+        Self { id: ThreadId(out.write(started)), ..Self::default() }
+    }
+
+    /// Starts a thread whose requests have [`Owner::Side`].
+    pub fn start_side(out: &mut dyn EventWriter, purpose: SidePurpose) -> Self {
+        let started = Event::ThreadStarted { name: None, parent: None, spawned_by: None, side: Some(purpose) };
+        Self { id: ThreadId(out.write(started)), ..Self::default() }
     }
 
     /// Goes on in `turn` of a thread whose earlier events are in `session`. It knows none of their calls or settings.
@@ -87,6 +94,11 @@ impl ThreadBuilder {
 
     pub fn turn_or_start(&mut self, out: &mut dyn EventWriter) -> TurnId {
         self.turn.unwrap_or_else(|| self.start_turn(out))
+    }
+
+    /// Goes on in a turn that seemed to be over. Its next end replaces the earlier one.
+    pub fn reopen_turn(&mut self, turn: TurnId) {
+        self.turn = Some(turn);
     }
 
     /// Ends the running turn, if there is one.

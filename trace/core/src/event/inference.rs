@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Item;
 use crate::declare::known_word;
-use crate::{ApprovalId, CompactionId, TurnId, words};
+use crate::{ApprovalId, CompactionId, ThreadId, TurnId, words};
 
 /// What a model request was made for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,16 +20,24 @@ pub enum Owner {
     Compaction(CompactionId),
     /// A model's review of an approval request.
     Approval(ApprovalId),
+    /// Something that the agent asks beside its conversations. The thread says [what](super::SidePurpose).
+    Side(ThreadId),
 }
 
 impl Owner {
-    /// `turn`, `compaction` or `approval`.
+    /// `turn`, `compaction`, `approval` or `side`.
     pub fn purpose(self) -> &'static str {
         match self {
             Self::Turn(_) => "turn",
             Self::Compaction(_) => "compaction",
             Self::Approval(_) => "approval",
+            Self::Side(_) => "side",
         }
+    }
+
+    /// Whether the request carries its thread's context, and its output joins that context.
+    pub fn extends_context(self) -> bool {
+        matches!(self, Self::Turn(_) | Self::Side(_))
     }
 }
 

@@ -41,7 +41,7 @@ pub use self::hook::{HookOwner, HookPoint, HookResult, HookVerdict};
 pub use self::inference::{Ending, Exchange, Failure, FailureKind, InferenceStatus, Owner, Response, Usage};
 pub use self::item::{Item, ItemKind, Origin};
 pub use self::request::{Request, Run, Wire};
-pub use self::session::{Gap, Outcome, Settings, Trigger};
+pub use self::session::{Gap, Outcome, Settings, SidePurpose, Trigger};
 pub use self::snapshot::{BlobName, Part, Snapshot};
 use crate::declare::{events, known_words};
 pub use crate::role::Role;
@@ -118,8 +118,15 @@ events! {
     },
     /// The process closed the session cleanly.
     SessionStopped = "session_stopped" {},
-    /// A conversation with a model began. The first one is the session's root.
-    ThreadStarted = "thread_started" { name: Option<String>, parent: Option<ThreadId>, spawned_by: Option<CallId> },
+    /// A conversation with a model began. The first one that is not for side requests is the session's root.
+    ThreadStarted = "thread_started" {
+        name: Option<String>,
+        parent: Option<ThreadId>,
+        spawned_by: Option<CallId>,
+        /// Set if it holds side requests. It then has no parent and no turns.
+        #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "session::side_or_other")]
+        side: Option<SidePurpose>,
+    },
     /// The call that spawned a thread was learnt after the thread's start.
     ThreadLinked = "thread_linked" { thread: ThreadId, spawned_by: CallId },
     /// `call` sent a sub-agent a Responses message, which reaches its model through a later `ItemAdded`.

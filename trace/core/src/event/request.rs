@@ -13,6 +13,8 @@ words! {
         Chat = "chat",
         /// Anthropic Messages.
         Messages = "messages",
+        /// Google's `generateContent`.
+        Gemini = "gemini",
     }
 }
 
@@ -32,6 +34,9 @@ pub struct Request {
     pub separator: String,
     /// What comes after the last piece.
     pub tail: Payload,
+    /// The end of the URL, on a wire that names the model there and not in the body. It has no credential.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub route: Option<String>,
 }
 
 /// Some of a request's pieces.

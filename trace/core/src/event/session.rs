@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::declare::known_word;
 use crate::{Payload, words};
 
 /// What a thread runs under. It holds the names of secrets, never their values.
@@ -38,6 +39,32 @@ words! {
         /// The source's format records no ends.
         Unknown = "unknown",
     }
+}
+
+words! {
+    /// Why an agent asked a model something that is no part of a conversation.
+    SidePurpose {
+        /// For a name for the session.
+        Title = "title",
+        /// To choose a model, or who speaks next.
+        Routing = "routing",
+        /// To extract, tidy or select memories.
+        Memory = "memory",
+        /// To learn whether the key works, or how much quota is left.
+        Probe = "probe",
+        /// For what the user might type next.
+        Suggestion = "suggestion",
+        /// For a summary that is not known to be for a compaction.
+        Summary = "summary",
+        /// To judge a call's safety, or whether the agent is going in circles.
+        Check = "check",
+        /// Anything else.
+        Other = "other",
+    }
+}
+
+pub(super) fn side_or_other<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<SidePurpose>, D::Error> {
+    Ok(Some(known_word(from)?.unwrap_or(SidePurpose::Other)))
 }
 
 words! {

@@ -61,13 +61,14 @@ impl Session {
                 let root = self.root_id();
                 history.iter().for_each(|item| self.add_item(root, seq, item));
             }
-            Event::ThreadStarted { name, parent, spawned_by } => {
+            Event::ThreadStarted { name, parent, spawned_by, side } => {
                 parent.map(|parent| look_up!(self.threads, "thread", parent, seq));
                 spawned_by.map(|call| look_up!(self.calls, "call", call, seq));
                 let id = ThreadId(seq);
                 let name = name.clone();
-                self.threads
-                    .insert(id, Thread { id, name, parent: *parent, spawned_by: *spawned_by, ..Thread::default() });
+                let thread =
+                    Thread { id, name, parent: *parent, spawned_by: *spawned_by, side: *side, ..Thread::default() };
+                self.threads.insert(id, thread);
             }
             Event::ThreadLinked { thread, spawned_by } => {
                 look_up!(self.calls, "call", *spawned_by, seq);
@@ -276,8 +277,9 @@ impl Session {
                 .and_then(|approval| self.calls.get(&approval.call))
                 .map(|call| (call.thread, call.turn)),
             Node::Compaction(id) => look_up!(self.compactions, "compaction", id, seq).map(|it| (it.thread, it.turn)),
+            Node::Thread(id) => look_up!(self.threads, "thread", id, seq).map(|_| (id, None)),
             // These own no request and no hook.
-            Node::Session | Node::Thread(_) | Node::Inference(_) | Node::Hook(_) | Node::File(_) => None,
+            Node::Session | Node::Inference(_) | Node::Hook(_) | Node::File(_) => None,
         };
         place.unwrap_or_else(|| (self.root_id(), None))
     }
@@ -301,6 +303,13 @@ impl Session {
     fn start_inference(&mut self, record: &Record, owner: Owner, attempt: u32) {
         let seq = record.seq;
         let (thread, turn) = self.thread_and_turn(owner.into(), seq);
+        // A proxy learns only from a later request that an agent went on after its answer.
+        if let Owner::Turn(id) = owner
+            && let Some(turn) = self.turns.get_mut(&id).filter(|_| self.not_recorded.contains(&Gap::ToolRuns))
+        {
+            turn.outcome = Outcome::Unfinished;
+            turn.life = Lifetime { ended: None, end: None, ..turn.life };
+        }
         let number = self.inferences.values().next_back().map_or(1, |latest| latest.number + 1);
         let Thread { settings, context, .. } = self.thread(thread, seq);
         let mut settings = settings.clone();
@@ -339,7 +348,7 @@ impl Session {
         // Most responses have one or two items, and a list starts with room for four.
         inference.output.shrink_to_fit();
         inference.life.close(record);
-        if response.status == InferenceStatus::Completed && matches!(inference.owner, Owner::Turn(_)) {
+        if response.status == InferenceStatus::Completed && inference.owner.extends_context() {
             let thread = inference.thread;
             response.output.iter().for_each(|item| self.add_item(thread, record.seq, item));
         }

@@ -114,6 +114,7 @@ impl From<Owner> for Node {
             Owner::Turn(id) => Self::Turn(id),
             Owner::Compaction(id) => Self::Compaction(id),
             Owner::Approval(id) => Self::Approval(id),
+            Owner::Side(id) => Self::Thread(id),
         }
     }
 }

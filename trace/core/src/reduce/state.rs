@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Context, Entry};
 use crate::event::{
     Access, CallKind, CallResult, CallStatus, Decider, Failure, Gap, HookOwner, HookPoint, HookResult, InferenceStatus,
-    Item, Outcome, Owner, Requester, Scope, Settings, Trigger, Usage, Verdict,
+    Item, Outcome, Owner, Requester, Scope, Settings, SidePurpose, Trigger, Usage, Verdict,
 };
 use crate::{ApprovalId, CallId, CompactionId, Digest, HookId, InferenceId, Payload, Seq, ThreadId, Timestamp, TurnId};
 
@@ -30,7 +30,7 @@ pub struct Session {
     pub not_recorded: Vec<Gap>,
     /// From its first event to its latest.
     pub life: Lifetime,
-    /// Its threads. The first is the root.
+    /// Its threads. The first that is not for side requests is the root.
     pub threads: BTreeMap<ThreadId, Thread>,
     /// The turns of all threads.
     pub turns: BTreeMap<TurnId, Turn>,
@@ -79,7 +79,7 @@ impl Lifetime {
     }
 }
 
-/// A conversation with a model: the session's root, or a sub-agent.
+/// A conversation with a model: the session's root, a sub-agent, or a side request such as one for a title.
 #[derive(Debug, Clone, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Thread {
@@ -91,6 +91,8 @@ pub struct Thread {
     pub parent: Option<ThreadId>,
     /// The call that started it.
     pub spawned_by: Option<CallId>,
+    /// What its requests are for, if they are side requests. It then has no parent and no turns.
+    pub side: Option<SidePurpose>,
     /// The calls that sent it a message.
     pub messaged_by: Vec<CallId>,
     /// For each of its results that reached its parent, the call that carried it, if it did not come as a message.
@@ -299,7 +301,17 @@ pub struct Warning {
 impl Session {
     /// The thread that the user talks to.
     pub fn root(&self) -> Option<&Thread> {
-        self.threads.values().next()
+        self.main_threads().next()
+    }
+
+    /// The conversations and their sub-agents: every thread but those of side requests.
+    pub fn main_threads(&self) -> impl Iterator<Item = &Thread> {
+        self.threads.values().filter(|thread| thread.side.is_none())
+    }
+
+    /// What `inference` was for, if it is a side request.
+    pub fn side_purpose(&self, inference: &Inference) -> Option<SidePurpose> {
+        self.threads.get(&inference.thread)?.side
     }
 
     /// The turns of the threads that have no parent. A recording of several conversations has one such thread for each.
@@ -317,8 +329,8 @@ impl Session {
         self.root_turns().filter(|turn| self.threads.get(&turn.thread).is_some_and(|it| it.turn == Some(turn.id)))
     }
 
-    /// The session's last turn. Of several conversations, one that did not complete goes first, so that a later side
-    /// request does not hide it.
+    /// The session's last turn. Of several conversations, one that did not complete goes first, so that a later
+    /// one does not hide it.
     pub fn final_turn(&self) -> Option<&Turn> {
         self.last_turns().max_by_key(|turn| turn.outcome != Outcome::Completed)
     }

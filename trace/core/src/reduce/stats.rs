@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::{Session, Shortfalls, Timing};
-use crate::event::{CallKind, InferenceStatus, Outcome, Owner, Usage, Verdict};
+use crate::event::{CallKind, InferenceStatus, Outcome, Owner, SidePurpose, Usage, Verdict};
 
 /// What happened in one or more sessions, in numbers. Work that was later rolled back still counts.
 /// What a fork inherited counts for its parent alone.
@@ -14,12 +14,14 @@ use crate::event::{CallKind, InferenceStatus, Outcome, Owner, Usage, Verdict};
 pub struct Stats {
     /// How many sessions were added.
     pub sessions: u64,
-    /// Their threads, sub-agents included.
+    /// Their threads, sub-agents included and side requests left out.
     pub threads: u64,
     /// The turns of root threads.
     pub turns: BTreeMap<Outcome, u64>,
-    /// Attempts at a model request, other than for a compaction.
+    /// Attempts at a model request, other than for a compaction or a side request.
     pub inferences: BTreeMap<InferenceStatus, u64>,
+    /// Attempts at a side request, by purpose.
+    pub side_requests: BTreeMap<SidePurpose, u64>,
     /// Calls that were asked for, run or not, by requester: `model` or `code_cell`.
     pub tool_calls: BTreeMap<&'static str, u64>,
     /// The same calls by name.
@@ -60,6 +62,7 @@ impl Stats {
             threads,
             turns,
             inferences,
+            side_requests,
             tool_calls,
             tools,
             code_cells,
@@ -74,6 +77,7 @@ impl Stats {
         self.threads += threads;
         sum(&mut self.turns, turns);
         sum(&mut self.inferences, inferences);
+        sum(&mut self.side_requests, side_requests);
         sum(&mut self.tool_calls, tool_calls);
         sum(&mut self.tools, tools);
         self.code_cells += code_cells;
@@ -92,11 +96,13 @@ impl Stats {
         }
         let session = &*session.own_work();
         self.sessions += 1;
-        self.threads += session.threads.len() as u64;
+        self.threads += session.main_threads().count() as u64;
         session.root_turns().for_each(|turn| count(&mut self.turns, turn.outcome));
         for inference in session.inferences.values() {
             self.tokens += inference.usage.unwrap_or_default();
-            if !matches!(inference.owner, Owner::Compaction(_)) {
+            if let Some(purpose) = session.side_purpose(inference) {
+                count(&mut self.side_requests, purpose);
+            } else if !matches!(inference.owner, Owner::Compaction(_)) {
                 count(&mut self.inferences, inference.status);
             }
         }

@@ -51,7 +51,12 @@ pub(super) trait EventReader: Send {
     /// Takes the data of one event. It is not called once `draft.end` is set.
     fn event(&mut self, data: &str, decoded: &mut Decoded, progress: &mut dyn FnMut(Delta<'_>));
 
-    /// The body was closed in good order, and `draft.end` is not set.
+    /// Whether all of the answer has arrived, so that it does not matter how the body ends.
+    fn has_whole_answer(&self) -> bool {
+        false
+    }
+
+    /// The body was closed in good order or after the whole answer, and `draft.end` is not set.
     fn closed(&mut self, _draft: &mut Decoded) {}
 }
 
@@ -123,7 +128,7 @@ impl Decoder {
 
     /// The decoded response, given how its body ended.
     pub fn finish(mut self, ending: &Ending) -> Response {
-        if *ending == Ending::Closed && !self.is_done() {
+        if (*ending == Ending::Closed || self.reader.has_whole_answer()) && !self.is_done() {
             self.reader.closed(&mut self.decoded);
         }
         let (status, error) = match (self.error_status(), self.decoded.end.take()) {

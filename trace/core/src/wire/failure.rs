@@ -16,6 +16,7 @@ const KEYWORDS: [(FailureKind, &[&str]); 2] = [
             "prompt is too long",
             "exceeds the context window",
             "exceed context limit",
+            "exceeds the maximum number of tokens",
         ],
     ),
     (

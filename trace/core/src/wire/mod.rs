@@ -9,6 +9,7 @@ mod compose;
 mod decoder;
 pub mod diff;
 mod failure;
+pub mod gemini;
 mod messages;
 pub mod refusal;
 mod request;
@@ -130,10 +131,11 @@ impl Wire {
             Self::Responses => &responses::CODEC,
             Self::Chat => &chat::CODEC,
             Self::Messages => &messages::CODEC,
+            Self::Gemini => &gemini::CODEC,
         }
     }
 
-    /// The route, below a base URL that ends in `/v1`.
+    /// The route, below a base URL that ends in `/v1`. Gemini's follows the model's name: see [`gemini::Route`].
     pub fn path(self) -> &'static str {
         self.codec().path
     }
@@ -171,7 +173,7 @@ impl Wire {
             .map_or_else(|| vec![piece.clone()], |all| all.into_iter().map(Bytes::from).collect())
     }
 
-    /// The body of an HTTP error with this `status`. `code` is in OpenAI's words, and is translated for Anthropic.
+    /// The body of an HTTP error with this `status`. `code` is in OpenAI's words, and is translated for the others.
     pub fn error_body(self, status: u16, code: &str, message: &str) -> String {
         (self.codec().error_body)(Some(status), code, message)
     }
@@ -193,6 +195,10 @@ impl Wire {
 
     /// A response that was not streamed, rewritten as events for a [`Decoder`]. `None` if `document` is not a response.
     pub fn events_of(self, document: &[u8]) -> Option<String> {
-        (self.codec().events_of)(&Object::parse(document)?)
+        match Object::parse(document) {
+            Some(document) => (self.codec().events_of)(&document),
+            None if self == Self::Gemini => gemini::events_of_array(document),
+            None => None,
+        }
     }
 }

@@ -40,7 +40,7 @@ impl Run {
 impl Request {
     /// A request whose pieces are the elements of `wire`'s conversation, inside its envelope.
     pub fn new(wire: Wire, (head, tail): (Payload, Payload), base: Option<InferenceId>, pieces: Vec<Run>) -> Self {
-        Self { wire: Some(wire), base, head, pieces, separator: ",".into(), tail }
+        Self { wire: Some(wire), base, head, pieces, separator: ",".into(), tail, route: None }
     }
 
     /// Cuts a whole body at its items, or by content if it has no known shape, and stores it against `base`.

@@ -4,6 +4,7 @@
 
 mod answers;
 mod attachment;
+mod client;
 mod detect;
 mod key;
 mod launch;
@@ -33,6 +34,7 @@ pub(crate) const AGENT: Agent = Agent {
     edits: |input| tools::EDIT_ARGUMENTS.read(input),
     layout: write::LAYOUT,
     launcher: Some(launch::LAUNCHER),
+    client: Some(client::CLIENT),
 };
 
 /// What `claude -p --output-format stream-json` prints.

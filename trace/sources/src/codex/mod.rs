@@ -15,6 +15,7 @@
 
 mod bundle;
 mod calls;
+mod client;
 mod compaction;
 mod compare;
 mod copied;
@@ -50,6 +51,7 @@ pub(crate) const AGENT: Agent = Agent {
     edits: patch::edits_in_arguments,
     layout: write::LAYOUT,
     launcher: Some(launch::LAUNCHER),
+    client: Some(client::CLIENT),
 };
 
 /// What `codex exec --json` prints.

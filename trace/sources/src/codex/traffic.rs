@@ -1,5 +1,5 @@
-//! What Codex adds to the requests that a proxy sees: headers that name its threads and turns, messages of its own in
-//! the user's role, and a heading above each command's output.
+//! What Codex adds to the requests that a proxy sees: messages of its own in the user's role, and a heading above each
+//! command's output.
 
 use std::sync::LazyLock;
 
@@ -9,29 +9,9 @@ use rollbook_core::json::Object;
 
 pub use super::tools::call_kind;
 
-/// What a client says about a request, outside its conversation.
-pub struct RequestLabels {
-    /// The client's names for the thread, for that thread's parent and for the turn.
-    pub thread: Option<String>,
-    pub parent: Option<String>,
-    pub turn: Option<String>,
-    /// Whether the request asks for a summary.
-    pub compacts: bool,
-}
-
-impl RequestLabels {
-    /// `header` looks up one of the request's headers.
-    pub fn read<'a>(header: impl Fn(&str) -> Option<&'a str>, last_item: Option<&ItemKind>) -> Self {
-        let turn = header("x-codex-turn-metadata").and_then(|json| Object::parse(json.as_bytes())).unwrap_or_default();
-        Self {
-            thread: header("thread-id").map(Into::into),
-            parent: header("x-codex-parent-thread-id").map(Into::into),
-            turn: turn.string("turn_id"),
-            compacts: turn.str("request_kind").is_some_and(|kind| kind == "compaction")
-                || header("x-openai-subagent") == Some("compact")
-                || matches!(last_item, Some(ItemKind::Other(kind)) if kind == "compaction_trigger"),
-        }
-    }
+/// Whether an item asks the provider itself to compact.
+pub fn is_compaction_trigger(kind: &ItemKind) -> bool {
+    matches!(kind, ItemKind::Other(kind) if kind == "compaction_trigger")
 }
 
 /// Where the Responses item `json` came from, if it is one that the agent wrote itself.

@@ -1,7 +1,9 @@
 //! Copilot CLI. Its files are not read, but it can be recorded and replayed.
 
+mod client;
 mod launch;
 
 use crate::agent::Agent;
 
-pub(crate) const AGENT: Agent = Agent { launcher: Some(launch::LAUNCHER), ..Agent::named("copilot", "Copilot CLI") };
+pub(crate) const AGENT: Agent =
+    Agent { launcher: Some(launch::LAUNCHER), client: Some(client::CLIENT), ..Agent::named("copilot", "Copilot CLI") };

@@ -51,11 +51,12 @@ const SPREAD: [(&str, &str, &str); 8] = [
 ];
 
 /// Words that carry a value. The word stays in its field, and the value gets a column: the field, word and column.
-const CARRIED: [(&str, &str, &str); 13] = [
+const CARRIED: [(&str, &str, &str); 14] = [
     ("owner", "turn", "turn"),
     ("owner", "compaction", "compaction"),
     ("owner", "approval", "approval"),
     ("owner", "call", "call"),
+    ("owner", "side", "thread"),
     ("requester", "model", "inference"),
     ("requester", "code_cell", "code_cell"),
     ("origin", "model", "inference"),

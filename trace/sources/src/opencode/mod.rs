@@ -1,7 +1,9 @@
 //! OpenCode. Its files are not read, but it can be recorded and replayed.
 
+mod client;
 mod launch;
 
 use crate::agent::Agent;
 
-pub(crate) const AGENT: Agent = Agent { launcher: Some(launch::LAUNCHER), ..Agent::named("opencode", "OpenCode") };
+pub(crate) const AGENT: Agent =
+    Agent { launcher: Some(launch::LAUNCHER), client: Some(client::CLIENT), ..Agent::named("opencode", "OpenCode") };

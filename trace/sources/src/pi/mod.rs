@@ -1,5 +1,6 @@
 //! pi. A session is a header, then one entry a line. In version 1 the entries are a list; from version 2 on, a tree.
 
+mod client;
 mod detect;
 mod entry;
 mod launch;
@@ -20,4 +21,5 @@ pub(crate) const AGENT: Agent = Agent {
     edits: |input| tools::EDIT_ARGUMENTS.read(input),
     layout: write::LAYOUT,
     launcher: Some(launch::LAUNCHER),
+    client: Some(client::CLIENT),
 };

@@ -1,7 +1,9 @@
 //! Qwen Code. Its files are not read, but it can be recorded and replayed.
 
+mod client;
 mod launch;
 
 use crate::agent::Agent;
 
-pub(crate) const AGENT: Agent = Agent { launcher: Some(launch::LAUNCHER), ..Agent::named("qwen", "Qwen Code") };
+pub(crate) const AGENT: Agent =
+    Agent { launcher: Some(launch::LAUNCHER), client: Some(client::CLIENT), ..Agent::named("qwen", "Qwen Code") };

@@ -33,7 +33,7 @@ fn every_kind_of_event_and_every_word_is_in_the_page() {
     use event::*;
     let choices = choices!(
         Access CallKind CallStatus Change Decider Ending FailureKind Gap HookOwner HookPoint HookVerdict InferenceStatus ItemKind Origin Outcome Owner
-        Requester Role Run Scope Trigger Verdict Wire
+        Requester Role Run Scope SidePurpose Trigger Verdict Wire
     );
     assert_eq!(Vec::from_iter(schema.choices.keys().copied()), choices.each_ref().map(|(name, _)| *name));
     for (name, words) in choices {

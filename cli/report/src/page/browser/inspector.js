@@ -88,7 +88,7 @@ function aboutNode(run, node, event) {
   }
   if (seenBy) facts.push(["Result first sent in", link(run.address(seenBy.seq), "", `request ${seenBy.number}`)]);
   const parts = node.parts.map(([heading, id]) => {
-    const text = node.kind === "thread" ? indented(textOf(id)) : textOf(id);
+    const text = ["thread", "side"].includes(node.kind) ? indented(textOf(id)) : textOf(id);
     return section(heading, heading === "Arguments" ? valueBlock(text) : textBlock(text));
   });
   const itemList = paged(items, (item) => itemBlock(run, item, item.label === "assistant"));

@@ -44,7 +44,7 @@ export class Lanes {
 
   /** Lays the objects out along the axis in its current mode. */
   arrange() {
-    const shown = this.run.data.objects.filter((node) => node.seq > 0 && node.kind !== "thread");
+    const shown = this.run.data.objects.filter((node) => node.seq > 0 && node.seq !== node.thread);
     const byThread = grouped(shown, (node) => node.thread);
     let top = 0;
     this.bars = [];

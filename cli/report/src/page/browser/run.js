@@ -29,7 +29,8 @@ export class Run {
     this.changesOf = grouped(source.changes, (change) => change.step);
     this.findingsOf = grouped(source.findings, (finding) => this.stepOf(finding.event ?? -1));
     this.hasUsage = source.requests.some((request) => request.usage !== null);
-    this.threads = source.objects.filter((node) => node.kind === "thread");
+    // Side requests come last, so that the first is the root.
+    this.threads = ["thread", "side"].flatMap((kind) => source.objects.filter((node) => node.kind === kind));
     const steps = source.events.filter((event) => this.stepOf(event.seq) === event.seq).map((event) => event.seq);
     /** What each object owns, and the other steps that belong to it, in order. */
     this.children = grouped(steps, (seq) => this.parentOf(seq));

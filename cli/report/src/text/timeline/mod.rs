@@ -3,7 +3,7 @@
 mod steps;
 
 use anstyle::Style;
-use rollbook_trace::event::{CallStatus, Event, Outcome, Record, Requester};
+use rollbook_trace::event::{CallStatus, Event, Outcome, Record, Requester, SidePurpose};
 use rollbook_trace::{CallId, InferenceId, Seq, ThreadId, Trace};
 
 use super::objects::{answer, belonging, call_title, line_number, outcome_style, permissions, setup};
@@ -165,8 +165,10 @@ impl<'a> Timeline<'a> {
     /// The lines of `row`, each after its margin.
     pub fn lines(&self, row: Row) -> impl Iterator<Item = Line> {
         let session = self.trace.session();
-        let child = row.thread.and_then(|id| session.threads.get(&id)).filter(|thread| thread.parent.is_some());
-        let name = child.map(|thread| format!("[{}] ", thread.name.as_deref().unwrap_or("sub-agent")));
+        let name = row.thread.and_then(|id| session.threads.get(&id)).and_then(|thread| {
+            let child = thread.parent.map(|_| thread.name.as_deref().unwrap_or("sub-agent"));
+            Some(format!("[{}] ", thread.side.map(SidePurpose::as_str).or(child)?))
+        });
         let lane = Line::styled(DIM, name.unwrap_or_default());
         let number = self.trace.record(row.seq).map(position).unwrap_or_default();
         let number = Line::styled(DIM, format!("{number:>0$}  ", self.number_width));

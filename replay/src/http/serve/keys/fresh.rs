@@ -50,7 +50,8 @@ impl FreshMasks {
         headers.chain(members).for_each(|(name, value)| self.live.note_own_ids(name, value));
         // A text that is as recorded is never masked again, yet it may say what day it is, and so which days it is not.
         if let Some(request) = request.filter(|_| self.arrivals[0].is_none()) {
-            let opening = ["instructions", "system"].into_iter().filter_map(|name| request.get(name));
+            let opening =
+                ["instructions", "system", "systemInstruction"].into_iter().filter_map(|name| request.get(name));
             for mut value in opening.chain(request.pieces()).filter_map(|json| serde_json::from_str(json).ok()) {
                 token::edit_strings(&mut value, &mut |text| {
                     self.live.note(text, Author::Prompt, None);

@@ -224,7 +224,11 @@ impl Keys {
         let mut members = options.filter(Value::is_object).unwrap_or_else(|| json!({}));
         if let Some(text) = &settings.instructions {
             let json = json!(trace.text(text)).to_string();
-            let name = if wire == Wire::Messages { "system" } else { "instructions" };
+            let name = match wire {
+                Wire::Messages => "system",
+                Wire::Gemini => "systemInstruction",
+                _ => "instructions",
+            };
             members[name] = self.parse(&self.with_recorded_ids(&json, side), side);
         }
         if let Some(tools) = &settings.tools {

@@ -95,7 +95,7 @@ impl Machine {
         }
         let stem = if spawn.role() == role::DEFAULT_ROLE { "agent" } else { spawn.role() };
         let name = Some(format!("{stem}_{}", self.children.len() + 1));
-        let event = build!(Event::ThreadStarted { name, parent: Some(parent), spawned_by: Some(call) });
+        let event = build!(Event::ThreadStarted { name, parent: Some(parent), spawned_by: Some(call), side: None });
         Ok(Answer { event, about: Vec::new(), task: None })
     }
 

@@ -13,7 +13,8 @@ use serde_json::Value;
 use self::aligner::Aligner;
 
 /// The members that come before the conversation in the key of a provider's prompt cache, in that order.
-pub const CACHE_PREFIX: [&str; 4] = ["model", "tools", "instructions", "system"];
+pub const CACHE_PREFIX: [&str; 6] =
+    ["model", "tools", "instructions", "system", "systemInstruction", "system_instruction"];
 
 /// A part of a request, on any wire.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,9 +33,9 @@ impl Part {
     /// The part that a top-level member belongs to.
     pub fn of_member(name: &str) -> Self {
         match name {
-            "instructions" | "system" => Self::Instructions,
+            "instructions" | "system" | "systemInstruction" | "system_instruction" => Self::Instructions,
             "tools" => Self::Tools,
-            "input" | "messages" => Self::Conversation,
+            "input" | "messages" | "contents" => Self::Conversation,
             _ => Self::Settings,
         }
     }

@@ -85,7 +85,10 @@ impl Checker {
                 self.calls.push(Call { at, id, has_output: false, is_cell });
             }
             ItemKind::Result(id) => {
-                let call = self.calls.iter_mut().rfind(|call| call.id == id);
+                let named = self.calls.iter().rposition(|call| call.id == id);
+                // Gemini pairs by order, so a client may give a result an id that its call lacks.
+                let in_order = || self.calls.iter().position(|call| !call.has_output);
+                let call = if wire == Some(Wire::Gemini) { in_order() } else { named }.map(|at| &mut self.calls[at]);
                 if let Some(reason) = first_refusal!(wire, Test::Output(test) => test(&id, call.as_deref())) {
                     return Some(Refusal { at, call_id: Some(id), reason });
                 }

@@ -150,7 +150,7 @@ impl History {
             return Some(reason);
         }
         let blocks = match wire {
-            Wire::Responses => Vec::new(),
+            Wire::Responses | Wire::Gemini => Vec::new(),
             Wire::Chat if role == "tool" => {
                 self.close_call(&object.str("tool_call_id").unwrap_or_default());
                 Vec::new()
