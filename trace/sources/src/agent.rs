@@ -11,6 +11,7 @@ use crate::launch::Launcher;
 use crate::layout::Layout;
 use crate::purpose::Client;
 use crate::tool::{FileEdit, Tools};
+use crate::varies::Variation;
 
 /// One agent or trace format. Each field comes from the file of its folder that the comment names.
 pub struct Agent {
@@ -30,6 +31,8 @@ pub struct Agent {
     pub launcher: Option<Launcher>,
     /// `client.rs`.
     pub client: Option<Client>,
+    /// `varies.rs`.
+    pub variation: Variation,
 }
 
 /// How an agent's files are found and read.
@@ -54,6 +57,7 @@ impl Agent {
             layout: Layout::LINES,
             launcher: None,
             client: None,
+            variation: Variation::NONE,
         }
     }
 }

@@ -22,6 +22,7 @@ mod lines;
 pub mod purpose;
 mod tool;
 mod transcript;
+pub mod varies;
 
 // The agents and formats.
 mod atif;

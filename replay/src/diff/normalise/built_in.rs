@@ -2,6 +2,13 @@
 //!
 //! Each pattern is tied to the words around a value, so that a number or a path elsewhere is never hidden. UUIDs,
 //! [names](NameKind) and dates have no such pattern, since whether one is masked depends on [where it came from](super::Fresh).
+//! What only one agent writes is in that agent's [`Variation`], and joins the normaliser of its kind.
+
+use std::cmp::Reverse;
+use std::sync::LazyLock;
+
+use rollbook_sources::AGENTS;
+use rollbook_sources::varies::{Evidence, Kind, RandomName, Variation};
 
 /// A further condition that a match must meet before it is masked.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -18,29 +25,64 @@ pub(super) struct BuiltIn {
     pub(super) about: &'static str,
     pub(super) mask: &'static str,
     /// Members that are dropped from a request, an item or a content part, but never from a call's arguments.
-    pub(super) fields: &'static [&'static str],
-    pub(super) patterns: &'static [(Guard, &'static str)],
+    fields: &'static [&'static str],
+    /// The patterns for what programs other than agents write.
+    patterns: &'static [&'static str],
+}
+
+impl BuiltIn {
+    pub(super) fn fields(&self) -> &'static [&'static str] {
+        if self.name == IDS { &ID_FIELDS } else { self.fields }
+    }
+
+    /// Its own patterns and those of every agent.
+    pub(super) fn patterns(&self) -> Vec<(Guard, &'static str)> {
+        let masked = variations().flat_map(|it| it.masked).filter(|(kind, _)| normaliser_of(*kind) == self.name);
+        let plain = self.patterns.iter().chain(masked.map(|(_, pattern)| pattern)).map(|it| (Guard::None, *it));
+        let processes = variations().flat_map(|it| it.processes).filter(|_| self.name == PROCESS_IDS);
+        let guarded = processes.map(|(evidence, pattern)| match evidence {
+            Evidence::OwnWords => (Guard::StartedProcess, *pattern),
+            Evidence::CommonWords => (Guard::Process, *pattern),
+        });
+        guarded.chain(plain).collect()
+    }
+}
+
+/// What varies for each agent. A recording need not say whose it is, so all of them apply to every session.
+pub(crate) fn variations() -> impl Iterator<Item = &'static Variation> {
+    AGENTS.iter().map(|agent| &agent.variation)
+}
+
+/// The name of the normaliser that ignores values of this kind.
+pub(crate) fn normaliser_of(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Id => IDS,
+        Kind::CallId => CALL_IDS,
+        Kind::Time => TIMES,
+        Kind::Chunk => CHUNK_IDS,
+        Kind::TokenCount => TOKEN_COUNTS,
+        Kind::Process => PROCESS_IDS,
+        Kind::TemporaryPath => TEMP_PATHS,
+    }
 }
 
 /// The members that name a request, an item or their session.
-pub(crate) const ID_FIELDS: [&str; 8] = [
-    "id",
-    "previous_response_id",
-    "prompt_cache_key",
-    "client_metadata",
-    "metadata",
-    "user",
-    "safety_identifier",
-    "internal_chat_message_metadata_passthrough",
-];
+pub(crate) static ID_FIELDS: LazyLock<Vec<&str>> = LazyLock::new(|| {
+    let of_apis = ["id", "previous_response_id", "prompt_cache_key", "metadata", "user", "safety_identifier"];
+    of_apis.iter().chain(variations().flat_map(|it| it.id_members)).copied().collect()
+});
 /// The option in which a proxy notes the agent's own ids, where a request's text mentions them. It is one of
 /// [`ID_FIELDS`], and so is not compared.
 pub(crate) const OWN_IDS_OPTION: &str = "metadata";
 pub(crate) const ID_MASK: &str = "<id>";
+const TEMP_MASK: &str = "<tmp>";
 
 pub(crate) const IDS: &str = "ids";
 pub(crate) const CALL_IDS: &str = "call-ids";
 pub(crate) const TIMES: &str = "times";
+const CHUNK_IDS: &str = "chunk-ids";
+const TOKEN_COUNTS: &str = "token-counts";
+pub(crate) const PROCESS_IDS: &str = "process-ids";
 pub(crate) const TEMP_PATHS: &str = "temp-paths";
 pub(crate) const WORKING_FOLDER: &str = "working-folder";
 pub(crate) const FORK_FOLDER: &str = "fork-folder";
@@ -49,63 +91,56 @@ pub(crate) const ENCRYPTED: &str = "encrypted";
 
 /// A kind of random name that a run is handed, and may use again later.
 pub(crate) struct NameKind {
-    pub(super) normaliser: &'static str,
+    pub(crate) normaliser: &'static str,
     pub(crate) mask: &'static str,
     /// The pattern of the name alone. Other words have this shape too, such as a commit's hash.
-    pub(super) shape: &'static str,
+    pub(crate) shape: &'static str,
     /// A word is such a name if one of these stands before it somewhere in the session.
-    pub(super) labels: &'static [&'static str],
+    pub(crate) labels: &'static [&'static str],
     /// Whether a program makes one up for its prompt, as it does a temporary folder to work in.
     pub(crate) is_fresh_in_prompts: bool,
 }
 
-pub(super) static NAMES: [NameKind; 2] = [
-    NameKind {
-        normaliser: IDS,
-        mask: ID_MASK,
-        shape: r"\b[0-9a-f]{7,24}\b",
-        labels: &["agentId: "],
-        is_fresh_in_prompts: false,
-    },
-    NameKind {
+/// The names that `mktemp` and its like make, and those of every agent.
+pub(crate) static NAMES: LazyLock<Vec<NameKind>> = LazyLock::new(|| {
+    let temporary = NameKind {
         normaliser: TEMP_PATHS,
-        mask: "<tmp>",
+        mask: TEMP_MASK,
         shape: r"(?:\btmp\.[0-9A-Za-z]{10}|\.tmp[0-9A-Za-z]{6}|\btmp[0-9a-z_]{8})\b",
         labels: &["/tmp/", "/T/"],
         is_fresh_in_prompts: true,
-    },
-];
+    };
+    let of_agents = variations().flat_map(|it| it.names).map(|&RandomName { kind, shape, labels }| {
+        let mask = if kind == Kind::TemporaryPath { TEMP_MASK } else { ID_MASK };
+        NameKind { normaliser: normaliser_of(kind), mask, shape, labels, is_fresh_in_prompts: false }
+    });
+    let mut all: Vec<_> = of_agents.chain([temporary]).collect();
+    // Where two shapes start at one place the first counts, so the more particular one must come first.
+    all.sort_by_key(|kind| Reverse(kind.shape.len()));
+    all
+});
 
-// JSON that a tool printed may be quoted once more, so a quote in these patterns may have backslashes before it.
 pub(super) const ALL: [BuiltIn; 13] = [
     BuiltIn {
         name: IDS,
         about: "ids of sessions, items and sub-agents, and UUIDs that each run made up or was handed",
         mask: ID_MASK,
-        fields: &ID_FIELDS,
-        patterns: &[
-            (Guard::None, r#""agent_id\\*":\\*"[^"]*",\\*"nickname\\*":\\*"([^"\\]*)"#),
-            (Guard::None, r"x-anthropic-billing-header: ([^\n]*)"),
-        ],
+        fields: &[],
+        patterns: &[],
     },
     BuiltIn {
         name: CALL_IDS,
         about: "the provider's ids for calls",
         mask: "<call>",
         fields: &["call_id", "tool_call_id", "tool_use_id"],
-        patterns: &[(Guard::None, r"toolu_[0-9A-Za-z]{20,}")],
+        patterns: &[],
     },
     BuiltIn {
         name: TIMES,
         about: "how long a call took, today's date, and times read from the run's own clock",
         mask: "<time>",
         fields: &[],
-        patterns: &[
-            (Guard::None, r"Wall time:? ([0-9.]+) seconds"),
-            (Guard::None, r#""(?:wall_time_seconds|duration_seconds)\\*": ?([0-9.e-]+)"#),
-            (Guard::None, r"aborted by user after ([0-9.]+)s"),
-            (Guard::None, r"<timezone>([^<\n]*)<"),
-        ],
+        patterns: &[],
     },
     BuiltIn {
         name: "test-times",
@@ -113,51 +148,43 @@ pub(super) const ALL: [BuiltIn; 13] = [
         mask: "<time>",
         fields: &[],
         patterns: &[
-            (Guard::None, r"[0-9] (?:passed|failed|skipped|deselected|xfailed|errors?|warnings?) in ([0-9.]+)s"),
-            (Guard::None, r"Ran [0-9]+ tests? in ([0-9.]+)s"),
-            (Guard::None, r"(?:filtered out; finished|target\(s\)) in ((?:[0-9]+m )?[0-9.]+)s"),
-            (Guard::None, r"(?m)^(?:ok  |FAIL)\t[^\t\n]+\t([0-9.]+)s"),
-            (Guard::None, r"(?m)^Time: {8}([0-9.]+) s"),
+            r"[0-9] (?:passed|failed|skipped|deselected|xfailed|errors?|warnings?) in ([0-9.]+)s",
+            r"Ran [0-9]+ tests? in ([0-9.]+)s",
+            r"(?:filtered out; finished|target\(s\)) in ((?:[0-9]+m )?[0-9.]+)s",
+            r"(?m)^(?:ok  |FAIL)\t[^\t\n]+\t([0-9.]+)s",
+            r"(?m)^Time: {8}([0-9.]+) s",
         ],
     },
     BuiltIn {
-        name: "chunk-ids",
+        name: CHUNK_IDS,
         about: "the id above each piece of a command's output",
         mask: "<chunk>",
         fields: &[],
-        patterns: &[(Guard::None, r"Chunk ID: ([0-9a-f]+)"), (Guard::None, r#""chunk_id\\*": ?\\*"([0-9a-f]{6})\\*""#)],
+        patterns: &[],
     },
     BuiltIn {
-        name: "token-counts",
-        about: "token counts that are derived from an output",
+        name: TOKEN_COUNTS,
+        about: "token counts that are derived from an output or from the usage so far",
         mask: "<count>",
         fields: &[],
-        patterns: &[
-            (Guard::None, r"Original token count: ([0-9]+)"),
-            (Guard::None, r#""original_token_count\\*": ?([0-9]+)"#),
-        ],
+        patterns: &[],
     },
     BuiltIn {
-        name: "process-ids",
+        name: PROCESS_IDS,
         about: "the numbers that an agent gives to running commands",
         mask: "<process>",
         fields: &[],
-        patterns: &[
-            (Guard::StartedProcess, r"Process running with session ID ([0-9]+)"),
-            (Guard::Process, r#""session_id\\*": ?([0-9]+)"#),
-            (Guard::None, r"<command_sessions>running ([0-9, ]+)"),
-        ],
+        patterns: &[],
     },
     BuiltIn {
         name: TEMP_PATHS,
         about: "the random part of a temporary path, and a working folder that is temporary",
-        mask: "<tmp>",
+        mask: TEMP_MASK,
         fields: &[],
         patterns: &[
-            (Guard::None, r"/var/folders/([0-9a-z_]{2}/[0-9a-z_]{20,})/"),
-            (Guard::None, r"/(?:tmp|T)/(go-build[0-9]+)(?-u:\b)"),
-            (Guard::None, r"/pytest-of-[^/\n]+/pytest-([0-9]+)"),
-            (Guard::None, r"/codex-arg0([0-9A-Za-z]{6})"),
+            r"/var/folders/([0-9a-z_]{2}/[0-9a-z_]{20,})/",
+            r"/(?:tmp|T)/(go-build[0-9]+)(?-u:\b)",
+            r"/pytest-of-[^/\n]+/pytest-([0-9]+)",
         ],
     },
     BuiltIn {
@@ -188,5 +215,11 @@ pub(super) const ALL: [BuiltIn; 13] = [
         fields: &["cache_control", "status", "detail"],
         patterns: &[],
     },
-    BuiltIn { name: CALL_ORDER, about: "the order in which parallel calls end", mask: "", fields: &[], patterns: &[] },
+    BuiltIn {
+        name: CALL_ORDER,
+        about: "the order in which parallel calls end and their results are sent",
+        mask: "",
+        fields: &[],
+        patterns: &[],
+    },
 ];

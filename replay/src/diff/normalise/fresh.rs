@@ -21,7 +21,7 @@ use rollbook_trace::event::{Event, Gap, Item, ItemKind, Origin, Role};
 use rollbook_trace::{CallId, Payload, Timestamp, Trace};
 use serde_json::value::RawValue;
 
-use super::built_in::{ID_FIELDS, ID_MASK, OWN_IDS_OPTION};
+use super::built_in::{ID_FIELDS, ID_MASK, OWN_IDS_OPTION, variations};
 use super::clock::{Claim, Clock, Reading};
 use super::session::is_in_lasting_path;
 use super::token::{self, MINUTE_MS, Token, TokenKind, UUID, ascii_regex};
@@ -43,6 +43,10 @@ static ZONE_NAME: LazyLock<Regex> = LazyLock::new(|| ascii_regex(r"(?-i)\d(?: [A
 static SESSION_ID: LazyLock<Regex> = LazyLock::new(|| {
     let name = format!("((?:session|thread|conversation)[-_]?(?:id)?|{CACHE_KEY})");
     ascii_regex(&format!(r#"{name}[\\"':_ ]*({UUID})"#))
+});
+static OWN_ID_LABEL: LazyLock<Regex> = LazyLock::new(|| {
+    let labels: Vec<_> = variations().flat_map(|it| it.own_id_labels).copied().collect();
+    Regex::new(&format!("(?:{})$", labels.join("|"))).expect("an agent's pattern is valid")
 });
 
 /// Who wrote a text.
@@ -104,7 +108,10 @@ impl Fresh {
         for Token { range, kind } in token::find(text) {
             let before = &text[..range.start];
             match kind {
-                TokenKind::Id(id) => self.note_id(id, author, is_in_lasting_path(before, &text[range.end..])),
+                TokenKind::Id(id) => {
+                    self.own.extend((author == Author::Prompt && OWN_ID_LABEL.is_match(before)).then_some(id));
+                    self.note_id(id, author, is_in_lasting_path(before, &text[range.end..]));
+                }
                 TokenKind::Name(name) => self.note_id(name.id, author, !name.is_labelled),
                 TokenKind::Moment(moment) if author != Author::Model => {
                     let label = &before[before.ceil_char_boundary(before.len().saturating_sub(LABEL_BYTES))..];

@@ -115,11 +115,11 @@ impl Default for Normalisers {
                 let name = it.name.into();
                 let about = it.about.into();
                 let mask = it.mask.into();
-                let fields = it.fields.iter().map(|field| (*field).into()).collect();
+                let fields = it.fields().iter().map(|field| (*field).into()).collect();
                 all.push(Normaliser { name, about, on: true, built_in: true, mask, fields });
-                for (guard, pattern) in it.patterns {
+                for (guard, pattern) in it.patterns() {
                     let regex = Regex::new(pattern).expect("a built-in pattern is valid");
-                    patterns.push(Pattern { owner, guard: *guard, regex });
+                    patterns.push(Pattern { owner, guard, regex });
                 }
             }
             let pattern_set = set_of(&patterns).expect("the built-in patterns fit in one set");
@@ -320,6 +320,11 @@ impl Normalisers {
             Value::Null | Value::Bool(_) | Value::Number(_) => {}
         }
     }
+}
+
+/// Splits a result's text into what it says and the notes that an agent has appended, if any has.
+pub(crate) fn split_notes(text: &str) -> Option<(&str, &str)> {
+    built_in::variations().find_map(|variation| variation.split_notes(text))
 }
 
 /// What was masked in one text: for each mask, the index of its normaliser and a hash of the hidden text.

@@ -48,7 +48,7 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     );
     // This is how `date` and Git print a time.
     let year_last = format!(r"{MONTH} +\d{{1,2}} {time}(?: [A-Z]{{3,5}}| [+-]\d\d)? 20\d\d(?: [+-]\d{{4}})?");
-    let names = NAMES.each_ref().map(|kind| kind.shape).join("|");
+    let names = Vec::from_iter(NAMES.iter().map(|kind| kind.shape)).join("|");
     ascii_regex(&format!("{UUID}|(?:{WEEKDAY},? +)?(?:{year_last}|{date_first})|(?-i:{names})"))
 });
 static NAME_SHAPES: LazyLock<Vec<Regex>> = LazyLock::new(|| {

@@ -10,6 +10,7 @@ use super::{Both, Walk, only, pick};
 use crate::Cause;
 use crate::diff::align::align;
 use crate::diff::normalise::built_in::{CALL_IDS, CALL_ORDER};
+use crate::diff::normalise::split_notes;
 use crate::diff::side::{Side, image, is_explanation};
 use crate::diff::steps::Calls;
 use crate::diff::{Change, Mark, Nature, RowKind};
@@ -165,7 +166,8 @@ impl<'a> Walk<'a> {
             (Cause::Outcome, Nature::Outcome, "how a call ended")
         } else {
             if let (Some(x), Some(y)) = (&a.result, &b.result) {
-                changes.extend(self.outputs(calls, [x, y]));
+                let found = self.outputs(calls, [x, y]);
+                changes.extend(if found.is_empty() { found } else { self.with_moved_notes(calls).unwrap_or(found) });
             }
             (Cause::ToolOutput, Nature::Input, "a call's result")
         };
@@ -173,6 +175,33 @@ impl<'a> Walk<'a> {
             let events = self.comparer.each(calls, |side, call| Some(result_event(side, call)));
             self.note(Note::new(cause, nature, subject, events).of_call(calls.map(Some)).with(changes));
         }
+    }
+
+    /// How two results differ, if an agent appended its notes to only one of them because its call ended last. The notes
+    /// are compared wherever they stand among the results of the same response.
+    fn with_moved_notes(&self, calls: [&'a Call; 2]) -> Option<Vec<Change>> {
+        let comparer = self.comparer;
+        let text = |side: &Side<'_>, call: &Call| -> String {
+            let contents = side.results(call.id).iter().map(|(_, entry)| side.content(&entry.item.json));
+            contents.map(|content| content.as_str().map_or_else(|| content.to_string(), Into::into)).collect()
+        };
+        let texts = comparer.each(calls, text);
+        let [a, b] = texts.each_ref().map(|text| split_notes(text));
+        let siblings = comparer.each(calls, |side, call| match call.requester {
+            Requester::Model(inference) => side.session.inferences.get(&inference).map(|it| side.calls_of(it)),
+            _ => None,
+        });
+        let [Some(siblings_a), Some(siblings_b)] = siblings else { return None };
+        if a.is_some() == b.is_some() || siblings_a.len() < 2 || !comparer.apply_if_on(CALL_ORDER) {
+            return None;
+        }
+        let notes = comparer.each([siblings_a, siblings_b], |side, calls| -> String {
+            calls.iter().filter_map(|call| Some(split_notes(&text(side, call))?.1.to_owned())).collect()
+        });
+        // The agent trims the text that it appends to.
+        let said = [(a, &texts[0]), (b, &texts[1])].map(|(split, whole)| split.map_or(&**whole, |it| it.0).trim());
+        let notes = comparer.texts("notes after the results", [&notes[0], &notes[1]]);
+        Some(comparer.texts("output", said).into_iter().chain(notes).collect())
     }
 
     /// How two outputs differ or, if they are equal, how the items that carried them to the model differ.

@@ -13,19 +13,20 @@ use rollbook_trace::Content;
 use rollbook_trace::event::ItemKind;
 
 use crate::diff::Normalisers;
+use crate::diff::normalise::built_in::{IDS, NAMES, PROCESS_IDS, normaliser_of, variations};
 use crate::diff::normalise::token::{UUID, uuid};
 use crate::diff::normalise::{Author, Fresh};
 
 /// Patterns for the ids in a result, each with the normaliser that switches it off.
-const ID_PATTERNS: [(&str, &str); 7] = [
-    ("process-ids", r"running with session ID ([0-9]+)"),
-    ("process-ids", r#""session_id\\*": ?([0-9]+)"#),
-    ("process-ids", r"running in background with ID: ([0-9A-Za-z_]+)"),
-    ("ids", r"((?i-u:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}))"),
-    ("ids", r#""nickname\\*": ?\\*"([^"\\]+)"#),
-    ("ids", r"agentId: ([0-9a-f]{7,})"),
-    ("temp-paths", r"/(?:tmp|T)/(tmp\.[0-9A-Za-z]{10}|\.tmp[0-9A-Za-z]{6}|tmp[0-9a-z_]{8})(?-u:\b)"),
-];
+fn id_patterns() -> impl Iterator<Item = (&'static str, String)> {
+    let processes = variations().flat_map(|it| it.processes).map(|(_, pattern)| (PROCESS_IDS, (*pattern).into()));
+    let handed_out = variations().flat_map(|it| it.handed_out).map(|(kind, it)| (normaliser_of(*kind), (*it).into()));
+    let names = NAMES.iter().map(|kind| {
+        let labels: Vec<_> = kind.labels.iter().map(|label| regex::escape(label)).collect();
+        (kind.normaliser, format!("(?:{})((?-u:{}))", labels.join("|"), kind.shape))
+    });
+    processes.chain(handed_out).chain([(IDS, format!("({UUID})"))]).chain(names)
+}
 
 #[derive(Default)]
 pub(super) struct Ids {
@@ -47,8 +48,7 @@ pub(super) struct IdMap {
 
 impl Ids {
     pub(super) fn new(normalisers: &Normalisers) -> Self {
-        let patterns: Vec<_> =
-            ID_PATTERNS.iter().filter(|(name, _)| normalisers.is_on(name)).map(|(_, it)| *it).collect();
+        let patterns: Vec<_> = id_patterns().filter(|(name, _)| normalisers.is_on(name)).map(|(_, it)| it).collect();
         Self { patterns: any_of(&patterns), ..Self::default() }
     }
 

@@ -196,6 +196,7 @@ impl Recording {
             request["model"] = json!(model);
             request[wire.conversation()] = parts.into();
         }
+        keys.follow_order(&mut old, &new);
         Ok(Pair { at, recorded: old, live: new, piece_indexes: Some(piece_indexes), instructions })
     }
 
@@ -232,14 +233,10 @@ fn fields(request: &Value) -> Vec<(&str, &Value)> {
 
 impl Pair {
     fn whole(at: usize, keys: &Keys, recorded: &[u8], live: &[u8]) -> Self {
-        let recorded = keys.normalised(recorded, Side::Recorded);
-        Self {
-            at,
-            recorded,
-            live: keys.normalised(live, Side::Live),
-            piece_indexes: None,
-            instructions: HashSet::new(),
-        }
+        let mut recorded = keys.normalised(recorded, Side::Recorded);
+        let live = keys.normalised(live, Side::Live);
+        keys.follow_order(&mut recorded, &live);
+        Self { at, recorded, live, piece_indexes: None, instructions: HashSet::new() }
     }
 
     fn of_other_route(at: usize, keys: &Keys, recorded: &[u8], live: &[u8]) -> Self {

@@ -216,7 +216,7 @@ impl<'a> Loader<'a> {
                 }
                 let is_trigger = keys::is_trigger(&entry.item.kind);
                 let parts = if is_trigger { Vec::new() } else { keys.parts_of_item(&json, Side::Recorded) };
-                items.entry(thread.id).or_default().push(keys::keys_of(&parts));
+                items.entry(thread.id).or_default().push(keys.keys_of(&parts));
             }
         }
         let mut bases: HashMap<_, (usize, Pieces)> = HashMap::new();

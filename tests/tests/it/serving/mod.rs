@@ -6,6 +6,7 @@ mod guards;
 mod matching;
 mod offline;
 pub(crate) mod rig;
+mod varying;
 
 use rollbook_core::build;
 use rollbook_core::wire::Wire;

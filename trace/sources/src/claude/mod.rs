@@ -18,6 +18,7 @@ mod sub_agents;
 mod thread_lines;
 mod tools;
 mod tree;
+mod varies;
 mod write;
 
 pub(crate) use self::tools::IN_BACKGROUND;
@@ -35,6 +36,7 @@ pub(crate) const AGENT: Agent = Agent {
     layout: write::LAYOUT,
     launcher: Some(launch::LAUNCHER),
     client: Some(client::CLIENT),
+    variation: varies::VARIATION,
 };
 
 /// What `claude -p --output-format stream-json` prints.

@@ -36,6 +36,7 @@ mod stream;
 mod thread;
 mod tools;
 pub mod traffic;
+mod varies;
 mod write;
 
 use crate::agent::{Agent, Reader};
@@ -52,6 +53,7 @@ pub(crate) const AGENT: Agent = Agent {
     layout: write::LAYOUT,
     launcher: Some(launch::LAUNCHER),
     client: Some(client::CLIENT),
+    variation: varies::VARIATION,
 };
 
 /// What `codex exec --json` prints.

@@ -2,8 +2,13 @@
 
 mod client;
 mod launch;
+mod varies;
 
 use crate::agent::Agent;
 
-pub(crate) const AGENT: Agent =
-    Agent { launcher: Some(launch::LAUNCHER), client: Some(client::CLIENT), ..Agent::named("copilot", "Copilot CLI") };
+pub(crate) const AGENT: Agent = Agent {
+    launcher: Some(launch::LAUNCHER),
+    client: Some(client::CLIENT),
+    variation: varies::VARIATION,
+    ..Agent::named("copilot", "Copilot CLI")
+};

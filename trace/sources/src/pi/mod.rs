@@ -6,6 +6,7 @@ mod entry;
 mod launch;
 mod read;
 mod tools;
+mod varies;
 mod write;
 
 use crate::agent::{Agent, Reader};
@@ -22,4 +23,5 @@ pub(crate) const AGENT: Agent = Agent {
     layout: write::LAYOUT,
     launcher: Some(launch::LAUNCHER),
     client: Some(client::CLIENT),
+    variation: varies::VARIATION,
 };

@@ -7,6 +7,7 @@
 //! Each request repeats most of the one before, so an element is normalised only the first time that its bytes are seen.
 
 mod fresh;
+mod order;
 
 use std::borrow::Cow;
 use std::cell::RefCell;
@@ -16,12 +17,15 @@ use std::sync::Arc;
 use axum::http::HeaderMap;
 use rollbook_core::wire::Wire;
 use rollbook_core::wire::diff::Part;
+use rollbook_sources::Agent;
+use rollbook_sources::varies::Variation;
 use rollbook_trace::event::{ItemKind, Role, Settings};
 use rollbook_trace::{Content, Digest, Trace};
 use serde_json::{Value, json};
 
 use self::fresh::FreshMasks;
 use super::ids::Ids;
+use crate::diff::normalise::built_in::CALL_ORDER;
 use crate::diff::normalise::token::edit_strings;
 use crate::diff::{Normalisers, body};
 use crate::http::request::{Members, STREAMING_FIELDS, elements, items, member};
@@ -32,23 +36,29 @@ const PREVIOUS: &str = "previous_response_id";
 pub(super) type Key = u128;
 
 const ODD: Key = 0x2360_ed05_1fc6_5da4_4385_df64_9fcc_f645;
+/// This bit is set only in the key of a result whose place among its neighbours does not count.
+const UNORDERED: Key = 1;
 
 pub(super) fn hash(bytes: &[u8]) -> Key {
-    Digest::of(bytes).as_bytes().first_chunk().map_or(0, |start| Key::from_le_bytes(*start))
+    Digest::of(bytes).as_bytes().first_chunk().map_or(0, |start| Key::from_le_bytes(*start) & !UNORDERED)
 }
 
 pub(super) fn hash_value(value: &Value) -> Key {
     hash(value.to_string().as_bytes())
 }
 
-/// One key for several, in their order.
+/// One key for several, in their order. Neighbours that are [`UNORDERED`] give the same key in any order.
 pub(super) fn chain(keys: impl IntoIterator<Item = Key>) -> Key {
-    extend(ODD, keys)
+    extend(ODD & !UNORDERED, keys)
 }
 
 /// The [`chain`] of the keys in `start` and then these.
 pub(super) fn extend(start: Key, keys: impl IntoIterator<Item = Key>) -> Key {
-    keys.into_iter().fold(start, |all, key| (all.rotate_left(61) ^ key).wrapping_mul(ODD))
+    let join = |all: Key, key: Key| match key & UNORDERED {
+        0 => (all.rotate_left(61) ^ key).wrapping_mul(ODD) << 1,
+        _ => all.wrapping_add(key ^ UNORDERED),
+    };
+    keys.into_iter().fold(start, join)
 }
 
 /// The key of some JSON as it was sent, and its key once it is normalised.
@@ -86,6 +96,10 @@ pub(super) enum Side {
 #[derive(Default)]
 pub(super) struct Keys {
     normalisers: Normalisers,
+    /// Whether the results of parallel calls may come in any order.
+    ignores_order: bool,
+    /// What varies for the session's agent, if that adds notes to its texts.
+    adds_notes: Option<&'static Variation>,
     pub(super) ids: Ids,
     fresh: RefCell<FreshMasks>,
     /// The live pieces that have been searched for new ids.
@@ -104,7 +118,32 @@ impl Keys {
     pub(super) fn new(normalisers: Normalisers, trace: &Trace) -> Self {
         // A client is given the recorded call ids, and they tie each of its results to a call.
         let normalisers = normalisers.clone().without("call-ids").unwrap_or(normalisers);
-        Self { ids: Ids::new(&normalisers), normalisers, fresh: FreshMasks::new(trace).into(), ..Self::default() }
+        let session = trace.session();
+        Self {
+            ignores_order: normalisers.is_on(CALL_ORDER) && order::ids_tell_calls_apart(session),
+            adds_notes: Agent::by_name(&session.agent).map(|it| &it.variation).filter(|it| !it.note_tags.is_empty()),
+            ids: Ids::new(&normalisers),
+            normalisers,
+            fresh: FreshMasks::new(trace).into(),
+            ..Self::default()
+        }
+    }
+
+    /// The key of one normalised element or part of a conversation.
+    fn element_key(&self, element: &Value) -> Key {
+        let is_unordered = self.ignores_order && order::answered_call(element).is_some();
+        hash_value(element) | if is_unordered { UNORDERED } else { 0 }
+    }
+
+    pub(super) fn keys_of(&self, parts: &[Value]) -> Arc<[Key]> {
+        parts.iter().map(|part| self.element_key(part)).collect()
+    }
+
+    /// Gives a normalised recorded request its results in the order of the live one, unless that order counts.
+    pub(super) fn follow_order(&self, recorded: &mut Value, live: &Value) {
+        if self.ignores_order {
+            order::follow(recorded, live);
+        }
     }
 
     /// Notes the time of a live request, and pairs the new ids in its results. Any part of it may already use them.
@@ -125,6 +164,9 @@ impl Keys {
     fn parse(&self, json: &str, side: Side) -> Value {
         let mut value = self.normalisers.parse(json.as_bytes());
         self.mask_fresh(&mut value, side);
+        if self.ignores_order {
+            order::sort_within_messages(&mut value);
+        }
         value
     }
 
@@ -136,7 +178,8 @@ impl Keys {
             self.masked.insert(hash_value(&json!({name: live})), hash_value(&json!({name: recorded})));
             let elements = live.as_array().into_iter().flatten().zip(recorded.as_array().into_iter().flatten());
             let changed = elements.filter(|(live, old)| live != old);
-            self.masked.extend(changed.map(|(live, old)| (hash_value(live), hash_value(old))));
+            let changed: Vec<_> = changed.map(|(live, old)| (self.element_key(live), self.element_key(old))).collect();
+            self.masked.extend(changed);
         }
     }
 
@@ -160,7 +203,7 @@ impl Keys {
         }
         let value = self.parse(&self.with_recorded_ids(piece, side), side);
         // A reference has nothing but its id, which the normalisers drop.
-        let normalised = if value["type"] == "item_reference" { raw } else { hash_value(&value) };
+        let normalised = if value["type"] == "item_reference" { raw } else { self.element_key(&value) };
         self.pieces.insert(raw, normalised);
         KeyPair { raw, normalised }
     }
@@ -242,7 +285,7 @@ impl Keys {
         if let Some(keys) = self.parts.get(&raw) {
             return keys.clone();
         }
-        let keys = keys_of(&self.parts_of_piece(wire, piece));
+        let keys = self.keys_of(&self.parts_of_piece(wire, piece));
         self.parts.insert(raw, keys.clone());
         keys
     }
@@ -275,6 +318,7 @@ impl Keys {
             (ItemKind::Result(call_id), _) => {
                 let tools = member(&json, "tools").map(|tools| self.normalisers.parse(tools.as_bytes()));
                 let kind = "function_call_output";
+                let text = self.adds_notes.map_or(&*text, |agent| agent.without_notes(&text));
                 vec![json!({"type": kind, "call_id": call_id, "output": text, "images": images, "tools": tools})]
             }
             _ => vec![self.normalisers.parse(member(&json, "block").map_or(item, str::as_bytes))],
@@ -289,21 +333,24 @@ impl Keys {
     fn parts_of_message(&self, role: Role, json: &str, text: String) -> Vec<Value> {
         // Only one wire has a developer's role in mid-conversation.
         let role = if role == Role::Assistant { role } else { Role::User };
+        // An agent's own files have a text with or without the notes that were sent with it.
+        let said = |text: String| match self.adds_notes.filter(|_| role == Role::User) {
+            Some(agent) => agent.without_notes(&text).into(),
+            None => Value::from(text),
+        };
         let content = |part: &str| {
             let Content { text, images, .. } = Content::parse(format!(r#"{{"content":[{part}]}}"#).as_bytes());
             let is_text = member(part, "text").or(member(part, "refusal")).is_some();
             match images.first() {
                 Some(url) => json!({"image_url": url}),
-                None if is_text => text.into(),
+                None if is_text => said(text),
                 None => self.normalisers.parse(part.as_bytes()),
             }
         };
         let listed = elements(member(json, "content").unwrap_or_default());
-        let all = if listed.is_empty() { vec![text.into()] } else { listed.into_iter().map(content).collect() };
-        let is_added = |text: &str| {
-            let known = self.reminder_data.as_ref();
-            known.is_some_and(|known| text.starts_with("<system-reminder>") || known.contains(&hash(text.as_bytes())))
-        };
+        let all = if listed.is_empty() { vec![said(text)] } else { listed.into_iter().map(content).collect() };
+        let is_added =
+            |text: &str| self.reminder_data.as_ref().is_some_and(|known| known.contains(&hash(text.as_bytes())));
         let is_left_out =
             |content: &Value| content.as_str().is_some_and(|text| text.trim().is_empty() || is_added(text));
         all.into_iter().filter(|it| !is_left_out(it)).map(|content| json!({"role": role, "content": content})).collect()
@@ -320,10 +367,6 @@ fn tool_references_as_text(piece: &str) -> Option<String> {
         *block = json!({"type": "text", "text": format!("[{KIND}: {}]", block["tool_name"].as_str()?)});
     }
     Some(message.to_string())
-}
-
-pub(super) fn keys_of(parts: &[Value]) -> Arc<[Key]> {
-    parts.iter().map(hash_value).collect()
 }
 
 /// Whether `piece` is a system prompt, which a session that has only items does not know.

@@ -1,0 +1,92 @@
+//! The results of parallel calls, which a client may send in the order in which the calls end.
+//!
+//! Each result is tied to its call by an id, so their order says nothing. Results that share one message are sorted
+//! here. Those that are elements of their own get keys that [commute](super::extend).
+
+use std::collections::HashSet;
+
+use rollbook_trace::Session;
+use serde_json::Value;
+
+use crate::diff::normalise::split_notes;
+
+/// The members of a request that may hold its conversation, and those of a message that may hold its blocks.
+const CONVERSATIONS: [&str; 3] = ["input", "messages", "contents"];
+const BLOCKS: [&str; 2] = ["content", "parts"];
+
+/// Whether no two calls of one response share an id. Otherwise only their order ties results to calls.
+pub(super) fn ids_tell_calls_apart(session: &Session) -> bool {
+    session.inferences.values().all(|inference| {
+        let mut ids = HashSet::new();
+        inference.calls.iter().filter_map(|id| session.calls.get(id)).all(|call| ids.insert(&call.call_id))
+    })
+}
+
+/// The id of the call that `value` is the result of, on any wire.
+pub(super) fn answered_call(value: &Value) -> Option<&str> {
+    let is_output = value["type"].as_str().is_some_and(|kind| kind.ends_with("_output"));
+    let ids = [&value["tool_call_id"], &value["tool_use_id"], &value["functionResponse"]["id"]];
+    ids.into_iter().chain(is_output.then(|| &value["call_id"])).find_map(Value::as_str)
+}
+
+fn are_results(a: &Value, b: &Value) -> bool {
+    answered_call(a).is_some() && answered_call(b).is_some()
+}
+
+/// Sorts the results within a message, or within each message of a request.
+pub(super) fn sort_within_messages(value: &mut Value) {
+    for (name, list) in value.as_object_mut().into_iter().flatten() {
+        let Some(list) = list.as_array_mut() else { continue };
+        if CONVERSATIONS.contains(&name.as_str()) {
+            list.iter_mut().for_each(sort_within_messages);
+        } else if BLOCKS.contains(&name.as_str()) {
+            list.chunk_by_mut(are_results).filter(|results| results.len() > 1).for_each(sort_results);
+        }
+    }
+}
+
+/// An agent's notes follow the last result, whichever that is, so they are moved to the one that is last once sorted.
+fn sort_results(results: &mut [Value]) {
+    let notes: String = results.iter_mut().filter_map(take_notes).collect();
+    results.sort_by(|a, b| answered_call(a).cmp(&answered_call(b)));
+    if notes.is_empty() {
+        return;
+    }
+    // The agent trims the text that it appends to.
+    results.iter_mut().filter_map(last_text).for_each(|text| *text = text.trim().to_owned());
+    if let Some(last) = results.last_mut() {
+        last["notes"] = notes.into();
+    }
+}
+
+fn take_notes(result: &mut Value) -> Option<String> {
+    let text = last_text(result)?;
+    let (said, _) = split_notes(text)?;
+    let notes = text.split_off(said.len());
+    if let Some(blocks) = result["content"].as_array_mut() {
+        blocks.pop_if(|block| block["text"] == "");
+    }
+    Some(notes)
+}
+
+fn last_text(result: &mut Value) -> Option<&mut String> {
+    let text = match result.get_mut("content")? {
+        Value::Array(blocks) => blocks.last_mut()?.get_mut("text")?,
+        text => text,
+    };
+    if let Value::String(text) = text { Some(text) } else { None }
+}
+
+/// Puts each run of results in the `recorded` request's conversation into the order that the `live` request has.
+pub(super) fn follow(recorded: &mut Value, live: &Value) {
+    for name in CONVERSATIONS {
+        let (Some(Value::Array(recorded)), Value::Array(live)) = (recorded.get_mut(name), &live[name]) else {
+            continue;
+        };
+        for results in recorded.chunk_by_mut(are_results).filter(|results| results.len() > 1) {
+            results.sort_by_cached_key(|result| {
+                live.iter().rposition(|other| answered_call(other) == answered_call(result)).unwrap_or(usize::MAX)
+            });
+        }
+    }
+}
