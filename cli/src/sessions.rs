@@ -20,9 +20,43 @@ pub(crate) struct SessionArgument {
     /// An id, the start of one, `last`, a bundle, another agent's file, a folder, an archive, or `-` for standard input
     #[arg(value_name = "SESSION")]
     name: PathBuf,
-    /// Which session, where a folder or an archive holds several
+    /// Which session, where a folder, an archive or a database holds several
     #[arg(long = "session", value_name = "ID")]
     choice: Option<String>,
+}
+
+/// The option of a command that reads any number of sessions.
+#[derive(clap::Args)]
+pub(crate) struct Choices {
+    /// Only this session of those in a folder, an archive or a database; give it again for more
+    #[arg(long = "session", value_name = "ID")]
+    choices: Vec<String>,
+}
+
+impl Choices {
+    /// The sessions that `names` name, or those of them that were chosen.
+    pub(crate) fn find(&self, app: &mut App, names: &[impl AsRef<Path>]) -> Result<Vec<Source>> {
+        let sources = find(app, names)?;
+        self.among(app, names, sources)
+    }
+
+    /// Those of the `sources` under `names` that were chosen, or all if none was.
+    pub(crate) fn among(&self, app: &mut App, names: &[impl AsRef<Path>], sources: Vec<Source>) -> Result<Vec<Source>> {
+        if self.choices.is_empty() {
+            return Ok(sources);
+        }
+        // The files that could not be read are not among those that were asked for.
+        app.unread.clear();
+        let place = names.iter().map(|name| name.as_ref().to_string_lossy()).collect::<Vec<_>>().join(", ");
+        let mut chosen = Vec::<Source>::new();
+        for choice in &self.choices {
+            let source = choose(Path::new(&place), sources.clone(), choice)?;
+            if chosen.iter().all(|known| known.path() != source.path()) {
+                chosen.push(source);
+            }
+        }
+        Ok(chosen)
+    }
 }
 
 /// `name` as the id of a stored session, unless it means a file or folder. `last` is an id even if a file has that name.
@@ -35,6 +69,11 @@ impl SessionArgument {
         Self { name: name.into(), choice: None }
     }
 
+    /// The same argument, with `choice` for its `--session`.
+    pub(crate) fn choosing(self, choice: Option<&String>) -> Self {
+        Self { choice: choice.cloned(), ..self }
+    }
+
     /// The argument as it was typed.
     pub(crate) fn name(&self) -> &Path {
         &self.name
@@ -45,8 +84,10 @@ impl SessionArgument {
         let source = match (as_id(&self.name), &self.choice) {
             (Some(id), None) => app.store.find(id)?,
             (Some(id), Some(_)) => {
-                return Err(Failure::new(format!("--session chooses within a folder, and `{id}` is none"))
-                    .hint("leave it out: the id of a session in the store is given as SESSION"));
+                return Err(Failure::new(format!(
+                    "--session chooses within a folder or a database, and `{id}` is neither"
+                ))
+                .hint("leave it out: the id of a session in the store is given as SESSION"));
             }
             (None, None) => Source::only(&self.name, at_paths(app, &[&self.name])?)?,
             (None, Some(choice)) => choose(&self.name, search(&[&self.name])?.0, choice)?,
@@ -68,7 +109,7 @@ impl SessionArgument {
 }
 
 /// Of the `sources` under `path`, the one whose id is `choice`, or else the only one whose id starts with it.
-fn choose(path: &Path, sources: Vec<Source>, choice: &str) -> Result<Source> {
+pub(crate) fn choose(path: &Path, sources: Vec<Source>, choice: &str) -> Result<Source> {
     let (mut chosen, others): (Vec<_>, Vec<_>) = sources.into_iter().partition(|it| it.id().starts_with(choice));
     if chosen.iter().any(|it| it.id() == choice) {
         chosen.retain(|it| it.id() == choice);
@@ -129,16 +170,16 @@ fn search(paths: &[impl AsRef<Path>]) -> Result<(Vec<Source>, Vec<Error>)> {
     Ok((sources, unreadable))
 }
 
-/// Reads the sessions that `names` name with `read`, on all cores, and visits them in order.
+/// Reads `sources` with `read`, on all cores, and visits them in order.
 ///
 /// It fails only if none could be read, or if `visit` does.
 pub(crate) fn each(
     app: &mut App,
-    names: &[impl AsRef<Path>],
+    sources: &[Source],
     read: fn(&Source) -> rollbook_trace::Result<Trace>,
     visit: impl FnMut(&mut App, Trace) -> Result<()>,
 ) -> Result<()> {
-    read_all(app, names, BudgetHold::UntilTaken, read, visit)
+    read_all(app, sources, BudgetHold::UntilTaken, read, visit)
 }
 
 /// Like [`each`], but `work` runs on the thread that read the session. Its result should not hold on to the trace.
@@ -148,27 +189,27 @@ pub(crate) fn map<T: Send>(
     work: impl Fn(Trace) -> T + Sync,
     visit: impl FnMut(&mut App, T) -> Result<()>,
 ) -> Result<()> {
-    map_sources(app, names, |source| source.read().map(&work), visit)
+    let sources = find(app, names)?;
+    map_sources(app, &sources, |source| source.read().map(&work), visit)
 }
 
 /// Like [`map`], for `work` that reads the session itself.
 pub(crate) fn map_sources<T: Send>(
     app: &mut App,
-    names: &[impl AsRef<Path>],
+    sources: &[Source],
     work: impl Fn(&Source) -> rollbook_trace::Result<T> + Sync,
     visit: impl FnMut(&mut App, T) -> Result<()>,
 ) -> Result<()> {
-    read_all(app, names, BudgetHold::WhileWorked, work, visit)
+    read_all(app, sources, BudgetHold::WhileWorked, work, visit)
 }
 
 fn read_all<T: Send>(
     app: &mut App,
-    names: &[impl AsRef<Path>],
+    sources: &[Source],
     hold: BudgetHold,
     work: impl Fn(&Source) -> rollbook_trace::Result<T> + Sync,
     mut visit: impl FnMut(&mut App, T) -> Result<()>,
 ) -> Result<()> {
-    let sources = find(app, names)?;
     let mut unread = 0;
     let take = |source: &Source, result: rollbook_trace::Result<T>| match result {
         Ok(value) => visit(app, value),
@@ -179,7 +220,7 @@ fn read_all<T: Send>(
             Ok(())
         }
     };
-    parallel::in_order(&sources, weight, hold, work, take)
+    parallel::in_order(sources, weight, hold, work, take)
 }
 
 /// The memory that reading `source` takes, as the size of a plain file that would take as much.

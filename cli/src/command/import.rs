@@ -19,6 +19,8 @@ pub(crate) struct Arguments {
     /// Bundles, or other agents' files and folders. They are only read
     #[arg(value_name = "PATH", required = true)]
     paths: Vec<std::path::PathBuf>,
+    #[command(flatten)]
+    choices: sessions::Choices,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -32,6 +34,7 @@ struct Done<'a> {
 
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let sources = sessions::at_paths(app, &arguments.paths)?;
+    let sources = arguments.choices.among(app, &arguments.paths, sources)?;
     let (done, refused) = import(app, &sources)?;
     let all_imported = app.unread.is_empty() && refused.is_empty();
     Failure::print_or_fail(refused, !done.is_empty(), &mut app.err)?;

@@ -171,8 +171,9 @@ fn follow(app: &mut App, arguments: &Arguments, trace: &mut Trace) -> Result<Sta
         let is_foreign = trace.files().first().is_some_and(|file| *file == trace.path());
         let live = trace.is_live() || (is_foreign && trace.session().outcome() == Outcome::Unfinished);
         // Refreshing reads another agent's files from the start, so it is done only when a file's size has changed.
+        // A session in a database has no size to look at.
         let now: Vec<_> = trace.files().iter().map(|file| file.metadata().ok().map(|it| it.len())).collect();
-        if now.is_empty() || std::mem::replace(&mut sizes, now) != sizes {
+        if now.is_empty() || now.contains(&None) || std::mem::replace(&mut sizes, now) != sizes {
             trace.refresh()?;
         }
         let filter = Filter::new(arguments, trace);

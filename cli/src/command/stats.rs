@@ -19,6 +19,8 @@ pub(crate) struct Arguments {
     /// Ids, bundles, or other agents' files and folders
     #[arg(value_name = "SESSION", required = true)]
     sessions: Vec<PathBuf>,
+    #[command(flatten)]
+    choices: sessions::Choices,
     /// Print a row for each of these, in place of the totals
     #[arg(long, value_name = "WHAT", value_parser = by_parser())]
     by: Option<By>,
@@ -44,7 +46,8 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
 
 fn print_breakdown(app: &mut App, arguments: &Arguments, by: By) -> Result<Status> {
     let mut counts = Breakdown::new(by);
-    sessions::each(app, &arguments.sessions, Source::read_totals, |app, trace| {
+    let sources = arguments.choices.find(app, &arguments.sessions)?;
+    sessions::each(app, &sources, Source::read_totals, |app, trace| {
         sessions::warn_of_flaws(app, &trace);
         counts.add_lacking(trace.session(), &trace.shortfalls());
         Ok(())
@@ -70,7 +73,8 @@ fn print_totals(app: &mut App, arguments: &Arguments) -> Result<Status> {
         let source = trace.is_abridged().then(|| (trace.session().id.clone(), source.clone()));
         Ok((trace.stats(), trace.session().not_recorded.clone(), sessions::flaw_warnings(&trace), source))
     };
-    sessions::map_sources(app, &arguments.sessions, count, |app, (counted, not_recorded, warnings, source)| {
+    let sources = arguments.choices.find(app, &arguments.sessions)?;
+    sessions::map_sources(app, &sources, count, |app, (counted, not_recorded, warnings, source)| {
         abridged.extend(source);
         warnings.iter().for_each(|warning| sessions::warn(app, warning));
         stats.merge(counted);

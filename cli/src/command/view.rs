@@ -26,6 +26,9 @@ pub(crate) struct Arguments {
     /// Another session, to show beside the first and aligned with it
     #[arg(value_name = "OTHER")]
     other: Option<String>,
+    /// Which session of OTHER, where that holds several
+    #[arg(long, value_name = "ID", requires = "other")]
+    other_session: Option<String>,
     /// Open at this event: a number, an id, a call id, request:N or line:N
     #[arg(long, value_name = "EVENT")]
     at: Option<String>,
@@ -42,8 +45,11 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let normalisers = arguments.other.as_ref().map(|_| arguments.ignoring.normalisers(app)).transpose()?;
     let trace = arguments.session.read(app)?;
     let start = arguments.at.as_ref().map(|event| trace.locate(event)).transpose()?.map(|record| record.seq);
-    let other =
-        arguments.other.as_ref().map(|name| sessions::SessionArgument::named(name.clone()).read(app)).transpose()?;
+    let other = arguments
+        .other
+        .as_ref()
+        .map(|name| sessions::SessionArgument::named(name.clone()).choosing(arguments.other_session.as_ref()).read(app))
+        .transpose()?;
     let traces: Vec<_> = [&trace].into_iter().chain(&other).collect();
     Page::check_size(&traces)?;
     let redaction = &arguments.redaction;

@@ -15,6 +15,8 @@ use crate::{atif, claude, codex, copilot, flat, gemini, opencode, pi, qwen};
 /// Every agent and format. The first that recognises a file, or a call's edits, gets it.
 pub static AGENTS: &[Agent] = &[
     flat::AGENT,
+    // Its files would pass for Claude Code's.
+    qwen::AGENT,
     claude::AGENT,
     pi::AGENT,
     atif::AGENT,
@@ -24,7 +26,6 @@ pub static AGENTS: &[Agent] = &[
     copilot::AGENT,
     gemini::AGENT,
     opencode::AGENT,
-    qwen::AGENT,
 ];
 
 impl Agent {
@@ -90,7 +91,15 @@ pub fn runs_in_background(input: &str) -> bool {
 
 /// The edits that a call with the arguments `input` asks for.
 pub fn file_edits(input: &str) -> Vec<FileEdit> {
-    AGENTS.iter().map(|agent| (agent.edits)(input)).find(|edits| !edits.is_empty()).unwrap_or_default()
+    let mut unnamed = Vec::new();
+    for edits in AGENTS.iter().map(|agent| (agent.edits)(input)) {
+        // Several agents call a file's content by one name, and each has its own for the path.
+        if edits.iter().any(|edit| !edit.path.is_empty()) {
+            return edits;
+        }
+        unnamed = if unnamed.is_empty() { edits } else { unnamed };
+    }
+    unnamed
 }
 
 /// What a call asks for: its command, its file or files, a sub-agent's task, or else all its arguments.

@@ -179,6 +179,8 @@ fn worth_keeping<R: Read>(path: &Path, mut content: R) -> io::Result<Option<impl
     let is_short = (start.len() as u64) < form::START_BYTES;
     let has_json = start.split(|byte| *byte == b'\n').take(4).any(starts_as_json) || form::utf16(&start).is_some();
     let is_packed = Compression::of(&start).is_some() || ArchiveKind::of(&start).is_some();
-    let is_wanted = is_short || has_json || is_packed || looks_like_log(&start) || may_hold_sessions(path);
+    let is_database = start.starts_with(form::SQLITE_MAGIC) || start.starts_with(form::SQLITE_LOG_MAGIC);
+    let is_wanted =
+        is_short || has_json || is_database || is_packed || looks_like_log(&start) || may_hold_sessions(path);
     Ok(is_wanted.then(|| io::Cursor::new(start).chain(content)))
 }

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use rollbook_core::error::Error;
+use rollbook_core::error::{Error, Result};
 
 use crate::file::SourceFile;
 
@@ -15,7 +15,7 @@ impl SkippedCopies {
     /// can end the test of a `dedup_by`.
     pub(crate) fn skip<T>(&mut self, copy: &mut T, kept: &mut T, file: fn(&T) -> &SourceFile) -> bool {
         if file(copy).path != file(kept).path {
-            match file(copy).compare(file(kept)) {
+            match compare(file(copy), file(kept)) {
                 Ok(Some(Ordering::Less | Ordering::Equal)) => {}
                 // Sizes mislead where the copies are in different forms.
                 Ok(Some(Ordering::Greater)) => std::mem::swap(copy, kept),
@@ -27,4 +27,10 @@ impl SkippedCopies {
         }
         true
     }
+}
+
+fn compare(copy: &SourceFile, kept: &SourceFile) -> Result<Option<Ordering>> {
+    let made = [copy.made()?, kept.made()?];
+    let [copy, kept] = [made[0].as_ref().unwrap_or(copy), made[1].as_ref().unwrap_or(kept)];
+    copy.compare(kept)
 }

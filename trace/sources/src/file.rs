@@ -33,7 +33,11 @@ pub struct SourceFile {
     /// Set for a file that is [opened](Self::opened) and not plain, and filled when it is first read.
     unpacked: Option<OnceLock<Result<Unpacked, String>>>,
     known: Arc<Known>,
+    /// Set for a file that is made [on demand](Self::on_demand).
+    maker: Option<Arc<Maker>>,
 }
+
+type Maker = dyn Fn() -> io::Result<Vec<u8>> + Send + Sync;
 
 #[derive(Clone)]
 struct Unpacked {
@@ -52,7 +56,35 @@ struct Known {
 
 impl SourceFile {
     pub fn new(path: PathBuf, name: String, stored: Data) -> Self {
-        Self { path, name, stored, redacted: false, archive: None, unpacked: None, known: Arc::default() }
+        Self { path, name, stored, redacted: false, archive: None, unpacked: None, known: Arc::default(), maker: None }
+    }
+
+    /// A file whose content `make` takes out of something larger, such as a database. It is empty until
+    /// [`Self::as_of_now`] is called, and is taken to have `likely_bytes`.
+    pub(crate) fn on_demand(
+        path: PathBuf,
+        name: String,
+        likely_bytes: u64,
+        make: impl Fn() -> io::Result<Vec<u8>> + Send + Sync + 'static,
+    ) -> Self {
+        let known = Known { stored_bytes: likely_bytes.into(), ..Known::default() };
+        Self {
+            known: known.into(),
+            maker: Some(Arc::new(make)),
+            ..Self::new(path, name, Data::Memory(Default::default()))
+        }
+    }
+
+    /// These `files`, with the content that each one that is made on demand has now. Only the result holds that content.
+    pub fn as_of_now(files: &[Arc<Self>]) -> Result<Vec<Arc<Self>>> {
+        files.iter().map(|file| Ok(file.made()?.map_or_else(|| file.clone(), Arc::new))).collect()
+    }
+
+    /// The file with its content, if it is made on demand.
+    pub(crate) fn made(&self) -> Result<Option<Self>> {
+        let Some(make) = &self.maker else { return Ok(None) };
+        let content = Data::Memory(make().doing("read", &self.path)?.into());
+        Ok(Some(Self { maker: self.maker.clone(), ..Self::new(self.path.clone(), self.name.clone(), content) }))
     }
 
     /// The file at `path` on this machine, under the name `name`.
@@ -149,6 +181,15 @@ impl SourceFile {
         let mut entered = path.ancestors().skip(1).take_while(|folder| !self.path.starts_with(folder));
         let is_inside = entered.all(|folder| folder.symlink_metadata().is_ok_and(|it| it.is_dir()));
         (is_file && is_inside).then(|| Self::on_disk(&path, name).into())
+    }
+
+    /// The regular files in the folder at `relative`, seen from this one's folder on this machine, in order.
+    pub(crate) fn companions_in(&self, relative: &str) -> Vec<Arc<Self>> {
+        let entries = self.path_beside(relative).filter(|_| self.is_on_disk()).and_then(|it| it.read_dir().ok());
+        let mut names: Vec<_> =
+            entries.into_iter().flatten().flatten().filter_map(|it| it.file_name().into_string().ok()).collect();
+        names.sort();
+        names.iter().filter_map(|name| self.companion(&format!("{relative}/{name}"))).collect()
     }
 
     /// The file that it is a link to, if it is one.

@@ -1,4 +1,4 @@
-//! Turning the content blocks of Claude Code, pi and ATIF into Responses items.
+//! Turning the content blocks that agents store into Responses items.
 //!
 //! An item is put together only when it is read. Strings are copied with their escapes, so that a lone surrogate is
 //! still there for `item-is-sendable` to find.
@@ -30,7 +30,12 @@ pub(crate) fn members_of_call<'a>(block: &Object<'a>) -> [Option<Raw<'a>>; 3] {
 
 pub(crate) fn call(block: Raw<'_>) -> String {
     let [id, name, arguments] = members_of_call(&Object::of(block).unwrap_or_default());
-    let [id, name] = [id, name].map(|value| value.map_or_else(|| quote(""), as_string));
+    function_call(&id.map_or_else(|| quote(""), as_string), name, arguments)
+}
+
+/// `id` is a JSON string.
+pub(crate) fn function_call(id: &str, name: Option<Raw<'_>>, arguments: Option<Raw<'_>>) -> String {
+    let name = name.map_or_else(|| quote(""), as_string);
     let arguments = arguments.map_or_else(|| quote("{}"), as_string);
     format!(r#"{{"type":"function_call","call_id":{id},"name":{name},"arguments":{arguments}}}"#)
 }
@@ -43,6 +48,29 @@ pub(crate) fn output(id: Raw<'_>, content: Raw<'_>) -> String {
 /// A result item whose text is not in any file.
 pub(crate) fn output_with_text(call_id: &str, text: &str) -> Payload {
     Payload::new(output_item(&quote(call_id), &quote(text)))
+}
+
+/// A result item with the content parts `files` after its text. `id` and `text` are JSON strings.
+pub(crate) fn output_with_files(id: &str, text: &str, files: Vec<String>) -> String {
+    if files.is_empty() {
+        output_item(id, text)
+    } else {
+        output_item(id, &format!("[{},{}]", input_text(text), files.join(",")))
+    }
+}
+
+/// The content part for the JSON string `text`.
+pub(crate) fn input_text(text: &str) -> String {
+    format!(r#"{{"type":"input_text","text":{text}}}"#)
+}
+
+/// The content part for a file at `url`. Any medium but an image is only named.
+pub(crate) fn input_file(media_type: &str, url: &str) -> String {
+    if media_type.starts_with("image/") {
+        format!(r#"{{"type":"input_image","image_url":{}}}"#, quote(url))
+    } else {
+        input_text(&quote(&format!("[file: {media_type}]")))
+    }
 }
 
 fn output_item(id: &str, output: &str) -> String {
@@ -73,7 +101,7 @@ fn content_parts(role: Role, content: Raw<'_>) -> String {
 }
 
 /// A string as it is, and any other value as a string that holds its JSON.
-fn as_string(value: Raw<'_>) -> String {
+pub(crate) fn as_string(value: Raw<'_>) -> String {
     if value.get().starts_with('"') {
         return value.get().to_owned();
     }

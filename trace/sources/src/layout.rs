@@ -16,6 +16,8 @@ pub struct Layout {
     pub(crate) position: Option<&'static str>,
     /// If a file may be one JSON document, its member that lists the records.
     pub(crate) list: Option<&'static str>,
+    /// The agent rewrites such a document as the session goes on, and only adds to the list.
+    pub(crate) list_only_grows: bool,
     /// The member that numbers the records of that list from 1, without gaps.
     pub(crate) counter: Option<&'static str>,
     pub payload_files: Option<&'static dyn PayloadFiles>,
@@ -90,6 +92,7 @@ impl Layout {
         id_and_parent: None,
         position: None,
         list: None,
+        list_only_grows: false,
         counter: None,
         payload_files: None,
         vocabulary: Vocabulary::NONE,

@@ -15,8 +15,10 @@ use rollbook_core::log::{Batch, Blobs, Log};
 use rollbook_core::{Payload, build};
 
 use crate::chunker::{self, Chunker};
+use crate::document;
 use crate::file::{self, SourceFile};
 use crate::form::OneALine;
+use crate::layout::Layout;
 
 /// A smaller chunk stays in its log, since a file of its own would cost more than a second copy does.
 const SHARED_CHUNK_BYTES: u64 = 8 << 10;
@@ -165,6 +167,19 @@ impl SourceFile {
         let contents = [self.content().doing("read", paths[0])?, other.content().doing("read", paths[1])?];
         // What cannot be unpacked is not known to be the same.
         Ok(compare(contents.map(|content| Box::new(OneALine::new(content)) as _), paths).unwrap_or(None))
+    }
+}
+
+impl Layout {
+    /// Like [`SourceFile::compare`], for two states of a document that its agent rewrites. They are compared by their
+    /// lists of records. Where only the rest differs, such as a title, `file` counts as the later.
+    pub fn compare_documents(&self, file: &SourceFile, other: &SourceFile) -> Option<Ordering> {
+        self.list_only_grows.then_some(())?;
+        let records = |file| self.split_document(document::load(file).ok()?.as_bytes());
+        let [ours, theirs] = [records(file)?, records(other)?];
+        let is_later = ours.len() > theirs.len() || (ours.len() == theirs.len() && ours[0] != theirs[0]);
+        let order = if is_later { Ordering::Greater } else { ours.len().cmp(&theirs.len()) };
+        ours.iter().zip(&theirs).skip(1).all(|(ours, theirs)| ours == theirs).then_some(order)
     }
 }
 

@@ -15,6 +15,7 @@ use crate::copies::SkippedCopies;
 use crate::derived::{Derived, EventSink};
 use crate::detect::{AnyCandidates, SessionFiles};
 use crate::file::{self, SourceFile};
+use crate::form::SQLITE_MAGIC;
 use crate::lines::mentions;
 use crate::unsupported;
 
@@ -55,9 +56,13 @@ impl Finder {
         unsupported::unrecognised(&file, start)?.map_or(Ok(false), refuse)
     }
 
-    /// The agents and formats whose files are read, for messages.
-    pub fn formats() -> String {
-        readers().map(|(agent, _)| agent.title).collect::<Vec<_>>().join(", ")
+    /// Why a file with this `start` was not kept, for messages.
+    pub fn refusal(start: &[u8]) -> String {
+        if start.starts_with(SQLITE_MAGIC) {
+            return "it is an SQLite database, and has no agent's sessions in it".into();
+        }
+        let formats = readers().map(|(agent, _)| agent.title).collect::<Vec<_>>().join(", ");
+        format!("from its first lines, it is not a Rollbook session, or one of {formats}")
     }
 
     /// Whether `folder` holds only the companions of a file that was offered just before.
@@ -125,7 +130,8 @@ pub struct Opened {
 }
 
 impl Opened {
-    pub fn of(mut files: Vec<Arc<SourceFile>>) -> Result<Self> {
+    pub fn of(files: Vec<Arc<SourceFile>>) -> Result<Self> {
+        let mut files = SourceFile::as_of_now(&files)?;
         let path = files.first().map(|file| file.path.clone()).unwrap_or_default();
         let Some((_, reader)) = recognise(&files)? else {
             return Err(Error::NotASession { path, reason: "its first lines are no longer those of a session".into() });

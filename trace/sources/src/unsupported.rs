@@ -30,14 +30,6 @@ struct Format {
 /// These would otherwise be read as Claude Code's or pi's.
 const LOOK_ALIKES: &[Format] = &[
     Format {
-        what: "a session of Qwen Code",
-        signs: &["\"parts\"", "\"systemPayload\""],
-        has_record: |record| {
-            let has_parts = record.object("message").get("parts").or(record.get("systemPayload")).is_some();
-            has_parts && record.get("sessionId").and(record.get("uuid")).is_some()
-        },
-    },
-    Format {
         what: "a session of iFlow CLI",
         signs: &["\"session-"],
         has_record: |record| {
@@ -54,9 +46,6 @@ const LOOK_ALIKES: &[Format] = &[
 
 /// What a JSON file is if its start has all of these keys or values.
 const BY_WORDS: &[(&str, &[&str])] = &[
-    ("a session of Gemini CLI", &["\"sessionId\"", "\"projectHash\""]),
-    ("a session of Copilot CLI", &["\"session.start\"", "\"sessionId\""]),
-    ("a session of OpenCode", &["\"info\"", "\"ses_", "\"messages\""]),
     ("the stream of events of an agent other than Claude Code", &["\"subtype\"", "\"init\"", "\"session_id\""]),
     ("a trajectory of OpenHands", &["\"action\"", "\"observation\"", "\"source\"", "\"agent\""]),
     ("a trace in OTLP", &["\"resourceSpans\"", "\"gen_ai."]),
@@ -96,7 +85,7 @@ pub(crate) fn starts_as_json(text: &[u8]) -> bool {
 pub(crate) fn unrecognised(file: &SourceFile, start: &[u8]) -> Result<Option<String>> {
     let name = file.plain_name().rsplit('/').next().unwrap_or_default().to_ascii_lowercase();
     let is_likely = may_hold_sessions(&file.path);
-    if let Some(reason) = by_first_bytes(&name, is_likely, start) {
+    if let Some(reason) = by_first_bytes(is_likely, start) {
         return Ok(Some(reason));
     }
     if !is_likely && !starts_as_json(start) {
@@ -121,10 +110,7 @@ pub(crate) fn unrecognised(file: &SourceFile, start: &[u8]) -> Result<Option<Str
     Ok(lacks_records.then(|| "it is named as sessions are, but none of its first lines is a JSON record".into()))
 }
 
-fn by_first_bytes(name: &str, is_likely: bool, start: &[u8]) -> Option<String> {
-    if start.starts_with(b"SQLite format 3\0") {
-        return name.starts_with("opencode").then(|| not_read("OpenCode's database"));
-    }
+fn by_first_bytes(is_likely: bool, start: &[u8]) -> Option<String> {
     if start.trim_ascii_start().starts_with(b"# aider chat started at") {
         return Some(not_read("a history of Aider"));
     }

@@ -143,8 +143,7 @@ impl Search {
             return self.archive(&file, kind);
         }
         let is_known = self.foreign.offer(file, &start, is_named)?;
-        let reason = || format!("from its first lines, it is not a Rollbook session, or one of {}", Finder::formats());
-        Ok((!is_known).then(reason))
+        Ok((!is_known).then(|| Finder::refusal(&start)))
     }
 
     fn archive(&mut self, archive: &SourceFile, kind: ArchiveKind) -> Result<Refusal> {

@@ -14,7 +14,7 @@ use rollbook_core::error::{Error, IoContext, Result};
 use rollbook_core::files;
 use rollbook_core::log::{Batch, Log, MemoryMedium, Reader, Shared, Target, Workspace, lock, undamaged};
 use rollbook_core::os;
-use rollbook_sources::{Packed, pack_files};
+use rollbook_sources::{Packed, SourceFile, pack_files};
 
 use super::merge::{Files, Merged, merge};
 use super::{IMPORT_MARK, Store};
@@ -76,6 +76,7 @@ impl Store {
 
 impl Importer<'_> {
     /// Copies a session into the store, and gives its name there. Another agent's files are stored byte for byte.
+    /// Of a database, only the session's own rows are.
     ///
     /// # Errors
     /// If the source cannot be read or the store cannot be written. For a log or bundle, also if either copy is
@@ -83,7 +84,9 @@ impl Importer<'_> {
     pub fn import(&self, source: &Source) -> Result<(String, Imported)> {
         match source.foreign_files() {
             // Only a new session is parsed, which proves that it can be read.
-            Some(files) => self.import_files(&source.id(), files, &|| Ok(source.read()?.session().agent.clone())),
+            Some(files) => self.import_files(&source.id(), &SourceFile::as_of_now(files)?, &|| {
+                Ok(source.read()?.session().agent.clone())
+            }),
             None => self.import_trace(&source.read()?),
         }
     }

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rollbook_core::error::Result;
-use rollbook_sources::SourceFile;
+use rollbook_sources::{Agent, SourceFile};
 
 pub(super) type Files = [Arc<SourceFile>];
 
@@ -40,7 +40,7 @@ pub(super) fn merge(stored: &Files, found: &Files) -> Result<Merged> {
         let moved = || free().chain((index == 0 && !paired[0]).then_some(0)).collect();
         let mut partner = None;
         for at in at_same_path.map_or_else(moved, |at| vec![at]) {
-            if let Some(order) = file.compare(&stored[at])? {
+            if let Some(order) = compare(file, &stored[at])? {
                 partner = Some((at, order));
                 break;
             }
@@ -70,6 +70,14 @@ pub(super) fn merge(stored: &Files, found: &Files) -> Result<Merged> {
         (true, false) => Merged::Unchanged,
         (true, true) => Merged::Extended(merged),
     })
+}
+
+fn compare(file: &Arc<SourceFile>, stored: &SourceFile) -> Result<Option<Ordering>> {
+    if let Some(order) = file.compare(stored)? {
+        return Ok(Some(order));
+    }
+    let agent = Agent::of_files(std::slice::from_ref(file)).ok().flatten();
+    Ok(agent.and_then(|agent| agent.layout.compare_documents(file, stored)))
 }
 
 fn base_name(file: &SourceFile) -> &str {

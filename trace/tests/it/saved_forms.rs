@@ -182,14 +182,11 @@ fn a_session_that_is_not_read_is_named_and_never_taken_for_another_agents() {
         json!({"type": "session_start", "id": "d", "title": "hi"}),
         json!({"type": "message", "id": "m", "parentId": "d", "timestamp": "2026-01-01T00:00:00Z", "message": said}),
     ];
-    let cases: [(Vec<u8>, &str); 11] = [
+    let cases: [(Vec<u8>, &str); 8] = [
         (format!("// Saved.\n{}", json!({"steps": [{"step_id": 1, "source": "user"}]})).into(), "an ATIF trajectory"),
-        (text(&[claude_like("q", json!({"role": "user", "parts": [{"text": "hi"}]}))]).into(), "Qwen Code"),
         (text(&[claude_like("session-0a1b2c3d-0000-4000-8000-000000000001", said.clone())]).into(), "iFlow"),
         (text(&droid).into(), "Droid"),
         (gzip(pretty(&droid)), "Droid"),
-        (text(&[json!({"sessionId": "g", "projectHash": "9d"})]).into(), "Gemini CLI"),
-        (text(&[json!({"type": "session.start", "data": {"sessionId": "c"}})]).into(), "Copilot CLI"),
         (text(&[json!({"speaker": 1, "message": said})]).into(), "a conversation in an unknown format"),
         (b"\xFD7zXZ\0\0".into(), "compressed with xz"),
         (b"version https://git-lfs.github.com/spec/v1\n".into(), "Git LFS"),

@@ -17,6 +17,8 @@ pub(crate) struct Arguments {
     /// Ids, bundles, or other agents' files and folders
     #[arg(value_name = "SESSION", required = true)]
     sessions: Vec<PathBuf>,
+    #[command(flatten)]
+    choices: sessions::Choices,
     /// Also check by the rules and levels in this TOML file
     #[arg(long, value_name = "FILE")]
     rules: Vec<PathBuf>,
@@ -91,7 +93,8 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let mut summary = Summary { allowed: rules.allowed().map(String::from).collect(), ..Summary::default() };
     let mut junit = arguments.junit.is_some().then(Junit::default);
     let check = |source: &Source| Ok((source.path().to_owned(), rules.check_source(source)?));
-    sessions::map_sources(app, &arguments.sessions, check, |_, (path, checked)| {
+    let sources = arguments.choices.find(app, &arguments.sessions)?;
+    sessions::map_sources(app, &sources, check, |_, (path, checked)| {
         junit.iter_mut().for_each(|junit| junit.session(&path, &checked));
         summary.add(checked);
         Ok(())

@@ -26,8 +26,11 @@ pub(crate) struct Arguments {
     #[arg(value_name = "A", required_unless_present = "list_normalisers")]
     a: Option<PathBuf>,
     /// The session, or the folder, to compare it with
-    #[arg(value_name = "B", required_unless_present_any = ["list_normalisers", "requests"])]
+    #[arg(value_name = "B", required_unless_present_any = ["list_normalisers", "requests", "choices"])]
     b: Option<PathBuf>,
+    /// Which session, where A or B holds several. Given twice, it chooses in A and then in B, which is A if left out
+    #[arg(long = "session", value_name = "ID", conflicts_with = "batch")]
+    choices: Vec<String>,
     /// Compare two requests of A, and name what broke the prompt cache; with one number, that and the one before it
     #[arg(long, alias = "request", value_name = "N", num_args = 1..=2, conflicts_with_all = ["b", "batch"])]
     requests: Vec<u32>,
@@ -79,14 +82,14 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         return list(app, arguments);
     }
     if !arguments.requests.is_empty() {
-        let trace = sessions::SessionArgument::named(names[0]).read(app)?;
+        let trace = sessions::SessionArgument::named(names[0]).choosing(arguments.choices.first()).read(app)?;
         sessions::warn_of_flaws(app, &trace);
         return cache::run(app, arguments, &trace);
     }
     if arguments.batch.batch {
         return batch::run(app, arguments, names);
     }
-    let sources = [source(app, names[0])?, source(app, names[1])?];
+    let sources = sources(app, arguments, names)?;
     // Compiling the normalisers takes as long as reading a short session, so it runs while the sessions are read.
     let (a, b, normalisers) = std::thread::scope(|scope| {
         let [a, b] = sources.map(|source| scope.spawn(move || source.read()));
@@ -109,14 +112,34 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     Ok(same.into())
 }
 
-fn source(app: &mut App, name: &Path) -> Result<Source> {
-    let mut found = sessions::find(app, &[name])?;
+/// The two sessions. One `--session` chooses on each side that holds several.
+fn sources(app: &mut App, arguments: &Arguments, [a, b]: [&Path; 2]) -> Result<[Source; 2]> {
+    let mut find = |name| sessions::find(app, &[name]);
+    match (arguments.choices.as_slice(), &arguments.b) {
+        ([first, second], None) => {
+            let found = find(a)?;
+            Ok([sessions::choose(a, found.clone(), first)?, sessions::choose(a, found, second)?])
+        }
+        ([first, second], Some(_)) => {
+            Ok([sessions::choose(a, find(a)?, first)?, sessions::choose(b, find(b)?, second)?])
+        }
+        (choices @ ([] | [_]), Some(_)) => {
+            Ok([only(a, find(a)?, choices.first())?, only(b, find(b)?, choices.first())?])
+        }
+        _ => Err(Failure::new("diff compares two sessions").hint("give A and B, or `--session` twice")),
+    }
+}
+
+fn only(name: &Path, mut found: Vec<Source>, choice: Option<&String>) -> Result<Source> {
     if found.len() == 1 {
         return Ok(found.remove(0));
     }
+    if let Some(choice) = choice {
+        return sessions::choose(name, found, choice);
+    }
     let listed = found.iter().take(MAX_LISTED).map(|it| format!("{}  {}", it.id(), it.path().display()));
     let failure = Failure::new(format!("{} holds {} sessions", name.display(), found.len())).details(listed);
-    Err(failure.hint("give the file of one, or compare two folders of runs with `--batch`"))
+    Err(failure.hint("choose one with `--session ID`, or compare two folders of runs with `--batch`"))
 }
 
 fn list(app: &mut App, arguments: &Arguments) -> Result<Status> {

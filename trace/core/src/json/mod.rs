@@ -129,6 +129,11 @@ impl<'a> Object<'a> {
         scanner.object(keys, 0).filter(|_| is_space(&json[scanner.at..]))
     }
 
+    /// The object that `text` starts with, and its length. The objects under `keys` are opened.
+    pub fn leading(text: &'a str, keys: &[&str]) -> Option<(Self, usize)> {
+        text.starts_with('{').then(|| leading(text, |scanner| scanner.object(keys, 0)))?
+    }
+
     pub fn of(value: Raw<'a>) -> Option<Self> {
         value.0.starts_with('{').then(|| whole(value.0, |scanner| scanner.object(&[], 0)))?
     }
@@ -210,6 +215,14 @@ pub fn array(value: Raw<'_>) -> Vec<Raw<'_>> {
 
 /// The objects in an array, each with its own text. It reads the array once, however large they are.
 pub fn objects(array: Raw<'_>) -> impl Iterator<Item = (&str, Object<'_>)> {
+    objects_opening(array, &[])
+}
+
+/// Like [`objects`], with the objects under `keys` opened.
+pub fn objects_opening<'a>(
+    array: Raw<'a>,
+    keys: &'static [&'static str],
+) -> impl Iterator<Item = (&'a str, Object<'a>)> {
     let mut rest = array.0.strip_prefix('[').unwrap_or_default();
     std::iter::from_fn(move || {
         loop {
@@ -217,9 +230,7 @@ pub fn objects(array: Raw<'_>) -> impl Iterator<Item = (&str, Object<'_>)> {
             if rest.is_empty() || rest.starts_with(']') {
                 return None;
             }
-            if rest.starts_with('{')
-                && let Some((object, len)) = leading(rest, |scanner| scanner.object(&[], 0))
-            {
+            if let Some((object, len)) = Object::leading(rest, keys) {
                 let text;
                 (text, rest) = rest.split_at(len);
                 return Some((text, object));

@@ -1,14 +1,27 @@
-//! Copilot CLI. Its files are not read, but it can be recorded and replayed.
+//! Copilot CLI. A session is one file of events, those of its sub-agents among them.
 
 mod client;
+mod conversation;
+mod detect;
+mod event;
 mod launch;
+mod read;
+mod tools;
 mod varies;
+mod write;
 
-use crate::agent::Agent;
+use crate::agent::{Agent, Reader};
+use crate::detect::candidates;
+
+const NAME: &str = "copilot";
 
 pub(crate) const AGENT: Agent = Agent {
+    reader: Some(Reader { candidates: candidates::<detect::Head>, read: read::read }),
+    tools: tools::TOOLS,
+    edits: |input| tools::EDIT_ARGUMENTS.read(input),
+    layout: write::LAYOUT,
     launcher: Some(launch::LAUNCHER),
     client: Some(client::CLIENT),
     variation: varies::VARIATION,
-    ..Agent::named("copilot", "Copilot CLI")
+    ..Agent::named(NAME, "Copilot CLI")
 };

@@ -15,6 +15,9 @@ pub(crate) use self::one_a_line::OneALine;
 
 /// How much of a file every format is shown, to tell whether it is worth a closer look.
 pub(crate) const START_BYTES: u64 = 8 << 10;
+/// How an SQLite database starts, and how its write-ahead log does.
+pub(crate) const SQLITE_MAGIC: &[u8] = b"SQLite format 3\0";
+pub(crate) const SQLITE_LOG_MAGIC: &[u8] = b"\x37\x7F\x06";
 /// A pretty-printed file is one document unless a second value starts within this many bytes.
 const FIRST_RECORD_BYTES: u64 = 16 << 20;
 /// A small file may unpack to this much, however well it was compressed.

@@ -1,14 +1,28 @@
-//! Gemini CLI. Its files are not read, but it can be recorded and replayed.
+//! Gemini CLI. A session is a log of edits to a list of messages, and each of its sub-agents has a file of its own.
+//! Older versions wrote the list as one JSON document.
 
 mod client;
+mod detect;
+mod history;
 mod launch;
+mod message;
+mod read;
+mod tools;
 mod varies;
+mod write;
 
-use crate::agent::Agent;
+use crate::agent::{Agent, Reader};
+use crate::detect::candidates;
+
+const NAME: &str = "gemini";
 
 pub(crate) const AGENT: Agent = Agent {
+    reader: Some(Reader { candidates: candidates::<detect::Head>, read: read::read }),
+    tools: tools::TOOLS,
+    edits: |input| tools::EDIT_ARGUMENTS.read(input),
+    layout: write::LAYOUT,
     launcher: Some(launch::LAUNCHER),
     client: Some(client::CLIENT),
     variation: varies::VARIATION,
-    ..Agent::named("gemini", "Gemini CLI")
+    ..Agent::named(NAME, "Gemini CLI")
 };

@@ -1,14 +1,30 @@
-//! Qwen Code. Its files are not read, but it can be recorded and replayed.
+//! Qwen Code. A session is a chain of JSON Lines, and each of its sub-agents has a file of its own.
+//!
+//! The files are laid out as Claude Code's are, but their messages are lists of the Gemini API's parts.
 
+mod chain;
 mod client;
+mod conversation;
+mod detect;
 mod launch;
+mod read;
+mod telemetry;
+mod tools;
 mod varies;
+mod write;
 
-use crate::agent::Agent;
+use crate::agent::{Agent, Reader};
+use crate::detect::candidates;
+
+const NAME: &str = "qwen";
 
 pub(crate) const AGENT: Agent = Agent {
+    reader: Some(Reader { candidates: candidates::<detect::Head>, read: read::read }),
+    tools: tools::TOOLS,
+    edits: |input| tools::EDIT_ARGUMENTS.read(input),
+    layout: write::LAYOUT,
     launcher: Some(launch::LAUNCHER),
     client: Some(client::CLIENT),
     variation: varies::VARIATION,
-    ..Agent::named("qwen", "Qwen Code")
+    ..Agent::named(NAME, "Qwen Code")
 };

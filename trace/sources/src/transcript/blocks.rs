@@ -1,4 +1,4 @@
-//! Reading the content blocks, token counts and errors that Claude Code, pi and ATIF write in much the same way.
+//! Reading the content blocks, token counts and errors that many agents write in much the same way.
 
 use rollbook_core::build;
 use rollbook_core::builder::CallRequest;
@@ -27,6 +27,20 @@ const PLAIN_ERRORS: [(&str, FailureKind); 7] = [
 /// A message whose content, a string or a list of blocks, is `content`.
 pub(crate) fn input(line: RawLine<'_>, content: Raw<'_>, role: Role, origin: Origin) -> Item {
     Item::new(ItemKind::Message(role), origin, line.span(content, View::Message(role)))
+}
+
+impl Part {
+    /// What the model said in the string `text`, unless that is empty.
+    pub(crate) fn text(line: RawLine<'_>, at: At, text: Raw<'_>) -> Option<Self> {
+        let json = line.span(text, View::Message(Role::Assistant));
+        (text.get() != "\"\"").then_some(Self { at, kind: ItemKind::Message(Role::Assistant), json, call: None })
+    }
+
+    /// What the model thought in the string `text`, unless that is empty.
+    pub(crate) fn reasoning(line: RawLine<'_>, at: At, text: Raw<'_>) -> Option<Self> {
+        let json = line.span(text, View::Reasoning);
+        (text.get() != "\"\"").then_some(Self { at, kind: ItemKind::Reasoning, json, call: None })
+    }
 }
 
 /// The parts of a reply with this content. `inspect` says what a call's name and arguments mean.
@@ -71,10 +85,29 @@ pub(crate) fn call(
 
 /// Fills in a call's command or written file from its agent's table of `tools`, and returns the tool's kind.
 pub(crate) fn inspect(tools: &[Tools], line: RawLine<'_>, call: &mut Invocation, input: Option<Raw<'_>>) -> ToolKind {
+    inspect_by(tools, line, call, |key| Object::of(input?)?.get(key))
+}
+
+/// Like [`inspect`], for `arguments` that have been parsed.
+pub(crate) fn inspect_arguments(
+    tools: &[Tools],
+    line: RawLine<'_>,
+    call: &mut Invocation,
+    arguments: &Object<'_>,
+) -> ToolKind {
+    inspect_by(tools, line, call, |key| arguments.get(key))
+}
+
+fn inspect_by<'a>(
+    tools: &[Tools],
+    line: RawLine<'_>,
+    call: &mut Invocation,
+    argument: impl Fn(&str) -> Option<Raw<'a>>,
+) -> ToolKind {
     let Some(tool) = tools.iter().find(|tools| tools.names.contains(&call.request.name.as_str())) else {
         return ToolKind::Other;
     };
-    let subject = || Object::of(input?)?.get(tool.subject?);
+    let subject = || argument(tool.subject?);
     match tool.kind {
         ToolKind::Shell => call.request.command = subject().map(|command| line.span(command, View::Text)),
         ToolKind::Editor => call.writes = subject().and_then(json::string).map(Into::into),
@@ -101,15 +134,7 @@ pub(crate) fn result(line: RawLine<'_>, id: Raw<'_>, content: Option<Raw<'_>>) -
     };
     let output = content.map(|content| line.span(content, View::Text)).unwrap_or_default();
     let result = CallResult::new(CallStatus::Succeeded, output);
-    ToolResult {
-        call_id,
-        json,
-        result,
-        success_means_zero: false,
-        created_file: false,
-        ends_turn: false,
-        permission: None,
-    }
+    ToolResult::new(call_id, json, result)
 }
 
 /// The text that a string or a list of blocks starts with, still escaped, and with whatever follows it.

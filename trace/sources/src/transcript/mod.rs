@@ -3,21 +3,29 @@
 
 pub(crate) mod blocks;
 mod context;
+mod list;
+pub(crate) mod parts;
 mod recorded;
+pub(crate) mod spawns;
 mod thread;
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
+use std::ops::Range;
 
 use rollbook_core::builder::{CallRequest, EventWriter, SessionStart};
 use rollbook_core::event::{
-    CallResult, Failure, Gap, InferenceStatus, Item, ItemKind, Outcome, Response, Settings, Trigger,
+    CallResult, CallStatus, Failure, Gap, InferenceStatus, Item, ItemKind, Outcome, Response, Settings, SidePurpose,
+    Trigger, Verdict,
 };
 use rollbook_core::{CallId, Payload, ThreadId, Timestamp};
 
+pub(crate) use self::list::StepList;
 pub(crate) use self::recorded::{Permission, RequestBody, SentRequest};
 use self::thread::StepReader;
 use crate::derived::{At, Derived};
+
+const CLEARED: &str = "[The agent cleared this output to save space.]";
 
 pub(crate) struct Thread {
     pub(crate) at: At,
@@ -26,12 +34,14 @@ pub(crate) struct Thread {
     pub(crate) spawn: Option<Spawn>,
     /// How its last turn ended, where that is known from elsewhere. But for a failure, the steps count for more.
     pub(crate) ending: Option<Outcome>,
+    /// What the model is sent in place of an output that was cleared.
+    pub(crate) cleared_output: &'static str,
     pub(crate) steps: Vec<Step>,
 }
 
 impl Thread {
     pub(crate) fn new(at: At, settings: Settings, steps: Vec<Step>) -> Self {
-        Self { at, name: None, settings, spawn: None, ending: None, steps }
+        Self { at, name: None, settings, spawn: None, ending: None, cleared_output: CLEARED, steps }
     }
 }
 
@@ -60,11 +70,23 @@ pub(crate) enum Body {
     TurnEnd(Option<Failure>),
     /// A person stopped the turn.
     Interrupt,
+    /// The turn is over, if it was still running. As `Unfinished` it gets no end, and the next prompt starts another.
+    EndIfRunning(Outcome, Option<Box<Failure>>),
     /// The calls that have no result will get none, and the agent does not send them again.
     Abandon,
     /// The context goes back to what it was after this step, or to nothing.
     Rewind(Option<usize>),
+    /// The context becomes the items of these steps, in this order.
+    Keep(Vec<Range<usize>>),
+    /// An item that joins the context only when a later step keeps this one.
+    Held(Item),
     Compaction(Box<Compaction>),
+    /// The settings that are given here replace the thread's.
+    Configure(Box<Settings>),
+    /// A request that is no part of the conversation.
+    Side(SidePurpose, Box<Reply>),
+    /// The model is sent this item in place of its own call with this id.
+    SendCallAs(String, Payload),
     /// The outputs of these calls leave the context.
     Clear(Vec<String>),
     /// A record of this type, which the importer does not know.
@@ -136,16 +158,47 @@ pub(crate) struct ToolResult {
     pub(crate) permission: Option<Permission>,
 }
 
+impl ToolResult {
+    pub(crate) fn new(call_id: String, json: Payload, result: CallResult) -> Self {
+        Self {
+            call_id,
+            json,
+            result,
+            success_means_zero: false,
+            created_file: false,
+            ends_turn: false,
+            permission: None,
+        }
+    }
+
+    /// The result with the answer that its call got, if someone was asked. A refused call that failed did not run.
+    pub(crate) fn with_permission(mut self, permission: Option<Permission>) -> Self {
+        let was_refused = permission.as_ref().is_some_and(|it| it.verdict != Verdict::Approved);
+        if was_refused && self.result.status != CallStatus::Succeeded && self.result.exit_code.is_none() {
+            self.result.status = CallStatus::Denied;
+        }
+        Self { permission, ..self }
+    }
+}
+
 pub(crate) struct Compaction {
     pub(crate) trigger: Trigger,
     pub(crate) summary: Option<Payload>,
-    /// What the context has from this step on is kept, after the summary.
+    /// The items of these steps follow the summary.
+    pub(crate) kept_steps: Vec<Range<usize>>,
+    /// What the context has from this step on is kept, after those.
     pub(crate) keep_from: Option<usize>,
     /// The requests for the summary.
     pub(crate) requests: Vec<Reply>,
+    /// Why it left the context as it was, if it did.
+    pub(crate) error: Option<Failure>,
 }
 
 impl Compaction {
+    pub(crate) fn new(trigger: Trigger) -> Self {
+        Self { trigger, summary: None, kept_steps: Vec::new(), keep_from: None, requests: Vec::new(), error: None }
+    }
+
     fn lacks_tokens(&self) -> bool {
         self.summary.is_some() && self.requests.is_empty()
     }
@@ -153,8 +206,25 @@ impl Compaction {
 
 impl Body {
     pub(crate) fn compaction(trigger: Trigger, summary: Option<Payload>, keep_from: Option<usize>) -> Self {
-        Self::Compaction(Compaction { trigger, summary, keep_from, requests: Vec::new() }.into())
+        Self::Compaction(Compaction { summary, keep_from, ..Compaction::new(trigger) }.into())
     }
+}
+
+/// The options of a thread whose requests went to this API: `chat`, `responses`, `messages` or `gemini`.
+pub(crate) fn wire_option(api: &str) -> Payload {
+    Payload::new(format!(r#"{{"wire_api":"{api}"}}"#))
+}
+
+/// Indexes as the shortest list of ranges.
+pub(crate) fn ranges(indexes: impl IntoIterator<Item = usize>) -> Vec<Range<usize>> {
+    let mut ranges: Vec<Range<usize>> = Vec::new();
+    for index in indexes {
+        match ranges.last_mut().filter(|range| range.end == index) {
+            Some(range) => range.end += 1,
+            None => ranges.push(index..index + 1),
+        }
+    }
+    ranges
 }
 
 /// Derives the events of a session. The first of `threads` is its root.

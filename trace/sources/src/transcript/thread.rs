@@ -5,6 +5,7 @@
 //! | A reply with no call, or one that failed or was cancelled | A prompt, or nothing | Ends as that reply did |
 //! | The same | Another reply | Goes on: a hook or a retry kept it alive |
 //! | Anything | An interrupt | Is interrupted |
+//! | Any other step | An end that the importer knows of | Ends as that says |
 //! | A prompt | A prompt | Takes both |
 //! | A result of a tool that ends the turn | A prompt, or nothing | Is completed |
 //! | A result | A prompt, at once | Takes the prompt, which was typed while it ran |
@@ -13,12 +14,14 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::mem::take;
+use std::ops::Range;
 
 use rollbook_core::builder::{EventWriter, RequestChain, ThreadBuilder};
 use rollbook_core::event::{
     CallStatus, Change, Failure, FileChange, InferenceStatus, Item, ItemKind, Origin, Outcome, Owner, Requester, Role,
+    Settings, SidePurpose,
 };
-use rollbook_core::{CallId, InferenceId, ThreadId, Timestamp, build};
+use rollbook_core::{CallId, InferenceId, Payload, ThreadId, Timestamp, build};
 
 use super::context::{Mark, RewindableContext};
 use super::{Body, Compaction, Invocation, Part, Reply, SentRequest, Step, Thread, ToolResult};
@@ -28,7 +31,6 @@ use crate::tool::relative;
 
 /// A prompt that waited for a running turn is written within this time of the result before it.
 const QUEUED_MS: u64 = 10_000;
-const CLEARED: &str = "[The agent cleared this output to save space.]";
 
 /// Reads the steps of a thread that has started, one at a time.
 pub(super) struct StepReader {
@@ -40,6 +42,9 @@ pub(super) struct StepReader {
     records_turn_ends: bool,
     /// For each step that has been read: the position that its first item got, and the context after it.
     read_steps: Vec<(u32, Mark)>,
+    /// The items of the steps that are [`Body::Held`], each with its position once it has one.
+    held: HashMap<usize, (At, Item, Option<u32>)>,
+    cleared_output: &'static str,
     calls: HashMap<String, Call>,
     /// The calls of the latest reply that have no result yet.
     unanswered: Vec<String>,
@@ -90,6 +95,8 @@ impl StepReader {
             ending: source.ending,
             records_turn_ends,
             read_steps: Vec::new(),
+            held: HashMap::new(),
+            cleared_output: source.cleared_output,
             calls: HashMap::new(),
             unanswered: Vec::new(),
             latest: LatestInTurn::Prompt,
@@ -140,6 +147,11 @@ impl StepReader {
                 self.abandon_calls(at, CallStatus::Interrupted, out);
                 self.end_turn(at, Outcome::Interrupted, None, out);
             }
+            Body::EndIfRunning(Outcome::Unfinished, _) if self.latest != LatestInTurn::Refusal => {
+                self.thread.leave_turn()
+            }
+            Body::EndIfRunning(Outcome::Unfinished, _) => self.end_turn(self.ready, Outcome::Interrupted, None, out),
+            Body::EndIfRunning(outcome, error) => self.end_turn(self.ready, outcome, error.map(|error| *error), out),
             Body::Abandon => self.abandon_calls(At { time: None, ..at }, CallStatus::OutcomeUnknown, out),
             Body::Rewind(step) => {
                 self.end_turn(self.ready, Outcome::Interrupted, None, out);
@@ -147,10 +159,19 @@ impl StepReader {
                 self.context.go_back(step.and_then(|step| Some(self.read_steps.get(step)?.1)));
                 self.context.current.write(out.at(at));
             }
+            Body::Keep(steps) => {
+                let kept = self.items_of(at, steps, first_position, out);
+                self.context.replace(kept);
+                self.context.current.write(out.at(at));
+            }
+            Body::Held(item) => drop(self.held.insert(self.read_steps.len(), (at, item, None))),
+            Body::Configure(settings) => self.configure(*settings),
+            Body::Side(purpose, reply) if is_own => Self::side_request(at, purpose, *reply, out),
             Body::Compaction(compaction) => self.compact(at, *compaction, is_own, out),
+            Body::SendCallAs(call_id, json) => self.send_call_as(at, call_id, json, out),
             Body::Clear(call_ids) => self.clear_outputs(at, call_ids, out),
             Body::Unknown(kind) if is_own => out.unknown(at, &kind),
-            Body::Unknown(_) => {}
+            Body::Unknown(_) | Body::Side(..) => {}
         }
         self.read_steps.push((first_position, self.context.mark()));
         Some(self.read_steps.len() - 1)
@@ -160,6 +181,40 @@ impl StepReader {
         self.ready = At { time: at.time.max(self.ready.time), ..at };
         self.instructions.extend((item.origin == Origin::Instructions).then(|| self.context.current.next_position()));
         self.context.current.add(out.at(at), item, ())
+    }
+
+    /// The positions of the items of `steps`, which end before the position `end`. A held item is added now.
+    fn items_of(&mut self, at: At, steps: Vec<Range<usize>>, end: u32, out: &mut Derived) -> Vec<u32> {
+        let mut positions = Vec::new();
+        for step in steps.into_iter().flatten() {
+            if let Some((held_at, item, position)) = self.held.remove(&step) {
+                let position =
+                    position.unwrap_or_else(|| self.add(At { place: held_at.place, ..at }, item.clone(), out));
+                self.held.insert(step, (held_at, item, Some(position)));
+                positions.push(position);
+            } else {
+                let first = |step: usize| self.read_steps.get(step).map_or(end, |(first, _)| *first);
+                positions.extend(first(step)..first(step + 1));
+            }
+        }
+        positions
+    }
+
+    fn configure(&mut self, given: Settings) {
+        let settings = &mut self.thread.settings;
+        settings.model = given.model.or(settings.model.take());
+        settings.provider = given.provider.or(settings.provider.take());
+        settings.cwd = given.cwd.or(settings.cwd.take());
+        settings.instructions = given.instructions.or(settings.instructions.take());
+        settings.options = given.options.or(settings.options.take());
+    }
+
+    fn side_request(at: At, purpose: SidePurpose, reply: Reply, out: &mut Derived) {
+        let mut side = ThreadBuilder::start_side(out.at(at), purpose);
+        side.settings = build!(Settings { model: reply.model, provider: reply.provider, ..Settings::default() });
+        side.write_settings(out);
+        let inference = side.start_request(out, Owner::Side(side.id()), None);
+        side.finish_request(out, inference, reply.response, None);
     }
 
     fn input(&mut self, at: At, item: Item, out: &mut Derived) {
@@ -300,9 +355,10 @@ impl StepReader {
     fn turn_goes_on(&self) -> bool {
         let verdict = |step: &Step| match &step.body {
             Body::Reply(_) | Body::TurnEnd(_) | Body::Interrupt => Some(true),
-            Body::Input(Item { origin: Origin::User | Origin::Agent, .. }) | Body::TurnStart | Body::Rewind(_) => {
-                Some(false)
-            }
+            Body::Input(Item { origin: Origin::User | Origin::Agent, .. })
+            | Body::TurnStart
+            | Body::Rewind(_)
+            | Body::EndIfRunning(..) => Some(false),
             _ => None,
         };
         self.steps.iter().find_map(verdict).unwrap_or(false)
@@ -334,7 +390,7 @@ impl StepReader {
                 let succeeded = result.status == CallStatus::Succeeded;
                 let implied_code = (succeeded && success_means_zero).then_some(0);
                 result.exit_code = result.exit_code.or(implied_code).filter(|_| call.is_command);
-                if let Some(path) = call.writes.take().filter(|_| succeeded) {
+                if let Some(path) = call.writes.take().filter(|_| succeeded && result.files.is_empty()) {
                     let change = if created_file { Change::Add } else { Change::Update };
                     result.files.push(FileChange::new(relative(self.thread.settings.cwd.as_deref(), &path), change));
                 }
@@ -382,7 +438,7 @@ impl StepReader {
     }
 
     fn compact(&mut self, at: At, compaction: Compaction, is_own: bool, out: &mut Derived) {
-        let Compaction { trigger, summary, keep_from, requests } = compaction;
+        let Compaction { trigger, summary, kept_steps, keep_from, requests, error } = compaction;
         // Agents that compact in the middle of a call drop it. If its result does come, the rules judge that.
         if !self.result_is_next() && !self.unanswered.is_empty() {
             self.abandon_calls(at, CallStatus::Interrupted, out);
@@ -401,10 +457,15 @@ impl StepReader {
                 self.thread.finish_request(out.at(end), inference, response, None);
             }
         }
+        if let Some(error) = error {
+            return self.thread.fail_compaction(out.at(at), error);
+        }
         let kept = self.kept_from(keep_from);
+        let end = self.context.current.next_position();
         let item = |json| Item::new(ItemKind::Message(Role::User), Origin::Summary, json);
         let summary = summary.map(|json| self.add(at, item(json), out));
-        self.context.replace(summary.into_iter().chain(kept));
+        let named = self.items_of(at, kept_steps, end, out);
+        self.context.replace(summary.into_iter().chain(named).chain(kept));
         if is_own {
             self.thread.finish_compaction(out.at(at), self.context.current.ranges(), Vec::new());
         } else {
@@ -422,12 +483,20 @@ impl StepReader {
         kept
     }
 
+    fn send_call_as(&mut self, at: At, call_id: String, json: Payload, out: &mut Derived) {
+        let Some(old) = self.calls.get(&call_id).and_then(|call| call.item) else { return };
+        let before = self.context.positions();
+        let new = self.add(at, Item::new(ItemKind::Call(call_id), Origin::Carried, json), out);
+        self.context.replace(before.into_iter().map(|position| if position == old { new } else { position }));
+        self.context.current.write(out.at(at));
+    }
+
     fn clear_outputs(&mut self, at: At, call_ids: Vec<String>, out: &mut Derived) {
         let before = self.context.positions();
         let mut stand_ins = HashMap::new();
         for call_id in call_ids {
             let Some(output) = self.calls.get(&call_id).and_then(|call| call.output) else { continue };
-            let json = items::output_with_text(&call_id, CLEARED);
+            let json = items::output_with_text(&call_id, self.cleared_output);
             let item = Item::new(ItemKind::Result(call_id), Origin::Carried, json);
             stand_ins.insert(output, self.add(at, item, out));
         }

@@ -1,0 +1,96 @@
+//! Recognising OpenCode's database, and what `opencode export` prints.
+
+use std::collections::HashMap;
+
+use rollbook_core::Timestamp;
+use rollbook_core::error::Result;
+use rollbook_core::json::{self, Cursor, Object};
+
+use super::database;
+use crate::copies::SkippedCopies;
+use crate::detect::{Candidate, Detect, SessionFiles};
+use crate::document;
+use crate::family::{self, Member};
+use crate::file::SourceFile;
+use crate::lines::mentions;
+
+/// The start of an export has one of these, beside `"info"`.
+const SIGNS: [&str; 3] = ["\"ses_", "\"projectID\"", "\"sessionID\""];
+
+pub(super) enum Head {
+    Export(Info),
+    Database(Vec<Member>),
+}
+
+/// What an export says of its session.
+#[derive(Default)]
+pub(super) struct Info {
+    pub(super) id: String,
+    parent: Option<String>,
+    pub(super) created: Option<Timestamp>,
+    pub(super) title: Option<String>,
+    pub(super) cwd: Option<String>,
+    pub(super) version: String,
+    /// The first message that an undo has taken back.
+    pub(super) undone_from: Option<String>,
+}
+
+impl Info {
+    /// `None` unless `text` is an export, up to its list of messages at least.
+    pub(super) fn of(text: &[u8]) -> Option<Self> {
+        let info = Object::of(document::member(text, "info")?)?;
+        Cursor::new(text).enter("messages")?;
+        Some(Self {
+            id: info.string("id")?,
+            parent: info.string("parentID"),
+            created: info.object("time").number("created").map(Timestamp),
+            title: info.string("title"),
+            cwd: info.string("directory"),
+            version: info.string("version").unwrap_or_default(),
+            undone_from: info.object("revert").string("messageID"),
+        })
+    }
+}
+
+impl Detect for Head {
+    fn recognise(file: &SourceFile, start: &[u8]) -> Result<Option<Self>> {
+        let sessions = database::sessions(file, start)?;
+        if !sessions.is_empty() {
+            return Ok(Some(Self::Database(sessions)));
+        }
+        if !SIGNS.iter().any(|sign| mentions(start, sign)) || Cursor::new(start).enter("info").is_none() {
+            return Ok(None);
+        }
+        // After an undo, `info` holds a diff of any length.
+        let is_long = document::member(start, "info").is_none() || Cursor::new(start).enter("messages").is_none();
+        Ok(if is_long { Info::of(document::load(file)?.as_bytes()) } else { Info::of(start) }.map(Self::Export))
+    }
+
+    fn group(candidates: Vec<Candidate<Self>>, skipped_copies: &mut SkippedCopies) -> Vec<SessionFiles> {
+        let mut members = Vec::new();
+        let mut exports = Vec::new();
+        for Candidate { file, head, .. } in candidates {
+            match head {
+                Self::Export(Info { id, parent, created, .. }) => {
+                    exports.push(Member { file, id, parent, started: created })
+                }
+                Self::Database(sessions) => members.extend(sessions),
+            }
+        }
+        let stored: HashMap<_, _> = members.iter().map(|member| (&member.id, &member.file)).collect();
+        exports.retain(|export| stored.get(&export.id).is_none_or(|stored| !has_all_messages(stored, &export.file)));
+        members.append(&mut exports);
+        family::group(members, skipped_copies)
+    }
+}
+
+/// Whether the session `stored` in a database has every message of its `export`. Their bytes never agree, since OpenCode
+/// orders the members in its own way.
+fn has_all_messages(stored: &SourceFile, export: &SourceFile) -> bool {
+    let ids = |file: &SourceFile| {
+        let text = document::load(file.made().ok()?.as_ref().unwrap_or(file)).ok()?;
+        let messages = json::objects(document::member(text.as_bytes(), "messages")?);
+        messages.map(|(_, message)| message.object("info").string("id")).collect::<Option<Vec<_>>>()
+    };
+    ids(stored).zip(ids(export)).is_some_and(|(stored, exported)| stored.starts_with(&exported))
+}
