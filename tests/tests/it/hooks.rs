@@ -204,3 +204,12 @@ fn a_project_adds_hooks_only_once_trusted_and_a_mistake_stops_the_run() {
         place.play("say Done.", &["Go."]).exits(2).stderr_contains(told);
     }
 }
+
+#[test]
+fn a_guard_whose_matcher_is_the_start_of_a_name_runs() {
+    for (matcher, status) in [("^Ba", CallStatus::Denied), ("Ba", CallStatus::Succeeded)] {
+        let place = place(&[hook("PreToolUse", matcher, "echo No. >&2; exit 2")]);
+        place.play("run true\n---\nsay Done.", &["Go."]).exits(0);
+        assert_eq!(statuses(&place.verified()), [status], "{matcher}");
+    }
+}

@@ -14,7 +14,7 @@ use rollbook_core::event::HookPoint;
 use rollbook_core::{Payload, ThreadId};
 use serde::{Deserialize, Serialize};
 
-use crate::SettingError;
+use crate::{Behaviour, SettingError};
 
 pub(crate) use self::input::ToolUse;
 const DEFAULT_TIMEOUT_MS: u64 = 60_000;
@@ -35,8 +35,10 @@ impl Hook {
         Self { point, command: command.into(), matcher: None, timeout_ms: DEFAULT_TIMEOUT_MS }
     }
 
-    /// Runs the hook only if this regular expression matches the whole of the tool's name, the source of a start, or
-    /// the trigger of a compaction. `*` and the empty string match everything.
+    /// Runs the hook only if `pattern` matches the tool's name, the source of a start, or the trigger of a compaction.
+    ///
+    /// As in Codex, `*` and the empty string match everything, and `Edit|Write` is a list of whole names. A pattern with
+    /// any character but letters, digits, `_` and `|` is a regular expression that may match anywhere in the name.
     ///
     /// # Errors
     /// If `pattern` is not a regular expression.
@@ -60,8 +62,11 @@ impl Hook {
     }
 
     /// Whether the matcher accepts one of `names`. A point that has no names always matches.
-    pub(crate) fn matches(&self, names: &[&str]) -> bool {
-        names.is_empty() || self.matcher.as_ref().is_none_or(|it| names.iter().any(|name| it.whole.is_match(name)))
+    pub(crate) fn matches(&self, names: &[&str], behaviour: Behaviour) -> bool {
+        let Some(matcher) = self.matcher.as_ref().filter(|_| !names.is_empty()) else { return true };
+        let is_list = matcher.pattern.chars().all(|it| it.is_ascii_alphanumeric() || matches!(it, '_' | '|'));
+        let regex = if is_list || behaviour < Behaviour::V2 { &matcher.whole } else { &matcher.anywhere };
+        names.iter().any(|name| regex.is_match(name))
     }
 }
 
@@ -70,13 +75,16 @@ impl Hook {
 struct Matcher {
     pattern: String,
     whole: Regex,
+    anywhere: Regex,
 }
 
 impl TryFrom<String> for Matcher {
     type Error = regex::Error;
 
     fn try_from(pattern: String) -> Result<Self, regex::Error> {
-        Ok(Self { whole: Regex::new(&format!("^(?:{pattern})$"))?, pattern })
+        let whole = Regex::new(&format!("^(?:{pattern})$"))?;
+        // Version 1 took a pattern such as `a)(b`, which is valid only between the brackets.
+        Ok(Self { anywhere: Regex::new(&pattern).unwrap_or_else(|_| whole.clone()), whole, pattern })
     }
 }
 
@@ -104,4 +112,27 @@ pub struct HookJob {
     pub timeout_ms: u64,
     /// The call that it may rewrite.
     pub(crate) call: Option<ToolUse>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_matcher_is_a_list_of_names_or_else_matches_anywhere_from_version_2_on() {
+        let cases = [
+            ("^Ba", "Bash", [false, true]),
+            ("^mcp__", "mcp__files__read", [false, true]),
+            ("files__.+", "mcp__files__read", [false, true]),
+            ("^ash", "Bash", [false, false]),
+            ("Ba", "Bash", [false, false]),
+            ("Edit|Bash", "Bash", [true, true]),
+            ("Edit|Bash", "BashOutput", [false, false]),
+            ("*", "Bash", [true, true]),
+        ];
+        for (pattern, name, expected) in cases {
+            let hook = Hook::new(HookPoint::PreToolUse, "true").matching(pattern).unwrap();
+            assert_eq!([Behaviour::V1, Behaviour::V2].map(|it| hook.matches(&[name], it)), expected, "{pattern}");
+        }
+    }
 }

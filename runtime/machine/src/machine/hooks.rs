@@ -43,7 +43,9 @@ impl Hooks {
     /// The next hook at `point` whose matcher accepts one of `names`.
     pub(super) fn pending<'a>(&self, setup: &'a Setup, point: HookPoint, names: &[&str]) -> Option<&'a Hook> {
         let at_point = setup.hooks_at(point);
-        at_point.filter(|hook| hook.matches(names)).find(|hook| !self.started.contains(&(point, hook.command.clone())))
+        at_point
+            .filter(|hook| hook.matches(names, setup.behaviour))
+            .find(|hook| !self.started.contains(&(point, hook.command.clone())))
     }
 
     /// The decision to start the next hook. Its input has `fields` in addition to those that every hook gets.
@@ -118,7 +120,10 @@ pub(super) fn context(hook: HookId, result: &HookResult, setup: &Setup) -> Optio
 pub(super) fn effect(record: &Record, view: &ThreadView<'_>, call: Option<ToolUse>) -> Option<Effect> {
     let Event::HookStarted { point, handler, input, .. } = &record.event else { return None };
     let names = call.as_ref().map(ToolUse::names).unwrap_or_default();
-    let hook = view.setup.hooks_at(*point).find(|hook| hook.command == *handler && hook.matches(&names))?;
+    let hook = view
+        .setup
+        .hooks_at(*point)
+        .find(|hook| hook.command == *handler && hook.matches(&names, view.setup.behaviour))?;
     let job = HookJob {
         point: *point,
         thread: view.thread,
