@@ -28,10 +28,12 @@ pub enum Update {
     ReviewStarted {
         approval: Seq,
         item: Item,
+        started: Timestamp,
     },
     ReviewEnded {
         approval: Seq,
         item: Item,
+        started: Timestamp,
         verdict: Verdict,
         reason: Option<String>,
     },

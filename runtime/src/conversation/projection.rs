@@ -41,6 +41,7 @@ struct OpenCall {
     turn: Seq,
     agent: Option<String>,
     call: Call,
+    review_started: Timestamp,
 }
 
 impl OpenCall {
@@ -151,7 +152,9 @@ impl Projection {
             Event::ReviewStarted { approval: ApprovalId(approval), .. } => {
                 if let Some(open) = self.calls.values_mut().find(|open| open.call.stage == Stage::Asking(*approval)) {
                     open.call.stage = Stage::Reviewing(*approval);
-                    self.updates.push(Update::ReviewStarted { approval: *approval, item: open.item() });
+                    let started = record.time.unwrap_or_default();
+                    open.review_started = started;
+                    self.updates.push(Update::ReviewStarted { approval: *approval, item: open.item(), started });
                 }
             }
             &Event::ApprovalResolved { approval: ApprovalId(approval), verdict, by, scope, ref reason, .. } => {
@@ -159,9 +162,13 @@ impl Projection {
                 let Some(open) = self.calls.values_mut().find(|open| stages.contains(&open.call.stage)) else { return };
                 open.call.approval = Some((verdict, by, scope));
                 self.updates.push(match std::mem::replace(&mut open.call.stage, Stage::Requested) {
-                    Stage::Reviewing(_) => {
-                        Update::ReviewEnded { approval, item: open.item(), verdict, reason: reason.clone() }
-                    }
+                    Stage::Reviewing(_) => Update::ReviewEnded {
+                        approval,
+                        item: open.item(),
+                        started: open.review_started,
+                        verdict,
+                        reason: reason.clone(),
+                    },
                     _ => Update::ItemChanged(open.item()),
                 });
             }
@@ -337,7 +344,12 @@ impl Projection {
             process: None,
             duration_ms: None,
         };
-        let open = OpenCall { turn: self.turn_id(), agent: agent.map(str::to_owned), call };
+        let open = OpenCall {
+            turn: self.turn_id(),
+            agent: agent.map(str::to_owned),
+            call,
+            review_started: Timestamp::default(),
+        };
         self.updates.push(Update::ItemStarted(open.item()));
         self.calls.insert(id, open);
     }

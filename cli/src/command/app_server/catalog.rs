@@ -27,6 +27,9 @@ struct ListParams {
     cwd: Option<String>,
     archived: Option<bool>,
     search_term: Option<String>,
+    model_providers: Option<Vec<String>>,
+    included_thread_ids: Option<Vec<String>>,
+    excluded_thread_ids: Option<Vec<String>>,
 }
 
 #[derive(Deserialize)]
@@ -45,7 +48,16 @@ pub(super) async fn serve(server: Arc<Server>, request: Request) {
 /// Lists the threads that have had a turn, the newest first. The cursor is the sort key of a page's last thread, so a
 /// thread that starts between two pages shifts nothing.
 async fn list(server: &Server, request: &Request) -> Result<Value, RpcError> {
-    let ListParams { cursor, limit, cwd, archived, search_term } = request.params()?;
+    let ListParams {
+        cursor,
+        limit,
+        cwd,
+        archived,
+        search_term,
+        model_providers,
+        included_thread_ids,
+        excluded_thread_ids,
+    } = request.params()?;
     let sort_key = |summary: &Summary| (summary.started.unwrap_or_default(), summary.id.clone());
     let parse =
         |cursor: &str| cursor.split_once(':').and_then(|(ms, id)| Some((Timestamp(ms.parse().ok()?), id.to_owned())));
@@ -56,6 +68,11 @@ async fn list(server: &Server, request: &Request) -> Result<Value, RpcError> {
     let wanted = move |summary: &Summary| {
         (summary.resumable && summary.turns > 0 && archived != Some(true))
             && (cwd.is_none() || cwd.as_deref() == summary.cwd.as_deref().map(Path::new))
+            && model_providers
+                .as_ref()
+                .is_none_or(|all| all.is_empty() || summary.provider.as_ref().is_some_and(|it| all.contains(it)))
+            && included_thread_ids.as_ref().is_none_or(|ids| ids.contains(&summary.id))
+            && excluded_thread_ids.as_ref().is_none_or(|ids| !ids.contains(&summary.id))
             && summary.title.to_lowercase().contains(&term)
             && after.as_ref().is_none_or(|after| sort_key(summary) < *after)
     };

@@ -4,17 +4,24 @@ use rollbook_replay::fork::Fork;
 use rollbook_trace::event::Event;
 use rollbook_trace::{CompactionId, Seq, Store, Trace, TurnId};
 
+use super::params::Kept;
 use crate::agent::off_thread;
 use crate::failure::{Failure, Result};
 
-/// Copies the session `parent`, up to the end of `last_turn` or else all of it, and returns the copy's id.
-pub(super) async fn copy(from: Store, parent: String, last_turn: Option<String>, to: Store) -> Result<String> {
+/// Copies what is `kept` of the session `parent`, and returns the copy's id.
+pub(super) async fn copy(from: Store, parent: String, kept: Kept, to: Store) -> Result<String> {
     off_thread(move || {
-        let mut trace = from.find(&parent)?.read()?;
-        if let Some(turn) = last_turn {
-            let end = turn.parse().ok().and_then(|start| end_of(&trace, Seq(start)));
-            trace = trace.until(end.ok_or_else(|| Failure::new(format!("the thread {parent} has no turn {turn}")))?);
-        }
+        let trace = from.find(&parent)?.read()?;
+        let until = |turn: String, find: fn(&Trace, Seq) -> Option<Seq>| {
+            let last = turn.parse().ok().and_then(|start| find(&trace, Seq(start)));
+            last.map(|last| trace.until(last))
+                .ok_or_else(|| Failure::new(format!("the thread {parent} has no turn {turn}")))
+        };
+        let trace = match kept {
+            Kept::All => trace,
+            Kept::ThroughTurn(turn) => until(turn, end_of)?,
+            Kept::BeforeTurn(turn) => until(turn, last_before)?,
+        };
         Ok(Fork::at_end(&trace)?.write(&to)?)
     })
     .await
@@ -31,4 +38,16 @@ fn end_of(trace: &Trace, start: Seq) -> Option<Seq> {
         later.take_while(|record| !matches!(record.event, Event::SessionResumed { .. })).last().map(|record| record.seq)
     };
     turn.or(compaction.map(|compaction| compaction.life))?.end.or_else(unfinished)
+}
+
+/// The last event that owes nothing to the turn that the event `start` began. Its prompt is logged before its start.
+fn last_before(trace: &Trace, start: Seq) -> Option<Seq> {
+    end_of(trace, start)?;
+    let session = trace.session();
+    let between_turns = session.compactions.values().filter(|compaction| compaction.turn.is_none());
+    let starts = session.root_turns().map(|turn| turn.id.0).chain(between_turns.map(|compaction| compaction.id.0));
+    match starts.filter(|earlier| *earlier < start).max() {
+        Some(previous) => end_of(trace, previous),
+        None => trace.records().iter().find(|record| matches!(record.event, Event::Configured { .. })).map(|it| it.seq),
+    }
 }

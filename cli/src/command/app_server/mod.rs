@@ -2,6 +2,7 @@
 //!
 //! This file reads messages and routes them. Each loaded thread has a task of its own, so none waits for another.
 
+mod accepted;
 mod catalog;
 mod fork;
 mod params;
@@ -132,6 +133,7 @@ impl Server {
     }
 
     fn route(self: &Arc<Self>, request: Request, tasks: &mut JoinSet<()>) -> Result<(), RpcError> {
+        accepted::refuse_unhonoured(&request)?;
         match request.method.as_str() {
             "initialize" => return self.initialize(&request),
             _ if !self.client.is_initialized() => return Err(RpcError::invalid("Not initialized")),

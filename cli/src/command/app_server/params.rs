@@ -36,7 +36,26 @@ pub(super) struct ThreadParams {
 #[serde(rename_all = "camelCase")]
 pub(super) struct CreateParams {
     pub(super) ephemeral: Option<bool>,
-    pub(super) last_turn_id: Option<String>,
+    last_turn_id: Option<String>,
+    before_turn_id: Option<String>,
+}
+
+/// How much of its parent a fork keeps.
+pub(super) enum Kept {
+    All,
+    ThroughTurn(String),
+    BeforeTurn(String),
+}
+
+impl CreateParams {
+    pub(super) fn kept(&self) -> Result<Kept, RpcError> {
+        match (self.last_turn_id.clone(), self.before_turn_id.clone()) {
+            (None, None) => Ok(Kept::All),
+            (Some(turn), None) => Ok(Kept::ThroughTurn(turn)),
+            (None, Some(turn)) => Ok(Kept::BeforeTurn(turn)),
+            (Some(_), Some(_)) => Err(RpcError::params("beforeTurnId cannot be combined with lastTurnId")),
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -101,6 +120,8 @@ pub(super) struct Overrides {
     approvals_reviewer: Option<String>,
     sandbox: Option<SandboxMode>,
     sandbox_policy: Option<SandboxPolicy>,
+    permissions: Option<Profile>,
+    collaboration_mode: Option<CollaborationMode>,
     config: Option<BTreeMap<String, Value>>,
     base_instructions: Option<String>,
     developer_instructions: Option<String>,
@@ -109,10 +130,14 @@ pub(super) struct Overrides {
     output_schema: Option<Box<RawValue>>,
 }
 
+/// A member that is not known may restrict something, and so is refused.
 #[derive(Deserialize)]
-#[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
+#[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase", deny_unknown_fields)]
 enum SandboxPolicy {
-    ReadOnly {},
+    ReadOnly {
+        #[serde(rename = "networkAccess")]
+        _network_access: Option<bool>,
+    },
     WorkspaceWrite {
         writable_roots: Option<Vec<String>>,
         network_access: Option<bool>,
@@ -120,8 +145,29 @@ enum SandboxPolicy {
         exclude_tmpdir_env_var: Option<bool>,
     },
     DangerFullAccess {},
-    /// The client has put the whole server in a sandbox of its own.
-    ExternalSandbox {},
+    /// The client has put the whole server in a sandbox of its own, which also decides about the network.
+    ExternalSandbox {
+        #[serde(rename = "networkAccess")]
+        _network_access: Option<String>,
+    },
+}
+
+/// Codex's built-in profiles of permissions. Rollbook has no others.
+#[derive(Deserialize)]
+enum Profile {
+    #[serde(rename = ":read-only")]
+    ReadOnly,
+    #[serde(rename = ":workspace")]
+    Workspace,
+    #[serde(rename = ":danger-full-access")]
+    DangerFullAccess,
+}
+
+/// Rollbook has only the default mode. Another, such as `plan`, would forbid changes.
+#[derive(Deserialize)]
+#[serde(tag = "mode", content = "settings", rename_all = "camelCase")]
+enum CollaborationMode {
+    Default { model: Option<String>, reasoning_effort: Option<String>, developer_instructions: Option<String> },
 }
 
 /// What a client has chosen for one thread, over the server's own configuration.
@@ -135,7 +181,15 @@ pub(super) struct Choices {
 
 impl Choices {
     /// Applies `overrides` to a copy of these choices. An output schema lasts for one turn, and all the others stay.
-    pub(super) fn with(&self, overrides: Overrides) -> Result<Self, RpcError> {
+    pub(super) fn with(&self, mut overrides: Overrides) -> Result<Self, RpcError> {
+        if let Some(CollaborationMode::Default { model, reasoning_effort, developer_instructions }) =
+            overrides.collaboration_mode.take()
+        {
+            overrides.model = model.or(overrides.model);
+            overrides.effort = reasoning_effort.or(overrides.effort);
+            overrides.developer_instructions = developer_instructions.or(overrides.developer_instructions);
+        }
+        let sandbox_policy = overrides.take_sandbox_policy()?;
         let mut keys = vec![
             ("model", json!(overrides.model)),
             ("model_provider", json!(overrides.model_provider)),
@@ -148,13 +202,22 @@ impl Choices {
             ("model_reasoning_summary", json!(overrides.summary)),
             ("output_schema", json!(overrides.output_schema.as_deref().map(RawValue::get))),
         ];
-        keys.extend(overrides.sandbox_policy.map(SandboxPolicy::keys).unwrap_or_default());
+        // A key in `config` must win over an earlier request's choice, and over the server's own flags.
+        for (key, value) in keys.iter_mut().filter(|(_, value)| value.is_null()) {
+            *value = overrides.config.as_ref().and_then(|config| config.get(*key)).cloned().unwrap_or_default();
+        }
+        keys.extend(sandbox_policy.map(SandboxPolicy::keys).unwrap_or_default());
         let toml = |key: &str, value: Value| {
             toml::Value::try_from(value).map_err(|error| RpcError::params(format!("{key} is no TOML value: {error}")))
         };
         let mut choices = self.clone();
         choices.keys.remove("output_schema");
         choices.cwd = overrides.cwd.or(choices.cwd);
+        let is_in_config = |key: &str| {
+            let table = key.split('.').next().unwrap_or(key);
+            overrides.config.as_ref().is_some_and(|config| config.contains_key(key) || config.contains_key(table))
+        };
+        choices.keys.retain(|key, _| !is_in_config(key));
         for (key, value) in keys.into_iter().filter(|(_, value)| !value.is_null()) {
             choices.keys.insert(key, toml(key, value)?);
         }
@@ -165,12 +228,36 @@ impl Choices {
     }
 }
 
+impl Overrides {
+    /// The policy that the request gives as such, or by the name of a profile.
+    fn take_sandbox_policy(&mut self) -> Result<Option<SandboxPolicy>, RpcError> {
+        let in_config = self.config.as_mut().and_then(|config| config.remove("default_permissions"));
+        let in_config = serde_json::from_value(in_config.unwrap_or_default());
+        let in_config: Option<Profile> =
+            in_config.map_err(|error| RpcError::params(format!("default_permissions: {error}")))?;
+        let Some(profile) = self.permissions.take().or(in_config) else { return Ok(self.sandbox_policy.take()) };
+        if self.sandbox.is_some() || self.sandbox_policy.is_some() {
+            return Err(RpcError::params("permissions cannot be combined with sandbox or sandboxPolicy"));
+        }
+        Ok(Some(match profile {
+            Profile::ReadOnly => SandboxPolicy::ReadOnly { _network_access: None },
+            Profile::Workspace => SandboxPolicy::WorkspaceWrite {
+                writable_roots: None,
+                network_access: None,
+                exclude_slash_tmp: None,
+                exclude_tmpdir_env_var: None,
+            },
+            Profile::DangerFullAccess => SandboxPolicy::DangerFullAccess {},
+        }))
+    }
+}
+
 impl SandboxPolicy {
     fn keys(self) -> Vec<(&'static str, Value)> {
         let mode = |mode: SandboxMode| ("sandbox_mode", json!(mode));
         match self {
-            Self::ReadOnly {} => vec![mode(SandboxMode::ReadOnly)],
-            Self::DangerFullAccess {} | Self::ExternalSandbox {} => vec![mode(SandboxMode::DangerFullAccess)],
+            Self::ReadOnly { .. } => vec![mode(SandboxMode::ReadOnly)],
+            Self::DangerFullAccess {} | Self::ExternalSandbox { .. } => vec![mode(SandboxMode::DangerFullAccess)],
             Self::WorkspaceWrite { writable_roots, network_access, exclude_slash_tmp, exclude_tmpdir_env_var } => vec![
                 mode(SandboxMode::WorkspaceWrite),
                 ("sandbox_workspace_write.writable_roots", json!(writable_roots.unwrap_or_default())),

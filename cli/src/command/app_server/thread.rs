@@ -117,7 +117,8 @@ async fn last_cwd(store: Store, id: String) -> Result<Option<PathBuf>, RpcError>
 
 impl Thread {
     async fn open(server: &Arc<Server>, request: &Request, opening: &Opening) -> Result<(Self, Vec<Update>), RpcError> {
-        let CreateParams { ephemeral, last_turn_id } = request.params()?;
+        let create: CreateParams = request.params()?;
+        let kept = create.kept()?;
         let (parent, mut resumed) = match opening {
             Opening::Start => (None, None),
             Opening::Fork => (Some(request.params::<ThreadParams>()?.thread_id), None),
@@ -127,11 +128,11 @@ impl Thread {
         if let Some(id) = parent.as_ref().or(resumed.as_ref()).filter(|_| choices.cwd.is_none()) {
             choices.cwd = last_cwd(server.store_of(id), id.clone()).await?;
         }
-        let ephemeral_home = (ephemeral == Some(true) && resumed.is_none()).then(ephemeral_home).transpose()?;
+        let ephemeral_home = (create.ephemeral == Some(true) && resumed.is_none()).then(ephemeral_home).transpose()?;
         let store = ephemeral_home.as_ref().map_or_else(|| server.store.clone(), |home| Store::new(home.path()));
         let configured = Configured::new(server, &store, choices)?;
         if let Some(parent) = parent {
-            resumed = Some(super::fork::copy(server.store_of(&parent), parent, last_turn_id, store.clone()).await?);
+            resumed = Some(super::fork::copy(server.store_of(&parent), parent, kept, store.clone()).await?);
         }
         let mut thread = Self {
             server: server.clone(),

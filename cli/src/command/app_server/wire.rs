@@ -33,17 +33,19 @@ pub(super) fn notification(update: &Update, cwd: &Path) -> Option<(&'static str,
                 Stream::Output => ("item/commandExecution/outputDelta", params),
             }
         }
-        Update::ReviewStarted { approval, item } => {
-            ("item/autoApprovalReview/started", review(approval.0, item, cwd, json!({"status": "inProgress"})))
+        Update::ReviewStarted { approval, item, started } => {
+            let params = review(approval.0, item, cwd, json!({"status": "inProgress"}));
+            ("item/autoApprovalReview/started", merged(params, json!({"startedAtMs": started.0})))
         }
-        Update::ReviewEnded { approval, item, verdict, reason } => {
+        Update::ReviewEnded { approval, item, started, verdict, reason } => {
             let status = match verdict {
                 Verdict::Approved => "approved",
                 Verdict::Aborted => "aborted",
                 _ => "denied",
             };
             let judgement = json!({"status": status, "rationale": reason});
-            ("item/autoApprovalReview/completed", review(approval.0, item, cwd, judgement))
+            let ending = json!({"startedAtMs": started.0, "completedAtMs": now, "decisionSource": "agent"});
+            ("item/autoApprovalReview/completed", merged(review(approval.0, item, cwd, judgement), ending))
         }
         Update::Plan(steps) => {
             let status = |status| match status {
@@ -173,7 +175,7 @@ fn call(Call { info, stage, output, exit_code, process, duration_ms, .. }: &Call
         CallItem::Mcp { server } => {
             let result = info.mcp_result.as_ref();
             let result =
-                result.map(|it| json!({"content": it["content"], "structuredContent": it["structuredContent"]}));
+                result.map(|it| json!({"content": it.get("content").unwrap_or(&json!([])), "structuredContent": it["structuredContent"]}));
             let error = output.filter(|_| result.is_none()).map(|message| json!({"message": message}));
             merged(general("mcpToolCall"), json!({"server": server, "result": result, "error": error}))
         }
@@ -260,7 +262,7 @@ pub(super) fn prompt_request(Prompt { item, asked, .. }: &Prompt) -> (&'static s
             let question = json!({
                 "id": asked.id, "header": asked.id, "question": asked.question, "isOther": true, "options": options,
             });
-            ("item/tool/requestUserInput", json!({"questions": [question]}))
+            ("item/tool/requestUserInput", json!({"questions": [question], "isBlocking": true}))
         }
     };
     (method, merged(params, about))

@@ -1,5 +1,8 @@
 //! `rollbook app-server`, driven over its pipes as a client would.
 
+mod narrowing;
+mod schema;
+
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdin, Stdio};
 use std::sync::mpsc::{Receiver, channel};
@@ -67,7 +70,10 @@ impl Client {
                 return message.clone();
             }
             match self.output.recv_timeout(Duration::from_secs(120)) {
-                Ok(message) => self.received.push((message, false)),
+                Ok(message) => {
+                    schema::check_message(&message);
+                    self.received.push((message, false));
+                }
                 Err(error) => panic!("{error} after {}", json!(self.received)),
             }
         }
@@ -89,7 +95,9 @@ impl Client {
     #[track_caller]
     fn call(&mut self, method: &str, params: Value) -> Value {
         let response = self.response(method, params);
-        response.get("result").unwrap_or_else(|| panic!("{response}")).clone()
+        let result = response.get("result").unwrap_or_else(|| panic!("{response}"));
+        schema::check_result(method, result);
+        result.clone()
     }
 
     #[track_caller]
