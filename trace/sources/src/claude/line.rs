@@ -327,9 +327,10 @@ fn system(at: At, record: &Object<'_>) -> LineContent {
         }
         Some("api_error") => {
             let error = record.object("error");
-            let body = error.get("error").map(Raw::get).unwrap_or_default();
+            let shown = error.str("formatted").unwrap_or_default();
+            let body = error.get("error").map_or(&*shown, Raw::get);
             let failure = match error.number("status") {
-                None if body.is_empty() => Failure::new(FailureKind::Network, "no answer arrived"),
+                None if error.get("error").is_none() => Failure::new(FailureKind::Network, "no answer arrived"),
                 status => classify(status, body),
             };
             let retry_ms = Some(record.number::<f64>("retryInMs").unwrap_or(0.0) as u64);

@@ -33,10 +33,11 @@ pub(crate) struct Permission {
 }
 
 impl Permission {
+    /// Why it had to be decided is not recorded, so the request has no reason.
     pub(super) fn write(self, call: CallId, out: &mut dyn EventWriter) {
         let Self { verdict, by, scope, reason } = self;
-        let question = "The agent checks its permissions before each call.".into();
-        let approval = ApprovalId(out.write(build!(Event::ApprovalRequested { call, reason: question, grant: None })));
+        let approval =
+            ApprovalId(out.write(build!(Event::ApprovalRequested { call, reason: String::new(), grant: None })));
         out.write(build!(Event::ApprovalResolved { approval, verdict, by, scope, reason }));
     }
 }

@@ -75,6 +75,7 @@ struct Call {
     /// The positions of its item and of its result's.
     item: Option<u32>,
     output: Option<u32>,
+    requested: Option<Timestamp>,
     is_command: bool,
     writes: Option<String>,
 }
@@ -348,7 +349,7 @@ impl StepReader {
         let is_command = request.command.is_some();
         let id = self.thread.request_call(out.at(at), Requester::Model(inference), request);
         self.unanswered.push(call_id.clone());
-        self.calls.insert(call_id, Call { id: Some(id), item, output: None, is_command, writes });
+        self.calls.insert(call_id, Call { id: Some(id), item, output: None, requested: at.time, is_command, writes });
     }
 
     /// Whether the turn has more to it before the next prompt.
@@ -404,7 +405,7 @@ impl StepReader {
                     // When it was decided is not recorded.
                     permission.write(id, out.at(At { time: None, ..at }));
                     if result.status != CallStatus::Denied {
-                        self.thread.start_call(out, id);
+                        self.thread.start_call(out.at(At { time: call.requested, ..at }), id);
                     }
                 }
                 self.thread.finish_call(out.at(at), id, result);

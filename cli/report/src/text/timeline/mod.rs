@@ -3,7 +3,7 @@
 mod steps;
 
 use anstyle::Style;
-use rollbook_trace::event::{CallStatus, Event, Outcome, Record, Requester, SidePurpose};
+use rollbook_trace::event::{CallStatus, Decider, Event, Outcome, Record, Requester, SidePurpose, Verdict};
 use rollbook_trace::{CallId, InferenceId, Seq, ThreadId, Trace};
 
 use super::objects::{answer, belonging, call_title, line_number, outcome_style, permissions, setup};
@@ -86,10 +86,18 @@ impl<'a> Timeline<'a> {
                 Row { body: trace.text(bytes), tools: vec![call.name.clone()], ..row }
             }
             Event::CallFinished { call, .. } | Event::CallClosed { call, .. } => self.result(session.calls.get(call)?),
-            Event::ApprovalRequested { call, reason, .. } => {
+            Event::ApprovalRequested { call, reason, .. } if !reason.is_empty() => {
                 Row { tools: self.tools(&[*call]), ..Row::new(WARN, "approval", format!("needed, because {reason}")) }
             }
             Event::ApprovalResolved { approval, verdict, by, scope, reason, .. } => {
+                // Some agents record a decision for each call, although their rules allow most without a question.
+                let has_no_question =
+                    |it: &Record| matches!(&it.event, Event::ApprovalRequested { reason, .. } if reason.is_empty());
+                let is_routine = (*verdict, *by) == (Verdict::Approved, Decider::Program)
+                    && trace.record(approval.0).is_some_and(has_no_question);
+                if is_routine && self.depth != Depth::Full {
+                    return None;
+                }
                 let tools = self.tools(&[session.approvals.get(approval)?.call]);
                 Row { tools, ..Row::new(WARN, "approval", answer(*verdict, *by, *scope).reason(reason.as_ref())) }
             }
