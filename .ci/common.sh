@@ -9,3 +9,4 @@ fail() {
   printf 'error: %s\n' "$*" >&2
   exit 1
 }
+codex_binary() { echo "$CI_TOOLS"/codex/node_modules/@openai/codex-linux-*/vendor/*/bin/codex; }
