@@ -1,5 +1,6 @@
 //! `rollbook context`
 
+use rollbook_core::offered_tool::OfferedTool;
 use rollbook_machine::instructions::{Candidate, CandidateKind, Inclusion};
 use rollbook_report::text::objects::{permissions, place, request_ending, setup, title};
 use rollbook_report::text::{BOLD, DIM, Depth, GOOD, Line, WARN, count, fold, number, one_line, summary};
@@ -161,15 +162,8 @@ fn print_item(out: &mut Out, position: &str, label: &str, text: &str, full: bool
 
 /// The tools that were on offer, if the session records them.
 fn tool_names(trace: &Trace, inference: &Inference) -> Option<Vec<String>> {
-    let tools: Vec<serde_json::Value> = serde_json::from_str(&trace.text(inference.settings.tools.as_ref()?)).ok()?;
-    let tools = tools.iter().flat_map(|tool| match tool["functionDeclarations"].as_array() {
-        Some(functions) => functions.as_slice(),
-        None => std::slice::from_ref(tool),
-    });
-    let name = |tool: &serde_json::Value| {
-        ["/name", "/function/name", "/type"].into_iter().find_map(|at| Some(tool.pointer(at)?.as_str()?.to_owned()))
-    };
-    Some(tools.filter_map(name).collect())
+    let tools = OfferedTool::all(&trace.read(inference.settings.tools.as_ref()?).ok()?);
+    Some(tools.into_iter().map(|tool| tool.name).collect())
 }
 
 /// An item's label and text.

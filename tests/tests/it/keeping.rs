@@ -223,9 +223,14 @@ pub(crate) fn python(place: &Place, program: &str) -> Value {
 pub(crate) const VALIDATE: &str = "
 import glob, json
 from harbor.utils.trajectory_validator import TrajectoryValidator
+from openai.types.chat import ChatCompletionFunctionToolParam
+from pydantic import TypeAdapter
+tools = TypeAdapter(list[ChatCompletionFunctionToolParam])
 def errors(path):
     validator = TrajectoryValidator()
     validator.validate(path)
+    # Harbor's models take any object as a tool, and its specification asks for OpenAI's shape.
+    tools.validate_python(json.load(open(path))['agent'].get('tool_definitions', []), strict=True)
     return [f'{path}: {error}' for error in validator.get_errors()]
 paths = glob.glob('*.atif')
 print(json.dumps({'files': len(paths), 'errors': sum(map(errors, paths), [])}))
@@ -241,7 +246,13 @@ pub(crate) fn duckdb(place: &Place, query: &str) -> Value {
 #[ignore = "needs a Python with harbor in ROLLBOOK_PYTHON"]
 fn harbor_accepts_the_atif() {
     let (place, _) = exports("atif");
-    assert_eq!(python(&place, VALIDATE), json!({"files": 3, "errors": []}));
+    place.play("say Done.", &["Go."]).exits(0);
+    place.run(&["export", "last", "--format", "atif", "-o", "own.atif"]).exits(0);
+    let own: Value = serde_json::from_str(&place.read("own.atif").unwrap()).unwrap();
+    let tools = own["agent"]["tool_definitions"].as_array().unwrap();
+    let patch = tools.iter().find(|tool| tool["function"]["name"] == "apply_patch").unwrap();
+    assert_eq!(patch["function"]["parameters"]["required"], json!(["input"]));
+    assert_eq!(python(&place, VALIDATE), json!({"files": 4, "errors": []}));
     place.write("one.atif", place.read("one.atif").unwrap().replace("\"step_id\": 2", "\"step_id\": 9"));
     assert_ne!(python(&place, VALIDATE)["errors"], json!([]));
 }

@@ -208,20 +208,51 @@ fn a_project_that_is_not_trusted_cannot_set_an_endpoint() {
     assert!(collector.seen.lock().unwrap().is_empty());
 }
 
-/// Decodes each file, fails on a field that the definitions lack, and prints each span's name.
+/// Decodes each file, fails on what OpenTelemetry's own packages do not define, and prints each span's name.
 const DECODE: &str = r#"
-import json, sys
+import json, sys, typing
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.semconv._incubating.attributes import gen_ai_attributes as conventions
+from opentelemetry.util.genai import _inference_invocation, types
+from pydantic import TypeAdapter
+
+names = {it for module in (conventions, _inference_invocation) for it in vars(module).values() if isinstance(it, str)}
+providers = {it.value for it in conventions.GenAiProviderNameValues}
+parts = {"text": types.TextPart, "reasoning": types.ReasoningPart, "tool_call": types.ToolCallRequestPart,
+         "tool_call_response": types.ToolCallResponsePart}
+parts = {kind: TypeAdapter(part) for kind, part in parts.items()}
+
+def check(key, value):
+    assert key in names, key
+    if key.startswith("gen_ai.usage."):
+        assert value.HasField("int_value"), key
+    elif key == conventions.GEN_AI_OPERATION_NAME:
+        conventions.GenAiOperationNameValues(value.string_value)
+    elif key == conventions.GEN_AI_PROVIDER_NAME:
+        name = value.string_value
+        assert name in providers or not any(known in name.lower() for known in providers), name
+    elif key == conventions.GEN_AI_RESPONSE_FINISH_REASONS:
+        [reason] = value.array_value.values
+        assert reason.string_value in typing.get_args(types.FinishReason), reason
+    elif key in (conventions.GEN_AI_INPUT_MESSAGES, conventions.GEN_AI_OUTPUT_MESSAGES):
+        for message in json.loads(value.string_value):
+            types.Role(message["role"])
+            for part in message["parts"]:
+                parts[part["type"]].validate_python(part)
+
 for path in sys.argv[1:]:
     request = ExportTraceServiceRequest.FromString(open(path, "rb").read())
     size = request.ByteSize()
     request.DiscardUnknownFields()
     assert request.ByteSize() == size, path
-    print(json.dumps([span.name for r in request.resource_spans for s in r.scope_spans for span in s.spans]))
+    spans = [span for r in request.resource_spans for s in r.scope_spans for span in s.spans]
+    for it in (it for span in spans for it in span.attributes if it.key.startswith("gen_ai.")):
+        check(it.key, it.value)
+    print(json.dumps([span.name for span in spans]))
 "#;
 
 #[test]
-#[ignore = "needs Python with opentelemetry-proto, and the corpus"]
+#[ignore = "needs Python with OpenTelemetry's packages, and the corpus"]
 fn the_official_definitions_decode_our_spans_and_those_of_other_agents() {
     let place = Place::new();
     let corpus = corpus();

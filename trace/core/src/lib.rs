@@ -20,6 +20,7 @@ pub mod items;
 pub mod json;
 pub mod log;
 pub mod names;
+pub mod offered_tool;
 pub mod os;
 pub mod patch;
 pub mod payload;

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::{BufWriter, Write};
 
 use rollbook_core::error::{IoContext, Result};
+use rollbook_core::offered_tool::OfferedTool;
 use serde_json::{Value, json};
 
 use crate::event::{CallKind, Gap, InferenceStatus, ItemKind, Origin, Owner, Requester, Role, Usage};
@@ -53,7 +54,9 @@ impl Trace {
             "total_completion_tokens": writer.total.output,
             "total_steps": document["steps"].as_array().map(Vec::len),
         });
-        let own = [Gap::SubAgents, Gap::OutputTokens].into_iter().filter(|gap| session.not_recorded.contains(gap));
+        let own = [Gap::SubAgents, Gap::OutputTokens, Gap::SummaryTokens, Gap::Prompts, Gap::SilentSteps]
+            .into_iter()
+            .filter(|gap| session.not_recorded.contains(gap));
         let not_recorded: Vec<_> = own.chain(self.gaps_of_a_copy()).collect();
         if !not_recorded.is_empty() {
             document["extra"]["not_recorded"] = json!(not_recorded);
@@ -95,8 +98,8 @@ impl<'a> Writer<'a> {
         let children = self.children.get(&thread.id).cloned().unwrap_or_default();
         let children =
             children.into_iter().map(|child| self.trajectory(child, level + 1)).collect::<Result<Vec<_>>>()?;
-        let tools = thread.settings.tools.as_ref().map(|tools| self.text(tools)).transpose()?;
-        let tools = tools.and_then(|tools| serde_json::from_str::<Vec<serde_json::Map<_, _>>>(&tools).ok());
+        let tools = thread.settings.tools.as_ref().map(|tools| self.trace.read(tools)).transpose()?;
+        let tools: Vec<_> = tools.iter().flat_map(|tools| OfferedTool::all(tools)).map(tool_definition).collect();
         let turns = session.turns.values().filter(|turn| turn.thread == thread.id);
         let turns: Vec<_> = turns.map(|turn| sparse(json!({"outcome": turn.outcome, "error": turn.error}))).collect();
         let agent = json!({
@@ -270,6 +273,13 @@ impl<'a> Writer<'a> {
     fn content(&self, item: &Payload) -> Result<Content> {
         self.trace.read(item).map(|json| Content::parse(&json))
     }
+}
+
+/// ATIF has every tool in the shape of a function of OpenAI's Chat Completions.
+fn tool_definition(OfferedTool { name, description, parameters, takes_text }: OfferedTool) -> Value {
+    let text = || json!({"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]});
+    let parameters = parameters.or(takes_text.then(text));
+    json!({"type": "function", "function": sparse(json!({"name": name, "description": description, "parameters": parameters}))})
 }
 
 /// ATIF wants an object for arguments, so anything else, such as a patch, goes under `input`.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use rollbook_core::offered_tool::OfferedTool;
 use rollbook_sources::Agent;
 use serde_json::Value;
 
@@ -36,7 +37,12 @@ impl KnownTools {
         let settings = of_requests.chain(session.threads.values().map(|thread| &thread.settings));
         let mut offers: Vec<_> = settings.filter_map(|settings| settings.tools.as_ref()).collect();
         offers.dedup();
-        offers.into_iter().filter_map(json).for_each(|offer: Value| known.add_offer(&offer, &session.agent));
+        for offered in
+            offers.into_iter().filter_map(|offer| trace.read(offer).ok()).flat_map(|it| OfferedTool::all(&it))
+        {
+            let tool = known.in_session(name_in_calls(&session.agent, &offered.name));
+            offered.parameters.iter().for_each(|schema| tool.add_schema(&[], schema));
+        }
         for call in session.calls.values() {
             let tool = known.in_session(&call.name);
             if let Some(arguments) = with_arguments.then(|| json(&call.input)).flatten() {
@@ -50,25 +56,6 @@ impl KnownTools {
         let tool = self.0.entry(name.to_owned()).or_default();
         tool.is_in_session = true;
         tool
-    }
-
-    /// Adds a list of tools in the shape of any wire format.
-    fn add_offer(&mut self, offer: &Value, agent: &str) {
-        for entry in offer.as_array().into_iter().flatten() {
-            if let Some(group) = entry.get("tools").or(entry.get("functionDeclarations")) {
-                self.add_offer(group, agent);
-                continue;
-            }
-            let spec = entry.get("function").or(entry.get("custom")).unwrap_or(entry);
-            // A tool that the provider runs has only a type.
-            let Some(name) = spec["name"].as_str().or(spec["type"].as_str()) else { continue };
-            let tool = self.in_session(name_in_calls(agent, name));
-            match spec.get("parameters").or(spec.get("input_schema")).or(spec.get("parametersJsonSchema")) {
-                Some(Value::String(text)) => tool.add_schema(&[], &serde_json::from_str(text).unwrap_or_default()),
-                Some(schema) => tool.add_schema(&[], schema),
-                None => {}
-            }
-        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! A span's attributes.
 
 use opentelemetry_proto::tonic::common::v1::any_value::Value;
-use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue};
+use opentelemetry_proto::tonic::common::v1::{AnyValue, ArrayValue, KeyValue};
 
 #[derive(Default)]
 pub(super) struct Attributes(pub(super) Vec<KeyValue>);
@@ -16,6 +16,14 @@ impl Attributes {
         let text = text.to_string();
         if !text.is_empty() {
             self.add(key, Value::StringValue(text));
+        }
+    }
+
+    /// Adds a list of the one `text`, if there is one.
+    pub(super) fn texts(&mut self, key: &str, text: Option<&str>) {
+        if let Some(text) = text {
+            let values = vec![AnyValue { value: Some(Value::StringValue(text.into())) }];
+            self.add(key, Value::ArrayValue(ArrayValue { values }));
         }
     }
 

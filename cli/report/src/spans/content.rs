@@ -1,7 +1,7 @@
 //! Adds prompts, arguments and outputs to spans, if the user asks for that. They are masked and cut to size.
 
 use rollbook_core::secret::{Finder, Masker};
-use rollbook_trace::event::{Failure, InferenceStatus, Item, ItemKind, Origin, Owner};
+use rollbook_trace::event::{Failure, FailureKind, InferenceStatus, Item, ItemKind, Origin, Owner, Role};
 use rollbook_trace::{Inference, Node, Payload, Trace};
 use serde_json::{Value, json};
 
@@ -11,6 +11,17 @@ use super::attributes::Attributes;
 const TEXT_BYTES: usize = 16 << 10;
 /// How many items one request's span lists. The latest are kept.
 const MAX_ITEMS: usize = 64;
+
+/// Why the model stopped, in the conventions' words. `None` if its end was not recorded.
+pub(super) fn finish_reason(inference: &Inference) -> Option<&'static str> {
+    Some(match inference.status {
+        InferenceStatus::Completed if inference.calls.is_empty() => "stop",
+        InferenceStatus::Completed => "tool_call",
+        InferenceStatus::Unfinished => return None,
+        _ if inference.error.as_ref().is_some_and(|error| error.kind == FailureKind::Incomplete) => "length",
+        _ => "error",
+    })
+}
 
 pub(super) struct Contents<'a> {
     trace: &'a Trace,
@@ -56,11 +67,7 @@ impl<'a> Contents<'a> {
             attributes.text("gen_ai.input.messages", json!(input));
         }
         let parts: Vec<_> = inference.output.iter().filter_map(|item| Some(self.part(&item.json)?.1)).collect();
-        let reason = match inference.status {
-            InferenceStatus::Completed if inference.calls.is_empty() => "stop",
-            InferenceStatus::Completed => "tool_call",
-            _ => "error",
-        };
+        let reason = finish_reason(inference).unwrap_or("error");
         let output = json!([{"role": "assistant", "parts": parts, "finish_reason": reason}]);
         attributes.text("gen_ai.output.messages", output);
     }
@@ -73,11 +80,13 @@ impl<'a> Contents<'a> {
         let content = self.trace.content(item);
         let text = self.safe(content.text);
         Some(match content.kind {
+            ItemKind::Message(Role::Developer) => ("system", json!({"type": "text", "content": text})),
             ItemKind::Message(role) => (role.as_str(), json!({"type": "text", "content": text})),
             ItemKind::Reasoning => ("assistant", json!({"type": "reasoning", "content": text})),
             ItemKind::Call(id) => {
                 let call = content.call?;
-                let arguments = self.safe(call.input);
+                let text = self.safe(call.input);
+                let arguments = serde_json::from_str(&text).ok().filter(Value::is_object).unwrap_or(text.into());
                 ("assistant", json!({"type": "tool_call", "id": id, "name": call.name, "arguments": arguments}))
             }
             ItemKind::Result(id) => ("tool", json!({"type": "tool_call_response", "id": id, "response": text})),

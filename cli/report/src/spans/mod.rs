@@ -5,6 +5,7 @@
 mod attributes;
 mod content;
 mod objects;
+mod provider;
 mod tree;
 
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;

@@ -10,7 +10,8 @@ use rollbook_trace::event::{CallStatus, Event, Failure, HookVerdict, InferenceSt
 use rollbook_trace::{Call, Inference, Lifetime, Node, Seq, Timestamp, Trace, Turn};
 
 use super::attributes::Attributes;
-use super::content::Contents;
+use super::content::{Contents, finish_reason};
+use super::provider;
 use super::tree::{self, Place};
 
 /// A span without its ids and times.
@@ -84,8 +85,7 @@ impl Draft {
         let thread = trace.session().threads.get(&turn.thread);
         let name = thread.and_then(|thread| thread.name.as_ref()).unwrap_or(&trace.session().agent);
         self.operation("invoke_agent", "gen_ai.agent.name", name);
-        let provider = thread.and_then(|thread| thread.settings.provider.as_deref());
-        self.attributes.text("gen_ai.provider.name", provider.unwrap_or("unknown"));
+        self.attributes.text("gen_ai.provider.name", thread.map_or("unknown", |it| provider::name(&it.settings)));
         self.attributes.number("rollbook.turn", turn.number);
         self.attributes.text("rollbook.status", turn.outcome);
         self.fails_if(turn.outcome == Outcome::Failed, turn.error.as_ref());
@@ -95,7 +95,8 @@ impl Draft {
         self.operation("chat", "gen_ai.request.model", inference.settings.model.as_deref().unwrap_or_default());
         self.fails_if(inference.status == InferenceStatus::Failed, inference.error.as_ref());
         let attributes = &mut self.attributes;
-        attributes.text("gen_ai.provider.name", inference.settings.provider.as_deref().unwrap_or("unknown"));
+        attributes.text("gen_ai.provider.name", provider::name(&inference.settings));
+        attributes.texts("gen_ai.response.finish_reasons", finish_reason(inference));
         let end = inference.life.end.and_then(|end| trace.record(end));
         if let Some(Event::InferenceFinished { response, .. }) = end.map(|record| &record.event) {
             attributes.text("gen_ai.response.id", response.id.as_deref().unwrap_or_default());
@@ -103,8 +104,13 @@ impl Draft {
         if let Some(usage) = inference.usage {
             attributes.number("gen_ai.usage.input_tokens", usage.input);
             attributes.number("gen_ai.usage.cache_read.input_tokens", usage.cached_input);
+            // The conventions have renamed this count, and backends know one name or the other.
             attributes.number("gen_ai.usage.cache_creation.input_tokens", usage.cache_write_input);
+            attributes.number("gen_ai.usage.cache_write.input_tokens", usage.cache_write_input);
             attributes.number("gen_ai.usage.output_tokens", usage.output);
+            if usage.reasoning_output > 0 {
+                attributes.number("gen_ai.usage.reasoning.output_tokens", usage.reasoning_output);
+            }
         }
         if let Some(status) = inference.error.as_ref().and_then(|error| error.http_status) {
             attributes.number("http.response.status_code", status);
@@ -117,6 +123,7 @@ impl Draft {
     fn call(&mut self, call: &Call) {
         self.operation("execute_tool", "gen_ai.tool.name", &call.name);
         self.attributes.text("gen_ai.tool.call.id", &call.call_id);
+        self.attributes.text("gen_ai.tool.type", "function");
         self.attributes.text("rollbook.call.kind", call.kind);
         self.attributes.text("rollbook.status", call.status);
         if let Some(code) = call.result.as_ref().and_then(|result| result.exit_code) {
