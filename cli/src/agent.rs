@@ -90,6 +90,7 @@ impl Options {
         let agent = match &self.script {
             Some(path) => {
                 settings.model_provider = "script".into();
+                settings.custom_tools |= !config.is_set("custom_tools");
                 if settings.model.is_empty() {
                     settings.model = "scripted".into();
                 }

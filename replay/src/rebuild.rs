@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rollbook_core::wire::refusal::{Checker, Refusal};
-use rollbook_trace::event::Event;
+use rollbook_trace::event::{Event, Wire};
 use rollbook_trace::{Context, Inference, Seq, ThreadId, Trace};
 
 use crate::mismatch::Mismatch;
@@ -34,9 +34,9 @@ pub(crate) fn rebuild(trace: &Trace, report: &mut Report) -> Result<(), Error> {
                 let kept = if thread.context.take().is_some() { 0 } else { request.kept() };
                 let refusal = thread.checker.check(Some(wire), pieces.len(), kept, |at| trace.read(&pieces[at]))?;
                 refusal.map(|refusal| {
-                    let cause =
-                        Cause::of_piece(wire, pieces.get(refusal.at).and_then(|it| trace.read(it).ok()).as_ref());
-                    divergence(trace, inference, wire.conversation(), refusal, cause, inference.id.0)
+                    let piece = refusal.place.element().and_then(|at| trace.read(pieces.get(at)?).ok());
+                    let cause = Cause::of_piece(wire, piece.as_ref());
+                    divergence(trace, inference, wire, refusal, cause, inference.id.0)
                 })
             }
             None => thread.check_rebuilt(trace, inference)?,
@@ -61,11 +61,11 @@ impl<'a> Thread<'a> {
         let entry = |at: usize| &items[self.positions[at]];
         let refusal = self.checker.check(None, self.positions.len(), kept, |at| trace.read(&entry(at).item.json))?;
         Ok(refusal.map(|refusal| {
-            let entry = entry(refusal.at);
+            let entry = entry(refusal.place.element().unwrap_or_default());
             // A fault in pairing is a missing or extra result, so it counts as tool output even if it is found at a
             // call.
             let cause = if refusal.call_id.is_some() { Cause::ToolOutput } else { Cause::of_item(&entry.item) };
-            divergence(trace, inference, "input", refusal, cause, entry.seq)
+            divergence(trace, inference, Wire::Responses, refusal, cause, entry.seq)
         }))
     }
 }
@@ -73,7 +73,7 @@ impl<'a> Thread<'a> {
 fn divergence(
     trace: &Trace,
     inference: &Inference,
-    conversation: &str,
+    wire: Wire,
     refusal: Refusal,
     cause: Cause,
     event: Seq,
@@ -83,7 +83,7 @@ fn divergence(
         None => format!("the request {}", inference.status),
     };
     let now = format!("a provider would refuse it: {}", refusal.reason);
-    let mismatch = Mismatch::new(format!("{conversation}[{}]", refusal.at), recorded, now);
+    let mismatch = Mismatch::new(refusal.place.path(wire), recorded, now);
     let found = mismatch.in_trace(trace, event, inference.turn, cause);
     Divergence { request: Some(inference.number), call_id: refusal.call_id, ..found }
 }

@@ -84,7 +84,8 @@ impl<'a> Verifier<'a> {
                     let reason = "no request is waiting for this response, or it lacks its exchange";
                     return Ok(Some(explainer.illegal(reason)));
                 };
-                let mut decoder = Decoder::new(wire, *inference, exchange.status);
+                let mut decoder =
+                    Decoder::new(wire, *inference, exchange.status).expecting(self.machine.expectation(*inference));
                 for bytes in body {
                     decoder.push(&self.trace.read(bytes)?, &mut |_| {});
                 }

@@ -16,7 +16,7 @@ pub struct Input {
 }
 
 impl Input {
-    /// Attaches an image file. Its bytes go into the log.
+    /// Attaches an image file. It is scaled down if a provider could refuse its size, and then goes into the log.
     ///
     /// # Errors
     /// If it cannot be read, is larger than 20 MiB, or is not a PNG, JPEG, GIF or WebP image.
@@ -31,7 +31,7 @@ impl Input {
     /// # Errors
     /// As for a file, and if the URL is of another kind.
     pub fn image_url(mut self, url: &str) -> Result<Self> {
-        self.images.push(image::checked_url(url).map_err(unusable(Path::new("the image's URL")))?);
+        self.images.push(image::fitted_url(url).map_err(unusable(Path::new("the image's URL")))?);
         Ok(self)
     }
 

@@ -36,7 +36,7 @@ mod git_index;
 mod gitignore;
 mod hook;
 pub mod http;
-mod image;
+pub mod image;
 mod input;
 mod instructions;
 mod mcp;

@@ -79,6 +79,7 @@ fn record_session(app: &mut App, script: &str, instructions: &str) -> Result<Str
     }
     let mut settings = Settings::for_model("scripted");
     settings.model_provider = "script".into();
+    settings.custom_tools = true;
     settings.approval_policy = ApprovalPolicy::Never;
     // These commands are the demo's own, so they may run where there is no sandbox.
     if detect_backend(&std::env::current_dir().unwrap_or_default(), true).is_none() {

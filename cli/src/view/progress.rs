@@ -4,6 +4,8 @@ use rollbook_report::text::objects::{failure, title};
 use rollbook_report::text::{ACCENT, DIM, Line, WARN, duration, number, one_line};
 use rollbook_runtime::conversation::Item;
 use rollbook_runtime::{ApprovalRequest, CallInfo};
+use rollbook_sources::call_subject;
+use rollbook_trace::ToolCall;
 use rollbook_trace::event::{Failure, FailureKind, Usage};
 
 use super::{hint_line, quoted};
@@ -15,6 +17,9 @@ pub(crate) fn heading(call: &CallInfo) -> Line {
     let files: Vec<_> = call.files.iter().map(|(path, _)| path.as_str()).collect();
     let text = match &call.command {
         Some(command) if call.server.is_none() => format!("$ {}", one_line(command)),
+        _ if call.server.is_none() && call.tool == "exec" => {
+            title(&call.tool, &call_subject(&ToolCall::new("", &call.tool, &call.input)))
+        }
         _ if files.is_empty() => title(&tool_name(call), &call.input),
         _ => format!("patch {}", files.join(", ")),
     };

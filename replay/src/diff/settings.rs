@@ -19,7 +19,7 @@ use super::side::Side;
 use crate::Cause;
 
 /// The options of Rollbook's runtime that are compared elsewhere, or that say where and when it ran.
-const SKIPPED_OPTIONS: [&str; 10] = [
+const SKIPPED_OPTIONS: [&str; 11] = [
     "model",
     "model_provider",
     "model_context_window",
@@ -30,6 +30,7 @@ const SKIPPED_OPTIONS: [&str; 10] = [
     "tmpdir",
     "protected",
     "imported_until",
+    "provider_host",
 ];
 
 /// The settings by name, without the working folder, the system prompt and the tools.

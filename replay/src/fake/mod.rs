@@ -1,21 +1,21 @@
 //! A provider that follows a script. Its answers are real response bytes, which go through the real codec.
 
+mod output;
 mod script;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::convert::Infallible;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
 use rollbook_core::build;
-use rollbook_core::wire::refusal::{Checker, Refusal};
+use rollbook_core::wire::refusal::{Checker, Place, Refusal, Seal, Vendor};
 use rollbook_core::wire::{Reply, ReplyEnd, Wire};
 use rollbook_runtime::{Body, BoxFuture, Incoming, Outgoing, Provider};
-use rollbook_trace::event::{Item, Origin, Role, Usage};
-use rollbook_trace::{ToolCall, estimate_tokens};
-use serde_json::json;
+use rollbook_trace::estimate_tokens;
+use rollbook_trace::event::Usage;
 
-use self::script::{End, Part};
+use self::output::OutputWriter;
+use self::script::End;
 pub use self::script::{Script, ScriptError};
 
 /// A [`Provider`] that gives a [`Script`]'s replies in order, on whichever wire it is asked.
@@ -28,11 +28,22 @@ pub struct FakeProvider(Mutex<State>);
 struct State {
     replies: VecDeque<script::Reply>,
     window: Option<u64>,
+    /// The provider that the script says to be.
+    vendor: Option<Vendor>,
     /// The agents that the script has marked replies for. Any other agent gets the unmarked replies.
     named_agents: BTreeSet<String>,
     checkers: BTreeMap<Option<String>, Checker>,
     requests: u64,
     calls: u64,
+}
+
+/// Who sends the requests, which decides how strict the fake is when its script names no provider.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Client {
+    /// Rollbook's own agent, whose requests must pass with the strictest providers.
+    Rollbook,
+    /// Any program. Real agents send two user messages in a row, and change what came before a thinking block.
+    Other,
 }
 
 /// A whole HTTP response.
@@ -63,17 +74,18 @@ impl FakeProvider {
     pub fn extend(&self, script: Script) {
         let mut state = self.state();
         state.named_agents.extend(script.replies.iter().filter_map(|reply| reply.agent.clone()));
+        state.vendor = script.vendor.or(state.vendor);
         state.replies.extend(script.replies);
     }
 
     /// The answer to `request`.
     pub fn answer(&self, request: &Outgoing) -> Served {
-        self.answer_with(request, &mut |reply| request.wire.stream(reply))
+        self.state().answer(request, Client::Rollbook, &mut |reply| request.wire.stream(reply))
     }
 
-    /// As [`FakeProvider::answer`], with `write` producing the body of a reply.
+    /// As [`FakeProvider::answer`], for any client, with `write` producing the body of a reply.
     pub(crate) fn answer_with(&self, request: &Outgoing, write: &mut dyn FnMut(&Reply<'_>) -> String) -> Served {
-        self.state().answer(request, write)
+        self.state().answer(request, Client::Other, write)
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -87,7 +99,17 @@ impl FakeProvider {
 }
 
 impl State {
-    fn answer(&mut self, request: &Outgoing, write: &mut dyn FnMut(&Reply<'_>) -> String) -> Served {
+    /// The provider whose refusals apply.
+    fn vendor(&self, wire: Wire, client: Client) -> Option<Vendor> {
+        self.vendor.or(match wire {
+            Wire::Responses => Some(Vendor::OpenAi),
+            Wire::Messages => Some(Vendor::Anthropic),
+            Wire::Chat if client == Client::Rollbook => Some(Vendor::Mistral),
+            _ => None,
+        })
+    }
+
+    fn answer(&mut self, request: &Outgoing, client: Client, write: &mut dyn FnMut(&Reply<'_>) -> String) -> Served {
         let Outgoing { wire, agent, head, pieces, kept, tail, .. } = request;
         let error = |status, code: &str, message: &str| Served {
             status,
@@ -96,36 +118,51 @@ impl State {
             stalls: false,
             refusal: None,
         };
-        let refuse =
-            |reason: String| Served { refusal: Some(reason.clone()), ..error(400, "invalid_request", &reason) };
+        let refuse = |status, reason: String| Served {
+            refusal: Some(reason.clone()),
+            ..error(status, "invalid_request", &reason)
+        };
         self.requests += 1;
+        let vendor = self.vendor(*wire, client);
         let checker = self.checkers.entry(agent.clone()).or_default();
-        let Ok(refusal) = checker.check(Some(*wire), pieces.len(), *kept, |at| Ok::<_, Infallible>(pieces[at].clone()));
-        if let Some(Refusal { at, reason, .. }) = refusal {
-            return refuse(format!("{}[{at}]: {reason}", wire.conversation()));
+        if checker.vendor() != vendor {
+            *checker = Checker::of_vendor(vendor);
+        }
+        if let Some(Refusal { place, reason, .. }) = checker.check_request(*wire, [head, tail], pieces, *kept) {
+            return refuse(if place == Place::Body { 413 } else { 400 }, format!("{}: {reason}", place.path(*wire)));
         }
         let size =
             |pieces: &[Bytes]| estimate_tokens(pieces.iter().chain([head, tail]).map(|it| it.len() as u64).sum());
-        let input = size(pieces);
-        if let Some(window) = self.window.filter(|window| input > *window) {
-            let message = format!("The request has {input} tokens, and exceeds the context window of {window}.");
-            return error(400, "context_length_exceeded", &message);
-        }
+        let input = match (size(pieces), self.window) {
+            // Ollama keeps half a window of such a request, and says so only through its count.
+            (input, Some(window)) if input > window && vendor == Some(Vendor::Ollama) => window / 2,
+            (input, Some(window)) if input > window => {
+                let message = format!("The request has {input} tokens, and exceeds the context window of {window}.");
+                return error(400, "context_length_exceeded", &message);
+            }
+            (input, _) => input,
+        };
         let mark = agent.as_ref().filter(|agent| self.named_agents.contains(*agent));
         let next = self.replies.iter().position(|reply| reply.agent.as_ref() == mark);
         let Some(reply) = next.and_then(|at| self.replies.remove(at)) else {
             let number = self.requests;
-            return refuse(format!("the script has no reply left for request {number}; add one after a line `---`"));
+            return refuse(
+                400,
+                format!("the script has no reply left for request {number}; add one after a line `---`"),
+            );
         };
         // A resumed session has calls from an earlier script, whose ids must not come again.
         let latest = checker.call_ids().rev().find_map(|id| id.strip_prefix("call_")?.parse().ok());
         self.calls = self.calls.max(latest.unwrap_or(0));
-        let items: Vec<_> = reply.parts.iter().filter_map(|part| self.item(part, *wire)).collect();
+        let prefix = checker.prefix().filter(|_| client == Client::Rollbook || self.vendor.is_some());
+        let seal = Seal { writer: self.vendor, prefix: prefix.map(str::to_owned) };
+        let items = OutputWriter { request, seal, calls: &mut self.calls }.items(&reply.parts);
         let cached_input = if *kept > 0 { size(&pieces[..pieces.len().min(*kept)]) } else { 0 };
         let output = estimate_tokens(items.iter().map(|item| item.json.len()).sum());
         let estimate = build!(Usage { input, cached_input, output, ..Usage::default() });
         let end = match &reply.end {
             End::Completed => ReplyEnd::Completed(reply.usage.unwrap_or(estimate)),
+            End::Limit => ReplyEnd::Incomplete(reply.usage.unwrap_or(estimate)),
             End::Http { status, code, message } => {
                 return Served { headers: reply.headers.clone(), ..error(*status, code, message) };
             }
@@ -134,28 +171,6 @@ impl State {
         };
         let body = write(&Reply { id: &format!("resp_{}", self.requests), items: &items, end });
         Served { status: 200, headers: reply.headers.clone(), body, stalls: reply.end == End::Stall, refusal: None }
-    }
-
-    fn item(&mut self, part: &Part, wire: Wire) -> Option<Item> {
-        let mut call = |name: &str, input: String, freeform| {
-            self.calls = self.calls.saturating_add(1);
-            let call = ToolCall::new(format!("call_{}", self.calls), name, input);
-            Some(Item::call(Origin::Carried, &build!(ToolCall { freeform, ..call })))
-        };
-        let encrypted = |members: String, content: &str| {
-            Item::from_json(Origin::Carried, format!(r#"{{{members},"encrypted_content":{}}}"#, json!(content)))
-        };
-        match part {
-            Part::Say(text) => Some(Item::message(Role::Assistant, Origin::Carried, text, &[])),
-            Part::Think(text) => {
-                let summary = format!(r#"{{"type":"summary_text","text":{}}}"#, json!(text));
-                encrypted(format!(r#""type":"reasoning","summary":[{summary}]"#), "scripted")
-            }
-            Part::Compaction(text) => encrypted(r#""type":"compaction""#.into(), text),
-            Part::Raw { name, text } if wire == Wire::Responses => call(name, text.clone(), true),
-            Part::Raw { name, text } => call(name, json!({"input": text}).to_string(), false),
-            Part::Call { name, arguments } => call(name, arguments.clone(), false),
-        }
     }
 }
 

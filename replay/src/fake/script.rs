@@ -2,11 +2,11 @@
 
 use std::str::FromStr;
 
+use rollbook_core::wire::refusal::Vendor;
 use rollbook_trace::event::Usage;
 use serde_json::json;
 
-const VERBS: &str =
-    "say, think, run, patch, cell, call, compaction, usage, http, header, fail, cut, stall, for and window";
+const VERBS: &str = "say, think, run, patch, cell, call, compaction, usage, http, header, fail, limit, cut, stall, for, provider and window";
 
 /// The replies of a fake provider, in order.
 ///
@@ -24,6 +24,8 @@ pub struct Script {
     pub(super) replies: Vec<Reply>,
     /// The most tokens that a request may have.
     pub(super) window: Option<u64>,
+    /// The provider to answer and refuse as.
+    pub(super) vendor: Option<Vendor>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -66,6 +68,8 @@ pub(super) enum End {
         code: String,
         message: String,
     },
+    /// The answer reaches the limit on its length.
+    Limit,
     Cut,
     Stall,
 }
@@ -158,7 +162,7 @@ impl Script {
         let (verb, rest) = split_word(step);
         let (first, others) = split_word(rest);
         let needs = |what: &str| format!("`{verb}` needs {what}");
-        if reply.end != End::Completed && !matches!(verb, "header" | "window" | "for") {
+        if reply.end != End::Completed && !matches!(verb, "header" | "window" | "provider" | "for") {
             return Err("this reply has ended already; start the next one with a line `---`".into());
         }
         if let Some(part) = Part::of_text(verb, rest) {
@@ -184,6 +188,11 @@ impl Script {
             }
             "for" => reply.agent = Some(first.into()),
             "window" => self.window = Some(rest.trim().parse().map_err(|_| needs("a number of tokens"))?),
+            "provider" => {
+                let names: Vec<_> = Vendor::ALL.iter().map(|vendor| vendor.as_str()).collect();
+                let named = Vendor::ALL.iter().find(|vendor| vendor.as_str() == rest.trim());
+                self.vendor = Some(*named.ok_or_else(|| needs(&format!("one of {}", names.join(", "))))?);
+            }
             "header" if others.is_empty() => return Err(needs("a name and a value")),
             "header" => reply.headers.push((first.trim_end_matches(':').to_lowercase(), others.trim().into())),
             "http" if !reply.parts.is_empty() => {
@@ -200,7 +209,8 @@ impl Script {
                 let (code, message) = parse_error(rest);
                 reply.end = End::Failed { code, message };
             }
-            "cut" | "stall" if !rest.trim().is_empty() => return Err(needs("nothing after it")),
+            "limit" | "cut" | "stall" if !rest.trim().is_empty() => return Err(needs("nothing after it")),
+            "limit" => reply.end = End::Limit,
             "cut" => reply.end = End::Cut,
             "stall" => reply.end = End::Stall,
             _ => {

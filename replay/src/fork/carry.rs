@@ -3,8 +3,9 @@
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 
 use rollbook_core::build;
-use rollbook_core::wire::refusal::unsendable;
-use rollbook_trace::event::{Item, ItemKind, Origin, Role};
+use rollbook_core::items::mark_failed;
+use rollbook_runtime::image::fitted_url;
+use rollbook_trace::event::{CallStatus, Item, ItemKind, Origin, Role};
 use rollbook_trace::{CallId, Content, Result, ToolCall, Trace};
 
 const NO_RESULT: &str = "No result was recorded for this call. It may or may not have run.";
@@ -61,8 +62,8 @@ pub(super) fn carry(trace: &Trace, replaced: Option<(CallId, &str)>) -> Result<I
             (ItemKind::Message(Role::Developer), _) => {}
             (ItemKind::Message(_), _) if content.text.trim().is_empty() && content.images.is_empty() => {}
             (ItemKind::Message(role), _) => {
-                let message = |images: &[String]| Item::message(*role, Origin::Carried, &content.text, images);
-                carried.items.push(losses.sendable(message, &content.images));
+                let images = losses.fitted(&content.images);
+                carried.items.push(Item::message(*role, Origin::Carried, &content.text, &images));
                 let is_prompt = item.origin == Origin::User && content.images.is_empty();
                 carried.unanswered = is_prompt.then(|| content.text.clone());
             }
@@ -70,22 +71,21 @@ pub(super) fn carry(trace: &Trace, replaced: Option<(CallId, &str)>) -> Result<I
                 let queue = results.get_mut(id);
                 let result = queue.and_then(|queue| std::iter::from_fn(|| queue.pop_front()).find(|later| *later > at));
                 paired.extend(result);
-                let (text, images) = match (replaced, result) {
-                    (Some((replaced, text)), _) if replaced == id => (text, &[][..]),
-                    (_, Some(result)) => (entries[result].1.text.as_str(), &entries[result].1.images[..]),
+                let (text, images, is_failure) = match (replaced, result.map(|at| &entries[at])) {
+                    (Some((replaced, text)), _) if replaced == id => (text, &[][..], false),
+                    (_, Some((item, result))) => (result.text.as_str(), &result.images[..], has_failed(trace, item)),
                     (_, None) => {
                         losses.missing_results += 1;
-                        (NO_RESULT, &[][..])
+                        (NO_RESULT, &[][..], true)
                     }
                 };
                 let is_new = !id.is_empty() && taken_ids.insert(id);
                 let call_id = if is_new { id.clone() } else { format!("{id}_carried_{at}") };
                 let call = build!(ToolCall { call_id, ..call.clone() });
                 losses.tools.extend((!SHARED_TOOLS.contains(&call.name.as_str())).then(|| call.name.clone()));
-                let result = |images: &[String]| {
-                    build!(Item { origin: Origin::Carried, ..Item::result(CallId::default(), &call, text, images) })
-                };
-                pending_results.push(losses.sendable(result, images));
+                let result = Item::result(CallId::default(), &call, text, &losses.fitted(images));
+                let result = build!(Item { origin: Origin::Carried, ..result });
+                pending_results.push(if is_failure { mark_failed(result) } else { result });
                 carried.items.push(Item::call(Origin::Carried, &call));
                 carried.unanswered = None;
             }
@@ -101,15 +101,20 @@ pub(super) fn carry(trace: &Trace, replaced: Option<(CallId, &str)>) -> Result<I
     Ok(carried)
 }
 
+/// Whether the source says that the call of this result did not succeed.
+fn has_failed(trace: &Trace, result: &Item) -> bool {
+    let Origin::Tool(call) = result.origin else { return false };
+    let status = trace.session().calls.get(&call).and_then(|call| Some(call.result.as_ref()?.status));
+    matches!(status, Some(CallStatus::Failed | CallStatus::Invalid | CallStatus::Denied | CallStatus::Interrupted))
+}
+
 impl Losses {
-    /// The item that `make` gives, without its images if a provider would refuse them.
-    fn sendable(&mut self, make: impl Fn(&[String]) -> Item, images: &[String]) -> Item {
-        let item = make(images);
-        if images.is_empty() || item.json.bytes().is_some_and(|json| unsendable(json).is_none()) {
-            return item;
-        }
-        self.images += images.len();
-        make(&[])
+    /// The images at a size that any provider takes, without those that cannot be read. A link stays as it is.
+    fn fitted(&mut self, images: &[String]) -> Vec<String> {
+        let fit = |url: &String| if url.starts_with("data:") { fitted_url(url).ok() } else { Some(url.clone()) };
+        let fitted: Vec<_> = images.iter().filter_map(fit).collect();
+        self.images += images.len() - fitted.len();
+        fitted
     }
 
     fn notes(self, trace: &Trace) -> Vec<String> {

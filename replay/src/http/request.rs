@@ -131,6 +131,12 @@ impl<'a> Members<'a> {
         self.get("stream") == Some("true")
     }
 
+    /// Whether it is a streamed chat request that does not ask for the chunk with the usage.
+    pub(super) fn declines_usage(&self) -> bool {
+        let asks = self.get("stream_options").and_then(|options| member(options, "include_usage")) == Some("true");
+        self.wire == Wire::Chat && self.is_streamed() && !asks
+    }
+
     /// The elements of the conversation. A plain string, or a bare object, is its one element.
     pub(super) fn pieces(&self) -> Vec<&'a str> {
         match self.get(self.wire.conversation()) {

@@ -80,7 +80,8 @@ impl SessionRebuilder<'_> {
         match masked {
             Event::InferenceFinished { inference, exchange: Some(exchange), .. } => {
                 let (wire, body) = self.responses.remove(inference)?;
-                let mut decoder = Decoder::new(wire, *inference, exchange.status);
+                let mut decoder =
+                    Decoder::new(wire, *inference, exchange.status).expecting(self.machine.expectation(*inference));
                 decoder.push(&body, &mut |_| {});
                 let response = decoder.finish(&exchange.ending).into();
                 Some(build!(Event::InferenceFinished {

@@ -51,6 +51,7 @@ impl Scenario {
         };
         let mut settings = Settings::for_model("scripted");
         settings.model_provider = "script".into();
+        settings.custom_tools = true;
         settings.approval_policy = ApprovalPolicy::Never;
         settings.sandbox_mode = SandboxMode::DangerFullAccess;
         let env = std::env::vars_os().filter(|(name, _)| name == "PATH").collect();

@@ -9,6 +9,10 @@ use serde_json::Value;
 use crate::schema::OutputSchema;
 use crate::{SettingError, spelling};
 
+const REQUEST_MAX_RETRIES: u32 = 4;
+/// The pauses before this many attempts add up to about eight minutes.
+const OVERLOAD_MAX_RETRIES: u32 = 15;
+
 /// How a thread runs. It holds no endpoint and no secret: those belong to its `Provider`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -34,6 +38,14 @@ pub struct Settings {
     pub model_takes_images: bool,
     /// Whether the provider compacts the context itself, into an opaque item. For the Responses API only.
     pub remote_compaction: bool,
+    /// Whether the provider takes custom tools, whose input is raw text. If not, `apply_patch` and `exec` are offered
+    /// as functions. For the Responses API only.
+    pub custom_tools: bool,
+    /// Whether the limit on an answer is sent as `max_completion_tokens`, and not as `max_tokens`. For Chat
+    /// Completions only.
+    pub use_max_completion_tokens: bool,
+    /// Whether the provider cuts a long request without an error, so that its count of tokens must be checked.
+    pub cuts_long_requests: bool,
     /// What to ask for a summary with, in place of the built-in prompt.
     pub compact_prompt: Option<String>,
     /// How many tokens of the user's earlier messages a compaction keeps word for word.
@@ -42,6 +54,9 @@ pub struct Settings {
     pub request_max_retries: u32,
     /// How often to repeat a request whose stream broke.
     pub stream_max_retries: u32,
+    /// How often to repeat a request that an overloaded provider turned away. The pauses grow to a minute each.
+    /// By default it is 15, unless `request_max_retries` was lowered, or raised above that.
+    pub overload_max_retries: Option<u32>,
     /// How long a provider may be silent.
     pub stream_idle_timeout_ms: u64,
     /// The most model requests that one turn may complete.
@@ -103,10 +118,14 @@ impl Default for Settings {
             model_auto_compact_token_limit: None,
             model_takes_images: true,
             remote_compaction: false,
+            custom_tools: false,
+            use_max_completion_tokens: false,
+            cuts_long_requests: false,
             compact_prompt: None,
             compact_user_token_budget: 20_000,
-            request_max_retries: 4,
+            request_max_retries: REQUEST_MAX_RETRIES,
             stream_max_retries: 5,
+            overload_max_retries: None,
             stream_idle_timeout_ms: 300_000,
             max_turn_steps: None,
             max_turn_tokens: None,
@@ -383,6 +402,16 @@ impl Settings {
     /// How many tokens of one output the model sees. One that filled the window would be compacted away unread.
     pub(crate) fn output_limit(&self) -> u64 {
         self.tool_output_token_limit.min(self.compaction_limit().map_or(u64::MAX, |limit| limit / 4))
+    }
+
+    /// How often an overloaded provider is tried again. Whoever has lowered the usual limit expects no minutes of waiting.
+    pub(crate) fn overload_retries(&self) -> u32 {
+        let usual = self.request_max_retries;
+        self.overload_max_retries.unwrap_or(if usual < REQUEST_MAX_RETRIES {
+            usual
+        } else {
+            usual.max(OVERLOAD_MAX_RETRIES)
+        })
     }
 
     /// The size in tokens at which the context is compacted.

@@ -102,6 +102,11 @@ impl Config {
         })
     }
 
+    /// Whether any layer gives the top-level `key` a value.
+    pub fn is_set(&self, key: &str) -> bool {
+        self.layers.get(&[key]).is_some()
+    }
+
     /// Every key that has a value, with that value and where it came from. Values that may be credentials are hidden.
     pub fn effective(&self) -> Vec<(String, serde_json::Value, String)> {
         let Self { layers, settings, .. } = self;

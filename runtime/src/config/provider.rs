@@ -8,6 +8,7 @@ use toml::Value;
 
 use super::layers::{Entry, Key, Layers, dotted, parts};
 use super::{Config, ConfigError, Result};
+use crate::http::web_url;
 use crate::{HttpProvider, Settings};
 
 pub(super) const TABLE: &str = "model_providers";
@@ -18,8 +19,20 @@ anthropic = { base_url = "https://api.anthropic.com/v1", env_key = "ANTHROPIC_AP
 ollama = { base_url = "http://localhost:11434/v1", wire_api = "chat" }
 "#;
 /// Keys of a provider that are also settings. The top-level key wins where both are set.
-const INHERITED: [&str; 5] =
-    ["wire_api", "request_max_retries", "stream_max_retries", "stream_idle_timeout_ms", "remote_compaction"];
+const INHERITED: [&str; 9] = [
+    "wire_api",
+    "request_max_retries",
+    "stream_max_retries",
+    "overload_max_retries",
+    "stream_idle_timeout_ms",
+    "remote_compaction",
+    "custom_tools",
+    "use_max_completion_tokens",
+    "cuts_long_requests",
+];
+/// The domains on which OpenAI's own API is served.
+const OPENAI_DOMAINS: [&str; 2] = [".openai.com", ".openai.azure.com"];
+const OLLAMA_PORT: u16 = 11434;
 const STRING_KEYS: [&str; 5] = ["name", "base_url", "env_key", "env_key_instructions", "auth"];
 const TABLE_KEYS: [&str; 3] = ["http_headers", "env_http_headers", "query_params"];
 const MODEL_KEYS: [&str; 2] = ["context_window", "modalities"];
@@ -64,11 +77,26 @@ pub(super) fn add_implied(layers: &mut Layers) {
     let mut all = Vec::from_iter(INHERITED.iter().filter_map(|key| Some(copied(*key, layers.get(&[TABLE, id, key])?))));
     all.extend(of_model("context_window").map(|entry| copied("model_context_window", entry)));
     all.extend(of_model("modalities").map(|entry| implied("model_takes_images", takes_images(entry).into(), entry)));
+    all.extend(known_traits(layers, id).map(|key| (key, true.into(), format!("provider {id}, built in"))));
     for (key, value, origin) in all {
         if layers.get(&[key]).is_none() {
             layers.set([key], value, &origin);
         }
     }
+}
+
+/// The switches that are on for the provider `id`, as far as its name and its address tell.
+fn known_traits(layers: &Layers, id: &str) -> impl Iterator<Item = &'static str> + use<> {
+    let url = layers.text(&[TABLE, id, "base_url"]).and_then(web_url);
+    let host = url.as_ref().and_then(|url| url.host_str()).unwrap_or_default();
+    let is_openai = OPENAI_DOMAINS.iter().any(|domain| host.ends_with(domain));
+    let traits = [
+        // The name `openai` is not enough here, since OPENAI_BASE_URL may point at a server that drops such a tool.
+        ("custom_tools", is_openai),
+        ("use_max_completion_tokens", is_openai || id == "openai"),
+        ("cuts_long_requests", id == "ollama" || url.as_ref().and_then(|url| url.port()) == Some(OLLAMA_PORT)),
+    ];
+    traits.into_iter().filter_map(|(key, is_on)| is_on.then_some(key))
 }
 
 /// The provider that `openai_base_url` or the only key in the environment points to, and which of them it was.

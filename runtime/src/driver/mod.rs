@@ -220,7 +220,8 @@ impl<W: World> Driver<W> {
                 let masked = headers.into_iter().map(|(name, value)| (name, self.secrets.text(value)));
                 response.exchange.headers = masked.collect();
                 response.exchange.status = Some(status);
-                response.decoder = Decoder::new(response.wire, inference, Some(status));
+                let expectation = self.machine.expectation(inference);
+                response.decoder = Decoder::new(response.wire, inference, Some(status)).expecting(expectation);
                 Ok(())
             }
             Report::Body { inference, bytes } => self.receive(inference, &bytes),

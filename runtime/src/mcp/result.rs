@@ -1,6 +1,7 @@
 //! Logging what an MCP server answered, in the form that the machine reads.
 
 use rollbook_core::event::{CallResult, CallStatus};
+use rollbook_core::image::split_data_url;
 use rollbook_core::{Payload, build};
 use rollbook_machine::mcp::result::{LoggedResult, failed};
 use serde_json::Value;
@@ -24,5 +25,7 @@ fn take_image(block: &mut Value) -> Option<String> {
     let data = block["data"].as_str().filter(|_| block["type"] == "image")?;
     let url = image::from_base64(data).ok()?;
     block.as_object_mut()?.remove("data");
+    // Fitting an image may have changed its format.
+    block["mimeType"] = split_data_url(&url)?.0.into();
     Some(url)
 }

@@ -97,6 +97,10 @@ impl Provider for HttpProvider {
         })
     }
 
+    fn host(&self) -> Option<String> {
+        self.base.host_str().map(str::to_owned)
+    }
+
     fn secrets(&self) -> Vec<String> {
         self.secrets.iter().cloned().chain(credentials_in_url(&self.base)).collect()
     }

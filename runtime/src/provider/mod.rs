@@ -21,6 +21,11 @@ pub trait Provider: Send + Sync {
     fn secrets(&self) -> Vec<String> {
         Vec::new()
     }
+
+    /// The host that it sends to. Reasoning goes back only to the host that wrote it. Only a hash of it is logged.
+    fn host(&self) -> Option<String> {
+        None
+    }
 }
 
 /// The start of a response.

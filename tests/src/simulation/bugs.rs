@@ -27,8 +27,8 @@ pub enum Bug {
     LostResult,
     /// A process exits without stopping its session.
     SkippedStop,
-    /// A tool gives an image that no provider takes.
-    BrokenImage,
+    /// A request loses its last piece on the way to the provider.
+    DroppedPiece,
     /// What the user says during a turn never reaches the driver.
     DroppedSteering,
     /// A snapshot leaves out a file that was removed.

@@ -121,7 +121,9 @@ impl<'a> Simulated<'a> {
         let reply =
             reply.replace("CELL", &latest_cell.to_string()).replace("PROCESS", &self.latest_process.to_string());
         self.provider.extend(reply.parse().expect("a script"));
-        let served = self.provider.answer(request);
+        let mut request = request.clone();
+        request.pieces.pop_if(|_| self.bug == Some(Bug::DroppedPiece));
+        let served = self.provider.answer(&request);
         if let Some(refusal) = &served.refusal {
             self.ledger.fail(Oracle::Sendable, format!("the request at event {} is refused: {refusal}", inference.0));
         }
@@ -138,9 +140,6 @@ impl<'a> Simulated<'a> {
                 let status = if code < 2 { CallStatus::Failed } else { CallStatus::Succeeded };
                 let json = serde_json::json!({"content": [{"type": "text", "text": output}], "isError": code < 2});
                 result = CallResult::new(status, json.to_string().as_str());
-            }
-            (_, "view_image") if self.bug == Some(Bug::BrokenImage) => {
-                result.images.push("data:image/png;base64,".into())
             }
             (_, "view_image") => result.images.push(IMAGE.into()),
             (0 | 1, "exec_command") => (result.process, self.latest_process) = (Some(call.0.0), call.0.0),

@@ -7,7 +7,7 @@ use rollbook_trace::Store;
 use crate::support::Place;
 
 const TOKEN: &str = "made-up-token-4242-abcdef";
-const PNG: &[u8] = b"\x89PNG....IHDR....IDAT....IEND";
+const PNG: &[u8] = b"\x89PNG IHDR IDAT IEND";
 
 /// The default sandbox, and a hook that approves whatever is asked.
 fn place(more: &str) -> Place {

@@ -2,6 +2,7 @@
 
 mod support;
 
+mod accepted;
 mod agents;
 mod app_server;
 mod approvals;

@@ -7,13 +7,14 @@ use std::path::Path;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use rollbook_core::wire::{self, Wire};
+use rollbook_core::wire::Wire;
 use rollbook_machine::{Effect, Machine};
 use rollbook_runtime::Settings;
 use rollbook_runtime::cell::Engine;
 use rollbook_runtime::driver::Report;
 use rollbook_tests::Stepper;
 use rollbook_tests::simulation::{Bug, Failure, History, Options, Oracle, simulate};
+use rollbook_trace::InferenceId;
 use rollbook_trace::event::{CallResult, Event, Outcome, Owner};
 
 /// The seeds that every run of the tests tries.
@@ -112,7 +113,7 @@ fn each_planted_bug_is_caught_by_its_oracle() {
         (Bug::WrongOwner, Oracle::Checks),
         (Bug::LostResult, Oracle::Ends),
         (Bug::SkippedStop, Oracle::Settles),
-        (Bug::BrokenImage, Oracle::Sendable),
+        (Bug::DroppedPiece, Oracle::Sendable),
         (Bug::DroppedSteering, Oracle::Heard),
         (Bug::MissedRemoval, Oracle::Files),
         (Bug::StaleMemory, Oracle::Recalled),
@@ -178,18 +179,23 @@ proptest! {
     #[test]
     fn the_incremental_request_equals_one_encoded_from_scratch(seed in any::<u32>()) {
         let trace = history(seed.into(), Options::default()).trace;
-        for inference in trace.session().inferences.values().filter(|it| matches!(it.owner, Owner::Turn(_))) {
-            let Event::InferenceStarted { request: Some(request), .. } = &trace.record(inference.id.0).unwrap().event else { panic!() };
-            let loaded = |entry: &rollbook_trace::Entry| rollbook_trace::event::Item::from_json(entry.item.origin, trace.read(&entry.item.json).unwrap()).unwrap();
-            let items: Vec<_> = trace.session().seen_by(inference).map(loaded).collect();
-            // A note stands in for each image that such a model cannot take, which is not the encoder's doing.
-            let is_blind = trace.text(inference.settings.options.as_ref().unwrap()).contains(r#""model_takes_images":false"#);
-            if is_blind && items.iter().any(|item| !trace.content(&item.json).images.is_empty()) {
-                continue;
+        let root = trace.session().root().map(|root| root.id);
+        let mut machine = Machine::default();
+        let mut settings = None;
+        for record in trace.records() {
+            let record = trace.load(record).unwrap();
+            let is_of_root = trace.session().inferences.get(&InferenceId(record.seq)).map(|it| it.thread) == root;
+            match &record.event {
+                Event::Configured { thread, .. } if Some(*thread) == root => settings = Some(record.clone()),
+                Event::InferenceStarted { owner: Owner::Turn(_), .. } if is_of_root => {
+                    // Settings make a thread project and encode its whole context again, even if they are the same.
+                    let mut from_scratch = machine.clone();
+                    from_scratch.apply(settings.as_ref().unwrap()).unwrap();
+                    prop_assert_eq!(from_scratch.next_decision(), Some(record.event.clone()));
+                }
+                _ => {}
             }
-            let pieces: Vec<_> = request.wire.unwrap().encode(&items).iter().map(|piece| piece.bytes().unwrap().clone()).collect();
-            let from_scratch = wire::body(&trace.read(&request.head).unwrap(), &pieces, ",", &trace.read(&request.tail).unwrap());
-            prop_assert_eq!(String::from_utf8(trace.request_body(inference.id).unwrap().unwrap()), String::from_utf8(from_scratch));
+            machine.apply(&record).unwrap();
         }
     }
 

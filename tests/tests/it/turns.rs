@@ -74,7 +74,7 @@ fn retries_back_off_follow_advice_and_are_bounded() {
         session.reply(reply);
         session.pause()
     };
-    assert!((180..=220).contains(&delay_after("http 503 Busy")));
+    assert!((180..=220).contains(&delay_after("http 502 Busy")));
     assert!((360..=440).contains(&delay_after("stall")));
     assert_eq!(delay_after("http 429 Slow down\nheader retry-after 7"), 7_000);
     assert_eq!(delay_after("http 429 rate_limit_exceeded Please try again in 1.5s."), 1_500);
@@ -179,7 +179,7 @@ fn a_model_that_takes_no_images_gets_a_note_in_their_place() {
     session.finish_call(
         call,
         build!(CallResult {
-            images: vec![Payload::from("data:image/png;base64,AAAA")],
+            images: vec![Payload::from("data:image/png;base64,iVBORw0KGgo=")],
             ..CallResult::new(CallStatus::Succeeded, "")
         }),
     );

@@ -46,6 +46,21 @@ impl Item {
     }
 }
 
+/// How a result's item ends if its call failed. Responses has no such member, so only the Messages codec sends it.
+const FAILED_ENDING: &str = r#","is_error":true}"#;
+
+/// An item that [`Item::result`] made, marked as the result of a call that failed.
+pub fn mark_failed(result: Item) -> Item {
+    let mut json = result.json.held_text();
+    json.pop();
+    Item { json: Payload::new(json + FAILED_ENDING), ..result }
+}
+
+/// Whether [`mark_failed`] made this item.
+pub fn is_marked_failed(result: &Item) -> bool {
+    result.json.bytes().is_some_and(|json| json.ends_with(FAILED_ENDING.as_bytes()))
+}
+
 fn input_parts(text: &str, images: &[String]) -> String {
     let text =
         (!text.is_empty() || images.is_empty()).then(|| format!(r#"{{"type":"input_text","text":{}}}"#, quote(text)));

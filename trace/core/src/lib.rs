@@ -16,6 +16,7 @@ pub mod event;
 pub mod files;
 pub mod flaw;
 mod id;
+pub mod image;
 pub mod items;
 pub mod json;
 pub mod log;

@@ -111,5 +111,7 @@ pub fn call_subject(call: &ToolCall) -> String {
         (!edits.is_empty()).then(|| edits.into_iter().map(|edit| edit.path).collect::<Vec<_>>().join(", "))
     };
     let named = call.command().or_else(|| keys.find_map(|key| arguments.string(key)));
-    named.or_else(patched_files).unwrap_or_else(|| call.input.clone())
+    // A tool that takes raw text gets it in this one argument, where a provider has only functions.
+    let raw_text = || arguments.string("input").filter(|_| arguments.members().count() == 1);
+    named.or_else(patched_files).or_else(raw_text).unwrap_or_else(|| call.input.clone())
 }

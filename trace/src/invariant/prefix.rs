@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 
+use bytes::Bytes;
 use rollbook_core::json::Object;
 use rollbook_core::wire::diff::{self, Appended, CACHE_PREFIX};
 use rollbook_core::wire::{Request, Wire};
 
 use super::{Judge, Rule};
-use crate::event::{Event, Gap, Owner, Place, Record};
-use crate::{InferenceId, Payload, ThreadId, Trace, estimate_tokens};
+use crate::event::{Event, Gap, ItemKind, Owner, Place, Record, Role};
+use crate::{Content, InferenceId, Payload, ThreadId, Trace, estimate_tokens};
 
 /// It sees each event once, and keeps only each thread's latest request.
 #[derive(Default)]
@@ -58,6 +59,8 @@ impl PrefixRule {
             Event::Configured { thread, .. }
             | Event::ContextReplaced { thread, .. }
             | Event::CompactionStarted { thread, .. } => *thread,
+            // Rollbook's agent warns when it leaves out what a provider would refuse.
+            Event::Warned { thread: Some(thread), approval: None, .. } if session.behaviour.is_some() => *thread,
             Event::CompactionFinished { compaction, .. } => {
                 session.compactions.get(compaction).map(|it| it.thread).unwrap_or_default()
             }
@@ -167,7 +170,9 @@ fn change(trace: &Trace, wire: Wire, last: &Sent, from: usize, now: &Sent) -> Op
         });
         Vec::from_iter(items)
     });
-    let (_, first) = diff::items("", lists, Appended::Ignored, |old, new| old.1 == new.1, |it| it.1.to_vec()).next()?;
+    let joins_messages = wire == Wire::Chat && trace.session().behaviour.is_some();
+    let is_same = |old: &(_, Bytes), new: &(_, Bytes)| old.1 == new.1 || (joins_messages && has_grown(&old.1, &new.1));
+    let (_, first) = diff::items("", lists, Appended::Ignored, is_same, |it| it.1.to_vec()).next()?;
     let (verb, at) = match first.sides {
         [Some((at, _)), Some(_)] => ("changes", at),
         [Some((at, _)), None] => ("removes", at),
@@ -175,4 +180,12 @@ fn change(trace: &Trace, wire: Wire, last: &Sent, from: usize, now: &Sent) -> Op
     };
     let lost = size(last.pieces.get(at..).unwrap_or_default());
     Some((format!("{verb} `{}[{}]`", wire.conversation(), from + at), lost))
+}
+
+/// Whether `new` is the user's message `old` with more at its end, as when the agent joins another message to it.
+fn has_grown(old: &[u8], new: &[u8]) -> bool {
+    let [old, new] = [old, new].map(Content::parse);
+    [&old, &new].iter().all(|message| message.kind == ItemKind::Message(Role::User))
+        && new.text.starts_with(&old.text)
+        && new.images.starts_with(&old.images)
 }

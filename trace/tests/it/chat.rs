@@ -176,13 +176,11 @@ fn a_conversation_takes_the_order_and_roles_that_every_server_accepts() {
     let calls = [function("a", "run", r#"{"invalid_arguments":"{oops"}"#), function("b", "files__read_all", "{}")];
     let image = json!({"type": "image_url", "image_url": {"url": PNG}});
     let expected = json!([
-        {"role": "user", "content": "rules"},
-        {"role": "user", "content": "(no content)"},
+        {"role": "user", "content": "rules\n\n(no content)"},
         {"role": "assistant", "content": "Looking.", "tool_calls": calls},
         {"role": "tool", "tool_call_id": "a", "content": ""},
         {"role": "tool", "tool_call_id": "b", "content": "ok"},
-        {"role": "user", "content": [{"type": "text", "text": "The result of call a includes:"}, image]},
-        {"role": "user", "content": [image]},
+        {"role": "user", "content": [{"type": "text", "text": "The result of call a includes:"}, image, image]},
     ]);
     assert_eq!(encoded(Wire::Chat, &items), expected);
 }

@@ -33,7 +33,7 @@ pub(crate) fn bytes_of(pieces: &[Payload]) -> Vec<Bytes> {
 
 pub(crate) fn body(wire: Wire, prompt: &Prompt<'_>, items: &[Item]) -> Vec<u8> {
     let (head, tail) = wire.envelope(prompt);
-    wire::body(head.bytes().unwrap(), &bytes_of(&wire.encode(items)), ",", tail.bytes().unwrap())
+    wire::body(head.bytes().unwrap(), &bytes_of(&wire.encode_as(prompt.revision, items)), ",", tail.bytes().unwrap())
 }
 
 pub(crate) fn request(wire: Wire, prompt: &Prompt<'_>, items: &[Item]) -> Value {

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use rollbook_core::build;
 use rollbook_core::wire::refusal::unsendable;
-use rollbook_core::wire::{Decoder, Prompt, Reply, ReplyEnd, Request, Run, Wire};
+use rollbook_core::wire::{Decoder, Prompt, Reply, ReplyEnd, Request, Revision, Run, Wire};
 use rollbook_trace::event::{Ending, FailureKind, InferenceStatus, Item, ItemKind, Origin, Owner, Role, Usage};
 use rollbook_trace::{CallId, Content, InferenceId, Rule, Seq, ThreadId, ToolCall, TurnId, check};
 use serde_json::{Value, json};
@@ -125,8 +125,8 @@ proptest! {
                 prop_assert_eq!(&pieces, &wire.encode(&items[..longer]));
                 len = longer;
             }
-            let answered = [&items[..], &[user("More."), assistant("Yes.")]].concat();
-            prop_assert!(wire.restart(&answered) > items.len(), "only the last step is encoded again");
+            let answered = [&items[..], &[user("More."), assistant("Yes."), user("More."), assistant("Yes.")]].concat();
+            prop_assert!(wire.restart(&answered) > items.len(), "only the last two steps are encoded again");
         }
     }
 
@@ -143,7 +143,11 @@ proptest! {
             prop_assert_eq!(wire.refusal(&bytes_of(&pieces)), None);
 
             let now = carried(wire, &items);
+            // A chat's last user message grows when another is joined to it.
+            let text = |item: &Bytes| Content::parse(item).text;
+            let grown = earlier.pop_if(|_| wire == Wire::Chat).map(|last| text(&last));
             prop_assert!(now.starts_with(&earlier), "{:?} then {:?}", earlier, now);
+            prop_assert!(grown.is_none_or(|start| text(&now[earlier.len()]).starts_with(&start)));
             prop_assert_eq!(now.iter().find_map(|item| unsendable(item)), None);
             let read: Vec<_> = now.iter().map(|item| Item::from_json(MODEL, item.clone()).unwrap()).collect();
             let counts = |items: &[Item]| {
@@ -340,7 +344,7 @@ fn how_a_body_ends_matters_only_before_its_last_event() {
 #[test]
 fn a_moving_cache_mark_is_no_change_of_prefix_and_a_new_system_prompt_is() {
     for (wire, second) in WIRES.into_iter().flat_map(|wire| [(wire, "Be brief."), (wire, "Be long.")]) {
-        let items = [user("Go."), user("Now."), assistant("Yes.")];
+        let items = [user("Go."), assistant("Yes."), user("Now.")];
         let requests = [("Be brief.", 1), (second, 3)].map(|(instructions, len)| {
             let (head, tail) = wire.envelope(&Prompt { instructions, ..Prompt::default() });
             let pieces = Run::between(&[], 0, wire.encode(&items[..len]));
@@ -371,6 +375,8 @@ fn request_bytes_are_pinned() {
         max_output_tokens: Some(5000),
         output_schema: Some("{}"),
         cache_key: "k",
+        revision: Revision::V1,
+        ..Prompt::default()
     };
     let hashes = WIRES.map(|wire| {
         let said = [reasoning(wire, "hm"), assistant("So."), call("c", "run", r#"{"z":1.0, "a":2}"#)];

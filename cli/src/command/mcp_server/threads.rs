@@ -99,7 +99,9 @@ async fn drive(
             None => return Ok((turn.finish().await?, warnings)),
             Some(Progress::CallStarted(call)) => call.command.unwrap_or(call.tool),
             Some(Progress::Message(text)) => text,
-            Some(Progress::Retrying { error, .. }) => format!("retrying: {}", error.kind.describe()),
+            Some(Progress::Retrying { error, delay_ms, .. }) => {
+                format!("retrying: {}; waiting {} s", error.kind.describe(), delay_ms.div_ceil(1000))
+            }
             Some(Progress::Warning { message: warning, .. }) => {
                 warnings.push(one_line(&warning));
                 warning

@@ -131,8 +131,9 @@ impl Reporter for JsonReporter {
                 }
                 return;
             }
-            Progress::Retrying { attempt, error, .. } => {
-                json!({"type": "error", "message": format!("Reconnecting... {attempt} ({})", error.message)})
+            Progress::Retrying { attempt, delay_ms, error, .. } => {
+                let wait = if delay_ms < 1000 { String::new() } else { format!("; waiting {} s", delay_ms / 1000) };
+                json!({"type": "error", "message": format!("Reconnecting... {attempt} ({}){wait}", error.message)})
             }
             Progress::CallStarted(call) => {
                 let Some(mut item) = self.item(&call, "in_progress", "", None) else { return };

@@ -5,7 +5,8 @@ use axum::http::{HeaderName, HeaderValue, StatusCode};
 use axum::response::Response;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use rollbook_core::wire::{Reply, ReplyEnd, Wire};
+use rollbook_core::wire::refusal::id_prefix;
+use rollbook_core::wire::{Reply, ReplyEnd, Wire, without_usage_chunk};
 use rollbook_trace::event::{
     Ending, Event, Exchange, Failure, FailureKind, Gap, InferenceStatus, Item, ItemKind, Origin, Owner, Role,
 };
@@ -40,6 +41,7 @@ pub(super) struct AnswerFormat {
     pub(super) is_streamed: bool,
     /// Whether the document goes in an array, as when Gemini is asked to stream but not for events.
     is_array: bool,
+    pub(super) declines_usage: bool,
     pub(super) model: String,
 }
 
@@ -49,6 +51,7 @@ impl AnswerFormat {
             wire: request.wire,
             is_streamed: request.is_streamed(),
             is_array: request.text("stream").is_some_and(|form| form == "array"),
+            declines_usage: request.declines_usage(),
             model: request.text("model").unwrap_or_default(),
         }
     }
@@ -56,6 +59,10 @@ impl AnswerFormat {
     /// The status and the body that carry `reply`. A body that is not streamed has no way to fail halfway.
     pub(super) fn write(&self, reply: &Reply<'_>) -> (u16, String) {
         match reply.end {
+            _ if self.declines_usage => {
+                let stream = self.wire.stream_from(&self.model, reply);
+                (200, String::from_utf8_lossy(&without_usage_chunk(stream.as_bytes())).into_owned())
+            }
             _ if self.is_streamed => (200, self.wire.stream_from(&self.model, reply)),
             ReplyEnd::Failed { code, message } => {
                 let status = ERROR_CODES.iter().find(|(_, _, own)| *own == code).map_or(500, |(_, status, _)| *status);
@@ -91,12 +98,8 @@ impl AnswerFormat {
 
 fn as_output(json: &str, kind: &ItemKind, id: &str, is_whole: bool) -> Option<String> {
     let mut item: serde_json::Map<String, Value> = serde_json::from_str(json).ok()?;
-    item.retain(|name, _| !["wire", "block", "field"].contains(&name.as_str()));
-    let prefix = match kind {
-        ItemKind::Message(_) => "msg",
-        ItemKind::Reasoning => "rs",
-        _ => "fc",
-    };
+    item.retain(|name, _| !["wire", "block", "field", "extra_content"].contains(&name.as_str()));
+    let prefix = id_prefix(item.get("type").and_then(Value::as_str).unwrap_or("message")).unwrap_or("fc");
     item.insert("id".into(), format!("{prefix}_{}", id.trim_start_matches("resp_")).into());
     if matches!(kind, ItemKind::Message(_)) && !is_whole {
         item.entry("status").or_insert("completed".into());
@@ -136,8 +139,16 @@ impl Recording {
         let is_same_format =
             expected.sent.is_some_and(|it| it.wire == format.wire && it.is_streamed == format.is_streamed);
         let has_bytes = is_same_format && (exchange.is_some() || !expected.chunks.is_empty());
+        let as_recorded = || {
+            let mut answer = self.as_recorded(at, exchange, Some(format.wire))?;
+            // What a provider sent unasked is sent again.
+            if format.declines_usage && expected.sent.is_some_and(|it| !it.declines_usage) {
+                answer.body = without_usage_chunk(&answer.body).into();
+            }
+            Ok(answer)
+        };
         if has_bytes && ids.is_empty() {
-            return self.as_recorded(at, exchange, Some(format.wire));
+            return as_recorded();
         }
         // An id may be split between two events, so it is swapped in the items and not in the bytes.
         let mut items = Vec::new();
@@ -149,7 +160,7 @@ impl Recording {
             items.extend(Item::from_json(Origin::Carried, swapped.into_owned()));
         }
         if has_bytes && !has_ids {
-            return self.as_recorded(at, exchange, Some(format.wire));
+            return as_recorded();
         }
         let id = id.map_or_else(|| format!("resp_{}", inference.number), Into::into);
         let items = format.complete(&id, &items, expected.is_whole_on(format.wire));

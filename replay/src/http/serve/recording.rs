@@ -45,6 +45,7 @@ pub(super) struct Expected {
 pub(super) struct Sent {
     pub(super) wire: Wire,
     pub(super) is_streamed: bool,
+    pub(super) declines_usage: bool,
     pub(super) raw: Key,
 }
 
@@ -320,6 +321,9 @@ impl<'a> Loader<'a> {
             }
         };
         let KeyPair { raw, normalised } = KeyPair::of_request(envelope, first, later);
-        Some((Sent { wire, is_streamed: members.is_streamed(), raw }, normalised))
+        Some((
+            Sent { wire, is_streamed: members.is_streamed(), declines_usage: members.declines_usage(), raw },
+            normalised,
+        ))
     }
 }

@@ -2,6 +2,9 @@
 //!
 //! The preamble, the open request and the user's latest other messages stay word for word. Calls and their results
 //! go together. The plan and the latest failure are written into the summary by the machine, not left to the model.
+//!
+//! A summary that is cut short is used as far as it goes. If it has no text at all it is asked for once more, and then the
+//! context is replaced without one, since it would otherwise stay full for every later turn.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -14,11 +17,14 @@ use rollbook_core::{CompactionId, Context, build};
 use super::ThreadView;
 use super::agent_messages::is_task;
 use super::calls::Memo;
-use super::retry::Attempts;
-use crate::layout;
+use super::retry::{Attempts, needs_less_context};
+use crate::{Behaviour, layout};
 
 const TRIMMED: &str = "Some of the conversation was too long to summarise, and is left out. Calls in it \
     did run, so check before you repeat one.";
+const CUT_SHORT: &str = "The summary was cut short, so some of the conversation is missing from it. Calls in it did \
+    run, so check before you repeat one.";
+const BE_BRIEF: &str = "Write the summary at once, in a few sentences: there is little room for your answer.";
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Compaction {
@@ -27,24 +33,42 @@ pub(super) struct Compaction {
     /// How many times the request for the summary was itself too long. Each time halves the work that it carries.
     halvings: u32,
     overflow: Option<Failure>,
-    answer: Option<Vec<Item>>,
+    /// How many answers were stopped before their end.
+    cut_answers: u32,
+    answer: Option<Answer>,
     /// The reason of a hook that blocked the compaction.
     pub(super) objection: Option<String>,
 }
 
+#[derive(Debug, Clone, PartialEq)]
+enum Answer {
+    Whole(Vec<Item>),
+    /// The text that was written before the model was stopped, which may be none.
+    CutShort(String),
+}
+
 impl Compaction {
     pub(super) fn new(id: CompactionId, trigger: Trigger) -> Self {
-        Self { id, trigger, halvings: 0, overflow: None, answer: None, objection: None }
+        Self { id, trigger, halvings: 0, overflow: None, cut_answers: 0, answer: None, objection: None }
     }
 
-    pub(super) fn receive_response(&mut self, response: &Response, attempts: &mut Attempts) {
-        if response.status == InferenceStatus::Completed {
-            self.answer = Some(response.output.clone());
-        } else if let Some(overflow) = attempts.failure().filter(|failure| failure.kind == FailureKind::ContextOverflow)
-        {
-            self.halvings += 1;
-            self.overflow = Some(overflow.clone());
-            *attempts = Attempts::default();
+    pub(super) fn receive_response(&mut self, response: &Response, attempts: &mut Attempts, behaviour: Behaviour) {
+        match attempts.failure() {
+            _ if response.status == InferenceStatus::Completed => {
+                self.answer = Some(Answer::Whole(response.output.clone()));
+            }
+            Some(overflow) if needs_less_context(overflow, behaviour) => {
+                self.halvings += 1;
+                self.overflow = Some(overflow.clone());
+                *attempts = Attempts::default();
+            }
+            Some(failure) if failure.kind == FailureKind::Incomplete && behaviour >= Behaviour::V2 => {
+                let text = layout::message_text(&response.output).trim().to_owned();
+                self.cut_answers += 1;
+                self.answer = (!text.is_empty() || self.cut_answers > 1).then_some(Answer::CutShort(text));
+                *attempts = Attempts::default();
+            }
+            _ => {}
         }
     }
 
@@ -67,10 +91,13 @@ impl Compaction {
             return Err(failure(&format!("the context was not compacted, because {objection}")));
         }
         if attempts.failure().is_some() {
-            return attempts.retry(settings);
+            return attempts.retry(view.setup);
         }
-        let kept = view.kept_positions(self.halvings);
+        let mut kept = view.kept_positions(self.halvings);
         if let Some(answer) = &self.answer {
+            if *answer == Answer::CutShort(String::new()) {
+                kept.extend(view.latest_summary());
+            }
             let summary = summary(answer, settings.remote_compaction, self.halvings > 0, memo)
                 .ok_or_else(|| failure("the model was asked for a summary of the context, and gave none"))?;
             return Ok(self.finished(Context::ranges(kept), summary, None));
@@ -83,9 +110,10 @@ impl Compaction {
             items.extend(Item::from_json(Origin::Notice, r#"{"type":"compaction_trigger"}"#));
         } else {
             let prompt = settings.compact_prompt.as_ref().unwrap_or(&view.setup.prompts.compact);
-            items.push(Item::message(Role::User, Origin::Notice, prompt, &[]));
+            let prompts = [prompt.as_str()].into_iter().chain((self.cut_answers > 0).then_some(BE_BRIEF));
+            items.extend(prompts.map(|prompt| Item::message(Role::User, Origin::Notice, prompt, &[])));
         }
-        let request = view.conversation.request_for(&items, settings, &view.setup.envelope(view.session, true));
+        let request = view.conversation.request_for(&items, view.setup, &view.setup.envelope(view.session, true));
         Ok(attempts.start_event(Owner::Compaction(self.id), request))
     }
 }
@@ -114,7 +142,14 @@ impl ThreadView<'_> {
         kept
     }
 
-    /// The context after its oldest half has been dropped `halvings` times. `None` if nothing was left to drop.
+    /// The position of what earlier compactions left, which stays if no new summary replaces it.
+    ///
+    /// The last summary is the first of those items. Any after it are notes, which are written anew.
+    fn latest_summary(&self) -> Option<u32> {
+        self.conversation.entries().find(|(item, _)| item.origin == Origin::Summary).map(|(_, facts)| facts.position)
+    }
+
+    /// What is sent of the context after its oldest half has been dropped `halvings` times. `None` if nothing was left to drop.
     fn trimmed_context(&self, kept: &BTreeSet<u32>, halvings: u32) -> Option<Vec<Item>> {
         // A group is one response with the results of its calls, or any other single item.
         let mut groups: Vec<(Option<Origin>, u32, u64)> = Vec::new();
@@ -138,21 +173,24 @@ impl ThreadView<'_> {
             }
         }
         let from = remaining.first().map_or(u32::MAX, |(_, position, _)| *position);
-        let entries = self.conversation.entries();
-        let staying = entries.filter(|(item, facts)| facts.position >= from || !is_droppable(item, facts.position));
-        Some(staying.map(|(item, _)| item.clone()).collect())
+        Some(self.conversation.project_where(|item, position| position >= from || !is_droppable(item, position)))
     }
 }
 
 /// The items that stand for what was dropped, or `None` if the answer has no summary.
-fn summary(answer: &[Item], remote: bool, trimmed: bool, memo: &Memo) -> Option<Vec<Item>> {
+fn summary(answer: &Answer, remote: bool, trimmed: bool, memo: &Memo) -> Option<Vec<Item>> {
     let mut items = Vec::new();
     let mut sections = Vec::new();
-    if remote {
-        let opaque = answer.iter().find(|item| matches!(&item.kind, ItemKind::Other(kind) if kind == "compaction"))?;
-        items.push(build!(Item { origin: Origin::Summary, ..opaque.clone() }));
-    } else {
-        sections.push(Some(layout::message_text(answer)).filter(|text| !text.trim().is_empty())?);
+    match answer {
+        Answer::Whole(output) if remote => {
+            let is_opaque = |item: &&Item| matches!(&item.kind, ItemKind::Other(kind) if kind == "compaction");
+            items.push(build!(Item { origin: Origin::Summary, ..output.iter().find(is_opaque)?.clone() }));
+        }
+        Answer::Whole(output) => sections.push(Some(layout::message_text(output)).filter(|it| !it.trim().is_empty())?),
+        Answer::CutShort(text) => {
+            sections.extend((!text.is_empty()).then(|| text.clone()));
+            sections.push(CUT_SHORT.to_owned());
+        }
     }
     sections.extend(trimmed.then(|| TRIMMED.to_owned()));
     sections.extend(memo.plan.as_ref().map(|plan| format!("The plan:\n{plan}")));

@@ -21,7 +21,8 @@ mod thread;
 use std::collections::BTreeMap;
 
 use rollbook_core::event::{Event, HookOwner, Owner, Record, Requester, Trigger, Verdict};
-use rollbook_core::{Seq, ThreadId, TurnId, build};
+use rollbook_core::wire::Expectation;
+use rollbook_core::{InferenceId, Seq, ThreadId, TurnId, build};
 
 use self::conversation::Conversation;
 pub use self::gate::{SEND_PATCH_AGAIN, denial_message};
@@ -58,7 +59,8 @@ struct ThreadView<'a> {
 
 /// Whether only the machine writes such an event. Every other event counts as an observation, although the machine
 /// writes some of them: the results of cells and of calls about sub-agents, a sub-agent's settings and interruption,
-/// and the verdict of a hook or the reviewer. [`Machine::apply`] refuses those if it would not have written them.
+/// and the verdict of a hook or the reviewer. [`Machine::apply`] refuses those if it would not have written them. It also
+/// writes the warnings about what it changes in requests.
 #[deny(clippy::wildcard_enum_match_arm, reason = "each new kind of event must be placed here")]
 pub fn is_decision(event: &Event) -> bool {
     match event {
@@ -143,6 +145,9 @@ impl Machine {
             Event::ThreadStarted { parent: None, .. } if self.threads.is_empty() => {
                 self.add_thread(ThreadId(record.seq))
             }
+            Event::Warned { thread: Some(thread), approval: None, .. } => {
+                self.threads.get_mut(thread).into_iter().for_each(|thread| thread.warned(&record.event));
+            }
             Event::SessionStopped { .. }
             | Event::Warned { approval: None, .. }
             | Event::BytesReceived { .. }
@@ -211,6 +216,12 @@ impl Machine {
     /// The open effects that belong to an interrupted thread or to a cell that is ending, and so should be cancelled.
     pub fn unwanted_effects(&self) -> impl Iterator<Item = Seq> {
         self.threads.values().flat_map(Thread::unwanted_effects)
+    }
+
+    /// What a decoder needs to know about the answer to `inference`, which is under way.
+    pub fn expectation(&self, inference: InferenceId) -> Expectation {
+        let of_review = Expectation { revision: self.behaviour.revision(), ..Expectation::default() };
+        self.threads.values().find_map(|thread| thread.expectation(inference)).unwrap_or(of_review)
     }
 
     /// What must be done in the world for `record`, which has just been applied.

@@ -2,25 +2,29 @@
 //!
 //! | Failure | Repeated |
 //! | --- | --- |
-//! | No connection, HTTP 408, 409, 429 or 5xx | up to `request_max_retries` times |
+//! | An overloaded provider | up to `overload_max_retries` times, which takes minutes |
+//! | No connection, HTTP 408, 409, 429 or 5xx, or `x-should-retry: true` | up to `request_max_retries` times |
 //! | A stream that is cut, silent, or ends in a passing error | up to `stream_max_retries` times |
 //! | Anything else, `x-should-retry: false`, or advice to wait over five minutes | never |
 
 use rollbook_core::event::{Event, Exchange, Failure, FailureKind, InferenceStatus, Owner, Record, Response};
-use rollbook_core::wire::Request;
+use rollbook_core::wire::{Objection, Request, is_overload};
 use rollbook_core::{InferenceId, Seq, build};
 
 use super::conversation::Conversation;
-use crate::{Effect, Settings};
+use crate::{Behaviour, Effect, Settings, Setup};
 
 const FIRST_DELAY_MS: u64 = 200;
 const MAX_BACKOFF_MS: u64 = 30_000;
+const MAX_OVERLOAD_BACKOFF_MS: u64 = 60_000;
 const MAX_ADVICE_MS: u64 = 300_000;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Attempts {
     /// How many attempts have failed.
     failures: u32,
+    /// How many of those failed because the provider was overloaded.
+    overloads: u32,
     state: State,
 }
 
@@ -32,7 +36,8 @@ enum State {
     Failed {
         inference: InferenceId,
         failure: Failure,
-        forbidden: bool,
+        /// The header `x-should-retry`.
+        should_retry: Option<bool>,
         advice_ms: Option<u64>,
         jitter_seed: u64,
     },
@@ -80,10 +85,12 @@ impl Attempts {
             }
             (Event::InferenceFinished { response, .. }, _) if response.status == InferenceStatus::Completed => {
                 self.failures = 0;
+                self.overloads = 0;
                 State::Ready
             }
             (Event::InferenceFinished { inference, response, exchange, .. }, _) => {
                 self.failures += 1;
+                self.overloads += u32::from(response.error.as_ref().is_some_and(is_overload));
                 failed(*inference, response, exchange.as_deref(), record.time.unwrap_or_default().0)
             }
             (Event::RetryScheduled { .. }, State::Failed { inference, .. }) => State::Pausing(*inference),
@@ -116,34 +123,59 @@ impl Attempts {
     }
 
     /// The decision to repeat the failed attempt, or the failure to give up with.
-    pub(super) fn retry(&self, settings: &Settings) -> Result<Event, Failure> {
-        let State::Failed { inference, failure, forbidden, advice_ms, jitter_seed } = &self.state else {
+    pub(super) fn retry(&self, setup: &Setup) -> Result<Event, Failure> {
+        let State::Failed { inference, failure, should_retry, advice_ms, jitter_seed } = &self.state else {
             return Err(Failure::new(FailureKind::Other, "no attempt has failed"));
         };
         let give_up =
             |why: String| Err(build!(Failure { message: format!("{} ({why})", failure.message), ..failure.clone() }));
-        let max_retries = match failure.kind {
-            _ if *forbidden => 0,
-            FailureKind::Network => settings.request_max_retries,
-            FailureKind::RateLimit | FailureKind::Server | FailureKind::Timeout if failure.http_status.is_some() => {
-                settings.request_max_retries
-            }
-            FailureKind::RateLimit | FailureKind::Server | FailureKind::Timeout | FailureKind::StreamCut => {
-                settings.stream_max_retries
-            }
-            _ => 0,
+        let is_v1 = setup.behaviour < Behaviour::V2;
+        let is_overloaded = !is_v1 && is_overload(failure);
+        let (failures, max_backoff_ms) = match is_overloaded {
+            true => (self.overloads, MAX_OVERLOAD_BACKOFF_MS),
+            false => (self.failures - if is_v1 { 0 } else { self.overloads }, MAX_BACKOFF_MS),
+        };
+        let max_retries = match (should_retry, max_retries(failure, &setup.settings)) {
+            (Some(false), _) => 0,
+            (Some(true), None) if !is_v1 && failure.http_status.is_some() => setup.settings.request_max_retries,
+            (_, Some(0)) if failure.http_status.is_none() => 0,
+            _ if is_overloaded => setup.settings.overload_retries(),
+            (_, max_retries) => max_retries.unwrap_or(0),
         };
         match advice_ms {
             _ if max_retries == 0 => Err(failure.clone()),
-            _ if self.failures > max_retries => give_up(format!("gave up after {} attempts", self.failures)),
+            _ if failures > max_retries => give_up(format!("gave up after {} attempts", self.failures)),
             Some(ms) if *ms > MAX_ADVICE_MS => give_up(format!("the provider asks to wait {} seconds", ms / 1000)),
             _ => {
                 let backoff_ms =
-                    (FIRST_DELAY_MS << (self.failures - 1).min(16)).min(MAX_BACKOFF_MS) * (90 + jitter_seed % 21) / 100;
-                Ok(build!(Event::RetryScheduled { inference: *inference, delay_ms: advice_ms.unwrap_or(backoff_ms) }))
+                    (FIRST_DELAY_MS << (failures - 1).min(16)).min(max_backoff_ms) * (90 + jitter_seed % 21) / 100;
+                // Advice to come back in a second would use up the attempts long before an overload ends.
+                let least_ms = if is_overloaded { backoff_ms } else { 0 };
+                let delay_ms = advice_ms.unwrap_or(backoff_ms).max(least_ms);
+                Ok(build!(Event::RetryScheduled { inference: *inference, delay_ms }))
             }
         }
     }
+}
+
+/// How often a failure that may pass is repeated. `None` for one that does not pass.
+fn max_retries(failure: &Failure, settings: &Settings) -> Option<u32> {
+    match failure.kind {
+        FailureKind::Network => Some(settings.request_max_retries),
+        FailureKind::RateLimit | FailureKind::Server | FailureKind::Timeout if failure.http_status.is_some() => {
+            Some(settings.request_max_retries)
+        }
+        FailureKind::RateLimit | FailureKind::Server | FailureKind::Timeout | FailureKind::StreamCut => {
+            Some(settings.stream_max_retries)
+        }
+        _ => None,
+    }
+}
+
+/// Whether only a smaller context can get past `failure`.
+pub(super) fn needs_less_context(failure: &Failure, behaviour: Behaviour) -> bool {
+    failure.kind == FailureKind::ContextOverflow
+        || (behaviour >= Behaviour::V2 && Objection::of(failure) == Some(Objection::BodySize))
 }
 
 /// The state after an attempt that did not complete, with the provider's advice on repeating it.
@@ -156,9 +188,9 @@ fn failed(inference: InferenceId, response: &Response, exchange: Option<&Exchang
         .and_then(|ms| millis(ms, 1.0))
         .or_else(|| header("retry-after").and_then(retry_after))
         .or_else(|| advice_in_message(&failure.message));
-    let forbidden = header("x-should-retry") == Some("false");
+    let should_retry = header("x-should-retry").and_then(|value| value.parse().ok());
     // The recorded time spreads clients' retries apart, and is the same in a replay.
-    State::Failed { inference, failure, forbidden, advice_ms, jitter_seed: now_ms.unsigned_abs() }
+    State::Failed { inference, failure, should_retry, advice_ms, jitter_seed: now_ms.unsigned_abs() }
 }
 
 fn millis(number: &str, unit_ms: f64) -> Option<u64> {

@@ -82,7 +82,7 @@ impl Review {
             Some(Err(failure)) => failure.clone(),
             None if self.attempts.is_waiting(false) => return None,
             None if self.attempts.failure().is_none() => return Some(self.ask(approval, view, request)),
-            None => match self.attempts.retry(&view.setup.settings) {
+            None => match self.attempts.retry(view.setup) {
                 Ok(retry) => return Some(retry),
                 Err(failure) => failure,
             },
@@ -112,9 +112,13 @@ impl Review {
             max_output_tokens: settings.model_max_output_tokens.filter(|_| settings.auto_review.model.is_none()),
             output_schema: None,
             cache_key: view.session,
+            custom_tools: settings.custom_tools,
+            max_completion_tokens: settings.use_max_completion_tokens,
+            revision: view.setup.behaviour.revision(),
         });
         let input = [Item::message(Role::User, Origin::Notice, &review_input(view, request), &[])];
-        self.attempts.start_event(Owner::Approval(approval), self.conversation.request_for(&input, settings, &envelope))
+        self.attempts
+            .start_event(Owner::Approval(approval), self.conversation.request_for(&input, view.setup, &envelope))
     }
 
     pub(super) fn effect(&self, record: &Record, setup: &Setup) -> Option<Effect> {

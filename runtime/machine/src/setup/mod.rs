@@ -68,6 +68,9 @@ pub struct Surroundings {
     pub backend: Option<Backend>,
     /// Whether there is someone to put a question to.
     pub attended: bool,
+    /// A short hash of the provider's host, which tells two providers of one name apart.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provider_host: Option<String>,
     /// The events up to this one were imported, so the approvals among them grant nothing beyond their own call.
     pub imported_until: Option<Seq>,
 }
@@ -141,7 +144,7 @@ impl Setup {
         self.tools = tool::built_in().into_iter().chain(self.tools.drain(..).filter(|entry| entry.custom)).collect();
     }
 
-    fn instructions(&self) -> &str {
+    pub(crate) fn instructions(&self) -> &str {
         self.settings.base_instructions.as_deref().unwrap_or(&self.prompts.base)
     }
 
@@ -194,6 +197,9 @@ impl Setup {
             max_output_tokens: settings.model_max_output_tokens,
             output_schema: settings.output_schema.as_deref().filter(|_| !summarising),
             cache_key: session,
+            custom_tools: settings.custom_tools,
+            max_completion_tokens: settings.use_max_completion_tokens,
+            revision: self.behaviour.revision(),
         })
     }
 

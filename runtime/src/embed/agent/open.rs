@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use rollbook_core::build;
 use rollbook_core::log::Log;
+use rollbook_core::{Digest, build};
 use rollbook_machine::{Setup, Surroundings, router};
 use rollbook_trace::Trace;
 use rollbook_trace::event::Event;
@@ -185,6 +185,7 @@ impl Agent {
             tmpdir: self.path_in_variable("TMPDIR").and_then(|path| resolve_folder(path).ok()),
             backend,
             attended: self.approver.as_ref().is_some_and(|approver| approver.takes_questions()),
+            provider_host: self.provider.host().map(|host| format!("{:.12}", Digest::of(host.as_bytes()))),
             ..Surroundings::default()
         });
         let mut setup = build!(Setup {

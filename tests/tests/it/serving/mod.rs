@@ -71,8 +71,13 @@ fn a_session_of_items_is_served_on_every_wire_streamed_or_not() {
     recorder.finish().unwrap();
 
     for (wire, stream) in Wire::ALL.iter().flat_map(|wire| [(*wire, true), (*wire, false)]) {
-        let post =
-            |server: &Running, it| server.post(wire, &json!({"model": "m", "stream": stream, wire.conversation(): it}));
+        let post = |server: &Running, it| {
+            let options = json!({"include_usage": true});
+            server.post(
+                wire,
+                &json!({"model": "m", "stream": stream, "stream_options": options, wire.conversation(): it}),
+            )
+        };
         let server = Running::server(&place, &[]);
         let [first, second] = requests(wire, "7").map(|conversation| post(&server, conversation));
         assert_eq!([said(wire, &first), said(wire, &second)], [r#"count {"part":"vis"}"#, "Sept 🔩"], "{wire}");

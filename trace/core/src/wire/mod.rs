@@ -8,29 +8,46 @@ mod chat;
 mod compose;
 mod decoder;
 pub mod diff;
+mod effort;
 mod failure;
+mod failure_v1;
 pub mod gemini;
 mod messages;
+mod objection;
 pub mod refusal;
 mod request;
 mod responses;
 mod sse;
+mod strict_schema;
 mod translate;
 mod undecoded;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+pub use self::chat::without_usage_chunk;
 use self::decoder::EventReader;
-pub use self::decoder::{Decoder, Delta};
+pub use self::decoder::{Decoder, Delta, Expectation};
+pub use self::effort::{effort_as_budget, effort_as_word};
 pub use self::failure::classify;
 pub use self::messages::usage_beside_totals;
+pub use self::objection::{Objection, is_overload};
 pub use self::request::body;
 pub use self::undecoded::Undecoded;
 use crate::Payload;
 use crate::event::{Item, ItemKind, Usage};
 pub use crate::event::{Request, Run, Wire};
 use crate::json::Object;
+
+/// Which release's way of writing requests and reading answers is meant. A replay needs the one that was recorded.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Revision {
+    /// That of behaviour version 1.
+    V1,
+    /// Today's.
+    #[default]
+    V2,
+}
 
 /// A tool as it is offered to the model.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -39,7 +56,7 @@ pub struct ToolSpec {
     pub name: String,
     /// What it does and when to use it.
     pub description: String,
-    /// The JSON Schema of its arguments, as text. A tool without a schema takes raw text. On a wire that has only
+    /// The JSON Schema of its arguments, as text. A tool without a schema takes raw text. Where a provider has only
     /// functions, such a tool is offered and called as a function with one string parameter, `input`.
     pub parameters: Option<String>,
 }
@@ -63,6 +80,12 @@ pub struct Prompt<'a> {
     pub output_schema: Option<&'a str>,
     /// Names the session to the provider's prompt cache.
     pub cache_key: &'a str,
+    /// Whether the provider takes tools of the type `custom`, on Responses.
+    pub custom_tools: bool,
+    /// Whether the provider takes the limit as `max_completion_tokens` and not as `max_tokens`, on Chat Completions.
+    pub max_completion_tokens: bool,
+    /// How the request is written.
+    pub revision: Revision,
 }
 
 /// A response for a fake provider to send.
@@ -114,8 +137,8 @@ struct Codec {
     path: &'static str,
     conversation: &'static str,
     head: fn(&Prompt<'_>) -> String,
-    encode: fn(&[Item]) -> Vec<Payload>,
-    restart: fn(&[Item]) -> usize,
+    encode: fn(&[Item], Revision) -> Vec<Payload>,
+    restart: fn(&[Item], Revision) -> usize,
     /// `None` means that the piece is its own item.
     items: fn(&[u8]) -> Option<Vec<String>>,
     reader: fn() -> Box<dyn EventReader>,
@@ -156,7 +179,12 @@ impl Wire {
     ///
     /// What the provider would refuse is mended or left out.
     pub fn encode(self, items: &[Item]) -> Vec<Payload> {
-        (self.codec().encode)(items)
+        self.encode_as(Revision::default(), items)
+    }
+
+    /// As [`Wire::encode`], in the way of `revision`.
+    pub fn encode_as(self, revision: Revision, items: &[Item]) -> Vec<Payload> {
+        (self.codec().encode)(items, revision)
     }
 
     /// How many of `items` have pieces that stay the same whatever is appended.
@@ -164,7 +192,12 @@ impl Wire {
     /// For `n = restart(items)` and any `longer` that starts with `items`, `encode(longer)` is `encode(items)`
     /// without its last `encode(&items[n..]).len()` pieces, followed by `encode(&longer[n..])`.
     pub fn restart(self, items: &[Item]) -> usize {
-        (self.codec().restart)(items)
+        self.restart_as(Revision::default(), items)
+    }
+
+    /// As [`Wire::restart`], for [`Wire::encode_as`].
+    pub fn restart_as(self, revision: Revision, items: &[Item]) -> usize {
+        (self.codec().restart)(items, revision)
     }
 
     /// The Responses items that one piece of a request carries.

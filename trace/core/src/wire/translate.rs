@@ -6,7 +6,9 @@
 use std::borrow::Cow;
 
 use super::compose::Json;
-use super::{ToolSpec, Wire};
+use super::effort::effort_as_word;
+use super::strict_schema::is_strict;
+use super::{Prompt, Revision, ToolSpec, Wire};
 use crate::event::{Item, ItemKind, Origin, Role};
 use crate::json::{self, Object};
 use crate::{CallId, Content, ToolCall};
@@ -44,11 +46,28 @@ pub(super) fn last_step(items: &[Item]) -> usize {
     items.len() - items.chunk_by(same_step).next_back().map_or(0, <[Item]>::len)
 }
 
+/// Where the latest step starts for which `is_wanted` holds, or else 0.
+pub(super) fn latest_step(items: &[Item], is_wanted: impl Fn(&Step<'_>) -> bool) -> usize {
+    let mut end = items.len();
+    loop {
+        let start = last_step(&items[..end]);
+        if start == 0 || steps(&items[start..end]).any(|step| is_wanted(&step)) {
+            return start;
+        }
+        end = start;
+    }
+}
+
 impl Step<'_> {
     /// Each result with its call's id. They go first, even if a message arrived while the calls ran.
     pub(super) fn results(&self) -> impl Iterator<Item = (&str, Content)> {
+        self.result_items().map(|(id, item)| (id, content(item)))
+    }
+
+    /// As [`Step::results`], with each item as it is.
+    pub(super) fn result_items(&self) -> impl Iterator<Item = (&str, &Item)> {
         self.input.iter().filter_map(|item| match &item.kind {
-            ItemKind::Result(id) => Some((id.as_str(), content(item))),
+            ItemKind::Result(id) => Some((id.as_str(), item)),
             _ => None,
         })
     }
@@ -82,6 +101,18 @@ pub(super) fn native(item: &Item, wire: Wire) -> Option<Object<'_>> {
 /// The schema of a tool as a function. One that takes raw text gets it in a parameter named `input`.
 pub(super) fn schema(tool: &ToolSpec) -> &str {
     tool.parameters.as_deref().unwrap_or(RAW_TEXT_SCHEMA)
+}
+
+/// The effort as OpenAI's two APIs take it.
+pub(super) fn effort<'a>(prompt: &Prompt<'a>) -> Option<&'a str> {
+    prompt.reasoning_effort.map(|effort| if prompt.revision == Revision::V1 { effort } else { effort_as_word(effort) })
+}
+
+/// The output schema as OpenAI's two APIs take it.
+pub(super) fn named_schema(prompt: &Prompt<'_>) -> Option<Json> {
+    let schema = prompt.output_schema?;
+    let strict = prompt.revision == Revision::V1 || is_strict(schema);
+    Some(Json::new().text("name", "output").raw("strict", strict).raw("schema", schema))
 }
 
 fn is_name_char(character: char) -> bool {

@@ -86,6 +86,13 @@ impl Calls {
         self.slots.extend(calls.map(|call| Slot::new(Requester::Model(inference), call)));
     }
 
+    /// Whether `call` has ended in any way but success.
+    pub(super) fn has_failed(&self, call: CallId) -> bool {
+        let is_failure =
+            |stage: &Stage| matches!(stage, Stage::Done { result, .. } if result.status != CallStatus::Succeeded);
+        self.slots.iter().any(|slot| slot.id == call && is_failure(&slot.stage))
+    }
+
     pub(super) fn delivered(&mut self, call: CallId) {
         self.slots.retain(|slot| slot.id != call);
     }

@@ -4,6 +4,7 @@
 //! and asks the model again. It ends when the model has answered without a call and no input is waiting. An answer that
 //! does not fit the output schema goes back to the model once in a turn, and the next such answer fails the turn.
 
+mod refusals;
 mod turn_hooks;
 
 use std::collections::VecDeque;
@@ -12,6 +13,7 @@ use rollbook_core::event::{
     Event, Failure, FailureKind, HookOwner, HookPoint, InferenceStatus, Item, ItemKind, Origin, Outcome, Owner, Record,
     Response, Role, Trigger,
 };
+use rollbook_core::wire::Expectation;
 use rollbook_core::{CompactionId, InferenceId, Payload, Seq, ThreadId, TurnId, build};
 
 use super::ThreadView;
@@ -20,7 +22,7 @@ use super::compaction::Compaction;
 use super::conversation::Conversation;
 use super::hooks::{self, Hooks};
 use super::preamble::{self, INTERRUPTED};
-use super::retry::Attempts;
+use super::retry::{Attempts, needs_less_context};
 use crate::schema::{self, OutputSchema};
 use crate::{Behaviour, Effect, Setup, layout};
 
@@ -46,6 +48,8 @@ pub(super) struct Thread {
     turn: Option<Turn>,
     compaction: Option<Compaction>,
     attempts: Attempts,
+    /// What the user has yet to be told of a change to requests.
+    warning: Option<String>,
     interrupted: bool,
 }
 
@@ -56,6 +60,8 @@ struct Config {
     envelope: (Payload, Payload),
     preamble: Vec<Item>,
     schema: Option<OutputSchema>,
+    /// How often a refusal has changed the form of a setting.
+    form_changes: u32,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -257,13 +263,15 @@ impl Thread {
                 self.follow_up = false;
                 self.calls.end_turn();
             }
-            Event::ItemAdded { item, .. } => self.add(item),
+            Event::ItemAdded { item, .. } => self.add(item, behaviour),
             Event::InferenceStarted { owner: Owner::Turn(_) | Owner::Compaction(_), .. } => {
                 self.attempts.apply(record, &mut self.conversation)?
             }
             Event::InferenceFinished { inference, response, .. } if is_own(inference) => {
                 self.attempts.apply(record, &mut self.conversation)?;
-                self.receive_response(*inference, response);
+                if !self.answer_objection() {
+                    self.receive_response(*inference, response, behaviour);
+                }
             }
             Event::RetryScheduled { inference, .. } | Event::RetryDue { inference, .. } if is_own(inference) => {
                 self.attempts.apply(record, &mut self.conversation)?
@@ -310,13 +318,14 @@ impl Thread {
     }
 
     fn configure(&mut self, setup: Setup) -> Result<(), String> {
-        self.conversation.reconfigured();
+        self.conversation.configure(&setup);
         self.calls.reconfigured(&setup);
         let has_topic = |topic: &str| self.conversation.preamble_topics().any(|(known, _)| known == topic);
         let preamble = preamble::items(&setup, has_topic);
         let schema = setup.settings.output_schema.as_deref().filter(|_| setup.behaviour >= Behaviour::V2);
         let schema = schema.map(OutputSchema::new).transpose().map_err(|why| format!("its output schema {why}"))?;
-        self.config = Some(Config { envelope: setup.envelope(&self.session, false), preamble, schema, setup });
+        let envelope = setup.envelope(&self.session, false);
+        self.config = Some(Config { envelope, preamble, schema, setup, form_changes: 0 });
         Ok(())
     }
 
@@ -326,7 +335,8 @@ impl Thread {
         self.settle();
     }
 
-    fn add(&mut self, item: &Item) {
+    fn add(&mut self, item: &Item, behaviour: Behaviour) {
+        let is_failure = matches!(item.origin, Origin::Tool(call) if self.calls.has_failed(call));
         match (item.origin, &mut self.turn) {
             (Origin::User | Origin::Agent, turn) => {
                 self.inbox.pop_front();
@@ -342,19 +352,32 @@ impl Thread {
             }
             _ => {}
         }
-        self.conversation.push(item.clone());
+        if is_failure && behaviour >= Behaviour::V2 {
+            self.conversation.push_failure(item.clone());
+        } else {
+            self.conversation.push(item.clone());
+        }
     }
 
-    fn receive_response(&mut self, inference: InferenceId, response: &Response) {
+    /// What is known about the answer to `inference`, if that is this thread's own request.
+    pub(super) fn expectation(&self, inference: InferenceId) -> Option<Expectation> {
+        let setup = self.setup().filter(|_| self.attempts.inference() == Some(inference.0))?;
+        Some(Expectation {
+            revision: setup.behaviour.revision(),
+            least_input_tokens: self.conversation.least_tokens(),
+            cuts_requests: setup.settings.cuts_long_requests,
+        })
+    }
+
+    fn receive_response(&mut self, inference: InferenceId, response: &Response, behaviour: Behaviour) {
         if let Some(compaction) = &mut self.compaction {
-            return compaction.receive_response(response, &mut self.attempts);
+            return compaction.receive_response(response, &mut self.attempts, behaviour);
         }
         let (Some(turn), Some(config), InferenceStatus::Completed) = (&mut self.turn, &self.config, response.status)
         else {
             return;
         };
-        response.output.iter().for_each(|item| self.conversation.push(item.clone()));
-        self.conversation.set_token_count(response.usage);
+        self.conversation.push_response(&response.output, response.usage);
         self.calls.receive(inference, &response.output);
         self.hooks.reset(HookPoint::Stop);
         turn.output.clone_from(&response.output);
@@ -392,6 +415,9 @@ impl Thread {
         if self.attempts.is_waiting(self.interrupted) || self.hooks.running().is_some() {
             return None;
         }
+        if let Some(warning) = self.warning_event() {
+            return Some(warning);
+        }
         if let Some(compaction) = &self.compaction {
             let decision = compaction.next_decision(view, &self.attempts, &self.calls.memo);
             return self.compaction_hook(compaction, &decision, view).or(Some(decision));
@@ -408,7 +434,6 @@ impl Thread {
 
     fn continue_turn(&self, turn: &Turn, config: &Config, view: &ThreadView<'_>) -> Event {
         let Config { setup, preamble, schema, .. } = config;
-        let settings = &setup.settings;
         let add = |item| build!(Event::ItemAdded { thread: self.id, item });
         let end = |outcome, error| turn.end_event(outcome, error);
         if self.interrupted {
@@ -422,12 +447,12 @@ impl Thread {
             return end(Outcome::Failed, turn.error.clone());
         }
         if let Some(failure) = self.attempts.failure() {
-            if failure.kind == FailureKind::ContextOverflow
+            if needs_less_context(failure, setup.behaviour)
                 && turn.compaction != CompactionState::Compacted(Trigger::Overflow)
             {
                 return self.compaction_start(turn, Trigger::Overflow);
             }
-            return self.attempts.retry(settings).unwrap_or_else(|failure| end(Outcome::Failed, Some(failure)));
+            return self.attempts.retry(setup).unwrap_or_else(|failure| end(Outcome::Failed, Some(failure)));
         }
         if let Some(item) = preamble.iter().find(|item| !self.conversation.has_preamble_item(item)) {
             return add(item.clone());
@@ -473,7 +498,7 @@ impl Thread {
                  Raise the limit, or shorten the instructions or the prompt"
             )),
             Some(_) => self.compaction_start(turn, Trigger::Limit),
-            None => self.attempts.start_event(Owner::Turn(turn.id), self.conversation.request(settings, envelope)),
+            None => self.attempts.start_event(Owner::Turn(turn.id), self.conversation.request(setup, envelope)),
         }
     }
 

@@ -1,40 +1,69 @@
 //! Converting items to chat messages, and chat messages to items.
 
-use super::{REASONING_FIELDS, reasoning_item};
+use super::{EXTRA_CONTENT, REASONING_FIELDS, extra_content, reasoning_item};
 use crate::event::{Item, ItemKind, Role};
 use crate::items::text_of;
 use crate::json::{self, Object, quote};
-use crate::wire::Wire;
 use crate::wire::compose::{Json, list};
 use crate::wire::translate::{self, Step, is_blank, parts, text_part};
+use crate::wire::{Revision, Wire};
 use crate::{Content, Payload};
 
-pub(super) fn encode(items: &[Item]) -> Vec<Payload> {
-    let messages = translate::steps(items).flat_map(|step| encode_step(&step));
-    messages.map(|message| Payload::new(message.to_string())).collect()
-}
-
-fn encode_step(step: &Step<'_>) -> Vec<Json> {
-    let mut messages = assistant_messages(step.output);
-    // A tool message takes only text, so a result's images follow in a user message.
-    let mut image_messages = Vec::new();
-    for (id, Content { text, images, .. }) in step.results() {
-        messages.push(Json::new().text("role", "tool").text("tool_call_id", id).text("content", &text));
-        image_messages
-            .extend((!images.is_empty()).then(|| user_message(&format!("The result of call {id} includes:"), &images)));
+pub(super) fn encode(items: &[Item], revision: Revision) -> Vec<Payload> {
+    let mut messages = Vec::new();
+    // The user messages since the last message of another role.
+    let mut pending = Vec::new();
+    for step in translate::steps(items) {
+        let mut others = assistant_messages(step.output, revision);
+        let mut of_user = Vec::new();
+        for (id, Content { text, images, .. }) in step.results() {
+            others.push(Json::new().text("role", "tool").text("tool_call_id", id).text("content", &text));
+            // A tool message takes only text, so a result's images follow in a user message.
+            let text = format!("The result of call {id} includes:");
+            of_user.extend((!images.is_empty()).then_some(UserContent { text, images }));
+        }
+        if !others.is_empty() {
+            messages.extend(user_messages(&std::mem::take(&mut pending), revision));
+            messages.append(&mut others);
+        }
+        pending.append(&mut of_user);
+        pending.extend(step.messages().map(|Content { text, images, .. }| UserContent { text, images }));
     }
-    messages.extend(image_messages);
-    messages.extend(step.messages().map(|message| user_message(&message.text, &message.images)));
-    messages
+    messages.extend(user_messages(&pending, revision));
+    messages.iter().map(|message| Payload::new(message.to_string())).collect()
 }
 
-fn user_message(text: &str, images: &[String]) -> Json {
+/// A step in which the model said nothing adds to the user message of the step before it.
+pub(super) fn restart(items: &[Item], revision: Revision) -> usize {
+    let has_answer = |step: &Step<'_>| !assistant_messages(step.output, revision).is_empty();
+    translate::latest_step(items, |step| revision == Revision::V1 || has_answer(step))
+}
+
+struct UserContent {
+    text: String,
+    images: Vec<String>,
+}
+
+/// Adjacent user messages become one, since the templates of Mistral and Gemma refuse two in a row.
+fn user_messages(adjacent: &[UserContent], revision: Revision) -> Vec<Json> {
+    adjacent.chunks(if revision == Revision::V1 { 1 } else { usize::MAX }).map(user_message).collect()
+}
+
+/// Without images the content is one string, which is the only form that every server takes.
+fn user_message(contents: &[UserContent]) -> Json {
     let message = Json::new().text("role", "user");
-    if images.is_empty() {
-        return message.text("content", text);
+    let mut parts = Vec::new();
+    for run in contents.split_inclusive(|content| !content.images.is_empty()) {
+        let texts: Vec<_> = run.iter().map(|content| content.text.as_str()).filter(|text| !is_blank(text)).collect();
+        let text = texts.join("\n\n");
+        let images = run.last().map_or(&[][..], |content| &content.images);
+        if parts.is_empty() && images.is_empty() {
+            return message.text("content", &text);
+        }
+        parts.extend((!text.is_empty()).then(|| text_part(&text)));
+        parts.extend(images.iter().map(|url| Json::typed("image_url").raw("image_url", Json::new().text("url", url))));
     }
-    let images = images.iter().map(|url| Json::typed("image_url").raw("image_url", Json::new().text("url", url)));
-    message.raw("content", list((!is_blank(text)).then(|| text_part(text)).into_iter().chain(images)))
+    message.raw("content", list(parts))
 }
 
 /// An assistant message that is being filled.
@@ -45,7 +74,7 @@ struct AssistantMessage<'a> {
     calls: Vec<Json>,
 }
 
-fn assistant_messages(output: &[Item]) -> Vec<Json> {
+fn assistant_messages(output: &[Item], revision: Revision) -> Vec<Json> {
     let mut messages = Vec::new();
     let mut answer = AssistantMessage::default();
     for item in output {
@@ -59,7 +88,8 @@ fn assistant_messages(output: &[Item]) -> Vec<Json> {
             ItemKind::Call(id) => answer.calls.extend(translate::content(item).call.map(|call| {
                 let function = Json::new().text("name", &translate::flat_name(&call));
                 let function = function.text("arguments", &translate::argument_object(&call));
-                Json::new().text("id", id).text("type", "function").raw("function", function)
+                let call = Json::new().text("id", id).text("type", "function").raw("function", function);
+                call.optional(EXTRA_CONTENT, extra_content(item).filter(|_| revision > Revision::V1))
             })),
             ItemKind::Reasoning | ItemKind::Result(_) | ItemKind::Other(_) => {}
         }

@@ -1,7 +1,7 @@
 //! A chat completion that is not streamed.
 
-use super::reasoning_members;
 use super::stream::{counts, finish_reason};
+use super::{EXTRA_CONTENT, extra_content, reasoning_members};
 use crate::event::ItemKind;
 use crate::json::{Object, quote};
 use crate::wire::compose::{Json, list};
@@ -21,7 +21,8 @@ pub(super) fn write(reply: &Reply<'_>, model: &str) -> String {
             }
             (_, Some(call)) => {
                 let function = Json::new().text("name", &call.name).text("arguments", &translate::arguments(call));
-                calls.push(Json::typed("function").text("id", &call.call_id).raw("function", function));
+                let call = Json::typed("function").text("id", &call.call_id).raw("function", function);
+                calls.push(call.optional(EXTRA_CONTENT, extra_content(item)));
             }
             (_, None) => {}
         }

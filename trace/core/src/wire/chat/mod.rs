@@ -4,10 +4,11 @@ mod conversation;
 mod document;
 mod stream;
 
+pub use self::stream::without_usage_chunk;
 use super::compose::{Json, list};
-use super::{Codec, Prompt, ToolSpec, Wire, failure, translate};
+use super::{Codec, Prompt, Revision, ToolSpec, Wire, failure, translate};
 use crate::event::Item;
-use crate::json::{Raw, quote};
+use crate::json::{Object, Raw, quote};
 
 /// The names that servers give to the text of a model's reasoning.
 const REASONING_FIELDS: [&str; 2] = ["reasoning_content", "reasoning"];
@@ -17,7 +18,7 @@ pub(super) const CODEC: Codec = Codec {
     conversation: "messages",
     head,
     encode: conversation::encode,
-    restart: translate::last_step,
+    restart: conversation::restart,
     items: conversation::items,
     reader: || Box::<stream::Reader>::default(),
     stream: stream::write,
@@ -27,18 +28,18 @@ pub(super) const CODEC: Codec = Codec {
 };
 
 fn head(prompt: &Prompt<'_>) -> String {
-    let format = prompt.output_schema.map(|schema| {
-        let named = Json::new().text("name", "output").raw("strict", true).raw("schema", schema);
-        Json::typed("json_schema").raw("json_schema", named)
-    });
+    let format = translate::named_schema(prompt).map(|named| Json::typed("json_schema").raw("json_schema", named));
+    // OpenAI's reasoning models refuse the older name, and some other servers pass over the newer one.
+    let is_newer = prompt.max_completion_tokens && prompt.revision > Revision::V1;
+    let limit_name = if is_newer { "max_completion_tokens" } else { "max_tokens" };
     let mut request = Json::new().text("model", prompt.model);
     if !prompt.tools.is_empty() {
         let tools = list(prompt.tools.iter().map(tool));
         request = request.raw("tools", tools).text("tool_choice", "auto").raw("parallel_tool_calls", true);
     }
     let mut head = request
-        .optional("reasoning_effort", prompt.reasoning_effort.map(quote))
-        .optional("max_tokens", prompt.max_output_tokens)
+        .optional("reasoning_effort", translate::effort(prompt).map(quote))
+        .optional(limit_name, prompt.max_output_tokens)
         .optional("response_format", format)
         .raw("stream", true)
         .raw("stream_options", Json::new().raw("include_usage", true))
@@ -52,6 +53,13 @@ fn head(prompt: &Prompt<'_>) -> String {
 fn tool(spec: &ToolSpec) -> Json {
     let function = Json::new().text("name", &spec.name).text("description", &spec.description);
     Json::typed("function").raw("function", function.raw("parameters", translate::schema(spec)))
+}
+
+/// The member of a call in which Gemini sends its thought signature. The call's item keeps it under the same name.
+const EXTRA_CONTENT: &str = "extra_content";
+
+fn extra_content(call: &Item) -> Option<Raw<'_>> {
+    Object::parse(call.json.bytes()?)?.get(EXTRA_CONTENT)
 }
 
 /// The member that a fake provider sends `item`'s reasoning in, and the item's `reasoning_details`.

@@ -1,12 +1,13 @@
 //! The chunks of a streamed chat completion: reading any server's, and writing a fake provider's.
 
-use super::{REASONING_FIELDS, reasoning_item, reasoning_members};
-use crate::event::{Failure, FailureKind, ItemKind, Role, Usage};
-use crate::json::{self, Object, quote};
+use super::{EXTRA_CONTENT, REASONING_FIELDS, extra_content, reasoning_item, reasoning_members};
+use crate::ToolCall;
+use crate::event::{Failure, FailureKind, Item, ItemKind, Origin, Role, Usage};
+use crate::json::{self, Object, Raw, quote};
 use crate::wire::compose::{Fragments, Json, list};
 use crate::wire::decoder::{Decoded, Delta, EventReader};
 use crate::wire::translate::{self, fragments, is_object};
-use crate::wire::{Reply, ReplyEnd, classify, failure, sse};
+use crate::wire::{Reply, ReplyEnd, failure, sse};
 
 /// Assembles one assistant message. None of its items is complete before the stream ends.
 #[derive(Default)]
@@ -28,6 +29,9 @@ struct Call {
     id: String,
     name: String,
     arguments: Fragments,
+    /// Whether it calls a custom tool, whose arguments are raw text.
+    is_custom: bool,
+    extra_content: Option<String>,
 }
 
 /// One of a gateway's `reasoning_details`: its members as JSON, and its prose, which comes in fragments.
@@ -46,13 +50,13 @@ impl EventReader for Reader {
         decoded.id = decoded.id.take().or_else(|| chunk.string("id").filter(|id| !id.is_empty()));
         decoded.usage = chunk.get("usage").and_then(Object::of).and_then(|counts| usage(&counts)).or(decoded.usage);
         if chunk.get("error").is_some() || chunk.str("object").as_deref() == Some("error") {
-            decoded.end = Some(Err(classify(None, data)));
-            return;
+            return decoded.end_with_error(data);
         }
+        decoded.expectation.cuts_requests |= chunk.str("system_fingerprint").as_deref() == Some("fp_ollama");
         let mut choices = chunk.array("choices").into_iter().filter_map(Object::of);
         let Some(choice) = choices.find(|choice| choice.number("index").unwrap_or(0) == 0) else { return };
         self.has_choice = true;
-        self.delta(&choice.object("delta"), progress);
+        self.delta(&choice.object("delta"), decoded.is_v1(), progress);
         self.finish = choice.string("finish_reason").filter(|reason| !reason.is_empty()).or(self.finish.take());
     }
 
@@ -64,7 +68,7 @@ impl EventReader for Reader {
 }
 
 impl Reader {
-    fn delta(&mut self, delta: &Object<'_>, progress: &mut dyn FnMut(Delta<'_>)) {
+    fn delta(&mut self, delta: &Object<'_>, is_v1: bool, progress: &mut dyn FnMut(Delta<'_>)) {
         // A server that is migrating from one member's name to the other may send the same text under both.
         let given =
             REASONING_FIELDS.into_iter().filter_map(|field| Some((field, delta.get(field)?, delta.str(field)?)));
@@ -88,16 +92,33 @@ impl Reader {
             }
         }
         for call in delta.array("tool_calls").into_iter().filter_map(Object::of) {
-            self.call(call.number("index"), &call.str("id").unwrap_or_default(), &call.object("function"));
+            let custom = call.get("custom").and_then(Object::of).filter(|_| !is_v1);
+            let is_custom = custom.is_some();
+            let tool = custom.unwrap_or_else(|| call.object("function"));
+            let arguments = tool.get(if is_custom { "input" } else { "arguments" });
+            let Some(known) = self.call(call.number("index"), &call.str("id").unwrap_or_default(), &tool, arguments)
+            else {
+                continue;
+            };
+            known.is_custom |= is_custom;
+            if let Some(extra) = call.get(EXTRA_CONTENT).filter(|_| !is_v1) {
+                known.extra_content = Some(extra.get().into());
+            }
         }
         if let Some(function) = delta.get("function_call").and_then(Object::of) {
-            self.call(None, "", &function);
+            self.call(None, "", &function, function.get("arguments"));
         }
     }
 
-    fn call(&mut self, index: Option<u64>, id: &str, function: &Object<'_>) {
-        let name = function.str("name").unwrap_or_default();
-        let arguments = function.get("arguments");
+    /// Adds a fragment to the call that it belongs to, and returns that call. An empty fragment starts none.
+    fn call(
+        &mut self,
+        index: Option<u64>,
+        id: &str,
+        tool: &Object<'_>,
+        arguments: Option<Raw<'_>>,
+    ) -> Option<&mut Call> {
+        let name = tool.str("name").unwrap_or_default();
         let opens_object = arguments.is_some_and(|raw| raw.get().trim_start_matches('"').starts_with('{'));
         let known = self
             .calls
@@ -111,7 +132,7 @@ impl Reader {
         };
         let at = match known.filter(|at| !is_another(&self.calls[*at])) {
             Some(at) => at,
-            None if id.is_empty() && name.is_empty() && arguments.is_none_or(|raw| raw.get() == "\"\"") => return,
+            None if id.is_empty() && name.is_empty() && arguments.is_none_or(|raw| raw.get() == "\"\"") => return None,
             None => {
                 self.calls.push(Call { index, id: id.into(), ..Call::default() });
                 self.calls.len() - 1
@@ -122,6 +143,7 @@ impl Reader {
             call.name = name.into_owned();
         }
         arguments.into_iter().for_each(|raw| call.arguments.push(raw));
+        Some(call)
     }
 
     fn detail(&mut self, fragment: &Object<'_>) {
@@ -153,22 +175,39 @@ impl Reader {
         }
         let mut is_complete = self.has_choice;
         for call in &self.calls {
-            let arguments =
-                Some(call.arguments.text()).filter(|text| !translate::is_blank(text)).unwrap_or("{}".into());
-            is_complete &= is_object(&arguments);
-            decoded.items.push(translate::call_item(&call.id, &call.name, &arguments));
+            let input = call.input();
+            is_complete &= is_object(&input);
+            decoded.items.push(call.item(input));
         }
         match self.finish.as_deref() {
             Some(reason @ ("length" | "content_filter")) => decoded.stop(FailureKind::Incomplete, reason),
             Some(reason @ ("insufficient_system_resource" | "error" | "abort")) => {
                 decoded.stop(FailureKind::Server, reason);
             }
+            Some(reason @ ("model_length" | "model_context_window_exceeded")) if !decoded.is_v1() => {
+                decoded.stop(FailureKind::ContextOverflow, reason);
+            }
+            Some(reason @ "network_error") if !decoded.is_v1() => decoded.stop(FailureKind::Server, reason),
             // Some gateways never give a reason. Then only the answer itself can show that it was cut off.
             None if !is_complete => {
                 decoded.fail(Failure::new(FailureKind::StreamCut, "the stream ended before the answer was whole"));
             }
             _ => decoded.end = Some(Ok(())),
         }
+    }
+}
+
+impl Call {
+    fn input(&self) -> String {
+        Some(self.arguments.text()).filter(|text| self.is_custom || !translate::is_blank(text)).unwrap_or("{}".into())
+    }
+
+    fn item(&self, input: String) -> String {
+        let call = ToolCall { freeform: self.is_custom, ..ToolCall::new(&self.id, &self.name, input) };
+        let item = Item::call(Origin::Carried, &call).json.held_text();
+        let Some(extra) = &self.extra_content else { return item };
+        let members = Object::parse(item.as_bytes()).unwrap_or_default();
+        Json::without(&members, EXTRA_CONTENT).raw(EXTRA_CONTENT, extra).to_string()
     }
 }
 
@@ -234,6 +273,7 @@ pub(super) fn write(reply: &Reply<'_>, model: Option<&str>) -> String {
                 let place = Json::new().raw("index", calls);
                 let name = Json::new().text("name", &call.name).text("arguments", "");
                 let first = place.clone().text("id", &call.call_id).text("type", "function").raw("function", name);
+                let first = first.optional(EXTRA_CONTENT, extra_content(item));
                 let rest = fragments(&translate::arguments(call)).into_iter();
                 let rest = rest.map(|text| place.clone().raw("function", Json::new().text("arguments", &text)));
                 deltas.extend([first].into_iter().chain(rest).map(|it| Json::new().raw("tool_calls", list([it]))));
@@ -252,4 +292,23 @@ pub(super) fn write(reply: &Reply<'_>, model: Option<&str>) -> String {
         ReplyEnd::Cut => {}
     }
     events.iter().map(|data| sse::event(None, data)).collect()
+}
+
+/// A stream without the chunk that has usage and no choice. Only a client that asks for usage is sent that chunk, and
+/// any other may read the first choice of each.
+pub fn without_usage_chunk(stream: &[u8]) -> Vec<u8> {
+    let is_usage_chunk = |line: &[u8]| {
+        let chunk = line.strip_prefix(b"data:").and_then(Object::parse);
+        chunk.is_some_and(|chunk| chunk.get("usage").is_some() && chunk.array("choices").is_empty())
+    };
+    let mut kept = Vec::with_capacity(stream.len());
+    let mut follows_usage = false;
+    for line in stream.split_inclusive(|byte| *byte == b'\n') {
+        let ends_usage = follows_usage && line.trim_ascii().is_empty();
+        follows_usage = is_usage_chunk(line);
+        if !follows_usage && !ends_usage {
+            kept.extend_from_slice(line);
+        }
+    }
+    kept
 }

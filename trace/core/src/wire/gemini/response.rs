@@ -7,7 +7,7 @@ use crate::event::{FailureKind, Role, Usage};
 use crate::json::{self, Object, quote};
 use crate::wire::compose::{Json, list};
 use crate::wire::decoder::{Decoded, Delta, EventReader};
-use crate::wire::{Reply, ReplyEnd, classify, sse};
+use crate::wire::{Reply, ReplyEnd, sse};
 
 /// The reasons to finish that blame the model's own output, and that another attempt may not meet.
 const MODEL_FAULTS: [&str; 4] = ["MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "OTHER"];
@@ -23,7 +23,7 @@ impl EventReader for Reader {
     fn event(&mut self, data: &str, decoded: &mut Decoded, progress: &mut dyn FnMut(Delta<'_>)) {
         let Some(chunk) = Object::parse(data.as_bytes()) else { return };
         if chunk.get("error").is_some() {
-            decoded.end = Some(Err(classify(None, data)));
+            decoded.end_with_error(data);
             return;
         }
         decoded.id = decoded.id.take().or_else(|| chunk.string("responseId"));

@@ -2,43 +2,77 @@
 
 use super::{marked, native_block, native_item, tool_use};
 use crate::event::{Item, ItemKind, Origin, Role};
-use crate::items::{image_url, text_of};
+use crate::items::{image_url, is_marked_failed, text_of};
 use crate::json::{Object, quote};
+use crate::wire::Revision;
 use crate::wire::compose::{Json, list};
 use crate::wire::translate::{self, Step, is_blank, is_legal_id, parts, text_part};
 use crate::{Content, Digest, Payload};
 
 const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+/// The result of a call that failed may not be empty.
+const NO_OUTPUT: &str = "(no output)";
+/// From a cache mark, Anthropic looks for a cached prefix among this many blocks and no further back.
+const CACHE_LOOK_BACK: usize = 20;
 
-/// The last step ends in a cache mark, so the mark moves forward with each request.
-pub(super) fn encode(items: &[Item]) -> Vec<Payload> {
-    let mut steps = translate::steps(items).peekable();
-    let mut pieces = Vec::new();
-    while let Some(step) = steps.next() {
-        let messages = encode_step(&step, steps.peek().is_none());
-        pieces.extend(messages.iter().map(|message| Payload::new(message.to_string())));
-    }
-    pieces
+/// The last step ends in a cache mark, so the mark moves forward with each request. If that step is long, the one
+/// before it keeps its mark, since the last request's prefix could not be found from the new one.
+pub(super) fn encode(items: &[Item], revision: Revision) -> Vec<Payload> {
+    let mut steps: Vec<_> = translate::steps(items).map(|step| StepBlocks::of(&step, revision)).collect();
+    let is_long = steps.last().is_some_and(|step| step.len() >= CACHE_LOOK_BACK / 2);
+    let marks = if is_long && revision > Revision::V1 { 2 } else { 1 };
+    steps.iter_mut().rev().take(marks).for_each(StepBlocks::mark_end);
+    let messages = steps.into_iter().flat_map(|step| [("assistant", step.output), ("user", step.input)]);
+    let message =
+        |(role, blocks)| Payload::new(Json::new().text("role", role).raw("content", list(blocks)).to_string());
+    messages.filter(|(_, blocks)| !blocks.is_empty()).map(message).collect()
 }
 
-/// The step's assistant message and user message.
-fn encode_step(step: &Step<'_>, is_last: bool) -> Vec<Json> {
-    let mut output: Vec<_> = step.output.iter().filter_map(|item| Some((item, output_block(step, item)?))).collect();
-    // A message may not end in thinking, and thinking cannot carry a mark.
-    while output.pop_if(|(item, _)| item.kind == ItemKind::Reasoning).is_some() {}
-    let mut output: Vec<_> = output.into_iter().map(|(_, block)| block).collect();
+/// The step before the last may gain a mark or lose it.
+pub(super) fn restart(items: &[Item], revision: Revision) -> usize {
+    let last = translate::last_step(items);
+    if revision == Revision::V1 { last } else { translate::last_step(&items[..last]) }
+}
 
-    let results = step.results().map(|(id, result)| {
-        let content = if result.images.is_empty() { quote(&result.text) } else { list(blocks(&result)) };
-        Json::typed("tool_result").text("tool_use_id", &legal_id(step, id)).raw("content", content)
-    });
-    let mut input: Vec<_> = results.chain(step.messages().flat_map(|message| blocks(&message))).collect();
+/// The blocks of a step's assistant message and of its user message.
+struct StepBlocks {
+    output: Vec<Json>,
+    input: Vec<Json>,
+}
 
-    let end = if input.is_empty() { &mut output } else { &mut input };
-    let mark = end.pop_if(|_| is_last).map(marked);
-    end.extend(mark);
-    let messages = [("assistant", output), ("user", input)].into_iter().filter(|(_, blocks)| !blocks.is_empty());
-    messages.map(|(role, blocks)| Json::new().text("role", role).raw("content", list(blocks))).collect()
+impl StepBlocks {
+    fn of(step: &Step<'_>, revision: Revision) -> Self {
+        let mut output: Vec<_> = step.output.iter().filter_map(|it| Some((it, output_block(step, it)?))).collect();
+        // A message may not end in thinking, and thinking cannot carry a mark.
+        while output.pop_if(|(item, _)| item.kind == ItemKind::Reasoning).is_some() {}
+        let results = step.result_items().map(|(id, item)| result_block(&legal_id(step, id), item, revision));
+        Self {
+            output: output.into_iter().map(|(_, block)| block).collect(),
+            input: results.chain(step.messages().flat_map(|message| blocks(&message))).collect(),
+        }
+    }
+
+    fn len(&self) -> usize {
+        self.output.len() + self.input.len()
+    }
+
+    fn mark_end(&mut self) {
+        let end = if self.input.is_empty() { &mut self.output } else { &mut self.input };
+        let mark = end.pop().map(marked);
+        end.extend(mark);
+    }
+}
+
+fn result_block(id: &str, item: &Item, revision: Revision) -> Json {
+    let result = translate::content(item);
+    let has_failed = revision > Revision::V1 && is_marked_failed(item);
+    let content = match result.images.as_slice() {
+        [] if has_failed && is_blank(&result.text) => quote(NO_OUTPUT),
+        [] => quote(&result.text),
+        _ => list(blocks(&result)),
+    };
+    let block = Json::typed("tool_result").text("tool_use_id", id).raw("content", content);
+    block.optional("is_error", has_failed.then_some(true))
 }
 
 fn output_block(step: &Step<'_>, item: &Item) -> Option<Json> {

@@ -42,6 +42,7 @@ pub(super) fn events_of(document: &Object<'_>) -> Option<String> {
         events.push(Json::typed("content_block_stop").raw("index", index));
     }
     let delta = Json::new().optional("stop_reason", document.get("stop_reason"));
+    let delta = delta.optional("stop_details", document.get("stop_details"));
     events.extend([Json::typed("message_delta").raw("delta", delta), Json::typed("message_stop")]);
     Some(events.iter().map(|event| sse::event(None, &event.to_string())).collect())
 }

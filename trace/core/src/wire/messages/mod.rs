@@ -7,7 +7,7 @@ mod stream;
 pub use self::stream::usage_beside_totals;
 use super::compose::{Json, list};
 use super::translate::{self, text_part};
-use super::{Codec, Prompt, ToolSpec, Wire, classify, failure};
+use super::{Codec, Prompt, Revision, ToolSpec, Wire, classify, effort_as_word, failure};
 use crate::event::{FailureKind, Item};
 use crate::json::{Object, quote};
 
@@ -20,7 +20,7 @@ pub(super) const CODEC: Codec = Codec {
     conversation: "messages",
     head,
     encode: conversation::encode,
-    restart: translate::last_step,
+    restart: conversation::restart,
     items: conversation::items,
     reader: || Box::<stream::Reader>::default(),
     stream: stream::write,
@@ -73,6 +73,7 @@ fn thinking<'a>(prompt: &Prompt<'a>, budget: Option<u64>, max_tokens: u64) -> (O
             (Some(Json::typed("enabled").raw("budget_tokens", budget).optional("display", display)), None)
         }
         (Some(effort), None) => {
+            let effort = if prompt.revision == Revision::V1 { effort } else { effort_as_word(effort) };
             let effort = if effort == "minimal" { "low" } else { effort };
             (Some(Json::typed("adaptive").optional("display", display)), Some(effort))
         }
@@ -118,6 +119,7 @@ fn error(status: Option<u16>, code: &str, message: &str) -> Json {
         (FailureKind::Timeout, _) | (_, Some(504)) => "timeout_error",
         (_, Some(403)) => "permission_error",
         (_, Some(404)) => "not_found_error",
+        (_, Some(413)) => "request_too_large",
         (FailureKind::Auth, _) => "authentication_error",
         (FailureKind::ContextOverflow | FailureKind::BadRequest, _) => "invalid_request_error",
         _ if status == Some(529) || code.contains("overloaded") => "overloaded_error",

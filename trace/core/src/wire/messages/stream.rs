@@ -9,13 +9,15 @@ use crate::json::{self, Object, quote};
 use crate::wire::compose::{Fragments, Json};
 use crate::wire::decoder::{Decoded, Delta, EventReader};
 use crate::wire::translate::{self, fragments, is_blank};
-use crate::wire::{Reply, ReplyEnd, classify, sse};
+use crate::wire::{Reply, ReplyEnd, sse};
 
 #[derive(Default)]
 pub(super) struct Reader {
     /// The blocks that have started and not stopped.
     blocks: BTreeMap<u64, Block>,
     stop_reason: Option<String>,
+    /// Why the model refused, if the provider says.
+    explanation: Option<String>,
     beside_totals: Usage,
 }
 
@@ -50,13 +52,19 @@ impl EventReader for Reader {
             }
             "content_block_stop" => decoded.items.extend(self.blocks.remove(&index).and_then(Block::item)),
             "message_delta" => {
-                self.stop_reason = event.object("delta").string("stop_reason").or(self.stop_reason.take());
+                let delta = event.object("delta");
+                self.stop_reason = delta.string("stop_reason").or(self.stop_reason.take());
+                self.explanation = delta.object("stop_details").string("explanation").or(self.explanation.take());
                 self.update_usage(&event, decoded);
             }
             "message_stop" => {
                 decoded.usage.iter_mut().for_each(|usage| *usage += std::mem::take(&mut self.beside_totals));
                 decoded.items.extend(std::mem::take(&mut self.blocks).into_values().filter_map(Block::item));
                 match self.stop_reason.as_deref() {
+                    Some("refusal") if let Some(why) = self.explanation.as_ref().filter(|_| !decoded.is_v1()) => {
+                        decoded.stop(FailureKind::Incomplete, &format!("refusal ({why})"));
+                    }
+                    Some(reason @ "server_timeout") if !decoded.is_v1() => decoded.stop(FailureKind::Server, reason),
                     Some(reason @ ("max_tokens" | "refusal" | "pause_turn" | "schema_enforcement_failed")) => {
                         decoded.stop(FailureKind::Incomplete, reason);
                     }
@@ -67,7 +75,7 @@ impl EventReader for Reader {
                 }
             }
             // llama.cpp gives its errors no type.
-            _ if event.get("error").is_some() => decoded.end = Some(Err(classify(None, data))),
+            _ if event.get("error").is_some() => decoded.end_with_error(data),
             _ => {}
         }
     }
@@ -189,7 +197,9 @@ pub(super) fn write(reply: &Reply<'_>, model: Option<&str>) -> String {
     let mut send = |kind: &str, members: Json| {
         stream += &sse::event(Some(kind), &Json::typed(kind).merge(members).to_string());
     };
-    let counts = reply.end.usage().map(|usage| prompt_counts(usage).raw("output_tokens", 0));
+    // The SDKs require usage here, also of a message that will fail.
+    let usage = reply.end.usage().or(model.map(|_| Usage::default()));
+    let counts = usage.map(|usage| prompt_counts(usage).raw("output_tokens", 0));
     let message = Json::typed("message").text("id", reply.id).text("role", "assistant").raw("content", "[]");
     let message = message.optional("model", model.map(quote)).optional("usage", counts);
     send("message_start", Json::new().raw("message", &message));

@@ -6,28 +6,55 @@
 //! | Consecutive pieces of a request | [`Wire::refusal`] | [`Checker`] |
 //! | Each request of a thread | [`Checker`] | the fake provider, `serve --script`, `replay` |
 //!
-//! The Responses encoder leaves out reasoning and unknown items that a `message` row refuses. A new row that refuses
-//! such an item therefore changes requests, and needs a new behaviour version.
+//! A row holds for every server of its wire formats, or for one [`Vendor`]. A vendor's rows apply only in a [`Checker`]
+//! that was made for that vendor, since another server may accept the same request, or even demand it.
+//!
+//! The Responses encoder leaves out reasoning and unknown items that a `message` row for every server refuses. A new
+//! row that refuses such an item therefore changes requests, and needs a new behaviour version.
 
+mod binary;
 mod checker;
+mod history;
+mod seal;
 mod table;
+mod vendor;
 
-use std::collections::HashSet;
 use std::fmt;
 
 use bytes::Bytes;
 
+pub use self::binary::is_cut_signature;
 use self::checker::Call;
 pub use self::checker::{Checker, Refusal};
+use self::history::History;
+pub use self::seal::Seal;
 use self::table::TABLE;
-use super::{Wire, translate};
+pub use self::table::{MAX_ARGUMENT_CHARS, MAX_CHAT_ID_CHARS, MAX_ID_CHARS, id_prefix};
+pub use self::vendor::Vendor;
+use super::Wire;
 use crate::event::ItemKind;
-use crate::items::kind_of;
+use crate::image;
 use crate::json::Object;
 
 struct Row {
     wires: &'static [Wire],
+    /// The one provider that refuses this, if not every server does.
+    vendor: Option<Vendor>,
     test: Test,
+}
+
+impl Row {
+    const fn by(self, vendor: Vendor) -> Self {
+        Self { vendor: Some(vendor), ..self }
+    }
+}
+
+/// Whose rows apply.
+#[derive(Clone, Copy)]
+struct Scope {
+    /// With no wire, only the rows that hold on every wire apply.
+    wire: Option<Wire>,
+    vendor: Option<Vendor>,
 }
 
 /// Declares each kind of [`Test`] with the constructor of its rows.
@@ -39,13 +66,17 @@ macro_rules! tests {
 
         impl Row {
             $(const fn $constructor(wires: &'static [Wire], $($field: $kind),+) -> Self {
-                Self { wires, test: Test::$variant($($field),+) }
+                Self { wires, vendor: None, test: Test::$variant($($field),+) }
             })+
         }
     };
 }
 
 tests! {
+    /// The size of the whole body, in bytes. Such a refusal is HTTP 413.
+    size => Size(test: fn(usize) -> Option<String>);
+    /// The member of a request that has this name. The test is shown the request without its conversation.
+    member => Member(name: &'static str, test: fn(&Object<'_>) -> Option<String>);
     /// A Responses item. The prefilter must be true of the stored text of every item that the test refuses.
     item => Item(prefilter: fn(&Stored<'_>) -> bool, test: fn(&Text<'_>) -> Option<String>);
     /// An output's call id, and the latest earlier call with that id.
@@ -60,20 +91,56 @@ tests! {
     block => Block(test: fn(&Block<'_>) -> Option<String>);
     /// The state after a message's last block.
     message_end => MessageEnd(test: fn(&History) -> Option<String>);
+    /// The state after the last message. The test names the place that is at fault.
+    end => End(test: fn(&History) -> Option<(Place, String)>);
 }
 
-/// The first message that `$run` gives, among the tests of `$wire` that match the pattern.
+/// The first message that `$run` gives, among the tests in `$scope` that match the pattern.
 macro_rules! first_refusal {
-    ($wire:expr, $test:pat => $run:expr) => {
-        $crate::wire::refusal::tests_of($wire).find_map(|test| if let $test = test { $run } else { None })
+    ($scope:expr, $test:pat => $run:expr) => {
+        $crate::wire::refusal::tests_of($scope).find_map(|test| if let $test = test { $run } else { None })
     };
 }
 use first_refusal;
 
-/// The tests of `wire`. With no wire, the tests that hold on every wire.
-fn tests_of(wire: Option<Wire>) -> impl Iterator<Item = &'static Test> {
-    let applies = move |row: &&Row| wire.map_or(row.wires == Wire::ALL, |wire| row.wires.contains(&wire));
-    TABLE.iter().filter(applies).map(|row| &row.test)
+fn tests_of(Scope { wire, vendor }: Scope) -> impl Iterator<Item = &'static Test> {
+    let is_of_wire = move |row: &&Row| wire.map_or(row.wires == Wire::ALL, |wire| row.wires.contains(&wire));
+    let is_of_vendor = move |row: &&Row| row.vendor.is_none() || row.vendor == vendor;
+    TABLE.iter().filter(is_of_vendor).filter(is_of_wire).map(|row| &row.test)
+}
+
+/// Where in a request a fault is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    /// In the size of the whole body.
+    Body,
+    /// In the member of this name, which is not the conversation.
+    Member(&'static str),
+    /// In the conversation's element at this index.
+    Element(usize),
+    /// In one content block of an Anthropic message, or in one tool call of a chat message.
+    Block { element: usize, block: usize },
+}
+
+impl Place {
+    /// The index of the conversation's element, if the fault is in one.
+    pub fn element(self) -> Option<usize> {
+        match self {
+            Self::Body | Self::Member(_) => None,
+            Self::Element(element) | Self::Block { element, .. } => Some(element),
+        }
+    }
+
+    /// Its JSON path in a request on `wire`.
+    pub fn path(self, wire: Wire) -> String {
+        let blocks = if wire == Wire::Chat { "tool_calls" } else { "content" };
+        match self {
+            Self::Body => "the request".into(),
+            Self::Member(name) => name.into(),
+            Self::Element(element) => format!("{}[{element}]", wire.conversation()),
+            Self::Block { element, block } => format!("{}[{element}].{blocks}[{block}]", wire.conversation()),
+        }
+    }
 }
 
 /// An item as an agent's file stores it, which may be in that agent's own shape.
@@ -117,6 +184,8 @@ struct Block<'a> {
     id: String,
     /// Whether the block is part of a tool result's content.
     is_nested: bool,
+    /// What an image's bytes say. They are read only for a vendor's rows.
+    image: Option<image::Header>,
     history: &'a History,
 }
 
@@ -126,105 +195,37 @@ impl Block<'_> {
     }
 }
 
-/// What a provider remembers as it reads one message after another.
-#[derive(Default)]
-struct History {
-    /// The calls of earlier messages that have no result yet.
-    open_calls: Vec<String>,
-    /// The calls of the current message so far.
-    new_calls: Vec<String>,
-    /// The ids of all calls so far.
-    call_ids: HashSet<String>,
-    /// The cache marks so far, including that of the current block.
-    cache_marks: usize,
-    /// Whether the current message has had a block that is not a tool result.
-    has_other_content: bool,
-}
-
-impl History {
-    fn read_message(&mut self, wire: Wire, object: &Object<'_>) -> Option<String> {
-        let role = &object.str("role").unwrap_or_default();
-        let parts = translate::parts(object);
-        let message = Message { object, role, kind: kind_of(object), parts: &parts, history: self };
-        if let Some(reason) = first_refusal!(Some(wire), Test::Message(test) => test(&message)) {
-            return Some(reason);
-        }
-        let blocks = match wire {
-            Wire::Responses | Wire::Gemini => Vec::new(),
-            Wire::Chat if role == "tool" => {
-                self.close_call(&object.str("tool_call_id").unwrap_or_default());
-                Vec::new()
-            }
-            Wire::Chat => object.array("tool_calls").into_iter().map(|it| Object::of(it).unwrap_or_default()).collect(),
-            Wire::Messages => parts,
-        };
-        self.has_other_content = false;
-        let refusal = blocks.iter().find_map(|block| self.read_block(wire, role, block, false));
-        let refusal = refusal.or_else(|| first_refusal!(Some(wire), Test::MessageEnd(test) => test(self)));
-        self.open_calls.append(&mut self.new_calls);
-        refusal
-    }
-
-    fn read_block(&mut self, wire: Wire, role: &str, object: &Object<'_>, is_nested: bool) -> Option<String> {
-        let kind = if wire == Wire::Chat { "tool_use".into() } else { object.str("type").unwrap_or_default() };
-        let id = object.string(if kind == "tool_result" { "tool_use_id" } else { "id" }).unwrap_or_default();
-        self.cache_marks += usize::from(object.get("cache_control").is_some());
-        let block = Block { object, role, kind: &kind, id, is_nested, history: self };
-        if let Some(reason) = first_refusal!(Some(wire), Test::Block(test) => test(&block)) {
-            return Some(reason);
-        }
-        let is_result = block.is_result();
-        let id = block.id;
-        if is_result {
-            self.close_call(&id);
-            return translate::parts(object).iter().find_map(|part| self.read_block(wire, role, part, true));
-        }
-        self.has_other_content |= !is_nested;
-        if kind == "tool_use" {
-            self.call_ids.insert(id.clone());
-            self.new_calls.push(id);
-        }
-        None
-    }
-
-    fn close_call(&mut self, id: &str) {
-        self.open_calls.retain(|open| open != id);
-    }
-}
-
 impl Wire {
-    /// Why a provider would refuse these consecutive pieces. No call may be open before the first of them.
+    /// Why every server would refuse these consecutive pieces. No call may be open before the first of them.
     ///
     /// This covers the wire format's own rules of order, roles, ids and content. A [`Checker`] also checks each item,
     /// and that each call has an output.
     pub fn refusal(self, pieces: &[Bytes]) -> Option<String> {
-        let mut history = History::default();
-        pieces.iter().map(|piece| Text::parse(piece)).find_map(|piece| {
-            first_refusal!(Some(self), Test::Piece(test) => test(&piece))
-                .or_else(|| history.read_message(self, piece.object.as_ref()?))
-        })
+        History::new(self, None).read(0, pieces).map(|(_, reason)| reason)
     }
 
-    /// Whether a provider would refuse `message` as the first of a conversation.
+    /// Whether every server would refuse `message` as the first of a conversation.
     pub(super) fn refuses_message(self, message: &Object<'_>) -> bool {
-        History::default().read_message(self, message).is_some()
+        History::new(self, None).read_message(0, message).is_some()
     }
 }
 
 /// Why every provider would refuse this Responses item, whatever surrounds it.
 pub fn unsendable(json: &[u8]) -> Option<String> {
-    item_refusal(None, json)
+    item_refusal(EVERYWHERE, json)
 }
 
-fn item_refusal(wire: Option<Wire>, json: &[u8]) -> Option<String> {
+const EVERYWHERE: Scope = Scope { wire: None, vendor: None };
+
+fn item_refusal(scope: Scope, json: &[u8]) -> Option<String> {
     let item = Text::parse(json);
-    first_refusal!(wire, Test::Item(_, test) => test(&item))
+    first_refusal!(scope, Test::Item(_, test) => test(&item))
 }
 
 impl Stored<'_> {
     /// A fast prefilter for [`unsendable`]. If it is false, the item need not be converted and checked.
     pub fn may_be_unsendable(&self) -> bool {
-        tests_of(None).any(|test| matches!(test, Test::Item(prefilter, _) if prefilter(self)))
+        tests_of(EVERYWHERE).any(|test| matches!(test, Test::Item(prefilter, _) if prefilter(self)))
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! A row names its wire formats and has a test, which returns the provider's message if the request is refused. The
 //! row's constructor says what the test is shown. Of the rows that are shown the same thing, the first that fails wins.
+//! A row that ends in `by` holds for that vendor alone, and its message has that vendor's words.
 
 use std::sync::LazyLock;
 
@@ -9,12 +10,16 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use memchr::memmem::Finder;
 
+use super::binary::{is_cut_signature, is_pdf};
+use super::seal::Seal;
+use super::vendor::Vendor::{Anthropic, DeepSeek, Gemini, Groq, LlamaCpp, Mistral, OpenAi};
 use super::{Block, Message, Row, Stored, Text};
 use crate::event::ItemKind;
-use crate::items::kind_of;
+use crate::image::{MANY_IMAGES, MAX_BASE64_BYTES, MAX_IMAGES, MAX_SIDE, MAX_SIDE_AMONG_MANY};
+use crate::items::{input_of, kind_of};
 use crate::json::{self, Object};
 use crate::wire::Wire;
-use crate::wire::translate::{MAX_NAME_CHARS, is_legal_id, is_object, legal_name};
+use crate::wire::translate::{MAX_NAME_CHARS, is_blank, is_legal_id, is_object, legal_name, parts};
 
 const ALL: &[Wire] = Wire::ALL;
 const RESPONSES: &[Wire] = &[Wire::Responses];
@@ -22,6 +27,15 @@ const CHAT: &[Wire] = &[Wire::Chat];
 const MESSAGES: &[Wire] = &[Wire::Messages];
 
 const MAX_CACHE_MARKS: usize = 4;
+const MAX_BODY_BYTES: usize = 32_000_000;
+const MAX_KEY_CHARS: usize = 256;
+/// The longest id of a call or an item that OpenAI takes on Responses.
+pub const MAX_ID_CHARS: usize = 64;
+/// The longest id of a call that OpenAI takes on Chat Completions.
+pub const MAX_CHAT_ID_CHARS: usize = 40;
+/// The longest arguments that OpenAI takes back on Responses.
+pub const MAX_ARGUMENT_CHARS: usize = 1 << 20;
+const EFFORTS: &[&str] = &["none", "minimal", "low", "medium", "high", "xhigh", "max"];
 
 /// The message, if the condition holds.
 macro_rules! refuse_if {
@@ -84,6 +98,62 @@ pub(super) static TABLE: &[Row] = &[
             .or_else(|| it.wrong_part(|kind| is_output_part(kind) || is_foreign_part(kind))),
         _ => None,
     }),
+    // OpenAI's own Responses.
+    Row::member(RESPONSES, "reasoning", |it| not_among(&it.object("reasoning"), "effort", EFFORTS)).by(OpenAi),
+    Row::member(RESPONSES, "reasoning", |it| {
+        not_among(&it.object("reasoning"), "summary", &["auto", "concise", "detailed"])
+    })
+    .by(OpenAi),
+    Row::message(RESPONSES, |it| {
+        let has_content = it.kind == ItemKind::Reasoning && !it.parts.is_empty();
+        refuse_if!(has_content, "array_above_max_length: `content`: array too long. Expected maximum length 0")
+    })
+    .by(OpenAi),
+    Row::message(RESPONSES, |it| {
+        let is_foreign = Seal::is_foreign(&it.object.str("encrypted_content")?, OpenAi);
+        refuse_if!(is_foreign, "invalid_encrypted_content: the encrypted content could not be verified")
+    })
+    .by(OpenAi),
+    Row::message(RESPONSES, |it| {
+        let id = it.history.last_reasoning.as_ref()?;
+        let is_input = matches!(it.role, "user" | "developer" | "system");
+        refuse_if!(is_input, "the reasoning item {id:?} was provided without its required following item")
+    })
+    .by(OpenAi),
+    Row::message(RESPONSES, |it| ["call_id", "id"].iter().find_map(|key| too_long(it.object, key, MAX_ID_CHARS)))
+        .by(OpenAi),
+    Row::message(RESPONSES, |it| {
+        ["arguments", "input"].iter().find_map(|key| too_long(it.object, key, MAX_ARGUMENT_CHARS))
+    })
+    .by(OpenAi),
+    Row::message(RESPONSES, |it| {
+        let arguments = Object::of(input_of(it.object)?)?;
+        let has_long_key = arguments.members().any(|(key, _)| key.chars().count() > MAX_KEY_CHARS);
+        refuse_if!(has_long_key, "a key of the arguments is too long. Expected maximum length {MAX_KEY_CHARS}")
+    })
+    .by(OpenAi),
+    Row::message(RESPONSES, |it| {
+        let id = it.object.str("id")?;
+        let prefix = id_prefix(&it.object.str("type").unwrap_or("message".into()))?;
+        refuse_if!(!id.starts_with(prefix), "the id {id:?} is invalid. Expected an ID that begins with '{prefix}'")
+    })
+    .by(OpenAi),
+    // llama.cpp's Responses. It drops such a tool with only a line in its own log, which is worse than a refusal.
+    Row::member(RESPONSES, "tools", |it| {
+        let mut kinds = it.array("tools").into_iter().filter_map(|tool| Object::of(tool)?.str("type"));
+        Some(format!("unsupported Responses tool type '{}' skipped", kinds.find(|kind| kind != "function")?))
+    })
+    .by(LlamaCpp),
+    Row::message(RESPONSES, |it| {
+        let kind = it.object.str("type")?;
+        let is_known = matches!(kind.as_ref(), "message" | "reasoning" | "function_call" | "function_call_output");
+        refuse_if!(!is_known, "Cannot determine type of 'item' for {kind}")
+    })
+    .by(LlamaCpp),
+    Row::message(RESPONSES, |it| {
+        refuse_if!(it.kind == ItemKind::Reasoning && it.parts.is_empty(), "item['content'] is not an array")
+    })
+    .by(LlamaCpp),
     // Chat Completions.
     Row::message(CHAT, |it| it.wrong_role(&["user", "assistant", "system", "developer", "tool"])),
     Row::message(CHAT, |it| match it.role {
@@ -114,16 +184,44 @@ pub(super) static TABLE: &[Row] = &[
         let is_valid = object.object("function").str("arguments").is_some_and(|arguments| is_object(&arguments));
         refuse_if!(!is_valid, "the arguments of {id:?} are not a string that holds a JSON object")
     }),
+    // The vendors of Chat Completions. OpenAI refuses `max_tokens` for every model that reasons.
+    Row::member(CHAT, "max_tokens", |it| {
+        refuse_if!(it.get("max_tokens").is_some(), "'max_tokens' is not supported. Use 'max_completion_tokens' instead")
+    })
+    .by(OpenAi),
+    Row::member(CHAT, "reasoning_effort", |it| not_among(it, "reasoning_effort", EFFORTS)).by(OpenAi),
+    Row::block(CHAT, |call| too_long(call.object, "id", MAX_CHAT_ID_CHARS)).by(OpenAi),
+    Row::end(CHAT, |history| Some((history.unsigned_call?, "the call is missing a thought_signature".into())))
+        .by(Gemini),
+    Row::message(CHAT, |it| {
+        refuse_if!(it.object.get("reasoning_content").is_some(), "property 'reasoning_content' is unsupported")
+    })
+    .by(Groq),
+    Row::block(CHAT, |call| {
+        refuse_if!(call.object.get("extra_content").is_some(), "property 'extra_content' is unsupported")
+    })
+    .by(Groq),
+    Row::message(CHAT, |it| {
+        let is_bare = !it.object.array("tool_calls").is_empty() && it.object.get("reasoning_content").is_none();
+        refuse_if!(is_bare, "the `reasoning_content` in the thinking mode must be passed back to the API")
+    })
+    .by(DeepSeek),
+    Row::message(CHAT, |it| {
+        refuse_if!(it.role == "user" && it.history.last_role == "user", "conversation roles must alternate")
+    })
+    .by(Mistral),
     // Anthropic Messages.
-    Row::message(MESSAGES, |it| it.wrong_role(&["user", "assistant"])),
-    Row::message(MESSAGES, |it| refuse_if!(it.parts.is_empty() && lacks(it.object, "content"), "{it} has no content")),
+    Row::message(MESSAGES, |it| it.wrong_role(&["user", "assistant", "system"])),
+    Row::message(MESSAGES, |it| {
+        refuse_if!(it.role != "system" && it.parts.is_empty() && lacks(it.object, "content"), "{it} has no content")
+    }),
     Row::block(MESSAGES, |it| {
         refuse_if!(it.history.cache_marks > MAX_CACHE_MARKS, "more than {MAX_CACHE_MARKS} blocks have a cache mark")
     }),
     Row::block(MESSAGES, |Block { kind, role, .. }| {
         let is_wrong = match *kind {
-            "tool_use" | "thinking" | "redacted_thinking" => *role == "user",
-            "tool_result" | "image" => *role == "assistant",
+            "tool_use" | "thinking" | "redacted_thinking" => *role != "assistant",
+            "tool_result" | "image" => *role != "user",
             other => matches!(other, "" | "input_text" | "output_text" | "input_image" | "image_url"),
         };
         refuse_if!(is_wrong, "a message with the role `{role}` has a block of type {kind:?}")
@@ -160,7 +258,95 @@ pub(super) static TABLE: &[Row] = &[
     Row::message_end(MESSAGES, |history| {
         Some(format!("the message after the tool_use {:?} lacks its tool_result", history.open_calls.first()?))
     }),
+    // Anthropic's own Messages.
+    Row::size(MESSAGES, |bytes| refuse_if!(bytes > MAX_BODY_BYTES, "request_too_large: it has over 32 MB"))
+        .by(Anthropic),
+    Row::member(MESSAGES, "output_config", |it| {
+        not_among(&it.object("output_config"), "effort", &["low", "medium", "high", "xhigh", "max"])
+    })
+    .by(Anthropic),
+    Row::block(MESSAGES, |it| {
+        let is_space = it.kind == "text" && is_blank(&it.object.str("text")?);
+        refuse_if!(is_space, "text content blocks must contain non-whitespace text")
+    })
+    .by(Anthropic),
+    Row::block(MESSAGES, |it| {
+        let signature = it.object.str("signature")?;
+        let is_invalid = is_cut_signature(&signature) || Seal::is_foreign(&signature, Anthropic);
+        refuse_if!(is_invalid, "Invalid `signature` in `thinking` block")
+    })
+    .by(Anthropic),
+    Row::block(MESSAGES, |it| {
+        let bound_to = Seal::parse(&it.object.str("signature")?)?.prefix?;
+        refuse_if!(it.history.prefix != Some(bound_to), "the thinking block is bound to a different conversation")
+    })
+    .by(Anthropic),
+    Row::block(MESSAGES, |it| {
+        let is_error = it.is_result() && it.object.flag("is_error")?;
+        let is_empty = is_error && lacks(it.object, "content") && parts(it.object).is_empty();
+        refuse_if!(is_empty, "content cannot be empty if `is_error` is true")
+    })
+    .by(Anthropic),
+    Row::block(MESSAGES, |it| {
+        let media_type = it.object.object("source").str("media_type").filter(|_| it.kind == "image")?;
+        let is_other = it.image.is_none_or(|image| image.media_type != media_type);
+        refuse_if!(is_other, "the image does not match the provided media type {media_type}")
+    })
+    .by(Anthropic),
+    Row::block(MESSAGES, |it| {
+        refuse_if!(
+            it.image?.longest_side > MAX_SIDE,
+            "the image's dimensions exceed max allowed size: {MAX_SIDE} pixels"
+        )
+    })
+    .by(Anthropic),
+    Row::block(MESSAGES, |it| {
+        let data = it.image.and(it.object.object("source").str("data"))?;
+        refuse_if!(data.len() > MAX_BASE64_BYTES, "the image exceeds 5 MB maximum")
+    })
+    .by(Anthropic),
+    Row::block(MESSAGES, |it| refuse_if!(it.history.images > MAX_IMAGES, "more than {MAX_IMAGES} images"))
+        .by(Anthropic),
+    Row::end(MESSAGES, |history| {
+        let limit = format!("max allowed size for many-image requests: {MAX_SIDE_AMONG_MANY} pixels");
+        let place = history.large_image.filter(|_| history.images > MANY_IMAGES)?;
+        Some((place, format!("the image's dimensions exceed {limit}")))
+    })
+    .by(Anthropic),
+    Row::block(MESSAGES, |it| {
+        let source = it.object.object("source");
+        let is_false = source.str("media_type")? == "application/pdf" && !is_pdf(&source.str("data")?);
+        refuse_if!(is_false, "The PDF specified was not valid")
+    })
+    .by(Anthropic),
+    Row::block(MESSAGES, |Block { kind, id, history, .. }| {
+        let is_stray = kind.ends_with("_tool_result") && !history.server_calls.contains(id);
+        refuse_if!(is_stray, "the {kind} for {id:?} must have a corresponding `server_tool_use` block before it")
+    })
+    .by(Anthropic),
+    Row::block(MESSAGES, |Block { kind, id, .. }| {
+        let is_legal = || id.strip_prefix("srvtoolu_").is_some_and(|rest| is_legal_id(rest) && !rest.contains('-'));
+        let pattern = "^srvtoolu_[a-zA-Z0-9_]+$";
+        refuse_if!(*kind == "server_tool_use" && !is_legal(), "the id {id:?} should match pattern '{pattern}'")
+    })
+    .by(Anthropic),
 ];
+
+/// How OpenAI's id for an item of this type starts.
+pub fn id_prefix(kind: &str) -> Option<&'static str> {
+    let prefixes = [("message", "msg"), ("reasoning", "rs"), ("function_call", "fc"), ("custom_tool_call", "ctc")];
+    prefixes.into_iter().find(|(own, _)| *own == kind).map(|(_, prefix)| prefix)
+}
+
+fn not_among(object: &Object<'_>, key: &str, words: &[&str]) -> Option<String> {
+    let given = object.str(key)?;
+    refuse_if!(!words.contains(&given.as_ref()), "`{key}` is {given:?}, and must be one of {}", words.join(", "))
+}
+
+fn too_long(object: &Object<'_>, key: &str, max_chars: usize) -> Option<String> {
+    let text = object.get(key).filter(|json| json.get().len() > max_chars).and_then(json::string)?;
+    refuse_if!(text.chars().count() > max_chars, "string_above_max_length: `{key}` has over {max_chars} characters")
+}
 
 impl Message<'_> {
     fn wrong_role(&self, allowed: &[&str]) -> Option<String> {

@@ -4,18 +4,21 @@ mod reply;
 
 use super::compose::{Json, list};
 use super::decoder::{Decoded, Delta, EventReader};
-use super::translate::legal_name;
-use super::{Codec, Prompt, ToolSpec, Wire, classify, failure};
+use super::translate::{self, legal_name};
+use super::{Codec, Prompt, Revision, ToolSpec, Wire, failure};
 use crate::Payload;
 use crate::event::{FailureKind, Item, ItemKind, Usage};
 use crate::json::{Object, quote};
+
+/// The API refuses a lower limit.
+const MIN_OUTPUT_TOKENS: u64 = 16;
 
 pub(super) const CODEC: Codec = Codec {
     path: "/responses",
     conversation: "input",
     head,
-    encode: |items| items.iter().filter_map(piece).collect(),
-    restart: <[Item]>::len,
+    encode: |items, _| items.iter().filter_map(piece).collect(),
+    restart: |items, _| items.len(),
     items: |_| None,
     reader: || Box::new(Reader),
     stream: reply::stream,
@@ -27,15 +30,16 @@ pub(super) const CODEC: Codec = Codec {
 fn head(prompt: &Prompt<'_>) -> String {
     let mut request = Json::new().text("model", prompt.model).text("instructions", prompt.instructions);
     if !prompt.tools.is_empty() {
-        let tools = list(prompt.tools.iter().map(tool));
+        let tools = list(prompt.tools.iter().map(|spec| tool(spec, prompt)));
         request = request.raw("tools", tools).text("tool_choice", "auto").raw("parallel_tool_calls", true);
     }
-    let effort = Json::new().optional("effort", prompt.reasoning_effort.map(quote));
-    let format = |schema| Json::typed("json_schema").text("name", "output").raw("strict", true).raw("schema", schema);
+    let effort = Json::new().optional("effort", translate::effort(prompt).map(quote));
+    let least_tokens = if prompt.revision == Revision::V1 { 0 } else { MIN_OUTPUT_TOKENS };
+    let format = translate::named_schema(prompt).map(|named| Json::typed("json_schema").merge(named));
     request
-        .optional("reasoning", effort.optional("summary", prompt.reasoning_summary.map(quote)).non_empty())
-        .optional("max_output_tokens", prompt.max_output_tokens)
-        .optional("text", prompt.output_schema.map(|schema| Json::new().raw("format", format(schema))))
+        .optional("reasoning", effort.optional("summary", summary(prompt).map(quote)).non_empty())
+        .optional("max_output_tokens", prompt.max_output_tokens.map(|limit| limit.max(least_tokens)))
+        .optional("text", Json::new().optional("format", format).non_empty())
         .raw("store", false)
         .raw("stream", true)
         .raw("include", r#"["reasoning.encrypted_content"]"#)
@@ -43,13 +47,23 @@ fn head(prompt: &Prompt<'_>) -> String {
         .open_array("input")
 }
 
-fn tool(spec: &ToolSpec) -> Json {
-    let named = |kind| Json::typed(kind).text("name", &spec.name).text("description", &spec.description);
-    match &spec.parameters {
-        // Strict mode would need every property to be required.
-        Some(schema) => named("function").raw("strict", false).raw("parameters", schema),
-        None => named("custom"),
+/// `none` is a word of Codex's settings and not of the API, and the other two are Anthropic's.
+fn summary<'a>(prompt: &Prompt<'a>) -> Option<&'a str> {
+    match prompt.reasoning_summary? {
+        summary if prompt.revision == Revision::V1 => Some(summary),
+        "none" | "omitted" => None,
+        "summarized" => Some("auto"),
+        summary => Some(summary),
     }
+}
+
+fn tool(spec: &ToolSpec, prompt: &Prompt<'_>) -> Json {
+    let named = |kind| Json::typed(kind).text("name", &spec.name).text("description", &spec.description);
+    if spec.parameters.is_none() && (prompt.custom_tools || prompt.revision == Revision::V1) {
+        return named("custom");
+    }
+    // Strict mode would need every property to be required.
+    named("function").raw("strict", false).raw("parameters", translate::schema(spec))
 }
 
 /// The item as it is sent, or `None` if it is left out.
@@ -81,7 +95,7 @@ impl EventReader for Reader {
             }
             "response.output_item.done" => decoded.items.extend(event.get("item").map(|item| item.get().to_owned())),
             "response.created" => decoded.id = event.object("response").string("id"),
-            "error" => decoded.end = Some(Err(classify(None, data))),
+            "error" => decoded.end_with_error(data),
             kind @ ("response.completed" | "response.incomplete" | "response.failed") => {
                 let response = event.object("response");
                 decoded.id = response.string("id").or(decoded.id.take());
@@ -90,10 +104,9 @@ impl EventReader for Reader {
                 if decoded.items.is_empty() {
                     decoded.items = response.array("output").iter().map(|item| item.get().to_owned()).collect();
                 }
-                let error = || classify(None, response.get("error").map_or("", |error| error.get()));
                 match kind {
                     "response.completed" => decoded.end = Some(Ok(())),
-                    "response.failed" => decoded.end = Some(Err(error())),
+                    "response.failed" => decoded.end_with_error(response.get("error").map_or("", |error| error.get())),
                     _ => {
                         let reason = response.object("incomplete_details").str("reason");
                         decoded.stop(FailureKind::Incomplete, reason.as_deref().unwrap_or("no reason given"));

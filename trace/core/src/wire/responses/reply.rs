@@ -2,7 +2,7 @@
 
 use crate::Content;
 use crate::event::{Item, ItemKind, Usage};
-use crate::json::{Object, quote};
+use crate::json::Object;
 use crate::wire::compose::{Json, list};
 use crate::wire::translate::fragments;
 use crate::wire::{Reply, ReplyEnd, sse};
@@ -66,10 +66,11 @@ impl Events {
         for (at, raw) in item.array(member).into_iter().enumerate() {
             let part = Object::of(raw).unwrap_or_default();
             let place = place.clone().raw(index, at);
+            let of_text = place.clone().optional("logprobs", (text_event == "output_text").then_some("[]"));
             self.send(&format!("{part_event}.added"), place.clone().raw("part", part.with("text", Some("\"\""))));
             if let Some(text) = part.str("text") {
-                self.deltas(text_event, &place, &text);
-                self.send(&format!("{text_event}.done"), place.clone().text("text", &text));
+                self.deltas(text_event, &of_text, &text);
+                self.send(&format!("{text_event}.done"), of_text.text("text", &text));
             }
             self.send(&format!("{part_event}.done"), place.raw("part", raw));
         }
@@ -78,7 +79,10 @@ impl Events {
 
 fn response_start(reply: &Reply<'_>, model: Option<&str>, status: &str) -> Json {
     let response = Json::new().text("id", reply.id).text("object", "response").text("status", status);
-    response.optional("created_at", model.map(|_| 0)).optional("model", model.map(quote))
+    let Some(model) = model else { return response };
+    // The SDK's type requires these three, which repeat the request. They are given as a request without tools has them.
+    let tools = Json::new().raw("parallel_tool_calls", true).text("tool_choice", "auto").raw("tools", "[]");
+    response.raw("created_at", 0).text("model", model).merge(tools)
 }
 
 fn counts(usage: Usage) -> Json {
