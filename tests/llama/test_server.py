@@ -6,6 +6,7 @@ tools, so only the server's log shows that they arrived.
 
 import json
 import os
+import re
 import socket
 import subprocess
 import time
@@ -44,7 +45,8 @@ def llama_server(log):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [os.environ["LLAMA_SERVER"], "--model", os.environ["LLAMA_MODEL"], "--host", "127.0.0.1"]
-    command += ["--port", str(port), "--ctx-size", str(CONTEXT_TOKENS), "--parallel", "1", "--threads", "1", "--temp", "0"]
+    command += ["--port", str(port), "--ctx-size", str(CONTEXT_TOKENS), "--parallel", "1"]
+    command += ["--threads", "1", "--temp", "0"]
     with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as server:
         try:
             url = f"http://127.0.0.1:{port}"
@@ -80,8 +82,9 @@ def test_a_session_is_answered_overflows_and_verifies_without_the_server(tmp_pat
     with llama_server(log) as url:
         (tmp_path / "config.toml").write_text(CONFIG.format(url=url, wire=wire))
         first = rollbook(tmp_path, "run", "What is the capital of France?")
-        assert "Paris" in answer(first)
-        assert "Rome" in answer(rollbook(tmp_path, "run", "resume", "--last", "What is the capital of Italy?"))
+        second = rollbook(tmp_path, "run", "resume", "--last", "What is the capital of Italy?")
+        # So small a model may answer wrongly, but it does answer the question that it was asked.
+        assert re.search("France|Paris", answer(first)) and re.search("Italy|Rome", answer(second))
         overflowed = rollbook(tmp_path, "run", TOO_LONG, status=1)
         assert "tool" not in "".join(line for line in log.read_text().splitlines() if "skip" in line)
         if wire == "responses":

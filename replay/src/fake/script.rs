@@ -6,7 +6,8 @@ use rollbook_core::wire::refusal::Vendor;
 use rollbook_trace::event::Usage;
 use serde_json::json;
 
-const VERBS: &str = "say, think, run, patch, cell, call, compaction, usage, http, header, fail, limit, cut, stall, for, provider and window";
+const VERBS: &str = "say, think, run, patch, cell, call, compaction, usage, http, header, fail, limit, cut, stall, for, \
+    provider and window";
 
 /// The replies of a fake provider, in order.
 ///

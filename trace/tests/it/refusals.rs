@@ -48,6 +48,9 @@ fn anthropics_rows_name_the_block() {
     let second = "messages[0].content[1]";
     let from = |role: &str, block: Value| json!([says(role, &[text("t"), block])]);
     anthropic(second, "non-whitespace text", &|bad| from("user", text(if bad { " \n" } else { " a" })));
+    anthropic("messages[0]", "non-whitespace text", &|bad| {
+        json!([says("assistant", &[text(" "), text(if bad { "\n" } else { "t" })])])
+    });
     anthropic(second, "8000 pixels", &|bad| from("user", png(8000 + u32::from(bad), 0)));
     anthropic(second, "5 MB", &|bad| from("user", png(1, if bad { 4 << 20 } else { 100 })));
     anthropic(second, "does not match the provided media type", &|bad| {

@@ -3,8 +3,8 @@
 //! The preamble, the open request and the user's latest other messages stay word for word. Calls and their results
 //! go together. The plan and the latest failure are written into the summary by the machine, not left to the model.
 //!
-//! A summary that is cut short is used as far as it goes. If it has no text at all it is asked for once more, and then the
-//! context is replaced without one, since it would otherwise stay full for every later turn.
+//! A summary that is cut short is used as far as it goes. If it has no text at all it is asked for once more, and then
+//! the context is replaced without one, since it would otherwise stay full for every later turn.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -149,7 +149,8 @@ impl ThreadView<'_> {
         self.conversation.entries().find(|(item, _)| item.origin == Origin::Summary).map(|(_, facts)| facts.position)
     }
 
-    /// What is sent of the context after its oldest half has been dropped `halvings` times. `None` if nothing was left to drop.
+    /// What is sent of the context after its oldest half has been dropped `halvings` times. `None` if nothing
+    /// was left to drop.
     fn trimmed_context(&self, kept: &BTreeSet<u32>, halvings: u32) -> Option<Vec<Item>> {
         // A group is one response with the results of its calls, or any other single item.
         let mut groups: Vec<(Option<Origin>, u32, u64)> = Vec::new();

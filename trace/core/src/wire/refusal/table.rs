@@ -35,6 +35,7 @@ pub const MAX_ID_CHARS: usize = 64;
 pub const MAX_CHAT_ID_CHARS: usize = 40;
 /// The longest arguments that OpenAI takes back on Responses.
 pub const MAX_ARGUMENT_CHARS: usize = 1 << 20;
+const WHITE_SPACE: &str = "text content blocks must contain non-whitespace text";
 const EFFORTS: &[&str] = &["none", "minimal", "low", "medium", "high", "xhigh", "max"];
 
 /// The message, if the condition holds.
@@ -265,9 +266,13 @@ pub(super) static TABLE: &[Row] = &[
         not_among(&it.object("output_config"), "effort", &["low", "medium", "high", "xhigh", "max"])
     })
     .by(Anthropic),
-    Row::block(MESSAGES, |it| {
-        let is_space = it.kind == "text" && is_blank(&it.object.str("text")?);
-        refuse_if!(is_space, "text content blocks must contain non-whitespace text")
+    // Anthropic has been seen to accept white space beside other blocks of an assistant message.
+    Row::block(MESSAGES, |it| refuse_if!(it.role != "assistant" && is_white_space(it.object), "{WHITE_SPACE}"))
+        .by(Anthropic),
+    Row::message(MESSAGES, |it| {
+        let is_blank_list = it.role == "assistant" && !it.parts.is_empty() && it.parts.iter().all(is_white_space);
+        let is_blank_string = it.role != "system" && it.object.str("content").is_some_and(|text| is_blank(&text));
+        refuse_if!(is_blank_list || is_blank_string, "{WHITE_SPACE}")
     })
     .by(Anthropic),
     Row::block(MESSAGES, |it| {
@@ -336,6 +341,10 @@ pub(super) static TABLE: &[Row] = &[
 pub fn id_prefix(kind: &str) -> Option<&'static str> {
     let prefixes = [("message", "msg"), ("reasoning", "rs"), ("function_call", "fc"), ("custom_tool_call", "ctc")];
     prefixes.into_iter().find(|(own, _)| *own == kind).map(|(_, prefix)| prefix)
+}
+
+fn is_white_space(block: &Object<'_>) -> bool {
+    block.str("type").as_deref() == Some("text") && block.str("text").is_some_and(|text| is_blank(&text))
 }
 
 fn not_among(object: &Object<'_>, key: &str, words: &[&str]) -> Option<String> {
