@@ -28,6 +28,11 @@ impl Trace {
         self.source_files().iter().all(|file| file.is_on_disk())
     }
 
+    /// The size of all of [`Trace::files`], wherever they are.
+    pub fn bytes_of_files(&self) -> u64 {
+        self.source_files().iter().map(|file| file.stored_bytes()).sum()
+    }
+
     /// The content of each of [`Trace::files`] as its agent wrote it, in whatever form it was saved.
     pub fn original_contents(&self) -> impl Iterator<Item = io::Result<Box<dyn BufRead>>> {
         self.source_files().iter().map(|file| file.content())

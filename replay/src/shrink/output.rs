@@ -72,7 +72,7 @@ pub(super) fn bytes(files: &[impl AsRef<Path>]) -> u64 {
 }
 
 pub(super) fn source_bytes(trace: &Trace) -> u64 {
-    if trace.intact_bytes() > 0 { trace.intact_bytes() } else { bytes(&trace.files()) }
+    if trace.intact_bytes() > 0 { trace.intact_bytes() } else { trace.bytes_of_files() }
 }
 
 impl Shrinker<'_> {

@@ -19,13 +19,14 @@ pub static AGENTS: &[Agent] = &[
     qwen::AGENT,
     claude::AGENT,
     pi::AGENT,
+    // An export would be parsed whole, only to find that it is no trajectory.
+    opencode::AGENT,
     atif::AGENT,
     codex::AGENT,
     claude::STREAM,
     codex::STREAM,
     copilot::AGENT,
     gemini::AGENT,
-    opencode::AGENT,
 ];
 
 impl Agent {

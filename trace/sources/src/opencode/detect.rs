@@ -15,7 +15,7 @@ use crate::file::SourceFile;
 use crate::lines::mentions;
 
 /// The start of an export has one of these, beside `"info"`.
-const SIGNS: [&str; 3] = ["\"ses_", "\"projectID\"", "\"sessionID\""];
+const SIGNS: [&str; 4] = ["\"parts\"", "\"ses_", "\"projectID\"", "\"sessionID\""];
 
 pub(super) enum Head {
     Export(Info),
