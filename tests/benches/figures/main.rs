@@ -6,6 +6,7 @@
 mod diffing;
 mod growth;
 mod listing;
+mod readers;
 mod reading;
 mod serving;
 mod shrinking;
@@ -17,8 +18,9 @@ use std::process::ExitCode;
 
 type Benchmark = (&'static str, fn() -> ExitCode);
 
-const ALL: [Benchmark; 8] = [
+const ALL: [Benchmark; 9] = [
     ("reading", reading::run),
+    ("readers", readers::run),
     ("growth", growth::run),
     ("listing", listing::run),
     ("diffing", diffing::run),

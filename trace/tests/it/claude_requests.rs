@@ -60,7 +60,7 @@ fn second_turn(system: &str) -> Transcript {
     first_turn().user("more").request(system, 1, &tail).answers("r2", "3")
 }
 
-fn body(trace: &Trace, number: u32) -> Option<Value> {
+pub(crate) fn body(trace: &Trace, number: u32) -> Option<Value> {
     let bytes = trace.request_body(trace.session().request(number).unwrap().id).unwrap()?;
     Some(serde_json::from_slice(&bytes).unwrap())
 }
