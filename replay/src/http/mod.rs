@@ -24,7 +24,7 @@ mod request;
 mod serve;
 
 pub use self::listener::Listener;
-pub use self::record::{Proxy, Recorded, Unrouted, Upstream, Upstreams, Vendor};
+pub use self::record::{Proxy, Recorded, Route, Unrouted, Upstream, Upstreams, Vendor};
 pub use self::refusing::RefusingProxy;
 pub use self::serve::{Matching, ServeReport, Server};
 

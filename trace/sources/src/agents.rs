@@ -67,10 +67,10 @@ impl Launch {
         AGENTS.iter().find_map(|agent| Some((agent, agent.launcher.as_ref().filter(|it| it.is_run_by(self))?)))
     }
 
-    /// The launchers that must change this command for a replay.
-    pub fn replay_launchers(&self) -> Vec<&'static Launcher> {
-        let launchers = AGENTS.iter().filter_map(|agent| agent.launcher.as_ref());
-        launchers.filter(|launcher| launcher.is_run_by(self) || launcher.is_set_up_in(self)).collect()
+    /// The agents whose launchers must change this command: the one that it runs, or else any that it may wrap.
+    pub fn launchers(&self) -> Vec<(&'static Agent, &'static Launcher)> {
+        let launchers = AGENTS.iter().filter_map(|agent| Some((agent, agent.launcher.as_ref()?)));
+        self.agent().map_or_else(|| launchers.filter(|(_, it)| it.is_set_up_in(self)).collect(), |agent| vec![agent])
     }
 }
 

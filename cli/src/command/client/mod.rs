@@ -11,7 +11,7 @@ use std::ffi::{OsStr, OsString};
 use std::process::ExitStatus;
 
 use rollbook_report::text::{Line, WARN};
-use rollbook_sources::launch::{Launch, Replay};
+use rollbook_sources::launch::{Launch, Mode, Redirect};
 use rollbook_trace::{Session, TemporaryFolder};
 use rustix::process::{Pid, Signal};
 use tokio::process::Command;
@@ -47,16 +47,25 @@ pub(super) fn redirect_sdks(launch: &mut Launch, vendors: &[&VendorSetup]) {
 /// Makes an agent whose own settings name a provider call the replay of `session`. The folder that this returns must
 /// last as long as the command runs.
 pub(super) fn redirect_agent(launch: &mut Launch, session: &Session) -> Result<Option<TemporaryFolder>> {
-    let launchers = launch.replay_launchers();
-    if launchers.is_empty() {
+    if launch.launchers().is_empty() {
         return Ok(None);
     }
-    let folder = TemporaryFolder::new("replay")?;
-    let replay = Replay { session, folder: folder.path() };
-    for launcher in launchers {
-        (launcher.replay)(launch, &replay).map_err(|cause| Failure::io("write in", replay.folder, &cause))?;
-    }
+    let folder = settings_folder()?;
+    run_launchers(launch, &mut Redirect::new(Mode::Replay(session), &launch.origin.clone(), folder.path()))?;
     Ok(Some(folder))
+}
+
+/// A folder for an agent's settings. Its path may reach the model, so it is named alike in a recording and a replay.
+pub(super) fn settings_folder() -> Result<TemporaryFolder> {
+    Ok(TemporaryFolder::new("replay")?)
+}
+
+pub(super) fn run_launchers(launch: &mut Launch, redirect: &mut Redirect<'_>) -> Result<()> {
+    for (agent, launcher) in launch.launchers() {
+        let failure = |cause| Failure::new(format!("cannot point {} at Rollbook: {cause}", agent.title));
+        (launcher.redirect)(launch, redirect).map_err(failure)?;
+    }
+    Ok(())
 }
 
 fn add_to_no_proxy(launch: &mut Launch, hosts: &str) {

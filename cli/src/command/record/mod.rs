@@ -1,19 +1,19 @@
 //! `rollbook record`
 
+mod agent;
 mod upstreams;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use rollbook_replay::http::{Proxy, Recorded, Unrouted, Upstream};
+use rollbook_replay::http::{Proxy, Recorded, Unrouted};
 use rollbook_report::text::count;
-use rollbook_sources::launch::{Launch, OwnProvider, Recording};
 use rollbook_trace::event::InferenceStatus;
 use rollbook_trace::{Output, OutputFormat, Trace};
 
-use self::upstreams::{Choice, Environment, cannot_tell};
+use self::agent::Plan;
 use super::client;
-use super::client::vendors::{ANTHROPIC, OPENAI, VENDORS, variable};
+use super::client::vendors::{ANTHROPIC, OPENAI, VENDORS};
 use super::serve::{Listening, announce};
 use crate::failure::{Failure, Result};
 use crate::sharing::{ExportScope, Redaction};
@@ -24,7 +24,7 @@ use crate::{App, Status, sessions};
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     /// The provider's base URL, or one vendor's as openai=URL, anthropic=URL or google=URL. By default, each vendor's
-    /// is the one that its SDK would use
+    /// is the one that the agent's settings name, or that its SDK would use
     #[arg(long, value_name = "URL", required_unless_present = "command")]
     upstream: Vec<String>,
     #[command(flatten)]
@@ -52,8 +52,10 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         let mut signals = Signals::listen()?;
         let listener = arguments.listening.bind(app).await?;
         let mut launch = client::launch(&arguments.command, &listener.origin());
-        let choice = choose_upstreams(arguments, &mut launch)?;
-        let doing = format!("Recording the traffic to {}", destinations(&choice));
+        let Plan { choice, destinations, warnings, settings: _settings } =
+            agent::plan(&arguments.upstream, &mut launch)?;
+        warnings.iter().for_each(|warning| sessions::warn(app, warning));
+        let doing = format!("Recording the traffic to {destinations}");
         let proxy = Proxy::with_upstreams(choice.upstreams, &app.store)?;
         let ran = if arguments.command.is_empty() {
             announce(app, &listener, &doing, &choice.redirected);
@@ -93,49 +95,6 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     }
     app.err.line(format!("Next: {} show {short}", invocation()));
     Ok((succeeded && is_saved).into())
-}
-
-/// Chooses the upstreams, and points the command at the proxy.
-fn choose_upstreams(arguments: &Arguments, launch: &mut Launch) -> Result<Choice> {
-    let agent = launch.agent();
-    let vendor = VENDORS.into_iter().find(|setup| agent.is_some_and(|(_, it)| it.vendor == Some(setup.id)));
-    let own_provider = agent.map_or(OwnProvider::Default, |(_, launcher)| (launcher.own_provider)(launch));
-    if let Some((agent, _)) = agent.filter(|_| own_provider == OwnProvider::Unknown && arguments.upstream.is_empty()) {
-        return Err(cannot_tell(&format!("{}'s arguments or settings choose one whose URL is not known", agent.title)));
-    }
-    let own_url = if let OwnProvider::Named { base_url, .. } = &own_provider { Some(base_url) } else { None };
-    let parse = |url: &str| url.parse::<Upstream>().ok();
-    let variable = |name: &str| {
-        // An agent's settings beat the environment.
-        let in_settings = own_url.filter(|_| vendor.is_some_and(|vendor| name == vendor.url_variables[0]));
-        // The shell may have been set up for this very proxy already.
-        let is_this_proxy = |url: &str| parse(&url.replace("//localhost:", "//127.0.0.1:")) == parse(&launch.origin);
-        in_settings.cloned().or_else(|| variable(name)).filter(|value| !is_this_proxy(value))
-    };
-    let environment = Environment { agent_vendor: vendor.map(|vendor| vendor.id), variable: &variable };
-    let choice = environment.choose(&arguments.upstream)?;
-
-    client::redirect_sdks(launch, &choice.redirected);
-    if let Some((_, launcher)) = agent {
-        let upstream = vendor.and_then(|vendor| choice.upstreams.get(vendor.vendor));
-        let upstream_host = upstream.map(Upstream::host).unwrap_or_default();
-        let is_own_upstream = own_url.is_some_and(|url| parse(url).as_ref() == upstream);
-        (launcher.record)(launch, &Recording { upstream_host, own_provider: &own_provider, is_own_upstream });
-    }
-    Ok(choice)
-}
-
-/// Each upstream, with the vendors whose requests and keys it gets.
-fn destinations(choice: &Choice) -> String {
-    let mut all: Vec<(String, Vec<&str>)> = Vec::new();
-    for setup in &choice.redirected {
-        let origin = choice.upstreams.get(setup.vendor).map(Upstream::origin).unwrap_or_default();
-        match all.iter_mut().find(|(known, _)| *known == origin) {
-            Some((_, vendors)) => vendors.push(setup.vendor.name()),
-            None => all.push((origin, vec![setup.vendor.name()])),
-        }
-    }
-    all.iter().map(|(origin, vendors)| format!("{origin} ({})", vendors.join(", "))).collect::<Vec<_>>().join(" and ")
 }
 
 /// A client can swallow every error of a provider that is down, and still exit 0.

@@ -15,8 +15,6 @@ use crate::failure::{Failure, Result};
 
 /// What the command would work with if there were no proxy.
 pub(super) struct Environment<'a> {
-    /// The id of the vendor whose own agent the command is.
-    pub(super) agent_vendor: Option<&'a str>,
     pub(super) variable: &'a dyn Fn(&str) -> Option<String>,
 }
 
@@ -27,15 +25,14 @@ pub(super) struct Choice {
 }
 
 impl Environment<'_> {
-    pub(super) fn choose(&self, given: &[String]) -> Result<Choice> {
-        let (named, plain) = parse(given)?;
-        let served = plain.as_ref().map(|upstream| self.served_by(upstream)).unwrap_or_default();
+    pub(super) fn choose(&self, named: &[(Vendor, Upstream)], plain: Option<&Upstream>) -> Result<Choice> {
+        let served = plain.map(|upstream| self.served_by(upstream)).unwrap_or_default();
         let mut choice = Choice { upstreams: Upstreams::default(), redirected: Vec::new() };
         for setup in VENDORS {
             let keys = setup.key_variables.iter().filter_map(|name| (self.variable)(name));
             keys.for_each(|key| choice.upstreams.add_key(setup.vendor, &key));
             let by_name = named.iter().rfind(|(vendor, _)| *vendor == setup.vendor).map(|(_, upstream)| upstream);
-            let by_option = by_name.or(plain.as_ref().filter(|_| served.contains(&setup.vendor)));
+            let by_option = by_name.or(plain.filter(|_| served.contains(&setup.vendor)));
             let upstream = match by_option {
                 Some(upstream) => upstream.clone(),
                 None if self.is_set_up(setup) => self.own_upstream(setup)?,
@@ -47,10 +44,6 @@ impl Environment<'_> {
                 choice.redirected.push(setup);
             }
             choice.upstreams.set(setup.vendor, upstream);
-        }
-        let own = VENDORS.into_iter().find(|setup| self.agent_vendor == Some(setup.id)).map(|setup| setup.vendor);
-        if own.map_or(choice.redirected.is_empty(), |vendor| choice.upstreams.get(vendor).is_none()) {
-            return Err(cannot_tell("no key or base URL for it is set"));
         }
         Ok(choice)
     }
@@ -67,7 +60,7 @@ impl Environment<'_> {
         let is_its_url = |setup: &VendorSetup| {
             self.url(setup).is_some_and(|(_, url)| url.parse().is_ok_and(|own: Upstream| own == *upstream))
         };
-        let known = vendors(&|setup| is_its_url(setup) || self.agent_vendor == Some(setup.id));
+        let known = vendors(&is_its_url);
         if !known.is_empty() {
             return known;
         }
@@ -103,33 +96,47 @@ pub(super) fn cannot_tell(reason: &str) -> Failure {
         .hint(format!("give --upstream its base URL, such as {} or {}", OPENAI.default_url, ANTHROPIC.default_url))
 }
 
-/// The upstreams that name their vendor, and the one that does not.
-type Given = (Vec<(Vendor, Upstream)>, Option<Upstream>);
+/// The values of `--upstream`.
+pub(super) struct Given {
+    /// Those that name their vendor.
+    pub(super) named: Vec<(Vendor, Upstream)>,
+    pub(super) plain: Option<Upstream>,
+}
 
-fn parse(given: &[String]) -> Result<Given> {
-    let mut named = Vec::new();
-    let mut plain = None;
-    for text in given {
-        let Some((id, url)) = text.split_once('=').filter(|(id, _)| !id.contains([':', '/'])) else {
-            let upstream: Upstream = text.parse()?;
-            match Vendor::of(&upstream).filter(|_| given.len() > 1) {
-                Some(vendor) => named.push((vendor, upstream)),
-                None if plain.is_none() => plain = Some(upstream),
-                None => {
-                    return Err(Failure::new("two upstreams do not say whose they are")
-                        .hint("name each vendor, as in `--upstream openai=URL --upstream anthropic=URL`"));
-                }
-            }
-            continue;
-        };
-        let Some(setup) = VENDORS.into_iter().find(|setup| setup.id.eq_ignore_ascii_case(id)) else {
-            let known = VENDORS.map(|setup| setup.id).join(", ");
-            return Err(Failure::new(format!("--upstream names no vendor that is known: `{id}`"))
-                .hint(format!("use one of {known}")));
-        };
-        named.push((setup.vendor, url.parse()?));
+impl Given {
+    /// The one for an agent's provider that has the API of the vendor with this `id`.
+    pub(super) fn for_vendor(&self, id: &str) -> Option<&Upstream> {
+        let vendor = VENDORS.into_iter().find(|setup| setup.id == id)?.vendor;
+        let named = self.named.iter().rfind(|(own, _)| *own == vendor).map(|(_, upstream)| upstream);
+        // A vendor's own API is for that vendor alone.
+        named.or(self.plain.as_ref().filter(|plain| Vendor::of(plain).is_none_or(|own| own == vendor)))
     }
-    Ok((named, plain))
+
+    pub(super) fn parse(given: &[String]) -> Result<Self> {
+        let mut named = Vec::new();
+        let mut plain = None;
+        for text in given {
+            let Some((id, url)) = text.split_once('=').filter(|(id, _)| !id.contains([':', '/'])) else {
+                let upstream: Upstream = text.parse()?;
+                match Vendor::of(&upstream).filter(|_| given.len() > 1) {
+                    Some(vendor) => named.push((vendor, upstream)),
+                    None if plain.is_none() => plain = Some(upstream),
+                    None => {
+                        return Err(Failure::new("two upstreams do not say whose they are")
+                            .hint("name each vendor, as in `--upstream openai=URL --upstream anthropic=URL`"));
+                    }
+                }
+                continue;
+            };
+            let Some(setup) = VENDORS.into_iter().find(|setup| setup.id.eq_ignore_ascii_case(id)) else {
+                let known = VENDORS.map(|setup| setup.id).join(", ");
+                return Err(Failure::new(format!("--upstream names no vendor that is known: `{id}`"))
+                    .hint(format!("use one of {known}")));
+            };
+            named.push((setup.vendor, url.parse()?));
+        }
+        Ok(Self { named, plain })
+    }
 }
 
 #[cfg(test)]
@@ -137,15 +144,14 @@ mod tests {
     use super::*;
 
     /// Each vendor that is pointed at the proxy, with the host of its upstream.
-    fn chosen(given: &[&str], program: &str, set: &str) -> String {
+    fn chosen(given: &[&str], set: &str) -> String {
         let variable = |name: &str| {
             let mut pairs = set.split(' ').map(|pair| pair.split_once('=').unwrap_or((pair, "key")));
             pairs.find(|(known, _)| *known == name).map(|(_, value)| value.to_owned())
         };
         let given: Vec<_> = given.iter().map(ToString::to_string).collect();
-        match (Environment { agent_vendor: (program == "claude").then_some("anthropic"), variable: &variable })
-            .choose(&given)
-        {
+        let environment = Environment { variable: &variable };
+        match Given::parse(&given).and_then(|given| environment.choose(&given.named, given.plain.as_ref())) {
             Ok(Choice { upstreams, redirected }) => {
                 let pair =
                     |setup: &&VendorSetup| format!("{}={}", setup.id, upstreams.get(setup.vendor).unwrap().host());
@@ -159,39 +165,32 @@ mod tests {
     fn each_vendor_keeps_its_own_upstream_unless_another_was_named_for_it() {
         let keys = "OPENAI_API_KEY ANTHROPIC_API_KEY";
         let urls = "OPENAI_BASE_URL=http://o/v1 ANTHROPIC_BASE_URL=http://a";
-        let cases: [(&[&str], _, _, _); 16] = [
-            (&[], "python", "OPENAI_API_KEY", "openai=api.openai.com"),
-            (&[], "python", "OPENAI_API_KEY OPENAI_API_BASE=http://o", "openai=o"),
-            (&[], "python", keys, "openai=api.openai.com anthropic=api.anthropic.com"),
-            (&[], "python", urls, "openai=o anthropic=a"),
-            (&[], "python", "GEMINI_API_KEY", "google=generativelanguage.googleapis.com"),
-            (&[OPENAI.default_url], "python", keys, "openai=api.openai.com anthropic=api.anthropic.com"),
-            (&[OPENAI.default_url], "python", "", "openai=api.openai.com"),
-            (&["http://o"], "python", urls, "openai=o anthropic=a"),
-            (&["http://o"], "python", "OPENAI_BASE_URL=http://o/v1/", "openai=o"),
-            (&["http://u"], "python", "OPENAI_API_KEY ANTHROPIC_BASE_URL=http://a", "openai=u anthropic=a"),
-            (&["http://u"], "claude", keys, "openai=api.openai.com anthropic=u"),
-            (&["http://u"], "python", keys, "openai=u anthropic=u"),
-            (&["http://u"], "python", urls, "openai=u anthropic=u"),
-            (
-                &["http://u"],
-                "python",
-                "OPENAI_API_KEY GOOGLE_GEMINI_BASE_URL=http://g",
-                "openai=u anthropic=u google=g",
-            ),
-            (&["anthropic=http://u"], "python", "OPENAI_BASE_URL=http://o", "openai=o anthropic=u"),
-            (&["openai=http://u?key=1"], "python", "", "openai=u"),
+        let cases: [(&[&str], _, _); 15] = [
+            (&[], "OPENAI_API_KEY", "openai=api.openai.com"),
+            (&[], "OPENAI_API_KEY OPENAI_API_BASE=http://o", "openai=o"),
+            (&[], keys, "openai=api.openai.com anthropic=api.anthropic.com"),
+            (&[], urls, "openai=o anthropic=a"),
+            (&[], "GEMINI_API_KEY", "google=generativelanguage.googleapis.com"),
+            (&[OPENAI.default_url], keys, "openai=api.openai.com anthropic=api.anthropic.com"),
+            (&[OPENAI.default_url], "", "openai=api.openai.com"),
+            (&["http://o"], urls, "openai=o anthropic=a"),
+            (&["http://o"], "OPENAI_BASE_URL=http://o/v1/", "openai=o"),
+            (&["http://u"], "OPENAI_API_KEY ANTHROPIC_BASE_URL=http://a", "openai=u anthropic=a"),
+            (&["http://u"], keys, "openai=u anthropic=u"),
+            (&["http://u"], urls, "openai=u anthropic=u"),
+            (&["http://u"], "OPENAI_API_KEY GOOGLE_GEMINI_BASE_URL=http://g", "openai=u anthropic=u google=g"),
+            (&["anthropic=http://u"], "OPENAI_BASE_URL=http://o", "openai=o anthropic=u"),
+            (&["openai=http://u?key=1"], "", "openai=u"),
         ];
-        for (given, program, set, expected) in cases {
-            assert_eq!(chosen(given, program, set), expected, "{given:?} {program} {set}");
+        for (given, set, expected) in cases {
+            assert_eq!(chosen(given, set), expected, "{given:?} {set}");
         }
     }
 
     #[test]
     fn an_upstream_is_never_guessed() {
-        assert!(chosen(&[], "python", "").starts_with("cannot tell"));
-        assert!(chosen(&[], "claude", "OPENAI_API_KEY").starts_with("cannot tell"));
-        assert!(chosen(&["http://a", "http://b"], "python", "").starts_with("two upstreams"));
-        assert!(chosen(&["opnai=http://a"], "python", "").contains("no vendor"));
+        assert_eq!(chosen(&[], ""), "");
+        assert!(chosen(&["http://a", "http://b"], "").starts_with("two upstreams"));
+        assert!(chosen(&["opnai=http://a"], "").contains("no vendor"));
     }
 }

@@ -66,6 +66,10 @@ pub(super) fn print(
     if !report.unknown_routes.is_empty() {
         out.line(format!("Not recorded, and answered with 404: {}", report.unknown_routes.join(", ")));
     }
+    if !report.unrecorded_side_requests.is_empty() {
+        let purposes: Vec<_> = report.unrecorded_side_requests.iter().map(|purpose| purpose.as_str()).collect();
+        out.line(format!("Side requests that were not recorded got a harmless answer: {}", purposes.join(", ")));
+    }
     let verdict = match report.differences.len() {
         0 if report.ok && session.is_some() => ", and each matched".into(),
         0 => String::new(),
@@ -73,7 +77,9 @@ pub(super) fn print(
     };
     let noun = if session.is_some() { "recorded request" } else { "scripted response" };
     out.line(format!("Served {} of {}{verdict}.", report.requests, count(report.recorded, noun)));
-    let request = report.divergence.as_ref().and_then(|it| it.request).filter(|number| *number <= report.recorded);
+    // Side requests have numbers too, and are not among those that are counted.
+    let is_recorded = |divergence: &Divergence, number| divergence.turn.is_some() || number <= report.recorded;
+    let request = report.divergence.as_ref().and_then(|it| it.request.filter(|number| is_recorded(it, *number)));
     if let Some((session, number)) = session.zip(request) {
         out.line(format!("Next: {}", session.command("context", &format!("--request {number}"))));
     }

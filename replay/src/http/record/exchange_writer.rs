@@ -18,7 +18,7 @@ use rollbook_trace::{InferenceId, Payload, Result, Seq, Store, Timestamp};
 
 use super::parsed_request::SentRequest;
 use super::threads::Threads;
-use super::{Recorded, Upstreams, upstream};
+use super::{Recorded, Upstream, Upstreams, upstream};
 use crate::http::coding::Unpacker;
 use crate::http::request::{IncomingRequest, Members, header, text_headers, with_route};
 
@@ -151,7 +151,7 @@ impl ExchangeWriter {
             writer: TimedLog { log: store.create(&id)?, now: Timestamp::now(), error: None },
             path: store.find(&id)?.path().to_owned(),
             id,
-            secrets: upstreams.iter().flat_map(|(_, upstream)| upstream.secrets()).collect(),
+            secrets: upstreams.all().flat_map(Upstream::secrets).collect(),
             threads: Threads::default(),
             open: BTreeMap::new(),
             recorded: Recorded { session: None, requests: 0, others: 0, refused: BTreeMap::new() },
@@ -354,6 +354,9 @@ impl OpenExchange {
         let mut held = std::mem::take(&mut self.held);
         self.secrets.mask(&mut held);
         self.add(&held);
+        // The request has failed, whether or not the client reads why.
+        let is_error = self.exchange.status.is_some_and(|status| status >= 400);
+        let ending = if is_error && ending == Ending::Cancelled { Ending::Closed } else { ending };
         self.exchange.ending = self.lost.take().map_or(ending, Ending::Broken);
         self.conclude(threads, writer);
     }

@@ -19,6 +19,7 @@ use axum::body::Body;
 use axum::http::Method;
 use axum::response::Response;
 use bytes::Bytes;
+use futures_util::{StreamExt, stream};
 use rollbook_runtime::http;
 use rollbook_trace::event::Ending;
 use rollbook_trace::{Store, Timestamp};
@@ -26,12 +27,12 @@ use tokio::sync::watch;
 
 use self::exchange_writer::{ExchangeWriter, Progress, WriterMessage};
 pub use self::routing::{Unrouted, Upstreams, Vendor};
-pub use self::upstream::Upstream;
+pub use self::upstream::{Route, Upstream};
 use super::listener::{BEFORE_BREAK, error, refusal};
 use super::request::{IncomingRequest, Members};
 use super::{Error, Listener};
 
-/// How long a client that has exited may take to be seen to have gone.
+/// How long a client that has exited may take to be seen to have gone, and an error's body to follow its status.
 const LINGER: Duration = Duration::from_millis(500);
 
 /// Forwards each request to its vendor's upstream, passes the answer on as it arrives, and writes both to a new session.
@@ -56,7 +57,8 @@ pub struct Recorded {
 
 struct Shared {
     upstreams: Upstreams,
-    clients: BTreeMap<Vendor, (Upstream, reqwest::Client)>,
+    /// A client for each upstream, made when it is first needed.
+    clients: Mutex<Vec<(Upstream, reqwest::Client)>>,
     refused: Mutex<BTreeMap<Unrouted, u32>>,
     to_writer: mpsc::Sender<WriterMessage>,
     begun: AtomicU64,
@@ -68,7 +70,7 @@ impl Proxy {
     /// A proxy whose session goes into `store`. Unless `upstream` is one vendor's own API, it gets every request.
     ///
     /// # Errors
-    /// If the store cannot be written, or TLS cannot be set up.
+    /// If the store cannot be written, or TLS cannot be set up for a vendor.
     pub fn new(upstream: Upstream, store: &Store) -> Result<Self, Error> {
         Self::with_upstreams(upstream.into(), store)
     }
@@ -78,13 +80,9 @@ impl Proxy {
     /// # Errors
     /// As for [`Proxy::new`].
     pub fn with_upstreams(upstreams: Upstreams, store: &Store) -> Result<Self, Error> {
-        let mut clients: BTreeMap<_, (Upstream, reqwest::Client)> = BTreeMap::new();
-        for (vendor, upstream) in upstreams.iter() {
-            let client = match clients.values().find(|(other, _)| other == upstream) {
-                Some((_, client)) => client.clone(),
-                None => http::client(&upstream.0).map_err(|error| Error::Upstream { reason: http::cause(error) })?,
-            };
-            clients.insert(vendor, (upstream.clone(), client));
+        let clients = Mutex::default();
+        for (_, upstream) in upstreams.iter() {
+            client_for(&clients, upstream).map_err(|reason| Error::Upstream { reason })?;
         }
         let exchange_writer = ExchangeWriter::new(store, &upstreams)?;
         let (to_writer, inbox) = mpsc::channel();
@@ -116,21 +114,40 @@ impl Proxy {
     }
 }
 
+fn client_for(
+    clients: &Mutex<Vec<(Upstream, reqwest::Client)>>,
+    upstream: &Upstream,
+) -> Result<reqwest::Client, String> {
+    let mut clients = clients.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some((_, client)) = clients.iter().find(|(known, _)| known == upstream) {
+        return Ok(client.clone());
+    }
+    let client = http::client(&upstream.0).map_err(http::cause)?;
+    clients.push((upstream.clone(), client.clone()));
+    Ok(client)
+}
+
 impl Shared {
-    async fn forward(self: Arc<Self>, arrival: IncomingRequest) -> Response {
+    async fn forward(self: Arc<Self>, mut arrival: IncomingRequest) -> Response {
+        let route = self.upstreams.route(&mut arrival);
         let wire = arrival.wire();
         if let Some(Err(reason)) = wire.map(|wire| Members::parse(wire, &arrival.body)) {
             return refusal(wire, 400, &reason);
         }
-        let (upstream, client) = match self.upstreams.route(&arrival) {
-            Ok(vendor) => &self.clients[&vendor],
+        let route = match route {
+            Ok(route) => route,
             Err(reason) => {
                 *self.refused.lock().unwrap_or_else(PoisonError::into_inner).entry(reason).or_default() += 1;
                 return refusal(wire, 400, &reason.to_string());
             }
         };
-        let Some(url) = upstream.url_for(&arrival) else {
+        let upstream = route.upstream();
+        let Some(url) = route.url_for(&arrival) else {
             return refusal(wire, 400, "the path leads out of the upstream's base URL");
+        };
+        let client = match client_for(&self.clients, upstream) {
+            Ok(client) => client,
+            Err(reason) => return error(wire, 502, &format!("cannot reach {}: {reason}", upstream.origin())),
         };
         let has_no_body = arrival.method == Method::HEAD;
         let request = client.request(arrival.method.clone(), url);
@@ -154,7 +171,13 @@ impl Shared {
             exchange.end(Ending::Closed);
             Body::empty()
         } else {
-            Body::from_stream(futures_util::stream::unfold(Relay { answer, exchange, left: length }, Relay::next))
+            let mut chunks = Box::pin(stream::unfold(Relay { answer, exchange, left: length }, Relay::next).fuse());
+            // A client that retries leaves as soon as it has seen an error's status, and the log would lack the reason.
+            let first = match status.as_u16() {
+                400.. => tokio::time::timeout(LINGER, chunks.next()).await.ok().flatten(),
+                _ => None,
+            };
+            Body::from_stream(stream::iter(first).chain(chunks))
         };
         let mut response = Response::new(body);
         *response.status_mut() = status;

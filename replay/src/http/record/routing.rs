@@ -1,6 +1,7 @@
 //! Choosing the upstream of a request, so that a key goes only to its own provider.
 //!
-//! The first of these that says anything gives the request's vendor:
+//! A path that starts with `/via/N` takes the route that was added as number N. For any other, the first of these that
+//! says anything gives the request's vendor:
 //!
 //! 1. Its credential is a key that was named for exactly one vendor.
 //! 2. Its credential starts as one vendor's keys do.
@@ -11,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rollbook_core::wire::Wire;
 use rollbook_sources::purpose::RequestOutline;
 
-use super::Upstream;
+use super::{Route, Upstream};
 use crate::http::request::{IncomingRequest, text_headers};
 
 /// A maker of models, with its own API and its own keys.
@@ -96,6 +97,7 @@ impl Vendor {
 pub struct Upstreams {
     by_vendor: BTreeMap<Vendor, Upstream>,
     keys: Vec<(Vendor, String)>,
+    routes: Vec<Option<Route>>,
 }
 
 /// A vendor's own API takes only that vendor's requests. Any other upstream is a gateway, which takes all.
@@ -103,7 +105,7 @@ impl From<Upstream> for Upstreams {
     fn from(upstream: Upstream) -> Self {
         let own = Vendor::of(&upstream);
         let served = Vendor::ALL.iter().filter(|vendor| own.is_none_or(|own| own == **vendor));
-        Self { by_vendor: served.map(|vendor| (*vendor, upstream.clone())).collect(), keys: Vec::new() }
+        Self { by_vendor: served.map(|vendor| (*vendor, upstream.clone())).collect(), ..Self::default() }
     }
 }
 
@@ -115,6 +117,8 @@ pub enum Unrouted {
     NoUpstream(Vendor),
     /// It has the keys of vendors with different upstreams.
     MixedKeys,
+    /// It is for a provider in an agent's settings whose base URL is not known.
+    UnknownProvider,
 }
 
 impl std::fmt::Display for Unrouted {
@@ -124,6 +128,7 @@ impl std::fmt::Display for Unrouted {
                 write!(f, "no upstream is set up for {}, and its key must not go to another", vendor.name())
             }
             Self::MixedKeys => f.write_str("one request has the keys of two providers"),
+            Self::UnknownProvider => f.write_str("the agent chose a provider for which its settings give no base URL"),
         }
     }
 }
@@ -139,6 +144,11 @@ impl Upstreams {
         self.keys.push((vendor, key.trim().to_owned()));
     }
 
+    /// Adds the route of the requests below `/via/N`, where N counts the routes from 0. With none, they are refused.
+    pub fn add_route(&mut self, route: Option<Route>) {
+        self.routes.push(route);
+    }
+
     /// Where the requests for `vendor` go.
     pub fn get(&self, vendor: Vendor) -> Option<&Upstream> {
         self.by_vendor.get(&vendor)
@@ -148,8 +158,25 @@ impl Upstreams {
         self.by_vendor.iter().map(|(vendor, upstream)| (*vendor, upstream))
     }
 
+    pub(super) fn all(&self) -> impl Iterator<Item = &Upstream> {
+        self.by_vendor.values().chain(self.routes.iter().flatten().map(Route::upstream))
+    }
+
+    /// The route of `arrival`. A route's number is taken out of its path, which is then what a replay will be sent.
+    pub(super) fn route(&self, arrival: &mut IncomingRequest) -> Result<Route, Unrouted> {
+        let target = arrival.uri.path_and_query().map_or("", |target| target.as_str());
+        let Some(numbered) = target.strip_prefix("/via/").filter(|_| !self.routes.is_empty()) else {
+            return self.vendor(arrival).map(|vendor| Route::adapting(self.by_vendor[&vendor].clone()));
+        };
+        let (number, rest) = numbered.split_at(numbered.find(['/', '?']).unwrap_or(numbered.len()));
+        let route = number.parse().ok().and_then(|number: usize| self.routes.get(number)?.clone());
+        let uri = format!("/{}", rest.strip_prefix('/').unwrap_or(rest)).parse();
+        arrival.uri = uri.map_err(|_| Unrouted::UnknownProvider)?;
+        route.ok_or(Unrouted::UnknownProvider)
+    }
+
     /// The vendor whose upstream gets `arrival`.
-    pub(super) fn route(&self, arrival: &IncomingRequest) -> Result<Vendor, Unrouted> {
+    fn vendor(&self, arrival: &IncomingRequest) -> Result<Vendor, Unrouted> {
         let credentials = arrival.credentials();
         let owners: BTreeSet<_> = credentials.iter().filter_map(|key| self.owner(key)).collect();
         let first = self.by_vendor.keys().next().copied().unwrap_or(Vendor::OpenAi);

@@ -364,7 +364,7 @@ impl Thread {
         }
         match item.origin {
             // No person wrote what an agent asks on the side.
-            Origin::User if self.side.is_some() => item.origin = Origin::Notice,
+            Origin::User if self.side.is_some() => item.origin = Origin::Environment,
             Origin::Instructions | Origin::Environment if self.answers == 0 => {
                 self.preamble.insert(request.items[at].digest);
             }

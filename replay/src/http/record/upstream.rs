@@ -73,23 +73,56 @@ impl Upstream {
     pub(super) fn secrets(&self) -> Vec<String> {
         credentials_in_url(&self.0)
     }
+}
+
+/// An upstream, and how a request's path is joined to its base URL.
+#[derive(Clone)]
+pub struct Route {
+    upstream: Upstream,
+    /// What the client's base URL for the proxy ends with, if the upstream is the very URL that this replaced.
+    replaced: Option<&'static str>,
+}
+
+impl Route {
+    /// For a client whose own base URL was replaced by one that ends in `version`. Each request goes to exactly the URL
+    /// that the client would have made.
+    pub fn exact(upstream: Upstream, version: &'static str) -> Self {
+        Self { upstream, replaced: Some(version) }
+    }
+
+    /// For a base URL that may be written with or without the API's version, whichever the client expects.
+    pub fn adapting(upstream: Upstream) -> Self {
+        Self { upstream, replaced: None }
+    }
+
+    /// Where it leads.
+    pub fn upstream(&self) -> &Upstream {
+        &self.upstream
+    }
 
     /// Where a request goes, or `None` if its path leads out of the base URL.
     pub(super) fn url_for(&self, arrival: &IncomingRequest) -> Option<Url> {
-        let base = self.0.path().trim_end_matches('/');
+        let mut url = self.upstream.0.clone();
+        let base = self.upstream.0.path().trim_end_matches('/');
         let path = arrival.uri.path();
-        // OpenAI's clients take the version as part of the base URL, and Anthropic's and Google's add it themselves.
-        let adds_version = arrival.headers.contains_key("anthropic-version")
-            || arrival.headers.contains_key("x-goog-api-key")
-            || arrival.route().is_some();
-        let has_version = base.ends_with("/v1") || !(base.is_empty() || adds_version);
-        let rest = path.strip_prefix("/v1").filter(|rest| has_version && rest.starts_with('/')).unwrap_or(path);
-        let rest = rest.strip_prefix("/v1beta").filter(|_| base.ends_with("/v1beta")).unwrap_or(rest);
-        let mut url = self.0.clone();
+        let version = self.replaced.unwrap_or_else(|| version_in_base(base, arrival));
+        let rest = path.strip_prefix(version).filter(|rest| rest.starts_with('/')).unwrap_or(path);
         url.set_path(&format!("{base}{rest}"));
-        let query: Vec<_> = [self.0.query(), arrival.uri.query()].into_iter().flatten().collect();
+        let query: Vec<_> = [self.upstream.0.query(), arrival.uri.query()].into_iter().flatten().collect();
         url.set_query(Some(query.join("&")).filter(|query| !query.is_empty()).as_deref());
         url.path().starts_with(&format!("{base}/")).then_some(url)
+    }
+}
+
+/// The start of a request's path that the path `base` of its upstream stands for.
+fn version_in_base(base: &str, arrival: &IncomingRequest) -> &'static str {
+    // OpenAI's clients take the version as part of the base URL, and Anthropic's and Google's add it themselves.
+    let has = |name| arrival.headers.contains_key(name);
+    let adds_version = has("anthropic-version") || has("x-goog-api-key") || arrival.route().is_some();
+    match base {
+        _ if base.ends_with("/v1beta") && arrival.uri.path().starts_with("/v1beta/") => "/v1beta",
+        _ if base.ends_with("/v1") || !(base.is_empty() || adds_version) => "/v1",
+        _ => "",
     }
 }
 

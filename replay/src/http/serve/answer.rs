@@ -267,6 +267,14 @@ impl Answer {
         Self { status: Some(status), headers: Vec::new(), body: body.into(), then }
     }
 
+    /// An answer that no model gave, which has only `text`.
+    pub(super) fn saying(text: &str, format: &AnswerFormat) -> Self {
+        let id = "resp_unrecorded";
+        let items = format.complete(id, &[Item::message(Role::Assistant, Origin::Carried, text, &[])], false);
+        let (status, body) = format.write(&Reply { id, items: &items, end: ReplyEnd::Completed(Default::default()) });
+        Self::new(status, body, AfterBody::Close)
+    }
+
     pub(super) async fn send(self, is_streamed: bool) -> Response {
         let Self { status: Some(status), headers, body, then } = self else { return std::future::pending().await };
         let rest = async move {

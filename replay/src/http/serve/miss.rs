@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use rollbook_core::wire::diff::Part;
 use rollbook_trace::event::{Event, Gap, ItemKind, Owner, Role};
-use rollbook_trace::{Entry, Result};
+use rollbook_trace::{Entry, Inference, Result};
 use serde_json::{Value, json};
 
 use super::keys::{self, Keys, Side};
@@ -107,7 +107,10 @@ impl Recording {
     /// How a request to a model differs from the nearest one that is still awaited.
     pub(super) fn nearest(&self, matcher: &Matcher, request: &Members<'_>, body: &[u8]) -> Result<Divergence> {
         let mut threads = HashSet::new();
-        let is_next = |at: &&usize| self.inference(**at).is_some_and(|inference| threads.insert(inference.thread));
+        // A summary that is made in the background is awaited beside its thread's next step.
+        let lane = |it: &Inference| (it.thread, self.races.holds.contains_key(&it.id) && !it.owner.extends_context());
+        let is_next =
+            |at: &&usize| self.is_awaited(**at) && self.inference(**at).is_some_and(|it| threads.insert(lane(it)));
         let candidates: Vec<_> = matcher.unanswered.iter().filter(is_next).take(MAX_CANDIDATES).copied().collect();
         let mut best: Option<((u64, usize), Pair)> = None;
         for at in candidates {

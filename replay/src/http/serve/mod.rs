@@ -7,6 +7,7 @@ mod masks;
 mod matcher;
 mod miss;
 mod playback;
+mod races;
 mod recording;
 mod scripted;
 
@@ -15,7 +16,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use axum::response::Response;
 use rollbook_core::wire::Wire;
-use rollbook_trace::event::Outcome;
+use rollbook_trace::event::{Outcome, SidePurpose};
 use rollbook_trace::{Seq, Trace};
 use serde::Serialize;
 use tokio::sync::watch;
@@ -46,7 +47,7 @@ pub struct Matching {
 pub struct ServeReport {
     /// Whether the client sent the recorded requests, all of them and no others.
     pub ok: bool,
-    /// How many requests to a model were answered.
+    /// How many requests to a model were answered. A known agent's side requests race, and are not counted.
     pub requests: u32,
     /// How the session's last turn ended.
     pub outcome: Outcome,
@@ -60,6 +61,8 @@ pub struct ServeReport {
     pub differences: Vec<Divergence>,
     /// The routes that got a 404 because the session's source knows only requests to a model.
     pub unknown_routes: Vec<String>,
+    /// The purposes of the agent's side requests that were not in the session, and got a harmless answer.
+    pub unrecorded_side_requests: Vec<SidePurpose>,
 }
 
 impl ServeReport {
@@ -73,6 +76,7 @@ impl ServeReport {
             recorded,
             differences: Vec::new(),
             unknown_routes: Vec::new(),
+            unrecorded_side_requests: Vec::new(),
         }
     }
 }
@@ -162,7 +166,10 @@ impl Shared {
         let answer = match (&self.source, &request) {
             (Source::Session(playback), request) => match playback.answer(&arrival, request.as_ref()) {
                 Ok((answer, at)) => {
-                    playback.wait_until_due(at).await;
+                    if let Some(at) = at {
+                        playback.wait_for_race(at).await;
+                        playback.wait_until_due(at).await;
+                    }
                     Ok(answer)
                 }
                 Err(miss) => Err(miss),

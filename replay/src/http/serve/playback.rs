@@ -1,17 +1,19 @@
 //! One run of a client against a session: which requests have been answered, and where the client diverged.
 
+use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use rollbook_core::wire::Wire;
-use rollbook_trace::event::Gap;
-use rollbook_trace::{Result, Trace};
+use rollbook_core::wire::{Undecoded, Wire};
+use rollbook_sources::purpose::Purpose;
+use rollbook_trace::event::{Gap, SidePurpose};
+use rollbook_trace::{InferenceId, Result, Trace};
 use tokio::sync::watch;
 
 use super::answer::{Answer, AnswerFormat};
 use super::keys::Keys;
 use super::matcher::{Match, Matcher};
-use super::recording::Recording;
+use super::recording::{Expected, Recording};
 use super::{Matching, ServeReport};
 use crate::http::request::{IncomingRequest, Members};
 use crate::mismatch::Mismatch;
@@ -27,7 +29,7 @@ pub(super) struct Playback {
     recording: Recording,
     loose: bool,
     state: Mutex<State>,
-    /// Changes with each request of a related thread. It turns false once the client has failed to keep their order.
+    /// Changes with each request. It turns false once the client has failed to keep the order of related threads.
     keeps_order: watch::Sender<bool>,
 }
 
@@ -35,6 +37,7 @@ struct State {
     matcher: Matcher,
     requests: u32,
     differences: Vec<Divergence>,
+    unrecorded_side_requests: BTreeSet<SidePurpose>,
 }
 
 /// Why a request gets no recorded answer.
@@ -50,11 +53,22 @@ impl From<Divergence> for Miss {
     }
 }
 
+/// What `request` is for and what it can be told, if it is a side request of an agent that Rollbook knows.
+fn side_purpose(arrival: &IncomingRequest, request: &Members<'_>) -> Option<(SidePurpose, &'static str)> {
+    let labels = request.outline(&arrival.headers).labels();
+    if let Purpose::Side(purpose) = labels.purpose { Some((purpose, labels.harmless_answer)) } else { None }
+}
+
 impl Playback {
     pub(super) fn new(trace: Trace, Matching { normalisers, loose }: Matching) -> Result<Self> {
         let mut keys = Keys::new(normalisers, &trace);
         let recording = Recording::load(trace, &mut keys)?;
-        let state = State { matcher: Matcher::new(keys, &recording), requests: 0, differences: Vec::new() };
+        let state = State {
+            matcher: Matcher::new(keys, &recording),
+            requests: 0,
+            differences: Vec::new(),
+            unrecorded_side_requests: BTreeSet::new(),
+        };
         Ok(Self { recording, loose, state: state.into(), keeps_order: watch::Sender::new(true) })
     }
 
@@ -72,7 +86,7 @@ impl Playback {
         &self,
         arrival: &IncomingRequest,
         request: Option<&Members<'_>>,
-    ) -> Result<(Answer, usize), Miss> {
+    ) -> Result<(Answer, Option<usize>), Miss> {
         let recording = &self.recording;
         let unreadable = |error: rollbook_trace::Error| {
             let mismatch = Mismatch::new("content", error.to_string(), "a request that needs it");
@@ -81,9 +95,19 @@ impl Playback {
         let state = &mut *self.state();
         let matcher = &mut state.matcher;
         matcher.keys.note_request(&arrival.headers, request);
-        let found = self.find(matcher, arrival, request).map_err(unreadable)?;
-        let next = matcher.unanswered.iter().copied().find(|at| recording.inference(*at).is_some());
+        let mut found = self.find(matcher, arrival, request).map_err(unreadable)?;
+        if let (Match::Exhausted(_) | Match::None, Some(request)) = (found, request)
+            && let Some((purpose, text)) = side_purpose(arrival, request)
+        {
+            let Some(at) = self.recorded_routing(matcher, purpose) else {
+                state.unrecorded_side_requests.insert(purpose);
+                return Ok((Answer::saying(text, &AnswerFormat::of(request)), None));
+            };
+            found = Match::Next(at);
+        }
+        let next = matcher.unanswered.iter().copied().find(|at| recording.is_awaited(*at));
         let at = match (found, request, next) {
+            (Match::Next(at), ..) if !recording.is_awaited(at) => at,
             (_, Some(request), Some(next)) if self.loose => {
                 if found != Match::Next(next) {
                     let difference = recording.compare_with(next, &matcher.keys, request, &arrival.body);
@@ -108,9 +132,19 @@ impl Playback {
                 }
             }
         };
-        state.requests += u32::from(matcher.unanswered.remove(&at) && request.is_some());
+        state.requests += u32::from(matcher.unanswered.remove(&at) && recording.is_awaited(at));
+        self.keeps_order.send_modify(|_| {});
         let answer = recording.answer(at, request.map(AnswerFormat::of).as_ref(), &matcher.keys.ids.to_live);
-        Ok((answer.map_err(unreadable)?, at))
+        Ok((answer.map_err(unreadable)?, Some(at)))
+    }
+
+    /// The answer to a question about routing chooses the model. If the question has changed, the recorded choice lets
+    /// the conversation show what the change is.
+    fn recorded_routing(&self, matcher: &Matcher, purpose: SidePurpose) -> Option<usize> {
+        let session = self.recording.trace.session();
+        let has_purpose =
+            |at: &usize| self.recording.inference(*at).and_then(|it| session.side_purpose(it)) == Some(purpose);
+        matcher.unanswered.iter().copied().find(has_purpose).filter(|_| purpose == SidePurpose::Routing)
     }
 
     fn find(&self, matcher: &mut Matcher, arrival: &IncomingRequest, request: Option<&Members<'_>>) -> Result<Match> {
@@ -137,7 +171,28 @@ impl Playback {
     /// a JSON Lines export leaves them out.
     fn would_have_recorded(&self, arrival: &IncomingRequest) -> bool {
         let gaps = &self.recording.trace.session().not_recorded;
-        gaps.contains(&Gap::ToolRuns) && !gaps.contains(&Gap::RequestBodies) && arrival.uri.path().starts_with("/v1/")
+        let path = arrival.uri.path();
+        let is_harmless = Undecoded::of(arrival.method.as_str(), path, &[]) == Undecoded::Harmless;
+        gaps.contains(&Gap::ToolRuns)
+            && !gaps.contains(&Gap::RequestBodies)
+            && path.starts_with("/v1/")
+            && !(self.recording.races.is_known_agent && is_harmless)
+    }
+
+    /// Waits as long as the answer at `at` must, for a compaction to take effect at its recorded step.
+    pub(super) async fn wait_for_race(&self, at: usize) {
+        let recording = &self.recording;
+        let hold = recording.inference(at).and_then(|inference| recording.races.holds.get(&inference.id));
+        let Some(hold) = hold.filter(|_| !self.loose) else { return };
+        let awaited = recording.expected.partition_point(|other| other.event < hold.until.0);
+        let mut changes = self.keeps_order.subscribe();
+        let wait = async {
+            while self.state().matcher.unanswered.contains(&awaited) {
+                let _ = changes.changed().await;
+            }
+            tokio::time::sleep(hold.then).await;
+        };
+        let _ = tokio::time::timeout(hold.limit, wait).await;
     }
 
     /// Waits until the answer at `at` is due.
@@ -148,7 +203,6 @@ impl Playback {
         let expected = &self.recording.expected;
         let session = self.recording.trace.session();
         let Some((own, inference)) = expected[at].family_thread.zip(self.recording.inference(at)) else { return };
-        self.keeps_order.send_modify(|_| {});
         let Some(end) = inference.life.end.filter(|_| !self.loose) else { return };
         let before = expected.partition_point(|other| other.event < end);
         let is_related = |at: &usize| expected[*at].family_thread.is_some_and(|thread| thread != own);
@@ -175,7 +229,10 @@ impl Playback {
         let state = self.state();
         let session = self.recording.trace.session();
         let mut differences = state.differences.clone();
-        let unsent = state.matcher.unanswered.iter().find(|at| !self.recording.expected[**at].is_read_only);
+        let races = &self.recording.races;
+        let is_needed = |it: &Expected| !it.is_read_only && !races.optional.contains(&InferenceId(it.event));
+        let unsent = state.matcher.unanswered.iter().find(|at| is_needed(&self.recording.expected[**at]));
+        let recorded = session.inferences.len() - races.optional.len();
         match unsent.map(|at| self.recording.never_sent(*at)) {
             unsent if self.loose => differences.extend(unsent),
             unsent => divergence = divergence.or(unsent),
@@ -184,7 +241,8 @@ impl Playback {
             outcome: session.outcome(),
             session: Some(session.id.clone()),
             differences,
-            ..ServeReport::new(state.requests, session.inferences.len() as u32, divergence)
+            unrecorded_side_requests: state.unrecorded_side_requests.iter().copied().collect(),
+            ..ServeReport::new(state.requests, recorded as u32, divergence)
         }
     }
 }

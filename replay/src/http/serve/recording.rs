@@ -4,12 +4,13 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use rollbook_core::wire::gemini::Route;
-use rollbook_core::wire::{Request, Wire, diff};
+use rollbook_core::wire::{Request, Undecoded, Wire, diff};
 use rollbook_trace::event::{Event, Gap, ItemKind, Origin, Owner, Settings};
 use rollbook_trace::{Context, Inference, InferenceId, Payload, Result, Seq, ThreadId, Trace};
 use serde_json::Value;
 
 use super::keys::{self, Key, KeyPair, Keys, Side};
+use super::races::Races;
 use crate::http::record::parsed_request;
 use crate::http::request::{Members, member, with_route};
 
@@ -57,6 +58,7 @@ pub(super) struct Recording {
     pub(super) equal: HashMap<(Form, Key), Vec<usize>>,
     /// The wires on which some request was not recorded as bytes, and so is compared by its parts.
     pub(super) wires_by_parts: Vec<Wire>,
+    pub(super) races: Races,
     /// Whether any request is compared by its settings too.
     pub(super) has_settings: bool,
     /// Whether requests to Gemini's models are among the exchanges on other routes.
@@ -116,6 +118,7 @@ impl Recording {
         let mut expected = Vec::<Expected>::new();
         let mut equal = HashMap::<_, Vec<_>>::new();
         let mut has_undecoded_gemini = false;
+        let races = Races::of(session);
         for record in trace.records() {
             let at = expected.len();
             let mut next = Expected {
@@ -146,7 +149,8 @@ impl Recording {
                     equal.entry((Form::Other, key)).or_default().push(at);
                     next.chunks.push(response.clone());
                     has_undecoded_gemini |= method == "POST" && Route::parse(path).is_some();
-                    next.is_read_only = matches!(method.as_str(), "GET" | "HEAD" | "OPTIONS");
+                    next.is_read_only = matches!(method.as_str(), "GET" | "HEAD" | "OPTIONS")
+                        || (races.is_known_agent && Undecoded::of(method, path, &[]) == Undecoded::Harmless);
                 }
                 Event::BytesReceived { inference, bytes, .. } => {
                     if let Ok(at) = expected.binary_search_by_key(&inference.0, |it| it.event) {
@@ -162,12 +166,17 @@ impl Recording {
         let wires_by_parts =
             Wire::ALL.iter().copied().filter(|wire| inferences().any(|it| !it.is_whole_on(*wire))).collect();
         let has_settings = expected.iter().any(|it| it.settings.is_some());
-        Ok(Self { trace, expected, equal, wires_by_parts, has_settings, has_undecoded_gemini })
+        Ok(Self { trace, expected, equal, wires_by_parts, races, has_settings, has_undecoded_gemini })
     }
 
     /// The settings that a proxy would have recorded for a live request, normalised.
     pub(super) fn live_settings(&self, keys: &Keys, request: &Members<'_>) -> Value {
         keys.settings(&self.trace, request.wire, &parsed_request::settings(request, ""), Side::Live)
+    }
+
+    /// Whether the request at `at` goes to a model, and the client has to send it.
+    pub(super) fn is_awaited(&self, at: usize) -> bool {
+        self.inference(at).is_some_and(|inference| !self.races.optional.contains(&inference.id))
     }
 
     /// The body of the request at `at`, with members for what only its route said.

@@ -1,6 +1,7 @@
 //! `record`: what passes through the proxy, and what reaches the disk.
 
 mod gemini;
+mod launching;
 mod purposes;
 mod rebuilding;
 mod vendors;

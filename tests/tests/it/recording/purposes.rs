@@ -151,6 +151,25 @@ fn a_summary_of_the_older_part_leaves_the_open_call_its_result() {
 }
 
 #[test]
+fn the_path_of_the_transcript_in_a_summary_is_no_difference() {
+    let client = |running: &Running, id: &str| {
+        let session = format!("x-claude-code-session-id: {id}");
+        let headers = &[CLAUDE[0], &session];
+        let asks = [says("user", "Read."), says("user", "Your task is to create a detailed summary of it.")];
+        step(running, headers, &asks[..1]);
+        step(running, headers, &asks);
+        step(running, headers, &[says("user", &format!("{SUMMARY} See /home/{id}.jsonl"))]);
+    };
+    let place = Place::new();
+    record(&place, &script(&["say Read.", &format!("say {SUMMARY}"), "say Done."]), |proxy| {
+        client(proxy, "3ddff4e3-117d-4c65-bb17-f336c26cd36e");
+    });
+    let server = Running::server(&place, &[]);
+    client(&server, "41a1f0e8-4ee3-4c9c-b41f-86abed29bbd6");
+    assert_eq!(server.report(&place)["divergence"], json!(null));
+}
+
+#[test]
 fn an_unknown_client_has_side_requests_only_where_they_cannot_be_conversations() {
     let place = Place::new();
     let replies = ["say Reading", "call read", "say safe", "say It is all fine.", "say Paris."];
@@ -162,4 +181,57 @@ fn an_unknown_client_has_side_requests_only_where_they_cannot_be_conversations()
         aside(proxy, &[], "Answer.", "What is the capital of France?");
     });
     assert_eq!(counts(&place), json!([2, {"completed": 2}, 3, {"title": 1, "other": 1}, 0]));
+}
+
+#[test]
+fn a_side_request_may_come_late_changed_or_never_but_only_a_known_agents() {
+    let title = "You are a title generator. Write a title for this conversation.";
+    let prompt = [says("user", "Hi there.")];
+    for (headers, is_known) in [(OPENCODE, true), (&[], false)] {
+        let place = Place::new();
+        record(&place, &script(&["say A greeting", "say Hello."]), |proxy| {
+            aside(proxy, headers, title, "Hi there.");
+            step(proxy, headers, &prompt);
+        });
+        for text in [Some("Hi there."), Some("Changed."), None] {
+            let server = Running::server(&place, &[]);
+            assert!(step(&server, headers, &prompt).contains("Hello."));
+            let answer = text.map(|text| aside(&server, headers, title, text)).unwrap_or_default();
+            assert_eq!(answer.contains("A greeting"), text == Some("Hi there."));
+            let report = server.report(&place);
+            assert_eq!(report["ok"], is_known || text == Some("Hi there."), "{text:?}: {report}");
+            let unrecorded = Vec::from_iter((is_known && text == Some("Changed.")).then_some("title"));
+            assert_eq!(report["unrecorded_side_requests"], json!(unrecorded));
+            assert!(!is_known || (report["requests"] == 1 && report["recorded"] == 1), "{report}");
+        }
+    }
+}
+
+#[test]
+fn a_summary_that_is_made_in_the_background_is_held_until_its_recorded_step() {
+    let compaction = &["x-interaction-type: conversation-compaction"];
+    let call = |id| [calls(id, "read", &json!({})), result(id, "text")];
+    let first = [says("user", "Read.")];
+    let asks = [first[0].clone(), says("user", "Summarise.")];
+    let second = [&first[..], &call("call_1")].concat();
+    let third = [&[says("user", &format!("So far: {SUMMARY}"))], &call("call_2")[..]].concat();
+    let place = Place::new();
+    record(&place, &script(&["call read", &format!("say {SUMMARY}"), "call read", "say Done."]), |proxy| {
+        for (headers, messages) in [(COPILOT, &first[..]), (compaction, &asks), (COPILOT, &second), (COPILOT, &third)] {
+            step(proxy, headers, messages);
+        }
+    });
+    assert_eq!(counts(&place), json!([1, {"completed": 1}, 3, {}, 1]));
+
+    let server = Running::server(&place, &[]);
+    std::thread::scope(|scope| {
+        let summary = scope.spawn(|| step(&server, compaction, &asks));
+        step(&server, COPILOT, &first);
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        assert!(!summary.is_finished());
+        step(&server, COPILOT, &second);
+        assert!(summary.is_finished());
+    });
+    step(&server, COPILOT, &third);
+    assert_eq!(server.report(&place)["ok"], true);
 }

@@ -13,13 +13,13 @@ const OPENAI_KEY: &str = "authorization: Bearer key-of-openai";
 const ANTHROPIC_KEY: &str = "x-api-key: key-of-anthropic";
 
 /// A provider that notes the path and the key of each request.
-struct Provider {
-    url: String,
+pub(super) struct Provider {
+    pub(super) url: String,
     seen: Arc<Mutex<Vec<String>>>,
 }
 
 impl Provider {
-    fn start() -> Self {
+    pub(super) fn start() -> Self {
         let seen = Arc::<Mutex<Vec<String>>>::default();
         let log = seen.clone();
         let port = http::listen(move |request, connection| {
@@ -32,12 +32,12 @@ impl Provider {
         Self { url: format!("http://127.0.0.1:{port}"), seen }
     }
 
-    fn seen(&self) -> Vec<String> {
+    pub(super) fn seen(&self) -> Vec<String> {
         self.seen.lock().unwrap().clone()
     }
 }
 
-fn place(variables: &[(&str, &str)]) -> Place {
+pub(super) fn place(variables: &[(&str, &str)]) -> Place {
     let mut place = Place::new();
     place.env = variables.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
     place

@@ -105,8 +105,9 @@ impl FreshMasks {
     /// Whether `id` is either run's own. A sub-agent's, which a result hands out, is mapped like any other.
     fn is_own_id(&self, id: u128) -> bool {
         match self.recorded.first_author(id) {
-            Some(Author::Prompt) => self.recorded.is_own(id),
-            Some(_) => self.recorded.is_session(id),
+            // An agent adds the path of its transcript to the model's summary.
+            Some(Author::Prompt | Author::Model) => self.recorded.is_own(id),
+            Some(Author::Tool) => self.recorded.is_session(id),
             None => self.live.is_own(id),
         }
     }

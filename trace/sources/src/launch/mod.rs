@@ -2,17 +2,26 @@
 //!
 //! The user's settings are only read. Whatever replaces them is in arguments, in variables or in a temporary folder.
 
+mod env_file;
+mod redirect;
+mod settings;
+
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use rollbook_core::Session;
-use rollbook_core::text::read_text;
-use serde_json::{Map, Value};
+pub(crate) use self::env_file::{expand, first_env_file, is_trusted_in};
+pub use self::redirect::{Api, GivenUpstream, Mode, Provider, Redirect, Standing};
+pub(crate) use self::settings::{
+    JsonObject, link_entries, merge, read_settings, section, section_mut, text_at, write_settings,
+};
 
 /// What a replayed command gets in place of each key.
 pub const DUMMY_KEY: &str = "rollbook-replay-needs-no-key";
+
+/// The pattern of [`Redirect::folder`], for an agent that tells its model where its settings are.
+pub(crate) const SETTINGS_FOLDER: &str = r"/rollbook-replay-([0-9A-Za-z]{6})\b";
 
 /// A user's command, which is being prepared to call Rollbook in place of its provider.
 pub struct Launch {
@@ -46,9 +55,25 @@ impl Launch {
         self.words.iter().map(|word| word.to_str().unwrap_or_default()).take_while(|word| *word != "--")
     }
 
-    /// Rollbook's base URL for a client of the API that has this name. Anthropic's SDKs add the version themselves.
-    pub(crate) fn base_url(&self, api: &str) -> String {
-        if api.contains("anthropic") { self.origin.clone() } else { format!("{}/v1", self.origin) }
+    /// The position of the last option that has one of these `names`, as a range of words, and its value.
+    fn find_option(&self, names: &[&str]) -> Option<(std::ops::Range<usize>, String)> {
+        let found = self.options().enumerate().filter_map(|(at, word)| match word.split_once('=') {
+            Some((name, value)) if names.contains(&name) => Some((at..at + 1, value)),
+            None if names.contains(&word) => Some((at..at + 2, self.words.get(at + 1)?.to_str()?)),
+            _ => None,
+        });
+        found.last().map(|(range, value)| (range, value.to_owned()))
+    }
+
+    pub(crate) fn option(&self, names: &[&str]) -> Option<String> {
+        self.find_option(names).map(|(_, value)| value)
+    }
+
+    /// Takes an option and its value out of the command.
+    pub(crate) fn take_option(&mut self, names: &[&str]) -> Option<String> {
+        let (range, value) = self.find_option(names)?;
+        self.words.drain(range);
+        Some(value)
     }
 }
 
@@ -60,16 +85,16 @@ pub struct Launcher {
     pub(crate) marker_variable: Option<&'static str>,
     /// The vendor whose own agent it is, as `--upstream` names vendors.
     pub vendor: Option<&'static str>,
-    pub own_provider: fn(&Launch) -> OwnProvider,
-    pub record: fn(&mut Launch, &Recording<'_>),
-    pub replay: fn(&mut Launch, &Replay<'_>) -> io::Result<()>,
+    /// Puts a URL from [`Redirect::url_for`] in the place of each provider that the agent might call.
+    pub redirect: fn(&mut Launch, &mut Redirect<'_>) -> io::Result<()>,
 }
 
 impl Launcher {
-    /// A launcher for an agent that needs help only for a replay.
-    pub(crate) const fn new(program: &'static str, replay: fn(&mut Launch, &Replay<'_>) -> io::Result<()>) -> Self {
-        let own_provider = |_: &Launch| OwnProvider::Default;
-        Self { program, marker_variable: None, vendor: None, own_provider, record: |_, _| {}, replay }
+    pub(crate) const fn new(
+        program: &'static str,
+        redirect: fn(&mut Launch, &mut Redirect<'_>) -> io::Result<()>,
+    ) -> Self {
+        Self { program, marker_variable: None, vendor: None, redirect }
     }
 
     pub(crate) fn is_run_by(&self, launch: &Launch) -> bool {
@@ -79,49 +104,4 @@ impl Launcher {
     pub(crate) fn is_set_up_in(&self, launch: &Launch) -> bool {
         self.marker_variable.is_some_and(|name| launch.variable(name).is_some())
     }
-}
-
-/// The provider that an agent would call if it were left alone.
-#[derive(Debug, PartialEq, Eq)]
-pub enum OwnProvider {
-    /// Its settings name none.
-    Default,
-    Named {
-        base_url: String,
-        key_variable: Option<String>,
-    },
-    /// A profile or an argument chooses it, or the settings cannot be read.
-    Unknown,
-}
-
-/// Where a recording passes the agent's requests on to.
-pub struct Recording<'a> {
-    pub upstream_host: &'a str,
-    pub own_provider: &'a OwnProvider,
-    /// Whether the upstream is the one that `own_provider` names.
-    pub is_own_upstream: bool,
-}
-
-pub struct Replay<'a> {
-    pub session: &'a Session,
-    /// A private folder for settings, which lasts as long as the command runs.
-    pub folder: &'a Path,
-}
-
-pub(crate) type JsonObject = Map<String, Value>;
-
-/// The settings in a JSON file, which may have lines of comments. A file that is absent or broken has none.
-pub(crate) fn read_settings(path: impl AsRef<Path>) -> JsonObject {
-    let text = read_text(path.as_ref()).unwrap_or_default();
-    let code: Vec<_> = text.lines().filter(|line| !line.trim_start().starts_with("//")).collect();
-    serde_json::from_str(&code.join("\n")).unwrap_or_default()
-}
-
-pub(crate) fn write_settings(path: &Path, settings: JsonObject) -> io::Result<()> {
-    std::fs::write(path, Value::Object(settings).to_string())
-}
-
-/// A copy of the object under `name`, or an empty one.
-pub(crate) fn section(settings: &JsonObject, name: &str) -> JsonObject {
-    settings.get(name).and_then(Value::as_object).cloned().unwrap_or_default()
 }
