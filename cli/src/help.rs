@@ -40,6 +40,7 @@ const EXAMPLES: &[&str] = &[
     "replay failure.rollbook",
     "replay last -c tool_output_token_limit=2000",
     "replay last --live-tools",
+    "replay transcript.jsonl --redrive",
     "replay run.rollbook -- python agent.py",
     "diff good.rollbook bad.rollbook",
     "diff last --requests 3 4",

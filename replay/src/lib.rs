@@ -15,7 +15,7 @@
 //! | --- | --- | --- |
 //! | none | [`diff`] | no async runtime, HTTP client or JavaScript engine |
 //! | `agent` (default) | replaying, forking, redacting, shrinking and the fake provider | `rollbook-runtime` |
-//! | `http` (default) | serving and recording a session over HTTP | that, and an HTTP server |
+//! | `http` (default) | serving, recording and re-driving a session over HTTP | that, and an HTTP server |
 
 mod cause;
 pub mod diff;
@@ -53,6 +53,8 @@ mod verify;
 
 #[cfg(feature = "http")]
 pub mod http;
+#[cfg(feature = "http")]
+pub mod redrive;
 
 pub use self::cause::Cause;
 pub use self::error::Error;

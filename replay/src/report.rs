@@ -45,6 +45,8 @@ pub enum Mode {
     Rebuilt,
     /// The commands and patches were run again by [`live::replay`](crate::live::replay).
     Live,
+    /// The agent that wrote the session ran again, on the recorded prompts and answers.
+    Redriven,
 }
 
 /// A turn that failed.

@@ -21,7 +21,7 @@ mod listener;
 mod record;
 mod refusing;
 mod request;
-mod serve;
+pub(crate) mod serve;
 
 pub use self::listener::Listener;
 pub use self::record::{Proxy, Recorded, Route, Unrouted, Upstream, Upstreams, Vendor};

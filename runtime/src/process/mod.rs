@@ -16,6 +16,7 @@ pub(crate) mod tests;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
+use std::net::TcpListener;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
@@ -134,6 +135,11 @@ impl Processes {
         // Naming the process that exited lets a reader of the log give the status to the call that started it.
         let result = build!(CallResult { process: result.process.or(result.exit_code.map(|_| number)), ..result });
         timed(result, started)
+    }
+
+    /// Opens `sandbox` for the commands that follow, and gives a socket that listens on its loopback. It blocks.
+    pub(crate) fn listen(&self, sandbox: Sandbox) -> io::Result<TcpListener> {
+        lock(&self.sandboxes).listen(sandbox)
     }
 
     /// Ends one command, whose output nobody will collect.

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::net::TcpListener;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
@@ -51,9 +52,14 @@ impl Sandboxes {
         };
         self.helpers.retain(|helper| helper.is_alive() || helper.is_in_use());
         match self.helpers.iter().find(|helper| helper.sandbox == plan.sandbox && helper.is_alive()) {
-            Some(helper) => helper.start(&request),
-            None => self.open(plan.sandbox, plan.placeholders)?.start(&request),
+            Some(helper) => helper.start(request),
+            None => self.open(plan.sandbox, plan.placeholders)?.start(request),
         }
+    }
+
+    /// Opens `sandbox` for the commands that follow, and gives a socket that listens on its loopback.
+    pub(super) fn listen(&mut self, sandbox: Sandbox) -> io::Result<TcpListener> {
+        self.open(sandbox, Placeholders::default())?.listen()
     }
 
     fn open(&mut self, sandbox: Sandbox, placeholders: Placeholders) -> io::Result<&Helper> {

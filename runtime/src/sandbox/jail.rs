@@ -1,8 +1,10 @@
 //! The sandbox for commands that come from a recording.
 //!
 //! It always has namespaces, and never has the network. A scratch copy stands where the recording's working folder was,
-//! another folder stands at `/tmp`, and empty ones cover the homes.
+//! another folder stands at `/tmp`, and empty ones cover the homes. A throwaway home and single paths that stay
+//! readable can be added before the first command runs.
 
+use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
@@ -11,30 +13,42 @@ use rollbook_machine::Backend;
 use super::{Isolation, Mount, Sandbox, resolve};
 
 const ALWAYS_HIDDEN: [&str; 3] = ["/home", "/root", "/run/user"];
+/// A copy over one of these would supply the system's programs and their settings.
+const SYSTEM_FOLDERS: [&str; 7] = ["/bin", "/etc", "/lib", "/lib64", "/sbin", "/usr/bin", "/usr/lib"];
 
-/// What a command may write to. None of it outlasts the scratch folder.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// What a command may write to, from least to most. None of it outlasts the scratch folder.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Writes {
     /// Nothing.
     Nothing,
     /// The copy, and its own `/tmp`.
     Workspace,
+    /// Also the throwaway home, if there is one.
+    Home,
     /// Also the empty folders that stand for homes.
     Anywhere,
 }
 
+/// A folder or a file that is mounted over the view of the machine.
+#[derive(Clone)]
+struct Layer {
+    source: PathBuf,
+    /// The least that a command must be allowed for it to be writable. `None` is never.
+    writable_from: Option<Writes>,
+}
+
 pub(crate) struct Jail {
     backend: Backend,
-    copy: PathBuf,
-    tmp: PathBuf,
     /// Where the copy is mounted.
     mount_point: PathBuf,
     /// The folders that are covered by empty ones. None is inside another, or inside `/tmp`.
     hidden: Vec<PathBuf>,
+    /// By where each is mounted. A folder sorts before what it holds.
+    layers: BTreeMap<PathBuf, Layer>,
 }
 
 impl Jail {
-    /// A jail that shows `copy` at the path `recorded`. No command may have run in `tmp` yet.
+    /// A jail that shows `copy` at the path `recorded`.
     pub(crate) fn new(
         backend: Backend,
         copy: &Path,
@@ -47,30 +61,56 @@ impl Jail {
         hidden.retain(|path| path.is_dir() && path != "/" && !path.starts_with("/tmp"));
         hidden.sort();
         hidden.dedup_by(|inner, outer| inner.starts_with(outer));
-        let mut jail = Self { backend, copy: copy.into(), tmp: tmp.into(), mount_point: recorded.into(), hidden };
-        if !jail.is_covered(recorded) {
+        let mut jail = Self { backend, mount_point: recorded.components().collect(), hidden, layers: BTreeMap::new() };
+        let is_plain = recorded.is_absolute() && !recorded.components().any(|part| part == Component::ParentDir);
+        if is_plain && !jail.is_covered(recorded) {
             jail.mount_point = resolve(recorded)?;
         }
-        let is_plain = recorded.is_absolute() && !recorded.components().any(|part| part == Component::ParentDir);
-        let is_reserved = jail.mount_point == Path::new("/")
-            || ["/dev", "/proc", "/sys"].iter().any(|it| jail.mount_point.starts_with(it));
-        if !is_plain || is_reserved {
+        if !is_plain || is_reserved(&jail.mount_point) {
             return Err(io::Error::other("a copy cannot be mounted there"));
         }
-        if let Ok(inside) = jail.mount_point.strip_prefix("/tmp") {
-            fs::create_dir_all(tmp.join(inside))?;
-        }
+        jail.add(Path::new("/tmp"), tmp, Some(Writes::Workspace));
+        jail.add(&jail.mount_point.clone(), copy, Some(Writes::Workspace));
         Ok(jail)
     }
 
-    fn is_covered(&self, path: &Path) -> bool {
+    pub(crate) fn mount_point(&self) -> &Path {
+        &self.mount_point
+    }
+
+    /// Whether commands see something else at `path` than the machine has there.
+    pub(crate) fn is_covered(&self, path: &Path) -> bool {
         path.starts_with("/tmp") || self.hidden.iter().any(|hidden| path.starts_with(hidden))
+    }
+
+    /// Mounts `source` at `target`. No command may have run yet.
+    pub(crate) fn add(&mut self, target: &Path, source: &Path, writable_from: Option<Writes>) {
+        self.layers.insert(target.into(), Layer { source: source.into(), writable_from });
     }
 
     /// The sandbox for a command that may write to this much.
     pub(crate) fn sandbox(&self, writes: Writes) -> io::Result<Sandbox> {
-        let untrusted = [self.copy.clone(), self.tmp.clone()];
+        let writable = self.layers.values().filter(|layer| layer.writable_from.is_some());
+        let untrusted: Vec<_> = writable.map(|layer| layer.source.clone()).collect();
         Isolation::mounting(self.backend, self.mounts(writes)?, &untrusted).map(Sandbox::offline)
+    }
+
+    /// The layers, and one more for each folder between a writable layer and a layer inside it.
+    ///
+    /// A mount point cannot be renamed. A plain folder above one could be swapped for a link, which the next sandbox
+    /// would follow while it is set up.
+    fn pinned_layers(&self) -> io::Result<BTreeMap<PathBuf, Layer>> {
+        let mut pinned = self.layers.clone();
+        for (target, layer) in &self.layers {
+            let around = target.ancestors().skip(1).find_map(|folder| self.layers.get_key_value(folder));
+            let Some((root, around)) = around.filter(|(_, around)| around.writable_from.is_some()) else { continue };
+            let Ok(inside) = target.strip_prefix(root) else { continue };
+            create_mount_point(&around.source.join(inside), layer.source.is_dir())?;
+            for folder in inside.ancestors().skip(1).filter(|folder| !folder.as_os_str().is_empty()) {
+                pinned.insert(root.join(folder), Layer { source: around.source.join(folder), ..around.clone() });
+            }
+        }
+        Ok(pinned)
     }
 
     fn mounts(&self, writes: Writes) -> io::Result<Vec<Mount>> {
@@ -91,19 +131,27 @@ impl Jail {
         }
         mounts.push(Mount::Kernel);
         mounts.extend(self.hidden.iter().map(|folder| Mount::Empty { target: folder.into() }));
-        let writable = writes != Writes::Nothing;
-        mounts.push(Mount::bind(&self.tmp, "/tmp", writable));
-        // A mount point cannot be renamed. A plain folder above the copy could be swapped for a link, which the next
-        // sandbox would follow while it is set up.
-        let above: Vec<_> =
-            self.mount_point.strip_prefix("/tmp").iter().flat_map(|it| it.ancestors().skip(1)).collect();
-        for folder in above.into_iter().rev().skip(1) {
-            mounts.push(Mount::bind(self.tmp.join(folder), Path::new("/tmp").join(folder), writable));
+        for (target, Layer { source, writable_from }) in self.pinned_layers()? {
+            mounts.push(Mount::bind(source, target, writable_from.is_some_and(|least| writes >= least)));
         }
-        mounts.push(Mount::bind(&self.copy, &self.mount_point, writable));
         let closed = self.hidden.iter().map(PathBuf::as_path).filter(|_| writes != Writes::Anywhere).chain(rebuilt);
-        let closed = closed.filter(|folder| !folder.starts_with(&self.mount_point));
+        let closed = closed.filter(|folder| !self.layers.keys().any(|target| folder.starts_with(target)));
         mounts.extend(closed.map(|folder| Mount::Seal { target: folder.into() }));
         Ok(mounts)
     }
+}
+
+fn is_reserved(mount_point: &Path) -> bool {
+    let mut system = SYSTEM_FOLDERS.iter().filter_map(|folder| fs::canonicalize(folder).ok());
+    ["/dev", "/proc", "/sys"].iter().any(|folder| mount_point.starts_with(folder))
+        || system.any(|folder| folder.starts_with(mount_point))
+}
+
+/// Creates an empty folder or file. After the first command it is there already, and cannot have been replaced.
+fn create_mount_point(path: &Path, is_folder: bool) -> io::Result<()> {
+    if path.symlink_metadata().is_ok() {
+        return Ok(());
+    }
+    fs::create_dir_all(if is_folder { path } else { path.parent().unwrap_or(path) })?;
+    if is_folder { Ok(()) } else { fs::File::create_new(path).map(drop) }
 }

@@ -37,6 +37,7 @@ mod providers;
 mod reading;
 mod recording;
 mod redacting;
+mod redriving;
 mod reviewer;
 mod saved_files;
 mod scenarios;

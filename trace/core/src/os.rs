@@ -52,6 +52,11 @@ pub fn identity(file: &Metadata) -> (u64, u64) {
     (file.dev(), file.ino())
 }
 
+/// Whether anyone may run it.
+pub fn is_executable(file: &Metadata) -> bool {
+    file.mode() & 0o111 != 0
+}
+
 pub fn inode(file: &Metadata) -> u64 {
     file.ino()
 }

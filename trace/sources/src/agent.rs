@@ -10,6 +10,7 @@ use crate::file::SourceFile;
 use crate::launch::Launcher;
 use crate::layout::Layout;
 use crate::purpose::Client;
+use crate::redrive::Redriver;
 use crate::tool::{FileEdit, Tools};
 use crate::varies::Variation;
 
@@ -33,6 +34,8 @@ pub struct Agent {
     pub client: Option<Client>,
     /// `varies.rs`.
     pub variation: Variation,
+    /// `redrive.rs`.
+    pub redriver: Option<Redriver>,
 }
 
 /// How an agent's files are found and read.
@@ -58,6 +61,7 @@ impl Agent {
             launcher: None,
             client: None,
             variation: Variation::NONE,
+            redriver: None,
         }
     }
 }

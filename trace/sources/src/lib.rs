@@ -22,6 +22,7 @@ pub mod launch;
 pub mod layout;
 mod lines;
 pub mod purpose;
+pub mod redrive;
 mod tool;
 mod transcript;
 pub mod varies;

@@ -1,6 +1,7 @@
 //! `rollbook replay`
 
 mod live;
+mod redrive;
 mod text;
 
 use rollbook_replay::{Options, Report};
@@ -13,7 +14,8 @@ use crate::failure::Result;
 use crate::{App, Status, sessions};
 
 #[derive(clap::Args)]
-#[command(group(clap::ArgGroup::new("really").args(["live_tools", "command"])))]
+#[command(group(clap::ArgGroup::new("really").args(["live_tools", "redrive", "command"])))]
+#[command(group(clap::ArgGroup::new("in_a_copy").args(["live_tools", "redrive"])))]
 #[command(mut_group("IgnoreOptions", |group| group.requires("really")))]
 pub(crate) struct Arguments {
     #[command(flatten)]
@@ -30,14 +32,19 @@ pub(crate) struct Arguments {
     /// Run the recorded commands and patches again, sandboxed, in a scratch copy of the starting files
     #[arg(long, conflicts_with_all = ["latest", "overrides"])]
     live_tools: bool,
-    /// With --live-tools, start from a copy of this folder in place of the session's snapshot
-    #[arg(long, value_name = "DIR", requires = "live_tools")]
+    /// Run the session's own agent again on the recorded prompts and answers, sandboxed, in a copy of the current folder
+    #[arg(long, conflicts_with_all = ["latest", "overrides"])]
+    redrive: bool,
+    /// With --live-tools or --redrive, start from a copy of this folder
+    #[arg(long, value_name = "DIR", requires = "in_a_copy")]
     workspace: Option<std::path::PathBuf>,
     /// Print JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]
     ignoring: IgnoreOptions,
+    #[command(flatten)]
+    agent: redrive::AgentOptions,
     #[command(flatten)]
     client: super::serve::drive::ClientOptions,
 }
@@ -66,6 +73,9 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let mut options = Options::default();
     options.latest = arguments.latest;
     options.until = arguments.until.as_ref().map(|event| whole.locate(event).map(|record| record.seq)).transpose()?;
+    if arguments.redrive {
+        return redrive::run(app, options.until.map(|until| whole.until(until)).unwrap_or(whole), arguments);
+    }
     if arguments.live_tools {
         return live::run(app, &whole, arguments, options.until);
     }

@@ -1,7 +1,7 @@
 //! `rollbook serve`, and what it shares with `record` and `replay -- COMMAND`.
 
 pub(super) mod drive;
-mod report;
+pub(super) mod report;
 
 use std::io::ErrorKind;
 use std::path::PathBuf;

@@ -35,7 +35,7 @@ impl ReportFile {
     }
 }
 
-fn place(divergence: &Divergence) -> String {
+pub(in crate::command) fn place(divergence: &Divergence) -> String {
     let Divergence { request, turn, call_id, line, event, .. } = divergence;
     let position = line.map(|line| format!("line {line}")).or((event.0 > 0).then(|| format!("event {event}")));
     let mut all = [numbered("request", *request), numbered("turn", *turn), call_id.clone(), position].into_iter();

@@ -35,6 +35,9 @@ pub(super) enum AfterBody {
     Hold,
 }
 
+/// Gives the JSON that is to be sent in place of a recorded item's, if that is another.
+type Edit<'a> = &'a dyn Fn(&str) -> Option<String>;
+
 /// How a client wants its answer.
 pub(super) struct AnswerFormat {
     pub(super) wire: Wire,
@@ -124,7 +127,13 @@ const ERROR_CODES: [(FailureKind, u16, &str); 8] = [
 
 impl Recording {
     /// The answer to the recorded request at `at`. `format` is `None` unless it is a request to a model.
-    pub(super) fn answer(&self, at: usize, format: Option<&AnswerFormat>, ids: &IdMap) -> Result<Answer> {
+    pub(super) fn answer(
+        &self,
+        at: usize,
+        format: Option<&AnswerFormat>,
+        ids: &IdMap,
+        edit: Option<Edit<'_>>,
+    ) -> Result<Answer> {
         let expected = &self.expected[at];
         let inference = self.inference(at);
         let end = inference.map_or(Some(expected.event), |inference| inference.life.end);
@@ -147,19 +156,20 @@ impl Recording {
             }
             Ok(answer)
         };
-        if has_bytes && ids.is_empty() {
+        if has_bytes && ids.is_empty() && edit.is_none() {
             return as_recorded();
         }
         // An id may be split between two events, so it is swapped in the items and not in the bytes.
         let mut items = Vec::new();
-        let mut has_ids = false;
+        let mut is_changed = false;
         for item in self.output(inference)? {
             let json = String::from_utf8_lossy(&item);
-            let swapped = ids.apply(&json);
-            has_ids |= swapped != json;
+            let edited = edit.and_then(|edit| edit(&json));
+            let swapped = ids.apply(edited.as_deref().unwrap_or(&json));
+            is_changed |= swapped != json;
             items.extend(Item::from_json(Origin::Carried, swapped.into_owned()));
         }
-        if has_bytes && !has_ids {
+        if has_bytes && !is_changed {
             return as_recorded();
         }
         let id = id.map_or_else(|| format!("resp_{}", inference.number), Into::into);
@@ -263,7 +273,7 @@ fn build_answer(inference: &Inference, format: &AnswerFormat, id: &str, items: &
 }
 
 impl Answer {
-    fn new(status: u16, body: impl Into<Bytes>, then: AfterBody) -> Self {
+    pub(super) fn new(status: u16, body: impl Into<Bytes>, then: AfterBody) -> Self {
         Self { status: Some(status), headers: Vec::new(), body: body.into(), then }
     }
 

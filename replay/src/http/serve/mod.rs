@@ -10,6 +10,7 @@ mod playback;
 mod races;
 mod recording;
 mod scripted;
+pub(crate) mod turns;
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -22,6 +23,7 @@ use serde::Serialize;
 use tokio::sync::watch;
 
 use self::playback::{Miss, Playback};
+use self::turns::TurnPlayback;
 use super::listener::refusal;
 use super::request::{IncomingRequest, Members};
 use super::{Error, Listener};
@@ -96,6 +98,8 @@ enum Source {
     Session(Box<Playback>),
     /// A script, with the number of replies that it started with.
     Script(FakeProvider, usize),
+    /// A session for its own agent, whose caller gives the prompts.
+    Turns(Arc<TurnPlayback>),
 }
 
 impl Server {
@@ -112,6 +116,10 @@ impl Server {
         let fake = FakeProvider::new(script);
         let replies = fake.left();
         Self::new(Source::Script(fake, replies))
+    }
+
+    pub(crate) fn turns(playback: Arc<TurnPlayback>) -> Self {
+        Self::new(Source::Turns(playback))
     }
 
     fn new(source: Source) -> Self {
@@ -140,6 +148,10 @@ impl Server {
         let divergence = self.0.divergence.borrow().clone();
         let report = match &self.0.source {
             Source::Session(playback) => playback.report(divergence),
+            Source::Turns(playback) => {
+                let (requests, recorded) = playback.requests();
+                ServeReport::new(requests, recorded, divergence)
+            }
             Source::Script(fake, replies) => {
                 ServeReport::new((replies - fake.left()) as u32, *replies as u32, divergence)
             }
@@ -174,6 +186,7 @@ impl Shared {
                 }
                 Err(miss) => Err(miss),
             },
+            (Source::Turns(playback), request) => playback.answer(&arrival, request.as_ref()).await,
             (Source::Script(fake, replies), Some(request)) => {
                 scripted::answer(fake, request).map_err(|reason| off_script(replies - fake.left(), reason).into())
             }

@@ -26,15 +26,15 @@ const MAX_WAIT: Duration = Duration::from_secs(60);
 const HEAD_START: Duration = Duration::from_millis(300);
 
 pub(super) struct Playback {
-    recording: Recording,
+    pub(super) recording: Recording,
     loose: bool,
     state: Mutex<State>,
     /// Changes with each request. It turns false once the client has failed to keep the order of related threads.
     keeps_order: watch::Sender<bool>,
 }
 
-struct State {
-    matcher: Matcher,
+pub(super) struct State {
+    pub(super) matcher: Matcher,
     requests: u32,
     differences: Vec<Divergence>,
     unrecorded_side_requests: BTreeSet<SidePurpose>,
@@ -77,7 +77,7 @@ impl Playback {
         wire == Wire::Gemini && self.recording.has_undecoded_gemini
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -133,9 +133,14 @@ impl Playback {
             }
         };
         state.requests += u32::from(matcher.unanswered.remove(&at) && recording.is_awaited(at));
-        self.keeps_order.send_modify(|_| {});
-        let answer = recording.answer(at, request.map(AnswerFormat::of).as_ref(), &matcher.keys.ids.to_live);
+        self.wake_held_answers();
+        let answer = recording.answer(at, request.map(AnswerFormat::of).as_ref(), &matcher.keys.ids.to_live, None);
         Ok((answer.map_err(unreadable)?, Some(at)))
+    }
+
+    /// Lets the answers that wait for other requests see whether those have come.
+    pub(super) fn wake_held_answers(&self) {
+        self.keeps_order.send_modify(|_| {});
     }
 
     /// The answer to a question about routing chooses the model. If the question has changed, the recorded choice lets

@@ -5,8 +5,8 @@
 //! | Rollbook, for the sandbox's keeper | [`SandboxSetup`] | the namespaces of a loopback to join, if any |
 //! | Rollbook, for the helper | its limits | |
 //! | the helper | a [`Reply`], once it is ready | |
-//! | Rollbook, for each command | a [`Request`] | |
-//! | the helper | a [`Reply`] | the command's output, and its lifeline |
+//! | Rollbook, for each command or socket | a [`Task`] | |
+//! | the helper | a [`Reply`] | the command's output and its lifeline, or the socket |
 //!
 //! Both ends are the same program, so these have no version.
 
@@ -35,6 +35,14 @@ pub(super) struct SandboxSetup {
     pub new_network: bool,
     pub placeholders: Vec<OsString>,
     pub undo_folder: Option<OsString>,
+}
+
+/// What a helper is asked to do.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Task {
+    Start(Request),
+    /// Open a socket that listens on the sandbox's loopback, and hand it over.
+    Listen,
 }
 
 /// A command to start.

@@ -15,7 +15,7 @@ mod message;
 mod serve;
 
 use std::io::{self, Read};
-use std::net::Shutdown;
+use std::net::{Shutdown, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -29,7 +29,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 
 pub(super) use self::message::Request;
-use self::message::{Reply, SandboxSetup};
+use self::message::{Reply, SandboxSetup, Task};
 use super::KILL_WAIT;
 use crate::sandbox::{Network, Placeholders, Sandbox};
 
@@ -95,15 +95,24 @@ impl Helper {
         Err(io::Error::other(format!("the sandbox did not start: {}", stderr.unwrap_or_else(|| error.to_string()))))
     }
 
-    pub(super) fn start(&self, request: &Request) -> io::Result<Started> {
-        let answer = message::send(&self.control, request, &[]).and_then(|()| message::receive::<Reply>(&self.control));
+    pub(super) fn start(&self, request: Request) -> io::Result<Started> {
+        let [stream, lifeline] = self.ask(&Task::Start(request))?;
+        Ok(Started { stream, lifeline: lifeline.into(), in_use: self.in_use.clone() })
+    }
+
+    /// A socket that listens on the sandbox's loopback.
+    pub(super) fn listen(&self) -> io::Result<TcpListener> {
+        self.ask(&Task::Listen).map(|[socket]| socket.into())
+    }
+
+    fn ask<const N: usize>(&self, task: &Task) -> io::Result<[OwnedFd; N]> {
+        let answer = message::send(&self.control, task, &[]).and_then(|()| message::receive::<Reply>(&self.control));
         let (reply, descriptors) = answer.map_err(|error| {
             self.close();
             io::Error::other(format!("its sandbox has ended ({error}). The next command gets a new one"))
         })?;
         reply.map_err(io::Error::other)?;
-        let [stream, lifeline] = descriptors.try_into().map_err(|_| Errno::MFILE)?;
-        Ok(Started { stream, lifeline: lifeline.into(), in_use: self.in_use.clone() })
+        Ok(descriptors.try_into().map_err(|_| Errno::MFILE)?)
     }
 
     /// Whether the helper can take a command. It writes only when asked, so a readable socket means that it has ended.

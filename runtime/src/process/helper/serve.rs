@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::io;
+use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -12,7 +13,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{Winsize, tcsetwinsize};
 
-use super::message::{self, CONTROL, Reply, Request};
+use super::message::{self, CONTROL, Reply, Request, Task};
 use crate::process::keeper::{self, Fork, GRACE};
 use crate::sandbox::Limits;
 
@@ -27,9 +28,13 @@ pub(super) fn serve(control: &UnixStream) -> io::Result<()> {
         if !keeper::sleep(Some(CONTROL), None) {
             continue;
         }
-        let Ok((request, _)) = message::receive(control) else { break };
-        match start(request) {
-            Ok([stream, lifeline]) => message::send(control, &Reply::Ok(()), &[stream.as_fd(), lifeline.as_fd()])?,
+        let Ok((task, _)) = message::receive(control) else { break };
+        let done = match task {
+            Task::Start(request) => start(request).map(Vec::from),
+            Task::Listen => TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map(|socket| vec![socket.into()]),
+        };
+        match done {
+            Ok(opened) => message::send(control, &Reply::Ok(()), &Vec::from_iter(opened.iter().map(AsFd::as_fd)))?,
             Err(error) => message::send(control, &Reply::Err(error.to_string()), &[])?,
         }
     }

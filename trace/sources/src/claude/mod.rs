@@ -11,6 +11,7 @@ mod launch;
 mod line;
 mod message_runs;
 mod read;
+mod redrive;
 mod requests;
 mod steps;
 mod stream;
@@ -37,6 +38,7 @@ pub(crate) const AGENT: Agent = Agent {
     launcher: Some(launch::LAUNCHER),
     client: Some(client::CLIENT),
     variation: varies::VARIATION,
+    redriver: Some(redrive::REDRIVER),
 };
 
 /// What `claude -p --output-format stream-json` prints.

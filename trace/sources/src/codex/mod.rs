@@ -31,6 +31,7 @@ mod output;
 pub mod patch;
 mod queue;
 mod read;
+mod redrive;
 mod segment;
 mod stream;
 mod thread;
@@ -54,6 +55,7 @@ pub(crate) const AGENT: Agent = Agent {
     launcher: Some(launch::LAUNCHER),
     client: Some(client::CLIENT),
     variation: varies::VARIATION,
+    redriver: Some(redrive::REDRIVER),
 };
 
 /// What `codex exec --json` prints.

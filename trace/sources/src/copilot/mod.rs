@@ -6,6 +6,7 @@ mod detect;
 mod event;
 mod launch;
 mod read;
+mod redrive;
 mod tools;
 mod varies;
 mod write;
@@ -23,5 +24,6 @@ pub(crate) const AGENT: Agent = Agent {
     launcher: Some(launch::LAUNCHER),
     client: Some(client::CLIENT),
     variation: varies::VARIATION,
+    redriver: Some(redrive::REDRIVER),
     ..Agent::named(NAME, "Copilot CLI")
 };

@@ -7,6 +7,7 @@ mod history;
 mod launch;
 mod message;
 mod read;
+mod redrive;
 mod tools;
 mod varies;
 mod write;
@@ -24,5 +25,6 @@ pub(crate) const AGENT: Agent = Agent {
     launcher: Some(launch::LAUNCHER),
     client: Some(client::CLIENT),
     variation: varies::VARIATION,
+    redriver: Some(redrive::REDRIVER),
     ..Agent::named(NAME, "Gemini CLI")
 };

@@ -13,6 +13,7 @@ mod detect;
 mod launch;
 mod message;
 mod read;
+mod redrive;
 mod rows;
 mod tools;
 mod varies;
@@ -31,5 +32,6 @@ pub(crate) const AGENT: Agent = Agent {
     launcher: Some(launch::LAUNCHER),
     client: Some(client::CLIENT),
     variation: varies::VARIATION,
+    redriver: Some(redrive::REDRIVER),
     ..Agent::named(NAME, "OpenCode")
 };

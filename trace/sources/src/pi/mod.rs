@@ -5,6 +5,7 @@ mod detect;
 mod entry;
 mod launch;
 mod read;
+mod redrive;
 mod tools;
 mod varies;
 mod write;
@@ -24,4 +25,5 @@ pub(crate) const AGENT: Agent = Agent {
     launcher: Some(launch::LAUNCHER),
     client: Some(client::CLIENT),
     variation: varies::VARIATION,
+    redriver: Some(redrive::REDRIVER),
 };

@@ -8,6 +8,7 @@ mod conversation;
 mod detect;
 mod launch;
 mod read;
+mod redrive;
 mod telemetry;
 mod tools;
 mod varies;
@@ -26,5 +27,6 @@ pub(crate) const AGENT: Agent = Agent {
     launcher: Some(launch::LAUNCHER),
     client: Some(client::CLIENT),
     variation: varies::VARIATION,
+    redriver: Some(redrive::REDRIVER),
     ..Agent::named(NAME, "Qwen Code")
 };

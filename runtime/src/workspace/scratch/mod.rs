@@ -1,5 +1,7 @@
 //! A throwaway working folder, in which a recording's commands and patches can do no harm.
 
+mod guest;
+
 use std::ffi::OsString;
 use std::fs::File;
 use std::future::pending;
@@ -17,6 +19,7 @@ use rollbook_trace::{Digest, Payload};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use tempfile::TempDir;
 
+pub use self::guest::{Guest, GuestCommand, GuestSetup};
 use super::scan::Scanner;
 use super::stamp::Stamp;
 use super::{reading, within};
