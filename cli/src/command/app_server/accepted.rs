@@ -5,8 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 use super::rpc::{Request, RpcError};
 
@@ -42,6 +42,29 @@ pub(super) fn refuse_unhonoured(request: &Request) -> Result<(), RpcError> {
             let problem = format!("{name}: Rollbook does not honour it in {}; leave it out", request.method);
             return Err(RpcError::params(problem));
         }
+    }
+    Ok(())
+}
+
+/// Refuses a value in `config` with which Codex would narrow a thread, and which Rollbook lacks. Clients send many keys
+/// that narrow nothing, so any other unknown key is only a warning.
+pub(super) fn refuse_unhonoured_key(key: &[String], value: &toml::Value) -> Result<(), RpcError> {
+    let names: Vec<_> = key.iter().map(String::as_str).collect();
+    let narrows = match names[..] {
+        ["features", "shell_tool" | "view_image" | "collab"]
+        | ["tools", "view_image"]
+        | ["agents", "enabled"]
+        | ["include_apply_patch_tool" | "allow_login_shell"] => value.as_bool() == Some(false),
+        ["shell_environment_policy", "inherit"] => value.as_str() != Some("all"),
+        ["shell_environment_policy", "exclude" | "include_only" | "filters", ..] => !is_empty(&json!(value)),
+        ["projects", .., "trust_level"] => value.as_str() == Some("untrusted"),
+        ["profile"] => true,
+        _ => false,
+    };
+    if narrows {
+        let problem =
+            format!("config: Rollbook does not honour `{}`, which may narrow a thread; leave it out", key.join("."));
+        return Err(RpcError::params(problem));
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use rollbook_runtime::config::{Key, parse_override};
 use rollbook_runtime::conversation::{Answer, UserRequest};
 use rollbook_runtime::{ApprovalPolicy, ApprovalRequest, Consent, Input, SandboxMode};
 use rollbook_trace::event::Scope;
@@ -10,6 +11,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::accepted::refuse_unhonoured_key;
 use super::rpc::{Capabilities, RpcError};
 
 #[derive(Deserialize)]
@@ -174,8 +176,9 @@ enum CollaborationMode {
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Choices {
     pub(super) cwd: Option<PathBuf>,
-    /// The members of `config`, which are read as `-c` is.
-    pub(super) config: BTreeMap<String, toml::Value>,
+    /// The values in `config`, which are read as `-c` is. Tables are taken apart, so that a later request replaces
+    /// only the values that it names, however it writes their keys.
+    pub(super) config: BTreeMap<Key, toml::Value>,
     pub(super) keys: BTreeMap<&'static str, toml::Value>,
 }
 
@@ -213,18 +216,26 @@ impl Choices {
         let mut choices = self.clone();
         choices.keys.remove("output_schema");
         choices.cwd = overrides.cwd.or(choices.cwd);
-        let is_in_config = |key: &str| {
-            let table = key.split('.').next().unwrap_or(key);
-            overrides.config.as_ref().is_some_and(|config| config.contains_key(key) || config.contains_key(table))
-        };
-        choices.keys.retain(|key, _| !is_in_config(key));
+        for (name, value) in overrides.config.into_iter().flatten().filter(|(_, value)| !value.is_null()) {
+            let values = parse_override(&format!("{name}={}", toml(&name, value)?));
+            for (key, value) in values.map_err(|_| RpcError::params(format!("config: `{name}` is not a key")))? {
+                refuse_unhonoured_key(&key, &value)?;
+                choices.keys.remove(key.join(".").as_str());
+                choices.config.insert(key, value);
+            }
+        }
         for (key, value) in keys.into_iter().filter(|(_, value)| !value.is_null()) {
             choices.keys.insert(key, toml(key, value)?);
         }
-        for (key, value) in overrides.config.into_iter().flatten().filter(|(_, value)| !value.is_null()) {
-            choices.config.insert(key.clone(), toml(&key, value)?);
-        }
         Ok(choices)
+    }
+
+    /// The values of `config`, each as an argument of `-c`.
+    pub(super) fn config_overrides(&self) -> impl Iterator<Item = String> {
+        self.config.iter().map(|(key, value)| {
+            let names: Vec<_> = key.iter().map(|name| json!(name).to_string()).collect();
+            format!("{}={value}", names.join("."))
+        })
     }
 }
 

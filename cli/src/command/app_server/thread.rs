@@ -97,7 +97,7 @@ impl Configured {
         let mut options = server.options.clone();
         let home = server.store.home();
         options.config.folder = choices.cwd.clone().or(options.config.folder);
-        options.config.overrides.extend(choices.config.iter().map(|(key, value)| format!("{key}={value}")));
+        options.config.overrides.extend(choices.config_overrides());
         let keys = choices.keys.iter().map(|(key, value)| ("the request", *key, value.clone()));
         let config = options.config(home, keys.collect())?;
         let agent = options.agent(home, store.clone(), &config)?;

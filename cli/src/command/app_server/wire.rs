@@ -61,7 +61,11 @@ pub(super) fn notification(update: &Update, cwd: &Path) -> Option<(&'static str,
                 json!({"total": usage(tokens.total), "last": usage(tokens.last), "modelContextWindow": tokens.window});
             ("thread/tokenUsage/updated", json!({"tokenUsage": counts}))
         }
-        Update::Retrying { error: failure, .. } => ("error", json!({"error": error(failure), "willRetry": true})),
+        Update::Retrying { error: failure, delay_ms } => {
+            let wait = rollbook_report::text::duration(*delay_ms);
+            let message = json!({"message": format!("{}; trying again in {wait}", failure.message)});
+            ("error", json!({"error": merged(error(failure), message), "willRetry": true}))
+        }
         Update::Warning(warning) => (
             if warning.of_review { "guardianWarning" } else { "warning" },
             json!({"message": warning.message, "eventId": warning.id, "seq": warning.seq, "subAgent": warning.agent}),

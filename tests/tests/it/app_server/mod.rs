@@ -210,6 +210,7 @@ usage 100 7"#;
     }
     assert_eq!(client.all("turn/plan/updated")[0]["plan"], json!([{"step": "Edit", "status": "inProgress"}]));
     assert_eq!(client.all("error")[0]["willRetry"], true);
+    assert!(client.all("error")[0]["error"]["message"].as_str().unwrap().contains("; trying again in "));
     let usage = client.all("thread/tokenUsage/updated").pop().unwrap()["tokenUsage"].clone();
     assert_eq!((&usage["last"]["totalTokens"], &usage["modelContextWindow"]), (&json!(107), &json!(90000)));
     client.leave();

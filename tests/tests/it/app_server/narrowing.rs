@@ -38,9 +38,12 @@ fn what_is_not_honoured_is_refused_by_name() {
         (json!({"runtimeWorkspaceRoots": ["/src"]}), "runtimeWorkspaceRoots"),
         (json!({"sandboxPolicy": {"type": "readOnly", "access": {"type": "restricted"}}}), "access"),
         (json!({"collaborationMode": {"mode": "plan", "settings": {"model": "m"}}}), "collaborationMode"),
+        (json!({"config": {"features.shell_tool": false}}), "features.shell_tool"),
+        (json!({"config": {"shell_environment_policy": {"inherit": "none"}}}), "shell_environment_policy.inherit"),
         (json!({"aLimitOfNextYear": true}), "aLimitOfNextYear"),
     ];
     let thread = client.thread(json!({"personality": "none", "dynamicTools": [], "environments": null}));
+    client.thread(json!({"config": {"features.shell_tool": true, "web_search": "disabled"}}));
     for (params, words) in refused {
         client.refuses("thread/start", params.clone(), -32602, words);
         for method in ["thread/resume", "thread/fork", "turn/start"] {
@@ -83,5 +86,23 @@ fn a_fork_before_a_turn_knows_nothing_of_it() {
     let both = json!({"threadId": parent, "beforeTurnId": turns[1], "lastTurnId": turns[0]});
     client.refuses("thread/fork", both, -32602, "cannot be combined");
     client.refuses("thread/fork", json!({"threadId": parent, "beforeTurnId": "1"}), -32600, "has no turn 1");
+    client.leave();
+}
+
+#[test]
+fn a_later_config_replaces_the_values_that_it_names_and_no_other() {
+    let place = Place::new();
+    place.configure("sandbox_workspace_write.network_access = true");
+    let mut client = Client::scripted(&place, "say Done.", &["--sandbox", "workspace-write"]);
+    let table = |members: Value| json!({"sandbox_workspace_write": members});
+    for (first, later) in [
+        (json!({"config": {"sandbox_workspace_write.network_access": true}}), table(json!({"network_access": false}))),
+        (json!({"config": table(json!({"network_access": false}))}), table(json!({"exclude_slash_tmp": true}))),
+        (json!({"permissions": ":workspace"}), table(json!({"exclude_slash_tmp": true}))),
+    ] {
+        let thread = client.thread(first.clone());
+        let resumed = client.call("thread/resume", json!({"threadId": thread, "config": later}));
+        assert_eq!(resumed["sandbox"]["networkAccess"], false, "{first}");
+    }
     client.leave();
 }
