@@ -14,6 +14,7 @@ use rollbook_core::event::HookPoint;
 use rollbook_core::{Payload, ThreadId};
 use serde::{Deserialize, Serialize};
 
+use crate::tool::name::SPAWN_AGENT;
 use crate::{Behaviour, SettingError};
 
 pub(crate) use self::input::ToolUse;
@@ -66,7 +67,9 @@ impl Hook {
         let Some(matcher) = self.matcher.as_ref().filter(|_| !names.is_empty()) else { return true };
         let is_list = matcher.pattern.chars().all(|it| it.is_ascii_alphanumeric() || matches!(it, '_' | '|'));
         let regex = if is_list || behaviour < Behaviour::V2 { &matcher.whole } else { &matcher.anywhere };
-        names.iter().any(|name| regex.is_match(name))
+        // Codex also knows the tool under the name that Claude Code gives it.
+        let alias = (behaviour >= Behaviour::V2 && names.contains(&SPAWN_AGENT)).then_some(&"Agent");
+        names.iter().chain(alias).any(|name| regex.is_match(name))
     }
 }
 
@@ -128,6 +131,8 @@ mod tests {
             ("Ba", "Bash", [false, false]),
             ("Edit|Bash", "Bash", [true, true]),
             ("Edit|Bash", "BashOutput", [false, false]),
+            ("Agent", "spawn_agent", [false, true]),
+            ("Agent", "Bash", [false, false]),
             ("*", "Bash", [true, true]),
         ];
         for (pattern, name, expected) in cases {
