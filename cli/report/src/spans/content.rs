@@ -18,9 +18,18 @@ pub(super) fn finish_reason(inference: &Inference) -> Option<&'static str> {
         InferenceStatus::Completed if inference.calls.is_empty() => "stop",
         InferenceStatus::Completed => "tool_call",
         InferenceStatus::Unfinished => return None,
-        _ if inference.error.as_ref().is_some_and(|error| error.kind == FailureKind::Incomplete) => "length",
-        _ => "error",
+        _ => inference.error.as_ref().map_or("error", reason_of_failure),
     })
+}
+
+/// An answer is incomplete for one of two reasons, which only the provider's word in the message tells apart.
+fn reason_of_failure(failure: &Failure) -> &'static str {
+    let is_filtered = ["content_filter", "refusal", "SAFETY"].iter().any(|word| failure.message.contains(word));
+    match failure.kind {
+        FailureKind::Incomplete if is_filtered => "content_filter",
+        FailureKind::Incomplete => "length",
+        _ => "error",
+    }
 }
 
 pub(super) struct Contents<'a> {
@@ -103,5 +112,20 @@ impl<'a> Contents<'a> {
         let text = String::from_utf8_lossy(&bytes);
         let end = text.floor_char_boundary(TEXT_BYTES);
         if end < text.len() { format!("{}… [{} more bytes]", &text[..end], text.len() - end) } else { text.into() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_filtered_answer_is_not_said_to_have_run_out_of_tokens() {
+        let reason =
+            |word| reason_of_failure(&Failure::new(FailureKind::Incomplete, format!("the model was stopped: {word}")));
+        assert_eq!(
+            ["content_filter", "refusal (Malware.)", "max_tokens"].map(reason),
+            ["content_filter", "content_filter", "length"]
+        );
     }
 }
