@@ -46,6 +46,12 @@ pub struct Settings {
     pub use_max_completion_tokens: bool,
     /// Whether the provider cuts a long request without an error, so that its count of tokens must be checked.
     pub cuts_long_requests: bool,
+    /// Whether the provider refuses a call without a thought signature, so that one that has none gets a placeholder.
+    /// For Chat Completions only.
+    pub needs_thought_signatures: bool,
+    /// Whether the provider refuses an answer without `reasoning_content`, so that one that has none gets a blank one.
+    /// For Chat Completions only.
+    pub needs_reasoning_content: bool,
     /// What to ask for a summary with, in place of the built-in prompt.
     pub compact_prompt: Option<String>,
     /// How many tokens of the user's earlier messages a compaction keeps word for word.
@@ -121,6 +127,8 @@ impl Default for Settings {
             custom_tools: false,
             use_max_completion_tokens: false,
             cuts_long_requests: false,
+            needs_thought_signatures: false,
+            needs_reasoning_content: false,
             compact_prompt: None,
             compact_user_token_budget: 20_000,
             request_max_retries: REQUEST_MAX_RETRIES,

@@ -19,7 +19,7 @@ anthropic = { base_url = "https://api.anthropic.com/v1", env_key = "ANTHROPIC_AP
 ollama = { base_url = "http://localhost:11434/v1", wire_api = "chat" }
 "#;
 /// Keys of a provider that are also settings. The top-level key wins where both are set.
-const INHERITED: [&str; 9] = [
+const INHERITED: [&str; 11] = [
     "wire_api",
     "request_max_retries",
     "stream_max_retries",
@@ -29,6 +29,8 @@ const INHERITED: [&str; 9] = [
     "custom_tools",
     "use_max_completion_tokens",
     "cuts_long_requests",
+    "needs_thought_signatures",
+    "needs_reasoning_content",
 ];
 /// The domains on which OpenAI's own API is served.
 const OPENAI_DOMAINS: [&str; 2] = [".openai.com", ".openai.azure.com"];
@@ -95,6 +97,8 @@ fn known_traits(layers: &Layers, id: &str) -> impl Iterator<Item = &'static str>
         ("custom_tools", is_openai),
         ("use_max_completion_tokens", is_openai || id == "openai"),
         ("cuts_long_requests", id == "ollama" || url.as_ref().and_then(|url| url.port()) == Some(OLLAMA_PORT)),
+        ("needs_thought_signatures", host == "generativelanguage.googleapis.com"),
+        ("needs_reasoning_content", host == "api.deepseek.com"),
     ];
     traits.into_iter().filter_map(|(key, is_on)| is_on.then_some(key))
 }

@@ -38,6 +38,9 @@ fn each_wording_of_an_overflow_is_known_in_each_shape() {
         "prompt too long; exceeded max context length by 12 tokens",
         "Please reduce the length of the messages or completion.",
         "request (731 tokens) exceeds the available context size (512 tokens), try increasing it",
+        "Prompt exceeds max length",
+        "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 4096. Given: 5000 `inputs` tokens",
+        "Trying to keep the first 9000 tokens when context the overflows.",
         "prompt token count of 70000 exceeds the limit of 64000",
     ] {
         for body in shapes(message) {

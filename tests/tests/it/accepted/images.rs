@@ -194,3 +194,31 @@ fn a_refused_image_fails_one_turn_and_not_the_next() {
     assert_eq!(widths(&session.reply("say Done.")), [1]);
     assert_eq!(ending(&session), COMPLETED);
 }
+
+#[test]
+fn a_lower_limit_on_bytes_or_on_the_number_of_images_sheds_the_old_ones() {
+    for refusal in [
+        "Request payload size exceeds the limit: 20971520 bytes.",
+        "Too many images in request: 4 > 3",
+        "At most 3 image(s) may be provided in one request.",
+    ] {
+        let mut session = Stepper::start(&plain(Wire::Chat, "p"), "Go.");
+        for width in 1..=4 {
+            show(&mut session, [url(width, 0)]);
+        }
+        session.reply(&format!("http 400 {refusal}"));
+        assert_eq!(widths(&session.reply("say Seen.")), [3, 4], "{refusal}");
+        assert_eq!(ending(&session), COMPLETED);
+    }
+}
+
+#[test]
+fn an_error_about_a_name_with_the_word_image_costs_no_image() {
+    for refusal in ["Invalid schema for function 'mcp__art__make_image'.", "The model `my-image-1` does not exist."] {
+        let mut session = Stepper::start(&plain(Wire::Responses, "openai"), "Go.");
+        show(&mut session, [url(1, 0)]);
+        session.reply(&format!("http 400 {refusal}"));
+        session.say("Again.");
+        assert_eq!(widths(&session.reply("say Seen.")), [1], "{refusal}");
+    }
+}

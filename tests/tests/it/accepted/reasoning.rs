@@ -192,3 +192,48 @@ fn reasoning_that_is_refused_after_all_is_given_up_once() {
         assert_eq!((ending(&session), warnings(&session).len()), (end, 1));
     }
 }
+
+#[test]
+fn a_turn_that_another_provider_began_gets_the_placeholders_that_its_new_one_demands() {
+    for (provider, words, placeholder) in [
+        ("gemini", "missing a thought_signature", "skip_thought_signature_validator"),
+        ("deepseek", "must be passed back", r#""reasoning_content":" ""#),
+    ] {
+        let place = Place::new();
+        let first = Server::new(&["think Foreign.\nrun true\nrun pwd", "say Done."]);
+        place.configure(&first.config("responses"));
+        place.run(&["run", "Go."]).exits(0);
+        let id = place.trace().session().id.clone();
+
+        let second = Server::answering(move |seen| {
+            // The reply to a refused request is kept for the next.
+            let reply = if seen.number.is_multiple_of(2) { "say Done." } else { "think Own.\nrun echo own-call" };
+            format!("provider {provider}\n{reply}")
+        });
+        place.configure(&second.config("chat"));
+        let fork = ["fork", &id, "--at", "request:2", "-C", "."];
+        place.run(&fork).exits(0).stderr_contains("the provider refused the form of the request, so needs_");
+        let placeholders =
+            |from| Vec::from_iter(second.seen()[from..].iter().map(|it| it.body.matches(placeholder).count()));
+        assert_eq!(placeholders(0), [0, 1, 1], "the provider's own message needs none");
+        assert!(second.seen()[2].body.contains("Own.") && !second.seen()[2].body.contains("Foreign."));
+        let trace = place.verified();
+        let mut errors = trace.session().inferences.values().filter_map(|inference| inference.error.as_ref());
+        assert!(errors.next().unwrap().message.contains(words) && errors.next().is_none());
+
+        let key = if provider == "gemini" { "needs_thought_signatures=true" } else { "needs_reasoning_content=true" };
+        place.run(&[&fork[..], &["-c", key]].concat()).exits(0);
+        assert_eq!(placeholders(3), [1, 1], "a provider that is known to need them refuses nothing");
+        place.verified();
+    }
+}
+
+#[test]
+fn a_refused_setting_costs_no_reasoning() {
+    let mut session = after_a_turn(&plain(Wire::Chat, "groq"), "groq");
+    session.say("More.");
+    session.reply("http 400 property 'reasoning_effort' is unsupported");
+    assert_eq!(ending(&session), (Outcome::Failed, Some(FailureKind::BadRequest)));
+    session.say("Again.");
+    assert_eq!(thoughts(&body(&session.reply("provider groq\nsay Yes."))), ["first", "second"]);
+}

@@ -87,11 +87,15 @@ fn a_providers_address_or_name_says_what_it_takes() {
         ("local", "http://127.0.0.1:8080/v1", [false, false, false]),
         ("local", "http://127.0.0.1:11434/v1", [false, false, true]),
         ("ollama", "http://127.0.0.1:8080/v1", [false, false, true]),
+        ("work", "https://generativelanguage.googleapis.com/v1beta/openai", [false; 3]),
+        ("work", "https://api.deepseek.com/v1", [false; 3]),
     ] {
         place.configure(&format!("model_provider = '{provider}'\nmodel_providers.{provider}.base_url = '{url}'"));
         let shown = place.run(&["config"]).exits(0).stdout;
         let is_on = |key| shown.lines().find(|line| line.starts_with(key)).unwrap().contains("true");
         assert_eq!(["custom_tools", "use_max_completion_tokens", "cuts_long_requests"].map(is_on), expected, "{url}");
+        let needs = ["googleapis", "deepseek"].map(|vendor| url.contains(vendor));
+        assert_eq!(["needs_thought_signatures", "needs_reasoning_content"].map(is_on), needs, "{url}");
     }
 }
 

@@ -9,33 +9,37 @@ pub(super) type Wordings = &'static [&'static str];
 
 /// `too long` and `too many tokens` alone are not here: they are also said of one string, and of a rate limit.
 const OVERFLOW: Wordings = &[
-    "context_length_exceeded",                   // OpenAI
-    "context length exceeded",                   // gateways
-    "exceeds the context window",                // OpenAI
-    "input tokens exceed the configured limit",  // OpenAI
-    "context_window_exceeded",                   // Z.ai
-    "exceed_context_size",                       // llama.cpp
-    "exceeds the available context size",        // llama.cpp
-    "context size has been exceeded",            // llama.cpp
-    "maximum context length",                    // vLLM, DeepSeek, OpenRouter, Mistral
-    "longer than the maximum model length",      // vLLM
-    "maximum allowed input length",              // OpenRouter
-    "prompt is too long",                        // Anthropic
-    "exceed context limit",                      // Anthropic
-    "input token count*exceeds the maximum",     // Gemini
-    "exceeds the maximum number of tokens",      // Gemini
-    "maximum prompt length is",                  // xAI
-    "input is too long for requested model",     // Bedrock
-    "is longer than the model*s context length", // Together, SGLang
-    "prompt too long",                           // Ollama
-    "input length exceeds the context length",   // Ollama
-    "reduce the length of the messages",         // Groq, Cerebras
-    "prompt token count*exceeds the limit of",   // GitHub Copilot
-    "greater than the context length",           // LM Studio
-    "context window exceeds limit",              // MiniMax
-    "exceeded model token limit",                // Kimi
-    "range of input length should be",           // Alibaba
-    "too many tokens*in the prompt",             // Cohere
+    "context_length_exceeded",                    // OpenAI
+    "context length exceeded",                    // gateways
+    "exceeds the context window",                 // OpenAI
+    "input tokens exceed the configured limit",   // OpenAI
+    "context_window_exceeded",                    // Z.ai
+    "prompt exceeds max length",                  // Z.ai
+    "`inputs` tokens + `max_new_tokens` must be", // Text Generation Inference
+    "`inputs` must have less than",               // Text Generation Inference
+    "tokens when context*overflows",              // LM Studio
+    "exceed_context_size",                        // llama.cpp
+    "exceeds the available context size",         // llama.cpp
+    "context size has been exceeded",             // llama.cpp
+    "maximum context length",                     // vLLM, DeepSeek, OpenRouter, Mistral
+    "longer than the maximum model length",       // vLLM
+    "maximum allowed input length",               // OpenRouter
+    "prompt is too long",                         // Anthropic
+    "exceed context limit",                       // Anthropic
+    "input token count*exceeds the maximum",      // Gemini
+    "exceeds the maximum number of tokens",       // Gemini
+    "maximum prompt length is",                   // xAI
+    "input is too long for requested model",      // Bedrock
+    "is longer than the model*s context length",  // Together, SGLang
+    "prompt too long",                            // Ollama
+    "input length exceeds the context length",    // Ollama
+    "reduce the length of the messages",          // Groq, Cerebras
+    "prompt token count*exceeds the limit of",    // GitHub Copilot
+    "greater than the context length",            // LM Studio
+    "context window exceeds limit",               // MiniMax
+    "exceeded model token limit",                 // Kimi
+    "range of input length should be",            // Alibaba
+    "too many tokens*in the prompt",              // Cohere
 ];
 const QUOTA: Wordings = &[
     "insufficient_quota",

@@ -25,7 +25,7 @@ mod undecoded;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-pub use self::chat::without_usage_chunk;
+pub use self::chat::{with_reasoning_content, with_thought_signature, without_usage_chunk};
 use self::decoder::EventReader;
 pub use self::decoder::{Decoder, Delta, Expectation};
 pub use self::effort::{effort_as_budget, effort_as_word};

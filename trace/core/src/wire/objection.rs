@@ -6,10 +6,14 @@ use crate::event::{Failure, FailureKind};
 /// What a provider objects to in a request that it refused.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Objection {
-    /// Its size in bytes.
+    /// Its size in bytes, or its number of images.
     BodySize,
     /// Reasoning, a signature or encrypted content that the provider does not accept as its own.
     Reasoning,
+    /// A call without a thought signature.
+    MissingSignature,
+    /// An assistant message without `reasoning_content`.
+    MissingReasoning,
     /// The member `max_tokens`, for which it wants `max_completion_tokens`.
     MaxTokens,
     /// Thinking by effort. The model takes a budget.
@@ -23,7 +27,25 @@ pub enum Objection {
 }
 
 /// The first row that fits wins.
-const WORDINGS: [(Objection, Wordings); 6] = [
+const WORDINGS: [(Objection, Wordings); 9] = [
+    (
+        Objection::BodySize,
+        &[
+            "request payload size exceeds", // Gemini, with HTTP 400
+            "request_too_large",            // Anthropic, through a gateway
+            "request exceeds the maximum allowed number of bytes",
+            "request entity too large",
+            "too many images",          // Azure, Groq
+            "number of images exceeds", // Mistral
+            "maximum number of images",
+            "image(s) may be provided", // vLLM
+        ],
+    ),
+    (Objection::MissingSignature, &["missing a thought_signature", "missing a `thought_signature`"]),
+    (
+        Objection::MissingReasoning,
+        &["reasoning_content*must be passed back", "reasoning_content is missing", "missing `reasoning_content`"],
+    ),
     (
         Objection::Reasoning,
         &[
@@ -34,7 +56,12 @@ const WORDINGS: [(Objection, Wordings); 6] = [
             "encrypted content*could not be",
             "invalid_encrypted_content",
             "content*array too long*maximum length 0",
-            "'reasoning*' is unsupported",
+            "reasoning' is unsupported",
+            "reasoning_content' is unsupported",
+            "reasoning_details' is unsupported",
+            "without its required following item",
+            "without its required 'reasoning' item",
+            "item with id 'rs_*not found",
             "corrupted thought signature",
             "thought signature is not valid",
         ],
@@ -47,6 +74,10 @@ const WORDINGS: [(Objection, Wordings); 6] = [
     (Objection::Image, &["image", "output of tool call should be"]),
 ];
 
+/// An error about a tool's definition or a model's name, in which the word `image` is part of that name.
+const ABOUT_A_NAME: Wordings =
+    &["schema for function", "tools[", "tools.", "function_declarations", "model*does not exist"];
+
 impl Objection {
     /// What `failure` objects to, if it is a refusal whose words are known.
     pub fn of(failure: &Failure) -> Option<Self> {
@@ -55,7 +86,8 @@ impl Objection {
             return Some(Self::BodySize);
         }
         let message = failure.message.to_lowercase();
-        WORDINGS.iter().find(|(_, wordings)| says(&message, wordings)).map(|(objection, _)| *objection)
+        let (objection, _) = WORDINGS.iter().find(|(_, wordings)| says(&message, wordings))?;
+        Some(*objection).filter(|it| *it != Self::Image || !says(&message, ABOUT_A_NAME))
     }
 }
 

@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use rollbook_core::event::{Item, ItemKind, Origin, Usage};
-use rollbook_core::wire::{Request, Run, Wire};
+use rollbook_core::wire::{Request, Run, Wire, with_reasoning_content, with_thought_signature};
 use rollbook_core::{InferenceId, Payload, estimate_tokens};
 
 use self::entry::{Entry, ItemFacts};
@@ -270,5 +270,14 @@ impl Conversation {
 }
 
 fn encode(items: &[Item], setup: &Setup) -> Vec<Payload> {
-    setup.settings.wire_api.encode_as(setup.behaviour.revision(), items)
+    let settings = &setup.settings;
+    let mut pieces = settings.wire_api.encode_as(setup.behaviour.revision(), items);
+    let takes_placeholders = settings.wire_api == Wire::Chat && setup.behaviour >= Behaviour::V2;
+    if takes_placeholders && settings.needs_thought_signatures {
+        pieces = pieces.into_iter().map(with_thought_signature).collect();
+    }
+    if takes_placeholders && settings.needs_reasoning_content {
+        pieces = pieces.into_iter().map(with_reasoning_content).collect();
+    }
+    pieces
 }

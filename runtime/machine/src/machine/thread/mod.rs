@@ -60,7 +60,7 @@ struct Config {
     envelope: (Payload, Payload),
     preamble: Vec<Item>,
     schema: Option<OutputSchema>,
-    /// How often a refusal has changed the form of a setting.
+    /// How often a refusal has changed the form of requests.
     form_changes: u32,
 }
 

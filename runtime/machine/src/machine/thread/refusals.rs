@@ -5,9 +5,10 @@
 //!
 //! | The provider refuses | The thread |
 //! | --- | --- |
-//! | The size of the body | leaves out the older half of the images and tries again. With no image left, it compacts |
+//! | The size of the body, or the number of images | leaves out the older half of the images and tries again. With no image left, it compacts |
 //! | Reasoning that it wrote, as after a change of key or model | leaves the reasoning out, and tries again |
 //! | The form of the thinking settings or of the output limit | takes the other form, and tries again |
+//! | A message without a signature or without reasoning | adds a placeholder, and tries again |
 //! | An image | leaves it out of later requests. The turn fails |
 
 use rollbook_core::build;
@@ -51,7 +52,8 @@ impl Thread {
         let Some(setting) = take_other_form(&mut config.setup.settings, objection) else { return false };
         config.form_changes += 1;
         config.envelope = config.setup.envelope(&self.session, false);
-        self.warning = Some(format!("the provider refused the form of a setting, so {setting} is used"));
+        self.conversation.configure(&config.setup);
+        self.warning = Some(format!("the provider refused the form of the request, so {setting} is used"));
         true
     }
 
@@ -75,9 +77,15 @@ impl Thread {
 
 /// Changes the setting that `objection` is about, and returns it as it would be written. `None` if nothing changed.
 fn take_other_form(settings: &mut Settings, objection: Objection) -> Option<String> {
-    if objection == Objection::MaxTokens {
-        let was_newer = std::mem::replace(&mut settings.use_max_completion_tokens, true);
-        return (settings.wire_api == Wire::Chat && !was_newer).then(|| "use_max_completion_tokens = true".into());
+    let switch = match objection {
+        Objection::MaxTokens => Some(("use_max_completion_tokens", &mut settings.use_max_completion_tokens)),
+        Objection::MissingSignature => Some(("needs_thought_signatures", &mut settings.needs_thought_signatures)),
+        Objection::MissingReasoning => Some(("needs_reasoning_content", &mut settings.needs_reasoning_content)),
+        _ => None,
+    };
+    if let Some((key, is_on)) = switch {
+        let was_on = std::mem::replace(is_on, true);
+        return (settings.wire_api == Wire::Chat && !was_on).then(|| format!("{key} = true"));
     }
     let effort = settings.model_reasoning_effort.as_mut().filter(|_| settings.wire_api == Wire::Messages)?;
     let other = match objection {

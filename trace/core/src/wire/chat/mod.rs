@@ -2,8 +2,10 @@
 
 mod conversation;
 mod document;
+mod placeholders;
 mod stream;
 
+pub use self::placeholders::{with_reasoning_content, with_thought_signature};
 pub use self::stream::without_usage_chunk;
 use super::compose::{Json, list};
 use super::{Codec, Prompt, Revision, ToolSpec, Wire, failure, translate};
