@@ -82,7 +82,9 @@ pub async fn replay(trace: Trace, options: &Options) -> Result<Report, Error> {
     let (agent, redriver) = agent_of(trace.session())?;
     let limits = (redriver.limits)(trace.session(), &|payload| trace.text(payload));
     let client = agent.client.as_ref().unwrap_or(&Client::UNKNOWN);
-    let playback = Arc::new(TurnPlayback::new(trace, options.normalisers.clone(), (redriver, client), &limits)?);
+    let normalisers = options.normalisers.clone();
+    let playback =
+        Arc::new(TurnPlayback::new(trace, normalisers, (redriver, client), &limits, options.is_whole_project())?);
     if playback.prompts.is_empty() {
         return Err(Error::NoPrompt);
     }

@@ -48,6 +48,12 @@ impl Options {
         }
     }
 
+    /// False for a folder inside a repository, whose copy lacks the instruction files above it.
+    pub(super) fn is_whole_project(&self) -> bool {
+        let workspace = self.workspace.canonicalize().unwrap_or_default();
+        workspace.ancestors().find(|folder| folder.join(".git").exists()).is_none_or(|top| top == workspace)
+    }
+
     /// Empty if it is not set.
     pub(super) fn variable(&self, name: &str) -> &OsStr {
         self.env.iter().find(|(own, _)| own == name).map_or(OsStr::new(""), |(_, value)| value)

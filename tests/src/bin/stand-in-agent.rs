@@ -1,6 +1,6 @@
 //! A small agent that takes pi's options and settings, so that `replay --redrive` can be tested without a real one.
 //!
-//! It has one tool, `bash`. The words in a file `habits` in its working folder change what it does:
+//! Its tools, `bash` and `find`, both run a command. The words in a file `habits` in its working folder change what it does:
 //!
 //! | Word | It |
 //! | --- | --- |
@@ -66,7 +66,7 @@ fn main() -> ExitCode {
 
 fn run(call: &Value) -> Value {
     let text = match (call["name"].as_str(), call["input"]["command"].as_str()) {
-        (Some("bash"), Some(command)) => {
+        (Some("bash" | "find"), Some(command)) => {
             let output = Command::new("/bin/sh").args(["-c", command]).output().expect("there is a shell");
             String::from_utf8_lossy(&output.stdout).into_owned()
         }

@@ -47,6 +47,11 @@ pub fn is_own(file: &Metadata) -> bool {
     user.is_root() || file.uid() == user.as_raw()
 }
 
+/// Whether the user is the file's owner. Root gets no exception here.
+pub fn is_owner_of(file: &Metadata) -> bool {
+    file.uid() == rustix::process::geteuid().as_raw()
+}
+
 /// The device and the inode, which identify a file whatever its names are.
 pub fn identity(file: &Metadata) -> (u64, u64) {
     (file.dev(), file.ino())

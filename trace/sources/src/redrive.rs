@@ -31,6 +31,8 @@ pub struct Redriver {
     pub unrepeatable_tools: &'static [&'static str],
     /// The tools that list other tools, which the user's own settings add to.
     pub listing_tools: &'static [&'static str],
+    /// The tools that search files, and give what they find in the order of its times or of their own threads.
+    pub unordered_tools: &'static [&'static str],
     /// Whether its files have only a part of what the model was told of a failed call.
     pub shortens_errors: bool,
     /// The words with which it starts to quote the files that a prompt mentions, if its sessions hold that as the prompt's.
@@ -56,6 +58,7 @@ impl Redriver {
             missing_tool,
             unrepeatable_tools: &[],
             listing_tools: &[],
+            unordered_tools: &[],
             shortens_errors: false,
             mentioned_files: None,
             instruction_file: None,
@@ -69,6 +72,12 @@ pub struct Quotation {
     pub end: &'static str,
     /// How the message starts that would quote them, if sessions hold that although they lack the system prompt.
     pub message: Option<&'static str>,
+    /// Whether the words that `start` matched show, in this version of the agent, that a file with no path is the project's.
+    pub is_projects: fn(opening: &str, version: &str) -> bool,
+}
+
+impl Quotation {
+    pub(crate) const NONE: Self = Self { start: "", end: "", message: None, is_projects: |_, _| false };
 }
 
 /// A model's name that can be neither an option, nor a path, nor an expression in a file of settings.
@@ -177,6 +186,27 @@ pub enum Writable {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn headless(agent: &str) -> Headless {
+        let redriver = crate::Agent::by_name(agent).unwrap().redriver.as_ref().unwrap();
+        let limits = &Limits::default();
+        (redriver.headless)(&Target { origin: "ORIGIN", home: "/h", model: None, has_raw_calls: false, limits })
+    }
+
+    #[test]
+    fn gemini_is_set_up_without_the_system_settings_that_only_root_can_give() {
+        let Headless { files, variables, .. } = headless("gemini");
+        assert!(files.iter().any(|(path, text)| *path == ".gemini/settings.json" && text.contains("gemini-api-key")));
+        assert!(variables.contains(&("GOOGLE_VERTEX_BASE_URL".into(), "ORIGIN".into())));
+    }
+
+    #[test]
+    fn no_project_can_choose_a_cloud_for_claude_code() {
+        let arguments = headless("claude-code").first.join(" ");
+        for cloud in ["BEDROCK", "MANTLE", "ANTHROPIC_AWS"] {
+            assert!(arguments.contains(&format!(r#""CLAUDE_CODE_USE_{cloud}":"""#)), "{arguments}");
+        }
+    }
 
     #[test]
     fn only_a_plain_name_is_taken_for_a_model() {

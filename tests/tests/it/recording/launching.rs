@@ -83,6 +83,50 @@ fn each_agent_is_recorded_in_front_of_the_provider_in_its_settings_or_of_the_one
     }
 }
 
+/// The line in which `record` names the upstreams of a stand-in that sends nothing, run by `command` in `folder`.
+fn upstream_of(place: &Place, folder: &str, command: &str) -> String {
+    let agent = command.split(' ').next().unwrap();
+    place.write(format!("{folder}/{agent}"), "#!/bin/sh\n");
+    let ran = place.shell(&format!(r#"cd {folder} && chmod +x {agent} && "$ROLLBOOK" record -- ./{command}"#));
+    let line = ran.stderr.lines().next().unwrap_or_default();
+    line.trim_start_matches("Recording the traffic to ").split(' ').next().unwrap().into()
+}
+
+#[test]
+fn claude_codes_key_goes_where_its_state_or_its_repositorys_local_settings_send_it() {
+    let [state, local] = [(); 2].map(|()| Provider::start());
+    let place = Place::new();
+    let env = |it: &Provider| json!({"ANTHROPIC_BASE_URL": it.url});
+    place.write("../.claude.json", format!(r#"{{"history": ["\ud83d"], "env": {}}}"#, env(&state)));
+    assert_eq!(upstream_of(&place, "sub", "claude"), state.url);
+
+    place.write(".git/worktrees/linked/commondir", "../..\n");
+    place.write("../linked/.git", "gitdir: ../project/.git/worktrees/linked\n");
+    place.write(".claude/settings.local.json", json!({"env": env(&local)}).to_string());
+    assert_eq!(upstream_of(&place, "sub", "claude"), local.url);
+    assert_eq!(upstream_of(&place, "../linked", "claude"), local.url);
+}
+
+#[test]
+fn gemini_keeps_the_gateway_of_its_env_file_when_an_option_trusts_the_folder() {
+    let gateway = Provider::start();
+    let place = place(&[("GEMINI_API_KEY", "key-of-the-gateway")]);
+    place.write("../.gemini/.env", format!("GOOGLE_GEMINI_BASE_URL={}", gateway.url));
+    assert_eq!(upstream_of(&place, ".", "gemini --skip-trust"), gateway.url);
+}
+
+#[test]
+fn codexs_login_does_not_go_to_the_base_url_of_another_program() {
+    let other = Provider::start();
+    let mut place = place(&[("OPENAI_BASE_URL", &other.url)]);
+    place.write("../.codex/auth.json", json!({"tokens": {"access_token": "its-login"}}).to_string());
+    let given = Provider::start();
+    record(&place, &["--upstream", &given.url], "codex", r#"echo "$@""#)
+        .stderr_contains("would call https://chatgpt.com");
+    place.env.push(("OPENAI_API_KEY".into(), "key-of-the-other".into()));
+    assert_eq!(upstream_of(&place, ".", "codex"), other.url);
+}
+
 #[test]
 fn a_provider_that_is_not_selected_keeps_its_own_url_and_key() {
     let [selected, other, given] = [(); 3].map(|()| Provider::start());

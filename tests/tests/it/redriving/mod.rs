@@ -50,6 +50,17 @@ fn a_changed_file_is_named_by_the_call_that_read_it() {
 
 #[test]
 #[ignore = "needs bubblewrap"]
+fn only_a_search_may_give_its_lines_in_another_order() {
+    let place = installed();
+    for (tool, recorded, is_same) in [("find", "b\na\n", true), ("find", "c\na\n", false), ("bash", "b\na\n", false)] {
+        let session = Session::in_folder(place.project()).prompt("Go.");
+        session.calls(tool, &[("echo a; echo b", Some(recorded))]).answer("Done.").save(&place);
+        assert_eq!(report(&place, &[])["ok"], is_same, "{tool} {recorded:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
 fn lost_history_a_further_request_and_a_failing_exit_are_departures() {
     let place = two_turns();
     let cases = [

@@ -3,6 +3,10 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use rollbook_core::json::Object;
+use rollbook_core::os;
+use rollbook_core::text::read_text;
+
 use crate::launch::{
     Api, DUMMY_KEY, JsonObject, Launch, Launcher, Redirect, Standing, merge, section, section_mut, text_at,
     write_settings,
@@ -10,7 +14,7 @@ use crate::launch::{
 
 const BASE_URL: &str = "ANTHROPIC_BASE_URL";
 /// Each of these sends the requests to a cloud's own API, whatever the base URL.
-const CLOUDS: [&str; 6] = [
+pub(super) const CLOUDS: [&str; 6] = [
     "CLAUDE_CODE_USE_BEDROCK",
     "CLAUDE_CODE_USE_VERTEX",
     "CLAUDE_CODE_USE_FOUNDRY",
@@ -19,6 +23,8 @@ const CLOUDS: [&str; 6] = [
     "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD",
 ];
 const SOCKET: &str = "ANTHROPIC_UNIX_SOCKET";
+const FOLDER: &str = "CLAUDE_CONFIG_DIR";
+const LOCAL_SETTINGS: &str = ".claude/settings.local.json";
 const MANAGED: [&str; 2] =
     ["/etc/claude-code/managed-settings.json", "/Library/Application Support/ClaudeCode/managed-settings.json"];
 
@@ -32,7 +38,7 @@ fn redirect(launch: &mut Launch, redirect: &mut Redirect<'_>) -> io::Result<()> 
         Some(path) => redirect.read(&launch.cwd.join(path))?,
         None => JsonObject::new(),
     };
-    let mut own = JsonObject::new();
+    let mut own = state_variables(launch, redirect)?;
     for file in settings_files(launch) {
         own = merge(own, section(&redirect.read(&file)?, "env"));
     }
@@ -74,12 +80,40 @@ fn redirect(launch: &mut Launch, redirect: &mut Redirect<'_>) -> io::Result<()> 
 fn settings_files(launch: &Launch) -> Vec<PathBuf> {
     let sources = launch.option(&["--setting-sources"]);
     let files = [
-        ("user", launch.folder("CLAUDE_CONFIG_DIR", ".claude").join("settings.json")),
-        ("project", launch.cwd.join(".claude/settings.json")),
-        ("local", launch.cwd.join(".claude/settings.local.json")),
+        ("user", Some(launch.folder(FOLDER, ".claude").join("settings.json"))),
+        ("project", Some(launch.cwd.join(".claude/settings.json"))),
+        ("local", Some(launch.cwd.join(LOCAL_SETTINGS))),
+        ("local", own_repository(launch).map(|root| root.join(LOCAL_SETTINGS))),
     ];
     let is_read = |source: &str| sources.as_ref().is_none_or(|list| list.split(',').any(|it| it.trim() == source));
-    files.into_iter().filter(|(source, _)| is_read(source)).map(|(_, file)| file).collect()
+    files.into_iter().filter(|(source, _)| is_read(source)).filter_map(|(_, file)| file).collect()
+}
+
+/// The `env` of its file of state, which any settings beat. The rest of that file may hold any text, and is not decoded.
+fn state_variables(launch: &Launch, redirect: &Redirect<'_>) -> io::Result<JsonObject> {
+    let file = launch.folder(FOLDER, "").join(".claude.json");
+    let only_env = |text: &str| Object::parse(text.as_bytes()).map(|state| state.only(&["env"]));
+    let text = read_text(&file).map(|text| only_env(&text).unwrap_or(text));
+    Ok(section(&redirect.parse(&file, text)?, "env"))
+}
+
+/// The main working tree of the repository, whose local settings hold in each of its folders and linked trees.
+///
+/// Claude Code passes over one that is the home, or that belongs to someone else.
+fn own_repository(launch: &Launch) -> Option<PathBuf> {
+    let top = launch.cwd.ancestors().find(|folder| folder.join(".git").exists())?;
+    let root = main_tree(top).unwrap_or_else(|| top.into());
+    let is_own = |name: &&str| root.join(name).symlink_metadata().ok().is_none_or(|it| os::is_owner_of(&it));
+    let is_home = launch.home.canonicalize().is_ok_and(|home| home == root);
+    (!is_home && [".", ".git", ".claude"].iter().all(is_own)).then_some(root)
+}
+
+/// The working tree that `top` is linked to, if it was made by `git worktree`.
+fn main_tree(top: &Path) -> Option<PathBuf> {
+    let link = read_text(&top.join(".git")).ok()?;
+    let own = top.join(link.strip_prefix("gitdir:")?.trim());
+    let common = own.join(read_text(&own.join("commondir")).ok()?.trim()).canonicalize().ok()?;
+    Some(if common.ends_with(".git") { common.parent()?.into() } else { common })
 }
 
 /// An administrator's settings beat every argument.

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use super::launch::CLOUDS;
 use crate::launch::DUMMY_KEY;
 use crate::redrive::{Headless, Quotation, Redriver, Target};
 
@@ -16,25 +17,24 @@ pub(super) const REDRIVER: Redriver = Redriver {
     instruction_file: Some(Quotation {
         start: r"Contents of (/[^\n]*) \((?:project|user's private project) instructions[^\n]*\):\n",
         end: r"\nContents of /|\n# (?:currentDate|gitStatus|userEmail)\n|\n\s*IMPORTANT: this context|</system-reminder>",
-        message: None,
+        ..Quotation::NONE
     }),
+    unordered_tools: &["Glob", "Grep"],
     ..Redriver::new("@anthropic-ai/claude-code", "claude", MISSING_TOOL, headless)
 };
 
 fn headless(target: &Target<'_>) -> Headless {
-    let variables = [
+    let mut variables = vec![
         ("ANTHROPIC_BASE_URL", target.origin),
         ("ANTHROPIC_API_KEY", DUMMY_KEY),
-        ("CLAUDE_CODE_USE_BEDROCK", ""),
-        ("CLAUDE_CODE_USE_FOUNDRY", ""),
-        ("CLAUDE_CODE_USE_VERTEX", ""),
         ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
         ("NO_PROXY", "127.0.0.1"),
         ("no_proxy", "127.0.0.1"),
         // Without this it skips no permission for root.
         ("IS_SANDBOX", "1"),
     ];
-    let env = serde_json::Value::from_iter(variables);
+    variables.extend(CLOUDS.map(|name| (name, "")));
+    let env = serde_json::Value::from_iter(variables.clone());
     let settings = json!({"env": env, "sandbox": {"enabled": false}}).to_string();
     Headless::new(&["--print", "--dangerously-skip-permissions", "--settings", &settings], &["--continue"])
         .with_arguments(target.model().map(|model| format!("--model={model}")))

@@ -158,10 +158,10 @@ fn provider_in(layers: &[Table], launch: &Launch) -> OwnProvider {
             table: Some(id),
         };
     }
+    // Codex itself does not read this variable. It is for the key beside it, and must not get Codex's own login.
+    let by_variable = || launch.variable(OPENAI_KEY).and(launch.variable("OPENAI_BASE_URL"));
     let base_url = match id.as_str() {
-        "openai" => setting("openai_base_url")
-            .or_else(|| launch.variable("OPENAI_BASE_URL"))
-            .map_or_else(|| default_url(launch), Ok),
+        "openai" => setting("openai_base_url").or_else(by_variable).map_or_else(|| default_url(launch), Ok),
         _ => Err(format!("its arguments or settings choose `{id}`, whose URL is not known")),
     };
     OwnProvider { base_url, table: None, key_variable: Some(OPENAI_KEY.into()) }

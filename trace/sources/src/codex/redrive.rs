@@ -36,10 +36,18 @@ pub(super) const REDRIVER: Redriver = Redriver {
     instruction_file: Some(Quotation {
         start: r"# AGENTS\.md instructions[^\n]*\n+<INSTRUCTIONS>\n(?s:.*\n--- project-doc ---\n)?",
         end: "</INSTRUCTIONS>",
-        message: None,
+        is_projects,
+        ..Quotation::NONE
     }),
     ..Redriver::new("@openai/codex", "codex", MISSING_TOOL, headless)
 };
+
+/// Codex 0.177 names the folder only if it quotes a file of the project's. Older versions may name it for the user's too.
+fn is_projects(opening: &str, version: &str) -> bool {
+    let numbers: Vec<u32> = version.split('.').map_while(|number| number.parse().ok()).collect();
+    opening.ends_with("--- project-doc ---\n")
+        || (opening.starts_with("# AGENTS.md instructions for ") && numbers >= vec![0, 177])
+}
 
 fn headless(target: &Target<'_>) -> Headless {
     let url = target.base_url();

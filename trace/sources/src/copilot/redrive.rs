@@ -10,7 +10,12 @@ pub(super) const REDRIVER: Redriver = Redriver {
     folder_variables: &["COPILOT_HOME"],
     unrepeatable_tools: &["ask_user", "exit_plan_mode", "web_fetch", "web_search"],
     shortens_errors: true,
-    instruction_file: Some(Quotation { start: "<custom_instruction>\n", end: "</custom_instruction>", message: None }),
+    instruction_file: Some(Quotation {
+        start: "<custom_instruction>\n",
+        end: "</custom_instruction>",
+        ..Quotation::NONE
+    }),
+    unordered_tools: &["glob", "grep", "rg"],
     ..Redriver::new("@github/copilot", "copilot", MISSING_TOOL, headless)
 };
 

@@ -75,6 +75,7 @@ fn is_trusted(launch: &Launch, home: &Path, user: &JsonObject) -> bool {
     let rules = rules.map_or_else(|| home.join(".gemini/trustedFolders.json"), PathBuf::from);
     match launch.variable("GEMINI_CLI_TRUST_WORKSPACE").as_deref() {
         _ if launch.variable("GEMINI_RESTRICTED_MODE").is_some_and(|it| it == "true") => false,
+        _ if launch.options().any(|word| word == "--skip-trust" || word == "--skip-trust=true") => true,
         Some("true") => true,
         Some("false") => false,
         _ => !is_checked || is_trusted_in(&rules, &launch.cwd) == Some(true),

@@ -1,4 +1,7 @@
-//! Running Gemini CLI headless. Its system settings beat the project's, and the environment beats `.env` files.
+//! Running Gemini CLI headless. The environment beats `.env` files.
+//!
+//! Its system settings beat the project's, but it skips them unless root owns the file. So they are the user's too, and
+//! Vertex AI, which a project could then choose, also leads to Rollbook.
 
 use serde_json::json;
 
@@ -6,7 +9,7 @@ use crate::launch::DUMMY_KEY;
 use crate::redrive::{Headless, Quotation, Redriver, Target};
 
 const MISSING_TOOL: &str = r#"^(?:Tool "[^"]*" not found|Skill "[^"]*" not found|Subagent '[^']*' not found)"#;
-const SETTINGS: &str = ".gemini/system-settings.json";
+const SYSTEM_SETTINGS: &str = ".gemini/system-settings.json";
 
 pub(super) const REDRIVER: Redriver = Redriver {
     state_folders: &[".gemini"],
@@ -17,7 +20,9 @@ pub(super) const REDRIVER: Redriver = Redriver {
         start: r"--- Context from: (/[^\n]*) ---\n",
         end: "--- End of Context from: ",
         message: Some("<session_context>"),
+        ..Quotation::NONE
     }),
+    unordered_tools: &["glob", "grep_search", "search_file_content"],
     ..Redriver::new("@google/gemini-cli", "gemini", MISSING_TOOL, headless)
 };
 
@@ -33,9 +38,12 @@ fn headless(target: &Target<'_>) -> Headless {
         .with_variables(&[
             ("GOOGLE_GEMINI_BASE_URL", target.origin),
             ("GEMINI_API_KEY", DUMMY_KEY),
+            ("GOOGLE_VERTEX_BASE_URL", target.origin),
+            ("GOOGLE_API_KEY", DUMMY_KEY),
             ("GEMINI_CLI_TRUST_WORKSPACE", "true"),
             ("GEMINI_SANDBOX", "false"),
-            ("GEMINI_CLI_SYSTEM_SETTINGS_PATH", &format!("{}/{SETTINGS}", target.home)),
+            ("GEMINI_CLI_SYSTEM_SETTINGS_PATH", &format!("{}/{SYSTEM_SETTINGS}", target.home)),
         ])
-        .with_file(SETTINGS, &settings)
+        .with_file(SYSTEM_SETTINGS, &settings)
+        .with_file(".gemini/settings.json", &settings)
 }

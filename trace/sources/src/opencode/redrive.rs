@@ -12,6 +12,7 @@ pub(super) const REDRIVER: Redriver = Redriver {
     state_folders: &[".local/share/opencode", ".config/opencode"],
     folder_variables: &["OPENCODE_CONFIG_DIR"],
     unrepeatable_tools: &["question", "plan_enter", "plan_exit", "webfetch", "websearch", "codesearch"],
+    unordered_tools: &["glob", "grep"],
     ..Redriver::new("opencode-ai", "opencode", MISSING_TOOL, headless)
 };
 

@@ -8,6 +8,7 @@ use crate::redrive::{CONTEXT_TOKENS, Headless, Redriver, Target};
 pub(super) const REDRIVER: Redriver = Redriver {
     state_folders: &[".pi"],
     folder_variables: &["PI_CODING_AGENT_DIR", "PI_CODING_AGENT_SESSION_DIR"],
+    unordered_tools: &["find", "grep"],
     ..Redriver::new("@mariozechner/pi-coding-agent", "pi", r"^Tool \S+ not found$", headless)
 };
 

@@ -20,6 +20,7 @@ pub(super) const REDRIVER: Redriver = Redriver {
     limits,
     mentioned_files: Some("--- Content from referenced files ---"),
     listing_tools: &["tool_search"],
+    unordered_tools: &["glob", "grep_search"],
     ..Redriver::new("@qwen-code/qwen-code", "qwen", MISSING_TOOL, headless)
 };
 

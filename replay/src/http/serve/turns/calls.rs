@@ -21,7 +21,7 @@ pub(super) struct Calls {
     is_redacted: bool,
 }
 
-/// What came of comparing one result.
+/// What came of comparing one result, or the instruction files.
 pub(super) enum Verdict {
     Same,
     /// It says nothing either way, for this reason.
@@ -79,6 +79,9 @@ impl Calls {
         if recorded == live || (self.is_redacted && Masks::new(true, &Default::default()).fit(recorded, live)) {
             return Verdict::Same;
         }
+        if self.redriver.unordered_tools.contains(&call.name.as_str()) && sorted_lines(old) == sorted_lines(new) {
+            return Verdict::Same;
+        }
         let kind = ToolKind::of(&call.name);
         let is_basic = matches!(kind, ToolKind::Shell | ToolKind::ShellInput | ToolKind::Editor | ToolKind::Patch);
         let is_shortened = self.redriver.shortens_errors && call.status != CallStatus::Succeeded;
@@ -106,4 +109,10 @@ impl Calls {
             }
         }
     }
+}
+
+fn sorted_lines(text: &str) -> Vec<&str> {
+    let mut lines: Vec<_> = text.lines().collect();
+    lines.sort_unstable();
+    lines
 }

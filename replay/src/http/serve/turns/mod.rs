@@ -20,7 +20,7 @@ use rollbook_trace::event::{ItemKind, Origin, Owner, Role};
 use rollbook_trace::{Content, InferenceId, Result, Trace};
 use tokio::sync::watch;
 
-use self::calls::Calls;
+use self::calls::{Calls, Verdict};
 use self::instructions::Instructions;
 use self::progress::Progress;
 pub(crate) use self::steps::{Ending, Prompt};
@@ -59,6 +59,7 @@ impl TurnPlayback {
         normalisers: Normalisers,
         (redriver, client): (&'static Redriver, &'static Client),
         limits: &Limits,
+        is_whole_project: bool,
     ) -> Result<Self> {
         let playback = Playback::new(trace, Matching { normalisers, loose: false })?;
         let trace = &playback.recording.trace;
@@ -70,7 +71,8 @@ impl TurnPlayback {
         let turns = Self {
             client,
             calls: Calls::new(session, redriver, limits.dropped_arguments),
-            instructions: quoted.and_then(|(first, quotation)| Instructions::of(trace, first, quotation)),
+            instructions: quoted
+                .and_then(|(first, quotation)| Instructions::of(trace, first, quotation, is_whole_project)),
             prompts,
             progress: progress.into(),
             side_requests: Mutex::default(),
@@ -155,11 +157,18 @@ impl TurnPlayback {
 
     fn take_step(&self, request: &Members<'_>) -> Result<Step, Miss> {
         let mut progress = lock(&self.progress);
-        if progress.answered() == 0
-            && let Some(mismatch) = self.compare_instructions(request)
-        {
-            let first = progress.awaited().min().and_then(|id| self.position(id));
-            return Err(self.playback.recording.divergence(first, Cause::Instructions, mismatch).into());
+        match (progress.answered() == 0).then(|| self.compare_instructions(request)).flatten() {
+            Some(Verdict::Differs(mismatch)) => {
+                let first = progress.awaited().min().and_then(|id| self.position(id));
+                return Err(self.playback.recording.divergence(first, Cause::Instructions, mismatch).into());
+            }
+            Some(Verdict::NotCompared(reason)) => {
+                progress
+                    .not_compared
+                    .push(format!("an instruction file that the session had and is gone, since {reason}"));
+                progress.not_compared.dedup();
+            }
+            Some(Verdict::Same) | None => {}
         }
         let taken = progress.take(self.trace(), &self.playback.state().matcher.keys, &self.calls, request);
         drop(progress);
@@ -167,7 +176,7 @@ impl TurnPlayback {
         Ok(taken.map_err(|error| self.unreadable(&error))??)
     }
 
-    fn compare_instructions(&self, request: &Members<'_>) -> Option<Mismatch> {
+    fn compare_instructions(&self, request: &Members<'_>) -> Option<Verdict> {
         let instructions = self.instructions.as_ref()?;
         let contents = request.pieces().into_iter().flat_map(|piece| items(request.wire, piece));
         let texts = contents.map(|item| Content::parse(&item).text).chain(request.instructions());
@@ -175,7 +184,7 @@ impl TurnPlayback {
         // A prompt may quote such a file too.
         let texts: Vec<_> =
             texts.map(|text| text.trim_end().strip_suffix(typed).map_or(text.clone(), Into::into)).collect();
-        instructions.compare(texts.iter().map(String::as_str))
+        Some(instructions.compare(texts.iter().map(String::as_str)))
     }
 
     fn recorded_answer(&self, at: usize, request: &Members<'_>) -> Result<Answer, Miss> {
