@@ -6,7 +6,7 @@ mod call;
 mod owners;
 mod unseen;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Deref;
 
 use crate::NotRecorded;
@@ -14,7 +14,7 @@ use crate::not_recorded::Known;
 
 pub use self::call::ChangedFile;
 pub(crate) use self::unseen::Unseen;
-use crate::event::{Gap, Requester, Usage};
+use crate::event::{Gap, Owner, Requester, Usage};
 use crate::workspace::{Changed, SnapshotCoverage};
 use crate::{Approval, Call, CallId, Inference, Seq, Session, Thread, ThreadId, Trace, Turn, TurnId};
 
@@ -85,8 +85,21 @@ impl Trace {
                 parts.lacks_usage |= embedding.usage.is_none();
             }
         }
+        for turn in turns_that_lack_a_summarys_tokens(session) {
+            query.turns.entry(turn).or_default().lacks_usage = true;
+        }
         query
     }
+}
+
+fn turns_that_lack_a_summarys_tokens(session: &Session) -> Vec<TurnId> {
+    if !session.not_recorded.contains(&Gap::SummaryTokens) {
+        return Vec::new();
+    }
+    let compaction_of = |request: &Inference| if let Owner::Compaction(id) = request.owner { Some(id) } else { None };
+    let with_request: HashSet<_> = session.inferences.values().filter_map(compaction_of).collect();
+    let without_request = session.compactions.values().filter(|compaction| !with_request.contains(&compaction.id));
+    without_request.filter_map(|compaction| compaction.turn).collect()
 }
 
 /// The turn that embeddings at `seq` count for: the one that was running, or else the next, or else the last.

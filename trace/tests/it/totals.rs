@@ -10,6 +10,7 @@ use serde_json::json;
 
 use crate::rollout::{Read, Rollout};
 use crate::support::Written;
+use crate::transcript::Transcript;
 
 const RULES: &str = "[rules.calls]\neach = 'call'\nforbid = \"call.command == 'rm'\"\n\
     [rules.tokens]\neach = 'session'\nrequire = 'session.tokens < 500'\n\
@@ -76,6 +77,16 @@ fn embeddings_count_as_tokens_and_touch_no_rule_on_calls() {
     let uncounted = with_exchange("POST", "/v1/embeddings", "{}");
     assert_eq!(verdict(&uncounted), (false, ["held", "not-recorded", "not-recorded", "held"]));
     assert_eq!(shortfalls(&uncounted), [Shortfall::Usage]);
+}
+
+#[test]
+fn only_the_turn_that_compacted_lacks_the_tokens_of_the_summary() {
+    let call = json!({"type": "tool_use", "id": "c1", "name": "Bash", "input": {"command": "ls"}});
+    let asked = Transcript::new("s").turn("one", "1").user("two").block("m", call).result("c1", "a.txt");
+    let read = asked.compacted("We listed the files.").says("2").read();
+    let query = read.trace.query();
+    let tokens: Vec<_> = query.turns().map(|turn| turn.usage().ok().map(|usage| usage.total())).collect();
+    assert_eq!((tokens, shortfalls(&read.trace)), (vec![Some(110), None], vec![Shortfall::SummaryTokens]));
 }
 
 #[test]
