@@ -151,7 +151,8 @@ pub(crate) fn sample() -> Vec<Event> {
         (46, "snapshot_taken", json!({"snapshot": snapshot})),
         (47, "forked", json!({"id": "s", "forked_from": "t", "history": [item(&long)], "behaviour": 2})),
         (48, "http_exchanged", other),
-        (49, "session_stopped", json!({})),
+        (49, "thread_started", json!({"side": "title"})),
+        (50, "session_stopped", json!({})),
     ];
     events.map(|(_, kind, fields)| serde_json::from_value(json!({kind: fields})).expect(kind)).into()
 }

@@ -81,12 +81,10 @@ impl Schema {
 
     fn fields(&self, fields: &[(&str, Option<&str>)], value: &Packed, blobs: &Blobs) -> Value {
         let stored: Vec<_> = value.as_map().unwrap().iter().map(|(name, _)| name.as_str().unwrap()).collect();
-        assert_eq!(
-            stored,
-            fields.iter().map(|(name, _)| *name).collect::<Vec<_>>(),
-            "the log, then docs/reference/format.md"
-        );
-        fields.iter().map(|(name, kind)| (*name, self.read(kind.unwrap(), &value[*name], blobs))).collect()
+        let is_expected = |(name, kind): &&(&str, Option<&str>)| stored.contains(name) || !kind.unwrap().ends_with('?');
+        let expected = || fields.iter().filter(is_expected);
+        assert_eq!(stored, Vec::from_iter(expected().map(|(name, _)| *name)), "the log, then docs/reference/format.md");
+        expected().map(|(name, kind)| (*name, self.read(kind.unwrap(), &value[*name], blobs))).collect()
     }
 }
 
