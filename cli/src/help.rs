@@ -6,10 +6,11 @@ use clap::Command;
 use clap::builder::styling::Styles;
 
 /// Each job with its commands, in the order in which they are listed.
-const JOBS: [(&str, &[&str]); 7] = [
+const JOBS: [(&str, &[&str]); 8] = [
     ("Run the agent", &["demo", "chat", "run"]),
     ("See what happened", &["list", "show", "view", "why", "graph", "context", "stats"]),
     ("Replay and compare", &["replay", "diff", "fork", "checkout"]),
+    ("Rescue a session", &["repair", "handoff"]),
     ("Test an agent", &["check", "shrink", "record", "serve"]),
     ("Keep and share sessions", &["export", "import", "rm", "gc"]),
     ("Serve other programs", &["app-server", "mcp-server"]),
@@ -47,6 +48,9 @@ const EXAMPLES: &[&str] = &[
     "fork last --at request:3 --model NAME",
     "fork last --at call_2 --result \"disk full\" --exit-code 1",
     "checkout last --at request:3 step3",
+    "repair rollout.jsonl --dry-run",
+    "handoff rollout.jsonl --to claude-code",
+    "handoff transcript.jsonl --to claude-code --at request:40",
     "check ~/.codex/sessions",
     "check tests/sessions --rules rules.toml --deny warnings --junit report.xml",
     "shrink rollout.jsonl --rule result-has-call -o small.jsonl",

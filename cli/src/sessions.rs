@@ -81,7 +81,12 @@ impl SessionArgument {
 
     /// Reads the session, and warns of the files beside it that were not read.
     pub(crate) fn read(&self, app: &mut App) -> Result<Trace> {
-        let source = match (as_id(&self.name), &self.choice) {
+        Ok(self.find(app)?.read()?)
+    }
+
+    /// Like [`Self::read`], without reading the session itself.
+    pub(crate) fn find(&self, app: &mut App) -> Result<Source> {
+        Ok(match (as_id(&self.name), &self.choice) {
             (Some(id), None) => app.store.find(id)?,
             (Some(id), Some(_)) => {
                 return Err(Failure::new(format!(
@@ -91,8 +96,7 @@ impl SessionArgument {
             }
             (None, None) => Source::only(&self.name, at_paths(app, &[&self.name])?)?,
             (None, Some(choice)) => choose(&self.name, search(&[&self.name])?.0, choice)?,
-        };
-        Ok(source.read()?)
+        })
     }
 
     /// Reads the session, and warns if parts of it are damaged or missing.

@@ -35,6 +35,7 @@ mod owner;
 mod query;
 mod raw_payload;
 mod recorder;
+pub mod resume;
 mod rules;
 mod sent;
 mod source;
@@ -56,6 +57,7 @@ pub mod wire {
 }
 
 pub use bytes::Bytes;
+pub use rollbook_core::fault::OnResume;
 pub use rollbook_core::reduce::Node;
 pub use rollbook_core::{
     Activity, Approval, ApprovalId, Breakdown, By, Call, CallId, Compaction, CompactionId, Content, Context, Digest,

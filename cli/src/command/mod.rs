@@ -1,4 +1,4 @@
-//! The commands, one module each. `call_item`, `client` and `output` hold code that several commands share.
+//! The commands, one module each. `call_item`, `client`, `new_session` and `output` hold code that several commands share.
 
 mod app_server;
 mod call_item;
@@ -15,12 +15,15 @@ mod export;
 mod fork;
 mod gc;
 mod graph;
+mod handoff;
 mod import;
 mod list;
 mod mcp_server;
 mod memory;
+mod new_session;
 mod output;
 mod record;
+mod repair;
 mod replay;
 mod rm;
 mod run;
@@ -72,6 +75,10 @@ pub(crate) enum Command {
     Diff(diff::Arguments),
     /// Go on from any event of a session, with a change
     Fork(fork::Arguments),
+    /// Write a mended copy of a session that Claude Code, Codex or pi cannot go on with
+    Repair(repair::Arguments),
+    /// Write any session as one that Claude Code, Codex or pi resumes
+    Handoff(handoff::Arguments),
     /// Serve threads and the debugging commands as MCP tools
     McpServer(mcp_server::Arguments),
     /// Record any agent through a proxy
@@ -117,6 +124,8 @@ impl Command {
             Self::Completions(arguments) => completions::run(app, &arguments),
             Self::Diff(arguments) => diff::run(app, &arguments),
             Self::Fork(arguments) => fork::run(app, &arguments),
+            Self::Repair(arguments) => repair::run(app, &arguments),
+            Self::Handoff(arguments) => handoff::run(app, &arguments),
             Self::McpServer(arguments) => mcp_server::run(app, &arguments),
             Self::Record(arguments) => record::run(app, &arguments),
             Self::Serve(arguments) => serve::run(app, &arguments),

@@ -10,7 +10,7 @@ use rollbook_trace::{CallId, Content, Result, ToolCall, Trace};
 
 const NO_RESULT: &str = "No result was recorded for this call. It may or may not have run.";
 /// Other agents' tools that do, under the same name, what Rollbook's do.
-const SHARED_TOOLS: [&str; 5] = ["exec_command", "write_stdin", "apply_patch", "update_plan", "view_image"];
+pub(super) const SHARED_TOOLS: [&str; 5] = ["exec_command", "write_stdin", "apply_patch", "update_plan", "view_image"];
 
 #[derive(Default)]
 pub(super) struct ImportedConversation {
@@ -33,7 +33,13 @@ struct Losses {
 }
 
 /// The conversation at the end of `trace`. With `replaced`, that call gets this text for its result.
-pub(super) fn carry(trace: &Trace, replaced: Option<(CallId, &str)>) -> Result<ImportedConversation> {
+///
+/// `has_tool` says whether the agent that goes on has a tool of this name.
+pub(super) fn carry(
+    trace: &Trace,
+    replaced: Option<(CallId, &str)>,
+    has_tool: &dyn Fn(&str) -> bool,
+) -> Result<ImportedConversation> {
     let mut entries = Vec::new();
     if let Some(root) = trace.session().root() {
         for entry in root.context.positions().filter_map(|at| root.items.get(at)) {
@@ -82,7 +88,7 @@ pub(super) fn carry(trace: &Trace, replaced: Option<(CallId, &str)>) -> Result<I
                 let is_new = !id.is_empty() && taken_ids.insert(id);
                 let call_id = if is_new { id.clone() } else { format!("{id}_carried_{at}") };
                 let call = build!(ToolCall { call_id, ..call.clone() });
-                losses.tools.extend((!SHARED_TOOLS.contains(&call.name.as_str())).then(|| call.name.clone()));
+                losses.tools.extend((!has_tool(&call.name)).then(|| call.name.clone()));
                 let result = Item::result(CallId::default(), &call, text, &losses.fitted(images));
                 let result = build!(Item { origin: Origin::Carried, ..result });
                 pending_results.push(if is_failure { mark_failed(result) } else { result });

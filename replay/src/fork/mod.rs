@@ -19,6 +19,7 @@
 //! ```
 
 mod carry;
+mod handoff;
 mod point;
 
 use rollbook_core::build;
@@ -29,6 +30,7 @@ use rollbook_trace::event::{CallResult, Event, Origin, Record, Requester, Scope,
 use rollbook_trace::{Call, CallId, Seq, Store, Trace};
 
 use self::carry::ImportedConversation;
+pub use self::handoff::handoff;
 use self::point::{CutDirection, ForkPoints, call_of};
 
 /// The prompt for a fork or a resume when the user gives none.
@@ -144,7 +146,7 @@ impl Fork {
             }
             mid_turn = machine.can_continue();
         } else {
-            carried = Some(carry::carry(&kept, replaced)?);
+            carried = Some(carry::carry(&kept, replaced, &|name| carry::SHARED_TOOLS.contains(&name))?);
         }
         let parent = parent.session().id.clone();
         let prompt = (!mid_turn).then(|| CONTINUE.into());

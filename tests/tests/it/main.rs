@@ -38,6 +38,7 @@ mod reading;
 mod recording;
 mod redacting;
 mod redriving;
+mod rescuing;
 mod reviewer;
 mod saved_files;
 mod scenarios;

@@ -14,12 +14,15 @@ pub struct Flaw {
     pub at: Position,
     /// What is wrong.
     pub message: String,
+    /// For a record whose parent is missing, how much older the record before it is.
+    #[serde(skip)]
+    pub pause_ms: Option<u64>,
 }
 
 impl Flaw {
     /// A fault of this kind at this position.
     pub fn new(kind: FlawKind, at: Position, message: String) -> Self {
-        Self { kind, at, message }
+        Self { kind, at, message, pause_ms: None }
     }
 }
 

@@ -138,6 +138,11 @@ impl Timestamp {
         u64::try_from(self.0.saturating_sub(earlier.0)).unwrap_or(0)
     }
 
+    /// The time in UTC with its milliseconds, such as `2026-01-31T09:30:00.000Z`.
+    pub fn to_rfc3339(self) -> String {
+        format!("{:.3}", jiff::Timestamp::from_millisecond(self.0).unwrap_or_default())
+    }
+
     /// Reads a time with its zone, such as `2026-01-31T09:30:00Z`.
     pub fn parse(rfc3339: &str) -> Option<Self> {
         rfc3339.parse::<jiff::Timestamp>().ok().map(|time| Self(time.as_millisecond()))

@@ -13,6 +13,7 @@ pub mod data;
 mod declare;
 pub mod error;
 pub mod event;
+pub mod fault;
 pub mod files;
 pub mod flaw;
 mod id;

@@ -11,6 +11,7 @@ use crate::launch::Launcher;
 use crate::layout::Layout;
 use crate::purpose::Client;
 use crate::redrive::Redriver;
+use crate::resume::Resumer;
 use crate::tool::{FileEdit, Tools};
 use crate::varies::Variation;
 
@@ -32,6 +33,8 @@ pub struct Agent {
     pub launcher: Option<Launcher>,
     /// `client.rs`.
     pub client: Option<Client>,
+    /// `resume.rs`. Without it, sessions are neither repaired nor written for the agent.
+    pub resumer: Option<Resumer>,
     /// `varies.rs`.
     pub variation: Variation,
     /// `redrive.rs`.
@@ -60,6 +63,7 @@ impl Agent {
             layout: Layout::LINES,
             launcher: None,
             client: None,
+            resumer: None,
             variation: Variation::NONE,
             redriver: None,
         }

@@ -118,4 +118,10 @@ impl<'a> Derived<'a> {
     pub(crate) fn flaw(&mut self, kind: FlawKind, Place { file, line, .. }: Place, message: String) {
         self.flaws.push(Flaw::new(kind, Position::Line { file, line }, message));
     }
+
+    /// Reports a record whose parent is missing, and which is `pause_ms` later than the record before it.
+    pub(crate) fn broken_chain(&mut self, place: Place, message: String, pause_ms: Option<u64>) {
+        self.flaw(FlawKind::MissingParent, place, message);
+        self.flaws.last_mut().into_iter().for_each(|flaw| flaw.pause_ms = pause_ms);
+    }
 }

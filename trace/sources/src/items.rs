@@ -117,3 +117,11 @@ pub(crate) fn as_string(value: Raw<'_>) -> String {
     }
     string + "\""
 }
+
+/// A message's content as a list of blocks.
+pub(crate) fn blocks(content: Raw<'_>) -> Vec<std::borrow::Cow<'_, str>> {
+    match content.get().as_bytes().first() {
+        Some(b'[') => json::array(content).into_iter().map(|block| block.get().into()).collect(),
+        _ => vec![format!(r#"{{"type":"text","text":{}}}"#, content.get()).into()],
+    }
+}

@@ -23,6 +23,7 @@ pub mod layout;
 mod lines;
 pub mod purpose;
 pub mod redrive;
+pub mod resume;
 mod tool;
 mod transcript;
 pub mod varies;

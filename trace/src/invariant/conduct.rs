@@ -1,10 +1,11 @@
 //! Rules about what the agent did: its turns, calls, approvals and children.
 
+use rollbook_core::fault::Fault;
 use rollbook_core::reduce::Sweep;
 
-use super::{Judge, Rule};
-use crate::Call;
+use super::{Found, Judge, Rule};
 use crate::event::{Gap, Outcome, Verdict};
+use crate::{Call, Position};
 
 pub(super) fn check_swept(judge: &mut Judge<'_>, sweep: &Sweep) {
     turns(judge, sweep);
@@ -72,7 +73,8 @@ fn calls(judge: &mut Judge<'_>, sweep: &Sweep) {
     for call in calls.values().filter(|call| sweep.evicts(call.id.0)) {
         for seq in &call.repeats {
             let message = format!("{} ({}) was run or answered a second time", call.call_id, call.name);
-            judge.found_in(call.id.0, Rule::CallRunsOnce, *seq, message);
+            let found = Found::new(Rule::CallRunsOnce, Position::Event(*seq), message);
+            judge.add(Found { object: call.id.0, ..found.of_item(call.thread, Fault::SecondResult) });
         }
     }
 }

@@ -1,14 +1,21 @@
 //! Rules about what the model is sent. Each context is judged only for what is new since the one before it.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
-use rollbook_core::names::Names;
+use rollbook_core::fault::Fault;
+use rollbook_sources::Agent;
+use rollbook_sources::resume::Resumer;
 
+use super::items::{ItemNote, Items, Part};
+use super::on_resume::{self, Resumed};
+use super::places::Places;
+use super::provider::ProviderNotes;
 use super::sendable::IllegalNames;
-use super::{Judge, Rule};
-use crate::event::{Gap, ItemKind, Origin, Owner};
-use crate::{Context, Entry, Seq, ThreadId};
+use super::{Found, Judge, Rule};
+use crate::event::{Gap, Owner};
+use crate::{Context, Position, Seq, ThreadId};
 
 /// The state of the context rules for each thread.
 #[derive(Default)]
@@ -17,6 +24,8 @@ pub(super) struct ContextRules {
     illegal_names: IllegalNames,
     /// The last event that has been checked.
     checked_until: Option<Seq>,
+    /// The session's agent, if that can resume it.
+    resuming: OnceCell<Option<(&'static Agent, &'static Resumer)>>,
 }
 
 impl ContextRules {
@@ -32,6 +41,7 @@ impl ContextRules {
         for compaction in session.compactions.values() {
             uses.entry(compaction.thread).or_default().push((compaction.id.0, &compaction.before, Use::Compaction));
         }
+        let resuming = *self.resuming.get_or_init(|| on_resume::resuming_agent(judge.trace));
         for thread in session.threads.values() {
             let mut uses = uses.remove(&thread.id).unwrap_or_default();
             uses.retain(|(seq, ..)| Some(*seq) > self.checked_until);
@@ -45,12 +55,17 @@ impl ContextRules {
                 .entry(thread.id)
                 .or_insert_with(|| ThreadState { thread: thread.id, ..ThreadState::default() });
             let first_position = state.items.len();
-            thread.items.iter().for_each(|entry| state.add(entry));
+            thread.items.iter().for_each(|entry| state.items.add(entry));
+            state.called_in.resize(state.items.id_count(), 0);
             for (seq, context, purpose) in uses {
                 state.advance(context, judge);
                 state.check_use(seq, purpose, judge);
             }
-            super::sendable::judge(judge, thread, first_position, &mut self.illegal_names);
+            let provider = resuming.map(|(_, resumer)| (resumer, &mut state.provider));
+            super::sendable::judge(judge, thread, first_position, &mut self.illegal_names, provider);
+        }
+        for request in session.inferences.values().filter(|_| resuming.is_some()) {
+            self.threads.entry(request.thread).and_modify(|state| state.provider.see_request(request));
         }
         self.illegal_names.note_accepted(session);
         self.checked_until = session.life.end;
@@ -75,8 +90,27 @@ impl ContextRules {
 
     /// The size of a thread's items at these positions.
     pub(super) fn bytes(&self, thread: ThreadId, positions: Range<usize>) -> u64 {
-        let items = self.threads.get(&thread).and_then(|state| state.items.get(positions));
-        items.unwrap_or_default().iter().map(|item| u64::from(item.bytes)).sum()
+        self.threads.get(&thread).map_or(0, |state| state.items.bytes(positions))
+    }
+
+    /// Adds what the session's own provider refuses, and says what each fault means for a resume.
+    pub(super) fn judge_resume(&self, judge: &mut Judge<'_>, places: &Places) {
+        let Some(&Some((agent, resumer))) = self.resuming.get() else { return };
+        let trace = judge.trace;
+        let mut by_thread = BTreeMap::<_, Vec<_>>::new();
+        judge.verdicts.found.iter_mut().for_each(|found| by_thread.entry(found.thread).or_default().push(found));
+        let mut of_lines = by_thread.remove(&None).unwrap_or_default();
+        let mut added = Vec::new();
+        for (ThreadState { items, provider: notes, .. }, thread) in
+            self.threads.values().zip(trace.session().threads.values())
+        {
+            let resumed = Resumed { trace, places, agent, resumer, thread, items, notes, partners: OnceCell::new() };
+            added.extend(resumed.judge(by_thread.remove(&Some(thread.id)).unwrap_or_default()));
+            if resumed.is_root() {
+                resumed.judge_lines(&mut of_lines);
+            }
+        }
+        added.into_iter().for_each(|found| judge.add(found));
     }
 }
 
@@ -86,30 +120,11 @@ enum Use {
     Compaction,
 }
 
-/// What the rules remember of an item. It is packed because every item has one: any item can return to a context.
-#[derive(Clone, Copy)]
-#[repr(Rust, packed)]
-struct ItemNote {
-    seq: Seq,
-    bytes: u32,
-    /// For a call or a result, the number of its call id in `call_ids`.
-    call: u32,
-    part: Part,
-    is_instructions: bool,
-}
-
-#[derive(Clone, Copy)]
-enum Part {
-    Call,
-    Result,
-    Other,
-}
-
 #[derive(Default)]
 struct ThreadState {
     thread: ThreadId,
-    items: Vec<ItemNote>,
-    call_ids: Names,
+    items: Items,
+    provider: ProviderNotes,
     context: Option<Context>,
     /// How many times the context was rebuilt, as by a compaction or a rollback.
     generation: u32,
@@ -125,23 +140,6 @@ struct ThreadState {
 }
 
 impl ThreadState {
-    fn add(&mut self, Entry { seq, item, .. }: &Entry) {
-        let (part, (call, is_new)) = match &item.kind {
-            ItemKind::Call(id) => (Part::Call, self.call_ids.add(id)),
-            ItemKind::Result(id) => (Part::Result, self.call_ids.add(id)),
-            _ => (Part::Other, (0, false)),
-        };
-        self.called_in.extend(is_new.then_some(0));
-        let bytes = u32::try_from(item.json.len()).unwrap_or(u32::MAX);
-        self.items.push(ItemNote {
-            seq: *seq,
-            bytes,
-            call,
-            part,
-            is_instructions: item.origin == Origin::Instructions,
-        });
-    }
-
     fn advance(&mut self, context: &Context, judge: &mut Judge<'_>) {
         match self.context.replace(context.clone()).and_then(|earlier| context.added_since(&earlier)) {
             Some(added) => added.for_each(|at| self.check_item(at, judge)),
@@ -155,7 +153,7 @@ impl ThreadState {
     }
 
     fn check_item(&mut self, at: usize, judge: &mut Judge<'_>) {
-        let Some(&ItemNote { seq, call, part, is_instructions, .. }) = self.items.get(at) else { return };
+        let Some(ItemNote { seq, call, part, is_instructions, .. }) = self.items.get(at) else { return };
         self.has_instructions |= is_instructions;
         match part {
             Part::Call => {
@@ -168,24 +166,26 @@ impl ThreadState {
                 judge.applied(Rule::CallHasResult, has_call);
                 self.unanswered.retain(|(other, _)| *other != call);
                 if !has_call && self.reported.insert(at) {
-                    let id = self.call_ids.name(call);
+                    let id = self.items.call_id(at);
                     let message = format!("the result for {id} is in a context that lacks its call");
-                    judge.found_in(self.thread.0, Rule::ResultHasCall, seq, message);
+                    let found = Found::new(Rule::ResultHasCall, Position::Event(seq), message);
+                    judge.add(found.of_item(self.thread, Fault::StrayResult));
                 }
             }
-            Part::Other => {}
+            Part::Prompt | Part::Answer | Part::Reasoning | Part::Other => {}
         }
     }
 
     fn check_use(&mut self, seq: Seq, purpose: Use, judge: &mut Judge<'_>) {
-        for (call, at) in std::mem::take(&mut self.unanswered).into_iter().filter(|(_, at)| self.reported.insert(*at)) {
+        for (_, at) in std::mem::take(&mut self.unanswered).into_iter().filter(|(_, at)| self.reported.insert(*at)) {
             let when = if let Use::Request(number) = purpose {
                 format!("request {number} was sent")
             } else {
                 "the context was compacted".into()
             };
-            let message = format!("{} had no result when {when}", self.call_ids.name(call));
-            judge.found_in(self.thread.0, Rule::CallHasResult, self.items[at].seq, message);
+            let message = format!("{} had no result when {when}", self.items.call_id(at));
+            let found = Found::new(Rule::CallHasResult, Position::Event(self.items.seq(at)), message);
+            judge.add(found.of_item(self.thread, Fault::UnansweredCall));
         }
         let Use::Request(number) = purpose else { return };
         if self.has_instructions {

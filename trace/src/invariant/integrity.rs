@@ -2,9 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
+use rollbook_core::fault::Fault;
 use rollbook_core::flaw::Difference;
 
-use super::{Judge, Rule, Severity};
+use super::{Found, Judge, Rule, Severity};
 use crate::event::Event;
 use crate::{Error, FlawKind, Position};
 
@@ -14,13 +15,13 @@ pub(super) fn judge(judge: &mut Judge<'_>) {
         judge.applied(rule, true);
     }
     for flaw in trace.flaws() {
-        let (rule, severity) = match flaw.kind {
-            FlawKind::TornTail | FlawKind::Glued => (Rule::RecordIsIntact, Severity::Warning),
-            FlawKind::Disorder => (Rule::OrderIsKept, Severity::Error),
-            FlawKind::MissingParent => (Rule::ParentExists, Severity::Error),
-            _ => (Rule::RecordIsIntact, Severity::Error),
+        let (rule, severity, fault) = match flaw.kind {
+            FlawKind::TornTail | FlawKind::Glued => (Rule::RecordIsIntact, Severity::Warning, Fault::DamagedLine),
+            FlawKind::Disorder => (Rule::OrderIsKept, Severity::Error, Fault::Disorder),
+            FlawKind::MissingParent => (Rule::ParentExists, Severity::Error, Fault::BrokenChain),
+            _ => (Rule::RecordIsIntact, Severity::Error, Fault::DamagedLine),
         };
-        judge.found_at(rule, severity, flaw.at, flaw.message.clone());
+        judge.add(Found { severity, fault: Some(fault), ..Found::new(rule, flaw.at, flaw.message.clone()) });
     }
     match &trace.comparison {
         Some(comparison) if comparison.complete => judge.applied(Rule::SourcesAgree, true),

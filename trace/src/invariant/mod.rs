@@ -10,10 +10,13 @@
 mod conduct;
 mod context;
 mod integrity;
+mod items;
+mod on_resume;
 mod places;
 mod polling;
 mod prefix;
 mod progress;
+mod provider;
 mod sendable;
 mod streaming;
 
@@ -21,13 +24,17 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use rollbook_core::fault::{Fault, OnResume};
 use rollbook_core::reduce::Sweep;
 use rollbook_core::words;
+use rollbook_sources::resume::Defect;
 use serde::Serialize;
 
 use self::places::Places;
 use crate::event::{Gap, Place, Record};
-use crate::{Position, Seq, Severity, Trace};
+use crate::{Position, Seq, Severity, ThreadId, Trace};
+
+const ACCEPTED: &str = "This provider accepted it. Another one may refuse the session.";
 
 words! {
     /// A built-in rule. Each is named for what it claims.
@@ -44,7 +51,7 @@ words! {
         ResultHasCall = "result-has-call",
         /// No call is run or answered twice.
         CallRunsOnce = "call-runs-once",
-        /// No lone surrogate, illegal tool name or broken data URL reaches the model.
+        /// The session holds no item that its provider would refuse.
         ItemIsSendable = "item-is-sendable",
         /// Every turn that starts ends.
         TurnEnds = "turn-ends",
@@ -116,6 +123,12 @@ pub struct Finding<R = Rule> {
     pub message: String,
     /// What that causes, and what to do.
     pub advice: Cow<'static, str>,
+    /// What the session's agent does about it on a resume, where that is known and matters.
+    pub on_resume: Option<OnResume>,
+    /// Whether `repair` has a cure for it.
+    pub repairable: bool,
+    #[serde(skip)]
+    pub(crate) defects: Vec<Defect>,
 }
 
 impl<R> Finding<R> {
@@ -131,7 +144,45 @@ impl<R> Finding<R> {
         let file = file.map_or(trace.path(), |file| &file.path).to_owned();
         let session = trace.session().id.clone();
         let line = place.map(|place| place.line);
-        Self { rule, severity, session, file, line, event, offset, message, advice: Cow::Borrowed("") }
+        let advice = Cow::Borrowed("");
+        let defects = Vec::new();
+        Self {
+            rule,
+            severity,
+            session,
+            file,
+            line,
+            event,
+            offset,
+            message,
+            advice,
+            on_resume: None,
+            repairable: false,
+            defects,
+        }
+    }
+
+    /// The same finding, with its rule as a name.
+    pub fn by_name(self) -> Finding<String>
+    where
+        R: ToString,
+    {
+        let Self {
+            rule,
+            severity,
+            session,
+            file,
+            line,
+            event,
+            offset,
+            message,
+            advice,
+            on_resume,
+            repairable,
+            defects,
+        } = self;
+        let rule = rule.to_string();
+        Finding { rule, severity, session, file, line, event, offset, message, advice, on_resume, repairable, defects }
     }
 }
 
@@ -228,8 +279,10 @@ impl Checker {
         self.progress.finish(judge, &self.contexts);
         trace.records().iter().for_each(|record| self.prefix.see(judge, record));
         self.prefix.finish(judge);
+        self.contexts.judge_resume(judge, &self.places);
 
         let Verdicts { mut report, mut found } = self.verdicts;
+        report.ok = found.iter().all(|found| found.severity == Severity::Warning);
         if trace.session().not_recorded.contains(&Gap::UndecodedRequests) {
             report.doubt(&RULES_ON_CALLS);
         }
@@ -253,24 +306,58 @@ struct Found {
     severity: Severity,
     at: Position,
     message: String,
+    /// The kind of fault, if it is one that can keep a session from going on.
+    fault: Option<Fault>,
+    /// The thread, if the fault is in one of its items.
+    thread: Option<ThreadId>,
+    on_resume: Option<OnResume>,
+    /// What replaces the rule's own advice.
+    advice: Option<Cow<'static, str>>,
+    defects: Vec<Defect>,
 }
 
 impl Found {
+    fn new(rule: Rule, at: Position, message: String) -> Self {
+        Self {
+            rule,
+            object: Seq::default(),
+            severity: rule.severity(),
+            at,
+            message,
+            fault: None,
+            thread: None,
+            on_resume: None,
+            advice: None,
+            defects: Vec::new(),
+        }
+    }
+
+    /// It is about the first item of `thread` from its event on.
+    fn of_item(self, thread: ThreadId, fault: Fault) -> Self {
+        Self { object: thread.0, thread: Some(thread), fault: Some(fault), ..self }
+    }
+
+    fn resumes(&mut self, on_resume: OnResume, advice: String) {
+        self.severity = if on_resume == OnResume::Heals { Severity::Warning } else { Severity::Error };
+        self.on_resume = Some(on_resume);
+        self.advice = Some(advice.into());
+    }
+
     fn into_finding(self, trace: &Trace, places: &Places) -> Finding {
-        let Self { rule, severity, at, message, .. } = self;
-        let advice = match (rule, severity) {
+        let Self { rule, severity, at, message, on_resume, advice, defects, .. } = self;
+        let advice = advice.unwrap_or(Cow::Borrowed(match (rule, severity) {
             (Rule::RecordIsIntact, Severity::Warning) => {
                 "A crash, or a copy made during a write, leaves this. Every whole record was read."
             }
-            (Rule::ItemIsSendable, Severity::Warning) => {
-                "This provider accepted it. Another one may refuse the session."
-            }
+            (Rule::ItemIsSendable, Severity::Warning) => ACCEPTED,
             _ => rule.advice(),
-        };
+        }));
+        // A torn end is what any copy of a running session has.
+        let repairable = !defects.is_empty() && (rule, severity) != (Rule::RecordIsIntact, Severity::Warning);
         let event = if let Position::Event(seq) = at { Some(seq) } else { None };
         let line = event.and_then(|seq| places.get(seq)).map(|it| Position::Line { file: it.file, line: it.line });
         let finding = Finding::new(trace, rule, severity, line.unwrap_or(at), message);
-        Finding { advice: advice.into(), event: finding.event.or(event), ..finding }
+        Finding { advice, event: finding.event.or(event), on_resume, repairable, defects, ..finding }
     }
 }
 
@@ -296,15 +383,14 @@ impl Judge<'_> {
 
     /// Like [`Judge::found`], for a finding about the object that the event `object` created.
     fn found_in(&mut self, object: Seq, rule: Rule, seq: Seq, message: String) {
-        self.add(Found { rule, object, severity: rule.severity(), at: Position::Event(seq), message });
+        self.add(Found { object, ..Found::new(rule, Position::Event(seq), message) });
     }
 
     fn found_at(&mut self, rule: Rule, severity: Severity, at: Position, message: String) {
-        self.add(Found { rule, object: Seq::default(), severity, at, message });
+        self.add(Found { severity, ..Found::new(rule, at, message) });
     }
 
     fn add(&mut self, found: Found) {
-        self.verdicts.report.ok &= found.severity == Severity::Warning;
         self.verdicts.report.update_standing(found.rule, Standing::Violated);
         self.verdicts.found.push(found);
     }

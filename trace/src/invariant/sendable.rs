@@ -6,10 +6,13 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use rollbook_core::fault::Fault;
 use rollbook_core::json::Object;
 use rollbook_core::payload::{Span, View};
-use rollbook_core::wire::refusal::{Stored, unsendable};
+use rollbook_core::wire::refusal::{Stored, Vendor, all_unsendable, unsendable};
+use rollbook_sources::resume::Resumer;
 
+use super::provider::ProviderNotes;
 use super::{Found, Judge, Rule};
 use crate::event::{InferenceStatus, Item, ItemKind};
 use crate::{Position, Seq, Session, Severity, Thread, ThreadId, Trace};
@@ -18,14 +21,30 @@ use crate::{Position, Seq, Session, Severity, Thread, ThreadId, Trace};
 const WINDOW_BYTES: u64 = 64 << 10;
 
 /// `first_position` is the number of the thread's items that were evicted before those that it holds.
-pub(super) fn judge(judge: &mut Judge<'_>, thread: &Thread, first_position: usize, illegal_names: &mut IllegalNames) {
+pub(super) fn judge(
+    judge: &mut Judge<'_>,
+    thread: &Thread,
+    first_position: usize,
+    illegal_names: &mut IllegalNames,
+    mut provider: Option<(&Resumer, &mut ProviderNotes)>,
+) {
     let trace = judge.trace;
     judge.applied(Rule::ItemIsSendable, !thread.items.is_empty());
     let mut window = Window::default();
     for (position, entry) in (first_position..).zip(&thread.items) {
         // Rollbook's own codecs replace an illegal tool name when they send a call, so the provider never sees it.
-        let is_mended_on_sending = trace.session().behaviour.is_some() && matches!(entry.item.kind, ItemKind::Call(_));
-        if is_mended_on_sending || window.is_surely_sendable(trace, &entry.item) {
+        if trace.session().behaviour.is_some() && matches!(entry.item.kind, ItemKind::Call(_)) {
+            continue;
+        }
+        let is_surely_sendable = window.is_surely_sendable(trace, &entry.item);
+        // Outputs are most of a rollout, and OpenAI finds fault only with their images.
+        let is_plain_output = is_surely_sendable && matches!(entry.item.kind, ItemKind::Result(_));
+        if let Some((resumer, notes)) = provider.as_mut().filter(|it| !is_plain_output || it.0.vendor != Vendor::OpenAi)
+            && let Some(stored) = entry.item.json.span().and_then(|span| window.read(trace, span))
+        {
+            notes.see_item(resumer, trace.session(), position, entry, stored);
+        }
+        if is_surely_sendable {
             continue;
         }
         // An item may be very large, and is about to be in memory twice.
@@ -33,20 +52,21 @@ pub(super) fn judge(judge: &mut Judge<'_>, thread: &Thread, first_position: usiz
             window = Window::default();
         }
         let Ok(json) = trace.read(&entry.item.json) else { continue };
-        let Some(reason) = unsendable(&json) else { continue };
-        if only_name_is_illegal(&entry.item, &json) {
-            let name = IllegalName { thread: thread.id, seq: entry.seq, reason };
-            illegal_names.unaccepted.insert((thread.id, position), name);
-        } else {
-            judge.add(refused(thread.id, entry.seq, &reason));
+        for (fault, reason) in all_unsendable(&json) {
+            if only_name_is_illegal(&entry.item, &json) {
+                let name = IllegalName { thread: thread.id, seq: entry.seq, reason };
+                illegal_names.unaccepted.insert((thread.id, position), name);
+            } else {
+                judge.add(refused(thread.id, entry.seq, fault, &reason));
+            }
         }
     }
 }
 
-fn refused(thread: ThreadId, seq: Seq, reason: &str) -> Found {
-    let rule = Rule::ItemIsSendable;
+fn refused(thread: ThreadId, seq: Seq, fault: Option<Fault>, reason: &str) -> Found {
     let message = format!("an item cannot be sent: {reason}");
-    Found { rule, object: thread.0, severity: rule.severity(), at: Position::Event(seq), message }
+    let found = Found::new(Rule::ItemIsSendable, Position::Event(seq), message);
+    Found { object: thread.0, thread: Some(thread), fault, ..found }
 }
 
 /// Whether a call that cannot be sent could be under another name.
@@ -88,9 +108,15 @@ impl IllegalNames {
         self.accepted.sort_by_key(|(name, _)| name.seq);
         for (IllegalName { thread, seq, reason }, request) in self.accepted {
             let message = format!("{reason}, though request {request} carried it and succeeded");
-            judge.add(Found { severity: Severity::Warning, message, ..refused(thread, seq, &reason) });
+            judge.add(Found {
+                severity: Severity::Warning,
+                message,
+                ..refused(thread, seq, Some(Fault::IllegalName), &reason)
+            });
         }
-        self.unaccepted.into_values().for_each(|name| judge.add(refused(name.thread, name.seq, &name.reason)));
+        for IllegalName { thread, seq, reason } in self.unaccepted.into_values() {
+            judge.add(refused(thread, seq, Some(Fault::IllegalName), &reason));
+        }
     }
 }
 

@@ -82,7 +82,7 @@ impl Checked {
         let Session { id, unknown_records, .. } = trace.session();
         let mut checked = Self { session: id.clone(), unknown_records: unknown_records.clone(), ..Self::default() };
         checked.report.rules.extend(built_in.rules.into_iter().map(|(rule, standing)| (rule.to_string(), standing)));
-        checked.report.findings.extend(built_in.findings.into_iter().map(by_name));
+        checked.report.findings.extend(built_in.findings.into_iter().map(Finding::by_name));
         checked
     }
 }
@@ -216,11 +216,6 @@ impl std::fmt::Debug for RuleSet {
         let own: Vec<_> = self.own.iter().map(|rule| &rule.name).collect();
         f.debug_struct("RuleSet").field("own", &own).field("levels", &self.levels).finish_non_exhaustive()
     }
-}
-
-fn by_name(finding: Finding) -> Finding<String> {
-    let Finding { rule, severity, session, file, line, event, offset, message, advice } = finding;
-    Finding { rule: rule.to_string(), severity, session, file, line, event, offset, message, advice }
 }
 
 /// The message for an unknown `name`. It suggests the nearest of `known`, or lists them all if none is near.

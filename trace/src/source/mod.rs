@@ -72,11 +72,22 @@ impl Source {
             path: file.path.clone(),
             kind: if file.is_on_disk() && file.is_plain() { Kind::Log } else { Kind::PackedLog(file.into()) },
         });
-        let foreign = foreign.into_iter().map(|(id, files)| {
-            let path = files.first().map(|file| file.path.clone()).unwrap_or_default();
-            Self { path, kind: Kind::Foreign((id, files)) }
-        });
-        (logs.chain(foreign).collect(), unreadable)
+        (logs.chain(foreign.into_iter().map(Self::of_files)).collect(), unreadable)
+    }
+
+    pub(crate) fn of_files((id, files): SessionFiles) -> Self {
+        let path = files.first().map(|file| file.path.clone()).unwrap_or_default();
+        Self { path, kind: Kind::Foreign((id, files)) }
+    }
+
+    /// Another agent's files, in place or imported, without reading them. `None` for Rollbook's own log.
+    pub(crate) fn original_files(&self) -> Result<Option<SessionFiles>> {
+        let mut found = None;
+        self.read_by(|id, files| {
+            found = Some((id.to_owned(), files));
+            Ok(Trace::new(self.path.clone(), Vec::new(), Vec::new(), Vec::new()))
+        })?;
+        Ok(found)
     }
 
     /// The sessions at `path`, which leads into `archive` as the paths in messages do.

@@ -41,6 +41,7 @@ mod recording;
 mod refusals;
 mod requests;
 mod responses;
+mod resuming;
 mod rollout;
 mod rule_files;
 mod rule_mistakes;

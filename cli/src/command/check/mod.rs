@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use rollbook_report::junit::{Junit, Unreadable};
-use rollbook_trace::{Checked, Level, OutputFormat, Report, RuleSet, Source, Standing};
+use rollbook_trace::{Checked, Finding, Level, OutputFormat, Report, RuleSet, Severity, Source, Standing};
 use serde::Serialize;
 
 use crate::failure::{Failure, Result};
@@ -63,6 +63,9 @@ struct Summary {
     unknown_records: BTreeMap<String, u64>,
     allowed: Vec<String>,
     unreadable: Vec<Unreadable>,
+    /// The sessions with an error that `repair` has a cure for.
+    #[serde(skip)]
+    repairable: Vec<PathBuf>,
 }
 
 impl Summary {
@@ -96,6 +99,8 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let sources = arguments.choices.find(app, &arguments.sessions)?;
     sessions::map_sources(app, &sources, check, |_, (path, checked)| {
         junit.iter_mut().for_each(|junit| junit.session(&path, &checked));
+        let needs_repair = |it: &Finding<String>| it.repairable && it.severity == Severity::Error;
+        summary.repairable.extend(checked.report.findings.iter().any(needs_repair).then_some(path));
         summary.add(checked);
         Ok(())
     })?;

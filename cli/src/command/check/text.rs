@@ -9,7 +9,7 @@ use rollbook_report::text::{BAD, BOLD, DIM, GOOD, Line, PLAIN, WARN, count, numb
 use rollbook_trace::{Finding, Severity, Standing};
 
 use super::Summary;
-use crate::view::Out;
+use crate::view::{Out, invocation, quoted};
 
 /// How many findings of a rule are shown without `--all`.
 const MAX_SHOWN: usize = 3;
@@ -53,6 +53,13 @@ pub(super) fn print(out: &mut Out, summary: &Summary, all: bool) {
     print_standings(out, summary);
     if let Some(unknown) = unknown_records(&summary.unknown_records) {
         out.line(Line::styled(WARN, "not understood").text(format!(": {unknown}")));
+    }
+    if !summary.repairable.is_empty() {
+        out.line("To write a mended copy, and leave the session as it is:");
+        for path in summary.repairable.iter().take(limit) {
+            out.line(format!("  {} repair {}", invocation(), quoted(&path.to_string_lossy())));
+        }
+        print_hidden_count(out, summary.repairable.len().saturating_sub(limit), "such session");
     }
 }
 

@@ -16,7 +16,8 @@ use rollbook_trace::{Session, TemporaryFolder};
 use rustix::process::{Pid, Signal};
 use tokio::process::Command;
 
-use self::vendors::{VendorSetup, variable};
+use self::vendors::VendorSetup;
+pub(super) use self::vendors::variable;
 use crate::App;
 use crate::failure::{Failure, Result};
 use crate::signals::Signals;

@@ -244,7 +244,7 @@ impl Reader {
     }
 
     fn flaw(&self, kind: FlawKind, message: String) -> Flaw {
-        Flaw { kind, at: Position::Byte { offset: self.offset, after: self.head.map(|(seq, _)| seq) }, message }
+        Flaw::new(kind, Position::Byte { offset: self.offset, after: self.head.map(|(seq, _)| seq) }, message)
     }
 }
 

@@ -33,6 +33,7 @@ pub use self::failure::classify;
 pub use self::messages::usage_beside_totals;
 pub use self::objection::{Objection, is_overload};
 pub use self::request::body;
+pub use self::translate::{flat_name, is_legal_id, legal_name};
 pub use self::undecoded::Undecoded;
 use crate::Payload;
 use crate::event::{Item, ItemKind, Usage};

@@ -120,18 +120,18 @@ fn is_name_char(character: char) -> bool {
 }
 
 /// Whether Anthropic accepts `id` as the id of a call.
-pub(super) fn is_legal_id(id: &str) -> bool {
+pub fn is_legal_id(id: &str) -> bool {
     !id.is_empty() && id.chars().all(is_name_char)
 }
 
 /// A tool's name, changed as far as providers require.
-pub(super) fn legal_name(name: &str) -> String {
+pub fn legal_name(name: &str) -> String {
     let name: String = name.chars().take(MAX_NAME_CHARS).map(|c| if is_name_char(c) { c } else { '_' }).collect();
     if name.is_empty() { "unnamed".into() } else { name }
 }
 
 /// A call's name with its namespace in front, as a provider takes it.
-pub(super) fn flat_name(call: &ToolCall) -> String {
+pub fn flat_name(call: &ToolCall) -> String {
     match &call.namespace {
         Some(namespace) => legal_name(&format!("{}__{}", namespace.trim_end_matches('_'), call.name)),
         None => legal_name(&call.name),

@@ -4,7 +4,6 @@ use rollbook_core::event::{Item, ItemKind, Origin, Role};
 use rollbook_core::json::{self, Object, Raw};
 use rollbook_core::payload::{Conversion, View};
 
-use super::message_runs;
 use crate::items;
 use crate::lines::RawLine;
 use crate::transcript::blocks;
@@ -13,7 +12,7 @@ use crate::transcript::blocks;
 const UNSEEN: [&str; 4] = ["hook_success", "hook_system_message", "command_permissions", "prompt_snapshot"];
 const RENDERED: View = View::Item(&Conversion(|rendered| {
     let contents = json::objects(rendered).filter_map(|(_, entry)| entry.get("content"));
-    let content = format!("[{}]", contents.flat_map(message_runs::blocks).collect::<Vec<_>>().join(","));
+    let content = format!("[{}]", contents.flat_map(items::blocks).collect::<Vec<_>>().join(","));
     Raw::parse(content.as_bytes()).map(|content| items::message(Role::User, content)).unwrap_or_default()
 }));
 

@@ -6,6 +6,7 @@
 use std::collections::{HashMap, HashSet};
 use std::io::{BufRead, Read};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use rollbook_core::Timestamp;
 use rollbook_core::error::Result;
@@ -75,10 +76,9 @@ impl Detect for Head {
     fn group(mut candidates: Vec<Candidate<Head>>, skipped_copies: &mut SkippedCopies) -> Vec<SessionFiles> {
         candidates.extend(agents_beside(&candidates));
         // Of several copies of one file, the longest should have all that the others have.
-        candidates.sort_by_cached_key(|it| (it.head.id.clone(), it.head.first, u64::MAX - it.file.stored_bytes()));
+        candidates.sort_by_cached_key(|it| (it.head.identity(), u64::MAX - it.file.stored_bytes()));
         candidates.dedup_by(|later, kept| {
-            (&later.head.id, later.head.first) == (&kept.head.id, kept.head.first)
-                && skipped_copies.skip(later, kept, |it| &it.file)
+            later.head.identity() == kept.head.identity() && skipped_copies.skip(later, kept, |it| &it.file)
         });
         // Lines that two files share count for the file that comes first in this order, so they count exactly once.
         candidates.sort_by_cached_key(|it| {
@@ -110,11 +110,35 @@ impl Detect for Head {
                 None => groups.push((head.id, vec![file])),
             }
         }
+        add_originals_of_agents(&mut groups, &sessions);
         groups
     }
 }
 
+/// A repaired session has copies of its original's sub-agents, and reads those too to know what not to count again.
+fn add_originals_of_agents(groups: &mut [SessionFiles], sessions: &[Candidate<Head>]) {
+    let by_id: HashMap<_, _> = sessions.iter().enumerate().map(|(index, it)| (it.head.id.as_str(), index)).collect();
+    for (index, Candidate { head, .. }) in sessions.iter().enumerate() {
+        let original = head.forked_from.as_deref().and_then(|id| by_id.get(id)).filter(|it| **it < index);
+        let Some(original) = original else { continue };
+        let own: HashSet<_> = groups[index].1.iter().map(|file| file.stem()).collect();
+        let is_copied = |file: &&Arc<SourceFile>| file.stem().starts_with("agent-") && own.contains(file.stem());
+        let copied: Vec<_> = groups[*original].1.iter().filter(is_copied).cloned().collect();
+        groups[index].1.extend(copied);
+    }
+}
+
 impl Head {
+    /// What a file shares with a mere copy of it. A sub-agent that was copied into another session is not one.
+    fn identity(&self) -> (String, Option<Key>, Option<String>) {
+        (self.id.clone(), self.first, self.agent.as_ref().map(|_| self.session.clone()))
+    }
+
+    /// Whether this is the file of a sub-agent of the session that `root` starts.
+    pub(super) fn is_agent_of(&self, root: &Self) -> bool {
+        self.agent.is_some() && self.session == root.id
+    }
+
     fn of(file: &SourceFile, record: &Object<'_>) -> Self {
         let stem = file.stem();
         let session = record.string("sessionId").unwrap_or_default();

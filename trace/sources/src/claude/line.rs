@@ -337,9 +337,11 @@ fn system(at: At, record: &Object<'_>) -> LineContent {
             let reply = Reply { retry_ms, ..Reply::new(at, Response::failed(failure)) };
             LineContent::Assistant(Assistant { message: None, reply, request: None, spawn_requests: Vec::new() }.into())
         }
-        None | Some("stop_hook_summary" | "turn_duration" | "local_command" | "away_summary" | "bridge_status") => {
-            LineContent::Nothing
-        }
+        None
+        | Some(
+            "informational" | "stop_hook_summary" | "turn_duration" | "local_command" | "away_summary"
+            | "bridge_status",
+        ) => LineContent::Nothing,
         Some(subtype) => LineContent::Unknown(format!("system/{subtype}")),
     }
 }

@@ -10,6 +10,7 @@ use rollbook_core::json::{self, Object, Raw, quote};
 use rollbook_core::payload::{Conversion, Span, View};
 use sha2::{Digest as _, Sha256};
 
+use crate::items::blocks;
 use crate::lines::{self, Found, RawLine};
 
 /// Each level is parsed anew, so a deeper block is not hashed, and its request is not rebuilt.
@@ -73,14 +74,6 @@ impl Run {
         let view =
             View::Lines { conversion: &JOINED, content_bytes: self.content_bytes.try_into().unwrap_or(u32::MAX) };
         Payload::at(Span { file: self.file, offset: self.bytes.start, len: self.bytes.end - self.bytes.start, view })
-    }
-}
-
-/// A message's content as a list of blocks.
-pub(super) fn blocks(content: Raw<'_>) -> Vec<std::borrow::Cow<'_, str>> {
-    match content.get().as_bytes().first() {
-        Some(b'[') => json::array(content).into_iter().map(|block| block.get().into()).collect(),
-        _ => vec![format!(r#"{{"type":"text","text":{}}}"#, content.get()).into()],
     }
 }
 

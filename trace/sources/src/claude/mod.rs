@@ -13,6 +13,7 @@ mod message_runs;
 mod read;
 mod redrive;
 mod requests;
+mod resume;
 mod steps;
 mod stream;
 mod sub_agents;
@@ -37,6 +38,7 @@ pub(crate) const AGENT: Agent = Agent {
     layout: write::LAYOUT,
     launcher: Some(launch::LAUNCHER),
     client: Some(client::CLIENT),
+    resumer: Some(resume::RESUMER),
     variation: varies::VARIATION,
     redriver: Some(redrive::REDRIVER),
 };

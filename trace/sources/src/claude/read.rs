@@ -23,17 +23,17 @@ const PLACEHOLDER_BYTES_PER_TOKEN: u64 = 30;
 
 /// The first file is the session's own. The others are its sub-agents', and those of sessions that it copies.
 pub(super) fn read(id: &str, files: &[Arc<SourceFile>], out: &mut Derived) -> Result<()> {
-    let mut own_files = Vec::new();
+    let mut own_files = Vec::<(u32, &SourceFile, Head)>::new();
     // The lines and replies that are another session's work.
     let mut counted = HashSet::<Key>::new();
     let mut copied_session = None;
     for (index, file) in (0..).zip(files) {
         let Some(head) = Head::recognise(file, &file.start()?)? else { continue };
-        if own_files.is_empty() || head.agent.is_some() {
+        if own_files.first().is_none_or(|(.., root)| head.is_agent_of(root)) {
             own_files.push((index, &**file, head));
         } else {
             counted.extend(line::keys(file)?.iter());
-            copied_session = Some(head.id);
+            copied_session = head.agent.is_none().then_some(head.id).or(copied_session);
         }
     }
     let (threads, lacks_files) = sub_agents::join(read_threads(&own_files, out)?, counted, out);

@@ -103,7 +103,9 @@ impl Tree {
                 // A file can begin in the middle of a conversation.
                 if self.messages[..message].iter().any(|earlier| lines[earlier[0]].uuid.is_some()) {
                     let problem = "its `parentUuid` names a line that is not in the file".into();
-                    out.flaw(FlawKind::MissingParent, lines[at].at.place, problem);
+                    let before = lines[..at].iter().rfind(|line| line.uuid.is_some()).and_then(|line| line.at.time);
+                    let pause_ms = lines[at].at.time.zip(before).map(|(time, before)| time.since_ms(before));
+                    out.broken_chain(lines[at].at.place, problem, pause_ms);
                 }
                 break Parent::Latest;
             };

@@ -132,12 +132,11 @@ fn inherits_from(head: &Head) -> Option<String> {
 
 /// The files in each place where a rollout has been looked for.
 #[derive(Default)]
-struct Nearby(HashMap<PathBuf, Vec<walkdir::DirEntry>>);
+pub(super) struct Nearby(HashMap<PathBuf, Vec<walkdir::DirEntry>>);
 
 impl Nearby {
-    /// Looks for a rollout in the folder of `file` or, if that is in a Codex home, among its live and archived
-    /// sessions. Also gives the rollout that this one inherits from.
-    fn find(&mut self, file: &SourceFile, rollout: &str) -> Option<(Arc<SourceFile>, Option<String>)> {
+    /// The files in the folder of `file` or, if that is in a Codex home, among its live and archived sessions.
+    fn entries(&mut self, file: &SourceFile) -> Option<&[walkdir::DirEntry]> {
         let file = std::path::absolute(file.link_target().map_or_else(|| file.path.clone(), |it| it.path)).ok()?;
         let above = |levels, name| file.ancestors().nth(levels).filter(|folder| folder.ends_with(name))?.parent();
         let home = above(4, "sessions").or(above(1, "archived_sessions")).or(above(4, "archived_sessions"));
@@ -145,15 +144,32 @@ impl Nearby {
             Some(home) => (vec![home.join("sessions"), home.join("archived_sessions")], 4),
             None => (vec![file.parent()?.to_owned()], 1),
         };
-        let entries = self.0.entry(folders[0].clone()).or_insert_with(|| {
+        Some(self.0.entry(folders[0].clone()).or_insert_with(|| {
             let walks = folders.iter().flat_map(|it| walkdir::WalkDir::new(it).max_depth(depth).sort_by_file_name());
             walks.flatten().filter(|entry| entry.file_type().is_file()).collect()
-        });
-        entries.iter().find_map(|entry| {
-            let name = entry.file_name().to_str().filter(|name| name.contains(rollout))?;
-            let file = SourceFile::on_disk(entry.path(), name);
-            let head = Head::remembered(&file).ok()?.filter(|head| head.rollout == rollout)?;
-            Some((file.into(), inherits_from(&head)))
-        })
+        }))
     }
+
+    /// Looks for a rollout near `file`. Also gives the rollout that this one inherits from.
+    fn find(&mut self, file: &SourceFile, rollout: &str) -> Option<(Arc<SourceFile>, Option<String>)> {
+        let mut named = self.entries(file)?.iter().filter(|it| it.file_name().to_string_lossy().contains(rollout));
+        let (file, head) = named.find_map(|entry| open(entry).filter(|(_, head)| head.rollout == rollout))?;
+        Some((file, inherits_from(&head)))
+    }
+
+    /// The rollouts near `file` that, by the times in their names, were not started before it.
+    pub(super) fn later_than(&mut self, file: &SourceFile) -> Vec<(Arc<SourceFile>, Arc<Head>)> {
+        let start = file.stem().get(.."rollout-2000-01-01".len()).filter(|it| it.starts_with("rollout-"));
+        let is_later = |entry: &&walkdir::DirEntry| {
+            let name = entry.file_name().to_string_lossy();
+            name.starts_with("rollout-") && Some(&*name) >= start
+        };
+        self.entries(file).unwrap_or_default().iter().filter(is_later).filter_map(open).collect()
+    }
+}
+
+fn open(entry: &walkdir::DirEntry) -> Option<(Arc<SourceFile>, Arc<Head>)> {
+    let file = SourceFile::on_disk(entry.path(), entry.file_name().to_str()?);
+    let head = Head::remembered(&file).ok()??;
+    Some((file.into(), head))
 }

@@ -30,6 +30,7 @@ pub(super) struct Head {
     pub(super) agent_path: Option<String>,
     nickname: Option<String>,
     pub(super) version: String,
+    pub(super) cwd: Option<String>,
     pub(super) started: Option<Timestamp>,
     /// The oldest format: items with no envelope, times or usage.
     pub(super) is_bare: bool,
@@ -115,6 +116,7 @@ impl Head {
             agent_path: either("agent_path"),
             nickname: either("agent_nickname"),
             version: meta.string("cli_version").unwrap_or_default(),
+            cwd: meta.string("cwd"),
             started: meta.str("timestamp").and_then(|time| Timestamp::parse(&time)),
             ..Self::default()
         }

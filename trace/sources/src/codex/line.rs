@@ -45,7 +45,7 @@ const IGNORED: [&str; 7] = [
     "retained_context",
 ];
 /// The prefixes of the types of such UI events.
-const IGNORED_EVENTS: [&str; 19] = [
+const IGNORED_EVENTS: [&str; 20] = [
     "agent_message",
     "agent_reasoning",
     "collab_",
@@ -64,6 +64,7 @@ const IGNORED_EVENTS: [&str; 19] = [
     "undo_completed",
     "user_message",
     "view_image_tool_call",
+    "warning",
     "web_search_end",
 ];
 

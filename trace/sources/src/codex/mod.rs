@@ -32,6 +32,7 @@ pub mod patch;
 mod queue;
 mod read;
 mod redrive;
+mod resume;
 mod segment;
 mod stream;
 mod thread;
@@ -54,6 +55,7 @@ pub(crate) const AGENT: Agent = Agent {
     layout: write::LAYOUT,
     launcher: Some(launch::LAUNCHER),
     client: Some(client::CLIENT),
+    resumer: Some(resume::RESUMER),
     variation: varies::VARIATION,
     redriver: Some(redrive::REDRIVER),
 };

@@ -6,6 +6,7 @@ mod entry;
 mod launch;
 mod read;
 mod redrive;
+mod resume;
 mod tools;
 mod varies;
 mod write;
@@ -24,6 +25,7 @@ pub(crate) const AGENT: Agent = Agent {
     layout: write::LAYOUT,
     launcher: Some(launch::LAUNCHER),
     client: Some(client::CLIENT),
+    resumer: Some(resume::RESUMER),
     variation: varies::VARIATION,
     redriver: Some(redrive::REDRIVER),
 };

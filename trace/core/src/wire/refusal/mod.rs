@@ -3,6 +3,7 @@
 //! | To check | Call | Used by |
 //! | --- | --- | --- |
 //! | One item, whatever surrounds it | [`unsendable`] | the rule `item-is-sendable`, forks |
+//! | One stored item, for its vendor | [`Inspection`] | the same rule, `repair` |
 //! | Consecutive pieces of a request | [`Wire::refusal`] | [`Checker`] |
 //! | Each request of a thread | [`Checker`] | the fake provider, `serve --script`, `replay` |
 //!
@@ -12,6 +13,7 @@
 //! The Responses encoder leaves out reasoning and unknown items that a `message` row for every server refuses. A new
 //! row that refuses such an item therefore changes requests, and needs a new behaviour version.
 
+mod alone;
 mod binary;
 mod checker;
 mod history;
@@ -23,16 +25,18 @@ use std::fmt;
 
 use bytes::Bytes;
 
+pub use self::alone::{Inspection, all_unsendable};
 pub use self::binary::is_cut_signature;
 use self::checker::Call;
 pub use self::checker::{Checker, Refusal};
 use self::history::History;
 pub use self::seal::Seal;
 use self::table::TABLE;
-pub use self::table::{MAX_ARGUMENT_CHARS, MAX_CHAT_ID_CHARS, MAX_ID_CHARS, id_prefix};
+pub use self::table::{MAX_ARGUMENT_CHARS, MAX_BODY_BYTES, MAX_CHAT_ID_CHARS, MAX_ID_CHARS, MAX_KEY_CHARS, id_prefix};
 pub use self::vendor::Vendor;
 use super::Wire;
 use crate::event::ItemKind;
+use crate::fault::Fault;
 use crate::image;
 use crate::json::Object;
 
@@ -40,12 +44,18 @@ struct Row {
     wires: &'static [Wire],
     /// The one provider that refuses this, if not every server does.
     vendor: Option<Vendor>,
+    /// The kind of fault, if the test needs nothing but the item or block that it is shown.
+    fault: Option<Fault>,
     test: Test,
 }
 
 impl Row {
     const fn by(self, vendor: Vendor) -> Self {
         Self { vendor: Some(vendor), ..self }
+    }
+
+    const fn is(self, fault: Fault) -> Self {
+        Self { fault: Some(fault), ..self }
     }
 }
 
@@ -66,7 +76,7 @@ macro_rules! tests {
 
         impl Row {
             $(const fn $constructor(wires: &'static [Wire], $($field: $kind),+) -> Self {
-                Self { wires, vendor: None, test: Test::$variant($($field),+) }
+                Self { wires, vendor: None, fault: None, test: Test::$variant($($field),+) }
             })+
         }
     };
@@ -103,10 +113,14 @@ macro_rules! first_refusal {
 }
 use first_refusal;
 
-fn tests_of(Scope { wire, vendor }: Scope) -> impl Iterator<Item = &'static Test> {
+fn tests_of(scope: Scope) -> impl Iterator<Item = &'static Test> {
+    rows_of(scope).map(|row| &row.test)
+}
+
+fn rows_of(Scope { wire, vendor }: Scope) -> impl Iterator<Item = &'static Row> {
     let is_of_wire = move |row: &&Row| wire.map_or(row.wires == Wire::ALL, |wire| row.wires.contains(&wire));
     let is_of_vendor = move |row: &&Row| row.vendor.is_none() || row.vendor == vendor;
-    TABLE.iter().filter(is_of_vendor).filter(is_of_wire).map(|row| &row.test)
+    TABLE.iter().filter(is_of_vendor).filter(is_of_wire)
 }
 
 /// Where in a request a fault is.

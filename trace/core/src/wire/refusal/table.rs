@@ -2,8 +2,10 @@
 //!
 //! A row names its wire formats and has a test, which returns the provider's message if the request is refused. The
 //! row's constructor says what the test is shown. Of the rows that are shown the same thing, the first that fails wins.
-//! A row that ends in `by` holds for that vendor alone, and its message has that vendor's words.
+//! A row that ends in `by` holds for that vendor alone, and its message has that vendor's words. A row with `is`
+//! names its fault, so that `check` finds it in stored sessions too.
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use base64::Engine;
@@ -15,6 +17,7 @@ use super::seal::Seal;
 use super::vendor::Vendor::{Anthropic, DeepSeek, Gemini, Groq, LlamaCpp, Mistral, OpenAi};
 use super::{Block, Message, Row, Stored, Text};
 use crate::event::ItemKind;
+use crate::fault::Fault;
 use crate::image::{MANY_IMAGES, MAX_BASE64_BYTES, MAX_IMAGES, MAX_SIDE, MAX_SIDE_AMONG_MANY};
 use crate::items::{input_of, kind_of};
 use crate::json::{self, Object};
@@ -27,8 +30,10 @@ const CHAT: &[Wire] = &[Wire::Chat];
 const MESSAGES: &[Wire] = &[Wire::Messages];
 
 const MAX_CACHE_MARKS: usize = 4;
-const MAX_BODY_BYTES: usize = 32_000_000;
-const MAX_KEY_CHARS: usize = 256;
+/// The largest request that Anthropic takes.
+pub const MAX_BODY_BYTES: usize = 32_000_000;
+/// The longest key of a call's arguments that OpenAI takes, where those are an object.
+pub const MAX_KEY_CHARS: usize = 256;
 /// The longest id of a call or an item that OpenAI takes on Responses.
 pub const MAX_ID_CHARS: usize = 64;
 /// The longest id of a call that OpenAI takes on Chat Completions.
@@ -50,16 +55,19 @@ pub(super) static TABLE: &[Row] = &[
     Row::item(ALL, has_suspect_escape, |Text { json, .. }| {
         let at = *json::lone_surrogates(json).first()?;
         Some(format!("it holds {}, half of a surrogate pair", String::from_utf8_lossy(&json[at..at + 6])))
-    }),
+    })
+    .is(Fault::LoneSurrogate),
     Row::item(ALL, |_| false, |item| refuse_if!(item.object.is_none(), "it is not a JSON object")),
     Row::item(ALL, has_suspect_name, |item| {
         let name = item.object.as_ref().filter(|it| matches!(kind_of(it), ItemKind::Call(_)))?.str("name")?;
         let legal = format_args!("1 to {MAX_NAME_CHARS} letters, digits, `_` and `-`");
         refuse_if!(legal_name(&name) != name, "the tool name {name:?} is not {legal}")
-    }),
+    })
+    .is(Fault::IllegalName),
     Row::item(ALL, mentions_image, |item| {
         refuse_if!(has_broken_image(item.object.as_ref()?), "an image's data URL is not valid base64")
-    }),
+    })
+    .is(Fault::BrokenImage),
     // The pairing of calls and outputs.
     Row::output(ALL, |id, call| refuse_if!(call.is_none(), "the output for {id} has no call before it")),
     Row::output(ALL, |id, call| {
@@ -77,7 +85,8 @@ pub(super) static TABLE: &[Row] = &[
     Row::message(RESPONSES, |it| {
         let is_bare = it.object.get("encrypted_content").is_none() && it.parts.is_empty();
         refuse_if!(it.kind == ItemKind::Reasoning && is_bare, "a reasoning item has no encrypted content")
-    }),
+    })
+    .is(Fault::UnsignedReasoning),
     Row::message(RESPONSES, |it| {
         refuse_if!(matches!(&it.kind, ItemKind::Call(id) | ItemKind::Result(id) if id.is_empty()), "a call_id is empty")
     }),
@@ -109,7 +118,8 @@ pub(super) static TABLE: &[Row] = &[
         let has_content = it.kind == ItemKind::Reasoning && !it.parts.is_empty();
         refuse_if!(has_content, "array_above_max_length: `content`: array too long. Expected maximum length 0")
     })
-    .by(OpenAi),
+    .by(OpenAi)
+    .is(Fault::ForeignReasoning),
     Row::message(RESPONSES, |it| {
         let is_foreign = Seal::is_foreign(&it.object.str("encrypted_content")?, OpenAi);
         refuse_if!(is_foreign, "invalid_encrypted_content: the encrypted content could not be verified")
@@ -121,24 +131,33 @@ pub(super) static TABLE: &[Row] = &[
         refuse_if!(is_input, "the reasoning item {id:?} was provided without its required following item")
     })
     .by(OpenAi),
-    Row::message(RESPONSES, |it| ["call_id", "id"].iter().find_map(|key| too_long(it.object, key, MAX_ID_CHARS)))
-        .by(OpenAi),
+    Row::message(RESPONSES, |it| too_long(it.object, "call_id", MAX_ID_CHARS)).by(OpenAi).is(Fault::LongCallId),
+    Row::message(RESPONSES, |it| too_long(it.object, "id", MAX_ID_CHARS)).by(OpenAi).is(Fault::WrongItemId),
+    Row::message(RESPONSES, |it| {
+        let is_other = data_urls(it.object).any(|url| !url.starts_with("data:image/"));
+        refuse_if!(is_other, "Expected a base64-encoded data URL with an image MIME type")
+    })
+    .by(OpenAi)
+    .is(Fault::MislabelledImage),
     Row::message(RESPONSES, |it| {
         ["arguments", "input"].iter().find_map(|key| too_long(it.object, key, MAX_ARGUMENT_CHARS))
     })
-    .by(OpenAi),
+    .by(OpenAi)
+    .is(Fault::LongArguments),
     Row::message(RESPONSES, |it| {
         let arguments = Object::of(input_of(it.object)?)?;
         let has_long_key = arguments.members().any(|(key, _)| key.chars().count() > MAX_KEY_CHARS);
         refuse_if!(has_long_key, "a key of the arguments is too long. Expected maximum length {MAX_KEY_CHARS}")
     })
-    .by(OpenAi),
+    .by(OpenAi)
+    .is(Fault::LongKey),
     Row::message(RESPONSES, |it| {
         let id = it.object.str("id")?;
         let prefix = id_prefix(&it.object.str("type").unwrap_or("message".into()))?;
         refuse_if!(!id.starts_with(prefix), "the id {id:?} is invalid. Expected an ID that begins with '{prefix}'")
     })
-    .by(OpenAi),
+    .by(OpenAi)
+    .is(Fault::WrongItemId),
     // llama.cpp's Responses. It drops such a tool with only a line in its own log, which is worse than a refusal.
     Row::member(RESPONSES, "tools", |it| {
         let mut kinds = it.array("tools").into_iter().filter_map(|tool| Object::of(tool)?.str("type"));
@@ -227,10 +246,12 @@ pub(super) static TABLE: &[Row] = &[
         };
         refuse_if!(is_wrong, "a message with the role `{role}` has a block of type {kind:?}")
     }),
-    Row::block(MESSAGES, |it| refuse_if!(it.kind == "text" && lacks(it.object, "text"), "a text block is empty")),
+    Row::block(MESSAGES, |it| refuse_if!(it.kind == "text" && lacks(it.object, "text"), "a text block is empty"))
+        .is(Fault::EmptyText),
     Row::block(MESSAGES, |it| {
         refuse_if!(it.kind == "thinking" && lacks(it.object, "signature"), "a thinking block has no signature")
-    }),
+    })
+    .is(Fault::UnsignedReasoning),
     Row::block(MESSAGES, |it| {
         let is_thinking = matches!(it.kind, "thinking" | "redacted_thinking");
         refuse_if!(is_thinking && it.object.get("cache_control").is_some(), "a thinking block has a cache mark")
@@ -240,7 +261,8 @@ pub(super) static TABLE: &[Row] = &[
             *kind == "tool_use" && !is_legal_id(id),
             "the tool_use id {id:?} is not letters, digits, `_` and `-`"
         )
-    }),
+    })
+    .is(Fault::IllegalCallId),
     Row::block(MESSAGES, |Block { kind, id, history, .. }| {
         refuse_if!(*kind == "tool_use" && history.call_ids.contains(id), "two tool_use blocks have the id {id:?}")
     }),
@@ -274,13 +296,15 @@ pub(super) static TABLE: &[Row] = &[
         let is_blank_string = it.role != "system" && it.object.str("content").is_some_and(|text| is_blank(&text));
         refuse_if!(is_blank_list || is_blank_string, "{WHITE_SPACE}")
     })
-    .by(Anthropic),
+    .by(Anthropic)
+    .is(Fault::BlankText),
     Row::block(MESSAGES, |it| {
         let signature = it.object.str("signature")?;
         let is_invalid = is_cut_signature(&signature) || Seal::is_foreign(&signature, Anthropic);
         refuse_if!(is_invalid, "Invalid `signature` in `thinking` block")
     })
-    .by(Anthropic),
+    .by(Anthropic)
+    .is(Fault::UnsignedReasoning),
     Row::block(MESSAGES, |it| {
         let bound_to = Seal::parse(&it.object.str("signature")?)?.prefix?;
         refuse_if!(it.history.prefix != Some(bound_to), "the thinking block is bound to a different conversation")
@@ -291,25 +315,29 @@ pub(super) static TABLE: &[Row] = &[
         let is_empty = is_error && lacks(it.object, "content") && parts(it.object).is_empty();
         refuse_if!(is_empty, "content cannot be empty if `is_error` is true")
     })
-    .by(Anthropic),
+    .by(Anthropic)
+    .is(Fault::EmptyError),
     Row::block(MESSAGES, |it| {
         let media_type = it.object.object("source").str("media_type").filter(|_| it.kind == "image")?;
         let is_other = it.image.is_none_or(|image| image.media_type != media_type);
         refuse_if!(is_other, "the image does not match the provided media type {media_type}")
     })
-    .by(Anthropic),
+    .by(Anthropic)
+    .is(Fault::MislabelledImage),
     Row::block(MESSAGES, |it| {
         refuse_if!(
             it.image?.longest_side > MAX_SIDE,
             "the image's dimensions exceed max allowed size: {MAX_SIDE} pixels"
         )
     })
-    .by(Anthropic),
+    .by(Anthropic)
+    .is(Fault::OversizedImage),
     Row::block(MESSAGES, |it| {
         let data = it.image.and(it.object.object("source").str("data"))?;
         refuse_if!(data.len() > MAX_BASE64_BYTES, "the image exceeds 5 MB maximum")
     })
-    .by(Anthropic),
+    .by(Anthropic)
+    .is(Fault::OversizedImage),
     Row::block(MESSAGES, |it| refuse_if!(it.history.images > MAX_IMAGES, "more than {MAX_IMAGES} images"))
         .by(Anthropic),
     Row::end(MESSAGES, |history| {
@@ -323,7 +351,8 @@ pub(super) static TABLE: &[Row] = &[
         let is_false = source.str("media_type")? == "application/pdf" && !is_pdf(&source.str("data")?);
         refuse_if!(is_false, "The PDF specified was not valid")
     })
-    .by(Anthropic),
+    .by(Anthropic)
+    .is(Fault::FalsePdf),
     Row::block(MESSAGES, |Block { kind, id, history, .. }| {
         let is_stray = kind.ends_with("_tool_result") && !history.server_calls.contains(id);
         refuse_if!(is_stray, "the {kind} for {id:?} must have a corresponding `server_tool_use` block before it")
@@ -334,7 +363,8 @@ pub(super) static TABLE: &[Row] = &[
         let pattern = "^srvtoolu_[a-zA-Z0-9_]+$";
         refuse_if!(*kind == "server_tool_use" && !is_legal(), "the id {id:?} should match pattern '{pattern}'")
     })
-    .by(Anthropic),
+    .by(Anthropic)
+    .is(Fault::ForeignServerId),
 ];
 
 /// How OpenAI's id for an item of this type starts.
@@ -391,9 +421,12 @@ fn lacks(object: &Object<'_>, key: &str) -> bool {
 
 fn has_broken_image(item: &Object<'_>) -> bool {
     let is_base64 = |(_, data): (&str, &str)| !data.is_empty() && STANDARD.decode(data).is_ok();
+    data_urls(item).any(|url| !url.split_once(";base64,").is_some_and(is_base64))
+}
+
+fn data_urls<'a>(item: &Object<'a>) -> impl Iterator<Item = Cow<'a, str>> {
     let parts = ["content", "output"].into_iter().flat_map(|key| item.array(key)).filter_map(Object::of);
-    let mut urls = parts.filter_map(|part| part.str("image_url"));
-    urls.any(|url| url.strip_prefix("data:").is_some_and(|rest| !rest.split_once(";base64,").is_some_and(is_base64)))
+    parts.filter_map(|part| part.str("image_url")).filter(|url| url.starts_with("data:"))
 }
 
 /// Finds the escapes of surrogates. It also finds escaped lower-case letters, which could hide a word that another

@@ -23,3 +23,16 @@ words! {
         Ollama = "ollama",
     }
 }
+
+impl Vendor {
+    /// Anthropic or OpenAI, if `model` has the name of one that only they run. A gateway may put its own prefix on it.
+    pub fn of_model(model: &str) -> Option<Self> {
+        let name = model.rsplit('/').next().unwrap_or(model);
+        let is_openais = ["gpt-", "codex-", "o1", "o3", "o4"].iter().any(|start| name.starts_with(start));
+        if name.contains("claude") {
+            Some(Self::Anthropic)
+        } else {
+            (is_openais && !name.starts_with("gpt-oss")).then_some(Self::OpenAi)
+        }
+    }
+}
