@@ -85,6 +85,33 @@ fn a_reminder_may_follow_whichever_result_came_last_and_is_still_compared() {
 }
 
 #[test]
+fn only_a_search_tools_lines_may_come_in_any_order() {
+    let wire = Wire::Messages;
+    let run = |server: &Running, results| {
+        let mut second = request(wire, results);
+        second["tools"] = json!([{"name": "Grep"}, {"name": "Bash"}]);
+        second["messages"][1]["content"][0]["name"] = "Grep".into();
+        second["messages"][1]["content"][1]["name"] = "Bash".into();
+        let mut first = second.clone();
+        first["messages"] = json!([says("user", "Go.")]);
+        for body in [first, second] {
+            server.send("POST", "/v1/messages", &["user-agent: claude-cli/2.1.328"], body.to_string().as_bytes());
+        }
+    };
+    let place = Place::new();
+    record(&place, "call Grep {}\ncall Bash {}\n---\nsay Done.", |proxy| run(proxy, [(A, "a\nb\n"), (B, "c\nd")]));
+    let ok = |results, options: &[&str]| {
+        let server = Running::server(&place, options);
+        run(&server, results);
+        server.report(&place)["ok"] == true
+    };
+    assert!(ok([(A, "b\na\n"), (B, "c\nd")], &[]));
+    assert!(!ok([(A, "b\na\n"), (B, "c\nd")], &["--keep", "call-order"]));
+    assert!(!ok([(A, "b\nx\n"), (B, "c\nd")], &[]));
+    assert!(!ok([(A, "a\nb\n"), (B, "d\nc")], &[]));
+}
+
+#[test]
 fn what_each_agent_makes_up_may_differ_and_the_text_around_it_may_not() {
     let cases = [
         ("Output: ok\nProcess Group PGID: #", ["43", "977"]),

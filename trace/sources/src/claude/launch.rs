@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use rollbook_core::files::entries_or_none;
 use rollbook_core::json::Object;
 use rollbook_core::os;
 use rollbook_core::text::read_text;
@@ -118,8 +119,11 @@ fn main_tree(top: &Path) -> Option<PathBuf> {
 
 /// An administrator's settings beat every argument.
 fn refuse_managed_provider(redirect: &Redirect<'_>) -> io::Result<()> {
-    for file in MANAGED {
-        if text_at(&redirect.read(Path::new(file))?, &["env", BASE_URL]).is_some() {
+    let drop_ins = |file: &Path| entries_or_none(&file.with_extension("d"));
+    let files = MANAGED.iter().map(PathBuf::from).flat_map(|file| drop_ins(&file).into_iter().chain([file]));
+    for file in files.filter(|file| file.extension().is_some_and(|it| it == "json")) {
+        if text_at(&redirect.read(&file)?, &["env", BASE_URL]).is_some() {
+            let file = file.display();
             return Err(io::Error::other(format!("{file} sets {BASE_URL}, and nothing overrides that file")));
         }
     }

@@ -98,6 +98,8 @@ pub(super) struct Keys {
     normalisers: Normalisers,
     /// Whether the results of parallel calls may come in any order.
     ignores_order: bool,
+    /// The calls whose results may have their lines in any order.
+    searches: HashSet<String>,
     /// What varies for the session's agent, if that adds notes to its texts.
     adds_notes: Option<&'static Variation>,
     pub(super) ids: Ids,
@@ -121,6 +123,7 @@ impl Keys {
         let session = trace.session();
         Self {
             ignores_order: normalisers.is_on(CALL_ORDER) && order::ids_tell_calls_apart(session),
+            searches: if normalisers.is_on(CALL_ORDER) { order::searches(session) } else { HashSet::new() },
             adds_notes: Agent::by_name(&session.agent).map(|it| &it.variation).filter(|it| !it.note_tags.is_empty()),
             ids: Ids::new(&normalisers),
             normalisers,
@@ -164,6 +167,7 @@ impl Keys {
     fn parse(&self, json: &str, side: Side) -> Value {
         let mut value = self.normalisers.parse(json.as_bytes());
         self.mask_fresh(&mut value, side);
+        order::sort_found_lines(&mut value, &self.searches);
         if self.ignores_order {
             order::sort_within_messages(&mut value);
         }
@@ -326,6 +330,7 @@ impl Keys {
         for part in &mut parts {
             self.normalisers.json(part, true);
             self.mask_fresh(part, side);
+            order::sort_found_lines(part, &self.searches);
         }
         parts
     }

@@ -1,14 +1,17 @@
 //! The results of parallel calls, which a client may send in the order in which the calls end.
 //!
 //! Each result is tied to its call by an id, so their order says nothing. Results that share one message are sorted
-//! here. Those that are elements of their own get keys that [commute](super::extend).
+//! here. Those that are elements of their own get keys that [commute](super::extend). An agent's search tools look through
+//! files in parallel too, so the order of the lines in their results says nothing either.
 
 use std::collections::HashSet;
 
+use rollbook_sources::Agent;
 use rollbook_trace::Session;
 use serde_json::Value;
 
 use crate::diff::normalise::split_notes;
+use crate::diff::normalise::token::edit_strings;
 
 /// The members of a request that may hold its conversation, and those of a message that may hold its blocks.
 const CONVERSATIONS: [&str; 3] = ["input", "messages", "contents"];
@@ -20,6 +23,33 @@ pub(super) fn ids_tell_calls_apart(session: &Session) -> bool {
         let mut ids = HashSet::new();
         inference.calls.iter().filter_map(|id| session.calls.get(id)).all(|call| ids.insert(&call.call_id))
     })
+}
+
+/// The ids of the calls to the search tools of the session's agent.
+pub(super) fn searches(session: &Session) -> HashSet<String> {
+    let redriver = Agent::by_name(&session.agent).and_then(|agent| agent.redriver.as_ref());
+    let tools = redriver.map_or(&[][..], |redriver| redriver.unordered_tools);
+    let (searches, others): (Vec<_>, Vec<_>) = session.calls.values().partition(|call| tools.contains(&&*call.name));
+    let others: HashSet<_> = others.into_iter().map(|call| &call.call_id).collect();
+    searches.into_iter().map(|call| call.call_id.clone()).filter(|id| !others.contains(id)).collect()
+}
+
+/// Sorts the lines of the results of `searches`, in a result, a message or a request.
+pub(super) fn sort_found_lines(value: &mut Value, searches: &HashSet<String>) {
+    if answered_call(value).is_some_and(|id| searches.contains(id)) {
+        return edit_strings(value, &mut |text| {
+            let (found, notes) = split_notes(text).unwrap_or((text, ""));
+            let (found, end) = found.split_at(found.trim_end().len());
+            let mut lines: Vec<_> = found.split('\n').collect();
+            lines.sort_unstable();
+            [&lines.join("\n"), end, notes].concat().into()
+        });
+    }
+    for (name, list) in value.as_object_mut().into_iter().flatten() {
+        if CONVERSATIONS.iter().chain(&BLOCKS).any(|known| known == name) {
+            list.as_array_mut().into_iter().flatten().for_each(|inner| sort_found_lines(inner, searches));
+        }
+    }
 }
 
 /// The id of the call that `value` is the result of, on any wire.
