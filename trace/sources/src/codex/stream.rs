@@ -253,13 +253,5 @@ fn outcome(item: &Object<'_>) -> CallResult {
 
 fn result(call_id: String, result: CallResult) -> ToolResult {
     let json = items::output_with_text(&call_id, &result.output.held_text());
-    ToolResult {
-        call_id,
-        json,
-        result,
-        success_means_zero: false,
-        created_file: false,
-        ends_turn: false,
-        permission: None,
-    }
+    ToolResult::new(call_id, json, result)
 }
