@@ -26,7 +26,7 @@ pub(super) fn run(app: &mut App, Arguments { session, options }: &Arguments) -> 
     let status = new_session::conclude(app, &attempt, &homes, options)?;
     if attempt.session.is_none() && !options.json {
         if attempt.unmended.is_empty() {
-            app.out.line("There is nothing to repair.");
+            app.out.line("There is nothing to repair in the files that its agent resumes.");
         }
         app.out.note(format!("If the session cannot go on, `{handoff}` writes its conversation afresh."));
     }

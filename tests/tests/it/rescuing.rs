@@ -63,11 +63,17 @@ fn a_repaired_copy_has_its_sub_agents_and_the_work_still_counts_once() {
             (&stats["sessions"], &stats["threads"], &stats["lower_bound"]),
             (&json!(1), &json!(2), &json!(false))
         );
-        place
-            .run(&["repair", report["path"].as_str().unwrap()])
-            .exits(0)
-            .stdout_contains("There is nothing to repair.");
+        place.run(&["repair", report["path"].as_str().unwrap()]).exits(0).stdout_contains("There is nothing to repair");
     }
+}
+
+#[test]
+fn a_sub_agents_file_alone_is_not_repaired() {
+    let mut files = files_below(&fixture("claude-code/sub-agent"));
+    files.retain(|file| {
+        file.extension().is_some_and(|it| it == "jsonl") && file.parent().unwrap().ends_with("subagents")
+    });
+    Place::new().run(&["repair", files[0].to_str().unwrap()]).exits(2).stderr_contains("give the file of its session");
 }
 
 #[test]
@@ -110,7 +116,7 @@ fn every_agents_session_is_handed_to_each_target_with_its_whole_conversation() {
 #[test]
 fn a_handoff_can_go_back_and_takes_rollbooks_own_sessions() {
     let place = Place::new();
-    place.play(&crate::support::steps(&["echo early", "echo late"]), &["Say two things."]).exits(0);
+    place.play(&crate::support::steps(&["run echo early", "run echo late"]), &["Say two things."]).exits(0);
     let report = place.run(&["handoff", "last", "--to", "claude-code", "--at", "request:2", "--json"]).exits(0).json();
     let written = place.read(report["path"].as_str().unwrap()).unwrap();
     assert!(written.contains("Say two things.") && written.contains("early") && !written.contains("echo late"));

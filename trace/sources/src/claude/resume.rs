@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use rollbook_core::error::Result;
+use rollbook_core::error::{Error, Result};
 use rollbook_core::fault::Fault;
 use rollbook_core::json::{Object, quote};
 use rollbook_core::wire::refusal::Vendor;
@@ -89,6 +89,11 @@ impl Format for Transcripts {
     }
 
     fn plan_copy(&self, id: &str, files: &[Arc<SourceFile>], homes: &Homes) -> Result<CopyPlan> {
+        let own = Head::recognise(&files[0], &files[0].start()?)?.unwrap_or_default();
+        if own.agent.is_some() {
+            let reason = "it is a sub-agent's, which cannot be resumed alone; give the file of its session".into();
+            return Err(Error::Unsupported { path: files[0].path.clone(), reason });
+        }
         let mut cwd = None;
         lines::first_records(&files[0], |_, record| {
             cwd = record.string("cwd");
@@ -102,7 +107,6 @@ impl Format for Transcripts {
         };
         let mut threads = vec![copy(&files[0], destination.path.clone(), Some(id.to_owned()))];
         let mut companions = Vec::new();
-        let own = Head::recognise(&files[0], &files[0].start()?)?.unwrap_or_default();
         let folder = destination.path.with_extension("").join("subagents");
         for file in &files[1..] {
             let Some(head) = Head::recognise(file, &file.start()?)?.filter(|it| it.is_agent_of(&own)) else { continue };
