@@ -19,6 +19,9 @@ pub struct Variation {
     pub own_id_labels: &'static [&'static str],
     /// The XML tags of the notes that the agent puts before or after the text of a prompt or a result.
     pub note_tags: &'static [&'static str],
+    /// How the notes start with which it shows files again after a compaction, if their order varies. The note that
+    /// follows each has the file's content.
+    pub restored_file: Option<&'static str>,
 }
 
 /// What a value is. Each kind belongs to one normaliser.
@@ -66,6 +69,7 @@ impl Variation {
         names: &[],
         own_id_labels: &[],
         note_tags: &[],
+        restored_file: None,
     };
 
     /// Splits `text` into what it says and the notes that follow that, if any do.

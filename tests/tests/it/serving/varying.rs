@@ -112,6 +112,29 @@ fn only_a_search_tools_lines_may_come_in_any_order() {
 }
 
 #[test]
+fn the_files_that_are_shown_again_after_a_compaction_may_come_in_any_order() {
+    let notes = |(path, content): (&str, &str)| {
+        [format!("Called the Read tool with the following input: {path}"), format!("Result: {content}")]
+            .map(|note| format!("<system-reminder>\n{note}\n</system-reminder>"))
+    };
+    let run = |server: &Running, files: [(&str, &str); 2]| {
+        let notes = files.map(notes).concat();
+        let texts = notes.iter().cloned().chain([format!("Go.\n\n{}", notes.join("\n\n"))]);
+        let content = Vec::from_iter(texts.map(|text| json!({"type": "text", "text": text})));
+        let messages = json!([{"role": "user", "content": content}]);
+        let body = json!({"model": "m", "max_tokens": 9, "tools": [{"name": "Read"}], "messages": messages});
+        server.send("POST", "/v1/messages", &["user-agent: claude-cli/2.1.328"], body.to_string().as_bytes());
+    };
+    let place = Place::new();
+    record(&place, "say Done.", |proxy| run(proxy, [("a", "1"), ("b", "2")]));
+    for (files, is_same) in [([("b", "2"), ("a", "1")], true), ([("b", "1"), ("a", "2")], false)] {
+        let server = Running::server(&place, &[]);
+        run(&server, files);
+        assert_eq!(server.report(&place)["ok"], is_same, "{files:?}");
+    }
+}
+
+#[test]
 fn what_each_agent_makes_up_may_differ_and_the_text_around_it_may_not() {
     let cases = [
         ("Output: ok\nProcess Group PGID: #", ["43", "977"]),

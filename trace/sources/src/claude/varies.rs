@@ -1,6 +1,7 @@
 //! What differs between two runs of Claude Code.
 //!
-//! It sends the results of parallel calls as they end, and appends its reminders to whichever came last.
+//! It sends the results of parallel calls as they end, and appends its reminders to whichever came last. After a
+//! compaction it shows the files that were read in the order of their times, which a fresh checkout does not keep.
 
 use crate::varies::{Kind, RandomName, Variation};
 
@@ -19,5 +20,6 @@ pub(super) const VARIATION: Variation = Variation {
         RandomName::of_saved_output(r"\btool-results/[0-9a-z]{9}\.txt\b"),
     ],
     note_tags: &["system-reminder"],
+    restored_file: Some("<system-reminder>\nCalled the Read tool with the following input:"),
     ..Variation::NONE
 };

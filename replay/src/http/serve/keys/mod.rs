@@ -169,6 +169,8 @@ impl Keys {
         self.mask_fresh(&mut value, side);
         order::sort_found_lines(&mut value, &self.searches);
         if self.ignores_order {
+            let restored_file = self.adds_notes.and_then(|agent| agent.restored_file);
+            restored_file.into_iter().for_each(|start| order::sort_restored_files(&mut value, start));
             order::sort_within_messages(&mut value);
         }
         value

@@ -52,6 +52,35 @@ pub(super) fn sort_found_lines(value: &mut Value, searches: &HashSet<String>) {
     }
 }
 
+/// Sorts the files that an agent shows again after a compaction. Each is two notes, of which the first has this `start`.
+/// They stand inside one text, or are blocks of their own.
+pub(super) fn sort_restored_files(value: &mut Value, start: &str) {
+    match value {
+        Value::String(text) if text.contains(start) => *text = with_sorted_notes(text, start),
+        Value::Array(blocks) => {
+            let starts_file = |at: &usize| blocks[*at]["text"].as_str().is_some_and(|text| text.starts_with(start));
+            let mut places = Vec::from_iter((0..blocks.len().saturating_sub(1)).filter(starts_file));
+            places.dedup_by(|later, earlier| *later == *earlier + 1);
+            let mut files = Vec::from_iter(places.iter().map(|at| blocks[*at..*at + 2].to_vec()));
+            files.sort_by(|a, b| a[0]["text"].as_str().cmp(&b[0]["text"].as_str()));
+            places.iter().zip(files).for_each(|(at, file)| blocks[*at..*at + 2].clone_from_slice(&file));
+            blocks.iter_mut().for_each(|block| sort_restored_files(block, start));
+        }
+        Value::Object(members) => members.values_mut().for_each(|member| sort_restored_files(member, start)),
+        _ => {}
+    }
+}
+
+fn with_sorted_notes(text: &str, start: &str) -> String {
+    let end = start.lines().next().unwrap_or_default().replacen('<', "</", 1);
+    let mut pieces = text.split(start);
+    let before = pieces.next().unwrap_or_default();
+    let second_end = |piece: &str| piece.match_indices(&end).nth(1).map_or(piece.len(), |(at, _)| at);
+    let (mut files, after): (Vec<_>, Vec<_>) = pieces.map(|piece| piece.split_at(second_end(piece))).unzip();
+    files.sort_unstable();
+    [before].into_iter().chain(files.into_iter().zip(after).flat_map(|(file, after)| [start, file, after])).collect()
+}
+
 /// The id of the call that `value` is the result of, on any wire.
 pub(super) fn answered_call(value: &Value) -> Option<&str> {
     let is_output = value["type"].as_str().is_some_and(|kind| kind.ends_with("_output"));
