@@ -85,7 +85,7 @@ pub struct Launcher {
     pub(crate) marker_variable: Option<&'static str>,
     /// The vendor whose own agent it is, as `--upstream` names vendors.
     pub vendor: Option<&'static str>,
-    /// Puts a URL from [`Redirect::url_for`] in the place of each provider that the agent might call.
+    /// Puts a URL from `Redirect::url_for` in the place of each provider that the agent might call.
     pub redirect: fn(&mut Launch, &mut Redirect<'_>) -> io::Result<()>,
 }
 
