@@ -43,6 +43,7 @@ const EXAMPLES: &[&str] = &[
     "replay last --live-tools",
     "replay transcript.jsonl --redrive",
     "replay run.rollbook -- python agent.py",
+    "replay run.rollbook --extend -o new.rollbook -- python agent.py",
     "diff good.rollbook bad.rollbook",
     "diff last --requests 3 4",
     "fork last --at request:3 --model NAME",

@@ -1,4 +1,5 @@
-//! The commands, one module each. `call_item`, `client`, `new_session` and `output` hold code that several commands share.
+//! The commands, one module each. `call_item`, `client`, `listening`, `new_session` and `output` hold code that several
+//! commands share.
 
 mod app_server;
 mod call_item;
@@ -18,6 +19,7 @@ mod graph;
 mod handoff;
 mod import;
 mod list;
+mod listening;
 mod mcp_server;
 mod memory;
 mod new_session;

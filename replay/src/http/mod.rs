@@ -2,6 +2,7 @@
 //!
 //! Both take their connections from a [`Listener`], which refuses web pages and malformed requests, and both need a
 //! tokio runtime. The server opens no connection of its own. The proxy opens them only to its [`Upstreams`].
+//! [`Server::going_live`] joins the two: it plays the start of a session, and hands the rest to a proxy.
 //!
 //! ```no_run
 //! use rollbook_replay::http::{Listener, Matching, Server};
@@ -26,7 +27,7 @@ pub(crate) mod serve;
 pub use self::listener::Listener;
 pub use self::record::{Proxy, Recorded, Route, Unrouted, Upstream, Upstreams, Vendor};
 pub use self::refusing::RefusingProxy;
-pub use self::serve::{Matching, ServeReport, Server};
+pub use self::serve::{GoLive, LiveFrom, LiveReport, Matching, ReplacedResult, ServeReport, Server};
 
 /// Why a server or a proxy could not do its work.
 #[derive(Debug, thiserror::Error)]

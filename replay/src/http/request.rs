@@ -17,6 +17,7 @@ use serde_json::value::RawValue;
 /// Members that choose how the response is delivered, and do not affect its content.
 pub(super) const STREAMING_FIELDS: [&str; 2] = ["stream", "stream_options"];
 
+#[derive(Clone)]
 pub(super) struct IncomingRequest {
     pub(super) method: Method,
     pub(super) uri: Uri,

@@ -87,7 +87,7 @@ pub(super) fn command(launch: &Launch) -> Command {
 }
 
 /// Runs `command` to its end, passing signals on, and says whether it succeeded.
-pub(super) async fn run(app: &mut App, mut command: Command) -> Result<bool> {
+pub(super) async fn run(app: &mut App, command: &mut Command) -> Result<bool> {
     let name = command.as_std().get_program().to_string_lossy().into_owned();
     let failed = |cause| Failure::new(format!("cannot run {name}: {cause}"));
     let mut signals = Signals::listen()?;

@@ -12,17 +12,17 @@ use crate::command::client;
 use crate::command::client::vendors::{VENDORS, variable};
 use crate::failure::{Failure, Result};
 
-pub(super) struct Plan {
-    pub(super) choice: Choice,
+pub(in crate::command) struct Plan {
+    pub(in crate::command) choice: Choice,
     /// The upstreams in words, each with whose requests and keys it gets.
-    pub(super) destinations: String,
-    pub(super) warnings: Vec<String>,
+    pub(in crate::command) destinations: String,
+    pub(in crate::command) warnings: Vec<String>,
     /// The agent's settings, which must last as long as it runs.
-    pub(super) settings: Option<TemporaryFolder>,
+    pub(in crate::command) settings: Option<TemporaryFolder>,
 }
 
 /// Chooses the upstreams from the values of `--upstream`, and points the command at the proxy.
-pub(super) fn plan(options: &[String], launch: &mut Launch) -> Result<Plan> {
+pub(in crate::command) fn plan(options: &[String], launch: &mut Launch) -> Result<Plan> {
     let given = Given::parse(options)?;
     let origin = launch.origin.clone();
     // The shell may have been set up for this very proxy already.

@@ -19,9 +19,9 @@ pub(super) struct Environment<'a> {
 }
 
 /// The upstreams, and the vendors whose clients are to be pointed at the proxy.
-pub(super) struct Choice {
-    pub(super) upstreams: Upstreams,
-    pub(super) redirected: Vec<&'static VendorSetup>,
+pub(in crate::command) struct Choice {
+    pub(in crate::command) upstreams: Upstreams,
+    pub(in crate::command) redirected: Vec<&'static VendorSetup>,
 }
 
 impl Environment<'_> {

@@ -9,6 +9,7 @@ use rollbook_report::text::{DIM, Line};
 use rollbook_trace::Trace;
 
 use super::MatchOptions;
+use super::extend::ExtendOptions;
 use super::report::{self, ReportFile};
 use crate::command::client::network::{Network, NetworkReport};
 use crate::command::client::vendors::VENDORS;
@@ -19,6 +20,7 @@ use crate::{App, Status, sessions};
 #[derive(clap::Args)]
 #[command(next_help_heading = "With a command")]
 #[command(mut_arg("loose", |it| it.requires("command")), mut_arg("report", |it| it.requires("command")))]
+#[command(mut_arg("extend", |it| it.requires("command")))]
 pub(in crate::command) struct ClientOptions {
     #[command(flatten)]
     matching: MatchOptions,
@@ -28,6 +30,8 @@ pub(in crate::command) struct ClientOptions {
     /// A real client to serve the session to. The model's answers are recorded ones; the client's own tools really run
     #[arg(last = true, value_name = "COMMAND", conflicts_with_all = ["until", "overrides", "latest", "live_tools"])]
     command: Vec<OsString>,
+    #[command(flatten)]
+    extending: ExtendOptions,
 }
 
 #[derive(serde::Serialize)]
@@ -52,6 +56,9 @@ impl ClientOptions {
         json: bool,
     ) -> Result<Status> {
         let file = ReportFile::check(self.matching.report.as_deref(), &app.output_guard().session(&trace))?;
+        if self.extending.extend {
+            return self.extending.drive(app, trace, self.matching.with(normalisers), &self.command, file, json);
+        }
         let (succeeded, report) = crate::agent::block_on(async {
             let (network, listener) = Network::create(self.allow_network).await?;
             let mut launch = client::launch(&self.command, &listener.origin());
@@ -72,7 +79,7 @@ impl ClientOptions {
             app.err.line(format!(
                 "The model's answers come from the recording. The client's own tools really run, {reach}."
             ));
-            let succeeded = client::run(app, command).await?;
+            let succeeded = client::run(app, &mut command).await?;
             Ok((succeeded, Report { served: server.report(), network: network_report() }))
         })?;
         if !report.network.refused.is_empty() {

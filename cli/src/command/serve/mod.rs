@@ -1,17 +1,19 @@
-//! `rollbook serve`, and what it shares with `record` and `replay -- COMMAND`.
+//! `rollbook serve`, and what it shares with `replay -- COMMAND`.
 
 pub(super) mod drive;
+pub(super) mod extend;
 pub(super) mod report;
 
-use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use rollbook_replay::diff::Normalisers;
-use rollbook_replay::http::{Error, Listener, Matching, Server};
-use rollbook_report::text::{Line, count};
+use rollbook_replay::http::{Matching, Server};
+use rollbook_report::text::count;
 
+use self::extend::ExtendOptions;
 use self::report::ReportFile;
-use super::client::vendors::{ANTHROPIC, OPENAI, VendorSetup};
+use super::client::vendors::{ANTHROPIC, OPENAI};
+use super::listening::{Listening, announce};
 use crate::failure::{Failure, Result};
 use crate::signals::Signals;
 use crate::{App, Status, sessions};
@@ -23,7 +25,7 @@ pub(crate) struct Arguments {
     #[command(flatten)]
     session: Option<sessions::SessionArgument>,
     /// Serve the replies in this script, and no session
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["name", "choice", "loose", "IgnoreOptions"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["name", "choice", "loose", "IgnoreOptions", "extend"])]
     script: Option<PathBuf>,
     #[command(flatten)]
     listening: Listening,
@@ -31,16 +33,8 @@ pub(crate) struct Arguments {
     matching: MatchOptions,
     #[command(flatten)]
     ignoring: super::diff::IgnoreOptions,
-}
-
-#[derive(clap::Args)]
-pub(super) struct Listening {
-    /// Where to listen: HOST:PORT, or a port on loopback. Port 0 is any free one
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
-    listen: String,
-    /// Also take requests that call this machine by this name
-    #[arg(long, value_name = "NAME")]
-    allow_host: Vec<String>,
+    #[command(flatten)]
+    extending: ExtendOptions,
 }
 
 /// How a client's requests are compared with a session's.
@@ -63,16 +57,6 @@ impl MatchOptions {
     }
 }
 
-impl Listening {
-    pub(super) async fn bind(&self, app: &mut App) -> Result<Listener> {
-        let listener = Listener::bind(&self.listen).await?;
-        if !listener.is_loopback() {
-            sessions::warn(app, &format!("whoever can reach {} can use this server: it asks for no key", self.listen));
-        }
-        Ok(self.allow_host.iter().fold(listener, |listener, name| listener.allow_host(name)))
-    }
-}
-
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let guard = app.output_guard().inputs(&arguments.script);
     let guard = guard.inputs(arguments.session.as_ref().map(sessions::SessionArgument::name));
@@ -82,7 +66,11 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         (None, Some(session)) => {
             let trace = session.read(app)?;
             sessions::warn_of_flaws(app, &trace);
-            Server::session(trace, arguments.matching.with(arguments.ignoring.normalisers(app)?))?
+            let matching = arguments.matching.with(arguments.ignoring.normalisers(app)?);
+            if arguments.extending.extend {
+                return arguments.extending.serve(app, trace, matching, &arguments.listening, file);
+            }
+            Server::session(trace, matching)?
         }
         (None, None) => return Err(Failure::new("there is nothing to serve").hint("give a session, or --script FILE")),
     };
@@ -104,30 +92,4 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     report::print(&mut app.err, &report, arguments.session.as_ref(), divergence_printed);
     file.write(&report)?;
     Ok(report.ok.into())
-}
-
-/// Says that `listener` is ready. The base URL is all that goes to stdout, for a script to read.
-pub(super) fn announce(app: &mut App, listener: &Listener, doing: &str, vendors: &[&VendorSetup]) {
-    let origin = listener.origin();
-    app.err.line(format!("{doing} until Ctrl-C. Point the client at it with one of:"));
-    for setup in vendors {
-        app.err.line(Line::from(format!("  {}={}", setup.url_variables[0], setup.base_url(&origin))));
-    }
-    app.out.line(format!("{origin}/v1"));
-    app.out.flush();
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        let failure = Self::new(&error);
-        match error {
-            Error::Trace(error) => error.into(),
-            Error::Listen { cause, .. } if cause.kind() == ErrorKind::AddrInUse => {
-                failure.hint("stop the program that has this port, or give --listen another; port 0 is any free one")
-            }
-            Error::Listen { .. } => failure.hint("give --listen an address of this machine, such as 127.0.0.1:8399"),
-            Error::Upstream { .. } => failure.hint("give --upstream a base URL, such as https://api.openai.com/v1"),
-            _ => failure,
-        }
-    }
 }

@@ -33,6 +33,10 @@ const MAX_RESPONSE_BYTES: usize = 256 << 20;
 pub(super) enum WriterMessage {
     /// What happened to the exchange with this number, and when.
     Progress(u64, Timestamp, Progress),
+    /// The session is a fork of the one with this id.
+    ForkOf(String),
+    /// A fork's own work starts with the next request to a model.
+    GoingLive,
     Stop,
 }
 
@@ -52,10 +56,15 @@ struct TimedLog {
     log: Log,
     now: Timestamp,
     error: Option<rollbook_trace::Error>,
+    /// An event for just before the next request, and so after the results that this request is the first to carry.
+    before_next_request: Option<Event>,
 }
 
 impl EventWriter for TimedLog {
     fn write(&mut self, event: Event) -> Seq {
+        if let Some(earlier) = self.before_next_request.take_if(|_| matches!(event, Event::InferenceStarted { .. })) {
+            self.write(earlier);
+        }
         if self.error.is_some() {
             return Seq::default();
         }
@@ -80,6 +89,8 @@ pub(super) struct ExchangeWriter {
     writer: TimedLog,
     id: String,
     path: PathBuf,
+    /// The parent of a fork that has not gone live yet.
+    forked_from: Option<String>,
     secrets: Vec<String>,
     threads: Threads,
     open: BTreeMap<u64, OpenExchange>,
@@ -148,9 +159,10 @@ impl ExchangeWriter {
     pub(super) fn new(store: &Store, upstreams: &Upstreams) -> Result<Self> {
         let id = uuid::Uuid::new_v4().to_string();
         Ok(Self {
-            writer: TimedLog { log: store.create(&id)?, now: Timestamp::now(), error: None },
+            writer: TimedLog { log: store.create(&id)?, now: Timestamp::now(), error: None, before_next_request: None },
             path: store.find(&id)?.path().to_owned(),
             id,
+            forked_from: None,
             secrets: upstreams.all().flat_map(Upstream::secrets).collect(),
             threads: Threads::default(),
             open: BTreeMap::new(),
@@ -167,6 +179,8 @@ impl ExchangeWriter {
                     self.take(number, progress);
                     self.writer.check()?;
                 }
+                Ok(WriterMessage::ForkOf(parent)) => self.forked_from = Some(parent),
+                Ok(WriterMessage::GoingLive) => self.writer.before_next_request = self.forked_event(),
                 Ok(WriterMessage::Stop) | Err(RecvTimeoutError::Disconnected) => return self.stop(),
                 Err(RecvTimeoutError::Timeout) => {}
             }
@@ -176,6 +190,12 @@ impl ExchangeWriter {
                 due = Instant::now() + BATCH_AGE;
             }
         }
+    }
+
+    /// The event that parts what a fork inherited from its own work. There is only one.
+    fn forked_event(&mut self) -> Option<Event> {
+        let forked_from = self.forked_from.take()?;
+        Some(build!(Event::Forked { id: self.id.clone(), forked_from, history: Vec::new(), behaviour: None }))
     }
 
     fn stop(mut self) -> Result<Recorded> {
@@ -189,6 +209,9 @@ impl ExchangeWriter {
             open.end(Ending::Broken("the recorder was stopped".into()), &mut self.threads, &mut self.writer);
         }
         self.threads.close(&mut self.writer);
+        if let Some(forked) = self.writer.before_next_request.take().or_else(|| self.forked_event()) {
+            self.writer.write(forked);
+        }
         self.writer.write(build!(Event::SessionStopped {}));
         self.writer.sync()?;
         Ok(self.recorded)

@@ -4,6 +4,7 @@ mod compaction;
 mod exchange_writer;
 pub(super) mod parsed_request;
 mod routing;
+mod served;
 mod spawns;
 mod thread;
 mod threads;
@@ -27,6 +28,7 @@ use tokio::sync::watch;
 
 use self::exchange_writer::{ExchangeWriter, Progress, WriterMessage};
 pub use self::routing::{Unrouted, Upstreams, Vendor};
+pub(super) use self::served::Recorder;
 pub use self::upstream::{Route, Upstream};
 use super::listener::{BEFORE_BREAK, error, refusal};
 use super::request::{IncomingRequest, Members};
@@ -34,6 +36,7 @@ use super::{Error, Listener};
 
 /// How long a client that has exited may take to be seen to have gone, and an error's body to follow its status.
 const LINGER: Duration = Duration::from_millis(500);
+const LOG_FAILED: &str = "the log cannot be written, so nothing more is forwarded";
 
 /// Forwards each request to its vendor's upstream, passes the answer on as it arrives, and writes both to a new session.
 pub struct Proxy {
@@ -130,6 +133,10 @@ fn client_for(
 impl Shared {
     async fn forward(self: Arc<Self>, mut arrival: IncomingRequest) -> Response {
         let route = self.upstreams.route(&mut arrival);
+        self.forward_on(route, arrival).await
+    }
+
+    async fn forward_on(self: Arc<Self>, route: Result<Route, Unrouted>, arrival: IncomingRequest) -> Response {
         let wire = arrival.wire();
         if let Some(Err(reason)) = wire.map(|wire| Members::parse(wire, &arrival.body)) {
             return refusal(wire, 400, &reason);
@@ -152,8 +159,8 @@ impl Shared {
         let has_no_body = arrival.method == Method::HEAD;
         let request = client.request(arrival.method.clone(), url);
         let request = request.headers(upstream::passed(arrival.headers.clone())).body(arrival.sent.clone());
-        let Some(mut exchange) = Exchange::begin(&self, arrival, upstream) else {
-            return refusal(wire, 507, "the log cannot be written, so nothing more is forwarded");
+        let Some(mut exchange) = Exchange::begin(&self, arrival, upstream.host()) else {
+            return refusal(wire, 507, LOG_FAILED);
         };
         let mut answer = match request.send().await {
             Ok(answer) => answer,
@@ -194,11 +201,11 @@ struct Exchange {
 }
 
 impl Exchange {
-    fn begin(shared: &Arc<Shared>, arrival: IncomingRequest, upstream: &Upstream) -> Option<Self> {
+    fn begin(shared: &Arc<Shared>, arrival: IncomingRequest, host: &str) -> Option<Self> {
         shared.open.send_modify(|open| *open += 1);
         let number = shared.begun.fetch_add(1, Ordering::Relaxed);
         let exchange = Self { shared: shared.clone(), number, has_ended: false };
-        exchange.report(Progress::Requested(arrival.into(), upstream.host().into())).then_some(exchange)
+        exchange.report(Progress::Requested(arrival.into(), host.into())).then_some(exchange)
     }
 
     /// Says whether the log is still being written.

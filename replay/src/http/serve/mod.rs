@@ -1,14 +1,17 @@
-//! A provider that plays a session, or a script. It never opens a connection of its own.
+//! A provider that plays a session, or a script. It never opens a connection of its own: going live is the work of a
+//! proxy.
 
 mod answer;
 mod ids;
 mod keys;
+mod live;
 mod masks;
 mod matcher;
 mod miss;
 mod playback;
 mod races;
 mod recording;
+mod rewrite;
 mod scripted;
 pub(crate) mod turns;
 
@@ -22,11 +25,14 @@ use rollbook_trace::{Seq, Trace};
 use serde::Serialize;
 use tokio::sync::watch;
 
+use self::live::Handover;
+pub use self::live::{GoLive, LiveFrom, LiveReport};
 use self::playback::{Miss, Playback};
+pub use self::rewrite::ReplacedResult;
 use self::turns::TurnPlayback;
 use super::listener::refusal;
 use super::request::{IncomingRequest, Members};
-use super::{Error, Listener};
+use super::{Error, Listener, Proxy};
 use crate::diff::Normalisers;
 use crate::mismatch::Mismatch;
 use crate::{Cause, Divergence, FakeProvider, Script};
@@ -65,6 +71,9 @@ pub struct ServeReport {
     pub unknown_routes: Vec<String>,
     /// The purposes of the agent's side requests that were not in the session, and got a harmless answer.
     pub unrecorded_side_requests: Vec<SidePurpose>,
+    /// What went to a provider, if the server could go live.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub live: Option<LiveReport>,
 }
 
 impl ServeReport {
@@ -79,6 +88,7 @@ impl ServeReport {
             differences: Vec::new(),
             unknown_routes: Vec::new(),
             unrecorded_side_requests: Vec::new(),
+            live: None,
         }
     }
 }
@@ -100,6 +110,8 @@ enum Source {
     Script(FakeProvider, usize),
     /// A session for its own agent, whose caller gives the prompts.
     Turns(Arc<TurnPlayback>),
+    /// The start of a session, and then a provider.
+    GoingLive(Box<Handover>),
 }
 
 impl Server {
@@ -109,6 +121,15 @@ impl Server {
     /// If some of the session's content cannot be read.
     pub fn session(trace: Trace, matching: Matching) -> Result<Self, Error> {
         Ok(Self::new(Source::Session(Playback::new(trace, matching)?.into())))
+    }
+
+    /// A server that plays `trace` as far as `go_live` says, and hands the rest to `proxy`, which must not be run
+    /// itself. The proxy's session gets both parts.
+    ///
+    /// # Errors
+    /// If some of the session's content cannot be read.
+    pub fn going_live(trace: Trace, matching: Matching, go_live: GoLive, proxy: &Proxy) -> Result<Self, Error> {
+        Ok(Self::new(Source::GoingLive(Handover::new(Playback::new(trace, matching)?, go_live, proxy).into())))
     }
 
     /// A server that gives the replies of `script` in order. A request that the fake refuses is a divergence.
@@ -148,6 +169,7 @@ impl Server {
         let divergence = self.0.divergence.borrow().clone();
         let report = match &self.0.source {
             Source::Session(playback) => playback.report(divergence),
+            Source::GoingLive(handover) => handover.report(divergence),
             Source::Turns(playback) => {
                 let (requests, recorded) = playback.requests();
                 ServeReport::new(requests, recorded, divergence)
@@ -163,6 +185,12 @@ impl Server {
 
 impl Shared {
     async fn respond(self: Arc<Self>, mut arrival: IncomingRequest) -> Response {
+        if let Source::GoingLive(handover) = &self.source
+            && self.divergence.borrow().is_none()
+        {
+            let wire = arrival.wire();
+            return handover.respond(arrival).await.unwrap_or_else(|divergence| self.diverge(wire, *divergence));
+        }
         let is_undecoded = |wire: &Wire| matches!(&self.source, Source::Session(it) if it.has_undecoded(*wire));
         let wire = arrival.wire().filter(|wire| !is_undecoded(wire));
         if let Some(route) = arrival.route().filter(|_| wire.is_some()) {
@@ -190,15 +218,11 @@ impl Shared {
             (Source::Script(fake, replies), Some(request)) => {
                 scripted::answer(fake, request).map_err(|reason| off_script(replies - fake.left(), reason).into())
             }
-            (Source::Script(..), None) => Err(Miss::UnknownRoute),
+            (Source::Script(..), None) | (Source::GoingLive(_), _) => Err(Miss::UnknownRoute),
         };
         match answer {
             Ok(answer) => answer.send(request.is_some_and(|request| request.is_streamed())).await,
-            Err(Miss::Diverged(divergence)) => {
-                let message = explain(&divergence);
-                self.divergence.send_modify(|first| *first = first.take().or(Some(*divergence)));
-                refusal(wire, 400, &message)
-            }
+            Err(Miss::Diverged(divergence)) => self.diverge(wire, *divergence),
             Err(Miss::UnknownRoute) => {
                 let route = format!("{} {}", arrival.method, arrival.uri.path());
                 let known = "the routes are POST /v1/responses, /v1/chat/completions, /v1/messages and \
@@ -211,6 +235,12 @@ impl Shared {
                 response
             }
         }
+    }
+
+    fn diverge(&self, wire: Option<Wire>, divergence: Divergence) -> Response {
+        let message = explain(&divergence);
+        self.divergence.send_modify(|first| *first = first.take().or(Some(divergence)));
+        refusal(wire, 400, &message)
     }
 }
 

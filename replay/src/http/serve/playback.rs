@@ -143,6 +143,11 @@ impl Playback {
         self.keeps_order.send_modify(|_| {});
     }
 
+    /// Holds no more answers back for the order of related threads, since not all of their requests will come.
+    pub(super) fn give_up_order(&self) {
+        self.keeps_order.send_replace(false);
+    }
+
     /// The answer to a question about routing chooses the model. If the question has changed, the recorded choice lets
     /// the conversation show what the change is.
     fn recorded_routing(&self, matcher: &Matcher, purpose: SidePurpose) -> Option<usize> {
@@ -219,7 +224,7 @@ impl Playback {
             }
         };
         if tokio::time::timeout(took.min(MAX_WAIT) + GRACE_PERIOD, wait).await.is_err() {
-            self.keeps_order.send_replace(false);
+            self.give_up_order();
         }
         let is_child = session.threads.get(&own).is_some_and(|thread| thread.parent.is_some());
         let ended_meanwhile =

@@ -1,6 +1,7 @@
 //! `serve`, and `replay` with a command: a session as a provider.
 
 mod commands;
+mod extending;
 mod fresh;
 mod guards;
 mod matching;
