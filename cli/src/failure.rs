@@ -4,7 +4,7 @@
 use std::io::ErrorKind;
 use std::path::Path;
 
-use rollbook_report::text::{BAD, Line};
+use rollbook_report::text::{BAD, Line, WARN};
 use rollbook_runtime::config::ConfigError;
 
 use crate::view::{Out, hint_line, invocation};
@@ -45,9 +45,18 @@ impl Failure {
     }
 
     pub(crate) fn lines(&self) -> Vec<Line> {
+        self.lines_after(Line::styled(BAD, "error: "))
+    }
+
+    /// Prints it for a command that goes on all the same.
+    pub(crate) fn warn(&self, err: &mut Out) {
+        self.lines_after(Line::styled(WARN, "warning: ")).into_iter().for_each(|line| err.line(line));
+    }
+
+    fn lines_after(&self, label: Line) -> Vec<Line> {
         let details = self.details.iter().map(|detail| Line::from("  ").text(detail));
         let hint = self.hint.as_deref().map(hint_line);
-        [Line::styled(BAD, "error: ").text(&self.message)].into_iter().chain(details).chain(hint).collect()
+        [label.text(&self.message)].into_iter().chain(details).chain(hint).collect()
     }
 
     /// Standard output could not be written.

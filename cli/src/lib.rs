@@ -10,6 +10,7 @@ mod config;
 mod failure;
 mod help;
 mod parallel;
+mod prices;
 mod sessions;
 mod sharing;
 mod signals;
@@ -33,6 +34,7 @@ use self::view::Out;
 
 const ABOUT_SESSIONS: &str = "\
 A SESSION is an id, the start of one, `last`, a bundle, or another agent's file or folder.
+`--agent all` finds the sessions that other agents keep on this machine; their ids need no option.
 An EVENT is a sequence number, the start of an event id, a call id, `request:N` or `line:N`
 (`line:F:N` in a session's file number F).
 Sessions and config.toml are in $ROLLBOOK_HOME, by default in your data folder.

@@ -9,15 +9,6 @@ const BUDGET_BYTES: u64 = 256 << 20;
 /// How many results may wait for an earlier, slower one.
 const MAX_AHEAD: usize = 256;
 
-/// How long an item's bytes count against the budget.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum BudgetHold {
-    /// For work whose result is small.
-    WhileWorked,
-    /// For work whose result holds what was read.
-    UntilTaken,
-}
-
 #[derive(Default)]
 struct Progress {
     next: usize,
@@ -65,10 +56,11 @@ impl Drop for StopOnDrop<'_> {
 }
 
 /// Does `work` on each of `items`, and gives the results to `take` in order, on this thread, until it fails.
+///
+/// An item counts against the budget only while it is worked on, so a result should be small.
 pub(crate) fn in_order<I: Sync, T: Send, E>(
     items: &[I],
     bytes: impl Fn(&I) -> u64,
-    hold: BudgetHold,
     work: impl Fn(&I) -> T + Sync,
     mut take: impl FnMut(&I, T) -> Result<(), E>,
 ) -> Result<(), E> {
@@ -86,9 +78,7 @@ pub(crate) fn in_order<I: Sync, T: Send, E>(
             scope.spawn(move || {
                 while let Some(at) = queue.start() {
                     let _ = sender.send((at, catch_unwind(AssertUnwindSafe(|| work(&items[at])))));
-                    if hold == BudgetHold::WhileWorked {
-                        queue.update(|progress| progress.held_bytes -= queue.weights[at]);
-                    }
+                    queue.update(|progress| progress.held_bytes -= queue.weights[at]);
                 }
             });
         }
@@ -98,9 +88,8 @@ pub(crate) fn in_order<I: Sync, T: Send, E>(
             early.insert(at, result);
             while let Some(result) = early.remove(&next) {
                 take(&items[next], result.unwrap_or_else(|panic| resume_unwind(panic)))?;
-                let released = if hold == BudgetHold::UntilTaken { queue.weights[next] } else { 0 };
                 next += 1;
-                queue.update(|progress| (progress.taken, progress.held_bytes) = (next, progress.held_bytes - released));
+                queue.update(|progress| progress.taken = next);
             }
         }
         Ok(())
@@ -118,13 +107,16 @@ mod tests {
         let items: Vec<u64> = (0..2000).map(|at| at % 7 * BUDGET_BYTES / 6).collect();
         let held = AtomicU64::new(0);
         let mut taken = Vec::new();
-        let work = |bytes: &u64| held.fetch_add(*bytes, SeqCst) + bytes;
+        let work = |bytes: &u64| {
+            held.fetch_add(*bytes, SeqCst);
+            std::thread::yield_now();
+            held.fetch_sub(*bytes, SeqCst)
+        };
         let take = |bytes: &u64, held_then: u64| {
-            held.fetch_sub(*bytes, SeqCst);
             taken.push(*bytes);
             if held_then <= BUDGET_BYTES { Ok(()) } else { Err(held_then) }
         };
-        assert_eq!(in_order(&items, |bytes| *bytes, BudgetHold::UntilTaken, work, take), Ok(()));
+        assert_eq!(in_order(&items, |bytes| *bytes, work, take), Ok(()));
         assert_eq!(taken, items);
     }
 
@@ -133,7 +125,7 @@ mod tests {
         let items = Vec::from_iter(0..5000_u64);
         let worked = AtomicU64::new(0);
         let take = |item: &u64, _| if *item == 3 { Err(*item) } else { Ok(()) };
-        assert_eq!(in_order(&items, |_| 1, BudgetHold::WhileWorked, |_| worked.fetch_add(1, SeqCst), take), Err(3));
+        assert_eq!(in_order(&items, |_| 1, |_| worked.fetch_add(1, SeqCst), take), Err(3));
         assert!(worked.into_inner() <= 3 + MAX_AHEAD as u64);
     }
 
@@ -141,6 +133,6 @@ mod tests {
     #[should_panic(expected = "a bug")]
     fn a_panic_reaches_the_caller() {
         let work = |item: &u64| assert_ne!(*item, 1, "a bug");
-        let _ = in_order(&Vec::from_iter(0..5000), |_| 1, BudgetHold::UntilTaken, work, |_, ()| Ok::<_, ()>(()));
+        let _ = in_order(&Vec::from_iter(0..5000), |_| 1, work, |_, ()| Ok::<_, ()>(()));
     }
 }

@@ -3,6 +3,7 @@
 //! - [`Trace`] reads a session: a log, a bundle, or the files that another agent left.
 //! - [`Session`] is its reduced state, [`OwnerGraph`] says who caused what, and [`check`] judges it by the built-in rules.
 //! - [`Query`] asks it typed questions, [`RuleSet`] adds rules of one's own, and [`testing`] asserts both in tests.
+//! - [`Discovery`] finds the sessions on this machine, [`Search`] finds text in them, and [`Prices`] says what they cost.
 //! - [`Recorder`] lets a program with its own agent loop write a session.
 //! - [`Store`] is a folder of sessions, and [`OutputGuard`] writes files without replacing what should be kept.
 //!
@@ -25,18 +26,24 @@
 //!
 //! This crate uses no async runtime, network or terminal.
 
+mod breakdown;
 mod continue_log;
+mod discovery;
 mod event_lookup;
 mod export;
+mod filter;
 mod invariant;
 mod not_recorded;
 mod output;
 mod owner;
+mod parallel;
+mod price;
 mod query;
 mod raw_payload;
 mod recorder;
 pub mod resume;
 mod rules;
+mod search;
 mod sent;
 mod source;
 mod source_files;
@@ -60,20 +67,25 @@ pub use bytes::Bytes;
 pub use rollbook_core::fault::OnResume;
 pub use rollbook_core::reduce::Node;
 pub use rollbook_core::{
-    Activity, Approval, ApprovalId, Breakdown, By, Call, CallId, Compaction, CompactionId, Content, Context, Digest,
-    Embedding, Entry, Error, FORMAT_VERSION, Flaw, FlawKind, Hook, HookId, IMAGE_TOKENS, Inference, InferenceId,
-    Interval, Lifetime, Payload, Position, Result, Seq, Session, Severity, Shortfall, Shortfalls, Stats, Tally, Thread,
-    ThreadId, Timestamp, Timing, ToolCall, Total, Turn, TurnId, Warning, estimate_tokens, event,
+    Activity, Approval, ApprovalId, Call, CallId, Compaction, CompactionId, Content, Context, Digest, Embedding, Entry,
+    Error, FORMAT_VERSION, Flaw, FlawKind, Hook, HookId, IMAGE_TOKENS, Inference, InferenceId, Interval, Lifetime,
+    Payload, Position, Result, Seq, Session, Severity, Shortfall, Shortfalls, Stats, Thread, ThreadId, Timestamp,
+    Timing, ToolCall, Total, Turn, TurnId, Warning, estimate_tokens, event,
 };
 
+pub use self::breakdown::{Breakdown, By, Tally};
+pub use self::discovery::{Discovery, Latest, newest_first};
+pub use self::filter::{SessionFilter, project_of};
 pub use self::invariant::{Finding, Report, Rule, Standing, check};
 pub use self::not_recorded::NotRecorded;
 pub use self::output::{Output, OutputFormat, OutputGuard};
 pub use self::owner::{OwnerGraph, Relation};
+pub use self::price::{Cost, PriceError, Prices};
 pub use self::query::{ChangedFile, Located, Query, View};
 pub use self::raw_payload::RawPayloadReader;
 pub use self::recorder::{Answer, Recorder};
 pub use self::rules::{Checked, Level, RuleFileError, RuleSet, UnknownRule};
+pub use self::search::{Field, Hits, Match, MatchOrder, PatternError, Search, SearchOptions};
 pub use self::sent::Sent;
 pub use self::source::Source;
 pub use self::store::{Freed, Imported, Importer, RemovedFolder, Store, Summary, TemporaryFolder};

@@ -30,7 +30,7 @@ fn target_parser() -> impl TypedValueParser<Value = Target> {
 pub(super) fn run(app: &mut App, Arguments { session, to, at, options }: &Arguments) -> Result<Status> {
     let trace = session.read_and_warn(app)?;
     let at = at.as_deref().map(|at| trace.locate(at)).transpose()?.map(|located| located.seq);
-    let homes = new_session::homes()?;
+    let homes = sessions::homes()?;
     let attempt = handoff(&trace, at, *to, &homes).map_err(|error| match error {
         Error::Trace(error) => error.into(),
         Error::Empty => Failure::new("there is no conversation to hand off by then")

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use indicatif::{ProgressBar, ProgressStyle};
 use rollbook_report::text::{BOLD, DIM, Line, count, number};
 use rollbook_trace::{Imported, Source};
 use serde_json::json;
 
 use crate::failure::{Failure, Result};
-use crate::parallel::{self, BudgetHold};
+use crate::parallel;
+use crate::view::Meter;
 use crate::{App, Status, sessions};
 
 /// When more sessions than this are imported, the unchanged ones are counted and not listed.
@@ -59,11 +59,11 @@ fn import<'a>(app: &App, sources: &'a [Source]) -> Result<(Vec<Done<'a>>, Vec<Fa
         groups.resize(groups.len().max(at + 1), Vec::new());
         groups[at].push(source);
     }
-    let bar = if app.err.is_terminal() { progress_bar(sources) } else { ProgressBar::hidden() };
+    let meter = Meter::reading("Importing", sources);
     let importer = app.store.importer()?;
     let import_one = |source: &'a Source| {
         let result = importer.import(source).map(|(name, imported)| Done { name, imported, source });
-        bar.inc(source.bytes());
+        meter.finished(source);
         result
     };
     let mut done = Vec::new();
@@ -71,7 +71,6 @@ fn import<'a>(app: &App, sources: &'a [Source]) -> Result<(Vec<Done<'a>>, Vec<Fa
     parallel::in_order(
         &groups,
         |group| group.iter().copied().map(sessions::weight).max().unwrap_or(0),
-        BudgetHold::WhileWorked,
         |group| group.iter().copied().map(import_one).collect::<Vec<_>>(),
         |_, results| {
             for result in results {
@@ -83,17 +82,7 @@ fn import<'a>(app: &App, sources: &'a [Source]) -> Result<(Vec<Done<'a>>, Vec<Fa
             Ok::<_, Failure>(())
         },
     )?;
-    bar.finish_and_clear();
     Ok((done, refused))
-}
-
-fn progress_bar(sources: &[Source]) -> ProgressBar {
-    let style =
-        ProgressStyle::with_template("Importing {wide_bar} {decimal_bytes} of {decimal_total_bytes}, {eta} left");
-    let bar = ProgressBar::new(sources.iter().map(Source::bytes).sum());
-    bar.set_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
-    bar.enable_steady_tick(std::time::Duration::from_millis(200));
-    bar
 }
 
 fn print(app: &mut App, done: &[Done<'_>]) -> Result<()> {

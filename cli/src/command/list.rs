@@ -2,22 +2,26 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use rollbook_report::text::objects::outcome_style;
-use rollbook_report::text::summary::bounded;
-use rollbook_report::text::{BAD, BOLD, Line, bytes, date, one_line};
-use rollbook_trace::{Summary, Total};
+use rollbook_report::text::summary::{bounded, dollars, unpriced};
+use rollbook_report::text::{BAD, BOLD, Line, bytes, count, date, number, one_line};
+use rollbook_trace::{Prices, SessionFilter, Summary, Total};
+use serde_json::json;
 
 use crate::failure::Result;
-use crate::parallel::{self, BudgetHold};
-use crate::view::{headings, invocation, quoted};
-use crate::{App, Status, sessions};
+use crate::sessions::{Filters, Page, Scope, ShortIds};
+use crate::view::{Out, headings, invocation, quoted};
+use crate::{App, Status, prices, sessions};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     /// Files or folders to list in place of the store
     #[arg(value_name = "PATH")]
-    paths: Vec<std::path::PathBuf>,
+    paths: Vec<PathBuf>,
+    #[command(flatten)]
+    scope: Scope,
     /// How many to list
     #[arg(short = 'n', long, value_name = "N", default_value_t = 30)]
     limit: usize,
@@ -27,79 +31,109 @@ pub(crate) struct Arguments {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    filters: Filters,
 }
 
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
+    let Arguments { paths, scope, .. } = arguments;
     let limit = if arguments.all { usize::MAX } else { arguments.limit };
-    let in_store = arguments.paths.is_empty();
-    let mut summaries =
-        if in_store { app.store.list(limit.saturating_add(1), |_| true)? } else { summarise(app, &arguments.paths)? };
-    let mut all_ids: Vec<_> = summaries.iter().map(|summary| summary.id.clone()).collect();
-    let more = summaries.len() > limit;
-    summaries.truncate(limit);
+    let filter = arguments.filters.resolve()?;
+    let prices = prices::load(app)?;
+    // The store's catalog has the costs already.
+    if !paths.is_empty() || scope.has_other_agents() {
+        Prices::prepare();
+    }
+    let page = if paths.is_empty() {
+        scope.page(app, limit, &filter, Some(&prices))?
+    } else {
+        page_at_paths(app, arguments, limit, &filter, &prices)?
+    };
+    let is_empty = page.sessions.is_empty() && !page.has_more;
+    let elsewhere = if is_empty && paths.is_empty() { scope.others(app)? } else { BTreeMap::new() };
     if arguments.json {
-        app.out.json(&serde_json::json!({"sessions": summaries, "more": more}));
-        return Ok(Status::Holds);
-    }
-    if summaries.is_empty() && !more {
-        app.out.line(format!("No sessions in {}. `{} demo` makes two.", app.store.home().display(), invocation()));
-        return Ok(Status::Holds);
-    }
-    let ids: Vec<_> = summaries.iter().map(|summary| summary.id.as_str()).collect();
-    let ids =
-        if in_store { summaries.iter().map(|it| it.short_id.clone()).collect() } else { short_ids(&ids, &mut all_ids) };
-    let mut rows = vec![headings(["ID", "STARTED", "AGENT", "OUTCOME", "TURNS", "SIZE", "TITLE"])];
-    rows.extend(summaries.iter().zip(ids).map(|(summary, id)| {
-        let (outcome, title) = match &summary.error {
-            Some(error) => (Line::styled(BAD, "unreadable"), error),
-            None => (outcomes(summary), &summary.title),
-        };
-        let started = summary.started.map(date).unwrap_or_default();
-        let turns = match summary.error {
-            Some(_) => "-".into(),
-            None => bounded(&summary.not_recorded.iter().copied().collect(), Total::Turns, summary.turns.to_string()),
-        };
-        let [agent, turns, size] = [summary.agent.clone(), turns, bytes(summary.bytes)].map(Line::from);
-        vec![Line::styled(BOLD, id), started.into(), agent.fitted(20), outcome, turns, size, one_line(title).into()]
-    }));
-    app.out.table(rows, &[4, 5]);
-    if more {
-        app.out.note("There are more: --all lists them.");
-    }
-    if let [path] = arguments.paths.as_slice()
-        && all_ids.len() > 1
-    {
-        app.out.note(format!("To see one: {} show {} --session ID", invocation(), quoted(&path.to_string_lossy())));
+        let mut document = json!({"sessions": page.sessions, "more": page.has_more});
+        if is_empty {
+            document["elsewhere"] = json!(elsewhere);
+        }
+        app.out.json(&document);
+    } else if is_empty {
+        print_none(app, scope, &filter, &elsewhere)?;
+    } else {
+        print(&mut app.out, &page);
+        if let [path] = paths.as_slice()
+            && (page.sessions.len() > 1 || page.has_more)
+        {
+            app.out.note(format!("To see one: {} show {} --session ID", invocation(), quoted(&path.to_string_lossy())));
+        }
     }
     Ok(Status::Holds)
 }
 
-/// Summarises the sessions at `paths`, the latest first. A session that cannot be read is listed with its error.
-fn summarise(app: &mut App, paths: &[std::path::PathBuf]) -> Result<Vec<Summary>> {
-    let sources = sessions::find(app, paths)?;
-    let mut summaries = Vec::new();
-    parallel::in_order(&sources, sessions::weight, BudgetHold::WhileWorked, Summary::read, |_, summary| {
-        summaries.push(summary);
-        Result::<()>::Ok(())
-    })?;
-    summaries.sort_by_key(|summary| Reverse(summary.started));
-    Ok(summaries)
+/// The sessions at the paths, the latest first. A session that cannot be read is listed with its error.
+fn page_at_paths(
+    app: &mut App,
+    arguments: &Arguments,
+    limit: usize,
+    filter: &SessionFilter,
+    prices: &Prices,
+) -> Result<Page> {
+    let mut sessions = sessions::summaries(&arguments.scope.find_all(app, &arguments.paths)?, Some(prices));
+    let short_ids = ShortIds::among(sessions.iter().map(|session| session.id.clone()));
+    sessions.retain(|session| session.error.is_some() || filter.accepts(session));
+    sessions.sort_by_key(|session| Reverse(session.started));
+    let has_more = sessions.len() > limit;
+    sessions.truncate(limit);
+    sessions.iter_mut().for_each(|session| session.short_id = short_ids.of(&session.id).to_owned());
+    Ok(Page { sessions, has_more })
 }
 
-/// For each of `ids`, a prefix that matches no other id in `all`. The prefix ends before a hyphen.
-fn short_ids(ids: &[&str], all: &mut [String]) -> Vec<String> {
-    const MIN_BYTES: usize = 8;
-    all.sort();
-    let shorten = |id: &&str| {
-        let is_unique = |start: &&str| {
-            let from = all.partition_point(|other| other.as_str() < *start);
-            all[from..].iter().take_while(|other| other.starts_with(start)).all(|other| other == id)
-        };
-        // Only a long id is likely to be a random one, whose end says nothing to a reader.
-        let cuts = id.match_indices('-').filter(|(at, _)| *at >= MIN_BYTES && id.len() >= 4 * MIN_BYTES);
-        cuts.map(|(at, _)| &id[..at]).find(is_unique).unwrap_or(id).to_owned()
+fn print(out: &mut Out, page: &Page) {
+    let mut rows = vec![headings(["ID", "STARTED", "AGENT", "OUTCOME", "TURNS", "COST", "SIZE", "TITLE"])];
+    rows.extend(page.sessions.iter().map(row));
+    out.table(rows, &[4, 5, 6]);
+    let cost = page.sessions.iter().filter_map(|session| session.cost.clone()).sum();
+    unpriced(&cost).into_iter().for_each(|unpriced| out.note(unpriced));
+    if page.has_more {
+        out.note("There are more: --all lists them.");
+    }
+}
+
+fn row(summary: &Summary) -> Vec<Line> {
+    let shortfalls = summary.not_recorded.iter().copied().collect();
+    let (outcome, turns, title) = match &summary.error {
+        Some(error) => (Line::styled(BAD, "unreadable"), "-".into(), error),
+        None => (outcomes(summary), bounded(&shortfalls, Total::Turns, summary.turns.to_string()), &summary.title),
     };
-    ids.iter().map(shorten).collect()
+    vec![
+        Line::styled(BOLD, &summary.short_id),
+        summary.started.map(date).unwrap_or_default().into(),
+        Line::from(&summary.agent).fitted(20),
+        outcome,
+        turns.into(),
+        summary.cost.as_ref().map_or("-".into(), |cost| dollars(cost, &shortfalls)).into(),
+        bytes(summary.bytes).into(),
+        one_line(title).into(),
+    ]
+}
+
+/// Says that there is nothing to list, and how many sessions the other agents have.
+fn print_none(app: &mut App, scope: &Scope, filter: &SessionFilter, elsewhere: &BTreeMap<&str, u64>) -> Result<()> {
+    let program = invocation();
+    if !filter.is_empty() {
+        app.out.line("No session passes the filters.");
+    } else if scope.has_other_agents() {
+        app.out.line("No sessions in:");
+        scope.folders(app)?.iter().for_each(|folder| app.out.line(format!("  {}", folder.display())));
+    } else {
+        app.out.line(format!("No sessions in {}. `{program} demo` makes two.", app.store.home().display()));
+    }
+    if !elsewhere.is_empty() {
+        let total = count(elsewhere.values().sum::<u64>(), "session");
+        let each: Vec<_> = elsewhere.iter().map(|(agent, sessions)| format!("{} {agent}", number(*sessions))).collect();
+        app.out.line(format!("Found {total} elsewhere: {}. `{program} list --agent all` lists them.", each.join(", ")));
+    }
+    Ok(())
 }
 
 /// How a session ended, or how many of its conversations ended in each way: `2 completed, 1 failed`.

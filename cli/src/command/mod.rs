@@ -29,6 +29,7 @@ mod repair;
 mod replay;
 mod rm;
 mod run;
+mod search;
 mod serve;
 mod show;
 mod shrink;
@@ -53,6 +54,8 @@ pub(crate) enum Command {
     Run(Box<run::Arguments>),
     /// List sessions, the latest first
     List(list::Arguments),
+    /// Find text in sessions, the latest first
+    Search(search::Arguments),
     /// Show a session as a timeline
     Show(show::Arguments),
     /// Show what the model was sent in one request
@@ -61,7 +64,7 @@ pub(crate) enum Command {
     Graph(graph::Arguments),
     /// Show the chain of owners behind an event or a changed file
     Why(why::Arguments),
-    /// Count turns, requests, calls, tokens and time
+    /// Count turns, requests, calls, tokens, dollars and time
     Stats(stats::Arguments),
     /// Check sessions against the built-in rules, and your own
     Check(check::Arguments),
@@ -114,6 +117,7 @@ impl Command {
             Self::Chat(arguments) => chat::run(app, *arguments),
             Self::Run(arguments) => run::run(app, *arguments),
             Self::List(arguments) => list::run(app, &arguments),
+            Self::Search(arguments) => search::run(app, &arguments),
             Self::Show(arguments) => show::run(app, &arguments),
             Self::Context(arguments) => context::run(app, &arguments),
             Self::Graph(arguments) => graph::run(app, &arguments),

@@ -5,8 +5,7 @@ use rollbook_report::text::{BAD, BOLD, DIM, Line, count, one_line};
 use rollbook_trace::resume::{Attempt, Change, Destination, Homes};
 use serde_json::json;
 
-use super::client::variable;
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
 use crate::view::{Out, quoted};
 use crate::{App, Status};
 
@@ -18,12 +17,6 @@ pub(crate) struct Options {
     /// Print JSON
     #[arg(long)]
     pub(super) json: bool,
-}
-
-pub(super) fn homes() -> Result<Homes> {
-    let home = dirs::home_dir().ok_or_else(|| Failure::new("your home folder is not known").hint("set HOME"))?;
-    let cwd = std::env::current_dir().map_err(|error| Failure::io("find", "the current folder".as_ref(), &error))?;
-    Ok(Homes { home, cwd, variable })
 }
 
 /// Writes the session of `attempt`, if it has one, and prints the outcome.

@@ -4,6 +4,7 @@ use rollbook_trace::resume::{Target, repair};
 
 use super::new_session::{self, Options};
 use crate::failure::{Failure, Result};
+use crate::view::Meter;
 use crate::{App, Status, sessions};
 
 #[derive(clap::Args)]
@@ -16,9 +17,12 @@ pub(crate) struct Arguments {
 
 pub(super) fn run(app: &mut App, Arguments { session, options }: &Arguments) -> Result<Status> {
     let source = session.find(app)?;
-    let homes = new_session::homes()?;
+    let homes = sessions::homes()?;
     let handoff = session.command("handoff", "--to AGENT");
-    let Some(attempt) = repair(&source, &homes, rollbook_runtime::image::fitted_url)? else {
+    let meter = Meter::waiting("Checking the session");
+    let attempt = repair(&source, &homes, rollbook_runtime::image::fitted_url)?;
+    drop(meter);
+    let Some(attempt) = attempt else {
         let titles = Target::all().map(Target::title).collect::<Vec<_>>().join(", ");
         let message = format!("{} is not the session file of one of {titles}", session.name().display());
         return Err(Failure::new(message).hint(format!("`{handoff}` writes any session for one of them")));

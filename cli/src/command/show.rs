@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use regex::Regex;
-use rollbook_report::text::objects::belonging;
+use rollbook_report::text::objects::{belonging, place};
 use rollbook_report::text::timeline::{Row, Timeline};
 use rollbook_report::text::{DIM, Depth, Line, count, summary};
-use rollbook_trace::event::{Outcome, Record};
+use rollbook_trace::event::{Event, Item, Origin, Outcome, Record, Requester};
 use rollbook_trace::{Seq, Summary, Timing, Trace};
 use serde_json::{Value, json};
 
@@ -16,6 +16,8 @@ use crate::{App, Status, sessions};
 
 /// A session with more requests and calls than this opens as one line a turn.
 const MAX_STEPS_LISTED: usize = 60;
+/// How many rows are shown on each side of the event that `--at` names.
+const NEIGHBOURS: usize = 3;
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
@@ -25,6 +27,9 @@ pub(crate) struct Arguments {
     /// Only this turn, counted from 1, with what its sub-agents did meanwhile
     #[arg(long, value_name = "N")]
     turn: Option<u32>,
+    /// Only this event in full, and the rows around it: a number, an id, a call id, request:N or line:N
+    #[arg(long, value_name = "EVENT", conflicts_with_all = ["turn", "errors", "tool", "grep", "follow"])]
+    at: Option<String>,
     /// Only what failed, was refused or was interrupted
     #[arg(long)]
     errors: bool,
@@ -87,6 +92,9 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     if arguments.follow {
         return follow(app, arguments, &mut trace);
     }
+    if let Some(event) = &arguments.at {
+        return show_event(&mut app.out, arguments, &trace, trace.locate(event)?);
+    }
     let session = trace.session();
     let turns = session.root_turns().count();
     if let Some(turn) = arguments.turn.filter(|turn| !(1..=turns).contains(&(*turn as usize))) {
@@ -95,10 +103,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let filter = Filter::new(arguments, &trace);
     if arguments.json {
         let events: Vec<_> = filter.records(&trace, 0).map(|it| event_json(&trace, it, arguments.full)).collect();
-        app.out.json(&json!({
-            "session": Summary::of(&trace), "time": Timing::of(session), "not_recorded": session.not_recorded,
-            "flaws": trace.flaws(), "events": events,
-        }));
+        app.out.json(&document(&trace, events));
         return Ok(Status::Holds);
     }
     let out = &mut app.out;
@@ -124,6 +129,58 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         }
     }
     Ok(Status::Holds)
+}
+
+/// What `--json` prints.
+fn document(trace: &Trace, events: Vec<Value>) -> Value {
+    let session = trace.session();
+    json!({
+        "session": Summary::of(trace), "time": Timing::of(session), "not_recorded": session.not_recorded,
+        "flaws": trace.flaws(), "events": events,
+    })
+}
+
+/// Prints the row that tells of `record` unfolded, between its neighbours.
+fn show_event(out: &mut Out, arguments: &Arguments, trace: &Trace, record: &Record) -> Result<Status> {
+    if arguments.json {
+        out.json(&document(trace, vec![event_json(trace, record, true)]));
+        return Ok(Status::Holds);
+    }
+    overview::headline(out, trace);
+    out.blank();
+    let unfolded = Timeline::new(trace, Depth::Full, false);
+    let around = Timeline::new(trace, if arguments.full { Depth::Full } else { Depth::Folded }, false);
+    let told_by = row_event(trace, record);
+    let (earlier, later) = trace.records().split_at(trace.records().partition_point(|it| it.seq < told_by));
+    let before: Vec<_> = earlier.iter().rev().filter_map(|it| around.row(it)).take(NEIGHBOURS).collect();
+    before.into_iter().rev().for_each(|row| out.row(&around, row));
+    match (later.first().and_then(|it| unfolded.row(it)), &record.event) {
+        (Some(row), _) => out.row(&unfolded, row),
+        (None, Event::ItemAdded { item, .. }) => {
+            let content = trace.content(&item.json);
+            out.text(&(content.call.map_or(content.text, |call| format!("{} {}", call.name, call.input)) + "\n"));
+        }
+        (None, event) => out.note(format!("{}: {}", place(trace, record.seq), event.kind())),
+    }
+    later.iter().skip(1).filter_map(|it| around.row(it)).take(NEIGHBOURS).for_each(|row| out.row(&around, row));
+    if let Some(turn) = trace.session().root_turns().rfind(|turn| turn.id.0 <= record.seq) {
+        out.blank();
+        out.note(format!("Its turn: {}", arguments.session.command("show", &format!("--turn {}", turn.number))));
+    }
+    Ok(Status::Holds)
+}
+
+/// The event whose row tells of `record`: a response and its calls are in the request's, and a result in the call's end.
+fn row_event(trace: &Trace, record: &Record) -> Seq {
+    match &record.event {
+        Event::InferenceFinished { inference, .. }
+        | Event::CallRequested { requester: Requester::Model(inference), .. }
+        | Event::ItemAdded { item: Item { origin: Origin::Model(inference), .. }, .. } => inference.0,
+        Event::ItemAdded { item: Item { origin: Origin::Tool(call), .. }, .. } => {
+            trace.session().calls.get(call).and_then(|call| call.life.end).unwrap_or(record.seq)
+        }
+        _ => record.seq,
+    }
 }
 
 /// Prints where the time went, and what was not recorded or not understood.

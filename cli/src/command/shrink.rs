@@ -61,6 +61,7 @@ pub(crate) struct Arguments {
 
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let rules = arguments.rules.iter().try_fold(RuleSet::built_in(), RuleSet::with_file).map_err(Failure::new)?;
+    let rules = rules.with_prices(crate::prices::load(app)?);
     let trace = arguments.session.read(app)?;
     let scratch = TemporaryFolder::new("shrink")?;
     handle_signals(scratch.path().to_owned())?;

@@ -1,5 +1,6 @@
 //! `rollbook stats`
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
@@ -8,19 +9,22 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use rollbook_report::text::{DIM, Line, number, summary};
 use rollbook_trace::event::Gap;
-use rollbook_trace::{Breakdown, By, Shortfall, Source, Stats, Timing, Total};
+use rollbook_trace::{
+    Breakdown, By, Cost, Prices, Session, SessionFilter, Shortfall, Source, Stats, Summary, Timing, Total, Trace,
+};
+use serde::Serialize;
 
 use crate::failure::{Failure, Result};
 use crate::view::{Out, breakdown};
-use crate::{App, Status, sessions};
+use crate::{App, Status, prices, sessions};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// Ids, bundles, or other agents' files and folders
-    #[arg(value_name = "SESSION", required = true)]
+    /// Ids, bundles, or other agents' files and folders; by default, every agent's sessions on this machine
+    #[arg(value_name = "SESSION")]
     sessions: Vec<PathBuf>,
     #[command(flatten)]
-    choices: sessions::Choices,
+    selection: sessions::Selection,
     /// Print a row for each of these, in place of the totals
     #[arg(long, value_name = "WHAT", value_parser = by_parser())]
     by: Option<By>,
@@ -37,21 +41,87 @@ fn by_parser() -> impl TypedValueParser<Value = By> {
         .try_map(|word| By::ALL.iter().copied().find(|by| by.as_str() == word).ok_or("there is no such grouping"))
 }
 
-pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
-    match arguments.by.or(arguments.csv.then_some(By::Session)) {
-        Some(by) => print_breakdown(app, arguments, by),
-        None => print_totals(app, arguments),
+/// The totals. `--json` prints them as they are.
+#[derive(Default, Serialize)]
+struct Totals {
+    #[serde(flatten)]
+    stats: Stats,
+    cost: Cost,
+    /// Whether any of the sessions' sources records approvals.
+    #[serde(skip)]
+    has_approvals: bool,
+    #[serde(skip)]
+    has_usage: bool,
+}
+
+impl Totals {
+    /// The totals of `session`, which is all or part of `trace`.
+    fn of(trace: &Trace, session: &Session, prices: &Prices) -> Self {
+        let records = |gap| !session.not_recorded.contains(&gap);
+        let mut stats = Stats::of(session);
+        stats.shortfalls = trace.shortfalls();
+        let cost = prices.of_session(session);
+        Self { stats, cost, has_approvals: records(Gap::Approvals), has_usage: records(Gap::Usage) }
+    }
+
+    fn merge(&mut self, other: Self) {
+        self.stats.merge(other.stats);
+        self.cost += other.cost;
+        self.has_approvals |= other.has_approvals;
+        self.has_usage |= other.has_usage;
     }
 }
 
-fn print_breakdown(app: &mut App, arguments: &Arguments, by: By) -> Result<Status> {
-    let mut counts = Breakdown::new(by);
-    let sources = arguments.choices.find(app, &arguments.sessions)?;
-    sessions::each(app, &sources, Source::read_totals, |app, trace| {
-        sessions::warn_of_flaws(app, &trace);
-        counts.add_lacking(trace.session(), &trace.shortfalls());
+pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
+    let prices = prices::load(app)?;
+    Prices::prepare();
+    match arguments.by.or(arguments.csv.then_some(By::Session)) {
+        Some(by) => print_breakdown(app, arguments, by, &prices),
+        None => print_totals(app, arguments, &prices),
+    }
+}
+
+/// Counts the wanted part of each session with `count`, on all cores, and gives the results to `add` in order.
+fn count_each<T: Send>(
+    app: &mut App,
+    arguments: &Arguments,
+    count: impl Fn(&Source, &Trace, &Session) -> T + Sync,
+    mut add: impl FnMut(T),
+) -> Result<()> {
+    let filter = arguments.selection.filter()?;
+    let sources = arguments.selection.candidates(app, &arguments.sessions)?;
+    if sources.is_empty() {
+        arguments.selection.none_found(app).warn(&mut app.err);
+    }
+    let read = |source: &Source| {
+        let Some(trace) = filter.may_accept(source).then(|| source.read_totals()).transpose()? else { return Ok(None) };
+        Ok(wanted_part(&filter, &trace).map(|part| (count(source, &trace, &part), sessions::flaw_warnings(&trace))))
+    };
+    sessions::map_sources(app, &sources, read, |app, counted| {
+        if let Some((counted, warnings)) = counted {
+            warnings.iter().for_each(|warning| sessions::warn(app, warning));
+            add(counted);
+        }
         Ok(())
-    })?;
+    })
+}
+
+/// The work in `trace` that `filter` asks for. A session that was only paused in the wanted time has none.
+fn wanted_part<'a>(filter: &SessionFilter, trace: &'a Trace) -> Option<Cow<'a, Session>> {
+    let part = (filter.is_empty() || filter.accepts(&Summary::of(trace))).then(|| filter.part_of(trace.session()))?;
+    let is_idle =
+        |session: &Session| session.turns.is_empty() && session.inferences.is_empty() && session.calls.is_empty();
+    (!is_idle(&part) || is_idle(trace.session())).then_some(part)
+}
+
+fn print_breakdown(app: &mut App, arguments: &Arguments, by: By, prices: &Prices) -> Result<Status> {
+    let mut counts = Breakdown::new(by);
+    let count = |_: &Source, trace: &Trace, session: &Session| {
+        let mut counts = Breakdown::new(by).with_prices(prices.clone());
+        counts.add_lacking(session, &trace.shortfalls());
+        counts
+    };
+    count_each(app, arguments, count, |counted| counts.merge(counted))?;
     if !app.unread.is_empty() {
         counts.add_unreadable();
     }
@@ -63,31 +133,22 @@ fn print_breakdown(app: &mut App, arguments: &Arguments, by: By) -> Result<Statu
     Ok(Status::Holds)
 }
 
-fn print_totals(app: &mut App, arguments: &Arguments) -> Result<Status> {
-    let mut stats = Stats::default();
-    let mut has_approvals = false;
-    let mut has_usage = false;
+fn print_totals(app: &mut App, arguments: &Arguments, prices: &Prices) -> Result<Status> {
+    let mut totals = Totals::default();
     let mut abridged = HashMap::new();
-    let count = |source: &Source| {
-        let trace = source.read_totals()?;
-        let source = trace.is_abridged().then(|| (trace.session().id.clone(), source.clone()));
-        Ok((trace.stats(), trace.session().not_recorded.clone(), sessions::flaw_warnings(&trace), source))
+    let count = |source: &Source, trace: &Trace, session: &Session| {
+        (Totals::of(trace, session, prices), trace.is_abridged().then(|| (session.id.clone(), source.clone())))
     };
-    let sources = arguments.choices.find(app, &arguments.sessions)?;
-    sessions::map_sources(app, &sources, count, |app, (counted, not_recorded, warnings, source)| {
+    count_each(app, arguments, count, |(counted, source)| {
         abridged.extend(source);
-        warnings.iter().for_each(|warning| sessions::warn(app, warning));
-        stats.merge(counted);
-        has_approvals |= !not_recorded.contains(&Gap::Approvals);
-        has_usage |= !not_recorded.contains(&Gap::Usage);
-        Ok(())
+        totals.merge(counted);
     })?;
-    renumber(&mut stats.time, &abridged)?;
-    stats.shortfalls.extend((!app.unread.is_empty()).then_some(Shortfall::UnreadableFiles));
+    renumber(&mut totals.stats.time, &abridged)?;
+    totals.stats.shortfalls.extend((!app.unread.is_empty()).then_some(Shortfall::UnreadableFiles));
     if arguments.json {
-        app.out.json(&stats);
+        app.out.json(&totals);
     } else {
-        print_text(&mut app.out, &stats, has_approvals, has_usage);
+        print_text(&mut app.out, &totals);
     }
     Ok(Status::Holds)
 }
@@ -102,8 +163,8 @@ fn renumber(time: &mut Timing, abridged: &HashMap<String, Source>) -> Result<()>
     Ok(())
 }
 
-/// `has_approvals` and `has_usage` say whether any of the sessions' sources records these.
-fn print_text(out: &mut Out, stats: &Stats, has_approvals: bool, has_usage: bool) {
+fn print_text(out: &mut Out, totals: &Totals) {
+    let Totals { ref stats, ref cost, has_approvals, has_usage } = *totals;
     let bounded = |total, figure| summary::bounded(&stats.shortfalls, total, figure);
     let if_recorded = |recorded: bool, text: String| if recorded { text } else { "not recorded".into() };
     let tokens = stats.tokens;
@@ -124,6 +185,7 @@ fn print_text(out: &mut Out, stats: &Stats, has_approvals: bool, has_usage: bool
         ("Compactions", bounded(Total::Requests, number(stats.compactions))),
         ("Approvals", if_recorded(has_approvals, bounded(Total::Requests, tally(&stats.approvals)))),
         ("Tokens", if_recorded(has_usage, tokens)),
+        ("Cost", if_recorded(has_usage, summary::dollars(cost, &stats.shortfalls))),
         ("Unknown", if stats.unknown_records.is_empty() { String::new() } else { unknown }),
         ("Time", split),
         ("Longest", longest),
@@ -134,6 +196,7 @@ fn print_text(out: &mut Out, stats: &Stats, has_approvals: bool, has_usage: bool
         out.line(Line::styled(DIM, name).padded(width).text(value));
     }
     summary::lower_bounds(&stats.shortfalls).into_iter().for_each(|bounds| out.note(bounds));
+    summary::unpriced(cost).into_iter().for_each(|unpriced| out.note(unpriced));
 }
 
 /// `5: 3 completed, 2 failed`, the most frequent first.

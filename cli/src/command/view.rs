@@ -48,7 +48,8 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let other = arguments
         .other
         .as_ref()
-        .map(|name| sessions::SessionArgument::named(name.clone()).choosing(arguments.other_session.as_ref()).read(app))
+        .map(|name| sessions::SessionArgument::named(name.clone()).choosing(arguments.other_session.as_ref()))
+        .map(|other| other.within(&arguments.session.scope()).read(app))
         .transpose()?;
     let traces: Vec<_> = [&trace].into_iter().chain(&other).collect();
     Page::check_size(&traces)?;

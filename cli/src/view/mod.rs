@@ -2,10 +2,12 @@
 
 pub(crate) mod breakdown;
 pub(crate) mod divergence;
+mod meter;
 mod out;
 pub(crate) mod overview;
 pub(crate) mod progress;
 mod shell;
 
+pub(crate) use self::meter::Meter;
 pub(crate) use self::out::{Out, headings, hint_line};
 pub(crate) use self::shell::{invocation, quoted};

@@ -8,6 +8,8 @@ use clap::ColorChoice;
 use rollbook_report::text::timeline::{Row, Timeline};
 use rollbook_report::text::{DIM, Depth, Line, clean, is_active};
 
+use super::meter;
+
 /// The width of output that goes to no terminal.
 const DEFAULT_WIDTH: usize = 120;
 
@@ -49,6 +51,11 @@ impl Out {
         self.terminal
     }
 
+    /// The columns that a line may have.
+    pub(crate) fn width(&self) -> usize {
+        self.width
+    }
+
     pub(crate) fn has_color(&self) -> bool {
         self.color
     }
@@ -59,9 +66,14 @@ impl Out {
     }
 
     fn write(&mut self, bytes: &[u8]) {
-        if self.error.is_none() {
-            self.error = self.writer.write_all(bytes).err();
+        if self.error.is_some() {
+            return;
         }
+        let mut write = |flushes: bool| {
+            self.writer.write_all(bytes)?;
+            if flushes { self.writer.flush() } else { Ok(()) }
+        };
+        self.error = if self.terminal { meter::make_room(write) } else { write(false) }.err();
     }
 
     pub(crate) fn line(&mut self, line: impl Into<Line>) {

@@ -48,6 +48,9 @@ pub struct CacheDiff {
     pub shared_items: usize,
     /// About how many of the earlier request's tokens come at or after the first change.
     pub lost_tokens: u64,
+    /// What it costs not to read those from the cache. It is left for a caller that has prices to fill in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lost_cost: Option<rollbook_trace::Cost>,
 }
 
 /// One of the two requests.
@@ -186,5 +189,5 @@ pub fn cache(trace: &Trace, earlier: &Inference, later: &Inference) -> Result<Ca
         estimate_tokens(lost_bytes as u64).min(a.summary.input_tokens.filter(|it| *it > 0).unwrap_or(u64::MAX));
     let same = changes.is_empty();
     let first = changes.first().cloned();
-    Ok(CacheDiff { same, first, changes, a: a.summary, b: b.summary, shared_items, lost_tokens })
+    Ok(CacheDiff { same, first, changes, a: a.summary, b: b.summary, shared_items, lost_tokens, lost_cost: None })
 }

@@ -28,6 +28,9 @@ pub struct Totals {
     pub calls: u64,
     /// Its tokens, if they are recorded.
     pub tokens: Option<Usage>,
+    /// What those tokens cost. It is left for a caller that has prices to fill in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<rollbook_trace::Cost>,
     /// How long its turns took, if that is recorded.
     pub time_ms: Option<u64>,
     /// What these figures leave out. If there is anything, they are lower bounds.
@@ -69,6 +72,7 @@ impl Totals {
             requests: session.inferences.len() as u64,
             calls: session.calls.len() as u64,
             tokens: Some(tokens).filter(|_| !side.lacks(Gap::Usage)),
+            cost: None,
             time_ms: in_turns.map(|ms| ms.saturating_sub(paused_before_forks_ms(side))).or(session.life.duration_ms()),
             shortfalls: side.trace.shortfalls(),
         }

@@ -181,6 +181,8 @@ fn suggestions(key: &Key, settings: &[String]) -> Option<Vec<String>> {
         provider::TABLE => provider::suggestions(key),
         mcp::TABLE => mcp::suggestions(key),
         otel::TABLE => otel::suggestions(key),
+        // The commands that show costs read this table, and check it.
+        "prices" => None,
         _ => Some(settings.to_vec()),
     }
 }

@@ -4,6 +4,7 @@
 //! missed.
 
 mod diffing;
+mod finding;
 mod growth;
 mod listing;
 mod readers;
@@ -18,9 +19,10 @@ use std::process::ExitCode;
 
 type Benchmark = (&'static str, fn() -> ExitCode);
 
-const ALL: [Benchmark; 9] = [
+const ALL: [Benchmark; 10] = [
     ("reading", reading::run),
     ("readers", readers::run),
+    ("finding", finding::run),
     ("growth", growth::run),
     ("listing", listing::run),
     ("diffing", diffing::run),

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::support::{ROLLBOOK, command_in, size, timed};
 
-const MIXED_BYTES: u64 = 500_000_000;
+pub(crate) const MIXED_BYTES: u64 = 500_000_000;
 const LONG_BYTES: u64 = 2_000_000_000;
 const MAX_MIXED_MB: f64 = 200.0;
 const MAX_LONG_MB: f64 = 300.0;
@@ -38,7 +38,7 @@ pub(crate) fn run() -> ExitCode {
 fn mixed(public: &Path, ccusage: &Path) -> bool {
     let home = tempfile::tempdir().expect("a folder");
     let home = home.path();
-    let files = fill(home, public);
+    let files = fill(home, public, MIXED_BYTES);
     println!("{:.0} MB in {files} files, the median of {ROUNDS} runs", size(home) as f64 / 1e6);
 
     let rollbook = Path::new(ROLLBOOK);
@@ -74,8 +74,8 @@ fn mixed(public: &Path, ccusage: &Path) -> bool {
     !holds.contains(&false)
 }
 
-/// Fills `home` with copies of the corpus's sessions, and says how many files that took.
-fn fill(home: &Path, public: &Path) -> usize {
+/// Fills `home` with `bytes` of copies of the corpus's sessions, and says how many files that took.
+pub(crate) fn fill(home: &Path, public: &Path, bytes: u64) -> usize {
     let mut originals = Vec::new();
     for (from, to) in FOLDERS {
         let from = public.join(from);
@@ -85,7 +85,7 @@ fn fill(home: &Path, public: &Path) -> usize {
         }
     }
     let each: usize = originals.iter().map(|(.., content)| content.bytes.len()).sum();
-    let copies = MIXED_BYTES.div_ceil(each as u64) as usize;
+    let copies = bytes.div_ceil(each as u64) as usize;
     for copy in 0..copies {
         for (folder, name, content) in &originals {
             let name = String::from_utf8(name.copy(copy)).expect("a UTF-8 name");
@@ -171,7 +171,7 @@ fn long(shape: &str, start: &[u8], part: impl Fn(usize) -> Vec<u8>) -> bool {
     !holds.contains(&false)
 }
 
-fn verdict(claim: &str, holds: bool) -> bool {
+pub(crate) fn verdict(claim: &str, holds: bool) -> bool {
     println!("{:7}{claim}", if holds { "met" } else { "MISSED" });
     holds
 }
@@ -216,16 +216,16 @@ impl Template {
 }
 
 /// What a command cost, in seconds and megabytes, and the JSON that it printed.
-struct Run {
-    wall: f64,
-    cpu: f64,
-    peak: f64,
-    printed: Value,
+pub(crate) struct Run {
+    pub(crate) wall: f64,
+    pub(crate) cpu: f64,
+    pub(crate) peak: f64,
+    pub(crate) printed: Value,
 }
 
 impl Run {
     /// Runs `program` with no network, and with nothing in its environment that leads out of `home`.
-    fn of(home: &Path, program: &Path, arguments: &[&str]) -> Self {
+    pub(crate) fn of(home: &Path, program: &Path, arguments: &[&str]) -> Self {
         let mut command = command_in(home, "unshare");
         command.args(["--map-root-user", "--net", "time", "--format", "%U %S %M", "env", "-i"]);
         for (name, folder) in [("HOME", ""), ("CLAUDE_CONFIG_DIR", "claude"), ("CODEX_HOME", "codex")] {
@@ -235,17 +235,17 @@ impl Run {
         let (wall, output) = timed(command.arg(program).args(arguments), &[0, 1]);
         let said = String::from_utf8_lossy(&output.stderr);
         let figures = said.lines().last().unwrap_or_default().split(' ').filter_map(|it| it.parse::<f64>().ok());
-        let ([user, system, kibibytes], Ok(printed)) = (
-            <[f64; 3]>::try_from(figures.collect::<Vec<_>>()).unwrap_or_else(|_| panic!("no figures in: {said}")),
-            serde_json::from_slice(&output.stdout),
-        ) else {
-            panic!("{} printed no JSON: {said}", program.display())
+        let [user, system, kibibytes] =
+            <[f64; 3]>::try_from(figures.collect::<Vec<_>>()).unwrap_or_else(|_| panic!("no figures in: {said}"));
+        let printed = match serde_json::from_slice(&output.stdout) {
+            Err(_) if arguments.contains(&"--json") => panic!("{} printed no JSON: {said}", program.display()),
+            printed => printed.unwrap_or_default(),
         };
         Self { wall: wall.as_secs_f64(), cpu: user + system, peak: kibibytes * 1024.0 / 1e6, printed }
     }
 
     /// The median times, and the highest peak.
-    fn typical(runs: Vec<&Self>) -> Self {
+    pub(crate) fn typical(runs: Vec<&Self>) -> Self {
         let ranked = |pick: fn(&Self) -> f64, rank: usize| {
             let mut figures: Vec<_> = runs.iter().map(|run| pick(run)).collect();
             figures.sort_by(f64::total_cmp);

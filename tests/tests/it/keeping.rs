@@ -39,7 +39,7 @@ fn a_folder_is_listed_imported_exported_and_removed() {
     let listed = place.run(&["list", "logs"]).exits(0).stdout;
     let rows: Vec<_> = listed.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
     let size = place.read("logs/deep/twö.jsonl").unwrap().len();
-    assert_eq!(rows[1], format!("two 2026-01-02 09:00 mine completed 1 {size} B Task two"));
+    assert_eq!(rows[1], format!("two 2026-01-02 09:00 mine completed 1 no price {size} B Task two"));
 
     let imported = place.run(&["import", "logs"]).exits(0).stdout_contains("2 sessions: 2 added");
     assert_eq!(imported.stderr, "", "there is no progress bar without a terminal");
@@ -102,11 +102,10 @@ fn rows_split_the_totals() {
         csv("tool"),
         "tool,sessions,tool_calls,failed_calls,denied_calls,time_ms,lower_bound,not_recorded\nshell,2,2,1,0,2000,false,\nedit,1,1,1,0,1000,false,\n"
     );
-    assert!(
-        csv("model")
-            .ends_with("\nsmall,1,2,0,2,1,0,200,80,10,0,false,false,\nlarge,1,1,0,1,1,0,100,40,5,0,false,false,\n")
-    );
-    assert!(csv("version").ends_with("\nmine,1.2,2,2,0,3,0,3,2,0,300,120,15,13000,false,false,\n"));
+    assert!(csv("model").ends_with(
+        "\nsmall,1,2,0,2,1,0,200,80,10,0,false,false,,,small\nlarge,1,1,0,1,1,0,100,40,5,0,false,false,,,large\n"
+    ));
+    assert!(csv("version").ends_with("\nmine,1.2,2,2,0,3,0,3,2,0,300,120,15,13000,false,false,,,large small\n"));
     let rows = place.run(&["stats", "logs", "--by", "session", "--json"]).json();
     assert_eq!((&rows["rows"][0]["session"], &rows["rows"][1]["input_tokens"]), (&json!("one"), &json!(100)));
     place.run(&["stats", "logs", "--by", "model"]).exits(0).stdout_contains("MODEL").stdout_contains("small");
@@ -123,7 +122,7 @@ fn a_row_whose_output_is_a_lower_bound_says_so() {
     assert!(matches!(marked[..], [row] if row.starts_with("small") && row.contains("at least 15")), "{table}");
     let rows = place.run(&["stats", "logs", "--by", "model", "--json"]).json();
     assert_eq!([0, 1].map(|at| rows["rows"][at]["output_is_lower_bound"].as_bool()), [Some(true), Some(false)]);
-    place.run(&["stats", "logs", "--by", "model", "--csv"]).stdout_contains(",true,true,output_tokens\nlarge,");
+    place.run(&["stats", "logs", "--by", "model", "--csv"]).stdout_contains(",true,true,output_tokens,,small\nlarge,");
 }
 
 #[test]
@@ -135,7 +134,7 @@ fn every_view_of_a_session_with_a_lost_record_says_that_its_totals_are_lower_bou
     assert_eq!((&totals["lower_bound"], &totals["not_recorded"]), (&json!(true), &json!(["lost_records"])));
     for (by, name) in [("session", "three"), ("model", "third"), ("tool", "grep")] {
         let csv = place.run(&["stats", "logs", "--by", by, "--csv"]).stdout;
-        let marked: Vec<_> = csv.lines().filter(|row| row.ends_with(",true,lost_records")).collect();
+        let marked: Vec<_> = csv.lines().filter(|row| row.contains(",true,lost_records")).collect();
         assert!(matches!(marked[..], [row] if row.starts_with(name)), "{csv}");
     }
     place.run(&["stats", "logs"]).stdout_contains("at least 3").stdout_contains("damaged or missing records");

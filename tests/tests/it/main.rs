@@ -19,6 +19,7 @@ mod divergence;
 mod docs;
 mod embedding;
 mod faults;
+mod finding;
 mod fixtures;
 mod forking;
 mod fuzz_seeds;

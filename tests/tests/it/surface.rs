@@ -116,6 +116,8 @@ fn each_json_output_keeps_its_shape() {
         "context ../fixtures/family.rollbook",
         "stats ../fixtures/tour.rollbook",
         "stats ../fixtures/tour.rollbook --by tool",
+        "stats ../fixtures/tour.rollbook --by day",
+        "search . ../fixtures/family.rollbook",
         "check ../fixtures/tour.rollbook",
         "check ../fixtures/behaviour-1/store",
         "replay ../fixtures/tour.rollbook",

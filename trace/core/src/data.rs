@@ -4,10 +4,18 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 
 use crate::os;
+
+static BYTES_READ: AtomicU64 = AtomicU64::new(0);
+
+/// How many bytes this process has read from files through a [`DataReader`]. It tells how far a long read has come.
+pub fn bytes_read() -> u64 {
+    BYTES_READ.load(Ordering::Relaxed)
+}
 
 /// A file that is kept in pieces.
 pub trait Pieces: Send + Sync {
@@ -89,6 +97,9 @@ impl Read for DataReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.data.read_some(self.offset, buffer)?;
         self.offset += count as u64;
+        if matches!(self.data, Data::File(_) | Data::Part { .. }) {
+            BYTES_READ.fetch_add(count as u64, Ordering::Relaxed);
+        }
         Ok(count)
     }
 }

@@ -133,6 +133,12 @@ impl Timestamp {
         Self(jiff::Timestamp::now().as_millisecond())
     }
 
+    /// When the file at `path` was last written.
+    pub fn modified(path: &std::path::Path) -> Option<Self> {
+        let time = jiff::Timestamp::try_from(path.metadata().ok()?.modified().ok()?).ok()?;
+        Some(Self(time.as_millisecond()))
+    }
+
     /// Milliseconds from `earlier` to this time; 0 if the clock went back.
     pub fn since_ms(self, earlier: Self) -> u64 {
         u64::try_from(self.0.saturating_sub(earlier.0)).unwrap_or(0)

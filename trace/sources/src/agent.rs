@@ -7,6 +7,7 @@ use rollbook_core::error::Result;
 use crate::derived::Derived;
 use crate::detect::AnyCandidates;
 use crate::file::SourceFile;
+use crate::home::{Homes, SessionFolder};
 use crate::launch::Launcher;
 use crate::layout::Layout;
 use crate::purpose::Client;
@@ -23,6 +24,10 @@ pub struct Agent {
     pub title: &'static str,
     /// `detect.rs` and `read.rs`. Without a reader, the agent can only be recorded and replayed through a proxy.
     pub(crate) reader: Option<Reader>,
+    /// `detect.rs`: where it keeps its sessions on this machine.
+    pub session_folders: Option<fn(&Homes) -> Vec<SessionFolder>>,
+    /// Whether its files hold each text whole, in JSON strings. A search may then rule a file out without parsing it.
+    pub stores_text_as_json: bool,
     /// `tools.rs`: what its tools do.
     pub(crate) tools: &'static [Tools],
     /// `tools.rs`: the edits in a call's arguments, if the arguments have the shape of one of its tools.
@@ -58,6 +63,8 @@ impl Agent {
             name,
             title,
             reader: None,
+            session_folders: None,
+            stores_text_as_json: false,
             tools: &[],
             edits: |_| Vec::new(),
             layout: Layout::LINES,

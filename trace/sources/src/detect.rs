@@ -1,5 +1,6 @@
 //! Recognising one agent's files, and sorting them into sessions.
 
+use std::any::Any;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use crate::file::SourceFile;
 pub type SessionFiles = (String, Vec<Arc<SourceFile>>);
 
 /// What the start of one of an agent's files says, as far as sorting the files into sessions needs it.
-pub(crate) trait Detect: Sized + 'static {
+pub(crate) trait Detect: Sized + Send + 'static {
     /// Whether the file only tells of a session, so that the session's own files are read in its place if they are found.
     const IS_SECOND_HAND: bool = false;
 
@@ -44,7 +45,7 @@ pub(crate) struct Candidate<Head> {
 }
 
 /// The files of one format that a search has found so far. It hides the format's [`Detect`] type.
-pub(crate) trait AnyCandidates {
+pub(crate) trait AnyCandidates: Any + Send {
     /// Keeps `file` if it is in this format, and then adds the folder that it claims to `claimed`.
     fn offer(
         &mut self,
@@ -53,6 +54,8 @@ pub(crate) trait AnyCandidates {
         is_named: bool,
         claimed: &mut Vec<PathBuf>,
     ) -> Result<bool>;
+    /// Adds the files that another search has found in the same format.
+    fn absorb(&mut self, other: Box<dyn AnyCandidates>);
     fn is_second_hand(&self) -> bool;
     fn group(self: Box<Self>, skipped_copies: &mut SkippedCopies) -> Vec<SessionFiles>;
     fn files_with_spans(&self, files: &[Arc<SourceFile>]) -> Result<usize>;
@@ -75,6 +78,10 @@ impl<Head: Detect> AnyCandidates for Vec<Candidate<Head>> {
         claimed.extend(head.claimed_folder(file));
         self.push(Candidate { file: file.clone(), head, is_named });
         Ok(true)
+    }
+
+    fn absorb(&mut self, other: Box<dyn AnyCandidates>) {
+        self.extend((other as Box<dyn Any>).downcast::<Self>().into_iter().flat_map(|other| *other));
     }
 
     fn is_second_hand(&self) -> bool {

@@ -6,10 +6,12 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use rollbook_core::Timestamp;
 use rollbook_core::data::Data;
 use rollbook_core::error::{IoContext, Result};
 use rollbook_core::event::Gap;
 
+use crate::activity;
 use crate::form::{self, Compression, Form, Gunzipped};
 
 /// A file that is not plain is read into memory, so this is the most that one may unpack to.
@@ -51,6 +53,7 @@ struct Unpacked {
 struct Known {
     stored_bytes: OnceLock<u64>,
     form: OnceLock<Form>,
+    last_active: OnceLock<Option<Timestamp>>,
     by_importer: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
@@ -116,6 +119,26 @@ impl SourceFile {
     /// Its size as it was when this was first asked.
     pub fn stored_bytes(&self) -> u64 {
         *self.known.stored_bytes.get_or_init(|| self.stored.size().unwrap_or(0))
+    }
+
+    /// About when its session was last at work, which a look at its end tells. It does not change when a file is copied.
+    pub fn last_active(&self) -> Option<Timestamp> {
+        let by_start = || activity::latest_in(&self.start().ok()?);
+        *self
+            .known
+            .last_active
+            .get_or_init(|| activity::latest_at_end(&self.stored).or_else(by_start).or_else(|| self.modified()))
+    }
+
+    /// The same file, whose [`Self::last_active`] is known without reading it.
+    pub(crate) fn last_active_at(self, time: Option<Timestamp>) -> Self {
+        self.known.last_active.get_or_init(|| time);
+        self
+    }
+
+    /// When it was last written, if it is a file on this machine.
+    pub fn modified(&self) -> Option<Timestamp> {
+        Timestamp::modified(&self.path).filter(|_| self.is_on_disk())
     }
 
     pub(crate) fn form(&self) -> Form {

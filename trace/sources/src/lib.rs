@@ -8,6 +8,7 @@
 #![allow(missing_docs, reason = "it is for Rollbook's own crates")]
 
 // What an agent's folder is made of.
+mod activity;
 mod agent;
 mod copies;
 mod derived;
@@ -17,6 +18,7 @@ mod event_stream;
 mod family;
 mod file;
 mod form;
+mod home;
 mod items;
 pub mod launch;
 pub mod layout;
@@ -54,6 +56,7 @@ pub use self::codex::{patch, traffic};
 pub use self::derived::EventSink;
 pub use self::detect::SessionFiles;
 pub use self::file::SourceFile;
+pub use self::home::{Homes, SessionFolder};
 pub use self::packed::{Packed, pack_files};
 pub use self::session::{Events, Finder, Opened};
 pub use self::tool::{EditContent, FileEdit, ToolKind};

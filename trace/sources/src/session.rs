@@ -42,8 +42,8 @@ impl Finder {
     ///
     /// # Errors
     /// If it cannot be read, or looks like a session in a format that is not read.
-    pub fn offer(&mut self, file: SourceFile, start: &[u8], is_named: bool) -> Result<bool> {
-        let file = Arc::new(file);
+    pub fn offer(&mut self, file: impl Into<Arc<SourceFile>>, start: &[u8], is_named: bool) -> Result<bool> {
+        let file = file.into();
         let refuse = |reason| Err(Error::Unsupported { path: file.path.clone(), reason });
         if let Some(reason) = unsupported::look_alike(&file, start)? {
             return refuse(reason);
@@ -54,6 +54,11 @@ impl Finder {
             }
         }
         unsupported::unrecognised(&file, start)?.map_or(Ok(false), refuse)
+    }
+
+    /// Adds the files that `other` has kept.
+    pub fn absorb(&mut self, other: Self) {
+        self.by_format.iter_mut().zip(other.by_format).for_each(|(own, other)| own.absorb(other));
     }
 
     /// Why a file with this `start` was not kept, for messages.
@@ -70,30 +75,32 @@ impl Finder {
         self.claimed.iter().rposition(|claimed| claimed == folder).map(|at| self.claimed.swap_remove(at)).is_some()
     }
 
-    /// The sessions. `errors` gains one for each copy of a file that differs from the copy that is read.
+    /// The sessions, each with its format. `errors` gains one for each copy of a file that differs from the copy that is read.
     ///
     /// It loses the refusals of files that turn out to be part of a session. A stream of events is left out if the session
     /// that it tells of is among the others, or among `logs`, the Rollbook logs that were found.
-    pub fn sessions(self, logs: &[SourceFile], errors: &mut Vec<Error>) -> Vec<SessionFiles> {
+    pub fn sessions(self, logs: &[SourceFile], errors: &mut Vec<Error>) -> Vec<(&'static Agent, SessionFiles)> {
         let mut skipped_copies = SkippedCopies::default();
         let mut sessions = Vec::new();
         let mut streams = Vec::new();
-        for found in self.by_format {
-            if found.is_second_hand() { &mut streams } else { &mut sessions }.extend(found.group(&mut skipped_copies));
+        for ((agent, _), found) in readers().zip(self.by_format) {
+            let list = if found.is_second_hand() { &mut streams } else { &mut sessions };
+            list.extend(found.group(&mut skipped_copies).into_iter().map(|files| (agent, files)));
         }
         if !streams.is_empty() {
-            let ids: HashSet<_> = sessions.iter().map(|(id, _)| id).collect();
+            let ids: HashSet<_> = sessions.iter().map(|(_, (id, _))| id).collect();
             // A log's first event has its id.
             let log_starts = Vec::from_iter(logs.iter().filter_map(|log| log.start().ok()));
             // Only a random id is sure to be that of one session.
             let is_random = |id: &str| uuid::Uuid::try_parse(id).is_ok();
-            streams.retain(|(id, _)| {
+            streams.retain(|(_, (id, _))| {
                 !(is_random(id) && (ids.contains(id) || log_starts.iter().any(|it| mentions(it, id))))
             });
             sessions.append(&mut streams);
         }
         if !errors.is_empty() {
-            let covered: HashSet<_> = sessions.iter().flat_map(|(_, files)| files).map(|file| &file.path).collect();
+            let covered: HashSet<_> =
+                sessions.iter().flat_map(|(_, (_, files))| files).map(|file| &file.path).collect();
             errors.retain(|error| !matches!(error, Error::Unsupported { path, .. } if covered.contains(path)));
         }
         errors.append(&mut skipped_copies.0);

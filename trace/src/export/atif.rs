@@ -202,11 +202,16 @@ impl<'a> Writer<'a> {
         }
         self.total += inference.usage.unwrap_or_default();
         let metrics = inference.usage.map(|usage| {
+            let mut extra =
+                json!({"cache_write_tokens": usage.cache_write_input, "reasoning_tokens": usage.reasoning_output});
+            if usage.cache_write_1h_input > 0 {
+                extra["cache_write_1h_tokens"] = usage.cache_write_1h_input.into();
+            }
             json!({
                 "prompt_tokens": usage.input,
                 "cached_tokens": usage.cached_input,
                 "completion_tokens": usage.output,
-                "extra": {"cache_write_tokens": usage.cache_write_input, "reasoning_tokens": usage.reasoning_output},
+                "extra": extra,
             })
         });
         let purpose = (!matches!(inference.owner, Owner::Turn(_))).then(|| inference.owner.purpose());

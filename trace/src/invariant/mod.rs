@@ -32,7 +32,7 @@ use serde::Serialize;
 
 use self::places::Places;
 use crate::event::{Gap, Place, Record};
-use crate::{Position, Seq, Severity, ThreadId, Trace};
+use crate::{Cost, Position, Prices, Seq, Severity, ThreadId, Trace};
 
 const ACCEPTED: &str = "This provider accepted it. Another one may refuse the session.";
 
@@ -127,6 +127,9 @@ pub struct Finding<R = Rule> {
     pub on_resume: Option<OnResume>,
     /// Whether `repair` has a cure for it.
     pub repairable: bool,
+    /// For a broken prompt cache, about what that cost.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<Cost>,
     #[serde(skip)]
     pub(crate) defects: Vec<Defect>,
 }
@@ -158,6 +161,7 @@ impl<R> Finding<R> {
             advice,
             on_resume: None,
             repairable: false,
+            cost: None,
             defects,
         }
     }
@@ -179,10 +183,25 @@ impl<R> Finding<R> {
             advice,
             on_resume,
             repairable,
+            cost,
             defects,
         } = self;
         let rule = rule.to_string();
-        Finding { rule, severity, session, file, line, event, offset, message, advice, on_resume, repairable, defects }
+        Finding {
+            rule,
+            severity,
+            session,
+            file,
+            line,
+            event,
+            offset,
+            message,
+            advice,
+            on_resume,
+            repairable,
+            cost,
+            defects,
+        }
     }
 }
 
@@ -240,7 +259,12 @@ const RULES_ON_CALLS: [Rule; 5] =
 
 /// Judges a session by every built-in rule. It reads every payload, so it also finds content that does not match its hash.
 pub fn check(trace: &Trace) -> Report {
-    Checker::default().finish(trace)
+    check_with_prices(trace, &Prices::default())
+}
+
+/// Like [`check`], with the `prices` by which a broken prompt cache is reported.
+pub(crate) fn check_with_prices(trace: &Trace, prices: &Prices) -> Report {
+    Checker::new(prices).finish(trace)
 }
 
 /// What the rules know of a session so far.
@@ -255,6 +279,10 @@ struct Checker {
 }
 
 impl Checker {
+    fn new(prices: &Prices) -> Self {
+        Self { prefix: prefix::PrefixRule::new(prices), ..Self::default() }
+    }
+
     /// Judges an event that the session has just folded in, and that is not kept.
     fn see(&mut self, trace: &Trace, record: &Record) {
         self.places.push(record.place);
@@ -313,6 +341,7 @@ struct Found {
     on_resume: Option<OnResume>,
     /// What replaces the rule's own advice.
     advice: Option<Cow<'static, str>>,
+    cost: Option<Cost>,
     defects: Vec<Defect>,
 }
 
@@ -328,6 +357,7 @@ impl Found {
             thread: None,
             on_resume: None,
             advice: None,
+            cost: None,
             defects: Vec::new(),
         }
     }
@@ -344,7 +374,7 @@ impl Found {
     }
 
     fn into_finding(self, trace: &Trace, places: &Places) -> Finding {
-        let Self { rule, severity, at, message, on_resume, advice, defects, .. } = self;
+        let Self { rule, severity, at, message, on_resume, advice, cost, defects, .. } = self;
         let advice = advice.unwrap_or(Cow::Borrowed(match (rule, severity) {
             (Rule::RecordIsIntact, Severity::Warning) => {
                 "A crash, or a copy made during a write, leaves this. Every whole record was read."
@@ -357,7 +387,7 @@ impl Found {
         let event = if let Position::Event(seq) = at { Some(seq) } else { None };
         let line = event.and_then(|seq| places.get(seq)).map(|it| Position::Line { file: it.file, line: it.line });
         let finding = Finding::new(trace, rule, severity, line.unwrap_or(at), message);
-        Finding { advice, event: finding.event.or(event), on_resume, repairable, defects, ..finding }
+        Finding { advice, event: finding.event.or(event), on_resume, repairable, cost, defects, ..finding }
     }
 }
 

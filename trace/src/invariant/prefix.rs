@@ -7,9 +7,9 @@ use rollbook_core::json::Object;
 use rollbook_core::wire::diff::{self, Appended, CACHE_PREFIX};
 use rollbook_core::wire::{Request, Wire};
 
-use super::{Judge, Rule};
-use crate::event::{Event, Gap, ItemKind, Owner, Place, Record, Role};
-use crate::{Content, InferenceId, Payload, ThreadId, Trace, estimate_tokens};
+use super::{Found, Judge, Rule};
+use crate::event::{Event, Gap, ItemKind, Owner, Place, Record, Role, Usage};
+use crate::{Content, Cost, InferenceId, Payload, Position, Prices, ThreadId, Trace, estimate_tokens};
 
 /// It sees each event once, and keeps only each thread's latest request.
 #[derive(Default)]
@@ -19,6 +19,7 @@ pub(super) struct PrefixRule {
     has_requests: bool,
     has_recorded_requests: bool,
     lacks_a_request: bool,
+    prices: Prices,
 }
 
 /// A recorded request, with its pieces.
@@ -28,6 +29,7 @@ struct Sent {
     head: Payload,
     tail: Payload,
     pieces: Vec<Payload>,
+    usage: Usage,
     /// The first later event that gives the next request a reason to differ.
     reason: Option<Reason>,
 }
@@ -46,6 +48,10 @@ impl Reason {
 }
 
 impl PrefixRule {
+    pub(super) fn new(prices: &Prices) -> Self {
+        Self { prices: prices.clone(), ..Self::default() }
+    }
+
     /// The session must have folded `record` in.
     pub(super) fn see(&mut self, judge: &mut Judge<'_>, record: &Record) {
         let session = judge.trace.session();
@@ -74,6 +80,13 @@ impl PrefixRule {
                 }
                 return;
             }
+            Event::InferenceFinished { inference, response, .. } => {
+                let thread = session.inferences.get(inference).map(|it| it.thread).unwrap_or_default();
+                if let Some(last) = self.threads.get_mut(&thread).filter(|last| last.id == *inference) {
+                    last.usage = response.usage.unwrap_or_default();
+                }
+                return;
+            }
             _ => return,
         };
         let reason =
@@ -93,12 +106,15 @@ impl PrefixRule {
         if let Some(Replaced { last, from }) = last.filter(|replaced| !is_explained(&replaced.last)) {
             self.is_exercised = true;
             if let Some((change, bytes)) = change(trace, wire, &last, from, &now) {
+                let tokens = estimate_tokens(bytes);
+                let cost = self.prices.of_lost_cache(inference, last.usage, tokens);
+                let dollars = cost.whole_usd().map(|usd| format!(" ({})", Cost::format_usd(usd))).unwrap_or_default();
                 let message = format!(
-                    "request {} {change} for no recorded reason, which costs about {} cached tokens",
+                    "request {} {change} for no recorded reason, which costs about {tokens} cached tokens{dollars}",
                     inference.number,
-                    estimate_tokens(bytes)
                 );
-                judge.found(Rule::PrefixIsStable, record.seq, message);
+                let found = Found::new(Rule::PrefixIsStable, Position::Event(record.seq), message);
+                judge.add(Found { cost: Some(cost), ..found });
             }
         }
         self.threads.insert(inference.thread, now);
@@ -141,7 +157,18 @@ fn advance(trace: &Trace, last: Option<Sent>, record: &Record, request: &Request
         }
     };
     let Request { head, tail, .. } = request;
-    Some((last, Sent { id, place: record.place, head: head.clone(), tail: tail.clone(), pieces, reason: None }))
+    Some((
+        last,
+        Sent {
+            id,
+            place: record.place,
+            head: head.clone(),
+            tail: tail.clone(),
+            pieces,
+            usage: Usage::default(),
+            reason: None,
+        },
+    ))
 }
 
 /// What `now` first does other than extend `last`, and how many bytes of `last` come from there on.

@@ -12,7 +12,7 @@ use rollbook_sources::{EventSink, Events, Opened};
 
 use super::{Checker, Report};
 use crate::event::{Gap, Record};
-use crate::{Seq, Source, Trace};
+use crate::{Prices, Seq, Source, Trace};
 
 /// No session fills this window, so nothing is judged or evicted.
 const NO_WINDOW: u64 = u64::MAX;
@@ -29,7 +29,7 @@ impl Source {
     /// # Errors
     /// As for [`Source::read`].
     pub fn check(&self, window: u64) -> Result<Report> {
-        self.check_with_state(window).map(|(_, report)| report)
+        self.check_with_state(window, &Prices::default()).map(|(_, report)| report)
     }
 
     /// Reads it for its [state](Trace::session) and [flaws](Trace::flaws) alone, which is faster than
@@ -51,13 +51,13 @@ impl Source {
     }
 
     /// The report, and what is left of the session once its old objects have been evicted.
-    pub(crate) fn check_with_state(&self, window: u64) -> Result<(Trace, Report)> {
-        let mut checker = Checker::default();
+    pub(crate) fn check_with_state(&self, window: u64, prices: &Prices) -> Result<(Trace, Report)> {
+        let mut checker = Checker::new(prices);
         let trace = self.read_by(|id, files| {
             let files = Opened::of(files)?;
             let mut spared = BTreeSet::new();
             loop {
-                let pass = StreamingCheck::read(&files, id, window, spared.clone())?;
+                let pass = StreamingCheck::read(&files, id, window, spared.clone(), prices)?;
                 // An object that is missing although it was spared is really not there.
                 let count = spared.len();
                 spared.extend(pass.trace.session().dangling.iter().map(|(.., id)| *id));
@@ -88,13 +88,13 @@ impl StreamingCheck {
     }
 
     fn state(files: &Opened, id: &str) -> Result<Trace> {
-        Ok(Self::read(files, id, NO_WINDOW, BTreeSet::new())?.trace)
+        Ok(Self::read(files, id, NO_WINDOW, BTreeSet::new(), &Prices::default())?.trace)
     }
 
     /// Reads the session `id`. If its importer cannot stream events, the sink sees none, and the trace has them all.
-    fn read(files: &Opened, id: &str, window: u64, spared: BTreeSet<Seq>) -> Result<Self> {
+    fn read(files: &Opened, id: &str, window: u64, spared: BTreeSet<Seq>, prices: &Prices) -> Result<Self> {
         let empty = Trace::new(files.path().to_owned(), Vec::new(), Vec::new(), files.files().to_vec());
-        let mut pass = Self::new(empty, window, spared);
+        let mut pass = Self { checker: Checker::new(prices), ..Self::new(empty, window, spared) };
         match files.derive(id, Some(&mut pass))? {
             Events { records: None, flaws, is_abridged, .. } => {
                 pass.trace.flaws = flaws;

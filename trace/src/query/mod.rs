@@ -3,6 +3,7 @@
 //! An answer that the source cannot give is a [`NotRecorded`], never a default.
 
 mod call;
+mod cost;
 mod owners;
 mod unseen;
 
@@ -16,7 +17,7 @@ pub use self::call::ChangedFile;
 pub(crate) use self::unseen::Unseen;
 use crate::event::{Gap, Owner, Requester, Usage};
 use crate::workspace::{Changed, SnapshotCoverage};
-use crate::{Approval, Call, CallId, Inference, Seq, Session, Thread, ThreadId, Trace, Turn, TurnId};
+use crate::{Approval, Call, CallId, Inference, Prices, Seq, Session, Thread, ThreadId, Trace, Turn, TurnId};
 
 /// A session, indexed for questions.
 ///
@@ -35,6 +36,7 @@ pub struct Query<'a> {
     coverage: SnapshotCoverage,
     /// The changes that only snapshots record, under each call that may have made them.
     seen: HashMap<CallId, Vec<Changed>>,
+    prices: Prices,
 }
 
 #[derive(Default)]
@@ -58,6 +60,7 @@ impl Trace {
             spawned,
             coverage: SnapshotCoverage::of(self),
             seen: HashMap::new(),
+            prices: Prices::default(),
         };
         for changed in self.file_changes().iter().filter(|changed| !changed.is_reported() && !changed.outside) {
             changed.calls.iter().for_each(|call| query.seen.entry(*call).or_default().push(changed.clone()));

@@ -10,12 +10,14 @@ use crate::event::{
 };
 use crate::not_recorded::Known;
 use crate::query::Unseen;
-use crate::{Call, Lifetime, NotRecorded, View};
+use crate::{Call, Cost, Lifetime, NotRecorded, View};
 
 pub(super) enum Value<'a> {
     Null,
     Bool(bool),
     Int(i64),
+    /// Dollars. If a model has no price, a rule that asks for them cannot be judged.
+    Cost(Cost),
     Text(String),
     Json(serde_json::Value),
     Object(Object<'a>),
@@ -102,6 +104,7 @@ fields! {
         "input_tokens": Number => int(inference.usage_so_far()?.input),
         "cached_tokens": Number => int(inference.usage_so_far()?.cached_input),
         "output_tokens": Number => int(inference.usage()?.output),
+        "cost_usd": Number => Value::Cost(inference.cost()?),
         "duration_ms": Number => duration(&inference.life)?,
         "seq": Number => int(inference.id.0.0),
         "calls": Type::list(Kind::Call) => Value::List(inference.calls().map(Object::Call).collect()),
@@ -127,6 +130,7 @@ fields! {
         "input_tokens": Number => int(turn.usage_so_far()?.input),
         "cached_tokens": Number => int(turn.usage_so_far()?.cached_input),
         "output_tokens": Number => int(turn.usage()?.output),
+        "cost_usd": Number => Value::Cost(turn.cost()?),
         "duration_ms": Number => duration(&turn.life)?,
         "seq": Number => int(turn.id.0.0),
         "calls": Type::list(Kind::Call) => {
@@ -156,6 +160,10 @@ fields! {
             every(query, Kind::Thread)?;
             int(query.usage()?.total())
         },
+        "cost_usd": Number => {
+            every(query, Kind::Thread)?;
+            Value::Cost(query.cost()?)
+        },
         "compactions": Number => {
             every(query, Kind::Thread)?;
             int(query.session().compactions.values().filter(|it| it.succeeded()).count())
@@ -183,6 +191,7 @@ impl<'a> Object<'a> {
             Missing::Retries(turn, _) => match name {
                 "status" => Some(text(InferenceStatus::Failed)),
                 "tokens" | "input_tokens" | "cached_tokens" | "output_tokens" => Some(int(0)),
+                "cost_usd" => Some(Value::Cost(Cost::default())),
                 "text" => Some(text("")),
                 "calls" => Some(Value::List(Vec::new())),
                 "model" => turn.inferences().next().and_then(|first| first.settings.model.as_ref().map(text)),

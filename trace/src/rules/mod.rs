@@ -22,7 +22,7 @@ pub use self::file::RuleFileError;
 use self::judge::{Judgement, OwnRule};
 use self::known_tools::KnownTools;
 use self::object::Object;
-use crate::{Finding, Position, Query, Report, Rule, Session, Severity, Source, Standing, Trace};
+use crate::{Finding, Position, Prices, Query, Report, Rule, Session, Severity, Source, Standing, Trace};
 
 words! {
     /// What a rule's findings count as.
@@ -56,6 +56,7 @@ pub struct RuleSet {
     levels: BTreeMap<String, Level>,
     /// Whether an own rule that cannot be judged gives no finding.
     is_lenient: bool,
+    prices: Prices,
 }
 
 /// The error for a name that no rule has. It suggests the nearest name.
@@ -120,6 +121,11 @@ impl RuleSet {
         Self { is_lenient: true, ..self }
     }
 
+    /// Sets the prices behind `cost_usd` and a broken prompt cache. By default they are the list prices.
+    pub fn with_prices(self, prices: Prices) -> Self {
+        Self { prices, ..self }
+    }
+
     /// The rules that are left out.
     pub fn allowed(&self) -> impl Iterator<Item = &str> {
         self.names().filter(|name| self.is_allowed(name))
@@ -127,10 +133,10 @@ impl RuleSet {
 
     /// Judges a session.
     pub fn check(&self, trace: &Trace) -> Checked {
-        let mut checked = Checked::of(trace, crate::check(trace));
+        let mut checked = Checked::of(trace, crate::invariant::check_with_prices(trace, &self.prices));
         if !self.own.is_empty() {
             predicate::on_deep_stack(|| {
-                let query = trace.query();
+                let query = trace.query().with_prices(self.prices.clone());
                 let rules = || self.own.iter().filter(|rule| !self.is_allowed(&rule.name));
                 let with_arguments = rules().any(|rule| rule.mentions_arguments());
                 let needs_tools = with_arguments || rules().any(|rule| rule.mentions_tools());
@@ -152,7 +158,7 @@ impl RuleSet {
         if !self.own.is_empty() {
             return Ok(self.check(&source.read()?));
         }
-        let (state, built_in) = source.check_with_state(Source::WINDOW)?;
+        let (state, built_in) = source.check_with_state(Source::WINDOW, &self.prices)?;
         Ok(self.at_levels(Checked::of(&state, built_in)))
     }
 

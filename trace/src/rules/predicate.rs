@@ -6,7 +6,7 @@
 use std::sync::{Arc, LazyLock};
 
 use cel::common::traits::Indexer;
-use cel::common::types::{self, CelBool, CelInt, CelList, CelNull, CelString};
+use cel::common::types::{self, CelBool, CelDouble, CelInt, CelList, CelNull, CelString};
 use cel::common::value::{CowVal, Val};
 use cel::extractors::This;
 use cel::{Context, Env, ExecutionError, IdedExpr};
@@ -15,8 +15,8 @@ use super::checker::{Checker, MATCHES, Mistake};
 use super::fields::Value;
 use super::mentions::Mentions;
 use super::object::{Kind, Object};
-use crate::Query;
 use crate::query::excerpt;
+use crate::{Cost, Query};
 
 const MAX_DEPTH: u16 = 24;
 const MAX_BYTES: usize = 8192;
@@ -153,6 +153,7 @@ impl Predicate {
                 Value::Null => "null".into(),
                 Value::Bool(truth) => truth.to_string(),
                 Value::Int(number) => number.to_string(),
+                Value::Cost(cost) => cost.whole_usd()?.to_string(),
                 Value::Text(text) if !text.is_empty() && title.contains(&excerpt(&text)) => return None,
                 Value::Text(text) => format!("\"{}\"", excerpt(&text)),
                 Value::List(list) => format!("a list of {}", list.len()),
@@ -218,6 +219,7 @@ impl Indexer for Object<'_> {
             Value::Null => Box::new(CelNull),
             Value::Bool(truth) => Box::new(CelBool::from(truth)),
             Value::Int(number) => Box::new(CelInt::from(number)),
+            Value::Cost(cost) => Box::new(CelDouble::from(cost.whole_usd().ok_or_else(|| unpriced(&cost))?)),
             Value::Text(text) => Box::new(CelString::from(text)),
             Value::Json(json) => <Box<dyn Val>>::try_from(from_json(json))?,
             Value::Object(object) => boxed(object),
@@ -231,6 +233,12 @@ impl Indexer for Object<'_> {
     {
         self.get(name).map(CowVal::into_owned)
     }
+}
+
+fn unpriced(cost: &Cost) -> ExecutionError {
+    let models: Vec<_> = cost.unpriced().iter().map(|model| format!("`{}`", excerpt(model))).collect();
+    let why = format!("there is no price for {}; `[prices]` in config.toml sets one", models.join(", "));
+    ExecutionError::function_error(NOT_RECORDED, why)
 }
 
 /// Converts whole numbers to `int`. The crate's own conversion gives `uint`, which CEL cannot add to a literal.

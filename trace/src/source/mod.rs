@@ -19,6 +19,8 @@ use crate::Trace;
 pub struct Source {
     path: PathBuf,
     kind: Kind,
+    /// The format that its files were found to be in.
+    format: Option<&'static Agent>,
 }
 
 #[derive(Clone)]
@@ -71,13 +73,32 @@ impl Source {
         let logs = logs.into_iter().map(|file| Self {
             path: file.path.clone(),
             kind: if file.is_on_disk() && file.is_plain() { Kind::Log } else { Kind::PackedLog(file.into()) },
+            format: None,
         });
-        (logs.chain(foreign.into_iter().map(Self::of_files)).collect(), unreadable)
+        (logs.chain(foreign.into_iter().map(Self::in_format)).collect(), unreadable)
     }
 
     pub(crate) fn of_files((id, files): SessionFiles) -> Self {
         let path = files.first().map(|file| file.path.clone()).unwrap_or_default();
-        Self { path, kind: Kind::Foreign((id, files)) }
+        Self { path, kind: Kind::Foreign((id, files)), format: None }
+    }
+
+    pub(crate) fn in_format((format, files): (&'static Agent, SessionFiles)) -> Self {
+        Self { format: Some(format), ..Self::of_files(files) }
+    }
+
+    pub(crate) fn format(&self) -> Option<&'static Agent> {
+        self.format
+    }
+
+    /// The name of the agent whose files these are. `None` for a log or a bundle, whatever is in it.
+    pub fn agent(&self) -> Option<&'static str> {
+        self.format.map(|format| format.name)
+    }
+
+    /// All its files, also those that it inherits from.
+    pub fn paths(&self) -> Vec<&Path> {
+        self.foreign_files().map_or_else(|| vec![self.path()], |files| files.iter().map(|it| &*it.path).collect())
     }
 
     /// Another agent's files, in place or imported, without reading them. `None` for Rollbook's own log.
@@ -125,7 +146,7 @@ impl Source {
     }
 
     pub(crate) fn log(path: PathBuf) -> Self {
-        Self { path, kind: Kind::Log }
+        Self { path, kind: Kind::Log, format: None }
     }
 
     /// The session's id. For a log or bundle, which has not been read yet, it is the file's name.

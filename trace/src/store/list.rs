@@ -26,7 +26,7 @@ use super::{LogName, Store, Summary, unique_prefixes};
 use crate::Source;
 
 /// Part of every cached summary's stamp. A build that summarises differently must change it.
-const REVISION: &str = concat!(env!("CARGO_PKG_VERSION"), "/5");
+const REVISION: &str = concat!(env!("CARGO_PKG_VERSION"), "/6");
 /// This many of the newest logs are never recorded as old.
 const NEWEST: usize = 200;
 
@@ -176,16 +176,19 @@ impl Store {
     fn summary(&self, log: &LogFile<'_>, catalog: Option<&Catalog>) -> Option<Summary> {
         let id = &log.name.id;
         let path = self.path(id);
-        let stamp = format!("{REVISION} {} {:?}", log.bytes, log.modified);
+        let prices = self.prices.as_ref().map(|prices| prices.fingerprint().to_string()).unwrap_or_default();
+        let stamp = format!("{REVISION} {} {:?} {prices}", log.bytes, log.modified);
+        // A listing that has no prices can use a summary that has any.
         if let Some((cached_stamp, summary)) = catalog.and_then(|catalog| catalog.get::<(String, Summary)>(id))
-            && cached_stamp == stamp
+            && cached_stamp.starts_with(&stamp)
         {
+            let cost = summary.cost.filter(|_| self.prices.is_some());
             // The store may have been moved.
-            return Some(Summary { path: path.to_string_lossy().into_owned(), ..summary });
+            return Some(Summary { path: path.to_string_lossy().into_owned(), cost, ..summary });
         }
         let source = Source::log(path);
         let summary = match source.read() {
-            Ok(trace) => Summary::of(&trace),
+            Ok(trace) => self.prices.as_ref().map_or_else(|| Summary::of(&trace), |it| Summary::priced(&trace, it)),
             Err(Error::Io { cause, .. }) if cause.kind() == ErrorKind::NotFound => return None,
             Err(error) => Summary::unreadable(&source, &error),
         };

@@ -26,7 +26,7 @@ use rollbook_core::log::Log;
 use rollbook_core::os;
 
 use crate::event_lookup::{SHORT_ID, shortest_prefix};
-use crate::{Digest, Seq, Source, Trace};
+use crate::{Digest, Prices, Seq, Source, Trace};
 
 /// The extension of the file, beside an imported log, that holds the number of its last imported event.
 const IMPORT_MARK: &str = "imported";
@@ -37,12 +37,20 @@ const TEMPORARY: &str = "temporary";
 #[derive(Debug, Clone)]
 pub struct Store {
     home: PathBuf,
+    /// What a listing prices sessions with, if it does.
+    prices: Option<Prices>,
 }
 
 impl Store {
     /// The store in the folder `home`.
     pub fn new(home: impl Into<PathBuf>) -> Self {
-        Self { home: home.into() }
+        Self { home: home.into(), prices: None }
+    }
+
+    /// The same store, whose [listing](Store::list) has each session's cost.
+    #[must_use]
+    pub fn with_prices(self, prices: Prices) -> Self {
+        Self { prices: Some(prices), ..self }
     }
 
     /// Its folder.
@@ -132,7 +140,19 @@ impl Store {
         Ok(unique_prefixes(ids, &self.log_names()?))
     }
 
-    fn ids(&self) -> Result<Vec<String>> {
+    /// All its sessions, starting with the one that was written last. None is read.
+    ///
+    /// # Errors
+    /// If the store cannot be read.
+    pub fn sources(&self) -> Result<Vec<Source>> {
+        Ok(self.newest_first(&self.log_names()?).iter().map(|log| Source::log(self.path(&log.name.id))).collect())
+    }
+
+    /// The ids of all its sessions, in no order.
+    ///
+    /// # Errors
+    /// If the store cannot be read.
+    pub fn ids(&self) -> Result<Vec<String>> {
         Ok(self.log_names()?.into_iter().map(|name| name.id).collect())
     }
 

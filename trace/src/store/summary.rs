@@ -1,9 +1,11 @@
 //! What a listing shows of one session.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::event::Outcome;
-use crate::{Error, Shortfall, Source, Timestamp, Trace};
+use crate::{Cost, Error, Prices, Shortfall, Source, Timestamp, Trace};
 
 const TITLE_CHARS: usize = 200;
 
@@ -24,6 +26,8 @@ pub struct Summary {
     pub title: String,
     /// Its latest model.
     pub model: Option<String>,
+    /// Every model that it sent a request to, its sub-agents' too.
+    pub models: BTreeSet<String>,
     /// Its latest provider.
     pub provider: Option<String>,
     /// Its latest working folder.
@@ -31,6 +35,14 @@ pub struct Summary {
     /// When it started.
     #[serde(rename = "started_ms")]
     pub started: Option<Timestamp>,
+    /// When it was last at work.
+    #[serde(rename = "ended_ms")]
+    pub ended: Option<Timestamp>,
+    /// The session that it was forked from.
+    pub forked_from: Option<String>,
+    /// What its own work cost, if it was [priced](Summary::priced).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cost: Option<Cost>,
     /// How its [final turn](crate::Session::final_turn) ended.
     pub outcome: Outcome,
     /// How many turns it has, without those of sub-agents.
@@ -65,9 +77,16 @@ impl Summary {
                 .map(|prompt| trace.content(prompt).text.trim().chars().take(TITLE_CHARS).collect())
                 .unwrap_or_default(),
             model: settings.model.clone(),
+            models: BTreeSet::from_iter(session.inferences.values().filter_map(|it| it.settings.model.as_ref()))
+                .into_iter()
+                .cloned()
+                .collect(),
             provider: settings.provider.clone(),
             cwd: settings.cwd.clone(),
             started: session.life.started,
+            ended: session.life.ended,
+            forked_from: session.forked_from.clone(),
+            cost: None,
             outcome: session.outcome(),
             turns: session.root_turns().count() as u64,
             lower_bound: !shortfalls.is_empty(),
@@ -84,6 +103,16 @@ impl Summary {
         source.read_totals().map_or_else(|error| Self::unreadable(source, &error), |trace| Self::of(&trace))
     }
 
+    /// Like [`Summary::of`], with its cost.
+    pub fn priced(trace: &Trace, prices: &Prices) -> Self {
+        Self { cost: Some(prices.of_session(trace.session())), ..Self::of(trace) }
+    }
+
+    /// Like [`Summary::read`], with its cost.
+    pub fn read_priced(source: &Source, prices: &Prices) -> Self {
+        source.read_totals().map_or_else(|error| Self::unreadable(source, &error), |trace| Self::priced(&trace, prices))
+    }
+
     pub(super) fn unreadable(source: &Source, error: &Error) -> Self {
         Self {
             id: source.id(),
@@ -92,9 +121,13 @@ impl Summary {
             resumable: false,
             title: String::new(),
             model: None,
+            models: BTreeSet::new(),
             provider: None,
             cwd: None,
             started: None,
+            ended: None,
+            forked_from: None,
+            cost: None,
             outcome: Outcome::Unknown,
             turns: 0,
             lower_bound: true,

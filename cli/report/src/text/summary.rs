@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use rollbook_sources::Agent;
 use rollbook_trace::event::Outcome;
-use rollbook_trace::{Activity, InferenceId, Seq, Shortfall, Shortfalls, Timing, Total, Trace, Turn};
+use rollbook_trace::{Activity, Cost, InferenceId, Seq, Shortfall, Shortfalls, Timing, Total, Trace, Turn};
 
 use super::objects::{outcome_style, place};
-use super::{Line, WARN, count, duration, number};
+use super::{Line, WARN, count, duration, number, one_line};
 
 /// `turn 1, request 2, line 16`
 pub(crate) fn whereabouts(trace: &Trace, turn: &Turn) -> String {
@@ -107,6 +107,27 @@ pub fn not_recorded(trace: &Trace) -> Option<String> {
 /// `figure`, with `at least` before it if `total` is only a lower bound.
 pub fn bounded(shortfalls: &Shortfalls, total: Total, figure: String) -> String {
     if shortfalls.lowers(total) { format!("at least {figure}") } else { figure }
+}
+
+/// `$0.42`; `at least $0.42` if tokens or prices are missing; or, if nothing is known, `no price` or `not recorded`.
+pub fn dollars(cost: &Cost, shortfalls: &Shortfalls) -> String {
+    let amount = Cost::format_usd(cost.usd());
+    let lacks_price = !cost.unpriced().is_empty();
+    match cost.usd() == 0.0 {
+        true if lacks_price => "no price".into(),
+        true if shortfalls.iter().any(|it| it == Shortfall::Usage) => "not recorded".into(),
+        _ if lacks_price || shortfalls.lowers(Total::OutputTokens) => format!("at least {amount}"),
+        _ => amount,
+    }
+}
+
+/// `No price is known for some-model, so costs leave it out. …`
+pub fn unpriced(cost: &Cost) -> Option<String> {
+    let models: Vec<_> = cost.unpriced().iter().map(|model| one_line(model)).collect();
+    let them = if models.len() == 1 { "it" } else { "them" };
+    let fix = "`[prices]` in config.toml sets prices";
+    (!models.is_empty())
+        .then(|| format!("No price is known for {}, so costs leave {them} out. {fix}.", models.join(", ")))
 }
 
 /// `damaged or missing records, some output tokens`

@@ -10,15 +10,15 @@ use rollbook_trace::{Checked, Finding, Level, OutputFormat, Report, RuleSet, Sev
 use serde::Serialize;
 
 use crate::failure::{Failure, Result};
-use crate::{App, Status, sessions};
+use crate::{App, Status, prices, sessions};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// Ids, bundles, or other agents' files and folders
-    #[arg(value_name = "SESSION", required = true)]
+    /// Ids, bundles, or other agents' files and folders; by default, every agent's sessions on this machine
+    #[arg(value_name = "SESSION")]
     sessions: Vec<PathBuf>,
     #[command(flatten)]
-    choices: sessions::Choices,
+    selection: sessions::Selection,
     /// Also check by the rules and levels in this TOML file
     #[arg(long, value_name = "FILE")]
     rules: Vec<PathBuf>,
@@ -89,14 +89,15 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     if prints_junit && arguments.json {
         return Err(Failure::new("JSON and JUnit XML cannot both be printed").hint("give `--junit` a file"));
     }
-    let rules = rules(arguments)?;
+    let rules = rules(arguments)?.with_prices(prices::load(app)?);
+    let sources = arguments.selection.sessions(app, &arguments.sessions)?;
     let guard = app.output_guard().inputs(&arguments.sessions).inputs(&arguments.rules);
+    let guard = guard.inputs(sources.iter().filter(|_| arguments.junit.is_some()).flat_map(Source::paths));
     let file = arguments.junit.as_ref().filter(|_| !prints_junit);
     let output = file.map(|path| guard.check(path, OutputFormat::Junit)).transpose()?;
     let mut summary = Summary { allowed: rules.allowed().map(String::from).collect(), ..Summary::default() };
     let mut junit = arguments.junit.is_some().then(Junit::default);
     let check = |source: &Source| Ok((source.path().to_owned(), rules.check_source(source)?));
-    let sources = arguments.choices.find(app, &arguments.sessions)?;
     sessions::map_sources(app, &sources, check, |_, (path, checked)| {
         junit.iter_mut().for_each(|junit| junit.session(&path, &checked));
         let needs_repair = |it: &Finding<String>| it.repairable && it.severity == Severity::Error;

@@ -38,6 +38,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments, folders: [&Path; 2]) -> 
     let options = &arguments.batch;
     let normalisers = arguments.ignoring.normalisers(app)?;
     let rules = options.rules.iter().try_fold(RuleSet::built_in(), RuleSet::with_file).map_err(Failure::new)?;
+    let rules = rules.with_prices(crate::prices::load(app)?);
     let labels: Vec<_> = options.labels.iter().map(Labels::read).collect::<Result<_, _>>().map_err(Failure::new)?;
     if labels.len() > 2 {
         return Err(Failure::new("--labels is given more than twice").hint("give one file, or A's and then B's"));
@@ -67,11 +68,17 @@ pub(super) fn run(app: &mut App, arguments: &Arguments, folders: [&Path; 2]) -> 
             let prompt = prompt.filter(|_| pattern.is_none()).map(|prompt| trace.content(prompt).text);
             ReadRun { is_in_b: side == 1, key, prompt, names, passed, run }
         };
-        sessions::map(app, &[folder], read, |_, mut read| {
-            batch.share_inputs(&mut read.run);
-            runs.push(read);
-            Ok(())
-        })?;
+        let sources = arguments.scope.find_all(app, &[folder])?;
+        sessions::map_sources(
+            app,
+            &sources,
+            |source| source.read().map(&read),
+            |_, mut read| {
+                batch.share_inputs(&mut read.run);
+                runs.push(read);
+                Ok(())
+            },
+        )?;
     }
     share_keys(&mut runs);
     apply_labels(&labels, &mut runs, &mut batch)?;

@@ -1,15 +1,15 @@
 //! `rollbook diff SESSION --requests N M`
 
 use rollbook_replay::diff::{CacheDiff, cache};
-use rollbook_report::text::{BOLD, DIM, GOOD, Line, count, number};
+use rollbook_report::text::{BOLD, DIM, GOOD, Line, count, number, summary};
 use rollbook_trace::event::Owner;
-use rollbook_trace::{Inference, Trace};
+use rollbook_trace::{Cost, Inference, Trace};
 
 use super::Arguments;
 use super::change::{MAX_LINES, print_lines};
 use crate::failure::{Failure, Result};
 use crate::view::Out;
-use crate::{App, Status, sessions};
+use crate::{App, Status, prices, sessions};
 
 /// How many fields are printed unless all are asked for.
 const MAX_FIELDS: usize = 3;
@@ -28,7 +28,9 @@ pub(super) fn run(app: &mut App, arguments: &Arguments, trace: &Trace) -> Result
         }
         _ => return Err(Failure::new("--requests takes one number or two").hint("give it once")),
     };
-    let found = cache(trace, earlier, later)?;
+    let mut found = cache(trace, earlier, later)?;
+    let usage = earlier.usage.unwrap_or_default();
+    found.lost_cost = Some(prices::load(app)?.of_lost_cache(later, usage, found.lost_tokens));
     if arguments.json {
         app.out.json(&found);
     } else {
@@ -62,7 +64,10 @@ fn print(out: &mut Out, found: &CacheDiff, all: bool) {
         out.line(Line::styled(DIM, format!("  … {}", count(found.changes.len() - shown, "more field"))));
     }
     if !found.same {
-        out.line(format!("About {} of request {a} must be read again.", count(found.lost_tokens, "token")));
+        let usd = found.lost_cost.as_ref().and_then(Cost::whole_usd);
+        let dollars = usd.map(|usd| format!(", which costs {} more", Cost::format_usd(usd))).unwrap_or_default();
+        out.line(format!("About {} of request {a} must be read again{dollars}.", count(found.lost_tokens, "token")));
+        found.lost_cost.iter().filter_map(summary::unpriced).for_each(|note| out.note(note));
     }
     let mut rows = vec![["", "items", "input tokens", "cached"].map(|name| Line::styled(DIM, name)).to_vec()];
     for it in [&found.a, &found.b] {

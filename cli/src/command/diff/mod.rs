@@ -10,10 +10,11 @@ use std::path::{Path, PathBuf};
 
 use rollbook_replay::diff::{Normalisers, diff};
 use rollbook_report::text::{BOLD, DIM, Line, WARN};
-use rollbook_trace::Source;
+use rollbook_trace::{Prices, Source};
 
 use crate::failure::{Failure, Result};
-use crate::{App, Status, sessions};
+use crate::view::Meter;
+use crate::{App, Status, prices, sessions};
 
 /// The file in the store's folder whose normalisers always apply.
 const OWN_NORMALISERS: &str = "normalisers.toml";
@@ -31,6 +32,8 @@ pub(crate) struct Arguments {
     /// Which session, where A or B holds several. Given twice, it chooses in A and then in B, which is A if left out
     #[arg(long = "session", value_name = "ID", conflicts_with = "batch")]
     choices: Vec<String>,
+    #[command(flatten)]
+    scope: sessions::Scope,
     /// Compare two requests of A, and name what broke the prompt cache; with one number, that and the one before it
     #[arg(long, alias = "request", value_name = "N", num_args = 1..=2, conflicts_with_all = ["b", "batch"])]
     requests: Vec<u32>,
@@ -82,14 +85,18 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         return list(app, arguments);
     }
     if !arguments.requests.is_empty() {
-        let trace = sessions::SessionArgument::named(names[0]).choosing(arguments.choices.first()).read(app)?;
+        let session = sessions::SessionArgument::named(names[0]).choosing(arguments.choices.first());
+        let trace = session.within(&arguments.scope).read(app)?;
         sessions::warn_of_flaws(app, &trace);
         return cache::run(app, arguments, &trace);
     }
     if arguments.batch.batch {
         return batch::run(app, arguments, names);
     }
+    let prices = prices::load(app)?;
+    Prices::prepare();
     let sources = sources(app, arguments, names)?;
+    let meter = Meter::reading("Reading", &sources);
     // Compiling the normalisers takes as long as reading a short session, so it runs while the sessions are read.
     let (a, b, normalisers) = std::thread::scope(|scope| {
         let [a, b] = sources.map(|source| scope.spawn(move || source.read()));
@@ -97,10 +104,16 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         let [a, b] = [a, b].map(|reader| reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
         (a, b, normalisers)
     });
+    drop(meter);
     let traces = [a?, b?];
     let normalisers = normalisers?;
     traces.iter().for_each(|trace| sessions::warn_of_flaws(app, trace));
-    let found = diff(&traces[0], &traces[1], &normalisers);
+    let meter = Meter::waiting("Comparing");
+    let mut found = diff(&traces[0], &traces[1], &normalisers);
+    drop(meter);
+    for (totals, trace) in [&mut found.a, &mut found.b].into_iter().zip(&traces) {
+        totals.cost = totals.tokens.map(|_| prices.of_history(trace.session()));
+    }
     if arguments.json {
         app.out.json(&found);
     } else {
@@ -114,7 +127,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
 
 /// The two sessions. One `--session` chooses on each side that holds several.
 fn sources(app: &mut App, arguments: &Arguments, [a, b]: [&Path; 2]) -> Result<[Source; 2]> {
-    let mut find = |name| sessions::find(app, &[name]);
+    let mut find = |name| arguments.scope.find_all(app, &[name]);
     match (arguments.choices.as_slice(), &arguments.b) {
         ([first, second], None) => {
             let found = find(a)?;

@@ -2,10 +2,10 @@
 
 use rollbook_replay::diff::{Diff, Difference, FileDiff, Location, Nature, Totals};
 use rollbook_report::text::objects::{call_ending, call_title, outcome_style, place};
-use rollbook_report::text::summary::left_out;
+use rollbook_report::text::summary::{dollars, left_out, unpriced};
 use rollbook_report::text::{BAD, BOLD, DIM, GOOD, Line, WARN, count, duration, number, one_line};
 use rollbook_trace::event::{Event, Gap, Item, Origin};
-use rollbook_trace::{Call, CallId, Trace};
+use rollbook_trace::{Call, CallId, Cost, Trace};
 
 use super::change::{MAX_LINES, print_lines};
 use super::steps;
@@ -230,12 +230,30 @@ fn totals(out: &mut Out, a: &Totals, b: &Totals) {
     {
         add(name, compared(both, number));
     }
+    let costs = [a, b].map(|it| it.cost.clone().unwrap_or_default());
+    if costs.iter().any(|cost| cost.usd() > 0.0) {
+        add("cost", compared_costs([a, b]));
+    }
     if a.time_ms.or(b.time_ms).is_some() {
         add("time", compared([a.time_ms, b.time_ms], duration));
     }
     out.table(rows, &[]);
+    unpriced(&costs.into_iter().sum()).into_iter().for_each(|note| out.note(format!("  {note}")));
     for (name, totals) in [("A", a), ("B", b)].into_iter().filter(|(_, totals)| !totals.shortfalls.is_empty()) {
         out.note(format!("  {name}'s totals are lower bounds. They leave out: {}.", left_out(&totals.shortfalls)));
+    }
+}
+
+/// Like [`compared`]. A model with no price leaves the distance unknown.
+fn compared_costs(both: [&Totals; 2]) -> [Line; 2] {
+    let shown = |it: &Totals| it.cost.as_ref().map(|cost| Line::from(dollars(cost, &it.shortfalls)));
+    let [first, second] = both.map(|it| shown(it).unwrap_or_else(|| Line::styled(DIM, "not recorded")));
+    match both.map(|it| it.cost.as_ref().and_then(Cost::whole_usd)) {
+        [Some(a), Some(b)] if Cost::format_usd(a) != Cost::format_usd(b) => {
+            let (style, sign) = if b > a { (BAD, '+') } else { (GOOD, '-') };
+            [first, second.with(style, format!(" ({sign}{})", Cost::format_usd((b - a).abs())))]
+        }
+        _ => [first, second],
     }
 }
 

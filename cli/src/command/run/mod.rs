@@ -46,12 +46,13 @@ trait Reporter {
 pub(super) fn run(app: &mut App, arguments: Arguments) -> Result<Status> {
     let (options, mut task) = arguments.resolve()?;
     let config = options.agent.config(app.store.home(), options.flags()?)?;
-    let Some(folder) = task.fork.take() else { return run_task(app, &options, config, &task, None) };
+    let Some((folder, scope)) = task.fork.take() else { return run_task(app, &options, config, &task, None) };
     let name = match task.session.take() {
         Some(SessionChoice::Named(name)) => name,
+        _ if scope.has_other_agents() => "last".into(),
         last => session_id(&app.store, &last.unwrap_or(SessionChoice::Last { anywhere: false }), &config.cwd)?,
     };
-    let parent = crate::sessions::SessionArgument::named(name).read(app)?;
+    let parent = crate::sessions::SessionArgument::named(name).within(&scope).read(app)?;
     let request = Request { parent, at: None, imposed: None, result_file: None, folder };
     run_task(app, &options, config, &task, Some(request))
 }

@@ -6,6 +6,7 @@ use super::fork::Folder;
 use crate::agent;
 use crate::config::{Flag, read_text};
 use crate::failure::{Failure, Result};
+use crate::sessions::Scope;
 
 #[derive(clap::Args)]
 #[command(disable_help_subcommand = true)]
@@ -29,6 +30,8 @@ enum Continuation {
         /// Work in a checkout of its files, in this new or empty folder
         #[arg(long, value_name = "DIR")]
         into: Option<PathBuf>,
+        #[command(flatten)]
+        scope: Scope,
     },
     /// Replace a session's context by a summary
     Compact {
@@ -95,8 +98,8 @@ pub(super) struct Task {
     pub(super) session: Option<SessionChoice>,
     pub(super) prompt: Option<String>,
     pub(super) compacts: bool,
-    /// Set for `run fork`: where the copy of the session is to work.
-    pub(super) fork: Option<Folder>,
+    /// Set for `run fork`: where the copy of the session is to work, and where the session is looked for.
+    pub(super) fork: Option<(Folder, Scope)>,
 }
 
 pub(super) enum SessionChoice {
@@ -111,8 +114,8 @@ impl Arguments {
             match self.continuation {
                 None => return Ok((self.options, Task { session: None, prompt: self.prompt, compacts: false, fork })),
                 Some(Continuation::Resume(resumed)) => (false, resumed),
-                Some(Continuation::Fork { parent, into }) => {
-                    fork = Some(into.map_or(Folder::Current, Folder::Into));
+                Some(Continuation::Fork { parent, into, scope }) => {
+                    fork = Some((into.map_or(Folder::Current, Folder::Into), scope));
                     (false, parent)
                 }
                 Some(Continuation::Compact { session, options }) => {

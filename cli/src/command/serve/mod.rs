@@ -25,7 +25,7 @@ pub(crate) struct Arguments {
     #[command(flatten)]
     session: Option<sessions::SessionArgument>,
     /// Serve the replies in this script, and no session
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["name", "choice", "loose", "IgnoreOptions", "extend"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["name", "choice", "agents", "loose", "IgnoreOptions", "extend"])]
     script: Option<PathBuf>,
     #[command(flatten)]
     listening: Listening,

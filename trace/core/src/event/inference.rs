@@ -127,10 +127,17 @@ pub struct Usage {
     pub cached_input: u64,
     /// The part of `input` that was written to the cache.
     pub cache_write_input: u64,
+    /// The part of `cache_write_input` that is kept for an hour, which costs more than the usual five minutes.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub cache_write_1h_input: u64,
     /// The whole answer, reasoning included.
     pub output: u64,
     /// The part of `output` that was reasoning.
     pub reasoning_output: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl Usage {
@@ -146,8 +153,23 @@ impl Usage {
             input: self.input.saturating_sub(part.input),
             cached_input: self.cached_input.saturating_sub(part.cached_input),
             cache_write_input: self.cache_write_input.saturating_sub(part.cache_write_input),
+            cache_write_1h_input: self.cache_write_1h_input.saturating_sub(part.cache_write_1h_input),
             output: self.output.saturating_sub(part.output),
             reasoning_output: self.reasoning_output.saturating_sub(part.reasoning_output),
+        }
+    }
+
+    /// Limits each partial count to its total. Gateways count some parts themselves, and can exceed the total.
+    #[must_use]
+    pub fn clamped(self) -> Self {
+        let cached_input = self.cached_input.min(self.input);
+        let cache_write_input = self.cache_write_input.min(self.input - cached_input);
+        Self {
+            cached_input,
+            cache_write_input,
+            cache_write_1h_input: self.cache_write_1h_input.min(cache_write_input),
+            reasoning_output: self.reasoning_output.min(self.output),
+            ..self
         }
     }
 
@@ -162,6 +184,7 @@ impl AddAssign for Usage {
         self.input = self.input.saturating_add(other.input);
         self.cached_input = self.cached_input.saturating_add(other.cached_input);
         self.cache_write_input = self.cache_write_input.saturating_add(other.cache_write_input);
+        self.cache_write_1h_input = self.cache_write_1h_input.saturating_add(other.cache_write_1h_input);
         self.output = self.output.saturating_add(other.output);
         self.reasoning_output = self.reasoning_output.saturating_add(other.reasoning_output);
     }

@@ -7,7 +7,7 @@ use crate::Seq;
 
 impl Session {
     /// The session without the turns, requests, calls and time that were over when it was forked.
-    pub(super) fn own_work(&self) -> Cow<'_, Self> {
+    pub fn own_work(&self) -> Cow<'_, Self> {
         let Some((forked, time)) = self.forked_at else { return Cow::Borrowed(self) };
         let is_own = |start: Seq, life: &mut Lifetime| {
             life.started = life.started.max(time);

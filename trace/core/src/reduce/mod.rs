@@ -1,6 +1,5 @@
 //! Reducers: the views that are built from a session's events. They hold handles to payloads, never bodies.
 
-mod breakdown;
 mod context;
 mod fold;
 mod inherited;
@@ -11,7 +10,6 @@ mod stats;
 mod sweep;
 mod timing;
 
-pub use self::breakdown::{Breakdown, By, Tally};
 pub use self::context::{Context, Entry};
 pub use self::node::Node;
 pub use self::shortfall::{Shortfall, Shortfalls, Total};

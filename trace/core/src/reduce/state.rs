@@ -165,6 +165,13 @@ pub struct Inference {
     pub life: Lifetime,
 }
 
+impl Inference {
+    /// The time that decides its price and its day: when it ended, or else when it was sent.
+    pub fn time(&self) -> Option<Timestamp> {
+        self.life.ended.or(self.life.started)
+    }
+}
+
 /// A request for embeddings. Its model and usage are in its bodies, so only a `Trace` fills them in.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
@@ -349,6 +356,16 @@ impl Session {
     /// The request with this number.
     pub fn request(&self, number: u32) -> Option<&Inference> {
         self.inferences.values().nth(number.checked_sub(1)? as usize)
+    }
+
+    /// The model that asked for `call`, or wrote the code cell that did.
+    pub fn model_behind<'a>(&'a self, mut call: &'a Call) -> Option<&'a String> {
+        loop {
+            match call.requester {
+                Requester::Model(inference) => return self.inferences.get(&inference)?.settings.model.as_ref(),
+                Requester::CodeCell(cell) => call = self.calls.get(&cell).filter(|cell| cell.id < call.id)?,
+            }
+        }
     }
 
     /// The items that `inference` saw, in order.

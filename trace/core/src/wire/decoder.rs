@@ -225,7 +225,7 @@ impl Decoder {
         let item =
             |json: &String| Item::from_json(Origin::Model(self.inference), json::mend_surrogates(json).into_owned());
         let output = self.decoded.items.iter().filter_map(item).collect();
-        Response { status, error, id: self.decoded.id, usage: self.decoded.usage.map(clamp_usage), output }
+        Response { status, error, id: self.decoded.id, usage: self.decoded.usage.map(Usage::clamped), output }
     }
 }
 
@@ -240,16 +240,5 @@ fn name_calls(items: &mut [String], inference: InferenceId) {
             let id = format!("call_unnamed_{}_{at}", inference.0);
             *json = Json::without(&item, "call_id").text("call_id", &id).to_string();
         }
-    }
-}
-
-/// Limits each partial count to its total. Gateways count some parts themselves, and can exceed the total.
-fn clamp_usage(usage: Usage) -> Usage {
-    let cached_input = usage.cached_input.min(usage.input);
-    Usage {
-        cached_input,
-        cache_write_input: usage.cache_write_input.min(usage.input - cached_input),
-        reasoning_output: usage.reasoning_output.min(usage.output),
-        ..usage
     }
 }

@@ -30,7 +30,7 @@ use self::decoder::EventReader;
 pub use self::decoder::{Decoder, Delta, Expectation};
 pub use self::effort::{effort_as_budget, effort_as_word};
 pub use self::failure::classify;
-pub use self::messages::usage_beside_totals;
+pub use self::messages::{cache_writes_for_an_hour, usage_beside_totals};
 pub use self::objection::{Objection, is_overload};
 pub use self::request::body;
 pub use self::translate::{flat_name, is_legal_id, legal_name};

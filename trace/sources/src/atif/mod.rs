@@ -18,6 +18,7 @@ const NAME: &str = "atif";
 
 pub(crate) const AGENT: Agent = Agent {
     reader: Some(Reader { candidates: candidates::<detect::Head>, read: read::read }),
+    stores_text_as_json: true,
     layout: write::LAYOUT,
     ..Agent::named(NAME, NAME)
 };

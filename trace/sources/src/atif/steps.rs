@@ -245,6 +245,7 @@ fn usage(metrics: &Object<'_>) -> Option<Usage> {
                 .number("cache_write_tokens")
                 .or(extra.number("cache_creation_input_tokens"))
                 .unwrap_or(0),
+            cache_write_1h_input: extra.number("cache_write_1h_tokens").unwrap_or(0),
             output: output.unwrap_or(0),
             reasoning_output: extra.number("reasoning_tokens").unwrap_or(0),
             ..Usage::default()

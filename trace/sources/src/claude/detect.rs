@@ -18,6 +18,7 @@ use super::line::is_bookkeeping;
 use crate::copies::SkippedCopies;
 use crate::detect::{Candidate, Detect, SessionFiles};
 use crate::file::SourceFile;
+use crate::home::{Homes, SessionFolder};
 use crate::lines;
 
 /// A file with this many lines that are not Claude Code's before its first message is something else.
@@ -33,6 +34,26 @@ const SIGNS: [&str; 6] = [
 ];
 /// A compaction's boundary is a far shorter line than this.
 const BOUNDARY_BYTES: u64 = 1 << 20;
+
+/// The variable that moves Claude Code's own folder.
+pub(super) const FOLDER_VARIABLE: &str = "CLAUDE_CONFIG_DIR";
+
+pub(super) fn own_folder(homes: &Homes) -> PathBuf {
+    homes.folder(FOLDER_VARIABLE, ".claude")
+}
+
+/// It holds a folder of sessions for each project.
+pub(super) fn projects_folder(homes: &Homes) -> PathBuf {
+    own_folder(homes).join("projects")
+}
+
+pub(super) fn session_folders(homes: &Homes) -> Vec<SessionFolder> {
+    // A few releases of version 1 kept their files there.
+    let older = homes.given(FOLDER_VARIABLE).is_none().then(|| homes.folder("XDG_CONFIG_HOME", ".config"));
+    let paths = [projects_folder(homes)].into_iter().chain(older.map(|folder| folder.join("claude/projects")));
+    let enters = |depth, name: &str| depth == 1 || !matches!(name, "memory" | "tool-results");
+    paths.map(|path| SessionFolder { enters, ..SessionFolder::of_lines(path) }).collect()
+}
 
 #[derive(Clone, Default)]
 pub(super) struct Head {

@@ -8,6 +8,7 @@ use rollbook_core::json::Object;
 use rollbook_core::os;
 use rollbook_core::text::read_text;
 
+use super::detect::{FOLDER_VARIABLE, own_folder};
 use crate::launch::{
     Api, DUMMY_KEY, JsonObject, Launch, Launcher, Redirect, Standing, merge, section, section_mut, text_at,
     write_settings,
@@ -24,7 +25,6 @@ pub(super) const CLOUDS: [&str; 6] = [
     "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD",
 ];
 const SOCKET: &str = "ANTHROPIC_UNIX_SOCKET";
-const FOLDER: &str = "CLAUDE_CONFIG_DIR";
 const LOCAL_SETTINGS: &str = ".claude/settings.local.json";
 const MANAGED: [&str; 2] =
     ["/etc/claude-code/managed-settings.json", "/Library/Application Support/ClaudeCode/managed-settings.json"];
@@ -81,7 +81,7 @@ fn redirect(launch: &mut Launch, redirect: &mut Redirect<'_>) -> io::Result<()> 
 fn settings_files(launch: &Launch) -> Vec<PathBuf> {
     let sources = launch.option(&["--setting-sources"]);
     let files = [
-        ("user", Some(launch.folder(FOLDER, ".claude").join("settings.json"))),
+        ("user", Some(own_folder(&launch.homes()).join("settings.json"))),
         ("project", Some(launch.cwd.join(".claude/settings.json"))),
         ("local", Some(launch.cwd.join(LOCAL_SETTINGS))),
         ("local", own_repository(launch).map(|root| root.join(LOCAL_SETTINGS))),
@@ -92,7 +92,7 @@ fn settings_files(launch: &Launch) -> Vec<PathBuf> {
 
 /// The `env` of its file of state, which any settings beat. The rest of that file may hold any text, and is not decoded.
 fn state_variables(launch: &Launch, redirect: &Redirect<'_>) -> io::Result<JsonObject> {
-    let file = launch.folder(FOLDER, "").join(".claude.json");
+    let file = launch.homes().folder(FOLDER_VARIABLE, "").join(".claude.json");
     let only_env = |text: &str| Object::parse(text.as_bytes()).map(|state| state.only(&["env"]));
     let text = read_text(&file).map(|text| only_env(&text).unwrap_or(text));
     Ok(section(&redirect.parse(&file, text)?, "env"))

@@ -83,7 +83,7 @@ impl Format for Transcripts {
     fn destination(&self, id: String, project: &Path, homes: &Homes) -> Destination {
         let legal = |character: char| if character.is_ascii_alphanumeric() { character } else { '-' };
         let folder: String = project.to_string_lossy().chars().map(legal).take(MAX_FOLDER_CHARS).collect();
-        let path = homes.folder("CLAUDE_CONFIG_DIR", ".claude").join(format!("projects/{folder}/{id}.jsonl"));
+        let path = super::detect::projects_folder(homes).join(format!("{folder}/{id}.jsonl"));
         let command = vec!["claude".into(), "--resume".into(), id.clone()];
         Destination { id, project: project.to_owned(), path, command }
     }

@@ -15,8 +15,30 @@ use super::head::Head;
 use crate::copies::SkippedCopies;
 use crate::detect::{Candidate, Detect, SessionFiles};
 use crate::file::SourceFile;
+use crate::home::{Homes, SessionFolder};
 
 type Rollout = Candidate<Head>;
+
+/// The folders of live and of archived rollouts, in Codex's own.
+pub(super) const SESSIONS: &str = "sessions";
+const ARCHIVED_SESSIONS: &str = "archived_sessions";
+
+pub(super) fn own_folder(homes: &Homes) -> PathBuf {
+    homes.folder("CODEX_HOME", ".codex")
+}
+
+pub(super) fn session_folders(homes: &Homes) -> Vec<SessionFolder> {
+    let rollouts = [SESSIONS, ARCHIVED_SESSIONS].map(|name| SessionFolder {
+        opens: |_, name| name.ends_with(".jsonl") || (name.starts_with("rollout-") && name.ends_with(".json")),
+        ..SessionFolder::of_lines(own_folder(homes).join(name))
+    });
+    let bundles = homes.given("CODEX_ROLLOUT_TRACE_ROOT").map(|path| SessionFolder {
+        enters: |depth, _| depth == 1,
+        opens: |_, name| name == "trace.jsonl",
+        ..SessionFolder::of_lines(path)
+    });
+    rollouts.into_iter().chain(bundles).collect()
+}
 
 /// The start of one of Codex's files.
 pub(super) enum FileStart {
@@ -139,9 +161,9 @@ impl Nearby {
     fn entries(&mut self, file: &SourceFile) -> Option<&[walkdir::DirEntry]> {
         let file = std::path::absolute(file.link_target().map_or_else(|| file.path.clone(), |it| it.path)).ok()?;
         let above = |levels, name| file.ancestors().nth(levels).filter(|folder| folder.ends_with(name))?.parent();
-        let home = above(4, "sessions").or(above(1, "archived_sessions")).or(above(4, "archived_sessions"));
+        let home = above(4, SESSIONS).or(above(1, ARCHIVED_SESSIONS)).or(above(4, ARCHIVED_SESSIONS));
         let (folders, depth) = match home {
-            Some(home) => (vec![home.join("sessions"), home.join("archived_sessions")], 4),
+            Some(home) => (vec![home.join(SESSIONS), home.join(ARCHIVED_SESSIONS)], 4),
             None => (vec![file.parent()?.to_owned()], 1),
         };
         Some(self.0.entry(folders[0].clone()).or_insert_with(|| {

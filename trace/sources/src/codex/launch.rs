@@ -8,6 +8,7 @@ use rollbook_core::event::ItemKind;
 use rollbook_core::text::read_text;
 use toml::{Table, Value};
 
+use super::detect::own_folder;
 use crate::launch::{Api, GivenUpstream, Launch, Launcher, Mode, Redirect, Standing, read_settings, text_at};
 
 const OPENAI_KEY: &str = "OPENAI_API_KEY";
@@ -113,7 +114,7 @@ fn after_last_setting(launch: &Launch) -> usize {
 
 /// The settings that may name a provider, from the weakest to the strongest. Codex lets no project's do so.
 fn read_layers(launch: &Launch) -> Result<Vec<Table>, String> {
-    let home = launch.folder("CODEX_HOME", ".codex");
+    let home = own_folder(&launch.homes());
     let user = (!launch.options().any(|word| word == "--ignore-user-config")).then(|| home.join("config.toml"));
     let profile = launch.option(&["-p", "--profile"]).map(|name| home.join(format!("{name}.config.toml")));
     let mut layers = Vec::new();
@@ -169,7 +170,7 @@ fn provider_in(layers: &[Table], launch: &Launch) -> OwnProvider {
 
 /// OpenAI's API takes a key, and ChatGPT's a login.
 fn default_url(launch: &Launch) -> Result<String, String> {
-    let login = read_settings(launch.folder("CODEX_HOME", ".codex").join("auth.json"));
+    let login = read_settings(own_folder(&launch.homes()).join("auth.json"));
     let has_key = [OPENAI_KEY, "CODEX_API_KEY"].iter().any(|name| launch.variable(name).is_some());
     match login.get("tokens").filter(|tokens| tokens.is_object()) {
         _ if has_key || text_at(&login, &[OPENAI_KEY]).is_some() => Ok(OPENAI_URL.into()),

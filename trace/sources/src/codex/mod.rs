@@ -50,6 +50,8 @@ pub(crate) const AGENT: Agent = Agent {
     name: NAME,
     title: "Codex",
     reader: Some(Reader { candidates: candidates::<detect::FileStart>, read: read::read }),
+    session_folders: Some(detect::session_folders),
+    stores_text_as_json: true,
     tools: tools::TOOLS,
     edits: patch::edits_in_arguments,
     layout: write::LAYOUT,

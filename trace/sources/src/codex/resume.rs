@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 
 use super::bundle::Bundle;
 use super::detect::Nearby;
+use super::detect::{SESSIONS, own_folder};
 use super::head::Head;
 use crate::file::SourceFile;
 use crate::resume::{
@@ -80,7 +81,7 @@ impl Format for Rollouts {
         let now = Timestamp::now().to_rfc3339();
         let time = now.split('.').next().unwrap_or_default().replace(':', "-");
         let day = now.split('T').next().unwrap_or_default().replace('-', "/");
-        let path = homes.folder("CODEX_HOME", ".codex").join(format!("sessions/{day}/rollout-{time}-{id}.jsonl"));
+        let path = own_folder(homes).join(format!("{SESSIONS}/{day}/rollout-{time}-{id}.jsonl"));
         let command = vec!["codex".into(), "resume".into(), id.clone()];
         Destination { id, project: project.to_owned(), path, command }
     }

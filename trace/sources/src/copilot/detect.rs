@@ -1,6 +1,6 @@
 //! Recognising Copilot CLI's files. Each is one session, with its sub-agents in it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rollbook_core::Timestamp;
 use rollbook_core::error::Result;
@@ -9,10 +9,24 @@ use crate::copies::SkippedCopies;
 use crate::detect::{Candidate, Detect, SessionFiles};
 use crate::family::{self, Member};
 use crate::file::SourceFile;
+use crate::home::{Homes, SessionFolder};
 use crate::lines::{self, mentions};
 
 /// A file is recognised within this many lines, so that a damaged first line does not hide it.
 const SNIFF_LINES: u64 = 4;
+
+pub(super) fn own_folder(homes: &Homes) -> PathBuf {
+    homes.folder("COPILOT_HOME", ".copilot")
+}
+
+/// A session's folder also has its checkpoints, and the files that it made.
+pub(super) fn session_folders(homes: &Homes) -> Vec<SessionFolder> {
+    vec![SessionFolder {
+        enters: |depth, name| depth == 1 && !name.starts_with('.'),
+        opens: |depth, name| if depth == 1 { name.ends_with(".jsonl") } else { name == "events.jsonl" },
+        ..SessionFolder::of_lines(own_folder(homes).join("session-state"))
+    }]
+}
 
 #[derive(Default)]
 pub(super) struct Head {

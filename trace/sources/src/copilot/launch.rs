@@ -4,6 +4,7 @@ use std::io;
 
 use serde_json::Value;
 
+use super::detect::own_folder;
 use crate::launch::{Api, DUMMY_KEY, Launch, Launcher, Redirect, Standing, text_at, write_settings};
 
 const BASE_URL: &str = "COPILOT_PROVIDER_BASE_URL";
@@ -38,7 +39,7 @@ fn api_of(kind: Option<String>) -> Api {
 
 /// Gives it a copy of `providers.json` with Rollbook's URLs, and says whether that has any provider.
 fn redirect_file(launch: &mut Launch, redirect: &mut Redirect<'_>) -> io::Result<bool> {
-    let home = launch.option(&["--config-dir"]).map_or_else(|| launch.folder("COPILOT_HOME", ".copilot"), Into::into);
+    let home = launch.option(&["--config-dir"]).map_or_else(|| own_folder(&launch.homes()), Into::into);
     let mut file =
         redirect.read(&launch.cwd.join(launch.variable(FILE).map_or(home.join("providers.json"), Into::into)))?;
     let Some(providers) = file.get_mut("providers").and_then(Value::as_array_mut).filter(|it| !it.is_empty()) else {

@@ -39,10 +39,11 @@ const RENAMED: [(&str, &str, &str); 11] = [
 ];
 
 /// Optional records that are spread out: the record, its field and the column.
-const SPREAD: [(&str, &str, &str); 8] = [
+const SPREAD: [(&str, &str, &str); 9] = [
     ("usage", "input", "input_tokens"),
     ("usage", "cached_input", "cached_input_tokens"),
     ("usage", "cache_write_input", "cache_write_input_tokens"),
+    ("usage", "cache_write_1h_input", "cache_write_1h_input_tokens"),
     ("usage", "output", "output_tokens"),
     ("usage", "reasoning_output", "reasoning_output_tokens"),
     ("error", "kind", "error_kind"),

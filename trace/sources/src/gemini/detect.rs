@@ -1,7 +1,7 @@
 //! Recognising Gemini CLI's files, and finding those of its sub-agents.
 
 use std::collections::HashSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rollbook_core::Timestamp;
 use rollbook_core::error::Result;
@@ -13,11 +13,30 @@ use crate::detect::{Candidate, Detect, SessionFiles};
 use crate::document;
 use crate::family::{self, Member};
 use crate::file::SourceFile;
+use crate::home::{Homes, SessionFolder};
 use crate::lines::{self, mentions};
 use crate::transcript::blocks;
 
 /// A file is recognised within this many lines, so that a damaged header does not hide it.
 const SNIFF_LINES: u64 = 8;
+
+/// The variable that Gemini CLI takes in place of the user's home.
+pub(super) const HOME_VARIABLE: &str = "GEMINI_CLI_HOME";
+
+/// The folder that its own, `.gemini`, is in.
+pub(super) fn home(homes: &Homes) -> PathBuf {
+    homes.folder(HOME_VARIABLE, "")
+}
+
+/// Each has a folder for each project. The second is used inside the sandbox of macOS.
+pub(super) fn session_folders(homes: &Homes) -> Vec<SessionFolder> {
+    let folder = |name| SessionFolder {
+        enters: |depth, name| depth != 2 || name == "chats",
+        opens: |depth, name| depth > 2 && (name.ends_with(".jsonl") || name.ends_with(".json")),
+        ..SessionFolder::of_lines(home(homes).join(name))
+    };
+    [".gemini/tmp", ".cache/.gemini/tmp"].map(folder).into()
+}
 
 #[derive(Default)]
 pub(super) struct Head {

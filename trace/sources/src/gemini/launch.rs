@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::detect::{self, HOME_VARIABLE};
 use crate::launch::{
     Api, DUMMY_KEY, JsonObject, Launch, Launcher, Redirect, Standing, first_env_file, is_trusted_in, link_entries,
     merge, section_mut, text_at, write_settings,
@@ -13,7 +14,6 @@ use crate::launch::{
 const BASE_URL: &str = "GOOGLE_GEMINI_BASE_URL";
 const VERTEX_URL: &str = "GOOGLE_VERTEX_BASE_URL";
 const KEY: &str = "GEMINI_API_KEY";
-const HOME: &str = "GEMINI_CLI_HOME";
 const AUTH_TYPE: [&str; 3] = ["security", "auth", "selectedType"];
 const BY_KEY: &str = "gemini-api-key";
 const BY_VERTEX: &str = "vertex-ai";
@@ -21,7 +21,7 @@ const BY_VERTEX: &str = "vertex-ai";
 pub(super) const LAUNCHER: Launcher = Launcher { vendor: Some("google"), ..Launcher::new("gemini", redirect) };
 
 fn redirect(launch: &mut Launch, redirect: &mut Redirect<'_>) -> io::Result<()> {
-    let home = launch.folder(HOME, "");
+    let home = detect::home(&launch.homes());
     let user = redirect.read(&home.join(".gemini/settings.json"))?;
     let is_trusted = is_trusted(launch, &home, &user);
     let project_file = launch.cwd.join(".gemini/settings.json");
@@ -109,6 +109,6 @@ fn choose_api_key(launch: &mut Launch, home: &Path, mut user: JsonObject, folder
     link_entries(&home.join(".gemini"), &folder.join(".gemini"), &["settings.json"])?;
     section_mut(&mut user, &AUTH_TYPE[..2]).insert(AUTH_TYPE[2].into(), BY_KEY.into());
     write_settings(&folder.join(".gemini/settings.json"), user)?;
-    launch.set(HOME, folder);
+    launch.set(HOME_VARIABLE, folder);
     Ok(())
 }

@@ -19,6 +19,8 @@ const NAME: &str = "gemini";
 
 pub(crate) const AGENT: Agent = Agent {
     reader: Some(Reader { candidates: candidates::<detect::Head>, read: read::read }),
+    session_folders: Some(detect::session_folders),
+    stores_text_as_json: true,
     tools: tools::TOOLS,
     edits: |input| tools::EDIT_ARGUMENTS.read(input),
     layout: write::LAYOUT,

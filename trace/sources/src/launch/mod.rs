@@ -16,6 +16,7 @@ pub use self::redirect::{Api, GivenUpstream, Mode, Provider, Redirect, Standing}
 pub(crate) use self::settings::{
     JsonObject, link_entries, merge, read_settings, section, section_mut, text_at, write_settings,
 };
+use crate::home::Homes;
 
 /// What a replayed command gets in place of each key.
 pub const DUMMY_KEY: &str = "rollbook-replay-needs-no-key";
@@ -45,9 +46,9 @@ impl Launch {
         (self.inherited)(name)
     }
 
-    /// The folder that the variable `name` gives, or else `in_home` below the user's home.
-    pub(crate) fn folder(&self, name: &str, in_home: &str) -> PathBuf {
-        self.variable(name).map_or_else(|| self.home.join(in_home), |folder| self.cwd.join(folder))
+    /// What decides where the command's agent keeps its files.
+    pub(crate) fn homes(&self) -> Homes {
+        Homes { home: self.home.clone(), cwd: self.cwd.clone(), variable: self.inherited }
     }
 
     /// The command's words up to `--`. One that is not UTF-8 is empty.

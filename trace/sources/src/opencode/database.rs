@@ -113,6 +113,7 @@ fn file_name(id: &str) -> String {
     id.replace(|character: char| !character.is_ascii_alphanumeric() && character != '-', "_") + ".json"
 }
 
-fn member(file: SourceFile, Listed { id, parent, created_ms }: Listed) -> Member {
+fn member(file: SourceFile, Listed { id, parent, created_ms, updated_ms }: Listed) -> Member {
+    let file = file.last_active_at(updated_ms.max(created_ms).map(Timestamp));
     Member { file: file.into(), id, parent, started: created_ms.map(Timestamp) }
 }

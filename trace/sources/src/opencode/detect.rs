@@ -1,6 +1,7 @@
 //! Recognising OpenCode's database, and what `opencode export` prints.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 
 use rollbook_core::Timestamp;
 use rollbook_core::error::Result;
@@ -12,10 +13,30 @@ use crate::detect::{Candidate, Detect, SessionFiles};
 use crate::document;
 use crate::family::{self, Member};
 use crate::file::SourceFile;
+use crate::home::{Homes, SessionFolder};
 use crate::lines::mentions;
 
 /// The start of an export has one of these, beside `"info"`.
 const SIGNS: [&str; 4] = ["\"parts\"", "\"ses_", "\"projectID\"", "\"sessionID\""];
+
+/// The folder of its databases and its logins.
+pub(super) fn data_folder(homes: &Homes) -> PathBuf {
+    homes.folder("XDG_DATA_HOME", ".local/share").join("opencode")
+}
+
+/// `OPENCODE_DB` names the one database in use. Without it, each release channel has its own.
+pub(super) fn session_folders(homes: &Homes) -> Vec<SessionFolder> {
+    let usual = SessionFolder {
+        path: data_folder(homes),
+        enters: |_, _| false,
+        opens: |_, name| name.starts_with("opencode") && name.ends_with(".db"),
+        holds_databases: true,
+    };
+    vec![match (homes.variable)("OPENCODE_DB") {
+        Some(file) => SessionFolder { path: usual.path.join(file), opens: |depth, _| depth == 0, ..usual },
+        None => usual,
+    }]
+}
 
 pub(super) enum Head {
     Export(Info),

@@ -40,7 +40,7 @@ fn redirect(launch: &mut Launch, redirect: &mut Redirect<'_>) -> io::Result<()> 
     }
     let settings = merge(settings, redirect.parse(Path::new(CONTENT), Ok(fill_in(&given, launch, &launch.cwd)))?);
     let mut content = redirect.parse(Path::new(CONTENT), Ok(given))?;
-    let catalog = read_settings(launch.folder("XDG_CACHE_HOME", ".cache").join("opencode/models.json"));
+    let catalog = read_settings(launch.homes().folder("XDG_CACHE_HOME", ".cache").join("opencode/models.json"));
     for (id, standing) in providers_in_use(launch, &settings, redirect.is_replay()) {
         let own = merge(section(&catalog, &id), section(&section(&settings, "provider"), &id));
         let ours = section_mut(&mut content, &["provider", &id]);
@@ -94,7 +94,7 @@ fn redirect_provider(
 /// The providers that OpenCode may call. Naming any other in its settings would switch that one on.
 fn providers_in_use(launch: &Launch, settings: &JsonObject, is_replay: bool) -> BTreeMap<String, Standing> {
     let provider_of = |model: String| Some(model.split_once('/')?.0.to_owned());
-    let logins = read_settings(launch.folder("XDG_DATA_HOME", ".local/share").join("opencode/auth.json"));
+    let logins = read_settings(super::detect::data_folder(&launch.homes()).join("auth.json"));
     let with_key = BUILT_IN.iter().filter(|(_, key, _)| launch.variable(key).is_some()).map(|(id, ..)| (*id).into());
     let agents = section(settings, "agent");
     let agent_model = |name: &str| text_at(&agents, &[name, "model"]);
@@ -107,7 +107,7 @@ fn providers_in_use(launch: &Launch, settings: &JsonObject, is_replay: bool) -> 
     let model =
         launch.option(&["-m", "--model"]).or_else(|| agent_model(&agent)).or_else(|| text_at(settings, &["model"]));
     let recent = || {
-        let state = read_settings(launch.folder("XDG_STATE_HOME", ".local/state").join("opencode/model.json"));
+        let state = read_settings(launch.homes().folder("XDG_STATE_HOME", ".local/state").join("opencode/model.json"));
         text_at(state.get("recent")?.get(0)?.as_object()?, &["providerID"])
     };
     all.extend(model.and_then(provider_of).or_else(recent).map(|id| (id, Standing::Selected)));
@@ -119,7 +119,7 @@ fn providers_in_use(launch: &Launch, settings: &JsonObject, is_replay: bool) -> 
 
 /// The files of settings, from the weakest to the strongest.
 fn settings_files(launch: &Launch) -> Vec<PathBuf> {
-    let own = launch.folder("XDG_CONFIG_HOME", ".config").join("opencode");
+    let own = launch.homes().folder("XDG_CONFIG_HOME", ".config").join("opencode");
     let start = launch.cwd.join(launch.option(&["--dir"]).unwrap_or_default());
     // It looks no higher than the root of the repository.
     let depth = start.ancestors().position(|folder| folder.join(".git").exists()).map_or(usize::MAX, |root| root + 1);

@@ -31,6 +31,7 @@ pub(super) struct Listed {
     pub(super) id: String,
     pub(super) parent: Option<String>,
     pub(super) created_ms: Option<i64>,
+    pub(super) updated_ms: Option<i64>,
 }
 
 /// Every session, or none if the database is not OpenCode's.
@@ -40,8 +41,11 @@ pub(super) fn sessions(database: &Connection) -> rusqlite::Result<Vec<Listed>> {
             return Ok(Vec::new());
         }
     }
-    let listed = |row: &Row<'_>| Ok(Listed { id: row.get(0)?, parent: row.get(1)?, created_ms: row.get(2).ok() });
-    database.prepare("SELECT id, parent_id, time_created FROM session")?.query_map([], listed)?.collect()
+    let listed = |row: &Row<'_>| {
+        let [created_ms, updated_ms] = ["time_created", "time_updated"].map(|column| row.get(column).ok());
+        Ok(Listed { id: row.get("id")?, parent: row.get("parent_id")?, created_ms, updated_ms })
+    };
+    database.prepare("SELECT * FROM session")?.query_map([], listed)?.collect()
 }
 
 fn has_table(database: &Connection, name: &str) -> rusqlite::Result<bool> {

@@ -1,6 +1,7 @@
 //! Recognising pi's files, and finding the session that each was forked from.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 
 use rollbook_core::error::Result;
 use rollbook_core::event::Settings;
@@ -10,10 +11,29 @@ use rollbook_core::{Timestamp, build};
 use crate::copies::SkippedCopies;
 use crate::detect::{Candidate, Detect, SessionFiles};
 use crate::file::SourceFile;
+use crate::home::{Homes, SessionFolder};
 use crate::lines;
 
 /// A file is recognised within this many lines, so that a damaged header does not hide it.
 const SNIFF_LINES: u64 = 4;
+
+/// The variable that moves pi's own folder.
+pub(super) const FOLDER_VARIABLE: &str = "PI_CODING_AGENT_DIR";
+
+pub(super) fn own_folder(homes: &Homes) -> PathBuf {
+    homes.given_with_tilde(FOLDER_VARIABLE).unwrap_or_else(|| homes.home.join(".pi/agent"))
+}
+
+/// It holds a folder of sessions for each project.
+pub(super) fn projects_folder(homes: &Homes) -> PathBuf {
+    own_folder(homes).join("sessions")
+}
+
+pub(super) fn session_folders(homes: &Homes) -> Vec<SessionFolder> {
+    let chosen = homes.given_with_tilde("PI_CODING_AGENT_SESSION_DIR");
+    let chosen = chosen.map(|path| SessionFolder { enters: |depth, _| depth == 1, ..SessionFolder::of_lines(path) });
+    [SessionFolder::of_lines(projects_folder(homes))].into_iter().chain(chosen).collect()
+}
 
 #[derive(Default)]
 pub(super) struct Head {

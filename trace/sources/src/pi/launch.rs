@@ -4,12 +4,12 @@ use std::io;
 
 use serde_json::Value;
 
+use super::detect::{FOLDER_VARIABLE, own_folder};
 use crate::launch::{
     Api, DUMMY_KEY, JsonObject, Launch, Launcher, Redirect, Standing, link_entries, merge, read_settings, section_mut,
     text_at, write_settings,
 };
 
-const FOLDER: &str = "PI_CODING_AGENT_DIR";
 const MODELS: &str = "models.json";
 const SKILLS: &str = "skills";
 /// The built-in providers that have one base URL for all their models, each with its API.
@@ -36,7 +36,7 @@ const BUILT_IN: [(&str, &str, &str); 17] = [
 pub(super) const LAUNCHER: Launcher = Launcher::new("pi", redirect);
 
 fn redirect(launch: &mut Launch, redirect: &mut Redirect<'_>) -> io::Result<()> {
-    let own = launch.folder(FOLDER, ".pi/agent");
+    let own = own_folder(&launch.homes());
     let mut models = redirect.read(&own.join(MODELS))?;
     let providers = section_mut(&mut models, &["providers"]);
     let settings = merge(read_settings(own.join("settings.json")), read_settings(launch.cwd.join(".pi/settings.json")));
@@ -65,7 +65,7 @@ fn redirect(launch: &mut Launch, redirect: &mut Redirect<'_>) -> io::Result<()> 
         launch.words.splice(1..1, ["--skill".into(), own.join(SKILLS).into()]);
     }
     write_settings(&redirect.folder.join(MODELS), models)?;
-    launch.set(FOLDER, redirect.folder);
+    launch.set(FOLDER_VARIABLE, redirect.folder);
     Ok(())
 }
 

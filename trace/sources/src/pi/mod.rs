@@ -20,6 +20,8 @@ pub(crate) const AGENT: Agent = Agent {
     name: NAME,
     title: "pi",
     reader: Some(Reader { candidates: candidates::<detect::Head>, read: read::read }),
+    session_folders: Some(detect::session_folders),
+    stores_text_as_json: true,
     tools: tools::TOOLS,
     edits: |input| tools::EDIT_ARGUMENTS.read(input),
     layout: write::LAYOUT,

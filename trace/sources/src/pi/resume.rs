@@ -102,8 +102,7 @@ impl Format for Sessions {
         let folder = project.to_string_lossy();
         let folder = folder.strip_prefix(['/', '\\']).unwrap_or(&folder).replace(['/', '\\', ':'], "-");
         let time = Timestamp::now().to_rfc3339().replace([':', '.'], "-");
-        let home = homes.folder("PI_CODING_AGENT_DIR", ".pi/agent");
-        let path = home.join(format!("sessions/--{folder}--/{time}_{id}.jsonl"));
+        let path = super::detect::projects_folder(homes).join(format!("--{folder}--/{time}_{id}.jsonl"));
         let command = vec!["pi".into(), "--session".into(), path.to_string_lossy().into_owned()];
         Destination { id, project: project.to_owned(), path, command }
     }

@@ -1,6 +1,6 @@
 //! Recognising Qwen Code's files, and finding those of its sub-agents.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rollbook_core::Timestamp;
@@ -11,12 +11,26 @@ use crate::copies::SkippedCopies;
 use crate::detect::{Candidate, Detect, SessionFiles};
 use crate::family::{self, Member};
 use crate::file::SourceFile;
+use crate::home::{Homes, SessionFolder};
 use crate::lines::{self, mentions};
 
 /// A file is recognised within this many lines, so that a damaged one does not hide it.
 const SNIFF_LINES: u64 = 4;
 /// The folder of a project's sessions. That of their sub-agents is beside it.
 const CHATS: &str = "chats";
+
+pub(super) fn own_folder(homes: &Homes) -> PathBuf {
+    homes.given_with_tilde("QWEN_HOME").unwrap_or_else(|| homes.home.join(".qwen"))
+}
+
+pub(super) fn session_folders(homes: &Homes) -> Vec<SessionFolder> {
+    let runtime = homes.given_with_tilde("QWEN_RUNTIME_DIR").unwrap_or_else(|| own_folder(homes));
+    vec![SessionFolder {
+        enters: |depth, name| depth != 2 || name == CHATS || name == "subagents",
+        opens: |depth, name| depth > 2 && name.ends_with(".jsonl"),
+        ..SessionFolder::of_lines(runtime.join("projects"))
+    }]
+}
 
 pub(super) struct Head {
     /// For a sub-agent, this is the id of the root session.

@@ -125,7 +125,7 @@ fn read_setup(
     defaults: JsonObject,
     system: &JsonObject,
 ) -> io::Result<Setup> {
-    let own = launch.folder("QWEN_HOME", ".qwen");
+    let own = super::detect::own_folder(&launch.homes());
     let user = redirect.read(&own.join("settings.json"))?;
     let is_checked =
         [&defaults, &user, system].into_iter().rev().find_map(|it| it.get("security")?.pointer("/folderTrust/enabled"));

@@ -26,6 +26,7 @@ pub use self::content::FitImage;
 pub use self::conversation::Said;
 pub use self::mend::{Defect, Mend, MendedFile, Spot};
 use crate::file::SourceFile;
+pub use crate::home::Homes;
 
 /// How one agent resumes a session. It comes from `resume.rs` in the agent's folder.
 pub struct Resumer {
@@ -64,26 +65,6 @@ impl Resumer {
         let destination = self.format.destination(new_uuid(), &homes.cwd, homes);
         let lines = self.format.write(conversation, &destination);
         (destination, lines.iter().flat_map(|line| format!("{line}\n").into_bytes()).collect())
-    }
-}
-
-/// Where this user's agents keep their sessions.
-pub struct Homes {
-    pub home: PathBuf,
-    pub cwd: PathBuf,
-    /// Looks up an environment variable.
-    pub variable: fn(&str) -> Option<String>,
-}
-
-impl Homes {
-    /// The folder that the variable `name` gives, or else `in_home` below the user's home.
-    pub(crate) fn folder(&self, name: &str, in_home: &str) -> PathBuf {
-        (self.variable)(name).map_or_else(|| self.home.join(in_home), |folder| self.cwd.join(folder))
-    }
-
-    /// The folder that a session worked in if this machine has it, and otherwise the current one.
-    pub(crate) fn project(&self, recorded: Option<String>) -> PathBuf {
-        recorded.map(PathBuf::from).filter(|it| it.is_absolute() && it.is_dir()).unwrap_or_else(|| self.cwd.clone())
     }
 }
 

@@ -5,7 +5,7 @@ use rollbook_core::builder::CallRequest;
 use rollbook_core::event::{CallResult, CallStatus, Failure, FailureKind, Item, ItemKind, Origin, Role, Usage};
 use rollbook_core::json::{self, Object, Raw};
 use rollbook_core::payload::View;
-use rollbook_core::wire::classify;
+use rollbook_core::wire::{cache_writes_for_an_hour, classify};
 
 use super::{Invocation, Part, ToolResult};
 use crate::derived::At;
@@ -120,7 +120,8 @@ fn inspect_by<'a>(
 pub(crate) fn usage(counts: &Object<'_>, names: [&str; 4]) -> Usage {
     let [input, cached_input, cache_write_input, output] = names.map(|name| counts.number::<u64>(name).unwrap_or(0));
     let input = input.saturating_add(cached_input).saturating_add(cache_write_input);
-    build!(Usage { input, cached_input, cache_write_input, output, ..Usage::default() })
+    let cache_write_1h_input = cache_writes_for_an_hour(counts).unwrap_or(0);
+    build!(Usage { input, cached_input, cache_write_input, cache_write_1h_input, output, ..Usage::default() })
 }
 
 /// A successful result for the call that the string `id` names.

@@ -225,6 +225,7 @@ fn usage(counts: &Object<'_>) -> Option<Usage> {
         input: counts.number("prompt_tokens")?,
         cached_input: input.number("cached_tokens").or(counts.number("prompt_cache_hit_tokens")).unwrap_or(0),
         cache_write_input: input.number("cache_write_tokens").unwrap_or(0),
+        cache_write_1h_input: 0,
         output: counts.number("completion_tokens").unwrap_or(0),
         reasoning_output: output.number("reasoning_tokens").unwrap_or(0),
     })

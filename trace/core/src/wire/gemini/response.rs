@@ -67,6 +67,7 @@ fn usage(counts: &Object<'_>) -> Option<Usage> {
         input: count("promptTokenCount").saturating_add(count("toolUsePromptTokenCount")),
         cached_input: count("cachedContentTokenCount"),
         cache_write_input: 0,
+        cache_write_1h_input: 0,
         output: count("candidatesTokenCount").saturating_add(count("thoughtsTokenCount")),
         reasoning_output: count("thoughtsTokenCount"),
     };

@@ -4,7 +4,7 @@ mod conversation;
 mod document;
 mod stream;
 
-pub use self::stream::usage_beside_totals;
+pub use self::stream::{cache_writes_for_an_hour, usage_beside_totals};
 use super::compose::{Json, list};
 use super::translate::{self, text_part};
 use super::{Codec, Prompt, Revision, ToolSpec, Wire, classify, effort_as_word, failure};

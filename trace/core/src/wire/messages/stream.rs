@@ -135,6 +135,9 @@ impl Reader {
             input: uncached.saturating_add(cached_input).saturating_add(cache_write_input),
             cached_input,
             cache_write_input,
+            cache_write_1h_input: cache_writes_for_an_hour(&counts)
+                .filter(|_| !decoded.is_v1())
+                .unwrap_or(old.cache_write_1h_input),
             output: counts.number("output_tokens").unwrap_or(old.output),
             reasoning_output: counts
                 .object("output_tokens_details")
@@ -142,6 +145,11 @@ impl Reader {
                 .unwrap_or(old.reasoning_output),
         });
     }
+}
+
+/// How many of the cache writes in a message's `counts` are kept for an hour, if they say.
+pub fn cache_writes_for_an_hour(counts: &Object<'_>) -> Option<u64> {
+    counts.object("cache_creation").number("ephemeral_1h_input_tokens")
 }
 
 /// The tokens that a message's `counts` list in `iterations` and leave out of its totals: those of an advisor, and of a

@@ -125,6 +125,7 @@ fn usage(counts: &Object<'_>) -> Usage {
         input: counts.number("input_tokens").unwrap_or(0),
         cached_input: input.number("cached_tokens").unwrap_or(0),
         cache_write_input: input.number("cache_write_tokens").unwrap_or(0),
+        cache_write_1h_input: 0,
         output: counts.number("output_tokens").unwrap_or(0),
         reasoning_output: output.number("reasoning_tokens").unwrap_or(0),
     }

@@ -19,6 +19,7 @@ pub(super) fn columns(kind: &str) -> Option<&'static [&'static str]> {
             "input_tokens",
             "cached_input_tokens",
             "cache_write_input_tokens",
+            "cache_write_1h_input_tokens",
             "output_tokens",
             "reasoning_output_tokens",
             "error_kind",

@@ -1,18 +1,30 @@
 //! Resolves the SESSION arguments of commands, reads those sessions, and warns of their flaws.
 
+mod dates;
+mod filters;
+mod scope;
+mod selection;
+mod short_ids;
+
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use rollbook_report::text::{Line, WARN, count};
-use rollbook_trace::{Error, Inference, Source, Trace};
+use rollbook_trace::{Error, Inference, Prices, Source, Summary, Trace};
 
+pub(crate) use self::filters::Filters;
+pub(crate) use self::scope::{Page, Scope, homes};
+pub(crate) use self::selection::Selection;
+pub(crate) use self::short_ids::ShortIds;
 use crate::App;
 use crate::failure::{Failure, Result};
-use crate::parallel::{self, BudgetHold};
-use crate::view::{invocation, quoted};
+use crate::parallel;
+use crate::view::{Meter, invocation, quoted};
 
 /// The name that stands for standard input.
 const STDIN: &str = "-";
+/// What a [`Meter`] says while files are sorted into sessions.
+const LOOKING: &str = "Looking for sessions";
 
 /// The argument of a command that reads one session.
 #[derive(clap::Args)]
@@ -23,6 +35,9 @@ pub(crate) struct SessionArgument {
     /// Which session, where a folder, an archive or a database holds several
     #[arg(long = "session", value_name = "ID")]
     choice: Option<String>,
+    // This is no flattened `Scope`, since clap then cannot tell whether an optional `SessionArgument` was given.
+    #[arg(long = "agent", value_name = "NAME", value_delimiter = ',', value_parser = scope::parser(), help = scope::HELP)]
+    agents: Vec<String>,
 }
 
 /// The option of a command that reads any number of sessions.
@@ -34,12 +49,6 @@ pub(crate) struct Choices {
 }
 
 impl Choices {
-    /// The sessions that `names` name, or those of them that were chosen.
-    pub(crate) fn find(&self, app: &mut App, names: &[impl AsRef<Path>]) -> Result<Vec<Source>> {
-        let sources = find(app, names)?;
-        self.among(app, names, sources)
-    }
-
     /// Those of the `sources` under `names` that were chosen, or all if none was.
     pub(crate) fn among(&self, app: &mut App, names: &[impl AsRef<Path>], sources: Vec<Source>) -> Result<Vec<Source>> {
         if self.choices.is_empty() {
@@ -60,18 +69,28 @@ impl Choices {
 }
 
 /// `name` as the id of a stored session, unless it means a file or folder. `last` is an id even if a file has that name.
-fn as_id(name: &Path) -> Option<&str> {
+pub(crate) fn as_id(name: &Path) -> Option<&str> {
     name.to_str().filter(|id| *id == "last" || !(*id == STDIN || id.contains(['/', '.']) || name.exists()))
 }
 
 impl SessionArgument {
     pub(crate) fn named(name: impl Into<PathBuf>) -> Self {
-        Self { name: name.into(), choice: None }
+        Self { name: name.into(), choice: None, agents: Vec::new() }
     }
 
     /// The same argument, with `choice` for its `--session`.
     pub(crate) fn choosing(self, choice: Option<&String>) -> Self {
         Self { choice: choice.cloned(), ..self }
+    }
+
+    /// The same argument, which is looked for in `scope`.
+    pub(crate) fn within(self, scope: &Scope) -> Self {
+        Self { agents: scope.agents.clone(), ..self }
+    }
+
+    /// Where it is looked for.
+    pub(crate) fn scope(&self) -> Scope {
+        Scope { agents: self.agents.clone() }
     }
 
     /// The argument as it was typed.
@@ -81,20 +100,23 @@ impl SessionArgument {
 
     /// Reads the session, and warns of the files beside it that were not read.
     pub(crate) fn read(&self, app: &mut App) -> Result<Trace> {
-        Ok(self.find(app)?.read()?)
+        let source = self.find(app)?;
+        let _meter = Meter::reading("Reading", std::slice::from_ref(&source));
+        Ok(source.read()?)
     }
 
     /// Like [`Self::read`], without reading the session itself.
     pub(crate) fn find(&self, app: &mut App) -> Result<Source> {
+        let scope = self.scope();
         Ok(match (as_id(&self.name), &self.choice) {
-            (Some(id), None) => app.store.find(id)?,
+            (Some(id), None) => scope.find(app, id)?,
             (Some(id), Some(_)) => {
                 return Err(Failure::new(format!(
                     "--session chooses within a folder or a database, and `{id}` is neither"
                 ))
-                .hint("leave it out: the id of a session in the store is given as SESSION"));
+                .hint("leave it out: the id of a session is given as SESSION"));
             }
-            (None, None) => Source::only(&self.name, at_paths(app, &[&self.name])?)?,
+            (None, None) => Source::only(&self.name, scope.among(at_paths(app, &[&self.name])?)?)?,
             (None, Some(choice)) => choose(&self.name, search(&[&self.name])?.0, choice)?,
         })
     }
@@ -107,8 +129,9 @@ impl SessionArgument {
     /// A command line that runs `command` on the same session.
     pub(crate) fn command(&self, command: &str, rest: &str) -> String {
         let choice = self.choice.as_ref().map(|choice| format!(" --session {}", quoted(choice))).unwrap_or_default();
+        let agents = if self.agents.is_empty() { String::new() } else { format!(" --agent {}", self.agents.join(",")) };
         let name = self.name.to_string_lossy();
-        format!("{} {command} {}{choice} {rest}", invocation(), quoted(&name)).trim_end().to_owned()
+        format!("{} {command} {}{choice}{agents} {rest}", invocation(), quoted(&name)).trim_end().to_owned()
     }
 }
 
@@ -138,30 +161,19 @@ pub(crate) fn request(trace: &Trace, number: u32) -> Result<&Inference> {
     })
 }
 
-/// Every session that `names` name.
-pub(crate) fn find(app: &mut App, names: &[impl AsRef<Path>]) -> Result<Vec<Source>> {
-    let names = || names.iter().map(AsRef::as_ref);
-    let mut sources = at_paths(app, &Vec::from_iter(names().filter(|name| as_id(name).is_none())))?;
-    for id in names().filter_map(as_id) {
-        let source = app.store.find(id)?;
-        if sources.iter().all(|known| known.path() != source.path()) {
-            sources.push(source);
-        }
-    }
-    Ok(sources)
-}
-
 /// Every session in these files and folders. A file in a folder that cannot be read is skipped with a warning.
 pub(crate) fn at_paths(app: &mut App, paths: &[impl AsRef<Path>]) -> Result<Vec<Source>> {
     let (sources, unreadable) = search(paths)?;
-    unreadable.iter().for_each(|error| skip_unreadable(app, error.path().unwrap_or(Path::new("")), error));
+    skip_all_unreadable(app, &unreadable);
     Ok(sources)
 }
 
 /// [`Source::find`], with standard input for `-`.
 fn search(paths: &[impl AsRef<Path>]) -> Result<(Vec<Source>, Vec<Error>)> {
     let (piped, paths): (Vec<_>, Vec<_>) = paths.iter().map(AsRef::as_ref).partition(|it| *it == Path::new(STDIN));
+    let meter = Meter::waiting(LOOKING);
     let (mut sources, mut unreadable) = Source::find(&paths)?;
+    drop(meter);
     if !piped.is_empty() {
         if std::io::stdin().is_terminal() {
             return Err(Failure::new("`-` stands for standard input, which is a terminal").hint("pipe a session in"));
@@ -174,57 +186,43 @@ fn search(paths: &[impl AsRef<Path>]) -> Result<(Vec<Source>, Vec<Error>)> {
     Ok((sources, unreadable))
 }
 
-/// Reads `sources` with `read`, on all cores, and visits them in order.
+/// Does `work` on each of `sources`, on all cores, and visits the results in order. A result should not hold a trace.
 ///
 /// It fails only if none could be read, or if `visit` does.
-pub(crate) fn each(
-    app: &mut App,
-    sources: &[Source],
-    read: fn(&Source) -> rollbook_trace::Result<Trace>,
-    visit: impl FnMut(&mut App, Trace) -> Result<()>,
-) -> Result<()> {
-    read_all(app, sources, BudgetHold::UntilTaken, read, visit)
-}
-
-/// Like [`each`], but `work` runs on the thread that read the session. Its result should not hold on to the trace.
-pub(crate) fn map<T: Send>(
-    app: &mut App,
-    names: &[impl AsRef<Path>],
-    work: impl Fn(Trace) -> T + Sync,
-    visit: impl FnMut(&mut App, T) -> Result<()>,
-) -> Result<()> {
-    let sources = find(app, names)?;
-    map_sources(app, &sources, |source| source.read().map(&work), visit)
-}
-
-/// Like [`map`], for `work` that reads the session itself.
 pub(crate) fn map_sources<T: Send>(
     app: &mut App,
     sources: &[Source],
     work: impl Fn(&Source) -> rollbook_trace::Result<T> + Sync,
-    visit: impl FnMut(&mut App, T) -> Result<()>,
-) -> Result<()> {
-    read_all(app, sources, BudgetHold::WhileWorked, work, visit)
-}
-
-fn read_all<T: Send>(
-    app: &mut App,
-    sources: &[Source],
-    hold: BudgetHold,
-    work: impl Fn(&Source) -> rollbook_trace::Result<T> + Sync,
     mut visit: impl FnMut(&mut App, T) -> Result<()>,
 ) -> Result<()> {
     let mut unread = 0;
-    let take = |source: &Source, result: rollbook_trace::Result<T>| match result {
-        Ok(value) => visit(app, value),
-        Err(error) if unread + 1 == sources.len() => Err(error.into()),
-        Err(error) => {
-            unread += 1;
-            skip_unreadable(app, source.path(), &error);
-            Ok(())
+    let meter = Meter::reading("Reading", sources);
+    let take = |source: &Source, result: rollbook_trace::Result<T>| {
+        meter.finished(source);
+        match result {
+            Ok(value) => visit(app, value),
+            Err(error) if unread + 1 == sources.len() => Err(error.into()),
+            Err(error) => {
+                unread += 1;
+                skip_unreadable(app, source.path(), &error);
+                Ok(())
+            }
         }
     };
-    parallel::in_order(sources, weight, hold, work, take)
+    parallel::in_order(sources, weight, work, take)
+}
+
+/// A summary of each of `sources`, with its cost if there are `prices`. One that cannot be read has its error.
+pub(crate) fn summaries(sources: &[Source], prices: Option<&Prices>) -> Vec<Summary> {
+    let meter = Meter::reading("Reading", sources);
+    let read = |source: &Source| prices.map_or_else(|| Summary::read(source), |it| Summary::read_priced(source, it));
+    let mut summaries = Vec::new();
+    let Ok(()) = parallel::in_order(sources, weight, read, |source, summary| {
+        meter.finished(source);
+        summaries.push(summary);
+        Ok::<_, std::convert::Infallible>(())
+    });
+    summaries
 }
 
 /// The memory that reading `source` takes, as the size of a plain file that would take as much.
@@ -239,9 +237,13 @@ pub(crate) fn weight(source: &Source) -> u64 {
 }
 
 /// Warns that `path` cannot be read, and records that for the commands whose exit status depends on it.
-fn skip_unreadable(app: &mut App, path: &Path, error: &Error) {
+pub(crate) fn skip_unreadable(app: &mut App, path: &Path, error: &Error) {
     warn(app, &error.to_string());
     app.unread.push((path.to_owned(), error.to_string()));
+}
+
+fn skip_all_unreadable(app: &mut App, errors: &[Error]) {
+    errors.iter().for_each(|error| skip_unreadable(app, error.path().unwrap_or(Path::new("")), error));
 }
 
 pub(crate) fn warn(app: &mut App, message: &str) {
