@@ -43,6 +43,11 @@ impl Agent {
         rows.flat_map(|row| row.names.iter().map(|name| (*name, row.subject)))
     }
 
+    /// The members of a request in which some agent gives an id of its own.
+    pub(crate) fn id_members() -> impl Iterator<Item = &'static str> {
+        AGENTS.iter().flat_map(|agent| agent.variation.id_members).copied()
+    }
+
     /// Whether some agent has a tool of exactly this name.
     pub fn any_has_tool(name: &str) -> bool {
         tools_named(name).any(|tools| tools.names.contains(&name))

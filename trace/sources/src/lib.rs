@@ -15,6 +15,7 @@ mod derived;
 mod detect;
 mod document;
 mod event_stream;
+pub mod exchanges;
 mod family;
 mod file;
 mod form;

@@ -8,6 +8,7 @@ use std::cmp::Reverse;
 use std::sync::LazyLock;
 
 use rollbook_sources::AGENTS;
+pub(crate) use rollbook_sources::exchanges::{ID_FIELDS, OWN_IDS_OPTION};
 use rollbook_sources::varies::{Evidence, Kind, RandomName, Variation};
 
 /// A further condition that a match must meet before it is masked.
@@ -66,14 +67,6 @@ pub(crate) fn normaliser_of(kind: Kind) -> &'static str {
     }
 }
 
-/// The members that name a request, an item or their session.
-pub(crate) static ID_FIELDS: LazyLock<Vec<&str>> = LazyLock::new(|| {
-    let of_apis = ["id", "previous_response_id", "prompt_cache_key", "metadata", "user", "safety_identifier"];
-    of_apis.iter().chain(variations().flat_map(|it| it.id_members)).copied().collect()
-});
-/// The option in which a proxy notes the agent's own ids, where a request's text mentions them. It is one of
-/// [`ID_FIELDS`], and so is not compared.
-pub(crate) const OWN_IDS_OPTION: &str = "metadata";
 pub(crate) const ID_MASK: &str = "<id>";
 const TEMP_MASK: &str = "<tmp>";
 

@@ -17,6 +17,7 @@ use regex::Regex;
 use rollbook_core::json::Object;
 use rollbook_core::wire::diff::envelope;
 use rollbook_core::wire::{Request, Run};
+use rollbook_sources::exchanges::{CACHE_KEY, own_ids};
 use rollbook_trace::event::{Event, Gap, Item, ItemKind, Origin, Role};
 use rollbook_trace::{CallId, Payload, Timestamp, Trace};
 use serde_json::value::RawValue;
@@ -24,12 +25,10 @@ use serde_json::value::RawValue;
 use super::built_in::{ID_FIELDS, ID_MASK, OWN_IDS_OPTION, variations};
 use super::clock::{Claim, Clock, Reading};
 use super::session::is_in_lasting_path;
-use super::token::{self, MINUTE_MS, Token, TokenKind, UUID, ascii_regex};
+use super::token::{self, MINUTE_MS, Token, TokenKind, ascii_regex};
 
 /// How much of the text before a date may say that it is today's.
 const LABEL_BYTES: usize = 40;
-/// Agents give their session's id as this, but other programs give a customer's.
-const CACHE_KEY: &str = "prompt_cache_key";
 
 static TODAY_LABEL: LazyLock<Regex> = LazyLock::new(|| {
     ascii_regex(r"(?:today(?:'s date)?|(?m:^)date|current[ _](?:date|time)[a-z ]*)(?: is)?[[:punct:] ]{0,4}$")
@@ -40,10 +39,6 @@ static DEADLINE_LABEL: LazyLock<Regex> = LazyLock::new(|| {
     ascii_regex(r"\b(?:expir[a-z]*|before|after|until|since|due|deadline|cut-?off)(?:[ _](?:at|on))?[[:punct:] ]{0,4}$")
 });
 static ZONE_NAME: LazyLock<Regex> = LazyLock::new(|| ascii_regex(r"(?-i)\d(?: [AP]M)? [A-Z]{3,5}\b"));
-static SESSION_ID: LazyLock<Regex> = LazyLock::new(|| {
-    let name = format!("((?:session|thread|conversation)[-_]?(?:id)?|{CACHE_KEY})");
-    ascii_regex(&format!(r#"{name}[\\"':_ ]*({UUID})"#))
-});
 static OWN_ID_LABEL: LazyLock<Regex> = LazyLock::new(|| {
     let labels: Vec<_> = variations().flat_map(|it| it.own_id_labels).copied().collect();
     Regex::new(&format!("(?:{})$", labels.join("|"))).expect("an agent's pattern is valid")
@@ -62,12 +57,6 @@ struct Id {
     first: Author,
     /// Whether it has only been seen as the name of a lasting file, or with no word to say that it is random.
     is_lasting: bool,
-}
-
-/// The ids that a request's header or bookkeeping member `name` calls its session's, each with the word for it.
-pub(crate) fn own_ids(name: &str, value: &str) -> Vec<(String, String)> {
-    let field = format!("{name}:{value}");
-    SESSION_ID.captures_iter(&field).map(|groups| (groups[1].to_owned(), groups[2].to_owned())).collect()
 }
 
 #[derive(Default)]

@@ -21,8 +21,6 @@ use self::built_in::{Guard, IDS, TIMES};
 #[cfg(feature = "agent")]
 pub(crate) use self::fresh::Author;
 pub(crate) use self::fresh::Fresh;
-#[cfg(feature = "http")]
-pub(crate) use self::fresh::own_ids;
 pub(crate) use self::pairing::Pairing;
 pub(super) use self::session::SessionFacts;
 use self::token::{Token, TokenKind};

@@ -10,14 +10,12 @@ use bytes::Bytes;
 use rollbook_core::build;
 use rollbook_core::builder::{EventWriter, SessionStart};
 use rollbook_core::log::Log;
-use rollbook_core::wire::{Decoder, Wire};
 use rollbook_runtime::Secrets;
+use rollbook_sources::exchanges::{ResponseReader, SentRequest, Threads};
 use rollbook_sources::purpose::RequestOutline;
-use rollbook_trace::event::{Ending, Event, Exchange, Gap, Response};
+use rollbook_trace::event::{Ending, Event, Exchange, Gap};
 use rollbook_trace::{InferenceId, Payload, Result, Seq, Store, Timestamp};
 
-use super::parsed_request::SentRequest;
-use super::threads::Threads;
 use super::{Recorded, Upstream, Upstreams, upstream};
 use crate::http::coding::Unpacker;
 use crate::http::request::{IncomingRequest, Members, header, text_headers, with_route};
@@ -123,38 +121,6 @@ enum Subject {
     },
 }
 
-/// Decodes a response, which may turn out to be a stream or one document.
-struct ResponseReader {
-    wire: Wire,
-    decoder: Decoder,
-    /// The body so far, until it is known to be a stream.
-    document: Option<Vec<u8>>,
-}
-
-impl ResponseReader {
-    fn new(wire: Wire, inference: InferenceId, status: Option<u16>) -> Box<Self> {
-        let document = status.is_some_and(|status| (200..300).contains(&status)).then(Vec::new);
-        Self { wire, decoder: Decoder::new(wire, inference, status), document }.into()
-    }
-
-    fn push(&mut self, bytes: &[u8]) {
-        let Some(document) = &mut self.document else { return self.decoder.push(bytes, &mut |_| {}) };
-        document.extend_from_slice(bytes);
-        if let Some(start) =
-            self.document.take_if(|it| it.trim_ascii_start().first().is_some_and(|it| !b"{[".contains(it)))
-        {
-            self.push(&start);
-        }
-    }
-
-    fn finish(mut self, ending: &Ending) -> Response {
-        if let Some(document) = self.document.take() {
-            self.push(self.wire.events_of(&document).as_ref().map_or(&document, |events| events.as_bytes()));
-        }
-        self.decoder.finish(ending)
-    }
-}
-
 impl ExchangeWriter {
     pub(super) fn new(store: &Store, upstreams: &Upstreams) -> Result<Self> {
         let id = uuid::Uuid::new_v4().to_string();
@@ -245,7 +211,7 @@ impl ExchangeWriter {
         let readable = with_route(route.as_ref(), &body);
         let members = arrival.wire().and_then(|wire| Members::parse(wire, &readable).ok());
         let outline = match &members {
-            Some(members) => members.outline(&arrival.headers),
+            Some(members) => members.outline(text_headers(&arrival.headers)),
             None => RequestOutline { headers: text_headers(&arrival.headers), ..RequestOutline::default() },
         };
         if self.recorded.session.replace(self.id.clone()).is_none() {

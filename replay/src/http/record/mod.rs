@@ -1,13 +1,8 @@
 //! A proxy that records. It only passes bytes on; a thread of its own reads them and writes the log.
 
-mod compaction;
 mod exchange_writer;
-pub(super) mod parsed_request;
 mod routing;
 mod served;
-mod spawns;
-mod thread;
-mod threads;
 mod upstream;
 
 use std::collections::BTreeMap;

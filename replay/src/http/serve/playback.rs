@@ -15,7 +15,7 @@ use super::keys::Keys;
 use super::matcher::{Match, Matcher};
 use super::recording::{Expected, Recording};
 use super::{Matching, ServeReport};
-use crate::http::request::{IncomingRequest, Members};
+use crate::http::request::{IncomingRequest, Members, text_headers};
 use crate::mismatch::Mismatch;
 use crate::{Cause, Divergence};
 
@@ -55,7 +55,7 @@ impl From<Divergence> for Miss {
 
 /// What `request` is for and what it can be told, if it is a side request of an agent that Rollbook knows.
 fn side_purpose(arrival: &IncomingRequest, request: &Members<'_>) -> Option<(SidePurpose, &'static str)> {
-    let labels = request.outline(&arrival.headers).labels();
+    let labels = request.outline(text_headers(&arrival.headers)).labels();
     if let Purpose::Side(purpose) = labels.purpose { Some((purpose, labels.harmless_answer)) } else { None }
 }
 

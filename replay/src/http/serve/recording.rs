@@ -11,7 +11,6 @@ use serde_json::Value;
 
 use super::keys::{self, Key, KeyPair, Keys, Side};
 use super::races::Races;
-use crate::http::record::parsed_request;
 use crate::http::request::{Members, member, with_route};
 
 /// How a key was made.
@@ -171,7 +170,7 @@ impl Recording {
 
     /// The settings that a proxy would have recorded for a live request, normalised.
     pub(super) fn live_settings(&self, keys: &Keys, request: &Members<'_>) -> Value {
-        keys.settings(&self.trace, request.wire, &parsed_request::settings(request, ""), Side::Live)
+        keys.settings(&self.trace, request.wire, &rollbook_sources::exchanges::settings(request, ""), Side::Live)
     }
 
     /// Whether the request at `at` goes to a model, and the client has to send it.

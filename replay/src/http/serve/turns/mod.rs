@@ -29,7 +29,7 @@ use super::Matching;
 use super::answer::{AfterBody, Answer, AnswerFormat};
 use super::playback::{Miss, Playback};
 use crate::diff::Normalisers;
-use crate::http::request::{IncomingRequest, Members, items};
+use crate::http::request::{IncomingRequest, Members, items, text_headers};
 use crate::mismatch::Mismatch;
 use crate::{Cause, Divergence};
 
@@ -121,7 +121,7 @@ impl TurnPlayback {
             let answer = token_count::answer(arrival).ok_or(Miss::UnknownRoute)?;
             return Ok(self.counted("token count", answer));
         };
-        let labels = self.client.labels(&request.outline(&arrival.headers));
+        let labels = self.client.labels(&request.outline(text_headers(&arrival.headers)));
         if let Purpose::Side(purpose) = labels.purpose {
             return Ok(
                 self.counted(purpose.as_str(), Answer::saying(labels.harmless_answer, &AnswerFormat::of(request)))

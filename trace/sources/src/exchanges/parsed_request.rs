@@ -3,20 +3,19 @@
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
 
+use crate::purpose::{Client, Purpose, RequestLabels, RequestOutline};
+use crate::traffic::{self, Heading};
 use bytes::Bytes;
 use rollbook_core::build;
+use rollbook_core::event::{CallResult, CallStatus, Item, ItemKind, Origin, Role, Settings};
 use rollbook_core::wire::Wire;
 use rollbook_core::wire::diff::Part;
 use rollbook_core::wire::gemini::{self, FunctionResponse, Route};
-use rollbook_sources::purpose::{Client, Purpose, RequestLabels, RequestOutline};
-use rollbook_sources::traffic::{self, Heading};
-use rollbook_trace::event::{CallResult, CallStatus, Item, ItemKind, Origin, Role, Settings};
-use rollbook_trace::{Content, Digest, Payload, ToolCall};
+use rollbook_core::{Content, Digest, Payload, ToolCall};
 use serde_json::{Value, json};
 
-use crate::diff::normalise::built_in::{ID_FIELDS, OWN_IDS_OPTION};
-use crate::diff::normalise::own_ids;
-use crate::http::request::{Members, STREAMING_FIELDS, elements, items, member};
+use super::members::{Members, STREAMING_FIELDS, elements, items, member};
+use super::own_ids::{ID_FIELDS, OWN_IDS_OPTION, own_ids};
 
 /// Members that are neither options nor the prompt: they have a setting of their own, or name this one request.
 const NO_OPTIONS: [&str; 7] =
@@ -62,14 +61,14 @@ impl ItemIdentity {
 pub(super) struct PieceCache(HashMap<Digest, Vec<ItemIdentity>>);
 
 /// A request to a model, as the proxy got it.
-pub(super) struct SentRequest<'a> {
-    pub(super) members: Members<'a>,
-    pub(super) outline: RequestOutline<'a>,
+pub struct SentRequest<'a> {
+    pub members: Members<'a>,
+    pub outline: RequestOutline<'a>,
     /// Its exact bytes, but for credentials.
-    pub(super) body: &'a Bytes,
-    pub(super) route: Option<Route>,
+    pub body: &'a Bytes,
+    pub route: Option<Route>,
     /// The host that it goes to.
-    pub(super) provider: &'a str,
+    pub provider: &'a str,
 }
 
 pub(super) struct ParsedRequest<'a> {
@@ -220,7 +219,7 @@ fn note_own_ids(settings: &mut Settings, members: &Members<'_>, headers: &[(&str
 }
 
 /// The settings that a proxy records for a request.
-pub(in crate::http) fn settings(members: &Members<'_>, provider: &str) -> Settings {
+pub fn settings(members: &Members<'_>, provider: &str) -> Settings {
     let is_option = |name: &str| {
         Part::of_member(name) == Part::Settings && !NO_OPTIONS.contains(&name) && !STREAMING_FIELDS.contains(&name)
     };

@@ -1,8 +1,8 @@
 //! Finding the call that started a sub-agent.
 
-use rollbook_sources::ToolKind;
-use rollbook_sources::purpose::Purpose;
-use rollbook_trace::event::{ItemKind, Role};
+use crate::ToolKind;
+use crate::purpose::Purpose;
+use rollbook_core::event::{ItemKind, Role};
 use serde_json::Value;
 
 use super::compaction::MIN_QUOTE_BYTES;

@@ -13,11 +13,11 @@
 
 use std::collections::HashMap;
 
+use crate::purpose::Purpose;
+use rollbook_core::InferenceId;
 use rollbook_core::build;
 use rollbook_core::builder::{EventWriter, ThreadBuilder};
-use rollbook_sources::purpose::Purpose;
-use rollbook_trace::InferenceId;
-use rollbook_trace::event::{Exchange, ItemKind, Response, SidePurpose};
+use rollbook_core::event::{Exchange, ItemKind, Response, SidePurpose};
 
 use super::compaction::MIN_QUOTE_BYTES;
 use super::parsed_request::{ParsedRequest, PieceCache, SentRequest};
@@ -28,7 +28,7 @@ use super::thread::{Continuation, Thread};
 const WARM_THREADS: usize = 256;
 
 #[derive(Default)]
-pub(super) struct Threads {
+pub struct Threads {
     cache: PieceCache,
     threads: Vec<Thread>,
     /// The thread of each request that is open.
@@ -39,7 +39,7 @@ pub(super) struct Threads {
 
 impl Threads {
     /// Writes all that a request shows to have happened, and then the request.
-    pub(super) fn start_request(&mut self, sent: SentRequest<'_>, out: &mut dyn EventWriter) -> InferenceId {
+    pub fn start_request(&mut self, sent: SentRequest<'_>, out: &mut dyn EventWriter) -> InferenceId {
         let request = ParsedRequest::new(sent, &mut self.cache);
         let (at, continuation) = match self.find_thread(&request) {
             Some(found) => found,
@@ -52,7 +52,7 @@ impl Threads {
         inference
     }
 
-    pub(super) fn finish_request(
+    pub fn finish_request(
         &mut self,
         inference: InferenceId,
         response: Response,
@@ -65,7 +65,7 @@ impl Threads {
         self.responses.extend(id.map(|id| (id, (at, self.threads[at].len()))));
     }
 
-    pub(super) fn close(&mut self, out: &mut dyn EventWriter) {
+    pub fn close(&mut self, out: &mut dyn EventWriter) {
         self.threads.iter_mut().for_each(|thread| thread.close(out));
     }
 

@@ -2,18 +2,18 @@
 
 use std::collections::HashSet;
 
+use crate::ToolKind;
+use crate::purpose::{Client, Purpose};
+use crate::traffic::call_kind;
 use rollbook_core::build;
 use rollbook_core::builder::{CallRequest, ContextBuilder, ContextEntry, EventWriter, RequestChain, ThreadBuilder};
-use rollbook_core::json::{Object, quote};
-use rollbook_core::wire::Wire;
-use rollbook_sources::ToolKind;
-use rollbook_sources::purpose::{Client, Purpose};
-use rollbook_sources::traffic::call_kind;
-use rollbook_trace::event::{
+use rollbook_core::event::{
     CallResult, CallStatus, Exchange, Failure, FailureKind, InferenceStatus, Item, ItemKind, Origin, Outcome, Owner,
     Requester, Response, Role, Settings, SidePurpose, Trigger,
 };
-use rollbook_trace::{CallId, Content, Digest, InferenceId, Payload, ThreadId, ToolCall, TurnId};
+use rollbook_core::json::{Object, quote};
+use rollbook_core::wire::Wire;
+use rollbook_core::{CallId, Content, Digest, InferenceId, Payload, ThreadId, ToolCall, TurnId};
 
 use super::compaction::{MIN_QUOTE_BYTES, PendingCompaction};
 use super::parsed_request::{ItemIdentity, ParsedRequest};

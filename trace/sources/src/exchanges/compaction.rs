@@ -1,7 +1,7 @@
 //! A compaction that a client has asked summaries for, and whose effect no request has shown yet.
 
-use rollbook_trace::Content;
-use rollbook_trace::event::{Failure, InferenceStatus, ItemKind, Response};
+use rollbook_core::Content;
+use rollbook_core::event::{Failure, InferenceStatus, ItemKind, Response};
 
 use super::parsed_request::ParsedRequest;
 
