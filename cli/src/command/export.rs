@@ -5,6 +5,8 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use rollbook_core::error::IoContext;
+use rollbook_replay::http::export_yaml;
 use rollbook_report::page::Page;
 use rollbook_report::text::{bytes, count};
 use rollbook_trace::{OutputFormat, OutputGuard, Trace, workspace};
@@ -18,9 +20,9 @@ use crate::{App, Status, sessions};
 pub(crate) struct Arguments {
     #[command(flatten)]
     session: sessions::SessionArgument,
-    /// What to write
-    #[arg(long, value_enum, default_value_t = Format::Bundle)]
-    format: Format,
+    /// What to write. By default a bundle, or YAML if the file is named so
+    #[arg(long, value_enum)]
+    format: Option<Format>,
     /// The file to write; a folder for several original files; `-` sends text formats to standard output
     #[arg(short, long, value_name = "PATH")]
     output: PathBuf,
@@ -42,6 +44,8 @@ enum Format {
     Original,
     /// Flat JSON Lines, one event a row, for DuckDB, pandas or jq. Every command reads it back
     Jsonl,
+    /// A recording for a test, which a person can read and edit. Every command reads it back
+    Yaml,
     /// The trajectory format of Harbor
     Atif,
     /// The visual debugger, as one page that works offline
@@ -51,7 +55,11 @@ enum Format {
 }
 
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
-    let scope = match (arguments.format, arguments.with_files) {
+    let format = arguments.format.unwrap_or(match OutputFormat::of_recording(&arguments.output) {
+        OutputFormat::Yaml => Format::Yaml,
+        _ => Format::Bundle,
+    });
+    let scope = match (format, arguments.with_files) {
         (Format::Bundle | Format::Html, true) => ExportScope::Files,
         (_, true) => {
             return Err(Failure::new("this format has no place for workspace files")
@@ -60,9 +68,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         (Format::Bundle | Format::Original, false) => ExportScope::Replay,
         (_, false) => ExportScope::Events,
     };
-    if matches!(arguments.format, Format::Bundle | Format::Original | Format::Otlp)
-        && arguments.output == Path::new("-")
-    {
+    if matches!(format, Format::Bundle | Format::Original | Format::Otlp) && arguments.output == Path::new("-") {
         return Err(Failure::new("this format cannot go to standard output").hint("give -o a path"));
     }
     let trace = arguments.session.read(app)?;
@@ -77,7 +83,10 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         let target = Target::new(path, &guard, format)?;
         redaction.with_redacted(app, &trace, scope, |app, shared| target.write(app, shared, |out| write(shared, out)))
     };
-    match arguments.format {
+    match format {
+        Format::Yaml => export_text(app, OutputFormat::Yaml, |trace, out| {
+            out.write_all(export_yaml(trace)?.as_bytes()).doing("write", trace.path())
+        })?,
         Format::Jsonl => export_text(app, OutputFormat::Jsonl, |trace, out| trace.export_jsonl(out))?,
         Format::Atif => export_text(app, OutputFormat::Atif, |trace, out| trace.export_atif(out))?,
         Format::Bundle => {

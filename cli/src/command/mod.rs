@@ -34,6 +34,7 @@ mod serve;
 mod show;
 mod shrink;
 mod stats;
+mod test_server;
 mod trust;
 mod view;
 mod welcome;
@@ -90,6 +91,8 @@ pub(crate) enum Command {
     Record(record::Arguments),
     /// Serve a session, or a script, as a provider
     Serve(serve::Arguments),
+    /// Serve the recordings of a test suite; the pytest and vitest plugins run this
+    TestServer(test_server::Arguments),
     /// Cut a failing session down to the smallest that still fails
     Shrink(shrink::Arguments),
     /// Open a session in the visual debugger
@@ -135,6 +138,7 @@ impl Command {
             Self::McpServer(arguments) => mcp_server::run(app, &arguments),
             Self::Record(arguments) => record::run(app, &arguments),
             Self::Serve(arguments) => serve::run(app, &arguments),
+            Self::TestServer(arguments) => test_server::run(app, &arguments),
             Self::Shrink(arguments) => shrink::run(app, &arguments),
             Self::View(arguments) => view::run(app, &arguments),
             Self::Export(arguments) => export::run(app, &arguments),

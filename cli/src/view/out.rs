@@ -2,6 +2,7 @@
 
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::os::fd::AsFd;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anstream::stream::RawStream;
 use clap::ColorChoice;
@@ -30,6 +31,19 @@ pub(crate) struct Out {
     error: Option<io::Error>,
 }
 
+#[derive(Clone, Default)]
+struct SharedBuffer(Arc<Mutex<Vec<u8>>>);
+
+impl Write for SharedBuffer {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 impl Out {
     pub(crate) fn stdout(choice: ColorChoice) -> Self {
         Self::new(Box::new(BufWriter::new(io::stdout())), &io::stdout(), choice)
@@ -37,6 +51,19 @@ impl Out {
 
     pub(crate) fn stderr(choice: ColorChoice) -> Self {
         Self::new(Box::new(io::stderr()), &io::stderr(), choice)
+    }
+
+    /// What `print` writes, without colour.
+    pub(crate) fn capture(print: impl FnOnce(&mut Self)) -> String {
+        let buffer = SharedBuffer::default();
+        print(&mut Self {
+            writer: Box::new(buffer.clone()),
+            color: false,
+            terminal: false,
+            width: DEFAULT_WIDTH,
+            error: None,
+        });
+        String::from_utf8_lossy(&buffer.0.lock().unwrap_or_else(PoisonError::into_inner)).into_owned()
     }
 
     fn new(writer: Box<dyn Write + Send>, stream: &(impl RawStream + AsFd), choice: ColorChoice) -> Self {

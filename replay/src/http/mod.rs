@@ -19,15 +19,20 @@
 
 mod coding;
 mod listener;
+mod played;
 mod record;
 mod refusing;
 mod request;
 pub(crate) mod serve;
+mod switch;
+mod yaml;
 
 pub use self::listener::Listener;
 pub use self::record::{Proxy, Recorded, Route, Unrouted, Upstream, Upstreams, Vendor};
 pub use self::refusing::RefusingProxy;
-pub use self::serve::{GoLive, LiveFrom, LiveReport, Matching, ReplacedResult, ServeReport, Server};
+pub use self::serve::{Fault, GoLive, LiveFrom, LiveReport, Matching, ReplacedResult, ServeReport, Server};
+pub use self::switch::Switch;
+pub use self::yaml::export_yaml;
 
 /// Why a server or a proxy could not do its work.
 #[derive(Debug, thiserror::Error)]

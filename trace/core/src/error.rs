@@ -19,6 +19,8 @@ pub enum Error {
     NotASession { path: PathBuf, reason: String },
     #[error("{} was not read: {reason}", path.display())]
     Unsupported { path: PathBuf, reason: String },
+    #[error("{}:{line}: {reason}", path.display())]
+    Invalid { path: PathBuf, line: u64, reason: String },
     #[error("{} holds {} sessions", path.display(), sessions.len())]
     SeveralSessions { path: PathBuf, sessions: Vec<(String, PathBuf)> },
     #[error(
@@ -55,6 +57,7 @@ impl Error {
             Self::Io { path, .. }
             | Self::NotASession { path, .. }
             | Self::Unsupported { path, .. }
+            | Self::Invalid { path, .. }
             | Self::RivalCopy { path, .. }
             | Self::NewerFormat { path, .. }
             | Self::NotReplaced { path, .. }

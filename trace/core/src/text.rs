@@ -17,7 +17,15 @@ pub fn read_text(path: &Path) -> Result<String> {
     if bytes.len() as u64 > MAX_BYTES {
         return Err(Error::other(format!("it is larger than {} MiB; check the path", MAX_BYTES >> 20)));
     }
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    decode_text(&bytes)
+}
+
+/// Like [`read_text`], for a file's `bytes`.
+///
+/// # Errors
+/// If they are neither UTF-8 nor UTF-16 with a byte order mark.
+pub fn decode_text(bytes: &[u8]) -> Result<String> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     // The decoder gives U+FFFD for malformed bytes. No text has a NUL, which is how UTF-16 without a mark is refused.
     let is_not_text = |character| character == '\0' || (is_malformed && character == char::REPLACEMENT_CHARACTER);

@@ -10,10 +10,12 @@ use crate::agent::Agent;
 use crate::launch::{Launch, Launcher};
 use crate::purpose::{Client, RequestLabels, RequestOutline};
 use crate::tool::{FileEdit, ToolKind, Tools};
-use crate::{atif, claude, codex, copilot, flat, gemini, opencode, pi, qwen};
+use crate::{atif, claude, codex, copilot, flat, gemini, opencode, pi, qwen, yaml};
 
 /// Every agent and format. The first that recognises a file, or a call's edits, gets it.
 pub static AGENTS: &[Agent] = &[
+    // A recording may quote any other format.
+    yaml::AGENT,
     flat::AGENT,
     // Its files would pass for Claude Code's.
     qwen::AGENT,

@@ -41,6 +41,7 @@ mod gemini;
 mod opencode;
 mod pi;
 mod qwen;
+pub mod yaml;
 
 // What works on all of them.
 mod agents;

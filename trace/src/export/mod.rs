@@ -18,6 +18,12 @@ fn rfc3339(time: crate::Timestamp) -> Option<String> {
 }
 
 impl Trace {
+    /// What an export that keeps all its exchanges must say that it lacks.
+    pub fn gaps_of_export(&self) -> Vec<Gap> {
+        let lost = self.require_intact().is_err().then_some(Gap::LostRecords);
+        self.session().not_recorded.iter().copied().chain(lost).collect()
+    }
+
     /// What a copy of its events must say that it lacks, since the copy has no flaws and no exchanges that show it.
     fn gaps_of_a_copy(&self) -> impl Iterator<Item = Gap> {
         let session = self.session();

@@ -16,6 +16,8 @@ pub enum OutputFormat {
     Original,
     /// Flat JSON Lines.
     Jsonl,
+    /// A YAML recording.
+    Yaml,
     /// An ATIF trajectory.
     Atif,
     /// The visual debugger as a page.
@@ -35,12 +37,18 @@ pub enum OutputFormat {
 }
 
 impl OutputFormat {
+    /// The format of a recording that is written to `path`: YAML if it is named so, and else a bundle.
+    pub fn of_recording(path: &Path) -> Self {
+        if path.extension().is_some_and(|it| it == "yaml" || it == "yml") { Self::Yaml } else { Self::Bundle }
+    }
+
     /// Its name in a mark, and its description in a message. Marks are stored, so a name must not change.
     pub(super) fn name_and_description(self) -> (&'static str, &'static str) {
         match self {
             Self::Bundle => ("bundle", "a bundle"),
             Self::Original => ("original", "an exported original"),
             Self::Jsonl => ("jsonl", "a JSON Lines export"),
+            Self::Yaml => ("yaml", "a YAML recording"),
             Self::Atif => ("atif", "an ATIF export"),
             Self::Html => ("html", "a page"),
             Self::Otlp => ("otlp", "an OTLP export"),
@@ -69,6 +77,7 @@ impl OutputFormat {
             Self::Bundle => rollbook_core::log::is_bundle(&start),
             // A program that writes this format itself does not number its lines.
             Self::Jsonl => text.starts_with(r#"{"type":"session_started","seq":1,"#),
+            Self::Yaml => rollbook_sources::yaml::is_recording(&start),
             Self::Html => text.starts_with("<!doctype html>") && text.contains(PAGE_HEAD),
             Self::Otlp => text.starts_with('\n') && text.contains("\x0cservice.name") && text.contains("\x08rollbook"),
             Self::Junit => text.starts_with("<?xml") && text.contains(r#"<testsuites name="rollbook check""#),

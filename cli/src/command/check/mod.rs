@@ -125,6 +125,13 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     Ok(summary.report.ok.into())
 }
 
+/// What `check` prints for one session, if that has an error.
+pub(super) fn errors_as_text(checked: Checked) -> Option<String> {
+    let mut summary = Summary::default();
+    summary.add(checked);
+    (!summary.report.ok).then(|| crate::view::Out::capture(|out| text::print(out, &summary, false)))
+}
+
 /// Loads the rules files, and then applies the flags, which override the files' levels.
 fn rules(arguments: &Arguments) -> Result<RuleSet> {
     let mut rules = arguments.rules.iter().try_fold(RuleSet::built_in(), RuleSet::with_file).map_err(Failure::new)?;

@@ -2,7 +2,7 @@
 
 pub(super) mod agent;
 pub(super) mod saving;
-mod upstreams;
+pub(super) mod upstreams;
 
 use std::ffi::OsString;
 use std::path::PathBuf;

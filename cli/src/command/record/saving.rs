@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use rollbook_replay::http::export_yaml;
 use rollbook_trace::event::InferenceStatus;
 use rollbook_trace::{Output, OutputFormat, Trace};
 
@@ -19,7 +20,7 @@ impl<'a> Saving<'a> {
     /// Call this before the run, so that a bad path or a bad pattern does not cost one.
     pub(in crate::command) fn check(app: &App, path: Option<&Path>, redaction: &'a Redaction) -> Result<Self> {
         let guard = app.output_guard().inputs(&redaction.pattern_files);
-        let output = path.map(|path| guard.check(path, OutputFormat::Bundle)).transpose()?;
+        let output = path.map(|path| guard.check(path, OutputFormat::of_recording(path))).transpose()?;
         if output.is_none() && redaction.is_asked_for() {
             return Err(Failure::new("only the file that -o names is redacted, and the store keeps the exact session")
                 .hint("add -o FILE"));
@@ -37,7 +38,10 @@ impl<'a> Saving<'a> {
             return Ok(false);
         }
         self.redaction.with_redacted(app, &trace, ExportScope::Replay, |app, shared| {
-            shared.write_bundle(output)?;
+            match OutputFormat::of_recording(output.path()) {
+                OutputFormat::Yaml => output.write_bytes(export_yaml(shared)?.as_bytes())?,
+                _ => shared.write_bundle(output)?,
+            };
             app.err.line(format!("Wrote {}", output.path().display()));
             Ok(true)
         })

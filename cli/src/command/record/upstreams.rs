@@ -14,8 +14,8 @@ use crate::command::client::vendors::{ANTHROPIC, OPENAI, VENDORS, VendorSetup};
 use crate::failure::{Failure, Result};
 
 /// What the command would work with if there were no proxy.
-pub(super) struct Environment<'a> {
-    pub(super) variable: &'a dyn Fn(&str) -> Option<String>,
+pub(in crate::command) struct Environment<'a> {
+    pub(in crate::command) variable: &'a dyn Fn(&str) -> Option<String>,
 }
 
 /// The upstreams, and the vendors whose clients are to be pointed at the proxy.
@@ -25,7 +25,7 @@ pub(in crate::command) struct Choice {
 }
 
 impl Environment<'_> {
-    pub(super) fn choose(&self, named: &[(Vendor, Upstream)], plain: Option<&Upstream>) -> Result<Choice> {
+    pub(in crate::command) fn choose(&self, named: &[(Vendor, Upstream)], plain: Option<&Upstream>) -> Result<Choice> {
         let served = plain.map(|upstream| self.served_by(upstream)).unwrap_or_default();
         let mut choice = Choice { upstreams: Upstreams::default(), redirected: Vec::new() };
         for setup in VENDORS {

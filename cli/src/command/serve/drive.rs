@@ -20,7 +20,7 @@ use crate::{App, Status, sessions};
 #[derive(clap::Args)]
 #[command(next_help_heading = "With a command")]
 #[command(mut_arg("loose", |it| it.requires("command")), mut_arg("report", |it| it.requires("command")))]
-#[command(mut_arg("extend", |it| it.requires("command")))]
+#[command(mut_arg("extend", |it| it.requires("command")), mut_arg("faults", |it| it.requires("command")))]
 pub(in crate::command) struct ClientOptions {
     #[command(flatten)]
     matching: MatchOptions,
@@ -68,7 +68,7 @@ impl ClientOptions {
                 keys::replace_real(&mut launch);
             }
             let _settings = client::redirect_agent(&mut launch, trace.session())?;
-            let server = Server::session(trace, self.matching.with(normalisers))?;
+            let server = self.matching.with_faults(Server::session(trace, self.matching.with(normalisers))?);
             network.warning().iter().for_each(|warning| sessions::warn(app, warning));
             let (mut command, network_report) = network.command(launch);
             if json {

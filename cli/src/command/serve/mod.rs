@@ -7,7 +7,7 @@ pub(super) mod report;
 use std::path::PathBuf;
 
 use rollbook_replay::diff::Normalisers;
-use rollbook_replay::http::{Matching, Server};
+use rollbook_replay::http::{Fault, Matching, Server};
 use rollbook_report::text::count;
 
 use self::extend::ExtendOptions;
@@ -46,9 +46,23 @@ pub(super) struct MatchOptions {
     /// At the end, write how the client's run went to this file, as JSON
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
+    /// Give the Nth request to a model an HTTP status such as 429, a `cut` stream or a `stall`, and not its answer
+    #[arg(long = "fault", value_name = "N=FAULT", value_parser = parse_fault, conflicts_with = "extend")]
+    faults: Vec<(u32, Fault)>,
+}
+
+fn parse_fault(text: &str) -> Result<(u32, Fault), String> {
+    let parts =
+        text.split_once('=').and_then(|(number, fault)| Some((number.parse().ok().filter(|it| *it > 0)?, fault)));
+    let (number, fault) = parts.ok_or("give a request's number, from 1, and its fault, as in 2=429")?;
+    Ok((number, fault.parse()?))
 }
 
 impl MatchOptions {
+    fn with_faults(&self, server: Server) -> Server {
+        server.with_faults(self.faults.iter().copied().collect())
+    }
+
     fn with(&self, normalisers: Normalisers) -> Matching {
         let mut matching = Matching::default();
         matching.normalisers = normalisers;
@@ -74,6 +88,7 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
         }
         (None, None) => return Err(Failure::new("there is nothing to serve").hint("give a session, or --script FILE")),
     };
+    let server = arguments.matching.with_faults(server);
     let divergence_printed = crate::agent::block_on(async {
         let mut signals = Signals::listen()?;
         let listener = arguments.listening.bind(app).await?;

@@ -35,6 +35,8 @@ pub(super) enum WriterMessage {
     ForkOf(String),
     /// A fork's own work starts with the next request to a model.
     GoingLive,
+    /// Asks for all that came before to be written, and for what has been recorded.
+    Sync(tokio::sync::oneshot::Sender<Recorded>),
     Stop,
 }
 
@@ -147,6 +149,10 @@ impl ExchangeWriter {
                 }
                 Ok(WriterMessage::ForkOf(parent)) => self.forked_from = Some(parent),
                 Ok(WriterMessage::GoingLive) => self.writer.before_next_request = self.forked_event(),
+                Ok(WriterMessage::Sync(reply)) => {
+                    self.writer.sync()?;
+                    let _ = reply.send(self.recorded.clone());
+                }
                 Ok(WriterMessage::Stop) | Err(RecvTimeoutError::Disconnected) => return self.stop(),
                 Err(RecvTimeoutError::Timeout) => {}
             }
@@ -221,7 +227,7 @@ impl ExchangeWriter {
         }
         let asked = members.map(|members| {
             let wire = members.wire;
-            let sent = SentRequest { members, outline, body: &body, route, provider };
+            let sent = SentRequest { members, outline, body: &body, route, provider, stated: None };
             (wire, self.threads.start_request(sent, &mut self.writer))
         });
         let subject = match asked {

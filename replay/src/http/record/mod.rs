@@ -86,10 +86,31 @@ impl Proxy {
         let (to_writer, inbox) = mpsc::channel();
         let exchange_writer =
             std::thread::Builder::new().spawn(move || exchange_writer.run(&inbox)).map_err(|_| Error::Writer)?;
-        let refused = Mutex::default();
-        let shared =
-            Shared { upstreams, clients, refused, to_writer, begun: AtomicU64::new(0), open: watch::Sender::new(0) };
-        Ok(Self { shared: shared.into(), exchange_writer })
+        Ok(Self { shared: Shared { clients, ..Shared::new(upstreams, to_writer) }.into(), exchange_writer })
+    }
+
+    /// A proxy that only forwards. It has no session.
+    ///
+    /// # Panics
+    /// If no thread can be started.
+    pub fn without_log(upstreams: Upstreams) -> Self {
+        let (to_writer, inbox) = mpsc::channel();
+        let exchange_writer = std::thread::spawn(move || {
+            inbox.iter().find(|message| matches!(message, WriterMessage::Stop));
+            Ok(Recorded { session: None, requests: 0, others: 0, refused: BTreeMap::new() })
+        });
+        Self { shared: Shared::new(upstreams, to_writer).into(), exchange_writer }
+    }
+
+    /// What has been recorded. The session in the store then has every exchange that has ended.
+    ///
+    /// # Errors
+    /// If the log could not be written, or the proxy has none.
+    pub async fn recorded_so_far(&self) -> Result<Recorded, Error> {
+        let (reply, synced) = tokio::sync::oneshot::channel();
+        let _ = self.shared.to_writer.send(WriterMessage::Sync(reply));
+        let recorded = synced.await.map_err(|_| Error::Writer)?;
+        Ok(Recorded { refused: self.shared.refused.lock().unwrap_or_else(PoisonError::into_inner).clone(), ..recorded })
     }
 
     /// Takes requests until the future is dropped.
@@ -126,6 +147,17 @@ fn client_for(
 }
 
 impl Shared {
+    fn new(upstreams: Upstreams, to_writer: mpsc::Sender<WriterMessage>) -> Self {
+        Self {
+            upstreams,
+            clients: Mutex::default(),
+            refused: Mutex::default(),
+            to_writer,
+            begun: AtomicU64::new(0),
+            open: watch::Sender::new(0),
+        }
+    }
+
     async fn forward(self: Arc<Self>, mut arrival: IncomingRequest) -> Response {
         let route = self.upstreams.route(&mut arrival);
         self.forward_on(route, arrival).await

@@ -7,6 +7,7 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
+use std::sync::LazyLock;
 
 use regex::Regex;
 use rollbook_trace::Content;
@@ -49,7 +50,11 @@ pub(super) struct IdMap {
 impl Ids {
     pub(super) fn new(normalisers: &Normalisers) -> Self {
         let patterns: Vec<_> = id_patterns().filter(|(name, _)| normalisers.is_on(name)).map(|(_, it)| it).collect();
-        Self { patterns: any_of(&patterns), ..Self::default() }
+        // One process may play a recording for each of thousands of tests, and compiling takes longer than a short one.
+        static USUAL: LazyLock<Option<Regex>> =
+            LazyLock::new(|| any_of(&Vec::from_iter(id_patterns().map(|(_, it)| it))));
+        let is_usual = id_patterns().count() == patterns.len();
+        Self { patterns: if is_usual { USUAL.clone() } else { any_of(&patterns) }, ..Self::default() }
     }
 
     fn in_result(&self, item: &[u8]) -> Option<(String, Vec<String>)> {

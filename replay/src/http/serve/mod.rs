@@ -2,6 +2,7 @@
 //! proxy.
 
 mod answer;
+mod faults;
 mod ids;
 mod keys;
 mod live;
@@ -11,12 +12,13 @@ mod miss;
 mod playback;
 mod races;
 mod recording;
+mod responses;
 mod rewrite;
 mod scripted;
 pub(crate) mod turns;
 
-use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use axum::response::Response;
 use rollbook_core::wire::Wire;
@@ -25,12 +27,16 @@ use rollbook_trace::{Seq, Trace};
 use serde::Serialize;
 use tokio::sync::watch;
 
+pub use self::faults::Fault;
+use self::faults::Faults;
 use self::live::Handover;
 pub use self::live::{GoLive, LiveFrom, LiveReport};
 use self::playback::{Miss, Playback};
+pub(super) use self::responses::RecordedResponses;
 pub use self::rewrite::ReplacedResult;
 use self::turns::TurnPlayback;
 use super::listener::refusal;
+use super::record::Recorder;
 use super::request::{IncomingRequest, Members};
 use super::{Error, Listener, Proxy};
 use crate::diff::Normalisers;
@@ -96,10 +102,12 @@ impl ServeReport {
 /// A provider on the Responses, Chat Completions, Messages and Gemini routes, for one run of a client.
 ///
 /// A request that was not recorded gets HTTP 400, and so does every request after it.
+#[derive(Clone)]
 pub struct Server(Arc<Shared>);
 
 struct Shared {
     source: Source,
+    faults: OnceLock<Faults>,
     divergence: watch::Sender<Option<Divergence>>,
     unknown_routes: Mutex<BTreeSet<String>>,
 }
@@ -112,6 +120,8 @@ enum Source {
     Turns(Arc<TurnPlayback>),
     /// The start of a session, and then a provider.
     GoingLive(Box<Handover>),
+    /// Only a provider.
+    Forwarding(Recorder),
 }
 
 impl Server {
@@ -132,6 +142,21 @@ impl Server {
         Ok(Self::new(Source::GoingLive(Handover::new(Playback::new(trace, matching)?, go_live, proxy).into())))
     }
 
+    /// A server that hands every request to `proxy`, which must not be run itself.
+    pub fn forwarding(proxy: &Proxy) -> Self {
+        Self::new(Source::Forwarding(Recorder::of(proxy, None)))
+    }
+
+    /// Gives the requests with these numbers a fault in place of their answers. Requests to a model are numbered from 1
+    /// as they arrive. Only the first call counts, and it must come before any request.
+    ///
+    /// A client that repeats the request then gets its answer. One that gives up need not send the rest of the session.
+    #[must_use]
+    pub fn with_faults(self, by_request: BTreeMap<u32, Fault>) -> Self {
+        self.0.faults.get_or_init(|| Faults::new(by_request));
+        self
+    }
+
     /// A server that gives the replies of `script` in order. A request that the fake refuses is a divergence.
     pub fn script(script: Script) -> Self {
         let fake = FakeProvider::new(script);
@@ -144,13 +169,45 @@ impl Server {
     }
 
     fn new(source: Source) -> Self {
-        Self(Shared { source, divergence: watch::Sender::new(None), unknown_routes: Mutex::default() }.into())
+        let divergence = watch::Sender::new(None);
+        Self(Shared { source, faults: OnceLock::new(), divergence, unknown_routes: Mutex::default() }.into())
     }
 
     /// Takes requests until the future is dropped.
     pub fn run(&self, listener: Listener) -> impl Future<Output = ()> + Send + use<> {
-        let shared = self.0.clone();
-        listener.run(move |arrival| shared.clone().respond(arrival))
+        let server = self.clone();
+        listener.run(move |arrival| server.clone().respond(arrival))
+    }
+
+    pub(super) async fn respond(self, arrival: IncomingRequest) -> Response {
+        match self.faults().strike(&arrival).await {
+            Some(fault) => fault,
+            None => self.0.respond(arrival).await,
+        }
+    }
+
+    fn faults(&self) -> &Faults {
+        self.0.faults.get_or_init(Faults::default)
+    }
+
+    /// How many requests to a model have arrived, whatever became of them.
+    pub fn requests_seen(&self) -> u32 {
+        self.faults().arrived()
+    }
+
+    /// The first request that had no answer, if one has come.
+    pub fn divergence(&self) -> Option<Divergence> {
+        self.0.divergence.borrow().clone()
+    }
+
+    /// The session that it only plays, and the events of the requests there that have not come.
+    pub(super) fn unasked(&self) -> Option<(&Trace, BTreeSet<Seq>)> {
+        let Source::Session(playback) = &self.0.source else { return None };
+        let recording = &playback.recording;
+        Some((
+            &recording.trace,
+            playback.state().matcher.unanswered.iter().map(|at| recording.expected[*at].event).collect(),
+        ))
     }
 
     /// Waits for the first request that has no answer.
@@ -166,8 +223,10 @@ impl Server {
 
     /// The report, assuming that the client sends no more requests.
     pub fn report(&self) -> ServeReport {
-        let divergence = self.0.divergence.borrow().clone();
-        let report = match &self.0.source {
+        let divergence = self.divergence();
+        let may_have_given_up = divergence.is_none() && self.faults().ended_the_run();
+        let mut report = match &self.0.source {
+            Source::Forwarding(_) => ServeReport::new(self.requests_seen(), 0, None),
             Source::Session(playback) => playback.report(divergence),
             Source::GoingLive(handover) => handover.report(divergence),
             Source::Turns(playback) => {
@@ -178,6 +237,8 @@ impl Server {
                 ServeReport::new((replies - fake.left()) as u32, *replies as u32, divergence)
             }
         };
+        report.divergence = report.divergence.filter(|_| !may_have_given_up).or_else(|| self.faults().unused());
+        report.ok = report.divergence.is_none();
         let routes = self.0.unknown_routes.lock().unwrap_or_else(PoisonError::into_inner);
         ServeReport { unknown_routes: routes.iter().cloned().collect(), ..report }
     }
@@ -185,6 +246,9 @@ impl Server {
 
 impl Shared {
     async fn respond(self: Arc<Self>, mut arrival: IncomingRequest) -> Response {
+        if let Source::Forwarding(recorder) = &self.source {
+            return recorder.forward(recorder.route(&mut arrival), arrival).await;
+        }
         if let Source::GoingLive(handover) = &self.source
             && self.divergence.borrow().is_none()
         {
@@ -218,7 +282,7 @@ impl Shared {
             (Source::Script(fake, replies), Some(request)) => {
                 scripted::answer(fake, request).map_err(|reason| off_script(replies - fake.left(), reason).into())
             }
-            (Source::Script(..), None) | (Source::GoingLive(_), _) => Err(Miss::UnknownRoute),
+            (Source::Script(..), None) | (Source::GoingLive(_) | Source::Forwarding(_), _) => Err(Miss::UnknownRoute),
         };
         match answer {
             Ok(answer) => answer.send(request.is_some_and(|request| request.is_streamed())).await,

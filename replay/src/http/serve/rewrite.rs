@@ -9,7 +9,7 @@ use rollbook_sources::purpose::Purpose;
 use rollbook_trace::event::{Origin, Requester};
 use rollbook_trace::{Call, CallId, Session};
 
-use crate::http::request::{IncomingRequest, Members, elements, member};
+use crate::http::request::{IncomingRequest, Members, elements, member, text_headers};
 
 /// What the model is told of one call, whatever the client's tool gave.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -58,7 +58,7 @@ impl Rewriter {
         let Some(wire) = arrival.wire().filter(|_| self.model.is_some() || self.result.is_some()) else { return };
         let body = arrival.body.clone();
         let Ok(request) = Members::parse(wire, &body) else { return };
-        let is_side = || matches!(request.outline(&arrival.headers).labels().purpose, Purpose::Side(_));
+        let is_side = || matches!(request.outline(text_headers(&arrival.headers)).labels().purpose, Purpose::Side(_));
         let mut edits = Vec::from_iter(self.result.as_mut().and_then(|result| result.edit(&request)));
         if let Some(model) = self.model.as_ref().filter(|_| !is_side()) {
             edits.extend(request.get("model").map(|old| (old, quote(model))));

@@ -7,6 +7,13 @@ pub(super) fn event(name: Option<&str>, data: &str) -> String {
     format!("{name}{lines}\n")
 }
 
+/// The data of each whole event in `body`.
+pub fn event_data(body: &[u8]) -> Vec<String> {
+    let mut all = Vec::new();
+    Parser::default().push(body, &mut |data| all.push(data.to_owned()));
+    all
+}
+
 /// Gathers lines into events. An event that the stream ends inside is never delivered.
 #[derive(Default)]
 pub(super) struct Parser {

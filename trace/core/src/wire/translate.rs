@@ -180,6 +180,6 @@ pub(super) fn parts<'a>(message: &Object<'a>) -> Vec<Object<'a>> {
 }
 
 /// `text` in the few-word pieces in which a fake provider streams it.
-pub(super) fn fragments(text: &str) -> Vec<String> {
+pub fn fragments(text: &str) -> Vec<String> {
     text.split_inclusive(' ').collect::<Vec<_>>().chunks(8).map(<[&str]>::concat).collect()
 }

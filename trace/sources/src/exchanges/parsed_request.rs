@@ -69,6 +69,8 @@ pub struct SentRequest<'a> {
     pub route: Option<Route>,
     /// The host that it goes to.
     pub provider: &'a str,
+    /// Its agent and its labels, if a recording states them in place of the headers that showed them.
+    pub stated: Option<(Option<&'static Client>, RequestLabels)>,
 }
 
 pub(super) struct ParsedRequest<'a> {
@@ -87,7 +89,10 @@ pub(super) struct ParsedRequest<'a> {
 impl<'a> ParsedRequest<'a> {
     pub(super) fn new(sent: SentRequest<'a>, cache: &mut PieceCache) -> Self {
         let members = &sent.members;
-        let client = sent.outline.sender().map(|(_, client)| client);
+        let client = match &sent.stated {
+            Some((client, _)) => *client,
+            None => sent.outline.sender().map(|(_, client)| client),
+        };
         let pieces = match members.wire {
             Wire::Gemini => gemini::join_model_contents(&members.pieces()),
             Wire::Chat if client.is_some() => members.pieces().into_iter().flat_map(split_user_message).collect(),
@@ -101,7 +106,8 @@ impl<'a> ParsedRequest<'a> {
             places.extend((0..known.len()).map(|place| (at, place)));
             identities.extend_from_slice(known);
         }
-        let mut labels = client.unwrap_or(&Client::UNKNOWN).labels(&sent.outline);
+        let stated = sent.stated.as_ref().map(|(_, labels)| labels.clone());
+        let mut labels = stated.unwrap_or_else(|| client.unwrap_or(&Client::UNKNOWN).labels(&sent.outline));
         labels.thread = labels.thread.or(members.get("conversation").map(Into::into));
         if identities.last().is_some_and(|last| traffic::is_compaction_trigger(&last.kind)) {
             labels.purpose = Purpose::Compaction;
