@@ -10,6 +10,11 @@ export default [
   js.configs.recommended,
   { files: [".ci/*.mjs"], languageOptions: { globals: names("process") } },
   {
+    files: ["clients/node/**/*.js"],
+    languageOptions: { globals: names("process console URL") },
+    rules: { eqeqeq: "error" },
+  },
+  {
     files: ["tests/tests/browser/*.mjs"],
     languageOptions: { globals: names(`process console OffscreenCanvas ${IN_A_PAGE}`) },
   },

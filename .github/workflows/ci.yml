@@ -26,6 +26,7 @@ jobs:
       - run: .ci/tools
       - run: .ci/lint
       - run: .ci/test --without-corpus
+      - run: .ci/clients
       - run: .ci/install
       - name: Say what was left out
         run: echo "::notice::The acceptance suites and the tests on the corpus did not run. Only .ci/run has their files."

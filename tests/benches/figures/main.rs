@@ -7,6 +7,7 @@ mod diffing;
 mod finding;
 mod growth;
 mod listing;
+mod plugin;
 mod readers;
 mod reading;
 mod serving;
@@ -29,6 +30,7 @@ const ALL: [Benchmark; 10] = [
     ("snapshots", snapshots::run),
     ("shrinking", shrinking::run),
     ("serving", serving::run),
+    ("plugin", plugin::run),
     ("viewer", viewer::run),
 ];
 

@@ -18,12 +18,18 @@ fn fixtures() -> PathBuf {
 /// The bundles and every file of the stores.
 fn frozen() -> Vec<PathBuf> {
     let mut files = files_below(&fixtures());
-    files.retain(|path| is_session(path) || path.strip_prefix(fixtures()).unwrap().iter().any(|name| name == "store"));
+    files.retain(|path| {
+        is_session(path) || is_yaml(path) || path.strip_prefix(fixtures()).unwrap().iter().any(|name| name == "store")
+    });
     files
 }
 
 fn is_session(path: &Path) -> bool {
     path.extension().is_some_and(|it| it == "rollbook" || it == "log")
+}
+
+fn is_yaml(path: &Path) -> bool {
+    path.starts_with(fixtures().join("yaml"))
 }
 
 fn sessions() -> impl Iterator<Item = PathBuf> {

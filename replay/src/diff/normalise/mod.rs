@@ -17,7 +17,7 @@ use regex::{Regex, RegexSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use self::built_in::{Guard, IDS, TIMES};
+use self::built_in::{CALL_IDS, Guard, IDS, TIMES};
 #[cfg(feature = "agent")]
 pub(crate) use self::fresh::Author;
 pub(crate) use self::fresh::Fresh;
@@ -271,7 +271,9 @@ impl Normalisers {
         for (name, literal) in facts.literals() {
             if let Some(owner) = self.index_if_on(name) {
                 let mask = &self.all[owner].mask;
-                let found = session::mentions(&text, literal).map(|range| (range, Cow::Borrowed(&**mask))).collect();
+                let found =
+                    session::mentions(&text, literal).filter(|at| name != CALL_IDS || session::is_word(&text, at));
+                let found = found.map(|range| (range, Cow::Borrowed(&**mask))).collect();
                 masked.replace(&mut text, owner, found);
             }
         }

@@ -3,15 +3,19 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use rollbook_trace::event::Event;
+use rollbook_sources::Agent;
+use rollbook_trace::event::{Event, Gap};
 use rollbook_trace::{Session, Trace};
 
-use super::built_in::{FORK_FOLDER, Guard, IDS, TEMP_PATHS, WORKING_FOLDER};
+use super::built_in::{CALL_IDS, FORK_FOLDER, Guard, IDS, TEMP_PATHS, WORKING_FOLDER};
 use super::token::uuid;
 
 const TEMPORARY: [&str; 5] = ["/tmp/", "/var/tmp/", "/private/tmp/", "/var/folders/", "/private/var/folders/"];
 /// A shorter id, such as `run-1`, could be any word.
 const MIN_ID_BYTES: usize = 16;
+const MIN_CALL_ID_BYTES: usize = 6;
+/// Each text is searched for each id.
+const MAX_QUOTED_CALLS: usize = 500;
 
 /// One session's own id, folders and processes. The default knows none of them.
 #[derive(Default)]
@@ -23,11 +27,27 @@ pub(crate) struct SessionFacts {
     pub(crate) fork_folders: Vec<String>,
     /// The numbers of the session's processes, in the order in which they started.
     processes: Option<Vec<u64>>,
+    /// The ids of its calls, if its client may quote them in a text, as some frameworks do.
+    call_ids: Vec<String>,
 }
 
 fn cwd(session: &Session) -> Option<&str> {
     let first = session.inferences.values().next().map(|inference| &inference.settings);
     first.or(session.root().map(|root| &root.settings))?.cwd.as_deref()
+}
+
+/// Whether both are recordings of programs that are no known agents, and have different ids for their calls.
+fn may_quote_call_ids(session: &Session, other: &Session) -> bool {
+    let is_framework = |it: &Session| {
+        it.not_recorded.contains(&Gap::ToolRuns)
+            && Agent::by_name(&it.agent).is_none()
+            && it.calls.len() <= MAX_QUOTED_CALLS
+    };
+    is_framework(session) && is_framework(other) && quotable_call_ids(session) != quotable_call_ids(other)
+}
+
+fn quotable_call_ids(session: &Session) -> Vec<String> {
+    session.calls.values().map(|call| call.call_id.clone()).filter(|id| id.len() >= MIN_CALL_ID_BYTES).collect()
 }
 
 impl SessionFacts {
@@ -39,6 +59,7 @@ impl SessionFacts {
             cwd: cwd(session).filter(|own| own.len() > 1 && cwd(other) != Some(own)).map(String::from),
             fork_folders: Vec::new(),
             processes: Some(starts.filter_map(|call| call.result.as_ref()?.process).collect()),
+            call_ids: if may_quote_call_ids(session, other) { quotable_call_ids(session) } else { Vec::new() },
         }
     }
 
@@ -76,7 +97,8 @@ impl SessionFacts {
         let temporary = cwd.filter(|cwd| Self::is_temporary(cwd));
         let all = [(WORKING_FOLDER, cwd), (TEMP_PATHS, temporary), (IDS, self.id.as_deref())];
         let forks = self.fork_folders.iter().map(|folder| (FORK_FOLDER, folder.as_str()));
-        forks.chain(all.into_iter().filter_map(|(name, literal)| Some((name, literal?))))
+        let calls = self.call_ids.iter().map(|id| (CALL_IDS, id.as_str()));
+        forks.chain(calls).chain(all.into_iter().filter_map(|(name, literal)| Some((name, literal?))))
     }
 
     /// The replacement for `found`, if `guard` allows it to be masked.
@@ -123,6 +145,11 @@ pub(super) fn mentions<'a>(text: &'a str, literal: &'a str) -> impl Iterator<Ite
         let after = &text[range.end..];
         !literal.starts_with('/') || !(before.ends_with(is_name) || after.starts_with(is_name) || has_extension(after))
     })
+}
+
+/// Whether what is at `range` is a whole word of `text`.
+pub(super) fn is_word(text: &str, range: &Range<usize>) -> bool {
+    !text[..range.start].ends_with(is_name) && !text[range.end..].starts_with(is_name)
 }
 
 #[cfg(test)]

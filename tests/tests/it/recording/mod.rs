@@ -5,6 +5,7 @@ mod launching;
 mod purposes;
 mod rebuilding;
 mod vendors;
+mod yaml;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};

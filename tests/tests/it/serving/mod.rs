@@ -2,6 +2,7 @@
 
 mod commands;
 mod extending;
+mod faults;
 mod fresh;
 mod guards;
 mod matching;

@@ -10,9 +10,12 @@ use super::message::{self, CONTAINERS, parts_key};
 use super::node::{Checked, Node, map};
 use super::stream::Document;
 
-const KEYS: [&str; 7] = ["reasoning", "text", "arguments", "chunks", "message", "part", "call"];
+const KEYS: [&str; 9] =
+    ["reasoning", "text", "arguments", "chunks", "index", "parsed_arguments", "message", "part", "call"];
 const TEXT_FORMS: [&str; 2] = ["string", "list"];
 const ARGUMENT_FORMS: [&str; 3] = ["compact", "spaced", "spaced-ascii"];
+/// What the helpers of OpenAI's SDKs put in a call's `parsed_arguments`: null, or the arguments of a strict tool.
+const PARSED_FORMS: [&str; 2] = ["empty", "filled"];
 /// The members that hold what the model said. `echo` may leave one out, but gives one a value only if that is empty.
 const SAID: [&str; 9] =
     ["content", "tool_calls", "parts", "text", "thinking", "arguments", "input", "function", "summary"];
@@ -39,11 +42,16 @@ pub(super) fn messages(wire: Wire, answer: &Document, echo: &Node) -> Checked<Ve
     let text_form = word("text", &TEXT_FORMS)?;
     let argument_form = word("arguments", &ARGUMENT_FORMS)?;
     ["message", "part", "call"].iter().try_for_each(|key| echo.optional(key, Node::require_map).map(drop))?;
+    let parsed_form = word("parsed_arguments", &PARSED_FORMS)?;
+    let has_indexes = echo.optional("index", Node::require_flag)? == Some(true);
     for piece in &mut pieces {
         message::tidy(wire, piece, true);
+        let calls = piece.get_mut("tool_calls").filter(|_| has_indexes).into_iter().flat_map(Node::elements_mut);
+        calls.enumerate().for_each(|(index, call)| call.set("index", index));
         text_form.into_iter().for_each(|form| reform_text(piece, form));
         visit_objects(piece, &mut |level, object| {
             argument_form.into_iter().for_each(|form| reform_arguments(object, form));
+            parsed_form.into_iter().for_each(|form| add_parsed_arguments(object, form));
             for (key, value) in echo[level].members() {
                 if value.is_null() {
                     object.take(key);
@@ -92,6 +100,29 @@ fn reform_arguments(call: &mut Node, form: &str) {
     function.set("arguments", if form == "spaced-ascii" { json.encode_utf16().map(escaped).collect() } else { json });
 }
 
+fn add_parsed_arguments(call: &mut Node, form: &str) {
+    let function = if call.get("function").is_some() { call.entry("function") } else { call };
+    if let Some(json) = function["arguments"].text() {
+        let parsed = Node::from_json(json.as_bytes()).filter(|_| form == "filled");
+        function.set("parsed_arguments", parsed.unwrap_or_default());
+    }
+}
+
+/// The settings for what an SDK's helper has added to the first call in `sent`.
+fn added_by_helper(sent: &[&Node]) -> Node {
+    let calls = sent.iter().take_while(|piece| !piece["role"].is("user"));
+    let mut calls = calls.map(|piece| piece["tool_calls"].elements().first().unwrap_or(piece));
+    let mut echo = Node::empty_map();
+    let Some(call) = calls.find(|call| is_call(call)) else { return echo };
+    if call.get("index").is_some() {
+        echo.set("index", true);
+    }
+    if let Some(parsed) = call.get("function").unwrap_or(call).get("parsed_arguments") {
+        echo.set("parsed_arguments", PARSED_FORMS[usize::from(!parsed.is_null())]);
+    }
+    echo
+}
+
 /// Visits a message and its parts, each with the key of `echo` that changes it. Reasoning is changed by none.
 fn visit_objects(piece: &mut Node, visit: &mut impl FnMut(&'static str, &mut Node)) {
     if is_reasoning(piece) {
@@ -117,7 +148,7 @@ pub(super) fn find(wire: Wire, answer: &Document, current: &Node, sent: &[&Node]
         [Node::default()].into_iter().chain(values).map(move |value| map! { key => value })
     };
     let words = |words: &[&str]| words.iter().map(|word| Node::from(*word)).collect();
-    let mut forms = vec![Node::empty_map()];
+    let mut forms = vec![added_by_helper(sent)];
     for (key, values) in [
         ("reasoning", vec![false.into()]),
         ("text", words(&TEXT_FORMS)),
@@ -128,7 +159,8 @@ pub(super) fn find(wire: Wire, answer: &Document, current: &Node, sent: &[&Node]
         forms = changes.flat_map(|change| forms.iter().map(move |form| form.clone().changed_by(&change))).collect();
     }
     fits(current.clone()).or_else(|| {
-        [current.clone()].into_iter().chain(forms).find_map(|form| fits(with_changes(wire, answer, form, sent)?))
+        let updated = current.clone().changed_by(&added_by_helper(sent));
+        [updated].into_iter().chain(forms).find_map(|form| fits(with_changes(wire, answer, form, sent)?))
     })
 }
 
@@ -157,6 +189,9 @@ fn with_changes(wire: Wire, answer: &Document, mut echo: Node, sent: &[&Node]) -
                 }
             }
         }
+    }
+    for level in ["message", "part", "call"] {
+        echo.get_mut(level).into_iter().for_each(|changes| changes.members_mut().sort_by(|a, b| a.0.cmp(&b.0)));
     }
     Some(echo)
 }

@@ -33,7 +33,7 @@ fn visit_texts(node: &mut Node, visit: &mut impl FnMut(&mut String)) {
 
 fn count_words(node: &mut Node, counts: &mut HashMap<String, usize>) {
     visit_texts(node, &mut |text| {
-        for word in text.split(|it| !is_in_word(it)).filter(|word| word.len() >= MIN_ID_BYTES) {
+        for word in text.split(|it| !is_in_word(it)).filter(|word| word.len() >= MIN_ID_BYTES || word.contains('_')) {
             *counts.entry(word.into()).or_default() += 1;
         }
     });

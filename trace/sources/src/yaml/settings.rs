@@ -49,8 +49,7 @@ pub(super) fn of_request(members: &Members<'_>, route: Option<&Route>, pieces: &
         }
     } else {
         move_if(&mut options, &mut settings, "model", |model| model.text().is_some());
-        move_if(&mut options, &mut settings, "stream", Node::is_true);
-        options.retain_members(|name, value| name != "stream" || *value != false.into());
+        move_if(&mut options, &mut settings, "stream", |stream| stream.require_flag("").is_ok());
     }
     let tools = shorten_tools(wire, &options["tools"]);
     if expand_tools(wire, &tools).is_ok_and(|tools| tools == options["tools"]) {
@@ -198,9 +197,7 @@ pub(super) fn body(
             "model",
             settings.optional("model", Node::require_text)?.map(Node::from).unwrap_or_default(),
         );
-        if is_streamed(settings) {
-            head.set("stream", true);
-        }
+        head.set_unless_empty("stream", &settings["stream"]);
     }
     if let Some(misplaced) = settings["options"].get(wire.conversation()) {
         return misplaced.mistake("the conversation is no option; it goes under `send`");

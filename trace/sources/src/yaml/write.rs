@@ -1,6 +1,6 @@
 //! Writing exchanges as a recording: each step gets only what the steps before it do not say.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -14,6 +14,7 @@ use super::settings::{self, PREVIOUS};
 use super::stream::{self, Document};
 use super::traffic::{Header, Placement, Received, Sent, Step, VERSION};
 use super::{answer, echo, emit, ids, load, message};
+use crate::agent::Agent;
 use crate::exchanges::Members;
 
 /// Anthropic refuses a request with more cache marks. Fewer say nothing, and move with each request.
@@ -39,6 +40,9 @@ struct Messages {
     all: Vec<Node>,
     by_bytes: HashMap<(Digest, bool), usize>,
     by_json: HashMap<Digest, usize>,
+    /// The ids that Gemini gave its calls. A framework makes up the others anew on each run, and Gemini pairs by order.
+    /// A known agent's are all kept, since its own files name them.
+    gemini_ids: Option<HashSet<String>>,
 }
 
 impl Messages {
@@ -49,6 +53,12 @@ impl Messages {
         }
         let mut node = Node::from_json(piece.as_bytes()).filter(Node::is_map)?;
         message::tidy(wire, &mut node, keeps_cache_marks);
+        if let Some((given, parts)) = self.gemini_ids.as_ref().zip(node.get_mut("parts")) {
+            let members = parts.elements_mut().iter_mut().flat_map(Node::members_mut);
+            for (_, function) in members.filter(|(key, _)| key == "functionCall" || key == "functionResponse") {
+                function.retain_members(|key, id| key != "id" || id.text().is_some_and(|id| given.contains(id)));
+            }
+        }
         let number = *self.by_json.entry(Digest::of(node.to_json().as_bytes())).or_insert(self.all.len());
         self.all.extend((number == self.all.len()).then_some(node));
         self.by_bytes.insert(key, number);
@@ -77,7 +87,9 @@ struct Answered {
 impl Writer {
     pub fn new(header: Header) -> Self {
         let settings = Node::empty_map();
-        Self { header, steps: Vec::new(), messages: Messages::default(), conversations: HashMap::new(), settings }
+        let is_known = Agent::by_name(&header.agent).is_some_and(|agent| agent.client.is_some());
+        let messages = Messages { gemini_ids: (!is_known).then(HashSet::new), ..Messages::default() };
+        Self { header, steps: Vec::new(), messages, conversations: HashMap::new(), settings }
     }
 
     pub fn add(&mut self, step: &Step) {
@@ -145,6 +157,10 @@ impl Writer {
                 new.set_unless_empty("response", short.take("response"));
                 short.members().iter().for_each(|(key, value)| out.set(key, value));
                 write_headers(received, None, out);
+                let ids = short["answer"].elements().iter().filter_map(|call| call["id"].text()).map(String::from);
+                if let Some(given) = &mut self.messages.gemini_ids {
+                    given.extend(ids);
+                }
                 Some(answered)
             }
             None => {
@@ -202,7 +218,7 @@ impl Writer {
             return Vec::new();
         };
         let current = conversation.settings["echo"].clone();
-        let known: std::collections::HashSet<_> = history.iter().collect();
+        let known: HashSet<_> = history.iter().collect();
         let new_places = (0..sent.len()).filter(|at| !known.contains(&sent[*at]));
         let places = [history.len()].into_iter().filter(|at| *at < sent.len()).chain(new_places).take(MAX_ECHO_PLACES);
         for at in places {
@@ -258,7 +274,9 @@ impl Writer {
         let is_success = received.exchange.as_ref()?.status == Some(200);
         (is_success && (decoded.status == InferenceStatus::Completed || was_stopped)).then_some(())?;
         let chunked = match &settings["stream"] {
-            stream if stream.is_null() => Document { node: Node::from_json(&received.body)?, chunks: Vec::new() },
+            stream if !stream.is_true() && !stream.is("array") => {
+                Document { node: Node::from_json(&received.body)?, chunks: Vec::new() }
+            }
             stream => stream::join(wire, &received.body, stream.is("array"))?,
         };
         let document = chunked.with_joined_texts();

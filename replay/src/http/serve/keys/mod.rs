@@ -25,7 +25,7 @@ use serde_json::{Value, json};
 
 use self::fresh::FreshMasks;
 use super::ids::Ids;
-use crate::diff::normalise::built_in::CALL_ORDER;
+use crate::diff::normalise::built_in::{CALL_ORDER, IDS};
 use crate::diff::normalise::token::edit_strings;
 use crate::diff::{Normalisers, body};
 use crate::http::request::{Members, STREAMING_FIELDS, elements, items, member};
@@ -98,6 +98,8 @@ pub(super) struct Keys {
     normalisers: Normalisers,
     /// Whether the results of parallel calls may come in any order.
     ignores_order: bool,
+    /// Whether the session is of no known agent. Those give Gemini's calls ids that a replay can tell apart.
+    ignores_gemini_ids: bool,
     /// The calls whose results may have their lines in any order.
     searches: HashSet<String>,
     /// What varies for the session's agent, if that adds notes to its texts.
@@ -123,6 +125,8 @@ impl Keys {
         let session = trace.session();
         Self {
             ignores_order: normalisers.is_on(CALL_ORDER) && order::ids_tell_calls_apart(session),
+            ignores_gemini_ids: normalisers.is_on(IDS)
+                && Agent::by_name(&session.agent).is_none_or(|it| it.client.is_none()),
             searches: if normalisers.is_on(CALL_ORDER) { order::searches(session) } else { HashSet::new() },
             adds_notes: Agent::by_name(&session.agent).map(|it| &it.variation).filter(|it| !it.note_tags.is_empty()),
             ids: Ids::new(&normalisers),
@@ -166,6 +170,9 @@ impl Keys {
 
     fn parse(&self, json: &str, side: Side) -> Value {
         let mut value = self.normalisers.parse(json.as_bytes());
+        if self.ignores_gemini_ids {
+            order::drop_gemini_ids(&mut value);
+        }
         self.mask_fresh(&mut value, side);
         order::sort_found_lines(&mut value, &self.searches);
         if self.ignores_order {

@@ -81,6 +81,18 @@ fn with_sorted_notes(text: &str, start: &str) -> String {
     [before].into_iter().chain(files.into_iter().zip(after).flat_map(|(file, after)| [start, file, after])).collect()
 }
 
+/// Removes the ids of Gemini's calls and results, in a message or a request. Gemini pairs them by their order, and
+/// frameworks make up new ids on each run.
+pub(super) fn drop_gemini_ids(value: &mut Value) {
+    for (name, member) in value.as_object_mut().into_iter().flatten() {
+        match (name.as_str(), member) {
+            ("contents" | "parts", Value::Array(list)) => list.iter_mut().for_each(drop_gemini_ids),
+            ("functionCall" | "functionResponse", Value::Object(function)) => function.retain(|name, _| name != "id"),
+            _ => {}
+        }
+    }
+}
+
 /// The id of the call that `value` is the result of, on any wire.
 pub(super) fn answered_call(value: &Value) -> Option<&str> {
     let is_output = value["type"].as_str().is_some_and(|kind| kind.ends_with("_output"));

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::event::{Item, ItemKind, Role};
-use crate::json::{self, Object, Raw, quote};
+use crate::json::{self, Object, Raw, TokenKind, quote};
 use crate::wire::compose::{Fragments, Json, list};
 use crate::wire::{Wire, translate};
 
@@ -48,7 +48,24 @@ pub fn result_text(response: Raw<'_>) -> String {
         [("output" | "error", value)] => json::string(*value),
         _ => None,
     };
-    text.map_or_else(|| response.get().into(), Into::into)
+    text.map_or_else(|| respelt(response.get()), Into::into)
+}
+
+/// `json` without the spaces and the escapes that its client chose. The model is sent the value, and sees neither.
+fn respelt(json: &str) -> String {
+    let compact = String::from_utf8_lossy(&json::compact(json.as_bytes())).into_owned();
+    let mut plain = String::with_capacity(compact.len());
+    let mut done = 0;
+    for (kind, inner) in json::tokens(compact.as_bytes()) {
+        let is_text = matches!(kind, TokenKind::Key | TokenKind::String);
+        let quoted = is_text.then(|| compact.get(inner.start - 1..inner.end + 1)).flatten();
+        let quoted = quoted.filter(|it| it.contains('\\') && json::lone_surrogates(it.as_bytes()).is_empty());
+        if let Some(text) = quoted.and_then(|quoted| json::string(Raw::parse(quoted.as_bytes())?)) {
+            plain.extend([&compact[done..inner.start - 1], &quote(&text)]);
+            done = inner.end + 1;
+        }
+    }
+    plain + &compact[done..]
 }
 
 /// The URL of the file in a part.

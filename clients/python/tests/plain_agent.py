@@ -1,0 +1,24 @@
+"""An agent that takes its URL and its key at import time, as an SDK does, and is much quicker to import."""
+
+import json
+import os
+import urllib.request
+from typing import Any
+
+URL = os.environ["OPENAI_BASE_URL"]
+KEY = os.environ["OPENAI_API_KEY"]
+STOCK = {"bolts": 120, "nuts": int(os.environ.get("NUTS", "7")), "washers": 31}
+
+
+def ask(question: str, url: str = URL) -> str:
+    messages: list[Any] = [{"role": "user", "content": question}]
+    while True:
+        body = json.dumps({"model": "gpt-test", "messages": messages}).encode()
+        request = urllib.request.Request(f"{url}/chat/completions", body, {"authorization": f"Bearer {KEY}"})
+        with urllib.request.urlopen(request) as response:
+            message = json.load(response)["choices"][0]["message"]
+        if not message.get("tool_calls"):
+            return str(message["content"])
+        [call] = message["tool_calls"]
+        count = STOCK[json.loads(call["function"]["arguments"])["item"]]
+        messages += [message, {"role": "tool", "tool_call_id": call["id"], "content": str(count)}]

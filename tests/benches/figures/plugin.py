@@ -1,0 +1,107 @@
+"""plugin.py BINARY: replays 100 tests of a four-step agent with Rollbook's plugin, and with pytest-recording.
+
+Both suites have the same tests and the same agent, on the OpenAI SDK, and are recorded from one provider on loopback.
+TESTS and ROUNDS set the size. It fails if a target in docs/reference/performance.md is missed.
+"""
+
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from xml.etree import ElementTree
+
+PACKAGE = Path(__file__).resolve().parents[3] / "clients" / "python"
+sys.path.insert(0, str(PACKAGE / "tests"))
+from provider import Provider
+
+MIN_SPEEDUP = 1.5
+MAX_SIZE = 1 / 3
+TESTS = int(os.environ.get("TESTS", "100"))
+ROUNDS = int(os.environ.get("ROUNDS", "5"))
+AGENT = """
+import json, openai
+
+SYSTEM = "You run a hardware shop.\\n" + "".join(f"Rule {n}: count the stock before you promise any of it.\\n" for n in range(15))
+SCHEMA = {"type": "object", "properties": {"item": {"type": "string", "description": "Its name."}}, "required": ["item"]}
+TOOLS = [
+    {"type": "function", "function": {"name": name, "description": "Works on one item of the stock.", "parameters": SCHEMA}}
+    for name in ("count_stock", "order_stock", "price_of")
+]
+client = openai.OpenAI()
+
+def ask(question):
+    messages = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": question}]
+    while True:
+        message = client.chat.completions.create(model="gpt-test", messages=messages, tools=TOOLS).choices[0].message
+        if not message.tool_calls:
+            return message.content
+        [call] = message.tool_calls
+        count = len(json.loads(call.function.arguments)["item"])
+        messages += [message, {"role": "tool", "tool_call_id": call.id, "content": str(count)}]
+"""
+SUITE = """
+import pytest
+from agent import ask
+
+@pytest.mark.{marker}
+@pytest.mark.parametrize("shelf", range({tests}))
+def test_stock(shelf):
+    assert ask(f"How many bolts, nuts and washers are on shelf {{shelf}}?") == "In stock: 5, 4, 7."
+"""
+# Each one's marker, plugin, option that records, and folder.
+PEERS = {
+    "Rollbook": ("rollbook", "rollbook.pytest_plugin", "--rollbook-record=all", "recordings"),
+    "pytest-recording": ("vcr", "pytest_recording.plugin", "--record-mode=once", "cassettes"),
+}
+
+
+def run_suite(folder: Path, env: dict[str, str], *arguments: str) -> tuple[float, float]:
+    """The seconds that the whole process takes, and those that pytest counts for the tests and their fixtures."""
+    command = [sys.executable, "-m", "pytest", "-q", "--junitxml=report.xml", *arguments]
+    start = time.perf_counter()
+    ran = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, check=False)
+    seconds = time.perf_counter() - start
+    if ran.returncode != 0:
+        sys.exit(ran.stdout[-3000:] + ran.stderr)
+    return seconds, sum(
+        float(case.attrib["time"]) for case in ElementTree.parse(folder / "report.xml").iter("testcase")
+    )
+
+
+def main(work: Path) -> bool:
+    provider = Provider()
+    env = {"PATH": os.environ["PATH"], "HOME": str(work), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    env |= {"OPENAI_BASE_URL": f"{provider.url}/v1", "OPENAI_API_KEY": "none", "PYTHONPATH": str(work / "package")}
+    env |= {"ROLLBOOK_BINARY": os.path.abspath(sys.argv[1])}
+    shutil.copytree(PACKAGE / "rollbook", work / "package" / "rollbook")
+    for name, (marker, plugin, record, _) in PEERS.items():
+        (work / name).mkdir()
+        (work / name / "agent.py").write_text(AGENT)
+        (work / name / "test_shop.py").write_text(SUITE.format(marker=marker, tests=TESTS))
+        run_suite(work / name, env, "-p", plugin, record)
+    assert len(provider.keys) == 2 * 4 * TESTS
+    rounds = [[run_suite(work / name, env, "-p", peer[1]) for name, peer in PEERS.items()] for _ in range(ROUNDS)]
+    assert len(provider.keys) == 2 * 4 * TESTS, "a replay reached the provider"
+
+    print(f"{TESTS} tests of four steps, median of {ROUNDS} rounds")
+    figures = []
+    for at, (name, (*_, folder)) in enumerate(PEERS.items()):
+        whole, tests = (statistics.median(times[at][part] for times in rounds) for part in (0, 1))
+        size = sum(file.stat().st_size for file in (work / name / folder).rglob("*.yaml"))
+        figures.append((whole, tests, size))
+        print(f"  {name:<18}{whole:6.2f} s for the process, {tests:6.2f} s in the tests, {size:>10,} bytes")
+    (whole, tests, size), (their_whole, their_tests, their_size) = figures
+    print(
+        f"  {their_whole / whole:.2f}x as fast (target {MIN_SPEEDUP}x), and {their_tests / tests:.2f}x in the tests alone"
+    )
+    print(f"  {size / their_size:.2f} of the size (target {MAX_SIZE:.2f})")
+    return their_whole / whole >= MIN_SPEEDUP and size / their_size <= MAX_SIZE
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        sys.exit(0 if main(Path(folder)) else 1)
