@@ -233,7 +233,7 @@ mod tests {
     fn a_setting_that_comes_back_is_written_once() {
         let prompt = "Answer briefly. ".repeat(9) + "Now.";
         let steps = [&prompt, "Other.", &prompt].map(|text| map! { "system" => text });
-        let yaml = recording(&map! {}, &steps);
+        let yaml = recording(&Node::empty_map(), &steps);
         assert_eq!(yaml.matches("Now.").count(), 1, "{yaml}");
         assert!(parse(&yaml).unwrap()["steps"].elements() == steps);
     }
