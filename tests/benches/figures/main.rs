@@ -20,7 +20,7 @@ use std::process::ExitCode;
 
 type Benchmark = (&'static str, fn() -> ExitCode);
 
-const ALL: [Benchmark; 10] = [
+const ALL: [Benchmark; 11] = [
     ("reading", reading::run),
     ("readers", readers::run),
     ("finding", finding::run),
