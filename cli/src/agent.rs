@@ -10,13 +10,28 @@ use rollbook_trace::Store;
 use crate::config::{self, Flag, read_text};
 use crate::failure::{Failure, Result};
 
+/// The ids of the options that only Rollbook's own agent takes, and so not a user's command.
+pub(crate) const OWN_AGENT_OPTIONS: [&str; 11] = [
+    "provider",
+    "oss",
+    "script",
+    "sandbox",
+    "add_dir",
+    "ask_for_approval",
+    "dangerously_bypass_approvals_and_sandbox",
+    "ignore_rules",
+    "overrides",
+    "profile",
+    "ignore_user_config",
+];
+
 /// The options that choose a model, and what it may do.
 #[derive(Clone, Default, clap::Args)]
 #[group(skip)]
 pub(crate) struct Options {
     /// The model's name
     #[arg(short, long, value_name = "NAME")]
-    model: Option<String>,
+    pub(crate) model: Option<String>,
     /// The provider: openai, anthropic, ollama, or one from config.toml
     #[arg(long, value_name = "ID")]
     provider: Option<String>,

@@ -9,7 +9,7 @@ use clap::builder::styling::Styles;
 const JOBS: [(&str, &[&str]); 8] = [
     ("Run the agent", &["demo", "chat", "run"]),
     ("See what happened", &["list", "search", "show", "view", "why", "graph", "context", "stats"]),
-    ("Replay and compare", &["replay", "diff", "fork", "checkout"]),
+    ("Replay and compare", &["replay", "diff", "fork", "bisect", "checkout"]),
     ("Rescue a session", &["repair", "handoff"]),
     ("Test an agent", &["check", "shrink", "record", "serve"]),
     ("Keep and share sessions", &["export", "import", "rm", "gc"]),
@@ -54,6 +54,9 @@ const EXAMPLES: &[&str] = &[
     "diff last --requests 3 4",
     "fork last --at request:3 --model NAME",
     "fork last --at call_2 --result \"disk full\" --exit-code 1",
+    "fork run.rollbook --at request:3 -- python agent.py",
+    "bisect last --judge \"npm test\"",
+    "bisect run.rollbook --rules rules.toml -- python agent.py",
     "checkout last --at request:3 step3",
     "repair rollout.jsonl --dry-run",
     "handoff rollout.jsonl --to claude-code",

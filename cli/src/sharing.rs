@@ -16,7 +16,7 @@ use crate::{App, sessions};
 /// A refusal names at most this many files.
 const MAX_FILES_NAMED: usize = 10;
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 #[group(skip)]
 pub(crate) struct Redaction {
     /// Write the exact content. Without this, keys, tokens and passwords are replaced

@@ -14,7 +14,7 @@
 //! | Feature | Adds | Builds |
 //! | --- | --- | --- |
 //! | none | [`diff`] | no async runtime, HTTP client or JavaScript engine |
-//! | `agent` (default) | replaying, forking, redacting, shrinking and the fake provider | `rollbook-runtime` |
+//! | `agent` (default) | replaying, forking, bisecting, redacting, shrinking and the fake provider | `rollbook-runtime` |
 //! | `http` (default) | serving, recording and re-driving a session over HTTP | that, and an HTTP server |
 
 mod cause;
@@ -22,6 +22,8 @@ pub mod diff;
 mod error;
 mod report;
 
+#[cfg(feature = "agent")]
+pub mod bisect;
 #[cfg(feature = "agent")]
 mod cells;
 #[cfg(feature = "agent")]

@@ -1,7 +1,8 @@
-//! The commands, one module each. `call_item`, `client`, `listening`, `new_session` and `output` hold code that several
-//! commands share.
+//! The commands, one module each. `call_item`, `client`, `listening`, `new_session`, `output` and `step_copy` hold code
+//! that several commands share.
 
 mod app_server;
+mod bisect;
 mod call_item;
 mod chat;
 mod check;
@@ -34,6 +35,7 @@ mod serve;
 mod show;
 mod shrink;
 mod stats;
+mod step_copy;
 mod test_server;
 mod trust;
 mod view;
@@ -81,6 +83,8 @@ pub(crate) enum Command {
     Diff(diff::Arguments),
     /// Go on from any event of a session, with a change
     Fork(fork::Arguments),
+    /// Find the step after which a failed session could no longer succeed
+    Bisect(bisect::Arguments),
     /// Write a mended copy of a session that Claude Code, Codex or pi cannot go on with
     Repair(repair::Arguments),
     /// Write any session as one that Claude Code, Codex or pi resumes
@@ -133,6 +137,7 @@ impl Command {
             Self::Completions(arguments) => completions::run(app, &arguments),
             Self::Diff(arguments) => diff::run(app, &arguments),
             Self::Fork(arguments) => fork::run(app, &arguments),
+            Self::Bisect(arguments) => bisect::run(app, &arguments),
             Self::Repair(arguments) => repair::run(app, &arguments),
             Self::Handoff(arguments) => handoff::run(app, &arguments),
             Self::McpServer(arguments) => mcp_server::run(app, &arguments),

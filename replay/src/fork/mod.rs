@@ -19,8 +19,11 @@
 //! ```
 
 mod carry;
+pub mod files;
 mod handoff;
 mod point;
+
+use std::collections::BTreeSet;
 
 use rollbook_core::build;
 use rollbook_machine::BEHAVIOUR;
@@ -230,8 +233,29 @@ impl Fork {
     }
 }
 
+/// Of `events`, which each begin a request or a compaction, those at which a fork takes over without moving.
+pub(crate) fn exact_points(parent: &Trace, events: impl Iterator<Item = Seq>) -> BTreeSet<Seq> {
+    let cuts = ForkPoints::of(parent);
+    events.filter(|event| cuts.is_valid(cuts.index(*event))).collect()
+}
+
+/// The call at `event`, if a client's fork can give it another result.
+///
+/// # Errors
+/// If the event is about no call that a model asked for.
+pub fn call_to_answer(parent: &Trace, event: Seq) -> Result<&Call, Error> {
+    let session = parent.session();
+    let record = parent.record(event);
+    let kind = record.map(|record| record.event.kind().into()).unwrap_or_default();
+    let call = record.and_then(|record| session.calls.get(&call_of(record, session)?));
+    match call.ok_or(Error::NotACall { event, kind })? {
+        call if matches!(call.requester, Requester::Model(_)) => Ok(call),
+        call => Err(Error::FixedCall { call_id: call.call_id.clone(), reason: "the model never sees its result" }),
+    }
+}
+
 /// An imposed result as text, for a conversation from another agent.
-fn result_text(parent: &Trace, result: CallResult) -> String {
+pub fn result_text(parent: &Trace, result: CallResult) -> String {
     let heading = result.exit_code.map(|code| format!("Process exited with code {code}\nOutput:\n"));
     heading.unwrap_or_default() + &parent.text(&result.output)
 }

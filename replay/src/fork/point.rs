@@ -184,6 +184,10 @@ impl<'a> ForkPoints<'a> {
         }
     }
 
+    pub(super) fn is_valid(&self, cut: usize) -> bool {
+        cut > 0 && !self.spans.iter().any(|span| span.first < cut && cut <= span.last)
+    }
+
     /// The valid cut for `wanted`, and a description of the span that `wanted` is in, if any. `None` if no cut is
     /// valid.
     pub(super) fn nearest_valid(&self, wanted: usize, direction: CutDirection) -> Option<(usize, Option<&str>)> {

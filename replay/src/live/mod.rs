@@ -4,13 +4,15 @@
 //! bubblewrap and with no network, whatever the recording was allowed to do.
 
 mod compare;
+mod edit;
 mod files;
 mod plan;
 mod run;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use rollbook_runtime::workspace::Scratch;
 use rollbook_trace::event::Outcome;
 use rollbook_trace::{Seq, Trace};
 use serde::Serialize;
@@ -81,4 +83,33 @@ pub struct Skipped {
 pub async fn replay(trace: &Trace, options: &Options) -> Result<Report, Error> {
     let plan = plan::Plan::of(trace, options.until.unwrap_or(Seq(u64::MAX)))?;
     run::Runner::new(trace, options, &plan).run().await
+}
+
+/// What came of running a session's calls again for the sake of their files.
+#[derive(Default)]
+pub(crate) struct Rebuilt {
+    /// How many calls ran.
+    pub(crate) calls: u64,
+    /// Each sign that the files are not as they were: another exit status, an edit that does not fit, another content.
+    pub(crate) differences: Vec<Divergence>,
+    /// The ids of the commands that ended as they had, and printed something else.
+    pub(crate) other_outputs: Vec<String>,
+    /// The ids of the calls that may have had an effect, and could not be run.
+    pub(crate) skipped: Vec<String>,
+}
+
+/// Runs the calls of `trace` on the files of the scratch folder that `scratch` gives, which is not asked for if there
+/// are none. That shows the files at `folder`. Unless `goes_on`, it stops at the first difference.
+pub(crate) async fn rebuild(
+    trace: &Trace,
+    options: &Options,
+    folder: &Path,
+    scratch: impl FnOnce() -> Result<Scratch, rollbook_runtime::Error>,
+    goes_on: bool,
+) -> Result<Rebuilt, Error> {
+    let plan = match plan::Plan::of(trace, options.until.unwrap_or(Seq(u64::MAX))) {
+        Err(Error::NothingToRun) => return Ok(Rebuilt::default()),
+        plan => plan?,
+    };
+    run::Runner::new(trace, options, &plan).rebuild(scratch()?, folder, goes_on).await
 }

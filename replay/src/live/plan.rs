@@ -5,14 +5,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rollbook_runtime::workspace::{Shell, Writes};
-use rollbook_sources::ToolKind;
 use rollbook_sources::patch::{self, PatchCommand};
+use rollbook_sources::{FileEdit, ToolKind};
 use rollbook_trace::event::{Access, CallKind, CallResult, CallStatus, Event};
 use rollbook_trace::workspace::SnapshotGap;
 use rollbook_trace::{Call, CallId, Seq, Trace, View};
 use serde_json::Value;
 
 use super::Error;
+use super::edit::repeatable_edits;
 
 /// A command that once ended by itself gets this long, or ten times as long as it took then.
 const MIN_TIMEOUT: Duration = Duration::from_secs(30);
@@ -32,6 +33,7 @@ pub(super) enum Work {
         patch: String,
         cwd: PathBuf,
     },
+    Edit(Vec<FileEdit>),
 }
 
 pub(super) struct Step<'a> {
@@ -82,6 +84,9 @@ impl<'a> Plan<'a> {
                         event: call.id.0,
                     });
                 }
+                (None, _) if ToolKind::of(&call.name) == ToolKind::Editor && call.status == CallStatus::Failed => {
+                    continue;
+                }
                 // The calls of a sub-agent are steps of their own.
                 (None, _) if view.files().is_ok_and(|files| files.is_empty()) => continue,
                 (None, _) => "it is no command or patch",
@@ -110,6 +115,7 @@ fn work(call: View<'_, Call>, trace: &Trace) -> Option<Work> {
             let chars = text("chars").unwrap_or_default().into();
             return Some(Work::Type { process: arguments["session_id"].as_u64()?, chars });
         }
+        ToolKind::Editor if call.status == CallStatus::Succeeded => return repeatable_edits(&input).map(Work::Edit),
         ToolKind::Patch if !input.is_empty() && call.command().is_none() => {
             return Some(Work::Patch { patch: text("input").or(text("patch")).unwrap_or(&input).into(), cwd });
         }

@@ -13,13 +13,17 @@ use rollbook_trace::event::{CallResult, CallStatus, Event, Record};
 use rollbook_trace::{Call, CallId, InferenceId, Seq, ThreadId, Timestamp, Trace};
 use tokio::task::{JoinHandle, spawn, spawn_blocking};
 
-use super::compare;
 use super::files::Files;
 use super::plan::{Plan, Step, Work};
-use super::{Error, Options, Report, Skipped};
+use super::{Error, Options, Rebuilt, Report, Skipped, compare, edit};
 use crate::diff::normalise::{Author, Fresh, Pairing};
 use crate::mismatch::Mismatch;
 use crate::{Cause, Divergence, Mode};
+
+/// Programs whose output is the content of files, and so shows whether those are as they were.
+const FILE_PRINTERS: [&str; 6] = ["cat", "head", "nl", "sed", "tail", "wc"];
+/// No agent shortens an output of this size.
+const UNSHORTENED_BYTES: usize = 4000;
 
 /// A command, with its recorded and its live output so far.
 #[derive(Default)]
@@ -54,6 +58,8 @@ pub(super) struct Runner<'a> {
     recorded_fresh: OnceCell<Fresh>,
     live_fresh: Fresh,
     pairing: Pairing,
+    /// Set if the calls run for the sake of their files, in a copy that the caller gave.
+    rebuilt: Option<Rebuilt>,
 }
 
 impl<'a> Runner<'a> {
@@ -74,7 +80,26 @@ impl<'a> Runner<'a> {
             recorded_fresh: OnceCell::new(),
             live_fresh: Fresh::default(),
             pairing: Pairing::default(),
+            rebuilt: None,
         }
+    }
+
+    pub(super) async fn rebuild(mut self, scratch: Scratch, folder: &Path, goes_on: bool) -> Result<Rebuilt, Error> {
+        scratch.changes();
+        self.scratch = Some((Arc::new(scratch), folder.into()));
+        self.rebuilt = Some(Rebuilt::default());
+        let until = self.plan.until;
+        let mut differences = Vec::new();
+        for record in self.trace.records().iter().take_while(|record| record.seq <= until) {
+            let found = self.step(record).await?;
+            differences.extend(found.map(|(call, mismatch)| self.divergence(call, mismatch)));
+            if !goes_on && !differences.is_empty() {
+                break;
+            }
+        }
+        let calls = &self.trace.session().calls;
+        let skipped = self.plan.skipped.keys().map(|id| calls[id].call_id.clone()).collect();
+        Ok(Rebuilt { calls: self.calls, differences, skipped, ..self.rebuilt.take().unwrap_or_default() })
     }
 
     pub(super) async fn run(mut self) -> Result<Report, Error> {
@@ -156,7 +181,7 @@ impl<'a> Runner<'a> {
         let Options { workspace, hidden, env, .. } = self.options;
         let given = || std::path::absolute(workspace.as_ref()?).ok();
         let folder = self.folders.values().next().cloned().or_else(given).unwrap_or_else(|| "/workspace".into());
-        if let Some(current) = self.scratch.clone().filter(|(_, old)| *old == folder) {
+        if let Some(current) = self.scratch.clone().filter(|(_, old)| *old == folder || self.rebuilt.is_some()) {
             return Ok(current);
         }
         let earlier = self.scratch.take();
@@ -205,6 +230,10 @@ impl<'a> Runner<'a> {
                 let cwd = from_folder(&cwd);
                 spawn_blocking(move || scratch.patch(&patch, &cwd))
             }
+            Work::Edit(edits) => {
+                let cwd = from_folder(Path::new(""));
+                spawn_blocking(move || edit::apply(&edits, &cwd, &scratch))
+            }
         };
         self.running.insert(call.id, (started, task));
         Ok(())
@@ -222,7 +251,7 @@ impl<'a> Runner<'a> {
         let live_printed = self.trace.read(&live.output)?;
         let (key, mut process) = match &step.work {
             // Each agent words the result of a patch in its own way.
-            Work::Patch { .. } if !is_ours => {
+            Work::Patch { .. } | Work::Edit(_) if !is_ours => {
                 let shown =
                     |result: &CallResult| format!("{}: {:?}", result.status, self.trace.text(&result.output).trim());
                 return Ok((live.status != result.status).then(|| Mismatch::new("status", shown(result), shown(&live))));
@@ -239,7 +268,7 @@ impl<'a> Runner<'a> {
         process.recorded.extend(printed);
         process.now.extend(live_printed);
         process.exit_code = process.exit_code.or(live.exit_code);
-        let mismatch = self.output(&process, key.is_none());
+        let mismatch = self.output(&process, key.is_none()).filter(|_| self.does_output_count(call, &process));
         if let Some(key) = key {
             self.processes.insert((call.thread, key), process);
             return Ok(mismatch);
@@ -280,6 +309,22 @@ impl<'a> Runner<'a> {
             }
             None => None,
         }
+    }
+
+    /// Whether it counts that `process` printed something else. For the sake of the files, few outputs do.
+    fn does_output_count(&mut self, call: &Call, process: &Process) -> bool {
+        let Some(rebuilt) = &mut self.rebuilt else { return true };
+        let [recorded, now] = [&process.recorded, &process.now].map(|bytes| String::from_utf8_lossy(bytes));
+        // Some agents put words of their own around an output.
+        if self.trace.session().behaviour.is_none() && recorded.contains(now.trim()) {
+            return false;
+        }
+        let command = call.command.as_ref().map(|command| self.trace.text(command)).unwrap_or_default();
+        let is_one_program = !command.contains([';', '|', '&', '\n', '$', '`']);
+        let prints_files = command.split_whitespace().next().is_some_and(|program| FILE_PRINTERS.contains(&program));
+        let counts = is_one_program && prints_files && now.len() <= UNSHORTENED_BYTES;
+        rebuilt.other_outputs.extend((!counts).then(|| call.call_id.clone()));
+        counts
     }
 
     fn check_files(&mut self) -> Option<(&'a Call, Mismatch)> {

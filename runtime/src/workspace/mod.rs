@@ -21,7 +21,7 @@ mod unlisted;
 mod watch;
 mod within;
 
-pub use self::scratch::{Guest, GuestCommand, GuestSetup, Scratch, Shell};
+pub use self::scratch::{Commit, Guest, GuestCommand, GuestSetup, PrivateMounts, Project, ProjectCopy, Scratch, Shell};
 pub(crate) use self::watch::Watcher;
 pub use self::watch::{PackedSnapshot, SnapshotPoint};
 pub use crate::sandbox::Writes;

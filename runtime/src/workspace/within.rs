@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Component, Path};
 
 use rollbook_trace::workspace::Kind;
-use rustix::fs::{self, Mode, OFlags};
+use rustix::fs::{self, AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::stamp::Stamp;
@@ -23,6 +23,15 @@ pub(super) fn parent<'a>(root: &Path, path: &'a Path, create: bool) -> io::Resul
         Ok(())
     };
     Ok((open_below(root, above, OFlags::RDONLY, make)?, name))
+}
+
+/// Removes a file, a link or an empty folder, if it is there.
+pub(super) fn remove(root: &Path, path: &Path) -> io::Result<()> {
+    let removed = parent(root, path, false).and_then(|(folder, name)| {
+        let unlink = |flags| fs::unlinkat(&folder, name, flags);
+        Ok(unlink(AtFlags::empty()).or_else(|_| unlink(AtFlags::REMOVEDIR))?)
+    });
+    removed.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
 /// A reader of a file's content or of a link's target, whichever `stamp` describes. Anything else counts as not found.

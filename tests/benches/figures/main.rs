@@ -3,6 +3,7 @@
 //! `cargo bench --workspace --bench figures -- NAME...` runs those that are named, or else all. It fails if a target is
 //! missed.
 
+mod bisecting;
 mod diffing;
 mod finding;
 mod growth;
@@ -20,7 +21,7 @@ use std::process::ExitCode;
 
 type Benchmark = (&'static str, fn() -> ExitCode);
 
-const ALL: [Benchmark; 11] = [
+const ALL: [Benchmark; 12] = [
     ("reading", reading::run),
     ("readers", readers::run),
     ("finding", finding::run),
@@ -29,6 +30,7 @@ const ALL: [Benchmark; 11] = [
     ("diffing", diffing::run),
     ("snapshots", snapshots::run),
     ("shrinking", shrinking::run),
+    ("bisecting", bisecting::run),
     ("serving", serving::run),
     ("plugin", plugin::run),
     ("viewer", viewer::run),

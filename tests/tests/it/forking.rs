@@ -21,14 +21,17 @@ fn parent(place: &Place, script: &str, options: &[&str]) -> Trace {
 }
 
 /// `rollbook fork` against `script`. Checkouts go below the place's root.
-fn fork(place: &Place, session: &str, script: &str, arguments: &[&str]) -> Ran {
+pub(crate) fn fork(place: &Place, session: &str, script: &str, arguments: &[&str]) -> Ran {
     place.write("../fork.script", script);
     let mut command = place.command(&[&["fork", session, "--script", "../fork.script"], arguments].concat());
     command.env("TMPDIR", place.root()).output().unwrap().into()
 }
 
-fn folder(trace: &Trace) -> PathBuf {
-    trace.session().root().unwrap().settings.cwd.clone().unwrap().into()
+/// Where a fork's files are: in its scratch copy, or else in its working folder.
+pub(crate) fn folder(trace: &Trace) -> PathBuf {
+    let store = Store::new(trace.path().ancestors().nth(2).unwrap());
+    let cwd = || trace.session().root().unwrap().settings.cwd.clone().unwrap().into();
+    store.temporary_folders(&trace.session().id, "fork").pop().unwrap_or_else(cwd)
 }
 
 fn file(trace: &Trace, name: &str) -> Option<String> {
@@ -193,7 +196,7 @@ async fn no_grant_and_no_setting_crosses_a_fork() {
 fn a_call_that_names_the_parents_folder_does_not_run_from_a_checkout() {
     let place = Place::new();
     parent(&place, &format!("run echo x >> {}/tally\n---\nsay Once.", place.project().display()), &[]);
-    fork(&place, "last", "say I see.", &["--at", "call_1"]).exits(0);
+    fork(&place, "last", "say I see.", &["--at", "call_1", "--into", "../copy"]).exits(0);
     assert!(last_sent(&place.verified()).contains("Not run: it names"));
     assert_eq!(place.read("tally").as_deref(), Some("x\n"));
 }
@@ -391,7 +394,7 @@ fn a_diff_with_its_parent_names_the_change_and_not_the_new_folder() {
         let told = |it: &serde_json::Value| format!("{} {}", it["cause"].as_str().unwrap(), it["changes"][0]["field"]);
         Vec::from_iter(found["differences"].as_array().unwrap().iter().map(told))
     };
-    fork(&place, &id, rest, &["--at", "request:2"]).exits(0);
+    fork(&place, &id, rest, &["--at", "request:2", "--into", "../copy"]).exits(0);
     assert_eq!(differences(&[]), [""; 0]);
     let child = place.trace();
     let (forked, time) = child.session().forked_at.unwrap();

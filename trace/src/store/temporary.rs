@@ -78,6 +78,15 @@ impl Store {
         }
     }
 
+    /// The temporary folders with this `purpose` that are kept for the session `id`.
+    pub fn temporary_folders(&self, id: &str, purpose: &str) -> Vec<PathBuf> {
+        let start = format!("{PREFIX}{purpose}-");
+        let has_purpose =
+            |link: &PathBuf| link.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&start));
+        let links = entries_or_none(&self.temporary_links(id)).into_iter().filter(has_purpose);
+        links.filter_map(|link| link.read_link().ok()).filter(|folder| is_own_folder(folder)).collect()
+    }
+
     /// Deletes the temporary pages and checkouts of every session that is no longer in the store.
     ///
     /// # Errors

@@ -14,7 +14,7 @@ use rollbook_report::text::{Line, WARN};
 use rollbook_sources::launch::{Launch, Mode, Redirect};
 use rollbook_trace::{Session, TemporaryFolder};
 use rustix::process::{Pid, Signal};
-use tokio::process::Command;
+use tokio::process::{Child, Command};
 
 use self::vendors::VendorSetup;
 pub(super) use self::vendors::variable;
@@ -88,11 +88,20 @@ pub(super) fn command(launch: &Launch) -> Command {
 
 /// Runs `command` to its end, passing signals on, and says whether it succeeded.
 pub(super) async fn run(app: &mut App, command: &mut Command) -> Result<bool> {
+    run_by(app, command, |command| Ok(command.spawn())).await
+}
+
+/// The same, for a command that `spawn` starts.
+pub(super) async fn run_by(
+    app: &mut App,
+    command: &mut Command,
+    spawn: impl FnOnce(&mut Command) -> Result<std::io::Result<Child>>,
+) -> Result<bool> {
     let name = command.as_std().get_program().to_string_lossy().into_owned();
     let failed = |cause| Failure::new(format!("cannot run {name}: {cause}"));
     let mut signals = Signals::listen()?;
     let mut child =
-        command.spawn().map_err(|cause| failed(cause).hint("put the command and its arguments after `--`"))?;
+        spawn(command)?.map_err(|cause| failed(cause).hint("put the command and its arguments after `--`"))?;
     let status: ExitStatus = loop {
         tokio::select! {
             status = child.wait() => break status.map_err(failed)?,

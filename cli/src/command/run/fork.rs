@@ -1,14 +1,18 @@
-//! What comes before the first turn of a fork: finding its point, checking its files out, and writing its log.
+//! What comes before the first turn of a fork: finding its point, making its files, and writing its log.
 
 use std::path::{Path, PathBuf};
 
+use rollbook_replay::fork::files::{self, StepCopy};
 use rollbook_replay::fork::{Change, Error, Fork};
 use rollbook_report::text::count;
 use rollbook_report::text::objects::place;
 use rollbook_runtime::{Agent, Imposed};
-use rollbook_trace::{Store, TemporaryFolder, Trace, workspace};
+use rollbook_trace::{Store, Trace, workspace};
 
+use crate::agent::block_on;
+use crate::command::step_copy;
 use crate::failure::{Failure, Result};
+use crate::signals::Signals;
 use crate::view::invocation;
 use crate::{App, sessions};
 
@@ -28,14 +32,8 @@ pub(crate) enum Folder {
     Current,
     /// In a checkout in this folder.
     Into(PathBuf),
-    /// In a checkout in a temporary folder if the session has its files, and otherwise in the working folder.
-    Temporary,
-}
-
-/// The folder that has the files of a fork's step.
-struct Checkout {
-    path: PathBuf,
-    temporary: Option<TemporaryFolder>,
+    /// In a scratch copy, which it sees at the session's own path.
+    Copy(Box<files::Options>),
 }
 
 /// A fork that is in the store, and the agent that is to open it.
@@ -44,10 +42,12 @@ pub(super) struct Prepared {
     pub(super) id: String,
     pub(super) agent: Agent,
     pub(super) cwd: PathBuf,
+    /// Its scratch copy, with the id of the session that this is removed with.
+    pub(super) copy: Option<(StepCopy, String)>,
 }
 
 impl Request {
-    /// Checks the files out, writes the fork to `store`, and says what it starts from.
+    /// Makes the files, writes the fork to `store`, and says what it starts from.
     pub(super) fn prepare(
         self,
         app: &mut App,
@@ -71,59 +71,78 @@ impl Request {
             }
             None => Fork::at_end(parent)?,
         };
-        let mut notes = fork.notes();
-        let checkout = self.check_out(&fork, cwd, &mut notes)?;
+        let mut warnings: Vec<_> = fork.notes().iter().map(|note| format!("not carried over: {note}")).collect();
+        let (cwd, mut copy) = match &self.folder {
+            Folder::Current => (cwd.to_owned(), None),
+            Folder::Into(folder) => (self.check_out(&fork, folder, &mut warnings)?, None),
+            Folder::Copy(options) => self.copy(&fork, options, &mut warnings).map(|copy| (copy.cwd(), Some(copy)))?,
+        };
         let id = fork.write(store)?;
-        // An ephemeral fork is never given to `rm`, so its checkout is removed with its parent.
-        let owner = if store.home() == app.store.home() { &id } else { &parent.session().id };
-        let checkout = checkout.map(|Checkout { path, temporary }| {
-            if let Some(folder) = temporary {
-                folder.keep(&app.store, &[owner]);
-            }
-            path
-        });
+        // An ephemeral fork is never given to `rm`, so its copy is removed with its parent.
+        let owner = if store.home() == app.store.home() { &id } else { &parent.session().id }.clone();
+        copy.iter_mut().for_each(|copy| copy.keep(&app.store, &owner));
         let after = place(parent, fork.after());
         if let Some((at, inside)) = self.at.as_ref().zip(fork.moved_out_of()) {
             sessions::warn(app, &format!("{at} is inside {inside}, so the fork point moved to just after {after}"));
         }
-        let files = checkout.as_ref().map(|folder| format!(", with that step's files in {}", folder.display()));
-        app.err.note(format!("Forked {} after {after}{}", parent.session().id, files.unwrap_or_default()));
-        let cwd = checkout.unwrap_or_else(|| cwd.to_owned());
-        // The notes become warnings, so that they are shown and stay in the fork's log.
-        let agent =
-            notes.iter().fold(agent.cwd(&cwd), |agent, note| agent.warning(format!("not carried over: {note}")));
-        Ok(Prepared { fork, id, agent, cwd })
+        let files = match (&copy, &self.folder) {
+            (Some(copy), _) => describe(copy),
+            (None, Folder::Current) => String::new(),
+            (None, _) => format!(", with that step's files in {}", cwd.display()),
+        };
+        app.err.note(format!("Forked {} after {after}{files}", parent.session().id));
+        // The warnings are shown, and stay in the fork's log.
+        let agent = warnings.into_iter().fold(agent.cwd(&cwd), Agent::warning);
+        Ok(Prepared { fork, id, agent, cwd, copy: copy.map(|copy| (copy, owner)) })
     }
 
-    /// Checks out the files of the fork's step, if the fork is to have a checkout.
-    fn check_out(&self, fork: &Fork, cwd: &Path, notes: &mut Vec<String>) -> Result<Option<Checkout>> {
+    /// Checks the files of the fork's step out into `folder`, and gives its path.
+    fn check_out(&self, fork: &Fork, folder: &Path, warnings: &mut Vec<String>) -> Result<PathBuf> {
         use workspace::Error::{NotExported, NotRecorded};
-        if matches!(self.folder, Folder::Current) {
-            return Ok(None);
-        }
-        let tree = match (self.parent.files_at(fork.after()), &self.folder) {
-            (Err(error @ (NotRecorded(_) | NotExported { .. })), Folder::Temporary) => {
-                notes.push(format!("that step's files, so the fork works in {} as it is ({error})", cwd.display()));
-                return Ok(None);
-            }
-            (Err(error @ (NotRecorded(_) | NotExported { .. })), _) => {
+        let tree = match self.parent.files_at(fork.after()) {
+            Err(error @ (NotRecorded(_) | NotExported { .. })) => {
                 return Err(Failure::new(error).hint("put the files in a folder yourself, and give that with -C"));
             }
-            (tree, _) => tree?,
+            tree => tree?,
         };
-        let (folder, temporary) = match &self.folder {
-            Folder::Into(folder) => (folder.clone(), None),
-            _ => TemporaryFolder::new("fork").map(|made| (made.path().to_owned(), Some(made)))?,
-        };
-        tree.check_out(&folder)?;
+        tree.check_out(folder)?;
         let left_out: Vec<_> = tree.entries().filter(|entry| entry.left_out.is_some()).collect();
         if let Some(first) = left_out.first() {
             let files = count(left_out.len(), "file");
-            notes.push(format!("{files} that the snapshots left out, such as {}", first.path.display()));
+            let first = first.path.display();
+            warnings.push(format!("not carried over: {files} that the snapshots left out, such as {first}"));
         }
-        let path = folder.canonicalize().map_err(|cause| Failure::io("work in", &folder, &cause))?;
-        Ok(Some(Checkout { path, temporary }))
+        folder.canonicalize().map_err(|cause| Failure::io("work in", folder, &cause))
     }
+
+    fn copy(&self, fork: &Fork, options: &files::Options, warnings: &mut Vec<String>) -> Result<StepCopy> {
+        let made = block_on(async {
+            // Dropping the work on a signal ends the recorded commands, and removes the copy.
+            let mut signals = Signals::listen()?;
+            tokio::select! {
+                made = StepCopy::at(&self.parent, fork.after(), options) => Ok(made),
+                _ = signals.next() => Err(Failure::new("interrupted while that step's files were made")),
+            }
+        })?;
+        let copy = match made {
+            // Whoever goes on from the end of a session is likely to be where that session left off.
+            Err(error @ (files::Error::Differs { .. } | files::Error::Rebuild(_))) if self.at.is_none() => {
+                warnings.push(format!("{error}; so the fork starts from the folder as it is now"));
+                StepCopy::as_it_is(&self.parent, fork.after(), options)?
+            }
+            made => made?,
+        };
+        warnings.extend(step_copy::warnings(&copy));
+        Ok(copy)
+    }
+}
+
+fn describe(copy: &StepCopy) -> String {
+    let rebuilt = match copy.calls_run_again() {
+        0 => String::new(),
+        calls => format!(", made by running {} again", count(calls, "recorded call")),
+    };
+    format!(", in a copy of that step's files{rebuilt}. It sees them at {}", copy.cwd().display())
 }
 
 impl From<Error> for Failure {

@@ -78,17 +78,21 @@ fn run_task(
     let store = ephemeral_home.as_ref().map_or_else(|| app.store.clone(), |home| Store::new(home.path()));
     let mut agent = options.agent.agent(app.store.home(), store.clone(), &config)?;
     let resumed = task.session.as_ref().map(|which| session_id(&store, which, &config.cwd)).transpose()?;
+    resumed.iter().for_each(|id| super::step_copy::warn_of_resume(app, id, &config.cwd));
     let mut work = choose_work(options, task, fork.is_some())?;
     let mut forked = None;
+    let mut step_copy = None;
     if let Some(request) = fork {
         let has_prompt = matches!(work, Work::Turn(_));
-        let Prepared { fork, id, agent: moved, cwd } = request.prepare(app, &store, agent, &config.cwd, has_prompt)?;
+        let Prepared { fork, id, agent: moved, cwd, copy } =
+            request.prepare(app, &store, agent, &config.cwd, has_prompt)?;
         if let Some(prompt) = fork.prompt().filter(|_| !has_prompt) {
             work = Work::Turn(prompt.into());
         }
         agent = moved;
         config.cwd = cwd;
         forked = Some((fork, id));
+        step_copy = copy;
     }
     let mut terminal = Terminal::attach();
     if let Some(terminal) = &terminal {
@@ -96,13 +100,13 @@ fn run_task(
     }
     hide_keys();
 
-    let mut reporter: Box<dyn Reporter> = if options.json {
+    let mut reporter: Box<dyn Reporter + Send> = if options.json {
         Box::new(JsonReporter::new(&config.cwd))
     } else {
         Box::new(TextReporter::new(app, !options.ephemeral))
     };
     let telemetry = Telemetry::start(&config.otel, &store);
-    let result = block_on(async {
+    let turn = async || {
         let mut thread = match (&forked, &resumed) {
             // A fork that cannot be opened has no events of its own yet, so it is removed.
             (Some((fork, id)), _) => fork.open(&agent, id).await.inspect_err(|_| drop(store.remove(id)))?,
@@ -115,12 +119,21 @@ fn run_task(
         thread.close()?;
         telemetry.turn_ended(&id);
         Ok(result)
-    })?;
-    let Some(result) = result else { return Ok(Status::Fails) };
+    };
+    let result = match &step_copy {
+        Some((copy, _)) => copy.inside(|_| block_on(turn())).map_err(Failure::from).inspect_err(|_| {
+            forked.iter().for_each(|(_, id)| drop(store.remove(id)));
+        }),
+        None => Ok(block_on(turn())),
+    };
+    let Some(result) = result?? else { return Ok(Status::Fails) };
     let answer = result.answer.as_ref().filter(|_| result.outcome == Outcome::Completed);
     let saved = output.zip(answer).map(|(output, answer)| output.write_bytes(answer.as_bytes()));
     reporter.ended(app, &result);
     app.out.flush();
+    if let Some((copy, owner)) = &step_copy {
+        super::step_copy::tell_of_files(app, copy, app.store.find(owner).is_ok().then_some(owner));
+    }
     telemetry.finish().iter().for_each(|cause| crate::sessions::warn(app, cause));
     saved.transpose()?;
     Ok((result.outcome == Outcome::Completed).into())

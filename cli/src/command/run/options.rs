@@ -78,10 +78,10 @@ pub(crate) struct Options {
     output_schema: Option<PathBuf>,
     /// Also write the final answer to this file
     #[arg(short, long, value_name = "FILE")]
-    pub(super) output_last_message: Option<PathBuf>,
+    pub(in crate::command) output_last_message: Option<PathBuf>,
     /// Print events as JSON, one a line
     #[arg(long, alias = "experimental-json")]
-    pub(super) json: bool,
+    pub(in crate::command) json: bool,
     /// Keep no session
     #[arg(long)]
     pub(super) ephemeral: bool,

@@ -44,7 +44,7 @@ pub(in crate::command) fn place(divergence: &Divergence) -> String {
     if rest.is_empty() { first } else { format!("{first} ({rest})") }
 }
 
-pub(super) fn divergence(out: &mut Out, divergence: &Divergence) {
+pub(in crate::command) fn divergence(out: &mut Out, divergence: &Divergence) {
     out.line(Line::styled(BAD, "The client diverged").text(format!(" at {}", place(divergence))));
     cause_and_sides(out, divergence);
 }

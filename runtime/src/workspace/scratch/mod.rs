@@ -1,11 +1,17 @@
-//! A throwaway working folder, in which a recording's commands and patches can do no harm.
+//! A throwaway working folder, in which a recording's commands and patches can do no harm; and the copy of a
+//! project in which a fork works.
 
+mod commit;
 mod guest;
+#[cfg_attr(not(target_os = "linux"), path = "no_mounts.rs")]
+mod mounts;
+mod project;
 
 use std::ffi::OsString;
 use std::fs::File;
 use std::future::pending;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
@@ -19,7 +25,10 @@ use rollbook_trace::{Digest, Payload};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use tempfile::TempDir;
 
+pub use self::commit::Commit;
 pub use self::guest::{Guest, GuestCommand, GuestSetup};
+pub use self::mounts::PrivateMounts;
+pub use self::project::{Project, ProjectCopy};
 use super::scan::Scanner;
 use super::stamp::Stamp;
 use super::{reading, within};
@@ -67,14 +76,37 @@ impl Scratch {
     /// # Errors
     /// If no namespace can be made here, or nothing can be mounted at `recorded`.
     pub fn new(recorded: &Path, hidden: &[PathBuf], env: &[(OsString, OsString)]) -> Result<Self> {
+        Self::create(None, recorded, hidden, env)
+    }
+
+    /// The same on the files of `copy`, which stay when this is dropped. The working folder is at `inner` in it.
+    ///
+    /// # Errors
+    /// As for [`Scratch::new`].
+    pub fn over(
+        copy: &ProjectCopy,
+        inner: &Path,
+        recorded: &Path,
+        hidden: &[PathBuf],
+        env: &[(OsString, OsString)],
+    ) -> Result<Self> {
+        let top = recorded.ancestors().nth(inner.components().count()).unwrap_or(recorded);
+        let mut scratch = Self::create(Some(copy.path()), top, hidden, env)?;
+        scratch.copy.extend(inner);
+        scratch.recorded = recorded.to_owned();
+        scratch.scanner = Mutex::new(new_scanner(&scratch.copy));
+        Ok(scratch)
+    }
+
+    fn create(copy: Option<&Path>, recorded: &Path, hidden: &[PathBuf], env: &[(OsString, OsString)]) -> Result<Self> {
         let temporary = std::env::temp_dir();
         let folder = tempfile::Builder::new().prefix("rollbook-live-").tempdir().map_err(unusable(&temporary))?;
         let root = folder.path().canonicalize().map_err(unusable(&temporary))?;
         // This makes the folder private, since a recorded command may open the copy inside it to everyone.
         files::unlock_tree(&root);
-        let copy = root.join("copy");
+        let copy = copy.map_or_else(|| root.join("copy"), Path::to_owned);
         let tmp = root.join("tmp");
-        [&copy, &tmp].into_iter().try_for_each(std::fs::create_dir).map_err(unusable(&temporary))?;
+        [&copy, &tmp].into_iter().try_for_each(std::fs::create_dir_all).map_err(unusable(&temporary))?;
         let Some(backend @ (Backend::Bubblewrap | Backend::Namespaces)) = detect_backend(&copy, false) else {
             return Err(Error::NoBubblewrap);
         };
@@ -86,7 +118,7 @@ impl Scratch {
             jail: Jail::new(backend, &copy, &tmp, recorded, hidden).map_err(unusable(recorded))?,
             recorded: recorded.to_owned(),
             hidden: hidden.iter().filter_map(|path| path.canonicalize().ok()).chain([root]).collect(),
-            scanner: Mutex::new(Scanner::new(&copy, &Snapshots::default(), Secrets::default(), Vec::new())),
+            scanner: Mutex::new(new_scanner(&copy)),
             copy,
             tmp,
             folder,
@@ -141,9 +173,31 @@ impl Scratch {
         self.processes.kill_all();
     }
 
+    /// The folders that commands can write to, each as they see it and where it really is.
+    fn places(&self) -> [(&Path, &PathBuf); 2] {
+        [(self.recorded.as_path(), &self.copy), (Path::new("/tmp"), &self.tmp)]
+    }
+
+    /// Gives the file that commands see at `path` the text that `change` makes of its own, which is empty for a new
+    /// file. A file that no command could write to is left alone.
+    ///
+    /// # Errors
+    /// If it is no text file, a link is on the way to it, or `change` fails.
+    pub fn rewrite(&self, path: &Path, change: impl FnOnce(String) -> io::Result<String>) -> io::Result<()> {
+        let place =
+            self.places().into_iter().find_map(|(visible, real)| Some((real, path.strip_prefix(visible).ok()?)));
+        let Some((root, inside)) = place else { return Ok(()) };
+        let (folder, name) = within::parent(root, inside, true)?;
+        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::NONBLOCK | files::NO_LINK;
+        let file = File::from(fs::openat(folder, name, flags, Mode::from_raw_mode(0o666))?);
+        let new = change(io::read_to_string((&file).take(MAX_FILE_BYTES))?)?;
+        file.set_len(0)?;
+        file.write_all_at(new.as_bytes(), 0)
+    }
+
     /// Applies a patch that was written for `cwd`. It reaches only what a command could write to.
     pub fn patch(&self, patch: &str, cwd: &Path) -> CallResult {
-        let places = [(self.recorded.as_path(), &self.copy), (Path::new("/tmp"), &self.tmp)];
+        let places = self.places();
         let real = |path: &Path| {
             let inside = places.iter().find_map(|(visible, real)| Some(real.join(path.strip_prefix(visible).ok()?)));
             inside.unwrap_or_else(|| path.to_owned())
@@ -205,12 +259,12 @@ impl Scratch {
     /// # Errors
     /// As for [`Scratch::put`].
     pub fn remove(&self, path: &Path) -> io::Result<()> {
-        let removed = within::parent(&self.copy, path, false).and_then(|(folder, name)| {
-            let unlink = |flags| fs::unlinkat(&folder, name, flags);
-            Ok(unlink(AtFlags::empty()).or_else(|_| unlink(AtFlags::REMOVEDIR))?)
-        });
-        removed.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+        within::remove(&self.copy, path)
     }
+}
+
+fn new_scanner(folder: &Path) -> Scanner {
+    Scanner::new(folder, &Snapshots::default(), Secrets::default(), Vec::new())
 }
 
 impl Drop for Scratch {

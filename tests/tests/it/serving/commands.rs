@@ -9,7 +9,7 @@ use super::rig::Running;
 use crate::support::{Place, Ran, unpacked, wait_until};
 
 /// Rollbook's own agent is the client, with a store of its own. Its prompt is `$1`.
-pub(super) const AGENT: &str = r#"export ROLLBOOK_HOME="$HOME/agent"
+pub(crate) const AGENT: &str = r#"export ROLLBOOK_HOME="$HOME/agent"
 "$ROLLBOOK" run -m m --sandbox danger-full-access -c model_provider=p -c "model_providers.p.base_url='$OPENAI_BASE_URL'" "$1""#;
 
 pub(super) fn recorded() -> Place {

@@ -1,6 +1,6 @@
 //! `serve`, and `replay` with a command: a session as a provider.
 
-mod commands;
+pub(crate) mod commands;
 mod extending;
 mod faults;
 mod fresh;

@@ -1,5 +1,8 @@
 //! `rollbook fork`
 
+mod client;
+
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use rollbook_runtime::Imposed;
@@ -8,6 +11,8 @@ use rollbook_trace::event::{CallResult, CallStatus};
 
 use super::run;
 use super::run::fork::{Folder, Request};
+use super::step_copy::CopyOptions;
+use crate::agent::OWN_AGENT_OPTIONS;
 use crate::failure::{Failure, Result};
 use crate::{App, Status, sessions};
 
@@ -20,7 +25,7 @@ pub(crate) struct Arguments {
     /// Where to take over: an event's number or id, a call id, request:N or line:N; by default, at the end
     #[arg(long, value_name = "EVENT")]
     at: Option<String>,
-    /// Check that step's files out into this new or empty folder; by default, a temporary one
+    /// Put that step's files in this new or empty folder, and work there; by default, in a scratch copy of the project
     #[arg(long, value_name = "DIR")]
     into: Option<PathBuf>,
     /// Approve the call at EVENT, if it needs that
@@ -38,17 +43,30 @@ pub(crate) struct Arguments {
     /// With --result or --result-file: the exit status; by default 0
     #[arg(long, requires = "output", value_name = "N", allow_negative_numbers = true)]
     exit_code: Option<i32>,
+    /// With a command: the provider's base URL, as for `record`. By default, the one that the command would use
+    #[arg(long, value_name = "URL", requires = "command")]
+    upstream: Vec<String>,
+    #[command(flatten)]
+    copying: CopyOptions,
     #[command(flatten)]
     options: run::Options,
+    /// A client to fork in place of Rollbook's agent. It is served the session up to EVENT, and goes on with its own
+    /// provider. -o then names a file for the fork's recording
+    #[arg(last = true, value_name = "COMMAND", conflicts_with_all = OWN_AGENT_OPTIONS)]
+    #[arg(conflicts_with_all = ["prompt", "approve", "deny", "images", "output_schema", "ephemeral"])]
+    command: Vec<OsString>,
 }
 
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let imposed = arguments.imposed()?;
+    if !arguments.command.is_empty() {
+        return client::run(app, arguments, imposed.and_then(|imposed| imposed.result()));
+    }
     let Arguments { session, prompt, at, into, result_file, options, .. } = arguments;
     let folder = match into {
         Some(folder) => Folder::Into(folder.clone()),
         None if options.agent.config.folder.is_some() => Folder::Current,
-        None => Folder::Temporary,
+        None => Folder::Copy(arguments.copying.resolve(app, None)?.into()),
     };
     let request =
         Request { parent: session.read(app)?, at: at.clone(), imposed, result_file: result_file.clone(), folder };
