@@ -112,7 +112,9 @@ class MarkedTest:
     def explain(self, error: RollbookError) -> str:
         lines = [str(error), *self.refusals()]
         if error.record:
-            test = shlex.quote(self._item.config.cwd_relative_nodeid(self._item.nodeid))
+            file = os.path.relpath(self._item.path, self._item.config.invocation_params.dir)
+            classes = [node.name for node in self._item.listchain() if isinstance(node, pytest.Class)]
+            test = shlex.quote("::".join([file, *classes, self._item.name]))
             lines += [f"{_REMEDIES[error.record]}:", f"  pytest {test} --rollbook-record={error.record}"]
         return "\n".join(lines)
 
