@@ -89,10 +89,10 @@ function explained(error, test, refused) {
 }
 
 /**
- * @param {{ task: Test }} context
+ * @param {import("vitest").TestContext} context
  * @param {(run: import("./plugin.js").Rollbook) => Promise<void>} use
  */
-async function serve({ task }, use) {
+async function serve({ task, onTestFinished }, use) {
   const { record, faults = {}, ignore, redact, allowNetwork } = checkedOptions(task);
   const path = pathOf(task);
   const variables = redirection.userVariables();
@@ -101,6 +101,10 @@ async function serve({ task }, use) {
   const refused = new Set();
   const fail = (/** @type {unknown} */ error) => Promise.reject(explained(error, task, refused));
   const { live } = await server.ask("start", { path, record, variables, faults: numbered, ignore, redact }).catch(fail);
+  /** @type {unknown} */
+  let problem = null;
+  // vitest would report an error twice if it came from the end of this fixture.
+  onTestFinished(() => (problem ? fail(problem) : undefined));
   const urls = [...Object.values(variables), ...PROXIES.map((name) => process.env[name])];
   const unguard = live || allowNetwork ? undefined : guardNetwork(urls, refused);
   isServing = true;
@@ -117,14 +121,12 @@ async function serve({ task }, use) {
   const errors = task.result?.errors ?? [];
   const passed = errors.length === earlierErrors && task.result?.state !== "skip";
   const difference = await server.ask("verdict", { complete: passed }).then(() => null, (error) => error);
-  const { note } = await server.ask("finish", { passed: passed && !difference }).catch(fail);
-  if (note) console.log(`rollbook: ${note}`);
-  if (difference) {
-    // Whatever the agent made of a refused request, the difference is the cause.
-    errors.length = earlierErrors;
-    await fail(difference);
-  }
-  if (!passed && refused.size > 0) console.error(refusals(refused).join("\n"));
+  const finished = await server.ask("finish", { passed: passed && !difference }).catch((error) => ({ error }));
+  if (finished.note) console.log(`rollbook: ${finished.note}`);
+  // Whatever the agent made of a refused request, the difference is the cause.
+  if (difference) errors.length = earlierErrors;
+  problem = difference ?? finished.error;
+  if (!problem && !passed && refused.size > 0) console.error(refusals(refused).join("\n"));
 }
 
 /** @type {typeof import("./plugin.js").test} */

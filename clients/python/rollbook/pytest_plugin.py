@@ -10,7 +10,7 @@ import os
 from collections.abc import Generator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import pytest
 
@@ -166,7 +166,7 @@ class Worker:
         except Exception:
             if (problem := test.problem(is_complete=False)) is None:
                 raise
-        pytest.fail(problem, pytrace=False)
+        _fail(problem)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
@@ -178,7 +178,7 @@ class Worker:
             return (yield)
         self._start()[1].point_at_server()
         if test.obstacle:
-            pytest.fail(test.explain(test.obstacle), pytrace=False)
+            _fail(test.explain(test.obstacle))
         try:
             yield
             # unittest keeps a test's failure to itself until the report is made.
@@ -191,7 +191,7 @@ class Worker:
                 raise
         if problem:
             (getattr(item, "_excinfo", None) or []).clear()
-            pytest.fail(problem, pytrace=False)
+            _fail(problem)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_teardown(self) -> Generator[None, None, None]:
@@ -213,7 +213,7 @@ class Worker:
             except RollbookError as error:
                 problem = test.explain(error)
         if problem:
-            pytest.fail(problem, pytrace=False)
+            _fail(problem)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
@@ -234,6 +234,11 @@ class Worker:
             terminalreporter.section("rollbook")
             for note in sorted(self._notes):
                 terminalreporter.line(note)
+
+
+def _fail(message: str) -> NoReturn:
+    """Fails with only `message`. This frame is not hidden, since pytest adds a remark if all of them are."""
+    pytest.fail(message, pytrace=False)
 
 
 def _may_send_in_teardown(item: pytest.Item) -> bool:
