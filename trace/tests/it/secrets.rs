@@ -221,6 +221,8 @@ fn a_pattern_of_ones_own_may_name_its_secret_part() {
 }
 
 proptest! {
+    #![proptest_config(crate::support::seeded(256))]
+
     #[test]
     fn a_known_secret_that_stands_whole_is_always_found(secret in "[ab1n \\\\-]{8,40}", around in "[ab1n\n\\\\-]{0,30}") {
         let mut known = Known::default();

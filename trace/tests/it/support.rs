@@ -12,7 +12,7 @@ use rollbook_trace::event::{Ending, Event, Record, Response};
 use rollbook_trace::{CallId, InferenceId, Payload, Seq, Store, Timestamp, Trace};
 use tempfile::TempDir;
 
-/// Every run tries the same cases, unless `PROPTEST_RNG_SEED` says otherwise.
+/// Every run tries the same cases, unless `PROPTEST_RNG_SEED` or `PROPTEST_CASES` says otherwise.
 pub(crate) fn seeded(cases: u32) -> ProptestConfig {
     let given = ProptestConfig::default();
     let rng_seed = if given.rng_seed == RngSeed::Random { RngSeed::Fixed(7) } else { given.rng_seed };

@@ -219,6 +219,7 @@ fn is_escape(text: &[u8]) -> bool {
 mod tests {
     use proptest::prelude::*;
     use proptest::sample::{Index, select};
+    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -243,6 +244,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
+
         #[test]
         fn the_scanner_agrees_with_serde_json_on_whole_and_damaged_text(
             valid in json(),

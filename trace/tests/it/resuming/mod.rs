@@ -39,5 +39,7 @@ fn said(trace: &Trace) -> Vec<(String, bool)> {
         matches!((&entry.item.kind, entry.item.origin), (ItemKind::Message(_), Origin::User | Origin::Model(_)))
     });
     let texts = spoken.map(|(at, entry)| (trace.content(&entry.item.json).text, root.context.contains(at)));
-    texts.map(|(text, is_sent)| (text.replace('\u{fffd}', ""), is_sent)).filter(|(text, _)| !text.is_empty()).collect()
+    // Damage may add half a character, even in a block of its own, and that stays as U+FFFD.
+    let undamaged = |text: String| text.replace('\u{fffd}', "").trim_end().to_owned();
+    texts.map(|(text, is_sent)| (undamaged(text), is_sent)).filter(|(text, _)| !text.is_empty()).collect()
 }

@@ -7,6 +7,7 @@ use rollbook_trace::Trace;
 use serde_json::{Value, json};
 
 use super::{repaired, said};
+use crate::support::seeded;
 
 const SCENARIOS: [&str; 5] = ["tools", "two-turns", "parallel", "retry", "compact-between-turns"];
 const KINDS: usize = 12;
@@ -156,7 +157,7 @@ impl Records {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 300, failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(seeded(300))]
 
     #[test]
     fn a_session_that_is_damaged_at_random_is_repaired_once_and_keeps_every_prompt_and_answer(
