@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use rollbook_tests::Rollout;
 use serde_json::Value;
 
-use crate::reading::{MIXED_BYTES, Run, fill, verdict};
+use crate::reading::{MIXED_BYTES, Run, corpus_sessions, fill, verdict};
 use crate::support::{ROLLBOOK, size};
 
 const ROUNDS: usize = 5;
@@ -30,7 +30,7 @@ pub(crate) fn run() -> ExitCode {
     let percent = std::env::var("FINDING_PERCENT").map_or(100, |it| it.parse().expect("a whole number"));
     let home = tempfile::tempdir().expect("a folder");
     let home = home.path();
-    let files = fill(home, &corpus.join("public"), MIXED_BYTES * percent / 100);
+    let files = fill(home, &corpus_sessions(&corpus.join("public")), MIXED_BYTES * percent / 100);
     println!("{:.0} MB in {files} files, the median of {ROUNDS} runs", size(home) as f64 / 1e6);
     let holds = [daily(home, &ccusage), search(home, &ripgrep), listing(SESSIONS * percent / 100)];
     if holds.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS }

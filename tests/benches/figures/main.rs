@@ -11,6 +11,7 @@ mod listing;
 mod plugin;
 mod readers;
 mod reading;
+mod repairing;
 mod serving;
 mod shrinking;
 mod snapshots;
@@ -21,7 +22,7 @@ use std::process::ExitCode;
 
 type Benchmark = (&'static str, fn() -> ExitCode);
 
-const ALL: [Benchmark; 12] = [
+const ALL: &[Benchmark] = &[
     ("reading", reading::run),
     ("readers", readers::run),
     ("finding", finding::run),
@@ -31,6 +32,7 @@ const ALL: [Benchmark; 12] = [
     ("snapshots", snapshots::run),
     ("shrinking", shrinking::run),
     ("bisecting", bisecting::run),
+    ("repairing", repairing::run),
     ("serving", serving::run),
     ("plugin", plugin::run),
     ("viewer", viewer::run),
@@ -39,11 +41,14 @@ const ALL: [Benchmark; 12] = [
 fn main() -> ExitCode {
     let named: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     if let Some(unknown) = named.iter().find(|name| ALL.iter().all(|(known, _)| known != name)) {
-        eprintln!("there is no benchmark `{unknown}`; there are {}", ALL.map(|(name, _)| name).join(", "));
+        eprintln!(
+            "there is no benchmark `{unknown}`; there are {}",
+            Vec::from_iter(ALL.iter().map(|(name, _)| *name)).join(", ")
+        );
         return ExitCode::from(2);
     }
     let mut status = ExitCode::SUCCESS;
-    for (name, run) in ALL.into_iter().filter(|(name, _)| named.is_empty() || named.iter().any(|it| it == name)) {
+    for (name, run) in ALL.iter().filter(|(name, _)| named.is_empty() || named.iter().any(|it| it == name)) {
         println!("\n== {name}");
         if run() != ExitCode::SUCCESS {
             status = ExitCode::FAILURE;

@@ -30,16 +30,21 @@ pub(crate) fn run() -> ExitCode {
         return ExitCode::FAILURE;
     };
     let public = corpus.join("public");
-    let holds = [mixed(&public, &ccusage), repeated(&public.join("codex")), dense()];
+    let holds = [
+        beside_ccusage("of the corpus", &corpus_sessions(&public), &ccusage),
+        beside_ccusage("with request records", &sessions_with_requests(), &ccusage),
+        repeated(&public.join("codex")),
+        dense(),
+    ];
     if holds.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }
 
 /// Compares `stats` and `check` with ccusage on many ordinary sessions.
-fn mixed(public: &Path, ccusage: &Path) -> bool {
+fn beside_ccusage(kind: &str, originals: &[Original], ccusage: &Path) -> bool {
     let home = tempfile::tempdir().expect("a folder");
     let home = home.path();
-    let files = fill(home, public, MIXED_BYTES);
-    println!("{:.0} MB in {files} files, the median of {ROUNDS} runs", size(home) as f64 / 1e6);
+    let files = fill(home, originals, MIXED_BYTES);
+    println!("\n{:.0} MB in {files} files {kind}, the median of {ROUNDS} runs", size(home) as f64 / 1e6);
 
     let rollbook = Path::new(ROLLBOOK);
     let commands = [
@@ -74,8 +79,10 @@ fn mixed(public: &Path, ccusage: &Path) -> bool {
     !holds.contains(&false)
 }
 
-/// Fills `home` with `bytes` of copies of the corpus's sessions, and says how many files that took.
-pub(crate) fn fill(home: &Path, public: &Path, bytes: u64) -> usize {
+/// A session's folder in a home, its name there and its content.
+pub(crate) type Original = (&'static str, Template, Template);
+
+pub(crate) fn corpus_sessions(public: &Path) -> Vec<Original> {
     let mut originals = Vec::new();
     for (from, to) in FOLDERS {
         let from = public.join(from);
@@ -84,10 +91,31 @@ pub(crate) fn fill(home: &Path, public: &Path, bytes: u64) -> usize {
             originals.push((to, Template::of(name.into()), Template::of(fs::read(&path).expect("a file"))));
         }
     }
+    originals
+}
+
+/// Short sessions of today's Claude Code, most of whose bytes are its prompts and tools. The fixtures have those cut
+/// out, so text of about their length is put back.
+fn sessions_with_requests() -> Vec<Original> {
+    let cut = Regex::new(r"\[cut [0-9a-f]{6}\]").expect("a pattern");
+    let prose = r#"- Use this tool when the \"task\" needs it, and read each file before you change it.\n"#.repeat(38);
+    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures/agents/claude-code");
+    let paths = ["tools", "two-turns", "parallel"].into_iter().flat_map(|name| sessions_in(&fixtures.join(name)));
+    let original = |path: PathBuf| {
+        let name = format!("project/{}", path.file_name().expect("a name").display());
+        let content = cut.replace_all(&fs::read(path).expect("a fixture"), prose.as_bytes()).into_owned();
+        (FOLDERS[0].1, Template::of(name.into()), Template::of(content))
+    };
+    paths.map(original).collect()
+}
+
+/// Fills `home` with `bytes` of copies of these sessions, and says how many files that took.
+pub(crate) fn fill(home: &Path, originals: &[Original], bytes: u64) -> usize {
+    FOLDERS.iter().for_each(|(_, folder)| fs::create_dir_all(home.join(folder)).expect("a folder"));
     let each: usize = originals.iter().map(|(.., content)| content.bytes.len()).sum();
     let copies = bytes.div_ceil(each as u64) as usize;
     for copy in 0..copies {
-        for (folder, name, content) in &originals {
+        for (folder, name, content) in originals {
             let name = String::from_utf8(name.copy(copy)).expect("a UTF-8 name");
             let path = home.join(folder).join(format!("{copy}-{name}"));
             fs::create_dir_all(path.parent().expect("a folder")).expect("a folder");
@@ -184,7 +212,7 @@ fn sessions_in(folder: &Path) -> Vec<PathBuf> {
 }
 
 /// Text whose copies have ids and times of their own, so that neither program takes one for a repeat of another.
-struct Template {
+pub(crate) struct Template {
     bytes: Vec<u8>,
     /// Where each id ends.
     ids: Vec<usize>,

@@ -1,9 +1,11 @@
 //! A session that is one JSON document with a list of records. The records are read one by one, so that damage costs
 //! only those that it touches.
 
+use std::borrow::Cow;
 use std::io::Read;
 
 use rollbook_core::FlawKind;
+use rollbook_core::data::Data;
 use rollbook_core::error::{Error, IoContext, Result};
 use rollbook_core::event::Place;
 use rollbook_core::json::{self, Cursor, Object, Raw};
@@ -16,18 +18,23 @@ use crate::lines::{self, MAX_DEPTH, MAX_LINE_BYTES, RawLine};
 const MAX_FAULTS: usize = 1000;
 
 /// The whole content of `file`, which may be as long as one line of another format.
-pub(crate) fn load(file: &SourceFile) -> Result<String> {
+pub(crate) fn load(file: &SourceFile) -> Result<Cow<'_, str>> {
+    if let Data::Memory(bytes) = &file.stored
+        && let Some(text) = json::utf8(bytes).filter(|text| file.is_plain() && text.len() as u64 <= MAX_LINE_BYTES)
+    {
+        return Ok(text.into());
+    }
     let mut bytes = Vec::with_capacity(file.stored_bytes().min(MAX_LINE_BYTES) as usize + 1);
     file.content().and_then(|it| it.take(MAX_LINE_BYTES + 1).read_to_end(&mut bytes)).doing("read", &file.path)?;
     if bytes.len() as u64 > MAX_LINE_BYTES {
         let reason = format!("it is one JSON document of more than the {MAX_LINE_BYTES} bytes that are read");
         return Err(Error::Unsupported { path: file.path.clone(), reason });
     }
-    Ok(String::from_utf8(bytes).unwrap_or_else(|error| {
+    Ok(Cow::Owned(String::from_utf8(bytes).unwrap_or_else(|error| {
         // No JSON has a NUL, so each record with invalid UTF-8 is still found damaged, and no offset moves.
         let chunks = error.as_bytes().utf8_chunks();
         chunks.map(|chunk| chunk.valid().to_owned() + &"\0".repeat(chunk.invalid().len())).collect()
-    }))
+    })))
 }
 
 /// The member `key` of the document that `text` is the start of, if that member is whole there.

@@ -200,9 +200,14 @@ impl<'a> Object<'a> {
         let size: usize = self.members().map(|(name, value)| name.len() + value.0.len() + r#""":,"#.len()).sum();
         let mut object = String::with_capacity(size + json.map_or(0, str::len) + "{}".len());
         object.push('{');
-        for (name, value) in self.members() {
+        for (name, value) in &self.members {
             let Some(value) = (if name == key { json } else { Some(value.0) }) else { continue };
-            object.extend([if object.len() > 1 { "," } else { "" }, &quote(name), ":", value]);
+            let comma = if object.len() > 1 { "," } else { "" };
+            match name {
+                // A name is borrowed only if it has no escape.
+                Cow::Borrowed(name) => object.extend([comma, "\"", name, "\":", value]),
+                Cow::Owned(name) => object.extend([comma, &quote(name), ":", value]),
+            }
         }
         object + "}"
     }

@@ -19,9 +19,9 @@ const RENDERED: View = View::Item(&Conversion(|rendered| {
 /// The item of an `attachment` line, and the value that may tell of a background task.
 ///
 /// `are_rendered` says that this version records the words that the model saw. Otherwise the item holds the JSON.
-pub(super) fn item<'a>(line: RawLine<'_>, record: &Object<'a>, are_rendered: bool) -> Option<(Item, Raw<'a>)> {
+pub(super) fn item<'a>(line: RawLine<'_>, record: &mut Object<'a>, are_rendered: bool) -> Option<(Item, Raw<'a>)> {
     let value = record.get("attachment")?;
-    let attachment = Object::of(value).unwrap_or_default();
+    let attachment = record.take("attachment");
     let kind = attachment.str("type").unwrap_or_default();
     if let Some(prompt) = attachment.get("prompt").filter(|_| kind == "queued_command") {
         let is_typed = attachment.str("commandMode").is_none_or(|mode| mode == "prompt");

@@ -19,7 +19,7 @@ use crate::lines::{self, RawLine};
 use crate::transcript::{Invocation, Reply, blocks};
 
 /// The members that hold most of a file's bytes, and are parsed in the same pass as their line.
-const OPENED: &[&str] = &["message", "data", "toolUseResult", "usage"];
+const OPENED: &[&str] = &["message", "data", "toolUseResult", "usage", "attachment", "shape"];
 
 pub(super) const USAGE_NAMES: [&str; 4] =
     ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens"];
@@ -237,7 +237,7 @@ fn user(raw: RawLine<'_>, message: &Object<'_>, record: &mut Object<'_>) -> User
     user
 }
 
-fn attachment(raw: RawLine<'_>, record: &Object<'_>, are_rendered: bool) -> LineContent {
+fn attachment(raw: RawLine<'_>, record: &mut Object<'_>, are_rendered: bool) -> LineContent {
     let Some((item, content)) = attachment::item(raw, record, are_rendered) else { return LineContent::Nothing };
     let background_exit = tools::notified_exit(blocks::raw_text(content));
     LineContent::User(User { message: Some((item, UserAction::Say)), background_exit, ..User::default() }.into())

@@ -79,11 +79,10 @@ impl Requests {
     }
 
     /// `None` if the record is not understood, as for a message.
-    pub(super) fn add_shape(&mut self, line: RawLine<'_>, record: &Object<'_>) -> Option<()> {
-        let shape = record.get("shape")?;
-        let members = Object::of(shape)?;
+    pub(super) fn add_shape(&mut self, line: RawLine<'_>, record: &mut Object<'_>) -> Option<()> {
+        let (members, shape) = record.take_with_text("shape")?;
         self.shapes.entry(parse_hash(&record.str("shapeHash")?)?).or_insert_with(|| Shape {
-            head: line.span(shape, HEAD),
+            head: line.span_of(shape, HEAD),
             system_prompt: members.get("system").map(|system| line.span(system, View::Text)),
             tools: members.get("tools").map(|tools| line.span(tools, View::Json)),
         });

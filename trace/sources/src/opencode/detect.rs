@@ -109,7 +109,8 @@ impl Detect for Head {
 /// orders the members in its own way.
 fn has_all_messages(stored: &SourceFile, export: &SourceFile) -> bool {
     let ids = |file: &SourceFile| {
-        let text = document::load(file.made().ok()?.as_ref().unwrap_or(file)).ok()?;
+        let made = file.made().ok()?;
+        let text = document::load(made.as_ref().unwrap_or(file)).ok()?;
         let messages = json::objects(document::member(text.as_bytes(), "messages")?);
         messages.map(|(_, message)| message.object("info").string("id")).collect::<Option<Vec<_>>>()
     };

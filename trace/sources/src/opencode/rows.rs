@@ -2,8 +2,6 @@
 //!
 //! This is all that is ever taken from the database, which also holds accounts and credentials.
 
-use std::ops::Range;
-
 use rollbook_core::json::{Raw, quote};
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Row};
@@ -56,25 +54,8 @@ fn has_table(database: &Connection, name: &str) -> rusqlite::Result<bool> {
 pub(super) fn export(database: &Connection, id: &str) -> rusqlite::Result<Option<Vec<u8>>> {
     let mut session = database.prepare("SELECT * FROM session WHERE id = ?1")?;
     let Some(info) = session.query([id])?.next()?.map(info) else { return Ok(None) };
-    let parts = Parts::of(database, id)?;
-    let mut messages =
-        database.prepare("SELECT id, data FROM message WHERE session_id = ?1 ORDER BY time_created, id")?;
-    let mut messages = messages.query([id])?;
-    let mut document = Vec::with_capacity(parts.text.len() * 3 / 2);
-    document.extend_from_slice(format!(r#"{{"info":{info},"messages":["#).as_bytes());
-    let mut is_empty = true;
-    let session_member = format!(r#""sessionID":{}"#, quote(id));
-    while let Some(row) = messages.next()? {
-        let message: String = row.get(0)?;
-        document.extend_from_slice(if std::mem::take(&mut is_empty) { b"\n{\"info\":" } else { b",\n{\"info\":" });
-        write_object(&mut document, &[r#""id":"#, &quote(&message), ",", &session_member], bytes(row, 1)?);
-        document.extend_from_slice(br#","parts":["#);
-        for (number, part) in parts.of_message(&message).enumerate() {
-            document.extend((number > 0).then_some(b','));
-            document.extend_from_slice(part);
-        }
-        document.extend_from_slice(b"]}");
-    }
+    let mut document = format!(r#"{{"info":{info},"messages":["#).into_bytes();
+    let is_empty = write_messages(&mut document, database, id)? == 0;
     document.extend_from_slice(b"\n]");
     if is_empty && has_table(database, NEWER_TABLE)? {
         let mut rows = database.prepare("SELECT type FROM session_message WHERE session_id = ?1")?;
@@ -98,38 +79,40 @@ fn info(row: &Row<'_>) -> String {
     format!("{{{}}}", members.join(","))
 }
 
-/// The parts of one session's messages.
-struct Parts {
-    text: Vec<u8>,
-    /// Each part's message, id and place in `text`, in that order.
-    index: Vec<(String, String, Range<usize>)>,
-}
-
-impl Parts {
-    /// They are sorted here, since SQLite would sort a long session in a temporary file.
-    fn of(database: &Connection, session: &str) -> rusqlite::Result<Self> {
-        let mut parts = Self { text: Vec::new(), index: Vec::new() };
-        let mut rows = database.prepare("SELECT message_id, id, data FROM part WHERE session_id = ?1")?;
-        let mut rows = rows.query([session])?;
-        let quoted_session = quote(session);
-        while let Some(row) = rows.next()? {
-            let message: String = row.get(0)?;
-            let id: String = row.get(1)?;
-            let start = parts.text.len();
-            let ids =
-                [r#""id":"#, &quote(&id), r#","sessionID":"#, &quoted_session, r#","messageID":"#, &quote(&message)];
-            write_object(&mut parts.text, &ids, bytes(row, 2)?);
-            parts.index.push((message, id, start..parts.text.len()));
+/// Writes each message of the session `id` with its parts, and says how many there are.
+fn write_messages(document: &mut Vec<u8>, database: &Connection, id: &str) -> rusqlite::Result<usize> {
+    // With the rowid in the order and the `+`, OpenCode's indexes give this order. SQLite would otherwise sort a long
+    // session in a temporary file.
+    let mut rows = database.prepare(
+        "SELECT m.rowid, m.id, m.data, p.id, p.data FROM message m \
+         LEFT JOIN part p ON p.message_id = m.id AND +p.session_id = ?1 \
+         WHERE m.session_id = ?1 ORDER BY m.time_created, m.id, m.rowid, p.id",
+    )?;
+    let mut rows = rows.query([id])?;
+    let session_member = format!(r#","sessionID":{}"#, quote(id));
+    let mut count = 0;
+    let mut open_row = None;
+    let mut message_id = String::new();
+    while let Some(row) = rows.next()? {
+        let row_id: i64 = row.get(0)?;
+        if open_row.replace(row_id) == Some(row_id) {
+            document.push(b',');
+        } else {
+            document.extend_from_slice(if count == 0 { b"\n{\"info\":" } else { b"]},\n{\"info\":" });
+            count += 1;
+            message_id = quote(row.get_ref(1)?.as_str()?);
+            write_object(document, &[r#""id":"#, &message_id, &session_member], bytes(row, 2)?);
+            document.extend_from_slice(br#","parts":["#);
         }
-        parts.index.sort_by(|a, b| (&a.0, &a.1).cmp(&(&b.0, &b.1)));
-        Ok(parts)
+        if let Some(part_id) = row.get_ref(3)?.as_str_or_null()? {
+            let ids = [r#""id":"#, &quote(part_id), &session_member, r#","messageID":"#, &message_id];
+            write_object(document, &ids, bytes(row, 4)?);
+        }
     }
-
-    fn of_message(&self, id: &str) -> impl Iterator<Item = &[u8]> {
-        let first = self.index.partition_point(|(message, ..)| message.as_str() < id);
-        let own = self.index[first..].iter().take_while(move |(message, ..)| message == id);
-        own.map(|(.., place)| &self.text[place.clone()])
+    if count > 0 {
+        document.extend_from_slice(b"]}");
     }
+    Ok(count)
 }
 
 fn bytes<'a>(row: &'a Row<'_>, column: usize) -> rusqlite::Result<&'a [u8]> {
