@@ -48,7 +48,7 @@ enum Format {
     Yaml,
     /// The trajectory format of Harbor
     Atif,
-    /// The visual debugger, as one page that works offline
+    /// The viewer, as one page that works offline
     Html,
     /// OpenTelemetry spans, as protobuf. -o may be the URL of a collector
     Otlp,

@@ -99,7 +99,7 @@ pub(crate) enum Command {
     TestServer(test_server::Arguments),
     /// Cut a failing session down to the smallest that still fails
     Shrink(shrink::Arguments),
-    /// Open a session in the visual debugger
+    /// Open a session in the viewer
     View(view::Arguments),
     /// Write a session as a bundle, as its original files, or for other tools
     Export(export::Arguments),

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use rollbook_replay::diff::diff;
 use rollbook_report::page::Page;
+use rollbook_report::text::objects::line_number;
 use rollbook_trace::{OutputFormat, TemporaryFolder, Trace};
 
 use super::diff::IgnoreOptions;
@@ -44,7 +45,7 @@ pub(crate) struct Arguments {
 pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     let normalisers = arguments.other.as_ref().map(|_| arguments.ignoring.normalisers(app)).transpose()?;
     let trace = arguments.session.read(app)?;
-    let start = arguments.at.as_ref().map(|event| trace.locate(event)).transpose()?.map(|record| record.seq);
+    let start = arguments.at.as_ref().map(|event| address_of(&trace, event)).transpose()?;
     let other = arguments
         .other
         .as_ref()
@@ -77,6 +78,17 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
     }
     redactor.iter().for_each(|redactor| redaction.report(app, &traces, redactor.secrets()));
     Ok(Status::Holds)
+}
+
+/// The page's address for an EVENT. The page also shows a line that no event comes from.
+fn address_of(trace: &Trace, event: &str) -> Result<String> {
+    let error = match trace.locate(event) {
+        Ok(record) => return Ok(record.seq.to_string()),
+        Err(error) => error,
+    };
+    let mut is_line = false;
+    trace.visit_lines(|place, _| is_line |= event.strip_prefix("line:") == Some(&line_number(place)))?;
+    if is_line { Ok(event.into()) } else { Err(error.into()) }
 }
 
 /// Opens `page` in the user's browser.

@@ -30,6 +30,28 @@ async function follow(address) {
   await frame();
 }
 
+async function isInView(selector) {
+  await frame();
+  const { y } = await page.locator(selector).first().boundingBox();
+  assert.ok(y >= 0 && y < page.viewportSize().height, `${selector} is at ${y}`);
+}
+
+/** The elements that reach past the right edge of the window. */
+const tooWide = () =>
+  page.evaluate(() => {
+    const parts = document.querySelectorAll(".top > *, .passage, .tools > *, .tabs > *, .inspector > *, canvas, td");
+    const isPast = (part) => part.getBoundingClientRect().right > document.documentElement.clientWidth + 1;
+    return [...parts].filter(isPast).map((part) => part.outerHTML.slice(0, 80));
+  });
+
+const ground = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
+
+async function search(text) {
+  await press("/");
+  await page.keyboard.type(text);
+  await press("Enter");
+}
+
 /** A point of a canvas, in the page, that has one of the theme's colours. */
 async function pointOf(canvas, name) {
   await frame();
@@ -75,13 +97,16 @@ async function stepThroughAll() {
 
 const SCENARIOS = {
   async own() {
-    await shows(".outcome", "Session failed: out of quota", "The quota is used up.");
-    await page.locator("a.finding", { hasText: "turn-succeeds" }).click();
+    await press("d");
+    await shows(".inspector .outcome", "Session failed: out of quota", "The quota is used up.");
+    await inspector.locator("a.finding", { hasText: "turn-succeeds" }).click();
     await shows(inspector, "turn_ended", "The quota is used up.", "Raw record");
     await page.goBack();
 
     // A warning is listed under its event's id, which is also a link to it.
     await frame();
+    await shows(sectionOf("Warnings").locator("code.quoted").first(), "rm -rf notes.txt");
+    assert.ok(!(await page.locator(".debugger").textContent()).includes("`"));
     const id = await sectionOf("Warnings").locator("code").first().textContent();
     await follow(id);
     await shows(inspector, "rm -rf notes.txt", `Event id${id}`);
@@ -127,11 +152,12 @@ const SCENARIOS = {
     await pointOf(".plot canvas", "cached");
     await page.mouse.click(...(await pointOf(".plot canvas", "compaction")));
     await shows(".heading h2", "compaction");
+    await shows(sectionOf("Summary"), "A summary of the work.");
 
     await page.getByRole("button", { name: "Files" }).click();
     await rowOf("grüße.txt").click();
-    await shows(".line.removed", "hello old world");
-    assert.deepEqual(await page.locator(".line.added em").allTextContents(), ["new"]);
+    await shows(".inspector .line.removed", "hello old world");
+    assert.deepEqual(await inspector.locator(".line.added em").allTextContents(), ["new"]);
 
     // The search reads outputs, which no row shows.
     await press("1", "o", "/");
@@ -147,7 +173,6 @@ const SCENARIOS = {
     await page.reload();
     await shows(SELECTED, "exit 3");
 
-    const ground = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
     const light = await ground();
     await page.emulateMedia({ colorScheme: "dark" });
     assert.notEqual(await ground(), light);
@@ -158,6 +183,7 @@ const SCENARIOS = {
   },
 
   async threads() {
+    await press("d");
     await sectionOf("Warnings").locator("a", { hasText: "The reviewer's request is wrong." }).click();
     await shows(".owners", "spawn_agent", "thread agent_1", "exec_command", "approval");
     await rowOf("(review)").click();
@@ -176,16 +202,115 @@ const SCENARIOS = {
   },
 
   async long() {
+    assert.ok((await page.locator(".passage").count()) < 200);
+    await follow("conversation/c1999");
+    await shows(".passage.current", "cat part1999.txt");
+    await isInView(".passage.current");
+    await page.goto(page.url().replace(/#.*/, ""));
+    await page.waitForSelector("html[data-ready]");
     await press("2", "End");
     await shows(SELECTED, "session_stopped");
     assert.ok(Number(await page.locator(`${SELECTED} .margin`).textContent()) >= 10_000);
-    assert.ok((await page.locator("*").count()) < 2_000);
+    assert.ok((await page.locator(".debugger *").count()) < 2_000);
     await follow("request:2000");
     await shows(sectionOf("What the model saw"), "3,999 items");
     await press("1", "/");
     await page.keyboard.type("part1234.txt");
     await press("Enter");
     await shows(sectionOf("Output"), "1234");
+  },
+
+  async conversation() {
+    await shows(page.locator(".is-prompt").first(), "Fix it.");
+    assert.equal(await page.locator(".debugger").count(), 0);
+    const answer = page.locator(".is-answer").first();
+    const texts = (tag) => answer.locator(`.markdown ${tag}`).allTextContents();
+    const tags = ["h3", "strong", "code", "ol li", "td", "pre", "a"];
+    const expected = [["Result"], ["fixed"], ["a<b>.py"], ["one", "two"], ["1", "x"], ["make test\n"], ["docs"]];
+    assert.deepEqual(await Promise.all(tags.map(texts)), expected);
+    await shows(answer, "<img src=x onerror=alert(1)>", "[image: cat (https://example.test/cat.png)]");
+    assert.equal(await page.locator("img, a[href^=javascript]").count(), 0);
+
+    // A call is one line until it is opened, and a finding is where it happened.
+    const call = page.locator(".is-call").first();
+    assert.ok(!(await call.textContent()).includes("Output"));
+    await call.locator("summary").click();
+    await shows(call, "seq 300", "Output");
+    await shows(page.locator(".is-call").last(), "call-runs-once");
+    await press("n");
+    await shows(".passage.current", "record-is-intact");
+
+    await search("NEEDLE");
+    await shows(".results", "1 result");
+    await shows(".passage.current .markdown mark", "needle");
+    await isInView(".passage.current .markdown mark");
+    await press("Escape", "j");
+    assert.equal(await page.locator("mark").count(), 0);
+    await shows(".passage.current", "Go on.");
+
+    await call.locator("a.place").click();
+    await shows(".heading h2", "Bash");
+    await press("c");
+    await shows(".passage.current", "seq 300");
+  },
+
+  async manners() {
+    await press("o");
+    await inspector.locator("a.finding", { hasText: "record-is-intact" }).click();
+    await shows(inspector, "No event comes from this line", "record-is-intact", '{"type": "torn');
+    await shows(SELECTED, "no event");
+    await search("haystack");
+    await shows(inspector, "line 2", "A haystack");
+
+    // Esc ends a search after Enter too.
+    await press("Escape", "1");
+    assert.equal(await page.getByRole("searchbox").inputValue(), "");
+    await shows(".tally", "rows");
+
+    await search("needle");
+    await shows(sectionOf("Response").locator("details[open] pre mark"), "needle");
+    await press("Escape");
+
+    await rowOf("seq 300").click();
+    await sectionOf("Output").getByRole("button", { name: "Show all" }).press("Enter");
+    await shows(":focus", "299");
+    assert.equal(await sectionOf("Output").locator(":focus").count(), 1);
+
+    // Back returns from each jump, and from a run of steps at once.
+    await follow("request:1");
+    await page.locator(".list").focus();
+    await press("]", "]", "k", "k", "k");
+    for (const title of ["request 3", "request 2", "request 1"]) {
+      await page.goBack();
+      await inspector.locator(".heading h2", { hasText: title }).waitFor();
+    }
+
+    const light = await ground();
+    await press("t");
+    await page.reload();
+    await page.waitForSelector("html[data-ready]");
+    assert.notEqual(await ground(), light);
+  },
+
+  async nested() {
+    assert.ok(!(await page.locator(".conversation").textContent()).includes("cat stats.py"));
+    await search("one too small");
+    await shows(".passage.current", "Agent", "one too small");
+    await press("n");
+    await shows(".sub-agent[open]", "Review the file stats.py", "cat stats.py");
+    await shows(".sub-agent .passage.current", "The divisor is one too small.");
+  },
+
+  async narrow() {
+    await shows(".conversation .line.added", "hello new world");
+    for (const width of [640, 380]) {
+      await page.setViewportSize({ width, height: 800 });
+      for (const address of ["conversation", "overview", "request:2"]) {
+        await follow(address);
+        assert.deepEqual(await tooWide(), [], `${address} at ${width}`);
+      }
+      assert.ok((await page.locator(".top .run").boundingBox()).width > width / 2);
+    }
   },
 
   async pair() {
@@ -206,7 +331,7 @@ const SCENARIOS = {
 
   async any() {
     await press("o");
-    await shows(".outcome", "Session");
+    await shows(".inspector .outcome", "Session");
     await press("1");
     assert.ok((await stepThroughAll()) > 5);
     await press("x", "+", "+", "-", "0", "3");

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use rollbook_core::error::Result;
+use rollbook_core::json::Object;
 
 use crate::derived::Derived;
 use crate::detect::AnyCandidates;
@@ -13,7 +14,7 @@ use crate::layout::Layout;
 use crate::purpose::Client;
 use crate::redrive::Redriver;
 use crate::resume::Resumer;
-use crate::tool::{FileEdit, Tools};
+use crate::tool::{FileEdit, Report, Tools};
 use crate::varies::Variation;
 
 /// One agent or trace format. Each field comes from the file of its folder that the comment names.
@@ -32,6 +33,8 @@ pub struct Agent {
     pub(crate) tools: &'static [Tools],
     /// `tools.rs`: the edits in a call's arguments, if the arguments have the shape of one of its tools.
     pub(crate) edits: fn(&str) -> Vec<FileEdit>,
+    /// `tools.rs`: the edits that one of its records reports, or a whole file if that is one document.
+    pub(crate) reported_edits: Option<fn(&Object<'_>) -> Vec<Report>>,
     /// `write.rs`.
     pub layout: Layout,
     /// `launch.rs`.
@@ -67,6 +70,7 @@ impl Agent {
             stores_text_as_json: false,
             tools: &[],
             edits: |_| Vec::new(),
+            reported_edits: None,
             layout: Layout::LINES,
             launcher: None,
             client: None,

@@ -63,6 +63,8 @@ pub enum EditContent {
     Whole(String),
     /// Parts of the file, each before and after.
     Replacements(Vec<(String, String)>),
+    /// A part of the file before and after, in however many places the file had it.
+    ReplacedEverywhere(String, String),
     /// The lines of a diff.
     Hunks(String),
 }
@@ -70,6 +72,26 @@ pub enum EditContent {
 impl FileEdit {
     pub(crate) fn new(path: impl Into<String>, change: Change, content: EditContent) -> Self {
         Self { path: path.into(), moved_to: None, change, content }
+    }
+
+    /// The edits in a unified diff, in which git's or jsdiff's header starts each file.
+    pub(crate) fn in_unified_diff(diff: &str) -> Vec<Self> {
+        let mut edits = Vec::<Self>::new();
+        let mut is_in_header = false;
+        for line in diff.split_inclusive('\n') {
+            if line.starts_with("diff --git ") || line.starts_with("Index: ") {
+                edits.push(Self::new("", Change::Update, EditContent::Hunks(String::new())));
+                is_in_header = true;
+            }
+            is_in_header &= !line.starts_with("@@");
+            let Some(Self { path, content: EditContent::Hunks(hunks), .. }) = edits.last_mut() else { continue };
+            if !is_in_header && line != "\n" {
+                hunks.push_str(line);
+            } else if let Some(name) = name_in_header(line) {
+                *path = name.into();
+            }
+        }
+        edits
     }
 
     /// The one of a call's `edits` that gave the file `path` its content.
@@ -84,6 +106,12 @@ impl FileEdit {
         edit.moved_to.as_ref().is_none_or(|target| Path::new(target).ends_with(name)).then_some(edit)
     }
 
+    /// Whether `path` is the file that it starts from. Either name may be the longer one.
+    pub fn is_of(&self, path: &str) -> bool {
+        let own = Path::new(self.path.trim_start_matches("./"));
+        own.ends_with(path) || Path::new(path).ends_with(own)
+    }
+
     /// The changes that it makes. A move is a deletion and an addition.
     pub(crate) fn into_changes(self) -> Vec<FileChange> {
         match self.moved_to {
@@ -92,6 +120,32 @@ impl FileEdit {
         }
     }
 }
+
+/// The file that a diff's `---` or `+++` line names, unless it stands for no file.
+fn name_in_header(line: &str) -> Option<&str> {
+    let name = ["--- a/", "+++ b/", "--- ", "+++ "].iter().find_map(|start| line.strip_prefix(start))?;
+    name.split(['\t', '\n']).next().filter(|name| name.trim_start_matches('/') != "dev/null")
+}
+
+/// What an agent's file says that one call did to files.
+pub(crate) struct Report {
+    pub(crate) call_id: String,
+    pub(crate) edits: Vec<FileEdit>,
+}
+
+impl Report {
+    pub(crate) fn of_unified_diff(call_id: String, diff: &str) -> Self {
+        Self { call_id, edits: FileEdit::in_unified_diff(diff) }
+    }
+
+    /// The report of a tool that edits one file, and so need not name it.
+    pub(crate) fn of_hunks(call_id: String, hunks: String) -> Self {
+        Self { call_id, edits: vec![FileEdit::new("", Change::Update, EditContent::Hunks(hunks))] }
+    }
+}
+
+/// The arguments with which agents' tools replace every occurrence of a text.
+const EVERYWHERE: [&str; 3] = ["replace_all", "replaceAll", "allow_multiple"];
 
 /// What an agent calls the arguments of its tools that edit one file.
 pub(crate) struct EditArguments {
@@ -112,8 +166,12 @@ impl EditArguments {
             [] => Some(vec![pair(&arguments)?]),
             edits => edits.iter().map(|edit| pair(&Object::of(*edit)?)).collect(),
         };
-        let content =
-            first(self.content).map(EditContent::Whole).or_else(|| replacements().map(EditContent::Replacements));
+        let is_everywhere = EVERYWHERE.iter().any(|key| arguments.flag(key) == Some(true));
+        let everywhere = || pair(&arguments).filter(|_| is_everywhere);
+        let content = first(self.content)
+            .map(EditContent::Whole)
+            .or_else(|| everywhere().map(|(old, new)| EditContent::ReplacedEverywhere(old, new)))
+            .or_else(|| replacements().map(EditContent::Replacements));
         let path = first(self.path).unwrap_or_default();
         Vec::from_iter(content.map(|content| FileEdit::new(path, Change::Update, content)))
     }

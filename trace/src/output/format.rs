@@ -20,7 +20,7 @@ pub enum OutputFormat {
     Yaml,
     /// An ATIF trajectory.
     Atif,
-    /// The visual debugger as a page.
+    /// The viewer as a page.
     Html,
     /// OpenTelemetry spans.
     Otlp,

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
+use rollbook_core::error::IoContext;
 use rollbook_replay::redact::Redactor;
-use rollbook_sources::{EditContent, FileEdit, file_edits, patch};
+use rollbook_sources::{Agent, EditContent, FileEdit, ReportedEdits, file_edits};
 use rollbook_trace::event::Change;
 use rollbook_trace::workspace::{Changed, Version, Versions};
 use rollbook_trace::{Call, CallId, Position, Seq, Trace};
 use serde::Serialize;
 use similar::TextDiff;
 
-use super::events::Lines;
 use super::texts::{TextId, Texts};
 
 /// After this long a diff settles for one that is not the shortest.
@@ -27,14 +27,35 @@ pub(super) struct Entry {
     diff: Option<TextId>,
     added: usize,
     removed: usize,
-    /// Where the diff comes from, or why there is none.
-    note: &'static str,
+    /// Whether those counts are whole. Otherwise they are lower bounds.
+    is_exact: bool,
+    /// What the diff lacks, or why there is none.
+    note: String,
+}
+
+/// What is known of a change's lines.
+struct Shown {
+    diff: Option<String>,
+    is_exact: bool,
+    note: String,
+}
+
+impl Shown {
+    fn exact(diff: String) -> Self {
+        let note = if diff.is_empty() { UNCHANGED } else { "" };
+        Self { is_exact: true, ..Self::partial(diff, note) }
+    }
+
+    fn partial(diff: String, note: &str) -> Self {
+        Self { diff: Some(diff).filter(|diff| !diff.is_empty()), is_exact: false, note: note.into() }
+    }
 }
 
 /// The diff between the snapshots around a change, or why there is none.
 pub type SnapshotDiff = Result<String, &'static str>;
 
 const ABSENT: &str = "its content is not recorded";
+const UNCHANGED: &str = "no line changed";
 
 /// One for each change to a file. Whole files are masked, since a secret's name or first line may be outside the diff.
 pub fn snapshot_diffs(trace: &Trace, with_files: bool, mut redactor: Option<&mut Redactor>) -> Vec<SnapshotDiff> {
@@ -46,22 +67,18 @@ pub fn snapshot_diffs(trace: &Trace, with_files: bool, mut redactor: Option<&mut
         .collect()
 }
 
-pub(super) fn of(trace: &Trace, texts: &mut Texts, source: &Lines, diffs: &[SnapshotDiff]) -> Vec<Entry> {
+/// A diff comes from the snapshots if it can, then from the agent's own report, and last from the call's arguments.
+pub(super) fn of(trace: &Trace, texts: &mut Texts, diffs: &[SnapshotDiff]) -> rollbook_trace::Result<Vec<Entry>> {
+    let changes = trace.file_changes();
+    let reports = if changes.is_empty() { ReportedEdits::default() } else { reported_edits(trace)? };
     let entry = |(at, changed): (usize, Changed)| {
         let call = changed.call().and_then(|id| trace.session().calls.get(&id));
-        let written = || {
-            call.and_then(|call| in_arguments(trace, call, &changed)).or_else(|| {
-                let place = trace.record(changed.event)?.place?;
-                let edits = patch::edits_in_record(&texts.read(*source.get(&(place.file, place.line))?));
-                diff_of(FileEdit::of_path(&edits, &changed.path)?)
-            })
-        };
-        let (diff, note) = match diffs.get(at).cloned().unwrap_or(Err(ABSENT)) {
-            Ok(diff) => (Some(diff), ""),
-            Err(reason) => match written() {
-                Some(diff) => (Some(diff), "as the call wrote it"),
-                None => (None, reason),
-            },
+        let Shown { diff, is_exact, note } = match diffs.get(at).cloned().unwrap_or(Err(ABSENT)) {
+            Ok(diff) => Shown::exact(diff),
+            Err(UNCHANGED) => Shown::exact(String::new()),
+            Err(reason) => call
+                .and_then(|call| of_call(trace, call, &changed, &reports))
+                .unwrap_or_else(|| Shown::partial(String::new(), reason)),
         };
         let lines = |sign| diff.iter().flat_map(|diff| diff.lines()).filter(|line| line.starts_with(sign)).count();
         Entry {
@@ -72,10 +89,20 @@ pub(super) fn of(trace: &Trace, texts: &mut Texts, source: &Lines, diffs: &[Snap
             added: lines('+'),
             removed: lines('-'),
             diff: diff.map(|diff| texts.add(&diff)),
+            is_exact,
             note,
         }
     };
-    trace.file_changes().into_iter().enumerate().map(entry).collect()
+    Ok(changes.into_iter().enumerate().map(entry).collect())
+}
+
+fn reported_edits(trace: &Trace) -> rollbook_trace::Result<ReportedEdits> {
+    let mut reports = ReportedEdits::default();
+    let Some(agent) = Agent::by_name(&trace.session().agent) else { return Ok(reports) };
+    for (file, content) in (0..).zip(trace.original_contents()) {
+        content.and_then(|content| reports.read(agent, file, content)).doing("read", trace.path())?;
+    }
+    Ok(reports)
 }
 
 fn snapshot_diff(
@@ -97,36 +124,70 @@ fn snapshot_diff(
         }
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     };
-    Some(unified(&text(before)?, &text(after)?)).filter(|diff| !diff.is_empty()).ok_or("no line changed")
+    Some(unified(&text(before)?, &text(after)?)).filter(|diff| !diff.is_empty()).ok_or(UNCHANGED)
 }
 
 fn unified(before: &str, after: &str) -> String {
     TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(before, after).unified_diff().to_string()
 }
 
-/// The diff of `changed` that is in the arguments of `call`.
-fn in_arguments(trace: &Trace, call: &Call, changed: &Changed) -> Option<String> {
+/// What the report or the arguments of `call` have of `changed`.
+fn of_call(trace: &Trace, call: &Call, changed: &Changed, reports: &ReportedEdits) -> Option<Shown> {
     // A command that also changed other files does not have those in its arguments.
-    call.result.as_ref()?.files.iter().find(|file| file.path == changed.path)?;
-    let edits = file_edits(&trace.text(&call.input));
-    // Only a patch can name several files. Any other edit is of this one, however it spells the path.
-    let of_one_file = edits.first().filter(|edit| !matches!(edit.content, EditContent::Hunks(_)));
-    diff_of(of_one_file.or_else(|| FileEdit::of_path(&edits, &changed.path))?)
+    let files = &call.result.as_ref()?.files;
+    files.iter().find(|file| file.path == changed.path)?;
+    let among = |edits: &[FileEdit]| match edits {
+        // An edit of one file is of this one, however it spells the path.
+        [edit] if files.len() == 1 => shown(edit, changed.change),
+        _ => moved_away(edits, changed).or_else(|| shown(FileEdit::of_path(edits, &changed.path)?, changed.change)),
+    };
+    let place = trace.record(changed.event).and_then(|record| record.place);
+    let reported = place.and_then(|place| reports.of(&call.call_id, place));
+    reported.and_then(among).or_else(|| among(&file_edits(&trace.text(&call.input))))
 }
 
-fn diff_of(edit: &FileEdit) -> Option<String> {
-    let diff = match &edit.content {
-        EditContent::Whole(content) if edit.change == Change::Delete => unified(content, ""),
-        EditContent::Whole(content) => unified("", content),
-        EditContent::Replacements(parts) => parts.iter().map(|(before, after)| replacement(before, after)).collect(),
-        EditContent::Hunks(lines) => lines.clone(),
+/// A move is a deletion and an addition, and the addition has the lines that changed.
+fn moved_away(edits: &[FileEdit], changed: &Changed) -> Option<Shown> {
+    let edit = edits.iter().find(|edit| changed.change == Change::Delete && edit.is_of(&changed.path))?;
+    Some(Shown { note: format!("moved to {}", name(edit.moved_to.as_ref()?)), ..Shown::exact(String::new()) })
+}
+
+/// The last part of a path that the agent wrote, perhaps on Windows.
+fn name(path: &str) -> &str {
+    path.rsplit(['/', '\\']).next().unwrap_or(path)
+}
+
+fn shown(edit: &FileEdit, change: Change) -> Option<Shown> {
+    let mut shown = match &edit.content {
+        EditContent::Whole(content) if change == Change::Delete => Shown::exact(unified(content, "")),
+        EditContent::Whole(content) if change == Change::Add => Shown::exact(unified("", content)),
+        EditContent::Whole(content) => {
+            let lines = content.lines().flat_map(|line| [" ", line, "\n"]).collect();
+            Shown::partial(lines, "the new content; what it replaced is not recorded")
+        }
+        EditContent::Replacements(parts) => {
+            Shown::exact(parts.iter().map(|(old, new)| replacement(old, new)).collect())
+        }
+        EditContent::ReplacedEverywhere(old, new) => {
+            Shown::partial(replacement(old, new), "in every place; how many is not recorded")
+        }
+        // A patch only names a file that it deletes.
+        EditContent::Hunks(lines) if lines.is_empty() && change == Change::Delete => return None,
+        EditContent::Hunks(lines) => Shown::exact(lines.clone()),
     };
-    (!diff.is_empty()).then_some(diff)
+    if edit.moved_to.is_some() {
+        shown.note = format!("moved from {}", name(&edit.path));
+    }
+    Some(shown)
 }
 
 fn replacement(before: &str, after: &str) -> String {
     // These are parts of a file, so the line numbers and the ends that a diff would give them are not the file's.
-    let ended = |part: &str| if part.is_empty() { String::new() } else { format!("{part}\n") };
-    let diff = unified(&ended(before), &ended(after));
+    let are_lines = [before, after].iter().all(|part| part.is_empty() || part.ends_with('\n'));
+    let diff = match (are_lines, before) {
+        (true, _) => unified(before, after),
+        (false, "") => unified("", &format!("{after}\n")),
+        (false, _) => unified(&format!("{before}\n"), &format!("{after}\n")),
+    };
     diff.lines().flat_map(|line| [if line.starts_with("@@") { "@@" } else { line }, "\n"]).collect()
 }

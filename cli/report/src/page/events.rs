@@ -1,6 +1,6 @@
 //! The page's entry for each event: the object that it is about, a one-line summary, and its raw record.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use rollbook_trace::event::{Event, Item, Origin, Record};
 use rollbook_trace::{Digest, Node, Seq, Timestamp, Trace};
@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::items::{ItemId, Items};
+use super::lines::Lines;
 use super::shortened;
 use super::texts::{TextId, Texts};
 use crate::text::objects::{call_ending, line_number, request_ending};
@@ -16,9 +17,6 @@ use crate::text::{Depth, bytes, one_line};
 
 const BATCH_RECORDS: usize = 64;
 const BATCHES_AHEAD: usize = 8;
-
-/// The lines of another agent's files, by file and line.
-pub(super) type Lines = HashMap<(u32, u64), TextId>;
 
 #[derive(Serialize)]
 pub(super) struct Entry {
@@ -32,7 +30,7 @@ pub(super) struct Entry {
     summary: String,
     /// Its name in the owner graph, if it has a row there without being an object.
     step: Option<String>,
-    items: Vec<ItemId>,
+    pub(super) items: Vec<ItemId>,
     raw: TextId,
     /// Its line in another agent's file: the number as `line:` takes it, and the text.
     line: Option<String>,
@@ -69,7 +67,7 @@ pub(super) fn of(
             items: logged,
             raw: texts.add(&raw),
             line: record.place.map(line_number),
-            source: record.place.and_then(|place| lines.get(&(place.file, place.line))).copied(),
+            source: record.place.and_then(|place| lines.at(place)).map(|index| lines.table[index].text),
         }
     };
     // Unpacking the records and writing them as JSON is half of the work, so another thread does that.
@@ -87,7 +85,7 @@ fn raw(trace: &Trace, record: &Record) -> String {
     json.unwrap_or_else(|error| format!("[unreadable: {error}]"))
 }
 
-fn logged_items(event: &Event) -> &[Item] {
+pub(super) fn logged_items(event: &Event) -> &[Item] {
     match event {
         Event::ItemAdded { item, .. } => std::slice::from_ref(item),
         Event::InferenceFinished { response, .. } => &response.output,

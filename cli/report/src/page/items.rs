@@ -22,7 +22,7 @@ pub(super) struct Entry {
     /// Its start, on one line.
     pub(super) summary: String,
     call_id: Option<String>,
-    text: TextId,
+    pub(super) text: TextId,
     images: Vec<TextId>,
     raw: TextId,
     tokens: u64,

@@ -1,12 +1,15 @@
-//! The visual debugger: sessions as one HTML file that needs nothing else.
+//! The viewer: sessions as one HTML file that needs nothing else.
 //!
 //! The Rust here projects a trace into the page's data, and `browser/` draws it. The page builds every element itself and
 //! sets logged text only as text. Its content policy allows its one script, and no request.
 
 mod changes;
 mod compare;
+mod conversation;
 mod events;
 mod items;
+mod lines;
+mod markdown;
 mod objects;
 mod requests;
 mod run;
@@ -18,7 +21,7 @@ use std::io::{self, BufWriter, Write};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rollbook_replay::diff::Diff;
-use rollbook_trace::{Seq, Trace};
+use rollbook_trace::Trace;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
@@ -38,13 +41,17 @@ const STYLE: &str = concat!(
     include_str!("browser/base.css"),
     include_str!("browser/layout.css"),
     include_str!("browser/inspector.css"),
-    include_str!("browser/compare.css")
+    include_str!("browser/compare.css"),
+    include_str!("browser/conversation.css"),
+    include_str!("browser/sessions.css")
 );
 /// In load order: each module comes after those whose values it needs while it loads.
 const MODULES: &[&str] = &[
     include_str!("browser/data.js"),
     include_str!("browser/format.js"),
     include_str!("browser/dom.js"),
+    include_str!("browser/address.js"),
+    include_str!("browser/theme.js"),
     include_str!("browser/run.js"),
     include_str!("browser/list.js"),
     include_str!("browser/diff.js"),
@@ -60,6 +67,13 @@ const MODULES: &[&str] = &[
     include_str!("browser/rows.js"),
     include_str!("browser/compare.js"),
     include_str!("browser/browser.js"),
+    include_str!("browser/debugger.js"),
+    include_str!("browser/markdown.js"),
+    include_str!("browser/passages.js"),
+    include_str!("browser/conversation.js"),
+    include_str!("browser/keys.js"),
+    include_str!("browser/session.js"),
+    include_str!("browser/sessions.js"),
     include_str!("browser/main.js"),
 ];
 
@@ -68,8 +82,8 @@ struct Data {
     version: &'static str,
     runs: Vec<Run>,
     comparison: Option<Comparison>,
-    /// The event of the first run to open at.
-    start: Option<Seq>,
+    /// The address to open at.
+    start: Option<String>,
     cut: usize,
     texts: Texts,
 }
@@ -108,7 +122,7 @@ impl Page {
     }
 
     /// The page of one session, or of two side by side with their `diff`.
-    pub fn of(sessions: &[PageSession<'_>], diff: Option<&Diff>, start: Option<Seq>) -> Result<Self, Error> {
+    pub fn of(sessions: &[PageSession<'_>], diff: Option<&Diff>, start: Option<String>) -> Result<Self, Error> {
         let mut texts = Texts::new();
         let runs = sessions.iter().map(|it| Run::of(&it.trace, &mut texts, &it.diffs)).collect::<Result<_, _>>()?;
         let comparison = diff.map(|diff| Comparison::of(diff, &mut texts));
@@ -139,6 +153,7 @@ impl Page {
                 "STYLE" => STYLE,
                 "DATA" => &self.json,
                 "SCRIPT" => &script,
+                "SESSIONS" => "",
                 markup => markup,
             };
             out.write_all(part.as_bytes())?;

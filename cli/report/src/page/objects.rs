@@ -1,8 +1,11 @@
 //! The owner graph, for the page: each object with its owner, its span on the timeline, and what a click shows.
 
 use rollbook_sources::call_subject;
-use rollbook_trace::event::{Event, Failure, ItemKind, Settings};
-use rollbook_trace::{Call, Hook, Inference, Lifetime, Node, OwnerGraph, Relation, Seq, ThreadId, Timestamp, Trace};
+use rollbook_trace::event::{Event, Failure, ItemKind, Origin, Settings};
+use rollbook_trace::{
+    Call, Compaction, Hook, Inference, InferenceId, Lifetime, Node, OwnerGraph, Relation, Seq, ThreadId, Timestamp,
+    Trace,
+};
 use serde::Serialize;
 use serde_json::json;
 
@@ -97,12 +100,7 @@ impl Describer<'_> {
                 }
             }
             Node::Hook(id) => self.hook(session.hooks.get(id)?),
-            Node::Compaction(id) => {
-                let compaction = session.compactions.get(id)?;
-                self.life(compaction.life);
-                self.failure(compaction.error.as_ref());
-                self.fact("Context before", Some(count(compaction.before.len(), "item")));
-            }
+            Node::Compaction(id) => self.compaction(session.compactions.get(id)?),
             _ => {}
         }
         Some(())
@@ -179,6 +177,29 @@ impl Describer<'_> {
         self.fact("Not kept", (result.dropped_bytes > 0).then(|| format!("{} of output", bytes(result.dropped_bytes))));
         self.part("Output", &trace.text(&result.output));
         self.details.images = result.images.iter().map(|url| self.texts.add(&trace.text(url))).collect();
+    }
+
+    fn compaction(&mut self, compaction: &Compaction) {
+        self.life(compaction.life);
+        self.failure(compaction.error.as_ref());
+        self.fact("Context before", Some(count(compaction.before.len(), "item")));
+        let Some(end) = compaction.life.end.filter(|_| compaction.succeeded()) else { return };
+        let session = self.trace.session();
+        let mut later = session.inferences.range(InferenceId(end)..).map(|(_, request)| request);
+        let next = later.find(|request| request.thread == compaction.thread);
+        self.fact("Context at the next request", next.map(|request| count(request.context.len(), "item")));
+        // Depending on the agent, the summary is added before the compaction's end, with it, or among the next items.
+        let items = session.threads.get(&compaction.thread).map_or(&[][..], |thread| &thread.items);
+        let since = items[items.partition_point(|entry| entry.seq < compaction.id.0)..].iter();
+        let before_answer = since.take_while(|entry| next.is_none_or(|next| entry.seq < next.id.0));
+        let summaries: Vec<_> = before_answer.filter(|entry| entry.item.origin == Origin::Summary).collect();
+        let first = summaries.first().map(|entry| entry.seq);
+        let texts =
+            summaries.iter().filter(|it| Some(it.seq) == first).map(|it| self.trace.content(&it.item.json).text);
+        let text = texts.collect::<Vec<_>>().join("\n\n");
+        let absence = if first.is_some() { "encrypted by the provider" } else { "not recorded" };
+        self.fact("Summary", text.trim().is_empty().then_some(absence));
+        self.part("Summary", text.trim());
     }
 
     fn hook(&mut self, hook: &Hook) {

@@ -22,7 +22,7 @@ pub fn place(trace: &Trace, seq: Seq) -> String {
 }
 
 /// A line as `line:` takes it. In any file but the session's first, the file's number comes before it.
-pub(crate) fn line_number(place: Place) -> String {
+pub fn line_number(place: Place) -> String {
     if place.file == 0 { place.line.to_string() } else { format!("{}:{}", place.file + 1, place.line) }
 }
 

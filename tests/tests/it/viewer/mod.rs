@@ -1,4 +1,7 @@
-//! The visual debugger: the page that is written, and what it does in a browser.
+//! The viewer: the page that is written, and what it does in a browser.
+
+mod edits;
+mod reading;
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -210,7 +213,7 @@ fn view_starts_the_browser_on_a_private_file_or_says_why_not() {
     wait_until("the browser has the page", || place.read("opened.html").is_some());
     let page = Path::new(ran.stdout.trim_end());
     assert_eq!(page.metadata().unwrap().permissions().mode() & 0o777, 0o600);
-    let start = format!("\"start\":{},\"cut\"", place.trace().session().request(1).unwrap().id.0);
+    let start = format!("\"start\":\"{}\",\"cut\"", place.trace().session().request(1).unwrap().id.0);
     assert!(place.read("opened.html").unwrap().contains(&start));
 
     place.run(&["view", "last", "--at", "request:2"]).exits(2).stderr_contains("the session has 1");
@@ -283,15 +286,6 @@ fn in_a_browser_two_runs_open_at_their_first_difference() {
     let place = Place::new();
     let [a, b] = two_runs(&place);
     browse(&place, "pair", &[&a, &b]);
-}
-
-#[test]
-#[ignore = "needs the corpus"]
-fn a_patch_that_a_codex_cell_made_has_its_diff() {
-    let sessions = corpus().join("codex/0.177.3/handbook/sessions");
-    let page = Page::of(&Place::new(), sessions.to_str().unwrap());
-    let change = &page.all("changes")[0];
-    assert!(change["added"] == 1 && page.text(&change["diff"]).starts_with("@@ -0,0 +1 @@\n+"), "{change}");
 }
 
 #[test]

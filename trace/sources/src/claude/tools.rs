@@ -1,11 +1,11 @@
 //! What the calls and results of Claude Code's own tools mean, in every vendor's terms.
 
 use rollbook_core::event::{CallStatus, Decider, Item, Origin, Role, Scope, Verdict};
-use rollbook_core::json::{Object, Raw};
+use rollbook_core::json::{self, Object, Raw};
 
 use super::key::Key;
 use crate::lines::RawLine;
-use crate::tool::{EditArguments, ToolKind, Tools};
+use crate::tool::{EditArguments, Report, ToolKind, Tools};
 use crate::transcript::{Invocation, Permission, ToolResult, blocks};
 
 pub(super) const TOOLS: &[Tools] = &[
@@ -31,6 +31,27 @@ pub(super) const EDIT_ARGUMENTS: EditArguments = EditArguments {
     old: "old_string",
     new: "new_string",
 };
+
+/// The `structuredPatch` on a result's line. A new file has an empty one, and its call has all of it.
+pub(super) fn reported_edits(record: &Object<'_>) -> Vec<Report> {
+    let report = || {
+        // A stream of events spells the member in another way.
+        let details = Object::of(record.get("toolUseResult").or(record.get("tool_use_result"))?)?;
+        let hunks: String = json::objects(details.get("structuredPatch")?).map(|(_, it)| hunk(&it)).collect();
+        let blocks = record.object("message").get("content")?;
+        let call_id = json::objects(blocks).find_map(|(_, block)| block.string("tool_use_id"))?;
+        let is_unchanged = details.str("originalFile").is_some_and(|before| Some(before) == details.str("content"));
+        (!hunks.is_empty() || is_unchanged).then(|| Report::of_hunks(call_id, hunks))
+    };
+    Vec::from_iter(report())
+}
+
+fn hunk(hunk: &Object<'_>) -> String {
+    let [old, old_lines, new, new_lines] =
+        ["oldStart", "oldLines", "newStart", "newLines"].map(|key| hunk.number::<u64>(key).unwrap_or(0));
+    let lines: String = hunk.array("lines").into_iter().filter_map(json::string).map(|line| line + "\n").collect();
+    format!("@@ -{old},{old_lines} +{new},{new_lines} @@\n{lines}")
+}
 
 /// How the text of an error starts, where that says more than that the tool failed.
 const ERRORS: [(&str, CallStatus); 9] = [

@@ -54,6 +54,7 @@ pub(crate) const AGENT: Agent = Agent {
     stores_text_as_json: true,
     tools: tools::TOOLS,
     edits: patch::edits_in_arguments,
+    reported_edits: Some(patch::reported_edits),
     layout: write::LAYOUT,
     launcher: Some(launch::LAUNCHER),
     client: Some(client::CLIENT),

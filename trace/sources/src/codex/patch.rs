@@ -10,7 +10,7 @@ use rollbook_core::json::{self, Object, Raw};
 use rollbook_core::patch::{BEGIN, END, Header, header};
 
 use super::tools::APPLY_PATCH;
-use crate::tool::{EditContent, FileEdit};
+use crate::tool::{EditContent, FileEdit, Report};
 
 /// The names under which a shell command can ask Codex to apply a patch.
 const COMMANDS: [&str; 2] = [APPLY_PATCH, "applypatch"];
@@ -58,10 +58,14 @@ pub(super) fn edits_in_event(fields: &Object<'_>) -> Vec<FileEdit> {
     fields.object("changes").members().map(edit).collect()
 }
 
-/// The edits that a line of a rollout reports, if it is a UI event about a patch.
-pub fn edits_in_record(line: &str) -> Vec<FileEdit> {
-    let event = Object::parse(line.as_bytes()).unwrap_or_default().object("payload");
-    edits_in_event(&event.get("item").and_then(Object::of).unwrap_or(event))
+/// The edits that a UI event reports, on a line of a rollout or as a payload of a trace bundle.
+pub(super) fn reported_edits(record: &Object<'_>) -> Vec<Report> {
+    let event = record.get("payload").and_then(Object::of);
+    let event = event.as_ref().unwrap_or(record);
+    let item = event.get("item").and_then(Object::of);
+    let fields = item.as_ref().unwrap_or(event);
+    let call_id = fields.string("call_id").or_else(|| fields.string("id"));
+    Vec::from_iter(call_id.map(|call_id| Report { call_id, edits: edits_in_event(fields) }))
 }
 
 /// What `call` changes if it applies a patch. This is for the releases and calls that leave no UI event to say so.

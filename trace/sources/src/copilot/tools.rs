@@ -1,6 +1,8 @@
 //! What Copilot CLI's own tools do.
 
-use crate::tool::{EditArguments, ToolKind, Tools};
+use rollbook_core::json::Object;
+
+use crate::tool::{EditArguments, Report, ToolKind, Tools};
 
 /// The tool with which the model ends a turn in autopilot.
 pub(super) const TASK_COMPLETE: &str = "task_complete";
@@ -23,3 +25,10 @@ pub(super) const TOOLS: &[Tools] = &[
 
 pub(super) const EDIT_ARGUMENTS: EditArguments =
     EditArguments { path: &["path"], content: &["file_text"], old: "old_str", new: "new_str" };
+
+/// The diff that was shown for a result.
+pub(super) fn reported_edits(record: &Object<'_>) -> Vec<Report> {
+    let data = record.object("data");
+    let report = data.string("toolCallId").zip(data.object("result").str("detailedContent"));
+    Vec::from_iter(report.map(|(call_id, diff)| Report::of_unified_diff(call_id, &diff)))
+}

@@ -23,6 +23,7 @@ pub(crate) const AGENT: Agent = Agent {
     stores_text_as_json: true,
     tools: tools::TOOLS,
     edits: |input| tools::EDIT_ARGUMENTS.read(input),
+    reported_edits: Some(tools::reported_edits),
     layout: write::LAYOUT,
     launcher: Some(launch::LAUNCHER),
     client: Some(client::CLIENT),

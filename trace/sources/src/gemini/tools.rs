@@ -1,7 +1,9 @@
 //! What Gemini CLI's own tools do.
 
-use crate::tool::{EditArguments, ToolKind, Tools};
-use crate::transcript::parts::SHELL;
+use rollbook_core::json::{self, Object};
+
+use crate::tool::{EditArguments, Report, ToolKind, Tools};
+use crate::transcript::parts::{self, SHELL};
 
 /// The tool with which a sub-agent ends.
 pub(super) const COMPLETE_TASK: &str = "complete_task";
@@ -22,3 +24,13 @@ pub(super) const TOOLS: &[Tools] = &[
 
 pub(super) const EDIT_ARGUMENTS: EditArguments =
     EditArguments { path: &["file_path"], content: &["content"], old: "old_string", new: "new_string" };
+
+/// The diffs that were shown for a message's calls, or for those of each message in a list.
+pub(super) fn reported_edits(record: &Object<'_>) -> Vec<Report> {
+    let report = |(_, call): (&str, Object<'_>)| {
+        Some(Report::of_unified_diff(parts::call_id(&call), &call.object("resultDisplay").str("fileDiff")?))
+    };
+    let lists = [record.get("messages"), record.object("$set").get("messages")];
+    let listed = lists.into_iter().flatten().flat_map(json::objects).map(|(_, message)| message.get("toolCalls"));
+    listed.chain([record.get("toolCalls")]).flatten().flat_map(json::objects).filter_map(report).collect()
+}

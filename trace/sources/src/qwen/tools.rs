@@ -1,6 +1,8 @@
 //! What Qwen Code's own tools do.
 
-use crate::tool::{EditArguments, ToolKind, Tools};
+use rollbook_core::json::Object;
+
+use crate::tool::{EditArguments, Report, ToolKind, Tools};
 use crate::transcript::parts::SHELL;
 
 pub(super) const TOOLS: &[Tools] = &[
@@ -23,3 +25,11 @@ pub(super) const EDIT_ARGUMENTS: EditArguments = EditArguments {
     old: "old_string",
     new: "new_string",
 };
+
+/// The diff that was shown for a result. In place of a long one, the file has a note that only looks like a diff.
+pub(super) fn reported_edits(record: &Object<'_>) -> Vec<Report> {
+    let result = record.object("toolCallResult");
+    let shown = result.object("resultDisplay");
+    let diff = shown.str("fileDiff").filter(|_| shown.flag("fileDiffTruncated") != Some(true));
+    Vec::from_iter(result.string("callId").zip(diff).map(|(call_id, diff)| Report::of_unified_diff(call_id, &diff)))
+}

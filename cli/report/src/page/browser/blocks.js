@@ -2,10 +2,10 @@
 
 import { textOf } from "./data.js";
 import { diffOfHunks } from "./diff.js";
-import { button, el, fill, firstMatch, foldable, link, marked, paged } from "./dom.js";
+import { button, el, fill, foldable, hasMatch, inheritFocus, link, marked, paged, prose } from "./dom.js";
 import { compact, count, indented, number, parsed, toneOf } from "./format.js";
 
-/** @import { Changed, Finding, Item, TextId } from "./data.js" */
+/** @import { Changed, Finding, GraphNode, Item, TextId } from "./data.js" */
 /** @import { Child } from "./dom.js" */
 /** @import { Run } from "./run.js" */
 
@@ -52,10 +52,11 @@ export function textBlock(whole) {
   const lines = text.split("\n");
   const start = lines.slice(0, FOLD.lines).join("\n").slice(0, FOLD.characters);
   const block = el("div", "text");
-  const unfold = () => fill(block, el("pre", "", marked(text)));
-  if (text.length - start.length < 200 || firstMatch(text) >= start.length) return unfold();
+  const showAll = () => fill(block, el("pre", "", marked(text)));
+  const hidesMatch = hasMatch(text.slice(start.length)) || (hasMatch(text) && !hasMatch(start));
+  if (text.length - start.length < 200 || hidesMatch) return showAll();
   const size = lines.length > FOLD.lines ? count(lines.length, "line") : count(text.length, "character");
-  const more = button(`Show all ${size}`, "", unfold);
+  const more = button(`Show all ${size}`, "", () => inheritFocus(showAll()));
   more.className = "more";
   return fill(block, el("pre", "", marked(start)), more);
 }
@@ -73,6 +74,13 @@ export function valueBlock(text) {
   return el("dl", "members", rows);
 }
 
+/** One of an object's long texts. @param {GraphNode} node @param {[string, TextId]} part */
+export function partBlock(node, [heading, id]) {
+  const text = ["thread", "side"].includes(node.kind) ? indented(textOf(id)) : textOf(id);
+  if (heading === "Needed because") return el("p", "", prose(text));
+  return heading === "Arguments" ? valueBlock(text) : textBlock(text);
+}
+
 /** @param {TextId} id */
 export function imageBlock(id) {
   const url = textOf(id);
@@ -83,7 +91,7 @@ export function imageBlock(id) {
   return image;
 }
 
-/** An item as one line, which opens on its content. @param {Run} run @param {Item} item */
+/** An item as one line, which opens on a click or on a search match. @param {Run} run @param {Item} item */
 export function itemBlock(run, item, open = false, classes = "") {
   const summary = [
     el("span", "tag", item.origin ?? item.label),
@@ -97,22 +105,28 @@ export function itemBlock(run, item, open = false, classes = "") {
     note(facts, item.event !== null && [" · added at ", link(run.address(item.event), "", run.placeOf(item.event))]),
     foldable("", ["Item as JSON"], () => [textBlock(indented(textOf(item.raw)))]),
   ];
-  return foldable(`item ${classes}`, summary, body, open);
+  return foldable(`item ${classes}`, summary, body, open || hasMatch(textOf(item.text)));
 }
 
-/** @param {Changed} change */
-export function changeCounts({ added, removed }) {
+/** The lines that these changes add and remove. @param {Changed[]} changes */
+export function changeCounts(changes) {
+  const added = changes.reduce((sum, change) => sum + change.added, 0);
+  const removed = changes.reduce((sum, change) => sum + change.removed, 0);
   return [
+    added + removed > 0 && changes.some((change) => !change.is_exact) && el("span", "plain", "at least"),
     added > 0 && el("span", "good", `+${number(added)}`),
     removed > 0 && el("span", "bad", `−${number(removed)}`),
   ];
 }
 
 /** @param {Changed} change */
-export function changeBlock(change) {
+export const changeHasMatch = ({ path, diff }) => hasMatch(path) || (diff !== null && hasMatch(textOf(diff)));
+
+/** @param {Changed} change @param {number} [lines] How many are shown before a click. */
+export function changeBlock(change, lines) {
   const heading = el("header", "", el("span", "tag", change.change), el("b", "title", marked(change.path)));
-  heading.append(el("span", "counts", changeCounts(change)), aside(change.note));
-  const block = el("div", "change", heading, change.diff !== null && diffOfHunks(textOf(change.diff)));
+  heading.append(el("span", "counts", changeCounts([change])), aside(change.note));
+  const block = el("div", "change", heading, change.diff !== null && diffOfHunks(textOf(change.diff), lines));
   block.dataset.path = change.path;
   return block;
 }
@@ -126,11 +140,13 @@ export function stepLine(run, seq) {
     const words = event?.step ?? item?.origin ?? item?.label ?? event?.kind.replaceAll("_", " ");
     const name = el("b", event?.kind === "warned" ? "warn" : "", words);
     const id = event?.kind === "warned" && event.id && el("code", "aside", event.id.slice(0, 12));
-    return [dot("step"), el("span", "title", name, " ", marked(event?.summary ?? "")), id];
+    const summary = (event?.kind === "warned" ? prose : marked)(event?.summary ?? "");
+    return [dot("step"), el("span", "title", name, " ", summary), id];
   }
   const [, name, rest] = /^(.*?)(?:: (.*))?$/s.exec(node.title) ?? [];
   const isCall = node.call_id !== null;
-  const subject = el(isCall ? "code" : "span", node.preview ? "said" : "", marked(rest ?? node.preview ?? ""));
+  const words = (node.kind === "approval" ? prose : marked)(rest ?? node.preview ?? "");
+  const subject = el(isCall ? "code" : "span", node.preview ? "said" : "", words);
   const tone = toneOf(node.status);
   return [
     dot(node.kind),
@@ -143,12 +159,14 @@ export function stepLine(run, seq) {
 export const stepLink = (run, seq) => link(run.address(seq), "entry", stepLine(run, seq));
 
 /** @param {Run} run @param {Finding} finding */
-export function findingBlock(run, { rule, severity, message, advice, event, place }) {
+export function findingBlock(run, finding) {
+  const { rule, severity, message, advice, event, place } = finding;
   const heading = el("header", "", el("b", toneOf(severity), severity), el("code", "", rule));
   heading.append(el("span", "place", place ?? (event === null ? "" : run.placeOf(event))));
-  const content = [heading, el("p", "", message), advice && note(advice)];
+  const content = [heading, el("p", "", prose(message)), advice && note(prose(advice))];
   const classes = `finding on-${toneOf(severity)}`;
-  return event === null ? el("div", classes, content) : link(run.address(event), classes, content);
+  const target = run.targetOf(finding);
+  return target === null ? el("div", classes, content) : link(run.address(target), classes, content);
 }
 
 /**

@@ -1,12 +1,13 @@
 // The lower half of the page: a list, and the inspector of what is selected in it.
 
-import { Search } from "./data.js";
-import { button, el, fill, setHighlight } from "./dom.js";
+import { remember } from "./address.js";
+import { button, el, fill } from "./dom.js";
 import { clamp, count } from "./format.js";
 import { inspect } from "./inspector.js";
 import { List } from "./list.js";
-import { OWNER_TAB, collapsed } from "./rows.js";
+import { LINE_TAB, OWNER_TAB, collapsed } from "./rows.js";
 
+/** @import { Search } from "./data.js" */
 /** @import { Row, Tab } from "./rows.js" */
 /** @import { Run } from "./run.js" */
 
@@ -46,10 +47,9 @@ export class Browser {
     this.select(this.run, this.seq);
   }
 
-  /** @param {string} query */
-  find(query) {
-    this.search = query === "" ? null : new Search(query);
-    setHighlight(this.search?.pattern ?? null);
+  /** @param {Search | null} search */
+  find(search) {
+    this.search = search;
     this.open(this.tab);
   }
 
@@ -69,9 +69,13 @@ export class Browser {
     // A link may lead into a part of the tree that is closed.
     const opened = run.ownersOf(run.stepOf(seq)).filter((owner) => collapsed.delete(run.address(owner.seq)));
     const isOther = run !== this.run;
+    const before = this.seq;
     this.run = run;
     this.seq = seq;
-    if (isOther || opened.length > 0) this.relist();
+    // Only one list has a line that gave no event.
+    const needsLines = seq < 0 && seq !== before && this.tab !== LINE_TAB;
+    if (needsLines) this.tab = LINE_TAB;
+    if (isOther || needsLines || opened.length > 0) this.relist();
     this.list.moveTo(at ?? this.rows.findIndex((row) => this.tab.represents(row, run, seq)));
     const row = this.rows[this.list.cursor];
     fill(this.inspector, inspect(run, seq)).scrollTop = 0;
@@ -81,25 +85,17 @@ export class Browser {
     this.selected(run, seq, row);
   }
 
-  /** Steps to a row. @param {number} at */
-  goTo(at) {
+  /** Goes to a row. @param {number} at @param {"step" | "jump"} move */
+  goTo(at, move) {
     const row = this.rows[at];
     if (!row) return;
     this.select(row.run, row.seq, at);
-    this.remember(true);
+    remember(row.run.address(row.seq), move);
   }
 
-  /**
-   * Puts the selection into the address. Steps would flood the history, so they replace its entry.
-   * @param {boolean} isStep
-   */
-  remember(isStep) {
-    const hash = `#${this.run.address(this.seq)}`;
-    try {
-      if (hash !== location.hash) history[isStep ? "replaceState" : "pushState"](null, "", hash);
-    } catch {
-      // Safari refuses more than a few a second, and a sandboxed preview refuses all.
-    }
+  showOverview() {
+    this.select(this.run, 0);
+    remember(this.run.address(0), "jump");
   }
 
   /** @param {number} at @param {MouseEvent} event */
@@ -107,7 +103,7 @@ export class Browser {
     const target = /** @type {Element} */ (event.target);
     const { run, seq } = this.tab.picked?.(this.rows[at], target) ?? this.rows[at];
     this.select(run, seq, at);
-    this.remember(false);
+    remember(run.address(seq), "jump");
     if (target.matches(".twist.open, .twist.closed")) this.fold(!collapsed.has(this.run.address(this.seq)));
   }
 
@@ -115,8 +111,11 @@ export class Browser {
   step(rows) {
     const { cursor } = this.list;
     // The selected event may have no row in this list. Then the step starts from where its row would be.
-    const after = cursor >= 0 ? cursor : this.rows.findLastIndex((row) => row.seq <= this.seq) + Number(rows < 0);
-    this.goTo(clamp(after + rows, 0, this.rows.length - 1));
+    const after =
+      cursor >= 0
+        ? cursor
+        : this.rows.findLastIndex((row) => row.seq <= this.run.eventNear(this.seq)) + Number(rows < 0);
+    this.goTo(clamp(after + rows, 0, this.rows.length - 1), "step");
   }
 
   /**
@@ -128,7 +127,7 @@ export class Browser {
     const from = this.list.cursor < 0 && direction < 0 ? 0 : this.list.cursor;
     for (let distance = 1; distance <= length; distance++) {
       const at = (from + direction * distance + length) % length;
-      if (this.search ? !this.rows[at].isContext : this.rows[at].isNotable) return this.goTo(at);
+      if (this.search ? !this.rows[at].isContext : this.rows[at].isNotable) return this.goTo(at, "jump");
     }
   }
 
@@ -146,7 +145,7 @@ export class Browser {
       this.open(this.tab);
     } else {
       this.select(run, close ? run.parentOf(seq) : (children?.[0] ?? seq));
-      this.remember(true);
+      remember(run.address(this.seq), "jump");
     }
   }
 }

@@ -3,7 +3,7 @@
 import { aside, countedSection, note, stepLine } from "./blocks.js";
 import { textOf } from "./data.js";
 import { diffOfTexts } from "./diff.js";
-import { el, link, paged } from "./dom.js";
+import { el, link, paged, prose } from "./dom.js";
 import { duration, number, toneOf } from "./format.js";
 import { margin } from "./rows.js";
 
@@ -21,6 +21,7 @@ const TOTALS = [
   ["Files changed", (run) => number(new Set(run.data.changes.map((change) => change.path)).size)],
   ["Tokens in", (run) => (run.hasUsage ? number(run.data.stats.tokens.input) : "not recorded")],
   ["Tokens out", (run) => (run.hasUsage ? number(run.data.stats.tokens.output) : "not recorded")],
+  ["Cost", (run) => run.data.cost ?? "not known"],
   ["Totals", (run) => (run.data.lower_bounds ? "lower bounds" : "whole")],
   ["Time", (run) => (run.data.stats.time.total_ms > 0 ? duration(run.data.stats.time.total_ms) : "not recorded")],
 ];
@@ -118,7 +119,7 @@ export class Aligned {
       return el("div", "change", el("header", "", el("code", "title", name), aside(legend)), diffOfTexts(a, b, line));
     });
     const details = note(subject, order_only && " (only the order differs)");
-    return el("div", "difference", el("h2", "", `${rank}: ${summary}`), details, changes);
+    return el("div", "difference", el("h2", "", prose(`${rank}: ${summary}`)), details, changes);
   }
 
   totalsTable() {
@@ -136,12 +137,12 @@ export class Aligned {
     /** @param {{summary: string, subject: string}} difference @param {number} at */
     const entry = ({ summary, subject }, at) => {
       const { run, seq } = this.sideOf(places.get(at) ?? this.pairs[0], this.runs[0]);
-      return link(run.address(seq), "entry", el("span", "title", el("b", "", summary), " ", subject));
+      return link(run.address(seq), "entry", el("span", "title", el("b", "", prose(summary)), " ", subject));
     };
     return el(
       "div",
       "difference",
-      el("h2", "", headline),
+      el("h2", "", prose(headline)),
       this.totalsTable(),
       countedSection("Differences", differences, entry, 8),
       ignored.length > 0 && note(`Ignored: ${ignored.join(", ")}.`),

@@ -82,7 +82,44 @@
  * @property {TextId | null} diff
  * @property {number} added
  * @property {number} removed
+ * @property {boolean} is_exact
  * @property {string} note
+ */
+
+/**
+ * @typedef {object} Passage
+ * @property {string} kind
+ * @property {number} seq
+ * @property {number} thread
+ * @property {number[]} items
+ * @property {TextId | null} markdown
+ */
+
+/**
+ * @typedef {object} SourceLine
+ * @property {string} name
+ * @property {number} count
+ * @property {TextId} text
+ * @property {number | null} event
+ * @property {boolean} has_event
+ */
+
+/**
+ * @typedef {object} Listed
+ * @property {string} id
+ * @property {string} agent
+ * @property {number | null} started
+ * @property {string} project
+ * @property {string} title
+ * @property {string} models
+ * @property {string} outcome
+ * @property {number} turns
+ * @property {number} tokens
+ * @property {number | null} usd
+ * @property {boolean} is_priced
+ * @property {string} cost
+ * @property {string} command
+ * @property {number | null} page
  */
 
 /**
@@ -93,6 +130,7 @@
  * @property {string} advice
  * @property {number | null} event
  * @property {string | null} place
+ * @property {number | null} line
  */
 
 /**
@@ -115,6 +153,7 @@
  * @property {string | null} not_recorded
  * @property {{tokens: Usage, time: Timing, turns: Record<string, number>}} stats
  * @property {string | null} lower_bounds
+ * @property {string | null} cost
  * @property {Finding[]} findings
  * @property {Record<string, string>} rules
  * @property {string[]} files
@@ -123,6 +162,8 @@
  * @property {Sent[]} requests
  * @property {Item[]} items
  * @property {Changed[]} changes
+ * @property {Passage[]} conversation
+ * @property {SourceLine[]} lines
  */
 
 /** @typedef {{sides: (number | null)[], mark: string, differences: number[]}} Pair */
@@ -142,13 +183,18 @@
  * @property {string} version
  * @property {RunData[]} runs
  * @property {Comparison | null} comparison
- * @property {number | null} start
+ * @property {string | null} start
  * @property {number} cut
  * @property {StoredText[]} texts
+ * @property {Listed[]} [list] A list of sessions has this and nothing else.
  */
 
+/** A list holds the data of its sessions too, and the address says which of them to show. */
+const chosenData = document.getElementById(`data-${new URLSearchParams(location.search).get("session")}`);
+export const isFromList = chosenData !== null;
+
 /** @type {Data} */
-export const data = JSON.parse(document.getElementById("data")?.textContent ?? "");
+export const data = JSON.parse((chosenData ?? document.getElementById("data"))?.textContent ?? "");
 
 /** @param {TextId} id @returns {string} */
 export function textOf(id) {
@@ -159,11 +205,15 @@ export function textOf(id) {
   return stored.map((part) => (typeof part === "string" ? part : JSON.stringify(textOf(part)))).join("");
 }
 
+/** A regular expression's source that matches just `text`. @param {string} text */
+export const escapePattern = (text) => text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+
 /** What is being searched for. It reads each text once, however many events hold it. */
 export class Search {
   /** @param {string} query */
   constructor(query) {
-    this.pattern = new RegExp(query.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "i");
+    this.query = query;
+    this.pattern = new RegExp(escapePattern(query), "i");
     /** @type {Map<TextId, boolean>} */
     this.seen = new Map();
   }

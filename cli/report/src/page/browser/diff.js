@@ -1,6 +1,6 @@
 // Diffs: finding them between two texts, and drawing them with the changed words marked.
 
-import { el, marked, paged } from "./dom.js";
+import { el, hasMatch, marked, paged } from "./dom.js";
 
 /** @typedef {{sign: string, text: string, before?: number, after?: number, partner?: string}} DiffLine */
 
@@ -70,8 +70,11 @@ export function diffOfTexts(before, after, firstLine = 1) {
   return diffBlock(lines);
 }
 
-/** The hunks of a unified diff or of a patch. Lines get numbers where a hunk's header has them. @param {string} text */
-export function diffOfHunks(text) {
+/**
+ * The hunks of a unified diff or of a patch. Lines get numbers where a hunk's header has them.
+ * @param {string} text @param {number} [first] How many lines are shown before a click.
+ */
+export function diffOfHunks(text, first) {
   let old = NaN;
   let now = NaN;
   /** @param {string} line @returns {DiffLine} */
@@ -90,11 +93,11 @@ export function diffOfHunks(text) {
       after: sign === "-" ? undefined : now++,
     };
   };
-  return diffBlock(text.replace(/^@@\n/, "").replace(/\n$/, "").split("\n").map(read));
+  return diffBlock(text.replace(/^@@\n/, "").replace(/\n$/, "").split("\n").map(read), first);
 }
 
 /** @param {DiffLine[]} lines */
-function diffBlock(lines) {
+function diffBlock(lines, first = 200) {
   // The nth line that a run of changes adds is compared with the nth that it removes.
   /** @type {DiffLine[]} */
   let removed = [];
@@ -112,13 +115,17 @@ function diffBlock(lines) {
     const sign = el("span", "sign", line.sign.replace("@", ""));
     return el("div", `line ${kind}`, numbers, sign, el("span", "code", words(line)));
   };
-  return el("div", "diff", paged(lines, draw, 200));
+  return el(
+    "div",
+    "diff",
+    paged(lines, draw, first, (line) => hasMatch(line.text)),
+  );
 }
 
 /** A line, with the words marked that its partner lacks. @param {DiffLine} line */
 function words({ text, partner }) {
   const MAX_LENGTH = 20_000;
-  if (partner === undefined || text.length + partner.length > MAX_LENGTH) return marked(text);
+  if (partner === undefined || text.length + partner.length > MAX_LENGTH || hasMatch(text)) return marked(text);
   const [own, other] = [text, partner].map((line) => line.match(/[\p{L}\p{N}_]+|\s+|./gsu) ?? []);
   const steps = edits(own, other).filter(([sign]) => sign !== "+");
   const kept = steps.reduce((sum, [sign, word]) => sum + (sign === " " ? word.trim().length : 0), 0);

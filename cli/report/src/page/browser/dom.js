@@ -54,36 +54,52 @@ export function button(label, title, action) {
 
 /**
  * An element that opens on a click. Its body is built only then.
- * @param {string} classes @param {Child[]} summary @param {() => Child[]} body
+ * @param {string} classes @param {Child[]} summary @param {() => (Child | Child[])[]} body
  */
 export function foldable(classes, summary, body, open = false) {
   const details = el("details", classes, el("summary", "", summary));
-  const build = () => details.children.length === 1 && details.append(el("div", "body", body()));
+  const build = () => details.children.length === 1 && details.append(el("div", "body", ...body()));
   details.addEventListener("toggle", build);
-  if (open) build();
-  details.open = open;
+  if (open) unfold(details);
   return details;
 }
 
+/** Opens a `foldable` at once; its own event would come only later. @param {HTMLDetailsElement | null} [details] */
+export function unfold(details) {
+  if (!details) return;
+  details.open = true;
+  details.dispatchEvent(new Event("toggle"));
+}
+
+/** Gives the focus to what takes the place of a button that was pressed. @param {HTMLElement} element */
+export function inheritFocus(element) {
+  if (element.tabIndex < 0) element.tabIndex = -1;
+  element.focus({ preventScroll: true });
+}
+
 /**
- * A list that shows its first entries, and more on a click.
+ * A list that shows its first entries, and more on a click. It goes on to the first entry that `isFound`.
  * @template Entry
  * @param {Entry[]} entries @param {(entry: Entry, at: number) => HTMLElement} render
+ * @param {(entry: Entry) => boolean} [isFound]
  */
-export function paged(entries, render, first = 40) {
+export function paged(entries, render, first = 40, isFound) {
   const list = el("div", "entries");
   let shown = 0;
   /** @param {number} size */
   const extend = (size) => {
-    more.before(...entries.slice(shown, shown + size).map((entry, at) => render(entry, shown + at)));
+    const added = entries.slice(shown, shown + size).map((entry, at) => render(entry, shown + at));
+    added.forEach((element) => more.before(element));
     shown += size;
     more.textContent = `Show more (${entries.length - shown} left)`;
-    if (shown >= entries.length) more.remove();
+    if (shown < entries.length) return;
+    if (document.activeElement === more) inheritFocus(added[0]);
+    more.remove();
   };
   const more = button("", "", () => extend(500));
   more.className = "more";
   list.append(more);
-  extend(first);
+  extend(Math.max(first, highlight && isFound ? entries.findIndex(isFound) + 1 : 0));
   return list;
 }
 
@@ -95,8 +111,12 @@ export function setHighlight(pattern) {
   highlight = pattern && new RegExp(`(${pattern.source})`, "i");
 }
 
-/** Where `text` first has what is searched for, or -1. @param {string} text */
-export const firstMatch = (text) => (highlight ? text.search(highlight) : -1);
+/** Whether `text` has what is searched for. @param {string} text */
+export const hasMatch = (text) => highlight?.test(text) ?? false;
+
+/** One of Rollbook's own messages, with what it quotes in backticks as code. @param {string} text @returns {Child[]} */
+export const prose = (text) =>
+  text.split(/`([^`\n]+)`/).flatMap((part, at) => (at % 2 ? [el("code", "quoted", marked(part))] : marked(part)));
 
 /** `text` with what is searched for marked. @param {string} text @returns {Child[]} */
 export function marked(text) {

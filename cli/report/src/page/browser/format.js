@@ -30,6 +30,12 @@ export function dateOf(ms) {
   return Number.isNaN(date.getTime()) ? `${ms} ms` : date.toISOString().replace("T", " ").replace("Z", " UTC");
 }
 
+/** `2026-03-01 14:05`, in the reader's time zone. @param {number} ms */
+export const localDate = (ms) => dateOf(ms - new Date(ms).getTimezoneOffset() * 60_000).slice(0, 16);
+
+/** @param {number} usd */
+export const dollars = (usd) => usd.toLocaleString("en-US", { style: "currency", currency: "USD" });
+
 /** @param {number} value @param {number} min @param {number} max */
 export const clamp = (value, min, max) => Math.max(min, Math.min(max, value));
 

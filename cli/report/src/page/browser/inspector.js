@@ -2,6 +2,7 @@
 
 import {
   changeBlock,
+  changeHasMatch,
   countedSection,
   dot,
   factList,
@@ -9,18 +10,18 @@ import {
   imageBlock,
   itemBlock,
   note,
+  partBlock,
   section,
   stepLink,
   textBlock,
-  valueBlock,
 } from "./blocks.js";
 import { textOf } from "./data.js";
-import { el, foldable, link, marked, paged } from "./dom.js";
+import { el, foldable, hasMatch, link, marked, paged, prose } from "./dom.js";
 import { dateOf, duration, indented, toneOf } from "./format.js";
 import { overviewOf } from "./overview.js";
 import { changedSince, whatWasSeen } from "./request.js";
 
-/** @import { LogEvent, GraphNode } from "./data.js" */
+/** @import { Changed, LogEvent, GraphNode, SourceLine } from "./data.js" */
 /** @import { Child } from "./dom.js" */
 /** @import { Run } from "./run.js" */
 
@@ -36,9 +37,13 @@ const ITEM_HEADINGS = {
 export function inspect(run, seq) {
   const node = run.nodes.get(seq);
   const event = run.events.get(seq);
+  const line = run.lineAt(seq);
+  if (line) return aboutLine(run, seq, line);
   if (!event) return overviewOf(run);
   const isStep = run.stepOf(seq) === seq;
-  const findings = isStep ? (run.findingsOf.get(seq) ?? []) : run.data.findings.filter((it) => it.event === seq);
+  const findings = isStep
+    ? (run.findingsOf.get(seq) ?? [])
+    : run.data.findings.filter((it) => run.targetOf(it) === seq);
   const name = node ? node.title.split(": ")[0] : (event.step ?? event.kind);
   const status = node?.ending && el("span", `ending ${toneOf(node.status)}`, node.ending);
   return [
@@ -78,6 +83,10 @@ function aboutNode(run, node, event) {
   const items = run.itemsOf(node).map((id) => run.data.items[id]);
   const owned = run.children.get(node.seq) ?? [];
   const events = run.eventsOf.get(node.seq) ?? [];
+  /** Whether a search has found nothing of it but this raw record. @param {LogEvent} it */
+  const isOnlyFoundIn = (it) =>
+    [it.raw, it.source].some((text) => text !== null && hasMatch(textOf(text))) &&
+    !node.parts.some(([, text]) => hasMatch(textOf(text)));
   const seenBy = run.requests.get(node.seen_by ?? 0);
   /** @type {[string, Child][]} */
   const facts = [...node.facts];
@@ -87,21 +96,23 @@ function aboutNode(run, node, event) {
     facts.push(["Time", dateOf(node.started ?? event.time) + (took || "")]);
   }
   if (seenBy) facts.push(["Result first sent in", link(run.address(seenBy.seq), "", `request ${seenBy.number}`)]);
-  const parts = node.parts.map(([heading, id]) => {
-    const text = ["thread", "side"].includes(node.kind) ? indented(textOf(id)) : textOf(id);
-    return section(heading, heading === "Arguments" ? valueBlock(text) : textBlock(text));
-  });
-  const itemList = paged(items, (item) => itemBlock(run, item, item.label === "assistant"));
+  const parts = node.parts.map((part) => section(part[0], partBlock(node, part)));
+  const itemList = paged(
+    items,
+    (item) => itemBlock(run, item, item.label === "assistant"),
+    40,
+    (item) => hasMatch(textOf(item.text)),
+  );
   return [
     factList(facts),
-    changes.length > 0 && section("File changes", paged(changes, changeBlock, 20)),
+    changes.length > 0 && section("File changes", changeList(changes)),
     ...parts,
     node.images.length > 0 && section("Images", node.images.map(imageBlock)),
     items.length > 0 && section(ITEM_HEADINGS[node.kind] ?? "Added to the context", itemList),
     countedSection("Owns", owned, (seq) => stepLink(run, seq), 8),
     request && changedSince(run, request),
     request && whatWasSeen(run, request),
-    countedSection("Raw records", events, (it) => recordBlock(run, it), 12),
+    countedSection("Raw records", events, (it) => recordBlock(run, it, it === event && isOnlyFoundIn(it)), 12),
   ];
 }
 
@@ -118,13 +129,28 @@ function aboutEvent(run, event) {
   const itemList = paged(items, (item) => itemBlock(run, item, items.length < 4));
   const error = about?.to === event.seq && about.parts.find(([heading]) => heading === "Error");
   return [
-    items.length === 0 && el("p", "lead", marked(error ? textOf(error[1]) : event.summary)),
+    items.length === 0 &&
+      el("p", "lead", error ? marked(textOf(error[1])) : (event.kind === "warned" ? prose : marked)(event.summary)),
     factList(facts),
     about && about.seq !== 0 && section("Belongs to", stepLink(run, about.seq)),
-    changes.length > 0 && section("Changes that no single call is known to have made", paged(changes, changeBlock, 20)),
+    changes.length > 0 && section("Changes that no single call is known to have made", changeList(changes)),
     suspects.length > 0 && section("Running at the time", suspects),
     items.length > 0 && section("Items", itemList),
     ...rawRecord(event).map(([heading, block]) => section(heading, block)),
+  ];
+}
+
+/** @param {Changed[]} changes */
+const changeList = (changes) => paged(changes, (change) => changeBlock(change), 20, changeHasMatch);
+
+/** @param {Run} run @param {number} seq @param {SourceLine} line @returns {Child[]} */
+function aboutLine(run, seq, { name, text, event }) {
+  const follows = event !== null && [" It follows ", link(run.address(event), "", run.placeOf(event)), "."];
+  return [
+    el("header", "heading", dot("step"), el("h2", "", `line ${name}`), link(run.address(seq), "place", `line ${name}`)),
+    el("p", "lead plain", "No event comes from this line.", follows),
+    paged(run.findingsOf.get(seq) ?? [], (finding) => findingBlock(run, finding), 5),
+    section("Raw record", textBlock(indented(textOf(text)))),
   ];
 }
 
@@ -139,12 +165,12 @@ function rawRecord({ raw, source, line }) {
 }
 
 /** @param {Run} run @param {LogEvent} event */
-function recordBlock(run, event) {
+function recordBlock(run, event, open = false) {
   const summary = [
     el("code", "", event.kind),
-    el("span", "title plain", event.summary),
+    el("span", "title plain", marked(event.summary)),
     link(run.address(event.seq), "place", run.placeOf(event.seq)),
   ];
   const body = () => rawRecord(event).flatMap(([heading, block]) => [note(heading), block]);
-  return foldable("item record", summary, body);
+  return foldable("item record", summary, body, open);
 }

@@ -1,4 +1,4 @@
-// What the page opens on: how the session ended, and what is wrong with it.
+// The overview: how the session ended, and what is wrong with it.
 
 import {
   aside,
@@ -12,7 +12,7 @@ import {
   textBlock,
 } from "./blocks.js";
 import { data, textOf } from "./data.js";
-import { el, foldable, link, paged } from "./dom.js";
+import { el, foldable, link, paged, prose } from "./dom.js";
 import { compact, count, duration, number, toneOf } from "./format.js";
 import { grouped } from "./run.js";
 
@@ -30,7 +30,7 @@ export function overviewOf(run) {
     data.cut > 0 && `To keep this page small, the middle of ${count(data.cut, "long text")} is left out.`,
     ...files.map((name, at) => (at === 0 ? `Read from ${name}.` : `${at + 1}:N is line N of ${name}.`)),
     `Session ${run.data.id}. Page written by Rollbook ${data.version}.`,
-  ].map((text) => text && note(text));
+  ].map((text) => text && note(prose(text)));
   return [
     outcomeBlock(run),
     figures(run),
@@ -44,21 +44,21 @@ export function overviewOf(run) {
 }
 
 /** @param {Run} run */
-function outcomeBlock(run) {
+export function outcomeBlock(run) {
   const [[headline, event], ...others] = run.data.verdicts;
   const turn = run.nodes.get(run.events.get(event ?? 0)?.object ?? -1);
   const error = turn?.parts.find(([heading]) => heading === "Error");
   return el(
     "div",
     `outcome on-${toneOf(run.data.outcome)}`,
-    el("h2", "", event === null ? headline : link(run.address(event), "", headline)),
+    el("h2", "", event === null ? prose(headline) : link(run.address(event), "", prose(headline))),
     error && textBlock(textOf(error[1])),
-    others.map(([text, at]) => el("p", "", link(run.address(at ?? 0), "", text))),
+    others.map(([text, at]) => el("p", "", link(run.address(at ?? 0), "", prose(text)))),
   );
 }
 
 /** @param {Run} run */
-function figures(run) {
+export function figures(run) {
   const { stats, requests, objects, events } = run.data;
   const { input, cached_input, output } = stats.tokens;
   const shown = [
@@ -69,12 +69,13 @@ function figures(run) {
     run.hasUsage && [compact(input), "tokens in"],
     input > 0 && [`${Math.round((100 * cached_input) / input)}%`, "cached"],
     run.hasUsage && [compact(output), "tokens out"],
+    run.data.cost !== null && [run.data.cost, "cost"],
   ];
   /** @param {string[]} figure */
   const block = ([value, noun]) => el("div", "", el("b", "", value), value === "1" ? noun.replace(/s$/, "") : noun);
   const blocks = shown.map((figure) => figure && block(figure));
   const { lower_bounds } = run.data;
-  return el("div", "", el("div", "figures", blocks), lower_bounds && el("p", "", lower_bounds));
+  return el("div", "", el("div", "figures", blocks), lower_bounds && note(prose(lower_bounds)));
 }
 
 /** @param {Run} run */
@@ -96,7 +97,7 @@ function findingsBlock(run) {
 /** @param {Run} run @param {LogEvent} warning */
 function warningLink(run, { seq, id, summary }) {
   const heading = el("header", "", id && el("code", "", id.slice(0, 12)), el("span", "place", run.placeOf(seq)));
-  return link(run.address(seq), "finding on-warn", heading, el("p", "", summary));
+  return link(run.address(seq), "finding on-warn", heading, el("p", "", prose(summary)));
 }
 
 /**
@@ -104,10 +105,8 @@ function warningLink(run, { seq, id, summary }) {
  * @param {Run} run @param {string} path @param {Changed[]} changes
  */
 function fileLink(run, path, changes) {
-  /** @param {"added" | "removed"} key */
-  const sum = (key) => changes.reduce((total, change) => total + change[key], 0);
   const last = changes[changes.length - 1];
-  const counts = el("span", "counts", changeCounts({ ...last, added: sum("added"), removed: sum("removed") }));
+  const counts = el("span", "counts", changeCounts(changes));
   const total = aside(count(changes.length, "change"));
   return link(run.address(last.step), "entry", el("code", "title", path), counts, total);
 }
@@ -130,4 +129,12 @@ function timeBlock(run) {
     return link(run.address(event), "entry", el("span", "tag", duration(ms)), title);
   });
   return section(["Time", aside(duration(time.total_ms))], bar, longest);
+}
+
+/** How a run ended and what it is, on one line. @param {Run} run */
+export function runHeading(run) {
+  const { verdicts, outcome, facts } = run.data;
+  const headline = el("b", `title ${toneOf(outcome)}`, prose(verdicts[0][0]));
+  const side = run.name && el("span", "side", run.name);
+  return link(run.address(0), "run", side, headline, el("span", "title plain", facts));
 }

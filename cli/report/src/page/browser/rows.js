@@ -1,7 +1,8 @@
-// The lists on the left: the owner graph as a tree, every event, and every change to a file.
+// The lists on the left: the owner graph as a tree, every event, every change to a file, and every source line.
 
 import { changeCounts, dot, stepLine } from "./blocks.js";
-import { el, marked } from "./dom.js";
+import { textOf } from "./data.js";
+import { el, marked, prose } from "./dom.js";
 import { duration, toneOf } from "./format.js";
 
 /** @import { Pair, Search } from "./data.js" */
@@ -35,7 +36,7 @@ export const collapsed = new Set();
 
 /** @param {Run} run @param {number} seq */
 const isNotable = (run, seq) =>
-  seq > 0 &&
+  seq !== 0 &&
   (run.findingsOf.has(seq) ||
     run.events.get(seq)?.kind === "warned" ||
     toneOf(run.nodes.get(seq)?.status ?? null) === "bad");
@@ -112,7 +113,11 @@ export const EVENT_TAB = {
           margin(run, seq),
           dot(node?.kind ?? "step"),
           el("code", "kind", marked(kind)),
-          el("span", "title", marked(object === seq ? (node?.title ?? "") : summary)),
+          el(
+            "span",
+            "title",
+            object === seq ? marked(node?.title ?? "") : (kind === "warned" ? prose : marked)(summary),
+          ),
           flag(run, seq),
           time !== null && el("span", "aside", duration(Math.max(0, time - start))),
         );
@@ -131,10 +136,33 @@ export const FILE_TAB = {
     return changes.map((change) => {
       const draw = () => {
         const title = el("code", "title", marked(change.path));
-        const counts = el("span", "counts", changeCounts(change));
+        const counts = el("span", "counts", changeCounts([change]));
         return el("div", "", margin(run, change.step), el("span", "tag short", change.change), title, counts);
       };
       return { run, seq: change.step, draw, path: change.path };
+    });
+  },
+};
+
+/** How much of a source line its row has. */
+const MAX_ROW_CHARACTERS = 300;
+
+/** @type {Tab} */
+export const LINE_TAB = {
+  name: "Lines",
+  whenEmpty: "This session is a Rollbook log, which has no lines.",
+  represents: (row, run, seq) =>
+    row.seq === seq || (row.seq > 0 && run.events.get(row.seq)?.source === run.events.get(seq)?.source),
+  rows(run, search) {
+    return run.data.lines.flatMap(({ name, text, has_event }, at) => {
+      if (search && !search.finds(text)) return [];
+      const seq = run.selectionOfLine(at);
+      const draw = () => {
+        const start = el("code", "title", marked(textOf(text).slice(0, MAX_ROW_CHARACTERS)));
+        const absent = !has_event && el("span", "aside", "no event");
+        return el("div", "", el("span", "margin", name), start, flag(run, seq), absent);
+      };
+      return [{ run, seq, draw, isNotable: isNotable(run, seq) }];
     });
   },
 };

@@ -1,6 +1,8 @@
 // One session, with the look-ups that the views share.
+//
+// What can be selected is a number: an event's own, 0 for the overview, or below 0 for a source line with no event.
 
-/** @import { LogEvent, RunData, Search, Sent, GraphNode } from "./data.js" */
+/** @import { Finding, LogEvent, RunData, Search, Sent, GraphNode } from "./data.js" */
 
 /**
  * @template Key, Value
@@ -27,7 +29,7 @@ export class Run {
     this.requests = new Map(source.requests.map((request) => [request.seq, request]));
     this.eventsOf = grouped(source.events, (event) => event.object);
     this.changesOf = grouped(source.changes, (change) => change.step);
-    this.findingsOf = grouped(source.findings, (finding) => this.stepOf(finding.event ?? -1));
+    this.findingsOf = grouped(source.findings, (finding) => this.stepOf(this.targetOf(finding) ?? 0));
     this.hasUsage = source.requests.some((request) => request.usage !== null);
     // Side requests come last, so that the first is the root.
     this.threads = ["thread", "side"].flatMap((kind) => source.objects.filter((node) => node.kind === kind));
@@ -39,7 +41,7 @@ export class Run {
   /** The step that shows an event in the owner graph: the event itself, or its object. @param {number} seq */
   stepOf(seq) {
     const event = this.events.get(seq);
-    if (!event) return 0;
+    if (!event) return Math.min(0, seq);
     // An event whose object is lost must still be seen.
     return event.step === null && this.nodes.has(event.object) ? event.object : seq;
   }
@@ -63,9 +65,35 @@ export class Run {
     return this.nodes.get(this.events.get(seq)?.object ?? 0)?.thread ?? this.threads[0]?.seq ?? 0;
   }
 
-  /** The address of an event within the page. @param {number} seq */
+  /** The source line that a number below 0 stands for. @param {number} seq */
+  lineAt(seq) {
+    return seq < 0 ? this.data.lines[-seq - 1] : undefined;
+  }
+
+  /** What a click on the source line with this index selects. @param {number} at */
+  selectionOfLine(at) {
+    const { has_event, event } = this.data.lines[at];
+    return has_event && event !== null ? event : -at - 1;
+  }
+
+  /** An event itself, or the last one before a source line. @param {number} seq */
+  eventNear(seq) {
+    return seq < 0 ? (this.lineAt(seq)?.event ?? 0) : seq;
+  }
+
+  /** What a finding is about. @param {Finding} finding */
+  targetOf({ line, event }) {
+    return line === null ? event : -line - 1;
+  }
+
+  /** The address of an event in the debugger. @param {number} seq */
   address(seq) {
-    return (this.name === "B" ? "b/" : "") + (seq || "overview");
+    return (this.name === "B" ? "b/" : "") + (seq < 0 ? `line:${this.lineAt(seq)?.name}` : seq || "overview");
+  }
+
+  /** The address of an event in the conversation. @param {number} seq */
+  conversationAddress(seq) {
+    return `${this.name === "B" ? "b/" : ""}conversation${seq > 0 ? `/${seq}` : ""}`;
   }
 
   /** `event 12`, or `line 40` in another agent's file. @param {number} seq */
@@ -81,12 +109,26 @@ export class Run {
     if (query.startsWith("request:")) return requests.find((it) => `request:${it.number}` === query)?.seq;
     if (query.startsWith("line:")) {
       const found = events.filter(({ line }) => line && [`line:${line}`, `line:1:${line}`].includes(query));
-      return (found.findLast((event) => event.kind === "call_requested") ?? found.at(-1))?.seq;
+      return (
+        (found.findLast((event) => event.kind === "call_requested") ?? found.at(-1))?.seq ?? this.locateLine(query)
+      );
     }
     if (/^\d+$/.test(query) && this.events.has(Number(query))) return Number(query);
     const prefixed = events.filter((event) => query.length >= 4 && event.id?.startsWith(query));
     const call = objects.find((node) => node.call_id === query);
     return call?.seq ?? (prefixed.length === 1 ? prefixed[0].seq : undefined);
+  }
+
+  /** What shows a line that no event starts on. @param {string} query `line:N` or `line:FILE:N` */
+  locateLine(query) {
+    /** @param {string} name */
+    const place = (name) => (name.includes(":") ? name : `1:${name}`).split(":").map(Number);
+    const [file, number] = place(query.slice("line:".length));
+    const at = this.data.lines.findIndex(({ name, count }) => {
+      const [itsFile, first] = place(name);
+      return itsFile === file && first <= number && number < first + count;
+    });
+    return at < 0 ? undefined : this.selectionOfLine(at);
   }
 
   /** @param {Sent} request */
