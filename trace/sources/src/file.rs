@@ -248,6 +248,11 @@ impl SourceFile {
         Ok(Box::new(self.content_from(0)?))
     }
 
+    /// Like [`Self::content`], for a reader that is likely to stop after a few lines.
+    pub(crate) fn content_in_small_reads(&self) -> io::Result<Box<dyn BufRead>> {
+        if self.is_plain() { Ok(Box::new(BufReader::new(self.stored.reader(0)?))) } else { self.content() }
+    }
+
     /// The content of a file that is [opened](Self::opened), from `offset` on.
     pub(crate) fn content_from(&self, offset: u64) -> io::Result<impl BufRead + use<>> {
         Ok(BufReader::with_capacity(64 << 10, self.data()?.reader(offset)?))

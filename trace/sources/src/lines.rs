@@ -145,7 +145,7 @@ pub(crate) fn report_unpack_error(file: &SourceFile, last_line: Place, out: &mut
 /// Shows `visit` the first records of `file` with their numbers, until it returns `false`. A line that cannot be read is
 /// an empty record, and its fault is left for the full reading.
 pub(crate) fn first_records(file: &SourceFile, mut visit: impl FnMut(u64, Object<'_>) -> bool) -> Result<()> {
-    let content = file.content().doing("read", &file.path)?;
+    let content = file.content_in_small_reads().doing("read", &file.path)?;
     // A long first record is read to its end, but a small compressed file must not unpack to a huge one.
     let max_record_bytes =
         if file.is_plain() { MAX_LINE_BYTES } else { SNIFF_BYTES.max(file.stored_bytes() * USUAL_RATIO) };

@@ -57,8 +57,9 @@ impl<'de: 'a, 'a> Deserialize<'de> for Raw<'a> {
 #[derive(Default)]
 pub struct Object<'a> {
     members: Vec<(Cow<'a, str>, Raw<'a>)>,
-    /// The nested objects that [`Object::parse_opening`] has parsed too, each with the index of its member.
-    opened: Vec<(usize, Object<'a>)>,
+    /// The nested objects that [`Object::parse_opening`] has parsed too, each with the index of its member and its text.
+    /// A member that is an array has one for each of its objects.
+    opened: Vec<(usize, &'a str, Object<'a>)>,
 }
 
 #[derive(Deserialize)]
@@ -146,9 +147,18 @@ impl<'a> Object<'a> {
     /// Like [`Object::take`], with the object's text. `None` if there is no object at `key`.
     pub fn take_with_text(&mut self, key: &str) -> Option<(Self, &'a str)> {
         let place = self.members.iter().position(|(name, _)| name == key)?;
-        let value = self.members[place].1;
-        let opened = self.opened.iter().position(|(at, _)| *at == place).map(|at| self.opened.swap_remove(at).1);
+        let value = Some(self.members[place].1).filter(|value| value.0.starts_with('{'))?;
+        let opened = self.opened.iter().position(|(at, ..)| *at == place).map(|at| self.opened.remove(at).2);
         Some((opened.or_else(|| Self::of(value))?, value.0))
+    }
+
+    /// The objects in the array at `key`, each with its text. It costs nothing the first time, if they were opened.
+    pub fn take_objects(&mut self, key: &str) -> Vec<(&'a str, Self)> {
+        let place = self.members.iter().position(|(name, _)| name == key);
+        let Some(place) = place.filter(|place| self.members[*place].1.0.starts_with('[')) else { return Vec::new() };
+        let opened = self.opened.extract_if(.., |(at, ..)| *at == place).map(|(_, text, object)| (text, object));
+        let opened: Vec<_> = opened.collect();
+        if opened.is_empty() { objects(self.members[place].1).collect() } else { opened }
     }
 
     /// The member `key`. Null counts as absent.
@@ -289,7 +299,7 @@ fn unit(json: &[u8], at: usize) -> Option<u16> {
 
 /// `text` as a JSON string.
 pub fn quote(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
+    serde_json::to_string(text).unwrap_or_default()
 }
 
 /// The offsets in JSON text of each `\uXXXX` escape that is half of a surrogate pair with no other half.
@@ -327,6 +337,19 @@ pub fn offset_in(whole: &[u8], part: Raw<'_>) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_objects_of_an_array_are_the_same_opened_or_not() {
+        let json = r#"{"a": {"b": 0}, "list": [ {"b": 1}, 2, [{}], {"a": {"b": 3}} ], "none": []}"#;
+        for keys in [&["a", "list", "none"][..], &[]] {
+            let mut object = Object::parse_opening(json, keys).unwrap();
+            assert!(object.take_with_text("list").is_none() && object.take_objects("a").is_empty());
+            assert_eq!((object.take("a").number("b"), object.take_objects("none").len()), (Some(0), 0));
+            let mut listed = object.take_objects("list");
+            assert_eq!(Vec::from_iter(listed.iter().map(|(text, _)| *text)), [r#"{"b": 1}"#, r#"{"a": {"b": 3}}"#]);
+            assert_eq!(listed[1].1.take("a").number("b"), Some(3));
+        }
+    }
 
     #[test]
     fn an_opened_object_has_the_text_and_members_that_it_has_unopened() {

@@ -39,22 +39,36 @@ impl<'a> Scanner<'a> {
         Some(elements)
     }
 
-    /// The next value, if it is an object. In it, at any depth, the objects under `keys` are opened too.
+    /// The next value, if it is an object. In it, at any depth, the objects under `keys` are opened too, also
+    /// those in an array there.
     pub(super) fn object(&mut self, keys: &[&str], depth: usize) -> Option<Object<'a>> {
         let mut object = Object { members: Vec::with_capacity(USUAL_MEMBERS), opened: Vec::new() };
         self.sequence(b'{', b'}', |scanner| {
             let key = scanner.plain_key()?;
             let first = scanner.peek()?;
             let start = scanner.at;
-            if first == b'{' && depth < MAX_DEPTH && keys.contains(&key) {
-                object.opened.push((object.members.len(), scanner.object(keys, depth + 1)?));
-            } else {
+            if !matches!(first, b'{' | b'[') || depth + 1 >= MAX_DEPTH || !keys.contains(&key) {
                 scanner.skip(depth + 1)?;
+            } else if first == b'[' {
+                scanner.sequence(b'[', b']', |scanner| scanner.open_in(&mut object, keys, depth + 2))?;
+            } else {
+                scanner.open_in(&mut object, keys, depth + 1)?;
             }
             object.members.push((Cow::Borrowed(key), scanner.since(start)?));
             Some(())
         })?;
         Some(object)
+    }
+
+    /// Passes a value of the next member of `parent`, and opens it if it is an object.
+    fn open_in(&mut self, parent: &mut Object<'a>, keys: &[&str], depth: usize) -> Option<()> {
+        if self.peek()? != b'{' {
+            return self.skip(depth);
+        }
+        let start = self.at;
+        let object = self.object(keys, depth)?;
+        parent.opened.push((parent.members.len(), self.since(start)?.0, object));
+        Some(())
     }
 
     #[inline]

@@ -19,8 +19,7 @@ use crate::transcript::spawns::SpawnCall;
 use crate::transcript::{Invocation, Part, Reply, ToolResult, blocks};
 
 /// The members of a message that are parsed in the same pass as it.
-pub(super) const OPENED: &[&str] = &["info", "time", "tokens", "cache"];
-const OPENED_IN_PARTS: &[&str] = &["state", "input", "metadata", "time"];
+pub(super) const OPENED: &[&str] = &["info", "time", "tokens", "cache", "parts", "state", "input", "metadata"];
 
 /// The types of part that the model never sees.
 const BOOKKEEPING: [&str; 6] = ["step-start", "step-finish", "patch", "snapshot", "agent", "retry"];
@@ -83,7 +82,7 @@ impl Message {
         let mut info = record.take("info");
         let times = info.take("time");
         let at = At { time: times.number("created").map(Timestamp), ..line.at(&record) };
-        let parts = record.get("parts").into_iter().flat_map(|parts| json::objects_opening(parts, OPENED_IN_PARTS));
+        let parts = record.take_objects("parts").into_iter();
         let mut unknown = Vec::new();
         let content = match info.str("role").unwrap_or("(no role)".into()).as_ref() {
             "user" => user(line, parts, &mut unknown),
