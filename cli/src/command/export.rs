@@ -129,7 +129,8 @@ pub(super) fn run(app: &mut App, arguments: &Arguments) -> Result<Status> {
                 sharing::refuse_secret_files(redactor, &trace)?;
             }
             let sessions = redaction.page_sessions(app, &[&trace], redactor.as_mut(), arguments.with_files)?;
-            target.write_page(app, &sessions[0].trace, &Page::of(&sessions, None, None)?)?;
+            let page = Page::of(&sessions, None, None, &crate::prices::load(app)?)?;
+            target.write_page(app, &sessions[0].trace, &page)?;
             redactor.iter().for_each(|redactor| redaction.report(app, &[&trace], redactor.secrets()));
         }
     }

@@ -41,6 +41,19 @@ impl Target {
         warn_of_cut_texts(app, page);
         self.write(app, trace, |out| page.write(out))
     }
+
+    /// Writes a page that lists `sessions`, which is their number in words.
+    pub(super) fn write_list(&self, app: &mut App, sessions: &str, page: &Page) -> Result<()> {
+        warn_of_cut_texts(app, page);
+        match self {
+            Self::Stdout => page.write(&mut LineWriter { out: &mut app.out, pending: Vec::new() })?,
+            Self::File(output) => {
+                let size = output.write(|out| page.write(out))?;
+                app.err.line(format!("Wrote {}: {sessions}, {}", output.path().display(), bytes(size)));
+            }
+        }
+        Ok(())
+    }
 }
 
 pub(super) fn warn_of_cut_texts(app: &mut App, page: &Page) {

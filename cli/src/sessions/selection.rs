@@ -1,12 +1,12 @@
 //! The options of a command that reads any number of sessions, and means all on this machine when none is named.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rollbook_trace::{SessionFilter, Source};
 
 use super::filters::Filters;
 use super::scope::Scope;
-use super::{Choices, summaries};
+use super::{Choices, SessionArgument, summaries};
 use crate::App;
 use crate::failure::{Failure, Result};
 
@@ -23,6 +23,11 @@ pub(crate) struct Selection {
 impl Selection {
     pub(crate) fn filter(&self) -> Result<SessionFilter> {
         self.filters.resolve()
+    }
+
+    /// The one session that `name` names, with these options.
+    pub(crate) fn argument(&self, name: &Path) -> SessionArgument {
+        SessionArgument::named(name).choosing(self.choices.choices.first()).within(&self.scope)
     }
 
     /// The sessions that `names` name, or else all of the chosen agents'. The caller applies [`Self::filter`].

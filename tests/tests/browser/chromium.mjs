@@ -36,7 +36,7 @@ export async function open(browser, file, options = {}) {
   page.on("pageerror", (error) => problems.push(error.stack));
   page.on("request", (request) => {
     const url = request.url();
-    if (url.split("#")[0] !== address && !url.startsWith("data:")) problems.push(`request: ${url}`);
+    if (url.split(/[?#]/)[0] !== address && !url.startsWith("data:")) problems.push(`request: ${url}`);
   });
   await page.goto(address);
   if (problems.length > 0) throw new Error(problems.join("\n"));

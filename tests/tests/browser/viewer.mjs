@@ -313,6 +313,28 @@ const SCENARIOS = {
     }
   },
 
+  async list() {
+    const column = (name) => page.locator(`td.of-${name}`).allTextContents();
+    await shows(".top", "9 sessions", "$");
+    await page.getByRole("button", { name: "Agent" }).click();
+    assert.deepEqual((await column("agent")).slice(-3), ["claude-code", "pi", "qwen"]);
+    await page.getByRole("button", { name: "Turns" }).click();
+    assert.deepEqual((await column("turns")).slice(0, 4), ["2", "2", "2", "1"]);
+    await press("/");
+    await page.keyboard.type("BUG note");
+    await shows(".top", "2 of 9 sessions");
+    await page.getByRole("combobox", { name: "agent" }).selectOption("pi");
+    assert.deepEqual(await column("agent"), ["pi"]);
+
+    await page.locator("td a").click();
+    await shows(page.locator(".is-answer").last(), "The bug is noted in NOTES.md.");
+    await shows(".figures", "$");
+    await page.getByRole("link", { name: "Sessions" }).click();
+    await shows(page.getByRole("status").filter({ hasText: "sessions" }), "1 of 9 sessions");
+    await page.setViewportSize({ width: 380, height: 800 });
+    assert.deepEqual(await tooWide(), []);
+  },
+
   async pair() {
     await shows(".difference h2", "First difference: tool output");
     await shows(".difference .line.removed", "A note.");

@@ -9,6 +9,7 @@ mod conversation;
 mod events;
 mod items;
 mod lines;
+mod list;
 mod markdown;
 mod objects;
 mod requests;
@@ -21,12 +22,13 @@ use std::io::{self, BufWriter, Write};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rollbook_replay::diff::Diff;
-use rollbook_trace::Trace;
+use rollbook_trace::{Prices, Trace};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 pub use self::changes::{SnapshotDiff, snapshot_diffs};
 use self::compare::Comparison;
+pub use self::list::Listed;
 use self::run::Run;
 use self::texts::Texts;
 use crate::text::bytes;
@@ -110,6 +112,8 @@ pub struct PageSession<'a> {
 /// A page that is ready to be written.
 pub struct Page {
     json: String,
+    /// The data of the sessions that a list holds.
+    sessions: Vec<String>,
     /// How many of its texts lack their middle.
     pub cut: usize,
 }
@@ -122,17 +126,34 @@ impl Page {
     }
 
     /// The page of one session, or of two side by side with their `diff`.
-    pub fn of(sessions: &[PageSession<'_>], diff: Option<&Diff>, start: Option<String>) -> Result<Self, Error> {
+    pub fn of(
+        sessions: &[PageSession<'_>],
+        diff: Option<&Diff>,
+        start: Option<String>,
+        prices: &Prices,
+    ) -> Result<Self, Error> {
         let mut texts = Texts::new();
-        let runs = sessions.iter().map(|it| Run::of(&it.trace, &mut texts, &it.diffs)).collect::<Result<_, _>>()?;
+        let runs =
+            sessions.iter().map(|it| Run::of(&it.trace, &mut texts, &it.diffs, prices)).collect::<Result<_, _>>()?;
         let comparison = diff.map(|diff| Comparison::of(diff, &mut texts));
         let data = Data { version: env!("CARGO_PKG_VERSION"), runs, comparison, start, cut: texts.cut(), texts };
-        // With no `<` in it, nothing in the data can end its element or open a comment.
-        let json = serde_json::to_string(&data)?.replace('<', "\\u003c");
-        if json.len() > MAX_DATA_BYTES {
-            return Err(Error::TooLarge { size: json.len() as u64 });
+        Ok(Self { json: embeddable(&data)?, sessions: Vec::new(), cut: data.cut })
+    }
+
+    /// A list of sessions, some of which come with their own pages.
+    pub fn list(listed: Vec<(Listed, Option<Self>)>) -> Result<Self, Error> {
+        let mut rows = Vec::new();
+        let mut sessions = Vec::new();
+        let mut cut = 0;
+        for (mut row, page) in listed {
+            if let Some(page) = page {
+                row.page = Some(sessions.len());
+                sessions.push(page.json);
+                cut += page.cut;
+            }
+            rows.push(row);
         }
-        Ok(Self { json, cut: data.cut })
+        Ok(Self { json: embeddable(&serde_json::json!({"list": rows}))?, sessions, cut })
     }
 
     pub fn write(&self, out: &mut dyn Write) -> rollbook_trace::Result<()> {
@@ -153,13 +174,24 @@ impl Page {
                 "STYLE" => STYLE,
                 "DATA" => &self.json,
                 "SCRIPT" => &script,
-                "SESSIONS" => "",
+                "SESSIONS" => {
+                    for (number, json) in self.sessions.iter().enumerate() {
+                        write!(out, "\n<script type=\"application/json\" id=\"data-{number}\">{json}</script>")?;
+                    }
+                    ""
+                }
                 markup => markup,
             };
             out.write_all(part.as_bytes())?;
         }
         out.flush()
     }
+}
+
+/// `data` as JSON with no `<` in it, so that nothing in it can end its element or open a comment.
+fn embeddable(data: &impl Serialize) -> Result<String, Error> {
+    let json = serde_json::to_string(data)?.replace('<', "\\u003c");
+    if json.len() > MAX_DATA_BYTES { Err(Error::TooLarge { size: json.len() as u64 }) } else { Ok(json) }
 }
 
 /// Concatenates the modules. They then share a scope, so their imports are left out.

@@ -3,14 +3,15 @@
 use rollbook_sources::call_subject;
 use rollbook_trace::event::{Event, Failure, ItemKind, Origin, Settings};
 use rollbook_trace::{
-    Call, Compaction, Hook, Inference, InferenceId, Lifetime, Node, OwnerGraph, Relation, Seq, ThreadId, Timestamp,
-    Trace,
+    Call, Compaction, Hook, Inference, InferenceId, Lifetime, Node, OwnerGraph, Prices, Relation, Seq, Shortfalls,
+    ThreadId, Timestamp, Trace,
 };
 use serde::Serialize;
 use serde_json::json;
 
 use super::texts::{TextId, Texts};
 use crate::text::objects::{belonging, call_ending, failure, label, permissions, setup, title};
+use crate::text::summary::dollars;
 use crate::text::{bytes, count, number, one_line};
 
 #[derive(Serialize)]
@@ -46,12 +47,12 @@ struct Details {
     images: Vec<TextId>,
 }
 
-pub(super) fn of(trace: &Trace, texts: &mut Texts) -> Vec<Object> {
+pub(super) fn of(trace: &Trace, texts: &mut Texts, prices: &Prices) -> Vec<Object> {
     let graph = OwnerGraph::of(trace.session());
     let object = |node: &Node| {
         let label = label(trace, node);
         let call = if let Node::Call(id) = node { trace.session().calls.get(id) } else { None };
-        let mut describer = Describer { trace, texts, details: Details::default() };
+        let mut describer = Describer { trace, texts, prices, details: Details::default() };
         describer.describe(node);
         Object {
             seq: node.seq().unwrap_or_default(),
@@ -71,6 +72,7 @@ pub(super) fn of(trace: &Trace, texts: &mut Texts) -> Vec<Object> {
 struct Describer<'a> {
     trace: &'a Trace,
     texts: &'a mut Texts,
+    prices: &'a Prices,
     details: Details,
 }
 
@@ -148,6 +150,7 @@ impl Describer<'_> {
         if let Some(usage) = inference.usage {
             let [input, cached, output] = [usage.input, usage.cached_input, usage.output].map(number);
             self.fact("Tokens", Some(format!("{input} in, {cached} of them cached; {output} out")));
+            self.fact("Cost", Some(dollars(&self.prices.of_request(inference), &Shortfalls::default())));
         }
         let first = |wanted: fn(&ItemKind) -> bool| {
             let contents = inference.output.iter().filter(|it| wanted(&it.kind)).map(|it| self.trace.content(&it.json));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rollbook_trace::event::{Outcome, Place};
-use rollbook_trace::{Finding, Rule, Seq, Severity, Standing, Stats, Trace, check};
+use rollbook_trace::{Finding, Prices, Rule, Seq, Severity, Standing, Stats, Trace, check};
 use serde::Serialize;
 
 use super::items::{self, Items};
@@ -24,6 +24,8 @@ pub(super) struct Run {
     /// The sentence that says what `stats` leaves out.
     lower_bounds: Option<String>,
     cost: Option<String>,
+    /// The sentence that names the models with no price.
+    unpriced: Option<String>,
     findings: Vec<FindingEntry>,
     rules: BTreeMap<Rule, Standing>,
     /// The names of another agent's files, without their folders.
@@ -55,6 +57,7 @@ impl Run {
         trace: &Trace,
         texts: &mut Texts,
         diffs: &[changes::SnapshotDiff],
+        prices: &Prices,
     ) -> rollbook_trace::Result<Self> {
         let session = trace.session();
         let mut items = Items::default();
@@ -68,11 +71,12 @@ impl Run {
         let conversation = conversation::of(trace, &events, &changing, &items, texts);
         let (report, objects, requests) = std::thread::scope(|scope| {
             let checking = scope.spawn(|| check(trace));
-            let objects = objects::of(trace, texts);
+            let objects = objects::of(trace, texts, prices);
             let requests = requests::of(trace, texts, &mut items);
             (checking.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), objects, requests)
         });
         let stats = trace.stats();
+        let cost = prices.of_session(session);
         Ok(Self {
             id: session.id.clone(),
             outcome: session.outcome(),
@@ -80,9 +84,10 @@ impl Run {
             facts: summary::facts(trace),
             not_recorded: summary::not_recorded(trace),
             lower_bounds: summary::lower_bounds(&stats.shortfalls),
+            cost: (!session.inferences.is_empty()).then(|| summary::dollars(&cost, &stats.shortfalls)),
+            unpriced: summary::unpriced(&cost),
             stats,
             findings: report.findings.into_iter().map(|finding| finding_entry(trace, finding, &lines)).collect(),
-            cost: None,
             rules: report.rules,
             files: names.collect(),
             events,

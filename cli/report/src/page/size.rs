@@ -34,7 +34,7 @@ mod tests {
     fn the_estimate_is_near_the_real_size_and_too_many_events_are_refused_by_it() {
         let trace = Trace::open(concat!(env!("CARGO_MANIFEST_DIR"), "/../../fixtures/import.rollbook")).unwrap();
         let session = PageSession { trace: Cow::Borrowed(&trace), diffs: Vec::new() };
-        let real = Page::of(&[session], None, None).unwrap().json.len();
+        let real = Page::of(&[session], None, None, &rollbook_trace::Prices::default()).unwrap().json.len();
         let estimated = estimate(&trace) as usize;
         assert!((real / 10..real * 5 / 4).contains(&estimated), "{estimated} for {real}");
 

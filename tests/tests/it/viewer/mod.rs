@@ -1,6 +1,7 @@
 //! The viewer: the page that is written, and what it does in a browser.
 
 mod edits;
+mod listing;
 mod reading;
 
 use std::os::unix::fs::PermissionsExt;

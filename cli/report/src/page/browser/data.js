@@ -114,7 +114,6 @@
  * @property {string} models
  * @property {string} outcome
  * @property {number} turns
- * @property {number} tokens
  * @property {number | null} usd
  * @property {boolean} is_priced
  * @property {string} cost
@@ -154,6 +153,7 @@
  * @property {{tokens: Usage, time: Timing, turns: Record<string, number>}} stats
  * @property {string | null} lower_bounds
  * @property {string | null} cost
+ * @property {string | null} unpriced
  * @property {Finding[]} findings
  * @property {Record<string, string>} rules
  * @property {string[]} files

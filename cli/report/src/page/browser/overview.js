@@ -74,8 +74,8 @@ export function figures(run) {
   /** @param {string[]} figure */
   const block = ([value, noun]) => el("div", "", el("b", "", value), value === "1" ? noun.replace(/s$/, "") : noun);
   const blocks = shown.map((figure) => figure && block(figure));
-  const { lower_bounds } = run.data;
-  return el("div", "", el("div", "figures", blocks), lower_bounds && note(prose(lower_bounds)));
+  const notes = [run.data.lower_bounds, run.data.unpriced].map((text) => text && note(prose(text)));
+  return el("div", "", el("div", "figures", blocks), notes);
 }
 
 /** @param {Run} run */

@@ -3,7 +3,7 @@
 import { note } from "./blocks.js";
 import { escapePattern } from "./data.js";
 import { button, el, fill, marked, setHighlight } from "./dom.js";
-import { compact, count, dollars, localDate, number, toneOf } from "./format.js";
+import { count, dollars, localDate, number, toneOf } from "./format.js";
 import { themeButton } from "./theme.js";
 
 /** @import { Listed } from "./data.js" */
@@ -24,7 +24,6 @@ const COLUMNS = [
   { name: "Title", value: (it) => it.title, text: (it) => it.title || it.id },
   { name: "Outcome", value: (it) => it.outcome, text: (it) => it.outcome },
   { name: "Turns", value: (it) => it.turns, text: (it) => number(it.turns), isNumber: true },
-  { name: "Tokens", value: (it) => it.tokens, text: (it) => (it.tokens ? compact(it.tokens) : ""), isNumber: true },
   { name: "Cost", value: (it) => it.usd, text: (it) => it.cost, isNumber: true },
 ];
 /** How many rows are drawn before a click, and after each. */
