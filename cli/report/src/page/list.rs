@@ -31,7 +31,7 @@ impl Listed {
     pub fn of(summary: &Summary, command: String) -> Self {
         let shortfalls = summary.not_recorded.iter().copied().collect();
         let cost = summary.cost.as_ref().map(|cost| dollars(cost, &shortfalls)).unwrap_or_default();
-        let usd = summary.cost.as_ref().map(Cost::usd);
+        let usd = summary.cost.as_ref().and_then(|cost| cost.whole_usd().or(Some(cost.usd()).filter(|usd| *usd > 0.0)));
         Self {
             id: summary.id.clone(),
             agent: summary.agent.clone(),
