@@ -183,6 +183,7 @@ fn print_text(out: &mut Out, totals: &Totals) {
         ("Tool calls", bounded(Total::Calls, tally(&stats.tools))),
         ("Code cells", bounded(Total::Requests, number(stats.code_cells))),
         ("Compactions", bounded(Total::Requests, number(stats.compactions))),
+        ("Handoffs", if stats.handoffs == 0 { String::new() } else { number(stats.handoffs) }),
         ("Approvals", if_recorded(has_approvals, bounded(Total::Requests, tally(&stats.approvals)))),
         ("Tokens", if_recorded(has_usage, tokens)),
         ("Cost", if_recorded(has_usage, summary::dollars(cost, &stats.shortfalls))),

@@ -22,7 +22,7 @@ pub(crate) fn turn_table(out: &mut Out, trace: &Trace) {
     for call in session.calls.values() {
         let [_, calls, failed] = counts.entry(call.turn).or_default();
         *calls += 1;
-        *failed += usize::from(call.status != CallStatus::Succeeded);
+        *failed += usize::from(!matches!(call.status, CallStatus::Succeeded | CallStatus::NotRecorded));
     }
     let rows = session.root_turns().map(|turn| {
         let [requests, calls, failed] = counts.get(&Some(turn.id)).copied().unwrap_or_default();

@@ -20,6 +20,7 @@ mod family;
 mod file;
 mod form;
 mod home;
+pub mod frameworks;
 mod items;
 pub mod launch;
 pub mod layout;

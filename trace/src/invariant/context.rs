@@ -192,6 +192,13 @@ impl ThreadState {
             judge.applied(Rule::InstructionsSurvive, true);
         }
         if std::mem::replace(&mut self.had_instructions, self.has_instructions) && !self.has_instructions {
+            // Another agent has instructions of its own, or none.
+            let session = judge.trace.session();
+            let previous = session.inferences.values().rev().find(|it| it.thread == self.thread && it.id.0 < seq);
+            let is_since = |at: Seq| at < seq && previous.is_none_or(|previous| previous.id.0 < at);
+            if session.handoffs.iter().any(|handoff| handoff.thread == self.thread && is_since(handoff.seq)) {
+                return;
+            }
             let compactions = judge.trace.session().compactions.values();
             let ends = compactions.filter(|it| it.thread == self.thread).filter_map(|it| it.life.end);
             let at = ends.filter(|end| *end < seq).max().unwrap_or(seq);

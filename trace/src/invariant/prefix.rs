@@ -64,6 +64,7 @@ impl PrefixRule {
             }
             Event::Configured { thread, .. }
             | Event::ContextReplaced { thread, .. }
+            | Event::HandedOff { thread, .. }
             | Event::CompactionStarted { thread, .. } => *thread,
             // Rollbook's agent warns when it leaves out what a provider would refuse.
             Event::Warned { thread: Some(thread), approval: None, .. } if session.behaviour.is_some() => *thread,
@@ -198,7 +199,10 @@ fn change(trace: &Trace, wire: Wire, last: &Sent, from: usize, now: &Sent) -> Op
         Vec::from_iter(items)
     });
     let joins_messages = wire == Wire::Chat && trace.session().behaviour.is_some();
-    let is_same = |old: &(_, Bytes), new: &(_, Bytes)| old.1 == new.1 || (joins_messages && has_grown(&old.1, &new.1));
+    // A framework may join its next message to the last one, which leaves every token before it in place.
+    let is_proxied = trace.session().not_recorded.contains(&Gap::ToolRuns);
+    let may_grow = |at: usize| joins_messages || (is_proxied && at + 1 == last.pieces.len());
+    let is_same = |old: &(_, Bytes), new: &(_, Bytes)| old.1 == new.1 || (may_grow(old.0) && has_grown(&old.1, &new.1));
     let (_, first) = diff::items("", lists, Appended::Ignored, is_same, |it| it.1.to_vec()).next()?;
     let (verb, at) = match first.sides {
         [Some((at, _)), Some(_)] => ("changes", at),

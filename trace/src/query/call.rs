@@ -3,10 +3,11 @@
 use std::fmt::{self, Display, Formatter};
 
 use rollbook_sources::ToolKind;
+use rollbook_sources::frameworks::structured_value;
 use rollbook_sources::patch::PatchCommand;
 
 use super::{Located, View, excerpt};
-use crate::event::{CallKind, CallStatus, Change, Gap, Requester};
+use crate::event::{CallKind, CallStatus, Change, Event, Gap, Requester};
 use crate::not_recorded::Known;
 use crate::{Approval, Call, Inference, NotRecorded, Payload, Seq, Thread, Trace, Turn};
 
@@ -76,9 +77,38 @@ impl<'a> View<'a, Call> {
     /// What it gave back, or why it did not run.
     ///
     /// # Errors
-    /// If it has no recorded end.
+    /// If it has no recorded end, or a proxy saw no result of it.
     pub fn output(self) -> Result<String, NotRecorded> {
+        if self.is_closed_by_proxy() {
+            return Err(NotRecorded("no request carried a call's result"));
+        }
         self.read(&self.result.as_ref().ok_or(NotRecorded("a call has no result"))?.output)
+    }
+
+    /// The value that its output spells, in JSON or as Python prints one. Any other output is that text.
+    ///
+    /// # Errors
+    /// As for [`Self::output`].
+    pub fn parsed_output(self) -> Result<serde_json::Value, NotRecorded> {
+        self.output().map(|output| structured_value(&output).unwrap_or(output.into()))
+    }
+
+    fn is_closed_by_proxy(self) -> bool {
+        let end = || self.query.trace.record(self.life.end?);
+        self.query.trace.is_proxied() && end().is_some_and(|end| matches!(end.event, Event::CallClosed { .. }))
+    }
+
+    /// How it ended.
+    ///
+    /// # Errors
+    /// If the source does not show whether its result is an error.
+    pub fn known_status(self) -> Result<CallStatus, NotRecorded> {
+        match self.status {
+            CallStatus::NotRecorded => {
+                Err(NotRecorded("a call's result does not show whether its tool raised an error"))
+            }
+            status => Ok(status),
+        }
     }
 
     pub(crate) fn read(self, payload: &Payload) -> Known<String> {
@@ -94,6 +124,7 @@ impl<'a> View<'a, Call> {
         match self.status {
             _ if self.start.is_some() => Ok(true),
             CallStatus::Succeeded | CallStatus::Failed | CallStatus::OutcomeUnknown => Ok(true),
+            CallStatus::NotRecorded if !self.is_closed_by_proxy() => Ok(true),
             CallStatus::Invalid | CallStatus::Denied => Ok(false),
             _ if self.query.session().behaviour.is_some() => Ok(false),
             _ => Err(NotRecorded("the source does not say whether a call that was cut short had started")),
@@ -116,8 +147,12 @@ impl<'a> View<'a, Call> {
     /// Whether it is a patch or an edit that was applied, under any vendor's name for the tool.
     pub fn edited(self) -> bool {
         let named_files = self.result.as_ref().is_some_and(|result| !result.files.is_empty());
+        named_files || (self.status == CallStatus::Succeeded && self.asks_for_edit())
+    }
+
+    pub(crate) fn asks_for_edit(self) -> bool {
         let is_patch = || self.command().is_some_and(|command| PatchCommand::parse(&command).is_some());
-        named_files || (self.status == CallStatus::Succeeded && (ToolKind::of(&self.name).edits() || is_patch()))
+        ToolKind::of(&self.name).edits() || is_patch()
     }
 
     /// Every file that it changed. Those of a code cell or a sub-agent belong to the calls in it.
@@ -241,6 +276,7 @@ impl Display for View<'_, Call> {
         }
         match self.exit_code() {
             Ok(Some(code)) => write!(f, " (exit {code})"),
+            _ if self.status == CallStatus::NotRecorded => Ok(()),
             _ => write!(f, " ({})", self.status),
         }
     }

@@ -2,9 +2,11 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use rollbook_sources::frameworks::{FINAL_ANSWER, answer_in};
+
 use super::{NO_USAGE, View, excerpt, usage_of};
-use crate::event::{Gap, ItemKind, Owner, Role, Usage};
-use crate::{Approval, Call, Inference, NotRecorded, Thread, Turn};
+use crate::event::{CallKind, CallStatus, Gap, ItemKind, Outcome, Owner, Role, Usage};
+use crate::{Approval, Call, Handoff, Inference, NotRecorded, Thread, Turn};
 
 impl<'a> View<'a, Thread> {
     /// The thread that started it.
@@ -29,10 +31,41 @@ impl<'a> View<'a, Turn> {
         self.object.prompt.as_ref().map(|prompt| self.query.trace.content(prompt).text).unwrap_or_default()
     }
 
-    /// The last thing that the model said in it.
+    /// The last thing that the model said in it, or the answer that it gave by a final call. An answer that a
+    /// program in the model's text computed is not recorded, and is `None` too.
     pub fn answer(self) -> Option<String> {
-        let steps = self.inferences().rev().filter(|inference| matches!(inference.owner, Owner::Turn(_)));
-        steps.map(|inference| inference.text()).find(|text| !text.is_empty())
+        self.known_answer().ok().flatten()
+    }
+
+    /// Like `answer`, but fails if a program computed the answer, so that no request has it.
+    pub(crate) fn known_answer(self) -> Result<Option<String>, NotRecorded> {
+        const COMPUTED: NotRecorded = NotRecorded("a program in the model's text computed the final answer");
+        let Some(mut call) = self.final_call() else { return Ok(self.last_text()) };
+        if call.kind == CallKind::CodeCell {
+            call = call.nested().rfind(|call| call.name == FINAL_ANSWER).ok_or(COMPUTED)?;
+        }
+        Ok(Some(answer_in(&call.name, &call.input().map_err(|_| COMPUTED)?)))
+    }
+
+    fn steps(self) -> impl DoubleEndedIterator<Item = View<'a, Inference>> {
+        self.inferences().filter(|inference| matches!(inference.owner, Owner::Turn(_)))
+    }
+
+    fn last_text(self) -> Option<String> {
+        self.steps().rev().map(|inference| inference.text()).find(|text| !text.is_empty())
+    }
+
+    /// The call that holds its answer. A proxy completes a turn whose last step has calls only if one of them is final.
+    fn final_call(self) -> Option<View<'a, Call>> {
+        let last =
+            self.steps().next_back().filter(|_| self.outcome == Outcome::Completed && self.query.trace.is_proxied())?;
+        let calls = || last.calls().filter(|call| call.object.command.is_none());
+        calls().rfind(|call| call.status == CallStatus::Succeeded).or_else(|| calls().next_back())
+    }
+
+    /// The times that another agent took over in it.
+    pub fn handoffs(self) -> impl DoubleEndedIterator<Item = &'a Handoff> {
+        self.query.session().handoffs.iter().filter(move |handoff| handoff.turn == Some(self.id))
     }
 
     /// Its recorded calls, those of code cells included.

@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 
 use rollbook_sources::ToolKind;
+use rollbook_sources::frameworks::{is_text_program, unseen_tools};
 
 use super::{Query, View};
-use crate::event::{CallKind, CallStatus, Gap, Requester};
+use crate::event::{CallKind, CallStatus, Gap, ItemKind, Requester, Role};
 use crate::not_recorded::Known;
-use crate::{Call, FlawKind, NotRecorded, Trace};
+use crate::{Call, FlawKind, Inference, NotRecorded, Trace};
 
 /// Any number of calls, none included, that may have been made on behalf of `owner`.
 #[derive(Debug, Clone)]
@@ -27,6 +28,11 @@ impl<'a> View<'a, Call> {
             let why = NotRecorded("a sub-agent's own record is missing");
             let refused = self.status == CallStatus::Failed;
             return if refused { Vec::new() } else { vec![Unseen { owner: self, tool: None, why }] };
+        }
+        if let Some(tools) = self.query.trace.unseen_in_text_program(self.object) {
+            let why =
+                NotRecorded("a program in the model's text may have called tools, and only its output is recorded");
+            return tools.into_iter().map(|tool| Unseen { owner: self, tool, why }).collect();
         }
         // A source without request bodies is a transcript, which has only some of a cell's calls. The cell's program
         // shows which other tools it may have called.
@@ -88,8 +94,37 @@ impl Trace {
         if lost { Err(NotRecorded("part of the session is damaged or missing")) } else { Ok(()) }
     }
 
+    pub(crate) fn is_proxied(&self) -> bool {
+        self.session().not_recorded.contains(&Gap::ToolRuns)
+    }
+
+    /// The system prompt that `inference` was made under, wherever its API keeps that.
+    pub(crate) fn system_prompt(&self, inference: &Inference) -> String {
+        let first =
+            self.session().seen_by(inference).next().filter(|it| it.item.kind == ItemKind::Message(Role::Developer));
+        let instructions = inference.settings.instructions.as_ref().map(|instructions| self.text(instructions));
+        instructions.or_else(|| Some(self.content(&first?.item.json).text)).unwrap_or_default()
+    }
+
+    /// If `cell` is a program in the model's text: the tools that it may have called unseen. `None` stands for any.
+    fn unseen_in_text_program(&self, cell: &Call) -> Option<Vec<Option<String>>> {
+        let session = self.session();
+        let is_program =
+            cell.kind == CallKind::CodeCell && is_text_program(&cell.name) && cell.status != CallStatus::Invalid;
+        let (Requester::Model(inference), true) = (cell.requester, is_program) else { return None };
+        let system = session.inferences.get(&inference).map(|it| self.system_prompt(it)).unwrap_or_default();
+        let later = session.calls.range(cell.id..).map(|(_, call)| call);
+        let nested = later
+            .take_while(|call| Some(call.id.0) <= cell.life.end)
+            .filter(|it| it.requester == Requester::CodeCell(cell.id));
+        Some(unseen_tools(&self.text(&cell.input), &system, &Vec::from_iter(nested.map(|call| call.name.as_str()))))
+    }
+
     /// Whether a code cell has calls that are [`Unseen`]. It builds no [`Query`], which totals cannot afford.
     pub(crate) fn lacks_cell_calls(&self) -> bool {
+        if self.session().calls.values().filter_map(|call| self.unseen_in_text_program(call)).any(|it| !it.is_empty()) {
+            return true;
+        }
         if self.require_recorded(Gap::RequestBodies).is_ok() {
             return false;
         }

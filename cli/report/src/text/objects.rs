@@ -84,6 +84,7 @@ pub fn ending(status: CallStatus, exit_code: Option<i32>, process: Option<u64>) 
         (CallStatus::Succeeded, ..) => Line::styled(GOOD, "ok"),
         (CallStatus::Failed, Some(code), _) => Line::styled(BAD, format!("exit {code}")),
         (CallStatus::Failed | CallStatus::Invalid | CallStatus::Denied, ..) => Line::styled(BAD, status.as_str()),
+        (CallStatus::NotRecorded, ..) => Line::styled(DIM, "status not recorded"),
         _ => Line::styled(WARN, status.as_str().replace('_', " ")),
     }
 }

@@ -111,7 +111,8 @@ fn errors(side: &Side<'_>, call: &Call) -> Vec<(SuspectKind, String)> {
     // Unlike in a diff, numbers and paths are masked here, so that one error counts as one across tasks.
     static PATHS_AND_NUMBERS: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"[^ '`:(]*/[^ '`:)]+|(?-u:\b)[0-9][0-9.]*").expect("the pattern is valid"));
-    let Some(result) = call.result.as_ref().filter(|_| call.status != CallStatus::Succeeded) else { return Vec::new() };
+    let is_error = !matches!(call.status, CallStatus::Succeeded | CallStatus::NotRecorded);
+    let Some(result) = call.result.as_ref().filter(|_| is_error) else { return Vec::new() };
     let how = result.exit_code.filter(|code| *code != 0).map_or(call.status.to_string(), |code| format!("exit {code}"));
     let output = side.trace.text(&result.output);
     let tail = side.normalised(&output[output.ceil_char_boundary(output.len().saturating_sub(TAIL_BYTES))..]);

@@ -159,6 +159,7 @@ impl<'a> Walk<'a> {
         let mut changes = Vec::from_iter(match codes {
             _ if !own_ends => None,
             [Some(x), Some(y)] if x != y => Change::of_strings("exit code", [x, y].map(|code| Some(code.to_string()))),
+            _ if calls.iter().any(|call| call.status == CallStatus::NotRecorded) && !is_cut(a) && !is_cut(b) => None,
             _ if a.status != b.status => Change::of_strings("status", calls.map(|call| Some(call.status.to_string()))),
             _ => None,
         });

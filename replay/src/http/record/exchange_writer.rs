@@ -253,7 +253,10 @@ fn agent_and_version(request: &RequestOutline<'_>, secrets: &Secrets) -> (String
     match request.sender() {
         Some((agent, client)) if client.is_named_in(request) => (agent.name.into(), version),
         Some((agent, _)) => (agent.name.into(), String::new()),
-        None => (name, version),
+        None => match request.framework_and_version() {
+            Some((framework, version)) => (framework.into(), secrets.text(version.into())),
+            None => (name, version),
+        },
     }
 }
 

@@ -66,6 +66,7 @@ pub fn is_decision(event: &Event) -> bool {
     match event {
         Event::ThreadStarted { .. }
         | Event::ThreadLinked { .. }
+        | Event::HandedOff { .. }
         | Event::MessageSent { .. }
         | Event::ResultDelivered { .. }
         | Event::ThreadClosed { .. }

@@ -77,7 +77,7 @@ fn a_turn_with_calls_that_have_no_ids_is_recorded_and_served() {
     );
     let trace = place.trace();
     let statuses: Vec<_> = trace.session().calls.values().map(|call| call.status).collect();
-    assert_eq!(statuses, [CallStatus::Succeeded, CallStatus::Failed]);
+    assert_eq!(statuses, [CallStatus::NotRecorded, CallStatus::Failed]);
     let context = place.run(&["context", "last", "--request", "2", "--json"]).json();
     assert_eq!(json!([context["model"], context["instructions"]]), json!(["m", "Be brief."]));
     ["check", "replay"].iter().for_each(|command| drop(place.run(&[command, "last"]).exits(0)));

@@ -62,6 +62,8 @@ words! {
         OutcomeUnknown = "outcome_unknown",
         /// No end was recorded.
         Unfinished = "unfinished",
+        /// It ended, and the source does not say whether it succeeded: an exception's text looks like any other result.
+        NotRecorded = "not_recorded",
     }
 }
 

@@ -135,6 +135,8 @@ events! {
     ResultDelivered = "result_delivered" { thread: ThreadId, call: Option<CallId> },
     /// A sub-agent was closed.
     ThreadClosed = "thread_closed" { thread: ThreadId },
+    /// Another agent took the thread over, with its own instructions and tools. `call` asked for that, and `to` names it.
+    HandedOff = "handed_off" { thread: ThreadId, call: Option<CallId>, to: Option<String> },
     /// From here on the thread runs under these settings.
     Configured = "configured" { thread: ThreadId, settings: Box<Settings> },
     /// A person said something. It is a Responses message, and reaches the model through a later `ItemAdded`.
@@ -183,7 +185,7 @@ events! {
     OutputReceived = "output_received" { call: CallId, bytes: Payload },
     /// The tool gave its result, before any truncation or layout for the model.
     CallFinished = "call_finished" { call: CallId, result: Box<CallResult> },
-    /// The call ended with no result from its tool: it was refused, or its process was killed.
+    /// The call ended with no result from its tool: it was refused, its process was killed, or a proxy saw none.
     CallClosed = "call_closed" { call: CallId, status: CallStatus, message: String },
     /// A code cell runs on: with the result of this nested call, or else from its start or for a timer.
     CellResumed = "cell_resumed" { cell: CallId, result_of: Option<CallId> },
@@ -285,6 +287,7 @@ impl Event {
             | Self::ThreadLinked { .. }
             | Self::ResultDelivered { .. }
             | Self::ThreadClosed { .. }
+            | Self::HandedOff { .. }
             | Self::InterruptRequested { .. }
             | Self::TurnStarted { .. }
             | Self::TurnEnded { .. }

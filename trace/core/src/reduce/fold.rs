@@ -6,8 +6,8 @@
 use std::ops::Range;
 
 use super::{
-    Approval, Call, Compaction, Context, Embedding, Entry, Hook, Inference, Lifetime, Node, Session, Thread, Turn,
-    Warning,
+    Approval, Call, Compaction, Context, Embedding, Entry, Handoff, Hook, Inference, Lifetime, Node, Session, Thread,
+    Turn, Warning,
 };
 use crate::event::{
     CallKind, CallResult, CallStatus, Event, Exchange, FailureKind, Gap, HookOwner, HookResult, InferenceStatus, Item,
@@ -73,6 +73,9 @@ impl Session {
             Event::ThreadLinked { thread, spawned_by } => {
                 look_up!(self.calls, "call", *spawned_by, seq);
                 self.thread(*thread, seq).spawned_by = Some(*spawned_by);
+                if self.not_recorded.contains(&Gap::ToolRuns) {
+                    self.move_below_spawner(*thread, *spawned_by);
+                }
             }
             Event::MessageSent { thread, call, .. } => {
                 look_up!(self.calls, "call", *call, seq);
@@ -83,6 +86,11 @@ impl Session {
                 self.thread(*thread, seq).delivered_by.push(*call);
             }
             Event::ThreadClosed { thread } => self.thread(*thread, seq).closed = Some(seq),
+            Event::HandedOff { thread, call, to } => {
+                call.map(|call| look_up!(self.calls, "call", call, seq));
+                let turn = self.thread(*thread, seq).turn;
+                self.handoffs.push(Handoff { seq, thread: *thread, turn, call: *call, to: to.clone() });
+            }
             Event::Configured { thread, settings } => self.thread(*thread, seq).settings = (**settings).clone().into(),
             Event::InputReceived { thread, .. } | Event::InterruptRequested { thread } => {
                 self.thread(*thread, seq);
@@ -262,6 +270,27 @@ impl Session {
     fn thread(&mut self, id: ThreadId, seq: Seq) -> &mut Thread {
         look_up!(self.threads, "thread", id, seq);
         self.threads.entry(id).or_insert_with(|| Thread { id, ..Thread::default() })
+    }
+
+    /// Makes `child` a sub-agent of the thread that `call` is in. A proxy may learn only from a result whose it is.
+    fn move_below_spawner(&mut self, child: ThreadId, call: CallId) {
+        let Some(parent) = self.calls.get(&call).map(|call| call.thread).filter(|parent| *parent < child) else {
+            return;
+        };
+        let was_root = self.threads.get_mut(&child).is_some_and(|thread| thread.parent.replace(parent).is_none());
+        if !was_root {
+            return;
+        }
+        let mut moved = 0;
+        for (_, turn) in self.turns.range_mut(TurnId(child.0)..) {
+            if turn.thread == child {
+                moved += 1;
+                turn.number = moved;
+            } else if self.threads.get(&turn.thread).is_some_and(|thread| thread.parent.is_none()) {
+                turn.number = turn.number.saturating_sub(moved);
+            }
+        }
+        self.root_turn_number = self.root_turn_number.saturating_sub(moved);
     }
 
     fn root_id(&self) -> ThreadId {

@@ -20,6 +20,7 @@ impl Session {
         own.calls.retain(|id, call| is_own(id.0, &mut call.life));
         own.approvals.retain(|id, approval| is_own(id.0, &mut approval.life));
         own.compactions.retain(|id, compaction| is_own(id.0, &mut compaction.life));
+        own.handoffs.retain(|handoff| handoff.seq > forked);
         own.embeddings.retain(|embedding| embedding.seq > forked);
         own.threads.retain(|id, thread| {
             thread.parent.is_none() || id.0 > forked || thread.turn.is_some_and(|turn| turn.0 > forked)

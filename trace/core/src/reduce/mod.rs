@@ -14,7 +14,7 @@ pub use self::context::{Context, Entry};
 pub use self::node::Node;
 pub use self::shortfall::{Shortfall, Shortfalls, Total};
 pub use self::state::{
-    Approval, Call, Compaction, Embedding, Hook, Inference, Lifetime, Session, Thread, Turn, Warning,
+    Approval, Call, Compaction, Embedding, Handoff, Hook, Inference, Lifetime, Session, Thread, Turn, Warning,
 };
 pub use self::stats::Stats;
 pub use self::sweep::Sweep;

@@ -72,6 +72,7 @@ impl Node {
                 _ => during(*thread),
             },
             Event::InputReceived { thread, .. }
+            | Event::HandedOff { thread, .. }
             | Event::InterruptRequested { thread, .. }
             | Event::ContextReplaced { thread, .. }
             | Event::Warned { thread: Some(thread), .. } => during(*thread),

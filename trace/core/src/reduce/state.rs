@@ -44,6 +44,8 @@ pub struct Session {
     pub hooks: BTreeMap<HookId, Hook>,
     /// Compactions.
     pub compactions: BTreeMap<CompactionId, Compaction>,
+    /// The times that another agent took a thread over.
+    pub handoffs: Vec<Handoff>,
     /// The requests for embeddings that a proxy forwarded and the provider did not refuse.
     pub embeddings: Vec<Embedding>,
     /// The first POST that a proxy could not decode, and that may hide a model's work.
@@ -293,6 +295,22 @@ impl Compaction {
     pub fn succeeded(&self) -> bool {
         self.life.end.is_some() && self.error.is_none()
     }
+}
+
+/// Another agent took a thread over, with its own instructions and tools.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Handoff {
+    /// The event.
+    pub seq: Seq,
+    /// The thread.
+    pub thread: ThreadId,
+    /// The turn that it happened in.
+    pub turn: Option<TurnId>,
+    /// The call that asked for it.
+    pub call: Option<CallId>,
+    /// The name of the agent that took over, if the source has it.
+    pub to: Option<String>,
 }
 
 /// Something that the user should know.

@@ -30,6 +30,8 @@ pub struct Stats {
     pub code_cells: u64,
     /// Compactions that replaced a context.
     pub compactions: u64,
+    /// The times that another agent took a thread over.
+    pub handoffs: u64,
     /// Approval requests that were answered.
     pub approvals: BTreeMap<Verdict, u64>,
     /// All reported usage, that of embeddings included.
@@ -67,6 +69,7 @@ impl Stats {
             tools,
             code_cells,
             compactions,
+            handoffs,
             approvals,
             tokens,
             unknown_records,
@@ -82,6 +85,7 @@ impl Stats {
         sum(&mut self.tools, tools);
         self.code_cells += code_cells;
         self.compactions += compactions;
+        self.handoffs += handoffs;
         sum(&mut self.approvals, approvals);
         self.tokens += tokens;
         sum(&mut self.unknown_records, unknown_records);
@@ -117,6 +121,7 @@ impl Stats {
             count(&mut self.tools, call.name.clone());
         }
         self.compactions += session.compactions.values().filter(|compaction| compaction.succeeded()).count() as u64;
+        self.handoffs += session.handoffs.len() as u64;
         for (verdict, ..) in session.approvals.values().filter_map(|approval| approval.answer) {
             count(&mut self.approvals, verdict);
         }

@@ -2,6 +2,7 @@
 //!
 //! The recording proxy does this as the traffic passes, and the reader of YAML recordings as it reads a file.
 
+mod calls;
 mod compaction;
 mod members;
 mod own_ids;

@@ -3,11 +3,13 @@
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
 
+use crate::frameworks::{ErrorMark, Framework, Offer, Opening, Reading, TextProtocol};
 use crate::purpose::{Client, Purpose, RequestLabels, RequestOutline};
 use crate::traffic::{self, Heading};
 use bytes::Bytes;
 use rollbook_core::build;
 use rollbook_core::event::{CallResult, CallStatus, Item, ItemKind, Origin, Role, Settings};
+use rollbook_core::json::Object;
 use rollbook_core::wire::Wire;
 use rollbook_core::wire::diff::Part;
 use rollbook_core::wire::gemini::{self, FunctionResponse, Route};
@@ -77,11 +79,17 @@ pub(super) struct ParsedRequest<'a> {
     pub(super) sent: SentRequest<'a>,
     /// The agent that sent it, if that is known.
     pub(super) client: Option<&'static Client>,
+    /// The framework that sent it, if no known agent did.
+    pub(super) framework: &'static Framework,
+    /// Its first message in the user's role, if no known agent sent it.
+    opening_prompt: String,
     pieces: Vec<Cow<'a, str>>,
     /// If it asks for a summary, the item that asks is not among them.
     pub(super) items: Vec<ItemIdentity>,
     /// For each of those: its piece, and its place among that piece's items.
     places: Vec<(usize, usize)>,
+    /// The JSON of the items that are only referred to, or are a part of a message, by their indexes.
+    parts: HashMap<usize, Bytes>,
     pub(super) settings: Settings,
     pub(super) labels: RequestLabels,
 }
@@ -115,7 +123,84 @@ impl<'a> ParsedRequest<'a> {
         identities.pop_if(|_| labels.purpose == Purpose::Compaction);
         let mut settings = settings(members, sent.provider);
         note_own_ids(&mut settings, members, &sent.outline.headers);
-        Self { settings, items: identities, sent, client, pieces, places, labels }
+        let mut request = Self {
+            settings,
+            items: identities,
+            sent,
+            client,
+            framework: &Framework::NONE,
+            opening_prompt: String::new(),
+            pieces,
+            places,
+            parts: HashMap::new(),
+            labels,
+        };
+        if client.is_none() {
+            request.find_framework();
+        }
+        request
+    }
+
+    /// Puts the item that each `item_reference` names in its place. `stored` has the model's earlier items by their ids.
+    pub(super) fn resolve_references(&mut self, stored: &HashMap<String, Bytes>) {
+        for at in 0..self.items.len() {
+            let is_reference = matches!(&self.items[at].kind, ItemKind::Other(kind) if kind == "item_reference");
+            let id = is_reference.then(|| Object::parse(&self.json(at))?.string("id")).flatten();
+            if let Some(json) = id.and_then(|id| stored.get(&id)) {
+                self.items[at] = ItemIdentity::of(self.wire(), json);
+                self.parts.insert(at, json.clone());
+            }
+        }
+    }
+
+    fn find_framework(&mut self) {
+        let first = self.items.iter().position(|item| item.kind == ItemKind::Message(Role::User));
+        self.opening_prompt = first.map(|at| self.text(at)).unwrap_or_default();
+        self.framework = Framework::of(&Opening::of(&self.sent.outline, &self.opening_prompt));
+        if let Some(purpose) = self.framework.side {
+            self.labels.purpose = Purpose::Side(purpose);
+        }
+        if self.framework.flattens_history {
+            self.split_joined_messages();
+        }
+    }
+
+    /// Gives each message that the framework joined to another an item of its own, so that the history only grows.
+    fn split_joined_messages(&mut self) {
+        let mut items = Vec::new();
+        let mut places = Vec::new();
+        let mut parts = HashMap::new();
+        for (at, item) in self.items.iter().enumerate() {
+            let content = (item.kind == ItemKind::Message(Role::User)).then(|| Content::parse(&self.json(at)));
+            let texts = content.as_ref().map(|it| Framework::joined_messages(&it.text)).unwrap_or_default();
+            if texts.len() < 2 {
+                items.push(item.clone());
+            } else {
+                let mut images = content.as_ref().map(|it| it.images.as_slice());
+                for text in texts {
+                    let part = Item::message(Role::User, Origin::Carried, text, images.take().unwrap_or_default());
+                    let json = part.json.bytes().cloned().unwrap_or_default();
+                    items.push(ItemIdentity::of(self.wire(), &json));
+                    parts.insert(items.len() - 1, json);
+                }
+            }
+            places.resize(items.len(), self.places[at]);
+        }
+        self.items = items;
+        self.places = places;
+        self.parts = parts;
+    }
+
+    pub(super) fn offer(&self) -> Offer {
+        let choice = ["tool_choice", "toolConfig", "tool_config"].iter().find_map(|name| self.sent.members.get(name));
+        Offer::new(self.sent.outline.tools, choice)
+    }
+
+    pub(super) fn text_protocol(&self) -> TextProtocol {
+        match self.labels.purpose {
+            Purpose::Side(_) => TextProtocol::NONE,
+            _ => TextProtocol::of(self.framework, &Opening::of(&self.sent.outline, &self.opening_prompt)),
+        }
     }
 
     pub(super) fn wire(&self) -> Wire {
@@ -138,6 +223,9 @@ impl<'a> ParsedRequest<'a> {
     }
 
     fn json(&self, at: usize) -> Bytes {
+        if let Some(part) = self.parts.get(&at) {
+            return part.clone();
+        }
         let (piece, place) = self.places[at];
         items(self.wire(), &self.pieces[piece]).into_iter().nth(place).unwrap_or_default()
     }
@@ -149,7 +237,13 @@ impl<'a> ParsedRequest<'a> {
     /// The result of `call`, from what the item at `at` tells the model of it.
     pub(super) fn call_result(&self, at: usize, call: &ToolCall) -> CallResult {
         let Content { text, images, .. } = Content::parse(&self.json(at));
+        let images = images.into_iter().map(Payload::new).collect();
         let heading = Heading::of(&text);
+        if self.client.is_none() && heading.is_none() {
+            let Reading { status, output, exit_code } = self.framework.read_result(call, &text, self.error_mark(at));
+            let result = CallResult::new(status, Payload::new(output.unwrap_or(text)));
+            return build!(CallResult { exit_code, images, ..result });
+        }
         let stated = || {
             let line = text.strip_prefix("Exit code").filter(|_| call.command().is_some())?.lines().next()?;
             line.trim_matches([':', ' ']).parse().ok()
@@ -160,7 +254,16 @@ impl<'a> ParsedRequest<'a> {
         let has_failed = self.is_error(at) || exit_code.is_some_and(|code| code != 0);
         let status = if has_failed { CallStatus::Failed } else { CallStatus::Succeeded };
         let result = CallResult::new(status, &text[heading.map_or(0, |heading| heading.len)..]);
-        build!(CallResult { exit_code, process, images: images.into_iter().map(Payload::new).collect(), ..result })
+        build!(CallResult { exit_code, process, images, ..result })
+    }
+
+    fn error_mark(&self, at: usize) -> ErrorMark {
+        match self.wire() {
+            _ if self.is_error(at) => ErrorMark::Set,
+            Wire::Messages => ErrorMark::Unset,
+            Wire::Gemini => ErrorMark::Wrapped,
+            _ => ErrorMark::Impossible,
+        }
     }
 
     /// Whether the client marked the result at `at` as an error, which OpenAI's APIs do not let it do.

@@ -2,19 +2,19 @@
 
 use std::collections::HashSet;
 
-use crate::ToolKind;
+use crate::frameworks::Speaker;
 use crate::purpose::{Client, Purpose};
-use crate::traffic::call_kind;
 use rollbook_core::build;
-use rollbook_core::builder::{CallRequest, ContextBuilder, ContextEntry, EventWriter, RequestChain, ThreadBuilder};
+use rollbook_core::builder::{ContextBuilder, ContextEntry, EventWriter, RequestChain, ThreadBuilder};
 use rollbook_core::event::{
-    CallResult, CallStatus, Exchange, Failure, FailureKind, InferenceStatus, Item, ItemKind, Origin, Outcome, Owner,
-    Requester, Response, Role, Settings, SidePurpose, Trigger,
+    Event, Exchange, Failure, FailureKind, InferenceStatus, Item, ItemKind, Origin, Outcome, Owner, Response, Role,
+    Settings, SidePurpose, Trigger,
 };
 use rollbook_core::json::{Object, quote};
 use rollbook_core::wire::Wire;
 use rollbook_core::{CallId, Content, Digest, InferenceId, Payload, ThreadId, ToolCall, TurnId};
 
+use super::calls::{Call, Calls};
 use super::compaction::{MIN_QUOTE_BYTES, PendingCompaction};
 use super::parsed_request::{ItemIdentity, ParsedRequest};
 
@@ -29,12 +29,31 @@ pub(super) struct Continuation {
     pub(super) summary: Option<usize>,
 }
 
-pub(super) struct Call {
+/// How the items of a request stand to its thread's context.
+struct Changes {
+    /// The entries that the provider has, so that the request leaves them out.
+    given: Vec<Entry>,
+    /// The entry of each of the request's items, and the items that have none, with their indexes.
+    found: Vec<Option<Entry>>,
+    new: Vec<(usize, Item)>,
+    /// Whether a new message is a program's report on the last answer.
+    has_feedback: bool,
+    handoff: Option<Event>,
+}
+
+/// The indexes of the items of `request` that a change of system prompt, or of what reasoning is kept, leaves as they are.
+fn steps_of<'a>(request: &'a ParsedRequest<'_>) -> impl Iterator<Item = usize> + 'a {
+    let is_step = |kind: &ItemKind| !matches!(kind, ItemKind::Reasoning | ItemKind::Message(Role::Developer));
+    request.items.iter().enumerate().filter(move |(_, item)| is_step(&item.kind)).map(|(at, _)| at)
+}
+
+/// The call that started a sub-agent.
+#[derive(Clone)]
+pub(super) struct Spawn {
+    /// The index of the call's thread.
+    pub(super) thread: usize,
     pub(super) id: CallId,
     pub(super) call: ToolCall,
-    pub(super) is_open: bool,
-    /// The index of the thread that it started.
-    pub(super) child: Option<usize>,
 }
 
 pub(super) struct Thread {
@@ -49,10 +68,16 @@ pub(super) struct Thread {
     pub(super) first_prompt: String,
     pub(super) first_answer: String,
     pub(super) last_answer: String,
-    /// The calls that are open, those that the latest request answered, and those whose sub-agents have yet to start.
-    pub(super) calls: Vec<Call>,
-    /// The calls that started a thread and have just got their results, each with that thread's index.
-    pub(super) answered_spawns: Vec<(CallId, usize)>,
+    /// What its last turn gave as its answer, in its text or in a final call.
+    pub(super) final_answer: String,
+    pub(super) calls: Calls,
+    pub(super) spawn: Option<Spawn>,
+    pub(super) has_delivered: bool,
+    /// What its first request had beside its conversation.
+    first_setup: (String, Option<Payload>),
+    last_prompt: String,
+    /// The messages, calls and results of its latest request.
+    last_sent: Vec<Digest>,
     pub(super) requests: RequestChain,
     client: Option<&'static Client>,
     wire: Wire,
@@ -89,8 +114,13 @@ impl Thread {
             first_prompt: request.sent.outline.latest.last().cloned().unwrap_or_default(),
             first_answer: String::new(),
             last_answer: String::new(),
-            calls: Vec::new(),
-            answered_spawns: Vec::new(),
+            final_answer: String::new(),
+            calls: Calls::new(request),
+            spawn: None,
+            has_delivered: false,
+            first_setup: (request.sent.outline.system.clone(), request.settings.tools.clone()),
+            last_prompt: String::new(),
+            last_sent: Vec::new(),
             requests: RequestChain::default(),
             client: request.client,
             wire: request.wire(),
@@ -159,6 +189,55 @@ impl Thread {
         self.items().filter(counts).all(|own| theirs.next().is_some_and(|item| item.digest == own.digest))
     }
 
+    /// Whether `request` goes on from this thread's latest one with what a framework made of the answer. Such a
+    /// framework may drop the answer or rewrite it. The value ranks the threads for which that holds.
+    pub(super) fn is_reported_on_by(&self, request: &ParsedRequest<'_>) -> Option<(bool, usize, bool)> {
+        let mut places = steps_of(request);
+        let is_repeated =
+            self.last_sent.iter().all(|own| places.next().is_some_and(|at| request.items[at].digest == *own));
+        let added: Vec<_> = places.filter(|_| is_repeated && self.answers > 0).collect();
+        let texts = |role| {
+            added
+                .iter()
+                .filter(move |at| request.items[**at].kind == ItemKind::Message(role))
+                .map(|at| request.text(*at))
+        };
+        let reply = texts(Role::User).next()?;
+        let is_echo = |text: String| {
+            let said = self.last_answer.trim();
+            (!said.is_empty() && text.contains(said)) || self.calls.open().any(|call| text.contains(&call.call.call_id))
+        };
+        let is_echoed = texts(Role::Assistant).any(is_echo);
+        let is_cut = || texts(Role::Assistant).all(|text| self.last_answer.contains(text.trim()));
+        let is_report = request.framework.speaker(&reply) == Speaker::Framework
+            || (self.calls.awaits_message() && (is_echoed || is_cut()));
+        is_report.then_some((is_echoed, self.last_sent.len(), self.is_in_turn()))
+    }
+
+    /// Whether `request` is for the agent that an open call hands off to, which was given only part of the history.
+    pub(super) fn hands_off_to(&self, request: &ParsedRequest<'_>) -> bool {
+        self.calls.awaits_handoff()
+            && (self.calls.system() != request.sent.outline.system || !self.has_tools_of(request))
+            && !self.last_prompt.is_empty()
+            && request.quotes(&self.last_prompt)
+    }
+
+    /// Whether `request` starts another run of the agent that this thread started as, on the same prompt.
+    pub(super) fn is_run_again_by(&self, request: &ParsedRequest<'_>) -> bool {
+        let (system, tools) = &self.first_setup;
+        request.client.is_none()
+            && (system, tools) == (&request.sent.outline.system, &request.settings.tools)
+            && request.sent.outline.latest.last() == Some(&self.first_prompt)
+    }
+
+    pub(super) fn started_as(&self, other: &Self) -> bool {
+        self.first_setup == other.first_setup
+    }
+
+    pub(super) fn is_of_known_agent(&self) -> bool {
+        self.client.is_some()
+    }
+
     /// Whether `request` is shorter and has the same system prompt and tools, as it would after a compaction.
     pub(super) fn could_shrink_to(&self, request: &ParsedRequest<'_>) -> bool {
         let system = request.items.first().filter(|first| first.kind == ItemKind::Message(Role::Developer));
@@ -204,14 +283,45 @@ impl Thread {
         continuation: Continuation,
         out: &mut dyn EventWriter,
     ) {
+        if request.compacts() && !self.is_carried_by(request) {
+            return self.write_settings(request, out);
+        }
+        self.calls.forget_ended();
+        let given = self.context.entries[..continuation.given.min(self.len())].to_vec();
+        let digests = request.items.iter().map(|item| item.digest);
+        let found = self.context.find_from(given.len(), |item| item.digest, digests);
+        let mut new: Vec<_> =
+            (0..found.len()).filter(|at| found[*at].is_none()).map(|at| (at, request.item(at))).collect();
+        self.pair_by_name(request, &mut new);
+        let mut changes = Changes { given, found, new, has_feedback: false, handoff: None };
+        if self.client.is_none() && self.side.is_none() {
+            self.follow_program(request, &mut changes, out);
+        }
+        self.write_settings(request, out);
+        self.follow_context(request, continuation, changes, out);
+    }
+
+    fn write_settings(&mut self, request: &ParsedRequest<'_>, out: &mut dyn EventWriter) {
         if !request.compacts() || self.builder.written_settings().is_none() {
             self.builder.settings = request.settings.clone();
             self.builder.write_settings(out);
             self.wire = request.wire();
         }
-        if !request.compacts() || self.is_carried_by(request) {
-            self.follow_context(request, continuation, out);
+    }
+
+    /// Reads what a program, or its framework, says in the user's role, and whether it has changed agents.
+    fn follow_program(&mut self, request: &ParsedRequest<'_>, changes: &mut Changes, out: &mut dyn EventWriter) {
+        if self.answers > 0 || request.framework.flattens_history {
+            changes.has_feedback = self.calls.take_feedback(request, &mut changes.new, &mut self.builder, out);
         }
+        let is_first = self.builder.written_settings().is_none();
+        if is_first || self.builder.settings != request.settings || self.calls.system() != request.sent.outline.system {
+            changes.handoff = self.calls.follow_settings(request, &changes.new, &mut self.builder, out);
+        }
+        if let Some((at, _)) = changes.new.iter().rfind(|(_, item)| item.origin == Origin::User) {
+            self.last_prompt = request.text(*at);
+        }
+        self.last_sent = steps_of(request).map(|at| request.items[at].digest).collect();
     }
 
     /// Whether a request for a summary carries the context as it is now. It may have only the older part, or a
@@ -224,16 +334,22 @@ impl Thread {
     }
 
     /// Writes what made the context become what `request` carries.
-    fn follow_context(&mut self, request: &ParsedRequest<'_>, continuation: Continuation, out: &mut dyn EventWriter) {
-        let awaits_child = |call: &Call| call.child.is_none() && ToolKind::of(&call.call.name) == ToolKind::Spawner;
-        self.calls.retain(|call| call.is_open || awaits_child(call));
-        let given = self.context.entries[..continuation.given.min(self.len())].to_vec();
-        let digests = request.items.iter().map(|item| item.digest);
-        let mut found = self.context.find_from(given.len(), |item| item.digest, digests);
-        let mut new: Vec<_> =
-            (0..found.len()).filter(|at| found[*at].is_none()).map(|at| (at, request.item(at))).collect();
-        self.pair_by_name(request, &mut new);
-        let (is_compacted, summary) = match request.compacts() {
+    fn follow_context(
+        &mut self,
+        request: &ParsedRequest<'_>,
+        continuation: Continuation,
+        Changes { given, mut found, new, has_feedback, handoff }: Changes,
+        out: &mut dyn EventWriter,
+    ) {
+        // Without a prompt, a program goes on in its turn unless it only took the answer back or replaced the history.
+        let adds_history =
+            new.iter().any(|(_, it)| (&it.kind, it.origin) == (&ItemKind::Message(Role::User), Origin::Carried));
+        let has_all = given.len() + found.iter().flatten().count() == self.len();
+        let goes_on = self.client.is_some()
+            || has_feedback
+            || handoff.is_some()
+            || (!adds_history && (has_all || !new.is_empty()));
+        let (is_compacted, summary) = match request.compacts() || has_feedback || handoff.is_some() {
             true => (false, None),
             false => self.find_summary(request, continuation, &found, &new),
         };
@@ -258,7 +374,9 @@ impl Thread {
         self.context.replace_from(out, 0, kept(&found));
 
         let has_prompt = late.iter().any(|(at, item)| item.origin == Origin::User && Some(*at) != summary);
-        self.follow_turn(request, has_prompt, last_result.is_none() && !is_compacted, out);
+        let may_interrupt = last_result.is_none() && !is_compacted;
+        self.follow_turn(request, has_prompt, may_interrupt, goes_on, out);
+        handoff.map(|event| out.write(event));
         for (at, item) in late {
             let origin = if Some(at) == summary { Origin::Summary } else { item.origin };
             found[at] = self.add_item(request, at, build!(Item { origin, ..item }), out);
@@ -273,7 +391,7 @@ impl Thread {
     /// Gives each of Gemini's results that names no open call the id of the first unanswered one of its function.
     fn pair_by_name(&self, request: &ParsedRequest<'_>, new: &mut [(usize, Item)]) {
         let answered: Vec<_> = new.iter().filter_map(|(_, item)| self.open_call(item)).collect();
-        let open = self.calls.iter().enumerate().filter(|(at, call)| call.is_open && !answered.contains(at));
+        let open = self.calls.list.iter().enumerate().filter(|(at, call)| call.is_open && !answered.contains(at));
         let mut unanswered: Vec<_> = open.map(|(_, call)| &call.call).collect();
         for (at, item) in new.iter_mut().filter(|(_, item)| matches!(item.kind, ItemKind::Result(_))) {
             let Some(result) = request.function_response(*at).filter(|_| self.open_call(item).is_none()) else {
@@ -288,12 +406,13 @@ impl Thread {
     }
 
     /// Starts the turn that `request` is in, if that is new. Where the client names no turns, a prompt ends the running
-    /// one if `may_interrupt`.
+    /// one if `may_interrupt`, and a request without a prompt is still in the last turn if it `goes_on`.
     fn follow_turn(
         &mut self,
         request: &ParsedRequest<'_>,
         has_prompt: bool,
         may_interrupt: bool,
+        goes_on: bool,
         out: &mut dyn EventWriter,
     ) {
         let names = self.turn_name.as_ref().zip(request.labels.turn.as_ref());
@@ -305,7 +424,7 @@ impl Thread {
             return;
         }
         // An agent may tell the model to go on after an answer, as after a compaction or when a hook objects.
-        match self.last_turn.filter(|_| self.client.is_some() && !is_new.unwrap_or(has_prompt)) {
+        match self.last_turn.filter(|_| goes_on && !is_new.unwrap_or(has_prompt)) {
             Some(turn) => self.builder.reopen_turn(turn),
             None => self.last_turn = Some(self.builder.start_turn(out)),
         }
@@ -344,8 +463,7 @@ impl Thread {
 
     /// The index of the open call that `item` answers.
     fn open_call(&self, item: &Item) -> Option<usize> {
-        let ItemKind::Result(id) = &item.kind else { return None };
-        self.calls.iter().position(|call| call.is_open && call.call.call_id == *id)
+        self.calls.answered_by(item)
     }
 
     /// Adds the item that `request` has at `at`, and returns its entry.
@@ -356,11 +474,10 @@ impl Thread {
         mut item: Item,
         out: &mut dyn EventWriter,
     ) -> Option<Entry> {
-        if let Some(call) = self.open_call(&item).map(|call| &mut self.calls[call]) {
-            self.builder.finish_call(out, call.id, request.call_result(at, &call.call));
-            call.is_open = false;
-            item.origin = Origin::Tool(call.id);
-            self.answered_spawns.extend(call.child.map(|child| (call.id, child)));
+        if let Some(call) = self.open_call(&item) {
+            let result = request.call_result(at, &self.calls.list[call].call);
+            item.origin = Origin::Tool(self.calls.list[call].id);
+            self.calls.finish(call, result, &mut self.builder, out);
         }
         match item.origin {
             // No person wrote what an agent asks on the side.
@@ -376,14 +493,10 @@ impl Thread {
 
     /// Closes the open calls that are not in `kept`. The client may have answered them, but never on the wire.
     fn abandon_calls(&mut self, kept: &[Entry], out: &mut dyn EventWriter) {
-        let is_call =
-            |entry: &Entry, call: &Call| matches!(&entry.note.kind, ItemKind::Call(id) if *id == call.call.call_id);
-        let is_gone = |call: &mut Call| call.is_open && !kept.iter().any(|entry| is_call(entry, call));
-        let gone: Vec<_> = self.calls.extract_if(.., is_gone).collect();
-        for call in &gone {
-            self.builder.close_call(out, call.id, CallStatus::OutcomeUnknown, "no request carried its result");
-        }
-        let rest = self.context.entries.iter().filter(|entry| !gone.iter().any(|call| is_call(entry, call)));
+        let is_call = |entry: &Entry, call_id: &str| matches!(&entry.note.kind, ItemKind::Call(id) if id == call_id);
+        let is_gone = |call: &Call| !kept.iter().any(|entry| is_call(entry, &call.call.call_id));
+        let gone = self.calls.abandon(is_gone, &mut self.builder, out);
+        let rest = self.context.entries.iter().filter(|entry| !gone.iter().any(|id| is_call(entry, id)));
         self.context.replace_from(out, 0, rest.cloned().collect());
     }
 
@@ -430,7 +543,7 @@ impl Thread {
         self.incomplete_attempts.clear();
         self.last_answer.clear();
         self.answers += 1;
-        let mut awaits_results = false;
+        let mut requested = Vec::new();
         for json in response.output.iter().filter_map(|item| item.json.bytes()) {
             let Content { kind, text, call, .. } = Content::parse(json);
             if matches!(kind, ItemKind::Message(_)) {
@@ -439,24 +552,15 @@ impl Thread {
             let identity = ItemIdentity::of(self.wire, json);
             self.own_answers.insert(identity.digest);
             self.context.add_written(identity);
-            if let Some(call) = call {
-                let request = CallRequest { kind: call_kind(&call), ..CallRequest::from(&call) };
-                let id = self.builder.request_call(out, Requester::Model(inference), request);
-                awaits_results |= !self.is_final(&call);
-                self.calls.push(Call { id, call, is_open: true, child: None });
-            }
+            requested.extend(call);
         }
         if self.first_answer.is_empty() {
             self.first_answer = self.last_answer.clone();
         }
-        if !awaits_results {
+        if self.calls.open_all(inference, requested, &self.last_answer, &mut self.builder, out) {
+            self.final_answer = self.calls.final_answer().unwrap_or_else(|| self.last_answer.clone());
             self.builder.end_turn(out, Outcome::Completed, None);
         }
-    }
-
-    /// Whether `call` stands for a final answer.
-    fn is_final(&self, call: &ToolCall) -> bool {
-        self.client.is_some_and(|client| client.final_tool == Some(&call.name))
     }
 
     /// The call that started this sub-agent has its result. Says whether the sub-agent's work was over by then.
@@ -467,18 +571,16 @@ impl Thread {
         if self.is_in_turn() {
             return false;
         }
-        // The result of a final call goes to the parent, and never to this thread's model.
-        for call in std::mem::take(&mut self.calls) {
-            match call.is_open && self.is_final(&call.call) {
-                true => self.builder.finish_call(out, call.id, CallResult::new(CallStatus::Succeeded, "")),
-                false => self.calls.push(call),
-            }
-        }
+        self.calls.end_final(&mut self.builder, out);
+        self.has_delivered = true;
         true
     }
 
     /// No more requests will come. A turn that waits for the results of its calls stays unfinished.
     pub(super) fn close(&mut self, out: &mut dyn EventWriter) {
+        if !self.is_in_turn() {
+            self.calls.end_final(&mut self.builder, out);
+        }
         let could_not_compact = self.compaction.as_ref().is_some_and(|it| it.incomplete_attempts > 0);
         let is_stuck = !self.incomplete_attempts.is_empty() || (could_not_compact && !self.compacts_in_background());
         if is_stuck {

@@ -2,30 +2,37 @@
 //!
 //! 1. The thread whose response it names as its `previous_response_id`.
 //! 2. The thread whose whole context it starts with.
-//! 3. The thread in which the model said the last thing that the request repeats. Its history was edited.
-//! 4. The thread whose summary it quotes, if the client said that it was compacting.
-//! 5. The thread that the client names, if they have a message in common.
-//! 6. A longer thread under the same settings, if the request quotes the summary that was just made of it.
+//! 3. The thread whose latest request it repeats, with a framework's report on the answer.
+//! 4. The thread in which the model said the last thing that the request repeats. Its history was edited.
+//! 5. The thread whose summary it quotes, if the client said that it was compacting.
+//! 6. The thread that the client names, if they have a message in common.
+//! 7. The thread that another agent takes over, with part of its history or with a few items more.
+//! 8. A longer thread under the same settings, if the request quotes the summary that was just made of it.
 //!
 //! Any other starts a thread: a sub-agent if a call started it, else a side request if it looks like one, and else a
 //! conversation. A side request joins only a thread of side requests, and only by the first two rules. A request for a
 //! summary joins the thread that it has most in common with.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use crate::purpose::Purpose;
+use bytes::Bytes;
 use rollbook_core::InferenceId;
 use rollbook_core::build;
 use rollbook_core::builder::{EventWriter, ThreadBuilder};
 use rollbook_core::event::{Exchange, ItemKind, Response, SidePurpose};
+use rollbook_core::json::Object;
 
 use super::compaction::MIN_QUOTE_BYTES;
 use super::parsed_request::{ParsedRequest, PieceCache, SentRequest};
-use super::spawns::spawning_call;
-use super::thread::{Continuation, Thread};
+use super::spawns::{answers_since_open_calls, children_of, link_by_result, spawning_call};
+use super::thread::{Continuation, Spawn, Thread};
 
 /// Only this many of the latest threads keep their last request, for the next to be stored against.
 const WARM_THREADS: usize = 256;
+/// How many messages and calls a program may add in the model's role when it passes a conversation on.
+const MAX_ADDED_ANSWERS: usize = 2;
 
 #[derive(Default)]
 pub struct Threads {
@@ -35,16 +42,20 @@ pub struct Threads {
     open_requests: HashMap<InferenceId, usize>,
     /// For each response's id: its thread, and how long the context was after it.
     responses: HashMap<String, (usize, usize)>,
+    /// The items that the model wrote for a program, by their ids. A request may name one and not repeat it.
+    stored_items: HashMap<String, Bytes>,
 }
 
 impl Threads {
     /// Writes all that a request shows to have happened, and then the request.
     pub fn start_request(&mut self, sent: SentRequest<'_>, out: &mut dyn EventWriter) -> InferenceId {
-        let request = ParsedRequest::new(sent, &mut self.cache);
+        let mut request = ParsedRequest::new(sent, &mut self.cache);
+        request.resolve_references(&self.stored_items);
         let (at, continuation) = match self.find_thread(&request) {
             Some(found) => found,
             None => (self.start_thread(&request, out), Continuation::default()),
         };
+        self.threads[at].calls.recent_answers = answers_since_open_calls(&self.threads, at);
         self.threads[at].follow(&request, continuation, out);
         self.deliver_results(at, out);
         let inference = self.threads[at].start_request(&request, out);
@@ -61,6 +72,11 @@ impl Threads {
     ) {
         let Some(at) = self.open_requests.remove(&inference) else { return };
         let id = response.id.clone();
+        if !self.threads[at].is_of_known_agent() {
+            let output = response.output.iter().filter_map(|item| item.json.bytes());
+            self.stored_items
+                .extend(output.filter_map(|json| Some((Object::parse(json)?.string("id")?, json.clone()))));
+        }
         self.threads[at].finish_request(inference, response, exchange, out);
         self.responses.extend(id.map(|id| (id, (at, self.threads[at].len()))));
     }
@@ -71,12 +87,13 @@ impl Threads {
 
     /// Writes that each sub-agent that had ended when its call got a result has delivered through that call.
     fn deliver_results(&mut self, parent: usize, out: &mut dyn EventWriter) {
-        for (call, child) in std::mem::take(&mut self.threads[parent].answered_spawns) {
-            if self.threads[child].hand_back(out) {
-                out.write(build!(Event::ResultDelivered {
-                    thread: self.threads[child].builder.id(),
-                    call: Some(call)
-                }));
+        for answered in std::mem::take(&mut self.threads[parent].calls.answered) {
+            link_by_result(&mut self.threads, parent, &answered, out);
+            for child in children_of(&self.threads, answered.id) {
+                if self.threads[child].hand_back(out) {
+                    let thread = self.threads[child].builder.id();
+                    out.write(build!(Event::ResultDelivered { thread, call: Some(answered.id) }));
+                }
             }
         }
     }
@@ -104,6 +121,11 @@ impl Threads {
         if let Some((at, _)) = extended {
             return Some((at, Continuation::default()));
         }
+        let programs = || idle().filter(|(_, thread)| request.client.is_none() && thread.side.is_none());
+        let reported_on = programs().filter_map(|(at, thread)| Some((thread.is_reported_on_by(request)?, Reverse(at))));
+        if let Some((_, Reverse(at))) = reported_on.max() {
+            return Some((at, Continuation::default()));
+        }
         let answer = request.items.iter().rfind(|item| item.is_answer());
         // A sub-agent may start with a copy of its parent's history, which its siblings have too.
         let may_be_copy = request.labels.purpose == Purpose::SubAgent && request.labels.thread.is_none();
@@ -115,6 +137,12 @@ impl Threads {
             .or_else(|| latest(&|thread| thread.name.is_some() && shares(thread)));
         if let Some(at) = edited {
             return Some((at, Continuation { given: 0, summary: self.quoted_summary(&self.threads[at], request) }));
+        }
+        // A supervisor adds a call of its own making when it takes a conversation back.
+        let late_answers = || request.items.iter().rev().filter(|item| item.is_answer()).take(MAX_ADDED_ANSWERS + 1);
+        let is_taken_back = |thread: &Thread| !thread.has_tools_of(request) && late_answers().any(|it| thread.said(it));
+        if let Some((at, _)) = programs().find(|(_, thread)| thread.hands_off_to(request) || is_taken_back(thread)) {
+            return Some((at, Continuation::default()));
         }
         let at = latest(&|thread| thread.could_shrink_to(request))?;
         Some((at, Continuation { given: 0, summary: Some(self.quoted_summary(&self.threads[at], request)?) }))
@@ -150,13 +178,16 @@ impl Threads {
         let thread = match side {
             Some(purpose) => Thread::new(ThreadBuilder::start_side(out, purpose), request, None, side),
             None => {
-                let spawned_by = spawn.map(|(thread, call)| {
-                    let call = &mut self.threads[thread].calls[call];
-                    call.child = Some(at);
-                    call.id
+                let spawn = spawn.map(|(thread, call)| {
+                    let call = &mut self.threads[thread].calls.list[call];
+                    call.has_child = true;
+                    Spawn { thread, id: call.id, call: call.call.clone() }
                 });
                 let parent = parent.map(|parent| self.threads[parent].builder.id());
-                Thread::new(ThreadBuilder::start(out, None, parent, spawned_by), request, parent, None)
+                let builder = ThreadBuilder::start(out, None, parent, spawn.as_ref().map(|spawn| spawn.id));
+                let mut thread = Thread::new(builder, request, parent, None);
+                thread.spawn = spawn;
+                thread
             }
         };
         self.threads.push(thread);

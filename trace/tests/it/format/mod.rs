@@ -152,7 +152,8 @@ pub(crate) fn sample() -> Vec<Event> {
         (47, "forked", json!({"id": "s", "forked_from": "t", "history": [item(&long)], "behaviour": 2})),
         (48, "http_exchanged", other),
         (49, "thread_started", json!({"side": "title"})),
-        (50, "session_stopped", json!({})),
+        (50, "handed_off", json!({"thread": 2, "call": 14, "to": "billing"})),
+        (51, "session_stopped", json!({})),
     ];
     events.map(|(_, kind, fields)| serde_json::from_value(json!({kind: fields})).expect(kind)).into()
 }

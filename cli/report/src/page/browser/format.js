@@ -41,7 +41,7 @@ export const clamp = (value, min, max) => Math.max(min, Math.min(max, value));
 
 /** How an outcome, status, verdict or severity is coloured. @param {string | null} word */
 export function toneOf(word) {
-  if (word === null || word === "unknown") return "plain";
+  if (word === null || word === "unknown" || word === "not_recorded") return "plain";
   if (["completed", "succeeded", "approved", "passed"].includes(word)) return "good";
   return ["failed", "invalid", "denied", "aborted", "blocked", "error"].includes(word) ? "bad" : "warn";
 }

@@ -7,7 +7,7 @@ use rollbook_trace::event::{CallStatus, Decider, Event, Outcome, Record, Request
 use rollbook_trace::{CallId, InferenceId, Seq, ThreadId, Trace};
 
 use super::objects::{answer, belonging, call_title, line_number, outcome_style, permissions, setup};
-use super::{ACCENT, BAD, DIM, Depth, Line, WARN, count, duration, fold};
+use super::{ACCENT, BAD, DIM, Depth, Line, WARN, count, duration, fold, one_line};
 
 #[derive(Default)]
 pub struct Row {
@@ -121,6 +121,9 @@ impl<'a> Timeline<'a> {
                 Row { is_error: true, ..Row::new(style, "turn", line) }
             }
             Event::ThreadStarted { parent: Some(_), .. } => Row::new(ACCENT, "spawned", ""),
+            Event::HandedOff { to, .. } => {
+                Row::new(ACCENT, "handoff", format!("to {}", to.as_deref().map_or("another agent".into(), one_line)))
+            }
             Event::Forked { forked_from, history, .. } => {
                 let carried = (!history.is_empty()).then(|| format!(", with {}", count(history.len(), "item")));
                 Row::new(WARN, "forked", format!("from {forked_from}{}", carried.unwrap_or_default()))

@@ -166,7 +166,7 @@ impl Timeline<'_> {
         if !notes.is_empty() && self.depth != Depth::Brief {
             line = line.with(DIM, format!("  ({})", notes.join("; ")));
         }
-        let is_error = call.status != CallStatus::Succeeded;
+        let is_error = !matches!(call.status, CallStatus::Succeeded | CallStatus::NotRecorded);
         let shows_output = is_error || self.depth == Depth::Full || (self.depth == Depth::Folded && files.is_empty());
         let body = call.result.as_ref().filter(|_| shows_output).map(|result| self.trace.text(&result.output));
         Row {
