@@ -111,6 +111,13 @@ fn the_tutorials_commands_print_what_it_shows() {
 }
 
 #[test]
+fn the_rules_about_a_run_find_what_their_page_shows() {
+    let place = readers_home();
+    check_examples(&place, &examples(&page("docs/guide/run-rules.md")));
+    check_examples(&place, &examples(&page("docs/guide/frameworks.md")));
+}
+
+#[test]
 fn the_command_reference_is_what_help_prints() {
     fn section(place: &Place, words: &[&str]) -> String {
         let help = place.run(&[words, &["--help"]].concat()).exits(0).stdout;

@@ -16,12 +16,15 @@ use super::unknown;
 
 /// Calls to `matches` are renamed to this, because the crate's own function compiles its pattern at every call.
 pub(super) const MATCHES: &str = "matchesCompiled";
-const FUNCTIONS: [&str; 15] = [
+const FUNCTIONS: [&str; 18] = [
     "matches",
     "contains",
     "startsWith",
     "endsWith",
+    "lower",
+    "lowerAscii",
     "size",
+    "sum",
     "int",
     "double",
     "string",
@@ -101,9 +104,9 @@ impl Checker {
                     let always = || Mistake(id, format!("`has` is always true of `{name}`; test it with `!= null`"));
                     match &field.1 {
                         _ if select.test => Err(always()),
-                        Type::Argument(_) => {
+                        Type::Argument(root) => {
                             let is_of_subject = self.is_subject(&select.operand);
-                            Ok(Type::Argument(Argument { path: Vec::new(), is_of_subject }))
+                            Ok(Type::Argument(Argument { path: root.path.clone(), is_of_subject }))
                         }
                         other => Ok(other.clone()),
                     }
@@ -222,6 +225,7 @@ impl Checker {
             ("contains" | "startsWith" | "endsWith", [text, part]) if is_method => {
                 let text = self.expect(text, &Type::Text)?;
                 self.expect(part, &Type::Text)?;
+                same_case(&text, part)?;
                 self.note_search(&name, &text, part);
                 Ok(Type::Bool)
             }
@@ -232,10 +236,16 @@ impl Checker {
                 call.func_name = MATCHES.into();
                 Ok(Type::Bool)
             }
+            ("lower" | "lowerAscii", [text]) => {
+                self.expect(text, &Type::Text)?;
+                Ok(if name == "lower" { Type::Lowered } else { Type::Text })
+            }
+            ("sum", [terms]) => match self.expect(terms, &Type::List(Type::Any.into()))?.element() {
+                element if element.fits(&Type::Number) => Ok(Type::Number),
+                other => Err(Mistake(id, format!("`sum` cannot add {other}; write `LIST.map(x, NUMBER).sum()`"))),
+            },
             ("size", [sized]) => match self.check(sized)? {
-                Type::Text | Type::Word(_) | Type::Tool | Type::List(_) | Type::Any | Type::Argument(_) => {
-                    Ok(Type::Number)
-                }
+                sized if sized.fits(&Type::Text) || matches!(sized, Type::List(_)) => Ok(Type::Number),
                 other => Err(Mistake(id, format!("{} is {other}, which has no size", named(sized)))),
             },
             ("int" | "double" | "string", [value]) if !is_method => match self.check(value)? {
@@ -247,6 +257,8 @@ impl Checker {
             ("contains" | "startsWith" | "endsWith" | "matches", _) => {
                 Err(Mistake(id, format!("write `TEXT.{name}(TEXT)`")))
             }
+            ("lower" | "lowerAscii", _) => Err(Mistake(id, format!("write `TEXT.{name}()`"))),
+            ("sum", _) => Err(Mistake(id, "write `LIST.map(x, NUMBER).sum()`".into())),
             ("size" | "int" | "double" | "string" | "has", _) => Err(Mistake(id, format!("write `{name}(VALUE)`"))),
             _ if FUNCTIONS.contains(&name.as_str()) => Err(Mistake(id, format!("write `LIST.{name}(x, EXPRESSION)`"))),
             _ => Err(Mistake(id, unknown("function", &name, FUNCTIONS))),
@@ -313,7 +325,9 @@ impl Checker {
         let scalar = match other {
             Type::Bool => Scalar::Bool,
             Type::Number => Scalar::Number,
-            Type::Text | Type::Word(_) | Type::Tool => literal(written).map_or(Scalar::Text, Scalar::of_text),
+            Type::Text | Type::Word(_) | Type::Lowered | Type::Tool => {
+                literal(written).map_or(Scalar::Text, Scalar::of_text)
+            }
             _ => return,
         };
         match side {
@@ -375,7 +389,18 @@ fn known_word(field: &Type, other: &IdedExpr) -> Checked<()> {
         (Type::Word(words), Expr::Literal(LiteralValue::String(word))) if !words.contains(&word.inner()) => {
             Err(Mistake(other.id, unknown("value", word.inner(), words.iter().copied())))
         }
-        _ => Ok(()),
+        _ => same_case(field, other),
+    }
+}
+
+/// If `text` is in lower case and `other` is a string literal, checks that the literal is too.
+fn same_case(text: &Type, other: &IdedExpr) -> Checked<()> {
+    match literal(other).filter(|written| *text == Type::Lowered && *written != written.to_lowercase()) {
+        Some(written) => {
+            let fix = written.to_lowercase();
+            Err(Mistake(other.id, format!("text in lower case never has `{written}`; write `{fix}`")))
+        }
+        None => Ok(()),
     }
 }
 
@@ -403,7 +428,7 @@ fn only_tools(condition: &IdedExpr) -> Vec<String> {
 }
 
 /// The names in `a.b.c`.
-fn path(expression: &IdedExpr) -> Option<Vec<String>> {
+pub(super) fn path(expression: &IdedExpr) -> Option<Vec<String>> {
     match &expression.expr {
         Expr::Ident(name) => Some(vec![name.clone()]),
         Expr::Select(select) => Some([path(&select.operand)?, vec![select.field.clone()]].concat()),

@@ -2,8 +2,9 @@
 
 use rollbook_sources::ToolKind;
 
-use super::mentions::Argument;
+use super::mentions::{Argument, RESULT};
 use super::object::{Kind, Missing, Object};
+use super::schema::parsed_answer;
 use super::types::Type;
 use crate::event::{
     Access, CallKind, CallStatus, Change, Decider, FailureKind, Gap, InferenceStatus, Outcome, Owner, Scope, Verdict,
@@ -22,6 +23,13 @@ pub(super) enum Value<'a> {
     Json(serde_json::Value),
     Object(Object<'a>),
     List(Vec<Object<'a>>),
+}
+
+impl Value<'_> {
+    /// The member of a JSON object that has this name.
+    pub(super) fn member(&self, name: &str) -> Option<Self> {
+        if let Self::Json(json) = self { json.get(name).cloned().map(Self::Json) } else { None }
+    }
 }
 
 /// Declares `fields`, for checking expressions, and `recorded`, for evaluating them.
@@ -55,14 +63,23 @@ fields! {
         "call_id": Text => text(&call.call_id),
         "kind": word!(CallKind) => text(call.kind),
         "requester": Type::Word(vec!["model", "code_cell"]) => text(call.requester.kind()),
-        "status": word!(CallStatus) => text(call.status),
+        "status": Type::Word(CallStatus::ALL.iter().filter(|it| **it != CallStatus::NotRecorded).map(|it| it.as_str()).collect()) => text(call.known_status()?),
         "ran": Bool => Value::Bool(call.ran()?),
-        "command": Text => Value::Text(call.command.as_ref().map(|it| call.read(it)).transpose()?.unwrap_or_default()),
+        "command": Text => match &call.command {
+            Some(command) => Value::Text(call.read(command)?),
+            // Any tool of a program's own may take a command.
+            None if call.inferred && call.query.trace().is_proxied() => call.input().map(|_| text(""))?,
+            None => text(""),
+        },
         "exit_code": Number => call.exit_code()?.map_or(Value::Null, int),
         "input": Text => Value::Text(call.input()?),
         "arguments": Type::Argument(Argument::default()) => Value::Json(serde_json::Value::Object(serde_json::from_str(&call.input()?).unwrap_or_default())),
         "output": Text => Value::Text(call.output()?),
-        "edited": Bool => Value::Bool(call.edited()),
+        "result": Type::Argument(Argument::default().child(RESULT)) => Value::Json(call.parsed_output()?),
+        "edited": Bool => match call.known_status() {
+            Err(why) if call.asks_for_edit() => return Err(why),
+            _ => Value::Bool(call.edited()),
+        },
         "files": Type::list(Kind::File) => Value::List(call.files()?.into_iter().map(Object::File).collect()),
         "access": word!(Access) => match call.access {
             None if call.ran()? && call.query.session().behaviour.is_none() => {
@@ -114,7 +131,9 @@ fields! {
     Turn(turn) {
         "number": Number => int(turn.number),
         "prompt": Text => turn.query.require_recorded(Gap::Prompts).map(|()| Value::Text(turn.prompt()))?,
-        "answer": Text => Value::Text(turn.answer().unwrap_or_default()),
+        "answer": Text => Value::Text(turn.known_answer()?.unwrap_or_default()),
+        "result": Type::Any => Value::Json(turn.known_answer()?.as_deref().map(parsed_answer).unwrap_or_default()),
+        "handoffs": Type::List(Text.into()) => Value::Json(turn.handoffs().map(|it| it.to.clone().unwrap_or_default()).collect()),
         "outcome": Type::Word(vec!["completed", "failed", "interrupted", "unfinished"]) => match turn.outcome {
             Outcome::Unknown => return Err(NotRecorded("the source has no turn ends")),
             outcome => text(outcome),
@@ -214,7 +233,7 @@ fn nested_field<'a>(Unseen { owner, tool, .. }: &Unseen<'a>, name: &str) -> Opti
         "requester" => Some(text("code_cell")),
         "cell" => Some(Value::Object(Object::Call(*owner))),
         "inference" | "turn" | "thread" => recorded(&Object::Call(*owner), name).ok(),
-        "command" if tool.is_some() && !is_shell => Some(text("")),
+        "command" if tool.is_some() && !is_shell && !owner.query.trace().is_proxied() => Some(text("")),
         "edited" if kind.is_some_and(|kind| !kind.edits()) => Some(Value::Bool(false)),
         _ => None,
     }

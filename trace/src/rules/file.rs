@@ -11,6 +11,8 @@ use toml::Spanned;
 use super::judge::{Claim, OwnRule};
 use super::object::Kind;
 use super::predicate::{Invalid, Predicate, is_invisible};
+use super::schema::AnswerSchema;
+use super::sequence::{Arrangement, Sequence, Step};
 use super::{Level, RuleSet, unknown};
 
 /// Why a rules file cannot be used.
@@ -47,10 +49,16 @@ struct Entry {
     preceded_by: Option<Spanned<String>>,
     at_least: Option<usize>,
     at_most: Option<usize>,
+    exactly: Option<Steps>,
+    in_order: Option<Steps>,
+    any_order: Option<Steps>,
+    answer_schema: Option<Spanned<toml::Value>>,
     per: Option<Spanned<Kind>>,
     level: Option<Level>,
     advice: Option<String>,
 }
+
+type Steps = Spanned<Vec<Spanned<String>>>;
 
 struct File<'a> {
     path: &'a Path,
@@ -142,6 +150,9 @@ impl File<'_> {
         let parse = |source: &Option<Spanned<String>>, kinds: &[Kind]| {
             source.as_ref().map(|source| self.predicate(source, kinds)).transpose()
         };
+        let sequence = |steps: &Option<Steps>, arrangement| {
+            steps.as_ref().map(|steps| self.sequence(steps, arrangement, entry.each)).transpose()
+        };
         let only = parse(&entry.only, &own)?;
         let claims = [
             parse(&entry.require, &own)?.map(Claim::Require),
@@ -150,10 +161,15 @@ impl File<'_> {
             parse(&entry.preceded_by, &any)?.map(Claim::PrecededBy),
             entry.at_least.map(Claim::AtLeast),
             entry.at_most.map(Claim::AtMost),
+            sequence(&entry.exactly, Arrangement::Exactly)?,
+            sequence(&entry.in_order, Arrangement::InOrder)?,
+            sequence(&entry.any_order, Arrangement::AnyOrder)?,
+            entry.answer_schema.as_ref().map(|schema| self.answer_schema(schema, entry.each)).transpose()?,
         ];
         let claims: Vec<_> = claims.into_iter().flatten().collect();
         if claims.is_empty() {
-            let keys = "`require`, `forbid`, `followed_by`, `preceded_by`, `at_least` or `at_most`";
+            let keys = "`require`, `forbid`, `followed_by`, `preceded_by`, `at_least`, `at_most`, `exactly`, \
+                        `in_order`, `any_order` or `answer_schema`";
             return refuse(name.span(), &format!("nothing is claimed; add {keys}"));
         }
         if entry.at_least.zip(entry.at_most).is_some_and(|(min, max)| min > max) {
@@ -168,6 +184,48 @@ impl File<'_> {
         let advice = entry.advice.map_or_else(|| place.clone(), |advice| format!("{} {place}", advice.trim()));
         let per = entry.per.map_or(Kind::Session, Spanned::into_inner);
         Ok(OwnRule { name: name.get_ref().clone(), advice, place, each: entry.each, only, per, claims })
+    }
+
+    fn sequence(&self, steps: &Steps, arrangement: Arrangement, each: Kind) -> Result<Claim, RuleFileError> {
+        if each != Kind::Call {
+            return Err(
+                self.error(steps.span(), "this lists calls; write `each = \"call\"`, and `per` for a scope".into())
+            );
+        } else if steps.get_ref().is_empty() && arrangement != Arrangement::Exactly {
+            return Err(self.error(steps.span(), "an empty list always holds; name a tool in it".into()));
+        }
+        let step = |written: &Spanned<String>| {
+            let text = written.get_ref();
+            let is_plain = |character: char| character.is_alphanumeric() || "_-.:/".contains(character);
+            let is_name = !text.is_empty() && text.chars().all(is_plain) && !text.starts_with("call.");
+            let source = if is_name { format!("call.name == '{text}'") } else { text.clone() };
+            let predicate = self.predicate(&Spanned::new(written.span(), source), &[Kind::Call])?;
+            Ok(Step { label: if is_name { text.clone() } else { predicate.source.clone() }, predicate })
+        };
+        Ok(Claim::Sequence(Sequence {
+            arrangement,
+            steps: steps.get_ref().iter().map(step).collect::<Result<_, _>>()?,
+        }))
+    }
+
+    /// The schema is a table, a JSON object in a string, or the name of a file beside the rules.
+    fn answer_schema(&self, written: &Spanned<toml::Value>, each: Kind) -> Result<Claim, RuleFileError> {
+        let parse =
+            |text: &str, what: &str| serde_json::from_str(text).map_err(|error| format!("{what} is not JSON: {error}"));
+        let schema = match written.get_ref() {
+            _ if each != Kind::Turn => Err("a turn has the answer; write `each = \"turn\"`".to_owned()),
+            toml::Value::String(text) if text.trim_start().starts_with('{') => parse(text, "the schema"),
+            toml::Value::String(name) => {
+                let path = self.path.parent().unwrap_or(Path::new("")).join(name);
+                let text = rollbook_core::text::read_text(&path);
+                let text = text.map_err(|cause| format!("cannot read the schema {}: {cause}", path.display()));
+                text.and_then(|text| parse(&text, name))
+            }
+            table @ toml::Value::Table(_) => serde_json::to_value(table).map_err(|error| error.to_string()),
+            _ => Err("a schema is a table, a JSON object in quotes, or the name of a JSON file".to_owned()),
+        };
+        let schema = schema.and_then(|schema| AnswerSchema::new(&schema));
+        schema.map(Claim::AnswerFits).map_err(|problem| self.error(written.span(), problem))
     }
 
     fn predicate(&self, source: &Spanned<String>, kinds: &[Kind]) -> Result<Predicate, RuleFileError> {
@@ -195,6 +253,7 @@ fn scope_problem(per: Kind, each: Kind, claims: &[Claim]) -> Option<String> {
     if per < largest {
         return Some(format!("a {per} holds no {largest}"));
     }
-    let is_unused = claims.iter().all(|claim| matches!(claim, Claim::Require(_) | Claim::Forbid(_)));
+    let is_unused =
+        claims.iter().all(|claim| matches!(claim, Claim::Require(_) | Claim::Forbid(_) | Claim::AnswerFits(_)));
     is_unused.then(|| "`per` has no effect, since nothing is counted or ordered".into())
 }

@@ -7,6 +7,9 @@ use std::collections::BTreeMap;
 
 use super::object::{Kind, Object};
 use super::predicate::{Predicate, Truth, Undecided};
+use super::schema::AnswerSchema;
+use super::sequence::{Candidate, Departure, Presence, Sequence};
+use crate::event::{CallKind, Outcome};
 use crate::{Query, Seq};
 
 pub(super) struct OwnRule {
@@ -28,6 +31,8 @@ pub(super) enum Claim {
     PrecededBy(Predicate),
     AtLeast(usize),
     AtMost(usize),
+    Sequence(Sequence),
+    AnswerFits(AnswerSchema),
 }
 
 #[derive(Default)]
@@ -45,6 +50,29 @@ struct Selected<'a> {
     object: Object<'a>,
     /// Why it is not certain that the object exists and is selected.
     doubt: Option<Undecided>,
+}
+
+impl<'a> Selected<'a> {
+    /// How it stands to the steps that `tests` test for. A code cell is no call of a tool, unless a step asks for it.
+    fn candidate(&self, tests: &mut [impl FnMut(&Object<'a>) -> Truth]) -> Option<Candidate> {
+        let meets: Vec<_> = tests.iter_mut().map(|test| test(&self.object)).collect();
+        let presence = match &self.object {
+            Object::Call(call) if call.kind == CallKind::CodeCell && !meets.contains(&Ok(true)) => return None,
+            Object::Missing(_) => Presence::Unseen,
+            _ if self.doubt.is_some() => Presence::Doubtful,
+            _ => Presence::Certain,
+        };
+        Some(Candidate { presence, meets })
+    }
+}
+
+/// Why the final answer of a turn does not fit `schema`, if it does not.
+fn answer_misfit(schema: &AnswerSchema, turn: &Object<'_>) -> Result<Option<String>, Undecided> {
+    let Object::Turn(turn) = turn else { return turn.exists().map(|()| None).map_err(Into::into) };
+    if !matches!(turn.outcome, Outcome::Completed | Outcome::Unknown) {
+        return Ok(Some(format!("it has no final answer, since it is {}", turn.outcome)));
+    }
+    Ok(turn.known_answer()?.map_or(Some("it has no final answer".into()), |answer| schema.misfit(&answer)))
 }
 
 impl Judgement {
@@ -113,6 +141,14 @@ impl OwnRule {
                 Claim::PrecededBy(predicate) => self.order(query, &subjects, predicate, Side::Before, &mut judgement),
                 Claim::AtLeast(min) => self.count(query, &subjects, *min, usize::MAX, &mut judgement),
                 Claim::AtMost(max) => self.count(query, &subjects, 0, *max, &mut judgement),
+                Claim::Sequence(sequence) => self.arrange(query, &subjects, sequence, &mut judgement),
+                Claim::AnswerFits(schema) => {
+                    for subject in &subjects {
+                        let misfit = answer_misfit(schema, &subject.object);
+                        let holds = misfit.clone().map(|misfit| misfit.is_none());
+                        judgement.record(subject, holds, || misfit.ok().flatten().unwrap_or_default());
+                    }
+                }
             }
         }
         // A damaged session can lack what would change a sum or a list, whatever kind the rule ranges over.
@@ -167,6 +203,48 @@ impl OwnRule {
             {
                 out.undecided(object.seq(), why.clone());
             }
+        }
+    }
+
+    /// Compares the calls of each scope, in the order in which they were asked for, with the steps of `sequence`.
+    fn arrange<'a>(
+        &self,
+        query: &'a Query<'a>,
+        subjects: &[Selected<'a>],
+        sequence: &'a Sequence,
+        out: &mut Judgement,
+    ) {
+        let groups = self.group(query, subjects);
+        let mut tests: Vec<_> = sequence.steps.iter().map(|step| step.predicate.over(query)).collect();
+        for scope in Object::all(query, self.per) {
+            if let Err(why) = scope.exists() {
+                out.undecided(scope.seq(), why.into());
+                continue;
+            }
+            out.exercised = true;
+            let group = [Some(scope.seq()), None].into_iter().filter_map(|key| groups.get(&key)).flatten();
+            let compared = group.filter_map(|call| Some((*call, call.candidate(&mut tests)?)));
+            let (calls, candidates): (Vec<_>, Vec<_>) = compared.unzip();
+            if sequence.surely_holds(&candidates) {
+                continue;
+            }
+            let Some(departure) = sequence.departure(&candidates) else {
+                for (call, candidate) in calls.iter().zip(candidates) {
+                    let doubts =
+                        call.doubt.clone().into_iter().chain(candidate.meets.into_iter().filter_map(Result::err));
+                    doubts.for_each(|why| out.undecided(call.object.seq(), why));
+                }
+                continue;
+            };
+            let names = calls.iter().filter_map(|call| {
+                if let Object::Call(it) = call.object { Some(it.object.name.as_str()) } else { None }
+            });
+            let message = sequence.explain(&departure, &Vec::from_iter(names), |at| calls[at].object.to_string());
+            let at = match departure {
+                Departure::Other { call, .. } | Departure::Extra { call } => calls[call].object.seq(),
+                Departure::Missing { .. } => scope.seq(),
+            };
+            out.violations.push((at, format!("{scope} {message}")));
         }
     }
 

@@ -4,13 +4,22 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rollbook_core::offered_tool::OfferedTool;
 use rollbook_sources::Agent;
+use rollbook_sources::frameworks::{functions_in, is_text_program};
 use serde_json::Value;
 
-use super::mentions::{ELEMENT, Scalar};
-use crate::{Payload, Trace};
+use super::mentions::{ELEMENT, RESULT, Scalar};
+use crate::event::CallKind;
+use crate::{Payload, Query};
 
 /// Arguments that nest deeper than this are not looked at.
 const MAX_DEPTH: usize = 8;
+
+/// Which parts of calls the rules look into.
+#[derive(Clone, Copy)]
+pub(super) struct Contents {
+    pub(super) arguments: bool,
+    pub(super) results: bool,
+}
 
 #[derive(Default)]
 pub(super) struct KnownTools(pub(super) BTreeMap<String, KnownTool>);
@@ -24,8 +33,9 @@ pub(super) struct KnownTool {
 }
 
 impl KnownTools {
-    /// The arguments of calls are read only `with_arguments`.
-    pub(super) fn of(trace: &Trace, with_arguments: bool) -> Self {
+    /// The arguments and results of calls are read only as far as they are `needed`.
+    pub(super) fn of(query: &Query<'_>, needed: Contents) -> Self {
+        let trace = query.trace();
         let session = trace.session();
         let json = |payload: &Payload| serde_json::from_slice(&trace.read(payload).ok()?).ok();
         let mut known = Self::default();
@@ -43,13 +53,31 @@ impl KnownTools {
             let tool = known.in_session(name_in_calls(&session.agent, &offered.name));
             offered.parameters.iter().for_each(|schema| tool.add_schema(&[], schema));
         }
-        for call in session.calls.values() {
+        for call in query.calls() {
             let tool = known.in_session(&call.name);
-            if let Some(arguments) = with_arguments.then(|| json(&call.input)).flatten() {
+            if let Some(arguments) = needed.arguments.then(|| json(&call.object.input)).flatten() {
                 tool.add_value(&[], &arguments);
+            }
+            if let Some(result) = needed.results.then(|| call.parsed_output().ok()).flatten() {
+                tool.add_value(&[RESULT.to_owned()], &result);
+            }
+            if let Some(request) =
+                call.inference().filter(|_| call.kind == CallKind::CodeCell && is_text_program(&call.name))
+            {
+                known.add_functions(&trace.system_prompt(&request));
             }
         }
         known
+    }
+
+    /// Adds the tools that a system prompt offers to the model's programs.
+    fn add_functions(&mut self, system: &str) {
+        for (name, parameters) in functions_in(system) {
+            let tool = self.in_session(name);
+            for parameter in parameters {
+                tool.arguments.entry(vec![parameter.to_owned()]).or_default();
+            }
+        }
     }
 
     fn in_session(&mut self, name: &str) -> &mut KnownTool {

@@ -4,6 +4,8 @@ use regex::{Regex, RegexBuilder};
 
 /// The step in an argument's path that stands for any element of a list.
 pub(super) const ELEMENT: &str = "[]";
+/// The first step of a path into a call's result, which is checked as its arguments are.
+pub(super) const RESULT: &str = "<result>";
 
 #[derive(Default)]
 pub(super) struct Mentions {
@@ -16,7 +18,7 @@ pub(super) struct Mentions {
     pub(super) comparisons: Vec<(Argument, Scalar)>,
 }
 
-/// A place in a call's arguments.
+/// A place in a call's arguments, or in its result.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) struct Argument {
     pub(super) path: Vec<String>,
@@ -25,6 +27,10 @@ pub(super) struct Argument {
 }
 
 impl Argument {
+    pub(super) fn is_in_result(&self) -> bool {
+        self.path.first().is_some_and(|step| step == RESULT)
+    }
+
     pub(super) fn child(&self, step: &str) -> Self {
         Self { path: [&self.path[..], &[step.to_owned()]].concat(), ..*self }
     }

@@ -3,7 +3,7 @@
 //! | The rule has | It is a mistake if | Unless the rule also has |
 //! | --- | --- | --- |
 //! | A tool's name or a pattern for one | It fits no known tool, and is close to one | That tool |
-//! | An argument's key | No known tool takes it, and one takes a key that is close | That key |
+//! | The key of an argument, or in a result | No known tool takes it, and one takes a key that is close | That key |
 //! | A comparison with an argument | The argument has another type | A comparison with that type |
 //!
 //! A name that is close to nothing is no mistake: a rule may forbid a tool that this session never had.
@@ -14,7 +14,7 @@ use rollbook_sources::Agent;
 
 use super::judge::{Claim, OwnRule};
 use super::known_tools::{KnownTool, KnownTools};
-use super::mentions::{Argument, ELEMENT, Mentions, Scalar, ToolTest};
+use super::mentions::{Argument, ELEMENT, Mentions, RESULT, Scalar, ToolTest};
 
 /// In a shorter name, one other letter makes another word.
 const MIN_LETTERS_FOR_ONE_TYPO: usize = 4;
@@ -23,10 +23,11 @@ const MIN_LETTERS_FOR_TWO_TYPOS: usize = 10;
 impl OwnRule {
     /// What each of its conditions mentions, and whether that condition is about the rule's own subject.
     fn mentions(&self) -> impl Iterator<Item = (&Mentions, bool)> {
-        let claims = self.claims.iter().filter_map(|claim| match claim {
-            Claim::Require(predicate) | Claim::Forbid(predicate) => Some((&predicate.mentions, true)),
-            Claim::FollowedBy(predicate) | Claim::PrecededBy(predicate) => Some((&predicate.mentions, false)),
-            Claim::AtLeast(_) | Claim::AtMost(_) => None,
+        let claims = self.claims.iter().flat_map(|claim| match claim {
+            Claim::Require(predicate) | Claim::Forbid(predicate) => vec![(&predicate.mentions, true)],
+            Claim::FollowedBy(predicate) | Claim::PrecededBy(predicate) => vec![(&predicate.mentions, false)],
+            Claim::Sequence(sequence) => sequence.steps.iter().map(|step| (&step.predicate.mentions, true)).collect(),
+            Claim::AtLeast(_) | Claim::AtMost(_) | Claim::AnswerFits(_) => Vec::new(),
         });
         self.only.iter().map(|only| (&only.mentions, true)).chain(claims)
     }
@@ -35,8 +36,10 @@ impl OwnRule {
         self.mentions().any(|(mentions, _)| !mentions.tools.is_empty())
     }
 
-    pub(super) fn mentions_arguments(&self) -> bool {
-        self.mentions().any(|(mentions, _)| !mentions.arguments.is_empty())
+    /// The places in calls' arguments and results that it reads or compares.
+    pub(super) fn mentioned_places(&self) -> impl Iterator<Item = &Argument> {
+        let compared = self.mentions().flat_map(|(mentions, _)| &mentions.comparisons).map(|(place, _)| place);
+        self.mentions().flat_map(|(mentions, _)| &mentions.arguments).chain(compared)
     }
 
     /// A message for each of its mistakes in a session that has these tools.
@@ -71,10 +74,15 @@ impl OwnRule {
         if mentioned.any(|other| other.path.last().is_some_and(|other| alike.contains(&other.as_str()))) {
             return None;
         }
-        Some(format!("`{key}` is no argument of {}; did you mean `{}`?", scope.title, nearest(key, alike)?))
+        let what = if argument.is_in_result() { "in no result" } else { "no argument" };
+        Some(format!("`{key}` is {what} of {}; did you mean `{}`?", scope.title, nearest(key, alike)?))
     }
 
     fn wrong_type(&self, argument: &Argument, other: Scalar, scope: &Scope<'_>) -> Option<String> {
+        // A whole result is whatever its text happens to spell, and an error's text is none of the tool's values.
+        if argument.path == [RESULT] && other.base() != Scalar::Text {
+            return None;
+        }
         let types = scope.tools.iter().filter_map(|tool| tool.arguments.get(&argument.path));
         let types: BTreeSet<_> = types.flatten().copied().collect();
         let is_never_alike = types.iter().all(|found| found.base() != other.base());
@@ -91,14 +99,14 @@ impl OwnRule {
         let fix = match (found, other) {
             (Scalar::Digits, Scalar::Number) => "convert it with `double(...)`",
             (Scalar::Text | Scalar::Digits, _) => "put the value in quotes",
-            _ => "write the value without quotes, or convert the argument with `string(...)`",
+            _ => "write the value without quotes, or convert the other side with `string(...)`",
         };
-        let name = argument.path.join(".");
+        let name = match argument.path.join(".").strip_prefix(RESULT) {
+            Some(rest) => format!("`result{rest}`"),
+            None => format!("the argument `{}`", argument.path.join(".")),
+        };
         let found = found.describe();
-        Some(format!(
-            "the argument `{name}` is {found} in this session, and is compared with {}; {fix}",
-            other.describe()
-        ))
+        Some(format!("{name} is {found} in this session, and is compared with {}; {fix}", other.describe()))
     }
 }
 

@@ -5,12 +5,15 @@
 mod checker;
 mod fields;
 mod file;
+mod functions;
 mod judge;
 mod known_tools;
 mod mentions;
 mod mistakes;
 mod object;
 mod predicate;
+mod schema;
+mod sequence;
 mod types;
 
 use std::collections::BTreeMap;
@@ -20,7 +23,7 @@ use rollbook_core::words;
 
 pub use self::file::RuleFileError;
 use self::judge::{Judgement, OwnRule};
-use self::known_tools::KnownTools;
+use self::known_tools::{Contents, KnownTools};
 use self::object::Object;
 use crate::{Finding, Position, Prices, Query, Report, Rule, Session, Severity, Source, Standing, Trace};
 
@@ -138,9 +141,13 @@ impl RuleSet {
             predicate::on_deep_stack(|| {
                 let query = trace.query().with_prices(self.prices.clone());
                 let rules = || self.own.iter().filter(|rule| !self.is_allowed(&rule.name));
-                let with_arguments = rules().any(|rule| rule.mentions_arguments());
-                let needs_tools = with_arguments || rules().any(|rule| rule.mentions_tools());
-                let tools = if needs_tools { KnownTools::of(trace, with_arguments) } else { KnownTools::default() };
+                let places = || rules().flat_map(|rule| rule.mentioned_places());
+                let needed = Contents {
+                    arguments: places().any(|place| !place.is_in_result()),
+                    results: places().any(|place| place.is_in_result()),
+                };
+                let needs_tools = needed.arguments || needed.results || rules().any(|rule| rule.mentions_tools());
+                let tools = if needs_tools { KnownTools::of(&query, needed) } else { KnownTools::default() };
                 for rule in rules() {
                     self.add(&mut checked, &query, rule, &tools);
                 }

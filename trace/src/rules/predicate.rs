@@ -5,14 +5,16 @@
 
 use std::sync::{Arc, LazyLock};
 
+use cel::common::ast::{Expr, operators as op};
 use cel::common::traits::Indexer;
 use cel::common::types::{self, CelBool, CelDouble, CelInt, CelList, CelNull, CelString};
 use cel::common::value::{CowVal, Val};
 use cel::extractors::This;
 use cel::{Context, Env, ExecutionError, IdedExpr};
 
-use super::checker::{Checker, MATCHES, Mistake};
+use super::checker::{Checker, MATCHES, Mistake, path};
 use super::fields::Value;
+use super::functions::{self, SUM};
 use super::mentions::Mentions;
 use super::object::{Kind, Object};
 use crate::query::excerpt;
@@ -107,15 +109,21 @@ impl Predicate {
         Ok(Self { kind, source, mentions, expression, paths, patterns: patterns.into() })
     }
 
-    /// The condition as a function of the objects of one session.
-    pub(super) fn over<'a>(&'a self, query: &'a Query<'a>) -> impl FnMut(&Object<'a>) -> Truth {
+    fn context<'a>(&self, query: &'a Query<'a>) -> Context<'a, 'a> {
         let mut context = Context::with_env(Arc::clone(&STANDARD));
+        functions::add_to(&mut context);
         let patterns = Arc::clone(&self.patterns);
         let matches = move |This(text): This<Arc<String>>, pattern: Arc<String>| {
             patterns.get(&*pattern).is_some_and(|regex| regex.is_match(&text))
         };
         context.add_function(MATCHES, matches).expect("the standard library has no function of this name");
         context.add_variable_as_val(Kind::Session.as_str(), Box::new(Object::Session(query)));
+        context
+    }
+
+    /// The condition as a function of the objects of one session.
+    pub(super) fn over<'a>(&'a self, query: &'a Query<'a>) -> impl FnMut(&Object<'a>) -> Truth {
+        let mut context = self.context(query);
         move |object| {
             context.add_variable_as_val(self.kind.as_str(), Box::new(object.clone()));
             let cause = match cel::Value::resolve_val(&self.expression, &context) {
@@ -126,6 +134,7 @@ impl Predicate {
                 Err(ExecutionError::FunctionError { function, message }) if function == NOT_RECORDED => {
                     return Err(Undecided::NotRecorded(message));
                 }
+                Err(ExecutionError::FunctionError { function, message }) if function == SUM => message,
                 Err(ExecutionError::NoSuchKey(key)) => format!("there is no `{key}`; test for it with `has` first"),
                 Err(error) if error.to_string().to_lowercase().contains("null") => {
                     "it uses a value that is null here; test that with `!= null` first".into()
@@ -149,6 +158,10 @@ impl Predicate {
                 value = object.field(name).ok()?;
                 depth += 1;
             }
+            while let Some(member) = path.get(depth).and_then(|name| value.member(name)) {
+                value = member;
+                depth += 1;
+            }
             let shown = match value {
                 Value::Null => "null".into(),
                 Value::Bool(truth) => truth.to_string(),
@@ -157,12 +170,44 @@ impl Predicate {
                 Value::Text(text) if !text.is_empty() && title.contains(&excerpt(&text)) => return None,
                 Value::Text(text) => format!("\"{}\"", excerpt(&text)),
                 Value::List(list) => format!("a list of {}", list.len()),
-                Value::Json(_) | Value::Object(_) => return None,
+                Value::Json(json) if json.is_object() && title.contains(&excerpt(&json.to_string())) => return None,
+                Value::Json(json) => excerpt(&json.to_string()),
+                Value::Object(_) => return None,
             };
             Some(format!("{} = {shown}", path[..depth].join(".")))
         };
-        let values: Vec<_> = self.paths.iter().filter_map(describe).collect();
+        let mut context = self.context(query);
+        context.add_variable_as_val(self.kind.as_str(), Box::new(object.clone()));
+        let mut values: Vec<_> = self.paths.iter().filter_map(describe).collect();
+        values.dedup();
+        computed_sides(&self.expression, &context, &mut values);
         if values.is_empty() { String::new() } else { format!(" ({})", values.join(", ")) }
+    }
+}
+
+/// Adds the value of each side of a comparison in `condition` that is computed, such as a sum.
+fn computed_sides(condition: &IdedExpr, context: &Context<'_, '_>, values: &mut Vec<String>) {
+    let Expr::Call(call) = &condition.expr else { return };
+    let shown = |expression: &IdedExpr| functions::shown(&cel::Value::resolve(expression, context).ok()?);
+    match call.func_name.as_str() {
+        op::LOGICAL_AND | op::LOGICAL_OR | op::LOGICAL_NOT => {
+            call.args.iter().for_each(|part| computed_sides(part, context, values));
+        }
+        op::EQUALS | op::NOT_EQUALS | op::LESS | op::LESS_EQUALS | op::GREATER | op::GREATER_EQUALS => {
+            for (side, name) in call.args.iter().zip(["the left side", "the right side"]) {
+                let name = match &side.expr {
+                    Expr::Literal(_) | Expr::List(_) => continue,
+                    _ if path(side).is_some() => continue,
+                    Expr::Call(sum) if sum.func_name == SUM => {
+                        let terms = sum.target.as_deref().or(sum.args.first()).and_then(shown);
+                        format!("the sum of {}", terms.unwrap_or_default())
+                    }
+                    _ => name.into(),
+                };
+                values.extend(shown(side).map(|value| format!("{name} = {value}")));
+            }
+        }
+        _ => {}
     }
 }
 

@@ -12,12 +12,14 @@ pub(super) enum Type {
     Text,
     /// Text that is one of these words.
     Word(Vec<&'static str>),
+    /// Text that has been put in lower case.
+    Lowered,
     /// Text that names a tool.
     Tool,
     Null,
     Object(Kind),
     List(Box<Type>),
-    /// Whatever a call's arguments hold at this place.
+    /// Whatever a call's arguments, or its result, hold at this place.
     Argument(Argument),
     /// A value whose type is not known.
     Any,
@@ -31,7 +33,7 @@ impl Type {
     /// The type of a value that is computed from one of this type, and is no longer that word, name or argument.
     pub(super) fn derived(self) -> Self {
         match self {
-            Self::Word(_) | Self::Tool => Self::Text,
+            Self::Word(_) | Self::Lowered | Self::Tool => Self::Text,
             Self::Argument(_) => Self::Any,
             other => other,
         }
@@ -46,10 +48,14 @@ impl Type {
         }
     }
 
+    fn is_text(&self) -> bool {
+        matches!(self, Self::Text | Self::Word(_) | Self::Lowered | Self::Tool)
+    }
+
     pub(super) fn fits(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Any | Self::Argument(_), _) | (_, Self::Any | Self::Argument(_)) => true,
-            (Self::Text | Self::Word(_) | Self::Tool, Self::Text | Self::Word(_) | Self::Tool) => true,
+            _ if self.is_text() => other.is_text(),
             (Self::List(left), Self::List(right)) => left.fits(right),
             _ => self == other,
         }
@@ -61,7 +67,7 @@ impl Display for Type {
         match self {
             Self::Bool => f.write_str("true or false"),
             Self::Number => f.write_str("a number"),
-            Self::Text | Self::Word(_) | Self::Tool => f.write_str("text"),
+            Self::Text | Self::Word(_) | Self::Lowered | Self::Tool => f.write_str("text"),
             Self::Null => f.write_str("null"),
             Self::Object(kind @ (Kind::Approval | Kind::Inference)) => write!(f, "an {kind}"),
             Self::Object(kind) => write!(f, "a {kind}"),

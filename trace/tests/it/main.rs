@@ -47,6 +47,7 @@ mod rollout;
 mod rule_files;
 mod rule_mistakes;
 mod rules;
+mod run_rules;
 mod saved_forms;
 mod searching;
 mod secrets;
