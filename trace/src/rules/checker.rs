@@ -9,6 +9,7 @@ use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValu
 use regex::Regex;
 
 use super::fields::fields;
+use super::functions::HAS_MEMBER;
 use super::mentions::{Argument, Mentions, Scalar, ToolTest};
 use super::object::Kind;
 use super::types::Type;
@@ -77,6 +78,19 @@ impl Checker {
     }
 
     fn check(&mut self, expression: &mut IdedExpr) -> Checked {
+        let found = self.type_of(expression)?;
+        if let Expr::Select(select) = &mut expression.expr
+            && select.test
+        {
+            let name = Expr::Literal(LiteralValue::String(select.field.clone().into()));
+            let args = vec![IdedExpr { id: expression.id, expr: name }];
+            let target = Some(std::mem::take(&mut select.operand));
+            expression.expr = Expr::Call(CallExpr { func_name: HAS_MEMBER.into(), target, args });
+        }
+        Ok(found)
+    }
+
+    fn type_of(&mut self, expression: &mut IdedExpr) -> Checked {
         let id = expression.id;
         let given = |name: &String| self.scope.iter().rposition(|it| it.0 == *name).is_some_and(|at| at < self.given);
         if let Some(path) = path(expression).filter(|path| path.len() > 1 && given(&path[0]))

@@ -3,17 +3,25 @@
 use std::sync::Arc;
 
 use cel::extractors::This;
+use cel::objects::Key;
 use cel::{Context, ExecutionError, Value};
 
 pub(super) const SUM: &str = "sum";
+/// `has` is rewritten to this, because the crate's own fails on text, and a result may be text or an object.
+pub(super) const HAS_MEMBER: &str = "hasMember";
 
 pub(super) fn add_to(context: &mut Context<'_, '_>) {
     let added = [
         context.add_function("lower", |This(text): This<Arc<String>>| Arc::new(text.to_lowercase())),
         context.add_function("lowerAscii", |This(text): This<Arc<String>>| Arc::new(text.to_ascii_lowercase())),
+        context.add_function(HAS_MEMBER, has_member),
         context.add_function(SUM, |This(terms): This<Arc<Vec<Value>>>| sum(&terms)),
     ];
     assert!(added.iter().all(Result::is_ok), "the standard library has no functions of these names");
+}
+
+fn has_member(This(value): This<Value>, name: Arc<String>) -> bool {
+    matches!(value, Value::Map(members) if members.map.contains_key(&Key::String(name)))
 }
 
 /// A sum of whole numbers is whole. Any other is rounded to 13 digits, so that 0.1 and 0.2 make 0.3.

@@ -139,6 +139,9 @@ impl Predicate {
                 Err(error) if error.to_string().to_lowercase().contains("null") => {
                     "it uses a value that is null here; test that with `!= null` first".into()
                 }
+                Err(error) if error.to_string().contains("'_._'") => {
+                    "it reads a member of a value that is no object here; test for the member with `has` first".into()
+                }
                 Err(error) => excerpt(&error.to_string()),
             };
             object.exists()?;

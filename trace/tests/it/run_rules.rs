@@ -91,7 +91,7 @@ fn a_result_is_parsed_and_its_keys_and_types_are_checked() {
         (of("lookup", "!has(call.result.totl)"), "`totl` is in no result of `lookup`; did you mean `total`?"),
         (of("lookup", "call.result.total != '30'"), "`result.total` is a number in this session"),
         (of("refund", "call.result == 'Paid.' || call.result.paid"), ""),
-        (of("refund", "call.result.paid"), "(call.result = \"Paid.\")"),
+        (of("refund", "call.result.paid"), "with `has` first (call.result = \"Paid.\")"),
         (of("mail", "call.result == 7"), ""),
         ("forbid = 'has(call.result.error)'".into(), ""),
     ];

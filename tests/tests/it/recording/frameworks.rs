@@ -57,13 +57,18 @@ fn outline(trace: &Trace) -> String {
     roots.map(|thread| turns(trace, thread)).chain(findings).collect::<Vec<_>>().join(" | ")
 }
 
-/// Each line of `expected` is a scenario's name and its outline.
+/// Each line of `expected` is a scenario's name and its outline, which its YAML recording must have too.
 #[track_caller]
 fn check(expected: &str) {
     let expected: Vec<_> = expected.trim().lines().map(str::trim).collect();
     let read = |line: &&str| {
         let scenario = line.split(' ').next().unwrap();
-        format!("{scenario} {}", outline(&record(scenario).trace())).trim().to_owned()
+        let place = record(scenario);
+        place.run(&["export", "last", "--format", "yaml", "-o", "run.rollbook.yaml"]).exits(0);
+        let recorded = outline(&place.trace());
+        let read_back = outline(&Trace::open(place.project().join("run.rollbook.yaml")).unwrap());
+        let difference = if read_back == recorded { String::new() } else { format!(" BUT IN YAML {read_back}") };
+        format!("{scenario} {recorded}{difference}").trim().to_owned()
     };
     let found: Vec<_> = expected.iter().map(read).collect();
     assert!(found == expected, "found:\n{}", found.join("\n"));

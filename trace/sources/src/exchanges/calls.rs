@@ -8,7 +8,7 @@ use super::parsed_request::ParsedRequest;
 use crate::ToolKind;
 use crate::frameworks::{
     FINAL_ANSWER, Framework, Offer, Persona, Program, ProgramEnd, Reading, Speaker, TextProtocol, answer_in,
-    is_handoff_name, is_text_program,
+    is_text_program,
 };
 use crate::purpose::Client;
 use crate::traffic::call_kind;
@@ -79,7 +79,7 @@ impl Calls {
     }
 
     pub(super) fn awaits_handoff(&self) -> bool {
-        self.open().any(|call| is_handoff_name(&call.call.name))
+        self.open().any(|call| self.offer.is_handoff(&call.call.name))
     }
 
     pub(super) fn awaits_message(&self) -> bool {

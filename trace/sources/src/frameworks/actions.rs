@@ -32,8 +32,10 @@ pub(crate) enum TextProtocol {
     Undeclared {
         mentions_actions: bool,
     },
-    /// Any block of code, or a call that is written out.
-    Blocks,
+    /// A block of code, or a call that is written out. If the instructions name one language, blocks in others are not.
+    Blocks {
+        only: Option<&'static str>,
+    },
     /// A shell command, if there is exactly one. It may have to be in mini-swe-agent's own fence.
     OneCommand {
         needs_own_fence: bool,
@@ -84,7 +86,10 @@ impl TextProtocol {
         let is_advice = leaves_it_to_a_person.is_match(instructions) && !promises_output.is_match(instructions);
         let has_form = names_a_form.is_match(instructions);
         if has_form && says_it_runs.is_match(instructions) && !is_advice && !instructions.trim_end().ends_with('?') {
-            return Self::Blocks;
+            let names_shell = pattern!(r"(?i-u)\b(?:bash|sh|shell)\b").is_match(instructions);
+            let names_python = pattern!(r"(?i-u)\bpython\b").is_match(instructions);
+            let only = (names_shell != names_python).then_some(if names_shell { SHELL } else { PYTHON });
+            return Self::Blocks { only };
         }
         let mentions_actions =
             has_form || pattern!(r"(?i-u)\b(?:commands?|shell|tools?|actions?)\b").is_match(instructions);
@@ -102,8 +107,13 @@ impl TextProtocol {
             Self::OneCommand { needs_own_fence: false } => {
                 only(blocks.iter().filter_map(block_call).filter(|call| call.name == SHELL).collect())
             }
-            Self::Blocks => {
-                written_call(answer).map_or_else(|| blocks.iter().filter_map(block_call).collect(), |it| vec![it])
+            Self::Blocks { .. } if pattern!(r"(?m)^\W{0,3}(?:DONE|FINAL|Final [Aa]nswer)").is_match(answer) => {
+                Vec::new()
+            }
+            Self::Blocks { only } => {
+                let is_run = |call: &ToolCall| only.is_none_or(|only| only == call.name);
+                react_call(answer)
+                    .map_or_else(|| blocks.iter().filter_map(block_call).filter(is_run).collect(), |it| vec![it])
             }
             Self::Program => Vec::from_iter(program(answer, &blocks)),
             Self::JsonCall => Vec::from_iter(json_call(answer)),
@@ -120,7 +130,7 @@ impl TextProtocol {
         // A person who follows advice may paste its output under such a heading too.
         let has_heading = pattern!(r"(?i-u)^[\s\[]*(?:(?:command|execution|tool|code) )?(?:output|result|stdout)[:\]]")
             .is_match(reply);
-        let calls = Self::Blocks.calls(answer);
+        let calls = written_calls(answer);
         match self {
             Self::Undeclared { mentions_actions }
                 if !calls.is_empty() && (is_report || (has_heading && mentions_actions)) =>
@@ -159,6 +169,11 @@ fn blocks(answer: &str) -> Vec<(&str, &str)> {
     blocks
 }
 
+/// Every call that `answer` may be making.
+fn written_calls(answer: &str) -> Vec<ToolCall> {
+    react_call(answer).map_or_else(|| blocks(answer).iter().filter_map(block_call).collect(), |call| vec![call])
+}
+
 fn block_call((language, text): &(&str, &str)) -> Option<ToolCall> {
     Some(match language.to_lowercase().as_str() {
         "" | "bash" | "sh" | "shell" | "zsh" | "console" | "cmd" | "command" | "execute" | "execute_bash"
@@ -194,7 +209,7 @@ fn program(answer: &str, blocks: &[(&str, &str)]) -> Option<ToolCall> {
 }
 
 /// A call in the form of ReAct: a line with `Action:`, and one with `Action Input:`.
-fn written_call(answer: &str) -> Option<ToolCall> {
+fn react_call(answer: &str) -> Option<ToolCall> {
     let found = pattern!(r"(?ms)^Action: *([A-Za-z0-9_.-]+)\s*\nAction Input: *(.*)").captures(answer)?;
     let input = found[2].trim();
     let is_json = serde_json::from_str::<Value>(input).is_ok_and(|input| input.is_object());
@@ -225,6 +240,9 @@ mod tests {
 
     #[test]
     fn advice_is_no_action() {
+        let agent = "Write one bash block. I will run it.";
+        assert_eq!(acted(agent, "You could use:\n```python\nf()\n```", "Thanks."), "");
+        assert_eq!(acted(agent, &format!("FINAL ANSWER: it is full. {FENCED}"), "Thanks."), "");
         for (system, reply) in [
             ("", "Thanks. And for a file?"),
             ("", "Output: permission denied"),

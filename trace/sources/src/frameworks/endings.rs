@@ -8,7 +8,8 @@ use rollbook_core::offered_tool::OfferedTool;
 use serde_json::Value;
 
 use super::framework::{Framework, OutputTools};
-use super::table::{FINAL_DESCRIPTIONS, FINAL_NAMES, SUBMIT_MARKERS};
+use super::handoffs::is_handoff_name;
+use super::table::{FINAL_DESCRIPTIONS, FINAL_NAMES, HANDOFF_DESCRIPTION, SUBMIT_MARKERS};
 
 /// The tool, or the function in a program, that takes smolagents' answer.
 pub const FINAL_ANSWER: &str = "final_answer";
@@ -53,16 +54,26 @@ impl Offer {
         self.tools.iter().map(|tool| tool.name.as_str())
     }
 
+    fn description(&self, name: &str) -> &str {
+        self.tools
+            .iter()
+            .find(|tool| tool.name == name)
+            .and_then(|tool| tool.description.as_deref())
+            .unwrap_or_default()
+    }
+
+    pub(crate) fn is_handoff(&self, name: &str) -> bool {
+        is_handoff_name(name) || self.description(name).starts_with(HANDOFF_DESCRIPTION)
+    }
+
     /// Whether `call` gives the run's answer or submits its work, so that no result need follow.
     pub(crate) fn is_ended_by(&self, framework: &Framework, call: &ToolCall) -> bool {
         static NAME: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(&format!("^(?:{FINAL_NAMES})$")).expect("the pattern is valid"));
         static DESCRIPTION: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(&format!("(?i-u){FINAL_DESCRIPTIONS}")).expect("the pattern is valid"));
-        let description =
-            self.tools.iter().find(|tool| tool.name == call.name).and_then(|it| it.description.as_deref());
         NAME.is_match(&snake_case(&call.name))
-            || description.is_some_and(|description| DESCRIPTION.is_match(description.trim()))
+            || DESCRIPTION.is_match(self.description(&call.name).trim())
             || self.is_output_tool(framework, &call.name)
             || call.command().is_some_and(|command| submits(&command))
     }
@@ -85,9 +96,13 @@ impl Offer {
 
 /// Whether a shell command is the one that ends a run.
 fn submits(command: &str) -> bool {
+    static OWN_WORD: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r#"^(?:submit|exit|finish|echo ["']?[A-Z_ ]*(?:DONE|COMPLETE|FINISH|SUBMIT)[A-Z_ ]*["']?)$"#;
+        Regex::new(pattern).expect("the pattern is valid")
+    });
     let echoed = |step: &str| Some(step.trim().strip_prefix("echo ")?.trim().trim_matches(['"', '\'']).to_owned());
     let mut marks = command.split(['&', ';', '\n']).filter_map(echoed);
-    marks.any(|mark| SUBMIT_MARKERS.contains(&mark.as_str())) || matches!(command.trim(), "submit" | "exit" | "finish")
+    marks.any(|mark| SUBMIT_MARKERS.contains(&mark.as_str())) || OWN_WORD.is_match(command.trim())
 }
 
 fn snake_case(name: &str) -> String {

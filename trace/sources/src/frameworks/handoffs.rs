@@ -20,7 +20,7 @@ pub(crate) struct Handoff {
     pub(crate) to: Option<String>,
 }
 
-pub(crate) fn is_handoff_name(name: &str) -> bool {
+pub(super) fn is_handoff_name(name: &str) -> bool {
     agent_in_name(name).is_some()
 }
 

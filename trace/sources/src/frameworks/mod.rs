@@ -19,7 +19,7 @@ pub use self::actions::is_text_program;
 pub(crate) use self::endings::Offer;
 pub use self::endings::{FINAL_ANSWER, answer_in};
 pub(crate) use self::framework::{Framework, Opening};
-pub(crate) use self::handoffs::{Persona, is_handoff_name};
+pub(crate) use self::handoffs::Persona;
 pub(crate) use self::messages::Speaker;
 pub(crate) use self::programs::{Program, ProgramEnd};
 pub use self::programs::{functions_in, unseen_tools};

@@ -120,8 +120,7 @@ pub(super) const WRITTEN_RESULTS: &[(&str, CallStatus)] = &[
     // The Vercel AI SDK
     (r"(Model tried to call unavailable tool '|Invalid input for tool \S+: )", CallStatus::Invalid),
     (r"Tool (call )?execution denied( by user)?\.$", CallStatus::Denied),
-    // Python, and a patch in the form of Codex's
-    (r"Traceback \(most recent call last\):\n", CallStatus::Failed),
+    // A patch in the form of Codex's
     (r"(Exit code: 0\n.*)?Success\. Updated the following files:\n", CallStatus::Succeeded),
 ];
 
@@ -175,6 +174,8 @@ pub(super) const FINAL_DESCRIPTIONS: &str = concat!(
 /// How the names of tools start that hand a conversation to another agent, whose name follows.
 pub(super) const HANDOFF_STARTS: &[&str] =
     &["transfer_to_", "transfer_back_to_", "handoff_to_", "hand_off_to_", "escalate_to_", "switch_to_"];
+/// How OpenAI Agents starts the description of such a tool, whatever its name.
+pub(super) const HANDOFF_DESCRIPTION: &str = "Handoff to the ";
 /// OpenAI Agents answers a handoff with an object that has only this member, which names the next agent.
 pub(super) const HANDOFF_RESULT_KEY: &str = "assistant";
 

@@ -45,6 +45,7 @@ fn derive(id: &str, recording: &Node, out: &mut Derived) -> Checked<()> {
     let Header { agent, not_recorded } = load::header(recording)?;
     let mut session = SessionWriter {
         client: Agent::by_name(&agent).and_then(|agent| agent.client.as_ref()),
+        agent: agent.clone(),
         out: Amending {
             out,
             is_rebuilt: not_recorded.iter().any(|gap| matches!(gap, Gap::RequestBodies | Gap::RequestMetadata)),
@@ -105,6 +106,8 @@ struct OpenRequest {
 
 struct SessionWriter<'a, 'b> {
     client: Option<&'static Client>,
+    /// The session's agent. It stands for the `User-Agent`, by which some frameworks are known.
+    agent: String,
     out: Amending<'a, 'b>,
     threads: Threads,
     open: Vec<OpenRequest>,
@@ -128,7 +131,9 @@ impl SessionWriter<'_, '_> {
             Sent::ToModel { wire, route, body, placement } => {
                 let readable = with_route(route.as_ref(), &body);
                 let members = Members::parse(wire, &readable).or_else(|reason| node.mistake(reason))?;
-                let outline = members.outline(placement.own_ids.iter().filter_map(|id| id.split_once(' ')).collect());
+                let own_ids = placement.own_ids.iter().filter_map(|id| id.split_once(' '));
+                let user_agent = self.client.is_none().then_some(("user-agent", self.agent.as_str()));
+                let outline = members.outline(own_ids.chain(user_agent).collect());
                 let stated = Some((self.client, self.labels(&outline, &placement)));
                 let provider = placement.provider.as_deref().unwrap_or_default();
                 let sent = SentRequest { members, outline, body: &body, route, provider, stated };
