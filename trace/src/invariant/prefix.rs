@@ -36,14 +36,15 @@ struct Sent {
 
 #[derive(Clone, Copy)]
 struct Reason {
-    is_compaction: bool,
+    /// Whether it is a compaction or a handoff, which a request shows by more than its changed prefix.
+    is_evident: bool,
     place: Option<Place>,
 }
 
 impl Reason {
     /// An event that an importer derived from that same request explains nothing.
     fn explains(self, request: &Record) -> bool {
-        self.is_compaction || self.place.is_none() || self.place != request.place
+        self.is_evident || self.place.is_none() || self.place != request.place
     }
 }
 
@@ -90,8 +91,8 @@ impl PrefixRule {
             }
             _ => return,
         };
-        let reason =
-            Reason { is_compaction: matches!(record.event, Event::CompactionStarted { .. }), place: record.place };
+        let is_evident = matches!(record.event, Event::CompactionStarted { .. } | Event::HandedOff { .. });
+        let reason = Reason { is_evident, place: record.place };
         self.threads.entry(thread).and_modify(|last| last.reason = last.reason.or(Some(reason)));
     }
 
