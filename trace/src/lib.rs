@@ -68,9 +68,9 @@ pub use rollbook_core::fault::OnResume;
 pub use rollbook_core::reduce::Node;
 pub use rollbook_core::{
     Activity, Approval, ApprovalId, Call, CallId, Compaction, CompactionId, Content, Context, Digest, Embedding, Entry,
-    Error, FORMAT_VERSION, Flaw, FlawKind, Handoff, Hook, HookId, IMAGE_TOKENS, Inference, InferenceId, Interval, Lifetime,
-    Payload, Position, Result, Seq, Session, Severity, Shortfall, Shortfalls, Stats, Thread, ThreadId, Timestamp,
-    Timing, ToolCall, Total, Turn, TurnId, Warning, estimate_tokens, event,
+    Error, FORMAT_VERSION, Flaw, FlawKind, Handoff, Hook, HookId, IMAGE_TOKENS, Inference, InferenceId, Interval,
+    Lifetime, Payload, Position, Result, Seq, Session, Severity, Shortfall, Shortfalls, Stats, Thread, ThreadId,
+    Timestamp, Timing, ToolCall, Total, Turn, TurnId, Warning, estimate_tokens, event,
 };
 
 pub use self::breakdown::{Breakdown, By, Tally};

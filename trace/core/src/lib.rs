@@ -39,7 +39,7 @@ pub use self::id::{ApprovalId, CallId, CompactionId, Digest, HookId, InferenceId
 pub use self::items::{Content, IMAGE_TOKENS, ToolCall, estimate_tokens};
 pub use self::payload::Payload;
 pub use self::reduce::{
-    Activity, Approval, Call, Compaction, Context, Embedding, Entry, Handoff, Hook, Inference, Interval, Lifetime, Session,
-    Shortfall, Shortfalls, Stats, Thread, Timing, Total, Turn, Warning,
+    Activity, Approval, Call, Compaction, Context, Embedding, Entry, Handoff, Hook, Inference, Interval, Lifetime,
+    Session, Shortfall, Shortfalls, Stats, Thread, Timing, Total, Turn, Warning,
 };
 pub use self::version::FORMAT_VERSION;

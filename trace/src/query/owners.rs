@@ -59,8 +59,8 @@ impl<'a> View<'a, Turn> {
     fn final_call(self) -> Option<View<'a, Call>> {
         let last =
             self.steps().next_back().filter(|_| self.outcome == Outcome::Completed && self.query.trace.is_proxied())?;
-        let calls = || last.calls().filter(|call| call.object.command.is_none());
-        calls().rfind(|call| call.status == CallStatus::Succeeded).or_else(|| calls().next_back())
+        // The calls beside a final one were left without an outcome.
+        last.calls().rfind(|call| call.object.command.is_none() && call.status != CallStatus::OutcomeUnknown)
     }
 
     /// The times that another agent took over in it.

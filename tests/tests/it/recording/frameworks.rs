@@ -114,7 +114,7 @@ fn a_tool_that_raised_failed_or_has_no_recorded_status() {
 fn a_final_call_completes_a_run_and_a_death_in_another_call_does_not() {
     check(
         r#"
-        agents-submit lookup succeeded, submit_report succeeded, completed: {"order": "A1"}
+        agents-submit lookup succeeded, submit_report not_recorded, completed: {"order": "A1"}
         agents-dies lookup succeeded, note not_recorded, refund unfinished, unfinished:  | !turn-ends
         langgraph-structured lookup succeeded, Verdict invalid, Verdict succeeded, completed: {"refunded": true}
         langgraph-dies lookup succeeded, refund unfinished, unfinished:  | !turn-ends
@@ -122,7 +122,7 @@ fn a_final_call_completes_a_run_and_a_death_in_another_call_does_not() {
         pydantic-native completed: {"refunded": true} / completed: {"refunded": false}
         pydantic-dies lookup succeeded, refund unfinished, unfinished:  | !turn-ends
         mini-tools bash succeeded, bash failed, bash succeeded, completed: Let me see.
-        vercel-answer lookup succeeded, answer succeeded, completed: {"refunded": true}
+        vercel-answer lookup succeeded, answer not_recorded, completed: {"refunded": true}
         vercel-chat completed: I cannot. / completed: The bank is closed.
         "#,
     );

@@ -21,8 +21,8 @@ pub(super) struct Call {
     pub(super) is_open: bool,
     /// Whether it has started a thread.
     pub(super) has_child: bool,
-    /// Whether it stands for a final answer, so that no result need follow.
-    is_final: bool,
+    /// If it stands for a final answer, so that no result need follow: its status in that case.
+    final_status: Option<CallStatus>,
     /// Whether the model wrote it in its text, so that its result is a message.
     is_in_text: bool,
 }
@@ -114,9 +114,9 @@ impl Calls {
         let opened = &self.list[first..];
         self.plain_answer = (opened.is_empty() && self.client.is_none()).then(|| (inference, text.to_owned()));
         match self.client {
-            Some(_) => opened.iter().all(|call| call.is_final),
+            Some(_) => opened.iter().all(|call| call.final_status.is_some()),
             None if opened.is_empty() => !self.framework.ends_by_call,
-            None => opened.iter().any(|call| call.is_final),
+            None => opened.iter().any(|call| call.final_status.is_some()),
         }
     }
 
@@ -135,16 +135,17 @@ impl Calls {
         let kind = if is_in_text && is_text_program(&call.name) { CallKind::CodeCell } else { call_kind(&call) };
         let id =
             builder.request_call(out, Requester::Model(inference), CallRequest { kind, ..CallRequest::from(&call) });
-        let is_final = match self.client {
-            Some(client) => client.final_tool == Some(&call.name),
-            None => self.offer.is_ended_by(self.framework, &call) || (is_in_text && TextProtocol::is_ended_by(&call)),
+        let final_status = match self.client {
+            Some(client) => (client.final_tool == Some(&call.name)).then_some(CallStatus::Succeeded),
+            None if is_in_text && TextProtocol::is_ended_by(&call) => Some(CallStatus::Succeeded),
+            None => self.offer.final_status(self.framework, &call),
         };
-        self.list.push(Call { id, call, is_open: true, has_child: false, is_final, is_in_text });
+        self.list.push(Call { id, call, is_open: true, has_child: false, final_status, is_in_text });
     }
 
     /// The answer that an open final call gives, if that is plain to see.
     pub(super) fn final_answer(&self) -> Option<String> {
-        let Call { call, is_in_text, .. } = self.open().find(|call| call.is_final)?;
+        let Call { call, is_in_text, .. } = self.open().find(|call| call.final_status.is_some())?;
         if !(*is_in_text && is_text_program(&call.name)) {
             return Some(answer_in(&call.name, &call.input));
         }
@@ -260,8 +261,8 @@ impl Calls {
         let gone: Vec<_> =
             (0..self.list.len()).filter(|at| self.list[*at].is_open && is_gone(&self.list[*at])).collect();
         for &at in &gone {
-            if self.list[at].is_final {
-                self.end_as_read(at, Reading::without_output(CallStatus::Succeeded), builder, out);
+            if let Some(status) = self.list[at].final_status {
+                self.end_as_read(at, Reading::without_output(status), builder, out);
             } else {
                 builder.close_call(out, self.list[at].id, CallStatus::OutcomeUnknown, NO_RESULT);
             }
@@ -271,7 +272,7 @@ impl Calls {
 
     /// Ends the calls of a last answer that had a final call. The result of that never goes to the model.
     pub(super) fn end_final(&mut self, builder: &mut ThreadBuilder, out: &mut dyn EventWriter) {
-        if self.open().any(|call| call.is_final) {
+        if self.open().any(|call| call.final_status.is_some()) {
             self.abandon(|_| true, builder, out);
         }
     }

@@ -75,6 +75,11 @@ pub(super) fn answers_since_open_calls(threads: &[Thread], parent: usize) -> Vec
     later.filter(|it| !it.is_in_turn() && !it.final_answer.is_empty()).map(|it| it.final_answer.clone()).collect()
 }
 
+pub(super) fn awaits_sub_agent(threads: &[Thread], parent: usize) -> bool {
+    let spawning = threads[parent].calls.open().filter(|call| call.has_child);
+    spawning.flat_map(|call| children_of(threads, call.id)).any(|child| threads[child].is_in_turn())
+}
+
 pub(super) fn children_of(threads: &[Thread], call: CallId) -> Vec<usize> {
     let is_child = |at: &usize| threads[*at].spawn.as_ref().is_some_and(|spawn| spawn.id == call);
     let mut children: Vec<_> = started_after(threads, call).filter(is_child).collect();

@@ -26,7 +26,7 @@ use rollbook_core::json::Object;
 
 use super::compaction::MIN_QUOTE_BYTES;
 use super::parsed_request::{ParsedRequest, PieceCache, SentRequest};
-use super::spawns::{answers_since_open_calls, children_of, link_by_result, spawning_call};
+use super::spawns::{answers_since_open_calls, awaits_sub_agent, children_of, link_by_result, spawning_call};
 use super::thread::{Continuation, Spawn, Thread};
 
 /// Only this many of the latest threads keep their last request, for the next to be stored against.
@@ -117,7 +117,9 @@ impl Threads {
         if request.is_partial() {
             return latest(&|_| true).map(|at| (at, Continuation { given: self.threads[at].len(), summary: None }));
         }
-        let extended = idle().filter(|(_, thread)| thread.is_start_of(request)).max_by_key(|(_, thread)| thread.len());
+        let extended = idle().filter(|(_, thread)| thread.is_start_of(request));
+        // Of runs with one history, that one goes on whose sub-agents have ended.
+        let extended = extended.max_by_key(|(at, thread)| (thread.len(), !awaits_sub_agent(&self.threads, *at)));
         if let Some((at, _)) = extended {
             return Some((at, Continuation::default()));
         }

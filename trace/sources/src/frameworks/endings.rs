@@ -4,12 +4,13 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 use rollbook_core::ToolCall;
+use rollbook_core::event::CallStatus;
 use rollbook_core::offered_tool::OfferedTool;
 use serde_json::Value;
 
 use super::framework::{Framework, OutputTools};
 use super::handoffs::is_handoff_name;
-use super::table::{FINAL_DESCRIPTIONS, FINAL_NAMES, HANDOFF_DESCRIPTION, SUBMIT_MARKERS};
+use super::table::{FINAL_DESCRIPTIONS, FINAL_NAMES, HANDOFF_DESCRIPTION, OUTPUT_NAMES, SUBMIT_MARKERS};
 
 /// The tool, or the function in a program, that takes smolagents' answer.
 pub const FINAL_ANSWER: &str = "final_answer";
@@ -66,16 +67,24 @@ impl Offer {
         is_handoff_name(name) || self.description(name).starts_with(HANDOFF_DESCRIPTION)
     }
 
-    /// Whether `call` gives the run's answer or submits its work, so that no result need follow.
-    pub(crate) fn is_ended_by(&self, framework: &Framework, call: &ToolCall) -> bool {
-        static NAME: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(&format!("^(?:{FINAL_NAMES})$")).expect("the pattern is valid"));
+    /// If `call` gives the run's answer or submits its work: how it has ended, should no request follow.
+    ///
+    /// A framework asks again if it refuses an answer. A program's own tool may raise, and the run end all the same.
+    pub(crate) fn final_status(&self, framework: &Framework, call: &ToolCall) -> Option<CallStatus> {
+        fn whole(names: &str) -> Regex {
+            Regex::new(&format!("^(?:{names})$")).expect("the pattern is valid")
+        }
+        static OUTPUT_NAME: LazyLock<Regex> = LazyLock::new(|| whole(OUTPUT_NAMES));
+        static FINAL_NAME: LazyLock<Regex> = LazyLock::new(|| whole(FINAL_NAMES));
         static DESCRIPTION: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(&format!("(?i-u){FINAL_DESCRIPTIONS}")).expect("the pattern is valid"));
-        NAME.is_match(&snake_case(&call.name))
-            || DESCRIPTION.is_match(self.description(&call.name).trim())
-            || self.is_output_tool(framework, &call.name)
-            || call.command().is_some_and(|command| submits(&command))
+        let name = snake_case(&call.name);
+        let is_submit_command = call.command().is_some_and(|command| submits(&command));
+        if OUTPUT_NAME.is_match(&name) || self.is_output_tool(framework, &call.name) || is_submit_command {
+            return Some(CallStatus::Succeeded);
+        }
+        let is_final = FINAL_NAME.is_match(&name) || DESCRIPTION.is_match(self.description(&call.name).trim());
+        is_final.then_some(CallStatus::NotRecorded)
     }
 
     fn is_output_tool(&self, framework: &Framework, name: &str) -> bool {

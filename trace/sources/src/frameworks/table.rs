@@ -153,12 +153,12 @@ pub(super) const MINI_FENCE: &str = "mswea_bash_command";
 /// A command that prints one of these first ends a run of mini-swe-agent.
 pub(super) const SUBMIT_MARKERS: [&str; 2] = ["COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT", "MINI_SWE_AGENT_FINAL_OUTPUT"];
 
-/// The names of tools that end a run, in snake case. `submit_order` is not one: it does work, and may be died in.
+/// The names of the tools that take a run's answer in pydantic-ai, smolagents, LiteLLM and LangChain.
+pub(super) const OUTPUT_NAMES: &str = "final_result.*|final_answer|json_tool_call|response_format.*";
+/// What programs call a tool of their own that stops the loop, in snake case. `submit_order` is not among them: it does
+/// work, and a run may die in it.
 pub(super) const FINAL_NAMES: &str = concat!(
-    // pydantic-ai, smolagents, LiteLLM and LangChain
-    "final_result.*|final_answer|json_tool_call|response_format.*",
-    // What programs call a tool of their own that stops the loop
-    "|answer|respond|done|finish|submit|terminate|structured_output|attempt_completion",
+    "answer|respond|done|finish|submit|terminate|structured_output|attempt_completion",
     "|(?:complete|finish|end)_(?:task|run)|task_(?:complete|completed|done)",
     "|(?:submit|final|return|give|provide)_(?:final_)?",
     "(?:answer|result|output|response|solution|report|verdict|summary|findings|review|decision",

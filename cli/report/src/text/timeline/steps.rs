@@ -1,5 +1,6 @@
 //! The rows that need more than their own event: messages, requests, hooks, results and changed files.
 
+use rollbook_sources::frameworks::is_text_program;
 use rollbook_sources::{ToolKind, call_subject};
 use rollbook_trace::event::{
     Access, CallStatus, Event, HookPoint, HookResult, HookVerdict, InferenceStatus, Item, ItemKind, Origin, Record,
@@ -153,7 +154,8 @@ impl Timeline<'_> {
         if !files.is_empty() {
             line = line.reason(Some(files.join(", ")));
         } else if let Requester::Model(id) = call.requester
-            && self.trace.session().inferences.get(&id).is_some_and(|inference| inference.calls.len() > 1)
+            && (is_text_program(&call.name)
+                || self.trace.session().inferences.get(&id).is_some_and(|inference| inference.calls.len() > 1))
         {
             line = line.with(DIM, format!("  {}{}", self.parallel_mark(call), call_title(self.trace, call)));
         }
