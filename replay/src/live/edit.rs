@@ -14,7 +14,7 @@ pub(super) fn repeatable_edits(input: &str) -> Option<Vec<FileEdit>> {
         _ if edit.path.is_empty() || edit.moved_to.is_some() => false,
         // A notebook's own tool gives the text of one cell.
         EditContent::Whole(text) => !edit.path.ends_with(".ipynb") || text.contains("\"nbformat\""),
-        EditContent::Replacements(_) => true,
+        EditContent::Replacements(_) | EditContent::ReplacedEverywhere(..) => true,
         EditContent::Hunks(_) => false,
     };
     Some(file_edits(input)).filter(|edits| !edits.is_empty() && edits.iter().all(is_repeatable))
@@ -33,6 +33,7 @@ fn edited(text: String, content: &EditContent) -> io::Result<String> {
     match content {
         EditContent::Whole(new) => Ok(new.clone()),
         EditContent::Replacements(pairs) => pairs.iter().try_fold(text, |text, (old, new)| replaced(&text, old, new)),
+        EditContent::ReplacedEverywhere(old, new) => replaced(&text, old, new),
         EditContent::Hunks(_) => Err(io::ErrorKind::Unsupported.into()),
     }
 }
