@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 export CI_TOOLS=$PWD/target/ci-tools
 
-step() { printf '\n== %s\n' "$*"; }
+step() { printf '\n== %(%T)T %s\n' -1 "$*"; }
 fail() {
   printf 'error: %s\n' "$*" >&2
   exit 1
