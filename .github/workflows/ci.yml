@@ -27,6 +27,7 @@ jobs:
       - run: .ci/lint
       - run: .ci/test --without-corpus
       - run: .ci/clients
+      - run: .ci/examples
       - run: .ci/install
       - name: Say what was left out
         run: echo "::notice::The acceptance suites and the tests on the corpus did not run. Only .ci/run has their files."
