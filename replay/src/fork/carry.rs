@@ -5,10 +5,10 @@ use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use rollbook_core::build;
 use rollbook_core::items::mark_failed;
 use rollbook_runtime::image::fitted_url;
+use rollbook_sources::resume::NO_RESULT;
 use rollbook_trace::event::{CallStatus, Item, ItemKind, Origin, Role};
 use rollbook_trace::{CallId, Content, Result, ToolCall, Trace};
 
-const NO_RESULT: &str = "No result was recorded for this call. It may or may not have run.";
 /// Other agents' tools that do, under the same name, what Rollbook's do.
 pub(super) const SHARED_TOOLS: [&str; 5] = ["exec_command", "write_stdin", "apply_patch", "update_plan", "view_image"];
 

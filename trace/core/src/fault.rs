@@ -46,6 +46,7 @@ pub enum Fault {
     StrayResult,
     SecondResult,
     RepeatedCallId,
+    RepeatedItemId,
     SplitServerTool,
 
     // In a file.
@@ -82,6 +83,7 @@ impl Fault {
             Self::StrayResult => "a result has no call",
             Self::SecondResult => "a call has two results",
             Self::RepeatedCallId => "a call has the id of an earlier one",
+            Self::RepeatedItemId => "an item has the id of an earlier one",
             Self::SplitServerTool => "a message stands between a server tool's call and its result",
             Self::BrokenChain => "a record's parent is missing",
             Self::DamagedLine => "a line is damaged",
@@ -118,6 +120,7 @@ impl Fault {
             Self::StrayResult => &["unexpected `tool_use_id`", "No tool call found"],
             Self::SecondResult => &["must have a single result", "Duplicate function_call_output"],
             Self::RepeatedCallId => &["ids must be unique"],
+            Self::RepeatedItemId => &["Duplicate item found"],
             Self::SplitServerTool => &["corresponding `server_tool_use`"],
             Self::BrokenChain | Self::DamagedLine | Self::Disorder => &[],
         };

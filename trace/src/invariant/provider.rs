@@ -51,8 +51,8 @@ struct Images {
 pub(super) struct ProviderNotes {
     suspects: Vec<Suspect>,
     images: Vec<Images>,
-    /// By the hash of its id, the position of each reasoning item that has one.
-    reasoning_ids: HashMap<u64, usize>,
+    /// For each item that has an id of its own, the hash of that id and the item's position.
+    item_ids: Vec<(u64, usize)>,
     server_tools: ServerTools,
     /// The latest request that succeeded, with its number.
     pub(super) success: Option<(Seq, u32)>,
@@ -98,6 +98,7 @@ impl ProviderNotes {
             _ => (None, false),
         };
         let found = resumer.inspect(&item.kind, span.view, stored, has_failed);
+        self.item_ids.extend(found.item_id.as_deref().map(|id| (hash(id), position)));
         if found.images > 0 {
             self.images.push(Images { position, count: found.images, has_large: found.has_large_image });
         }
@@ -118,9 +119,6 @@ impl ProviderNotes {
             }
             ItemKind::Message(Role::User) => self.suspects.extend(self.server_tools.see_message(position, span.offset)),
             ItemKind::Result(_) => self.server_tools.last_result = Some(position),
-            ItemKind::Reasoning if resumer.vendor == Vendor::OpenAi => {
-                self.reasoning_ids.extend(object().str("id").map(|id| (hash(&id), position)));
-            }
             _ => {}
         }
         self.suspects.extend(found.faults.into_iter().map(suspect));
@@ -170,12 +168,27 @@ impl ProviderNotes {
         };
         let is_sent = |it: &&Suspect| sent.contains(&it.position) && self.is_sent_as_stored(resumer, thread, it);
         found.extend(self.suspects.iter().filter(is_sent).cloned());
+        found.extend(self.repeated_item_ids(thread, items));
         let images = Vec::from_iter(self.images.iter().filter(|it| sent.contains(&it.position)));
         found.extend(image_faults(&images, thread, items));
         let has_reasoning =
             found.iter().any(|it| matches!(it.fault, Fault::UnsignedReasoning | Fault::ForeignReasoning));
         found.extend(self.refused_reasoning(thread, items).filter(|_| !has_reasoning));
         found
+    }
+
+    /// A call or a result that also has the earlier item's call id is reported for that.
+    fn repeated_item_ids(&self, thread: &Thread, items: &Items) -> Vec<Suspect> {
+        let mut by_id = self.item_ids.clone();
+        by_id.sort_unstable();
+        let mut repeated = Vec::new();
+        for same in by_id.chunk_by(|one, next| one.0 == next.0).filter(|same| same.len() > 1) {
+            let mut sent = same.iter().map(|(_, at)| *at).filter(|at| thread.context.contains(*at));
+            let Some(call_id) = sent.next().map(|first| items.call_id(first)) else { continue };
+            repeated.extend(sent.filter(|at| call_id.is_empty() || items.call_id(*at) != call_id));
+        }
+        repeated.sort_unstable();
+        repeated.into_iter().map(|at| Suspect::new(Fault::RepeatedItemId, at, items.seq(at))).collect()
     }
 
     fn is_sent_as_stored(&self, resumer: &Resumer, thread: &Thread, suspect: &Suspect) -> bool {
@@ -194,10 +207,10 @@ impl ProviderNotes {
     fn refused_reasoning(&self, thread: &Thread, items: &Items) -> Option<Suspect> {
         let (refused, words) = self.refusal().filter(|(_, words)| Fault::RefusedReasoning.is_named_in(words))?;
         let all = Vec::from_iter(thread.context.positions().filter(|at| items.part(*at) == Part::Reasoning));
-        let mut ids = words.split(|it: char| !it.is_ascii_alphanumeric() && it != '_');
-        let by_id = ids.find_map(|word| self.reasoning_ids.get(&hash(word)).copied());
+        let ids = words.split(|it: char| !it.is_ascii_alphanumeric() && it != '_');
+        let by_id = ids.map(hash).filter_map(|named| self.item_ids.iter().rfind(|(id, _)| *id == named).map(|it| it.1));
         let by_place = items.named_by_place(&thread.context, words);
-        let position = by_id.into_iter().chain(by_place).find(|at| all.contains(at)).or(all.first().copied())?;
+        let position = by_id.chain(by_place).find(|at| all.contains(at)).or(all.first().copied())?;
         let others = all.into_iter().filter(|at| *at != position).collect();
         Some(Suspect { others, ..Suspect::new(Fault::RefusedReasoning, position, Seq(refused.0 - 1)) })
     }

@@ -29,6 +29,7 @@ pub(super) const RESUMER: Resumer = Resumer {
     refused: &[
         Fault::SecondResult,
         Fault::RepeatedCallId,
+        Fault::RepeatedItemId,
         Fault::LongCallId,
         Fault::WrongItemId,
         Fault::UnsignedReasoning,

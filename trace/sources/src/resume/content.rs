@@ -87,6 +87,16 @@ fn mend_block(resumer: &Resumer, fault: Fault, text: &str, block: &Object<'_>) -
     }
 }
 
+/// The Responses item `piece` without its id, if that `is_repeated`. Reasoning is bound to its id, and so goes whole.
+pub(super) fn without_id(piece: &str, is_repeated: impl FnOnce(String) -> bool) -> Option<Changed> {
+    let item = Object::parse(piece.as_bytes())?;
+    is_repeated(item.string("id")?).then_some(())?;
+    if item.str("type").is_some_and(|kind| kind == "reasoning") {
+        return dropped("dropped the reasoning");
+    }
+    changed(item.with("id", None), "took the repeated id off the item")
+}
+
 fn mend_image(fit: FitImage, fault: Fault, text: &str, block: &Object<'_>) -> Option<Changed> {
     let url = image_url(block).or_else(|| block.string("image_url"))?;
     let replaced = |what| changed(note(block, what), "put a note in place of the image");

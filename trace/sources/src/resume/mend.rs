@@ -13,7 +13,8 @@ use super::records::{PieceAt, Records};
 use super::{CopiedFile, Resumer, Side, set};
 use crate::layout::Layout;
 
-const NO_RESULT: &str = "No result was recorded for this call. It may or may not have run.";
+/// What stands in for the result of a call that has none.
+pub const NO_RESULT: &str = "No result was recorded for this call. It may or may not have run.";
 const NO_OUTPUT: &str = "The call failed, with no output.";
 
 /// A fault, with what is needed to find it again in its file.
@@ -120,7 +121,12 @@ impl Mender<'_> {
                 self.records.piece(call).text.take()?;
                 "dropped the repeated call, which has no result of its own"
             }
-            Fault::IllegalCallId | Fault::LongCallId | Fault::RepeatedCallId => return self.rename(defect, "call"),
+            Fault::RepeatedCallId => {
+                self.take_id_off_result(defect);
+                return self.rename(defect, "call");
+            }
+            Fault::RepeatedItemId => self.mend_repeated_item(defect)?,
+            Fault::IllegalCallId | Fault::LongCallId => return self.rename(defect, "call"),
             Fault::ForeignServerId => return self.rename(defect, "srvtoolu"),
             Fault::EmptyError => {
                 let result = self.find(defect, Side::Result)?;
@@ -171,6 +177,33 @@ impl Mender<'_> {
             }
         }
         action
+    }
+
+    /// A line that holds a whole conversation has the earlier item too. One with several records waits for the next pass.
+    fn mend_repeated_item(&mut self, defect: &Defect) -> Option<&'static str> {
+        let on_line = Some(self.records.on_line(defect.at.line)).filter(|records| records.len() == 1)?;
+        let pieces = self.records.pieces(on_line.start);
+        let is_alone = pieces.list.len() == 1;
+        let mut seen = HashSet::new();
+        let mut action = None;
+        for piece in &mut pieces.list {
+            let text = piece.text.as_deref();
+            if let Some(changed) = text.and_then(|it| content::without_id(it, |id| is_alone || !seen.insert(id))) {
+                piece.text = changed.text;
+                pieces.is_changed = true;
+                action = Some(changed.action);
+            }
+        }
+        action
+    }
+
+    /// A result that was written twice along with its call repeats its own id too, and `check` reads no result's id.
+    fn take_id_off_result(&mut self, defect: &Defect) {
+        let Some(result) = self.find_partner(defect, Side::Result) else { return };
+        let piece = self.records.piece(result);
+        if let Some(changed) = piece.text.as_deref().and_then(|it| content::without_id(it, |_| true)) {
+            piece.text = changed.text;
+        }
     }
 
     /// Gives a call and its result a new id.

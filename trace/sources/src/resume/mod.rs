@@ -24,7 +24,7 @@ use rollbook_core::wire::refusal::Vendor;
 
 pub use self::content::FitImage;
 pub use self::conversation::Said;
-pub use self::mend::{Defect, Mend, MendedFile, Spot};
+pub use self::mend::{Defect, Mend, MendedFile, NO_RESULT, Spot};
 use crate::file::SourceFile;
 pub use crate::home::Homes;
 

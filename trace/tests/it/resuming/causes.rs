@@ -179,6 +179,35 @@ fn each_of_openais_refusals_is_found_only_for_its_models_and_is_mended() {
 }
 
 #[test]
+fn an_items_id_that_repeats_is_found_and_is_in_the_copy_once() {
+    let call = |id: &str, call_id: &str| json!({"type": "function_call", "id": id, "call_id": call_id, "name": "f", "arguments": "{}"});
+    let output =
+        |id: &str, call_id: &str| json!({"type": "function_call_output", "id": id, "call_id": call_id, "output": "ok"});
+    let thought = json!({"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "x"});
+    let files = |model: &str, later: &[Value]| {
+        let asked = Rollout::paginated("thread-1").begin().line("turn_context", json!({"model": model})).user("go");
+        let first = asked.item(thought.clone()).item(call("fc_1", "a")).spend(10).item(output("fco_1", "a"));
+        let refusal = json!({"error": {"type": "invalid_request_error", "message": "Duplicate item found with id."}});
+        let all = later.iter().cloned().fold(first, Rollout::item);
+        Folder::of(&[&all.fail("other".into(), &refusal.to_string())])
+    };
+    assert_eq!(verdicts(&files("gpt-test", &[call("fc_2", "b"), output("fco_2", "b")])), []);
+    let cases = [
+        vec![call("fc_1", "b"), output("fco_2", "b")],
+        vec![thought.clone(), call("fc_2", "b"), output("fco_2", "b")],
+        vec![call("fc_1", "a"), output("fco_1", "a")],
+    ];
+    for later in cases {
+        let files = files("gpt-test", &later);
+        assert!(verdicts(&files).iter().any(|it| it.3 == Some(OnResume::Refused)), "{later:?}");
+        let home = tempfile::tempdir().unwrap();
+        let copy = std::fs::read_to_string(repaired(files.path(), home.path()).1.path()).unwrap();
+        assert_eq!(["rs_1", "fc_1", "fco_1"].map(|id| copy.matches(id).count()), [1; 3], "{copy}");
+        assert_eq!(copy.matches("function_call_output").count(), 2);
+    }
+}
+
+#[test]
 fn a_rollout_whose_history_is_in_a_missing_file_is_not_written() {
     let base = Rollout::paginated("thread-1").prompt("one").answer("1");
     let files = Folder::of(&[&base.continued("thread-2", "thread-1").prompt("two").answer("2")]);

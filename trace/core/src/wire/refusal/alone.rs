@@ -18,6 +18,8 @@ pub struct Inspection {
     pub images: usize,
     /// Whether one of those is too large to be one of many.
     pub has_large_image: bool,
+    /// The item's own id, where the vendor takes each only once.
+    pub item_id: Option<String>,
 }
 
 impl Inspection {
@@ -43,6 +45,7 @@ impl Inspection {
     }
 
     fn add_item(&mut self, object: &Object<'_>) {
+        self.item_id = object.string("id").filter(|id| !id.is_empty());
         let history = &History::new(Wire::Responses, None);
         let parts = &translate::parts(object);
         // OpenAI refuses bare reasoning because it cannot look its id up. Older versions of Codex send no id.
