@@ -59,6 +59,7 @@ fn every_live_request_has_the_other_model_and_the_other_result() {
         body.contains(r#""model":"better""#) && body.contains(r"code 28\nOutput:\ndisk full") && !body.contains("42th")
     };
     assert_eq!(Vec::from_iter(provider.seen().iter().map(|seen| is_changed(&seen.body))), [true, true]);
+    assert_eq!(place.run(&["check", "last", "--json"]).exits(0).json()["rules"]["prefix-is-stable"], "held");
 }
 
 #[test]

@@ -30,6 +30,9 @@ struct Sent {
     tail: Payload,
     pieces: Vec<Payload>,
     usage: Usage,
+    model: Option<String>,
+    /// Whether the session was forked after it.
+    is_inherited: bool,
     /// The first later event that gives the next request a reason to differ.
     reason: Option<Reason>,
 }
@@ -72,6 +75,10 @@ impl PrefixRule {
             Event::CompactionFinished { compaction, .. } => {
                 session.compactions.get(compaction).map(|it| it.thread).unwrap_or_default()
             }
+            Event::Forked { .. } => {
+                self.threads.values_mut().for_each(|last| last.is_inherited = true);
+                return;
+            }
             Event::InferenceStarted { request, owner, .. } => {
                 let is_step = matches!(owner, Owner::Turn(_));
                 self.has_requests = true;
@@ -101,7 +108,10 @@ impl PrefixRule {
         let session = trace.session();
         let wire = request.wire.filter(|_| !session.not_recorded.contains(&Gap::RequestBodies))?;
         let inference = session.inferences.get(&InferenceId(record.seq))?;
-        let (last, now) = advance(trace, self.threads.remove(&inference.thread), record, request)?;
+        let (last, mut now) = advance(trace, self.threads.remove(&inference.thread), record, request)?;
+        now.model.clone_from(&inference.settings.model);
+        // A fork may be made to ask another model.
+        let last = last.filter(|Replaced { last, .. }| !last.is_inherited || last.model == now.model);
         // Requests in two files were sent by two processes: the session was resumed between them.
         let file = |sent: &Sent| sent.place.map(|place| place.file);
         let is_explained = |last: &Sent| file(last) != file(&now) || last.reason.is_some_and(|it| it.explains(record));
@@ -168,6 +178,8 @@ fn advance(trace: &Trace, last: Option<Sent>, record: &Record, request: &Request
             tail: tail.clone(),
             pieces,
             usage: Usage::default(),
+            model: None,
+            is_inherited: false,
             reason: None,
         },
     ))
