@@ -67,6 +67,7 @@ impl Store {
         };
         let mut freed = self.remove_private_copies(id)?;
         freed.delete(&path)?;
+        self.unmark_rerun(id);
         files::sync_name(&path)?;
         if no_import.is_some() {
             freed.delete(&mark)?;

@@ -4,7 +4,7 @@ use rollbook_core::error::{IoContext, Result};
 use rollbook_core::files;
 use rollbook_core::log::{Log, Shared, Target, Workspace};
 
-use super::Store;
+use super::{RERUN_MARK, Store};
 use crate::event::Event;
 use crate::{Timestamp, Trace};
 
@@ -35,5 +35,23 @@ impl Store {
         log.sync()?;
         draft.persist_noclobber(&path).map_err(|error| error.error).doing("create", &path)?;
         files::sync_name(&path)
+    }
+
+    /// Notes that a search ran the session `id`, so that it is not taken for the user's latest until it is resumed.
+    ///
+    /// # Errors
+    /// If the store cannot be written.
+    pub fn mark_rerun(&self, id: &str) -> Result<()> {
+        files::replace(&self.path(id).with_extension(RERUN_MARK), |_| Ok(()))
+    }
+
+    /// Whether the session `id` has [that mark](Store::mark_rerun).
+    pub fn is_rerun(&self, id: &str) -> bool {
+        self.path(id).with_extension(RERUN_MARK).exists()
+    }
+
+    pub(super) fn unmark_rerun(&self, id: &str) {
+        // Most sessions have no mark.
+        let _ = std::fs::remove_file(self.path(id).with_extension(RERUN_MARK));
     }
 }

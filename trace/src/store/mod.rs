@@ -30,6 +30,8 @@ use crate::{Digest, Prices, Seq, Source, Trace};
 
 /// The extension of the file, beside an imported log, that holds the number of its last imported event.
 const IMPORT_MARK: &str = "imported";
+/// The extension of the empty file, beside a log, that says that the session is a rerun.
+const RERUN_MARK: &str = "rerun";
 /// The folder of links to the sessions' temporary pages and checkouts.
 const TEMPORARY: &str = "temporary";
 
@@ -110,17 +112,28 @@ impl Store {
             Err(Error::Io { action: "open", cause, .. }) if cause.kind() == ErrorKind::NotFound => {
                 Err(Error::NoSuchSession { query: id.to_owned(), store: self.home.clone() })
             }
-            reopened => reopened.inspect(|_| self.note_change(id)).map(|(log, trace)| (log.sharing(), trace)),
+            reopened => {
+                let (log, trace) = reopened?;
+                self.note_change(id);
+                self.unmark_rerun(id);
+                Ok((log.sharing(), trace))
+            }
         }
     }
 
-    /// The session that `query` names: an id, the start of one, or `last` for the one that was written last.
+    /// The session that `query` names: an id, the start of one, or `last` for the one that was written last. A
+    /// [rerun](Store::mark_rerun) is `last` only if there is no other session.
     ///
     /// # Errors
     /// If it names none, or several.
     pub fn find(&self, query: &str) -> Result<Source> {
         let mut ids = match query {
-            "last" => self.newest_first(&self.log_names()?).iter().take(1).map(|log| log.name.id.clone()).collect(),
+            "last" => {
+                let names = self.log_names()?;
+                let logs = self.newest_first(&names);
+                let last = logs.iter().find(|log| !self.is_rerun(&log.name.id)).or(logs.first());
+                Vec::from_iter(last.map(|log| log.name.id.clone()))
+            }
             _ if self.path(query).is_file() => vec![query.to_owned()],
             _ => self.ids()?.into_iter().filter(|id| !query.is_empty() && id.starts_with(query)).collect::<Vec<_>>(),
         };

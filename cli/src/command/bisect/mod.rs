@@ -138,7 +138,7 @@ impl Arguments {
         format!("{} {} {rules:?} {project:?} {}", runner.identity(), judge.identity(), files.loose)
     }
 
-    /// The session, and the journal of its search. After an interruption `last` is a rerun, and then means its parent.
+    /// The session, and the journal of its search. After a kill `last` is a rerun, and then means its parent.
     fn parent(&self, app: &mut App, question: &str) -> Result<(Trace, Journal)> {
         let named = self.session.read(app)?;
         let with_journal = |trace: Trace| {
@@ -291,7 +291,7 @@ fn suggest(app: &mut App, arguments: &Arguments, parent: &Trace, report: &Report
     let fork = app.short_id(fork)?;
     let files = files.map(|folder| format!(" Its files are in {folder}.")).unwrap_or_default();
     app.out.line(format!("Session {fork} is a rerun from that request that passed.{files}"));
-    // By now `last` is a rerun.
+    // By the time that the user runs this, `last` may be another session.
     let diff = match arguments.session.name() == Path::new("last") {
         true if app.store.find(&parent.session().id).is_ok() => {
             format!("{} diff {} {fork}", invocation(), app.short_id(&parent.session().id)?)

@@ -164,6 +164,7 @@ impl<'a> Rerunner<'a> {
         });
         // A fork that could not be opened has no events of its own.
         let ended = ran.map_err(Into::into).flatten().inspect_err(|_| drop(app.store.remove(&id)))?;
+        app.store.mark_rerun(&id)?;
         let session = app.store.find(&id)?.read()?;
         let flaw = match ended {
             Err(Stop::Interrupted) => return Ok(None),
@@ -191,6 +192,7 @@ impl<'a> Rerunner<'a> {
             let ended = live.finish().await?;
             Ok((exit?, ended))
         })?;
+        recorded.session.iter().try_for_each(|id| app.store.mark_rerun(id))?;
         let session = recorded.session.as_ref().map(|id| app.store.find(id)?.read()).transpose()?;
         let flaw = match status {
             Err(Stop::Interrupted) => return Ok(None),

@@ -161,7 +161,8 @@ fn session_id(store: &Store, which: &SessionChoice, cwd: &Path) -> Result<String
         SessionChoice::Named(name) => Ok(store.find(name)?.id()),
         SessionChoice::Last { anywhere } => {
             let here = |summary: &rollbook_trace::Summary| {
-                summary.resumable && (*anywhere || summary.cwd.as_deref() == cwd.to_str())
+                let is_here = *anywhere || summary.cwd.as_deref() == cwd.to_str();
+                summary.resumable && is_here && !store.is_rerun(&summary.id)
             };
             let none = || {
                 Failure::new(format!("no session has been run in {}", cwd.display()))
