@@ -100,6 +100,7 @@ impl Scrubber {
 
     fn walk(&mut self, json: &mut [u8], is_data: bool) -> bool {
         let outline = Outline::of(json);
+        self.learn_keys_in_lists(json, &outline);
         let mut holds_data = vec![is_data];
         for place in &outline.objects[1..] {
             // A request's `input` is a list of items, and a call's is an object.
@@ -125,6 +126,25 @@ impl Scrubber {
         }
         self.depth -= 1;
         changed
+    }
+
+    /// A file or a diff may be a list of lines, and only together do they show a private key. Once the key is known, the
+    /// walk finds each of its lines by itself.
+    fn learn_keys_in_lists(&mut self, json: &[u8], outline: &Outline) {
+        let has_key = |text: &[u8]| memchr::memmem::find(text, b"PRIVATE KEY").is_some();
+        if !has_key(json) {
+            return;
+        }
+        let is_line = |token: &Token| token.kind == TokenKind::String && token.place.listed;
+        for list in outline.tokens.chunk_by(|a, b| is_line(a) && is_line(b)).filter(|list| list.len() > 1) {
+            let lines: Vec<_> = list.iter().map(|token| &json[token.range.clone()]).collect();
+            let is_diff = lines.iter().all(|line| line.first().is_some_and(|sign| b" +-\\".contains(sign)));
+            let lines: Vec<_> = lines.iter().map(|line| &line[usize::from(is_diff)..]).collect();
+            let mut text = lines.join(&b'\n');
+            if has_key(&text) {
+                self.text(&mut text);
+            }
+        }
     }
 
     fn string(&mut self, escaped: &mut [u8]) -> bool {

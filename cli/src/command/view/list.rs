@@ -49,7 +49,11 @@ pub(super) fn show(app: &mut App, arguments: &Arguments, mut sources: Vec<Source
         }
         // Only a session that was found in its agent's own folder is sure to be found again by its id.
         let name = if arguments.name.is_none() { source.id() } else { source.path().display().to_string() };
-        rows.push((Listed::of(summary, format!("{} view {}", invocation(), quoted(&name))), page));
+        let mut command = format!("{} view {}", invocation(), quoted(&name));
+        if let Some(redactor) = &mut redactor {
+            command = masked(redactor, command);
+        }
+        rows.push((Listed::of(summary, command), page));
     }
     drop(meter);
     let page = Page::list(rows)?;
@@ -74,14 +78,19 @@ fn redact_summaries(redactor: &mut Redactor, listed: &mut [(Source, Summary)]) -
         let prompt = trace.session().root_turns().find_map(|turn| turn.prompt.as_ref());
         summary.title = prompt.map(|prompt| trace.content(prompt).text).unwrap_or_default();
     }
-    for (_, Summary { title, cwd, error, .. }) in listed {
+    for (_, Summary { title, cwd, error, models, .. }) in listed {
         for text in [Some(title), cwd.as_mut(), error.as_mut()].into_iter().flatten() {
-            let mut bytes = std::mem::take(text).into_bytes();
-            redactor.mask(&mut bytes, Position::Event(Seq::default()));
-            *text = String::from_utf8_lossy(&bytes).into_owned();
+            *text = masked(redactor, std::mem::take(text));
         }
+        *models = std::mem::take(models).into_iter().map(|model| masked(redactor, model)).collect();
     }
     Ok(())
+}
+
+fn masked(redactor: &mut Redactor, text: String) -> String {
+    let mut bytes = text.into_bytes();
+    redactor.mask(&mut bytes, Position::Event(Seq::default()));
+    String::from_utf8_lossy(&bytes).into_owned()
 }
 
 /// A session whose page cannot be made is still listed, with a warning.

@@ -140,3 +140,27 @@ fn wrapped_and_cut_copies_of_a_secret_go_with_it() {
     assert!(!holds_part_of(&bytes(&place, "bundle"), &key()));
     place.run(&["replay", "bundle"]).exits(0);
 }
+
+#[test]
+fn a_private_key_that_only_the_lines_of_a_diff_hold_is_masked() {
+    let body = [
+        "q8Zk3Vw1Hn7Rb5Yt0Lc9Xd2Mf6Gs4JpAu8Ee1Ki3Oo5Wa7Qz9Tx2Nv4Bm6Ch0DjS",
+        "7Pl2Fy9Ur4Ig1Sd6Hk3Zb8Vn5Mq0XcTw2Ea7Lo4Jt9Ry1Gu6Ki3Df8Bs5Nh0WzCp",
+        "Xm4Tq9Be2Lw7Ha0Vk5Rz8Jc3Ny6Gd1Fs",
+    ];
+    let [begin, end] = ["BEGIN", "END"].map(|word| format!("-----{word} RSA PRIVATE KEY-----"));
+    let whole = [&[begin.as_str()][..], &body, &[end.as_str()]].concat();
+    // Claude Code often leaves out the file as it was, and a diff's context may start inside the key.
+    for (sign, lines) in [("-", &whole[..]), (" ", &whole[1..])] {
+        let lines: Vec<_> = lines.iter().map(|line| format!("{sign}{line}")).chain(["+new".into()]).collect();
+        let line = serde_json::json!({
+            "type": "user", "uuid": "u", "parentUuid": null, "sessionId": "s",
+            "message": {"role": "user", "content": "Go."},
+            "toolUseResult": {"originalFile": null, "structuredPatch": [{"lines": lines}]},
+        });
+        let place = Place::new();
+        place.write("s.jsonl", format!("{line}\n"));
+        let page = place.run(&["view", "s.jsonl", "-o", "-"]).exits(0).stderr_contains("private key").stdout;
+        assert!(page.contains("+new") && !body.iter().any(|line| holds_part_of(page.as_bytes(), line)), "{sign}");
+    }
+}

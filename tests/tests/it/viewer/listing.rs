@@ -29,6 +29,21 @@ fn with_no_argument_every_session_is_listed_and_no_secret_is_written() {
 }
 
 #[test]
+fn a_pattern_is_also_masked_in_the_lists_commands_and_models() {
+    let place = Place::new();
+    for id in ["one", "two"] {
+        let usage = json!({"input_tokens": 1, "output_tokens": 1});
+        let message = json!({"role": "assistant", "id": id, "model": "acme-1", "content": "Hi.", "usage": usage});
+        let line = json!({"type": "assistant", "uuid": id, "parentUuid": null, "sessionId": id, "message": message});
+        place.write(&format!("acme/{id}.jsonl"), format!("{line}\n"));
+    }
+    let written = |option: &str| place.run(&["view", "acme", "-o", "-", option]).exits(0).stdout;
+    let exact = written("--keep-secrets");
+    assert!(exact.contains("acme/one.jsonl") && exact.contains(r#""models":"acme-1""#));
+    assert!(!written("--redact-pattern=acme").contains("acme"));
+}
+
+#[test]
 fn a_session_that_is_too_large_to_hold_is_listed_with_its_command() {
     let place = Place::new();
     let line = |id: &str, text: &str| {
