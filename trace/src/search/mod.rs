@@ -9,6 +9,7 @@ mod words;
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use regex::{Regex, RegexBuilder};
 
@@ -22,6 +23,8 @@ use crate::{SessionFilter, Source, Summary, Trace};
 
 /// How many times a text that is JSON is decoded again.
 const MAX_JSON_DEPTH: usize = 4;
+/// The codes with which a command colours its output. Whoever saw that output did not see them.
+static COLOURS: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\x1b\[[0-9;]*[mK]").expect("the pattern is valid"));
 
 /// How a pattern is read, and where it is looked for.
 #[derive(Debug, Clone, Default)]
@@ -128,8 +131,11 @@ impl Search {
 
     /// The excerpt of the first match in `text` or, if that is JSON with escapes, in one of its strings.
     fn find(&self, text: &str, depth: usize) -> Option<(String, Range<usize>)> {
-        if let Some(found) = self.pattern.find(text).filter(|_| !text.is_empty()) {
-            return Some(matches::excerpt(text, found.range()));
+        let plain = text.contains('\x1b').then(|| COLOURS.replace_all(text, ""));
+        for text in plain.as_deref().into_iter().chain([text]).filter(|text| !text.is_empty()) {
+            if let Some(found) = self.pattern.find(text) {
+                return Some(matches::excerpt(text, found.range()));
+            }
         }
         let values = (depth < MAX_JSON_DEPTH && text.contains('\\')).then(|| texts::values_in(text))??;
         values.iter().find_map(|(_, value)| self.find(value, depth + 1))

@@ -12,7 +12,7 @@
 //! | in a file that cannot be read | it passes, so that reading it reports the error |
 //!
 //! Words that a reader supplies where a file has none, such as a stand-in for a lost result, are not the session's own,
-//! and do not make it pass.
+//! and do not make it pass. Nor does a word that has a colour code in its middle.
 
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind, Read};

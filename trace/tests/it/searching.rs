@@ -127,6 +127,14 @@ fn the_prefilter_rules_out_a_session_that_lacks_a_word() {
     assert_eq!([r"ZEBRA\s+in", "giraffe|CAFÉ", "(giraffe)?", r"\d+"].map(passes), [true; 4]);
 }
 
+#[test]
+fn colour_codes_between_words_hide_no_match() {
+    let source = source_of(rollout("\x1b[1;31merror\x1b[0m: no linker", Field::Output, [0, 0]).as_bytes());
+    let search = search(r"^error: no\b", false);
+    assert!(search.may_match(&source));
+    assert_eq!(Vec::from_iter(matches(&search, &source).into_iter().map(|it| it.text)), ["error: no linker"]);
+}
+
 /// Fails if a reader makes up a word, or puts one together, that a search finds and the prefilter does not.
 #[track_caller]
 fn check_every_word(folder: &Path) {
