@@ -254,6 +254,29 @@ const SCENARIOS = {
     await shows(".passage.current", "seq 300");
   },
 
+  async reading() {
+    for (const query of ['say "hello"', "error: no linker"]) {
+      await search(query);
+      await shows(".results", "1 result");
+      assert.equal(await page.locator(".passage.current .body mark").count(), 1, query);
+      await press("Escape");
+    }
+    await search("needle");
+    await shows(".results", "1 result");
+    assert.equal(await page.locator(".diff mark").count(), 2);
+    await press("Escape");
+
+    // The keys and Back go on from where the reader has scrolled to.
+    const prompt = page.locator(".is-prompt", { hasText: "Prompt 15." });
+    await prompt.evaluate((element) => element.scrollIntoView({ block: "start" }));
+    await press("j");
+    assert.match(await page.locator(".passage.current").textContent(), /Prompt 1[56]\./);
+    await page.locator(".is-prompt", { hasText: "Prompt 3." }).locator("a.place").click();
+    await page.locator(".debugger").waitFor();
+    await page.goBack();
+    await page.locator(".passage.current", { hasText: "Prompt 3." }).waitFor();
+  },
+
   async manners() {
     await press("o");
     await inspector.locator("a.finding", { hasText: "record-is-intact" }).click();

@@ -118,6 +118,34 @@ fn in_a_browser_the_debugger_hides_no_line_or_match_and_keeps_the_focus_history_
 
 #[test]
 #[ignore = "needs Chromium, Node and playwright-core"]
+fn in_a_browser_the_conversation_shows_each_match_and_keeps_the_readers_place() {
+    let call = |name: &str, input: Value| json!([{"type": "tool_use", "id": name, "name": name, "input": input}]);
+    let result = |id: &str, text: &str| json!([{"type": "tool_result", "tool_use_id": id, "content": text}]);
+    let mut messages = vec![
+        ("user", json!("Build it.")),
+        ("assistant", call("Bash", json!({"command": "make", "description": "say \"hello\""}))),
+        ("user", result("Bash", "\x1b[31merror\x1b[0m: no linker")),
+        (
+            "assistant",
+            call("Write", json!({"file_path": "a", "content": format!("needle\n{}needle", "hay\n".repeat(50))})),
+        ),
+        ("user", result("Write", "Done.")),
+    ];
+    messages.extend((1..=20).map(|number| ("user", json!(format!("Prompt {number}.{}", "\nMore.".repeat(12))))));
+    let line = |(at, (role, content)): (u32, (&str, Value))| {
+        let message = json!({"role": role, "id": format!("m{at}"), "content": content});
+        let parent = (at > 1).then(|| format!("u{}", at - 1));
+        let line =
+            json!({"type": role, "uuid": format!("u{at}"), "parentUuid": parent, "sessionId": "s", "message": message});
+        format!("{line}\n")
+    };
+    let place = Place::new();
+    place.write("s.jsonl", (1..).zip(messages).map(line).collect::<String>());
+    browse(&place, "reading", &["s.jsonl"]);
+}
+
+#[test]
+#[ignore = "needs Chromium, Node and playwright-core"]
 fn in_a_browser_a_sub_agent_opens_inside_the_conversation() {
     browse(&Place::new(), "nested", &[&fixture("claude-code/sub-agent")]);
 }

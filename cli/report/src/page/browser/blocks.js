@@ -1,6 +1,6 @@
 // The parts that the inspector is made of: texts, items, images, file changes and links to steps.
 
-import { textOf } from "./data.js";
+import { textOf, withoutColours } from "./data.js";
 import { diffOfHunks } from "./diff.js";
 import { button, el, fill, foldable, hasMatch, inheritFocus, link, marked, paged, prose } from "./dom.js";
 import { compact, count, indented, number, parsed, toneOf } from "./format.js";
@@ -11,8 +11,6 @@ import { compact, count, indented, number, parsed, toneOf } from "./format.js";
 
 /** A text with more than this is folded. */
 const FOLD = { lines: 24, characters: 3000 };
-// eslint-disable-next-line no-control-regex
-const COLOURS = /\x1b\[[\d;]*m/g;
 /** Any other address would be a request, or could hold a script. */
 const INLINE_IMAGE = /^data:image\/(png|jpeg|gif|webp);base64,[\w+/=]*$/;
 
@@ -48,7 +46,7 @@ export function factList(facts) {
  * @param {string} whole
  */
 export function textBlock(whole) {
-  const text = whole.replace(COLOURS, "").replace(/\n$/, "");
+  const text = withoutColours(whole).replace(/\n$/, "");
   const lines = text.split("\n");
   const start = lines.slice(0, FOLD.lines).join("\n").slice(0, FOLD.characters);
   const block = el("div", "text");

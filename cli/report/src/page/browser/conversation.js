@@ -38,9 +38,12 @@ export class Conversation {
     this.drawers = new Map();
     /** @type {WeakMap<Element, () => void>} */
     this.batches = new WeakMap();
+    /** @type {WeakMap<Element, Passage>} */
+    this.drawn = new WeakMap();
     this.element = el("article", "conversation");
     this.element.tabIndex = 0;
     this.element.ariaLabel = "Conversation";
+    this.element.addEventListener("click", (event) => this.keepPlace(event));
     this.observer = new IntersectionObserver(
       (seen) => seen.filter((it) => it.isIntersecting).forEach((it) => this.batches.get(it.target)?.()),
       { root: this.element, rootMargin: LOOKAHEAD },
@@ -122,7 +125,9 @@ export class Conversation {
       element.style.height = "";
       /** @param {Passage} it */
       const block = (it) => passageBlock(this.run, it, this.findingsOf.get(it) ?? [], () => this.threadBlock(it.seq));
-      return fill(element, passages.map(block));
+      const blocks = passages.map(block);
+      blocks.forEach((it, at) => this.drawn.set(it, passages[at]));
+      return fill(element, blocks);
     };
     passages.forEach((passage, at) =>
       this.drawers.set(passage, () => /** @type {HTMLElement} */ (draw().children[at])),
@@ -155,8 +160,30 @@ export class Conversation {
     element.querySelector("mark")?.scrollIntoView({ block: "nearest" });
   }
 
+  /** Before a link leads into the debugger, makes Back return to the link's passage. @param {MouseEvent} event */
+  keepPlace({ target }) {
+    const element = target instanceof Element && target.closest('a[href^="#"]')?.closest(".passage");
+    const passage = element && this.drawn.get(element);
+    if (passage) remember(this.run.conversationAddress(passage.seq), "jump");
+  }
+
+  /** Makes the first passage in view the current one, if the reader has scrolled away from that. */
+  followScroll() {
+    const view = this.element.getBoundingClientRect();
+    /** @param {Element} element */
+    const isInView = (element) => {
+      const { top, bottom } = element.getBoundingClientRect();
+      return bottom > view.top && top < view.bottom;
+    };
+    const current = this.element.querySelector(".passage.current");
+    if (current ? isInView(current) : this.element.scrollTop === 0) return;
+    const first = [...this.element.querySelectorAll(".passage:not(.is-thread)")].find(isInView);
+    if (first) this.current = this.drawn.get(first);
+  }
+
   /** @param {Search | null} search */
   find(search) {
+    this.followScroll();
     this.search = search;
     this.results = search && this.inOrder.filter((passage) => passageHas(this.run, passage, search));
     const { activeElement } = document;
@@ -190,6 +217,7 @@ export class Conversation {
 
   /** Goes to the next prompt. @param {1 | -1} direction */
   step(direction) {
+    this.followScroll();
     this.goToNext(direction, (passage) => passage.kind === "prompt", "step");
   }
 }

@@ -205,6 +205,16 @@ export function textOf(id) {
   return stored.map((part) => (typeof part === "string" ? part : JSON.stringify(textOf(part)))).join("");
 }
 
+// eslint-disable-next-line no-control-regex
+const COLOURS = /\x1b\[[\d;]*m/g;
+
+/** `text` without a terminal's colour codes. @param {string} text */
+export const withoutColours = (text) => text.replace(COLOURS, "");
+
+/** Whether `text` has `pattern`, as it is stored or as it is shown. @param {string} text @param {RegExp} pattern */
+export const hasPattern = (text, pattern) =>
+  pattern.test(text) || (text.includes("\x1b") && pattern.test(withoutColours(text)));
+
 /** A regular expression's source that matches just `text`. @param {string} text */
 export const escapePattern = (text) => text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
 
@@ -213,7 +223,9 @@ export class Search {
   /** @param {string} query */
   constructor(query) {
     this.query = query;
-    this.pattern = new RegExp(escapePattern(query), "i");
+    // Arguments and raw records are JSON, which escapes quotes and backslashes.
+    const spellings = new Set([JSON.stringify(query).slice(1, -1), query]);
+    this.pattern = new RegExp([...spellings].map(escapePattern).join("|"), "i");
     /** @type {Map<TextId, boolean>} */
     this.seen = new Map();
   }
@@ -224,7 +236,7 @@ export class Search {
     let found = this.seen.get(text);
     if (found === undefined) {
       const stored = data.texts[text];
-      found = Array.isArray(stored) ? stored.some(this.finds) : this.pattern.test(textOf(text));
+      found = Array.isArray(stored) ? stored.some(this.finds) : hasPattern(textOf(text), this.pattern);
       this.seen.set(text, found);
     }
     return found;

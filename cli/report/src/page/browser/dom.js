@@ -1,5 +1,7 @@
 // Building elements. Logged text reaches the page only through here, and only as text.
 
+import { hasPattern } from "./data.js";
+
 /** @typedef {Node | string | null | undefined | false} Child */
 
 /** Characters that are invisible, or that reorder the text around them. */
@@ -77,8 +79,11 @@ export function inheritFocus(element) {
   element.focus({ preventScroll: true });
 }
 
+const ENTRIES_PER_CLICK = 500;
+
 /**
- * A list that shows its first entries, and more on a click. It goes on to the first entry that `isFound`.
+ * A list that shows its first entries, and more on a click. It goes on to the first entry that `isFound`, and to those
+ * that are within a click of it.
  * @template Entry
  * @param {Entry[]} entries @param {(entry: Entry, at: number) => HTMLElement} render
  * @param {(entry: Entry) => boolean} [isFound]
@@ -96,10 +101,12 @@ export function paged(entries, render, first = 40, isFound) {
     if (document.activeElement === more) inheritFocus(added[0]);
     more.remove();
   };
-  const more = button("", "", () => extend(500));
+  const more = button("", "", () => extend(ENTRIES_PER_CLICK));
   more.className = "more";
   list.append(more);
-  extend(Math.max(first, highlight && isFound ? entries.findIndex(isFound) + 1 : 0));
+  const found = highlight && isFound ? entries.findIndex(isFound) : -1;
+  const last = isFound && found >= 0 ? entries.slice(0, found + ENTRIES_PER_CLICK).findLastIndex(isFound) : -1;
+  extend(Math.max(first, last + 1));
   return list;
 }
 
@@ -112,7 +119,7 @@ export function setHighlight(pattern) {
 }
 
 /** Whether `text` has what is searched for. @param {string} text */
-export const hasMatch = (text) => highlight?.test(text) ?? false;
+export const hasMatch = (text) => highlight !== null && hasPattern(text, highlight);
 
 /** One of Rollbook's own messages, with what it quotes in backticks as code. @param {string} text @returns {Child[]} */
 export const prose = (text) =>

@@ -118,6 +118,7 @@ export class SessionPage {
   /** Goes to the other view, at the same event. @param {boolean} toConversation */
   switchView(toConversation) {
     if (toConversation === (this.conversation !== null)) return;
+    this.conversation?.followScroll();
     const run = this.conversation?.run ?? this.madeDebugger?.browser.run ?? this.runs[0];
     const seq = (this.conversation ? this.conversation.current?.seq : this.madeDebugger?.browser.seq) ?? 0;
     remember(toConversation ? run.conversationAddress(run.eventNear(seq)) : run.address(seq), "jump");

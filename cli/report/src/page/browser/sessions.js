@@ -2,7 +2,7 @@
 
 import { note } from "./blocks.js";
 import { escapePattern } from "./data.js";
-import { button, el, fill, marked, setHighlight } from "./dom.js";
+import { button, el, fill, inheritFocus, marked, setHighlight } from "./dom.js";
 import { count, dollars, localDate, number, toneOf } from "./format.js";
 import { themeButton } from "./theme.js";
 
@@ -50,7 +50,11 @@ export class SessionList {
       return el("th", `of-${name.toLowerCase()}`, sorter);
     });
     this.body = el("tbody", "");
-    this.more = button("", "", () => this.draw(this.rows + 5 * ROWS_AT_A_TIME));
+    this.more = button("", "", () => {
+      const firstAdded = this.rows;
+      this.draw(this.rows + 5 * ROWS_AT_A_TIME);
+      inheritFocus(this.body.rows[firstAdded]);
+    });
     this.more.className = "more";
   }
 
