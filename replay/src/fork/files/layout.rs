@@ -24,6 +24,8 @@ pub(super) struct Layout {
     pub(super) project: Project,
     /// Whether that is a home or the like, with far more in it than a project.
     pub(super) is_too_broad: bool,
+    /// Whether it is a repository and no home, and so surely a project.
+    pub(super) is_repository: bool,
     /// The session's working folder, as it names it.
     pub(super) recorded: Option<PathBuf>,
     /// Where the fork sees its working folder.
@@ -51,7 +53,8 @@ impl Layout {
         };
         let project = Project::around(&source, kept.clone(), may_start_at);
         let is_too_broad = places.is_broad(&source) && project.is_larger_than(SMALL_ENTRIES, SMALL_BYTES);
-        Ok(Self { project, is_too_broad, recorded, cwd, kept })
+        let is_repository = !places.is_broad(project.top()) && project.top().join(".git").exists();
+        Ok(Self { project, is_too_broad, is_repository, recorded, cwd, kept })
     }
 
     /// Where the fork sees the top of its copy.

@@ -233,9 +233,11 @@ impl StepCopy {
         let cwd = self.cwd();
         let Some(mounts) = self.mounts else { return Ok(work(&cwd)) };
         let mut targets = vec![self.layout.mount_point().to_owned()];
-        // A whole copy has all that the project has, so it can stand at that path too, for a command that names it.
+        // A judge or an installed package may name the project's own path. A snapshot lacks the other files of a folder
+        // that the user only happens to be in, and so does not cover that.
         let top = self.layout.project.top();
-        if !self.is_from_snapshot && !top.starts_with(&targets[0]) && !targets[0].starts_with(top) {
+        let stands_for_project = !self.is_from_snapshot || self.layout.is_repository;
+        if stands_for_project && !top.starts_with(&targets[0]) && !targets[0].starts_with(top) {
             targets.push(top.to_owned());
         }
         let ran = mounts.run(self.copy.path(), &targets, &self.layout.kept, || work(&cwd));

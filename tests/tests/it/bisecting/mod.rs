@@ -83,6 +83,24 @@ fn no_step_is_named_if_no_rerun_passes_or_all_do() {
 }
 
 #[test]
+fn a_rerun_is_not_the_last_session_until_it_is_resumed() {
+    let (place, _provider) = spoiled();
+    let last = || place.trace().session().id.clone();
+    let parent = last();
+    bisect(&place, "last", &["--judge", "true", "--max-reruns", "1"]);
+    assert_eq!(bisect(&place, "last", &["--judge", "false", "--max-reruns", "1"])["session"], parent.as_str());
+    place.play("say Fine.", &["resume", "--last", "More."]).exits(0);
+    assert_eq!(last(), parent);
+
+    let store = rollbook_trace::Store::new(place.home());
+    let reruns = Vec::from_iter(store.ids().unwrap().into_iter().filter(|id| *id != parent));
+    place.play("say Fine.", &["resume", &reruns[0], "More."]).exits(0);
+    assert_eq!(last(), reruns[0]);
+    place.run(&["rm", &reruns[1]]).exits(0);
+    assert!(!store.is_rerun(&reruns[1]));
+}
+
+#[test]
 fn what_the_provider_or_the_judge_cannot_finish_is_no_evidence() {
     let (place, _provider) = spoiled();
     let parent = place.trace().session().id.clone();
@@ -126,6 +144,16 @@ fn another_agents_session_is_judged_in_rebuilt_files_at_its_own_path() {
     place.write("../rules.toml", "[rules.clean]\neach = 'call'\nforbid = \"call.command == 'touch b'\"\n");
     assert_eq!(bisect(&place, "../theirs.jsonl", &["--rules", "../rules.toml"])["request"], 2);
     assert_eq!(place.project().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+#[ignore = "needs user namespaces"]
+fn a_judge_that_names_a_clone_at_another_path_judges_the_rerun() {
+    let (place, _provider) = spoiled();
+    ["../clone/.git/HEAD", "../clone/spoiled"].iter().for_each(|name| place.write(name, ""));
+    let judge = format!("cd {}/clone && touch judged && {UNSPOILED}", place.root().display());
+    assert_eq!(bisect(&place, "last", &["-C", "../clone", "--judge", &judge])["request"], 2);
+    assert_eq!(place.read("../clone/judged"), None);
 }
 
 #[test]
