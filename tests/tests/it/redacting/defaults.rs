@@ -163,4 +163,16 @@ fn a_private_key_that_only_the_lines_of_a_diff_hold_is_masked() {
         let page = place.run(&["view", "s.jsonl", "-o", "-"]).exits(0).stderr_contains("private key").stdout;
         assert!(page.contains("+new") && !body.iter().any(|line| holds_part_of(page.as_bytes(), line)), "{sign}");
     }
+    // Other agents hold a diff, or a numbered part of a file, as one string.
+    for start in [" ", "-", "   12\t"] {
+        let text: String = whole[1..].iter().map(|line| format!("{start}{line}\n")).collect();
+        let line = serde_json::json!({
+            "type": "user", "uuid": "u", "parentUuid": null, "sessionId": "s",
+            "message": {"role": "user", "content": format!("Look:\n{text}")},
+        });
+        let place = Place::new();
+        place.write("s.jsonl", format!("{line}\n"));
+        let page = place.run(&["view", "s.jsonl", "-o", "-"]).exits(0).stderr_contains("private key").stdout;
+        assert!(!body.iter().any(|line| holds_part_of(page.as_bytes(), line)), "{start}");
+    }
 }

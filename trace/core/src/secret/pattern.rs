@@ -39,10 +39,11 @@ pub(super) static PATTERNS: [Pattern; 34] = [
         &["private key"],
         r"---- ?BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)? ?----(?s:.){0,160}?(?:({base64}(?s:.){0,120}?)\s*-----END|({base64}))",
     ),
+    // In a diff or a listing, each line starts with a sign or a number.
     pattern(
         "private key",
         &["private key"],
-        r"((?:[[:alnum:]+/]{60,}\r?\n)+[[:alnum:]+/=]*)\s*-----END [A-Z0-9 ]*PRIVATE KEY",
+        r"((?:[[:alnum:]+/]{60,}\r?\n[^[:alpha:]\n]{0,12})+[[:alnum:]+/=]*)\s*[^[:alpha:]\n]{0,12}?-----END [A-Z0-9 ]*PRIVATE KEY",
     ),
     pattern("private key", &["private-lines:"], r"Private-Lines: \d+\s+((?:[[:alnum:]+/=]{4,}\s+)+)Private-MAC"),
     pattern("private key", &["\"kty\""], r#""(?:d|p|q|dp|dq|qi|k)"\s*:\s*"([\w-]{22,})""#),
