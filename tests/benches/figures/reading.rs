@@ -49,8 +49,8 @@ fn beside_ccusage(kind: &str, originals: &[Original], ccusage: &Path) -> bool {
     let rollbook = Path::new(ROLLBOOK);
     let commands = [
         ("ccusage daily", ccusage, ["daily", "--offline", "--json"].as_slice()),
-        ("rollbook stats", rollbook, &["stats", "--json", "claude", "codex"]),
-        ("rollbook check", rollbook, &["check", "--json", "claude", "codex"]),
+        ("rollbook stats", rollbook, &["stats", "--json"]),
+        ("rollbook check", rollbook, &["check", "--json"]),
     ];
     // They take turns, so that a change in the machine's load falls on all alike.
     let rounds: Vec<_> =
@@ -111,7 +111,6 @@ fn sessions_with_requests() -> Vec<Original> {
 
 /// Fills `home` with `bytes` of copies of these sessions, and says how many files that took.
 pub(crate) fn fill(home: &Path, originals: &[Original], bytes: u64) -> usize {
-    FOLDERS.iter().for_each(|(_, folder)| fs::create_dir_all(home.join(folder)).expect("a folder"));
     let each: usize = originals.iter().map(|(.., content)| content.bytes.len()).sum();
     let copies = bytes.div_ceil(each as u64) as usize;
     for copy in 0..copies {

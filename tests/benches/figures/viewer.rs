@@ -24,7 +24,9 @@ pub(crate) fn run() -> ExitCode {
     let events = record(folder.path(), wanted.div_ceil(EVENTS_A_STEP));
     assert!(events >= wanted, "only {events} events");
 
-    let mut writes: Vec<_> = (0..5).map(|_| rollbook(folder.path(), &["view", "last", "-o", "page.html"])).collect();
+    // The page that `view` opens in a browser is not redacted.
+    let write = |_| rollbook(folder.path(), &["view", "last", "--keep-secrets", "-o", "page.html"]);
+    let mut writes: Vec<_> = (0..5).map(write).collect();
     writes.sort_by(f64::total_cmp);
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/browser/opening.mjs");
     let (_, output) = timed(command_in(folder.path(), "node").args([script, "page.html"]), &[0]);
