@@ -35,7 +35,7 @@ fn a_pattern_is_also_masked_in_the_lists_commands_and_models() {
         let usage = json!({"input_tokens": 1, "output_tokens": 1});
         let message = json!({"role": "assistant", "id": id, "model": "acme-1", "content": "Hi.", "usage": usage});
         let line = json!({"type": "assistant", "uuid": id, "parentUuid": null, "sessionId": id, "message": message});
-        place.write(&format!("acme/{id}.jsonl"), format!("{line}\n"));
+        place.write(format!("acme/{id}.jsonl"), format!("{line}\n"));
     }
     let written = |option: &str| place.run(&["view", "acme", "-o", "-", option]).exits(0).stdout;
     let exact = written("--keep-secrets");
