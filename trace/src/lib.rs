@@ -72,6 +72,7 @@ pub use rollbook_core::{
     Lifetime, Payload, Position, Result, Seq, Session, Severity, Shortfall, Shortfalls, Stats, Thread, ThreadId,
     Timestamp, Timing, ToolCall, Total, Turn, TurnId, Warning, estimate_tokens, event,
 };
+pub use rollbook_sources::Task;
 
 pub use self::breakdown::{Breakdown, By, Tally};
 pub use self::discovery::{Discovery, Latest, newest_first};

@@ -12,7 +12,7 @@ use rollbook_core::flaw::Comparison;
 use rollbook_core::json::Object;
 use rollbook_core::log::{self, Log, Reader, Scan, Target, Workspace};
 use rollbook_core::wire::Undecoded;
-use rollbook_sources::{Events, Opened, Packed, SourceFile, pack_files};
+use rollbook_sources::{Events, Opened, Packed, SourceFile, Task, pack_files};
 
 use crate::event::{Event, Record};
 use crate::{Flaw, FlawKind, Payload, Seq, Session};
@@ -28,6 +28,7 @@ pub struct Trace {
     pub(crate) flaws: Vec<Flaw>,
     /// How its two sources compare, if it has two.
     pub(crate) comparison: Option<Comparison>,
+    pub(crate) task: Option<Task>,
     pub(crate) is_abridged: bool,
     /// The log or bundle that it was read from. For an imported session, that log holds `files`.
     reader: Option<Reader>,
@@ -74,7 +75,7 @@ impl Trace {
     pub(crate) fn new(path: PathBuf, records: Vec<Record>, flaws: Vec<Flaw>, files: Vec<Arc<SourceFile>>) -> Self {
         let mut session = Session::default();
         records.iter().for_each(|record| session.apply(record));
-        Self { path, records, session, flaws, comparison: None, is_abridged: false, reader: None, files }
+        Self { path, records, session, flaws, comparison: None, task: None, is_abridged: false, reader: None, files }
     }
 
     fn with_embeddings(mut self) -> Self {
@@ -103,9 +104,10 @@ impl Trace {
         Ok(Self::of_events(&opened, opened.derive(id, None)?))
     }
 
-    pub(crate) fn of_events(opened: &Opened, Events { records, flaws, comparison, is_abridged }: Events) -> Self {
+    pub(crate) fn of_events(opened: &Opened, events: Events) -> Self {
+        let Events { records, flaws, comparison, task, is_abridged } = events;
         let trace = Self::new(opened.path().to_owned(), records.unwrap_or_default(), flaws, opened.files().to_vec());
-        Self { comparison, is_abridged, ..trace }
+        Self { comparison, task, is_abridged, ..trace }
     }
 
     /// The file that it was read from; of several, the first.
@@ -131,6 +133,11 @@ impl Trace {
     /// Its state after the last event.
     pub fn session(&self) -> &Session {
         &self.session
+    }
+
+    /// The task of an eval that it was a run of, with its score, if its file says. An import keeps it.
+    pub fn task(&self) -> Option<&Task> {
+        self.task.as_ref()
     }
 
     /// The faults that were found while it was read.

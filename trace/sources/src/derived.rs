@@ -5,6 +5,8 @@ use rollbook_core::event::{Event, Gap, Place, Record};
 use rollbook_core::flaw::Comparison;
 use rollbook_core::{Flaw, FlawKind, Position, Seq, Timestamp, build};
 
+use crate::task::Task;
+
 /// How many bytes of its files an importer that streams holds in memory, for each event of the sink's window.
 const BYTES_PER_EVENT: u64 = 256;
 
@@ -49,6 +51,7 @@ pub(crate) struct Derived<'a> {
     pub(crate) records: Vec<Record>,
     pub(crate) flaws: Vec<Flaw>,
     pub(crate) comparison: Option<Comparison>,
+    pub(crate) task: Option<Task>,
     /// Whether inherited history may be left out, where that changes none of the session's totals.
     pub(crate) may_abridge: bool,
     pub(crate) is_abridged: bool,

@@ -17,6 +17,7 @@ use crate::detect::{AnyCandidates, SessionFiles};
 use crate::file::{self, SourceFile};
 use crate::form::SQLITE_MAGIC;
 use crate::lines::mentions;
+use crate::task::Task;
 use crate::unsupported;
 
 fn readers() -> impl Iterator<Item = (&'static Agent, &'static Reader)> {
@@ -173,8 +174,8 @@ impl Opened {
         (self.reader.read)(id, &self.files, &mut out)?;
         file::gaps(&self.files).into_iter().for_each(|gap| out.add_gap(gap));
         let is_streamed = out.is_streaming();
-        let Derived { records, flaws, comparison, is_abridged, .. } = out;
-        Ok(Events { records: (!is_streamed).then_some(records), flaws, comparison, is_abridged })
+        let Derived { records, flaws, comparison, task, is_abridged, .. } = out;
+        Ok(Events { records: (!is_streamed).then_some(records), flaws, comparison, task, is_abridged })
     }
 }
 
@@ -185,6 +186,8 @@ pub struct Events {
     pub flaws: Vec<Flaw>,
     /// How its two sources compare, if it has two.
     pub comparison: Option<Comparison>,
+    /// The task that it was a run of, if its files say.
+    pub task: Option<Task>,
     /// Whether inherited history was left out.
     pub is_abridged: bool,
 }

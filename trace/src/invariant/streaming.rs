@@ -96,7 +96,8 @@ impl StreamingCheck {
         let empty = Trace::new(files.path().to_owned(), Vec::new(), Vec::new(), files.files().to_vec());
         let mut pass = Self { checker: Checker::new(prices), ..Self::new(empty, window, spared) };
         match files.derive(id, Some(&mut pass))? {
-            Events { records: None, flaws, is_abridged, .. } => {
+            Events { records: None, flaws, task, is_abridged, .. } => {
+                pass.trace.task = task;
                 pass.trace.flaws = flaws;
                 pass.trace.is_abridged = is_abridged;
             }
