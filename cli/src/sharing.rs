@@ -45,6 +45,12 @@ pub(crate) enum ExportScope {
 }
 
 impl Redaction {
+    /// Makes these options need `--output`, for a command that also prints what it finds as it is.
+    pub(crate) fn only_with_output(argument: clap::Arg) -> clap::Arg {
+        let is_own = ["keep_secrets", "redact", "patterns", "pattern_files"].contains(&argument.get_id().as_str());
+        if is_own { argument.requires("output") } else { argument }
+    }
+
     /// Runs `write` on a redacted copy of the session, and then reports what was replaced.
     pub(crate) fn with_redacted<T>(
         &self,

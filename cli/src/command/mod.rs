@@ -1,5 +1,5 @@
-//! The commands, one module each. `call_item`, `client`, `listening`, `new_session`, `output` and `step_copy` hold code
-//! that several commands share.
+//! The commands, one module each. `call_item`, `client`, `evals`, `listening`, `new_session`, `output` and `step_copy`
+//! hold code that several commands share.
 
 mod app_server;
 mod bisect;
@@ -13,7 +13,9 @@ mod config;
 mod context;
 mod demo;
 mod diff;
+mod evals;
 mod export;
+mod failures;
 mod fork;
 mod gc;
 mod graph;
@@ -81,6 +83,8 @@ pub(crate) enum Command {
     Completions(completions::Arguments),
     /// Find where two sessions part, and why
     Diff(diff::Arguments),
+    /// Group the failed runs of an eval by how they failed
+    Failures(failures::Arguments),
     /// Go on from any event of a session, with a change
     Fork(fork::Arguments),
     /// Find the step after which a failed session could no longer succeed
@@ -136,6 +140,7 @@ impl Command {
             Self::Checkout(arguments) => checkout::run(app, &arguments),
             Self::Completions(arguments) => completions::run(app, &arguments),
             Self::Diff(arguments) => diff::run(app, &arguments),
+            Self::Failures(arguments) => failures::run(app, &arguments),
             Self::Fork(arguments) => fork::run(app, &arguments),
             Self::Bisect(arguments) => bisect::run(app, &arguments),
             Self::Repair(arguments) => repair::run(app, &arguments),

@@ -7,10 +7,12 @@ use std::fmt::Display;
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use rollbook_report::text::{DIM, Line, number, summary};
+use rollbook_replay::diff::batch::{Passes, Scores};
+use rollbook_report::text::evals::{interval, percent, shown_ks};
+use rollbook_report::text::{DIM, Line, count, number, summary};
 use rollbook_trace::event::Gap;
 use rollbook_trace::{
-    Breakdown, By, Cost, Prices, Session, SessionFilter, Shortfall, Source, Stats, Summary, Timing, Total, Trace,
+    Breakdown, By, Cost, Prices, Session, SessionFilter, Shortfall, Source, Stats, Summary, Task, Timing, Total, Trace,
 };
 use serde::Serialize;
 
@@ -47,11 +49,45 @@ struct Totals {
     #[serde(flatten)]
     stats: Stats,
     cost: Cost,
+    /// Absent unless some of the sessions carry a verdict.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    scores: Option<RunScores>,
     /// Whether any of the sessions' sources records approvals.
     #[serde(skip)]
     has_approvals: bool,
     #[serde(skip)]
     has_usage: bool,
+}
+
+#[derive(Serialize)]
+struct RunScores {
+    #[serde(flatten)]
+    scores: Scores,
+    /// The runs of tasks that have no verdict, and are left out.
+    unjudged: usize,
+}
+
+/// How often each task passed, by its key. A run that has no key is a task of its own.
+#[derive(Default)]
+struct TaskCounts {
+    by_key: BTreeMap<String, Passes>,
+    without_key: Vec<Passes>,
+    unjudged: usize,
+}
+
+impl TaskCounts {
+    fn add(&mut self, task: Task) {
+        let Some(passed) = task.passed.map(usize::from) else { return self.unjudged += 1 };
+        let Some(key) = task.key else { return self.without_key.push(Passes { passed, runs: 1 }) };
+        let passes = self.by_key.entry(key).or_default();
+        passes.passed += passed;
+        passes.runs += 1;
+    }
+
+    fn scores(self) -> Option<RunScores> {
+        let scores = Scores::of(self.by_key.into_values().chain(self.without_key));
+        (scores.runs > 0).then_some(RunScores { scores, unjudged: self.unjudged })
+    }
 }
 
 impl Totals {
@@ -61,7 +97,7 @@ impl Totals {
         let mut stats = Stats::of(session);
         stats.shortfalls = trace.shortfalls();
         let cost = prices.of_session(session);
-        Self { stats, cost, has_approvals: records(Gap::Approvals), has_usage: records(Gap::Usage) }
+        Self { stats, cost, scores: None, has_approvals: records(Gap::Approvals), has_usage: records(Gap::Usage) }
     }
 
     fn merge(&mut self, other: Self) {
@@ -136,13 +172,17 @@ fn print_breakdown(app: &mut App, arguments: &Arguments, by: By, prices: &Prices
 fn print_totals(app: &mut App, arguments: &Arguments, prices: &Prices) -> Result<Status> {
     let mut totals = Totals::default();
     let mut abridged = HashMap::new();
+    let mut tasks = TaskCounts::default();
     let count = |source: &Source, trace: &Trace, session: &Session| {
-        (Totals::of(trace, session, prices), trace.is_abridged().then(|| (session.id.clone(), source.clone())))
+        let source = trace.is_abridged().then(|| (session.id.clone(), source.clone()));
+        (Totals::of(trace, session, prices), source, trace.task().cloned())
     };
-    count_each(app, arguments, count, |(counted, source)| {
+    count_each(app, arguments, count, |(counted, source, task)| {
+        task.into_iter().for_each(|task| tasks.add(task));
         abridged.extend(source);
         totals.merge(counted);
     })?;
+    totals.scores = tasks.scores();
     renumber(&mut totals.stats.time, &abridged)?;
     totals.stats.shortfalls.extend((!app.unread.is_empty()).then_some(Shortfall::UnreadableFiles));
     if arguments.json {
@@ -164,7 +204,7 @@ fn renumber(time: &mut Timing, abridged: &HashMap<String, Source>) -> Result<()>
 }
 
 fn print_text(out: &mut Out, totals: &Totals) {
-    let Totals { ref stats, ref cost, has_approvals, has_usage } = *totals;
+    let Totals { ref stats, ref cost, ref scores, has_approvals, has_usage } = *totals;
     let bounded = |total, figure| summary::bounded(&stats.shortfalls, total, figure);
     let if_recorded = |recorded: bool, text: String| if recorded { text } else { "not recorded".into() };
     let tokens = stats.tokens;
@@ -191,13 +231,30 @@ fn print_text(out: &mut Out, totals: &Totals) {
         ("Time", split),
         ("Longest", longest),
     ];
-    let rows: Vec<_> = rows.into_iter().filter(|(_, value)| !value.is_empty()).collect();
+    let rows = rows.into_iter().chain(scores.iter().flat_map(score_rows));
+    let rows: Vec<_> = rows.filter(|(_, value)| !value.is_empty()).collect();
     let width = rows.iter().map(|(name, _)| name.len() + 2).max().unwrap_or(0);
     for (name, value) in rows {
         out.line(Line::styled(DIM, name).padded(width).text(value));
     }
     summary::lower_bounds(&stats.shortfalls).into_iter().for_each(|bounds| out.note(bounds));
     summary::unpriced(cost).into_iter().for_each(|unpriced| out.note(unpriced));
+}
+
+fn score_rows(RunScores { scores, unjudged }: &RunScores) -> [(&'static str, String); 4] {
+    let by_k = |values: &[f64]| {
+        let each = shown_ks(scores).into_iter().map(|k| format!("k={k} {}", percent(values[k - 1])));
+        if values.len() > 1 { Vec::from_iter(each).join(", ") } else { String::new() }
+    };
+    let mut runs = format!("{} of {} passed", number(scores.passed as u64), count(scores.runs, "run"));
+    runs.extend((scores.flaky_tasks > 0).then(|| format!(", {}", count(scores.flaky_tasks, "flaky task"))));
+    runs.extend((*unjudged > 0).then(|| format!(", {} with no verdict left out", count(*unjudged, "run"))));
+    [
+        ("Tasks", format!("{}: {runs}", number(scores.tasks as u64))),
+        ("Pass rate", format!("{} (95% interval {})", percent(scores.pass_rate), interval(scores.interval, percent))),
+        ("pass@k", by_k(&scores.pass_at_k)),
+        ("pass^k", by_k(&scores.pass_hat_k)),
+    ]
 }
 
 /// `5: 3 completed, 2 failed`, the most frequent first.

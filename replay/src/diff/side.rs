@@ -1,7 +1,7 @@
 //! One of the two sessions, indexed for a comparison.
 
 use std::borrow::Cow;
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 
@@ -23,11 +23,17 @@ const EXPLANATIONS: [&str; 4] = ["description", "justification", "explanation", 
 const EXACT_DIGITS: usize = 17;
 
 /// What is fresh in a session. Finding out reads all its text, so that waits until an id or a date is met.
-pub(super) struct LazyFresh<'a>(&'a Trace, OnceCell<Fresh>);
+pub(super) struct LazyFresh<'a>(&'a Trace, OnceCell<Fresh>, Cell<Option<Seq>>);
 
 impl LazyFresh<'_> {
     pub(super) fn get(&self) -> &Fresh {
-        self.1.get_or_init(|| Fresh::of(self.0))
+        self.1.get_or_init(|| Fresh::until(self.0, self.2.get()))
+    }
+
+    /// Limits it to the text up to the first request, for a caller that normalises nothing later.
+    pub(super) fn read_only_the_start(&self) {
+        let first_request = self.0.session().inferences.keys().next();
+        self.2.set(first_request.map(|id| id.0));
     }
 }
 
@@ -67,7 +73,7 @@ impl<'a> Side<'a> {
             requests.entry(inference.thread).or_default().push(inference);
         }
         let facts = SessionFacts::of(session, other);
-        let fresh = LazyFresh(trace, OnceCell::new()).into();
+        let fresh = LazyFresh(trace, OnceCell::new(), Cell::new(None)).into();
         let stored = trace.raw_payloads().into();
         Self { trace, session, facts, fresh, other_fresh: None, normalisers, stored, results, nested, requests }
     }

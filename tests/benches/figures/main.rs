@@ -5,6 +5,7 @@
 
 mod bisecting;
 mod diffing;
+mod evals;
 mod finding;
 mod growth;
 mod listing;
@@ -29,6 +30,7 @@ const ALL: &[Benchmark] = &[
     ("growth", growth::run),
     ("listing", listing::run),
     ("diffing", diffing::run),
+    ("evals", evals::run),
     ("snapshots", snapshots::run),
     ("shrinking", shrinking::run),
     ("bisecting", bisecting::run),

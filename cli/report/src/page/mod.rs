@@ -6,6 +6,7 @@
 mod changes;
 mod compare;
 mod conversation;
+mod evals;
 mod events;
 mod items;
 mod lines;
@@ -28,6 +29,7 @@ use sha2::{Digest, Sha256};
 
 pub use self::changes::{SnapshotDiff, snapshot_diffs};
 use self::compare::Comparison;
+pub use self::evals::{Evaluation, View};
 pub use self::list::Listed;
 use self::run::Run;
 use self::texts::Texts;
@@ -39,13 +41,15 @@ const MAX_DATA_BYTES: usize = 400 << 20;
 const MAX_TITLE_BYTES: usize = 180;
 
 const TEMPLATE: &str = include_str!("browser/page.html");
+const NO_SCRIPT: &str = "<noscript>This page shows an agent's session, and needs JavaScript for it.</noscript>";
 const STYLE: &str = concat!(
     include_str!("browser/base.css"),
     include_str!("browser/layout.css"),
     include_str!("browser/inspector.css"),
     include_str!("browser/compare.css"),
     include_str!("browser/conversation.css"),
-    include_str!("browser/sessions.css")
+    include_str!("browser/sessions.css"),
+    include_str!("browser/report.css")
 );
 /// In load order: each module comes after those whose values it needs while it loads.
 const MODULES: &[&str] = &[
@@ -114,6 +118,8 @@ pub struct Page {
     json: String,
     /// The data of the sessions that a list holds.
     sessions: Vec<String>,
+    /// The markup of a report, which is shown unless one of those sessions is.
+    report: Option<String>,
     /// How many of its texts lack their middle.
     pub cut: usize,
 }
@@ -137,7 +143,7 @@ impl Page {
             sessions.iter().map(|it| Run::of(&it.trace, &mut texts, &it.diffs, prices)).collect::<Result<_, _>>()?;
         let comparison = diff.map(|diff| Comparison::of(diff, &mut texts));
         let data = Data { version: env!("CARGO_PKG_VERSION"), runs, comparison, start, cut: texts.cut(), texts };
-        Ok(Self { json: embeddable(&data)?, sessions: Vec::new(), cut: data.cut })
+        Ok(Self { json: embeddable(&data)?, sessions: Vec::new(), report: None, cut: data.cut })
     }
 
     /// A list of sessions, some of which come with their own pages.
@@ -153,7 +159,26 @@ impl Page {
             }
             rows.push(row);
         }
-        Ok(Self { json: embeddable(&serde_json::json!({"list": rows}))?, sessions, cut })
+        Ok(Self { json: embeddable(&serde_json::json!({"list": rows}))?, sessions, report: None, cut })
+    }
+
+    /// The report on an eval, with the pages of some of its views by their sources. For each of the others it gives
+    /// what `command` makes of it. `mask` replaces the secrets in a text.
+    pub fn report(
+        evaluation: &Evaluation<'_>,
+        views: Vec<(Vec<usize>, Self)>,
+        command: &dyn Fn(View<'_>) -> String,
+        mask: &mut dyn FnMut(&str) -> String,
+    ) -> Self {
+        let cut = views.iter().map(|(_, page)| page.cut).sum();
+        let numbered = views.into_iter().enumerate().map(|(number, (sources, page))| ((sources, number), page.json));
+        let (held, sessions) = numbered.unzip();
+        Self { json: "{}".into(), sessions, report: Some(evaluation.markup(held, command, mask)), cut }
+    }
+
+    /// What it adds to a page that holds it.
+    pub fn data_bytes(&self) -> u64 {
+        self.json.len() as u64
     }
 
     pub fn write(&self, out: &mut dyn Write) -> rollbook_trace::Result<()> {
@@ -172,6 +197,7 @@ impl Page {
             let part = match part {
                 "HASH" => &hash,
                 "STYLE" => STYLE,
+                "BODY" => self.report.as_deref().unwrap_or(NO_SCRIPT),
                 "DATA" => &self.json,
                 "SCRIPT" => &script,
                 "SESSIONS" => {

@@ -2,6 +2,7 @@
 //!
 //! Whatever comes from a session is put in a [`Line`], which spells out the characters that a terminal would act on.
 
+pub mod evals;
 mod fold;
 mod format;
 mod line;

@@ -1,268 +1,187 @@
-//! `rollbook diff --batch DIR_A DIR_B`
+//! `rollbook diff --batch A B`
 
 use std::path::{Path, PathBuf};
 
-use regex::Regex;
-use rollbook_replay::diff::batch::{Batch, Example, Flip, Labels, Report, Run, Suspect, SuspectKind, UnmatchedLabel};
-use rollbook_report::text::{BAD, BOLD, DIM, GOOD, Line, WARN, count, number, one_line};
-use rollbook_trace::event::Outcome;
-use rollbook_trace::{RuleSet, Trace};
+use rollbook_replay::diff::batch::{Failures, Report, Run};
+use rollbook_report::junit::Unreadable;
+use rollbook_report::page::Evaluation;
+use rollbook_report::text::evals::{left_out, unmatched_label};
+use rollbook_report::text::{Line, one_line};
+use serde::Serialize;
 
-use super::Arguments;
-use super::change::print_lines;
+use super::{Arguments, batch_text};
+use crate::command::evals::page::{ReportPage, refuse_two_outputs};
+use crate::command::evals::reading::{JudgedBy, Reading, Runs, Set};
+use crate::command::evals::text::{Lists, MAX_ENTRIES};
 use crate::failure::{Failure, Result};
-use crate::view::{Out, invocation, quoted};
-use crate::{App, Status, sessions};
+use crate::sharing::Redaction;
+use crate::{App, Status};
 
-/// How many entries of a list, and lines of a change, are printed unless all are asked for.
-const MAX_NAMED: usize = 5;
-const MAX_LINES: usize = 6;
+/// A range of trials may hold no more than this many.
+const MAX_TRIALS: u64 = 100_000;
 
 #[derive(clap::Args)]
+#[command(next_help_heading = "Many runs")]
 pub(super) struct Options {
-    /// Compare two folders of runs of the same tasks, and rank what may have made them fail
-    #[arg(long, help_heading = "Many runs")]
+    /// Compare two folders or files of runs of the same tasks: did the pass rate change by more than chance, and why?
+    #[arg(long)]
     pub(super) batch: bool,
-    /// Pair runs by what this matches in their paths below the folder, or else in their prompts; by default, by prompt
-    #[arg(long, value_name = "REGEX", requires = "batch", help_heading = "Many runs")]
+    /// Pair runs by what this matches in their paths below the folder, their tasks' ids or their prompts
+    #[arg(long, value_name = "REGEX", requires = "batch")]
     key: Option<String>,
-    /// Take pass or fail from this file; give it twice for A's and B's. By default a run passes if it completed
-    #[arg(long, value_name = "FILE", requires = "batch", help_heading = "Many runs")]
+    /// Take pass or fail from this file; give it twice for A's and B's. By default it is a run's score, or else whether it completed
+    #[arg(long, value_name = "FILE", requires = "batch")]
     labels: Vec<PathBuf>,
-    /// Count these rules' findings; without --labels, a run passes if `check` with them does
-    #[arg(long, value_name = "FILE", requires = "batch", help_heading = "Many runs")]
+    /// Count these rules' findings; without labels or scores, a run passes if `check` with them does
+    #[arg(long, value_name = "FILE", requires = "batch")]
     rules: Vec<PathBuf>,
+    /// Only these trials or epochs, as in 0,1 or 1-5. Given twice, it chooses in A and then in B, which is A if left out
+    #[arg(long, value_name = "LIST", requires = "batch", value_parser = parse_trials)]
+    trials: Vec<Trials>,
+    /// When to exit 1; by default, if any task flipped
+    #[arg(long, value_name = "WHAT", requires = "batch")]
+    fail_on: Option<FailOn>,
+    /// Also write the report to this file as a page, with plots, groups of failures and runs side by side
+    #[arg(short, long, value_name = "FILE", requires = "batch")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    redaction: Redaction,
 }
 
-pub(super) fn run(app: &mut App, arguments: &Arguments, folders: [&Path; 2]) -> Result<Status> {
-    let options = &arguments.batch;
-    let normalisers = arguments.ignoring.normalisers(app)?;
-    let rules = options.rules.iter().try_fold(RuleSet::built_in(), RuleSet::with_file).map_err(Failure::new)?;
-    let rules = rules.with_prices(crate::prices::load(app)?);
-    let labels: Vec<_> = options.labels.iter().map(Labels::read).collect::<Result<_, _>>().map_err(Failure::new)?;
-    if labels.len() > 2 {
-        return Err(Failure::new("--labels is given more than twice").hint("give one file, or A's and then B's"));
-    }
-    let pattern = options.key.as_deref().map(Regex::new).transpose().map_err(|error| {
-        Failure::new(error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ")).within("--key")
-    })?;
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum FailOn {
+    /// A task passes on one side and fails on the other
+    Flip,
+    /// Passes were lost by more than chance
+    Significant,
+}
 
-    let mut batch = Batch::default();
-    let mut runs = Vec::new();
-    for (side, folder) in folders.into_iter().enumerate() {
-        let read = |trace: Trace| {
-            let checked = rules.check(&trace).report;
-            let run = Run::of(&trace, &checked.findings, &normalisers);
-            let below = below(folder, trace.path());
-            let key = match &pattern {
-                Some(pattern) => matched(pattern, &below).or_else(|| matched(pattern, run.prompt()?)),
-                None => run.prompt().map(String::from),
-            };
-            let passed = match trace.session().outcome() {
-                _ if !options.rules.is_empty() => Some(checked.ok),
-                Outcome::Unknown => None,
-                outcome => Some(outcome == Outcome::Completed),
-            };
-            let names = names(&trace, folder, key.as_deref(), labels.len() > 1);
-            let prompt = trace.session().root_turns().find_map(|turn| turn.prompt.as_ref());
-            let prompt = prompt.filter(|_| pattern.is_none()).map(|prompt| trace.content(prompt).text);
-            ReadRun { is_in_b: side == 1, key, prompt, names, passed, run }
-        };
-        let sources = arguments.scope.find_all(app, &[folder])?;
-        sessions::map_sources(
-            app,
-            &sources,
-            |source| source.read().map(&read),
-            |_, mut read| {
-                batch.share_inputs(&mut read.run);
-                runs.push(read);
-                Ok(())
-            },
-        )?;
-    }
-    share_keys(&mut runs);
-    apply_labels(&labels, &mut runs, &mut batch)?;
-    runs.into_iter().for_each(|it| batch.add(it.is_in_b, it.key, it.passed, it.run));
-    let report = batch.report();
+#[derive(Clone)]
+struct Trials {
+    numbers: Vec<u64>,
+    as_given: String,
+}
+
+fn parse_trials(list: &str) -> Result<Trials, &'static str> {
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        let [first, last] = [first, last].map(|number| number.trim().parse::<u64>().ok());
+        first
+            .zip(last)
+            .filter(|(first, last)| first <= last && last - first < MAX_TRIALS)
+            .map(|(first, last)| first..=last)
+    };
+    let ranges: Vec<_> =
+        list.split(',').map(range).collect::<Option<_>>().ok_or("write numbers or ranges, as in 0,1 or 1-5")?;
+    Ok(Trials { numbers: ranges.into_iter().flatten().collect(), as_given: list.into() })
+}
+
+/// `--json` prints it as it is.
+#[derive(Serialize)]
+struct Summary<'a> {
+    #[serde(flatten)]
+    report: &'a Report,
+    judged_by: JudgedBy,
+    unreadable: &'a [Unreadable],
+}
+
+pub(super) fn run(app: &mut App, arguments: &Arguments, [a, b]: [&Path; 2]) -> Result<Status> {
+    let options @ Options { labels, rules, output, redaction, .. } = &arguments.batch;
+    options.validate(arguments)?;
+    let paths = [a, if arguments.b.is_some() { b } else { a }];
+    let trials = [options.trials.first(), options.trials.last()];
+    let normalisers = &arguments.ignoring.normalisers(app)?;
+    let sets = find_sets(app, arguments, paths, trials)?;
+    let prepare = |path| ReportPage::prepare(app, path, &sets, labels.iter().chain(rules), redaction, normalisers);
+    let page = output.as_deref().map(prepare).transpose()?;
+    let reading = Reading {
+        key: options.key.as_deref(),
+        labels,
+        rules,
+        normalisers,
+        secrets: redaction.finder()?,
+        notes_secrets: page.is_some() && !redaction.keep_secrets,
+    };
+    let runs = reading.read(app, sets)?;
+    let mut report = Report::of([&runs.sets[0], &runs.sets[1]]);
+    runs.verdicts.iter().for_each(|verdicts| report.note_unmatched(verdicts));
     if report.tasks == 0 {
-        let hint = match report.a.unjudged + report.b.unjudged {
-            0 => "runs are paired by their first prompts; `--key REGEX` pairs them by a part of their paths",
-            _ if labels.is_empty() => "these sources do not record how a turn ended; give `--labels` or `--rules`",
-            _ => "name each run in the labels by its session id or its path",
-        };
-        let unmatched = report.unmatched_labels.iter().take(MAX_NAMED).map(unmatched_label);
-        let details = left_out(&report).into_iter().chain(unmatched);
-        return Err(Failure::new("no task has a judged run in both folders").details(details).hint(hint));
+        return Err(nothing_in_common(&report, &runs));
     }
     if arguments.json {
-        app.out.json(&report);
-    } else {
-        print(&mut app.out, &report, if arguments.all { usize::MAX } else { MAX_NAMED });
+        app.out.json(&Summary { report: &report, judged_by: runs.judged_by, unreadable: &runs.unreadable });
+    } else if !page.as_ref().is_some_and(ReportPage::is_printed) {
+        batch_text::print(&mut app.out, &report, &runs, Lists { shows_all: arguments.all });
     }
-    Ok(report.same.into())
+    if let Some(page) = page {
+        let failures = [0, 1].map(|side| Failures::of(&runs.sets[side]));
+        let name = |side: usize| match trials[side] {
+            Some(trials) => format!("{}, trials {}", paths[side].display(), trials.as_given),
+            None => paths[side].display().to_string(),
+        };
+        let evaluation = Evaluation {
+            sets: Vec::from([0, 1].map(|side| (name(side), &failures[side]))),
+            comparison: Some(&report),
+            judged_by: runs.judged_by.describe(),
+            unreadable: runs.unreadable.iter().map(|it| it.message.as_str()).collect(),
+        };
+        page.write(app, &evaluation, &runs)?;
+    }
+    Ok(Status::from(match options.fail_on {
+        None | Some(FailOn::Flip) => report.same,
+        Some(FailOn::Significant) => !report.is_regression() && !report.has_misnamed_run,
+    }))
 }
 
-/// A run that has been read, and that labels may yet judge.
-struct ReadRun {
-    is_in_b: bool,
-    key: Option<String>,
-    /// Its first prompt as it was written, if that is what runs are paired by.
-    prompt: Option<String>,
-    names: Vec<String>,
-    passed: Option<bool>,
-    run: Run,
-}
-
-/// Gives one key to the runs that have the same prompt. A date in it is masked only in a run that happened on that day.
-fn share_keys(runs: &mut [ReadRun]) {
-    let mut keys = std::collections::HashMap::new();
-    for run in runs {
-        if let Some(prompt) = run.prompt.take() {
-            run.key = keys.entry(prompt).or_insert(run.key.take()).clone();
+impl Options {
+    fn validate(&self, arguments: &Arguments) -> Result<()> {
+        if self.labels.len() > 2 {
+            return Err(Failure::new("--labels is given more than twice").hint("give one file, or A's and then B's"));
         }
+        if self.trials.len() > 2 {
+            return Err(Failure::new("--trials is given more than twice").hint("give one list, or A's and then B's"));
+        }
+        if arguments.b.is_none() && self.trials.len() < 2 {
+            return Err(Failure::new("--batch compares two sets of runs").hint("give A and B, or `--trials` twice"));
+        }
+        refuse_two_outputs(self.output.as_deref(), arguments.json)
     }
 }
 
-/// Gives each run the verdict of its labels file: the only one, or the one for its folder.
-fn apply_labels(files: &[Labels], runs: &mut [ReadRun], batch: &mut Batch) -> Result<()> {
-    for (side, labels) in files.iter().enumerate() {
-        let own: Vec<_> = runs.iter_mut().filter(|run| files.len() == 1 || run.is_in_b == (side == 1)).collect();
-        let names: Vec<_> = own.iter().map(|run| run.names.as_slice()).collect();
-        let verdicts = labels.judge(&names).map_err(Failure::new)?;
-        batch.note_unmatched(&verdicts);
-        own.into_iter().zip(verdicts.passed).for_each(|(run, passed)| run.passed = passed);
-    }
-    Ok(())
+fn find_sets<'a>(
+    app: &mut App,
+    arguments: &Arguments,
+    paths: [&'a Path; 2],
+    trials: [Option<&'a Trials>; 2],
+) -> Result<Vec<Set<'a>>> {
+    let in_a = arguments.scope.find_all(app, &paths[..1])?;
+    let in_b = if paths[0] == paths[1] { in_a.clone() } else { arguments.scope.find_all(app, &paths[1..])? };
+    let set = |(side, sources): (usize, _)| Set {
+        paths: vec![paths[side]],
+        sources,
+        trials: trials[side].map(|trials| trials.numbers.as_slice()),
+    };
+    Ok([in_a, in_b].into_iter().enumerate().map(set).collect())
 }
 
-fn unmatched_label(UnmatchedLabel { file, line, name, .. }: &UnmatchedLabel) -> String {
-    format!("{file}: line {line}: no run is named `{}`", one_line(name))
-}
-
-fn below(folder: &Path, path: &Path) -> String {
-    path.strip_prefix(folder).unwrap_or(path).display().to_string()
-}
-
-/// What the first group matches, or else the whole pattern.
-fn matched(pattern: &Regex, text: &str) -> Option<String> {
-    let captures = pattern.captures(text)?;
-    Some(captures.get(1).or(captures.get(0))?.as_str().to_owned())
-}
-
-/// The names that a labels file may use for a run. Names that both folders share count only if each folder has its own
-/// file.
-fn names(trace: &Trace, folder: &Path, key: Option<&str>, is_per_folder: bool) -> Vec<String> {
-    let path = trace.path();
-    let below = below(folder, path);
-    let from_folder = folder.file_name().map(|name| Path::new(name).join(&below));
-    let paths = [Some(path.to_owned()), std::path::absolute(path).ok(), from_folder].into_iter().flatten();
-    let mut names = vec![trace.session().id.clone()];
-    names.extend(paths.map(|path| path.display().to_string()));
-    if is_per_folder {
-        names.push(below);
-        names.extend(path.file_stem().map(|stem| stem.to_string_lossy().into_owned()));
-        names.extend(key.map(String::from));
-    }
-    names
-}
-
-fn left_out(report: &Report) -> Vec<String> {
-    let mut lines = Vec::new();
-    for (name, it) in [("A", &report.a), ("B", &report.b)] {
-        let reasons = [(it.unpaired, "no counterpart"), (it.without_key, "no key"), (it.unjudged, "no verdict")];
-        let reasons = reasons.into_iter().filter(|(runs, _)| *runs > 0);
-        lines.extend(reasons.map(|(runs, reason)| format!("{} of {name} with {reason}", count(runs, "run"))));
-    }
-    lines
-}
-
-fn print(out: &mut Out, report: &Report, max_entries: usize) {
-    let [a, b] = [&report.a, &report.b].map(|it| 100.0 * it.passed as f64 / it.runs as f64);
-    let tasks = count(report.tasks, "task");
-    let broke = report.broke.len();
-    let fixed = report.fixed.len();
-    let chance = if report.beyond_noise || broke + fixed == 0 { "" } else { ", which could be chance" };
-    let flips = format!(": {} broke, {} fixed{chance}", number(broke as u64), number(fixed as u64));
-    let rate = Line::styled(if b < a { BAD } else { GOOD }, format!("Pass rate {a:.1}% → {b:.1}%"));
-    out.line(rate.text(format!(" over {tasks}{flips}")));
-    if let Some(first) = report.suspects.first().filter(|first| first.accounts_for > 0.0) {
-        let lead = if first.beyond_noise && report.beyond_noise { "Likeliest cause: " } else { "First suspect: " };
-        let share = format!("  (about {:.0} of {:.0} lost passes)", first.accounts_for.ceil(), report.lost.ceil());
-        out.fitted(Line::styled(BOLD, lead).then(Line::from(name(first)).fitted(70)).with(DIM, share));
-    }
-
-    let ranked = || report.suspects.iter().zip(1..);
-    let is_input = |it: &(&Suspect, usize)| it.0.kind == SuspectKind::Input;
-    let mut frequent: Vec<_> = ranked().filter(|it| !is_input(it)).collect();
-    // Among thousands of runs, many errors are a little more frequent by chance.
-    if max_entries < usize::MAX && report.beyond_noise && report.suspects.iter().any(|it| it.beyond_noise) {
-        frequent.retain(|(suspect, rank)| suspect.beyond_noise || *rank == 1);
-    }
-    let sections = [
-        ("Changed throughout", ranked().filter(|it| it.0.throughout).collect::<Vec<_>>()),
-        ("Changed for some tasks", ranked().filter(|it| is_input(it) && !it.0.throughout).collect()),
-        ("More frequent", frequent),
-    ];
-    for (heading, suspects) in sections {
-        section(out, heading, &suspects, max_entries, |out, (it, rank)| suspect(out, it, *rank, max_entries));
-    }
-    section(out, "Broke", &report.broke, max_entries, flip);
-    section(out, "Fixed", &report.fixed, max_entries, flip);
-    let unmatched = |out: &mut Out, label: &UnmatchedLabel| out.line(format!("  {}", unmatched_label(label)));
-    section(out, "Labels that match no run", &report.unmatched_labels, max_entries, unmatched);
-    if !report.same && broke + fixed == 0 {
-        out.line(Line::styled(
-            WARN,
-            "Some runs have no label either, so a task may have flipped unseen. Correct the names.",
-        ));
-    }
-    let left_out = left_out(report);
-    if !left_out.is_empty() {
-        out.blank();
-        out.line(Line::styled(DIM, format!("Left out: {}", left_out.join(", "))));
-    }
-}
-
-fn section<T>(out: &mut Out, heading: &str, entries: &[T], max_entries: usize, print: impl Fn(&mut Out, &T)) {
-    if entries.is_empty() {
-        return;
-    }
-    out.blank();
-    out.line(Line::styled(BOLD, format!("{heading}:")));
-    entries.iter().take(max_entries).for_each(|entry| print(out, entry));
-    if let more @ 1.. = entries.len().saturating_sub(max_entries) {
-        out.line(Line::styled(DIM, format!("  … {} more; --all prints them", number(more as u64))));
-    }
-}
-
-fn name(suspect: &Suspect) -> String {
-    match (suspect.cause, suspect.kind) {
-        (Some(cause), _) => format!("{} ({})", suspect.name, cause.describe()),
-        (None, SuspectKind::Finding) => format!("rule {}", suspect.name),
-        (None, _) => suspect.name.clone(),
-    }
-}
-
-fn suspect(out: &mut Out, suspect: &Suspect, rank: usize, max_entries: usize) {
-    let [a, b] = suspect.runs.map(|runs| runs as u64);
-    let before = if suspect.kind == SuspectKind::Input { String::new() } else { format!("{} → ", number(a)) };
-    let runs = before + &count(b, "run");
-    let chance = if suspect.beyond_noise { "" } else { ", could be chance" };
-    out.line(Line::from(format!("  {rank}. {}", name(suspect))).fitted(85).with(DIM, format!("  {runs}{chance}")));
-    if let Some(change) = &suspect.change {
-        print_lines(out, change, 5, (max_entries < usize::MAX).then_some(MAX_LINES));
-    }
-    example(out, &suspect.example);
-}
-
-fn flip(out: &mut Out, Flip { example: pair, passed, runs, .. }: &Flip) {
-    let [a, b] = [0, 1].map(|side| format!("{}/{}", passed[side], runs[side]));
-    let samples = if *runs == [1, 1] { String::new() } else { format!("  {a} → {b}") };
-    out.line(Line::from(format!("  {}", one_line(&pair.task))).fitted(100).with(DIM, samples));
-    example(out, pair);
-}
-
-fn example(out: &mut Out, example: &Example) {
-    let [a, b] = [&example.a, &example.b].map(|path| quoted(&path.to_string_lossy()));
-    out.line(Line::styled(DIM, format!("     {} diff {a} {b}", invocation())));
+fn nothing_in_common(report: &Report, runs: &Runs) -> Failure {
+    let is_unjudged = |runs: &Vec<Run>| runs.iter().all(|run| run.passed.is_none());
+    let hint = match runs.sets.iter().any(is_unjudged) {
+        true => runs.judged_by.hint(),
+        false => {
+            "runs are paired by their tasks' ids, or else their first prompts; `--key REGEX` takes a part of those, or of their paths"
+        }
+    };
+    let keys = runs.sets.iter().zip(["A", "B"]).map(|(runs, name)| {
+        let keyed = runs.iter().filter(|run| run.key.is_some()).min_by_key(|run| run.passed.is_none());
+        match (keyed.and_then(|run| run.key.as_deref()), runs.first()) {
+            (Some(key), _) => format!("a key in {name}: {}", Line::from(one_line(key)).fitted(200).render(false)),
+            (None, Some(run)) => format!("no run in {name} has a key; the first is {}", run.place.path),
+            (None, None) => format!("{name} has no run"),
+        }
+    });
+    let unmatched = report.unmatched_labels.iter().take(MAX_ENTRIES).map(unmatched_label);
+    Failure::new("no task has a judged run in both A and B")
+        .details(keys.chain(left_out(report)).chain(unmatched))
+        .hint(hint)
 }

@@ -1,6 +1,7 @@
 //! `rollbook diff`
 
 mod batch;
+mod batch_text;
 mod cache;
 mod change;
 mod steps;
@@ -13,6 +14,7 @@ use rollbook_report::text::{BOLD, DIM, Line, WARN};
 use rollbook_trace::{Prices, Source};
 
 use crate::failure::{Failure, Result};
+use crate::sharing::Redaction;
 use crate::view::Meter;
 use crate::{App, Status, prices, sessions};
 
@@ -22,12 +24,13 @@ const OWN_NORMALISERS: &str = "normalisers.toml";
 const MAX_LISTED: usize = 20;
 
 #[derive(clap::Args)]
+#[command(mut_args(Redaction::only_with_output))]
 pub(crate) struct Arguments {
-    /// The earlier or the good session; with --batch, a folder of them
+    /// The earlier or the good session; with --batch, a folder or a file of many
     #[arg(value_name = "A", required_unless_present = "list_normalisers")]
     a: Option<PathBuf>,
-    /// The session, or the folder, to compare it with
-    #[arg(value_name = "B", required_unless_present_any = ["list_normalisers", "requests", "choices"])]
+    /// The session, or the runs, to compare it with
+    #[arg(value_name = "B", required_unless_present_any = ["list_normalisers", "requests", "choices", "trials"])]
     b: Option<PathBuf>,
     /// Which session, where A or B holds several. Given twice, it chooses in A and then in B, which is A if left out
     #[arg(long = "session", value_name = "ID", conflicts_with = "batch")]

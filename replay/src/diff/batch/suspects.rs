@@ -1,30 +1,35 @@
-//! Ranking what changed between two sets of runs by how many of the lost passes it accounts for.
+//! Naming and ranking suspects. `docs/guide/evals.md` states the method in full.
 //!
-//! Each task has a *loss*, which is the fall in its pass rate. For each suspect it also has a *rise*, which is the
-//! change in the share of its runs that have the suspect. A suspect accounts for the regression slope of loss on rise,
-//! times the total rise. Each task is compared only with itself, so the usual errors of hard tasks are not blamed.
-//!
-//! A change that reached every task has no slope. It is credited with the loss that no other suspect accounts for.
+//! | Rank | A suspect that | Is credited with |
+//! | --- | --- | --- |
+//! | First | rose, and separates the tasks that broke from the rest | The failures of its runs beyond the usual ones |
+//! | Then | reached every task | An equal part of the loss that is left, if that is more than chance |
+//! | Without one of those | rose only as far as failures did, and marked A's failures too | As the first |
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
+use std::collections::BTreeSet;
 
-use rollbook_core::wire::diff::Difference;
 use serde::Serialize;
-use serde_json::Value;
 
-use super::{Example, Run, Task, is_significant};
+use super::candidates::{Candidate, Scope, input_order};
+use super::evidence::{Evidence, Remaining};
+use super::exact::Strata;
+use super::paired::{Example, Paired};
+use super::rates::LEVEL;
+use super::run::SuspectKind;
 use crate::Cause;
 use crate::diff::Change;
 
 /// The share of tasks from which a change counts as made throughout.
 const THROUGHOUT_SHARE: f64 = 0.9;
-/// One way in which a field changed is a suspect of its own if at least this share of the tasks have it.
-const MIN_VARIANT_SHARE: f64 = 0.05;
-/// Hundreds of errors are tested at once, so a rise must be this many standard deviations to be more than noise.
-const DEVIATIONS: f64 = 3.0;
+/// What fewer runs have is not tried, since with equal sides no test could find it.
+const MIN_RUNS: usize = 5;
+/// The level for a rise when the pass rate as a whole shows nothing. It is all that suspects add to the false alarms.
+const LEVEL_ALONE: f64 = 0.005;
+/// Each suspect takes a pass over the runs.
+const MAX_SEPARATING: usize = 20;
+const MAX_WORDINGS: usize = 10;
 
-/// Something that changed between the sets, or became more frequent.
+/// Something that changed between the sides, or became more frequent, and that goes with the lost passes.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Suspect {
@@ -38,205 +43,278 @@ pub struct Suspect {
     /// For an input, its commonest change.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub change: Option<Change>,
-    /// How many runs of A and of B have it. For an input, A has none.
+    /// How many runs of A and of B have it.
     pub runs: [usize; 2],
-    /// Whether it is an input that changed for nine tasks in ten or more.
+    /// In how many tasks it became more frequent.
+    pub tasks: usize,
+    /// How many of those lost passes.
+    pub tasks_that_lost: usize,
+    /// Whether it is new in nine tasks in ten or more.
     pub throughout: bool,
-    /// Whether it rose by more than chance would make it. An input that changed always did.
+    /// Whether it separates the tasks that broke from the rest.
+    pub separates: bool,
+    /// False for a change that reached every task, if chance explains the loss that the other suspects leave.
     pub beyond_noise: bool,
+    /// For one that separates, the largest p-value of its tests, corrected for how many candidates were tried.
+    pub p_value: Option<f64>,
     /// About how many tasks' worth of lost passes it accounts for.
     pub accounts_for: f64,
+    /// For an error in several wordings, the first of them.
+    pub wordings: Vec<Wording>,
+    /// How many wordings it has in all.
+    pub wording_count: usize,
+    /// The errors, statuses and rules that rose in the same runs, and that account for nothing more.
+    pub comes_with: Vec<String>,
     /// A pair of runs that shows it, from a task that broke if there is one.
     pub example: Example,
 }
 
-/// What sort of thing a suspect is. The earlier ones can cause the later ones.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum SuspectKind {
-    /// A setting, an instruction, a tool or a prompt.
-    Input,
-    /// What a failed call printed, or why a request failed.
-    Error,
-    /// The status of a call or a turn that did not succeed.
-    Ending,
-    /// A rule that was broken.
-    Finding,
+/// One wording of an error.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Wording {
+    /// The tool and its message.
+    pub name: String,
+    /// How many runs of A and of B have it.
+    pub runs: [usize; 2],
 }
 
-impl SuspectKind {
-    /// Ranks causes above symptoms. An error accounts for as much as the input that caused it, and a finding may be the
-    /// very definition of failure.
-    fn weight(self) -> f64 {
-        match self {
-            Self::Input => 1.0,
-            Self::Error => 0.75,
-            Self::Ending => 0.5,
-            Self::Finding => 0.4,
+/// Ranks causes above what they cause, which accounts for just as much. A status is shared by unrelated errors, and a
+/// finding may be the very definition of failure.
+fn weight(kind: SuspectKind) -> f64 {
+    match kind {
+        SuspectKind::Input => 1.0,
+        SuspectKind::Error => 0.75,
+        SuspectKind::Ending => 0.3,
+        SuspectKind::Finding => 0.25,
+    }
+}
+
+/// A candidate that has passed the tests on the remaining runs.
+#[derive(Clone, Copy)]
+struct Supported {
+    candidate: usize,
+    p_value: f64,
+    /// Whether it marked A's failures too, and is no more common among B's.
+    is_usual: bool,
+}
+
+/// A candidate that has been named.
+#[derive(Default)]
+struct Named {
+    candidate: usize,
+    /// `None` for one that reached every task.
+    p_value: Option<f64>,
+    claimed: Vec<usize>,
+    comes_with: Vec<usize>,
+    share: f64,
+}
+
+struct Search<'a> {
+    paired: &'a Paired<'a>,
+    candidates: &'a [Candidate],
+    remaining: Remaining<'a>,
+    /// Whether the pass rate as a whole fell by more than chance.
+    has_fallen: bool,
+    /// How many candidates were tried, and how many of them rose. Those with the same runs count once.
+    tried: usize,
+    risen: usize,
+    /// The candidates that rose, and have not been named.
+    open: Vec<usize>,
+    named: Vec<Named>,
+}
+
+/// The suspects for a loss of `lost` passes, and how many candidates were tried.
+pub(super) fn ranked(
+    paired: &Paired<'_>,
+    candidates: &[Candidate],
+    lost: f64,
+    has_fallen: bool,
+) -> (Vec<Suspect>, usize) {
+    let mut search = Search::new(paired, candidates, has_fallen);
+    search.name_those_that_separate(false);
+    if !has_fallen && search.remaining.p_of_gain() <= LEVEL / 2.0 {
+        // The other runs gained what these lost, so the failures only look different.
+        return (Vec::new(), search.tried);
+    }
+    let is_loss_left = has_fallen && (search.named.is_empty() || search.remaining.p_of_loss() <= LEVEL / 2.0);
+    let mut throughout = if has_fallen { search.throughout() } else { Vec::new() };
+    match throughout.first_mut() {
+        Some(first) if is_loss_left => first.comes_with.extend(search.supported().iter().map(|it| it.candidate)),
+        _ if is_loss_left => search.name_those_that_separate(true),
+        _ => {}
+    }
+    let all = Remaining::all(paired);
+    let shares = all.shares(&Vec::from_iter(search.named.iter().map(|named| named.claimed.as_slice())));
+    let total: f64 = shares.iter().sum();
+    let scale = if total > lost { lost / total } else { 1.0 };
+    search.named.iter_mut().zip(shares).for_each(|(named, share)| named.share = share * scale);
+    let part = if is_loss_left { (lost - total).max(0.0) / throughout.len().max(1) as f64 } else { 0.0 };
+    throughout.iter_mut().for_each(|named| named.share = part);
+
+    let named = search.named.iter().chain(&throughout);
+    let mut suspects: Vec<_> = named.filter_map(|named| search.suspect(named, &all, is_loss_left)).collect();
+    round_shares(&mut suspects, lost);
+    (suspects, search.tried)
+}
+
+/// Rounds to tenths, so that the sum is still at most `lost`.
+fn round_shares(suspects: &mut [Suspect], lost: f64) {
+    suspects.iter_mut().for_each(|it| it.accounts_for = (it.accounts_for * 10.0).round() / 10.0);
+    while suspects.iter().map(|it| it.accounts_for).sum::<f64>() > lost {
+        let Some(last) = suspects.iter_mut().rev().find(|it| it.accounts_for > 0.0) else { return };
+        last.accounts_for = ((last.accounts_for * 10.0).round() - 1.0) / 10.0;
+    }
+}
+
+impl<'a> Search<'a> {
+    fn new(paired: &'a Paired<'a>, candidates: &'a [Candidate], has_fallen: bool) -> Self {
+        let distinct = |open: &[usize]| BTreeSet::from_iter(open.iter().map(|at| &candidates[*at].members)).len();
+        let all: Vec<_> = (0..candidates.len()).filter(|at| candidates[*at].members.len() >= MIN_RUNS).collect();
+        let remaining = Remaining::all(paired);
+        let tried = distinct(&all);
+        let mut search =
+            Self { paired, candidates, remaining, has_fallen, tried, risen: 0, open: Vec::new(), named: Vec::new() };
+        let has_risen = |at: &usize| search.p_of_rise(*at, &search.evidence(*at)).is_some();
+        search.open = all.into_iter().filter(has_risen).collect();
+        search.risen = distinct(&search.open);
+        search
+    }
+
+    fn evidence(&self, candidate: usize) -> Evidence<'_> {
+        self.remaining.evidence(&self.candidates[candidate].members)
+    }
+
+    /// The corrected p-value of a candidate's rise, if that is significant.
+    fn p_of_rise(&self, candidate: usize, evidence: &Evidence<'_>) -> Option<f64> {
+        let is_one_sided = self.candidates[candidate].scope == Scope::AnyChange;
+        let p_value = if is_one_sided { evidence.p_of_loss() } else { evidence.p_of_rise() } * self.tried as f64;
+        (p_value <= if self.has_fallen { LEVEL } else { LEVEL_ALONE }).then_some(p_value)
+    }
+
+    fn test(&self, candidate: usize) -> Option<Supported> {
+        let evidence = self.evidence(candidate);
+        let level = if self.has_fallen { LEVEL } else { LEVEL / 2.0 };
+        let significant = |p_value: f64| Some(p_value * self.risen as f64).filter(|corrected| *corrected <= level);
+        let of_rise = self.p_of_rise(candidate, &evidence)?;
+        let p_value = of_rise.max(significant(evidence.p_of_loss())?).max(significant(evidence.p_of_separation())?);
+        let failures = evidence.among_failures();
+        let is_usual = self.candidates[candidate].kind != SuspectKind::Input
+            && failures.hits[0] >= MIN_RUNS
+            && significant(Strata::of([failures]).p_of_rise()).is_none();
+        Some(Supported { candidate, p_value, is_usual })
+    }
+
+    /// The open candidates that pass. A wording stands for itself only where its family does not pass as well.
+    fn supported(&self) -> Vec<Supported> {
+        let all: Vec<_> = self.open.iter().filter_map(|at| self.test(*at)).collect();
+        let is_covered = |it: &Supported| {
+            let covers = |family: &Supported| self.candidates[it.candidate].scope == Scope::WordingOf(family.candidate);
+            all.iter().any(|family| covers(family) && (it.is_usual || !family.is_usual))
+        };
+        all.iter().copied().filter(|it| !is_covered(it)).collect()
+    }
+
+    fn name_those_that_separate(&mut self, allows_usual: bool) {
+        let mut supported = self.supported();
+        while self.named.len() < MAX_SEPARATING {
+            let scored = supported.iter().filter(|it| allows_usual || !it.is_usual).map(|it| (self.score(it), *it));
+            let Some((_, best)) =
+                scored.min_by(|(x, a), (y, b)| y.total_cmp(x).then(self.order(a).cmp(&self.order(b))))
+            else {
+                return;
+            };
+            let Supported { candidate, p_value, .. } = best;
+            let claimed = self.remaining.claim(&self.candidates[candidate].members);
+            self.open.retain(|at| *at != candidate);
+            let still = self.supported();
+            let spent = supported.iter().map(|it| it.candidate).filter(|at| still.iter().all(|it| it.candidate != *at));
+            let comes_with = spent.filter(|at| self.is_mostly_within(*at, &claimed)).collect();
+            self.named.push(Named { candidate, p_value: Some(p_value), claimed, comes_with, share: 0.0 });
+            supported = still;
         }
     }
-}
 
-/// The runs that have a suspect, by the index of their task and then by side.
-#[derive(Default, Clone)]
-struct AffectedRuns<'a>(BTreeMap<usize, [Vec<&'a Run>; 2]>);
-
-impl<'a> AffectedRuns<'a> {
-    fn add(&mut self, task: usize, side: usize, run: &'a Run) {
-        self.0.entry(task).or_default()[side].push(run);
+    fn score(&self, supported: &Supported) -> f64 {
+        let candidate = &self.candidates[supported.candidate];
+        weight(candidate.kind) * self.remaining.shares(&[&candidate.members])[0]
     }
-}
 
-/// The tasks, with the loss of each.
-struct Losses<'a> {
-    tasks: &'a [Task<'a>],
-    each: Vec<f64>,
-    total: f64,
-    /// The sum of the squares of their distances from the mean.
-    spread: f64,
-}
-
-pub(super) fn ranked(tasks: &[Task<'_>]) -> Vec<Suspect> {
-    let each: Vec<_> = tasks.iter().map(Task::loss).collect();
-    let total: f64 = each.iter().sum();
-    let spread = each.iter().map(|loss| (loss - total / tasks.len() as f64).powi(2)).sum();
-    let losses = Losses { tasks, each, total, spread };
-
-    let mut scored = changed_inputs(&losses);
-    let mut symptoms: BTreeMap<_, AffectedRuns<'_>> = BTreeMap::new();
-    for (at, task) in tasks.iter().enumerate() {
-        for (side, run) in (0..2).flat_map(|side| task.runs[side].iter().map(move |run| (side, run))) {
-            run.symptoms.iter().for_each(|symptom| symptoms.entry(symptom).or_default().add(at, side, run));
-        }
+    fn order(&self, supported: &Supported) -> (SuspectKind, (bool, bool)) {
+        let candidate = &self.candidates[supported.candidate];
+        (candidate.kind, input_order(&candidate.name))
     }
-    scored.extend(symptoms.into_iter().filter_map(|((kind, name), affected)| losses.score(*kind, name, &affected)));
 
-    let explanations =
-        scored.iter().map(|(_, it)| it).filter(|it| !it.throughout && it.beyond_noise && it.kind <= SuspectKind::Error);
-    let unexplained = (total - explanations.map(|it| it.accounts_for).fold(0.0, f64::max)).max(0.0);
-    for (score, suspect) in scored.iter_mut().filter(|(_, suspect)| suspect.throughout) {
-        *score = unexplained;
-        suspect.accounts_for = unexplained;
+    /// Whether `claimed` holds half or more of the runs by which a candidate rose.
+    fn is_mostly_within(&self, candidate: usize, claimed: &[usize]) -> bool {
+        let members = &self.candidates[candidate].members;
+        let shared: Vec<_> = members.iter().copied().filter(|at| claimed.binary_search(at).is_ok()).collect();
+        let all = Remaining::all(self.paired);
+        2.0 * all.evidence(&shared).rise() >= all.evidence(members).rise()
     }
-    scored.sort_by(|(x, a), (y, b)| {
-        let by_score = y.total_cmp(x).then(b.accounts_for.total_cmp(&a.accounts_for));
-        // Among changes with equal scores, a change of model comes first.
-        let by_kind =
-            |it: &Suspect| (it.kind, !it.throughout, it.name != "model", it.name == "agent" || it.name == "cwd");
-        by_score.then(by_kind(a).cmp(&by_kind(b))).then(b.runs[1].cmp(&a.runs[1]))
-    });
-    let rounded = |suspect: Suspect| Suspect { accounts_for: (suspect.accounts_for * 10.0).round() / 10.0, ..suspect };
-    scored.into_iter().map(|(_, suspect)| rounded(suspect)).collect()
-}
 
-/// A change with its cause and the text of its changed lines. The context lines are left out, since they may differ
-/// from task to task.
-type Changed = (Cause, Change, String);
+    fn is_throughout(&self, evidence: &Evidence<'_>) -> bool {
+        evidence.rise() >= THROUGHOUT_SHARE * self.paired.tasks.len() as f64
+    }
 
-fn changes(name: &(Cause, String), values: [Option<&Arc<Value>>; 2]) -> Vec<Changed> {
-    let changed = |change: Change| {
-        let lines = change.lines().into_iter().filter(|line| matches!(line.sign, '-' | '+'));
-        let words =
-            lines.flat_map(|line| [line.sign.to_string()].into_iter().chain(line.words.into_iter().map(|it| it.1)));
-        let changed_text = words.collect();
-        (name.0, change, changed_text)
-    };
-    let sides = values.map(|value| value.map(Arc::as_ref));
-    Change::of(Difference { path: name.1.clone(), sides }).into_iter().map(changed).collect()
-}
-
-fn changed_inputs(losses: &Losses<'_>) -> Vec<(f64, Suspect)> {
-    // Equal values share one allocation, so a pair of addresses names a change.
-    let address = |value: Option<&Arc<Value>>| value.map(Arc::as_ptr);
-    let mut known = HashMap::new();
-    let mut fields: BTreeMap<(Cause, String), BTreeMap<String, (Change, AffectedRuns<'_>)>> = BTreeMap::new();
-    for (at, Task { runs: [before, after], .. }) in losses.tasks.iter().enumerate() {
-        for run in *after {
-            for name in BTreeSet::from_iter(before[0].inputs.keys().chain(run.inputs.keys())) {
-                let values = [before[0].inputs.get(name), run.inputs.get(name)];
-                if before.iter().any(|old| address(old.inputs.get(name)) == address(values[1])) {
-                    continue;
-                }
-                for (cause, change, changed_text) in
-                    known.entry((name, values.map(address))).or_insert_with(|| changes(name, values))
-                {
-                    let variants = fields.entry((*cause, change.field.clone())).or_default();
-                    variants
-                        .entry(changed_text.clone())
-                        .or_insert_with(|| (change.clone(), AffectedRuns::default()))
-                        .1
-                        .add(at, 1, run);
-                }
+    /// What reached every task and has not been named: each changed field once, and then the errors. Statuses and rules
+    /// go with the first error, if there is one.
+    fn throughout(&self) -> Vec<Named> {
+        let all = Remaining::all(self.paired);
+        let is_named = |at: usize| self.named.iter().any(|it| it.candidate == at || it.comes_with.contains(&at));
+        let reaches_all = |at: &usize| {
+            let candidate = &self.candidates[*at];
+            (candidate.kind == SuspectKind::Input || self.open.contains(at))
+                && !matches!(candidate.scope, Scope::WordingOf(_))
+                && !is_named(*at)
+                && self.is_throughout(&all.evidence(&candidate.members))
+        };
+        let mut found: Vec<_> = (0..self.candidates.len()).filter(reaches_all).collect();
+        let of = |at: &usize| &self.candidates[*at];
+        found
+            .sort_by_key(|at| (of(at).kind, input_order(&of(at).name), &of(at).name, of(at).scope != Scope::AnyChange));
+        found.dedup_by_key(|at| (of(at).kind, &of(at).name));
+        let mut named: Vec<Named> = Vec::new();
+        for candidate in found {
+            match named.iter_mut().find(|it| of(&it.candidate).kind != SuspectKind::Input) {
+                Some(first) if of(&candidate).kind > SuspectKind::Error => first.comes_with.push(candidate),
+                _ => named.push(Named { candidate, ..Named::default() }),
             }
         }
+        named
     }
-    let mut scored = Vec::new();
-    for ((cause, field), variants) in fields {
-        let mut variants: Vec<_> = variants.into_values().collect();
-        variants.sort_by_key(|(_, affected)| std::cmp::Reverse(affected.0.len()));
-        let mut all = AffectedRuns::default();
-        for (task, runs) in variants.iter().flat_map(|(_, affected)| &affected.0) {
-            runs[1].iter().for_each(|run| all.add(*task, 1, run));
-        }
-        let judged = |change: &Change, affected| {
-            let (score, suspect) = losses.score(SuspectKind::Input, &field, affected)?;
-            Some((score, Suspect { cause: Some(cause), change: Some(change.clone()), ..suspect }))
-        };
-        let (commonest, commonest_runs) = &variants[0];
-        let Some(((score, whole), (_, shown))) = judged(commonest, &all).zip(judged(commonest, commonest_runs)) else {
-            continue;
-        };
-        let min_tasks = (MIN_VARIANT_SHARE * losses.tasks.len() as f64).max(2.0);
-        let common = variants.iter().filter(|(_, affected)| variants.len() > 1 && affected.0.len() as f64 >= min_tasks);
-        let explains_more =
-            |(own, it): &(f64, Suspect)| !it.throughout && *own > if whole.throughout { 0.0 } else { score };
-        scored.extend(common.filter_map(|(change, affected)| judged(change, affected)).filter(explains_more));
-        scored.push((score, Suspect { example: shown.example, ..whole }));
-    }
-    scored
-}
 
-impl Losses<'_> {
-    /// The suspect and its score, unless it became no more frequent.
-    fn score(&self, kind: SuspectKind, name: &str, affected: &AffectedRuns<'_>) -> Option<(f64, Suspect)> {
-        let count = self.tasks.len() as f64;
-        let rise = |task: usize, runs: &[Vec<&Run>; 2]| {
-            let share = |side: usize| runs[side].len() as f64 / self.tasks[task].runs[side].len() as f64;
-            share(1) - share(0)
-        };
-        let rises: Vec<_> = affected.0.iter().map(|(task, runs)| (*task, rise(*task, runs))).collect();
-        let total: f64 = rises.iter().map(|(_, rise)| rise).sum();
-        if total < 1e-9 {
-            return None;
-        }
-        let spread = rises.iter().map(|(_, rise)| rise * rise).sum::<f64>() - total * total / count;
-        let joint = rises.iter().map(|(task, rise)| rise * self.each[*task]).sum::<f64>() - total * self.total / count;
-        let (slope, error) = if spread > 1e-9 && total < THROUGHOUT_SHARE * count {
-            let unexplained = (self.spread - joint * joint / spread).max(0.0) / (count - 2.0).max(1.0);
-            (joint / spread, (unexplained / spread).sqrt())
-        } else {
-            (self.total / total, 0.0)
-        };
-        let accounted = |slope: f64| (slope.clamp(0.0, 1.0) * total).min(self.total.max(0.0));
-        let [up, down] = [1.0, -1.0].map(|sign| rises.iter().filter(|(_, rise)| sign * rise > 0.0).count());
-        let beyond_noise = kind == SuspectKind::Input || is_significant(up, down, DEVIATIONS);
-        // The standard error is subtracted, so that a slope that rests on few tasks counts for less.
-        let score = kind.weight() * accounted(slope - error) * if beyond_noise { 1.0 } else { 0.5 };
-
-        let risen = rises.iter().rev().filter(|(_, rise)| *rise > 0.0).map(|(task, _)| *task);
-        let task = risen.max_by(|a, b| self.each[*a].total_cmp(&self.each[*b]))?;
-        let has = |side: usize, run: &Run| affected.0[&task][side].iter().any(|it| std::ptr::eq(*it, run));
-        let suspect = Suspect {
-            kind,
-            cause: None,
-            name: name.to_owned(),
-            change: None,
-            runs: [0, 1].map(|side| affected.0.values().map(|runs| runs[side].len()).sum()),
-            throughout: kind == SuspectKind::Input && total >= THROUGHOUT_SHARE * count,
-            beyond_noise,
-            accounts_for: accounted(slope),
-            example: self.tasks[task].example(|side, run| (has(side, run) == (side == 1), run.passed == (side == 0))),
-        };
-        Some((score, suspect))
+    fn suspect(&self, named: &Named, all: &Remaining<'_>, is_loss_left: bool) -> Option<Suspect> {
+        let Candidate { kind, name, input, members, scope } = &self.candidates[named.candidate];
+        let evidence = all.evidence(members);
+        let (tasks, tasks_that_lost) = evidence.tasks();
+        let wordings = if let Scope::Family(wordings) = scope { wordings.as_slice() } else { &[] };
+        let others = named.comes_with.iter().map(|at| &self.candidates[*at]).filter(|other| other.name != *name);
+        let mut comes_with: Vec<_> = others.map(|other| (other.kind, other.name.clone())).collect();
+        comes_with.sort();
+        comes_with.dedup();
+        let example = self.paired.example(&self.paired.tasks[evidence.worst_task()?], |at, member| {
+            let is_in_b = member.side == 1;
+            (members.binary_search(&at).is_ok() == is_in_b, member.run.has_failed() == is_in_b)
+        });
+        let wording = |(name, runs): &(String, _)| Wording { name: name.clone(), runs: *runs };
+        Some(Suspect {
+            kind: *kind,
+            cause: input.as_ref().map(|(cause, _)| *cause),
+            name: name.clone(),
+            change: input.as_ref().map(|(_, change)| change.clone()),
+            runs: self.paired.by_side(members),
+            tasks,
+            tasks_that_lost,
+            throughout: self.is_throughout(&evidence),
+            separates: named.p_value.is_some(),
+            beyond_noise: named.p_value.is_some() || is_loss_left,
+            p_value: named.p_value,
+            accounts_for: named.share,
+            wordings: wordings.iter().take(MAX_WORDINGS).map(wording).collect(),
+            wording_count: wordings.len().max(usize::from(*kind == SuspectKind::Error)),
+            comes_with: comes_with.into_iter().map(|(_, name)| name).collect(),
+            example,
+        })
     }
 }

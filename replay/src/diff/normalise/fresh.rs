@@ -19,7 +19,7 @@ use rollbook_core::wire::diff::envelope;
 use rollbook_core::wire::{Request, Run};
 use rollbook_sources::exchanges::{CACHE_KEY, own_ids};
 use rollbook_trace::event::{Event, Gap, Item, ItemKind, Origin, Role};
-use rollbook_trace::{CallId, Payload, Timestamp, Trace};
+use rollbook_trace::{CallId, Payload, Seq, Timestamp, Trace};
 use serde_json::value::RawValue;
 
 use super::built_in::{ID_FIELDS, ID_MASK, OWN_IDS_OPTION, variations};
@@ -75,7 +75,13 @@ pub(crate) struct Fresh {
 
 impl Fresh {
     /// Reads all the text of a session.
+    #[cfg(feature = "agent")]
     pub(crate) fn of(trace: &Trace) -> Self {
+        Self::until(trace, None)
+    }
+
+    /// Reads the text of the events up to `last`, and the times of all.
+    pub(crate) fn until(trace: &Trace, last: Option<Seq>) -> Self {
         let session = trace.session();
         let lacks_instructions = session.not_recorded.contains(&Gap::Instructions);
         let fresh = Self { session: token::uuid(&session.id), lacks_instructions, ..Self::default() };
@@ -83,7 +89,9 @@ impl Fresh {
         session.life.started.into_iter().for_each(|time| reader.fresh.advance(time));
         for record in trace.records() {
             record.time.into_iter().for_each(|time| reader.fresh.advance(time));
-            reader.event(&record.event);
+            if last.is_none_or(|last| record.seq <= last) {
+                reader.event(&record.event);
+            }
         }
         reader.fresh
     }

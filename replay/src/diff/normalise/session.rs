@@ -101,6 +101,11 @@ impl SessionFacts {
         forks.chain(calls).chain(all.into_iter().filter_map(|(name, literal)| Some((name, literal?))))
     }
 
+    /// Whether `text` has anything that is masked in this session alone.
+    pub(crate) fn is_mentioned_in(&self, text: &str) -> bool {
+        self.literals().any(|(_, literal)| text.contains(literal))
+    }
+
     /// The replacement for `found`, if `guard` allows it to be masked.
     pub(super) fn mask<'a>(&self, guard: Guard, found: &str, mask: &'a str) -> Option<Cow<'a, str>> {
         match (guard, &self.processes) {

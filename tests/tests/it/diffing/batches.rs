@@ -105,13 +105,14 @@ fn runs_are_paired_by_a_key_and_judged_by_rules() {
     let place = few();
     place.write("rules.toml", "[rules.no-force]\neach = 'call'\nforbid = \"call.command.endsWith('-f')\"\n");
     let diff = |more: &[&str]| place.run(&[&["diff", "--batch", "old", "new"], more].concat());
-    diff(&[]).exits(2).stderr_contains("no task has a judged run in both folders").stderr_contains("--key");
+    diff(&[]).exits(2).stderr_contains("no task has a judged run in both A and B").stderr_contains("--key");
     diff(&["--key", "^[^/]+"]).exits(0).stdout_contains("100.0% → 100.0% over 2 tasks");
     for key in ["^[^/]+", r"task (\w+)"] {
         diff(&["--key", key, "--rules", "rules.toml"])
             .exits(1)
-            .stdout_contains("Pass rate 100.0% → 50.0% over 2 tasks: 1 broke, 0 fixed, which could be chance")
-            .stdout_contains("rule no-force  0 → 1 run")
+            .stdout_contains("Pass rate 100.0% → 50.0% over 2 tasks: 1 broke, 0 fixed")
+            .stdout_contains("Chance can explain this change of 50.0 points")
+            .stdout_contains("too few to show a change")
             .stdout_contains("Broke:\n  é\n     rollbook diff 'old/é/run.jsonl' 'new/é/run.jsonl'")
             .stdout_contains("Left out: 1 run of B with no counterpart");
     }

@@ -192,6 +192,8 @@
 /** A list holds the data of its sessions too, and the address says which of them to show. */
 const chosenData = document.getElementById(`data-${new URLSearchParams(location.search).get("session")}`);
 export const isFromList = chosenData !== null;
+/** The report on an eval, which is in the page as markup. It holds sessions as a list does. */
+export const report = document.querySelector(".report");
 
 /** @type {Data} */
 export const data = JSON.parse((chosenData ?? document.getElementById("data"))?.textContent ?? "");

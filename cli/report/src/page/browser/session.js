@@ -3,7 +3,7 @@
 import { currentAddress, remember } from "./address.js";
 import { Aligned } from "./compare.js";
 import { Conversation } from "./conversation.js";
-import { Search, data, isFromList } from "./data.js";
+import { Search, data, isFromList, report } from "./data.js";
 import { Debugger } from "./debugger.js";
 import { button, el, fill, link, prose, setHighlight } from "./dom.js";
 import { count } from "./format.js";
@@ -56,7 +56,7 @@ export class SessionPage {
 
   open() {
     const { runs, aligned } = this;
-    const brand = link("", "brand", isFromList ? "← Sessions" : "Rollbook");
+    const brand = link("", "brand", !isFromList ? "Rollbook" : report ? "← Report" : "← Sessions");
     if (isFromList) brand.href = "?";
     const heading = aligned
       ? link("", "run", el("b", "title", prose(aligned.comparison.headline)))
