@@ -27,6 +27,7 @@ pub fn run(target: &str, input: &[u8]) -> bool {
         "bundle" => frames::bundle(input),
         "codex" | "codex_trace" | "claude" | "pi" | "atif" | "flat" => import::folder(input),
         "copilot" | "gemini" | "opencode" | "qwen" | "yaml" => import::folder(input),
+        "dataset" | "inspect" | "mini_swe" | "otlp" | "vcr" => import::folder(input),
         "responses" => stream::decode(Wire::Responses, input),
         "chat" => stream::decode(Wire::Chat, input),
         "messages" => stream::decode(Wire::Messages, input),

@@ -60,7 +60,7 @@ impl Choices {
         let mut chosen = Vec::<Source>::new();
         for choice in &self.choices {
             let source = choose(Path::new(&place), sources.clone(), choice)?;
-            if chosen.iter().all(|known| known.path() != source.path()) {
+            if chosen.iter().all(|known| (known.path(), known.id()) != (source.path(), source.id())) {
                 chosen.push(source);
             }
         }

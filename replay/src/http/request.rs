@@ -21,16 +21,7 @@ pub(super) struct IncomingRequest {
 
 /// The API of a request to a model. Any other request has none.
 pub(super) fn wire_of(method: &Method, path: &str) -> Option<Wire> {
-    let path = path.trim_end_matches('/');
-    // OpenAI has routes of its own that end in `/messages`.
-    let is_route = |wire: &Wire| {
-        if *wire == Wire::Gemini {
-            return Route::parse(path).is_some();
-        }
-        let base = path.strip_suffix(wire.path());
-        base.is_some_and(|base| *wire != Wire::Messages || base.is_empty() || base.ends_with("/v1"))
-    };
-    Wire::ALL.iter().copied().find(is_route).filter(|_| method == Method::POST)
+    rollbook_sources::exchanges::wire_of_path(path).filter(|_| method == Method::POST)
 }
 
 pub(super) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {

@@ -19,6 +19,16 @@ pub(super) fn mask(
     mut take: impl FnMut(&Scrubber, Position, &[u8]),
 ) -> Result<()> {
     let Some(layout) = trace.source_agent()?.map(|agent| &agent.layout) else { return Ok(()) };
+    // Once the scrubber has seen a credential beside its name, it finds it wherever it is.
+    if let Some(headers) = layout.headers {
+        for (path, content) in trace.files().into_iter().zip(trace.original_contents()) {
+            let mut text = Vec::new();
+            content.and_then(|mut content| read_part(&mut content, None, &mut text)).doing("read", path)?;
+            for header in headers(&String::from_utf8_lossy(&text)) {
+                scrubber.text(&mut header.into_bytes());
+            }
+        }
+    }
     for (file, (path, content)) in (0..).zip(trace.files().into_iter().zip(trace.original_contents())) {
         // A text file is a tool's output, so nothing in it is kept for being part of the format.
         let is_output = path.extension().is_some_and(|extension| extension == "txt");

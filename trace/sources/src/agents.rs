@@ -10,7 +10,9 @@ use crate::agent::Agent;
 use crate::launch::{Launch, Launcher};
 use crate::purpose::{Client, RequestLabels, RequestOutline};
 use crate::tool::{FileEdit, ToolKind, Tools};
-use crate::{atif, claude, codex, copilot, flat, gemini, opencode, pi, qwen, yaml};
+use crate::{
+    atif, claude, codex, copilot, flat, gemini, inspect, messages, mini_swe, opencode, otlp, pi, qwen, vcr, yaml,
+};
 
 /// Every agent and format. The first that recognises a file, or a call's edits, gets it.
 pub static AGENTS: &[Agent] = &[
@@ -23,12 +25,18 @@ pub static AGENTS: &[Agent] = &[
     pi::AGENT,
     // An export would be parsed whole, only to find that it is no trajectory.
     opencode::AGENT,
+    otlp::AGENT,
+    inspect::AGENT,
+    mini_swe::AGENT,
     atif::AGENT,
     codex::AGENT,
     claude::STREAM,
     codex::STREAM,
     copilot::AGENT,
     gemini::AGENT,
+    vcr::AGENT,
+    // Many of the other formats have lists of messages in them.
+    messages::AGENT,
 ];
 
 impl Agent {

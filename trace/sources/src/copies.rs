@@ -6,7 +6,8 @@ use rollbook_core::error::{Error, Result};
 
 use crate::file::SourceFile;
 
-/// An error for each skipped copy that has content which the copy that is read lacks.
+/// An error for each skipped copy that has content which the copy that is read lacks, and for each record of a
+/// file of many sessions that is in none of them.
 #[derive(Default)]
 pub(crate) struct SkippedCopies(pub(crate) Vec<Error>);
 

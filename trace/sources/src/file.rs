@@ -37,6 +37,8 @@ pub struct SourceFile {
     known: Arc<Known>,
     /// Set for a file that is made [on demand](Self::on_demand).
     maker: Option<Arc<Maker>>,
+    /// The name of its format, if it is [part](Self::part) of a file that is known to be in that.
+    pub(crate) format: Option<&'static str>,
 }
 
 type Maker = dyn Fn() -> io::Result<Vec<u8>> + Send + Sync;
@@ -59,7 +61,17 @@ struct Known {
 
 impl SourceFile {
     pub fn new(path: PathBuf, name: String, stored: Data) -> Self {
-        Self { path, name, stored, redacted: false, archive: None, unpacked: None, known: Arc::default(), maker: None }
+        Self {
+            path,
+            name,
+            stored,
+            redacted: false,
+            archive: None,
+            unpacked: None,
+            known: Arc::default(),
+            maker: None,
+            format: None,
+        }
     }
 
     /// A file whose content `make` takes out of something larger, such as a database. It is empty until
@@ -78,6 +90,17 @@ impl SourceFile {
         }
     }
 
+    /// One of the sessions in this file, made [on demand](Self::on_demand) as a file in the format of the name `format`.
+    pub(crate) fn part(
+        &self,
+        format: &'static str,
+        name: String,
+        likely_bytes: u64,
+        make: impl Fn() -> io::Result<Vec<u8>> + Send + Sync + 'static,
+    ) -> Arc<Self> {
+        Self { format: Some(format), ..Self::on_demand(self.path.join(&name), name, likely_bytes, make) }.into()
+    }
+
     /// These `files`, with the content that each one that is made on demand has now. Only the result holds that content.
     pub fn as_of_now(files: &[Arc<Self>]) -> Result<Vec<Arc<Self>>> {
         files.iter().map(|file| Ok(file.made()?.map_or_else(|| file.clone(), Arc::new))).collect()
@@ -87,7 +110,11 @@ impl SourceFile {
     pub(crate) fn made(&self) -> Result<Option<Self>> {
         let Some(make) = &self.maker else { return Ok(None) };
         let content = Data::Memory(make().doing("read", &self.path)?.into());
-        Ok(Some(Self { maker: self.maker.clone(), ..Self::new(self.path.clone(), self.name.clone(), content) }))
+        Ok(Some(Self {
+            maker: self.maker.clone(),
+            format: self.format,
+            ..Self::new(self.path.clone(), self.name.clone(), content)
+        }))
     }
 
     /// The file at `path` on this machine, under the name `name`.

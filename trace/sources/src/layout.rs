@@ -21,6 +21,9 @@ pub struct Layout {
     /// The member that numbers the records of that list from 1, without gaps.
     pub(crate) counter: Option<&'static str>,
     pub payload_files: Option<&'static dyn PayloadFiles>,
+    /// The HTTP headers in a file's text, each as `name: value`, if the file keeps them in a form in which a credential
+    /// would not be known by its name.
+    pub headers: Option<fn(&str) -> Vec<String>>,
     pub vocabulary: Vocabulary,
 }
 
@@ -95,6 +98,7 @@ impl Layout {
         list_only_grows: false,
         counter: None,
         payload_files: None,
+        headers: None,
         vocabulary: Vocabulary::NONE,
     };
 

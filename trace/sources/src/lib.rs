@@ -10,7 +10,9 @@
 // What an agent's folder is made of.
 mod activity;
 mod agent;
+mod conversation;
 mod copies;
+mod dataset;
 mod derived;
 mod detect;
 mod document;
@@ -40,9 +42,14 @@ mod codex;
 mod copilot;
 pub mod flat;
 mod gemini;
+mod inspect;
+mod messages;
+mod mini_swe;
 mod opencode;
+mod otlp;
 mod pi;
 mod qwen;
+mod vcr;
 pub mod yaml;
 
 // What works on all of them.

@@ -112,6 +112,9 @@ impl Finder {
 /// The agent whose format a session's `files` are in. The first of them that is recognised decides.
 fn recognise(files: &[Arc<SourceFile>]) -> Result<Option<(&'static Agent, &'static Reader)>> {
     for file in files {
+        if let Some(format) = file.format {
+            return Ok(readers().find(|(agent, _)| agent.name == format));
+        }
         let start = file.start()?;
         for (agent, reader) in readers() {
             if (reader.candidates)().offer(file, &start, false, &mut Vec::new())? {

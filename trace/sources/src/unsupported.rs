@@ -16,8 +16,22 @@ const SNIFF_RECORDS: u64 = 4;
 /// How much of a file that nothing has recognised is searched for signs of a session.
 const SEARCHED_BYTES: u64 = 256 << 10;
 /// The names of sessions, and of the archives that may hold them, have one of these.
-const EXTENSIONS: [&str; 11] =
-    [".json", ".ndjson", ".rollbook", ".yaml", ".zip", ".tar", ".tgz", ".txz", ".tbz", ".7z", ".rar"];
+const EXTENSIONS: [&str; 14] = [
+    ".json",
+    ".ndjson",
+    ".rollbook",
+    ".yaml",
+    ".yml",
+    ".eval",
+    ".parquet",
+    ".zip",
+    ".tar",
+    ".tgz",
+    ".txz",
+    ".tbz",
+    ".7z",
+    ".rar",
+];
 
 /// A format whose first records tell it from the others.
 struct Format {
@@ -48,8 +62,6 @@ const LOOK_ALIKES: &[Format] = &[
 const BY_WORDS: &[(&str, &[&str])] = &[
     ("the stream of events of an agent other than Claude Code", &["\"subtype\"", "\"init\"", "\"session_id\""]),
     ("a trajectory of OpenHands", &["\"action\"", "\"observation\"", "\"source\"", "\"agent\""]),
-    ("a trace in OTLP", &["\"resourceSpans\"", "\"gen_ai."]),
-    ("a trace in OTLP", &["\"resourceSpans\"", "\"openinference."]),
 ];
 
 /// What a file is if it starts with these bytes.
@@ -94,14 +106,10 @@ pub(crate) fn unrecognised(file: &SourceFile, start: &[u8]) -> Result<Option<Str
     let mut text = Vec::new();
     file.content().and_then(|content| content.take(SEARCHED_BYTES).read_to_end(&mut text)).doing("read", &file.path)?;
     let is_lines = [".jsonl", ".ndjson", ".rollbook"].iter().any(|extension| name.ends_with(extension));
-    if starts_as_json(start) || name.contains(".json") {
-        if let Some(reason) = described_json(&text, is_lines || file.form().has_records()) {
-            return Ok(Some(reason));
-        }
-    } else if start.starts_with(b"interactions:")
-        && ["/completions", "/messages", "/responses"].iter().any(|it| mentions(&text, it))
+    if (starts_as_json(start) || name.contains(".json"))
+        && let Some(reason) = described_json(&text, is_lines || file.form().has_records())
     {
-        return Ok(Some(not_read("a cassette of VCR.py")));
+        return Ok(Some(reason));
     }
     let lacks_records = is_likely
         && is_lines

@@ -55,7 +55,7 @@ impl Source {
         for (archive, path) in members {
             sources.append(&mut Self::in_archive(archive, path)?);
         }
-        Ok((sources, unreadable))
+        unless_all_bad((sources, unreadable))
     }
 
     /// Like [`Source::find`], for the file or archive that `stream` gives. `name` stands for its path in messages.
@@ -65,7 +65,7 @@ impl Source {
     pub fn find_in_stream(name: impl AsRef<Path>, stream: impl Read) -> Result<(Vec<Self>, Vec<Error>)> {
         let mut search = Search::default();
         search.stream(name.as_ref(), stream)?;
-        Ok(Self::found_by(search))
+        unless_all_bad(Self::found_by(search))
     }
 
     fn found_by(Search { logs, foreign, mut unreadable, .. }: Search) -> (Vec<Self>, Vec<Error>) {
@@ -194,6 +194,11 @@ impl Source {
         };
         Trace::from_log_by(Reader::new(&self.path, data.doing("read", &self.path)?), derive)
     }
+}
+
+/// A file of many sessions may turn out to have none that can be read. Its first fault then says why.
+fn unless_all_bad((sources, mut unreadable): (Vec<Source>, Vec<Error>)) -> Result<(Vec<Source>, Vec<Error>)> {
+    if sources.is_empty() && !unreadable.is_empty() { Err(unreadable.remove(0)) } else { Ok((sources, unreadable)) }
 }
 
 /// The whole content of a log that is not a plain file.

@@ -22,6 +22,8 @@ mod conversations;
 mod copilot;
 mod crashes;
 mod damage;
+mod datasets;
+mod eval_traces;
 mod event_streams;
 mod failures;
 mod flat_lines;

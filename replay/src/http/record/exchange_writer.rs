@@ -247,26 +247,13 @@ impl ExchangeWriter {
     }
 }
 
-/// The client's name and version. An agent that sends only its SDK's `User-Agent` has no known version.
+/// The client's name and version, with any credential in its `User-Agent` masked.
 fn agent_and_version(request: &RequestOutline<'_>, secrets: &Secrets) -> (String, String) {
-    let (name, version) = client_name_and_version(&secrets.text(request.header("user-agent").unwrap_or("").into()));
-    match request.sender() {
-        Some((agent, client)) if client.is_named_in(request) => (agent.name.into(), version),
-        Some((agent, _)) => (agent.name.into(), String::new()),
-        None => match request.framework_and_version() {
-            Some((framework, version)) => (framework.into(), secrets.text(version.into())),
-            None => (name, version),
-        },
-    }
-}
-
-/// The name and version that a `User-Agent` starts with. The official SDKs write `OpenAI/Python 3.0.0`.
-fn client_name_and_version(user_agent: &str) -> (String, String) {
-    let mut words = user_agent.split([' ', '/']).filter(|word| !word.is_empty()).take(3).peekable();
-    let is_version = |word: &&str| word.starts_with(|first: char| first.is_ascii_digit());
-    let name: Vec<_> = std::iter::from_fn(|| words.next_if(|word| !is_version(word))).collect();
-    let name = if name.is_empty() { "unknown".into() } else { name.join("-").to_lowercase() };
-    (name, words.next().unwrap_or_default().into())
+    let user_agent = secrets.text(request.header("user-agent").unwrap_or_default().into());
+    let masked = |(name, value)| (name, if name == "user-agent" { user_agent.as_str() } else { value });
+    let headers = request.headers.iter().copied().map(masked).collect();
+    RequestOutline { headers, system: request.system.clone(), latest: request.latest.clone(), tools: request.tools }
+        .agent_and_version()
 }
 
 impl OpenExchange {

@@ -24,18 +24,6 @@ const OF_ONE_HOP: [&str; 11] = [
     "host",
     "expect",
 ];
-/// How the names start of the response headers that are logged. The rest may hold cookies or account details.
-const LOGGED: [&str; 9] = [
-    "content-type",
-    "retry-after",
-    "x-should-retry",
-    "x-request-id",
-    "request-id",
-    "x-ratelimit-",
-    "anthropic-ratelimit-",
-    "openai-model",
-    "x-reasoning-included",
-];
 
 /// A provider's base URL: the one that the client would be given if there were no proxy.
 #[derive(Clone)]
@@ -143,6 +131,6 @@ pub(super) fn passed(mut headers: HeaderMap) -> HeaderMap {
 }
 
 pub(super) fn logged(headers: &HeaderMap) -> BTreeMap<String, String> {
-    let allowed = headers.iter().filter(|(name, _)| LOGGED.iter().any(|start| name.as_str().starts_with(start)));
+    let allowed = headers.iter().filter(|(name, _)| rollbook_sources::exchanges::is_logged_header(name.as_str()));
     allowed.filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.to_owned()))).collect()
 }

@@ -1,5 +1,6 @@
 //! `serve`, and `replay` with a command: a session as a provider.
 
+mod cassettes;
 pub(crate) mod commands;
 mod extending;
 mod faults;

@@ -10,7 +10,7 @@ mod steps;
 mod tools;
 mod write;
 
-pub(crate) use self::tools::KEYSTROKES;
+pub(crate) use self::tools::{KEYSTROKES, inspect as inspect_call};
 use crate::agent::{Agent, Reader};
 use crate::detect::candidates;
 

@@ -11,7 +11,7 @@ use crate::transcript::{Invocation, ToolResult};
 pub(crate) const KEYSTROKES: &str = "keystrokes";
 
 /// Any agent can write ATIF, so a call is known by the names that the common ones give their tools and arguments.
-pub(super) fn inspect(call: &mut Invocation, arguments: Option<Raw<'_>>) {
+pub(crate) fn inspect(call: &mut Invocation, arguments: Option<Raw<'_>>) {
     let name = call.request.name.to_lowercase();
     let arguments = arguments.and_then(Object::of).unwrap_or_default();
     let first = |keys: &[&str]| keys.iter().find_map(|key| arguments.get(key));

@@ -4,6 +4,7 @@
 
 mod calls;
 mod compaction;
+mod http;
 mod members;
 mod own_ids;
 mod parsed_request;
@@ -12,6 +13,7 @@ mod spawns;
 mod thread;
 mod threads;
 
+pub use self::http::{is_logged_header, wire_of_path};
 pub use self::members::{Members, STREAMING_FIELDS, elements, items, member, with_route};
 pub use self::own_ids::{CACHE_KEY, ID_FIELDS, OWN_IDS_OPTION, UUID, own_ids};
 pub use self::parsed_request::{SentRequest, settings};

@@ -113,6 +113,11 @@ impl Form {
         self == Self::default()
     }
 
+    /// The same form, for a reader that takes records in any layout.
+    pub(crate) fn without_records(self) -> Self {
+        Self { records: Records::AsWritten, ..self }
+    }
+
     /// Whether it is known to be a series of records, and not one document.
     pub(crate) fn has_records(self) -> bool {
         self.records != Records::AsWritten

@@ -67,6 +67,11 @@ static FRAMEWORKS: &[Framework] = &[
 ];
 
 impl Framework {
+    /// The framework that has this name as an agent.
+    pub(crate) fn named(name: &str) -> &'static Self {
+        FRAMEWORKS.iter().find(|framework| framework.name == Some(name)).unwrap_or(&Self::NONE)
+    }
+
     pub(crate) fn of(request: &Opening<'_>) -> &'static Self {
         FRAMEWORKS.iter().find(|framework| framework.sent(request)).unwrap_or(&Self::NONE)
     }

@@ -155,6 +155,8 @@ pub(crate) struct ToolResult {
     pub(crate) created_file: bool,
     /// The tool ends the turn, so the model is not asked again.
     pub(crate) ends_turn: bool,
+    /// The call was written in the text of a reply, and `json` is the message that answers it.
+    pub(crate) is_message: bool,
     pub(crate) permission: Option<Permission>,
 }
 
@@ -167,6 +169,7 @@ impl ToolResult {
             success_means_zero: false,
             created_file: false,
             ends_turn: false,
+            is_message: false,
             permission: None,
         }
     }

@@ -381,7 +381,16 @@ impl StepReader {
     }
 
     fn result(&mut self, at: At, result: ToolResult, is_own: bool, out: &mut Derived) {
-        let ToolResult { call_id, json, mut result, success_means_zero, created_file, ends_turn, permission } = result;
+        let ToolResult {
+            call_id,
+            json,
+            mut result,
+            success_means_zero,
+            created_file,
+            ends_turn,
+            is_message,
+            permission,
+        } = result;
         self.unanswered.retain(|open| *open != call_id);
         let mut origin = Origin::Carried;
         if let Some(call) = self.calls.get_mut(&call_id) {
@@ -411,7 +420,8 @@ impl StepReader {
                 self.thread.finish_call(out.at(at), id, result);
             }
         }
-        self.add(at, Item::new(ItemKind::Result(call_id), origin, json), out);
+        let kind = if is_message { ItemKind::Message(Role::User) } else { ItemKind::Result(call_id) };
+        self.add(at, Item::new(kind, origin, json), out);
         if self.latest == LatestInTurn::FinalResult && self.unanswered.is_empty() && !self.turn_goes_on() {
             self.end_turn(at, Outcome::Completed, None, out);
         }

@@ -1,0 +1,272 @@
+//! Recognising logs and the files of unpacked ones, and making a session of each sample.
+
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
+use std::io::{self, Read};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rollbook_core::Digest;
+use rollbook_core::error::{Error, IoContext, Result};
+use rollbook_core::json::{self, Cursor, Object};
+
+use super::NAME;
+use crate::copies::SkippedCopies;
+use crate::dataset::{self, Faults, Splitter, Text, checked, plain_name};
+use crate::detect::{Candidate, Detect, SessionFiles};
+use crate::file::SourceFile;
+use crate::lines::{MAX_LINE_BYTES, mentions};
+use crate::task::key_in;
+
+/// A log that has not ended has only the second.
+const HEADERS: [&str; 2] = ["header.json", "_journal/start.json"];
+/// What an `.eval` log has at its top.
+const ENTRIES: [&str; 6] = ["samples", "_journal", "header.json", "summaries.json", "reductions.json", "results.json"];
+/// What each sample keeps of the log's `eval`. The rest may list every sample.
+const KEPT: [&str; 9] = ["eval_id", "run_id", "task_id", "created", "task", "model", "packages", "scorers", "solver"];
+
+pub(super) enum Head {
+    Json,
+    /// A file of the `.eval` log at `root`.
+    Member {
+        root: PathBuf,
+        header: Arc<SourceFile>,
+        is_sample: bool,
+    },
+}
+
+fn starts_as_log(start: &[u8]) -> bool {
+    let mut cursor = Cursor::new(start);
+    mentions(start, "\"eval\"")
+        && ["\"run_id\"", "\"eval_id\"", "\"sample_ids\""].iter().any(|key| mentions(start, key))
+        && cursor.enter("eval").and_then(|()| cursor.take(b'{')).is_some()
+}
+
+/// Whether `file` is a log whose `eval` a program has moved behind its long members.
+fn is_reordered_log(file: &SourceFile, start: &[u8]) -> Result<bool> {
+    let mut cursor = Cursor::new(start);
+    let first_key =
+        (mentions(start, "\"epoch\"") || mentions(start, "\"scorer\"") || mentions(start, "\"attachments\""))
+            .then(|| cursor.take(b'{').and_then(|()| json::string(cursor.value()?)))
+            .flatten();
+    if !first_key.is_some_and(|key| ["samples", "reductions", "results", "stats", "plan", "version"].contains(&&*key)) {
+        return Ok(false);
+    }
+    let frame = Frame::of_header(file)?;
+    Ok(starts_as_log(frame.start.as_bytes()))
+}
+
+impl Detect for Head {
+    fn recognise(file: &SourceFile, start: &[u8]) -> Result<Option<Self>> {
+        // A sample's id may have slashes, so its file may be at any depth.
+        for (depth, entry) in file.name.rsplit('/').enumerate().filter(|(_, entry)| ENTRIES.contains(entry)) {
+            let header = HEADERS.iter().filter_map(|name| file.companion(&("../".repeat(depth) + name)));
+            if let Some(header) = header.into_iter().find(|it| it.start().is_ok_and(|start| starts_as_log(&start))) {
+                let root = file.path.ancestors().nth(depth + 1).unwrap_or(&file.path).to_owned();
+                return Ok(Some(Self::Member { root, header, is_sample: entry == "samples" }));
+            }
+        }
+        Ok((starts_as_log(start) || is_reordered_log(file, start)?).then_some(Self::Json))
+    }
+
+    fn group(candidates: Vec<Candidate<Self>>, skipped: &mut SkippedCopies) -> Vec<SessionFiles> {
+        let errors = &mut skipped.0;
+        let mut samples = Vec::new();
+        let mut unpacked = BTreeMap::new();
+        for Candidate { file, head, .. } in candidates {
+            match head {
+                Self::Json => {
+                    let listed = samples_in_json(&file, &mut Faults::new(&file, errors));
+                    samples.extend(listed.map_err(|error| errors.push(error)).unwrap_or_default());
+                }
+                Self::Member { root, header, is_sample } => {
+                    unpacked.entry(root).or_insert((header, Vec::new())).1.extend(is_sample.then_some(file));
+                }
+            }
+        }
+        for (root, (header, files)) in unpacked {
+            errors.extend(files.is_empty().then(|| without_samples(root.clone())));
+            let Ok(frame) = Frame::of_header(&header).map_err(|error| errors.push(error)) else { continue };
+            let log = SourceFile::on_disk(&root, "");
+            samples.extend(
+                files
+                    .into_iter()
+                    .filter_map(|file| sample_in_file(&log, &frame, file).map_err(|it| errors.push(it)).ok()),
+            );
+        }
+        without_copies(samples, errors)
+    }
+}
+
+fn without_samples(path: PathBuf) -> Error {
+    Error::NotASession { path, reason: "it is a log of Inspect that has no samples".into() }
+}
+
+/// A retry of an eval copies the samples that had ended, and a log may be kept in both forms. A sample counts once.
+fn without_copies(samples: Vec<Sample>, errors: &mut Vec<Error>) -> Vec<SessionFiles> {
+    let mut kept = HashMap::<String, (Digest, Arc<SourceFile>)>::new();
+    let mut sessions = Vec::new();
+    for Sample { id, scores, file } in samples {
+        match kept.entry(id.clone()) {
+            Entry::Occupied(first) if first.get().0 == scores => {}
+            Entry::Occupied(first) => {
+                errors.push(Error::RivalCopy { path: file.path.clone(), kept: first.get().1.path.clone() });
+            }
+            Entry::Vacant(free) => {
+                free.insert((scores, file.clone()));
+                sessions.push((id, vec![file]));
+            }
+        }
+    }
+    sessions
+}
+
+struct Sample {
+    id: String,
+    /// The hash of its scores, which a log that was scored again has changed.
+    scores: Digest,
+    file: Arc<SourceFile>,
+}
+
+/// What a sample says of itself.
+struct Identity {
+    id: String,
+    epoch: u64,
+    uuid: Option<String>,
+    scores: Digest,
+}
+
+impl Identity {
+    fn of(bytes: &[u8]) -> Result<Self, String> {
+        let Some(sample) = Object::parse(bytes) else {
+            let text = checked(bytes)?;
+            return if text.starts_with('{') { Self::of(text.as_bytes()) } else { Err("is no JSON object".into()) };
+        };
+        let scores = sample.object("scores");
+        let values = scores.members().filter_map(|(_, score)| Object::of(score)?.get("value"));
+        Ok(Self {
+            id: key_in(&sample, &["id"]).ok_or("has no `id`")?,
+            epoch: sample.number("epoch").unwrap_or(1),
+            uuid: sample.string("uuid"),
+            scores: Digest::of(&values.flat_map(|value| json::compact(value.get().as_bytes())).collect::<Vec<_>>()),
+        })
+    }
+}
+
+/// What goes around a sample to make it a log.
+#[derive(Clone)]
+struct Frame {
+    start: Arc<str>,
+}
+
+impl Frame {
+    fn new(eval: &[u8], results: &[u8]) -> Self {
+        let only = |json: &[u8], keys: &[&str]| {
+            let text = checked(json).unwrap_or_default();
+            let kept = Object::parse(text.as_bytes()).unwrap_or_default().only(keys);
+            String::from_utf8_lossy(&json::compact(kept.as_bytes())).into_owned()
+        };
+        let [eval, results] = [only(eval, &KEPT), only(results, &["headline"])];
+        Self { start: format!("{{\"version\":2,\"eval\":{eval},\"results\":{results},\"samples\":[\n").into() }
+    }
+
+    fn of_header(header: &SourceFile) -> Result<Self> {
+        Ok(Self::read(&mut Splitter::new(dataset::stream(header)?), |splitter| splitter.skip_value()))
+    }
+
+    /// Goes through a log, and lets `samples` take its list of samples.
+    fn read(splitter: &mut Splitter<'_>, mut samples: impl FnMut(&mut Splitter<'_>)) -> Self {
+        let mut eval = Vec::new();
+        let mut results = Vec::new();
+        splitter.take(b'{');
+        while let Some(key) = splitter.key() {
+            match key.as_str() {
+                "samples" => samples(splitter),
+                "eval" => eval.extend(splitter.value().into_iter().flat_map(|(_, bytes)| bytes)),
+                "results" => results.extend(splitter.value().into_iter().flat_map(|(_, bytes)| bytes)),
+                _ => splitter.skip_value(),
+            }
+        }
+        Self::new(&eval, &results)
+    }
+
+    /// The session of the sample whose JSON `read` gives.
+    fn sample(
+        &self,
+        log: &SourceFile,
+        Identity { id, epoch, uuid, scores }: Identity,
+        len: u64,
+        read: impl Fn() -> io::Result<Vec<u8>> + Send + Sync + 'static,
+    ) -> Sample {
+        let start = self.start.clone();
+        // Older samples have no id of their own, and the frame has those of their log.
+        let digest = Digest::of(format!("{} {id} {epoch}", uuid.as_deref().unwrap_or(&start)).as_bytes());
+        let name = format!("samples/{}_epoch_{epoch}.json", plain_name(&id));
+        let file = log.part(NAME, name, len, move || {
+            Ok([start.as_bytes(), &one_event_a_line(json::without_bom(&read()?)), b"\n]}\n"].concat())
+        });
+        Sample { id: dataset::session_id(digest, &format!("{id}-{epoch}")), scores, file }
+    }
+}
+
+/// An `.eval` log has a sample on one line, where no line could tell one event from another.
+fn one_event_a_line(sample: &[u8]) -> Vec<u8> {
+    let mut lines = Vec::with_capacity(sample.len() + sample.len() / 64);
+    let mut copied = 0;
+    // Inside a string, these quotes would be escaped.
+    for at in memchr::memmem::find_iter(sample, br#",{"uuid":"#) {
+        lines.extend_from_slice(&sample[copied..=at]);
+        lines.push(b'\n');
+        copied = at + 1;
+    }
+    lines.extend_from_slice(&sample[copied..]);
+    lines
+}
+
+fn samples_in_json(file: &SourceFile, faults: &mut Faults<'_>) -> Result<Vec<Sample>> {
+    let text = Text::of(file, faults)?;
+    let mut splitter = text.splitter().doing("read", &file.path)?;
+    let mut found = Vec::new();
+    let frame = Frame::read(&mut splitter, |splitter| {
+        if !splitter.take(b'[') {
+            return splitter.skip_value();
+        }
+        while !splitter.take(b']') {
+            let Some((piece, bytes)) = splitter.value() else { return };
+            match Identity::of(bytes) {
+                Ok(identity) => found.push((identity, piece)),
+                Err(reason) => {
+                    faults.add(piece.line, format!("the sample that starts here {reason}, and was not read"));
+                    splitter.skip_damage();
+                }
+            }
+        }
+    });
+    if !splitter.take(b'}') && faults.is_empty() {
+        faults.add(splitter.line(), "the log is damaged or stops here, so it may have had more samples".into());
+    }
+    faults.stopped_by(splitter.error.take());
+    if found.is_empty() && faults.is_empty() {
+        return Err(without_samples(file.path.clone()));
+    }
+    let sample = |(identity, piece): (Identity, dataset::Piece)| {
+        let text = text.clone();
+        frame.sample(file, identity, piece.len, move || text.read(piece))
+    };
+    Ok(found.into_iter().map(sample).collect())
+}
+
+fn sample_in_file(log: &SourceFile, frame: &Frame, file: Arc<SourceFile>) -> Result<Sample> {
+    let content = |file: &SourceFile| {
+        let mut bytes = Vec::new();
+        file.content()?.take(MAX_LINE_BYTES).read_to_end(&mut bytes).map(|_| bytes)
+    };
+    let bytes = content(&file).doing("read", &file.path)?;
+    let invalid = |reason| Error::Invalid {
+        path: file.path.clone(),
+        line: 1,
+        reason: format!("the sample {reason}, and was not read"),
+    };
+    let identity = Identity::of(json::without_bom(&bytes)).map_err(invalid)?;
+    Ok(frame.sample(log, identity, bytes.len() as u64, move || content(&file)))
+}

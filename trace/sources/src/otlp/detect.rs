@@ -1,0 +1,171 @@
+//! Recognising traces of models, and sorting their spans into sessions.
+
+use std::collections::{HashMap, HashSet};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::sync::Arc;
+
+use rollbook_core::error::{Error, IoContext, Result};
+use rollbook_core::json::{self, Object};
+
+use super::span::{Span, ids};
+use super::walk::{self, Record};
+use super::{NAME, model};
+use crate::copies::SkippedCopies;
+use crate::dataset::{self, Faults, Piece, Text, checked, plain_name};
+use crate::detect::{Candidate, Detect, SessionFiles};
+use crate::file::SourceFile;
+
+/// A file that has none of these is some other program's telemetry.
+const SIGNS: [&str; 3] = ["\"gen_ai.", "\"openinference.span.kind\"", "\"ai.toolCall."];
+
+pub(super) struct Head;
+
+impl Detect for Head {
+    fn recognise(file: &SourceFile, start: &[u8]) -> Result<Option<Self>> {
+        Ok((walk::has_document(start) && dataset::has_any_word(file, &SIGNS, u64::MAX)?).then_some(Self))
+    }
+
+    fn group(candidates: Vec<Candidate<Self>>, skipped: &mut SkippedCopies) -> Vec<SessionFiles> {
+        let mut index = Index::default();
+        // How many records each file has, unless some are damaged.
+        let mut counts = Vec::new();
+        for (number, Candidate { file, .. }) in candidates.iter().enumerate() {
+            let count = index.add_file(number, file, &mut Faults::new(file, &mut skipped.0));
+            counts.push(count.map_err(|error| skipped.0.push(error)).unwrap_or_default());
+        }
+        let mut is_used = vec![false; candidates.len()];
+        let mut sessions = Vec::new();
+        for Trace { id, mut records, .. } in index.sessions() {
+            records.sort_by_key(|record| (record.file, record.piece.offset));
+            records.iter().for_each(|record| is_used[record.file] = true);
+            let Some(first) = records.first().map(|record| record.file) else { continue };
+            let is_whole = counts[first] == Some(records.len()) && records.iter().all(|record| record.file == first);
+            let file = &candidates[first].file;
+            let len = records.iter().map(|record| record.piece.len).sum();
+            let id = plain_name(&id);
+            let file = if is_whole {
+                file.clone()
+            } else {
+                file.part(NAME, format!("{id}.jsonl"), len, move || join(&records))
+            };
+            sessions.push((id, vec![file]));
+        }
+        for (candidate, _) in candidates.iter().zip(is_used).filter(|(it, is_used)| it.is_named && !is_used) {
+            let reason = "none of its spans is a request to a model, and none of its records is part of such a trace";
+            skipped.0.push(Error::NotASession { path: candidate.file.path.clone(), reason: reason.into() });
+        }
+        sessions
+    }
+}
+
+/// Where a span or a log record is.
+struct Located {
+    file: usize,
+    text: Arc<Text>,
+    piece: Piece,
+    is_log: bool,
+    origin: Arc<[String; 2]>,
+}
+
+#[derive(Default)]
+struct Trace {
+    id: String,
+    records: Vec<Located>,
+    has_request: bool,
+    start_ns: Option<u64>,
+    /// The conversation that its earliest span to name one names, with the start of that span and with its file. Ids
+    /// such as `1` are used again, so a conversation does not reach into another file.
+    conversation: Option<(u64, usize, String)>,
+}
+
+#[derive(Default)]
+struct Index {
+    traces: Vec<Trace>,
+    by_id: HashMap<String, usize>,
+    origins: HashSet<Arc<[String; 2]>>,
+}
+
+impl Index {
+    /// Returns how many records the file has, unless some are damaged.
+    fn add_file(&mut self, number: usize, file: &SourceFile, faults: &mut Faults<'_>) -> Result<Option<usize>> {
+        let text = Text::of(file, faults)?;
+        let mut splitter = text.splitter().doing("read", &file.path)?;
+        let mut count = 0;
+        let mut add = |record: Record<'_>| {
+            count += 1;
+            self.add(number, &text, &record)
+        };
+        walk::records(&mut splitter, &mut add, &mut |line, reason| faults.add(line, reason));
+        faults.stopped_by(splitter.error.take());
+        Ok(faults.is_empty().then_some(count))
+    }
+
+    fn add(&mut self, file: usize, text: &Arc<Text>, record: &Record<'_>) -> Result<(), String> {
+        let mended;
+        let object = match Object::parse(record.json) {
+            Some(object) => object,
+            None => {
+                mended = checked(record.json)?;
+                Object::parse(mended.as_bytes()).ok_or("is no JSON object")?
+            }
+        };
+        let span = if record.is_log { None } else { Some(Span::of(&object)?) };
+        // A log record outside any span is of no session.
+        let Some((id, _)) = ids(&object) else { return Ok(()) };
+        let at = *self.by_id.entry(id.clone()).or_insert(self.traces.len());
+        self.traces.extend((at == self.traces.len()).then(|| Trace { id, ..Trace::default() }));
+        let origin = self.origins.get(record.origin).cloned().unwrap_or_else(|| record.origin.clone().into());
+        self.origins.insert(origin.clone());
+        let trace = &mut self.traces[at];
+        trace.records.push(Located { file, text: text.clone(), piece: record.piece, is_log: record.is_log, origin });
+        if let Some(span) = span {
+            trace.has_request |= model::is_request(&span);
+            trace.start_ns = trace.start_ns.into_iter().chain([span.start_ns]).min();
+            let named = span.conversation().map(|id| (span.start_ns, file, id));
+            trace.conversation = trace.conversation.take().into_iter().chain(named).min();
+        }
+        Ok(())
+    }
+
+    /// The traces that have a request, in the order of their starts. The first of a conversation takes in the others.
+    fn sessions(mut self) -> Vec<Trace> {
+        self.traces.sort_by(|a, b| (a.start_ns, &a.id).cmp(&(b.start_ns, &b.id)));
+        let mut sessions = Vec::<Trace>::new();
+        let mut conversations = HashMap::new();
+        for mut trace in self.traces {
+            let named = trace
+                .conversation
+                .take()
+                .map(|(_, file, id)| *conversations.entry((file, id)).or_insert(sessions.len()));
+            match named.and_then(|at| sessions.get_mut(at)) {
+                Some(first) => {
+                    first.has_request |= trace.has_request;
+                    first.records.append(&mut trace.records);
+                }
+                None => sessions.push(trace),
+            }
+        }
+        sessions.retain(|session| session.has_request);
+        sessions
+    }
+}
+
+/// OTLP JSON Lines with one of `records` on each line.
+fn join(records: &[Located]) -> io::Result<Vec<u8>> {
+    let mut lines = Vec::new();
+    for of_file in records.chunk_by(|a, b| a.file == b.file) {
+        let mut reader = of_file[0].text.data.reader(0)?;
+        for Located { piece, is_log, origin, .. } in of_file {
+            let mut record = vec![0; piece.len as usize];
+            reader.seek(SeekFrom::Start(piece.offset))?;
+            reader.read_exact(&mut record)?;
+            let [resource, scope] = &**origin;
+            let (signal, list) = if *is_log { ("Logs", "logRecords") } else { ("Spans", "spans") };
+            let start = format!(
+                r#"{{"resource{signal}":[{{"resource":{resource},"scope{signal}":[{{"scope":{scope},"{list}":["#
+            );
+            lines.extend([start.as_bytes(), &json::compact(&record), b"]}]}]}\n"].concat());
+        }
+    }
+    Ok(lines)
+}
